@@ -1,0 +1,61 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! What the device reports on its own: asynchronous events and completion events.
+
+use crate::{admin::CqId, ring::Phased, Field};
+
+codes! {
+    /// The kind of an [`AsyncEvent`].
+    Group(u16) {
+        Fatal = 1,
+        Warning = 2,
+        Notification = 3,
+        KeepAlive = 4,
+    }
+}
+
+impl Group {
+    /// The bits of all groups.
+    pub const ALL_BITS: u32 = 0x1e;
+
+    /// The group's bit in a set of groups.
+    pub const fn bit(self) -> u32 {
+        1 << self as u16
+    }
+}
+
+layout! {
+    /// An entry of the asynchronous event queue.
+    AsyncEvent[64] {
+        group: u16,
+        syndrome: u16,
+        phase: u8,
+        reserved: [u8; 3],
+        timestamp: u64,
+        data: [u32; 12],
+    }
+
+    /// An entry of an event queue.
+    Event[16] {
+        /// The phase and [`Event::KIND`].
+        control: u32,
+        reserved: u32,
+        cq: CqId,
+        reserved2: [u16; 3],
+    }
+}
+
+impl Event {
+    /// What happened.
+    pub const KIND: Field = Field::new(8, 1);
+    /// The only kind: an armed completion queue has a new entry.
+    pub const COMPLETION: u32 = 0;
+}
+
+impl Phased for AsyncEvent {
+    const PHASE_BYTE: usize = 4;
+}
+
+impl Phased for Event {
+    const PHASE_BYTE: usize = 0;
+}

@@ -1,0 +1,159 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The words that describe a fault.
+
+use super::{Fault, Kind};
+use ferry_abi::{admin::Opcode, io::Outcome};
+use std::{fmt::Write, time::Duration};
+
+/// What is wrong with a fault's description.
+#[derive(Debug, PartialEq, Eq, thiserror::Error)]
+#[allow(missing_docs, reason = "the messages say it")]
+pub enum FaultError {
+    #[error("there is no fault '{0}'; --fault help lists them")]
+    Kind(String),
+    #[error("'{0}' is not of the form KEY=VALUE")]
+    Form(String),
+    #[error("the fault {0} takes no '{1}'; it takes {2}")]
+    Key(&'static str, String, String),
+    #[error("'{value}' is no value for {key}: {expected}")]
+    Value { key: &'static str, value: String, expected: &'static str },
+    #[error("the fault {0} needs {1}=")]
+    Missing(&'static str, &'static str),
+    #[error("there is no guest {0}")]
+    Guest(usize),
+}
+
+/// Each kind's name, the key that it cannot do without, and its meaning.
+const KINDS: &[(&str, Kind, Option<&str>, &str)] = &[
+    ("admin-fail", Kind::AdminFail, None, "an admin command fails, and does nothing"),
+    ("admin-delay", Kind::AdminDelay, Some("ms"), "its completion comes late"),
+    ("admin-drop", Kind::AdminDrop, None, "it is neither carried out nor completed"),
+    ("admin-repeat", Kind::AdminRepeat, None, "its completion comes twice"),
+    ("admin-corrupt", Kind::AdminCorrupt, None, "its completion has a bad checksum"),
+    ("admin-wrong-id", Kind::AdminWrongId, None, "its completion names another command"),
+    ("admin-wild", Kind::AdminWild, None, "a field of its reply holds a wild value"),
+    ("completion-wild", Kind::CompletionWild, None, "a field of a CQ entry holds a wild value"),
+    ("request-fail", Kind::RequestFail, Some("err"), "a send request fails"),
+    ("delay", Kind::Delay, Some("ms"), "a send request is held back"),
+    ("rnr", Kind::Rnr, None, "an arriving SRD message finds the receiver not ready"),
+    ("ud-loss", Kind::UdLoss, None, "a UD message is lost"),
+    ("event-wild", Kind::EventWild, None, "the device reports events that make no sense"),
+    ("warning", Kind::Warning, None, "the device reports a warning and a notification"),
+    ("link-down", Kind::LinkDown, None, "the guest can reach no one"),
+    ("unreachable", Kind::Unreachable, Some("peer"), "the guest and one peer lose each other"),
+    ("link-up", Kind::LinkUp, None, "ends link-down and unreachable"),
+    ("fatal", Kind::Fatal, None, "the device fails, until it is reset"),
+    ("clear", Kind::Clear, None, "drops the faults that are waiting"),
+];
+
+const KEYS: &[(&str, &str)] = &[
+    ("guest", "a guest's number; by default every guest"),
+    ("nth", "the first occasion to strike at, counted from 1"),
+    ("count", "how often to strike, or 'all'; by default once, or all with percent"),
+    ("percent", "the chance of striking at an occasion, above 0 and up to 100"),
+    ("op", "an admin command's name, such as create-qp"),
+    ("ms", "milliseconds, up to an hour"),
+    ("err", "a vendor_err, 1 to 15"),
+    ("peer", "a guest's number"),
+];
+
+/// `CreateQp` as `create-qp`.
+fn opcode_name(opcode: Opcode) -> String {
+    let mut name = String::new();
+    for letter in format!("{opcode:?}").chars() {
+        if letter.is_uppercase() && !name.is_empty() {
+            name.push('-');
+        }
+        name.push(letter.to_ascii_lowercase());
+    }
+    name
+}
+
+impl Fault {
+    /// Lists the kinds and the keys.
+    pub fn help() -> String {
+        let mut text = String::from("A fault is KIND[,KEY=VALUE...].\n");
+        let headings = [
+            (false, "Kinds that wait for an occasion:"),
+            (true, "Kinds that happen at once, or with nth= at that send request:"),
+        ];
+        for (event, heading) in headings {
+            let _ = writeln!(text, "\n{heading}");
+            for (name, _, needs, help) in KINDS.iter().filter(|kind| kind.1.is_event() == event) {
+                let usage = needs.map_or(name.to_string(), |key| format!("{name},{key}=N"));
+                let _ = writeln!(text, "  {usage:20}{help}");
+            }
+        }
+        text.push_str("\nKeys:\n");
+        for (key, help) in KEYS {
+            let _ = writeln!(text, "  {key:20}{help}");
+        }
+        text.push_str("\nAdmin commands:\n");
+        for line in Opcode::ALL.chunks(7) {
+            let names: Vec<String> = line.iter().copied().map(opcode_name).collect();
+            let _ = writeln!(text, "  {}", names.join(" "));
+        }
+        text
+    }
+
+    fn set(&mut self, key: &str, value: &str) -> Option<()> {
+        let positive = || value.parse().ok().filter(|&number: &u64| number > 0);
+        match key {
+            "guest" => self.guest = Some(value.parse().ok()?),
+            "peer" => self.peer = value.parse().ok()?,
+            "nth" => self.nth = Some(positive()?),
+            "count" if value == "all" => self.count = None,
+            "count" => self.count = Some(positive()?),
+            "percent" => self.percent = value.parse().ok().filter(|p| *p > 0.0 && *p <= 100.0)?,
+            "ms" => self.delay = Duration::from_millis(positive().filter(|&ms| ms <= 3_600_000)?),
+            "err" => self.outcome = Outcome::from_raw(positive().filter(|&err| err <= 15)? as u8)?,
+            _ => self.opcode = Some(*Opcode::ALL.iter().find(|&&op| opcode_name(op) == value)?),
+        }
+        Some(())
+    }
+
+    /// Reads a fault for a network of `guests` NICs.
+    pub fn parse(text: &str, guests: usize) -> Result<Self, FaultError> {
+        let mut words = text.split(',');
+        let first = words.next().unwrap_or_default();
+        let &(name, kind, needs, _) = (KINDS.iter().find(|kind| kind.0 == first))
+            .ok_or_else(|| FaultError::Kind(first.into()))?;
+        let mut allowed = vec!["guest", "nth"];
+        allowed.extend((!kind.is_event()).then_some(["count", "percent"]).into_iter().flatten());
+        allowed.extend(kind.is_admin().then_some("op").into_iter().chain(needs));
+
+        let mut fault = Self {
+            kind,
+            guest: None,
+            peer: 0,
+            delay: Duration::ZERO,
+            outcome: Outcome::Internal,
+            opcode: None,
+            nth: None,
+            count: Some(1),
+            percent: 100.0,
+        };
+        let mut given = Vec::new();
+        for word in words {
+            let (key, value) = word.split_once('=').ok_or_else(|| FaultError::Form(word.into()))?;
+            let &(key, expected) = (KEYS.iter().find(|k| k.0 == key && allowed.contains(&key)))
+                .ok_or_else(|| FaultError::Key(name, key.into(), allowed.join(", ")))?;
+            (fault.set(key, value)).ok_or_else(|| FaultError::Value {
+                key,
+                value: value.into(),
+                expected,
+            })?;
+            given.push(key);
+        }
+        if given.contains(&"percent") && !given.contains(&"count") {
+            fault.count = None;
+        }
+        let highest = fault.guest.unwrap_or(0).max(fault.peer);
+        match needs {
+            _ if highest >= guests => Err(FaultError::Guest(highest)),
+            Some(key) if !given.contains(&key) => Err(FaultError::Missing(name, key)),
+            _ => Ok(fault),
+        }
+    }
+}

@@ -1,0 +1,177 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Guest memory as a NIC sees it: the ranges that are mapped for DMA.
+
+use ferry_abi::ring::Phased;
+use std::{cell::Cell, collections::BTreeMap, sync::Arc, sync::atomic::Ordering};
+use vm_memory::{Bytes, MmapRegion, VolatileMemory, VolatileSlice};
+use zerocopy::{FromBytes, IntoBytes};
+
+/// An access to memory that is not mapped for it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("DMA {} unmapped address {address:#x}", if *.write { "write to" } else { "read of" })]
+pub struct DmaFault {
+    /// The first address that could not be reached.
+    pub address: u64,
+    /// Whether the device was writing.
+    pub write: bool,
+}
+
+/// A range of DMA addresses.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Span {
+    pub(crate) address: u64,
+    pub(crate) length: usize,
+}
+
+#[derive(Clone)]
+struct Mapping {
+    region: Arc<MmapRegion>,
+    offset: usize,
+    length: usize,
+    writable: bool,
+}
+
+/// The memory that one NIC can reach.
+#[derive(Default)]
+pub struct GuestMemory {
+    mappings: BTreeMap<u64, Mapping>,
+    faults: Cell<u64>,
+    first_fault: Cell<Option<DmaFault>>,
+}
+
+impl GuestMemory {
+    /// Makes `length` bytes of `region`, from `offset`, appear at `address`.
+    pub fn map(
+        &mut self,
+        address: u64,
+        region: Arc<MmapRegion>,
+        offset: usize,
+        length: usize,
+        writable: bool,
+    ) {
+        self.unmap(address, length as u64);
+        let length = length.min(region.size().saturating_sub(offset));
+        if length > 0 && address.checked_add(length as u64).is_some() {
+            let mapping = Mapping { region, offset, length, writable };
+            self.mappings.insert(address, mapping);
+        }
+    }
+
+    /// Removes whatever is mapped in a range.
+    pub fn unmap(&mut self, address: u64, length: u64) {
+        self.split(address);
+        let end = address.saturating_add(length);
+        self.split(end);
+        while let Some((&start, _)) = self.mappings.range(address..end).next() {
+            self.mappings.remove(&start);
+        }
+    }
+
+    /// Makes `address` a boundary between mappings.
+    fn split(&mut self, address: u64) {
+        let Some((&start, head)) = self.mappings.range_mut(..address).next_back() else {
+            return;
+        };
+        let kept = (address - start) as usize;
+        if kept < head.length {
+            let mut tail = head.clone();
+            tail.offset += kept;
+            tail.length -= kept;
+            head.length = kept;
+            self.mappings.insert(address, tail);
+        }
+    }
+
+    /// How many accesses have missed, and the first of them.
+    pub fn faults(&self) -> (u64, Option<DmaFault>) {
+        (self.faults.get(), self.first_fault.get())
+    }
+
+    /// The longest piece, of at most `length` bytes, that starts at `address`.
+    fn piece(&self, address: u64, length: usize, write: bool) -> Result<VolatileSlice, DmaFault> {
+        let found = self.mappings.range(..=address).next_back();
+        let piece = found.and_then(|(start, mapping)| {
+            let skip = (address - start) as usize;
+            let left = mapping.length.checked_sub(skip).filter(|&left| left > 0)?;
+            let slice = mapping.region.get_slice(mapping.offset + skip, left.min(length));
+            slice.ok().filter(|_| mapping.writable || !write)
+        });
+        piece.ok_or_else(|| self.fault(address, write))
+    }
+
+    fn fault(&self, address: u64, write: bool) -> DmaFault {
+        let fault = DmaFault { address, write };
+        self.faults.set(self.faults.get() + 1);
+        self.first_fault.set(self.first_fault.get().or(Some(fault)));
+        fault
+    }
+
+    pub(crate) fn read(&self, mut address: u64, mut bytes: &mut [u8]) -> Result<(), DmaFault> {
+        while !bytes.is_empty() {
+            let done = self.piece(address, bytes.len(), false)?.copy_to(bytes);
+            (address, bytes) = (address + done as u64, &mut bytes[done..]);
+        }
+        Ok(())
+    }
+
+    pub(crate) fn read_value<T: FromBytes + IntoBytes>(&self, address: u64) -> Result<T, DmaFault> {
+        let mut value = T::new_zeroed();
+        self.read(address, value.as_mut_bytes())?;
+        Ok(value)
+    }
+
+    pub(crate) fn write(&self, mut address: u64, mut bytes: &[u8]) -> Result<(), DmaFault> {
+        while !bytes.is_empty() {
+            let piece = self.piece(address, bytes.len(), true)?;
+            piece.copy_from(bytes);
+            (address, bytes) = (address + piece.len() as u64, &bytes[piece.len()..]);
+        }
+        Ok(())
+    }
+
+    /// Writes `bytes` so that whoever sees the 32-bit word at `last` also sees the rest.
+    pub(crate) fn publish(&self, address: u64, bytes: &[u8], last: usize) -> Result<(), DmaFault> {
+        let at = |offset: usize| address.wrapping_add(offset as u64);
+        self.write(address, &bytes[..last])?;
+        self.write(at(last + 4), &bytes[last + 4..])?;
+        let word = u32::from_le_bytes([0, 1, 2, 3].map(|byte| bytes[last + byte]));
+        (self.piece(at(last), 4, true)?.store(word, 0, Ordering::Release))
+            .map_err(|_| self.fault(at(last), true))
+    }
+
+    /// Writes the first `size` bytes of a ring's entry, its phase last.
+    pub(crate) fn publish_entry<T: Phased>(
+        &self,
+        address: u64,
+        entry: &T,
+        size: usize,
+    ) -> Result<(), DmaFault> {
+        self.publish(address, &entry.as_bytes()[..size], T::PHASE_BYTE & !3)
+    }
+
+    /// Copies the bytes of `from` in this memory to `to` in `target`, until either list ends.
+    pub(crate) fn copy(&self, from: &[Span], target: &Self, to: &[Span]) -> Result<(), DmaFault> {
+        let mut destinations = to.iter().copied();
+        let mut destination = Span { address: 0, length: 0 };
+        for mut source in from.iter().copied() {
+            while source.length > 0 {
+                while destination.length == 0 {
+                    let Some(next) = destinations.next() else {
+                        return Ok(());
+                    };
+                    destination = next;
+                }
+                let length = source.length.min(destination.length);
+                let read = self.piece(source.address, length, false)?;
+                let written = target.piece(destination.address, read.len(), true)?;
+                read.copy_to_volatile_slice(written);
+                for span in [&mut source, &mut destination] {
+                    span.address += written.len() as u64;
+                    span.length -= written.len();
+                }
+            }
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,86 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Counters: the hardware's, which admin commands read, and a few of the emulator's own.
+
+use super::Nic;
+use crate::error::Refusal;
+use ferry_abi::admin::{GetStats, StatsKind};
+
+/// A counter's set, and its place in the set.
+#[derive(Clone, Copy)]
+pub(crate) struct Counter(usize, usize);
+
+/// A counter of bytes, followed by one of packets.
+#[derive(Clone, Copy)]
+pub(crate) struct Traffic(Counter);
+
+const OWN_SET: usize = StatsKind::ALL.len();
+const OWN_NAMES: [&str; 5] =
+    ["admin_commands", "admin_failures", "failed_wrs", "reordered_wrs", "cq_events"];
+
+impl Counter {
+    pub(crate) const TX: Traffic = Traffic(Self::of(StatsKind::Basic, 0));
+    pub(crate) const RX: Traffic = Traffic(Self::of(StatsKind::Basic, 2));
+    pub(crate) const RX_DROPS: Self = Self::of(StatsKind::Basic, 4);
+    pub(crate) const QKEY_VIOLATIONS: Self = Self::of(StatsKind::Basic, 5);
+    pub(crate) const SEND_BYTES: Self = Self::of(StatsKind::Messages, 0);
+    pub(crate) const SEND_WRS: Self = Self::of(StatsKind::Messages, 1);
+    pub(crate) const RECV_BYTES: Self = Self::of(StatsKind::Messages, 2);
+    pub(crate) const RECV_WRS: Self = Self::of(StatsKind::Messages, 3);
+    pub(crate) const READ_WRS: Self = Self::of(StatsKind::RdmaRead, 0);
+    pub(crate) const READ_BYTES: Self = Self::of(StatsKind::RdmaRead, 1);
+    pub(crate) const READ_ERRORS: Self = Self::of(StatsKind::RdmaRead, 2);
+    pub(crate) const READ_SERVED_BYTES: Self = Self::of(StatsKind::RdmaRead, 3);
+    pub(crate) const WRITE_WRS: Self = Self::of(StatsKind::RdmaWrite, 0);
+    pub(crate) const WRITE_BYTES: Self = Self::of(StatsKind::RdmaWrite, 1);
+    pub(crate) const WRITE_ERRORS: Self = Self::of(StatsKind::RdmaWrite, 2);
+    pub(crate) const WRITE_SERVED_BYTES: Self = Self::of(StatsKind::RdmaWrite, 3);
+    pub(crate) const RETRANSMITTED: Traffic = Traffic(Self::of(StatsKind::Network, 0));
+    pub(crate) const RETRANSMIT_TIMEOUTS: Self = Self::of(StatsKind::Network, 2);
+    pub(crate) const UNRESPONSIVE: Self = Self::of(StatsKind::Network, 3);
+    pub(crate) const ADMIN_COMMANDS: Self = Self(OWN_SET, 0);
+    pub(crate) const ADMIN_FAILURES: Self = Self(OWN_SET, 1);
+    pub(crate) const FAILED_WRS: Self = Self(OWN_SET, 2);
+    pub(crate) const REORDERED_WRS: Self = Self(OWN_SET, 3);
+    pub(crate) const CQ_EVENTS: Self = Self(OWN_SET, 4);
+
+    const fn of(kind: StatsKind, place: usize) -> Self {
+        Self(kind as usize, place)
+    }
+}
+
+#[derive(Default)]
+pub(crate) struct Counters([[u64; 6]; OWN_SET + 1]);
+
+impl Counters {
+    pub(crate) fn add(&mut self, Counter(set, place): Counter, amount: u32) {
+        self.0[set][place] = self.0[set][place].wrapping_add(amount.into());
+    }
+
+    pub(crate) fn list(&self) -> Vec<(&'static str, u64)> {
+        let hardware = StatsKind::ALL.iter().flat_map(|&kind| {
+            let names = kind.names().iter().filter_map(|name| name.to_str().ok());
+            names.zip(self.0[kind as usize])
+        });
+        let Counter(set, place) = Counter::QKEY_VIOLATIONS;
+        (hardware.chain([("qkey_violations", self.0[set][place])]))
+            .chain(OWN_NAMES.into_iter().zip(self.0[OWN_SET]))
+            .collect()
+    }
+}
+
+impl Nic {
+    pub(crate) fn count_traffic(&mut self, Traffic(bytes): Traffic, length: u32) {
+        self.counters.add(bytes, length);
+        self.counters.add(Counter(bytes.0, bytes.1 + 1), length.div_ceil(self.config.mtu).max(1));
+    }
+
+    pub(super) fn get_stats(&self, command: &GetStats) -> Result<[u64; 6], Refusal> {
+        if command.scope != 0 {
+            return Err(Refusal::Unsupported("counters of one queue"));
+        }
+        let kind = StatsKind::from_raw(command.kind);
+        Ok(self.counters.0
+            [kind.ok_or(Refusal::Value("the counter set", command.kind.into()))? as usize])
+    }
+}

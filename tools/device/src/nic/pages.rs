@@ -1,0 +1,66 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Reads the forms in which a guest lists a region's pages.
+
+use crate::{
+    error::{Refusal, check},
+    memory::GuestMemory,
+};
+use ferry_abi::{
+    admin::Buffer,
+    page_list::{self, ADDRESS_SIZE, BLOCKS_PER_CHUNK, PAGES_PER_BLOCK},
+};
+use zerocopy::IntoBytes;
+
+/// 4 KiB to 1 GiB.
+pub(super) const PAGE_SIZES: u64 = (1 << 31) - (1 << 12);
+
+/// The number of pages in a region, if it is a valid one of at most `limit`.
+pub(super) fn count(iova: u64, length: u64, shift: u32, limit: u32) -> Result<usize, Refusal> {
+    check(
+        "the page shift",
+        shift,
+        PAGE_SIZES.checked_shr(shift).is_some_and(|bits| bits & 1 == 1),
+    )?;
+    let count = page_list::pages_spanned(iova, length, shift)
+        .ok_or(Refusal::Illegal("the region is empty or wraps around"))?;
+    check("the number of pages", count, count <= limit.into())?;
+    Ok(count as usize)
+}
+
+pub(super) fn check_aligned(pages: &[u64], shift: u32) -> Result<(), Refusal> {
+    pages
+        .iter()
+        .try_for_each(|&page| check("a page's address", page, page.trailing_zeros() >= shift))
+}
+
+pub(super) fn read_direct(
+    memory: &GuestMemory,
+    address: u64,
+    count: usize,
+) -> Result<Vec<u64>, Refusal> {
+    let mut pages = vec![0; count];
+    memory.read(address, pages.as_mut_bytes())?;
+    Ok(pages)
+}
+
+pub(super) fn read_indirect(
+    memory: &GuestMemory,
+    mut chunk: Buffer,
+    count: usize,
+) -> Result<Vec<u64>, Refusal> {
+    let mut pages = vec![0u64; count];
+    for group in pages.chunks_mut(BLOCKS_PER_CHUNK * PAGES_PER_BLOCK) {
+        let blocks = group.len().div_ceil(PAGES_PER_BLOCK);
+        let length = chunk.length as usize;
+        check("a chunk's length", chunk.length, length == page_list::chunk_length(blocks))?;
+        let start = chunk.address.get();
+        for (address, block) in
+            read_direct(memory, start, blocks)?.into_iter().zip(group.chunks_mut(PAGES_PER_BLOCK))
+        {
+            memory.read(address, block.as_mut_bytes())?;
+        }
+        chunk = memory.read_value(start.wrapping_add((blocks * ADDRESS_SIZE) as u64))?;
+    }
+    Ok(pages)
+}

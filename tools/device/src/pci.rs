@@ -1,0 +1,104 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! PCI configuration space, and the layout of the BARs.
+
+use crate::config::Config;
+use ferry_abi::regs;
+
+/// A part of a NIC that a guest can read and write.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Region {
+    /// Configuration space.
+    Config,
+    /// Registers and the MSI-X table.
+    Registers,
+    /// Send descriptors.
+    Descriptors,
+    /// Doorbells.
+    Doorbells,
+}
+
+/// The unit in which BARs are given to processes.
+pub(crate) const PAGE_SIZE: u32 = 4096;
+pub(crate) const DOORBELL_BAR: u16 = 4;
+
+const COMMAND: usize = 0x04;
+const BUS_MASTER: u8 = 1 << 2;
+const MSIX: usize = 0x40;
+const MSIX_TABLE: u32 = 0x2000;
+const MSIX_PENDING: u32 = 0x3000;
+
+impl Region {
+    /// The regions that are BARs, with their numbers.
+    pub const BARS: [(u32, Self); 3] = [
+        (regs::REGISTER_BAR, Self::Registers),
+        (regs::DESCRIPTOR_BAR, Self::Descriptors),
+        (DOORBELL_BAR as u32, Self::Doorbells),
+    ];
+
+    /// The region's size in bytes.
+    pub fn size(self, config: &Config) -> u32 {
+        match self {
+            Self::Config => 256,
+            Self::Registers => 16 << 10,
+            Self::Descriptors => 128 << 20,
+            Self::Doorbells => {
+                (crate::nic::Doorbell::stride(config) * config.max_uar).next_power_of_two()
+            }
+        }
+    }
+}
+
+pub(crate) struct ConfigSpace {
+    bytes: [u8; 256],
+    writable: [u8; 256],
+}
+
+impl ConfigSpace {
+    pub(crate) fn new(config: &Config) -> Self {
+        const HAS_CAPABILITIES: u32 = 1 << 20;
+        const ETHERNET_CONTROLLER: u32 = 0x0200_0000;
+        const BAR_64: u32 = 1 << 2;
+        const PREFETCHABLE: u32 = 1 << 3;
+        const MSIX_ID: u32 = 0x11;
+
+        let mut space = Self { bytes: [0; 256], writable: [0; 256] };
+        let mut word = |at: usize, value: u32, writable: u32| {
+            space.bytes[at..at + 4].copy_from_slice(&value.to_le_bytes());
+            space.writable[at..at + 4].copy_from_slice(&writable.to_le_bytes());
+        };
+        let identity = u32::from(config.device_id()) << 16 | u32::from(regs::VENDOR_ID);
+        word(0x00, identity, 0);
+        word(COMMAND, HAS_CAPABILITIES, 0x0546);
+        word(0x08, ETHERNET_CONTROLLER, 0);
+        for (bar, region) in Region::BARS {
+            let at = 0x10 + 4 * bar as usize;
+            let kind = if region == Region::Descriptors { PREFETCHABLE } else { 0 };
+            word(at, BAR_64 | kind, !(region.size(config) - 1));
+            word(at + 4, 0, !0);
+        }
+        word(0x2c, identity, 0);
+        word(0x34, MSIX as u32, 0);
+        word(MSIX, (config.vectors() - 1) << 16 | MSIX_ID, 0xc000_0000);
+        word(MSIX + 4, MSIX_TABLE, 0);
+        word(MSIX + 8, MSIX_PENDING, 0);
+        space
+    }
+
+    pub(crate) fn read(&self, offset: usize, data: &mut [u8]) {
+        for (byte, value) in data.iter_mut().zip(self.bytes.iter().skip(offset)) {
+            *byte = *value;
+        }
+    }
+
+    pub(crate) fn write(&mut self, offset: usize, data: &[u8]) {
+        let bytes = self.bytes.iter_mut().zip(self.writable).skip(offset);
+        for ((byte, mask), value) in bytes.zip(data) {
+            *byte = *byte & !mask | value & mask;
+        }
+    }
+
+    pub(crate) fn is_bus_master(&self) -> bool {
+        self.bytes[COMMAND] & BUS_MASTER != 0
+    }
+}
