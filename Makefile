@@ -1,0 +1,73 @@
+# SPDX-License-Identifier: GPL-2.0
+#
+# Everything but `make KDIR=... modules` is built in a Debian root; see scripts/root.
+
+MAKEFLAGS += --no-print-directory --no-builtin-rules
+.DELETE_ON_ERROR:
+
+ENTER := scripts/root enter --
+CARGO := $(ENTER) env -C tools cargo
+CARGO_OUT := build/cargo/x86_64-unknown-linux-gnu/release
+
+GUEST_CFLAGS := -O2 -g -std=gnu17 -D_GNU_SOURCE -Wall -Wextra -Wshadow -Wformat=2 $(WERROR)
+GUEST_LIBS := -lefa -libverbs -lpthread
+SAMPLES := build/samples/srd_transfer
+TEST_OBJECTS := $(patsubst tools/tests/verbs/%.c,build/tests/%.o,$(wildcard tools/tests/verbs/*.c))
+
+all: build/ferry $(SAMPLES) ## Set up the root, the guest kernel, ferry.ko and build/ferry
+	@build/ferry prepare
+
+root:
+	@scripts/root make
+
+# Replaced only when it changes, and never in place: guests may be running it.
+build/ferry: root
+	@$(CARGO) build --locked --release --package ferry $(if $(wildcard $@),--quiet)
+	@cmp -s $(CARGO_OUT)/ferry $@ || install $(CARGO_OUT)/ferry $@
+
+build/samples/%: samples/%.c | root
+	@mkdir -p $(@D)
+	@$(ENTER) gcc $(GUEST_CFLAGS) -o $@ $< $(GUEST_LIBS)
+
+build/tests/%.o: tools/tests/verbs/%.c $(wildcard tools/tests/verbs/*.h) | root
+	@mkdir -p $(@D)
+	@$(ENTER) gcc $(GUEST_CFLAGS) -c -o $@ $<
+
+build/tests/verbs: $(TEST_OBJECTS)
+	@$(ENTER) gcc -o $@ $^ $(GUEST_LIBS)
+
+build/tests/collectives: tools/tests/mpi/collectives.c | root
+	@mkdir -p $(@D)
+	@$(ENTER) mpicc $(GUEST_CFLAGS) -o $@ $<
+
+test-programs: all build/tests/verbs build/tests/collectives
+	@$(CARGO) build --locked --release --quiet --package ferry-tests
+
+demo: all ## Boot two guests and measure SRD latency between them
+	@build/ferry run --guests 2 --timeout 300 --share samples -- sh demo.sh
+
+test: test-programs ## Run the tests; TEST=word picks those whose names contain it
+	@$(CARGO_OUT)/ferry-tests $(TEST)
+
+stress: test-programs ## Run the long forms of the fault tests, and a 10-minute soak
+	@$(CARGO_OUT)/ferry-tests --stress $(TEST)
+
+lint: all ## Run rustfmt, clippy and the other linters, with warnings as errors
+	@scripts/lint
+
+fmt: root ## Format the Rust and C sources
+	@scripts/lint --fix
+
+modules: ## Build build/module/ferry.ko for the kernel in KDIR, with the host's tools
+	@scripts/build-module "$(or $(KDIR),/lib/modules/$(shell uname -r)/build)" $(MAKE)
+
+rust-analyzer: all ## Write rust-project.json for the kernel crates
+	@scripts/rust-analyzer
+
+clean: ## Remove build/; the cache stays
+	rm -rf build rust-project.json
+
+help: ## List the targets
+	@sed -n 's/^\([a-z-]*\):.*## /\1\t/p' Makefile | expand -t 16
+
+.PHONY: all root test-programs demo test stress lint fmt modules rust-analyzer clean help

@@ -1,0 +1,277 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The command line.
+
+use clap::{Args, Parser, Subcommand, ValueEnum, builder::RangedU64ValueParser, error::ErrorKind};
+use ferry_device::{Config, Fault};
+use serde::{Deserialize, Serialize};
+use std::{
+    ffi::OsString,
+    io::Write,
+    path::{Path, PathBuf},
+};
+
+const MAX_GUESTS: u64 = 64;
+const MIN_MEMORY_MIB: u64 = 128;
+
+/// Runs RDMA programs in QEMU guests, on an emulated AWS Elastic Fabric Adapter.
+#[derive(Parser)]
+#[command(name = "ferry", version)]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+pub(crate) enum Command {
+    /// Boot guests and run COMMAND in each; without one, a shell on guest0
+    Run(RunOptions),
+    /// Serve emulated NICs to QEMUs of your own, and print their arguments
+    Device(DeviceOptions),
+    /// Show a running device's counters and objects, or inject a fault; works in a guest too
+    Ctl(CtlOptions),
+    /// Build a guest kernel and the modules for it, unless they are up to date
+    #[command(hide = true)]
+    Prepare(PrepareOptions),
+    #[command(hide = true)]
+    Init,
+    #[command(hide = true)]
+    Agent,
+    #[command(hide = true)]
+    Rsh {
+        host: String,
+        #[arg(required = true, trailing_var_arg = true, allow_hyphen_values = true)]
+        command: Vec<OsString>,
+    },
+}
+
+#[derive(Clone, Copy, PartialEq, ValueEnum, Serialize, Deserialize)]
+pub(crate) enum Device {
+    /// The emulated EFA
+    Efa,
+    /// The kernel's Soft-RoCE, for comparison
+    Rxe,
+    /// The kernel's Soft-iWARP, for comparison
+    Siw,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+pub(crate) enum Driver {
+    /// Ferry's driver, in Rust
+    Ferry,
+    /// The kernel's driver, in C
+    Efa,
+}
+
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+pub(crate) enum Kernel {
+    /// Boots and runs quickly
+    Fast,
+    /// Has KASAN, lockdep, kmemleak, DMA checks, allocation faults and a strict IOMMU
+    Debug,
+}
+
+#[derive(Args)]
+pub(crate) struct RunOptions {
+    /// Each guest's RDMA device
+    #[arg(long, default_value = "efa")]
+    pub(crate) device: Device,
+    /// The driver of an EFA [default: ferry]
+    #[arg(long)]
+    pub(crate) driver: Option<Driver>,
+    /// The number of guests
+    #[arg(long, value_name = "N", default_value = "1", value_parser = count(MAX_GUESTS))]
+    pub(crate) guests: usize,
+    /// CPUs for each guest
+    #[arg(long, value_name = "N", default_value = "2", value_parser = count(64))]
+    pub(crate) cpus: usize,
+    /// Memory for each guest, such as 512M or 4G
+    #[arg(long, value_name = "SIZE", default_value = "1G", value_parser = mebibytes)]
+    pub(crate) memory: u64,
+    /// The guests' kernel; it is built on first use
+    #[arg(long, default_value = "fast")]
+    pub(crate) kernel: Kernel,
+    /// A directory that the guests can write at the same path, and start in
+    #[arg(long, value_name = "DIR", value_parser = directory)]
+    pub(crate) share: Option<PathBuf>,
+    #[command(flatten)]
+    pub(crate) model: ModelOptions,
+    /// Fail the run if it takes longer, boot included
+    #[arg(long, value_name = "SECONDS", value_parser = count(u32::MAX.into()))]
+    pub(crate) timeout: Option<usize>,
+    /// Runs as root in every guest, with FERRY_RANK and FERRY_GUESTS set
+    #[arg(last = true)]
+    pub(crate) command: Vec<OsString>,
+}
+
+#[derive(Args)]
+pub(crate) struct ModelOptions {
+    /// Change a limit, capability or identity of the device; 'help' lists the keys
+    #[arg(long, value_name = "KEY=VALUE")]
+    pub(crate) set: Vec<String>,
+    /// Inject a fault; 'help' lists them
+    #[arg(long, value_name = "SPEC")]
+    pub(crate) fault: Vec<String>,
+    /// Decides the order of deliveries and the chances of faults [default: random]
+    #[arg(long, value_name = "N")]
+    pub(crate) seed: Option<u64>,
+    /// Write decoded admin commands, work requests and completions to FILE
+    #[arg(long, value_name = "FILE")]
+    pub(crate) trace: Option<PathBuf>,
+}
+
+#[derive(Args)]
+pub(crate) struct DeviceOptions {
+    /// The number of NICs, each for one QEMU
+    #[arg(long, value_name = "N", default_value = "1", value_parser = count(MAX_GUESTS))]
+    pub(crate) guests: usize,
+    #[command(flatten)]
+    pub(crate) model: ModelOptions,
+    /// Serve the run that owns this directory, until standard input ends.
+    #[arg(long, hide = true)]
+    pub(crate) run_dir: Option<PathBuf>,
+}
+
+#[derive(Args)]
+pub(crate) struct CtlOptions {
+    /// The device's control socket; needed only while several run
+    #[arg(long, value_name = "PATH", global = true)]
+    pub(crate) socket: Option<PathBuf>,
+    #[command(subcommand)]
+    pub(crate) action: Action,
+}
+
+#[derive(Subcommand, Serialize, Deserialize)]
+pub(crate) enum Action {
+    /// Print counters as 'guestN NAME VALUE'
+    Counters {
+        /// Only this guest's
+        #[arg(long, value_name = "N")]
+        guest: Option<usize>,
+        /// Only these
+        names: Vec<String>,
+    },
+    /// Print live objects as 'guestN KIND ID KEY=VALUE...'
+    Objects {
+        /// Only this guest's
+        #[arg(long, value_name = "N")]
+        guest: Option<usize>,
+        /// Print only how many there are, as 'guestN KIND COUNT'
+        #[arg(long)]
+        count: bool,
+    },
+    /// Inject faults; 'help' lists them
+    Fault {
+        #[arg(value_name = "SPEC", required = true)]
+        specs: Vec<String>,
+    },
+    /// End the device's process at once, under its guests
+    Kill,
+}
+
+#[derive(Args)]
+pub(crate) struct PrepareOptions {
+    #[arg(long, default_value = "fast")]
+    pub(crate) kernel: Kernel,
+    /// Also build the module with its KUnit suites.
+    #[arg(long)]
+    pub(crate) kunit: bool,
+    /// Instead of building the modules, run make in the kernel's tree with these arguments.
+    #[arg(last = true)]
+    pub(crate) kbuild: Vec<String>,
+}
+
+fn count(most: u64) -> RangedU64ValueParser<usize> {
+    RangedU64ValueParser::new().range(1..=most)
+}
+
+fn mebibytes(text: &str) -> Result<u64, String> {
+    let digits = text.trim_end_matches(char::is_alphabetic);
+    let shift = match text[digits.len()..].to_uppercase().as_str() {
+        "" | "M" | "MB" | "MIB" => Some(0),
+        "G" | "GB" | "GIB" => Some(10),
+        _ => None,
+    };
+    match digits.parse::<u32>().ok().zip(shift).map(|(number, shift)| u64::from(number) << shift) {
+        Some(size) if size >= MIN_MEMORY_MIB => Ok(size),
+        Some(_) => Err(format!("a guest needs at least {MIN_MEMORY_MIB}M")),
+        None => Err("expected a size such as 512M or 4G".into()),
+    }
+}
+
+fn directory(text: &str) -> Result<PathBuf, String> {
+    match Path::new(text).canonicalize().map_err(|why| why.to_string())? {
+        path if !path.is_dir() => Err("not a directory".into()),
+        path if path.parent().is_none() => Err("it would hide the guests' own files".into()),
+        path => Ok(path),
+    }
+}
+
+/// Prints `text` and ends the program if one of `words` is `help`.
+fn offer_help(words: &[String], text: fn() -> String) {
+    if words.iter().any(|word| word == "help") {
+        let _ = std::io::stdout().write_all(text().as_bytes());
+        std::process::exit(0);
+    }
+}
+
+impl ModelOptions {
+    /// The settings and the faults, checked for a network of `guests`.
+    pub(crate) fn parse(&self, guests: usize) -> Result<(Config, Vec<Fault>), String> {
+        offer_help(&self.set, Config::help);
+        offer_help(&self.fault, Fault::help);
+        let config = Config::from_settings(&self.set).map_err(|why| format!("--set: {why}"))?;
+        let faults = self.fault.iter().map(|spec| Fault::parse(spec, guests));
+        Ok((config, faults.collect::<Result<_, _>>().map_err(|why| format!("--fault: {why}"))?))
+    }
+}
+
+impl RunOptions {
+    fn check(&self) -> Result<(), String> {
+        self.model.parse(self.guests)?;
+        let efa_only = [
+            ("--driver", self.driver.is_some()),
+            ("--set", !self.model.set.is_empty()),
+            ("--fault", !self.model.fault.is_empty()),
+            ("--trace", self.model.trace.is_some()),
+        ];
+        match efa_only.iter().find(|(_, given)| *given && self.device != Device::Efa) {
+            Some((option, _)) => Err(format!("{option} is only for --device efa")),
+            None => Ok(()),
+        }
+    }
+}
+
+/// The gist of one of clap's errors, on one line.
+fn one_line(error: &clap::Error) -> String {
+    let text = error.render().to_string();
+    let wanted = text.lines().map(str::trim).take_while(|line| !line.starts_with("Usage:"));
+    let parts: Vec<&str> =
+        wanted.filter(|line| !line.is_empty() && !line.starts_with("For more")).collect();
+    parts.join(" ").trim_start_matches("error: ").replace(" tip: ", "; ")
+}
+
+/// Reads the command line. The error is one line.
+pub(crate) fn parse() -> Result<Command, String> {
+    let mut words: Vec<OsString> = std::env::args_os().collect();
+    if words.first().is_some_and(|name| Path::new(name).ends_with("ferry-rsh")) {
+        words.insert(1, "rsh".into());
+    }
+    let command = match Cli::try_parse_from(words) {
+        Ok(cli) => cli.command,
+        Err(error) if error.kind() == ErrorKind::DisplayHelpOnMissingArgumentOrSubcommand => {
+            error.exit()
+        }
+        Err(error) if error.use_stderr() => return Err(one_line(&error)),
+        Err(help) => help.exit(),
+    };
+    match &command {
+        Command::Run(options) => options.check()?,
+        Command::Device(options) => drop(options.model.parse(options.guests)?),
+        Command::Ctl(CtlOptions { action: Action::Fault { specs }, .. }) => {
+            offer_help(specs, Fault::help)
+        }
+        _ => {}
+    }
+    Ok(command)
+}

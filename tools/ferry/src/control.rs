@@ -1,0 +1,83 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! `ferry ctl`: the client of the device's control socket.
+
+use crate::{
+    cli::{Action, CtlOptions},
+    guest, run_dir, wire,
+};
+use anyhow::{Context, Result, anyhow, bail};
+use serde::{Deserialize, Serialize};
+use std::{
+    fs::File,
+    io::BufReader,
+    os::{fd::OwnedFd, unix::net::UnixStream},
+    path::Path,
+};
+
+#[derive(Serialize, Deserialize)]
+pub(crate) enum Question {
+    User(Action),
+    /// A line for each NIC that has reached for memory that was not mapped.
+    DmaFaults,
+}
+
+/// A question or its answer. A guest's programs share one channel, so each picks an id.
+#[derive(Serialize, Deserialize)]
+pub(crate) struct Tagged<T> {
+    pub(crate) id: u64,
+    pub(crate) body: T,
+}
+
+pub(crate) type Answer = Result<String, String>;
+
+pub(crate) fn connect(socket: &Path) -> Result<File> {
+    let stream = UnixStream::connect(socket)
+        .with_context(|| format!("no device answers at {}", socket.display()))?;
+    Ok(OwnedFd::from(stream).into())
+}
+
+pub(crate) fn ask(channel: &File, question: Question) -> Result<String> {
+    const GONE: &str = "the device's process has ended";
+    let id = fastrand::u64(..);
+    // A virtio port with no one at the other end would block the write for ever.
+    let mut state = [rustix::event::PollFd::new(channel, rustix::event::PollFlags::OUT)];
+    rustix::event::poll(&mut state, None)?;
+    if state[0].revents().contains(rustix::event::PollFlags::HUP) {
+        bail!(GONE);
+    }
+    wire::send(channel, &Tagged { id, body: question }).context(GONE)?;
+    let mut reader = BufReader::new(channel);
+    loop {
+        let answer: Tagged<Answer> = wire::receive(&mut reader).context(GONE)?;
+        if answer.id == id {
+            return answer.body.map_err(|why| anyhow!(why));
+        }
+    }
+}
+
+fn find_device() -> Result<File> {
+    if guest::is_guest() {
+        return guest::open_port(wire::CONTROL_PORT).context("this run has no emulated device");
+    }
+    let mut sockets = run_dir::live()?;
+    sockets.iter_mut().for_each(|dir| dir.push(run_dir::CONTROL_SOCKET));
+    sockets.retain(|socket| socket.exists());
+    match sockets.as_slice() {
+        [] => bail!("no emulated device is running"),
+        [socket] => connect(socket),
+        several => {
+            let paths: Vec<_> = several.iter().map(|socket| socket.to_string_lossy()).collect();
+            bail!("several devices are running; give --socket one of: {}", paths.join(" "))
+        }
+    }
+}
+
+pub(crate) fn ctl(options: CtlOptions) -> Result<()> {
+    let channel = options.socket.map_or_else(find_device, |socket| connect(&socket))?;
+    let text = ask(&channel, Question::User(options.action))?;
+    match wire::Stream::Out.write(text.as_bytes()) {
+        Err(why) if why.kind() != std::io::ErrorKind::BrokenPipe => Err(why.into()),
+        _ => Ok(()),
+    }
+}

@@ -1,0 +1,196 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Presents one NIC of the model to QEMU, over vfio-user.
+
+use super::Engine;
+use anyhow::{Context, Result};
+use ferry_device::{Config, GuestMemory, Region};
+use parking_lot::Mutex;
+use std::{
+    collections::HashMap,
+    fs::File,
+    io::{self, Write},
+    os::unix::fs::MetadataExt,
+    path::Path,
+    sync::Arc,
+    thread,
+};
+use vfio_bindings::bindings::vfio::*;
+use vfio_user::{DmaMapFlags, DmaUnmapFlags, IrqInfo, Server, ServerBackend, ServerRegion};
+use vm_memory::{FileOffset, MmapRegion};
+
+#[derive(Default)]
+struct Vector {
+    event: Option<File>,
+    /// Raised while QEMU had given no eventfd, as it does for a moment when it adds a vector.
+    pending: bool,
+}
+
+impl Vector {
+    fn raise(&mut self) {
+        self.pending =
+            self.event.as_mut().is_none_or(|event| event.write(&1u64.to_ne_bytes()).is_err());
+    }
+}
+
+/// A NIC's MSI-X vectors.
+#[derive(Clone)]
+pub(super) struct Vectors(Arc<Mutex<Vec<Vector>>>);
+
+impl Vectors {
+    pub(super) fn new(config: &Config) -> Self {
+        Self(Arc::new(Mutex::new((0..config.vectors()).map(|_| Vector::default()).collect())))
+    }
+
+    pub(super) fn raise(&self, vector: u32) {
+        self.0.lock().get_mut(vector as usize).map(Vector::raise);
+    }
+}
+
+fn region_of(index: u32) -> Option<Region> {
+    let config = (VFIO_PCI_CONFIG_REGION_INDEX, Region::Config);
+    Region::BARS
+        .into_iter()
+        .chain([config])
+        .find_map(|(its, region)| (its == index).then_some(region))
+}
+
+struct Backend {
+    engine: Arc<Engine>,
+    nic: usize,
+    vectors: Vectors,
+    /// The guest's RAM, by file. Behind an IOMMU it comes a page at a time.
+    files: HashMap<(u64, u64), Arc<MmapRegion>>,
+}
+
+impl ServerBackend for Backend {
+    fn region_read(&mut self, index: u32, offset: u64, data: &mut [u8]) -> io::Result<()> {
+        if let Some(region) = region_of(index) {
+            self.engine.with(|network| network.read(self.nic, region, offset, data));
+        }
+        Ok(())
+    }
+
+    /// Never fails: QEMU expects no answer to a posted write.
+    fn region_write(&mut self, index: u32, offset: u64, data: &[u8]) -> io::Result<()> {
+        match region_of(index) {
+            Some(region @ Region::Descriptors) => {
+                self.engine.with(|network| network.write(self.nic, region, offset, data))
+            }
+            Some(region) => {
+                self.engine.drive(|network| network.write(self.nic, region, offset, data))
+            }
+            None => {}
+        }
+        Ok(())
+    }
+
+    fn dma_map(
+        &mut self,
+        flags: DmaMapFlags,
+        offset: u64,
+        address: u64,
+        size: u64,
+        file: Option<File>,
+    ) -> io::Result<()> {
+        // ROMs and BARs come without a file.
+        let Some(file) = file else { return Ok(()) };
+        let about = file.metadata()?;
+        let region = match self.files.get(&(about.dev(), about.ino())) {
+            Some(region) => region.clone(),
+            None => {
+                let whole = MmapRegion::from_file(FileOffset::new(file, 0), about.len() as usize);
+                let region = Arc::new(whole.map_err(io::Error::other)?);
+                self.files.insert((about.dev(), about.ino()), region.clone());
+                region
+            }
+        };
+        let writable = flags.contains(DmaMapFlags::WRITE);
+        self.engine.with(|network| {
+            network.memory(self.nic).map(address, region, offset as usize, size as usize, writable)
+        });
+        Ok(())
+    }
+
+    fn dma_unmap(&mut self, flags: DmaUnmapFlags, address: u64, size: u64) -> io::Result<()> {
+        let (address, size) =
+            if flags.contains(DmaUnmapFlags::UNMAP_ALL) { (0, u64::MAX) } else { (address, size) };
+        self.engine.with(|network| network.memory(self.nic).unmap(address, size));
+        Ok(())
+    }
+
+    fn reset(&mut self) -> io::Result<()> {
+        self.engine.drive(|network| network.power_cycle(self.nic));
+        Ok(())
+    }
+
+    fn set_irqs(
+        &mut self,
+        index: u32,
+        flags: u32,
+        start: u32,
+        count: u32,
+        files: Vec<File>,
+    ) -> io::Result<()> {
+        if index != VFIO_PCI_MSIX_IRQ_INDEX || flags & VFIO_IRQ_SET_ACTION_TRIGGER == 0 {
+            return Ok(());
+        }
+        // A count of 0 turns all vectors off.
+        let count = if count == 0 { usize::MAX } else { count as usize };
+        let mut files = files.into_iter();
+        for vector in self.vectors.0.lock().iter_mut().skip(start as usize).take(count) {
+            vector.event = files.next();
+            if vector.pending {
+                vector.raise();
+            }
+        }
+        Ok(())
+    }
+}
+
+impl Backend {
+    /// The machine is gone, and the next QEMU finds a new NIC.
+    fn unplug(&mut self) {
+        self.files.clear();
+        self.vectors.0.lock().fill_with(Vector::default);
+        self.engine.drive(|network| {
+            network.power_cycle(self.nic);
+            GuestMemory::unmap(network.memory(self.nic), 0, u64::MAX);
+        });
+    }
+}
+
+pub(super) fn serve(
+    socket: &Path,
+    config: &Config,
+    engine: Arc<Engine>,
+    nic: usize,
+    vectors: Vectors,
+) -> Result<()> {
+    let irqs = (0..VFIO_PCI_NUM_IRQS).map(|index| IrqInfo {
+        index,
+        flags: VFIO_IRQ_INFO_EVENTFD,
+        count: if index == VFIO_PCI_MSIX_IRQ_INDEX { config.vectors() } else { 0 },
+    });
+    let regions = (0..VFIO_PCI_NUM_REGIONS).map(|index| {
+        let size = region_of(index).map_or(0, |region| region.size(config).into());
+        let flags =
+            if size > 0 { VFIO_REGION_INFO_FLAG_READ | VFIO_REGION_INFO_FLAG_WRITE } else { 0 };
+        let argsz = size_of::<vfio_region_info>() as u32;
+        let region_info = vfio_region_info { argsz, flags, index, size, ..Default::default() };
+        ServerRegion { region_info, sparse_areas: Vec::new(), mmap_fd: None }
+    });
+    let server = Server::new(socket, true, irqs.collect(), regions.collect())
+        .with_context(|| format!("cannot listen at {}", socket.display()))?;
+    let mut backend = Backend { engine, nic, vectors, files: HashMap::new() };
+    thread::spawn(move || {
+        loop {
+            // A QEMU that is killed breaks the connection, which is no news.
+            if let Err(why @ vfio_user::Error::SocketAccept(_)) = server.run(&mut backend) {
+                return say!("guest{nic} has no device any more: {why}");
+            }
+            backend.unplug();
+        }
+    });
+    Ok(())
+}

@@ -1,0 +1,111 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Gives a guest its name, its network and its RDMA device.
+
+use super::{job::Context, mounts};
+use crate::{
+    cli::Device,
+    wire::{Boot, MTU},
+};
+use anyhow::{Context as _, Result, ensure};
+use rustix::process::{Resource, Rlimit, setrlimit};
+use std::{
+    fs,
+    io::{self, Write},
+    path::{Path, PathBuf},
+    process::{Command, Stdio},
+};
+
+const PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin";
+const DEVICES: &str = "/sys/class/infiniband";
+const HOST_FILE: &str = "/etc/openmpi/ferry-hosts";
+
+/// From a range that is reserved for examples, and so is no real network's.
+fn address(rank: usize) -> String {
+    format!("192.0.2.{}", rank + 1)
+}
+
+fn run(program: &str, arguments: &[&str], input: &str) -> Result<()> {
+    let mut command = Command::new(program);
+    command.args(arguments).env("PATH", PATH).stdin(Stdio::piped()).stderr(Stdio::piped());
+    let mut child = command.spawn().with_context(|| format!("cannot run {program}"))?;
+    child.stdin.take().map(|mut stdin| stdin.write_all(input.as_bytes())).transpose()?;
+    let output = child.wait_with_output()?;
+    ensure!(
+        output.status.success(),
+        "{program}: {}",
+        String::from_utf8_lossy(&output.stderr).trim()
+    );
+    Ok(())
+}
+
+fn set_up_network(boot: &Boot) -> Result<()> {
+    rustix::system::sethostname(format!("guest{}", boot.rank).as_bytes())?;
+    let mut hosts = String::from("127.0.0.1 localhost\n::1 localhost\n");
+    hosts.extend((0..boot.guests).map(|rank| format!("{} guest{rank}\n", address(rank))));
+    fs::write("/etc/hosts", hosts)?;
+    fs::write("/etc/resolv.conf", "")?;
+    // No other machine can have these addresses, and looking for one takes a second.
+    fs::write("/proc/sys/net/ipv6/conf/eth0/accept_dad", "0")?;
+    let address = address(boot.rank);
+    let script =
+        format!("link set lo up\naddress add {address}/24 dev eth0\nlink set eth0 mtu {MTU} up\n");
+    run("ip", &["-batch", "-"], &script)
+}
+
+fn set_up_device(boot: &Boot) -> Result<()> {
+    run("modprobe", &[&boot.module], "")?;
+    match boot.device {
+        Device::Efa => {}
+        Device::Rxe => run("rdma", &["link", "add", "rxe0", "type", "rxe", "netdev", "eth0"], "")?,
+        Device::Siw => run("rdma", &["link", "add", "siw0", "type", "siw", "netdev", "eth0"], "")?,
+    }
+    let device =
+        fs::read_dir(DEVICES)?.flatten().next().context("the driver made no RDMA device")?;
+    let active =
+        || match fs::read_to_string(device.path().join("ports/1/state"))?.contains("ACTIVE") {
+            true => Ok(()),
+            false => Err(io::ErrorKind::NotConnected.into()),
+        };
+    super::retry(io::ErrorKind::NotConnected, active).context("the RDMA port did not become active")
+}
+
+/// Lets `mpirun` start ranks on every guest and use the RDMA device. Returns the variables for it.
+fn set_up_mpi(boot: &Boot) -> Result<Vec<(&'static str, String)>> {
+    let slots = std::thread::available_parallelism()?;
+    let hosts: String =
+        (0..boot.guests).map(|rank| format!("guest{rank} slots={slots}\n")).collect();
+    fs::write(HOST_FILE, hosts)?;
+    if boot.device == Device::Efa {
+        // Debian's file turns libfabric off, and that is the only way to an EFA.
+        let settings = "pml = cm\nmtl = ofi\nmtl_ofi_provider_include = efa\nbtl = ^uct,openib,ofi\nosc = ^ucx\n";
+        fs::write("/etc/openmpi/openmpi-mca-params.conf", settings)?;
+    }
+    let variables = [
+        ("OMPI_ALLOW_RUN_AS_ROOT", "1"),
+        ("OMPI_ALLOW_RUN_AS_ROOT_CONFIRM", "1"),
+        ("PRTE_MCA_plm_ssh_agent", "ferry-rsh"),
+        ("PRTE_MCA_prte_default_hostfile", HOST_FILE),
+    ];
+    Ok(variables.map(|(name, value)| (name, value.into())).into())
+}
+
+pub(super) fn set_up(boot: &Boot) -> Result<Context> {
+    // Booting was kept quiet for speed. From here on the host sees all but debugging messages.
+    fs::write("/proc/sys/kernel/printk", "7")?;
+    setrlimit(Resource::Memlock, Rlimit { current: None, maximum: None })?;
+    set_up_network(boot)?;
+    set_up_device(boot)?;
+    let share = boot.share.as_deref().map(Path::new);
+    share.map(mounts::share).transpose()?;
+    let mut environment = set_up_mpi(boot)?;
+    environment.extend([
+        ("PATH", PATH.into()),
+        ("HOME", "/root".into()),
+        ("USER", "root".into()),
+        ("LANG", "C.UTF-8".into()),
+        ("FERRY_RANK", boot.rank.to_string()),
+        ("FERRY_GUESTS", boot.guests.to_string()),
+    ]);
+    Ok(Context { environment, directory: share.map_or(PathBuf::from("/root"), Path::to_owned) })
+}

@@ -1,0 +1,62 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Keeps and watches a guest's kernel log.
+
+use super::Event;
+use crate::wire::{LOG_END, Stream};
+use parking_lot::Mutex;
+use std::{
+    collections::VecDeque,
+    io::{BufRead, BufReader, Read},
+    sync::Arc,
+};
+
+const KEPT_LINES: usize = 400;
+
+/// How warnings, oopses and the reports of the debug kernel's checkers show.
+const REPORTS: [&str; 7] = [
+    "WARNING:",
+    "BUG:",
+    "Oops",
+    "Kernel panic",
+    "Call Trace:",
+    "suspected memory leaks",
+    "fault addr",
+];
+
+/// The latest lines.
+#[derive(Clone, Default)]
+pub(super) struct Log(Arc<Mutex<VecDeque<String>>>);
+
+impl Log {
+    /// Reads `source` to its end, and tells `notify` of the first report and of the last line.
+    pub(super) fn follow(&self, rank: usize, source: impl Read, mut notify: impl FnMut(Event)) {
+        let mut since_report = None;
+        for line in BufReader::new(source).split(b'\n').map_while(Result::ok) {
+            let line = String::from_utf8_lossy(&line).trim_end().to_owned();
+            if line.ends_with(LOG_END) {
+                notify(Event::LogEnd(rank));
+                continue;
+            }
+            let first_report =
+                since_report.is_none() && REPORTS.iter().any(|sign| line.contains(sign));
+            since_report = since_report.map(|lines| lines + 1).or(first_report.then_some(0));
+            // What follows a report must not push it out.
+            if since_report.is_none_or(|lines| lines < KEPT_LINES * 3 / 4) {
+                let mut lines = self.0.lock();
+                lines.push_back(line);
+                let excess = lines.len().saturating_sub(KEPT_LINES);
+                lines.drain(..excess);
+            }
+            if first_report {
+                notify(Event::Report(rank));
+            }
+        }
+    }
+
+    pub(super) fn show(&self, rank: usize) {
+        let text: String = self.0.lock().iter().flat_map(|line| [line, "\n"]).collect();
+        say!("the kernel log of guest{rank} ends:");
+        let _ = Stream::Err.write(text.as_bytes());
+    }
+}

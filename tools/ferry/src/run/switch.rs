@@ -1,0 +1,59 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The Ethernet between the guests. It leads nowhere else.
+
+use anyhow::Result;
+use std::{
+    io::{self, BufReader, Read, Write},
+    os::unix::net::{UnixListener, UnixStream},
+    path::Path,
+    sync::mpsc::{self, SyncSender},
+    thread,
+};
+
+/// Frames that may wait for a guest. More are dropped, as a switch would.
+const QUEUE: usize = 4096;
+const LONGEST_FRAME: usize = 1 << 17;
+/// QEMU sends each frame after its length.
+const HEADER: usize = 4;
+
+pub(super) fn socket(rank: usize) -> String {
+    format!("net{rank}")
+}
+
+pub(super) fn mac(rank: usize) -> [u8; 6] {
+    [0x02, 0xfe, 0x44, 0, 0, rank as u8 + 1]
+}
+
+fn forward(rank: usize, stream: &UnixStream, ports: &[SyncSender<Vec<u8>>]) -> io::Result<()> {
+    let mut reader = BufReader::with_capacity(LONGEST_FRAME, stream);
+    loop {
+        let mut header = [0; HEADER];
+        reader.read_exact(&mut header)?;
+        let mut frame = header.to_vec();
+        frame.resize(HEADER + (u32::from_be_bytes(header) as usize).min(LONGEST_FRAME), 0);
+        reader.read_exact(&mut frame[HEADER..])?;
+        let multicast = frame.get(HEADER).is_some_and(|first| first & 1 == 1);
+        for (other, port) in ports.iter().enumerate() {
+            if other != rank && (multicast || frame[HEADER..].starts_with(&mac(other))) {
+                let _ = port.try_send(frame.clone());
+            }
+        }
+    }
+}
+
+pub(super) fn start(dir: &Path, guests: usize) -> Result<()> {
+    let (ports, queues): (Vec<_>, Vec<_>) = (0..guests).map(|_| mpsc::sync_channel(QUEUE)).unzip();
+    for (rank, queue) in queues.into_iter().enumerate() {
+        let (listener, ports) = (UnixListener::bind(dir.join(socket(rank)))?, ports.clone());
+        thread::spawn(move || -> io::Result<()> {
+            let (stream, _) = listener.accept()?;
+            let mut writer = stream.try_clone()?;
+            thread::spawn(move || {
+                queue.into_iter().try_for_each(|frame: Vec<u8>| writer.write_all(&frame))
+            });
+            forward(rank, &stream, &ports)
+        });
+    }
+    Ok(())
+}
