@@ -1,0 +1,57 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! User contexts.
+
+use crate::{
+    bindings,
+    mmap,
+    object::{status, Object},
+    Operations,
+    Udata, //
+};
+use kernel::prelude::*;
+
+pub(crate) type ContextObject<T> = Object<bindings::ib_ucontext, <T as Operations>::Context>;
+
+pub(crate) fn ops<T: Operations>() -> &'static bindings::ib_device_ops {
+    ops! {
+        alloc_ucontext: Some(alloc_ucontext::<T>),
+        dealloc_ucontext: Some(dealloc_ucontext::<T>),
+        disassociate_ucontext: Some(disassociate_ucontext),
+        mmap: Some(mmap::mmap::<T>),
+        mmap_free: Some(mmap::free),
+        size_ib_ucontext: size_of::<ContextObject<T>>(),
+    }
+}
+
+/// # Safety
+///
+/// Only for the core to call, as the operation of this name of a device of `T`.
+unsafe extern "C" fn alloc_ucontext<T: Operations>(
+    context: *mut bindings::ib_ucontext,
+    udata: *mut bindings::ib_udata,
+) -> c_int {
+    // SAFETY: The core passes this call's udata, and an allocation of the size that the table names
+    // with its device set. There is no `User` yet, so `create` gets no udata.
+    status(unsafe {
+        let udata = Udata::from_raw(udata);
+        ContextObject::<T>::create(
+            context,
+            (*context).device,
+            core::ptr::null_mut(),
+            (),
+            |driver: &T, _, place| place.fill(driver.alloc_context(udata.ok_or(EINVAL)?)),
+        )
+    })
+}
+
+/// # Safety
+///
+/// As for [`alloc_ucontext`].
+unsafe extern "C" fn dealloc_ucontext<T: Operations>(context: *mut bindings::ib_ucontext) {
+    // SAFETY: The core has destroyed the context's objects, and frees it next.
+    unsafe { ContextObject::<T>::destroy(context) };
+}
+
+/// Its presence lets the core remove a device whose files are open. The core does all the work.
+extern "C" fn disassociate_ucontext(_: *mut bindings::ib_ucontext) {}

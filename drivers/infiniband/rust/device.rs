@@ -1,0 +1,234 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! A device's allocation, and its registration with the core.
+
+use crate::{
+    ah,
+    attr,
+    bindings,
+    context,
+    counters,
+    cq,
+    health,
+    ioctl,
+    mr,
+    pd,
+    qp,
+    Identity,
+    Operations, //
+};
+use core::{marker::PhantomData, ptr::NonNull};
+use kernel::{
+    device::{self, Bound},
+    error::to_result,
+    prelude::*,
+    types::Opaque, //
+};
+
+/// What this crate keeps for a device, and the driver's state.
+#[pin_data]
+pub(crate) struct State<T> {
+    pub(crate) counters: counters::Names,
+    pub(crate) mr_query: Option<ioctl::Tables>,
+    #[pin]
+    pub(crate) watch: health::Watch,
+    #[pin]
+    pub(crate) driver: T,
+}
+
+/// The core's allocation for a device.
+///
+/// The core may keep it after the driver has gone, and has no destructor for it. So the state is
+/// elsewhere, and belongs to the [`Builder`] and then the [`Registration`].
+///
+/// # Invariants
+///
+/// `state` is valid from before `ib_register_device` until `ib_unregister_device` has returned.
+/// The core runs operations only in that time.
+#[repr(C)]
+pub(crate) struct Device<T> {
+    core: Opaque<bindings::ib_device>,
+    state: *const State<T>,
+}
+
+impl<T> Device<T> {
+    /// # Safety
+    ///
+    /// `raw` is a `Device<T>` that stays registered for `'a`, as it does while an operation runs.
+    pub(crate) unsafe fn state<'a>(raw: *mut bindings::ib_device) -> &'a State<T> {
+        // SAFETY: By the type's invariant the state is valid while the device is registered.
+        unsafe { &*(*raw.cast::<Self>()).state }
+    }
+
+    /// # Safety
+    ///
+    /// As for [`Self::state`].
+    pub(crate) unsafe fn driver<'a>(raw: *mut bindings::ib_device) -> &'a T {
+        // SAFETY: The requirements are the same.
+        &unsafe { Self::state(raw) }.driver
+    }
+}
+
+/// Owns the first reference to an `ib_device`.
+///
+/// # Invariants
+///
+/// The pointer came from `ib_alloc_device`, and the device is not registered when this is dropped.
+struct Allocation(NonNull<bindings::ib_device>);
+
+// SAFETY: The core's functions that take a device can be called from any thread.
+unsafe impl Send for Allocation {}
+// SAFETY: A shared reference gives only the pointer.
+unsafe impl Sync for Allocation {}
+
+impl Drop for Allocation {
+    fn drop(&mut self) {
+        // SAFETY: By the type's invariant.
+        unsafe { bindings::ib_dealloc_device(self.0.as_ptr()) };
+    }
+}
+
+/// A device that is not registered yet.
+pub struct Builder<'a, T: Operations> {
+    pub(crate) state: Pin<KBox<State<T>>>,
+    allocation: Allocation,
+    parent: *mut bindings::device,
+    _bound: PhantomData<&'a device::Device<Bound>>,
+}
+
+impl<'a, T: Operations> Builder<'a, T> {
+    /// Makes a device that does its DMA as `parent`, with the verbs of [`Operations`].
+    pub fn new(
+        parent: &'a device::Device<Bound>,
+        identity: &Identity,
+        driver: impl PinInit<T, Error>,
+    ) -> Result<Self> {
+        if identity.ports == 0 || identity.completion_vectors == 0 {
+            return Err(EINVAL);
+        }
+        let state = KBox::try_pin_init(
+            try_pin_init!(State {
+                counters: Default::default(),
+                mr_query: None,
+                watch <- health::Watch::new(),
+                driver <- driver,
+            }),
+            GFP_KERNEL,
+        )?;
+        // SAFETY: The size is at least that of an `ib_device`.
+        let raw = unsafe { bindings::rdma_rs_alloc_device(size_of::<Device<T>>()) };
+        // INVARIANT: The device is new.
+        let allocation = Allocation(NonNull::new(raw).ok_or(ENOMEM)?);
+        let parent = crate::support::raw_device(parent);
+
+        // SAFETY: The allocation has the size of a `Device<T>`, and no one else knows of it.
+        unsafe {
+            (*raw).node_type = identity.node_type as u8;
+            (*raw).node_guid = u64::from_ne_bytes(identity.guid);
+            (*raw).phys_port_cnt = identity.ports;
+            (*raw).num_comp_vectors = identity.completion_vectors.into();
+            (*raw).ops.owner = kernel::module::this_module::<T::OwnerModule>().as_ptr();
+            (*bindings::rdma_rs_device_of(raw)).parent = parent;
+        }
+        let builder = Self {
+            state,
+            allocation,
+            parent,
+            _bound: PhantomData,
+        };
+        let identity = ops! {
+            driver_id: T::DRIVER_ID,
+            uverbs_abi_ver: T::ABI_VERSION,
+        };
+        let tables = [
+            identity,
+            attr::ops::<T>(),
+            context::ops::<T>(),
+            pd::ops::<T>(),
+            ah::ops::<T>(),
+            cq::ops::<T>(),
+            qp::ops::<T>(),
+            mr::ops::<T>(),
+        ];
+        Ok(tables.into_iter().fold(builder, Self::with))
+    }
+
+    pub(crate) fn raw(&self) -> *mut bindings::ib_device {
+        self.allocation.0.as_ptr()
+    }
+
+    /// Adds operations, which must be those of a `Device<T>`.
+    pub(crate) fn with(self, ops: &bindings::ib_device_ops) -> Self {
+        // SAFETY: The device is valid and not registered; the table is copied.
+        unsafe { bindings::ib_set_device_ops(self.raw(), ops) };
+        self
+    }
+
+    /// Makes the device known. The core replaces a `%d` in `name` with a free number.
+    ///
+    /// # Safety
+    ///
+    /// The registration must be dropped, not forgotten, before the lifetimes in `T` and `'a` end.
+    pub unsafe fn register(self, name: &CStr) -> Result<Registration<'a, T>> {
+        // The core uses the name as a format.
+        let mut directives = name.to_bytes().split(|&byte| byte == b'%').skip(1);
+        if directives
+            .next()
+            .is_some_and(|rest| !rest.starts_with(b"d"))
+            || directives.next().is_some()
+        {
+            return Err(EINVAL);
+        }
+        let raw = self.raw();
+        // SAFETY: The allocation is a `Device<T>` that no one else knows of.
+        // INVARIANT: The state is pinned, and `Registration` drops it only after unregistering.
+        unsafe { (*raw.cast::<Device<T>>()).state = &*self.state };
+
+        // Clients may already wait for the device while it is being registered.
+        // SAFETY: `raw` holds this state, and every way out of here stops the watch.
+        unsafe { self.state.watch.start(raw) };
+        // SAFETY: The device is set up, and `parent` is bound and can do DMA.
+        let result = to_result(unsafe {
+            bindings::ib_register_device(raw, name.as_char_ptr(), self.parent)
+        });
+        result.inspect_err(|_| self.state.watch.stop())?;
+        self.state.watch.set_registered(true);
+        // INVARIANT: The device has just been registered.
+        Ok(Registration {
+            state: self.state,
+            allocation: self.allocation,
+            _bound: PhantomData,
+        })
+    }
+}
+
+/// A registered device.
+///
+/// Dropping it destroys every object, those of processes that still have the device open too, and
+/// then the driver's state.
+///
+/// # Invariants
+///
+/// The device is registered, and points to `state`.
+pub struct Registration<'a, T: Operations> {
+    state: Pin<KBox<State<T>>>,
+    allocation: Allocation,
+    _bound: PhantomData<&'a device::Device<Bound>>,
+}
+
+impl<T: Operations> Registration<'_, T> {
+    /// The driver's state.
+    pub fn driver(&self) -> &T {
+        &self.state.driver
+    }
+}
+
+impl<T: Operations> Drop for Registration<'_, T> {
+    fn drop(&mut self) {
+        // The watch goes on meanwhile: a client that is leaving may wait for a dead device.
+        self.state.watch.set_registered(false);
+        // SAFETY: By the type's invariant the device is registered.
+        unsafe { bindings::ib_unregister_device(self.allocation.0.as_ptr()) };
+        self.state.watch.stop();
+    }
+}

@@ -1,0 +1,221 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The verbs that only kernel clients use.
+
+use crate::{
+    ah,
+    bindings,
+    cq::{self, CqObject},
+    mr::{self, MrObject},
+    object::status,
+    qp::QpObject,
+    wc::Completions,
+    wr::{self, Chain},
+    AccessFlags,
+    Builder,
+    Keys,
+    Operations, //
+};
+use kernel::{dma::DmaAddress, prelude::*, sync::atomic::Relaxed};
+
+/// A driver that serves kernel clients. Its create verbs are then also called without a user.
+///
+/// The functions without `self` are the data path. They are called in any context, with interrupts
+/// off too, and must not sleep. A post stops at the first request that it cannot take, and the
+/// client is told that the last one that the iterator gave was at fault.
+///
+/// To let a client drain a QP, both posts must take any request in the error state, and flush it
+/// after all earlier ones.
+pub trait KernelVerbs: Operations {
+    /// Posts send requests.
+    fn post_send<'a>(
+        qp: &Self::Qp,
+        requests: impl Iterator<Item = wr::Send<'a, Self::Ah, Self::Mr>>,
+    ) -> Result
+    where
+        Self: 'a;
+
+    /// Posts receives.
+    fn post_recv<'a>(qp: &Self::Qp, requests: impl Iterator<Item = wr::Recv<'a>>) -> Result;
+
+    /// Takes completions until there are none or `completions` is full.
+    fn poll_cq(cq: &Self::Cq, completions: &mut Completions<'_>) -> Result;
+
+    /// Asks for a notification of the next completion, or the next solicited one.
+    ///
+    /// Returns whether there are completions that have not been polled, checked after arming.
+    fn arm_cq(cq: &Self::Cq, solicited_only: bool) -> Result<bool>;
+
+    /// Makes a region whose addresses are DMA addresses, and sets `keys`.
+    fn get_dma_mr(
+        &self,
+        pd: &Self::Pd,
+        access: AccessFlags,
+        keys: &mut Keys,
+    ) -> impl PinInit<Self::Mr, Error>;
+
+    /// Makes an empty region of up to `pages` pages, for fast registration, and sets `keys`.
+    fn alloc_mr(&self, pd: &Self::Pd, pages: u32, keys: &mut Keys)
+        -> impl PinInit<Self::Mr, Error>;
+
+    /// Sets a page of the region's next registration. `ENOMEM` if it has no room for `index`.
+    fn set_page(mr: &Self::Mr, index: usize, address: DmaAddress) -> Result;
+}
+
+impl<T: KernelVerbs> Builder<'_, T> {
+    /// Offers the device to kernel clients.
+    ///
+    /// Processes cannot reach the data path: the core leaves it out of `uverbs_cmd_mask`.
+    pub fn kernel_verbs(self) -> Self {
+        self.with(ops! {
+            create_ah: Some(ah::create_ah::<T>),
+            create_cq: Some(cq::create_cq::<T>),
+            post_send: Some(post_send::<T>),
+            post_recv: Some(post_recv::<T>),
+            poll_cq: Some(poll_cq::<T>),
+            req_notify_cq: Some(req_notify_cq::<T>),
+            get_dma_mr: Some(get_dma_mr::<T>),
+            alloc_mr: Some(alloc_mr::<T>),
+            map_mr_sg: Some(map_mr_sg::<T>),
+        })
+    }
+}
+
+/// # Safety
+///
+/// The arguments are those that the core gave to a post of a device of `T`.
+unsafe fn post<'a, T: KernelVerbs + 'a, W>(
+    qp: *mut bindings::ib_qp,
+    first: *const W,
+    bad: *mut *const W,
+    act: impl FnOnce(&T::Qp, &mut Chain<'a, T, W>) -> Result,
+) -> c_int {
+    // SAFETY: The QP is live, and the client keeps its list valid during the call.
+    let (qp, mut chain) = unsafe { (QpObject::<T>::data(qp), Chain::new(first, (*qp).qp_type)) };
+    // SAFETY: The core always passes a place for the faulty request.
+    status(act(qp, &mut chain).inspect_err(|_| unsafe { bad.write(chain.current) }))
+}
+
+/// # Safety
+///
+/// Only for the core to call, as the operation of this name of a device of `T`.
+unsafe extern "C" fn post_send<T: KernelVerbs>(
+    qp: *mut bindings::ib_qp,
+    first: *const bindings::ib_send_wr,
+    bad: *mut *const bindings::ib_send_wr,
+) -> c_int {
+    // SAFETY: The arguments are the core's.
+    unsafe { post::<T, _>(qp, first, bad, |qp, chain| T::post_send(qp, chain)) }
+}
+
+/// # Safety
+///
+/// As for [`post_send`].
+unsafe extern "C" fn post_recv<T: KernelVerbs>(
+    qp: *mut bindings::ib_qp,
+    first: *const bindings::ib_recv_wr,
+    bad: *mut *const bindings::ib_recv_wr,
+) -> c_int {
+    // SAFETY: The arguments are the core's.
+    unsafe { post::<T, _>(qp, first, bad, |qp, chain| T::post_recv(qp, chain)) }
+}
+
+/// # Safety
+///
+/// As for [`post_send`].
+unsafe extern "C" fn poll_cq<T: KernelVerbs>(
+    cq: *mut bindings::ib_cq,
+    room: c_int,
+    first: *mut bindings::ib_wc,
+) -> c_int {
+    let Ok(room @ 1..) = usize::try_from(room) else {
+        return 0;
+    };
+    // SAFETY: The CQ is live, and the client lends us that many completions.
+    let (cq, room) = unsafe {
+        (
+            CqObject::<T>::data(cq),
+            core::slice::from_raw_parts_mut(first.cast(), room),
+        )
+    };
+    let mut completions = Completions { room, filled: 0 };
+    match T::poll_cq(cq, &mut completions) {
+        Err(why) if completions.filled == 0 => why.to_errno(),
+        _ => completions.filled as c_int,
+    }
+}
+
+/// # Safety
+///
+/// As for [`post_send`].
+unsafe extern "C" fn req_notify_cq<T: KernelVerbs>(
+    cq: *mut bindings::ib_cq,
+    flags: bindings::ib_cq_notify_flags,
+) -> c_int {
+    let solicited_only = flags & bindings::IB_CQ_SOLICITED_MASK == bindings::IB_CQ_SOLICITED;
+    let report = flags & bindings::IB_CQ_REPORT_MISSED_EVENTS != 0;
+    // SAFETY: The CQ is live.
+    let cq = unsafe { CqObject::<T>::data(cq) };
+    T::arm_cq(cq, solicited_only).map_or_else(Error::to_errno, |missed| (missed && report).into())
+}
+
+/// # Safety
+///
+/// As for [`post_send`].
+unsafe extern "C" fn get_dma_mr<T: KernelVerbs>(
+    pd: *mut bindings::ib_pd,
+    access: c_int,
+) -> *mut bindings::ib_mr {
+    let access = AccessFlags::from_verb(access);
+    // SAFETY: The PD is live.
+    unsafe {
+        mr::create(pd, |driver: &T, pd, keys, place| {
+            place.fill(driver.get_dma_mr(pd, access, keys))
+        })
+    }
+}
+
+/// # Safety
+///
+/// As for [`post_send`].
+unsafe extern "C" fn alloc_mr<T: KernelVerbs>(
+    pd: *mut bindings::ib_pd,
+    kind: bindings::ib_mr_type,
+    pages: u32,
+) -> *mut bindings::ib_mr {
+    if kind != bindings::IB_MR_TYPE_MEM_REG {
+        return EOPNOTSUPP.to_ptr();
+    }
+    // SAFETY: The PD is live.
+    unsafe {
+        mr::create(pd, |driver: &T, pd, keys, place| {
+            place.fill(driver.alloc_mr(pd, pages, keys))
+        })
+    }
+}
+
+/// # Safety
+///
+/// `mr` is a live region of a device of `T`.
+unsafe extern "C" fn set_page<T: KernelVerbs>(mr: *mut bindings::ib_mr, address: u64) -> c_int {
+    // SAFETY: The caller vouches for it.
+    let mr = unsafe { MrObject::<T>::get(mr) };
+    let index = mr.extra.load(Relaxed);
+    status(T::set_page(&mr.data, index, address).map(|()| mr.extra.store(index + 1, Relaxed)))
+}
+
+/// # Safety
+///
+/// As for [`post_send`].
+unsafe extern "C" fn map_mr_sg<T: KernelVerbs>(
+    mr: *mut bindings::ib_mr,
+    list: *mut bindings::scatterlist,
+    count: c_int,
+    offset: *mut c_uint,
+) -> c_int {
+    // SAFETY: The region is live, and the rest is the client's, for `ib_sg_to_pages` to check.
+    unsafe {
+        MrObject::<T>::get(mr).extra.store(0, Relaxed);
+        bindings::ib_sg_to_pages(mr, list, count, offset, Some(set_page::<T>))
+    }
+}

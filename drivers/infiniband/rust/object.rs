@@ -1,0 +1,126 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! A driver's object behind the core's, in one allocation.
+
+use crate::{
+    bindings,
+    device::Device,
+    mmap::Mappings,
+    udata::User,
+    Operations, //
+};
+use core::{mem::MaybeUninit, ptr};
+use kernel::{prelude::*, types::Opaque};
+
+/// What the core allocates for an object whose C part is a `C`.
+///
+/// `kzalloc` aligns a block to the largest power of two that divides its size, which is enough.
+///
+/// # Invariants
+///
+/// Between a successful [`Object::create`] and [`Object::destroy`] the object is *live*:
+/// `mappings`, `extra` and `data` are initialised and do not move.
+#[repr(C)]
+pub(crate) struct Object<C, D, X = ()> {
+    /// The core writes to it at any time.
+    core: Opaque<C>,
+    mappings: Mappings,
+    /// What this crate keeps for the object. It is dropped before the driver's part.
+    pub(crate) extra: X,
+    pub(crate) data: D,
+}
+
+impl<C, D, X> Object<C, D, X> {
+    /// Initialises all but the C part.
+    ///
+    /// `build` gets the device, the user if there is one, and the place for the driver's part. If
+    /// it fails, the user's new mappings are removed and `extra` is dropped.
+    ///
+    /// # Safety
+    ///
+    /// - `raw` points to an allocation for a `Self` that is not live, and stays there.
+    /// - `device` is a registered [`Device<T>`].
+    /// - `udata` is null or belongs to the running system call, which has a context of `device`.
+    ///   That context outlives the object.
+    pub(crate) unsafe fn create<T: Operations>(
+        raw: *mut C,
+        device: *mut bindings::ib_device,
+        udata: *mut bindings::ib_udata,
+        extra: X,
+        build: impl FnOnce(&T, Option<&mut User<'_, T>>, Place<'_, D>) -> Result<Filled>,
+    ) -> Result {
+        let this = raw.cast::<Self>();
+        let mut mappings = Mappings::default();
+        // SAFETY: The caller vouches for `udata` and its context.
+        let mut user = (!udata.is_null()).then(|| unsafe { User::new(udata, &mut mappings) });
+        // SAFETY: The allocation has room for `data`, which nothing else refers to yet.
+        let place = Place(unsafe { &mut *(&raw mut (*this).data).cast() });
+        // SAFETY: The caller vouches for `device`.
+        build(unsafe { Device::<T>::driver(device) }, user.as_mut(), place)?;
+        // SAFETY: The allocation has room for both.
+        // INVARIANT: `Filled` proves that `data` is initialised, so the object is now live.
+        unsafe {
+            (&raw mut (*this).mappings).write(mappings);
+            (&raw mut (*this).extra).write(extra);
+        }
+        Ok(())
+    }
+
+    /// # Safety
+    ///
+    /// `raw` points to a `Self` that is live for `'a`.
+    pub(crate) unsafe fn get<'a>(raw: *const C) -> &'a Self {
+        // SAFETY: The caller vouches for it, and the part that C changes is `Opaque`.
+        unsafe { &*raw.cast() }
+    }
+
+    /// The driver's part.
+    ///
+    /// # Safety
+    ///
+    /// As for [`Self::get`].
+    pub(crate) unsafe fn data<'a>(raw: *const C) -> &'a D
+    where
+        C: 'a,
+        X: 'a,
+    {
+        // SAFETY: The requirements are the same.
+        &unsafe { Self::get(raw) }.data
+    }
+
+    /// Drops all but the C part, and returns 0 as destroy verbs do.
+    ///
+    /// # Safety
+    ///
+    /// `raw` points to a live `Self` that nothing uses any more.
+    pub(crate) unsafe fn destroy(raw: *mut C) -> c_int {
+        let this = raw.cast::<Self>();
+        // SAFETY: The three are initialised, and the caller has the object to itself.
+        unsafe {
+            ptr::drop_in_place(&raw mut (*this).mappings);
+            ptr::drop_in_place(&raw mut (*this).extra);
+            ptr::drop_in_place(&raw mut (*this).data);
+        }
+        0
+    }
+}
+
+/// The pinned place of the driver's part of an object.
+pub(crate) struct Place<'a, D>(&'a mut MaybeUninit<D>);
+
+/// Proves that a [`Place`] has been filled. Nothing may fail after that.
+pub(crate) struct Filled(());
+
+impl<D> Place<'_, D> {
+    pub(crate) fn fill(self, init: impl PinInit<D, Error>) -> Result<Filled> {
+        // SAFETY: The place is valid for writes and does not move. On success `Object::destroy`
+        // drops the value before the memory is freed.
+        unsafe { pin_init::raw_try_init(self.0.as_mut_ptr(), init) }?;
+        Ok(Filled(()))
+    }
+}
+
+/// The status that the core expects of a verb.
+pub(crate) fn status(result: Result) -> c_int {
+    result.map_or_else(Error::to_errno, |()| 0)
+}

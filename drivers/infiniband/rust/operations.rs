@@ -1,0 +1,112 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The verbs that every driver has.
+
+use crate::{
+    qp,
+    AccessFlags,
+    AhAttr,
+    CqInit,
+    DeviceAttr,
+    Gid,
+    Keys,
+    PortAttr,
+    Udata,
+    User,
+    UserMemory, //
+};
+use kernel::prelude::*;
+
+/// The state of one device, and its verbs.
+///
+/// Every method may sleep, and any number may run at once, also on the same object. Some run while
+/// the device is being registered and unregistered. Where a method takes an optional [`User`] or
+/// [`Udata`], `None` means that a kernel client is calling.
+#[vtable]
+pub trait Operations: Send + Sync + Sized {
+    /// The `RDMA_DRIVER_*` number by which libibverbs picks a provider.
+    const DRIVER_ID: u32;
+    /// The version of the structures that the driver exchanges with its provider.
+    const ABI_VERSION: u32;
+
+    /// What the driver keeps for an open device file.
+    type Context: Send + Sync;
+    /// A protection domain.
+    type Pd: Send + Sync;
+    /// An address handle.
+    type Ah: Send + Sync;
+    /// A completion queue.
+    type Cq: Send + Sync;
+    /// A queue pair.
+    type Qp: Send + Sync;
+    /// A memory region.
+    type Mr: Send + Sync;
+
+    /// The device's limits.
+    fn query_device(&self, udata: Option<&Udata>) -> Result<DeviceAttr>;
+
+    /// A port's state. Ports are numbered from 1, and the core has checked `port`.
+    fn query_port(&self, port: u32) -> Result<PortAttr>;
+
+    /// An entry of a port's address table.
+    fn query_gid(&self, port: u32, index: u32) -> Result<Gid>;
+
+    /// An entry of a port's partition table.
+    fn query_pkey(&self, port: u32, index: u16) -> Result<u16>;
+
+    /// A process opens the device.
+    fn alloc_context(&self, udata: &Udata) -> impl PinInit<Self::Context, Error>;
+
+    /// Makes a protection domain.
+    fn alloc_pd(&self, user: Option<&mut User<'_, Self>>) -> impl PinInit<Self::Pd, Error>;
+
+    /// Makes an address handle.
+    ///
+    /// A kernel client that cannot sleep gets `EOPNOTSUPP`, for creating and for destroying one.
+    fn create_ah(
+        &self,
+        pd: &Self::Pd,
+        attr: &AhAttr,
+        user: Option<&mut User<'_, Self>>,
+    ) -> impl PinInit<Self::Ah, Error>;
+
+    /// Makes a completion queue.
+    fn create_cq(
+        &self,
+        init: &mut CqInit,
+        user: Option<&mut User<'_, Self>>,
+    ) -> impl PinInit<Self::Cq, Error>;
+
+    /// Makes a queue pair.
+    fn create_qp(
+        &self,
+        init: &mut qp::Init<'_, Self>,
+        user: Option<&mut User<'_, Self>>,
+    ) -> impl PinInit<Self::Qp, Error>;
+
+    /// Changes the attributes that `mask` names. The driver checks the transition.
+    fn modify_qp(
+        &self,
+        qp: &Self::Qp,
+        attr: &qp::Attr,
+        mask: qp::Mask,
+        udata: Option<&Udata>,
+    ) -> Result;
+
+    /// Reads at least the attributes that `mask` names.
+    fn query_qp(&self, qp: &Self::Qp, mask: qp::Mask) -> Result<qp::Attr>;
+
+    /// Registers a user's memory, which work requests will address from `iova`, and sets `keys`.
+    fn reg_user_mr(
+        &self,
+        pd: &Self::Pd,
+        memory: UserMemory<'_>,
+        iova: u64,
+        access: AccessFlags,
+        keys: &mut Keys,
+        udata: &Udata,
+    ) -> impl PinInit<Self::Mr, Error>;
+
+    /// Tells the driver that a user's `mmap` was refused, in case it counts such things.
+    fn mmap_failed(&self) {}
+}

@@ -1,0 +1,137 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! What a verb exchanges with the process that called it.
+
+use crate::{
+    bindings,
+    context::ContextObject,
+    mmap::{Mappable, Mappings},
+    Operations, //
+};
+use core::marker::PhantomData;
+use kernel::{
+    error::to_result,
+    prelude::*,
+    types::Opaque,
+    uaccess::UserSlice, //
+};
+use zerocopy::Immutable;
+
+/// The driver's own request and response, in a process's memory.
+///
+/// # Invariants
+///
+/// It belongs to the system call that is running.
+#[repr(transparent)]
+pub struct Udata(Opaque<bindings::ib_udata>);
+
+impl Udata {
+    /// # Safety
+    ///
+    /// `raw` is null, or belongs to the running system call, which outlasts `'a`.
+    pub(crate) unsafe fn from_raw<'a>(raw: *mut bindings::ib_udata) -> Option<&'a Self> {
+        // SAFETY: `Udata` is transparent, and the caller vouches for the rest.
+        unsafe { raw.cast::<Self>().as_ref() }
+    }
+
+    /// Reads the request. Read it once: the process can change it at any time.
+    ///
+    /// An older provider's shorter request is filled up with zeros; one of fewer than `minimum`
+    /// bytes is `EINVAL`. A longer one is `EOPNOTSUPP`, unless the rest is zero.
+    pub fn request<R: FromBytes + IntoBytes>(&self, minimum: usize) -> Result<R> {
+        let mut request = R::new_zeroed();
+        let bytes = request.as_mut_bytes();
+        // SAFETY: The udata is valid, and `bytes` takes as many bytes of any value as are named.
+        to_result(unsafe {
+            bindings::_ib_copy_validate_udata_in(
+                self.0.get(),
+                bytes.as_mut_ptr().cast(),
+                bytes.len(),
+                minimum,
+            )
+        })?;
+        Ok(request)
+    }
+
+    /// Reads as much of the request as there is, and ignores what follows an `R`.
+    ///
+    /// This is for verbs that have always worked that way. Prefer [`Self::request`].
+    pub fn request_prefix<R: FromBytes + IntoBytes>(&self) -> Result<R> {
+        // SAFETY: The udata is valid, and nothing changes it while the verb runs.
+        let udata = unsafe { &*self.0.get() };
+        let mut request = R::new_zeroed();
+        let length = udata.inlen.min(size_of::<R>());
+        let source = UserSlice::new(UserPtr::from_ptr(udata.inbuf.cast_mut()), length);
+        source
+            .reader()
+            .read_slice(&mut request.as_mut_bytes()[..length])?;
+        Ok(request)
+    }
+
+    /// For a verb that has no request: `EOPNOTSUPP` if the process sent more than zeros.
+    pub fn no_request(&self) -> Result {
+        self.request::<()>(0)
+    }
+
+    /// Writes as much of `response` as the process has room for, and zeros in the rest of that room.
+    ///
+    /// This can fail after all else has worked, and then the new object must be dropped.
+    pub fn respond<R: IntoBytes + Immutable>(&self, response: &R) -> Result {
+        let bytes = response.as_bytes();
+        // SAFETY: The udata is valid, and `bytes` are all initialised.
+        to_result(unsafe {
+            bindings::_ib_respond_udata(self.0.get(), bytes.as_ptr().cast(), bytes.len())
+        })
+    }
+}
+
+/// The process for which an object is being made.
+///
+/// # Invariants
+///
+/// `context` is the live context of the running system call, and outlives the new object.
+pub struct User<'a, T: Operations> {
+    udata: &'a Udata,
+    context: *mut bindings::ib_ucontext,
+    mappings: &'a mut Mappings,
+    _driver: PhantomData<&'a T>,
+}
+
+impl<'a, T: Operations> User<'a, T> {
+    /// # Safety
+    ///
+    /// `udata` belongs to the running system call, which outlasts `'a` and has a context of a
+    /// device of `T`. That context outlives `mappings`, wherever they are moved.
+    pub(crate) unsafe fn new(udata: *mut bindings::ib_udata, mappings: &'a mut Mappings) -> Self {
+        // SAFETY: The caller vouches for `udata`, which is part of the call's attributes.
+        let (udata, context) = unsafe { (&*udata.cast(), bindings::rdma_rs_udata_context(udata)) };
+        // INVARIANT: The caller vouches for the context.
+        Self {
+            udata,
+            context,
+            mappings,
+            _driver: PhantomData,
+        }
+    }
+
+    /// The request and the response.
+    pub fn udata(&self) -> &'a Udata {
+        self.udata
+    }
+
+    /// The driver's part of the process's context.
+    pub fn context(&self) -> &'a T::Context {
+        // SAFETY: By the type's invariant.
+        unsafe { ContextObject::<T>::data(self.context) }
+    }
+
+    /// Lets the process map `what`, and returns the offset to give to `mmap`.
+    ///
+    /// The offset is valid until the new object is destroyed. A mapping that has been made lasts
+    /// beyond that: memory stays allocated for it, and a BAR's pages stay mapped until the context
+    /// goes. So such pages must not go to another context before then.
+    pub fn share(&mut self, what: impl Into<Mappable>) -> Result<u64> {
+        // SAFETY: By the type's invariant the context outlives the mappings.
+        unsafe { self.mappings.add(self.context, what.into()) }
+    }
+}

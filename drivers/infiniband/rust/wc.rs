@@ -1,0 +1,136 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Work completions for kernel clients.
+
+use crate::{bindings, qp};
+use core::mem::MaybeUninit;
+
+c_enum! {
+    /// How a request ended.
+    #[non_exhaustive]
+    Status {
+        /// It worked.
+        Success = IB_WC_SUCCESS,
+        /// The message was too long.
+        LocalLength = IB_WC_LOC_LEN_ERR,
+        /// The request does not suit the QP.
+        LocalQpOperation = IB_WC_LOC_QP_OP_ERR,
+        /// A local key gave no access.
+        LocalProtection = IB_WC_LOC_PROT_ERR,
+        /// The QP entered the error state first.
+        Flushed = IB_WC_WR_FLUSH_ERR,
+        /// The peer's answer made no sense.
+        BadResponse = IB_WC_BAD_RESP_ERR,
+        /// The peer found the request invalid.
+        RemoteInvalidRequest = IB_WC_REM_INV_REQ_ERR,
+        /// The remote key gave no access.
+        RemoteAccess = IB_WC_REM_ACCESS_ERR,
+        /// The peer could not carry the request out.
+        RemoteOperation = IB_WC_REM_OP_ERR,
+        /// The peer had no receive, however often it was tried.
+        RnrRetryExceeded = IB_WC_RNR_RETRY_EXC_ERR,
+        /// The peer refused a reliable datagram.
+        RemoteInvalidDatagram = IB_WC_REM_INV_RD_REQ_ERR,
+        /// The peer gave the request up.
+        RemoteAborted = IB_WC_REM_ABORT_ERR,
+        /// The peer did not answer.
+        ResponseTimeout = IB_WC_RESP_TIMEOUT_ERR,
+        /// Anything else.
+        General = IB_WC_GENERAL_ERR,
+    }
+}
+
+c_enum! {
+    /// What a request was.
+    #[non_exhaustive]
+    Opcode {
+        /// A send.
+        Send = IB_WC_SEND,
+        /// An RDMA write.
+        Write = IB_WC_RDMA_WRITE,
+        /// An RDMA read.
+        Read = IB_WC_RDMA_READ,
+        /// A fast registration.
+        Register = IB_WC_REG_MR,
+        /// A local invalidation.
+        Invalidate = IB_WC_LOCAL_INV,
+        /// A receive that a message took.
+        Recv = IB_WC_RECV,
+        /// A receive that a write with immediate data took.
+        RecvWrite = IB_WC_RECV_RDMA_WITH_IMM,
+    }
+}
+
+/// The end of a request.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Completion {
+    /// The request's id.
+    pub id: u64,
+    /// What it was.
+    pub opcode: Opcode,
+    /// How it ended.
+    pub status: Status,
+    /// The device's own code for that.
+    pub vendor_error: u32,
+    /// The bytes that arrived.
+    pub length: u32,
+    /// The sender's immediate data, in the CPU's byte order.
+    pub immediate: Option<u32>,
+    /// The sender's QP.
+    pub source_qpn: u32,
+    /// The sender's LID, or what the device has in its place.
+    pub source_lid: u32,
+}
+
+impl Completion {
+    /// A completion that says nothing more.
+    pub fn new(id: u64, opcode: Opcode, status: Status) -> Self {
+        Self {
+            id,
+            opcode,
+            status,
+            vendor_error: 0,
+            length: 0,
+            immediate: None,
+            source_qpn: 0,
+            source_lid: 0,
+        }
+    }
+}
+
+/// A client's room for completions.
+pub struct Completions<'a> {
+    pub(crate) room: &'a mut [MaybeUninit<bindings::ib_wc>],
+    pub(crate) filled: usize,
+}
+
+impl Completions<'_> {
+    /// Whether there is no more room.
+    pub fn is_full(&self) -> bool {
+        self.filled == self.room.len()
+    }
+
+    /// Adds a completion of `qp`. It is dropped if that QP is destroyed, or if there is no room.
+    pub fn push(&mut self, qp: &qp::Ref, completion: &Completion) {
+        let qp = qp.raw();
+        let Some(place) = self.room.get_mut(self.filled).filter(|_| !qp.is_null()) else {
+            return;
+        };
+        // SAFETY: A work completion holds integers and raw pointers.
+        let wc = place.write(unsafe { core::mem::zeroed() });
+        wc.__bindgen_anon_1.bindgen_union_field = completion.id;
+        wc.qp = qp;
+        wc.opcode = completion.opcode as u32;
+        wc.status = completion.status as u32;
+        wc.vendor_err = completion.vendor_error;
+        wc.byte_len = completion.length;
+        wc.src_qp = completion.source_qpn;
+        wc.slid = completion.source_lid;
+        if let Some(immediate) = completion.immediate {
+            wc.ex.bindgen_union_field = immediate.to_be();
+            wc.wc_flags = bindings::IB_WC_WITH_IMM as i32;
+        }
+        self.filled += 1;
+    }
+}

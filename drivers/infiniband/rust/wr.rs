@@ -1,0 +1,329 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Work requests of kernel clients.
+
+use crate::{
+    ah::AhObject,
+    bindings,
+    mr::MrObject,
+    qp,
+    AccessFlags,
+    Operations, //
+};
+use core::{marker::PhantomData, slice};
+use kernel::{prelude::*, sync::atomic::Relaxed};
+
+/// A buffer.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Sge {
+    /// Its address in the region.
+    pub address: u64,
+    /// Its length in bytes.
+    pub length: u32,
+    /// The region's local key.
+    pub key: u32,
+}
+
+static_assert!(size_of::<Sge>() == size_of::<bindings::ib_sge>());
+static_assert!(
+    core::mem::offset_of!(Sge, length) == core::mem::offset_of!(bindings::ib_sge, length)
+);
+static_assert!(core::mem::offset_of!(Sge, key) == core::mem::offset_of!(bindings::ib_sge, lkey));
+
+/// Data that goes into the descriptor, so that the client has its buffers back at once.
+///
+/// # Invariants
+///
+/// The buffers' addresses are the kernel's own, and can be read for `'a`.
+#[derive(Clone, Copy)]
+pub struct Inline<'a>(&'a [Sge]);
+
+impl Inline<'_> {
+    /// Copies the data to the start of `buffer` and returns its length; `EINVAL` if it is too long.
+    pub fn copy_to(self, buffer: &mut [u8]) -> Result<usize> {
+        self.0
+            .iter()
+            .filter(|sge| sge.length > 0)
+            .try_fold(0, |done, sge| {
+                let room = buffer[done..]
+                    .get_mut(..sge.length as usize)
+                    .ok_or(EINVAL)?;
+                // SAFETY: By the type's invariant the source is readable, and it is not our `buffer`.
+                unsafe {
+                    room.as_mut_ptr()
+                        .copy_from_nonoverlapping(sge.address as *const u8, room.len())
+                };
+                Ok(done + room.len())
+            })
+    }
+}
+
+/// The local side of a transfer.
+#[derive(Clone, Copy)]
+pub enum Data<'a> {
+    /// Registered buffers.
+    Buffers(&'a [Sge]),
+    /// Bytes to copy.
+    Inline(Inline<'a>),
+}
+
+/// The queue pair that a datagram goes to.
+pub struct Destination<'a, A> {
+    /// Its port.
+    pub ah: &'a A,
+    /// Its number.
+    pub qpn: u32,
+    /// Its key.
+    pub qkey: u32,
+}
+
+/// A peer's memory.
+#[derive(Clone, Copy)]
+pub struct Remote {
+    /// The address in the peer's region.
+    pub address: u64,
+    /// That region's remote key.
+    pub key: u32,
+}
+
+/// The new contents of a region from [`KernelVerbs::alloc_mr`](crate::KernelVerbs::alloc_mr).
+pub struct Registration<'a, M> {
+    /// The region.
+    pub mr: &'a M,
+    /// Its key from now on.
+    pub key: u32,
+    /// What it allows.
+    pub access: AccessFlags,
+    /// Its first address.
+    pub iova: u64,
+    /// Its length in bytes.
+    pub length: u64,
+    /// The size of its pages.
+    pub page_size: u32,
+    /// How many pages have been [set](crate::KernelVerbs::set_page).
+    pub pages: usize,
+}
+
+/// What a send request asks for. Immediate data is in the CPU's byte order.
+#[non_exhaustive]
+pub enum Op<'a, M> {
+    /// Sends a message, with immediate data or without.
+    Send(Option<u32>),
+    /// Writes a peer's memory, with immediate data or without.
+    Write(Remote, Option<u32>),
+    /// Reads a peer's memory.
+    Read(Remote),
+    /// Fills a region.
+    Register(Registration<'a, M>),
+    /// Empties the region with this key.
+    Invalidate(u32),
+    /// Something else, such as the core's marker for draining. It can be flushed, but not run.
+    Other,
+}
+
+/// A send request, for a driver whose address handles are `A` and whose regions are `M`.
+#[non_exhaustive]
+pub struct Send<'a, A, M> {
+    /// For the completion.
+    pub id: u64,
+    /// What to do.
+    pub op: Op<'a, M>,
+    /// The local memory.
+    pub data: Data<'a>,
+    /// On a datagram QP, where a transfer goes.
+    pub destination: Option<Destination<'a, A>>,
+    /// Whether the client wants a completion on success.
+    pub signaled: bool,
+    /// Whether the request must wait for earlier reads.
+    pub fence: bool,
+    /// Whether the receiver should get a solicited event.
+    pub solicited: bool,
+}
+
+impl<'a, A, M> Send<'a, A, M> {
+    /// A signaled request without a destination.
+    pub fn new(id: u64, op: Op<'a, M>, data: Data<'a>) -> Self {
+        Self {
+            id,
+            op,
+            data,
+            destination: None,
+            signaled: true,
+            fence: false,
+            solicited: false,
+        }
+    }
+}
+
+/// A receive.
+pub struct Recv<'a> {
+    /// For the completion.
+    pub id: u64,
+    /// Where the message goes.
+    pub buffers: &'a [Sge],
+}
+
+/// A read or a write on a [`qp::Type::DriverDatagram`] QP.
+#[repr(C)]
+struct DatagramRdma {
+    datagram: bindings::ib_ud_wr,
+    address: u64,
+    key: u32,
+}
+
+/// # Safety
+///
+/// If `count` is positive, `list` points to so many buffers that stay as they are for `'a`.
+unsafe fn buffers<'a>(list: *const bindings::ib_sge, count: c_int) -> &'a [Sge] {
+    match usize::try_from(count) {
+        // SAFETY: The caller vouches for the list, and `Sge` has the layout of `ib_sge`.
+        Ok(count @ 1..) => unsafe { slice::from_raw_parts(list.cast(), count) },
+        _ => &[],
+    }
+}
+
+/// Walks a client's list of requests, and remembers where it is for the client's `bad_wr`.
+///
+/// # Invariants
+///
+/// `next` is null, or starts a list that a client has posted to a QP of type `kind` of a device of
+/// `T`. The list and all that it refers to are valid for `'a`.
+pub(crate) struct Chain<'a, T, W> {
+    next: *const W,
+    pub(crate) current: *const W,
+    kind: u32,
+    _list: PhantomData<&'a T>,
+}
+
+impl<T, W> Chain<'_, T, W> {
+    /// # Safety
+    ///
+    /// The arguments satisfy the type's invariant.
+    pub(crate) unsafe fn new(first: *const W, kind: u32) -> Self {
+        Self {
+            next: first,
+            current: first,
+            kind,
+            _list: PhantomData,
+        }
+    }
+}
+
+impl<'a, T> Iterator for Chain<'a, T, bindings::ib_recv_wr> {
+    type Item = Recv<'a>;
+
+    fn next(&mut self) -> Option<Recv<'a>> {
+        // SAFETY: By the type's invariant.
+        let wr = unsafe { self.next.as_ref() }?;
+        (self.current, self.next) = (self.next, wr.next);
+        // SAFETY: By the type's invariant.
+        let buffers = unsafe { buffers(wr.sg_list, wr.num_sge) };
+        Some(Recv {
+            id: wr.__bindgen_anon_1.bindgen_union_field,
+            buffers,
+        })
+    }
+}
+
+impl<'a, T: Operations> Chain<'a, T, bindings::ib_send_wr> {
+    fn is_datagram(&self) -> bool {
+        self.kind == qp::Type::Ud as u32 || self.kind == qp::Type::DriverDatagram as u32
+    }
+
+    /// Decodes the current request's operation from the structure that it is the start of.
+    fn op(&self, wr: &bindings::ib_send_wr) -> Option<Op<'a, T::Mr>> {
+        let remote = || match qp::Type::try_from(self.kind).ok()? {
+            qp::Type::Rc | qp::Type::Uc => {
+                // SAFETY: On these QPs a read or a write is an `ib_rdma_wr`.
+                let wr = unsafe { &*self.current.cast::<bindings::ib_rdma_wr>() };
+                Some(Remote {
+                    address: wr.remote_addr,
+                    key: wr.rkey,
+                })
+            }
+            qp::Type::DriverDatagram
+                if wr.opcode != bindings::IB_WR_RDMA_WRITE || wr.num_sge > 0 =>
+            {
+                // SAFETY: On this QP every read or write but the drain marker has that layout.
+                let wr = unsafe { &*self.current.cast::<DatagramRdma>() };
+                Some(Remote {
+                    address: wr.address,
+                    key: wr.key,
+                })
+            }
+            _ => None,
+        };
+        let extra = || wr.ex.bindgen_union_field;
+        Some(match wr.opcode {
+            bindings::IB_WR_SEND => Op::Send(None),
+            bindings::IB_WR_SEND_WITH_IMM => Op::Send(Some(u32::from_be(extra()))),
+            bindings::IB_WR_RDMA_WRITE => Op::Write(remote()?, None),
+            bindings::IB_WR_RDMA_WRITE_WITH_IMM => {
+                Op::Write(remote()?, Some(u32::from_be(extra())))
+            }
+            bindings::IB_WR_RDMA_READ => Op::Read(remote()?),
+            bindings::IB_WR_LOCAL_INV => Op::Invalidate(extra()),
+            // SAFETY: This opcode starts an `ib_reg_wr`, whose region is a live one of this device
+            // that the client does not map again while it posts.
+            bindings::IB_WR_REG_MR => unsafe {
+                let wr = &*self.current.cast::<bindings::ib_reg_wr>();
+                let object = MrObject::<T>::get(wr.mr);
+                Op::Register(Registration {
+                    mr: &object.data,
+                    key: wr.key,
+                    access: AccessFlags::from_verb(wr.access),
+                    iova: (*wr.mr).iova,
+                    length: (*wr.mr).length,
+                    page_size: (*wr.mr).page_size,
+                    pages: object.extra.load(Relaxed),
+                })
+            },
+            _ => return None,
+        })
+    }
+}
+
+impl<'a, T: Operations> Iterator for Chain<'a, T, bindings::ib_send_wr> {
+    type Item = Send<'a, T::Ah, T::Mr>;
+
+    fn next(&mut self) -> Option<Self::Item> {
+        // SAFETY: By the type's invariant.
+        let wr = unsafe { self.next.as_ref() }?;
+        (self.current, self.next) = (self.next, wr.next);
+        let has = |flag: bindings::ib_send_flags| wr.send_flags & flag != 0;
+        let op = self.op(wr).unwrap_or(Op::Other);
+        let transfers = matches!(op, Op::Send(_) | Op::Write(..) | Op::Read(_));
+        // SAFETY: By the type's invariant. Only a transfer's list need be initialised.
+        let buffers = if transfers {
+            unsafe { buffers(wr.sg_list, wr.num_sge) }
+        } else {
+            &[]
+        };
+        // SAFETY: A transfer on a datagram QP starts an `ib_ud_wr`, whose handle is null or a live
+        // one of this device.
+        let destination = (transfers && self.is_datagram()).then(|| unsafe {
+            let wr = &*self.current.cast::<bindings::ib_ud_wr>();
+            let ah = (!wr.ah.is_null()).then(|| AhObject::<T>::data(wr.ah))?;
+            Some(Destination {
+                ah,
+                qpn: wr.remote_qpn,
+                qkey: wr.remote_qkey,
+            })
+        });
+        Some(Send {
+            id: wr.__bindgen_anon_1.bindgen_union_field,
+            op,
+            // INVARIANT: With this flag a client gives addresses of its own memory.
+            data: if has(bindings::IB_SEND_INLINE) {
+                Data::Inline(Inline(buffers))
+            } else {
+                Data::Buffers(buffers)
+            },
+            destination: destination.flatten(),
+            signaled: has(bindings::IB_SEND_SIGNALED),
+            fence: has(bindings::IB_SEND_FENCE),
+            solicited: has(bindings::IB_SEND_SOLICITED),
+        })
+    }
+}
