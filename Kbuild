@@ -1,0 +1,48 @@
+# SPDX-License-Identifier: GPL-2.0
+#
+# ferry.ko is three Rust crates and a few C helpers. CONFIG_FERRY_KUNIT_TEST=y adds the KUnit
+# suites, and CONFIG_FERRY_CLIENTS=m builds the sample client and the one that tests use.
+
+rdma := drivers/infiniband/rust
+driver := drivers/infiniband/hw/ferry
+
+obj-m += ferry.o
+ferry-y := $(rdma)/helpers.o $(rdma)/rdma.o $(driver)/abi/ferry_abi.o $(driver)/ferry.o
+
+obj-$(CONFIG_FERRY_CLIENTS) += samples/kernel/ferry_client.o tools/tests/kernel/ferry_kverbs_test.o
+
+ccflags-$(CONFIG_FERRY_WERROR) += -Werror
+rustflags-$(CONFIG_FERRY_WERROR) += -Dwarnings
+
+RUSTFLAGS_$(rdma)/rdma.o += --emit=metadata=$(obj)/$(rdma)/librdma.rmeta
+RUSTFLAGS_$(driver)/abi/ferry_abi.o += --emit=metadata=$(obj)/$(driver)/abi/libferry_abi.rmeta
+RUSTFLAGS_$(driver)/ferry.o += -L $(obj)/$(rdma) --extern rdma \
+	-L $(obj)/$(driver)/abi --extern ferry_abi \
+	$(if $(CONFIG_FERRY_KUNIT_TEST),--cfg CONFIG_FERRY_KUNIT_TEST)
+$(obj)/$(driver)/ferry.o: $(obj)/$(rdma)/rdma.o $(obj)/$(driver)/abi/ferry_abi.o
+
+ifeq ($(CONFIG_FERRY_KUNIT_TEST):$(filter y,$(CONFIG_KUNIT)),y:)
+$(error CONFIG_FERRY_KUNIT_TEST needs a kernel with CONFIG_KUNIT=y)
+endif
+
+# libclang does not know all of GCC's flags, so it gets only those that shape declarations.
+bindgen-target-x86 := x86_64-linux-gnu
+bindgen-target-arm64 := aarch64-linux-gnu
+bindgen-cflags = -w -fno-builtin -D__BINDGEN__ -DMODULE -DKBUILD_MODNAME='"ferry"' \
+	$(addprefix --target=,$(bindgen-target-$(SRCARCH))) -Wp,-MMD,$(depfile) \
+	$(NOSTDINC_FLAGS) $(LINUXINCLUDE) -include $(srctree)/include/linux/compiler_types.h \
+	$(filter -D% -std=% -fms-% -fshort-wchar -funsigned-char,$(KBUILD_CPPFLAGS) $(KBUILD_CFLAGS))
+
+quiet_cmd_rdma_bindgen = BINDGEN $@
+      cmd_rdma_bindgen = $(BINDGEN) $< -o $@ \
+	$(shell grep -Ev '^$(pound)|^$$' $(src)/$(rdma)/bindgen_parameters) -- $(bindgen-cflags)
+
+targets += $(rdma)/bindings_generated.rs
+$(obj)/$(rdma)/bindings_generated.rs: $(src)/$(rdma)/helpers.c \
+		$(src)/$(rdma)/bindgen_parameters FORCE
+	$(call if_changed_dep,rdma_bindgen)
+
+export RDMA_BINDINGS := $(abspath $(obj)/$(rdma)/bindings_generated.rs)
+$(obj)/$(rdma)/rdma.o: $(obj)/$(rdma)/bindings_generated.rs
+
+clean-files += $(rdma)/librdma.rmeta $(driver)/abi/libferry_abi.rmeta

@@ -1,0 +1,208 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Completion queues.
+
+use crate::{
+    bars::DOORBELL,
+    context::{self, KernelUarLease},
+    data::KernelCq,
+    device::Ferry,
+    events::{EventQueue, Listener, Subscription},
+    features::MAX_DEPTH,
+    handle::Handle,
+    ring::{self, Dma}, //
+};
+use ferry_abi::{
+    admin::{CqCreated, CqId, CreateCq, DestroyCq, UarId},
+    io::Cqe,
+    user::{CqRequest, CqResponse},
+    Split64, //
+};
+use kernel::{prelude::*, sync::Arc};
+use rdma::{support::SharedPages, CqInit, User};
+
+enum Ring {
+    User(Arc<SharedPages>),
+    Kernel(Arc<Dma>),
+}
+
+/// The fields are dropped in this order. So the queue's number is given up as a listener before
+/// the device can hand it out again, and the kernel's UAR outlasts the queue.
+pub(crate) struct Cq<'a> {
+    _subscription: Option<Subscription<'a>>,
+    handle: Handle<'a, DestroyCq, Ring>,
+    kernel: Option<(Arc<KernelCq<'a>>, KernelUarLease<'a>)>,
+}
+
+/// What differs between a process's queue and the kernel's.
+struct Shape<'s, 'a> {
+    depth: u16,
+    entry_size: usize,
+    source_gid: bool,
+    eq: Option<&'s Arc<EventQueue<'a>>>,
+    uar: UarId,
+}
+
+impl<'a> Shape<'_, 'a> {
+    fn bytes(&self, ferry: &Ferry<'a>) -> usize {
+        usize::from(self.depth) * self.entry_size * usize::from(ferry.features.queues.sub_cqs)
+    }
+
+    fn create(
+        &self,
+        ferry: &Ferry<'a>,
+        ring: Ring,
+    ) -> Result<(Handle<'a, DestroyCq, Ring>, CqCreated)> {
+        let command = CreateCq {
+            mode: self.eq.map_or(0, |_| CreateCq::INTERRUPTS),
+            entry: (self.entry_size / size_of::<u32>()) as u8
+                | if self.source_gid {
+                    CreateCq::SOURCE_GID
+                } else {
+                    0
+                },
+            depth: self.depth,
+            eq: self.eq.map(|eq| eq.id()).unwrap_or_default(),
+            base: Split64::new(match &ring {
+                Ring::User(pages) => pages.dma_address(),
+                Ring::Kernel(memory) => memory.dma_address(),
+            }),
+            sub_cqs: ferry.features.queues.sub_cqs,
+            uar: self.uar,
+            ..Default::default()
+        };
+        let (handle, reply) = Handle::create(&ferry.hardware, &command, 0, ring, |reply| {
+            DestroyCq { cq: reply.cq }
+        })?;
+        // With another depth, the device would not keep to the memory that it was given.
+        if reply.depth != self.depth
+            || (self.eq.is_some() && reply.flags & CqCreated::HAS_DOORBELL == 0)
+        {
+            return Err(ferry.hardware.disbelieve("CQ"));
+        }
+        Ok((handle, reply))
+    }
+}
+
+fn event_queue<'s, 'a>(ferry: &'s Ferry<'a>, init: &CqInit) -> Result<&'s Arc<EventQueue<'a>>> {
+    ferry
+        .eqs
+        .get(init.vector as usize)
+        .ok_or(if ferry.eqs.is_empty() {
+            EOPNOTSUPP
+        } else {
+            EINVAL
+        })
+}
+
+impl<'a> Cq<'a> {
+    pub(crate) fn new(
+        ferry: &Ferry<'a>,
+        init: &mut CqInit,
+        user: Option<&mut User<'_, Ferry<'a>>>,
+    ) -> Result<Self> {
+        if init.entries > ferry.features.queues.max_cq_depth.min(MAX_DEPTH) {
+            return Err(EINVAL);
+        }
+        match user {
+            Some(user) => Self::for_user(ferry, init, user),
+            None => Self::for_kernel(ferry, init),
+        }
+    }
+
+    fn for_user(ferry: &Ferry<'a>, init: &CqInit, user: &mut User<'_, Ferry<'a>>) -> Result<Self> {
+        let request: CqRequest = user.udata().request(CqRequest::MINIMUM)?;
+        if request.comp_mask != 0 {
+            return Err(EOPNOTSUPP);
+        }
+        let (entry_size, source_gid) = (
+            request.entry_size as usize,
+            request.flags & CqRequest::SOURCE_GID != 0,
+        );
+        if request.reserved != [0; 5]
+            || request.flags & CqRequest::WIDE_IDS != 0
+            || request.sub_cqs != ferry.features.queues.sub_cqs
+            || !(entry_size == size_of::<Cqe>() || (entry_size == Cqe::SHORT_SIZE && !source_gid))
+        {
+            return Err(EINVAL);
+        }
+        let eq = (request.flags & CqRequest::CHANNEL != 0)
+            .then(|| event_queue(ferry, init))
+            .transpose()?;
+        let shape = Shape {
+            depth: init.entries as u16,
+            entry_size,
+            source_gid,
+            eq,
+            uar: user.context().uar(),
+        };
+
+        let pages = Arc::new(
+            SharedPages::new(ferry.hardware.pci.as_ref(), shape.bytes(ferry))?,
+            GFP_KERNEL,
+        )?;
+        let (handle, reply) = shape.create(ferry, Ring::User(pages.clone()))?;
+        let mut response = CqResponse {
+            ring_size: pages.size() as u64,
+            ring_key: user.share(pages)?,
+            cq: reply.cq,
+            ..Default::default()
+        };
+        if reply.flags & CqCreated::HAS_DOORBELL != 0 {
+            let doorbell = ferry.doorbells.share(user, reply.doorbell, DOORBELL)?;
+            response.comp_mask = CqResponse::HAS_DOORBELL;
+            (response.doorbell_key, response.doorbell_offset) = (doorbell.key, doorbell.offset);
+        }
+        let subscribe =
+            |eq| EventQueue::subscribe(eq, reply.cq, Listener::User(init.notifier.clone()));
+        let cq = Self {
+            _subscription: eq.map(subscribe).transpose()?,
+            handle,
+            kernel: None,
+        };
+        user.udata().respond(&response)?;
+        Ok(cq)
+    }
+
+    fn for_kernel(ferry: &Ferry<'a>, init: &mut CqInit) -> Result<Self> {
+        init.entries = init.entries.next_power_of_two();
+        let eq = event_queue(ferry, init)?;
+        let (lease, uar) = context::lease_kernel_uar(ferry)?;
+        let shape = Shape {
+            depth: init.entries as u16,
+            entry_size: size_of::<Cqe>(),
+            source_gid: false,
+            eq: Some(eq),
+            uar,
+        };
+
+        let memory = Arc::new(
+            ring::allocate(ferry.hardware.pci.as_ref(), shape.bytes(ferry))?,
+            GFP_KERNEL,
+        )?;
+        let (handle, reply) = shape.create(ferry, Ring::Kernel(memory.clone()))?;
+        let doorbell = ferry.doorbells.map(reply.doorbell, DOORBELL)?;
+        let cq = KernelCq::new(
+            memory,
+            init.entries,
+            ferry.features.queues.sub_cqs,
+            doorbell,
+            init.notifier.clone(),
+        )?;
+        let subscription = EventQueue::subscribe(eq, reply.cq, Listener::Kernel(cq.clone()))?;
+        Ok(Self {
+            _subscription: Some(subscription),
+            handle,
+            kernel: Some((cq, lease)),
+        })
+    }
+
+    pub(crate) fn id(&self) -> CqId {
+        self.handle.destroy.cq
+    }
+
+    /// `None` for a process's queue.
+    pub(crate) fn kernel(&self) -> Option<&Arc<KernelCq<'a>>> {
+        self.kernel.as_ref().map(|(cq, _)| cq)
+    }
+}

@@ -1,0 +1,288 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Polling a completion queue, and flushing in software.
+
+use super::{
+    work::{Mode, Request, WorkQueue},
+    Doorbell, //
+};
+use crate::ring::Memory;
+use ferry_abi::{
+    admin::Qpn,
+    io::{self, Cqe, Operation, Outcome, Queue},
+    ring::Cursor, //
+};
+use kernel::{
+    prelude::*,
+    rbtree::{RBTree, RBTreeNode},
+    sync::Arc, //
+};
+use rdma::wc::{Completion, Opcode, Status};
+
+pub(crate) type MemberKey = (Qpn, Queue);
+type Node<Q> = RBTreeNode<MemberKey, Member<Q>>;
+
+/// A work queue that completes here. `Q` names its QP to the client.
+pub(crate) struct Member<Q> {
+    qp: Q,
+    work: Arc<WorkQueue>,
+    ring: usize,
+    /// Entries before this position are from an earlier QP of this number, or from before a reset.
+    fresh_from: u64,
+}
+
+impl<Q> Member<Q> {
+    pub(crate) fn new(key: MemberKey, ring: usize, work: Arc<WorkQueue>, qp: Q) -> Result<Node<Q>> {
+        RBTreeNode::new(
+            key,
+            Self {
+                qp,
+                work,
+                ring,
+                fresh_from: 0,
+            },
+            GFP_KERNEL,
+        )
+    }
+}
+
+pub(crate) struct Poller<M, D, Q> {
+    memory: Arc<M>,
+    doorbell: D,
+    rings: KVec<Cursor>,
+    /// Rings take turns, so that a busy one cannot hide another.
+    next_ring: usize,
+    members: RBTree<MemberKey, Member<Q>>,
+    consumed: u16,
+    events: u32,
+    armed: bool,
+    /// Until a queue has joined, an event must be false, and the client may not be ready for one.
+    used: bool,
+    /// A member may have requests to flush.
+    to_flush: bool,
+    orphaned: bool,
+}
+
+fn status_of(outcome: u8) -> Status {
+    use Outcome::*;
+    match Outcome::from_raw(outcome) {
+        Some(Success) => Status::Success,
+        Some(Flushed) => Status::Flushed,
+        Some(Internal | Unsupported | BadAh) => Status::LocalQpOperation,
+        Some(BadLkey) => Status::LocalProtection,
+        Some(TooLong) => Status::LocalLength,
+        Some(BadRkey) => Status::RemoteAccess,
+        Some(RemoteReset) => Status::RemoteAborted,
+        Some(BadDestination) => Status::RemoteInvalidDatagram,
+        Some(ReceiverNotReady) => Status::RnrRetryExceeded,
+        Some(ReceiveTooShort | FeatureMismatch) => Status::RemoteInvalidRequest,
+        Some(BadResponse) => Status::BadResponse,
+        Some(Unresponsive | Unreachable) => Status::ResponseTimeout,
+        Some(UnknownPeer) => Status::RemoteOperation,
+        None => Status::General,
+    }
+}
+
+/// What the client learns of `request`. Only the outcome and the sender are the device's word.
+fn completion_of(request: Request, entry: &Cqe) -> Completion {
+    let mut completion = Completion::new(request.id, request.opcode, status_of(entry.outcome));
+    completion.vendor_error = entry.outcome.into();
+    match request.opcode {
+        _ if completion.status != Status::Success => {}
+        Opcode::Recv
+            if entry.operation() != Some(Operation::Write) && entry.byte_len() > request.length =>
+        {
+            // The client would read beyond its buffers.
+            completion.status = Status::General;
+        }
+        Opcode::Recv => {
+            if entry.operation() == Some(Operation::Write) {
+                completion.opcode = Opcode::RecvWrite;
+            }
+            completion.length = entry.byte_len();
+            completion.immediate = (entry.flags & Cqe::IMMEDIATE != 0).then_some(entry.immediate);
+            completion.source_qpn = entry.source_qpn.0.into();
+            completion.source_lid = entry.ah.0.into();
+        }
+        _ => completion.length = request.length,
+    }
+    completion
+}
+
+impl<M: Memory, D: Doorbell, Q> Poller<M, D, Q> {
+    pub(crate) fn new(memory: Arc<M>, depth: u32, rings: usize, doorbell: D) -> Result<Self> {
+        Ok(Self {
+            memory,
+            doorbell,
+            rings: KVec::from_elem(
+                Cursor::new(depth).ok_or(EINVAL)?,
+                rings,
+                GFP_KERNEL | __GFP_NOWARN,
+            )?,
+            next_ring: 0,
+            members: RBTree::new(),
+            consumed: 0,
+            events: 0,
+            armed: false,
+            used: false,
+            to_flush: false,
+            orphaned: false,
+        })
+    }
+
+    /// Adds a member, which must be new. If its key is taken, it is handed back.
+    pub(crate) fn add(&mut self, key: MemberKey, member: Node<Q>) -> Option<Node<Q>> {
+        if self.members.get(&key).is_some() {
+            return Some(member);
+        }
+        self.members.insert(member);
+        self.used = true;
+        self.set_mode(key, Mode::Reset);
+        None
+    }
+
+    pub(crate) fn remove(&mut self, key: MemberKey) -> Option<Node<Q>> {
+        self.members.remove_node(&key)
+    }
+
+    /// The position after the last entry that the device has written to a ring.
+    fn end_of(&self, ring: usize) -> Option<u64> {
+        let mut cursor = *self.rings.get(ring)?;
+        for _ in 0..cursor.depth() {
+            if self.memory.peek::<Cqe>(ring, cursor).is_none() {
+                break;
+            }
+            cursor.advance();
+        }
+        Some(cursor.count())
+    }
+
+    /// Sets a member's mode, and says whether the client must be notified.
+    pub(crate) fn set_mode(&mut self, key: MemberKey, mode: Mode) -> bool {
+        let mode = if self.orphaned && mode != Mode::Reset {
+            Mode::Flushing
+        } else {
+            mode
+        };
+        let end = self
+            .members
+            .get(&key)
+            .filter(|_| mode == Mode::Reset)
+            .and_then(|member| self.end_of(member.ring));
+        if let Some(member) = self.members.get_mut(&key) {
+            member.work.lock().set_mode(mode);
+            member.fresh_from = end.unwrap_or(member.fresh_from);
+        }
+        mode == Mode::Flushing && self.expect_flushes()
+    }
+
+    /// The device will complete nothing more. Says whether the client must be notified.
+    pub(crate) fn orphan(&mut self) -> bool {
+        self.orphaned = true;
+        for member in self.members.values() {
+            let mut work = member.work.lock();
+            if work.mode() != Mode::Reset {
+                work.set_mode(Mode::Flushing);
+            }
+        }
+        self.used && self.expect_flushes()
+    }
+
+    /// Notes that there may be requests to flush, and says whether the client must be notified.
+    pub(crate) fn expect_flushes(&mut self) -> bool {
+        self.to_flush = true;
+        core::mem::take(&mut self.armed)
+    }
+
+    fn ring_doorbell(&self, arm: u32) {
+        self.doorbell.ring(
+            io::CQ_DOORBELL_CONSUMED.put(self.consumed)
+                | io::CQ_DOORBELL_SEQUENCE.put(self.events)
+                | arm,
+        );
+    }
+
+    /// Asks for an event, and says whether there may be something to poll already.
+    pub(crate) fn arm(&mut self) -> bool {
+        self.armed = true;
+        self.ring_doorbell(io::CQ_DOORBELL_ARM);
+        self.to_flush
+            || self
+                .rings
+                .iter()
+                .enumerate()
+                .any(|(ring, &cursor)| self.memory.peek::<Cqe>(ring, cursor).is_some())
+    }
+
+    /// Counts an event of the device, and says whether the client has asked for one.
+    pub(crate) fn take_event(&mut self) -> bool {
+        self.events = self.events.wrapping_add(1);
+        self.used && core::mem::take(&mut self.armed)
+    }
+
+    /// The next entry, with its ring and its position there.
+    fn next_entry(&mut self) -> Option<(Cqe, usize, u64)> {
+        let count = self.rings.len();
+        for ring in Iterator::chain(self.next_ring..count, 0..self.next_ring) {
+            let cursor = &mut self.rings[ring];
+            if let Some(entry) = self.memory.peek(ring, *cursor) {
+                let position = cursor.count();
+                cursor.advance();
+                self.next_ring = ring + 1;
+                self.consumed = self.consumed.wrapping_add(1);
+                return Some((entry, ring, position));
+            }
+        }
+        None
+    }
+
+    /// The request that an entry ends. An entry that ends none is stale, or made up.
+    fn claim(&self, entry: &Cqe, ring: usize, position: u64) -> Option<(&Q, Request)> {
+        let member = self.members.get(&(entry.qpn, entry.queue()?))?;
+        if member.ring != ring
+            || position < member.fresh_from
+            || entry.flags & Cqe::UNSOLICITED != 0
+        {
+            return None;
+        }
+        let request = member.work.lock().slots.complete(entry.id)?;
+        Some((&member.qp, request))
+    }
+
+    /// Gives completions to `deliver` until there are none, or it says that it has no more room.
+    pub(crate) fn poll(&mut self, mut deliver: impl FnMut(&Q, &Completion) -> bool) {
+        let before = self.consumed;
+        // One lap at most: a device could write entries that end nothing for ever.
+        for _ in 0..=self.rings.iter().map(|ring| ring.depth()).sum::<usize>() {
+            let Some((entry, ring, position)) = self.next_entry() else {
+                // Only now, so that what the device did complete comes out as it ended.
+                self.to_flush = self.to_flush && !self.flush(&mut deliver);
+                break;
+            };
+            if self
+                .claim(&entry, ring, position)
+                .is_some_and(|(qp, request)| !deliver(qp, &completion_of(request, &entry)))
+            {
+                break;
+            }
+        }
+        if self.consumed != before {
+            self.ring_doorbell(0);
+        }
+    }
+
+    /// Flushes in the order of posting, and says whether it got to the end.
+    fn flush(&self, deliver: &mut impl FnMut(&Q, &Completion) -> bool) -> bool {
+        let flushed = Cqe {
+            outcome: Outcome::Flushed as u8,
+            ..Default::default()
+        };
+        self.members.values().all(|member| {
+            let mut work = member.work.lock();
+            let flushing = work.mode() == Mode::Flushing;
+            let mut requests =
+                core::iter::from_fn(|| flushing.then(|| work.slots.take_oldest())?);
+            requests.all(|request| deliver(&member.qp, &completion_of(request, &flushed)))
+        })
+    }
+}

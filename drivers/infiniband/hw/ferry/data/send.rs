@@ -1,0 +1,101 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Posting to a send queue.
+
+use super::{
+    work::{Mode, Request, Work, WorkQueue},
+    DescriptorRing,
+    Doorbell,
+    FastRegion,
+    SendRules, //
+};
+use ferry_abi::{admin::AhId, io::SendDescriptor};
+use kernel::{
+    prelude::*,
+    sync::{
+        barrier::{mb, Write},
+        Arc, //
+    },
+};
+use rdma::{
+    wc::Opcode,
+    wr::{self, Data, Op}, //
+};
+
+pub(crate) struct SendQueue<R, D> {
+    pub(crate) work: Arc<WorkQueue>,
+    rules: SendRules,
+    ring: R,
+    doorbell: D,
+}
+
+fn summary<A, M>(request: &wr::Send<'_, A, M>) -> Request {
+    let (opcode, length) = match (&request.op, request.data) {
+        (Op::Read(_), Data::Buffers([buffer])) => (Opcode::Read, buffer.length),
+        (Op::Read(_), _) => (Opcode::Read, 0),
+        (Op::Write(..), _) => (Opcode::Write, 0),
+        (Op::Register(_), _) => (Opcode::Register, 0),
+        (Op::Invalidate(_), _) => (Opcode::Invalidate, 0),
+        _ => (Opcode::Send, 0),
+    };
+    Request {
+        id: request.id,
+        opcode,
+        length,
+    }
+}
+
+impl<R: DescriptorRing, D: Doorbell> SendQueue<R, D> {
+    pub(crate) fn new(rules: SendRules, ring: R, doorbell: D) -> Result<Self> {
+        Ok(Self {
+            work: Work::queue(rules.depth, rules.depth)?,
+            rules,
+            ring,
+            doorbell,
+        })
+    }
+
+    fn announce(&self, work: &Work) {
+        // Descriptors are write-combined: the first barrier gets them out before the doorbell, and
+        // the second keeps the next ones behind it.
+        mb(Write);
+        self.doorbell.ring(work.cursor.doorbell().into());
+        mb(Write);
+    }
+
+    /// Posts until a request is refused, with one doorbell if the device allows as many. Also says
+    /// whether the requests are left to be flushed.
+    pub(crate) fn post<'r, A, M>(
+        &self,
+        mut requests: impl Iterator<Item = wr::Send<'r, A, M>>,
+    ) -> (Result, bool)
+    where
+        A: AsRef<AhId> + 'r,
+        M: FastRegion + 'r,
+    {
+        let mut work = self.work.lock();
+        let mut unannounced = 0;
+        let result = requests.try_for_each(|request| {
+            work.take(summary(&request), |work, id| {
+                let mut descriptor = SendDescriptor {
+                    id,
+                    ..self.rules.encode(&request)?
+                };
+                descriptor.control |= if work.phase { SendDescriptor::PHASE } else { 0 };
+                self.ring.put(work.cursor.index(), &descriptor)?;
+                work.cursor.advance();
+                work.phase ^= work.cursor.index() == 0;
+                unannounced += 1;
+                if unannounced == self.rules.batch {
+                    unannounced = 0;
+                    self.announce(work);
+                }
+                Ok(())
+            })
+        });
+        if unannounced > 0 {
+            self.announce(&work);
+        }
+        (result, work.mode() == Mode::Flushing)
+    }
+}

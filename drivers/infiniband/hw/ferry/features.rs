@@ -1,0 +1,131 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! What the device can do, and what it is told about this machine.
+
+use crate::{
+    hardware::Hardware,
+    ring::{self, Memory}, //
+};
+use ferry_abi::{admin::*, event::Group, Split64};
+use kernel::prelude::*;
+use rdma::support::{KernelName, Leakable};
+
+/// The deepest ring that 16-bit depths and doorbells can describe.
+pub(crate) const MAX_DEPTH: u32 = 1 << 15;
+/// A command names an event queue's vector in one byte, and vector 0 is the admin queue's.
+const MAX_EQS: u32 = u8::MAX as u32;
+/// Version 2.0 of the interface's specification.
+const SPEC_VERSION: u16 = 0x0200;
+
+pub(crate) struct Features {
+    pub(crate) device: DeviceFeature,
+    pub(crate) queues: QueuesFeature,
+    pub(crate) network: NetworkFeature,
+    pub(crate) dma_width: u32,
+    pub(crate) max_eq: usize,
+    /// A power of two, if `max_eq` is not 0.
+    pub(crate) eq_depth: u16,
+}
+
+impl Features {
+    /// Reads the features, and turns the device's asynchronous events on.
+    pub(crate) fn read(hardware: &Hardware<'_>, dma_width: u32) -> Result<Self> {
+        let device: DeviceFeature = hardware.run(&GetFeature::default())?;
+        let offers = |id: FeatureId| device.features & id.bit() != 0;
+        let needed = [
+            FeatureId::Events,
+            FeatureId::Network,
+            FeatureId::Queues,
+            FeatureId::Hints,
+        ];
+        if device.admin_version < 1 || !needed.into_iter().all(offers) {
+            dev_err!(
+                hardware.pci,
+                "the device lacks features: it has {:#x}\n",
+                device.features
+            );
+            return Err(EOPNOTSUPP);
+        }
+        hardware.take_hints(&hardware.run(&GetFeature::default())?);
+        let eqs: EventQueuesFeature = match offers(FeatureId::EventQueues) {
+            true => hardware.run(&GetFeature::default())?,
+            false => Default::default(),
+        };
+        let eq_depth = eqs
+            .max_eq_depth
+            .min(MAX_DEPTH)
+            .checked_ilog2()
+            .map_or(0, |shift| 1 << shift);
+        let features = Self {
+            device,
+            queues: hardware.run(&GetFeature::default())?,
+            network: hardware.run(&GetFeature::default())?,
+            dma_width,
+            max_eq: if eq_depth == 0 {
+                0
+            } else {
+                eqs.max_eq.min(MAX_EQS) as usize
+            },
+            eq_depth,
+        };
+
+        let events: EventsFeature = hardware.run(&GetFeature::default())?;
+        let events = EventsFeature {
+            supported: 0,
+            enabled: events.supported & Group::ALL_BITS,
+        };
+        hardware.run(&SetFeature {
+            header: FeatureHeader::new(FeatureId::Events),
+            events,
+        })?;
+        // The device works without it, unless it has stopped answering.
+        if offers(FeatureId::HostInfo) && describe_host(hardware).is_err() && !hardware.is_running()
+        {
+            return Err(ENODEV);
+        }
+        Ok(features)
+    }
+
+    /// Whether the device has one of [`caps`].
+    pub(crate) fn has(&self, cap: u32) -> bool {
+        self.device.caps & cap != 0
+    }
+}
+
+fn describe_host(hardware: &Hardware<'_>) -> Result {
+    let copy = |text: &CStr, field: &mut [u8]| {
+        let length = text.count_bytes().min(field.len() - 1);
+        field[..length].copy_from_slice(&text.to_bytes()[..length]);
+    };
+    let kernel = KernelName::get();
+    let mut info = HostInfo {
+        kernel_version: kernel.code,
+        pci_address: hardware.pci.dev_id(),
+        spec_version: SPEC_VERSION,
+        ..Default::default()
+    };
+    copy(kernel.release, info.distribution.as_flattened_mut());
+    copy(kernel.version, &mut info.kernel_name);
+
+    let mut memory = Leakable::new(ring::allocate(
+        hardware.pci.as_ref(),
+        size_of::<HostInfo>(),
+    )?);
+    memory.store(0, &info)?;
+    let buffer = Buffer {
+        length: size_of::<HostInfo>() as u32,
+        address: Split64::new(memory.dma_address()),
+    };
+    let header = FeatureHeader {
+        buffer,
+        ..FeatureHeader::new(FeatureId::HostInfo)
+    };
+    let result = hardware.run_with(
+        &SetFeature {
+            header,
+            ..Default::default()
+        },
+        Submission::BUFFER,
+    );
+    hardware.take_back(&mut memory, result)
+}

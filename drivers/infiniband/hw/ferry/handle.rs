@@ -1,0 +1,52 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! An object in the device, and the memory that the device reaches through it.
+
+use crate::hardware::Hardware;
+use ferry_abi::{admin::Command, regs::ResetReason};
+use kernel::{prelude::*, sync::Arc};
+use rdma::support::Leakable;
+
+/// Dropping this destroys the object with the command `D`, and only then releases `M`.
+///
+/// That cannot fail. A device that does not confirm the command is stopped, and if it cannot be
+/// stopped the memory is leaked.
+pub(crate) struct Handle<'a, D: Command, M = ()> {
+    pub(crate) hardware: Arc<Hardware<'a>>,
+    /// It also serves as the object's name.
+    pub(crate) destroy: D,
+    pub(crate) memory: Leakable<M>,
+}
+
+impl<'a, D: Command, M> Handle<'a, D, M> {
+    /// Runs `command`, which lends `memory` to the device. `undo` makes the opposite command.
+    pub(crate) fn create<C: Command>(
+        hardware: &Arc<Hardware<'a>>,
+        command: &C,
+        flags: u8,
+        memory: M,
+        undo: impl FnOnce(&C::Reply) -> D,
+    ) -> Result<(Self, C::Reply)> {
+        let mut memory = Leakable::new(memory);
+        let reply = hardware.take_back(&mut memory, hardware.run_with(command, flags))?;
+        Ok((
+            Self {
+                hardware: hardware.clone(),
+                destroy: undo(&reply),
+                memory,
+            },
+            reply,
+        ))
+    }
+}
+
+impl<D: Command, M> Drop for Handle<'_, D, M> {
+    fn drop(&mut self) {
+        let result = self.hardware.run(&self.destroy);
+        if result.is_err() {
+            self.hardware
+                .give_up(ResetReason::InvalidState, fmt!("refused {:?}", D::OPCODE));
+        }
+        let _ = self.hardware.take_back(&mut self.memory, result);
+    }
+}

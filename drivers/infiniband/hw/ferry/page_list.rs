@@ -1,0 +1,89 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Writes a region's pages in the form that suits their number.
+
+use crate::ring::Memory;
+use ferry_abi::{
+    admin::{Buffer, RegMr, Submission},
+    page_list::{
+        chunk_length, ADDRESS_SIZE, BLOCKS_PER_CHUNK, BLOCK_SIZE, INLINE_PAGES, PAGES_PER_BLOCK,
+    },
+    Split64, //
+};
+use kernel::{page::PAGE_SIZE, prelude::*};
+
+const BLOCKS_PER_PAGE: usize = PAGE_SIZE / BLOCK_SIZE;
+
+/// The memory of a list, as blocks. It is made of single pages, so no length can make it hard to
+/// allocate.
+pub(crate) struct PageList<M>(KVVec<(M, u64)>);
+
+impl<M: Memory> PageList<M> {
+    /// Puts `pages` in `command` or in a list that it points to, and returns the command's flags.
+    ///
+    /// `allocate` gives a zeroed page and its DMA address.
+    pub(crate) fn write(
+        command: &mut RegMr,
+        mut pages: impl ExactSizeIterator<Item = u64>,
+        mut allocate: impl FnMut() -> Result<(M, u64)>,
+    ) -> Result<(Self, u8)> {
+        let (count, mut list) = (pages.len(), Self(KVVec::new()));
+        if count <= INLINE_PAGES {
+            command
+                .pages
+                .iter_mut()
+                .zip(pages)
+                .for_each(|(field, page)| *field = Split64::new(page));
+            return Ok((list, 0));
+        }
+
+        let blocks = count.div_ceil(PAGES_PER_BLOCK);
+        let chunks = if blocks == 1 {
+            0
+        } else {
+            blocks.div_ceil(BLOCKS_PER_CHUNK)
+        };
+        for _ in 0..(blocks + chunks).div_ceil(BLOCKS_PER_PAGE) {
+            list.0.push(allocate()?, GFP_KERNEL)?;
+        }
+        for block in 0..blocks {
+            let (memory, first) = list.block(block)?;
+            (first..first + PAGES_PER_BLOCK)
+                .zip(&mut pages)
+                .try_for_each(|(word, page)| memory.set_word(word, page))?;
+        }
+        if chunks == 0 {
+            command.set_buffer(list.buffer(0, count * ADDRESS_SIZE)?);
+            return Ok((list, Submission::BUFFER));
+        }
+
+        // Last chunk first, since each ends with the place and the length of the next.
+        let mut next = Buffer::default();
+        for chunk in (0..chunks).rev() {
+            let (memory, first) = list.block(blocks + chunk)?;
+            let listed = chunk * BLOCKS_PER_CHUNK..blocks.min((chunk + 1) * BLOCKS_PER_CHUNK);
+            for (word, block) in (first..).zip(listed.clone()) {
+                memory.set_word(word, list.buffer(block, BLOCK_SIZE)?.address.get())?;
+            }
+            memory.store(first + listed.len(), &next)?;
+            next = list.buffer(blocks + chunk, chunk_length(listed.len()))?;
+        }
+        command.set_buffer(next);
+        Ok((list, Submission::BUFFER | Submission::INDIRECT))
+    }
+
+    /// A block's page, and its first word there.
+    fn block(&self, block: usize) -> Result<(&M, usize)> {
+        let (memory, _) = self.0.get(block / BLOCKS_PER_PAGE).ok_or(EINVAL)?;
+        Ok((memory, block % BLOCKS_PER_PAGE * PAGES_PER_BLOCK))
+    }
+
+    fn buffer(&self, block: usize, length: usize) -> Result<Buffer> {
+        let (_, page) = self.0.get(block / BLOCKS_PER_PAGE).ok_or(EINVAL)?;
+        let address = Split64::new(page + (block % BLOCKS_PER_PAGE * BLOCK_SIZE) as u64);
+        Ok(Buffer {
+            length: length as u32,
+            address,
+        })
+    }
+}

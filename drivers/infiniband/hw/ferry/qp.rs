@@ -1,0 +1,109 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Queue pairs.
+
+mod create;
+pub(crate) mod state;
+
+use crate::{
+    context::KernelUarLease,
+    data::KernelQp,
+    device::Ferry,
+    handle::Handle, //
+};
+use create::RecvRing;
+use ferry_abi::admin::{DestroyQp, QueryQp, Transport};
+use kernel::{
+    prelude::*,
+    sync::{new_mutex, Mutex}, //
+};
+use rdma::{
+    qp::{Attr, Capacity, Field, Init, Mask, State},
+    User, //
+};
+
+/// The fields are dropped in this order. So the QP leaves its CQs before the device can hand its
+/// number out again, and the kernel's UAR outlasts it.
+#[pin_data]
+pub(crate) struct Qp<'a> {
+    kernel: Option<KBox<KernelQp<'a>>>,
+    handle: Handle<'a, DestroyQp, RecvRing>,
+    _uar: Option<KernelUarLease<'a>>,
+    transport: Transport,
+    capacity: Capacity,
+    /// Held through a whole change: the core lets several run at once.
+    #[pin]
+    state: Mutex<State>,
+}
+
+impl<'a> Qp<'a> {
+    pub(crate) fn new(
+        ferry: &Ferry<'a>,
+        init: &mut Init<'_, Ferry<'a>>,
+        user: Option<&mut User<'_, Ferry<'a>>>,
+    ) -> Result<impl PinInit<Self, Error> + use<'a>> {
+        let made = match user {
+            Some(user) => create::for_user(ferry, init, user),
+            None => create::for_kernel(ferry, init),
+        }?;
+        let capacity = init.capacity;
+        Ok(try_pin_init!(Self {
+            kernel: made.kernel,
+            handle: made.handle,
+            _uar: made.uar,
+            transport: made.transport,
+            capacity,
+            state <- new_mutex!(State::Reset),
+        }))
+    }
+
+    /// `None` for a process's QP.
+    pub(crate) fn kernel(&self) -> Option<&KernelQp<'a>> {
+        self.kernel.as_deref()
+    }
+
+    pub(crate) fn modify(&self, attr: &Attr, mask: Mask) -> Result {
+        let mut current = self.state.lock();
+        let (mut command, next) = state::plan(self.transport, *current, attr, mask)?;
+        command.handle = self.handle.destroy.handle;
+        let hardware = &self.handle.hardware;
+        if let Err(why) = hardware.run(&command) {
+            // A kernel client must always be able to get its requests back.
+            if self.kernel.is_none() || !mask.contains(Field::State) || next != State::Error {
+                return Err(why);
+            }
+            hardware.give_up(
+                ferry_abi::regs::ResetReason::InvalidState,
+                fmt!("would not stop a QP"),
+            );
+        }
+        *current = next;
+        if let Some(kernel) = self.kernel().filter(|_| mask.contains(Field::State)) {
+            kernel.enter(next);
+        }
+        Ok(())
+    }
+
+    pub(crate) fn query(&self, mask: Mask) -> Result<Attr> {
+        use Field::*;
+        if !mask.is_within(State | PkeyIndex | Port | Qkey | SqPsn | Capacity | RnrRetry) {
+            return Err(EOPNOTSUPP);
+        }
+        let hardware = &self.handle.hardware;
+        let reply = hardware.run(&QueryQp {
+            handle: self.handle.destroy.handle,
+        })?;
+        let mut attr = Attr::default();
+        attr.state = reply
+            .state
+            .try_into()
+            .map_err(|_| hardware.disbelieve("QP state"))?;
+        attr.qkey = reply.qkey;
+        attr.sq_psn = reply.sq_psn;
+        attr.draining = reply.draining != 0;
+        attr.rnr_retry = reply.rnr_retry;
+        attr.port = 1;
+        attr.capacity = self.capacity;
+        Ok(attr)
+    }
+}

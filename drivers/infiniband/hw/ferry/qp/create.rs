@@ -1,0 +1,262 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Makes a queue pair, for a process or for a kernel client.
+
+use crate::{
+    bars::DOORBELL,
+    context::{self, KernelUarLease},
+    data::{KernelQp, RecvQueue, SendQueue, SendRules},
+    device::Ferry,
+    features::MAX_DEPTH,
+    handle::Handle,
+    ring::{self, Dma}, //
+};
+use ferry_abi::{
+    admin::{caps, CreateQp, DestroyQp, QpCreated, QueuesFeature, Transport},
+    io::{self, Queue, RecvDescriptor, SendDescriptor},
+    user::{QpRequest, QpResponse},
+    Split64, //
+};
+use kernel::{prelude::*, sync::Arc};
+use rdma::{
+    qp::{Capacity, Init, Type},
+    support::SharedPages,
+    User, //
+};
+
+pub(super) enum RecvRing {
+    User(Option<Arc<SharedPages>>),
+    Kernel(Arc<Dma>),
+}
+
+/// In the order in which they must be dropped.
+pub(super) struct Parts<'a> {
+    pub(super) kernel: Option<KBox<KernelQp<'a>>>,
+    pub(super) handle: Handle<'a, DestroyQp, RecvRing>,
+    pub(super) uar: Option<KernelUarLease<'a>>,
+    pub(super) transport: Transport,
+}
+
+fn check_capacity(capacity: &Capacity, sq_bytes: u32, limits: &QueuesFeature) -> Result {
+    let fits = capacity.send_wr <= limits.max_sq_depth
+        && capacity.recv_wr <= limits.max_rq_depth
+        && capacity.send_sge <= limits.max_send_sge.into()
+        && capacity.recv_sge <= limits.max_recv_sge.into()
+        && capacity.inline <= limits.max_inline
+        && sq_bytes <= limits.max_sq_bytes;
+    if fits {
+        Ok(())
+    } else {
+        Err(EINVAL)
+    }
+}
+
+/// Completes `command` from `init` and runs it.
+fn create<'a>(
+    ferry: &Ferry<'a>,
+    init: &mut Init<'_, Ferry<'a>>,
+    command: CreateQp,
+    ring: RecvRing,
+) -> Result<(Handle<'a, DestroyQp, RecvRing>, QpCreated)> {
+    let command = CreateQp {
+        pd: init.pd.id(),
+        send_cq: init.send_cq.id().0.into(),
+        recv_cq: init.recv_cq.id().0.into(),
+        sq_depth: init.capacity.send_wr,
+        rq_depth: init.capacity.recv_wr,
+        rq_base: Split64::new(match &ring {
+            RecvRing::User(pages) => pages.as_ref().map_or(0, |pages| pages.dma_address()),
+            RecvRing::Kernel(memory) => memory.dma_address(),
+        }),
+        ..command
+    };
+    let (handle, reply) = Handle::create(&ferry.hardware, &command, 0, ring, |reply| DestroyQp {
+        handle: reply.handle,
+    })?;
+    if reply.send_sub_cq.max(reply.recv_sub_cq) >= ferry.features.queues.sub_cqs {
+        return Err(ferry.hardware.disbelieve("sub-CQ"));
+    }
+    init.number = reply.qpn.0.into();
+    Ok((handle, reply))
+}
+
+pub(super) fn for_user<'a>(
+    ferry: &Ferry<'a>,
+    init: &mut Init<'_, Ferry<'a>>,
+    user: &mut User<'_, Ferry<'a>>,
+) -> Result<Parts<'a>> {
+    let request: QpRequest = user.udata().request(QpRequest::MINIMUM)?;
+    let known_flags = if ferry.features.has(caps::UNSOLICITED_WRITES) {
+        QpRequest::UNSOLICITED_WRITES
+    } else {
+        0
+    };
+    if request.comp_mask != 0 || request.flags & !known_flags != 0 {
+        return Err(EOPNOTSUPP);
+    }
+    if request.reserved != [0; 5] {
+        return Err(EINVAL);
+    }
+    check_capacity(&init.capacity, request.sq_bytes, &ferry.features.queues)?;
+    let transport = match init.kind {
+        Type::Ud => Transport::Ud,
+        Type::Driver if request.transport == QpRequest::SRD => Transport::Srd,
+        _ => return Err(EOPNOTSUPP),
+    };
+
+    let allocate = || {
+        Ok::<_, Error>(Arc::new(
+            SharedPages::new(ferry.hardware.pci.as_ref(), request.rq_bytes as usize)?,
+            GFP_KERNEL,
+        )?)
+    };
+    let pages = (request.rq_bytes > 0).then(allocate).transpose()?;
+    // An empty ring is the process's mistake, and must not be blamed on the device's offset.
+    if request.sq_bytes == 0 {
+        return Err(EINVAL);
+    }
+    let command = CreateQp {
+        transport: transport as u8,
+        flags: if request.flags != 0 {
+            CreateQp::UNSOLICITED_WRITES
+        } else {
+            0
+        },
+        sq_bytes: request.sq_bytes,
+        rq_bytes: request.rq_bytes,
+        uar: user.context().uar(),
+        service_level: request.service_level,
+        ..Default::default()
+    };
+    let (handle, reply) = create(ferry, init, command, RecvRing::User(pages.clone()))?;
+
+    let doorbell = ferry.doorbells.share(user, reply.sq_doorbell, DOORBELL)?;
+    let descriptors = ferry
+        .descriptors
+        .share(user, reply.sq_offset, request.sq_bytes as usize)?;
+    let mut response = QpResponse {
+        sq_doorbell_key: doorbell.key,
+        sq_doorbell_offset: doorbell.offset,
+        sq_key: descriptors.key,
+        sq_offset: descriptors.offset,
+        send_sub_cq: reply.send_sub_cq,
+        recv_sub_cq: reply.recv_sub_cq,
+        ..Default::default()
+    };
+    if let Some(pages) = pages {
+        let doorbell = ferry.doorbells.share(user, reply.rq_doorbell, DOORBELL)?;
+        (response.rq_doorbell_key, response.rq_doorbell_offset) = (doorbell.key, doorbell.offset);
+        (response.rq_size, response.rq_key) = (pages.size() as u64, user.share(pages)?);
+    }
+    user.udata().respond(&response)?;
+    Ok(Parts {
+        kernel: None,
+        handle,
+        uar: None,
+        transport,
+    })
+}
+
+/// The smallest ring for `entries`.
+fn depth_for(entries: Option<u32>) -> Result<u32> {
+    entries
+        .filter(|&entries| entries <= MAX_DEPTH)
+        .map(u32::next_power_of_two)
+        .ok_or(EINVAL)
+}
+
+pub(super) fn for_kernel<'a>(
+    ferry: &Ferry<'a>,
+    init: &mut Init<'_, Ferry<'a>>,
+) -> Result<Parts<'a>> {
+    let transport = match init.kind {
+        Type::Ud => Transport::Ud,
+        Type::DriverDatagram => Transport::Srd,
+        _ => return Err(EOPNOTSUPP),
+    };
+    let (send_cq, recv_cq) = init
+        .send_cq
+        .kernel()
+        .zip(init.recv_cq.kernel())
+        .ok_or(EINVAL)?;
+    let (limits, wanted) = (&ferry.features.queues, init.capacity);
+    let sq_depth = depth_for(Some(wanted.send_wr.max(limits.min_sq_depth.into())))?;
+    // A receive without buffers takes a descriptor too.
+    let recv_sge = wanted.recv_sge.max(1);
+    let rq_depth = depth_for(wanted.recv_wr.max(1).checked_mul(recv_sge))?;
+    let capacity = Capacity {
+        send_wr: sq_depth,
+        recv_wr: rq_depth / recv_sge,
+        recv_sge,
+        ..wanted
+    };
+    let sq_bytes = sq_depth * size_of::<SendDescriptor>() as u32;
+    check_capacity(&capacity, sq_bytes, limits)?;
+    if capacity.send_sge as usize > io::SEND_SGES || capacity.inline as usize > io::INLINE_SIZE {
+        return Err(EINVAL);
+    }
+    init.capacity = capacity;
+
+    let (lease, uar) = context::lease_kernel_uar(ferry)?;
+    let rq_bytes = rq_depth * size_of::<RecvDescriptor>() as u32;
+    let memory = Arc::new(
+        ring::allocate(ferry.hardware.pci.as_ref(), rq_bytes as usize)?,
+        GFP_KERNEL,
+    )?;
+    let command = CreateQp {
+        transport: transport as u8,
+        sq_bytes,
+        rq_bytes,
+        uar,
+        ..Default::default()
+    };
+    let (handle, reply) = create(ferry, init, command, RecvRing::Kernel(memory.clone()))?;
+
+    let rules = SendRules::new(
+        transport,
+        &capacity,
+        init.signal_all,
+        limits,
+        ferry.features.device.caps,
+    );
+    let descriptors = ferry.descriptors.map(reply.sq_offset, sq_bytes as usize)?;
+    let send = SendQueue::new(
+        rules,
+        descriptors,
+        ferry.doorbells.map(reply.sq_doorbell, DOORBELL)?,
+    )?;
+    let recv = RecvQueue::new(
+        &capacity,
+        rq_depth,
+        memory,
+        ferry.doorbells.map(reply.rq_doorbell, DOORBELL)?,
+    )?;
+    let join = |cq, queue, ring: u16, work| {
+        let joined = crate::data::KernelCq::join(
+            cq,
+            (reply.qpn, queue),
+            ring.into(),
+            work,
+            init.reference.clone(),
+        );
+        joined.map_err(|why| {
+            if why == EEXIST {
+                ferry.hardware.disbelieve("QP number")
+            } else {
+                why
+            }
+        })
+    };
+    let send_member = join(send_cq, Queue::Send, reply.send_sub_cq, send.work.clone())?;
+    let recv_member = join(recv_cq, Queue::Recv, reply.recv_sub_cq, recv.work.clone())?;
+    let kernel = KBox::new(
+        KernelQp::new((send, send_member), (recv, recv_member)),
+        GFP_KERNEL,
+    )?;
+    Ok(Parts {
+        kernel: Some(kernel),
+        handle,
+        uar: Some(lease),
+        transport,
+    })
+}

@@ -1,0 +1,76 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Which changes a queue pair allows, and the command for each.
+
+use ferry_abi::admin::{ModifyQp, Transport};
+use kernel::prelude::*;
+use rdma::qp::{self, Attr, Field, Mask, State};
+
+/// Checks a change to a QP in state `current`. Returns the command, without its handle, and the
+/// state after it.
+pub(crate) fn plan(
+    transport: Transport,
+    current: State,
+    attr: &Attr,
+    mask: Mask,
+) -> Result<(ModifyQp, State)> {
+    let settable = Field::State
+        | Field::CurrentState
+        | Field::NotifyDrained
+        | Field::PkeyIndex
+        | Field::Port
+        | Field::Qkey
+        | Field::SqPsn
+        | Field::RnrRetry;
+    if !mask.is_within(settable) {
+        return Err(EOPNOTSUPP);
+    }
+    let from = if mask.contains(Field::CurrentState) {
+        attr.current_state
+    } else {
+        current
+    };
+    let to = if mask.contains(Field::State) {
+        attr.state
+    } else {
+        from
+    };
+
+    // SRD has the states of UD, and a retry count that can be set as it becomes ready to send.
+    let takes_retry = transport == Transport::Srd && (from, to) == (State::Rtr, State::Rts);
+    let as_for_ud = if takes_retry {
+        mask & !Field::RnrRetry
+    } else {
+        mask
+    };
+    if !qp::is_valid_transition(qp::Type::Ud, from, to, as_for_ud) {
+        return Err(EINVAL);
+    }
+    if (mask.contains(Field::Port) && attr.port != 1)
+        || (mask.contains(Field::PkeyIndex) && attr.pkey_index != 0)
+    {
+        return Err(EOPNOTSUPP);
+    }
+
+    let mut command = ModifyQp::default();
+    let mut sets = |field, bits| {
+        command.mask |= if mask.contains(field) { bits } else { 0 };
+        mask.contains(field)
+    };
+    if sets(Field::State, ModifyQp::STATE | ModifyQp::CURRENT_STATE) {
+        (command.current_state, command.state) = (from as u32, to as u32);
+    }
+    if sets(Field::Qkey, ModifyQp::QKEY) {
+        command.qkey = attr.qkey;
+    }
+    if sets(Field::SqPsn, ModifyQp::SQ_PSN) {
+        command.sq_psn = attr.sq_psn;
+    }
+    if sets(Field::NotifyDrained, ModifyQp::NOTIFY_DRAINED) {
+        command.notify_drained = attr.notify_drained.into();
+    }
+    if sets(Field::RnrRetry, ModifyQp::RNR_RETRY) {
+        command.rnr_retry = attr.rnr_retry;
+    }
+    Ok((command, to))
+}

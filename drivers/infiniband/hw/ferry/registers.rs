@@ -1,0 +1,190 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The device's registers. They are written directly, but read through memory.
+
+use crate::ring::{self, Dma, Memory};
+use ferry_abi::{
+    admin::Format,
+    regs::{self, ReadResponse, ResetReason},
+    Split64, //
+};
+use kernel::{
+    device::{Bound, Core},
+    io::{poll::read_poll_timeout, Io},
+    pci,
+    prelude::*,
+    sync::{
+        atomic::{Atomic, Relaxed},
+        barrier::{dma_mb, Read},
+        new_mutex,
+        Mutex, //
+    },
+    time::Delta,
+};
+use rdma::support::{BusMaster, Leakable};
+
+/// The least time that a read is given. Waiting longer than a device asks for does no harm.
+const READ_TIMEOUT_MS: u32 = 500;
+const DEFAULT_ADMIN_TIMEOUT_MS: u32 = 30_000;
+
+/// What the registers say about the device.
+pub(crate) struct Basics {
+    pub(crate) format: Format,
+    pub(crate) dma_width: u32,
+    pub(crate) admin_timeout_ms: u32,
+}
+
+pub(crate) struct Registers<'a> {
+    pci: &'a pci::Device<Bound>,
+    bar: pci::Bar<'a, { regs::SIZE }>,
+    response: Leakable<Dma>,
+    /// The id of the last read. The lock gives one read at a time the response buffer.
+    sequence: Pin<KBox<Mutex<u16>>>,
+    read_timeout_ms: Atomic<u32>,
+    master: BusMaster<'a>,
+}
+
+impl<'a> Registers<'a> {
+    pub(crate) fn new(pci: &'a pci::Device<Core<'_>>) -> Result<Self> {
+        Ok(Self {
+            master: BusMaster::enable(pci)?,
+            bar: pci.iomap_region_sized(regs::REGISTER_BAR, c"ferry")?,
+            response: Leakable::new(ring::allocate(pci.as_ref(), size_of::<ReadResponse>())?),
+            sequence: KBox::pin_init(new_mutex!(0), GFP_KERNEL)?,
+            read_timeout_ms: Atomic::new(READ_TIMEOUT_MS),
+            pci,
+        })
+    }
+
+    /// Writes a register, after all earlier writes to memory.
+    #[inline(always)]
+    pub(crate) fn write(&self, offset: usize, value: u32) {
+        self.bar.write32(value, offset);
+    }
+
+    #[inline(always)]
+    pub(crate) fn write_address(&self, offset: usize, address: u64) {
+        let [low, high] = Split64::new(address).halves();
+        self.write(offset, low);
+        self.write(offset + size_of::<u32>(), high);
+    }
+
+    pub(crate) fn read(&self, offset: usize) -> Result<u32> {
+        let mut sequence = self.sequence.lock();
+        *sequence = sequence.wrapping_add(1);
+        let (id, offset) = (*sequence, offset as u16);
+        self.response.store(
+            0,
+            &ReadResponse {
+                id: !id,
+                ..Default::default()
+            },
+        )?;
+        self.write(
+            regs::READ_REQUEST,
+            regs::READ_REQUEST_ID.put(id) | regs::READ_REQUEST_OFFSET.put(offset),
+        );
+
+        let fetch = || -> Result<ReadResponse> { Ok(zerocopy::transmute!(self.response.word(0)?)) };
+        let timeout = Delta::from_millis(self.read_timeout_ms.load(Relaxed).into());
+        read_poll_timeout(
+            fetch,
+            |response| response.id == id,
+            Delta::from_micros(50),
+            timeout,
+        )?;
+        dma_mb(Read);
+        let response = fetch()?;
+        if response.offset == offset {
+            Ok(response.value)
+        } else {
+            Err(EIO)
+        }
+    }
+
+    pub(crate) fn set_read_timeout(&self, milliseconds: u32) {
+        self.read_timeout_ms
+            .store(milliseconds.max(READ_TIMEOUT_MS), Relaxed);
+    }
+
+    /// Makes the device forget all objects and queues, and so every address that it was given.
+    pub(crate) fn reset(&self, reason: ResetReason) -> Result {
+        let units = regs::CAPS_RESET_TIMEOUT.get(self.read(regs::CAPS)?).max(1);
+        let timeout = Delta::from_millis((units * regs::CAPS_TIME_UNIT_MS).into());
+        let await_resetting = |wanted: bool| {
+            let reached = |status: &u32| (status & regs::STATUS_RESETTING != 0) == wanted;
+            read_poll_timeout(
+                || self.read(regs::STATUS),
+                reached,
+                Delta::from_millis(10),
+                timeout,
+            )
+        };
+        self.write(
+            regs::CONTROL,
+            regs::CONTROL_RESET | regs::CONTROL_RESET_REASON.put(reason as u8),
+        );
+        self.write_address(regs::READ_RESPONSE_BASE, self.response.dma_address());
+        await_resetting(true)?;
+        self.write(regs::CONTROL, 0);
+        await_resetting(false).map(drop)
+    }
+
+    /// Takes the bus from the device, and says whether that worked. No register can be read after.
+    pub(crate) fn stop_dma(&self) -> bool {
+        self.master.stop()
+    }
+
+    fn check_ready(&self) -> Result {
+        if self.read(regs::STATUS)? & regs::STATUS_READY == 0 {
+            dev_err!(self.pci, "the device is not ready\n");
+            return Err(ENODEV);
+        }
+        Ok(())
+    }
+
+    /// Resets the device, and checks that it is one that the driver can work with.
+    pub(crate) fn start(&self) -> Result<Basics> {
+        self.write_address(regs::READ_RESPONSE_BASE, self.response.dma_address());
+        self.check_ready()?;
+        self.reset(ResetReason::Normal).map_err(|why| {
+            dev_err!(self.pci, "the device did not reset: {:?}\n", why);
+            EPROBE_DEFER
+        })?;
+        self.check_ready()?;
+
+        let (version, caps) = (self.read(regs::VERSION)?, self.read(regs::CAPS)?);
+        let controller = self.read(regs::CONTROLLER_VERSION)? & 0xff_ffff;
+        let Some(format) = Format::from_version(version).filter(|_| controller > 0) else {
+            dev_err!(
+                self.pci,
+                "interface {:#x} of controller {:#x} is too old\n",
+                version,
+                controller
+            );
+            return Err(EOPNOTSUPP);
+        };
+        let dma_width = regs::CAPS_DMA_WIDTH.get(caps);
+        if !(32..=64).contains(&dma_width) {
+            dev_err!(self.pci, "the device claims {} address bits\n", dma_width);
+            return Err(EINVAL);
+        }
+        let admin_timeout_ms = match regs::CAPS_ADMIN_TIMEOUT.get(caps) {
+            0 => DEFAULT_ADMIN_TIMEOUT_MS,
+            units => units * regs::CAPS_TIME_UNIT_MS,
+        };
+        Ok(Basics {
+            format,
+            dma_width,
+            admin_timeout_ms,
+        })
+    }
+}
+
+impl Drop for Registers<'_> {
+    fn drop(&mut self) {
+        if !self.stop_dma() {
+            self.response.leak();
+        }
+    }
+}
