@@ -236,9 +236,9 @@ unsafe extern "C" fn query_port<T: Operations>(
         };
         out.state = state;
         out.phys_state = physical as u8;
+        let mtu = attr.mtu.try_into().unwrap_or(c_int::MAX);
         // SAFETY: The function only compares its argument.
-        out.max_mtu =
-            unsafe { bindings::rdma_rs_mtu_int_to_enum(attr.mtu.try_into().unwrap_or(c_int::MAX)) };
+        out.max_mtu = unsafe { bindings::rdma_rs_mtu_int_to_enum(mtu) };
         out.active_mtu = out.max_mtu;
         out.active_width = attr.width as u8;
         out.active_speed = attr.speed as u16;

@@ -97,10 +97,8 @@ impl Tables {
         let object = KBox::new(object, GFP_KERNEL)?;
 
         // SAFETY: They hold integers and raw pointers. The second stays zero, which ends the list.
-        let mut definitions = KBox::new(
-            unsafe { mem::zeroed::<[bindings::uapi_definition; 2]>() },
-            GFP_KERNEL,
-        )?;
+        let definitions: [bindings::uapi_definition; 2] = unsafe { mem::zeroed() };
+        let mut definitions = KBox::new(definitions, GFP_KERNEL)?;
         definitions[0].kind = bindings::UAPI_DEF_CHAIN_OBJ_TREE as u8;
         definitions[0].__bindgen_anon_1.bindgen_union_field[0] = OBJECT;
         definitions[0].__bindgen_anon_2.chain_obj_tree = &raw const *object;

@@ -145,8 +145,8 @@ pub struct Attr {
 ///
 /// It is always `false` for a driver's own transports.
 pub fn is_valid_transition(kind: Type, from: State, to: State, mask: Mask) -> bool {
-    // SAFETY: The function indexes its table by all three, and each is in range.
     (kind as u32) < bindings::IB_QPT_MAX
+        // SAFETY: The function indexes its table by all three, and each is in range.
         && unsafe { bindings::ib_modify_qp_is_ok(from as u32, to as u32, kind as u32, mask.0) }
 }
 
@@ -278,8 +278,8 @@ unsafe extern "C" fn create_qp<T: Operations>(
 unsafe fn read_attr(raw: *const bindings::ib_qp_attr, mask: Mask) -> Result<Attr> {
     macro_rules! named {
         ($field:ident, $c:ident) => {
-            // SAFETY: The caller vouches for the fields that `mask` names.
             if mask.contains(Field::$field) {
+                // SAFETY: The caller vouches for the fields that `mask` names.
                 unsafe { (*raw).$c }
             } else {
                 0

@@ -294,8 +294,8 @@ impl<'a, T: Operations> Iterator for Chain<'a, T, bindings::ib_send_wr> {
         let has = |flag: bindings::ib_send_flags| wr.send_flags & flag != 0;
         let op = self.op(wr).unwrap_or(Op::Other);
         let transfers = matches!(op, Op::Send(_) | Op::Write(..) | Op::Read(_));
-        // SAFETY: By the type's invariant. Only a transfer's list need be initialised.
         let buffers = if transfers {
+            // SAFETY: By the type's invariant. Only a transfer's list need be initialised.
             unsafe { buffers(wr.sg_list, wr.num_sge) }
         } else {
             &[]

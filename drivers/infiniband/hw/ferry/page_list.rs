@@ -75,12 +75,12 @@ impl<M: Memory> PageList<M> {
     /// A block's page, and its first word there.
     fn block(&self, block: usize) -> Result<(&M, usize)> {
         let (memory, _) = self.0.get(block / BLOCKS_PER_PAGE).ok_or(EINVAL)?;
-        Ok((memory, block % BLOCKS_PER_PAGE * PAGES_PER_BLOCK))
+        Ok((memory, block * BLOCK_SIZE % PAGE_SIZE / ADDRESS_SIZE))
     }
 
     fn buffer(&self, block: usize, length: usize) -> Result<Buffer> {
         let (_, page) = self.0.get(block / BLOCKS_PER_PAGE).ok_or(EINVAL)?;
-        let address = Split64::new(page + (block % BLOCKS_PER_PAGE * BLOCK_SIZE) as u64);
+        let address = Split64::new(page + (block * BLOCK_SIZE % PAGE_SIZE) as u64);
         Ok(Buffer {
             length: length as u32,
             address,

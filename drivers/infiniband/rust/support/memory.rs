@@ -45,8 +45,8 @@ impl SharedPages {
             .checked_next_multiple_of(PAGE_SIZE)
             .ok_or(ENOMEM)?;
         // SAFETY: It takes any size.
-        let start =
-            NonNull::new(unsafe { bindings::rdma_rs_alloc_pages_exact(size) }).ok_or(ENOMEM)?;
+        let start = unsafe { bindings::rdma_rs_alloc_pages_exact(size) };
+        let start = NonNull::new(start).ok_or(ENOMEM)?;
         let raw = raw_device(device);
         // SAFETY: The device is bound, and the pages are ours and in the linear map.
         let dma = unsafe {
@@ -77,9 +77,9 @@ impl SharedPages {
     }
 
     pub(crate) fn pages(&self) -> impl Iterator<Item = *mut bindings::page> + '_ {
-        // SAFETY: By the type's invariant each address is in the linear map.
         (0..self.size)
             .step_by(PAGE_SIZE)
+            // SAFETY: By the type's invariant each address is in the linear map.
             .map(|at| unsafe { bindings::rdma_rs_virt_to_page(self.start.as_ptr().byte_add(at)) })
     }
 }
