@@ -5,11 +5,13 @@
 
 rdma := drivers/infiniband/rust
 driver := drivers/infiniband/hw/ferry
+tests := tools/tests/kernel
 
 obj-m += ferry.o
 ferry-y := $(rdma)/helpers.o $(rdma)/rdma.o $(driver)/abi/ferry_abi.o $(driver)/ferry.o
 
-obj-$(CONFIG_FERRY_CLIENTS) += samples/kernel/ferry_client.o tools/tests/kernel/ferry_kverbs_test.o
+obj-$(CONFIG_FERRY_CLIENTS) += samples/kernel/ferry_client.o $(tests)/ferry_kverbs_test.o
+$(tests)/ferry_kverbs_test-y := $(addprefix $(tests)/,main.o cases.o rig.o)
 
 ccflags-$(CONFIG_FERRY_WERROR) += -Werror
 rustflags-$(CONFIG_FERRY_WERROR) += -Dwarnings
