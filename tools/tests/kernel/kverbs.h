@@ -4,7 +4,9 @@
 #ifndef FERRY_KVERBS_H
 #define FERRY_KVERBS_H
 
-#define pr_fmt(fmt) KBUILD_MODNAME ": " fmt
+/* KBUILD_MODNAME holds the whole path of a module that has several files. */
+#define TEST_NAME "ferry_kverbs_test"
+#define pr_fmt(fmt) TEST_NAME ": " fmt
 
 #include <linux/delay.h>
 #include <linux/module.h>

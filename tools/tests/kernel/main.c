@@ -197,7 +197,7 @@ static void kverbs_remove(struct ib_device *device, void *data)
 }
 
 static struct ib_client kverbs_client = {
-	.name = KBUILD_MODNAME,
+	.name = TEST_NAME,
 	.add = kverbs_add,
 	.remove = kverbs_remove,
 };
