@@ -67,7 +67,7 @@ impl ConfigSpace {
             space.bytes[at..at + 4].copy_from_slice(&value.to_le_bytes());
             space.writable[at..at + 4].copy_from_slice(&writable.to_le_bytes());
         };
-        let identity = u32::from(config.device_id()) << 16 | u32::from(regs::VENDOR_ID);
+        let identity = (u32::from(config.device_id()) << 16) | u32::from(regs::VENDOR_ID);
         word(0x00, identity, 0);
         word(COMMAND, HAS_CAPABILITIES, 0x0546);
         word(0x08, ETHERNET_CONTROLLER, 0);
@@ -79,7 +79,7 @@ impl ConfigSpace {
         }
         word(0x2c, identity, 0);
         word(0x34, MSIX as u32, 0);
-        word(MSIX, (config.vectors() - 1) << 16 | MSIX_ID, 0xc000_0000);
+        word(MSIX, ((config.vectors() - 1) << 16) | MSIX_ID, 0xc000_0000);
         word(MSIX + 4, MSIX_TABLE, 0);
         word(MSIX + 8, MSIX_PENDING, 0);
         space
