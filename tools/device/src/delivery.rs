@@ -46,6 +46,10 @@ impl Courier {
         fabric: &mut Fabric,
     ) -> usize {
         let from = ticket.source.nic;
+        if nics[from].is_paused() {
+            fabric.schedule(ticket, world.now, RETRANSMIT_INTERVAL);
+            return 0;
+        }
         let Some(mut request) = nics[from].request(ticket) else { return 0 };
         let before = request.done;
         match self.attempt(&mut request, from, nics, world, fabric) {

@@ -121,6 +121,11 @@ impl Nic {
         self.pci.is_bus_master() && self.state.registers.is_ready()
     }
 
+    /// Whether the NIC has stopped, but goes on without a reset once it may touch memory again.
+    pub(crate) fn is_paused(&self) -> bool {
+        !self.pci.is_bus_master() && self.state.registers.is_ready()
+    }
+
     /// Whether the NIC answers peers.
     pub(crate) fn is_online(&self) -> bool {
         self.is_working() && self.state.admin.is_set_up()
