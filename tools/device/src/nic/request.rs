@@ -35,6 +35,8 @@ pub(crate) struct Request {
     pub(crate) gid: [u8; 16],
     /// The bytes that have been moved.
     pub(crate) done: u32,
+    /// The end of an injected delay.
+    pub(super) not_before: Duration,
     pub(crate) rnr_retry: u8,
     pub(crate) rnr_count: u32,
     pub(crate) silent_since: Option<Duration>,
@@ -161,6 +163,7 @@ impl Nic {
             ah: descriptor.ah,
             gid: ah.ok_or(Failure::Ah(descriptor.ah))?.gid,
             done: 0,
+            not_before: Duration::ZERO,
             rnr_retry: qp.rnr_retry,
             rnr_count: 0,
             silent_since: None,

@@ -144,7 +144,7 @@ impl Nic {
     fn launch(
         &mut self,
         index: u32,
-        request: Request,
+        mut request: Request,
         delay: Option<Duration>,
         world: &World,
         fabric: &mut Fabric,
@@ -160,6 +160,7 @@ impl Nic {
             fabric.schedule(ticket, world.now, delay.unwrap_or(hold));
         }
         sq.last = Some((id, world.now));
+        request.not_before = world.now + delay.unwrap_or_default();
         sq.pending.insert(self.serial, request);
         self.serial += 1;
     }
@@ -203,10 +204,11 @@ impl Nic {
         let pending = &mut qp.sq.pending;
         pending.remove(&ticket.serial);
         if !reorders {
-            if let Some((&serial, _)) =
+            if let Some((&serial, next)) =
                 pending.range(ticket.serial..).find(|(_, next)| next.shares_path(&request))
             {
-                fabric.schedule(Ticket { serial, ..ticket }, world.now, Duration::ZERO);
+                let delay = next.not_before.saturating_sub(world.now);
+                fabric.schedule(Ticket { serial, ..ticket }, world.now, delay);
             }
         } else if result.is_ok()
             && pending.range(..ticket.serial).any(|(_, older)| older.shares_path(&request))
