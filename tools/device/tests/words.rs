@@ -1,0 +1,61 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Settings and faults as people write them.
+
+use ferry_abi::admin::*;
+use ferry_device::{Config, Fault};
+use ferry_rig::Rig;
+
+#[test]
+fn a_bad_setting_is_named() {
+    for (setting, message) in [
+        ("mtu", "'mtu' is not of the form KEY=VALUE"),
+        ("mut=1", "there is no setting 'mut'"),
+        ("mtu=255", "mtu takes 256 to 65000, not '255'"),
+        ("reorder=yes", "reorder takes off|on, not 'yes'"),
+        ("max-sq-depth=48", "max-sq-depth takes a power of two, 2 to 16384, not '48'"),
+        ("min-sq-depth=8192", "min-sq-depth must not exceed max-sq-depth"),
+    ] {
+        let error = Config::from_settings(&["max-qp=1", setting]).unwrap_err().to_string();
+        assert!(error.starts_with(message), "{error}");
+    }
+}
+
+#[test]
+fn the_help_shows_the_defaults_as_settings() {
+    let help = Config::help();
+    let settings: Vec<_> = help.lines().filter_map(|line| line.split(' ').next()).collect();
+    let config = Config::from_settings(&settings).unwrap();
+    assert_eq!(format!("{config:?}"), format!("{:?}", Config::default()));
+}
+
+#[test]
+fn settings_reach_the_driver_and_the_last_one_wins() {
+    let mut rig = Rig::new("max-qp=3 max-qp=5 mtu=1024 rdma-write=off max-eq=0");
+    assert_eq!(rig.admin(0, GetFeature::<QueuesFeature>::default()).max_qp, 5);
+    assert_eq!(rig.admin(0, GetFeature::<NetworkFeature>::default()).mtu, 1024);
+    let device = rig.admin(0, GetFeature::<DeviceFeature>::default());
+    assert_eq!(device.caps, caps::RDMA_READ | caps::RNR_RETRY);
+    assert_eq!(rig.refusal(0, GetFeature::<EventQueuesFeature>::default()), Status::Unsupported);
+    let writable = RegMr { access: access::REMOTE_WRITE, ..Default::default() };
+    assert_eq!(rig.refusal(0, writable), Status::Unsupported);
+}
+
+#[test]
+fn a_bad_fault_is_named() {
+    for (fault, message) in [
+        ("fire", "there is no fault 'fire'"),
+        ("rnr,twice", "'twice' is not of the form KEY=VALUE"),
+        ("fatal,count=2", "the fault fatal takes no 'count'; it takes guest, nth"),
+        ("rnr,nth=0", "'0' is no value for nth"),
+        ("rnr,percent=NaN", "'NaN' is no value for percent"),
+        ("request-fail,err=16", "'16' is no value for err"),
+        ("admin-fail,op=make-qp", "'make-qp' is no value for op"),
+        ("delay", "the fault delay needs ms="),
+        ("rnr,guest=2", "there is no guest 2"),
+        ("unreachable,peer=5", "there is no guest 5"),
+    ] {
+        let error = Fault::parse(fault, 2).unwrap_err().to_string();
+        assert!(error.starts_with(message), "{error}");
+    }
+}
