@@ -12,6 +12,7 @@ ferry-y := $(rdma)/helpers.o $(rdma)/rdma.o $(driver)/abi/ferry_abi.o $(driver)/
 
 obj-$(CONFIG_FERRY_CLIENTS) += samples/kernel/ferry_client.o $(tests)/ferry_kverbs_test.o
 $(tests)/ferry_kverbs_test-y := $(addprefix $(tests)/,main.o cases.o rig.o)
+obj-$(CONFIG_FERRY_CLIENTS) += $(tests)/ferry_misbehave.o
 
 ccflags-$(CONFIG_FERRY_WERROR) += -Werror
 rustflags-$(CONFIG_FERRY_WERROR) += -Dwarnings

@@ -62,7 +62,7 @@ modules: ## Build build/module/ferry.ko for the kernel in KDIR, with the host's 
 	@scripts/build-module "$(or $(KDIR),/lib/modules/$(shell uname -r)/build)" $(MAKE)
 
 rust-analyzer: all ## Write rust-project.json for the kernel crates
-	@scripts/rust-analyzer
+	@build/ferry prepare --rust-analyzer
 
 clean: ## Remove build/; the cache stays
 	rm -rf build rust-project.json

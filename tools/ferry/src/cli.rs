@@ -176,6 +176,12 @@ pub(crate) struct PrepareOptions {
     /// Also build the module with its KUnit suites.
     #[arg(long)]
     pub(crate) kunit: bool,
+    /// Also write rust-project.json.
+    #[arg(long)]
+    pub(crate) rust_analyzer: bool,
+    /// Print the path of the kernel's tree.
+    #[arg(long)]
+    pub(crate) print: bool,
     /// Instead of building the modules, run make in the kernel's tree with these arguments.
     #[arg(last = true)]
     pub(crate) kbuild: Vec<String>,

@@ -2,6 +2,7 @@
 
 //! The checkout, the cache and the Debian root, and what is built in them for the guests.
 
+mod analyzer;
 mod kernel;
 mod modules;
 mod step;
@@ -84,6 +85,12 @@ pub(crate) fn prepare(options: &PrepareOptions) -> Result<()> {
     tree.modules()?;
     if options.kunit {
         tree.kunit_module()?;
+    }
+    if options.rust_analyzer {
+        tree.write_rust_project()?;
+    }
+    if options.print {
+        println!("{}", tree.path().display());
     }
     Ok(())
 }

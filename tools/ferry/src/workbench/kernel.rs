@@ -13,7 +13,7 @@ use std::{
 
 /// Names a source tree to build in place of Debian's.
 const SOURCE_VARIABLE: &str = "FERRY_KERNEL_SOURCE";
-/// Written last.
+/// Written last. It holds the source tree's path.
 const WHOLE: &str = ".whole";
 const BUILD_STEPS: usize = 2100;
 
@@ -23,7 +23,7 @@ pub(crate) struct KernelTree<'a> {
     pub(super) kind: Kernel,
     /// The directory's name in the cache.
     pub(super) name: String,
-    source: PathBuf,
+    pub(super) source: PathBuf,
 }
 
 impl Kernel {
@@ -134,7 +134,7 @@ impl<'a> KernelTree<'a> {
             path.display()
         );
         step::run(&what, self.make().args(["vmlinux", "modules"]), &log, Some(BUILD_STEPS))?;
-        Ok(fs::write(path.join(WHOLE), "")?)
+        Ok(fs::write(path.join(WHOLE), self.source.as_os_str().as_encoded_bytes())?)
     }
 
     pub(super) fn path(&self) -> PathBuf {

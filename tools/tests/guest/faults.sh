@@ -1,0 +1,213 @@
+# SPDX-License-Identifier: GPL-2.0
+# shellcheck shell=bash
+# What the driver must survive. These run on the debug kernel, whose checkers watch them.
+
+works() { verbs send_write_and_read; }
+
+case_late_or_wrong_admin_completions() {
+	local fault
+	for fault in admin-repeat admin-delay,ms=300; do
+		verbs faulty_completion "$fault" harmless
+	done
+	for fault in admin-delay,ms=2500 admin-wrong-id admin-corrupt admin-drop; do
+		verbs faulty_completion "$fault" fatal
+		rebind
+	done
+	works
+}
+
+case_failed_commands_leak_no_slot() {
+	verbs failed_commands_leak_no_slot
+	verbs commands_are_in_flight_together
+}
+
+case_failed_destroys_free_nothing_in_use() {
+	local fault op
+	for fault in admin-fail admin-drop; do
+		for op in destroy-qp destroy-cq dereg-mr destroy-ah dealloc-pd dealloc-uar destroy-eq; do
+			start leave_work_behind
+			ferry ctl fault "$fault,op=$op"
+			slay "$started"
+			sleep 0.1
+			rebind
+			expect "DMA faults after $fault of $op" "$(counter 0 dma_faults)" 0
+		done
+	done
+	works
+}
+
+case_half_made_objects_in_verbs() {
+	verbs failed_commands_in_verbs
+	verbs unwritable_responses
+	verbs oversized_receive_ring
+	allow_allocation_faults
+	verbs failed_allocations_in_verbs
+}
+
+allow_allocation_faults() {
+	local kind
+	for kind in failslab fail_page_alloc; do
+		echo N >"/sys/kernel/debug/$kind/ignore-gfp-wait"
+		echo 0 >"/sys/kernel/debug/$kind/verbose"
+	done
+	echo 0 >/sys/kernel/debug/fail_page_alloc/min-order
+}
+
+case_half_made_devices_in_probe() {
+	local nth struck
+	unbind
+	for ((nth = 1; ; nth++)); do
+		struck=$(counter 0 injected_faults)
+		ferry ctl fault "admin-fail,nth=$nth"
+		bind 2>/dev/null || true
+		ferry ctl fault clear
+		! is_bound || unbind
+		expect "objects after command $nth failed" "$(ferry ctl objects)" ""
+		(($(counter 0 injected_faults) > struck)) || break
+	done
+	((nth > 10))
+	allow_allocation_faults
+	verbs failed_allocations_in_probe "$DRIVER_DIR" "$ADDRESS"
+	bind
+	works
+}
+
+case_events_after_destroy() {
+	verbs destroy_during_interrupt_storm
+	[ "$DRIVER" != ferry ] || kernel_client storm
+}
+
+case_teardown_order() {
+	local module
+	module=$(modinfo -n "$DRIVER")
+	for _ in $(seq "$(rounds 5 200)"); do
+		rebind
+		rmmod "$DRIVER"
+		insmod "$module"
+	done
+	works
+}
+
+is_ready_again() { [ "$(grep -c ready /tmp/traffic_until_fatal)" = 2 ]; }
+
+# remove_under_load COMMAND...
+remove_under_load() {
+	local traffic forker
+	start_kernel_load
+	start traffic_until_fatal
+	traffic=$started
+	start fork_and_kill
+	forker=$started
+	sleep 1
+	"$@"
+	eventually is_ready_again
+	expect_kernel_load_flushed
+	slay "$forker"
+	finish "$traffic"
+}
+
+remove() { echo 1 >"/sys/bus/pci/devices/$ADDRESS/remove"; }
+
+case_removal_with_files_open() {
+	for _ in $(seq "$(rounds 1 5)"); do
+		remove_under_load unbind
+		bind
+		remove_under_load remove
+		echo 1 >/sys/bus/pci/rescan
+	done
+	works
+}
+
+case_mapping_lifetime() { verbs mapping_lifetime; }
+case_range_overflow() { verbs range_overflow; }
+case_page_lists() { verbs page_lists; }
+
+case_uninitialised_bytes() {
+	verbs responses_are_initialised
+	works
+}
+
+case_wild_replies() {
+	local op
+	for _ in $(seq "$(rounds 2 12)"); do
+		for op in create-qp create-qp create-cq reg-mr create-ah alloc-pd alloc-uar query-qp; do
+			ferry ctl fault "admin-wild,op=$op"
+			# The program may be misled or crash. The kernel may not.
+			timeout 20 verbs try_once || echo "a wild $op ended in status $?"
+			ferry ctl fault clear
+			verbs try_once || rebind
+		done
+	done
+	works
+}
+
+case_wild_limits() {
+	for _ in $(seq "$(rounds 10 80)"); do
+		! is_bound || unbind
+		ferry ctl fault admin-wild,percent=40
+		bind 2>/dev/null || true
+		ferry ctl fault clear
+		timeout 20 verbs try_once || echo "wild limits ended in status $?"
+	done
+	rebind
+	works
+}
+
+case_wild_events_and_completions() {
+	start_kernel_load
+	for _ in $(seq "$(rounds 5 50)"); do
+		ferry ctl fault event-wild
+	done
+	works
+	ferry ctl fault completion-wild,percent=5
+	sleep "$(rounds 2 10)"
+	ferry ctl fault clear
+	[ "$DRIVER" != ferry ] || rmmod ferry_kverbs_test
+	works
+}
+
+case_scribbled_rings() {
+	start steady_traffic
+	verbs scribble_on_own_rings
+	finish "$started"
+}
+
+case_stale_completions() { kernel_client stale; }
+
+case_ring_wrap() {
+	verbs counters_wrap
+	[ "$DRIVER" != ferry ] || kernel_client wrap
+}
+
+case_access_checks() {
+	verbs access_matrix
+	[ "$DRIVER" = ferry ] || return 0
+	modprobe ferry_kverbs_test case=key
+	verbs misuse_kernel_keys "$(client_parameter lkey)" "$(client_parameter fast_key)" "$(client_parameter address)"
+	expect "the canary's state" "$(client_parameter result)" 0
+	rmmod ferry_kverbs_test
+}
+
+case_accounting() { verbs limits_are_reached_twice; }
+
+case_fatal_error_and_rebind() {
+	remove_under_load ferry ctl fault fatal
+	rebind
+	works
+}
+
+# An object must have been unreferenced in two scans to be reported.
+case_no_memory_was_leaked() {
+	sleep 5
+	echo scan >/sys/kernel/debug/kmemleak
+	echo scan >/sys/kernel/debug/kmemleak
+	expect "kmemleak's report" "$(cat /sys/kernel/debug/kmemleak)" ""
+}
+
+# This one must be last.
+case_dead_device() {
+	expect "DMA faults in all cases so far" "$(counter 0 dma_faults)" 0
+	touch "$DEVICE_GONE"
+	remove_under_load ferry ctl kill
+	rmmod "$DRIVER"
+}

@@ -1,0 +1,97 @@
+# SPDX-License-Identifier: GPL-2.0
+# shellcheck shell=sh
+# What the guests' test scripts share.
+
+PATH=$PWD/build/tests:$PATH
+# A case makes this file if it ends the device's process.
+# shellcheck disable=SC2034
+DEVICE_GONE=/tmp/device-gone
+DRIVER=$([ -d /sys/module/efa ] && echo efa || echo ferry)
+DRIVER_DIR=/sys/bus/pci/drivers/$DRIVER
+ADDRESS=$(basename "$(dirname "$(grep -l 0x1d0f /sys/bus/pci/devices/*/vendor)")")
+
+die() {
+	echo "$*" >&2
+	exit 1
+}
+
+# rounds QUICK THOROUGH
+rounds() {
+	if [ -n "${STRESS-}" ]; then echo "$2"; else echo "$1"; fi
+}
+
+# Repeats a command until it succeeds, for 30 seconds at least.
+eventually() {
+	for _ in $(seq 300); do
+		"$@" && return
+		sleep 0.1
+	done
+	return 1
+}
+
+# expect WHAT ACTUAL EXPECTED
+expect() {
+	[ "$2" = "$3" ] || die "$1 is '$2', not '$3'"
+}
+
+# counter GUEST NAME: the device's own figure.
+counter() {
+	ferry ctl counters --guest "$1" "$2" | cut -d' ' -f3
+}
+
+is_bound() { [ -e "$DRIVER_DIR/$ADDRESS" ]; }
+unbind() { echo "$ADDRESS" >"$DRIVER_DIR/unbind"; }
+bind() { echo "$ADDRESS" >"$DRIVER_DIR/bind"; }
+
+rebind() {
+	! is_bound || unbind
+	bind
+}
+
+# start NAME ARGUMENT...: starts a tool of the verbs program, and waits until it is under way.
+# Its process is $started, and its output is in /tmp/NAME.
+start() {
+	: >"/tmp/$1"
+	verbs "$@" >>"/tmp/$1" &
+	# shellcheck disable=SC2034
+	started=$!
+	eventually grep -q ready "/tmp/$1"
+}
+
+# Ends a process that must then exit with status 0.
+finish() {
+	kill "$1"
+	wait "$1"
+}
+
+slay() {
+	kill -KILL "$@"
+	wait "$@" || true
+}
+
+client_parameter() { cat "/sys/module/ferry_kverbs_test/parameters/$1"; }
+
+# kernel_client CASE [PARAMETER...]
+kernel_client() {
+	name=$1
+	shift
+	modprobe ferry_kverbs_test "case=$name" "$@" || { dmesg | tail -n 8; return 1; }
+	rmmod ferry_kverbs_test
+}
+
+client_has_run() { [ "$(client_parameter completed)" -gt 50 ]; }
+client_has_stopped() { [ "$(client_parameter result)" != 1 ]; }
+
+# Only ferry.ko has kernel verbs, so under the C driver these two do nothing.
+start_kernel_load() {
+	[ "$DRIVER" = ferry ] || return 0
+	modprobe ferry_kverbs_test case=load
+	eventually client_has_run
+}
+
+expect_kernel_load_flushed() {
+	[ "$DRIVER" = ferry ] || return 0
+	eventually client_has_stopped
+	expect "the kernel client's result" "$(client_parameter result)" 0
+	rmmod ferry_kverbs_test
+}

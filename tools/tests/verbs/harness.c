@@ -1,0 +1,140 @@
+// SPDX-License-Identifier: GPL-2.0
+#include "harness.h"
+
+#include <fcntl.h>
+#include <stdarg.h>
+#include <time.h>
+
+static struct {
+	const char *name;
+	void (*run)(void);
+} programs[128];
+static size_t program_count;
+static char **arguments;
+
+void add_program(const char *name, void (*run)(void))
+{
+	CHECK(program_count < COUNT(programs));
+	programs[program_count].name = name;
+	programs[program_count++].run = run;
+}
+
+void fail(const char *file, int line, const char *format, ...)
+{
+	int error = errno;
+	va_list list;
+
+	fflush(stdout);
+	fprintf(stderr, "%s:%d: failed: ", file, line);
+	va_start(list, format);
+	vfprintf(stderr, format, list);
+	va_end(list);
+	fprintf(stderr, " (last errno: %s)\n", strerror(error));
+	_exit(1);
+}
+
+void check_equal(const char *file, int line, const char *what, long long actual, long long expected)
+{
+	if (actual != expected)
+		fail(file, line, "%s is %lld, not %lld", what, actual, expected);
+}
+
+const char *argument(int index)
+{
+	for (int i = 0; i <= index; i++)
+		CHECK(arguments[i]);
+	return arguments[index];
+}
+
+int rounds(int quick, int thorough)
+{
+	return getenv("STRESS") ? thorough : quick;
+}
+
+double seconds(void)
+{
+	struct timespec now;
+
+	clock_gettime(CLOCK_MONOTONIC, &now);
+	return now.tv_sec + now.tv_nsec / 1e9;
+}
+
+void announce(void)
+{
+	puts("ready");
+	fflush(stdout);
+}
+
+long long shell(const char *format, ...)
+{
+	char command[512], line[64] = "";
+	va_list list;
+	FILE *pipe;
+
+	va_start(list, format);
+	vsnprintf(command, sizeof(command), format, list);
+	va_end(list);
+	pipe = MADE(popen(command, "r"));
+	while (fgets(line, sizeof(line), pipe))
+		;
+	if (pclose(pipe))
+		fail(__FILE__, __LINE__, "%s", command);
+	/* The last word of the last line. */
+	return strtoll(strrchr(line, ' ') ?: line, NULL, 0);
+}
+
+void write_file(const char *path, const char *text)
+{
+	int fd = open(path, O_WRONLY);
+
+	if (write(fd, text, strlen(text)) < 0)
+		fail(__FILE__, __LINE__, "writing %s to %s", text, path);
+	close(fd);
+}
+
+void inject(const char *fault)
+{
+	shell("ferry ctl fault %s,guest=0", fault);
+}
+
+long long counter(const char *name)
+{
+	return shell("ferry ctl counters --guest 0 %s", name);
+}
+
+long long live(const char *kind)
+{
+	return shell("ferry ctl objects --guest 0 --count | grep ' %s '", kind);
+}
+
+static uint8_t pattern(size_t offset, uint32_t seed)
+{
+	return (uint32_t)(offset + seed * 40503u + 1) * 2654435761u >> 24;
+}
+
+void fill(void *buffer, size_t length, uint32_t seed)
+{
+	for (size_t i = 0; i < length; i++)
+		((uint8_t *)buffer)[i] = pattern(i, seed);
+}
+
+bool filled(const void *buffer, size_t length, uint32_t seed)
+{
+	for (size_t i = 0; i < length; i++)
+		if (((const uint8_t *)buffer)[i] != pattern(i, seed))
+			return false;
+	return true;
+}
+
+int main(int argc, char **argv)
+{
+	for (size_t i = 0; i < program_count && argc > 1; i++) {
+		if (!strcmp(argv[1], programs[i].name)) {
+			arguments = argv + 2;
+			programs[i].run();
+			return 0;
+		}
+	}
+	fprintf(stderr, "usage: verbs NAME [ARGUMENT...], with the name of a test or a tool\n");
+	return 2;
+}

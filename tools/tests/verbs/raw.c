@@ -1,0 +1,100 @@
+// SPDX-License-Identifier: GPL-2.0
+#include "raw.h"
+
+#include <fcntl.h>
+
+#define RAW(file, number, name, in, out)                                              \
+	(struct raw)                                                                  \
+	{                                                                             \
+		.fd = file, .command = IB_USER_VERBS_CMD_##number,                    \
+		.core_in = sizeof(struct ib_uverbs_##name), .driver_in = in,          \
+		.core_out = sizeof(struct ib_uverbs_##name##_resp), .driver_out = out \
+	}
+
+struct raw raw_alloc_context(void)
+{
+	int fd = open("/dev/infiniband/uverbs0", O_RDWR);
+
+	CHECK(fd >= 0);
+	return RAW(fd, GET_CONTEXT, get_context, sizeof(struct efa_ibv_alloc_ucontext_cmd),
+		   sizeof(struct efa_ibv_alloc_ucontext_resp));
+}
+
+struct raw raw_alloc_pd(struct endpoint *ep)
+{
+	return RAW(ep->context->cmd_fd, ALLOC_PD, alloc_pd, 0,
+		   sizeof(struct efa_ibv_alloc_pd_resp));
+}
+
+struct raw raw_create_ah(struct endpoint *ep)
+{
+	struct raw raw = RAW(ep->context->cmd_fd, CREATE_AH, create_ah, 0,
+			     sizeof(struct efa_ibv_create_ah_resp));
+
+	CORE(raw, create_ah)->pd_handle = ep->pd->handle;
+	CORE(raw, create_ah)->attr.is_global = 1;
+	CORE(raw, create_ah)->attr.port_num = 1;
+	memcpy(CORE(raw, create_ah)->attr.grh.dgid, gid_of(ep, 77).raw, 16);
+	return raw;
+}
+
+struct raw raw_create_cq(struct endpoint *ep)
+{
+	struct raw raw =
+		RAW(ep->context->cmd_fd, CREATE_CQ, create_cq, sizeof(struct efa_ibv_create_cq),
+		    sizeof(struct efa_ibv_create_cq_resp));
+
+	CORE(raw, create_cq)->cqe = 16;
+	CORE(raw, create_cq)->comp_channel = -1;
+	DRIVER(raw, create_cq)->cq_entry_size = 32;
+	DRIVER(raw, create_cq)->num_sub_cqs = 2;
+	return raw;
+}
+
+struct raw raw_create_qp(struct endpoint *ep)
+{
+	struct raw raw =
+		RAW(ep->context->cmd_fd, CREATE_QP, create_qp, sizeof(struct efa_ibv_create_qp),
+		    sizeof(struct efa_ibv_create_qp_resp));
+
+	*CORE(raw, create_qp) = (struct ib_uverbs_create_qp){
+		.pd_handle = ep->pd->handle,
+		.send_cq_handle = ep->cq->handle,
+		.recv_cq_handle = ep->cq->handle,
+		.max_send_wr = 16,
+		.max_recv_wr = 16,
+		.max_send_sge = 1,
+		.max_recv_sge = 1,
+		.qp_type = IBV_QPT_DRIVER,
+	};
+	DRIVER(raw, create_qp)->sq_ring_size = 16 * 64;
+	DRIVER(raw, create_qp)->rq_ring_size = 16 * 16;
+	return raw;
+}
+
+struct raw raw_reg_mr(struct endpoint *ep)
+{
+	struct raw raw = RAW(ep->context->cmd_fd, REG_MR, reg_mr, 0, 0);
+
+	CORE(raw, reg_mr)->start = CORE(raw, reg_mr)->hca_va = (uintptr_t)ep->buffer;
+	CORE(raw, reg_mr)->length = PAGE;
+	CORE(raw, reg_mr)->pd_handle = ep->pd->handle;
+	return raw;
+}
+
+int raw_run(struct raw raw, void *response)
+{
+	uint64_t unused[64], address = (uintptr_t)(response ?: unused);
+	struct {
+		struct ib_uverbs_cmd_hdr header;
+		uint8_t request[sizeof(raw.request)];
+	} message;
+	size_t length = sizeof(message.header) + raw.core_in + raw.driver_in;
+
+	message.header = (struct ib_uverbs_cmd_hdr){ raw.command, length / 4,
+						     (raw.core_out + raw.driver_out) / 4 };
+	memcpy(message.request, raw.request, sizeof(raw.request));
+	/* Each of these commands starts with its response's address. */
+	memcpy(message.request, &address, sizeof(address));
+	return write(raw.fd, &message, length) < 0 ? errno : 0;
+}
