@@ -7,7 +7,8 @@ use crate::{
     device::Device,
     object::status,
     support::{BarPages, SharedPages},
-    Operations, //
+    Operations,
+    Refused, //
 };
 use core::ptr::NonNull;
 use kernel::{
@@ -154,5 +155,5 @@ pub(crate) unsafe extern "C" fn mmap<T: Operations>(
         }
     }
     // SAFETY: The context's device is the one whose operation is running.
-    status(result.inspect_err(|_| unsafe { Device::<T>::driver((*context).device) }.mmap_failed()))
+    status(result.inspect_err(|_| unsafe { Device::<T>::driver((*context).device) }.note_refusal(Refused::Mmap)))
 }

@@ -107,6 +107,16 @@ pub trait Operations: Send + Sync + Sized {
         udata: &Udata,
     ) -> impl PinInit<Self::Mr, Error>;
 
-    /// Tells the driver that a user's `mmap` was refused, in case it counts such things.
-    fn mmap_failed(&self) {}
+    /// Tells the driver of a call that was refused without asking it, in case it counts errors.
+    fn note_refusal(&self, _call: Refused) {}
+}
+
+/// A call that this crate can refuse by itself.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Refused {
+    /// A process's `mmap`.
+    Mmap,
+    /// Making a queue pair with a transport, flags or a shared receive queue that no driver has.
+    CreateQp,
 }

@@ -5,9 +5,11 @@
 use crate::{
     bindings,
     cq::CqObject,
+    device::Device,
     object::{status, Object},
     pd::PdObject,
     Operations,
+    Refused,
     Udata, //
 };
 use core::ptr;
@@ -211,11 +213,13 @@ unsafe fn create<T: Operations>(
 ) -> Result {
     // SAFETY: The core has set both fields.
     let (device, pd) = unsafe { ((*qp).device, (*qp).pd) };
-    let kind = Type::try_from(attr.qp_type).map_err(|_| EOPNOTSUPP)?;
     // A driver is told of none of these, so it would ignore what the caller asked for.
-    if attr.create_flags != 0 || !attr.srq.is_null() || !attr.rwq_ind_tbl.is_null() {
+    let plain = attr.create_flags == 0 && attr.srq.is_null() && attr.rwq_ind_tbl.is_null();
+    let Some(kind) = Type::try_from(attr.qp_type).ok().filter(|_| plain) else {
+        // SAFETY: This is the device whose operation is running.
+        unsafe { Device::<T>::driver(device) }.note_refusal(Refused::CreateQp);
         return Err(EOPNOTSUPP);
-    }
+    };
     if pd.is_null() || attr.send_cq.is_null() || attr.recv_cq.is_null() {
         return Err(EINVAL);
     }
@@ -308,7 +312,7 @@ unsafe fn parts<'a, T: Operations>(qp: *mut bindings::ib_qp) -> (&'a T, &'a T::Q
     // SAFETY: The caller vouches for the QP, and so for its device.
     unsafe {
         (
-            crate::device::Device::<T>::driver((*qp).device),
+            Device::<T>::driver((*qp).device),
             QpObject::<T>::data(qp),
         )
     }

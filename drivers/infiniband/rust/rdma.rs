@@ -71,6 +71,6 @@ pub use ioctl::MrQuery;
 pub use kernel_verbs::KernelVerbs;
 pub use mmap::Mappable;
 pub use mr::{Access, AccessFlags, Keys};
-pub use operations::Operations;
+pub use operations::{Operations, Refused};
 pub use udata::{Udata, User};
 pub use umem::{Blocks, Umem, UserMemory};

@@ -14,8 +14,8 @@ case_small_message_overtakes_large_write() {
 case_rdma_resource_and_statistic() {
 	local before
 	start steady_traffic
-	rdma resource | grep 'pd 2 cq 2 qp 2 cm_id 0 mr 2 ctx 2'
-	expect "QPs" "$(rdma resource show qp | grep -c "type DRIVER.* state RTS .*pid $started comm verbs")" 2
+	rdma -dd resource | grep 'pd 2 cq 2 qp 2 cm_id 0 mr 2 ctx 2'
+	expect "QPs" "$(rdma -dd resource show qp | grep -c "type DRIVER.* state RTS .*pid $started comm verbs")" 2
 	before=$(rdma statistic show link efa_0/1 | grep -o ' send_wrs [0-9]*')
 	sleep 1
 	finish "$started"

@@ -27,7 +27,7 @@ holdings() {
 		/proc/vmstat
 	[ -e "$DEVICE_GONE" ] && return
 	ferry ctl objects --count --guest 0
-	rdma resource | cut -d' ' -f3-
+	rdma -dd resource | cut -d' ' -f3-
 }
 
 back_to_baseline() {

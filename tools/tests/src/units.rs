@@ -9,7 +9,7 @@ use crate::{
 use std::process::Command;
 
 /// KUnit says nothing if suites are left out of a build, so their size is stated here.
-const KUNIT_TESTS: usize = 0;
+const KUNIT_TESTS: usize = 46;
 
 pub(crate) fn cargo(report: &mut Report) {
     if !report.wants("host/") {

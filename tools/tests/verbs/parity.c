@@ -47,6 +47,7 @@ static void raw_requests(void)
 	TRY(reg_mr(ep), CORE(raw, reg_mr)->hca_va += 1);
 	TRY(reg_mr(ep), CORE(raw, reg_mr)->access_flags = 1u << 31);
 
+	TRY(create_cq(ep), raw.by_write = true, CORE(raw, create_cq)->cqe = 0);
 	TRY(create_cq(ep), raw.driver_out = 0);
 	TRY(create_cq(ep), raw.driver_in = 8);
 	TRY(create_cq(ep), raw.driver_in = 12);

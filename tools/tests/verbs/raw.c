@@ -2,6 +2,10 @@
 #include "raw.h"
 
 #include <fcntl.h>
+#include <rdma/ib_user_ioctl_cmds.h>
+#include <rdma/ib_user_ioctl_verbs.h>
+#include <rdma/rdma_user_ioctl_cmds.h>
+#include <sys/ioctl.h>
 
 #define RAW(file, number, name, in, out)                                              \
 	(struct raw)                                                                  \
@@ -82,6 +86,42 @@ struct raw raw_reg_mr(struct endpoint *ep)
 	return raw;
 }
 
+/* Input of up to 8 bytes stands in the attribute itself. */
+static struct ib_uverbs_attr input(uint16_t id, const void *data, uint16_t length)
+{
+	struct ib_uverbs_attr attr = { .attr_id = id, .len = length, .data = (uintptr_t)data };
+
+	if (length <= sizeof(attr.data))
+		memcpy(&attr.data, data, length);
+	return attr;
+}
+
+/* The core makes CQs for the C driver only through ioctl(). */
+static int create_cq_by_ioctl(struct raw raw, uint8_t *response)
+{
+	struct ib_uverbs_create_cq *core = CORE(raw, create_cq);
+	struct ib_uverbs_attr attrs[] = {
+		{ .attr_id = UVERBS_ATTR_CREATE_CQ_HANDLE },
+		input(UVERBS_ATTR_CREATE_CQ_CQE, &core->cqe, 4),
+		input(UVERBS_ATTR_CREATE_CQ_USER_HANDLE, &core->user_handle, 8),
+		input(UVERBS_ATTR_CREATE_CQ_COMP_VECTOR, &core->comp_vector, 4),
+		input(UVERBS_ATTR_UHW_IN, DRIVER(raw, create_cq), raw.driver_in),
+		{ .attr_id = UVERBS_ATTR_CREATE_CQ_RESP_CQE, .len = 4, .data = (uintptr_t)response },
+		{ .attr_id = UVERBS_ATTR_UHW_OUT, .len = raw.driver_out, .data = (uintptr_t)response + raw.core_out },
+	};
+	struct ib_uverbs_ioctl_hdr header = {
+		.length = sizeof(header) + sizeof(attrs),
+		.object_id = UVERBS_OBJECT_CQ,
+		.method_id = UVERBS_METHOD_CQ_CREATE,
+		.num_attrs = COUNT(attrs),
+		.driver_id = RDMA_DRIVER_EFA,
+	};
+	uint8_t message[sizeof(header) + sizeof(attrs)];
+
+	memcpy(mempcpy(message, &header, sizeof(header)), attrs, sizeof(attrs));
+	return ioctl(raw.fd, RDMA_VERBS_IOCTL, message) ? errno : 0;
+}
+
 int raw_run(struct raw raw, void *response)
 {
 	uint64_t unused[64], address = (uintptr_t)(response ?: unused);
@@ -91,6 +131,8 @@ int raw_run(struct raw raw, void *response)
 	} message;
 	size_t length = sizeof(message.header) + raw.core_in + raw.driver_in;
 
+	if (raw.command == IB_USER_VERBS_CMD_CREATE_CQ && !raw.by_write)
+		return create_cq_by_ioctl(raw, (uint8_t *)address);
 	message.header = (struct ib_uverbs_cmd_hdr){ raw.command, length / 4,
 						     (raw.core_out + raw.driver_out) / 4 };
 	memcpy(message.request, raw.request, sizeof(raw.request));

@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: GPL-2.0 */
-/* Verbs through write() on the device file, with requests that libefa would never make. */
+/* Verbs straight on the device file, with requests that libefa would never make. */
 #ifndef RAW_H
 #define RAW_H
 
@@ -12,6 +12,8 @@
 struct raw {
 	int fd;
 	uint32_t command;
+	/* For a CQ, which otherwise is made through ioctl(). */
+	bool by_write;
 	uint8_t request[256];
 	size_t core_in, driver_in, core_out, driver_out;
 };

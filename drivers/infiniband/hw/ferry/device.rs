@@ -155,8 +155,12 @@ impl<'a> rdma::Operations for Ferry<'a> {
             .inspect(|mr| *keys = mr.keys())
     }
 
-    fn mmap_failed(&self) {
-        self.hardware.counters.add(Counter::MmapErrors, 1);
+    fn note_refusal(&self, call: rdma::Refused) {
+        match call {
+            rdma::Refused::Mmap => self.hardware.counters.add(Counter::MmapErrors, 1),
+            rdma::Refused::CreateQp => self.hardware.counters.add(Counter::QpErrors, 1),
+            _ => {}
+        }
     }
 }
 

@@ -89,6 +89,7 @@ fn converse(stream: &UnixStream, engine: &Engine) {
         let body = engine.drive(|network| answer(network, &question));
         let sent = wire::send(stream, &Tagged { id, body });
         if matches!(question, Question::User(Action::Kill)) {
+            let _ = super::vfio::hang_up();
             thread::sleep(LAST_WORDS);
             std::process::exit(0);
         } else if sent.is_err() {

@@ -3,14 +3,17 @@
 //! Presents one NIC of the model to QEMU, over vfio-user.
 
 use super::Engine;
+use crate::run_dir::CONTROL_SOCKET;
+use rustix::process::{PidfdFlags, PidfdGetfdFlags, getpid, pidfd_getfd, pidfd_open};
 use anyhow::{Context, Result};
 use ferry_device::{Config, GuestMemory, Region};
 use parking_lot::Mutex;
 use std::{
     collections::HashMap,
-    fs::File,
+    fs::{self, File},
+    net::Shutdown,
     io::{self, Write},
-    os::unix::fs::MetadataExt,
+    os::unix::{fs::MetadataExt, net::{SocketAddr, UnixStream}},
     path::Path,
     sync::Arc,
     thread,
@@ -158,6 +161,24 @@ impl Backend {
             GuestMemory::unmap(network.memory(self.nic), 0, u64::MAX);
         });
     }
+}
+
+/// Ends every NIC's connection in good order.
+///
+/// QEMU 11.1 aborts if a connection is reset, which is what happens when a process ends with
+/// writes unread. The server does not hand out its sockets, so they are looked for.
+pub(super) fn hang_up() -> io::Result<()> {
+    let this = pidfd_open(getpid(), PidfdFlags::empty())?;
+    for entry in fs::read_dir("/proc/self/fd")?.flatten() {
+        let number = entry.file_name().to_string_lossy().parse().map_err(io::Error::other)?;
+        let Ok(file) = pidfd_getfd(&this, number, PidfdGetfdFlags::empty()) else { continue };
+        let stream = UnixStream::from(file);
+        let is_nic = |address: SocketAddr| address.as_pathname().is_some_and(|path| !path.ends_with(CONTROL_SOCKET));
+        if stream.peer_addr().is_ok() && stream.local_addr().is_ok_and(is_nic) {
+            stream.shutdown(Shutdown::Both)?;
+        }
+    }
+    Ok(())
 }
 
 pub(super) fn serve(

@@ -59,7 +59,7 @@ impl Split64 {
 
     /// The whole value.
     pub fn get(self) -> u64 {
-        u64::from(self.0[1]) << 32 | u64::from(self.0[0])
+        (u64::from(self.0[1]) << 32) | u64::from(self.0[0])
     }
 }
 

@@ -146,9 +146,9 @@ impl SendDescriptor {
     /// Asks for a completion even on success.
     pub const SIGNALED: u16 = 1 << 12;
     /// Set in every descriptor: it has metadata, and is the first and last of its request.
-    pub const REQUIRED: u16 = 1 << 7 | 1 << 10 | 1 << 11;
+    pub const REQUIRED: u16 = (1 << 7) | (1 << 10) | (1 << 11);
     /// Clear in every descriptor.
-    pub const RESERVED: u16 = 1 << 6 | 1 << 9 | 0b111 << 13;
+    pub const RESERVED: u16 = (1 << 6) | (1 << 9) | (0b111 << 13);
 
     /// A signaled descriptor for `operation`.
     pub fn new(operation: Operation) -> Self {
@@ -212,7 +212,7 @@ impl Cqe {
             Some(Operation::Write) => u16::from_le_bytes([self.extra[0], self.extra[1]]),
             _ => 0,
         };
-        u32::from(high) << 16 | u32::from(self.length)
+        (u32::from(high) << 16) | u32::from(self.length)
     }
 }
 
