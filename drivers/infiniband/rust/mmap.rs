@@ -155,5 +155,7 @@ pub(crate) unsafe extern "C" fn mmap<T: Operations>(
         }
     }
     // SAFETY: The context's device is the one whose operation is running.
-    status(result.inspect_err(|_| unsafe { Device::<T>::driver((*context).device) }.note_refusal(Refused::Mmap)))
+    status(result.inspect_err(|_| {
+        unsafe { Device::<T>::driver((*context).device) }.note_refusal(Refused::Mmap)
+    }))
 }

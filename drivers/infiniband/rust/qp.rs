@@ -310,12 +310,7 @@ unsafe fn read_attr(raw: *const bindings::ib_qp_attr, mask: Mask) -> Result<Attr
 /// `qp` is a live QP of a device of `T`, and an operation on it runs for `'a`.
 unsafe fn parts<'a, T: Operations>(qp: *mut bindings::ib_qp) -> (&'a T, &'a T::Qp) {
     // SAFETY: The caller vouches for the QP, and so for its device.
-    unsafe {
-        (
-            Device::<T>::driver((*qp).device),
-            QpObject::<T>::data(qp),
-        )
-    }
+    unsafe { (Device::<T>::driver((*qp).device), QpObject::<T>::data(qp)) }
 }
 
 /// # Safety

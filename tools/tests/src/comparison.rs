@@ -13,7 +13,13 @@ const MUST_PASS: &str = include_str!("../pyverbs-passing.txt");
 const PYVERBS_TESTS: usize = 201;
 
 /// Lines of `describe.sh` that differ, by their start. Documentation/ names each of them.
-const DIFFERENCES: [&str; 5] = ["call create_cq(ep) raw.by_write", "infiniband/efa_0/hw_counters/cmds_err ", "infiniband/efa_0/hw_counters/completed_cmds ", "infiniband/efa_0/hw_counters/submitted_cmds ", "driver "];
+const DIFFERENCES: [&str; 5] = [
+    "call create_cq(ep) raw.by_write",
+    "infiniband/efa_0/hw_counters/cmds_err ",
+    "infiniband/efa_0/hw_counters/completed_cmds ",
+    "infiniband/efa_0/hw_counters/submitted_cmds ",
+    "driver ",
+];
 
 /// Settings, and what a program sees under them.
 const VARIANTS: [(&str, &str); 4] = [

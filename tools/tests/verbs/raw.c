@@ -106,8 +106,12 @@ static int create_cq_by_ioctl(struct raw raw, uint8_t *response)
 		input(UVERBS_ATTR_CREATE_CQ_USER_HANDLE, &core->user_handle, 8),
 		input(UVERBS_ATTR_CREATE_CQ_COMP_VECTOR, &core->comp_vector, 4),
 		input(UVERBS_ATTR_UHW_IN, DRIVER(raw, create_cq), raw.driver_in),
-		{ .attr_id = UVERBS_ATTR_CREATE_CQ_RESP_CQE, .len = 4, .data = (uintptr_t)response },
-		{ .attr_id = UVERBS_ATTR_UHW_OUT, .len = raw.driver_out, .data = (uintptr_t)response + raw.core_out },
+		{ .attr_id = UVERBS_ATTR_CREATE_CQ_RESP_CQE,
+		  .len = 4,
+		  .data = (uintptr_t)response },
+		{ .attr_id = UVERBS_ATTR_UHW_OUT,
+		  .len = raw.driver_out,
+		  .data = (uintptr_t)response + raw.core_out },
 	};
 	struct ib_uverbs_ioctl_hdr header = {
 		.length = sizeof(header) + sizeof(attrs),

@@ -4,16 +4,19 @@
 
 use super::Engine;
 use crate::run_dir::CONTROL_SOCKET;
-use rustix::process::{PidfdFlags, PidfdGetfdFlags, getpid, pidfd_getfd, pidfd_open};
 use anyhow::{Context, Result};
 use ferry_device::{Config, GuestMemory, Region};
 use parking_lot::Mutex;
+use rustix::process::{PidfdFlags, PidfdGetfdFlags, getpid, pidfd_getfd, pidfd_open};
 use std::{
     collections::HashMap,
     fs::{self, File},
-    net::Shutdown,
     io::{self, Write},
-    os::unix::{fs::MetadataExt, net::{SocketAddr, UnixStream}},
+    net::Shutdown,
+    os::unix::{
+        fs::MetadataExt,
+        net::{SocketAddr, UnixStream},
+    },
     path::Path,
     sync::Arc,
     thread,
@@ -173,7 +176,9 @@ pub(super) fn hang_up() -> io::Result<()> {
         let number = entry.file_name().to_string_lossy().parse().map_err(io::Error::other)?;
         let Ok(file) = pidfd_getfd(&this, number, PidfdGetfdFlags::empty()) else { continue };
         let stream = UnixStream::from(file);
-        let is_nic = |address: SocketAddr| address.as_pathname().is_some_and(|path| !path.ends_with(CONTROL_SOCKET));
+        let is_nic = |address: SocketAddr| {
+            address.as_pathname().is_some_and(|path| !path.ends_with(CONTROL_SOCKET))
+        };
         if stream.peer_addr().is_ok() && stream.local_addr().is_ok_and(is_nic) {
             stream.shutdown(Shutdown::Both)?;
         }

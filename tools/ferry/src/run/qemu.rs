@@ -77,7 +77,8 @@ impl Machine<'_> {
         };
         add("-machine", "q35,memory-backend=ram,sata=off,smbus=off,i8042=off,vmport=off");
         add("-accel", if kvm { "kvm" } else { "tcg" });
-        add("-cpu", "max");
+        // Emulating more than Debian needs only makes programs choose slower instructions.
+        add("-cpu", if kvm { "host" } else { "qemu64,+pdpe1gb,+popcnt,+ssse3,+sse4.1,+sse4.2" });
         add("-smp", &options.cpus.to_string());
         add("-object", &format!("memory-backend-memfd,id=ram,size={}M,share=on", options.memory));
         add("-display", "none");
