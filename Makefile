@@ -52,6 +52,9 @@ test: test-programs ## Run the tests; TEST=word picks those whose names contain 
 stress: test-programs ## Run the long forms of the fault tests, and a 10-minute soak
 	@$(CARGO_OUT)/ferry-tests --stress $(TEST)
 
+compare-faults: test-programs ## Run the fault tests under the kernel's C driver; some may fail
+	@$(CARGO_OUT)/ferry-tests --c-driver $(TEST)
+
 lint: all ## Run rustfmt, clippy and the other linters, with warnings as errors
 	@scripts/lint
 
@@ -70,4 +73,4 @@ clean: ## Remove build/; the cache stays
 help: ## List the targets
 	@sed -n 's/^\([a-z-]*\):.*## /\1\t/p' Makefile | expand -t 16
 
-.PHONY: all root test-programs demo test stress lint fmt modules rust-analyzer clean help
+.PHONY: all root test-programs demo test stress compare-faults lint fmt modules rust-analyzer clean help

@@ -1,5 +1,5 @@
 # SPDX-License-Identifier: GPL-2.0
-# shellcheck shell=bash
+# shellcheck shell=bash disable=SC2154 # lib.sh sets $started
 # What both drivers must do, beyond the tests of the verbs program.
 
 case_posting_makes_no_system_call() {

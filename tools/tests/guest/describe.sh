@@ -12,7 +12,7 @@ rdma statistic | tr ' ' '\n'
 cd /sys/class
 find -H infiniband/efa_0 infiniband_verbs/uverbs0 -printf '%p %y %m\n' | sort | while read -r path kind mode; do
 	value=
-	[ "$kind" != f ] || value=$(cat "$path" 2>&1 | tr '\n' ' ' || true)
+	[ "$kind" != f ] || value=$({ cat "$path" 2>&1 || true; } | tr '\n' ' ')
 	# This one counts seconds.
 	[[ $path != */keep_alive_rcvd ]] || value=
 	echo "$path $kind $mode $value"

@@ -1,5 +1,5 @@
 # SPDX-License-Identifier: GPL-2.0
-# shellcheck shell=bash
+# shellcheck shell=bash disable=SC2154 # lib.sh sets $started
 # What the driver must survive. These run on the debug kernel, whose checkers watch them.
 
 works() { verbs send_write_and_read; }
@@ -22,16 +22,15 @@ case_failed_commands_leak_no_slot() {
 }
 
 case_failed_destroys_free_nothing_in_use() {
-	local fault op
-	for fault in admin-fail admin-drop; do
-		for op in destroy-qp destroy-cq dereg-mr destroy-ah dealloc-pd dealloc-uar destroy-eq; do
-			start leave_work_behind
-			ferry ctl fault "$fault,op=$op"
-			slay "$started"
-			sleep 0.1
-			rebind
-			expect "DMA faults after $fault of $op" "$(counter 0 dma_faults)" 0
-		done
+	local fault dropped=destroy-qp ops="destroy-qp destroy-cq dereg-mr destroy-ah dealloc-pd dealloc-uar destroy-eq"
+	[ -z "${STRESS-}" ] || dropped=$ops
+	# shellcheck disable=SC2086
+	for fault in $(printf 'admin-fail,op=%s ' $ops) $(printf 'admin-drop,op=%s ' $dropped); do
+		start leave_work_behind
+		ferry ctl fault "$fault"
+		slay "$started"
+		rebind
+		expect "DMA faults after $fault" "$(counter 0 dma_faults)" 0
 	done
 	works
 }

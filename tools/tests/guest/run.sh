@@ -4,8 +4,8 @@
 # run.sh FILE CASE...: runs cases on guest0, which reaches the other guests through ferry-rsh.
 #
 # A case is a function case_NAME of the script FILE, or a test of the verbs program. It also fails
-# if it leaves objects or pinned pages behind. The output is "ok NAME", or "not ok NAME" after the
-# case's own output with "# " in front.
+# if it leaves objects or pinned pages behind. A case that passes prints "ok NAME". The first that
+# fails prints its own output with "# " in front, and ends the run.
 set -u
 [ "$FERRY_RANK" = 0 ] || exit 0
 # shellcheck source=lib.sh
@@ -40,7 +40,6 @@ file=$1
 shift
 baseline=$(holdings)
 for name; do
-	start=$SECONDS
 	timeout -s KILL "${CASE_TIMEOUT:-$(rounds 400 2400)}" bash "$0" --one "$file" "$name" >/tmp/log 2>&1 </dev/null &
 	wait $!
 	status=$?
@@ -50,13 +49,10 @@ for name; do
 		diff <(echo "$baseline") <(holdings) >>/tmp/log
 		status=leak
 	fi
-	if [ $status = 0 ]; then
-		echo "ok $name $((SECONDS - start))"
-	else
+	if [ $status != 0 ]; then
 		tail -n 40 /tmp/log | sed 's/^/# /'
 		echo "# status $status"
-		echo "not ok $name $((SECONDS - start))"
-		ferry ctl fault clear link-up
-		baseline=$(holdings)
+		exit 1
 	fi
+	echo "ok $name"
 done 2>/dev/null

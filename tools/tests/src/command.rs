@@ -81,7 +81,8 @@ fn arguments_input_and_share() {
 }
 
 fn three_guests() {
-    let each = r#"for i in $(seq 200); do printf "$FERRY_RANK/$FERRY_GUESTS "; echo $(ls /sys/class/infiniband) $HOSTNAME; done
+    let each = r#"device=$(ls /sys/class/infiniband)
+        for i in $(seq 200); do printf "$FERRY_RANK/$FERRY_GUESTS "; echo $device $HOSTNAME; done
         ferry-rsh guest$(((FERRY_RANK + 1) % 3)) true && ! ip route | grep default && exit $((FERRY_RANK == 1 ? 7 : 0))"#;
     let result = script("--guests 3 --cpus 1 --memory 256M --seed 42", each)
         .expect_status(7)

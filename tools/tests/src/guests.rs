@@ -44,47 +44,41 @@ impl Suite<'_> {
 
     fn run_cases(&self, report: &mut Report, mut cases: Vec<String>) {
         cases.retain(|case| report.wants(&format!("{}/{case}", self.name)));
-        if cases.is_empty() {
-            return;
+        let mut rest = &cases[..];
+        while !rest.is_empty() {
+            rest = self.boot(report, rest);
         }
+    }
+
+    /// Runs cases until one fails, which may have spoilt the guest. Returns those after it.
+    fn boot<'c>(&self, report: &mut Report, cases: &'c [String]) -> &'c [String] {
         let mut errors = tempfile::tempfile().expect("cannot make a file");
         let mut command = ferry::run(&format!("--share . {}", self.options));
         command.arg("env").args(self.environment.split_whitespace());
         command
             .args(["tools/tests/guest/run.sh", &format!("tools/tests/{}", self.file)])
-            .args(&cases);
+            .args(cases);
         command.stdout(Stdio::piped()).stderr(errors.try_clone().expect("cannot share a file"));
         let mut child = command.spawn().expect("cannot run ferry");
 
         let (mut waiting, mut notes) = (cases.iter(), String::new());
-        for line in BufReader::new(child.stdout.take().expect("it is piped"))
-            .split(b'\n')
-            .map_while(Result::ok)
-        {
-            let line = String::from_utf8_lossy(&line);
-            let result = match line.split(' ').next() {
-                Some("ok") => Ok(()),
-                Some("not") => Err(std::mem::take(&mut notes)),
-                _ => {
-                    notes += &format!("{}\n", line.trim_start_matches("# "));
-                    continue;
-                }
-            };
-            report.record(
-                &format!("{}/{}", self.name, waiting.next().expect("too many results")),
-                result,
-            );
+        let mut next = || waiting.next().map(|case| format!("{}/{case}", self.name));
+        let lines = BufReader::new(child.stdout.take().expect("it is piped")).split(b'\n');
+        for line in lines.map_while(Result::ok) {
+            if line.starts_with(b"ok ") {
+                report.record(&next().expect("too many results"), Ok(()));
+            } else {
+                notes += &format!("{}\n", String::from_utf8_lossy(&line).trim_start_matches("# "));
+            }
         }
 
         let succeeded = child.wait().is_ok_and(|status| status.success());
         let _ = errors.rewind().and_then(|()| errors.read_to_string(&mut notes));
         // The first case without a result is the one that the run ended in.
-        let mut why = (!succeeded || waiting.len() > 0).then_some(notes);
-        for case in waiting {
-            let why = why.take().unwrap_or("not run".into());
-            report.record(&format!("{}/{case}", self.name), Err(why));
+        if let Some(name) = next().or((!succeeded).then(|| self.name.clone())) {
+            report.record(&name, Err(notes));
         }
-        why.into_iter().for_each(|why| report.record(&self.name, Err(why)));
+        waiting.as_slice()
     }
 }
 
@@ -177,13 +171,11 @@ pub(crate) fn stress(report: &mut Report) {
         .run(report);
 }
 
-/// Each in a boot of its own, since a failure may take the guest with it.
 pub(crate) fn faults_under_c_driver(report: &mut Report) {
-    let suite = fault_suite("c_driver", "--driver efa --timeout 300", "CASE_TIMEOUT=200");
-    // The C driver has no kernel verbs, and the scan for leaks is about the cases before it.
-    let skipped = ["stale_completions", "no_memory_was_leaked"];
-    for case in cases_of(suite.file).into_iter().filter(|case| !skipped.contains(&case.as_str())) {
-        suite.run_cases(report, vec![case]);
-    }
+    let suite = fault_suite("c_driver", "--driver efa --timeout 1500", "CASE_TIMEOUT=200");
+    let mut cases = cases_of(suite.file);
+    // The C driver has no kernel verbs.
+    cases.retain(|case| case != "stale_completions");
+    suite.run_cases(report, cases);
     report.test("c_driver/reboot_under_load", || reboot_under_load("efa"));
 }
