@@ -6,14 +6,16 @@
 set -eu
 
 parameters=/sys/module/ferry_client/parameters
+qpn=/tmp/ferry_client.qpn
 peer=guest$((1 - FERRY_RANK))
 
 modprobe ferry_client
-trap 'rmmod ferry_client' EXIT
+trap 'rm -f $qpn; rmmod ferry_client' EXIT
 
-# The peer's QP number means something only once its module has finished loading.
+# A module's parameters cannot be read while "run" is being written, so the peer reads a copy.
+cat $parameters/qpn >$qpn
 tries=0
-until ferry-rsh "$peer" grep -qs live /sys/module/ferry_client/initstate; do
+until ferry-rsh "$peer" test -s $qpn; do
 	tries=$((tries + 1))
 	if [ "$tries" -ge 100 ]; then
 		echo "$peer has not loaded ferry_client" >&2
@@ -22,7 +24,7 @@ until ferry-rsh "$peer" grep -qs live /sys/module/ferry_client/initstate; do
 	sleep 0.2
 done
 ferry-rsh "$peer" cat /sys/class/infiniband/efa_0/ports/1/gids/0 >$parameters/peer_gid
-ferry-rsh "$peer" cat $parameters/qpn >$parameters/peer_qpn
+ferry-rsh "$peer" cat $qpn >$parameters/peer_qpn
 
 status=0
 echo 1 >$parameters/run || status=1

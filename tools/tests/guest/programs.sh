@@ -47,7 +47,8 @@ case_ib_read_bw() { moves 204800 rdma_read_bytes rdma_read_resp_bytes perftest i
 
 case_fi_pingpong_rdm() {
 	moves 20 send_wrs recv_wrs pair 47592 fi_pingpong -p efa -e rdm -c
-	moves 3145728 rx_bytes rx_bytes pair 47592 fi_pingpong -p efa -e rdm -c -I 3 -S 1048576
+	# The default fabric, efa-direct, has no messages above the MTU.
+	moves 3145728 rx_bytes rx_bytes pair 47592 fi_pingpong -p efa -f efa -e rdm -c -I 3 -S 1048576
 }
 
 case_fi_pingpong_dgram() { moves 20 send_wrs recv_wrs pair 47592 fi_pingpong -p efa -e dgram -c; }
