@@ -94,8 +94,9 @@ impl Run<'_> {
             };
             match event.map_err(|_| Abort::Timeout(deadline.map_or("", |(_, why)| why)))? {
                 Event::Signal(SIGWINCH) => {
-                    terminal::describe()
-                        .map(|terminal| self.guests[0].tell(ToGuest::Resize(terminal)));
+                    if let Some(terminal) = terminal::describe() {
+                        self.guests[0].tell(ToGuest::Resize(terminal));
+                    }
                 }
                 Event::Signal(signal) => return Err(Abort::Signal(signal)),
                 Event::Report(rank) => {

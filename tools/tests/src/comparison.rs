@@ -65,7 +65,8 @@ fn descriptions() {
 }
 
 fn variant(settings: &str, expected: &str) {
-    let options: String = settings.split(' ').map(|setting| format!(" --set {setting}")).collect();
+    let options: String =
+        settings.split_whitespace().flat_map(|setting| [" --set ", setting]).collect();
     let script =
         "build/tests/verbs adapt && ibv_devinfo -v && rdma statistic | grep -o '[a-z_]*' | xargs";
     let [ours, theirs] = under_both(|driver| output_of(driver, &options, &["sh", "-c", script]));

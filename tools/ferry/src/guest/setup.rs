@@ -73,8 +73,10 @@ fn set_up_device(boot: &Boot) -> Result<()> {
 /// Lets `mpirun` start ranks on every guest and use the RDMA device. Returns the variables for it.
 fn set_up_mpi(boot: &Boot) -> Result<Vec<(&'static str, String)>> {
     let slots = std::thread::available_parallelism()?;
-    let hosts: String =
-        (0..boot.guests).map(|rank| format!("guest{rank} slots={slots}\n")).collect();
+    let hosts = (0..boot.guests)
+        .map(|rank| format!("guest{rank} slots={slots}\n"))
+        .collect::<Vec<_>>()
+        .concat();
     fs::write(HOST_FILE, hosts)?;
     if boot.device == Device::Efa {
         // Debian's file turns libfabric off, and that is the only way to an EFA.
