@@ -154,8 +154,8 @@ pub(crate) unsafe extern "C" fn mmap<T: Operations>(
             bindings::rdma_user_mmap_entry_put(entry);
         }
     }
-    // SAFETY: The context's device is the one whose operation is running.
     status(result.inspect_err(|_| {
+        // SAFETY: The context's device is the one whose operation is running.
         unsafe { Device::<T>::driver((*context).device) }.note_refusal(Refused::Mmap)
     }))
 }
