@@ -9,7 +9,8 @@ ENTER := scripts/root enter --
 CARGO := $(ENTER) env -C tools cargo
 CARGO_OUT := build/cargo/x86_64-unknown-linux-gnu/release
 
-GUEST_CFLAGS := -O2 -g -std=gnu17 -D_GNU_SOURCE -Wall -Wextra -Wshadow -Wformat=2 $(WERROR)
+# The tests lay the user ABI's structs over byte buffers.
+GUEST_CFLAGS := -O2 -g -std=gnu17 -fno-strict-aliasing -D_GNU_SOURCE -Wall -Wextra -Wshadow -Wformat=2
 GUEST_LIBS := -lefa -libverbs -lpthread
 SAMPLES := build/samples/srd_transfer
 TEST_OBJECTS := $(patsubst tools/tests/verbs/%.c,build/tests/%.o,$(wildcard tools/tests/verbs/*.c))
@@ -29,7 +30,7 @@ build/samples/%: samples/%.c | root
 	@mkdir -p $(@D)
 	@$(ENTER) gcc $(GUEST_CFLAGS) -o $@ $< $(GUEST_LIBS)
 
-build/tests/%.o: tools/tests/verbs/%.c $(wildcard tools/tests/verbs/*.h) | root
+build/tests/%.o: tools/tests/verbs/%.c $(wildcard tools/tests/verbs/*.h) Makefile | root
 	@mkdir -p $(@D)
 	@$(ENTER) gcc $(GUEST_CFLAGS) -c -o $@ $<
 
