@@ -55,7 +55,7 @@ allow_allocation_faults() {
 case_half_made_devices_in_probe() {
 	local nth struck
 	unbind
-	for ((nth = 1; ; nth++)); do
+	for ((nth = 1; ; nth += $(rounds 2 1))); do
 		struck=$(counter 0 injected_faults)
 		ferry ctl fault "admin-fail,nth=$nth"
 		bind 2>/dev/null || true
@@ -66,7 +66,11 @@ case_half_made_devices_in_probe() {
 	done
 	((nth > 10))
 	allow_allocation_faults
+	# Only the caches that a driver draws on. If the IRQ core cannot make an entry in /proc, it
+	# goes on without, and warns when it comes to remove it.
+	echo 1 | tee /sys/kernel/slab/{kmalloc-*,vmap_area}/failslab /sys/kernel/debug/failslab/cache-filter
 	verbs failed_allocations_in_probe "$DRIVER_DIR" "$ADDRESS"
+	echo 0 >/sys/kernel/debug/failslab/cache-filter
 	bind
 	works
 }
