@@ -5,8 +5,22 @@ set -eu
 
 echo 32 >/proc/sys/vm/nr_hugepages
 cd /usr/share/doc/rdma-core/tests
-# One process for each module: with all in one, Python crashes as pyverbs is torn down.
-for file in test_*.py; do
-	[[ $file != *mlx5* && $file != *cuda* ]] || continue
-	{ python3 run_tests.py -v "tests.${file%.py}" >/dev/null || echo "$file ... status $?"; } 2>&1
-done
+# One process for each module: with all in one, Python crashes as pyverbs is torn down. They fork
+# after the imports, which are slow. The tests draw their arguments at random, and skip on some
+# draws, so the seed is fixed.
+exec 2>&1
+python3 - >/dev/null <<'PYTHON'
+import importlib.machinery, os, random, runpy, sys
+
+importlib.machinery.SourceFileLoader("tests", "./__init__.py").load_module()
+for file in sorted(os.listdir()):
+    if not file.startswith("test_") or "mlx5" in file or "cuda" in file:
+        continue
+    if os.fork() == 0:
+        random.seed(1)
+        sys.argv = ["run_tests.py", "-v", "tests." + file.removesuffix(".py")]
+        runpy.run_path("./run_tests.py", run_name="__main__")
+    if status := os.wait()[1]:
+        print(f"{file} (tests.{file}) ... FAIL with status {status}", file=sys.stderr)
+os._exit(0)
+PYTHON

@@ -81,11 +81,11 @@ fn verdicts(output: &str) -> BTreeMap<String, String> {
         if let Some((_, rest)) = line.split_once(" (tests.").filter(|_| line.starts_with("test")) {
             name = rest.split(')').next().unwrap_or_default();
         }
-        if let Some((before, verdict)) =
-            line.rsplit_once(" ... ").filter(|(_, verdict)| !verdict.is_empty())
-        {
-            let whose = if verdict.starts_with("status") { before } else { name };
-            verdicts.insert(whose.into(), verdict.split(' ').next().unwrap_or_default().into());
+        // What pyverbs prints during a test pushes the verdict to a line of its own.
+        let last = line.rsplit(" ... ").next().unwrap_or_default();
+        let verdict = last.split(' ').next().unwrap_or_default();
+        if ["ok", "skipped", "FAIL", "ERROR"].contains(&verdict) {
+            verdicts.insert(name.into(), verdict.into());
         }
     }
     verdicts
@@ -114,7 +114,16 @@ fn pyverbs(report: &mut Report) {
     let same = ours == theirs && ours.len() == PYVERBS_TESTS && ours.iter().all(expected);
     let result = match same && results.iter().all(|result| result.status == Some(0)) {
         true => Ok(()),
-        false => Err(format!("{} tests\nferry: {}\nefa: {}", ours.len(), results[0], results[1])),
+        false => {
+            let odd = ours.iter().chain(&theirs).filter(|&entry| !expected(entry));
+            let odd: Vec<_> = odd.collect();
+            Err(format!(
+                "ferry: {}\nefa: {}\n{} tests; unexpected: {odd:?}",
+                results[0],
+                results[1],
+                ours.len()
+            ))
+        }
     };
     report.record("pyverbs/the_rest_skip_under_both_drivers", result);
 }
