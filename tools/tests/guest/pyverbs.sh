@@ -7,7 +7,7 @@ echo 32 >/proc/sys/vm/nr_hugepages
 cd /usr/share/doc/rdma-core/tests
 # One process for each module: with all in one, Python crashes as pyverbs is torn down. They fork
 # after the imports, which are slow. The tests draw their arguments at random, and skip on some
-# draws, so the seed is fixed.
+# draws, so the seed is fixed, at one with which no test of UD QPs skips.
 exec 2>&1
 python3 - >/dev/null <<'PYTHON'
 import importlib.machinery, os, random, runpy, sys
@@ -17,7 +17,7 @@ for file in sorted(os.listdir()):
     if not file.startswith("test_") or "mlx5" in file or "cuda" in file:
         continue
     if os.fork() == 0:
-        random.seed(1)
+        random.seed(8)
         sys.argv = ["run_tests.py", "-v", "tests." + file.removesuffix(".py")]
         runpy.run_path("./run_tests.py", run_name="__main__")
     if status := os.wait()[1]:
