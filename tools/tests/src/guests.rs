@@ -12,9 +12,10 @@ use std::{
     process::Stdio,
 };
 
-/// Small limits, so that they can be reached.
+/// Small limits, so that they can be reached. With fewer QPs, their numbers would repeat too late
+/// for `stale_completions`.
 const FAULTS: &str = "--kernel debug --memory 2G --set max-mr=200 --set max-ah=100 --set max-uar=24 \
-                      --set max-qp=32 --set max-cq=48 --set max-pd=100";
+                      --set max-cq=48 --set max-pd=100";
 
 struct Suite<'a> {
     name: String,

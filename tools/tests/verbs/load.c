@@ -128,7 +128,7 @@ static void *scribble(void *list)
 	struct mapping *maps = list;
 	unsigned int seed = 1;
 
-	while (!stopping) {
+	for (unsigned int count = 1; !stopping; count++) {
 		struct mapping *map = &maps[rand_r(&seed) % ENDPOINT_MAPPINGS];
 		bool doorbell = map->length == PAGE;
 		size_t word = rand_r(&seed) % (doorbell ? 16 : map->length / 4);
@@ -137,6 +137,9 @@ static void *scribble(void *list)
 		if (map->writable)
 			((volatile uint32_t *)map->start)[word] =
 				rand_r(&seed) % (doorbell && word % 3 ? 300 : RAND_MAX);
+		/* QEMU queues posted writes without bound. A read waits for them, as on PCIe. */
+		if (doorbell && map->writable && count % 16 == 0)
+			(void)*(volatile uint32_t *)map->start;
 	}
 	return NULL;
 }
