@@ -99,7 +99,10 @@ pub(crate) fn both_drivers(report: &mut Report) {
         let memory = ["page_lists", "access_matrix"].map(String::from);
         suite("memory", "", "verbs/memory.c").run_cases(report, memory.into());
         suite("behaviour", "--guests 2", "guest/behaviour.sh").run(report);
-        suite("limited", limited, "guest/limited.sh").run(report);
+        let mut cases = cases_of("guest/limited.sh");
+        // It takes a fatal error, after which the C driver cannot close a file without a WARN.
+        cases.retain(|case| driver == "ferry" || case != "err_8_peer_is_reset");
+        suite("limited", limited, "guest/limited.sh").run_cases(report, cases);
         suite("programs", "--guests 2", "guest/programs.sh").run(report);
         if driver == "ferry" {
             suite("kernel_verbs", "--guests 2", "guest/kernel_verbs.sh").run(report);
