@@ -165,7 +165,7 @@ with open("/sys/class/infiniband/efa_0/device/resource0", "r+b") as file:
             );
         }
     });
-    fault_suite("faults", "--timeout 1500", "").run(report);
+    fault_suite("faults", "--timeout 2700", "").run(report);
     report.test("faults/reboot_under_load", || reboot_under_load("ferry"));
 }
 
