@@ -49,10 +49,18 @@ pub(crate) enum Command {
 pub(crate) enum Device {
     /// The emulated EFA
     Efa,
+    /// The emulated RoCE adapter
+    Roce,
     /// The kernel's Soft-RoCE, for comparison
     Rxe,
     /// The kernel's Soft-iWARP, for comparison
     Siw,
+}
+
+impl Device {
+    pub(crate) fn is_emulated(self) -> bool {
+        matches!(self, Self::Efa | Self::Roce)
+    }
 }
 
 #[derive(Clone, Copy, ValueEnum)]

@@ -125,7 +125,7 @@ impl Run<'_> {
         let options = self.options;
         let module = match (options.device, options.driver) {
             (Device::Efa, Some(Driver::Efa)) => "efa",
-            (Device::Efa, _) => "ferry",
+            (Device::Efa | Device::Roce, _) => "ferry",
             (Device::Rxe, _) => "rdma_rxe",
             (Device::Siw, _) => "siw",
         };
@@ -240,7 +240,7 @@ pub(crate) fn run(options: &RunOptions) -> Result<u8> {
     });
     let dir = RunDir::new()?;
     let seed = options.model.seed.unwrap_or_else(|| fastrand::u32(..).into());
-    let device = (options.device == Device::Efa)
+    let device = (options.device.is_emulated())
         .then(|| DeviceProcess::start(options, seed, dir.path()))
         .transpose()?;
     switch::start(dir.path(), options.guests)?;

@@ -202,6 +202,7 @@ impl Nic {
             Opcode::ModifyQp => exchange.serve(world, |c, world| self.modify_qp(c, world, fabric)),
             Opcode::QueryQp => exchange.serve(world, |c, _| self.query_qp(c)),
             Opcode::DestroyQp => exchange.serve(world, |c, _| self.destroy_qp(c, fabric)),
+            _ => Err(Refusal::Opcode(opcode)),
         }
     }
 

@@ -29,7 +29,10 @@ fn give<F: Feature>(
 impl Nic {
     fn features(&self) -> impl Iterator<Item = FeatureId> {
         let has_eqs = self.config.max_eq > 0;
-        FeatureId::ALL.iter().copied().filter(move |&id| has_eqs || id != FeatureId::EventQueues)
+        FeatureId::ALL
+            .iter()
+            .copied()
+            .filter(move |&id| id != FeatureId::Roce && (has_eqs || id != FeatureId::EventQueues))
     }
 
     pub(super) fn get_feature(
@@ -66,7 +69,9 @@ impl Nic {
                 };
                 give(exchange, world, queues)
             }
-            Some(FeatureId::HostInfo) | None => Err(Refusal::Unsupported("reading that feature")),
+            Some(FeatureId::HostInfo | FeatureId::Roce) | None => {
+                Err(Refusal::Unsupported("reading that feature"))
+            }
         }
     }
 

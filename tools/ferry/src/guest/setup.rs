@@ -56,7 +56,7 @@ fn set_up_network(boot: &Boot) -> Result<()> {
 fn set_up_device(boot: &Boot) -> Result<()> {
     run("modprobe", &[&boot.module], "")?;
     match boot.device {
-        Device::Efa => {}
+        Device::Efa | Device::Roce => {}
         Device::Rxe => run("rdma", &["link", "add", "rxe0", "type", "rxe", "netdev", "eth0"], "")?,
         Device::Siw => run("rdma", &["link", "add", "siw0", "type", "siw", "netdev", "eth0"], "")?,
     }

@@ -4,7 +4,7 @@
 
 use super::{Abort, Event, console::Log, switch};
 use crate::{
-    cli::{Device, Kernel, RunOptions},
+    cli::{Kernel, RunOptions},
     emulator, run_dir,
     wire::{self, ToGuest},
     workbench::{KernelTree, Workbench},
@@ -113,7 +113,7 @@ impl Machine<'_> {
         );
 
         let mut ports = vec![(wire::AGENT_PORT, agent_socket(rank))];
-        if options.device == Device::Efa {
+        if options.device.is_emulated() {
             add(
                 "-device",
                 &emulator::qemu_device(&Path::new(SOCKETS).join(run_dir::nic_socket(rank))),

@@ -46,6 +46,22 @@ codes! {
         CreateEq = 18,
         DestroyEq = 19,
         AllocMr = 20,
+        /// This and the rest are the RoCE device's.
+        SetGid = 128,
+        ResizeCq = 129,
+        CreateSrq = 130,
+        ModifySrq = 131,
+        QuerySrq = 132,
+        DestroySrq = 133,
+        AllocXrcd = 134,
+        DeallocXrcd = 135,
+        AllocMw = 136,
+        DeallocMw = 137,
+        AttachGroup = 138,
+        DetachGroup = 139,
+        MapPages = 140,
+        UnmapPages = 141,
+        ResolveFault = 142,
     }
 
     /// How a command ended.

@@ -11,11 +11,16 @@ codes! {
         Warning = 2,
         Notification = 3,
         KeepAlive = 4,
+        /// This and the rest are the [RoCE device's](crate::roce::event).
+        Object = 5,
+        PageFault = 6,
+        /// The syndrome is 1 if the link is up.
+        Port = 7,
     }
 }
 
 impl Group {
-    /// The bits of all groups.
+    /// The bits of all of EFA's groups.
     pub const ALL_BITS: u32 = 0x1e;
 
     /// The group's bit in a set of groups.

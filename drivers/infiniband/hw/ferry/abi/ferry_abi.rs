@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! The interface between an EFA device and its driver: registers, commands, events, descriptors
-//! and the arithmetic of their rings.
+//! The interface between the devices and their driver: registers, commands, events, descriptors
+//! and the arithmetic of their rings. All is EFA's, except for what the other device adds in [`roce`].
 //!
 //! Kbuild builds this crate for the driver and cargo builds it for the emulated device, so it uses
 //! only `core` and `zerocopy`. Every layout is little-endian and has no padding; fields named
@@ -21,6 +21,7 @@ pub mod io;
 pub mod page_list;
 pub mod regs;
 pub mod ring;
+pub mod roce;
 pub mod user;
 
 pub use field::{Field, Split64};

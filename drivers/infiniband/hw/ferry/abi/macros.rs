@@ -64,3 +64,13 @@ macro_rules! codes {
         }
     )*};
 }
+
+/// Ties commands to the opcodes of their names, and to their replies.
+macro_rules! commands {
+    ($($name:ident -> $reply:ty,)*) => {$(
+        impl Command for $name {
+            const OPCODE: Opcode = Opcode::$name;
+            type Reply = $reply;
+        }
+    )*};
+}

@@ -5,15 +5,6 @@
 use super::{AhId, Buffer, Command, CqId, EqId, Key, Opcode, PdId, QpHandle, Qpn, UarId};
 use crate::{page_list::INLINE_PAGES, Field, Split64};
 
-macro_rules! commands {
-    ($($name:ident -> $reply:ty,)*) => {$(
-        impl Command for $name {
-            const OPCODE: Opcode = Opcode::$name;
-            type Reply = $reply;
-        }
-    )*};
-}
-
 commands! {
     AllocPd -> PdId,
     DeallocPd -> (),

@@ -16,6 +16,8 @@ codes! {
         Hints = 5,
         HostInfo = 6,
         EventQueues = 7,
+/// Only on the RoCE device.
+Roce = 32,
     }
 }
 
