@@ -9,24 +9,34 @@ ENTER := scripts/root enter --
 CARGO := $(ENTER) env -C tools cargo
 CARGO_OUT := build/cargo/x86_64-unknown-linux-gnu/release
 
+# `ferry run` shows the guests what is installed here.
+GUEST_FILES := build/provider/guest
+GUEST_LIBDIR := /usr/lib/x86_64-linux-gnu
+
 # The tests lay the user ABI's structs over byte buffers.
 GUEST_CFLAGS := -O2 -g -std=gnu17 -fno-strict-aliasing -D_GNU_SOURCE -Wall -Wextra -Wshadow -Wformat=2
-GUEST_LIBS := -lefa -libverbs -lpthread
-SAMPLES := build/samples/srd_transfer
+GUEST_CFLAGS += -Iinclude -Iinclude/uapi
+GUEST_LIBS := -L$(GUEST_FILES)$(GUEST_LIBDIR) -lferry -lefa -libverbs -lpthread
+SAMPLES := $(patsubst samples/%.c,build/samples/%,$(wildcard samples/*.c))
 TEST_OBJECTS := $(patsubst tools/tests/verbs/%.c,build/tests/%.o,$(wildcard tools/tests/verbs/*.c))
 
-all: build/ferry $(SAMPLES) ## Set up the root, the guest kernel, ferry.ko and build/ferry
+all: build/ferry $(SAMPLES) ## Set up the root, the guest kernel, ferry.ko, libferry and build/ferry
 	@build/ferry prepare
 
 root:
 	@scripts/root make
 
+provider: root
+	@$(ENTER) scripts/provider build build/provider
+	@DESTDIR=$(GUEST_FILES) PREFIX=/usr LIBDIR=$(GUEST_LIBDIR) SYSCONFDIR=/etc \
+		scripts/provider install build/provider
+
 # Replaced only when it changes, and never in place: guests may be running it.
-build/ferry: root
+build/ferry: root | provider
 	@$(CARGO) build --locked --release --package ferry $(if $(wildcard $@),--quiet)
 	@cmp -s $(CARGO_OUT)/ferry $@ || install $(CARGO_OUT)/ferry $@
 
-build/samples/%: samples/%.c | root
+build/samples/%: samples/%.c $(wildcard samples/*.h) | provider
 	@mkdir -p $(@D)
 	@$(ENTER) gcc $(GUEST_CFLAGS) -o $@ $< $(GUEST_LIBS)
 
@@ -34,7 +44,7 @@ build/tests/%.o: tools/tests/verbs/%.c $(wildcard tools/tests/verbs/*.h) Makefil
 	@mkdir -p $(@D)
 	@$(ENTER) gcc $(GUEST_CFLAGS) -c -o $@ $<
 
-build/tests/verbs: $(TEST_OBJECTS)
+build/tests/verbs: $(TEST_OBJECTS) | provider
 	@$(ENTER) gcc -o $@ $^ $(GUEST_LIBS)
 
 build/tests/collectives: tools/tests/mpi/collectives.c | root
@@ -65,6 +75,10 @@ fmt: root ## Format the Rust and C sources
 modules: ## Build build/module/ferry.ko for the kernel in KDIR, with the host's tools
 	@scripts/build-module "$(or $(KDIR),/lib/modules/$(shell uname -r)/build)" $(MAKE)
 
+provider-install: $(if $(RDMA_CORE),,provider) ## Install libferry by PREFIX and DESTDIR; RDMA_CORE=source builds it on the host
+	$(if $(RDMA_CORE),@scripts/provider build build/provider-host)
+	@scripts/provider install build/provider$(if $(RDMA_CORE),-host)
+
 rust-analyzer: all ## Write rust-project.json for the kernel crates
 	@build/ferry prepare --rust-analyzer
 
@@ -72,6 +86,7 @@ clean: ## Remove build/; the cache stays
 	rm -rf build rust-project.json
 
 help: ## List the targets
-	@sed -n 's/^\([a-z-]*\):.*## /\1\t/p' Makefile | expand -t 16
+	@sed -n 's/^\([a-z-]*\):.*## /\1\t/p' Makefile | expand -t 18
 
+.PHONY: provider provider-install
 .PHONY: all root test-programs demo test stress compare-faults lint fmt modules rust-analyzer clean help

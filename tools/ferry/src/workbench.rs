@@ -47,6 +47,13 @@ impl Workbench {
         Ok(Self { checkout: checkout.into(), cache, root })
     }
 
+    /// `libferry` and all that goes with it, as `make` has installed them for the guests.
+    pub(crate) fn provider(&self) -> Result<PathBuf> {
+        let files = self.checkout.join("build/provider/guest");
+        ensure!(files.is_dir(), "libferry is missing: run make in {}", self.checkout.display());
+        Ok(files)
+    }
+
     /// Runs `program` in the root, after `bwrap`'s `options`. It dies with the calling thread.
     pub(crate) fn enter(&self, options: &[&dyn AsRef<OsStr>], program: &str) -> Command {
         let mut command = Command::new(self.checkout.join(ROOT_SCRIPT));

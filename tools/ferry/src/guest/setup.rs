@@ -12,12 +12,16 @@ use rustix::process::{Resource, Rlimit, setrlimit};
 use std::{
     fs,
     io::{self, Write},
+    os::unix::fs::symlink,
     path::{Path, PathBuf},
     process::{Command, Stdio},
 };
+use walkdir::WalkDir;
 
 const PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin";
 const DEVICES: &str = "/sys/class/infiniband";
+/// Where the host puts the files of `libferry`.
+const PROVIDER: &str = "/opt/ferry";
 const HOST_FILE: &str = "/etc/openmpi/ferry-hosts";
 
 /// From a range that is reserved for examples, and so is no real network's.
@@ -51,6 +55,20 @@ fn set_up_network(boot: &Boot) -> Result<()> {
     let script =
         format!("link set lo up\naddress add {address}/24 dev eth0\nlink set eth0 mtu {MTU} up\n");
     run("ip", &["-batch", "-"], &script)
+}
+
+/// Makes `libferry` look installed.
+fn link_provider() -> Result<()> {
+    for entry in WalkDir::new(PROVIDER) {
+        let entry = entry?;
+        let place = Path::new("/").join(entry.path().strip_prefix(PROVIDER)?);
+        match entry.file_type().is_dir() {
+            true => fs::create_dir_all(&place),
+            false => symlink(entry.path(), &place),
+        }
+        .with_context(|| format!("cannot make {}", place.display()))?;
+    }
+    Ok(())
 }
 
 fn set_up_device(boot: &Boot) -> Result<()> {
@@ -97,6 +115,7 @@ pub(super) fn set_up(boot: &Boot) -> Result<Context> {
     fs::write("/proc/sys/kernel/printk", "7")?;
     setrlimit(Resource::Memlock, Rlimit { current: None, maximum: None })?;
     set_up_network(boot)?;
+    link_provider()?;
     set_up_device(boot)?;
     let share = boot.share.as_deref().map(Path::new);
     share.map(mounts::share).transpose()?;

@@ -53,11 +53,12 @@ fn has_kvm() -> bool {
 impl Machine<'_> {
     /// QEMU in the root, where it sees the guests' files at `/guest` and has no network.
     fn sandbox(&self, kvm: bool) -> Result<Command> {
-        let program = std::env::current_exe()?;
+        let (program, provider) = (std::env::current_exe()?, self.bench.provider()?);
         let mut mounts: Vec<[&dyn AsRef<OsStr>; 3]> = vec![
             [&"--ro-bind", &self.bench.root, &"/guest"],
             [&"--ro-bind", &program, &"/guest/usr/local/bin/ferry"],
             [&"--ro-bind", &self.modules, &"/guest/usr/lib/modules"],
+            [&"--ro-bind", &provider, &"/guest/opt/ferry"],
             [&"--bind", &self.dir, &SOCKETS],
         ];
         if let Some(share) = &self.options.share {

@@ -1,0 +1,49 @@
+/* SPDX-License-Identifier: GPL-2.0 */
+/* Direct verbs for Ferry's RoCE device; see ferrydv(7). */
+#ifndef INFINIBAND_FERRYDV_H
+#define INFINIBAND_FERRYDV_H
+
+#include <infiniband/verbs.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+/* The resource_type that a parent domain's allocator is given. */
+#define FERRYDV_RES_TYPE_CQ 0x465200000001ULL
+#define FERRYDV_RES_TYPE_QP 0x465200000002ULL
+#define FERRYDV_RES_TYPE_SRQ 0x465200000003ULL
+
+/* A jump through the PLT would cost what a direct call saves. */
+#ifdef __has_attribute
+#if __has_attribute(__noplt__)
+#define FERRYDV_CALL __attribute__((__noplt__))
+#endif
+#endif
+#ifndef FERRYDV_CALL
+#define FERRYDV_CALL
+#endif
+
+/* These must be given objects of a ferry device. */
+FERRYDV_CALL int ferrydv_post_send(struct ibv_qp *qp, struct ibv_send_wr *wr,
+				   struct ibv_send_wr **bad_wr);
+FERRYDV_CALL int ferrydv_post_recv(struct ibv_qp *qp, struct ibv_recv_wr *wr,
+				   struct ibv_recv_wr **bad_wr);
+FERRYDV_CALL int ferrydv_post_srq_recv(struct ibv_srq *srq, struct ibv_recv_wr *wr,
+				       struct ibv_recv_wr **bad_wr);
+FERRYDV_CALL int ferrydv_poll_cq_array(struct ibv_cq *cq, int num_entries, struct ibv_wc *wc);
+FERRYDV_CALL int ferrydv_arm_cq(struct ibv_cq *cq, int solicited_only);
+
+/* These return EOPNOTSUPP for another device's. */
+FERRYDV_CALL int ferrydv_modify_qp(struct ibv_qp *qp, struct ibv_qp_attr *attr, int attr_mask);
+FERRYDV_CALL int ferrydv_get_qp_state(struct ibv_qp *qp, enum ibv_qp_state *state);
+FERRYDV_CALL int ferrydv_query_device(struct ibv_context *context,
+				      struct ibv_device_attr *device_attr);
+
+#undef FERRYDV_CALL
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif /* INFINIBAND_FERRYDV_H */

@@ -1,0 +1,100 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Turns a CQ's entries into work completions.
+
+use super::source::Sources;
+use crate::{
+    bindings as c,
+    memory::{Pages, Words},
+};
+use ferry_abi::roce::{
+    io::{Cqe, Operation, Status},
+    queue::CompletionRing,
+};
+
+pub(super) struct Reader {
+    ring: CompletionRing,
+    words: Words,
+    pub(super) sources: Sources,
+    /// The completion that an extended poll has come to.
+    pub(super) current: c::ibv_wc,
+    pages: Pages,
+}
+
+impl Reader {
+    pub(super) fn new(ring: CompletionRing, words: Words, pages: Pages) -> Self {
+        Self { ring, words, sources: Sources::default(), current: Default::default(), pages }
+    }
+
+    /// Follows the device to a new ring, and frees the old one.
+    pub(super) fn move_to(&mut self, ring: CompletionRing, words: Words, pages: Pages) {
+        (self.ring, self.words, self.pages) = (ring, words, pages);
+    }
+
+    /// The next completion. An entry that names no outstanding request is passed over.
+    #[inline(always)]
+    pub(super) fn next(&mut self) -> Option<c::ibv_wc> {
+        let words = self.words;
+        loop {
+            let entry = self.ring.take(&words)?;
+            // Before the request's place is free, or the next one there could overrun the CQ.
+            self.ring.release(&words);
+            if let Some((id, is_receive)) = self.sources.complete(entry.cookie, entry.tag) {
+                return Some(translate(&entry, id, is_receive));
+            }
+        }
+    }
+
+    pub(super) fn purge(&mut self, cookie: u32) {
+        self.ring.purge(&self.words, |entry| {
+            if entry.cookie == cookie {
+                // A shared queue gets its tag back.
+                self.sources.complete(cookie, entry.tag);
+            }
+            entry.cookie == cookie
+        });
+    }
+}
+
+#[inline(always)]
+fn opcode(operation: u8, is_receive: bool) -> c::ibv_wc_opcode {
+    if is_receive {
+        let is_write = operation == Operation::Write as u8;
+        return if is_write { c::IBV_WC_RECV_RDMA_WITH_IMM } else { c::IBV_WC_RECV };
+    }
+    match Operation::from_raw(operation) {
+        Some(Operation::Write) => c::IBV_WC_RDMA_WRITE,
+        Some(Operation::Read) => c::IBV_WC_RDMA_READ,
+        Some(Operation::CompareSwap) => c::IBV_WC_COMP_SWAP,
+        Some(Operation::FetchAdd) => c::IBV_WC_FETCH_ADD,
+        Some(Operation::AtomicWrite) => c::IBV_WC_ATOMIC_WRITE,
+        Some(Operation::Flush) => c::IBV_WC_FLUSH,
+        Some(Operation::Invalidate) => c::IBV_WC_LOCAL_INV,
+        Some(Operation::Bind) => c::IBV_WC_BIND_MW,
+        Some(Operation::Send | Operation::Register) | None => c::IBV_WC_SEND,
+    }
+}
+
+#[inline(always)]
+fn translate(entry: &Cqe, wr_id: u64, is_receive: bool) -> c::ibv_wc {
+    let flag = |ours: u8, theirs: u32| if entry.flags & ours != 0 { theirs } else { 0 };
+    let has_immediate = entry.flags & Cqe::IMMEDIATE != 0;
+    let imm_data = if has_immediate { entry.immediate.to_be() } else { entry.immediate };
+    c::ibv_wc {
+        wr_id,
+        status: Status::from_raw(entry.status).map_or(c::IBV_WC_GENERAL_ERR, |known| known as u32),
+        opcode: opcode(entry.operation, is_receive),
+        vendor_err: 0,
+        byte_len: entry.length,
+        __bindgen_anon_1: c::ibv_wc__bindgen_ty_1 { imm_data },
+        qp_num: entry.qp.0,
+        src_qp: entry.source.0,
+        wc_flags: flag(Cqe::GRH, c::IBV_WC_GRH)
+            | flag(Cqe::IMMEDIATE, c::IBV_WC_WITH_IMM)
+            | flag(Cqe::INVALIDATED, c::IBV_WC_WITH_INV),
+        pkey_index: 0,
+        slid: 0,
+        sl: entry.service_level,
+        dlid_path_bits: 0,
+    }
+}
