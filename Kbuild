@@ -48,4 +48,19 @@ $(obj)/$(rdma)/bindings_generated.rs: $(src)/$(rdma)/helpers.c \
 export RDMA_BINDINGS := $(abspath $(obj)/$(rdma)/bindings_generated.rs)
 $(obj)/$(rdma)/rdma.o: $(obj)/$(rdma)/bindings_generated.rs
 
+# The user ABI's header must agree with the Rust layouts. This crate checks that, and has no code.
+ferry-y += scripts/check_abi.o
+RUSTFLAGS_scripts/check_abi.o += -L $(obj)/$(driver)/abi --extern ferry_abi
+
+quiet_cmd_abi_bindgen = BINDGEN $@
+      cmd_abi_bindgen = $(BINDGEN) $< -o $@ --use-core --no-layout-tests --no-doc-comments \
+	--allowlist-item '(ferry|FERRY)_.*' -- $(bindgen-cflags)
+
+targets += scripts/abi_generated.rs
+$(obj)/scripts/abi_generated.rs: $(src)/include/uapi/rdma/ferry-abi.h FORCE
+	$(call if_changed_dep,abi_bindgen)
+
+export FERRY_ABI_BINDINGS := $(abspath $(obj)/scripts/abi_generated.rs)
+$(obj)/scripts/check_abi.o: $(obj)/scripts/abi_generated.rs $(obj)/$(driver)/abi/ferry_abi.o
+
 clean-files += $(rdma)/librdma.rmeta $(driver)/abi/libferry_abi.rmeta

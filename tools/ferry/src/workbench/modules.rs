@@ -7,7 +7,14 @@ use anyhow::Result;
 use std::{fs, path::PathBuf};
 use walkdir::WalkDir;
 
-const SOURCES: [&str; 4] = ["Kbuild", "drivers", "samples/kernel", "tools/tests/kernel"];
+const SOURCES: [&str; 6] = [
+    "Kbuild",
+    "drivers",
+    "include/uapi",
+    "samples/kernel",
+    "scripts/check_abi.rs",
+    "tools/tests/kernel",
+];
 
 impl KernelTree<'_> {
     /// Calls `build` with the path that `build/<name>` has in the root, unless that is up to date.

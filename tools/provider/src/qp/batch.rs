@@ -2,7 +2,7 @@
 
 //! `ibv_wr_start` and its kin. The send queue stays locked until the batch is completed or aborted.
 //!
-//! A request is finished when the next one begins, since only then are its setters known to be over.
+//! A request is finished when the next one begins, since only then are its setters over.
 
 use super::{
     Qp, Sender,
