@@ -1,7 +1,7 @@
 #!/bin/bash
 # SPDX-License-Identifier: GPL-2.0
 #
-# run.sh FILE CASE...: runs cases on guest0, which reaches the other guests through ferry-rsh.
+# run.sh FILE:NAME...: runs cases on guest0, which reaches the other guests through ferry-rsh.
 #
 # A case is a function case_NAME of the script FILE, or a test of the verbs program. It also fails
 # if it leaves objects or pinned pages behind. A case that passes prints "ok NAME". The first that
@@ -36,10 +36,9 @@ back_to_baseline() {
 	[ "$now" = "$baseline" ] || { [ -e "$DEVICE_GONE" ] && [ "$now" = "${baseline%%$'\n'*}" ]; }
 }
 
-file=$1
-shift
 baseline=$(holdings)
-for name; do
+for each; do
+	file=${each%:*} name=${each#*:}
 	timeout -s KILL "${CASE_TIMEOUT:-$(rounds 400 2400)}" bash "$0" --one "$file" "$name" >/tmp/log 2>&1 </dev/null &
 	wait $!
 	status=$?

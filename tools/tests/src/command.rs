@@ -4,7 +4,7 @@
 
 use crate::{
     ferry::{self, ferry, outcome, script},
-    report::Report,
+    plan::Plan,
 };
 use rustix::process::{Pid, Signal, kill_process};
 use std::{
@@ -237,9 +237,9 @@ fn device_for_another_qemu() {
     assert!(result.out.contains("PCI device 1d0f:efa2"), "{result}");
 }
 
-pub(crate) fn run(report: &mut Report) {
+pub(crate) fn plan(plan: &mut Plan) {
     macro_rules! tests {
-        ($($test:ident),*) => { $(report.test(concat!("command/", stringify!($test)), $test);)* };
+        ($($test:ident),*) => { $(plan.test(concat!("command/", stringify!($test)), $test);)* };
     }
     tests!(
         wrong_options,

@@ -4,13 +4,8 @@
 
 use crate::{
     ferry::{self, outcome, under_both},
-    report::Report,
+    plan::Plan,
 };
-use std::collections::BTreeMap;
-
-/// The tests of rdma-core that must pass. Any other may only skip.
-const MUST_PASS: &str = include_str!("../pyverbs-passing.txt");
-const PYVERBS_TESTS: usize = 201;
 
 /// Lines of `describe.sh` that differ, by their start. Documentation/ names each of them.
 const DIFFERENCES: [&str; 5] = [
@@ -74,68 +69,11 @@ fn variant(settings: &str, expected: &str) {
     assert_eq!(ours.lines().next(), Some(expected));
 }
 
-/// Each test's verdict in the output of Python's unittest.
-fn verdicts(output: &str) -> BTreeMap<String, String> {
-    let (mut verdicts, mut name) = (BTreeMap::new(), "");
-    for line in output.lines() {
-        if let Some((_, rest)) = line.split_once(" (tests.").filter(|_| line.starts_with("test")) {
-            name = rest.split(')').next().unwrap_or_default();
-        }
-        // What pyverbs prints during a test pushes the verdict to a line of its own.
-        let last = line.rsplit(" ... ").next().unwrap_or_default();
-        let verdict = last.split(' ').next().unwrap_or_default();
-        if ["ok", "skipped", "FAIL", "ERROR"].contains(&verdict) {
-            verdicts.insert(name.into(), verdict.into());
-        }
-    }
-    verdicts
-}
-
-fn pyverbs(report: &mut Report) {
-    let command = |driver: &str| {
-        outcome(
-            ferry::run(&format!("--driver {driver} --share .")).arg("tools/tests/guest/pyverbs.sh"),
-        )
-    };
-    let results = under_both(command);
-    let [ours, theirs] = [&results[0], &results[1]].map(|result| verdicts(&result.out));
-    let required: Vec<&str> = MUST_PASS.lines().filter(|line| !line.starts_with('#')).collect();
-    for &name in &required {
-        let both = [ours.get(name), theirs.get(name)];
-        let passed = both.iter().all(|verdict| verdict.is_some_and(|verdict| verdict == "ok"));
-        report.record(
-            &format!("pyverbs/{name}"),
-            if passed { Ok(()) } else { Err(format!("(ferry, efa): {both:?}")) },
-        );
-    }
-    let expected = |(name, verdict): (&String, &String)| {
-        verdict == if required.contains(&name.as_str()) { "ok" } else { "skipped" }
-    };
-    let same = ours == theirs && ours.len() == PYVERBS_TESTS && ours.iter().all(expected);
-    let result = match same && results.iter().all(|result| result.status == Some(0)) {
-        true => Ok(()),
-        false => {
-            let odd = ours.iter().chain(&theirs).filter(|&entry| !expected(entry));
-            let odd: Vec<_> = odd.collect();
-            Err(format!(
-                "ferry: {}\nefa: {}\n{} tests; unexpected: {odd:?}",
-                results[0],
-                results[1],
-                ours.len()
-            ))
-        }
-    };
-    report.record("pyverbs/the_rest_skip_under_both_drivers", result);
-}
-
-pub(crate) fn run(report: &mut Report) {
-    report.test("comparison/devinfo_sysfs_and_errnos", descriptions);
+pub(crate) fn plan(plan: &mut Plan) {
+    plan.test("comparison/devinfo_sysfs_and_errnos", descriptions);
     for (settings, expected) in VARIANTS {
-        report.test(&format!("comparison/{}", settings.replace(' ', ",")), || {
+        plan.test(&format!("comparison/{}", settings.replace(' ', ",")), move || {
             variant(settings, expected)
         });
-    }
-    if report.wants("pyverbs/") {
-        pyverbs(report);
     }
 }

@@ -8,35 +8,39 @@
 
 mod command;
 mod comparison;
+mod efa;
+mod faults;
 mod ferry;
-mod guests;
+mod plan;
+mod pyverbs;
 mod report;
+mod suite;
 mod units;
 mod workbench;
 
-use report::Report;
+use plan::Plan;
 use std::process::ExitCode;
 
 fn main() -> ExitCode {
     let (modes, words): (Vec<String>, Vec<String>) =
         std::env::args().skip(1).partition(|word| word.starts_with("--"));
-    let mut report = Report::new(words);
+    let mut plan = Plan::new(words);
     match modes.iter().map(String::as_str).collect::<Vec<_>>()[..] {
         [] => {
-            units::cargo(&mut report);
-            units::kunit(&mut report);
-            command::run(&mut report);
-            workbench::run(&mut report);
-            guests::both_drivers(&mut report);
-            comparison::run(&mut report);
-            guests::faults(&mut report);
+            units::plan(&mut plan);
+            command::plan(&mut plan);
+            workbench::plan(&mut plan);
+            efa::plan(&mut plan);
+            comparison::plan(&mut plan);
+            pyverbs::plan(&mut plan);
+            faults::plan(&mut plan);
         }
-        ["--stress"] => guests::stress(&mut report),
-        ["--c-driver"] => guests::faults_under_c_driver(&mut report),
+        ["--stress"] => faults::stress(&mut plan),
+        ["--c-driver"] => faults::under_c_driver(&mut plan),
         _ => {
             eprintln!("usage: ferry-tests [--stress | --c-driver] [WORD...]");
             return ExitCode::from(2);
         }
     }
-    report.finish()
+    plan.run()
 }

@@ -1,55 +1,58 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Chooses tests by name, and prints and counts their results.
+//! Prints and counts results.
 
-use std::{panic::UnwindSafe, process::ExitCode, time::Instant};
+use std::{
+    fmt::Write,
+    process::ExitCode,
+    sync::{Mutex, PoisonError},
+    time::Instant,
+};
 
-pub(crate) struct Report {
-    words: Vec<String>,
-    passed: usize,
-    failed: Vec<String>,
+/// All results of a run.
+pub(crate) struct Tally {
     start: Instant,
+    /// Each test's name, and whether it passed.
+    results: Mutex<Vec<(String, bool)>>,
 }
 
-impl Report {
-    pub(crate) fn new(words: Vec<String>) -> Self {
-        Self { words, passed: 0, failed: Vec::new(), start: Instant::now() }
+/// Takes the results of one job.
+pub(crate) struct Report<'a> {
+    tally: &'a Tally,
+    last: Instant,
+}
+
+impl Tally {
+    pub(crate) fn new() -> Self {
+        Self { start: Instant::now(), results: Mutex::default() }
     }
 
-    pub(crate) fn wants(&self, name: &str) -> bool {
-        self.words.is_empty() || self.words.iter().any(|word| name.contains(word))
-    }
-
-    pub(crate) fn record(&mut self, name: &str, result: Result<(), String>) {
-        let seconds = self.start.elapsed().as_secs();
-        let time = format!("{:2}:{:02}", seconds / 60, seconds % 60);
-        match result {
-            Ok(()) => {
-                println!("{time} ok     {name}");
-                self.passed += 1;
-            }
-            Err(why) => {
-                println!("{time} FAILED {name}");
-                why.lines().for_each(|line| println!("    {line}"));
-                self.failed.push(name.into());
-            }
-        }
-    }
-
-    /// Runs a test that fails by panicking, which also prints why.
-    pub(crate) fn test(&mut self, name: &str, test: impl FnOnce() + UnwindSafe) {
-        if self.wants(name) {
-            self.record(name, std::panic::catch_unwind(test).map_err(|_| String::new()));
-        }
+    pub(crate) fn report(&self) -> Report<'_> {
+        Report { tally: self, last: Instant::now() }
     }
 
     pub(crate) fn finish(self) -> ExitCode {
-        self.failed.iter().for_each(|name| println!("failed: {name}"));
-        println!("{} passed, {} failed", self.passed, self.failed.len());
-        if self.failed.is_empty() && self.passed > 0 {
-            ExitCode::SUCCESS
-        } else {
-            ExitCode::FAILURE
+        let results = self.results.into_inner().unwrap_or_else(PoisonError::into_inner);
+        let (passed, failed): (Vec<_>, Vec<_>) = results.iter().partition(|(_, passed)| *passed);
+        failed.iter().for_each(|(name, _)| println!("failed: {name}"));
+        println!("{} passed, {} failed", passed.len(), failed.len());
+        if failed.is_empty() && !passed.is_empty() { ExitCode::SUCCESS } else { ExitCode::FAILURE }
+    }
+}
+
+impl Report<'_> {
+    /// A test's duration counts from the job's last result, so the first includes the boot.
+    pub(crate) fn record(&mut self, name: &str, result: Result<(), String>) {
+        let took = std::mem::replace(&mut self.last, Instant::now()).elapsed().as_secs_f32();
+        let now = self.tally.start.elapsed().as_secs();
+        let verdict = if result.is_ok() { "ok" } else { "FAILED" };
+        let mut text = format!("{:2}:{:02} {verdict:6} {took:5.1}s {name}", now / 60, now % 60);
+        for line in result.as_ref().err().into_iter().flat_map(|why| why.lines()) {
+            let _ = write!(text, "\n    {line}");
         }
+        // In one piece, or the other lane's lines could come between.
+        println!("{text}");
+        let mut results = self.tally.results.lock().unwrap_or_else(PoisonError::into_inner);
+        results.push((name.into(), result.is_ok()));
     }
 }

@@ -4,6 +4,7 @@
 
 use crate::{
     ferry::{ferry, outcome, script},
+    plan::Plan,
     report::Report,
 };
 use std::process::Command;
@@ -11,10 +12,7 @@ use std::process::Command;
 /// KUnit says nothing if suites are left out of a build, so their size is stated here.
 const KUNIT_TESTS: usize = 46;
 
-pub(crate) fn cargo(report: &mut Report) {
-    if !report.wants("host/") {
-        return;
-    }
+fn cargo(report: &mut Report<'_>) {
     let arguments =
         "enter -- env -C tools cargo test --locked --release --workspace --no-fail-fast";
     let result = outcome(Command::new("scripts/root").args(arguments.split(' ')));
@@ -31,10 +29,7 @@ pub(crate) fn cargo(report: &mut Report) {
     }
 }
 
-pub(crate) fn kunit(report: &mut Report) {
-    if !report.wants("kunit/") {
-        return;
-    }
+fn kunit(report: &mut Report<'_>) {
     let built = outcome(&mut ferry("prepare --kunit"));
     let load = "rmmod ferry && insmod build/fast-kunit/ferry.ko && cat /sys/kernel/debug/kunit/ferry*/results";
     let result = if built.status == Some(0) { script("--share .", load) } else { built };
@@ -62,4 +57,9 @@ pub(crate) fn kunit(report: &mut Report) {
         "kunit/count",
         if whole { Ok(()) } else { Err(format!("{count} of {KUNIT_TESTS} ran; {result}")) },
     );
+}
+
+pub(crate) fn plan(plan: &mut Plan) {
+    plan.group("host/", cargo);
+    plan.group("kunit/", kunit);
 }

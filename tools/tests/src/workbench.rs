@@ -4,7 +4,7 @@
 
 use crate::{
     ferry::{Outcome, ferry, outcome},
-    report::Report,
+    plan::Plan,
 };
 use std::{fs, path::Path, process::Command};
 
@@ -78,10 +78,10 @@ fn unsafe_only_in_probe() {
     );
 }
 
-pub(crate) fn run(report: &mut Report) {
-    report.test("workbench/demo", demo);
-    report.test("workbench/modules_for_a_given_kernel", modules_for_a_given_kernel);
-    report.test("workbench/unsuitable_kernel", unsuitable_kernel);
-    report.test("workbench/rust_analyzer", rust_analyzer);
-    report.test("workbench/unsafe_only_in_probe", unsafe_only_in_probe);
+pub(crate) fn plan(plan: &mut Plan) {
+    plan.test("workbench/demo", demo);
+    plan.test("workbench/modules_for_a_given_kernel", modules_for_a_given_kernel);
+    plan.test("workbench/unsuitable_kernel", unsuitable_kernel);
+    plan.test("workbench/rust_analyzer", rust_analyzer);
+    plan.test("workbench/unsafe_only_in_probe", unsafe_only_in_probe);
 }

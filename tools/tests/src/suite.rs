@@ -1,0 +1,114 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The cases of the scripts in `guest/` and of the program in `verbs/`, many to a boot.
+
+use crate::{ferry, plan::Plan, report::Report};
+use std::{
+    fs,
+    io::{BufRead, BufReader, Read, Seek},
+    process::Stdio,
+};
+
+struct Case {
+    /// Under `tools/tests`.
+    file: &'static str,
+    name: String,
+}
+
+#[must_use]
+pub(crate) struct Suite {
+    name: String,
+    /// For `ferry run`.
+    options: String,
+    /// `NAME=VALUE` words for the guests.
+    environment: String,
+    cases: Vec<Case>,
+}
+
+/// The cases that a file defines, in order.
+fn cases_of(file: &'static str) -> Vec<Case> {
+    let source =
+        fs::read_to_string(format!("tools/tests/{file}")).expect("cannot read a test's source");
+    let case = |line: &str| {
+        let rest = line.strip_prefix("case_").or(line.strip_prefix("TEST("))?;
+        Some(Case { file, name: rest.split(['(', ')']).next()?.to_owned() })
+    };
+    source.lines().filter_map(case).collect()
+}
+
+impl Suite {
+    pub(crate) fn new(name: &str, options: &str) -> Self {
+        Self {
+            name: name.into(),
+            options: options.into(),
+            environment: String::new(),
+            cases: Vec::new(),
+        }
+    }
+
+    pub(crate) fn environment(self, words: &str) -> Self {
+        Self { environment: words.into(), ..self }
+    }
+
+    /// Adds all cases of the files.
+    pub(crate) fn files(mut self, files: &[&'static str]) -> Self {
+        self.cases.extend(files.iter().flat_map(|file| cases_of(file)));
+        self
+    }
+
+    /// Adds some cases of a file.
+    pub(crate) fn cases(mut self, file: &'static str, names: &[&str]) -> Self {
+        self.cases.extend(names.iter().map(|&name| Case { file, name: name.into() }));
+        self
+    }
+
+    pub(crate) fn without(mut self, name: &str) -> Self {
+        self.cases.retain(|case| case.name != name);
+        self
+    }
+
+    fn name_of(&self, case: &Case) -> String {
+        format!("{}/{}", self.name, case.name)
+    }
+
+    pub(crate) fn add_to(mut self, plan: &mut Plan) {
+        let mut cases = std::mem::take(&mut self.cases);
+        cases.retain(|case| plan.wants(&self.name_of(case)));
+        plan.add(&self.name.clone(), move |report| {
+            let mut rest = &cases[..];
+            while !rest.is_empty() {
+                rest = self.boot(report, rest);
+            }
+        });
+    }
+
+    /// Runs cases until one fails, which may have spoilt the guest. Returns those after it.
+    fn boot<'c>(&self, report: &mut Report<'_>, cases: &'c [Case]) -> &'c [Case] {
+        let mut errors = tempfile::tempfile().expect("cannot make a file");
+        let mut command = ferry::run(&format!("--share . {}", self.options));
+        command.arg("env").args(self.environment.split_whitespace());
+        command.arg("tools/tests/guest/run.sh");
+        command.args(cases.iter().map(|case| format!("tools/tests/{}:{}", case.file, case.name)));
+        command.stdout(Stdio::piped()).stderr(errors.try_clone().expect("cannot share a file"));
+        let mut child = command.spawn().expect("cannot run ferry");
+
+        let (mut waiting, mut notes) = (cases.iter(), String::new());
+        let mut next = || waiting.next().map(|case| self.name_of(case));
+        let lines = BufReader::new(child.stdout.take().expect("it is piped")).split(b'\n');
+        for line in lines.map_while(Result::ok) {
+            if line.starts_with(b"ok ") {
+                report.record(&next().expect("too many results"), Ok(()));
+            } else {
+                notes += &format!("{}\n", String::from_utf8_lossy(&line).trim_start_matches("# "));
+            }
+        }
+
+        let succeeded = child.wait().is_ok_and(|status| status.success());
+        let _ = errors.rewind().and_then(|()| errors.read_to_string(&mut notes));
+        // The first case without a result is the one that the run ended in.
+        if let Some(name) = next().or((!succeeded).then(|| self.name.clone())) {
+            report.record(&name, Err(notes));
+        }
+        waiting.as_slice()
+    }
+}
