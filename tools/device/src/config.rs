@@ -2,7 +2,7 @@
 
 //! The device's identity, limits and capabilities, and the `KEY=VALUE` words that change them.
 
-use ferry_abi::{admin::Format, admin::caps, io, regs};
+use ferry_abi::{admin::Format, admin::caps, event::Group, io, regs, roce};
 use std::{fmt::Write, ops::RangeInclusive};
 
 /// What is wrong with a `KEY=VALUE` setting.
@@ -17,6 +17,25 @@ pub enum SettingError {
     Value { key: &'static str, value: String, expected: String },
     #[error("{0} must not exceed {1}")]
     Order(&'static str, &'static str),
+}
+
+/// Which device a NIC is.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Model {
+    /// The AWS Elastic Fabric Adapter.
+    Efa,
+    /// Ferry's own RoCE device.
+    Roce,
+}
+
+impl Model {
+    /// The groups of asynchronous events that the device has.
+    pub(crate) fn event_groups(self) -> u32 {
+        match self {
+            Self::Efa => Group::ALL_BITS,
+            Self::Roce => roce::event::GROUPS,
+        }
+    }
 }
 
 /// The values that a key takes.
@@ -62,27 +81,39 @@ impl Kind {
 struct Setting {
     key: &'static str,
     help: &'static str,
-    kind: Kind,
+    /// The default and the values, for each model that has the key.
+    models: [Option<(u32, Kind)>; 2],
     field: fn(&mut Config) -> &mut u32,
 }
 
 macro_rules! settings {
-    ($($key:literal $field:ident = $default:expr, $kind:expr, $help:literal;)*) => {
+    ($($key:literal $field:ident, $help:literal: $models:expr;)*) => {
         /// The identity, limits and capabilities of every NIC of a network.
         #[derive(Clone, Debug)]
         pub struct Config {
+            pub(crate) model: Model,
             $(pub(crate) $field: u32,)*
         }
 
-        impl Default for Config {
-            fn default() -> Self {
-                Self { $($field: $default,)* }
+        impl Config {
+            fn zeroed(model: Model) -> Self {
+                Self { model, $($field: 0,)* }
             }
         }
 
         const SETTINGS: &[Setting] = &[$(
-            Setting { key: $key, help: $help, kind: $kind, field: |config| &mut config.$field },
+            Setting { key: $key, help: $help, models: $models, field: |config| &mut config.$field },
         )*];
+    };
+}
+
+/// Gives a key its default and its values: for one model, for both, or for each in turn.
+macro_rules! on {
+    (efa $default:expr, $kind:expr) => { [Some(($default, $kind)), None] };
+    (roce $default:expr, $kind:expr) => { [None, Some(($default, $kind))] };
+    (both $default:expr, $kind:expr) => { on!($default, $kind; $default, $kind) };
+    ($efa:expr, $efa_kind:expr; $roce:expr, $roce_kind:expr) => {
+        [Some(($efa, $efa_kind)), Some(($roce, $roce_kind))]
     };
 }
 
@@ -90,54 +121,76 @@ use Kind::{Number, PowerOfTwo, Words};
 
 /// 96 GiB in pages of 4 KiB.
 const PAGES: u32 = 24 << 20;
+const SGES: u32 = roce::io::MAX_SGES as u32;
+const INLINE: u32 = roce::io::MAX_INLINE as u32;
 
 settings! {
-    "pci-id" generation = 2, Words(0, &["efa0", "efa1", "efa2", "efa3", "efa4"]), "the PCI device ID";
-    "admin-format" admin_version = 3, Words(1, &["0.1", "0.2", "0.3"]), "the admin interface's version";
-    "dma-width" dma_width = 48, Number(32..=64), "address bits that the device drives";
-    "link-gbps" link_gbps = 100, Number(0..=3200), "the speed that the port reports";
-    "reorder" reorder = 1, SWITCH, "SRD delivers out of order";
-    "rdma-read" rdma_read = 1, SWITCH, "RDMA read";
-    "rdma-write" rdma_write = 1, SWITCH, "RDMA write";
-    "unsolicited-write" unsolicited = 1, SWITCH, "writes with immediate that take no receive";
-    "rnr-retry" rnr_retry = 1, SWITCH, "a QP's RNR retry count can be set";
-    "max-qp" max_qp = 256, Number(1..=4096), "queue pairs";
-    "max-cq" max_cq = 512, Number(1..=4096), "completion queues";
-    "max-pd" max_pd = 256, Number(1..=4096), "protection domains";
-    "max-ah" max_ah = 1024, Number(1..=0xffff), "address handles";
-    "max-mr" max_mr = 1 << 18, Number(1..=1 << 20), "memory regions";
-    "max-uar" max_uar = 256, Number(1..=1024), "open contexts";
-    "max-eq" max_eq = 8, Number(0..=63), "completion vectors; 0 leaves CQs without events";
-    "max-sq-depth" max_sq_depth = 4096, PowerOfTwo(2..=1 << 14), "requests in a send queue";
-    "min-sq-depth" min_sq_depth = 0, Number(0..=1 << 14), "the smallest send queue";
-    "max-rq-depth" max_rq_depth = 1 << 15, PowerOfTwo(1..=1 << 15), "buffers in a receive queue";
-    "max-cq-depth" max_cq_depth = 1 << 15, PowerOfTwo(1..=1 << 15), "entries in a CQ";
-    "sub-cqs" sub_cqs = 2, Number(1..=4), "rings that make up a CQ";
-    "max-tx-batch" max_tx_batch = 0, Number(0..=1 << 14), "sends for one doorbell; 0 is any number";
-    "max-send-sge" max_send_sge = 2, Number(1..=io::SEND_SGES as u32), "buffers in a send";
-    "max-recv-sge" max_recv_sge = 3, Number(1..=16), "buffers in a receive";
-    "max-inline" max_inline = 32, Number(0..=io::INLINE_SIZE as u32), "inline bytes in a send";
-    "mtu" mtu = 8928, Number(256..=65_000), "bytes in a message";
-    "max-rdma-size" max_rdma_size = 1 << 30, Number(1..=1 << 30), "bytes in a read or write";
-    "max-mr-pages" max_mr_pages = PAGES, Number(1..=PAGES), "pages in one memory region";
-    "page-budget" page_budget = PAGES, Number(1..=PAGES), "pages, of any size, in all regions";
-    "peer-timeout-ms" peer_timeout_ms = 1000, Number(1..=3_600_000), "wait for a silent peer";
+    "pci-id" generation, "the PCI device ID":
+        on!(efa 2, Words(0, &["efa0", "efa1", "efa2", "efa3", "efa4"]));
+    "admin-format" admin_version, "the admin interface's version":
+        on!(both 3, Words(1, &["0.1", "0.2", "0.3"]));
+    "dma-width" dma_width, "address bits that the device drives": on!(both 48, Number(32..=64));
+    "link-gbps" link_gbps, "the speed that the port reports": on!(both 100, Number(0..=3200));
+    "reorder" reorder, "SRD delivers out of order": on!(efa 1, SWITCH);
+    "rdma-read" rdma_read, "RDMA read": on!(efa 1, SWITCH);
+    "rdma-write" rdma_write, "RDMA write": on!(efa 1, SWITCH);
+    "unsolicited-write" unsolicited, "writes with immediate that take no receive": on!(efa 1, SWITCH);
+    "rnr-retry" rnr_retry, "a QP's RNR retry count can be set": on!(efa 1, SWITCH);
+    "max-qp" max_qp, "queue pairs": on!(256, Number(1..=4096); 1 << 15, Number(1..=1 << 16));
+    "max-cq" max_cq, "completion queues": on!(512, Number(1..=4096); 1 << 15, Number(1..=1 << 16));
+    "max-pd" max_pd, "protection domains": on!(256, Number(1..=4096); 1 << 15, Number(1..=1 << 16));
+    "max-ah" max_ah, "address handles": on!(efa 1024, Number(1..=0xffff));
+    "max-mr" max_mr, "memory regions": on!(1 << 18, Number(1..=1 << 20); 1 << 19, Number(1..=1 << 20));
+    "max-mw" max_mw, "memory windows": on!(roce 1 << 16, Number(1..=1 << 20));
+    "max-srq" max_srq, "shared receive queues": on!(roce 1 << 14, Number(1..=1 << 16));
+    "max-xrcd" max_xrcd, "XRC domains": on!(roce 1024, Number(1..=1 << 16));
+    "max-uar" max_uar, "open contexts": on!(256, Number(1..=1024); 1024, Number(1..=1024));
+    "max-eq" max_eq, "completion vectors; 0 leaves CQs without events":
+        on!(8, Number(0..=63); 8, Number(1..=63));
+    "max-sq-depth" max_sq_depth, "requests in a send queue":
+        on!(4096, PowerOfTwo(2..=1 << 14); 1 << 15, PowerOfTwo(1..=1 << 15));
+    "min-sq-depth" min_sq_depth, "the smallest send queue": on!(efa 0, Number(0..=1 << 14));
+    "max-rq-depth" max_rq_depth, "descriptors in a receive queue":
+        on!(both 1 << 15, PowerOfTwo(1..=1 << 15));
+    "max-cq-depth" max_cq_depth, "entries in a CQ":
+        on!(1 << 15, PowerOfTwo(1..=1 << 15); 1 << 18, PowerOfTwo(1..=1 << 20));
+    "sub-cqs" sub_cqs, "rings that make up a CQ": on!(efa 2, Number(1..=4));
+    "max-tx-batch" max_tx_batch, "sends for one doorbell; 0 is any number": on!(efa 0, Number(0..=1 << 14));
+    "max-send-sge" max_send_sge, "buffers in a send":
+        on!(2, Number(1..=io::SEND_SGES as u32); SGES, Number(2..=SGES));
+    "max-recv-sge" max_recv_sge, "buffers in a receive": on!(3, Number(1..=16); SGES, Number(1..=SGES));
+    "max-inline" max_inline, "inline bytes in a send":
+        on!(32, Number(0..=io::INLINE_SIZE as u32); INLINE, Number(0..=INLINE));
+    "mtu" mtu, "bytes in a datagram": on!(8928, Number(256..=65_000); 4096, PowerOfTwo(256..=4096));
+    "max-rdma-size" max_rdma_size, "bytes in a read or write": on!(efa 1 << 30, Number(1..=1 << 30));
+    "max-mr-pages" max_mr_pages, "pages in one memory region": on!(both PAGES, Number(1..=PAGES));
+    "page-budget" page_budget, "pages, of any size, in all regions": on!(both PAGES, Number(1..=PAGES));
+    "peer-timeout-ms" peer_timeout_ms, "wait for a silent peer": on!(efa 1000, Number(1..=3_600_000));
+}
+
+/// The settings that `model` has, each with its default and its values.
+fn settings_of(model: Model) -> impl Iterator<Item = (&'static Setting, &'static (u32, Kind))> {
+    SETTINGS
+        .iter()
+        .filter_map(move |setting| Some((setting, setting.models[model as usize].as_ref()?)))
 }
 
 impl Config {
-    /// Applies `KEY=VALUE` settings, in order, to the defaults.
-    pub fn from_settings<S: AsRef<str>>(settings: &[S]) -> Result<Self, SettingError> {
-        let mut config = Self::default();
+    /// Applies `KEY=VALUE` settings, in order, to the defaults of `model`.
+    pub fn new<S: AsRef<str>>(model: Model, settings: &[S]) -> Result<Self, SettingError> {
+        let mut config = Self::zeroed(model);
+        settings_of(model)
+            .for_each(|(setting, (default, _))| *(setting.field)(&mut config) = *default);
         for text in settings.iter().map(AsRef::as_ref) {
             let (key, value) =
                 (text.split_once('=')).ok_or_else(|| SettingError::Form(text.into()))?;
-            let setting = (SETTINGS.iter().find(|setting| setting.key == key))
+            let (setting, (_, kind)) = (settings_of(model).find(|(setting, _)| setting.key == key))
                 .ok_or_else(|| SettingError::Key(key.into()))?;
             *(setting.field)(&mut config) =
-                (setting.kind.parse(value)).ok_or_else(|| SettingError::Value {
+                (kind.parse(value)).ok_or_else(|| SettingError::Value {
                     key: setting.key,
                     value: value.into(),
-                    expected: setting.kind.describe(),
+                    expected: kind.describe(),
                 })?;
         }
         if config.min_sq_depth > config.max_sq_depth {
@@ -146,14 +199,12 @@ impl Config {
         Ok(config)
     }
 
-    /// A line for each key: its default, what it means and what it takes.
-    pub fn help() -> String {
+    /// A line for each key of `model`: its default, what it means and what it takes.
+    pub fn help(model: Model) -> String {
         let mut text = String::new();
-        for setting in SETTINGS {
-            let default = setting.kind.show(*(setting.field)(&mut Self::default()));
-            let assignment = format!("{}={default}", setting.key);
-            let (help, values) = (setting.help, setting.kind.describe());
-            let _ = writeln!(text, "{assignment:26}{help} ({values})");
+        for (Setting { key, help, .. }, (default, kind)) in settings_of(model) {
+            let assignment = format!("{key}={}", kind.show(*default));
+            let _ = writeln!(text, "{assignment:26}{help} ({})", kind.describe());
         }
         text
     }
@@ -163,8 +214,12 @@ impl Config {
         1 + self.max_eq
     }
 
-    pub(crate) fn device_id(&self) -> u16 {
-        regs::DEVICE_IDS[self.generation as usize]
+    /// The vendor and the device.
+    pub(crate) fn pci_id(&self) -> (u16, u16) {
+        match self.model {
+            Model::Efa => (regs::VENDOR_ID, regs::DEVICE_IDS[self.generation as usize]),
+            Model::Roce => (roce::VENDOR_ID, roce::DEVICE_ID),
+        }
     }
 
     pub(crate) fn format(&self) -> Format {
@@ -172,6 +227,9 @@ impl Config {
     }
 
     pub(crate) fn caps(&self) -> u32 {
+        if self.model == Model::Roce {
+            return caps::RDMA_READ | caps::RDMA_WRITE | caps::RNR_RETRY;
+        }
         (self.rdma_read * caps::RDMA_READ)
             | (self.rdma_write * caps::RDMA_WRITE)
             | (self.rdma_write * self.unsolicited * caps::UNSOLICITED_WRITES)

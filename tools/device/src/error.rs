@@ -6,6 +6,7 @@ use crate::memory::DmaFault;
 use ferry_abi::{
     admin::{AhId, Key, QpState, Qpn, Status},
     io::Outcome,
+    roce::access,
 };
 
 /// Why an admin command fails.
@@ -88,6 +89,40 @@ pub(crate) enum KeyError {
     NotFast,
     #[error("cannot be registered: {0}")]
     Pages(Refusal),
+    #[error("is bound to another QP")]
+    ForeignQp,
+    #[error("has no page at {address:#x}, and the driver can get none")]
+    Absent { key: Key, address: u64, length: u32, write: bool },
+}
+
+impl KeyError {
+    /// The error for a key that does not have the permissions `missing`.
+    pub(crate) fn lacks(missing: u8) -> Self {
+        Self::Access(match missing {
+            access::LOCAL_WRITE => "local writes",
+            access::REMOTE_WRITE => "remote writes",
+            access::REMOTE_READ => "remote reads",
+            access::REMOTE_ATOMIC => "atomic operations",
+            _ if missing & access::BIND != 0 => "windows",
+            _ => "that kind of flush",
+        })
+    }
+
+    /// How far a range starts into one of `size` bytes at `start`, if it lies within that.
+    pub(crate) fn check_range(
+        start: u64,
+        size: u64,
+        address: u64,
+        length: u64,
+    ) -> Result<u64, Self> {
+        let inside = |skip: &u64| skip.checked_add(length).is_some_and(|end| end <= size);
+        address.checked_sub(start).filter(inside).ok_or(Self::Range {
+            start,
+            size,
+            address,
+            length,
+        })
+    }
 }
 
 /// Why a work request fails.

@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! A model of the AWS Elastic Fabric Adapter, and of the network between several.
+//! A model of the AWS Elastic Fabric Adapter and of Ferry's RoCE device, and of the network between
+//! several of one kind.
 //!
 //! The model knows nothing of sockets, threads or QEMU. Its owner builds a [`Network`] from a
 //! [`Config`] and a clock, gives each NIC [guest memory](GuestMemory) and an interrupt line,
@@ -23,8 +24,14 @@ mod nic;
 mod pci;
 mod table;
 
-pub use config::{Config, SettingError};
+pub use config::{Config, Model, SettingError};
 pub use fault::{Fault, FaultError};
 pub use memory::{DmaFault, GuestMemory};
 pub use network::{Clock, InterruptLine, Network};
 pub use pci::Region;
+
+/// The Ethernet address of the network interface that RoCE NIC number `nic` is paired with.
+pub fn mac_address(nic: usize) -> [u8; 6] {
+    let [high, low] = (nic as u16 + 1).to_be_bytes();
+    [0x02, 0xfe, 0x44, 0, high, low]
+}

@@ -3,7 +3,12 @@
 //! Guest memory as a NIC sees it: the ranges that are mapped for DMA.
 
 use ferry_abi::ring::Phased;
-use std::{cell::Cell, collections::BTreeMap, sync::Arc, sync::atomic::Ordering};
+use std::{
+    cell::Cell,
+    collections::BTreeMap,
+    sync::Arc,
+    sync::atomic::{AtomicU64, Ordering},
+};
 use vm_memory::{Bytes, MmapRegion, VolatileMemory, VolatileSlice};
 use zerocopy::{FromBytes, IntoBytes};
 
@@ -130,14 +135,46 @@ impl GuestMemory {
         Ok(())
     }
 
+    /// Writes `bytes` to `spans`, until either ends.
+    pub(crate) fn scatter(&self, mut bytes: &[u8], spans: &[Span]) -> Result<(), DmaFault> {
+        spans.iter().try_for_each(|span| {
+            let (now, later) = bytes.split_at(span.length.min(bytes.len()));
+            bytes = later;
+            self.write(span.address, now)
+        })
+    }
+
+    /// Reads an aligned word, before all later reads.
+    pub(crate) fn load(&self, address: u64) -> Result<u32, DmaFault> {
+        (self.piece(address, 4, false)?.load(0, Ordering::Acquire))
+            .map_err(|_| self.fault(address, false))
+    }
+
+    /// Writes an aligned word, after all earlier writes.
+    pub(crate) fn store(&self, address: u64, word: u32) -> Result<(), DmaFault> {
+        (self.piece(address, 4, true)?.store(word, 0, Ordering::Release))
+            .map_err(|_| self.fault(address, true))
+    }
+
+    /// Changes an aligned 64-bit word atomically, and returns what it was.
+    pub(crate) fn update(
+        &self,
+        address: u64,
+        change: impl Fn(u64) -> u64,
+    ) -> Result<u64, DmaFault> {
+        let piece = self.piece(address, 8, true)?;
+        let word = piece.get_atomic_ref::<AtomicU64>(0).map_err(|_| self.fault(address, true))?;
+        let (Ok(old) | Err(old)) =
+            word.fetch_update(Ordering::SeqCst, Ordering::SeqCst, |old| Some(change(old)));
+        Ok(old)
+    }
+
     /// Writes `bytes` so that whoever sees the 32-bit word at `last` also sees the rest.
     pub(crate) fn publish(&self, address: u64, bytes: &[u8], last: usize) -> Result<(), DmaFault> {
         let at = |offset: usize| address.wrapping_add(offset as u64);
         self.write(address, &bytes[..last])?;
         self.write(at(last + 4), &bytes[last + 4..])?;
-        let word = u32::from_le_bytes([0, 1, 2, 3].map(|byte| bytes[last + byte]));
-        (self.piece(at(last), 4, true)?.store(word, 0, Ordering::Release))
-            .map_err(|_| self.fault(at(last), true))
+        self.store(at(last), u32::from_le_bytes([0, 1, 2, 3].map(|byte| bytes[last + byte])))
     }
 
     /// Writes the first `size` bytes of a ring's entry, its phase last.

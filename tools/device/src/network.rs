@@ -41,7 +41,12 @@ impl Network {
     /// Makes a NIC for each interrupt line. `seed` decides orders and chances.
     pub fn new(config: &Config, seed: u64, clock: Clock, lines: Vec<InterruptLine>) -> Self {
         Self {
-            world: World { now: clock(), faults: Faults::new(seed, lines.len()), trace: None },
+            world: World {
+                now: clock(),
+                linger: Duration::ZERO,
+                faults: Faults::new(seed, lines.len()),
+                trace: None,
+            },
             clock,
             fabric: Fabric::new(seed),
             nics: (lines.into_iter().enumerate())
@@ -54,6 +59,13 @@ impl Network {
     /// From now on, describes commands, requests and completions to `trace`.
     pub fn set_trace(&mut self, trace: Box<dyn Write + Send>) {
         self.world.trace = Some(trace);
+    }
+
+    /// Has idle send queues of the RoCE device watched for `time`, so that posts need no doorbell.
+    ///
+    /// Meanwhile [`Self::run`] asks to be called again at once.
+    pub fn set_linger(&mut self, time: Duration) {
+        self.world.linger = time;
     }
 
     /// The number of NICs.
@@ -99,6 +111,9 @@ impl Network {
             let (nics, world, fabric) = (&mut self.nics, &mut self.world, &mut self.fabric);
             spent += TURN_COST + self.courier.turn(ticket, nics, world, fabric);
         }
+        for nic in self.nics.iter_mut().filter(|nic| nic.is_working()) {
+            nic.announce_news(&mut self.world);
+        }
         let timers = self.nics.iter().filter_map(Nic::deadline);
         timers.chain(self.fabric.deadline(now)).min().map(|due| due.saturating_sub(now))
     }
@@ -119,8 +134,14 @@ impl Network {
     fn befall(&mut self, nic: usize, fault: &Fault) {
         trace!(self.world, nic, "fault {:?}", fault.kind);
         match fault.kind {
-            Kind::LinkDown => self.fabric.take_down(nic),
-            Kind::LinkUp => self.fabric.mend(nic),
+            Kind::LinkDown => {
+                self.fabric.take_down(nic);
+                self.nics[nic].set_link(false);
+            }
+            Kind::LinkUp => {
+                self.fabric.mend(nic);
+                self.nics[nic].set_link(true);
+            }
             Kind::Unreachable if fault.peer != nic => self.fabric.cut(nic, fault.peer),
             Kind::Fatal => self.nics[nic].fail(&mut self.world),
             Kind::Warning => self.nics[nic].warn(&mut self.world),
@@ -132,7 +153,7 @@ impl Network {
 
     /// A NIC's counters, by name. They run on through resets.
     pub fn counters(&self, nic: usize) -> Vec<(&'static str, u64)> {
-        let mut counters = self.nics[nic].counters.list();
+        let mut counters = self.nics[nic].counters.list(self.nics[nic].config.model);
         counters.push(("dma_faults", self.nics[nic].memory.faults().0));
         counters.push(("injected_faults", self.world.faults.struck(nic)));
         counters

@@ -3,30 +3,23 @@
 //! One adapter. Its parts are in the modules below, each with the commands that concern it.
 
 mod admin;
-mod ah;
 mod counters;
-mod cq;
-mod doorbell;
+pub(crate) mod efa;
 mod events;
 mod features;
 mod inventory;
 mod mr;
 mod pages;
 mod pd;
-mod qp;
-mod recv;
 mod registers;
-mod request;
 mod ring;
-mod send;
+pub(crate) mod roce;
 mod uar;
 
 pub(crate) use counters::Counter;
-pub(crate) use doorbell::Doorbell;
-pub(crate) use request::{Packet, Request};
 
 use crate::{
-    config::Config,
+    config::{Config, Model},
     fabric::Fabric,
     memory::GuestMemory,
     network::InterruptLine,
@@ -34,6 +27,8 @@ use crate::{
     table::Table,
     world::World,
 };
+use efa::{ah, cq, qp};
+use ferry_abi::admin::QpState;
 use std::time::Duration;
 
 /// The start of every NIC's address: link-local, then a locally administered interface.
@@ -47,6 +42,7 @@ pub(crate) struct Nic {
     /// The number of resets so far.
     pub(crate) epoch: u32,
     interrupt: InterruptLine,
+    link_up: bool,
     pci: ConfigSpace,
     /// The serial number of the next request.
     serial: u64,
@@ -67,6 +63,7 @@ struct State {
     eqs: Table<events::Eq>,
     cqs: Table<cq::Cq>,
     qps: Table<qp::Qp>,
+    roce: roce::State,
 }
 
 impl State {
@@ -84,8 +81,23 @@ impl State {
             eqs: Table::new("EQ", config.max_eq),
             cqs: Table::new("CQ", config.max_cq),
             qps: Table::new("QP", config.max_qp),
+            roce: roce::State::new(config),
         }
     }
+}
+
+/// Whether a driver may move a QP between two states.
+fn may_go(from: QpState, to: QpState) -> bool {
+    use QpState::*;
+    matches!(
+        (from, to),
+        (_, Reset)
+            | (Init | Rtr | Rts | Sqd | Sqe | Error, Error)
+            | (Reset | Init, Init)
+            | (Init, Rtr)
+            | (Rtr | Rts | Sqd | Sqe, Rts)
+            | (Rts | Sqd, Sqd)
+    )
 }
 
 impl Nic {
@@ -97,6 +109,7 @@ impl Nic {
             counters: Default::default(),
             epoch: 0,
             interrupt,
+            link_up: true,
             pci: ConfigSpace::new(config),
             serial: 0,
             state: State::new(config),
@@ -117,7 +130,7 @@ impl Nic {
     }
 
     /// Whether the NIC may touch memory, and so do anything at all.
-    fn is_working(&self) -> bool {
+    pub(crate) fn is_working(&self) -> bool {
         self.pci.is_bus_master() && self.state.registers.is_ready()
     }
 
@@ -162,7 +175,11 @@ impl Nic {
             (Region::Config, _) => self.pci.write(offset, data),
             (Region::Descriptors, _) => self.state.descriptors.write(offset, data),
             (Region::Registers, Ok(value)) => self.set_register(offset, value, world, fabric),
-            (Region::Doorbells, Ok(value)) => self.ring(offset, value, world, fabric),
+            (Region::Doorbells, Ok(_)) if !self.is_working() => {}
+            (Region::Doorbells, Ok(value)) => match self.config.model {
+                Model::Efa => self.ring(offset, value, world, fabric),
+                Model::Roce => self.ring_roce(offset, value, world, fabric),
+            },
             (_, Err(_)) => {
                 trace!(world, self.index, "ignored a write of {} bytes to {region:?}", data.len());
             }

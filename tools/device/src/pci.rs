@@ -2,8 +2,8 @@
 
 //! PCI configuration space, and the layout of the BARs.
 
-use crate::config::Config;
-use ferry_abi::regs;
+use crate::config::{Config, Model};
+use ferry_abi::{regs, roce};
 
 /// A part of a NIC that a guest can read and write.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -36,14 +36,18 @@ impl Region {
         (DOORBELL_BAR as u32, Self::Doorbells),
     ];
 
-    /// The region's size in bytes.
+    /// The region's size in bytes; 0 if the device does not have it.
     pub fn size(self, config: &Config) -> u32 {
         match self {
             Self::Config => 256,
             Self::Registers => 16 << 10,
+            Self::Descriptors if config.model == Model::Roce => 0,
+            Self::Doorbells if config.model == Model::Roce => {
+                (roce::UAR_SIZE * config.max_uar).next_power_of_two()
+            }
             Self::Descriptors => 128 << 20,
             Self::Doorbells => {
-                (crate::nic::Doorbell::stride(config) * config.max_uar).next_power_of_two()
+                (crate::nic::efa::Doorbell::stride(config) * config.max_uar).next_power_of_two()
             }
         }
     }
@@ -67,11 +71,13 @@ impl ConfigSpace {
             space.bytes[at..at + 4].copy_from_slice(&value.to_le_bytes());
             space.writable[at..at + 4].copy_from_slice(&writable.to_le_bytes());
         };
-        let identity = (u32::from(config.device_id()) << 16) | u32::from(regs::VENDOR_ID);
+        let (vendor, device) = config.pci_id();
+        let identity = (u32::from(device) << 16) | u32::from(vendor);
         word(0x00, identity, 0);
         word(COMMAND, HAS_CAPABILITIES, 0x0546);
         word(0x08, ETHERNET_CONTROLLER, 0);
-        for (bar, region) in Region::BARS {
+        for (bar, region) in Region::BARS.into_iter().filter(|(_, region)| region.size(config) > 0)
+        {
             let at = 0x10 + 4 * bar as usize;
             let kind = if region == Region::Descriptors { PREFETCHABLE } else { 0 };
             word(at, BAR_64 | kind, !(region.size(config) - 1));

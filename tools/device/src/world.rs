@@ -16,6 +16,8 @@ macro_rules! trace {
 
 pub(crate) struct World {
     pub(crate) now: Duration,
+    /// How long an idle send queue is still watched.
+    pub(crate) linger: Duration,
     pub(crate) faults: Faults,
     pub(crate) trace: Option<Box<dyn Write + Send>>,
 }

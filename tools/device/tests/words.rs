@@ -3,7 +3,7 @@
 //! Settings and faults as people write them.
 
 use ferry_abi::admin::*;
-use ferry_device::{Config, Fault};
+use ferry_device::{Config, Fault, Model};
 use ferry_rig::Rig;
 
 #[test]
@@ -16,17 +16,20 @@ fn a_bad_setting_is_named() {
         ("max-sq-depth=48", "max-sq-depth takes a power of two, 2 to 16384, not '48'"),
         ("min-sq-depth=8192", "min-sq-depth must not exceed max-sq-depth"),
     ] {
-        let error = Config::from_settings(&["max-qp=1", setting]).unwrap_err().to_string();
+        let error = Config::new(Model::Efa, &["max-qp=1", setting]).unwrap_err().to_string();
         assert!(error.starts_with(message), "{error}");
     }
 }
 
 #[test]
 fn the_help_shows_the_defaults_as_settings() {
-    let help = Config::help();
+    let help = Config::help(Model::Efa);
     let settings: Vec<_> = help.lines().filter_map(|line| line.split(' ').next()).collect();
-    let config = Config::from_settings(&settings).unwrap();
-    assert_eq!(format!("{config:?}"), format!("{:?}", Config::default()));
+    let config = Config::new(Model::Efa, &settings).unwrap();
+    assert_eq!(
+        format!("{config:?}"),
+        format!("{:?}", Config::new::<&str>(Model::Efa, &[]).unwrap())
+    );
 }
 
 #[test]

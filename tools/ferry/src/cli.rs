@@ -3,7 +3,7 @@
 //! The command line.
 
 use clap::{Args, Parser, Subcommand, ValueEnum, builder::RangedU64ValueParser, error::ErrorKind};
-use ferry_device::{Config, Fault};
+use ferry_device::{Config, Fault, Model};
 use serde::{Deserialize, Serialize};
 use std::{
     ffi::OsString,
@@ -14,7 +14,7 @@ use std::{
 const MAX_GUESTS: u64 = 64;
 const MIN_MEMORY_MIB: u64 = 128;
 
-/// Runs RDMA programs in QEMU guests, on an emulated AWS Elastic Fabric Adapter.
+/// Runs RDMA programs in QEMU guests, on an emulated AWS Elastic Fabric Adapter or RoCE device.
 #[derive(Parser)]
 #[command(name = "ferry", version)]
 struct Cli {
@@ -58,12 +58,21 @@ pub(crate) enum Device {
 }
 
 impl Device {
+    /// `None` for the kernel's software devices.
+    fn model(self) -> Option<Model> {
+        match self {
+            Self::Efa => Some(Model::Efa),
+            Self::Roce => Some(Model::Roce),
+            Self::Rxe | Self::Siw => None,
+        }
+    }
+
     pub(crate) fn is_emulated(self) -> bool {
-        matches!(self, Self::Efa | Self::Roce)
+        self.model().is_some()
     }
 }
 
-#[derive(Clone, Copy, ValueEnum)]
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
 pub(crate) enum Driver {
     /// Ferry's driver, in Rust
     Ferry,
@@ -130,6 +139,9 @@ pub(crate) struct ModelOptions {
 
 #[derive(Args)]
 pub(crate) struct DeviceOptions {
+    /// The kind of NIC: efa or roce
+    #[arg(long, default_value = "efa", hide_possible_values = true)]
+    pub(crate) device: Device,
     /// The number of NICs, each for one QEMU
     #[arg(long, value_name = "N", default_value = "1", value_parser = count(MAX_GUESTS))]
     pub(crate) guests: usize,
@@ -222,7 +234,7 @@ fn directory(text: &str) -> Result<PathBuf, String> {
 }
 
 /// Prints `text` and ends the program if one of `words` is `help`.
-fn offer_help(words: &[String], text: fn() -> String) {
+fn offer_help(words: &[String], text: impl Fn() -> String) {
     if words.iter().any(|word| word == "help") {
         let _ = std::io::stdout().write_all(text().as_bytes());
         std::process::exit(0);
@@ -231,10 +243,15 @@ fn offer_help(words: &[String], text: fn() -> String) {
 
 impl ModelOptions {
     /// The settings and the faults, checked for a network of `guests`.
-    pub(crate) fn parse(&self, guests: usize) -> Result<(Config, Vec<Fault>), String> {
-        offer_help(&self.set, Config::help);
+    pub(crate) fn parse(
+        &self,
+        device: Device,
+        guests: usize,
+    ) -> Result<(Config, Vec<Fault>), String> {
+        let model = device.model().ok_or("--device: only efa and roce are emulated")?;
+        offer_help(&self.set, || Config::help(model));
         offer_help(&self.fault, Fault::help);
-        let config = Config::from_settings(&self.set).map_err(|why| format!("--set: {why}"))?;
+        let config = Config::new(model, &self.set).map_err(|why| format!("--set: {why}"))?;
         let faults = self.fault.iter().map(|spec| Fault::parse(spec, guests));
         Ok((config, faults.collect::<Result<_, _>>().map_err(|why| format!("--fault: {why}"))?))
     }
@@ -242,15 +259,20 @@ impl ModelOptions {
 
 impl RunOptions {
     fn check(&self) -> Result<(), String> {
-        self.model.parse(self.guests)?;
-        let efa_only = [
+        if self.driver == Some(Driver::Efa) && self.device != Device::Efa {
+            return Err("--driver efa is only for --device efa".into());
+        }
+        let emulated_only = [
             ("--driver", self.driver.is_some()),
             ("--set", !self.model.set.is_empty()),
             ("--fault", !self.model.fault.is_empty()),
             ("--trace", self.model.trace.is_some()),
         ];
-        match efa_only.iter().find(|(_, given)| *given && self.device != Device::Efa) {
-            Some((option, _)) => Err(format!("{option} is only for --device efa")),
+        match emulated_only.iter().find(|(_, given)| *given) {
+            _ if self.device.is_emulated() => self.model.parse(self.device, self.guests).map(drop),
+            Some((option, _)) => {
+                Err(format!("{option} is only for --device efa and --device roce"))
+            }
             None => Ok(()),
         }
     }
@@ -281,7 +303,7 @@ pub(crate) fn parse() -> Result<Command, String> {
     };
     match &command {
         Command::Run(options) => options.check()?,
-        Command::Device(options) => drop(options.model.parse(options.guests)?),
+        Command::Device(options) => drop(options.model.parse(options.device, options.guests)?),
         Command::Ctl(CtlOptions { action: Action::Fault { specs }, .. }) => {
             offer_help(specs, Fault::help)
         }

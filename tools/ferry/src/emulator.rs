@@ -99,7 +99,8 @@ pub(crate) fn qemu_device(socket: &Path) -> String {
 
 /// Starts the threads that serve the sockets in `dir`.
 fn start(options: &DeviceOptions, seed: u64, dir: &Path) -> Result<()> {
-    let (config, faults) = options.model.parse(options.guests).map_err(anyhow::Error::msg)?;
+    let (config, faults) =
+        options.model.parse(options.device, options.guests).map_err(anyhow::Error::msg)?;
     let vectors: Vec<_> = (0..options.guests).map(|_| vfio::Vectors::new(&config)).collect();
     let lines = vectors
         .iter()

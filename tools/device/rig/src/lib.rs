@@ -13,7 +13,7 @@ pub use queues::{DEPTH, End, QKEY, part};
 pub use ram::{PAGE, RAM_BASE, Ram};
 
 use ferry_abi::{admin::Format, regs};
-use ferry_device::{Config, Fault, InterruptLine, Network, Region};
+use ferry_device::{Config, Fault, InterruptLine, Model, Network, Region};
 use std::{
     io::{self, Write},
     mem::take,
@@ -62,7 +62,8 @@ pub fn gid(nic: usize) -> [u8; 16] {
 }
 
 impl Rig {
-    /// NICs with their admin queues up, and a trace. `settings` are apart by spaces.
+    /// NICs with their admin queues up, and a trace. `settings` are apart by spaces, and
+    /// a first word `roce` picks that device.
     pub fn new(settings: &str) -> Self {
         Self::seeded(settings, 1)
     }
@@ -76,8 +77,12 @@ impl Rig {
 
     /// NICs that no driver has touched, each with `ram` bytes of memory.
     pub fn cold(settings: &str, seed: u64, ram: usize) -> Self {
-        let config =
-            Config::from_settings(&settings.split_whitespace().collect::<Vec<_>>()).unwrap();
+        let words: Vec<_> = settings.split_whitespace().collect();
+        let config = match words.split_first() {
+            Some((&"roce", rest)) => Config::new(Model::Roce, rest),
+            _ => Config::new(Model::Efa, &words),
+        };
+        let config = config.unwrap();
         let now = Shared::<Duration>::default();
         let interrupts = <[Shared<Vec<u32>>; 2]>::default();
         let vectors = config.vectors();

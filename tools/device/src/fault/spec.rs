@@ -36,7 +36,7 @@ const KINDS: &[(&str, Kind, Option<&str>, &str)] = &[
     ("completion-wild", Kind::CompletionWild, None, "a field of a CQ entry holds a wild value"),
     ("request-fail", Kind::RequestFail, Some("err"), "a send request fails"),
     ("delay", Kind::Delay, Some("ms"), "a send request is held back"),
-    ("rnr", Kind::Rnr, None, "an arriving SRD message finds the receiver not ready"),
+    ("rnr", Kind::Rnr, None, "an arriving reliable message finds the receiver not ready"),
     ("ud-loss", Kind::UdLoss, None, "a UD message is lost"),
     ("event-wild", Kind::EventWild, None, "the device reports events that make no sense"),
     ("warning", Kind::Warning, None, "the device reports a warning and a notification"),
@@ -54,7 +54,7 @@ const KEYS: &[(&str, &str)] = &[
     ("percent", "the chance of striking at an occasion, above 0 and up to 100"),
     ("op", "an admin command's name, such as create-qp"),
     ("ms", "milliseconds, up to an hour"),
-    ("err", "a vendor_err, 1 to 15"),
+    ("err", "1 to 15: a vendor_err on efa, an ibv_wc_status on roce"),
     ("peer", "a guest's number"),
 ];
 

@@ -4,6 +4,7 @@
 
 use super::{Counter, Nic, ring::Ring};
 use crate::{
+    config::Model,
     error::{Refusal, check},
     fabric::Fabric,
     fault::{Kind, Site},
@@ -17,24 +18,24 @@ use zerocopy::IntoBytes;
 const MAX_LATE: usize = 4096;
 
 #[derive(Default)]
-pub(super) struct AdminQueue {
+pub(crate) struct AdminQueue {
     submissions: Option<Ring>,
     completions: Option<Ring>,
     late: Vec<(Duration, Completion)>,
 }
 
 impl AdminQueue {
-    pub(super) fn is_set_up(&self) -> bool {
+    pub(crate) fn is_set_up(&self) -> bool {
         self.submissions.is_some() && self.completions.is_some()
     }
 
-    pub(super) fn deadline(&self) -> Option<Duration> {
+    pub(crate) fn deadline(&self) -> Option<Duration> {
         self.late.iter().map(|&(due, _)| due).min()
     }
 }
 
 /// A command on its way through the device.
-pub(super) struct Exchange<'a> {
+pub(crate) struct Exchange<'a> {
     nic: usize,
     submission: &'a Submission,
     completion: &'a mut Completion,
@@ -43,7 +44,7 @@ pub(super) struct Exchange<'a> {
 
 impl Exchange<'_> {
     /// Decodes the command as a `C`, lets `act` carry it out, and encodes the reply.
-    pub(super) fn serve<C: Command>(
+    pub(crate) fn serve<C: Command>(
         &mut self,
         world: &mut World,
         act: impl FnOnce(&C, &mut World) -> Result<C::Reply, Refusal>,
@@ -59,14 +60,18 @@ impl Exchange<'_> {
         Ok(())
     }
 
-    pub(super) fn payload(&self) -> &[u8] {
+    pub(crate) fn flags(&self) -> u8 {
+        self.submission.flags
+    }
+
+    pub(crate) fn payload(&self) -> &[u8] {
         &self.submission.payload
     }
 }
 
 impl Nic {
     /// Makes a ring from the registers at `base` and `caps`, whose entries must be of `size`.
-    pub(super) fn ring_from_registers(
+    pub(crate) fn ring_from_registers(
         &self,
         base: usize,
         caps: usize,
@@ -84,7 +89,7 @@ impl Nic {
             .ok()
     }
 
-    pub(super) fn set_up_admin_queue(&mut self, caps: usize, world: &mut World) {
+    pub(crate) fn set_up_admin_queue(&mut self, caps: usize, world: &mut World) {
         if caps == regs::AQ_CAPS {
             let size = self.config.format().entry_size();
             self.state.admin.submissions =
@@ -96,7 +101,7 @@ impl Nic {
         }
     }
 
-    pub(super) fn take_commands(&mut self, doorbell: u16, world: &mut World, fabric: &mut Fabric) {
+    pub(crate) fn take_commands(&mut self, doorbell: u16, world: &mut World, fabric: &mut Fabric) {
         let format = self.config.format();
         while let Some(ring) = &mut self.state.admin.submissions {
             let waiting = ring.cursor.distance_to(doorbell);
@@ -187,22 +192,15 @@ impl Nic {
             Opcode::DeallocPd => exchange.serve(world, |c, _| self.dealloc_pd(c)),
             Opcode::AllocUar => exchange.serve(world, |_: &AllocUar, _| self.alloc_uar()),
             Opcode::DeallocUar => exchange.serve(world, |c, _| self.dealloc_uar(c)),
-            Opcode::CreateAh => exchange.serve(world, |c, _| self.create_ah(c)),
-            Opcode::DestroyAh => {
-                exchange.serve(world, |c, world| self.destroy_ah(c, world, fabric))
-            }
             Opcode::RegMr => exchange.serve(world, |c, _| self.reg_mr(c, flags)),
             Opcode::AllocMr => exchange.serve(world, |c, _| self.alloc_mr(c)),
             Opcode::DeregMr => exchange.serve(world, |c, _| self.dereg_mr(c)),
             Opcode::CreateEq => exchange.serve(world, |c, _| self.create_eq(c)),
             Opcode::DestroyEq => exchange.serve(world, |c, _| self.destroy_eq(c)),
-            Opcode::CreateCq => exchange.serve(world, |c, _| self.create_cq(c)),
-            Opcode::DestroyCq => exchange.serve(world, |c, _| self.destroy_cq(c)),
-            Opcode::CreateQp => exchange.serve(world, |c, _| self.create_qp(c)),
-            Opcode::ModifyQp => exchange.serve(world, |c, world| self.modify_qp(c, world, fabric)),
-            Opcode::QueryQp => exchange.serve(world, |c, _| self.query_qp(c)),
-            Opcode::DestroyQp => exchange.serve(world, |c, _| self.destroy_qp(c, fabric)),
-            _ => Err(Refusal::Opcode(opcode)),
+            opcode => match self.config.model {
+                Model::Efa => self.execute_efa(opcode, exchange, world, fabric),
+                Model::Roce => self.execute_roce(opcode, exchange, world, fabric),
+            },
         }
     }
 
@@ -217,7 +215,7 @@ impl Nic {
         }
     }
 
-    pub(super) fn send_late_completions(&mut self, world: &mut World) {
+    pub(crate) fn send_late_completions(&mut self, world: &mut World) {
         let late = std::mem::take(&mut self.state.admin.late);
         for (due, completion) in late {
             if due <= world.now {

@@ -3,7 +3,7 @@
 //! Counters: the hardware's, which admin commands read, and a few of the emulator's own.
 
 use super::Nic;
-use crate::error::Refusal;
+use crate::{config::Model, error::Refusal};
 use ferry_abi::admin::{GetStats, StatsKind};
 
 /// A counter's set, and its place in the set.
@@ -14,26 +14,33 @@ pub(crate) struct Counter(usize, usize);
 #[derive(Clone, Copy)]
 pub(crate) struct Traffic(Counter);
 
+/// The counters of one kind of request.
+#[derive(Clone, Copy)]
+pub(crate) struct Requests {
+    count: Counter,
+    bytes: Counter,
+    errors: Option<Counter>,
+}
+
 const OWN_SET: usize = StatsKind::ALL.len();
-const OWN_NAMES: [&str; 5] =
-    ["admin_commands", "admin_failures", "failed_wrs", "reordered_wrs", "cq_events"];
+const OWN_NAMES: [&str; 6] =
+    ["admin_commands", "admin_failures", "failed_wrs", "reordered_wrs", "cq_events", "page_faults"];
 
 impl Counter {
     pub(crate) const TX: Traffic = Traffic(Self::of(StatsKind::Basic, 0));
     pub(crate) const RX: Traffic = Traffic(Self::of(StatsKind::Basic, 2));
     pub(crate) const RX_DROPS: Self = Self::of(StatsKind::Basic, 4);
     pub(crate) const QKEY_VIOLATIONS: Self = Self::of(StatsKind::Basic, 5);
-    pub(crate) const SEND_BYTES: Self = Self::of(StatsKind::Messages, 0);
-    pub(crate) const SEND_WRS: Self = Self::of(StatsKind::Messages, 1);
+    pub(crate) const SENDS: Requests = Requests {
+        count: Self::of(StatsKind::Messages, 1),
+        bytes: Self::of(StatsKind::Messages, 0),
+        errors: None,
+    };
     pub(crate) const RECV_BYTES: Self = Self::of(StatsKind::Messages, 2);
     pub(crate) const RECV_WRS: Self = Self::of(StatsKind::Messages, 3);
-    pub(crate) const READ_WRS: Self = Self::of(StatsKind::RdmaRead, 0);
-    pub(crate) const READ_BYTES: Self = Self::of(StatsKind::RdmaRead, 1);
-    pub(crate) const READ_ERRORS: Self = Self::of(StatsKind::RdmaRead, 2);
+    pub(crate) const READS: Requests = Self::rdma(StatsKind::RdmaRead);
     pub(crate) const READ_SERVED_BYTES: Self = Self::of(StatsKind::RdmaRead, 3);
-    pub(crate) const WRITE_WRS: Self = Self::of(StatsKind::RdmaWrite, 0);
-    pub(crate) const WRITE_BYTES: Self = Self::of(StatsKind::RdmaWrite, 1);
-    pub(crate) const WRITE_ERRORS: Self = Self::of(StatsKind::RdmaWrite, 2);
+    pub(crate) const WRITES: Requests = Self::rdma(StatsKind::RdmaWrite);
     pub(crate) const WRITE_SERVED_BYTES: Self = Self::of(StatsKind::RdmaWrite, 3);
     pub(crate) const RETRANSMITTED: Traffic = Traffic(Self::of(StatsKind::Network, 0));
     pub(crate) const RETRANSMIT_TIMEOUTS: Self = Self::of(StatsKind::Network, 2);
@@ -43,6 +50,15 @@ impl Counter {
     pub(crate) const FAILED_WRS: Self = Self(OWN_SET, 2);
     pub(crate) const REORDERED_WRS: Self = Self(OWN_SET, 3);
     pub(crate) const CQ_EVENTS: Self = Self(OWN_SET, 4);
+    pub(crate) const PAGE_FAULTS: Self = Self(OWN_SET, 5);
+
+    const fn rdma(kind: StatsKind) -> Requests {
+        Requests {
+            count: Self::of(kind, 0),
+            bytes: Self::of(kind, 1),
+            errors: Some(Self::of(kind, 2)),
+        }
+    }
 
     const fn of(kind: StatsKind, place: usize) -> Self {
         Self(kind as usize, place)
@@ -57,7 +73,24 @@ impl Counters {
         self.0[set][place] = self.0[set][place].wrapping_add(amount.into());
     }
 
-    pub(crate) fn list(&self) -> Vec<(&'static str, u64)> {
+    /// Counts a request that has moved `length` bytes, or has failed.
+    pub(crate) fn count_request(&mut self, kind: Option<Requests>, length: Option<u32>) {
+        match (kind, length) {
+            (Some(kind), Some(length)) => {
+                self.add(kind.count, 1);
+                self.add(kind.bytes, length);
+            }
+            (None, Some(_)) => {}
+            (_, None) => {
+                self.add(Counter::FAILED_WRS, 1);
+                kind.and_then(|kind| kind.errors)
+                    .into_iter()
+                    .for_each(|errors| self.add(errors, 1));
+            }
+        }
+    }
+
+    pub(crate) fn list(&self, model: Model) -> Vec<(&'static str, u64)> {
         let hardware = StatsKind::ALL.iter().flat_map(|&kind| {
             let names = kind.names().iter().filter_map(|name| name.to_str().ok());
             names.zip(self.0[kind as usize])
@@ -65,6 +98,7 @@ impl Counters {
         let Counter(set, place) = Counter::QKEY_VIOLATIONS;
         (hardware.chain([("qkey_violations", self.0[set][place])]))
             .chain(OWN_NAMES.into_iter().zip(self.0[OWN_SET]))
+            .filter(|&(name, _)| model == Model::Roce || name != "page_faults")
             .collect()
     }
 }
@@ -75,7 +109,7 @@ impl Nic {
         self.counters.add(Counter(bytes.0, bytes.1 + 1), length.div_ceil(self.config.mtu).max(1));
     }
 
-    pub(super) fn get_stats(&self, command: &GetStats) -> Result<[u64; 6], Refusal> {
+    pub(crate) fn get_stats(&self, command: &GetStats) -> Result<[u64; 6], Refusal> {
         if command.scope != 0 {
             return Err(Refusal::Unsupported("counters of one queue"));
         }

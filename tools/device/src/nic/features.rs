@@ -4,11 +4,12 @@
 
 use super::{Nic, admin::Exchange, events::MAX_EQ_DEPTH, pages::PAGE_SIZES};
 use crate::{
+    config::Model,
     error::{Refusal, check, check_reserved},
     pci::DOORBELL_BAR,
     world::World,
 };
-use ferry_abi::{admin::*, event::Group, io::SendDescriptor};
+use ferry_abi::{admin::*, io::SendDescriptor};
 use zerocopy::FromBytes;
 
 /// In milliseconds, and generous: the host may be too busy to run the device for a while.
@@ -28,14 +29,15 @@ fn give<F: Feature>(
 
 impl Nic {
     fn features(&self) -> impl Iterator<Item = FeatureId> {
-        let has_eqs = self.config.max_eq > 0;
-        FeatureId::ALL
-            .iter()
-            .copied()
-            .filter(move |&id| id != FeatureId::Roce && (has_eqs || id != FeatureId::EventQueues))
+        let (has_eqs, model) = (self.config.max_eq > 0, self.config.model);
+        FeatureId::ALL.iter().copied().filter(move |id| match id {
+            FeatureId::EventQueues => has_eqs,
+            FeatureId::Roce => model == Model::Roce,
+            _ => true,
+        })
     }
 
-    pub(super) fn get_feature(
+    pub(crate) fn get_feature(
         &self,
         exchange: &mut Exchange<'_>,
         world: &mut World,
@@ -51,7 +53,11 @@ impl Nic {
             }
             Some(FeatureId::Events) => {
                 let enabled = self.state.events.enabled();
-                give(exchange, world, EventsFeature { supported: Group::ALL_BITS, enabled })
+                give(
+                    exchange,
+                    world,
+                    EventsFeature { supported: config.model.event_groups(), enabled },
+                )
             }
             Some(FeatureId::Hints) => {
                 let hints = HintsFeature {
@@ -69,9 +75,8 @@ impl Nic {
                 };
                 give(exchange, world, queues)
             }
-            Some(FeatureId::HostInfo | FeatureId::Roce) | None => {
-                Err(Refusal::Unsupported("reading that feature"))
-            }
+            Some(FeatureId::Roce) => give(exchange, world, self.roce_feature()),
+            Some(FeatureId::HostInfo) | None => Err(Refusal::Unsupported("reading that feature")),
         }
     }
 
@@ -95,7 +100,7 @@ impl Nic {
 
     fn queues_feature(&self) -> QueuesFeature {
         let config = &self.config;
-        QueuesFeature {
+        let common = QueuesFeature {
             max_qp: config.max_qp,
             max_sq_depth: config.max_sq_depth,
             max_inline: config.max_inline,
@@ -113,10 +118,20 @@ impl Nic {
             max_sq_bytes: config.max_sq_depth * size_of::<SendDescriptor>() as u32,
             max_rdma_sge: 1,
             max_tx_batch: config.max_tx_batch as u16,
+        };
+        match config.model {
+            Model::Efa => common,
+            Model::Roce => QueuesFeature {
+                sub_cqs: 0,
+                max_ah: 0,
+                max_sq_bytes: 0,
+                max_rdma_sge: common.max_send_sge,
+                ..common
+            },
         }
     }
 
-    pub(super) fn set_feature(
+    pub(crate) fn set_feature(
         &mut self,
         command: &SetFeature,
         world: &mut World,
@@ -126,8 +141,9 @@ impl Nic {
         match FeatureId::from_raw(header.id) {
             Some(FeatureId::Events) => {
                 let groups = command.events.enabled;
-                check("the event groups", groups, groups & !Group::ALL_BITS == 0)?;
+                check("the event groups", groups, groups & !self.config.model.event_groups() == 0)?;
                 self.state.events.enable(groups, world.now);
+                self.report_link();
                 Ok(())
             }
             Some(FeatureId::HostInfo) => {

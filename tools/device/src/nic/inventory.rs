@@ -3,6 +3,7 @@
 //! What a NIC holds, for people to read.
 
 use super::Nic;
+use crate::config::Model;
 use std::net::Ipv6Addr;
 
 impl Nic {
@@ -18,7 +19,12 @@ impl Nic {
             ("cq", state.cqs.len()),
             ("qp", state.qps.len()),
         ];
-        counts.map(|(kind, count)| (kind, count as u64)).into()
+        let mut counts = Vec::from(counts);
+        if self.config.model == Model::Roce {
+            counts.retain(|(kind, _)| !["ah", "cq", "qp"].contains(kind));
+            counts.extend(self.roce_census());
+        }
+        counts.into_iter().map(|(kind, count)| (kind, count as u64)).collect()
     }
 
     pub(crate) fn describe(&self) -> Vec<String> {
@@ -53,6 +59,7 @@ impl Nic {
             )
             .to_lowercase()
         }));
+        self.describe_roce(&mut lines);
         lines
     }
 }

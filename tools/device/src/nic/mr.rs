@@ -4,64 +4,122 @@
 
 use super::{Nic, pages};
 use crate::{
+    config::Model,
     error::{KeyError, Refusal, check, check_reserved},
     memory::Span,
 };
 use ferry_abi::{
     admin::{AllocMr, DeregMr, Key, MrCreated, PdId, RegMr, Submission, access, caps},
     io::{Registration, Sge},
-    page_list::{ADDRESS_SIZE, INLINE_PAGES},
+    roce::{self, admin::MapPages},
 };
+use std::collections::BTreeMap;
 
-pub(super) struct Mr {
-    pub(super) pd: PdId,
-    pub(super) key: Key,
+pub(crate) struct Mr {
+    pub(crate) pd: PdId,
+    pub(crate) key: Key,
     /// `None` while a fast-registration region is invalid.
-    pub(super) contents: Option<Contents>,
+    pub(crate) contents: Option<Contents>,
     /// What it takes of the page budget.
-    pub(super) charge: u32,
-    pub(super) fast: bool,
+    pub(crate) charge: u32,
+    pub(crate) fast: bool,
+    /// Tells it from all other regions of its NIC.
+    pub(crate) serial: u64,
 }
 
-pub(super) struct Contents {
-    pub(super) access: u8,
-    pub(super) iova: u64,
-    pub(super) length: u64,
+pub(crate) struct Contents {
+    pub(crate) access: u8,
+    pub(crate) iova: u64,
+    pub(crate) length: u64,
     /// 0 if the region's addresses are DMA addresses.
-    pub(super) page_shift: u32,
-    pages: Vec<u64>,
+    pub(crate) page_shift: u32,
+    pub(crate) pages: Pages,
+}
+
+pub(crate) enum Pages {
+    Listed(Vec<u64>),
+    /// Entries as [`MapPages`] gives them, by the page's number in the region's addresses.
+    OnDemand(BTreeMap<u64, u64>),
 }
 
 impl Contents {
-    /// Appends the DMA ranges of a range that lies in the region, merging those that touch.
-    fn translate(&self, address: u64, mut length: usize, spans: &mut Vec<Span>) {
+    pub(crate) fn check_range(&self, address: u64, length: u64) -> Result<(), KeyError> {
+        KeyError::check_range(self.iova, self.length, address, length).map(drop)
+    }
+
+    /// Appends the DMA ranges of a range that lies in the region, merging those that touch. The
+    /// error is the address of the first page that is missing.
+    fn translate(
+        &self,
+        address: u64,
+        length: usize,
+        write: bool,
+        spans: &mut Vec<Span>,
+    ) -> Result<(), u64> {
         if self.page_shift == 0 {
-            return spans.push(Span { address, length });
+            spans.push(Span { address, length });
+            return Ok(());
         }
-        let size = 1 << self.page_shift;
-        let mut within = (address % size) as usize;
-        let first = (address >> self.page_shift) - (self.iova >> self.page_shift);
-        for &page in self.pages.iter().skip(first as usize) {
+        let (size, first) = (1 << self.page_shift, address >> self.page_shift);
+        let (mut within, mut left) = ((address % size) as usize, length);
+        let mut add = |page: u64| {
             let span =
-                Span { address: page + within as u64, length: length.min(size as usize - within) };
+                Span { address: page + within as u64, length: left.min(size as usize - within) };
             match spans.last_mut() {
                 Some(last)
                     if last.address.checked_add(last.length as u64) == Some(span.address) =>
                 {
-                    last.length += span.length;
+                    last.length += span.length
                 }
                 _ => spans.push(span),
             }
-            (within, length) = (0, length - span.length);
-            if length == 0 {
-                break;
-            }
+            (within, left) = (0, left - span.length);
+            left == 0
+        };
+        let whole = match &self.pages {
+            Pages::Listed(pages) => pages
+                .iter()
+                .skip((first - (self.iova >> self.page_shift)) as usize)
+                .any(|&page| add(page)),
+            Pages::OnDemand(table) => (table.range(first..).zip(first..))
+                .take_while(|((page, entry), wanted)| {
+                    *page == wanted && (!write || *entry & MapPages::WRITABLE != 0)
+                })
+                .any(|((_, entry), _)| add(entry & !(size - 1))),
+        };
+        if whole { Ok(()) } else { Err(address + (length - left) as u64) }
+    }
+}
+
+impl Model {
+    /// The place in the table of the region that `key` names.
+    pub(crate) fn key_index(self, key: Key) -> u32 {
+        match self {
+            Self::Efa => Key::INDEX.get(key.0),
+            // With the bit of windows, so that a window's key names no region.
+            Self::Roce => key.0 >> roce::key::INDEX.mask().trailing_zeros(),
         }
+    }
+
+    /// Generations start at 1, so that a key left at zero is at first no key.
+    fn key(self, index: u32, generation: u32) -> Key {
+        Key(match self {
+            Self::Efa => Key::INDEX.put(index) | Key::GENERATION.put(generation % 15 + 1),
+            Self::Roce => {
+                roce::key::INDEX.put(index) | roce::key::VARIANT.put(generation % 255 + 1)
+            }
+        })
     }
 }
 
 impl Nic {
     fn check_access(&self, bits: u8) -> Result<(), Refusal> {
+        if self.config.model == Model::Roce {
+            return match bits & roce::access::FLUSH_PERSISTENT {
+                0 => Ok(()),
+                _ => Err(Refusal::Unsupported("persistent memory")),
+            };
+        }
         check_reserved(bits & !access::ALL == 0)?;
         if bits & access::REMOTE_READ != 0 && !self.config.has(caps::RDMA_READ) {
             return Err(Refusal::Unsupported("remote reads"));
@@ -85,51 +143,53 @@ impl Nic {
             return Err(Refusal::Exhausted("room in the page budget"));
         }
         let contents = fill(self)?;
-        // Generations start at 1, so that a key left at zero is at first no key.
-        let key = Key(Key::INDEX.put(index) | Key::GENERATION.put(generation % 15 + 1));
-        self.state.mrs.insert(Mr { pd, key, fast: contents.is_none(), contents, charge })?;
+        let key = self.config.model.key(index, generation);
+        self.serial += 1;
+        self.state.mrs.insert(Mr {
+            pd,
+            key,
+            fast: contents.is_none(),
+            contents,
+            charge,
+            serial: self.serial,
+        })?;
         self.state.pds.get_mut(pd.0)?.users += 1;
         self.state.mr_pages += u64::from(charge);
         // All memory is behind one interconnect, number 0.
         Ok(MrCreated { lkey: key, rkey: key, validity: 0b111, interconnects: [0; 3] })
     }
 
-    pub(super) fn reg_mr(&mut self, command: &RegMr, flags: u8) -> Result<MrCreated, Refusal> {
+    pub(crate) fn reg_mr(&mut self, command: &RegMr, flags: u8) -> Result<MrCreated, Refusal> {
         check_reserved(command.reserved == 0 && command.reserved2 == 0)?;
         self.check_access(command.access)?;
         let (iova, length) = (command.iova.get(), command.length.get());
         let page_shift = command.page_shift.into();
         let contents =
             |pages| Some(Contents { access: command.access, iova, length, page_shift, pages });
-        if page_shift == 0 {
+        let on_demand = command.access & roce::access::ON_DEMAND != 0;
+        if page_shift == 0 || on_demand {
             check("the length", length, length > 0 && iova.checked_add(length - 1).is_some())?;
-            return self.add_mr(command.pd, 0, |_| Ok(contents(Vec::new())));
+            let pages = match on_demand {
+                true => {
+                    pages::check_shift(page_shift).map(|()| Pages::OnDemand(BTreeMap::new()))?
+                }
+                false => Pages::Listed(Vec::new()),
+            };
+            return self.add_mr(command.pd, 0, |_| Ok(contents(pages)));
         }
-
         let count = pages::count(iova, length, page_shift, self.config.max_mr_pages)?;
         let stated = command.page_count;
         check("the page count", stated, stated == 0 || stated as usize == count)?;
         self.add_mr(command.pd, count as u32, |nic| {
-            let buffer = command.buffer();
-            let pages = if flags & Submission::BUFFER == 0 {
-                check("an inline list's length", count as u64, count <= INLINE_PAGES)?;
-                command.pages[..count].iter().map(|page| page.get()).collect()
-            } else if flags & Submission::INDIRECT == 0 {
-                check(
-                    "the list's length",
-                    buffer.length,
-                    buffer.length as usize == count * ADDRESS_SIZE,
-                )?;
-                pages::read_direct(&nic.memory, buffer.address.get(), count)?
-            } else {
-                pages::read_indirect(&nic.memory, buffer, count)?
-            };
-            pages::check_aligned(&pages, page_shift)?;
-            Ok(contents(pages))
+            let inline = command.pages.map(|page| page.get());
+            let inline = (flags & Submission::BUFFER == 0).then_some(&inline[..]);
+            let pages =
+                pages::read(&nic.memory, inline, command.buffer(), flags, count, page_shift)?;
+            Ok(contents(Pages::Listed(pages)))
         })
     }
 
-    pub(super) fn alloc_mr(
+    pub(crate) fn alloc_mr(
         &mut self,
         &AllocMr { pd, reserved, max_pages }: &AllocMr,
     ) -> Result<MrCreated, Refusal> {
@@ -142,8 +202,8 @@ impl Nic {
         self.add_mr(pd, max_pages, |_| Ok(None))
     }
 
-    pub(super) fn dereg_mr(&mut self, &DeregMr { lkey }: &DeregMr) -> Result<(), Refusal> {
-        let index = Key::INDEX.get(lkey.0);
+    pub(crate) fn dereg_mr(&mut self, &DeregMr { lkey }: &DeregMr) -> Result<(), Refusal> {
+        let index = self.config.model.key_index(lkey);
         let mr = self.state.mrs.get(index)?;
         // Fast registration changes a key's generation without the driver's control path.
         if mr.key != lkey && !mr.fast {
@@ -156,13 +216,32 @@ impl Nic {
     }
 
     fn mr_of(&self, pd: PdId, key: Key) -> Result<&Mr, KeyError> {
-        let mr = self.state.mrs.get(Key::INDEX.get(key.0)).map_err(|_| KeyError::Unknown)?;
+        let mr =
+            self.state.mrs.get(self.config.model.key_index(key)).map_err(|_| KeyError::Unknown)?;
         if mr.pd == pd { Ok(mr) } else { Err(KeyError::ForeignPd) }
+    }
+
+    /// The region that `key` names, if it allows what is `needed`.
+    pub(crate) fn region(
+        &self,
+        pd: PdId,
+        key: Key,
+        needed: u8,
+    ) -> Result<(&Mr, &Contents), KeyError> {
+        let mr = self.mr_of(pd, key)?;
+        match &mr.contents {
+            _ if mr.key != key => Err(KeyError::Stale(mr.key)),
+            None => Err(KeyError::Empty),
+            Some(contents) if contents.access & needed != needed => {
+                Err(KeyError::lacks(needed & !contents.access))
+            }
+            Some(contents) => Ok((mr, contents)),
+        }
     }
 
     /// Checks all of `sge` for the access `needed`, and appends the DMA ranges of `length` bytes of
     /// it from `offset`. An empty buffer needs no key.
-    pub(super) fn translate(
+    pub(crate) fn translate(
         &self,
         pd: PdId,
         sge: &Sge,
@@ -173,30 +252,25 @@ impl Nic {
         if sge.length == 0 {
             return Ok(());
         }
-        let mr = self.mr_of(pd, sge.key)?;
-        if mr.key != sge.key {
-            return Err(KeyError::Stale(mr.key));
+        let ((_, contents), start) = (self.region(pd, sge.key, needed)?, sge.address.get());
+        contents.check_range(start, sge.length.into())?;
+        if length == 0 {
+            return Ok(());
         }
-        let contents = mr.contents.as_ref().ok_or(KeyError::Empty)?;
-        if contents.access & needed != needed {
-            return Err(KeyError::Access(match needed {
-                access::LOCAL_WRITE => "local writes",
-                access::REMOTE_WRITE => "remote writes",
-                _ => "remote reads",
-            }));
-        }
-        let (start, size, address) = (contents.iova, contents.length, sge.address.get());
-        let end = address.checked_sub(start).and_then(|skip| skip.checked_add(sge.length.into()));
-        if end.is_none_or(|end| end > size) {
-            return Err(KeyError::Range { start, size, address, length: sge.length.into() });
-        }
-        if length > 0 {
-            contents.translate(address + u64::from(offset), length as usize, spans);
-        }
-        Ok(())
+        let write = needed
+            & (access::LOCAL_WRITE | access::REMOTE_WRITE | roce::access::REMOTE_ATOMIC)
+            != 0;
+        contents.translate(start + u64::from(offset), length as usize, write, spans).map_err(
+            |address| KeyError::Absent {
+                key: sge.key,
+                address,
+                length: sge.length - (address - start) as u32,
+                write,
+            },
+        )
     }
 
-    pub(super) fn fast_register(
+    pub(crate) fn fast_register(
         &mut self,
         pd: PdId,
         request: &Registration,
@@ -213,7 +287,10 @@ impl Nic {
     fn read_registration(&self, request: &Registration, mr: &Mr) -> Result<Contents, Refusal> {
         let known = Registration::PAGE_SHIFT.mask() as u8 | Registration::DIRECT;
         check_reserved(
-            request.reserved == 0 && request.flags & !known == 0 && request.key.0 >> 24 == 0,
+            request.reserved == 0
+                && request.flags & !known == 0
+                && request.access & roce::access::ON_DEMAND == 0
+                && (self.config.model == Model::Roce || request.key.0 >> 24 == 0),
         )?;
         self.check_access(request.access)?;
         if mr.contents.is_some() {
@@ -228,10 +305,16 @@ impl Nic {
             false => vec![request.pages.get()],
         };
         pages::check_aligned(&pages, page_shift)?;
-        Ok(Contents { access: request.access, iova, length, page_shift, pages })
+        Ok(Contents {
+            access: request.access,
+            iova,
+            length,
+            page_shift,
+            pages: Pages::Listed(pages),
+        })
     }
 
-    pub(super) fn invalidate(&mut self, pd: PdId, key: Key) -> Result<(), KeyError> {
+    pub(crate) fn invalidate(&mut self, pd: PdId, key: Key) -> Result<(), KeyError> {
         match self.mr_of(pd, key)? {
             mr if !mr.fast => return Err(KeyError::NotFast),
             mr if mr.key != key => return Err(KeyError::Stale(mr.key)),
@@ -241,7 +324,7 @@ impl Nic {
     }
 
     fn set_contents(&mut self, key: Key, contents: Option<Contents>) {
-        if let Ok(mr) = self.state.mrs.get_mut(Key::INDEX.get(key.0)) {
+        if let Ok(mr) = self.state.mrs.get_mut(self.config.model.key_index(key)) {
             (mr.key, mr.contents) = (key, contents);
         }
     }

@@ -7,34 +7,34 @@ use crate::{
     memory::GuestMemory,
 };
 use ferry_abi::{
-    admin::Buffer,
+    admin::{Buffer, Submission},
     page_list::{self, ADDRESS_SIZE, BLOCKS_PER_CHUNK, PAGES_PER_BLOCK},
 };
 use zerocopy::IntoBytes;
 
 /// 4 KiB to 1 GiB.
-pub(super) const PAGE_SIZES: u64 = (1 << 31) - (1 << 12);
+pub(crate) const PAGE_SIZES: u64 = (1 << 31) - (1 << 12);
+
+pub(crate) fn check_shift(shift: u32) -> Result<(), Refusal> {
+    check("the page shift", shift, PAGE_SIZES.checked_shr(shift).is_some_and(|bits| bits & 1 == 1))
+}
 
 /// The number of pages in a region, if it is a valid one of at most `limit`.
-pub(super) fn count(iova: u64, length: u64, shift: u32, limit: u32) -> Result<usize, Refusal> {
-    check(
-        "the page shift",
-        shift,
-        PAGE_SIZES.checked_shr(shift).is_some_and(|bits| bits & 1 == 1),
-    )?;
+pub(crate) fn count(iova: u64, length: u64, shift: u32, limit: u32) -> Result<usize, Refusal> {
+    check_shift(shift)?;
     let count = page_list::pages_spanned(iova, length, shift)
         .ok_or(Refusal::Illegal("the region is empty or wraps around"))?;
     check("the number of pages", count, count <= limit.into())?;
     Ok(count as usize)
 }
 
-pub(super) fn check_aligned(pages: &[u64], shift: u32) -> Result<(), Refusal> {
+pub(crate) fn check_aligned(pages: &[u64], shift: u32) -> Result<(), Refusal> {
     pages
         .iter()
         .try_for_each(|&page| check("a page's address", page, page.trailing_zeros() >= shift))
 }
 
-pub(super) fn read_direct(
+pub(crate) fn read_direct(
     memory: &GuestMemory,
     address: u64,
     count: usize,
@@ -44,7 +44,7 @@ pub(super) fn read_direct(
     Ok(pages)
 }
 
-pub(super) fn read_indirect(
+fn read_indirect(
     memory: &GuestMemory,
     mut chunk: Buffer,
     count: usize,
@@ -63,4 +63,25 @@ pub(super) fn read_indirect(
         chunk = memory.read_value(start.wrapping_add((blocks * ADDRESS_SIZE) as u64))?;
     }
     Ok(pages)
+}
+
+/// Reads `count` pages of `1 << shift` bytes: from `inline`, or else from a list in the form that a
+/// submission's `flags` name.
+pub(crate) fn read(
+    memory: &GuestMemory,
+    inline: Option<&[u64]>,
+    list: Buffer,
+    flags: u8,
+    count: usize,
+    shift: u32,
+) -> Result<Vec<u64>, Refusal> {
+    let pages = if let Some(inline) = inline {
+        inline.get(..count).ok_or(Refusal::Value("an inline list's length", count as u64))?.into()
+    } else if flags & Submission::INDIRECT == 0 {
+        check("the list's length", list.length, list.length as usize == count * ADDRESS_SIZE)?;
+        read_direct(memory, list.address.get(), count)?
+    } else {
+        read_indirect(memory, list, count)?
+    };
+    check_aligned(&pages, shift).map(|()| pages)
 }

@@ -12,17 +12,17 @@ const ADMIN_TIMEOUT: u32 = 15;
 const RESET_TIMEOUT: u32 = 20;
 
 #[derive(Default)]
-pub(super) struct Registers {
+pub(crate) struct Registers {
     written: [u32; regs::SIZE / 4],
-    pub(super) fatal: bool,
+    pub(crate) fatal: bool,
 }
 
 impl Registers {
-    pub(super) fn get(&self, offset: usize) -> u32 {
+    pub(crate) fn get(&self, offset: usize) -> u32 {
         self.written.get(offset / 4).copied().unwrap_or(0)
     }
 
-    pub(super) fn address(&self, offset: usize) -> u64 {
+    pub(crate) fn address(&self, offset: usize) -> u64 {
         Split64::from_halves(self.get(offset), self.get(offset + 4)).get()
     }
 
@@ -30,13 +30,13 @@ impl Registers {
         self.get(regs::CONTROL) & regs::CONTROL_RESET != 0
     }
 
-    pub(super) fn is_ready(&self) -> bool {
+    pub(crate) fn is_ready(&self) -> bool {
         !self.is_resetting() && !self.fatal
     }
 }
 
 impl Nic {
-    pub(super) fn register(&self, offset: usize) -> u32 {
+    pub(crate) fn register(&self, offset: usize) -> u32 {
         let registers = &self.state.registers;
         match offset {
             regs::VERSION => self.config.admin_version,
@@ -54,7 +54,7 @@ impl Nic {
         }
     }
 
-    pub(super) fn set_register(
+    pub(crate) fn set_register(
         &mut self,
         offset: usize,
         value: u32,
@@ -83,7 +83,7 @@ impl Nic {
             regs::AQ_DOORBELL => self.take_commands(value as u16, world, fabric),
             regs::INTERRUPT_MASK => self.raise_held_interrupt(),
             regs::EQ_DOORBELL if value & regs::EQ_DOORBELL_ARM != 0 => {
-                self.arm_eq(regs::EQ_DOORBELL_NUMBER.get(value));
+                self.arm_eq(regs::EQ_DOORBELL_NUMBER.get(value), world);
             }
             _ => {}
         }

@@ -12,9 +12,9 @@ use std::ops::Range;
 use zerocopy::FromBytes;
 
 #[derive(Default)]
-pub(super) struct Uar {
+pub(crate) struct Uar {
     /// The number of its CQs and QPs.
-    pub(super) users: u32,
+    pub(crate) users: u32,
 }
 
 /// A page of the descriptor BAR.
@@ -28,7 +28,7 @@ struct Page {
     bytes: Option<Box<[u8; PAGE_SIZE as usize]>>,
 }
 
-pub(super) struct DescriptorBar {
+pub(crate) struct DescriptorBar {
     /// Grows as pages are first used, up to `limit`.
     pages: Vec<Page>,
     limit: usize,
@@ -39,12 +39,12 @@ fn pages_of(offset: u32, bytes: u32) -> Range<usize> {
 }
 
 impl DescriptorBar {
-    pub(super) fn new(size: u32) -> Self {
+    pub(crate) fn new(size: u32) -> Self {
         Self { pages: Vec::new(), limit: (size / PAGE_SIZE) as usize }
     }
 
     /// Finds room for a ring of a power-of-two number of bytes, and returns its offset.
-    pub(super) fn claim(&mut self, uar: UarId, bytes: u32) -> Result<u32, Refusal> {
+    pub(crate) fn claim(&mut self, uar: UarId, bytes: u32) -> Result<u32, Refusal> {
         let count = pages_of(0, bytes).len();
         let usable =
             |page: &Page| page.bytes.is_none() && page.owner.is_none_or(|owner| owner == uar);
@@ -58,12 +58,12 @@ impl DescriptorBar {
         Ok(first as u32 * PAGE_SIZE)
     }
 
-    pub(super) fn release(&mut self, offset: u32, bytes: u32) {
+    pub(crate) fn release(&mut self, offset: u32, bytes: u32) {
         self.pages[pages_of(offset, bytes)].iter_mut().for_each(|page| page.bytes = None);
     }
 
     /// Stores what falls in a page that is in use. Like a PCI write, it does not cross pages.
-    pub(super) fn write(&mut self, offset: usize, data: &[u8]) {
+    pub(crate) fn write(&mut self, offset: usize, data: &[u8]) {
         let (page, within) = (offset / PAGE_SIZE as usize, offset % PAGE_SIZE as usize);
         if let Some(bytes) = self.pages.get_mut(page).and_then(|page| page.bytes.as_mut()) {
             let length = data.len().min(bytes.len() - within);
@@ -71,7 +71,7 @@ impl DescriptorBar {
         }
     }
 
-    pub(super) fn descriptor(&self, offset: usize) -> SendDescriptor {
+    pub(crate) fn descriptor(&self, offset: usize) -> SendDescriptor {
         let (page, within) = (offset / PAGE_SIZE as usize, offset % PAGE_SIZE as usize);
         let bytes = self.pages.get(page).and_then(|page| page.bytes.as_ref());
         let read = bytes.and_then(|bytes| SendDescriptor::read_from_prefix(&bytes[within..]).ok());
@@ -80,11 +80,11 @@ impl DescriptorBar {
 }
 
 impl Nic {
-    pub(super) fn alloc_uar(&mut self) -> Result<UarId, Refusal> {
+    pub(crate) fn alloc_uar(&mut self) -> Result<UarId, Refusal> {
         Ok(UarId(self.state.uars.insert(Uar::default())? as u16))
     }
 
-    pub(super) fn dealloc_uar(&mut self, &DeallocUar { uar }: &DeallocUar) -> Result<(), Refusal> {
+    pub(crate) fn dealloc_uar(&mut self, &DeallocUar { uar }: &DeallocUar) -> Result<(), Refusal> {
         if self.state.uars.get(uar.0)?.users > 0 {
             return Err(Refusal::Busy("UAR"));
         }

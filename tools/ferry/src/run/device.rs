@@ -3,7 +3,7 @@
 //! The process that serves a run's NICs.
 
 use crate::{
-    cli::{Action, RunOptions},
+    cli::{Action, Device, RunOptions},
     control::{self, Question},
     run_dir::CONTROL_SOCKET,
 };
@@ -30,6 +30,7 @@ impl DeviceProcess {
         command
             .args([
                 "device",
+                if options.device == Device::Roce { "--device=roce" } else { "--device=efa" },
                 &format!("--guests={}", options.guests),
                 &format!("--seed={seed}"),
                 "--run-dir",
@@ -40,8 +41,10 @@ impl DeviceProcess {
             command.arg("--trace").arg(std::path::absolute(trace)?);
         }
         let mut immediate = Vec::new();
-        for (spec, fault) in
-            model.fault.iter().zip(model.parse(options.guests).map_err(anyhow::Error::msg)?.1)
+        for (spec, fault) in model
+            .fault
+            .iter()
+            .zip(model.parse(options.device, options.guests).map_err(anyhow::Error::msg)?.1)
         {
             match fault.is_immediate() {
                 true => immediate.push(spec.clone()),

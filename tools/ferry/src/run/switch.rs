@@ -3,6 +3,7 @@
 //! The Ethernet between the guests. It leads nowhere else.
 
 use anyhow::Result;
+pub(super) use ferry_device::mac_address as mac;
 use std::{
     io::{self, BufReader, Read, Write},
     os::unix::net::{UnixListener, UnixStream},
@@ -19,10 +20,6 @@ const HEADER: usize = 4;
 
 pub(super) fn socket(rank: usize) -> String {
     format!("net{rank}")
-}
-
-pub(super) fn mac(rank: usize) -> [u8; 6] {
-    [0x02, 0xfe, 0x44, 0, 0, rank as u8 + 1]
 }
 
 fn forward(rank: usize, stream: &UnixStream, ports: &[SyncSender<Vec<u8>>]) -> io::Result<()> {

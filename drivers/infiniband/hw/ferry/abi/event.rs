@@ -14,7 +14,7 @@ codes! {
         /// This and the rest are the [RoCE device's](crate::roce::event).
         Object = 5,
         PageFault = 6,
-        /// The syndrome is 1 if the link is up.
+        /// The syndrome is 1 if the link is up. Enabling the group raises one.
         Port = 7,
     }
 }

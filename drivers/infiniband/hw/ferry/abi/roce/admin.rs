@@ -83,8 +83,7 @@ layout! {
         gids: u16,
         /// Reads and atomics that a QP may have under way.
         max_rd_atomic: u8,
-        link_up: u8,
-        reserved: [u32; 2],
+        reserved: [u8; 9],
     }
 
     /// Sets an entry of the GID table. Zeros empty it.

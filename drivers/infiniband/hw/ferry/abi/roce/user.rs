@@ -12,6 +12,9 @@ pub const VERSION: u32 = 1;
 /// A private `RDMA_DRIVER_*` number, far above the kernel's list.
 pub const DRIVER_ID: u32 = 0x4652;
 
+/// The attribute in which a query of a context gives its [`ContextResponse`].
+pub const CONTEXT_ANSWER: u16 = 0x1000;
+
 layout! {
     /// A new or an imported context.
     ContextResponse[16] {

@@ -9,8 +9,8 @@ use ferry_abi::{
     io::{self, Cqe, Operation, Queue, RecvDescriptor, Sge},
 };
 
-pub(super) struct RecvQueue {
-    pub(super) sink: Sink,
+pub(crate) struct RecvQueue {
+    pub(crate) sink: Sink,
     ring: Option<Ring>,
     doorbell: u16,
     /// The buffers of the receive that was taken last.
@@ -18,17 +18,17 @@ pub(super) struct RecvQueue {
 }
 
 impl RecvQueue {
-    pub(super) fn new(sink: Sink, ring: Option<Ring>) -> Self {
+    pub(crate) fn new(sink: Sink, ring: Option<Ring>) -> Self {
         Self { sink, ring, doorbell: 0, buffers: Vec::new() }
     }
 
-    pub(super) fn reset(&mut self) {
+    pub(crate) fn reset(&mut self) {
         self.doorbell = 0;
         self.ring.iter_mut().for_each(|ring| ring.cursor.rewind());
     }
 
     /// The number of descriptors that are posted.
-    pub(super) fn posted(&self) -> usize {
+    pub(crate) fn posted(&self) -> usize {
         self.ring.as_ref().map_or(0, |ring| ring.cursor.distance_to(self.doorbell))
     }
 }
@@ -42,7 +42,7 @@ pub(crate) struct Receipt {
 }
 
 impl Nic {
-    pub(super) fn ring_recv(
+    pub(crate) fn ring_recv(
         &mut self,
         index: u32,
         doorbell: u16,
@@ -90,7 +90,7 @@ impl Nic {
         Some((id, Err(Failure::Malformed("its last buffer is missing"))))
     }
 
-    pub(super) fn flush_receives(&mut self, index: u32, world: &mut World) {
+    pub(crate) fn flush_receives(&mut self, index: u32, world: &mut World) {
         while let Some((id, _)) = self.take_receive(index) {
             self.fail_receive(index, id, Failure::Flushed, world);
         }

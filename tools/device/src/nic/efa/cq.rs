@@ -14,15 +14,15 @@ use ferry_abi::{
 };
 use zerocopy::IntoBytes;
 
-pub(super) struct Cq {
-    pub(super) uar: UarId,
-    pub(super) eq: Option<EqId>,
-    pub(super) depth: u16,
+pub(crate) struct Cq {
+    pub(crate) uar: UarId,
+    pub(crate) eq: Option<EqId>,
+    pub(crate) depth: u16,
     /// The number of send and receive queues that complete here.
-    pub(super) users: u32,
+    pub(crate) users: u32,
     /// The entries written, in all rings.
-    pub(super) produced: u64,
-    pub(super) source_gid: bool,
+    pub(crate) produced: u64,
+    pub(crate) source_gid: bool,
     rings: Vec<Ring>,
     armed: bool,
     /// `produced` at the last event.
@@ -31,13 +31,13 @@ pub(super) struct Cq {
 
 /// Where a send or receive queue's completions go.
 #[derive(Clone, Copy)]
-pub(super) struct Sink {
-    pub(super) cq: CqId,
-    pub(super) ring: u16,
+pub(crate) struct Sink {
+    pub(crate) cq: CqId,
+    pub(crate) ring: u16,
 }
 
 impl Nic {
-    pub(super) fn create_cq(&mut self, command: &CreateCq) -> Result<CqCreated, Refusal> {
+    pub(crate) fn create_cq(&mut self, command: &CreateCq) -> Result<CqCreated, Refusal> {
         let CreateCq { mode, entry, depth, sub_cqs, uar, .. } = *command;
         let known = CreateCq::ENTRY_WORDS.mask() as u8 | CreateCq::SOURCE_GID;
         check_reserved(
@@ -82,7 +82,7 @@ impl Nic {
         Ok(reply)
     }
 
-    pub(super) fn destroy_cq(&mut self, command: &DestroyCq) -> Result<(), Refusal> {
+    pub(crate) fn destroy_cq(&mut self, command: &DestroyCq) -> Result<(), Refusal> {
         if self.state.cqs.get(command.cq.0)?.users > 0 {
             return Err(Refusal::Busy("CQ"));
         }
@@ -95,7 +95,7 @@ impl Nic {
     }
 
     /// A write without the arm bit leaves the queue armed: pollers write the doorbell too.
-    pub(super) fn ring_cq(&mut self, id: u32, value: u32, world: &mut World) {
+    pub(crate) fn ring_cq(&mut self, id: u32, value: u32, world: &mut World) {
         let Ok(cq) = self.state.cqs.get_mut(id) else { return };
         if value & io::CQ_DOORBELL_ARM != 0 {
             cq.armed = true;
@@ -116,7 +116,7 @@ impl Nic {
         }
     }
 
-    pub(super) fn write_cqe(&mut self, sink: Sink, mut entry: Cqe, world: &mut World) {
+    pub(crate) fn write_cqe(&mut self, sink: Sink, mut entry: Cqe, world: &mut World) {
         if world.faults.strike(self.index, Site::Completion).is_some() {
             world.faults.scramble(&mut entry.as_mut_bytes()[..8]);
         }

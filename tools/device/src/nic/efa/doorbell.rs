@@ -23,7 +23,7 @@ impl Doorbell {
         Self::cq_start(config) + (config.max_cq * 4).next_multiple_of(PAGE_SIZE)
     }
 
-    pub(super) fn offset(self, uar: UarId, config: &Config) -> u32 {
+    pub(crate) fn offset(self, uar: UarId, config: &Config) -> u32 {
         u32::from(uar.0) * Self::stride(config)
             + match self {
                 Self::Send(qp) => qp * 8,
@@ -46,16 +46,13 @@ impl Doorbell {
 }
 
 impl Nic {
-    pub(super) fn ring(
+    pub(crate) fn ring(
         &mut self,
         offset: usize,
         value: u32,
         world: &mut World,
         fabric: &mut Fabric,
     ) {
-        if !self.is_working() {
-            return;
-        }
         let owned = Doorbell::at(offset, &self.config).filter(|&(uar, doorbell)| match doorbell {
             Doorbell::Send(qp) | Doorbell::Recv(qp) => {
                 self.state.qps.get(qp).is_ok_and(|qp| qp.uar == uar)

@@ -16,19 +16,19 @@ pub(crate) struct Packet {
     pub(crate) transport: Transport,
     pub(crate) operation: Operation,
     pub(crate) length: u32,
-    pub(super) source_gid: [u8; 16],
-    pub(super) source_qpn: Qpn,
-    pub(super) qpn: Qpn,
-    pub(super) qkey: u32,
-    pub(super) immediate: Option<u32>,
+    pub(crate) source_gid: [u8; 16],
+    pub(crate) source_qpn: Qpn,
+    pub(crate) qpn: Qpn,
+    pub(crate) qkey: u32,
+    pub(crate) immediate: Option<u32>,
     /// The responder's memory, for a read or a write.
-    pub(super) remote: Sge,
+    pub(crate) remote: Sge,
 }
 
 /// A send, read or write that has not ended.
 #[derive(Clone, Copy)]
 pub(crate) struct Request {
-    pub(super) descriptor: SendDescriptor,
+    pub(crate) descriptor: SendDescriptor,
     pd: PdId,
     pub(crate) packet: Packet,
     pub(crate) ah: AhId,
@@ -36,7 +36,7 @@ pub(crate) struct Request {
     /// The bytes that have been moved.
     pub(crate) done: u32,
     /// The end of an injected delay.
-    pub(super) not_before: Duration,
+    pub(crate) not_before: Duration,
     pub(crate) rnr_retry: u8,
     pub(crate) rnr_count: u32,
     pub(crate) silent_since: Option<Duration>,
@@ -55,7 +55,7 @@ impl Request {
     }
 
     /// Whether both go to the same QP.
-    pub(super) fn shares_path(&self, other: &Self) -> bool {
+    pub(crate) fn shares_path(&self, other: &Self) -> bool {
         self.ah == other.ah && self.packet.qpn == other.packet.qpn
     }
 }
@@ -76,7 +76,7 @@ impl fmt::Display for Request {
 }
 
 /// Checks what all descriptors have in common, and returns the operation.
-pub(super) fn operation_of(descriptor: &SendDescriptor) -> Result<Operation, Failure> {
+pub(crate) fn operation_of(descriptor: &SendDescriptor) -> Result<Operation, Failure> {
     let control = descriptor.control;
     if control & SendDescriptor::REQUIRED != SendDescriptor::REQUIRED {
         return Err(Failure::Malformed("a required flag is clear"));
@@ -137,7 +137,7 @@ impl Nic {
         if length > limit.into() { Err(Failure::TooLong(length, limit)) } else { Ok(length as u32) }
     }
 
-    pub(super) fn decode(
+    pub(crate) fn decode(
         &self,
         qp: &Qp,
         descriptor: SendDescriptor,

@@ -10,15 +10,15 @@ use crate::{
 };
 use ferry_abi::admin::{AhId, CreateAh, DestroyAh, PdId};
 
-pub(super) struct Ah {
-    pub(super) pd: PdId,
-    pub(super) gid: [u8; 16],
+pub(crate) struct Ah {
+    pub(crate) pd: PdId,
+    pub(crate) gid: [u8; 16],
     /// The peer has answered a request that used this handle.
     answered: bool,
 }
 
 impl Nic {
-    pub(super) fn create_ah(&mut self, &CreateAh { gid, pd }: &CreateAh) -> Result<AhId, Refusal> {
+    pub(crate) fn create_ah(&mut self, &CreateAh { gid, pd }: &CreateAh) -> Result<AhId, Refusal> {
         let domain = self.state.pds.get_mut(pd.0)?;
         if domain.ahs.contains_key(&gid) {
             return Err(Refusal::Illegal("the PD already has an AH for that address"));
@@ -28,7 +28,7 @@ impl Nic {
         Ok(ah)
     }
 
-    pub(super) fn destroy_ah(
+    pub(crate) fn destroy_ah(
         &mut self,
         &DestroyAh { ah, pd }: &DestroyAh,
         world: &mut World,

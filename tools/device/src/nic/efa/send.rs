@@ -19,12 +19,12 @@ use std::{collections::BTreeMap, time::Duration};
 /// Requests this close together are part of a burst.
 const BURST_GAP: Duration = Duration::from_micros(500);
 
-pub(super) struct SendQueue {
-    pub(super) sink: Sink,
+pub(crate) struct SendQueue {
+    pub(crate) sink: Sink,
     /// Where the ring is in the descriptor BAR.
-    pub(super) offset: u32,
+    pub(crate) offset: u32,
     /// By serial number, which is the order of posting.
-    pub(super) pending: BTreeMap<u64, Request>,
+    pub(crate) pending: BTreeMap<u64, Request>,
     cursor: Cursor,
     doorbell: u16,
     /// The id of the last request, and when it was taken up.
@@ -32,15 +32,15 @@ pub(super) struct SendQueue {
 }
 
 impl SendQueue {
-    pub(super) fn new(sink: Sink, offset: u32, cursor: Cursor) -> Self {
+    pub(crate) fn new(sink: Sink, offset: u32, cursor: Cursor) -> Self {
         Self { sink, offset, pending: BTreeMap::new(), cursor, doorbell: 0, last: None }
     }
 
-    pub(super) fn bytes(&self) -> u32 {
+    pub(crate) fn bytes(&self) -> u32 {
         (self.cursor.depth() * size_of::<SendDescriptor>()) as u32
     }
 
-    pub(super) fn reset(&mut self) {
+    pub(crate) fn reset(&mut self) {
         self.cursor.rewind();
         *self = Self::new(self.sink, self.offset, self.cursor);
     }
@@ -57,7 +57,7 @@ impl SendQueue {
 }
 
 impl Nic {
-    pub(super) fn ring_send(
+    pub(crate) fn ring_send(
         &mut self,
         index: u32,
         doorbell: u16,
@@ -80,7 +80,7 @@ impl Nic {
     }
 
     /// Copies every descriptor that has been rung out of the ring, in order.
-    pub(super) fn take_requests(&mut self, index: u32, world: &mut World, fabric: &mut Fabric) {
+    pub(crate) fn take_requests(&mut self, index: u32, world: &mut World, fabric: &mut Fabric) {
         while let Ok(qp) = self.state.qps.get_mut(index) {
             let sq = &mut qp.sq;
             if qp.state == QpState::Sqd || sq.cursor.distance_to(sq.doorbell) == 0 {
@@ -179,7 +179,7 @@ impl Nic {
     }
 
     /// The tickets of the pending requests that `pick` wants, given each with its QP's index.
-    pub(super) fn tickets(&self, pick: impl Fn(u32, &Request) -> bool) -> Vec<Ticket> {
+    pub(crate) fn tickets(&self, pick: impl Fn(u32, &Request) -> bool) -> Vec<Ticket> {
         let mut tickets = Vec::new();
         for (index, qp) in self.state.qps.iter() {
             let source = Source { nic: self.index, qp: index };
@@ -229,31 +229,20 @@ impl Nic {
         let Ok(qp) = self.state.qps.get(index) else { return };
         let (qpn, sink, id) = (qp.qpn, qp.sq.sink, descriptor.id);
         let operation = SendDescriptor::OPERATION.get(descriptor.control) as u8;
-        let (requests, bytes, errors) = match Operation::from_raw(operation) {
-            Some(Operation::Send) => (Some(Counter::SEND_WRS), Some(Counter::SEND_BYTES), None),
-            Some(Operation::Read) => {
-                (Some(Counter::READ_WRS), Some(Counter::READ_BYTES), Some(Counter::READ_ERRORS))
-            }
-            Some(Operation::Write) => {
-                (Some(Counter::WRITE_WRS), Some(Counter::WRITE_BYTES), Some(Counter::WRITE_ERRORS))
-            }
-            _ => (None, None, None),
+        let kind = match Operation::from_raw(operation) {
+            Some(Operation::Send) => Some(Counter::SENDS),
+            Some(Operation::Read) => Some(Counter::READS),
+            Some(Operation::Write) => Some(Counter::WRITES),
+            _ => None,
         };
-        let changes = match result {
-            Ok(()) => [(requests, 1), (bytes, length)],
-            Err(_) => [(errors, 1), (Some(Counter::FAILED_WRS), 1)],
-        };
-        for (counter, amount) in changes {
-            counter.into_iter().for_each(|counter| self.counters.add(counter, amount));
-        }
-
+        self.counters.count_request(kind, result.is_ok().then_some(length));
         let outcome = self.trace_outcome(qpn, "request", id, result, world);
         if outcome != Outcome::Success || descriptor.control & SendDescriptor::SIGNALED != 0 {
             self.write_cqe(sink, Cqe::new(qpn, Queue::Send, id, operation, outcome), world);
         }
     }
 
-    pub(super) fn trace_outcome(
+    pub(crate) fn trace_outcome(
         &self,
         qpn: ferry_abi::admin::Qpn,
         what: &str,

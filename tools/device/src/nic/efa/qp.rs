@@ -6,6 +6,7 @@ use super::{Doorbell, Nic, cq::Sink, recv::RecvQueue, ring::Ring, send::SendQueu
 use crate::{
     error::{Failure, Refusal, check, check_reserved},
     fabric::{Fabric, Source},
+    nic::may_go,
     world::World,
 };
 use ferry_abi::{
@@ -17,31 +18,18 @@ use ferry_abi::{
 /// The default, and the one for low latency.
 const SERVICE_LEVELS: [u8; 2] = [0, 8];
 
-pub(super) struct Qp {
-    pub(super) qpn: Qpn,
-    pub(super) pd: PdId,
-    pub(super) uar: UarId,
-    pub(super) transport: Transport,
-    pub(super) unsolicited_writes: bool,
-    pub(super) state: QpState,
-    pub(super) qkey: u32,
-    pub(super) rnr_retry: u8,
+pub(crate) struct Qp {
+    pub(crate) qpn: Qpn,
+    pub(crate) pd: PdId,
+    pub(crate) uar: UarId,
+    pub(crate) transport: Transport,
+    pub(crate) unsolicited_writes: bool,
+    pub(crate) state: QpState,
+    pub(crate) qkey: u32,
+    pub(crate) rnr_retry: u8,
     sq_psn: u32,
-    pub(super) sq: SendQueue,
-    pub(super) rq: RecvQueue,
-}
-
-fn may_go(from: QpState, to: QpState) -> bool {
-    use QpState::*;
-    matches!(
-        (from, to),
-        (_, Reset)
-            | (Init | Rtr | Rts | Sqd | Sqe | Error, Error)
-            | (Reset | Init, Init)
-            | (Init, Rtr)
-            | (Rtr | Rts | Sqd | Sqe, Rts)
-            | (Rts | Sqd, Sqd)
-    )
+    pub(crate) sq: SendQueue,
+    pub(crate) rq: RecvQueue,
 }
 
 fn state_from(raw: u32) -> Result<QpState, Refusal> {
@@ -54,7 +42,7 @@ impl Nic {
         self.config.max_qp.next_power_of_two()
     }
 
-    pub(super) fn qp_index(&self, qpn: Qpn) -> u32 {
+    pub(crate) fn qp_index(&self, qpn: Qpn) -> u32 {
         u32::from(qpn.0) % self.qpn_span()
     }
 
@@ -78,7 +66,7 @@ impl Nic {
         (depth > 0).then(|| Ring::new(command.rq_base.get(), depth, size)).transpose()
     }
 
-    pub(super) fn create_qp(&mut self, command: &CreateQp) -> Result<QpCreated, Refusal> {
+    pub(crate) fn create_qp(&mut self, command: &CreateQp) -> Result<QpCreated, Refusal> {
         let CreateQp { pd, uar, flags, send_cq, recv_cq, service_level, .. } = *command;
         check_reserved(command.reserved == 0 && flags & !CreateQp::UNSOLICITED_WRITES == 0)?;
         let transport = Transport::from_raw(command.transport)
@@ -143,7 +131,7 @@ impl Nic {
             .try_for_each(|sink| self.state.cqs.get_mut(sink.cq.0).map(|cq| count(&mut cq.users)))
     }
 
-    pub(super) fn destroy_qp(
+    pub(crate) fn destroy_qp(
         &mut self,
         command: &DestroyQp,
         fabric: &mut Fabric,
@@ -154,7 +142,7 @@ impl Nic {
         self.count_users(qp.pd, qp.uar, [qp.sq.sink, qp.rq.sink], -1)
     }
 
-    pub(super) fn query_qp(&self, command: &QueryQp) -> Result<QpAttributes, Refusal> {
+    pub(crate) fn query_qp(&self, command: &QueryQp) -> Result<QpAttributes, Refusal> {
         let qp = self.state.qps.get(command.handle.0)?;
         Ok(QpAttributes {
             state: qp.state as u32,
@@ -166,7 +154,7 @@ impl Nic {
         })
     }
 
-    pub(super) fn modify_qp(
+    pub(crate) fn modify_qp(
         &mut self,
         command: &ModifyQp,
         world: &mut World,
@@ -210,7 +198,7 @@ impl Nic {
         Ok(())
     }
 
-    pub(super) fn enter(
+    pub(crate) fn enter(
         &mut self,
         index: u32,
         state: QpState,
@@ -239,7 +227,7 @@ impl Nic {
     }
 
     /// Puts a QP whose doorbell makes no sense into the error state.
-    pub(super) fn break_qp(
+    pub(crate) fn break_qp(
         &mut self,
         index: u32,
         why: &str,
