@@ -14,10 +14,65 @@ use kernel::prelude::*;
 pub(crate) type AhObject<T> = Object<bindings::ib_ah, <T as Operations>::Ah>;
 
 /// Where an address handle leads.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct AhAttr {
     /// The peer's address.
     pub gid: Gid,
+    /// The port to send from; 0 where there is no path.
+    pub port: u32,
+    /// The entry of the port's address table to send from.
+    pub source_index: u8,
+    /// On a RoCE port: the next hop, as the core has looked it up.
+    pub mac: [u8; 6],
+    /// For the network header.
+    pub hop_limit: u8,
+    /// For the network header.
+    pub traffic_class: u8,
+    /// For the network header.
+    pub flow_label: u32,
+    /// The service level.
+    pub service_level: u8,
+}
+
+impl AhAttr {
+    /// # Safety
+    ///
+    /// `raw` is valid and initialised.
+    pub(crate) unsafe fn read(raw: *const bindings::rdma_ah_attr) -> Self {
+        // SAFETY: The caller vouches for it, and any bytes of the union will do as an address.
+        let (raw, gid, mac) = unsafe {
+            (
+                &*raw,
+                Gid::read(&raw const (*raw).grh.dgid),
+                (*raw).__bindgen_anon_1.roce.as_ref().dmac,
+            )
+        };
+        Self {
+            gid,
+            port: raw.port_num,
+            source_index: raw.grh.sgid_index,
+            mac,
+            hop_limit: raw.grh.hop_limit,
+            traffic_class: raw.grh.traffic_class,
+            flow_label: raw.grh.flow_label,
+            service_level: raw.sl,
+        }
+    }
+
+    /// Fills in a zeroed `out`, if there is a path.
+    pub(crate) fn store(&self, out: &mut bindings::rdma_ah_attr) {
+        if self.port != 0 {
+            (out.type_, out.ah_flags) =
+                (bindings::RDMA_AH_ATTR_TYPE_ROCE, bindings::IB_AH_GRH as u8);
+            (out.port_num, out.sl) = (self.port, self.service_level);
+            out.grh.dgid.bindgen_union_field = zerocopy::transmute!(self.gid.0);
+            (out.grh.sgid_index, out.grh.hop_limit) = (self.source_index, self.hop_limit);
+            (out.grh.traffic_class, out.grh.flow_label) = (self.traffic_class, self.flow_label);
+            // SAFETY: The union is initialised, and all its members are integers.
+            unsafe { out.__bindgen_anon_1.roce.as_mut() }.dmac = self.mac;
+        }
+    }
 }
 
 pub(crate) fn ops<T: Operations>() -> &'static bindings::ib_device_ops {
@@ -36,22 +91,22 @@ pub(crate) unsafe extern "C" fn create_ah<T: Operations>(
     init: *mut bindings::rdma_ah_init_attr,
     udata: *mut bindings::ib_udata,
 ) -> c_int {
-    // SAFETY: The core passes valid attributes, in which a GID is 16 bytes, and a handle whose PD
-    // is set and live.
-    let (flags, gid, pd) = unsafe {
-        let gid = (&raw const (*(*init).ah_attr).grh.dgid)
-            .cast::<[u8; 16]>()
-            .read();
-        ((*init).flags, Gid(gid), PdObject::<T>::data((*ah).pd))
+    // SAFETY: The core passes valid attributes, and a handle whose PD is set and live.
+    let (flags, attr, pd) = unsafe {
+        (
+            (*init).flags,
+            AhAttr::read((*init).ah_attr),
+            PdObject::<T>::data((*ah).pd),
+        )
     };
-    if flags & bindings::RDMA_CREATE_AH_SLEEPABLE == 0 {
+    if T::AH_MAY_SLEEP && flags & bindings::RDMA_CREATE_AH_SLEEPABLE == 0 {
         return EOPNOTSUPP.to_errno();
     }
     // SAFETY: The core passes an allocation of the size that the table names with its device set,
     // and this call's udata or null. It destroys a user's AH before its context.
     status(unsafe {
         AhObject::<T>::create(ah, (*ah).device, udata, (), |driver: &T, user, place| {
-            place.fill(driver.create_ah(pd, &AhAttr { gid }, user))
+            place.fill(driver.create_ah(pd, &attr, user))
         })
     })
 }
@@ -60,7 +115,7 @@ pub(crate) unsafe extern "C" fn create_ah<T: Operations>(
 ///
 /// Only for the core to call, as the operation of this name of a device of `T`.
 unsafe extern "C" fn destroy_ah<T: Operations>(ah: *mut bindings::ib_ah, flags: u32) -> c_int {
-    if flags & bindings::RDMA_DESTROY_AH_SLEEPABLE == 0 {
+    if T::AH_MAY_SLEEP && flags & bindings::RDMA_DESTROY_AH_SLEEPABLE == 0 {
         return EOPNOTSUPP.to_errno();
     }
     // SAFETY: The core passes an AH that nothing uses, and frees it next.

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! What a device and its ports say about themselves.
+//! What a device says about itself.
 
 use crate::{
     bindings,
@@ -11,53 +11,14 @@ use crate::{
 };
 use kernel::prelude::*;
 
-/// A port's address, in network byte order.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Gid(pub [u8; 16]);
-
 c_enum! {
     /// What kind of node a device is.
     #[non_exhaustive]
     NodeType {
         /// None of InfiniBand, RoCE and iWARP. Its ports have no link layer and no management.
         Unspecified = RDMA_NODE_UNSPECIFIED,
-    }
-}
-
-c_enum! {
-    /// The number of a link's lanes.
-    PortWidth {
-        /// 1 lane.
-        X1 = IB_WIDTH_1X,
-        /// 2 lanes.
-        X2 = IB_WIDTH_2X,
-        /// 4 lanes.
-        X4 = IB_WIDTH_4X,
-        /// 8 lanes.
-        X8 = IB_WIDTH_8X,
-        /// 12 lanes.
-        X12 = IB_WIDTH_12X,
-    }
-}
-
-c_enum! {
-    /// The speed of one lane.
-    #[non_exhaustive]
-    PortSpeed {
-        /// 2.5 Gb/s.
-        Sdr = IB_SPEED_SDR,
-        /// 5 Gb/s.
-        Ddr = IB_SPEED_DDR,
-        /// 10 Gb/s, with 64b/66b encoding.
-        Fdr10 = IB_SPEED_FDR10,
-        /// 25 Gb/s.
-        Edr = IB_SPEED_EDR,
-        /// 50 Gb/s.
-        Hdr = IB_SPEED_HDR,
-        /// 100 Gb/s.
-        Ndr = IB_SPEED_NDR,
-        /// 200 Gb/s.
-        Xdr = IB_SPEED_XDR,
+        /// A channel adapter, as a [RoCE](crate::roce) device is.
+        ChannelAdapter = RDMA_NODE_IB_CA,
     }
 }
 
@@ -86,6 +47,60 @@ impl Identity {
     }
 }
 
+c_flags! {
+    /// What a device can do.
+    Capabilities(u64);
+    /// Something that not every device can do.
+    Capability {
+        /// A change of a QP can name the state that it starts from.
+        CurrentQpState = IB_DEVICE_CURR_QP_STATE_MOD,
+        /// A port that becomes active raises an event.
+        PortActiveEvent = IB_DEVICE_PORT_ACTIVE_EVENT,
+        /// It has a system image GUID, which is its own GUID.
+        SystemImageGuid = IB_DEVICE_SYS_IMAGE_GUID,
+        /// An RC responder says when it has no receive.
+        RnrNak = IB_DEVICE_RC_RNR_NAK_GEN,
+        /// Shared receive queues can grow.
+        SrqResize = IB_DEVICE_SRQ_RESIZE,
+        /// Memory windows of type 1.
+        Windows = IB_DEVICE_MEM_WINDOW,
+        /// Memory windows of type 2, tied to a PD and a QP.
+        Windows2B = IB_DEVICE_MEM_WINDOW_TYPE_2B,
+        /// XRC.
+        Xrc = IB_DEVICE_XRC,
+        /// Fast registration, and local and remote invalidation.
+        MemoryManagement = IB_DEVICE_MEM_MGT_EXTENSIONS,
+        /// Flushes to global visibility.
+        FlushGlobal = IB_DEVICE_FLUSH_GLOBAL,
+        /// Atomic writes.
+        AtomicWrite = IB_DEVICE_ATOMIC_WRITE,
+    }
+}
+
+c_flags! {
+    /// The uses of on-demand regions that a transport has.
+    PagingUses(u32);
+    /// A use of an on-demand region.
+    PagingUse {
+        /// As a send's data.
+        Send = IB_ODP_SUPPORT_SEND,
+        /// As a receive.
+        Recv = IB_ODP_SUPPORT_RECV,
+        /// As a receive of a shared queue.
+        SrqRecv = IB_ODP_SUPPORT_SRQ_RECV,
+        /// At either end of a write.
+        Write = IB_ODP_SUPPORT_WRITE,
+        /// At either end of a read.
+        Read = IB_ODP_SUPPORT_READ,
+        /// At either end of an atomic operation.
+        Atomic = IB_ODP_SUPPORT_ATOMIC,
+        /// As the target of a flush.
+        Flush = IB_ODP_SUPPORT_FLUSH,
+        /// As the target of an atomic write.
+        AtomicWrite = IB_ODP_SUPPORT_ATOMIC_WRITE,
+    }
+}
+
 /// A device's limits. The fields are those of `struct ib_device_attr`; 0 is "not supported".
 #[derive(Default)]
 #[non_exhaustive]
@@ -108,57 +123,24 @@ pub struct DeviceAttr {
     pub max_ah: u32,
     pub max_fast_reg_page_list_len: u32,
     pub max_pkeys: u16,
-}
-
-/// A port's state.
-#[non_exhaustive]
-pub struct PortAttr {
-    /// Whether the link is up and carries traffic.
-    pub active: bool,
-    /// The number of lanes.
-    pub width: PortWidth,
-    /// The speed of each.
-    pub speed: PortSpeed,
-    /// The link's speed in Mb/s, which the two above may only approximate.
-    pub mbps: u64,
-    /// In bytes. Verbs round it down to one of InfiniBand's MTUs.
-    pub mtu: u32,
-    /// The longest message, in bytes.
-    pub max_message: u32,
-    /// The length of the address table.
-    pub gids: u16,
-    /// The length of the partition table.
-    pub pkeys: u16,
-    /// The LID mask count.
-    pub lmc: u8,
-}
-
-impl PortAttr {
-    /// An active port with one address and one partition, whose messages are one packet long.
-    pub fn new(width: PortWidth, speed: PortSpeed, mbps: u64, mtu: u32) -> Self {
-        Self {
-            active: true,
-            width,
-            speed,
-            mbps,
-            mtu,
-            max_message: mtu,
-            gids: 1,
-            pkeys: 1,
-            lmc: 0,
-        }
-    }
+    pub max_qp_rd_atom: u32,
+    pub max_mw: u32,
+    pub max_mcast_grp: u32,
+    pub max_mcast_qp_attach: u32,
+    pub max_srq: u32,
+    pub max_srq_wr: u32,
+    pub max_srq_sge: u32,
+    pub local_ca_ack_delay: u8,
+    pub capabilities: Capabilities,
+    /// Whether it has atomic operations, which are atomic among its own.
+    pub atomics: bool,
+    /// For RC, UC, UD and XRC. They are shown only by a device that has on-demand paging.
+    pub paging: [PagingUses; 4],
 }
 
 pub(crate) fn ops<T: Operations>() -> &'static bindings::ib_device_ops {
     ops! {
-        query_device: Some(query_device::<T>),
-        query_port: Some(query_port::<T>),
-        query_port_speed: Some(query_port_speed::<T>),
-        get_port_immutable: Some(get_port_immutable::<T>),
-        get_link_layer: Some(get_link_layer),
-        query_gid: Some(query_gid::<T>),
-        query_pkey: Some(query_pkey::<T>),
+    query_device: Some(query_device::<T>),
     }
 }
 
@@ -171,14 +153,15 @@ unsafe extern "C" fn query_device<T: Operations>(
     udata: *mut bindings::ib_udata,
 ) -> c_int {
     // SAFETY: The core passes its device, a zeroed `out` of its own, and this call's udata or null.
-    let (driver, out, udata) = unsafe {
+    let (state, guid, out, udata) = unsafe {
         (
-            Device::<T>::driver(device),
+            Device::<T>::state(device),
+            (*device).node_guid,
             &mut *out,
             Udata::from_raw(udata),
         )
     };
-    status(driver.query_device(udata).map(|attr| {
+    status(state.driver.query_device(udata).map(|attr| {
         out.vendor_id = attr.vendor_id;
         out.vendor_part_id = attr.vendor_part_id;
         out.hw_ver = attr.hw_ver;
@@ -196,128 +179,35 @@ unsafe extern "C" fn query_device<T: Operations>(
         out.max_ah = attr.max_ah;
         out.max_fast_reg_page_list_len = attr.max_fast_reg_page_list_len;
         out.max_pkeys = attr.max_pkeys;
+        out.max_qp_rd_atom = attr.max_qp_rd_atom;
+        out.max_qp_init_rd_atom = attr.max_qp_rd_atom;
+        out.max_res_rd_atom = attr.max_qp_rd_atom.saturating_mul(attr.max_qp);
+        out.max_mw = attr.max_mw;
+        out.max_mcast_grp = attr.max_mcast_grp;
+        out.max_mcast_qp_attach = attr.max_mcast_qp_attach;
+        out.max_total_mcast_qp_attach = attr.max_mcast_grp.saturating_mul(attr.max_mcast_qp_attach);
+        out.max_srq = attr.max_srq;
+        out.max_srq_wr = attr.max_srq_wr;
+        out.max_srq_sge = attr.max_srq_sge;
+        out.local_ca_ack_delay = attr.local_ca_ack_delay;
+        out.device_cap_flags = attr.capabilities.0;
+        if attr.capabilities.contains(Capability::SystemImageGuid) {
+            out.sys_image_guid = guid;
+        }
+        if attr.atomics {
+            out.atomic_cap = bindings::IB_ATOMIC_HCA;
+        }
+        if state.makers.on_demand.is_some() {
+            out.kernel_cap_flags = bindings::IBK_ON_DEMAND_PAGING.into();
+            out.odp_caps.general_caps =
+                (bindings::IB_ODP_SUPPORT | bindings::IB_ODP_SUPPORT_IMPLICIT).into();
+            let caps = &mut out.odp_caps.per_transport_caps;
+            [
+                caps.rc_odp_caps,
+                caps.uc_odp_caps,
+                caps.ud_odp_caps,
+                caps.xrc_odp_caps,
+            ] = attr.paging.map(|uses| uses.0);
+        }
     }))
-}
-
-/// Asks the driver about a port, and has `fill` pass the answer on.
-///
-/// # Safety
-///
-/// `device` is a [`Device<T>`] whose operation is running, and `out` is valid and not shared.
-unsafe fn with_port<T: Operations, O>(
-    device: *mut bindings::ib_device,
-    port: u32,
-    out: *mut O,
-    fill: impl FnOnce(PortAttr, &mut O),
-) -> c_int {
-    // SAFETY: The caller vouches for both.
-    let (driver, out) = unsafe { (Device::<T>::driver(device), &mut *out) };
-    status(driver.query_port(port).map(|attr| fill(attr, out)))
-}
-
-/// # Safety
-///
-/// As for [`query_device`].
-unsafe extern "C" fn query_port<T: Operations>(
-    device: *mut bindings::ib_device,
-    port: u32,
-    out: *mut bindings::ib_port_attr,
-) -> c_int {
-    let fill = |attr: PortAttr, out: &mut bindings::ib_port_attr| {
-        let (state, physical) = match attr.active {
-            true => (
-                bindings::IB_PORT_ACTIVE,
-                bindings::IB_PORT_PHYS_STATE_LINK_UP,
-            ),
-            false => (
-                bindings::IB_PORT_DOWN,
-                bindings::IB_PORT_PHYS_STATE_DISABLED,
-            ),
-        };
-        out.state = state;
-        out.phys_state = physical as u8;
-        let mtu = attr.mtu.try_into().unwrap_or(c_int::MAX);
-        // SAFETY: The function only compares its argument.
-        out.max_mtu = unsafe { bindings::rdma_rs_mtu_int_to_enum(mtu) };
-        out.active_mtu = out.max_mtu;
-        out.active_width = attr.width as u8;
-        out.active_speed = attr.speed as u16;
-        out.max_msg_sz = attr.max_message;
-        out.gid_tbl_len = attr.gids.into();
-        out.pkey_tbl_len = attr.pkeys;
-        out.lmc = attr.lmc;
-        out.max_vl_num = 1;
-    };
-    // SAFETY: The core passes its device and a zeroed `out` of its own.
-    unsafe { with_port::<T, _>(device, port, out, fill) }
-}
-
-/// # Safety
-///
-/// As for [`query_device`].
-unsafe extern "C" fn query_port_speed<T: Operations>(
-    device: *mut bindings::ib_device,
-    port: u32,
-    out: *mut u64,
-) -> c_int {
-    let mut hundreds = 0;
-    // SAFETY: The core passes its device, and `hundreds` is ours.
-    let status = unsafe {
-        with_port::<T, _>(device, port, &mut hundreds, |attr, out| {
-            *out = attr.mbps / 100
-        })
-    };
-    // SAFETY: The core passes a place for the answer, which it has not initialised.
-    unsafe { out.write(hundreds) };
-    status
-}
-
-/// # Safety
-///
-/// As for [`query_device`].
-unsafe extern "C" fn get_port_immutable<T: Operations>(
-    device: *mut bindings::ib_device,
-    port: u32,
-    out: *mut bindings::ib_port_immutable,
-) -> c_int {
-    let fill = |attr: PortAttr, out: &mut bindings::ib_port_immutable| {
-        out.gid_tbl_len = attr.gids.into();
-        out.pkey_tbl_len = attr.pkeys.into();
-    };
-    // SAFETY: The core passes its device and a zeroed `out`, before anyone else can read it.
-    unsafe { with_port::<T, _>(device, port, out, fill) }
-}
-
-extern "C" fn get_link_layer(_: *mut bindings::ib_device, _: u32) -> bindings::rdma_link_layer {
-    bindings::IB_LINK_LAYER_UNSPECIFIED
-}
-
-/// # Safety
-///
-/// As for [`query_device`].
-unsafe extern "C" fn query_gid<T: Operations>(
-    device: *mut bindings::ib_device,
-    port: u32,
-    index: c_int,
-    out: *mut bindings::ib_gid,
-) -> c_int {
-    // SAFETY: The core passes its device.
-    let gid = unsafe { Device::<T>::driver(device) }.query_gid(port, index as u32);
-    // SAFETY: The core passes a place for the 16 bytes of a GID.
-    status(gid.map(|gid| unsafe { out.cast::<[u8; 16]>().write(gid.0) }))
-}
-
-/// # Safety
-///
-/// As for [`query_device`].
-unsafe extern "C" fn query_pkey<T: Operations>(
-    device: *mut bindings::ib_device,
-    port: u32,
-    index: u16,
-    out: *mut u16,
-) -> c_int {
-    // SAFETY: The core passes its device.
-    let pkey = unsafe { Device::<T>::driver(device) }.query_pkey(port, index);
-    // SAFETY: The core passes a place for the answer.
-    status(pkey.map(|pkey| unsafe { out.write(pkey) }))
 }

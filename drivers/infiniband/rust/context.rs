@@ -6,8 +6,7 @@ use crate::{
     bindings,
     mmap,
     object::{status, Object},
-    Operations,
-    Udata, //
+    Operations, //
 };
 use kernel::prelude::*;
 
@@ -31,16 +30,15 @@ unsafe extern "C" fn alloc_ucontext<T: Operations>(
     context: *mut bindings::ib_ucontext,
     udata: *mut bindings::ib_udata,
 ) -> c_int {
-    // SAFETY: The core passes this call's udata, and an allocation of the size that the table names
-    // with its device set. There is no `User` yet, so `create` gets no udata.
+    // SAFETY: The core passes an allocation of the size that the table names with its device set,
+    // and this call's udata, whose context is that allocation. The driver gets only the `Caller`.
     status(unsafe {
-        let udata = Udata::from_raw(udata);
         ContextObject::<T>::create(
             context,
             (*context).device,
-            core::ptr::null_mut(),
+            udata,
             (),
-            |driver: &T, _, place| place.fill(driver.alloc_context(udata.ok_or(EINVAL)?)),
+            |driver: &T, user, place| place.fill(driver.alloc_context(user.ok_or(EINVAL)?)),
         )
     })
 }

@@ -4,8 +4,12 @@
 
 use crate::{
     bindings,
+    device::Device,
+    link,
     object::{status, Object},
-    Operations, //
+    Builder,
+    Operations,
+    Udata, //
 };
 use core::ptr;
 use kernel::{
@@ -67,6 +71,22 @@ impl Notifier {
                 (*cq)
                     .comp_handler
                     .map(|handler| handler(cq, (*cq).cq_context))
+            };
+        }
+    }
+
+    /// Tells the queue's owner that it has overrun. This is for interrupt handlers too.
+    pub fn report_overrun(&self) {
+        let target = self.target.lock();
+        let cq = target.0;
+        if !cq.is_null() {
+            // SAFETY: By the invariant of `Target` the CQ is valid while the lock is held.
+            unsafe {
+                link::deliver(
+                    cq,
+                    ((*cq).device, (*cq).event_handler, (*cq).cq_context),
+                    bindings::IB_EVENT_CQ_ERR,
+                )
             };
         }
     }
@@ -207,4 +227,42 @@ unsafe extern "C" fn destroy_cq<T: Operations>(
         pre_destroy_cq::<T>(cq);
         CqObject::<T>::destroy(cq)
     }
+}
+
+/// A driver whose processes can resize their completion queues.
+pub trait ResizeCq: Operations {
+    /// Gives `cq` at least `entries`, which is not 0, and returns how many it has.
+    fn resize_cq(&self, cq: &Self::Cq, entries: u32, udata: &Udata) -> Result<u32>;
+}
+
+impl<T: ResizeCq> Builder<'_, T> {
+    /// Offers `ibv_resize_cq`.
+    pub fn resize_cq(self) -> Self {
+        self.with(ops! { resize_user_cq: Some(resize_user_cq::<T>), })
+    }
+}
+
+/// # Safety
+///
+/// As for [`pre_destroy_cq`].
+unsafe extern "C" fn resize_user_cq<T: ResizeCq>(
+    cq: *mut bindings::ib_cq,
+    entries: c_uint,
+    udata: *mut bindings::ib_udata,
+) -> c_int {
+    // SAFETY: The core passes a live CQ and this call's udata.
+    let (driver, data, udata) = unsafe {
+        (
+            Device::<T>::driver((*cq).device),
+            CqObject::<T>::data(cq),
+            Udata::from_raw(udata),
+        )
+    };
+    let resized = udata
+        .ok_or(EINVAL)
+        .and_then(|udata| driver.resize_cq(data, entries, udata));
+    status(resized.map(|entries| {
+        // SAFETY: The CQ is live. The core reads the field at any time, so the write is volatile.
+        unsafe { (&raw mut (*cq).cqe).write_volatile(entries.try_into().unwrap_or(c_int::MAX)) }
+    }))
 }

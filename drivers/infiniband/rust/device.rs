@@ -13,7 +13,10 @@ use crate::{
     ioctl,
     mr,
     pd,
+    port,
     qp,
+    roce,
+    srq,
     Identity,
     Operations, //
 };
@@ -25,15 +28,39 @@ use kernel::{
     types::Opaque, //
 };
 
+/// How to make the kinds of object that optional families add to a verb.
+#[derive(Default)]
+pub(crate) struct Makers {
+    pub(crate) qp_on_srq: Option<qp::Maker>,
+    pub(crate) xrc_target: Option<qp::Maker>,
+    pub(crate) xrc_srq: Option<srq::Maker>,
+    #[cfg(CONFIG_INFINIBAND_ON_DEMAND_PAGING)]
+    pub(crate) on_demand: Option<(crate::odp::Maker, kernel::sync::Arc<crate::odp::Regions>)>,
+    #[cfg(not(CONFIG_INFINIBAND_ON_DEMAND_PAGING))]
+    pub(crate) on_demand: Option<core::convert::Infallible>,
+}
+
 /// What this crate keeps for a device, and the driver's state.
 #[pin_data]
 pub(crate) struct State<T> {
     pub(crate) counters: counters::Names,
-    pub(crate) mr_query: Option<ioctl::Tables>,
+    pub(crate) ioctls: ioctl::Tables,
+    pub(crate) makers: Makers,
+    pub(crate) port: Option<roce::Pairing>,
     #[pin]
     pub(crate) watch: health::Watch,
     #[pin]
     pub(crate) driver: T,
+}
+
+impl<T> State<T> {
+    /// Events go out only while the device is registered.
+    fn set_registered(&self, registered: bool) {
+        self.watch.set_registered(registered);
+        self.port
+            .iter()
+            .for_each(|port| port.0.set_live(registered));
+    }
 }
 
 /// The core's allocation for a device.
@@ -109,7 +136,7 @@ impl<'a, T: Operations> Builder<'a, T> {
         let state = KBox::try_pin_init(
             try_pin_init!(State {
                 counters: Default::default(),
-                mr_query: None,
+                ioctls: Default::default(), makers: Default::default(), port: None,
                 watch <- health::Watch::new(),
                 driver <- driver,
             }),
@@ -143,6 +170,7 @@ impl<'a, T: Operations> Builder<'a, T> {
         let tables = [
             identity,
             attr::ops::<T>(),
+            port::ops::<T>(),
             context::ops::<T>(),
             pd::ops::<T>(),
             ah::ops::<T>(),
@@ -155,6 +183,10 @@ impl<'a, T: Operations> Builder<'a, T> {
 
     pub(crate) fn raw(&self) -> *mut bindings::ib_device {
         self.allocation.0.as_ptr()
+    }
+
+    pub(crate) fn makers(&mut self) -> &mut Makers {
+        self.state.as_mut().project().makers
     }
 
     /// Adds operations, which must be those of a `Device<T>`.
@@ -192,7 +224,7 @@ impl<'a, T: Operations> Builder<'a, T> {
             bindings::ib_register_device(raw, name.as_char_ptr(), self.parent)
         });
         result.inspect_err(|_| self.state.watch.stop())?;
-        self.state.watch.set_registered(true);
+        self.state.set_registered(true);
         // INVARIANT: The device has just been registered.
         Ok(Registration {
             state: self.state,
@@ -216,17 +248,10 @@ pub struct Registration<'a, T: Operations> {
     _bound: PhantomData<&'a device::Device<Bound>>,
 }
 
-impl<T: Operations> Registration<'_, T> {
-    /// The driver's state.
-    pub fn driver(&self) -> &T {
-        &self.state.driver
-    }
-}
-
 impl<T: Operations> Drop for Registration<'_, T> {
     fn drop(&mut self) {
         // The watch goes on meanwhile: a client that is leaving may wait for a dead device.
-        self.state.watch.set_registered(false);
+        self.state.set_registered(false);
         // SAFETY: By the type's invariant the device is registered.
         unsafe { bindings::ib_unregister_device(self.allocation.0.as_ptr()) };
         self.state.watch.stop();

@@ -5,6 +5,7 @@
 use crate::{
     bindings,
     device::Device,
+    link,
     Builder,
     Operations, //
 };
@@ -81,7 +82,6 @@ impl Watch {
         };
     }
 
-    /// Events go out only while the device is registered.
     pub(crate) fn set_registered(&self, registered: bool) {
         self.patient.lock().registered = registered;
     }
@@ -105,10 +105,7 @@ impl Watch {
         if !(patient.dead && patient.registered) {
             return this.rearm();
         }
-        // SAFETY: An event holds integers and raw pointers.
-        let mut event: bindings::ib_event = unsafe { core::mem::zeroed() };
-        event.device = patient.device;
-        event.event = bindings::IB_EVENT_DEVICE_FATAL;
+        let event = link::event(patient.device, 0, bindings::IB_EVENT_DEVICE_FATAL);
         // SAFETY: The device is registered until the lock is released, and the event is copied.
         unsafe { bindings::ib_dispatch_event(&event) };
     }

@@ -5,15 +5,24 @@
  */
 
 #include <linux/dma-mapping.h>
+#include <linux/hmm.h>
 #include <linux/io.h>
+#include <linux/mmu_notifier.h>
+#include <linux/netdevice.h>
+#include <linux/pci-p2pdma.h>
 #include <linux/pci.h>
 #include <linux/ratelimit.h>
 #include <linux/utsname.h>
 #include <linux/version.h>
+#include <net/netlink.h>
+#include <rdma/ib_addr.h>
+#include <rdma/ib_mad.h>
 #include <rdma/ib_umem.h>
+#include <rdma/ib_umem_odp.h>
 #include <rdma/ib_user_ioctl_cmds.h>
 #include <rdma/ib_verbs.h>
 #include <rdma/iter.h>
+#include <rdma/rdma_netlink.h>
 #include <rdma/uverbs_ioctl.h>
 
 #define HELPER(type, name, ...)           \
@@ -81,6 +90,48 @@ HELPER(enum ib_mtu, mtu_int_to_enum, int mtu)
 	return ib_mtu_int_to_enum(mtu);
 }
 
+HELPER(struct net_device *, notifier_netdev, const void *info)
+{
+	return netdev_notifier_info_to_dev(info);
+}
+
+HELPER(const u8 *, netdev_perm_addr, const struct net_device *netdev)
+{
+	return netdev->perm_addr;
+}
+
+HELPER(enum ib_port_state, netdev_state, struct net_device *netdev)
+{
+	return ib_get_curr_port_state(netdev);
+}
+
+HELPER(int, netdev_rdma_mtu, const struct net_device *netdev)
+{
+	return ib_mtu_enum_to_int(iboe_get_mtu(netdev->mtu));
+}
+
+HELPER(struct nlattr *, nla_nest_start, struct sk_buff *message, int type)
+{
+	return nla_nest_start(message, type);
+}
+
+HELPER(void, nla_nest_end, struct sk_buff *message, struct nlattr *start)
+{
+	nla_nest_end(message, start);
+}
+
+#ifdef CONFIG_INFINIBAND_ON_DEMAND_PAGING
+HELPER(bool, range_blockable, const struct mmu_notifier_range *range)
+{
+	return mmu_notifier_range_blockable(range);
+}
+
+HELPER(void, interval_set_seq, struct mmu_interval_notifier *notifier, unsigned long sequence)
+{
+	mmu_interval_set_seq(notifier, sequence);
+}
+#endif
+
 HELPER(int, mmap_io, struct ib_ucontext *context, struct vm_area_struct *vma, unsigned long pfn,
        bool combine, struct rdma_user_mmap_entry *entry)
 {
@@ -138,6 +189,17 @@ HELPER(void, init_work, struct work_struct *work, work_func_t function)
 HELPER(bool, queue_work, struct work_struct *work)
 {
 	return queue_work(system_highpri_wq, work);
+}
+
+/* Apart from init_work, because each INIT_WORK has a lockdep class of its own. */
+HELPER(void, init_fault_work, struct work_struct *work, work_func_t function)
+{
+	INIT_WORK(work, function);
+}
+
+HELPER(bool, queue_long_work, struct work_struct *work)
+{
+	return queue_work(system_dfl_wq, work);
 }
 
 HELPER(void, init_delayed_work, struct delayed_work *work, work_func_t function)

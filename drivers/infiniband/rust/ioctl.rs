@@ -1,9 +1,10 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! A driver's own ioctl method on memory regions.
+//! What a driver adds to the core's ioctls.
 
 use crate::{
     bindings,
+    context::ContextObject,
     device::Device,
     mr::MrObject,
     object::status,
@@ -12,6 +13,7 @@ use crate::{
 };
 use core::mem;
 use kernel::{error::to_result, prelude::*};
+use zerocopy::Immutable;
 
 /// A driver whose provider can ask about a region, with a method of `UVERBS_OBJECT_MR`.
 ///
@@ -28,17 +30,36 @@ pub trait MrQuery: Operations {
     fn query_mr(&self, mr: &Self::Mr, attribute: u16) -> Result<u16>;
 }
 
-/// The method's description. Each part points into the heap block of the one before it.
-pub(crate) struct Tables {
+/// A driver whose contexts can be imported by another process, which then asks about them.
+pub trait ContextQuery: Operations {
+    /// The number of the answer's attribute, in the drivers' namespace.
+    const ANSWER: u16;
+    /// What the provider needs to know.
+    type Answer: IntoBytes + Immutable;
+
+    /// Describes a context.
+    fn query_context(&self, context: &Self::Context) -> Self::Answer;
+}
+
+type Handler = Option<unsafe extern "C" fn(*mut bindings::uverbs_attr_bundle) -> c_int>;
+
+/// A method's description. Each part points into the heap block of the one before it.
+struct Method {
     _attributes: KVec<bindings::uverbs_attr_def>,
     _attribute_list: KVec<*const bindings::uverbs_attr_def>,
     _method: KBox<bindings::uverbs_method_def>,
     _method_list: KBox<*const bindings::uverbs_method_def>,
-    _object: KBox<bindings::uverbs_object_def>,
-    definitions: KBox<[bindings::uapi_definition; 2]>,
+    object: KBox<bindings::uverbs_object_def>,
 }
 
-// SAFETY: The pointers lead only to parts of the same tables, which do not change.
+/// A device's methods, and the list of them that the core reads.
+#[derive(Default)]
+pub(crate) struct Tables {
+    methods: KVec<Method>,
+    definitions: KVec<bindings::uapi_definition>,
+}
+
+// SAFETY: The pointers lead only to parts of the same tables, which change only through `&mut`.
 unsafe impl Send for Tables {}
 // SAFETY: Likewise.
 unsafe impl Sync for Tables {}
@@ -58,81 +79,140 @@ fn attribute(
     attribute
 }
 
-impl Tables {
-    fn new<T: MrQuery>() -> Result<Self> {
-        const OBJECT: u16 = bindings::UVERBS_OBJECT_MR as u16;
-        const SIZE: u16 = size_of::<u16>() as u16;
-        let reading = u16::from_ne_bytes([bindings::UVERBS_ACCESS_READ as u8, 0]);
-        let mut attributes = KVec::new();
-        attributes.push(
-            attribute(T::HANDLE, bindings::UVERBS_ATTR_TYPE_IDR, [OBJECT, reading]),
-            GFP_KERNEL,
-        )?;
-        for &id in T::ANSWERS {
-            attributes.push(
-                attribute(id, bindings::UVERBS_ATTR_TYPE_PTR_OUT, [SIZE, SIZE]),
-                GFP_KERNEL,
-            )?;
+/// An answer that is an `A`.
+fn answer<A>(id: u16) -> bindings::uverbs_attr_def {
+    attribute(
+        id,
+        bindings::UVERBS_ATTR_TYPE_PTR_OUT,
+        [size_of::<A>() as u16; 2],
+    )
+}
+
+impl Method {
+    /// Without a handler, it adds attributes to one of the core's methods.
+    fn new(
+        object: u32,
+        id: u16,
+        handler: Handler,
+        all: impl Iterator<Item = bindings::uverbs_attr_def>,
+    ) -> Result<Self> {
+        let (mut attributes, mut attribute_list) = (KVec::new(), KVec::new());
+        for attribute in all {
+            attributes.push(attribute, GFP_KERNEL)?;
         }
-        let mut attribute_list = KVec::new();
         for attribute in &attributes {
             attribute_list.push(core::ptr::from_ref(attribute), GFP_KERNEL)?;
         }
-
         let method = bindings::uverbs_method_def {
-            id: T::METHOD,
+            id,
             flags: 0,
             num_attrs: attribute_list.len(),
             attrs: attribute_list.as_ptr().cast(),
-            handler: Some(handler::<T>),
+            handler,
         };
         let method = KBox::new(method, GFP_KERNEL)?;
         let method_list = KBox::new(&raw const *method, GFP_KERNEL)?;
         let object = bindings::uverbs_object_def {
-            id: OBJECT,
+            id: object as u16,
             type_attrs: core::ptr::null(),
             num_methods: 1,
             methods: (&raw const *method_list).cast(),
         };
-        let object = KBox::new(object, GFP_KERNEL)?;
-
-        // SAFETY: They hold integers and raw pointers. The second stays zero, which ends the list.
-        let definitions: [bindings::uapi_definition; 2] = unsafe { mem::zeroed() };
-        let mut definitions = KBox::new(definitions, GFP_KERNEL)?;
-        definitions[0].kind = bindings::UAPI_DEF_CHAIN_OBJ_TREE as u8;
-        definitions[0].__bindgen_anon_1.bindgen_union_field[0] = OBJECT;
-        definitions[0].__bindgen_anon_2.chain_obj_tree = &raw const *object;
         Ok(Self {
+            object: KBox::new(object, GFP_KERNEL)?,
             _attributes: attributes,
             _attribute_list: attribute_list,
             _method: method,
             _method_list: method_list,
-            _object: object,
-            definitions,
         })
+    }
+}
+
+impl<T: Operations> Builder<'_, T> {
+    fn with_method(mut self, method: Method) -> Result<Self> {
+        let raw = self.raw();
+        let Tables {
+            methods,
+            definitions,
+        } = self.state.as_mut().project().ioctls;
+        methods.push(method, GFP_KERNEL)?;
+        definitions.clear();
+        for index in 0..=methods.len() {
+            // SAFETY: It holds integers and raw pointers. The last stays zero, which ends the list.
+            let mut definition: bindings::uapi_definition = unsafe { mem::zeroed() };
+            if let Some(Method { object, .. }) = methods.get(index) {
+                definition.kind = bindings::UAPI_DEF_CHAIN_OBJ_TREE as u8;
+                definition.__bindgen_anon_1.bindgen_union_field[0] = object.id;
+                definition.__bindgen_anon_2.chain_obj_tree = &raw const **object;
+            }
+            definitions.push(definition, GFP_KERNEL)?;
+        }
+        // SAFETY: The device is not registered yet, and the tables outlive its registration.
+        unsafe { (*raw).driver_def = definitions.as_ptr() };
+        Ok(self)
     }
 }
 
 impl<T: MrQuery> Builder<'_, T> {
     /// Offers the driver's method to processes.
-    pub fn mr_query(mut self) -> Result<Self> {
-        let raw = self.raw();
-        let tables = self
-            .state
-            .as_mut()
-            .project()
-            .mr_query
-            .insert(Tables::new::<T>()?);
-        // SAFETY: The device is not registered yet, and the tables outlive its registration.
-        unsafe { (*raw).driver_def = tables.definitions.as_ptr() };
-        Ok(self)
+    pub fn mr_query(self) -> Result<Self> {
+        let reading = u16::from_ne_bytes([bindings::UVERBS_ACCESS_READ as u8, 0]);
+        let handle = attribute(
+            T::HANDLE,
+            bindings::UVERBS_ATTR_TYPE_IDR,
+            [bindings::UVERBS_OBJECT_MR as u16, reading],
+        );
+        let attributes = Iterator::chain(
+            core::iter::once(handle),
+            T::ANSWERS.iter().copied().map(answer::<u16>),
+        );
+        self.with_method(Method::new(
+            bindings::UVERBS_OBJECT_MR,
+            T::METHOD,
+            Some(query_mr::<T>),
+            attributes,
+        )?)
+    }
+}
+
+impl<T: ContextQuery> Builder<'_, T> {
+    /// Lets processes import a context, and then its PDs and regions.
+    pub fn context_query(self) -> Result<Self> {
+        let (id, attributes) = (
+            bindings::UVERBS_METHOD_QUERY_CONTEXT as u16,
+            [answer::<T::Answer>(T::ANSWER)],
+        );
+        let method = Method::new(
+            bindings::UVERBS_OBJECT_DEVICE,
+            id,
+            None,
+            attributes.into_iter(),
+        )?;
+        Ok(self
+            .with_method(method)?
+            .with(ops! { query_ucontext: Some(query_ucontext::<T>), }))
     }
 }
 
 /// # Safety
 ///
-/// Only for the core to call, as the handler of the method that [`Tables::new`] describes.
-unsafe extern "C" fn handler<T: MrQuery>(attrs: *mut bindings::uverbs_attr_bundle) -> c_int {
+/// `attrs` are the attributes of the running system call.
+unsafe fn give(
+    attrs: *mut bindings::uverbs_attr_bundle,
+    id: u16,
+    value: &(impl IntoBytes + Immutable),
+) -> Result {
+    let bytes = value.as_bytes();
+    // SAFETY: The caller vouches for the attributes, and `bytes` are all initialised.
+    to_result(unsafe {
+        bindings::uverbs_copy_to(attrs, id.into(), bytes.as_ptr().cast(), bytes.len())
+    })
+}
+
+/// # Safety
+///
+/// Only for the core to call, as the handler of the method that [`Builder::mr_query`] describes.
+unsafe extern "C" fn query_mr<T: MrQuery>(attrs: *mut bindings::uverbs_attr_bundle) -> c_int {
     // SAFETY: The handle is mandatory, so the core has looked it up as a region of this device,
     // and keeps that live during the call.
     let (driver, mr) = unsafe {
@@ -141,14 +221,22 @@ unsafe extern "C" fn handler<T: MrQuery>(attrs: *mut bindings::uverbs_attr_bundl
     };
     status(T::ANSWERS.iter().try_for_each(|&id| {
         let value = driver.query_mr(mr, id)?;
-        // SAFETY: The attributes are this call's, and `value` has that many bytes.
-        to_result(unsafe {
-            bindings::uverbs_copy_to(
-                attrs,
-                id.into(),
-                (&raw const value).cast(),
-                size_of_val(&value),
-            )
-        })
+        // SAFETY: The attributes are this call's.
+        unsafe { give(attrs, id, &value) }
     }))
+}
+
+/// # Safety
+///
+/// Only for the core to call, as the operation of this name of a device of `T`.
+unsafe extern "C" fn query_ucontext<T: ContextQuery>(
+    context: *mut bindings::ib_ucontext,
+    attrs: *mut bindings::uverbs_attr_bundle,
+) -> c_int {
+    // SAFETY: The core passes a live context and this call's attributes.
+    status(unsafe {
+        let answer =
+            Device::<T>::driver((*context).device).query_context(ContextObject::<T>::data(context));
+        give(attrs, T::ANSWER, &answer)
+    })
 }

@@ -90,10 +90,13 @@ unsafe fn post<'a, T: KernelVerbs + 'a, W>(
     bad: *mut *const W,
     act: impl FnOnce(&T::Qp, &mut Chain<'a, T, W>) -> Result,
 ) -> c_int {
-    // SAFETY: The QP is live, and the client keeps its list valid during the call.
-    let (qp, mut chain) = unsafe { (QpObject::<T>::data(qp), Chain::new(first, (*qp).qp_type)) };
-    // SAFETY: The core always passes a place for the faulty request.
-    status(act(qp, &mut chain).inspect_err(|_| unsafe { bad.write(chain.current) }))
+    // SAFETY: The QP is live, the client keeps its list valid during the call, and the core always
+    // passes a place for the faulty request.
+    unsafe {
+        Chain::post(first, (*qp).qp_type, bad, |chain| {
+            act(QpObject::<T>::data(qp), chain)
+        })
+    }
 }
 
 /// # Safety
@@ -168,11 +171,11 @@ unsafe extern "C" fn get_dma_mr<T: KernelVerbs>(
 ) -> *mut bindings::ib_mr {
     let access = AccessFlags::from_verb(access);
     // SAFETY: The PD is live.
-    unsafe {
+    mr::pointer(unsafe {
         mr::create(pd, |driver: &T, pd, keys, place| {
             place.fill(driver.get_dma_mr(pd, access, keys))
         })
-    }
+    })
 }
 
 /// # Safety
@@ -187,11 +190,11 @@ unsafe extern "C" fn alloc_mr<T: KernelVerbs>(
         return EOPNOTSUPP.to_ptr();
     }
     // SAFETY: The PD is live.
-    unsafe {
+    mr::pointer(unsafe {
         mr::create(pd, |driver: &T, pd, keys, place| {
             place.fill(driver.alloc_mr(pd, pages, keys))
         })
-    }
+    })
 }
 
 /// # Safety
@@ -200,8 +203,8 @@ unsafe extern "C" fn alloc_mr<T: KernelVerbs>(
 unsafe extern "C" fn set_page<T: KernelVerbs>(mr: *mut bindings::ib_mr, address: u64) -> c_int {
     // SAFETY: The caller vouches for it.
     let mr = unsafe { MrObject::<T>::get(mr) };
-    let index = mr.extra.load(Relaxed);
-    status(T::set_page(&mr.data, index, address).map(|()| mr.extra.store(index + 1, Relaxed)))
+    let index = mr.extra.pages.load(Relaxed);
+    status(T::set_page(&mr.data, index, address).map(|()| mr.extra.pages.store(index + 1, Relaxed)))
 }
 
 /// # Safety
@@ -215,7 +218,7 @@ unsafe extern "C" fn map_mr_sg<T: KernelVerbs>(
 ) -> c_int {
     // SAFETY: The region is live, and the rest is the client's, for `ib_sg_to_pages` to check.
     unsafe {
-        MrObject::<T>::get(mr).extra.store(0, Relaxed);
+        MrObject::<T>::get(mr).extra.pages.store(0, Relaxed);
         bindings::ib_sg_to_pages(mr, list, count, offset, Some(set_page::<T>))
     }
 }

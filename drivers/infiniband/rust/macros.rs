@@ -28,24 +28,25 @@ macro_rules! c_enum {
 /// Declares an enum of C's bit constants, and a set of them that may hold unknown bits too.
 macro_rules! c_flags {
     (
-        $(#[$set_doc:meta])* $set:ident;
+        $(#[$set_doc:meta])* $set:ident($bits:ident);
         $(#[$doc:meta])* $name:ident { $($(#[$variant_doc:meta])* $variant:ident = $c:ident,)* }
     ) => {
         kernel::impl_flags!(
             $(#[$set_doc])*
             #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-            pub struct $set(u32);
+            pub struct $set($bits);
 
             $(#[$doc])*
             #[derive(Clone, Copy, Debug, PartialEq, Eq)]
             #[non_exhaustive]
             pub enum $name {
-                $($(#[$variant_doc])* $variant = $crate::bindings::$c,)*
+                $($(#[$variant_doc])* $variant = $crate::bindings::$c as $bits,)*
             }
         );
 
         impl $set {
-            pub(crate) fn from_raw(raw: u32) -> Self {
+            #[allow(dead_code, reason = "some sets only go from Rust to C")]
+            pub(crate) fn from_raw(raw: $bits) -> Self {
                 Self(raw)
             }
 

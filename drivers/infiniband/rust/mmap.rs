@@ -19,7 +19,7 @@ use kernel::{
     types::Opaque, //
 };
 
-/// Something that a process can map. See [`User::share`](crate::User::share).
+/// Something that a process can map. See [`Caller::share`](crate::Caller::share).
 #[non_exhaustive]
 pub enum Mappable {
     /// Memory that the device reaches too.

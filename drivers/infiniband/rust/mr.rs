@@ -4,6 +4,7 @@
 
 use crate::{
     bindings,
+    device::Device,
     object::{Filled, Object, Place},
     pd::PdObject,
     umem::Source,
@@ -15,12 +16,20 @@ use crate::{
 use core::{mem::MaybeUninit, ptr};
 use kernel::{prelude::*, sync::atomic::Atomic};
 
-/// The extra part is the number of pages that `map_mr_sg` has set.
-pub(crate) type MrObject<T> = Object<bindings::ib_mr, <T as Operations>::Mr, Atomic<usize>>;
+pub(crate) type MrObject<T> = Object<bindings::ib_mr, <T as Operations>::Mr, Extra>;
+
+pub(crate) struct Extra {
+    /// The number of pages that `map_mr_sg` has set.
+    pub(crate) pages: Atomic<usize>,
+    /// The address and the access that a process has registered, for registering again.
+    origin: Option<(u64, c_int)>,
+    #[cfg(CONFIG_INFINIBAND_ON_DEMAND_PAGING)]
+    pub(crate) attachment: Option<crate::odp::Attachment>,
+}
 
 c_flags! {
     /// What a region allows. Hints that a driver may ignore have been removed.
-    AccessFlags;
+    AccessFlags(u32);
     /// A way to use a region, beside reading it locally.
     Access {
         /// The device writes for a receive or a read.
@@ -29,12 +38,26 @@ c_flags! {
         RemoteWrite = IB_ACCESS_REMOTE_WRITE,
         /// A peer reads.
         RemoteRead = IB_ACCESS_REMOTE_READ,
+        /// A peer runs atomic operations.
+        RemoteAtomic = IB_ACCESS_REMOTE_ATOMIC,
+        /// Windows are bound to it.
+        Bind = IB_ACCESS_MW_BIND,
+        /// A peer flushes its writes to global visibility.
+        FlushGlobal = IB_ACCESS_FLUSH_GLOBAL,
+        /// A peer flushes its writes to persistence.
+        FlushPersistent = IB_ACCESS_FLUSH_PERSISTENT,
+        /// Not a use, but a promise that the memory is made of huge pages.
+        HugePages = IB_ACCESS_HUGETLB,
     }
 }
 
 impl AccessFlags {
     pub(crate) fn from_verb(raw: c_int) -> Self {
         Self::from_raw(raw as u32 & !bindings::IB_ACCESS_OPTIONAL)
+    }
+
+    pub(crate) fn to_verb(self) -> c_int {
+        self.0 as c_int
     }
 }
 
@@ -47,8 +70,7 @@ pub struct Keys {
     pub remote: u32,
 }
 
-/// Allocates a region in `pd` and has `build` make the driver's part. Returns an error pointer if
-/// either fails.
+/// Allocates a region in `pd` and has `build` make the driver's part.
 ///
 /// # Safety
 ///
@@ -56,32 +78,48 @@ pub struct Keys {
 pub(crate) unsafe fn create<T: Operations>(
     pd: *mut bindings::ib_pd,
     build: impl FnOnce(&T, &T::Pd, &mut Keys, Place<'_, T::Mr>) -> Result<Filled>,
-) -> *mut bindings::ib_mr {
-    let mut memory = match KBox::<MrObject<T>>::new_uninit(GFP_KERNEL | __GFP_ZERO) {
-        Ok(memory) => memory,
-        Err(why) => return Error::from(why).to_ptr(),
+) -> Result<*mut bindings::ib_mr> {
+    let mut memory = KBox::<MrObject<T>>::new_uninit(GFP_KERNEL | __GFP_ZERO)?;
+    let extra = Extra {
+        pages: Atomic::new(0),
+        origin: None,
+        #[cfg(CONFIG_INFINIBAND_ON_DEMAND_PAGING)]
+        attachment: None,
     };
     let mr = memory.as_mut_ptr().cast::<bindings::ib_mr>();
     let mut keys = Keys::default();
     // SAFETY: The caller vouches for the PD, and so for its device. The allocation is new, and on
     // success is kept until `dereg_mr`.
-    let made = unsafe {
+    unsafe {
         let domain = PdObject::<T>::data(pd);
         MrObject::<T>::create(
             mr,
             (*pd).device,
             ptr::null_mut(),
-            Atomic::new(0),
+            extra,
             |driver: &T, _, place| build(driver, domain, &mut keys, place),
         )
-    };
-    if let Err(why) = made {
-        return why.to_ptr();
-    }
+    }?;
     let mr = KBox::into_raw(memory).cast::<bindings::ib_mr>();
     // SAFETY: The C part is zeroed, and no one else knows of it yet.
     unsafe { ((*mr).lkey, (*mr).rkey) = (keys.local, keys.remote) };
-    mr
+    Ok(mr)
+}
+
+/// # Safety
+///
+/// `mr` is a live region from [`create`] that nothing uses any more.
+pub(crate) unsafe fn destroy<T: Operations>(mr: *mut bindings::ib_mr) {
+    // SAFETY: The caller vouches for it, and its memory was leaked from a `KBox`.
+    unsafe {
+        MrObject::<T>::destroy(mr);
+        drop(KBox::from_raw(mr.cast::<MaybeUninit<MrObject<T>>>()));
+    }
+}
+
+/// What the core expects of a verb that makes a region.
+pub(crate) fn pointer(result: Result<*mut bindings::ib_mr>) -> *mut bindings::ib_mr {
+    result.unwrap_or_else(Error::to_ptr)
 }
 
 pub(crate) fn ops<T: Operations>() -> &'static bindings::ib_device_ops {
@@ -98,6 +136,11 @@ impl<T: Operations> Builder<'_, T> {
             reg_user_mr_dmabuf: Some(reg_user_mr_dmabuf::<T>),
         })
     }
+
+    /// Lets processes change a region. That registers a new one, with new keys, and drops the old.
+    pub fn reregistration(self) -> Self {
+        self.with(ops! { rereg_user_mr: Some(rereg_user_mr::<T>), })
+    }
 }
 
 /// # Safety
@@ -111,28 +154,41 @@ unsafe fn register<T: Operations>(
     access: c_int,
     udata: *mut bindings::ib_udata,
 ) -> *mut bindings::ib_mr {
-    // SAFETY: The caller vouches for both, and the device is registered while its verb runs.
-    let mr = unsafe {
-        let (memory, udata) = (
-            UserMemory::new((*pd).device, source, length, access),
-            Udata::from_raw(udata),
-        );
-        create(pd, |driver: &T, pd, keys, place| {
-            place.fill(driver.reg_user_mr(
-                pd,
-                memory,
-                iova,
-                AccessFlags::from_verb(access),
-                keys,
-                udata.ok_or(EINVAL)?,
-            ))
-        })
+    // SAFETY: The caller vouches for the PD, and so for its device.
+    let (device, makers) = unsafe { ((*pd).device, &Device::<T>::state((*pd).device).makers) };
+    let start = match source {
+        Source::Address(start) => Some(start),
+        Source::DmaBuf { .. } => None,
     };
-    if kernel::error::from_err_ptr(mr).is_ok() {
-        // SAFETY: The region is new, and no one else knows of it yet.
-        unsafe { ((*mr).iova, (*mr).length) = (iova, length) };
-    }
-    mr
+    let made = match (start, &makers.on_demand) {
+        // SAFETY: The caller vouches for the PD and the call, and the maker is for this driver.
+        #[cfg(CONFIG_INFINIBAND_ON_DEMAND_PAGING)]
+        (Some(start), Some((make, _))) if access as u32 & bindings::IB_ACCESS_ON_DEMAND != 0 => unsafe {
+            make(pd, start, length, iova, access)
+        },
+        // SAFETY: The caller vouches for both, and the device is registered while its verb runs.
+        _ => unsafe {
+            let (memory, udata) = (
+                UserMemory::new(device, source, length, access),
+                Udata::from_raw(udata),
+            );
+            create(pd, |driver: &T, pd, keys, place| {
+                place.fill(driver.reg_user_mr(
+                    pd,
+                    memory,
+                    iova,
+                    AccessFlags::from_verb(access),
+                    keys,
+                    udata.ok_or(EINVAL)?,
+                ))
+            })
+        },
+    };
+    // SAFETY: The region is new and live, and no one else knows of it yet.
+    pointer(made.inspect(|&mr| unsafe {
+        ((*mr).iova, (*mr).length) = (iova, length);
+        (*MrObject::<T>::extra_mut(mr)).origin = start.map(|start| (start, access));
+    }))
 }
 
 /// # Safety
@@ -185,9 +241,44 @@ unsafe extern "C" fn dereg_mr<T: Operations>(
     _: *mut bindings::ib_udata,
 ) -> c_int {
     // SAFETY: The core passes a region from `create` that nothing uses, and forgets it.
-    unsafe {
-        MrObject::<T>::destroy(mr);
-        drop(KBox::from_raw(mr.cast::<MaybeUninit<MrObject<T>>>()));
-    }
+    unsafe { destroy::<T>(mr) };
     0
+}
+
+/// # Safety
+///
+/// As for [`reg_user_mr`].
+unsafe extern "C" fn rereg_user_mr<T: Operations>(
+    old: *mut bindings::ib_mr,
+    flags: c_int,
+    start: u64,
+    length: u64,
+    iova: u64,
+    access: c_int,
+    pd: *mut bindings::ib_pd,
+    udata: *mut bindings::ib_udata,
+) -> *mut bindings::ib_mr {
+    // SAFETY: The core passes a live region, which it keeps from changing.
+    let (origin, old_range) = unsafe {
+        (
+            MrObject::<T>::get(old).extra.origin,
+            ((*old).length, (*old).iova),
+        )
+    };
+    let Some((old_start, old_access)) = origin else {
+        return EOPNOTSUPP.to_ptr();
+    };
+    let changes = |what: bindings::ib_mr_rereg_flags| flags as u32 & what != 0;
+    let (start, (length, iova)) = if changes(bindings::IB_MR_REREG_TRANS) {
+        (start, (length, iova))
+    } else {
+        (old_start, old_range)
+    };
+    let access = if changes(bindings::IB_MR_REREG_ACCESS) {
+        access
+    } else {
+        old_access
+    };
+    // SAFETY: The core passes the live PD that the region is to have, and this call's udata.
+    unsafe { register::<T>(pd, Source::Address(start), length, iova, access, udata) }
 }

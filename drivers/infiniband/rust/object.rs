@@ -74,6 +74,12 @@ impl<C, D, X> Object<C, D, X> {
         unsafe { &*raw.cast() }
     }
 
+    /// What this crate keeps for the object that `raw` points to.
+    pub(crate) fn extra_mut(raw: *mut C) -> *mut X {
+        raw.wrapping_byte_add(core::mem::offset_of!(Self, extra))
+            .cast()
+    }
+
     /// The driver's part.
     ///
     /// # Safety

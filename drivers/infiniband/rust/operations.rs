@@ -6,6 +6,7 @@ use crate::{
     qp,
     AccessFlags,
     AhAttr,
+    Caller,
     CqInit,
     DeviceAttr,
     Gid,
@@ -29,6 +30,12 @@ pub trait Operations: Send + Sync + Sized {
     /// The version of the structures that the driver exchanges with its provider.
     const ABI_VERSION: u32;
 
+    /// Whether making or dropping an address handle may sleep.
+    ///
+    /// If so, a kernel client that cannot sleep gets `EOPNOTSUPP` for both. If not, both are also
+    /// called in atomic context, without a user.
+    const AH_MAY_SLEEP: bool = true;
+
     /// What the driver keeps for an open device file.
     type Context: Send + Sync;
     /// A protection domain.
@@ -48,21 +55,22 @@ pub trait Operations: Send + Sync + Sized {
     /// A port's state. Ports are numbered from 1, and the core has checked `port`.
     fn query_port(&self, port: u32) -> Result<PortAttr>;
 
-    /// An entry of a port's address table.
-    fn query_gid(&self, port: u32, index: u32) -> Result<Gid>;
+    /// An entry of a port's address table. The core keeps that of a RoCE port itself.
+    fn query_gid(&self, _port: u32, _index: u32) -> Result<Gid> {
+        Err(EOPNOTSUPP)
+    }
 
     /// An entry of a port's partition table.
     fn query_pkey(&self, port: u32, index: u16) -> Result<u16>;
 
     /// A process opens the device.
-    fn alloc_context(&self, udata: &Udata) -> impl PinInit<Self::Context, Error>;
+    fn alloc_context(&self, caller: &mut Caller<'_>) -> impl PinInit<Self::Context, Error>;
 
     /// Makes a protection domain.
     fn alloc_pd(&self, user: Option<&mut User<'_, Self>>) -> impl PinInit<Self::Pd, Error>;
 
     /// Makes an address handle.
-    ///
-    /// A kernel client that cannot sleep gets `EOPNOTSUPP`, for creating and for destroying one.
+
     fn create_ah(
         &self,
         pd: &Self::Pd,
@@ -117,6 +125,6 @@ pub trait Operations: Send + Sync + Sized {
 pub enum Refused {
     /// A process's `mmap`.
     Mmap,
-    /// Making a queue pair with a transport, flags or a shared receive queue that no driver has.
+    /// Making a queue pair with a transport, flags or a shared receive queue that is not offered.
     CreateQp,
 }

@@ -2,26 +2,26 @@
 
 //! Queue pairs.
 
+mod attr;
+
+pub use attr::{is_valid_transition, Attr, Capacity, Field, Mask, State};
+
 use crate::{
     bindings,
     cq::CqObject,
     device::Device,
-    object::{status, Object},
+    link::{self, Anchor, Link},
+    object::{status, Filled, Object, Place},
     pd::PdObject,
     Operations,
     Refused,
-    Udata, //
+    Udata,
+    User, //
 };
-use core::ptr;
-use kernel::{
-    prelude::*,
-    sync::{
-        atomic::{Atomic, Relaxed},
-        Arc, //
-    },
-};
+use kernel::{prelude::*, sync::Arc};
 
-pub(crate) type QpObject<T> = Object<bindings::ib_qp, <T as Operations>::Qp, Anchor>;
+pub(crate) type QpObject<T> =
+    Object<bindings::ib_qp, <T as Operations>::Qp, Anchor<bindings::ib_qp>>;
 
 c_enum! {
     /// A queue pair's transport.
@@ -33,6 +33,12 @@ c_enum! {
         Uc = IB_QPT_UC,
         /// Unreliable datagram.
         Ud = IB_QPT_UD,
+        /// Management datagrams. Only the core makes one, and its number must be 1.
+        Gsi = IB_QPT_GSI,
+        /// The sending half of XRC. It has no receives, and its `recv_cq` is its `send_cq`.
+        XrcInitiator = IB_QPT_XRC_INI,
+        /// The receiving half of XRC. Only [`Xrc`](crate::Xrc) makes one.
+        XrcTarget = IB_QPT_XRC_TGT,
         /// A user's QP whose transport is named in the driver's own request.
         Driver = IB_QPT_DRIVER,
         /// A kernel client's QP of a datagram transport that the driver defines.
@@ -45,130 +51,39 @@ c_enum! {
 }
 
 c_enum! {
-    /// A queue pair's state.
-    #[derive(Default)]
-    State {
-        /// Empty.
-        #[default]
-        Reset = IB_QPS_RESET,
-        /// Takes receives.
-        Init = IB_QPS_INIT,
-        /// Ready to receive.
-        Rtr = IB_QPS_RTR,
-        /// Ready to send.
-        Rts = IB_QPS_RTS,
-        /// Starts no new sends.
-        Sqd = IB_QPS_SQD,
-        /// A send has failed.
-        Sqe = IB_QPS_SQE,
-        /// Flushes every request.
-        Error = IB_QPS_ERR,
+    /// What can happen to a queue pair.
+    #[non_exhaustive]
+    Event {
+        /// It has entered the error state, and no completion says why.
+        Fatal = IB_EVENT_QP_FATAL,
+        /// The same, because a peer's request was invalid.
+        InvalidRequest = IB_EVENT_QP_REQ_ERR,
+        /// The same, because a peer's request had no access.
+        AccessError = IB_EVENT_QP_ACCESS_ERR,
+        /// It has had its first request while it was ready to receive.
+        Established = IB_EVENT_COMM_EST,
+        /// Its send queue has drained.
+        Drained = IB_EVENT_SQ_DRAINED,
+        /// It takes no more receives from its shared queue.
+        LastReceive = IB_EVENT_QP_LAST_WQE_REACHED,
     }
 }
 
-c_flags! {
-    /// The attributes that a call is about.
-    Mask;
-    /// A field of [`Attr`].
-    Field {
-        /// `state`.
-        State = IB_QP_STATE,
-        /// `current_state`.
-        CurrentState = IB_QP_CUR_STATE,
-        /// `notify_drained`.
-        NotifyDrained = IB_QP_EN_SQD_ASYNC_NOTIFY,
-        /// `pkey_index`.
-        PkeyIndex = IB_QP_PKEY_INDEX,
-        /// `port`.
-        Port = IB_QP_PORT,
-        /// `qkey`.
-        Qkey = IB_QP_QKEY,
-        /// `rnr_retry`.
-        RnrRetry = IB_QP_RNR_RETRY,
-        /// `sq_psn`.
-        SqPsn = IB_QP_SQ_PSN,
-        /// `capacity`.
-        Capacity = IB_QP_CAP,
-    }
-}
-
-/// How much a queue pair holds.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Capacity {
-    /// Outstanding send requests.
-    pub send_wr: u32,
-    /// Outstanding receives.
-    pub recv_wr: u32,
-    /// Buffers in a send request.
-    pub send_sge: u32,
-    /// Buffers in a receive.
-    pub recv_sge: u32,
-    /// Inline bytes in a send request.
-    pub inline: u32,
-}
-
-impl Capacity {
-    fn store(self, raw: &mut bindings::ib_qp_cap) {
-        raw.max_send_wr = self.send_wr;
-        raw.max_recv_wr = self.recv_wr;
-        raw.max_send_sge = self.send_sge;
-        raw.max_recv_sge = self.recv_sge;
-        raw.max_inline_data = self.inline;
-    }
-}
-
-/// A queue pair's attributes.
-#[derive(Default)]
-#[non_exhaustive]
-pub struct Attr {
-    /// The state, or the one to go to.
-    pub state: State,
-    /// The state that the caller takes the QP to be in.
-    pub current_state: State,
-    /// Whether to raise an event when the send queue has drained.
-    pub notify_drained: bool,
-    /// Whether sends are still running in [`State::Sqd`].
-    pub draining: bool,
-    /// The partition.
-    pub pkey_index: u16,
-    /// The port.
-    pub port: u32,
-    /// The key that incoming datagrams must carry.
-    pub qkey: u32,
-    /// How often a send is retried when its receiver is not ready.
-    pub rnr_retry: u8,
-    /// The next packet's sequence number.
-    pub sq_psn: u32,
-    /// The sizes.
-    pub capacity: Capacity,
-}
-
-/// Whether InfiniBand lets a QP go between two states, changing what `mask` names.
-///
-/// It is always `false` for a driver's own transports.
-pub fn is_valid_transition(kind: Type, from: State, to: State, mask: Mask) -> bool {
-    (kind as u32) < bindings::IB_QPT_MAX
-        // SAFETY: The function indexes its table by all three, and each is in range.
-        && unsafe { bindings::ib_modify_qp_is_ok(from as u32, to as u32, kind as u32, mask.0) }
-}
-
-/// Names a queue pair in [completions](crate::wc::Completions), for as long as the QP exists.
+/// Names a queue pair in [completions](crate::wc::Completions) and events, for as long as it exists.
 #[derive(Clone)]
-pub struct Ref(Arc<Atomic<*mut bindings::ib_qp>>);
+pub struct Ref(pub(crate) Arc<Link<bindings::ib_qp>>);
 
 impl Ref {
-    /// Null once the QP is destroyed.
-    pub(crate) fn raw(&self) -> *mut bindings::ib_qp {
-        self.0.load(Relaxed)
-    }
-}
-
-/// Clears a QP's [`Ref`]s when it is dropped.
-pub(crate) struct Anchor(Ref);
-
-impl Drop for Anchor {
-    fn drop(&mut self) {
-        self.0 .0.store(ptr::null_mut(), Relaxed);
+    /// Tells the QP's owner of an event. This works in any context.
+    pub fn report(&self, event: Event) {
+        // SAFETY: The QP is valid meanwhile, and the core has set these fields.
+        self.0.with(|qp| unsafe {
+            link::deliver(
+                qp,
+                ((*qp).device, (*qp).event_handler, (*qp).qp_context),
+                event as u32,
+            )
+        });
     }
 }
 
@@ -189,7 +104,7 @@ pub struct Init<'a, T: Operations> {
     pub capacity: Capacity,
     /// For the driver to set: the QP's number.
     pub number: u32,
-    /// The QP, for its completions.
+    /// The QP, for its completions and events.
     pub reference: Ref,
 }
 
@@ -203,35 +118,47 @@ pub(crate) fn ops<T: Operations>() -> &'static bindings::ib_device_ops {
     }
 }
 
+/// Makes a QP of a kind that a family adds. The arguments are those of `create_qp`.
+pub(crate) type Maker = unsafe fn(
+    *mut bindings::ib_qp,
+    &mut bindings::ib_qp_init_attr,
+    *mut bindings::ib_udata,
+) -> Result;
+
+/// Has `build` make the driver's part of a QP that has a PD.
+///
 /// # Safety
 ///
-/// As for [`create_qp`].
-unsafe fn create<T: Operations>(
+/// The arguments are those that the core gave to `create_qp` of a device of `T`.
+pub(crate) unsafe fn create<T: Operations>(
     qp: *mut bindings::ib_qp,
     attr: &mut bindings::ib_qp_init_attr,
     udata: *mut bindings::ib_udata,
+    build: impl FnOnce(
+        &T,
+        &mut Init<'_, T>,
+        Option<&mut User<'_, T>>,
+        Place<'_, T::Qp>,
+    ) -> Result<Filled>,
 ) -> Result {
     // SAFETY: The core has set both fields.
-    let (device, pd) = unsafe { ((*qp).device, (*qp).pd) };
-    // A driver is told of none of these, so it would ignore what the caller asked for.
-    let plain = attr.create_flags == 0 && attr.srq.is_null() && attr.rwq_ind_tbl.is_null();
-    let Some(kind) = Type::try_from(attr.qp_type).ok().filter(|_| plain) else {
-        // SAFETY: This is the device whose operation is running.
-        unsafe { Device::<T>::driver(device) }.note_refusal(Refused::CreateQp);
-        return Err(EOPNOTSUPP);
+    let (device, pd, kind) = unsafe { ((*qp).device, (*qp).pd, attr.qp_type.try_into()?) };
+    let recv_cq = if kind == Type::XrcInitiator {
+        attr.send_cq
+    } else {
+        attr.recv_cq
     };
-    if pd.is_null() || attr.send_cq.is_null() || attr.recv_cq.is_null() {
+    if pd.is_null() || attr.send_cq.is_null() || recv_cq.is_null() {
         return Err(EINVAL);
     }
-    let reference = Ref(Arc::new(Atomic::new(qp), GFP_KERNEL)?);
-    let anchor = Anchor(reference.clone());
-    let cap = &attr.cap;
-    // SAFETY: The three are of this device, and the core keeps them live while it makes the QP.
-    let (pd, send_cq, recv_cq) = unsafe {
+    // SAFETY: The three are of this device, and the core keeps them live while it makes the QP. The
+    // anchor is dropped with the QP's Rust part, or if making that fails.
+    let (pd, send_cq, recv_cq, anchor) = unsafe {
         (
             PdObject::<T>::data(pd),
             CqObject::<T>::data(attr.send_cq),
-            CqObject::<T>::data(attr.recv_cq),
+            CqObject::<T>::data(recv_cq),
+            Anchor::new(qp)?,
         )
     };
     let mut init = Init::<T> {
@@ -240,26 +167,36 @@ unsafe fn create<T: Operations>(
         send_cq,
         recv_cq,
         signal_all: attr.sq_sig_type == bindings::IB_SIGNAL_ALL_WR,
-        capacity: Capacity {
-            send_wr: cap.max_send_wr,
-            recv_wr: cap.max_recv_wr,
-            send_sge: cap.max_send_sge,
-            recv_sge: cap.max_recv_sge,
-            inline: cap.max_inline_data,
-        },
+        capacity: Capacity::read(&attr.cap),
         number: 0,
-        reference,
+        reference: Ref(anchor.0.clone()),
     };
     // SAFETY: The core passes an allocation of the size that the table names, which it does not
     // touch meanwhile, and this call's udata or null. It destroys a user's QP before its context.
     unsafe {
         QpObject::<T>::create(qp, device, udata, anchor, |driver: &T, user, place| {
-            place.fill(driver.create_qp(&mut init, user))
+            build(driver, &mut init, user, place)
         })?;
         (*qp).qp_num = init.number;
     }
     init.capacity.store(&mut attr.cap);
     Ok(())
+}
+
+/// # Safety
+///
+/// As for a [`Maker`].
+unsafe fn create_plain<T: Operations>(
+    qp: *mut bindings::ib_qp,
+    attr: &mut bindings::ib_qp_init_attr,
+    udata: *mut bindings::ib_udata,
+) -> Result {
+    // SAFETY: The requirements are the same.
+    unsafe {
+        create(qp, attr, udata, |driver: &T, init, user, place| {
+            place.fill(driver.create_qp(init, user))
+        })
+    }
 }
 
 /// # Safety
@@ -270,37 +207,22 @@ unsafe extern "C" fn create_qp<T: Operations>(
     attr: *mut bindings::ib_qp_init_attr,
     udata: *mut bindings::ib_udata,
 ) -> c_int {
-    // SAFETY: The attributes are the caller's own, for the driver to update.
-    status(unsafe { create::<T>(qp, &mut *attr, udata) })
-}
-
-/// Reads the fields that `mask` names. A kernel client need not have initialised the others.
-///
-/// # Safety
-///
-/// `raw` is valid, and so are the fields that `mask` names.
-unsafe fn read_attr(raw: *const bindings::ib_qp_attr, mask: Mask) -> Result<Attr> {
-    macro_rules! named {
-        ($field:ident, $c:ident) => {
-            if mask.contains(Field::$field) {
-                // SAFETY: The caller vouches for the fields that `mask` names.
-                unsafe { (*raw).$c }
-            } else {
-                0
-            }
-        };
-    }
-    Ok(Attr {
-        state: named!(State, qp_state).try_into()?,
-        current_state: named!(CurrentState, cur_qp_state).try_into()?,
-        notify_drained: named!(NotifyDrained, en_sqd_async_notify) != 0,
-        pkey_index: named!(PkeyIndex, pkey_index),
-        port: named!(Port, port_num),
-        qkey: named!(Qkey, qkey),
-        rnr_retry: named!(RnrRetry, rnr_retry),
-        sq_psn: named!(SqPsn, sq_psn),
-        ..Attr::default()
-    })
+    // SAFETY: The core has set the device. The attributes are the caller's own, for us to update.
+    let (state, attr) = unsafe { (Device::<T>::state((*qp).device), &mut *attr) };
+    let maker = match Type::try_from(attr.qp_type) {
+        // A driver is told of none of these, so it would ignore what the caller asked for.
+        _ if attr.create_flags != 0 || !attr.rwq_ind_tbl.is_null() => None,
+        Err(_) => None,
+        Ok(Type::XrcTarget) => state.makers.xrc_target,
+        Ok(_) if !attr.srq.is_null() => state.makers.qp_on_srq,
+        Ok(_) => Some(create_plain::<T> as Maker),
+    };
+    let Some(maker) = maker else {
+        state.driver.note_refusal(Refused::CreateQp);
+        return EOPNOTSUPP.to_errno();
+    };
+    // SAFETY: The arguments are the core's, and the maker is for this device's driver.
+    status(unsafe { maker(qp, attr, udata) })
 }
 
 /// The driver and its part of a QP.
@@ -308,7 +230,7 @@ unsafe fn read_attr(raw: *const bindings::ib_qp_attr, mask: Mask) -> Result<Attr
 /// # Safety
 ///
 /// `qp` is a live QP of a device of `T`, and an operation on it runs for `'a`.
-unsafe fn parts<'a, T: Operations>(qp: *mut bindings::ib_qp) -> (&'a T, &'a T::Qp) {
+pub(crate) unsafe fn parts<'a, T: Operations>(qp: *mut bindings::ib_qp) -> (&'a T, &'a T::Qp) {
     // SAFETY: The caller vouches for the QP, and so for its device.
     unsafe { (Device::<T>::driver((*qp).device), QpObject::<T>::data(qp)) }
 }
@@ -327,7 +249,7 @@ unsafe extern "C" fn modify_qp<T: Operations>(
     let ((driver, qp), attr, udata) = unsafe {
         (
             parts::<T>(qp),
-            read_attr(attr, mask),
+            attr::read(attr, mask),
             Udata::from_raw(udata),
         )
     };
@@ -354,16 +276,10 @@ unsafe extern "C" fn query_qp<T: Operations>(
         driver
             .query_qp(data, Mask::from_raw(mask as u32))
             .map(|attr| {
-                out.qp_state = attr.state as u32;
-                out.cur_qp_state = attr.current_state as u32;
-                out.en_sqd_async_notify = attr.notify_drained.into();
-                out.sq_draining = attr.draining.into();
-                out.pkey_index = attr.pkey_index;
-                out.port_num = attr.port;
-                out.qkey = attr.qkey;
-                out.rnr_retry = attr.rnr_retry;
-                out.sq_psn = attr.sq_psn;
-                attr.capacity.store(&mut out.cap);
+                attr.store(out);
+                if attr.signal_selectively {
+                    init.sq_sig_type = bindings::IB_SIGNAL_REQ_WR;
+                }
                 attr.capacity.store(&mut init.cap);
                 // SAFETY: The QP is live, and these fields do not change.
                 unsafe {
@@ -371,6 +287,7 @@ unsafe extern "C" fn query_qp<T: Operations>(
                     init.qp_context = (*qp).qp_context;
                     init.send_cq = (*qp).send_cq;
                     init.recv_cq = (*qp).recv_cq;
+                    init.srq = (*qp).srq;
                 }
             }),
     )

@@ -19,6 +19,15 @@
 //! | Regions from dma-bufs | none | [`Builder::dma_buf`] |
 //! | An ioctl that describes a region | [`MrQuery`] | [`Builder::mr_query`] |
 //! | Noticing a dead device | [`Health`] | [`Builder::health`] |
+//! | A RoCE v2 port | [`roce::Roce`] | [`Builder::roce`] |
+//! | Shared receive queues | [`srq::SharedReceive`] | [`Builder::shared_receive`] |
+//! | XRC | [`Xrc`] | [`Builder::xrc`] |
+//! | Multicast | [`Multicast`] | [`Builder::multicast`] |
+//! | Memory windows | [`Windows`] | [`Builder::windows`] |
+//! | On-demand paging | [`odp::OnDemand`] | [`Builder::on_demand`] |
+//! | Resizing a CQ | [`ResizeCq`] | [`Builder::resize_cq`] |
+//! | Changing a region | none | [`Builder::reregistration`] |
+//! | Importing a context | [`ContextQuery`] | [`Builder::context_query`] |
 //!
 //! # Objects
 //!
@@ -50,27 +59,40 @@ mod device;
 mod health;
 mod ioctl;
 mod kernel_verbs;
+mod link;
 mod mmap;
 mod mr;
+mod multicast;
+#[cfg(CONFIG_INFINIBAND_ON_DEMAND_PAGING)]
+pub mod odp;
 mod operations;
 mod pd;
+mod port;
 pub mod qp;
+pub mod roce;
+pub mod srq;
 pub mod support;
 mod udata;
 mod umem;
 pub mod wc;
+mod window;
 pub mod wr;
+mod xrc;
 
 pub use ah::AhAttr;
-pub use attr::{DeviceAttr, Gid, Identity, NodeType, PortAttr, PortSpeed, PortWidth};
+pub use attr::{Capabilities, Capability, DeviceAttr, Identity, NodeType, PagingUse, PagingUses};
 pub use counters::{Counters, Scope};
-pub use cq::{CqInit, Notifier};
+pub use cq::{CqInit, Notifier, ResizeCq};
 pub use device::{Builder, Registration};
 pub use health::Health;
-pub use ioctl::MrQuery;
+pub use ioctl::{ContextQuery, MrQuery};
 pub use kernel_verbs::KernelVerbs;
 pub use mmap::Mappable;
 pub use mr::{Access, AccessFlags, Keys};
+pub use multicast::Multicast;
 pub use operations::{Operations, Refused};
-pub use udata::{Udata, User};
+pub use port::{Gid, PortAttr, PortSpeed, PortWidth};
+pub use udata::{Caller, Udata, User};
 pub use umem::{Blocks, Umem, UserMemory};
+pub use window::{WindowType, Windows};
+pub use xrc::Xrc;

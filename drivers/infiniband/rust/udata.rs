@@ -6,9 +6,15 @@ use crate::{
     bindings,
     context::ContextObject,
     mmap::{Mappable, Mappings},
-    Operations, //
+    umem::Source,
+    Operations,
+    Umem,
+    UserMemory, //
 };
-use core::marker::PhantomData;
+use core::{
+    marker::PhantomData,
+    ops::{Deref, DerefMut},
+};
 use kernel::{
     error::to_result,
     prelude::*,
@@ -73,6 +79,25 @@ impl Udata {
         self.request::<()>(0)
     }
 
+    /// Pins memory of the process for the device to read and write, such as a queue's.
+    pub fn pin(&self, address: u64, length: usize) -> Result<Umem> {
+        // SAFETY: The udata is part of the running call's attributes, whose context is null or live.
+        // Its device is registered until the call ends.
+        let memory = unsafe {
+            let context = bindings::rdma_rs_udata_context(self.0.get());
+            let device = (!context.is_null())
+                .then(|| (*context).device)
+                .ok_or(EINVAL)?;
+            UserMemory::new(
+                device,
+                Source::Address(address),
+                length as u64,
+                bindings::IB_ACCESS_LOCAL_WRITE as c_int,
+            )
+        };
+        memory.pin()
+    }
+
     /// Writes as much of `response` as the process has room for, and zeros in the rest of that room.
     ///
     /// This can fail after all else has worked, and then the new object must be dropped.
@@ -85,15 +110,25 @@ impl Udata {
     }
 }
 
-/// The process for which an object is being made.
+/// The process for which a context or an object is being made.
 ///
 /// # Invariants
 ///
-/// `context` is the live context of the running system call, and outlives the new object.
-pub struct User<'a, T: Operations> {
+/// `context` is that of the running system call, and outlives what is being made.
+pub struct Caller<'a> {
     udata: &'a Udata,
     context: *mut bindings::ib_ucontext,
     mappings: &'a mut Mappings,
+}
+
+/// A [`Caller`] that has its context.
+///
+/// # Invariants
+///
+/// `context` is the live context of the running system call, of a device of `T`.
+pub struct User<'a, T: Operations> {
+    caller: Caller<'a>,
+    context: *mut bindings::ib_ucontext,
     _driver: PhantomData<&'a T>,
 }
 
@@ -101,28 +136,48 @@ impl<'a, T: Operations> User<'a, T> {
     /// # Safety
     ///
     /// `udata` belongs to the running system call, which outlasts `'a` and has a context of a
-    /// device of `T`. That context outlives `mappings`, wherever they are moved.
+    /// device of `T`. That context outlives `mappings`, wherever they are moved. If it is not live
+    /// yet, only the [`Caller`] is used.
     pub(crate) unsafe fn new(udata: *mut bindings::ib_udata, mappings: &'a mut Mappings) -> Self {
         // SAFETY: The caller vouches for `udata`, which is part of the call's attributes.
         let (udata, context) = unsafe { (&*udata.cast(), bindings::rdma_rs_udata_context(udata)) };
         // INVARIANT: The caller vouches for the context.
         Self {
-            udata,
+            caller: Caller {
+                udata,
+                context,
+                mappings,
+            },
             context,
-            mappings,
             _driver: PhantomData,
         }
-    }
-
-    /// The request and the response.
-    pub fn udata(&self) -> &'a Udata {
-        self.udata
     }
 
     /// The driver's part of the process's context.
     pub fn context(&self) -> &'a T::Context {
         // SAFETY: By the type's invariant.
         unsafe { ContextObject::<T>::data(self.context) }
+    }
+}
+
+impl<'a, T: Operations> Deref for User<'a, T> {
+    type Target = Caller<'a>;
+
+    fn deref(&self) -> &Caller<'a> {
+        &self.caller
+    }
+}
+
+impl<'a, T: Operations> DerefMut for User<'a, T> {
+    fn deref_mut(&mut self) -> &mut Caller<'a> {
+        &mut self.caller
+    }
+}
+
+impl<'a> Caller<'a> {
+    /// The request and the response.
+    pub fn udata(&self) -> &'a Udata {
+        self.udata
     }
 
     /// Lets the process map `what`, and returns the offset to give to `mmap`.

@@ -35,6 +35,12 @@ c_enum! {
         RemoteAborted = IB_WC_REM_ABORT_ERR,
         /// The peer did not answer.
         ResponseTimeout = IB_WC_RESP_TIMEOUT_ERR,
+        /// A key could not be bound, registered or invalidated.
+        MemoryManagement = IB_WC_MW_BIND_ERR,
+        /// A peer's write with immediate data had no access.
+        LocalAccess = IB_WC_LOC_ACCESS_ERR,
+        /// The peer did not answer, however often it was tried.
+        RetryExceeded = IB_WC_RETRY_EXC_ERR,
         /// Anything else.
         General = IB_WC_GENERAL_ERR,
     }
@@ -50,6 +56,10 @@ c_enum! {
         Write = IB_WC_RDMA_WRITE,
         /// An RDMA read.
         Read = IB_WC_RDMA_READ,
+        /// A compare-and-swap.
+        CompareSwap = IB_WC_COMP_SWAP,
+        /// A fetch-and-add.
+        FetchAdd = IB_WC_FETCH_ADD,
         /// A fast registration.
         Register = IB_WC_REG_MR,
         /// A local invalidation.
@@ -58,6 +68,17 @@ c_enum! {
         Recv = IB_WC_RECV,
         /// A receive that a write with immediate data took.
         RecvWrite = IB_WC_RECV_RDMA_WITH_IMM,
+    }
+}
+
+c_enum! {
+    /// The header in the first 40 bytes of a datagram's receive.
+    #[non_exhaustive]
+    Network {
+        /// IPv4's, in the last 20 of them.
+        Ipv4 = RDMA_NETWORK_IPV4,
+        /// IPv6's.
+        Ipv6 = RDMA_NETWORK_IPV6,
     }
 }
 
@@ -81,6 +102,12 @@ pub struct Completion {
     pub source_qpn: u32,
     /// The sender's LID, or what the device has in its place.
     pub source_lid: u32,
+    /// The key that the sender has invalidated. There is no immediate data then.
+    pub invalidated: Option<u32>,
+    /// The datagram's network header.
+    pub network: Option<Network>,
+    /// The datagram's service level.
+    pub service_level: u8,
 }
 
 impl Completion {
@@ -95,6 +122,9 @@ impl Completion {
             immediate: None,
             source_qpn: 0,
             source_lid: 0,
+            invalidated: None,
+            network: None,
+            service_level: 0,
         }
     }
 }
@@ -113,7 +143,7 @@ impl Completions<'_> {
 
     /// Adds a completion of `qp`. It is dropped if that QP is destroyed, or if there is no room.
     pub fn push(&mut self, qp: &qp::Ref, completion: &Completion) {
-        let qp = qp.raw();
+        let qp = qp.0.raw();
         let Some(place) = self.room.get_mut(self.filled).filter(|_| !qp.is_null()) else {
             return;
         };
@@ -130,6 +160,14 @@ impl Completions<'_> {
         if let Some(immediate) = completion.immediate {
             wc.ex.bindgen_union_field = immediate.to_be();
             wc.wc_flags = bindings::IB_WC_WITH_IMM as i32;
+        } else if let Some(key) = completion.invalidated {
+            wc.ex.bindgen_union_field = key;
+            wc.wc_flags = bindings::IB_WC_WITH_INVALIDATE as i32;
+        }
+        if let Some(network) = completion.network {
+            (wc.network_hdr_type, wc.sl, wc.port_num) =
+                (network as u8, completion.service_level, 1);
+            wc.wc_flags |= (bindings::IB_WC_GRH | bindings::IB_WC_WITH_NETWORK_HDR_TYPE) as i32;
         }
         self.filled += 1;
     }

@@ -6,6 +6,7 @@ use crate::{
     ah::AhObject,
     bindings,
     mr::MrObject,
+    object::status,
     qp,
     AccessFlags,
     Operations, //
@@ -39,23 +40,24 @@ static_assert!(core::mem::offset_of!(Sge, key) == core::mem::offset_of!(bindings
 #[derive(Clone, Copy)]
 pub struct Inline<'a>(&'a [Sge]);
 
-impl Inline<'_> {
+impl<'a> Inline<'a> {
+    /// The data, piece by piece.
+    pub fn pieces(self) -> impl Iterator<Item = &'a [u8]> {
+        self.0.iter().filter(|sge| sge.length > 0).map(|sge| {
+            // SAFETY: By the type's invariant.
+            unsafe { slice::from_raw_parts(sge.address as *const u8, sge.length as usize) }
+        })
+    }
+
     /// Copies the data to the start of `buffer` and returns its length; `EINVAL` if it is too long.
     pub fn copy_to(self, buffer: &mut [u8]) -> Result<usize> {
-        self.0
-            .iter()
-            .filter(|sge| sge.length > 0)
-            .try_fold(0, |done, sge| {
-                let room = buffer[done..]
-                    .get_mut(..sge.length as usize)
-                    .ok_or(EINVAL)?;
-                // SAFETY: By the type's invariant the source is readable, and it is not our `buffer`.
-                unsafe {
-                    room.as_mut_ptr()
-                        .copy_from_nonoverlapping(sge.address as *const u8, room.len())
-                };
-                Ok(done + room.len())
-            })
+        self.pieces().try_fold(0, |done, piece| {
+            buffer[done..]
+                .get_mut(..piece.len())
+                .ok_or(EINVAL)?
+                .copy_from_slice(piece);
+            Ok(done + piece.len())
+        })
     }
 }
 
@@ -114,6 +116,12 @@ pub enum Op<'a, M> {
     Write(Remote, Option<u32>),
     /// Reads a peer's memory.
     Read(Remote),
+    /// Sends a message that makes its receiver invalidate this key.
+    SendInvalidate(u32),
+    /// Swaps the second value into a peer's word if that holds the first, and reads what it held.
+    CompareSwap(Remote, u64, u64),
+    /// Adds to a peer's word, and reads what it held.
+    FetchAdd(Remote, u64),
     /// Fills a region.
     Register(Registration<'a, M>),
     /// Empties the region with this key.
@@ -175,7 +183,7 @@ struct DatagramRdma {
 /// # Safety
 ///
 /// If `count` is positive, `list` points to so many buffers that stay as they are for `'a`.
-unsafe fn buffers<'a>(list: *const bindings::ib_sge, count: c_int) -> &'a [Sge] {
+pub(crate) unsafe fn buffers<'a>(list: *const bindings::ib_sge, count: c_int) -> &'a [Sge] {
     match usize::try_from(count) {
         // SAFETY: The caller vouches for the list, and `Sge` has the layout of `ib_sge`.
         Ok(count @ 1..) => unsafe { slice::from_raw_parts(list.cast(), count) },
@@ -191,22 +199,32 @@ unsafe fn buffers<'a>(list: *const bindings::ib_sge, count: c_int) -> &'a [Sge] 
 /// `T`. The list and all that it refers to are valid for `'a`.
 pub(crate) struct Chain<'a, T, W> {
     next: *const W,
-    pub(crate) current: *const W,
+    current: *const W,
     kind: u32,
     _list: PhantomData<&'a T>,
 }
 
 impl<T, W> Chain<'_, T, W> {
+    /// Has `act` walk a list. If it fails, the request that it had come to is written to `bad`.
+    ///
     /// # Safety
     ///
-    /// The arguments satisfy the type's invariant.
-    pub(crate) unsafe fn new(first: *const W, kind: u32) -> Self {
-        Self {
+    /// `first` and `kind` satisfy the type's invariant, and `bad` is valid for writes.
+    pub(crate) unsafe fn post(
+        first: *const W,
+        kind: u32,
+        bad: *mut *const W,
+        act: impl FnOnce(&mut Self) -> Result,
+    ) -> c_int {
+        // INVARIANT: The caller vouches for the list.
+        let mut chain = Self {
             next: first,
             current: first,
             kind,
             _list: PhantomData,
-        }
+        };
+        // SAFETY: The caller vouches for `bad`.
+        status(act(&mut chain).inspect_err(|_| unsafe { bad.write(chain.current) }))
     }
 }
 
@@ -228,7 +246,8 @@ impl<'a, T> Iterator for Chain<'a, T, bindings::ib_recv_wr> {
 
 impl<'a, T: Operations> Chain<'a, T, bindings::ib_send_wr> {
     fn is_datagram(&self) -> bool {
-        self.kind == qp::Type::Ud as u32 || self.kind == qp::Type::DriverDatagram as u32
+        use qp::Type::*;
+        matches!(self.kind.try_into(), Ok(Ud | Gsi | DriverDatagram))
     }
 
     /// Decodes the current request's operation from the structure that it is the start of.
@@ -254,6 +273,18 @@ impl<'a, T: Operations> Chain<'a, T, bindings::ib_send_wr> {
             }
             _ => None,
         };
+        let atomic = || {
+            // SAFETY: On an RC QP an atomic operation is an `ib_atomic_wr`.
+            let wr = (self.kind == qp::Type::Rc as u32)
+                .then(|| unsafe { &*self.current.cast::<bindings::ib_atomic_wr>() })?;
+            Some((
+                Remote {
+                    address: wr.remote_addr,
+                    key: wr.rkey,
+                },
+                wr,
+            ))
+        };
         let extra = || wr.ex.bindgen_union_field;
         Some(match wr.opcode {
             bindings::IB_WR_SEND => Op::Send(None),
@@ -263,6 +294,13 @@ impl<'a, T: Operations> Chain<'a, T, bindings::ib_send_wr> {
                 Op::Write(remote()?, Some(u32::from_be(extra())))
             }
             bindings::IB_WR_RDMA_READ => Op::Read(remote()?),
+            bindings::IB_WR_SEND_WITH_INV => Op::SendInvalidate(extra()),
+            bindings::IB_WR_ATOMIC_CMP_AND_SWP => {
+                atomic().map(|(remote, wr)| Op::CompareSwap(remote, wr.compare_add, wr.swap))?
+            }
+            bindings::IB_WR_ATOMIC_FETCH_AND_ADD => {
+                atomic().map(|(remote, wr)| Op::FetchAdd(remote, wr.compare_add))?
+            }
             bindings::IB_WR_LOCAL_INV => Op::Invalidate(extra()),
             // SAFETY: This opcode starts an `ib_reg_wr`, whose region is a live one of this device
             // that the client does not map again while it posts.
@@ -276,7 +314,7 @@ impl<'a, T: Operations> Chain<'a, T, bindings::ib_send_wr> {
                     iova: (*wr.mr).iova,
                     length: (*wr.mr).length,
                     page_size: (*wr.mr).page_size,
-                    pages: object.extra.load(Relaxed),
+                    pages: object.extra.pages.load(Relaxed),
                 })
             },
             _ => return None,
@@ -293,7 +331,7 @@ impl<'a, T: Operations> Iterator for Chain<'a, T, bindings::ib_send_wr> {
         (self.current, self.next) = (self.next, wr.next);
         let has = |flag: bindings::ib_send_flags| wr.send_flags & flag != 0;
         let op = self.op(wr).unwrap_or(Op::Other);
-        let transfers = matches!(op, Op::Send(_) | Op::Write(..) | Op::Read(_));
+        let transfers = !matches!(op, Op::Register(_) | Op::Invalidate(_) | Op::Other);
         let buffers = if transfers {
             // SAFETY: By the type's invariant. Only a transfer's list need be initialised.
             unsafe { buffers(wr.sg_list, wr.num_sge) }

@@ -7,8 +7,7 @@ use ferry_abi::regs;
 use kernel::{page::PAGE_SIZE, prelude::*, sync::Arc};
 use rdma::{
     support::{BarWindow, Caching, IoMapping},
-    Operations,
-    User, //
+    Caller, //
 };
 
 /// A BAR, and the checks of the offsets that the device gives for it.
@@ -89,7 +88,7 @@ impl<'a> Bar<'a> {
     /// Lets a process map `length` bytes at `offset`.
     pub(crate) fn share(
         &self,
-        user: &mut User<'_, impl Operations>,
+        caller: &mut Caller<'_>,
         offset: u32,
         length: usize,
     ) -> Result<Shared> {
@@ -97,7 +96,7 @@ impl<'a> Bar<'a> {
             self.window.pages(offset, length, self.caching)
         })?;
         Ok(Shared {
-            key: user.share(pages)?,
+            key: caller.share(pages)?,
             offset: offset % PAGE_SIZE as u32,
         })
     }

@@ -49,7 +49,10 @@ impl Counters {
     }
 }
 
-impl rdma::Counters for Ferry<'_> {
+impl<O> rdma::Counters for Ferry<'_, O>
+where
+    Self: rdma::Operations,
+{
     fn device_counters(&self) -> impl Iterator<Item = &'static CStr> {
         NAMES.iter().copied()
     }

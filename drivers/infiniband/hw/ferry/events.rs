@@ -4,11 +4,12 @@
 
 use crate::{
     counters::Counter,
-    data::KernelCq,
+
     features::Features,
     handle::Handle,
     hardware::Hardware,
-    ring::{self, Dma, Memory}, //
+    ring::{self, Dma, Memory},
+    roce, //
 };
 use ferry_abi::{
     admin::{CqId, CreateEq, DestroyEq, EqId},
@@ -30,14 +31,16 @@ const DEFAULT_PATIENCE_MS: u32 = 6000;
 
 /// What a vector is for.
 pub(crate) enum Interrupt<'a> {
-    Admin(Arc<Hardware<'a>>),
+    Admin(Arc<Hardware<'a>>, Option<Arc<roce::Events>>),
     Completion(Arc<EventQueue<'a>>),
 }
 
 impl Handler for Interrupt<'_> {
     fn handle(&self) -> IrqReturn {
         match self {
-            Self::Admin(hardware) => hardware.handle_interrupt(),
+            Self::Admin(hardware, own) => {
+                hardware.handle_interrupt(|event| own.as_ref().is_some_and(|own| own.handle(event)))
+            }
             Self::Completion(eq) => eq.handle_interrupt(),
         }
         IrqReturn::Handled
@@ -79,7 +82,12 @@ impl AsyncEvents {
         }
     }
 
-    pub(crate) fn handle(&self, hardware: &Hardware<'_>, ring: &Dma) {
+    pub(crate) fn handle(
+        &self,
+        hardware: &Hardware<'_>,
+        ring: &Dma,
+        own: impl Fn(&AsyncEvent) -> bool,
+    ) {
         let mut pulse = self.pulse.lock();
         let Pulse {
             cursor,
@@ -95,6 +103,7 @@ impl AsyncEvents {
                     hardware.counters.add(Counter::KeepAlives, 1);
                 }
                 Some(Group::Fatal) => *failed = true,
+                _ if own(&event) => {}
                 Some(group) => complain!(
                     hardware,
                     "the device reports: {:?} {}\n",
@@ -127,14 +136,24 @@ impl AsyncEvents {
 }
 
 /// Who hears of a completion queue's events.
-pub(crate) enum Listener<'a> {
-    User(Arc<Notifier>),
-    Kernel(Arc<KernelCq<'a>>),
+pub(crate) trait Listener: Send + Sync {
+    /// The queue was armed, and has a new entry.
+    fn handle_event(&self);
+
+    /// The device has been stopped.
+    fn orphan(&self) {}
+}
+
+/// A process polls for itself, and learns of a dead device from the core.
+impl Listener for Notifier {
+    fn handle_event(&self) {
+        self.notify();
+    }
 }
 
 struct Audience<'a> {
     cursor: Cursor,
-    listeners: RBTree<CqId, Listener<'a>>,
+    listeners: RBTree<CqId, Arc<dyn Listener + 'a>>,
 }
 
 /// The completion events of one vector.
@@ -200,8 +219,7 @@ impl<'a> EventQueue<'a> {
                         Event::KIND.get(event.control)
                     );
                 }
-                Some(Listener::User(notifier)) => notifier.notify(),
-                Some(Listener::Kernel(cq)) => cq.handle_event(),
+                Some(listener) => listener.handle_event(),
                 // An event can cross its queue's destruction.
                 None => {}
             });
@@ -211,7 +229,7 @@ impl<'a> EventQueue<'a> {
     pub(crate) fn subscribe(
         eq: &Arc<Self>,
         cq: CqId,
-        listener: Listener<'a>,
+        listener: Arc<dyn Listener + 'a>,
     ) -> Result<Subscription<'a>> {
         let node = RBTreeNode::new(cq, listener, GFP_KERNEL)?;
         let mut audience = eq.audience.lock();
@@ -226,9 +244,7 @@ impl<'a> EventQueue<'a> {
     /// Flushes all kernel clients' requests, which a stopped device will never complete.
     pub(crate) fn flush_kernel_clients(&self) {
         for listener in self.audience.lock().listeners.values() {
-            if let Listener::Kernel(cq) = listener {
-                cq.orphan();
-            }
+            listener.orphan();
         }
     }
 }

@@ -6,7 +6,7 @@ use crate::{
     hardware::Hardware,
     ring::{self, Memory}, //
 };
-use ferry_abi::{admin::*, event::Group, Split64};
+use ferry_abi::{admin::*, Split64};
 use kernel::prelude::*;
 use rdma::support::{KernelName, Leakable};
 
@@ -28,8 +28,8 @@ pub(crate) struct Features {
 }
 
 impl Features {
-    /// Reads the features, and turns the device's asynchronous events on.
-    pub(crate) fn read(hardware: &Hardware<'_>, dma_width: u32) -> Result<Self> {
+    /// Reads the features, and turns on those of the event `groups` that the device has.
+    pub(crate) fn read(hardware: &Hardware<'_>, dma_width: u32, groups: u32) -> Result<Self> {
         let device: DeviceFeature = hardware.run(&GetFeature::default())?;
         let offers = |id: FeatureId| device.features & id.bit() != 0;
         let needed = [
@@ -72,7 +72,7 @@ impl Features {
         let events: EventsFeature = hardware.run(&GetFeature::default())?;
         let events = EventsFeature {
             supported: 0,
-            enabled: events.supported & Group::ALL_BITS,
+            enabled: events.supported & groups,
         };
         hardware.run(&SetFeature {
             header: FeatureHeader::new(FeatureId::Events),

@@ -1,15 +1,15 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! A driver for the AWS Elastic Fabric Adapter.
+//! A driver for the AWS Elastic Fabric Adapter, and for Ferry's RoCE device.
 //!
 //! From the bottom up:
 //!
-//! - [`registers`], [`admin`] and [`events`] talk to the device, and [`hardware`] joins them. It
-//!   also decides when the device has let go of memory.
-//! - [`context`], [`pd`], [`ah`], [`cq`], [`qp`] and [`mr`] are the verbs' objects. Processes post
-//!   and poll through what these map for them.
-//! - [`data`] posts and polls for kernel clients.
-//! - [`device`] presents all that to the RDMA core.
+//! - [`registers`], [`admin`] and [`events`] talk to a device, and [`hardware`] joins them. It also
+//!   decides when the device has let go of memory.
+//! - [`uar`], [`pd`] and [`mr`] are the objects that both devices have, and [`device`] holds what
+//!   all verbs need.
+//! - [`efa`] and [`roce`] present each device to the RDMA core, with its own queues. Processes post
+//!   and poll without the kernel; each one's `data` does that for kernel clients.
 //!
 //! Neither the device nor a process is trusted: whatever comes from them is checked before it is
 //! used as an index, a length or an offset.
@@ -26,13 +26,10 @@ macro_rules! complain {
 }
 
 mod admin;
-mod ah;
 mod bars;
-mod context;
 mod counters;
-mod cq;
-mod data;
 mod device;
+mod efa;
 mod events;
 mod features;
 mod handle;
@@ -40,54 +37,90 @@ mod hardware;
 mod mr;
 mod page_list;
 mod pd;
-mod qp;
 mod query;
 mod registers;
 mod ring;
+mod roce;
 mod shared;
 #[cfg(CONFIG_FERRY_KUNIT_TEST)]
 mod tests;
+mod uar;
+mod work;
 
 use device::Ferry;
 use events::{EventQueue, Interrupt};
 use features::Features;
-use ferry_abi::regs::{self, ResetReason};
+use ferry_abi::{
+    event::Group,
+    regs::{self, ResetReason},
+};
 use hardware::Hardware;
 use kernel::{
     device::Core,
     dma::{Device as _, DmaMask},
     pci,
-    prelude::*, //
+    prelude::*,
+    sync::Arc, //
 };
 use rdma::support::{self, MsixVectors};
 use registers::Registers;
 
 struct Driver;
 
+#[derive(Clone, Copy, PartialEq)]
+enum Kind {
+    Efa,
+    Roce,
+}
+
+#[expect(dead_code, reason = "it is kept to keep the device registered")]
+enum Registration<'a> {
+    Efa(rdma::Registration<'a, efa::Efa<'a>>),
+    Roce(rdma::Registration<'a, roce::Roce<'a>>),
+}
+
 /// What is kept while a device is bound. Unbinding drops the fields in this order.
 struct Binding<'a> {
-    registration: rdma::Registration<'a, Ferry<'a>>,
+    _registration: Registration<'a>,
+    hardware: Arc<Hardware<'a>>,
     /// The last handler to go holds the last reference to the hardware, which is then reset.
     _interrupts: MsixVectors<'a, Interrupt<'a>>,
 }
 
-const fn id(generation: usize) -> pci::DeviceId {
+const fn efa_id(generation: usize) -> pci::DeviceId {
     pci::DeviceId::from_id(pci::Vendor::AMAZON, regs::DEVICE_IDS[generation] as u32)
 }
 
+const ROCE_ID: pci::DeviceId = pci::DeviceId::from_id(
+    pci::Vendor::REDHAT_QUMRANET,
+    ferry_abi::roce::DEVICE_ID as u32,
+);
+
 kernel::pci_device_table!(
     PCI_TABLE,
-    (),
+    Kind,
     [
-        (id(0), ()),
-        (id(1), ()),
-        (id(2), ()),
-        (id(3), ()),
-        (id(4), ())
+        (efa_id(0), Kind::Efa),
+        (efa_id(1), Kind::Efa),
+        (efa_id(2), Kind::Efa),
+        (efa_id(3), Kind::Efa),
+        (efa_id(4), Kind::Efa),
+        (ROCE_ID, Kind::Roce)
     ]
 );
 
-fn bind<'a>(pci: &'a pci::Device<Core<'_>>) -> Result<Binding<'a>> {
+fn register<'a, T: rdma::Operations>(
+    builder: rdma::Builder<'a, T>,
+    name: &CStr,
+) -> Result<rdma::Registration<'a, T>> {
+    #[expect(unsafe_code)]
+    // SAFETY: `bind` puts it in the binding, which the PCI core drops at unbind.
+    unsafe {
+        builder.register(name)
+    }
+}
+
+fn bind<'a>(pci: &'a pci::Device<Core<'_>>, kind: Kind) -> Result<Binding<'a>> {
     let registers = Registers::new(pci)?;
     let basics = registers.start()?;
     let mask = DmaMask::try_new(basics.dma_width)?;
@@ -102,9 +135,18 @@ fn bind<'a>(pci: &'a pci::Device<Core<'_>>) -> Result<Binding<'a>> {
     // SAFETY: It is dropped here or with the binding, which the PCI core drops at unbind.
     let mut interrupts = unsafe { MsixVectors::new(pci, 1 + support::online_cpus()) }?;
     let hardware = Hardware::new(pci, registers, &basics)?;
-    interrupts.push(c"ferry-admin", Interrupt::Admin(hardware.clone()))?;
+    let events = (kind == Kind::Roce).then(roce::Events::new).transpose()?;
+    interrupts.push(
+        c"ferry-admin",
+        Interrupt::Admin(hardware.clone(), events.clone()),
+    )?;
     hardware.start();
-    let features = Features::read(&hardware, basics.dma_width)?;
+    let groups = if kind == Kind::Roce {
+        ferry_abi::roce::event::GROUPS
+    } else {
+        Group::ALL_BITS
+    };
+    let features = Features::read(&hardware, basics.dma_width, groups)?;
 
     let mut eqs = KVec::new();
     while let Some(vector) = interrupts
@@ -117,51 +159,45 @@ fn bind<'a>(pci: &'a pci::Device<Core<'_>>) -> Result<Binding<'a>> {
         eqs.push(eq, GFP_KERNEL)?;
     }
 
-    let mut identity = rdma::Identity::new(rdma::NodeType::Unspecified, features.device.guid);
-    identity.completion_vectors = eqs.len().max(1).try_into()?;
-    let builder = rdma::Builder::new(pci.as_ref(), &identity, Ferry::new(hardware, features, eqs))?;
-    let builder = builder
-        .kernel_verbs()
-        .dma_buf()
-        .health()
-        .counters()?
-        .mr_query()?;
-    #[expect(unsafe_code)]
-    // SAFETY: It is dropped with the binding, which the PCI core drops at unbind.
-    let registration = unsafe { builder.register(c"efa_%d") }?;
+    let registration = if let Some(events) = events {
+        let own = roce::Own::new(&hardware, features.device.features, events)?;
+        let roce = Ferry::new(hardware.clone(), features, eqs, own)?;
+        Registration::Roce(register(roce::builder(roce)?, c"ferry_%d")?)
+    } else {
+        let efa = Ferry::new(hardware.clone(), features, eqs, efa::Own::new(&hardware)?)?;
+        Registration::Efa(register(efa::builder(efa)?, c"efa_%d")?)
+    };
     Ok(Binding {
-        registration,
+        _registration: registration,
+        hardware,
         _interrupts: interrupts,
     })
 }
 
 impl pci::Driver for Driver {
-    type IdInfo = ();
+    type IdInfo = Kind;
     type Data<'bound> = Binding<'bound>;
 
-    const ID_TABLE: pci::IdTable<()> = &PCI_TABLE;
+    const ID_TABLE: pci::IdTable<Kind> = &PCI_TABLE;
 
     fn probe<'bound>(
         pci: &'bound pci::Device<Core<'_>>,
-        _: Option<&'bound ()>,
+        kind: Option<&'bound Kind>,
     ) -> impl PinInit<Binding<'bound>, Error> + 'bound {
-        bind(pci)
+        // A device that was bound by hand has no entry in the table.
+        bind(pci, kind.copied().unwrap_or(Kind::Efa))
     }
 }
 
 impl support::Shutdown for Driver {
     fn shutdown(binding: Pin<&Binding<'_>>) {
-        binding
-            .registration
-            .driver()
-            .hardware
-            .stop(ResetReason::Shutdown);
+        binding.hardware.stop(ResetReason::Shutdown);
     }
 }
 
 kernel::module_driver!(<T>, support::PciAdapter<T>, {
     type: Driver,
     name: "ferry",
-    description: "RDMA driver for the AWS Elastic Fabric Adapter",
+    description: "RDMA driver for the AWS Elastic Fabric Adapter and Ferry's RoCE device",
     license: "GPL",
 });

@@ -3,7 +3,7 @@
 //! An object in the device, and the memory that the device reaches through it.
 
 use crate::hardware::Hardware;
-use ferry_abi::{admin::Command, regs::ResetReason};
+use ferry_abi::admin::Command;
 use kernel::{prelude::*, sync::Arc};
 use rdma::support::Leakable;
 
@@ -42,11 +42,7 @@ impl<'a, D: Command, M> Handle<'a, D, M> {
 
 impl<D: Command, M> Drop for Handle<'_, D, M> {
     fn drop(&mut self) {
-        let result = self.hardware.run(&self.destroy);
-        if result.is_err() {
-            self.hardware
-                .give_up(ResetReason::InvalidState, fmt!("refused {:?}", D::OPCODE));
-        }
+        let result = self.hardware.insist(&self.destroy);
         let _ = self.hardware.take_back(&mut self.memory, result);
     }
 }

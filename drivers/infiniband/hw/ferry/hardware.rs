@@ -110,9 +110,17 @@ impl<'a> Hardware<'a> {
         );
     }
 
-    pub(crate) fn handle_interrupt(&self) {
+    /// `own` gets the events that only one kind of device has, and says whether it knows them.
+    pub(crate) fn handle_interrupt(&self, own: impl Fn(&AsyncEvent) -> bool) {
         self.reap();
-        self.events.handle(self, &self.rings.events);
+        self.events.handle(self, &self.rings.events, own);
+    }
+
+    /// A zeroed page for the device to read, and its address.
+    pub(crate) fn allocate_page(&self) -> Result<(Dma, u64)> {
+        let page = ring::allocate(self.pci.as_ref(), kernel::page::PAGE_SIZE)?;
+        let address = page.dma_address();
+        Ok((page, address))
     }
 
     fn reap(&self) {
@@ -126,6 +134,13 @@ impl<'a> Hardware<'a> {
     /// Runs a command. If the device does not answer, it has been stopped when this returns.
     pub(crate) fn run<C: Command>(&self, command: &C) -> Result<C::Reply> {
         self.run_with(command, 0)
+    }
+
+    /// Runs a command that takes something from the device. If that fails, the device is stopped.
+    pub(crate) fn insist<C: Command>(&self, command: &C) -> Result<C::Reply> {
+        self.run(command).inspect_err(|_| {
+            self.give_up(ResetReason::InvalidState, fmt!("refused {:?}", C::OPCODE))
+        })
     }
 
     /// Runs a command with flags of [`Submission`].

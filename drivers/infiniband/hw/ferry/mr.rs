@@ -3,7 +3,7 @@
 //! Memory regions.
 
 use crate::{
-    data::FastRegion,
+    counters::Counter,
     device::Ferry,
     handle::Handle,
     page_list::PageList,
@@ -11,11 +11,12 @@ use crate::{
     ring::{self, Dma, Memory}, //
 };
 use ferry_abi::{
-    admin::{access, caps, AllocMr, Command, DeregMr, Key, MrCreated, RegMr},
+    admin::{AllocMr, Command, DeregMr, Key, MrCreated, PdId, RegMr},
     page_list::ADDRESS_SIZE,
+    roce::access,
     Split64, //
 };
-use kernel::{dma::DmaAddress, page::PAGE_SIZE, prelude::*};
+use kernel::{dma::DmaAddress, prelude::*};
 use rdma::{support::Leakable, Access, AccessFlags, Keys, Umem, UserMemory};
 
 /// The most pages in a fast registration, whose list has to be contiguous.
@@ -26,7 +27,7 @@ enum Backing {
     User(#[expect(dead_code, reason = "it is kept to keep the pages pinned")] Umem),
     /// Whatever the kernel has mapped for it.
     Dma,
-    /// The list that the next fast registration reads.
+    /// The list that the next fast registration, or the next mapping of pages, reads.
     List(Dma),
 }
 
@@ -35,38 +36,53 @@ pub(crate) struct Mr<'a> {
     reply: MrCreated,
 }
 
-/// `flags` as the device's bits; `EOPNOTSUPP` if a device with `device_caps` cannot allow them.
-pub(crate) fn access_bits(flags: AccessFlags, device_caps: u32) -> Result<u8> {
+/// A region that descriptors can fill. The functions fail for any other.
+pub(crate) trait FastRegion {
+    fn key(&self) -> Key;
+    fn first_page(&self) -> Result<u64>;
+    fn list_address(&self) -> Result<u64>;
+}
+
+/// Those of `flags` that a device can be told of, and their bits.
+pub(crate) fn known_access(flags: AccessFlags) -> (AccessFlags, u8) {
     let table = [
-        (Access::LocalWrite, access::LOCAL_WRITE, true),
-        (
-            Access::RemoteWrite,
-            access::REMOTE_WRITE,
-            device_caps & caps::RDMA_WRITE != 0,
-        ),
-        (
-            Access::RemoteRead,
-            access::REMOTE_READ,
-            device_caps & caps::RDMA_READ != 0,
-        ),
+        (Access::LocalWrite, access::LOCAL_WRITE),
+        (Access::RemoteWrite, access::REMOTE_WRITE),
+        (Access::RemoteRead, access::REMOTE_READ),
+        (Access::RemoteAtomic, access::REMOTE_ATOMIC),
+        (Access::Bind, access::BIND),
+        (Access::FlushGlobal, access::FLUSH_GLOBAL),
+        (Access::FlushPersistent, access::FLUSH_PERSISTENT),
     ];
-    let granted = table
-        .into_iter()
-        .filter(|&(flag, _, possible)| possible && flags.contains(flag));
-    let (known, bits) = granted.fold(
-        (AccessFlags::empty(), 0),
-        |(known, bits), (flag, bit, _)| (known | flag, bits | bit),
-    );
-    if flags.is_within(known) {
-        Ok(bits)
-    } else {
-        Err(EOPNOTSUPP)
+    let given = table.into_iter().filter(|&(flag, _)| flags.contains(flag));
+    given.fold((AccessFlags::empty(), 0), |(known, bits), (flag, bit)| {
+        (known | flag, bits | bit)
+    })
+}
+
+/// `flags` as the device's bits; `EOPNOTSUPP` unless all are among the `possible` ones.
+pub(crate) fn access_bits(flags: AccessFlags, possible: u8) -> Result<u8> {
+    match known_access(flags) {
+        (known, bits) if flags.is_within(known) && bits & !possible == 0 => Ok(bits),
+        _ => Err(EOPNOTSUPP),
+    }
+}
+
+impl<'a, O> Ferry<'a, O> {
+    /// Ends a verb that makes a region: gives its `keys`, or counts the failure.
+    pub(crate) fn keyed(&self, mr: Result<Mr<'a>>, keys: &mut Keys) -> Result<Mr<'a>> {
+        self.tally(Counter::MrErrors, mr).inspect(|mr| {
+            *keys = Keys {
+                local: mr.reply.lkey.0,
+                remote: mr.reply.rkey.0,
+            }
+        })
     }
 }
 
 impl<'a> Mr<'a> {
-    fn create(
-        ferry: &Ferry<'a>,
+    fn create<O>(
+        ferry: &Ferry<'a, O>,
         command: &impl Command<Reply = MrCreated>,
         flags: u8,
         backing: Backing,
@@ -77,14 +93,13 @@ impl<'a> Mr<'a> {
         Ok(Self { handle, reply })
     }
 
-    pub(crate) fn for_user(
-        ferry: &Ferry<'a>,
-        pd: &Pd<'a>,
+    pub(crate) fn for_user<O>(
+        ferry: &Ferry<'a, O>,
+        pd: PdId,
         memory: UserMemory<'_>,
         iova: u64,
-        flags: AccessFlags,
+        access: u8,
     ) -> Result<Self> {
-        let access = access_bits(flags, ferry.features.device.caps)?;
         let mut umem = memory.pin()?;
         let (length, iova_field) = (Split64::new(umem.length()), Split64::new(iova));
         // A page shift of 0 would ask for a region of DMA addresses.
@@ -93,7 +108,7 @@ impl<'a> Mr<'a> {
             .ok_or(EOPNOTSUPP)?;
         let page_shift = pages.shift() as u8;
         let mut command = RegMr {
-            pd: pd.id(),
+            pd,
             length,
             page_shift,
             access,
@@ -101,13 +116,8 @@ impl<'a> Mr<'a> {
             ..Default::default()
         };
 
-        let allocate = || {
-            ring::allocate(ferry.hardware.pci.as_ref(), PAGE_SIZE).map(|page| {
-                let address = page.dma_address();
-                (page, address)
-            })
-        };
-        let (list, flags) = PageList::write(&mut command, pages, allocate)?;
+        let (list, flags) =
+            PageList::write(&mut command, pages, || ferry.hardware.allocate_page())?;
         ferry.hardware.take_back(
             &mut Leakable::new(list),
             Self::create(ferry, &command, flags, Backing::User(umem)),
@@ -115,7 +125,11 @@ impl<'a> Mr<'a> {
     }
 
     /// Peers get no such key: it would open all that the device has mapped.
-    pub(crate) fn for_dma(ferry: &Ferry<'a>, pd: &Pd<'a>, flags: AccessFlags) -> Result<Self> {
+    pub(crate) fn for_dma<O, P>(
+        ferry: &Ferry<'a, O>,
+        pd: &Pd<'a, P>,
+        flags: AccessFlags,
+    ) -> Result<Self> {
         let length = Split64::new(
             1u64.checked_shl(ferry.features.dma_width)
                 .unwrap_or(u64::MAX),
@@ -123,15 +137,15 @@ impl<'a> Mr<'a> {
         let command = RegMr {
             pd: pd.kernel_id()?,
             length,
-            access: access_bits(flags, 0)?,
+            access: access_bits(flags, access::LOCAL_WRITE)?,
             ..Default::default()
         };
         Self::create(ferry, &command, 0, Backing::Dma)
     }
 
-    pub(crate) fn for_fast_registration(
-        ferry: &Ferry<'a>,
-        pd: &Pd<'a>,
+    pub(crate) fn for_fast_registration<O, P>(
+        ferry: &Ferry<'a, O>,
+        pd: &Pd<'a, P>,
         max_pages: u32,
     ) -> Result<Self> {
         if !(1..=MAX_FAST_PAGES).contains(&max_pages) {
@@ -149,11 +163,36 @@ impl<'a> Mr<'a> {
         Self::create(ferry, &command, 0, Backing::List(list))
     }
 
-    pub(crate) fn keys(&self) -> Keys {
-        Keys {
-            local: self.reply.lkey.0,
-            remote: self.reply.rkey.0,
-        }
+    /// A region that starts with no pages, and has a list to give it `pages` at a time.
+    #[cfg(CONFIG_INFINIBAND_ON_DEMAND_PAGING)]
+    pub(crate) fn for_paging<O>(
+        ferry: &Ferry<'a, O>,
+        pd: PdId,
+        iova: u64,
+        length: u64,
+        access: u8,
+        pages: usize,
+    ) -> Result<Self> {
+        let (iova, length, page_shift) = (
+            Split64::new(iova),
+            Split64::new(length),
+            kernel::page::PAGE_SHIFT as u8,
+        );
+        let command = RegMr {
+            pd,
+            length,
+            page_shift,
+            access,
+            iova,
+            ..Default::default()
+        };
+        let list = ring::allocate(ferry.hardware.pci.as_ref(), pages * ADDRESS_SIZE)?;
+        Self::create(ferry, &command, 0, Backing::List(list))
+    }
+
+    #[cfg(CONFIG_INFINIBAND_ON_DEMAND_PAGING)]
+    pub(crate) fn hardware(&self) -> &crate::hardware::Hardware<'a> {
+        &self.handle.hardware
     }
 
     /// A bit for each valid interconnect, and the three.

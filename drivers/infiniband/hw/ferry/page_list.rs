@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Writes a region's pages in the form that suits their number.
+//! Writes the pages of a region or a queue in the form that suits their number.
 
 use crate::ring::Memory;
 use ferry_abi::{
@@ -24,19 +24,28 @@ impl<M: Memory> PageList<M> {
     /// `allocate` gives a zeroed page and its DMA address.
     pub(crate) fn write(
         command: &mut RegMr,
-        mut pages: impl ExactSizeIterator<Item = u64>,
-        mut allocate: impl FnMut() -> Result<(M, u64)>,
+        pages: impl ExactSizeIterator<Item = u64>,
+        allocate: impl FnMut() -> Result<(M, u64)>,
     ) -> Result<(Self, u8)> {
-        let (count, mut list) = (pages.len(), Self(KVVec::new()));
-        if count <= INLINE_PAGES {
+        if pages.len() <= INLINE_PAGES {
             command
                 .pages
                 .iter_mut()
                 .zip(pages)
                 .for_each(|(field, page)| *field = Split64::new(page));
-            return Ok((list, 0));
+            return Ok((Self(KVVec::new()), 0));
         }
+        let (list, buffer, flags) = Self::new(pages, allocate)?;
+        command.set_buffer(buffer);
+        Ok((list, flags))
+    }
 
+    /// Lists `pages`, and returns what a command names the list by, and that command's flags.
+    pub(crate) fn new(
+        mut pages: impl ExactSizeIterator<Item = u64>,
+        mut allocate: impl FnMut() -> Result<(M, u64)>,
+    ) -> Result<(Self, Buffer, u8)> {
+        let (count, mut list) = (pages.len(), Self(KVVec::new()));
         let blocks = count.div_ceil(PAGES_PER_BLOCK);
         let chunks = if blocks == 1 {
             0
@@ -53,8 +62,8 @@ impl<M: Memory> PageList<M> {
                 .try_for_each(|(word, page)| memory.set_word(word, page))?;
         }
         if chunks == 0 {
-            command.set_buffer(list.buffer(0, count * ADDRESS_SIZE)?);
-            return Ok((list, Submission::BUFFER));
+            let buffer = list.buffer(0, count * ADDRESS_SIZE)?;
+            return Ok((list, buffer, Submission::BUFFER));
         }
 
         // Last chunk first, since each ends with the place and the length of the next.
@@ -68,8 +77,7 @@ impl<M: Memory> PageList<M> {
             memory.store(first + listed.len(), &next)?;
             next = list.buffer(blocks + chunk, chunk_length(listed.len()))?;
         }
-        command.set_buffer(next);
-        Ok((list, Submission::BUFFER | Submission::INDIRECT))
+        Ok((list, next, Submission::BUFFER | Submission::INDIRECT))
     }
 
     /// A block's page, and its first word there.

@@ -2,35 +2,26 @@
 
 //! Protection domains.
 
-use crate::{ah::AhCache, device::Ferry, handle::Handle};
-use ferry_abi::{
-    admin::{AllocPd, DeallocPd, PdId},
-    user::PdResponse, //
-};
+use crate::{device::Ferry, handle::Handle};
+use ferry_abi::admin::{AllocPd, DeallocPd, PdId};
 use kernel::prelude::*;
 use rdma::Udata;
 
-pub(crate) struct Pd<'a> {
+/// A domain, of which `O` is the part that only one kind of device has.
+pub(crate) struct Pd<'a, O = ()> {
     handle: Handle<'a, DeallocPd>,
-    pub(crate) ahs: AhCache<'a>,
+    pub(crate) own: O,
     for_user: bool,
 }
 
-impl<'a> Pd<'a> {
-    pub(crate) fn new(ferry: &Ferry<'a>, udata: Option<&Udata>) -> Result<Self> {
+impl<'a, O> Pd<'a, O> {
+    pub(crate) fn new<D>(ferry: &Ferry<'a, D>, udata: Option<&Udata>, own: O) -> Result<Self> {
         udata.map_or(Ok(()), Udata::no_request)?;
-        let ahs = AhCache::new()?;
-        let (handle, pd) =
+        let (handle, _) =
             Handle::create(&ferry.hardware, &AllocPd {}, 0, (), |&pd| DeallocPd { pd })?;
-        udata.map_or(Ok(()), |udata| {
-            udata.respond(&PdResponse {
-                pd,
-                ..Default::default()
-            })
-        })?;
         Ok(Self {
             handle,
-            ahs,
+            own,
             for_user: udata.is_some(),
         })
     }

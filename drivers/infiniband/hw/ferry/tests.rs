@@ -13,8 +13,9 @@ mod ring;
 mod verbs;
 
 use crate::{
-    data::{DescriptorRing, Doorbell},
-    ring::Memory, //
+    efa::data::DescriptorRing,
+    ring::Memory,
+    work::Doorbell, //
 };
 use core::cell::Cell;
 use ferry_abi::{io::SendDescriptor, ring::Phased};

@@ -35,7 +35,7 @@ pub struct BarWindow<'a> {
     claim: Option<c_int>,
 }
 
-/// Whole pages of a BAR, for [`User::share`](crate::User::share).
+/// Whole pages of a BAR, for [`Caller::share`](crate::Caller::share).
 pub struct BarPages {
     pub(crate) start: u64,
     pub(crate) size: usize,

@@ -3,9 +3,12 @@
 //! Polling, and flushing in software.
 
 use super::*;
-use crate::data::{
-    poll::{Member, MemberKey, Poller},
-    work::{Mode, Request, Work, WorkQueue}, //
+use crate::{
+    efa::data::{
+        poll::{Member, MemberKey, Poller},
+        work::{Work, WorkQueue},
+    },
+    work::{Mode, Request},
 };
 use ferry_abi::{
     admin::Qpn,

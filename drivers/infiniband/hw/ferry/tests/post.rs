@@ -3,7 +3,11 @@
 //! Posting to send and receive queues.
 
 use super::*;
-use crate::data::{work::Mode, FastRegion, RecvQueue, SendQueue, SendRules};
+use crate::{
+    efa::data::{RecvQueue, SendQueue, SendRules},
+    mr::FastRegion,
+    work::Mode,
+};
 use ferry_abi::admin::{caps, AhId, Key, QueuesFeature, Transport};
 use kernel::sync::Arc;
 use rdma::{

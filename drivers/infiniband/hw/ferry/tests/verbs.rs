@@ -3,7 +3,10 @@
 //! QP states, capabilities and shared objects.
 
 use super::*;
-use crate::{qp::state::plan, query::user_caps, shared::Shared};
+use crate::{
+    efa::{qp::state::plan, query::user_caps},
+    shared::Shared,
+};
 use ferry_abi::admin::{ModifyQp, Transport};
 use rdma::qp::{Attr, Field, Mask, State};
 

@@ -3,11 +3,12 @@
 //! Posting to a send queue.
 
 use super::{
-    work::{Mode, Request, Work, WorkQueue},
-    DescriptorRing,
-    Doorbell,
-    FastRegion,
-    SendRules, //
+    work::{Work, WorkQueue},
+    DescriptorRing, SendRules,
+};
+use crate::{
+    mr::FastRegion,
+    work::{Doorbell, Mode, Request},
 };
 use ferry_abi::{admin::AhId, io::SendDescriptor};
 use kernel::{
@@ -17,32 +18,13 @@ use kernel::{
         Arc, //
     },
 };
-use rdma::{
-    wc::Opcode,
-    wr::{self, Data, Op}, //
-};
+use rdma::wr;
 
 pub(crate) struct SendQueue<R, D> {
     pub(crate) work: Arc<WorkQueue>,
     rules: SendRules,
     ring: R,
     doorbell: D,
-}
-
-fn summary<A, M>(request: &wr::Send<'_, A, M>) -> Request {
-    let (opcode, length) = match (&request.op, request.data) {
-        (Op::Read(_), Data::Buffers([buffer])) => (Opcode::Read, buffer.length),
-        (Op::Read(_), _) => (Opcode::Read, 0),
-        (Op::Write(..), _) => (Opcode::Write, 0),
-        (Op::Register(_), _) => (Opcode::Register, 0),
-        (Op::Invalidate(_), _) => (Opcode::Invalidate, 0),
-        _ => (Opcode::Send, 0),
-    };
-    Request {
-        id: request.id,
-        opcode,
-        length,
-    }
 }
 
 impl<R: DescriptorRing, D: Doorbell> SendQueue<R, D> {
@@ -76,7 +58,7 @@ impl<R: DescriptorRing, D: Doorbell> SendQueue<R, D> {
         let mut work = self.work.lock();
         let mut unannounced = 0;
         let result = requests.try_for_each(|request| {
-            work.take(summary(&request), |work, id| {
+            work.take(Request::of_send(&request), |work, id| {
                 let mut descriptor = SendDescriptor {
                     id,
                     ..self.rules.encode(&request)?

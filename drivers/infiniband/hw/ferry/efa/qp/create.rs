@@ -4,12 +4,12 @@
 
 use crate::{
     bars::DOORBELL,
-    context::{self, KernelUarLease},
-    data::{KernelQp, RecvQueue, SendQueue, SendRules},
-    device::Ferry,
+    efa::data::{KernelQp, RecvQueue, SendQueue, SendRules},
+    efa::Efa,
     features::MAX_DEPTH,
     handle::Handle,
     ring::{self, Dma}, //
+    uar::{KernelUarLease, Uar},
 };
 use ferry_abi::{
     admin::{caps, CreateQp, DestroyQp, QpCreated, QueuesFeature, Transport},
@@ -53,8 +53,8 @@ fn check_capacity(capacity: &Capacity, sq_bytes: u32, limits: &QueuesFeature) ->
 
 /// Completes `command` from `init` and runs it.
 fn create<'a>(
-    ferry: &Ferry<'a>,
-    init: &mut Init<'_, Ferry<'a>>,
+    efa: &Efa<'a>,
+    init: &mut Init<'_, Efa<'a>>,
     command: CreateQp,
     ring: RecvRing,
 ) -> Result<(Handle<'a, DestroyQp, RecvRing>, QpCreated)> {
@@ -70,23 +70,23 @@ fn create<'a>(
         }),
         ..command
     };
-    let (handle, reply) = Handle::create(&ferry.hardware, &command, 0, ring, |reply| DestroyQp {
+    let (handle, reply) = Handle::create(&efa.hardware, &command, 0, ring, |reply| DestroyQp {
         handle: reply.handle,
     })?;
-    if reply.send_sub_cq.max(reply.recv_sub_cq) >= ferry.features.queues.sub_cqs {
-        return Err(ferry.hardware.disbelieve("sub-CQ"));
+    if reply.send_sub_cq.max(reply.recv_sub_cq) >= efa.features.queues.sub_cqs {
+        return Err(efa.hardware.disbelieve("sub-CQ"));
     }
     init.number = reply.qpn.0.into();
     Ok((handle, reply))
 }
 
 pub(super) fn for_user<'a>(
-    ferry: &Ferry<'a>,
-    init: &mut Init<'_, Ferry<'a>>,
-    user: &mut User<'_, Ferry<'a>>,
+    efa: &Efa<'a>,
+    init: &mut Init<'_, Efa<'a>>,
+    user: &mut User<'_, Efa<'a>>,
 ) -> Result<Parts<'a>> {
     let request: QpRequest = user.udata().request(QpRequest::MINIMUM)?;
-    let known_flags = if ferry.features.has(caps::UNSOLICITED_WRITES) {
+    let known_flags = if efa.features.has(caps::UNSOLICITED_WRITES) {
         QpRequest::UNSOLICITED_WRITES
     } else {
         0
@@ -97,7 +97,7 @@ pub(super) fn for_user<'a>(
     if request.reserved != [0; 5] {
         return Err(EINVAL);
     }
-    check_capacity(&init.capacity, request.sq_bytes, &ferry.features.queues)?;
+    check_capacity(&init.capacity, request.sq_bytes, &efa.features.queues)?;
     let transport = match init.kind {
         Type::Ud => Transport::Ud,
         Type::Driver if request.transport == QpRequest::SRD => Transport::Srd,
@@ -106,7 +106,7 @@ pub(super) fn for_user<'a>(
 
     let allocate = || {
         Ok::<_, Error>(Arc::new(
-            SharedPages::new(ferry.hardware.pci.as_ref(), request.rq_bytes as usize)?,
+            SharedPages::new(efa.hardware.pci.as_ref(), request.rq_bytes as usize)?,
             GFP_KERNEL,
         )?)
     };
@@ -128,12 +128,13 @@ pub(super) fn for_user<'a>(
         service_level: request.service_level,
         ..Default::default()
     };
-    let (handle, reply) = create(ferry, init, command, RecvRing::User(pages.clone()))?;
+    let (handle, reply) = create(efa, init, command, RecvRing::User(pages.clone()))?;
 
-    let doorbell = ferry.doorbells.share(user, reply.sq_doorbell, DOORBELL)?;
-    let descriptors = ferry
-        .descriptors
-        .share(user, reply.sq_offset, request.sq_bytes as usize)?;
+    let doorbell = efa.doorbells.share(user, reply.sq_doorbell, DOORBELL)?;
+    let descriptors =
+        efa.own
+            .descriptors
+            .share(user, reply.sq_offset, request.sq_bytes as usize)?;
     let mut response = QpResponse {
         sq_doorbell_key: doorbell.key,
         sq_doorbell_offset: doorbell.offset,
@@ -144,7 +145,7 @@ pub(super) fn for_user<'a>(
         ..Default::default()
     };
     if let Some(pages) = pages {
-        let doorbell = ferry.doorbells.share(user, reply.rq_doorbell, DOORBELL)?;
+        let doorbell = efa.doorbells.share(user, reply.rq_doorbell, DOORBELL)?;
         (response.rq_doorbell_key, response.rq_doorbell_offset) = (doorbell.key, doorbell.offset);
         (response.rq_size, response.rq_key) = (pages.size() as u64, user.share(pages)?);
     }
@@ -165,10 +166,7 @@ fn depth_for(entries: Option<u32>) -> Result<u32> {
         .ok_or(EINVAL)
 }
 
-pub(super) fn for_kernel<'a>(
-    ferry: &Ferry<'a>,
-    init: &mut Init<'_, Ferry<'a>>,
-) -> Result<Parts<'a>> {
+pub(super) fn for_kernel<'a>(efa: &Efa<'a>, init: &mut Init<'_, Efa<'a>>) -> Result<Parts<'a>> {
     let transport = match init.kind {
         Type::Ud => Transport::Ud,
         Type::DriverDatagram => Transport::Srd,
@@ -179,7 +177,7 @@ pub(super) fn for_kernel<'a>(
         .kernel()
         .zip(init.recv_cq.kernel())
         .ok_or(EINVAL)?;
-    let (limits, wanted) = (&ferry.features.queues, init.capacity);
+    let (limits, wanted) = (&efa.features.queues, init.capacity);
     let sq_depth = depth_for(Some(wanted.send_wr.max(limits.min_sq_depth.into())))?;
     // A receive without buffers takes a descriptor too.
     let recv_sge = wanted.recv_sge.max(1);
@@ -197,10 +195,10 @@ pub(super) fn for_kernel<'a>(
     }
     init.capacity = capacity;
 
-    let (lease, uar) = context::lease_kernel_uar(ferry)?;
+    let (lease, uar) = Uar::for_kernel(efa)?;
     let rq_bytes = rq_depth * size_of::<RecvDescriptor>() as u32;
     let memory = Arc::new(
-        ring::allocate(ferry.hardware.pci.as_ref(), rq_bytes as usize)?,
+        ring::allocate(efa.hardware.pci.as_ref(), rq_bytes as usize)?,
         GFP_KERNEL,
     )?;
     let command = CreateQp {
@@ -210,29 +208,32 @@ pub(super) fn for_kernel<'a>(
         uar,
         ..Default::default()
     };
-    let (handle, reply) = create(ferry, init, command, RecvRing::Kernel(memory.clone()))?;
+    let (handle, reply) = create(efa, init, command, RecvRing::Kernel(memory.clone()))?;
 
     let rules = SendRules::new(
         transport,
         &capacity,
         init.signal_all,
         limits,
-        ferry.features.device.caps,
+        efa.features.device.caps,
     );
-    let descriptors = ferry.descriptors.map(reply.sq_offset, sq_bytes as usize)?;
+    let descriptors = efa
+        .own
+        .descriptors
+        .map(reply.sq_offset, sq_bytes as usize)?;
     let send = SendQueue::new(
         rules,
         descriptors,
-        ferry.doorbells.map(reply.sq_doorbell, DOORBELL)?,
+        efa.doorbells.map(reply.sq_doorbell, DOORBELL)?,
     )?;
     let recv = RecvQueue::new(
         &capacity,
         rq_depth,
         memory,
-        ferry.doorbells.map(reply.rq_doorbell, DOORBELL)?,
+        efa.doorbells.map(reply.rq_doorbell, DOORBELL)?,
     )?;
     let join = |cq, queue, ring: u16, work| {
-        let joined = crate::data::KernelCq::join(
+        let joined = crate::efa::data::KernelCq::join(
             cq,
             (reply.qpn, queue),
             ring.into(),
@@ -241,7 +242,7 @@ pub(super) fn for_kernel<'a>(
         );
         joined.map_err(|why| {
             if why == EEXIST {
-                ferry.hardware.disbelieve("QP number")
+                efa.hardware.disbelieve("QP number")
             } else {
                 why
             }

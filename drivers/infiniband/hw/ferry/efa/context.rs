@@ -1,48 +1,24 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! User access regions: each process's own pages of the BARs, and the kernel's.
+//! Open device files.
 
-use crate::{
-    device::Ferry,
-    handle::Handle,
-    shared::{Lease, Shared}, //
-};
+use super::Efa;
+use crate::uar::Uar;
 use ferry_abi::{
-    admin::{AllocUar, DeallocUar, UarId},
-    user::{ContextRequest, ContextResponse}, //
+    admin::UarId,
+    user::{ContextRequest, ContextResponse},
 };
 use kernel::prelude::*;
 use rdma::Udata;
 
-type Uar<'a> = Handle<'a, DeallocUar>;
-
-/// The one region of all kernel clients. It exists only while they have queues.
-pub(crate) type KernelUar<'a> = Shared<(), Uar<'a>>;
-pub(crate) type KernelUarLease<'a> = Lease<(), Uar<'a>>;
-
-fn alloc_uar<'a>(ferry: &Ferry<'a>) -> Result<Uar<'a>> {
-    Ok(
-        Handle::create(&ferry.hardware, &AllocUar {}, 0, (), |&uar| DeallocUar {
-            uar,
-        })?
-        .0,
-    )
-}
-
-pub(crate) fn lease_kernel_uar<'a>(ferry: &Ferry<'a>) -> Result<(KernelUarLease<'a>, UarId)> {
-    ferry
-        .kernel_uar
-        .lease((), || alloc_uar(ferry), |uar| uar.destroy.uar)
-}
-
-/// An open device file. The core drops it only once the process's mappings are gone.
+/// The core drops it only once the process's mappings are gone.
 pub(crate) struct Context<'a>(Uar<'a>);
 
 impl<'a> Context<'a> {
-    pub(crate) fn new(ferry: &Ferry<'a>, udata: &Udata) -> Result<Self> {
+    pub(crate) fn new(efa: &Efa<'a>, udata: &Udata) -> Result<Self> {
         let (request, queues) = (
             udata.request_prefix::<ContextRequest>()?,
-            &ferry.features.queues,
+            &efa.features.queues,
         );
         // A provider that does not know of a limit would break it.
         let limits = [
@@ -56,7 +32,7 @@ impl<'a> Context<'a> {
             return Err(EOPNOTSUPP);
         }
 
-        let uar = alloc_uar(ferry)?;
+        let uar = Uar::new(efa)?;
         let max_inline = queues.max_inline as u16;
         udata.respond(&ContextResponse {
             responses: ContextResponse::ALL_RESPONSES,
@@ -72,6 +48,6 @@ impl<'a> Context<'a> {
     }
 
     pub(crate) fn uar(&self) -> UarId {
-        self.0.destroy.uar
+        self.0.id()
     }
 }

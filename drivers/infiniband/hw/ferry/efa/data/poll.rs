@@ -2,11 +2,11 @@
 
 //! Polling a completion queue, and flushing in software.
 
-use super::{
-    work::{Mode, Request, WorkQueue},
-    Doorbell, //
+use super::work::WorkQueue;
+use crate::{
+    ring::Memory,
+    work::{Doorbell, Mode, Request},
 };
-use crate::ring::Memory;
 use ferry_abi::{
     admin::Qpn,
     io::{self, Cqe, Operation, Outcome, Queue},

@@ -13,11 +13,11 @@ mod recv;
 mod send;
 pub(crate) mod work;
 
-pub(crate) use encode::{FastRegion, SendRules};
+pub(crate) use encode::SendRules;
 pub(crate) use recv::RecvQueue;
 pub(crate) use send::SendQueue;
 
-use crate::{ah::Ah, mr::Mr, ring::Dma};
+use crate::{efa::ah::Ah, events::Listener, mr::Mr, ring::Dma, work::Mode};
 use ferry_abi::io::SendDescriptor;
 use kernel::{
     prelude::*,
@@ -31,25 +31,12 @@ use rdma::{
     wr,
     Notifier, //
 };
-use work::{Mode, WorkQueue};
-
-/// A register that announces work.
-pub(crate) trait Doorbell {
-    /// Writes it, after all earlier writes to memory.
-    fn ring(&self, value: u32);
-}
+use work::WorkQueue;
 
 /// A send queue's ring in the device.
 pub(crate) trait DescriptorRing {
     /// Writes a descriptor. Only a write barrier makes sure that it arrives.
     fn put(&self, index: usize, descriptor: &SendDescriptor) -> Result;
-}
-
-impl Doorbell for IoMapping<'_> {
-    fn ring(&self, value: u32) {
-        // A doorbell's mapping was made with this size and checked for its alignment.
-        let _ = self.write32(0, value);
-    }
 }
 
 impl DescriptorRing for IoMapping<'_> {
@@ -117,21 +104,22 @@ impl<'a> KernelCq<'a> {
         self.poller.lock().arm()
     }
 
-    pub(crate) fn handle_event(&self) {
-        if self.poller.lock().take_event() {
-            self.notifier.notify();
-        }
-    }
-
     /// Makes a change, which says whether the client must be told of completions in software.
     fn change(&self, change: impl FnOnce(&mut Poller<Dma, IoMapping<'a>, qp::Ref>) -> bool) {
         if change(&mut self.poller.lock()) {
             self.notifier.notify_later();
         }
     }
+}
 
-    /// The device has been stopped.
-    pub(crate) fn orphan(&self) {
+impl Listener for KernelCq<'_> {
+    fn handle_event(&self) {
+        if self.poller.lock().take_event() {
+            self.notifier.notify();
+        }
+    }
+
+    fn orphan(&self) {
         self.change(Poller::orphan);
     }
 }
@@ -173,12 +161,7 @@ impl<'a> KernelQp<'a> {
 
     /// The device has confirmed that the QP is in `state`, or has been stopped.
     pub(crate) fn enter(&self, state: State) {
-        let (send, recv) = match state {
-            State::Reset => (Mode::Reset, Mode::Reset),
-            State::Init | State::Rtr | State::Sqe => (Mode::Closed, Mode::Open),
-            State::Rts | State::Sqd => (Mode::Open, Mode::Open),
-            State::Error => (Mode::Flushing, Mode::Flushing),
-        };
+        let (send, recv) = Mode::pair_for(state);
         self.send.1.set_mode(send);
         self.recv.1.set_mode(recv);
     }

@@ -2,11 +2,11 @@
 
 //! Posting to a receive queue.
 
-use super::{
-    work::{Mode, Request, Work, WorkQueue},
-    Doorbell, //
+use super::work::{Work, WorkQueue};
+use crate::{
+    ring::Memory,
+    work::{Doorbell, Mode, Request},
 };
-use crate::ring::Memory;
 use ferry_abi::{
     io::{self, RecvDescriptor},
     Split64, //

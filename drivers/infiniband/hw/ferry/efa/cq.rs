@@ -4,13 +4,13 @@
 
 use crate::{
     bars::DOORBELL,
-    context::{self, KernelUarLease},
-    data::KernelCq,
-    device::Ferry,
-    events::{EventQueue, Listener, Subscription},
+    efa::data::KernelCq,
+    efa::Efa,
+    events::{EventQueue, Subscription},
     features::MAX_DEPTH,
     handle::Handle,
     ring::{self, Dma}, //
+    uar::{KernelUarLease, Uar},
 };
 use ferry_abi::{
     admin::{CqCreated, CqId, CreateCq, DestroyCq, UarId},
@@ -44,13 +44,13 @@ struct Shape<'s, 'a> {
 }
 
 impl<'a> Shape<'_, 'a> {
-    fn bytes(&self, ferry: &Ferry<'a>) -> usize {
-        usize::from(self.depth) * self.entry_size * usize::from(ferry.features.queues.sub_cqs)
+    fn bytes(&self, efa: &Efa<'a>) -> usize {
+        usize::from(self.depth) * self.entry_size * usize::from(efa.features.queues.sub_cqs)
     }
 
     fn create(
         &self,
-        ferry: &Ferry<'a>,
+        efa: &Efa<'a>,
         ring: Ring,
     ) -> Result<(Handle<'a, DestroyCq, Ring>, CqCreated)> {
         let command = CreateCq {
@@ -67,50 +67,39 @@ impl<'a> Shape<'_, 'a> {
                 Ring::User(pages) => pages.dma_address(),
                 Ring::Kernel(memory) => memory.dma_address(),
             }),
-            sub_cqs: ferry.features.queues.sub_cqs,
+            sub_cqs: efa.features.queues.sub_cqs,
             uar: self.uar,
             ..Default::default()
         };
-        let (handle, reply) = Handle::create(&ferry.hardware, &command, 0, ring, |reply| {
+        let (handle, reply) = Handle::create(&efa.hardware, &command, 0, ring, |reply| {
             DestroyCq { cq: reply.cq }
         })?;
         // With another depth, the device would not keep to the memory that it was given.
         if reply.depth != self.depth
             || (self.eq.is_some() && reply.flags & CqCreated::HAS_DOORBELL == 0)
         {
-            return Err(ferry.hardware.disbelieve("CQ"));
+            return Err(efa.hardware.disbelieve("CQ"));
         }
         Ok((handle, reply))
     }
 }
 
-fn event_queue<'s, 'a>(ferry: &'s Ferry<'a>, init: &CqInit) -> Result<&'s Arc<EventQueue<'a>>> {
-    ferry
-        .eqs
-        .get(init.vector as usize)
-        .ok_or(if ferry.eqs.is_empty() {
-            EOPNOTSUPP
-        } else {
-            EINVAL
-        })
-}
-
 impl<'a> Cq<'a> {
     pub(crate) fn new(
-        ferry: &Ferry<'a>,
+        efa: &Efa<'a>,
         init: &mut CqInit,
-        user: Option<&mut User<'_, Ferry<'a>>>,
+        user: Option<&mut User<'_, Efa<'a>>>,
     ) -> Result<Self> {
-        if init.entries > ferry.features.queues.max_cq_depth.min(MAX_DEPTH) {
+        if init.entries > efa.features.queues.max_cq_depth.min(MAX_DEPTH) {
             return Err(EINVAL);
         }
         match user {
-            Some(user) => Self::for_user(ferry, init, user),
-            None => Self::for_kernel(ferry, init),
+            Some(user) => Self::for_user(efa, init, user),
+            None => Self::for_kernel(efa, init),
         }
     }
 
-    fn for_user(ferry: &Ferry<'a>, init: &CqInit, user: &mut User<'_, Ferry<'a>>) -> Result<Self> {
+    fn for_user(efa: &Efa<'a>, init: &CqInit, user: &mut User<'_, Efa<'a>>) -> Result<Self> {
         let request: CqRequest = user.udata().request(CqRequest::MINIMUM)?;
         if request.comp_mask != 0 {
             return Err(EOPNOTSUPP);
@@ -121,13 +110,13 @@ impl<'a> Cq<'a> {
         );
         if request.reserved != [0; 5]
             || request.flags & CqRequest::WIDE_IDS != 0
-            || request.sub_cqs != ferry.features.queues.sub_cqs
+            || request.sub_cqs != efa.features.queues.sub_cqs
             || !(entry_size == size_of::<Cqe>() || (entry_size == Cqe::SHORT_SIZE && !source_gid))
         {
             return Err(EINVAL);
         }
         let eq = (request.flags & CqRequest::CHANNEL != 0)
-            .then(|| event_queue(ferry, init))
+            .then(|| efa.event_queue(init))
             .transpose()?;
         let shape = Shape {
             depth: init.entries as u16,
@@ -138,10 +127,10 @@ impl<'a> Cq<'a> {
         };
 
         let pages = Arc::new(
-            SharedPages::new(ferry.hardware.pci.as_ref(), shape.bytes(ferry))?,
+            SharedPages::new(efa.hardware.pci.as_ref(), shape.bytes(efa))?,
             GFP_KERNEL,
         )?;
-        let (handle, reply) = shape.create(ferry, Ring::User(pages.clone()))?;
+        let (handle, reply) = shape.create(efa, Ring::User(pages.clone()))?;
         let mut response = CqResponse {
             ring_size: pages.size() as u64,
             ring_key: user.share(pages)?,
@@ -149,12 +138,11 @@ impl<'a> Cq<'a> {
             ..Default::default()
         };
         if reply.flags & CqCreated::HAS_DOORBELL != 0 {
-            let doorbell = ferry.doorbells.share(user, reply.doorbell, DOORBELL)?;
+            let doorbell = efa.doorbells.share(user, reply.doorbell, DOORBELL)?;
             response.comp_mask = CqResponse::HAS_DOORBELL;
             (response.doorbell_key, response.doorbell_offset) = (doorbell.key, doorbell.offset);
         }
-        let subscribe =
-            |eq| EventQueue::subscribe(eq, reply.cq, Listener::User(init.notifier.clone()));
+        let subscribe = |eq| EventQueue::subscribe(eq, reply.cq, init.notifier.clone());
         let cq = Self {
             _subscription: eq.map(subscribe).transpose()?,
             handle,
@@ -164,10 +152,10 @@ impl<'a> Cq<'a> {
         Ok(cq)
     }
 
-    fn for_kernel(ferry: &Ferry<'a>, init: &mut CqInit) -> Result<Self> {
+    fn for_kernel(efa: &Efa<'a>, init: &mut CqInit) -> Result<Self> {
         init.entries = init.entries.next_power_of_two();
-        let eq = event_queue(ferry, init)?;
-        let (lease, uar) = context::lease_kernel_uar(ferry)?;
+        let eq = efa.event_queue(init)?;
+        let (lease, uar) = Uar::for_kernel(efa)?;
         let shape = Shape {
             depth: init.entries as u16,
             entry_size: size_of::<Cqe>(),
@@ -177,19 +165,19 @@ impl<'a> Cq<'a> {
         };
 
         let memory = Arc::new(
-            ring::allocate(ferry.hardware.pci.as_ref(), shape.bytes(ferry))?,
+            ring::allocate(efa.hardware.pci.as_ref(), shape.bytes(efa))?,
             GFP_KERNEL,
         )?;
-        let (handle, reply) = shape.create(ferry, Ring::Kernel(memory.clone()))?;
-        let doorbell = ferry.doorbells.map(reply.doorbell, DOORBELL)?;
+        let (handle, reply) = shape.create(efa, Ring::Kernel(memory.clone()))?;
+        let doorbell = efa.doorbells.map(reply.doorbell, DOORBELL)?;
         let cq = KernelCq::new(
             memory,
             init.entries,
-            ferry.features.queues.sub_cqs,
+            efa.features.queues.sub_cqs,
             doorbell,
             init.notifier.clone(),
         )?;
-        let subscription = EventQueue::subscribe(eq, reply.cq, Listener::Kernel(cq.clone()))?;
+        let subscription = EventQueue::subscribe(eq, reply.cq, cq.clone())?;
         Ok(Self {
             _subscription: Some(subscription),
             handle,

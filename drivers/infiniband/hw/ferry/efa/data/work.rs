@@ -2,34 +2,12 @@
 
 //! The requests that a send or receive queue has outstanding.
 
+use crate::work::{Mode, Request};
 use ferry_abi::ring::Cursor;
 use kernel::{
     prelude::*,
     sync::{new_spinlock_irq, Arc, SpinLockIrq}, //
 };
-use rdma::wc::Opcode;
-
-/// What a queue does with a post.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub(crate) enum Mode {
-    /// Refuses it. Entering this mode forgets all requests.
-    Reset,
-    /// Refuses it.
-    Closed,
-    /// Gives it to the device.
-    Open,
-    /// Keeps it, to be flushed after the earlier ones. The device is done with those.
-    Flushing,
-}
-
-/// What a completion needs to know of its request.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub(crate) struct Request {
-    pub(crate) id: u64,
-    pub(crate) opcode: Opcode,
-    /// The size of a receive's buffers, or of a read.
-    pub(crate) length: u32,
-}
 
 #[derive(Clone, Copy)]
 struct Slot {

@@ -6,10 +6,10 @@ mod create;
 pub(crate) mod state;
 
 use crate::{
-    context::KernelUarLease,
-    data::KernelQp,
-    device::Ferry,
+    efa::data::KernelQp,
+    efa::Efa,
     handle::Handle, //
+    uar::KernelUarLease,
 };
 use create::RecvRing;
 use ferry_abi::admin::{DestroyQp, QueryQp, Transport};
@@ -38,13 +38,13 @@ pub(crate) struct Qp<'a> {
 
 impl<'a> Qp<'a> {
     pub(crate) fn new(
-        ferry: &Ferry<'a>,
-        init: &mut Init<'_, Ferry<'a>>,
-        user: Option<&mut User<'_, Ferry<'a>>>,
+        efa: &Efa<'a>,
+        init: &mut Init<'_, Efa<'a>>,
+        user: Option<&mut User<'_, Efa<'a>>>,
     ) -> Result<impl PinInit<Self, Error> + use<'a>> {
         let made = match user {
-            Some(user) => create::for_user(ferry, init, user),
-            None => create::for_kernel(ferry, init),
+            Some(user) => create::for_user(efa, init, user),
+            None => create::for_kernel(efa, init),
         }?;
         let capacity = init.capacity;
         Ok(try_pin_init!(Self {
@@ -67,15 +67,11 @@ impl<'a> Qp<'a> {
         let (mut command, next) = state::plan(self.transport, *current, attr, mask)?;
         command.handle = self.handle.destroy.handle;
         let hardware = &self.handle.hardware;
-        if let Err(why) = hardware.run(&command) {
+        if self.kernel.is_some() && mask.contains(Field::State) && next == State::Error {
             // A kernel client must always be able to get its requests back.
-            if self.kernel.is_none() || !mask.contains(Field::State) || next != State::Error {
-                return Err(why);
-            }
-            hardware.give_up(
-                ferry_abi::regs::ResetReason::InvalidState,
-                fmt!("would not stop a QP"),
-            );
+            let _ = hardware.insist(&command);
+        } else {
+            hardware.run(&command)?;
         }
         *current = next;
         if let Some(kernel) = self.kernel().filter(|_| mask.contains(Field::State)) {

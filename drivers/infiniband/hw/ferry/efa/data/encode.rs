@@ -2,10 +2,14 @@
 
 //! Checks a send request and turns it into a descriptor.
 
-use crate::mr::access_bits;
+use crate::{
+    efa::possible_access,
+    mr::FastRegion,
+    work::{registration, sge},
+};
 use ferry_abi::{
     admin::{caps, AhId, Key, Qpn, QueuesFeature, Transport},
-    io::{self, Operation, Registration, SendDescriptor, Sge},
+    io::{self, Operation, SendDescriptor, Sge},
     Split64, //
 };
 use kernel::prelude::*;
@@ -13,13 +17,6 @@ use rdma::{
     qp::Capacity,
     wr::{self, Data, Op, Remote}, //
 };
-
-/// A region that descriptors can fill. The functions fail for any other.
-pub(crate) trait FastRegion {
-    fn key(&self) -> Key;
-    fn first_page(&self) -> Result<u64>;
-    fn list_address(&self) -> Result<u64>;
-}
 
 /// What a QP's send requests may be.
 #[derive(Clone, Copy)]
@@ -32,19 +29,8 @@ pub(crate) struct SendRules {
     signal_all: bool,
     /// The device's, less those that the transport lacks.
     caps: u32,
-    device_caps: u32,
-}
-
-fn sge(length: u32, key: u32, address: u64) -> Sge {
-    Sge {
-        length,
-        key: Key(key),
-        address: Split64::new(address),
-    }
-}
-
-fn local(buffer: &wr::Sge) -> Sge {
-    sge(buffer.length, buffer.key, buffer.address)
+    /// What a fast registration can allow.
+    access: u8,
 }
 
 impl SendRules {
@@ -77,7 +63,7 @@ impl SendRules {
             } else {
                 0
             },
-            device_caps,
+            access: possible_access(device_caps),
         }
     }
 
@@ -92,7 +78,11 @@ impl SendRules {
             return Err(EINVAL);
         }
         let (mut descriptor, immediate) = match &request.op {
-            Op::Register(registration) => return self.register(registration),
+            Op::Register(request) => {
+                // The low byte, which other devices let a client choose, is part of the region's number.
+                let body = registration(request, self.access, Key::GENERATION)?;
+                return Ok(with_body(Operation::Register, 0, &body));
+            }
             Op::Invalidate(key) => return Ok(with_body(Operation::Invalidate, 0, &Key(*key))),
             Op::Send(immediate) => (self.send(request.data)?, *immediate),
             Op::Read(remote) if self.caps & caps::RDMA_READ != 0 => {
@@ -124,35 +114,11 @@ impl SendRules {
             }
             Data::Buffers(buffers) if buffers.len() <= self.buffers => {
                 let list: [Sge; io::SEND_SGES] =
-                    core::array::from_fn(|index| buffers.get(index).map(local).unwrap_or_default());
+                    core::array::from_fn(|index| buffers.get(index).map(sge).unwrap_or_default());
                 Ok(with_body(Operation::Send, buffers.len() as u16, &list))
             }
             Data::Buffers(_) => Err(EINVAL),
         }
-    }
-
-    fn register<M: FastRegion>(&self, request: &wr::Registration<'_, M>) -> Result<SendDescriptor> {
-        // Only the generation may change. The low byte, which other devices let a client choose,
-        // is part of the region's number here.
-        let same_region =
-            request.key & !Key::GENERATION.mask() == request.mr.key().0 & !Key::GENERATION.mask();
-        if !same_region || !request.page_size.is_power_of_two() || request.pages == 0 {
-            return Err(EINVAL);
-        }
-        let (pages, form) = match request.pages {
-            1 => (request.mr.first_page()?, 0),
-            _ => (request.mr.list_address()?, Registration::DIRECT),
-        };
-        let body = Registration {
-            key: Key(request.key),
-            access: access_bits(request.access, self.device_caps)?,
-            flags: Registration::PAGE_SHIFT.put(request.page_size.trailing_zeros()) as u8 | form,
-            reserved: 0,
-            iova: Split64::new(request.iova),
-            length: Split64::new(request.length),
-            pages: Split64::new(pages),
-        };
-        Ok(with_body(Operation::Register, 0, &body))
     }
 }
 
@@ -173,12 +139,19 @@ fn with_body<B: IntoBytes + zerocopy::Immutable>(
 fn rdma(operation: Operation, remote: &Remote, data: Data<'_>) -> Result<SendDescriptor> {
     let buffer = match data {
         Data::Buffers([]) => Sge::default(),
-        Data::Buffers([buffer]) => local(buffer),
+        Data::Buffers([buffer]) => sge(buffer),
         _ => return Err(EINVAL),
     };
     Ok(with_body(
         operation,
         1,
-        &[sge(buffer.length, remote.key, remote.address), buffer],
+        &[
+            Sge {
+                key: Key(remote.key),
+                address: Split64::new(remote.address),
+                ..buffer
+            },
+            buffer,
+        ],
     ))
 }

@@ -3,9 +3,8 @@
 //! Address handles.
 
 use crate::{
-    device::Ferry,
+    efa::{Efa, Pd},
     handle::Handle,
-    pd::Pd,
     shared::{Lease, Shared}, //
 };
 use ferry_abi::{
@@ -24,12 +23,7 @@ pub(crate) struct Ah<'a> {
 }
 
 impl<'a> Ah<'a> {
-    pub(crate) fn new(
-        ferry: &Ferry<'a>,
-        pd: &Pd<'a>,
-        gid: Gid,
-        udata: Option<&Udata>,
-    ) -> Result<Self> {
+    pub(crate) fn new(efa: &Efa<'a>, pd: &Pd<'a>, gid: Gid, udata: Option<&Udata>) -> Result<Self> {
         udata.map_or(Ok(()), Udata::no_request)?;
         let command = CreateAh {
             gid: gid.0,
@@ -37,14 +31,14 @@ impl<'a> Ah<'a> {
         };
         let create = || {
             Ok(
-                Handle::create(&ferry.hardware, &command, 0, (), |&ah| DestroyAh {
+                Handle::create(&efa.hardware, &command, 0, (), |&ah| DestroyAh {
                     ah,
                     pd: pd.id(),
                 })?
                 .0,
             )
         };
-        let (lease, ah) = pd.ahs.lease(gid, create, |handle| handle.destroy.ah)?;
+        let (lease, ah) = pd.own.lease(gid, create, |handle| handle.destroy.ah)?;
         udata.map_or(Ok(()), |udata| {
             udata.respond(&AhResponse {
                 ah,

@@ -1,0 +1,369 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The RoCE device as the RDMA core sees it.
+
+pub(crate) mod address;
+mod context;
+mod cq;
+pub(crate) mod data;
+mod events;
+#[cfg(CONFIG_INFINIBAND_ON_DEMAND_PAGING)]
+mod paging;
+pub(crate) mod qp;
+mod query;
+mod queue;
+mod srq;
+
+pub(crate) use events::Events;
+
+use crate::{
+    counters::Counter,
+    device::Ferry,
+    handle::Handle,
+    hardware::Hardware,
+    mr::Mr,
+    pd::Pd, //
+};
+use context::Context;
+use cq::Cq;
+use ferry_abi::{
+    admin::{FeatureId, GetFeature},
+    roce::{self, access, admin::*, io::Address, user}, //
+};
+use kernel::{dma::DmaAddress, prelude::*, sync::Arc};
+use qp::Qp;
+use rdma::{
+    wc, wr, Access, AccessFlags, AhAttr, Caller, CqInit, Gid, Keys, Udata, User, UserMemory,
+};
+use srq::Srq;
+
+/// What a region can allow. No memory here is known to be persistent.
+const ACCESS: u8 = !(access::FLUSH_PERSISTENT | access::ON_DEMAND);
+
+pub(crate) struct Own {
+    feature: RoceFeature,
+    events: Arc<Events>,
+}
+
+pub(crate) type Roce<'a> = Ferry<'a, Own>;
+
+impl Own {
+    pub(crate) fn new(hardware: &Hardware<'_>, offered: u64, events: Arc<Events>) -> Result<Self> {
+        let feature: RoceFeature = match offered & FeatureId::Roce.bit() {
+            0 => Default::default(),
+            _ => hardware.run(&GetFeature::default())?,
+        };
+        if feature.major_version != roce::MAJOR_VERSION {
+            dev_err!(
+                hardware.pci,
+                "the driver does not know version {} of the interface\n",
+                feature.major_version
+            );
+            return Err(EOPNOTSUPP);
+        }
+        Ok(Self { feature, events })
+    }
+}
+
+pub(crate) fn builder(roce: Roce<'_>) -> Result<rdma::Builder<'_, Roce<'_>>> {
+    let (events, mac) = (roce.own.events.clone(), roce.own.feature.mac);
+    let builder = roce.builder(rdma::NodeType::ChannelAdapter)?;
+    #[cfg(CONFIG_INFINIBAND_ON_DEMAND_PAGING)]
+    let builder = builder.on_demand(&events.regions);
+    let builder = builder
+        .xrc()
+        .multicast()
+        .windows()
+        .resize_cq()
+        .reregistration();
+    builder.context_query()?.roce(&events.port, mac)
+}
+
+#[vtable]
+impl<'a> rdma::Operations for Roce<'a> {
+    const DRIVER_ID: u32 = user::DRIVER_ID;
+    const ABI_VERSION: u32 = user::VERSION;
+    const AH_MAY_SLEEP: bool = false;
+
+    type Context = Context<'a>;
+    type Pd = Pd<'a>;
+    /// The device has no such object: each datagram's descriptor carries the address.
+    type Ah = Address;
+    type Cq = Cq<'a>;
+    type Qp = Qp<'a>;
+    type Mr = Mr<'a>;
+
+    fn query_device(&self, udata: Option<&Udata>) -> Result<rdma::DeviceAttr> {
+        udata.map_or(Ok(()), |udata| {
+            udata.no_request().and_then(|()| udata.respond(&()))
+        })?;
+        Ok(query::device(self))
+    }
+
+    fn query_port(&self, _: u32) -> Result<rdma::PortAttr> {
+        Ok(query::port(self))
+    }
+
+    fn query_pkey(&self, _: u32, index: u16) -> Result<u16> {
+        Self::pkey(index)
+    }
+
+    fn alloc_context(&self, caller: &mut Caller<'_>) -> impl PinInit<Context<'a>, Error> {
+        self.tally(Counter::ContextErrors, Context::new(self, caller))
+    }
+
+    fn alloc_pd(&self, user: Option<&mut User<'_, Self>>) -> impl PinInit<Pd<'a>, Error> {
+        self.tally(
+            Counter::PdErrors,
+            Pd::new(self, user.map(|user| user.udata()), ()),
+        )
+    }
+
+    fn create_ah(
+        &self,
+        _: &Pd<'a>,
+        attr: &AhAttr,
+        user: Option<&mut User<'_, Self>>,
+    ) -> impl PinInit<Address, Error> {
+        self.tally(
+            Counter::AhErrors,
+            address::handle(attr, user.map(|user| user.udata())),
+        )
+    }
+
+    fn create_cq(
+        &self,
+        init: &mut CqInit,
+        user: Option<&mut User<'_, Self>>,
+    ) -> impl PinInit<Cq<'a>, Error> {
+        self.tally(
+            Counter::CqErrors,
+            Cq::new(self, init, user.map(|user| user.udata())),
+        )
+    }
+
+    fn create_qp(
+        &self,
+        init: &mut rdma::qp::Init<'_, Self>,
+        user: Option<&mut User<'_, Self>>,
+    ) -> impl PinInit<Qp<'a>, Error> {
+        Qp::pin(self.tally(Counter::QpErrors, qp::create(self, None, init, user)))
+    }
+
+    fn modify_qp(
+        &self,
+        qp: &Qp<'a>,
+        attr: &rdma::qp::Attr,
+        mask: rdma::qp::Mask,
+        udata: Option<&Udata>,
+    ) -> Result {
+        udata.map_or(Ok(()), Udata::no_request)?;
+        qp.modify(attr, mask)
+    }
+
+    fn query_qp(&self, qp: &Qp<'a>, _: rdma::qp::Mask) -> Result<rdma::qp::Attr> {
+        qp.query()
+    }
+
+    fn reg_user_mr(
+        &self,
+        pd: &Pd<'a>,
+        memory: UserMemory<'_>,
+        iova: u64,
+        access: AccessFlags,
+        keys: &mut Keys,
+        udata: &Udata,
+    ) -> impl PinInit<Mr<'a>, Error> {
+        let bits = udata
+            .no_request()
+            .and_then(|()| crate::mr::access_bits(access & !Access::HugePages, ACCESS));
+        self.keyed(
+            bits.and_then(|bits| Mr::for_user(self, pd.id(), memory, iova, bits)),
+            keys,
+        )
+    }
+
+    fn note_refusal(&self, call: rdma::Refused) {
+        self.count_refusal(call);
+    }
+}
+
+impl<'a> rdma::KernelVerbs for Roce<'a> {
+    fn post_send<'r>(
+        qp: &Qp<'a>,
+        requests: impl Iterator<Item = wr::Send<'r, Address, Mr<'a>>>,
+    ) -> Result
+    where
+        Self: 'r,
+    {
+        qp.kernel().ok_or(EINVAL)?.post_send(requests)
+    }
+
+    fn post_recv<'r>(qp: &Qp<'a>, requests: impl Iterator<Item = wr::Recv<'r>>) -> Result {
+        qp.kernel().ok_or(EINVAL)?.post_recv(requests)
+    }
+
+    fn poll_cq(cq: &Cq<'a>, completions: &mut wc::Completions<'_>) -> Result {
+        cq.kernel().map(|cq| cq.poll(completions)).ok_or(EINVAL)
+    }
+
+    fn arm_cq(cq: &Cq<'a>, solicited_only: bool) -> Result<bool> {
+        cq.kernel().map(|cq| cq.arm(solicited_only)).ok_or(EINVAL)
+    }
+
+    fn get_dma_mr(
+        &self,
+        pd: &Pd<'a>,
+        access: AccessFlags,
+        keys: &mut Keys,
+    ) -> impl PinInit<Mr<'a>, Error> {
+        self.keyed(Mr::for_dma(self, pd, access), keys)
+    }
+
+    fn alloc_mr(&self, pd: &Pd<'a>, pages: u32, keys: &mut Keys) -> impl PinInit<Mr<'a>, Error> {
+        self.keyed(Mr::for_fast_registration(self, pd, pages), keys)
+    }
+
+    fn set_page(mr: &Mr<'a>, index: usize, address: DmaAddress) -> Result {
+        mr.set_page(index, address)
+    }
+}
+
+impl rdma::roce::Roce for Roce<'_> {
+    fn set_gid(&self, index: u16, gid: Option<Gid>) -> Result {
+        self.hardware.run(&SetGid {
+            gid: gid.unwrap_or_default().0,
+            index: index.into(),
+        })
+    }
+}
+
+impl<'a> rdma::ResizeCq for Roce<'a> {
+    fn resize_cq(&self, cq: &Cq<'a>, entries: u32, udata: &Udata) -> Result<u32> {
+        cq.resize(self, entries, udata)
+    }
+}
+
+impl<'a> rdma::srq::SharedReceive for Roce<'a> {
+    type Srq = Srq<'a>;
+
+    fn create_srq(
+        &self,
+        init: &mut rdma::srq::Init<'_, Self>,
+        user: Option<&mut User<'_, Self>>,
+    ) -> impl PinInit<Srq<'a>, Error> {
+        Srq::new(self, None, init, user.map(|user| user.udata()))
+    }
+
+    fn modify_srq(
+        &self,
+        srq: &Srq<'a>,
+        requests: Option<u32>,
+        limit: Option<u32>,
+        udata: Option<&Udata>,
+    ) -> Result {
+        srq.modify(self, requests, limit, udata)
+    }
+
+    fn query_srq(&self, srq: &Srq<'a>) -> Result<rdma::srq::Attr> {
+        srq.query()
+    }
+
+    fn post_srq_recv<'r>(srq: &Srq<'a>, requests: impl Iterator<Item = wr::Recv<'r>>) -> Result {
+        srq.kernel().ok_or(EINVAL)?.lock().post(requests)
+    }
+
+    fn create_qp_on(
+        &self,
+        srq: &Srq<'a>,
+        init: &mut rdma::qp::Init<'_, Self>,
+        user: Option<&mut User<'_, Self>>,
+    ) -> impl PinInit<Qp<'a>, Error> {
+        Qp::pin(self.tally(Counter::QpErrors, qp::create(self, Some(srq), init, user)))
+    }
+}
+
+impl<'a> rdma::Xrc for Roce<'a> {
+    type Xrcd = Handle<'a, DeallocXrcd>;
+
+    fn alloc_xrcd(&self) -> impl PinInit<Self::Xrcd, Error> {
+        Handle::create(&self.hardware, &AllocXrcd {}, 0, (), |&xrcd| DeallocXrcd {
+            xrcd,
+        })
+        .map(|made| made.0)
+    }
+
+    fn create_xrc_srq(
+        &self,
+        xrcd: &Self::Xrcd,
+        cq: &Cq<'a>,
+        init: &mut rdma::srq::Init<'_, Self>,
+        user: Option<&mut User<'_, Self>>,
+    ) -> impl PinInit<Srq<'a>, Error> {
+        Srq::new(
+            self,
+            Some((xrcd.destroy.xrcd, cq.id())),
+            init,
+            user.map(|user| user.udata()),
+        )
+    }
+
+    fn create_target_qp(
+        &self,
+        xrcd: &Self::Xrcd,
+        reference: rdma::qp::Ref,
+        number: &mut u32,
+    ) -> impl PinInit<Qp<'a>, Error> {
+        Qp::pin(self.tally(
+            Counter::QpErrors,
+            qp::create_target(self, xrcd.destroy.xrcd, reference, number),
+        ))
+    }
+}
+
+impl<'a> rdma::Multicast for Roce<'a> {
+    fn attach(&self, qp: &Qp<'a>, Gid(gid): Gid) -> Result {
+        self.hardware.run(&AttachGroup {
+            gid,
+            qp: qp.number(),
+        })
+    }
+
+    fn detach(&self, qp: &Qp<'a>, Gid(gid): Gid) {
+        let _ = self.hardware.insist(&DetachGroup {
+            gid,
+            qp: qp.number(),
+        });
+    }
+}
+
+impl<'a> rdma::Windows for Roce<'a> {
+    type Mw = Handle<'a, DeallocMw>;
+
+    fn alloc_mw(
+        &self,
+        pd: &Pd<'a>,
+        kind: rdma::WindowType,
+        key: &mut u32,
+    ) -> impl PinInit<Self::Mw, Error> {
+        let command = AllocMw {
+            pd: pd.id(),
+            kind: kind as u16,
+        };
+        Handle::create(&self.hardware, &command, 0, (), |&key| DeallocMw { key }).map(
+            |(handle, reply)| {
+                *key = reply.0;
+                handle
+            },
+        )
+    }
+}
+
+impl<'a> rdma::ContextQuery for Roce<'a> {
+    const ANSWER: u16 = user::CONTEXT_ANSWER;
+    type Answer = user::ContextResponse;
+
+    fn query_context(&self, context: &Context<'a>) -> user::ContextResponse {
+        context.response
+    }
+}

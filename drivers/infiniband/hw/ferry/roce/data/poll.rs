@@ -1,0 +1,251 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Polling a completion queue, and flushing in software.
+
+use super::{shared::SharedQueue, work::WorkQueue};
+use crate::work::{Mode, Request};
+use ferry_abi::roce::{
+    io::{self, Cqe, Operation},
+    queue::{CompletionRing, Memory, Shape}, //
+};
+use kernel::{
+    rbtree::{RBTree, RBTreeNode, RBTreeNodeReservation},
+    sync::Arc, //
+};
+use rdma::wc::{Completion, Network, Opcode, Status};
+
+/// Where a member's requests are kept.
+pub(crate) enum Source<M> {
+    Own(Arc<WorkQueue<M>>),
+    Shared(Arc<SharedQueue<M>>),
+}
+
+/// A queue that completes here. `Q` names its QP to the client.
+pub(crate) struct Member<M, Q> {
+    source: Source<M>,
+    qp: Q,
+}
+
+pub(crate) struct Poller<M, Q> {
+    ring: CompletionRing,
+    memory: Arc<M>,
+    /// By their cookies.
+    members: RBTree<u32, Member<M, Q>>,
+    last_cookie: u32,
+    armed: bool,
+    /// Until a queue has joined, an event must be false, and the client may not be ready for one.
+    used: bool,
+    /// A member may have requests to flush.
+    to_flush: bool,
+    orphaned: bool,
+}
+
+/// What the client learns of `request`. Only the outcome and the sender are the device's word.
+fn completion_of(request: Request, entry: &Cqe) -> Completion {
+    // The device numbers them as verbs do.
+    let status = u32::from(entry.status)
+        .try_into()
+        .unwrap_or(Status::General);
+    let mut completion = Completion::new(request.id, request.opcode, status);
+    let (has, written) = (
+        |flag| entry.flags & flag != 0,
+        entry.operation == Operation::Write as u8,
+    );
+    match request.opcode {
+        _ if status != Status::Success => {}
+        // The client would read beyond its buffers, or take a header from where there is none.
+        Opcode::Recv
+            if (!written && entry.length > request.length)
+                || (has(Cqe::GRH) && (written || entry.length < io::GRH_SIZE as u32)) =>
+        {
+            completion.status = Status::General;
+        }
+        Opcode::Recv => {
+            completion.opcode = if written {
+                Opcode::RecvWrite
+            } else {
+                Opcode::Recv
+            };
+            (completion.length, completion.source_qpn) = (entry.length, entry.source.0);
+            completion.immediate = has(Cqe::IMMEDIATE).then_some(entry.immediate);
+            completion.invalidated = has(Cqe::INVALIDATED).then_some(entry.immediate);
+            completion.network = has(Cqe::GRH).then_some(if has(Cqe::IPV4) {
+                Network::Ipv4
+            } else {
+                Network::Ipv6
+            });
+            completion.service_level = entry.service_level & 0xf;
+        }
+        _ => completion.length = request.length,
+    }
+    completion
+}
+
+impl<M: Memory, Q> Member<M, Q> {
+    /// The next completion that `entry` calls for, and whether the entry is used up by that.
+    fn settle(&self, entry: &Cqe) -> (Option<Completion>, bool) {
+        let ended = match &self.source {
+            Source::Own(work) => work.lock().complete(entry.tag),
+            Source::Shared(shared) => shared
+                .lock()
+                .complete(entry.tag)
+                .map(|request| (request, true, true)),
+        };
+        match ended {
+            // The device has skipped a completion that it owed.
+            Some((request, _, false)) => (
+                Some(Completion::new(request.id, request.opcode, Status::General)),
+                false,
+            ),
+            Some((request, signaled, true)) if signaled || entry.status != 0 => {
+                (Some(completion_of(request, entry)), true)
+            }
+            _ => (None, true),
+        }
+    }
+}
+
+impl<M: Memory, Q> Poller<M, Q> {
+    pub(crate) fn new(memory: Arc<M>, shape: Shape) -> Self {
+        Self {
+            ring: CompletionRing::new(shape),
+            memory,
+            members: RBTree::new(),
+            last_cookie: 0,
+            armed: false,
+            used: false,
+            to_flush: false,
+            orphaned: false,
+        }
+    }
+
+    /// Adds a member, and returns its cookie.
+    pub(crate) fn add(
+        &mut self,
+        node: RBTreeNodeReservation<u32, Member<M, Q>>,
+        source: Source<M>,
+        qp: Q,
+    ) -> u32 {
+        self.last_cookie = self.last_cookie.wrapping_add(1);
+        while self.members.get(&self.last_cookie).is_some() {
+            self.last_cookie = self.last_cookie.wrapping_add(1);
+        }
+        self.members
+            .insert(node.into_node(self.last_cookie, Member { source, qp }));
+        self.used = true;
+        self.last_cookie
+    }
+
+    /// Takes a member's entries out of the ring. A shared queue gets its receives' places back.
+    fn purge(&mut self, cookie: u32) {
+        let source = self.members.get(&cookie).map(|member| &member.source);
+        self.ring.purge(&*self.memory, |entry| {
+            if let (true, Some(Source::Shared(shared))) = (entry.cookie == cookie, source) {
+                shared.lock().complete(entry.tag);
+            }
+            entry.cookie == cookie
+        });
+    }
+
+    /// Removes a member that the device is done with.
+    pub(crate) fn remove(&mut self, cookie: u32) -> Option<RBTreeNode<u32, Member<M, Q>>> {
+        self.purge(cookie);
+        self.members.remove_node(&cookie)
+    }
+
+    /// Sets a member's mode, and says whether the client must be notified.
+    pub(crate) fn set_mode(&mut self, cookie: u32, mode: Mode) -> bool {
+        let mode = if self.orphaned && mode != Mode::Reset {
+            Mode::Flushing
+        } else {
+            mode
+        };
+        if mode == Mode::Reset {
+            self.purge(cookie);
+        }
+        if let Some(Member {
+            source: Source::Own(work),
+            ..
+        }) = self.members.get(&cookie)
+        {
+            work.lock().set_mode(mode);
+        }
+        mode == Mode::Flushing && self.expect_flushes()
+    }
+
+    /// The device will complete nothing more. Says whether the client must be notified.
+    pub(crate) fn orphan(&mut self) -> bool {
+        self.orphaned = true;
+        for member in self.members.values() {
+            if let Source::Own(work) = &member.source {
+                let mut work = work.lock();
+                if work.mode() != Mode::Reset {
+                    work.set_mode(Mode::Flushing);
+                }
+            }
+        }
+        self.used && self.expect_flushes()
+    }
+
+    /// Notes that there may be requests to flush, and says whether the client must be notified.
+    pub(crate) fn expect_flushes(&mut self) -> bool {
+        self.to_flush = true;
+        core::mem::take(&mut self.armed)
+    }
+
+    /// Asks for an event, and says whether there may be something to poll already.
+    pub(crate) fn arm(&mut self, solicited_only: bool) -> bool {
+        self.armed = true;
+        self.ring.arm(&*self.memory, solicited_only);
+        self.to_flush || self.ring.has_entry(&*self.memory)
+    }
+
+    /// Says whether the client has asked for the event that the device has raised.
+    pub(crate) fn take_event(&mut self) -> bool {
+        self.used && core::mem::take(&mut self.armed)
+    }
+
+    /// Gives completions to `deliver` until there are none, or it says that it has no more room.
+    pub(crate) fn poll(&mut self, mut deliver: impl FnMut(&Q, &Completion) -> bool) {
+        let mut entries = 0;
+        // One lap at most: a device could write entries that end nothing for ever.
+        while entries <= self.ring.depth() {
+            let mut after = self.ring;
+            let Some(entry) = after.take(&*self.memory) else {
+                // Only now, so that what the device did complete comes out as it ended.
+                self.to_flush = self.to_flush && !self.flush(&mut deliver);
+                break;
+            };
+            let member = self.members.get(&entry.cookie);
+            let (completion, used_up) = member.map_or((None, true), |member| member.settle(&entry));
+            if used_up {
+                (self.ring, entries) = (after, entries + 1);
+            }
+            if member
+                .zip(completion)
+                .is_some_and(|(member, completion)| !deliver(&member.qp, &completion))
+            {
+                break;
+            }
+        }
+        if entries > 0 {
+            self.ring.release(&*self.memory);
+        }
+    }
+
+    /// Flushes in the order of posting, and says whether it got to the end.
+    fn flush(&self, deliver: &mut impl FnMut(&Q, &Completion) -> bool) -> bool {
+        self.members.values().all(|member| {
+            let Source::Own(work) = &member.source else {
+                return true;
+            };
+            let mut work = work.lock();
+            core::iter::from_fn(|| work.flush()).all(|request| {
+                deliver(
+                    &member.qp,
+                    &Completion::new(request.id, request.opcode, Status::Flushed),
+                )
+            })
+        })
+    }
+}

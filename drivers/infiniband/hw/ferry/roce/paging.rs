@@ -1,0 +1,102 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The device's page tables of on-demand regions.
+
+use super::{Roce, ACCESS};
+use crate::{
+    mr::{access_bits, FastRegion, Mr},
+    pd::Pd, //
+};
+use ferry_abi::{
+    admin::Buffer,
+    event::AsyncEvent,
+    page_list::ADDRESS_SIZE,
+    roce::{
+        access,
+        admin::{MapPages, ResolveFault, UnmapPages},
+        event::PageFault, //
+    },
+    Split64,
+};
+use kernel::prelude::*;
+use rdma::{
+    odp::{self, Fault, Page},
+    AccessFlags,
+    Keys, //
+};
+
+static_assert!(odp::MAX_PAGES <= MapPages::MOST);
+
+pub(super) fn fault(event: &AsyncEvent) -> Fault {
+    let fault: PageFault = zerocopy::transmute!(event.data);
+    Fault {
+        token: fault.token,
+        key: fault.key.0,
+        iova: fault.address.get(),
+        length: fault.length,
+        write: fault.write != 0,
+    }
+}
+
+fn entry(page: Page) -> u64 {
+    page.address | MapPages::PRESENT | if page.writable { MapPages::WRITABLE } else { 0 }
+}
+
+// Commands allocate nothing, and neither does stopping the device, so reclaim can wait for them.
+impl<'a> odp::OnDemand for Roce<'a> {
+    fn reg_on_demand(
+        &self,
+        pd: &Pd<'a>,
+        iova: u64,
+        length: u64,
+        flags: AccessFlags,
+        keys: &mut Keys,
+    ) -> impl PinInit<Mr<'a>, Error> {
+        let make = |bits| {
+            Mr::for_paging(
+                self,
+                pd.id(),
+                iova,
+                length,
+                bits | access::ON_DEMAND,
+                odp::MAX_PAGES,
+            )
+        };
+        self.keyed(access_bits(flags, ACCESS).and_then(make), keys)
+    }
+
+    fn map_pages(mr: &Mr<'a>, iova: u64, pages: &mut dyn Iterator<Item = Option<Page>>) -> Result {
+        let mut count = 0;
+        for page in pages {
+            mr.set_page(count, page.map_or(0, entry))?;
+            count += 1;
+        }
+        let list = Buffer {
+            length: (count * ADDRESS_SIZE) as u32,
+            address: Split64::new(mr.list_address()?),
+        };
+        mr.hardware().run(&MapPages {
+            list,
+            key: mr.key(),
+            address: Split64::new(iova),
+        })
+    }
+
+    fn unmap_pages(mr: &Mr<'a>, iova: u64, length: u64) {
+        let command = UnmapPages {
+            key: mr.key(),
+            address: Split64::new(iova),
+            length: Split64::new(length),
+        };
+        // The pages are not ours to leak, so a device that cannot be stopped is beyond help here.
+        let _ = mr.hardware().insist(&command);
+    }
+
+    fn resolve_fault(mr: &Mr<'a>, token: u32, result: Result) {
+        // If this fails, the device reports the fault again.
+        let _ = mr.hardware().run(&ResolveFault {
+            token,
+            failed: result.is_err().into(),
+        });
+    }
+}

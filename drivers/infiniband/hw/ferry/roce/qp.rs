@@ -1,0 +1,102 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Queue pairs.
+
+mod create;
+pub(crate) mod state;
+
+pub(super) use create::{create, create_target};
+
+use super::{data::KernelQp, events::Watch, queue::Backing};
+use crate::{handle::Handle, uar::KernelUarLease};
+use ferry_abi::{
+    admin::DestroyQp,
+    roce::admin::{ModifyQp, QpNumber, QueryQp}, //
+};
+use kernel::{
+    prelude::*,
+    sync::{new_mutex, Mutex}, //
+};
+use rdma::{
+    qp::{Attr, Capacity, Field, Mask, State, Type},
+    AccessFlags, //
+};
+
+/// The fields are dropped in this order. So the QP's number is given up before the device can hand
+/// it out again, and its last completions are written before it leaves its CQs.
+pub(super) struct Parts<'a> {
+    _watch: Watch,
+    handle: Handle<'a, DestroyQp, Backing>,
+    kernel: Option<KBox<(KernelQp<'a>, KernelUarLease<'a>)>>,
+    kind: Type,
+    capacity: Capacity,
+    signal_all: bool,
+}
+
+/// What the driver remembers of the changes.
+#[derive(Default)]
+struct Settings {
+    /// The device may have gone on to an error state since.
+    state: State,
+    /// With the flags that mean nothing to the device.
+    access: AccessFlags,
+}
+
+#[pin_data]
+pub(crate) struct Qp<'a> {
+    parts: Parts<'a>,
+    /// Held through a whole change: the core lets several run at once.
+    #[pin]
+    settings: Mutex<Settings>,
+}
+
+impl<'a> Qp<'a> {
+    pub(super) fn pin(parts: Result<Parts<'a>>) -> impl PinInit<Self, Error> {
+        try_pin_init!(Self { parts: parts?, settings <- new_mutex!(Settings::default()) })
+    }
+
+    pub(super) fn number(&self) -> QpNumber {
+        QpNumber(self.parts.handle.destroy.handle.0)
+    }
+
+    /// `None` for a process's QP.
+    pub(super) fn kernel(&self) -> Option<&KernelQp<'a>> {
+        self.parts.kernel.as_deref().map(|(qp, _)| qp)
+    }
+
+    pub(super) fn modify(&self, attr: &Attr, mask: Mask) -> Result {
+        let (hardware, mut settings) = (&self.parts.handle.hardware, self.settings.lock());
+        let attributes = state::plan(self.parts.kind, settings.state, attr, mask)?;
+        let command = ModifyQp {
+            qp: self.number(),
+            attributes,
+        };
+        let next = mask.contains(Field::State).then_some(attr.state);
+        match (self.kernel(), next) {
+            // A kernel client must always be able to get its requests back.
+            (Some(kernel), Some(State::Error)) => {
+                if hardware.insist(&command).is_err() {
+                    kernel.report_last_receive();
+                }
+            }
+            _ => hardware.run(&command)?,
+        }
+        if mask.contains(Field::Access) {
+            settings.access = attr.access;
+        }
+        if let Some(next) = next {
+            settings.state = next;
+            self.kernel().inspect(|kernel| kernel.enter(next));
+        }
+        Ok(())
+    }
+
+    pub(super) fn query(&self) -> Result<Attr> {
+        let hardware = &self.parts.handle.hardware;
+        let reply = hardware.run(&QueryQp { qp: self.number() })?;
+        let mut attr = state::describe(&reply).map_err(|_| hardware.disbelieve("QP state"))?;
+        attr.access = self.settings.lock().access;
+        (attr.capacity, attr.signal_selectively) = (self.parts.capacity, !self.parts.signal_all);
+        Ok(attr)
+    }
+}

@@ -1,0 +1,178 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Makes a queue pair: for a process, for a kernel client, or as an XRC target.
+
+use super::Parts;
+use crate::{
+    bars::DOORBELL,
+    handle::Handle,
+    roce::{
+        context::doorbell_of,
+        data::KernelQp,
+        events::{Events, Owner, Watch},
+        queue::Backing,
+        srq::{self, Srq},
+        Roce, //
+    },
+    uar::Uar,
+};
+use ferry_abi::{
+    admin::{DestroyQp, QpHandle},
+    roce::{
+        admin::{CreateQp, Transport, XrcdId},
+        queue::Shape,
+        user::QpRequest,
+        GSI_QPN,
+        MULTICAST_QPN, //
+    },
+};
+use kernel::prelude::*;
+use rdma::{
+    qp::{Capacity, Init, Ref, Type},
+    User, //
+};
+
+/// Runs `command`, and has the new QP's events go to `reference`.
+fn run<'a>(
+    roce: &Roce<'a>,
+    command: CreateQp,
+    backing: Backing,
+    reference: Ref,
+) -> Result<(Watch, Handle<'a, DestroyQp, Backing>)> {
+    let hardware = &roce.hardware;
+    let (handle, number) = backing.lend(
+        hardware,
+        command.send.bytes() + command.recv.bytes(),
+        |backing, named| {
+            let command = CreateQp {
+                memory: named.memory,
+                ..command
+            };
+            Handle::create(hardware, &command, named.flags, backing, |number| {
+                DestroyQp {
+                    handle: QpHandle(number.0),
+                }
+            })
+        },
+    )?;
+    let possible = match command.transport == Transport::Gsi as u8 {
+        true => number.0 == GSI_QPN,
+        false => (GSI_QPN + 1..MULTICAST_QPN).contains(&number.0),
+    };
+    if !possible {
+        return Err(hardware.disbelieve("QP number"));
+    }
+    Ok((
+        Events::watch(&roce.own.events, hardware, number.0, Owner::Qp(reference))?,
+        handle,
+    ))
+}
+
+fn send_shape(roce: &Roce<'_>, wanted: &Capacity) -> Result<Shape> {
+    let limits = &roce.features.queues;
+    let allowed = |shape: &Shape| {
+        shape.depth <= limits.max_sq_depth
+            && wanted.send_sge <= shape.send_buffers().min(limits.max_send_sge.into())
+            && wanted.inline <= shape.inline().min(limits.max_inline)
+    };
+    Shape::for_sends(wanted.send_wr, wanted.send_sge, wanted.inline)
+        .filter(allowed)
+        .ok_or(EINVAL)
+}
+
+pub(in crate::roce) fn create<'a>(
+    roce: &Roce<'a>,
+    srq: Option<&Srq<'a>>,
+    init: &mut Init<'_, Roce<'a>>,
+    user: Option<&mut User<'_, Roce<'a>>>,
+) -> Result<Parts<'a>> {
+    let transport = match (init.kind, &user) {
+        (Type::Rc, _) => Transport::Rc,
+        (Type::Uc, _) => Transport::Uc,
+        (Type::Ud, _) => Transport::Ud,
+        (Type::Gsi, None) => Transport::Gsi,
+        (Type::XrcInitiator, Some(_)) => Transport::XrcInitiator,
+        _ => return Err(EOPNOTSUPP),
+    };
+    let send = send_shape(roce, &init.capacity)?;
+    let recv = match srq.is_some() || transport == Transport::XrcInitiator {
+        true => Shape::default(),
+        false => srq::shape_for(roce, init.capacity.recv_wr, init.capacity.recv_sge)?,
+    };
+    let mut command = CreateQp {
+        send,
+        recv,
+        srq: srq.map(Srq::number).unwrap_or_default(),
+        send_cq: init.send_cq.id(),
+        recv_cq: init.recv_cq.id(),
+        pd: init.pd.id(),
+        transport: transport as u8,
+        ..Default::default()
+    };
+    let (bytes, mut kernel) = (send.bytes() + recv.bytes(), None);
+    let backing = if let Some(user) = user {
+        let request: QpRequest = user.udata().request(size_of::<QpRequest>())?;
+        (command.send_cookie, command.recv_cookie) = (request.send_cookie, request.recv_cookie);
+        command.uar = user.context().uar.id();
+        Backing::of_user(user.udata(), request.memory, bytes)?
+    } else {
+        let cqs = init
+            .send_cq
+            .kernel()
+            .zip(init.recv_cq.kernel())
+            .ok_or(EINVAL)?;
+        let shared = srq.map(|srq| srq.kernel().ok_or(EINVAL)).transpose()?;
+        let (pages, (lease, uar)) = (
+            Backing::allocate(&roce.hardware, bytes)?,
+            Uar::for_kernel(roce)?,
+        );
+        command.uar = uar;
+        let doorbell = roce.doorbells.map(doorbell_of(uar), DOORBELL)?;
+        let qp = KernelQp::new(&mut command, &pages, cqs, shared, doorbell, init)?;
+        kernel = Some(KBox::new((qp, lease), GFP_KERNEL)?);
+        Backing::Kernel(pages)
+    };
+    let (watch, handle) = run(roce, command, backing, init.reference.clone())?;
+    init.number = handle.destroy.handle.0;
+    if let Some(kernel) = &mut kernel {
+        kernel.0.set_number(init.number);
+    }
+    init.capacity = Capacity {
+        send_wr: send.depth,
+        recv_wr: recv.depth,
+        send_sge: send.send_buffers(),
+        recv_sge: recv.recv_buffers(),
+        inline: send.inline(),
+    };
+    Ok(Parts {
+        _watch: watch,
+        handle,
+        kernel,
+        kind: init.kind,
+        capacity: init.capacity,
+        signal_all: init.signal_all,
+    })
+}
+
+pub(in crate::roce) fn create_target<'a>(
+    roce: &Roce<'a>,
+    xrcd: XrcdId,
+    reference: Ref,
+    number: &mut u32,
+) -> Result<Parts<'a>> {
+    let command = CreateQp {
+        xrcd,
+        transport: Transport::XrcTarget as u8,
+        ..Default::default()
+    };
+    let (watch, handle) = run(roce, command, Backing::None, reference)?;
+    *number = handle.destroy.handle.0;
+    Ok(Parts {
+        _watch: watch,
+        handle,
+        kernel: None,
+        kind: Type::XrcTarget,
+        capacity: Capacity::default(),
+        signal_all: false,
+    })
+}

@@ -1,0 +1,56 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! What the device and its port look like to verbs.
+
+use super::Roce;
+use ferry_abi::roce::{io::MAX_SGES, MAX_MESSAGE};
+use rdma::{Capability::*, DeviceAttr, PagingUse, PortAttr};
+
+/// A descriptor names its source address in one byte.
+const MAX_GIDS: u16 = 1 << u8::BITS;
+/// The device answers within 4.096 µs times 2 to this power, if its host gives it the time.
+const ACK_DELAY: u8 = 15;
+
+pub(super) fn device(roce: &Roce<'_>) -> DeviceAttr {
+    let (mut attr, own) = (crate::query::device(roce), &roce.own.feature);
+    for buffers in [
+        &mut attr.max_send_sge,
+        &mut attr.max_recv_sge,
+        &mut attr.max_sge_rd,
+    ] {
+        *buffers = (*buffers).min(MAX_SGES as u32);
+    }
+    // They take nothing of the device.
+    attr.max_ah = i32::MAX as u32;
+    attr.max_qp_rd_atom = own.max_rd_atomic.into();
+    attr.max_mw = own.max_mw;
+    (attr.max_mcast_grp, attr.max_mcast_qp_attach) = (own.max_groups, own.max_group_qps);
+    (attr.max_srq, attr.max_srq_sge) = (own.max_srq, attr.max_recv_sge);
+    attr.max_srq_wr = roce.features.queues.max_rq_depth;
+    attr.local_ca_ack_delay = ACK_DELAY;
+    attr.atomics = true;
+    attr.capabilities = CurrentQpState
+        | PortActiveEvent
+        | SystemImageGuid
+        | RnrNak
+        | SrqResize
+        | Windows
+        | Windows2B
+        | Xrc
+        | MemoryManagement
+        | FlushGlobal
+        | AtomicWrite;
+    let ud = PagingUse::Send | PagingUse::Recv | PagingUse::SrqRecv;
+    let uc = ud | PagingUse::Write;
+    let rc = uc | PagingUse::Read | PagingUse::Atomic | PagingUse::Flush | PagingUse::AtomicWrite;
+    attr.paging = [rc, uc, ud, rc];
+    attr
+}
+
+pub(super) fn port(roce: &Roce<'_>) -> PortAttr {
+    let mut attr = crate::query::port(&roce.features);
+    attr.active = roce.hardware.is_running();
+    attr.max_message = MAX_MESSAGE;
+    attr.gids = roce.own.feature.gids.clamp(1, MAX_GIDS);
+    attr
+}

@@ -1,0 +1,36 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! User access regions: each process's own pages of the BARs, and the kernel's.
+
+use crate::{
+    device::Ferry,
+    handle::Handle,
+    shared::{Lease, Shared}, //
+};
+use ferry_abi::admin::{AllocUar, DeallocUar, UarId};
+use kernel::prelude::*;
+
+pub(crate) struct Uar<'a>(Handle<'a, DeallocUar>);
+
+/// The one region of all kernel clients. It exists only while they have queues.
+pub(crate) type KernelUar<'a> = Shared<(), Uar<'a>>;
+pub(crate) type KernelUarLease<'a> = Lease<(), Uar<'a>>;
+
+impl<'a> Uar<'a> {
+    pub(crate) fn new<O>(ferry: &Ferry<'a, O>) -> Result<Self> {
+        Ok(Self(
+            Handle::create(&ferry.hardware, &AllocUar {}, 0, (), |&uar| DeallocUar {
+                uar,
+            })?
+            .0,
+        ))
+    }
+
+    pub(crate) fn for_kernel<O>(ferry: &Ferry<'a, O>) -> Result<(KernelUarLease<'a>, UarId)> {
+        ferry.kernel_uar.lease((), || Self::new(ferry), Self::id)
+    }
+
+    pub(crate) fn id(&self) -> UarId {
+        self.0.destroy.uar
+    }
+}

@@ -1,0 +1,97 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! A way back from a driver to one of the core's objects, which may be gone.
+
+use crate::bindings;
+use core::ptr;
+use kernel::{
+    prelude::*,
+    sync::{
+        atomic::{Atomic, Relaxed},
+        new_spinlock_irq,
+        Arc,
+        SpinLockIrq, //
+    },
+};
+
+/// # Invariants
+///
+/// `object` is null or valid, and is cleared only under `lock`.
+#[pin_data]
+pub(crate) struct Link<C> {
+    object: Atomic<*mut C>,
+    #[pin]
+    lock: SpinLockIrq<()>,
+}
+
+impl<C> Link<C> {
+    /// Null once the object is destroyed. It may be destroyed at any time after.
+    pub(crate) fn raw(&self) -> *mut C {
+        self.object.load(Relaxed)
+    }
+
+    /// Calls `act` with the object, which stays valid meanwhile, unless it is destroyed.
+    pub(crate) fn with(&self, act: impl FnOnce(*mut C)) {
+        let _held = self.lock.lock();
+        if !self.raw().is_null() {
+            act(self.raw());
+        }
+    }
+}
+
+/// Cuts a [`Link`] when it is dropped.
+pub(crate) struct Anchor<C>(pub(crate) Arc<Link<C>>);
+
+impl<C> Anchor<C> {
+    /// # Safety
+    ///
+    /// `object` outlives the anchor.
+    pub(crate) unsafe fn new(object: *mut C) -> Result<Self> {
+        // INVARIANT: The caller vouches for the object until `drop` clears the pointer.
+        let link = pin_init!(Link { object: Atomic::new(object), lock <- new_spinlock_irq!(()) });
+        Ok(Self(Arc::pin_init(link, GFP_KERNEL)?))
+    }
+}
+
+impl<C> Drop for Anchor<C> {
+    fn drop(&mut self) {
+        let _held = self.0.lock.lock();
+        self.0.object.store(ptr::null_mut(), Relaxed);
+    }
+}
+
+type Handler = Option<unsafe extern "C" fn(*mut bindings::ib_event, *mut c_void)>;
+
+/// An event of `kind`. `element` is an object's address or a port's number.
+pub(crate) fn event(
+    device: *mut bindings::ib_device,
+    element: usize,
+    kind: u32,
+) -> bindings::ib_event {
+    // SAFETY: An event holds integers and raw pointers.
+    let mut event: bindings::ib_event = unsafe { core::mem::zeroed() };
+    (event.device, event.event) = (device, kind);
+    event.element.bindgen_union_field = element as u64;
+    event
+}
+
+/// Tells an object's owner of an event, if it has a handler.
+///
+/// # Safety
+///
+/// `object` is valid, and the other arguments are its own fields.
+pub(crate) unsafe fn deliver<C>(
+    object: *mut C,
+    (device, handler, context): (*mut bindings::ib_device, Handler, *mut c_void),
+    kind: u32,
+) {
+    if let Some(handler) = handler {
+        // SAFETY: The handler expects an event of its own object, and its own context.
+        unsafe {
+            handler(
+                &mut event(device, object.expose_provenance(), kind),
+                context,
+            )
+        };
+    }
+}

@@ -1,0 +1,299 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! A RoCE v2 port, and the network interface that gives it its addresses.
+
+use crate::{
+    bindings,
+    device::Device,
+    link,
+    object::status,
+    Builder,
+    Gid,
+    Operations,
+    PortAttr, //
+};
+use core::ptr;
+use kernel::{
+    error::to_result,
+    prelude::*,
+    sync::{new_spinlock_irq, Arc, SpinLockIrq},
+    types::Opaque, //
+};
+
+/// The number of the only port.
+const PORT: u32 = 1;
+
+/// A driver of a device with one RoCE v2 port.
+///
+/// The core fills the port's address table from its network interface. It also makes a QP of
+/// [`Type::Gsi`](crate::qp::Type::Gsi) while the device is being registered, and address handles
+/// where it cannot sleep; see [`Operations::AH_MAY_SLEEP`].
+pub trait Roce: Operations {
+    /// Sets an entry of the address table, or empties it.
+    fn set_gid(&self, index: u16, gid: Option<Gid>) -> Result;
+}
+
+/// # Invariants
+///
+/// `device` is valid while the notifier is registered, and is registered itself while `live`.
+struct Condition {
+    device: *mut bindings::ib_device,
+    live: bool,
+    /// The permanent address of the interface to pair with.
+    mac: [u8; 6],
+    /// Only compared, never followed.
+    netdev: *mut bindings::net_device,
+    link_up: bool,
+    netdev_up: bool,
+    /// What the interface leaves for RDMA's payload, or 0 without one.
+    mtu: u32,
+    capabilities: u32,
+}
+
+// SAFETY: The core's devices can be used from any thread.
+unsafe impl Send for Condition {}
+
+impl Condition {
+    fn is_active(&self) -> bool {
+        self.link_up && self.netdev_up
+    }
+}
+
+/// The port. It is active while its link and its network interface are both up.
+#[pin_data]
+#[repr(C)]
+pub struct Port {
+    /// First, so that the block's address is the port's.
+    #[pin]
+    notifier: Opaque<bindings::notifier_block>,
+    #[pin]
+    condition: SpinLockIrq<Condition>,
+}
+
+// SAFETY: Only the network stack touches the notifier block, under its own lock.
+unsafe impl Send for Port {}
+// SAFETY: Likewise.
+unsafe impl Sync for Port {}
+
+impl Port {
+    /// A port whose link is down, for [`Builder::roce`].
+    pub fn new() -> Result<Arc<Self>> {
+        let block = bindings::notifier_block {
+            notifier_call: Some(Self::notified),
+            ..Default::default()
+        };
+        let condition = Condition {
+            device: ptr::null_mut(),
+            live: false,
+            mac: [0; 6],
+            netdev: ptr::null_mut(),
+            link_up: false,
+            netdev_up: false,
+            mtu: 0,
+            capabilities: bindings::IB_PORT_CM_SUP,
+        };
+        Arc::pin_init(
+            pin_init!(Self { notifier: Opaque::new(block), condition <- new_spinlock_irq!(condition) }),
+            GFP_KERNEL,
+        )
+    }
+
+    /// Tells what the device says of its link. This works in any context.
+    pub fn set_link(&self, up: bool) {
+        self.change(|condition| condition.link_up = up);
+    }
+
+    fn change(&self, change: impl FnOnce(&mut Condition)) {
+        let mut condition = self.condition.lock();
+        let before = condition.is_active();
+        change(&mut condition);
+        if condition.live && condition.is_active() != before {
+            let kind = if before {
+                bindings::IB_EVENT_PORT_ERR
+            } else {
+                bindings::IB_EVENT_PORT_ACTIVE
+            };
+            // SAFETY: By the invariant of `Condition` the device is registered. The event is copied.
+            unsafe {
+                bindings::ib_dispatch_event(&link::event(condition.device, PORT as usize, kind))
+            };
+        }
+    }
+
+    /// Corrects what the driver has said of the port, and returns its capabilities.
+    pub(crate) fn describe(&self, attr: &mut PortAttr) -> u32 {
+        let condition = self.condition.lock();
+        attr.active &= condition.is_active();
+        attr.mtu = attr.mtu.min(condition.mtu);
+        condition.capabilities
+    }
+
+    /// Events go out only while the device is registered.
+    pub(crate) fn set_live(&self, live: bool) {
+        let mut condition = self.condition.lock();
+        condition.live = live;
+        if live && condition.is_active() {
+            // The core may have looked before the port came up.
+            let event = link::event(
+                condition.device,
+                PORT as usize,
+                bindings::IB_EVENT_PORT_ACTIVE,
+            );
+            // SAFETY: The caller has just registered the device. The event is copied.
+            unsafe { bindings::ib_dispatch_event(&event) };
+        }
+    }
+
+    /// # Safety
+    ///
+    /// Only for the network stack to call, with the block of a [`Port`].
+    unsafe extern "C" fn notified(
+        block: *mut bindings::notifier_block,
+        event: c_ulong,
+        info: *mut c_void,
+    ) -> c_int {
+        // SAFETY: A port starts with its block, and `Pairing` keeps it until that is unregistered.
+        // Every notification is about an interface, whose address has at least 6 bytes.
+        let (this, netdev, mac) = unsafe {
+            let netdev = bindings::rdma_rs_notifier_netdev(info);
+            (
+                &*block.cast::<Self>(),
+                netdev,
+                bindings::rdma_rs_netdev_perm_addr(netdev)
+                    .cast::<[u8; 6]>()
+                    .read(),
+            )
+        };
+        let (device, paired, wanted) = {
+            let condition = this.condition.lock();
+            (condition.device, condition.netdev, condition.mac)
+        };
+        let next = match event as u32 {
+            bindings::NETDEV_REGISTER if paired.is_null() && mac == wanted => netdev,
+            bindings::NETDEV_UNREGISTER if paired == netdev => ptr::null_mut(),
+            _ if paired == netdev => netdev,
+            _ => return bindings::NOTIFY_DONE as c_int,
+        };
+        // SAFETY: By the invariant of `Condition` the device is valid, and notifications take turns.
+        let (refused, up, mtu) = unsafe {
+            (
+                next != paired && bindings::ib_device_set_netdev(device, next, PORT) != 0,
+                bindings::rdma_rs_netdev_state(netdev) == bindings::IB_PORT_ACTIVE,
+                bindings::rdma_rs_netdev_rdma_mtu(netdev).max(0) as u32,
+            )
+        };
+        let next = if refused { ptr::null_mut() } else { next };
+        this.change(|condition| {
+            condition.netdev = next;
+            (condition.netdev_up, condition.mtu) = if next.is_null() {
+                (false, 0)
+            } else {
+                (up, mtu)
+            };
+        });
+        bindings::NOTIFY_DONE as c_int
+    }
+}
+
+/// Keeps a [`Port`] paired with its interface. Dropping it parts them.
+///
+/// # Invariants
+///
+/// The port's notifier is registered.
+pub(crate) struct Pairing(pub(crate) Arc<Port>);
+
+impl Drop for Pairing {
+    fn drop(&mut self) {
+        // SAFETY: By the type's invariant. This ends with the news that every interface is gone.
+        unsafe { bindings::unregister_netdevice_notifier(self.0.notifier.get()) };
+    }
+}
+
+impl<T: Roce> Builder<'_, T> {
+    /// Makes the device's only port a RoCE v2 port. `port` can serve one device, once.
+    ///
+    /// It is paired with the interface whose permanent address is `mac`, which may come and go.
+    pub fn roce(mut self, port: &Arc<Port>, mac: [u8; 6]) -> Result<Self> {
+        let raw = self.raw();
+        // SAFETY: The device is valid, and no one else knows of it.
+        if unsafe { (*raw).phys_port_cnt } != PORT || self.state.port.is_some() {
+            return Err(EINVAL);
+        }
+        match &mut *port.condition.lock() {
+            // INVARIANT: The state, and so the pairing, is dropped before the device's allocation.
+            condition if condition.device.is_null() => {
+                (condition.device, condition.mac) = (raw, mac)
+            }
+            _ => return Err(EBUSY),
+        }
+        // SAFETY: The block is pinned and has never been registered, and the pairing keeps it.
+        to_result(unsafe { bindings::register_netdevice_notifier(port.notifier.get()) })?;
+        // INVARIANT: It has just been registered.
+        *self.state.as_mut().project().port = Some(Pairing(port.clone()));
+        Ok(self.with(ops! {
+            add_gid: Some(add_gid::<T>),
+            del_gid: Some(del_gid::<T>),
+            modify_port: Some(modify_port::<T>),
+            report_port_event: Some(report_port_event),
+        }))
+    }
+}
+
+/// # Safety
+///
+/// Only for the core to call, as the operation of this name of a [`Device<T>`].
+unsafe extern "C" fn add_gid<T: Roce>(
+    entry: *const bindings::ib_gid_attr,
+    _: *mut *mut c_void,
+) -> c_int {
+    // SAFETY: The core passes an entry of its device's table.
+    let (driver, index, gid) = unsafe {
+        (
+            Device::<T>::driver((*entry).device),
+            (*entry).index,
+            Gid::read(&raw const (*entry).gid),
+        )
+    };
+    status(driver.set_gid(index, Some(gid)))
+}
+
+/// # Safety
+///
+/// As for [`add_gid`].
+unsafe extern "C" fn del_gid<T: Roce>(
+    entry: *const bindings::ib_gid_attr,
+    _: *mut *mut c_void,
+) -> c_int {
+    // SAFETY: The core passes an entry of its device's table.
+    let (driver, index) = unsafe { (Device::<T>::driver((*entry).device), (*entry).index) };
+    status(driver.set_gid(index, None))
+}
+
+/// # Safety
+///
+/// As for [`add_gid`].
+unsafe extern "C" fn modify_port<T: Roce>(
+    device: *mut bindings::ib_device,
+    _: u32,
+    mask: c_int,
+    change: *mut bindings::ib_port_modify,
+) -> c_int {
+    // SAFETY: The core passes its device, and the change.
+    match unsafe { (&Device::<T>::state(device).port, &*change) } {
+        // With no subnet manager, the capabilities are only there to be read back.
+        (Some(Pairing(port)), change) if mask == 0 => {
+            let capabilities = &mut port.condition.lock().capabilities;
+            *capabilities = (*capabilities | change.set_port_cap_mask) & !change.clr_port_cap_mask;
+            0
+        }
+        _ => EOPNOTSUPP.to_errno(),
+    }
+}
+
+/// Its presence keeps the core from reporting the interface's state as the port's.
+extern "C" fn report_port_event(
+    _: *mut bindings::ib_device,
+    _: *mut bindings::net_device,
+    _: c_ulong,
+) {
+}

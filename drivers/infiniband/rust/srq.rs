@@ -1,0 +1,296 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Shared receive queues.
+
+use crate::{
+    bindings,
+    device::Device,
+    link::{self, Anchor, Link},
+    object::{status, Filled, Object, Place},
+    pd::PdObject,
+    qp,
+    wr::{self, Chain},
+    Builder,
+    Operations,
+    Udata,
+    User, //
+};
+use kernel::{prelude::*, sync::Arc};
+
+pub(crate) type SrqObject<T> =
+    Object<bindings::ib_srq, <T as SharedReceive>::Srq, Anchor<bindings::ib_srq>>;
+
+/// A driver whose queue pairs can share their receives.
+pub trait SharedReceive: Operations {
+    /// A shared receive queue.
+    type Srq: Send + Sync;
+
+    /// Makes a shared receive queue.
+    fn create_srq(
+        &self,
+        init: &mut Init<'_, Self>,
+        user: Option<&mut User<'_, Self>>,
+    ) -> impl PinInit<Self::Srq, Error>;
+
+    /// Changes what is not `None`: the least number of receives, and the limit.
+    fn modify_srq(
+        &self,
+        srq: &Self::Srq,
+        requests: Option<u32>,
+        limit: Option<u32>,
+        udata: Option<&Udata>,
+    ) -> Result;
+
+    /// Reads the queue's attributes.
+    fn query_srq(&self, srq: &Self::Srq) -> Result<Attr>;
+
+    /// Posts a kernel client's receives, under the rules of [`KernelVerbs`](crate::KernelVerbs).
+    fn post_srq_recv<'a>(srq: &Self::Srq, requests: impl Iterator<Item = wr::Recv<'a>>) -> Result;
+
+    /// Makes a queue pair that takes its receives from `srq`.
+    fn create_qp_on(
+        &self,
+        srq: &Self::Srq,
+        init: &mut qp::Init<'_, Self>,
+        user: Option<&mut User<'_, Self>>,
+    ) -> impl PinInit<Self::Qp, Error>;
+}
+
+/// A shared receive queue's attributes.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Attr {
+    /// Outstanding receives.
+    pub requests: u32,
+    /// Buffers in a receive.
+    pub buffers: u32,
+    /// [`Event::LimitReached`] is due when fewer receives are left; 0 is never.
+    pub limit: u32,
+}
+
+c_enum! {
+    /// What can happen to a shared receive queue.
+    #[non_exhaustive]
+    Event {
+        /// Fewer receives are left than its limit, which is now 0.
+        LimitReached = IB_EVENT_SRQ_LIMIT_REACHED,
+        /// It can no longer be used.
+        Fatal = IB_EVENT_SRQ_ERR,
+    }
+}
+
+/// Names a shared receive queue, for as long as it exists.
+#[derive(Clone)]
+pub struct Ref(Arc<Link<bindings::ib_srq>>);
+
+impl Ref {
+    /// Tells the queue's owner of an event. This works in any context.
+    pub fn report(&self, event: Event) {
+        // SAFETY: The queue is valid meanwhile, and these fields do not change.
+        self.0.with(|srq| unsafe {
+            link::deliver(
+                srq,
+                ((*srq).device, (*srq).event_handler, (*srq).srq_context),
+                event as u32,
+            )
+        });
+    }
+}
+
+/// What a new shared receive queue should be like.
+#[non_exhaustive]
+pub struct Init<'a, T: Operations> {
+    /// The protection domain.
+    pub pd: &'a T::Pd,
+    /// The least sizes. The driver sets them to those that the queue has, and ignores the limit.
+    pub attr: Attr,
+    /// For the driver to set: the number by which XRC senders name the queue.
+    pub number: u32,
+    /// The queue, for its events.
+    pub reference: Ref,
+}
+
+/// Makes an SRQ of a kind that a family adds. The arguments are those of `create_srq`.
+pub(crate) type Maker = unsafe fn(
+    *mut bindings::ib_srq,
+    &mut bindings::ib_srq_init_attr,
+    *mut bindings::ib_udata,
+) -> Result<u32>;
+
+impl<T: SharedReceive> Builder<'_, T> {
+    /// Offers shared receive queues.
+    pub fn shared_receive(mut self) -> Self {
+        self.makers().qp_on_srq = Some(create_qp_on::<T>);
+        self.with(ops! {
+            create_srq: Some(create_srq::<T>),
+            modify_srq: Some(modify_srq::<T>),
+            query_srq: Some(query_srq::<T>),
+            destroy_srq: Some(destroy_srq::<T>),
+            post_srq_recv: Some(post_srq_recv::<T>),
+            size_ib_srq: size_of::<SrqObject<T>>(),
+        })
+    }
+}
+
+/// Has `build` make the driver's part of an SRQ, and returns the SRQ's number.
+///
+/// # Safety
+///
+/// The arguments are those that the core gave to `create_srq` of a device of `T`.
+pub(crate) unsafe fn create<T: SharedReceive>(
+    srq: *mut bindings::ib_srq,
+    raw: &mut bindings::ib_srq_attr,
+    udata: *mut bindings::ib_udata,
+    build: impl FnOnce(
+        &T,
+        &mut Init<'_, T>,
+        Option<&mut User<'_, T>>,
+        Place<'_, T::Srq>,
+    ) -> Result<Filled>,
+) -> Result<u32> {
+    // SAFETY: The anchor is dropped with the SRQ's Rust part, or if making that fails. The core has
+    // set the PD, and keeps it live.
+    let (anchor, pd) = unsafe { (Anchor::new(srq)?, PdObject::<T>::data((*srq).pd)) };
+    let attr = Attr {
+        requests: raw.max_wr,
+        buffers: raw.max_sge,
+        limit: raw.srq_limit,
+    };
+    let mut init = Init {
+        pd,
+        attr,
+        number: 0,
+        reference: Ref(anchor.0.clone()),
+    };
+    // SAFETY: The core passes an allocation of the size that the table names with its device set,
+    // and this call's udata or null. It destroys a user's SRQ before its context.
+    unsafe {
+        SrqObject::<T>::create(
+            srq,
+            (*srq).device,
+            udata,
+            anchor,
+            |driver: &T, user, place| build(driver, &mut init, user, place),
+        )
+    }?;
+    (raw.max_wr, raw.max_sge) = (init.attr.requests, init.attr.buffers);
+    Ok(init.number)
+}
+
+/// # Safety
+///
+/// As for a [`qp::Maker`], of a QP that has an SRQ.
+unsafe fn create_qp_on<T: SharedReceive>(
+    qp: *mut bindings::ib_qp,
+    attr: &mut bindings::ib_qp_init_attr,
+    udata: *mut bindings::ib_udata,
+) -> Result {
+    // SAFETY: The SRQ is of this device, and the core keeps it live while it makes the QP.
+    unsafe {
+        let srq = SrqObject::<T>::data(attr.srq);
+        qp::create(qp, attr, udata, |driver: &T, init, user, place| {
+            place.fill(driver.create_qp_on(srq, init, user))
+        })
+    }
+}
+
+/// # Safety
+///
+/// Only for the core to call, as the operation of this name of a device of `T`.
+unsafe extern "C" fn create_srq<T: SharedReceive>(
+    srq: *mut bindings::ib_srq,
+    attr: *mut bindings::ib_srq_init_attr,
+    udata: *mut bindings::ib_udata,
+) -> c_int {
+    // SAFETY: The attributes are the caller's own, for the driver to update. The rest is the core's.
+    let made = unsafe {
+        let attr = &mut *attr;
+        match (
+            attr.srq_type,
+            Device::<T>::state((*srq).device).makers.xrc_srq,
+        ) {
+            (bindings::IB_SRQT_BASIC, _) => create(
+                srq,
+                &mut attr.attr,
+                udata,
+                |driver: &T, init, user, place| place.fill(driver.create_srq(init, user)),
+            ),
+            (bindings::IB_SRQT_XRC, Some(make)) => make(srq, attr, udata),
+            _ => Err(EOPNOTSUPP),
+        }
+    };
+    status(made.map(drop))
+}
+
+/// # Safety
+///
+/// As for [`create_srq`].
+unsafe extern "C" fn modify_srq<T: SharedReceive>(
+    srq: *mut bindings::ib_srq,
+    attr: *mut bindings::ib_srq_attr,
+    mask: bindings::ib_srq_attr_mask,
+    udata: *mut bindings::ib_udata,
+) -> c_int {
+    if mask & !(bindings::IB_SRQ_MAX_WR | bindings::IB_SRQ_LIMIT) != 0 {
+        return EOPNOTSUPP.to_errno();
+    }
+    // SAFETY: The core passes a live SRQ, the attributes for `mask`, and this call's udata or null.
+    let (driver, srq, requests, limit, udata) = unsafe {
+        (
+            Device::<T>::driver((*srq).device),
+            SrqObject::<T>::data(srq),
+            (mask & bindings::IB_SRQ_MAX_WR != 0).then(|| (*attr).max_wr),
+            (mask & bindings::IB_SRQ_LIMIT != 0).then(|| (*attr).srq_limit),
+            Udata::from_raw(udata),
+        )
+    };
+    status(driver.modify_srq(srq, requests, limit, udata))
+}
+
+/// # Safety
+///
+/// As for [`create_srq`].
+unsafe extern "C" fn query_srq<T: SharedReceive>(
+    srq: *mut bindings::ib_srq,
+    out: *mut bindings::ib_srq_attr,
+) -> c_int {
+    // SAFETY: The core passes a live SRQ.
+    let attr = unsafe { Device::<T>::driver((*srq).device).query_srq(SrqObject::<T>::data(srq)) };
+    status(attr.map(|attr| {
+        let raw = bindings::ib_srq_attr {
+            max_wr: attr.requests,
+            max_sge: attr.buffers,
+            srq_limit: attr.limit,
+        };
+        // SAFETY: The core passes a place for the answer.
+        unsafe { out.write(raw) }
+    }))
+}
+
+/// # Safety
+///
+/// As for [`create_srq`].
+unsafe extern "C" fn destroy_srq<T: SharedReceive>(
+    srq: *mut bindings::ib_srq,
+    _: *mut bindings::ib_udata,
+) -> c_int {
+    // SAFETY: The core passes an SRQ that nothing uses, and frees it next.
+    unsafe { SrqObject::<T>::destroy(srq) }
+}
+
+/// # Safety
+///
+/// As for [`create_srq`].
+unsafe extern "C" fn post_srq_recv<T: SharedReceive>(
+    srq: *mut bindings::ib_srq,
+    first: *const bindings::ib_recv_wr,
+    bad: *mut *const bindings::ib_recv_wr,
+) -> c_int {
+    // SAFETY: The SRQ is live, the client keeps its list valid during the call, and the core always
+    // passes a place for the faulty request. A receive is the same on every kind of QP.
+    unsafe {
+        let srq = SrqObject::<T>::data(srq);
+        Chain::<T, _>::post(first, bindings::IB_QPT_RC, bad, |chain| {
+            T::post_srq_recv(srq, chain)
+        })
+    }
+}

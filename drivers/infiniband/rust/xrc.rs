@@ -1,0 +1,152 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Extended reliable connections: domains, their shared receive queues and their target QPs.
+//!
+//! A domain and its targets can outlive the process that made them, so neither gets a [`User`]. An
+//! initiator is an ordinary QP, of [`qp::Type::XrcInitiator`].
+
+use crate::{
+    bindings,
+    cq::CqObject,
+    link::Anchor,
+    object::{status, Object},
+    qp::{self, QpObject},
+    srq::{self, SharedReceive},
+    Builder,
+    User, //
+};
+use core::ptr;
+use kernel::prelude::*;
+
+type XrcdObject<T> = Object<bindings::ib_xrcd, <T as Xrc>::Xrcd>;
+
+/// A driver that has XRC.
+pub trait Xrc: SharedReceive {
+    /// An XRC domain.
+    type Xrcd: Send + Sync;
+
+    /// Makes a domain.
+    fn alloc_xrcd(&self) -> impl PinInit<Self::Xrcd, Error>;
+
+    /// Makes a shared receive queue that the domain's targets fill, and that completes on `cq`.
+    fn create_xrc_srq(
+        &self,
+        xrcd: &Self::Xrcd,
+        cq: &Self::Cq,
+        init: &mut srq::Init<'_, Self>,
+        user: Option<&mut User<'_, Self>>,
+    ) -> impl PinInit<Self::Srq, Error>;
+
+    /// Makes a target QP, and sets its `number`.
+    fn create_target_qp(
+        &self,
+        xrcd: &Self::Xrcd,
+        reference: qp::Ref,
+        number: &mut u32,
+    ) -> impl PinInit<Self::Qp, Error>;
+}
+
+impl<T: Xrc> Builder<'_, T> {
+    /// Offers XRC, and with it shared receive queues.
+    pub fn xrc(mut self) -> Self {
+        self.makers().xrc_srq = Some(create_srq::<T>);
+        self.makers().xrc_target = Some(create_target::<T>);
+        self.shared_receive().with(ops! {
+            alloc_xrcd: Some(alloc_xrcd::<T>),
+            dealloc_xrcd: Some(dealloc_xrcd::<T>),
+            size_ib_xrcd: size_of::<XrcdObject<T>>(),
+        })
+    }
+}
+
+/// # Safety
+///
+/// Only for the core to call, as the operation of this name of a device of `T`.
+unsafe extern "C" fn alloc_xrcd<T: Xrc>(
+    xrcd: *mut bindings::ib_xrcd,
+    _: *mut bindings::ib_udata,
+) -> c_int {
+    // SAFETY: The core passes an allocation of the size that the table names with its device set.
+    status(unsafe {
+        XrcdObject::<T>::create(
+            xrcd,
+            (*xrcd).device,
+            ptr::null_mut(),
+            (),
+            |driver: &T, _, place| place.fill(driver.alloc_xrcd()),
+        )
+    })
+}
+
+/// # Safety
+///
+/// As for [`alloc_xrcd`].
+unsafe extern "C" fn dealloc_xrcd<T: Xrc>(
+    xrcd: *mut bindings::ib_xrcd,
+    _: *mut bindings::ib_udata,
+) -> c_int {
+    // SAFETY: The core passes a domain that nothing uses, and frees it next.
+    unsafe { XrcdObject::<T>::destroy(xrcd) }
+}
+
+/// # Safety
+///
+/// As for an [`srq::Maker`], of an XRC SRQ.
+unsafe fn create_srq<T: Xrc>(
+    srq: *mut bindings::ib_srq,
+    attr: &mut bindings::ib_srq_init_attr,
+    udata: *mut bindings::ib_udata,
+) -> Result<u32> {
+    // SAFETY: For this type the union holds a domain.
+    let (xrcd, cq) = (
+        unsafe { attr.ext.__bindgen_anon_1.xrc.as_ref() }.xrcd,
+        attr.ext.cq,
+    );
+    if xrcd.is_null() || cq.is_null() {
+        return Err(EINVAL);
+    }
+    // SAFETY: Both are of this device, and the core keeps them live while it makes the SRQ, which
+    // no one else knows of yet.
+    unsafe {
+        let (xrcd, cq) = (XrcdObject::<T>::data(xrcd), CqObject::<T>::data(cq));
+        let number = srq::create(
+            srq,
+            &mut attr.attr,
+            udata,
+            |driver: &T, init, user, place| place.fill(driver.create_xrc_srq(xrcd, cq, init, user)),
+        )?;
+        (*srq).ext.__bindgen_anon_1.xrc.as_mut().srq_num = number;
+        Ok(number)
+    }
+}
+
+/// # Safety
+///
+/// As for a [`qp::Maker`], of an XRC target.
+unsafe fn create_target<T: Xrc>(
+    qp: *mut bindings::ib_qp,
+    attr: &mut bindings::ib_qp_init_attr,
+    _: *mut bindings::ib_udata,
+) -> Result {
+    if attr.xrcd.is_null() {
+        return Err(EINVAL);
+    }
+    let mut number = 0;
+    // SAFETY: The core keeps the domain live, and passes an allocation of the size that the table
+    // names with its device set. The anchor is dropped with the QP's Rust part, or if that fails.
+    unsafe {
+        let (xrcd, anchor) = (XrcdObject::<T>::data(attr.xrcd), Anchor::new(qp)?);
+        let reference = qp::Ref(anchor.0.clone());
+        QpObject::<T>::create(
+            qp,
+            (*qp).device,
+            ptr::null_mut(),
+            anchor,
+            |driver: &T, _, place| {
+                place.fill(driver.create_target_qp(xrcd, reference, &mut number))
+            },
+        )?;
+        (*qp).qp_num = number;
+    }
+    Ok(())
+}
