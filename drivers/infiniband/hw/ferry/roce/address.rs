@@ -6,8 +6,11 @@ use ferry_abi::roce::{io::Address, user::AhResponse};
 use kernel::prelude::*;
 use rdma::{AhAttr, Gid, Udata};
 
-/// `EINVAL` if a field is too wide.
+/// `EINVAL` if a field other than the flow label is too wide.
 pub(crate) fn encode(attr: &AhAttr) -> Result<Address> {
+    // UCX sets the label's unused bits, and other drivers ignore them.
+    let mut attr = *attr;
+    attr.flow_label &= Address::FLOW_LABEL.mask();
     let flow = Address::FLOW_LABEL.put(attr.flow_label)
         | Address::TRAFFIC_CLASS.put(attr.traffic_class)
         | Address::SERVICE_LEVEL.put(attr.service_level);
@@ -18,7 +21,7 @@ pub(crate) fn encode(attr: &AhAttr) -> Result<Address> {
         source_index: attr.source_index,
         hop_limit: attr.hop_limit,
     };
-    (decode(&address) == *attr).then_some(address).ok_or(EINVAL)
+    (decode(&address) == attr).then_some(address).ok_or(EINVAL)
 }
 
 pub(crate) fn decode(address: &Address) -> AhAttr {
