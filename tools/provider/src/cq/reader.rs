@@ -75,6 +75,19 @@ fn opcode(operation: u8, is_receive: bool) -> c::ibv_wc_opcode {
     }
 }
 
+/// For a datagram this is the kind of its network header, as mlx5 and hns report it on RoCE. UCX
+/// finds the destination's address by it, and drops the message otherwise.
+#[inline(always)]
+fn service_level(entry: &Cqe) -> u8 {
+    const IPV6: u8 = 1;
+    const IPV4: u8 = 2;
+    match (entry.flags & Cqe::GRH != 0, entry.flags & Cqe::IPV4 != 0) {
+        (false, _) => entry.service_level,
+        (true, false) => IPV6,
+        (true, true) => IPV4,
+    }
+}
+
 #[inline(always)]
 fn translate(entry: &Cqe, wr_id: u64, is_receive: bool) -> c::ibv_wc {
     let flag = |ours: u8, theirs: u32| if entry.flags & ours != 0 { theirs } else { 0 };
@@ -94,7 +107,7 @@ fn translate(entry: &Cqe, wr_id: u64, is_receive: bool) -> c::ibv_wc {
             | flag(Cqe::INVALIDATED, c::IBV_WC_WITH_INV),
         pkey_index: 0,
         slid: 0,
-        sl: entry.service_level,
+        sl: service_level(entry),
         dlid_path_bits: 0,
     }
 }
