@@ -23,6 +23,11 @@ const DEVICES: &str = "/sys/class/infiniband";
 /// Where the host puts the files of `libferry`.
 const PROVIDER: &str = "/opt/ferry";
 const HOST_FILE: &str = "/etc/openmpi/ferry-hosts";
+const MPI_OVER_LIBFABRIC: &str =
+    "pml = cm\nmtl = ofi\nmtl_ofi_provider_include = efa\nbtl = ^uct,openib,ofi\nosc = ^ucx\n";
+/// Unless told otherwise, Open MPI takes UCX only for Mellanox's devices.
+const MPI_OVER_UCX: &str =
+    "pml = ucx\npml_ucx_tls = any\npml_ucx_devices = any\nmtl = ^ofi\nbtl = ^uct,openib,ofi\n";
 
 /// From a range that is reserved for examples, and so is no real network's.
 fn address(rank: usize) -> String {
@@ -96,11 +101,13 @@ fn set_up_mpi(boot: &Boot) -> Result<Vec<(&'static str, String)>> {
         .collect::<Vec<_>>()
         .concat();
     fs::write(HOST_FILE, hosts)?;
-    if boot.device == Device::Efa {
-        // Debian's file turns libfabric off, and that is the only way to an EFA.
-        let settings = "pml = cm\nmtl = ofi\nmtl_ofi_provider_include = efa\nbtl = ^uct,openib,ofi\nosc = ^ucx\n";
-        fs::write("/etc/openmpi/openmpi-mca-params.conf", settings)?;
-    }
+    // Debian's file turns off libfabric, the only way to an EFA, and UCX, the way to RoCE.
+    let settings = match boot.device {
+        Device::Efa => Some(MPI_OVER_LIBFABRIC),
+        Device::Roce => Some(MPI_OVER_UCX),
+        Device::Rxe | Device::Siw => None,
+    };
+    settings.map(|text| fs::write("/etc/openmpi/openmpi-mca-params.conf", text)).transpose()?;
     let variables = [
         ("OMPI_ALLOW_RUN_AS_ROOT", "1"),
         ("OMPI_ALLOW_RUN_AS_ROOT_CONFIRM", "1"),
