@@ -51,6 +51,10 @@ build/tests/collectives: tools/tests/mpi/collectives.c | root
 	@mkdir -p $(@D)
 	@$(ENTER) mpicc $(GUEST_CFLAGS) -o $@ $<
 
+build/bench/verbs: $(wildcard tools/bench/guest/*.[ch]) | provider
+	@mkdir -p $(@D)
+	@$(ENTER) gcc $(GUEST_CFLAGS) -o $@ $(filter %.c,$^) $(GUEST_LIBS)
+
 test-programs: all build/tests/verbs build/tests/collectives
 	@$(CARGO) build --locked --release --quiet --package ferry-tests
 
@@ -65,6 +69,10 @@ stress: test-programs ## Run the long forms of the fault tests, and a 10-minute 
 
 compare-faults: test-programs ## Run the fault tests under the kernel's C driver; some may fail
 	@$(CARGO_OUT)/ferry-tests --c-driver $(TEST)
+
+bench: all build/bench/verbs ## Measure speed into build/bench; BENCH=word picks measurements
+	@$(CARGO) build --locked --release --quiet --package ferry-bench
+	@$(CARGO_OUT)/ferry-bench $(BENCH)
 
 lint: all ## Run rustfmt, clippy and the other linters, with warnings as errors
 	@scripts/lint
@@ -89,4 +97,4 @@ help: ## List the targets
 	@sed -n 's/^\([a-z-]*\):.*## /\1\t/p' Makefile | expand -t 18
 
 .PHONY: provider provider-install
-.PHONY: all root test-programs demo test stress compare-faults lint fmt modules rust-analyzer clean help
+.PHONY: all root test-programs demo test stress compare-faults bench lint fmt modules rust-analyzer clean help

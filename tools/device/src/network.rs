@@ -12,7 +12,8 @@ use crate::{
     pci::Region,
     world::World,
 };
-use std::{io::Write, time::Duration};
+use std::{io::Write, sync::Arc, time::Duration};
+use vm_memory::MmapRegion;
 
 /// Tells the time since any fixed moment.
 pub type Clock = Box<dyn Fn() -> Duration + Send>;
@@ -44,6 +45,7 @@ impl Network {
             world: World {
                 now: clock(),
                 linger: Duration::ZERO,
+                last_work: Duration::ZERO,
                 faults: Faults::new(seed, lines.len()),
                 trace: None,
             },
@@ -61,11 +63,18 @@ impl Network {
         self.world.trace = Some(trace);
     }
 
-    /// Has idle send queues of the RoCE device watched for `time`, so that posts need no doorbell.
+    /// Has the model look for posts without a pause, for `time` after the last.
     ///
-    /// Meanwhile [`Self::run`] asks to be called again at once.
+    /// Meanwhile [`Self::run`] asks to be called again within a microsecond, and the RoCE device's
+    /// posters need no doorbell.
     pub fn set_linger(&mut self, time: Duration) {
         self.world.linger = time;
+    }
+
+    /// Makes the [shareable](Region::shareable) start of a BAR `memory`, which the guest writes
+    /// without telling. This must come before the guest's first access.
+    pub fn share_bar(&mut self, nic: usize, region: Region, memory: Arc<MmapRegion>) {
+        self.nics[nic].share_bar(region, memory);
     }
 
     /// The number of NICs.
@@ -103,7 +112,7 @@ impl Network {
             self.befall(nic, &fault);
         }
         for nic in &mut self.nics {
-            nic.tick(&mut self.world);
+            nic.tick(&mut self.world, &mut self.fabric);
         }
         let mut spent = 0;
         while spent < RUN_BUDGET {
@@ -111,11 +120,15 @@ impl Network {
             let (nics, world, fabric) = (&mut self.nics, &mut self.world, &mut self.fabric);
             spent += TURN_COST + self.courier.turn(ticket, nics, world, fabric);
         }
+        if spent > 0 {
+            self.world.last_work = now;
+        }
         for nic in self.nics.iter_mut().filter(|nic| nic.is_working()) {
             nic.announce_news(&mut self.world);
         }
         let timers = self.nics.iter().filter_map(Nic::deadline);
-        timers.chain(self.fabric.deadline(now)).min().map(|due| due.saturating_sub(now))
+        let waits = timers.chain(self.fabric.deadline(now)).map(|due| due.saturating_sub(now));
+        waits.chain(self.nics.iter().filter_map(|nic| nic.next_poll(&self.world))).min()
     }
 
     /// Makes a fault happen, or sets it to wait for its occasion.

@@ -29,7 +29,8 @@ use crate::{
 };
 use efa::{ah, cq, qp};
 use ferry_abi::admin::QpState;
-use std::time::Duration;
+use std::{sync::Arc, time::Duration};
+use vm_memory::MmapRegion;
 
 /// The start of every NIC's address: link-local, then a locally administered interface.
 const GID_PREFIX: [u8; 14] = [0xfe, 0x80, 0, 0, 0, 0, 0, 0, 0, 0xfe, 0x44, 0xff, 0xfe, 0];
@@ -43,6 +44,9 @@ pub(crate) struct Nic {
     pub(crate) epoch: u32,
     interrupt: InterruptLine,
     link_up: bool,
+    /// The descriptor BAR. Only the pages that are used take memory.
+    descriptor_bar: Option<Arc<MmapRegion>>,
+    polling: Option<efa::Polling>,
     pci: ConfigSpace,
     /// The serial number of the next request.
     serial: u64,
@@ -110,6 +114,10 @@ impl Nic {
             epoch: 0,
             interrupt,
             link_up: true,
+            descriptor_bar: MmapRegion::new(Region::Descriptors.size(config) as usize)
+                .ok()
+                .map(Arc::new),
+            polling: None,
             pci: ConfigSpace::new(config),
             serial: 0,
             state: State::new(config),
@@ -155,6 +163,14 @@ impl Nic {
         self.pci = ConfigSpace::new(&self.config);
     }
 
+    pub(crate) fn share_bar(&mut self, region: Region, memory: Arc<MmapRegion>) {
+        match region {
+            Region::Descriptors => self.descriptor_bar = Some(memory),
+            Region::Doorbells => self.polling = Some(efa::Polling::new(memory)),
+            _ => {}
+        }
+    }
+
     pub(crate) fn read(&self, region: Region, offset: usize, data: &mut [u8]) {
         match (region, data.len()) {
             (Region::Config, _) => self.pci.read(offset, data),
@@ -173,7 +189,7 @@ impl Nic {
     ) {
         match (region, data.try_into().map(u32::from_le_bytes)) {
             (Region::Config, _) => self.pci.write(offset, data),
-            (Region::Descriptors, _) => self.state.descriptors.write(offset, data),
+            (Region::Descriptors, _) => self.write_descriptors(offset, data),
             (Region::Registers, Ok(value)) => self.set_register(offset, value, world, fabric),
             (Region::Doorbells, Ok(_)) if !self.is_working() => {}
             (Region::Doorbells, Ok(value)) => match self.config.model {
@@ -187,7 +203,10 @@ impl Nic {
     }
 
     /// Does what the time calls for.
-    pub(crate) fn tick(&mut self, world: &mut World) {
+    pub(crate) fn tick(&mut self, world: &mut World, fabric: &mut Fabric) {
+        if self.is_working() {
+            self.poll_doorbells(!world.is_lingering(), world, fabric);
+        }
         if self.deadline().is_some_and(|due| due <= world.now) {
             self.send_late_completions(world);
             self.keep_alive(world);

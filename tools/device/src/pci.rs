@@ -2,7 +2,10 @@
 
 //! PCI configuration space, and the layout of the BARs.
 
-use crate::config::{Config, Model};
+use crate::{
+    config::{Config, Model},
+    nic::efa::Doorbell,
+};
 use ferry_abi::{regs, roce};
 
 /// A part of a NIC that a guest can read and write.
@@ -46,9 +49,16 @@ impl Region {
                 (roce::UAR_SIZE * config.max_uar).next_power_of_two()
             }
             Self::Descriptors => 128 << 20,
-            Self::Doorbells => {
-                (crate::nic::efa::Doorbell::stride(config) * config.max_uar).next_power_of_two()
-            }
+            Self::Doorbells => Doorbell::sizes(config).iter().sum::<u32>().next_power_of_two(),
+        }
+    }
+
+    /// How many of the region's first bytes can be [shared](crate::Network::share_bar).
+    pub fn shareable(self, config: &Config) -> u32 {
+        match (config.model, self) {
+            (Model::Efa, Self::Descriptors) => self.size(config),
+            (Model::Efa, Self::Doorbells) => Doorbell::sizes(config)[0],
+            _ => 0,
         }
     }
 }

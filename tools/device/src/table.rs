@@ -64,6 +64,11 @@ impl<T> Table<T> {
         Ok(object)
     }
 
+    /// One more than the highest number that has been used.
+    pub(crate) fn span(&self) -> u32 {
+        self.slots.len() as u32
+    }
+
     pub(crate) fn len(&self) -> usize {
         self.slots.len() - self.free.len()
     }

@@ -16,13 +16,21 @@ macro_rules! trace {
 
 pub(crate) struct World {
     pub(crate) now: Duration,
-    /// How long an idle send queue is still watched.
+    /// How long after its last work a queue is still watched without a pause.
     pub(crate) linger: Duration,
+    /// When a polled doorbell last changed, or a request last had a turn.
+    pub(crate) last_work: Duration,
     pub(crate) faults: Faults,
     pub(crate) trace: Option<Box<dyn Write + Send>>,
 }
 
 impl World {
+    /// A wait that lasts only until the model is next run.
+    pub(crate) const NEXT_RUN: Duration = Duration::from_nanos(1);
+
+    pub(crate) fn is_lingering(&self) -> bool {
+        self.now - self.last_work < self.linger
+    }
     pub(crate) fn write_trace(&mut self, nic: usize, words: fmt::Arguments<'_>) {
         let (seconds, micros) = (self.now.as_secs(), self.now.subsec_micros());
         if let Some(trace) = &mut self.trace {

@@ -33,3 +33,10 @@ fn descriptors() {
     let bad = ["failed_wrs", "retrans_pkts", "rx_drops", "dma_faults"];
     play(fuzz::descriptors, &[&good[..], &bad].concat());
 }
+
+#[test]
+fn roce() {
+    let good = ["recv_wrs", "rdma_read_wrs", "rdma_write_wrs", "cq_events", "page_faults"];
+    let bad = ["failed_wrs", "retrans_pkts", "rx_drops", "dma_faults", "admin_failures"];
+    play(fuzz::roce, &[good, bad].concat());
+}

@@ -88,6 +88,16 @@ pub(crate) enum Kernel {
     Debug,
 }
 
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+pub(crate) enum Doorbell {
+    /// poll if the host has a free core beside the guests' CPUs, and else trap
+    Auto,
+    /// Each doorbell is a message from QEMU
+    Trap,
+    /// The device watches busy queues in shared memory
+    Poll,
+}
+
 #[derive(Args)]
 pub(crate) struct RunOptions {
     /// Each guest's RDMA device
@@ -123,6 +133,9 @@ pub(crate) struct RunOptions {
 
 #[derive(Args)]
 pub(crate) struct ModelOptions {
+    /// How the device learns of posted work [default: auto]
+    #[arg(long)]
+    doorbell: Option<Doorbell>,
     /// Change a limit, capability or identity of the device; 'help' lists the keys
     #[arg(long, value_name = "KEY=VALUE")]
     pub(crate) set: Vec<String>,
@@ -241,7 +254,21 @@ fn offer_help(words: &[String], text: impl Fn() -> String) {
     }
 }
 
+/// The cores that this process may use, less the host's load over the last minute.
+fn free_cores() -> f64 {
+    let load = std::fs::read_to_string("/proc/loadavg").unwrap_or_default();
+    let load: f64 = load.split(' ').next().and_then(|word| word.parse().ok()).unwrap_or(0.0);
+    std::thread::available_parallelism().map_or(1, usize::from) as f64 - load.floor()
+}
+
 impl ModelOptions {
+    /// Whether doorbells are polled, beside guests that have so many `cpus` in all.
+    pub(crate) fn polls(&self, cpus: usize) -> bool {
+        match self.doorbell.unwrap_or(Doorbell::Auto) {
+            Doorbell::Auto => free_cores() > cpus as f64,
+            chosen => chosen == Doorbell::Poll,
+        }
+    }
     /// The settings and the faults, checked for a network of `guests`.
     pub(crate) fn parse(
         &self,
@@ -264,6 +291,7 @@ impl RunOptions {
         }
         let emulated_only = [
             ("--driver", self.driver.is_some()),
+            ("--doorbell", self.model.doorbell.is_some()),
             ("--set", !self.model.set.is_empty()),
             ("--fault", !self.model.fault.is_empty()),
             ("--trace", self.model.trace.is_some()),

@@ -3,6 +3,7 @@
 //! `ferry device`: the process that runs the model for every NIC of a network.
 
 mod control;
+mod engine;
 mod vfio;
 
 use crate::{
@@ -11,8 +12,8 @@ use crate::{
     wire::Stream,
 };
 use anyhow::{Context, Result};
+use engine::Engine;
 use ferry_device::{InterruptLine, Network};
-use parking_lot::{Condvar, Mutex, MutexGuard};
 use signal_hook::{consts::TERM_SIGNALS, iterator::Signals};
 use std::{
     fs::File,
@@ -20,53 +21,8 @@ use std::{
     path::Path,
     sync::Arc,
     thread,
-    time::{Duration, Instant},
+    time::Instant,
 };
-
-struct Timed {
-    network: Network,
-    /// When the timer thread will next run the network; `None` if only once it is woken.
-    alarm: Option<Instant>,
-}
-
-/// The model, shared by a thread for each NIC, the control threads and a timer.
-struct Engine {
-    timed: Mutex<Timed>,
-    wake: Condvar,
-}
-
-impl Engine {
-    /// For what cannot make new work.
-    fn with<T>(&self, act: impl FnOnce(&mut Network) -> T) -> T {
-        act(&mut self.timed.lock().network)
-    }
-
-    /// Does the work that `act` makes on this thread, which is quicker than waking another.
-    fn drive<T>(&self, act: impl FnOnce(&mut Network) -> T) -> T {
-        let mut timed = self.timed.lock();
-        let result = act(&mut timed.network);
-        if let Some(due) = timed.network.run().map(|wait| Instant::now() + wait) {
-            if timed.alarm.is_none_or(|alarm| due < alarm) {
-                timed.alarm = Some(due);
-                self.wake.notify_one();
-            }
-        }
-        result
-    }
-
-    fn keep_time(&self) {
-        let mut timed = self.timed.lock();
-        loop {
-            let wait = timed.network.run();
-            timed.alarm = wait.map(|wait| Instant::now() + wait);
-            match wait {
-                None => self.wake.wait(&mut timed),
-                Some(Duration::ZERO) => MutexGuard::bump(&mut timed),
-                Some(wait) => drop(self.wake.wait_for(&mut timed, wait)),
-            }
-        }
-    }
-}
 
 /// The trace's file, which says so the first time that it cannot be written.
 struct TraceFile {
@@ -116,15 +72,21 @@ fn start(options: &DeviceOptions, seed: u64, dir: &Path) -> Result<()> {
     }
     faults.iter().for_each(|fault| network.inject(fault));
 
-    let engine = Arc::new(Engine {
-        timed: Mutex::new(Timed { network, alarm: None }),
-        wake: Condvar::new(),
-    });
+    let engine = Arc::new(Engine::new(network));
+    // How many CPUs a user's own guests have is not known.
+    let polls = options.model.polls(2 * options.guests);
     for (nic, vectors) in vectors.into_iter().enumerate() {
-        vfio::serve(&dir.join(run_dir::nic_socket(nic)), &config, engine.clone(), nic, vectors)?;
+        vfio::serve(
+            &dir.join(run_dir::nic_socket(nic)),
+            &config,
+            engine.clone(),
+            nic,
+            vectors,
+            polls,
+        )?;
     }
     control::serve(&dir.join(run_dir::CONTROL_SOCKET), engine.clone())?;
-    thread::spawn(move || engine.keep_time());
+    thread::spawn(move || engine.keep_time(polls));
     Ok(())
 }
 

@@ -73,7 +73,9 @@ pub(crate) fn plan(plan: &mut Plan) {
 }
 
 pub(crate) fn stress(plan: &mut Plan) {
-    for (file, options) in [("guest/soak.sh", "--timeout 1500"), ("guest/faults.sh", "--timeout 7200")] {
+    for (file, options) in
+        [("guest/soak.sh", "--timeout 1500"), ("guest/faults.sh", "--timeout 7200")]
+    {
         suite("stress", options).environment("STRESS=1").files(&[file]).add_to(plan);
     }
 }

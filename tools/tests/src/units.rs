@@ -10,7 +10,7 @@ use crate::{
 use std::process::Command;
 
 /// KUnit says nothing if suites are left out of a build, so their size is stated here.
-const KUNIT_TESTS: usize = 46;
+const KUNIT_TESTS: usize = 57;
 
 fn cargo(report: &mut Report<'_>) {
     let arguments =

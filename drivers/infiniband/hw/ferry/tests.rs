@@ -10,15 +10,17 @@ mod page_list;
 mod poll;
 mod post;
 mod ring;
+mod roce;
 mod verbs;
 
 use crate::{
     efa::data::DescriptorRing,
+    mr::FastRegion,
     ring::Memory,
     work::Doorbell, //
 };
 use core::cell::Cell;
-use ferry_abi::{io::SendDescriptor, ring::Phased};
+use ferry_abi::{admin::Key, io::SendDescriptor, ring::Phased};
 use kernel::prelude::*;
 
 type Plain<'a> = &'a [Cell<u64>];
@@ -55,6 +57,22 @@ fn produce<T: Phased>(ring: Plain<'_>, order: u32, count: usize, mut entry: T) -
     let phase = &mut entry.as_mut_bytes()[T::PHASE_BYTE];
     *phase = *phase & !1 | u8::from((count >> order) & 1 == 0);
     ring.store((count & ((1 << order) - 1)) * size_of::<T>() / 8, &entry)
+}
+
+struct Region;
+
+impl FastRegion for Region {
+    fn key(&self) -> Key {
+        Key(0x10_0042)
+    }
+
+    fn first_page(&self) -> Result<u64> {
+        Ok(0xf000)
+    }
+
+    fn list_address(&self) -> Result<u64> {
+        Ok(0xe000)
+    }
 }
 
 #[derive(Default)]

@@ -132,9 +132,13 @@ impl Rig {
 
     /// Consumes the new asynchronous events, and returns their groups.
     pub fn async_events(&mut self, nic: usize) -> Vec<u16> {
+        self.take_events(nic).iter().map(|event| event.group).collect()
+    }
+
+    pub fn take_events(&mut self, nic: usize) -> Vec<AsyncEvent> {
         let events: Vec<AsyncEvent> = self.admin[nic].events.drain(&self.ram[nic]);
         let consumed = self.admin[nic].events.cursor.doorbell();
         self.set_register(nic, regs::AENQ_DOORBELL, consumed.into());
-        events.iter().map(|event| event.group).collect()
+        events
     }
 }

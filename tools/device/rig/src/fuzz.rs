@@ -8,6 +8,7 @@
 mod commands;
 mod input;
 mod requests;
+mod roce;
 
 use crate::{End, PAGE, RAM_BASE, Rig};
 use ferry_abi::{admin::*, event::Group, io::Sge, regs};
@@ -16,12 +17,24 @@ use input::Input;
 use std::time::Duration;
 use zerocopy::IntoBytes;
 
-const RAM_SIZE: u64 = 2 << 20;
+const RAM_SIZE: u64 = 4 << 20;
 const MAX_STEPS: usize = 400;
 /// Small, so that a few steps reach them.
-const LIMITS: &str = "max-qp=6 max-cq=6 max-pd=6 max-ah=6 max-mr=12 max-uar=6 max-eq=2 \
-                      page-budget=2048 peer-timeout-ms=100";
-const CENSUS_LIMITS: [u64; 8] = [6, 6, 6, 12, 2048, 2, 6, 6];
+const LIMITS: &str = "max-qp=6 max-cq=6 max-pd=6 max-mr=12 max-uar=6 max-eq=2 page-budget=2048";
+const EFA_LIMITS: &str = "max-ah=6 peer-timeout-ms=100";
+const ROCE_LIMITS: &str = "max-srq=6 max-mw=6 max-xrcd=6 max-qp=8";
+
+/// The most of a line of the census that those limits allow.
+fn most(kind: &str) -> u64 {
+    match kind {
+        "mr_pages" | "queue_pages" => 2048,
+        "group" => 1024,
+        "mr" => 12,
+        "qp" => 8,
+        "eq" => 2,
+        _ => 6,
+    }
+}
 
 const SETTINGS: &[&str] = &[
     "admin-format=0.1",
@@ -72,6 +85,7 @@ struct Guest<'a> {
     rig: Rig,
     input: Input<'a>,
     parties: Vec<Party>,
+    roce_parties: Vec<roce::Party>,
     /// On both NICs, a list of pages whose first is the list itself, so it also serves as a chunk.
     list: u64,
 }
@@ -116,18 +130,41 @@ pub fn descriptors(bytes: &[u8]) -> Rig {
     })
 }
 
+/// The RoCE device's own commands and descriptors, mostly valid, on connected QPs.
+pub fn roce(bytes: &[u8]) -> Rig {
+    let mut guest = Guest::with(Input(bytes), &format!("roce {LIMITS} {ROCE_LIMITS}"));
+    guest.boot();
+    guest.rig.network.set_linger(Duration::from_micros(guest.input.pick(&[0, 200])));
+    guest.roce_connect();
+    guest.play(|guest| match guest.input.below(32) {
+        0 => guest.upset(),
+        1 | 2 => guest.roce_command(),
+        3 | 4 => guest.wait(),
+        _ => guest.roce_work(),
+    })
+}
+
 impl<'a> Guest<'a> {
     fn new(bytes: &'a [u8]) -> Self {
         let mut input = Input(bytes);
-        let settings = format!("{LIMITS} {} {}", input.pick(SETTINGS), input.pick(SETTINGS));
-        let mut rig = Rig::cold(&settings, input.byte().into(), RAM_SIZE as usize);
+        let settings =
+            format!("{LIMITS} {EFA_LIMITS} {} {}", input.pick(SETTINGS), input.pick(SETTINGS));
+        let mut guest = Self::with(input, &settings);
+        if guest.input.below(4) == 3 {
+            guest.rig.share_doorbells();
+        }
+        guest
+    }
+
+    fn with(mut input: Input<'a>, settings: &str) -> Self {
+        let mut rig = Rig::cold(settings, input.byte().into(), RAM_SIZE as usize);
         if input.below(8) == 7 {
             rig.start_trace();
         }
         let [list, _] = rig.ram.each_mut().map(|ram| ram.alloc(PAGE));
         let pages: Vec<u64> = (0..PAGE / 8).map(|n| list + n * 129 % 500 * PAGE).collect();
         rig.ram.iter().for_each(|ram| ram.write(list, pages.as_bytes()));
-        Self { rig, input, parties: Vec::new(), list }
+        Self { rig, input, parties: Vec::new(), roce_parties: Vec::new(), list }
     }
 
     fn boot(&mut self) {
@@ -149,11 +186,14 @@ impl<'a> Guest<'a> {
         for nic in 0..2 {
             rig.ram[nic].check_canaries();
             let census = rig.network.census(nic);
-            for (&(kind, count), limit) in census.iter().zip(CENSUS_LIMITS) {
-                assert!(count <= limit, "{count} of {kind}");
+            for &(kind, count) in &census {
+                assert!(count <= most(kind), "{count} of {kind}");
             }
-            let objects = census.iter().filter(|line| line.0 != "mr_pages").map(|line| line.1);
-            assert_eq!(rig.network.objects(nic).len() as u64, objects.sum::<u64>());
+            let counted =
+                census.iter().filter(|line| !line.0.ends_with("_pages")).map(|line| line.1);
+            let listed =
+                rig.network.objects(nic).into_iter().filter(|line| !line.starts_with("gid"));
+            assert_eq!(listed.count() as u64, counted.sum::<u64>());
         }
         // Faults that requests have set off must not strike after the reset.
         rig.step();

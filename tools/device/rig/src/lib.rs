@@ -8,6 +8,7 @@ mod admin;
 pub mod fuzz;
 mod queues;
 mod ram;
+pub mod roce;
 
 pub use queues::{DEPTH, End, QKEY, part};
 pub use ram::{PAGE, RAM_BASE, Ram};
@@ -21,8 +22,8 @@ use std::{
     time::Duration,
 };
 
-/// The most bytes that one call of `Network::run` may deliver: its budget, and one more segment.
-const RUN_LIMIT: u64 = (1 << 20) + (256 << 10);
+/// The most bytes that one call of `Network::run` may deliver: its budget, and one more turn.
+const RUN_LIMIT: u64 = (1 << 20) + (512 << 10);
 
 /// A value that the rig shares with the model's callbacks.
 #[derive(Clone, Default)]
@@ -150,6 +151,15 @@ impl Rig {
 
     pub fn ring(&mut self, nic: usize, doorbell: u32, value: u32) {
         self.network.write(nic, Region::Doorbells, doorbell.into(), &value.to_le_bytes());
+    }
+
+    /// Has an EFA's send and receive doorbells polled. Ringing one then only stores to it.
+    pub fn share_doorbells(&mut self) {
+        for nic in 0..2 {
+            let memory =
+                vm_memory::MmapRegion::new(Region::Doorbells.shareable(&self.config) as usize);
+            self.network.share_bar(nic, Region::Doorbells, Arc::new(memory.unwrap()));
+        }
     }
 
     pub fn inject(&mut self, fault: &str) {

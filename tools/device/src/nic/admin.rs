@@ -102,6 +102,8 @@ impl Nic {
     }
 
     pub(crate) fn take_commands(&mut self, doorbell: u16, world: &mut World, fabric: &mut Fabric) {
+        // A command must come after all that was posted before it.
+        self.poll_doorbells(true, world, fabric);
         let format = self.config.format();
         while let Some(ring) = &mut self.state.admin.submissions {
             let waiting = ring.cursor.distance_to(doorbell);

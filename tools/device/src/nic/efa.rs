@@ -5,12 +5,14 @@
 pub(crate) mod ah;
 pub(crate) mod cq;
 mod doorbell;
+mod polling;
 pub(crate) mod qp;
 mod recv;
 mod request;
 mod send;
 
 pub(crate) use doorbell::Doorbell;
+pub(crate) use polling::Polling;
 pub(crate) use request::{Packet, Request};
 
 use super::{Counter, Nic, admin::Exchange, ring};

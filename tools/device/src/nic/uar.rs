@@ -9,7 +9,8 @@ use ferry_abi::{
     io::SendDescriptor,
 };
 use std::ops::Range;
-use zerocopy::FromBytes;
+use vm_memory::{Bytes, VolatileMemory};
+use zerocopy::IntoBytes;
 
 #[derive(Default)]
 pub(crate) struct Uar {
@@ -24,8 +25,8 @@ pub(crate) struct Uar {
 #[derive(Clone, Default)]
 struct Page {
     owner: Option<UarId>,
-    /// Present while a send queue uses the page.
-    bytes: Option<Box<[u8; PAGE_SIZE as usize]>>,
+    /// A send queue uses the page.
+    used: bool,
 }
 
 pub(crate) struct DescriptorBar {
@@ -44,42 +45,52 @@ impl DescriptorBar {
     }
 
     /// Finds room for a ring of a power-of-two number of bytes, and returns its offset.
-    pub(crate) fn claim(&mut self, uar: UarId, bytes: u32) -> Result<u32, Refusal> {
+    fn claim(&mut self, uar: UarId, bytes: u32) -> Result<u32, Refusal> {
         let count = pages_of(0, bytes).len();
-        let usable =
-            |page: &Page| page.bytes.is_none() && page.owner.is_none_or(|owner| owner == uar);
+        let usable = |page: &Page| !page.used && page.owner.is_none_or(|owner| owner == uar);
         let first = (0..self.limit)
             .step_by(count)
             .find(|&first| self.pages.iter().skip(first).take(count).all(usable))
             .ok_or(Refusal::Exhausted("descriptor memory"))?;
         self.pages.resize(self.pages.len().max(first + count), Page::default());
-        self.pages[first..first + count]
-            .fill(Page { owner: Some(uar), bytes: Some(Box::new([0; PAGE_SIZE as usize])) });
+        self.pages[first..first + count].fill(Page { owner: Some(uar), used: true });
         Ok(first as u32 * PAGE_SIZE)
     }
 
     pub(crate) fn release(&mut self, offset: u32, bytes: u32) {
-        self.pages[pages_of(offset, bytes)].iter_mut().for_each(|page| page.bytes = None);
-    }
-
-    /// Stores what falls in a page that is in use. Like a PCI write, it does not cross pages.
-    pub(crate) fn write(&mut self, offset: usize, data: &[u8]) {
-        let (page, within) = (offset / PAGE_SIZE as usize, offset % PAGE_SIZE as usize);
-        if let Some(bytes) = self.pages.get_mut(page).and_then(|page| page.bytes.as_mut()) {
-            let length = data.len().min(bytes.len() - within);
-            bytes[within..within + length].copy_from_slice(&data[..length]);
-        }
-    }
-
-    pub(crate) fn descriptor(&self, offset: usize) -> SendDescriptor {
-        let (page, within) = (offset / PAGE_SIZE as usize, offset % PAGE_SIZE as usize);
-        let bytes = self.pages.get(page).and_then(|page| page.bytes.as_ref());
-        let read = bytes.and_then(|bytes| SendDescriptor::read_from_prefix(&bytes[within..]).ok());
-        read.map(|(descriptor, _)| descriptor).unwrap_or_default()
+        self.pages[pages_of(offset, bytes)].iter_mut().for_each(|page| page.used = false);
     }
 }
 
 impl Nic {
+    /// Stores what falls in a page that is in use. Like a PCI write, it does not cross pages.
+    pub(crate) fn write_descriptors(&self, offset: usize, data: &[u8]) {
+        let (page, within) = (offset / PAGE_SIZE as usize, offset % PAGE_SIZE as usize);
+        let used = self.state.descriptors.pages.get(page).is_some_and(|page| page.used);
+        if let Some(bar) = self.descriptor_bar.as_ref().filter(|_| used) {
+            let _ = bar
+                .as_volatile_slice()
+                .write(&data[..data.len().min(PAGE_SIZE as usize - within)], offset);
+        }
+    }
+
+    /// Makes room for a send ring. What its pages held for an earlier owner must not show.
+    pub(crate) fn claim_descriptors(&mut self, uar: UarId, bytes: u32) -> Result<u32, Refusal> {
+        let offset = self.state.descriptors.claim(uar, bytes)?;
+        for page in pages_of(offset, bytes) {
+            self.write_descriptors(page * PAGE_SIZE as usize, &[0; PAGE_SIZE as usize]);
+        }
+        Ok(offset)
+    }
+
+    pub(crate) fn descriptor(&self, offset: usize) -> SendDescriptor {
+        let mut descriptor = SendDescriptor::default();
+        if let Some(bar) = &self.descriptor_bar {
+            let _ = bar.as_volatile_slice().read(descriptor.as_mut_bytes(), offset);
+        }
+        descriptor
+    }
+
     pub(crate) fn alloc_uar(&mut self) -> Result<UarId, Refusal> {
         Ok(UarId(self.state.uars.insert(Uar::default())? as u16))
     }

@@ -7,22 +7,30 @@ use crate::run_dir::CONTROL_SOCKET;
 use anyhow::{Context, Result};
 use ferry_device::{Config, GuestMemory, Region};
 use parking_lot::Mutex;
-use rustix::process::{PidfdFlags, PidfdGetfdFlags, getpid, pidfd_getfd, pidfd_open};
+use rustix::{
+    fs::{MemfdFlags, memfd_create},
+    process::{PidfdFlags, PidfdGetfdFlags, getpid, pidfd_getfd, pidfd_open},
+};
 use std::{
     collections::HashMap,
     fs::{self, File},
     io::{self, Write},
     net::Shutdown,
-    os::unix::{
-        fs::MetadataExt,
-        net::{SocketAddr, UnixStream},
+    os::{
+        fd::AsRawFd,
+        unix::{
+            fs::MetadataExt,
+            net::{SocketAddr, UnixStream},
+        },
     },
     path::Path,
     sync::Arc,
     thread,
 };
 use vfio_bindings::bindings::vfio::*;
-use vfio_user::{DmaMapFlags, DmaUnmapFlags, IrqInfo, Server, ServerBackend, ServerRegion};
+use vfio_user::{
+    DmaMapFlags, DmaUnmapFlags, IrqInfo, Server, ServerBackend, ServerRegion, SparseArea,
+};
 use vm_memory::{FileOffset, MmapRegion};
 
 #[derive(Default)]
@@ -186,27 +194,46 @@ pub(super) fn hang_up() -> io::Result<()> {
     Ok(())
 }
 
+/// Makes the first `size` bytes of a BAR memory that QEMU maps too. The result keeps its file open.
+fn share(served: &mut ServerRegion, size: u64) -> Result<Arc<MmapRegion>> {
+    let file = File::from(memfd_create("ferry-bar", MemfdFlags::CLOEXEC)?);
+    file.set_len(size)?;
+    served.region_info.flags |= VFIO_REGION_INFO_FLAG_MMAP;
+    served.sparse_areas.push(SparseArea { area: vfio_region_sparse_mmap_area { offset: 0, size } });
+    served.mmap_fd = Some(file.as_raw_fd());
+    Ok(Arc::new(MmapRegion::from_file(FileOffset::new(file, 0), size as usize)?))
+}
+
 pub(super) fn serve(
     socket: &Path,
     config: &Config,
     engine: Arc<Engine>,
     nic: usize,
     vectors: Vectors,
+    polls: bool,
 ) -> Result<()> {
     let irqs = (0..VFIO_PCI_NUM_IRQS).map(|index| IrqInfo {
         index,
         flags: VFIO_IRQ_INFO_EVENTFD,
         count: if index == VFIO_PCI_MSIX_IRQ_INDEX { config.vectors() } else { 0 },
     });
-    let regions = (0..VFIO_PCI_NUM_REGIONS).map(|index| {
+    let mut regions = Vec::new();
+    for index in 0..VFIO_PCI_NUM_REGIONS {
         let size = region_of(index).map_or(0, |region| region.size(config).into());
         let flags =
             if size > 0 { VFIO_REGION_INFO_FLAG_READ | VFIO_REGION_INFO_FLAG_WRITE } else { 0 };
         let argsz = size_of::<vfio_region_info>() as u32;
         let region_info = vfio_region_info { argsz, flags, index, size, ..Default::default() };
-        ServerRegion { region_info, sparse_areas: Vec::new(), mmap_fd: None }
-    });
-    let server = Server::new(socket, true, irqs.collect(), regions.collect())
+        let mut served = ServerRegion { region_info, sparse_areas: Vec::new(), mmap_fd: None };
+        if let Some(region) =
+            region_of(index).filter(|region| polls && region.shareable(config) > 0)
+        {
+            let memory = share(&mut served, region.shareable(config).into())?;
+            engine.with(|network| network.share_bar(nic, region, memory));
+        }
+        regions.push(served);
+    }
+    let server = Server::new(socket, true, irqs.collect(), regions)
         .with_context(|| format!("cannot listen at {}", socket.display()))?;
     let mut backend = Backend { engine, nic, vectors, files: HashMap::new() };
     thread::spawn(move || {

@@ -33,6 +33,11 @@ impl DeviceProcess {
                 if options.device == Device::Roce { "--device=roce" } else { "--device=efa" },
                 &format!("--guests={}", options.guests),
                 &format!("--seed={seed}"),
+                if model.polls(options.guests * options.cpus) {
+                    "--doorbell=poll"
+                } else {
+                    "--doorbell=trap"
+                },
                 "--run-dir",
             ])
             .arg(dir);

@@ -5,10 +5,9 @@
 use super::*;
 use crate::{
     efa::data::{RecvQueue, SendQueue, SendRules},
-    mr::FastRegion,
     work::Mode,
 };
-use ferry_abi::admin::{caps, AhId, Key, QueuesFeature, Transport};
+use ferry_abi::admin::{caps, AhId, QueuesFeature, Transport};
 use kernel::sync::Arc;
 use rdma::{
     qp::Capacity,
@@ -38,22 +37,6 @@ struct Ah(AhId);
 impl AsRef<AhId> for Ah {
     fn as_ref(&self) -> &AhId {
         &self.0
-    }
-}
-
-struct Region;
-
-impl FastRegion for Region {
-    fn key(&self) -> Key {
-        Key(0x10_0042)
-    }
-
-    fn first_page(&self) -> Result<u64> {
-        Ok(0xf000)
-    }
-
-    fn list_address(&self) -> Result<u64> {
-        Ok(0xe000)
     }
 }
 

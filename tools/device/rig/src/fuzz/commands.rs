@@ -26,7 +26,7 @@ impl Guest<'_> {
 
     fn valid_command(&mut self) -> Submission {
         let input = &mut self.input;
-        let opcode = input.pick(Opcode::ALL);
+        let opcode = input.pick(&Opcode::ALL[..=Opcode::AllocMr as usize]);
         let (id, other) = (input.below(4) as u16, input.below(4) as u16);
         let (pd, uar, eq, handle) = (PdId(id), UarId(other), EqId(id % 2), QpHandle(id.into()));
         match opcode {
@@ -94,6 +94,7 @@ impl Guest<'_> {
                 let events = EventsFeature { supported: 0, enabled };
                 Submission { opcode: opcode as u8, ..plain(SetFeature { header, events }) }
             }
+            _ => Submission { opcode: opcode as u8, ..plain(AllocPd {}) },
         }
     }
 

@@ -28,6 +28,8 @@ pub(crate) struct Qp {
     pub(crate) qkey: u32,
     pub(crate) rnr_retry: u8,
     sq_psn: u32,
+    /// Its send and receive doorbells, when they were last polled.
+    pub(crate) polled: [u16; 2],
     pub(crate) sq: SendQueue,
     pub(crate) rq: RecvQueue,
 }
@@ -86,7 +88,7 @@ impl Nic {
 
         let (index, generation) = self.state.qps.vacancy()?;
         let qpn = Qpn((generation.wrapping_mul(self.qpn_span()) | index) as u16);
-        let offset = self.state.descriptors.claim(uar, command.sq_bytes)?;
+        let offset = self.claim_descriptors(uar, command.sq_bytes)?;
         let sink =
             |cq, ring| Sink { cq: CqId(cq as u16), ring: (ring % self.config.sub_cqs) as u16 };
         let (send, recv) = (sink(send_cq, index), sink(recv_cq, index + 1));
@@ -100,10 +102,12 @@ impl Nic {
             qkey: 0,
             rnr_retry: ModifyQp::RNR_FOREVER,
             sq_psn: 0,
+            polled: [0; 2],
             sq: SendQueue::new(send, offset, cursor),
             rq: RecvQueue::new(recv, ring),
         })?;
         self.count_users(pd, uar, [send, recv], 1)?;
+        self.clear_doorbells(index);
         Ok(QpCreated {
             handle: QpHandle(index),
             qpn,
@@ -212,6 +216,7 @@ impl Nic {
                 qp.sq.reset();
                 qp.rq.reset();
                 qp.rnr_retry = ModifyQp::RNR_FOREVER;
+                self.clear_doorbells(index);
             }
             QpState::Error => {
                 for ticket in self.tickets(|qp, _| qp == index) {

@@ -2,7 +2,7 @@
 
 //! The responder: receive queues, and what peers may do to this NIC's memory.
 
-use super::{Counter, Nic, Packet, cq::Sink, ring::Ring};
+use super::{Counter, Doorbell, Nic, Packet, cq::Sink, ring::Ring};
 use crate::{error::Failure, fabric::Fabric, fault::Site, memory::Span, world::World};
 use ferry_abi::{
     admin::{AhId, Key, PdId, QpState, Transport, access},
@@ -25,6 +25,12 @@ impl RecvQueue {
     pub(crate) fn reset(&mut self) {
         self.doorbell = 0;
         self.ring.iter_mut().for_each(|ring| ring.cursor.rewind());
+    }
+
+    fn fits(&self, doorbell: u16) -> bool {
+        self.ring
+            .as_ref()
+            .is_some_and(|ring| ring.cursor.distance_to(doorbell) <= ring.cursor.depth())
     }
 
     /// The number of descriptors that are posted.
@@ -50,10 +56,10 @@ impl Nic {
         fabric: &mut Fabric,
     ) {
         let Ok(qp) = self.state.qps.get_mut(index) else { return };
-        let fits = |ring: &Ring| ring.cursor.distance_to(doorbell) <= ring.cursor.depth();
+
         if qp.state == QpState::Reset {
             trace!(world, self.index, "qp {:?} ignored a receive doorbell: it is in reset", qp.qpn);
-        } else if qp.rq.ring.as_ref().is_some_and(fits) {
+        } else if qp.rq.fits(doorbell) {
             qp.rq.doorbell = doorbell;
             if qp.state == QpState::Error {
                 self.flush_receives(index, world);
@@ -65,7 +71,12 @@ impl Nic {
 
     /// Takes the next receive off the ring, and leaves its buffers in the queue's `buffers`.
     fn take_receive(&mut self, index: u32) -> Option<(u16, Result<(), Failure>)> {
+        // Polling loses the order between doorbells, so this one may be newer than it was found.
+        let polled = self.polled(index, Doorbell::Recv);
         let rq = &mut self.state.qps.get_mut(index).ok()?.rq;
+        if rq.posted() == 0 {
+            rq.doorbell = polled.filter(|&count| rq.fits(count)).unwrap_or(rq.doorbell);
+        }
         let posted = rq.posted();
         let ring = rq.ring.as_mut().filter(|_| posted > 0)?;
         let (mut id, known) = (0, io::KEY.mask() | RecvDescriptor::FIRST | RecvDescriptor::LAST);
@@ -91,7 +102,9 @@ impl Nic {
     }
 
     pub(crate) fn flush_receives(&mut self, index: u32, world: &mut World) {
-        while let Some((id, _)) = self.take_receive(index) {
+        // One ring's worth at most: a polled doorbell can move on all the time.
+        for _ in 0..self.config.max_rq_depth {
+            let Some((id, _)) = self.take_receive(index) else { return };
             self.fail_receive(index, id, Failure::Flushed, world);
         }
     }

@@ -71,7 +71,8 @@ impl Nic {
             trace!(world, self.index, "qp {:?} ignored a send doorbell: it is in reset", qp.qpn);
         } else if sq.cursor.distance_to(doorbell) + sq.pending.len() > sq.cursor.depth() {
             self.break_qp(index, "its send doorbell overruns the ring", world, fabric);
-        } else if self.config.max_tx_batch != 0 && batch > self.config.max_tx_batch {
+        } else if (1..batch).contains(&self.config.max_tx_batch) && self.polling.is_none() {
+            // Polling cannot tell one doorbell from several.
             self.break_qp(index, "one doorbell has too many requests", world, fabric);
         } else {
             sq.doorbell = doorbell;
@@ -87,8 +88,8 @@ impl Nic {
                 return;
             }
             let offset = sq.offset as usize + sq.cursor.index() * size_of::<SendDescriptor>();
-            let descriptor = self.state.descriptors.descriptor(offset);
             sq.cursor.advance();
+            let descriptor = self.descriptor(offset);
             match self.start(index, descriptor, world, fabric) {
                 Ok(true) => {}
                 result => self.complete_send(index, &descriptor, 0, result.map(drop), world),

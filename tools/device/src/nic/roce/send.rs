@@ -28,8 +28,6 @@ const RNR_FOREVER: u8 = 7;
 /// The shortest wait for an answer, as on hardware, and the one of a QP that waits for ever.
 const LEAST_TIMEOUT: Duration = Duration::from_millis(1);
 const PATIENT_TIMEOUT: Duration = Duration::from_millis(50);
-/// Puts a turn off until the model is next run.
-const NEXT_RUN: Duration = Duration::from_nanos(1);
 
 pub(super) struct SendQueue {
     pub(super) queue: Queue,
@@ -134,7 +132,7 @@ impl Nic {
             send.ticket.filter(|_| qp.state == QpState::Rts && idle < world.linger)
         {
             let source = Source { nic: self.index, qp: index };
-            return fabric.schedule(Ticket { source, serial }, world.now, NEXT_RUN);
+            return fabric.schedule(Ticket { source, serial }, world.now, World::NEXT_RUN);
         }
         (send.ticket, send.idle_since) = (None, None);
         send.queue.set(memory, header::WATCHED, 0);

@@ -1,0 +1,85 @@
+#!/bin/bash
+# SPDX-License-Identifier: GPL-2.0
+#
+# bench.sh PART RUNS: prints lines of a figure's name and a value. guest0 does all the talking.
+set -eu -o pipefail
+[ "$FERRY_RANK" = 0 ] || exit 0
+runs=$(seq "$2")
+device=$(ls /sys/class/infiniband)
+cp build/bench/verbs /tmp
+
+case $device in
+efa*) flags=(-c SRD -x 0) ;;
+siw*) flags=(-R) ;;
+*) flags=(-x 1) ;;
+esac
+
+# perftest FIELDS PROGRAM ARGUMENT...: prints fields of the line of results.
+perftest() {
+	local fields=$1
+	shift
+	set -- "$@" "${flags[@]}" -F
+	ferry-rsh guest1 "$@" </dev/null >/dev/null 2>&1 &
+	# With rdma_cm there may be no socket to look for, so the client tries until it is heard.
+	for _ in $(seq 50); do
+		sleep 0.3
+		"$@" guest1 >/tmp/out 2>&1 && break
+	done
+	wait $!
+	awk "\$1 ~ /^[0-9]+\$/ { $fields; found = 1 } END { exit !found }" /tmp/out
+}
+
+# write_rate NAME COUNT
+write_rate() { perftest "print \"$1\", \$5 * 1e6" ib_write_bw -s 64 -n "$2"; }
+
+part_transfer() {
+	for _ in $runs; do
+		# shellcheck disable=SC2016
+		perftest 'print "latency", $5; print "p99", $8' ib_send_lat -s 64 -n 1000
+		case $device in
+		rxe* | siw*) write_rate rate 10000 ;;
+		*)
+			write_rate rate 100000
+			for verb in write read; do
+				perftest "print \"$verb\", \$4" "ib_${verb}_bw" -s 1048576 -n 3000
+			done
+			;;
+		esac
+	done
+}
+
+# The drivers take turns in one guest, so that whatever the host does hits both.
+part_control() {
+	for _ in $runs; do
+		for driver in efa ferry; do
+			modprobe -r efa ferry
+			modprobe $driver
+			/tmp/verbs control | sed "s|^|$driver/|"
+		done
+	done
+}
+
+part_scale() { for _ in $runs; do /tmp/verbs scale; done; }
+part_provider() { for _ in $runs; do /tmp/verbs provider; done; }
+part_idle() { /tmp/verbs hold 100; }
+
+part_crowd() {
+	for _ in $runs; do write_rate none 200000; done
+	coproc /tmp/verbs hold 2000
+	read -r -u "${COPROC[0]}"
+	for _ in $runs; do write_rate many 200000; done
+}
+
+part_nvme() {
+	ferry-rsh guest1 bash "$PWD/tools/tests/guest/nvme-target.sh" </dev/null >&2
+	modprobe nvme-rdma
+	nvme connect -t rdma -a "$(getent hosts guest1 | cut -d' ' -f1)" -s 4420 -n ferry >&2
+	until [ -b /dev/nvme0n1 ]; do sleep 0.1; done
+	for _ in $runs; do
+		fio --name=reads --filename=/dev/nvme0n1 --direct=1 --rw=randread --bs=4k --iodepth=32 \
+			--ioengine=libaio --time_based --runtime=2 --minimal | awk -F';' '{ print "reads", $8 }'
+	done
+	nvme disconnect -n ferry >&2
+}
+
+"part_$1"

@@ -1,0 +1,73 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Collects measurements by name.
+
+use anyhow::{Context, Result, ensure};
+use std::{
+    collections::BTreeMap,
+    process::{Command, Stdio},
+};
+
+/// How often each figure is measured.
+pub(crate) const RUNS: usize = 5;
+
+/// Takes a figure's name and one of its values.
+pub(crate) type Add<'a> = &'a mut dyn FnMut(&str, f64);
+
+pub(crate) struct Samples {
+    words: Vec<String>,
+    /// By the measurement's name, a slash and the figure's.
+    pub(crate) values: BTreeMap<String, Vec<f64>>,
+}
+
+/// `ferry run` with `options`, running a part of the guests' script.
+pub(crate) fn ferry(options: &str, part: &str) -> Command {
+    let mut command = Command::new("build/ferry");
+    command.args(["run", "--timeout", "1200", "--share", "."]).args(options.split(' '));
+    command.args(["--", "bash", "tools/bench/guest/bench.sh", part, &RUNS.to_string()]);
+    command.stdin(Stdio::null()).stderr(Stdio::inherit());
+    command
+}
+
+impl Samples {
+    pub(crate) fn new(words: Vec<String>) -> Self {
+        Self { words, values: BTreeMap::new() }
+    }
+
+    pub(crate) fn on_host(
+        &mut self,
+        name: &str,
+        measure: impl FnOnce(Add<'_>) -> Result<()>,
+    ) -> Result<()> {
+        if !self.words.is_empty() && !self.words.iter().any(|word| name.contains(word)) {
+            return Ok(());
+        }
+        eprintln!("bench: {name}");
+        measure(&mut |figure, value| {
+            self.values.entry(format!("{name}/{figure}")).or_default().push(value)
+        })
+        .with_context(|| format!("cannot measure {name}"))
+    }
+
+    /// The script prints lines of a figure's name and a value.
+    pub(crate) fn in_guests(&mut self, name: &str, options: &str, part: &str) -> Result<()> {
+        self.on_host(name, |add| {
+            let output = ferry(options, part).output()?;
+            ensure!(output.status.success(), "the guests ended with {}", output.status);
+            for line in String::from_utf8_lossy(&output.stdout).lines() {
+                let parsed = line
+                    .split_once(' ')
+                    .and_then(|(name, value)| Some((name, value.parse().ok()?)));
+                let (figure, value) = parsed.with_context(|| format!("'{line}' is no figure"))?;
+                add(figure, value);
+            }
+            Ok(())
+        })
+    }
+
+    pub(crate) fn median(&self, name: &str) -> Option<f64> {
+        let mut values = self.values.get(name)?.clone();
+        values.sort_by(f64::total_cmp);
+        values.get(values.len() / 2).copied()
+    }
+}

@@ -1,0 +1,69 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! An EFA whose send and receive doorbells are shared memory.
+
+use ferry_abi::{admin::*, io::*};
+use ferry_rig::{End, Rig};
+use std::time::Duration;
+
+fn polled(settings: &str) -> (Rig, End, End) {
+    let mut rig = Rig::new(settings);
+    rig.share_doorbells();
+    let (a, b) = rig.pair();
+    (rig, a, b)
+}
+
+#[test]
+fn looking_never_pauses_after_work_and_then_becomes_rare() {
+    let (mut rig, a, b) = polled("");
+    rig.network.set_linger(Duration::from_millis(1));
+    rig.receive(&b, 1);
+    rig.post(&a, a.message(8));
+    assert!(rig.step().is_some_and(|wait| wait < Duration::from_micros(1)));
+    assert_eq!(rig.poll(&b).len(), 1);
+    for (idle, sleep) in [(1000, 125), (100_000, 4000)] {
+        rig.skip(Duration::from_micros(idle));
+        assert_eq!(rig.step(), Some(Duration::from_micros(sleep)));
+    }
+    for end in [a, b] {
+        rig.admin(end.nic, DestroyQp { handle: end.qp.handle });
+    }
+    assert_eq!(rig.step(), None);
+}
+
+#[test]
+fn a_datagram_finds_a_receive_whose_doorbell_has_not_been_polled() {
+    let mut rig = Rig::new("");
+    rig.share_doorbells();
+    let (a, b) = rig.pair_with(1, |_, qp| qp.transport = Transport::Ud as u8);
+    // While there is work, only a few of these are looked at in a run.
+    for _ in 0..20 {
+        rig.open(1, |_, _| {});
+    }
+    rig.network.set_linger(Duration::from_secs(1));
+    rig.step();
+    rig.receive(&b, 7);
+    rig.post(&a, a.message(8));
+    rig.step();
+    assert_eq!(rig.poll(&b)[0].id, 7);
+}
+
+#[test]
+fn a_command_comes_after_what_was_posted_before_it() {
+    let (mut rig, a, _) = polled("");
+    rig.post(&a, a.message(8));
+    rig.admin(0, a.transition(QpState::Error));
+    assert_eq!(rig.poll(&a)[0].outcome, Outcome::Flushed as u8);
+}
+
+#[test]
+fn doorbells_start_again_after_a_reset() {
+    let (mut rig, a, b) = polled("max-tx-batch=1");
+    for id in 0..3 {
+        rig.receive(&b, id);
+        assert_eq!(rig.perform(&a, a.message(8)), Outcome::Success);
+        rig.restart(&a).into_iter().for_each(|command| rig.admin(0, command));
+        rig.pass(1000);
+        assert_eq!((rig.poll(&a).len(), rig.poll(&b).len()), (0, 1));
+    }
+}

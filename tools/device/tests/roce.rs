@@ -1,0 +1,268 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! What only the RoCE device's interface shows: doorbells, exact times, and events that must wait.
+//! The guests' suites test its verbs.
+
+use ferry_abi::{
+    Split64,
+    admin::{Buffer, CreateAh, DestroyQp, EqId, QpHandle, QpState, RegMr, Status},
+    event::Group,
+    roce::{
+        access,
+        admin::*,
+        event::{ObjectEvent, PageFault},
+        io::{Datagram, Operation, Sge},
+        queue::{Memory, Shape, header},
+    },
+};
+use ferry_rig::{
+    PAGE, Rig, gid, part,
+    roce::{ALL_ACCESS, DEPTH, End, QKEY, Words, address_of, page, request},
+};
+use std::time::Duration;
+use zerocopy::IntoBytes;
+
+fn rc() -> (Rig, End, End) {
+    let mut rig = Rig::roce("");
+    let [one, other] = rig.roce_pair(Transport::Rc, 1 << 20);
+    (rig, one, other)
+}
+
+/// Writes 8 bytes, and says whether that took a doorbell.
+fn write(rig: &mut Rig, from: &mut End, to: &End) -> bool {
+    rig.roce_send(from, request(Operation::Write, to.buffer), &[part(from.buffer, 0, 8)])
+}
+
+fn completion_interrupts(rig: &Rig, nic: usize) -> usize {
+    rig.interrupts(nic).iter().filter(|&&vector| vector == 1).count()
+}
+
+#[test]
+fn each_device_refuses_the_others_commands() {
+    let (mut rig, one, _) = rc();
+    assert_eq!(rig.refusal(0, CreateAh { gid: gid(1), pd: one.pd }), Status::BadOpcode);
+    assert_eq!(Rig::new("").refusal(0, AllocXrcd {}), Status::BadOpcode);
+}
+
+#[test]
+fn only_a_queue_that_is_not_watched_needs_a_doorbell() {
+    let (mut rig, mut one, other) = rc();
+    rig.pass(1);
+    assert!(write(&mut rig, &mut one, &other));
+    assert!(!write(&mut rig, &mut one, &other));
+    assert_eq!(rig.statuses(&mut one, 1), [0, 0]);
+    rig.network.set_linger(Duration::from_micros(100));
+    assert!(write(&mut rig, &mut one, &other));
+    rig.step();
+    rig.skip(Duration::from_micros(99));
+    assert!(rig.step().is_some_and(|wait| wait < Duration::from_micros(1)));
+    assert!(!write(&mut rig, &mut one, &other));
+    for micros in [1, 101] {
+        rig.skip(Duration::from_micros(micros));
+        rig.step();
+    }
+    assert_eq!(rig.roce_poll(&mut one).len(), 2);
+    assert_eq!(rig.step(), None);
+    assert!(write(&mut rig, &mut one, &other));
+}
+
+#[test]
+fn a_doorbell_reaches_only_its_own_uars_queues() {
+    let (mut rig, mut one, other) = rc();
+    rig.pass(1);
+    one.uar.0 += 1;
+    write(&mut rig, &mut one, &other);
+    assert_eq!(rig.statuses(&mut one, 1000), []);
+    rig.expect_trace("its UAR has no QP");
+}
+
+#[test]
+fn retries_take_as_long_as_infiniband_says() {
+    // Two retries, of 1.28 ms each when the receiver is not ready.
+    let (mut rig, mut one, other) = rc();
+    rig.roce_send(&mut one, request(Operation::Send, other.buffer), &[]);
+    assert_eq!(rig.statuses(&mut one, 2559), []);
+    assert_eq!(rig.statuses(&mut one, 1), [13]);
+    // Three tries, each waited for 4.096 µs × 2¹⁰.
+    let (mut rig, mut one, other) = rc();
+    rig.inject("link-down,guest=1");
+    write(&mut rig, &mut one, &other);
+    write(&mut rig, &mut one, &other);
+    assert_eq!(rig.statuses(&mut one, 12_582), []);
+    assert_eq!(rig.statuses(&mut one, 1), [12, 5]);
+    rig.expect_trace("no answer came: its destination cannot be reached");
+}
+
+#[test]
+fn a_long_message_lets_other_queues_have_their_turns() {
+    let (mut rig, mut long, mut far) = rc();
+    let [mut short, near] = rig.roce_pair(Transport::Rc, 4096);
+    rig.pass(1);
+    let data: Vec<u8> = (0..1 << 20).map(|n: u32| (n % 251) as u8).collect();
+    rig.ram[0].write(long.buffer.address.get(), &data);
+    let halves = [part(far.buffer, 0, 300_001), part(far.buffer, 300_001, (1 << 20) - 300_001)];
+    rig.roce_receive(&mut far, &halves);
+    let all = long.buffer;
+    rig.roce_send(&mut long, request(Operation::Send, all), &[all]);
+    write(&mut rig, &mut short, &near);
+    rig.pass(1);
+    assert!(rig.ram[1].read(far.buffer.address.get(), data.len()) == data);
+    let (started, ended) = (
+        "Send of 1048576 bytes, peer fe80::fe:44ff:fe00:2 qp 0x10000",
+        "qp 0x10001 request 0: Write",
+    );
+    rig.expect_trace(&format!("{started}\n0.000001 guest0 {ended}"));
+}
+
+#[test]
+fn counts_wrap_and_run_on_through_a_reset() {
+    let mut rig = Rig::roce("");
+    let [mut one, other] = [0, 1].map(|nic| rig.roce_end(nic, Transport::Rc, 4096, |_, _| {}));
+    one.sends.retract(u32::MAX - 2);
+    one.sends.forget(&Words(&rig.ram[0], one.qp_page));
+    rig.start_qp(0, one.qp, 1, other.qp);
+    rig.start_qp(1, other.qp, 0, one.qp);
+    for count in (0..3 * DEPTH).map(|n| n.wrapping_sub(3)) {
+        write(&mut rig, &mut one, &other);
+        rig.pass(1);
+        let tags: Vec<_> =
+            rig.roce_poll(&mut one).iter().map(|entry| (entry.tag, entry.status)).collect();
+        assert_eq!(tags, [(count, 0)]);
+        assert!(one.sends.retire(count).is_some() && one.sends.retire(count).is_none());
+    }
+}
+
+#[test]
+fn a_count_beyond_the_ring_ends_only_its_own_qp() {
+    let (mut rig, one, _) = rc();
+    rig.pass(1);
+    Words(&rig.ram[0], one.qp_page).set(header::COUNT, (DEPTH + 1).into());
+    rig.ring(0, 0, one.qp.0);
+    rig.step();
+    assert_eq!(rig.object_events(0), [(ObjectEvent::QpFatal, one.qp.0)]);
+    rig.expect_trace("enters the error state");
+}
+
+#[test]
+fn arming_gives_one_event_for_entries_that_come_after_it() {
+    let (mut rig, mut one, other) = rc();
+    let mut events = |arm: Option<bool>, rig: &mut Rig| {
+        arm.inspect(|&solicited| one.completions.arm(&Words(&rig.ram[0], one.cq_page), solicited));
+        write(rig, &mut one, &other);
+        rig.pass(1);
+        rig.arm_eq(0, EqId(0));
+        completion_interrupts(rig, 0)
+    };
+    let arms = [None, Some(false), None, Some(true), Some(false), None];
+    assert_eq!(arms.map(|arm| events(arm, &mut rig)), [0, 1, 0, 0, 1, 0]);
+}
+
+#[test]
+fn no_event_is_lost_while_its_queue_is_full_and_none_follows_a_destroy() {
+    let mut rig = Rig::roce("");
+    let ends: Vec<End> = (0..40).map(|_| rig.roce_pair(Transport::Rc, 4096)[0]).collect();
+    for end in &ends {
+        let (mask, state) = (QpAttributes::STATE | QpAttributes::DRAINING, QpState::Sqd as u8);
+        rig.admin(
+            0,
+            ModifyQp {
+                qp: end.qp,
+                attributes: QpAttributes { mask, state, draining: 1, ..Default::default() },
+            },
+        );
+        rig.step();
+    }
+    rig.admin(0, DestroyQp { handle: QpHandle(ends[39].qp.0) });
+    let events = [rig.object_events(0), rig.object_events(0)].concat();
+    let expected: Vec<_> =
+        ends[..39].iter().map(|end| (ObjectEvent::QpDrained, end.qp.0)).collect();
+    assert_eq!(events, expected);
+}
+
+#[test]
+fn a_resize_moves_the_unread_entries_of_a_wrapped_ring() {
+    let (mut rig, mut one, other) = rc();
+    for count in 0..2 * DEPTH + 3 {
+        write(&mut rig, &mut one, &other);
+        rig.pass(1);
+        if count < 2 * DEPTH - 2 {
+            rig.roce_poll(&mut one);
+        }
+    }
+    let new = rig.ram[0].alloc(PAGE);
+    let resize = |depth| ResizeCq { memory: page(new), depth, cq: one.cq, reserved: 0 };
+    assert_eq!(rig.refusal(0, resize(4)), Status::IllegalParameter);
+    let ring =
+        one.completions.successor(&Words(&rig.ram[0], new), Shape::for_completions(8).unwrap());
+    rig.admin(0, resize(8));
+    (one.completions, one.cq_page) = (ring, new);
+    write(&mut rig, &mut one, &other);
+    rig.pass(1);
+    let tags: Vec<u32> = rig.roce_poll(&mut one).iter().map(|entry| entry.tag).collect();
+    assert_eq!(tags, [14, 15, 16, 17, 18, 19]);
+}
+
+#[test]
+fn a_datagram_has_the_header_that_it_would_have_on_a_wire() {
+    let mut rig = Rig::roce("");
+    let [mut one, mut other] = rig.roce_pair(Transport::Ud, 4096);
+    let ipv4 = |host| std::net::Ipv4Addr::new(192, 0, 2, host).to_ipv6_mapped().octets();
+    (0..2).for_each(|nic| rig.admin(nic, SetGid { gid: ipv4(nic as u8 + 1), index: 1 }));
+    let mut address = address_of(1);
+    (address.gid, address.source_index, address.flow) = (ipv4(2), 1, 0x28 << 20);
+    let mut descriptor = request(Operation::Send, other.buffer);
+    descriptor.aim(&Datagram { address, qp: other.qp, qkey: QKEY, reserved: 0 });
+    let (from, to) = (part(one.buffer, 0, 5), other.buffer);
+    rig.roce_receive(&mut other, &[to]);
+    rig.roce_send(&mut one, descriptor, &[from]);
+    rig.pass(1);
+    let header = [0x45, 0x28, 0, 60, 0, 0, 0x40, 0, 64, 17, 0xb6, 0x85, 192, 0, 2, 1, 192, 0, 2, 2];
+    assert_eq!(rig.ram[1].read(to.address.get() + 20, 20), header);
+    let [entry] = rig.roce_poll(&mut other)[..] else { panic!("no completion") };
+    assert_eq!((entry.length, entry.source, entry.flags), (45, one.qp, 0b11001));
+}
+
+fn page_faults(rig: &mut Rig, micros: u64) -> Vec<PageFault> {
+    rig.pass(micros);
+    let events =
+        rig.take_events(1).into_iter().filter(|event| event.group == Group::PageFault as u16);
+    events.map(|event| zerocopy::transmute!(event.data)).collect()
+}
+
+#[test]
+fn a_page_fault_stalls_only_its_qp_until_it_is_answered() {
+    let (mut rig, mut one, other) = rc();
+    let [mut bystander, far] = rig.roce_pair(Transport::Rc, 4096);
+    let (access, length) = (ALL_ACCESS | access::ON_DEMAND, Split64::new(u64::MAX));
+    let key = rig
+        .admin(1, RegMr { pd: other.pd, access, page_shift: 12, length, ..Default::default() })
+        .lkey;
+    let (target, address) = (other.buffer.address.get(), Split64::new(0x7000_0ffc));
+    let paged = End { buffer: Sge { key, address, length: 8 }, ..other };
+    rig.ram[0].write(one.buffer.address.get(), b"together");
+    write(&mut rig, &mut one, &paged);
+    write(&mut rig, &mut bystander, &far);
+    let [fault] = page_faults(&mut rig, 1)[..] else { panic!("no fault") };
+    assert_eq!((fault.key, fault.address, fault.length, fault.write), (key, address, 8, 1));
+    assert_eq!(rig.statuses(&mut bystander, 0), [0]);
+    assert_eq!(page_faults(&mut rig, 300_000), [fault], "it is reported again");
+
+    let entries = [target + PAGE + 3, target + 3];
+    let list = Buffer { length: 16, address: Split64::new(rig.ram[1].place(entries.as_bytes())) };
+    rig.admin(1, MapPages { list, key, address });
+    rig.admin(1, ResolveFault { token: fault.token, failed: 0 });
+    assert_eq!(rig.statuses(&mut one, 0), [0]);
+    assert_eq!(
+        [target + 2 * PAGE - 4, target].map(|at| rig.ram[1].read(at, 4)).concat(),
+        b"together"
+    );
+
+    let pages = rig.count(1, "mr_pages");
+    rig.admin(1, UnmapPages { key, address: Split64::new(0x7000_1000), length: Split64::new(1) });
+    assert_eq!(rig.count(1, "mr_pages"), pages - 1);
+    write(&mut rig, &mut one, &paged);
+    let [fault] = page_faults(&mut rig, 1)[..] else { panic!("no fault") };
+    assert_eq!((fault.address.get(), fault.length), (0x7000_1000, 4));
+    rig.admin(1, ResolveFault { token: fault.token, failed: 1 });
+    assert_eq!(rig.statuses(&mut one, 0), [10]);
+}
