@@ -109,6 +109,7 @@ pub struct DeviceAttr {
     pub vendor_id: u32,
     pub vendor_part_id: u32,
     pub hw_ver: u32,
+    pub fw_ver: u64,
     pub max_mr_size: u64,
     pub page_size_cap: u64,
     pub max_qp: u32,
@@ -165,6 +166,7 @@ unsafe extern "C" fn query_device<T: Operations>(
         out.vendor_id = attr.vendor_id;
         out.vendor_part_id = attr.vendor_part_id;
         out.hw_ver = attr.hw_ver;
+        out.fw_ver = attr.fw_ver;
         out.max_mr_size = attr.max_mr_size;
         out.page_size_cap = attr.page_size_cap;
         out.max_qp = attr.max_qp;

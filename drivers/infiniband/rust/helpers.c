@@ -65,6 +65,11 @@ HELPER(struct ib_umem *, umem_get_va, struct ib_device *ibdev, unsigned long sta
 	return ib_umem_get_va(ibdev, start, size, access);
 }
 
+HELPER(bool, access_writable, int access)
+{
+	return ib_access_writable(access);
+}
+
 HELPER(size_t, umem_num_dma_blocks, struct ib_umem *umem, unsigned long size)
 {
 	return ib_umem_num_dma_blocks(umem, size);

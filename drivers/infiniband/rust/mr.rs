@@ -14,15 +14,22 @@ use crate::{
     UserMemory, //
 };
 use core::{mem::MaybeUninit, ptr};
-use kernel::{prelude::*, sync::atomic::Atomic};
+use kernel::{
+    prelude::*,
+    sync::atomic::{Atomic, Relaxed},
+};
 
 pub(crate) type MrObject<T> = Object<bindings::ib_mr, <T as Operations>::Mr, Extra>;
 
 pub(crate) struct Extra {
     /// The number of pages that `map_mr_sg` has set.
     pub(crate) pages: Atomic<usize>,
-    /// The address and the access that a process has registered, for registering again.
-    origin: Option<(u64, c_int)>,
+    /// Where a process has the memory, unless it is a dma-buf's.
+    start: Option<u64>,
+    /// The access that the memory was pinned for.
+    pinned_for: c_int,
+    /// The access as it has last been changed.
+    access: Atomic<c_int>,
     #[cfg(CONFIG_INFINIBAND_ON_DEMAND_PAGING)]
     pub(crate) attachment: Option<crate::odp::Attachment>,
 }
@@ -82,7 +89,9 @@ pub(crate) unsafe fn create<T: Operations>(
     let mut memory = KBox::<MrObject<T>>::new_uninit(GFP_KERNEL | __GFP_ZERO)?;
     let extra = Extra {
         pages: Atomic::new(0),
-        origin: None,
+        start: None,
+        pinned_for: 0,
+        access: Atomic::new(0),
         #[cfg(CONFIG_INFINIBAND_ON_DEMAND_PAGING)]
         attachment: None,
     };
@@ -136,11 +145,6 @@ impl<T: Operations> Builder<'_, T> {
             reg_user_mr_dmabuf: Some(reg_user_mr_dmabuf::<T>),
         })
     }
-
-    /// Lets processes change a region. That registers a new one, with new keys, and drops the old.
-    pub fn reregistration(self) -> Self {
-        self.with(ops! { rereg_user_mr: Some(rereg_user_mr::<T>), })
-    }
 }
 
 /// # Safety
@@ -187,7 +191,8 @@ unsafe fn register<T: Operations>(
     // SAFETY: The region is new and live, and no one else knows of it yet.
     pointer(made.inspect(|&mr| unsafe {
         ((*mr).iova, (*mr).length) = (iova, length);
-        (*MrObject::<T>::extra_mut(mr)).origin = start.map(|start| (start, access));
+        let extra = &mut *MrObject::<T>::extra_mut(mr);
+        (extra.start, extra.pinned_for, extra.access) = (start, access, Atomic::new(access));
     }))
 }
 
@@ -245,11 +250,27 @@ unsafe extern "C" fn dereg_mr<T: Operations>(
     0
 }
 
+/// A driver whose processes can change their regions.
+///
+/// A change that needs other pages, or pages that are pinned for writing, does not come here: a new
+/// region is registered, with new keys, and the old one is dropped.
+pub trait Reregistration: Operations {
+    /// Moves `mr` to `pd`, which may be its own, and sets what it allows. Its keys stay.
+    fn change_mr(&self, mr: &Self::Mr, pd: &Self::Pd, access: AccessFlags) -> Result;
+}
+
+impl<T: Reregistration> Builder<'_, T> {
+    /// Offers `ibv_rereg_mr`.
+    pub fn reregistration(self) -> Self {
+        self.with(ops! { rereg_user_mr: Some(rereg_user_mr::<T>), })
+    }
+}
+
 /// # Safety
 ///
 /// As for [`reg_user_mr`].
-unsafe extern "C" fn rereg_user_mr<T: Operations>(
-    old: *mut bindings::ib_mr,
+unsafe extern "C" fn rereg_user_mr<T: Reregistration>(
+    mr: *mut bindings::ib_mr,
     flags: c_int,
     start: u64,
     length: u64,
@@ -258,27 +279,42 @@ unsafe extern "C" fn rereg_user_mr<T: Operations>(
     pd: *mut bindings::ib_pd,
     udata: *mut bindings::ib_udata,
 ) -> *mut bindings::ib_mr {
-    // SAFETY: The core passes a live region, which it keeps from changing.
-    let (origin, old_range) = unsafe {
+    const PAGED: c_int = bindings::IB_ACCESS_ON_DEMAND as c_int;
+    // SAFETY: The core passes a live region, which it keeps from changing, and the live PD that it is to have.
+    let (driver, old, old_range, domain) = unsafe {
         (
-            MrObject::<T>::get(old).extra.origin,
-            ((*old).length, (*old).iova),
+            Device::<T>::driver((*mr).device),
+            MrObject::<T>::get(mr),
+            ((*mr).length, (*mr).iova),
+            PdObject::<T>::data(pd),
         )
     };
-    let Some((old_start, old_access)) = origin else {
-        return EOPNOTSUPP.to_ptr();
-    };
     let changes = |what: bindings::ib_mr_rereg_flags| flags as u32 & what != 0;
-    let (start, (length, iova)) = if changes(bindings::IB_MR_REREG_TRANS) {
-        (start, (length, iova))
-    } else {
-        (old_start, old_range)
-    };
+    let (extra, paged) = (&old.extra, old.extra.pinned_for & PAGED);
     let access = if changes(bindings::IB_MR_REREG_ACCESS) {
         access
     } else {
-        old_access
+        extra.access.load(Relaxed)
     };
-    // SAFETY: The core passes the live PD that the region is to have, and this call's udata.
+    // SAFETY: The function only tests bits.
+    let writes = |access| unsafe { bindings::rdma_rs_access_writable(access) };
+    // An on-demand region remembers its PD, for prefetches.
+    let stays = access & PAGED == paged
+        && (writes(extra.pinned_for) || !writes(access))
+        && (paged == 0 || !changes(bindings::IB_MR_REREG_PD));
+    let (start, (length, iova)) = match extra.start {
+        _ if changes(bindings::IB_MR_REREG_TRANS) => (start, (length, iova)),
+        _ if stays => {
+            let changed =
+                driver.change_mr(&old.data, domain, AccessFlags::from_verb(access & !PAGED));
+            return pointer(changed.map(|()| {
+                extra.access.store(access, Relaxed);
+                ptr::null_mut()
+            }));
+        }
+        Some(start) => (start, old_range),
+        None => return EOPNOTSUPP.to_ptr(),
+    };
+    // SAFETY: The PD is live, and the udata is this call's.
     unsafe { register::<T>(pd, Source::Address(start), length, iova, access, udata) }
 }

@@ -26,7 +26,7 @@
 //! | Memory windows | [`Windows`] | [`Builder::windows`] |
 //! | On-demand paging | [`odp::OnDemand`] | [`Builder::on_demand`] |
 //! | Resizing a CQ | [`ResizeCq`] | [`Builder::resize_cq`] |
-//! | Changing a region | none | [`Builder::reregistration`] |
+//! | Changing a region | [`Reregistration`] | [`Builder::reregistration`] |
 //! | Importing a context | [`ContextQuery`] | [`Builder::context_query`] |
 //!
 //! # Objects
@@ -88,7 +88,7 @@ pub use health::Health;
 pub use ioctl::{ContextQuery, MrQuery};
 pub use kernel_verbs::KernelVerbs;
 pub use mmap::Mappable;
-pub use mr::{Access, AccessFlags, Keys};
+pub use mr::{Access, AccessFlags, Keys, Reregistration};
 pub use multicast::Multicast;
 pub use operations::{Operations, Refused};
 pub use port::{Gid, PortAttr, PortSpeed, PortWidth};

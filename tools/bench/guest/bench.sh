@@ -71,9 +71,9 @@ part_crowd() {
 }
 
 part_nvme() {
-	ferry-rsh guest1 bash "$PWD/tools/tests/guest/nvme-target.sh" </dev/null >&2
-	modprobe nvme-rdma
-	nvme connect -t rdma -a "$(getent hosts guest1 | cut -d' ' -f1)" -s 4420 -n ferry >&2
+	ferry-rsh guest1 ". tools/tests/guest/nvme.sh; export_disk 0" </dev/null >&2
+	modprobe nvme_rdma
+	nvme connect -t rdma -a 192.0.2.2 -s 4420 -n ferry --hostnqn nqn.2014-08.org.example:guest >&2
 	until [ -b /dev/nvme0n1 ]; do sleep 0.1; done
 	for _ in $runs; do
 		fio --name=reads --filename=/dev/nvme0n1 --direct=1 --rw=randread --bs=4k --iodepth=32 \

@@ -21,7 +21,7 @@ use crate::{
     device::Ferry,
     handle::Handle,
     hardware::Hardware,
-    mr::Mr,
+    mr::{access_bits, FastRegion, Mr},
     pd::Pd, //
 };
 use context::Context;
@@ -39,6 +39,11 @@ use srq::Srq;
 
 /// What a region can allow. No memory here is known to be persistent.
 const ACCESS: u8 = !(access::FLUSH_PERSISTENT | access::ON_DEMAND);
+
+/// The device finds out for itself how large a region's pages are.
+fn region_access(flags: AccessFlags) -> Result<u8> {
+    access_bits(flags & !Access::HugePages, ACCESS)
+}
 
 pub(crate) struct Own {
     feature: RoceFeature,
@@ -174,9 +179,7 @@ impl<'a> rdma::Operations for Roce<'a> {
         keys: &mut Keys,
         udata: &Udata,
     ) -> impl PinInit<Mr<'a>, Error> {
-        let bits = udata
-            .no_request()
-            .and_then(|()| crate::mr::access_bits(access & !Access::HugePages, ACCESS));
+        let bits = udata.no_request().and_then(|()| region_access(access));
         self.keyed(
             bits.and_then(|bits| Mr::for_user(self, pd.id(), memory, iova, bits)),
             keys,
@@ -234,6 +237,17 @@ impl rdma::roce::Roce for Roce<'_> {
         self.hardware.run(&SetGid {
             gid: gid.unwrap_or_default().0,
             index: index.into(),
+        })
+    }
+}
+
+impl<'a> rdma::Reregistration for Roce<'a> {
+    fn change_mr(&self, mr: &Mr<'a>, pd: &Pd<'a>, access: AccessFlags) -> Result {
+        self.hardware.run(&ModifyMr {
+            key: mr.key(),
+            pd: pd.id(),
+            access: region_access(access)?,
+            reserved: 0,
         })
     }
 }

@@ -11,7 +11,10 @@ use crate::{
 use ferry_abi::{
     admin::{AllocMr, DeregMr, Key, MrCreated, PdId, RegMr, Submission, access, caps},
     io::{Registration, Sge},
-    roce::{self, admin::MapPages},
+    roce::{
+        self,
+        admin::{MapPages, ModifyMr},
+    },
 };
 use std::collections::BTreeMap;
 
@@ -213,6 +216,27 @@ impl Nic {
         self.state.mr_pages -= u64::from(mr.charge);
         self.state.pds.get_mut(mr.pd.0)?.users -= 1;
         Ok(())
+    }
+
+    pub(crate) fn modify_mr(
+        &mut self,
+        &ModifyMr { key, pd, access, reserved }: &ModifyMr,
+    ) -> Result<(), Refusal> {
+        check_reserved(reserved == 0 && access & roce::access::ON_DEMAND == 0)?;
+        self.check_access(access)?;
+        let (mr, domain) = (
+            self.state.mrs.get_mut(self.config.model.key_index(key))?,
+            self.state.pds.get_mut(pd.0)?,
+        );
+        let contents = mr
+            .contents
+            .as_mut()
+            .filter(|_| mr.key == key && !mr.fast)
+            .ok_or(Refusal::Missing("MR", key.0))?;
+        contents.access = access | (contents.access & roce::access::ON_DEMAND);
+        domain.users += 1;
+        let before = std::mem::replace(&mut mr.pd, pd);
+        self.state.pds.get_mut(before.0).map(|domain| domain.users -= 1)
     }
 
     fn mr_of(&self, pd: PdId, key: Key) -> Result<&Mr, KeyError> {

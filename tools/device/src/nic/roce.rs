@@ -116,6 +116,7 @@ impl Nic {
             Opcode::DeallocXrcd => exchange.serve(world, |c, _| self.dealloc_xrcd(c)),
             Opcode::AllocMw => exchange.serve(world, |c, _| self.alloc_mw(c)),
             Opcode::DeallocMw => exchange.serve(world, |c, _| self.dealloc_mw(c)),
+            Opcode::ModifyMr => exchange.serve(world, |c, _| self.modify_mr(c)),
             Opcode::MapPages => exchange.serve(world, |c, _| self.map_pages(c)),
             Opcode::UnmapPages => exchange.serve(world, |c, _| self.unmap_pages(c)),
             Opcode::ResolveFault => {

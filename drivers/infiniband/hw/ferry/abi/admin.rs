@@ -62,6 +62,7 @@ codes! {
         MapPages = 140,
         UnmapPages = 141,
         ResolveFault = 142,
+        ModifyMr = 143,
     }
 
     /// How a command ended.

@@ -20,6 +20,8 @@ pub(super) fn device(roce: &Roce<'_>) -> DeviceAttr {
     ] {
         *buffers = (*buffers).min(MAX_SGES as u32);
     }
+    // The interface's version, where programs show a major and a minor number.
+    attr.fw_ver = (u64::from(own.major_version) << 32) | (u64::from(own.minor_version) << 16);
     // They take nothing of the device.
     attr.max_ah = i32::MAX as u32;
     attr.max_qp_rd_atom = own.max_rd_atomic.into();

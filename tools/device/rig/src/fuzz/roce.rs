@@ -280,6 +280,9 @@ impl Guest<'_> {
             Opcode::DeregMr => plain(DeregMr {
                 lkey: input.pick(&[party.end.buffer.key, party.on_demand.key, party.fast]),
             }),
+            Opcode::ModifyMr => {
+                plain(ModifyMr { key: party.end.buffer.key, pd, access: input.byte(), reserved: 0 })
+            }
             Opcode::SetGid => {
                 plain(SetGid { gid: crate::gid(input.below(3)), index: input.below(3) as u32 })
             }

@@ -30,6 +30,7 @@ commands! {
     MapPages -> (),
     UnmapPages -> (),
     ResolveFault -> (),
+    ModifyMr -> (),
 }
 
 ids! {
@@ -240,6 +241,15 @@ layout! {
     DetachGroup[20] {
         gid: [u8; 16],
         qp: QpNumber,
+    }
+
+    /// Moves a region to another domain, or changes what it allows. Its key stays.
+    ModifyMr[8] {
+        key: Key,
+        pd: PdId,
+        /// Bits of [`access`](super::access). Whether it is on demand does not change.
+        access: u8,
+        reserved: u8,
     }
 
     /// Gives an on-demand region pages.
