@@ -95,23 +95,26 @@ fn retries_take_as_long_as_infiniband_says() {
 
 #[test]
 fn a_long_message_lets_other_queues_have_their_turns() {
-    let (mut rig, mut long, mut far) = rc();
+    const LENGTH: usize = 8 << 20;
+    let mut rig = Rig::roce("");
+    let [mut long, mut far] = rig.roce_pair(Transport::Rc, LENGTH as _);
     let [mut short, near] = rig.roce_pair(Transport::Rc, 4096);
-    rig.pass(1);
-    let data: Vec<u8> = (0..1 << 20).map(|n: u32| (n % 251) as u8).collect();
+    let data: Vec<u8> = (0..LENGTH).map(|n| (n % 251) as u8).collect();
     rig.ram[0].write(long.buffer.address.get(), &data);
-    let halves = [part(far.buffer, 0, 300_001), part(far.buffer, 300_001, (1 << 20) - 300_001)];
+    let rest = part(far.buffer, 300_001, (LENGTH - 300_001) as _);
+    let halves = [part(far.buffer, 0, 300_001), rest];
     rig.roce_receive(&mut far, &halves);
     let all = long.buffer;
     rig.roce_send(&mut long, request(Operation::Send, all), &[all]);
+    rig.step();
+    rig.expect_trace("Send of 8388608 bytes");
     write(&mut rig, &mut short, &near);
+    rig.step();
+    rig.step();
+    assert_eq!((rig.roce_poll(&mut short).len(), rig.roce_poll(&mut long).len()), (1, 0));
     rig.pass(1);
+    assert_eq!(rig.roce_poll(&mut long).len(), 1);
     assert!(rig.ram[1].read(far.buffer.address.get(), data.len()) == data);
-    let (started, ended) = (
-        "Send of 1048576 bytes, peer fe80::fe:44ff:fe00:2 qp 0x10000",
-        "qp 0x10001 request 0: Write",
-    );
-    rig.expect_trace(&format!("{started}\n0.000001 guest0 {ended}"));
 }
 
 #[test]
