@@ -66,12 +66,16 @@ impl UserMemory<'_> {
             },
         };
         let raw = NonNull::new(from_err_ptr(raw)?).ok_or(ENOMEM)?;
-        // SAFETY: By the type's invariant the device is valid.
-        let device = unsafe { device::Device::get_device(bindings::rdma_rs_device_of(device)) };
+        // SAFETY: By the type's invariant the device is registered, so it and the one that does its
+        // DMA are valid. `Builder::register` never leaves the second null.
+        let devices = unsafe {
+            [bindings::rdma_rs_device_of(device), (*device).dma_device]
+                .map(|raw| device::Device::get_device(raw))
+        };
         // INVARIANT: The memory has just been pinned, for that device.
         Ok(Umem {
             raw,
-            _device: device,
+            _devices: devices,
         })
     }
 }
@@ -80,10 +84,11 @@ impl UserMemory<'_> {
 ///
 /// # Invariants
 ///
-/// `raw` is an `ib_umem` of our own, and `_device` keeps the `ib_device` that it points to.
+/// `raw` is an `ib_umem` of our own, and `_devices` keep the `ib_device` that it points to and the
+/// device that it is mapped for.
 pub struct Umem {
     raw: NonNull<bindings::ib_umem>,
-    _device: ARef<device::Device>,
+    _devices: [ARef<device::Device>; 2],
 }
 
 // SAFETY: A umem can be released by any thread.
