@@ -11,7 +11,7 @@ obj-m += ferry.o
 ferry-y := $(rdma)/helpers.o $(rdma)/rdma.o $(driver)/abi/ferry_abi.o $(driver)/ferry.o
 
 obj-$(CONFIG_FERRY_CLIENTS) += samples/kernel/ferry_client.o $(tests)/ferry_kverbs_test.o
-$(tests)/ferry_kverbs_test-y := $(addprefix $(tests)/,main.o cases.o rig.o)
+$(tests)/ferry_kverbs_test-y := $(addprefix $(tests)/,main.o cases.o rig.o roce.o)
 obj-$(CONFIG_FERRY_CLIENTS) += $(tests)/ferry_misbehave.o
 
 ccflags-$(CONFIG_FERRY_WERROR) += -Werror

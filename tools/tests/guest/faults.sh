@@ -4,6 +4,11 @@
 
 works() { verbs send_write_and_read; }
 
+# Like rounds, for code that both devices share. EFA's short form has covered it, so RoCE's is halved.
+shared_rounds() {
+	if [ "$DEVICE" = roce ]; then rounds $(($1 / 2)) "$2"; else rounds "$@"; fi
+}
+
 case_late_or_wrong_admin_completions() {
 	local fault
 	for fault in admin-repeat admin-delay,ms=300; do
@@ -22,7 +27,11 @@ case_failed_commands_leak_no_slot() {
 }
 
 case_failed_destroys_free_nothing_in_use() {
-	local fault dropped=destroy-qp ops="destroy-qp destroy-cq dereg-mr destroy-ah dealloc-pd dealloc-uar destroy-eq"
+	local fault dropped=destroy-qp ops="destroy-qp destroy-cq dereg-mr dealloc-pd dealloc-uar destroy-eq"
+	case $DEVICE in
+	efa) ops="$ops destroy-ah" ;;
+	roce) ops="destroy-srq dealloc-mw dealloc-xrcd detach-group $ops" ;;
+	esac
 	[ -z "${STRESS-}" ] || dropped=$ops
 	# shellcheck disable=SC2086
 	for fault in $(printf 'admin-fail,op=%s ' $ops) $(printf 'admin-drop,op=%s ' $dropped); do
@@ -83,30 +92,12 @@ case_events_after_destroy() {
 case_teardown_order() {
 	local module
 	module=$(modinfo -n "$DRIVER")
-	for _ in $(seq "$(rounds 5 200)"); do
+	for _ in $(seq "$(shared_rounds 5 200)"); do
 		rebind
 		rmmod "$DRIVER"
 		insmod "$module"
 	done
 	works
-}
-
-is_ready_again() { [ "$(grep -c ready /tmp/traffic_until_fatal)" = 2 ]; }
-
-# remove_under_load COMMAND...
-remove_under_load() {
-	local traffic forker
-	start_kernel_load
-	start traffic_until_fatal
-	traffic=$started
-	start fork_and_kill
-	forker=$started
-	sleep 1
-	"$@"
-	eventually is_ready_again
-	expect_kernel_load_flushed
-	slay "$forker"
-	finish "$traffic"
 }
 
 remove() { echo 1 >"/sys/bus/pci/devices/$ADDRESS/remove"; }
@@ -121,7 +112,7 @@ case_removal_with_files_open() {
 	works
 }
 
-case_mapping_lifetime() { verbs mapping_lifetime; }
+case_mapping_lifetime() { verbs "mapping_lifetime_on_$DEVICE"; }
 case_range_overflow() { verbs range_overflow; }
 case_page_lists() { verbs page_lists; }
 
@@ -131,9 +122,10 @@ case_uninitialised_bytes() {
 }
 
 case_wild_replies() {
-	local op
-	for _ in $(seq "$(rounds 2 12)"); do
-		for op in create-qp create-qp create-cq reg-mr create-ah alloc-pd alloc-uar query-qp; do
+	local op own=create-ah
+	[ "$DEVICE" = efa ] || own="create-srq alloc-xrcd"
+	for _ in $(seq "$(shared_rounds 2 12)"); do
+		for op in create-qp create-qp create-cq reg-mr $own alloc-pd alloc-uar query-qp; do
 			ferry ctl fault "admin-wild,op=$op"
 			# The program may be misled or crash. The kernel may not.
 			timeout 20 verbs try_once || echo "a wild $op ended in status $?"
@@ -145,7 +137,7 @@ case_wild_replies() {
 }
 
 case_wild_limits() {
-	for _ in $(seq "$(rounds 10 80)"); do
+	for _ in $(seq "$(shared_rounds 10 80)"); do
 		! is_bound || unbind
 		ferry ctl fault admin-wild,percent=40
 		bind 2>/dev/null || true
@@ -171,7 +163,7 @@ case_wild_events_and_completions() {
 
 case_scribbled_rings() {
 	start steady_traffic
-	verbs scribble_on_own_rings
+	verbs "scribble_on_$DEVICE"
 	finish "$started"
 }
 
@@ -179,6 +171,7 @@ case_stale_completions() { kernel_client stale; }
 
 case_ring_wrap() {
 	verbs counters_wrap
+	[ "$DEVICE" = efa ] || { verbs cq_resize_keeps_completions && verbs cq_resize_under_traffic; }
 	[ "$DRIVER" != ferry ] || kernel_client wrap
 }
 
@@ -186,7 +179,7 @@ case_access_checks() {
 	verbs access_matrix
 	[ "$DRIVER" = ferry ] || return 0
 	modprobe ferry_kverbs_test case=key
-	verbs misuse_kernel_keys "$(client_parameter lkey)" "$(client_parameter fast_key)" "$(client_parameter address)"
+	verbs "misuse_kernel_keys_on_$DEVICE" "$(client_parameter lkey)" "$(client_parameter fast_key)" "$(client_parameter address)"
 	expect "the canary's state" "$(client_parameter result)" 0
 	rmmod ferry_kverbs_test
 }
@@ -197,20 +190,4 @@ case_fatal_error_and_rebind() {
 	remove_under_load ferry ctl fault fatal
 	rebind
 	works
-}
-
-# An object must have been unreferenced in two scans to be reported.
-case_no_memory_was_leaked() {
-	sleep 5
-	echo scan >/sys/kernel/debug/kmemleak
-	echo scan >/sys/kernel/debug/kmemleak
-	expect "kmemleak's report" "$(cat /sys/kernel/debug/kmemleak)" ""
-}
-
-# This one must be last.
-case_dead_device() {
-	expect "DMA faults in all cases so far" "$(counter 0 dma_faults)" 0
-	touch "$DEVICE_GONE"
-	remove_under_load ferry ctl kill
-	rmmod "$DRIVER"
 }

@@ -8,7 +8,13 @@ PATH=$PWD/build/tests:$PATH
 DEVICE_GONE=/tmp/device-gone
 DRIVER=$([ -d /sys/module/efa ] && echo efa || echo ferry)
 DRIVER_DIR=/sys/bus/pci/drivers/$DRIVER
-ADDRESS=$(basename "$(dirname "$(grep -l 0x1d0f /sys/bus/pci/devices/*/vendor)")")
+DEVICE=efa
+[ ! -d /sys/module/rdma_rxe ] || DEVICE=rxe
+ADDRESS=$(grep -lE 'PCI_ID=(1D0F:|1AF4:10F0)' /sys/bus/pci/devices/*/uevent || true)
+ADDRESS=${ADDRESS%/*}
+ADDRESS=${ADDRESS##*/}
+# shellcheck disable=SC2034
+! grep -qs 0x10f0 "/sys/bus/pci/devices/$ADDRESS/device" || DEVICE=roce
 
 die() {
 	echo "$*" >&2
@@ -20,13 +26,14 @@ rounds() {
 	if [ -n "${STRESS-}" ]; then echo "$2"; else echo "$1"; fi
 }
 
-# Repeats a command until it succeeds, for 30 seconds at least.
+# Repeats a command until it succeeds, for a minute.
 eventually() {
-	for _ in $(seq 300); do
-		"$@" && return
+	IFS=. read -r since _ </proc/uptime
+	until "$@"; do
+		IFS=. read -r uptime _ </proc/uptime
+		[ $((uptime - since)) -lt 60 ] || return 1
 		sleep 0.1
 	done
-	return 1
 }
 
 # expect WHAT ACTUAL EXPECTED
@@ -94,4 +101,21 @@ expect_kernel_load_flushed() {
 	eventually client_has_stopped
 	expect "the kernel client's result" "$(client_parameter result)" 0
 	rmmod ferry_kverbs_test
+}
+
+is_ready_again() { [ "$(grep -c ready /tmp/traffic_until_fatal)" = 2 ]; }
+
+# remove_under_load COMMAND...
+remove_under_load() {
+	start_kernel_load
+	start traffic_until_fatal
+	traffic=$started
+	start fork_and_kill
+	forker=$started
+	sleep 1
+	"$@"
+	eventually is_ready_again
+	expect_kernel_load_flushed
+	slay "$forker"
+	finish "$traffic"
 }

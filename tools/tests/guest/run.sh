@@ -26,7 +26,7 @@ holdings() {
 	awk '/^nr_foll_pin_acq/ { n += $2 } /^nr_foll_pin_rel/ { n -= $2 } END { print "pinned", n }' \
 		/proc/vmstat
 	[ -e "$DEVICE_GONE" ] && return
-	ferry ctl objects --count --guest 0
+	[ "$DEVICE" = rxe ] || ferry ctl objects --count --guest 0
 	rdma -dd resource | cut -d' ' -f3-
 }
 

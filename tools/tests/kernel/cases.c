@@ -69,11 +69,7 @@ static int recv_refused(struct ib_recv_wr *wr, int errno)
 /* Runs a request that belongs to the first of the rig's. */
 static int ends_with(struct ib_send_wr *wr, enum ib_wc_status status, u32 vendor_err)
 {
-	const struct ib_send_wr *bad;
-
-	TRY(post_send(rig.qp[0], wr, &bad));
-	TRY(wait_for(0, 1, TIMEOUT));
-	CHECK_EQ(rig.requests[0].wc.status, status);
+	TRY(run_request(rig.qp[0], wr, status));
 	CHECK_EQ(rig.requests[0].wc.vendor_err, vendor_err);
 	return 0;
 }
@@ -101,7 +97,7 @@ static int bad_posts(void)
 	struct ib_send_wr *wr, *good;
 	struct ib_recv_wr *recv;
 
-	rig.qp[0] = create_qp(QPT_SRD, 4, 4);
+	rig.qp[0] = create_qp(rig.reliable, 4, 4);
 	TRY(PTR_ERR_OR_ZERO(rig.qp[0]));
 	TRY(send_refused(message(0), -EINVAL));
 	TRY(recv_refused(&prepare_recv(0)->recv, -EINVAL));
@@ -110,18 +106,21 @@ static int bad_posts(void)
 	TRY(start_qp(rig.qp[0]));
 
 	wr = message(0);
-	wr->num_sge = 3;
+	wr->num_sge = on_efa() ? 3 : ARRAY_SIZE(rig.requests->sge);
 	TRY(send_refused(wr, -EINVAL));
 	recv = &prepare_recv(0)->recv;
-	recv->num_sge = 4;
+	recv->num_sge = on_efa() ? 4 : ARRAY_SIZE(rig.requests->sge);
 	TRY(recv_refused(recv, -EINVAL));
 
-	/* What comes before the unsignaled request is posted, and what comes after it is not. */
+	/* What comes before the bad request is posted, and what comes after it is not. */
 	TRY(post_recvs(rig.qp[0], 0, 1));
 	good = message(1);
 	wr = message(2);
 	good->next = wr;
-	wr->send_flags = 0;
+	if (on_efa())
+		wr->send_flags = 0;
+	else
+		wr->opcode = IB_WR_LSO;
 	wr->next = message(3);
 	CHECK_EQ(post_send(rig.qp[0], good, &bad), -EINVAL);
 	CHECK(bad == wr);
@@ -180,7 +179,7 @@ static int full_queues(void)
 	struct ib_qp_init_attr init;
 	struct ib_qp_attr attr;
 
-	TRY(open_qp(0, QPT_SRD, 5, 5));
+	TRY(open_qp(0, rig.reliable, 5, 5));
 	TRY(ib_query_qp(rig.qp[0], &attr, IB_QP_CAP, &init));
 	CHECK(in_range(attr.cap.max_send_wr, 5, MAX_CHAIN));
 	CHECK(in_range(attr.cap.max_recv_wr, 5, MAX_CHAIN));
@@ -198,9 +197,11 @@ static int full_queues(void)
 int case_errors(void)
 {
 	TRY(open_cq(CQ_DIRECT, REQUESTS));
-	TRY(unsupported_objects());
+	if (on_efa())
+		TRY(unsupported_objects());
 	TRY(bad_posts());
-	TRY(bad_keys());
+	if (on_efa())
+		TRY(bad_keys());
 	close_qp(0);
 	return full_queues();
 }
@@ -208,7 +209,7 @@ int case_errors(void)
 int case_chain(void)
 {
 	TRY(open_cq(CQ_SOFTIRQ, 128));
-	TRY(open_qp(0, QPT_SRD, 64, 64));
+	TRY(open_qp(0, rig.reliable, 64, 64));
 	for (unsigned int i = 0; i < (rounds ?: 1); i++)
 		TRY(exchange(rig.qp[0], 32));
 	return 0;
@@ -220,9 +221,10 @@ static int drain_once(enum cq_kind kind)
 	const struct ib_send_wr *bad;
 
 	TRY(open_cq(kind, 128));
-	TRY(open_qp(0, QPT_SRD, 16, 16));
+	TRY(open_qp(0, rig.reliable, 16, 16));
 	/* This one never gets a receive. */
-	TRY(open_qp(1, QPT_SRD, 16, 16));
+	TRY(open_qp(1, rig.reliable, 16, 16));
+	TRY(join_qps());
 	for (int i = 0; i < count; i++)
 		TRY(post_send(rig.qp[0], &prepare_send(i, rig.qp[1], i)->send.ud.wr, &bad));
 	TRY(post_recvs(rig.qp[0], count, count));
@@ -233,7 +235,7 @@ static int drain_once(enum cq_kind kind)
 	CHECK_EQ(pending(0, 2 * count), 0);
 	for (int i = 0; i < 2 * count; i++) {
 		CHECK_EQ(rig.requests[i].wc.status, IB_WC_WR_FLUSH_ERR);
-		CHECK_EQ(rig.requests[i].wc.vendor_err, VENDOR_FLUSHED);
+		CHECK(!on_efa() || rig.requests[i].wc.vendor_err == VENDOR_FLUSHED);
 	}
 	/* A second drain brings out whatever would complete twice. */
 	ib_drain_qp(rig.qp[0]);
@@ -254,15 +256,11 @@ int case_drain(void)
 /* Leaves completions in the CQ that must never come out. */
 static int litter(struct ib_qp *qp)
 {
-	unsigned long deadline = jiffies + TIMEOUT;
 	u32 seed = rig.sequence++;
 
 	TRY(post_recvs(qp, FIRST_SPARE, 1));
 	TRY(post_sends(qp, FIRST_SPARE + 1, 1, seed));
-	while (!matches(rig.requests[FIRST_SPARE].bytes, MESSAGE_SIZE, seed)) {
-		CHECK(time_before(jiffies, deadline));
-		usleep_range(50, 100);
-	}
+	TRY(wait_for_data(FIRST_SPARE, seed));
 	forget(FIRST_SPARE, 2);
 	return 0;
 }
@@ -276,7 +274,7 @@ int case_stale(void)
 
 	TRY(open_cq(CQ_MANUAL, 4096));
 	for (unsigned int i = 0; i < max(rounds, unpolled + 20); i++) {
-		TRY(open_qp(0, QPT_SRD, 4, 4));
+		TRY(open_qp(0, rig.reliable, 4, 4));
 		reused += __test_and_set_bit((u16)rig.qp[0]->qp_num, numbers);
 		if (i >= unpolled) {
 			TRY(exchange(rig.qp[0], 4));
@@ -295,7 +293,7 @@ int case_stale(void)
 int case_wrap(void)
 {
 	TRY(open_cq(CQ_SOFTIRQ, 123));
-	TRY(open_qp(0, QPT_SRD, 61, 61));
+	TRY(open_qp(0, rig.reliable, 61, 61));
 	while (rig.sequence <= max(rounds, 70000U))
 		TRY(exchange(rig.qp[0], 61));
 	return 0;
@@ -310,7 +308,7 @@ int case_storm(void)
 
 		TRY(open_cq(kinds[i % ARRAY_SIZE(kinds)], REQUESTS));
 		for (int qp = 0; qp < 2; qp++) {
-			TRY(open_qp(qp, QPT_SRD, MAX_CHAIN, MAX_CHAIN));
+			TRY(open_qp(qp, rig.reliable, MAX_CHAIN, MAX_CHAIN));
 			TRY(post_recvs(rig.qp[qp], FIRST_SPARE + qp * MAX_CHAIN, MAX_CHAIN));
 		}
 		TRY(post_sends(rig.qp[0], 0, MAX_CHAIN / 2, i));

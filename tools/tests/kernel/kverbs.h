@@ -13,6 +13,7 @@
 #include <rdma/ib_verbs.h>
 
 #define QPT_SRD IB_QPT_RESERVED1
+#define REMOTE_ACCESS (IB_ACCESS_REMOTE_READ | IB_ACCESS_REMOTE_WRITE | IB_ACCESS_REMOTE_ATOMIC)
 #define QKEY 0x4b564552
 #define TIMEOUT (30 * HZ)
 
@@ -56,7 +57,7 @@ struct request {
 	struct ib_cqe cqe;
 	struct srd_rdma_wr send;
 	struct ib_recv_wr recv;
-	struct ib_sge sge[4];
+	struct ib_sge sge[8];
 	u8 *bytes;
 	dma_addr_t dma;
 	bool pending;
@@ -75,6 +76,8 @@ enum cq_kind {
 
 struct rig {
 	struct ib_device *device;
+	/* SRD on EFA, and else RC. */
+	enum ib_qp_type reliable;
 	struct ib_pd *pd;
 	/* Points at the device's own port. */
 	struct rdma_ah_attr ah_attr;
@@ -82,6 +85,8 @@ struct rig {
 	struct ib_mr *mr;
 	struct ib_cq *cq;
 	enum cq_kind cq_kind;
+	/* If there is one, QPs are made with it and receives go to it. */
+	struct ib_srq *srq;
 	struct ib_qp *qp[2];
 	u8 *memory;
 	dma_addr_t dma;
@@ -98,6 +103,11 @@ struct rig {
 extern struct rig rig;
 extern unsigned int rounds;
 
+static inline bool on_efa(void)
+{
+	return rig.reliable == QPT_SRD;
+}
+
 int rig_open(struct ib_device *device);
 void rig_close(void);
 
@@ -107,6 +117,7 @@ struct ib_qp *create_qp(enum ib_qp_type type, u32 sends, u32 receives);
 int move_qp(struct ib_qp *qp, enum ib_qp_state state);
 int start_qp(struct ib_qp *qp);
 int open_qp(int index, enum ib_qp_type type, u32 sends, u32 receives);
+int join_qps(void);
 void close_qp(int index);
 
 void fill(u8 *bytes, size_t length, u32 seed);
@@ -122,6 +133,8 @@ int post_recvs(struct ib_qp *qp, int first, int count);
 int pending(int first, int count);
 void forget(int first, int count);
 int wait_for(int first, int count, long timeout);
+int wait_for_data(int index, u32 seed);
+int run_request(struct ib_qp *qp, struct ib_send_wr *wr, enum ib_wc_status status);
 int exchange(struct ib_qp *qp, int count);
 
 int case_ud(void);
@@ -131,5 +144,10 @@ int case_drain(void);
 int case_stale(void);
 int case_wrap(void);
 int case_storm(void);
+int case_registration(void);
+int case_atomics(void);
+int case_unsignalled(void);
+int case_srq(void);
+int case_port(void);
 
 #endif

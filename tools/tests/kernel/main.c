@@ -16,7 +16,7 @@
 
 static char *case_name = "";
 module_param_named(case, case_name, charp, 0444);
-MODULE_PARM_DESC(case, "ud, errors, chain, drain, stale, wrap, storm, key or load");
+MODULE_PARM_DESC(case, "The name of a case");
 
 unsigned int rounds;
 module_param(rounds, uint, 0444);
@@ -129,9 +129,9 @@ static int case_load(void)
 	struct task_struct *thread;
 
 	TRY(open_cq(CQ_SOFTIRQ, REQUESTS));
-	TRY(open_qp(0, QPT_SRD, 32, 32));
+	TRY(open_qp(0, rig.reliable, 32, 32));
 	/* This one never gets a receive, so only a flush ends its sends. */
-	TRY(open_qp(1, QPT_SRD, 32, 32));
+	TRY(open_qp(1, rig.reliable, 32, 32));
 	TRY(post_sends(rig.qp[1], FIRST_SPARE, HELD_SENDS, 0));
 	result = RUNNING;
 	thread = kthread_run(load_thread, NULL, "kverbs_load");
@@ -145,9 +145,13 @@ static const struct test_case {
 	int (*run)(void);
 	bool lasting;
 } cases[] = {
-	{ "ud", case_ud },	 { "errors", case_errors }, { "chain", case_chain },
-	{ "drain", case_drain }, { "stale", case_stale },   { "wrap", case_wrap },
-	{ "storm", case_storm }, { "key", case_key, true }, { "load", case_load, true },
+	{ "ud", case_ud },	     { "errors", case_errors },
+	{ "chain", case_chain },     { "drain", case_drain },
+	{ "stale", case_stale },     { "wrap", case_wrap },
+	{ "storm", case_storm },     { "key", case_key, true },
+	{ "load", case_load, true }, { "registration", case_registration },
+	{ "atomics", case_atomics }, { "unsignalled", case_unsignalled },
+	{ "srq", case_srq },	     { "port", case_port },
 };
 
 static const struct test_case *chosen;
@@ -169,12 +173,12 @@ static int run_case(struct ib_device *device)
 	return err;
 }
 
-/* The case runs once, on the first EFA, which cannot go away during this call. */
+/* The case runs once, on the first device, which cannot go away during this call. */
 static int kverbs_add(struct ib_device *device)
 {
 	static atomic_t taken;
 
-	if (device->ops.driver_id != RDMA_DRIVER_EFA || atomic_xchg(&taken, 1))
+	if (!device->dma_device || atomic_xchg(&taken, 1))
 		return -EOPNOTSUPP;
 	INIT_IB_EVENT_HANDLER(&event_handler, device, count_event);
 	ib_register_event_handler(&event_handler);

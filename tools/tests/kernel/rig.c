@@ -48,11 +48,28 @@ static void request_done(struct ib_cq *cq, struct ib_wc *wc)
 	wake_up(&rig.wait);
 }
 
+static int address_own_port(void)
+{
+	const struct ib_gid_attr *own = rdma_get_gid_attr(rig.device, 1, 0);
+	union ib_gid gid;
+	int err = 0;
+
+	TRY(PTR_ERR_OR_ZERO(own));
+	gid = own->gid;
+	rig.ah_attr.type = rdma_ah_find_type(rig.device, 1);
+	rdma_ah_set_port_num(&rig.ah_attr, 1);
+	rdma_ah_set_grh(&rig.ah_attr, &gid, 0, 0, !on_efa(), 0);
+	/* The core looks the next hop up only for processes. */
+	if (!on_efa())
+		err = rdma_read_gid_l2_fields(own, NULL, rig.ah_attr.roce.dmac);
+	rdma_put_gid_attr(own);
+	return err;
+}
+
 int rig_open(struct ib_device *device)
 {
-	union ib_gid gid;
-
 	rig.device = device;
+	rig.reliable = device->ops.driver_id == RDMA_DRIVER_EFA ? QPT_SRD : IB_QPT_RC;
 	init_waitqueue_head(&rig.wait);
 	rig.requests = kvcalloc(REQUESTS, sizeof(*rig.requests), GFP_KERNEL);
 	rig.memory = dma_alloc_coherent(device->dma_device, MEMORY_SIZE, &rig.dma, GFP_KERNEL);
@@ -65,12 +82,9 @@ int rig_open(struct ib_device *device)
 
 	rig.pd = ib_alloc_pd(device, 0);
 	TRY(PTR_ERR_OR_ZERO(rig.pd));
-	rig.mr = ib_alloc_mr(rig.pd, IB_MR_TYPE_MEM_REG, 1);
+	rig.mr = ib_alloc_mr(rig.pd, IB_MR_TYPE_MEM_REG, MEMORY_SIZE / PAGE_SIZE + 1);
 	TRY(PTR_ERR_OR_ZERO(rig.mr));
-	TRY(rdma_query_gid(device, 1, 0, &gid));
-	rig.ah_attr.type = rdma_ah_find_type(device, 1);
-	rdma_ah_set_port_num(&rig.ah_attr, 1);
-	rdma_ah_set_grh(&rig.ah_attr, &gid, 0, 0, 0, 0);
+	TRY(address_own_port());
 	rig.ah = rdma_create_ah(rig.pd, &rig.ah_attr, RDMA_CREATE_AH_SLEEPABLE);
 	TRY(PTR_ERR_OR_ZERO(rig.ah));
 	return 0;
@@ -82,6 +96,8 @@ void rig_close(void)
 	close_qp(0);
 	close_qp(1);
 	close_cq();
+	if (rig.srq)
+		ib_destroy_srq(rig.srq);
 	if (!IS_ERR_OR_NULL(rig.ah))
 		rdma_destroy_ah(rig.ah, RDMA_DESTROY_AH_SLEEPABLE);
 	if (!IS_ERR_OR_NULL(rig.mr))
@@ -91,6 +107,7 @@ void rig_close(void)
 	if (rig.memory)
 		dma_free_coherent(rig.device->dma_device, MEMORY_SIZE, rig.memory, rig.dma);
 	kvfree(rig.requests);
+	rig.srq = NULL;
 	rig.ah = NULL;
 	rig.mr = NULL;
 	rig.pd = NULL;
@@ -160,6 +177,7 @@ struct ib_qp *create_qp(enum ib_qp_type type, u32 sends, u32 receives)
 		.sq_sig_type = IB_SIGNAL_REQ_WR,
 		.send_cq = rig.cq,
 		.recv_cq = rig.cq,
+		.srq = rig.srq,
 		.cap.max_send_wr = sends,
 		.cap.max_recv_wr = receives,
 		.cap.max_send_sge = 2,
@@ -170,11 +188,41 @@ struct ib_qp *create_qp(enum ib_qp_type type, u32 sends, u32 receives)
 	return ib_create_qp(rig.pd, &init);
 }
 
+static int move_connected(struct ib_qp *qp, enum ib_qp_state state, const struct ib_qp *peer)
+{
+	static const int masks[IB_QPS_ERR + 1] = {
+		[IB_QPS_INIT] = IB_QP_PKEY_INDEX | IB_QP_PORT | IB_QP_ACCESS_FLAGS,
+		[IB_QPS_RTR] = IB_QP_AV | IB_QP_PATH_MTU | IB_QP_DEST_QPN | IB_QP_RQ_PSN |
+			       IB_QP_MAX_DEST_RD_ATOMIC | IB_QP_MIN_RNR_TIMER,
+		[IB_QPS_RTS] = IB_QP_SQ_PSN | IB_QP_TIMEOUT | IB_QP_RETRY_CNT | IB_QP_RNR_RETRY |
+			       IB_QP_MAX_QP_RD_ATOMIC,
+	};
+	struct ib_qp_attr attr = {
+		.qp_state = state,
+		.port_num = 1,
+		.qp_access_flags = REMOTE_ACCESS,
+		.ah_attr = rig.ah_attr,
+		.path_mtu = IB_MTU_1024,
+		.dest_qp_num = peer->qp_num,
+		.max_rd_atomic = 1,
+		.max_dest_rd_atomic = 1,
+		.min_rnr_timer = IB_RNR_TIMER_000_64,
+		.timeout = 14,
+		.retry_cnt = 7,
+		.rnr_retry = 7,
+	};
+
+	return ib_modify_qp(qp, &attr, IB_QP_STATE | masks[state]);
+}
+
+/* A connected QP gets itself as its peer. */
 int move_qp(struct ib_qp *qp, enum ib_qp_state state)
 {
 	struct ib_qp_attr attr = { .qp_state = state, .port_num = 1, .qkey = QKEY };
 	int mask = IB_QP_STATE;
 
+	if (qp->qp_type == IB_QPT_RC)
+		return move_connected(qp, state, qp);
 	if (state == IB_QPS_INIT)
 		mask |= IB_QP_PKEY_INDEX | IB_QP_PORT | IB_QP_QKEY;
 	if (state == IB_QPS_RTS)
@@ -185,6 +233,15 @@ int move_qp(struct ib_qp *qp, enum ib_qp_state state)
 int start_qp(struct ib_qp *qp)
 {
 	return move_qp(qp, IB_QPS_INIT) ?: move_qp(qp, IB_QPS_RTR) ?: move_qp(qp, IB_QPS_RTS);
+}
+
+/* Resets the rig's two QPs and connects them to each other. SRD needs no such thing. */
+int join_qps(void)
+{
+	for (int i = 0; i < 2 && !on_efa(); i++)
+		for (enum ib_qp_state state = IB_QPS_RESET; state <= IB_QPS_RTS; state++)
+			TRY(move_connected(rig.qp[i], state, rig.qp[!i]));
+	return 0;
 }
 
 int open_qp(int index, enum ib_qp_type type, u32 sends, u32 receives)
@@ -268,7 +325,7 @@ int post_recv(struct ib_qp *qp, struct ib_recv_wr *wr, const struct ib_recv_wr *
 	for (each = wr; each; each = each->next)
 		WRITE_ONCE(request_of(each->wr_cqe)->pending, true);
 	*bad = NULL;
-	err = ib_post_recv(qp, wr, bad);
+	err = qp->srq ? ib_post_srq_recv(qp->srq, wr, bad) : ib_post_recv(qp, wr, bad);
 	for (each = *bad; each; each = each->next)
 		WRITE_ONCE(request_of(each->wr_cqe)->pending, false);
 	return err;
@@ -338,8 +395,32 @@ int wait_for(int first, int count, long timeout)
 	return 0;
 }
 
+/* Waits for a message to reach a request's slot, whether or not anything completes. */
+int wait_for_data(int index, u32 seed)
+{
+	unsigned long deadline = jiffies + TIMEOUT;
+
+	while (!matches(rig.requests[index].bytes, MESSAGE_SIZE, seed)) {
+		CHECK(time_before(jiffies, deadline));
+		usleep_range(50, 100);
+	}
+	return 0;
+}
+
+/* Posts one request, which must end with this status. */
+int run_request(struct ib_qp *qp, struct ib_send_wr *wr, enum ib_wc_status status)
+{
+	struct request *request = request_of(wr->wr_cqe);
+	const struct ib_send_wr *bad;
+
+	TRY(post_send(qp, wr, &bad));
+	TRY(wait_for(request - rig.requests, 1, TIMEOUT));
+	CHECK_EQ(request->wc.status, status);
+	return 0;
+}
+
 /*
- * Sends a chain of messages from an SRD QP to itself, and checks that each arrives once.
+ * Sends a chain of messages from a reliable QP to itself, and checks that each arrives once.
  * -EIO stands for an error completion, and -EINVAL for wrong data.
  */
 int exchange(struct ib_qp *qp, int count)

@@ -15,7 +15,7 @@ pub(crate) fn plan(plan: &mut Plan) {
                 .environment(&format!("EXPECTED_DRIVER={driver}"))
         };
         suite("verbs", "")
-            .files(&["verbs/features.c", "verbs/errors.c"])
+            .files(&["verbs/features.c", "verbs/efa_features.c", "verbs/efa_errors.c"])
             .cases("verbs/memory.c", &["page_lists", "access_matrix"])
             .add_to(plan);
         suite("behaviour", "--guests 2").files(&["guest/behaviour.sh"]).add_to(plan);

@@ -11,18 +11,37 @@ use std::fs;
 
 /// Small limits, so that they can be reached. With fewer QPs, their numbers would repeat too late
 /// for `stale_completions`.
-const FAULTS: &str = "--kernel debug --memory 2G --set max-mr=200 --set max-ah=100 --set max-uar=24 \
+const FAULTS: &str = "--kernel debug --memory 2G --set max-mr=200 --set max-uar=24 \
                       --set max-cq=48 --set max-pd=100";
 
-fn suite(name: &str, options: &str) -> Suite {
-    Suite::new(name, &format!("{FAULTS} {options}"))
+struct Device {
+    name: &'static str,
+    options: &'static str,
+    files: &'static [&'static str],
+}
+
+const EFA: Device = Device {
+    name: "efa",
+    options: "--set max-ah=100",
+    files: &["guest/faults.sh", "guest/last_faults.sh"],
+};
+
+const ROCE: Device = Device {
+    name: "roce",
+    options: "--device roce --set max-qp=256 --set max-srq=40 --set max-mw=40 --set max-xrcd=40",
+    files: &["guest/faults.sh", "guest/roce_faults.sh", "guest/last_faults.sh"],
+};
+
+impl Device {
+    fn suite(&self, name: &str, options: &str) -> Suite {
+        Suite::new(name, &format!("{FAULTS} {} {options}", self.options))
+    }
 }
 
 /// The device must be reset, and then do no more DMA, before the machine goes down.
-fn reboot_under_load(driver: &str) {
+fn reboot_under_load(options: &str) {
     let trace = tempfile::NamedTempFile::new().expect("cannot make a file");
-    let options =
-        format!("{FAULTS} --driver {driver} --share . --trace {}", trace.path().display());
+    let options = format!("{FAULTS} {options} --share . --trace {}", trace.path().display());
     let load = ". tools/tests/guest/lib.sh; start_kernel_load; start leave_work_behind; start steady_traffic
                 python3 -c 'import ctypes; ctypes.CDLL(None).reboot(0x01234567)'";
     script(&options, load).expect_status(255).expect_err("guest0 went down");
@@ -68,23 +87,27 @@ with open("/sys/class/infiniband/efa_0/device/resource0", "r+b") as file:
 
 pub(crate) fn plan(plan: &mut Plan) {
     checkers(plan);
-    plan.test("faults/reboot_under_load", || reboot_under_load("ferry"));
-    suite("faults", "--timeout 2700").files(&["guest/faults.sh"]).add_to(plan);
+    for device in [&ROCE, &EFA] {
+        let name = format!("faults/{}", device.name);
+        plan.test(&format!("{name}/reboot_under_load"), || reboot_under_load(device.options));
+        device.suite(&name, "--timeout 2700").files(device.files).add_to(plan);
+    }
 }
 
 pub(crate) fn stress(plan: &mut Plan) {
-    for (file, options) in
-        [("guest/soak.sh", "--timeout 1500"), ("guest/faults.sh", "--timeout 7200")]
-    {
-        suite("stress", options).environment("STRESS=1").files(&[file]).add_to(plan);
+    for device in [&ROCE, &EFA] {
+        for files in [&["guest/soak.sh"], device.files] {
+            let suite = device.suite(&format!("stress/{}", device.name), "--timeout 7200");
+            suite.environment("STRESS=1").files(files).add_to(plan);
+        }
     }
 }
 
 pub(crate) fn under_c_driver(plan: &mut Plan) {
-    plan.test("c_driver/reboot_under_load", || reboot_under_load("efa"));
-    suite("c_driver", "--driver efa --timeout 1500")
+    plan.test("c_driver/reboot_under_load", || reboot_under_load("--driver efa"));
+    EFA.suite("c_driver", "--driver efa --timeout 1500")
         .environment("CASE_TIMEOUT=200")
-        .files(&["guest/faults.sh"])
+        .files(EFA.files)
         // The C driver has no kernel verbs.
         .without("stale_completions")
         .add_to(plan);

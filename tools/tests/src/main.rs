@@ -14,6 +14,7 @@ mod ferry;
 mod plan;
 mod pyverbs;
 mod report;
+mod roce;
 mod suite;
 mod units;
 mod workbench;
@@ -31,11 +32,15 @@ fn main() -> ExitCode {
             command::plan(&mut plan);
             workbench::plan(&mut plan);
             efa::plan(&mut plan);
+            roce::plan(&mut plan);
             comparison::plan(&mut plan);
             pyverbs::plan(&mut plan);
             faults::plan(&mut plan);
         }
-        ["--stress"] => faults::stress(&mut plan),
+        ["--stress"] => {
+            roce::stress(&mut plan);
+            faults::stress(&mut plan);
+        }
         ["--c-driver"] => faults::under_c_driver(&mut plan),
         _ => {
             eprintln!("usage: ferry-tests [--stress | --c-driver] [WORD...]");

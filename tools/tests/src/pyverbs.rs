@@ -58,4 +58,8 @@ pub(crate) fn plan(plan: &mut Plan) {
         let runs = under_both(|driver| run(&format!("--driver {driver}")));
         judge(report, "pyverbs/efa/", include_str!("../pyverbs-passing.txt"), &runs);
     });
+    plan.group("pyverbs/roce/", |report| {
+        let list = include_str!("../pyverbs-passing-roce.txt");
+        judge(report, "pyverbs/roce/", list, &[run("--device roce")]);
+    });
 }

@@ -4,7 +4,6 @@
 #include "endpoint.h"
 
 #include <fcntl.h>
-#include <pthread.h>
 
 static struct endpoint *ep;
 
@@ -22,7 +21,8 @@ static void *make_ah(void)
 {
 	static int next = 100;
 
-	return create_ah(ep->pd, gid_of(ep, next++));
+	/* On EFA, AHs to one address share an object. On RoCE, the address must answer. */
+	return create_ah(ep->pd, device_kind == EFA ? gid_of(ep, next++) : ep->gid);
 }
 
 static void *make_mr(void)
@@ -40,18 +40,119 @@ static void *make_qp(void)
 	return create_qp(ep);
 }
 
+static void *make_srq(void)
+{
+	return create_srq(ep);
+}
+
+static void *make_mw(void)
+{
+	return ibv_alloc_mw(ep->pd, IBV_MW_TYPE_2);
+}
+
+static void *make_xrcd(void)
+{
+	return open_xrcd(ep->context, -1, O_CREAT);
+}
+
+static void *make_paged_mr(void)
+{
+	return ibv_reg_mr(ep->pd, ep->buffer, PAGE, ALL_ACCESS | IBV_ACCESS_ON_DEMAND);
+}
+
+static void *make_implicit_mr(void)
+{
+	return ibv_reg_mr(ep->pd, NULL, SIZE_MAX, ALL_ACCESS | IBV_ACCESS_ON_DEMAND);
+}
+
+/* What follows changes an object. A failure must leave it working. */
+
+static const union ibv_gid group = { .raw = { 0xff, 0x0e } };
+static struct endpoint *member;
+static int resizes;
+
+static void *attach(void)
+{
+	return (errno = ibv_attach_mcast(member->qp, &group, 0)) ? NULL : member->qp;
+}
+
+static int detach(void *qp)
+{
+	return ibv_detach_mcast(qp, &group, 0);
+}
+
+static void *resize_cq(void)
+{
+	return (errno = ibv_resize_cq(far->cq, 256 << ++resizes % 2)) ? NULL : far;
+}
+
+static void *resize_srq(void)
+{
+	struct ibv_srq_attr attr = { .max_wr = 128 };
+
+	return (errno = ibv_modify_srq(far->srq, &attr, IBV_SRQ_MAX_WR)) ? NULL : far;
+}
+
+static int use(void *resized)
+{
+	return !exchange(near, resized, resizes);
+}
+
+/* An SRQ cannot shrink, so the next try needs a new one. */
+static int use_and_replace(void *resized)
+{
+	int error = use(resized);
+
+	close_pair();
+	OPEN_PAIR(.srq = true);
+	return error;
+}
+
+#define DESTROY(verb) ((int (*)(void *))verb)
+
 static const struct kind {
+	/* The device's object, and its command. */
 	const char *name, *command;
 	void *(*make)(void);
 	int (*destroy)(void *);
+	bool on_efa, on_roce, unlimited;
 } kinds[] = {
-	{ "uar", "alloc-uar", make_context, (int (*)(void *))ibv_close_device },
-	{ "pd", "alloc-pd", make_pd, (int (*)(void *))ibv_dealloc_pd },
-	{ "ah", "create-ah", make_ah, (int (*)(void *))ibv_destroy_ah },
-	{ "mr", "reg-mr", make_mr, (int (*)(void *))ibv_dereg_mr },
-	{ "cq", "create-cq", make_cq, (int (*)(void *))ibv_destroy_cq },
-	{ "qp", "create-qp", make_qp, (int (*)(void *))ibv_destroy_qp },
+	{ "uar", "alloc-uar", make_context, DESTROY(ibv_close_device), true, true, false },
+	{ "pd", "alloc-pd", make_pd, DESTROY(ibv_dealloc_pd), true, true, false },
+	{ "mr", "reg-mr", make_mr, DESTROY(ibv_dereg_mr), true, true, false },
+	{ "cq", "create-cq", make_cq, DESTROY(ibv_destroy_cq), true, true, false },
+	{ "qp", "create-qp", make_qp, DESTROY(ibv_destroy_qp), true, true, false },
+	{ "ah", "create-ah", make_ah, DESTROY(ibv_destroy_ah), .on_efa = true },
+	{ "srq", "create-srq", make_srq, DESTROY(ibv_destroy_srq), .on_roce = true },
+	{ "mw", "alloc-mw", make_mw, DESTROY(ibv_dealloc_mw), .on_roce = true },
+	{ "xrcd", "alloc-xrcd", make_xrcd, DESTROY(ibv_close_xrcd), .on_roce = true },
+	{ "pd", NULL, make_ah, DESTROY(ibv_destroy_ah), false, true, true },
+	{ "mr", "reg-mr", make_paged_mr, DESTROY(ibv_dereg_mr), false, true, true },
+	{ "mr", "reg-mr", make_implicit_mr, DESTROY(ibv_dereg_mr), false, true, true },
+	{ "qp", "attach-group", attach, detach, false, true, true },
+	{ "cq", "resize-cq", resize_cq, use, false, true, true },
+	{ "srq", "modify-srq", resize_srq, use_and_replace, false, true, true },
 };
+
+/* The first, or the next after `kind`, that this device has. */
+static const struct kind *next_kind(const struct kind *kind)
+{
+	for (kind = kind ? kind + 1 : kinds; kind < kinds + COUNT(kinds); kind++) {
+		trying("kind %td, %s", kind - kinds, kind->name);
+		if (device_kind == EFA ? kind->on_efa : kind->on_roce)
+			return kind;
+	}
+	return NULL;
+}
+
+static void open_maker(void)
+{
+	ep = OPEN(.channel = true);
+	if (device_kind == ROCE) {
+		member = OPEN(.ud = true);
+		OPEN_PAIR(.srq = true);
+	}
+}
 
 /* Has this thread's `nth` allocation from now on fail; 0 turns that off. Says if one had failed. */
 static bool fail_allocation(int nth)
@@ -69,8 +170,8 @@ static bool fail_allocation(int nth)
 
 TEST(failed_allocations_in_verbs)
 {
-	ep = OPEN(.channel = true);
-	for (const struct kind *kind = kinds; kind < kinds + COUNT(kinds); kind++) {
+	open_maker();
+	for (const struct kind *kind = NULL; (kind = next_kind(kind));) {
 		long long before = live(kind->name);
 		int failures = 0;
 
@@ -118,10 +219,12 @@ TOOL(failed_allocations_in_probe)
 
 TEST(failed_commands_in_verbs)
 {
-	ep = OPEN(.channel = true);
-	for (const struct kind *kind = kinds; kind < kinds + COUNT(kinds); kind++) {
+	open_maker();
+	for (const struct kind *kind = NULL; (kind = next_kind(kind));) {
 		long long before = live(kind->name);
 
+		if (!kind->command)
+			continue;
 		shell("ferry ctl fault admin-fail,op=%s", kind->command);
 		EQUAL(ERRNO(kind->make()), EINVAL);
 		EQUAL(kind->destroy(MADE(kind->make())), 0);
@@ -133,10 +236,14 @@ TEST(limits_are_reached_twice)
 {
 	static void *objects[4096];
 
-	ep = OPEN(.channel = true, .size = PAGE);
-	for (const struct kind *kind = kinds; kind < kinds + COUNT(kinds); kind++) {
+	open_maker();
+	ep->wishes.size = PAGE;
+	for (const struct kind *kind = NULL; (kind = next_kind(kind));) {
+		long long before = live(kind->name);
 		size_t counts[2] = {};
 
+		if (kind->unlimited)
+			continue;
 		for (int pass = 0; pass < 2; pass++) {
 			size_t *count = &counts[pass];
 
@@ -144,7 +251,7 @@ TEST(limits_are_reached_twice)
 				CHECK(++*count < COUNT(objects));
 			/* libibverbs does not pass on why a context was refused. */
 			CHECK(errno == ENOMEM || kind->make == make_context);
-			EQUAL(live(kind->name), *count + 1);
+			EQUAL(live(kind->name), before + *count);
 			for (size_t i = 0; i < *count; i++)
 				EQUAL(kind->destroy(objects[i]), 0);
 		}
@@ -156,31 +263,24 @@ enum {
 	THREADS = 64
 };
 static int calls_per_thread;
+static _Atomic int failed_calls;
 
-static void *make_pds(void *failures)
+static void make_pds(__attribute__((unused)) int thread)
 {
 	for (int i = 0; i < calls_per_thread; i++) {
 		struct ibv_pd *pd = make_pd();
 
-		*(int *)failures += !pd;
+		failed_calls += !pd;
 		EQUAL(pd ? ibv_dealloc_pd(pd) : errno - EINVAL, 0);
 	}
-	return NULL;
 }
 
 static int failures_from_threads(int calls)
 {
-	pthread_t threads[THREADS];
-	int failures[THREADS] = {}, sum = 0;
-
 	calls_per_thread = calls;
-	for (int i = 0; i < THREADS; i++)
-		EQUAL(pthread_create(&threads[i], NULL, make_pds, &failures[i]), 0);
-	for (int i = 0; i < THREADS; i++) {
-		pthread_join(threads[i], NULL);
-		sum += failures[i];
-	}
-	return sum;
+	failed_calls = 0;
+	in_threads(THREADS, make_pds);
+	return failed_calls;
 }
 
 TEST(failed_commands_leak_no_slot)
@@ -221,7 +321,7 @@ TOOL(faulty_completion)
 		expect_working_device();
 	} else {
 		EQUAL(error, ETIME);
-		expect_fatal_event(ep->context);
+		EXPECT_EVENT(ep, NULL, IBV_EVENT_DEVICE_FATAL);
 		EQUAL(ERRNO(make_pd()), ENODEV);
 		close_endpoint(ep);
 	}

@@ -1,9 +1,12 @@
 // SPDX-License-Identifier: GPL-2.0
+/* Makes and destroys an endpoint's objects. */
+
 #include "endpoint.h"
 
-#include <arpa/inet.h>
-#include <poll.h>
+#include <fcntl.h>
 #include <sys/mman.h>
+
+struct endpoint *near, *far;
 
 struct ibv_context *open_device(void)
 {
@@ -21,6 +24,35 @@ struct ibv_context *open_device(void)
 	return context;
 }
 
+static enum ibv_qp_type type_of(const struct wishes *wishes)
+{
+	if (wishes->ud)
+		return IBV_QPT_UD;
+	if (wishes->uc)
+		return IBV_QPT_UC;
+	if (wishes->xrc)
+		return IBV_QPT_XRC_SEND;
+	return device_kind == EFA ? IBV_QPT_DRIVER : IBV_QPT_RC;
+}
+
+static uint64_t operations_of(const struct wishes *wishes)
+{
+	uint64_t operations = IBV_QP_EX_WITH_SEND | IBV_QP_EX_WITH_SEND_WITH_IMM;
+
+	if (wishes->ud || wishes->no_rdma)
+		return operations;
+	operations |= IBV_QP_EX_WITH_RDMA_WRITE | IBV_QP_EX_WITH_RDMA_WRITE_WITH_IMM;
+	if (wishes->uc)
+		return operations;
+	operations |= IBV_QP_EX_WITH_RDMA_READ;
+	if (device_kind == EFA)
+		return operations;
+	return operations | IBV_QP_EX_WITH_ATOMIC_CMP_AND_SWP |
+	       IBV_QP_EX_WITH_ATOMIC_FETCH_AND_ADD | IBV_QP_EX_WITH_ATOMIC_WRITE |
+	       IBV_QP_EX_WITH_FLUSH | IBV_QP_EX_WITH_LOCAL_INV | IBV_QP_EX_WITH_BIND_MW |
+	       IBV_QP_EX_WITH_SEND_WITH_INV;
+}
+
 struct ibv_qp *create_qp(struct endpoint *ep)
 {
 	const struct wishes *wishes = &ep->wishes;
@@ -29,39 +61,56 @@ struct ibv_qp *create_qp(struct endpoint *ep)
 		.flags = wishes->unsolicited ? EFADV_QP_FLAGS_UNSOLICITED_WRITE_RECV : 0,
 	};
 	struct ibv_qp_init_attr_ex init = {
-		.qp_type = wishes->ud ? IBV_QPT_UD : IBV_QPT_DRIVER,
+		.qp_type = type_of(wishes),
 		.send_cq = ep->cq,
 		.recv_cq = ep->cq,
-		.cap = { wishes->depth, wishes->depth, 2, 3, 32 },
-		.sq_sig_all = 1,
+		.srq = wishes->xrc ? NULL : ep->srq,
+		.cap = { wishes->depth, wishes->depth, wishes->sges ?: 2, wishes->sges ?: 3,
+			 wishes->inline_bytes ?: 32 },
+		.sq_sig_all = !wishes->selective,
 		.comp_mask = IBV_QP_INIT_ATTR_PD | IBV_QP_INIT_ATTR_SEND_OPS_FLAGS,
 		.pd = ep->pd,
-		.send_ops_flags = IBV_QP_EX_WITH_SEND | IBV_QP_EX_WITH_SEND_WITH_IMM,
+		.send_ops_flags = operations_of(wishes),
 	};
 
-	if (wishes->ud)
-		return ibv_create_qp_ex(ep->context, &init);
-	if (!wishes->no_rdma)
-		init.send_ops_flags |= IBV_QP_EX_WITH_RDMA_READ | IBV_QP_EX_WITH_RDMA_WRITE |
-				       IBV_QP_EX_WITH_RDMA_WRITE_WITH_IMM;
-	return efadv_create_qp_ex(ep->context, &init, &efa, sizeof(efa));
+	if (init.qp_type == IBV_QPT_DRIVER)
+		return efadv_create_qp_ex(ep->context, &init, &efa, sizeof(efa));
+	return ibv_create_qp_ex(ep->context, &init);
 }
 
-int set_state(struct ibv_qp *qp, enum ibv_qp_state state)
+struct ibv_srq *create_srq(struct endpoint *ep)
 {
-	return ibv_modify_qp(qp, &(struct ibv_qp_attr){ .qp_state = state }, IBV_QP_STATE);
-}
-
-int start_qp(struct ibv_qp *qp, struct wishes wishes)
-{
-	struct ibv_qp_attr attr = {
-		.qp_state = IBV_QPS_INIT, .port_num = 1, .qkey = QKEY, .rnr_retry = wishes.rnr_retry
+	struct ibv_srq_attr attr = { .max_wr = ep->wishes.depth, .max_sge = 3 };
+	struct ibv_srq_init_attr_ex xrc = {
+		.attr = attr,
+		.comp_mask = IBV_SRQ_INIT_ATTR_TYPE | IBV_SRQ_INIT_ATTR_PD |
+			     IBV_SRQ_INIT_ATTR_XRCD | IBV_SRQ_INIT_ATTR_CQ,
+		.srq_type = IBV_SRQT_XRC,
+		.pd = ep->pd,
+		.xrcd = ep->xrcd,
+		.cq = ep->cq,
 	};
-	int error = ibv_modify_qp(qp, &attr, TO_INIT) ?: set_state(qp, IBV_QPS_RTR);
 
-	attr.qp_state = IBV_QPS_RTS;
-	return error ?:
-		       ibv_modify_qp(qp, &attr, TO_RTS | (wishes.limit_rnr ? IBV_QP_RNR_RETRY : 0));
+	if (ep->xrcd)
+		return ibv_create_srq_ex(ep->context, &xrc);
+	return ibv_create_srq(ep->pd, &(struct ibv_srq_init_attr){ .attr = attr });
+}
+
+struct ibv_xrcd *open_xrcd(struct ibv_context *context, int fd, int flags)
+{
+	struct ibv_xrcd_init_attr init = { IBV_XRCD_INIT_ATTR_FD | IBV_XRCD_INIT_ATTR_OFLAGS, fd,
+					   flags };
+
+	return ibv_open_xrcd(context, &init);
+}
+
+struct ibv_qp *create_target(struct endpoint *ep)
+{
+	struct ibv_qp_init_attr_ex init = { .qp_type = IBV_QPT_XRC_RECV,
+					    .comp_mask = IBV_QP_INIT_ATTR_XRCD,
+					    .xrcd = ep->xrcd };
+
+	return ibv_create_qp_ex(ep->context, &init);
 }
 
 struct ibv_ah *create_ah(struct ibv_pd *pd, union ibv_gid gid)
@@ -83,7 +132,7 @@ static bool create_cq(struct endpoint *ep)
 {
 	struct efadv_cq_init_attr efa = { .wc_flags = EFADV_WC_EX_WITH_SGID };
 	struct ibv_cq_init_attr_ex init = {
-		.cqe = 4 * ep->wishes.depth,
+		.cqe = ep->wishes.cqe ?: 4 * ep->wishes.depth,
 		.comp_vector = ep->wishes.vector,
 		.wc_flags = IBV_WC_STANDARD_FLAGS,
 	};
@@ -93,28 +142,49 @@ static bool create_cq(struct endpoint *ep)
 	if (ep->wishes.channel &&
 	    !(init.channel = ep->channel = ibv_create_comp_channel(ep->context)))
 		return false;
-	ep->cq_ex = efadv_create_cq(ep->context, &init, &efa, sizeof(efa));
+	ep->cq_ex = device_kind == EFA ? efadv_create_cq(ep->context, &init, &efa, sizeof(efa)) :
+					 ibv_create_cq_ex(ep->context, &init);
 	ep->cq = ibv_cq_ex_to_cq(ep->cq_ex);
 	return ep->cq;
+}
+
+static struct ibv_mr *register_buffer(struct endpoint *ep)
+{
+	int access = device_kind == EFA ? ALL_ACCESS : ROCE_ACCESS;
+
+	if (ep->wishes.no_rdma)
+		access = IBV_ACCESS_LOCAL_WRITE;
+	if (ep->wishes.implicit)
+		return ibv_reg_mr(ep->pd, NULL, SIZE_MAX, access | IBV_ACCESS_ON_DEMAND);
+	if (ep->wishes.on_demand)
+		access |= IBV_ACCESS_ON_DEMAND;
+	return ibv_reg_mr(ep->pd, ep->buffer, ep->wishes.size, access);
+}
+
+static bool create_receiver(struct endpoint *ep)
+{
+	if (ep->wishes.xrc)
+		return (ep->xrcd = open_xrcd(ep->context, -1, O_CREAT)) &&
+		       (ep->srq = create_srq(ep)) && (ep->target = create_target(ep));
+	return !ep->wishes.srq || (ep->srq = create_srq(ep));
 }
 
 struct endpoint *try_endpoint(struct wishes wishes)
 {
 	struct endpoint *ep = MADE(calloc(1, sizeof(*ep)));
-	int access = wishes.no_rdma ? IBV_ACCESS_LOCAL_WRITE : ALL_ACCESS;
 
 	wishes.depth = wishes.depth ?: 64;
 	wishes.size = wishes.size ?: 64 << 10;
 	ep->wishes = wishes;
-	ep->buffer =
-		mmap(NULL, wishes.size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+	ep->buffer = fresh_memory(wishes.size);
 	if (!(ep->context = open_device()) || ibv_query_gid(ep->context, 1, 0, &ep->gid) ||
-	    !(ep->pd = ibv_alloc_pd(ep->context)) ||
-	    !(ep->mr = ibv_reg_mr(ep->pd, ep->buffer, wishes.size, access)) || !create_cq(ep) ||
-	    !(ep->qp = create_qp(ep)) || (errno = start_qp(ep->qp, wishes)) ||
-	    (!wishes.no_ah && !(ep->ah = create_ah(ep->pd, ep->gid))))
+	    !(ep->pd = ibv_alloc_pd(ep->context)) || !(ep->mr = register_buffer(ep)) ||
+	    !create_cq(ep) || !create_receiver(ep) || !(ep->qp = create_qp(ep)))
 		return NULL;
-	ep->peer_qpn = ep->qp->qp_num;
+	ep->attr = usual_attributes(ep);
+	aim(ep, ep);
+	if ((errno = start_qp(ep)) || (!wishes.no_ah && !(ep->ah = create_ah(ep->pd, ep->gid))))
+		return NULL;
 	return ep;
 }
 
@@ -126,6 +196,9 @@ struct endpoint *open_endpoint(struct wishes wishes)
 void close_endpoint(struct endpoint *ep)
 {
 	EQUAL(ibv_destroy_qp(ep->qp), 0);
+	EQUAL(ep->target ? ibv_destroy_qp(ep->target) : 0, 0);
+	EQUAL(ep->srq ? ibv_destroy_srq(ep->srq) : 0, 0);
+	EQUAL(ep->xrcd ? ibv_close_xrcd(ep->xrcd) : 0, 0);
 	EQUAL(ibv_destroy_cq(ep->cq), 0);
 	EQUAL(ep->channel ? ibv_destroy_comp_channel(ep->channel) : 0, 0);
 	EQUAL(ep->ah ? ibv_destroy_ah(ep->ah) : 0, 0);
@@ -136,167 +209,15 @@ void close_endpoint(struct endpoint *ep)
 	free(ep);
 }
 
-void join(struct endpoint *one, struct endpoint *other)
+void open_pair(struct wishes wishes)
 {
-	one->peer_qpn = other->qp->qp_num;
-	other->peer_qpn = one->qp->qp_num;
+	near = open_endpoint(wishes);
+	far = open_endpoint(wishes);
+	join(near, far);
 }
 
-void add_request(struct endpoint *ep, struct request request)
+void close_pair(void)
 {
-	struct ibv_qp_ex *qp = ibv_qp_to_qp_ex(ep->qp);
-
-	qp->wr_id = request.id;
-	switch (request.opcode) {
-	case IBV_WR_RDMA_WRITE:
-		ibv_wr_rdma_write(qp, request.rkey, request.remote);
-		break;
-	case IBV_WR_RDMA_WRITE_WITH_IMM:
-		ibv_wr_rdma_write_imm(qp, request.rkey, request.remote, htonl(request.immediate));
-		break;
-	case IBV_WR_RDMA_READ:
-		ibv_wr_rdma_read(qp, request.rkey, request.remote);
-		break;
-	case IBV_WR_SEND_WITH_IMM:
-		ibv_wr_send_imm(qp, htonl(request.immediate));
-		break;
-	default:
-		ibv_wr_send(qp);
-	}
-	ibv_wr_set_ud_addr(qp, ep->ah, ep->peer_qpn, QKEY);
-	ibv_wr_set_sge(qp, request.lkey ?: ep->mr->lkey, request.address ?: (uintptr_t)ep->buffer,
-		       request.length);
-}
-
-int post(struct endpoint *ep, struct request request)
-{
-	ibv_wr_start(ibv_qp_to_qp_ex(ep->qp));
-	add_request(ep, request);
-	return ibv_wr_complete(ibv_qp_to_qp_ex(ep->qp));
-}
-
-void post_receive(struct endpoint *ep, size_t offset, uint32_t length)
-{
-	struct ibv_sge sge = { (uintptr_t)ep->buffer + offset, length, ep->mr->lkey };
-	struct ibv_recv_wr wr = { .wr_id = offset, .sg_list = &sge, .num_sge = 1 }, *bad;
-
-	EQUAL(ibv_post_recv(ep->qp, &wr, &bad), 0);
-}
-
-bool poll_for(struct endpoint *ep, struct ibv_wc *wc, double limit)
-{
-	double end = 0;
-	int count;
-
-	for (int spins = 1; !(count = ibv_poll_cq(ep->cq, 1, wc)); spins++) {
-		if (spins < 2000)
-			continue;
-		/* The device's process may need this CPU. */
-		usleep(200);
-		end = end ?: seconds() + limit;
-		if (seconds() > end)
-			return false;
-	}
-	return count == 1;
-}
-
-struct ibv_wc next_completion(struct endpoint *ep)
-{
-	struct ibv_wc wc = {};
-
-	CHECK(poll_for(ep, &wc, 30));
-	return wc;
-}
-
-static bool succeeds(struct endpoint *ep)
-{
-	struct ibv_wc wc;
-
-	return poll_for(ep, &wc, 5) && wc.status == IBV_WC_SUCCESS;
-}
-
-bool exchange(struct endpoint *one, struct endpoint *other, uint32_t seed)
-{
-	static const enum ibv_wr_opcode opcodes[] = { IBV_WR_SEND, IBV_WR_RDMA_WRITE,
-						      IBV_WR_RDMA_READ };
-
-	for (size_t i = 0; i < (one->wishes.no_rdma ? 1 : COUNT(opcodes)); i++) {
-		struct request request = { opcodes[i],
-					   .length = 1 + (seed + i) * 2654435761u % 4000,
-					   REMOTE(other) };
-		bool reading = opcodes[i] == IBV_WR_RDMA_READ, sending = opcodes[i] == IBV_WR_SEND;
-
-		fill((reading ? other : one)->buffer, request.length, seed + i);
-		memset((reading ? one : other)->buffer, 0, request.length);
-		if (sending)
-			post_receive(other, 0, PAGE);
-		if (post(one, request) || !succeeds(one) || (sending && !succeeds(other)))
-			return false;
-		/* A request may fail, but one that succeeds must be right. */
-		CHECK(filled((reading ? one : other)->buffer, request.length, seed + i));
-	}
-	return true;
-}
-
-void expect_working_device(void)
-{
-	struct endpoint *one = OPEN(), *other = OPEN();
-
-	join(one, other);
-	CHECK(exchange(one, other, 1));
-	close_endpoint(one);
-	close_endpoint(other);
-}
-
-void expect_fatal_event(struct ibv_context *context)
-{
-	struct ibv_async_event event;
-
-	EQUAL(poll(&(struct pollfd){ context->async_fd, POLLIN, 0 }, 1, 30000), 1);
-	EQUAL(ibv_get_async_event(context, &event), 0);
-	EQUAL(event.event_type, IBV_EVENT_DEVICE_FATAL);
-	ibv_ack_async_event(&event);
-}
-
-uint8_t *alias_huge_pages(size_t length)
-{
-	size_t whole = (length / ALIASED + 1) * ALIASED;
-	uint8_t *start = mmap(NULL, whole + HUGE_PAGE, PROT_NONE,
-			      MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
-	int fd = memfd_create("aliased", MFD_HUGETLB);
-
-	write_file("/proc/sys/vm/nr_hugepages", "16");
-	CHECK(start != MAP_FAILED && !ftruncate(fd, ALIASED));
-	start += -(uintptr_t)start % HUGE_PAGE;
-	for (size_t at = 0; at < whole; at += ALIASED)
-		CHECK(mmap(start + at, ALIASED, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_FIXED, fd,
-			   0) != MAP_FAILED);
-	close(fd);
-	return start;
-}
-
-static int by_offset(const void *one, const void *other)
-{
-	return (((const struct mapping *)one)->offset > ((const struct mapping *)other)->offset) *
-		       2 -
-	       1;
-}
-
-size_t list_mappings(struct mapping *list, size_t room)
-{
-	FILE *maps = MADE(fopen("/proc/self/maps", "r"));
-	char line[512], permissions[8];
-	size_t count = 0, start, end, offset;
-
-	while (fgets(line, sizeof(line), maps)) {
-		if (!strstr(line, "/uverbs"))
-			continue;
-		CHECK(count < room &&
-		      sscanf(line, "%zx-%zx %7s %zx", &start, &end, permissions, &offset) == 4);
-		list[count++] = (struct mapping){ (uint8_t *)start, end - start, offset,
-						  permissions[1] == 'w' };
-	}
-	fclose(maps);
-	qsort(list, count, sizeof(*list), by_offset);
-	return count;
+	close_endpoint(near);
+	close_endpoint(far);
 }

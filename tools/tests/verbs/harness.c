@@ -2,15 +2,22 @@
 #include "harness.h"
 
 #include <fcntl.h>
+#include <pthread.h>
 #include <stdarg.h>
+#include <sys/mman.h>
+#include <sys/wait.h>
 #include <time.h>
 
 static struct {
 	const char *name;
 	void (*run)(void);
-} programs[128];
+} programs[256];
 static size_t program_count;
 static char **arguments;
+static char row[128];
+
+enum device device_kind;
+const char *device_name;
 
 void add_program(const char *name, void (*run)(void))
 {
@@ -29,7 +36,7 @@ void fail(const char *file, int line, const char *format, ...)
 	va_start(list, format);
 	vfprintf(stderr, format, list);
 	va_end(list);
-	fprintf(stderr, " (last errno: %s)\n", strerror(error));
+	fprintf(stderr, " (last errno: %s) %s\n", strerror(error), row);
 	_exit(1);
 }
 
@@ -37,6 +44,15 @@ void check_equal(const char *file, int line, const char *what, long long actual,
 {
 	if (actual != expected)
 		fail(file, line, "%s is %lld, not %lld", what, actual, expected);
+}
+
+void trying(const char *format, ...)
+{
+	va_list list;
+
+	va_start(list, format);
+	vsnprintf(row, sizeof(row), format, list);
+	va_end(list);
 }
 
 const char *argument(int index)
@@ -57,6 +73,61 @@ double seconds(void)
 
 	clock_gettime(CLOCK_MONOTONIC, &now);
 	return now.tv_sec + now.tv_nsec / 1e9;
+}
+
+pid_t spawn(void (*run)(void))
+{
+	pid_t child = fork();
+
+	CHECK(child >= 0);
+	if (!child) {
+		run();
+		_exit(0);
+	}
+	return child;
+}
+
+void await(pid_t child)
+{
+	int status;
+
+	EQUAL(waitpid(child, &status, 0), child);
+	EQUAL(status, 0);
+}
+
+struct thread {
+	pthread_t id;
+	void (*run)(int);
+	int number;
+};
+
+static void *run_thread(void *data)
+{
+	struct thread *thread = data;
+
+	thread->run(thread->number);
+	return NULL;
+}
+
+void in_threads(int count, void (*run)(int))
+{
+	struct thread threads[count];
+
+	for (int i = 0; i < count; i++) {
+		threads[i] = (struct thread){ .run = run, .number = i };
+		EQUAL(pthread_create(&threads[i].id, NULL, run_thread, &threads[i]), 0);
+	}
+	for (int i = 0; i < count; i++)
+		pthread_join(threads[i].id, NULL);
+}
+
+uint8_t *fresh_memory(size_t length)
+{
+	void *start = mmap(NULL, length, PROT_READ | PROT_WRITE,
+			   MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+
+	CHECK(start != MAP_FAILED);
+	return start;
 }
 
 void announce(void)
@@ -107,6 +178,13 @@ long long live(const char *kind)
 	return shell("ferry ctl objects --guest 0 --count | grep ' %s '", kind);
 }
 
+bool all_are(const void *buffer, size_t length, uint8_t byte)
+{
+	const uint8_t *bytes = buffer;
+
+	return !length || (bytes[0] == byte && !memcmp(bytes, bytes + 1, length - 1));
+}
+
 static uint8_t pattern(size_t offset, uint32_t seed)
 {
 	return (uint32_t)(offset + seed * 40503u + 1) * 2654435761u >> 24;
@@ -126,8 +204,20 @@ bool filled(const void *buffer, size_t length, uint32_t seed)
 	return true;
 }
 
+static void identify_device(void)
+{
+	static const char *const names[] = { [EFA] = "efa_0", [ROCE] = "ferry_0", [RXE] = "rxe0" };
+
+	if (!access("/sys/class/infiniband/ferry_0", F_OK))
+		device_kind = ROCE;
+	if (!access("/sys/class/infiniband/rxe0", F_OK))
+		device_kind = RXE;
+	device_name = names[device_kind];
+}
+
 int main(int argc, char **argv)
 {
+	identify_device();
 	for (size_t i = 0; i < program_count && argc > 1; i++) {
 		if (!strcmp(argv[1], programs[i].name)) {
 			arguments = argv + 2;

@@ -41,17 +41,41 @@
 /* 0 if a verb returns an object, and else its errno. */
 #define ERRNO(call) ((call) ? 0 : errno)
 
+/* Waits for a condition, which must come true. */
+#define EVENTUALLY(condition)                                          \
+	for (double end_ = seconds() + 30; !(condition); usleep(1000)) \
+		if (seconds() > end_)                                  \
+	fail(__FILE__, __LINE__, "waiting for %s", #condition)
+
+/* The guest's only RDMA device. */
+extern enum device {
+	EFA,
+	ROCE,
+	RXE
+} device_kind;
+extern const char *device_name;
+
 void add_program(const char *name, void (*run)(void));
 __attribute__((noreturn, format(printf, 3, 4))) void fail(const char *file, int line,
 							  const char *format, ...);
 void check_equal(const char *file, int line, const char *what, long long actual,
 		 long long expected);
 
+/* Names the row of a table that is being tried, in case it fails. */
+__attribute__((format(printf, 1, 2))) void trying(const char *format, ...);
+
 /* A tool's argument, counted from 0. */
 const char *argument(int index);
 /* `quick`, or `thorough` under `make stress`. */
 int rounds(int quick, int thorough);
 double seconds(void);
+/* Runs a function in a child process. Only its checks can fail the wait. */
+pid_t spawn(void (*run)(void));
+void await(pid_t child);
+/* Runs a function in `count` threads, each with its number, and waits for them. */
+void in_threads(int count, void (*run)(int));
+/* Untouched anonymous memory. */
+uint8_t *fresh_memory(size_t length);
 /* Tells the script that started this tool that it is under way. */
 void announce(void);
 
@@ -63,6 +87,7 @@ void inject(const char *fault);
 long long counter(const char *name);
 long long live(const char *kind);
 
+bool all_are(const void *buffer, size_t length, uint8_t byte);
 void fill(void *buffer, size_t length, uint32_t seed);
 bool filled(const void *buffer, size_t length, uint32_t seed);
 

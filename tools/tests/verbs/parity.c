@@ -169,8 +169,9 @@ static void transitions(bool ud)
 			   &(struct ibv_qp_attr){ IBV_QPS_INIT, .port_num = 1, .pkey_index = 1 },
 			   TO_INIT),
 	     "modify_qp %s pkey 1", kind);
-	SHOW(start_qp(own->qp, (struct wishes){ .limit_rnr = true, .rnr_retry = 8 }),
-	     "modify_qp %s 8 retries", kind);
+	own->wishes.limit_rnr = true;
+	own->attr.rnr_retry = 8;
+	SHOW(start_qp(own), "modify_qp %s 8 retries", kind);
 }
 
 static void others(void)

@@ -15,13 +15,23 @@
 		.core_out = sizeof(struct ib_uverbs_##name##_resp), .driver_out = out \
 	}
 
+/* The size of a request or a response of this device's driver. */
+#define EFA_SIZE(name) (device_kind == EFA ? sizeof(struct efa_ibv_##name) : 0)
+#define SIZE(efa, roce) (EFA_SIZE(efa) ?: sizeof(struct ferry_##roce))
+
+static struct raw with_ring(struct raw raw)
+{
+	RINGS(raw) = (uintptr_t)fresh_memory(PAGE);
+	return raw;
+}
+
 struct raw raw_alloc_context(void)
 {
 	int fd = open("/dev/infiniband/uverbs0", O_RDWR);
 
 	CHECK(fd >= 0);
-	return RAW(fd, GET_CONTEXT, get_context, sizeof(struct efa_ibv_alloc_ucontext_cmd),
-		   sizeof(struct efa_ibv_alloc_ucontext_resp));
+	return RAW(fd, GET_CONTEXT, get_context, EFA_SIZE(alloc_ucontext_cmd),
+		   SIZE(alloc_ucontext_resp, context_resp));
 }
 
 struct raw raw_alloc_pd(struct endpoint *ep)
@@ -33,23 +43,26 @@ struct raw raw_alloc_pd(struct endpoint *ep)
 struct raw raw_create_ah(struct endpoint *ep)
 {
 	struct raw raw = RAW(ep->context->cmd_fd, CREATE_AH, create_ah, 0,
-			     sizeof(struct efa_ibv_create_ah_resp));
+			     SIZE(create_ah_resp, create_ah_resp));
 
 	CORE(raw, create_ah)->pd_handle = ep->pd->handle;
 	CORE(raw, create_ah)->attr.is_global = 1;
 	CORE(raw, create_ah)->attr.port_num = 1;
-	memcpy(CORE(raw, create_ah)->attr.grh.dgid, gid_of(ep, 77).raw, 16);
+	memcpy(CORE(raw, create_ah)->attr.grh.dgid,
+	       (device_kind == EFA ? gid_of(ep, 77) : ep->gid).raw, 16);
 	return raw;
 }
 
 struct raw raw_create_cq(struct endpoint *ep)
 {
-	struct raw raw =
-		RAW(ep->context->cmd_fd, CREATE_CQ, create_cq, sizeof(struct efa_ibv_create_cq),
-		    sizeof(struct efa_ibv_create_cq_resp));
+	struct raw raw = RAW(ep->context->cmd_fd, CREATE_CQ, create_cq, SIZE(create_cq, ring_cmd),
+			     EFA_SIZE(create_cq_resp));
 
-	CORE(raw, create_cq)->cqe = 16;
+	CORE(raw, create_cq)->cqe = RAW_DEPTH;
 	CORE(raw, create_cq)->comp_channel = -1;
+	raw.by_write = device_kind == ROCE;
+	if (device_kind == ROCE)
+		return with_ring(raw);
 	DRIVER(raw, create_cq)->cq_entry_size = 32;
 	DRIVER(raw, create_cq)->num_sub_cqs = 2;
 	return raw;
@@ -57,23 +70,36 @@ struct raw raw_create_cq(struct endpoint *ep)
 
 struct raw raw_create_qp(struct endpoint *ep)
 {
-	struct raw raw =
-		RAW(ep->context->cmd_fd, CREATE_QP, create_qp, sizeof(struct efa_ibv_create_qp),
-		    sizeof(struct efa_ibv_create_qp_resp));
+	struct raw raw = RAW(ep->context->cmd_fd, CREATE_QP, create_qp,
+			     SIZE(create_qp, create_qp_cmd), EFA_SIZE(create_qp_resp));
 
 	*CORE(raw, create_qp) = (struct ib_uverbs_create_qp){
 		.pd_handle = ep->pd->handle,
 		.send_cq_handle = ep->cq->handle,
 		.recv_cq_handle = ep->cq->handle,
-		.max_send_wr = 16,
-		.max_recv_wr = 16,
+		.max_send_wr = RAW_DEPTH,
+		.max_recv_wr = RAW_DEPTH,
 		.max_send_sge = 1,
 		.max_recv_sge = 1,
-		.qp_type = IBV_QPT_DRIVER,
+		.qp_type = device_kind == EFA ? IBV_QPT_DRIVER : IBV_QPT_RC,
 	};
-	DRIVER(raw, create_qp)->sq_ring_size = 16 * 64;
-	DRIVER(raw, create_qp)->rq_ring_size = 16 * 16;
+	if (device_kind == ROCE)
+		return with_ring(raw);
+	DRIVER(raw, create_qp)->sq_ring_size = RAW_DEPTH * 64;
+	DRIVER(raw, create_qp)->rq_ring_size = RAW_DEPTH * 16;
 	return raw;
+}
+
+struct raw raw_create_srq(struct endpoint *ep)
+{
+	struct raw raw =
+		RAW(ep->context->cmd_fd, CREATE_SRQ, create_srq,
+		    sizeof(struct ferry_create_srq_cmd), sizeof(struct ferry_create_srq_resp));
+
+	CORE(raw, create_srq)->pd_handle = ep->pd->handle;
+	CORE(raw, create_srq)->max_wr = RAW_DEPTH;
+	CORE(raw, create_srq)->max_sge = 1;
+	return with_ring(raw);
 }
 
 struct raw raw_reg_mr(struct endpoint *ep)
@@ -140,7 +166,8 @@ int raw_run(struct raw raw, void *response)
 	message.header = (struct ib_uverbs_cmd_hdr){ raw.command, length / 4,
 						     (raw.core_out + raw.driver_out) / 4 };
 	memcpy(message.request, raw.request, sizeof(raw.request));
-	/* Each of these commands starts with its response's address. */
-	memcpy(message.request, &address, sizeof(address));
+	/* A command that has a response starts with its address. */
+	if (raw.core_out)
+		memcpy(message.request, &address, sizeof(address));
 	return write(raw.fd, &message, length) < 0 ? errno : 0;
 }

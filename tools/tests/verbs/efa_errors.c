@@ -1,8 +1,10 @@
 // SPDX-License-Identifier: GPL-2.0
 /* Each way in which an SRD request fails, and what EFA's users have run into. */
 
-#include "endpoint.h"
+#include "mappings.h"
 
+#include <fcntl.h>
+#include <infiniband/ferrydv.h>
 #include <sys/mman.h>
 
 /* The next completion has this status and `vendor_err`. */
@@ -15,7 +17,7 @@
 
 static struct endpoint *from, *to;
 
-static void open_pair(struct wishes sender)
+static void open_ends(struct wishes sender)
 {
 	from = open_endpoint(sender);
 	to = OPEN();
@@ -24,7 +26,7 @@ static void open_pair(struct wishes sender)
 
 TEST(err_1_flushed)
 {
-	open_pair((struct wishes){});
+	open_ends((struct wishes){});
 	post_receive(from, 0, 8);
 	POST(from, IBV_WR_SEND);
 	EQUAL(set_state(from->qp, IBV_QPS_ERR), 0);
@@ -34,7 +36,7 @@ TEST(err_1_flushed)
 
 TEST(err_1_ah_destroyed)
 {
-	open_pair((struct wishes){});
+	open_ends((struct wishes){});
 	POST(from, IBV_WR_SEND);
 	EQUAL(ibv_destroy_ah(from->ah), 0);
 	ENDS(from, WR_FLUSH_ERR, 1);
@@ -44,7 +46,7 @@ TEST(err_2_inline_write)
 {
 	struct ibv_qp_ex *qp;
 
-	open_pair((struct wishes){});
+	open_ends((struct wishes){});
 	qp = ibv_qp_to_qp_ex(from->qp);
 	ibv_wr_start(qp);
 	add_request(from, (struct request){ IBV_WR_RDMA_WRITE, REMOTE(to) });
@@ -80,7 +82,7 @@ TEST(err_3_unknown_operation)
 }
 
 /* Takes the kernel's DMA key, its fast-registration key, and the address of a canary. */
-TOOL(misuse_kernel_keys)
+TOOL(misuse_kernel_keys_on_efa)
 {
 	enum {
 		REGISTER = 3,
@@ -113,7 +115,7 @@ TOOL(misuse_kernel_keys)
 
 TEST(err_4_ah_of_another_pd)
 {
-	open_pair((struct wishes){});
+	open_ends((struct wishes){});
 	from->ah = to->ah;
 	POST(from, IBV_WR_SEND);
 	ENDS(from, LOC_QP_OP_ERR, 4);
@@ -121,14 +123,14 @@ TEST(err_4_ah_of_another_pd)
 
 TEST(err_5_bad_lkey)
 {
-	open_pair((struct wishes){});
+	open_ends((struct wishes){});
 	POST(from, IBV_WR_SEND, .length = 8, .lkey = to->mr->lkey);
 	ENDS(from, LOC_PROT_ERR, 5);
 }
 
 TEST(err_6_too_long)
 {
-	open_pair((struct wishes){});
+	open_ends((struct wishes){});
 	POST(from, IBV_WR_SEND, .length = 8929);
 	ENDS(from, LOC_LEN_ERR, 6);
 	post_receive(to, 0, 8928);
@@ -137,7 +139,7 @@ TEST(err_6_too_long)
 
 TEST(err_7_bad_rkey)
 {
-	open_pair((struct wishes){});
+	open_ends((struct wishes){});
 	POST(from, IBV_WR_RDMA_WRITE, .length = 8, REMOTE(from));
 	ENDS(from, REM_ACCESS_ERR, 7);
 	CHECK(exchange(from, to, 1));
@@ -145,7 +147,7 @@ TEST(err_7_bad_rkey)
 
 TEST(err_9_no_such_qp)
 {
-	open_pair((struct wishes){});
+	open_ends((struct wishes){});
 	EQUAL(set_state(to->qp, IBV_QPS_ERR), 0);
 	POST(from, IBV_WR_SEND);
 	ENDS(from, REM_INV_RD_REQ_ERR, 9);
@@ -156,7 +158,7 @@ TEST(err_9_no_such_qp)
 
 TEST(err_10_receiver_not_ready)
 {
-	open_pair((struct wishes){ .limit_rnr = true, .rnr_retry = 2 });
+	open_ends((struct wishes){ .limit_rnr = true, .rnr_retry = 2 });
 	POST(from, IBV_WR_SEND);
 	ENDS(from, RNR_RETRY_EXC_ERR, 10);
 	CHECK(exchange(from, to, 1));
@@ -164,7 +166,7 @@ TEST(err_10_receiver_not_ready)
 
 TEST(err_11_receive_too_short)
 {
-	open_pair((struct wishes){});
+	open_ends((struct wishes){});
 	post_receive(to, 0, 8);
 	POST(from, IBV_WR_SEND, .length = 9);
 	ENDS(from, REM_INV_REQ_ERR, 11);
@@ -173,7 +175,7 @@ TEST(err_11_receive_too_short)
 
 TEST(err_12_bad_receive)
 {
-	open_pair((struct wishes){});
+	open_ends((struct wishes){});
 	post_receive(to, to->wishes.size, 8);
 	POST(from, IBV_WR_SEND, .length = 8);
 	ENDS(from, BAD_RESP_ERR, 12);
@@ -320,7 +322,7 @@ TEST(injected_request_faults)
 	struct ibv_wc wc;
 	double start;
 
-	open_pair((struct wishes){ .limit_rnr = true });
+	open_ends((struct wishes){ .limit_rnr = true });
 	inject("request-fail,err=8,nth=2");
 	EQUAL(OUTCOME(from, IBV_WR_RDMA_WRITE), 0);
 	POST(from, IBV_WR_RDMA_WRITE);
@@ -355,4 +357,33 @@ TOOL(peer_is_unreachable)
 	shell("ferry-rsh guest1 kill %d", pid);
 	POST(from, IBV_WR_SEND);
 	ENDS(from, REM_INV_RD_REQ_ERR, 9);
+}
+
+TEST(no_verbs_of_roce)
+{
+	struct endpoint *ep = OPEN(.ud = true);
+	struct ibv_device_attr_ex device;
+
+	EQUAL(ibv_query_device_ex(ep->context, NULL, &device), 0);
+	EQUAL(device.orig_attr.max_mw | device.orig_attr.max_mcast_grp, 0);
+	EQUAL(device.orig_attr.device_cap_flags & IBV_DEVICE_XRC, 0);
+	EQUAL(device.orig_attr.atomic_cap | device.odp_caps.general_caps, 0);
+	EQUAL(ibv_resize_cq(ep->cq, 512), EOPNOTSUPP);
+	EQUAL(ibv_attach_mcast(ep->qp, &(union ibv_gid){ .raw = { 0xff, 0x0e } }, 0), EOPNOTSUPP);
+	EQUAL(ibv_detach_mcast(ep->qp, &(union ibv_gid){ .raw = { 0xff, 0x0e } }, 0), EOPNOTSUPP);
+	EQUAL(ERRNO(open_xrcd(ep->context, -1, O_CREAT)), EOPNOTSUPP);
+	EQUAL(ERRNO(ibv_create_srq_ex(ep->context, &(struct ibv_srq_init_attr_ex){})), EOPNOTSUPP);
+	EQUAL(ERRNO(ibv_open_qp(ep->context, &(struct ibv_qp_open_attr){})), EOPNOTSUPP);
+	EQUAL(ERRNO(ibv_alloc_mw(ep->pd, IBV_MW_TYPE_1)), EOPNOTSUPP);
+	EQUAL(ERRNO(ibv_reg_mr(ep->pd, NULL, SIZE_MAX, IBV_ACCESS_ON_DEMAND)), EOPNOTSUPP);
+	EQUAL(ERRNO(ibv_alloc_td(ep->context, &(struct ibv_td_init_attr){})), EOPNOTSUPP);
+	EQUAL(ERRNO(ibv_import_pd(ep->context, ep->pd->handle)), EOPNOTSUPP);
+	EQUAL(ibv_advise_mr(ep->pd, IBV_ADVISE_MR_ADVICE_PREFETCH, 0, NULL, 0), EOPNOTSUPP);
+	CHECK(ibv_rereg_mr(ep->mr, IBV_REREG_MR_CHANGE_ACCESS, NULL, NULL, 0, 0));
+	EQUAL(errno, EOPNOTSUPP);
+	EQUAL(ferrydv_query_device(ep->context, &device.orig_attr), EOPNOTSUPP);
+	EQUAL(ferrydv_get_qp_state(ep->qp, &(enum ibv_qp_state){ 0 }), EOPNOTSUPP);
+	EQUAL(ferrydv_modify_qp(ep->qp, &ep->attr, IBV_QP_STATE), EOPNOTSUPP);
+	ep->wishes = (struct wishes){ .xrc = true, .no_rdma = true, .depth = 1 };
+	EQUAL(ERRNO(create_qp(ep)), EOPNOTSUPP);
 }

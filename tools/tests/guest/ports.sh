@@ -1,0 +1,6 @@
+# SPDX-License-Identifier: GPL-2.0
+# shellcheck shell=bash
+# The state of a RoCE port.
+
+case_interface_goes_down() { verbs port_events "ip link set eth0 down" "ip link set eth0 up"; }
+case_link_is_cut() { verbs port_events "ferry ctl fault link-down" "ferry ctl fault link-up"; }

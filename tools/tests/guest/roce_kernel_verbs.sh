@@ -1,0 +1,9 @@
+# SPDX-License-Identifier: GPL-2.0
+# shellcheck shell=bash
+# What only the RoCE device offers kernel clients.
+
+case_fast_registration() { kernel_client registration; }
+case_atomics() { kernel_client atomics; }
+case_unsignalled() { kernel_client unsignalled; }
+case_srq() { kernel_client srq; }
+case_modify_port() { kernel_client port; }

@@ -1,0 +1,41 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The black-box tests of the RoCE device.
+
+use crate::{plan::Plan, suite::Suite};
+
+const ONE: &str = "--device roce";
+const TWO: &str = "--device roce --guests 2";
+
+/// rxe passing these shows that they ask for InfiniBand's semantics, and not just for ours.
+fn semantics(device: &str) -> Suite {
+    Suite::new(&format!("{device}/semantics"), &format!("--device {device}")).files(&[
+        "verbs/failures.c",
+        "verbs/states.c",
+        "verbs/notices.c",
+        "guest/ports.sh",
+    ])
+}
+
+pub(crate) fn plan(plan: &mut Plan) {
+    semantics("rxe").without("link_is_cut").add_to(plan);
+    semantics("roce").add_to(plan);
+    Suite::new("roce/verbs", TWO)
+        .files(&["verbs/features.c", "verbs/addresses.c", "verbs/operations.c"])
+        .files(&["verbs/resizing.c", "verbs/sharing.c", "verbs/windows.c", "verbs/paging.c"])
+        .files(&["verbs/direct.c", "verbs/scale.c"])
+        .cases("guest/behaviour.sh", &["posting_makes_no_system_call"])
+        .add_to(plan);
+    Suite::new("roce/kernel_verbs", ONE)
+        .cases("guest/kernel_verbs.sh", &["ud", "errors", "chain", "drain"])
+        .files(&["guest/roce_kernel_verbs.sh"])
+        .add_to(plan);
+    Suite::new("roce/programs", TWO).files(&["guest/roce_programs.sh"]).add_to(plan);
+}
+
+pub(crate) fn stress(plan: &mut Plan) {
+    Suite::new("stress/roce", &format!("{TWO} --memory 2G --timeout 3600"))
+        .environment("STRESS=1")
+        .files(&["verbs/scale.c", "guest/roce_programs.sh"])
+        .add_to(plan);
+}
