@@ -172,7 +172,7 @@ unsafe extern "C" fn get_dma_mr<T: KernelVerbs>(
     let access = AccessFlags::from_verb(access);
     // SAFETY: The PD is live.
     mr::pointer(unsafe {
-        mr::create(pd, |driver: &T, pd, keys, place| {
+        mr::create(pd, None, |driver: &T, pd, keys, place| {
             place.fill(driver.get_dma_mr(pd, access, keys))
         })
     })
@@ -191,9 +191,11 @@ unsafe extern "C" fn alloc_mr<T: KernelVerbs>(
     }
     // SAFETY: The PD is live.
     mr::pointer(unsafe {
-        mr::create(pd, |driver: &T, pd, keys, place| {
-            place.fill(driver.alloc_mr(pd, pages, keys))
-        })
+        mr::create(
+            pd,
+            Some(mr::Extra::new(None, 0)),
+            |driver: &T, pd, keys, place| place.fill(driver.alloc_mr(pd, pages, keys)),
+        )
     })
 }
 
@@ -203,8 +205,11 @@ unsafe extern "C" fn alloc_mr<T: KernelVerbs>(
 unsafe extern "C" fn set_page<T: KernelVerbs>(mr: *mut bindings::ib_mr, address: u64) -> c_int {
     // SAFETY: The caller vouches for it.
     let mr = unsafe { MrObject::<T>::get(mr) };
-    let index = mr.extra.pages.load(Relaxed);
-    status(T::set_page(&mr.data, index, address).map(|()| mr.extra.pages.store(index + 1, Relaxed)))
+    let Some(extra) = &mr.extra else {
+        return EINVAL.to_errno();
+    };
+    let index = extra.pages.load(Relaxed);
+    status(T::set_page(&mr.data, index, address).map(|()| extra.pages.store(index + 1, Relaxed)))
 }
 
 /// # Safety
@@ -218,7 +223,9 @@ unsafe extern "C" fn map_mr_sg<T: KernelVerbs>(
 ) -> c_int {
     // SAFETY: The region is live, and the rest is the client's, for `ib_sg_to_pages` to check.
     unsafe {
-        MrObject::<T>::get(mr).extra.pages.store(0, Relaxed);
+        if let Some(extra) = &MrObject::<T>::get(mr).extra {
+            extra.pages.store(0, Relaxed);
+        }
         bindings::ib_sg_to_pages(mr, list, count, offset, Some(set_page::<T>))
     }
 }

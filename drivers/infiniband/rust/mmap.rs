@@ -45,15 +45,17 @@ impl From<BarPages> for Mappable {
 struct Entry {
     core: Opaque<bindings::rdma_user_mmap_entry>,
     what: Mappable,
+    /// The one that its object had before it.
+    next: Option<NonNull<Entry>>,
 }
 
 /// The entries of one object, which are removed with it.
 ///
 /// # Invariants
 ///
-/// Each is an [`Entry`] that is inserted in a live context, and this holds its first reference.
+/// Each entry of the list is inserted in a live context, and this holds its first reference.
 #[derive(Default)]
-pub(crate) struct Mappings(KVec<NonNull<bindings::rdma_user_mmap_entry>>);
+pub(crate) struct Mappings(Option<NonNull<Entry>>);
 
 impl Mappings {
     /// # Safety
@@ -68,11 +70,12 @@ impl Mappings {
             Mappable::Memory(pages) => pages.size(),
             Mappable::Bar(pages) => pages.size,
         };
-        self.0.reserve(1, GFP_KERNEL)?;
+
         let entry = KBox::new(
             Entry {
                 core: Opaque::zeroed(),
                 what,
+                next: self.0,
             },
             GFP_KERNEL,
         )?;
@@ -83,8 +86,8 @@ impl Mappings {
         });
         // SAFETY: The core has not taken the entry.
         inserted.inspect_err(|_| unsafe { free(raw.as_ptr()) })?;
-        // INVARIANT: The entry is inserted. This cannot fail, since room was reserved.
-        self.0.push(raw, GFP_KERNEL)?;
+        // INVARIANT: The entry is inserted.
+        self.0 = Some(raw.cast());
         // SAFETY: We hold a reference, and the field no longer changes.
         Ok((unsafe { (*raw.as_ptr()).start_pgoff } as u64) << PAGE_SHIFT)
     }
@@ -92,9 +95,13 @@ impl Mappings {
 
 impl Drop for Mappings {
     fn drop(&mut self) {
-        for entry in &self.0 {
-            // SAFETY: By the type's invariant we give up a reference of our own, in a live context.
-            unsafe { bindings::rdma_user_mmap_entry_remove(entry.as_ptr()) };
+        while let Some(entry) = self.0 {
+            // SAFETY: By the type's invariant we read and then give up an entry that we hold a
+            // reference to, in a live context.
+            unsafe {
+                self.0 = (*entry.as_ptr()).next;
+                bindings::rdma_user_mmap_entry_remove(entry.as_ptr().cast());
+            }
         }
     }
 }

@@ -19,8 +19,11 @@ use kernel::{
     sync::atomic::{Atomic, Relaxed},
 };
 
-pub(crate) type MrObject<T> = Object<bindings::ib_mr, <T as Operations>::Mr, Extra>;
+/// Programs have regions by the thousand, so the rarely needed part is apart.
+pub(crate) type MrObject<T> =
+    Object<bindings::ib_mr, <T as Operations>::Mr, Option<KBox<Extra>>, ()>;
 
+/// What is kept for a region that can be filled, paged or changed.
 pub(crate) struct Extra {
     /// The number of pages that `map_mr_sg` has set.
     pub(crate) pages: Atomic<usize>,
@@ -32,6 +35,19 @@ pub(crate) struct Extra {
     access: Atomic<c_int>,
     #[cfg(CONFIG_INFINIBAND_ON_DEMAND_PAGING)]
     pub(crate) attachment: Option<crate::odp::Attachment>,
+}
+
+impl Extra {
+    pub(crate) fn new(start: Option<u64>, access: c_int) -> Self {
+        Self {
+            pages: Atomic::new(0),
+            start,
+            pinned_for: access,
+            access: Atomic::new(access),
+            #[cfg(CONFIG_INFINIBAND_ON_DEMAND_PAGING)]
+            attachment: None,
+        }
+    }
 }
 
 c_flags! {
@@ -84,17 +100,13 @@ pub struct Keys {
 /// `pd` is a live PD of a device of `T`.
 pub(crate) unsafe fn create<T: Operations>(
     pd: *mut bindings::ib_pd,
+    extra: Option<Extra>,
     build: impl FnOnce(&T, &T::Pd, &mut Keys, Place<'_, T::Mr>) -> Result<Filled>,
 ) -> Result<*mut bindings::ib_mr> {
     let mut memory = KBox::<MrObject<T>>::new_uninit(GFP_KERNEL | __GFP_ZERO)?;
-    let extra = Extra {
-        pages: Atomic::new(0),
-        start: None,
-        pinned_for: 0,
-        access: Atomic::new(0),
-        #[cfg(CONFIG_INFINIBAND_ON_DEMAND_PAGING)]
-        attachment: None,
-    };
+    let extra = extra
+        .map(|extra| KBox::new(extra, GFP_KERNEL))
+        .transpose()?;
     let mr = memory.as_mut_ptr().cast::<bindings::ib_mr>();
     let mut keys = Keys::default();
     // SAFETY: The caller vouches for the PD, and so for its device. The allocation is new, and on
@@ -176,7 +188,11 @@ unsafe fn register<T: Operations>(
                 UserMemory::new(device, source, length, access),
                 Udata::from_raw(udata),
             );
-            create(pd, |driver: &T, pd, keys, place| {
+            let extra = (*device)
+                .ops
+                .rereg_user_mr
+                .map(|_| Extra::new(start, access));
+            create(pd, extra, |driver: &T, pd, keys, place| {
                 place.fill(driver.reg_user_mr(
                     pd,
                     memory,
@@ -189,11 +205,7 @@ unsafe fn register<T: Operations>(
         },
     };
     // SAFETY: The region is new and live, and no one else knows of it yet.
-    pointer(made.inspect(|&mr| unsafe {
-        ((*mr).iova, (*mr).length) = (iova, length);
-        let extra = &mut *MrObject::<T>::extra_mut(mr);
-        (extra.start, extra.pinned_for, extra.access) = (start, access, Atomic::new(access));
-    }))
+    pointer(made.inspect(|&mr| unsafe { ((*mr).iova, (*mr).length) = (iova, length) }))
 }
 
 /// # Safety
@@ -290,7 +302,10 @@ unsafe extern "C" fn rereg_user_mr<T: Reregistration>(
         )
     };
     let changes = |what: bindings::ib_mr_rereg_flags| flags as u32 & what != 0;
-    let (extra, paged) = (&old.extra, old.extra.pinned_for & PAGED);
+    let Some(extra) = &old.extra else {
+        return EINVAL.to_ptr();
+    };
+    let paged = extra.pinned_for & PAGED;
     let access = if changes(bindings::IB_MR_REREG_ACCESS) {
         access
     } else {

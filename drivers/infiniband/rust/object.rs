@@ -21,16 +21,21 @@ use kernel::{prelude::*, types::Opaque};
 /// Between a successful [`Object::create`] and [`Object::destroy`] the object is *live*:
 /// `mappings`, `extra` and `data` are initialised and do not move.
 #[repr(C)]
-pub(crate) struct Object<C, D, X = ()> {
+pub(crate) struct Object<C, D, X = (), M = Mappings> {
     /// The core writes to it at any time.
     core: Opaque<C>,
-    mappings: Mappings,
+    /// `()` for a kind of object that is made without a user, and so shares nothing.
+    mappings: M,
     /// What this crate keeps for the object. It is dropped before the driver's part.
     pub(crate) extra: X,
     pub(crate) data: D,
 }
 
-impl<C, D, X> Object<C, D, X> {
+impl From<Mappings> for () {
+    fn from(_: Mappings) {}
+}
+
+impl<C, D, X, M: From<Mappings>> Object<C, D, X, M> {
     /// Initialises all but the C part.
     ///
     /// `build` gets the device, the user if there is one, and the place for the driver's part. If
@@ -60,7 +65,7 @@ impl<C, D, X> Object<C, D, X> {
         // SAFETY: The allocation has room for both.
         // INVARIANT: `Filled` proves that `data` is initialised, so the object is now live.
         unsafe {
-            (&raw mut (*this).mappings).write(mappings);
+            (&raw mut (*this).mappings).write(mappings.into());
             (&raw mut (*this).extra).write(extra);
         }
         Ok(())
@@ -89,6 +94,7 @@ impl<C, D, X> Object<C, D, X> {
     where
         C: 'a,
         X: 'a,
+        M: 'a,
     {
         // SAFETY: The requirements are the same.
         &unsafe { Self::get(raw) }.data

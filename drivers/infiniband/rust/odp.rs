@@ -147,12 +147,13 @@ unsafe fn register<T: OnDemand>(
     if !fits(start) || !fits(iova) {
         return Err(EINVAL);
     }
+    let extra = Some(mr::Extra::new(Some(start), access));
     // The core's own handling of huge pages is not needed: they are mapped page by page.
     let access = access & !(bindings::IB_ACCESS_HUGETLB as c_int);
     let flags = AccessFlags::from_verb(access & !(bindings::IB_ACCESS_ON_DEMAND as c_int));
     // SAFETY: The caller vouches for the PD, and so for its device.
     let (state, mr) = unsafe {
-        let mr = mr::create(pd, |driver: &T, pd, keys, place| {
+        let mr = mr::create(pd, extra, |driver: &T, pd, keys, place| {
             place.fill(driver.reg_on_demand(pd, iova, length, flags, keys))
         });
         (Device::<T>::state((*pd).device), mr?)
@@ -176,8 +177,10 @@ unsafe fn register<T: OnDemand>(
             .as_ref()
             .ok_or(EOPNOTSUPP)
             .and_then(attach);
-        (*MrObject::<T>::extra_mut(mr)).attachment =
-            Some(attachment.inspect_err(|_| mr::destroy::<T>(mr))?);
+        let attachment = attachment.inspect_err(|_| mr::destroy::<T>(mr))?;
+        if let Some(extra) = &mut *MrObject::<T>::extra_mut(mr) {
+            extra.attachment = Some(attachment);
+        }
     }
     Ok(mr)
 }
@@ -234,8 +237,8 @@ unsafe extern "C" fn fill_stat_mr_entry<T: OnDemand>(
     mr: *mut bindings::ib_mr,
 ) -> c_int {
     // SAFETY: The core passes a live region.
-    let Some(Attachment { region, .. }) = &unsafe { MrObject::<T>::get(mr) }.extra.attachment
-    else {
+    let extra = unsafe { MrObject::<T>::get(mr) }.extra.as_deref();
+    let Some(Attachment { region, .. }) = extra.and_then(|extra| extra.attachment.as_ref()) else {
         return 0;
     };
     let counters = [

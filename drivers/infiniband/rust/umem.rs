@@ -5,12 +5,10 @@
 use crate::bindings;
 use core::{marker::PhantomData, ptr::NonNull};
 use kernel::{
-    device,
     dma::DmaAddress,
     error::from_err_ptr,
     page::PAGE_SIZE,
-    prelude::*,
-    sync::aref::ARef, //
+    prelude::*, //
 };
 
 pub(crate) enum Source {
@@ -66,17 +64,13 @@ impl UserMemory<'_> {
             },
         };
         let raw = NonNull::new(from_err_ptr(raw)?).ok_or(ENOMEM)?;
-        // SAFETY: By the type's invariant the device is registered, so it and the one that does its
-        // DMA are valid. `Builder::register` never leaves the second null.
-        let devices = unsafe {
-            [bindings::rdma_rs_device_of(device), (*device).dma_device]
-                .map(|raw| device::Device::get_device(raw))
-        };
-        // INVARIANT: The memory has just been pinned, for that device.
-        Ok(Umem {
-            raw,
-            _devices: devices,
-        })
+        let umem = Umem { raw };
+        for device in umem.devices() {
+            // SAFETY: By the type's invariant the `ib_device` is registered, so both are valid.
+            unsafe { bindings::get_device(device) };
+        }
+        // INVARIANT: The memory has just been pinned, and the references taken.
+        Ok(umem)
     }
 }
 
@@ -84,11 +78,9 @@ impl UserMemory<'_> {
 ///
 /// # Invariants
 ///
-/// `raw` is an `ib_umem` of our own, and `_devices` keep the `ib_device` that it points to and the
-/// device that it is mapped for.
+/// `raw` is an `ib_umem` of our own, and this holds a reference to each of its `devices`.
 pub struct Umem {
     raw: NonNull<bindings::ib_umem>,
-    _devices: [ARef<device::Device>; 2],
 }
 
 // SAFETY: A umem can be released by any thread.
@@ -97,6 +89,14 @@ unsafe impl Send for Umem {}
 unsafe impl Sync for Umem {}
 
 impl Umem {
+    /// What releasing it needs: the `ib_device`, and the parent that it is mapped for.
+    fn devices(&self) -> [*mut bindings::device; 2] {
+        // SAFETY: The umem and its `ib_device` are valid, and neither field changes.
+        unsafe {
+            let device = (*self.raw.as_ptr()).ibdev;
+            [bindings::rdma_rs_device_of(device), (*device).dma_device]
+        }
+    }
     /// The length in bytes.
     pub fn length(&self) -> u64 {
         // SAFETY: By the type's invariant.
@@ -132,8 +132,14 @@ impl Umem {
 
 impl Drop for Umem {
     fn drop(&mut self) {
-        // SAFETY: By the type's invariant.
-        unsafe { bindings::ib_umem_release(self.raw.as_ptr()) };
+        let devices = self.devices();
+        // SAFETY: By the type's invariant the umem and the references are ours.
+        unsafe {
+            bindings::ib_umem_release(self.raw.as_ptr());
+            devices
+                .into_iter()
+                .for_each(|device| bindings::put_device(device));
+        }
     }
 }
 

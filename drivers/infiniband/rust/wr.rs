@@ -314,7 +314,10 @@ impl<'a, T: Operations> Chain<'a, T, bindings::ib_send_wr> {
                     iova: (*wr.mr).iova,
                     length: (*wr.mr).length,
                     page_size: (*wr.mr).page_size,
-                    pages: object.extra.pages.load(Relaxed),
+                    pages: object
+                        .extra
+                        .as_ref()
+                        .map_or(0, |extra| extra.pages.load(Relaxed)),
                 })
             },
             _ => return None,

@@ -209,20 +209,21 @@ impl<'a> EventQueue<'a> {
     fn handle_interrupt(&self) {
         let mut audience = self.audience.lock();
         let Audience { cursor, listeners } = &mut *audience;
-        self.handle
-            .memory
-            .drain(cursor, |event: Event| match listeners.get(&event.cq) {
-                _ if Event::KIND.get(event.control) != Event::COMPLETION => {
-                    complain!(
-                        self.handle.hardware,
-                        "ignored an event of kind {}\n",
-                        Event::KIND.get(event.control)
-                    );
-                }
-                Some(listener) => listener.handle_event(),
-                // An event can cross its queue's destruction.
-                None => {}
-            });
+        let Ok(ring) = self.handle.memory() else {
+            return;
+        };
+        ring.drain(cursor, |event: Event| match listeners.get(&event.cq) {
+            _ if Event::KIND.get(event.control) != Event::COMPLETION => {
+                complain!(
+                    self.handle.hardware,
+                    "ignored an event of kind {}\n",
+                    Event::KIND.get(event.control)
+                );
+            }
+            Some(listener) => listener.handle_event(),
+            // An event can cross its queue's destruction.
+            None => {}
+        });
         self.arm();
     }
 

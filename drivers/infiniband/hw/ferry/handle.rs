@@ -15,7 +15,8 @@ pub(crate) struct Handle<'a, D: Command, M = ()> {
     pub(crate) hardware: Arc<Hardware<'a>>,
     /// It also serves as the object's name.
     pub(crate) destroy: D,
-    pub(crate) memory: Leakable<M>,
+    /// `None` only during the drop. This often takes no more room than an `M`.
+    memory: Option<M>,
 }
 
 impl<'a, D: Command, M> Handle<'a, D, M> {
@@ -27,22 +28,30 @@ impl<'a, D: Command, M> Handle<'a, D, M> {
         memory: M,
         undo: impl FnOnce(&C::Reply) -> D,
     ) -> Result<(Self, C::Reply)> {
-        let mut memory = Leakable::new(memory);
+        let mut memory = Leakable::new(Some(memory));
         let reply = hardware.take_back(&mut memory, hardware.run_with(command, flags))?;
-        Ok((
-            Self {
-                hardware: hardware.clone(),
-                destroy: undo(&reply),
-                memory,
-            },
-            reply,
-        ))
+        let handle = Self {
+            hardware: hardware.clone(),
+            destroy: undo(&reply),
+            memory: memory.take(),
+        };
+        Ok((handle, reply))
+    }
+
+    pub(crate) fn memory(&self) -> Result<&M> {
+        self.memory.as_ref().ok_or(ENODEV)
+    }
+
+    pub(crate) fn memory_mut(&mut self) -> Result<&mut M> {
+        self.memory.as_mut().ok_or(ENODEV)
     }
 }
 
 impl<D: Command, M> Drop for Handle<'_, D, M> {
     fn drop(&mut self) {
         let result = self.hardware.insist(&self.destroy);
-        let _ = self.hardware.take_back(&mut self.memory, result);
+        let _ = self
+            .hardware
+            .take_back(&mut Leakable::new(self.memory.take()), result);
     }
 }

@@ -24,17 +24,26 @@ pub(crate) const MAX_FAST_PAGES: u32 = 1 << 14;
 
 /// What the device reaches through a region.
 enum Backing {
-    User(#[expect(dead_code, reason = "it is kept to keep the pages pinned")] Umem),
+    User {
+        _pinned: Umem,
+        /// A bit for each valid interconnect, and the three.
+        interconnects: (u8, [u8; 3]),
+    },
     /// Whatever the kernel has mapped for it.
     Dma,
     /// The list that the next fast registration, or the next mapping of pages, reads.
-    List(Dma),
+    List(KBox<Dma>),
 }
 
 pub(crate) struct Mr<'a> {
     handle: Handle<'a, DeregMr, Backing>,
-    reply: MrCreated,
 }
+
+// So much is left beside an `ib_mr` in a slab object of 256 bytes.
+static_assert!(size_of::<Mr<'_>>() <= 32);
+
+/// A new region, and its keys.
+type Made<'a> = Result<(Mr<'a>, Keys)>;
 
 /// A region that descriptors can fill. The functions fail for any other.
 pub(crate) trait FastRegion {
@@ -70,13 +79,10 @@ pub(crate) fn access_bits(flags: AccessFlags, possible: u8) -> Result<u8> {
 
 impl<'a, O> Ferry<'a, O> {
     /// Ends a verb that makes a region: gives its `keys`, or counts the failure.
-    pub(crate) fn keyed(&self, mr: Result<Mr<'a>>, keys: &mut Keys) -> Result<Mr<'a>> {
-        self.tally(Counter::MrErrors, mr).inspect(|mr| {
-            *keys = Keys {
-                local: mr.reply.lkey.0,
-                remote: mr.reply.rkey.0,
-            }
-        })
+    pub(crate) fn keyed(&self, made: Made<'a>, keys: &mut Keys) -> Result<Mr<'a>> {
+        let mr;
+        (mr, *keys) = self.tally(Counter::MrErrors, made)?;
+        Ok(mr)
     }
 }
 
@@ -86,11 +92,21 @@ impl<'a> Mr<'a> {
         command: &impl Command<Reply = MrCreated>,
         flags: u8,
         backing: Backing,
-    ) -> Result<Self> {
-        let (handle, reply) = Handle::create(&ferry.hardware, command, flags, backing, |reply| {
-            DeregMr { lkey: reply.lkey }
-        })?;
-        Ok(Self { handle, reply })
+    ) -> Made<'a> {
+        let (mut handle, reply) =
+            Handle::create(&ferry.hardware, command, flags, backing, |reply| DeregMr {
+                lkey: reply.lkey,
+            })?;
+        if let Backing::User { interconnects, .. } = handle.memory_mut()? {
+            *interconnects = (reply.validity & 0b111, reply.interconnects);
+        }
+        Ok((
+            Self { handle },
+            Keys {
+                local: reply.lkey.0,
+                remote: reply.rkey.0,
+            },
+        ))
     }
 
     pub(crate) fn for_user<O>(
@@ -99,7 +115,7 @@ impl<'a> Mr<'a> {
         memory: UserMemory<'_>,
         iova: u64,
         access: u8,
-    ) -> Result<Self> {
+    ) -> Made<'a> {
         let mut umem = memory.pin()?;
         let (length, iova_field) = (Split64::new(umem.length()), Split64::new(iova));
         // A page shift of 0 would ask for a region of DMA addresses.
@@ -120,7 +136,15 @@ impl<'a> Mr<'a> {
             PageList::write(&mut command, pages, || ferry.hardware.allocate_page())?;
         ferry.hardware.take_back(
             &mut Leakable::new(list),
-            Self::create(ferry, &command, flags, Backing::User(umem)),
+            Self::create(
+                ferry,
+                &command,
+                flags,
+                Backing::User {
+                    _pinned: umem,
+                    interconnects: Default::default(),
+                },
+            ),
         )
     }
 
@@ -129,7 +153,7 @@ impl<'a> Mr<'a> {
         ferry: &Ferry<'a, O>,
         pd: &Pd<'a, P>,
         flags: AccessFlags,
-    ) -> Result<Self> {
+    ) -> Made<'a> {
         let length = Split64::new(
             1u64.checked_shl(ferry.features.dma_width)
                 .unwrap_or(u64::MAX),
@@ -147,7 +171,7 @@ impl<'a> Mr<'a> {
         ferry: &Ferry<'a, O>,
         pd: &Pd<'a, P>,
         max_pages: u32,
-    ) -> Result<Self> {
+    ) -> Made<'a> {
         if !(1..=MAX_FAST_PAGES).contains(&max_pages) {
             return Err(EINVAL);
         }
@@ -160,7 +184,12 @@ impl<'a> Mr<'a> {
             ferry.hardware.pci.as_ref(),
             max_pages as usize * ADDRESS_SIZE,
         )?;
-        Self::create(ferry, &command, 0, Backing::List(list))
+        Self::create(
+            ferry,
+            &command,
+            0,
+            Backing::List(KBox::new(list, GFP_KERNEL)?),
+        )
     }
 
     /// A region that starts with no pages, and has a list to give it `pages` at a time.
@@ -172,7 +201,7 @@ impl<'a> Mr<'a> {
         length: u64,
         access: u8,
         pages: usize,
-    ) -> Result<Self> {
+    ) -> Made<'a> {
         let (iova, length, page_shift) = (
             Split64::new(iova),
             Split64::new(length),
@@ -187,7 +216,12 @@ impl<'a> Mr<'a> {
             ..Default::default()
         };
         let list = ring::allocate(ferry.hardware.pci.as_ref(), pages * ADDRESS_SIZE)?;
-        Self::create(ferry, &command, 0, Backing::List(list))
+        Self::create(
+            ferry,
+            &command,
+            0,
+            Backing::List(KBox::new(list, GFP_KERNEL)?),
+        )
     }
 
     #[cfg(CONFIG_INFINIBAND_ON_DEMAND_PAGING)]
@@ -197,11 +231,14 @@ impl<'a> Mr<'a> {
 
     /// A bit for each valid interconnect, and the three.
     pub(crate) fn interconnects(&self) -> (u8, [u8; 3]) {
-        (self.reply.validity & 0b111, self.reply.interconnects)
+        match self.handle.memory() {
+            Ok(Backing::User { interconnects, .. }) => *interconnects,
+            _ => Default::default(),
+        }
     }
 
     fn list(&self) -> Result<&Dma> {
-        match &*self.handle.memory {
+        match self.handle.memory()? {
             Backing::List(list) => Ok(list),
             _ => Err(EINVAL),
         }
@@ -214,7 +251,7 @@ impl<'a> Mr<'a> {
 
 impl FastRegion for Mr<'_> {
     fn key(&self) -> Key {
-        self.reply.lkey
+        self.handle.destroy.lkey
     }
 
     fn first_page(&self) -> Result<u64> {

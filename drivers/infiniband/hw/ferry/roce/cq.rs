@@ -97,7 +97,7 @@ impl<'a> Cq<'a> {
     pub(super) fn resize(&self, roce: &Roce<'a>, entries: u32, udata: &Udata) -> Result<u32> {
         let (hardware, shape) = (&roce.hardware, shape_for(roce, entries)?);
         pin_ring(udata, shape)?.replace(
-            &mut self.handle.memory.lock(),
+            &mut self.handle.memory()?.lock(),
             hardware,
             shape.bytes(),
             |named| {

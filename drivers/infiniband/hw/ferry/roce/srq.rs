@@ -135,7 +135,7 @@ impl<'a> Srq<'a> {
         limit: Option<u32>,
         udata: Option<&Udata>,
     ) -> Result {
-        let (hardware, mut ring) = (&roce.hardware, self.handle.memory.lock());
+        let (hardware, mut ring) = (&roce.hardware, self.handle.memory()?.lock());
         let command = ModifySrq {
             srq: self.number(),
             limit: limit.unwrap_or(0),
@@ -185,7 +185,7 @@ impl<'a> Srq<'a> {
     }
 
     pub(super) fn query(&self) -> Result<Attr> {
-        let shape = self.handle.memory.lock().shape;
+        let shape = self.handle.memory()?.lock().shape;
         let limit = self.handle.hardware.run(&QuerySrq { srq: self.number() })?;
         Ok(Attr {
             requests: shape.depth,
