@@ -21,7 +21,6 @@
 #include <rdma/ib_umem_odp.h>
 #include <rdma/ib_user_ioctl_cmds.h>
 #include <rdma/ib_verbs.h>
-#include <rdma/iter.h>
 #include <rdma/rdma_netlink.h>
 #include <rdma/uverbs_ioctl.h>
 
@@ -73,21 +72,6 @@ HELPER(bool, access_writable, int access)
 HELPER(size_t, umem_num_dma_blocks, struct ib_umem *umem, unsigned long size)
 {
 	return ib_umem_num_dma_blocks(umem, size);
-}
-
-HELPER(void, block_iter_start, struct ib_block_iter *iter, struct ib_umem *umem, unsigned long size)
-{
-	__rdma_umem_block_iter_start(iter, umem, size);
-}
-
-HELPER(bool, block_iter_next, struct ib_block_iter *iter)
-{
-	return __rdma_umem_block_iter_next(iter);
-}
-
-HELPER(dma_addr_t, block_iter_address, struct ib_block_iter *iter)
-{
-	return rdma_block_iter_dma_address(iter);
 }
 
 HELPER(enum ib_mtu, mtu_int_to_enum, int mtu)

@@ -8,7 +8,8 @@ use kernel::{
     dma::DmaAddress,
     error::from_err_ptr,
     page::PAGE_SIZE,
-    prelude::*, //
+    prelude::*,
+    scatterlist::{SGTable, SGTableIter}, //
 };
 
 pub(crate) enum Source {
@@ -114,18 +115,23 @@ impl Umem {
         // SAFETY: By the type's invariant, and `&mut self` allows it to store `iova`.
         let size = unsafe { bindings::ib_umem_find_best_pgsz(raw, sizes as c_ulong, iova) };
         let shift = size.checked_ilog2()?;
-        // SAFETY: An iterator holds integers and a pointer. The size is one that suits the umem.
-        let (iter, left) = unsafe {
-            let mut iter = core::mem::zeroed();
-            bindings::rdma_rs_block_iter_start(&mut iter, raw, size);
-            (iter, bindings::rdma_rs_umem_num_dma_blocks(raw, size))
+        // SAFETY: By the type's invariant the table is mapped for DMA, and stays as it is while the
+        // umem is borrowed. The size is one that suits the umem.
+        let (table, start, left) = unsafe {
+            (
+                SGTable::from_raw((&raw mut (*raw).sgt_append.sgt).cast()),
+                (*raw).address % PAGE_SIZE,
+                bindings::rdma_rs_umem_num_dma_blocks(raw, size),
+            )
         };
-        // INVARIANT: The iterator has just been started, and the umem is borrowed.
+        let skip = (start >> shift << shift) as u64;
         Some(Blocks {
-            iter,
+            entries: table.iter(),
+            address: 0,
+            rest: 0,
+            skip,
             left,
             shift,
-            _umem: PhantomData,
         })
     }
 }
@@ -145,14 +151,16 @@ impl Drop for Umem {
 
 /// The DMA addresses of a [`Umem`]'s blocks, in order.
 ///
-/// # Invariants
-///
-/// `iter` walks the scatterlist of a umem that lives for `'a`.
+/// The core's iterator would cost a call for each block, which shows in a large region.
 pub struct Blocks<'a> {
-    iter: bindings::ib_block_iter,
+    entries: SGTableIter<'a>,
+    /// Where the walk is, and how many bytes its entry has from there on.
+    address: u64,
+    rest: u64,
+    /// How far it is to the next block.
+    skip: u64,
     left: usize,
     shift: u32,
-    _umem: PhantomData<&'a Umem>,
 }
 
 impl Blocks<'_> {
@@ -165,14 +173,19 @@ impl Blocks<'_> {
 impl Iterator for Blocks<'_> {
     type Item = DmaAddress;
 
+    #[inline]
     fn next(&mut self) -> Option<DmaAddress> {
         self.left = self.left.checked_sub(1)?;
-        let iter = &raw mut self.iter;
-        // SAFETY: By the type's invariant.
-        unsafe {
-            bindings::rdma_rs_block_iter_next(iter)
-                .then(|| bindings::rdma_rs_block_iter_address(iter))
+        while self.skip >= self.rest {
+            let entry = self.entries.next()?;
+            self.skip -= self.rest;
+            (self.address, self.rest) = (entry.dma_address(), entry.dma_len());
         }
+        self.address += self.skip;
+        self.rest -= self.skip;
+        let block = self.address >> self.shift << self.shift;
+        self.skip = (1 << self.shift) - (self.address - block);
+        Some(block)
     }
 
     fn size_hint(&self) -> (usize, Option<usize>) {

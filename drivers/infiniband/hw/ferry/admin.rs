@@ -185,6 +185,15 @@ impl Seat<'_> {
             .map(ring_doorbell)
     }
 
+    /// Whether the command is unanswered. Only one seat ever says so, lest many threads spin.
+    pub(crate) fn is_first_and_waiting(&self) -> bool {
+        self.slot == 0
+            && matches!(
+                self.queue.commands.lock().slots.first(),
+                Some(Slot::Waiting(_))
+            )
+    }
+
     /// Says whether the wait ended before the timeout.
     pub(crate) fn wait(&self, milliseconds: u32) -> bool {
         self.queue.signals[self.slot].wait(milliseconds)

@@ -3,7 +3,7 @@
 //! The device as a whole: running its commands, watching it, and stopping it.
 
 use crate::{
-    admin::{self, AdminQueue},
+    admin::{self, AdminQueue, Seat},
     counters::{Counter, Counters},
     events::AsyncEvents,
     registers::{Basics, Registers},
@@ -18,14 +18,19 @@ use kernel::{
     device::Bound,
     pci,
     prelude::*,
+    processor::cpu_relax,
     sync::{
         atomic::{Atomic, Relaxed},
         new_mutex,
         Arc,
         Mutex, //
     },
+    time::{Delta, Instant, Monotonic},
 };
 use rdma::support::Leakable;
+
+/// How long a thread watches for its answer before it sleeps.
+const LOOK_OUT: Delta = Delta::from_micros(100);
 
 /// How far the device can be relied on.
 #[derive(Clone, Copy, PartialEq)]
@@ -151,12 +156,22 @@ impl<'a> Hardware<'a> {
             .map(|completion| completion.reply::<C>())
     }
 
+    /// Watches the ring for a moment. A quick answer comes sooner than a sleeper could be woken.
+    fn look_out(&self, seat: &Seat<'_>) {
+        let start = Instant::<Monotonic>::now();
+        while seat.is_first_and_waiting() && start.elapsed() < LOOK_OUT {
+            self.reap();
+            cpu_relax();
+        }
+    }
+
     fn exchange(&self, submission: Submission) -> Result<Completion> {
         let seat = self.admin.seat();
         seat.submit(&self.rings.submissions, submission, |count| {
             self.registers.write(regs::AQ_DOORBELL, count.into());
         })?;
         self.counters.add(Counter::Submitted, 1);
+        self.look_out(&seat);
         let in_time = seat.wait(self.admin_timeout_ms.load(Relaxed));
         if !in_time {
             // Only the interrupt may be late.

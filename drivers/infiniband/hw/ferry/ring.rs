@@ -82,6 +82,7 @@ impl Memory for Dma {
         Ok(io_read!(self, [try: index]))
     }
 
+    #[inline]
     fn set_word(&self, index: usize, value: u64) -> Result {
         io_write!(self, [try: index], value);
         Ok(())

@@ -4,23 +4,40 @@
 
 use kernel::{
     prelude::*,
-    rbtree::{RBTree, RBTreeNodeReservation},
+    rbtree::RBTree,
     sync::{new_mutex, Arc, Mutex}, //
 };
 
+/// A key's value, and how many leases have it. Values are made and dropped under this lock, so two
+/// for one key never exist at once, and other keys do not wait for the device meanwhile.
+type Slot<V> = Arc<Mutex<(Option<V>, usize)>>;
+
+/// The slots, each with the number of leases that know of it.
+type Slots<K, V> = Arc<Mutex<RBTree<K, (Slot<V>, usize)>>>;
+
 /// Holds at most one `V` for each key, for as long as the key has a [`Lease`].
-///
-/// Values are made and dropped under the lock, so two for one key never exist at once.
-pub(crate) struct Shared<K, V>(Arc<Mutex<RBTree<K, (V, usize)>>>);
+pub(crate) struct Shared<K, V>(Slots<K, V>);
 
 pub(crate) struct Lease<K: Ord + Unpin, V: Unpin> {
-    shared: Shared<K, V>,
+    slots: Slots<K, V>,
     key: K,
+    slot: Slot<V>,
 }
 
 impl<K: Ord + Copy + Unpin, V: Unpin> Shared<K, V> {
     pub(crate) fn new() -> Result<Self> {
         Ok(Self(Arc::pin_init(new_mutex!(RBTree::new()), GFP_KERNEL)?))
+    }
+
+    fn find(&self, key: K) -> Result<Slot<V>> {
+        let mut slots = self.0.lock();
+        if slots.get(&key).is_none() {
+            let slot = Arc::pin_init(new_mutex!((None, 0)), GFP_KERNEL)?;
+            slots.try_create_and_insert(key, (slot, 0), GFP_KERNEL)?;
+        }
+        let (slot, finders) = slots.get_mut(&key).ok_or(ENOENT)?;
+        *finders += 1;
+        Ok(slot.clone())
     }
 
     /// Returns a lease on the value of `key`, which `make` makes if need be, and what `read` finds.
@@ -30,30 +47,37 @@ impl<K: Ord + Copy + Unpin, V: Unpin> Shared<K, V> {
         make: impl FnOnce() -> Result<V>,
         read: impl FnOnce(&V) -> R,
     ) -> Result<(Lease<K, V>, R)> {
-        let mut values = self.0.lock();
-        if values.get(&key).is_none() {
-            let node = RBTreeNodeReservation::new(GFP_KERNEL)?;
-            values.insert(node.into_node(key, (make()?, 0)));
-        }
-        let (value, leases) = values.get_mut(&key).ok_or(ENOENT)?;
-        *leases += 1;
-        Ok((
-            Lease {
-                shared: Self(self.0.clone()),
-                key,
-            },
-            read(value),
-        ))
+        let lease = Lease {
+            slots: self.0.clone(),
+            key,
+            slot: self.find(key)?,
+        };
+        let found = {
+            let (value, leases) = &mut *lease.slot.lock();
+            *leases += 1;
+            read(match value {
+                Some(value) => value,
+                None => value.insert(make()?),
+            })
+        };
+        Ok((lease, found))
     }
 }
 
 impl<K: Ord + Unpin, V: Unpin> Drop for Lease<K, V> {
     fn drop(&mut self) {
-        let mut values = self.shared.0.lock();
-        if let Some((_, leases)) = values.get_mut(&self.key) {
+        {
+            let (value, leases) = &mut *self.slot.lock();
             *leases -= 1;
             if *leases == 0 {
-                values.remove(&self.key);
+                *value = None;
+            }
+        }
+        let mut slots = self.slots.lock();
+        if let Some((_, finders)) = slots.get_mut(&self.key) {
+            *finders -= 1;
+            if *finders == 0 {
+                slots.remove(&self.key);
             }
         }
     }
