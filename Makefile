@@ -80,6 +80,16 @@ lint: all ## Run rustfmt, clippy and the other linters, with warnings as errors
 fmt: root ## Format the Rust and C sources
 	@scripts/lint --fix
 
+# Under sudo nothing is built, since that would set up a second cache for root.
+install: $(if $(SUDO_USER),,build/ferry) ## Install the ferry command by PREFIX and DESTDIR
+	@scripts/install install
+
+uninstall: ## Remove what install put there; the cache stays
+	@scripts/install uninstall
+
+deb: build/ferry ## Make build/ferry_VERSION_amd64.deb
+	@$(ENTER) scripts/build-deb
+
 modules: ## Build build/module/ferry.ko for the kernel in KDIR, with the host's tools
 	@scripts/build-module "$(or $(KDIR),/lib/modules/$(shell uname -r)/build)" $(MAKE)
 
@@ -96,5 +106,5 @@ clean: ## Remove build/; the cache stays
 help: ## List the targets
 	@sed -n 's/^\([a-z-]*\):.*## /\1\t/p' Makefile | expand -t 18
 
-.PHONY: provider provider-install
+.PHONY: provider provider-install install uninstall deb
 .PHONY: all root test-programs demo test stress compare-faults bench lint fmt modules rust-analyzer clean help

@@ -17,7 +17,7 @@ const MIN_MEMORY_MIB: u64 = 128;
 /// Runs RDMA programs in QEMU guests, on an emulated AWS Elastic Fabric Adapter or RoCE device.
 #[derive(Parser)]
 #[command(name = "ferry", version)]
-struct Cli {
+pub(crate) struct Cli {
     #[command(subcommand)]
     command: Command,
 }
@@ -30,6 +30,20 @@ pub(crate) enum Command {
     Device(DeviceOptions),
     /// Show a running device's counters and objects, or inject a fault; works in a guest too
     Ctl(CtlOptions),
+    /// Run COMMAND on the host among the guests' files, to build a program for them
+    Exec(ExecOptions),
+    /// Attach gdb to the kernel of a running guest
+    Gdb(GdbOptions),
+    /// List what is in the cache, or clean it
+    Cache {
+        #[command(subcommand)]
+        action: Option<CacheAction>,
+    },
+    /// Say what this host lacks, and how to mend it
+    Doctor,
+    /// Write the manual pages and the shells' completions under a prefix's share directory
+    #[command(hide = true)]
+    Manual { share: PathBuf },
     /// Build a guest kernel and the modules for it, unless they are up to date
     #[command(hide = true)]
     Prepare(PrepareOptions),
@@ -122,6 +136,8 @@ pub(crate) struct RunOptions {
     #[arg(long, value_name = "DIR", value_parser = directory)]
     pub(crate) share: Option<PathBuf>,
     #[command(flatten)]
+    pub(crate) root: RootOptions,
+    #[command(flatten)]
     pub(crate) model: ModelOptions,
     /// Fail the run if it takes longer, boot included
     #[arg(long, value_name = "SECONDS", value_parser = count(u32::MAX.into()))]
@@ -129,6 +145,45 @@ pub(crate) struct RunOptions {
     /// Runs as root in every guest, with FERRY_RANK and FERRY_GUESTS set
     #[arg(last = true)]
     pub(crate) command: Vec<OsString>,
+}
+
+#[derive(Args)]
+pub(crate) struct RootOptions {
+    /// Add a Debian package to the guests' files; repeatable
+    #[arg(long = "package", value_name = "NAME", value_parser = package)]
+    pub(crate) packages: Vec<String>,
+}
+
+#[derive(Args)]
+pub(crate) struct ExecOptions {
+    #[command(flatten)]
+    pub(crate) root: RootOptions,
+    /// Runs in the current directory, and can write only there and in /tmp [default: bash]
+    #[arg(last = true)]
+    pub(crate) command: Vec<OsString>,
+}
+
+#[derive(Args)]
+pub(crate) struct GdbOptions {
+    /// The guest to attach to
+    #[arg(long, value_name = "N", default_value = "0")]
+    pub(crate) guest: usize,
+    /// The process of 'ferry run'; needed only while several run
+    #[arg(long)]
+    pub(crate) pid: Option<u32>,
+    /// For gdb
+    #[arg(last = true)]
+    pub(crate) arguments: Vec<OsString>,
+}
+
+#[derive(Subcommand)]
+pub(crate) enum CacheAction {
+    /// Remove what this ferry does not use
+    Clean {
+        /// Remove the rest too
+        #[arg(long)]
+        all: bool,
+    },
 }
 
 #[derive(Args)]
@@ -244,6 +299,15 @@ fn directory(text: &str) -> Result<PathBuf, String> {
         path if path.parent().is_none() => Err("it would hide the guests' own files".into()),
         path => Ok(path),
     }
+}
+
+fn package(text: &str) -> Result<String, String> {
+    let plain = |letter: char| letter.is_ascii_lowercase() || letter.is_ascii_digit();
+    // To apt, a minus at the end asks for removal.
+    let valid = text.starts_with(plain)
+        && !text.ends_with('-')
+        && text.chars().all(|letter| plain(letter) || "+-.".contains(letter));
+    valid.then(|| text.into()).ok_or("expected the name of one Debian package".into())
 }
 
 /// Prints `text` and ends the program if one of `words` is `help`.

@@ -13,6 +13,7 @@ mod cli;
 mod control;
 mod emulator;
 mod guest;
+mod manual;
 mod run;
 mod run_dir;
 mod wire;
@@ -31,6 +32,11 @@ fn dispatch(command: Command) -> anyhow::Result<u8> {
         Command::Run(options) => run::run(&options),
         Command::Device(options) => emulator::serve(&options).map(|()| 0),
         Command::Ctl(options) => control::ctl(options).map(|()| 0),
+        Command::Exec(options) => workbench::exec::exec(&options),
+        Command::Gdb(options) => workbench::gdb::attach(&options),
+        Command::Cache { action } => workbench::cache::manage(action).map(|()| 0),
+        Command::Doctor => workbench::doctor::examine(),
+        Command::Manual { share } => manual::write(&share).map(|()| 0),
         Command::Prepare(options) => workbench::prepare(&options).map(|()| 0),
         Command::Init => guest::init(),
         Command::Agent => guest::agent(),

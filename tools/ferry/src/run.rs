@@ -9,12 +9,14 @@ mod qemu;
 mod switch;
 mod terminal;
 
+pub(crate) use qemu::has_kvm;
+
 use crate::{
     FAILED,
     cli::{Device, Driver, RunOptions},
     run_dir::RunDir,
     wire::{self, Boot, FromGuest, ToGuest},
-    workbench::{KernelTree, Workbench},
+    workbench::{KernelTree, Workbench, gdb},
 };
 use anyhow::Result;
 use device::DeviceProcess;
@@ -232,6 +234,7 @@ pub(crate) fn run(options: &RunOptions) -> Result<u8> {
     let bench = Workbench::find()?;
     let kernel = KernelTree::prepare(&bench, options.kernel)?;
     let modules = kernel.modules()?;
+    let files = bench.root_with(&options.root.packages)?;
 
     let (sender, events) = mpsc::sync_channel(BACKLOG);
     let (mut signals, relay) = (Signals::new([SIGINT, SIGTERM, SIGHUP, SIGWINCH])?, sender.clone());
@@ -239,13 +242,20 @@ pub(crate) fn run(options: &RunOptions) -> Result<u8> {
         signals.forever().try_for_each(|signal| relay.send(Event::Signal(signal)))
     });
     let dir = RunDir::new()?;
+    gdb::offer(dir.path(), &kernel, &modules)?;
     let seed = options.model.seed.unwrap_or_else(|| fastrand::u32(..).into());
     let device = (options.device.is_emulated())
         .then(|| DeviceProcess::start(options, seed, dir.path()))
         .transpose()?;
     switch::start(dir.path(), options.guests)?;
-    let machine =
-        Machine { options, bench: &bench, kernel: &kernel, modules: &modules, dir: dir.path() };
+    let machine = Machine {
+        options,
+        bench: &bench,
+        kernel: &kernel,
+        files: &files,
+        modules: &modules,
+        dir: dir.path(),
+    };
     let mut run = Run {
         options,
         events,

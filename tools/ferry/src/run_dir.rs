@@ -19,6 +19,16 @@ pub(crate) fn nic_socket(nic: usize) -> String {
     format!("nic{nic}")
 }
 
+/// The socket of a guest's debugger.
+pub(crate) fn gdb_socket(rank: usize) -> String {
+    format!("gdb{rank}")
+}
+
+/// The process that made a run's directory.
+pub(crate) fn owner(dir: &Path) -> Option<u32> {
+    dir.file_name()?.to_str()?.split_once('-')?.0.parse().ok()
+}
+
 /// Removed on drop. If its owner is killed, the next run removes it.
 pub(crate) struct RunDir {
     dir: TempDir,

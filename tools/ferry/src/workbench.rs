@@ -1,10 +1,15 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! The checkout, the cache and the Debian root, and what is built in them for the guests.
+//! Ferry's sources, the cache and the Debian root, and what is built in them for the guests.
 
 mod analyzer;
+pub(crate) mod cache;
+pub(crate) mod doctor;
+pub(crate) mod exec;
+pub(crate) mod gdb;
 mod kernel;
 mod modules;
+mod packages;
 mod step;
 
 pub(crate) use kernel::KernelTree;
@@ -18,45 +23,69 @@ use std::{
     fs::{self, File},
     os::unix::ffi::OsStringExt,
     path::{Path, PathBuf},
-    process::Command,
+    process::{Command, Stdio},
 };
 
 const ROOT_SCRIPT: &str = "scripts/root";
+/// Marks sources that `make install` has put in place.
+const INSTALLED: &str = ".installed";
 
 pub(crate) struct Workbench {
-    checkout: PathBuf,
+    /// The checkout, or the installed part of one.
+    sources: PathBuf,
+    /// Where the modules are built: in a checkout, or else in the cache.
+    build: PathBuf,
     cache: PathBuf,
     pub(crate) root: PathBuf,
 }
 
 impl Workbench {
-    /// Finds the checkout that this program was built in.
-    pub(crate) fn find() -> Result<Self> {
+    /// Finds the sources that this program lies among. The cache may not exist yet.
+    fn locate() -> Result<Self> {
         let program = std::env::current_exe()?;
-        let checkout = (program.ancestors().find(|dir| dir.join(ROOT_SCRIPT).is_file()))
+        let sources = (program.ancestors().find(|dir| dir.join(ROOT_SCRIPT).is_file()))
             .with_context(|| {
-                format!("{} is not inside Ferry's checkout; link to it instead", program.display())
+                format!(
+                    "{} is apart from Ferry's other files; link to it instead",
+                    program.display()
+                )
             })?;
         let ask = |what| -> Result<PathBuf> {
-            let mut answer = Command::new(checkout.join(ROOT_SCRIPT)).arg(what).output()?.stdout;
-            answer.pop();
+            let mut script = Command::new(sources.join(ROOT_SCRIPT));
+            let mut answer = script.arg(what).stderr(Stdio::inherit()).output()?.stdout;
+            answer.pop().context("cannot tell where the cache is")?;
             Ok(OsString::from_vec(answer).into())
         };
-        let (cache, root) = (ask("cache")?, ask("path")?);
-        ensure!(root.is_dir(), "the Debian root is missing: run make in {}", checkout.display());
-        Ok(Self { checkout: checkout.into(), cache, root })
+        let (cache, root, build) = (ask("cache")?, ask("path")?, ask("build")?);
+        Ok(Self { sources: sources.into(), build, cache, root })
+    }
+
+    /// Also makes the Debian root, unless it is there.
+    pub(crate) fn find() -> Result<Self> {
+        let bench = Self::locate()?;
+        if !bench.root.is_dir() {
+            let made = bench.script().arg("make").stdout(std::io::stderr()).status()?.success();
+            ensure!(made, "cannot make the Debian root; `ferry doctor` may tell why");
+        }
+        cache::hold(&bench.cache)?;
+        Ok(bench)
+    }
+
+    fn script(&self) -> Command {
+        Command::new(self.sources.join(ROOT_SCRIPT))
     }
 
     /// `libferry` and all that goes with it, as `make` has installed them for the guests.
     pub(crate) fn provider(&self) -> Result<PathBuf> {
-        let files = self.checkout.join("build/provider/guest");
-        ensure!(files.is_dir(), "libferry is missing: run make in {}", self.checkout.display());
+        let installed = self.sources.join(INSTALLED).exists();
+        let files = self.sources.join(if installed { "guest" } else { "build/provider/guest" });
+        ensure!(files.is_dir(), "libferry is missing from {}: run make", files.display());
         Ok(files)
     }
 
     /// Runs `program` in the root, after `bwrap`'s `options`. It dies with the calling thread.
     pub(crate) fn enter(&self, options: &[&dyn AsRef<OsStr>], program: &str) -> Command {
-        let mut command = Command::new(self.checkout.join(ROOT_SCRIPT));
+        let mut command = self.script();
         command.args(["enter", "--unshare-net"]).args(options).args(["--", program]);
         command
     }

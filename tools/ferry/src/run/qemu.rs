@@ -30,6 +30,8 @@ pub(super) struct Machine<'a> {
     pub(super) options: &'a RunOptions,
     pub(super) bench: &'a Workbench,
     pub(super) kernel: &'a KernelTree<'a>,
+    /// The guests' root directory.
+    pub(super) files: &'a Path,
     pub(super) modules: &'a Path,
     pub(super) dir: &'a Path,
 }
@@ -44,7 +46,7 @@ pub(super) struct Guest {
 }
 
 /// `/dev/kvm` can open on a host where no guest would boot, so the CPU has to say so too.
-fn has_kvm() -> bool {
+pub(crate) fn has_kvm() -> bool {
     let flags = fs::read_to_string("/proc/cpuinfo").unwrap_or_default();
     flags.split_whitespace().any(|flag| flag == "vmx" || flag == "svm")
         && File::options().read(true).write(true).open("/dev/kvm").is_ok()
@@ -55,7 +57,7 @@ impl Machine<'_> {
     fn sandbox(&self, kvm: bool) -> Result<Command> {
         let (program, provider) = (std::env::current_exe()?, self.bench.provider()?);
         let mut mounts: Vec<[&dyn AsRef<OsStr>; 3]> = vec![
-            [&"--ro-bind", &self.bench.root, &"/guest"],
+            [&"--ro-bind", &self.files, &"/guest"],
             [&"--ro-bind", &program, &"/guest/usr/local/bin/ferry"],
             [&"--ro-bind", &self.modules, &"/guest/usr/lib/modules"],
             [&"--ro-bind", &provider, &"/guest/opt/ferry"],
@@ -84,6 +86,7 @@ impl Machine<'_> {
         add("-object", &format!("memory-backend-memfd,id=ram,size={}M,share=on", options.memory));
         add("-display", "none");
         add("-serial", "stdio");
+        add("-gdb", &format!("unix:{SOCKETS}/{},server=on,wait=off", run_dir::gdb_socket(rank)));
         add("-kernel", &format!("{}/vmlinux", self.kernel.inside()));
         add(
             "-append",

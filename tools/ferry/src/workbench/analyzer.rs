@@ -34,7 +34,7 @@ impl KernelTree<'_> {
     /// The kernel's generator describes its own crates. It cannot know how ours depend on each other.
     pub(super) fn write_rust_project(&self) -> Result<()> {
         let bench = self.bench;
-        let build = bench.checkout.join("build").join(self.kind.name());
+        let build = bench.build.join(self.kind.name());
         let inside = format!("/src/build/{}", self.kind.name());
         let arguments = ["M=/src", &format!("MO={inside}"), "rust-analyzer"];
         step::run(
@@ -78,14 +78,14 @@ impl KernelTree<'_> {
         relocate(
             &mut project,
             &[
-                ("/src", &bench.checkout),
+                ("/src", &bench.sources),
                 ("/cache", &bench.cache),
                 ("/linux", &self.source),
                 ("/usr", &usr),
             ],
         );
         Ok(fs::write(
-            bench.checkout.join("rust-project.json"),
+            bench.sources.join("rust-project.json"),
             serde_json::to_vec_pretty(&project)?,
         )?)
     }

@@ -17,13 +17,14 @@ const SOURCE_VARIABLE: &str = "FERRY_KERNEL_SOURCE";
 const WHOLE: &str = ".whole";
 const BUILD_STEPS: usize = 2100;
 
-/// A built kernel.
+/// A kernel in the cache.
 pub(crate) struct KernelTree<'a> {
     pub(super) bench: &'a Workbench,
     pub(super) kind: Kernel,
     /// The directory's name in the cache.
     pub(super) name: String,
     pub(super) source: PathBuf,
+    settings: Vec<String>,
 }
 
 impl Kernel {
@@ -53,7 +54,7 @@ impl Workbench {
         packages.find(|(name, _)| matches(name)).context("the Debian root lacks a package")
     }
 
-    /// The kernel's source, and its version.
+    /// Where the kernel's source is once it has been unpacked, and its version.
     fn kernel_source(&self) -> Result<(PathBuf, String)> {
         if let Some(path) = std::env::var_os(SOURCE_VARIABLE) {
             let path = fs::canonicalize(&path).ok().filter(|path| path.join("Kconfig").is_file());
@@ -64,10 +65,19 @@ impl Workbench {
                 format!("{} {}", path.display(), fs::read_to_string(path.join("Makefile"))?);
             return Ok((path, version));
         }
-        let (package, version) = self.package(|name| name.starts_with("linux-source-"))?;
-        let path = self.cache.join(format!("linux-{}", key([&version])));
-        let _alone = (!path.exists()).then(|| lock(&path)).transpose()?;
+        let (_, version) = self.source_package()?;
+        Ok((self.cache.join(format!("linux-{}", key([&version]))), version))
+    }
+
+    fn source_package(&self) -> Result<(String, String)> {
+        self.package(|name| name.starts_with("linux-source-"))
+    }
+
+    /// Unpacks Debian's kernel source, unless something is at `path`.
+    fn unpack_source(&self, path: &Path) -> Result<()> {
+        let _alone = (!path.exists()).then(|| lock(path)).transpose()?;
         if !path.exists() {
+            let (package, version) = self.source_package()?;
             let part = path.with_extension("part");
             let _ = fs::remove_dir_all(&part);
             fs::create_dir(&part)?;
@@ -85,18 +95,18 @@ impl Workbench {
                 &path.with_extension("log"),
                 None,
             )?;
-            fs::rename(part, &path)?;
+            fs::rename(part, path)?;
         }
-        Ok((path, version))
+        Ok(())
     }
 }
 
 impl<'a> KernelTree<'a> {
-    /// Builds the kernel, or what is left of an interrupted build, unless the cache has it.
-    pub(crate) fn prepare(bench: &'a Workbench, kind: Kernel) -> Result<Self> {
+    /// Names the kernel, and builds nothing.
+    pub(super) fn locate(bench: &'a Workbench, kind: Kernel) -> Result<Self> {
         let mut settings = Vec::new();
         for fragment in kind.fragments() {
-            let text = fs::read_to_string(bench.checkout.join(fragment))
+            let text = fs::read_to_string(bench.sources.join(fragment))
                 .with_context(|| format!("cannot read {fragment}"))?;
             settings
                 .extend(text.lines().filter(|line| line.starts_with("CONFIG_")).map(String::from));
@@ -105,12 +115,22 @@ impl<'a> KernelTree<'a> {
         let (_, rustc) = bench.package(|name| name == "rustc")?;
         let name =
             format!("kernel-{}-{}", kind.name(), key(settings.iter().chain([&version, &rustc])));
-        let tree = Self { bench, kind, name, source };
-        let _alone = (!tree.path().join(WHOLE).exists()).then(|| lock(&tree.path())).transpose()?;
-        if !tree.path().join(WHOLE).exists() {
-            tree.build(&settings)?;
+        Ok(Self { bench, kind, name, source, settings })
+    }
+
+    /// Builds the kernel, or what is left of an interrupted build, unless the cache has it.
+    pub(crate) fn prepare(bench: &'a Workbench, kind: Kernel) -> Result<Self> {
+        let tree = Self::locate(bench, kind)?;
+        bench.unpack_source(&tree.source)?;
+        let _alone = (!tree.is_built()).then(|| lock(&tree.path())).transpose()?;
+        if !tree.is_built() {
+            tree.build(&tree.settings)?;
         }
         Ok(tree)
+    }
+
+    pub(super) fn is_built(&self) -> bool {
+        self.path().join(WHOLE).exists()
     }
 
     fn build(&self, settings: &[String]) -> Result<()> {
@@ -137,7 +157,7 @@ impl<'a> KernelTree<'a> {
         Ok(fs::write(path.join(WHOLE), self.source.as_os_str().as_encoded_bytes())?)
     }
 
-    pub(super) fn path(&self) -> PathBuf {
+    pub(crate) fn path(&self) -> PathBuf {
         self.bench.cache.join(&self.name)
     }
 

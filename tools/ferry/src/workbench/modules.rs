@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Ferry's modules for a guest kernel. They are built in the checkout, whenever the source changes.
+//! Ferry's modules for a guest kernel. They are built whenever the source changes.
 
 use super::{KernelTree, key, lock, step};
 use anyhow::Result;
@@ -23,15 +23,14 @@ impl KernelTree<'_> {
         name: &str,
         build: impl FnOnce(&str, &PathBuf) -> Result<()>,
     ) -> Result<PathBuf> {
-        let checkout = &self.bench.checkout;
+        let sources = &self.bench.sources;
         let mut parts = vec![self.name.clone().into_bytes()];
-        for entry in SOURCES
-            .iter()
-            .flat_map(|source| WalkDir::new(checkout.join(source)).sort_by_file_name())
+        for entry in
+            SOURCES.iter().flat_map(|source| WalkDir::new(sources.join(source)).sort_by_file_name())
         {
             parts.extend(fs::read(entry?.path()).ok());
         }
-        let (dir, key) = (checkout.join("build").join(name), key(parts));
+        let (dir, key) = (self.bench.build.join(name), key(parts));
         let (stamp, _alone) = (dir.join("key"), lock(&dir)?);
         if fs::read_to_string(&stamp).ok().as_ref() != Some(&key) {
             let _ = fs::remove_file(&stamp);
