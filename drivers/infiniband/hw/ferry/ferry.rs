@@ -57,6 +57,7 @@ use ferry_abi::{
 use hardware::Hardware;
 use kernel::{
     device::Core,
+    device_id::IdArray,
     dma::{Device as _, DmaMask},
     pci,
     prelude::*,
@@ -96,18 +97,16 @@ const ROCE_ID: pci::DeviceId = pci::DeviceId::from_id(
     ferry_abi::roce::DEVICE_ID as u32,
 );
 
-kernel::pci_device_table!(
-    PCI_TABLE,
-    Kind,
-    [
-        (efa_id(0), Kind::Efa),
-        (efa_id(1), Kind::Efa),
-        (efa_id(2), Kind::Efa),
-        (efa_id(3), Kind::Efa),
-        (efa_id(4), Kind::Efa),
-        (ROCE_ID, Kind::Roce)
-    ]
-);
+/// Not a `pci_device_table!`, which would give the module aliases. With those, merely installing
+/// it would have udev load it beside `efa`, and chance would decide which gets the device.
+static PCI_TABLE: IdArray<pci::DeviceId, Kind, 6> = IdArray::new([
+    (efa_id(0), &Kind::Efa),
+    (efa_id(1), &Kind::Efa),
+    (efa_id(2), &Kind::Efa),
+    (efa_id(3), &Kind::Efa),
+    (efa_id(4), &Kind::Efa),
+    (ROCE_ID, &Kind::Roce),
+]);
 
 fn register<'a, T: rdma::Operations>(
     builder: rdma::Builder<'a, T>,
