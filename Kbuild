@@ -7,8 +7,10 @@ rdma := drivers/infiniband/rust
 driver := drivers/infiniband/hw/ferry
 tests := tools/tests/kernel
 
+include $(src)/$(rdma)/Kbuild.include
+
 obj-m += ferry.o
-ferry-y := $(rdma)/helpers.o $(rdma)/rdma.o $(driver)/abi/ferry_abi.o $(driver)/ferry.o
+ferry-y := $(rdma-objects) $(driver)/abi/ferry_abi.o $(driver)/ferry.o
 
 obj-$(CONFIG_FERRY_CLIENTS) += samples/kernel/ferry_client.o $(tests)/ferry_kverbs_test.o
 $(tests)/ferry_kverbs_test-y := $(addprefix $(tests)/,main.o cases.o rig.o roce.o)
@@ -17,36 +19,15 @@ obj-$(CONFIG_FERRY_CLIENTS) += $(tests)/ferry_misbehave.o
 ccflags-$(CONFIG_FERRY_WERROR) += -Werror
 rustflags-$(CONFIG_FERRY_WERROR) += -Dwarnings
 
-RUSTFLAGS_$(rdma)/rdma.o += --emit=metadata=$(obj)/$(rdma)/librdma.rmeta
 RUSTFLAGS_$(driver)/abi/ferry_abi.o += --emit=metadata=$(obj)/$(driver)/abi/libferry_abi.rmeta
-RUSTFLAGS_$(driver)/ferry.o += -L $(obj)/$(rdma) --extern rdma \
+RUSTFLAGS_$(driver)/ferry.o += $(rdma-rustflags) \
 	-L $(obj)/$(driver)/abi --extern ferry_abi \
 	$(if $(CONFIG_FERRY_KUNIT_TEST),--cfg CONFIG_FERRY_KUNIT_TEST)
-$(obj)/$(driver)/ferry.o: $(obj)/$(rdma)/rdma.o $(obj)/$(driver)/abi/ferry_abi.o
+$(obj)/$(driver)/ferry.o: $(rdma-crate) $(obj)/$(driver)/abi/ferry_abi.o
 
 ifeq ($(CONFIG_FERRY_KUNIT_TEST):$(filter y,$(CONFIG_KUNIT)),y:)
 $(error CONFIG_FERRY_KUNIT_TEST needs a kernel with CONFIG_KUNIT=y)
 endif
-
-# libclang does not know all of GCC's flags, so it gets only those that shape declarations.
-bindgen-target-x86 := x86_64-linux-gnu
-bindgen-target-arm64 := aarch64-linux-gnu
-bindgen-cflags = -w -fno-builtin -D__BINDGEN__ -DMODULE -DKBUILD_MODNAME='"ferry"' \
-	$(addprefix --target=,$(bindgen-target-$(SRCARCH))) -Wp,-MMD,$(depfile) \
-	$(NOSTDINC_FLAGS) $(LINUXINCLUDE) -include $(srctree)/include/linux/compiler_types.h \
-	$(filter -D% -std=% -fms-% -fshort-wchar -funsigned-char,$(KBUILD_CPPFLAGS) $(KBUILD_CFLAGS))
-
-quiet_cmd_rdma_bindgen = BINDGEN $@
-      cmd_rdma_bindgen = $(BINDGEN) $< -o $@ \
-	$(shell grep -Ev '^$(pound)|^$$' $(src)/$(rdma)/bindgen_parameters) -- $(bindgen-cflags)
-
-targets += $(rdma)/bindings_generated.rs
-$(obj)/$(rdma)/bindings_generated.rs: $(src)/$(rdma)/helpers.c \
-		$(src)/$(rdma)/bindgen_parameters FORCE
-	$(call if_changed_dep,rdma_bindgen)
-
-export RDMA_BINDINGS := $(abspath $(obj)/$(rdma)/bindings_generated.rs)
-$(obj)/$(rdma)/rdma.o: $(obj)/$(rdma)/bindings_generated.rs
 
 # The user ABI's header must agree with the Rust layouts. This crate checks that, and has no code.
 ferry-y += scripts/check_abi.o
@@ -63,4 +44,4 @@ $(obj)/scripts/abi_generated.rs: $(src)/include/uapi/rdma/ferry-abi.h FORCE
 export FERRY_ABI_BINDINGS := $(abspath $(obj)/scripts/abi_generated.rs)
 $(obj)/scripts/check_abi.o: $(obj)/scripts/abi_generated.rs $(obj)/$(driver)/abi/ferry_abi.o
 
-clean-files += $(rdma)/librdma.rmeta $(driver)/abi/libferry_abi.rmeta
+clean-files += $(driver)/abi/libferry_abi.rmeta

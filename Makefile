@@ -19,6 +19,7 @@ GUEST_CFLAGS += -Iinclude -Iinclude/uapi
 GUEST_LIBS := -L$(GUEST_FILES)$(GUEST_LIBDIR) -lferry -lefa -libverbs -lpthread
 SAMPLES := $(patsubst samples/%.c,build/samples/%,$(wildcard samples/*.c))
 TEST_OBJECTS := $(patsubst tools/tests/verbs/%.c,build/tests/%.o,$(wildcard tools/tests/verbs/*.c))
+MINIMAL := -s M=/src/samples/minimal MO=/src/build/minimal
 
 all: build/ferry $(SAMPLES) ## Set up the root, the guest kernel, ferry.ko, libferry and build/ferry
 	@build/ferry prepare
@@ -74,6 +75,16 @@ bench: all build/bench/verbs ## Measure speed into build/bench; BENCH=word picks
 	@$(CARGO) build --locked --release --quiet --package ferry-bench
 	@$(CARGO_OUT)/ferry-bench $(BENCH)
 
+minimal: build/ferry ## Build the sample driver, build/minimal/rdma_minimal.ko, for the guests
+	@mkdir -p build/minimal
+	@build/ferry prepare -- $(MINIMAL) modules
+
+doc: build/ferry ## Build the manual and the rdma crate's documentation into build/doc
+	@rm -rf build/doc && mkdir -p build/doc build/minimal
+	@$(ENTER) scripts/build-manual build/doc
+	@build/ferry prepare -- $(MINIMAL) RDMA_RUSTDOC=/src/build/doc/rust modules
+	@echo "ferry: built build/doc/*.html and build/doc/rust/rdma/index.html" >&2
+
 lint: all ## Run rustfmt, clippy and the other linters, with warnings as errors
 	@scripts/lint
 
@@ -106,5 +117,5 @@ clean: ## Remove build/; the cache stays
 help: ## List the targets
 	@sed -n 's/^\([a-z-]*\):.*## /\1\t/p' Makefile | expand -t 18
 
-.PHONY: provider provider-install install uninstall deb
+.PHONY: provider provider-install install uninstall deb minimal doc
 .PHONY: all root test-programs demo test stress compare-faults bench lint fmt modules rust-analyzer clean help
