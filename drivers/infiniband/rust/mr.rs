@@ -177,11 +177,11 @@ unsafe fn register<T: Operations>(
         Source::DmaBuf { .. } => None,
     };
     let made = match (start, &makers.on_demand) {
-        // SAFETY: The caller vouches for the PD and the call, and the maker is for this driver.
         #[cfg(CONFIG_INFINIBAND_ON_DEMAND_PAGING)]
-        (Some(start), Some((make, _))) if access as u32 & bindings::IB_ACCESS_ON_DEMAND != 0 => unsafe {
-            make(pd, start, length, iova, access)
-        },
+        (Some(start), Some((make, _))) if access as u32 & bindings::IB_ACCESS_ON_DEMAND != 0 => {
+            // SAFETY: The caller vouches for the PD and the call, and the maker is for this driver.
+            unsafe { make(pd, start, length, iova, access) }
+        }
         // SAFETY: The caller vouches for both, and the device is registered while its verb runs.
         _ => unsafe {
             let (memory, udata) = (

@@ -70,7 +70,6 @@ pub trait Operations: Send + Sync + Sized {
     fn alloc_pd(&self, user: Option<&mut User<'_, Self>>) -> impl PinInit<Self::Pd, Error>;
 
     /// Makes an address handle.
-
     fn create_ah(
         &self,
         pd: &Self::Pd,

@@ -274,9 +274,11 @@ impl<'a, T: Operations> Chain<'a, T, bindings::ib_send_wr> {
             _ => None,
         };
         let atomic = || {
+            if self.kind != qp::Type::Rc as u32 {
+                return None;
+            }
             // SAFETY: On an RC QP an atomic operation is an `ib_atomic_wr`.
-            let wr = (self.kind == qp::Type::Rc as u32)
-                .then(|| unsafe { &*self.current.cast::<bindings::ib_atomic_wr>() })?;
+            let wr = unsafe { &*self.current.cast::<bindings::ib_atomic_wr>() };
             Some((
                 Remote {
                     address: wr.remote_addr,

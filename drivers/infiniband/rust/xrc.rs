@@ -98,10 +98,8 @@ unsafe fn create_srq<T: Xrc>(
     udata: *mut bindings::ib_udata,
 ) -> Result<u32> {
     // SAFETY: For this type the union holds a domain.
-    let (xrcd, cq) = (
-        unsafe { attr.ext.__bindgen_anon_1.xrc.as_ref() }.xrcd,
-        attr.ext.cq,
-    );
+    let xrcd = unsafe { attr.ext.__bindgen_anon_1.xrc.as_ref() }.xrcd;
+    let cq = attr.ext.cq;
     if xrcd.is_null() || cq.is_null() {
         return Err(EINVAL);
     }

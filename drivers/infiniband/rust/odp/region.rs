@@ -63,14 +63,16 @@ impl Table {
     pub(super) fn new<T: OnDemand>(mr: *mut bindings::ib_mr) -> Self {
         Self {
             mr,
-            // SAFETY: By the type's invariant, each is called with a live region of `T`.
-            map: |mr, iova, pages| T::map_pages(unsafe { MrObject::<T>::data(mr) }, iova, pages),
-            // SAFETY: Likewise.
+            map: |mr, iova, pages| {
+                // SAFETY: By the type's invariant it is called with a live region of `T`.
+                T::map_pages(unsafe { MrObject::<T>::data(mr) }, iova, pages)
+            },
             unmap: |mr, iova, length| {
+                // SAFETY: Likewise.
                 T::unmap_pages(unsafe { MrObject::<T>::data(mr) }, iova, length)
             },
-            // SAFETY: Likewise.
             resolve: |mr, token, result| {
+                // SAFETY: Likewise.
                 T::resolve_fault(unsafe { MrObject::<T>::data(mr) }, token, result)
             },
         }

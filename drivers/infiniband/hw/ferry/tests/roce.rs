@@ -140,7 +140,7 @@ impl Bench {
 
     fn gives(&mut self, expected: &[(u64, Status)]) -> bool {
         let (mut expected, mut same) = (expected.iter(), true);
-        self.poller.poll(|_, completion| {
+        self.poller.poll(|(), completion| {
             same &= expected.next() == Some(&(completion.id, completion.status));
             true
         });
@@ -325,7 +325,7 @@ mod tests {
             }
             bench.poller.set_mode(1, Mode::Flushing);
             let mut too_long = false;
-            bench.poller.poll(|_, completion| {
+            bench.poller.poll(|(), completion| {
                 ended[completion.id as usize] += 1;
                 too_long |= completion.opcode == rdma::wc::Opcode::Recv
                     && completion.length > BUFFER.length;

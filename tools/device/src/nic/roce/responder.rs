@@ -64,7 +64,8 @@ impl Packet {
                 .copy_from_slice(&[0x45, class, high, low, 0, 0, 0x40, 0, hop_limit, UDP]);
             header[32..36].copy_from_slice(&self.source_gid[12..]);
             header[36..].copy_from_slice(&gid[12..]);
-            let words = header.chunks(2).map(|word| u32::from(word[0]) << 8 | u32::from(word[1]));
+            let words =
+                header.chunks(2).map(|word| u32::from(u16::from_be_bytes([word[0], word[1]])));
             let sum = words.fold(0, |sum, word| (sum + word) % 0xffff);
             header[30..32].copy_from_slice(&(!sum as u16).to_be_bytes());
         } else {
