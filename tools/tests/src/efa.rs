@@ -20,6 +20,13 @@ pub(crate) fn plan(plan: &mut Plan) {
             .add_to(plan);
         suite("behaviour", "--guests 2").files(&["guest/behaviour.sh"]).add_to(plan);
         suite("programs", "--guests 2").files(&["guest/programs.sh"]).add_to(plan);
+        // The C driver has no part in the data path, which is all that the doorbell mode changes.
+        if driver == "ferry" {
+            suite("poll", "--guests 2 --doorbell poll")
+                .files(&["verbs/features.c", "verbs/efa_features.c", "verbs/efa_errors.c"])
+                .files(&["guest/kernel_verbs.sh", "guest/programs.sh"])
+                .add_to(plan);
+        }
         let limited = suite("limited", LIMITED).files(&["guest/limited.sh"]);
         if driver == "ferry" {
             limited.add_to(plan);

@@ -8,18 +8,18 @@ const ONE: &str = "--device roce";
 const TWO: &str = "--device roce --guests 2";
 
 /// rxe passing these shows that they ask for InfiniBand's semantics, and not just for ours.
-fn semantics(device: &str) -> Suite {
-    Suite::new(&format!("{device}/semantics"), &format!("--device {device}")).files(&[
-        "verbs/failures.c",
-        "verbs/states.c",
-        "verbs/notices.c",
-        "guest/ports.sh",
-    ])
-}
+const SEMANTICS: &[&str] =
+    &["verbs/failures.c", "verbs/states.c", "verbs/notices.c", "guest/ports.sh"];
 
 pub(crate) fn plan(plan: &mut Plan) {
-    semantics("rxe").without("link_is_cut").add_to(plan);
-    semantics("roce").add_to(plan);
+    Suite::new("rxe/semantics", "--device rxe").files(SEMANTICS).without("link_is_cut").add_to(plan);
+    Suite::new("roce/semantics", ONE).files(SEMANTICS).add_to(plan);
+    Suite::new("roce/poll", &format!("{TWO} --doorbell poll"))
+        .files(SEMANTICS)
+        .files(&["verbs/features.c", "verbs/operations.c", "verbs/resizing.c", "verbs/paging.c"])
+        .files(&["guest/roce_kernel_verbs.sh"])
+        .cases("guest/roce_programs.sh", &["ibv_rc_pingpong", "rping", "nvme"])
+        .add_to(plan);
     Suite::new("roce/verbs", TWO)
         .files(&["verbs/features.c", "verbs/addresses.c", "verbs/operations.c"])
         .files(&["verbs/resizing.c", "verbs/sharing.c", "verbs/windows.c", "verbs/paging.c"])
