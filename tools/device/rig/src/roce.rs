@@ -212,12 +212,6 @@ impl Rig {
         ends
     }
 
-    pub fn set_qp_state(&mut self, end: &End, state: QpState) {
-        let attributes =
-            QpAttributes { mask: QpAttributes::STATE, state: state as u8, ..Default::default() };
-        self.admin(end.nic, ModifyQp { qp: end.qp, attributes });
-    }
-
     /// Rings the doorbell if the device wants that, and says whether it did.
     fn announce(&mut self, end: &End, ring: &WorkRing) -> bool {
         let wanted = ring.publish(&Words(&self.ram[end.nic], end.qp_page));
