@@ -63,7 +63,7 @@ case_netdev_is_deleted() {
 controller_is() { [ "$(cat /sys/class/nvme/nvme0/state)" = "$1" ]; }
 
 case_link_is_cut_under_nvme() {
-	local fio
+	local fio host
 	export_disk 0
 	connect_disk 192.0.2.1
 	for _ in $(seq "$(rounds 1 10)"); do
@@ -75,14 +75,18 @@ case_link_is_cut_under_nvme() {
 		ferry ctl fault link-up
 		wait $fio
 	done
-	ferry ctl fault link-down
-	# A host that has not noticed yet waits a minute for the target to shut down.
-	[ -n "${STRESS-}" ] || eventually controller_is connecting
-	disconnect_disk
+		ferry ctl fault link-down
+	disconnect_disk &
+	host=$!
+	# Left alone, the host waits a minute or more for the target.
+	if [ -n "${STRESS-}" ]; then wait $host; else sleep 2; fi
 	ferry ctl fault link-up
+	[ -n "${STRESS-}" ] || wait $host
+	# Closing a port that still listens can make lockdep object to nvmet's own order of locks. The
+	# core's pool of CQs goes with the device too.
+	unbind
 	withdraw_disk
-	# The core keeps its pool of CQs until the device goes.
-	rebind
+	bind
 }
 
 case_paging_races() {
