@@ -5,6 +5,8 @@
 MAKEFLAGS += --no-print-directory --no-builtin-rules
 .DELETE_ON_ERROR:
 
+KDIR ?= /lib/modules/$(shell uname -r)/build
+
 ENTER := scripts/root enter --
 CARGO := $(ENTER) env -C tools cargo
 CARGO_OUT := build/cargo/x86_64-unknown-linux-gnu/release
@@ -47,6 +49,12 @@ build/tests/%.o: tools/tests/verbs/%.c $(wildcard tools/tests/verbs/*.h) Makefil
 
 build/tests/verbs: $(TEST_OBJECTS) | provider
 	@$(ENTER) gcc -o $@ $^ $(GUEST_LIBS)
+
+# For scripts/efa-report, with the host's tools. It has no libferry, and runs no test that calls it.
+build/host/verbs: $(wildcard tools/tests/verbs/*.[ch])
+	@mkdir -p $(@D)
+	@grep -o 'ferrydv_[a-z_]*' include/infiniband/ferrydv.h | sed 's/^/#pragma weak /' >$@.h
+	@$(CC) $(GUEST_CFLAGS) -O0 -include $@.h -o $@ $(filter %.c,$^) -lefa -libverbs -lpthread
 
 build/tests/collectives: tools/tests/mpi/collectives.c | root
 	@mkdir -p $(@D)
@@ -102,7 +110,15 @@ deb: build/ferry ## Make build/ferry_VERSION_amd64.deb
 	@$(ENTER) scripts/build-deb
 
 modules: ## Build build/module/ferry.ko for the kernel in KDIR, with the host's tools
-	@scripts/build-module "$(or $(KDIR),/lib/modules/$(shell uname -r)/build)" $(MAKE)
+	@scripts/build-module "$(KDIR)" $(MAKE) modules
+
+modules_install: ## Install the ferry.ko that modules built, by KDIR and INSTALL_MOD_PATH
+	@test -f build/module/ferry.ko || { echo "ferry: run 'make modules' first" >&2; exit 1; }
+	@scripts/build-module "$(KDIR)" $(MAKE) modules_install
+
+check-arm64: build/ferry ## Compile the module for arm64
+	@tree=$$(build/ferry prepare --print) && \
+		scripts/root enter --ro-bind "$$(cat "$$tree/.whole")" /linux -- scripts/check-arm64
 
 provider-install: $(if $(RDMA_CORE),,provider) ## Install libferry by PREFIX and DESTDIR; RDMA_CORE=source builds it on the host
 	$(if $(RDMA_CORE),@scripts/provider build build/provider-host)
@@ -117,5 +133,5 @@ clean: ## Remove build/; the cache stays
 help: ## List the targets
 	@sed -n 's/^\([a-z-]*\):.*## /\1\t/p' Makefile | expand -t 18
 
-.PHONY: provider provider-install install uninstall deb minimal doc
+.PHONY: provider provider-install install uninstall deb minimal doc modules_install check-arm64
 .PHONY: all root test-programs demo test stress compare-faults bench lint fmt modules rust-analyzer clean help
