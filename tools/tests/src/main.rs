@@ -11,6 +11,7 @@ mod comparison;
 mod efa;
 mod faults;
 mod ferry;
+mod install;
 mod plan;
 mod pyverbs;
 mod report;
@@ -31,6 +32,7 @@ fn main() -> ExitCode {
             units::plan(&mut plan);
             command::plan(&mut plan);
             workbench::plan(&mut plan);
+            install::plan(&mut plan);
             efa::plan(&mut plan);
             roce::plan(&mut plan);
             comparison::plan(&mut plan);

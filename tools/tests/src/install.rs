@@ -1,0 +1,194 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Ferry as others get it: installed, beside a QEMU of their own, or as the base of a driver.
+
+use crate::{
+    ferry::{Outcome, ferry, outcome, script},
+    plan::Plan,
+};
+use rustix::process::{Pid, Signal, kill_process};
+use std::{
+    fs,
+    io::{BufRead, BufReader},
+    path::Path,
+    process::{Child, Command, Stdio},
+};
+use tempfile::TempDir;
+
+/// Runs a shell script in the checkout, with `$dir` set. It must succeed.
+#[track_caller]
+fn shell(dir: &Path, script: &str) -> Outcome {
+    let mut command = Command::new("timeout");
+    command.args(["900", "bash", "-euc", script]).env("dir", dir).env_remove("MAKEFLAGS");
+    outcome(&mut command).expect_status(0)
+}
+
+#[track_caller]
+fn expect_out(result: &Outcome, texts: &[&str]) {
+    texts.iter().for_each(|text| assert!(result.out.contains(text), "no {text:?} in {result}"));
+}
+
+fn scratch() -> TempDir {
+    TempDir::with_prefix("ferry test ").expect("cannot make a directory")
+}
+
+/// Starts a program, and returns it with its first line.
+fn start(command: &mut Command) -> (Child, String) {
+    let mut child = command.stdout(Stdio::piped()).spawn().expect("cannot run ferry");
+    let mut line = String::new();
+    let out = child.stdout.as_mut().expect("it is piped");
+    BufReader::new(out).read_line(&mut line).expect("cannot read");
+    (child, line)
+}
+
+/// Installs from a clone and from its package, and deletes the clone.
+const INSTALL: &str = r#"
+    git clone -q "file://$PWD" "$dir/clone"
+    mkdir "$dir/clone/build"
+    # Old sources and this build's objects spare minutes of compiling.
+    find "$dir/clone" -exec touch -h -d 2000-01-01 {} +
+    cp -a build/cargo build/provider "$dir/clone/build"
+    make -C "$dir/clone" install deb PREFIX="$dir/from clone"
+    dpkg-deb -x "$dir"/clone/build/ferry_*.deb "$dir/from deb"
+    rm -rf "$dir/clone"
+"#;
+
+/// A user's first steps, in a cache that has the root and the kernel but no modules.
+const FIRST_USE: &str = r#"
+    kernel=$(build/ferry prepare --print)
+    export FERRY_CACHE=$(mktemp -d -p "${kernel%/*}")
+    trap 'rm -rf "$FERRY_CACHE"' EXIT
+    cp -al "$kernel" "$FERRY_CACHE"
+    ln -s "$(env -u FERRY_CACHE scripts/root path)" "${kernel%/*}"/linux-*/ "$FERRY_CACHE"
+    mkdir "$dir/my work"
+    cd "$dir/my work"
+    touch started
+    for prefix in "$dir/from clone" "$dir/from deb/usr"; do
+        ferry=$prefix/bin/ferry
+        test -s "$prefix"/share/man/man1/ferry-run.1* -a -s "$prefix/share/bash-completion/completions/ferry"
+        "$ferry" doctor
+        cp "$prefix/share/doc/ferry/examples/srd_transfer.c" .
+        "$ferry" exec -- sh -c 'cc -o srd srd_transfer.c -lefa $(pkg-config --cflags --libs libferry)'
+        "$ferry" run --guests 2 --share . -- ./srd
+        rm srd
+        test -z "$(find "$prefix" -newer started)"
+    done
+"#;
+
+fn without_a_checkout() {
+    let dir = scratch();
+    shell(dir.path(), INSTALL);
+    let result = shell(dir.path(), FIRST_USE);
+    assert!(result.out.matches("verified 2000 messages").count() == 2, "{result}");
+    let left = r#"make uninstall PREFIX="$dir/from clone"; find "$dir/from clone" ! -type d"#;
+    assert_eq!(shell(dir.path(), left).out, "");
+}
+
+fn cache() {
+    let dir = scratch();
+    let (stale, kernel) = ("root-0123456789ab", "kernel-fast-0123456789ab");
+    for name in [stale, kernel, "root-of-another-program"] {
+        fs::create_dir(dir.path().join(name)).expect("cannot make a directory");
+    }
+    let run = |arguments| outcome(ferry(arguments).env("FERRY_CACHE", dir.path()));
+    let left = || shell(dir.path(), r#"ls "$dir""#).out;
+    expect_out(&run("cache"), &[&format!("unused  {stale}"), &format!("used    {kernel}")]);
+    let busy = r#"! FERRY_CACHE=$dir flock --shared "$dir" build/ferry cache clean"#;
+    shell(dir.path(), busy).expect_err("is using");
+    run("cache clean").expect_status(0);
+    assert_eq!(left(), format!("{kernel}\nroot-of-another-program\n"));
+    run("cache clean --all").expect_status(0);
+    assert_eq!(left(), "root-of-another-program\n");
+}
+
+fn bad_input() {
+    let doctor = outcome(ferry("doctor").env("FERRY_CACHE", "/dev/null/cache")).expect_status(1);
+    expect_out(&doctor, &["lacks   write access to /dev/null/cache"]);
+    outcome(&mut ferry("run --package a/b")).expect_status(2).expect_err("one Debian package");
+    outcome(&mut ferry("exec -- no-such-program")).expect_status(127);
+    outcome(&mut ferry("gdb --pid 1")).expect_status(125).expect_err("is not a `ferry run`");
+    shell(Path::new(""), "! PREFIX=here scripts/install install").expect_err("not an absolute");
+}
+
+fn gdb() {
+    let mut command = crate::ferry::run("");
+    let (mut run, _) = start(command.args(["sh", "-c", "echo up; cat"]).stdin(Stdio::piped()));
+    let mut gdb = ferry(&format!("gdb --pid {} -- -batch -ex", run.id()));
+    let result = outcome(gdb.arg("print (char *) &linux_banner"));
+    drop(run.stdin.take());
+    assert!(run.wait().expect("cannot wait").success());
+    expect_out(&result, &["Linux version"]);
+}
+
+/// The first boot ends with a reset under the driver, and the second with an orderly reboot.
+const REBOOTING_INIT: &str = r#"
+    export PATH=/usr/sbin:/usr/bin
+    mount -t proc proc /proc; mount -t sysfs sysfs /sys
+    mount -t 9p -o trans=virtio state /mnt
+    modprobe ferry && /src/build/tests/verbs immediate_data && echo worked >>/mnt/boots
+    echo booted >>/mnt/boots
+    reboot() { python3 -c "import ctypes; ctypes.CDLL(None).reboot($1)"; }
+    case $(grep -c booted /mnt/boots) in
+    1) echo b >/proc/sysrq-trigger ;;
+    2) reboot 0x01234567 ;;
+    *) reboot 0x4321fedc ;;
+    esac
+"#;
+
+fn device_survives_reboots() {
+    let dir = scratch();
+    fs::write(dir.path().join("init"), REBOOTING_INIT).expect("cannot write");
+    let (mut device, arguments) = start(ferry("device").stderr(Stdio::null()));
+    let qemu = format!(
+        r#"kernel=$(build/ferry prepare --print)
+        scripts/root enter --bind /tmp /tmp --bind "$dir" /share --ro-bind "$kernel" /linux \
+            --ro-bind "$(scripts/root path)" /guest --ro-bind . /guest/src \
+            --ro-bind "$dir" /guest/share --ro-bind build/fast/lib/modules /guest/usr/lib/modules \
+            -- timeout 300 qemu-system-x86_64 -nodefaults -display none -serial stdio \
+            -cpu qemu64,+popcnt,+ssse3,+sse4.1,+sse4.2 -kernel /linux/vmlinux \
+            -virtfs local,id=root,path=/guest,mount_tag=/dev/root,security_model=none,multidevs=remap \
+            -virtfs local,path=/share,mount_tag=state,security_model=none \
+            -append 'console=ttyS0 quiet no_timer_check root=/dev/root rootfstype=9p
+                rootflags=trans=virtio,cache=loose,msize=512000 init=/bin/sh -- /share/init' {arguments}"#
+    );
+    let result = outcome(Command::new("sh").args(["-ec", &qemu]).env("dir", dir.path()));
+    kill_process(Pid::from_child(&device), Signal::INT).expect("cannot signal ferry");
+    assert!(device.wait().expect("cannot wait").success());
+    let boots = fs::read_to_string(dir.path().join("boots")).unwrap_or_default();
+    assert!(boots == "worked\nbooted\n".repeat(3), "{boots}{result}");
+}
+
+fn minimal_driver() {
+    shell(Path::new(""), "make minimal");
+    let steps =
+        "rmmod ferry && insmod rdma_minimal.ko && rdma dev && rdma link && rmmod rdma_minimal";
+    let result = script("--device roce --share build/minimal", steps).expect_status(0);
+    expect_out(&result, &["minimal_0: node_type", "minimal_0/1 state ACTIVE"]);
+}
+
+/// Installing must not displace `efa`, and the tests for a real machine must pass.
+fn real_machine() {
+    shell(Path::new(""), "build/ferry exec -- make -s build/host/verbs");
+    let steps = r#"set -e
+        test -z "$(modinfo -F alias ferry)"
+        modprobe ferry
+        test -d /sys/bus/pci/drivers/efa/0000:*
+        rmmod ferry efa
+        modprobe ferry
+        scripts/efa-report /tmp/report
+        head -n 1 /tmp/report"#;
+    let result = script("--driver efa --share .", steps).expect_status(0);
+    expect_out(&result, &["passed, 0 failed", "under ferry"]);
+    let dkms = fs::read_to_string("dkms.conf").expect("cannot read dkms.conf");
+    assert!(dkms.contains(concat!("PACKAGE_VERSION=", env!("CARGO_PKG_VERSION"), "\n")));
+}
+
+pub(crate) fn plan(plan: &mut Plan) {
+    plan.test("install/without_a_checkout", without_a_checkout);
+    plan.test("install/cache", cache);
+    plan.test("install/bad_input", bad_input);
+    plan.test("install/gdb", gdb);
+    plan.test("install/device_survives_reboots", device_survives_reboots);
+    plan.test("install/minimal_driver", minimal_driver);
+    plan.test("install/real_machine", real_machine);
+}
