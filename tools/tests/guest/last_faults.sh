@@ -30,7 +30,8 @@ case_dead_device() {
 	if [ "$DEVICE" = roce ]; then
 		disconnect_disk
 		! wait "$fio" || die "fio saw no error"
-		withdraw_disk
 	fi
 	rmmod "$DRIVER"
+	# Only now, as in link_is_cut_under_nvme.
+	[ "$DEVICE" != roce ] || withdraw_disk
 }
