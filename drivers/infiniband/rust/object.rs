@@ -80,6 +80,7 @@ impl<C, D, X, M: From<Mappings>> Object<C, D, X, M> {
     }
 
     /// What this crate keeps for the object that `raw` points to.
+    #[cfg(CONFIG_INFINIBAND_ON_DEMAND_PAGING)]
     pub(crate) fn extra_mut(raw: *mut C) -> *mut X {
         raw.wrapping_byte_add(core::mem::offset_of!(Self, extra))
             .cast()
