@@ -101,24 +101,6 @@ impl<'a> Bar<'a> {
         })
     }
 
-    /// Shares a second doorbell, through the mapping of the `first` if it is in the same page.
-    pub(crate) fn share_beside(
-        &self,
-        caller: &mut Caller<'_>,
-        (first, shared): (u32, &Shared),
-        offset: u32,
-    ) -> Result<Shared> {
-        if offset as usize / PAGE_SIZE != first as usize / PAGE_SIZE {
-            return self.share(caller, offset, DOORBELL);
-        }
-        self.checked(offset, |offset| {
-            Ok(Shared {
-                key: shared.key,
-                offset: (offset % PAGE_SIZE) as u32,
-            })
-        })
-    }
-
     /// Maps `length` bytes at `offset` for the kernel.
     pub(crate) fn map(&self, offset: u32, length: usize) -> Result<IoMapping<'a>> {
         self.checked(offset, |offset| {
