@@ -41,7 +41,7 @@ part_transfer() {
 		*)
 			write_rate rate 100000
 			for verb in write read; do
-				perftest "print \"$verb\", \$4" "ib_${verb}_bw" -s 1048576 -n 3000
+				perftest "print \"$verb\", \$4" "ib_${verb}_bw" -s 1048576 -n 2000
 			done
 			;;
 		esac

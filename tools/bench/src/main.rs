@@ -8,7 +8,7 @@ mod plot;
 mod rows;
 mod samples;
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use samples::Samples;
 use std::fs;
 
@@ -17,14 +17,14 @@ const MODES: [&str; 2] = ["trap", "poll"];
 /// Room for the counts of the tests of scale.
 const MANY_QPS: &str = "--set max-qp=4096";
 
-fn measure(samples: &mut Samples) -> Result<()> {
-    samples.in_guests("control", &format!("--doorbell trap --memory 3G {MANY_QPS}"), "control")?;
+fn measure(samples: &mut Samples) {
+    samples.in_guests("control", &format!("--doorbell trap --memory 3G {MANY_QPS}"), "control");
     for device in ["rxe", "siw"] {
         samples.in_guests(
             &format!("transfer/{device}"),
             &format!("--guests 2 --device {device}"),
             "transfer",
-        )?;
+        );
     }
     for device in ["efa", "roce"] {
         for mode in MODES {
@@ -33,30 +33,30 @@ fn measure(samples: &mut Samples) -> Result<()> {
                 &format!("transfer/{device}/{mode}"),
                 &format!("--guests 2 {options}"),
                 "transfer",
-            )?;
-            samples.on_host(&format!("idle/{device}/{mode}"), |add| host::idle(&options, add))?;
+            );
+            samples.on_host(&format!("idle/{device}/{mode}"), |add| host::idle(&options, add));
         }
         let options = format!("--device {device} --memory 2G {MANY_QPS}");
         samples.in_guests(
             &format!("scale/{device}"),
             &format!("--doorbell trap {options}"),
             "scale",
-        )?;
+        );
         samples.in_guests(
             &format!("crowd/{device}"),
             &format!("--guests 2 --doorbell poll {options}"),
             "crowd",
-        )?;
+        );
     }
-    samples.on_host("transfer/memcpy", host::memcpy)?;
-    samples.in_guests("nvme/rxe", "--guests 2 --device rxe", "nvme")?;
-    samples.in_guests("nvme/roce", "--guests 2 --device roce --doorbell trap", "nvme")?;
-    samples.in_guests("provider", "--device roce --doorbell trap --memory 2G", "provider")
+    samples.on_host("transfer/memcpy", host::memcpy);
+    samples.in_guests("nvme/rxe", "--guests 2 --device rxe", "nvme");
+    samples.in_guests("nvme/roce", "--guests 2 --device roce --doorbell trap", "nvme");
+    samples.in_guests("provider", "--device roce --doorbell trap --memory 2G", "provider");
 }
 
 fn main() -> Result<()> {
     let mut samples = Samples::new(std::env::args().skip(1).collect());
-    measure(&mut samples)?;
+    measure(&mut samples);
     let rows = rows::all(&samples);
     let table = rows::table(&rows);
     let json = serde_json::json!({ "rows": rows, "samples": samples.values });
@@ -66,5 +66,6 @@ fn main() -> Result<()> {
     fs::write(format!("{OUT}/results.svg"), plot::svg(&rows))?;
     print!("{table}");
     eprintln!("bench: wrote results.txt, results.json and results.svg to {OUT}");
+    ensure!(samples.failed.is_empty(), "not measured: {}", samples.failed.join(", "));
     Ok(())
 }

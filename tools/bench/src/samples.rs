@@ -18,12 +18,13 @@ pub(crate) struct Samples {
     words: Vec<String>,
     /// By the measurement's name, a slash and the figure's.
     pub(crate) values: BTreeMap<String, Vec<f64>>,
+    pub(crate) failed: Vec<String>,
 }
 
 /// `ferry run` with `options`, running a part of the guests' script.
 pub(crate) fn ferry(options: &str, part: &str) -> Command {
     let mut command = Command::new("build/ferry");
-    command.args(["run", "--timeout", "1200", "--share", "."]).args(options.split(' '));
+    command.args(["run", "--timeout", "600", "--share", "."]).args(options.split(' '));
     command.args(["--", "bash", "tools/bench/guest/bench.sh", part, &RUNS.to_string()]);
     command.stdin(Stdio::null()).stderr(Stdio::inherit());
     command
@@ -31,26 +32,26 @@ pub(crate) fn ferry(options: &str, part: &str) -> Command {
 
 impl Samples {
     pub(crate) fn new(words: Vec<String>) -> Self {
-        Self { words, values: BTreeMap::new() }
+        Self { words, values: BTreeMap::new(), failed: Vec::new() }
     }
 
-    pub(crate) fn on_host(
-        &mut self,
-        name: &str,
-        measure: impl FnOnce(Add<'_>) -> Result<()>,
-    ) -> Result<()> {
+    pub(crate) fn on_host(&mut self, name: &str, measure: impl FnOnce(Add<'_>) -> Result<()>) {
         if !self.words.is_empty() && !self.words.iter().any(|word| name.contains(word)) {
-            return Ok(());
+            return;
         }
         eprintln!("bench: {name}");
-        measure(&mut |figure, value| {
+        let result = measure(&mut |figure, value| {
             self.values.entry(format!("{name}/{figure}")).or_default().push(value)
-        })
-        .with_context(|| format!("cannot measure {name}"))
+        });
+        // The other measurements are too long to lose.
+        if let Err(why) = result {
+            eprintln!("bench: cannot measure {name}: {why:#}");
+            self.failed.push(name.into());
+        }
     }
 
     /// The script prints lines of a figure's name and a value.
-    pub(crate) fn in_guests(&mut self, name: &str, options: &str, part: &str) -> Result<()> {
+    pub(crate) fn in_guests(&mut self, name: &str, options: &str, part: &str) {
         self.on_host(name, |add| {
             let output = ferry(options, part).output()?;
             ensure!(output.status.success(), "the guests ended with {}", output.status);
@@ -62,7 +63,7 @@ impl Samples {
                 add(figure, value);
             }
             Ok(())
-        })
+        });
     }
 
     pub(crate) fn median(&self, name: &str) -> Option<f64> {

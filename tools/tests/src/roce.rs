@@ -12,7 +12,10 @@ const SEMANTICS: &[&str] =
     &["verbs/failures.c", "verbs/states.c", "verbs/notices.c", "guest/ports.sh"];
 
 pub(crate) fn plan(plan: &mut Plan) {
-    Suite::new("rxe/semantics", "--device rxe").files(SEMANTICS).without("link_is_cut").add_to(plan);
+    Suite::new("rxe/semantics", "--device rxe")
+        .files(SEMANTICS)
+        .without("link_is_cut")
+        .add_to(plan);
     Suite::new("roce/semantics", ONE).files(SEMANTICS).add_to(plan);
     Suite::new("roce/poll", &format!("{TWO} --doorbell poll"))
         .files(SEMANTICS)
