@@ -122,7 +122,7 @@ fn gdb() {
 
 /// The first boot ends with a reset under the driver, and the second with an orderly reboot.
 const REBOOTING_INIT: &str = r#"
-    export PATH=/usr/sbin:/usr/bin
+    export PATH=/usr/sbin:/usr/bin LD_LIBRARY_PATH=/src/build/provider/guest/usr/lib/x86_64-linux-gnu
     mount -t proc proc /proc; mount -t sysfs sysfs /sys
     mount -t 9p -o trans=virtio state /mnt
     modprobe ferry && /src/build/tests/verbs immediate_data && echo worked >>/mnt/boots
