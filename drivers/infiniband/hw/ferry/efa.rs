@@ -14,6 +14,7 @@ use crate::{
     counters::Counter,
     device::Ferry,
     hardware::Hardware,
+    kernel_verbs::kernel_verbs,
     mr::{access_bits, Mr}, //
 };
 use ah::{Ah, AhCache};
@@ -23,9 +24,9 @@ use ferry_abi::{
     admin::{access, caps},
     user::{self, query_mr},
 };
-use kernel::{dma::DmaAddress, prelude::*, sync::Arc};
+use kernel::{prelude::*, sync::Arc};
 use qp::Qp;
-use rdma::{wc, wr, AccessFlags, AhAttr, Caller, CqInit, Gid, Keys, Udata, User, UserMemory};
+use rdma::{AccessFlags, AhAttr, Caller, CqInit, Gid, Keys, Udata, User, UserMemory};
 
 pub(crate) struct Own<'a> {
     descriptors: Bar<'a>,
@@ -174,49 +175,7 @@ impl<'a> rdma::Operations for Efa<'a> {
     }
 }
 
-impl<'a> rdma::KernelVerbs for Efa<'a> {
-    fn post_send<'r>(
-        qp: &Qp<'a>,
-        requests: impl Iterator<Item = wr::Send<'r, Ah<'a>, Mr<'a>>>,
-    ) -> Result
-    where
-        Self: 'r,
-    {
-        qp.kernel().ok_or(EINVAL)?.post_send(requests)
-    }
-
-    fn post_recv<'r>(qp: &Qp<'a>, requests: impl Iterator<Item = wr::Recv<'r>>) -> Result {
-        qp.kernel().ok_or(EINVAL)?.post_recv(requests)
-    }
-
-    fn poll_cq(cq: &Cq<'a>, completions: &mut wc::Completions<'_>) -> Result {
-        cq.kernel().map(|cq| cq.poll(completions)).ok_or(EINVAL)
-    }
-
-    fn arm_cq(cq: &Cq<'a>, solicited_only: bool) -> Result<bool> {
-        if solicited_only {
-            return Err(EOPNOTSUPP);
-        }
-        cq.kernel().map(|cq| cq.arm()).ok_or(EINVAL)
-    }
-
-    fn get_dma_mr(
-        &self,
-        pd: &Pd<'a>,
-        access: AccessFlags,
-        keys: &mut Keys,
-    ) -> impl PinInit<Mr<'a>, Error> {
-        self.keyed(Mr::for_dma(self, pd, access), keys)
-    }
-
-    fn alloc_mr(&self, pd: &Pd<'a>, pages: u32, keys: &mut Keys) -> impl PinInit<Mr<'a>, Error> {
-        self.keyed(Mr::for_fast_registration(self, pd, pages), keys)
-    }
-
-    fn set_page(mr: &Mr<'a>, index: usize, address: DmaAddress) -> Result {
-        mr.set_page(index, address)
-    }
-}
+kernel_verbs!(Efa);
 
 impl<'a> rdma::MrQuery for Efa<'a> {
     const METHOD: u16 = query_mr::METHOD;

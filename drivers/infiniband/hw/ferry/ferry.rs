@@ -9,7 +9,7 @@
 //! - [`uar`], [`pd`] and [`mr`] are the objects that both devices have, and [`device`] holds what
 //!   all verbs need.
 //! - [`efa`] and [`roce`] present each device to the RDMA core, with its own queues. Processes post
-//!   and poll without the kernel; each one's `data` does that for kernel clients.
+//!   and poll without the kernel; each one's `data` does that for kernel clients, with [`kernel_cq`].
 //!
 //! Neither the device nor a process is trusted: whatever comes from them is checked before it is
 //! used as an index, a length or an offset.
@@ -34,6 +34,8 @@ mod events;
 mod features;
 mod handle;
 mod hardware;
+mod kernel_cq;
+mod kernel_verbs;
 mod mr;
 mod page_list;
 mod pd;

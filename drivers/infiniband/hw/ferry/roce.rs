@@ -21,6 +21,7 @@ use crate::{
     device::Ferry,
     handle::Handle,
     hardware::Hardware,
+    kernel_verbs::kernel_verbs,
     mr::{access_bits, FastRegion, Mr},
     pd::Pd, //
 };
@@ -30,11 +31,9 @@ use ferry_abi::{
     admin::{FeatureId, GetFeature},
     roce::{self, access, admin::*, io::Address, user}, //
 };
-use kernel::{dma::DmaAddress, prelude::*, sync::Arc};
+use kernel::{prelude::*, sync::Arc};
 use qp::Qp;
-use rdma::{
-    wc, wr, Access, AccessFlags, AhAttr, Caller, CqInit, Gid, Keys, Udata, User, UserMemory,
-};
+use rdma::{wr, Access, AccessFlags, AhAttr, Caller, CqInit, Gid, Keys, Udata, User, UserMemory};
 use srq::Srq;
 
 /// What a region can allow. No memory here is known to be persistent.
@@ -191,46 +190,7 @@ impl<'a> rdma::Operations for Roce<'a> {
     }
 }
 
-impl<'a> rdma::KernelVerbs for Roce<'a> {
-    fn post_send<'r>(
-        qp: &Qp<'a>,
-        requests: impl Iterator<Item = wr::Send<'r, Address, Mr<'a>>>,
-    ) -> Result
-    where
-        Self: 'r,
-    {
-        qp.kernel().ok_or(EINVAL)?.post_send(requests)
-    }
-
-    fn post_recv<'r>(qp: &Qp<'a>, requests: impl Iterator<Item = wr::Recv<'r>>) -> Result {
-        qp.kernel().ok_or(EINVAL)?.post_recv(requests)
-    }
-
-    fn poll_cq(cq: &Cq<'a>, completions: &mut wc::Completions<'_>) -> Result {
-        cq.kernel().map(|cq| cq.poll(completions)).ok_or(EINVAL)
-    }
-
-    fn arm_cq(cq: &Cq<'a>, solicited_only: bool) -> Result<bool> {
-        cq.kernel().map(|cq| cq.arm(solicited_only)).ok_or(EINVAL)
-    }
-
-    fn get_dma_mr(
-        &self,
-        pd: &Pd<'a>,
-        access: AccessFlags,
-        keys: &mut Keys,
-    ) -> impl PinInit<Mr<'a>, Error> {
-        self.keyed(Mr::for_dma(self, pd, access), keys)
-    }
-
-    fn alloc_mr(&self, pd: &Pd<'a>, pages: u32, keys: &mut Keys) -> impl PinInit<Mr<'a>, Error> {
-        self.keyed(Mr::for_fast_registration(self, pd, pages), keys)
-    }
-
-    fn set_page(mr: &Mr<'a>, index: usize, address: DmaAddress) -> Result {
-        mr.set_page(index, address)
-    }
-}
+kernel_verbs!(Roce);
 
 impl rdma::roce::Roce for Roce<'_> {
     fn set_gid(&self, index: u16, gid: Option<Gid>) -> Result {

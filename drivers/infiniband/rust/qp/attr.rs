@@ -158,6 +158,13 @@ pub struct Attr {
 }
 
 impl Attr {
+    /// The states before and after a change of what `mask` names, for a QP that is in `current`.
+    pub fn transition(&self, current: State, mask: Mask) -> (State, State) {
+        let named = |field, state| mask.contains(field).then_some(state);
+        let from = named(Field::CurrentState, self.current_state).unwrap_or(current);
+        (from, named(Field::State, self.state).unwrap_or(from))
+    }
+
     pub(super) fn store(&self, out: &mut bindings::ib_qp_attr) {
         out.qp_state = self.state as u32;
         out.cur_qp_state = self.current_state as u32;

@@ -4,7 +4,7 @@
 
 use crate::{
     bars::DOORBELL,
-    efa::data::KernelCq,
+    efa::data::{poll::Poller, KernelCq},
     efa::Efa,
     events::{EventQueue, Subscription},
     features::MAX_DEPTH,
@@ -170,13 +170,9 @@ impl<'a> Cq<'a> {
         )?;
         let (handle, reply) = shape.create(efa, Ring::Kernel(memory.clone()))?;
         let doorbell = efa.doorbells.map(reply.doorbell, DOORBELL)?;
-        let cq = KernelCq::new(
-            memory,
-            init.entries,
-            efa.features.queues.sub_cqs,
-            doorbell,
-            init.notifier.clone(),
-        )?;
+        let rings = efa.features.queues.sub_cqs.into();
+        let poller = Poller::new(memory, init.entries, rings, doorbell)?;
+        let cq = KernelCq::new(poller, init.notifier.clone())?;
         let subscription = EventQueue::subscribe(eq, reply.cq, cq.clone())?;
         Ok(Self {
             _subscription: Some(subscription),

@@ -17,19 +17,14 @@ pub(crate) use encode::SendRules;
 pub(crate) use recv::RecvQueue;
 pub(crate) use send::SendQueue;
 
-use crate::{efa::ah::Ah, events::Listener, mr::Mr, ring::Dma, work::Mode};
+use crate::{efa::ah::Ah, kernel_cq, mr::Mr, ring::Dma, work::Mode};
 use ferry_abi::io::SendDescriptor;
-use kernel::{
-    prelude::*,
-    sync::{new_spinlock_irq, Arc, SpinLockIrq}, //
-};
+use kernel::{prelude::*, sync::Arc};
 use poll::{Member, MemberKey, Poller};
 use rdma::{
     qp::{self, State},
     support::IoMapping,
-    wc::Completions,
-    wr,
-    Notifier, //
+    wr, //
 };
 use work::WorkQueue;
 
@@ -46,104 +41,28 @@ impl DescriptorRing for IoMapping<'_> {
     }
 }
 
-#[pin_data]
-pub(crate) struct KernelCq<'a> {
-    #[pin]
-    poller: SpinLockIrq<Poller<Dma, IoMapping<'a>, qp::Ref>>,
-    notifier: Arc<Notifier>,
-}
+type DevicePoller<'a> = Poller<Dma, IoMapping<'a>, qp::Ref>;
+pub(crate) type KernelCq<'a> = kernel_cq::KernelCq<DevicePoller<'a>>;
+type Membership<'a> = kernel_cq::Membership<DevicePoller<'a>>;
 
-/// A work queue's place in its CQ. Once this is dropped, none of its completions come out.
-pub(crate) struct Membership<'a> {
-    cq: Arc<KernelCq<'a>>,
+/// `EEXIST` if the CQ already has a member with that key.
+pub(crate) fn join<'a>(
+    cq: &Arc<KernelCq<'a>>,
     key: MemberKey,
+    ring: usize,
+    work: Arc<WorkQueue>,
+    qp: qp::Ref,
+) -> Result<Membership<'a>> {
+    let member = Member::new(key, ring, work, qp)?;
+    Membership::new(cq, |poller| poller.add(key, member).map_or(Ok(key), Err))
 }
 
-impl<'a> KernelCq<'a> {
-    pub(crate) fn new(
-        memory: Arc<Dma>,
-        depth: u32,
-        rings: u16,
-        doorbell: IoMapping<'a>,
-        notifier: Arc<Notifier>,
-    ) -> Result<Arc<Self>> {
-        let poller = Poller::new(memory, depth, rings.into(), doorbell)?;
-        Arc::pin_init(
-            pin_init!(Self { poller <- new_spinlock_irq!(poller), notifier }),
-            GFP_KERNEL,
-        )
+/// Passes on the result of a post, which says whether it left requests to be flushed.
+fn after_post(membership: &Membership<'_>, (result, to_flush): (Result, bool)) -> Result {
+    if to_flush {
+        membership.expect_flushes();
     }
-
-    /// `EEXIST` if the CQ already has a member with that key.
-    pub(crate) fn join(
-        cq: &Arc<Self>,
-        key: MemberKey,
-        ring: usize,
-        work: Arc<WorkQueue>,
-        qp: qp::Ref,
-    ) -> Result<Membership<'a>> {
-        let member = Member::new(key, ring, work, qp)?;
-        // A refused member is dropped after the lock is released.
-        let refused = cq.poller.lock().add(key, member);
-        refused.map_or(Ok(()), |_| Err(EEXIST))?;
-        Ok(Membership {
-            cq: cq.clone(),
-            key,
-        })
-    }
-
-    pub(crate) fn poll(&self, completions: &mut Completions<'_>) {
-        self.poller.lock().poll(|qp, completion| {
-            completions.push(qp, completion);
-            !completions.is_full()
-        });
-    }
-
-    /// Says whether there is something to poll already.
-    pub(crate) fn arm(&self) -> bool {
-        self.poller.lock().arm()
-    }
-
-    /// Makes a change, which says whether the client must be told of completions in software.
-    fn change(&self, change: impl FnOnce(&mut Poller<Dma, IoMapping<'a>, qp::Ref>) -> bool) {
-        if change(&mut self.poller.lock()) {
-            self.notifier.notify_later();
-        }
-    }
-}
-
-impl Listener for KernelCq<'_> {
-    fn handle_event(&self) {
-        if self.poller.lock().take_event() {
-            self.notifier.notify();
-        }
-    }
-
-    fn orphan(&self) {
-        self.change(Poller::orphan);
-    }
-}
-
-impl Membership<'_> {
-    fn set_mode(&self, mode: Mode) {
-        self.cq.change(|poller| poller.set_mode(self.key, mode));
-    }
-
-    /// Passes on the result of a post, which says whether it left requests to be flushed.
-    fn after_post(&self, (result, to_flush): (Result, bool)) -> Result {
-        if to_flush {
-            self.cq.change(Poller::expect_flushes);
-        }
-        result
-    }
-}
-
-impl Drop for Membership<'_> {
-    fn drop(&mut self) {
-        // Freeing the member may sleep, so that happens after the lock is released.
-        let member = self.cq.poller.lock().remove(self.key);
-        drop(member);
-    }
+    result
 }
 
 type Sender<'a> = (SendQueue<IoMapping<'a>, IoMapping<'a>>, Membership<'a>);
@@ -174,11 +93,11 @@ impl<'a> KernelQp<'a> {
         'a: 'r,
     {
         let (queue, membership) = &self.send;
-        membership.after_post(queue.post(requests))
+        after_post(membership, queue.post(requests))
     }
 
     pub(crate) fn post_recv<'r>(&self, requests: impl Iterator<Item = wr::Recv<'r>>) -> Result {
         let (queue, membership) = &self.recv;
-        membership.after_post(queue.post(requests))
+        after_post(membership, queue.post(requests))
     }
 }

@@ -3,7 +3,7 @@
 //! Completion queues.
 
 use super::{
-    data::KernelCq,
+    data::{poll::Poller, KernelCq},
     events::{Events, Owner, Watch},
     queue::Backing,
     Roce, //
@@ -60,7 +60,10 @@ impl<'a> Cq<'a> {
                 let pages = Backing::allocate(hardware, shape.bytes())?;
                 (
                     Backing::Kernel(pages.clone()),
-                    Some(KernelCq::new(pages, shape, init.notifier.clone())?),
+                    Some(KernelCq::new(
+                        Poller::new(pages, shape),
+                        init.notifier.clone(),
+                    )?),
                 )
             }
         };

@@ -14,109 +14,35 @@ pub(crate) mod work;
 
 use super::{queue::Pages, Roce};
 use crate::{
-    events::Listener,
+    kernel_cq,
     mr::Mr,
     work::{Doorbell, Mode}, //
 };
 use encode::SendRules;
 use ferry_abi::roce::{
     admin::{CreateQp, Transport},
-    io::Address,
-    queue::Shape, //
+    io::Address, //
 };
 use kernel::{
     prelude::*,
     rbtree::RBTreeNodeReservation,
-    sync::{new_spinlock_irq, Arc, SpinLockIrq}, //
+    sync::Arc, //
 };
 use poll::{Poller, Source};
 use rdma::{
     qp::{self, Init, State},
     support::IoMapping,
-    wc::Completions,
-    wr,
-    Notifier, //
+    wr, //
 };
 use shared::SharedQueue;
 use work::{Posted, Work, WorkQueue};
 
-#[pin_data]
-pub(crate) struct KernelCq {
-    #[pin]
-    poller: SpinLockIrq<Poller<Pages, qp::Ref>>,
-    notifier: Arc<Notifier>,
-}
+pub(crate) type KernelCq = kernel_cq::KernelCq<Poller<Pages, qp::Ref>>;
+type Membership = kernel_cq::Membership<Poller<Pages, qp::Ref>>;
 
-impl KernelCq {
-    pub(super) fn new(
-        pages: Arc<Pages>,
-        shape: Shape,
-        notifier: Arc<Notifier>,
-    ) -> Result<Arc<Self>> {
-        Arc::pin_init(
-            pin_init!(Self { poller <- new_spinlock_irq!(Poller::new(pages, shape)), notifier }),
-            GFP_KERNEL,
-        )
-    }
-
-    pub(super) fn poll(&self, completions: &mut Completions<'_>) {
-        self.poller.lock().poll(|qp, completion| {
-            completions.push(qp, completion);
-            !completions.is_full()
-        });
-    }
-
-    /// Says whether there is something to poll already.
-    pub(super) fn arm(&self, solicited_only: bool) -> bool {
-        self.poller.lock().arm(solicited_only)
-    }
-
-    /// Makes a change, which says whether the client must be told of completions in software.
-    fn change(&self, change: impl FnOnce(&mut Poller<Pages, qp::Ref>) -> bool) {
-        if change(&mut self.poller.lock()) {
-            self.notifier.notify_later();
-        }
-    }
-}
-
-impl Listener for KernelCq {
-    fn handle_event(&self) {
-        if self.poller.lock().take_event() {
-            self.notifier.notify();
-        }
-    }
-
-    fn orphan(&self) {
-        self.change(Poller::orphan);
-    }
-}
-
-/// A queue's place in its CQ. Once this is dropped, none of its completions come out.
-struct Membership {
-    cq: Arc<KernelCq>,
-    cookie: u32,
-}
-
-impl Membership {
-    fn new(cq: &Arc<KernelCq>, source: Source<Pages>, qp: &qp::Ref) -> Result<Self> {
-        let node = RBTreeNodeReservation::new(GFP_KERNEL)?;
-        Ok(Self {
-            cookie: cq.poller.lock().add(node, source, qp.clone()),
-            cq: cq.clone(),
-        })
-    }
-
-    fn set_mode(&self, mode: Mode) {
-        self.cq.change(|poller| poller.set_mode(self.cookie, mode));
-    }
-}
-
-impl Drop for Membership {
-    fn drop(&mut self) {
-        // Freeing the member may sleep, so that happens after the lock is released.
-        let member = self.cq.poller.lock().remove(self.cookie);
-        drop(member);
-    }
+fn join(cq: &Arc<KernelCq>, source: Source<Pages>, qp: &qp::Ref) -> Result<Membership> {
+    let node = RBTreeNodeReservation::new(GFP_KERNEL)?;
+    Membership::new(cq, |poller| Ok(poller.add(node, source, qp.clone())))
 }
 
 pub(crate) struct KernelQp<'a> {
@@ -147,9 +73,9 @@ impl<'a> KernelQp<'a> {
                 (Some(recv.clone()), Source::Own(recv))
             }
         };
-        let sender = Membership::new(send_cq, Source::Own(send.clone()), &init.reference)?;
-        let receiver = Membership::new(recv_cq, source, &init.reference)?;
-        (command.send_cookie, command.recv_cookie) = (sender.cookie, receiver.cookie);
+        let sender = join(send_cq, Source::Own(send.clone()), &init.reference)?;
+        let receiver = join(recv_cq, source, &init.reference)?;
+        (command.send_cookie, command.recv_cookie) = (sender.key, receiver.key);
         let transport = Transport::from_raw(command.transport).ok_or(EINVAL)?;
         Ok(Self {
             rules: SendRules {
@@ -186,7 +112,7 @@ impl<'a> KernelQp<'a> {
         match posted {
             Posted::Seen => {}
             Posted::Unseen => self.doorbell.ring(self.number),
-            Posted::ToFlush => membership.cq.change(Poller::expect_flushes),
+            Posted::ToFlush => membership.expect_flushes(),
         }
         result
     }

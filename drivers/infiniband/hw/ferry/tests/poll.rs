@@ -8,6 +8,7 @@ use crate::{
         poll::{Member, MemberKey, Poller},
         work::{Work, WorkQueue},
     },
+    kernel_cq::Poll,
     work::{Mode, Request},
 };
 use ferry_abi::{
@@ -202,7 +203,7 @@ mod suite {
         let (memory, bell) = (zeroed(BYTES)?, Bell::default());
         let mut rig = Rig::new(&memory, &bell)?;
         rig.post(10..12)?;
-        assert!(!rig.poller.arm() && rig.poller.orphan() && rig.poller.arm());
+        assert!(!rig.poller.arm(false)? && rig.poller.orphan() && rig.poller.arm(false)?);
         assert!(rig.gives(8, &[10, 11])?);
         rig.poller.set_mode(KEY, Mode::Open);
         assert_eq!(rig.work.lock().mode(), Mode::Flushing);
@@ -213,11 +214,11 @@ mod suite {
     fn arming_gives_one_event_and_reports_what_was_missed() -> Result {
         let (memory, bell) = (zeroed(BYTES)?, Bell::default());
         let mut rig = Rig::new(&memory, &bell)?;
-        assert!(!rig.poller.arm());
+        assert!(!rig.poller.arm(false)?);
         assert_eq!(bell.heard(), (1, 0x8000_0000));
         assert!(rig.poller.take_event() && !rig.poller.take_event());
         rig.write(1, entry(0))?;
-        assert!(rig.poller.arm() && rig.gives(8, &[])? && !rig.poller.arm());
+        assert!(rig.poller.arm(false)? && rig.gives(8, &[])? && !rig.poller.arm(false)?);
         assert_eq!(bell.heard(), (4, 0xc000_0001));
         Ok(())
     }

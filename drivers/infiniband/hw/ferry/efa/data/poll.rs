@@ -4,6 +4,7 @@
 
 use super::work::WorkQueue;
 use crate::{
+    kernel_cq::{Poll, Watch},
     ring::Memory,
     work::{Doorbell, Mode, Request},
 };
@@ -55,12 +56,7 @@ pub(crate) struct Poller<M, D, Q> {
     members: RBTree<MemberKey, Member<Q>>,
     consumed: u16,
     events: u32,
-    armed: bool,
-    /// Until a queue has joined, an event must be false, and the client may not be ready for one.
-    used: bool,
-    /// A member may have requests to flush.
-    to_flush: bool,
-    orphaned: bool,
+    watch: Watch,
 }
 
 fn status_of(outcome: u8) -> Status {
@@ -109,7 +105,7 @@ fn completion_of(request: Request, entry: &Cqe) -> Completion {
     completion
 }
 
-impl<M: Memory, D: Doorbell, Q> Poller<M, D, Q> {
+impl<M: Memory, D: Doorbell + Unpin, Q: Unpin> Poller<M, D, Q> {
     pub(crate) fn new(memory: Arc<M>, depth: u32, rings: usize, doorbell: D) -> Result<Self> {
         Ok(Self {
             memory,
@@ -123,10 +119,7 @@ impl<M: Memory, D: Doorbell, Q> Poller<M, D, Q> {
             members: RBTree::new(),
             consumed: 0,
             events: 0,
-            armed: false,
-            used: false,
-            to_flush: false,
-            orphaned: false,
+            watch: Watch::default(),
         })
     }
 
@@ -136,13 +129,9 @@ impl<M: Memory, D: Doorbell, Q> Poller<M, D, Q> {
             return Some(member);
         }
         self.members.insert(member);
-        self.used = true;
+        self.watch.used = true;
         self.set_mode(key, Mode::Reset);
         None
-    }
-
-    pub(crate) fn remove(&mut self, key: MemberKey) -> Option<Node<Q>> {
-        self.members.remove_node(&key)
     }
 
     /// The position after the last entry that the device has written to a ring.
@@ -157,67 +146,12 @@ impl<M: Memory, D: Doorbell, Q> Poller<M, D, Q> {
         Some(cursor.count())
     }
 
-    /// Sets a member's mode, and says whether the client must be notified.
-    pub(crate) fn set_mode(&mut self, key: MemberKey, mode: Mode) -> bool {
-        let mode = if self.orphaned && mode != Mode::Reset {
-            Mode::Flushing
-        } else {
-            mode
-        };
-        let end = self
-            .members
-            .get(&key)
-            .filter(|_| mode == Mode::Reset)
-            .and_then(|member| self.end_of(member.ring));
-        if let Some(member) = self.members.get_mut(&key) {
-            member.work.lock().set_mode(mode);
-            member.fresh_from = end.unwrap_or(member.fresh_from);
-        }
-        mode == Mode::Flushing && self.expect_flushes()
-    }
-
-    /// The device will complete nothing more. Says whether the client must be notified.
-    pub(crate) fn orphan(&mut self) -> bool {
-        self.orphaned = true;
-        for member in self.members.values() {
-            let mut work = member.work.lock();
-            if work.mode() != Mode::Reset {
-                work.set_mode(Mode::Flushing);
-            }
-        }
-        self.used && self.expect_flushes()
-    }
-
-    /// Notes that there may be requests to flush, and says whether the client must be notified.
-    pub(crate) fn expect_flushes(&mut self) -> bool {
-        self.to_flush = true;
-        core::mem::take(&mut self.armed)
-    }
-
     fn ring_doorbell(&self, arm: u32) {
         self.doorbell.ring(
             io::CQ_DOORBELL_CONSUMED.put(self.consumed)
                 | io::CQ_DOORBELL_SEQUENCE.put(self.events)
                 | arm,
         );
-    }
-
-    /// Asks for an event, and says whether there may be something to poll already.
-    pub(crate) fn arm(&mut self) -> bool {
-        self.armed = true;
-        self.ring_doorbell(io::CQ_DOORBELL_ARM);
-        self.to_flush
-            || self
-                .rings
-                .iter()
-                .enumerate()
-                .any(|(ring, &cursor)| self.memory.peek::<Cqe>(ring, cursor).is_some())
-    }
-
-    /// Counts an event of the device, and says whether the client has asked for one.
-    pub(crate) fn take_event(&mut self) -> bool {
-        self.events = self.events.wrapping_add(1);
-        self.used && core::mem::take(&mut self.armed)
     }
 
     /// The next entry, with its ring and its position there.
@@ -249,28 +183,6 @@ impl<M: Memory, D: Doorbell, Q> Poller<M, D, Q> {
         Some((&member.qp, request))
     }
 
-    /// Gives completions to `deliver` until there are none, or it says that it has no more room.
-    pub(crate) fn poll(&mut self, mut deliver: impl FnMut(&Q, &Completion) -> bool) {
-        let before = self.consumed;
-        // One lap at most: a device could write entries that end nothing for ever.
-        for _ in 0..=self.rings.iter().map(|ring| ring.depth()).sum::<usize>() {
-            let Some((entry, ring, position)) = self.next_entry() else {
-                // Only now, so that what the device did complete comes out as it ended.
-                self.to_flush = self.to_flush && !self.flush(&mut deliver);
-                break;
-            };
-            if self
-                .claim(&entry, ring, position)
-                .is_some_and(|(qp, request)| !deliver(qp, &completion_of(request, &entry)))
-            {
-                break;
-            }
-        }
-        if self.consumed != before {
-            self.ring_doorbell(0);
-        }
-    }
-
     /// Flushes in the order of posting, and says whether it got to the end.
     fn flush(&self, deliver: &mut impl FnMut(&Q, &Completion) -> bool) -> bool {
         let flushed = Cqe {
@@ -284,5 +196,76 @@ impl<M: Memory, D: Doorbell, Q> Poller<M, D, Q> {
                 core::iter::from_fn(|| flushing.then(|| work.slots.take_oldest())?);
             requests.all(|request| deliver(&member.qp, &completion_of(request, &flushed)))
         })
+    }
+}
+
+impl<M: Memory, D: Doorbell + Unpin, Q: Unpin> Poll for Poller<M, D, Q> {
+    type Key = MemberKey;
+    type Qp = Q;
+    type Removed = Node<Q>;
+
+    fn watch(&mut self) -> &mut Watch {
+        &mut self.watch
+    }
+
+    fn remove(&mut self, key: MemberKey) -> Option<Self::Removed> {
+        self.members.remove_node(&key)
+    }
+
+    fn apply_mode(&mut self, key: MemberKey, mode: Mode) {
+        let end = self
+            .members
+            .get(&key)
+            .filter(|_| mode == Mode::Reset)
+            .and_then(|member| self.end_of(member.ring));
+        if let Some(member) = self.members.get_mut(&key) {
+            member.work.lock().set_mode(mode);
+            member.fresh_from = end.unwrap_or(member.fresh_from);
+        }
+    }
+
+    fn start_flushing(&mut self) {
+        for member in self.members.values() {
+            let mut work = member.work.lock();
+            if work.mode() != Mode::Reset {
+                work.set_mode(Mode::Flushing);
+            }
+        }
+    }
+
+    fn arm(&mut self, solicited_only: bool) -> Result<bool> {
+        if solicited_only {
+            return Err(EOPNOTSUPP);
+        }
+        self.watch.armed = true;
+        self.ring_doorbell(io::CQ_DOORBELL_ARM);
+        let mut rings = self.rings.iter().enumerate();
+        Ok(self.watch.to_flush
+            || rings.any(|(ring, &cursor)| self.memory.peek::<Cqe>(ring, cursor).is_some()))
+    }
+
+    fn count_event(&mut self) {
+        self.events = self.events.wrapping_add(1);
+    }
+
+    fn poll(&mut self, mut deliver: impl FnMut(&Q, &Completion) -> bool) {
+        let before = self.consumed;
+        // One lap at most: a device could write entries that end nothing for ever.
+        for _ in 0..=self.rings.iter().map(|ring| ring.depth()).sum::<usize>() {
+            let Some((entry, ring, position)) = self.next_entry() else {
+                // Only now, so that what the device did complete comes out as it ended.
+                self.watch.to_flush = self.watch.to_flush && !self.flush(&mut deliver);
+                break;
+            };
+            if self
+                .claim(&entry, ring, position)
+                .is_some_and(|(qp, request)| !deliver(qp, &completion_of(request, &entry)))
+            {
+                break;
+            }
+        }
+        if self.consumed != before {
+            self.ring_doorbell(0);
+        }
     }
 }

@@ -4,7 +4,7 @@
 
 use crate::{
     bars::DOORBELL,
-    efa::data::{KernelQp, RecvQueue, SendQueue, SendRules},
+    efa::data::{self, KernelQp, RecvQueue, SendQueue, SendRules},
     efa::Efa,
     features::MAX_DEPTH,
     handle::Handle,
@@ -233,7 +233,7 @@ pub(super) fn for_kernel<'a>(efa: &Efa<'a>, init: &mut Init<'_, Efa<'a>>) -> Res
         efa.doorbells.map(reply.rq_doorbell, DOORBELL)?,
     )?;
     let join = |cq, queue, ring: u16, work| {
-        let joined = crate::efa::data::KernelCq::join(
+        let joined = data::join(
             cq,
             (reply.qpn, queue),
             ring.into(),

@@ -25,16 +25,7 @@ pub(crate) fn plan(
     if !mask.is_within(settable) {
         return Err(EOPNOTSUPP);
     }
-    let from = if mask.contains(Field::CurrentState) {
-        attr.current_state
-    } else {
-        current
-    };
-    let to = if mask.contains(Field::State) {
-        attr.state
-    } else {
-        from
-    };
+    let (from, to) = attr.transition(current, mask);
 
     // SRD has the states of UD, and a retry count that can be set as it becomes ready to send.
     let takes_retry = transport == Transport::Srd && (from, to) == (State::Rtr, State::Rts);

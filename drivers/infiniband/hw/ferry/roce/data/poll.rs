@@ -3,12 +3,16 @@
 //! Polling a completion queue, and flushing in software.
 
 use super::{shared::SharedQueue, work::WorkQueue};
-use crate::work::{Mode, Request};
+use crate::{
+    kernel_cq::{Poll, Watch},
+    work::{Mode, Request},
+};
 use ferry_abi::roce::{
     io::{self, Cqe, Operation},
     queue::{CompletionRing, Memory, Shape}, //
 };
 use kernel::{
+    prelude::*,
     rbtree::{RBTree, RBTreeNode, RBTreeNodeReservation},
     sync::Arc, //
 };
@@ -32,12 +36,7 @@ pub(crate) struct Poller<M, Q> {
     /// By their cookies.
     members: RBTree<u32, Member<M, Q>>,
     last_cookie: u32,
-    armed: bool,
-    /// Until a queue has joined, an event must be false, and the client may not be ready for one.
-    used: bool,
-    /// A member may have requests to flush.
-    to_flush: bool,
-    orphaned: bool,
+    watch: Watch,
 }
 
 /// What the client learns of `request`. Only the outcome and the sender are the device's word.
@@ -112,10 +111,7 @@ impl<M: Memory, Q> Poller<M, Q> {
             memory,
             members: RBTree::new(),
             last_cookie: 0,
-            armed: false,
-            used: false,
-            to_flush: false,
-            orphaned: false,
+            watch: Watch::default(),
         }
     }
 
@@ -132,7 +128,7 @@ impl<M: Memory, Q> Poller<M, Q> {
         }
         self.members
             .insert(node.into_node(self.last_cookie, Member { source, qp }));
-        self.used = true;
+        self.watch.used = true;
         self.last_cookie
     }
 
@@ -147,19 +143,38 @@ impl<M: Memory, Q> Poller<M, Q> {
         });
     }
 
-    /// Removes a member that the device is done with.
-    pub(crate) fn remove(&mut self, cookie: u32) -> Option<RBTreeNode<u32, Member<M, Q>>> {
+    /// Flushes in the order of posting, and says whether it got to the end.
+    fn flush(&self, deliver: &mut impl FnMut(&Q, &Completion) -> bool) -> bool {
+        self.members.values().all(|member| {
+            let Source::Own(work) = &member.source else {
+                return true;
+            };
+            let mut work = work.lock();
+            core::iter::from_fn(|| work.flush()).all(|request| {
+                deliver(
+                    &member.qp,
+                    &Completion::new(request.id, request.opcode, Status::Flushed),
+                )
+            })
+        })
+    }
+}
+
+impl<M: Memory, Q: Unpin> Poll for Poller<M, Q> {
+    type Key = u32;
+    type Qp = Q;
+    type Removed = RBTreeNode<u32, Member<M, Q>>;
+
+    fn watch(&mut self) -> &mut Watch {
+        &mut self.watch
+    }
+
+    fn remove(&mut self, cookie: u32) -> Option<Self::Removed> {
         self.purge(cookie);
         self.members.remove_node(&cookie)
     }
 
-    /// Sets a member's mode, and says whether the client must be notified.
-    pub(crate) fn set_mode(&mut self, cookie: u32, mode: Mode) -> bool {
-        let mode = if self.orphaned && mode != Mode::Reset {
-            Mode::Flushing
-        } else {
-            mode
-        };
+    fn apply_mode(&mut self, cookie: u32, mode: Mode) {
         if mode == Mode::Reset {
             self.purge(cookie);
         }
@@ -170,12 +185,9 @@ impl<M: Memory, Q> Poller<M, Q> {
         {
             work.lock().set_mode(mode);
         }
-        mode == Mode::Flushing && self.expect_flushes()
     }
 
-    /// The device will complete nothing more. Says whether the client must be notified.
-    pub(crate) fn orphan(&mut self) -> bool {
-        self.orphaned = true;
+    fn start_flushing(&mut self) {
         for member in self.members.values() {
             if let Source::Own(work) = &member.source {
                 let mut work = work.lock();
@@ -184,36 +196,22 @@ impl<M: Memory, Q> Poller<M, Q> {
                 }
             }
         }
-        self.used && self.expect_flushes()
     }
 
-    /// Notes that there may be requests to flush, and says whether the client must be notified.
-    pub(crate) fn expect_flushes(&mut self) -> bool {
-        self.to_flush = true;
-        core::mem::take(&mut self.armed)
-    }
-
-    /// Asks for an event, and says whether there may be something to poll already.
-    pub(crate) fn arm(&mut self, solicited_only: bool) -> bool {
-        self.armed = true;
+    fn arm(&mut self, solicited_only: bool) -> Result<bool> {
+        self.watch.armed = true;
         self.ring.arm(&*self.memory, solicited_only);
-        self.to_flush || self.ring.has_entry(&*self.memory)
+        Ok(self.watch.to_flush || self.ring.has_entry(&*self.memory))
     }
 
-    /// Says whether the client has asked for the event that the device has raised.
-    pub(crate) fn take_event(&mut self) -> bool {
-        self.used && core::mem::take(&mut self.armed)
-    }
-
-    /// Gives completions to `deliver` until there are none, or it says that it has no more room.
-    pub(crate) fn poll(&mut self, mut deliver: impl FnMut(&Q, &Completion) -> bool) {
+    fn poll(&mut self, mut deliver: impl FnMut(&Q, &Completion) -> bool) {
         let mut entries = 0;
         // One lap at most: a device could write entries that end nothing for ever.
         while entries <= self.ring.depth() {
             let mut after = self.ring;
             let Some(entry) = after.take(&*self.memory) else {
                 // Only now, so that what the device did complete comes out as it ended.
-                self.to_flush = self.to_flush && !self.flush(&mut deliver);
+                self.watch.to_flush = self.watch.to_flush && !self.flush(&mut deliver);
                 break;
             };
             let member = self.members.get(&entry.cookie);
@@ -231,21 +229,5 @@ impl<M: Memory, Q> Poller<M, Q> {
         if entries > 0 {
             self.ring.release(&*self.memory);
         }
-    }
-
-    /// Flushes in the order of posting, and says whether it got to the end.
-    fn flush(&self, deliver: &mut impl FnMut(&Q, &Completion) -> bool) -> bool {
-        self.members.values().all(|member| {
-            let Source::Own(work) = &member.source else {
-                return true;
-            };
-            let mut work = work.lock();
-            core::iter::from_fn(|| work.flush()).all(|request| {
-                deliver(
-                    &member.qp,
-                    &Completion::new(request.id, request.opcode, Status::Flushed),
-                )
-            })
-        })
     }
 }

@@ -29,16 +29,7 @@ pub(crate) fn plan(kind: Type, current: State, attr: &Attr, mask: Mask) -> Resul
         (Field::MaxDestRdAtomic, QpAttributes::MAX_DEST_RD_ATOMIC),
         (Field::NotifyDrained, QpAttributes::DRAINING),
     ];
-    let from = if mask.contains(Field::CurrentState) {
-        attr.current_state
-    } else {
-        current
-    };
-    let to = if mask.contains(Field::State) {
-        attr.state
-    } else {
-        from
-    };
+    let (from, to) = attr.transition(current, mask);
     if !qp::is_valid_transition(kind, from, to, mask)
         || (mask.contains(Field::Port) && attr.port != 1)
         || (mask.contains(Field::PkeyIndex) && attr.pkey_index != 0)
