@@ -19,7 +19,10 @@ use tempfile::TempDir;
 #[track_caller]
 fn shell(dir: &Path, script: &str) -> Outcome {
     let mut command = Command::new("timeout");
-    command.args(["900", "bash", "-euc", script]).env("dir", dir).env_remove("MAKEFLAGS");
+    let script = format!("trap 'echo \"this failed: $BASH_COMMAND\" >&2' ERR\n{script}");
+    command.args(["900", "bash", "-euc", &script]).env("dir", dir);
+    // Under sudo, `make install` builds nothing.
+    command.env_remove("MAKEFLAGS").env_remove("SUDO_USER");
     outcome(&mut command).expect_status(0)
 }
 
@@ -43,14 +46,20 @@ fn start(command: &mut Command) -> (Child, String) {
 
 /// Installs from a clone and from its package, and deletes the clone.
 const INSTALL: &str = r#"
-    git clone -q "file://$PWD" "$dir/clone"
+    # The files as they are now, however the checkout was made and whether or not they are committed.
+    git init -q --bare "$dir/origin"
+    git="git --git-dir=../origin -c user.name=test -c user.email=test"
+    mkdir "$dir/files"
+    git ls-files -z --cached --others --exclude-standard | tar -c --null -T - --ignore-failed-read | tar -x -C "$dir/files"
+    (cd "$dir/files" && $git --work-tree=. add . && $git --work-tree=. commit -qm Files)
+    git clone -q "file://$dir/origin" "$dir/clone"
     mkdir "$dir/clone/build"
     # Old sources and this build's objects spare minutes of compiling.
     find "$dir/clone" -exec touch -h -d 2000-01-01 {} +
     cp -a build/cargo build/provider "$dir/clone/build"
     make -C "$dir/clone" install deb PREFIX="$dir/from clone"
     dpkg-deb -x "$dir"/clone/build/ferry_*.deb "$dir/from deb"
-    rm -rf "$dir/clone"
+    rm -rf "$dir/clone" "$dir/files" "$dir/origin"
 "#;
 
 /// A user's first steps, in a cache that has the root and the kernel but no modules.

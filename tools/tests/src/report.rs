@@ -9,11 +9,14 @@ use std::{
     time::Instant,
 };
 
+/// So much of each failure's reason comes again at the end, which is all that some CI services show.
+const REPEATED_LINES: usize = 12;
+
 /// All results of a run.
 pub(crate) struct Tally {
     start: Instant,
-    /// Each test's name, and whether it passed.
-    results: Mutex<Vec<(String, bool)>>,
+    /// Each test's name, and the reason if it failed.
+    results: Mutex<Vec<(String, Option<String>)>>,
 }
 
 /// Takes the results of one job.
@@ -33,8 +36,13 @@ impl Tally {
 
     pub(crate) fn finish(self) -> ExitCode {
         let results = self.results.into_inner().unwrap_or_else(PoisonError::into_inner);
-        let (passed, failed): (Vec<_>, Vec<_>) = results.iter().partition(|(_, passed)| *passed);
-        failed.iter().for_each(|(name, _)| println!("failed: {name}"));
+        let (passed, failed): (Vec<_>, Vec<_>) = results.iter().partition(|(_, why)| why.is_none());
+        for (name, why) in &failed {
+            println!("failed: {name}");
+            let lines: Vec<&str> = why.iter().flat_map(|why| why.lines()).collect();
+            let tail = &lines[lines.len().saturating_sub(REPEATED_LINES)..];
+            tail.iter().for_each(|line| println!("    {line}"));
+        }
         println!("{} passed, {} failed", passed.len(), failed.len());
         if failed.is_empty() && !passed.is_empty() { ExitCode::SUCCESS } else { ExitCode::FAILURE }
     }
@@ -53,6 +61,6 @@ impl Report<'_> {
         // In one piece, or the other lane's lines could come between.
         println!("{text}");
         let mut results = self.tally.results.lock().unwrap_or_else(PoisonError::into_inner);
-        results.push((name.into(), result.is_ok()));
+        results.push((name.into(), result.err()));
     }
 }
