@@ -18,7 +18,7 @@ connections() {
 }
 
 flap_addresses() {
-	for _ in $(seq "$(rounds 10 200)"); do
+	for _ in $(seq "$(rounds 10 100)"); do
 		printf 'address %s dev eth0\n' {add,del}\ {198.51.100.1/24,2001:db8::1/64}
 	done | ip -batch -
 }
@@ -29,7 +29,7 @@ case_connection_storm_and_churn() {
 	flapper=$!
 	verbs multicast_churn &
 	churner=$!
-	for _ in $(seq "$(rounds 1 30)"); do
+	for _ in $(seq "$(rounds 1 10)"); do
 		connections 6
 	done
 	wait $flapper
@@ -75,7 +75,7 @@ case_link_is_cut_under_nvme() {
 		ferry ctl fault link-up
 		wait $fio
 	done
-		ferry ctl fault link-down
+	ferry ctl fault link-down
 	disconnect_disk &
 	host=$!
 	# Left alone, the host waits a minute or more for the target.

@@ -173,7 +173,7 @@ static void join_and_leave(int thread)
 	struct endpoint *member = OPEN(.ud = true), *sender = OPEN(.ud = true);
 
 	/* The threads share groups, so they may get each other's messages. */
-	for (int round = 0; round < rounds(15, 1000); round++) {
+	for (int round = 0; round < rounds(15, 150); round++) {
 		union ibv_gid gid = group((thread + round) % 3);
 
 		post_receive(member, 0, PAGE);

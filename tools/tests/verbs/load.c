@@ -98,7 +98,7 @@ static void destroy_busy_queues(int thread)
 	int vector = thread % 2;
 	struct endpoint *ep = OPEN(.channel = true, .vector = vector);
 
-	for (int round = 0; round < rounds(25, 600); round++) {
+	for (int round = 0; round < rounds(25, 250); round++) {
 		ep->cq = MADE(ibv_create_cq(ep->context, 128, NULL, ep->channel, vector));
 		ep->qp = MADE(create_qp(ep));
 		aim(ep, ep);

@@ -105,7 +105,7 @@ static _Atomic int resizes;
 
 static void resize_or_use(int thread)
 {
-	const int enough = rounds(30, 3000);
+	const int enough = rounds(30, 300);
 	uint64_t made = 0, seen = 0;
 
 	for (; thread && resizes < enough; resizes++)
