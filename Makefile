@@ -70,7 +70,7 @@ test-programs: all build/tests/verbs build/tests/collectives
 demo: all ## Boot two guests and measure SRD latency between them
 	@build/ferry run --guests 2 --timeout 300 --share samples -- sh demo.sh
 
-test: test-programs ## Run the tests; TEST=word picks those whose names contain it
+test: test-programs ## Run the tests; TEST=word picks by name, and DOORBELL=poll is the other mode
 	@$(CARGO_OUT)/ferry-tests $(TEST)
 
 stress: test-programs ## Run the long forms of the fault tests, and a 10-minute soak

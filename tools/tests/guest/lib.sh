@@ -2,7 +2,8 @@
 # shellcheck shell=sh
 # What the guests' test scripts share.
 
-PATH=$PWD/build/tests:$PATH
+# The shared directory has no cache, so running it from there would read it anew each time.
+[ -e /usr/local/bin/verbs ] || cp build/tests/verbs /usr/local/bin
 # A case makes this file if it ends the device's process.
 # shellcheck disable=SC2034
 DEVICE_GONE=/tmp/device-gone

@@ -50,11 +50,17 @@ pub(crate) fn ferry(arguments: &str) -> Command {
     command
 }
 
-/// `ferry run` with a timeout, up to the `--`.
+/// `ferry run` up to the `--`. Unless `options` say otherwise it has a timeout, and the doorbell mode
+/// that `DOORBELL` names: with `auto`, what is tested would depend on the host.
 pub(crate) fn run(options: &str) -> Command {
-    let timeout =
-        if options.contains("--timeout") { String::new() } else { format!("--timeout {TIMEOUT}") };
-    ferry(&format!("run {timeout} {options} --"))
+    let unless = |word: &str, value: &str| match options.contains(word) {
+        true => String::new(),
+        false => format!("{word} {value}"),
+    };
+    let mode = std::env::var("DOORBELL").unwrap_or("trap".into());
+    let software = ["--device rxe", "--device siw"].iter().any(|word| options.contains(word));
+    let doorbell = if software { String::new() } else { unless("--doorbell", &mode) };
+    ferry(&format!("run {} {doorbell} {options} --", unless("--timeout", TIMEOUT)))
 }
 
 /// Runs a shell script in the guests.
