@@ -37,6 +37,19 @@ struct Mapping {
     writable: bool,
 }
 
+/// A mapping's bytes, and the DMA address of the first.
+#[derive(Clone, Copy)]
+struct Window<'a> {
+    start: u64,
+    bytes: VolatileSlice<'a>,
+}
+
+impl Window<'_> {
+    fn holds(&self, address: u64) -> bool {
+        address.checked_sub(self.start).is_some_and(|skip| skip < self.bytes.len() as u64)
+    }
+}
+
 /// The memory that one NIC can reach.
 #[derive(Default)]
 pub struct GuestMemory {
@@ -93,16 +106,38 @@ impl GuestMemory {
         (self.faults.get(), self.first_fault.get())
     }
 
+    /// The mapping that holds `address`.
+    fn window(&self, address: u64, write: bool) -> Result<Window<'_>, DmaFault> {
+        let found = self.mappings.range(..=address).next_back();
+        let window = found.filter(|(_, mapping)| mapping.writable || !write).and_then(
+            |(&start, mapping)| {
+                let bytes = mapping.region.get_slice(mapping.offset, mapping.length).ok()?;
+                Some(Window { start, bytes })
+            },
+        );
+        window.filter(|window| window.holds(address)).ok_or_else(|| self.fault(address, write))
+    }
+
     /// The longest piece, of at most `length` bytes, that starts at `address`.
     fn piece(&self, address: u64, length: usize, write: bool) -> Result<VolatileSlice, DmaFault> {
-        let found = self.mappings.range(..=address).next_back();
-        let piece = found.and_then(|(start, mapping)| {
-            let skip = (address - start) as usize;
-            let left = mapping.length.checked_sub(skip).filter(|&left| left > 0)?;
-            let slice = mapping.region.get_slice(mapping.offset + skip, left.min(length));
-            slice.ok().filter(|_| mapping.writable || !write)
-        });
-        piece.ok_or_else(|| self.fault(address, write))
+        self.piece_near(&mut None, address, length, write)
+    }
+
+    /// The same for a walk, whose pieces mostly lie in the window of the `last`.
+    #[inline]
+    fn piece_near<'a>(
+        &'a self,
+        last: &mut Option<Window<'a>>,
+        address: u64,
+        length: usize,
+        write: bool,
+    ) -> Result<VolatileSlice<'a>, DmaFault> {
+        let Window { start, bytes } = match last.filter(|window| window.holds(address)) {
+            Some(window) => window,
+            None => *last.insert(self.window(address, write)?),
+        };
+        let skip = (address - start) as usize;
+        bytes.subslice(skip, length.min(bytes.len() - skip)).map_err(|_| self.fault(address, write))
     }
 
     fn fault(&self, address: u64, write: bool) -> DmaFault {
@@ -191,6 +226,7 @@ impl GuestMemory {
     pub(crate) fn copy(&self, from: &[Span], target: &Self, to: &[Span]) -> Result<(), DmaFault> {
         let mut destinations = to.iter().copied();
         let mut destination = Span { address: 0, length: 0 };
+        let (mut near, mut far) = (None, None);
         for mut source in from.iter().copied() {
             while source.length > 0 {
                 while destination.length == 0 {
@@ -200,8 +236,8 @@ impl GuestMemory {
                     destination = next;
                 }
                 let length = source.length.min(destination.length);
-                let read = self.piece(source.address, length, false)?;
-                let written = target.piece(destination.address, read.len(), true)?;
+                let read = self.piece_near(&mut near, source.address, length, false)?;
+                let written = target.piece_near(&mut far, destination.address, read.len(), true)?;
                 read.copy_to_volatile_slice(written);
                 for span in [&mut source, &mut destination] {
                     span.address += written.len() as u64;

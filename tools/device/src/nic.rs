@@ -205,7 +205,7 @@ impl Nic {
     /// Does what the time calls for.
     pub(crate) fn tick(&mut self, world: &mut World, fabric: &mut Fabric) {
         if self.is_working() {
-            self.poll_doorbells(!world.is_lingering(), world, fabric);
+            self.poll_doorbells(false, world, fabric);
         }
         if self.deadline().is_some_and(|due| due <= world.now) {
             self.send_late_completions(world);

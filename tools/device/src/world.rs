@@ -31,6 +31,7 @@ impl World {
     pub(crate) fn is_lingering(&self) -> bool {
         self.now - self.last_work < self.linger
     }
+
     pub(crate) fn write_trace(&mut self, nic: usize, words: fmt::Arguments<'_>) {
         let (seconds, micros) = (self.now.as_secs(), self.now.subsec_micros());
         if let Some(trace) = &mut self.trace {

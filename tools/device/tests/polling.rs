@@ -49,6 +49,23 @@ fn a_datagram_finds_a_receive_whose_doorbell_has_not_been_polled() {
 }
 
 #[test]
+fn a_crowd_of_idle_qps_is_looked_at_now_and_then() {
+    let mut rig = Rig::new("");
+    rig.share_doorbells();
+    let crowd: Vec<End> = (0..100).map(|_| rig.open(0, |_, _| {})).collect();
+    for end in &crowd {
+        rig.post(end, SendDescriptor::default());
+    }
+    rig.step();
+    let heard = |rig: &mut Rig| crowd.iter().map(|end| rig.poll(end).len()).sum::<usize>();
+    let at_once = heard(&mut rig);
+    assert!(at_once <= 4, "{at_once}");
+    rig.skip(Duration::from_micros(50));
+    rig.step();
+    assert_eq!(at_once + heard(&mut rig), 100);
+}
+
+#[test]
 fn a_command_comes_after_what_was_posted_before_it() {
     let (mut rig, a, _) = polled("");
     rig.post(&a, a.message(8));

@@ -17,6 +17,9 @@ use vm_memory::{Bytes, MmapRegion, VolatileMemory};
 const HOT_TIME: Duration = Duration::from_millis(10);
 /// How many others are looked at in a run, while there is work.
 const COLD_PER_RUN: u32 = 4;
+/// Times the number of QPs, the least time between two looks at all of them. So those looks take a
+/// small share of the time, however many QPs are idle.
+const SWEEP_PAUSE: Duration = Duration::from_nanos(500);
 /// The sleeps between looks, which are an eighth of the time since there was work.
 const SHORTEST_SLEEP: Duration = Duration::from_micros(50);
 const LONGEST_SLEEP: Duration = Duration::from_millis(4);
@@ -26,11 +29,13 @@ pub(crate) struct Polling {
     /// QPs, each with when it last rang.
     hot: Vec<(u32, Duration)>,
     next_cold: u32,
+    /// When all were last looked at.
+    swept: Duration,
 }
 
 impl Polling {
     pub(crate) fn new(bar: Arc<MmapRegion>) -> Self {
-        Self { bar, hot: Vec::new(), next_cold: 0 }
+        Self { bar, hot: Vec::new(), next_cold: 0, swept: Duration::ZERO }
     }
 
     pub(crate) fn store(&self, offset: usize, value: u32) {
@@ -77,7 +82,11 @@ impl Nic {
         let span = self.state.qps.span();
         let Some(polling) = self.polling.as_mut().filter(|_| span > 0) else { return };
         let (mut hot, first) = (std::mem::take(&mut polling.hot), polling.next_cold);
-        let count = if all { span } else { COLD_PER_RUN.min(span) };
+        let due = !world.is_lingering() && world.now - polling.swept >= SWEEP_PAUSE * span;
+        let count = if all || due { span } else { COLD_PER_RUN.min(span) };
+        if count == span {
+            polling.swept = world.now;
+        }
         polling.next_cold = (first + count) % span;
         hot.retain_mut(|(index, rung)| {
             if self.take_up(*index, world, fabric) {
