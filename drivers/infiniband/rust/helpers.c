@@ -74,6 +74,16 @@ HELPER(size_t, umem_num_dma_blocks, struct ib_umem *umem, unsigned long size)
 	return ib_umem_num_dma_blocks(umem, size);
 }
 
+/* Copies the DMA addresses and lengths of `count` entries, and returns the entry after them. */
+HELPER(struct scatterlist *, sg_read, struct scatterlist *sg, size_t count, u64 (*ranges)[2])
+{
+	for (size_t i = 0; i < count; i++, sg = sg_next(sg)) {
+		ranges[i][0] = sg_dma_address(sg);
+		ranges[i][1] = sg_dma_len(sg);
+	}
+	return sg;
+}
+
 HELPER(enum ib_mtu, mtu_int_to_enum, int mtu)
 {
 	return ib_mtu_int_to_enum(mtu);

@@ -4,13 +4,7 @@
 
 use crate::bindings;
 use core::{marker::PhantomData, ptr::NonNull};
-use kernel::{
-    dma::DmaAddress,
-    error::from_err_ptr,
-    page::PAGE_SIZE,
-    prelude::*,
-    scatterlist::{SGTable, SGTableIter}, //
-};
+use kernel::{dma::DmaAddress, error::from_err_ptr, page::PAGE_SIZE, prelude::*};
 
 pub(crate) enum Source {
     Address(u64),
@@ -98,6 +92,7 @@ impl Umem {
             [bindings::rdma_rs_device_of(device), (*device).dma_device]
         }
     }
+
     /// The length in bytes.
     pub fn length(&self) -> u64 {
         // SAFETY: By the type's invariant.
@@ -115,18 +110,24 @@ impl Umem {
         // SAFETY: By the type's invariant, and `&mut self` allows it to store `iova`.
         let size = unsafe { bindings::ib_umem_find_best_pgsz(raw, sizes as c_ulong, iova) };
         let shift = size.checked_ilog2()?;
-        // SAFETY: By the type's invariant the table is mapped for DMA, and stays as it is while the
-        // umem is borrowed. The size is one that suits the umem.
+        // SAFETY: By the type's invariant. The size is one that suits the umem.
         let (table, start, left) = unsafe {
             (
-                SGTable::from_raw((&raw mut (*raw).sgt_append.sgt).cast()),
+                &(*raw).sgt_append.sgt,
                 (*raw).address % PAGE_SIZE,
                 bindings::rdma_rs_umem_num_dma_blocks(raw, size),
             )
         };
         let skip = (start >> shift << shift) as u64;
         Some(Blocks {
-            entries: table.iter(),
+            // INVARIANT: A umem's table is mapped, and stays as it is while the umem is borrowed.
+            ranges: Ranges {
+                entry: table.sgl,
+                unread: table.nents as usize,
+                batch: [[0; 2]; BATCH],
+                next: BATCH,
+                _umem: PhantomData,
+            },
             address: 0,
             rest: 0,
             skip,
@@ -149,11 +150,49 @@ impl Drop for Umem {
     }
 }
 
+/// How many entries of a scatterlist one call into C reads.
+const BATCH: usize = 16;
+
+/// The DMA address and length of each entry of a scatterlist.
+///
+/// # Invariants
+///
+/// `entry` is the first of `unread` mapped entries, which do not change for `'a`.
+struct Ranges<'a> {
+    entry: *mut bindings::scatterlist,
+    unread: usize,
+    /// From `next` on, those that have been read but not given out.
+    batch: [[u64; 2]; BATCH],
+    next: usize,
+    _umem: PhantomData<&'a Umem>,
+}
+
+impl Iterator for Ranges<'_> {
+    type Item = [u64; 2];
+
+    #[inline]
+    fn next(&mut self) -> Option<[u64; 2]> {
+        if self.next == BATCH {
+            let count = self.unread.min(BATCH);
+            self.next -= count;
+            let room = self.batch[self.next..].as_mut_ptr();
+            // SAFETY: By the type's invariant there are `count` entries, and `room` holds as many.
+            // INVARIANT: It returns the entry after those.
+            self.entry = unsafe { bindings::rdma_rs_sg_read(self.entry, count, room) };
+            self.unread -= count;
+        }
+        let range = *self.batch.get(self.next)?;
+        self.next += 1;
+        Some(range)
+    }
+}
+
 /// The DMA addresses of a [`Umem`]'s blocks, in order.
 ///
-/// The core's iterator would cost a call for each block, which shows in a large region.
+/// The core's iterator costs a call for each block and the `kernel` crate's three for each entry,
+/// which shows in a large region.
 pub struct Blocks<'a> {
-    entries: SGTableIter<'a>,
+    ranges: Ranges<'a>,
     /// Where the walk is, and how many bytes its entry has from there on.
     address: u64,
     rest: u64,
@@ -177,9 +216,8 @@ impl Iterator for Blocks<'_> {
     fn next(&mut self) -> Option<DmaAddress> {
         self.left = self.left.checked_sub(1)?;
         while self.skip >= self.rest {
-            let entry = self.entries.next()?;
             self.skip -= self.rest;
-            (self.address, self.rest) = (entry.dma_address(), entry.dma_len());
+            [self.address, self.rest] = self.ranges.next()?;
         }
         self.address += self.skip;
         self.rest -= self.skip;

@@ -126,6 +126,8 @@ pub(crate) struct AdminQueue {
 pub(crate) struct Seat<'a> {
     queue: &'a AdminQueue,
     slot: usize,
+    /// No other thread held one then.
+    alone: bool,
 }
 
 impl AdminQueue {
@@ -145,9 +147,13 @@ impl AdminQueue {
         while *vacant == 0 {
             self.vacated.wait(&mut vacant);
         }
-        let slot = vacant.trailing_zeros() as usize;
+        let (slot, alone) = (vacant.trailing_zeros() as usize, *vacant == u32::MAX);
         *vacant &= !(1 << slot);
-        Seat { queue: self, slot }
+        Seat {
+            queue: self,
+            slot,
+            alone,
+        }
     }
 
     /// Wakes the threads whose commands have completed. Returns how many, and any entry's fault.
@@ -185,11 +191,11 @@ impl Seat<'_> {
             .map(ring_doorbell)
     }
 
-    /// Whether the command is unanswered. Only one seat ever says so, lest many threads spin.
-    pub(crate) fn is_first_and_waiting(&self) -> bool {
-        self.slot == 0
+    /// Whether the command is unanswered, and was the only one. Other senders need the CPU more.
+    pub(crate) fn is_alone_and_waiting(&self) -> bool {
+        self.alone
             && matches!(
-                self.queue.commands.lock().slots.first(),
+                self.queue.commands.lock().slots.get(self.slot),
                 Some(Slot::Waiting(_))
             )
     }

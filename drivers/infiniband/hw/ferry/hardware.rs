@@ -159,7 +159,7 @@ impl<'a> Hardware<'a> {
     /// Watches the ring for a moment. A quick answer comes sooner than a sleeper could be woken.
     fn look_out(&self, seat: &Seat<'_>) {
         let start = Instant::<Monotonic>::now();
-        while seat.is_first_and_waiting() && start.elapsed() < LOOK_OUT {
+        while seat.is_alone_and_waiting() && start.elapsed() < LOOK_OUT {
             self.reap();
             cpu_relax();
         }
