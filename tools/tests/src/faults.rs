@@ -32,6 +32,11 @@ const ROCE: Device = Device {
     files: &["guest/faults.sh", "guest/roce_faults.sh", "guest/last_faults.sh"],
 };
 
+/// Cases that run the same code of the driver and the model on both devices. The RoCE device gets
+/// them only in `make stress`.
+const SAME_CODE: [&str; 3] =
+    ["late_or_wrong_admin_completions", "failed_commands_leak_no_slot", "page_lists"];
+
 impl Device {
     fn suite(&self, name: &str, options: &str) -> Suite {
         Suite::new(name, &format!("{FAULTS} {} {options}", self.options))
@@ -85,21 +90,30 @@ with open("/sys/class/infiniband/efa_0/device/resource0", "r+b") as file:
     });
 }
 
-pub(crate) fn plan(plan: &mut Plan) {
-    checkers(plan);
-    for device in [&ROCE, &EFA] {
-        let name = format!("faults/{}", device.name);
-        plan.test(&format!("{name}/reboot_under_load"), || reboot_under_load(device.options));
-        device.suite(&name, "--timeout 2700").files(device.files).add_to(plan);
+impl Device {
+    fn plan(&self, plan: &mut Plan, without: &[&str]) {
+        let (name, options) = (format!("faults/{}", self.name), self.options);
+        plan.test(&format!("{name}/reboot_under_load"), move || reboot_under_load(options));
+        let suite = self.suite(&name, "--timeout 2700").files(self.files);
+        without.iter().fold(suite, |suite, case| suite.without(case)).add_to(plan);
     }
 }
 
+pub(crate) fn plan_efa(plan: &mut Plan) {
+    EFA.plan(plan, &[]);
+    checkers(plan);
+}
+
+pub(crate) fn plan_roce(plan: &mut Plan) {
+    ROCE.plan(plan, &SAME_CODE);
+}
+
 pub(crate) fn stress(plan: &mut Plan) {
-    for device in [&ROCE, &EFA] {
-        for files in [&["guest/soak.sh"], device.files] {
-            let suite = device.suite(&format!("stress/{}", device.name), "--timeout 7200");
-            suite.environment("STRESS=1").files(files).add_to(plan);
-        }
+    let soak: &[&str] = &["guest/soak.sh"];
+    // Each end of the plan has one device's cases, so that both begin at once.
+    for (device, files) in [(&EFA, EFA.files), (&EFA, soak), (&ROCE, soak), (&ROCE, ROCE.files)] {
+        let suite = device.suite(&format!("stress/{}", device.name), "--timeout 7200");
+        suite.environment("STRESS=1").files(files).add_to(plan);
     }
 }
 

@@ -56,7 +56,7 @@ const INSTALL: &str = r#"
     mkdir "$dir/clone/build"
     # Old sources and this build's objects spare minutes of compiling.
     find "$dir/clone" -exec touch -h -d 2000-01-01 {} +
-    cp -a build/cargo build/provider "$dir/clone/build"
+    flock build/cargo/release/.cargo-lock cp -a build/cargo build/provider "$dir/clone/build"
     make -C "$dir/clone" install deb PREFIX="$dir/from clone"
     dpkg-deb -x "$dir"/clone/build/ferry_*.deb "$dir/from deb"
     rm -rf "$dir/clone" "$dir/files" "$dir/origin"

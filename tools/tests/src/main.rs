@@ -30,6 +30,7 @@ fn main() -> ExitCode {
     match modes.iter().map(String::as_str).collect::<Vec<_>>()[..] {
         [] => {
             units::plan(&mut plan);
+            faults::plan_efa(&mut plan);
             command::plan(&mut plan);
             workbench::plan(&mut plan);
             install::plan(&mut plan);
@@ -37,7 +38,7 @@ fn main() -> ExitCode {
             roce::plan(&mut plan);
             comparison::plan(&mut plan);
             pyverbs::plan(&mut plan);
-            faults::plan(&mut plan);
+            faults::plan_roce(&mut plan);
         }
         ["--stress"] => {
             roce::stress(&mut plan);

@@ -63,8 +63,8 @@ impl Plan {
         }
     }
 
-    /// One lane starts at each end of the plan. So the long suites at its end, which keep one core
-    /// busy, begin at once and run beside the others.
+    /// One lane starts at each end of the plan. The debug kernel's suites belong near the ends: they
+    /// are the longest, and lose least time beside each other.
     pub(crate) fn run(self) -> ExitCode {
         panic::set_hook(Box::new(|info| {
             PANICKED_AT.set(info.location().map(|place| format!("{place}: ")));
