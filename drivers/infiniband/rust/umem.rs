@@ -170,7 +170,7 @@ struct Ranges<'a> {
 impl Iterator for Ranges<'_> {
     type Item = [u64; 2];
 
-    #[inline]
+    #[inline(always)]
     fn next(&mut self) -> Option<[u64; 2]> {
         if self.next == BATCH {
             let count = self.unread.min(BATCH);
@@ -212,7 +212,7 @@ impl Blocks<'_> {
 impl Iterator for Blocks<'_> {
     type Item = DmaAddress;
 
-    #[inline]
+    #[inline(always)]
     fn next(&mut self) -> Option<DmaAddress> {
         self.left = self.left.checked_sub(1)?;
         while self.skip >= self.rest {

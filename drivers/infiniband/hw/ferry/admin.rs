@@ -9,7 +9,10 @@ use ferry_abi::{
 };
 use kernel::{
     prelude::*,
-    sync::{new_condvar, new_mutex, new_spinlock_irq, CondVar, Mutex, SpinLockIrq}, //
+    sync::{
+        new_condvar, new_mutex, new_spinlock, new_spinlock_irq, CondVar, Mutex, SpinLock,
+        SpinLockIrq,
+    }, //
 };
 use rdma::support::Signal;
 
@@ -113,6 +116,9 @@ impl Commands {
 pub(crate) struct AdminQueue {
     #[pin]
     commands: SpinLockIrq<Commands>,
+    /// Held by the thread that rings the doorbell, which must not be preempted while others rely on it.
+    #[pin]
+    bell: SpinLock<()>,
     #[pin]
     signals: [Signal; DEPTH],
     /// A bit for each slot that no thread holds.
@@ -135,6 +141,7 @@ impl AdminQueue {
         const_assert!(DEPTH == u32::BITS as usize);
         try_pin_init!(Self {
             commands <- new_spinlock_irq!(Commands::new(format)?),
+            bell <- new_spinlock!(()),
             signals <- pin_init::pin_init_array_from_fn(|_| Signal::new()),
             vacant <- new_mutex!(u32::MAX),
             vacated <- new_condvar!(),
@@ -172,23 +179,40 @@ impl AdminQueue {
     /// Refuses commands from now on, and ends the waits of those in flight.
     pub(crate) fn close(&self) {
         self.commands.lock().closed = true;
+        // No doorbell may reach a device that is being reset.
+        drop(self.bell.lock());
         self.signals.iter().for_each(Signal::raise);
     }
 }
 
 impl Seat<'_> {
-    /// Writes the command and has `ring_doorbell` announce it, before any later one is written.
+    /// Writes the command and sees to it that `ring_doorbell` announces it, here or on another CPU.
+    ///
+    /// A write to the device can be slow. So no lock that others wait for is held meanwhile, and
+    /// whoever is ringing rings once more for all that have come since.
     pub(crate) fn submit(
         &self,
         ring: &impl Memory,
         submission: Submission,
-        ring_doorbell: impl FnOnce(u16),
+        ring_doorbell: impl Fn(u16),
     ) -> Result {
         self.queue.signals[self.slot].clear();
         let mut commands = self.queue.commands.lock();
-        commands
-            .submit(ring, self.slot, submission)
-            .map(ring_doorbell)
+        let mut count = commands.submit(ring, self.slot, submission)?;
+        let Some(bell) = self.queue.bell.try_lock() else {
+            return Ok(());
+        };
+        loop {
+            drop(commands);
+            ring_doorbell(count);
+            commands = self.queue.commands.lock();
+            let rung = core::mem::replace(&mut count, commands.submissions.doorbell());
+            if rung == count {
+                // Before `commands`, or a command could be left to a thread that has finished.
+                drop(bell);
+                return Ok(());
+            }
+        }
     }
 
     /// Whether the command is unanswered, and was the only one. Other senders need the CPU more.

@@ -57,9 +57,10 @@ impl<M: Memory> PageList<M> {
         }
         for block in 0..blocks {
             let (memory, first) = list.block(block)?;
-            (first..first + PAGES_PER_BLOCK)
-                .zip(&mut pages)
-                .try_for_each(|(word, page)| memory.set_word(word, page))?;
+            for word in first..first + PAGES_PER_BLOCK {
+                let Some(page) = pages.next() else { break };
+                memory.set_word(word, page)?;
+            }
         }
         if chunks == 0 {
             let buffer = list.buffer(0, count * ADDRESS_SIZE)?;
