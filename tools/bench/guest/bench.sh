@@ -48,13 +48,23 @@ part_transfer() {
 	done
 }
 
-# The drivers take turns in one guest, so that whatever the host does hits both.
+# take_turns WORK: with short turns, whatever the host does hits both drivers.
+take_turns() {
+	local driver
+	for driver in efa ferry; do
+		echo "$address" >"/sys/bus/pci/devices/$address/driver/unbind"
+		echo "$address" >"/sys/bus/pci/drivers/$driver/bind"
+		/tmp/verbs control "$1" | sed "s|^|$driver/|"
+	done
+}
+
 part_control() {
+	address=$(basename "$(readlink "/sys/class/infiniband/$device/device")")
+	modprobe efa
 	for _ in $runs; do
-		for driver in efa ferry; do
-			modprobe -r efa ferry
-			modprobe $driver
-			/tmp/verbs control | sed "s|^|$driver/|"
+		# These are quick, and vary most.
+		for work in {pd,cq,qp,ah,context,mr4k,mr2m}{,,} mr1g bytes; do
+			take_turns "$work"
 		done
 	done
 }

@@ -133,7 +133,7 @@ static double bytes_for_each(void (*make)(int count), int count)
 	return (double)(kernel_bytes() - before) / count;
 }
 
-void control(void)
+void control(const char *name)
 {
 	static const struct work works[] = {
 		{ "pd", cycle_pd, 0, 800 },	      { "cq", cycle_cq, 0, 400 },
@@ -142,13 +142,21 @@ void control(void)
 		{ "mr2m", cycle_mr, 2 * MIB, 200 },   { "mr1g", cycle_mr, 1024 * MIB, 3 },
 	};
 
-	memory = touched(1024 * MIB);
-	for (size_t i = 0; i < sizeof(works) / sizeof(*works); i++)
+	if (!strcmp(name, "bytes")) {
+		memory = touched(4096);
+		printf("mr_bytes %f\n", bytes_for_each(make_mrs, 3000));
+		printf("qp_bytes %f\n", bytes_for_each(make_qps, 1000));
+		return;
+	}
+	for (size_t i = 0; i < sizeof(works) / sizeof(*works); i++) {
+		if (strcmp(name, works[i].name))
+			continue;
+		memory = touched(works[i].size ?: 1);
 		for (int threads = 1; threads <= 8; threads *= 8)
-			printf("%s/%d %f\n", works[i].name, threads,
-			       time_cycles(works[i], threads));
-	printf("mr_bytes %f\n", bytes_for_each(make_mrs, 3000));
-	printf("qp_bytes %f\n", bytes_for_each(make_qps, 1000));
+			printf("%s/%d %f\n", name, threads, time_cycles(works[i], threads));
+		return;
+	}
+	errx(2, "there is no work named %s", name);
 }
 
 void scale(void)

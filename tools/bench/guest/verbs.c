@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-/* The measurements that no program of Debian's makes: verbs control|scale|provider|hold N */
+/* The measurements that no program of Debian's makes: verbs control WORK|scale|provider|hold N */
 #include "verbs.h"
 
 #include <string.h>
@@ -67,13 +67,13 @@ int main(int argc, char **argv)
 	cq = MADE(ibv_create_cq(context, 64, NULL, NULL, 0));
 	if (argc == 3 && !strcmp(argv[1], "hold"))
 		hold(atoi(argv[2]));
-	else if (argc == 2 && !strcmp(argv[1], "control"))
-		control();
+	else if (argc == 3 && !strcmp(argv[1], "control"))
+		control(argv[2]);
 	else if (argc == 2 && !strcmp(argv[1], "scale"))
 		scale();
 	else if (argc == 2 && !strcmp(argv[1], "provider"))
 		provider();
 	else
-		errx(2, "usage: verbs control|scale|provider|hold N");
+		errx(2, "usage: verbs control WORK|scale|provider|hold N");
 	return 0;
 }

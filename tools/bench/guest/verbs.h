@@ -24,7 +24,7 @@ double microseconds(void);
 void *touched(size_t length);
 struct ibv_qp *make_qp(enum ibv_qp_type type);
 
-void control(void);
+void control(const char *name);
 void scale(void);
 void provider(void);
 
