@@ -38,6 +38,10 @@ impl Outcome {
 }
 
 pub(crate) fn outcome(command: &mut Command) -> Outcome {
+    // A test's make must behave as a user's does, and not as a part of the one that runs the tests.
+    for name in ["MAKEFLAGS", "MAKELEVEL", "MFLAGS"] {
+        command.env_remove(name);
+    }
     let output = command.output().unwrap_or_else(|why| panic!("cannot run {command:?}: {why}"));
     let text = |bytes| String::from_utf8_lossy(bytes).into_owned();
     Outcome { status: output.status.code(), out: text(&output.stdout), err: text(&output.stderr) }

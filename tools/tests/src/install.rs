@@ -22,7 +22,7 @@ fn shell(dir: &Path, script: &str) -> Outcome {
     let script = format!("trap 'echo \"this failed: $BASH_COMMAND\" >&2' ERR\n{script}");
     command.args(["900", "bash", "-euc", &script]).env("dir", dir);
     // Under sudo, `make install` builds nothing.
-    command.env_remove("MAKEFLAGS").env_remove("SUDO_USER");
+    command.env_remove("SUDO_USER");
     outcome(&mut command).expect_status(0)
 }
 

@@ -9,7 +9,7 @@ use crate::{
 use std::{fs, path::Path, process::Command};
 
 fn make(arguments: &[&str]) -> Outcome {
-    outcome(Command::new("make").args(arguments).env_remove("MAKEFLAGS"))
+    outcome(Command::new("make").args(arguments))
 }
 
 fn demo() {
