@@ -17,6 +17,14 @@ static const int needs[] = {
 	IBV_ACCESS_REMOTE_ATOMIC, IBV_ACCESS_REMOTE_WRITE, IBV_ACCESS_FLUSH_GLOBAL,
 };
 
+/* After a failed completion. rxe may change the state only after it has written that. */
+static void expect_state(struct endpoint *ep, enum ibv_qp_state state)
+{
+	if (device_kind == RXE)
+		EVENTUALLY(state_of(ep->qp) == state);
+	EQUAL(state_of(ep->qp), state);
+}
+
 static void expect_both_in_error(void)
 {
 	EVENTUALLY(state_of(near->qp) == IBV_QPS_ERR);
@@ -113,6 +121,8 @@ TEST(receive_has_a_bad_key)
 
 TEST(local_error_flushes_the_rest)
 {
+	int order = 0;
+
 	OPEN_PAIR();
 	post_receive(near, 3, 8);
 	ibv_wr_start(ibv_qp_to_qp_ex(near->qp));
@@ -121,12 +131,15 @@ TEST(local_error_flushes_the_rest)
 	add_request(near, (struct request){ IBV_WR_RDMA_WRITE, 2, .length = 8, REMOTE(far) });
 	fill(near->buffer, 8, 1);
 	EQUAL(ibv_wr_complete(ibv_qp_to_qp_ex(near->qp)), 0);
-	EQUAL(COMPLETES(near, BAD_LOCAL_KEY).wr_id, 1);
-	/* The two queues flush in either order. */
-	EQUAL(COMPLETES(near, IBV_WC_WR_FLUSH_ERR).wr_id *
-		      COMPLETES(near, IBV_WC_WR_FLUSH_ERR).wr_id,
-	      2 * 3);
-	EQUAL(state_of(near->qp), IBV_QPS_ERR);
+	for (int i = 0; i < 3; i++) {
+		struct ibv_wc wc = next_completion(near);
+
+		EQUAL(wc.status, wc.wr_id == 1 ? BAD_LOCAL_KEY : IBV_WC_WR_FLUSH_ERR);
+		order = 10 * order + wc.wr_id;
+	}
+	/* The two queues flush in either order. rxe flushes the failed request too. */
+	CHECK(order == 123 || order == 132 || (device_kind == RXE && order == 312));
+	expect_state(near, IBV_QPS_ERR);
 	EQUAL(state_of(far->qp), IBV_QPS_RTS);
 	CHECK(all_are(far->buffer, 8, 0));
 }
@@ -142,7 +155,7 @@ TEST(rnr_retries_run_out)
 	start = seconds();
 	EQUAL(STATUS(near, IBV_WR_SEND), IBV_WC_RNR_RETRY_EXC_ERR);
 	CHECK(seconds() - start > 3 * 0.08 && seconds() - start < 5);
-	EQUAL(state_of(near->qp), IBV_QPS_ERR);
+	expect_state(near, IBV_QPS_ERR);
 	EQUAL(state_of(far->qp), IBV_QPS_RTS);
 }
 
@@ -153,7 +166,7 @@ static void expect_no_answer(void)
 	fill(near->buffer, 8, 1);
 	EQUAL(STATUS(near, IBV_WR_RDMA_WRITE, .length = 8, REMOTE(far)), IBV_WC_RETRY_EXC_ERR);
 	CHECK(seconds() - start < 5 && all_are(far->buffer, 8, 0));
-	EQUAL(state_of(near->qp), IBV_QPS_ERR);
+	expect_state(near, IBV_QPS_ERR);
 }
 
 TEST(retries_run_out)
@@ -247,7 +260,7 @@ TEST(local_error_stops_only_unreliable_sends)
 		OPEN_PAIR(.ud = ud, .uc = !ud);
 		EQUAL(STATUS(near, IBV_WR_SEND, .length = 8, .lkey = near->mr->lkey ^ 1),
 		      BAD_LOCAL_KEY);
-		EQUAL(state_of(near->qp), BUT_RXE(IBV_QPS_SQE, IBV_QPS_ERR));
+		expect_state(near, BUT_RXE(IBV_QPS_SQE, IBV_QPS_ERR));
 		EQUAL(STATUS(near, IBV_WR_SEND), IBV_WC_WR_FLUSH_ERR);
 		if (device_kind == RXE)
 			continue;
