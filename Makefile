@@ -73,7 +73,7 @@ demo: all ## Boot two guests and measure SRD latency between them
 test: test-programs ## Run the tests; TEST=word picks by name, and DOORBELL=poll is the other mode
 	@$(CARGO_OUT)/ferry-tests $(TEST)
 
-stress: test-programs ## Run the long forms of the fault tests, and a 10-minute soak
+stress: test-programs ## Run the long forms of the fault tests, and a soak of 10 minutes or more
 	@$(CARGO_OUT)/ferry-tests --stress $(TEST)
 
 compare-faults: test-programs ## Run the fault tests under the kernel's C driver; some may fail

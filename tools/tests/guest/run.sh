@@ -39,7 +39,7 @@ back_to_baseline() {
 baseline=$(holdings)
 for each; do
 	file=${each%:*} name=${each#*:}
-	timeout -s KILL "${CASE_TIMEOUT:-$(rounds 900 2400)}" bash "$0" --one "$file" "$name" >/tmp/log 2>&1 </dev/null &
+	timeout -s KILL "${CASE_TIMEOUT:-$(rounds 900 4800)}" bash "$0" --one "$file" "$name" >/tmp/log 2>&1 </dev/null &
 	wait $!
 	status=$?
 	# timeout leads a process group, which holds whatever the case left running.

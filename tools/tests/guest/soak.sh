@@ -1,6 +1,6 @@
 # SPDX-License-Identifier: GPL-2.0
 # shellcheck shell=bash
-# Ten minutes of verified traffic and object churn, under random faults.
+# At least ten minutes of verified traffic and object churn, under random faults.
 
 case_soak() {
 	local end=$((SECONDS + 600)) round=0 workers=() worker faults=(

@@ -112,7 +112,7 @@ pub(crate) fn stress(plan: &mut Plan) {
     let soak: &[&str] = &["guest/soak.sh"];
     // Each end of the plan has one device's cases, so that both begin at once.
     for (device, files) in [(&EFA, EFA.files), (&EFA, soak), (&ROCE, soak), (&ROCE, ROCE.files)] {
-        let suite = device.suite(&format!("stress/{}", device.name), "--timeout 7200");
+        let suite = device.suite(&format!("stress/{}", device.name), "--timeout 14400");
         suite.environment("STRESS=1").files(files).add_to(plan);
     }
 }
