@@ -21,7 +21,7 @@ GUEST_CFLAGS += -Iinclude -Iinclude/uapi
 GUEST_LIBS := -L$(GUEST_FILES)$(GUEST_LIBDIR) -lferry -lefa -libverbs -lpthread
 SAMPLES := $(patsubst samples/%.c,build/samples/%,$(wildcard samples/*.c))
 TEST_OBJECTS := $(patsubst tools/tests/verbs/%.c,build/tests/%.o,$(wildcard tools/tests/verbs/*.c))
-MINIMAL := -s M=/src/samples/minimal MO=/src/build/minimal
+MINIMAL := build/ferry module --output build/minimal samples/minimal -- -s
 
 all: build/ferry $(SAMPLES) ## Set up the root, the guest kernel, ferry.ko, libferry and build/ferry
 	@build/ferry prepare
@@ -70,6 +70,9 @@ test-programs: all build/tests/verbs build/tests/collectives
 demo: all ## Boot two guests and measure SRD latency between them
 	@build/ferry run --guests 2 --timeout 300 --share samples -- sh demo.sh
 
+quick: test-programs ## Run the host's tests and a few boots on both devices; for before a commit
+	@$(CARGO_OUT)/ferry-tests --quick $(TEST)
+
 test: test-programs ## Run the tests; TEST=word picks by name, and DOORBELL=poll is the other mode
 	@$(CARGO_OUT)/ferry-tests $(TEST)
 
@@ -84,13 +87,12 @@ bench: all build/bench/verbs ## Measure speed into build/bench; BENCH=word picks
 	@$(CARGO_OUT)/ferry-bench $(BENCH)
 
 minimal: build/ferry ## Build the sample driver, build/minimal/rdma_minimal.ko, for the guests
-	@mkdir -p build/minimal
-	@build/ferry prepare -- $(MINIMAL) modules
+	@$(MINIMAL)
 
 doc: build/ferry ## Build the manual and the rdma crate's documentation into build/doc
-	@rm -rf build/doc && mkdir -p build/doc build/minimal
+	@rm -rf build/doc && mkdir -p build/doc
 	@$(ENTER) scripts/build-manual build/doc
-	@build/ferry prepare -- $(MINIMAL) RDMA_RUSTDOC=/src/build/doc/rust modules
+	@$(MINIMAL) RDMA_RUSTDOC=/src/build/doc/rust
 	@echo "ferry: built build/doc/*.html and build/doc/rust/rdma/index.html" >&2
 
 lint: all ## Run rustfmt, clippy and the other linters, with warnings as errors
@@ -106,7 +108,7 @@ install: $(if $(SUDO_USER),,build/ferry) ## Install the ferry command by PREFIX 
 uninstall: ## Remove what install put there; the cache stays
 	@scripts/install uninstall
 
-deb: build/ferry ## Make build/ferry_VERSION_amd64.deb
+deb: build/ferry ## Make build/ferry_VERSION_amd64.deb and build/ferry-dkms_VERSION_all.deb
 	@$(ENTER) scripts/build-deb
 
 modules: ## Build build/module/ferry.ko for the kernel in KDIR, with the host's tools
@@ -117,8 +119,8 @@ modules_install: ## Install the ferry.ko that modules built, by KDIR and INSTALL
 	@scripts/build-module "$(KDIR)" $(MAKE) modules_install
 
 check-arm64: build/ferry ## Compile the module for arm64
-	@tree=$$(build/ferry prepare --print) && \
-		scripts/root enter --ro-bind "$$(cat "$$tree/.whole")" /linux -- scripts/check-arm64
+	@source=$$(build/ferry prepare --source) && \
+		scripts/root enter --ro-bind "$$source" /linux -- scripts/check-arm64
 
 provider-install: $(if $(RDMA_CORE),,provider) ## Install libferry by PREFIX and DESTDIR; RDMA_CORE=source builds it on the host
 	$(if $(RDMA_CORE),@scripts/provider build build/provider-host)
@@ -134,4 +136,4 @@ help: ## List the targets
 	@sed -n 's/^\([a-z-]*\):.*## /\1\t/p' Makefile | expand -t 18
 
 .PHONY: provider provider-install install uninstall deb minimal doc modules_install check-arm64
-.PHONY: all root test-programs demo test stress compare-faults bench lint fmt modules rust-analyzer clean help
+.PHONY: all root test-programs demo quick test stress compare-faults bench lint fmt modules rust-analyzer clean help

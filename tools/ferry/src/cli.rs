@@ -2,7 +2,12 @@
 
 //! The command line.
 
-use clap::{Args, Parser, Subcommand, ValueEnum, builder::RangedU64ValueParser, error::ErrorKind};
+mod values;
+
+pub(crate) use values::Kernel;
+
+use crate::wire::INIT_VARIABLE;
+use clap::{Args, Parser, Subcommand, ValueEnum, error::ErrorKind};
 use ferry_device::{Config, Fault, Model};
 use serde::{Deserialize, Serialize};
 use std::{
@@ -10,9 +15,9 @@ use std::{
     io::Write,
     path::{Path, PathBuf},
 };
+use values::{count, directory, kernel, mebibytes, package};
 
 const MAX_GUESTS: u64 = 64;
-const MIN_MEMORY_MIB: u64 = 128;
 
 /// Runs RDMA programs in QEMU guests, on an emulated AWS Elastic Fabric Adapter or RoCE device.
 #[derive(Parser)]
@@ -32,6 +37,8 @@ pub(crate) enum Command {
     Ctl(CtlOptions),
     /// Run COMMAND on the host among the guests' files, to build a program for them
     Exec(ExecOptions),
+    /// Build a kernel module for the guests, in C or in Rust on the rdma crate, and print its path
+    Module(ModuleOptions),
     /// Attach gdb to the kernel of a running guest
     Gdb(GdbOptions),
     /// List what is in the cache, or clean it
@@ -95,14 +102,6 @@ pub(crate) enum Driver {
 }
 
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
-pub(crate) enum Kernel {
-    /// Boots and runs quickly
-    Fast,
-    /// Has KASAN, lockdep, kmemleak, DMA checks, allocation faults and a strict IOMMU
-    Debug,
-}
-
-#[derive(Clone, Copy, PartialEq, ValueEnum)]
 pub(crate) enum Doorbell {
     /// poll if the host has a free core beside the guests' CPUs, and else trap
     Auto,
@@ -129,9 +128,11 @@ pub(crate) struct RunOptions {
     /// Memory for each guest, such as 512M or 4G
     #[arg(long, value_name = "SIZE", default_value = "1G", value_parser = mebibytes)]
     pub(crate) memory: u64,
-    /// The guests' kernel; it is built on first use
-    #[arg(long, default_value = "fast")]
-    pub(crate) kernel: Kernel,
+    /// The guests' CPU, as QEMU's -cpu takes it [default: the host's under KVM, else x86-64-v3]
+    #[arg(long, value_name = "MODEL")]
+    pub(crate) cpu: Option<String>,
+    #[command(flatten)]
+    pub(crate) kernel: KernelOptions,
     /// A directory that the guests can write at the same path, and start in
     #[arg(long, value_name = "DIR", value_parser = directory)]
     pub(crate) share: Option<PathBuf>,
@@ -145,6 +146,28 @@ pub(crate) struct RunOptions {
     /// Runs as root in every guest, with FERRY_RANK and FERRY_GUESTS set
     #[arg(last = true)]
     pub(crate) command: Vec<OsString>,
+}
+
+#[derive(Args)]
+pub(crate) struct KernelOptions {
+    /// The guests' kernel: debian; fast or debug, which are built on first use; or a built tree
+    #[arg(long, value_name = "NAME|DIR", default_value = "debian", value_parser = kernel)]
+    pub(crate) kernel: Kernel,
+}
+
+#[derive(Args)]
+pub(crate) struct ModuleOptions {
+    #[command(flatten)]
+    pub(crate) kernel: KernelOptions,
+    /// Where the module and its objects go [default: DIRECTORY/build]
+    #[arg(long, value_name = "DIR")]
+    pub(crate) output: Option<PathBuf>,
+    /// Holds the module's sources, and its Kbuild or Makefile
+    #[arg(default_value = ".", value_parser = directory)]
+    pub(crate) directory: PathBuf,
+    /// For make, such as W=1 or clean
+    #[arg(last = true)]
+    pub(crate) arguments: Vec<OsString>,
 }
 
 #[derive(Args)]
@@ -259,8 +282,14 @@ pub(crate) enum Action {
 
 #[derive(Args)]
 pub(crate) struct PrepareOptions {
-    #[arg(long, default_value = "fast")]
-    pub(crate) kernel: Kernel,
+    #[command(flatten)]
+    pub(crate) kernel: KernelOptions,
+    /// The module that the guests will need.
+    #[arg(long, default_value = "ferry", value_parser = ["ferry", "efa", "siw"])]
+    pub(crate) driver: String,
+    /// Only unpack the kernel's whole source, and print its path.
+    #[arg(long)]
+    pub(crate) source: bool,
     /// Also build the module with its KUnit suites.
     #[arg(long)]
     pub(crate) kunit: bool,
@@ -273,41 +302,6 @@ pub(crate) struct PrepareOptions {
     /// Instead of building the modules, run make in the kernel's tree with these arguments.
     #[arg(last = true)]
     pub(crate) kbuild: Vec<String>,
-}
-
-fn count(most: u64) -> RangedU64ValueParser<usize> {
-    RangedU64ValueParser::new().range(1..=most)
-}
-
-fn mebibytes(text: &str) -> Result<u64, String> {
-    let digits = text.trim_end_matches(char::is_alphabetic);
-    let shift = match text[digits.len()..].to_uppercase().as_str() {
-        "" | "M" | "MB" | "MIB" => Some(0),
-        "G" | "GB" | "GIB" => Some(10),
-        _ => None,
-    };
-    match digits.parse::<u32>().ok().zip(shift).map(|(number, shift)| u64::from(number) << shift) {
-        Some(size) if size >= MIN_MEMORY_MIB => Ok(size),
-        Some(_) => Err(format!("a guest needs at least {MIN_MEMORY_MIB}M")),
-        None => Err("expected a size such as 512M or 4G".into()),
-    }
-}
-
-fn directory(text: &str) -> Result<PathBuf, String> {
-    match Path::new(text).canonicalize().map_err(|why| why.to_string())? {
-        path if !path.is_dir() => Err("not a directory".into()),
-        path if path.parent().is_none() => Err("it would hide the guests' own files".into()),
-        path => Ok(path),
-    }
-}
-
-fn package(text: &str) -> Result<String, String> {
-    let plain = |letter: char| letter.is_ascii_lowercase() || letter.is_ascii_digit();
-    // To apt, a minus at the end asks for removal.
-    let valid = text.starts_with(plain)
-        && !text.ends_with('-')
-        && text.chars().all(|letter| plain(letter) || "+-.".contains(letter));
-    valid.then(|| text.into()).ok_or("expected the name of one Debian package".into())
 }
 
 /// Prints `text` and ends the program if one of `words` is `help`.
@@ -349,6 +343,16 @@ impl ModelOptions {
 }
 
 impl RunOptions {
+    /// The kernel module that drives the device.
+    pub(crate) fn module(&self) -> &'static str {
+        match (self.device, self.driver) {
+            (Device::Efa, Some(Driver::Efa)) => "efa",
+            (Device::Efa | Device::Roce, _) => "ferry",
+            (Device::Rxe, _) => "rdma_rxe",
+            (Device::Siw, _) => "siw",
+        }
+    }
+
     fn check(&self) -> Result<(), String> {
         if self.driver == Some(Driver::Efa) && self.device != Device::Efa {
             return Err("--driver efa is only for --device efa".into());
@@ -384,6 +388,10 @@ pub(crate) fn parse() -> Result<Command, String> {
     let mut words: Vec<OsString> = std::env::args_os().collect();
     if words.first().is_some_and(|name| Path::new(name).ends_with("ferry-rsh")) {
         words.insert(1, "rsh".into());
+    }
+    // The kernel hands init each word of its command line that it does not know itself.
+    if rustix::process::getpid().is_init() && std::env::var_os(INIT_VARIABLE).is_some() {
+        return Ok(Command::Init);
     }
     let command = match Cli::try_parse_from(words) {
         Ok(cli) => cli.command,

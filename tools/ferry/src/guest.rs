@@ -2,8 +2,11 @@
 
 //! `ferry` inside a guest: its init, and the agent that does the host's bidding.
 
+mod cpus;
+mod early;
 mod job;
 mod mounts;
+mod owners;
 mod rsh;
 mod setup;
 
@@ -16,6 +19,7 @@ use rustix::process::{WaitOptions, wait};
 use std::{
     fs::{self, File},
     io::{self, BufReader},
+    os::unix::process::CommandExt,
     path::Path,
     process::Command,
     sync::Arc,
@@ -61,9 +65,10 @@ pub(crate) fn init() -> Result<u8> {
         rustix::process::getpid().is_init(),
         "this is only for a guest's first process"
     );
-    mounts::make_root()?;
+    if early::is_initramfs() { early::leave_initramfs() } else { mounts::make_root(false) }?;
     fs::write(MARKER, "")?;
-    let agent = Command::new("/usr/local/bin/ferry").arg("agent").spawn()?.id();
+    // This very file, which is in memory already.
+    let agent = Command::new("/proc/self/exe").arg0("ferry").arg("agent").spawn()?.id();
     while wait(WaitOptions::empty())?
         .is_none_or(|(pid, _)| pid.as_raw_nonzero().get() as u32 != agent)
     {}

@@ -11,6 +11,7 @@ macro_rules! say {
 
 mod cli;
 mod control;
+mod cpu;
 mod emulator;
 mod guest;
 mod manual;
@@ -33,6 +34,7 @@ fn dispatch(command: Command) -> anyhow::Result<u8> {
         Command::Device(options) => emulator::serve(&options).map(|()| 0),
         Command::Ctl(options) => control::ctl(options).map(|()| 0),
         Command::Exec(options) => workbench::exec::exec(&options),
+        Command::Module(options) => workbench::user_module::build(&options),
         Command::Gdb(options) => workbench::gdb::attach(&options),
         Command::Cache { action } => workbench::cache::manage(action).map(|()| 0),
         Command::Doctor => workbench::doctor::examine(),

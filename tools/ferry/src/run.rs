@@ -4,19 +4,19 @@
 
 mod console;
 mod device;
+mod initramfs;
+mod kernel_arguments;
 mod output;
 mod qemu;
 mod switch;
 mod terminal;
 
-pub(crate) use qemu::has_kvm;
-
 use crate::{
     FAILED,
-    cli::{Device, Driver, RunOptions},
+    cli::RunOptions,
     run_dir::RunDir,
-    wire::{self, Boot, FromGuest, ToGuest},
-    workbench::{KernelTree, Workbench, gdb},
+    wire::{self, FromGuest, ToGuest},
+    workbench::{GuestKernel, Workbench, gdb},
 };
 use anyhow::Result;
 use device::DeviceProcess;
@@ -25,7 +25,7 @@ use signal_hook::{consts::*, iterator::Signals};
 use std::{
     ffi::OsString,
     io::IsTerminal,
-    sync::mpsc::{self, Receiver, RecvTimeoutError},
+    sync::mpsc::{self, Receiver, RecvTimeoutError, SyncSender},
     thread,
     time::{Duration, Instant},
 };
@@ -34,7 +34,10 @@ use std::{
 const TIMED_OUT: u8 = 124;
 /// For a command whose guest powered off or rebooted under it.
 const WENT_DOWN: u8 = 255;
+const REPORTED: &str = "its kernel reported a fault";
 const BOOT_TIMEOUT: Duration = Duration::from_secs(600);
+/// How often a guest is booted in all, if it keeps dying before its init has run.
+const BOOTS: usize = 3;
 /// How long a kernel gets to finish a report, or to write the end of its log.
 const REPORT_TIME: Duration = Duration::from_secs(2);
 const FINISH_TIMEOUT: Duration = Duration::from_secs(60);
@@ -63,8 +66,12 @@ enum Abort {
 
 struct Run<'a> {
     options: &'a RunOptions,
+    machine: Machine<'a>,
     events: Receiver<Event>,
+    sender: SyncSender<Event>,
     guests: Vec<Guest>,
+    /// For each guest whose init has not spoken yet, how often it has been booted.
+    boots: Vec<Option<usize>>,
     device: Option<DeviceProcess>,
     output: output::Output,
     deadline: Option<Instant>,
@@ -101,9 +108,12 @@ impl Run<'_> {
                     }
                 }
                 Event::Signal(signal) => return Err(Abort::Signal(signal)),
+                // What comes of it is known once the guest has spoken, or died.
+                Event::Report(rank) if self.boots[rank].is_some() => {}
+                Event::Down(rank) if self.boots[rank].is_some() => self.boot_again(rank)?,
                 Event::Report(rank) => {
                     thread::sleep(REPORT_TIME);
-                    return Err(Abort::Guest(rank, "its kernel reported a fault".into()));
+                    return Err(Abort::Guest(rank, REPORTED.into()));
                 }
                 Event::Message(rank, FromGuest::Failed(why)) => {
                     return Err(Abort::Guest(rank, why));
@@ -123,26 +133,29 @@ impl Run<'_> {
         Ok(())
     }
 
-    fn boot(&mut self) -> Result<(), Abort> {
-        let options = self.options;
-        let module = match (options.device, options.driver) {
-            (Device::Efa, Some(Driver::Efa)) => "efa",
-            (Device::Efa | Device::Roce, _) => "ferry",
-            (Device::Rxe, _) => "rdma_rxe",
-            (Device::Siw, _) => "siw",
+    fn boot_again(&mut self, rank: usize) -> Result<(), Abort> {
+        let boots = self.boots[rank].unwrap_or(BOOTS);
+        let Some(cause) = self.guests[rank].cause_of_death() else {
+            return Err(Abort::Guest(rank, "QEMU could not run it".into()));
         };
+        if boots == BOOTS {
+            return Err(Abort::Guest(rank, format!("it died {BOOTS} times before its init ran")));
+        }
+        say!("guest{rank} died before its init ran ({cause}); booting it again");
+        self.boots[rank] = Some(boots + 1);
+        self.guests[rank] = self.machine.start(rank, &self.sender).map_err(Abort::Host)?;
+        Ok(())
+    }
+
+    fn boot(&mut self) -> Result<(), Abort> {
         let limit = Some((BOOT_TIMEOUT, "the guests did not boot"));
-        self.wait((0..options.guests).collect(), limit, |run, event| match event {
+        self.wait((0..self.guests.len()).collect(), limit, |run, event| match event {
             Event::Message(rank, FromGuest::Hello) => {
-                let (guests, device, share) =
-                    (options.guests, options.device, options.share.clone().map(Into::into));
-                run.guests[rank].tell(ToGuest::Boot(Boot {
-                    rank,
-                    guests,
-                    device,
-                    module: module.into(),
-                    share,
-                }));
+                run.boots[rank] = None;
+                if run.guests[rank].has_reported() {
+                    return Err(Abort::Guest(rank, REPORTED.into()));
+                }
+                run.guests[rank].tell(run.machine.boot_message(rank));
                 Ok(None)
             }
             Event::Message(rank, FromGuest::Ready) => Ok(Some(rank)),
@@ -232,8 +245,8 @@ impl Run<'_> {
 
 pub(crate) fn run(options: &RunOptions) -> Result<u8> {
     let bench = Workbench::find()?;
-    let kernel = KernelTree::prepare(&bench, options.kernel)?;
-    let modules = kernel.modules()?;
+    let kernel = GuestKernel::prepare(&bench, &options.kernel.kernel, options.module())?;
+    let modules = kernel.modules(options.module())?;
     let files = bench.root_with(&options.root.packages)?;
 
     let (sender, events) = mpsc::sync_channel(BACKLOG);
@@ -248,14 +261,7 @@ pub(crate) fn run(options: &RunOptions) -> Result<u8> {
         .then(|| DeviceProcess::start(options, seed, dir.path()))
         .transpose()?;
     switch::start(dir.path(), options.guests)?;
-    let machine = Machine {
-        options,
-        bench: &bench,
-        kernel: &kernel,
-        files: &files,
-        modules: &modules,
-        dir: dir.path(),
-    };
+    let machine = Machine::new(options, &bench, &kernel, (&files, &modules), dir.path())?;
     let mut run = Run {
         options,
         events,
@@ -265,6 +271,9 @@ pub(crate) fn run(options: &RunOptions) -> Result<u8> {
         guests: (0..options.guests)
             .map(|rank| machine.start(rank, &sender))
             .collect::<Result<_>>()?,
+        boots: vec![Some(1); options.guests],
+        machine,
+        sender,
         device,
         output: output::Output::new(options.guests),
         status: 0,

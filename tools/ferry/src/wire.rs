@@ -5,7 +5,7 @@
 use crate::cli::Device;
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use std::{
-    ffi::OsString,
+    ffi::{CStr, OsString},
     io::{self, BufRead, Read, Write},
 };
 
@@ -15,6 +15,13 @@ pub(crate) const AGENT_PORT: &str = "ferry.agent";
 pub(crate) const CONTROL_PORT: &str = "ferry.control";
 /// The 9p tag of the shared directory.
 pub(crate) const SHARE_TAG: &str = "share";
+/// How a guest mounts its files, which never change under it.
+pub(crate) const ROOT_OPTIONS: &CStr = c"trans=virtio,cache=loose,msize=512000";
+/// Set for a guest's first process.
+pub(crate) const INIT_VARIABLE: &str = "FERRY_INIT";
+/// An initramfs' directories of modules, each to load in the order of its names: those before the
+/// other CPUs start, those for the machine, and the RDMA core.
+pub(crate) const EARLY_MODULES: [&str; 3] = ["/first-modules", "/machine-modules", "/rdma-modules"];
 /// The last line of a guest's kernel log. Whatever the kernel had to report stands before it.
 pub(crate) const LOG_END: &str = "ferry: end of run";
 /// The MTU of the guests' Ethernet.
@@ -28,6 +35,8 @@ pub(crate) struct Boot {
     pub(crate) rank: usize,
     pub(crate) guests: usize,
     pub(crate) device: Device,
+    /// Those to load before the other CPUs start.
+    pub(crate) modules: Vec<String>,
     /// The kernel module that drives the device.
     pub(crate) module: String,
     pub(crate) share: Option<OsString>,

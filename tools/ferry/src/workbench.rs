@@ -3,6 +3,7 @@
 //! Ferry's sources, the cache and the Debian root, and what is built in them for the guests.
 
 mod analyzer;
+mod archive;
 pub(crate) mod cache;
 pub(crate) mod doctor;
 pub(crate) mod exec;
@@ -10,9 +11,13 @@ pub(crate) mod gdb;
 mod kernel;
 mod modules;
 mod packages;
+mod sandbox;
 mod step;
+pub(crate) mod user_module;
 
-pub(crate) use kernel::KernelTree;
+pub(crate) use kernel::{BOOT_MODULES, GuestKernel};
+pub(crate) use modules::Modules;
+pub(crate) use sandbox::Sandbox;
 
 use crate::cli::PrepareOptions;
 use anyhow::{Context, Result, ensure};
@@ -27,6 +32,7 @@ use std::{
 };
 
 const ROOT_SCRIPT: &str = "scripts/root";
+const SERIES_FILE: &str = "scripts/kernel-series";
 /// Marks sources that `make install` has put in place.
 const INSTALLED: &str = ".installed";
 
@@ -50,12 +56,7 @@ impl Workbench {
                     program.display()
                 )
             })?;
-        let ask = |what| -> Result<PathBuf> {
-            let mut script = Command::new(sources.join(ROOT_SCRIPT));
-            let mut answer = script.arg(what).stderr(Stdio::inherit()).output()?.stdout;
-            answer.pop().context("cannot tell where the cache is")?;
-            Ok(OsString::from_vec(answer).into())
-        };
+        let ask = |what| ask(sources, what)?.pop().context("cannot tell where the cache is");
         let (cache, root, build) = (ask("cache")?, ask("path")?, ask("build")?);
         Ok(Self { sources: sources.into(), build, cache, root })
     }
@@ -83,12 +84,60 @@ impl Workbench {
         Ok(files)
     }
 
+    /// The kernel series that Ferry is written for.
+    fn series(&self) -> Result<String> {
+        let text = fs::read_to_string(self.sources.join(SERIES_FILE))?;
+        Ok(text.lines().last().unwrap_or_default().into())
+    }
+
+    /// The version of one of the root's packages.
+    fn version_of(&self, package: &str) -> Result<String> {
+        let status = fs::read_to_string(self.root.join("var/lib/dpkg/status"))?;
+        let entry =
+            status.split("\n\n").find(|it| it.starts_with(&format!("Package: {package}\n")));
+        let version =
+            entry.and_then(|it| it.lines().find_map(|line| line.strip_prefix("Version: ")));
+        Ok(version.with_context(|| format!("the Debian root lacks {package}"))?.into())
+    }
+
+    /// The host's files that say how to reach the network, each with its place in the root.
+    fn network_files(&self) -> Result<Vec<(PathBuf, PathBuf)>> {
+        let paths = ask(&self.sources, "network_files")?;
+        Ok(paths.chunks_exact(2).map(|pair| (pair[0].clone(), pair[1].clone())).collect())
+    }
+
     /// Runs `program` in the root, after `bwrap`'s `options`. It dies with the calling thread.
-    pub(crate) fn enter(&self, options: &[&dyn AsRef<OsStr>], program: &str) -> Command {
+    fn enter_online(&self, options: &[&dyn AsRef<OsStr>], program: &str) -> Command {
         let mut command = self.script();
-        command.args(["enter", "--unshare-net"]).args(options).args(["--", program]);
+        command.arg("enter").args(options).args(["--", program]);
         command
     }
+
+    /// The same without a network.
+    pub(crate) fn enter(&self, options: &[&dyn AsRef<OsStr>], program: &str) -> Command {
+        self.enter_online(&[&[&"--unshare-net" as _], options].concat(), program)
+    }
+}
+
+/// The paths that the root's script prints.
+fn ask(sources: &Path, what: &str) -> Result<Vec<PathBuf>> {
+    let mut script = Command::new(sources.join(ROOT_SCRIPT));
+    let answer = script.arg(what).stderr(Stdio::inherit()).output()?.stdout;
+    let lines = answer.split(|&byte| byte == b'\n').filter(|line| !line.is_empty());
+    Ok(lines.map(|line| OsString::from_vec(line.into()).into()).collect())
+}
+
+/// Has `make` fill a directory that then becomes `path`, unless that is there.
+fn made_once(path: &Path, make: impl FnOnce(&Path) -> Result<()>) -> Result<()> {
+    let _alone = (!path.exists()).then(|| lock(path)).transpose()?;
+    if !path.exists() {
+        let part = path.with_extension("part");
+        let _ = fs::remove_dir_all(&part);
+        fs::create_dir(&part).with_context(|| format!("cannot make {}", part.display()))?;
+        make(&part)?;
+        fs::rename(part, path)?;
+    }
+    Ok(())
 }
 
 /// Waits until no one else is building `path`.
@@ -113,20 +162,25 @@ fn key(parts: impl IntoIterator<Item = impl AsRef<[u8]>>) -> String {
 
 pub(crate) fn prepare(options: &PrepareOptions) -> Result<()> {
     let bench = Workbench::find()?;
-    let tree = KernelTree::prepare(&bench, options.kernel)?;
-    if !options.kbuild.is_empty() {
-        ensure!(tree.make().args(&options.kbuild).status()?.success(), "make failed");
+    if options.source {
+        println!("{}", kernel::unpack_source(&bench)?.display());
         return Ok(());
     }
-    tree.modules()?;
+    let kernel = GuestKernel::prepare(&bench, &options.kernel.kernel, &options.driver)?;
+    if !options.kbuild.is_empty() {
+        let made = kernel.make(&Sandbox::default()).args(&options.kbuild).status()?.success();
+        ensure!(made, "make failed");
+        return Ok(());
+    }
+    kernel.modules(&options.driver)?;
     if options.kunit {
-        tree.kunit_module()?;
+        kernel.kunit_module()?;
     }
     if options.rust_analyzer {
-        tree.write_rust_project()?;
+        kernel.write_rust_project()?;
     }
     if options.print {
-        println!("{}", tree.path().display());
+        println!("{}", kernel.tree.display());
     }
     Ok(())
 }

@@ -46,7 +46,7 @@ case_rmmod_and_insmod() {
 	module=$(modinfo -n "$DRIVER")
 	for _ in 1 2 3 4 5; do
 		rmmod "$DRIVER"
-		expect "objects in the device" "$(ferry ctl objects --guest 0)" ""
+		expect_silence ferry ctl objects --guest 0
 		insmod "$module"
 		verbs send_write_and_read
 	done

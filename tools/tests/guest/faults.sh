@@ -4,11 +4,6 @@
 
 works() { verbs send_write_and_read; }
 
-# Like rounds, for code that both devices share. EFA's short form has covered it, so RoCE's is halved.
-shared_rounds() {
-	if [ "$DEVICE" = roce ]; then rounds $(($1 / 2)) "$2"; else rounds "$@"; fi
-}
-
 case_late_or_wrong_admin_completions() {
 	local fault
 	for fault in admin-repeat admin-delay,ms=300; do
@@ -26,6 +21,11 @@ case_failed_commands_leak_no_slot() {
 	verbs commands_are_in_flight_together
 }
 
+destroy_everything() {
+	slay "$started"
+	unbind
+}
+
 case_failed_destroys_free_nothing_in_use() {
 	local fault dropped=destroy-qp ops="destroy-qp destroy-cq dereg-mr dealloc-pd dealloc-uar destroy-eq"
 	case $DEVICE in
@@ -36,9 +36,8 @@ case_failed_destroys_free_nothing_in_use() {
 	# shellcheck disable=SC2086
 	for fault in $(printf 'admin-fail,op=%s ' $ops) $(printf 'admin-drop,op=%s ' $dropped); do
 		start leave_work_behind
-		ferry ctl fault "$fault"
-		slay "$started"
-		rebind
+		under_fault "$fault" destroy_everything
+		bind
 		expect "DMA faults after $fault" "$(counter 0 dma_faults)" 0
 	done
 	works
@@ -70,7 +69,7 @@ case_half_made_devices_in_probe() {
 		bind 2>/dev/null || true
 		ferry ctl fault clear
 		! is_bound || unbind
-		expect "objects after command $nth failed" "$(ferry ctl objects)" ""
+		expect_silence ferry ctl objects
 		(($(counter 0 injected_faults) > struck)) || break
 	done
 	((nth > 10))
@@ -92,7 +91,7 @@ case_events_after_destroy() {
 case_teardown_order() {
 	local module
 	module=$(modinfo -n "$DRIVER")
-	for _ in $(seq "$(shared_rounds 5 200)"); do
+	for _ in $(seq "$(rounds 2 200)"); do
 		rebind
 		rmmod "$DRIVER"
 		insmod "$module"
@@ -121,15 +120,15 @@ case_uninitialised_bytes() {
 	works
 }
 
+# The program may be misled or crash. The kernel may not.
+try_misled() { timeout 20 verbs try_once || echo "it ended in status $?"; }
+
 case_wild_replies() {
 	local op own=create-ah
 	[ "$DEVICE" = efa ] || own="create-srq alloc-xrcd"
-	for _ in $(seq "$(shared_rounds 2 12)"); do
-		for op in create-qp create-qp create-cq reg-mr $own alloc-pd alloc-uar query-qp; do
-			ferry ctl fault "admin-wild,op=$op"
-			# The program may be misled or crash. The kernel may not.
-			timeout 20 verbs try_once || echo "a wild $op ended in status $?"
-			ferry ctl fault clear
+	for _ in $(seq "$(rounds 1 12)"); do
+		for op in create-qp create-cq reg-mr $own alloc-pd alloc-uar query-qp; do
+			under_fault "admin-wild,op=$op" try_misled
 			verbs try_once || rebind
 		done
 	done
@@ -137,26 +136,36 @@ case_wild_replies() {
 }
 
 case_wild_limits() {
-	for _ in $(seq "$(shared_rounds 10 80)"); do
+	local struck
+	struck=$(counter 0 injected_faults)
+	for _ in $(seq "$(rounds 3 80)"); do
 		! is_bound || unbind
 		ferry ctl fault admin-wild,percent=40
 		bind 2>/dev/null || true
 		ferry ctl fault clear
-		timeout 20 verbs try_once || echo "wild limits ended in status $?"
+		try_misled
 	done
+	# One round may pass by chance.
+	(($(counter 0 injected_faults) > struck)) || die "admin-wild did not strike"
 	rebind
 	works
 }
+
+wild_traffic() {
+	sleep "$(rounds 1 10)"
+	timeout 5 verbs steady_traffic || true
+}
+
+has_complained() { dmesg | grep 'ignored an event of kind'; }
 
 case_wild_events_and_completions() {
 	start_kernel_load
 	for _ in $(seq "$(rounds 5 50)"); do
 		ferry ctl fault event-wild
 	done
+	[ "$DRIVER" != ferry ] || eventually has_complained
 	works
-	ferry ctl fault completion-wild,percent=5
-	sleep "$(rounds 2 10)"
-	ferry ctl fault clear
+	under_fault completion-wild,percent=20 wild_traffic
 	[ "$DRIVER" != ferry ] || rmmod ferry_kverbs_test
 	works
 }
@@ -171,7 +180,10 @@ case_stale_completions() { kernel_client stale; }
 
 case_ring_wrap() {
 	verbs counters_wrap
-	[ "$DEVICE" = efa ] || { verbs cq_resize_keeps_completions && verbs cq_resize_under_traffic; }
+	if [ "$DEVICE" = roce ]; then
+		verbs cq_resize_keeps_completions
+		verbs cq_resize_under_traffic
+	fi
 	[ "$DRIVER" != ferry ] || kernel_client wrap
 }
 

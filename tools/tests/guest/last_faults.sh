@@ -10,7 +10,7 @@ case_no_memory_was_leaked() {
 	sleep 5
 	echo scan >/sys/kernel/debug/kmemleak
 	echo scan >/sys/kernel/debug/kmemleak
-	expect "kmemleak's report" "$(cat /sys/kernel/debug/kmemleak)" ""
+	expect_silence cat /sys/kernel/debug/kmemleak
 }
 
 has_written() { (($(counter 0 rdma_read_bytes) > $1 + (1 << 20))); }

@@ -42,9 +42,26 @@ expect() {
 	[ "$2" = "$3" ] || die "$1 is '$2', not '$3'"
 }
 
+# expect_silence COMMAND...: it must succeed, and print nothing.
+expect_silence() {
+	output=$("$@")
+	expect "the output of $*" "$output" ""
+}
+
 # counter GUEST NAME: the device's own figure.
 counter() {
-	ferry ctl counters --guest "$1" "$2" | cut -d' ' -f3
+	line=$(ferry ctl counters --guest "$1" "$2") || return
+	echo "${line##* }"
+}
+
+# under_fault FAULT COMMAND...: the fault must strike while the command runs.
+under_fault() {
+	injected=$1 struck=$(counter 0 injected_faults)
+	shift
+	ferry ctl fault "$injected"
+	"$@"
+	ferry ctl fault clear
+	[ "$(counter 0 injected_faults)" -gt "$struck" ] || die "$injected did not strike"
 }
 
 is_bound() { [ -e "$DRIVER_DIR/$ADDRESS" ]; }

@@ -37,8 +37,7 @@ case_connection_storm_and_churn() {
 }
 
 case_refused_gids() {
-	ferry ctl fault admin-fail,op=set-gid,count=2
-	flap_addresses
+	under_fault admin-fail,op=set-gid,count=2 flap_addresses
 	verbs gids_follow_the_addresses
 }
 

@@ -3,7 +3,7 @@
 //! The `ferry` command, as its users meet it.
 
 use crate::{
-    ferry::{self, ferry, outcome, script},
+    ferry::{self, descendants, ferry, outcome, script},
     plan::Plan,
 };
 use rustix::process::{Pid, Signal, kill_process};
@@ -24,6 +24,8 @@ fn wrong_options() {
         ("run --memory 12X", "12X"),
         ("run --memory 1M", "at least"),
         ("run --share /no/such/dir", "/no/such/dir"),
+        ("run --kernel debain", "expected debian, fast, debug"),
+        ("module /no/such/dir", "/no/such/dir"),
         ("run --timeout soon", "soon"),
         ("run ls", "ls"),
         ("run --set max-qps=3", "max-qps"),
@@ -158,15 +160,6 @@ fn started() -> Child {
     child
 }
 
-/// The processes below `pid`.
-fn descendants(pid: u32) -> Vec<u32> {
-    let tasks = fs::read_dir(format!("/proc/{pid}/task")).into_iter().flatten().flatten();
-    let lists: String =
-        tasks.filter_map(|task| fs::read_to_string(task.path().join("children")).ok()).collect();
-    let children = lists.split_whitespace().filter_map(|child| child.parse().ok());
-    children.flat_map(|child| descendants(child).into_iter().chain([child])).collect()
-}
-
 fn is_running(pid: u32) -> bool {
     fs::read_to_string(format!("/proc/{pid}/stat")).is_ok_and(|stat| !stat.contains(") Z "))
 }
@@ -237,13 +230,17 @@ fn device_for_another_qemu() {
     assert!(result.out.contains("PCI device 1d0f:efa2"), "{result}");
 }
 
+pub(crate) fn quick(plan: &mut Plan) {
+    plan.test("command/wrong_options", wrong_options);
+    plan.test("command/help", help);
+}
+
 pub(crate) fn plan(plan: &mut Plan) {
+    quick(plan);
     macro_rules! tests {
         ($($test:ident),*) => { $(plan.test(concat!("command/", stringify!($test)), $test);)* };
     }
     tests!(
-        wrong_options,
-        help,
         arguments_input_and_share,
         three_guests,
         shell_and_missing_program,

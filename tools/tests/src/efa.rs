@@ -8,32 +8,41 @@ use crate::{plan::Plan, suite::Suite};
 const LIMITED: &str =
     "--guests 2 --set page-budget=1024 --set reorder=off --set peer-timeout-ms=60000";
 
+const VERBS: &[&str] = &["verbs/features.c", "verbs/efa_features.c", "verbs/efa_errors.c"];
+
+fn suite(driver: &str, name: &str, options: &str) -> Suite {
+    Suite::new(&format!("{driver}/{name}"), &format!("--driver {driver} {options}"))
+        .environment(&format!("EXPECTED_DRIVER={driver}"))
+}
+
+pub(crate) fn quick(plan: &mut Plan) {
+    suite("ferry", "quick", "--guests 2")
+        .files(&["verbs/features.c", "verbs/efa_features.c", "guest/kernel_verbs.sh"])
+        .cases("guest/programs.sh", &["ib_send_lat", "srd_transfer_sample"])
+        .add_to(plan);
+}
+
 pub(crate) fn plan(plan: &mut Plan) {
     for driver in ["ferry", "efa"] {
-        let suite = |name: &str, options: &str| {
-            Suite::new(&format!("{driver}/{name}"), &format!("--driver {driver} {options}"))
-                .environment(&format!("EXPECTED_DRIVER={driver}"))
-        };
-        suite("verbs", "")
-            .files(&["verbs/features.c", "verbs/efa_features.c", "verbs/efa_errors.c"])
-            .cases("verbs/memory.c", &["page_lists", "access_matrix"])
-            .add_to(plan);
-        suite("behaviour", "--guests 2").files(&["guest/behaviour.sh"]).add_to(plan);
-        suite("programs", "--guests 2").files(&["guest/programs.sh"]).add_to(plan);
-        // The C driver has no part in the data path, which is all that the doorbell mode changes.
+        let group = |name| format!("{driver}/{name}");
+        let mut verbs = suite(driver, "verbs", "")
+            .files(VERBS)
+            .cases("verbs/memory.c", &["page_lists", "access_matrix"]);
+        let mut programs = suite(driver, "programs", "--guests 2").files(&["guest/programs.sh"]);
+        let mut limited = suite(driver, "limited", LIMITED).files(&["guest/limited.sh"]);
         if driver == "ferry" {
-            suite("poll", "--guests 2 --doorbell poll")
-                .files(&["verbs/features.c", "verbs/efa_features.c", "verbs/efa_errors.c"])
-                .files(&["guest/kernel_verbs.sh", "guest/programs.sh"])
-                .add_to(plan);
-        }
-        let limited = suite("limited", LIMITED).files(&["guest/limited.sh"]);
-        if driver == "ferry" {
-            limited.add_to(plan);
-            suite("kernel_verbs", "--guests 2").files(&["guest/kernel_verbs.sh"]).add_to(plan);
+            verbs = verbs.group("kernel").files(&["guest/system.sh", "guest/patching.sh"]);
+            programs = programs.group(&group("kernel_verbs")).files(&["guest/kernel_verbs.sh"]);
         } else {
             // It takes a fatal error, after which the C driver cannot close a file without a WARN.
-            limited.without("err_8_peer_is_reset").add_to(plan);
+            limited = limited.without("err_8_peer_is_reset");
         }
+        programs = programs.group(&group("behaviour")).files(&["guest/behaviour.sh"]);
+        [verbs, programs, limited].into_iter().for_each(|suite| suite.add_to(plan));
     }
+    // The C driver has no part in the data path, which is all that the doorbell mode changes.
+    suite("ferry", "poll", "--guests 2 --doorbell poll")
+        .files(VERBS)
+        .files(&["guest/kernel_verbs.sh", "guest/programs.sh"])
+        .add_to(plan);
 }

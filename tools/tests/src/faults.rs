@@ -80,7 +80,7 @@ with open("/sys/class/infiniband/efa_0/device/resource0", "r+b") as file:
     plan.test("checkers/rust_is_instrumented", || {
         ferry::outcome(&mut ferry::ferry("prepare --kernel debug")).expect_status(0);
         for object in ["rust/rdma.o", "hw/ferry/ferry.o"] {
-            let bytes = fs::read(format!("build/debug/drivers/infiniband/{object}"))
+            let bytes = fs::read(format!("build/debug/ferry/drivers/infiniband/{object}"))
                 .expect("it was not built");
             assert!(
                 String::from_utf8_lossy(&bytes).contains("__asan_"),
@@ -99,21 +99,19 @@ impl Device {
     }
 }
 
-pub(crate) fn plan_efa(plan: &mut Plan) {
+pub(crate) fn plan(plan: &mut Plan) {
     EFA.plan(plan, &[]);
+    ROCE.plan(plan, &SAME_CODE);
     checkers(plan);
 }
 
-pub(crate) fn plan_roce(plan: &mut Plan) {
-    ROCE.plan(plan, &SAME_CODE);
-}
-
 pub(crate) fn stress(plan: &mut Plan) {
-    let soak: &[&str] = &["guest/soak.sh"];
-    // Each end of the plan has one device's cases, so that both begin at once.
-    for (device, files) in [(&EFA, EFA.files), (&EFA, soak), (&ROCE, soak), (&ROCE, ROCE.files)] {
-        let suite = device.suite(&format!("stress/{}", device.name), "--timeout 14400");
-        suite.environment("STRESS=1").files(files).add_to(plan);
+    for device in [&EFA, &ROCE] {
+        let group = format!("stress/{}", device.name);
+        for (part, files) in [("faults", device.files), ("soak", &["guest/soak.sh"])] {
+            let suite = device.suite(&format!("{group}/{part}"), "--timeout 14400").group(&group);
+            suite.environment("STRESS=1").files(files).add_to(plan);
+        }
     }
 }
 

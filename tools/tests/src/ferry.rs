@@ -3,9 +3,11 @@
 //! Runs `build/ferry` and other programs for tests.
 
 use std::{
-    fmt,
-    process::{Command, Stdio},
+    fmt, fs,
+    path::Path,
+    process::{Command, Output, Stdio},
 };
+use tempfile::TempDir;
 
 /// Seconds. Far beyond what a test needs, so that only a hang reaches it.
 const TIMEOUT: &str = "900";
@@ -20,6 +22,13 @@ pub(crate) struct Outcome {
 impl fmt::Display for Outcome {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "status {:?}\n{}{}", self.status, self.out, self.err)
+    }
+}
+
+impl From<Output> for Outcome {
+    fn from(output: Output) -> Self {
+        let text = |bytes| String::from_utf8_lossy(bytes).into_owned();
+        Self { status: output.status.code(), out: text(&output.stdout), err: text(&output.stderr) }
     }
 }
 
@@ -42,9 +51,7 @@ pub(crate) fn outcome(command: &mut Command) -> Outcome {
     for name in ["MAKEFLAGS", "MAKELEVEL", "MFLAGS"] {
         command.env_remove(name);
     }
-    let output = command.output().unwrap_or_else(|why| panic!("cannot run {command:?}: {why}"));
-    let text = |bytes| String::from_utf8_lossy(bytes).into_owned();
-    Outcome { status: output.status.code(), out: text(&output.stdout), err: text(&output.stderr) }
+    command.output().unwrap_or_else(|why| panic!("cannot run {command:?}: {why}")).into()
 }
 
 /// `ferry` with arguments that hold no spaces.
@@ -70,6 +77,30 @@ pub(crate) fn run(options: &str) -> Command {
 /// Runs a shell script in the guests.
 pub(crate) fn script(options: &str, script: &str) -> Outcome {
     outcome(run(options).args(["bash", "-c", script]))
+}
+
+/// Runs a shell script in the checkout, with `$dir` set. It must succeed.
+#[track_caller]
+pub(crate) fn shell(dir: &Path, script: &str) -> Outcome {
+    let mut command = Command::new("timeout");
+    let script = format!("trap 'echo \"this failed: $BASH_COMMAND\" >&2' ERR\n{script}");
+    command.args(["900", "bash", "-euc", &script]).env("dir", dir);
+    // Under sudo, `make install` builds nothing.
+    command.env_remove("SUDO_USER");
+    outcome(&mut command).expect_status(0)
+}
+
+pub(crate) fn scratch() -> TempDir {
+    TempDir::with_prefix("ferry test ").expect("cannot make a directory")
+}
+
+/// The processes below `pid`.
+pub(crate) fn descendants(pid: u32) -> Vec<u32> {
+    let tasks = fs::read_dir(format!("/proc/{pid}/task")).into_iter().flatten().flatten();
+    let lists: String =
+        tasks.filter_map(|task| fs::read_to_string(task.path().join("children")).ok()).collect();
+    let children = lists.split_whitespace().filter_map(|child| child.parse().ok());
+    children.flat_map(|child| descendants(child).into_iter().chain([child])).collect()
 }
 
 /// What `act` gives under our driver and under the C driver, which run side by side.

@@ -3,7 +3,7 @@
 //! Ferry as others get it: installed, beside a QEMU of their own, or as the base of a driver.
 
 use crate::{
-    ferry::{Outcome, ferry, outcome, script},
+    ferry::{Outcome, ferry, outcome, scratch, script, shell},
     plan::Plan,
 };
 use rustix::process::{Pid, Signal, kill_process};
@@ -13,26 +13,10 @@ use std::{
     path::Path,
     process::{Child, Command, Stdio},
 };
-use tempfile::TempDir;
-
-/// Runs a shell script in the checkout, with `$dir` set. It must succeed.
-#[track_caller]
-fn shell(dir: &Path, script: &str) -> Outcome {
-    let mut command = Command::new("timeout");
-    let script = format!("trap 'echo \"this failed: $BASH_COMMAND\" >&2' ERR\n{script}");
-    command.args(["900", "bash", "-euc", &script]).env("dir", dir);
-    // Under sudo, `make install` builds nothing.
-    command.env_remove("SUDO_USER");
-    outcome(&mut command).expect_status(0)
-}
 
 #[track_caller]
 fn expect_out(result: &Outcome, texts: &[&str]) {
     texts.iter().for_each(|text| assert!(result.out.contains(text), "no {text:?} in {result}"));
-}
-
-fn scratch() -> TempDir {
-    TempDir::with_prefix("ferry test ").expect("cannot make a directory")
 }
 
 /// Starts a program, and returns it with its first line.
@@ -58,17 +42,17 @@ const INSTALL: &str = r#"
     find "$dir/clone" -exec touch -h -d 2000-01-01 {} +
     flock build/cargo/release/.cargo-lock cp -a build/cargo build/provider "$dir/clone/build"
     make -C "$dir/clone" install deb PREFIX="$dir/from clone"
+    test -s "$dir"/clone/build/ferry-dkms_*_all.deb
     dpkg-deb -x "$dir"/clone/build/ferry_*.deb "$dir/from deb"
     rm -rf "$dir/clone" "$dir/files" "$dir/origin"
 "#;
 
 /// A user's first steps, in a cache that has the root and the kernel but no modules.
 const FIRST_USE: &str = r#"
-    kernel=$(build/ferry prepare --print)
-    export FERRY_CACHE=$(mktemp -d -p "${kernel%/*}")
-    trap 'rm -rf "$FERRY_CACHE"' EXIT
-    cp -al "$kernel" "$FERRY_CACHE"
-    ln -s "$(env -u FERRY_CACHE scripts/root path)" "${kernel%/*}"/linux-*/ "$FERRY_CACHE"
+    cache=$(scripts/root cache)
+    export FERRY_CACHE=$dir/cache
+    mkdir "$FERRY_CACHE"
+    ln -s "$(env -u FERRY_CACHE scripts/root path)" "$cache"/deb{s,ian}-????????????/ "$FERRY_CACHE"
     mkdir "$dir/my work"
     cd "$dir/my work"
     touch started
@@ -82,6 +66,15 @@ const FIRST_USE: &str = r#"
         rm srd
         test -z "$(find "$prefix" -newer started)"
     done
+
+    cp -R "$prefix/share/doc/ferry/examples/minimal" .
+    mkdir hello
+    echo 'obj-m += hello.o' >hello/Makefile
+    printf '%s\n' '#include <linux/module.h>' 'MODULE_LICENSE("GPL");' >hello/hello.c
+    "$ferry" module hello
+    "$ferry" module minimal
+    "$ferry" run --device roce --share . -- sh -ec 'insmod hello/build/hello.ko; rmmod ferry
+        insmod minimal/build/rdma_minimal.ko; rdma dev; rdma link; rmmod rdma_minimal'
 "#;
 
 fn without_a_checkout() {
@@ -89,6 +82,8 @@ fn without_a_checkout() {
     shell(dir.path(), INSTALL);
     let result = shell(dir.path(), FIRST_USE);
     assert!(result.out.matches("verified 2000 messages").count() == 2, "{result}");
+    let loaded = ["/hello/build/hello.ko\n", "minimal_0: node_type", "minimal_0/1 state ACTIVE"];
+    expect_out(&result, &loaded);
     let left = r#"make uninstall PREFIX="$dir/from clone"; find "$dir/from clone" ! -type d"#;
     assert_eq!(shell(dir.path(), left).out, "");
 }
@@ -114,13 +109,14 @@ fn bad_input() {
     let doctor = outcome(ferry("doctor").env("FERRY_CACHE", "/dev/null/cache")).expect_status(1);
     expect_out(&doctor, &["lacks   write access to /dev/null/cache"]);
     outcome(&mut ferry("run --package a/b")).expect_status(2).expect_err("one Debian package");
+    outcome(&mut ferry("module Documentation")).expect_status(125).expect_err("no Kbuild");
     outcome(&mut ferry("exec -- no-such-program")).expect_status(127);
     outcome(&mut ferry("gdb --pid 1")).expect_status(125).expect_err("is not a `ferry run`");
     shell(Path::new(""), "! PREFIX=here scripts/install install").expect_err("not an absolute");
 }
 
-fn gdb() {
-    let mut command = crate::ferry::run("");
+fn gdb(kernel: &str) {
+    let mut command = crate::ferry::run(&format!("--kernel {kernel}"));
     let (mut run, _) = start(command.args(["sh", "-c", "echo up; cat"]).stdin(Stdio::piped()));
     let mut gdb = ferry(&format!("gdb --pid {} -- -batch -ex", run.id()));
     let result = outcome(gdb.arg("print (char *) &linux_banner"));
@@ -149,10 +145,10 @@ fn device_survives_reboots() {
     fs::write(dir.path().join("init"), REBOOTING_INIT).expect("cannot write");
     let (mut device, arguments) = start(ferry("device").stderr(Stdio::null()));
     let qemu = format!(
-        r#"kernel=$(build/ferry prepare --print)
+        r#"kernel=$(build/ferry prepare --kernel debug --print)
         scripts/root enter --bind /tmp /tmp --bind "$dir" /share --ro-bind "$kernel" /linux \
             --ro-bind "$(scripts/root path)" /guest --ro-bind . /guest/src \
-            --ro-bind "$dir" /guest/share --ro-bind build/fast/lib/modules /guest/usr/lib/modules \
+            --ro-bind "$dir" /guest/share --ro-bind build/debug/lib/modules /guest/usr/lib/modules \
             -- timeout 300 qemu-system-x86_64 -nodefaults -display none -serial stdio \
             -cpu qemu64,+popcnt,+ssse3,+sse4.1,+sse4.2 -kernel /linux/vmlinux \
             -virtfs local,id=root,path=/guest,mount_tag=/dev/root,security_model=none,multidevs=remap \
@@ -196,8 +192,13 @@ pub(crate) fn plan(plan: &mut Plan) {
     plan.test("install/without_a_checkout", without_a_checkout);
     plan.test("install/cache", cache);
     plan.test("install/bad_input", bad_input);
-    plan.test("install/gdb", gdb);
+    plan.test("install/gdb", || gdb("debug"));
     plan.test("install/device_survives_reboots", device_survives_reboots);
-    plan.test("install/minimal_driver", minimal_driver);
     plan.test("install/real_machine", real_machine);
+}
+
+pub(crate) fn stress(plan: &mut Plan) {
+    // Debian's symbols are a download of more than a gigabyte.
+    plan.test("stress/install/gdb", || gdb("debian"));
+    plan.test("stress/install/minimal_driver", minimal_driver);
 }

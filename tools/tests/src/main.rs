@@ -2,16 +2,20 @@
 
 //! Runs Ferry's tests, on the host and in guests, from the checkout's top directory.
 //!
-//! `ferry-tests [--stress | --c-driver] [WORD]` runs the tests whose names contain the word.
-//! `--stress` runs the long forms of the fault tests. `--c-driver` puts the kernel's C driver
-//! through the fault tests; that is a comparison, and failures are to be expected.
+//! `ferry-tests [--quick | --stress | --c-driver] [WORD]` runs the tests whose names contain the
+//! word. `--quick` runs a few that need no debug kernel. `--stress` runs the long ones.
+//! `--c-driver` puts the kernel's C driver through the fault tests; that is a comparison, and
+//! failures are to be expected.
 
 mod command;
 mod comparison;
+mod durations;
 mod efa;
 mod faults;
 mod ferry;
 mod install;
+mod kernels;
+mod packages;
 mod plan;
 mod pyverbs;
 mod report;
@@ -29,8 +33,11 @@ fn main() -> ExitCode {
     let mut plan = Plan::new(words);
     match modes.iter().map(String::as_str).collect::<Vec<_>>()[..] {
         [] => {
-            units::plan(&mut plan);
-            faults::plan_efa(&mut plan);
+            units::plan_host(&mut plan);
+            units::plan_kunit(&mut plan);
+            faults::plan(&mut plan);
+            kernels::plan(&mut plan);
+            packages::plan(&mut plan);
             command::plan(&mut plan);
             workbench::plan(&mut plan);
             install::plan(&mut plan);
@@ -38,15 +45,23 @@ fn main() -> ExitCode {
             roce::plan(&mut plan);
             comparison::plan(&mut plan);
             pyverbs::plan(&mut plan);
-            faults::plan_roce(&mut plan);
+        }
+        ["--quick"] => {
+            units::plan_host(&mut plan);
+            command::quick(&mut plan);
+            efa::quick(&mut plan);
+            roce::quick(&mut plan);
         }
         ["--stress"] => {
             roce::stress(&mut plan);
             faults::stress(&mut plan);
+            kernels::stress(&mut plan);
+            packages::stress(&mut plan);
+            install::stress(&mut plan);
         }
         ["--c-driver"] => faults::under_c_driver(&mut plan),
         _ => {
-            eprintln!("usage: ferry-tests [--stress | --c-driver] [WORD...]");
+            eprintln!("usage: ferry-tests [--quick | --stress | --c-driver] [WORD...]");
             return ExitCode::from(2);
         }
     }

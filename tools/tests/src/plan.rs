@@ -1,16 +1,19 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Chooses tests by name, and runs them in two lanes side by side.
+//! Chooses tests by name, and runs a job on each core, the longest first.
 
-use crate::report::{Report, Tally};
+use crate::{
+    durations::Durations,
+    report::{Report, Tally},
+};
 use std::{
     any::Any,
     cell::Cell,
-    collections::VecDeque,
     panic::{self, AssertUnwindSafe},
     process::ExitCode,
     sync::Mutex,
     thread,
+    time::Instant,
 };
 
 /// Work that depends on no other, and the name that it fails under if it panics.
@@ -22,7 +25,9 @@ thread_local! {
 
 pub(crate) struct Plan {
     words: Vec<String>,
-    jobs: VecDeque<Job>,
+    jobs: Vec<Job>,
+    /// These run after the others, one at a time.
+    alone: Vec<Job>,
 }
 
 fn explain(panic: &(dyn Any + Send)) -> String {
@@ -31,25 +36,27 @@ fn explain(panic: &(dyn Any + Send)) -> String {
     format!("{}{text}", PANICKED_AT.take().unwrap_or_default())
 }
 
+pub(crate) fn cores() -> usize {
+    thread::available_parallelism().map_or(1, usize::from)
+}
+
 impl Plan {
     pub(crate) fn new(words: Vec<String>) -> Self {
-        Self { words, jobs: VecDeque::new() }
+        Self { words, jobs: Vec::new(), alone: Vec::new() }
     }
 
     pub(crate) fn wants(&self, name: &str) -> bool {
         self.words.is_empty() || self.words.iter().any(|word| name.contains(word))
     }
 
-    /// Adds work that records its own results.
-    pub(crate) fn add(&mut self, name: &str, job: impl FnOnce(&mut Report<'_>) + Send + 'static) {
-        self.jobs.push_back((name.into(), Box::new(job)));
+    /// Those of `names` that are wanted with `start` in front.
+    pub(crate) fn pick(&self, start: &str, names: impl IntoIterator<Item = String>) -> Vec<String> {
+        names.into_iter().filter(|name| self.wants(&format!("{start}{name}"))).collect()
     }
 
-    /// The same for results that are chosen together, by the start of their names.
-    pub(crate) fn group(&mut self, start: &str, job: fn(&mut Report<'_>)) {
-        if self.wants(start) {
-            self.add(start, job);
-        }
+    /// Adds work that records its own results.
+    pub(crate) fn add(&mut self, name: &str, job: impl FnOnce(&mut Report<'_>) + Send + 'static) {
+        self.jobs.push((name.into(), Box::new(job)));
     }
 
     /// Adds a test that fails by panicking.
@@ -63,26 +70,38 @@ impl Plan {
         }
     }
 
-    /// One lane starts at each end of the plan. The debug kernel's suites belong near the ends: they
-    /// are the longest, and lose least time beside each other.
-    pub(crate) fn run(self) -> ExitCode {
+    /// The same for one that needs the host to itself.
+    pub(crate) fn test_alone(&mut self, name: &str, test: impl FnOnce() + Send + 'static) {
+        let others = self.jobs.len();
+        self.test(name, test);
+        self.alone.extend(self.jobs.drain(others..));
+    }
+
+    pub(crate) fn run(mut self) -> ExitCode {
         panic::set_hook(Box::new(|info| {
             PANICKED_AT.set(info.location().map(|place| format!("{place}: ")));
         }));
-        let (tally, jobs) = (Tally::new(), Mutex::new(self.jobs));
-        let lane = |take: fn(&mut VecDeque<Job>) -> Option<Job>| {
-            let next = || take(&mut *jobs.lock().ok()?);
-            while let Some((name, job)) = next() {
-                let mut report = tally.report();
-                if let Err(panic) = panic::catch_unwind(AssertUnwindSafe(|| job(&mut report))) {
-                    report.record(&name, Err(explain(&*panic)));
-                }
+        let (tally, durations) = (Tally::new(), Durations::load());
+        let run = |(name, job): Job| {
+            let (mut report, start) = (tally.report(), Instant::now());
+            if let Err(panic) = panic::catch_unwind(AssertUnwindSafe(|| job(&mut report))) {
+                report.record(&name, Err(explain(&*panic)));
             }
+            durations.note(name, start.elapsed());
         };
+        self.jobs.sort_by_cached_key(|(name, _)| durations.of(name));
+        let jobs = Mutex::new(self.jobs);
+        let next = || jobs.lock().ok()?.pop();
         thread::scope(|scope| {
-            scope.spawn(|| lane(VecDeque::pop_back));
-            lane(VecDeque::pop_front);
+            for _ in 0..cores() {
+                scope.spawn(|| std::iter::from_fn(next).for_each(run));
+            }
         });
+        self.alone.into_iter().for_each(run);
+        // A job of which only a part has run says nothing of the whole.
+        if self.words.is_empty() {
+            durations.save();
+        }
         tally.finish()
     }
 }

@@ -28,38 +28,55 @@ fn verdicts(output: &str) -> BTreeMap<String, String> {
     verdicts
 }
 
-fn run(options: &str) -> Outcome {
-    outcome(ferry::run(&format!("{options} --share .")).arg("tools/tests/guest/pyverbs.sh"))
+/// With no `names`, all tests run.
+fn run(options: &str, names: &[String]) -> Outcome {
+    let mut command = ferry::run(&format!("{options} --share ."));
+    outcome(command.arg("tools/tests/guest/pyverbs.sh").args(names))
 }
 
-/// Records each test of the list, which must have passed in all of the runs.
-fn judge(report: &mut Report<'_>, start: &str, list: &str, runs: &[Outcome]) {
+/// Each of `required` must have passed in all of the runs.
+fn judge(report: &mut Report<'_>, start: &str, required: &[String], runs: &[Outcome]) {
     let all: Vec<_> = runs.iter().map(|run| verdicts(&run.out)).collect();
-    let required: Vec<&str> = list.lines().filter(|line| !line.starts_with('#')).collect();
-    for &name in &required {
+    for name in required {
         let each: Vec<_> = all.iter().map(|run| run.get(name).map(String::as_str)).collect();
         let passed = each.iter().all(|&verdict| verdict == Some("ok"));
         let result = if passed { Ok(()) } else { Err(format!("{each:?}")) };
         report.record(&format!("{start}{name}"), result);
     }
-    let complaints = runs.iter().zip(&all).filter_map(|(run, verdicts)| {
-        let wanted = |name: &str| if required.contains(&name) { "ok" } else { "skipped" };
+}
+
+fn the_rest_skip(list: &[String], runs: &[Outcome]) -> Result<(), String> {
+    let complaints = runs.iter().filter_map(|run| {
+        let verdicts = verdicts(&run.out);
+        let wanted = |name| if list.contains(name) { "ok" } else { "skipped" };
         let odd: Vec<_> = verdicts.iter().filter(|&(name, got)| got != wanted(name)).collect();
         let fine = odd.is_empty() && verdicts.len() == TESTS && run.status == Some(0);
         (!fine).then(|| format!("{run}\n{} tests; unexpected: {odd:?}\n", verdicts.len()))
     });
     let complaints: String = complaints.collect();
-    let result = if complaints.is_empty() { Ok(()) } else { Err(complaints) };
-    report.record(&format!("{start}the_rest_skip"), result);
+    if complaints.is_empty() { Ok(()) } else { Err(complaints) }
+}
+
+fn add(plan: &mut Plan, start: &'static str, list: &str, runs: fn(&[String]) -> Vec<Outcome>) {
+    let list = Vec::from_iter(list.lines().filter(|line| !line.starts_with('#')).map(String::from));
+    let (names, rest) = (plan.pick(start, list.clone()), format!("{start}the_rest_skip"));
+    let whole = plan.wants(&rest);
+    if whole || !names.is_empty() {
+        plan.add(start, move |report| {
+            let runs = runs(if whole { &[] } else { &names });
+            judge(report, start, &names, &runs);
+            if whole {
+                report.record(&rest, the_rest_skip(&list, &runs));
+            }
+        });
+    }
 }
 
 pub(crate) fn plan(plan: &mut Plan) {
-    plan.group("pyverbs/efa/", |report| {
-        let runs = under_both(|driver| run(&format!("--driver {driver}")));
-        judge(report, "pyverbs/efa/", include_str!("../pyverbs-passing.txt"), &runs);
+    add(plan, "pyverbs/efa/", include_str!("../pyverbs-passing.txt"), |names| {
+        under_both(|driver| run(&format!("--driver {driver}"), names)).into()
     });
-    plan.group("pyverbs/roce/", |report| {
-        let list = include_str!("../pyverbs-passing-roce.txt");
-        judge(report, "pyverbs/roce/", list, &[run("--device roce")]);
+    add(plan, "pyverbs/roce/", include_str!("../pyverbs-passing-roce.txt"), |names| {
+        vec![run("--device roce", names)]
     });
 }

@@ -11,12 +11,18 @@ const TWO: &str = "--device roce --guests 2";
 const SEMANTICS: &[&str] =
     &["verbs/failures.c", "verbs/states.c", "verbs/notices.c", "guest/ports.sh"];
 
+pub(crate) fn quick(plan: &mut Plan) {
+    Suite::new("roce/quick", TWO)
+        .files(&["verbs/operations.c", "guest/roce_kernel_verbs.sh"])
+        .cases("guest/roce_programs.sh", &["ibv_rc_pingpong", "rping"])
+        .add_to(plan);
+}
+
 pub(crate) fn plan(plan: &mut Plan) {
     Suite::new("rxe/semantics", "--device rxe")
         .files(SEMANTICS)
         .without("link_is_cut")
         .add_to(plan);
-    Suite::new("roce/semantics", ONE).files(SEMANTICS).add_to(plan);
     Suite::new("roce/poll", &format!("{TWO} --doorbell poll"))
         .files(SEMANTICS)
         .files(&["verbs/features.c", "verbs/operations.c", "verbs/resizing.c", "verbs/paging.c"])
@@ -29,7 +35,9 @@ pub(crate) fn plan(plan: &mut Plan) {
         .files(&["verbs/direct.c", "verbs/scale.c"])
         .cases("guest/behaviour.sh", &["posting_makes_no_system_call"])
         .add_to(plan);
-    Suite::new("roce/kernel_verbs", ONE)
+    Suite::new("roce/semantics", ONE)
+        .files(SEMANTICS)
+        .group("roce/kernel_verbs")
         .cases("guest/kernel_verbs.sh", &["ud", "errors", "chain", "drain"])
         .files(&["guest/roce_kernel_verbs.sh"])
         .add_to(plan);

@@ -13,11 +13,21 @@ struct Case {
     /// Under `tools/tests`.
     file: &'static str,
     name: String,
+    /// What its full name starts with.
+    group: String,
+}
+
+impl Case {
+    fn full_name(&self) -> String {
+        format!("{}/{}", self.group, self.name)
+    }
 }
 
 #[must_use]
 pub(crate) struct Suite {
     name: String,
+    /// The group of the cases that are added next.
+    group: String,
     /// For `ferry run`.
     options: String,
     /// `NAME=VALUE` words for the guests.
@@ -26,12 +36,12 @@ pub(crate) struct Suite {
 }
 
 /// The cases that a file defines, in order.
-fn cases_of(file: &'static str) -> Vec<Case> {
+fn cases_of(file: &str) -> Vec<String> {
     let source =
         fs::read_to_string(format!("tools/tests/{file}")).expect("cannot read a test's source");
     let case = |line: &str| {
         let rest = line.strip_prefix("case_").or(line.strip_prefix("TEST("))?;
-        Some(Case { file, name: rest.split(['(', ')']).next()?.to_owned() })
+        Some(rest.split(['(', ')']).next()?.to_owned())
     };
     source.lines().filter_map(case).collect()
 }
@@ -40,6 +50,7 @@ impl Suite {
     pub(crate) fn new(name: &str, options: &str) -> Self {
         Self {
             name: name.into(),
+            group: name.into(),
             options: options.into(),
             environment: String::new(),
             cases: Vec::new(),
@@ -50,30 +61,36 @@ impl Suite {
         Self { environment: words.into(), ..self }
     }
 
+    /// Gives the cases that follow other names, in the same boot.
+    pub(crate) fn group(self, name: &str) -> Self {
+        Self { group: name.into(), ..self }
+    }
+
     /// Adds all cases of the files.
-    pub(crate) fn files(mut self, files: &[&'static str]) -> Self {
-        self.cases.extend(files.iter().flat_map(|file| cases_of(file)));
-        self
+    pub(crate) fn files(self, files: &[&'static str]) -> Self {
+        files.iter().fold(self, |suite, file| suite.cases(file, &cases_of(file)))
     }
 
     /// Adds some cases of a file.
-    pub(crate) fn cases(mut self, file: &'static str, names: &[&str]) -> Self {
-        self.cases.extend(names.iter().map(|&name| Case { file, name: name.into() }));
+    pub(crate) fn cases(mut self, file: &'static str, names: &[impl ToString]) -> Self {
+        let case = |name: String| Case { file, name, group: self.group.clone() };
+        self.cases.extend(names.iter().map(ToString::to_string).map(case));
         self
     }
 
     pub(crate) fn without(mut self, name: &str) -> Self {
+        let before = self.cases.len();
         self.cases.retain(|case| case.name != name);
+        assert!(self.cases.len() < before, "{} has no case {name}", self.name);
         self
-    }
-
-    fn name_of(&self, case: &Case) -> String {
-        format!("{}/{}", self.name, case.name)
     }
 
     pub(crate) fn add_to(mut self, plan: &mut Plan) {
         let mut cases = std::mem::take(&mut self.cases);
-        cases.retain(|case| plan.wants(&self.name_of(case)));
+        cases.retain(|case| plan.wants(&case.full_name()));
+        if cases.is_empty() {
+            return;
+        }
         plan.add(&self.name.clone(), move |report| {
             let mut rest = &cases[..];
             while !rest.is_empty() {
@@ -93,7 +110,7 @@ impl Suite {
         let mut child = command.spawn().expect("cannot run ferry");
 
         let (mut waiting, mut notes) = (cases.iter(), String::new());
-        let mut next = || waiting.next().map(|case| self.name_of(case));
+        let mut next = || waiting.next().map(Case::full_name);
         let lines = BufReader::new(child.stdout.take().expect("it is piped")).split(b'\n');
         for line in lines.map_while(Result::ok) {
             if line.starts_with(b"ok ") {

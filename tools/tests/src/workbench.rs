@@ -45,6 +45,15 @@ fn unsuitable_kernel() {
         .expect_err("lacks CONFIG_INFINIBAND");
     describe("7.3.1\n", "CONFIG_RUST=y\nCONFIG_RUSTC_VERSION_TEXT=rustc 1.0\n");
     build().expect_err("lacks rust/libkernel.rmeta").expect_err("was built by rustc 1.0");
+    build().expect_err("install linux-source-7.3, or name the kernel's source");
+
+    // Any file of a package stands in for a source archive of another version.
+    fs::create_dir(dir.path().join("include/generated")).expect("cannot make a directory");
+    let id = "#define LINUX_PACKAGE_ID \" Debian 7.3.1-1\"\n";
+    fs::write(dir.path().join("include/generated/package.h"), id).expect("cannot write");
+    make(&[&format!("KDIR={}", dir.path().display()), "KERNEL_SOURCE=/usr/bin/dpkg", "modules"])
+        .expect_status(2)
+        .expect_err("is Debian's 7.3.1-1, but dpkg is");
 }
 
 fn rust_analyzer() {

@@ -309,6 +309,7 @@ TEST(commands_are_in_flight_together)
 /* Takes a fault for an admin command, and "fatal" or "harmless". */
 TOOL(faulty_completion)
 {
+	long long struck = counter("injected_faults");
 	struct ibv_pd *pd;
 	int error;
 
@@ -316,6 +317,7 @@ TOOL(faulty_completion)
 	shell("ferry ctl fault %s,op=alloc-pd", argument(0));
 	pd = make_pd();
 	error = ERRNO(pd);
+	EQUAL(counter("injected_faults"), struck + 1);
 	if (!strcmp(argument(1), "harmless")) {
 		EQUAL(error ?: ibv_dealloc_pd(pd), 0);
 		expect_working_device();

@@ -117,13 +117,13 @@ static void destroy_busy_queues(int thread)
 
 TEST(destroy_during_interrupt_storm)
 {
-	long long events = counter("cq_events");
+	long long events = counter("cq_events"), struck = counter("injected_faults");
 
 	/* Some completions then come as the queues are being destroyed. */
 	inject("delay,ms=3,percent=30");
 	in_threads(4, destroy_busy_queues);
 	inject("clear");
-	CHECK(counter("cq_events") > events + 500);
+	CHECK(counter("cq_events") > events + 500 && counter("injected_faults") > struck);
 }
 
 TEST(counters_wrap)

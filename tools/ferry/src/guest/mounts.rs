@@ -2,10 +2,15 @@
 
 //! A guest's file systems.
 
-use crate::wire::SHARE_TAG;
+use crate::wire::{ROOT_OPTIONS, SHARE_TAG};
 use anyhow::{Context, Result};
-use rustix::mount::{MountFlags, mount, mount_move};
-use std::{ffi::CStr, fs, os::unix::fs::symlink, path::Path};
+use rustix::mount::{MountFlags, UnmountFlags, mount, mount_move, unmount};
+use std::{
+    ffi::{CStr, CString},
+    fs,
+    os::unix::fs::symlink,
+    path::Path,
+};
 
 fn mount_new(source: &str, target: &Path, kind: &str, options: &CStr) -> Result<()> {
     fs::create_dir_all(target)
@@ -13,12 +18,24 @@ fn mount_new(source: &str, target: &Path, kind: &str, options: &CStr) -> Result<
         .with_context(|| format!("cannot mount {}", target.display()))
 }
 
+pub(super) fn with_sysfs(act: fn() -> Result<()>) -> Result<()> {
+    mount_new("sysfs", Path::new("/sys"), "sysfs", c"")?;
+    act()?;
+    Ok(unmount("/sys", UnmountFlags::DETACH)?)
+}
+
 /// Puts a writable layer in memory over the read-only root, and mounts what programs expect.
-pub(super) fn make_root() -> Result<()> {
+pub(super) fn make_root(initramfs: bool) -> Result<()> {
     mount_new("tmpfs", Path::new("/run"), "tmpfs", c"mode=755")?;
     ["/run/upper", "/run/work"].iter().try_for_each(fs::create_dir)?;
-    let layers = c"lowerdir=/,upperdir=/run/upper,workdir=/run/work,xino=off";
-    mount_new("overlay", Path::new("/run/root"), "overlay", layers)?;
+    let lower = if initramfs { "/run/lower" } else { "/" };
+    if initramfs {
+        mount_new("/dev/root", Path::new(lower), "9p", ROOT_OPTIONS)?;
+    }
+    // With metacopy a change of owner copies no data.
+    let layers =
+        format!("lowerdir={lower},upperdir=/run/upper,workdir=/run/work,xino=off,metacopy=on");
+    mount_new("overlay", Path::new("/run/root"), "overlay", &CString::new(layers)?)?;
     std::env::set_current_dir("/run/root")?;
     mount_move(".", "/")?;
     std::os::unix::fs::chroot(".")?;
@@ -26,12 +43,9 @@ pub(super) fn make_root() -> Result<()> {
     for (target, kind, options) in [
         ("/proc", "proc", c""),
         ("/sys", "sysfs", c""),
-        ("/sys/kernel/debug", "debugfs", c""),
-        ("/sys/kernel/config", "configfs", c""),
         ("/dev", "devtmpfs", c""),
         ("/dev/pts", "devpts", c""),
         ("/dev/shm", "tmpfs", c""),
-        ("/dev/hugepages", "hugetlbfs", c""),
         ("/run", "tmpfs", c"mode=755"),
         ("/tmp", "tmpfs", c""),
     ] {
@@ -41,6 +55,21 @@ pub(super) fn make_root() -> Result<()> {
         symlink(format!("/proc/self/fd{target}"), format!("/dev/{name}"))?;
     }
     Ok(())
+}
+
+/// Mounts those of the other file systems that the kernel has.
+pub(super) fn add_optional() -> Result<()> {
+    let known = fs::read_to_string("/proc/filesystems")?;
+    [
+        ("/sys/kernel/debug", "debugfs"),
+        ("/sys/kernel/config", "configfs"),
+        ("/sys/fs/cgroup", "cgroup2"),
+        ("/dev/hugepages", "hugetlbfs"),
+        ("/dev/mqueue", "mqueue"),
+    ]
+    .into_iter()
+    .filter(|(_, kind)| known.split_whitespace().any(|word| word == *kind))
+    .try_for_each(|(target, kind)| mount_new(kind, Path::new(target), kind, c""))
 }
 
 /// Without a cache, so that each guest and the host see the others' writes.

@@ -2,12 +2,12 @@
 
 //! Gives a guest its name, its network and its RDMA device.
 
-use super::{job::Context, mounts};
+use super::{cpus, early, job::Context, mounts, owners};
 use crate::{
     cli::Device,
     wire::{Boot, MTU},
 };
-use anyhow::{Context as _, Result, ensure};
+use anyhow::{Context as _, Result, anyhow, ensure};
 use rustix::process::{Resource, Rlimit, setrlimit};
 use std::{
     fs,
@@ -15,6 +15,7 @@ use std::{
     os::unix::fs::symlink,
     path::{Path, PathBuf},
     process::{Command, Stdio},
+    thread,
 };
 use walkdir::WalkDir;
 
@@ -55,7 +56,8 @@ fn set_up_network(boot: &Boot) -> Result<()> {
     fs::write("/etc/hosts", hosts)?;
     fs::write("/etc/resolv.conf", "")?;
     // No other machine can have these addresses, and looking for one takes a second.
-    fs::write("/proc/sys/net/ipv6/conf/eth0/accept_dad", "0")?;
+    // A kernel without IPv6 has no such file.
+    let _ = fs::write("/proc/sys/net/ipv6/conf/eth0/accept_dad", "0");
     let address = address(boot.rank);
     let script =
         format!("link set lo up\naddress add {address}/24 dev eth0\nlink set eth0 mtu {MTU} up\n");
@@ -121,8 +123,16 @@ pub(super) fn set_up(boot: &Boot) -> Result<Context> {
     // Booting was kept quiet for speed. From here on the host sees all but debugging messages.
     fs::write("/proc/sys/kernel/printk", "7")?;
     setrlimit(Resource::Memlock, Rlimit { current: None, maximum: None })?;
+    let modules = ["--all"].into_iter().chain(boot.modules.iter().map(String::as_str));
+    if !boot.modules.is_empty() {
+        run("modprobe", &Vec::from_iter(modules), "")?;
+    }
+    cpus::start()?;
+    let core = thread::spawn(|| early::load_late_modules().and_then(|()| link_provider()));
+    mounts::add_optional()?;
     set_up_network(boot)?;
-    link_provider()?;
+    core.join().map_err(|_| anyhow!("cannot load the RDMA core"))??;
+    owners::restore()?;
     set_up_device(boot)?;
     let share = boot.share.as_deref().map(Path::new);
     share.map(mounts::share).transpose()?;

@@ -24,6 +24,10 @@ const REPORTS: [&str; 7] = [
     "fault addr",
 ];
 
+fn is_report(line: &str) -> bool {
+    REPORTS.iter().any(|sign| line.contains(sign))
+}
+
 /// The latest lines.
 #[derive(Clone, Default)]
 pub(super) struct Log(Arc<Mutex<VecDeque<String>>>);
@@ -38,8 +42,7 @@ impl Log {
                 notify(Event::LogEnd(rank));
                 continue;
             }
-            let first_report =
-                since_report.is_none() && REPORTS.iter().any(|sign| line.contains(sign));
+            let first_report = since_report.is_none() && is_report(&line);
             since_report = since_report.map(|lines| lines + 1).or(first_report.then_some(0));
             // What follows a report must not push it out.
             if since_report.is_none_or(|lines| lines < KEPT_LINES * 3 / 4) {
@@ -52,6 +55,10 @@ impl Log {
                 notify(Event::Report(rank));
             }
         }
+    }
+
+    pub(super) fn first_report(&self) -> Option<String> {
+        self.0.lock().iter().find(|line| is_report(line)).cloned()
     }
 
     pub(super) fn show(&self, rank: usize) {

@@ -2,17 +2,16 @@
 
 //! One guest's QEMU.
 
-use super::{Abort, Event, console::Log, switch};
+use super::{Abort, Event, console::Log, initramfs, kernel_arguments, switch};
 use crate::{
-    cli::{Kernel, RunOptions},
-    emulator, run_dir,
-    wire::{self, ToGuest},
-    workbench::{KernelTree, Workbench},
+    cli::{Device, RunOptions},
+    cpu, emulator, run_dir,
+    wire::{self, Boot, ToGuest},
+    workbench::{BOOT_MODULES, GuestKernel, Modules, Sandbox, Workbench},
 };
 use anyhow::{Context, Result};
 use std::{
-    ffi::OsStr,
-    fs::{self, File},
+    fs,
     io::BufReader,
     os::unix::{net::UnixListener, net::UnixStream, process::CommandExt},
     path::Path,
@@ -23,17 +22,23 @@ use std::{
 
 /// The run's directory, as QEMU sees it.
 const SOCKETS: &str = "/run/ferry";
+const KERNEL: &str = "/run/kernel";
+const INITRAMFS: &str = "initramfs";
 const MESSAGE_BACKLOG: usize = 16;
 
 /// What the guests of a run have in common.
 pub(super) struct Machine<'a> {
-    pub(super) options: &'a RunOptions,
-    pub(super) bench: &'a Workbench,
-    pub(super) kernel: &'a KernelTree<'a>,
-    /// The guests' root directory.
-    pub(super) files: &'a Path,
-    pub(super) modules: &'a Path,
-    pub(super) dir: &'a Path,
+    options: &'a RunOptions,
+    bench: &'a Workbench,
+    kernel: &'a GuestKernel<'a>,
+    dir: &'a Path,
+    kvm: bool,
+    initramfs: bool,
+    /// QEMU's, in which it sees the guests' files at `/guest`.
+    sandbox: Sandbox,
+    kernel_arguments: String,
+    /// For the agent to load, if there is no initramfs.
+    modules: Vec<&'static str>,
 }
 
 /// Killed on drop.
@@ -45,56 +50,95 @@ pub(super) struct Guest {
     channel: SyncSender<ToGuest>,
 }
 
-/// `/dev/kvm` can open on a host where no guest would boot, so the CPU has to say so too.
-pub(crate) fn has_kvm() -> bool {
-    let flags = fs::read_to_string("/proc/cpuinfo").unwrap_or_default();
-    flags.split_whitespace().any(|flag| flag == "vmx" || flag == "svm")
-        && File::options().read(true).write(true).open("/dev/kvm").is_ok()
+/// The modules that udev would load on a stock system: the machine's, and the RDMA core's.
+fn usual_modules(options: &RunOptions, kernel: &GuestKernel<'_>) -> [Vec<&'static str>; 2] {
+    let config = &kernel.config;
+    let mut machine = BOOT_MODULES.to_vec();
+    machine.extend([("virtio_net", "VIRTIO_NET"), ("configfs", "CONFIGFS_FS")]);
+    let mut rdma = vec![("ib_uverbs", "INFINIBAND_USER_ACCESS")];
+    // EFA has neither management datagrams nor connections.
+    if options.device != Device::Efa && config.is_on("INFINIBAND_ADDR_TRANS") {
+        rdma.extend([("ib_umad", "INFINIBAND_USER_MAD"), ("rdma_ucm", "INFINIBAND_USER_ACCESS")]);
+    }
+    [machine, rdma].map(|group| {
+        let modular = group.into_iter().filter(|(_, setting)| config.is_module(setting));
+        modular.map(|(name, _)| name).collect()
+    })
 }
 
-impl Machine<'_> {
-    /// QEMU in the root, where it sees the guests' files at `/guest` and has no network.
-    fn sandbox(&self, kvm: bool) -> Result<Command> {
-        let (program, provider) = (std::env::current_exe()?, self.bench.provider()?);
-        let mut mounts: Vec<[&dyn AsRef<OsStr>; 3]> = vec![
-            [&"--ro-bind", &self.files, &"/guest"],
-            [&"--ro-bind", &program, &"/guest/usr/local/bin/ferry"],
-            [&"--ro-bind", &self.modules, &"/guest/usr/lib/modules"],
-            [&"--ro-bind", &provider, &"/guest/opt/ferry"],
-            [&"--bind", &self.dir, &SOCKETS],
-        ];
-        if let Some(share) = &self.options.share {
-            mounts.push([&"--bind", share, &"/share"]);
+impl<'a> Machine<'a> {
+    /// `files` is the guests' root directory, and `dir` the run's.
+    pub(super) fn new(
+        options: &'a RunOptions,
+        bench: &'a Workbench,
+        kernel: &'a GuestKernel<'a>,
+        (files, modules): (&Path, &Modules),
+        dir: &'a Path,
+    ) -> Result<Self> {
+        let (kvm, mut sandbox) = (cpu::has_kvm(), Sandbox::default());
+        sandbox.read_only(files, "/guest").read_only(&kernel.image, KERNEL).writable(dir, SOCKETS);
+        sandbox.read_only(std::env::current_exe()?, "/guest/usr/local/bin/ferry");
+        sandbox.read_only(bench.provider()?, "/guest/opt/ferry");
+        modules.mount(&mut sandbox, "/guest/usr/lib/modules");
+        if let Some(share) = &options.share {
+            sandbox.writable(share, "/share");
         }
         if kvm {
-            mounts.push([&"--dev-bind", &"/dev/kvm", &"/dev/kvm"]);
+            sandbox.add(&[&"--dev-bind", &"/dev/kvm", &"/dev/kvm"]);
         }
-        Ok(self.bench.enter(mounts.as_flattened(), "qemu-system-x86_64"))
+        let first = Vec::from_iter((!kvm && options.cpus > 1).then_some("ferry_retranslate"));
+        let [machine, rdma] = usual_modules(options, kernel);
+        let groups = [first, machine, rdma];
+        let initramfs = BOOT_MODULES.iter().any(|(_, setting)| kernel.config.is_module(setting));
+        if initramfs {
+            initramfs::write(&dir.join(INITRAMFS), &modules.files(&groups)?)?;
+        }
+        Ok(Self {
+            options,
+            bench,
+            kernel,
+            dir,
+            kvm,
+            initramfs,
+            sandbox,
+            kernel_arguments: kernel_arguments::all(kernel, kvm, initramfs),
+            modules: if initramfs { Vec::new() } else { groups.concat() },
+        })
     }
 
-    fn command(&self, rank: usize) -> Result<Command> {
-        let (options, kvm) = (self.options, has_kvm());
-        let mut qemu = self.sandbox(kvm)?;
+    /// What a guest's agent is told first.
+    pub(super) fn boot_message(&self, rank: usize) -> ToGuest {
+        let options = self.options;
+        ToGuest::Boot(Boot {
+            rank,
+            guests: options.guests,
+            device: options.device,
+            modules: self.modules.iter().map(|&name| name.into()).collect(),
+            module: options.module().into(),
+            share: options.share.clone().map(Into::into),
+        })
+    }
+
+    fn command(&self, rank: usize) -> Command {
+        let (options, kvm) = (self.options, self.kvm);
+        let mut qemu = self.bench.enter(&self.sandbox.words(), "qemu-system-x86_64");
         let mut add = |option: &str, value: &str| {
             qemu.args([option, value]);
         };
         add("-machine", "q35,memory-backend=ram,sata=off,smbus=off,i8042=off,vmport=off");
         add("-accel", if kvm { "kvm" } else { "tcg" });
-        // Emulating more than Debian needs only makes programs choose slower instructions.
-        add("-cpu", if kvm { "host" } else { "qemu64,+pdpe1gb,+popcnt,+ssse3,+sse4.1,+sse4.2" });
+        add("-cpu", options.cpu.as_deref().unwrap_or(if kvm { "host" } else { cpu::EMULATED }));
         add("-smp", &options.cpus.to_string());
         add("-object", &format!("memory-backend-memfd,id=ram,size={}M,share=on", options.memory));
         add("-display", "none");
         add("-serial", "stdio");
         add("-gdb", &format!("unix:{SOCKETS}/{},server=on,wait=off", run_dir::gdb_socket(rank)));
-        add("-kernel", &format!("{}/vmlinux", self.kernel.inside()));
-        add(
-            "-append",
-            "console=ttyS0 loglevel=5 oops=panic panic=-1 no_timer_check tsc=reliable \
-             root=/dev/root rootfstype=9p rootflags=trans=virtio,cache=loose,msize=512000 ro \
-             init=/usr/local/bin/ferry -- init",
-        );
-        if options.kernel == Kernel::Debug {
+        add("-kernel", KERNEL);
+        add("-append", &self.kernel_arguments);
+        if self.initramfs {
+            add("-initrd", &format!("{SOCKETS}/{INITRAMFS}"));
+        }
+        if self.kernel.config.is_on("INTEL_IOMMU_DEFAULT_ON") {
             add("-device", "intel-iommu,caching-mode=on,intremap=off");
         }
 
@@ -130,12 +174,14 @@ impl Machine<'_> {
             add("-device", &format!("virtserialport,chardev={name},name={name}"));
         }
         qemu.args(["-nodefaults", "-no-user-config", "-no-reboot"]);
-        Ok(qemu)
+        qemu.args(std::env::var("FERRY_Q").unwrap_or_default().split_whitespace());
+        qemu
     }
 
     /// Starts a guest, and the threads that turn what it says into `events`.
     pub(super) fn start(&self, rank: usize, events: &SyncSender<Event>) -> Result<Guest> {
         let socket = self.dir.join(agent_socket(rank));
+        let _ = fs::remove_file(&socket);
         let listener = UnixListener::bind(&socket)?;
         let (channel, messages) = mpsc::sync_channel(MESSAGE_BACKLOG);
         let relay = events.clone();
@@ -153,7 +199,7 @@ impl Machine<'_> {
         });
 
         // In a group of its own, so that Ctrl-C reaches only `ferry`, which ends it in good order.
-        let mut command = self.command(rank)?;
+        let mut command = self.command(rank);
         command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::piped()).process_group(0);
         let mut qemu = command.spawn().context("cannot start QEMU")?;
         let (console, complaints) =
@@ -202,6 +248,21 @@ impl Guest {
             }
             _ => Ok(()),
         }
+    }
+
+    /// How a guest that is down has died. `None` if QEMU has refused to run it.
+    pub(super) fn cause_of_death(&mut self) -> Option<String> {
+        self.up = false;
+        match self.qemu.wait().ok()?.code() {
+            Some(0) => Some(self.log.first_report().unwrap_or("it reset itself".into())),
+            // The sandbox passes a signal on as a shell does.
+            Some(..128) => None,
+            _ => Some("a signal ended QEMU".into()),
+        }
+    }
+
+    pub(super) fn has_reported(&self) -> bool {
+        self.log.first_report().is_some()
     }
 
     pub(super) fn show_log(&self) {

@@ -4,11 +4,15 @@
 
 use anyhow::Result;
 pub(super) use ferry_device::mac_address as mac;
+use parking_lot::Mutex;
 use std::{
     io::{self, BufReader, Read, Write},
     os::unix::net::{UnixListener, UnixStream},
     path::Path,
-    sync::mpsc::{self, SyncSender},
+    sync::{
+        Arc,
+        mpsc::{self, SyncSender},
+    },
     thread,
 };
 
@@ -40,16 +44,23 @@ fn forward(rank: usize, stream: &UnixStream, ports: &[SyncSender<Vec<u8>>]) -> i
 }
 
 pub(super) fn start(dir: &Path, guests: usize) -> Result<()> {
-    let (ports, queues): (Vec<_>, Vec<_>) = (0..guests).map(|_| mpsc::sync_channel(QUEUE)).unzip();
+    let (ports, queues): (Vec<SyncSender<Vec<u8>>>, Vec<_>) =
+        (0..guests).map(|_| mpsc::sync_channel(QUEUE)).unzip();
     for (rank, queue) in queues.into_iter().enumerate() {
         let (listener, ports) = (UnixListener::bind(dir.join(socket(rank)))?, ports.clone());
-        thread::spawn(move || -> io::Result<()> {
-            let (stream, _) = listener.accept()?;
-            let mut writer = stream.try_clone()?;
-            thread::spawn(move || {
-                queue.into_iter().try_for_each(|frame: Vec<u8>| writer.write_all(&frame))
-            });
-            forward(rank, &stream, &ports)
+        // A guest that is booted again connects again.
+        let current = Arc::new(Mutex::new(None::<UnixStream>));
+        let writer = current.clone();
+        thread::spawn(move || {
+            for frame in queue {
+                writer.lock().take_if(|stream| stream.write_all(&frame).is_err());
+            }
+        });
+        thread::spawn(move || {
+            for stream in listener.incoming().map_while(Result::ok) {
+                *current.lock() = stream.try_clone().ok();
+                let _ = forward(rank, &stream, &ports);
+            }
         });
     }
     Ok(())

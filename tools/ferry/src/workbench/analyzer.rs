@@ -2,7 +2,12 @@
 
 //! `rust-project.json`, which tells rust-analyzer of the crates that Kbuild builds.
 
-use super::{KernelTree, step};
+use super::{
+    GuestKernel, Sandbox,
+    kernel::{OUTPUT, SOURCE},
+    step,
+    step::Progress,
+};
 use anyhow::{Context, Result};
 use serde_json::{Value, json};
 use std::{fs, path::Path};
@@ -30,19 +35,15 @@ fn relocate(value: &mut Value, places: &[(&str, &Path)]) {
     }
 }
 
-impl KernelTree<'_> {
+impl GuestKernel<'_> {
     /// The kernel's generator describes its own crates. It cannot know how ours depend on each other.
     pub(super) fn write_rust_project(&self) -> Result<()> {
         let bench = self.bench;
-        let build = bench.build.join(self.kind.name());
-        let inside = format!("/src/build/{}", self.kind.name());
-        let arguments = ["M=/src", &format!("MO={inside}"), "rust-analyzer"];
-        step::run(
-            "writing rust-project.json",
-            self.make().args(arguments),
-            &build.with_extension("log"),
-            None,
-        )?;
+        let build = bench.build.join(&self.name).join("ferry");
+        let mut make =
+            self.make_modules(Sandbox::default().read_only(&bench.sources, SOURCE), &build);
+        let log = build.with_extension("log");
+        step::run("writing rust-project.json", make.arg("rust-analyzer"), &log, Progress::Time)?;
         let mut project: Value =
             serde_json::from_slice(&fs::read(build.join("rust-project.json"))?)?;
 
@@ -62,23 +63,24 @@ impl KernelTree<'_> {
                 .collect();
             crates.push(json!({
                 "display_name": name,
-                "root_module": format!("/src/{root}"),
+                "root_module": format!("{SOURCE}/{root}"),
                 "edition": "2021",
                 "is_workspace_member": true,
                 "deps": deps,
                 "cfg": cfg,
                 "env": {
                     "RUST_MODFILE": "ferry",
-                    "RDMA_BINDINGS": format!("{inside}/drivers/infiniband/rust/bindings_generated.rs"),
+                    "RDMA_BINDINGS": format!("{OUTPUT}/drivers/infiniband/rust/bindings_generated.rs"),
                 },
-                "source": { "include_dirs": ["/src/drivers", format!("{inside}/drivers")], "exclude_dirs": [] },
+                "source": { "include_dirs": [format!("{SOURCE}/drivers"), format!("{OUTPUT}/drivers")], "exclude_dirs": [] },
             }));
         }
         let usr = bench.root.join("usr");
         relocate(
             &mut project,
             &[
-                ("/src", &bench.sources),
+                (SOURCE, &bench.sources),
+                (OUTPUT, &build),
                 ("/cache", &bench.cache),
                 ("/linux", &self.source),
                 ("/usr", &usr),

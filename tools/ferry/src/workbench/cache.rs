@@ -2,11 +2,8 @@
 
 //! `ferry cache`: what is in the cache, and cleaning it.
 
-use super::{KernelTree, Workbench};
-use crate::{
-    cli::{CacheAction, Kernel},
-    wire::Stream,
-};
+use super::{Workbench, kernel};
+use crate::{cli::CacheAction, wire::Stream};
 use anyhow::{Context, Result};
 use rustix::fs::{FlockOperation, flock};
 use std::{
@@ -19,7 +16,8 @@ use std::{
 use walkdir::WalkDir;
 
 /// What the names of entries start with. A key follows.
-const KINDS: [&str; 5] = ["root-", "linux-", "kernel-fast-", "kernel-debug-", "modules-"];
+const KINDS: [&str; 7] =
+    ["root-", "debs-", "debian-", "linux-", "kernel-fast-", "kernel-debug-", "modules-"];
 /// The crates that building Ferry has downloaded.
 const CARGO: &str = "cargo";
 
@@ -45,13 +43,10 @@ fn is_ours(path: &Path) -> bool {
 fn entries(bench: &Workbench) -> Result<Vec<(PathBuf, bool)>> {
     let mut used = vec![bench.root.clone(), bench.build.clone(), bench.cache.join(CARGO)];
     if bench.root.is_dir() {
-        for kind in [Kernel::Fast, Kernel::Debug] {
-            let tree = KernelTree::locate(bench, kind)?;
-            used.extend([tree.path(), tree.source]);
-        }
+        used.extend(kernel::entries(bench)?);
     } else {
-        // Only the root knows the kernel's version, and kernels are dear.
-        used.extend(["kernel-", "linux-"].map(|start| bench.cache.join(start)));
+        // Only the root knows the compiler's version, and kernels are dear.
+        used.extend(["debs-", "debian-", "kernel-", "linux-"].map(|start| bench.cache.join(start)));
     }
     let listing = match fs::read_dir(&bench.cache) {
         Err(why) if why.kind() == ErrorKind::NotFound => return Ok(Vec::new()),

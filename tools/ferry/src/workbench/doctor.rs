@@ -2,14 +2,14 @@
 
 //! `ferry doctor`: what the host lacks, and how to mend it. It changes nothing.
 
-use super::{KernelTree, Workbench};
-use crate::{cli::Kernel, run::has_kvm, wire::Stream};
+use super::{Workbench, kernel};
+use crate::{cpu::has_kvm, wire::Stream};
 use anyhow::Result;
 use rustix::fs::{Access, access, statvfs};
 use std::{path::Path, process::Command};
 
 const KEYRING: &str = "/usr/share/keyrings/debian-archive-keyring.gpg";
-/// For the root, the kernel's source and the fast kernel.
+/// For the root, and Debian's kernel.
 const NEEDED_GIB: u64 = 6;
 const ALLOW_NAMESPACES: &str = "run a container with --privileged; on Ubuntu, as root: \
     sysctl kernel.apparmor_restrict_unprivileged_userns=0";
@@ -91,8 +91,8 @@ pub(crate) fn examine() -> Result<u8> {
         found.examine_bootstrap(nearest)?;
     }
     found.like(has_root, "Debian root", "the first run makes it");
-    let has_kernel = has_root && KernelTree::locate(&bench, Kernel::Fast)?.is_built();
-    found.like(has_kernel, "guest kernel", "the first run builds it");
+    let has_kernel = has_root && kernel::has_default(&bench)?;
+    found.like(has_kernel, "guest kernel", "the first run fetches it");
     let slow = "guests are slower; it takes a CPU with vmx or svm, and access to /dev/kvm";
     found.like(has_kvm(), "KVM", slow);
     Stream::Out.write(found.text.as_bytes())?;

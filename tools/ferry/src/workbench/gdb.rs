@@ -2,28 +2,26 @@
 
 //! `ferry gdb`: the Debian root's gdb, attached to the kernel of a running guest.
 
-use super::{KernelTree, Workbench};
+use super::{GuestKernel, Modules, Sandbox, Workbench, kernel};
 use crate::{cli::GdbOptions, run_dir};
 use anyhow::{Context, Result, bail, ensure};
 use std::{
-    os::unix::{fs::symlink, process::CommandExt},
+    fs,
+    os::unix::process::CommandExt,
     path::{Path, PathBuf},
     process::Command,
 };
 
-/// Links in a run's directory.
-const KERNEL: &str = "kernel";
-const MODULES: &str = "modules";
+/// The file in a run's directory that says where its symbols are.
+const SYMBOLS: &str = "symbols";
 
-/// Notes in a run's directory where its symbols are.
-pub(crate) fn offer(dir: &Path, kernel: &KernelTree<'_>, modules: &Path) -> Result<()> {
-    symlink(kernel.path(), dir.join(KERNEL))?;
-    Ok(symlink(modules, dir.join(MODULES))?)
+pub(crate) fn offer(dir: &Path, kernel: &GuestKernel<'_>, modules: &Modules) -> Result<()> {
+    Ok(fs::write(dir.join(SYMBOLS), serde_json::to_vec(&(kernel.symbols(), modules))?)?)
 }
 
 fn find_run(pid: Option<u32>) -> Result<PathBuf> {
     let mut runs = run_dir::live()?;
-    runs.retain(|dir| dir.join(KERNEL).exists() && (pid.is_none() || run_dir::owner(dir) == pid));
+    runs.retain(|dir| dir.join(SYMBOLS).exists() && (pid.is_none() || run_dir::owner(dir) == pid));
     match (runs.as_slice(), pid) {
         ([], None) => bail!("no `ferry run` is running"),
         ([], Some(pid)) => bail!("process {pid} is not a `ferry run` of this user"),
@@ -38,14 +36,15 @@ fn find_run(pid: Option<u32>) -> Result<PathBuf> {
 pub(crate) fn attach(options: &GdbOptions) -> Result<u8> {
     let (dir, socket) = (find_run(options.pid)?, run_dir::gdb_socket(options.guest));
     ensure!(dir.join(&socket).exists(), "the run has no guest{}", options.guest);
-    let (kernel, modules) = (dir.join(KERNEL).read_link()?, dir.join(MODULES).read_link()?);
-    let mounts: [[&dyn AsRef<_>; 3]; 3] = [
-        [&"--ro-bind", &dir, &"/run/ferry"],
-        [&"--ro-bind", &kernel, &"/linux"],
-        [&"--ro-bind", &modules, &"/usr/lib/modules"],
-    ];
-    let mut gdb = Workbench::find()?.enter(mounts.as_flattened(), "gdb");
-    gdb.args(["-q", "/linux/vmlinux", "-ex", &format!("target remote /run/ferry/{socket}")]);
+    let (symbols, modules): (PathBuf, Modules) =
+        serde_json::from_slice(&fs::read(dir.join(SYMBOLS))?)?;
+    let bench = Workbench::find()?;
+    kernel::fetch_symbols(&bench, &symbols)?;
+    let mut sandbox = Sandbox::default();
+    sandbox.read_only(&dir, "/run/ferry").read_only(symbols, "/run/vmlinux");
+    modules.mount(&mut sandbox, "/usr/lib/modules");
+    let mut gdb = bench.enter(&sandbox.words(), "gdb");
+    gdb.args(["-q", "/run/vmlinux", "-ex", &format!("target remote /run/ferry/{socket}")]);
     gdb.args(&options.arguments);
     // Ctrl-C is for gdb, which stops the guest with it. It would end the sandbox.
     let mut shielded = Command::new("env");

@@ -2,7 +2,7 @@
 
 //! Copies of the Debian root that have a user's packages too.
 
-use super::{Workbench, key, lock, step};
+use super::{Workbench, key, lock, step, step::Progress};
 use anyhow::Result;
 use std::{collections::BTreeSet, path::PathBuf};
 
@@ -21,7 +21,7 @@ impl Workbench {
                 &format!("installing {}", packages.join(", ")),
                 self.script().arg("extend").arg(&path).args(packages),
                 &path.with_extension("log"),
-                None,
+                Progress::Time,
             )?;
         }
         Ok(path)

@@ -1,0 +1,36 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The command line of the guests' kernel.
+
+use crate::{
+    cpu,
+    wire::{INIT_VARIABLE, ROOT_OPTIONS},
+    workbench::GuestKernel,
+};
+
+const ALWAYS: &str = "console=ttyS0 loglevel=5 oops=panic panic=-1 no_timer_check tsc=reliable \
+    nokaslr";
+
+/// What a distribution's kernel does at a cost that an emulated CPU multiplies, and no test needs:
+/// hardening, self-tests, huge pages that no one asked for, and niceties of tracing.
+const EMULATED: &str = "mitigations=off init_on_alloc=0 randomize_kstack_offset=off \
+    hardened_usercopy=off lsm=landlock,bpf audit=0 nowatchdog cryptomgr.notests \
+    transparent_hugepage=madvise initcall_blacklist=btf_module_init,trace_eval_init,\
+    ftrace_check_for_weak_functions";
+
+pub(super) fn all(kernel: &GuestKernel<'_>, kvm: bool, initramfs: bool) -> String {
+    let mut words = vec![format!("{ALWAYS} {INIT_VARIABLE}=1")];
+    if !kvm {
+        // Init starts the other CPUs, once `ferry_retranslate` has made that safe.
+        words.push(format!("{EMULATED} maxcpus=1"));
+        let (khz, hz) = (cpu::tsc_khz(), kernel.config.value("HZ").parse().unwrap_or(250));
+        words.push(format!("tsc_early_khz={khz} lpj={}", khz * 1000 / hz));
+    }
+    if !initramfs {
+        let options = ROOT_OPTIONS.to_string_lossy();
+        words.push(format!("root=/dev/root rootfstype=9p rootflags={options} ro"));
+        words.push("init=/usr/local/bin/ferry".into());
+    }
+    words.extend(std::env::var("FERRY_X"));
+    words.join(" ")
+}

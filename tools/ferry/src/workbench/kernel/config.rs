@@ -1,0 +1,109 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! A kernel's configuration, and what the guests need of it.
+
+use anyhow::{Context, Result};
+use std::{collections::HashMap, fs, path::Path};
+
+/// What a guest loads before it has its files, and the setting of each.
+pub(crate) const BOOT_MODULES: [(&str, &str); 5] = [
+    ("virtio_pci", "VIRTIO_PCI"),
+    ("virtio_console", "VIRTIO_CONSOLE"),
+    ("9pnet_virtio", "NET_9P_VIRTIO"),
+    ("9p", "9P_FS"),
+    ("overlay", "OVERLAY_FS"),
+];
+
+/// What QEMU's machine, Ferry's init and libibverbs take.
+const NEEDED: &str = "X86_64 MODULES ACPI PCI_MSI SERIAL_8250_CONSOLE PRINTK BINFMT_ELF \
+    BINFMT_SCRIPT PROC_FS SYSFS DEVTMPFS TMPFS UNIX98_PTYS FUTEX MULTIUSER UNIX INET VIRTIO_NET \
+    INFINIBAND_USER_ACCESS";
+
+/// The settings that are not off, without `CONFIG_`.
+pub(crate) struct Config(HashMap<String, String>);
+
+impl Config {
+    fn parse(text: &str) -> Self {
+        let settings =
+            text.lines().filter_map(|line| line.strip_prefix("CONFIG_")?.split_once('='));
+        Self(settings.map(|(name, value)| (name.into(), value.trim_matches('"').into())).collect())
+    }
+
+    pub(super) fn of_tree(tree: &Path) -> Result<Self> {
+        let file = tree.join("include/config/auto.conf");
+        let text = fs::read_to_string(&file);
+        Ok(Self::parse(&text.with_context(|| format!("cannot read {}", file.display()))?))
+    }
+
+    pub(crate) fn value(&self, name: &str) -> &str {
+        self.0.get(name).map_or("", String::as_str)
+    }
+
+    pub(crate) fn is_on(&self, name: &str) -> bool {
+        self.0.contains_key(name)
+    }
+
+    pub(crate) fn is_module(&self, name: &str) -> bool {
+        self.value(name) == "m"
+    }
+
+    /// The settings to change before a guest can boot this kernel and load `driver`.
+    pub(super) fn lacks(&self, driver: &str) -> Vec<String> {
+        let mut needed = Vec::from_iter(NEEDED.split_whitespace());
+        needed.extend(BOOT_MODULES.map(|(_, setting)| setting));
+        if BOOT_MODULES.iter().any(|(_, setting)| self.is_module(setting)) {
+            needed.push("BLK_DEV_INITRD");
+        }
+        needed.push(match driver {
+            "efa" => "INFINIBAND_EFA",
+            "rdma_rxe" => "RDMA_RXE",
+            "siw" => "RDMA_SIW",
+            _ => "RUST",
+        });
+        needed.retain(|name| !self.is_on(name));
+        let mut lacking = Vec::from_iter(needed.iter().map(|name| format!("CONFIG_{name}")));
+        let ours = driver == "ferry";
+        for (setting, in_the_way) in [
+            ("MODULE_SIG_FORCE=n", self.is_on("MODULE_SIG_FORCE")),
+            ("TRIM_UNUSED_KSYMS=n", self.is_on("TRIM_UNUSED_KSYMS")),
+            ("CFI=n", ours && self.is_on("CFI")),
+            // Built in, it would take the device first.
+            ("INFINIBAND_EFA=m", ours && self.value("INFINIBAND_EFA") == "y"),
+        ] {
+            lacking.extend(in_the_way.then(|| format!("CONFIG_{setting}")));
+        }
+        lacking
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn fast(changes: &str) -> Config {
+        let fragment = include_str!("../../../../../.config.fragment");
+        let mut config = Config::parse(&format!("{fragment}\nCONFIG_X86_64=y\n{changes}"));
+        config.0.retain(|_, value| value != "n");
+        config
+    }
+
+    #[test]
+    fn the_fast_kernel_lacks_nothing() {
+        for driver in ["ferry", "efa", "rdma_rxe", "siw"] {
+            assert_eq!(fast("").lacks(driver), [""; 0]);
+        }
+    }
+
+    #[test]
+    fn only_the_chosen_driver_counts() {
+        let config = fast("CONFIG_RUST=n\nCONFIG_RDMA_SIW=n\nCONFIG_INFINIBAND_EFA=y");
+        assert_eq!(config.lacks("ferry"), ["CONFIG_RUST", "CONFIG_INFINIBAND_EFA=m"]);
+        assert_eq!(config.lacks("siw"), ["CONFIG_RDMA_SIW"]);
+        assert_eq!(config.lacks("efa"), [""; 0]);
+    }
+
+    #[test]
+    fn a_root_file_system_in_modules_needs_an_initramfs() {
+        assert_eq!(fast("CONFIG_9P_FS=m").lacks("ferry"), ["CONFIG_BLK_DEV_INITRD"]);
+    }
+}

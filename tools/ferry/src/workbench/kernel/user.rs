@@ -1,0 +1,107 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! A kernel tree that the user has built. It is only read.
+
+use super::{Config, GuestKernel, built};
+use crate::workbench::{Sandbox, Workbench, key};
+use anyhow::{Context, Result, ensure};
+use std::{
+    ffi::OsString,
+    fs,
+    os::unix::ffi::OsStringExt,
+    path::{Path, PathBuf},
+};
+
+pub(super) fn release(tree: &Path) -> Result<String> {
+    Ok(fs::read_to_string(tree.join("include/config/kernel.release"))?.trim().into())
+}
+
+/// What `scripts/check-kernel` has said, on one line.
+pub(super) fn complaints(errors: &[u8]) -> String {
+    let text = String::from_utf8_lossy(errors);
+    Vec::from_iter(text.lines().map(|line| line.trim_start_matches("ferry: "))).join("; ")
+}
+
+/// Whether the Debian root has the compilers that built the kernel, as after `ferry exec -- make`.
+fn root_has_compilers(bench: &Workbench, config: &Config) -> Result<bool> {
+    let ask = "gcc --version; clang --version; rustc --version";
+    let versions = bench.enter(&[], "sh").args(["-c", ask]).output()?.stdout;
+    let versions = String::from_utf8_lossy(&versions);
+    let has = |setting| versions.lines().any(|line| line == config.value(setting));
+    Ok(has("CC_VERSION_TEXT") && (!config.is_on("RUST") || has("RUSTC_VERSION_TEXT")))
+}
+
+/// The tree's source, and a sandbox in which both are where Kbuild expects them.
+fn sandbox(bench: &Workbench, tree: &Path, config: &Config) -> Result<(PathBuf, Sandbox)> {
+    // Ferry's own trees were built with their source at this path.
+    let own_source = fs::read(tree.join(built::WHOLE)).ok().map(OsString::from_vec);
+    let (source, source_inside) = match own_source {
+        Some(source) => (source.into(), "/linux".into()),
+        None => {
+            let source = tree.join("source").canonicalize().unwrap_or(tree.into());
+            (source.clone(), source)
+        }
+    };
+    let mut sandbox;
+    if root_has_compilers(bench, config)? {
+        sandbox = Sandbox::with_root(&bench.root, &[tree, &source_inside])?;
+    } else {
+        sandbox = Sandbox::default();
+        sandbox.read_only("/", "/").add(&[&"--dev", &"/dev", &"--proc", &"/proc"]);
+        sandbox.writable("/tmp", "/tmp").add(&[&"--unsetenv", &"CARGO_HOME"]);
+        for (name, value) in std::env::vars_os() {
+            sandbox.add(&[&"--setenv", &name, &value]);
+        }
+    }
+    sandbox.add(&[&"--tmpfs", &"/run", &"--chdir", &"/"]);
+    sandbox.read_only(&source, source_inside).read_only(tree, tree);
+    Ok((source, sandbox))
+}
+
+/// Changes when the kernel or one of its modules is built again.
+fn identity(tree: &Path, image: &Path) -> Result<String> {
+    let order = fs::read_to_string(tree.join("modules.order"))?;
+    let modules = order.lines().map(|object| tree.join(object).with_extension("ko"));
+    let files = modules.chain([image.into(), tree.join("Module.symvers")]);
+    Ok(key(files.map(|file| {
+        format!("{file:?} {:?}", fs::metadata(&file).and_then(|its| its.modified()).ok())
+    })))
+}
+
+pub(super) fn examine<'a>(
+    bench: &'a Workbench,
+    tree: &Path,
+    driver: &str,
+) -> Result<GuestKernel<'a>> {
+    let name = format!("the kernel in {}", tree.display());
+    let config = Config::of_tree(tree).ok().with_context(|| format!("{name} is not built"))?;
+    let lacking = config.lacks(driver);
+    ensure!(lacking.is_empty(), "{name} needs {}", lacking.join(", "));
+    // Without PVH's entry point QEMU cannot start an ELF file.
+    let image = if config.is_on("PVH") { "vmlinux" } else { "arch/x86/boot/bzImage" };
+    for file in [image, "Module.symvers", "modules.order"] {
+        ensure!(tree.join(file).exists(), "{name} lacks {file}: run make there");
+    }
+
+    let (image, (source, sandbox)) = (tree.join(image), sandbox(bench, tree, &config)?);
+    let kernel = GuestKernel {
+        bench,
+        name: format!("tree-{}", key([tree.as_os_str().as_encoded_bytes()])),
+        identity: identity(tree, &image)?,
+        release: release(tree)?,
+        config,
+        image,
+        tree: tree.into(),
+        source,
+        sandbox,
+        tree_inside: tree.into(),
+        debian: None,
+    };
+    if driver == "ferry" {
+        let mut scripts = Sandbox::default();
+        scripts.read_only(bench.sources.join("scripts"), "/run/scripts");
+        let fits = kernel.enter(&scripts, "/run/scripts/check-kernel").arg(tree).output()?;
+        ensure!(fits.status.success(), "{}", complaints(&fits.stderr));
+    }
+    Ok(kernel)
+}

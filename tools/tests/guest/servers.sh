@@ -1,0 +1,30 @@
+# SPDX-License-Identifier: GPL-2.0
+# shellcheck shell=bash
+# Servers from --package, which have users of their own.
+
+case_valkey() {
+	expect "the owner" "$(stat -c %U:%G /var/lib/valkey)" valkey:valkey
+	service valkey-server start
+	eventually valkey-cli set key value
+	expect "the value" "$(valkey-cli get key)" value
+	expect "saving" "$(valkey-cli save)" OK
+	service valkey-server stop
+}
+
+case_postgresql() {
+	service postgresql start
+	expect "the answer" "$(runuser -u postgres -- psql -Atc 'create table t as select 42; table t' | tail -n 1)" 42
+	service postgresql stop
+}
+
+case_nfs() {
+	expect "the owner" "$(stat -c %U /var/lib/nfs/sm)" statd
+	mkdir /tmp/export
+	echo text >/tmp/export/file
+	echo '/tmp/export guest0(ro,fsid=0,no_subtree_check)' >/etc/exports
+	service rpcbind start
+	service nfs-kernel-server start
+	mount -t nfs4 guest0:/ /mnt
+	expect "the file" "$(cat /mnt/file)" text
+	umount /mnt
+}

@@ -1,0 +1,41 @@
+# SPDX-License-Identifier: GPL-2.0
+# shellcheck shell=bash
+# What ordinary programs expect of a guest on the default kernel.
+
+case_kernel_is_debians() { grep -E '^Linux version .*-amd64 \(debian-kernel@' /proc/version; }
+
+case_namespaces() {
+	expect "the first process" "$(unshare --user --map-root-user --pid --net --fork sh -c 'echo $$')" 1
+}
+
+case_cgroups() {
+	mkdir /sys/fs/cgroup/test
+	echo +memory >/sys/fs/cgroup/cgroup.subtree_control
+	echo 64M >/sys/fs/cgroup/test/memory.max
+	rmdir /sys/fs/cgroup/test
+}
+
+case_packet_sockets_and_io_uring() {
+	python3 -S - <<-'END'
+		import _socket, ctypes
+		_socket.socket(_socket.AF_PACKET, _socket.SOCK_RAW).bind(("eth0", 0))
+		IO_URING_SETUP = 425
+		assert ctypes.CDLL(None).syscall(IO_URING_SETUP, 4, ctypes.create_string_buffer(120)) > 0
+	END
+}
+
+# The kernel asks for both modules by itself.
+case_vlans_and_ext4() {
+	ip link add link eth0 name eth0.5 type vlan id 5
+	ip link delete eth0.5
+	modprobe fs-ext4
+	grep -w ext4 /proc/filesystems
+}
+
+case_cpus() {
+	expect "the CPUs" "$(nproc)" 2
+	/lib64/ld-linux-x86-64.so.2 --help | grep 'x86-64-v3 (supported'
+	awk '/^cpu MHz/ && ($4 < 500 || $4 > 10000) { exit 1 }' /proc/cpuinfo
+	# It loads libpsm2, whose constructor depends on both.
+	fi_info -l | grep efa
+}

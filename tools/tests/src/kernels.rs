@@ -1,0 +1,195 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Where the guests' kernel comes from, and that it boots.
+
+use crate::{
+    ferry::{self, Outcome, descendants, ferry, outcome, scratch, script, shell},
+    plan::{Plan, cores},
+    suite::Suite,
+};
+use rustix::process::{Pid, Signal, kill_process};
+use std::{
+    fs,
+    io::{self, BufRead, BufReader, Write},
+    net::{TcpListener, TcpStream},
+    path::{Path, PathBuf},
+    process::{Command, Stdio},
+    sync::atomic::{AtomicUsize, Ordering},
+    thread,
+    time::{Duration, Instant},
+};
+
+/// Lays out a cache in `$dir/cache` that has all but the kernel's packages, and has those as a
+/// dated copy of the archive in `$dir/mirror` and as a folder in `$dir/my debs`.
+const COPIES: &str = r#"
+    cache=$(scripts/root cache) release=$(build/ferry prepare -- -s kernelrelease)
+    debs=$(dirname "$(ls -t "$cache"/debs-*/lists/*InRelease | head -n 1)")/..
+    suite=$dir/mirror/dists/trixie-backports
+    mkdir -p "$dir/cache" "$dir/my debs" "$suite/main/binary-amd64"
+    ln -s "$(scripts/root path)" "$cache"/debian-????????????/ "$dir/cache"
+    cp "$debs"/lists/*InRelease "$suite/InRelease"
+    scripts/root enter --ro-bind "$debs/lists" /mnt -- \
+        sh -c '/usr/lib/apt/apt-helper cat-file /mnt/*_Packages*' >"$suite/main/binary-amd64/Packages"
+    for deb in "$debs"/*.deb; do
+        name=$(basename "$deb" .deb)
+        ln -s "$deb" "$dir/my debs/$name (1).DEB"
+        for file in $(sed -n "s|^Filename: \(.*/${name}_.*\)|\1|p" "$suite/main/binary-amd64/Packages"); do
+            mkdir -p "$dir/mirror/${file%/*}" && ln -s "$deb" "$dir/mirror/$file"
+        done
+    done
+    echo "$release"
+"#;
+
+fn answer(mut stream: TcpStream, dir: &Path) -> io::Result<()> {
+    let lines = BufReader::new(&stream).lines().map_while(Result::ok);
+    let request = Vec::from_iter(lines.take_while(|line| !line.is_empty())).concat();
+    let path = request.split(' ').nth(1).unwrap_or_default();
+    let path = path.trim_start_matches('/').replace("%2b", "+").replace("%7e", "~");
+    let body = fs::read(dir.join(path));
+    let status = if body.is_ok() { "200 OK" } else { "404 Not Found" };
+    let body = body.unwrap_or_default();
+    write!(stream, "HTTP/1.0 {status}\r\nContent-Length: {}\r\n\r\n", body.len())?;
+    stream.write_all(&body)
+}
+
+/// Serves `dir` on the loopback interface, for as long as the tests run.
+fn serve(dir: PathBuf) -> String {
+    let listener = TcpListener::bind("127.0.0.1:0").expect("cannot listen");
+    let url = format!("http://{}", listener.local_addr().expect("it has no address"));
+    thread::spawn(move || listener.incoming().flatten().for_each(|it| drop(answer(it, &dir))));
+    url
+}
+
+#[track_caller]
+fn expect_one_line(result: Outcome, texts: &[&str]) {
+    let result = texts.iter().fold(result.expect_status(125), |it, text| it.expect_err(text));
+    assert_eq!(result.err.lines().count(), 1, "{result}");
+}
+
+fn mirror_or_folder() {
+    let dir = scratch();
+    let release = shell(dir.path(), COPIES).out;
+    let (url, folder) = (serve(dir.path().join("mirror")), dir.path().join("my debs"));
+    let from = |variable: &str, place: &str| {
+        let mut command = ferry("prepare -- -s kernelrelease");
+        outcome(command.env("FERRY_CACHE", dir.path().join("cache")).env(variable, place))
+    };
+    let fetched = from("FERRY_MIRROR", &url).expect_status(0).expect_err("fetching Debian's");
+    assert_eq!(fetched.out, release);
+    let folder = folder.to_str().expect("it is text");
+    assert_eq!(from("FERRY_KERNEL_DEBS", folder).expect_status(0).out, release);
+
+    let way_out = "such as a dated snapshot, or FERRY_KERNEL_DEBS to a folder";
+    expect_one_line(from("FERRY_MIRROR", &format!("{url}/gone")), &["/gone", way_out]);
+    shell(dir.path(), r#"rm "$dir/my debs"/linux-kbuild*"#);
+    expect_one_line(from("FERRY_KERNEL_DEBS", folder), &["has no linux-kbuild-", way_out]);
+
+    // The real archive, once it has moved on to other series.
+    let older = r#"cp -a scripts "$dir" && cp build/ferry "$dir" && echo 5.1 >"$dir/scripts/kernel-series""#;
+    shell(dir.path(), older);
+    let mut run = Command::new(dir.path().join("ferry"));
+    run.arg("run").env("FERRY_CACHE", dir.path().join("cache")).env("FERRY_MIRROR", &url);
+    expect_one_line(outcome(&mut run), &["trixie-backports at", "for Linux 5.1, set", way_out]);
+}
+
+fn tree_of(kernel: &str) -> String {
+    let printed = outcome(&mut ferry(&format!("prepare --kernel {kernel} --print")));
+    printed.expect_status(0).out.trim_end().into()
+}
+
+fn own_tree(driver: &str) {
+    let options = format!("--kernel {} --driver {driver} --share .", tree_of("debug"));
+    let steps = "build/tests/verbs immediate_data && uname -r && ls /sys/bus/pci/drivers";
+    let result = script(&options, steps).expect_status(0);
+    assert!(
+        result.out.lines().any(|line| line == driver) && !result.out.contains("deb"),
+        "{result}"
+    );
+}
+
+fn own_tree_lacks_settings() {
+    let dir = scratch();
+    let run = || outcome(ferry("run --device siw --kernel").arg(dir.path()));
+    expect_one_line(run(), &["is not built"]);
+    let config = format!(
+        r#"mkdir -p "$dir/include/config"
+        grep -vE '9P_FS|SIW|_RUST=' '{}/include/config/auto.conf' >"$dir/include/config/auto.conf""#,
+        tree_of("debian")
+    );
+    shell(dir.path(), &config);
+    expect_one_line(run(), &["needs CONFIG_9P_FS, CONFIG_RDMA_SIW\n"]);
+}
+
+/// Kills the first QEMU of a run as soon as there is one.
+fn guest_that_dies_is_booted_again() {
+    let mut command = ferry::run("--guests 2 --cpus 1 --cpu Nehalem");
+    let each = "grep -m 1 Nehalem /proc/cpuinfo && ferry-rsh guest$((1 - FERRY_RANK)) ibv_devices";
+    command.args(["sh", "-c", each]).stdout(Stdio::piped()).stderr(Stdio::piped());
+    let mut run = command.spawn().expect("cannot run ferry");
+    let has_started = |pid: &u32| {
+        let status = fs::read_to_string(format!("/proc/{pid}/status")).unwrap_or_default();
+        status.contains("qemu-system") && !status.contains("RssShmem:\t       0 kB")
+    };
+    let qemu = loop {
+        assert!(run.try_wait().expect("cannot wait").is_none(), "it ended too soon");
+        match descendants(run.id()).into_iter().find(has_started) {
+            Some(pid) => break Pid::from_raw(pid as i32).expect("it is no process"),
+            None => thread::sleep(Duration::from_millis(10)),
+        }
+    };
+    kill_process(qemu, Signal::KILL).expect("cannot signal QEMU");
+    let result = Outcome::from(run.wait_with_output().expect("cannot wait")).expect_status(0);
+    assert_eq!(result.err.matches("booting it again").count(), 1, "{result}");
+    assert_eq!(result.out.matches("efa_0").count(), 2, "{result}");
+}
+
+fn refused_cpu_is_not_tried_again() {
+    let result = script("--cpu Z80", "true").expect_status(125).expect_err("CPU model 'Z80'");
+    assert!(!result.err.contains("again"), "{result}");
+}
+
+pub(crate) fn plan(plan: &mut Plan) {
+    plan.test("kernel/mirror_or_folder", mirror_or_folder);
+    plan.test("kernel/own_tree", || own_tree("efa"));
+    plan.test("kernel/own_tree_lacks_settings", own_tree_lacks_settings);
+    plan.test("kernel/guest_that_dies_is_booted_again", guest_that_dies_is_booted_again);
+    plan.test("kernel/refused_cpu_is_not_tried_again", refused_cpu_is_not_tried_again);
+}
+
+/// With a run more than there are cores. Not one guest may need a second boot.
+fn many_boots() {
+    let started = AtomicUsize::new(0);
+    let boot = || {
+        while let number @ ..300 = started.fetch_add(1, Ordering::Relaxed) {
+            let result = script(["--device efa", "--device roce"][number % 2], "true");
+            assert!(result.status == Some(0) && result.err.is_empty(), "boot {number}: {result}");
+        }
+    };
+    outcome(&mut ferry("prepare")).expect_status(0);
+    thread::scope(|scope| (0..=cores()).for_each(|_| drop(scope.spawn(boot))));
+}
+
+fn boot_time() {
+    let boot = |kernel: &str| {
+        let start = Instant::now();
+        outcome(ferry::run(&format!("--kernel {kernel}")).arg("true")).expect_status(0);
+        start.elapsed().as_secs_f32()
+    };
+    // In turns, since a host's speed drifts.
+    let turns = Vec::from_iter((0..9).map(|_| ["debian", "fast"].map(boot)));
+    let [debian, fast] = [0, 1].map(|kernel| {
+        let mut times = Vec::from_iter(turns.iter().map(|turn| turn[kernel]));
+        times.sort_by(f32::total_cmp);
+        times[times.len() / 2]
+    });
+    println!("a run takes {debian:.2} s on Debian's kernel, and {fast:.2} s on the fast one");
+    assert!(debian <= 2.0 * fast);
+}
+
+pub(crate) fn stress(plan: &mut Plan) {
+    plan.test("stress/kernel/300_boots", many_boots);
+    plan.test("stress/kernel/own_tree", || own_tree("ferry"));
+    plan.test_alone("stress/kernel/boot_time", boot_time);
+    let patching = Suite::new("stress/kernel", "--timeout 1500").environment("STRESS=1");
+    patching.files(&["guest/patching.sh"]).add_to(plan);
+}
