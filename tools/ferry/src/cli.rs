@@ -128,7 +128,7 @@ pub(crate) struct RunOptions {
     /// Memory for each guest, such as 512M or 4G
     #[arg(long, value_name = "SIZE", default_value = "1G", value_parser = mebibytes)]
     pub(crate) memory: u64,
-    /// The guests' CPU, as QEMU's -cpu takes it [default: the host's under KVM, else x86-64-v3]
+    /// The guests' CPU, as for QEMU; 'help' lists them [default: the host's under KVM, else x86-64-v3]
     #[arg(long, value_name = "MODEL")]
     pub(crate) cpu: Option<String>,
     #[command(flatten)]

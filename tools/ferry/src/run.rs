@@ -245,6 +245,10 @@ impl Run<'_> {
 
 pub(crate) fn run(options: &RunOptions) -> Result<u8> {
     let bench = Workbench::find()?;
+    if options.cpu.as_deref() == Some("help") {
+        bench.enter(&[], qemu::PROGRAM).args(["-cpu", "help"]).status()?;
+        return Ok(0);
+    }
     let kernel = GuestKernel::prepare(&bench, &options.kernel.kernel, options.module())?;
     let modules = kernel.modules(options.module())?;
     let files = bench.root_with(&options.root.packages)?;

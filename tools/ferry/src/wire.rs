@@ -19,9 +19,9 @@ pub(crate) const SHARE_TAG: &str = "share";
 pub(crate) const ROOT_OPTIONS: &CStr = c"trans=virtio,cache=loose,msize=512000";
 /// Set for a guest's first process.
 pub(crate) const INIT_VARIABLE: &str = "FERRY_INIT";
-/// An initramfs' directories of modules, each to load in the order of its names: those before the
-/// other CPUs start, those for the machine, and the RDMA core.
-pub(crate) const EARLY_MODULES: [&str; 3] = ["/first-modules", "/machine-modules", "/rdma-modules"];
+/// An initramfs' directories of modules, each to load in the order of its names: the machine's,
+/// before the other CPUs start, and the RDMA core's.
+pub(crate) const EARLY_MODULES: [&str; 2] = ["/machine-modules", "/rdma-modules"];
 /// The last line of a guest's kernel log. Whatever the kernel had to report stands before it.
 pub(crate) const LOG_END: &str = "ferry: end of run";
 /// The MTU of the guests' Ethernet.
@@ -40,6 +40,7 @@ pub(crate) struct Boot {
     /// The kernel module that drives the device.
     pub(crate) module: String,
     pub(crate) share: Option<OsString>,
+    pub(crate) kvm: bool,
 }
 
 #[derive(Clone, Serialize, Deserialize)]

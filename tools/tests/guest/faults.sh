@@ -30,7 +30,8 @@ case_failed_destroys_free_nothing_in_use() {
 	local fault dropped=destroy-qp ops="destroy-qp destroy-cq dereg-mr dealloc-pd dealloc-uar destroy-eq"
 	case $DEVICE in
 	efa) ops="$ops destroy-ah" ;;
-	roce) ops="destroy-srq dealloc-mw dealloc-xrcd detach-group $ops" ;;
+	# The short form leaves to EFA those whose code is the same.
+	roce) ops="destroy-srq dealloc-mw dealloc-xrcd detach-group $(rounds destroy-cq "$ops")" ;;
 	esac
 	[ -z "${STRESS-}" ] || dropped=$ops
 	# shellcheck disable=SC2086
@@ -63,7 +64,7 @@ allow_allocation_faults() {
 case_half_made_devices_in_probe() {
 	local nth struck
 	unbind
-	for ((nth = 1; ; nth += $(rounds 2 1))); do
+	for ((nth = 1; ; nth += $(rounds 4 1))); do
 		struck=$(counter 0 injected_faults)
 		ferry ctl fault "admin-fail,nth=$nth"
 		bind 2>/dev/null || true
@@ -91,7 +92,7 @@ case_events_after_destroy() {
 case_teardown_order() {
 	local module
 	module=$(modinfo -n "$DRIVER")
-	for _ in $(seq "$(rounds 2 200)"); do
+	for _ in $(seq "$(rounds 1 200)"); do
 		rebind
 		rmmod "$DRIVER"
 		insmod "$module"
@@ -113,7 +114,7 @@ case_removal_with_files_open() {
 
 case_mapping_lifetime() { verbs "mapping_lifetime_on_$DEVICE"; }
 case_range_overflow() { verbs range_overflow; }
-case_page_lists() { verbs page_lists; }
+case_page_lists() { verbs "$(rounds short_page_lists page_lists)"; }
 
 case_uninitialised_bytes() {
 	verbs responses_are_initialised
@@ -166,6 +167,7 @@ case_wild_events_and_completions() {
 	[ "$DRIVER" != ferry ] || eventually has_complained
 	works
 	under_fault completion-wild,percent=20 wild_traffic
+	ferry ctl fault clear
 	[ "$DRIVER" != ferry ] || rmmod ferry_kverbs_test
 	works
 }
@@ -180,10 +182,6 @@ case_stale_completions() { kernel_client stale; }
 
 case_ring_wrap() {
 	verbs counters_wrap
-	if [ "$DEVICE" = roce ]; then
-		verbs cq_resize_keeps_completions
-		verbs cq_resize_under_traffic
-	fi
 	[ "$DRIVER" != ferry ] || kernel_client wrap
 }
 

@@ -1,5 +1,5 @@
 # SPDX-License-Identifier: GPL-2.0
-# shellcheck shell=sh
+# shellcheck shell=bash
 # What the guests' test scripts share.
 
 # The shared directory has no cache, so running it from there would read it anew each time.
@@ -27,13 +27,17 @@ rounds() {
 	if [ -n "${STRESS-}" ]; then echo "$2"; else echo "$1"; fi
 }
 
+# Like sleep, without starting a program.
+[ -p /tmp/silent ] || mkfifo /tmp/silent
+pause() { read -r -t "$1" _ <>/tmp/silent || true; }
+
 # Repeats a command until it succeeds, for a minute.
 eventually() {
 	IFS=. read -r since _ </proc/uptime
 	until "$@"; do
 		IFS=. read -r uptime _ </proc/uptime
 		[ $((uptime - since)) -lt 60 ] || return 1
-		sleep 0.1
+		pause 0.1
 	done
 }
 
@@ -54,13 +58,12 @@ counter() {
 	echo "${line##* }"
 }
 
-# under_fault FAULT COMMAND...: the fault must strike while the command runs.
+# under_fault FAULT COMMAND...: the fault must strike while the command runs. It is not cleared.
 under_fault() {
 	injected=$1 struck=$(counter 0 injected_faults)
 	shift
 	ferry ctl fault "$injected"
 	"$@"
-	ferry ctl fault clear
 	[ "$(counter 0 injected_faults)" -gt "$struck" ] || die "$injected did not strike"
 }
 
@@ -73,6 +76,8 @@ rebind() {
 	bind
 }
 
+is_ready() { read -r line <"$1" && [ "$line" = ready ]; }
+
 # start NAME ARGUMENT...: starts a tool of the verbs program, and waits until it is under way.
 # Its process is $started, and its output is in /tmp/NAME.
 start() {
@@ -80,7 +85,7 @@ start() {
 	verbs "$@" >>"/tmp/$1" &
 	# shellcheck disable=SC2034
 	started=$!
-	eventually grep -q ready "/tmp/$1"
+	eventually is_ready "/tmp/$1"
 }
 
 # Ends a process that must then exit with status 0.
@@ -94,7 +99,7 @@ slay() {
 	wait "$@" || true
 }
 
-client_parameter() { cat "/sys/module/ferry_kverbs_test/parameters/$1"; }
+client_parameter() { echo "$(<"/sys/module/ferry_kverbs_test/parameters/$1")"; }
 
 # kernel_client CASE [PARAMETER...]
 kernel_client() {

@@ -8,7 +8,7 @@ REPAIRS=/sys/module/ferry_retranslate/parameters/repairs
 case_code_is_patched_under_a_running_cpu() {
 	local end=$((SECONDS + $(rounds 2 1200)))
 	taskset -c 1 sh -c 'while :; do echo; done | cat >/dev/null' &
-	taskset -cp 0 $$
+	taskset -cp 0 $BASHPID
 	while ((SECONDS < end && $(<$REPAIRS) < 3)); do
 		for _ in {1..10}; do
 			echo 1 >/proc/sys/kernel/sched_schedstats

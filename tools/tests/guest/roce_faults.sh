@@ -88,6 +88,11 @@ case_link_is_cut_under_nvme() {
 	bind
 }
 
+case_cq_resize() {
+	verbs cq_resize_keeps_completions
+	verbs cq_resize_under_traffic
+}
+
 case_paging_races() {
 	verbs paging_races
 	verbs owner_ends_before_its_file

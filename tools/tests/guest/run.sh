@@ -6,46 +6,64 @@
 # A case is a function case_NAME of the script FILE, or a test of the verbs program. It also fails
 # if it leaves objects or pinned pages behind. A case that passes prints "ok NAME". The first that
 # fails prints its own output with "# " in front, and ends the run.
+#
+# Starting a program takes an emulated CPU longer than most cases do, so this starts few.
 set -u
 [ "$FERRY_RANK" = 0 ] || exit 0
 # shellcheck source=lib.sh
 . tools/tests/guest/lib.sh
 
-if [ "$1" = --one ]; then
+# run_case FILE NAME
+run_case() {
+	[[ $1 = *.sh ]] || exec verbs "$2"
 	set -e -o pipefail -o errtrace
 	trap 'echo "line $LINENO of ${BASH_SOURCE[0]} failed: $BASH_COMMAND" >&2' ERR
 	# shellcheck source=/dev/null
-	case $2 in
-	*.sh) . "$2" && "case_$3" ;;
-	*) verbs "$3" ;;
-	esac
-	exit
-fi
+	. "$1"
+	"case_$2"
+}
 
-holdings() {
-	awk '/^nr_foll_pin_acq/ { n += $2 } /^nr_foll_pin_rel/ { n -= $2 } END { print "pinned", n }' \
-		/proc/vmstat
+# Reads each case's process group as it starts, and kills it unless a line follows in time.
+watch_cases() {
+	local group limit=${CASE_TIMEOUT:-$(rounds 900 4800)}
+	while read -r group; do
+		read -r -t "$limit" _ || kill -KILL -- "-$group"
+	done
+}
+
+# Sets $holdings.
+count_holdings() {
+	local pins=$'nr_foll_pin_acquired ([0-9]+)\nnr_foll_pin_released ([0-9]+)' text
+	read -r -d '' text </proc/vmstat
+	[[ $text =~ $pins ]]
+	holdings="pinned $((BASH_REMATCH[1] - BASH_REMATCH[2]))"$'\n'
 	[ -e "$DEVICE_GONE" ] && return
-	[ "$DEVICE" = rxe ] || ferry ctl objects --count --guest 0
-	rdma -dd resource | cut -d' ' -f3-
+	text=$(rdma -dd resource)
+	holdings+=${text#*: *: }$'\n'
+	[ "$DEVICE" = rxe ] || holdings+=$(ferry ctl objects --count --guest 0)
 }
 
 back_to_baseline() {
-	local now
-	now=$(holdings)
-	[ "$now" = "$baseline" ] || { [ -e "$DEVICE_GONE" ] && [ "$now" = "${baseline%%$'\n'*}" ]; }
+	count_holdings
+	[ "$holdings" = "$baseline" ] || { [ -e "$DEVICE_GONE" ] && [[ $baseline = "$holdings"* ]]; }
 }
 
-baseline=$(holdings)
+count_holdings
+baseline=$holdings
+exec {watcher}> >(watch_cases >/dev/null 2>&1)
 for each; do
-	file=${each%:*} name=${each#*:}
-	timeout -s KILL "${CASE_TIMEOUT:-$(rounds 900 4800)}" bash "$0" --one "$file" "$name" >/tmp/log 2>&1 </dev/null &
+	name=${each#*:}
+	# In a process group of its own, which then holds whatever it has left running.
+	set -m
+	run_case "${each%:*}" "$name" >/tmp/log 2>&1 </dev/null {watcher}>&- &
+	set +m
+	echo $! >&$watcher
 	wait $!
 	status=$?
-	# timeout leads a process group, which holds whatever the case left running.
-	kill -KILL -- -$! 2>/dev/null
+	echo >&$watcher
+	kill -KILL -- -$!
 	if [ $status = 0 ] && ! eventually back_to_baseline; then
-		diff <(echo "$baseline") <(holdings) >>/tmp/log
+		diff <(echo "$baseline") <(echo "$holdings") >>/tmp/log
 		status=leak
 	fi
 	if [ $status != 0 ]; then

@@ -49,9 +49,12 @@ fn wrong_options() {
 }
 
 fn help() {
-    for (arguments, word) in
-        [("--help", "ctl"), ("run --set help", "reorder=on"), ("run --fault help", "link-down")]
-    {
+    for (arguments, word) in [
+        ("--help", "ctl"),
+        ("run --set help", "reorder=on"),
+        ("run --fault help", "link-down"),
+        ("run --cpu help", "Haswell"),
+    ] {
         assert!(outcome(&mut ferry(arguments)).expect_status(0).out.contains(word));
     }
 }

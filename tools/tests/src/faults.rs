@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! The tests on the debug kernel.
+//! The fault tests, and the debug kernel that watches them.
 
 use crate::{
     ferry::{self, script},
@@ -11,42 +11,81 @@ use std::fs;
 
 /// Small limits, so that they can be reached. With fewer QPs, their numbers would repeat too late
 /// for `stale_completions`.
-const FAULTS: &str = "--kernel debug --memory 2G --set max-mr=200 --set max-uar=24 \
-                      --set max-cq=48 --set max-pd=100";
+const LIMITS: &str = "--set max-mr=200 --set max-uar=24 --set max-cq=48 --set max-pd=100";
+const DEBUG: &str = "--kernel debug";
 
 struct Device {
     name: &'static str,
     options: &'static str,
     files: &'static [&'static str],
+    /// Cases that get the debug kernel only in `make stress`, since it takes five times as long.
+    on_default_kernel: &'static [&'static str],
+    /// Cases that run only in `make stress`.
+    left_out: &'static [&'static str],
 }
 
 const EFA: Device = Device {
     name: "efa",
     options: "--set max-ah=100",
     files: &["guest/faults.sh", "guest/last_faults.sh"],
+    // They count, and need no checker for that.
+    on_default_kernel: &["ring_wrap", "accounting"],
+    left_out: &[],
 };
 
 const ROCE: Device = Device {
     name: "roce",
     options: "--device roce --set max-qp=256 --set max-srq=40 --set max-mw=40 --set max-xrcd=40",
     files: &["guest/faults.sh", "guest/roce_faults.sh", "guest/last_faults.sh"],
+    // The checkers see their like on EFA, or in another case of this device.
+    on_default_kernel: &[
+        "teardown_order",
+        "removal_with_files_open",
+        "wild_replies",
+        "wild_limits",
+        "wild_events_and_completions",
+        "ring_wrap",
+        "accounting",
+        "fatal_error_and_rebind",
+        "refused_gids",
+        "link_is_cut_under_nvme",
+        "paging_races",
+        "failed_paging_commands",
+        "dead_device",
+    ],
+    // They run the same code of the driver and the model on both devices.
+    left_out: &[
+        "late_or_wrong_admin_completions",
+        "failed_commands_leak_no_slot",
+        "half_made_devices_in_probe",
+        "page_lists",
+    ],
 };
-
-/// Cases that run the same code of the driver and the model on both devices. The RoCE device gets
-/// them only in `make stress`.
-const SAME_CODE: [&str; 3] =
-    ["late_or_wrong_admin_completions", "failed_commands_leak_no_slot", "page_lists"];
 
 impl Device {
     fn suite(&self, name: &str, options: &str) -> Suite {
-        Suite::new(name, &format!("{FAULTS} {} {options}", self.options))
+        Suite::new(name, &format!("{LIMITS} {} {options}", self.options))
+    }
+
+    fn plan(&'static self, plan: &mut Plan) {
+        let name = format!("faults/{}", self.name);
+        plan.test(&format!("{name}/reboot_under_load"), || reboot_under_load(self.options));
+        let suite = |job: &str, kernel| {
+            let suite = self.suite(job, &format!("{kernel} --timeout 2700"));
+            self.left_out
+                .iter()
+                .fold(suite.group(&name).files(self.files), |it, case| it.without(case))
+        };
+        let is_plain = |case: &str| self.on_default_kernel.contains(&case);
+        suite(&name, DEBUG).only(|case| !is_plain(case)).add_to(plan);
+        suite(&format!("{name}/default"), "").only(is_plain).add_to(plan);
     }
 }
 
 /// The device must be reset, and then do no more DMA, before the machine goes down.
 fn reboot_under_load(options: &str) {
     let trace = tempfile::NamedTempFile::new().expect("cannot make a file");
-    let options = format!("{FAULTS} {options} --share . --trace {}", trace.path().display());
+    let options = format!("{options} --share . --trace {}", trace.path().display());
     let load = ". tools/tests/guest/lib.sh; start_kernel_load; start leave_work_behind; start steady_traffic
                 python3 -c 'import ctypes; ctypes.CDLL(None).reboot(0x01234567)'";
     script(&options, load).expect_status(255).expect_err("guest0 went down");
@@ -55,12 +94,28 @@ fn reboot_under_load(options: &str) {
     assert!(before.contains(" completed") && !after.contains(" qp "), "after the reset: {after}");
 }
 
+/// Runs cases under a `ferry` that arms no fault.
+const DISARMED: &str = r#"
+    printf '%s\n' '#!/bin/sh' 'case $3 in admin-* | completion-*) exit ;; esac' \
+        'exec /usr/local/bin/ferry "$@"' >/usr/local/sbin/ferry
+    chmod +x /usr/local/sbin/ferry
+    . tools/tests/guest/lib.sh
+    for each in faults.sh:{failed_destroys_free_nothing_in_use,wild_replies,wild_limits} \
+        roce_faults.sh:refused_gids faults.sh:wild_events_and_completions; do
+        rebind
+        tools/tests/guest/run.sh "tools/tests/guest/$each" | grep 'did not strike'
+    done"#;
+
 fn checkers(plan: &mut Plan) {
+    plan.test("checkers/a_fault_that_does_not_strike", || {
+        let result = script("--device roce --share .", DISARMED).expect_status(0);
+        assert_eq!(result.out.lines().count(), 5, "{result}");
+    });
     for (how, sign) in
         [("use-after-free", "KASAN: slab-use-after-free"), ("sleep", "sleeping function called")]
     {
         plan.test(&format!("checkers/{how}"), move || {
-            script(FAULTS, &format!("modprobe ferry_misbehave how={how}"))
+            script(DEBUG, &format!("modprobe ferry_misbehave how={how}"))
                 .expect_status(125)
                 .expect_err(sign);
         });
@@ -72,7 +127,7 @@ with open("/sys/class/infiniband/efa_0/device/resource0", "r+b") as file:
     words = memoryview(mmap.mmap(file.fileno(), 4096)).cast("I")
     before = words[0x60 // 4]
     words[0x60 // 4], words[0x5c // 4], words[0x60 // 4] = 0x1000, 1, before"#;
-        let result = ferry::outcome(ferry::run(FAULTS).args(["python3", "-c", stray]));
+        let result = ferry::outcome(ferry::run(DEBUG).args(["python3", "-c", stray]));
         result
             .expect_status(125)
             .expect_err("guest0 made its device try a DMA write to unmapped address 0x100");
@@ -90,34 +145,29 @@ with open("/sys/class/infiniband/efa_0/device/resource0", "r+b") as file:
     });
 }
 
-impl Device {
-    fn plan(&self, plan: &mut Plan, without: &[&str]) {
-        let (name, options) = (format!("faults/{}", self.name), self.options);
-        plan.test(&format!("{name}/reboot_under_load"), move || reboot_under_load(options));
-        let suite = self.suite(&name, "--timeout 2700").files(self.files);
-        without.iter().fold(suite, |suite, case| suite.without(case)).add_to(plan);
-    }
-}
-
 pub(crate) fn plan(plan: &mut Plan) {
-    EFA.plan(plan, &[]);
-    ROCE.plan(plan, &SAME_CODE);
+    EFA.plan(plan);
+    ROCE.plan(plan);
     checkers(plan);
 }
 
 pub(crate) fn stress(plan: &mut Plan) {
     for device in [&EFA, &ROCE] {
         let group = format!("stress/{}", device.name);
+        let reboot = || reboot_under_load(&format!("{DEBUG} {}", device.options));
+        plan.test(&format!("{group}/reboot_under_load"), reboot);
         for (part, files) in [("faults", device.files), ("soak", &["guest/soak.sh"])] {
-            let suite = device.suite(&format!("{group}/{part}"), "--timeout 14400").group(&group);
+            let suite = device
+                .suite(&format!("{group}/{part}"), &format!("{DEBUG} --memory 2G --timeout 14400"))
+                .group(&group);
             suite.environment("STRESS=1").files(files).add_to(plan);
         }
     }
 }
 
 pub(crate) fn under_c_driver(plan: &mut Plan) {
-    plan.test("c_driver/reboot_under_load", || reboot_under_load("--driver efa"));
-    EFA.suite("c_driver", "--driver efa --timeout 1500")
+    plan.test("c_driver/reboot_under_load", || reboot_under_load(&format!("{DEBUG} --driver efa")));
+    EFA.suite("c_driver", &format!("{DEBUG} --driver efa --timeout 1500"))
         .environment("CASE_TIMEOUT=200")
         .files(EFA.files)
         // The C driver has no kernel verbs.

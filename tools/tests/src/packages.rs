@@ -68,7 +68,7 @@ pub(crate) fn stress(plan: &mut Plan) {
     let release = outcome(&mut ferry("prepare -- -s kernelrelease")).expect_status(0).out;
     let packages =
         format!("{}, linux-headers-{release}", depends.trim_end()).replace(',', " --package");
-    let options = format!("--guests 2 --memory 4G --timeout 7200 --package {packages}");
+    let options = format!("--memory 4G --timeout 7200 --package {packages}");
     let suite = Suite::new(name, &options).environment("CASE_TIMEOUT=7000");
     suite.files(&["guest/dkms.sh"]).add_to(plan);
 }

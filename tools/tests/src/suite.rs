@@ -78,6 +78,11 @@ impl Suite {
         self
     }
 
+    pub(crate) fn only(mut self, keeps: impl Fn(&str) -> bool) -> Self {
+        self.cases.retain(|case| keeps(&case.name));
+        self
+    }
+
     pub(crate) fn without(mut self, name: &str) -> Self {
         let before = self.cases.len();
         self.cases.retain(|case| case.name != name);

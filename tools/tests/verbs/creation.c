@@ -203,7 +203,7 @@ TOOL(failed_allocations_in_probe)
 	int bind = openat(directory, "bind", O_WRONLY),
 	    unbind = openat(directory, "unbind", O_WRONLY);
 
-	for (int nth = 1, struck = true; struck; nth += nth < OWN ? 1 : rounds(23, 1)) {
+	for (int nth = 1, struck = true; struck; nth += nth < OWN ? 1 : rounds(61, 1)) {
 		bool bound;
 
 		fail_allocation(nth);

@@ -34,7 +34,7 @@ TOOL(scribble_on_efa)
 	struct endpoint *ep = OPEN(.depth = 256);
 	struct mapping maps[ENDPOINT_MAPPINGS];
 	long long failed = counter("failed_wrs");
-	double end = seconds() + rounds(4, 40);
+	double end = seconds() + rounds(2, 40);
 	pthread_t thread;
 
 	EQUAL(list_mappings(maps, COUNT(maps)), ENDPOINT_MAPPINGS);

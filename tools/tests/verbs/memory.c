@@ -22,17 +22,18 @@ static void check_region(uint8_t *start, size_t length, uint64_t iova)
 	EQUAL(ibv_dereg_mr(mr), 0);
 }
 
-TEST(page_lists)
+static void check_page_lists(size_t most_pages)
 {
 	/* Each side of each change of form. The C driver goes indirect only at the last. */
 	static const size_t counts[] = {
 		1, 2, 4, 5, 512, 513, 1025, 510 * 512, 510 * 512 + 1, (1 << 19) + 1
 	};
-	uint8_t *memory = patterned(3ull << 30), *scattered = MADE(aligned_alloc(PAGE, 600 * PAGE));
+	uint8_t *memory = patterned(most_pages * PAGE),
+		*scattered = MADE(aligned_alloc(PAGE, 600 * PAGE));
 	struct ibv_mr *huge;
 
 	OPEN_PAIR();
-	for (size_t i = 0; i < COUNT(counts); i++) {
+	for (size_t i = 0; i < COUNT(counts) && counts[i] <= most_pages; i++) {
 		uint8_t *start = memory + 5 * PAGE + 123;
 
 		/* An iova that is a page off keeps the driver from using larger pages. */
@@ -44,9 +45,20 @@ TEST(page_lists)
 	}
 	for (size_t pages = 1; pages <= 6; pages++)
 		check_region(memory + 777, pages * HUGE_PAGE - 1000, (uintptr_t)memory + 777);
-	huge = MADE(ibv_reg_mr(far->pd, memory, 600ull * HUGE_PAGE, 0));
+	huge = MADE(ibv_reg_mr(far->pd, memory, most_pages * PAGE / 5 * 2 & -HUGE_PAGE, 0));
 	CHECK(shell("ferry ctl objects --guest 0 | sed -n 's/.* mr %#x .*page_shift=\\([0-9]*\\).*/\\1/p'",
 		    huge->lkey) >= 21);
+}
+
+TEST(page_lists)
+{
+	check_page_lists(3 << 18);
+}
+
+/* Pinning gigabytes takes the debug kernel minutes. */
+TOOL(short_page_lists)
+{
+	check_page_lists(1 << 13);
 }
 
 TEST(range_overflow)

@@ -85,7 +85,7 @@ static void write_and_read(void)
 
 static void take_part(int thread)
 {
-	const int enough = rounds(6, 60);
+	const int enough = rounds(3, 60);
 
 	while (transfers < enough || disturbances < enough) {
 		if (thread) {
@@ -124,7 +124,7 @@ TOOL(read_reclaimed_file)
 	near = OPEN();
 	far = OPEN(.implicit = true);
 	join(near, far);
-	for (int round = 0; round < rounds(10, 100); round++) {
+	for (int round = 0; round < rounds(5, 100); round++) {
 		memset(near->buffer, 0, SIZE);
 		POST(near, IBV_WR_RDMA_READ, .length = SIZE, .remote = (uintptr_t)file,
 		     .rkey = far->mr->rkey);

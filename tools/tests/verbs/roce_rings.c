@@ -107,7 +107,7 @@ TOOL(scribble_on_roce)
 	unsigned int seed = 1;
 
 	/* A QP does not survive its first error, so each round has a new one. */
-	for (int round = 0; round < rounds(30, 300); round++) {
+	for (int round = 0; round < rounds(10, 300); round++) {
 		struct bare bare = open_bare();
 
 		post_write(&bare, PAGE);

@@ -2,7 +2,7 @@
 
 //! The modules of an initramfs.
 
-use super::{cpus, mounts};
+use super::mounts;
 use crate::wire::EARLY_MODULES;
 use anyhow::{Context, Result};
 use std::{
@@ -30,9 +30,7 @@ fn load(dir: &str) -> Result<()> {
 
 /// Loads what it takes to reach the guest's files, and makes those the root.
 pub(super) fn leave_initramfs() -> Result<()> {
-    let [first, machine, rdma] = EARLY_MODULES;
-    load(first)?;
-    mounts::with_sysfs(cpus::start)?;
+    let [machine, rdma] = EARLY_MODULES;
     load(machine)?;
     let late = fs::read_dir(rdma)?.flatten().map(|it| Ok((it.file_name(), fs::read(it.path())?)));
     let late: Vec<_> = late.collect::<Result<_>>()?;

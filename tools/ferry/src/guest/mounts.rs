@@ -4,7 +4,7 @@
 
 use crate::wire::{ROOT_OPTIONS, SHARE_TAG};
 use anyhow::{Context, Result};
-use rustix::mount::{MountFlags, UnmountFlags, mount, mount_move, unmount};
+use rustix::mount::{MountFlags, mount, mount_move};
 use std::{
     ffi::{CStr, CString},
     fs,
@@ -16,12 +16,6 @@ fn mount_new(source: &str, target: &Path, kind: &str, options: &CStr) -> Result<
     fs::create_dir_all(target)
         .and_then(|()| Ok(mount(source, target, kind, MountFlags::empty(), options)?))
         .with_context(|| format!("cannot mount {}", target.display()))
-}
-
-pub(super) fn with_sysfs(act: fn() -> Result<()>) -> Result<()> {
-    mount_new("sysfs", Path::new("/sys"), "sysfs", c"")?;
-    act()?;
-    Ok(unmount("/sys", UnmountFlags::DETACH)?)
 }
 
 /// Puts a writable layer in memory over the read-only root, and mounts what programs expect.

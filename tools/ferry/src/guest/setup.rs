@@ -23,6 +23,8 @@ const PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin";
 const DEVICES: &str = "/sys/class/infiniband";
 /// Where the host puts the files of `libferry`.
 const PROVIDER: &str = "/opt/ferry";
+/// Emulated, the string functions that use AVX2 are slower than the older ones.
+const PREFER_SSE: &str = "glibc.cpu.hwcaps=-AVX_Fast_Unaligned_Load";
 const HOST_FILE: &str = "/etc/openmpi/ferry-hosts";
 const MPI_OVER_LIBFABRIC: &str =
     "pml = cm\nmtl = ofi\nmtl_ofi_provider_include = efa\nbtl = ^uct,openib,ofi\nosc = ^ucx\n";
@@ -145,5 +147,6 @@ pub(super) fn set_up(boot: &Boot) -> Result<Context> {
         ("FERRY_RANK", boot.rank.to_string()),
         ("FERRY_GUESTS", boot.guests.to_string()),
     ]);
+    environment.extend((!boot.kvm).then(|| ("GLIBC_TUNABLES", PREFER_SSE.into())));
     Ok(Context { environment, directory: share.map_or(PathBuf::from("/root"), Path::to_owned) })
 }

@@ -31,6 +31,5 @@ pub(super) fn all(kernel: &GuestKernel<'_>, kvm: bool, initramfs: bool) -> Strin
         words.push(format!("root=/dev/root rootfstype=9p rootflags={options} ro"));
         words.push("init=/usr/local/bin/ferry".into());
     }
-    words.extend(std::env::var("FERRY_X"));
     words.join(" ")
 }

@@ -20,6 +20,7 @@ use std::{
     thread,
 };
 
+pub(super) const PROGRAM: &str = "qemu-system-x86_64";
 /// The run's directory, as QEMU sees it.
 const SOCKETS: &str = "/run/ferry";
 const KERNEL: &str = "/run/kernel";
@@ -86,9 +87,8 @@ impl<'a> Machine<'a> {
         if kvm {
             sandbox.add(&[&"--dev-bind", &"/dev/kvm", &"/dev/kvm"]);
         }
-        let first = Vec::from_iter((!kvm && options.cpus > 1).then_some("ferry_retranslate"));
-        let [machine, rdma] = usual_modules(options, kernel);
-        let groups = [first, machine, rdma];
+        let mut groups = usual_modules(options, kernel);
+        groups[0].extend((!kvm && options.cpus > 1).then_some("ferry_retranslate"));
         let initramfs = BOOT_MODULES.iter().any(|(_, setting)| kernel.config.is_module(setting));
         if initramfs {
             initramfs::write(&dir.join(INITRAMFS), &modules.files(&groups)?)?;
@@ -116,12 +116,13 @@ impl<'a> Machine<'a> {
             modules: self.modules.iter().map(|&name| name.into()).collect(),
             module: options.module().into(),
             share: options.share.clone().map(Into::into),
+            kvm: self.kvm,
         })
     }
 
     fn command(&self, rank: usize) -> Command {
         let (options, kvm) = (self.options, self.kvm);
-        let mut qemu = self.bench.enter(&self.sandbox.words(), "qemu-system-x86_64");
+        let mut qemu = self.bench.enter(&self.sandbox.words(), PROGRAM);
         let mut add = |option: &str, value: &str| {
             qemu.args([option, value]);
         };
@@ -174,7 +175,6 @@ impl<'a> Machine<'a> {
             add("-device", &format!("virtserialport,chardev={name},name={name}"));
         }
         qemu.args(["-nodefaults", "-no-user-config", "-no-reboot"]);
-        qemu.args(std::env::var("FERRY_Q").unwrap_or_default().split_whitespace());
         qemu
     }
 

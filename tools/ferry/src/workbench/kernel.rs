@@ -60,7 +60,7 @@ pub(super) fn has_default(bench: &Workbench) -> Result<bool> {
 }
 
 impl<'a> GuestKernel<'a> {
-    /// Fetches or builds whatever is missing. `driver` is the module that the guests will need.
+    /// Fetches or builds whatever is missing. `driver` is the module that the guests need, if any.
     pub(crate) fn prepare(bench: &'a Workbench, kernel: &Kernel, driver: &str) -> Result<Self> {
         match kernel {
             Kernel::Debian => debian::prepare(bench),

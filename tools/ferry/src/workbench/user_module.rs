@@ -22,7 +22,7 @@ pub(crate) fn build(options: &ModuleOptions) -> Result<u8> {
     let output = options.output.clone().unwrap_or_else(|| source.join("build"));
     fs::create_dir_all(&output).with_context(|| format!("cannot make {}", output.display()))?;
     let bench = Workbench::find()?;
-    let kernel = GuestKernel::prepare(&bench, &options.kernel.kernel, "ferry")?;
+    let kernel = GuestKernel::prepare(&bench, &options.kernel.kernel, "")?;
 
     // Entry by entry, so that links are followed, and the crate can stand among them.
     let mut files = Sandbox::default();

@@ -14,6 +14,10 @@ pub(crate) const BOOT_MODULES: [(&str, &str); 5] = [
     ("overlay", "OVERLAY_FS"),
 ];
 
+/// The setting that each driver takes.
+const DRIVERS: [(&str, &str); 4] =
+    [("ferry", "RUST"), ("efa", "INFINIBAND_EFA"), ("rdma_rxe", "RDMA_RXE"), ("siw", "RDMA_SIW")];
+
 /// What QEMU's machine, Ferry's init and libibverbs take.
 const NEEDED: &str = "X86_64 MODULES ACPI PCI_MSI SERIAL_8250_CONSOLE PRINTK BINFMT_ELF \
     BINFMT_SCRIPT PROC_FS SYSFS DEVTMPFS TMPFS UNIX98_PTYS FUTEX MULTIUSER UNIX INET VIRTIO_NET \
@@ -54,12 +58,8 @@ impl Config {
         if BOOT_MODULES.iter().any(|(_, setting)| self.is_module(setting)) {
             needed.push("BLK_DEV_INITRD");
         }
-        needed.push(match driver {
-            "efa" => "INFINIBAND_EFA",
-            "rdma_rxe" => "RDMA_RXE",
-            "siw" => "RDMA_SIW",
-            _ => "RUST",
-        });
+        let setting = DRIVERS.iter().find(|(module, _)| *module == driver);
+        needed.extend(setting.map(|(_, setting)| setting));
         needed.retain(|name| !self.is_on(name));
         let mut lacking = Vec::from_iter(needed.iter().map(|name| format!("CONFIG_{name}")));
         let ours = driver == "ferry";
