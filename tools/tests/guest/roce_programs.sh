@@ -117,7 +117,7 @@ each_perftest() {
 }
 
 case_perftest() { each_perftest "lat bw" -x $IPV4; }
-case_perftest_through_rdma_cm() { each_perftest "lat bw" -R; }
+case_perftest_through_rdma_cm() { each_perftest "$(rounds lat "lat bw")" -R; }
 case_perftest_with_paging() { each_perftest "$(rounds bw "lat bw")" -x $IPV4 --odp; }
 case_perftest_on_xrc() { each_perftest "$(rounds bw "lat bw")" -x $IPV4 -c XRC; }
 

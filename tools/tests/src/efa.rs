@@ -10,6 +10,10 @@ const LIMITED: &str =
 
 const VERBS: &[&str] = &["verbs/features.c", "verbs/efa_features.c", "verbs/efa_errors.c"];
 
+/// One of each operation, and of each library. `make stress` has the rest.
+const POLLED_PROGRAMS: &[&str] =
+    &["ib_send_lat", "ib_write_bw", "ib_read_bw", "fi_pingpong_rdm", "srd_transfer_sample"];
+
 fn suite(driver: &str, name: &str, options: &str) -> Suite {
     Suite::new(&format!("{driver}/{name}"), &format!("--driver {driver} {options}"))
         .environment(&format!("EXPECTED_DRIVER={driver}"))
@@ -43,6 +47,14 @@ pub(crate) fn plan(plan: &mut Plan) {
     // The C driver has no part in the data path, which is all that the doorbell mode changes.
     suite("ferry", "poll", "--guests 2 --doorbell poll")
         .files(VERBS)
-        .files(&["guest/kernel_verbs.sh", "guest/programs.sh"])
+        .files(&["guest/kernel_verbs.sh"])
+        .cases("guest/faults.sh", &["ring_wrap"])
+        .cases("guest/programs.sh", POLLED_PROGRAMS)
         .add_to(plan);
+}
+
+pub(crate) fn stress(plan: &mut Plan) {
+    let polled =
+        suite("ferry", "poll/stress", "--guests 2 --doorbell poll").group("stress/efa/poll");
+    polled.files(&["guest/programs.sh"]).add_to(plan);
 }

@@ -13,6 +13,8 @@ use std::fs;
 /// for `stale_completions`.
 const LIMITS: &str = "--set max-mr=200 --set max-uar=24 --set max-cq=48 --set max-pd=100";
 const DEBUG: &str = "--kernel debug";
+/// Boots sooner.
+const SMALL_DEBUG: &str = "--kernel debug --cpus 1 --memory 384M";
 
 struct Device {
     name: &'static str,
@@ -20,7 +22,7 @@ struct Device {
     files: &'static [&'static str],
     /// Cases that get the debug kernel only in `make stress`, since it takes five times as long.
     on_default_kernel: &'static [&'static str],
-    /// Cases that run only in `make stress`.
+    /// Cases that only `make stress` runs with these options.
     left_out: &'static [&'static str],
 }
 
@@ -28,9 +30,9 @@ const EFA: Device = Device {
     name: "efa",
     options: "--set max-ah=100",
     files: &["guest/faults.sh", "guest/last_faults.sh"],
-    // They count, and need no checker for that.
-    on_default_kernel: &["ring_wrap", "accounting"],
-    left_out: &[],
+    on_default_kernel: &["accounting"],
+    // Its many descriptors are quick only with polled doorbells, whose suite has it.
+    left_out: &["ring_wrap"],
 };
 
 const ROCE: Device = Device {
@@ -115,7 +117,7 @@ fn checkers(plan: &mut Plan) {
         [("use-after-free", "KASAN: slab-use-after-free"), ("sleep", "sleeping function called")]
     {
         plan.test(&format!("checkers/{how}"), move || {
-            script(DEBUG, &format!("modprobe ferry_misbehave how={how}"))
+            script(SMALL_DEBUG, &format!("modprobe ferry_misbehave how={how}"))
                 .expect_status(125)
                 .expect_err(sign);
         });
@@ -127,7 +129,7 @@ with open("/sys/class/infiniband/efa_0/device/resource0", "r+b") as file:
     words = memoryview(mmap.mmap(file.fileno(), 4096)).cast("I")
     before = words[0x60 // 4]
     words[0x60 // 4], words[0x5c // 4], words[0x60 // 4] = 0x1000, 1, before"#;
-        let result = ferry::outcome(ferry::run(DEBUG).args(["python3", "-c", stray]));
+        let result = ferry::outcome(ferry::run(SMALL_DEBUG).args(["python3", "-c", stray]));
         result
             .expect_status(125)
             .expect_err("guest0 made its device try a DMA write to unmapped address 0x100");

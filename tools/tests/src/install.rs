@@ -115,9 +115,10 @@ fn bad_input() {
     shell(Path::new(""), "! PREFIX=here scripts/install install").expect_err("not an absolute");
 }
 
-fn gdb(kernel: &str) {
-    let mut command = crate::ferry::run(&format!("--kernel {kernel}"));
-    let (mut run, _) = start(command.args(["sh", "-c", "echo up; cat"]).stdin(Stdio::piped()));
+pub(crate) fn gdb(options: &str) {
+    let mut command = crate::ferry::run(options);
+    let (mut run, line) = start(command.args(["sh", "-c", "rdma link; cat"]).stdin(Stdio::piped()));
+    assert!(line.contains("state ACTIVE"), "{line}");
     let mut gdb = ferry(&format!("gdb --pid {} -- -batch -ex", run.id()));
     let result = outcome(gdb.arg("print (char *) &linux_banner"));
     drop(run.stdin.take());
@@ -130,7 +131,7 @@ const REBOOTING_INIT: &str = r#"
     export PATH=/usr/sbin:/usr/bin LD_LIBRARY_PATH=/src/build/provider/guest/usr/lib/x86_64-linux-gnu
     mount -t proc proc /proc; mount -t sysfs sysfs /sys
     mount -t 9p -o trans=virtio state /mnt
-    modprobe ferry && /src/build/tests/verbs immediate_data && echo worked >>/mnt/boots
+    modprobe -a ib_uverbs ferry && /src/build/tests/verbs immediate_data && echo worked >>/mnt/boots
     echo booted >>/mnt/boots
     reboot() { python3 -c "import ctypes; ctypes.CDLL(None).reboot($1)"; }
     case $(grep -c booted /mnt/boots) in
@@ -140,21 +141,40 @@ const REBOOTING_INIT: &str = r#"
     esac
 "#;
 
+/// What Debian's kernel needs to mount its root, in order.
+const ROOT_MODULES: [&str; 4] = ["netfs.ko", "9pnet.ko", "9pnet_virtio.ko", "9p.ko"];
+
+fn write_initramfs(dir: &Path) {
+    let gather = r#"scripts/root enter --bind "$dir" /mnt -- gcc -static -o /mnt/first tools/tests/guest/initramfs.c
+        modules=$(build/ferry prepare --print)/../modules/kernel
+        cp "$modules"/{fs/netfs,fs/9p,net/9p}/*.ko "$dir""#;
+    shell(dir, gather);
+    let entries = ROOT_MODULES.into_iter().chain(["first"]).map(|name| {
+        let file = fs::File::open(dir.join(name)).expect("cannot read a file");
+        (cpio::NewcBuilder::new(name).mode(0o100_755), file)
+    });
+    let archive = fs::File::create(dir.join("initramfs")).expect("cannot make a file");
+    cpio::write_cpio(entries, archive).expect("cannot write");
+}
+
 fn device_survives_reboots() {
     let dir = scratch();
     fs::write(dir.path().join("init"), REBOOTING_INIT).expect("cannot write");
+    write_initramfs(dir.path());
     let (mut device, arguments) = start(ferry("device").stderr(Stdio::null()));
+    let modules = ROOT_MODULES.join(" ");
     let qemu = format!(
-        r#"kernel=$(build/ferry prepare --kernel debug --print)
+        r#"kernel=$(build/ferry prepare --print)/.. release=$(ls build/debian/lib/modules)
         scripts/root enter --bind /tmp /tmp --bind "$dir" /share --ro-bind "$kernel" /linux \
             --ro-bind "$(scripts/root path)" /guest --ro-bind . /guest/src \
-            --ro-bind "$dir" /guest/share --ro-bind build/debug/lib/modules /guest/usr/lib/modules \
+            --ro-bind "$dir" /guest/share --ro-bind build/debian/lib/modules /guest/usr/lib/modules \
+            --ro-bind "$kernel/modules/kernel" "/guest/usr/lib/modules/$release/kernel" \
             -- timeout 300 qemu-system-x86_64 -nodefaults -display none -serial stdio \
-            -cpu qemu64,+popcnt,+ssse3,+sse4.1,+sse4.2 -kernel /linux/vmlinux \
-            -virtfs local,id=root,path=/guest,mount_tag=/dev/root,security_model=none,multidevs=remap \
+            -cpu qemu64,+popcnt,+ssse3,+sse4.1,+sse4.2 -kernel /linux/vmlinux -initrd /share/initramfs \
+            -virtfs local,id=root,path=/guest,mount_tag=root,security_model=none,multidevs=remap \
             -virtfs local,path=/share,mount_tag=state,security_model=none \
-            -append 'console=ttyS0 quiet no_timer_check root=/dev/root rootfstype=9p
-                rootflags=trans=virtio,cache=loose,msize=512000 init=/bin/sh -- /share/init' {arguments}"#
+            -append 'console=ttyS0 quiet no_timer_check mitigations=off
+                rdinit=/first -- {modules}' {arguments}"#
     );
     let result = outcome(Command::new("sh").args(["-ec", &qemu]).env("dir", dir.path()));
     kill_process(Pid::from_child(&device), Signal::INT).expect("cannot signal ferry");
@@ -192,13 +212,12 @@ pub(crate) fn plan(plan: &mut Plan) {
     plan.test("install/without_a_checkout", without_a_checkout);
     plan.test("install/cache", cache);
     plan.test("install/bad_input", bad_input);
-    plan.test("install/gdb", || gdb("debug"));
     plan.test("install/device_survives_reboots", device_survives_reboots);
     plan.test("install/real_machine", real_machine);
 }
 
 pub(crate) fn stress(plan: &mut Plan) {
     // Debian's symbols are a download of more than a gigabyte.
-    plan.test("stress/install/gdb", || gdb("debian"));
+    plan.test("stress/install/gdb", || gdb(""));
     plan.test("stress/install/minimal_driver", minimal_driver);
 }

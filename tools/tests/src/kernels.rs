@@ -4,6 +4,7 @@
 
 use crate::{
     ferry::{self, Outcome, descendants, ferry, outcome, scratch, script, shell},
+    install,
     plan::{Plan, cores},
     suite::Suite,
 };
@@ -97,14 +98,11 @@ fn tree_of(kernel: &str) -> String {
     printed.expect_status(0).out.trim_end().into()
 }
 
-fn own_tree(driver: &str) {
-    let options = format!("--kernel {} --driver {driver} --share .", tree_of("debug"));
-    let steps = "build/tests/verbs immediate_data && uname -r && ls /sys/bus/pci/drivers";
+fn own_tree_with_ferry() {
+    let options = format!("--kernel {} --share .", tree_of("debug"));
+    let steps = "build/tests/verbs immediate_data && test -d /sys/module/ferry && uname -r";
     let result = script(&options, steps).expect_status(0);
-    assert!(
-        result.out.lines().any(|line| line == driver) && !result.out.contains("deb"),
-        "{result}"
-    );
+    assert!(result.out.starts_with("7.") && !result.out.contains("deb"), "{result}");
 }
 
 fn own_tree_lacks_settings() {
@@ -150,7 +148,9 @@ fn refused_cpu_is_not_tried_again() {
 
 pub(crate) fn plan(plan: &mut Plan) {
     plan.test("kernel/mirror_or_folder", mirror_or_folder);
-    plan.test("kernel/own_tree", || own_tree("efa"));
+    plan.test("kernel/own_tree_under_gdb", || {
+        install::gdb(&format!("--kernel {} --driver efa --cpus 1", tree_of("debug")))
+    });
     plan.test("kernel/own_tree_lacks_settings", own_tree_lacks_settings);
     plan.test("kernel/guest_that_dies_is_booted_again", guest_that_dies_is_booted_again);
     plan.test("kernel/refused_cpu_is_not_tried_again", refused_cpu_is_not_tried_again);
@@ -188,7 +188,7 @@ fn boot_time() {
 
 pub(crate) fn stress(plan: &mut Plan) {
     plan.test("stress/kernel/300_boots", many_boots);
-    plan.test("stress/kernel/own_tree", || own_tree("ferry"));
+    plan.test("stress/kernel/own_tree", own_tree_with_ferry);
     plan.test_alone("stress/kernel/boot_time", boot_time);
     let patching = Suite::new("stress/kernel", "--timeout 1500").environment("STRESS=1");
     patching.files(&["guest/patching.sh"]).add_to(plan);

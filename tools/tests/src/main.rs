@@ -53,6 +53,7 @@ fn main() -> ExitCode {
             roce::quick(&mut plan);
         }
         ["--stress"] => {
+            efa::stress(&mut plan);
             roce::stress(&mut plan);
             faults::stress(&mut plan);
             kernels::stress(&mut plan);
