@@ -24,7 +24,8 @@ case_nfs() {
 	echo '/tmp/export guest0(ro,fsid=0,no_subtree_check)' >/etc/exports
 	service rpcbind start
 	service nfs-kernel-server start
-	mount -t nfs4 guest0:/ /mnt
+	# Version 4 would wait out the grace period first.
+	mount -o vers=3,nolock guest0:/tmp/export /mnt
 	expect "the file" "$(cat /mnt/file)" text
 	umount /mnt
 }

@@ -55,10 +55,15 @@ fn host_certificates() {
 
 pub(crate) fn plan(plan: &mut Plan) {
     plan.test("packages/host_certificates", host_certificates);
-    Suite::new("packages/servers", SERVERS).files(&["guest/servers.sh"]).add_to(plan);
+    Suite::new("packages/servers", "--package valkey-server").cases("guest/servers.sh", &["valkey"]).add_to(plan);
 }
 
 pub(crate) fn stress(plan: &mut Plan) {
+    Suite::new("stress/packages/servers", SERVERS).files(&["guest/servers.sh"]).add_to(plan);
+    dkms(plan);
+}
+
+fn dkms(plan: &mut Plan) {
     let name = "stress/packages";
     if !plan.wants(&format!("{name}/dkms_installs_a_driver_that_works")) {
         return;

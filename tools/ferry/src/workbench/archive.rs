@@ -162,6 +162,7 @@ fn apt(bench: &Workbench, dir: &Path, program: &str) -> Command {
         &format!("-oDir::Etc::SourceList={WORK}/sources.list"),
         "-oDir::Etc::SourceParts=/dev/null",
         "-oDir::Cache=/tmp",
+        "-oAcquire::Languages=none",
         "-oAPT::Sandbox::User=root",
     ]);
     command

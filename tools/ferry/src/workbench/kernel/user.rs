@@ -31,6 +31,14 @@ fn root_has_compilers(bench: &Workbench, config: &Config) -> Result<bool> {
     Ok(has("CC_VERSION_TEXT") && (!config.is_on("RUST") || has("RUSTC_VERSION_TEXT")))
 }
 
+/// Where the tree was when it was built with `O=`. Its Makefile still goes there.
+fn built_at(tree: &Path) -> Result<PathBuf> {
+    let makefile = fs::read_to_string(tree.join("Makefile"))?;
+    let mut first_lines = makefile.lines().take(4);
+    let output = first_lines.find_map(|line| line.strip_prefix("export KBUILD_OUTPUT = "));
+    Ok(output.map_or(tree.into(), PathBuf::from))
+}
+
 /// The tree's source, and a sandbox in which both are where Kbuild expects them.
 fn sandbox(bench: &Workbench, tree: &Path, config: &Config) -> Result<(PathBuf, Sandbox)> {
     // Ferry's own trees were built with their source at this path.
@@ -42,11 +50,10 @@ fn sandbox(bench: &Workbench, tree: &Path, config: &Config) -> Result<(PathBuf, 
             (source.clone(), source)
         }
     };
-    let mut sandbox;
+    let (tree_inside, mut sandbox) = (built_at(tree)?, Sandbox::default());
     if root_has_compilers(bench, config)? {
-        sandbox = Sandbox::with_root(&bench.root, &[tree, &source_inside])?;
+        sandbox = Sandbox::with_root(&bench.root, &[&tree_inside, &source_inside])?;
     } else {
-        sandbox = Sandbox::default();
         sandbox.read_only("/", "/").add(&[&"--dev", &"/dev", &"--proc", &"/proc"]);
         sandbox.writable("/tmp", "/tmp").add(&[&"--unsetenv", &"CARGO_HOME"]);
         for (name, value) in std::env::vars_os() {
@@ -54,7 +61,7 @@ fn sandbox(bench: &Workbench, tree: &Path, config: &Config) -> Result<(PathBuf, 
         }
     }
     sandbox.add(&[&"--tmpfs", &"/run", &"--chdir", &"/"]);
-    sandbox.read_only(&source, source_inside).read_only(tree, tree);
+    sandbox.read_only(&source, source_inside).read_only(tree, tree_inside);
     Ok((source, sandbox))
 }
 
@@ -94,13 +101,16 @@ pub(super) fn examine<'a>(
         tree: tree.into(),
         source,
         sandbox,
-        tree_inside: tree.into(),
+        tree_inside: built_at(tree)?,
         debian: None,
     };
     if driver == "ferry" {
         let mut scripts = Sandbox::default();
         scripts.read_only(bench.sources.join("scripts"), "/run/scripts");
-        let fits = kernel.enter(&scripts, "/run/scripts/check-kernel").arg(tree).output()?;
+        let fits = kernel
+            .enter(&scripts, "/run/scripts/check-kernel")
+            .arg(&kernel.tree_inside)
+            .output()?;
         ensure!(fits.status.success(), "{}", complaints(&fits.stderr));
     }
     Ok(kernel)
