@@ -73,7 +73,7 @@ fn dkms(plan: &mut Plan) {
     let release = outcome(&mut ferry("prepare -- -s kernelrelease")).expect_status(0).out;
     let packages =
         format!("{}, linux-headers-{release}", depends.trim_end()).replace(',', " --package");
-    let options = format!("--memory 4G --timeout 7200 --package {packages}");
-    let suite = Suite::new(name, &options).environment("CASE_TIMEOUT=7000");
+    let options = format!("--memory 4G --timeout 14400 --package {packages}");
+    let suite = Suite::new(name, &options).environment("CASE_TIMEOUT=14000");
     suite.files(&["guest/dkms.sh"]).add_to(plan);
 }

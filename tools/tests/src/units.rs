@@ -41,16 +41,18 @@ fn judge(
     passed: &BTreeMap<String, bool>,
     run: &Outcome,
 ) {
+    // The output comes once, with the first failure.
+    let mut output = Some(run.to_string());
     for name in names {
         let result = match passed.get(name) {
             Some(true) => Ok(()),
-            Some(false) => Err(run.to_string()),
-            None => Err(format!("{run}\nit did not run")),
+            Some(false) => Err(output.take().unwrap_or_default()),
+            None => Err(output.take().unwrap_or_default() + "it did not run"),
         };
         report.record(&format!("{start}{name}"), result);
     }
-    if run.status != Some(0) && passed.values().all(|&passed| passed) {
-        report.record(&format!("{start}run"), Err(run.to_string()));
+    if let Some(output) = output.filter(|_| run.status != Some(0)) {
+        report.record(&format!("{start}run"), Err(output));
     }
 }
 

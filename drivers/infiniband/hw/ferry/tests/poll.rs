@@ -79,7 +79,8 @@ impl<'a> Rig<'a> {
     fn poll(&mut self, room: usize) -> Result<KVec<Completion>> {
         let (mut all, mut result) = (KVec::new(), Ok(()));
         self.poller.poll(|(), completion| {
-            result = result.and(all.push(*completion, GFP_KERNEL));
+            // The queue's spinlock is held.
+            result = result.and(all.push(*completion, GFP_ATOMIC));
             all.len() < room
         });
         result?;
