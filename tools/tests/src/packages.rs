@@ -55,7 +55,9 @@ fn host_certificates() {
 
 pub(crate) fn plan(plan: &mut Plan) {
     plan.test("packages/host_certificates", host_certificates);
-    Suite::new("packages/servers", "--package valkey-server").cases("guest/servers.sh", &["valkey"]).add_to(plan);
+    Suite::new("packages/servers", "--package valkey-server")
+        .cases("guest/servers.sh", &["valkey"])
+        .add_to(plan);
 }
 
 pub(crate) fn stress(plan: &mut Plan) {
