@@ -4,6 +4,8 @@
 
 use crate::{
     bindings,
+    context,
+    device::Device,
     object::{status, Object},
     pd::PdObject,
     Gid,
@@ -117,6 +119,18 @@ pub(crate) unsafe extern "C" fn create_ah<T: Operations>(
 unsafe extern "C" fn destroy_ah<T: Operations>(ah: *mut bindings::ib_ah, flags: u32) -> c_int {
     if T::AH_MAY_SLEEP && flags & bindings::RDMA_DESTROY_AH_SLEEPABLE == 0 {
         return EOPNOTSUPP.to_errno();
+    }
+    // SAFETY: The core passes a live AH. That of a process has a uobject, with its live context.
+    let asked = unsafe {
+        match (*ah).uobject {
+            user if !user.is_null() && context::takes_errors::<T>((*user).context) => {
+                Device::<T>::driver((*ah).device).try_destroy_ah(AhObject::<T>::data(ah))
+            }
+            _ => Ok(()),
+        }
+    };
+    if let Err(why) = asked {
+        return why.to_errno();
     }
     // SAFETY: The core passes an AH that nothing uses, and frees it next.
     unsafe { AhObject::<T>::destroy(ah) }

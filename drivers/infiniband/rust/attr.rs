@@ -29,7 +29,7 @@ pub struct Identity {
     pub node_type: NodeType,
     /// In network byte order.
     pub guid: [u8; 8],
-    /// The number of ports.
+    /// The number of ports, from 1 to 255.
     pub ports: u32,
     /// The number of completion vectors; at least 1.
     pub completion_vectors: u16,
@@ -192,7 +192,7 @@ unsafe extern "C" fn query_device<T: Operations>(
         out.max_srq_wr = attr.max_srq_wr;
         out.max_srq_sge = attr.max_srq_sge;
         out.local_ca_ack_delay = attr.local_ca_ack_delay;
-        out.device_cap_flags = attr.capabilities.0;
+        out.device_cap_flags = attr.capabilities.known();
         if attr.capabilities.contains(Capability::SystemImageGuid) {
             out.sys_image_guid = guid;
         }
@@ -209,7 +209,7 @@ unsafe extern "C" fn query_device<T: Operations>(
                 caps.uc_odp_caps,
                 caps.ud_odp_caps,
                 caps.xrc_odp_caps,
-            ] = attr.paging.map(|uses| uses.0);
+            ] = attr.paging.map(PagingUses::known);
         }
     }))
 }

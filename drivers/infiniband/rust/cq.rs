@@ -1,22 +1,23 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Completion queues, and the calls to their owners' handlers.
+//! Completion queues.
+
+mod notifier;
+
+pub use notifier::Notifier;
+pub(crate) use notifier::NotifyQueue;
 
 use crate::{
     bindings,
     device::Device,
-    link,
     object::{status, Object},
     Builder,
     Operations,
     Udata, //
 };
 use core::ptr;
-use kernel::{
-    prelude::*,
-    sync::{new_spinlock_irq, Arc, SpinLockIrq},
-    types::Opaque, //
-};
+use kernel::{prelude::*, sync::Arc};
+use notifier::Subscription;
 
 pub(crate) type CqObject<T> = Object<bindings::ib_cq, <T as Operations>::Cq, Subscription>;
 
@@ -31,117 +32,6 @@ pub struct CqInit {
     pub notifier: Arc<Notifier>,
 }
 
-/// # Invariants
-///
-/// The pointer is null, or its CQ is valid.
-struct Target(*mut bindings::ib_cq);
-
-// SAFETY: A completion handler can be called from any thread.
-unsafe impl Send for Target {}
-
-/// Calls a completion queue's handler: never twice at once, and never once the queue is going.
-#[pin_data]
-#[repr(C)]
-pub struct Notifier {
-    /// First, so that the work's address is the notifier's.
-    #[pin]
-    work: Opaque<bindings::work_struct>,
-    /// Held while the handler runs.
-    #[pin]
-    target: SpinLockIrq<Target>,
-    /// Whether the work may be queued. It has its own lock because handlers run verbs.
-    #[pin]
-    open: SpinLockIrq<bool>,
-}
-
-// SAFETY: The workqueue's functions can be called from any thread.
-unsafe impl Send for Notifier {}
-// SAFETY: The workqueue's functions do their own locking.
-unsafe impl Sync for Notifier {}
-
-impl Notifier {
-    /// Calls the handler now. This is for interrupt handlers; in a verb it could deadlock.
-    pub fn notify(&self) {
-        let target = self.target.lock();
-        let cq = target.0;
-        if !cq.is_null() {
-            // SAFETY: By the invariant of `Target` the CQ is valid while the lock is held. Its
-            // handler expects its own context.
-            unsafe {
-                (*cq)
-                    .comp_handler
-                    .map(|handler| handler(cq, (*cq).cq_context))
-            };
-        }
-    }
-
-    /// Tells the queue's owner that it has overrun. This is for interrupt handlers too.
-    pub fn report_overrun(&self) {
-        let target = self.target.lock();
-        let cq = target.0;
-        if !cq.is_null() {
-            // SAFETY: By the invariant of `Target` the CQ is valid while the lock is held.
-            unsafe {
-                link::deliver(
-                    cq,
-                    ((*cq).device, (*cq).event_handler, (*cq).cq_context),
-                    bindings::IB_EVENT_CQ_ERR,
-                )
-            };
-        }
-    }
-
-    /// Has the handler called soon. This works in any context, verbs included.
-    pub fn notify_later(&self) {
-        let open = self.open.lock();
-        if *open {
-            // SAFETY: The work is initialised. `Subscription::close` cancels it, after which it is
-            // not queued again, and holds a reference to `self` until then.
-            unsafe { bindings::rdma_rs_queue_work(self.work.get()) };
-        }
-    }
-
-    /// # Safety
-    ///
-    /// Only for the workqueue to call, with the work of a [`Notifier`].
-    unsafe extern "C" fn run(work: *mut bindings::work_struct) {
-        // SAFETY: A notifier starts with its work, and lives until the work has been cancelled.
-        unsafe { &*work.cast::<Self>() }.notify();
-    }
-}
-
-/// Ties a [`Notifier`] to its queue, until it is closed or dropped.
-pub(crate) struct Subscription(Arc<Notifier>);
-
-impl Subscription {
-    /// # Safety
-    ///
-    /// `cq` outlives the subscription.
-    unsafe fn new(cq: *mut bindings::ib_cq) -> Result<Self> {
-        let notifier = pin_init!(Notifier {
-            // SAFETY: The slot is valid for writes and pinned.
-            work <- Opaque::ffi_init(|work| unsafe { bindings::rdma_rs_init_work(work, Some(Notifier::run)) }),
-            // INVARIANT: `close` clears the pointer before the CQ goes.
-            target <- new_spinlock_irq!(Target(cq)),
-            open <- new_spinlock_irq!(true),
-        });
-        Ok(Self(Arc::pin_init(notifier, GFP_KERNEL)?))
-    }
-
-    fn close(&self) {
-        *self.0.open.lock() = false;
-        self.0.target.lock().0 = ptr::null_mut();
-        // SAFETY: The work is initialised.
-        unsafe { bindings::cancel_work_sync(self.0.work.get()) };
-    }
-}
-
-impl Drop for Subscription {
-    fn drop(&mut self) {
-        self.close();
-    }
-}
-
 pub(crate) fn ops<T: Operations>() -> &'static bindings::ib_device_ops {
     ops! {
         create_user_cq: Some(create_cq::<T>),
@@ -152,7 +42,9 @@ pub(crate) fn ops<T: Operations>() -> &'static bindings::ib_device_ops {
 }
 
 /// The attributes by which a process offers memory of its own for the ring.
-const OWN_BUFFER: [u32; 3] = [
+const OWN_BUFFER: [u32; 5] = [
+    bindings::UVERBS_ATTR_CREATE_CQ_BUFFER_LENGTH,
+    bindings::UVERBS_ATTR_CREATE_CQ_BUFFER_OFFSET,
     bindings::UVERBS_ATTR_CREATE_CQ_BUFFER_VA,
     bindings::UVERBS_ATTR_CREATE_CQ_BUFFER_FD,
     bindings::UVERBS_ATTR_CREATE_CQ_BUF_UMEM,
@@ -168,41 +60,41 @@ pub(crate) unsafe extern "C" fn create_cq<T: Operations>(
 ) -> c_int {
     // SAFETY: The core passes valid attributes.
     let attr = unsafe { &*attr };
-    let (mut udata, mut own_buffer) = (ptr::null_mut(), false);
-    if !attrs.is_null() {
+    let udata = match attrs.is_null() {
+        true => ptr::null_mut(),
         // SAFETY: They are the attributes of the running system call.
-        unsafe {
-            udata = bindings::rdma_rs_attrs_udata(attrs);
-            own_buffer = OWN_BUFFER
-                .iter()
-                .any(|&id| bindings::rdma_rs_attr_is_valid(attrs, id as u16));
-        }
-    }
+        false => unsafe { bindings::rdma_rs_attrs_udata(attrs) },
+    };
     // A driver is told of neither, so it would ignore what the caller asked for.
-    if attr.flags != 0 || own_buffer {
+    // SAFETY: The udata is null, or belongs to the running system call.
+    if attr.flags != 0 || unsafe { Udata::refuse_attributes(udata, &OWN_BUFFER) }.is_err() {
         return EOPNOTSUPP.to_errno();
     }
-    // SAFETY: The subscription is dropped with the CQ's Rust part, or if making that fails.
-    status(unsafe { Subscription::new(cq) }.and_then(|subscription| {
-        let mut init = CqInit {
-            entries: attr.cqe,
-            vector: attr.comp_vector,
-            notifier: subscription.0.clone(),
-        };
-        // SAFETY: The core passes an allocation of the size that the table names with its device
-        // set, which it does not touch meanwhile. It destroys a user's CQ before its context.
-        unsafe {
-            CqObject::<T>::create(
-                cq,
-                (*cq).device,
-                udata,
-                subscription,
-                |driver: &T, user, place| place.fill(driver.create_cq(&mut init, user)),
-            )?;
-            (*cq).cqe = init.entries.try_into().unwrap_or(c_int::MAX);
-        }
-        Ok(())
-    }))
+    status(
+        Subscription::new(!udata.is_null()).and_then(|subscription| {
+            let mut init = CqInit {
+                entries: attr.cqe,
+                vector: attr.comp_vector,
+                notifier: subscription.notifier(),
+            };
+            // SAFETY: The core passes an allocation of the size that the table names with its device
+            // set, which it does not touch meanwhile. It destroys a user's CQ before its context, and
+            // every CQ before the device. The subscription is dropped with the CQ's Rust part.
+            unsafe {
+                CqObject::<T>::create(
+                    cq,
+                    (*cq).device,
+                    udata,
+                    subscription,
+                    |driver: &T, user, place| place.fill(driver.create_cq(&mut init, user)),
+                )?;
+                (*cq).cqe = init.entries.try_into().unwrap_or(c_int::MAX);
+                let queue = &Device::<T>::state((*cq).device).notify_queue;
+                CqObject::<T>::get(cq).extra.open(cq, queue);
+            }
+            Ok(())
+        }),
+    )
 }
 
 /// # Safety
@@ -219,11 +111,14 @@ unsafe extern "C" fn pre_destroy_cq<T: Operations>(cq: *mut bindings::ib_cq) -> 
 /// As for [`pre_destroy_cq`].
 unsafe extern "C" fn destroy_cq<T: Operations>(
     cq: *mut bindings::ib_cq,
-    _: *mut bindings::ib_udata,
+    udata: *mut bindings::ib_udata,
 ) -> c_int {
     // SAFETY: The core passes a CQ that no QP uses. A handler may still be polling it, so that is
     // waited for before anything is dropped.
     unsafe {
+        if let Err(why) = CqObject::<T>::ask(cq, (*cq).device, udata, T::try_destroy_cq) {
+            return why.to_errno();
+        }
         pre_destroy_cq::<T>(cq);
         CqObject::<T>::destroy(cq)
     }

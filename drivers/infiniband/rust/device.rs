@@ -17,6 +17,7 @@ use crate::{
     qp,
     roce,
     srq,
+    support::Periodic,
     Identity,
     Operations, //
 };
@@ -47,8 +48,9 @@ pub(crate) struct State<T> {
     pub(crate) ioctls: ioctl::Tables,
     pub(crate) makers: Makers,
     pub(crate) port: Option<roce::Pairing>,
+    pub(crate) notify_queue: cq::NotifyQueue,
     #[pin]
-    pub(crate) watch: health::Watch,
+    pub(crate) monitor: Periodic<health::Monitor>,
     #[pin]
     pub(crate) driver: T,
 }
@@ -56,10 +58,10 @@ pub(crate) struct State<T> {
 impl<T> State<T> {
     /// Events go out only while the device is registered.
     fn set_registered(&self, registered: bool) {
-        self.watch.set_registered(registered);
+        self.monitor.job().set_registered(registered);
         self.port
             .iter()
-            .for_each(|port| port.0.set_live(registered));
+            .for_each(|port| port.port.set_live(registered));
     }
 }
 
@@ -130,14 +132,18 @@ impl<'a, T: Operations> Builder<'a, T> {
         identity: &Identity,
         driver: impl PinInit<T, Error>,
     ) -> Result<Self> {
-        if identity.ports == 0 || identity.completion_vectors == 0 {
+        // The core tracks a QP by a key that has one byte for its port.
+        if !(1..=u8::MAX.into()).contains(&identity.ports) || identity.completion_vectors == 0 {
             return Err(EINVAL);
         }
         let state = KBox::try_pin_init(
             try_pin_init!(State {
                 counters: Default::default(),
-                ioctls: Default::default(), makers: Default::default(), port: None,
-                watch <- health::Watch::new(),
+                ioctls: Default::default(),
+                makers: Default::default(),
+                port: None,
+                notify_queue: cq::NotifyQueue::new()?,
+                monitor <- Periodic::new(health::Monitor::new(), kernel::static_lock_class!()),
                 driver <- driver,
             }),
             GFP_KERNEL,
@@ -201,7 +207,7 @@ impl<'a, T: Operations> Builder<'a, T> {
     /// # Safety
     ///
     /// The registration must be dropped, not forgotten, before the lifetimes in `T` and `'a` end.
-    pub unsafe fn register(self, name: &CStr) -> Result<Registration<'a, T>> {
+    pub unsafe fn register(mut self, name: &CStr) -> Result<Registration<'a, T>> {
         // The core uses the name as a format.
         let mut directives = name.to_bytes().split(|&byte| byte == b'%').skip(1);
         if directives
@@ -216,14 +222,21 @@ impl<'a, T: Operations> Builder<'a, T> {
         // INVARIANT: The state is pinned, and `Registration` drops it only after unregistering.
         unsafe { (*raw.cast::<Device<T>>()).state = &*self.state };
 
+        if let Some(pairing) = self.state.as_mut().project().port {
+            // SAFETY: The state is dropped here on failure, or else with the registration.
+            unsafe { pairing.start() }?;
+        }
         // Clients may already wait for the device while it is being registered.
-        // SAFETY: `raw` holds this state, and every way out of here stops the watch.
-        unsafe { self.state.watch.start(raw) };
+        // SAFETY: `raw` holds this state, and every way out of here stops the monitor.
+        unsafe {
+            self.state.monitor.job().set_device(raw);
+            self.state.monitor.start();
+        }
         // SAFETY: The device is set up, and `parent` is bound and can do DMA.
         let result = to_result(unsafe {
             bindings::ib_register_device(raw, name.as_char_ptr(), self.parent)
         });
-        result.inspect_err(|_| self.state.watch.stop())?;
+        result.inspect_err(|_| self.state.monitor.stop())?;
         self.state.set_registered(true);
         // INVARIANT: The device has just been registered.
         Ok(Registration {
@@ -250,10 +263,10 @@ pub struct Registration<'a, T: Operations> {
 
 impl<T: Operations> Drop for Registration<'_, T> {
     fn drop(&mut self) {
-        // The watch goes on meanwhile: a client that is leaving may wait for a dead device.
+        // The monitor goes on meanwhile: a client that is leaving may wait for a dead device.
         self.state.set_registered(false);
         // SAFETY: By the type's invariant the device is registered.
         unsafe { bindings::ib_unregister_device(self.allocation.0.as_ptr()) };
-        self.state.watch.stop();
+        self.state.monitor.stop();
     }
 }

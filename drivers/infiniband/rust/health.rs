@@ -6,32 +6,30 @@ use crate::{
     bindings,
     device::Device,
     link,
+    support::Job,
     Builder,
     Operations, //
 };
 use core::ptr;
 use kernel::{
     prelude::*,
-    sync::{new_mutex, Mutex},
-    time::msecs_to_jiffies,
-    types::Opaque, //
+    sync::{new_mutex, Mutex}, //
 };
-
-const PERIOD_MS: u32 = 500;
 
 /// A driver that can tell when its device has died.
 pub trait Health: Operations {
     /// Says whether the device still works. It is called twice a second, and may sleep.
     ///
     /// After the first `false` it is not called again, and every client and process gets
-    /// `IB_EVENT_DEVICE_FATAL`. By then the driver should have flushed its kernel clients' requests.
+    /// `IB_EVENT_DEVICE_FATAL`. The driver should flush its kernel clients' requests by the time
+    /// that it stops the device.
     fn is_alive(&self) -> bool;
 }
 
 /// # Invariants
 ///
-/// While the work is queued or running, `device` is valid and `check` may be called with it.
-struct Patient {
+/// While the monitor runs, `device` is valid and `check` may be called with it.
+struct Subject {
     device: *mut bindings::ib_device,
     check: Option<unsafe fn(*mut bindings::ib_device) -> bool>,
     registered: bool,
@@ -39,75 +37,57 @@ struct Patient {
 }
 
 // SAFETY: The core's devices can be used from any thread, and a driver's state is `Sync`.
-unsafe impl Send for Patient {}
+unsafe impl Send for Subject {}
 
-/// The periodic work that asks [`Health::is_alive`].
+/// The periodic job that asks [`Health::is_alive`].
 #[pin_data]
-#[repr(C)]
-pub(crate) struct Watch {
-    /// First, so that the work's address is the watch's.
+pub(crate) struct Monitor {
     #[pin]
-    work: Opaque<bindings::delayed_work>,
-    #[pin]
-    patient: Mutex<Patient>,
+    subject: Mutex<Subject>,
 }
 
-// SAFETY: The workqueue's functions can be called from any thread.
-unsafe impl Send for Watch {}
-// SAFETY: The workqueue's functions do their own locking.
-unsafe impl Sync for Watch {}
-
-impl Watch {
-    pub(crate) fn new() -> impl PinInit<Self> {
-        pin_init!(Self {
-            // SAFETY: The slot is valid for writes and pinned.
-            work <- Opaque::ffi_init(|work| unsafe { bindings::rdma_rs_init_delayed_work(work, Some(Self::run)) }),
-            patient <- new_mutex!(Patient { device: ptr::null_mut(), check: None, registered: false, dead: false }),
+impl Monitor {
+    pub(crate) fn new() -> impl PinInit<Self, Error> {
+        try_pin_init!(Self {
+            subject <- new_mutex!(Subject {
+                device: ptr::null_mut(),
+                check: None,
+                registered: false,
+                dead: false,
+            }),
         })
     }
 
     /// # Safety
     ///
-    /// `device` points to the state that holds this watch, and both last until [`Self::stop`].
-    pub(crate) unsafe fn start(&self, device: *mut bindings::ib_device) {
+    /// `device` points to the state that holds this monitor, and both last while it runs.
+    pub(crate) unsafe fn set_device(&self, device: *mut bindings::ib_device) {
         // INVARIANT: The caller vouches for `device`, and `check` was made for its driver.
-        self.patient.lock().device = device;
-        self.rearm();
-    }
-
-    fn rearm(&self) {
-        // SAFETY: The work is initialised, and `stop` cancels it before it is freed.
-        unsafe {
-            bindings::rdma_rs_queue_delayed_work(self.work.get(), msecs_to_jiffies(PERIOD_MS))
-        };
+        self.subject.lock().device = device;
     }
 
     pub(crate) fn set_registered(&self, registered: bool) {
-        self.patient.lock().registered = registered;
+        self.subject.lock().registered = registered;
     }
+}
 
-    pub(crate) fn stop(&self) {
-        // SAFETY: The work is initialised. This also copes with work that queues itself.
-        unsafe { bindings::cancel_delayed_work_sync(self.work.get()) };
-    }
+impl Job for Monitor {
+    const PERIOD_MS: u32 = 500;
 
-    /// # Safety
-    ///
-    /// Only for the workqueue to call, with the work of a [`Watch`].
-    unsafe extern "C" fn run(work: *mut bindings::work_struct) {
-        // SAFETY: A `delayed_work` starts with its `work_struct`, and a watch with its
-        // `delayed_work`. `stop` waits for this function before the watch is freed.
-        let this = unsafe { &*work.cast::<Self>() };
-        let mut patient = this.patient.lock();
-        let Some(check) = patient.check else { return };
-        // SAFETY: By the invariant of `Patient`.
-        patient.dead = patient.dead || !unsafe { check(patient.device) };
-        if !(patient.dead && patient.registered) {
-            return this.rearm();
+    fn run(&self) -> bool {
+        let mut subject = self.subject.lock();
+        let Some(check) = subject.check else {
+            return false;
+        };
+        // SAFETY: The monitor is running, so `device` is valid and `check` is for its driver.
+        subject.dead = subject.dead || !unsafe { check(subject.device) };
+        if !(subject.dead && subject.registered) {
+            return true;
         }
-        let event = link::event(patient.device, 0, bindings::IB_EVENT_DEVICE_FATAL);
+        let event = link::event(subject.device, 0, bindings::IB_EVENT_DEVICE_FATAL);
         // SAFETY: The device is registered until the lock is released, and the event is copied.
         unsafe { bindings::ib_dispatch_event(&event) };
+        false
     }
 }
 
@@ -122,7 +102,7 @@ unsafe fn check<T: Health>(device: *mut bindings::ib_device) -> bool {
 impl<T: Health> Builder<'_, T> {
     /// Has the device's health checked for as long as it is registered.
     pub fn health(self) -> Self {
-        self.state.watch.patient.lock().check = Some(check::<T>);
+        self.state.monitor.job().subject.lock().check = Some(check::<T>);
         self
     }
 }

@@ -23,6 +23,7 @@
 #include <rdma/ib_verbs.h>
 #include <rdma/rdma_netlink.h>
 #include <rdma/uverbs_ioctl.h>
+#include <rdma/uverbs_types.h>
 
 #define HELPER(type, name, ...)           \
 	type rdma_rs_##name(__VA_ARGS__); \
@@ -41,6 +42,16 @@ HELPER(struct device *, device_of, struct ib_device *ibdev)
 HELPER(struct ib_ucontext *, udata_context, struct ib_udata *udata)
 {
 	return rdma_udata_to_uverbs_attr_bundle(udata)->context;
+}
+
+HELPER(struct ib_ucontext *, ufile_context, struct ib_uverbs_file *ufile)
+{
+	return ufile->ucontext;
+}
+
+HELPER(struct uverbs_attr_bundle *, udata_attrs, struct ib_udata *udata)
+{
+	return rdma_udata_to_uverbs_attr_bundle(udata);
 }
 
 HELPER(struct ib_udata *, attrs_udata, struct uverbs_attr_bundle *attrs)
@@ -94,9 +105,11 @@ HELPER(struct net_device *, notifier_netdev, const void *info)
 	return netdev_notifier_info_to_dev(info);
 }
 
-HELPER(const u8 *, netdev_perm_addr, const struct net_device *netdev)
+/* An interface that is made by netlink can inherit the address of the one below it. */
+HELPER(bool, netdev_is_port, const struct net_device *netdev, const u8 *mac)
 {
-	return netdev->perm_addr;
+	return !netdev->rtnl_link_ops && netdev->addr_len == ETH_ALEN &&
+	       !memcmp(netdev->perm_addr, mac, ETH_ALEN);
 }
 
 HELPER(enum ib_port_state, netdev_state, struct net_device *netdev)
@@ -170,6 +183,12 @@ HELPER(unsigned long, pci_resource_flags, struct pci_dev *pdev, int bar)
 	return pci_resource_flags(pdev, bar);
 }
 
+HELPER(int, pci_reset_function, struct pci_dev *pdev)
+{
+	/* The reset would wait a minute for a device that is gone. */
+	return pci_device_is_present(pdev) ? pci_try_reset_function(pdev) : -ENODEV;
+}
+
 HELPER(void __iomem *, ioremap, phys_addr_t start, size_t size, bool combine)
 {
 	return combine ? ioremap_wc(start, size) : ioremap(start, size);
@@ -185,9 +204,15 @@ HELPER(void, init_work, struct work_struct *work, work_func_t function)
 	INIT_WORK(work, function);
 }
 
-HELPER(bool, queue_work, struct work_struct *work)
+/* Storage completes through it, and so reclaim waits for it. */
+HELPER(struct workqueue_struct *, alloc_notify_queue, void)
 {
-	return queue_work(system_highpri_wq, work);
+	return alloc_workqueue("rdma_notify", WQ_MEM_RECLAIM | WQ_HIGHPRI | WQ_PERCPU, 0);
+}
+
+HELPER(bool, queue_work, struct workqueue_struct *queue, struct work_struct *work)
+{
+	return queue_work(queue, work);
 }
 
 /* Apart from init_work, because each INIT_WORK has a lockdep class of its own. */
@@ -201,9 +226,11 @@ HELPER(bool, queue_long_work, struct work_struct *work)
 	return queue_work(system_dfl_wq, work);
 }
 
-HELPER(void, init_delayed_work, struct delayed_work *work, work_func_t function)
+HELPER(void, init_delayed_work, struct delayed_work *work, work_func_t function,
+       struct lock_class_key *key)
 {
 	INIT_DELAYED_WORK(work, function);
+	lockdep_init_map(&work->work.lockdep_map, "(work_completion)periodic", key, 0);
 }
 
 HELPER(bool, queue_delayed_work, struct delayed_work *work, unsigned long delay)

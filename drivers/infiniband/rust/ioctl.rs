@@ -96,8 +96,16 @@ impl Method {
         handler: Handler,
         all: impl Iterator<Item = bindings::uverbs_attr_def>,
     ) -> Result<Self> {
+        // The core warns of a handler or an attribute that takes the place of one of its own.
+        let is_drivers = |id: u16| id >> bindings::UVERBS_ID_NS_SHIFT == 1;
+        if handler.is_some() && !is_drivers(id) {
+            return Err(EINVAL);
+        }
         let (mut attributes, mut attribute_list) = (KVec::new(), KVec::new());
         for attribute in all {
+            if !is_drivers(attribute.id) {
+                return Err(EINVAL);
+            }
             attributes.push(attribute, GFP_KERNEL)?;
         }
         for attribute in &attributes {
@@ -135,6 +143,13 @@ impl<T: Operations> Builder<'_, T> {
             methods,
             definitions,
         } = self.state.as_mut().project().ioctls;
+        // Each family adds to an object of its own, so this one has been named twice.
+        if methods
+            .iter()
+            .any(|other| other.object.id == method.object.id)
+        {
+            return Err(EEXIST);
+        }
         methods.push(method, GFP_KERNEL)?;
         definitions.clear();
         for index in 0..=methods.len() {

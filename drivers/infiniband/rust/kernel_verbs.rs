@@ -86,6 +86,7 @@ impl<T: KernelVerbs> Builder<'_, T> {
 /// The arguments are those that the core gave to a post of a device of `T`.
 unsafe fn post<'a, T: KernelVerbs + 'a, W>(
     qp: *mut bindings::ib_qp,
+    receives: bool,
     first: *const W,
     bad: *mut *const W,
     act: impl FnOnce(&T::Qp, &mut Chain<'a, T, W>) -> Result,
@@ -93,9 +94,13 @@ unsafe fn post<'a, T: KernelVerbs + 'a, W>(
     // SAFETY: The QP is live, the client keeps its list valid during the call, and the core always
     // passes a place for the faulty request.
     unsafe {
-        Chain::post(first, (*qp).qp_type, bad, |chain| {
-            act(QpObject::<T>::data(qp), chain)
-        })
+        let object = QpObject::<T>::get(qp);
+        let queues = object.extra.extra().as_deref();
+        let Some(queue) = queues.and_then(|queues| queues.for_post((*qp).qp_type, receives)) else {
+            bad.write(first);
+            return EINVAL.to_errno();
+        };
+        Chain::post(first, queue, bad, |chain| act(&object.data, chain))
     }
 }
 
@@ -108,7 +113,7 @@ unsafe extern "C" fn post_send<T: KernelVerbs>(
     bad: *mut *const bindings::ib_send_wr,
 ) -> c_int {
     // SAFETY: The arguments are the core's.
-    unsafe { post::<T, _>(qp, first, bad, |qp, chain| T::post_send(qp, chain)) }
+    unsafe { post::<T, _>(qp, false, first, bad, |qp, chain| T::post_send(qp, chain)) }
 }
 
 /// # Safety
@@ -120,7 +125,7 @@ unsafe extern "C" fn post_recv<T: KernelVerbs>(
     bad: *mut *const bindings::ib_recv_wr,
 ) -> c_int {
     // SAFETY: The arguments are the core's.
-    unsafe { post::<T, _>(qp, first, bad, |qp, chain| T::post_recv(qp, chain)) }
+    unsafe { post::<T, _>(qp, true, first, bad, |qp, chain| T::post_recv(qp, chain)) }
 }
 
 /// # Safety
@@ -135,14 +140,18 @@ unsafe extern "C" fn poll_cq<T: KernelVerbs>(
         return 0;
     };
     // SAFETY: The CQ is live, and the client lends us that many completions.
-    let (cq, room) = unsafe {
+    let (data, room) = unsafe {
         (
             CqObject::<T>::data(cq),
             core::slice::from_raw_parts_mut(first.cast(), room),
         )
     };
-    let mut completions = Completions { room, filled: 0 };
-    match T::poll_cq(cq, &mut completions) {
+    let mut completions = Completions {
+        room,
+        filled: 0,
+        cq: cq.addr(),
+    };
+    match T::poll_cq(data, &mut completions) {
         Err(why) if completions.filled == 0 => why.to_errno(),
         _ => completions.filled as c_int,
     }
@@ -158,8 +167,10 @@ unsafe extern "C" fn req_notify_cq<T: KernelVerbs>(
     let solicited_only = flags & bindings::IB_CQ_SOLICITED_MASK == bindings::IB_CQ_SOLICITED;
     let report = flags & bindings::IB_CQ_REPORT_MISSED_EVENTS != 0;
     // SAFETY: The CQ is live.
-    let cq = unsafe { CqObject::<T>::data(cq) };
-    T::arm_cq(cq, solicited_only).map_or_else(Error::to_errno, |missed| (missed && report).into())
+    let cq = unsafe { CqObject::<T>::get(cq) };
+    cq.extra.note_arming();
+    T::arm_cq(&cq.data, solicited_only)
+        .map_or_else(Error::to_errno, |missed| (missed && report).into())
 }
 
 /// # Safety

@@ -16,16 +16,18 @@ use kernel::{
 
 /// # Invariants
 ///
-/// `object` is null or valid, and is cleared only under `lock`.
+/// `object` is null or valid, and changes only under `lock`.
 #[pin_data]
-pub(crate) struct Link<C> {
+pub(crate) struct Link<C, X> {
     object: Atomic<*mut C>,
+    /// What the crate keeps for as long as the driver can name the object.
+    pub(crate) extra: X,
     #[pin]
     lock: SpinLockIrq<()>,
 }
 
-impl<C> Link<C> {
-    /// Null once the object is destroyed. It may be destroyed at any time after.
+impl<C, X> Link<C, X> {
+    /// Null until the object is made, and once it is destroyed. It may be destroyed at any time after.
     pub(crate) fn raw(&self) -> *mut C {
         self.object.load(Relaxed)
     }
@@ -40,20 +42,38 @@ impl<C> Link<C> {
 }
 
 /// Cuts a [`Link`] when it is dropped.
-pub(crate) struct Anchor<C>(pub(crate) Arc<Link<C>>);
+pub(crate) struct Anchor<C, X>(Arc<Link<C, X>>);
 
-impl<C> Anchor<C> {
+impl<C, X> Anchor<C, X> {
+    /// A link that leads nowhere yet: an owner's handler must not get an object that is half made.
+    pub(crate) fn new(extra: X) -> Result<Self> {
+        let link = pin_init!(Link {
+            object: Atomic::new(ptr::null_mut()),
+            extra,
+            lock <- new_spinlock_irq!(()),
+        });
+        Ok(Self(Arc::pin_init(link, GFP_KERNEL)?))
+    }
+
+    pub(crate) fn link(&self) -> Arc<Link<C, X>> {
+        self.0.clone()
+    }
+
+    pub(crate) fn extra(&self) -> &X {
+        &self.0.extra
+    }
+
     /// # Safety
     ///
-    /// `object` outlives the anchor.
-    pub(crate) unsafe fn new(object: *mut C) -> Result<Self> {
+    /// `object` is live, and outlives the anchor.
+    pub(crate) unsafe fn attach(&self, object: *mut C) {
+        let _held = self.0.lock.lock();
         // INVARIANT: The caller vouches for the object until `drop` clears the pointer.
-        let link = pin_init!(Link { object: Atomic::new(object), lock <- new_spinlock_irq!(()) });
-        Ok(Self(Arc::pin_init(link, GFP_KERNEL)?))
+        self.0.object.store(object, Relaxed);
     }
 }
 
-impl<C> Drop for Anchor<C> {
+impl<C, X> Drop for Anchor<C, X> {
     fn drop(&mut self) {
         let _held = self.0.lock.lock();
         self.0.object.store(ptr::null_mut(), Relaxed);

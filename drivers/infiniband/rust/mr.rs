@@ -5,7 +5,7 @@
 use crate::{
     bindings,
     device::Device,
-    object::{Filled, Object, Place},
+    object::{status, Filled, Object, Place},
     pd::PdObject,
     umem::Source,
     Builder,
@@ -18,6 +18,8 @@ use kernel::{
     prelude::*,
     sync::atomic::{Atomic, Relaxed},
 };
+
+const PAGED: c_int = bindings::IB_ACCESS_ON_DEMAND as c_int;
 
 /// Programs have regions by the thousand, so the rarely needed part is apart.
 pub(crate) type MrObject<T> =
@@ -180,7 +182,9 @@ unsafe fn register<T: Operations>(
         #[cfg(CONFIG_INFINIBAND_ON_DEMAND_PAGING)]
         (Some(start), Some((make, _))) if access as u32 & bindings::IB_ACCESS_ON_DEMAND != 0 => {
             // SAFETY: The caller vouches for the PD and the call, and the maker is for this driver.
-            unsafe { make(pd, start, length, iova, access) }
+            unsafe {
+                Udata::refuse_request(udata).and_then(|()| make(pd, start, length, iova, access))
+            }
         }
         // SAFETY: The caller vouches for both, and the device is registered while its verb runs.
         _ => unsafe {
@@ -255,11 +259,17 @@ unsafe extern "C" fn reg_user_mr_dmabuf<T: Operations>(
 /// As for [`reg_user_mr`].
 unsafe extern "C" fn dereg_mr<T: Operations>(
     mr: *mut bindings::ib_mr,
-    _: *mut bindings::ib_udata,
+    udata: *mut bindings::ib_udata,
 ) -> c_int {
-    // SAFETY: The core passes a region from `create` that nothing uses, and forgets it.
-    unsafe { destroy::<T>(mr) };
-    0
+    // SAFETY: The core passes a live region from `create`.
+    let extra = unsafe { MrObject::<T>::get(mr) }.extra.as_deref();
+    // The notifiers of an on-demand region call the driver until it is dropped.
+    let paged = extra.is_some_and(|extra| extra.pinned_for & PAGED != 0);
+    let udata = if paged { ptr::null_mut() } else { udata };
+    // SAFETY: Nothing uses the region, and the core forgets it unless this fails.
+    status(unsafe {
+        MrObject::<T>::ask(mr, (*mr).device, udata, T::try_dereg_mr).map(|()| destroy::<T>(mr))
+    })
 }
 
 /// A driver whose processes can change their regions.
@@ -291,7 +301,6 @@ unsafe extern "C" fn rereg_user_mr<T: Reregistration>(
     pd: *mut bindings::ib_pd,
     udata: *mut bindings::ib_udata,
 ) -> *mut bindings::ib_mr {
-    const PAGED: c_int = bindings::IB_ACCESS_ON_DEMAND as c_int;
     // SAFETY: The core passes a live region, which it keeps from changing, and the live PD that it is to have.
     let (driver, old, old_range, domain) = unsafe {
         (
@@ -320,8 +329,10 @@ unsafe extern "C" fn rereg_user_mr<T: Reregistration>(
     let (start, (length, iova)) = match extra.start {
         _ if changes(bindings::IB_MR_REREG_TRANS) => (start, (length, iova)),
         _ if stays => {
-            let changed =
-                driver.change_mr(&old.data, domain, AccessFlags::from_verb(access & !PAGED));
+            // SAFETY: The udata is this call's.
+            let changed = unsafe { Udata::refuse_request(udata) }.and_then(|()| {
+                driver.change_mr(&old.data, domain, AccessFlags::from_verb(access & !PAGED))
+            });
             return pointer(changed.map(|()| {
                 extra.access.store(access, Relaxed);
                 ptr::null_mut()

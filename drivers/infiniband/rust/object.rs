@@ -4,6 +4,7 @@
 
 use crate::{
     bindings,
+    context,
     device::Device,
     mmap::Mappings,
     udata::User,
@@ -99,6 +100,30 @@ impl<C, D, X, M: From<Mappings>> Object<C, D, X, M> {
     {
         // SAFETY: The requirements are the same.
         &unsafe { Self::get(raw) }.data
+    }
+
+    /// Has the driver `try_destroy` an object, if the call with `udata` is one that may fail.
+    ///
+    /// # Safety
+    ///
+    /// `raw` points to a live `Self` of `device`, which is a registered [`Device<T>`]. `udata` is
+    /// null, or is what the core gave to the destroy verb.
+    pub(crate) unsafe fn ask<T: Operations>(
+        raw: *mut C,
+        device: *mut bindings::ib_device,
+        udata: *mut bindings::ib_udata,
+        try_destroy: impl FnOnce(&T, &D) -> Result,
+    ) -> Result {
+        // SAFETY: The caller vouches for the object and its device. A destroy's udata is part of
+        // attributes whose context is null or the object's own, which outlives it.
+        unsafe {
+            if udata.is_null()
+                || !context::takes_errors::<T>(bindings::rdma_rs_udata_context(udata))
+            {
+                return Ok(());
+            }
+            try_destroy(Device::<T>::driver(device), &Self::get(raw).data)
+        }
     }
 
     /// Drops all but the C part, and returns 0 as destroy verbs do.

@@ -114,6 +114,31 @@ pub trait Operations: Send + Sync + Sized {
         udata: &Udata,
     ) -> impl PinInit<Self::Mr, Error>;
 
+    /// [May refuse](crate#destruction) a process's call to destroy a protection domain.
+    fn try_dealloc_pd(&self, _pd: &Self::Pd) -> Result {
+        Ok(())
+    }
+
+    /// [May refuse](crate#destruction) a process's call to destroy an address handle.
+    fn try_destroy_ah(&self, _ah: &Self::Ah) -> Result {
+        Ok(())
+    }
+
+    /// [May refuse](crate#destruction) a process's call to destroy a completion queue.
+    fn try_destroy_cq(&self, _cq: &Self::Cq) -> Result {
+        Ok(())
+    }
+
+    /// [May refuse](crate#destruction) a process's call to destroy a queue pair.
+    fn try_destroy_qp(&self, _qp: &Self::Qp) -> Result {
+        Ok(())
+    }
+
+    /// [May refuse](crate#destruction) a process's call to destroy a region that is not paged on demand.
+    fn try_dereg_mr(&self, _mr: &Self::Mr) -> Result {
+        Ok(())
+    }
+
     /// Tells the driver of a call that was refused without asking it, in case it counts errors.
     fn note_refusal(&self, _call: Refused) {}
 }

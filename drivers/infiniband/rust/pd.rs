@@ -40,8 +40,13 @@ unsafe extern "C" fn alloc_pd<T: Operations>(
 /// As for [`alloc_pd`].
 unsafe extern "C" fn dealloc_pd<T: Operations>(
     pd: *mut bindings::ib_pd,
-    _: *mut bindings::ib_udata,
+    udata: *mut bindings::ib_udata,
 ) -> c_int {
-    // SAFETY: The core passes a PD that nothing uses, and frees it next.
-    unsafe { PdObject::<T>::destroy(pd) }
+    // SAFETY: The core passes a PD that nothing uses, and frees it next unless this fails.
+    unsafe {
+        match PdObject::<T>::ask(pd, (*pd).device, udata, T::try_dealloc_pd) {
+            Ok(()) => PdObject::<T>::destroy(pd),
+            Err(why) => why.to_errno(),
+        }
+    }
 }

@@ -77,7 +77,7 @@ pub struct PortAttr {
     pub mtu: u32,
     /// The longest message, in bytes.
     pub max_message: u32,
-    /// The length of the address table.
+    /// The length of the address table. Only the first answer counts, as for `pkeys`.
     pub gids: u16,
     /// The length of the partition table.
     pub pkeys: u16,
@@ -126,7 +126,7 @@ unsafe fn with_port<T: Operations, O>(
 ) -> c_int {
     // SAFETY: The caller vouches for both.
     let (state, out) = unsafe { (Device::<T>::state(device), &mut *out) };
-    let roce = state.port.as_ref().map(|pairing| &*pairing.0);
+    let roce = state.port.as_ref().map(|pairing| &*pairing.port);
     status(
         state
             .driver
@@ -147,6 +147,9 @@ unsafe extern "C" fn query_port<T: Operations>(
     let code = |mtu: u32| unsafe {
         bindings::rdma_rs_mtu_int_to_enum(mtu.try_into().unwrap_or(c_int::MAX))
     };
+    // The core has made its tables by the first answer, and fills them by the later ones.
+    // SAFETY: The core passes its device and a port of it, whose entry no longer changes.
+    let first = unsafe { &*bindings::ib_port_immutable_read(device, port) };
     let fill = |mut attr: PortAttr, roce: Option<&Port>, out: &mut bindings::ib_port_attr| {
         out.max_mtu = code(attr.mtu);
         if let Some(roce) = roce {
@@ -169,8 +172,8 @@ unsafe extern "C" fn query_port<T: Operations>(
         out.active_width = attr.width as u8;
         out.active_speed = attr.speed as u16;
         out.max_msg_sz = attr.max_message;
-        out.gid_tbl_len = attr.gids.into();
-        out.pkey_tbl_len = attr.pkeys;
+        out.gid_tbl_len = first.gid_tbl_len;
+        out.pkey_tbl_len = first.pkey_tbl_len as u16;
         out.lmc = attr.lmc;
         out.max_vl_num = 1;
     };

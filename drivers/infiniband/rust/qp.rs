@@ -3,15 +3,18 @@
 //! Queue pairs.
 
 mod attr;
+mod queues;
 
 pub use attr::{is_valid_transition, Attr, Capacity, Field, Mask, State};
+pub(crate) use queues::Queues;
 
 use crate::{
     bindings,
     cq::CqObject,
     device::Device,
-    link::{self, Anchor, Link},
+    link::{self, Link},
     object::{status, Filled, Object, Place},
+    outstanding::Outstanding,
     pd::PdObject,
     Operations,
     Refused,
@@ -20,8 +23,17 @@ use crate::{
 };
 use kernel::{prelude::*, sync::Arc};
 
-pub(crate) type QpObject<T> =
-    Object<bindings::ib_qp, <T as Operations>::Qp, Anchor<bindings::ib_qp>>;
+/// With the queues of a kernel client's QP.
+pub(crate) type Anchor = link::Anchor<bindings::ib_qp, Option<KBox<Queues>>>;
+pub(crate) type QpObject<T> = Object<bindings::ib_qp, <T as Operations>::Qp, Anchor>;
+
+/// The attributes by which a process offers memory of its own for the rings.
+const OWN_BUFFERS: [u32; 3] = [
+    bindings::UVERBS_ATTR_CREATE_QP_BUF_UMEM,
+    bindings::UVERBS_ATTR_CREATE_QP_RQ_BUF_UMEM,
+    bindings::UVERBS_ATTR_CREATE_QP_SQ_BUF_UMEM,
+];
+const MAX_NUMBER: u32 = (1 << 24) - 1;
 
 c_enum! {
     /// A queue pair's transport.
@@ -71,7 +83,7 @@ c_enum! {
 
 /// Names a queue pair in [completions](crate::wc::Completions) and events, for as long as it exists.
 #[derive(Clone)]
-pub struct Ref(pub(crate) Arc<Link<bindings::ib_qp>>);
+pub struct Ref(pub(crate) Arc<Link<bindings::ib_qp, Option<KBox<Queues>>>>);
 
 impl Ref {
     /// Tells the QP's owner of an event. This works in any context.
@@ -102,7 +114,7 @@ pub struct Init<'a, T: Operations> {
     pub signal_all: bool,
     /// The least sizes. The driver sets them to those that the QP has.
     pub capacity: Capacity,
-    /// For the driver to set: the QP's number.
+    /// For the driver to set: the QP's number, of 24 bits.
     pub number: u32,
     /// The QP, for its completions and events.
     pub reference: Ref,
@@ -125,7 +137,27 @@ pub(crate) type Maker = unsafe fn(
     *mut bindings::ib_udata,
 ) -> Result;
 
+/// Lets a QP's events and completions out, or destroys it if its `number` is none.
+///
+/// # Safety
+///
+/// `qp` is a QP of a device of `T` whose Rust part has just been made, and that no one else knows of.
+pub(crate) unsafe fn publish<T: Operations>(qp: *mut bindings::ib_qp, number: u32) -> Result {
+    // SAFETY: The caller vouches for it, and the anchor is dropped with that Rust part.
+    unsafe {
+        if number > MAX_NUMBER {
+            QpObject::<T>::destroy(qp);
+            return Err(EIO);
+        }
+        (*qp).qp_num = number;
+        QpObject::<T>::get(qp).extra.attach(qp);
+    }
+    Ok(())
+}
+
 /// Has `build` make the driver's part of a QP that has a PD.
+///
+/// `shared` has the receives of its SRQ, if that is a kernel client's.
 ///
 /// # Safety
 ///
@@ -134,6 +166,7 @@ pub(crate) unsafe fn create<T: Operations>(
     qp: *mut bindings::ib_qp,
     attr: &mut bindings::ib_qp_init_attr,
     udata: *mut bindings::ib_udata,
+    shared: Option<Arc<Outstanding>>,
     build: impl FnOnce(
         &T,
         &mut Init<'_, T>,
@@ -151,33 +184,38 @@ pub(crate) unsafe fn create<T: Operations>(
     if pd.is_null() || attr.send_cq.is_null() || recv_cq.is_null() {
         return Err(EINVAL);
     }
-    // SAFETY: The three are of this device, and the core keeps them live while it makes the QP. The
-    // anchor is dropped with the QP's Rust part, or if making that fails.
-    let (pd, send_cq, recv_cq, anchor) = unsafe {
+    // SAFETY: The three are of this device, and the core keeps them live while it makes the QP.
+    let (pd, cqs) = unsafe {
         (
             PdObject::<T>::data(pd),
-            CqObject::<T>::data(attr.send_cq),
-            CqObject::<T>::data(recv_cq),
-            Anchor::new(qp)?,
+            [attr.send_cq, recv_cq].map(|cq| CqObject::<T>::get(cq)),
         )
     };
+    let signal_all = attr.sq_sig_type == bindings::IB_SIGNAL_ALL_WR;
+    let queues = || Queues::new([attr.send_cq, recv_cq], shared, signal_all);
+    let anchor = Anchor::new(udata.is_null().then(queues).transpose()?)?;
     let mut init = Init::<T> {
         kind,
         pd,
-        send_cq,
-        recv_cq,
-        signal_all: attr.sq_sig_type == bindings::IB_SIGNAL_ALL_WR,
+        send_cq: &cqs[0].data,
+        recv_cq: &cqs[1].data,
+        signal_all,
         capacity: Capacity::read(&attr.cap),
         number: 0,
-        reference: Ref(anchor.0.clone()),
+        reference: Ref(anchor.link()),
     };
+    let link = anchor.link();
     // SAFETY: The core passes an allocation of the size that the table names, which it does not
     // touch meanwhile, and this call's udata or null. It destroys a user's QP before its context.
     unsafe {
         QpObject::<T>::create(qp, device, udata, anchor, |driver: &T, user, place| {
             build(driver, &mut init, user, place)
         })?;
-        (*qp).qp_num = init.number;
+        publish::<T>(qp, init.number)?;
+    }
+    cqs.iter().for_each(|cq| cq.extra.note_use());
+    if let Some(queues) = &link.extra {
+        queues.reserve(&init.capacity);
     }
     init.capacity.store(&mut attr.cap);
     Ok(())
@@ -193,7 +231,7 @@ unsafe fn create_plain<T: Operations>(
 ) -> Result {
     // SAFETY: The requirements are the same.
     unsafe {
-        create(qp, attr, udata, |driver: &T, init, user, place| {
+        create(qp, attr, udata, None, |driver: &T, init, user, place| {
             place.fill(driver.create_qp(init, user))
         })
     }
@@ -209,9 +247,11 @@ unsafe extern "C" fn create_qp<T: Operations>(
 ) -> c_int {
     // SAFETY: The core has set the device. The attributes are the caller's own, for us to update.
     let (state, attr) = unsafe { (Device::<T>::state((*qp).device), &mut *attr) };
+    // SAFETY: The core passes this call's udata or null.
+    let own_buffers = unsafe { Udata::refuse_attributes(udata, &OWN_BUFFERS) }.is_err();
     let maker = match Type::try_from(attr.qp_type) {
         // A driver is told of none of these, so it would ignore what the caller asked for.
-        _ if attr.create_flags != 0 || !attr.rwq_ind_tbl.is_null() => None,
+        _ if attr.create_flags != 0 || !attr.rwq_ind_tbl.is_null() || own_buffers => None,
         Err(_) => None,
         Ok(Type::XrcTarget) => state.makers.xrc_target,
         Ok(_) if !attr.srq.is_null() => state.makers.qp_on_srq,
@@ -246,14 +286,21 @@ unsafe extern "C" fn modify_qp<T: Operations>(
 ) -> c_int {
     let mask = Mask::from_raw(mask as u32);
     // SAFETY: The core passes a live QP, the attributes for `mask`, and this call's udata or null.
-    let ((driver, qp), attr, udata) = unsafe {
+    let ((driver, data), object, attr, udata) = unsafe {
         (
             parts::<T>(qp),
+            QpObject::<T>::get(qp),
             attr::read(attr, mask),
             Udata::from_raw(udata),
         )
     };
-    status(attr.and_then(|attr| driver.modify_qp(qp, &attr, mask, udata)))
+    status(attr.and_then(|attr| {
+        driver.modify_qp(data, &attr, mask, udata)?;
+        if let (Some(queues), true) = (object.extra.extra(), mask.contains(Field::State)) {
+            queues.enter(attr.state);
+        }
+        Ok(())
+    }))
 }
 
 /// # Safety
@@ -298,8 +345,13 @@ unsafe extern "C" fn query_qp<T: Operations>(
 /// As for [`create_qp`].
 unsafe extern "C" fn destroy_qp<T: Operations>(
     qp: *mut bindings::ib_qp,
-    _: *mut bindings::ib_udata,
+    udata: *mut bindings::ib_udata,
 ) -> c_int {
-    // SAFETY: The core passes a QP that nothing uses, and frees it next.
-    unsafe { QpObject::<T>::destroy(qp) }
+    // SAFETY: The core passes a QP that nothing uses, and frees it next unless this fails.
+    unsafe {
+        match QpObject::<T>::ask(qp, (*qp).device, udata, T::try_destroy_qp) {
+            Ok(()) => QpObject::<T>::destroy(qp),
+            Err(why) => why.to_errno(),
+        }
+    }
 }

@@ -32,10 +32,18 @@
 //! # Objects
 //!
 //! A verb that creates an object returns its initialiser, and the object is built in place, in
-//! the core's allocation. A plain [`Result`](kernel::error::Result) is such an initialiser. There
-//! are no verbs that destroy: the object is dropped, in a context that may sleep, and that cannot
-//! fail. The core drops an object before those that it was made from, and all of them before the
-//! device. When a device is removed, that happens at once, even with files open.
+//! the core's allocation. A plain [`Result`](kernel::error::Result) is such an initialiser.
+//!
+//! # Destruction
+//!
+//! An object is dropped, in a context that may sleep, and that cannot fail. The core drops an
+//! object before those that it was made from, and all of them before the device. When a device is
+//! removed, that happens at once, even with files open.
+//!
+//! Where a process asks for it, and so can be told of a failure, the driver is first called through
+//! a method such as [`Operations::try_dereg_mr`]. After an error the object stays, and must go on
+//! working. After a success it is dropped. The method is not called for a kernel client, nor for
+//! what a process leaves behind, so the drop must also work alone.
 //!
 //! # What is left to the driver
 //!
@@ -66,6 +74,7 @@ mod multicast;
 #[cfg(CONFIG_INFINIBAND_ON_DEMAND_PAGING)]
 pub mod odp;
 mod operations;
+mod outstanding;
 mod pd;
 mod port;
 pub mod qp;
@@ -96,3 +105,6 @@ pub use udata::{Caller, Udata, User};
 pub use umem::{Blocks, Umem, UserMemory};
 pub use window::{WindowType, Windows};
 pub use xrc::Xrc;
+
+/// What the kernel's print macros put before a line.
+const __LOG_PREFIX: &[u8] = b"rdma\0";

@@ -153,23 +153,21 @@ impl Port {
         info: *mut c_void,
     ) -> c_int {
         // SAFETY: A port starts with its block, and `Pairing` keeps it until that is unregistered.
-        // Every notification is about an interface, whose address has at least 6 bytes.
-        let (this, netdev, mac) = unsafe {
-            let netdev = bindings::rdma_rs_notifier_netdev(info);
+        // Every notification is about an interface.
+        let (this, netdev) = unsafe {
             (
                 &*block.cast::<Self>(),
-                netdev,
-                bindings::rdma_rs_netdev_perm_addr(netdev)
-                    .cast::<[u8; 6]>()
-                    .read(),
+                bindings::rdma_rs_notifier_netdev(info),
             )
         };
         let (device, paired, wanted) = {
             let condition = this.condition.lock();
             (condition.device, condition.netdev, condition.mac)
         };
+        // SAFETY: The interface is valid during its notification, and the address has 6 bytes.
+        let matches = || unsafe { bindings::rdma_rs_netdev_is_port(netdev, wanted.as_ptr()) };
         let next = match event as u32 {
-            bindings::NETDEV_REGISTER if paired.is_null() && mac == wanted => netdev,
+            bindings::NETDEV_REGISTER if paired.is_null() && matches() => netdev,
             bindings::NETDEV_UNREGISTER if paired == netdev => ptr::null_mut(),
             _ if paired == netdev => netdev,
             _ => return bindings::NOTIFY_DONE as c_int,
@@ -199,13 +197,32 @@ impl Port {
 ///
 /// # Invariants
 ///
-/// The port's notifier is registered.
-pub(crate) struct Pairing(pub(crate) Arc<Port>);
+/// The port's notifier is registered if, and only if, `started`.
+pub(crate) struct Pairing {
+    pub(crate) port: Arc<Port>,
+    started: bool,
+}
+
+impl Pairing {
+    /// # Safety
+    ///
+    /// This is called once, and the pairing is dropped, not forgotten, before the module goes.
+    pub(crate) unsafe fn start(&mut self) -> Result {
+        // SAFETY: The block is pinned and has never been registered, and the pairing keeps it.
+        to_result(unsafe { bindings::register_netdevice_notifier(self.port.notifier.get()) })?;
+        // INVARIANT: It has just been registered.
+        self.started = true;
+        Ok(())
+    }
+}
 
 impl Drop for Pairing {
     fn drop(&mut self) {
-        // SAFETY: By the type's invariant. This ends with the news that every interface is gone.
-        unsafe { bindings::unregister_netdevice_notifier(self.0.notifier.get()) };
+        if self.started {
+            // SAFETY: The notifier is registered. This ends with the news that every interface
+            // is gone.
+            unsafe { bindings::unregister_netdevice_notifier(self.port.notifier.get()) };
+        }
     }
 }
 
@@ -213,6 +230,7 @@ impl<T: Roce> Builder<'_, T> {
     /// Makes the device's only port a RoCE v2 port. `port` can serve one device, once.
     ///
     /// It is paired with the interface whose permanent address is `mac`, which may come and go.
+    /// Virtual interfaces, such as a VLAN on top of that, are passed over.
     pub fn roce(mut self, port: &Arc<Port>, mac: [u8; 6]) -> Result<Self> {
         let raw = self.raw();
         // SAFETY: The device is valid, and no one else knows of it.
@@ -226,10 +244,11 @@ impl<T: Roce> Builder<'_, T> {
             }
             _ => return Err(EBUSY),
         }
-        // SAFETY: The block is pinned and has never been registered, and the pairing keeps it.
-        to_result(unsafe { bindings::register_netdevice_notifier(port.notifier.get()) })?;
-        // INVARIANT: It has just been registered.
-        *self.state.as_mut().project().port = Some(Pairing(port.clone()));
+        // A builder can be forgotten, so nothing learns of the port until `register`.
+        *self.state.as_mut().project().port = Some(Pairing {
+            port: port.clone(),
+            started: false,
+        });
         Ok(self.with(ops! {
             add_gid: Some(add_gid::<T>),
             del_gid: Some(del_gid::<T>),
@@ -281,7 +300,7 @@ unsafe extern "C" fn modify_port<T: Roce>(
     // SAFETY: The core passes its device, and the change.
     match unsafe { (&Device::<T>::state(device).port, &*change) } {
         // With no subnet manager, the capabilities are only there to be read back.
-        (Some(Pairing(port)), change) if mask == 0 => {
+        (Some(Pairing { port, .. }), change) if mask == 0 => {
             let capabilities = &mut port.condition.lock().capabilities;
             *capabilities = (*capabilities | change.set_port_cap_mask) & !change.clr_port_cap_mask;
             0

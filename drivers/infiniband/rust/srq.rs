@@ -7,6 +7,7 @@ use crate::{
     device::Device,
     link::{self, Anchor, Link},
     object::{status, Filled, Object, Place},
+    outstanding::Outstanding,
     pd::PdObject,
     qp,
     wr::{self, Chain},
@@ -17,8 +18,10 @@ use crate::{
 };
 use kernel::{prelude::*, sync::Arc};
 
+/// Those of a kernel client's queue.
+type Receives = Option<Arc<Outstanding>>;
 pub(crate) type SrqObject<T> =
-    Object<bindings::ib_srq, <T as SharedReceive>::Srq, Anchor<bindings::ib_srq>>;
+    Object<bindings::ib_srq, <T as SharedReceive>::Srq, Anchor<bindings::ib_srq, Receives>>;
 
 /// A driver whose queue pairs can share their receives.
 pub trait SharedReceive: Operations {
@@ -40,6 +43,11 @@ pub trait SharedReceive: Operations {
         limit: Option<u32>,
         udata: Option<&Udata>,
     ) -> Result;
+
+    /// [May refuse](crate#destruction) a process's call to destroy a shared receive queue.
+    fn try_destroy_srq(&self, _srq: &Self::Srq) -> Result {
+        Ok(())
+    }
 
     /// Reads the queue's attributes.
     fn query_srq(&self, srq: &Self::Srq) -> Result<Attr>;
@@ -80,7 +88,7 @@ c_enum! {
 
 /// Names a shared receive queue, for as long as it exists.
 #[derive(Clone)]
-pub struct Ref(Arc<Link<bindings::ib_srq>>);
+pub struct Ref(Arc<Link<bindings::ib_srq, Receives>>);
 
 impl Ref {
     /// Tells the queue's owner of an event. This works in any context.
@@ -147,9 +155,16 @@ pub(crate) unsafe fn create<T: SharedReceive>(
         Place<'_, T::Srq>,
     ) -> Result<Filled>,
 ) -> Result<u32> {
-    // SAFETY: The anchor is dropped with the SRQ's Rust part, or if making that fails. The core has
-    // set the PD, and keeps it live.
-    let (anchor, pd) = unsafe { (Anchor::new(srq)?, PdObject::<T>::data((*srq).pd)) };
+    // SAFETY: The core has set the PD, and keeps it live. It passes this call's udata or null.
+    let pd = unsafe {
+        Udata::refuse_attributes(udata, &[bindings::UVERBS_ATTR_CREATE_SRQ_BUF_UMEM])?;
+        PdObject::<T>::data((*srq).pd)
+    };
+    let receives = udata
+        .is_null()
+        .then(|| Outstanding::new(true))
+        .transpose()?;
+    let anchor = Anchor::new(receives.clone())?;
     let attr = Attr {
         requests: raw.max_wr,
         buffers: raw.max_sge,
@@ -159,7 +174,7 @@ pub(crate) unsafe fn create<T: SharedReceive>(
         pd,
         attr,
         number: 0,
-        reference: Ref(anchor.0.clone()),
+        reference: Ref(anchor.link()),
     };
     // SAFETY: The core passes an allocation of the size that the table names with its device set,
     // and this call's udata or null. It destroys a user's SRQ before its context.
@@ -172,6 +187,9 @@ pub(crate) unsafe fn create<T: SharedReceive>(
             |driver: &T, user, place| build(driver, &mut init, user, place),
         )
     }?;
+    // SAFETY: The SRQ is now live, and the anchor is dropped with its Rust part.
+    unsafe { SrqObject::<T>::get(srq).extra.attach(srq) };
+    receives.inspect(|receives| receives.reserve(init.attr.requests));
     (raw.max_wr, raw.max_sge) = (init.attr.requests, init.attr.buffers);
     Ok(init.number)
 }
@@ -186,9 +204,10 @@ unsafe fn create_qp_on<T: SharedReceive>(
 ) -> Result {
     // SAFETY: The SRQ is of this device, and the core keeps it live while it makes the QP.
     unsafe {
-        let srq = SrqObject::<T>::data(attr.srq);
-        qp::create(qp, attr, udata, |driver: &T, init, user, place| {
-            place.fill(driver.create_qp_on(srq, init, user))
+        let srq = SrqObject::<T>::get(attr.srq);
+        let shared = srq.extra.extra().clone();
+        qp::create(qp, attr, udata, shared, |driver: &T, init, user, place| {
+            place.fill(driver.create_qp_on(&srq.data, init, user))
         })
     }
 }
@@ -237,13 +256,21 @@ unsafe extern "C" fn modify_srq<T: SharedReceive>(
     let (driver, srq, requests, limit, udata) = unsafe {
         (
             Device::<T>::driver((*srq).device),
-            SrqObject::<T>::data(srq),
+            SrqObject::<T>::get(srq),
             (mask & bindings::IB_SRQ_MAX_WR != 0).then(|| (*attr).max_wr),
             (mask & bindings::IB_SRQ_LIMIT != 0).then(|| (*attr).srq_limit),
             Udata::from_raw(udata),
         )
     };
-    status(driver.modify_srq(srq, requests, limit, udata))
+    status(
+        driver
+            .modify_srq(&srq.data, requests, limit, udata)
+            .map(|()| {
+                if let (Some(receives), Some(requests)) = (srq.extra.extra(), requests) {
+                    receives.reserve(requests);
+                }
+            }),
+    )
 }
 
 /// # Safety
@@ -271,10 +298,15 @@ unsafe extern "C" fn query_srq<T: SharedReceive>(
 /// As for [`create_srq`].
 unsafe extern "C" fn destroy_srq<T: SharedReceive>(
     srq: *mut bindings::ib_srq,
-    _: *mut bindings::ib_udata,
+    udata: *mut bindings::ib_udata,
 ) -> c_int {
-    // SAFETY: The core passes an SRQ that nothing uses, and frees it next.
-    unsafe { SrqObject::<T>::destroy(srq) }
+    // SAFETY: The core passes an SRQ that nothing uses, and frees it next unless this fails.
+    unsafe {
+        match SrqObject::<T>::ask(srq, (*srq).device, udata, T::try_destroy_srq) {
+            Ok(()) => SrqObject::<T>::destroy(srq),
+            Err(why) => why.to_errno(),
+        }
+    }
 }
 
 /// # Safety
@@ -288,9 +320,19 @@ unsafe extern "C" fn post_srq_recv<T: SharedReceive>(
     // SAFETY: The SRQ is live, the client keeps its list valid during the call, and the core always
     // passes a place for the faulty request. A receive is the same on every kind of QP.
     unsafe {
-        let srq = SrqObject::<T>::data(srq);
-        Chain::<T, _>::post(first, bindings::IB_QPT_RC, bad, |chain| {
-            T::post_srq_recv(srq, chain)
+        let srq = SrqObject::<T>::get(srq);
+        let Some(outstanding) = srq.extra.extra() else {
+            bad.write(first);
+            return EINVAL.to_errno();
+        };
+        let queue = wr::Queue {
+            outstanding,
+            kind: bindings::IB_QPT_RC,
+            signal_all: true,
+            in_error: false,
+        };
+        Chain::<T, _>::post(first, queue, bad, |chain| {
+            T::post_srq_recv(&srq.data, chain)
         })
     }
 }

@@ -6,12 +6,14 @@ mod bar;
 mod irq;
 mod memory;
 mod pci;
+mod periodic;
 mod signal;
 
 pub use bar::{BarPages, BarWindow, Caching, IoMapping};
 pub use irq::MsixVectors;
 pub use memory::{Leakable, SharedPages};
 pub use pci::{BusMaster, PciAdapter, Shutdown};
+pub use periodic::{Job, Periodic};
 pub use signal::Signal;
 
 use crate::bindings;

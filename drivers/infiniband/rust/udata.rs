@@ -40,6 +40,33 @@ impl Udata {
         unsafe { raw.cast::<Self>().as_ref() }
     }
 
+    /// For a verb whose driver is not shown the udata: refuses what that would ignore.
+    ///
+    /// # Safety
+    ///
+    /// `raw` is null, or belongs to the running system call.
+    pub(crate) unsafe fn refuse_request(raw: *mut bindings::ib_udata) -> Result {
+        // SAFETY: The caller vouches for it, and the reference ends here.
+        unsafe { Self::from_raw(raw) }.map_or(Ok(()), Self::no_request)
+    }
+
+    /// Refuses a call that has one of the attributes `ids`, by which a process offers memory of its
+    /// own for a queue. A driver is not told of them.
+    ///
+    /// # Safety
+    ///
+    /// `raw` is null, or belongs to the running system call.
+    pub(crate) unsafe fn refuse_attributes(raw: *mut bindings::ib_udata, ids: &[u32]) -> Result {
+        // SAFETY: The udata of a system call is part of that call's attributes.
+        let given = |&id: &u32| unsafe {
+            bindings::rdma_rs_attr_is_valid(bindings::rdma_rs_udata_attrs(raw), id as u16)
+        };
+        if !raw.is_null() && ids.iter().any(given) {
+            return Err(EOPNOTSUPP);
+        }
+        Ok(())
+    }
+
     /// Reads the request. Read it once: the process can change it at any time.
     ///
     /// An older provider's shorter request is filled up with zeros; one of fewer than `minimum`

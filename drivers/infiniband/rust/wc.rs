@@ -2,8 +2,9 @@
 
 //! Work completions for kernel clients.
 
-use crate::{bindings, qp};
+use crate::{bindings, outstanding::Outstanding, qp, support};
 use core::mem::MaybeUninit;
+use kernel::pr_warn;
 
 c_enum! {
     /// How a request ended.
@@ -133,6 +134,8 @@ impl Completion {
 pub struct Completions<'a> {
     pub(crate) room: &'a mut [MaybeUninit<bindings::ib_wc>],
     pub(crate) filled: usize,
+    /// The address of the CQ that is being polled.
+    pub(crate) cq: usize,
 }
 
 impl Completions<'_> {
@@ -142,14 +145,39 @@ impl Completions<'_> {
     }
 
     /// Adds a completion of `qp`. It is dropped if that QP is destroyed, or if there is no room.
+    ///
+    /// It is also dropped unless its id is that of an outstanding request of `qp` which completes
+    /// on this CQ. A request is no longer outstanding once it has been refused, once its QP has
+    /// been reset, and, if it is unsignaled, once a later one has ended.
     pub fn push(&mut self, qp: &qp::Ref, completion: &Completion) {
-        let qp = qp.0.raw();
+        let (queues, qp) = (qp.0.extra.as_deref(), qp.0.raw());
         let Some(place) = self.room.get_mut(self.filled).filter(|_| !qp.is_null()) else {
             return;
         };
+        let Some(request) = queues.and_then(|queues| queues.complete(completion.id, self.cq))
+        else {
+            if support::may_log() {
+                pr_warn!("dropped a completion that ends no outstanding request\n");
+            }
+            return;
+        };
+        let mut completion = *completion;
+        if completion.status == Status::Success {
+            // Such a request need not have a `wr_cqe`.
+            if !request.signaled {
+                return;
+            }
+            // The client would read beyond its buffers.
+            if Outstanding::is_receive(completion.id)
+                && completion.opcode != Opcode::RecvWrite
+                && completion.length > request.room
+            {
+                completion.status = Status::General;
+            }
+        }
         // SAFETY: A work completion holds integers and raw pointers.
         let wc = place.write(unsafe { core::mem::zeroed() });
-        wc.__bindgen_anon_1.bindgen_union_field = completion.id;
+        wc.__bindgen_anon_1.bindgen_union_field = request.wr_id;
         wc.qp = qp;
         wc.opcode = completion.opcode as u32;
         wc.status = completion.status as u32;

@@ -4,10 +4,13 @@
 
 use crate::{
     bindings,
+    context,
+    device::Device,
     object::{status, Object},
     pd::PdObject,
     Builder,
-    Operations, //
+    Operations,
+    Udata, //
 };
 use core::ptr;
 use kernel::prelude::*;
@@ -36,6 +39,11 @@ pub trait Windows: Operations {
         kind: WindowType,
         key: &mut u32,
     ) -> impl PinInit<Self::Mw, Error>;
+
+    /// [May refuse](crate#destruction) a process's call to destroy a window.
+    fn try_dealloc_mw(&self, _mw: &Self::Mw) -> Result {
+        Ok(())
+    }
 }
 
 impl<T: Windows> Builder<'_, T> {
@@ -54,8 +62,12 @@ impl<T: Windows> Builder<'_, T> {
 /// Only for the core to call, as the operation of this name of a device of `T`.
 unsafe extern "C" fn alloc_mw<T: Windows>(
     mw: *mut bindings::ib_mw,
-    _: *mut bindings::ib_udata,
+    udata: *mut bindings::ib_udata,
 ) -> c_int {
+    // SAFETY: The core passes this call's udata.
+    if let Err(why) = unsafe { Udata::refuse_request(udata) } {
+        return why.to_errno();
+    }
     let mut key = 0;
     // SAFETY: The core passes an allocation of the size that the table names, with its device, its
     // type and its live PD set. No one else knows of it yet.
@@ -76,6 +88,17 @@ unsafe extern "C" fn alloc_mw<T: Windows>(
 ///
 /// As for [`alloc_mw`].
 unsafe extern "C" fn dealloc_mw<T: Windows>(mw: *mut bindings::ib_mw) -> c_int {
+    // SAFETY: The core passes a live window. Only a process makes one, so it has a uobject, with
+    // its live context.
+    let asked = unsafe {
+        match context::takes_errors::<T>((*(*mw).uobject).context) {
+            true => Device::<T>::driver((*mw).device).try_dealloc_mw(MwObject::<T>::data(mw)),
+            false => Ok(()),
+        }
+    };
+    if let Err(why) = asked {
+        return why.to_errno();
+    }
     // SAFETY: The core passes a window that nothing uses, and frees it next.
     unsafe { MwObject::<T>::destroy(mw) }
 }

@@ -6,7 +6,8 @@ use crate::{
     ah::AhObject,
     bindings,
     mr::MrObject,
-    object::status,
+
+    outstanding::{Outstanding, Request},
     qp,
     AccessFlags,
     Operations, //
@@ -133,7 +134,7 @@ pub enum Op<'a, M> {
 /// A send request, for a driver whose address handles are `A` and whose regions are `M`.
 #[non_exhaustive]
 pub struct Send<'a, A, M> {
-    /// For the completion.
+    /// For the completion, and good for only one. It is not the client's `wr_id`.
     pub id: u64,
     /// What to do.
     pub op: Op<'a, M>,
@@ -166,7 +167,7 @@ impl<'a, A, M> Send<'a, A, M> {
 
 /// A receive.
 pub struct Recv<'a> {
-    /// For the completion.
+    /// For the completion, and good for only one. It is not the client's `wr_id`.
     pub id: u64,
     /// Where the message goes.
     pub buffers: &'a [Sge],
@@ -191,28 +192,42 @@ pub(crate) unsafe fn buffers<'a>(list: *const bindings::ib_sge, count: c_int) ->
     }
 }
 
+/// The queue that a list is posted to.
+#[derive(Clone, Copy)]
+pub(crate) struct Queue<'a> {
+    pub(crate) outstanding: &'a Outstanding,
+    /// The type of its QP.
+    pub(crate) kind: u32,
+    pub(crate) signal_all: bool,
+    pub(crate) in_error: bool,
+}
+
 /// Walks a client's list of requests, and remembers where it is for the client's `bad_wr`.
 ///
 /// # Invariants
 ///
-/// `next` is null, or starts a list that a client has posted to a QP of type `kind` of a device of
-/// `T`. The list and all that it refers to are valid for `'a`.
+/// `next` is null, or starts a list that a client has posted to `queue`, of a device of `T`. The
+/// list and all that it refers to are valid for `'a`.
 pub(crate) struct Chain<'a, T, W> {
     next: *const W,
+    /// The last request that the driver was given, and its token.
     current: *const W,
-    kind: u32,
+    token: Option<u64>,
+    /// There was no memory to note `next` in.
+    exhausted: bool,
+    queue: Queue<'a>,
     _list: PhantomData<&'a T>,
 }
 
-impl<T, W> Chain<'_, T, W> {
+impl<'a, T, W> Chain<'a, T, W> {
     /// Has `act` walk a list. If it fails, the request that it had come to is written to `bad`.
     ///
     /// # Safety
     ///
-    /// `first` and `kind` satisfy the type's invariant, and `bad` is valid for writes.
+    /// `first` and `queue` satisfy the type's invariant, and `bad` is valid for writes.
     pub(crate) unsafe fn post(
         first: *const W,
-        kind: u32,
+        queue: Queue<'a>,
         bad: *mut *const W,
         act: impl FnOnce(&mut Self) -> Result,
     ) -> c_int {
@@ -220,11 +235,37 @@ impl<T, W> Chain<'_, T, W> {
         let mut chain = Self {
             next: first,
             current: first,
-            kind,
+            token: None,
+            exhausted: false,
+            queue,
             _list: PhantomData,
         };
+        let (why, culprit) = match (act(&mut chain), chain.token) {
+            (Err(why), None) => (why, first),
+            (Err(why), Some(token)) if queue.outstanding.withdraw(token) => (why, chain.current),
+            // A request that has been completed cannot be refused too: its client would free it
+            // twice.
+            _ if chain.next.is_null() => return 0,
+            (Err(why), _) => (why, chain.next),
+            (Ok(()), _) => (if chain.exhausted { ENOMEM } else { EINVAL }, chain.next),
+        };
         // SAFETY: The caller vouches for `bad`.
-        status(act(&mut chain).inspect_err(|_| unsafe { bad.write(chain.current) }))
+        unsafe { bad.write(culprit) };
+        why.to_errno()
+    }
+
+    /// Moves on to the next request, after which comes `next`, and returns its token.
+    fn advance(&mut self, next: *const W, wr_id: u64, signaled: bool, room: u32) -> Option<u64> {
+        let request = Request {
+            wr_id,
+            room,
+            signaled,
+            drains: self.queue.in_error,
+        };
+        let token = self.queue.outstanding.add(request);
+        self.exhausted = token.is_err();
+        (self.token, self.current, self.next) = (Some(token.ok()?), self.next, next);
+        self.token
     }
 }
 
@@ -234,25 +275,25 @@ impl<'a, T> Iterator for Chain<'a, T, bindings::ib_recv_wr> {
     fn next(&mut self) -> Option<Recv<'a>> {
         // SAFETY: By the type's invariant.
         let wr = unsafe { self.next.as_ref() }?;
-        (self.current, self.next) = (self.next, wr.next);
         // SAFETY: By the type's invariant.
         let buffers = unsafe { buffers(wr.sg_list, wr.num_sge) };
-        Some(Recv {
-            id: wr.__bindgen_anon_1.bindgen_union_field,
-            buffers,
-        })
+        let room = buffers
+            .iter()
+            .fold(0, |sum: u32, buffer| sum.saturating_add(buffer.length));
+        let id = self.advance(wr.next, wr.__bindgen_anon_1.bindgen_union_field, true, room)?;
+        Some(Recv { id, buffers })
     }
 }
 
 impl<'a, T: Operations> Chain<'a, T, bindings::ib_send_wr> {
     fn is_datagram(&self) -> bool {
         use qp::Type::*;
-        matches!(self.kind.try_into(), Ok(Ud | Gsi | DriverDatagram))
+        matches!(self.queue.kind.try_into(), Ok(Ud | Gsi | DriverDatagram))
     }
 
     /// Decodes the current request's operation from the structure that it is the start of.
     fn op(&self, wr: &bindings::ib_send_wr) -> Option<Op<'a, T::Mr>> {
-        let remote = || match qp::Type::try_from(self.kind).ok()? {
+        let remote = || match qp::Type::try_from(self.queue.kind).ok()? {
             qp::Type::Rc | qp::Type::Uc => {
                 // SAFETY: On these QPs a read or a write is an `ib_rdma_wr`.
                 let wr = unsafe { &*self.current.cast::<bindings::ib_rdma_wr>() };
@@ -274,7 +315,7 @@ impl<'a, T: Operations> Chain<'a, T, bindings::ib_send_wr> {
             _ => None,
         };
         let atomic = || {
-            if self.kind != qp::Type::Rc as u32 {
+            if self.queue.kind != qp::Type::Rc as u32 {
                 return None;
             }
             // SAFETY: On an RC QP an atomic operation is an `ib_atomic_wr`.
@@ -333,8 +374,14 @@ impl<'a, T: Operations> Iterator for Chain<'a, T, bindings::ib_send_wr> {
     fn next(&mut self) -> Option<Self::Item> {
         // SAFETY: By the type's invariant.
         let wr = unsafe { self.next.as_ref() }?;
-        (self.current, self.next) = (self.next, wr.next);
         let has = |flag: bindings::ib_send_flags| wr.send_flags & flag != 0;
+        let signaled = has(bindings::IB_SEND_SIGNALED) || self.queue.signal_all;
+        let id = self.advance(
+            wr.next,
+            wr.__bindgen_anon_1.bindgen_union_field,
+            signaled,
+            0,
+        )?;
         let op = self.op(wr).unwrap_or(Op::Other);
         let transfers = !matches!(op, Op::Register(_) | Op::Invalidate(_) | Op::Other);
         let buffers = if transfers {
@@ -355,7 +402,7 @@ impl<'a, T: Operations> Iterator for Chain<'a, T, bindings::ib_send_wr> {
             })
         });
         Some(Send {
-            id: wr.__bindgen_anon_1.bindgen_union_field,
+            id,
             op,
             // INVARIANT: With this flag a client gives addresses of its own memory.
             data: if has(bindings::IB_SEND_INLINE) {

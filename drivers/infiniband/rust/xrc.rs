@@ -8,11 +8,12 @@
 use crate::{
     bindings,
     cq::CqObject,
-    link::Anchor,
+
     object::{status, Object},
     qp::{self, QpObject},
     srq::{self, SharedReceive},
     Builder,
+    Udata,
     User, //
 };
 use core::ptr;
@@ -27,6 +28,11 @@ pub trait Xrc: SharedReceive {
 
     /// Makes a domain.
     fn alloc_xrcd(&self) -> impl PinInit<Self::Xrcd, Error>;
+
+    /// [May refuse](crate#destruction) the last process's call to close a domain.
+    fn try_dealloc_xrcd(&self, _xrcd: &Self::Xrcd) -> Result {
+        Ok(())
+    }
 
     /// Makes a shared receive queue that the domain's targets fill, and that completes on `cq`.
     fn create_xrc_srq(
@@ -64,8 +70,12 @@ impl<T: Xrc> Builder<'_, T> {
 /// Only for the core to call, as the operation of this name of a device of `T`.
 unsafe extern "C" fn alloc_xrcd<T: Xrc>(
     xrcd: *mut bindings::ib_xrcd,
-    _: *mut bindings::ib_udata,
+    udata: *mut bindings::ib_udata,
 ) -> c_int {
+    // SAFETY: The core passes this call's udata or null.
+    if let Err(why) = unsafe { Udata::refuse_request(udata) } {
+        return why.to_errno();
+    }
     // SAFETY: The core passes an allocation of the size that the table names with its device set.
     status(unsafe {
         XrcdObject::<T>::create(
@@ -83,10 +93,15 @@ unsafe extern "C" fn alloc_xrcd<T: Xrc>(
 /// As for [`alloc_xrcd`].
 unsafe extern "C" fn dealloc_xrcd<T: Xrc>(
     xrcd: *mut bindings::ib_xrcd,
-    _: *mut bindings::ib_udata,
+    udata: *mut bindings::ib_udata,
 ) -> c_int {
-    // SAFETY: The core passes a domain that nothing uses, and frees it next.
-    unsafe { XrcdObject::<T>::destroy(xrcd) }
+    // SAFETY: The core passes a domain that nothing uses, and frees it next unless this fails.
+    unsafe {
+        match XrcdObject::<T>::ask(xrcd, (*xrcd).device, udata, T::try_dealloc_xrcd) {
+            Ok(()) => XrcdObject::<T>::destroy(xrcd),
+            Err(why) => why.to_errno(),
+        }
+    }
 }
 
 /// # Safety
@@ -124,17 +139,18 @@ unsafe fn create_srq<T: Xrc>(
 unsafe fn create_target<T: Xrc>(
     qp: *mut bindings::ib_qp,
     attr: &mut bindings::ib_qp_init_attr,
-    _: *mut bindings::ib_udata,
+    udata: *mut bindings::ib_udata,
 ) -> Result {
     if attr.xrcd.is_null() {
         return Err(EINVAL);
     }
-    let mut number = 0;
-    // SAFETY: The core keeps the domain live, and passes an allocation of the size that the table
-    // names with its device set. The anchor is dropped with the QP's Rust part, or if that fails.
+    let (mut number, anchor) = (0, qp::Anchor::new(None)?);
+    let reference = qp::Ref(anchor.link());
+    // SAFETY: The core keeps the domain live, and passes this call's udata or null, and an
+    // allocation of the size that the table names with its device set.
     unsafe {
-        let (xrcd, anchor) = (XrcdObject::<T>::data(attr.xrcd), Anchor::new(qp)?);
-        let reference = qp::Ref(anchor.0.clone());
+        Udata::refuse_request(udata)?;
+        let xrcd = XrcdObject::<T>::data(attr.xrcd);
         QpObject::<T>::create(
             qp,
             (*qp).device,
@@ -144,7 +160,6 @@ unsafe fn create_target<T: Xrc>(
                 place.fill(driver.create_target_qp(xrcd, reference, &mut number))
             },
         )?;
-        (*qp).qp_num = number;
+        qp::publish::<T>(qp, number)
     }
-    Ok(())
 }

@@ -26,7 +26,7 @@ pub enum Caching {
 ///
 /// # Invariants
 ///
-/// `start` and `size` are those of a memory BAR of `device`, and both are multiples of a page.
+/// `start` and `size` are those of a memory BAR of `device`.
 pub struct BarWindow<'a> {
     device: &'a pci::Device<Bound>,
     start: u64,
@@ -40,6 +40,14 @@ pub struct BarPages {
     pub(crate) start: u64,
     pub(crate) size: usize,
     pub(crate) combine: bool,
+    within: u32,
+}
+
+impl BarPages {
+    /// Where in the first page the bytes start that were asked for.
+    pub fn offset(&self) -> u32 {
+        self.within
+    }
 }
 
 impl<'a> BarWindow<'a> {
@@ -52,10 +60,7 @@ impl<'a> BarWindow<'a> {
         let (start, size) = (device.resource_start(bar)?, device.resource_len(bar)?);
         // SAFETY: The device is valid, and the calls above have checked the number.
         let flags = unsafe { bindings::rdma_rs_pci_resource_flags(raw_pci(device), bar as c_int) };
-        if flags & bindings::IORESOURCE_MEM as c_ulong == 0
-            || size == 0
-            || (start | size) % PAGE_SIZE as u64 != 0
-        {
+        if flags & bindings::IORESOURCE_MEM as c_ulong == 0 || size == 0 {
             return Err(ENODEV);
         }
         if let Some(name) = name {
@@ -85,9 +90,11 @@ impl<'a> BarWindow<'a> {
     /// The pages that hold `length` bytes at `offset`. `ERANGE` if the BAR does not.
     pub fn pages(&self, offset: usize, length: usize, caching: Caching) -> Result<BarPages> {
         self.check(offset, length)?;
-        let within = offset % PAGE_SIZE;
+        // A BAR that is smaller than a page need not start at one.
+        let within = (self.start as usize).wrapping_add(offset) % PAGE_SIZE;
         Ok(BarPages {
-            start: self.start + (offset - within) as u64,
+            within: within as u32,
+            start: self.start + offset as u64 - within as u64,
             size: (within + length).next_multiple_of(PAGE_SIZE),
             combine: caching == Caching::WriteCombining,
         })

@@ -7,6 +7,7 @@ use core::marker::PhantomData;
 use kernel::{
     device::{Bound, Core, CoreInternal, DeviceContext},
     driver,
+    error::to_result,
     pci,
     prelude::*,
     types::Opaque, //
@@ -26,6 +27,20 @@ impl<'a> BusMaster<'a> {
         device.enable_device_mem()?;
         device.set_master();
         Ok(Self(device))
+    }
+
+    /// Allows DMA again. The device must have been reset since it was stopped.
+    pub fn start(&self) {
+        // SAFETY: The device is valid and enabled.
+        unsafe { bindings::pci_set_master(raw_pci(self.0)) };
+    }
+
+    /// Resets the function by PCI's means, which need no help from it.
+    ///
+    /// It fails if there are none, and while the PCI core is calling the driver.
+    pub fn reset_function(&self) -> Result {
+        // SAFETY: The device is valid.
+        to_result(unsafe { bindings::rdma_rs_pci_reset_function(raw_pci(self.0)) })
     }
 
     /// Forbids DMA, and says whether the device has obeyed or is gone.

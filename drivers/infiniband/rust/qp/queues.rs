@@ -1,0 +1,86 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! What is kept of a kernel client's queue pair, to check its completions by.
+
+use super::{Capacity, State};
+use crate::{
+    bindings,
+    outstanding::{Outstanding, Request},
+    wr, //
+};
+use kernel::{
+    prelude::*,
+    sync::{
+        atomic::{Atomic, Relaxed},
+        Arc, //
+    },
+};
+
+pub(crate) struct Queues {
+    send: Arc<Outstanding>,
+    recv: Arc<Outstanding>,
+    /// `recv` is an SRQ's, which outlasts the QP's states.
+    shares_receives: bool,
+    /// The addresses of the send CQ and the receive CQ, to be compared.
+    cqs: [usize; 2],
+    signal_all: bool,
+    in_error: Atomic<bool>,
+}
+
+impl Queues {
+    pub(super) fn new(
+        cqs: [*mut bindings::ib_cq; 2],
+        shared: Option<Arc<Outstanding>>,
+        signal_all: bool,
+    ) -> Result<KBox<Self>> {
+        let queues = Self {
+            send: Outstanding::new(false)?,
+            shares_receives: shared.is_some(),
+            recv: shared.map_or_else(|| Outstanding::new(true), Ok)?,
+            cqs: cqs.map(|cq| cq.addr()),
+            signal_all,
+            in_error: Atomic::new(false),
+        };
+        Ok(KBox::new(queues, GFP_KERNEL)?)
+    }
+
+    fn own_receives(&self) -> Option<&Outstanding> {
+        (!self.shares_receives).then_some(&*self.recv)
+    }
+
+    pub(super) fn reserve(&self, capacity: &Capacity) {
+        self.send.reserve(capacity.send_wr);
+        self.own_receives()
+            .inspect(|recv| recv.reserve(capacity.recv_wr));
+    }
+
+    /// The client has moved the QP to `state`.
+    pub(super) fn enter(&self, state: State) {
+        self.in_error.store(state == State::Error, Relaxed);
+        if state == State::Reset {
+            self.send.clear();
+            self.own_receives().inspect(|recv| recv.clear());
+        }
+    }
+
+    /// One of the two, of a QP of type `kind`. `None` for receives that belong on an SRQ.
+    pub(crate) fn for_post(&self, kind: u32, receives: bool) -> Option<wr::Queue<'_>> {
+        Some(wr::Queue {
+            outstanding: if receives {
+                self.own_receives()?
+            } else {
+                &self.send
+            },
+            kind,
+            signal_all: self.signal_all,
+            in_error: self.in_error.load(Relaxed),
+        })
+    }
+
+    /// Ends the request that `token` is good for, if that completes on the CQ at address `cq`.
+    pub(crate) fn complete(&self, token: u64, cq: usize) -> Option<Request> {
+        let receive = Outstanding::is_receive(token);
+        let queue = if receive { &self.recv } else { &self.send };
+        (self.cqs[usize::from(receive)] == cq).then(|| queue.complete(token))?
+    }
+}
