@@ -10,7 +10,7 @@ use ferry_abi::{
 use kernel::{
     prelude::*,
     sync::{
-        new_condvar, new_mutex, new_spinlock, new_spinlock_irq, CondVar, Mutex, SpinLock,
+        new_condvar, new_mutex, new_spinlock, new_spinlock_irq, Arc, CondVar, Mutex, SpinLock,
         SpinLockIrq,
     }, //
 };
@@ -20,7 +20,7 @@ use rdma::support::Signal;
 pub(crate) const DEPTH: usize = 32;
 
 #[derive(Clone, Copy)]
-enum Slot {
+enum State {
     Idle,
     /// With the id that the completion must have.
     Waiting(u16),
@@ -31,7 +31,7 @@ enum Slot {
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) enum Stray {
     Checksum,
-    /// No command with its id is waiting: it is late, repeated or made up.
+    /// No command with its id is waiting: it is repeated or made up.
     Unexpected,
 }
 
@@ -40,14 +40,14 @@ pub(crate) struct Commands {
     format: Format,
     submissions: Cursor,
     completions: Cursor,
-    slots: KVec<Slot>,
+    slots: KVec<State>,
     closed: bool,
 }
 
 impl Commands {
     pub(crate) fn new(format: Format) -> Result<Self> {
         let start = Cursor::new(DEPTH as u32).ok_or(EINVAL)?;
-        let slots = KVec::from_elem(Slot::Idle, DEPTH, GFP_KERNEL)?;
+        let slots = KVec::from_elem(State::Idle, DEPTH, GFP_KERNEL)?;
         Ok(Self {
             format,
             submissions: start,
@@ -75,7 +75,7 @@ impl Commands {
             *cursor,
             &submission.encode(self.format)[..self.format.entry_size()],
         )?;
-        *self.slots.get_mut(slot).ok_or(EINVAL)? = Slot::Waiting(submission.id);
+        *self.slots.get_mut(slot).ok_or(EINVAL)? = State::Waiting(submission.id);
         cursor.advance();
         Ok(cursor.doorbell())
     }
@@ -93,8 +93,8 @@ impl Commands {
                 _ if completion.checksum != completion.expected_checksum(self.format) => {
                     Err(Stray::Checksum)
                 }
-                Slot::Waiting(expected) if expected == id => {
-                    self.slots[index] = Slot::Done(completion);
+                State::Waiting(expected) if expected == id => {
+                    self.slots[index] = State::Done(completion);
                     Ok(index)
                 }
                 _ => Err(Stray::Unexpected),
@@ -102,13 +102,22 @@ impl Commands {
         });
     }
 
-    /// Ends the wait of `slot`, and returns its completion if that has come.
-    pub(crate) fn collect(&mut self, slot: usize) -> Option<Completion> {
-        match core::mem::replace(self.slots.get_mut(slot)?, Slot::Idle) {
-            Slot::Done(completion) => Some(completion),
+    /// The completion of the last command of `slot`, if that has come.
+    pub(crate) fn answer(&self, slot: usize) -> Option<Completion> {
+        match *self.slots.get(slot)? {
+            State::Done(completion) => Some(completion),
             _ => None,
         }
     }
+}
+
+/// Sets of slots, a bit for each.
+struct Pool {
+    vacant: u32,
+    /// Their commands have timed out.
+    late: u32,
+    /// No one holds them, but the device may still answer.
+    abandoned: u32,
 }
 
 /// [`Commands`], with the locks and the waiting.
@@ -121,46 +130,59 @@ pub(crate) struct AdminQueue {
     bell: SpinLock<()>,
     #[pin]
     signals: [Signal; DEPTH],
-    /// A bit for each slot that no thread holds.
     #[pin]
-    vacant: Mutex<u32>,
+    pool: Mutex<Pool>,
     #[pin]
     vacated: CondVar,
 }
 
-/// A thread's hold on a slot.
-pub(crate) struct Seat<'a> {
-    queue: &'a AdminQueue,
-    slot: usize,
-    /// No other thread held one then.
-    alone: bool,
+/// A hold on a slot. It is used again only once its command has been answered.
+pub(crate) struct Slot {
+    queue: Arc<AdminQueue>,
+    index: usize,
 }
 
 impl AdminQueue {
-    pub(crate) fn new(format: Format) -> impl PinInit<Self, Error> {
+    pub(crate) fn new(format: Format) -> Result<Arc<Self>> {
         const_assert!(DEPTH == u32::BITS as usize);
-        try_pin_init!(Self {
+        let queue = try_pin_init!(Self {
             commands <- new_spinlock_irq!(Commands::new(format)?),
             bell <- new_spinlock!(()),
             signals <- pin_init::pin_init_array_from_fn(|_| Signal::new()),
-            vacant <- new_mutex!(u32::MAX),
+            pool <- new_mutex!(Pool { vacant: u32::MAX, late: 0, abandoned: 0 }),
             vacated <- new_condvar!(),
-        })
+        });
+        Arc::pin_init(queue, GFP_KERNEL)
     }
 
-    /// Waits for a slot.
-    pub(crate) fn seat(&self) -> Seat<'_> {
-        let mut vacant = self.vacant.lock();
-        while *vacant == 0 {
-            self.vacated.wait(&mut vacant);
+    /// Frees the abandoned slots that the device is done with.
+    fn sweep(&self, pool: &mut Pool) {
+        let mut rest = pool.abandoned;
+        while rest != 0 {
+            let (index, bit) = (rest.trailing_zeros() as usize, 1 << rest.trailing_zeros());
+            rest &= !bit;
+            if !matches!(self.commands.lock().slots[index], State::Waiting(_)) {
+                pool.abandoned &= !bit;
+                pool.late &= !bit;
+                pool.vacant |= bit;
+                self.vacated.notify_one();
+            }
         }
-        let (slot, alone) = (vacant.trailing_zeros() as usize, *vacant == u32::MAX);
-        *vacant &= !(1 << slot);
-        Seat {
-            queue: self,
-            slot,
-            alone,
+    }
+
+    /// Waits for a slot, and says whether it is the only one in use. `None` once the queue is closed.
+    pub(crate) fn acquire(queue: &Arc<Self>) -> Option<(Slot, bool)> {
+        let mut pool = queue.pool.lock();
+        queue.sweep(&mut pool);
+        while pool.vacant == 0 {
+            if queue.is_closed() {
+                return None;
+            }
+            queue.vacated.wait(&mut pool);
         }
+        let (index, alone) = (pool.vacant.trailing_zeros(), pool.vacant == u32::MAX);
+        pool.vacant &= !(1 << index);
+        Some((Slot::from_raw(queue, index as u8), alone))
     }
 
     /// Wakes the threads whose commands have completed. Returns how many, and any entry's fault.
@@ -182,10 +204,33 @@ impl AdminQueue {
         // No doorbell may reach a device that is being reset.
         drop(self.bell.lock());
         self.signals.iter().for_each(Signal::raise);
+        let _pool = self.pool.lock();
+        self.vacated.notify_all();
+    }
+
+    pub(crate) fn is_closed(&self) -> bool {
+        self.commands.lock().closed
+    }
+
+    /// The answer for a slot that has been through [`Slot::into_raw`].
+    pub(crate) fn answer(&self, slot: u8) -> Option<Completion> {
+        self.commands.lock().answer(slot.into())
     }
 }
 
-impl Seat<'_> {
+impl Slot {
+    /// Gives up the value but not the hold, which [`Self::from_raw`] takes over.
+    pub(crate) fn into_raw(mut self) -> u8 {
+        core::mem::replace(&mut self.index, DEPTH) as u8
+    }
+
+    pub(crate) fn from_raw(queue: &Arc<AdminQueue>, index: u8) -> Self {
+        Self {
+            queue: queue.clone(),
+            index: index.into(),
+        }
+    }
+
     /// Writes the command and sees to it that `ring_doorbell` announces it, here or on another CPU.
     ///
     /// A write to the device can be slow. So no lock that others wait for is held meanwhile, and
@@ -196,9 +241,9 @@ impl Seat<'_> {
         submission: Submission,
         ring_doorbell: impl Fn(u16),
     ) -> Result {
-        self.queue.signals[self.slot].clear();
+        self.queue.signals[self.index].clear();
         let mut commands = self.queue.commands.lock();
-        let mut count = commands.submit(ring, self.slot, submission)?;
+        let mut count = commands.submit(ring, self.index, submission)?;
         let Some(bell) = self.queue.bell.try_lock() else {
             return Ok(());
         };
@@ -215,28 +260,30 @@ impl Seat<'_> {
         }
     }
 
-    /// Whether the command is unanswered, and was the only one. Other senders need the CPU more.
-    pub(crate) fn is_alone_and_waiting(&self) -> bool {
-        self.alone
-            && matches!(
-                self.queue.commands.lock().slots.get(self.slot),
-                Some(Slot::Waiting(_))
-            )
-    }
-
     /// Says whether the wait ended before the timeout.
     pub(crate) fn wait(&self, milliseconds: u32) -> bool {
-        self.queue.signals[self.slot].wait(milliseconds)
+        self.queue.signals[self.index].wait(milliseconds)
     }
 
-    pub(crate) fn collect(&self) -> Option<Completion> {
-        self.queue.commands.lock().collect(self.slot)
+    pub(crate) fn answer(&self) -> Option<Completion> {
+        self.queue.answer(self.index as u8)
+    }
+
+    /// Notes that the command has timed out, and says whether that leaves no slot for another.
+    pub(crate) fn mark_late(&self) -> bool {
+        let mut pool = self.queue.pool.lock();
+        pool.late |= 1 << self.index;
+        self.queue.sweep(&mut pool);
+        pool.late == u32::MAX
     }
 }
 
-impl Drop for Seat<'_> {
+impl Drop for Slot {
     fn drop(&mut self) {
-        *self.queue.vacant.lock() |= 1 << self.slot;
-        self.queue.vacated.notify_one();
+        if self.index < DEPTH {
+            let mut pool = self.queue.pool.lock();
+            pool.abandoned |= 1 << self.index;
+            self.queue.sweep(&mut pool);
+        }
     }
 }

@@ -68,7 +68,7 @@ impl<'a> Bar<'a> {
         })
     }
 
-    /// Calls `open` with an offset that the device gave, and stops a device that gave a bad one.
+    /// Calls `open` with an offset that the device gave, and fails the verb if that is a bad one.
     fn checked<T>(&self, offset: u32, open: impl FnOnce(usize) -> Result<T>) -> Result<T> {
         let offset = offset as usize;
         let result = if offset >= self.first && offset.checked_rem(self.alignment) == Some(0) {
@@ -78,7 +78,7 @@ impl<'a> Bar<'a> {
         };
         result.map_err(|why| {
             if why == ERANGE {
-                self.hardware.disbelieve("BAR offset")
+                self.hardware.reject_reply("BAR offset")
             } else {
                 why
             }
@@ -96,8 +96,8 @@ impl<'a> Bar<'a> {
             self.window.pages(offset, length, self.caching)
         })?;
         Ok(Shared {
+            offset: pages.offset(),
             key: caller.share(pages)?,
-            offset: offset % PAGE_SIZE as u32,
         })
     }
 

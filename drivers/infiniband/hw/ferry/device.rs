@@ -90,10 +90,6 @@ where
 {
     fn is_alive(&self) -> bool {
         self.hardware.check_health();
-        let alive = self.hardware.is_running();
-        if !alive {
-            self.eqs.iter().for_each(|eq| eq.flush_kernel_clients());
-        }
-        alive
+        !self.hardware.admin.is_closed()
     }
 }

@@ -59,7 +59,7 @@ fn alloc_pd<'a>(efa: &Efa<'a>, udata: Option<&Udata>) -> Result<Pd<'a>> {
     let pd = Pd::new(efa, udata, AhCache::new()?)?;
     udata.map_or(Ok(()), |udata| {
         udata.respond(&user::PdResponse {
-            pd: pd.id(),
+            pd: pd.id()?,
             ..Default::default()
         })
     })?;
@@ -165,9 +165,29 @@ impl<'a> rdma::Operations for Efa<'a> {
             .no_request()
             .and_then(|()| access_bits(access, possible));
         self.keyed(
-            bits.and_then(|bits| Mr::for_user(self, pd.id(), memory, iova, bits)),
+            bits.and_then(|bits| Mr::for_user(self, pd.id()?, memory, iova, bits)),
             keys,
         )
+    }
+
+    fn try_dealloc_pd(&self, pd: &Pd<'a>) -> Result {
+        pd.try_destroy()
+    }
+
+    fn try_destroy_ah(&self, ah: &Ah<'a>) -> Result {
+        ah.try_destroy()
+    }
+
+    fn try_destroy_cq(&self, cq: &Cq<'a>) -> Result {
+        cq.try_destroy()
+    }
+
+    fn try_destroy_qp(&self, qp: &Qp<'a>) -> Result {
+        qp.try_destroy()
+    }
+
+    fn try_dereg_mr(&self, mr: &Mr<'a>) -> Result {
+        mr.try_destroy()
     }
 
     fn note_refusal(&self, call: rdma::Refused) {

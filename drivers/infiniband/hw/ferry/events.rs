@@ -6,13 +6,14 @@ use crate::{
     counters::Counter,
 
     features::Features,
-    handle::Handle,
-    hardware::Hardware,
+    handle::{Create, Handle},
+    hardware::{FenceListener, Hardware},
     ring::{self, Dma, Memory},
-    roce, //
+    roce,
+    routes::{Route, Routes}, //
 };
 use ferry_abi::{
-    admin::{CqId, CreateEq, DestroyEq, EqId},
+    admin::{CqId, CreateEq, DestroyCq, DestroyEq, EqId},
     event::{AsyncEvent, Event, Group},
     regs,
     ring::Cursor,
@@ -21,13 +22,13 @@ use ferry_abi::{
 use kernel::{
     irq::{Handler, IrqReturn},
     prelude::*,
-    rbtree::{RBTree, RBTreeNode},
+
     sync::{new_spinlock_irq, Arc, SpinLockIrq},
     time::{Delta, Instant, Monotonic}, //
 };
 use rdma::Notifier;
 
-const DEFAULT_PATIENCE_MS: u32 = 6000;
+const DEFAULT_WATCHDOG_MS: u32 = 6000;
 
 /// What a vector is for.
 pub(crate) enum Interrupt<'a> {
@@ -47,18 +48,20 @@ impl Handler for Interrupt<'_> {
     }
 }
 
-struct Pulse {
+struct Liveness {
     cursor: Cursor,
     failed: bool,
     last_sign: Instant<Monotonic>,
-    patience: Delta,
+    /// The start of the first of the register reads that have gone unanswered since.
+    silent_since: Option<Instant<Monotonic>>,
+    watchdog: Delta,
 }
 
 /// What the device reports about itself.
 #[pin_data]
 pub(crate) struct AsyncEvents {
     #[pin]
-    pulse: SpinLockIrq<Pulse>,
+    state: SpinLockIrq<Liveness>,
 }
 
 impl AsyncEvents {
@@ -66,19 +69,20 @@ impl AsyncEvents {
 
     pub(crate) fn new() -> impl PinInit<Self, Error> {
         try_pin_init!(Self {
-            pulse <- new_spinlock_irq!(Pulse {
+            state <- new_spinlock_irq!(Liveness {
                 cursor: Cursor::new(Self::DEPTH as u32).ok_or(EINVAL)?,
                 failed: false,
                 last_sign: Instant::now(),
-                patience: Delta::from_millis(DEFAULT_PATIENCE_MS.into()),
+                silent_since: None,
+                watchdog: Delta::from_millis(DEFAULT_WATCHDOG_MS.into()),
             }),
         })
     }
 
     /// Sets how long keep-alives may be missing, unless `milliseconds` is 0.
-    pub(crate) fn set_patience(&self, milliseconds: u32) {
+    pub(crate) fn set_watchdog(&self, milliseconds: u32) {
         if milliseconds != 0 {
-            self.pulse.lock().patience = Delta::from_millis(milliseconds.into());
+            self.state.lock().watchdog = Delta::from_millis(milliseconds.into());
         }
     }
 
@@ -88,18 +92,19 @@ impl AsyncEvents {
         ring: &Dma,
         own: impl Fn(&AsyncEvent) -> bool,
     ) {
-        let mut pulse = self.pulse.lock();
-        let Pulse {
+        let mut state = self.state.lock();
+        let Liveness {
             cursor,
             failed,
             last_sign,
+            silent_since,
             ..
-        } = &mut *pulse;
+        } = &mut *state;
         let before = *cursor;
         ring.drain(cursor, |event: AsyncEvent| {
             match Group::from_raw(event.group) {
                 Some(Group::KeepAlive) => {
-                    *last_sign = Instant::now();
+                    (*last_sign, *silent_since) = (Instant::now(), None);
                     hardware.counters.add(Counter::KeepAlives, 1);
                 }
                 Some(Group::Fatal) => *failed = true,
@@ -121,17 +126,24 @@ impl AsyncEvents {
     }
 
     pub(crate) fn has_reported_failure(&self) -> bool {
-        self.pulse.lock().failed
+        self.state.lock().failed
     }
 
-    /// Whether keep-alives have been missing for too long. If so, the wait starts again.
+    /// Whether keep-alives have been missing for too long.
     pub(crate) fn is_overdue(&self) -> bool {
-        let mut pulse = self.pulse.lock();
-        let overdue = pulse.last_sign.elapsed() > pulse.patience;
-        if overdue {
-            pulse.last_sign = Instant::now();
+        let state = self.state.lock();
+        state.last_sign.elapsed() > state.watchdog
+    }
+
+    /// Notes how a register read that began at `asked` has ended. Returns for how long such reads
+    /// have gone unanswered.
+    pub(crate) fn note_probe(&self, asked: Instant<Monotonic>, answered: bool) -> Delta {
+        let mut state = self.state.lock();
+        if answered {
+            (state.last_sign, state.silent_since) = (Instant::now(), None);
+            return Delta::ZERO;
         }
-        overdue
+        state.silent_since.get_or_insert(asked).elapsed()
     }
 }
 
@@ -151,24 +163,33 @@ impl Listener for Notifier {
     }
 }
 
-struct Audience<'a> {
-    cursor: Cursor,
-    listeners: RBTree<CqId, Arc<dyn Listener + 'a>>,
+/// Who hears of the events of each CQ of an event queue.
+type Listeners<'a> = Routes<CqId, Arc<dyn Listener + 'a>>;
+/// A listener's place with an event queue.
+pub(crate) type Subscription<'a> = Route<CqId, Arc<dyn Listener + 'a>>;
+
+/// Flushes all kernel clients' requests, which a stopped device will never complete.
+impl FenceListener for Listeners<'_> {
+    fn fenced(&self) {
+        self.for_each(|listener| listener.orphan());
+    }
 }
 
 /// The completion events of one vector.
 #[pin_data]
 pub(crate) struct EventQueue<'a> {
     handle: Handle<'a, DestroyEq, Dma>,
-    /// Held while listeners are called, so none is called once it has been removed.
     #[pin]
-    audience: SpinLockIrq<Audience<'a>>,
+    cursor: SpinLockIrq<Cursor>,
+    pub(crate) listeners: Arc<Listeners<'a>>,
 }
 
-/// A listener's place with an event queue.
-pub(crate) struct Subscription<'a> {
-    eq: Arc<EventQueue<'a>>,
-    cq: CqId,
+impl Create for CreateEq {
+    type Destroy = DestroyEq;
+
+    fn undo(&self, &eq: &EqId) -> DestroyEq {
+        DestroyEq { eq }
+    }
 }
 
 impl<'a> EventQueue<'a> {
@@ -186,12 +207,10 @@ impl<'a> EventQueue<'a> {
             base: Split64::new(ring.dma_address()),
             events: CreateEq::COMPLETION_EVENTS,
         };
-        let (handle, _) = Handle::create(hardware, &command, 0, ring, |&eq| DestroyEq { eq })?;
-        let audience = new_spinlock_irq!(Audience {
-            cursor,
-            listeners: RBTree::new()
-        });
-        Arc::pin_init(pin_init!(Self { handle, audience <- audience }), GFP_KERNEL)
+        let listeners = Routes::new(kernel::static_lock_class!())?;
+        let (handle, _) = Handle::create(hardware, &command, ring)?;
+        let queue = pin_init!(Self { handle, cursor <- new_spinlock_irq!(cursor), listeners });
+        Arc::pin_init(queue, GFP_KERNEL)
     }
 
     pub(crate) fn id(&self) -> EqId {
@@ -207,53 +226,26 @@ impl<'a> EventQueue<'a> {
     }
 
     fn handle_interrupt(&self) {
-        let mut audience = self.audience.lock();
-        let Audience { cursor, listeners } = &mut *audience;
         let Ok(ring) = self.handle.memory() else {
             return;
         };
-        ring.drain(cursor, |event: Event| match listeners.get(&event.cq) {
-            _ if Event::KIND.get(event.control) != Event::COMPLETION => {
-                complain!(
-                    self.handle.hardware,
-                    "ignored an event of kind {}\n",
-                    Event::KIND.get(event.control)
-                );
+        ring.drain(&mut self.cursor.lock(), |event: Event| {
+            match Event::KIND.get(event.control) {
+                Event::COMPLETION => self.listeners.with(event.cq, |it| it.handle_event()),
+                kind => complain!(self.handle.hardware, "ignored an event of kind {}\n", kind),
             }
-            Some(listener) => listener.handle_event(),
-            // An event can cross its queue's destruction.
-            None => {}
         });
         self.arm();
     }
 
-    pub(crate) fn subscribe(
-        eq: &Arc<Self>,
-        cq: CqId,
+    /// Has the events of the CQ of `handle` go to `listener`.
+    pub(crate) fn subscribe<M: Send>(
+        &self,
+        handle: &Handle<'a, DestroyCq, M>,
         listener: Arc<dyn Listener + 'a>,
     ) -> Result<Subscription<'a>> {
-        let node = RBTreeNode::new(cq, listener, GFP_KERNEL)?;
-        let mut audience = eq.audience.lock();
-        if audience.listeners.get(&cq).is_some() {
-            drop(audience);
-            return Err(eq.handle.hardware.disbelieve("CQ number"));
-        }
-        audience.listeners.insert(node);
-        Ok(Subscription { eq: eq.clone(), cq })
-    }
-
-    /// Flushes all kernel clients' requests, which a stopped device will never complete.
-    pub(crate) fn flush_kernel_clients(&self) {
-        for listener in self.audience.lock().listeners.values() {
-            listener.orphan();
-        }
-    }
-}
-
-impl Drop for Subscription<'_> {
-    fn drop(&mut self) {
-        // Dropping a listener may sleep, so that happens after the lock is released.
-        let node = self.eq.audience.lock().listeners.remove_node(&self.cq);
-        drop(node);
+        Routes::add(&self.listeners, handle.destroy.cq, listener, || {
+            handle.abandon("CQ number")
+        })
     }
 }

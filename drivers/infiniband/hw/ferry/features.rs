@@ -3,12 +3,12 @@
 //! What the device can do, and what it is told about this machine.
 
 use crate::{
-    hardware::Hardware,
+    hardware::{Failure, Hardware, Step},
     ring::{self, Memory}, //
 };
 use ferry_abi::{admin::*, Split64};
 use kernel::prelude::*;
-use rdma::support::{KernelName, Leakable};
+use rdma::support::KernelName;
 
 /// The deepest ring that 16-bit depths and doorbells can describe.
 pub(crate) const MAX_DEPTH: u32 = 1 << 15;
@@ -79,7 +79,9 @@ impl Features {
             events,
         })?;
         // The device works without it, unless it has stopped answering.
-        if offers(FeatureId::HostInfo) && describe_host(hardware).is_err() && !hardware.is_running()
+        if offers(FeatureId::HostInfo)
+            && describe_host(hardware).is_err()
+            && hardware.admin.is_closed()
         {
             return Err(ENODEV);
         }
@@ -107,10 +109,7 @@ fn describe_host(hardware: &Hardware<'_>) -> Result {
     copy(kernel.release, info.distribution.as_flattened_mut());
     copy(kernel.version, &mut info.kernel_name);
 
-    let mut memory = Leakable::new(ring::allocate(
-        hardware.pci.as_ref(),
-        size_of::<HostInfo>(),
-    )?);
+    let memory = ring::allocate(hardware.pci.as_ref(), size_of::<HostInfo>())?;
     memory.store(0, &info)?;
     let buffer = Buffer {
         length: size_of::<HostInfo>() as u32,
@@ -120,12 +119,16 @@ fn describe_host(hardware: &Hardware<'_>) -> Result {
         buffer,
         ..FeatureHeader::new(FeatureId::HostInfo)
     };
-    let result = hardware.run_with(
-        &SetFeature {
-            header,
-            ..Default::default()
-        },
-        Submission::BUFFER,
-    );
-    hardware.take_back(&mut memory, result)
+    let command = SetFeature {
+        header,
+        ..Default::default()
+    };
+    match hardware.execute(Submission::new(&command, Submission::BUFFER)) {
+        Ok(_) => Ok(()),
+        Err(Failure::Late(slot, why)) => {
+            hardware.park(Step::Reading(slot), Default::default(), memory);
+            Err(why)
+        }
+        Err(failure) => Err(failure.into()),
+    }
 }

@@ -5,11 +5,13 @@
 //! From the bottom up:
 //!
 //! - [`registers`], [`admin`] and [`events`] talk to a device, and [`hardware`] joins them. It also
-//!   decides when the device has let go of memory.
+//!   decides when the device has let go of memory, which a [`handle`] holds until then.
 //! - [`uar`], [`pd`] and [`mr`] are the objects that both devices have, and [`device`] holds what
 //!   all verbs need.
 //! - [`efa`] and [`roce`] present each device to the RDMA core, with its own queues. Processes post
 //!   and poll without the kernel; each one's `data` does that for kernel clients, with [`kernel_cq`].
+//! - An [`instance`] is all that from one reset to the next, and [`recovery`] replaces it after a
+//!   fence.
 //!
 //! Neither the device nor a process is trusted: whatever comes from them is checked before it is
 //! used as an index, a length or an offset.
@@ -34,61 +36,42 @@ mod events;
 mod features;
 mod handle;
 mod hardware;
+mod instance;
 mod kernel_cq;
 mod kernel_verbs;
 mod mr;
 mod page_list;
 mod pd;
+mod qp_handle;
 mod query;
+mod recovery;
 mod registers;
 mod ring;
 mod roce;
+mod routes;
 mod shared;
 #[cfg(CONFIG_FERRY_KUNIT_TEST)]
 mod tests;
 mod uar;
 mod work;
 
-use device::Ferry;
-use events::{EventQueue, Interrupt};
-use features::Features;
-use ferry_abi::{
-    event::Group,
-    regs::{self, ResetReason},
-};
-use hardware::Hardware;
+use ferry_abi::regs;
+use instance::{Instance, Kind};
 use kernel::{
     device::Core,
     device_id::IdArray,
     dma::{Device as _, DmaMask},
     pci,
-    prelude::*,
-    sync::Arc, //
+    prelude::*, //
 };
-use rdma::support::{self, MsixVectors};
-use registers::Registers;
+use rdma::support::{self, Periodic};
+use recovery::Recovery;
+use registers::{Function, Registers};
 
 struct Driver;
 
-#[derive(Clone, Copy, PartialEq)]
-enum Kind {
-    Efa,
-    Roce,
-}
-
-#[expect(dead_code, reason = "it is kept to keep the device registered")]
-enum Registration<'a> {
-    Efa(rdma::Registration<'a, efa::Efa<'a>>),
-    Roce(rdma::Registration<'a, roce::Roce<'a>>),
-}
-
-/// What is kept while a device is bound. Unbinding drops the fields in this order.
-struct Binding<'a> {
-    _registration: Registration<'a>,
-    hardware: Arc<Hardware<'a>>,
-    /// The last handler to go holds the last reference to the hardware, which is then reset.
-    _interrupts: MsixVectors<'a, Interrupt<'a>>,
-}
+/// What is kept while a device is bound.
+type Binding<'a> = Pin<KBox<Periodic<Recovery<'a>>>>;
 
 const fn efa_id(generation: usize) -> pci::DeviceId {
     pci::DeviceId::from_id(pci::Vendor::AMAZON, regs::DEVICE_IDS[generation] as u32)
@@ -110,19 +93,9 @@ static PCI_TABLE: IdArray<pci::DeviceId, Kind, 6> = IdArray::new([
     (ROCE_ID, &Kind::Roce),
 ]);
 
-fn register<'a, T: rdma::Operations>(
-    builder: rdma::Builder<'a, T>,
-    name: &CStr,
-) -> Result<rdma::Registration<'a, T>> {
-    #[expect(unsafe_code)]
-    // SAFETY: `bind` puts it in the binding, which the PCI core drops at unbind.
-    unsafe {
-        builder.register(name)
-    }
-}
-
 fn bind<'a>(pci: &'a pci::Device<Core<'_>>, kind: Kind) -> Result<Binding<'a>> {
-    let registers = Registers::new(pci)?;
+    let function = Function::enable(pci)?;
+    let registers = Registers::new(&function)?;
     let basics = registers.start()?;
     let mask = DmaMask::try_new(basics.dma_width)?;
     #[expect(unsafe_code)]
@@ -132,47 +105,18 @@ fn bind<'a>(pci: &'a pci::Device<Core<'_>>, kind: Kind) -> Result<Binding<'a>> {
         pci.dma_set_max_seg_size(u32::MAX);
     }
 
-    #[expect(unsafe_code)]
-    // SAFETY: It is dropped here or with the binding, which the PCI core drops at unbind.
-    let mut interrupts = unsafe { MsixVectors::new(pci, 1 + support::online_cpus()) }?;
-    let hardware = Hardware::new(pci, registers, &basics)?;
-    let events = (kind == Kind::Roce).then(roce::Events::new).transpose()?;
-    interrupts.push(
-        c"ferry-admin",
-        Interrupt::Admin(hardware.clone(), events.clone()),
+    let instance = Instance::new(pci, kind, registers, &basics)?;
+    let recovery = Recovery::new(function, kind, instance);
+    let binding = KBox::pin_init(
+        Periodic::new(recovery, kernel::static_lock_class!()),
+        GFP_KERNEL,
     )?;
-    hardware.start();
-    let groups = if kind == Kind::Roce {
-        ferry_abi::roce::event::GROUPS
-    } else {
-        Group::ALL_BITS
-    };
-    let features = Features::read(&hardware, basics.dma_width, groups)?;
-
-    let mut eqs = KVec::new();
-    while let Some(vector) = interrupts
-        .next_free()
-        .filter(|_| eqs.len() < features.max_eq)
-    {
-        let eq = EventQueue::new(&hardware, &features, vector)?;
-        interrupts.push(c"ferry-completion", Interrupt::Completion(eq.clone()))?;
-        eq.arm();
-        eqs.push(eq, GFP_KERNEL)?;
+    #[expect(unsafe_code)]
+    // SAFETY: The PCI core drops the binding at unbind.
+    unsafe {
+        binding.start();
     }
-
-    let registration = if let Some(events) = events {
-        let own = roce::Own::new(&hardware, features.device.features, events)?;
-        let roce = Ferry::new(hardware.clone(), features, eqs, own)?;
-        Registration::Roce(register(roce::builder(roce)?, c"ferry_%d")?)
-    } else {
-        let efa = Ferry::new(hardware.clone(), features, eqs, efa::Own::new(&hardware)?)?;
-        Registration::Efa(register(efa::builder(efa)?, c"efa_%d")?)
-    };
-    Ok(Binding {
-        _registration: registration,
-        hardware,
-        _interrupts: interrupts,
-    })
+    Ok(binding)
 }
 
 impl pci::Driver for Driver {
@@ -192,7 +136,8 @@ impl pci::Driver for Driver {
 
 impl support::Shutdown for Driver {
     fn shutdown(binding: Pin<&Binding<'_>>) {
-        binding.hardware.stop(ResetReason::Shutdown);
+        binding.stop();
+        binding.job().shut_down();
     }
 }
 

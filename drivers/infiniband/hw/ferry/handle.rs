@@ -2,38 +2,105 @@
 
 //! An object in the device, and the memory that the device reaches through it.
 
-use crate::hardware::Hardware;
-use ferry_abi::admin::Command;
-use kernel::{prelude::*, sync::Arc};
-use rdma::support::Leakable;
+use crate::{
+    admin::Slot,
+    hardware::{succeeded, Failure, Hardware, Names, Step},
+    routes::Retire, //
+};
+use ferry_abi::admin::{Command, Completion, Submission};
+use kernel::{
+    prelude::*,
+    sync::{
+        atomic::{Atomic, Relaxed},
+        Arc, //
+    },
+};
+
+/// A command that makes an object.
+pub(crate) trait Create: Command {
+    type Destroy: Command;
+
+    fn undo(&self, reply: &Self::Reply) -> Self::Destroy;
+
+    /// The objects that must outlast the new one.
+    fn parents(&self) -> Names {
+        Names::default()
+    }
+}
+
+/// The command that destroys what `submission`, a `C`, has made.
+fn undo<C: Create>(submission: &Submission, answer: &Completion) -> Option<Submission> {
+    let destroy = submission.command::<C>().ok()?.undo(&answer.reply::<C>());
+    Some(Submission::new(&destroy, 0))
+}
+
+/// How a handle remembers [`Create::parents`].
+pub(crate) trait Parents {
+    fn names(&self) -> Names;
+}
+
+impl Parents for Names {
+    fn names(&self) -> Names {
+        *self
+    }
+}
+
+/// The states of a handle. The others are the slots of a destroy that is late.
+const LIVE: i16 = -1;
+const GONE: i16 = -2;
+/// Its number is not to be believed, so nothing may be destroyed by that.
+const ABANDONED: i16 = -3;
 
 /// Dropping this destroys the object with the command `D`, and only then releases `M`.
 ///
-/// That cannot fail. A device that does not confirm the command is stopped, and if it cannot be
-/// stopped the memory is leaked.
-pub(crate) struct Handle<'a, D: Command, M = ()> {
+/// If the device does not confirm that, both are parked.
+pub(crate) struct Handle<'a, D: Command, M: Send + 'static = (), P: Parents = Names> {
     pub(crate) hardware: Arc<Hardware<'a>>,
     /// It also serves as the object's name.
     pub(crate) destroy: D,
+    pub(crate) parents: P,
+    /// The core lets nothing else use an object while it is being destroyed.
+    state: Atomic<i16>,
     /// `None` only during the drop. This often takes no more room than an `M`.
     memory: Option<M>,
 }
 
-impl<'a, D: Command, M> Handle<'a, D, M> {
-    /// Runs `command`, which lends `memory` to the device. `undo` makes the opposite command.
-    pub(crate) fn create<C: Command>(
+impl<'a, D: Command, M: Send + 'static> Handle<'a, D, M> {
+    /// Runs `command`, which lends `memory` to the device.
+    pub(crate) fn create<C: Create<Destroy = D>>(
         hardware: &Arc<Hardware<'a>>,
         command: &C,
-        flags: u8,
         memory: M,
-        undo: impl FnOnce(&C::Reply) -> D,
     ) -> Result<(Self, C::Reply)> {
-        let mut memory = Leakable::new(Some(memory));
-        let reply = hardware.take_back(&mut memory, hardware.run_with(command, flags))?;
+        Self::create_listed(hardware, command, ((), 0), memory, command.parents())
+    }
+}
+
+impl<'a, D: Command, M: Send + 'static, P: Parents> Handle<'a, D, M, P> {
+    /// The same with a page list, which only the command needs, and the flags that go with that.
+    pub(crate) fn create_listed<C: Create<Destroy = D>>(
+        hardware: &Arc<Hardware<'a>>,
+        command: &C,
+        (list, flags): (impl Send + 'static, u8),
+        memory: M,
+        parents: P,
+    ) -> Result<(Self, C::Reply)> {
+        let submission = Submission::new(command, flags);
+        let reply = match hardware.execute(submission) {
+            Ok(completion) => completion.reply::<C>(),
+            Err(Failure::Late(slot, why)) => {
+                let step = Step::Creating(slot, submission, undo::<C>);
+                hardware.park(step, parents.names(), (list, memory));
+                return Err(why);
+            }
+            Err(failure) => return Err(failure.into()),
+        };
         let handle = Self {
             hardware: hardware.clone(),
-            destroy: undo(&reply),
-            memory: memory.take(),
+            destroy: command.undo(&reply),
+            parents,
+            state: Atomic::new(LIVE),
+            memory: Some(memory),
         };
         Ok((handle, reply))
     }
@@ -45,13 +112,96 @@ impl<'a, D: Command, M> Handle<'a, D, M> {
     pub(crate) fn memory_mut(&mut self) -> Result<&mut M> {
         self.memory.as_mut().ok_or(ENODEV)
     }
+
+    /// The object's name, for a command. After a late destroy that may be another object's.
+    pub(crate) fn live(&self) -> Result<&D> {
+        let state = self.state.load(Relaxed);
+        let refused = |slot| {
+            self.hardware
+                .admin
+                .answer(slot)
+                .is_some_and(|it| !succeeded(&it))
+        };
+        if state == LIVE || u8::try_from(state).is_ok_and(refused) {
+            Ok(&self.destroy)
+        } else {
+            Err(ENOENT)
+        }
+    }
+
+    /// Gives up an object whose number, the `what`, cannot be its own. Returns the verb's error.
+    pub(crate) fn abandon(&self, what: &str) -> Error {
+        self.state.store(ABANDONED, Relaxed);
+        self.hardware.reject_reply(what)
+    }
+
+    /// Has the device destroy the object, unless it has. `None` if it cannot be asked yet.
+    fn attempt(&self) -> Option<Result<(), Failure>> {
+        match self.state.load(Relaxed) {
+            GONE => return Some(Ok(())),
+            ABANDONED => return Some(Err(Failure::NotSent)),
+            LIVE => {}
+            late => {
+                self.state.store(LIVE, Relaxed);
+                let slot = Slot::from_raw(&self.hardware.admin, late as u8);
+                match slot.answer() {
+                    None => return Some(Err(Failure::Late(slot, ETIME))),
+                    Some(answer) if succeeded(&answer) => return Some(Ok(())),
+                    Some(_) => {}
+                }
+            }
+        }
+        self.hardware.destroy(Submission::new(&self.destroy, 0))
+    }
+
+    /// Destroys the object for a caller that can be told of a failure. It must be dropped next.
+    ///
+    /// What the caller cannot mend is no failure: with the admin queue lost, or a parked object in
+    /// the way, the drop parks this one.
+    pub(crate) fn try_destroy(&self) -> Result {
+        let closed = self.hardware.admin.is_closed();
+        match self.attempt() {
+            None | Some(Err(Failure::NotSent)) => Ok(()),
+            Some(Ok(())) => {
+                self.state.store(GONE, Relaxed);
+                Ok(())
+            }
+            Some(Err(Failure::Late(slot, why))) => {
+                self.state.store(slot.into_raw().into(), Relaxed);
+                if closed {
+                    Ok(())
+                } else {
+                    Err(why)
+                }
+            }
+            Some(Err(refused)) => Err(refused.into()),
+        }
+    }
+
+    /// The same for an object whose events go on along `routes` unless it is destroyed.
+    pub(crate) fn try_destroy_routed(&self, routes: &[&dyn Retire]) -> Result {
+        routes.iter().for_each(|route| route.set_retiring(true));
+        let result = self.try_destroy();
+        let retiring = self.live().is_err();
+        routes.iter().for_each(|route| route.set_retiring(retiring));
+        result
+    }
+
+    /// Destroys the object now, and says whether the device has confirmed that.
+    pub(crate) fn confirm_destroy(&self) -> bool {
+        self.try_destroy().is_ok() && self.state.load(Relaxed) == GONE
+    }
 }
 
-impl<D: Command, M> Drop for Handle<'_, D, M> {
+impl<D: Command, M: Send + 'static, P: Parents> Drop for Handle<'_, D, M, P> {
     fn drop(&mut self) {
-        let result = self.hardware.insist(&self.destroy);
-        let _ = self
-            .hardware
-            .take_back(&mut Leakable::new(self.memory.take()), result);
+        let destroy = Submission::new(&self.destroy, 0);
+        let step = match self.attempt() {
+            Some(Ok(())) => return,
+            Some(Err(failure)) => Step::after(destroy, failure),
+            None => Step::Due(destroy),
+        };
+        self.hardware
+            .park(step, self.parents.names(), self.memory.take());
     }
 }

@@ -1,46 +1,66 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! The device as a whole: running its commands, watching it, and stopping it.
+//! The device as a whole: its rings, how far it can be relied on, and how it is fenced.
+//!
+//! A fence ends every program on the machine, so it is the last resort. A refusal or a late answer
+//! fails one verb ([`command`]), and what the device may still reach is kept ([`parked`]). A device
+//! that cannot be commanded any more loses its admin queue, and its queues run on.
+
+mod command;
+mod parked;
+
+pub(crate) use command::{succeeded, Failure};
+pub(crate) use parked::{Name, Names, Step};
 
 use crate::{
-    admin::{self, AdminQueue, Seat},
+    admin::{self, AdminQueue},
     counters::{Counter, Counters},
     events::AsyncEvents,
     registers::{Basics, Registers},
     ring::{self, Dma}, //
 };
 use ferry_abi::{
-    admin::{Command, Completion, Format, HintsFeature, Status, Submission},
+    admin::{Completion, Format, HintsFeature},
     event::AsyncEvent,
     regs::{self, ResetReason}, //
 };
 use kernel::{
     device::Bound,
+    fmt::Arguments,
     pci,
     prelude::*,
-    processor::cpu_relax,
     sync::{
         atomic::{Atomic, Relaxed},
         new_mutex,
+        new_spinlock,
         Arc,
-        Mutex, //
+        Mutex,
+        SpinLock, //
     },
-    time::{Delta, Instant, Monotonic},
+    time::{Delta, Instant},
 };
 use rdma::support::Leakable;
 
-/// How long a thread watches for its answer before it sleeps.
-const LOOK_OUT: Delta = Delta::from_micros(100);
-
-/// How far the device can be relied on.
 #[derive(Clone, Copy, PartialEq)]
 enum Condition {
     Running,
+    /// The same, but the driver is leaving. Its clients must not wait for a device that has died.
+    Leaving,
+    /// It takes no commands, and its queues may still work.
+    AdminLost(ResetReason),
     /// It has been reset or taken off the bus, and reaches no memory any more.
     Fenced,
     /// Neither worked. Whatever memory it was given has to be leaked.
-    Loose,
+    Unfenceable,
 }
+
+/// Stands in for the device once that has been fenced.
+pub(crate) trait FenceListener: Send + Sync {
+    /// It must not sleep.
+    fn fenced(&self);
+}
+
+type FenceListeners<'a> = KVec<Arc<dyn FenceListener + 'a>>;
 
 struct Rings {
     submissions: Dma,
@@ -52,13 +72,34 @@ pub(crate) struct Hardware<'a> {
     pub(crate) pci: &'a pci::Device<Bound>,
     pub(crate) registers: Registers<'a>,
     pub(crate) counters: Counters,
+    pub(crate) admin: Arc<AdminQueue>,
     format: Format,
     rings: Leakable<Rings>,
-    admin_timeout_ms: Atomic<u32>,
-    admin: Pin<KBox<AdminQueue>>,
+    timeouts: command::Timeouts,
     events: Pin<KBox<AsyncEvents>>,
-    /// Held while the device is being stopped, so whoever asks waits for the outcome.
+    /// Held while the device is being fenced, so whoever asks waits for the outcome.
     condition: Pin<KBox<Mutex<Condition>>>,
+    listeners: Pin<KBox<SpinLock<FenceListeners<'a>>>>,
+    parked: parked::Parked,
+    users: Atomic<isize>,
+}
+
+/// A process or a kernel client's QP, which a fence would harm.
+pub(crate) struct InUse<'a>(Arc<Hardware<'a>>);
+
+impl<'a> InUse<'a> {
+    pub(crate) fn new(hardware: &Arc<Hardware<'a>>) -> Self {
+        hardware.users.add(1, Relaxed);
+        Self(hardware.clone())
+    }
+}
+
+impl Drop for InUse<'_> {
+    fn drop(&mut self) {
+        // So that a process has given back all that it had by the time that it has ended.
+        self.0.retry_parked();
+        self.0.users.add(-1, Relaxed);
+    }
 }
 
 impl<'a> Hardware<'a> {
@@ -76,12 +117,15 @@ impl<'a> Hardware<'a> {
             pci,
             registers,
             counters: Counters::new(),
+            admin: AdminQueue::new(basics.format)?,
             format: basics.format,
             rings: Leakable::new(rings),
-            admin_timeout_ms: Atomic::new(basics.admin_timeout_ms),
-            admin: KBox::pin_init(AdminQueue::new(basics.format), GFP_KERNEL)?,
+            timeouts: command::Timeouts::new(basics.admin_timeout_ms),
             events: KBox::pin_init(AsyncEvents::new(), GFP_KERNEL)?,
             condition: KBox::pin_init(new_mutex!(Condition::Running), GFP_KERNEL)?,
+            listeners: KBox::pin_init(new_spinlock!(KVec::new()), GFP_KERNEL)?,
+            parked: parked::Parked::new()?,
+            users: Atomic::new(0),
         };
         Ok(Arc::new(hardware, GFP_KERNEL)?)
     }
@@ -107,12 +151,12 @@ impl<'a> Hardware<'a> {
 
     pub(crate) fn take_hints(&self, hints: &HintsFeature) {
         self.registers.set_read_timeout(hints.register_read.into());
-        self.events.set_patience(hints.watchdog.into());
-        // A short hint is not worth a reset.
-        self.admin_timeout_ms.store(
-            self.admin_timeout_ms.load(Relaxed).max(hints.admin.into()),
-            Relaxed,
-        );
+        self.events.set_watchdog(hints.watchdog.into());
+        self.timeouts.extend(hints.admin.into());
+    }
+
+    pub(crate) fn set_fence_listeners(&self, mut listeners: FenceListeners<'a>) {
+        core::mem::swap(&mut *self.listeners.lock(), &mut listeners);
     }
 
     /// `own` gets the events that only one kind of device has, and says whether it knows them.
@@ -131,144 +175,123 @@ impl<'a> Hardware<'a> {
     fn reap(&self) {
         let (completed, stray) = self.admin.reap(&self.rings.completions);
         self.counters.add(Counter::Completed, completed);
+        self.timeouts.note(completed > 0, stray.is_some());
         if let Some(why) = stray {
             complain!(self, "ignored an admin completion: {:?}\n", why);
         }
     }
 
-    /// Runs a command. If the device does not answer, it has been stopped when this returns.
-    pub(crate) fn run<C: Command>(&self, command: &C) -> Result<C::Reply> {
-        self.run_with(command, 0)
-    }
-
-    /// Runs a command that takes something from the device. If that fails, the device is stopped.
-    pub(crate) fn insist<C: Command>(&self, command: &C) -> Result<C::Reply> {
-        self.run(command).inspect_err(|_| {
-            self.give_up(ResetReason::InvalidState, fmt!("refused {:?}", C::OPCODE))
-        })
-    }
-
-    /// Runs a command with flags of [`Submission`].
-    pub(crate) fn run_with<C: Command>(&self, command: &C, flags: u8) -> Result<C::Reply> {
-        let completion = self.exchange(Submission::new(command, flags));
-        completion
-            .inspect_err(|_| self.counters.add(Counter::Failed, 1))
-            .map(|completion| completion.reply::<C>())
-    }
-
-    /// Watches the ring for a moment. A quick answer comes sooner than a sleeper could be woken.
-    fn look_out(&self, seat: &Seat<'_>) {
-        let start = Instant::<Monotonic>::now();
-        while seat.is_alone_and_waiting() && start.elapsed() < LOOK_OUT {
-            self.reap();
-            cpu_relax();
-        }
-    }
-
-    fn exchange(&self, submission: Submission) -> Result<Completion> {
-        let seat = self.admin.seat();
-        seat.submit(&self.rings.submissions, submission, |count| {
-            self.registers.write(regs::AQ_DOORBELL, count.into());
-        })?;
-        self.counters.add(Counter::Submitted, 1);
-        self.look_out(&seat);
-        let in_time = seat.wait(self.admin_timeout_ms.load(Relaxed));
-        if !in_time {
-            // Only the interrupt may be late.
-            self.reap();
-        }
-        let Some(completion) = seat.collect() else {
-            if in_time {
-                return Err(ENODEV);
-            }
-            self.counters.add(Counter::Unanswered, 1);
-            self.give_up(
-                ResetReason::AdminTimeout,
-                fmt!("did not answer admin opcode {}", submission.opcode),
-            );
-            return Err(ETIME);
-        };
-        let why = match Status::from_raw(completion.status) {
-            Some(Status::Success) => return Ok(completion),
-            Some(Status::NoResources) => ENOMEM,
-            Some(Status::Unsupported) => EOPNOTSUPP,
-            _ => EINVAL,
-        };
-        dev_dbg!(
-            self.pci,
-            "admin opcode {} ended with status {}\n",
-            submission.opcode,
-            completion.status
-        );
-        Err(why)
-    }
-
-    /// Stops the device for good, unless that has been done. Only a new probe starts it again.
-    pub(crate) fn stop(&self, reason: ResetReason) {
+    /// Sends no more commands, because of what the device `did`.
+    fn lose_admin_queue(&self, reason: ResetReason, did: Arguments<'_>) {
         let mut condition = self.condition.lock();
-        if *condition == Condition::Running {
-            self.admin.close();
-            let (reset, off_the_bus) = (
-                self.registers.reset(reason).is_ok(),
-                self.registers.stop_dma(),
-            );
-            *condition = if reset || off_the_bus {
-                Condition::Fenced
-            } else {
-                Condition::Loose
-            };
-            if *condition == Condition::Loose {
-                dev_crit!(
-                    self.pci,
-                    "the device cannot be stopped; its memory will be leaked\n"
-                );
+        match *condition {
+            Condition::Running => {
+                dev_err!(self.pci, "closing the admin queue: the device {}\n", did);
+                self.admin.close();
+                *condition = Condition::AdminLost(reason);
             }
+            Condition::Leaving => self.fence_locked(&mut condition, reason, Some(did)),
+            _ => {}
         }
     }
 
-    /// Stops the device because of what it `did`.
-    pub(crate) fn give_up(&self, reason: ResetReason, did: kernel::fmt::Arguments<'_>) {
-        if self.is_running() {
+    fn fence_locked(
+        &self,
+        condition: &mut Condition,
+        reason: ResetReason,
+        did: Option<Arguments<'_>>,
+    ) {
+        if matches!(condition, Condition::Fenced | Condition::Unfenceable) {
+            return;
+        }
+        if let Some(did) = did {
             dev_err!(self.pci, "stopping the device: it {}\n", did);
         }
-        self.stop(reason);
+        self.admin.close();
+        let (reset, off_the_bus) = (
+            self.registers.reset(reason).is_ok(),
+            self.registers.stop_dma(),
+        );
+        *condition = if reset || off_the_bus {
+            Condition::Fenced
+        } else {
+            dev_crit!(
+                self.pci,
+                "the device cannot be stopped; its memory will be leaked\n"
+            );
+            Condition::Unfenceable
+        };
+        for listener in self.listeners.lock().iter() {
+            listener.fenced();
+        }
     }
 
-    /// Stops a device whose reply cannot be true, and returns the error for the verb.
-    pub(crate) fn disbelieve(&self, what: &str) -> Error {
-        self.give_up(
+    /// Takes all memory from the device, because of what it `did`. This allocates nothing.
+    pub(crate) fn fence(&self, did: Arguments<'_>) {
+        self.fence_locked(
+            &mut self.condition.lock(),
             ResetReason::InvalidState,
-            fmt!("gave an impossible {}", what),
+            Some(did),
         );
+    }
+
+    /// The same for a device that has done nothing wrong.
+    pub(crate) fn stop(&self, reason: ResetReason) {
+        self.fence_locked(&mut self.condition.lock(), reason, None);
+    }
+
+    /// The driver is about to unregister the device.
+    pub(crate) fn prepare_to_leave(&self) {
+        let condition = &mut *self.condition.lock();
+        match *condition {
+            Condition::Running => *condition = Condition::Leaving,
+            Condition::AdminLost(reason) => self.fence_locked(condition, reason, None),
+            _ => {}
+        }
+    }
+
+    /// Fences a device that has lost its admin queue, once that harms no one.
+    pub(crate) fn fence_if_idle(&self) {
+        let condition = &mut *self.condition.lock();
+        if let (Condition::AdminLost(reason), 0) = (*condition, self.users.load(Relaxed)) {
+            let did = fmt!("has lost its admin queue, and has no user left");
+            self.fence_locked(condition, reason, Some(did));
+        }
+    }
+
+    /// Whether it has been fenced, or that has been tried.
+    pub(crate) fn is_stopped(&self) -> bool {
+        matches!(
+            *self.condition.lock(),
+            Condition::Fenced | Condition::Unfenceable
+        )
+    }
+
+    pub(crate) fn is_unfenceable(&self) -> bool {
+        *self.condition.lock() == Condition::Unfenceable
+    }
+
+    /// Logs a reply that cannot be true, and returns the error for its verb.
+    pub(crate) fn reject_reply(&self, what: &str) -> Error {
+        complain!(self, "the device gave an impossible {}\n", what);
         EIO
     }
 
-    pub(crate) fn is_running(&self) -> bool {
-        *self.condition.lock() == Condition::Running
-    }
-
-    /// Passes on the `result` of a command that named `memory`. After a failure the memory is
-    /// leaked if the device is loose; if it is being stopped, that is waited for.
-    pub(crate) fn take_back<M, T>(&self, memory: &mut Leakable<M>, result: Result<T>) -> Result<T> {
-        if result.is_err() && *self.condition.lock() == Condition::Loose {
-            memory.leak();
-        }
-        result
-    }
-
-    /// Stops the device if it has failed, or has gone quiet and does not answer.
+    /// Closes the admin queue if the device has failed, or has gone quiet and does not answer.
     pub(crate) fn check_health(&self) {
-        if self.events.has_reported_failure() {
-            self.give_up(ResetReason::Generic, fmt!("reported a fatal error"));
-        } else if self.events.is_overdue() && self.is_running() {
+        let mut failed = self.events.has_reported_failure();
+        if !failed && self.events.is_overdue() && !self.admin.is_closed() {
             // Missing keep-alives alone may only mean that this machine was paused.
-            if !self
-                .registers
-                .read(regs::STATUS)
-                .is_ok_and(|status| status & regs::STATUS_FATAL == 0)
-            {
-                self.give_up(ResetReason::KeepAliveTimeout, fmt!("shows no sign of life"));
+            let asked = Instant::now();
+            let status = self.registers.read(regs::STATUS);
+            failed = status.is_ok_and(|status| status & regs::STATUS_FATAL != 0);
+            let silence = self.events.note_probe(asked, status.is_ok());
+            if silence >= Delta::from_millis(self.timeouts.milliseconds().into()) {
+                self.lose_admin_queue(ResetReason::KeepAliveTimeout, fmt!("shows no sign of life"));
             }
+        }
+        if failed {
+            self.lose_admin_queue(ResetReason::Generic, fmt!("reported a fatal error"));
         }
     }
 }
@@ -276,8 +299,9 @@ impl<'a> Hardware<'a> {
 impl Drop for Hardware<'_> {
     fn drop(&mut self) {
         self.stop(ResetReason::Normal);
-        if *self.condition.lock() == Condition::Loose {
+        if self.is_unfenceable() {
             self.rings.leak();
+            self.parked.leak();
         }
     }
 }

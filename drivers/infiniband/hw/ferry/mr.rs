@@ -5,19 +5,24 @@
 use crate::{
     counters::Counter,
     device::Ferry,
-    handle::Handle,
+    handle::{Create, Handle, Parents},
+    hardware::{Name, Names},
     page_list::PageList,
     pd::Pd,
     ring::{self, Dma, Memory}, //
 };
 use ferry_abi::{
-    admin::{AllocMr, Command, DeregMr, Key, MrCreated, PdId, RegMr},
+    admin::{AllocMr, Command, DeallocPd, DeregMr, Key, MrCreated, PdId, RegMr},
     page_list::ADDRESS_SIZE,
     roce::access,
     Split64, //
 };
-use kernel::{dma::DmaAddress, prelude::*};
-use rdma::{support::Leakable, Access, AccessFlags, Keys, Umem, UserMemory};
+use kernel::{
+    dma::DmaAddress,
+    prelude::*,
+    sync::atomic::{Atomic, Relaxed}, //
+};
+use rdma::{Access, AccessFlags, Keys, Umem, UserMemory};
 
 /// The most pages in a fast registration, whose list has to be contiguous.
 pub(crate) const MAX_FAST_PAGES: u32 = 1 << 14;
@@ -31,12 +36,41 @@ enum Backing {
     },
     /// Whatever the kernel has mapped for it.
     Dma,
-    /// The list that the next fast registration, or the next mapping of pages, reads.
-    List(KBox<Dma>),
+    /// The list that the next fast registration reads, and whether it has ever been filled.
+    Fast(KBox<Dma>, Atomic<bool>),
+    /// The list that the next mapping of pages reads.
+    #[cfg(CONFIG_INFINIBAND_ON_DEMAND_PAGING)]
+    Paged(KBox<Dma>),
+}
+
+/// A region's domain, which can change.
+struct Domain(Atomic<i16>);
+
+impl Parents for Domain {
+    fn names(&self) -> Names {
+        let pd = PdId(self.0.load(Relaxed) as u16);
+        Name::list([Name::of(&DeallocPd { pd })])
+    }
+}
+
+impl Create for RegMr {
+    type Destroy = DeregMr;
+
+    fn undo(&self, reply: &MrCreated) -> DeregMr {
+        DeregMr { lkey: reply.lkey }
+    }
+}
+
+impl Create for AllocMr {
+    type Destroy = DeregMr;
+
+    fn undo(&self, reply: &MrCreated) -> DeregMr {
+        DeregMr { lkey: reply.lkey }
+    }
 }
 
 pub(crate) struct Mr<'a> {
-    handle: Handle<'a, DeregMr, Backing>,
+    handle: Handle<'a, DeregMr, Backing, Domain>,
 }
 
 // So much is left beside an `ib_mr` in a slab object of 256 bytes.
@@ -89,14 +123,14 @@ impl<'a, O> Ferry<'a, O> {
 impl<'a> Mr<'a> {
     fn create<O>(
         ferry: &Ferry<'a, O>,
-        command: &impl Command<Reply = MrCreated>,
-        flags: u8,
+        pd: PdId,
+        command: &impl Create<Reply = MrCreated, Destroy = DeregMr>,
+        list: (impl Send + 'static, u8),
         backing: Backing,
     ) -> Made<'a> {
+        let domain = Domain(Atomic::new(pd.0 as i16));
         let (mut handle, reply) =
-            Handle::create(&ferry.hardware, command, flags, backing, |reply| DeregMr {
-                lkey: reply.lkey,
-            })?;
+            Handle::create_listed(&ferry.hardware, command, list, backing, domain)?;
         if let Backing::User { interconnects, .. } = handle.memory_mut()? {
             *interconnects = (reply.validity & 0b111, reply.interconnects);
         }
@@ -132,20 +166,12 @@ impl<'a> Mr<'a> {
             ..Default::default()
         };
 
-        let (list, flags) =
-            PageList::write(&mut command, pages, || ferry.hardware.allocate_page())?;
-        ferry.hardware.take_back(
-            &mut Leakable::new(list),
-            Self::create(
-                ferry,
-                &command,
-                flags,
-                Backing::User {
-                    _pinned: umem,
-                    interconnects: Default::default(),
-                },
-            ),
-        )
+        let list = PageList::write(&mut command, pages, || ferry.hardware.allocate_page())?;
+        let backing = Backing::User {
+            _pinned: umem,
+            interconnects: Default::default(),
+        };
+        Self::create(ferry, pd, &command, list, backing)
     }
 
     /// Peers get no such key: it would open all that the device has mapped.
@@ -164,7 +190,7 @@ impl<'a> Mr<'a> {
             access: access_bits(flags, access::LOCAL_WRITE)?,
             ..Default::default()
         };
-        Self::create(ferry, &command, 0, Backing::Dma)
+        Self::create(ferry, command.pd, &command, ((), 0), Backing::Dma)
     }
 
     pub(crate) fn for_fast_registration<O, P>(
@@ -184,12 +210,8 @@ impl<'a> Mr<'a> {
             ferry.hardware.pci.as_ref(),
             max_pages as usize * ADDRESS_SIZE,
         )?;
-        Self::create(
-            ferry,
-            &command,
-            0,
-            Backing::List(KBox::new(list, GFP_KERNEL)?),
-        )
+        let backing = Backing::Fast(KBox::new(list, GFP_KERNEL)?, Atomic::new(false));
+        Self::create(ferry, command.pd, &command, ((), 0), backing)
     }
 
     /// A region that starts with no pages, and has a list to give it `pages` at a time.
@@ -216,12 +238,8 @@ impl<'a> Mr<'a> {
             ..Default::default()
         };
         let list = ring::allocate(ferry.hardware.pci.as_ref(), pages * ADDRESS_SIZE)?;
-        Self::create(
-            ferry,
-            &command,
-            0,
-            Backing::List(KBox::new(list, GFP_KERNEL)?),
-        )
+        let backing = Backing::Paged(KBox::new(list, GFP_KERNEL)?);
+        Self::create(ferry, pd, &command, ((), 0), backing)
     }
 
     #[cfg(CONFIG_INFINIBAND_ON_DEMAND_PAGING)]
@@ -239,13 +257,43 @@ impl<'a> Mr<'a> {
 
     fn list(&self) -> Result<&Dma> {
         match self.handle.memory()? {
-            Backing::List(list) => Ok(list),
+            Backing::Fast(list, _) => Ok(list),
+            #[cfg(CONFIG_INFINIBAND_ON_DEMAND_PAGING)]
+            Backing::Paged(list) => Ok(list),
             _ => Err(EINVAL),
         }
     }
 
     pub(crate) fn set_page(&self, index: usize, address: DmaAddress) -> Result {
+        if let Backing::Fast(_, filled) = self.handle.memory()? {
+            filled.store(true, Relaxed);
+        }
         self.list()?.set_word(index, address).map_err(|_| ENOMEM)
+    }
+
+    /// Has `run` send the command that moves the region, whose key it gets, to `pd`.
+    pub(crate) fn change(&self, pd: PdId, run: impl FnOnce(Key) -> Result) -> Result {
+        let result = run(self.handle.live()?.lkey);
+        // A late change is most likely made. If not, the device refuses to destroy the old domain.
+        if matches!(result, Ok(()) | Err(ETIME)) {
+            self.handle.parents.0.store(pd.0 as i16, Relaxed);
+        }
+        result
+    }
+
+    pub(crate) fn try_destroy(&self) -> Result {
+        self.handle.try_destroy()
+    }
+}
+
+/// A key that may have been registered opens a kernel client's pages, which cannot be parked.
+impl Drop for Mr<'_> {
+    fn drop(&mut self) {
+        let valid =
+            matches!(self.handle.memory(), Ok(Backing::Fast(_, filled)) if filled.load(Relaxed));
+        if valid && !self.handle.confirm_destroy() {
+            self.handle.hardware.fence_for(DeregMr::OPCODE as u8);
+        }
     }
 }
 

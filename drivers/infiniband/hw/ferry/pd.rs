@@ -2,7 +2,10 @@
 
 //! Protection domains.
 
-use crate::{device::Ferry, handle::Handle};
+use crate::{
+    device::Ferry,
+    handle::{Create, Handle},
+};
 use ferry_abi::admin::{AllocPd, DeallocPd, PdId};
 use kernel::prelude::*;
 use rdma::Udata;
@@ -14,11 +17,18 @@ pub(crate) struct Pd<'a, O = ()> {
     for_user: bool,
 }
 
+impl Create for AllocPd {
+    type Destroy = DeallocPd;
+
+    fn undo(&self, &pd: &PdId) -> DeallocPd {
+        DeallocPd { pd }
+    }
+}
+
 impl<'a, O> Pd<'a, O> {
     pub(crate) fn new<D>(ferry: &Ferry<'a, D>, udata: Option<&Udata>, own: O) -> Result<Self> {
         udata.map_or(Ok(()), Udata::no_request)?;
-        let (handle, _) =
-            Handle::create(&ferry.hardware, &AllocPd {}, 0, (), |&pd| DeallocPd { pd })?;
+        let (handle, _) = Handle::create(&ferry.hardware, &AllocPd {}, ())?;
         Ok(Self {
             handle,
             own,
@@ -26,8 +36,12 @@ impl<'a, O> Pd<'a, O> {
         })
     }
 
-    pub(crate) fn id(&self) -> PdId {
-        self.handle.destroy.pd
+    pub(crate) fn id(&self) -> Result<PdId> {
+        Ok(self.handle.live()?.pd)
+    }
+
+    pub(crate) fn try_destroy(&self) -> Result {
+        self.handle.try_destroy()
     }
 
     /// The domain's number, for a key that can reach any memory.
@@ -38,7 +52,7 @@ impl<'a, O> Pd<'a, O> {
         if self.for_user {
             Err(EPERM)
         } else {
-            Ok(self.id())
+            self.id()
         }
     }
 }

@@ -17,6 +17,7 @@ use kernel::{
         atomic::{Atomic, Relaxed},
         barrier::{dma_mb, Read},
         new_mutex,
+        Arc,
         Mutex, //
     },
     time::Delta,
@@ -25,7 +26,38 @@ use rdma::support::{BusMaster, Leakable};
 
 /// The least time that a read is given. Waiting longer than a device asks for does no harm.
 const READ_TIMEOUT_MS: u32 = 500;
-const DEFAULT_ADMIN_TIMEOUT_MS: u32 = 30_000;
+/// For a device that leaves it to the driver. It outlasts a stall of 30 s.
+const DEFAULT_ADMIN_TIMEOUT_MS: u32 = 35_000;
+
+/// The PCI function, which outlasts the device's resets.
+pub(crate) struct Function<'a> {
+    pub(crate) pci: &'a pci::Device<Bound>,
+    master: BusMaster<'a>,
+    /// The device has been given memory since it last confirmed a reset.
+    has_addresses: Atomic<bool>,
+}
+
+impl<'a> Function<'a> {
+    pub(crate) fn enable(pci: &'a pci::Device<Core<'_>>) -> Result<Arc<Self>> {
+        let function = Self {
+            pci,
+            master: BusMaster::enable(pci)?,
+            has_addresses: Atomic::new(false),
+        };
+        Ok(Arc::new(function, GFP_KERNEL)?)
+    }
+
+    /// Allows DMA again after a fence. A device that was only taken off the bus would go on with
+    /// memory that has been freed, so that one is reset first.
+    pub(crate) fn resume(&self) -> Result {
+        if self.has_addresses.load(Relaxed) {
+            self.master.reset_function()?;
+            self.has_addresses.store(false, Relaxed);
+        }
+        self.master.start();
+        Ok(())
+    }
+}
 
 /// What the registers say about the device.
 pub(crate) struct Basics {
@@ -41,13 +73,14 @@ pub(crate) struct Registers<'a> {
     /// The id of the last read. The lock gives one read at a time the response buffer.
     sequence: Pin<KBox<Mutex<u16>>>,
     read_timeout_ms: Atomic<u32>,
-    master: BusMaster<'a>,
+    function: Arc<Function<'a>>,
 }
 
 impl<'a> Registers<'a> {
-    pub(crate) fn new(pci: &'a pci::Device<Core<'_>>) -> Result<Self> {
+    pub(crate) fn new(function: &Arc<Function<'a>>) -> Result<Self> {
+        let pci = function.pci;
         Ok(Self {
-            master: BusMaster::enable(pci)?,
+            function: function.clone(),
             bar: pci.iomap_region_sized(regs::REGISTER_BAR, c"ferry")?,
             response: Leakable::new(ring::allocate(pci.as_ref(), size_of::<ReadResponse>())?),
             sequence: KBox::pin_init(new_mutex!(0), GFP_KERNEL)?,
@@ -67,6 +100,13 @@ impl<'a> Registers<'a> {
         let [low, high] = Split64::new(address).halves();
         self.write(offset, low);
         self.write(offset + size_of::<u32>(), high);
+    }
+
+    /// The halves are in the C driver's order, which for this address alone is the high one first.
+    fn write_response_address(&self) {
+        let [low, high] = Split64::new(self.response.dma_address()).halves();
+        self.write(regs::READ_RESPONSE_BASE + size_of::<u32>(), high);
+        self.write(regs::READ_RESPONSE_BASE, low);
     }
 
     pub(crate) fn read(&self, offset: usize) -> Result<u32> {
@@ -112,9 +152,12 @@ impl<'a> Registers<'a> {
         let units = regs::CAPS_RESET_TIMEOUT.get(self.read(regs::CAPS)?).max(1);
         let timeout = Delta::from_millis((units * regs::CAPS_TIME_UNIT_MS).into());
         let await_resetting = |wanted: bool| {
-            let reached = |status: &u32| (status & regs::STATUS_RESETTING != 0) == wanted;
+            // A device that is resetting may leave a read unanswered.
+            let reached = |status: &Result<u32>| {
+                status.is_ok_and(|status| (status & regs::STATUS_RESETTING != 0) == wanted)
+            };
             read_poll_timeout(
-                || self.read(regs::STATUS),
+                || Ok(self.read(regs::STATUS)),
                 reached,
                 Delta::from_millis(10),
                 timeout,
@@ -124,15 +167,15 @@ impl<'a> Registers<'a> {
             regs::CONTROL,
             regs::CONTROL_RESET | regs::CONTROL_RESET_REASON.put(reason as u8),
         );
-        self.write_address(regs::READ_RESPONSE_BASE, self.response.dma_address());
-        await_resetting(true)?;
+        self.write_response_address();
+        await_resetting(true).map(drop)?;
         self.write(regs::CONTROL, 0);
-        await_resetting(false).map(drop)
+        await_resetting(false).map(|_| self.function.has_addresses.store(false, Relaxed))
     }
 
     /// Takes the bus from the device, and says whether that worked. No register can be read after.
     pub(crate) fn stop_dma(&self) -> bool {
-        self.master.stop()
+        self.function.master.stop()
     }
 
     fn check_ready(&self) -> Result {
@@ -145,7 +188,7 @@ impl<'a> Registers<'a> {
 
     /// Resets the device, and checks that it is one that the driver can work with.
     pub(crate) fn start(&self) -> Result<Basics> {
-        self.write_address(regs::READ_RESPONSE_BASE, self.response.dma_address());
+        self.write_response_address();
         self.check_ready()?;
         self.reset(ResetReason::Normal).map_err(|why| {
             dev_err!(self.pci, "the device did not reset: {:?}\n", why);
@@ -173,6 +216,7 @@ impl<'a> Registers<'a> {
             0 => DEFAULT_ADMIN_TIMEOUT_MS,
             units => units * regs::CAPS_TIME_UNIT_MS,
         };
+        self.function.has_addresses.store(true, Relaxed);
         Ok(Basics {
             format,
             dma_width,

@@ -19,16 +19,16 @@ pub(crate) use events::Events;
 use crate::{
     counters::Counter,
     device::Ferry,
-    handle::Handle,
-    hardware::Hardware,
+    handle::{Create, Handle},
+    hardware::{Hardware, Name, Names},
     kernel_verbs::kernel_verbs,
-    mr::{access_bits, FastRegion, Mr},
+    mr::{access_bits, Mr},
     pd::Pd, //
 };
 use context::Context;
 use cq::Cq;
 use ferry_abi::{
-    admin::{FeatureId, GetFeature},
+    admin::{DeallocPd, FeatureId, GetFeature, Key},
     roce::{self, access, admin::*, io::Address, user}, //
 };
 use kernel::{prelude::*, sync::Arc};
@@ -180,9 +180,25 @@ impl<'a> rdma::Operations for Roce<'a> {
     ) -> impl PinInit<Mr<'a>, Error> {
         let bits = udata.no_request().and_then(|()| region_access(access));
         self.keyed(
-            bits.and_then(|bits| Mr::for_user(self, pd.id(), memory, iova, bits)),
+            bits.and_then(|bits| Mr::for_user(self, pd.id()?, memory, iova, bits)),
             keys,
         )
+    }
+
+    fn try_dealloc_pd(&self, pd: &Pd<'a>) -> Result {
+        pd.try_destroy()
+    }
+
+    fn try_destroy_cq(&self, cq: &Cq<'a>) -> Result {
+        cq.try_destroy()
+    }
+
+    fn try_destroy_qp(&self, qp: &Qp<'a>) -> Result {
+        qp.try_destroy()
+    }
+
+    fn try_dereg_mr(&self, mr: &Mr<'a>) -> Result {
+        mr.try_destroy()
     }
 
     fn note_refusal(&self, call: rdma::Refused) {
@@ -203,11 +219,14 @@ impl rdma::roce::Roce for Roce<'_> {
 
 impl<'a> rdma::Reregistration for Roce<'a> {
     fn change_mr(&self, mr: &Mr<'a>, pd: &Pd<'a>, access: AccessFlags) -> Result {
-        self.hardware.run(&ModifyMr {
-            key: mr.key(),
-            pd: pd.id(),
-            access: region_access(access)?,
-            reserved: 0,
+        let (pd, access) = (pd.id()?, region_access(access)?);
+        mr.change(pd, |key| {
+            self.hardware.run(&ModifyMr {
+                key,
+                pd,
+                access,
+                reserved: 0,
+            })
         })
     }
 }
@@ -239,6 +258,10 @@ impl<'a> rdma::srq::SharedReceive for Roce<'a> {
         srq.modify(self, requests, limit, udata)
     }
 
+    fn try_destroy_srq(&self, srq: &Srq<'a>) -> Result {
+        srq.try_destroy()
+    }
+
     fn query_srq(&self, srq: &Srq<'a>) -> Result<rdma::srq::Attr> {
         srq.query()
     }
@@ -257,14 +280,23 @@ impl<'a> rdma::srq::SharedReceive for Roce<'a> {
     }
 }
 
+impl Create for AllocXrcd {
+    type Destroy = DeallocXrcd;
+
+    fn undo(&self, &xrcd: &XrcdId) -> DeallocXrcd {
+        DeallocXrcd { xrcd }
+    }
+}
+
 impl<'a> rdma::Xrc for Roce<'a> {
     type Xrcd = Handle<'a, DeallocXrcd>;
 
     fn alloc_xrcd(&self) -> impl PinInit<Self::Xrcd, Error> {
-        Handle::create(&self.hardware, &AllocXrcd {}, 0, (), |&xrcd| DeallocXrcd {
-            xrcd,
-        })
-        .map(|made| made.0)
+        Handle::create(&self.hardware, &AllocXrcd {}, ()).map(|made| made.0)
+    }
+
+    fn try_dealloc_xrcd(&self, xrcd: &Self::Xrcd) -> Result {
+        xrcd.try_destroy()
     }
 
     fn create_xrc_srq(
@@ -274,12 +306,8 @@ impl<'a> rdma::Xrc for Roce<'a> {
         init: &mut rdma::srq::Init<'_, Self>,
         user: Option<&mut User<'_, Self>>,
     ) -> impl PinInit<Srq<'a>, Error> {
-        Srq::new(
-            self,
-            Some((xrcd.destroy.xrcd, cq.id())),
-            init,
-            user.map(|user| user.udata()),
-        )
+        let xrc = xrcd.live().and_then(|xrcd| Ok((xrcd.xrcd, cq.id()?)));
+        xrc.and_then(|xrc| Srq::new(self, Some(xrc), init, user.map(|user| user.udata())))
     }
 
     fn create_target_qp(
@@ -288,10 +316,13 @@ impl<'a> rdma::Xrc for Roce<'a> {
         reference: rdma::qp::Ref,
         number: &mut u32,
     ) -> impl PinInit<Qp<'a>, Error> {
-        Qp::pin(self.tally(
-            Counter::QpErrors,
-            qp::create_target(self, xrcd.destroy.xrcd, reference, number),
-        ))
+        Qp::pin(
+            self.tally(
+                Counter::QpErrors,
+                xrcd.live()
+                    .and_then(|xrcd| qp::create_target(self, xrcd.xrcd, reference, number)),
+            ),
+        )
     }
 }
 
@@ -299,15 +330,27 @@ impl<'a> rdma::Multicast for Roce<'a> {
     fn attach(&self, qp: &Qp<'a>, Gid(gid): Gid) -> Result {
         self.hardware.run(&AttachGroup {
             gid,
-            qp: qp.number(),
+            qp: qp.number()?,
         })
     }
 
     fn detach(&self, qp: &Qp<'a>, Gid(gid): Gid) {
-        let _ = self.hardware.insist(&DetachGroup {
-            gid,
-            qp: qp.number(),
-        });
+        // After a failure, which is logged, the QP stays in the group until it is destroyed.
+        let _ = qp
+            .number()
+            .and_then(|qp| self.hardware.run(&DetachGroup { gid, qp }));
+    }
+}
+
+impl Create for AllocMw {
+    type Destroy = DeallocMw;
+
+    fn undo(&self, &key: &Key) -> DeallocMw {
+        DeallocMw { key }
+    }
+
+    fn parents(&self) -> Names {
+        Name::list([Name::of(&DeallocPd { pd: self.pd })])
     }
 }
 
@@ -320,16 +363,16 @@ impl<'a> rdma::Windows for Roce<'a> {
         kind: rdma::WindowType,
         key: &mut u32,
     ) -> impl PinInit<Self::Mw, Error> {
-        let command = AllocMw {
-            pd: pd.id(),
-            kind: kind as u16,
-        };
-        Handle::create(&self.hardware, &command, 0, (), |&key| DeallocMw { key }).map(
-            |(handle, reply)| {
-                *key = reply.0;
-                handle
-            },
-        )
+        pd.id().and_then(|pd| {
+            let kind = kind as u16;
+            let (handle, reply) = Handle::create(&self.hardware, &AllocMw { pd, kind }, ())?;
+            *key = reply.0;
+            Ok(handle)
+        })
+    }
+
+    fn try_dealloc_mw(&self, mw: &Self::Mw) -> Result {
+        mw.try_destroy()
     }
 }
 

@@ -45,7 +45,7 @@ impl<K: Ord + Copy + Unpin, V: Unpin> Shared<K, V> {
         &self,
         key: K,
         make: impl FnOnce() -> Result<V>,
-        read: impl FnOnce(&V) -> R,
+        read: impl FnOnce(&V) -> Result<R>,
     ) -> Result<(Lease<K, V>, R)> {
         let lease = Lease {
             slots: self.0.clone(),
@@ -58,9 +58,20 @@ impl<K: Ord + Copy + Unpin, V: Unpin> Shared<K, V> {
             read(match value {
                 Some(value) => value,
                 None => value.insert(make()?),
-            })
+            })?
         };
         Ok((lease, found))
+    }
+}
+
+impl<K: Ord + Unpin, V: Unpin> Lease<K, V> {
+    /// Drops the value if this is its only lease and `destroy` succeeds. The lease must go next.
+    pub(crate) fn try_release(&self, destroy: impl FnOnce(&V) -> Result) -> Result {
+        if let (value @ Some(_), 1) = &mut *self.slot.lock() {
+            value.as_ref().map_or(Ok(()), destroy)?;
+            *value = None;
+        }
+        Ok(())
     }
 }
 

@@ -4,7 +4,7 @@
 
 use crate::{
     device::Ferry,
-    handle::Handle,
+    handle::{Create, Handle},
     shared::{Lease, Shared}, //
 };
 use ferry_abi::admin::{AllocUar, DeallocUar, UarId};
@@ -16,18 +16,23 @@ pub(crate) struct Uar<'a>(Handle<'a, DeallocUar>);
 pub(crate) type KernelUar<'a> = Shared<(), Uar<'a>>;
 pub(crate) type KernelUarLease<'a> = Lease<(), Uar<'a>>;
 
+impl Create for AllocUar {
+    type Destroy = DeallocUar;
+
+    fn undo(&self, &uar: &UarId) -> DeallocUar {
+        DeallocUar { uar }
+    }
+}
+
 impl<'a> Uar<'a> {
     pub(crate) fn new<O>(ferry: &Ferry<'a, O>) -> Result<Self> {
-        Ok(Self(
-            Handle::create(&ferry.hardware, &AllocUar {}, 0, (), |&uar| DeallocUar {
-                uar,
-            })?
-            .0,
-        ))
+        Ok(Self(Handle::create(&ferry.hardware, &AllocUar {}, ())?.0))
     }
 
     pub(crate) fn for_kernel<O>(ferry: &Ferry<'a, O>) -> Result<(KernelUarLease<'a>, UarId)> {
-        ferry.kernel_uar.lease((), || Self::new(ferry), Self::id)
+        ferry
+            .kernel_uar
+            .lease((), || Self::new(ferry), |uar| Ok(uar.id()))
     }
 
     pub(crate) fn id(&self) -> UarId {

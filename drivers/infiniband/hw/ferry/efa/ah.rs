@@ -4,11 +4,12 @@
 
 use crate::{
     efa::{Efa, Pd},
-    handle::Handle,
+    handle::{Create, Handle},
+    hardware::{Name, Names},
     shared::{Lease, Shared}, //
 };
 use ferry_abi::{
-    admin::{AhId, CreateAh, DestroyAh},
+    admin::{AhId, CreateAh, DeallocPd, DestroyAh},
     user::AhResponse, //
 };
 use kernel::prelude::*;
@@ -19,36 +20,45 @@ pub(crate) type AhCache<'a> = Shared<Gid, Handle<'a, DestroyAh>>;
 
 pub(crate) struct Ah<'a> {
     id: AhId,
-    _lease: Lease<Gid, Handle<'a, DestroyAh>>,
+    lease: Lease<Gid, Handle<'a, DestroyAh>>,
+}
+
+impl Create for CreateAh {
+    type Destroy = DestroyAh;
+
+    fn undo(&self, &ah: &AhId) -> DestroyAh {
+        DestroyAh { ah, pd: self.pd }
+    }
+
+    fn parents(&self) -> Names {
+        Name::list([Name::of(&DeallocPd { pd: self.pd })])
+    }
 }
 
 impl<'a> Ah<'a> {
+    pub(crate) fn try_destroy(&self) -> Result {
+        self.lease.try_release(Handle::try_destroy)
+    }
+
     pub(crate) fn new(efa: &Efa<'a>, pd: &Pd<'a>, gid: Gid, udata: Option<&Udata>) -> Result<Self> {
         udata.map_or(Ok(()), Udata::no_request)?;
         let command = CreateAh {
             gid: gid.0,
-            pd: pd.id(),
+            pd: pd.id()?,
         };
         let create = || {
-            Ok(
-                Handle::create(&efa.hardware, &command, 0, (), |&ah| DestroyAh {
-                    ah,
-                    pd: pd.id(),
-                })?
-                .0,
-            )
+            // One that is parked for this address would be in the way.
+            efa.hardware.retry_parked();
+            Ok(Handle::create(&efa.hardware, &command, ())?.0)
         };
-        let (lease, ah) = pd.own.lease(gid, create, |handle| handle.destroy.ah)?;
+        let (lease, ah) = pd.own.lease(gid, create, |handle| Ok(handle.live()?.ah))?;
         udata.map_or(Ok(()), |udata| {
             udata.respond(&AhResponse {
                 ah,
                 ..Default::default()
             })
         })?;
-        Ok(Self {
-            id: ah,
-            _lease: lease,
-        })
+        Ok(Self { id: ah, lease })
     }
 }
 

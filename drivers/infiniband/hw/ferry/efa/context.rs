@@ -3,7 +3,7 @@
 //! Open device files.
 
 use super::Efa;
-use crate::uar::Uar;
+use crate::{hardware::InUse, uar::Uar};
 use ferry_abi::{
     admin::UarId,
     user::{ContextRequest, ContextResponse},
@@ -12,7 +12,10 @@ use kernel::prelude::*;
 use rdma::Udata;
 
 /// The core drops it only once the process's mappings are gone.
-pub(crate) struct Context<'a>(Uar<'a>);
+pub(crate) struct Context<'a> {
+    uar: Uar<'a>,
+    _in_use: InUse<'a>,
+}
 
 impl<'a> Context<'a> {
     pub(crate) fn new(efa: &Efa<'a>, udata: &Udata) -> Result<Self> {
@@ -32,7 +35,7 @@ impl<'a> Context<'a> {
             return Err(EOPNOTSUPP);
         }
 
-        let uar = Uar::new(efa)?;
+        let (in_use, uar) = (InUse::new(&efa.hardware), Uar::new(efa)?);
         let max_inline = queues.max_inline as u16;
         udata.respond(&ContextResponse {
             responses: ContextResponse::ALL_RESPONSES,
@@ -44,10 +47,13 @@ impl<'a> Context<'a> {
             max_inline_wide: max_inline,
             ..Default::default()
         })?;
-        Ok(Self(uar))
+        Ok(Self {
+            uar,
+            _in_use: in_use,
+        })
     }
 
     pub(crate) fn uar(&self) -> UarId {
-        self.0.id()
+        self.uar.id()
     }
 }

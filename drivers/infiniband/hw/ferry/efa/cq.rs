@@ -8,12 +8,13 @@ use crate::{
     efa::Efa,
     events::{EventQueue, Subscription},
     features::MAX_DEPTH,
-    handle::Handle,
+    handle::{Create, Handle},
+    hardware::{Name, Names},
     ring::{self, Dma}, //
     uar::{KernelUarLease, Uar},
 };
 use ferry_abi::{
-    admin::{CqCreated, CqId, CreateCq, DestroyCq, UarId},
+    admin::{CqCreated, CqId, CreateCq, DeallocUar, DestroyCq, DestroyEq, UarId},
     io::Cqe,
     user::{CqRequest, CqResponse},
     Split64, //
@@ -29,9 +30,25 @@ enum Ring {
 /// The fields are dropped in this order. So the queue's number is given up as a listener before
 /// the device can hand it out again, and the kernel's UAR outlasts the queue.
 pub(crate) struct Cq<'a> {
-    _subscription: Option<Subscription<'a>>,
+    subscription: Option<Subscription<'a>>,
     handle: Handle<'a, DestroyCq, Ring>,
     kernel: Option<(Arc<KernelCq<'a>>, KernelUarLease<'a>)>,
+}
+
+impl Create for CreateCq {
+    type Destroy = DestroyCq;
+
+    fn undo(&self, reply: &CqCreated) -> DestroyCq {
+        DestroyCq { cq: reply.cq }
+    }
+
+    fn parents(&self) -> Names {
+        let eq = (self.mode & Self::INTERRUPTS != 0).then(|| Name::of(&DestroyEq { eq: self.eq }));
+        Name::list([
+            Name::of(&DeallocUar { uar: self.uar }),
+            eq.unwrap_or_default(),
+        ])
+    }
 }
 
 /// What differs between a process's queue and the kernel's.
@@ -71,16 +88,8 @@ impl<'a> Shape<'_, 'a> {
             uar: self.uar,
             ..Default::default()
         };
-        let (handle, reply) = Handle::create(&efa.hardware, &command, 0, ring, |reply| {
-            DestroyCq { cq: reply.cq }
-        })?;
-        // With another depth, the device would not keep to the memory that it was given.
-        if reply.depth != self.depth
-            || (self.eq.is_some() && reply.flags & CqCreated::HAS_DOORBELL == 0)
-        {
-            return Err(efa.hardware.disbelieve("CQ"));
-        }
-        Ok((handle, reply))
+        // The depth in the reply is ignored, as the C driver ignores it.
+        Handle::create(&efa.hardware, &command, ring)
     }
 }
 
@@ -142,9 +151,9 @@ impl<'a> Cq<'a> {
             response.comp_mask = CqResponse::HAS_DOORBELL;
             (response.doorbell_key, response.doorbell_offset) = (doorbell.key, doorbell.offset);
         }
-        let subscribe = |eq| EventQueue::subscribe(eq, reply.cq, init.notifier.clone());
+        let subscribe = |eq: &Arc<EventQueue<'a>>| eq.subscribe(&handle, init.notifier.clone());
         let cq = Self {
-            _subscription: eq.map(subscribe).transpose()?,
+            subscription: eq.map(subscribe).transpose()?,
             handle,
             kernel: None,
         };
@@ -169,20 +178,30 @@ impl<'a> Cq<'a> {
             GFP_KERNEL,
         )?;
         let (handle, reply) = shape.create(efa, Ring::Kernel(memory.clone()))?;
+        if reply.flags & CqCreated::HAS_DOORBELL == 0 {
+            return Err(efa.hardware.reject_reply("CQ without a doorbell"));
+        }
         let doorbell = efa.doorbells.map(reply.doorbell, DOORBELL)?;
         let rings = efa.features.queues.sub_cqs.into();
         let poller = Poller::new(memory, init.entries, rings, doorbell)?;
         let cq = KernelCq::new(poller, init.notifier.clone())?;
-        let subscription = EventQueue::subscribe(eq, reply.cq, cq.clone())?;
+        let subscription = eq.subscribe(&handle, cq.clone())?;
         Ok(Self {
-            _subscription: Some(subscription),
+            subscription: Some(subscription),
             handle,
             kernel: Some((cq, lease)),
         })
     }
 
-    pub(crate) fn id(&self) -> CqId {
-        self.handle.destroy.cq
+    pub(crate) fn id(&self) -> Result<CqId> {
+        Ok(self.handle.live()?.cq)
+    }
+
+    pub(crate) fn try_destroy(&self) -> Result {
+        match &self.subscription {
+            Some(subscription) => self.handle.try_destroy_routed(&[subscription]),
+            None => self.handle.try_destroy(),
+        }
     }
 
     /// `None` for a process's queue.

@@ -8,11 +8,12 @@ pub(crate) mod state;
 use crate::{
     efa::data::KernelQp,
     efa::Efa,
-    handle::Handle, //
-    uar::KernelUarLease,
+    hardware::InUse,
+    qp_handle::QpHandle,
+    uar::KernelUarLease, //
 };
 use create::RecvRing;
-use ferry_abi::admin::{DestroyQp, QueryQp, Transport};
+use ferry_abi::admin::{QueryQp, Transport};
 use kernel::{
     prelude::*,
     sync::{new_mutex, Mutex}, //
@@ -27,8 +28,8 @@ use rdma::{
 #[pin_data]
 pub(crate) struct Qp<'a> {
     kernel: Option<KBox<KernelQp<'a>>>,
-    handle: Handle<'a, DestroyQp, RecvRing>,
-    _uar: Option<KernelUarLease<'a>>,
+    handle: QpHandle<'a, RecvRing>,
+    _client: Option<KBox<(KernelUarLease<'a>, InUse<'a>)>>,
     transport: Transport,
     capacity: Capacity,
     /// Held through a whole change: the core lets several run at once.
@@ -50,7 +51,7 @@ impl<'a> Qp<'a> {
         Ok(try_pin_init!(Self {
             kernel: made.kernel,
             handle: made.handle,
-            _uar: made.uar,
+            _client: made.client,
             transport: made.transport,
             capacity,
             state <- new_mutex!(State::Reset),
@@ -66,18 +67,17 @@ impl<'a> Qp<'a> {
         let mut current = self.state.lock();
         let (mut command, next) = state::plan(self.transport, *current, attr, mask)?;
         command.handle = self.handle.destroy.handle;
-        let hardware = &self.handle.hardware;
-        if self.kernel.is_some() && mask.contains(Field::State) && next == State::Error {
-            // A kernel client must always be able to get its requests back.
-            let _ = hardware.insist(&command);
-        } else {
-            hardware.run(&command)?;
-        }
+        self.handle
+            .modify(&command, mask.contains(Field::State).then_some(next))?;
         *current = next;
         if let Some(kernel) = self.kernel().filter(|_| mask.contains(Field::State)) {
             kernel.enter(next);
         }
         Ok(())
+    }
+
+    pub(crate) fn try_destroy(&self) -> Result {
+        self.handle.try_destroy()
     }
 
     pub(crate) fn query(&self, mask: Mask) -> Result<Attr> {
@@ -87,13 +87,13 @@ impl<'a> Qp<'a> {
         }
         let hardware = &self.handle.hardware;
         let reply = hardware.run(&QueryQp {
-            handle: self.handle.destroy.handle,
+            handle: self.handle.live()?.handle,
         })?;
         let mut attr = Attr::default();
         attr.state = reply
             .state
             .try_into()
-            .map_err(|_| hardware.disbelieve("QP state"))?;
+            .map_err(|_| hardware.reject_reply("QP state"))?;
         attr.qkey = reply.qkey;
         attr.sq_psn = reply.sq_psn;
         attr.draining = reply.draining != 0;

@@ -3,7 +3,7 @@
 //! Open device files.
 
 use super::Roce;
-use crate::{bars::DOORBELL, uar::Uar};
+use crate::{bars::DOORBELL, hardware::InUse, uar::Uar};
 use ferry_abi::{
     admin::UarId,
     roce::{user::ContextResponse, UAR_SIZE}, //
@@ -15,6 +15,7 @@ use rdma::Caller;
 pub(crate) struct Context<'a> {
     pub(super) uar: Uar<'a>,
     pub(super) response: ContextResponse,
+    _in_use: InUse<'a>,
 }
 
 /// Where a UAR's doorbell is in the BAR.
@@ -25,7 +26,7 @@ pub(super) fn doorbell_of(uar: UarId) -> u32 {
 impl<'a> Context<'a> {
     pub(super) fn new(roce: &Roce<'a>, caller: &mut Caller<'_>) -> Result<Self> {
         caller.udata().no_request()?;
-        let uar = Uar::new(roce)?;
+        let (in_use, uar) = (InUse::new(&roce.hardware), Uar::new(roce)?);
         let response = ContextResponse {
             doorbell_key: roce
                 .doorbells
@@ -35,6 +36,10 @@ impl<'a> Context<'a> {
             reserved: 0,
         };
         caller.udata().respond(&response)?;
-        Ok(Self { uar, response })
+        Ok(Self {
+            uar,
+            response,
+            _in_use: in_use,
+        })
     }
 }

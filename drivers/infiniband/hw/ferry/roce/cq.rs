@@ -4,16 +4,17 @@
 
 use super::{
     data::{poll::Poller, KernelCq},
-    events::{Events, Owner, Watch},
-    queue::Backing,
+    events::{Owner, Watch},
+    queue::{Backing, Ring},
     Roce, //
 };
 use crate::{
-    events::{EventQueue, Listener, Subscription},
-    handle::Handle, //
+    events::{Listener, Subscription},
+    handle::{Create, Handle},
+    hardware::{Name, Names}, //
 };
 use ferry_abi::{
-    admin::{CqId, DestroyCq},
+    admin::{CqId, DestroyCq, DestroyEq},
     roce::{
         admin::{CreateCq, ResizeCq},
         queue::Shape,
@@ -29,11 +30,23 @@ use rdma::{CqInit, Udata};
 /// The fields are dropped in this order. So the queue's number is given up before the device can
 /// hand it out again.
 pub(crate) struct Cq<'a> {
-    _subscription: Subscription<'a>,
-    _watch: Watch,
+    subscription: Subscription<'a>,
+    watch: Watch,
     /// The lock is held through a resize: the core lets several run at once.
-    handle: Handle<'a, DestroyCq, Pin<KBox<Mutex<Backing>>>>,
+    handle: Handle<'a, DestroyCq, Pin<KBox<Mutex<Ring>>>>,
     kernel: Option<Arc<KernelCq>>,
+}
+
+impl Create for CreateCq {
+    type Destroy = DestroyCq;
+
+    fn undo(&self, &cq: &CqId) -> DestroyCq {
+        DestroyCq { cq }
+    }
+
+    fn parents(&self) -> Names {
+        Name::list([Name::of(&DestroyEq { eq: self.eq })])
+    }
 }
 
 fn shape_for(roce: &Roce<'_>, entries: u32) -> Result<Shape> {
@@ -67,57 +80,50 @@ impl<'a> Cq<'a> {
                 )
             }
         };
-        let (handle, cq) = backing.lend(hardware, shape.bytes(), |backing, named| {
-            let command = CreateCq {
-                memory: named.memory,
-                depth: shape.depth,
-                eq: eq.id(),
-                reserved: 0,
-            };
-            let backing = KBox::pin_init(new_mutex!(backing), GFP_KERNEL)?;
-            Handle::create(hardware, &command, named.flags, backing, |&cq| DestroyCq {
-                cq,
-            })
-        })?;
+        let command = |memory| CreateCq {
+            memory,
+            depth: shape.depth,
+            eq: eq.id(),
+            reserved: 0,
+        };
+        let hold = |backing| KBox::pin_init(new_mutex!(Ring::new(backing, shape)), GFP_KERNEL);
+        let (handle, cq) = backing.lend(hardware, shape.bytes(), command, hold)?;
         let listener: Arc<dyn Listener> = match &kernel {
             Some(kernel) => kernel.clone(),
             None => init.notifier.clone(),
         };
         init.entries = shape.depth;
         Ok(Self {
-            _subscription: EventQueue::subscribe(eq, cq, listener)?,
-            _watch: Events::watch(
-                &roce.own.events,
-                hardware,
-                cq.0.into(),
-                Owner::Cq(init.notifier.clone()),
-            )?,
+            subscription: eq.subscribe(&handle, listener)?,
+            watch: roce
+                .own
+                .events
+                .watch(&handle, cq.0.into(), Owner::Cq(init.notifier.clone()))?,
             handle,
             kernel,
         })
     }
 
     pub(super) fn resize(&self, roce: &Roce<'a>, entries: u32, udata: &Udata) -> Result<u32> {
-        let (hardware, shape) = (&roce.hardware, shape_for(roce, entries)?);
-        pin_ring(udata, shape)?.replace(
-            &mut self.handle.memory()?.lock(),
-            hardware,
-            shape.bytes(),
-            |named| {
-                let command = ResizeCq {
-                    memory: named.memory,
-                    depth: shape.depth,
-                    cq: self.id(),
-                    reserved: 0,
-                };
-                hardware.run_with(&command, named.flags)
-            },
-        )?;
+        let (cq, shape) = (self.id()?, shape_for(roce, entries)?);
+        let (backing, mut ring) = (pin_ring(udata, shape)?, self.handle.memory()?.lock());
+        ring.settle()?;
+        ring.move_to(&roce.hardware, backing, shape, |memory| ResizeCq {
+            memory,
+            depth: shape.depth,
+            cq,
+            reserved: 0,
+        })?;
         Ok(shape.depth)
     }
 
-    pub(super) fn id(&self) -> CqId {
-        self.handle.destroy.cq
+    pub(super) fn id(&self) -> Result<CqId> {
+        Ok(self.handle.live()?.cq)
+    }
+
+    pub(super) fn try_destroy(&self) -> Result {
+        self.handle
+            .try_destroy_routed(&[&self.subscription, &self.watch])
     }
 
     /// `None` for a process's queue.

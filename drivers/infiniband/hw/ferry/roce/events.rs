@@ -2,20 +2,21 @@
 
 //! Passes the device's asynchronous events on to the objects that they are about.
 
-use crate::hardware::Hardware;
+use crate::{
+    handle::Handle,
+    hardware::FenceListener,
+    routes::{Route, Routes}, //
+};
 use ferry_abi::{
+    admin::Command,
     event::{AsyncEvent, Group},
     roce::event::ObjectEvent, //
 };
-use kernel::{
-    prelude::*,
-    rbtree::{RBTree, RBTreeNode},
-    sync::{new_spinlock_irq, Arc, SpinLockIrq}, //
-};
+use kernel::{prelude::*, sync::Arc};
 use rdma::{qp, roce::Port, srq, Notifier};
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-enum Kind {
+pub(super) enum Kind {
     Cq,
     Qp,
     Srq,
@@ -28,35 +29,30 @@ pub(super) enum Owner {
     Srq(srq::Ref),
 }
 
-#[pin_data]
 pub(crate) struct Events {
     pub(super) port: Arc<Port>,
     #[cfg(CONFIG_INFINIBAND_ON_DEMAND_PAGING)]
     pub(super) regions: Arc<rdma::odp::Regions>,
-    #[pin]
-    owners: SpinLockIrq<RBTree<(Kind, u32), Owner>>,
+    owners: Arc<Routes<(Kind, u32), Owner>>,
 }
 
 /// An object's place among the owners. It must go before the device can reuse the number.
-pub(super) struct Watch {
-    events: Arc<Events>,
-    key: (Kind, u32),
-}
+pub(super) type Watch = Route<(Kind, u32), Owner>;
 
 impl Events {
     pub(crate) fn new() -> Result<Arc<Self>> {
-        let events = try_pin_init!(Self {
+        let events = Self {
             port: Port::new()?,
             #[cfg(CONFIG_INFINIBAND_ON_DEMAND_PAGING)]
             regions: rdma::odp::Regions::new()?,
-            owners <- new_spinlock_irq!(RBTree::new()),
-        });
-        Arc::pin_init(events, GFP_KERNEL)
+            owners: Routes::new(kernel::static_lock_class!())?,
+        };
+        Ok(Arc::new(events, GFP_KERNEL)?)
     }
 
-    pub(super) fn watch(
-        events: &Arc<Self>,
-        hardware: &Hardware<'_>,
+    pub(super) fn watch<M: Send>(
+        &self,
+        handle: &Handle<'_, impl Command, M>,
         number: u32,
         owner: Owner,
     ) -> Result<Watch> {
@@ -65,38 +61,32 @@ impl Events {
             Owner::Qp(_) => Kind::Qp,
             Owner::Srq(_) => Kind::Srq,
         };
-        let key = (kind, number);
-        let node = RBTreeNode::new(key, owner, GFP_KERNEL)?;
-        let mut owners = events.owners.lock();
-        if owners.get(&key).is_some() {
-            drop(owners);
-            return Err(hardware.disbelieve("object number"));
-        }
-        owners.insert(node);
-        Ok(Watch {
-            events: events.clone(),
-            key,
+        Routes::add(&self.owners, (kind, number), owner, || {
+            handle.abandon("object number")
         })
     }
 
     fn report(&self, event: ObjectEvent, number: u32) {
-        let owners = self.owners.lock();
         let of_qp = |event| {
-            if let Some(Owner::Qp(qp)) = owners.get(&(Kind::Qp, number)) {
-                qp.report(event);
-            }
+            self.owners.with((Kind::Qp, number), |owner| {
+                if let Owner::Qp(qp) = owner {
+                    qp.report(event);
+                }
+            })
         };
         let of_srq = |event| {
-            if let Some(Owner::Srq(srq)) = owners.get(&(Kind::Srq, number)) {
-                srq.report(event);
-            }
+            self.owners.with((Kind::Srq, number), |owner| {
+                if let Owner::Srq(srq) = owner {
+                    srq.report(event);
+                }
+            })
         };
         match event {
-            ObjectEvent::CqOverrun => {
-                if let Some(Owner::Cq(cq)) = owners.get(&(Kind::Cq, number)) {
+            ObjectEvent::CqOverrun => self.owners.with((Kind::Cq, number), |owner| {
+                if let Owner::Cq(cq) = owner {
                     cq.report_overrun();
                 }
-            }
+            }),
             ObjectEvent::QpFatal => of_qp(qp::Event::Fatal),
             ObjectEvent::QpInvalidRequest => of_qp(qp::Event::InvalidRequest),
             ObjectEvent::QpAccess => of_qp(qp::Event::AccessError),
@@ -124,10 +114,8 @@ impl Events {
     }
 }
 
-impl Drop for Watch {
-    fn drop(&mut self) {
-        // Dropping an owner may sleep, so that happens after the lock is released.
-        let node = self.events.owners.lock().remove_node(&self.key);
-        drop(node);
+impl FenceListener for Events {
+    fn fenced(&self) {
+        self.port.set_link(false);
     }
 }

@@ -8,7 +8,7 @@ use crate::{
     pd::Pd, //
 };
 use ferry_abi::{
-    admin::Buffer,
+    admin::{Buffer, Submission},
     event::AsyncEvent,
     page_list::ADDRESS_SIZE,
     roce::{
@@ -42,7 +42,7 @@ fn entry(page: Page) -> u64 {
     page.address | MapPages::PRESENT | if page.writable { MapPages::WRITABLE } else { 0 }
 }
 
-// Commands allocate nothing, and neither does stopping the device, so reclaim can wait for them.
+// Commands allocate nothing, and neither does fencing the device, so reclaim can wait for them.
 impl<'a> odp::OnDemand for Roce<'a> {
     fn reg_on_demand(
         &self,
@@ -55,7 +55,7 @@ impl<'a> odp::OnDemand for Roce<'a> {
         let make = |bits| {
             Mr::for_paging(
                 self,
-                pd.id(),
+                pd.id()?,
                 iova,
                 length,
                 bits | access::ON_DEMAND,
@@ -75,6 +75,7 @@ impl<'a> odp::OnDemand for Roce<'a> {
             length: (count * ADDRESS_SIZE) as u32,
             address: Split64::new(mr.list_address()?),
         };
+        // Commands are carried out in order, so the unmap that follows a late one also ends that.
         mr.hardware().run(&MapPages {
             list,
             key: mr.key(),
@@ -89,7 +90,7 @@ impl<'a> odp::OnDemand for Roce<'a> {
             length: Split64::new(length),
         };
         // The pages are not ours to leak, so a device that cannot be stopped is beyond help here.
-        let _ = mr.hardware().insist(&command);
+        mr.hardware().revoke(Submission::new(&command, 0));
     }
 
     fn resolve_fault(mr: &Mr<'a>, token: u32, result: Result) {

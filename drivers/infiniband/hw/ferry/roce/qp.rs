@@ -8,11 +8,8 @@ pub(crate) mod state;
 pub(super) use create::{create, create_target};
 
 use super::{data::KernelQp, events::Watch, queue::Backing};
-use crate::{handle::Handle, uar::KernelUarLease};
-use ferry_abi::{
-    admin::DestroyQp,
-    roce::admin::{ModifyQp, QpNumber, QueryQp}, //
-};
+use crate::{hardware::InUse, qp_handle::QpHandle, uar::KernelUarLease};
+use ferry_abi::roce::admin::{ModifyQp, QpNumber, QueryQp};
 use kernel::{
     prelude::*,
     sync::{new_mutex, Mutex}, //
@@ -25,9 +22,9 @@ use rdma::{
 /// The fields are dropped in this order. So the QP's number is given up before the device can hand
 /// it out again, and its last completions are written before it leaves its CQs.
 pub(super) struct Parts<'a> {
-    _watch: Watch,
-    handle: Handle<'a, DestroyQp, Backing>,
-    kernel: Option<KBox<(KernelQp<'a>, KernelUarLease<'a>)>>,
+    watch: Watch,
+    handle: QpHandle<'a, Backing>,
+    kernel: Option<KBox<(KernelQp<'a>, KernelUarLease<'a>, Option<InUse<'a>>)>>,
     kind: Type,
     capacity: Capacity,
     signal_all: bool,
@@ -55,31 +52,30 @@ impl<'a> Qp<'a> {
         try_pin_init!(Self { parts: parts?, settings <- new_mutex!(Settings::default()) })
     }
 
-    pub(super) fn number(&self) -> QpNumber {
-        QpNumber(self.parts.handle.destroy.handle.0)
+    pub(super) fn number(&self) -> Result<QpNumber> {
+        Ok(QpNumber(self.parts.handle.live()?.handle.0))
+    }
+
+    pub(super) fn try_destroy(&self) -> Result {
+        self.parts.handle.try_destroy_routed(&[&self.parts.watch])
     }
 
     /// `None` for a process's QP.
     pub(super) fn kernel(&self) -> Option<&KernelQp<'a>> {
-        self.parts.kernel.as_deref().map(|(qp, _)| qp)
+        self.parts.kernel.as_deref().map(|(qp, ..)| qp)
     }
 
     pub(super) fn modify(&self, attr: &Attr, mask: Mask) -> Result {
-        let (hardware, mut settings) = (&self.parts.handle.hardware, self.settings.lock());
+        let mut settings = self.settings.lock();
         let attributes = state::plan(self.parts.kind, settings.state, attr, mask)?;
         let command = ModifyQp {
-            qp: self.number(),
+            qp: self.number()?,
             attributes,
         };
         let next = mask.contains(Field::State).then_some(attr.state);
-        match (self.kernel(), next) {
-            // A kernel client must always be able to get its requests back.
-            (Some(kernel), Some(State::Error)) => {
-                if hardware.insist(&command).is_err() {
-                    kernel.report_last_receive();
-                }
-            }
-            _ => hardware.run(&command)?,
+        let confirmed = self.parts.handle.modify(&command, next)?;
+        if let (Some(kernel), Some(State::Error), false) = (self.kernel(), next, confirmed) {
+            kernel.report_last_receive();
         }
         if mask.contains(Field::Access) {
             settings.access = attr.access;
@@ -93,8 +89,8 @@ impl<'a> Qp<'a> {
 
     pub(super) fn query(&self) -> Result<Attr> {
         let hardware = &self.parts.handle.hardware;
-        let reply = hardware.run(&QueryQp { qp: self.number() })?;
-        let mut attr = state::describe(&reply).map_err(|_| hardware.disbelieve("QP state"))?;
+        let reply = hardware.run(&QueryQp { qp: self.number()? })?;
+        let mut attr = state::describe(&reply).map_err(|_| hardware.reject_reply("QP state"))?;
         attr.access = self.settings.lock().access;
         (attr.capacity, attr.signal_selectively) = (self.parts.capacity, !self.parts.signal_all);
         Ok(attr)

@@ -51,7 +51,7 @@ pub(super) fn device(roce: &Roce<'_>) -> DeviceAttr {
 
 pub(super) fn port(roce: &Roce<'_>) -> PortAttr {
     let mut attr = crate::query::port(&roce.features);
-    attr.active = roce.hardware.is_running();
+    attr.active = !roce.hardware.is_stopped();
     attr.max_message = MAX_MESSAGE;
     attr.gids = roce.own.feature.gids.clamp(1, MAX_GIDS);
     attr

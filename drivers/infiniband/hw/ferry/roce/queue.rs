@@ -3,13 +3,15 @@
 //! The pages that hold a queue, and how commands name them.
 
 use crate::{
-    hardware::Hardware,
+    admin::Slot,
+    handle::{Create, Handle},
+    hardware::{succeeded, Failure, Hardware},
     page_list::PageList,
     ring::{self, Dma, Memory as _}, //
 };
 use ferry_abi::{
-    admin::Buffer,
-    roce::queue::{self, Barrier},
+    admin::{Buffer, Command, Submission},
+    roce::queue::{self, Barrier, Shape},
     Split64, //
 };
 use kernel::{
@@ -20,7 +22,7 @@ use kernel::{
         Arc, //
     },
 };
-use rdma::{support::Leakable, Udata, Umem};
+use rdma::{Udata, Umem};
 
 const WORDS_PER_PAGE: usize = PAGE_SIZE / size_of::<u64>();
 
@@ -58,27 +60,22 @@ pub(super) enum Backing {
     Kernel(Arc<Pages>),
 }
 
-/// A [`Backing`], as a command names it.
-#[derive(Clone, Copy, Default)]
-pub(super) struct Named {
-    pub(super) memory: Buffer,
-    /// For the submission.
-    pub(super) flags: u8,
-}
+/// The list of a [`Backing`]'s pages, if it needs one, and the flags for a command with that.
+type List = (Option<PageList<Dma>>, u8);
 
 fn name(
     hardware: &Hardware<'_>,
     mut pages: impl ExactSizeIterator<Item = u64>,
-) -> Result<(Option<PageList<Dma>>, Named)> {
+) -> Result<(Buffer, List)> {
     if pages.len() == 1 {
         let memory = Buffer {
             length: 0,
             address: Split64::new(pages.next().ok_or(EINVAL)?),
         };
-        return Ok((None, Named { memory, flags: 0 }));
+        return Ok((memory, (None, 0)));
     }
     let (list, memory, flags) = PageList::new(pages, || hardware.allocate_page())?;
-    Ok((Some(list), Named { memory, flags }))
+    Ok((memory, (Some(list), flags)))
 }
 
 impl Backing {
@@ -101,19 +98,14 @@ impl Backing {
         Ok(Arc::new(Pages(pages), GFP_KERNEL)?)
     }
 
-    /// Has `run` send the command that lends the device the first `bytes` of this.
-    pub(super) fn lend<T>(
-        mut self,
-        hardware: &Hardware<'_>,
-        bytes: usize,
-        run: impl FnOnce(Self, Named) -> Result<T>,
-    ) -> Result<T> {
-        let (list, named) = match &mut self {
-            Self::None => (None, Named::default()),
+    /// The first `bytes` of this, as a command names them.
+    fn name(&mut self, hardware: &Hardware<'_>, bytes: usize) -> Result<(Buffer, List)> {
+        match self {
+            Self::None => Ok(Default::default()),
             Self::User(umem) => name(
                 hardware,
                 umem.blocks(queue::PAGE_SIZE as u64, 0).ok_or(EINVAL)?,
-            )?,
+            ),
             Self::Kernel(pages) => {
                 let address = |at: usize| {
                     pages
@@ -121,25 +113,90 @@ impl Backing {
                         .get(at / PAGE_SIZE)
                         .map_or(0, |page| page.dma_address() + (at % PAGE_SIZE) as u64)
                 };
-                name(hardware, (0..bytes).step_by(queue::PAGE_SIZE).map(address))?
+                name(hardware, (0..bytes).step_by(queue::PAGE_SIZE).map(address))
             }
-        };
-        hardware.take_back(&mut Leakable::new(list), run(self, named))
+        }
     }
 
-    /// Has `run` send the command that moves a queue here. Then this takes the place of `old`.
-    pub(super) fn replace(
-        self,
-        old: &mut Self,
-        hardware: &Hardware<'_>,
+    /// Makes an object on the first `bytes` of this. `hold` makes what its handle keeps.
+    pub(super) fn lend<'a, C: Create, M: Send + 'static>(
+        mut self,
+        hardware: &Arc<Hardware<'a>>,
         bytes: usize,
-        run: impl FnOnce(Named) -> Result,
+        command: impl FnOnce(Buffer) -> C,
+        hold: impl FnOnce(Self) -> Result<M>,
+    ) -> Result<(Handle<'a, C::Destroy, M>, C::Reply)> {
+        let (memory, list) = self.name(hardware, bytes)?;
+        let command = command(memory);
+        Handle::create_listed(hardware, &command, list, hold(self)?, command.parents())
+    }
+}
+
+/// A move whose answer is late. The device may be using either ring.
+struct Move {
+    slot: Slot,
+    backing: Backing,
+    shape: Shape,
+    _list: List,
+}
+
+/// A queue that can be moved to other pages.
+pub(super) struct Ring {
+    backing: Backing,
+    pub(super) shape: Shape,
+    late: Option<KBox<Move>>,
+}
+
+impl Ring {
+    pub(super) fn new(backing: Backing, shape: Shape) -> Self {
+        Self {
+            backing,
+            shape,
+            late: None,
+        }
+    }
+
+    pub(super) fn is_moving(&self) -> bool {
+        self.late.is_some()
+    }
+
+    /// Applies a late move, if there is one, and says whether the queue has moved by that.
+    pub(super) fn settle(&mut self) -> Result<bool> {
+        let Some(late) = &mut self.late else {
+            return Ok(false);
+        };
+        let moved = succeeded(&late.slot.answer().ok_or(ETIME)?);
+        if moved {
+            core::mem::swap(&mut self.backing, &mut late.backing);
+            self.shape = late.shape;
+        }
+        self.late = None;
+        Ok(moved)
+    }
+
+    /// Runs the command that moves the queue to `backing`. No move may be late.
+    pub(super) fn move_to<C: Command>(
+        &mut self,
+        hardware: &Hardware<'_>,
+        mut backing: Backing,
+        shape: Shape,
+        command: impl FnOnce(Buffer) -> C,
     ) -> Result {
-        self.lend(hardware, bytes, |new, named| {
-            let mut new = Leakable::new(new);
-            hardware.take_back(&mut new, run(named))?;
-            core::mem::swap(old, &mut new);
-            Ok(())
-        })
+        let (memory, list) = backing.name(hardware, shape.bytes())?;
+        let room = KBox::<Move>::new_uninit(GFP_KERNEL)?;
+        match hardware.execute(Submission::new(&command(memory), list.1)) {
+            Ok(_) => (self.backing, self.shape) = (backing, shape),
+            Err(Failure::Late(slot, why)) => {
+                self.late = Some(room.write(Move {
+                    slot,
+                    backing,
+                    shape,
+                    _list: list,
+                }));
+                return Err(why);
+            }
+            Err(failure) => return Err(failure.into()),
+        }
+        Ok(())
     }
 }

@@ -4,15 +4,18 @@
 
 use super::{
     data::shared::{Shared, SharedQueue, Slots},
-    events::{Events, Owner, Watch},
-    queue::{Backing, Pages},
+    events::{Owner, Watch},
+    queue::{Backing, Pages, Ring},
     Roce, //
 };
-use crate::handle::Handle;
+use crate::{
+    handle::{Create, Handle},
+    hardware::{Name, Names}, //
+};
 use ferry_abi::{
-    admin::CqId,
+    admin::{CqId, DeallocPd, DestroyCq},
     roce::{
-        admin::{CreateSrq, DestroySrq, ModifySrq, QuerySrq, SrqNumber, XrcdId},
+        admin::{CreateSrq, DeallocXrcd, DestroySrq, ModifySrq, QuerySrq, SrqNumber, XrcdId},
         queue::Shape,
         user::{RingRequest, SrqRequest, SrqResponse}, //
     },
@@ -26,18 +29,39 @@ use rdma::{
     Udata, //
 };
 
-struct Ring {
-    backing: Backing,
-    shape: Shape,
+struct Queue {
+    ring: Ring,
+    /// While a kernel client's queue is moving: its slots for the new ring.
+    next_slots: Option<Slots>,
 }
 
 /// The fields are dropped in this order. So the queue's number is given up before the device can
 /// hand it out again.
 pub(crate) struct Srq<'a> {
-    _watch: Watch,
+    watch: Watch,
     /// The lock is held through a change: the core lets several run at once.
-    handle: Handle<'a, DestroySrq, Pin<KBox<Mutex<Ring>>>>,
+    handle: Handle<'a, DestroySrq, Pin<KBox<Mutex<Queue>>>>,
     kernel: Option<Arc<SharedQueue<Pages>>>,
+}
+
+impl Create for CreateSrq {
+    type Destroy = DestroySrq;
+
+    fn undo(&self, &srq: &SrqNumber) -> DestroySrq {
+        DestroySrq { srq }
+    }
+
+    fn parents(&self) -> Names {
+        let pd = Name::of(&DeallocPd { pd: self.pd });
+        match self.xrc {
+            0 => Name::list([pd]),
+            _ => Name::list([
+                pd,
+                Name::of(&DestroyCq { cq: self.cq }),
+                Name::of(&DeallocXrcd { xrcd: self.xrcd }),
+            ]),
+        }
+    }
 }
 
 /// The shape of a receive queue, shared or not, if the device's limits allow it.
@@ -88,31 +112,31 @@ impl<'a> Srq<'a> {
                 )
             }
         };
-        let (handle, number) = backing.lend(hardware, shape.bytes(), |backing, named| {
-            let (xrcd, cq) = xrc.unwrap_or_default();
-            let command = CreateSrq {
-                memory: named.memory,
-                shape,
-                cookie,
-                pd: init.pd.id(),
-                cq,
-                xrcd,
-                xrc: xrc.is_some().into(),
-                reserved: 0,
+        let (pd, (xrcd, cq)) = (init.pd.id()?, xrc.unwrap_or_default());
+        let command = |memory| CreateSrq {
+            memory,
+            shape,
+            cookie,
+            pd,
+            cq,
+            xrcd,
+            xrc: xrc.is_some().into(),
+            reserved: 0,
+        };
+        let hold = |backing| {
+            let queue = Queue {
+                ring: Ring::new(backing, shape),
+                next_slots: None,
             };
-            let ring = KBox::pin_init(new_mutex!(Ring { backing, shape }), GFP_KERNEL)?;
-            Handle::create(hardware, &command, named.flags, ring, |&srq| DestroySrq {
-                srq,
-            })
-        })?;
-        let watch = Events::watch(
-            &roce.own.events,
-            hardware,
-            number.0,
-            Owner::Srq(init.reference.clone()),
-        )?;
+            KBox::pin_init(new_mutex!(queue), GFP_KERNEL)
+        };
+        let (handle, number) = backing.lend(hardware, shape.bytes(), command, hold)?;
+        let watch = roce
+            .own
+            .events
+            .watch(&handle, number.0, Owner::Srq(init.reference.clone()))?;
         let srq = Self {
-            _watch: watch,
+            watch,
             handle,
             kernel,
         };
@@ -127,6 +151,19 @@ impl<'a> Srq<'a> {
         Ok(srq)
     }
 
+    /// Has a kernel client's queue go on with one ring, the new one if the device has `moved`.
+    fn end_move(&self, queue: &mut Queue, moved: bool) {
+        if let (Some(kernel), Some(slots)) = (&self.kernel, queue.next_slots.take()) {
+            // What is left over is dropped after the lock is released.
+            let left_over = kernel.lock().end_move(moved, slots);
+            drop(left_over);
+        }
+    }
+
+    fn settle(&self, queue: &mut Queue) -> Result {
+        queue.ring.settle().map(|moved| self.end_move(queue, moved))
+    }
+
     /// A queue never shrinks: it is asked for at least so many receives.
     pub(super) fn modify(
         &self,
@@ -135,58 +172,59 @@ impl<'a> Srq<'a> {
         limit: Option<u32>,
         udata: Option<&Udata>,
     ) -> Result {
-        let (hardware, mut ring) = (&roce.hardware, self.handle.memory()?.lock());
+        let (hardware, queue) = (&roce.hardware, &mut *self.handle.memory()?.lock());
         let command = ModifySrq {
-            srq: self.number(),
+            srq: self.number()?,
             limit: limit.unwrap_or(0),
             set_limit: limit.is_some().into(),
             ..Default::default()
         };
-        let Some(requests) = requests.filter(|&requests| requests > ring.shape.depth) else {
+        let settled = self.settle(queue);
+        let Some(requests) = requests.filter(|&requests| requests > queue.ring.shape.depth) else {
             return hardware.run(&command);
         };
+        settled?;
         let shape = Shape {
             depth: shape_for(roce, requests, 0)?.depth,
-            ..ring.shape
+            ..queue.ring.shape
         };
-        let mut replace = |new: Backing| {
-            new.replace(&mut ring.backing, hardware, shape.bytes(), |named| {
-                hardware.run_with(
-                    &ModifySrq {
-                        memory: named.memory,
-                        depth: shape.depth,
-                        ..command
-                    },
-                    named.flags,
-                )
-            })
-        };
-        match (&self.kernel, udata) {
+        let backing = match (&self.kernel, udata) {
             (Some(kernel), _) => {
-                let (pages, slots) = (
-                    Backing::allocate(hardware, shape.bytes())?,
-                    Slots::new(shape.depth)?,
-                );
+                let pages = Backing::allocate(hardware, shape.bytes())?;
+                queue.next_slots = Some(Slots::new(shape.depth)?);
                 kernel.lock().begin_move(pages.clone(), shape.depth);
-                let result = replace(Backing::Kernel(pages));
-                // What is left over is dropped after the lock is released.
-                let left_over = kernel.lock().end_move(result.is_ok(), slots);
-                drop(left_over);
-                result?;
+                Backing::Kernel(pages)
             }
             (None, Some(udata)) => {
                 let request: RingRequest = udata.request(size_of::<RingRequest>())?;
-                replace(Backing::of_user(udata, request.memory, shape.bytes())?)?;
+                Backing::of_user(udata, request.memory, shape.bytes())?
             }
             (None, None) => return Err(EINVAL),
+        };
+        let result = queue
+            .ring
+            .move_to(hardware, backing, shape, |memory| ModifySrq {
+                memory,
+                depth: shape.depth,
+                ..command
+            });
+        // After a late answer, receives go on to both rings.
+        if !queue.ring.is_moving() {
+            self.end_move(queue, result.is_ok());
         }
-        ring.shape = shape;
-        Ok(())
+        result
     }
 
     pub(super) fn query(&self) -> Result<Attr> {
-        let shape = self.handle.memory()?.lock().shape;
-        let limit = self.handle.hardware.run(&QuerySrq { srq: self.number() })?;
+        let shape = {
+            let queue = &mut *self.handle.memory()?.lock();
+            // Until its answer has come, the old size holds.
+            let _ = self.settle(queue);
+            queue.ring.shape
+        };
+        let limit = self.handle.hardware.run(&QuerySrq {
+            srq: self.number()?,
+        })?;
         Ok(Attr {
             requests: shape.depth,
             buffers: shape.recv_buffers(),
@@ -194,8 +232,12 @@ impl<'a> Srq<'a> {
         })
     }
 
-    pub(super) fn number(&self) -> SrqNumber {
-        self.handle.destroy.srq
+    pub(super) fn number(&self) -> Result<SrqNumber> {
+        Ok(self.handle.live()?.srq)
+    }
+
+    pub(super) fn try_destroy(&self) -> Result {
+        self.handle.try_destroy_routed(&[&self.watch])
     }
 
     /// `None` for a process's queue.

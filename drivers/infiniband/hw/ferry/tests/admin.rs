@@ -55,7 +55,7 @@ impl Rig {
     }
 
     fn status(&mut self, slot: usize) -> Option<u8> {
-        self.commands.collect(slot).map(|entry| entry.status)
+        self.commands.answer(slot).map(|entry| entry.status)
     }
 }
 
@@ -134,7 +134,7 @@ mod suite {
         }
         assert_eq!(rig.answer(id, 2)?, Ok(5));
         assert_eq!(rig.answer(id, 3)?, Err(Stray::Unexpected));
-        assert_eq!([rig.status(5), rig.status(5)], [Some(2), None]);
+        assert_eq!(rig.status(5), Some(2));
         Ok(())
     }
 

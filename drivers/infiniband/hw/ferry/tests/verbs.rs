@@ -127,7 +127,7 @@ mod shared {
     fn a_value_lasts_as_long_as_its_leases() -> Result {
         let living = Cell::new(0);
         let shared = Shared::new()?;
-        let lease = |key: u8| shared.lease(key, || Counted::new(&living), |_| ());
+        let lease = |key: u8| shared.lease(key, || Counted::new(&living), |_| Ok(()));
         let (first, second, other) = (lease(1)?, lease(1)?, lease(2)?);
         assert_eq!(living.get(), 2);
         drop(first);
@@ -144,7 +144,7 @@ mod shared {
     #[test]
     fn a_failure_leaves_nothing_behind() -> Result {
         let shared = Shared::<u8, u32>::new()?;
-        let lease = |made| shared.lease(1, || made, |&value| value);
+        let lease = |made| shared.lease(1, || made, |&value| Ok(value));
         assert_eq!(lease(Err(EIO)).err(), Some(EIO));
         let (held, value) = lease(Ok(5))?;
         assert_eq!((value, lease(Err(EIO))?.1), (5, 5));

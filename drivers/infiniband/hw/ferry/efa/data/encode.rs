@@ -137,14 +137,15 @@ fn with_body<B: IntoBytes + zerocopy::Immutable>(
 }
 
 fn rdma(operation: Operation, remote: &Remote, data: Data<'_>) -> Result<SendDescriptor> {
-    let buffer = match data {
-        Data::Buffers([]) => Sge::default(),
-        Data::Buffers([buffer]) => sge(buffer),
+    // The device checks the key even of an empty buffer.
+    let (count, buffer) = match data {
+        Data::Buffers([]) => (0, Sge::default()),
+        Data::Buffers([buffer]) => (1, sge(buffer)),
         _ => return Err(EINVAL),
     };
     Ok(with_body(
         operation,
-        1,
+        count,
         &[
             Sge {
                 key: Key(remote.key),

@@ -7,12 +7,17 @@ use crate::{
     efa::data::{self, KernelQp, RecvQueue, SendQueue, SendRules},
     efa::Efa,
     features::MAX_DEPTH,
-    handle::Handle,
+    handle::{Create, Handle},
+    hardware::{InUse, Name, Names},
+    qp_handle::QpHandle,
     ring::{self, Dma}, //
     uar::{KernelUarLease, Uar},
 };
 use ferry_abi::{
-    admin::{caps, CreateQp, DestroyQp, QpCreated, QueuesFeature, Transport},
+    admin::{
+        caps, CqId, CreateQp, DeallocPd, DeallocUar, DestroyCq, DestroyQp, ModifyQp, QpCreated,
+        QpState, QueuesFeature, Submission, Transport,
+    },
     io::{self, Queue, RecvDescriptor, SendDescriptor},
     user::{QpRequest, QpResponse},
     Split64, //
@@ -32,9 +37,44 @@ pub(super) enum RecvRing {
 /// In the order in which they must be dropped.
 pub(super) struct Parts<'a> {
     pub(super) kernel: Option<KBox<KernelQp<'a>>>,
-    pub(super) handle: Handle<'a, DestroyQp, RecvRing>,
-    pub(super) uar: Option<KernelUarLease<'a>>,
+    pub(super) handle: QpHandle<'a, RecvRing>,
+    pub(super) client: Option<KBox<(KernelUarLease<'a>, InUse<'a>)>>,
     pub(super) transport: Transport,
+}
+
+impl Create for CreateQp {
+    type Destroy = DestroyQp;
+
+    fn undo(&self, reply: &QpCreated) -> DestroyQp {
+        DestroyQp {
+            handle: reply.handle,
+        }
+    }
+
+    fn parents(&self) -> Names {
+        let cq = |cq: u32| {
+            Name::of(&DestroyCq {
+                cq: CqId(cq as u16),
+            })
+        };
+        Name::list([
+            Name::of(&DeallocPd { pd: self.pd }),
+            Name::of(&DeallocUar { uar: self.uar }),
+            cq(self.send_cq),
+            cq(self.recv_cq),
+        ])
+    }
+}
+
+fn to_error(&DestroyQp { handle }: &DestroyQp) -> Submission {
+    let command = ModifyQp {
+        mask: ModifyQp::STATE | ModifyQp::CURRENT_STATE,
+        handle,
+        state: QpState::Error as u32,
+        current_state: QpState::Rts as u32,
+        ..Default::default()
+    };
+    Submission::new(&command, 0)
 }
 
 fn check_capacity(capacity: &Capacity, sq_bytes: u32, limits: &QueuesFeature) -> Result {
@@ -59,9 +99,9 @@ fn create<'a>(
     ring: RecvRing,
 ) -> Result<(Handle<'a, DestroyQp, RecvRing>, QpCreated)> {
     let command = CreateQp {
-        pd: init.pd.id(),
-        send_cq: init.send_cq.id().0.into(),
-        recv_cq: init.recv_cq.id().0.into(),
+        pd: init.pd.id()?,
+        send_cq: init.send_cq.id()?.0.into(),
+        recv_cq: init.recv_cq.id()?.0.into(),
         sq_depth: init.capacity.send_wr,
         rq_depth: init.capacity.recv_wr,
         rq_base: Split64::new(match &ring {
@@ -70,11 +110,9 @@ fn create<'a>(
         }),
         ..command
     };
-    let (handle, reply) = Handle::create(&efa.hardware, &command, 0, ring, |reply| DestroyQp {
-        handle: reply.handle,
-    })?;
+    let (handle, reply) = Handle::create(&efa.hardware, &command, ring)?;
     if reply.send_sub_cq.max(reply.recv_sub_cq) >= efa.features.queues.sub_cqs {
-        return Err(efa.hardware.disbelieve("sub-CQ"));
+        return Err(efa.hardware.reject_reply("sub-CQ"));
     }
     init.number = reply.qpn.0.into();
     Ok((handle, reply))
@@ -152,8 +190,8 @@ pub(super) fn for_user<'a>(
     user.udata().respond(&response)?;
     Ok(Parts {
         kernel: None,
-        handle,
-        uar: None,
+        handle: QpHandle::new(handle, None),
+        client: None,
         transport,
     })
 }
@@ -196,6 +234,7 @@ pub(super) fn for_kernel<'a>(efa: &Efa<'a>, init: &mut Init<'_, Efa<'a>>) -> Res
     init.capacity = capacity;
 
     let (lease, uar) = Uar::for_kernel(efa)?;
+    let client = KBox::new((lease, InUse::new(&efa.hardware)), GFP_KERNEL)?;
     let rq_bytes = rq_depth * size_of::<RecvDescriptor>() as u32;
     let memory = Arc::new(
         ring::allocate(efa.hardware.pci.as_ref(), rq_bytes as usize)?,
@@ -242,7 +281,7 @@ pub(super) fn for_kernel<'a>(efa: &Efa<'a>, init: &mut Init<'_, Efa<'a>>) -> Res
         );
         joined.map_err(|why| {
             if why == EEXIST {
-                efa.hardware.disbelieve("QP number")
+                efa.hardware.reject_reply("QP number")
             } else {
                 why
             }
@@ -256,8 +295,8 @@ pub(super) fn for_kernel<'a>(efa: &Efa<'a>, init: &mut Init<'_, Efa<'a>>) -> Res
     )?;
     Ok(Parts {
         kernel: Some(kernel),
-        handle,
-        uar: Some(lease),
+        handle: QpHandle::new(handle, Some(to_error)),
+        client: Some(client),
         transport,
     })
 }

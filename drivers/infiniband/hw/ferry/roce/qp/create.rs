@@ -5,11 +5,13 @@
 use super::Parts;
 use crate::{
     bars::DOORBELL,
-    handle::Handle,
+    handle::{Create, Handle},
+    hardware::{InUse, Name, Names},
+    qp_handle::{QpHandle, ToError},
     roce::{
         context::doorbell_of,
         data::KernelQp,
-        events::{Events, Owner, Watch},
+        events::{Owner, Watch},
         queue::Backing,
         srq::{self, Srq},
         Roce, //
@@ -17,9 +19,9 @@ use crate::{
     uar::Uar,
 };
 use ferry_abi::{
-    admin::{DestroyQp, QpHandle},
+    admin::{self, DeallocPd, DeallocUar, DestroyCq, DestroyQp, QpState, Submission},
     roce::{
-        admin::{CreateQp, Transport, XrcdId},
+        admin::*,
         queue::Shape,
         user::QpRequest,
         GSI_QPN,
@@ -32,6 +34,42 @@ use rdma::{
     User, //
 };
 
+impl Create for CreateQp {
+    type Destroy = DestroyQp;
+
+    fn undo(&self, number: &QpNumber) -> DestroyQp {
+        DestroyQp {
+            handle: admin::QpHandle(number.0),
+        }
+    }
+
+    fn parents(&self) -> Names {
+        if self.transport == Transport::XrcTarget as u8 {
+            return Name::list([Name::of(&DeallocXrcd { xrcd: self.xrcd })]);
+        }
+        Name::list([
+            Name::of(&DeallocPd { pd: self.pd }),
+            Name::of(&DeallocUar { uar: self.uar }),
+            Name::of(&DestroyCq { cq: self.send_cq }),
+            Name::of(&DestroyCq { cq: self.recv_cq }),
+            // No SRQ has the number 0, which stands for none.
+            Name::of(&DestroySrq { srq: self.srq }),
+        ])
+    }
+}
+
+fn to_error(qp: &DestroyQp) -> Submission {
+    let command = ModifyQp {
+        qp: QpNumber(qp.handle.0),
+        attributes: QpAttributes {
+            mask: QpAttributes::STATE,
+            state: QpState::Error as u8,
+            ..Default::default()
+        },
+    };
+    Submission::new(&command, 0)
+}
+
 /// Runs `command`, and has the new QP's events go to `reference`.
 fn run<'a>(
     roce: &Roce<'a>,
@@ -40,30 +78,20 @@ fn run<'a>(
     reference: Ref,
 ) -> Result<(Watch, Handle<'a, DestroyQp, Backing>)> {
     let hardware = &roce.hardware;
-    let (handle, number) = backing.lend(
-        hardware,
-        command.send.bytes() + command.recv.bytes(),
-        |backing, named| {
-            let command = CreateQp {
-                memory: named.memory,
-                ..command
-            };
-            Handle::create(hardware, &command, named.flags, backing, |number| {
-                DestroyQp {
-                    handle: QpHandle(number.0),
-                }
-            })
-        },
-    )?;
+    let bytes = command.send.bytes() + command.recv.bytes();
+    let (handle, number) =
+        backing.lend(hardware, bytes, |memory| CreateQp { memory, ..command }, Ok)?;
     let possible = match command.transport == Transport::Gsi as u8 {
         true => number.0 == GSI_QPN,
         false => (GSI_QPN + 1..MULTICAST_QPN).contains(&number.0),
     };
     if !possible {
-        return Err(hardware.disbelieve("QP number"));
+        return Err(handle.abandon("QP number"));
     }
     Ok((
-        Events::watch(&roce.own.events, hardware, number.0, Owner::Qp(reference))?,
+        roce.own
+            .events
+            .watch(&handle, number.0, Owner::Qp(reference))?,
         handle,
     ))
 }
@@ -102,10 +130,10 @@ pub(in crate::roce) fn create<'a>(
     let mut command = CreateQp {
         send,
         recv,
-        srq: srq.map(Srq::number).unwrap_or_default(),
-        send_cq: init.send_cq.id(),
-        recv_cq: init.recv_cq.id(),
-        pd: init.pd.id(),
+        srq: srq.map(Srq::number).transpose()?.unwrap_or_default(),
+        send_cq: init.send_cq.id()?,
+        recv_cq: init.recv_cq.id()?,
+        pd: init.pd.id()?,
         transport: transport as u8,
         ..Default::default()
     };
@@ -129,7 +157,9 @@ pub(in crate::roce) fn create<'a>(
         command.uar = uar;
         let doorbell = roce.doorbells.map(doorbell_of(uar), DOORBELL)?;
         let qp = KernelQp::new(&mut command, &pages, cqs, shared, doorbell, init)?;
-        kernel = Some(KBox::new((qp, lease), GFP_KERNEL)?);
+        // The core's own QP is always there, and is no reason to keep a device from its reset.
+        let in_use = (transport != Transport::Gsi).then(|| InUse::new(&roce.hardware));
+        kernel = Some(KBox::new((qp, lease, in_use), GFP_KERNEL)?);
         Backing::Kernel(pages)
     };
     let (watch, handle) = run(roce, command, backing, init.reference.clone())?;
@@ -145,8 +175,8 @@ pub(in crate::roce) fn create<'a>(
         inline: send.inline(),
     };
     Ok(Parts {
-        _watch: watch,
-        handle,
+        watch,
+        handle: QpHandle::new(handle, kernel.is_some().then_some(to_error as ToError)),
         kernel,
         kind: init.kind,
         capacity: init.capacity,
@@ -168,8 +198,8 @@ pub(in crate::roce) fn create_target<'a>(
     let (watch, handle) = run(roce, command, Backing::None, reference)?;
     *number = handle.destroy.handle.0;
     Ok(Parts {
-        _watch: watch,
-        handle,
+        watch,
+        handle: QpHandle::new(handle, None),
         kernel: None,
         kind: Type::XrcTarget,
         capacity: Capacity::default(),

@@ -1,0 +1,186 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Runs admin commands, and tells a late device from one that has lost its queue.
+
+use super::Hardware;
+use crate::{
+    admin::{AdminQueue, Slot},
+    counters::Counter, //
+};
+use ferry_abi::{
+    admin::{Command, Completion, Opcode, Status, Submission},
+    regs::{self, ResetReason}, //
+};
+use kernel::{
+    fmt,
+    prelude::*,
+    processor::cpu_relax,
+    sync::atomic::{Atomic, Relaxed},
+    time::{Delta, Instant, Monotonic}, //
+};
+
+/// How long a thread polls for its answer before it sleeps.
+const POLL_TIME: Delta = Delta::from_micros(100);
+/// The queue is lost after so many timeouts, one after the other, with no answer between.
+const MAX_TIMEOUTS: u32 = 3;
+
+/// Why a command has no reply.
+pub(crate) enum Failure {
+    /// The admin queue is closed.
+    NotSent,
+    /// With the device's status. It has done nothing.
+    Refused(u8),
+    /// The device may have done it, or may yet. Its answer would come in the slot.
+    Late(Slot, Error),
+}
+
+impl From<Failure> for Error {
+    fn from(failure: Failure) -> Self {
+        match failure {
+            Failure::NotSent => ENODEV,
+            Failure::Late(_, why) => why,
+            Failure::Refused(status) => match Status::from_raw(status) {
+                Some(Status::NoResources) => ENOMEM,
+                Some(Status::Unsupported) => EOPNOTSUPP,
+                _ => EINVAL,
+            },
+        }
+    }
+}
+
+pub(crate) fn succeeded(completion: &Completion) -> bool {
+    completion.status == Status::Success as u8
+}
+
+/// An opcode, by its name.
+struct Shown(u8);
+
+impl fmt::Display for Shown {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match Opcode::from_raw(self.0) {
+            Some(opcode) => f.write_fmt(fmt!("{:?}({})", opcode, self.0)),
+            None => f.write_fmt(fmt!("{}", self.0)),
+        }
+    }
+}
+
+pub(super) struct Timeouts {
+    milliseconds: Atomic<u32>,
+    /// Since the last answer. Commands that wait together count once.
+    in_a_row: Atomic<u32>,
+    /// Completions that ended no command.
+    strays: Atomic<u32>,
+}
+
+impl Timeouts {
+    pub(super) fn new(milliseconds: u32) -> Self {
+        Self {
+            milliseconds: Atomic::new(milliseconds),
+            in_a_row: Atomic::new(0),
+            strays: Atomic::new(0),
+        }
+    }
+
+    pub(super) fn milliseconds(&self) -> u32 {
+        self.milliseconds.load(Relaxed)
+    }
+
+    /// Takes a hint. Waiting longer than a device asks for does no harm.
+    pub(super) fn extend(&self, milliseconds: u32) {
+        self.milliseconds
+            .store(self.milliseconds().max(milliseconds), Relaxed);
+    }
+
+    pub(super) fn note(&self, answer: bool, stray: bool) {
+        if answer {
+            self.in_a_row.store(0, Relaxed);
+        }
+        if stray {
+            self.strays.add(1, Relaxed);
+        }
+    }
+}
+
+impl Hardware<'_> {
+    /// Runs a command whose late answer needs nothing done.
+    pub(crate) fn run<C: Command>(&self, command: &C) -> Result<C::Reply> {
+        Ok(self.execute(Submission::new(command, 0))?.reply::<C>())
+    }
+
+    /// Runs a command that takes from the device memory which is not ours to keep. Unless that is
+    /// confirmed, the device is fenced. Says whether it was confirmed.
+    pub(crate) fn revoke(&self, submission: Submission) -> bool {
+        let confirmed = self.execute(submission).is_ok();
+        if !confirmed {
+            self.fence_for(submission.opcode);
+        }
+        confirmed
+    }
+
+    pub(crate) fn fence_for(&self, opcode: u8) {
+        self.fence(fmt!(
+            "did not confirm {}, and could still reach a client's memory",
+            Shown(opcode)
+        ));
+    }
+
+    /// Runs a command. This allocates nothing.
+    pub(crate) fn execute(&self, submission: Submission) -> Result<Completion, Failure> {
+        let result = self.exchange(submission).and_then(|completion| {
+            if succeeded(&completion) {
+                return Ok(completion);
+            }
+            complain!(
+                self,
+                "admin command {} failed with status {}\n",
+                Shown(submission.opcode),
+                completion.status
+            );
+            Err(Failure::Refused(completion.status))
+        });
+        result.inspect_err(|_| self.counters.add(Counter::Failed, 1))
+    }
+
+    fn exchange(&self, submission: Submission) -> Result<Completion, Failure> {
+        let (slot, alone) = AdminQueue::acquire(&self.admin).ok_or(Failure::NotSent)?;
+        let Timeouts {
+            in_a_row, strays, ..
+        } = &self.timeouts;
+        let (timeouts_before, strays_before) = (in_a_row.load(Relaxed), strays.load(Relaxed));
+        let ring = |count: u16| self.registers.write(regs::AQ_DOORBELL, count.into());
+        slot.submit(&self.rings.submissions, submission, ring)
+            .map_err(|_| Failure::NotSent)?;
+        self.counters.add(Counter::Submitted, 1);
+
+        // A quick answer comes sooner than a sleeper could be woken, but other senders need the CPU.
+        let start = Instant::<Monotonic>::now();
+        while alone && slot.answer().is_none() && start.elapsed() < POLL_TIME {
+            self.reap();
+            cpu_relax();
+        }
+        let in_time = slot.wait(self.timeouts.milliseconds());
+        if !in_time {
+            // Only the interrupt may be late.
+            self.reap();
+        }
+        match slot.answer() {
+            Some(completion) => return Ok(completion),
+            None if in_time => return Err(Failure::Late(slot, ENODEV)),
+            None => self.counters.add(Counter::Unanswered, 1),
+        }
+
+        let (opcode, full) = (Shown(submission.opcode), slot.mark_late());
+        let counted = in_a_row
+            .cmpxchg(timeouts_before, timeouts_before + 1, Relaxed)
+            .is_ok();
+        let reason = ResetReason::AdminTimeout;
+        if strays.load(Relaxed) != strays_before {
+            self.lose_admin_queue(reason, fmt!("gave a corrupt answer to {}", opcode));
+        } else if full || (counted && timeouts_before + 1 >= MAX_TIMEOUTS) {
+            self.lose_admin_queue(reason, fmt!("has stopped answering commands"));
+        } else {
+            complain!(self, "admin command {} has timed out\n", opcode);
+        }
+        Err(Failure::Late(slot, ETIME))
+    }
+}

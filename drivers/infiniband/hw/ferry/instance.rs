@@ -1,0 +1,110 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The device from one reset to the next: its interrupts, its queues and its registration.
+
+use crate::{
+    device::Ferry,
+    efa,
+    events::{EventQueue, Interrupt},
+    features::Features,
+    hardware::{FenceListener, Hardware},
+    registers::{Basics, Registers},
+    roce, //
+};
+use ferry_abi::event::Group;
+use kernel::{device::Bound, pci, prelude::*, sync::Arc};
+use rdma::support::{self, MsixVectors};
+
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Kind {
+    Efa,
+    Roce,
+}
+
+#[expect(dead_code, reason = "it is kept to keep the device registered")]
+enum Registration<'a> {
+    Efa(rdma::Registration<'a, efa::Efa<'a>>),
+    Roce(rdma::Registration<'a, roce::Roce<'a>>),
+}
+
+/// The fields are dropped in this order.
+pub(crate) struct Instance<'a> {
+    _registration: Registration<'a>,
+    pub(crate) hardware: Arc<Hardware<'a>>,
+    /// The last handler to go holds the last reference to the hardware, which is then reset.
+    _interrupts: MsixVectors<'a, Interrupt<'a>>,
+}
+
+fn register<'a, T: rdma::Operations>(
+    builder: rdma::Builder<'a, T>,
+    name: &CStr,
+) -> Result<rdma::Registration<'a, T>> {
+    #[expect(unsafe_code)]
+    // SAFETY: It goes into an instance, which is dropped at unbind at the latest.
+    unsafe {
+        builder.register(name)
+    }
+}
+
+impl<'a> Instance<'a> {
+    /// Sets up and registers a device that has just been reset.
+    pub(crate) fn new(
+        pci: &'a pci::Device<Bound>,
+        kind: Kind,
+        registers: Registers<'a>,
+        basics: &Basics,
+    ) -> Result<Self> {
+        #[expect(unsafe_code)]
+        // SAFETY: It is dropped here or with the instance, and so at unbind at the latest.
+        let mut interrupts = unsafe { MsixVectors::new(pci, 1 + support::online_cpus()) }?;
+        let hardware = Hardware::new(pci, registers, basics)?;
+        let events = (kind == Kind::Roce).then(roce::Events::new).transpose()?;
+        interrupts.push(
+            c"ferry-admin",
+            Interrupt::Admin(hardware.clone(), events.clone()),
+        )?;
+        hardware.start();
+
+        let groups = if kind == Kind::Roce {
+            ferry_abi::roce::event::GROUPS
+        } else {
+            Group::ALL_BITS
+        };
+        let features = Features::read(&hardware, basics.dma_width, groups)?;
+        let (mut eqs, mut listeners) = (KVec::new(), KVec::<Arc<dyn FenceListener>>::new());
+        while let Some(vector) = interrupts
+            .next_free()
+            .filter(|_| eqs.len() < features.max_eq)
+        {
+            let eq = EventQueue::new(&hardware, &features, vector)?;
+            interrupts.push(c"ferry-completion", Interrupt::Completion(eq.clone()))?;
+            eq.arm();
+            listeners.push(eq.listeners.clone(), GFP_KERNEL)?;
+            eqs.push(eq, GFP_KERNEL)?;
+        }
+        if let Some(events) = &events {
+            listeners.push(events.clone(), GFP_KERNEL)?;
+        }
+        hardware.set_fence_listeners(listeners);
+
+        let registration = if let Some(events) = events {
+            let own = roce::Own::new(&hardware, features.device.features, events)?;
+            let roce = Ferry::new(hardware.clone(), features, eqs, own)?;
+            Registration::Roce(register(roce::builder(roce)?, c"ferry_%d")?)
+        } else {
+            let efa = Ferry::new(hardware.clone(), features, eqs, efa::Own::new(&hardware)?)?;
+            Registration::Efa(register(efa::builder(efa)?, c"efa_%d")?)
+        };
+        Ok(Self {
+            _registration: registration,
+            hardware,
+            _interrupts: interrupts,
+        })
+    }
+}
+
+impl Drop for Instance<'_> {
+    fn drop(&mut self) {
+        self.hardware.prepare_to_leave();
+    }
+}
