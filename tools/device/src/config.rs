@@ -2,8 +2,12 @@
 
 //! The device's identity, limits and capabilities, and the `KEY=VALUE` words that change them.
 
+mod profile;
+
+pub use profile::Profile;
+
 use ferry_abi::{admin::Format, admin::caps, event::Group, io, regs, roce};
-use std::{fmt::Write, ops::RangeInclusive};
+use std::{fmt::Write, ops::RangeInclusive, time::Duration};
 
 /// What is wrong with a `KEY=VALUE` setting.
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
@@ -121,6 +125,10 @@ use Kind::{Number, PowerOfTwo, Words};
 
 /// 96 GiB in pages of 4 KiB.
 const PAGES: u32 = 24 << 20;
+/// What drivers wait for an admin command if the device names no time.
+const DRIVERS_TIMEOUT_MS: u32 = 30_000;
+/// The longest time that the register can name.
+const REGISTER_TIMEOUT_MS: u32 = 1500;
 const SGES: u32 = roce::io::MAX_SGES as u32;
 const INLINE: u32 = roce::io::MAX_INLINE as u32;
 
@@ -130,7 +138,17 @@ settings! {
     "admin-format" admin_version, "the admin interface's version":
         on!(both 3, Words(1, &["0.1", "0.2", "0.3"]));
     "dma-width" dma_width, "address bits that the device drives": on!(both 48, Number(32..=64));
-    "link-gbps" link_gbps, "the speed that the port reports": on!(both 100, Number(0..=3200));
+    "link-gbps" link_gbps, "the speed that the port reports": on!(200, Number(0..=3200); 100, Number(0..=3200));
+    "node-guid" node_guid, "the device has a node GUID": on!(efa 1, SWITCH);
+    "pci-express" express, "a PCI Express function, with function-level reset": on!(efa 1, SWITCH);
+    "admin-timeout-ms" admin_timeout_ms, "for an admin command; 0 is 30000, or 1500 under an admin fault":
+        on!(both 0, Number(0..=60_000));
+    "busy-mr" busy_mr, "refuse to deregister a region that a posted receive uses": on!(efa 1, SWITCH);
+    "check-ah-gid" check_ah_gid, "refuse an AH for an address that no device has": on!(efa 1, SWITCH);
+    "check-empty-write" check_empty_write, "check the lkey of a write of no bytes": on!(efa 1, SWITCH);
+    "check-unsolicited" check_unsolicited, "both ends must agree on unsolicited writes": on!(efa 1, SWITCH);
+    "write-twice" write_twice, "one write in so many is placed twice; 0 is none":
+        on!(efa 256, Number(0..=1 << 20));
     "reorder" reorder, "SRD delivers out of order": on!(efa 1, SWITCH);
     "rdma-read" rdma_read, "RDMA read": on!(efa 1, SWITCH);
     "rdma-write" rdma_write, "RDMA write": on!(efa 1, SWITCH);
@@ -154,7 +172,7 @@ settings! {
         on!(both 1 << 15, PowerOfTwo(1..=1 << 15));
     "max-cq-depth" max_cq_depth, "entries in a CQ":
         on!(1 << 15, PowerOfTwo(1..=1 << 15); 1 << 18, PowerOfTwo(1..=1 << 20));
-    "sub-cqs" sub_cqs, "rings that make up a CQ": on!(efa 2, Number(1..=4));
+    "sub-cqs" sub_cqs, "rings that make up a CQ": on!(efa 1, Number(1..=4));
     "max-tx-batch" max_tx_batch, "sends for one doorbell; 0 is any number": on!(efa 0, Number(0..=1 << 14));
     "max-send-sge" max_send_sge, "buffers in a send":
         on!(2, Number(1..=io::SEND_SGES as u32); SGES, Number(2..=SGES));
@@ -163,8 +181,12 @@ settings! {
         on!(32, Number(0..=io::INLINE_SIZE as u32); INLINE, Number(0..=INLINE));
     "mtu" mtu, "bytes in a datagram": on!(8928, Number(256..=65_000); 4096, PowerOfTwo(256..=4096));
     "max-rdma-size" max_rdma_size, "bytes in a read or write": on!(efa 1 << 30, Number(1..=1 << 30));
-    "max-mr-pages" max_mr_pages, "pages in one memory region": on!(both PAGES, Number(1..=PAGES));
-    "page-budget" page_budget, "pages, of any size, in all regions": on!(both PAGES, Number(1..=PAGES));
+    "max-mr-pages" max_mr_pages, "pages in one memory region":
+        on!(2 * PAGES, Number(1..=2 * PAGES); PAGES, Number(1..=PAGES));
+    "page-budget" page_budget, "pages, of any size, in all regions":
+        on!(2 * PAGES, Number(1..=2 * PAGES); PAGES, Number(1..=PAGES));
+    "max-page-size" max_page_size, "bytes in a region's largest page":
+        on!(1 << 31, PowerOfTwo(1 << 12..=1 << 31); 1 << 30, PowerOfTwo(1 << 12..=1 << 30));
     "peer-timeout-ms" peer_timeout_ms, "wait for a silent peer": on!(efa 1000, Number(1..=3_600_000));
 }
 
@@ -199,11 +221,11 @@ impl Config {
         Ok(config)
     }
 
-    /// A line for each key of `model`: its default, what it means and what it takes.
-    pub fn help(model: Model) -> String {
+    /// A line for each key: its value, what it means and what it takes.
+    pub fn help(mut self) -> String {
         let mut text = String::new();
-        for (Setting { key, help, .. }, (default, kind)) in settings_of(model) {
-            let assignment = format!("{key}={}", kind.show(*default));
+        for (Setting { key, help, field, .. }, (_, kind)) in settings_of(self.model) {
+            let assignment = format!("{key}={}", kind.show(*field(&mut self)));
             let _ = writeln!(text, "{assignment:26}{help} ({})", kind.describe());
         }
         text
@@ -212,6 +234,42 @@ impl Config {
     /// The number of MSI-X vectors: one for the admin queue, and one for each event queue.
     pub fn vectors(&self) -> u32 {
         1 + self.max_eq
+    }
+
+    /// Whether the device is a PCI Express endpoint, which shows its link only behind a port.
+    pub fn is_express(&self) -> bool {
+        self.express != 0
+    }
+
+    /// Whether the admin timeout is one that only a hint can name.
+    pub fn hints_admin_timeout(&self) -> bool {
+        self.admin_timeout_ms > REGISTER_TIMEOUT_MS && self.admin_timeout_ms != DRIVERS_TIMEOUT_MS
+    }
+
+    /// The admin timeout as the register has it, for a device that has been given `admin_faults`.
+    pub(crate) fn admin_timeout_units(&self, admin_faults: bool) -> u32 {
+        match self.admin_timeout_ms {
+            0 if admin_faults => REGISTER_TIMEOUT_MS / regs::CAPS_TIME_UNIT_MS,
+            DRIVERS_TIMEOUT_MS => 0,
+            set => set.min(REGISTER_TIMEOUT_MS).div_ceil(regs::CAPS_TIME_UNIT_MS),
+        }
+    }
+
+    /// How long an injected `delay` holds a completion, from a driver that was told of `units`.
+    ///
+    /// One that has started before the fault came waits for 30 s or a little more. What is too late
+    /// under a fault must still be too late for that.
+    pub(crate) fn admin_delay(&self, delay: Duration, units: u32) -> Duration {
+        let late = delay > Duration::from_millis(REGISTER_TIMEOUT_MS.into());
+        match (self.admin_timeout_ms, units) {
+            (0, 0) if late => delay + Duration::from_secs(35),
+            _ => delay,
+        }
+    }
+
+    /// A bit for each size that a region's pages can have.
+    pub(crate) fn page_sizes(&self) -> u64 {
+        2 * u64::from(self.max_page_size) - u64::from(crate::pci::PAGE_SIZE)
     }
 
     /// The vendor and the device.

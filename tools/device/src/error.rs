@@ -164,6 +164,8 @@ pub(crate) enum Failure {
     UnknownPeer,
     #[error("the peer never answered")]
     Unreachable,
+    #[error("only one of the two QPs has unsolicited writes")]
+    FeatureMismatch,
     #[error("a fault was injected")]
     Injected(Outcome),
 }
@@ -186,6 +188,7 @@ impl Failure {
             Self::Unresponsive => Outcome::Unresponsive,
             Self::UnknownPeer => Outcome::UnknownPeer,
             Self::Unreachable => Outcome::Unreachable,
+            Self::FeatureMismatch => Outcome::FeatureMismatch,
             Self::Injected(outcome) => outcome,
         }
     }

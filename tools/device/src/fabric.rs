@@ -11,6 +11,9 @@ use std::{
 /// The longest that a request is held so that others can overtake it.
 const LONGEST_HOLD_MICROS: u64 = 200;
 
+/// Of the time between two retries of a request, each other one that waits takes so much.
+const RETRY_SLOT: Duration = Duration::from_micros(10);
+
 /// A send queue.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct Source {
@@ -27,6 +30,8 @@ pub(crate) struct Ticket {
 
 pub(crate) struct Fabric {
     order: fastrand::Rng,
+    /// Apart from `order`, so that turning repeats off leaves a seed's order as it is.
+    repeats: fastrand::Rng,
     waiting: BTreeSet<(Duration, Ticket)>,
     /// Queues take turns, so that a busy one cannot starve another.
     ready: BTreeMap<Source, VecDeque<u64>>,
@@ -39,6 +44,7 @@ impl Fabric {
     pub(crate) fn new(seed: u64) -> Self {
         Self {
             order: fastrand::Rng::with_seed(seed),
+            repeats: fastrand::Rng::with_seed(seed.rotate_left(32) ^ 1),
             waiting: BTreeSet::new(),
             ready: BTreeMap::new(),
             last: Source::default(),
@@ -53,12 +59,22 @@ impl Fabric {
         Duration::from_micros(micros)
     }
 
+    /// Draws whether a write is repeated, as one in `count` is. 0 is never.
+    pub(crate) fn is_one_in(&mut self, count: u32) -> bool {
+        count != 0 && self.repeats.u32(..count) == 0
+    }
+
     pub(crate) fn schedule(&mut self, ticket: Ticket, now: Duration, delay: Duration) {
         if delay.is_zero() {
             self.ready.entry(ticket.source).or_default().push_back(ticket.serial);
         } else {
             self.waiting.insert((now + delay, ticket));
         }
+    }
+
+        /// The least wait before a retry, which keeps a storm of them from taking all of the time.
+    pub(crate) fn retry_pace(&self) -> Duration {
+        RETRY_SLOT * self.waiting.len() as u32
     }
 
     /// Drops the tickets of the queues that `gone` picks.

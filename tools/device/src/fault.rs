@@ -17,6 +17,7 @@ pub(crate) enum Kind {
     AdminCorrupt,
     AdminWrongId,
     AdminWild,
+    ReadDrop,
     CompletionWild,
     RequestFail,
     Rnr,
@@ -35,6 +36,8 @@ pub(crate) enum Kind {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Site {
     Admin(Option<Opcode>),
+    /// A register is read through memory.
+    RegisterRead,
     /// A send descriptor is taken up.
     Request,
     /// A message reaches its receiver.
@@ -72,6 +75,7 @@ impl Fault {
                 kind.is_admin() && self.opcode.is_none_or(|wanted| opcode == Some(wanted))
             }
             (Kind::RequestFail | Kind::Delay, Site::Request)
+            | (Kind::ReadDrop, Site::RegisterRead)
             | (Kind::Rnr, Site::Arrival)
             | (Kind::UdLoss, Site::Datagram)
             | (Kind::CompletionWild, Site::Completion) => true,
@@ -82,7 +86,7 @@ impl Fault {
 }
 
 impl Kind {
-    fn is_admin(self) -> bool {
+    pub(crate) fn is_admin(self) -> bool {
         use Kind::*;
         matches!(
             self,

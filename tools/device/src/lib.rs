@@ -24,7 +24,7 @@ mod nic;
 mod pci;
 mod table;
 
-pub use config::{Config, Model, SettingError};
+pub use config::{Config, Model, Profile, SettingError};
 pub use fault::{Fault, FaultError};
 pub use memory::{DmaFault, GuestMemory};
 pub use network::{Clock, InterruptLine, Network};

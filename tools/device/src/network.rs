@@ -46,6 +46,7 @@ impl Network {
                 now: clock(),
                 linger: Duration::ZERO,
                 last_work: Duration::ZERO,
+                nics: lines.len(),
                 faults: Faults::new(seed, lines.len()),
                 trace: None,
             },
@@ -139,6 +140,7 @@ impl Network {
             if fault.is_immediate() {
                 self.befall(nic, fault);
             } else {
+                self.nics[nic].has_admin_faults |= fault.kind.is_admin();
                 self.world.faults.arm(nic, fault.clone());
             }
         }

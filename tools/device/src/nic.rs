@@ -44,6 +44,8 @@ pub(crate) struct Nic {
     pub(crate) epoch: u32,
     interrupt: InterruptLine,
     link_up: bool,
+    /// An admin fault has been injected, which shortens the timeout that the device names.
+    pub(crate) has_admin_faults: bool,
     /// The descriptor BAR. Only the pages that are used take memory.
     descriptor_bar: Option<Arc<MmapRegion>>,
     polling: Option<efa::Polling>,
@@ -114,6 +116,7 @@ impl Nic {
             epoch: 0,
             interrupt,
             link_up: true,
+            has_admin_faults: false,
             descriptor_bar: MmapRegion::new(Region::Descriptors.size(config) as usize)
                 .ok()
                 .map(Arc::new),
@@ -188,6 +191,10 @@ impl Nic {
         fabric: &mut Fabric,
     ) {
         match (region, data.try_into().map(u32::from_le_bytes)) {
+            (Region::Config, _) if self.pci.starts_reset(offset, data) => {
+                trace!(world, self.index, "reset: function level");
+                self.power_cycle(fabric);
+            }
             (Region::Config, _) => self.pci.write(offset, data),
             (Region::Descriptors, _) => self.write_descriptors(offset, data),
             (Region::Registers, Ok(value)) => self.set_register(offset, value, world, fabric),

@@ -30,6 +30,9 @@ const BUS_MASTER: u8 = 1 << 2;
 const MSIX: usize = 0x40;
 const MSIX_TABLE: u32 = 0x2000;
 const MSIX_PENDING: u32 = 0x3000;
+const EXPRESS: usize = 0x70;
+/// The byte of the device control register, and the bit in it, that start a function-level reset.
+const RESET_CONTROL: (usize, u8) = (EXPRESS + 0x09, 1 << 7);
 
 impl Region {
     /// The regions that are BARs, with their numbers.
@@ -95,9 +98,24 @@ impl ConfigSpace {
         }
         word(0x2c, identity, 0);
         word(0x34, MSIX as u32, 0);
-        word(MSIX, ((config.vectors() - 1) << 16) | MSIX_ID, 0xc000_0000);
+        let next = if config.is_express() { EXPRESS as u32 } else { 0 };
+        word(MSIX, ((config.vectors() - 1) << 16) | (next << 8) | MSIX_ID, 0xc000_0000);
         word(MSIX + 4, MSIX_TABLE, 0);
         word(MSIX + 8, MSIX_PENDING, 0);
+        if config.is_express() {
+            const ENDPOINT_OF_VERSION_2: u32 = 0x0002_0010;
+            const HAS_RESET: u32 = 1 << 28;
+            const ROLE_BASED_ERRORS: u32 = 1 << 15;
+            // 16 lanes of 16 GT/s.
+            const LINK: u32 = (16 << 4) | 4;
+            const SPEEDS_TO_16_GT: u32 = 0x1e;
+            word(EXPRESS, ENDPOINT_OF_VERSION_2, 0);
+            word(EXPRESS + 0x04, HAS_RESET | ROLE_BASED_ERRORS, 0);
+            word(EXPRESS + 0x08, 0x2810, 0x78ff);
+            word(EXPRESS + 0x0c, LINK, 0);
+            word(EXPRESS + 0x10, LINK << 16, 0x00c3);
+            word(EXPRESS + 0x2c, SPEEDS_TO_16_GT, 0);
+        }
         space
     }
 
@@ -112,6 +130,13 @@ impl ConfigSpace {
         for ((byte, mask), value) in bytes.zip(data) {
             *byte = *byte & !mask | value & mask;
         }
+    }
+
+    /// Whether a write asks for a function-level reset.
+    pub(crate) fn starts_reset(&self, offset: usize, data: &[u8]) -> bool {
+        let (at, bit) = RESET_CONTROL;
+        let written = at.checked_sub(offset).and_then(|index| data.get(index));
+        self.bytes[EXPRESS] != 0 && written.is_some_and(|byte| byte & bit != 0)
     }
 
     pub(crate) fn is_bus_master(&self) -> bool {

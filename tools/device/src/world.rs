@@ -20,6 +20,8 @@ pub(crate) struct World {
     pub(crate) linger: Duration,
     /// When a polled doorbell last changed, or a request last had a turn.
     pub(crate) last_work: Duration,
+    /// The number of NICs.
+    pub(crate) nics: usize,
     pub(crate) faults: Faults,
     pub(crate) trace: Option<Box<dyn Write + Send>>,
 }

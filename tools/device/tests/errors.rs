@@ -231,7 +231,8 @@ fn err_14_lasts_until_the_target_has_an_ah_back() {
 
 #[test]
 fn err_15_no_one_ever_answers() {
-    let (mut rig, a, _) = start();
+    let mut rig = Rig::new("check-ah-gid=off");
+    let (a, _) = rig.pair();
     let nobody = rig.admin(0, CreateAh { gid: gid(7), pd: a.pd });
     rig.network.power_cycle(1);
     for ah in [nobody, a.ah] {

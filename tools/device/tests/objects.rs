@@ -26,7 +26,7 @@ fn exhaust<C: Command, D: Command>(
 
 #[test]
 fn each_limit_is_reached_twice_at_the_same_count() {
-    let rig = &mut Rig::new("max-mr=300");
+    let rig = &mut Rig::new("max-mr=300 check-ah-gid=off");
     let end = rig.open(0, |_, _| {});
     let (pd, (_, eq)) = (end.pd, rig.event_queue(0, 1));
     exhaust(rig, 255, |_| AllocPd {}, |pd| DeallocPd { pd });

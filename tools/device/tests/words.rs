@@ -23,7 +23,7 @@ fn a_bad_setting_is_named() {
 
 #[test]
 fn the_help_shows_the_defaults_as_settings() {
-    let help = Config::help(Model::Efa);
+    let help = Config::new::<&str>(Model::Efa, &[]).unwrap().help();
     let settings: Vec<_> = help.lines().filter_map(|line| line.split(' ').next()).collect();
     let config = Config::new(Model::Efa, &settings).unwrap();
     assert_eq!(

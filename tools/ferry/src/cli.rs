@@ -8,16 +8,19 @@ pub(crate) use values::Kernel;
 
 use crate::wire::INIT_VARIABLE;
 use clap::{Args, Parser, Subcommand, ValueEnum, error::ErrorKind};
-use ferry_device::{Config, Fault, Model};
+use ferry_device::{Config, Fault, Model, Profile};
 use serde::{Deserialize, Serialize};
 use std::{
     ffi::OsString,
     io::Write,
     path::{Path, PathBuf},
 };
-use values::{count, directory, kernel, mebibytes, package};
+use values::{count, directory, kernel, mebibytes, package, profile};
 
 const MAX_GUESTS: u64 = 64;
+/// The device can name any other only in a hint, whose milliseconds that takes for microseconds.
+const C_DRIVERS_TIMEOUTS: &str =
+    "--set: with --driver efa, admin-timeout-ms takes 0 to 1500, or 30000";
 
 /// Runs RDMA programs in QEMU guests, on an emulated AWS Elastic Fabric Adapter or RoCE device.
 #[derive(Parser)]
@@ -214,9 +217,12 @@ pub(crate) struct ModelOptions {
     /// How the device learns of posted work [default: auto]
     #[arg(long)]
     doorbell: Option<Doorbell>,
+    /// The generation of EFA: efa0, efa1, efa2 or efa3 [default: efa2]
+    #[arg(long, value_name = "NAME", value_parser = profile)]
+    profile: Option<Profile>,
     /// Change a limit, capability or identity of the device; 'help' lists the keys
     #[arg(long, value_name = "KEY=VALUE")]
-    pub(crate) set: Vec<String>,
+    set: Vec<String>,
     /// Inject a fault; 'help' lists them
     #[arg(long, value_name = "SPEC")]
     pub(crate) fault: Vec<String>,
@@ -327,6 +333,13 @@ impl ModelOptions {
             chosen => chosen == Doorbell::Poll,
         }
     }
+    /// The profile's settings, and on top of those the user's.
+    pub(crate) fn settings(&self) -> Vec<&str> {
+        let mut all: Vec<&str> = self.profile.into_iter().flat_map(Profile::settings).collect();
+        all.extend(self.set.iter().map(String::as_str).filter(|&word| word != "help"));
+        all
+    }
+
     /// The settings and the faults, checked for a network of `guests`.
     pub(crate) fn parse(
         &self,
@@ -334,9 +347,12 @@ impl ModelOptions {
         guests: usize,
     ) -> Result<(Config, Vec<Fault>), String> {
         let model = device.model().ok_or("--device: only efa and roce are emulated")?;
-        offer_help(&self.set, || Config::help(model));
+        if self.profile.is_some() && model != Model::Efa {
+            return Err("--profile is only for --device efa".into());
+        }
         offer_help(&self.fault, Fault::help);
-        let config = Config::new(model, &self.set).map_err(|why| format!("--set: {why}"))?;
+        let config = Config::new(model, &self.settings()).map_err(|why| format!("--set: {why}"))?;
+        offer_help(&self.set, || config.clone().help());
         let faults = self.fault.iter().map(|spec| Fault::parse(spec, guests));
         Ok((config, faults.collect::<Result<_, _>>().map_err(|why| format!("--fault: {why}"))?))
     }
@@ -360,12 +376,19 @@ impl RunOptions {
         let emulated_only = [
             ("--driver", self.driver.is_some()),
             ("--doorbell", self.model.doorbell.is_some()),
+            ("--profile", self.model.profile.is_some()),
             ("--set", !self.model.set.is_empty()),
             ("--fault", !self.model.fault.is_empty()),
             ("--trace", self.model.trace.is_some()),
         ];
         match emulated_only.iter().find(|(_, given)| *given) {
-            _ if self.device.is_emulated() => self.model.parse(self.device, self.guests).map(drop),
+            _ if self.device.is_emulated() => {
+                let (config, _) = self.model.parse(self.device, self.guests)?;
+                match self.driver == Some(Driver::Efa) && config.hints_admin_timeout() {
+                    true => Err(C_DRIVERS_TIMEOUTS.into()),
+                    false => Ok(()),
+                }
+            }
             Some((option, _)) => {
                 Err(format!("{option} is only for --device efa and --device roce"))
             }

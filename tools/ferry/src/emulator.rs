@@ -44,12 +44,13 @@ impl Write for TraceFile {
     }
 }
 
-/// QEMU's `-device` for the NIC that is served at `socket`.
-pub(crate) fn qemu_device(socket: &Path) -> String {
+/// QEMU's `-device` for the NIC that is served at `socket`, on `bus`.
+pub(crate) fn qemu_device(socket: &Path, bus: Option<&str>) -> String {
     // A device that is late breaks the connection for good, and a busy host can make it late.
     let socket = socket.display();
+    let bus = bus.map_or(String::new(), |bus| format!(r#""bus":"{bus}","#));
     format!(
-        r#"{{"driver":"vfio-user-pci","x-msg-timeout":60000,"socket":{{"type":"unix","path":"{socket}"}}}}"#
+        r#"{{"driver":"vfio-user-pci",{bus}"x-msg-timeout":60000,"socket":{{"type":"unix","path":"{socket}"}}}}"#
     )
 }
 
@@ -110,7 +111,7 @@ pub(crate) fn serve(options: &DeviceOptions) -> Result<()> {
     let dir = RunDir::new()?;
     start(options, seed, dir.path())?;
     for nic in 0..options.guests {
-        let device = qemu_device(&dir.path().join(run_dir::nic_socket(nic)));
+        let device = qemu_device(&dir.path().join(run_dir::nic_socket(nic)), None);
         let memory = "-object memory-backend-memfd,id=ram,size=1G,share=on";
         Stream::Out.write(
             format!("-machine q35,memory-backend=ram {memory} -device '{device}'\n").as_bytes(),

@@ -50,6 +50,8 @@ enum Event {
     Report(usize),
     /// A guest's kernel log has reached its last line.
     LogEnd(usize),
+    /// A guest's driver has stopped or restarted its device, in these words.
+    Device(usize, String),
     /// A guest's QEMU has ended.
     Down(usize),
     Signal(i32),
@@ -108,6 +110,7 @@ impl Run<'_> {
                     }
                 }
                 Event::Signal(signal) => return Err(Abort::Signal(signal)),
+                Event::Device(rank, news) => say!("guest{rank}'s driver says: {news}"),
                 // What comes of it is known once the guest has spoken, or died.
                 Event::Report(rank) if self.boots[rank].is_some() => {}
                 Event::Down(rank) if self.boots[rank].is_some() => self.boot_again(rank)?,

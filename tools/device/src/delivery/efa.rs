@@ -22,6 +22,8 @@ use std::time::Duration;
 /// The first wait for a receiver that is not ready. It doubles, [`RNR_DOUBLINGS`] times at most.
 const RNR_DELAY: Duration = Duration::from_micros(200);
 const RNR_DOUBLINGS: u32 = 6;
+/// Between the two times that a write is placed.
+const REPEAT_DELAY: Duration = Duration::from_micros(200);
 
 pub(super) fn turn(
     courier: &mut Courier,
@@ -83,6 +85,12 @@ impl Courier {
         if *request.peer_epoch.get_or_insert(nics[to].epoch) != nics[to].epoch {
             return Err(Failure::PeerReset);
         }
+        if std::mem::take(&mut request.twice) && self.place(&packet, length, from, to, nics, world)
+        {
+            trace!(world, from, "the write will be placed again");
+            nics[from].count_traffic(Counter::RETRANSMITTED, length);
+            return Ok(Progress::Again(REPEAT_DELAY));
+        }
         match self.transfer(request, length, from, to, nics, world) {
             Ok(()) if request.done == packet.length => Ok(Progress::Done),
             Ok(()) => Ok(Progress::Again(Duration::ZERO)),
@@ -95,7 +103,7 @@ impl Courier {
                 }
                 let delay = RNR_DELAY * (1 << request.rnr_count.min(RNR_DOUBLINGS));
                 request.rnr_count = request.rnr_count.saturating_add(1);
-                Ok(Progress::Again(delay))
+                                Ok(Progress::Again(delay.max(fabric.retry_pace())))
             }
             Err(why) => Err(why),
         }
@@ -120,6 +128,22 @@ impl Courier {
         } else {
             Err(Failure::Unreachable)
         }
+    }
+
+    /// Places the start of a write and completes nothing, as when an acknowledgement is lost.
+    fn place(
+        &mut self,
+        packet: &Packet,
+        length: u32,
+        from: usize,
+        to: usize,
+        nics: &mut [Nic],
+        world: &mut World,
+    ) -> bool {
+        let plain = Packet { immediate: None, ..*packet };
+        nics[to].agrees_with(packet)
+            && nics[to].admit(&plain, 0, length, &mut self.remote, world).is_ok()
+            && nics[from].memory.copy(&self.local, &nics[to].memory, &self.remote).is_ok()
     }
 
     /// Moves the next `length` bytes of a request between two NICs, which may be the same.

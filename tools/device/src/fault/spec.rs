@@ -33,6 +33,7 @@ const KINDS: &[(&str, Kind, Option<&str>, &str)] = &[
     ("admin-corrupt", Kind::AdminCorrupt, None, "its completion has a bad checksum"),
     ("admin-wrong-id", Kind::AdminWrongId, None, "its completion names another command"),
     ("admin-wild", Kind::AdminWild, None, "a field of its reply holds a wild value"),
+    ("read-drop", Kind::ReadDrop, None, "a register read is not answered"),
     ("completion-wild", Kind::CompletionWild, None, "a field of a CQ entry holds a wild value"),
     ("request-fail", Kind::RequestFail, Some("err"), "a send request fails"),
     ("delay", Kind::Delay, Some("ms"), "a send request is held back"),

@@ -22,6 +22,8 @@ pub(crate) struct AdminQueue {
     submissions: Option<Ring>,
     completions: Option<Ring>,
     late: Vec<(Duration, Completion)>,
+    /// The timeout that the register named when the queue was set up.
+    timeout_units: u32,
 }
 
 impl AdminQueue {
@@ -92,6 +94,7 @@ impl Nic {
     pub(crate) fn set_up_admin_queue(&mut self, caps: usize, world: &mut World) {
         if caps == regs::AQ_CAPS {
             let size = self.config.format().entry_size();
+            self.state.admin.timeout_units = self.admin_timeout_units();
             self.state.admin.submissions =
                 self.ring_from_registers(regs::AQ_BASE, caps, size, world);
         } else {
@@ -166,7 +169,9 @@ impl Nic {
 
         match kind {
             Some(Kind::AdminDelay) if self.state.admin.late.len() < MAX_LATE => {
-                let due = world.now + fault.map(|fault| fault.delay).unwrap_or_default();
+                let delay = fault.map(|fault| fault.delay).unwrap_or_default();
+                let due =
+                    world.now + self.config.admin_delay(delay, self.state.admin.timeout_units);
                 return self.state.admin.late.push((due, completion));
             }
             Some(Kind::AdminRepeat) => self.complete_command(completion, false, world),

@@ -28,7 +28,7 @@ impl Nic {
         fabric: &mut Fabric,
     ) -> Result<(), Refusal> {
         match opcode {
-            Opcode::CreateAh => exchange.serve(world, |c, _| self.create_ah(c)),
+            Opcode::CreateAh => exchange.serve(world, |c, world| self.create_ah(c, world)),
             Opcode::DestroyAh => {
                 exchange.serve(world, |c, world| self.destroy_ah(c, world, fabric))
             }

@@ -2,7 +2,7 @@
 
 //! What the device says about itself.
 
-use super::{Nic, admin::Exchange, events::MAX_EQ_DEPTH, pages::PAGE_SIZES};
+use super::{Nic, admin::Exchange, events::MAX_EQ_DEPTH};
 use crate::{
     config::Model,
     error::{Refusal, check, check_reserved},
@@ -63,6 +63,11 @@ impl Nic {
                 let hints = HintsFeature {
                     register_read: REGISTER_READ_TIMEOUT,
                     watchdog: WATCHDOG_TIMEOUT,
+                    admin: if config.hints_admin_timeout() {
+                        config.admin_timeout_ms as u16
+                    } else {
+                        0
+                    },
                     ..Default::default()
                 };
                 give(exchange, world, hints)
@@ -81,9 +86,10 @@ impl Nic {
     }
 
     fn device_feature(&self) -> DeviceFeature {
+        let has_guid = self.config.model == Model::Roce || self.config.node_guid != 0;
         DeviceFeature {
             features: self.features().map(FeatureId::bit).sum(),
-            page_sizes: PAGE_SIZES,
+            page_sizes: self.config.page_sizes(),
             firmware_version: 1,
             admin_version: self.config.admin_version,
             device_version: 1,
@@ -92,7 +98,7 @@ impl Nic {
             virtual_address_bits: 64,
             caps: self.config.caps(),
             max_rdma_size: self.config.max_rdma_size,
-            guid: std::array::from_fn(|byte| self.gid()[8 + byte]),
+            guid: std::array::from_fn(|byte| if has_guid { self.gid()[8 + byte] } else { 0 }),
             link_gbps: self.config.link_gbps as u16,
             reserved: [0; 3],
         }

@@ -173,14 +173,13 @@ impl Nic {
         if page_shift == 0 || on_demand {
             check("the length", length, length > 0 && iova.checked_add(length - 1).is_some())?;
             let pages = match on_demand {
-                true => {
-                    pages::check_shift(page_shift).map(|()| Pages::OnDemand(BTreeMap::new()))?
-                }
+                true => pages::check_shift(&self.config, page_shift)
+                    .map(|()| Pages::OnDemand(BTreeMap::new()))?,
                 false => Pages::Listed(Vec::new()),
             };
             return self.add_mr(command.pd, 0, |_| Ok(contents(pages)));
         }
-        let count = pages::count(iova, length, page_shift, self.config.max_mr_pages)?;
+        let count = pages::count(&self.config, iova, length, page_shift, self.config.max_mr_pages)?;
         let stated = command.page_count;
         check("the page count", stated, stated == 0 || stated as usize == count)?;
         self.add_mr(command.pd, count as u32, |nic| {
@@ -211,6 +210,9 @@ impl Nic {
         // Fast registration changes a key's generation without the driver's control path.
         if mr.key != lkey && !mr.fast {
             return Err(Refusal::Missing("MR", lkey.0));
+        }
+        if self.config.busy_mr != 0 && self.has_receive_in(mr.pd, mr.key) {
+            return Err(Refusal::Busy("MR"));
         }
         let mr = self.state.mrs.remove(index)?;
         self.state.mr_pages -= u64::from(mr.charge);
@@ -323,7 +325,13 @@ impl Nic {
         let (iova, length) = (request.iova.get(), request.length.get());
         let page_shift = Registration::PAGE_SHIFT.get(request.flags);
         let direct = request.flags & Registration::DIRECT != 0;
-        let count = pages::count(iova, length, page_shift, if direct { mr.charge } else { 1 })?;
+        let count = pages::count(
+            &self.config,
+            iova,
+            length,
+            page_shift,
+            if direct { mr.charge } else { 1 },
+        )?;
         let pages = match direct {
             true => pages::read_direct(&self.memory, request.pages.get(), count)?,
             false => vec![request.pages.get()],

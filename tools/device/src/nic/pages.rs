@@ -3,6 +3,7 @@
 //! Reads the forms in which a guest lists a region's pages.
 
 use crate::{
+    config::Config,
     error::{Refusal, check},
     memory::GuestMemory,
 };
@@ -12,16 +13,20 @@ use ferry_abi::{
 };
 use zerocopy::IntoBytes;
 
-/// 4 KiB to 1 GiB.
-pub(crate) const PAGE_SIZES: u64 = (1 << 31) - (1 << 12);
-
-pub(crate) fn check_shift(shift: u32) -> Result<(), Refusal> {
-    check("the page shift", shift, PAGE_SIZES.checked_shr(shift).is_some_and(|bits| bits & 1 == 1))
+pub(crate) fn check_shift(config: &Config, shift: u32) -> Result<(), Refusal> {
+    let allowed = config.page_sizes().checked_shr(shift).is_some_and(|bits| bits & 1 == 1);
+    check("the page shift", shift, allowed)
 }
 
 /// The number of pages in a region, if it is a valid one of at most `limit`.
-pub(crate) fn count(iova: u64, length: u64, shift: u32, limit: u32) -> Result<usize, Refusal> {
-    check_shift(shift)?;
+pub(crate) fn count(
+    config: &Config,
+    iova: u64,
+    length: u64,
+    shift: u32,
+    limit: u32,
+) -> Result<usize, Refusal> {
+    check_shift(config, shift)?;
     let count = page_list::pages_spanned(iova, length, shift)
         .ok_or(Refusal::Illegal("the region is empty or wraps around"))?;
     check("the number of pages", count, count <= limit.into())?;

@@ -3,12 +3,11 @@
 //! The registers of BAR 0.
 
 use super::Nic;
-use crate::{fabric::Fabric, world::World};
+use crate::{fabric::Fabric, fault::Site, world::World};
 use ferry_abi::{Split64, regs};
 use zerocopy::IntoBytes;
 
-/// In units of 100 ms, and as long as the field allows: a guest's CPU may be emulated.
-const ADMIN_TIMEOUT: u32 = 15;
+/// In units of 100 ms.
 const RESET_TIMEOUT: u32 = 20;
 
 #[derive(Default)]
@@ -36,6 +35,10 @@ impl Registers {
 }
 
 impl Nic {
+    pub(crate) fn admin_timeout_units(&self) -> u32 {
+        self.config.admin_timeout_units(self.has_admin_faults)
+    }
+
     pub(crate) fn register(&self, offset: usize) -> u32 {
         let registers = &self.state.registers;
         match offset {
@@ -44,7 +47,7 @@ impl Nic {
             regs::CAPS => {
                 regs::CAPS_RESET_TIMEOUT.put(RESET_TIMEOUT)
                     | regs::CAPS_DMA_WIDTH.put(self.config.dma_width)
-                    | regs::CAPS_ADMIN_TIMEOUT.put(ADMIN_TIMEOUT)
+                    | regs::CAPS_ADMIN_TIMEOUT.put(self.admin_timeout_units())
             }
             regs::STATUS if registers.is_resetting() => regs::STATUS_RESETTING,
             // Drivers do not reset a device that is not ready, so a failed one stays ready.
@@ -91,6 +94,9 @@ impl Nic {
 
     fn answer_read(&self, request: u32, world: &mut World) {
         let offset = regs::READ_REQUEST_OFFSET.get(request);
+        if world.faults.strike(self.index, Site::RegisterRead).is_some() {
+            return trace!(world, self.index, "fault: the read of {offset:#x} is not answered");
+        }
         let response = regs::ReadResponse {
             id: regs::READ_REQUEST_ID.get(request) as u16,
             offset: offset as u16,

@@ -3,6 +3,7 @@
 //! Reads the values of options.
 
 use clap::builder::RangedU64ValueParser;
+use ferry_device::Profile;
 use std::path::{Path, PathBuf};
 
 const MIN_MEMORY_MIB: u64 = 128;
@@ -61,4 +62,10 @@ pub(super) fn kernel(text: &str) -> Result<Kernel, String> {
             format!("expected debian, fast, debug or a built kernel's directory: {why}")
         }),
     }
+}
+
+pub(super) fn profile(text: &str) -> Result<Profile, String> {
+    let known = Profile::ALL.into_iter().find(|(name, _)| name.eq_ignore_ascii_case(text.trim()));
+    let names = Profile::ALL.map(|(name, _)| name);
+    known.map(|(_, profile)| profile).ok_or(format!("expected one of {}", names.join(", ")))
 }

@@ -21,10 +21,17 @@ const TAKEN: Duration = Duration::from_micros(300);
 /// For how long spinning is then given up.
 const RETREAT: Duration = Duration::from_millis(200);
 
+/// A guest's writes count as queued for so long after the last that was.
+const BACKLOG_PAUSE: Duration = Duration::from_micros(200);
+/// Meanwhile the model is run this often.
+const BACKLOG_INTERVAL: Duration = Duration::from_micros(500);
+
 struct Timed {
     network: Network,
     /// When the timer thread will next run the network; `None` if only once it is woken.
     alarm: Option<Instant>,
+    /// Until then the timer thread leaves the model to queued writes.
+    held_until: Instant,
 }
 
 /// The model, shared by a thread for each NIC, the control threads and a timer.
@@ -35,7 +42,8 @@ pub(super) struct Engine {
 
 impl Engine {
     pub(super) fn new(network: Network) -> Self {
-        Self { timed: Mutex::new(Timed { network, alarm: None }), wake: Condvar::new() }
+        let timed = Timed { network, alarm: None, held_until: Instant::now() };
+        Self { timed: Mutex::new(timed), wake: Condvar::new() }
     }
 
     /// For what cannot make new work.
@@ -48,12 +56,26 @@ impl Engine {
         let mut timed = self.timed.lock();
         let result = act(&mut timed.network);
         if let Some(due) = timed.network.run().map(|wait| Instant::now() + wait) {
-            if timed.alarm.is_none_or(|alarm| due < alarm) {
-                timed.alarm = Some(due);
-                self.wake.notify_one();
-            }
+            self.wake_by(&mut timed, due);
         }
         result
+    }
+
+    /// For a write that has others queued behind it, and among them perhaps an admin command. Its
+    /// work is left for later, or the queue would be read no faster than data is moved.
+    pub(super) fn defer(&self, act: impl FnOnce(&mut Network)) {
+        let mut timed = self.timed.lock();
+        act(&mut timed.network);
+        let due = Instant::now() + BACKLOG_PAUSE;
+        timed.held_until = due;
+        self.wake_by(&mut timed, due);
+    }
+
+    fn wake_by(&self, timed: &mut Timed, due: Instant) {
+        if timed.alarm.is_none_or(|alarm| due < alarm) {
+            timed.alarm = Some(due);
+            self.wake.notify_one();
+        }
     }
 
     /// The timer thread. If it `polls`, it spins after work for as long as it has a core to itself:
@@ -68,6 +90,11 @@ impl Engine {
             let now = Instant::now();
             timed.alarm = wait.map(|wait| now + wait);
             match wait {
+                Some(_) if now < timed.held_until => {
+                    // The alarm is left at the present, so that no write cuts the wait short.
+                    timed.alarm = Some(now);
+                    self.wake.wait_for(&mut timed, BACKLOG_INTERVAL);
+                }
                 None => self.wake.wait(&mut timed),
                 Some(wait) if wait >= SHORTEST_SLEEP => drop(self.wake.wait_for(&mut timed, wait)),
                 Some(wait) if polls && !wait.is_zero() && now - yielded > YIELD_INTERVAL => {

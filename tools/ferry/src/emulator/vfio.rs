@@ -5,7 +5,7 @@
 use super::Engine;
 use crate::run_dir::CONTROL_SOCKET;
 use anyhow::{Context, Result};
-use ferry_device::{Config, GuestMemory, Region};
+use ferry_device::{Config, GuestMemory, Network, Region};
 use parking_lot::Mutex;
 use rustix::{
     fs::{MemfdFlags, memfd_create},
@@ -26,6 +26,7 @@ use std::{
     path::Path,
     sync::Arc,
     thread,
+    time::{Duration, Instant},
 };
 use vfio_bindings::bindings::vfio::*;
 use vfio_user::{
@@ -75,6 +76,30 @@ struct Backend {
     vectors: Vectors,
     /// The guest's RAM, by file. Behind an IOMMU it comes a page at a time.
     files: HashMap<(u64, u64), Arc<MmapRegion>>,
+    backlog: Backlog,
+    polls: bool,
+}
+
+/// Tells from the pauses between a guest's writes whether QEMU has more of them queued.
+#[derive(Default)]
+struct Backlog {
+    last_done: Option<Instant>,
+    /// The writes in a row that were there at once.
+    prompt: u32,
+}
+
+impl Backlog {
+    /// Reading a write that is waiting takes less than this.
+    const PAUSE: Duration = Duration::from_micros(20);
+    /// A burst of up to so many is served write by write.
+    const BURST: u32 = 16;
+
+    fn is_behind(&mut self) -> bool {
+        let prompt = self.last_done.is_some_and(|done| done.elapsed() < Self::PAUSE);
+        self.prompt = if prompt { self.prompt.saturating_add(1) } else { self.prompt / 2 }
+            .min(16 * Self::BURST);
+        self.prompt > Self::BURST
+    }
 }
 
 impl ServerBackend for Backend {
@@ -87,15 +112,15 @@ impl ServerBackend for Backend {
 
     /// Never fails: QEMU expects no answer to a posted write.
     fn region_write(&mut self, index: u32, offset: u64, data: &[u8]) -> io::Result<()> {
-        match region_of(index) {
-            Some(region @ Region::Descriptors) => {
-                self.engine.with(|network| network.write(self.nic, region, offset, data))
-            }
-            Some(region) => {
-                self.engine.drive(|network| network.write(self.nic, region, offset, data))
-            }
-            None => {}
+        let Some(region) = region_of(index) else { return Ok(()) };
+        let write = |network: &mut Network| network.write(self.nic, region, offset, data);
+        match region {
+            Region::Descriptors => self.engine.with(write),
+            // Polled doorbells are not queued, and their poller must not be held up.
+            _ if !self.polls && self.backlog.is_behind() => self.engine.defer(write),
+            _ => self.engine.drive(write),
         }
+        self.backlog.last_done = Some(Instant::now());
         Ok(())
     }
 
@@ -225,8 +250,10 @@ pub(super) fn serve(
         let argsz = size_of::<vfio_region_info>() as u32;
         let region_info = vfio_region_info { argsz, flags, index, size, ..Default::default() };
         let mut served = ServerRegion { region_info, sparse_areas: Vec::new(), mmap_fd: None };
+        // A descriptor is read only after its doorbell, so its own writes need not trap.
+        let is_shared = |region: &Region| polls || *region == Region::Descriptors;
         if let Some(region) =
-            region_of(index).filter(|region| polls && region.shareable(config) > 0)
+            region_of(index).filter(|it| is_shared(it) && it.shareable(config) > 0)
         {
             let memory = share(&mut served, region.shareable(config).into())?;
             engine.with(|network| network.share_bar(nic, region, memory));
@@ -235,7 +262,8 @@ pub(super) fn serve(
     }
     let server = Server::new(socket, true, irqs.collect(), regions)
         .with_context(|| format!("cannot listen at {}", socket.display()))?;
-    let mut backend = Backend { engine, nic, vectors, files: HashMap::new() };
+    let mut backend =
+        Backend { engine, nic, vectors, files: HashMap::new(), backlog: Backlog::default(), polls };
     thread::spawn(move || {
         loop {
             // A QEMU that is killed breaks the connection, which is no news.

@@ -24,6 +24,20 @@ const REPORTS: [&str; 7] = [
     "fault addr",
 ];
 
+/// How the two drivers begin to say that a device has stopped serving, or serves again.
+const DEVICE_NEWS: [&str; 6] = [
+    "closing the admin queue: ",
+    "stopping the device: ",
+    "restarted the device ",
+    "giving up on the device ",
+    "The device didn't send any completion ",
+    "the device cannot be stopped",
+];
+
+fn device_news(line: &str) -> Option<&str> {
+    DEVICE_NEWS.iter().find_map(|start| Some(&line[line.find(start)?..]))
+}
+
 fn is_report(line: &str) -> bool {
     REPORTS.iter().any(|sign| line.contains(sign))
 }
@@ -33,7 +47,8 @@ fn is_report(line: &str) -> bool {
 pub(super) struct Log(Arc<Mutex<VecDeque<String>>>);
 
 impl Log {
-    /// Reads `source` to its end, and tells `notify` of the first report and of the last line.
+    /// Reads `source` to its end, and tells `notify` of the first report, of the last line, and
+    /// of what becomes of the device.
     pub(super) fn follow(&self, rank: usize, source: impl Read, mut notify: impl FnMut(Event)) {
         let mut since_report = None;
         for line in BufReader::new(source).split(b'\n').map_while(Result::ok) {
@@ -41,6 +56,9 @@ impl Log {
             if line.ends_with(LOG_END) {
                 notify(Event::LogEnd(rank));
                 continue;
+            }
+            if let Some(news) = device_news(&line) {
+                notify(Event::Device(rank, news.into()));
             }
             let first_report = since_report.is_none() && is_report(&line);
             since_report = since_report.map(|lines| lines + 1).or(first_report.then_some(0));

@@ -41,7 +41,7 @@ impl DeviceProcess {
                 "--run-dir",
             ])
             .arg(dir);
-        command.args(model.set.iter().map(|setting| format!("--set={setting}")));
+        command.args(model.settings().iter().map(|setting| format!("--set={setting}")));
         if let Some(trace) = &model.trace {
             command.arg("--trace").arg(std::path::absolute(trace)?);
         }

@@ -163,10 +163,14 @@ impl<'a> Machine<'a> {
 
         let mut ports = vec![(wire::AGENT_PORT, agent_socket(rank))];
         if options.device.is_emulated() {
-            add(
-                "-device",
-                &emulator::qemu_device(&Path::new(SOCKETS).join(run_dir::nic_socket(rank))),
-            );
+            // On the root bus, QEMU would hide an endpoint's link.
+            let config = options.model.parse(options.device, options.guests);
+            let port = config.is_ok_and(|(config, _)| config.is_express()).then_some("root-port");
+            if let Some(id) = port {
+                add("-device", &format!("pcie-root-port,id={id},hotplug=off,io-reserve=0"));
+            }
+            let socket = Path::new(SOCKETS).join(run_dir::nic_socket(rank));
+            add("-device", &emulator::qemu_device(&socket, port));
             ports.push((wire::CONTROL_PORT, run_dir::CONTROL_SOCKET.into()));
         }
         add("-device", "virtio-serial-pci,max_ports=3");

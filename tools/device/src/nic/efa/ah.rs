@@ -18,8 +18,16 @@ pub(crate) struct Ah {
 }
 
 impl Nic {
-    pub(crate) fn create_ah(&mut self, &CreateAh { gid, pd }: &CreateAh) -> Result<AhId, Refusal> {
+    pub(crate) fn create_ah(
+        &mut self,
+        &CreateAh { gid, pd }: &CreateAh,
+        world: &World,
+    ) -> Result<AhId, Refusal> {
         let domain = self.state.pds.get_mut(pd.0)?;
+        if self.config.check_ah_gid != 0 && Self::owner_of(gid).is_none_or(|nic| nic >= world.nics)
+        {
+            return Err(Refusal::Illegal("no device has that address"));
+        }
         if domain.ahs.contains_key(&gid) {
             return Err(Refusal::Illegal("the PD already has an AH for that address"));
         }

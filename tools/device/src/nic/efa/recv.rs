@@ -8,6 +8,7 @@ use ferry_abi::{
     admin::{AhId, Key, PdId, QpState, Transport, access},
     io::{self, Cqe, Operation, Queue, RecvDescriptor, Sge},
 };
+use zerocopy::IntoBytes;
 
 pub(crate) struct RecvQueue {
     pub(crate) sink: Sink,
@@ -69,6 +70,20 @@ impl Nic {
         }
     }
 
+    /// Whether a receive that is posted in `pd` names the region of `key`.
+    pub(crate) fn has_receive_in(&self, pd: PdId, key: Key) -> bool {
+        let mut posted = Vec::new();
+        self.state.qps.iter().filter(|(_, qp)| qp.pd == pd).any(|(_, qp)| {
+            let Some(ring) = &qp.rq.ring else { return false };
+            posted.resize(qp.rq.posted(), RecvDescriptor::default());
+            let to_end = posted.len().min(ring.cursor.depth() - ring.cursor.index());
+            let (near, wrapped) = posted.split_at_mut(to_end);
+            self.memory.read(ring.address(0), near.as_mut_bytes()).is_ok()
+                && self.memory.read(ring.address(to_end), wrapped.as_mut_bytes()).is_ok()
+                && posted.iter().any(|descriptor| io::KEY.get(descriptor.control) == key.0)
+        })
+    }
+
     /// Takes the next receive off the ring, and leaves its buffers in the queue's `buffers`.
     fn take_receive(&mut self, index: u32) -> Option<(u16, Result<(), Failure>)> {
         // Polling loses the order between doorbells, so this one may be newer than it was found.
@@ -117,6 +132,14 @@ impl Nic {
         self.write_cqe(sink, Cqe::new(qpn, Queue::Recv, id, Operation::Send as u8, outcome), world);
     }
 
+    /// Whether the QP that a request is for and its sender agree on what a write consumes.
+    pub(crate) fn agrees_with(&self, packet: &Packet) -> bool {
+        let qp = self.state.qps.get(self.qp_index(packet.qpn));
+        packet.immediate.is_none()
+            || self.config.check_unsolicited == 0
+            || qp.is_ok_and(|qp| qp.unsolicited_writes == packet.unsolicited)
+    }
+
     /// Decides on `length` bytes of a peer's request, from `offset`, and lists the memory that
     /// they touch. The error is the one that the peer sees.
     pub(crate) fn admit(
@@ -148,6 +171,9 @@ impl Nic {
 
         if packet.operation != Operation::Send {
             ah.ok_or(Failure::UnknownPeer)?;
+            if !self.agrees_with(packet) {
+                return Err(Failure::FeatureMismatch);
+            }
             let needed = if packet.operation == Operation::Read {
                 access::REMOTE_READ
             } else {

@@ -21,6 +21,8 @@ pub(crate) struct Packet {
     pub(crate) qpn: Qpn,
     pub(crate) qkey: u32,
     pub(crate) immediate: Option<u32>,
+    /// The sender's QP has unsolicited writes.
+    pub(crate) unsolicited: bool,
     /// The responder's memory, for a read or a write.
     pub(crate) remote: Sge,
 }
@@ -35,6 +37,8 @@ pub(crate) struct Request {
     pub(crate) gid: [u8; 16],
     /// The bytes that have been moved.
     pub(crate) done: u32,
+    /// The start of this write is yet to be placed one time too many.
+    pub(crate) twice: bool,
     /// The end of an injected delay.
     pub(crate) not_before: Duration,
     pub(crate) rnr_retry: u8,
@@ -158,11 +162,13 @@ impl Nic {
                 qpn: descriptor.qpn,
                 qkey: descriptor.qkey,
                 immediate: has_immediate.then_some(descriptor.immediate),
+                unsolicited: qp.unsolicited_writes,
                 remote: sges(&descriptor)[0],
             },
             ah: descriptor.ah,
             gid: ah.ok_or(Failure::Ah(descriptor.ah))?.gid,
             done: 0,
+            twice: false,
             not_before: Duration::ZERO,
             rnr_retry: qp.rnr_retry,
             rnr_count: 0,
@@ -193,6 +199,10 @@ impl Nic {
                 sges[..count].iter().try_for_each(|sge| add(sge, 0, (0, sge.length)))
             }
             Operation::Read => add(&sges[1], access::LOCAL_WRITE, (offset, length)),
+            _ if sges[1].length == 0 && self.config.check_empty_write != 0 => {
+                let key = sges[1].key;
+                self.region(request.pd, key, 0).map(drop).map_err(|why| Failure::Lkey(key, why))
+            }
             _ => add(&sges[1], 0, (offset, length)),
         }
     }

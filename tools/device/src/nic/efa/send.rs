@@ -160,6 +160,8 @@ impl Nic {
         if reorders || !sq.pending.values().rev().any(|other| other.shares_path(&request)) {
             fabric.schedule(ticket, world.now, delay.unwrap_or(hold));
         }
+        request.twice = request.packet.operation == Operation::Write
+            && fabric.is_one_in(self.config.write_twice);
         sq.last = Some((id, world.now));
         request.not_before = world.now + delay.unwrap_or_default();
         sq.pending.insert(self.serial, request);
