@@ -9,10 +9,56 @@ case_late_or_wrong_admin_completions() {
 	for fault in admin-repeat admin-delay,ms=300; do
 		verbs faulty_completion "$fault" harmless
 	done
-	for fault in admin-delay,ms=2500 admin-wrong-id admin-corrupt admin-drop; do
-		verbs faulty_completion "$fault" fatal
-		rebind
+	verbs faulty_completion admin-drop late
+	for fault in admin-corrupt $(rounds "" admin-wrong-id) admin-drop,count=all; do
+		restarted_by verbs admin_queue_is_lost "$fault"
 	done
+	rebind
+	works
+}
+
+case_refused_and_late_commands() {
+	verbs refused_destroys_leave_objects_whole
+	verbs late_create_is_undone
+	verbs late_destroy_spares_the_next_owner
+	[ "$DEVICE" = efa ] || verbs late_resize_is_applied
+}
+
+# A client frees its buffers whatever a destroy returns.
+case_refusals_of_kernel_queues() {
+	local before
+	before=$(restarts)
+	# The client's QP is parked in the error state, and goes at the second try.
+	start steady_traffic
+	under_fault admin-fail,op=destroy-qp kernel_client ud
+	finish "$started"
+	expect "restarts" "$(restarts)" "$before"
+	ferry ctl fault admin-drop,op=destroy-qp
+	restarted_by kernel_client ud
+	works
+}
+
+is_gone() { [ -z "$(ls /sys/class/infiniband)" ]; }
+has_given_up() { dmesg | grep 'giving up on the device after 5 restarts'; }
+
+case_restarts_are_bounded() {
+	# The third read is the first of those that wait for the reset.
+	under_fault read-drop,nth=3 rebind
+	for _ in 1 2 3 4; do
+		restarted_by ferry ctl fault fatal
+	done
+	works
+	# Only EFA has a function-level reset, for when it cannot confirm its own.
+	if [ "$DEVICE" = efa ]; then
+		under_fault read-drop restarted_by ferry ctl fault fatal
+	else
+		restarted_by verbs fence_takes_the_port_down
+	fi
+	works
+	ferry ctl fault fatal
+	eventually has_given_up
+	is_gone
+	rebind
 	works
 }
 
@@ -133,6 +179,8 @@ case_wild_replies() {
 			verbs try_once || rebind
 		done
 	done
+	# Objects whose numbers were wild stay parked until a reset.
+	rebind
 	works
 }
 
@@ -196,8 +244,7 @@ case_access_checks() {
 
 case_accounting() { verbs limits_are_reached_twice; }
 
-case_fatal_error_and_rebind() {
-	remove_under_load ferry ctl fault fatal
-	rebind
+case_fatal_error_and_restart() {
+	restarted_by remove_under_load ferry ctl fault fatal
 	works
 }

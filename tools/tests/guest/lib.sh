@@ -76,6 +76,16 @@ rebind() {
 	bind
 }
 
+restarts() { dmesg | grep -c 'restarted the device' || true; }
+has_restarted() { (($(restarts) > $1)); }
+
+# restarted_by COMMAND...: the driver must register the device again by itself afterwards.
+restarted_by() {
+	restarts_before=$(restarts)
+	"$@"
+	eventually has_restarted "$restarts_before" || die "no restart after $*"
+}
+
 is_ready() { read -r line <"$1" && [ "$line" = ready ]; }
 
 # start NAME ARGUMENT...: starts a tool of the verbs program, and waits until it is under way.

@@ -37,6 +37,9 @@ fn wrong_options() {
         ("run --fault delay", "ms="),
         ("run --fault fatal,guest=1", "guest 1"),
         ("run --device rxe --set mtu=512", "--set"),
+        ("run --profile efa9", "efa0, efa1, efa2, efa3"),
+        ("run --device roce --profile efa1", "--profile"),
+        ("run --driver efa --set admin-timeout-ms=5000", "1500, or 30000"),
         ("ctl count", "count"),
         ("rum", "rum"),
     ] {
@@ -52,6 +55,7 @@ fn help() {
     for (arguments, word) in [
         ("--help", "ctl"),
         ("run --set help", "reorder=on"),
+        ("run --profile EFA3 --set help", "max-mr=524288"),
         ("run --fault help", "link-down"),
         ("run --cpu help", "Haswell"),
     ] {
@@ -133,6 +137,17 @@ fn failed_probe() {
     script("--fault admin-fail,op=create-eq", "true")
         .expect_status(125)
         .expect_err("made no RDMA device");
+}
+
+fn stopped_device() {
+    let wait = "until dmesg | grep -q restarted; do sleep 0.2; done; ibv_devinfo";
+    script("--fault fatal", wait)
+        .expect_status(0)
+        .expect_err(
+            "guest0's driver says: closing the admin queue: the device reported a fatal error",
+        )
+        .expect_err("stopping the device: it has lost its admin queue")
+        .expect_err("restarted the device (1 of 5)");
 }
 
 fn trace() {
@@ -251,6 +266,7 @@ pub(crate) fn plan(plan: &mut Plan) {
         timeout,
         kernel_warning,
         failed_probe,
+        stopped_device,
         trace,
         signals,
         two_runs_and_ctl_from_the_host,

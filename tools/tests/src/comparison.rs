@@ -16,22 +16,22 @@ const DIFFERENCES: [&str; 5] = [
     "driver ",
 ];
 
-/// Settings, and what a program sees under them.
+/// A profile and settings, and what a program sees under them.
 const VARIANTS: [(&str, &str); 4] = [
     (
-        "admin-format=0.1 pci-id=efa0 rdma-read=off rdma-write=off rnr-retry=off max-eq=0",
+        "efa0 admin-format=0.1 rnr-retry=off max-eq=0",
         "id=efa0 max_qp=256 caps=0x4 remote_write=EOPNOTSUPP events=EOPNOTSUPP",
     ),
     (
-        "admin-format=0.2 pci-id=efa1 unsolicited-write=off max-qp=5 sub-cqs=1",
+        "efa1 admin-format=0.2 unsolicited-write=off max-qp=5 pci-express=off",
         "id=efa1 max_qp=5 caps=0xf remote_write=0 events=0",
     ),
     (
-        "pci-id=efa3 max-tx-batch=2 min-sq-depth=32 dma-width=32 link-gbps=400",
+        "efa3 max-tx-batch=2 min-sq-depth=32 dma-width=32",
         "id=efa3 max_qp=256 caps=0x1f remote_write=0 events=0",
     ),
     (
-        "pci-id=efa4 dma-width=64 link-gbps=0 sub-cqs=4 max-eq=1",
+        "efa2 pci-id=efa4 dma-width=64 link-gbps=0 sub-cqs=4 max-eq=1",
         "id=efa4 max_qp=256 caps=0x1f remote_write=0 events=0",
     ),
 ];
@@ -60,8 +60,7 @@ fn descriptions() {
 }
 
 fn variant(settings: &str, expected: &str) {
-    let options: String =
-        settings.split_whitespace().flat_map(|setting| [" --set ", setting]).collect();
+    let options = format!("--profile {}", settings.replace(' ', " --set "));
     let script =
         "build/tests/verbs adapt && ibv_devinfo -v && rdma statistic | grep -o '[a-z_]*' | xargs";
     let [ours, theirs] = under_both(|driver| output_of(driver, &options, &["sh", "-c", script]));

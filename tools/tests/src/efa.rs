@@ -3,7 +3,7 @@
 //! The black-box tests of EFA. The C driver passing them shows that the device is not bent to suit
 //! ours.
 
-use crate::{plan::Plan, suite::Suite};
+use crate::{ferry, plan::Plan, suite::Suite};
 
 const LIMITED: &str =
     "--guests 2 --set page-budget=1024 --set reorder=off --set peer-timeout-ms=60000";
@@ -13,6 +13,27 @@ const VERBS: &[&str] = &["verbs/features.c", "verbs/efa_features.c", "verbs/efa_
 /// One of each operation, and of each library. `make stress` has the rest.
 const POLLED_PROGRAMS: &[&str] =
     &["ib_send_lat", "ib_write_bw", "ib_read_bw", "fi_pingpong_rdm", "srd_transfer_sample"];
+
+const LOAD: &[&str] = &["backlog", "rnr_storm", "busy_region"];
+
+/// Debian's program on conda-forge's libraries, whose data path bypasses rdma-core.
+const NEW_LIBFABRIC: &str = r#"export LD_LIBRARY_PATH=$PWD/lib
+    fi_info --version | grep "libfabric: 2.6" || exit 1
+    [ $FERRY_RANK = 0 ] || server=guest0
+    for fabric in efa efa-direct; do
+        until fi_pingpong -p efa -f $fabric -e rdm -c -I 50 $server; do [ -n "$server" ] && ((tries++ < 9)) || exit 1; sleep 1; done
+    done"#;
+
+fn new_libfabric() {
+    let dir = tempfile::tempdir().expect("cannot make a directory");
+    ferry::shell(
+        dir.path(),
+        r#"micromamba create -q -y -p "$dir/env" -c conda-forge libfabric=2.6"#,
+    );
+    let mut run = ferry::ferry("run --guests 2 --timeout 300 --share");
+    run.arg(dir.path().join("env")).args(["--", "bash", "-c", NEW_LIBFABRIC]);
+    ferry::outcome(&mut run).expect_status(0);
+}
 
 fn suite(driver: &str, name: &str, options: &str) -> Suite {
     Suite::new(&format!("{driver}/{name}"), &format!("--driver {driver} {options}"))
@@ -31,6 +52,7 @@ pub(crate) fn plan(plan: &mut Plan) {
         let group = |name| format!("{driver}/{name}");
         let mut verbs = suite(driver, "verbs", "")
             .files(VERBS)
+            .files(&["verbs/efa_hardware.c"])
             .cases("verbs/memory.c", &["page_lists", "access_matrix"]);
         let mut programs = suite(driver, "programs", "--guests 2").files(&["guest/programs.sh"]);
         let mut limited = suite(driver, "limited", LIMITED).files(&["guest/limited.sh"]);
@@ -49,6 +71,7 @@ pub(crate) fn plan(plan: &mut Plan) {
         .files(VERBS)
         .files(&["guest/kernel_verbs.sh"])
         .cases("guest/faults.sh", &["ring_wrap"])
+        .cases("verbs/efa_hardware.c", LOAD)
         .cases("guest/programs.sh", POLLED_PROGRAMS)
         .add_to(plan);
 }
@@ -57,4 +80,9 @@ pub(crate) fn stress(plan: &mut Plan) {
     let polled =
         suite("ferry", "poll/stress", "--guests 2 --doorbell poll").group("stress/efa/poll");
     polled.files(&["guest/programs.sh"]).add_to(plan);
+    suite("efa", "poll", "--doorbell poll")
+        .group("stress/efa/c_driver_polled")
+        .cases("verbs/efa_hardware.c", LOAD)
+        .add_to(plan);
+    plan.test("stress/efa/libfabric_2_6", new_libfabric);
 }

@@ -9,9 +9,10 @@ use crate::{
 };
 use std::fs;
 
-/// Small limits, so that they can be reached. With fewer QPs, their numbers would repeat too late
+/// Small limits and a short timeout, so that they can be reached. With fewer QPs, their numbers would repeat too late
 /// for `stale_completions`.
-const LIMITS: &str = "--set max-mr=200 --set max-uar=24 --set max-cq=48 --set max-pd=100";
+const LIMITS: &str = "--set max-mr=200 --set max-uar=24 --set max-cq=48 --set max-pd=100 \
+    --set admin-timeout-ms=1500";
 const DEBUG: &str = "--kernel debug";
 /// Boots sooner.
 const SMALL_DEBUG: &str = "--kernel debug --cpus 1 --memory 384M";
@@ -28,9 +29,9 @@ struct Device {
 
 const EFA: Device = Device {
     name: "efa",
-    options: "--set max-ah=100",
+    options: "--set max-ah=100 --set check-ah-gid=off",
     files: &["guest/faults.sh", "guest/last_faults.sh"],
-    on_default_kernel: &["accounting"],
+    on_default_kernel: &["accounting", "restarts_are_bounded"],
     // Its many descriptors are quick only with polled doorbells, whose suite has it.
     left_out: &["ring_wrap"],
 };
@@ -48,7 +49,10 @@ const ROCE: Device = Device {
         "wild_events_and_completions",
         "ring_wrap",
         "accounting",
-        "fatal_error_and_rebind",
+        "fatal_error_and_restart",
+        "restarts_are_bounded",
+        "refused_and_late_commands",
+        "refusals_of_kernel_queues",
         "refused_gids",
         "link_is_cut_under_nvme",
         "paging_races",
@@ -108,6 +112,20 @@ const DISARMED: &str = r#"
         tools/tests/guest/run.sh "tools/tests/guest/$each" | grep 'did not strike'
     done"#;
 
+/// Each load of the driver tries one way to break the kernel from safe code.
+fn hostile_driver() {
+    let build = "module --kernel debug --output build/hostile tools/tests/hostile -- -s";
+    ferry::outcome(&mut ferry::ferry(build)).expect_status(0);
+    let each = "set -e; rmmod ferry
+        for hole in 1 2 3 4; do
+            insmod rdma_hostile.ko hole=$hole
+            insmod hostile_client.ko && rmmod hostile_client || { dmesg | tail; exit 1; }
+            rmmod rdma_hostile
+            ip link set eth0 mtu 150$hole
+        done";
+    script("--kernel debug --device roce --share build/hostile", each).expect_status(0);
+}
+
 fn checkers(plan: &mut Plan) {
     plan.test("checkers/a_fault_that_does_not_strike", || {
         let result = script("--device roce --share .", DISARMED).expect_status(0);
@@ -151,9 +169,16 @@ pub(crate) fn plan(plan: &mut Plan) {
     EFA.plan(plan);
     ROCE.plan(plan);
     checkers(plan);
+    plan.test("faults/hostile_driver", hostile_driver);
+    Suite::new("faults/kills", "--memory 2G").files(&["guest/kills.sh"]).add_to(plan);
 }
 
 pub(crate) fn stress(plan: &mut Plan) {
+    Suite::new("stress/efa/kills", &format!("{DEBUG} --memory 3G --timeout 14400"))
+        .environment("STRESS=1")
+        .files(&["guest/kills.sh"])
+        .cases("guest/last_faults.sh", &["no_memory_was_leaked"])
+        .add_to(plan);
     for device in [&EFA, &ROCE] {
         let group = format!("stress/{}", device.name);
         let reboot = || reboot_under_load(&format!("{DEBUG} {}", device.options));
@@ -172,7 +197,9 @@ pub(crate) fn under_c_driver(plan: &mut Plan) {
     EFA.suite("c_driver", &format!("{DEBUG} --driver efa --timeout 1500"))
         .environment("CASE_TIMEOUT=200")
         .files(EFA.files)
-        // The C driver has no kernel verbs.
+        // The C driver has no kernel verbs, and restarts no device.
         .without("stale_completions")
+        .without("refusals_of_kernel_queues")
+        .without("restarts_are_bounded")
         .add_to(plan);
 }

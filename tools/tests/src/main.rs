@@ -7,6 +7,7 @@
 //! `--c-driver` puts the kernel's C driver through the fault tests; that is a comparison, and
 //! failures are to be expected.
 
+mod bystander;
 mod command;
 mod comparison;
 mod durations;
@@ -44,6 +45,7 @@ fn main() -> ExitCode {
             efa::plan(&mut plan);
             roce::plan(&mut plan);
             comparison::plan(&mut plan);
+            bystander::plan(&mut plan);
             pyverbs::plan(&mut plan);
         }
         ["--quick"] => {
@@ -56,6 +58,7 @@ fn main() -> ExitCode {
             efa::stress(&mut plan);
             roce::stress(&mut plan);
             faults::stress(&mut plan);
+            bystander::stress(&mut plan);
             kernels::stress(&mut plan);
             packages::stress(&mut plan);
             install::stress(&mut plan);

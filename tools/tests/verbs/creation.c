@@ -306,7 +306,7 @@ TEST(commands_are_in_flight_together)
 	CHECK(seconds() - start > 0.9 && seconds() - start < 12);
 }
 
-/* Takes a fault for an admin command, and "fatal" or "harmless". */
+/* Takes a fault for an admin command, and "late" or "harmless". */
 TOOL(faulty_completion)
 {
 	long long struck = counter("injected_faults");
@@ -320,11 +320,9 @@ TOOL(faulty_completion)
 	EQUAL(counter("injected_faults"), struck + 1);
 	if (!strcmp(argument(1), "harmless")) {
 		EQUAL(error ?: ibv_dealloc_pd(pd), 0);
-		expect_working_device();
 	} else {
 		EQUAL(error, ETIME);
-		EXPECT_EVENT(ep, NULL, IBV_EVENT_DEVICE_FATAL);
-		EQUAL(ERRNO(make_pd()), ENODEV);
-		close_endpoint(ep);
 	}
+	expect_working_device();
+	EXPECT_EVENT(ep, NULL, NO_EVENT);
 }

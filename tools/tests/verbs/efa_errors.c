@@ -193,14 +193,15 @@ TEST(err_14_until_the_peer_makes_an_ah)
 	CHECK(exchange(from, to, 1));
 }
 
-TEST(err_15_no_such_address)
+TEST(err_15_never_answered)
 {
 	double start = seconds();
 
 	from = OPEN();
-	from->ah = MADE(create_ah(from->pd, gid_of(from, 999)));
+	inject("link-down");
 	POST(from, IBV_WR_SEND);
 	ENDS(from, RESP_TIMEOUT_ERR, 15);
+	inject("link-up");
 	CHECK(seconds() - start < 10);
 }
 

@@ -48,8 +48,7 @@ struct raw raw_create_ah(struct endpoint *ep)
 	CORE(raw, create_ah)->pd_handle = ep->pd->handle;
 	CORE(raw, create_ah)->attr.is_global = 1;
 	CORE(raw, create_ah)->attr.port_num = 1;
-	memcpy(CORE(raw, create_ah)->attr.grh.dgid,
-	       (device_kind == EFA ? gid_of(ep, 77) : ep->gid).raw, 16);
+	memcpy(CORE(raw, create_ah)->attr.grh.dgid, ep->gid.raw, 16);
 	return raw;
 }
 
@@ -64,7 +63,7 @@ struct raw raw_create_cq(struct endpoint *ep)
 	if (device_kind == ROCE)
 		return with_ring(raw);
 	DRIVER(raw, create_cq)->cq_entry_size = 32;
-	DRIVER(raw, create_cq)->num_sub_cqs = 2;
+	DRIVER(raw, create_cq)->num_sub_cqs = 1;
 	return raw;
 }
 

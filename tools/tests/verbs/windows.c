@@ -130,3 +130,14 @@ TEST(region_is_registered_again)
 	CHECK(WRITES(mr->rkey, PAGE + 8));
 	EQUAL(ibv_dereg_mr(mr), 0);
 }
+
+/* A flag that the driver does not know must not be lost on the way. */
+TEST(zero_based_region_is_refused)
+{
+	struct endpoint *ep = OPEN();
+	int access = ALL_ACCESS | IBV_ACCESS_ZERO_BASED;
+
+	EQUAL(ERRNO((ibv_reg_mr)(ep->pd, ep->buffer, PAGE, access)), EOPNOTSUPP);
+	CHECK(ibv_rereg_mr(ep->mr, IBV_REREG_MR_CHANGE_ACCESS, NULL, NULL, 0, access));
+	EQUAL(errno, EOPNOTSUPP);
+}

@@ -1,0 +1,312 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! A driver that tries to break the kernel from safe code, in the way that `hole` picks.
+//!
+//! It uses only the first release's API, so it also shows that such a driver still builds and runs.
+
+#![deny(unsafe_code)]
+
+use core::convert::Infallible;
+use kernel::{
+    device::Core,
+    dma::DmaAddress,
+    pci,
+    prelude::*,
+    sync::{
+        Arc,
+        SpinLockIrq, //
+        atomic::{Atomic, Relaxed},
+        new_spinlock_irq,
+    },
+};
+use rdma::{
+    AccessFlags,
+    Caller,
+    Gid,
+    Keys,
+    Notifier,
+    Udata,
+    User, //
+    qp,
+    wc::{Completion, Completions, Opcode, Status},
+    wr,
+};
+
+#[derive(PartialEq)]
+enum Hole {
+    /// Completes what was never posted, was refused, has ended, or belongs to another CQ.
+    Completions = 1,
+    /// Calls the handlers of objects that are still being made.
+    Handlers = 2,
+    /// Has more addresses each time that it is asked.
+    Addresses = 3,
+    /// Forgets a builder that has a RoCE port.
+    Builder = 4,
+}
+
+fn tries(hole: Hole) -> bool {
+    module_parameters::hole.value() == hole as u32
+}
+
+/// The size at which the client expects a create to fail.
+const UNLUCKY: u32 = 13;
+const NONE: Result<Infallible> = Err(EOPNOTSUPP);
+
+/// The requests of all QPs, each with its CQ's number.
+type Posted = Arc<SpinLockIrq<KVec<(qp::Ref, u32, Completion)>>>;
+
+struct Hostile {
+    posted: Posted,
+    serial: Atomic<u32>,
+}
+
+struct Cq {
+    number: u32,
+    posted: Posted,
+    notifier: Arc<Notifier>,
+}
+
+struct Qp {
+    cq: u32,
+    posted: Posted,
+    reference: qp::Ref,
+}
+
+impl Qp {
+    fn note(&self, id: u64, opcode: Opcode) -> Result {
+        let entry = (self.reference.clone(), self.cq, Completion::new(id, opcode, Status::Success));
+        Ok(self.posted.lock().push(entry, GFP_ATOMIC)?)
+    }
+
+    /// An honest driver forgets the requests that it has refused, and all at a reset.
+    fn forget(&self, count: usize) {
+        let mut posted = self.posted.lock();
+        let left = posted.len().saturating_sub(count);
+        if !tries(Hole::Completions) {
+            posted.truncate(left);
+        }
+    }
+}
+
+#[vtable]
+impl rdma::Operations for Hostile {
+    const DRIVER_ID: u32 = 0;
+    const ABI_VERSION: u32 = 1;
+
+    type Context = ();
+    type Pd = ();
+    type Ah = Infallible;
+    type Cq = Cq;
+    type Qp = Qp;
+    type Mr = ();
+
+    fn query_device(&self, _: Option<&Udata>) -> Result<rdma::DeviceAttr> {
+        Ok(Default::default())
+    }
+
+    fn query_port(&self, _: u32) -> Result<rdma::PortAttr> {
+        let mut attr = rdma::PortAttr::new(rdma::PortWidth::X1, rdma::PortSpeed::Edr, 1, 4096);
+        if tries(Hole::Addresses) && self.serial.fetch_add(1, Relaxed) > 0 {
+            (attr.gids, attr.pkeys) = (100, 100);
+        }
+        Ok(attr)
+    }
+
+    fn query_gid(&self, _: u32, index: u32) -> Result<Gid> {
+        Ok(Gid([index as u8 + 1; 16]))
+    }
+
+    fn query_pkey(&self, _: u32, _: u16) -> Result<u16> {
+        Ok(u16::MAX)
+    }
+
+    fn alloc_context(&self, _: &mut Caller<'_>) -> impl PinInit<(), Error> {
+        Ok(())
+    }
+
+    fn alloc_pd(&self, _: Option<&mut User<'_, Self>>) -> impl PinInit<(), Error> {
+        Ok(())
+    }
+
+    fn create_ah(
+        &self,
+        _: &(),
+        _: &rdma::AhAttr,
+        _: Option<&mut User<'_, Self>>,
+    ) -> impl PinInit<Infallible, Error> {
+        NONE
+    }
+
+    fn create_cq(
+        &self,
+        init: &mut rdma::CqInit,
+        _: Option<&mut User<'_, Self>>,
+    ) -> impl PinInit<Cq, Error> {
+        if tries(Hole::Handlers) {
+            init.notifier.notify();
+            init.notifier.notify_later();
+            init.notifier.report_overrun();
+        }
+        let cq = Cq {
+            number: self.serial.fetch_add(1, Relaxed),
+            posted: self.posted.clone(),
+            notifier: init.notifier.clone(),
+        };
+        (init.entries != UNLUCKY).then_some(cq).ok_or(EINVAL)
+    }
+
+    fn create_qp(
+        &self,
+        init: &mut qp::Init<'_, Self>,
+        _: Option<&mut User<'_, Self>>,
+    ) -> impl PinInit<Qp, Error> {
+        let unlucky = init.capacity.send_wr == UNLUCKY;
+        init.number = self.serial.fetch_add(1, Relaxed) + 2;
+        if tries(Hole::Handlers) {
+            init.reference.report(qp::Event::Fatal);
+            init.number |= u32::from(unlucky) << 24;
+        }
+        let qp = Qp {
+            cq: init.send_cq.number,
+            posted: self.posted.clone(),
+            reference: init.reference.clone(),
+        };
+        (!unlucky || tries(Hole::Handlers)).then_some(qp).ok_or(EIO)
+    }
+
+    fn modify_qp(&self, qp: &Qp, attr: &qp::Attr, _: qp::Mask, _: Option<&Udata>) -> Result {
+        qp.forget(if attr.state == qp::State::Reset { usize::MAX } else { 0 });
+        Ok(())
+    }
+
+    fn query_qp(&self, _: &Qp, _: qp::Mask) -> Result<qp::Attr> {
+        Ok(Default::default())
+    }
+
+    fn reg_user_mr(
+        &self,
+        _: &(),
+        _: rdma::UserMemory<'_>,
+        _: u64,
+        _: AccessFlags,
+        _: &mut Keys,
+        _: &Udata,
+    ) -> impl PinInit<(), Error> {
+        Err::<(), _>(EOPNOTSUPP)
+    }
+}
+
+impl rdma::KernelVerbs for Hostile {
+    /// Refuses a fence.
+    fn post_send<'a>(
+        qp: &Qp,
+        mut requests: impl Iterator<Item = wr::Send<'a, Infallible, ()>>,
+    ) -> Result {
+        requests.try_for_each(|request| {
+            qp.note(request.id, Opcode::Send)?;
+            qp.forget(usize::from(request.fence || !request.signaled));
+            (!request.fence).then_some(()).ok_or(EINVAL)
+        })
+    }
+
+    fn post_recv<'a>(qp: &Qp, mut requests: impl Iterator<Item = wr::Recv<'a>>) -> Result {
+        requests.try_for_each(|request| qp.note(request.id, Opcode::Recv))
+    }
+
+    fn poll_cq(cq: &Cq, completions: &mut Completions<'_>) -> Result {
+        cq.posted.lock().retain(|(qp, number, completion)| {
+            if tries(Hole::Completions) {
+                let id = completion.id;
+                for id in [0, 0xdead_beef, id ^ 1 << 40, id, id] {
+                    completions.push(qp, &Completion::new(id, completion.opcode, Status::Success));
+                }
+                return true;
+            }
+            let due = *number == cq.number && !completions.is_full();
+            if due {
+                completions.push(qp, completion);
+            }
+            !due
+        });
+        Ok(())
+    }
+
+    fn arm_cq(cq: &Cq, _: bool) -> Result<bool> {
+        // The core arms a new CQ before it has said where its work goes.
+        if tries(Hole::Handlers) {
+            cq.notifier.notify();
+        }
+        Ok(false)
+    }
+
+    fn get_dma_mr(&self, _: &(), _: AccessFlags, _: &mut Keys) -> impl PinInit<(), Error> {
+        Ok(())
+    }
+
+    fn alloc_mr(&self, _: &(), _: u32, _: &mut Keys) -> impl PinInit<(), Error> {
+        Err::<(), _>(EOPNOTSUPP)
+    }
+
+    fn set_page(_: &(), _: usize, _: DmaAddress) -> Result {
+        Err(ENOMEM)
+    }
+}
+
+impl rdma::roce::Roce for Hostile {
+    fn set_gid(&self, _: u16, _: Option<Gid>) -> Result {
+        Ok(())
+    }
+}
+
+fn builder<'a>(pci: &'a pci::Device<Core<'_>>) -> Result<rdma::Builder<'a, Hostile>> {
+    let hostile = Hostile {
+        posted: Arc::pin_init(new_spinlock_irq!(KVec::new()), GFP_KERNEL)?,
+        serial: Atomic::new(0),
+    };
+    let identity = rdma::Identity::new(rdma::NodeType::Unspecified, [2; 8]);
+    Ok(rdma::Builder::new(pci.as_ref(), &identity, Ok(hostile))?.kernel_verbs())
+}
+
+fn register<'a>(pci: &'a pci::Device<Core<'_>>) -> Result<rdma::Registration<'a, Hostile>> {
+    if tries(Hole::Builder) {
+        core::mem::forget(builder(pci)?.roce(&rdma::roce::Port::new()?, [2; 6])?);
+    }
+    let builder = builder(pci)?;
+    #[expect(unsafe_code)]
+    // SAFETY: The registration becomes the driver's data, which the PCI core drops at unbind.
+    unsafe {
+        builder.register(c"hostile_%d")
+    }
+}
+
+struct Driver;
+
+const ROCE: pci::DeviceId = pci::DeviceId::from_id(pci::Vendor::REDHAT_QUMRANET, 0x10f0);
+kernel::pci_device_table!(PCI_TABLE, (), [(ROCE, ())]);
+
+impl pci::Driver for Driver {
+    type IdInfo = ();
+    type Data<'bound> = rdma::Registration<'bound, Hostile>;
+
+    const ID_TABLE: pci::IdTable<()> = &PCI_TABLE;
+
+    fn probe<'bound>(
+        pci: &'bound pci::Device<Core<'_>>,
+        _: Option<&'bound ()>,
+    ) -> impl PinInit<Self::Data<'bound>, Error> + 'bound {
+        register(pci)
+    }
+}
+
+kernel::module_pci_driver! {
+    type: Driver,
+    name: "rdma_hostile",
+    description: "Misuses the rdma crate from safe code",
+    license: "GPL",
+    params: {
+        hole: u32 {
+            default: 0,
+            description: "The way to try, from 1 to 4",
+        },
+    },
+}
