@@ -24,15 +24,12 @@ type XrcdObject<T> = Object<bindings::ib_xrcd, <T as Xrc>::Xrcd>;
 /// A driver that has XRC.
 pub trait Xrc: SharedReceive {
     /// An XRC domain.
+    ///
+    /// Its destruction cannot be refused: the core would count it as in use for ever.
     type Xrcd: Send + Sync;
 
     /// Makes a domain.
     fn alloc_xrcd(&self) -> impl PinInit<Self::Xrcd, Error>;
-
-    /// [May refuse](crate#destruction) the last process's call to close a domain.
-    fn try_dealloc_xrcd(&self, _xrcd: &Self::Xrcd) -> Result {
-        Ok(())
-    }
 
     /// Makes a shared receive queue that the domain's targets fill, and that completes on `cq`.
     fn create_xrc_srq(
@@ -93,15 +90,10 @@ unsafe extern "C" fn alloc_xrcd<T: Xrc>(
 /// As for [`alloc_xrcd`].
 unsafe extern "C" fn dealloc_xrcd<T: Xrc>(
     xrcd: *mut bindings::ib_xrcd,
-    udata: *mut bindings::ib_udata,
+    _: *mut bindings::ib_udata,
 ) -> c_int {
-    // SAFETY: The core passes a domain that nothing uses, and frees it next unless this fails.
-    unsafe {
-        match XrcdObject::<T>::ask(xrcd, (*xrcd).device, udata, T::try_dealloc_xrcd) {
-            Ok(()) => XrcdObject::<T>::destroy(xrcd),
-            Err(why) => why.to_errno(),
-        }
-    }
+    // SAFETY: The core passes a domain that nothing uses, and frees it next.
+    unsafe { XrcdObject::<T>::destroy(xrcd) }
 }
 
 /// # Safety

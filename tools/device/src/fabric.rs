@@ -72,7 +72,7 @@ impl Fabric {
         }
     }
 
-        /// The least wait before a retry, which keeps a storm of them from taking all of the time.
+    /// The least wait before a retry, which keeps a storm of them from taking all of the time.
     pub(crate) fn retry_pace(&self) -> Duration {
         RETRY_SLOT * self.waiting.len() as u32
     }

@@ -24,6 +24,8 @@ case_refused_and_late_commands() {
 	[ "$DEVICE" = efa ] || verbs late_resize_is_applied
 }
 
+client_loses_the_device() { ! kernel_client ud || die "the device was not stopped"; }
+
 # A client frees its buffers whatever a destroy returns.
 case_refusals_of_kernel_queues() {
 	local before
@@ -34,7 +36,7 @@ case_refusals_of_kernel_queues() {
 	finish "$started"
 	expect "restarts" "$(restarts)" "$before"
 	ferry ctl fault admin-drop,op=destroy-qp
-	restarted_by kernel_client ud
+	restarted_by client_loses_the_device
 	works
 }
 

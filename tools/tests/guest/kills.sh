@@ -24,8 +24,8 @@ case_killed_jobs() {
 	refused=$(counter 0 admin_failures)
 	cp build/tests/collectives /tmp
 	start steady_traffic
-	for ((round = 1; round <= $(rounds 2 100); round++)); do
-		if ((round % $(rounds 2 5))); then
+	for ((round = 1; round <= 100; round++)); do
+		if ((round % 5)); then
 			kill_job "$pingpong & until ss -Hltn sport 47592 | grep -q .; do sleep 0.1; done
 				$pingpong localhost"
 		else

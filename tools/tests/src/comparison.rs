@@ -68,11 +68,19 @@ fn variant(settings: &str, expected: &str) {
     assert_eq!(ours.lines().next(), Some(expected));
 }
 
-pub(crate) fn plan(plan: &mut Plan) {
-    plan.test("comparison/devinfo_sysfs_and_errnos", descriptions);
-    for (settings, expected) in VARIANTS {
-        plan.test(&format!("comparison/{}", settings.replace(' ', ",")), move || {
+fn variants(plan: &mut Plan, group: &str, variants: &[(&'static str, &'static str)]) {
+    for &(settings, expected) in variants {
+        plan.test(&format!("{group}/{}", settings.replace(' ', ",")), move || {
             variant(settings, expected)
         });
     }
+}
+
+pub(crate) fn plan(plan: &mut Plan) {
+    plan.test("comparison/devinfo_sysfs_and_errnos", descriptions);
+    variants(plan, "comparison", &VARIANTS[..2]);
+}
+
+pub(crate) fn stress(plan: &mut Plan) {
+    variants(plan, "stress/comparison", &VARIANTS[2..]);
 }

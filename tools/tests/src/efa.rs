@@ -11,7 +11,7 @@ const LIMITED: &str =
 const VERBS: &[&str] = &["verbs/features.c", "verbs/efa_features.c", "verbs/efa_errors.c"];
 
 /// One of each operation, and of each library. `make stress` has the rest.
-const POLLED_PROGRAMS: &[&str] =
+const FEW_PROGRAMS: &[&str] =
     &["ib_send_lat", "ib_write_bw", "ib_read_bw", "fi_pingpong_rdm", "srd_transfer_sample"];
 
 const LOAD: &[&str] = &["backlog", "rnr_storm", "busy_region"];
@@ -54,12 +54,14 @@ pub(crate) fn plan(plan: &mut Plan) {
             .files(VERBS)
             .files(&["verbs/efa_hardware.c"])
             .cases("verbs/memory.c", &["page_lists", "access_matrix"]);
-        let mut programs = suite(driver, "programs", "--guests 2").files(&["guest/programs.sh"]);
+        let mut programs = suite(driver, "programs", "--guests 2");
         let mut limited = suite(driver, "limited", LIMITED).files(&["guest/limited.sh"]);
         if driver == "ferry" {
             verbs = verbs.group("kernel").files(&["guest/system.sh", "guest/patching.sh"]);
+            programs = programs.files(&["guest/programs.sh"]);
             programs = programs.group(&group("kernel_verbs")).files(&["guest/kernel_verbs.sh"]);
         } else {
+            programs = programs.cases("guest/programs.sh", FEW_PROGRAMS);
             // It takes a fatal error, after which the C driver cannot close a file without a WARN.
             limited = limited.without("err_8_peer_is_reset");
         }
@@ -71,15 +73,16 @@ pub(crate) fn plan(plan: &mut Plan) {
         .files(VERBS)
         .files(&["guest/kernel_verbs.sh"])
         .cases("guest/faults.sh", &["ring_wrap"])
-        .cases("verbs/efa_hardware.c", LOAD)
-        .cases("guest/programs.sh", POLLED_PROGRAMS)
+        .cases("guest/programs.sh", FEW_PROGRAMS)
         .add_to(plan);
 }
 
 pub(crate) fn stress(plan: &mut Plan) {
     let polled =
         suite("ferry", "poll/stress", "--guests 2 --doorbell poll").group("stress/efa/poll");
-    polled.files(&["guest/programs.sh"]).add_to(plan);
+    polled.files(&["guest/programs.sh"]).cases("verbs/efa_hardware.c", LOAD).add_to(plan);
+    let c_driver = suite("efa", "programs/stress", "--guests 2").group("stress/efa/c_driver");
+    c_driver.files(&["guest/programs.sh"]).add_to(plan);
     suite("efa", "poll", "--doorbell poll")
         .group("stress/efa/c_driver_polled")
         .cases("verbs/efa_hardware.c", LOAD)

@@ -9,8 +9,8 @@ use crate::{
 };
 use std::fs;
 
-/// Small limits and a short timeout, so that they can be reached. With fewer QPs, their numbers would repeat too late
-/// for `stale_completions`.
+/// Small limits and a short timeout, so that they can be reached. With fewer QPs, their numbers
+/// would repeat too late for `stale_completions`.
 const LIMITS: &str = "--set max-mr=200 --set max-uar=24 --set max-cq=48 --set max-pd=100 \
     --set admin-timeout-ms=1500";
 const DEBUG: &str = "--kernel debug";
@@ -31,7 +31,7 @@ const EFA: Device = Device {
     name: "efa",
     options: "--set max-ah=100 --set check-ah-gid=off",
     files: &["guest/faults.sh", "guest/last_faults.sh"],
-    on_default_kernel: &["accounting", "restarts_are_bounded"],
+    on_default_kernel: &["accounting", "restarts_are_bounded", "failed_commands_leak_no_slot"],
     // Its many descriptors are quick only with polled doorbells, whose suite has it.
     left_out: &["ring_wrap"],
 };
@@ -42,14 +42,12 @@ const ROCE: Device = Device {
     files: &["guest/faults.sh", "guest/roce_faults.sh", "guest/last_faults.sh"],
     // The checkers see their like on EFA, or in another case of this device.
     on_default_kernel: &[
-        "teardown_order",
         "removal_with_files_open",
         "wild_replies",
         "wild_limits",
         "wild_events_and_completions",
         "ring_wrap",
         "accounting",
-        "fatal_error_and_restart",
         "restarts_are_bounded",
         "refused_and_late_commands",
         "refusals_of_kernel_queues",
@@ -63,7 +61,10 @@ const ROCE: Device = Device {
     left_out: &[
         "late_or_wrong_admin_completions",
         "failed_commands_leak_no_slot",
+        "half_made_objects_in_verbs",
         "half_made_devices_in_probe",
+        "teardown_order",
+        "fatal_error_and_restart",
         "page_lists",
     ],
 };
@@ -170,7 +171,6 @@ pub(crate) fn plan(plan: &mut Plan) {
     ROCE.plan(plan);
     checkers(plan);
     plan.test("faults/hostile_driver", hostile_driver);
-    Suite::new("faults/kills", "--memory 2G").files(&["guest/kills.sh"]).add_to(plan);
 }
 
 pub(crate) fn stress(plan: &mut Plan) {

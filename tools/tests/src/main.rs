@@ -59,6 +59,8 @@ fn main() -> ExitCode {
             roce::stress(&mut plan);
             faults::stress(&mut plan);
             bystander::stress(&mut plan);
+            comparison::stress(&mut plan);
+            pyverbs::stress(&mut plan);
             kernels::stress(&mut plan);
             packages::stress(&mut plan);
             install::stress(&mut plan);

@@ -3,13 +3,14 @@
 //! rdma-core's own tests. A list names those that must pass, and any other may only skip.
 
 use crate::{
-    ferry::{self, Outcome, outcome, under_both},
+    ferry::{self, Outcome, outcome},
     plan::Plan,
     report::Report,
 };
 use std::collections::BTreeMap;
 
 const TESTS: usize = 201;
+const PASSING_ON_EFA: &str = include_str!("../pyverbs-passing.txt");
 
 /// Each test's verdict in the output of Python's unittest.
 fn verdicts(output: &str) -> BTreeMap<String, String> {
@@ -34,49 +35,46 @@ fn run(options: &str, names: &[String]) -> Outcome {
     outcome(command.arg("tools/tests/guest/pyverbs.sh").args(names))
 }
 
-/// Each of `required` must have passed in all of the runs.
-fn judge(report: &mut Report<'_>, start: &str, required: &[String], runs: &[Outcome]) {
-    let all: Vec<_> = runs.iter().map(|run| verdicts(&run.out)).collect();
+/// Each of `required` must have passed.
+fn judge(report: &mut Report<'_>, start: &str, required: &[String], run: &Outcome) {
+    let verdicts = verdicts(&run.out);
     for name in required {
-        let each: Vec<_> = all.iter().map(|run| run.get(name).map(String::as_str)).collect();
-        let passed = each.iter().all(|&verdict| verdict == Some("ok"));
-        let result = if passed { Ok(()) } else { Err(format!("{each:?}")) };
+        let verdict = verdicts.get(name).map(String::as_str);
+        let result = if verdict == Some("ok") { Ok(()) } else { Err(format!("{verdict:?}")) };
         report.record(&format!("{start}{name}"), result);
     }
 }
 
-fn the_rest_skip(list: &[String], runs: &[Outcome]) -> Result<(), String> {
-    let complaints = runs.iter().filter_map(|run| {
-        let verdicts = verdicts(&run.out);
-        let wanted = |name| if list.contains(name) { "ok" } else { "skipped" };
-        let odd: Vec<_> = verdicts.iter().filter(|&(name, got)| got != wanted(name)).collect();
-        let fine = odd.is_empty() && verdicts.len() == TESTS && run.status == Some(0);
-        (!fine).then(|| format!("{run}\n{} tests; unexpected: {odd:?}\n", verdicts.len()))
-    });
-    let complaints: String = complaints.collect();
-    if complaints.is_empty() { Ok(()) } else { Err(complaints) }
+fn the_rest_skip(list: &[String], run: &Outcome) -> Result<(), String> {
+    let verdicts = verdicts(&run.out);
+    let wanted = |name| if list.contains(name) { "ok" } else { "skipped" };
+    let odd: Vec<_> = verdicts.iter().filter(|&(name, got)| got != wanted(name)).collect();
+    if odd.is_empty() && verdicts.len() == TESTS && run.status == Some(0) {
+        return Ok(());
+    }
+    Err(format!("{run}\n{} tests; unexpected: {odd:?}\n", verdicts.len()))
 }
 
-fn add(plan: &mut Plan, start: &'static str, list: &str, runs: fn(&[String]) -> Vec<Outcome>) {
+fn add(plan: &mut Plan, start: &'static str, list: &str, options: &'static str) {
     let list = Vec::from_iter(list.lines().filter(|line| !line.starts_with('#')).map(String::from));
     let (names, rest) = (plan.pick(start, list.clone()), format!("{start}the_rest_skip"));
     let whole = plan.wants(&rest);
     if whole || !names.is_empty() {
         plan.add(start, move |report| {
-            let runs = runs(if whole { &[] } else { &names });
-            judge(report, start, &names, &runs);
+            let outcome = run(options, if whole { &[] } else { &names });
+            judge(report, start, &names, &outcome);
             if whole {
-                report.record(&rest, the_rest_skip(&list, &runs));
+                report.record(&rest, the_rest_skip(&list, &outcome));
             }
         });
     }
 }
 
 pub(crate) fn plan(plan: &mut Plan) {
-    add(plan, "pyverbs/efa/", include_str!("../pyverbs-passing.txt"), |names| {
-        under_both(|driver| run(&format!("--driver {driver}"), names)).into()
-    });
-    add(plan, "pyverbs/roce/", include_str!("../pyverbs-passing-roce.txt"), |names| {
-        vec![run("--device roce", names)]
-    });
+    add(plan, "pyverbs/efa/", PASSING_ON_EFA, "");
+    add(plan, "pyverbs/roce/", include_str!("../pyverbs-passing-roce.txt"), "--device roce");
+}
+
+pub(crate) fn stress(plan: &mut Plan) {
+    add(plan, "stress/pyverbs/c_driver/", PASSING_ON_EFA, "--driver efa");
 }

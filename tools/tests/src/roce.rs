@@ -11,6 +11,10 @@ const TWO: &str = "--device roce --guests 2";
 const SEMANTICS: &[&str] =
     &["verbs/failures.c", "verbs/states.c", "verbs/notices.c", "guest/ports.sh"];
 
+/// Other programs use the same verbs, so these are left to `make stress`.
+const REPEATING_PROGRAMS: &[&str] =
+    &["qperf", "perftest_through_rdma_cm", "perftest_with_paging", "perftest_on_xrc"];
+
 pub(crate) fn quick(plan: &mut Plan) {
     Suite::new("roce/quick", TWO)
         .files(&["verbs/operations.c", "guest/roce_kernel_verbs.sh"])
@@ -24,10 +28,9 @@ pub(crate) fn plan(plan: &mut Plan) {
         .without("link_is_cut")
         .add_to(plan);
     Suite::new("roce/poll", &format!("{TWO} --doorbell poll"))
-        .files(SEMANTICS)
         .files(&["verbs/features.c", "verbs/operations.c", "verbs/resizing.c", "verbs/paging.c"])
         .files(&["guest/roce_kernel_verbs.sh"])
-        .cases("guest/roce_programs.sh", &["ibv_rc_pingpong", "rping", "nvme"])
+        .cases("guest/roce_programs.sh", &["ibv_rc_pingpong", "rping"])
         .add_to(plan);
     Suite::new("roce/verbs", TWO)
         .files(&["verbs/features.c", "verbs/addresses.c", "verbs/operations.c"])
@@ -41,10 +44,15 @@ pub(crate) fn plan(plan: &mut Plan) {
         .cases("guest/kernel_verbs.sh", &["ud", "errors", "chain", "drain"])
         .files(&["guest/roce_kernel_verbs.sh"])
         .add_to(plan);
-    Suite::new("roce/programs", TWO).files(&["guest/roce_programs.sh"]).add_to(plan);
+    let programs = Suite::new("roce/programs", TWO).files(&["guest/roce_programs.sh"]);
+    programs.only(|case| !REPEATING_PROGRAMS.contains(&case)).add_to(plan);
 }
 
 pub(crate) fn stress(plan: &mut Plan) {
+    Suite::new("stress/roce/poll", &format!("{TWO} --doorbell poll"))
+        .files(SEMANTICS)
+        .cases("guest/roce_programs.sh", &["nvme"])
+        .add_to(plan);
     Suite::new("stress/roce", &format!("{TWO} --memory 2G --timeout 3600"))
         .environment("STRESS=1")
         .files(&["verbs/scale.c", "guest/roce_programs.sh"])

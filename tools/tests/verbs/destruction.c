@@ -28,8 +28,9 @@ TOOL(refused_destroys_leave_objects_whole)
 		      "admin-fail,op=dealloc-xrcd");
 		EQUAL(ibv_destroy_srq(ep->srq), EINVAL);
 		EQUAL(ibv_dealloc_mw(window), EINVAL);
-		EQUAL(ibv_close_xrcd(domain), EINVAL);
-		EQUAL(ibv_dealloc_mw(window) ?: ibv_close_xrcd(domain), 0);
+		/* The core cannot take a refusal of this one, so it is parked. */
+		EQUAL(ibv_close_xrcd(domain), 0);
+		EQUAL(ibv_dealloc_mw(window), 0);
 	}
 	ep->qp = MADE(create_qp(ep));
 	aim(ep, ep);

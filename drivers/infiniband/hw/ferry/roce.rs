@@ -295,10 +295,6 @@ impl<'a> rdma::Xrc for Roce<'a> {
         Handle::create(&self.hardware, &AllocXrcd {}, ()).map(|made| made.0)
     }
 
-    fn try_dealloc_xrcd(&self, xrcd: &Self::Xrcd) -> Result {
-        xrcd.try_destroy()
-    }
-
     fn create_xrc_srq(
         &self,
         xrcd: &Self::Xrcd,

@@ -103,7 +103,7 @@ impl Courier {
                 }
                 let delay = RNR_DELAY * (1 << request.rnr_count.min(RNR_DOUBLINGS));
                 request.rnr_count = request.rnr_count.saturating_add(1);
-                                Ok(Progress::Again(delay.max(fabric.retry_pace())))
+                Ok(Progress::Again(delay.max(fabric.retry_pace())))
             }
             Err(why) => Err(why),
         }
