@@ -24,11 +24,13 @@ pub(crate) type ContextObject<T> =
 ///
 /// `context` is null, or a live context of a device of `T`.
 pub(crate) unsafe fn takes_errors<T: Operations>(context: *mut bindings::ib_ucontext) -> bool {
-    // SAFETY: The caller vouches for it. The core's `hw_destroy_rwsem` orders the flag.
-    !context.is_null()
-        && !unsafe { ContextObject::<T>::get(context) }
-            .extra
-            .load(Relaxed)
+    if context.is_null() {
+        return false;
+    }
+    // SAFETY: It is not null, so it is a live context of a device of `T`.
+    let is_closing = &unsafe { ContextObject::<T>::get(context) }.extra;
+    // The core's `hw_destroy_rwsem` orders the flag.
+    !is_closing.load(Relaxed)
 }
 
 pub(crate) fn ops<T: Operations>() -> &'static bindings::ib_device_ops {

@@ -29,7 +29,7 @@ case_killed_jobs() {
 			kill_job "$pingpong & until ss -Hltn sport 47592 | grep -q .; do sleep 0.1; done
 				$pingpong localhost"
 		else
-			kill_job "while :; do mpirun -n 2 --host localhost:2 /tmp/collectives; done"
+			kill_job "while :; do mpirun -n 4 --oversubscribe /tmp/collectives; done"
 		fi
 	done
 	finish "$started"

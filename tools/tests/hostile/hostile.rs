@@ -130,7 +130,7 @@ impl rdma::Operations for Hostile {
 
     fn create_ah(
         &self,
-        _: &(),
+        (): &(),
         _: &rdma::AhAttr,
         _: Option<&mut User<'_, Self>>,
     ) -> impl PinInit<Infallible, Error> {
@@ -185,7 +185,7 @@ impl rdma::Operations for Hostile {
 
     fn reg_user_mr(
         &self,
-        _: &(),
+        (): &(),
         _: rdma::UserMemory<'_>,
         _: u64,
         _: AccessFlags,
@@ -239,15 +239,15 @@ impl rdma::KernelVerbs for Hostile {
         Ok(false)
     }
 
-    fn get_dma_mr(&self, _: &(), _: AccessFlags, _: &mut Keys) -> impl PinInit<(), Error> {
+    fn get_dma_mr(&self, (): &(), _: AccessFlags, _: &mut Keys) -> impl PinInit<(), Error> {
         Ok(())
     }
 
-    fn alloc_mr(&self, _: &(), _: u32, _: &mut Keys) -> impl PinInit<(), Error> {
+    fn alloc_mr(&self, (): &(), _: u32, _: &mut Keys) -> impl PinInit<(), Error> {
         Err::<(), _>(EOPNOTSUPP)
     }
 
-    fn set_page(_: &(), _: usize, _: DmaAddress) -> Result {
+    fn set_page((): &(), _: usize, _: DmaAddress) -> Result {
         Err(ENOMEM)
     }
 }

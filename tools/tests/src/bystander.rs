@@ -65,7 +65,7 @@ fn compare(cells: &[(String, bool)]) {
     for (((fault, keeps_queue), ours), theirs) in cells.iter().zip(ours).zip(theirs) {
         let of_program = !PROBES_COMMANDS.split(' ').any(|command| fault.ends_with(command));
         let least = (of_program && !fault.contains("wild"), of_program && *keeps_queue);
-        if ours.0 < (theirs.0 || least.0) || ours.1 < (theirs.1 || least.1) {
+        if (!ours.0 && (theirs.0 || least.0)) || (!ours.1 && (theirs.1 || least.1)) {
             worse.push(format!("{fault}: {ours:?} under ours, {theirs:?} under the C driver"));
         }
     }

@@ -16,23 +16,33 @@ const FEW_PROGRAMS: &[&str] =
 
 const LOAD: &[&str] = &["backlog", "rnr_storm", "busy_region"];
 
-/// Debian's program on conda-forge's libraries, whose data path bypasses rdma-core.
-const NEW_LIBFABRIC: &str = r#"export LD_LIBRARY_PATH=$PWD/lib
-    fi_info --version | grep "libfabric: 2.6" || exit 1
-    [ $FERRY_RANK = 0 ] || server=guest0
-    for fabric in efa efa-direct; do
-        until fi_pingpong -p efa -f $fabric -e rdm -c -I 50 $server; do [ -n "$server" ] && ((tries++ < 9)) || exit 1; sleep 1; done
-    done"#;
+/// Debian's programs on conda-forge's libraries, whose data path bypasses rdma-core. The fabric
+/// `efa` gets MPI, since libfabric 2.6.0 sends the `FI_MSG_PREFIX` of fi_pingpong as payload.
+const NEW_LIBFABRIC: &str = r#"set -e
+    export LD_LIBRARY_PATH=$PWD/lib FI_EFA_ENABLE_SHM_TRANSFER=0
+    fi_info --version | grep "libfabric: 2.6"
+    pingpong="fi_pingpong -p efa -f efa-direct -e rdm -c -I 50 -S 4096"
+    $pingpong &
+    until ss -Hltn sport 47592 | grep -q .; do sleep 0.1; done
+    $pingpong localhost
+    wait $!
+    ferry ctl counters recv_wrs
+    mpirun -n 4 --oversubscribe -x LD_LIBRARY_PATH ./collectives | grep 'collectives verified'
+    ferry ctl counters recv_wrs"#;
 
 fn new_libfabric() {
     let dir = tempfile::tempdir().expect("cannot make a directory");
     ferry::shell(
         dir.path(),
-        r#"micromamba create -q -y -p "$dir/env" -c conda-forge libfabric=2.6"#,
+        r#"micromamba create -q -y -p "$dir/env" -c conda-forge libfabric=2.6
+           cp build/tests/collectives "$dir/env""#,
     );
-    let mut run = ferry::ferry("run --guests 2 --timeout 300 --share");
+    let mut run = ferry::ferry("run --memory 2G --timeout 600 --share");
     run.arg(dir.path().join("env")).args(["--", "bash", "-c", NEW_LIBFABRIC]);
-    ferry::outcome(&mut run).expect_status(0);
+    let result = ferry::outcome(&mut run).expect_status(0);
+    let counts = result.out.lines().filter_map(|line| line.strip_prefix("guest0 recv_wrs "));
+    let counts: Vec<u64> = counts.filter_map(|count| count.parse().ok()).collect();
+    assert!(matches!(counts[..], [direct, all] if direct >= 100 && all > direct + 100), "{result}");
 }
 
 fn suite(driver: &str, name: &str, options: &str) -> Suite {

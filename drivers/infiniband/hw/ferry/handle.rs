@@ -45,6 +45,9 @@ impl Parents for Names {
     }
 }
 
+/// What the command `C` makes, and its reply.
+pub(crate) type Created<'a, C, M> = (Handle<'a, <C as Create>::Destroy, M>, <C as Command>::Reply);
+
 /// The states of a handle. The others are the slots of a destroy that is late.
 const LIVE: i16 = -1;
 const GONE: i16 = -2;

@@ -4,7 +4,7 @@
 
 use crate::{
     admin::Slot,
-    handle::{Create, Handle},
+    handle::{Create, Created, Handle},
     hardware::{succeeded, Failure, Hardware},
     page_list::PageList,
     ring::{self, Dma, Memory as _}, //
@@ -125,7 +125,7 @@ impl Backing {
         bytes: usize,
         command: impl FnOnce(Buffer) -> C,
         hold: impl FnOnce(Self) -> Result<M>,
-    ) -> Result<(Handle<'a, C::Destroy, M>, C::Reply)> {
+    ) -> Result<Created<'a, C, M>> {
         let (memory, list) = self.name(hardware, bytes)?;
         let command = command(memory);
         Handle::create_listed(hardware, &command, list, hold(self)?, command.parents())
