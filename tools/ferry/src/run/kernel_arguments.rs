@@ -23,6 +23,10 @@ pub(super) fn all(kernel: &GuestKernel<'_>, kvm: bool, initramfs: bool) -> Strin
     if !kvm {
         // Init starts the other CPUs, once `ferry_retranslate` has made that safe.
         words.push(format!("{EMULATED} maxcpus=1"));
+        // This saves a walk of all page tables. A kernel that checks memory keeps its protection.
+        if kernel.config.value("DEBUG_WX") == "y" && kernel.config.value("KASAN") != "y" {
+            words.push("rodata=off".into());
+        }
         let (khz, hz) = (cpu::tsc_khz(), kernel.config.value("HZ").parse().unwrap_or(250));
         words.push(format!("tsc_early_khz={khz} lpj={}", khz * 1000 / hz));
     }
