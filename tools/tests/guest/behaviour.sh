@@ -44,7 +44,7 @@ case_keep_alive_and_notifications() {
 case_rmmod_and_insmod() {
 	local module
 	module=$(modinfo -n "$DRIVER")
-	for _ in 1 2 3 4 5; do
+	for _ in $(seq "$(rounds 2 5)"); do
 		rmmod "$DRIVER"
 		expect_silence ferry ctl objects --guest 0
 		insmod "$module"

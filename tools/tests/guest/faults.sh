@@ -77,9 +77,9 @@ destroy_everything() {
 case_failed_destroys_free_nothing_in_use() {
 	local fault dropped=destroy-qp ops="destroy-qp destroy-cq dereg-mr dealloc-pd dealloc-uar destroy-eq"
 	case $DEVICE in
-	efa) ops="$ops destroy-ah" ;;
-	# The short form leaves to EFA those whose code is the same.
-	roce) ops="destroy-srq dealloc-mw dealloc-xrcd detach-group $(rounds destroy-cq "$ops")" ;;
+	# The short form has the objects that own memory, and on one device those whose code is the same.
+	efa) ops=$(rounds "destroy-qp dereg-mr destroy-eq" "$ops destroy-ah") ;;
+	roce) ops=$(rounds "destroy-cq destroy-srq" "$ops destroy-srq dealloc-mw dealloc-xrcd detach-group") ;;
 	esac
 	[ -z "${STRESS-}" ] || dropped=$ops
 	# shellcheck disable=SC2086
@@ -112,7 +112,7 @@ allow_allocation_faults() {
 case_half_made_devices_in_probe() {
 	local nth struck
 	unbind
-	for ((nth = 1; ; nth += $(rounds 4 1))); do
+	for ((nth = 1; ; nth += $(rounds 6 1))); do
 		struck=$(counter 0 injected_faults)
 		ferry ctl fault "admin-fail,nth=$nth"
 		bind 2>/dev/null || true

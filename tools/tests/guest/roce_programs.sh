@@ -116,7 +116,11 @@ each_perftest() {
 	done
 }
 
-case_perftest() { each_perftest "lat bw" -x $IPV4; }
+case_perftest() {
+	each_perftest "$(rounds bw "lat bw")" -x $IPV4
+	perftest write lat -x $IPV4
+}
+
 case_perftest_through_rdma_cm() { each_perftest "$(rounds lat "lat bw")" -R; }
 case_perftest_with_paging() { each_perftest "$(rounds bw "lat bw")" -x $IPV4 --odp; }
 case_perftest_on_xrc() { each_perftest "$(rounds bw "lat bw")" -x $IPV4 -c XRC; }
@@ -131,7 +135,7 @@ ucx() {
 
 case_ucx_perftest() {
 	moves "$ROUNDS" send_wrs recv_wrs ucx -t am_lat
-	moves $((ROUNDS * 4096)) rdma_write_bytes rdma_write_recv_bytes ucx -t put_bw -D zcopy -s 4096
+	[ -z "${STRESS-}" ] || moves $((ROUNDS * 4096)) rdma_write_bytes rdma_write_recv_bytes ucx -t put_bw -D zcopy -s 4096
 }
 
 case_direct_transfer_sample() { moves 100 recv_wrs send_wrs both_run verified build/samples/direct_transfer; }

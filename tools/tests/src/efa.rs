@@ -83,7 +83,7 @@ pub(crate) fn plan(plan: &mut Plan) {
         .files(VERBS)
         .files(&["guest/kernel_verbs.sh"])
         .cases("guest/faults.sh", &["ring_wrap"])
-        .cases("guest/programs.sh", FEW_PROGRAMS)
+        .cases("guest/programs.sh", &["ib_write_bw", "srd_transfer_sample"])
         .add_to(plan);
 }
 

@@ -31,7 +31,13 @@ const EFA: Device = Device {
     name: "efa",
     options: "--set max-ah=100 --set check-ah-gid=off",
     files: &["guest/faults.sh", "guest/last_faults.sh"],
-    on_default_kernel: &["accounting", "restarts_are_bounded", "failed_commands_leak_no_slot"],
+    on_default_kernel: &[
+        "accounting",
+        "restarts_are_bounded",
+        "failed_commands_leak_no_slot",
+        "fatal_error_and_restart",
+        "page_lists",
+    ],
     // Its many descriptors are quick only with polled doorbells, whose suite has it.
     left_out: &["ring_wrap"],
 };
@@ -50,7 +56,6 @@ const ROCE: Device = Device {
         "accounting",
         "restarts_are_bounded",
         "refused_and_late_commands",
-        "refusals_of_kernel_queues",
         "refused_gids",
         "link_is_cut_under_nvme",
         "paging_races",
@@ -65,6 +70,7 @@ const ROCE: Device = Device {
         "half_made_devices_in_probe",
         "teardown_order",
         "fatal_error_and_restart",
+        "refusals_of_kernel_queues",
         "page_lists",
     ],
 };
@@ -107,11 +113,16 @@ const DISARMED: &str = r#"
         'exec /usr/local/bin/ferry "$@"' >/usr/local/sbin/ferry
     chmod +x /usr/local/sbin/ferry
     . tools/tests/guest/lib.sh
-    for each in faults.sh:{failed_destroys_free_nothing_in_use,wild_replies,wild_limits} \
-        roce_faults.sh:refused_gids faults.sh:wild_events_and_completions; do
+    for each in $cases; do
         rebind
         tools/tests/guest/run.sh "tools/tests/guest/$each" | grep 'did not strike'
     done"#;
+
+fn fail_when_disarmed(cases: &[&str]) {
+    let steps = format!("cases='{}'{DISARMED}", cases.join(" "));
+    let result = script("--device roce --share .", &steps).expect_status(0);
+    assert_eq!(result.out.lines().count(), cases.len(), "{result}");
+}
 
 /// Each load of the driver tries one way to break the kernel from safe code.
 fn hostile_driver() {
@@ -129,8 +140,7 @@ fn hostile_driver() {
 
 fn checkers(plan: &mut Plan) {
     plan.test("checkers/a_fault_that_does_not_strike", || {
-        let result = script("--device roce --share .", DISARMED).expect_status(0);
-        assert_eq!(result.out.lines().count(), 5, "{result}");
+        fail_when_disarmed(&["faults.sh:wild_replies"])
     });
     for (how, sign) in
         [("use-after-free", "KASAN: slab-use-after-free"), ("sleep", "sleeping function called")]
@@ -174,6 +184,14 @@ pub(crate) fn plan(plan: &mut Plan) {
 }
 
 pub(crate) fn stress(plan: &mut Plan) {
+    plan.test("stress/checkers/faults_that_do_not_strike", || {
+        fail_when_disarmed(&[
+            "faults.sh:failed_destroys_free_nothing_in_use",
+            "faults.sh:wild_limits",
+            "roce_faults.sh:refused_gids",
+            "faults.sh:wild_events_and_completions",
+        ])
+    });
     Suite::new("stress/efa/kills", &format!("{DEBUG} --memory 3G --timeout 14400"))
         .environment("STRESS=1")
         .files(&["guest/kills.sh"])

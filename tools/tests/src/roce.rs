@@ -12,8 +12,13 @@ const SEMANTICS: &[&str] =
     &["verbs/failures.c", "verbs/states.c", "verbs/notices.c", "guest/ports.sh"];
 
 /// Other programs use the same verbs, so these are left to `make stress`.
-const REPEATING_PROGRAMS: &[&str] =
-    &["qperf", "perftest_through_rdma_cm", "perftest_with_paging", "perftest_on_xrc"];
+const REPEATING_PROGRAMS: &[&str] = &[
+    "qperf",
+    "perftest_through_rdma_cm",
+    "perftest_with_paging",
+    "perftest_on_xrc",
+    "nvme_with_srq",
+];
 
 pub(crate) fn quick(plan: &mut Plan) {
     Suite::new("roce/quick", TWO)
