@@ -123,6 +123,8 @@ macro_rules! on {
 
 use Kind::{Number, PowerOfTwo, Words};
 
+/// The unit in which BARs are given to processes, and the smallest page of a region.
+pub(crate) const PAGE_SIZE: u32 = 4096;
 /// 96 GiB in pages of 4 KiB.
 const PAGES: u32 = 24 << 20;
 /// What drivers wait for an admin command if the device names no time.
@@ -154,6 +156,8 @@ settings! {
     "rdma-write" rdma_write, "RDMA write": on!(efa 1, SWITCH);
     "unsolicited-write" unsolicited, "writes with immediate that take no receive": on!(efa 1, SWITCH);
     "rnr-retry" rnr_retry, "a QP's RNR retry count can be set": on!(efa 1, SWITCH);
+    "always-fence" always_fence, "no request passes an earlier read or atomic, even without a fence":
+        on!(roce 1, SWITCH);
     "max-qp" max_qp, "queue pairs": on!(256, Number(1..=4096); 1 << 15, Number(1..=1 << 16));
     "max-cq" max_cq, "completion queues": on!(512, Number(1..=4096); 1 << 15, Number(1..=1 << 16));
     "max-pd" max_pd, "protection domains": on!(256, Number(1..=4096); 1 << 15, Number(1..=1 << 16));
@@ -269,7 +273,7 @@ impl Config {
 
     /// A bit for each size that a region's pages can have.
     pub(crate) fn page_sizes(&self) -> u64 {
-        2 * u64::from(self.max_page_size) - u64::from(crate::pci::PAGE_SIZE)
+        2 * u64::from(self.max_page_size) - u64::from(PAGE_SIZE)
     }
 
     /// The vendor and the device.

@@ -1,11 +1,10 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Every mistake that a guest can make, in the words that the trace uses.
+//! The mistakes that a guest can make on either device, in the words that the trace uses.
 
 use crate::memory::DmaFault;
 use ferry_abi::{
-    admin::{AhId, Key, QpState, Qpn, Status},
-    io::Outcome,
+    admin::{Key, QpState, Status},
     roce::access,
 };
 
@@ -122,74 +121,5 @@ impl KeyError {
             address,
             length,
         })
-    }
-}
-
-/// Why a work request fails.
-#[derive(Clone, Copy, Debug, thiserror::Error)]
-pub(crate) enum Failure {
-    #[error("the QP is in the error state")]
-    Flushed,
-    #[error("its AH was destroyed")]
-    AhDestroyed,
-    #[error("the descriptor is malformed: {0}")]
-    Malformed(&'static str),
-    #[error("the QP is in state {0:?}, not ready to send")]
-    State(QpState),
-    #[error(transparent)]
-    Dma(#[from] DmaFault),
-    #[error("the QP does not support {0}")]
-    Unsupported(&'static str),
-    #[error("AH {0:?} does not exist in the QP's PD")]
-    Ah(AhId),
-    #[error("lkey {0:?} {1}")]
-    Lkey(Key, KeyError),
-    #[error("{0} bytes are more than the {1} that fit")]
-    TooLong(u64, u32),
-    #[error("rkey {0:?} {1}")]
-    Rkey(Key, KeyError),
-    #[error("the peer's device was reset")]
-    PeerReset,
-    #[error("the peer's QP {0:?} {1}")]
-    Destination(Qpn, &'static str),
-    #[error("the peer has no receive posted")]
-    NotReady,
-    #[error("{0} bytes are more than the {1} of the peer's receive")]
-    ReceiveTooShort(u64, u32),
-    #[error("the peer's receive is faulty")]
-    BadReceive,
-    #[error("the peer stopped answering")]
-    Unresponsive,
-    #[error("the peer has no AH that points back, in the PD of its QP")]
-    UnknownPeer,
-    #[error("the peer never answered")]
-    Unreachable,
-    #[error("only one of the two QPs has unsolicited writes")]
-    FeatureMismatch,
-    #[error("a fault was injected")]
-    Injected(Outcome),
-}
-
-impl Failure {
-    pub(crate) fn outcome(self) -> Outcome {
-        match self {
-            Self::Flushed | Self::AhDestroyed => Outcome::Flushed,
-            Self::Malformed(_) | Self::State(_) | Self::Dma(_) => Outcome::Internal,
-            Self::Unsupported(_) => Outcome::Unsupported,
-            Self::Ah(_) => Outcome::BadAh,
-            Self::Lkey(..) => Outcome::BadLkey,
-            Self::TooLong(..) => Outcome::TooLong,
-            Self::Rkey(..) => Outcome::BadRkey,
-            Self::PeerReset => Outcome::RemoteReset,
-            Self::Destination(..) => Outcome::BadDestination,
-            Self::NotReady => Outcome::ReceiverNotReady,
-            Self::ReceiveTooShort(..) => Outcome::ReceiveTooShort,
-            Self::BadReceive => Outcome::BadResponse,
-            Self::Unresponsive => Outcome::Unresponsive,
-            Self::UnknownPeer => Outcome::UnknownPeer,
-            Self::Unreachable => Outcome::Unreachable,
-            Self::FeatureMismatch => Outcome::FeatureMismatch,
-            Self::Injected(outcome) => outcome,
-        }
     }
 }

@@ -4,11 +4,13 @@
 
 mod spec;
 
+use crate::random::Seed;
+use fastrand::Rng;
 use ferry_abi::{admin::Opcode, io::Outcome};
 pub use spec::FaultError;
-use std::time::Duration;
+use std::{collections::BTreeMap, time::Duration};
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Kind {
     AdminFail,
     AdminDelay,
@@ -107,67 +109,18 @@ impl Kind {
     }
 }
 
-/// A fault that waits for occasions on one NIC.
-struct Armed {
-    nic: usize,
-    fault: Fault,
-    seen: u64,
+/// A fault that has struck.
+pub(crate) struct Strike {
+    pub(crate) kind: Kind,
+    pub(crate) peer: usize,
+    pub(crate) delay: Duration,
+    pub(crate) outcome: Outcome,
+    rng: Rng,
 }
 
-pub(crate) struct Faults {
-    /// Apart from the fabric's, so that a fault does not change the order of deliveries.
-    rng: fastrand::Rng,
-    armed: Vec<Armed>,
-    struck: Vec<u64>,
-    /// Events that requests have set off, for the network to carry out.
-    pub(crate) due: Vec<(usize, Fault)>,
-}
-
-impl Faults {
-    pub(crate) fn new(seed: u64, nics: usize) -> Self {
-        let rng = fastrand::Rng::with_seed(!seed);
-        Self { rng, armed: Vec::new(), struck: vec![0; nics], due: Vec::new() }
-    }
-
-    pub(crate) fn arm(&mut self, nic: usize, fault: Fault) {
-        self.armed.push(Armed { nic, fault, seen: 0 });
-    }
-
-    pub(crate) fn disarm(&mut self, nic: usize) {
-        self.armed.retain(|armed| armed.nic != nic);
-    }
-
-    /// How often waiting faults have struck a NIC.
-    pub(crate) fn struck(&self, nic: usize) -> u64 {
-        self.struck[nic]
-    }
-
-    /// Counts an occasion, and returns the fault that strikes at it. Of several, the oldest does.
-    pub(crate) fn strike(&mut self, nic: usize, site: Site) -> Option<Fault> {
-        let mut chosen = None;
-        for armed in &mut self.armed {
-            if armed.nic != nic || !armed.fault.strikes_at(site) {
-                continue;
-            }
-            armed.seen += 1;
-            let fault = &mut armed.fault;
-            let event = fault.kind.is_event();
-            if armed.seen < fault.nth.unwrap_or(1)
-                || (chosen.is_some() && !event)
-                || self.rng.f64() * 100.0 >= fault.percent
-            {
-                continue;
-            }
-            fault.count = fault.count.map(|left| left - 1);
-            self.struck[nic] += 1;
-            if event {
-                self.due.push((nic, fault.clone()));
-            } else {
-                chosen = Some(fault.clone());
-            }
-        }
-        self.armed.retain(|armed| armed.fault.count != Some(0));
-        chosen
+impl Strike {
+    fn new(&Fault { kind, peer, delay, outcome, .. }: &Fault, rng: Rng) -> Self {
+        Self { kind, peer, delay, outcome, rng }
     }
 
     /// Overwrites a field of `bytes` with a value that a careless driver would trip on.
@@ -186,5 +139,84 @@ impl Faults {
 
     pub(crate) fn random<const N: usize>(&mut self) -> [u8; N] {
         std::array::from_fn(|_| self.rng.u8(..))
+    }
+}
+
+/// A fault that waits for occasions.
+struct Armed {
+    fault: Fault,
+    seen: u64,
+    rng: Rng,
+}
+
+/// One NIC's faults.
+pub(crate) struct Faults {
+    seed: Seed,
+    /// How many have been injected of each kind, for each command.
+    injected: BTreeMap<(Kind, u8), u64>,
+    armed: Vec<Armed>,
+    struck: u64,
+    /// Events that requests have set off, for the network to carry out.
+    pub(crate) due: Vec<Strike>,
+}
+
+impl Faults {
+    pub(crate) fn new(seed: Seed) -> Self {
+        let (injected, armed, due) = Default::default();
+        Self { seed: seed.branch(0), injected, armed, struck: 0, due }
+    }
+
+    /// A stream that depends neither on other kinds of fault nor on what they have drawn.
+    fn stream_for(&mut self, fault: &Fault) -> Rng {
+        let opcode = fault.opcode.map_or(0, |opcode| opcode as u8);
+        let count = self.injected.entry((fault.kind, opcode)).or_default();
+        *count += 1;
+        self.seed.branch(fault.kind as u64).branch(opcode.into()).branch(*count).stream()
+    }
+
+    pub(crate) fn arm(&mut self, fault: Fault) {
+        let rng = self.stream_for(&fault);
+        self.armed.push(Armed { fault, seen: 0, rng });
+    }
+
+    pub(crate) fn strike_now(&mut self, fault: &Fault) -> Strike {
+        Strike::new(fault, self.stream_for(fault))
+    }
+
+    pub(crate) fn disarm(&mut self) {
+        self.armed.clear();
+    }
+
+    /// How often waiting faults have struck.
+    pub(crate) fn struck(&self) -> u64 {
+        self.struck
+    }
+
+    pub(crate) fn has_had_admin_faults(&self) -> bool {
+        self.injected.keys().any(|(kind, _)| kind.is_admin())
+    }
+
+    /// Counts an occasion, and returns the fault that strikes at it. Of several, the oldest does.
+    pub(crate) fn strike(&mut self, site: Site) -> Option<Strike> {
+        let mut chosen = None;
+        for Armed { fault, seen, rng } in &mut self.armed {
+            if !fault.strikes_at(site) {
+                continue;
+            }
+            *seen += 1;
+            // At every occasion, so that a draw belongs to the occasion's number alone.
+            let (mut drawn, event) = (rng.fork(), fault.kind.is_event());
+            let is_due = *seen >= fault.nth.unwrap_or(1) && drawn.f64() * 100.0 < fault.percent;
+            if is_due && (event || chosen.is_none()) {
+                fault.count = fault.count.map(|left| left - 1);
+                self.struck += 1;
+                match Strike::new(fault, drawn) {
+                    strike if event => self.due.push(strike),
+                    strike => chosen = Some(strike),
+                }
+            }
+        }
+        self.armed.retain(|armed| armed.fault.count != Some(0));
+        chosen
     }
 }

@@ -2,10 +2,15 @@
 
 //! Guest memory as a NIC sees it: the ranges that are mapped for DMA.
 
+mod lease;
+
+pub(crate) use lease::{Lease, Revoked};
+
 use ferry_abi::ring::Phased;
 use std::{
     cell::Cell,
     collections::BTreeMap,
+    ops::Range,
     sync::Arc,
     sync::atomic::{AtomicU64, Ordering},
 };
@@ -37,16 +42,11 @@ struct Mapping {
     writable: bool,
 }
 
-/// A mapping's bytes, and the DMA address of the first.
-#[derive(Clone, Copy)]
-struct Window<'a> {
-    start: u64,
-    bytes: VolatileSlice<'a>,
-}
-
-impl Window<'_> {
-    fn holds(&self, address: u64) -> bool {
-        address.checked_sub(self.start).is_some_and(|skip| skip < self.bytes.len() as u64)
+impl Mapping {
+    /// The bytes of the region from `skip` bytes into the mapping, at most `length` of them.
+    fn part(&self, skip: u64, length: usize) -> Range<usize> {
+        let start = self.offset + skip as usize;
+        start..start + length.min(self.length - skip as usize)
     }
 }
 
@@ -56,6 +56,7 @@ pub struct GuestMemory {
     mappings: BTreeMap<u64, Mapping>,
     faults: Cell<u64>,
     first_fault: Cell<Option<DmaFault>>,
+    generation: lease::Generation,
 }
 
 impl GuestMemory {
@@ -83,6 +84,7 @@ impl GuestMemory {
         self.split(end);
         while let Some((&start, _)) = self.mappings.range(address..end).next() {
             self.mappings.remove(&start);
+            self.revoke_leases();
         }
     }
 
@@ -106,38 +108,24 @@ impl GuestMemory {
         (self.faults.get(), self.first_fault.get())
     }
 
-    /// The mapping that holds `address`.
-    fn window(&self, address: u64, write: bool) -> Result<Window<'_>, DmaFault> {
-        let found = self.mappings.range(..=address).next_back();
-        let window = found.filter(|(_, mapping)| mapping.writable || !write).and_then(
-            |(&start, mapping)| {
-                let bytes = mapping.region.get_slice(mapping.offset, mapping.length).ok()?;
-                Some(Window { start, bytes })
-            },
-        );
-        window.filter(|window| window.holds(address)).ok_or_else(|| self.fault(address, write))
+    /// The mapping that holds `address`, and where it starts.
+    fn mapping(&self, address: u64, write: bool) -> Result<(u64, &Mapping), DmaFault> {
+        let found = self.mappings.range(..=address).next_back().map(|(&start, it)| (start, it));
+        found
+            .filter(|(start, it)| address - start < it.length as u64 && (it.writable || !write))
+            .ok_or_else(|| self.fault(address, write))
     }
 
     /// The longest piece, of at most `length` bytes, that starts at `address`.
-    fn piece(&self, address: u64, length: usize, write: bool) -> Result<VolatileSlice, DmaFault> {
-        self.piece_near(&mut None, address, length, write)
-    }
-
-    /// The same for a walk, whose pieces mostly lie in the window of the `last`.
-    #[inline]
-    fn piece_near<'a>(
-        &'a self,
-        last: &mut Option<Window<'a>>,
+    fn piece(
+        &self,
         address: u64,
         length: usize,
         write: bool,
-    ) -> Result<VolatileSlice<'a>, DmaFault> {
-        let Window { start, bytes } = match last.filter(|window| window.holds(address)) {
-            Some(window) => window,
-            None => *last.insert(self.window(address, write)?),
-        };
-        let skip = (address - start) as usize;
-        bytes.subslice(skip, length.min(bytes.len() - skip)).map_err(|_| self.fault(address, write))
+    ) -> Result<VolatileSlice<'_>, DmaFault> {
+        let (start, mapping) = self.mapping(address, write)?;
+        let bytes = mapping.part(address - start, length);
+        mapping.region.get_slice(bytes.start, bytes.len()).map_err(|_| self.fault(address, write))
     }
 
     fn fault(&self, address: u64, write: bool) -> DmaFault {
@@ -222,29 +210,28 @@ impl GuestMemory {
         self.publish(address, &entry.as_bytes()[..size], T::PHASE_BYTE & !3)
     }
 
-    /// Copies the bytes of `from` in this memory to `to` in `target`, until either list ends.
-    pub(crate) fn copy(&self, from: &[Span], target: &Self, to: &[Span]) -> Result<(), DmaFault> {
-        let mut destinations = to.iter().copied();
-        let mut destination = Span { address: 0, length: 0 };
-        let (mut near, mut far) = (None, None);
-        for mut source in from.iter().copied() {
-            while source.length > 0 {
-                while destination.length == 0 {
-                    let Some(next) = destinations.next() else {
-                        return Ok(());
-                    };
-                    destination = next;
-                }
-                let length = source.length.min(destination.length);
-                let read = self.piece_near(&mut near, source.address, length, false)?;
-                let written = target.piece_near(&mut far, destination.address, read.len(), true)?;
-                read.copy_to_volatile_slice(written);
-                for span in [&mut source, &mut destination] {
-                    span.address += written.len() as u64;
-                    span.length -= written.len();
-                }
+    /// Checks that all of `spans` is mapped, for a copy that runs outside the NIC's lock.
+    pub(crate) fn lease(&self, spans: &[Span], write: bool) -> Result<Lease, DmaFault> {
+        let mut lease = Lease::new(&self.generation, spans.len());
+        // Most pieces lie in the mapping of the one before.
+        let mut last: Option<(u64, &Mapping)> = None;
+        for &Span { mut address, mut length } in spans {
+            while length > 0 {
+                last.take_if(|(start, it)| address.wrapping_sub(*start) >= it.length as u64);
+                let (start, mapping) = match last {
+                    Some(known) => known,
+                    None => *last.insert(self.mapping(address, write)?),
+                };
+                let bytes = mapping.part(address - start, length);
+                (address, length) = (address + bytes.len() as u64, length - bytes.len());
+                lease.push(&mapping.region, bytes);
             }
         }
-        Ok(())
+        Ok(lease)
+    }
+
+    /// Waits for the copies that are running, and voids the leases of those that have not begun.
+    pub(crate) fn revoke_leases(&self) {
+        self.generation.advance();
     }
 }

@@ -3,184 +3,199 @@
 //! The model as its owner sees it.
 
 use crate::{
-    config::Config,
-    delivery::Courier,
-    fabric::Fabric,
-    fault::{Fault, Faults, Kind},
+    bar::Region,
+    config::{Config, Model},
+    efa::Efa,
+    fault::{Fault, Kind, Strike},
+    link::{DirectLink, Endpoint, Topology},
     memory::GuestMemory,
-    nic::Nic,
-    pci::Region,
-    world::World,
+    nic::{self, Device, InterruptLine, Nic},
+    random::Seed,
+    roce::Roce,
+    trace::Trace,
 };
-use std::{io::Write, sync::Arc, time::Duration};
+use parking_lot::{MappedMutexGuard, MutexGuard};
+use std::{
+    io::Write,
+    ops::DerefMut,
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering},
+    },
+    time::Duration,
+};
 use vm_memory::MmapRegion;
 
 /// Tells the time since any fixed moment.
-pub type Clock = Box<dyn Fn() -> Duration + Send>;
+pub type Clock = Box<dyn Fn() -> Duration + Send + Sync>;
 
-/// Raises the MSI-X vector that it is given.
-pub type InterruptLine = Box<dyn Fn(u32) + Send>;
+enum Nics {
+    Efa(Vec<Endpoint<Efa>>),
+    Roce(Vec<Endpoint<Roce>>),
+}
 
-/// The most work that one call of [`Network::run`] does, in bytes moved.
-const RUN_BUDGET: usize = 1 << 20;
-/// What a turn costs, however little it moves.
-const TURN_COST: usize = 4096;
-
-/// NICs, numbered from 0, and the fabric between them.
+/// NICs, numbered from 0, and the link between them. Threads may share it: each NIC has its own
+/// lock, and long copies hold none.
 ///
 /// Methods that take a NIC's number panic if there is no such NIC. Nothing that a guest does can
 /// make them panic.
 pub struct Network {
     clock: Clock,
-    world: World,
-    fabric: Fabric,
-    nics: Vec<Nic>,
-    courier: Courier,
+    nics: Nics,
+    topology: Topology,
+    /// A fault has been armed that a request sets off.
+    has_deferred_faults: AtomicBool,
 }
 
 impl Network {
     /// Makes a NIC for each interrupt line. `seed` decides orders and chances.
     pub fn new(config: &Config, seed: u64, clock: Clock, lines: Vec<InterruptLine>) -> Self {
-        Self {
-            world: World {
-                now: clock(),
-                linger: Duration::ZERO,
-                last_work: Duration::ZERO,
-                nics: lines.len(),
-                faults: Faults::new(seed, lines.len()),
-                trace: None,
-            },
-            clock,
-            fabric: Fabric::new(seed),
-            nics: (lines.into_iter().enumerate())
-                .map(|(index, line)| Nic::new(index, config, line))
-                .collect(),
-            courier: Courier::default(),
-        }
+        let count = lines.len();
+        let seeds = (0..).map(|index| Seed(seed).branch(index));
+        let parts = lines.into_iter().zip(seeds).enumerate();
+        let nics = parts.map(|(index, (line, seed))| (Nic::new(index, config, seed, line), seed));
+        let nics = match config.model {
+            Model::Efa => Nics::Efa(
+                nics.map(|(nic, seed)| Endpoint::new(Efa::new(nic, seed, count))).collect(),
+            ),
+            Model::Roce => Nics::Roce(nics.map(|(nic, _)| Endpoint::new(Roce::new(nic))).collect()),
+        };
+        Self { clock, nics, topology: Topology::new(count), has_deferred_faults: false.into() }
+    }
+
+    fn lock(&self, nic: usize) -> MappedMutexGuard<'_, dyn Device> {
+        let mut device: MappedMutexGuard<'_, dyn Device> = match &self.nics {
+            Nics::Efa(all) => MutexGuard::map(all[nic].device.lock(), |it| it as &mut dyn Device),
+            Nics::Roce(all) => MutexGuard::map(all[nic].device.lock(), |it| it as &mut dyn Device),
+        };
+        device.nic_mut().host.advance((self.clock)());
+        device
     }
 
     /// From now on, describes commands, requests and completions to `trace`.
-    pub fn set_trace(&mut self, trace: Box<dyn Write + Send>) {
-        self.world.trace = Some(trace);
+    pub fn set_trace(&self, trace: Box<dyn Write + Send>) {
+        let trace = Trace::new(trace);
+        (0..self.nics()).for_each(|nic| self.lock(nic).nic_mut().host.trace = Some(trace.clone()));
     }
 
     /// Has the model look for posts without a pause, for `time` after the last.
     ///
     /// Meanwhile [`Self::run`] asks to be called again within a microsecond, and the RoCE device's
     /// posters need no doorbell.
-    pub fn set_linger(&mut self, time: Duration) {
-        self.world.linger = time;
+    pub fn set_linger(&self, time: Duration) {
+        (0..self.nics()).for_each(|nic| self.lock(nic).nic_mut().linger = time);
     }
 
     /// Makes the [shareable](Region::shareable) start of a BAR `memory`, which the guest writes
     /// without telling. This must come before the guest's first access.
-    pub fn share_bar(&mut self, nic: usize, region: Region, memory: Arc<MmapRegion>) {
-        self.nics[nic].share_bar(region, memory);
+    pub fn share_bar(&self, nic: usize, region: Region, memory: Arc<MmapRegion>) {
+        self.lock(nic).share_bar(region, memory);
     }
 
     /// The number of NICs.
     pub fn nics(&self) -> usize {
-        self.nics.len()
+        match &self.nics {
+            Nics::Efa(all) => all.len(),
+            Nics::Roce(all) => all.len(),
+        }
     }
 
-    /// A NIC's view of its guest's memory.
-    pub fn memory(&mut self, nic: usize) -> &mut GuestMemory {
-        &mut self.nics[nic].memory
+    /// A NIC's view of its guest's memory. The NIC is locked until the result is dropped.
+    pub fn memory(&self, nic: usize) -> impl DerefMut<Target = GuestMemory> {
+        MappedMutexGuard::map(self.lock(nic), |device| &mut device.nic_mut().host.memory)
     }
 
     /// A guest reads. What is not there reads as zero.
     pub fn read(&self, nic: usize, region: Region, offset: u64, data: &mut [u8]) {
         data.fill(0);
-        self.nics[nic].read(region, offset as usize, data);
+        self.lock(nic).nic().read(region, offset as usize, data);
     }
 
     /// A guest writes.
-    pub fn write(&mut self, nic: usize, region: Region, offset: u64, data: &[u8]) {
-        self.world.now = (self.clock)();
-        self.nics[nic].write(region, offset as usize, data, &mut self.world, &mut self.fabric);
+    pub fn write(&self, nic: usize, region: Region, offset: u64, data: &[u8]) {
+        nic::write(&mut *self.lock(nic), region, offset as usize, data);
     }
 
     /// Resets a NIC as a reset of its machine does.
-    pub fn power_cycle(&mut self, nic: usize) {
-        self.nics[nic].power_cycle(&mut self.fabric);
+    pub fn power_cycle(&self, nic: usize) {
+        nic::power_cycle(&mut *self.lock(nic));
     }
 
-    /// Does a bounded amount of the work that is due, and says how long it is until there is more.
-    pub fn run(&mut self) -> Option<Duration> {
+    /// Does a bounded amount of a NIC's work, and says how long it is until [`Self::run`] has more
+    /// to do because of that NIC. If another thread is running the NIC, that one will say.
+    pub fn run_nic(&self, nic: usize) -> Option<Duration> {
+        self.apply_deferred_faults(nic);
         let now = (self.clock)();
-        self.world.now = now;
-        for (nic, fault) in std::mem::take(&mut self.world.faults.due) {
-            self.befall(nic, &fault);
+        let wait = match &self.nics {
+            Nics::Efa(all) => DirectLink::new(all, &self.topology, now).run(nic),
+            Nics::Roce(all) => DirectLink::new(all, &self.topology, now).run(nic),
+        };
+        if self.apply_deferred_faults(nic) { Some(Duration::ZERO) } else { wait }
+    }
+
+    /// Carries out the faults that requests have set off, and says whether there were any.
+    fn apply_deferred_faults(&self, nic: usize) -> bool {
+        if !self.has_deferred_faults.load(Ordering::Relaxed) {
+            return false;
         }
-        for nic in &mut self.nics {
-            nic.tick(&mut self.world, &mut self.fabric);
-        }
-        let mut spent = 0;
-        while spent < RUN_BUDGET {
-            let Some(ticket) = self.fabric.next(now) else { break };
-            let (nics, world, fabric) = (&mut self.nics, &mut self.world, &mut self.fabric);
-            spent += TURN_COST + self.courier.turn(ticket, nics, world, fabric);
-        }
-        if spent > 0 {
-            self.world.last_work = now;
-        }
-        for nic in self.nics.iter_mut().filter(|nic| nic.is_working()) {
-            nic.announce_news(&mut self.world);
-        }
-        let timers = self.nics.iter().filter_map(Nic::deadline);
-        let waits = timers.chain(self.fabric.deadline(now)).map(|due| due.saturating_sub(now));
-        waits.chain(self.nics.iter().filter_map(|nic| nic.next_poll(&self.world))).min()
+        let due = std::mem::take(&mut self.lock(nic).nic_mut().faults.due);
+        due.into_iter().map(|strike| self.apply(nic, strike)).count() > 0
+    }
+
+    /// Runs every NIC, and says how long it is until there is more to do.
+    pub fn run(&self) -> Option<Duration> {
+        (0..self.nics()).filter_map(|nic| self.run_nic(nic)).min()
     }
 
     /// Makes a fault happen, or sets it to wait for its occasion.
-    pub fn inject(&mut self, fault: &Fault) {
-        self.world.now = (self.clock)();
-        for nic in (0..self.nics.len()).filter(|&nic| fault.guest.is_none_or(|guest| guest == nic))
-        {
+    pub fn inject(&self, fault: &Fault) {
+        for nic in (0..self.nics()).filter(|&nic| fault.guest.is_none_or(|guest| guest == nic)) {
             if fault.is_immediate() {
-                self.befall(nic, fault);
+                let strike = self.lock(nic).nic_mut().faults.strike_now(fault);
+                self.apply(nic, strike);
             } else {
-                self.nics[nic].has_admin_faults |= fault.kind.is_admin();
-                self.world.faults.arm(nic, fault.clone());
+                self.has_deferred_faults.fetch_or(fault.kind.is_event(), Ordering::Relaxed);
+                self.lock(nic).nic_mut().faults.arm(fault.clone());
             }
         }
     }
 
-    fn befall(&mut self, nic: usize, fault: &Fault) {
-        trace!(self.world, nic, "fault {:?}", fault.kind);
-        match fault.kind {
+    /// Carries out a fault that happens to a NIC as a whole.
+    fn apply(&self, nic: usize, mut strike: Strike) {
+        let mut device = self.lock(nic);
+        trace!(device.nic().host, "fault {:?}", strike.kind);
+        match strike.kind {
             Kind::LinkDown => {
-                self.fabric.take_down(nic);
-                self.nics[nic].set_link(false);
+                self.topology.take_down(nic);
+                device.set_link(false);
             }
             Kind::LinkUp => {
-                self.fabric.mend(nic);
-                self.nics[nic].set_link(true);
+                self.topology.bring_up(nic);
+                device.set_link(true);
             }
-            Kind::Unreachable if fault.peer != nic => self.fabric.cut(nic, fault.peer),
-            Kind::Fatal => self.nics[nic].fail(&mut self.world),
-            Kind::Warning => self.nics[nic].warn(&mut self.world),
-            Kind::EventWild => self.nics[nic].report_nonsense(&mut self.world),
-            Kind::Clear => self.world.faults.disarm(nic),
+            Kind::Unreachable if strike.peer != nic => {
+                self.topology.set_cut(nic, strike.peer, true)
+            }
+            Kind::Fatal => device.nic_mut().fail(),
+            Kind::Warning => device.nic_mut().warn(),
+            Kind::EventWild => device.nic_mut().report_wild_events(&mut strike),
+            Kind::Clear => device.nic_mut().faults.disarm(),
             _ => {}
         }
     }
 
     /// A NIC's counters, by name. They run on through resets.
     pub fn counters(&self, nic: usize) -> Vec<(&'static str, u64)> {
-        let mut counters = self.nics[nic].counters.list(self.nics[nic].config.model);
-        counters.push(("dma_faults", self.nics[nic].memory.faults().0));
-        counters.push(("injected_faults", self.world.faults.struck(nic)));
-        counters
+        self.lock(nic).nic().list_counters()
     }
 
     /// How many objects of each kind a NIC holds.
     pub fn census(&self, nic: usize) -> Vec<(&'static str, u64)> {
-        self.nics[nic].census()
+        self.lock(nic).census().into_iter().map(|(kind, count)| (kind, count as u64)).collect()
     }
 
     /// A line about each object that a NIC holds.
     pub fn objects(&self, nic: usize) -> Vec<String> {
-        self.nics[nic].describe()
+        self.lock(nic).describe()
     }
 }

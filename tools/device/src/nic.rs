@@ -1,99 +1,73 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! One adapter. Its parts are in the modules below, each with the commands that concern it.
+//! What both devices share. Each part owns its objects and the commands that concern them.
 
 mod admin;
 mod counters;
-pub(crate) mod efa;
+mod device;
+mod eq;
 mod events;
 mod features;
-mod inventory;
+mod host;
 mod mr;
-mod pages;
-mod pd;
+pub(crate) mod pages;
+mod pci;
 mod registers;
 mod ring;
-pub(crate) mod roce;
-mod uar;
+mod scheduler;
+mod use_counts;
 
+pub(crate) use admin::Exchange;
 pub(crate) use counters::Counter;
+pub(crate) use device::{Device, power_cycle, write};
+pub(crate) use features::give_feature;
+pub(crate) use host::Host;
+pub use host::InterruptLine;
+pub(crate) use mr::{Mrs, RegionId};
+pub(crate) use ring::Ring;
+pub(crate) use scheduler::{Scheduler, Ticket};
+pub(crate) use use_counts::UseCounts;
 
 use crate::{
-    config::{Config, Model},
-    fabric::Fabric,
-    memory::GuestMemory,
-    network::InterruptLine,
-    pci::{ConfigSpace, Region},
-    table::Table,
-    world::World,
+    bar::Region,
+    config::Config,
+    fault::{Faults, Site},
+    random::Seed,
 };
-use efa::{ah, cq, qp};
-use ferry_abi::admin::QpState;
-use std::{sync::Arc, time::Duration};
-use vm_memory::MmapRegion;
+use ferry_abi::{admin::QpState, regs};
+use std::time::Duration;
+use zerocopy::IntoBytes;
 
 /// The start of every NIC's address: link-local, then a locally administered interface.
 const GID_PREFIX: [u8; 14] = [0xfe, 0x80, 0, 0, 0, 0, 0, 0, 0, 0xfe, 0x44, 0xff, 0xfe, 0];
+/// A wait that lasts only until the NIC is next run.
+pub(crate) const NEXT_RUN: Duration = Duration::from_nanos(1);
 
 pub(crate) struct Nic {
-    index: usize,
+    pub(crate) host: Host,
     pub(crate) config: Config,
-    pub(crate) memory: GuestMemory,
     pub(crate) counters: counters::Counters,
+    pub(crate) faults: Faults,
+    /// How long after its last work a queue is still watched without a pause.
+    pub(crate) linger: Duration,
     /// The number of resets so far.
     pub(crate) epoch: u32,
-    interrupt: InterruptLine,
-    link_up: bool,
-    /// An admin fault has been injected, which shortens the timeout that the device names.
-    pub(crate) has_admin_faults: bool,
-    /// The descriptor BAR. Only the pages that are used take memory.
-    descriptor_bar: Option<Arc<MmapRegion>>,
-    polling: Option<efa::Polling>,
-    pci: ConfigSpace,
-    /// The serial number of the next request.
     serial: u64,
-    state: State,
-}
+    pci: pci::ConfigSpace,
 
-/// All that a reset forgets.
-struct State {
+    // A reset forgets the rest.
     registers: registers::Registers,
     admin: admin::AdminQueue,
     events: events::AsyncEvents,
-    descriptors: uar::DescriptorBar,
-    uars: Table<uar::Uar>,
-    pds: Table<pd::Pd>,
-    ahs: Table<ah::Ah>,
-    mrs: Table<mr::Mr>,
-    mr_pages: u64,
-    eqs: Table<events::Eq>,
-    cqs: Table<cq::Cq>,
-    qps: Table<qp::Qp>,
-    roce: roce::State,
-}
-
-impl State {
-    fn new(config: &Config) -> Self {
-        Self {
-            registers: Default::default(),
-            admin: Default::default(),
-            events: Default::default(),
-            descriptors: uar::DescriptorBar::new(Region::Descriptors.size(config)),
-            uars: Table::new("UAR", config.max_uar),
-            pds: Table::new("PD", config.max_pd),
-            ahs: Table::new("AH", config.max_ah),
-            mrs: Table::new("MR", config.max_mr),
-            mr_pages: 0,
-            eqs: Table::new("EQ", config.max_eq),
-            cqs: Table::new("CQ", config.max_cq),
-            qps: Table::new("QP", config.max_qp),
-            roce: roce::State::new(config),
-        }
-    }
+    pub(crate) eqs: eq::Eqs,
+    pub(crate) uars: UseCounts,
+    pub(crate) pds: UseCounts,
+    pub(crate) mrs: Mrs,
+    pub(crate) scheduler: Scheduler,
 }
 
 /// Whether a driver may move a QP between two states.
-fn may_go(from: QpState, to: QpState) -> bool {
+pub(crate) fn may_go(from: QpState, to: QpState) -> bool {
     use QpState::*;
     matches!(
         (from, to),
@@ -106,72 +80,78 @@ fn may_go(from: QpState, to: QpState) -> bool {
     )
 }
 
+/// The number that the NIC with this built-in address has, if the network has so many.
+pub(crate) fn owner_of(gid: [u8; 16]) -> Option<usize> {
+    let number = usize::from(u16::from_be_bytes([gid[14], gid[15]])).checked_sub(1)?;
+    gid.starts_with(&GID_PREFIX).then_some(number)
+}
+
 impl Nic {
-    pub(crate) fn new(index: usize, config: &Config, interrupt: InterruptLine) -> Self {
+    pub(crate) fn new(index: usize, config: &Config, seed: Seed, interrupt: InterruptLine) -> Self {
         Self {
-            index,
+            host: Host::new(index, interrupt),
             config: config.clone(),
-            memory: GuestMemory::default(),
-            counters: Default::default(),
+            counters: counters::Counters::new(config),
+            faults: Faults::new(seed),
+            linger: Duration::ZERO,
             epoch: 0,
-            interrupt,
-            link_up: true,
-            has_admin_faults: false,
-            descriptor_bar: MmapRegion::new(Region::Descriptors.size(config) as usize)
-                .ok()
-                .map(Arc::new),
-            polling: None,
-            pci: ConfigSpace::new(config),
             serial: 0,
-            state: State::new(config),
+            pci: pci::ConfigSpace::new(config),
+            registers: Default::default(),
+            admin: Default::default(),
+            events: Default::default(),
+            eqs: eq::Eqs::new(config),
+            uars: UseCounts::new("UAR", config.max_uar),
+            pds: UseCounts::new("PD", config.max_pd),
+            mrs: Mrs::new(config),
+            scheduler: Default::default(),
         }
     }
 
-    fn gid(&self) -> [u8; 16] {
+    fn reset(&mut self) {
+        self.host.memory.revoke_leases();
+        self.epoch = self.epoch.wrapping_add(1);
+        (self.registers, self.admin, self.events, self.scheduler) = Default::default();
+        (self.eqs, self.mrs) = (eq::Eqs::new(&self.config), Mrs::new(&self.config));
+        self.uars.clear();
+        self.pds.clear();
+    }
+
+    /// Its built-in address.
+    pub(crate) fn gid(&self) -> [u8; 16] {
         let mut gid = [0; 16];
         gid[..14].copy_from_slice(&GID_PREFIX);
-        gid[14..].copy_from_slice(&(self.index as u16 + 1).to_be_bytes());
+        gid[14..].copy_from_slice(&(self.host.index as u16 + 1).to_be_bytes());
         gid
     }
 
-    /// The number that the NIC with this address has, if the network has so many.
-    pub(crate) fn owner_of(gid: [u8; 16]) -> Option<usize> {
-        let number = usize::from(u16::from_be_bytes([gid[14], gid[15]])).checked_sub(1)?;
-        gid.starts_with(&GID_PREFIX).then_some(number)
+    /// A number that this NIC has not given before, even before a reset.
+    pub(crate) fn next_serial(&mut self) -> u64 {
+        self.serial += 1;
+        self.serial
     }
 
     /// Whether the NIC may touch memory, and so do anything at all.
     pub(crate) fn is_working(&self) -> bool {
-        self.pci.is_bus_master() && self.state.registers.is_ready()
+        self.pci.is_bus_master() && self.registers.is_ready()
     }
 
     /// Whether the NIC has stopped, but goes on without a reset once it may touch memory again.
     pub(crate) fn is_paused(&self) -> bool {
-        !self.pci.is_bus_master() && self.state.registers.is_ready()
+        !self.pci.is_bus_master() && self.registers.is_ready()
     }
 
     /// Whether the NIC answers peers.
     pub(crate) fn is_online(&self) -> bool {
-        self.is_working() && self.state.admin.is_set_up()
+        self.is_working() && self.admin.is_set_up()
     }
 
-    fn reset(&mut self, fabric: &mut Fabric) {
-        self.state = State::new(&self.config);
-        self.epoch = self.epoch.wrapping_add(1);
-        fabric.cancel(|source| source.nic == self.index);
+    fn admin_timeout_units(&self) -> u32 {
+        self.config.admin_timeout_units(self.faults.has_had_admin_faults())
     }
 
-    pub(crate) fn power_cycle(&mut self, fabric: &mut Fabric) {
-        self.reset(fabric);
-        self.pci = ConfigSpace::new(&self.config);
-    }
-
-    pub(crate) fn share_bar(&mut self, region: Region, memory: Arc<MmapRegion>) {
-        match region {
-            Region::Descriptors => self.descriptor_bar = Some(memory),
-            Region::Doorbells => self.polling = Some(efa::Polling::new(memory)),
-            _ => {}
-        }
+    fn register(&self, offset: usize) -> u32 {
+        self.registers.read(offset, &self.config, self.admin_timeout_units())
     }
 
     pub(crate) fn read(&self, region: Region, offset: usize, data: &mut [u8]) {
@@ -182,46 +162,65 @@ impl Nic {
         }
     }
 
-    pub(crate) fn write(
-        &mut self,
-        region: Region,
-        offset: usize,
-        data: &[u8],
-        world: &mut World,
-        fabric: &mut Fabric,
-    ) {
-        match (region, data.try_into().map(u32::from_le_bytes)) {
-            (Region::Config, _) if self.pci.starts_reset(offset, data) => {
-                trace!(world, self.index, "reset: function level");
-                self.power_cycle(fabric);
+    /// Stores a register, and does what that starts, unless it involves a device's own objects.
+    fn set_register(&mut self, offset: usize, value: u32) {
+        self.registers.set(offset, value);
+        match offset {
+            regs::READ_REQUEST if self.pci.is_bus_master() => self.answer_read(value),
+            regs::AQ_CAPS | regs::ACQ_CAPS => self.set_up_admin_queue(offset),
+            regs::AENQ_CAPS => self.set_up_async_events(),
+            _ if !self.is_working() => {}
+            regs::INTERRUPT_MASK => self.raise_held_interrupt(),
+            regs::EQ_DOORBELL if value & regs::EQ_DOORBELL_ARM != 0 => {
+                self.eqs.arm(regs::EQ_DOORBELL_NUMBER.get(value), &self.host);
             }
-            (Region::Config, _) => self.pci.write(offset, data),
-            (Region::Descriptors, _) => self.write_descriptors(offset, data),
-            (Region::Registers, Ok(value)) => self.set_register(offset, value, world, fabric),
-            (Region::Doorbells, Ok(_)) if !self.is_working() => {}
-            (Region::Doorbells, Ok(value)) => match self.config.model {
-                Model::Efa => self.ring(offset, value, world, fabric),
-                Model::Roce => self.ring_roce(offset, value, world, fabric),
-            },
-            (_, Err(_)) => {
-                trace!(world, self.index, "ignored a write of {} bytes to {region:?}", data.len());
-            }
+            _ => {}
         }
     }
 
-    /// Does what the time calls for.
-    pub(crate) fn tick(&mut self, world: &mut World, fabric: &mut Fabric) {
-        if self.is_working() {
-            self.poll_doorbells(false, world, fabric);
+    fn answer_read(&mut self, request: u32) {
+        let offset = regs::READ_REQUEST_OFFSET.get(request);
+        if self.faults.strike(Site::RegisterRead).is_some() {
+            return trace!(self.host, "fault: the read of {offset:#x} is not answered");
         }
-        if self.deadline().is_some_and(|due| due <= world.now) {
-            self.send_late_completions(world);
-            self.keep_alive(world);
+        let response = regs::ReadResponse {
+            id: regs::READ_REQUEST_ID.get(request) as u16,
+            offset: offset as u16,
+            value: self.register(offset as usize),
+        };
+        let address = self.registers.address(regs::READ_RESPONSE_BASE);
+        if let Err(why) = self.host.memory.publish(address, response.as_bytes(), 0) {
+            trace!(self.host, "cannot answer a register read: {why}");
         }
     }
 
+    pub(crate) fn run_timers(&mut self) {
+        self.send_late_completions();
+        self.keep_alive();
+    }
+
+    /// When a timer or a queue is next due.
     pub(crate) fn deadline(&self) -> Option<Duration> {
-        let timers = [self.state.admin.deadline(), self.state.events.deadline()];
-        timers.into_iter().flatten().min().filter(|_| self.is_working())
+        let timers = [self.admin.deadline(), self.events.deadline()];
+        let timers = timers.into_iter().flatten().filter(|_| self.is_working());
+        timers.chain(self.scheduler.deadline(self.host.now)).min()
+    }
+
+    pub(crate) fn list_counters(&self) -> Vec<(&'static str, u64)> {
+        let mut counters = self.counters.list(self.config.model);
+        counters.push(("dma_faults", self.host.memory.faults().0));
+        counters.push(("injected_faults", self.faults.struck()));
+        counters
+    }
+
+    /// The counts of UARs, PDs, regions, their pages and event queues.
+    pub(crate) fn census(&self) -> [(&'static str, usize); 5] {
+        [
+            ("uar", self.uars.len()),
+            ("pd", self.pds.len()),
+            ("mr", self.mrs.len()),
+            ("mr_pages", self.mrs.pages() as usize),
+            ("eq", self.eqs.len()),
+        ]
     }
 }

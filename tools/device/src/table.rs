@@ -24,6 +24,14 @@ impl<T> Table<T> {
         Self { kind, limit, slots: Vec::new(), free: BinaryHeap::new() }
     }
 
+    pub(crate) fn kind(&self) -> &'static str {
+        self.kind
+    }
+
+    pub(crate) fn clear(&mut self) {
+        *self = Self::new(self.kind, self.limit);
+    }
+
     /// The number and the generation that the next object will get.
     pub(crate) fn vacancy(&self) -> Result<(u32, u32), Refusal> {
         match self.free.peek() {
@@ -71,6 +79,10 @@ impl<T> Table<T> {
 
     pub(crate) fn len(&self) -> usize {
         self.slots.len() - self.free.len()
+    }
+
+    pub(crate) fn values_mut(&mut self) -> impl Iterator<Item = &mut T> {
+        self.slots.iter_mut().filter_map(|slot| slot.object.as_mut())
     }
 
     pub(crate) fn iter(&self) -> impl Iterator<Item = (u32, &T)> {

@@ -95,6 +95,24 @@ fn a_chance_strikes_until_it_is_cleared() {
 }
 
 #[test]
+fn a_seed_repeats_the_occasions_whatever_else_draws() {
+    let struck = |seed, others: &[&str]| {
+        let mut rig = Rig::seeded("", seed);
+        others.iter().for_each(|fault| rig.inject(fault));
+        rig.inject("admin-fail,op=alloc-pd,percent=50");
+        [(); 64].map(|()| {
+            for nic in 0..others.len() {
+                let _ = (rig.command(1, AllocPd {}, 0), rig.command(nic, AllocUar {}, 0));
+            }
+            rig.command(0, AllocPd {}, 0).is_err()
+        })
+    };
+    let others = ["admin-fail,op=alloc-uar,percent=30", "admin-wild,op=alloc-uar,percent=70"];
+    assert_eq!(struck(1, &[]), struck(1, &others));
+    assert_ne!(struck(1, &[]), struck(2, &[]));
+}
+
+#[test]
 fn completion_wild() {
     let (mut rig, a, b) = srd("completion-wild,guest=1,count=all");
     send::<16>(&mut rig, &a);

@@ -5,13 +5,13 @@
 
 use ferry_abi::{
     Split64,
-    admin::{Buffer, CreateAh, DestroyQp, EqId, QpHandle, QpState, RegMr, Status},
+    admin::{Buffer, CreateAh, DeregMr, DestroyQp, EqId, QpHandle, QpState, RegMr, Status},
     event::Group,
     roce::{
         access,
         admin::*,
         event::{ObjectEvent, PageFault},
-        io::{Datagram, Operation, Sge},
+        io::{Binding, Datagram, Operation, SendDescriptor, Sge},
         queue::{Memory, Shape, header},
     },
 };
@@ -268,4 +268,72 @@ fn a_page_fault_stalls_only_its_qp_until_it_is_answered() {
     assert_eq!((fault.address.get(), fault.length), (0x7000_1000, 4));
     rig.admin(1, ResolveFault { token: fault.token, failed: 1 });
     assert_eq!(rig.statuses(&mut one, 0), [10]);
+}
+
+#[test]
+fn a_dma_fault_ends_only_the_qps_that_the_protocol_tells() {
+    // Whose page is gone, and the request's status. Only a responder's fault ends the responder.
+    let rows = [(Operation::Send, 0, 2), (Operation::Write, 0, 2), (Operation::Read, 0, 2)];
+    let remote = rows.map(|(operation, ..)| (operation, 1, 11));
+    for ((operation, nic, status), length) in
+        rows.into_iter().chain(remote).flat_map(|row| [(row, 8), (row, 1 << 16)])
+    {
+        let (mut rig, mut one, mut other) = rc();
+        let buffers = [one.buffer, other.buffer].map(|all| part(all, 0, length));
+        rig.withhold(nic, buffers[nic].address.get() + u64::from(length) - 1, false);
+        rig.roce_receive(&mut other, &buffers[1..]);
+        rig.roce_send(&mut one, request(operation, buffers[1]), &buffers[..1]);
+        assert_eq!(rig.statuses(&mut one, 1), [status], "{operation:?} of {length} bytes");
+        let state = if nic == 0 { QpState::Rts } else { QpState::Error };
+        assert_eq!(rig.admin(1, QueryQp { qp: other.qp }).state, state as u8);
+        assert_eq!(rig.roce_poll(&mut other).len(), nic);
+    }
+}
+
+#[test]
+fn requests_overlap_but_pass_a_read_only_if_that_is_allowed() {
+    for (settings, flags, passes) in [
+        ("", 0, false),
+        ("always-fence=off", SendDescriptor::FENCE, false),
+        ("always-fence=off", 0, true),
+    ] {
+        let mut rig = Rig::roce(settings);
+        let [mut one, other] = rig.roce_pair(Transport::Rc, 4096);
+        let [read, written] = [0, 8].map(|offset| part(one.buffer, offset, 8));
+        rig.ram[0].write(written.address.get(), b"too soon");
+        let write = request(Operation::Write, other.buffer);
+        rig.roce_send(&mut one, request(Operation::Read, other.buffer), &[read]);
+        rig.roce_send(&mut one, SendDescriptor { flags: write.flags | flags, ..write }, &[written]);
+        assert_eq!(rig.statuses(&mut one, 1), [0, 0]);
+        assert_eq!(rig.ram[0].read(read.address.get(), 8) == b"too soon", passes);
+    }
+}
+
+#[test]
+fn a_bound_region_is_busy_only_for_a_driver_that_has_asked() {
+    for asks in [false, true] {
+        let (mut rig, mut one, _) = rc();
+        if asks {
+            rig.admin(0, SetOptions { options: SetOptions::BUSY_REGIONS });
+        }
+        let (window, Sge { key, address, .. }) =
+            (rig.admin(0, AllocMw { pd: one.pd, kind: 2 }), one.buffer);
+        let mut bind = request(Operation::Bind, one.buffer);
+        bind.aim(&Binding {
+            window,
+            region: key,
+            address,
+            length: Split64::new(8),
+            kind: 2,
+            ..Default::default()
+        });
+        rig.roce_send(&mut one, bind, &[]);
+        assert_eq!(rig.statuses(&mut one, 1), [0]);
+        assert_eq!(
+            rig.command(0, DeregMr { lkey: key }, 0),
+            if asks { Err(Status::Busy) } else { Ok(()) }
+        );
+        rig.admin(0, DeallocMw { key: window });
+        assert_eq!(rig.command(0, DeregMr { lkey: key }, 0).is_ok(), asks);
+    }
 }

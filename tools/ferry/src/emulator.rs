@@ -64,8 +64,7 @@ fn start(options: &DeviceOptions, seed: u64, dir: &Path) -> Result<()> {
         .cloned()
         .map(|vectors| -> InterruptLine { Box::new(move |vector| vectors.raise(vector)) });
     let epoch = Instant::now();
-    let mut network =
-        Network::new(&config, seed, Box::new(move || epoch.elapsed()), lines.collect());
+    let network = Network::new(&config, seed, Box::new(move || epoch.elapsed()), lines.collect());
     if let Some(path) = &options.model.trace {
         let file = File::create(path)
             .with_context(|| format!("--trace: cannot write {}", path.display()))?;

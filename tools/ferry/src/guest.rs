@@ -30,7 +30,7 @@ use std::{
 const PORTS: &str = "/sys/class/virtio-ports";
 /// Present only in Ferry's guests.
 const MARKER: &str = "/run/ferry-guest";
-const PATIENCE: Duration = Duration::from_secs(30);
+const RETRY_TIMEOUT: Duration = Duration::from_secs(30);
 
 pub(crate) fn is_guest() -> bool {
     Path::new(MARKER).exists()
@@ -41,7 +41,7 @@ fn retry<T>(passes: io::ErrorKind, mut attempt: impl FnMut() -> io::Result<T>) -
     let start = Instant::now();
     loop {
         match attempt() {
-            Err(why) if why.kind() == passes && start.elapsed() < PATIENCE => {
+            Err(why) if why.kind() == passes && start.elapsed() < RETRY_TIMEOUT => {
                 thread::sleep(Duration::from_millis(10))
             }
             result => return result,

@@ -22,8 +22,8 @@ use std::{
     time::Duration,
 };
 
-/// The most bytes that one call of `Network::run` may deliver: its budget, and one more turn.
-const RUN_LIMIT: u64 = (1 << 20) + (512 << 10);
+/// The most bytes that one call of `Network::run` may deliver: each NIC's budget, and one more turn.
+const RUN_LIMIT: u64 = 2 * ((1 << 20) + (520 << 10));
 
 /// A value that the rig shares with the model's callbacks.
 #[derive(Clone, Default)]
@@ -46,7 +46,7 @@ impl Write for Shared<Vec<u8>> {
 }
 
 pub struct Rig {
-    pub network: Network,
+    pub network: Arc<Network>,
     pub config: Config,
     pub ram: [Ram; 2],
     pub format: Format,
@@ -95,12 +95,12 @@ impl Rig {
         });
         let clock = now.clone();
         let clock = Box::new(move || clock.with(|now| *now));
-        let mut network = Network::new(&config, seed, clock, lines.into());
-        let mut ram = [0, 1].map(|nic| Ram::new(ram, network.memory(nic)));
+        let network = Network::new(&config, seed, clock, lines.into());
+        let mut ram = [0, 1].map(|nic| Ram::new(ram, &mut network.memory(nic)));
         let admin = ram.each_mut().map(admin::Queues::new);
         let (trace, progress) = Default::default();
         let mut rig = Self {
-            network,
+            network: Arc::new(network),
             config,
             ram,
             format: Format::V1,
@@ -168,7 +168,7 @@ impl Rig {
 
     /// Takes a page away from a NIC, or only the right to write to it.
     pub fn withhold(&mut self, nic: usize, address: u64, readable: bool) {
-        self.ram[nic].withhold(address, readable, self.network.memory(nic));
+        self.ram[nic].withhold(address, readable, &mut self.network.memory(nic));
     }
 
     /// A counter, or a line of the census.

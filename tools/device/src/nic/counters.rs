@@ -2,8 +2,10 @@
 
 //! Counters: the hardware's, which admin commands read, and a few of the emulator's own.
 
-use super::Nic;
-use crate::{config::Model, error::Refusal};
+use crate::{
+    config::{Config, Model},
+    error::Refusal,
+};
 use ferry_abi::admin::{GetStats, StatsKind};
 
 /// A counter's set, and its place in the set.
@@ -65,12 +67,18 @@ impl Counter {
     }
 }
 
-#[derive(Default)]
-pub(crate) struct Counters([[u64; 6]; OWN_SET + 1]);
+pub(crate) struct Counters {
+    sets: [[u64; 6]; OWN_SET + 1],
+    mtu: u32,
+}
 
 impl Counters {
+    pub(super) fn new(config: &Config) -> Self {
+        Self { sets: Default::default(), mtu: config.mtu }
+    }
+
     pub(crate) fn add(&mut self, Counter(set, place): Counter, amount: u32) {
-        self.0[set][place] = self.0[set][place].wrapping_add(amount.into());
+        self.sets[set][place] = self.sets[set][place].wrapping_add(amount.into());
     }
 
     /// Counts a request that has moved `length` bytes, or has failed.
@@ -90,31 +98,28 @@ impl Counters {
         }
     }
 
-    pub(crate) fn list(&self, model: Model) -> Vec<(&'static str, u64)> {
+    pub(super) fn list(&self, model: Model) -> Vec<(&'static str, u64)> {
         let hardware = StatsKind::ALL.iter().flat_map(|&kind| {
             let names = kind.names().iter().filter_map(|name| name.to_str().ok());
-            names.zip(self.0[kind as usize])
+            names.zip(self.sets[kind as usize])
         });
         let Counter(set, place) = Counter::QKEY_VIOLATIONS;
-        (hardware.chain([("qkey_violations", self.0[set][place])]))
-            .chain(OWN_NAMES.into_iter().zip(self.0[OWN_SET]))
+        (hardware.chain([("qkey_violations", self.sets[set][place])]))
+            .chain(OWN_NAMES.into_iter().zip(self.sets[OWN_SET]))
             .filter(|&(name, _)| model == Model::Roce || name != "page_faults")
             .collect()
     }
-}
 
-impl Nic {
     pub(crate) fn count_traffic(&mut self, Traffic(bytes): Traffic, length: u32) {
-        self.counters.add(bytes, length);
-        self.counters.add(Counter(bytes.0, bytes.1 + 1), length.div_ceil(self.config.mtu).max(1));
+        self.add(bytes, length);
+        self.add(Counter(bytes.0, bytes.1 + 1), length.div_ceil(self.mtu).max(1));
     }
 
-    pub(crate) fn get_stats(&self, command: &GetStats) -> Result<[u64; 6], Refusal> {
+    pub(super) fn get_stats(&self, command: &GetStats) -> Result<[u64; 6], Refusal> {
         if command.scope != 0 {
             return Err(Refusal::Unsupported("counters of one queue"));
         }
         let kind = StatsKind::from_raw(command.kind);
-        Ok(self.counters.0
-            [kind.ok_or(Refusal::Value("the counter set", command.kind.into()))? as usize])
+        Ok(self.sets[kind.ok_or(Refusal::Value("the counter set", command.kind.into()))? as usize])
     }
 }

@@ -24,9 +24,9 @@ const LAST_WORDS: Duration = Duration::from_millis(200);
 
 /// The lines that `describe` gives for one guest or for all, each with its guest's name.
 fn per_guest(
-    network: &mut Network,
+    network: &Network,
     guest: Option<usize>,
-    mut describe: impl FnMut(&mut Network, usize) -> Vec<String>,
+    mut describe: impl FnMut(&Network, usize) -> Vec<String>,
 ) -> Answer {
     let guests = match guest {
         Some(guest) if guest >= network.nics() => return Err(FaultError::Guest(guest).to_string()),
@@ -43,7 +43,7 @@ fn figures(figures: impl IntoIterator<Item = (&'static str, u64)>) -> Vec<String
     figures.into_iter().map(|(name, value)| format!("{name} {value}")).collect()
 }
 
-fn answer(network: &mut Network, question: &Question) -> Answer {
+fn answer(network: &Network, question: &Question) -> Answer {
     match question {
         Question::DmaFaults => per_guest(network, None, |network, nic| {
             network
@@ -86,7 +86,9 @@ fn answer(network: &mut Network, question: &Question) -> Answer {
 fn converse(stream: &UnixStream, engine: &Engine) {
     let mut reader = BufReader::new(stream);
     while let Some(Tagged { id, body: question }) = wire::receive(&mut reader) {
-        let body = engine.drive(|network| answer(network, &question));
+        let body = answer(&engine.network, &question);
+        // A fault may have made work.
+        engine.wake();
         let sent = wire::send(stream, &Tagged { id, body });
         if matches!(question, Question::User(Action::Kill)) {
             let _ = super::vfio::hang_up();

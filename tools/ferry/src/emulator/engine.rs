@@ -1,9 +1,9 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Shares the model between threads, and runs it when it asks to be.
+//! Runs the model when it asks to be.
 
 use ferry_device::Network;
-use parking_lot::{Condvar, Mutex, MutexGuard};
+use parking_lot::{Condvar, Mutex};
 use std::{
     num::NonZero,
     thread,
@@ -19,63 +19,77 @@ const YIELD_INTERVAL: Duration = Duration::from_micros(20);
 /// If that offer takes so long, another thread has needed the core.
 const TAKEN: Duration = Duration::from_micros(300);
 /// For how long spinning is then given up.
-const RETREAT: Duration = Duration::from_millis(200);
+const SPIN_BACKOFF: Duration = Duration::from_millis(200);
 
 /// A guest's writes count as queued for so long after the last that was.
 const BACKLOG_PAUSE: Duration = Duration::from_micros(200);
 /// Meanwhile the model is run this often.
 const BACKLOG_INTERVAL: Duration = Duration::from_micros(500);
 
-struct Timed {
-    network: Network,
-    /// When the timer thread will next run the network; `None` if only once it is woken.
+struct Timer {
+    /// When the timer thread is to run the network next; `None` if only once it is woken.
     alarm: Option<Instant>,
-    /// Until then the timer thread leaves the model to queued writes.
+    /// Until then it leaves the model to queued writes.
     held_until: Instant,
 }
 
 /// The model, shared by a thread for each NIC, the control threads and a timer.
 pub(super) struct Engine {
-    timed: Mutex<Timed>,
-    wake: Condvar,
+    pub(super) network: Network,
+    timer: Mutex<Timer>,
+    ring: Condvar,
 }
 
 impl Engine {
     pub(super) fn new(network: Network) -> Self {
-        let timed = Timed { network, alarm: None, held_until: Instant::now() };
-        Self { timed: Mutex::new(timed), wake: Condvar::new() }
+        let timer = Timer { alarm: None, held_until: Instant::now() };
+        Self { network, timer: Mutex::new(timer), ring: Condvar::new() }
     }
 
-    /// For what cannot make new work.
-    pub(super) fn with<T>(&self, act: impl FnOnce(&mut Network) -> T) -> T {
-        act(&mut self.timed.lock().network)
-    }
-
-    /// Does the work that `act` makes on this thread, which is quicker than waking another.
-    pub(super) fn drive<T>(&self, act: impl FnOnce(&mut Network) -> T) -> T {
-        let mut timed = self.timed.lock();
-        let result = act(&mut timed.network);
-        if let Some(due) = timed.network.run().map(|wait| Instant::now() + wait) {
-            self.wake_by(&mut timed, due);
+    /// Does a NIC's work on this thread, which is quicker than waking another.
+    pub(super) fn run(&self, nic: usize) {
+        if let Some(wait) = self.network.run_nic(nic) {
+            self.set_alarm(&mut self.timer.lock(), Instant::now() + wait);
         }
-        result
     }
 
     /// For a write that has others queued behind it, and among them perhaps an admin command. Its
     /// work is left for later, or the queue would be read no faster than data is moved.
-    pub(super) fn defer(&self, act: impl FnOnce(&mut Network)) {
-        let mut timed = self.timed.lock();
-        act(&mut timed.network);
-        let due = Instant::now() + BACKLOG_PAUSE;
-        timed.held_until = due;
-        self.wake_by(&mut timed, due);
+    pub(super) fn run_later(&self) {
+        let (mut timer, due) = (self.timer.lock(), Instant::now() + BACKLOG_PAUSE);
+        timer.held_until = due;
+        self.set_alarm(&mut timer, due);
     }
 
-    fn wake_by(&self, timed: &mut Timed, due: Instant) {
-        if timed.alarm.is_none_or(|alarm| due < alarm) {
-            timed.alarm = Some(due);
-            self.wake.notify_one();
+    /// Has the timer thread run the network now.
+    pub(super) fn wake(&self) {
+        self.set_alarm(&mut self.timer.lock(), Instant::now());
+    }
+
+    fn set_alarm(&self, timer: &mut Timer, due: Instant) {
+        if timer.alarm.is_none_or(|alarm| due < alarm) {
+            timer.alarm = Some(due);
+            self.ring.notify_one();
         }
+    }
+
+    /// Sleeps until the alarm, which is after `wait` at the latest, and clears it.
+    fn sleep(&self, wait: Option<Duration>, now: Instant) {
+        let mut timer = self.timer.lock();
+        timer.alarm = timer.alarm.into_iter().chain(wait.map(|wait| now + wait)).min();
+        if timer.alarm.is_some() && now < timer.held_until {
+            // The alarm is left at the present, so that no write cuts the wait short.
+            timer.alarm = Some(now);
+            self.ring.wait_for(&mut timer, BACKLOG_INTERVAL);
+        }
+        loop {
+            match timer.alarm {
+                None => self.ring.wait(&mut timer),
+                Some(due) if due < Instant::now() + SHORTEST_SLEEP => break,
+                Some(due) => drop(self.ring.wait_until(&mut timer, due)),
+            }
+        }
+        timer.alarm = None;
     }
 
     /// The timer thread. If it `polls`, it spins after work for as long as it has a core to itself:
@@ -83,31 +97,23 @@ impl Engine {
     pub(super) fn keep_time(&self, polls: bool) {
         // The kernel's default of 50 µs is as long as many of the model's waits.
         let _ = rustix::thread::set_current_timer_slack(NonZero::new(1000));
-        let (mut yielded, mut retreat_until) = (Instant::now(), Instant::now());
-        let mut timed = self.timed.lock();
+        let (mut yielded, mut backoff_until, mut spins) = (Instant::now(), Instant::now(), false);
         loop {
-            let wait = timed.network.run();
+            let wait = self.network.run();
             let now = Instant::now();
-            timed.alarm = wait.map(|wait| now + wait);
-            match wait {
-                Some(_) if now < timed.held_until => {
-                    // The alarm is left at the present, so that no write cuts the wait short.
-                    timed.alarm = Some(now);
-                    self.wake.wait_for(&mut timed, BACKLOG_INTERVAL);
+            let is_spinning = wait.is_some_and(|wait| !wait.is_zero() && wait < SHORTEST_SLEEP);
+            if polls && is_spinning && now - yielded > YIELD_INTERVAL {
+                thread::yield_now();
+                yielded = Instant::now();
+                if yielded - now > TAKEN {
+                    backoff_until = yielded + SPIN_BACKOFF;
                 }
-                None => self.wake.wait(&mut timed),
-                Some(wait) if wait >= SHORTEST_SLEEP => drop(self.wake.wait_for(&mut timed, wait)),
-                Some(wait) if polls && !wait.is_zero() && now - yielded > YIELD_INTERVAL => {
-                    MutexGuard::unlocked_fair(&mut timed, thread::yield_now);
-                    yielded = Instant::now();
-                    if yielded - now > TAKEN {
-                        retreat_until = yielded + RETREAT;
-                    }
-                }
-                Some(_) => MutexGuard::bump(&mut timed),
             }
-            let spins = polls && now >= retreat_until;
-            timed.network.set_linger(if spins { LINGER } else { Duration::ZERO });
+            if spins != (polls && now >= backoff_until) {
+                spins = !spins;
+                self.network.set_linger(if spins { LINGER } else { Duration::ZERO });
+            }
+            self.sleep(wait, now);
         }
     }
 }

@@ -5,7 +5,7 @@
 use super::Engine;
 use crate::run_dir::CONTROL_SOCKET;
 use anyhow::{Context, Result};
-use ferry_device::{Config, GuestMemory, Network, Region};
+use ferry_device::{Config, Region};
 use parking_lot::Mutex;
 use rustix::{
     fs::{MemfdFlags, memfd_create},
@@ -105,7 +105,7 @@ impl Backlog {
 impl ServerBackend for Backend {
     fn region_read(&mut self, index: u32, offset: u64, data: &mut [u8]) -> io::Result<()> {
         if let Some(region) = region_of(index) {
-            self.engine.with(|network| network.read(self.nic, region, offset, data));
+            self.engine.network.read(self.nic, region, offset, data);
         }
         Ok(())
     }
@@ -113,12 +113,14 @@ impl ServerBackend for Backend {
     /// Never fails: QEMU expects no answer to a posted write.
     fn region_write(&mut self, index: u32, offset: u64, data: &[u8]) -> io::Result<()> {
         let Some(region) = region_of(index) else { return Ok(()) };
-        let write = |network: &mut Network| network.write(self.nic, region, offset, data);
+        // Told before the write, whose own time is no pause.
+        let is_behind = region != Region::Descriptors && !self.polls && self.backlog.is_behind();
+        self.engine.network.write(self.nic, region, offset, data);
         match region {
-            Region::Descriptors => self.engine.with(write),
+            Region::Descriptors => {}
             // Polled doorbells are not queued, and their poller must not be held up.
-            _ if !self.polls && self.backlog.is_behind() => self.engine.defer(write),
-            _ => self.engine.drive(write),
+            _ if is_behind => self.engine.run_later(),
+            _ => self.engine.run(self.nic),
         }
         self.backlog.last_done = Some(Instant::now());
         Ok(())
@@ -145,21 +147,20 @@ impl ServerBackend for Backend {
             }
         };
         let writable = flags.contains(DmaMapFlags::WRITE);
-        self.engine.with(|network| {
-            network.memory(self.nic).map(address, region, offset as usize, size as usize, writable)
-        });
+        let mut memory = self.engine.network.memory(self.nic);
+        memory.map(address, region, offset as usize, size as usize, writable);
         Ok(())
     }
 
     fn dma_unmap(&mut self, flags: DmaUnmapFlags, address: u64, size: u64) -> io::Result<()> {
         let (address, size) =
             if flags.contains(DmaUnmapFlags::UNMAP_ALL) { (0, u64::MAX) } else { (address, size) };
-        self.engine.with(|network| network.memory(self.nic).unmap(address, size));
+        self.engine.network.memory(self.nic).unmap(address, size);
         Ok(())
     }
 
     fn reset(&mut self) -> io::Result<()> {
-        self.engine.drive(|network| network.power_cycle(self.nic));
+        self.engine.network.power_cycle(self.nic);
         Ok(())
     }
 
@@ -192,10 +193,8 @@ impl Backend {
     fn unplug(&mut self) {
         self.files.clear();
         self.vectors.0.lock().fill_with(Vector::default);
-        self.engine.drive(|network| {
-            network.power_cycle(self.nic);
-            GuestMemory::unmap(network.memory(self.nic), 0, u64::MAX);
-        });
+        self.engine.network.power_cycle(self.nic);
+        self.engine.network.memory(self.nic).unmap(0, u64::MAX);
     }
 }
 
@@ -256,7 +255,7 @@ pub(super) fn serve(
             region_of(index).filter(|it| is_shared(it) && it.shareable(config) > 0)
         {
             let memory = share(&mut served, region.shareable(config).into())?;
-            engine.with(|network| network.share_bar(nic, region, memory));
+            engine.network.share_bar(nic, region, memory);
         }
         regions.push(served);
     }

@@ -1,6 +1,9 @@
 // SPDX-License-Identifier: GPL-2.0
 
 //! The admin queue: commands, their replies, and the three formats that frame them.
+//!
+//! The layouts follow `efa_admin_defs.h` and `efa_admin_cmds_defs.h` in
+//! `drivers/infiniband/hw/efa`.
 
 mod command;
 mod feature;
@@ -63,6 +66,8 @@ codes! {
         UnmapPages = 141,
         ResolveFault = 142,
         ModifyMr = 143,
+        SetOptions = 144,
+        SetMtu = 145,
     }
 
     /// How a command ended.

@@ -1,6 +1,9 @@
 // SPDX-License-Identifier: GPL-2.0
 
 //! What the device reports on its own: asynchronous events and completion events.
+//!
+//! The layouts follow `efa_admin_defs.h` and `efa_admin_cmds_defs.h` in
+//! `drivers/infiniband/hw/efa`.
 
 use crate::{admin::CqId, ring::Phased, Field};
 

@@ -1,6 +1,8 @@
 // SPDX-License-Identifier: GPL-2.0
 
 //! The data path: send and receive descriptors, completions and doorbells.
+//!
+//! The layouts follow `drivers/infiniband/hw/efa/efa_io_defs.h`.
 
 use crate::{
     admin::{AhId, Key, Qpn},

@@ -5,6 +5,9 @@
 //! A list is an array of 64-bit page addresses. A short one is *inline* in the command. A *direct*
 //! one is contiguous in memory. An *indirect* one is cut into blocks, whose addresses are listed
 //! in chunks; each chunk ends with a [`Buffer`] that points to the next.
+//!
+//! The layouts follow `drivers/infiniband/hw/efa/efa_admin_cmds_defs.h`, and for chunks
+//! `efa_verbs.c` there.
 
 use crate::admin::Buffer;
 

@@ -1,6 +1,8 @@
 // SPDX-License-Identifier: GPL-2.0
 
 //! PCI identity, and the registers in BAR 0 as byte offsets with their fields.
+//!
+//! The layouts follow `drivers/infiniband/hw/efa/efa_regs_defs.h`.
 
 use crate::Field;
 

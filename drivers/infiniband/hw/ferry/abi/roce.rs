@@ -15,6 +15,8 @@ pub const VENDOR_ID: u16 = 0x1af4;
 pub const DEVICE_ID: u16 = 0x10f0;
 /// The interface's major version. A driver refuses any other; additions raise the minor one.
 pub const MAJOR_VERSION: u8 = 1;
+/// The minor version that adds [`admin::SetOptions`] and [`admin::SetMtu`].
+pub const MINOR_VERSION: u8 = 1;
 /// The bytes of the doorbell BAR that each UAR has. Its doorbell is their first word.
 pub const UAR_SIZE: u32 = 64 << 10;
 /// The number of the QP that takes management datagrams.

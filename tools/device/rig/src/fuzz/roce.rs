@@ -321,6 +321,8 @@ impl Guest<'_> {
                 address: Split64::new(input.address()),
                 length: Split64::new(input.number()),
             }),
+            Opcode::SetOptions => plain(SetOptions { options: SetOptions::BUSY_REGIONS }),
+            Opcode::SetMtu => plain(SetMtu { mtu: 256 << input.below(6) }),
             Opcode::ResolveFault => plain(ResolveFault { token: input.number() as u32, failed: 1 }),
             _ => {
                 let (mask, state) =

@@ -1,6 +1,8 @@
 // SPDX-License-Identifier: GPL-2.0
 
 //! The commands that make, change and destroy objects.
+//!
+//! The layouts follow `drivers/infiniband/hw/efa/efa_admin_cmds_defs.h`.
 
 use super::{AhId, Buffer, Command, CqId, EqId, Key, Opcode, PdId, QpHandle, Qpn, UarId};
 use crate::{page_list::INLINE_PAGES, Field, Split64};

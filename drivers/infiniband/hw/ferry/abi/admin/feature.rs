@@ -1,6 +1,8 @@
 // SPDX-License-Identifier: GPL-2.0
 
 //! Features: what the device says about itself, and what the driver tells it.
+//!
+//! The layouts follow `drivers/infiniband/hw/efa/efa_admin_cmds_defs.h`.
 
 use super::{Buffer, Command, Opcode};
 use core::marker::PhantomData;

@@ -1,6 +1,8 @@
 // SPDX-License-Identifier: GPL-2.0
 
 //! The entries of the admin queues, in each version of the interface.
+//!
+//! The layouts follow `drivers/infiniband/hw/efa/efa_admin_defs.h`.
 
 use super::{Command, Opcode};
 use crate::ring::Phased;

@@ -1,6 +1,8 @@
 // SPDX-License-Identifier: GPL-2.0
 
 //! The device's counters.
+//!
+//! The layouts follow `drivers/infiniband/hw/efa/efa_admin_cmds_defs.h`.
 
 use super::{Buffer, Command, Opcode};
 

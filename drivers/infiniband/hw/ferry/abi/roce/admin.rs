@@ -3,6 +3,8 @@
 //! The RoCE device's own commands.
 //!
 //! Those for QPs and CQs have EFA's opcodes but not its payloads, except for the two that destroy.
+//!
+//! The layouts follow `Documentation/roce.rst`.
 
 use super::{io::Address, queue::Shape};
 use crate::{
@@ -31,6 +33,8 @@ commands! {
     UnmapPages -> (),
     ResolveFault -> (),
     ModifyMr -> (),
+    SetOptions -> (),
+    SetMtu -> (),
 }
 
 ids! {
@@ -91,6 +95,18 @@ layout! {
     SetGid[20] {
         gid: [u8; 16],
         index: u32,
+    }
+
+    /// Lets the device refuse commands that it carries out for a driver of version 1.0.
+    SetOptions[4] {
+        /// [`SetOptions::BUSY_REGIONS`], or 0.
+        options: u32,
+    }
+
+    /// Tells the device what fits in a frame of the paired interface.
+    SetMtu[4] {
+        /// The bytes of payload in a packet.
+        mtu: u32,
     }
 
     /// Makes a completion queue.
@@ -296,6 +312,11 @@ impl QpAttributes {
     pub const MAX_RD_ATOMIC: u16 = 1 << 12;
     pub const MAX_DEST_RD_ATOMIC: u16 = 1 << 13;
     pub const DRAINING: u16 = 1 << 14;
+}
+
+impl SetOptions {
+    /// A region cannot be deregistered or modified while a window is bound to it.
+    pub const BUSY_REGIONS: u32 = 1 << 0;
 }
 
 impl MapPages {

@@ -1,6 +1,8 @@
 // SPDX-License-Identifier: GPL-2.0
 
 //! The RoCE device's own asynchronous events.
+//!
+//! The layouts follow `Documentation/roce.rst`.
 
 use crate::{admin::Key, event::Group, Split64};
 

@@ -1,6 +1,8 @@
 // SPDX-License-Identifier: GPL-2.0
 
 //! The RoCE device's descriptors and completions.
+//!
+//! The layouts follow `Documentation/roce.rst`.
 
 use super::admin::{QpNumber, SrqNumber, Transport};
 use crate::{admin::Key, ring::Phased, Field, Split64};
@@ -37,6 +39,7 @@ codes! {
         LocalProtection = 4,
         Flushed = 5,
         WindowBind = 6,
+        BadResponse = 7,
         LocalAccess = 8,
         RemoteInvalidRequest = 9,
         RemoteAccess = 10,

@@ -7,6 +7,8 @@
 //!
 //! A command names those pages by a [`Buffer`](crate::admin::Buffer): the only page itself, or a
 //! [list](crate::page_list) as the submission's flags say.
+//!
+//! The layouts follow `Documentation/roce.rst`.
 
 use super::io::{Cqe, RecvDescriptor, SendDescriptor, Sge, MAX_INLINE};
 use crate::admin::QpState;

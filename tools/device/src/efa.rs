@@ -1,0 +1,18 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The AWS Elastic Fabric Adapter.
+
+mod adapter;
+mod ah;
+mod cq;
+mod delivery;
+mod descriptors;
+mod device;
+mod doorbell;
+mod failure;
+mod polling;
+mod qp;
+mod qps;
+mod request;
+
+pub(crate) use device::Efa;

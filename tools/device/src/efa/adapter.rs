@@ -1,0 +1,53 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! All of an EFA that its QPs work with.
+
+use super::{ah::Ahs, cq::Cqs, descriptors::DescriptorBar, doorbell::SharedDoorbells};
+use crate::{nic::Nic, random::Seed};
+use fastrand::Rng;
+use std::time::Duration;
+
+/// The longest that a request is held so that others can overtake it.
+const LONGEST_HOLD_MICROS: u64 = 200;
+
+pub(super) struct Adapter {
+    pub(super) nic: Nic,
+    pub(super) ahs: Ahs,
+    pub(super) cqs: Cqs,
+    pub(super) descriptors: DescriptorBar,
+    pub(super) doorbells: Option<SharedDoorbells>,
+    order: Rng,
+    /// Apart from `order`, so that turning repeats off leaves a seed's order as it is.
+    repeats: Rng,
+}
+
+impl Adapter {
+    pub(super) fn new(nic: Nic, seed: Seed) -> Self {
+        Self {
+            ahs: Ahs::new(&nic.config),
+            cqs: Cqs::new(&nic.config),
+            descriptors: DescriptorBar::new(&nic.config),
+            doorbells: None,
+            order: seed.branch(1).stream(),
+            repeats: seed.branch(2).stream(),
+            nic,
+        }
+    }
+
+    pub(super) fn reset(&mut self) {
+        (self.ahs, self.cqs) = (Ahs::new(&self.nic.config), Cqs::new(&self.nic.config));
+        self.descriptors.reset();
+    }
+
+    /// How long to hold a request that others might overtake: half of them go at once.
+    pub(super) fn draw_hold(&mut self) -> Duration {
+        let micros = if self.order.bool() { self.order.u64(1..=LONGEST_HOLD_MICROS) } else { 0 };
+        Duration::from_micros(micros)
+    }
+
+    /// Whether a write is placed twice.
+    pub(super) fn draw_repeat(&mut self) -> bool {
+        let one_in = self.nic.config.write_twice;
+        one_in != 0 && self.repeats.u32(..one_in) == 0
+    }
+}

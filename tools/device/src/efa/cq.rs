@@ -1,0 +1,153 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Completion queues.
+
+use super::doorbell::Doorbell;
+use crate::{
+    config::Config,
+    error::{Refusal, check, check_reserved},
+    fault::Site,
+    nic::{Counter, Nic, Ring},
+    table::Table,
+};
+use ferry_abi::{
+    admin::{CqCreated, CqId, CreateCq, DestroyCq, EqId, UarId},
+    io::{self, Cqe},
+};
+use zerocopy::IntoBytes;
+
+struct Cq {
+    uar: UarId,
+    eq: Option<EqId>,
+    depth: u16,
+    /// The number of send and receive queues that complete here.
+    users: u32,
+    /// The entries written, in all rings.
+    produced: u64,
+    source_gid: bool,
+    rings: Vec<Ring>,
+    armed: bool,
+    /// `produced` at the last event.
+    announced: u64,
+}
+
+/// Where a send or receive queue's completions go.
+#[derive(Clone, Copy)]
+pub(super) struct Sink {
+    pub(super) cq: CqId,
+    pub(super) ring: u16,
+}
+
+pub(super) struct Cqs(Table<Cq>);
+
+impl Cq {
+    fn announce(&mut self, id: CqId, nic: &mut Nic) {
+        if let (true, Some(eq)) = (std::mem::take(&mut self.armed), self.eq) {
+            self.announced = self.produced;
+            nic.counters.add(Counter::CQ_EVENTS, 1);
+            nic.eqs.report(eq, id, &nic.host);
+        }
+    }
+}
+
+impl Cqs {
+    pub(super) fn new(config: &Config) -> Self {
+        Self(Table::new("CQ", config.max_cq))
+    }
+
+    pub(super) fn create(
+        &mut self,
+        command: &CreateCq,
+        nic: &mut Nic,
+    ) -> Result<CqCreated, Refusal> {
+        let CreateCq { mode, entry, depth, sub_cqs, uar, .. } = *command;
+        let known = CreateCq::ENTRY_WORDS.mask() as u8 | CreateCq::SOURCE_GID;
+        check_reserved(
+            command.reserved == 0 && mode & !CreateCq::INTERRUPTS == 0 && entry & !known == 0,
+        )?;
+        let source_gid = entry & CreateCq::SOURCE_GID != 0;
+        let size = CreateCq::ENTRY_WORDS.get(entry) as usize * 4;
+        let valid = size == size_of::<Cqe>() || (size == Cqe::SHORT_SIZE && !source_gid);
+        check("the entry size", size as u64, valid)?;
+        check("the depth", depth, u32::from(depth) <= nic.config.max_cq_depth)?;
+        check("the number of sub-CQs", sub_cqs, u32::from(sub_cqs) == nic.config.sub_cqs)?;
+        let ring_size = u64::from(depth) * size as u64;
+        let rings = (0..sub_cqs.into())
+            .map(|ring: u64| {
+                Ring::new(command.base.get().saturating_add(ring * ring_size), depth.into(), size)
+            })
+            .collect::<Result<_, _>>()?;
+        let eq = (mode & CreateCq::INTERRUPTS != 0).then_some(command.eq);
+        nic.uars.check(uar.0)?;
+        eq.map_or(Ok(()), |eq| nic.eqs.check(eq))?;
+
+        let (users, produced, announced) = (0, 0, 0);
+        let cq = Cq { uar, eq, depth, users, produced, source_gid, rings, armed: false, announced };
+        let id = self.0.insert(cq)?;
+        nic.uars.count(uar.0, 1)?;
+        let mut reply = CqCreated { cq: CqId(id as u16), depth, ..Default::default() };
+        if let Some(eq) = eq {
+            nic.eqs.attach_cq(eq)?;
+            reply.doorbell = Doorbell::Cq(id).offset(uar, &nic.config);
+            reply.flags = CqCreated::HAS_DOORBELL;
+        }
+        Ok(reply)
+    }
+
+    pub(super) fn destroy(&mut self, command: &DestroyCq, nic: &mut Nic) -> Result<(), Refusal> {
+        if self.0.get(command.cq.0)?.users > 0 {
+            return Err(Refusal::Busy("CQ"));
+        }
+        let cq = self.0.remove(command.cq.0)?;
+        nic.uars.count(cq.uar.0, -1)?;
+        cq.eq.map_or(Ok(()), |eq| nic.eqs.detach_cq(eq, command.cq))
+    }
+
+    pub(super) fn uar_of(&self, id: u32) -> Result<UarId, Refusal> {
+        self.0.get(id).map(|cq| cq.uar)
+    }
+
+    pub(super) fn count(&mut self, sink: Sink, change: i32) -> Result<(), Refusal> {
+        self.0.get_mut(sink.cq.0).map(|cq| cq.users = cq.users.wrapping_add_signed(change))
+    }
+
+    pub(super) fn wants_source_gid(&self, sink: Sink) -> bool {
+        self.0.get(sink.cq.0).is_ok_and(|cq| cq.source_gid)
+    }
+
+    /// A write without the arm bit leaves the queue armed: pollers write the doorbell too.
+    pub(super) fn ring(&mut self, id: u32, value: u32, nic: &mut Nic) {
+        let Ok(cq) = self.0.get_mut(id) else { return };
+        if value & io::CQ_DOORBELL_ARM != 0 {
+            cq.armed = true;
+            // The doorbell may have crossed entries that its writer has not seen.
+            let unread = cq.produced as u16 != io::CQ_DOORBELL_CONSUMED.get(value) as u16;
+            if unread && cq.produced != cq.announced {
+                cq.announce(CqId(id as u16), nic);
+            }
+        }
+    }
+
+    pub(super) fn write(&mut self, sink: Sink, mut entry: Cqe, nic: &mut Nic) {
+        if let Some(mut strike) = nic.faults.strike(Site::Completion) {
+            strike.scramble(&mut entry.as_mut_bytes()[..8]);
+        }
+        let Ok(cq) = self.0.get_mut(sink.cq.0) else { return };
+        cq.produced += 1;
+        match cq.rings[usize::from(sink.ring)].push(&nic.host.memory, entry) {
+            Ok(()) => cq.announce(sink.cq, nic),
+            Err(why) => trace!(nic.host, "cannot write to CQ {:?}: {why}", sink.cq),
+        }
+    }
+
+    pub(super) fn len(&self) -> usize {
+        self.0.len()
+    }
+
+    pub(super) fn describe(&self) -> impl Iterator<Item = String> {
+        self.0.iter().map(|(id, cq)| {
+            let eq = cq.eq.map_or(String::new(), |eq| format!(" eq={eq:?}"));
+            format!("cq {id:#x} uar={:?} depth={} entries={}{eq}", cq.uar, cq.depth, cq.produced)
+        })
+    }
+}

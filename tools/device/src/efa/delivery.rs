@@ -1,0 +1,257 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! A request's turn on the direct link: the only place where two EFAs meet.
+
+use super::{device::Efa, failure::Failure, request::Request};
+use crate::{
+    fault::Site,
+    link::{BURST, DirectLink, Payload, PayloadBuffer, RETRY_INTERVAL, Transmit},
+    memory::Span,
+    nic::{Counter, Device, Ticket, owner_of},
+};
+use ferry_abi::{
+    admin::{ModifyQp, Transport},
+    io::Operation,
+};
+use std::time::Duration;
+
+/// The first wait for a receiver that is not ready. It doubles, [`RNR_DOUBLINGS`] times at most.
+const RNR_DELAY: Duration = Duration::from_micros(200);
+const RNR_DOUBLINGS: u32 = 6;
+/// Between the two times that a write is placed.
+const REPEAT_DELAY: Duration = Duration::from_micros(200);
+
+/// How a request's turn ends, short of failure.
+enum Progress {
+    Done,
+    Again(Duration),
+}
+
+/// What has become of a part of a request at its peer.
+enum Arrival {
+    Placed,
+    /// Its memory has to be looked up again.
+    Revoked,
+    Unanswered,
+}
+
+#[derive(Default)]
+pub(crate) struct Buffers {
+    spans: Vec<Span>,
+    payloads: PayloadBuffer,
+}
+
+struct Turn<'a, 'l> {
+    link: &'a mut DirectLink<'l, Efa>,
+    buffers: &'a mut Buffers,
+    from: usize,
+    request: Request,
+    /// The bytes that are to move.
+    length: u32,
+}
+
+impl Transmit for Efa {
+    type Buffers = Buffers;
+
+    fn take_turn(
+        link: &mut DirectLink<'_, Self>,
+        buffers: &mut Buffers,
+        from: usize,
+        ticket: Ticket,
+    ) -> u32 {
+        let own = link.lock(from);
+        own.poller.last_work = own.adapter.nic.host.now;
+        let Some(&mut request) = pending(own, ticket) else { return 0 };
+        let length = (request.packet.length - request.done).min(BURST);
+        let mut turn = Turn { link, buffers, from, request, length };
+        let result =
+            request.result.map_or_else(|| turn.attempt(), |it| it.map(|()| Progress::Done));
+        let after = turn.request;
+        settle(link.lock(from), ticket, after, result);
+        after.done - request.done
+    }
+}
+
+fn pending(own: &mut Efa, ticket: Ticket) -> Option<&mut Request> {
+    own.qps.get_mut(ticket.qp).ok()?.sq.pending.get_mut(&ticket.serial)
+}
+
+/// Stores what a turn has done, unless the request has ended in another way meanwhile.
+fn settle(own: &mut Efa, ticket: Ticket, request: Request, result: Result<Progress, Failure>) {
+    let (delay, ended) = match result {
+        Ok(Progress::Again(delay)) => (delay, None),
+        result => (Duration::ZERO, Some(result.map(drop))),
+    };
+    if let Some(result) = ended.filter(|_| own.nic().is_working()) {
+        if let Ok(qp) = own.qps.get_mut(ticket.qp) {
+            qp.retire(ticket.serial, result, &mut own.adapter);
+        }
+    } else if let Some(stored) = pending(own, ticket) {
+        *stored = Request { result: ended, ..request };
+        let nic = own.nic_mut();
+        nic.scheduler.schedule(ticket, nic.host.now, delay);
+    }
+}
+
+impl Turn<'_, '_> {
+    fn attempt(&mut self) -> Result<Progress, Failure> {
+        let (local, packet) = (self.gather()?, self.request.packet);
+        let nic = self.link.lock(self.from).nic_mut();
+        if packet.operation != Operation::Read {
+            nic.counters.count_traffic(Counter::TX, self.length);
+        }
+        if packet.transport == Transport::Ud {
+            let lost = nic.faults.strike(Site::Datagram).is_some();
+            let arrival = if lost { Ok(Arrival::Unanswered) } else { self.deliver(&local) };
+            let host = &self.link.lock(self.from).nic().host;
+            match arrival {
+                Ok(Arrival::Placed) => {}
+                Ok(_) => trace!(host, "datagram lost"),
+                Err(why) => trace!(host, "datagram dropped: {why}"),
+            }
+            return Ok(Progress::Done);
+        }
+
+        let arrival = self.deliver(&local);
+        if matches!(arrival, Ok(Arrival::Unanswered)) {
+            return self.await_peer();
+        }
+        let (request, adapter) = (&mut self.request, &mut self.link.lock(self.from).adapter);
+        adapter.ahs.note_answer(request.ah);
+        request.silent_since = None;
+        let (nic, may_wait) = (&mut adapter.nic, request.rnr_retry == ModifyQp::RNR_FOREVER);
+        match arrival {
+            Ok(Arrival::Placed) if std::mem::take(&mut request.twice) => {
+                trace!(nic.host, "the write will be placed again");
+                nic.counters.count_traffic(Counter::RETRANSMITTED, self.length);
+                return Ok(Progress::Again(REPEAT_DELAY));
+            }
+            Ok(Arrival::Placed) => request.done += self.length,
+            Ok(_) => return Ok(Progress::Again(Duration::ZERO)),
+            Err(Failure::NotReady) if may_wait || request.rnr_count < request.rnr_retry.into() => {
+                if request.rnr_count == 0 {
+                    trace!(nic.host, "retrying: {}", Failure::NotReady);
+                }
+                let delay = RNR_DELAY * (1 << request.rnr_count.min(RNR_DOUBLINGS));
+                request.rnr_count = request.rnr_count.saturating_add(1);
+                return Ok(Progress::Again(delay.max(nic.scheduler.retry_pace())));
+            }
+            Err(why) => return Err(why),
+        }
+        if packet.operation == Operation::Read {
+            nic.counters.count_traffic(Counter::RX, self.length);
+        }
+        let is_done = request.done == packet.length;
+        Ok(if is_done { Progress::Done } else { Progress::Again(Duration::ZERO) })
+    }
+
+    /// What a send or a write carries, or where a read's bytes go.
+    fn gather(&mut self) -> Result<Payload, Failure> {
+        let (Buffers { spans, payloads }, nic) =
+            (&mut *self.buffers, self.link.lock(self.from).nic());
+        payloads.clear();
+        self.request.gather(self.length, nic, spans)?;
+        Ok(match (self.request.packet.operation, self.request.inline()) {
+            (_, Some(bytes)) => payloads.push(bytes),
+            (Operation::Read, _) => Payload::Reference(nic.host.memory.lease(spans, true)?),
+            // Receives are taken and completed in one step, since any QP may send to them.
+            (Operation::Send, _) => payloads.read(&nic.host.memory, spans)?,
+            _ => payloads.gather(&nic.host.memory, spans)?,
+        })
+    }
+
+    fn await_peer(&mut self) -> Result<Progress, Failure> {
+        let (request, adapter) = (&mut self.request, &mut self.link.lock(self.from).adapter);
+        let nic = &mut adapter.nic;
+        let (timeout, now) =
+            (Duration::from_millis(nic.config.peer_timeout_ms.into()), nic.host.now);
+        let left = timeout.saturating_sub(now - *request.silent_since.get_or_insert(now));
+        nic.counters.add(Counter::RETRANSMIT_TIMEOUTS, 1);
+        if !left.is_zero() {
+            nic.counters.count_traffic(Counter::RETRANSMITTED, self.length);
+            Ok(Progress::Again(left.min(RETRY_INTERVAL)))
+        } else if adapter.ahs.has_answered(request.ah) {
+            nic.counters.add(Counter::UNRESPONSIVE, 1);
+            Err(Failure::Unresponsive)
+        } else {
+            Err(Failure::Unreachable)
+        }
+    }
+
+    /// Whether the peer answers, and has not been reset since it first did.
+    fn reaches(&mut self, to: usize) -> Result<bool, Failure> {
+        let peer = self.link.visit(to);
+        let nic = &peer.adapter.nic;
+        if !nic.is_online() {
+            return Ok(false);
+        }
+        peer.poller.last_work = nic.host.now;
+        let is_same = *self.request.peer_epoch.get_or_insert(nic.epoch) == nic.epoch;
+        if is_same { Ok(true) } else { Err(Failure::PeerReset) }
+    }
+
+    fn deliver(&mut self, local: &Payload) -> Result<Arrival, Failure> {
+        let is_linked =
+            |&to: &usize| to < self.link.nics() && self.link.topology.connects(self.from, to);
+        match owner_of(self.request.gid).filter(is_linked) {
+            Some(to) if self.reaches(to)? => self.place(to, local).inspect_err(|_| {
+                self.link.lock(to).nic_mut().counters.add(Counter::RX_DROPS, 1);
+            }),
+            _ => Ok(Arrival::Unanswered),
+        }
+    }
+
+    fn place(&mut self, to: usize, local: &Payload) -> Result<Arrival, Failure> {
+        let Request { packet, done, twice, .. } = self.request;
+        let Buffers { spans, payloads } = &mut *self.buffers;
+        // The first of two placements completes nothing, as when an acknowledgement is lost.
+        let completes = packet.operation == Operation::Send
+            || (packet.immediate.is_some() && done + self.length == packet.length && !twice);
+        let Efa { adapter, qps, .. } = self.link.lock(to);
+        let qp = qps.find(packet.qpn)?;
+        qp.accept(&packet, &mut adapter.nic)?;
+        if packet.operation != Operation::Send {
+            qp.locate(&packet, (done, self.length), spans, adapter)?;
+        }
+        if completes {
+            qp.check_ready(&packet, adapter)?;
+        }
+
+        let (memory, mut message) = (&adapter.nic.host.memory, &[][..]);
+        match local {
+            Payload::Value(range) if packet.operation == Operation::Send => {
+                message = payloads.get(range)
+            }
+            Payload::Value(range) => memory.scatter(payloads.get(range), spans)?,
+            Payload::Reference(local) => {
+                let is_read = packet.operation == Operation::Read;
+                let remote = memory.lease(spans, !is_read)?;
+                let (source, target) = if is_read { (&remote, local) } else { (local, &remote) };
+                if self.link.copy(source, target).is_err() {
+                    return Ok(Arrival::Revoked);
+                }
+                if completes && !self.link.lock(to).nic().is_online() {
+                    return Ok(Arrival::Unanswered);
+                }
+            }
+        }
+
+        let Efa { adapter, qps, .. } = self.link.lock(to);
+        if completes {
+            // The QP may have changed during a copy.
+            let qp = qps.find(packet.qpn)?;
+            qp.accept(&packet, &mut adapter.nic)?;
+            qp.receive(&packet, message, spans, adapter)?;
+        }
+        if !twice {
+            let (traffic, bytes) = match packet.operation {
+                Operation::Read => (Counter::TX, Counter::READ_SERVED_BYTES),
+                Operation::Write => (Counter::RX, Counter::WRITE_SERVED_BYTES),
+                _ => (Counter::RX, Counter::RECV_BYTES),
+            };
+            adapter.nic.counters.count_traffic(traffic, self.length);
+            adapter.nic.counters.add(bytes, self.length);
+        }
+        Ok(Arrival::Placed)
+    }
+}

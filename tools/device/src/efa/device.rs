@@ -1,0 +1,145 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! An EFA as its guest sees it.
+
+use super::{
+    adapter::Adapter,
+    doorbell::{Doorbell, SharedDoorbells},
+    failure::Failure,
+    polling::Poller,
+    qps::Qps,
+};
+use crate::{
+    bar::Region,
+    error::Refusal,
+    nic::{Device, Exchange, Nic},
+    random::Seed,
+};
+use ferry_abi::admin::{DeallocUar, DestroyAh, ModifyQp, Opcode, QueryQp};
+use std::{sync::Arc, time::Duration};
+use vm_memory::MmapRegion;
+
+pub(crate) struct Efa {
+    pub(super) adapter: Adapter,
+    pub(super) qps: Qps,
+    pub(super) poller: Poller,
+    /// The number of NICs in its network.
+    nics: usize,
+}
+
+impl Efa {
+    pub(crate) fn new(nic: Nic, seed: Seed, nics: usize) -> Self {
+        let qps = Qps::new(&nic.config);
+        Self { adapter: Adapter::new(nic, seed), qps, poller: Poller::default(), nics }
+    }
+}
+
+impl Device for Efa {
+    fn nic(&self) -> &Nic {
+        &self.adapter.nic
+    }
+
+    fn nic_mut(&mut self) -> &mut Nic {
+        &mut self.adapter.nic
+    }
+
+    fn reset(&mut self) {
+        self.adapter.reset();
+        self.qps = Qps::new(&self.adapter.nic.config);
+    }
+
+    fn execute(&mut self, opcode: Opcode, exchange: &mut Exchange<'_>) -> Result<(), Refusal> {
+        let Self { adapter, qps, .. } = self;
+        let Adapter { nic, ahs, cqs, descriptors, .. } = adapter;
+        match opcode {
+            Opcode::CreateAh => exchange.serve(|c| ahs.create(c, nic, self.nics)),
+            Opcode::DestroyAh => exchange.serve(|c: &DestroyAh| {
+                adapter.ahs.destroy(c, &mut adapter.nic)?;
+                for qp in qps.iter_mut() {
+                    qp.fail_requests(|request| request.ah == c.ah, Failure::AhDestroyed, adapter);
+                }
+                Ok(())
+            }),
+            Opcode::CreateCq => exchange.serve(|c| cqs.create(c, nic)),
+            Opcode::DestroyCq => exchange.serve(|c| cqs.destroy(c, nic)),
+            Opcode::CreateQp => exchange.serve(|c| qps.create(c, adapter)),
+            Opcode::ModifyQp => {
+                exchange.serve(|c: &ModifyQp| qps.get_mut(c.handle.0)?.modify(c, adapter))
+            }
+            Opcode::QueryQp => exchange.serve(|c: &QueryQp| Ok(qps.get_mut(c.handle.0)?.query())),
+            Opcode::DestroyQp => exchange.serve(|c| qps.destroy(c, adapter)),
+            Opcode::DeallocUar => exchange.serve(|&DeallocUar { uar }| {
+                nic.uars.dealloc(uar.0).map(|()| descriptors.release_uar(uar))
+            }),
+            Opcode::DeregMr if nic.config.busy_mr != 0 => exchange.serve(|c| {
+                nic.mrs.deregister(c, &mut nic.pds, |mr| {
+                    let mut users = qps.iter().filter(|qp| qp.pd == mr.pd);
+                    users.any(|qp| qp.rq.names(mr.key, &nic.host.memory))
+                })
+            }),
+            _ => nic.execute(opcode, exchange),
+        }
+    }
+
+    fn ring(&mut self, offset: usize, value: u32) {
+        let Self { adapter, qps, .. } = self;
+        match Doorbell::at(offset, &adapter.nic.config) {
+            Some((uar, Doorbell::Cq(cq))) if adapter.cqs.uar_of(cq).ok() == Some(uar) => {
+                return adapter.cqs.ring(cq, value, &mut adapter.nic);
+            }
+            Some((uar, doorbell @ (Doorbell::Send(index) | Doorbell::Recv(index)))) => {
+                if let Some(qp) = qps.get_mut(index).ok().filter(|qp| qp.uar == uar) {
+                    return match (&adapter.doorbells, doorbell) {
+                        (Some(shared), _) => shared.store(offset as u32, value),
+                        (None, Doorbell::Send(_)) => qp.ring_send(value as u16, adapter),
+                        (None, _) => qp.ring_recv(value as u16, adapter),
+                    };
+                }
+            }
+            _ => {}
+        }
+        trace!(adapter.nic.host, "ignored doorbell {offset:#x}: its UAR has no such queue");
+    }
+
+    fn write_descriptors(&mut self, offset: usize, data: &[u8]) {
+        self.adapter.descriptors.write(offset, data);
+    }
+
+    fn share_bar(&mut self, region: Region, memory: Arc<MmapRegion>) {
+        match region {
+            Region::Descriptors => self.adapter.descriptors.share(memory),
+            Region::Doorbells => self.adapter.doorbells = Some(SharedDoorbells(memory)),
+            _ => {}
+        }
+    }
+
+    fn poll_doorbells(&mut self, all: bool) {
+        let Self { adapter, qps, poller, .. } = self;
+        if adapter.doorbells.is_some() {
+            poller.poll(all, qps.span(), (adapter.nic.host.now, adapter.nic.linger), |index| {
+                qps.get_mut(index).is_ok_and(|qp| qp.poll_doorbells(adapter))
+            });
+        }
+    }
+
+    fn next_poll(&self) -> Option<Duration> {
+        let Adapter { nic, doorbells, .. } = &self.adapter;
+        (doorbells.is_some() && self.qps.len() > 0)
+            .then(|| self.poller.wait(nic.host.now, nic.linger))
+    }
+
+    fn census(&self) -> Vec<(&'static str, usize)> {
+        let Adapter { nic, ahs, cqs, .. } = &self.adapter;
+        let [uars, pds, mrs, pages, eqs] = nic.census();
+        let (ahs, cqs, qps) = (("ah", ahs.len()), ("cq", cqs.len()), ("qp", self.qps.len()));
+        vec![uars, pds, ahs, mrs, pages, eqs, cqs, qps]
+    }
+
+    fn describe(&self) -> Vec<String> {
+        let Adapter { nic, ahs, cqs, .. } = &self.adapter;
+        (nic.uars.describe().chain(nic.pds.describe()).chain(ahs.describe()))
+            .chain(nic.mrs.describe().chain(nic.eqs.describe()).chain(cqs.describe()))
+            .chain(self.qps.iter().map(|qp| qp.describe()))
+            .collect()
+    }
+}

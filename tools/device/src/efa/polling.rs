@@ -1,0 +1,71 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! When to look at which of the doorbells that are shared memory.
+//!
+//! An EFA's driver cannot be asked to trap, so the looking never stops while there are QPs. It only
+//! becomes rarer.
+
+use crate::nic::NEXT_RUN;
+use std::time::Duration;
+
+/// How long after its last doorbell a QP is looked at in every run.
+const HOT_TIME: Duration = Duration::from_millis(10);
+/// How many others are looked at in a run, while there is work.
+const COLD_PER_RUN: u32 = 4;
+/// Times the number of QPs, the least time between two looks at all of them. So those looks take a
+/// small share of the time, however many QPs are idle.
+const SWEEP_PAUSE: Duration = Duration::from_nanos(500);
+/// The sleeps between looks, which are an eighth of the time since there was work.
+const SHORTEST_SLEEP: Duration = Duration::from_micros(50);
+const LONGEST_SLEEP: Duration = Duration::from_millis(4);
+
+#[derive(Default)]
+pub(super) struct Poller {
+    /// QPs, each with when it last rang.
+    hot: Vec<(u32, Duration)>,
+    next_cold: u32,
+    /// When all were last looked at.
+    swept: Duration,
+    /// When a doorbell last changed, or a request last left or arrived.
+    pub(super) last_work: Duration,
+}
+
+impl Poller {
+    /// Has `take_up` look at QPs below `span`, and say whether their doorbells have changed.
+    pub(super) fn poll(
+        &mut self,
+        all: bool,
+        span: u32,
+        (now, linger): (Duration, Duration),
+        mut take_up: impl FnMut(u32) -> bool,
+    ) {
+        let due = now - self.last_work >= linger && now - self.swept >= SWEEP_PAUSE * span;
+        let (first, count) =
+            (self.next_cold, if all || due { span } else { COLD_PER_RUN.min(span) });
+        if count == span {
+            self.swept = now;
+        }
+        self.next_cold = (first + count).checked_rem(span).unwrap_or(0);
+        self.hot.retain_mut(|(index, rung)| {
+            if take_up(*index) {
+                (*rung, self.last_work) = (now, now);
+            }
+            now - *rung < HOT_TIME
+        });
+        for index in (first..first + count).map(|index| index % span) {
+            if take_up(index) {
+                self.last_work = now;
+                self.hot.retain(|&(other, _)| other != index);
+                self.hot.push((index, now));
+            }
+        }
+    }
+
+    /// How long until the next look.
+    pub(super) fn wait(&self, now: Duration, linger: Duration) -> Duration {
+        match now - self.last_work {
+            idle if idle < linger => NEXT_RUN,
+            idle => (idle / 8).clamp(SHORTEST_SLEEP, LONGEST_SLEEP),
+        }
+    }
+}

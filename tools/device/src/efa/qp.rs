@@ -1,0 +1,169 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! A queue pair: its attributes and states.
+
+mod recv;
+mod send;
+
+pub(super) use recv::RecvQueue;
+pub(super) use send::SendQueue;
+
+use super::{adapter::Adapter, failure::Failure};
+use crate::{
+    error::{Refusal, check, check_reserved},
+    nic::{Host, may_go},
+};
+use ferry_abi::{admin::*, io::Outcome};
+
+pub(super) struct Qp {
+    /// Its place in its table.
+    pub(super) index: u32,
+    pub(super) qpn: Qpn,
+    pub(super) pd: PdId,
+    pub(super) uar: UarId,
+    pub(super) transport: Transport,
+    pub(super) unsolicited_writes: bool,
+    pub(super) state: QpState,
+    pub(super) qkey: u32,
+    pub(super) rnr_retry: u8,
+    pub(super) sq_psn: u32,
+    /// Where its send and receive doorbells are in their BAR.
+    pub(super) doorbells: [u32; 2],
+    /// What they held when they were last polled.
+    pub(super) polled: [u16; 2],
+    pub(super) sq: SendQueue,
+    pub(super) rq: RecvQueue,
+}
+
+fn state_from(raw: u32) -> Result<QpState, Refusal> {
+    QpState::from_raw(raw).ok_or(Refusal::Value("a QP's state", raw.into()))
+}
+
+impl Qp {
+    pub(super) fn query(&self) -> QpAttributes {
+        QpAttributes {
+            state: self.state as u32,
+            qkey: self.qkey,
+            sq_psn: self.sq_psn,
+            draining: (self.state == QpState::Sqd && !self.sq.pending.is_empty()).into(),
+            rnr_retry: self.rnr_retry,
+            reserved: 0,
+        }
+    }
+
+    pub(super) fn modify(
+        &mut self,
+        command: &ModifyQp,
+        adapter: &mut Adapter,
+    ) -> Result<(), Refusal> {
+        check_reserved(command.reserved == 0 && command.mask & !ModifyQp::ALL == 0)?;
+        let given = |bit| command.mask & bit != 0;
+        let mut next = None;
+        if given(ModifyQp::STATE) {
+            let to = state_from(command.state)?;
+            let stated = given(ModifyQp::CURRENT_STATE).then(|| state_from(command.current_state));
+            // Only a reset leaves the error state, whatever the driver believes.
+            let from =
+                stated.transpose()?.filter(|_| self.state != QpState::Error).unwrap_or(self.state);
+            if !may_go(from, to) {
+                return Err(Refusal::Transition(from, to));
+            }
+            next = Some(to);
+        }
+        if given(ModifyQp::RNR_RETRY) {
+            if !adapter.nic.config.has(caps::RNR_RETRY) || self.transport != Transport::Srd {
+                return Err(Refusal::Unsupported("an RNR retry count for this QP"));
+            }
+            let count = command.rnr_retry;
+            check("the RNR retry count", count, count <= ModifyQp::RNR_FOREVER)?;
+            self.rnr_retry = count;
+        }
+        if given(ModifyQp::QKEY) {
+            self.qkey = command.qkey;
+        }
+        if given(ModifyQp::SQ_PSN) {
+            self.sq_psn = command.sq_psn;
+        }
+        if let Some(state) = next {
+            self.enter(state, adapter);
+        }
+        Ok(())
+    }
+
+    fn enter(&mut self, state: QpState, adapter: &mut Adapter) {
+        self.state = state;
+        match state {
+            QpState::Reset => {
+                self.sq.reset();
+                self.rq.reset();
+                self.rnr_retry = ModifyQp::RNR_FOREVER;
+                self.clear_doorbells(adapter);
+            }
+            QpState::Error => {
+                adapter.nic.host.memory.revoke_leases();
+                self.fail_requests(|_| true, Failure::Flushed, adapter);
+                self.take_requests(adapter);
+                self.flush_receives(adapter);
+            }
+            QpState::Rts => return self.take_requests(adapter),
+            _ => return,
+        }
+        adapter.nic.scheduler.cancel(self.index);
+    }
+
+    /// Enters the error state, because a doorbell makes no sense.
+    fn fail(&mut self, why: &str, adapter: &mut Adapter) {
+        trace!(adapter.nic.host, "qp {:?} enters the error state: {why}", self.qpn);
+        self.enter(QpState::Error, adapter);
+    }
+
+    /// Both counts of a QP start at 0, but its driver does not write that.
+    pub(super) fn clear_doorbells(&mut self, adapter: &Adapter) {
+        self.polled = [0; 2];
+        if let Some(shared) = &adapter.doorbells {
+            self.doorbells.into_iter().for_each(|offset| shared.store(offset, 0));
+        }
+    }
+
+    /// Acts on its doorbells if they are shared memory and have changed, and says whether they have.
+    pub(super) fn poll_doorbells(&mut self, adapter: &mut Adapter) -> bool {
+        let counts = self.doorbells.map(|offset| adapter.doorbells.as_ref()?.load(offset));
+        let [Some(send), Some(recv)] = counts else { return false };
+        let before = std::mem::replace(&mut self.polled, [send, recv]);
+        if recv != before[1] {
+            self.ring_recv(recv, adapter);
+        }
+        if send != before[0] {
+            self.ring_send(send, adapter);
+        }
+        before != [send, recv]
+    }
+
+    fn trace_outcome(
+        &self,
+        what: &str,
+        id: u16,
+        result: Result<(), Failure>,
+        host: &Host,
+    ) -> Outcome {
+        let (qpn, outcome) =
+            (self.qpn, result.map_or_else(Failure::outcome, |()| Outcome::Success));
+        match result {
+            Ok(()) => trace!(host, "qp {qpn:?} {what} {id} completed"),
+            Err(why) => {
+                trace!(host, "qp {qpn:?} {what} {id} failed, vendor_err {}: {why}", outcome as u8)
+            }
+        }
+        outcome
+    }
+
+    pub(super) fn describe(&self) -> String {
+        let Self { qpn, pd, transport, state, qkey, .. } = self;
+        let (sends, receives) = (self.sq.pending.len(), self.rq.posted());
+        format!(
+            "qp {qpn:?} pd={pd:?} transport={transport:?} state={state:?} qkey={qkey:#x} \
+             sends={sends} receives={receives}"
+        )
+        .to_lowercase()
+    }
+}

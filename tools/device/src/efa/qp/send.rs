@@ -1,0 +1,243 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Send queues: from the doorbell to the scheduler, and from delivery to the completion.
+
+use super::Qp;
+use crate::{
+    efa::{
+        adapter::Adapter,
+        cq::Sink,
+        failure::Failure,
+        request::{Packet, Request, measure, operation_of, sges},
+    },
+    fault::{Kind, Site},
+    nic::{Counter, Ticket},
+};
+use ferry_abi::{
+    admin::{Key, QpState, Transport},
+    io::{Cqe, Operation, Outcome, Queue, Registration, SendDescriptor},
+    ring::Cursor,
+};
+use std::{collections::BTreeMap, time::Duration};
+
+/// Requests this close together are part of a burst.
+const BURST_GAP: Duration = Duration::from_micros(500);
+
+pub(in crate::efa) struct SendQueue {
+    pub(in crate::efa) sink: Sink,
+    /// Where the ring is in the descriptor BAR.
+    pub(in crate::efa) offset: u32,
+    /// By serial number, which is the order of posting.
+    pub(in crate::efa) pending: BTreeMap<u64, Request>,
+    cursor: Cursor,
+    doorbell: u16,
+    /// The id of the last request, and when it was taken up.
+    last: Option<(u16, Duration)>,
+}
+
+impl SendQueue {
+    pub(in crate::efa) fn new(sink: Sink, offset: u32, cursor: Cursor) -> Self {
+        Self { sink, offset, pending: BTreeMap::new(), cursor, doorbell: 0, last: None }
+    }
+
+    pub(in crate::efa) fn bytes(&self) -> u32 {
+        (self.cursor.depth() * size_of::<SendDescriptor>()) as u32
+    }
+
+    pub(super) fn reset(&mut self) {
+        self.cursor.rewind();
+        *self = Self::new(self.sink, self.offset, self.cursor);
+    }
+
+    /// Whether the poster has other requests outstanding beside request `id`.
+    ///
+    /// The device completes a request long before the next is posted, so it often cannot see them.
+    /// But a poster that has reaped its last request reuses that one's id, and one in a burst cannot.
+    fn has_company(&self, id: u16, now: Duration) -> bool {
+        !self.pending.is_empty()
+            || self.cursor.distance_to(self.doorbell) > 0
+            || self.last.is_some_and(|(last, then)| last != id && now - then < BURST_GAP)
+    }
+}
+
+impl Qp {
+    pub(in crate::efa) fn ring_send(&mut self, doorbell: u16, adapter: &mut Adapter) {
+        let (sq, nic) = (&mut self.sq, &adapter.nic);
+        let batch = u32::from(doorbell.wrapping_sub(sq.doorbell));
+        if self.state == QpState::Reset {
+            trace!(nic.host, "qp {:?} ignored a send doorbell: it is in reset", self.qpn);
+        } else if sq.cursor.distance_to(doorbell) + sq.pending.len() > sq.cursor.depth() {
+            self.fail("its send doorbell overruns the ring", adapter);
+        } else if (1..batch).contains(&nic.config.max_tx_batch) && adapter.doorbells.is_none() {
+            // Polling cannot tell one doorbell from several.
+            self.fail("one doorbell has too many requests", adapter);
+        } else {
+            sq.doorbell = doorbell;
+            self.take_requests(adapter);
+        }
+    }
+
+    /// Copies every descriptor that has been rung out of the ring, in order.
+    pub(super) fn take_requests(&mut self, adapter: &mut Adapter) {
+        while self.state != QpState::Sqd && self.sq.cursor.distance_to(self.sq.doorbell) > 0 {
+            let sq = &mut self.sq;
+            let offset = sq.offset as usize + sq.cursor.index() * size_of::<SendDescriptor>();
+            sq.cursor.advance();
+            let descriptor = adapter.descriptors.read(offset);
+            match self.start(descriptor, adapter) {
+                Ok(true) => {}
+                result => self.complete_send(&descriptor, 0, result.map(drop), adapter),
+            }
+        }
+    }
+
+    /// Starts on a descriptor, and says whether it is now pending.
+    fn start(
+        &mut self,
+        descriptor: SendDescriptor,
+        adapter: &mut Adapter,
+    ) -> Result<bool, Failure> {
+        match self.state {
+            QpState::Rts => {}
+            QpState::Error => return Err(Failure::Flushed),
+            state => return Err(Failure::State(state)),
+        }
+        let nic = &mut adapter.nic;
+        let strike = nic.faults.strike(Site::Request);
+        if let Some(strike) = strike.as_ref().filter(|strike| strike.kind == Kind::RequestFail) {
+            return Err(Failure::Injected(strike.outcome));
+        }
+
+        let (qpn, id) = (self.qpn, descriptor.id);
+        let registration: Registration = zerocopy::transmute!(descriptor.body);
+        let key: Key = registration.key;
+        let local = match operation_of(&descriptor)? {
+            Operation::Register => {
+                trace!(nic.host, "qp {qpn:?} request {id}: {registration:?}");
+                nic.mrs.fast_register(self.pd, &registration, &nic.host.memory)
+            }
+            Operation::Invalidate => {
+                trace!(nic.host, "qp {qpn:?} request {id}: Invalidate {key:?}");
+                nic.mrs.invalidate(self.pd, key, &nic.host.memory)
+            }
+            operation => {
+                let request = self.decode(descriptor, operation, adapter)?;
+                trace!(adapter.nic.host, "qp {qpn:?} request {id}: {request}");
+                self.launch(request, strike.map(|strike| strike.delay), adapter);
+                return Ok(true);
+            }
+        };
+        local.map(|()| false).map_err(|why| Failure::Lkey(key, why))
+    }
+
+    fn decode(
+        &self,
+        descriptor: SendDescriptor,
+        operation: Operation,
+        adapter: &Adapter,
+    ) -> Result<Request, Failure> {
+        let has_immediate = descriptor.control & SendDescriptor::IMMEDIATE != 0;
+        Ok(Request {
+            descriptor,
+            pd: self.pd,
+            packet: Packet {
+                transport: self.transport,
+                operation,
+                length: measure(&adapter.nic.config, self.transport, &descriptor, operation)?,
+                source_gid: adapter.nic.gid(),
+                source_qpn: self.qpn,
+                qpn: descriptor.qpn,
+                qkey: descriptor.qkey,
+                immediate: has_immediate.then_some(descriptor.immediate),
+                unsolicited: self.unsolicited_writes,
+                remote: sges(&descriptor)[0],
+            },
+            ah: descriptor.ah,
+            gid: adapter.ahs.address(self.pd, descriptor.ah).ok_or(Failure::Ah(descriptor.ah))?,
+            done: 0,
+            twice: false,
+            not_before: Duration::ZERO,
+            rnr_retry: self.rnr_retry,
+            rnr_count: 0,
+            silent_since: None,
+            peer_epoch: None,
+            result: None,
+        })
+    }
+
+    fn reorders(&self, adapter: &Adapter) -> bool {
+        adapter.nic.config.reorder != 0 && self.transport == Transport::Srd
+    }
+
+    fn launch(&mut self, mut request: Request, delay: Option<Duration>, adapter: &mut Adapter) {
+        let (reorders, now) = (self.reorders(adapter), adapter.nic.host.now);
+        let (sq, id) = (&mut self.sq, request.descriptor.id);
+        let ticket = Ticket { qp: self.index, serial: adapter.nic.next_serial() };
+        let hold =
+            if reorders && sq.has_company(id, now) { adapter.draw_hold() } else { Duration::ZERO };
+        // In order, a request gets its ticket when the one before it on its path ends.
+        if reorders || !sq.pending.values().rev().any(|other| other.shares_path(&request)) {
+            adapter.nic.scheduler.schedule(ticket, now, delay.unwrap_or(hold));
+        }
+        request.twice = request.packet.operation == Operation::Write && adapter.draw_repeat();
+        sq.last = Some((id, now));
+        request.not_before = now + delay.unwrap_or_default();
+        sq.pending.insert(ticket.serial, request);
+    }
+
+    /// Ends the pending requests that `pick` wants.
+    pub(in crate::efa) fn fail_requests(
+        &mut self,
+        pick: impl Fn(&Request) -> bool,
+        why: Failure,
+        adapter: &mut Adapter,
+    ) {
+        let picked = self.sq.pending.iter().filter(|(_, request)| pick(request));
+        for serial in Vec::from_iter(picked.map(|(&serial, _)| serial)) {
+            self.retire(serial, Err(why), adapter);
+        }
+    }
+
+    /// Ends a request, if it is still pending.
+    pub(in crate::efa) fn retire(
+        &mut self,
+        serial: u64,
+        result: Result<(), Failure>,
+        adapter: &mut Adapter,
+    ) {
+        let Some(request) = self.sq.pending.remove(&serial) else { return };
+        let (pending, now) = (&self.sq.pending, adapter.nic.host.now);
+        let on_its_path = |(_, other): &(&u64, &Request)| other.shares_path(&request);
+        if !self.reorders(adapter) {
+            if let Some((&serial, next)) = pending.range(serial..).find(on_its_path) {
+                let delay = next.not_before.saturating_sub(now);
+                adapter.nic.scheduler.schedule(Ticket { qp: self.index, serial }, now, delay);
+            }
+        } else if result.is_ok() && pending.range(..serial).any(|older| on_its_path(&older)) {
+            adapter.nic.counters.add(Counter::REORDERED_WRS, 1);
+        }
+        self.complete_send(&request.descriptor, request.packet.length, result, adapter);
+    }
+
+    fn complete_send(
+        &self,
+        descriptor: &SendDescriptor,
+        length: u32,
+        result: Result<(), Failure>,
+        Adapter { nic, cqs, .. }: &mut Adapter,
+    ) {
+        let operation = SendDescriptor::OPERATION.get(descriptor.control) as u8;
+        let kind = match Operation::from_raw(operation) {
+            Some(Operation::Send) => Some(Counter::SENDS),
+            Some(Operation::Read) => Some(Counter::READS),
+            Some(Operation::Write) => Some(Counter::WRITES),
+            _ => None,
+        };
+        nic.counters.count_request(kind, result.is_ok().then_some(length));
+        let outcome = self.trace_outcome("request", descriptor.id, result, &nic.host);
+        if outcome != Outcome::Success || descriptor.control & SendDescriptor::SIGNALED != 0 {
+            let entry = Cqe::new(self.qpn, Queue::Send, descriptor.id, operation, outcome);
+            cqs.write(self.sq.sink, entry, nic);
+        }
+    }
+}

@@ -1,0 +1,156 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The table of queue pairs: their creation and destruction.
+
+use super::{
+    adapter::Adapter,
+    cq::Sink,
+    doorbell::Doorbell,
+    failure::Failure,
+    qp::{Qp, RecvQueue, SendQueue},
+};
+use crate::{
+    config::Config,
+    error::{Refusal, check, check_reserved},
+    nic::Ring,
+    table::Table,
+};
+use ferry_abi::{
+    admin::*,
+    io::{RecvDescriptor, SendDescriptor},
+    ring::Cursor,
+};
+
+/// The default, and the one for low latency.
+const SERVICE_LEVELS: [u8; 2] = [0, 8];
+
+pub(super) struct Qps {
+    table: Table<Qp>,
+    /// A QPN modulo this is the QP's index; the rest tells it from earlier QPs of that index.
+    qpn_span: u32,
+}
+
+fn send_ring(command: &CreateQp, config: &Config) -> Result<Cursor, Refusal> {
+    let (bytes, size) = (command.sq_bytes, size_of::<SendDescriptor>() as u32);
+    let depths = command.sq_depth.max(config.min_sq_depth)..=config.max_sq_depth;
+    Cursor::new(bytes / size)
+        .filter(|_| bytes % size == 0 && depths.contains(&(bytes / size)))
+        .ok_or(Refusal::Value("the send ring's size", bytes.into()))
+}
+
+fn recv_ring(command: &CreateQp, config: &Config) -> Result<Option<Ring>, Refusal> {
+    let (bytes, size) = (command.rq_bytes, size_of::<RecvDescriptor>());
+    let (depth, depths) = (bytes / size as u32, command.rq_depth..=config.max_rq_depth);
+    check("the receive ring's size", bytes, bytes as usize % size == 0 && depths.contains(&depth))?;
+    (depth > 0).then(|| Ring::new(command.rq_base.get(), depth, size)).transpose()
+}
+
+/// Changes the counts of all that a QP uses.
+fn count_users(qp: &Qp, change: i32, adapter: &mut Adapter) -> Result<(), Refusal> {
+    adapter.nic.pds.count(qp.pd.0, change)?;
+    adapter.nic.uars.count(qp.uar.0, change)?;
+    [qp.sq.sink, qp.rq.sink].into_iter().try_for_each(|sink| adapter.cqs.count(sink, change))
+}
+
+impl Qps {
+    pub(super) fn new(config: &Config) -> Self {
+        Self { table: Table::new("QP", config.max_qp), qpn_span: config.max_qp.next_power_of_two() }
+    }
+
+    pub(super) fn create(
+        &mut self,
+        command: &CreateQp,
+        adapter: &mut Adapter,
+    ) -> Result<QpCreated, Refusal> {
+        let CreateQp { pd, uar, flags, send_cq, recv_cq, service_level, .. } = *command;
+        let config = &adapter.nic.config;
+        check_reserved(command.reserved == 0 && flags & !CreateQp::UNSOLICITED_WRITES == 0)?;
+        let transport = Transport::from_raw(command.transport)
+            .ok_or(Refusal::Value("the transport", command.transport.into()))?;
+        let unsolicited_writes = flags != 0;
+        if unsolicited_writes && !config.has(caps::UNSOLICITED_WRITES) {
+            return Err(Refusal::Unsupported("unsolicited writes"));
+        }
+        check("the service level", service_level, SERVICE_LEVELS.contains(&service_level))?;
+        let (cursor, ring) = (send_ring(command, config)?, recv_ring(command, config)?);
+        adapter.nic.pds.check(pd.0)?;
+        for cq in [send_cq, recv_cq] {
+            if adapter.cqs.uar_of(cq)? != uar {
+                return Err(Refusal::Illegal("a CQ belongs to another UAR"));
+            }
+        }
+
+        let (index, generation) = self.table.vacancy()?;
+        let qpn = Qpn((generation.wrapping_mul(self.qpn_span) | index) as u16);
+        let offset = adapter.descriptors.claim(uar, command.sq_bytes)?;
+        let sink = |cq, ring| Sink { cq: CqId(cq as u16), ring: (ring % config.sub_cqs) as u16 };
+        let (send, recv) = (sink(send_cq, index), sink(recv_cq, index + 1));
+        let reply = QpCreated {
+            handle: QpHandle(index),
+            qpn,
+            reserved: 0,
+            send_sub_cq: send.ring,
+            recv_sub_cq: recv.ring,
+            sq_doorbell: Doorbell::Send(index).offset(uar, config),
+            rq_doorbell: Doorbell::Recv(index).offset(uar, config),
+            sq_offset: offset,
+        };
+        let mut qp = Qp {
+            index,
+            qpn,
+            pd,
+            uar,
+            transport,
+            unsolicited_writes,
+            state: QpState::Reset,
+            qkey: 0,
+            rnr_retry: ModifyQp::RNR_FOREVER,
+            sq_psn: 0,
+            doorbells: [reply.sq_doorbell, reply.rq_doorbell],
+            polled: [0; 2],
+            sq: SendQueue::new(send, offset, cursor),
+            rq: RecvQueue::new(recv, ring),
+        };
+        qp.clear_doorbells(adapter);
+        count_users(&qp, 1, adapter)?;
+        self.table.insert(qp).map(|_| reply)
+    }
+
+    pub(super) fn destroy(
+        &mut self,
+        command: &DestroyQp,
+        adapter: &mut Adapter,
+    ) -> Result<(), Refusal> {
+        let qp = self.table.remove(command.handle.0)?;
+        adapter.nic.scheduler.cancel(qp.index);
+        adapter.descriptors.release(qp.sq.offset, qp.sq.bytes());
+        count_users(&qp, -1, adapter)
+    }
+
+    pub(super) fn get_mut(&mut self, index: u32) -> Result<&mut Qp, Refusal> {
+        self.table.get_mut(index)
+    }
+
+    /// The QP that a peer names.
+    pub(super) fn find(&mut self, qpn: Qpn) -> Result<&mut Qp, Failure> {
+        let found = self.table.get_mut(u32::from(qpn.0) % self.qpn_span).ok();
+        found.filter(|qp| qp.qpn == qpn).ok_or(Failure::Destination(qpn, "does not exist"))
+    }
+
+    pub(super) fn iter(&self) -> impl Iterator<Item = &Qp> {
+        self.table.iter().map(|(_, qp)| qp)
+    }
+
+    pub(super) fn iter_mut(&mut self) -> impl Iterator<Item = &mut Qp> {
+        self.table.values_mut()
+    }
+
+    pub(super) fn len(&self) -> usize {
+        self.table.len()
+    }
+
+    /// One more than the highest index that has been used.
+    pub(super) fn span(&self) -> u32 {
+        self.table.span()
+    }
+}

@@ -1,0 +1,180 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! A send descriptor, checked and decoded.
+
+use super::failure::Failure;
+use crate::{config::Config, memory::Span, nic::Nic};
+use ferry_abi::{
+    admin::{AhId, PdId, Qpn, Transport, access, caps},
+    io::{self, Operation, SendDescriptor, Sge},
+};
+use std::{fmt, net::Ipv6Addr, time::Duration};
+
+/// What a responder learns of a request.
+#[derive(Clone, Copy)]
+pub(super) struct Packet {
+    pub(super) transport: Transport,
+    pub(super) operation: Operation,
+    pub(super) length: u32,
+    pub(super) source_gid: [u8; 16],
+    pub(super) source_qpn: Qpn,
+    pub(super) qpn: Qpn,
+    pub(super) qkey: u32,
+    pub(super) immediate: Option<u32>,
+    /// The sender's QP has unsolicited writes.
+    pub(super) unsolicited: bool,
+    /// The responder's memory, for a read or a write.
+    pub(super) remote: Sge,
+}
+
+impl Packet {
+    /// The bytes of a receive that are left free in front of the message.
+    pub(super) fn headroom(&self) -> u32 {
+        if self.transport == Transport::Ud { io::UD_HEADROOM } else { 0 }
+    }
+}
+
+/// A send, read or write that has not ended.
+#[derive(Clone, Copy)]
+pub(super) struct Request {
+    pub(super) descriptor: SendDescriptor,
+    pub(super) pd: PdId,
+    pub(super) packet: Packet,
+    pub(super) ah: AhId,
+    pub(super) gid: [u8; 16],
+    /// The bytes that have been moved.
+    pub(super) done: u32,
+    /// The start of this write is yet to be placed one time too many.
+    pub(super) twice: bool,
+    /// The end of an injected delay.
+    pub(super) not_before: Duration,
+    pub(super) rnr_retry: u8,
+    pub(super) rnr_count: u32,
+    pub(super) silent_since: Option<Duration>,
+    /// The peer's count of resets when it first answered.
+    pub(super) peer_epoch: Option<u32>,
+    /// How it ended, if its NIC could not write the completion at the time.
+    pub(super) result: Option<Result<(), Failure>>,
+}
+
+pub(super) fn sges(descriptor: &SendDescriptor) -> [Sge; io::SEND_SGES] {
+    zerocopy::transmute!(descriptor.body)
+}
+
+impl Request {
+    pub(super) fn inline(&self) -> Option<&[u8]> {
+        let SendDescriptor { control, count, body, .. } = &self.descriptor;
+        (control & SendDescriptor::INLINE != 0).then(|| &body[..usize::from(*count)])
+    }
+
+    /// Whether both go to the same QP.
+    pub(super) fn shares_path(&self, other: &Self) -> bool {
+        self.ah == other.ah && self.packet.qpn == other.packet.qpn
+    }
+
+    /// Lists the local memory of the `length` bytes that are next to move.
+    ///
+    /// It is looked up anew for each turn, since a region may go while a request waits.
+    pub(super) fn gather(
+        &self,
+        length: u32,
+        nic: &Nic,
+        spans: &mut Vec<Span>,
+    ) -> Result<(), Failure> {
+        spans.clear();
+        let mut add = |sge: &Sge, needed, part| {
+            nic.mrs
+                .translate(self.pd, sge, needed, part, spans)
+                .map_err(|why| Failure::Lkey(sge.key, why))
+        };
+        let (sges, count) = (sges(&self.descriptor), usize::from(self.descriptor.count));
+        match self.packet.operation {
+            _ if self.inline().is_some() || count == 0 => Ok(()),
+            Operation::Send => {
+                sges[..count].iter().try_for_each(|sge| add(sge, 0, (0, sge.length)))
+            }
+            Operation::Read => add(&sges[1], access::LOCAL_WRITE, (self.done, length)),
+            _ if sges[1].length == 0 && nic.config.check_empty_write != 0 => {
+                let key = sges[1].key;
+                nic.mrs.check(self.pd, key, 0).map(drop).map_err(|why| Failure::Lkey(key, why))
+            }
+            _ => add(&sges[1], 0, (self.done, length)),
+        }
+    }
+}
+
+impl fmt::Display for Request {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Packet { operation, length, qpn, qkey, remote, .. } = self.packet;
+        let gid = Ipv6Addr::from(self.gid);
+        write!(f, "{operation:?} of {length} bytes, peer {gid} qp {qpn:?} qkey {qkey:#x}")?;
+        if operation != Operation::Send {
+            write!(f, ", rkey {:?} at {:?}", remote.key, remote.address)?;
+        }
+        if let Some(immediate) = self.packet.immediate {
+            write!(f, ", immediate {immediate:#x}")?;
+        }
+        f.write_str(if self.inline().is_some() { ", inline" } else { "" })
+    }
+}
+
+/// Checks what all descriptors have in common, and returns the operation.
+pub(super) fn operation_of(descriptor: &SendDescriptor) -> Result<Operation, Failure> {
+    let control = descriptor.control;
+    if control & SendDescriptor::REQUIRED != SendDescriptor::REQUIRED {
+        return Err(Failure::Malformed("a required flag is clear"));
+    }
+    let reserved =
+        descriptor.hints >> 2 != 0 || descriptor.reserved != 0 || descriptor.reserved2 != [0; 3];
+    if reserved || control & SendDescriptor::RESERVED != 0 {
+        return Err(Failure::Malformed("a reserved bit is set"));
+    }
+    let operation = Operation::from_raw(SendDescriptor::OPERATION.get(control) as u8)
+        .ok_or(Failure::Unsupported("that operation"))?;
+    if control & SendDescriptor::INLINE != 0 && operation != Operation::Send {
+        return Err(Failure::Malformed("only a send can be inline"));
+    }
+    if control & SendDescriptor::IMMEDIATE != 0
+        && !matches!(operation, Operation::Send | Operation::Write)
+    {
+        return Err(Failure::Malformed("only a send or a write can have immediate data"));
+    }
+    Ok(operation)
+}
+
+/// The length of a send, read or write.
+pub(super) fn measure(
+    config: &Config,
+    transport: Transport,
+    descriptor: &SendDescriptor,
+    operation: Operation,
+) -> Result<u32, Failure> {
+    let count = descriptor.count;
+    let [first, second] = sges(descriptor);
+    let (length, limit) = match operation {
+        Operation::Send if descriptor.control & SendDescriptor::INLINE != 0 => {
+            (count.into(), config.max_inline)
+        }
+        Operation::Send if u32::from(count) > config.max_send_sge => {
+            return Err(Failure::Malformed("it has too many buffers"));
+        }
+        Operation::Send => {
+            let used = [first, second].into_iter().take(count.into());
+            (used.map(|sge| u64::from(sge.length)).sum(), config.mtu)
+        }
+        _ if transport != Transport::Srd => {
+            return Err(Failure::Unsupported("RDMA over UD"));
+        }
+        Operation::Read if !config.has(caps::RDMA_READ) => {
+            return Err(Failure::Unsupported("RDMA read"));
+        }
+        Operation::Write if !config.has(caps::RDMA_WRITE) => {
+            return Err(Failure::Unsupported("RDMA write"));
+        }
+        _ if count > 1 || first.length != second.length * u32::from(count) => {
+            return Err(Failure::Malformed("its local and remote buffers differ in length"));
+        }
+        _ => (first.length.into(), config.max_rdma_size),
+    };
+    if length > limit.into() { Err(Failure::TooLong(length, limit)) } else { Ok(length as u32) }
+}

@@ -1,0 +1,249 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Completion queues.
+
+use super::{
+    notices::Notices,
+    queue::{Queue, QueuePages, check_shape},
+};
+use crate::{
+    config::Config,
+    error::{Refusal, check_reserved},
+    fault::Site,
+    memory::{DmaFault, GuestMemory},
+    nic::{Counter, Nic},
+    table::Table,
+};
+use ferry_abi::{
+    admin::{Buffer, CqId, DestroyCq, EqId},
+    roce::{
+        admin::{CreateCq, ResizeCq},
+        event::ObjectEvent,
+        io::Cqe,
+        queue::{Shape, header},
+    },
+};
+use std::sync::atomic::{Ordering, fence};
+use zerocopy::IntoBytes;
+
+/// The two ways to be armed, which index what is kept for each.
+const ARMS: [usize; 2] = [header::ARM_ANY, header::ARM_SOLICITED];
+
+struct Cq {
+    queue: Queue,
+    eq: EqId,
+    /// The number of queues that complete here.
+    users: u32,
+    broken: bool,
+    /// The arming words as they were at the last event.
+    served: [u32; 2],
+    /// For each way to be armed: the count after the last fresh entry that it covers.
+    fresh: [Option<u32>; 2],
+    /// An entry was written while the queue was armed for it.
+    owes_event: bool,
+}
+
+/// Where a queue's completions go.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Sink {
+    pub(super) cq: CqId,
+    pub(super) cookie: u32,
+}
+
+impl Queue {
+    fn push(&mut self, memory: &GuestMemory, mut entry: Cqe) -> Result<(), DmaFault> {
+        entry.flags = entry.flags & !1 | u8::from(self.count & self.shape.depth == 0);
+        memory.publish_entry(self.entry(self.count), &entry, size_of::<Cqe>())?;
+        self.advance();
+        Ok(())
+    }
+
+    fn unread(&self, memory: &GuestMemory) -> Result<u32, DmaFault> {
+        Ok(self.count.wrapping_sub(self.get(memory, header::COUNT)?))
+    }
+}
+
+impl Cq {
+    fn is_armed(&self, memory: &GuestMemory, way: usize) -> bool {
+        self.queue.get(memory, ARMS[way]).is_ok_and(|word| word != self.served[way])
+    }
+
+    /// Whether fresh entries call for an event. If so, the queue is no longer armed.
+    fn take_event(&mut self, memory: &GuestMemory) -> bool {
+        // Arming may have crossed an entry. One that has been read since needs no event.
+        let unread = self.queue.unread(memory).unwrap_or(0);
+        let fresh = std::mem::take(&mut self.fresh);
+        let crossed = |way: usize| {
+            fresh[way].is_some_and(|end| self.queue.count.wrapping_sub(end) < unread)
+                && self.is_armed(memory, way)
+        };
+        if crossed(0) || crossed(1) {
+            self.disarm(memory);
+        }
+        std::mem::take(&mut self.owes_event)
+    }
+
+    fn disarm(&mut self, memory: &GuestMemory) {
+        if !std::mem::replace(&mut self.owes_event, true) {
+            self.served = ARMS.map(|word| self.queue.get(memory, word).unwrap_or(0));
+        }
+    }
+}
+
+fn read_ring(
+    memory: Buffer,
+    flags: u8,
+    depth: u32,
+    nic: &Nic,
+    pages: &QueuePages,
+) -> Result<Queue, Refusal> {
+    let shape = Shape { depth, stride: size_of::<Cqe>() as u32 };
+    check_shape::<Cqe>(shape, nic.config.max_cq_depth)?;
+    Ok(Queue::new(pages.read(memory, flags, shape.bytes(), nic)?, 0, shape))
+}
+
+pub(super) struct Cqs {
+    table: Table<Cq>,
+    /// Those with entries that have not been checked against their arming.
+    fresh: Vec<CqId>,
+}
+
+impl Cqs {
+    pub(super) fn new(config: &Config) -> Self {
+        Self { table: Table::new("CQ", config.max_cq), fresh: Vec::new() }
+    }
+
+    pub(super) fn create(
+        &mut self,
+        command: &CreateCq,
+        flags: u8,
+        nic: &mut Nic,
+        pages: &mut QueuePages,
+    ) -> Result<CqId, Refusal> {
+        check_reserved(command.reserved == 0)?;
+        let (queue, eq) =
+            (read_ring(command.memory, flags, command.depth, nic, pages)?, command.eq);
+        nic.eqs.check(eq).and(self.table.vacancy())?;
+        nic.eqs.attach_cq(eq)?;
+        pages.count(&queue, 1);
+        let (served, fresh) = Default::default();
+        let cq = Cq { queue, eq, users: 0, broken: false, served, fresh, owes_event: false };
+        self.table.insert(cq).map(|id| CqId(id as u16))
+    }
+
+    pub(super) fn resize(
+        &mut self,
+        command: &ResizeCq,
+        flags: u8,
+        nic: &Nic,
+        pages: &mut QueuePages,
+    ) -> Result<(), Refusal> {
+        check_reserved(command.reserved == 0)?;
+        let mut new = read_ring(command.memory, flags, command.depth, nic, pages)?;
+        let (cq, memory) = (self.table.get_mut(command.cq.0)?, &nic.host.memory);
+        let unread = cq.queue.unread(memory)?;
+        if cq.broken || unread > new.shape.depth.min(cq.queue.shape.depth) {
+            return Err(Refusal::Illegal("the CQ's entries do not fit"));
+        }
+        for back in (1..=unread).rev() {
+            new.push(
+                memory,
+                memory.read_value(cq.queue.entry(cq.queue.count.wrapping_sub(back)))?,
+            )?;
+        }
+        let moved = new.count.wrapping_sub(cq.queue.count);
+        cq.fresh = cq.fresh.map(|end| end.map(|end| end.wrapping_add(moved)));
+        pages.count(&new, 1);
+        pages.count(&std::mem::replace(&mut cq.queue, new), -1);
+        Ok(())
+    }
+
+    pub(super) fn destroy(
+        &mut self,
+        &DestroyCq { cq: id }: &DestroyCq,
+        nic: &mut Nic,
+        pages: &mut QueuePages,
+        notices: &mut Notices,
+    ) -> Result<(), Refusal> {
+        if self.table.get(id.0)?.users > 0 {
+            return Err(Refusal::Busy("CQ"));
+        }
+        let cq = self.table.remove(id.0)?;
+        pages.count(&cq.queue, -1);
+        notices.forget(id.0.into(), &[ObjectEvent::CqOverrun]);
+        nic.eqs.detach_cq(cq.eq, id)
+    }
+
+    pub(super) fn sink(&self, cq: CqId, cookie: u32) -> Result<Sink, Refusal> {
+        self.table.get(cq.0).map(|_| Sink { cq, cookie })
+    }
+
+    pub(super) fn count(&mut self, sink: Sink, change: i32) -> Result<(), Refusal> {
+        self.table.get_mut(sink.cq.0).map(|cq| cq.users = cq.users.wrapping_add_signed(change))
+    }
+
+    /// Writes a completion, and says whether the queue took it.
+    pub(super) fn complete(
+        &mut self,
+        sink: Sink,
+        entry: Cqe,
+        solicited: bool,
+        nic: &mut Nic,
+        notices: &mut Notices,
+    ) -> bool {
+        let Some(cq) = self.table.get_mut(sink.cq.0).ok().filter(|cq| !cq.broken) else {
+            return false;
+        };
+        let (memory, ways) = (&nic.host.memory, 0..=usize::from(solicited || entry.status != 0));
+        let mut entry = Cqe { cookie: sink.cookie, ..entry };
+        if let Some(mut strike) = nic.faults.strike(Site::Completion) {
+            strike.scramble(&mut entry.as_mut_bytes()[..16]);
+        }
+        if !cq.owes_event && ways.clone().any(|way| cq.is_armed(memory, way)) {
+            cq.disarm(memory);
+        }
+        let has_room = cq.queue.unread(memory).is_ok_and(|unread| unread < cq.queue.shape.depth);
+        if !has_room || cq.queue.push(memory, entry).is_err() {
+            cq.broken = true;
+            trace!(nic.host, "cq {:?} has overrun", sink.cq);
+            notices.notify(ObjectEvent::CqOverrun, sink.cq.0.into());
+            return false;
+        }
+        if cq.fresh[0].is_none() {
+            self.fresh.push(sink.cq);
+        }
+        ways.for_each(|way| cq.fresh[way] = Some(cq.queue.count));
+        true
+    }
+
+    /// Raises the events that new entries call for.
+    pub(super) fn announce(&mut self, nic: &mut Nic) {
+        if self.fresh.is_empty() {
+            return;
+        }
+        // Software arms and then polls, so one of us sees the other's store.
+        fence(Ordering::SeqCst);
+        let mut eqs = 0u64;
+        while let Some(id) = self.fresh.pop() {
+            let Ok(cq) = self.table.get_mut(id.0) else { continue };
+            if cq.take_event(&nic.host.memory) {
+                nic.counters.add(Counter::CQ_EVENTS, 1);
+                eqs |= u64::from(nic.eqs.defer(cq.eq, id)) << cq.eq.0;
+            }
+        }
+        while eqs != 0 {
+            nic.eqs.arm(eqs.trailing_zeros(), &nic.host);
+            eqs &= eqs - 1;
+        }
+    }
+
+    pub(super) fn len(&self) -> usize {
+        self.table.len()
+    }
+
+    pub(super) fn describe(&self) -> impl Iterator<Item = String> {
+        self.table.iter().map(|(id, Cq { queue, eq, .. })| {
+            format!("cq {id:#x} depth={} entries={} eq={eq:?}", queue.shape.depth, queue.count)
+        })
+    }
+}

@@ -1,0 +1,170 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! A RoCE NIC as its guest sees it.
+
+use super::{
+    adapter::Adapter,
+    notices::Notice,
+    port::{self, ip},
+    qps::Qps,
+};
+use crate::{
+    error::{Refusal, check_reserved},
+    nic::{Device, Exchange, Nic, give_feature},
+};
+use ferry_abi::{
+    admin::{FeatureId, Opcode, UarId},
+    event::{AsyncEvent, Group},
+    roce::{UAR_SIZE, admin::*},
+};
+use std::time::Duration;
+
+pub(crate) struct Roce {
+    pub(super) adapter: Adapter,
+    pub(super) qps: Qps,
+    /// The driver has asked for [`SetOptions::BUSY_REGIONS`].
+    has_busy_regions: bool,
+}
+
+impl Roce {
+    pub(crate) fn new(nic: Nic) -> Self {
+        Self { qps: Qps::new(&nic.config), adapter: Adapter::new(nic), has_busy_regions: false }
+    }
+}
+
+impl Device for Roce {
+    fn nic(&self) -> &Nic {
+        &self.adapter.nic
+    }
+
+    fn nic_mut(&mut self) -> &mut Nic {
+        &mut self.adapter.nic
+    }
+
+    fn reset(&mut self) {
+        self.adapter.reset();
+        (self.qps, self.has_busy_regions) = (Qps::new(&self.adapter.nic.config), false);
+    }
+
+    fn execute(&mut self, opcode: Opcode, exchange: &mut Exchange<'_>) -> Result<(), Refusal> {
+        let (Self { adapter, qps, has_busy_regions: refuses }, flags) = (self, exchange.flags());
+        let Adapter { nic, port, cqs, srqs, mws, queue_pages: pages, page_faults, notices, .. } =
+            adapter;
+        match opcode {
+            Opcode::GetFeature if exchange.feature() == Some(FeatureId::Roce) => {
+                give_feature(exchange, port::feature(&nic.config, nic.host.index))
+            }
+            Opcode::SetFeature if exchange.feature() == Some(FeatureId::Events) => {
+                nic.execute(opcode, exchange).map(|()| notices.add(Notice::Port))
+            }
+            Opcode::SetOptions => exchange.serve(|&SetOptions { options }| {
+                check_reserved(options & !SetOptions::BUSY_REGIONS == 0)
+                    .map(|()| *refuses = options != 0)
+            }),
+            Opcode::SetMtu => exchange.serve(|c| port.set_mtu(c, &nic.config)),
+            Opcode::SetGid => exchange.serve(|c| port.set_gid(c)),
+            Opcode::AttachGroup => exchange.serve(|&AttachGroup { gid, qp }| {
+                match qps.find(qp)?.transport == Transport::Ud && ip(gid).is_multicast() {
+                    true => port.join(gid, qp),
+                    false => {
+                        Err(Refusal::Illegal("only a UD QP can join, and only a multicast address"))
+                    }
+                }
+            }),
+            Opcode::DetachGroup => exchange
+                .serve(|&DetachGroup { gid, qp }| qps.find(qp).map(|_| port.leave(Some(gid), qp))),
+            Opcode::CreateCq => exchange.serve(|c| cqs.create(c, flags, nic, pages)),
+            Opcode::ResizeCq => exchange.serve(|c| cqs.resize(c, flags, nic, pages)),
+            Opcode::DestroyCq => exchange.serve(|c| cqs.destroy(c, nic, pages, notices)),
+            Opcode::CreateQp => exchange.serve(|c| qps.create(c, flags, adapter)),
+            Opcode::ModifyQp => {
+                exchange.serve(|c: &ModifyQp| qps.find(c.qp)?.modify(&c.attributes, adapter))
+            }
+            Opcode::QueryQp => exchange.serve(|c: &QueryQp| Ok(qps.find(c.qp)?.query())),
+            Opcode::DestroyQp => exchange.serve(|c| qps.destroy(c, adapter)),
+            Opcode::CreateSrq => exchange.serve(|c| srqs.create(c, flags, (nic, cqs, pages))),
+            Opcode::ModifySrq => exchange.serve(|c| srqs.modify(c, flags, nic, pages)),
+            Opcode::QuerySrq => exchange.serve(|c: &QuerySrq| Ok(srqs.find(c.srq)?.limit)),
+            Opcode::DestroySrq => exchange.serve(|c| srqs.destroy(c, (nic, cqs, pages), notices)),
+            Opcode::AllocXrcd => exchange.serve(|_: &AllocXrcd| srqs.xrcds.alloc().map(XrcdId)),
+            Opcode::DeallocXrcd => exchange.serve(|c: &DeallocXrcd| srqs.xrcds.dealloc(c.xrcd.0)),
+            Opcode::AllocMw => exchange.serve(|c| mws.alloc(c, nic)),
+            Opcode::DeallocMw => exchange.serve(|c| mws.dealloc(c, nic)),
+            Opcode::DeregMr => exchange
+                .serve(|c| nic.mrs.deregister(c, &mut nic.pds, |mr| *refuses && mr.windows > 0)),
+            Opcode::ModifyMr => {
+                exchange.serve(|c| nic.mrs.modify(c, &mut nic.pds, |mr| *refuses && mr.windows > 0))
+            }
+            Opcode::MapPages => exchange.serve(|c| nic.mrs.map_pages(c, &nic.host.memory)),
+            Opcode::UnmapPages => exchange.serve(|c| nic.mrs.unmap_pages(c)),
+            Opcode::ResolveFault => exchange.serve(|c| page_faults.resolve(c)),
+            _ => nic.execute(opcode, exchange),
+        }
+    }
+
+    fn ring(&mut self, offset: usize, value: u32) {
+        let is_its = |uar: UarId| usize::from(uar.0) * UAR_SIZE as usize == offset;
+        match self.qps.find(QpNumber(value)) {
+            Ok(qp) if qp.send.as_ref().is_some_and(|send| is_its(send.uar)) => {
+                qp.ring(&mut self.adapter)
+            }
+            _ => trace!(
+                self.adapter.nic.host,
+                "ignored doorbell {offset:#x}: its UAR has no QP {value:#x}"
+            ),
+        }
+    }
+
+    fn next_poll(&self) -> Option<Duration> {
+        (!self.adapter.page_faults.wakeups.is_empty()).then_some(Duration::ZERO)
+    }
+
+    fn announce(&mut self) {
+        let Adapter { nic, port, cqs, page_faults, notices, .. } = &mut self.adapter;
+        cqs.announce(nic);
+        while let Some(notice) = nic.has_room_for_event().then(|| notices.take()).flatten() {
+            let (group, syndrome, data) = match notice {
+                Notice::Port => (Group::Port, port.is_up.into(), [0; 12]),
+                Notice::Object(event, number) => {
+                    trace!(nic.host, "event {event:?} of {number:#x}");
+                    let data = std::array::from_fn(|word| if word == 0 { number } else { 0 });
+                    (Group::Object, event as u16, data)
+                }
+                Notice::PageFault(slot) => match page_faults.unanswered(slot) {
+                    Some(fault) => (Group::PageFault, 0, zerocopy::transmute!(fault)),
+                    None => continue,
+                },
+            };
+            nic.report(group, AsyncEvent { syndrome, data, ..Default::default() });
+        }
+    }
+
+    fn set_link(&mut self, up: bool) {
+        if std::mem::replace(&mut self.adapter.port.is_up, up) != up {
+            self.adapter.notices.add(Notice::Port);
+        }
+    }
+
+    fn census(&self) -> Vec<(&'static str, usize)> {
+        let Adapter { nic, port, cqs, srqs, mws, queue_pages, .. } = &self.adapter;
+        let own = [
+            ("cq", cqs.len()),
+            ("qp", self.qps.len()),
+            ("srq", srqs.len()),
+            ("xrcd", srqs.xrcds.len()),
+            ("mw", mws.len()),
+            ("group", port.group_count()),
+            ("queue_pages", queue_pages.total()),
+        ];
+        nic.census().into_iter().chain(own).collect()
+    }
+
+    fn describe(&self) -> Vec<String> {
+        let Adapter { nic, port, cqs, srqs, mws, .. } = &self.adapter;
+        (nic.uars.describe().chain(nic.pds.describe()).chain(nic.mrs.describe()))
+            .chain(nic.eqs.describe().chain(port.describe_gids()).chain(cqs.describe()))
+            .chain(self.qps.describe().chain(srqs.describe()).chain(mws.describe()))
+            .chain(port.describe_groups())
+            .collect()
+    }
+}

@@ -1,0 +1,62 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! How a request on the RoCE device can go wrong, in the words that the trace uses.
+
+use crate::{error::KeyError, memory::DmaFault};
+use ferry_abi::{admin::Key, roce::io::Status};
+
+/// Why a request or a receive fails.
+#[derive(Clone, Copy, Debug, thiserror::Error)]
+pub(crate) enum Failure {
+    #[error("its queue is being flushed")]
+    Flushed,
+    #[error("the descriptor is malformed: {0}")]
+    Malformed(&'static str),
+    #[error(transparent)]
+    Dma(#[from] DmaFault),
+    #[error("lkey {0:?} {1}")]
+    Lkey(Key, KeyError),
+    #[error("key {0:?} {1}")]
+    Management(Key, KeyError),
+    #[error("{0} bytes are more than the {1} that fit")]
+    TooLong(u64, u64),
+    #[error("rkey {0:?} {1}")]
+    Rkey(Key, KeyError),
+    #[error("the write's rkey {0:?} {1}")]
+    Access(Key, KeyError),
+    #[error("the response does not suit the request, or the path's MTU")]
+    BadResponse,
+    #[error("the peer finds it invalid: {0}")]
+    Invalid(&'static str),
+    #[error("the peer's receive or memory is faulty")]
+    BadReceive,
+    #[error("its CQ is broken")]
+    BrokenCq,
+    #[error("the peer has no receive posted")]
+    NotReady,
+    #[error("no answer came: {0}")]
+    Unanswered(&'static str),
+    #[error("a fault was injected")]
+    Injected(u8),
+}
+
+impl Failure {
+    /// A [`Status`].
+    pub(super) fn status(self) -> u8 {
+        (match self {
+            Self::Flushed => Status::Flushed,
+            Self::Malformed(_) | Self::Dma(_) | Self::BrokenCq => Status::LocalQpOperation,
+            Self::Lkey(..) => Status::LocalProtection,
+            Self::Management(..) => Status::WindowBind,
+            Self::TooLong(..) => Status::LocalLength,
+            Self::Rkey(..) => Status::RemoteAccess,
+            Self::Access(..) => Status::LocalAccess,
+            Self::BadResponse => Status::BadResponse,
+            Self::Invalid(_) => Status::RemoteInvalidRequest,
+            Self::BadReceive => Status::RemoteOperation,
+            Self::NotReady => Status::RnrRetryExceeded,
+            Self::Unanswered(_) => Status::RetryExceeded,
+            Self::Injected(status) => return status,
+        }) as u8
+    }
+}

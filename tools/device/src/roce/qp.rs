@@ -1,0 +1,381 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! A queue pair: its attributes and states.
+
+mod respond;
+mod send;
+
+pub(super) use send::{Feedback, SendQueue};
+
+use super::{
+    adapter::Adapter,
+    envelope::{Arrival, Route},
+    failure::Failure,
+    paging::Role,
+    port::{GIDS, MAX_RD_ATOMIC, ip},
+    receives::{Receives, Source},
+    transport::{Burst, Limits, Nak, Placement, Psn, Requester, Responder, Step},
+};
+use crate::{
+    error::{Refusal, check, check_reserved},
+    memory::{Lease, Span},
+    nic::{Counter, may_go},
+};
+use ferry_abi::{
+    admin::QpState,
+    roce::{
+        MULTICAST_QPN, access,
+        admin::{QpAttributes, QpNumber, Transport},
+        event::ObjectEvent,
+        queue::header,
+    },
+};
+use std::{
+    fmt,
+    sync::atomic::{Ordering, fence},
+};
+
+pub(super) struct Qp {
+    /// Its place in its table.
+    pub(super) index: u32,
+    pub(super) number: QpNumber,
+    pub(super) transport: Transport,
+    state: QpState,
+    attributes: QpAttributes,
+    limits: Limits,
+    /// An XRC target has none.
+    pub(super) send: Option<SendQueue>,
+    pub(super) receives: Receives,
+    responder: Responder,
+    /// What its own program is to be told, once the responder's NAK has gone out.
+    report: Option<respond::Report>,
+    established: bool,
+    /// For each [`Role`], the serial number of the transfer that is running.
+    transfers: [Option<u64>; 2],
+}
+
+/// A copy that has to run outside the NIC's lock, before [`Qp::finish`].
+pub(super) struct Transfer {
+    pub(super) target: Lease,
+    serial: u64,
+    purpose: Purpose,
+}
+
+enum Purpose {
+    Request(Step),
+    Response(Placement),
+}
+
+/// Why a QP has not taken a burst.
+#[derive(Clone, Copy)]
+pub(super) enum Loss {
+    Dropped(&'static str),
+    /// Only a reliable sender hears of it.
+    Rejected(Nak),
+}
+
+impl fmt::Display for Loss {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Dropped(why) => f.write_str(why),
+            Self::Rejected(Nak::Sequence) => f.write_str("the peer's QP expects another PSN"),
+            Self::Rejected(Nak::NotReady(_)) => Failure::NotReady.fmt(f),
+            Self::Rejected(Nak::PageFault) => f.write_str("the peer waits for a page"),
+            Self::Rejected(Nak::Error(why)) => why.fmt(f),
+        }
+    }
+}
+
+/// `present` with what `given` names, if all of that is valid.
+fn merge(mut present: QpAttributes, given: &QpAttributes) -> Result<QpAttributes, Refusal> {
+    macro_rules! take {
+        ($($bit:ident $field:ident $range:expr;)*) => {$(
+            if given.mask & QpAttributes::$bit != 0 {
+                check(stringify!($field), given.$field, $range.contains(&given.$field))?;
+                present.$field = given.$field;
+            }
+        )*};
+    }
+    take! {
+        QKEY qkey 0..=u32::MAX;
+        SQ_PSN sq_psn 0..=Psn::MAX;
+        RQ_PSN rq_psn 0..=Psn::MAX;
+        ACCESS access 0..=u8::MAX;
+        MTU mtu 1..=5;
+        TIMEOUT timeout 0..=31;
+        RETRY retry 0..=7;
+        RNR_RETRY rnr_retry 0..=7;
+        RNR_TIMER rnr_timer 0..=31;
+        MAX_RD_ATOMIC max_rd_atomic 0..=MAX_RD_ATOMIC;
+        MAX_DEST_RD_ATOMIC max_dest_rd_atomic 0..=MAX_RD_ATOMIC;
+        DRAINING draining 0..=1;
+    }
+    if given.mask & QpAttributes::PEER != 0 {
+        check("the peer", given.peer.0, given.peer.0 <= MULTICAST_QPN)?;
+        present.peer = given.peer;
+    }
+    if given.mask & QpAttributes::PATH != 0 {
+        let index = given.path.source_index;
+        check("the source GID's index", index, u16::from(index) < GIDS)?;
+        present.path = given.path;
+    }
+    check_reserved(
+        given.mask < QpAttributes::DRAINING << 1 && present.access & !access::REMOTE == 0,
+    )?;
+    Ok(present)
+}
+
+impl Qp {
+    pub(super) fn new(
+        index: u32,
+        number: QpNumber,
+        transport: Transport,
+        send: Option<SendQueue>,
+        source: Source,
+    ) -> Self {
+        let attributes = QpAttributes::default();
+        Self {
+            index,
+            number,
+            transport,
+            state: QpState::Reset,
+            attributes,
+            limits: Limits::new(transport, &attributes, true),
+            send,
+            receives: Receives::new(number, source),
+            responder: Responder::default(),
+            report: None,
+            established: false,
+            transfers: [None; 2],
+        }
+    }
+
+    fn is_sending(&self) -> bool {
+        self.send.as_ref().is_some_and(SendQueue::is_busy)
+    }
+
+    pub(super) fn query(&self) -> QpAttributes {
+        let own = self.attributes;
+        QpAttributes {
+            state: self.state as u8,
+            draining: (self.state == QpState::Sqd && self.is_sending()).into(),
+            sq_psn: self.send.as_ref().map_or(own.sq_psn, |send| send.requester.psn().get()),
+            rq_psn: if self.transport.is_datagram() {
+                own.rq_psn
+            } else {
+                self.responder.psn().get()
+            },
+            ..own
+        }
+    }
+
+    pub(super) fn modify(
+        &mut self,
+        given: &QpAttributes,
+        adapter: &mut Adapter,
+    ) -> Result<(), Refusal> {
+        let (merged, has) = (merge(self.attributes, given)?, |bit| given.mask & bit != 0);
+        let to = QpState::from_raw(given.state.into())
+            .ok_or(Refusal::Value("a QP's state", given.state.into()));
+        let to = has(QpAttributes::STATE).then_some(to).transpose()?;
+        if let Some(to) = to.filter(|&to| !may_go(self.state, to)) {
+            return Err(Refusal::Transition(self.state, to));
+        }
+        // Requests that are under way keep their numbers.
+        if let Some(send) =
+            self.send.as_mut().filter(|it| has(QpAttributes::SQ_PSN) && !it.is_busy())
+        {
+            send.requester = Requester::new(Psn::new(merged.sq_psn.into()));
+        }
+        if has(QpAttributes::RQ_PSN) {
+            self.restart_responder(Psn::new(merged.rq_psn.into()));
+        }
+        self.attributes = merged;
+        self.limits = Limits::new(self.transport, &merged, adapter.nic.config.always_fence != 0);
+        to.into_iter().for_each(|to| self.enter(to, adapter));
+        Ok(())
+    }
+
+    fn restart_responder(&mut self, psn: Psn) {
+        (self.responder, self.report) = (Responder::new(psn), None);
+        self.transfers[Role::Responder as usize] = None;
+    }
+
+    /// Stops all that it is doing, without completions for its own queues.
+    pub(super) fn abandon_work(&mut self, adapter: &mut Adapter) {
+        if let Some(send) = &mut self.send {
+            send.abandon(self.index, &mut adapter.nic);
+        }
+        self.restart_responder(Psn::default());
+        (self.established, self.transfers) = (false, [None; 2]);
+        self.receives.abandon(adapter);
+        adapter.page_faults.forget(self.index);
+    }
+
+    /// In the error state, all that is outstanding has been flushed when this returns.
+    fn enter(&mut self, state: QpState, adapter: &mut Adapter) {
+        let (memory, before) =
+            (&adapter.nic.host.memory, std::mem::replace(&mut self.state, state));
+        let mut recv = match &mut self.receives.source {
+            Source::Own(queue, ..) => Some(queue),
+            _ => None,
+        };
+        if let Some(queue) = &mut recv {
+            queue.set(memory, header::WATCHED, (state != QpState::Error).into());
+        }
+        for queue in self.send.as_mut().map(|send| &mut send.queue).into_iter().chain(recv) {
+            if before == QpState::Reset {
+                queue.count = queue.get(memory, header::COUNT).unwrap_or(queue.count);
+                queue.set(memory, header::SUCCEEDED, queue.count);
+            }
+            queue.set(memory, header::STATE, state as u32);
+        }
+        match state {
+            QpState::Reset => {
+                self.attributes = QpAttributes::default();
+                self.limits = Limits::new(self.transport, &self.attributes, true);
+                self.send.iter_mut().for_each(|send| send.watch(false, memory));
+                return self.abandon_work(adapter);
+            }
+            QpState::Error if before != QpState::Error => {
+                memory.revoke_leases();
+                self.restart_responder(self.responder.psn());
+                self.transfers = [None; 2];
+                // Posters that still saw the queue watched have stored their count by now.
+                fence(Ordering::SeqCst);
+                self.receives.flush(adapter);
+                if matches!(self.receives.source, Source::Shared(..)) {
+                    adapter.notices.notify(ObjectEvent::QpLastReceive, self.number.0);
+                }
+                self.flush_sends(adapter);
+            }
+            QpState::Error | QpState::Sqe => self.flush_sends(adapter),
+            QpState::Sqd => self.note_drained(adapter),
+            _ => {}
+        }
+        self.wake(adapter);
+    }
+
+    /// Raises the event that was asked for, if it is in SQD and has nothing under way.
+    fn note_drained(&mut self, adapter: &mut Adapter) {
+        if self.state == QpState::Sqd
+            && !self.is_sending()
+            && std::mem::take(&mut self.attributes.draining) != 0
+        {
+            adapter.notices.notify(ObjectEvent::QpDrained, self.number.0);
+        }
+    }
+
+    /// Enters the error state, with an event because no completion says so.
+    fn fail(&mut self, event: ObjectEvent, why: &dyn fmt::Display, adapter: &mut Adapter) {
+        if self.state != QpState::Error {
+            trace!(adapter.nic.host, "qp {:?} enters the error state: {why}", self.number);
+            adapter.notices.notify(event, self.number.0);
+            self.enter(QpState::Error, adapter);
+        }
+    }
+
+    pub(super) fn ring(&mut self, adapter: &mut Adapter) {
+        if self.state == QpState::Error {
+            self.receives.flush(adapter);
+        }
+        self.wake(adapter);
+    }
+
+    /// The way to its peer, if it is connected.
+    fn route(&self, adapter: &Adapter) -> Route {
+        let QpAttributes { path, peer, .. } = self.attributes;
+        Route {
+            transport: self.transport,
+            source_gid: adapter.port.gid(path.source_index),
+            address: path,
+            destination: peer,
+            source: self.number,
+            qkey: 0,
+        }
+    }
+
+    /// Why it takes no notice of a burst, if it does not.
+    fn ignores(&self, route: &Route, role: Role, adapter: &Adapter) -> Option<&'static str> {
+        let suits = match (self.transport, role) {
+            (Transport::Gsi | Transport::Ud, _) => route.transport.is_datagram(),
+            (Transport::XrcTarget, Role::Responder) => route.transport == Transport::XrcInitiator,
+            (Transport::XrcInitiator, Role::Requester) => route.transport == Transport::XrcTarget,
+            (Transport::XrcTarget | Transport::XrcInitiator, _) => false,
+            (transport, _) => route.transport == transport,
+        };
+        let (own, datagram) = (&self.attributes, self.transport.is_datagram());
+        let on_path = || {
+            route.source_gid == own.path.gid
+                && route.address.gid == adapter.port.gid(own.path.source_index)
+        };
+        [
+            (!suits, "the peer's QP has another transport"),
+            (self.state == QpState::Error, "the peer's QP is in the error state"),
+            (self.state < QpState::Rtr, "the peer's QP is not ready to receive"),
+            (datagram && route.qkey != own.qkey, "the peer's QP has another qkey"),
+            (!datagram && !on_path(), "the peer's QP has another peer"),
+            (self.transfers[role as usize].is_some(), "the peer's QP is busy with another sender"),
+        ]
+        .into_iter()
+        .find_map(|(applies, why)| applies.then_some(why))
+    }
+
+    /// Acts on a burst, short of copying a payload that has come by reference.
+    pub(super) fn receive(
+        &mut self,
+        arrival: &Arrival<'_>,
+        spans: &mut Vec<Span>,
+        adapter: &mut Adapter,
+    ) -> Result<Option<Transfer>, Loss> {
+        let (route, burst) = (&arrival.envelope.route, &arrival.envelope.burst);
+        let role =
+            if matches!(burst, Burst::Request(..)) { Role::Responder } else { Role::Requester };
+        if let Some(why) = self.ignores(route, role, adapter) {
+            if self.transport.is_datagram() && route.qkey != self.attributes.qkey {
+                adapter.nic.counters.add(Counter::QKEY_VIOLATIONS, 1);
+            }
+            return Err(Loss::Dropped(why));
+        }
+        let begun = match burst {
+            Burst::Request(extent, message) => {
+                self.receive_request(extent, message, arrival, spans, adapter)?
+            }
+            Burst::Response(response) => self.receive_response(response, arrival, spans, adapter),
+        };
+        Ok(begun.map(|(target, purpose)| {
+            let serial = *self.transfers[role as usize].insert(adapter.nic.next_serial());
+            Transfer { target, serial, purpose }
+        }))
+    }
+
+    /// Ends a transfer, unless the QP has given it up meanwhile. If it has not been `copied`, its
+    /// burst is lost.
+    pub(super) fn finish(
+        &mut self,
+        transfer: Transfer,
+        route: &Route,
+        copied: bool,
+        adapter: &mut Adapter,
+    ) -> Result<(), Loss> {
+        let running = self.transfers.iter_mut().find(|it| **it == Some(transfer.serial));
+        *running.ok_or(Loss::Dropped("the peer's QP has stopped"))? = None;
+        match transfer.purpose {
+            _ if !adapter.nic.is_online() => return Err(Loss::Dropped("the peer has stopped")),
+            Purpose::Request(_) if !copied => {}
+            Purpose::Request(step) => return self.conclude(&step, route, None, adapter),
+            Purpose::Response(placement) => self.finish_response(&placement, copied, adapter),
+        }
+        Ok(())
+    }
+
+    pub(super) fn describe(&self) -> String {
+        let Self { number, transport, state, attributes: own, .. } = self;
+        let pd = self.send.as_ref().map_or(String::new(), |send| format!(" pd={:?}", send.pd));
+        let peer = match transport.is_datagram() {
+            true => format!("qkey={:#x}", own.qkey),
+            false => format!("peer={} peer_qp={:?}", ip(own.path.gid), own.peer),
+        };
+        format!("qp {number:?}{pd} transport={transport:?} state={state:?} {peer}").to_lowercase()
+    }
+}

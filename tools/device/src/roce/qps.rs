@@ -1,0 +1,150 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The table of queue pairs: their creation and destruction.
+
+use super::{
+    adapter::Adapter,
+    qp::{Qp, SendQueue},
+    queue::{INDEX, Queue, check_shape, number_of},
+    receives::Source,
+};
+use crate::{
+    config::Config,
+    error::{Refusal, check_reserved},
+    table::Table,
+};
+use ferry_abi::{
+    admin::DestroyQp,
+    roce::{
+        GSI_QPN,
+        admin::{CreateQp, QpNumber, Transport},
+        event::ObjectEvent,
+        io::{RecvDescriptor, SendDescriptor},
+        queue::Shape,
+    },
+};
+
+pub(super) struct Qps {
+    table: Table<Qp>,
+    gsi: Option<u32>,
+}
+
+fn queues_of(
+    command: &CreateQp,
+    transport: Transport,
+    flags: u8,
+    Adapter { nic, cqs, srqs, queue_pages, .. }: &mut Adapter,
+) -> Result<(Option<SendQueue>, Source), Refusal> {
+    let CreateQp { send, recv, srq, pd, uar, xrcd, .. } = *command;
+    if transport == Transport::XrcTarget {
+        let transport = command.transport;
+        check_reserved(*command == CreateQp { xrcd, transport, ..Default::default() })?;
+        return srqs.xrcds.check(xrcd.0).map(|()| (None, Source::Xrc(xrcd)));
+    }
+    nic.pds.check(pd.0).and(nic.uars.check(uar.0))?;
+    let recv_sink = || cqs.sink(command.recv_cq, command.recv_cookie);
+    let has_own = transport != Transport::XrcInitiator && srq.0 == 0;
+    check_shape::<SendDescriptor>(send, nic.config.max_sq_depth)?;
+    match has_own {
+        true => check_shape::<RecvDescriptor>(recv, nic.config.max_rq_depth)?,
+        false => check_reserved(recv == Shape::default())?,
+    }
+    let pages = queue_pages.read(command.memory, flags, send.bytes() + recv.bytes(), nic)?;
+    let source = match transport {
+        Transport::XrcInitiator => Source::None,
+        _ if has_own => {
+            Source::Own(Queue::new(pages.clone(), send.bytes(), recv), pd, recv_sink()?)
+        }
+        _ if srqs.find(srq)?.xrc.is_none() => Source::Shared(srq, recv_sink()?),
+        _ => return Err(Refusal::Illegal("the SRQ is for XRC")),
+    };
+    let sink = cqs.sink(command.send_cq, command.send_cookie)?;
+    Ok((Some(SendQueue::new(Queue::new(pages, 0, send), sink, pd, uar)), source))
+}
+
+/// Changes the counts of all that a QP uses.
+fn count_users(qp: &Qp, change: i32, adapter: &mut Adapter) -> Result<(), Refusal> {
+    let Adapter { nic, cqs, srqs, queue_pages, .. } = adapter;
+    if let Some(send) = &qp.send {
+        nic.pds.count(send.pd.0, change).and(nic.uars.count(send.uar.0, change))?;
+        cqs.count(send.sink, change)?;
+        queue_pages.count(&send.queue, change);
+    }
+    match qp.receives.source {
+        Source::None => Ok(()),
+        Source::Own(_, _, sink) => cqs.count(sink, change),
+        Source::Shared(number, sink) => {
+            let srq = srqs.find(number)?;
+            srq.users = srq.users.wrapping_add_signed(change);
+            cqs.count(sink, change)
+        }
+        Source::Xrc(xrcd) => srqs.xrcds.count(xrcd.0, change),
+    }
+}
+
+impl Qps {
+    pub(super) fn new(config: &Config) -> Self {
+        Self { table: Table::new("QP", config.max_qp), gsi: None }
+    }
+
+    pub(super) fn create(
+        &mut self,
+        command: &CreateQp,
+        flags: u8,
+        adapter: &mut Adapter,
+    ) -> Result<QpNumber, Refusal> {
+        check_reserved(command.reserved == 0)?;
+        let transport = Transport::from_raw(command.transport)
+            .ok_or(Refusal::Value("the transport", command.transport.into()))?;
+        let (send, source) = queues_of(command, transport, flags, adapter)?;
+        let vacancy = self.table.vacancy()?;
+        let number = match transport {
+            Transport::Gsi if self.gsi.is_some() => return Err(Refusal::Busy("GSI QP")),
+            Transport::Gsi => {
+                self.gsi = Some(vacancy.0);
+                QpNumber(GSI_QPN)
+            }
+            _ => QpNumber(number_of(vacancy)),
+        };
+        let qp = Qp::new(vacancy.0, number, transport, send, source);
+        count_users(&qp, 1, adapter)?;
+        self.table.insert(qp).map(|_| number)
+    }
+
+    pub(super) fn destroy(
+        &mut self,
+        command: &DestroyQp,
+        adapter: &mut Adapter,
+    ) -> Result<(), Refusal> {
+        use ObjectEvent::*;
+        let index = self.find(QpNumber(command.handle.0))?.index;
+        let mut qp = self.table.remove(index)?;
+        qp.abandon_work(adapter);
+        self.gsi.take_if(|gsi| *gsi == index);
+        let events = [QpFatal, QpInvalidRequest, QpAccess, QpEstablished, QpDrained, QpLastReceive];
+        adapter.notices.forget(qp.number.0, &events);
+        if qp.transport == Transport::Ud {
+            adapter.port.leave(None, qp.number);
+        }
+        count_users(&qp, -1, adapter)
+    }
+
+    pub(super) fn find(&mut self, number: QpNumber) -> Result<&mut Qp, Refusal> {
+        let index = if number.0 == GSI_QPN { self.gsi } else { Some(INDEX.get(number.0)) };
+        let found = index.and_then(|index| self.at(index));
+        found.filter(|qp| qp.number == number).ok_or(Refusal::Missing("QP", number.0))
+    }
+
+    /// The QP that is in a place of the table now.
+    pub(super) fn at(&mut self, index: u32) -> Option<&mut Qp> {
+        self.table.get_mut(index).ok()
+    }
+
+    pub(super) fn len(&self) -> usize {
+        self.table.len()
+    }
+
+    pub(super) fn describe(&self) -> impl Iterator<Item = String> {
+        self.table.iter().map(|(_, qp)| qp.describe())
+    }
+}

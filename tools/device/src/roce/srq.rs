@@ -1,0 +1,150 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Shared receive queues, and the XRC domains that some belong to.
+
+use super::{
+    cq::{Cqs, Sink},
+    notices::Notices,
+    queue::{INDEX, Queue, QueuePages, check_shape, number_of},
+};
+use crate::{
+    config::Config,
+    error::{Refusal, check, check_reserved},
+    nic::{Nic, UseCounts},
+    table::Table,
+};
+use ferry_abi::{
+    admin::{Buffer, PdId},
+    roce::{
+        admin::{CreateSrq, DestroySrq, ModifySrq, SrqNumber, XrcdId},
+        event::ObjectEvent,
+        io::RecvDescriptor,
+        queue::{Shape, header},
+    },
+};
+
+pub(super) struct Srq {
+    pub(super) number: SrqNumber,
+    pub(super) pd: PdId,
+    pub(super) queue: Queue,
+    pub(super) xrc: Option<(XrcdId, Sink)>,
+    pub(super) limit: u32,
+    /// The number of its QPs.
+    pub(super) users: u32,
+    pub(super) broken: bool,
+}
+
+pub(super) struct Srqs {
+    table: Table<Srq>,
+    pub(super) xrcds: UseCounts,
+}
+
+fn read_ring(
+    memory: Buffer,
+    flags: u8,
+    shape: Shape,
+    nic: &Nic,
+    pages: &QueuePages,
+) -> Result<Queue, Refusal> {
+    check_shape::<RecvDescriptor>(shape, nic.config.max_rq_depth)?;
+    let queue = Queue::new(pages.read(memory, flags, shape.bytes(), nic)?, 0, shape);
+    queue.set(&nic.host.memory, header::WATCHED, 1);
+    Ok(queue)
+}
+
+/// What a shared queue uses.
+type Used<'a> = (&'a mut Nic, &'a mut Cqs, &'a mut QueuePages);
+
+impl Srqs {
+    pub(super) fn new(config: &Config) -> Self {
+        Self {
+            table: Table::new("SRQ", config.max_srq),
+            xrcds: UseCounts::new("XRCD", config.max_xrcd),
+        }
+    }
+
+    pub(super) fn find(&mut self, number: SrqNumber) -> Result<&mut Srq, Refusal> {
+        let srq = self.table.get_mut(INDEX.get(number.0)).ok();
+        srq.filter(|srq| srq.number == number).ok_or(Refusal::Missing("SRQ", number.0))
+    }
+
+    pub(super) fn create(
+        &mut self,
+        command: &CreateSrq,
+        flags: u8,
+        (nic, cqs, pages): Used<'_>,
+    ) -> Result<SrqNumber, Refusal> {
+        let CreateSrq { pd, cq, cookie, xrcd, .. } = *command;
+        check_reserved(command.reserved == 0 && command.xrc <= 1)?;
+        nic.pds.check(pd.0)?;
+        let xrc = (command.xrc == 1).then(|| self.xrcds.check(xrcd.0).and(cqs.sink(cq, cookie)));
+        let xrc = xrc.transpose()?.map(|sink| (xrcd, sink));
+        let number = SrqNumber(number_of(self.table.vacancy()?));
+        let queue = read_ring(command.memory, flags, command.shape, nic, pages)?;
+        let srq = Srq { number, pd, queue, xrc, limit: 0, users: 0, broken: false };
+        self.count(&srq, 1, (nic, cqs, pages))?;
+        self.table.insert(srq).map(|_| number)
+    }
+
+    fn count(
+        &mut self,
+        srq: &Srq,
+        change: i32,
+        (nic, cqs, pages): Used<'_>,
+    ) -> Result<(), Refusal> {
+        pages.count(&srq.queue, change);
+        if let Some((xrcd, sink)) = srq.xrc {
+            self.xrcds.count(xrcd.0, change).and(cqs.count(sink, change))?;
+        }
+        nic.pds.count(srq.pd.0, change)
+    }
+
+    pub(super) fn modify(
+        &mut self,
+        command: &ModifySrq,
+        flags: u8,
+        nic: &Nic,
+        pages: &mut QueuePages,
+    ) -> Result<(), Refusal> {
+        let ModifySrq { depth, limit, set_limit, .. } = *command;
+        let srq = self.find(command.srq)?;
+        let shape = srq.queue.shape;
+        check_reserved(set_limit <= 1)?;
+        check("the new depth", depth, depth == 0 || depth >= shape.depth)?;
+        check("the limit", limit, limit <= depth.max(shape.depth))?;
+        if depth != 0 {
+            let mut ring = read_ring(command.memory, flags, Shape { depth, ..shape }, nic, pages)?;
+            ring.count = srq.queue.count;
+            pages.count(&ring, 1);
+            pages.count(&std::mem::replace(&mut srq.queue, ring), -1);
+        }
+        srq.limit = if set_limit == 1 { limit } else { srq.limit };
+        Ok(())
+    }
+
+    pub(super) fn destroy(
+        &mut self,
+        &DestroySrq { srq }: &DestroySrq,
+        used: Used<'_>,
+        notices: &mut Notices,
+    ) -> Result<(), Refusal> {
+        if self.find(srq)?.users > 0 {
+            return Err(Refusal::Busy("SRQ"));
+        }
+        notices.forget(srq.0, &[ObjectEvent::SrqLimit, ObjectEvent::SrqFatal]);
+        let srq = self.table.remove(INDEX.get(srq.0))?;
+        self.count(&srq, -1, used)
+    }
+
+    pub(super) fn len(&self) -> usize {
+        self.table.len()
+    }
+
+    pub(super) fn describe(&self) -> impl Iterator<Item = String> {
+        let srqs = self.table.iter().map(|(_, Srq { number, pd, queue, xrc, limit, .. })| {
+            let xrcd = xrc.map_or(String::new(), |(xrcd, _)| format!(" xrcd={xrcd:?}"));
+            format!("srq {number:?} pd={pd:?} depth={} limit={limit}{xrcd}", queue.shape.depth)
+        });
+        srqs.chain(self.xrcds.describe())
+    }
+}

@@ -1,0 +1,18 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! InfiniBand's transport layer: two state machines with no I/O, clock or lock of their own.
+//!
+//! They exchange [bursts](Burst), and know a payload only by its length. Their owner moves the
+//! bytes, between asking what to do and saying that it has been done.
+
+mod burst;
+mod limits;
+mod requester;
+mod responder;
+#[cfg(test)]
+mod tests;
+
+pub(super) use burst::{ATOMIC_SIZE, Burst, Extent, Message, Nak, Psn, Response};
+pub(super) use limits::Limits;
+pub(super) use requester::{Placement, Requester, Transmission};
+pub(super) use responder::{Responder, Step};

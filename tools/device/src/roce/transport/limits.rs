@@ -1,0 +1,66 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! A QP's attributes, as the transport needs them.
+
+use ferry_abi::roce::admin::{QpAttributes, Transport};
+use std::time::Duration;
+
+/// The shortest wait for an answer, as on hardware.
+const LEAST_TIMEOUT: Duration = Duration::from_millis(1);
+/// Between the tries of a QP whose timeout is for ever.
+const ENDLESS_RETRY_INTERVAL: Duration = Duration::from_millis(50);
+/// The count of retries for a receiver that is not ready which means for ever.
+const RNR_FOREVER: u8 = 7;
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Limits {
+    pub(crate) reliable: bool,
+    pub(crate) mtu: u32,
+    pub(crate) timeout: Duration,
+    /// `None` is for ever.
+    pub(crate) retries: Option<u8>,
+    pub(crate) rnr_retries: Option<u8>,
+    /// What it has a peer wait for a receive.
+    pub(crate) rnr_delay: Duration,
+    pub(crate) max_rd_atomic: u8,
+    pub(crate) max_dest_rd_atomic: u8,
+    /// Every request but a read waits as if it had a fence.
+    pub(crate) always_fence: bool,
+}
+
+/// What InfiniBand's code for a receiver that is not ready stands for.
+fn rnr_delay(code: u8) -> Duration {
+    // From 20 µs on, each pair of codes doubles it; 0 comes after 31.
+    Duration::from_micros(match if code == 0 { 32 } else { code } {
+        1 => 10,
+        code => (if code % 2 == 0 { 10 } else { 15 }) << (code / 2),
+    })
+}
+
+impl Limits {
+    /// A datagram is one packet, which only the port limits.
+    const DATAGRAM_MTU: u32 = 4096;
+
+    pub(crate) fn new(transport: Transport, attributes: &QpAttributes, always_fence: bool) -> Self {
+        let QpAttributes { timeout, retry, rnr_retry, .. } = *attributes;
+        Self {
+            reliable: transport.is_reliable(),
+            mtu: if transport.is_datagram() {
+                Self::DATAGRAM_MTU
+            } else {
+                128 << attributes.mtu.max(1)
+            },
+            timeout: match timeout {
+                0 => ENDLESS_RETRY_INTERVAL,
+                _ => Duration::from_nanos(4096 << timeout).max(LEAST_TIMEOUT),
+            },
+            retries: (timeout != 0).then_some(retry),
+            rnr_retries: (rnr_retry != RNR_FOREVER).then_some(rnr_retry),
+            rnr_delay: rnr_delay(attributes.rnr_timer),
+            // Hardware keeps it as a power of two.
+            max_rd_atomic: attributes.max_rd_atomic.max(1),
+            max_dest_rd_atomic: attributes.max_dest_rd_atomic,
+            always_fence,
+        }
+    }
+}

@@ -1,0 +1,115 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! `ferry-layers CHECKOUT`: fails if a module of the driver or the model uses one that is not below it.
+
+use anyhow::{Context, Result, anyhow, ensure};
+use proc_macro2::{TokenStream, TokenTree};
+use std::{fs, path::Path};
+use walkdir::WalkDir;
+
+/// Each crate's folder, and its top-level modules from the lowest. Those joined by `|` are one
+/// layer, and must not use each other. `abi` is a crate of its own.
+const CRATES: [(&str, &str); 2] = [
+    ("drivers/infiniband/hw/ferry", "abi hw verbs kverbs efa|roce instance recovery tests ferry"),
+    (
+        "tools/device/src",
+        "trace|random|config|memory bar|error|fault table nic link efa|roce network lib",
+    ),
+];
+
+/// The first segment of each path that `rest` starts with: of one, or of a list in braces.
+fn first_segments(rest: &[TokenTree]) -> Vec<String> {
+    let TokenTree::Group(list) = &rest[0] else { return vec![rest[0].to_string()] };
+    let list = Vec::from_iter(list.stream());
+    let paths = list.split(|token| token.to_string() == ",").filter(|path| !path.is_empty());
+    paths.flat_map(first_segments).collect()
+}
+
+/// What `tokens` name in the crate's root, from a module that lies `depth` below that.
+fn root_names(tokens: TokenStream, depth: usize) -> Vec<String> {
+    let tokens = Vec::from_iter(tokens);
+    let is = |at: usize, text: &str| match tokens.get(at) {
+        None | Some(TokenTree::Group(_)) => false,
+        Some(token) => token.to_string() == text,
+    };
+    let (mut names, mut supers) = (Vec::new(), 0);
+    for (at, token) in tokens.iter().enumerate() {
+        let goes_on = is(at + 1, ":") && is(at + 2, ":") && at + 3 < tokens.len();
+        if let TokenTree::Group(group) = token {
+            let is_module = at >= 2 && is(at - 2, "mod");
+            // In `super::{super::a}` the list goes on from where the path has come to.
+            names.extend(root_names(
+                group.stream(),
+                depth.saturating_sub(supers) + usize::from(is_module),
+            ));
+        }
+        if goes_on && is(at, "super") {
+            supers += 1;
+        } else if !is(at, ":") {
+            supers = 0;
+        }
+        if goes_on && (is(at, "crate") || (is(at, "super") && supers == depth)) {
+            names.extend(first_segments(&tokens[at + 3..]));
+        }
+    }
+    names
+}
+
+/// What is wrong with `source`, which is at `file` in a crate with these `layers`.
+fn check(layers: &str, file: &Path, source: &str) -> Result<Vec<String>> {
+    let rank =
+        |name: &str| layers.split(' ').position(|layer| layer.split('|').any(|it| it == name));
+    let path = file.with_extension("");
+    let own = path.iter().next().context("it has no name")?.to_string_lossy();
+    let own_rank = rank(&own).with_context(|| format!("`{own}` is in no layer"))?;
+    let tokens = source.parse().map_err(|why| anyhow!("{why}"))?;
+    // Any other name is one that the root defines or passes on, and the root is above all.
+    let names = root_names(tokens, path.iter().count()).into_iter();
+    let against = names.filter(|name| *name != own && rank(name).is_none_or(|it| it >= own_rank));
+    Ok(against.map(|name| format!("`{own}` must not use `{name}`")).collect())
+}
+
+fn main() -> Result<()> {
+    let (checkout, mut faults) = (std::env::args().nth(1).context("name the checkout")?, 0);
+    for (folder, layers) in CRATES {
+        let root = Path::new(&checkout).join(folder);
+        for entry in WalkDir::new(&root).into_iter().filter_entry(|it| it.file_name() != "abi") {
+            let path = entry?.into_path();
+            if path.extension().is_some_and(|it| it == "rs") {
+                let file = path.strip_prefix(&root)?;
+                let place = format!("{folder}/{}", file.display());
+                for fault in
+                    check(layers, file, &fs::read_to_string(&path)?).context(place.clone())?
+                {
+                    eprintln!("{place}: {fault}");
+                    faults += 1;
+                }
+            }
+        }
+    }
+    ensure!(faults == 0, "imports go against the layers of Documentation/architecture.rst");
+    Ok(())
+}
+
+#[test]
+fn every_way_to_import_against_the_layers_is_found() {
+    let faults =
+        |file: &str, source: &str| check("low left|right top", file.as_ref(), source).unwrap();
+    for (file, source) in [
+        ("left.rs", "use crate::top::A;"),
+        ("left.rs", "use crate::{low::A, top::{B, C}};"),
+        ("left.rs", "use crate::{{top}};"),
+        ("left.rs", "use super::top;"),
+        ("left/a.rs", "fn f() { g(super::super::top::A) }"),
+        ("left/a.rs", "use super::{super::top, b};"),
+        ("left/a.rs", "macro_rules! m { () => { $crate::top::A } }"),
+        ("left.rs", "mod tests { use super::super::top; }"),
+    ] {
+        assert_eq!(faults(file, source), ["`left` must not use `top`"], "{source}");
+    }
+    assert_eq!(faults("left.rs", "use crate::right;"), ["`left` must not use `right`"]);
+    assert_eq!(faults("low.rs", "use crate::Passed;"), ["`low` must not use `Passed`"]);
+    let fine = "use crate::{left::a, low}; use super::top; pub(crate) fn f() {} // crate::top";
+    assert_eq!(faults("left/a.rs", fine), [""; 0]);
+    assert!(check("low", "new.rs".as_ref(), "").is_err());
+}
