@@ -67,7 +67,7 @@ unsafe extern "C" fn alloc_ucontext<T: Operations>(
 
 /// # Safety
 ///
-/// As for [`alloc_ucontext`].
+/// `context` is a live context of a device of `T`, which has no objects left and is not used again.
 unsafe extern "C" fn dealloc_ucontext<T: Operations>(context: *mut bindings::ib_ucontext) {
     // SAFETY: The core has destroyed the context's objects, and frees it next.
     unsafe { ContextObject::<T>::destroy(context) };

@@ -100,7 +100,7 @@ unsafe extern "C" fn alloc_hw_device_stats<T: Counters>(
 
 /// # Safety
 ///
-/// As for [`alloc_hw_device_stats`].
+/// `device` is a [`Device<T>`] that the core is registering or has registered.
 unsafe extern "C" fn alloc_hw_port_stats<T: Counters>(
     device: *mut bindings::ib_device,
     _: u32,
@@ -111,7 +111,8 @@ unsafe extern "C" fn alloc_hw_port_stats<T: Counters>(
 
 /// # Safety
 ///
-/// As for [`alloc_hw_device_stats`].
+/// `device` is a [`Device<T>`] that the core is registering or has registered. `stats` was
+/// allocated for `port` of it, and is not shared.
 unsafe extern "C" fn get_hw_stats<T: Counters>(
     device: *mut bindings::ib_device,
     stats: *mut bindings::rdma_hw_stats,

@@ -108,7 +108,8 @@ unsafe extern "C" fn pre_destroy_cq<T: Operations>(cq: *mut bindings::ib_cq) -> 
 
 /// # Safety
 ///
-/// As for [`pre_destroy_cq`].
+/// `cq` is a live CQ of a device of `T` that no queue uses, and `udata` is null or belongs to the
+/// running system call. Once this succeeds, the core does not use it again.
 unsafe extern "C" fn destroy_cq<T: Operations>(
     cq: *mut bindings::ib_cq,
     udata: *mut bindings::ib_udata,
@@ -139,7 +140,7 @@ impl<T: ResizeCq> Builder<'_, T> {
 
 /// # Safety
 ///
-/// As for [`pre_destroy_cq`].
+/// `cq` is a live CQ of a device of `T`, and `udata` belongs to the running system call.
 unsafe extern "C" fn resize_user_cq<T: ResizeCq>(
     cq: *mut bindings::ib_cq,
     entries: c_uint,

@@ -47,6 +47,7 @@ pub(crate) struct State<T> {
     pub(crate) counters: counters::Names,
     pub(crate) ioctls: ioctl::Tables,
     pub(crate) makers: Makers,
+    /// It is dropped before `driver`, which it calls.
     pub(crate) port: Option<roce::Pairing>,
     pub(crate) notify_queue: cq::NotifyQueue,
     #[pin]
@@ -91,7 +92,7 @@ impl<T> Device<T> {
 
     /// # Safety
     ///
-    /// As for [`Self::state`].
+    /// `raw` is a `Device<T>` that stays registered for `'a`.
     pub(crate) unsafe fn driver<'a>(raw: *mut bindings::ib_device) -> &'a T {
         // SAFETY: The requirements are the same.
         &unsafe { Self::state(raw) }.driver

@@ -118,7 +118,8 @@ unsafe extern "C" fn post_send<T: KernelVerbs>(
 
 /// # Safety
 ///
-/// As for [`post_send`].
+/// `qp` is a live kernel client's QP of a device of `T`. `first` is null or starts a valid list of
+/// requests, and `bad` is valid for writes.
 unsafe extern "C" fn post_recv<T: KernelVerbs>(
     qp: *mut bindings::ib_qp,
     first: *const bindings::ib_recv_wr,
@@ -130,7 +131,7 @@ unsafe extern "C" fn post_recv<T: KernelVerbs>(
 
 /// # Safety
 ///
-/// As for [`post_send`].
+/// `cq` is a live CQ of a device of `T`, and `first` is valid for writing `room` entries.
 unsafe extern "C" fn poll_cq<T: KernelVerbs>(
     cq: *mut bindings::ib_cq,
     room: c_int,
@@ -159,7 +160,7 @@ unsafe extern "C" fn poll_cq<T: KernelVerbs>(
 
 /// # Safety
 ///
-/// As for [`post_send`].
+/// `cq` is a live CQ of a device of `T`.
 unsafe extern "C" fn req_notify_cq<T: KernelVerbs>(
     cq: *mut bindings::ib_cq,
     flags: bindings::ib_cq_notify_flags,
@@ -175,7 +176,7 @@ unsafe extern "C" fn req_notify_cq<T: KernelVerbs>(
 
 /// # Safety
 ///
-/// As for [`post_send`].
+/// `pd` is a live PD of a device of `T`.
 unsafe extern "C" fn get_dma_mr<T: KernelVerbs>(
     pd: *mut bindings::ib_pd,
     access: c_int,
@@ -191,7 +192,7 @@ unsafe extern "C" fn get_dma_mr<T: KernelVerbs>(
 
 /// # Safety
 ///
-/// As for [`post_send`].
+/// `pd` is a live PD of a device of `T`.
 unsafe extern "C" fn alloc_mr<T: KernelVerbs>(
     pd: *mut bindings::ib_pd,
     kind: bindings::ib_mr_type,
@@ -225,7 +226,8 @@ unsafe extern "C" fn set_page<T: KernelVerbs>(mr: *mut bindings::ib_mr, address:
 
 /// # Safety
 ///
-/// As for [`post_send`].
+/// `mr` is a live region of a device of `T` that no other thread is mapping. `list` has `count`
+/// mapped entries, and `offset` is null or valid.
 unsafe extern "C" fn map_mr_sg<T: KernelVerbs>(
     mr: *mut bindings::ib_mr,
     list: *mut bindings::scatterlist,

@@ -230,7 +230,7 @@ unsafe extern "C" fn reg_user_mr<T: Operations>(
 
 /// # Safety
 ///
-/// As for [`reg_user_mr`].
+/// `pd` is a live PD of a device of `T`, and `attrs` belongs to the running system call.
 unsafe extern "C" fn reg_user_mr_dmabuf<T: Operations>(
     pd: *mut bindings::ib_pd,
     offset: u64,
@@ -256,7 +256,8 @@ unsafe extern "C" fn reg_user_mr_dmabuf<T: Operations>(
 
 /// # Safety
 ///
-/// As for [`reg_user_mr`].
+/// `mr` is a live region of a device of `T`, and `udata` is null or belongs to the running system
+/// call. Once this succeeds, the core does not use it again.
 unsafe extern "C" fn dereg_mr<T: Operations>(
     mr: *mut bindings::ib_mr,
     udata: *mut bindings::ib_udata,
@@ -290,7 +291,8 @@ impl<T: Reregistration> Builder<'_, T> {
 
 /// # Safety
 ///
-/// As for [`reg_user_mr`].
+/// `mr` is a live region of a device of `T` that the core has locked for writing. `pd` is a live PD
+/// of that device if `flags` names it, and `udata` belongs to the running system call.
 unsafe extern "C" fn rereg_user_mr<T: Reregistration>(
     mr: *mut bindings::ib_mr,
     flags: c_int,

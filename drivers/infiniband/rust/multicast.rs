@@ -39,7 +39,7 @@ unsafe extern "C" fn attach_mcast<T: Multicast>(
 
 /// # Safety
 ///
-/// As for [`attach_mcast`].
+/// `qp` is a live QP of a device of `T`, and `gid` is valid for reads.
 unsafe extern "C" fn detach_mcast<T: Multicast>(
     qp: *mut bindings::ib_qp,
     gid: *mut bindings::ib_gid,

@@ -91,7 +91,7 @@ impl<C, D, X, M: From<Mappings>> Object<C, D, X, M> {
     ///
     /// # Safety
     ///
-    /// As for [`Self::get`].
+    /// `raw` points to a `Self` that is live for `'a`.
     pub(crate) unsafe fn data<'a>(raw: *const C) -> &'a D
     where
         C: 'a,

@@ -231,7 +231,8 @@ unsafe extern "C" fn advise_mr<T: OnDemand>(
 
 /// # Safety
 ///
-/// As for [`advise_mr`].
+/// `mr` is a live region of a device of `T`, and `message` is a netlink message that the caller is
+/// filling.
 unsafe extern "C" fn fill_stat_mr_entry<T: OnDemand>(
     message: *mut bindings::sk_buff,
     mr: *mut bindings::ib_mr,

@@ -37,7 +37,8 @@ unsafe extern "C" fn alloc_pd<T: Operations>(
 
 /// # Safety
 ///
-/// As for [`alloc_pd`].
+/// `pd` is a live PD of a device of `T` that no object uses, and `udata` is null or belongs to the
+/// running system call. Once this succeeds, the core does not use it again.
 unsafe extern "C" fn dealloc_pd<T: Operations>(
     pd: *mut bindings::ib_pd,
     udata: *mut bindings::ib_udata,

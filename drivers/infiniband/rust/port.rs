@@ -183,7 +183,8 @@ unsafe extern "C" fn query_port<T: Operations>(
 
 /// # Safety
 ///
-/// As for [`query_port`].
+/// `device` is a [`Device<T>`] that the core is registering or has registered, and `out` is valid
+/// and not shared.
 unsafe extern "C" fn query_port_speed<T: Operations>(
     device: *mut bindings::ib_device,
     port: u32,
@@ -203,7 +204,8 @@ unsafe extern "C" fn query_port_speed<T: Operations>(
 
 /// # Safety
 ///
-/// As for [`query_port`].
+/// `device` is a [`Device<T>`] that the core is registering or has registered, and `out` is valid
+/// and not shared.
 unsafe extern "C" fn get_port_immutable<T: Operations>(
     device: *mut bindings::ib_device,
     port: u32,
@@ -223,7 +225,7 @@ unsafe extern "C" fn get_port_immutable<T: Operations>(
 
 /// # Safety
 ///
-/// As for [`query_port`].
+/// `device` is a [`Device<T>`] that the core is registering or has registered.
 unsafe extern "C" fn get_link_layer<T: Operations>(
     device: *mut bindings::ib_device,
     _: u32,
@@ -237,7 +239,8 @@ unsafe extern "C" fn get_link_layer<T: Operations>(
 
 /// # Safety
 ///
-/// As for [`query_port`].
+/// `device` is a [`Device<T>`] that the core is registering or has registered, and `out` is valid
+/// and not shared.
 unsafe extern "C" fn query_gid<T: Operations>(
     device: *mut bindings::ib_device,
     port: u32,
@@ -252,7 +255,8 @@ unsafe extern "C" fn query_gid<T: Operations>(
 
 /// # Safety
 ///
-/// As for [`query_port`].
+/// `device` is a [`Device<T>`] that the core is registering or has registered, and `out` is valid
+/// and not shared.
 unsafe extern "C" fn query_pkey<T: Operations>(
     device: *mut bindings::ib_device,
     port: u32,

@@ -223,7 +223,8 @@ pub(crate) unsafe fn create<T: Operations>(
 
 /// # Safety
 ///
-/// As for a [`Maker`].
+/// `qp` is the core's allocation for a new QP of a device of `T`. `attr` names live objects of that
+/// device, and `udata` is null or belongs to the running system call.
 unsafe fn create_plain<T: Operations>(
     qp: *mut bindings::ib_qp,
     attr: &mut bindings::ib_qp_init_attr,
@@ -277,7 +278,8 @@ pub(crate) unsafe fn parts<'a, T: Operations>(qp: *mut bindings::ib_qp) -> (&'a 
 
 /// # Safety
 ///
-/// As for [`create_qp`].
+/// `qp` is a live QP of a device of `T`, `attr` is valid for reads, and `udata` is null or belongs
+/// to the running system call.
 unsafe extern "C" fn modify_qp<T: Operations>(
     qp: *mut bindings::ib_qp,
     attr: *mut bindings::ib_qp_attr,
@@ -305,7 +307,7 @@ unsafe extern "C" fn modify_qp<T: Operations>(
 
 /// # Safety
 ///
-/// As for [`create_qp`].
+/// `qp` is a live QP of a device of `T`, and `out` and `init` are valid and not shared.
 unsafe extern "C" fn query_qp<T: Operations>(
     qp: *mut bindings::ib_qp,
     out: *mut bindings::ib_qp_attr,
@@ -342,7 +344,8 @@ unsafe extern "C" fn query_qp<T: Operations>(
 
 /// # Safety
 ///
-/// As for [`create_qp`].
+/// `qp` is a live QP of a device of `T`, and `udata` is null or belongs to the running system call.
+/// Once this succeeds, the core does not use it again.
 unsafe extern "C" fn destroy_qp<T: Operations>(
     qp: *mut bindings::ib_qp,
     udata: *mut bindings::ib_udata,

@@ -31,13 +31,21 @@ const PORT: u32 = 1;
 pub trait Roce: Operations {
     /// Sets an entry of the address table, or empties it.
     fn set_gid(&self, index: u16, gid: Option<Gid>) -> Result;
+
+    /// The interface's frames now have room for so many bytes of payload, one of InfiniBand's MTUs.
+    ///
+    /// This may sleep, but the network stack's lock is held meanwhile.
+    fn set_mtu(&self, _mtu: u32) {}
 }
 
 /// # Invariants
 ///
-/// `device` is valid while the notifier is registered, and is registered itself while `live`.
+/// `device` and `driver` are valid while the notifier is registered, and `device` is registered
+/// itself while `live`. `set_mtu` is for the type of `driver`.
 struct Condition {
     device: *mut bindings::ib_device,
+    driver: *const c_void,
+    set_mtu: unsafe fn(*const c_void, u32),
     live: bool,
     /// The permanent address of the interface to pair with.
     mac: [u8; 6],
@@ -50,7 +58,7 @@ struct Condition {
     capabilities: u32,
 }
 
-// SAFETY: The core's devices can be used from any thread.
+// SAFETY: The core's devices can be used from any thread, and a driver is `Sync`.
 unsafe impl Send for Condition {}
 
 impl Condition {
@@ -84,6 +92,8 @@ impl Port {
         };
         let condition = Condition {
             device: ptr::null_mut(),
+            driver: ptr::null(),
+            set_mtu: |_, _| {},
             live: false,
             mac: [0; 6],
             netdev: ptr::null_mut(),
@@ -160,9 +170,9 @@ impl Port {
                 bindings::rdma_rs_notifier_netdev(info),
             )
         };
-        let (device, paired, wanted) = {
-            let condition = this.condition.lock();
-            (condition.device, condition.netdev, condition.mac)
+        let (device, paired, wanted, driver, set_mtu, old_mtu) = {
+            let it = this.condition.lock();
+            (it.device, it.netdev, it.mac, it.driver, it.set_mtu, it.mtu)
         };
         // SAFETY: The interface is valid during its notification, and the address has 6 bytes.
         let matches = || unsafe { bindings::rdma_rs_netdev_is_port(netdev, wanted.as_ptr()) };
@@ -181,6 +191,10 @@ impl Port {
             )
         };
         let next = if refused { ptr::null_mut() } else { next };
+        if !next.is_null() && mtu != 0 && mtu != old_mtu {
+            // SAFETY: By the invariant of `Condition`, since the notifier is registered.
+            unsafe { set_mtu(driver, mtu) };
+        }
         this.change(|condition| {
             condition.netdev = next;
             (condition.netdev_up, condition.mtu) = if next.is_null() {
@@ -240,7 +254,10 @@ impl<T: Roce> Builder<'_, T> {
         match &mut *port.condition.lock() {
             // INVARIANT: The state, and so the pairing, is dropped before the device's allocation.
             condition if condition.device.is_null() => {
-                (condition.device, condition.mac) = (raw, mac)
+                (condition.device, condition.mac) = (raw, mac);
+                // INVARIANT: The driver is pinned in the state, which drops it after the pairing.
+                condition.driver = ptr::from_ref(&self.state.driver).cast();
+                condition.set_mtu = set_mtu::<T>;
             }
             _ => return Err(EBUSY),
         }
@@ -256,6 +273,14 @@ impl<T: Roce> Builder<'_, T> {
             report_port_event: Some(report_port_event),
         }))
     }
+}
+
+/// # Safety
+///
+/// `driver` points to a live `T`.
+unsafe fn set_mtu<T: Roce>(driver: *const c_void, mtu: u32) {
+    // SAFETY: By the caller's promise.
+    unsafe { &*driver.cast::<T>() }.set_mtu(mtu);
 }
 
 /// # Safety
@@ -278,7 +303,7 @@ unsafe extern "C" fn add_gid<T: Roce>(
 
 /// # Safety
 ///
-/// As for [`add_gid`].
+/// `entry` is an entry of the address table of a [`Device<T>`] whose state is still there.
 unsafe extern "C" fn del_gid<T: Roce>(
     entry: *const bindings::ib_gid_attr,
     _: *mut *mut c_void,
@@ -290,7 +315,8 @@ unsafe extern "C" fn del_gid<T: Roce>(
 
 /// # Safety
 ///
-/// As for [`add_gid`].
+/// `device` is a [`Device<T>`] that the core is registering or has registered, and `change` is
+/// valid for reads.
 unsafe extern "C" fn modify_port<T: Roce>(
     device: *mut bindings::ib_device,
     _: u32,

@@ -196,7 +196,8 @@ pub(crate) unsafe fn create<T: SharedReceive>(
 
 /// # Safety
 ///
-/// As for a [`qp::Maker`], of a QP that has an SRQ.
+/// `qp` is the core's allocation for a new QP of a device of `T`. `attr` names live objects of that
+/// device, and `udata` is null or belongs to the running system call. The QP has an SRQ.
 unsafe fn create_qp_on<T: SharedReceive>(
     qp: *mut bindings::ib_qp,
     attr: &mut bindings::ib_qp_init_attr,
@@ -242,7 +243,8 @@ unsafe extern "C" fn create_srq<T: SharedReceive>(
 
 /// # Safety
 ///
-/// As for [`create_srq`].
+/// `srq` is a live SRQ of a device of `T`, `attr` is valid and not shared, and `udata` is null or
+/// belongs to the running system call.
 unsafe extern "C" fn modify_srq<T: SharedReceive>(
     srq: *mut bindings::ib_srq,
     attr: *mut bindings::ib_srq_attr,
@@ -275,7 +277,7 @@ unsafe extern "C" fn modify_srq<T: SharedReceive>(
 
 /// # Safety
 ///
-/// As for [`create_srq`].
+/// `srq` is a live SRQ of a device of `T`, and `out` is valid and not shared.
 unsafe extern "C" fn query_srq<T: SharedReceive>(
     srq: *mut bindings::ib_srq,
     out: *mut bindings::ib_srq_attr,
@@ -295,7 +297,8 @@ unsafe extern "C" fn query_srq<T: SharedReceive>(
 
 /// # Safety
 ///
-/// As for [`create_srq`].
+/// `srq` is a live SRQ of a device of `T` that no QP uses, and `udata` is null or belongs to the
+/// running system call. Once this succeeds, the core does not use it again.
 unsafe extern "C" fn destroy_srq<T: SharedReceive>(
     srq: *mut bindings::ib_srq,
     udata: *mut bindings::ib_udata,
@@ -311,7 +314,8 @@ unsafe extern "C" fn destroy_srq<T: SharedReceive>(
 
 /// # Safety
 ///
-/// As for [`create_srq`].
+/// `srq` is a live kernel client's SRQ of a device of `T`. `first` is null or starts a valid list
+/// of requests, and `bad` is valid for writes.
 unsafe extern "C" fn post_srq_recv<T: SharedReceive>(
     srq: *mut bindings::ib_srq,
     first: *const bindings::ib_recv_wr,

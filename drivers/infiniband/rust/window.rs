@@ -86,7 +86,7 @@ unsafe extern "C" fn alloc_mw<T: Windows>(
 
 /// # Safety
 ///
-/// As for [`alloc_mw`].
+/// `mw` is a live window of a device of `T`. Once this succeeds, the core does not use it again.
 unsafe extern "C" fn dealloc_mw<T: Windows>(mw: *mut bindings::ib_mw) -> c_int {
     // SAFETY: The core passes a live window. Only a process makes one, so it has a uobject, with
     // its live context.

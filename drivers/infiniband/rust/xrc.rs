@@ -87,7 +87,8 @@ unsafe extern "C" fn alloc_xrcd<T: Xrc>(
 
 /// # Safety
 ///
-/// As for [`alloc_xrcd`].
+/// `xrcd` is a live XRC domain of a device of `T` that no queue uses, and the core does not use it
+/// again.
 unsafe extern "C" fn dealloc_xrcd<T: Xrc>(
     xrcd: *mut bindings::ib_xrcd,
     _: *mut bindings::ib_udata,
@@ -98,7 +99,8 @@ unsafe extern "C" fn dealloc_xrcd<T: Xrc>(
 
 /// # Safety
 ///
-/// As for an [`srq::Maker`], of an XRC SRQ.
+/// `srq` is the core's allocation for a new XRC SRQ of a device of `T`. `attr` names a live domain
+/// and CQ of that device, and `udata` is null or belongs to the running system call.
 unsafe fn create_srq<T: Xrc>(
     srq: *mut bindings::ib_srq,
     attr: &mut bindings::ib_srq_init_attr,
@@ -127,7 +129,8 @@ unsafe fn create_srq<T: Xrc>(
 
 /// # Safety
 ///
-/// As for a [`qp::Maker`], of an XRC target.
+/// `qp` is the core's allocation for a new XRC target of a device of `T`. `attr` names a live
+/// domain of that device, and `udata` is null or belongs to the running system call.
 unsafe fn create_target<T: Xrc>(
     qp: *mut bindings::ib_qp,
     attr: &mut bindings::ib_qp_init_attr,

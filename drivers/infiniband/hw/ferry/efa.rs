@@ -10,12 +10,12 @@ pub(crate) mod qp;
 pub(crate) mod query;
 
 use crate::{
-    bars::Bar,
-    counters::Counter,
-    device::Ferry,
-    hardware::Hardware,
-    kernel_verbs::kernel_verbs,
-    mr::{access_bits, Mr}, //
+    hw::{bars::Bar, counters::Counter, hardware::Hardware},
+    kverbs::operations::kernel_verbs,
+    verbs::{
+        device::Ferry,
+        mr::{access_bits, Mr},
+    }, //
 };
 use ah::{Ah, AhCache};
 use context::Context;
@@ -28,14 +28,14 @@ use kernel::{prelude::*, sync::Arc};
 use qp::Qp;
 use rdma::{AccessFlags, AhAttr, Caller, CqInit, Gid, Keys, Udata, User, UserMemory};
 
-pub(crate) struct Own<'a> {
+pub(crate) struct Specific<'a> {
     descriptors: Bar<'a>,
 }
 
-pub(crate) type Efa<'a> = Ferry<'a, Own<'a>>;
-type Pd<'a> = crate::pd::Pd<'a, AhCache<'a>>;
+pub(crate) type Efa<'a> = Ferry<'a, Specific<'a>>;
+type Pd<'a> = crate::verbs::pd::Pd<'a, AhCache<'a>>;
 
-impl<'a> Own<'a> {
+impl<'a> Specific<'a> {
     pub(crate) fn new(hardware: &Arc<Hardware<'a>>) -> Result<Self> {
         Ok(Self {
             descriptors: Bar::descriptors(hardware)?,

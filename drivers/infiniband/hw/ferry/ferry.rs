@@ -2,14 +2,11 @@
 
 //! A driver for the AWS Elastic Fabric Adapter, and for Ferry's RoCE device.
 //!
-//! From the bottom up:
+//! Each layer uses only those before it, which `make lint` checks:
 //!
-//! - [`registers`], [`admin`] and [`events`] talk to a device, and [`hardware`] joins them. It also
-//!   decides when the device has let go of memory, which a [`handle`] holds until then.
-//! - [`uar`], [`pd`] and [`mr`] are the objects that both devices have, and [`device`] holds what
-//!   all verbs need.
-//! - [`efa`] and [`roce`] present each device to the RDMA core, with its own queues. Processes post
-//!   and poll without the kernel; each one's `data` does that for kernel clients, with [`kernel_cq`].
+//! - [`hw`] talks to a device.
+//! - [`verbs`] has the objects that both devices have, and [`kverbs`] their kernel data path.
+//! - [`efa`] and [`roce`] present each device to the RDMA core. They do not use each other.
 //! - An [`instance`] is all that from one reset to the next, and [`recovery`] replaces it after a
 //!   fence.
 //!
@@ -27,35 +24,18 @@ macro_rules! complain {
     };
 }
 
-mod admin;
-mod bars;
-mod counters;
-mod device;
 mod efa;
-mod events;
-mod features;
-mod handle;
-mod hardware;
+mod hw;
 mod instance;
-mod kernel_cq;
-mod kernel_verbs;
-mod mr;
-mod page_list;
-mod pd;
-mod qp_handle;
-mod query;
+mod kverbs;
 mod recovery;
-mod registers;
-mod ring;
 mod roce;
-mod routes;
-mod shared;
 #[cfg(CONFIG_FERRY_KUNIT_TEST)]
 mod tests;
-mod uar;
-mod work;
+mod verbs;
 
 use ferry_abi::regs;
+use hw::registers::{Function, Registers};
 use instance::{Instance, Kind};
 use kernel::{
     device::Core,
@@ -66,7 +46,6 @@ use kernel::{
 };
 use rdma::support::{self, Periodic};
 use recovery::Recovery;
-use registers::{Function, Registers};
 
 struct Driver;
 

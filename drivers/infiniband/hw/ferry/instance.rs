@@ -3,13 +3,16 @@
 //! The device from one reset to the next: its interrupts, its queues and its registration.
 
 use crate::{
-    device::Ferry,
     efa,
-    events::{EventQueue, Interrupt},
-    features::Features,
-    hardware::{FenceListener, Hardware},
-    registers::{Basics, Registers},
-    roce, //
+    hw::{
+        eq::EventQueue,
+        features::Features,
+        hardware::{FenceListener, Hardware},
+        interrupt::{EventHandler, Interrupt},
+        registers::{Basics, Registers},
+    },
+    roce,
+    verbs::device::Ferry, //
 };
 use ferry_abi::event::Group;
 use kernel::{device::Bound, pci, prelude::*, sync::Arc};
@@ -59,10 +62,8 @@ impl<'a> Instance<'a> {
         let mut interrupts = unsafe { MsixVectors::new(pci, 1 + support::online_cpus()) }?;
         let hardware = Hardware::new(pci, registers, basics)?;
         let events = (kind == Kind::Roce).then(roce::Events::new).transpose()?;
-        interrupts.push(
-            c"ferry-admin",
-            Interrupt::Admin(hardware.clone(), events.clone()),
-        )?;
+        let handler = events.clone().map(|it| -> Arc<dyn EventHandler> { it });
+        interrupts.push(c"ferry-admin", Interrupt::Admin(hardware.clone(), handler))?;
         hardware.start();
 
         let groups = if kind == Kind::Roce {
@@ -88,11 +89,16 @@ impl<'a> Instance<'a> {
         hardware.set_fence_listeners(listeners);
 
         let registration = if let Some(events) = events {
-            let own = roce::Own::new(&hardware, features.device.features, events)?;
-            let roce = Ferry::new(hardware.clone(), features, eqs, own)?;
+            let specific = roce::Specific::new(&hardware, features.device.features, events)?;
+            let roce = Ferry::new(hardware.clone(), features, eqs, specific)?;
             Registration::Roce(register(roce::builder(roce)?, c"ferry_%d")?)
         } else {
-            let efa = Ferry::new(hardware.clone(), features, eqs, efa::Own::new(&hardware)?)?;
+            let efa = Ferry::new(
+                hardware.clone(),
+                features,
+                eqs,
+                efa::Specific::new(&hardware)?,
+            )?;
             Registration::Efa(register(efa::builder(efa)?, c"efa_%d")?)
         };
         Ok(Self {

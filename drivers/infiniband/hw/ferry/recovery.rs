@@ -3,8 +3,8 @@
 //! Looks after a bound device: acts on its late answers, and starts it again after a fence.
 
 use crate::{
-    instance::{Instance, Kind},
-    registers::{Function, Registers}, //
+    hw::registers::{Function, Registers},
+    instance::{Instance, Kind}, //
 };
 use ferry_abi::regs::ResetReason;
 use kernel::{

@@ -17,13 +17,17 @@ mod srq;
 pub(crate) use events::Events;
 
 use crate::{
-    counters::Counter,
-    device::Ferry,
-    handle::{Create, Handle},
-    hardware::{Hardware, Name, Names},
-    kernel_verbs::kernel_verbs,
-    mr::{access_bits, Mr},
-    pd::Pd, //
+    hw::{
+        counters::Counter,
+        handle::{Create, Handle},
+        hardware::{Hardware, Name, Names},
+    },
+    kverbs::operations::kernel_verbs,
+    verbs::{
+        device::Ferry,
+        mr::{access_bits, Mr},
+        pd::Pd,
+    }, //
 };
 use context::Context;
 use cq::Cq;
@@ -44,14 +48,14 @@ fn region_access(flags: AccessFlags) -> Result<u8> {
     access_bits(flags & !Access::HugePages, ACCESS)
 }
 
-pub(crate) struct Own {
+pub(crate) struct Specific {
     feature: RoceFeature,
     events: Arc<Events>,
 }
 
-pub(crate) type Roce<'a> = Ferry<'a, Own>;
+pub(crate) type Roce<'a> = Ferry<'a, Specific>;
 
-impl Own {
+impl Specific {
     pub(crate) fn new(hardware: &Hardware<'_>, offered: u64, events: Arc<Events>) -> Result<Self> {
         let feature: RoceFeature = match offered & FeatureId::Roce.bit() {
             0 => Default::default(),
@@ -65,12 +69,17 @@ impl Own {
             );
             return Err(EOPNOTSUPP);
         }
+        if feature.minor_version >= roce::MINOR_VERSION {
+            hardware.run(&SetOptions {
+                options: SetOptions::BUSY_REGIONS,
+            })?;
+        }
         Ok(Self { feature, events })
     }
 }
 
 pub(crate) fn builder(roce: Roce<'_>) -> Result<rdma::Builder<'_, Roce<'_>>> {
-    let (events, mac) = (roce.own.events.clone(), roce.own.feature.mac);
+    let (events, mac) = (roce.specific.events.clone(), roce.specific.feature.mac);
     let builder = roce.builder(rdma::NodeType::ChannelAdapter)?;
     #[cfg(CONFIG_INFINIBAND_ON_DEMAND_PAGING)]
     let builder = builder.on_demand(&events.regions);
@@ -214,6 +223,14 @@ impl rdma::roce::Roce for Roce<'_> {
             gid: gid.unwrap_or_default().0,
             index: index.into(),
         })
+    }
+
+    fn set_mtu(&self, mtu: u32) {
+        if self.specific.feature.minor_version >= roce::MINOR_VERSION {
+            let mtu = mtu.min(self.features.network.mtu);
+            // After a failure, which is logged, the device keeps the MTU that it had.
+            let _ = self.hardware.run(&SetMtu { mtu });
+        }
     }
 }
 

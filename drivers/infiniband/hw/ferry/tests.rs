@@ -15,9 +15,9 @@ mod verbs;
 
 use crate::{
     efa::data::DescriptorRing,
-    mr::FastRegion,
-    ring::Memory,
-    work::Doorbell, //
+    hw::ring::Memory,
+    kverbs::work::Doorbell,
+    verbs::mr::FastRegion, //
 };
 use core::cell::Cell;
 use ferry_abi::{admin::Key, io::SendDescriptor, ring::Phased};

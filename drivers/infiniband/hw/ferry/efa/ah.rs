@@ -4,9 +4,11 @@
 
 use crate::{
     efa::{Efa, Pd},
-    handle::{Create, Handle},
-    hardware::{Name, Names},
-    shared::{Lease, Shared}, //
+    hw::{
+        handle::{Create, Handle},
+        hardware::{Name, Names},
+    },
+    verbs::shared::{Lease, Shared}, //
 };
 use ferry_abi::{
     admin::{AhId, CreateAh, DeallocPd, DestroyAh},
@@ -51,7 +53,9 @@ impl<'a> Ah<'a> {
             efa.hardware.retry_parked();
             Ok(Handle::create(&efa.hardware, &command, ())?.0)
         };
-        let (lease, ah) = pd.own.lease(gid, create, |handle| Ok(handle.live()?.ah))?;
+        let (lease, ah) = pd
+            .specific
+            .lease(gid, create, |handle| Ok(handle.live()?.ah))?;
         udata.map_or(Ok(()), |udata| {
             udata.respond(&AhResponse {
                 ah,

@@ -3,7 +3,10 @@
 //! Open device files.
 
 use super::Efa;
-use crate::{hardware::InUse, uar::Uar};
+use crate::{
+    hw::hardware::InUse,
+    verbs::uar::Uar, //
+};
 use ferry_abi::{
     admin::UarId,
     user::{ContextRequest, ContextResponse},
@@ -35,7 +38,7 @@ impl<'a> Context<'a> {
             return Err(EOPNOTSUPP);
         }
 
-        let (in_use, uar) = (InUse::new(&efa.hardware), Uar::new(efa)?);
+        let (in_use, uar) = (InUse::new(&efa.hardware), Uar::new(&efa.hardware)?);
         let max_inline = queues.max_inline as u16;
         udata.respond(&ContextResponse {
             responses: ContextResponse::ALL_RESPONSES,

@@ -3,15 +3,17 @@
 //! Completion queues.
 
 use crate::{
-    bars::DOORBELL,
     efa::data::{poll::Poller, KernelCq},
     efa::Efa,
-    events::{EventQueue, Subscription},
-    features::MAX_DEPTH,
-    handle::{Create, Handle},
-    hardware::{Name, Names},
-    ring::{self, Dma}, //
-    uar::{KernelUarLease, Uar},
+    hw::{
+        bars::DOORBELL,
+        eq::{EventQueue, Subscription},
+        features::MAX_DEPTH,
+        handle::{Create, Handle},
+        hardware::{Name, Names},
+        ring::{self, Dma},
+    },
+    verbs::uar::KernelUarLease, //
 };
 use ferry_abi::{
     admin::{CqCreated, CqId, CreateCq, DeallocUar, DestroyCq, DestroyEq, UarId},
@@ -164,7 +166,7 @@ impl<'a> Cq<'a> {
     fn for_kernel(efa: &Efa<'a>, init: &mut CqInit) -> Result<Self> {
         init.entries = init.entries.next_power_of_two();
         let eq = efa.event_queue(init)?;
-        let (lease, uar) = Uar::for_kernel(efa)?;
+        let (lease, uar) = efa.kernel_uar()?;
         let shape = Shape {
             depth: init.entries as u16,
             entry_size: size_of::<Cqe>(),

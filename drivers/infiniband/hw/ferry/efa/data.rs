@@ -17,7 +17,12 @@ pub(crate) use encode::SendRules;
 pub(crate) use recv::RecvQueue;
 pub(crate) use send::SendQueue;
 
-use crate::{efa::ah::Ah, kernel_cq, mr::Mr, ring::Dma, work::Mode};
+use crate::{
+    efa::ah::Ah,
+    hw::ring::Dma,
+    kverbs::{cq, work::Mode},
+    verbs::mr::Mr, //
+};
 use ferry_abi::io::SendDescriptor;
 use kernel::{prelude::*, sync::Arc};
 use poll::{Member, MemberKey, Poller};
@@ -42,8 +47,8 @@ impl DescriptorRing for IoMapping<'_> {
 }
 
 type DevicePoller<'a> = Poller<Dma, IoMapping<'a>, qp::Ref>;
-pub(crate) type KernelCq<'a> = kernel_cq::KernelCq<DevicePoller<'a>>;
-type Membership<'a> = kernel_cq::Membership<DevicePoller<'a>>;
+pub(crate) type KernelCq<'a> = cq::KernelCq<DevicePoller<'a>>;
+type Membership<'a> = cq::Membership<DevicePoller<'a>>;
 
 /// `EEXIST` if the CQ already has a member with that key.
 pub(crate) fn join<'a>(

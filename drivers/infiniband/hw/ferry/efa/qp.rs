@@ -8,9 +8,8 @@ pub(crate) mod state;
 use crate::{
     efa::data::KernelQp,
     efa::Efa,
-    hardware::InUse,
-    qp_handle::QpHandle,
-    uar::KernelUarLease, //
+    hw::hardware::InUse,
+    verbs::{qp_handle::QpHandle, uar::KernelUarLease}, //
 };
 use create::RecvRing;
 use ferry_abi::admin::{QueryQp, Transport};

@@ -3,7 +3,7 @@
 //! What an EFA and its port look like to verbs.
 
 use super::Efa;
-use crate::features::Features;
+use crate::hw::features::Features;
 use ferry_abi::{admin::caps, user};
 use kernel::prelude::*;
 use rdma::{DeviceAttr, PortAttr, Udata};
@@ -44,11 +44,11 @@ pub(super) fn device(efa: &Efa<'_>, udata: Option<&Udata>) -> Result<DeviceAttr>
         })?;
     }
 
-    Ok(crate::query::device(efa))
+    Ok(crate::verbs::query::device(efa))
 }
 
 pub(super) fn port(efa: &Efa<'_>) -> PortAttr {
-    let mut attr = crate::query::port(&efa.features);
+    let mut attr = crate::verbs::query::port(&efa.features);
     // There are no LIDs, but this is what programs have always seen.
     attr.lmc = 1;
     attr

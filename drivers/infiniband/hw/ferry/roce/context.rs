@@ -3,7 +3,10 @@
 //! Open device files.
 
 use super::Roce;
-use crate::{bars::DOORBELL, hardware::InUse, uar::Uar};
+use crate::{
+    hw::{bars::DOORBELL, hardware::InUse},
+    verbs::uar::Uar, //
+};
 use ferry_abi::{
     admin::UarId,
     roce::{user::ContextResponse, UAR_SIZE}, //
@@ -26,7 +29,7 @@ pub(super) fn doorbell_of(uar: UarId) -> u32 {
 impl<'a> Context<'a> {
     pub(super) fn new(roce: &Roce<'a>, caller: &mut Caller<'_>) -> Result<Self> {
         caller.udata().no_request()?;
-        let (in_use, uar) = (InUse::new(&roce.hardware), Uar::new(roce)?);
+        let (in_use, uar) = (InUse::new(&roce.hardware), Uar::new(&roce.hardware)?);
         let response = ContextResponse {
             doorbell_key: roce
                 .doorbells

@@ -8,10 +8,10 @@ use super::{
     queue::{Backing, Ring},
     Roce, //
 };
-use crate::{
-    events::{Listener, Subscription},
+use crate::hw::{
+    eq::{Listener, Subscription},
     handle::{Create, Handle},
-    hardware::{Name, Names}, //
+    hardware::{Name, Names},
 };
 use ferry_abi::{
     admin::{CqId, DestroyCq, DestroyEq},
@@ -95,10 +95,11 @@ impl<'a> Cq<'a> {
         init.entries = shape.depth;
         Ok(Self {
             subscription: eq.subscribe(&handle, listener)?,
-            watch: roce
-                .own
-                .events
-                .watch(&handle, cq.0.into(), Owner::Cq(init.notifier.clone()))?,
+            watch: roce.specific.events.watch(
+                &handle,
+                cq.0.into(),
+                Owner::Cq(init.notifier.clone()),
+            )?,
             handle,
             kernel,
         })

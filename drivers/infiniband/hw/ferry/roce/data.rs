@@ -14,9 +14,11 @@ pub(crate) mod work;
 
 use super::{queue::Pages, Roce};
 use crate::{
-    kernel_cq,
-    mr::Mr,
-    work::{Doorbell, Mode}, //
+    kverbs::{
+        cq,
+        work::{Doorbell, Mode},
+    },
+    verbs::mr::Mr, //
 };
 use encode::SendRules;
 use ferry_abi::roce::{
@@ -37,8 +39,8 @@ use rdma::{
 use shared::SharedQueue;
 use work::{Posted, Work, WorkQueue};
 
-pub(crate) type KernelCq = kernel_cq::KernelCq<Poller<Pages, qp::Ref>>;
-type Membership = kernel_cq::Membership<Poller<Pages, qp::Ref>>;
+pub(crate) type KernelCq = cq::KernelCq<Poller<Pages, qp::Ref>>;
+type Membership = cq::Membership<Poller<Pages, qp::Ref>>;
 
 fn join(cq: &Arc<KernelCq>, source: Source<Pages>, qp: &qp::Ref) -> Result<Membership> {
     let node = RBTreeNodeReservation::new(GFP_KERNEL)?;

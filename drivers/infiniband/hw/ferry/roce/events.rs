@@ -2,10 +2,11 @@
 
 //! Passes the device's asynchronous events on to the objects that they are about.
 
-use crate::{
+use crate::hw::{
     handle::Handle,
     hardware::FenceListener,
-    routes::{Route, Routes}, //
+    interrupt::EventHandler,
+    routes::{Route, Routes},
 };
 use ferry_abi::{
     admin::Command,
@@ -97,9 +98,11 @@ impl Events {
             ObjectEvent::SrqFatal => of_srq(srq::Event::Fatal),
         }
     }
+}
 
-    /// Says whether the event makes sense. One whose object is gone has only crossed its end.
-    pub(crate) fn handle(&self, event: &AsyncEvent) -> bool {
+impl EventHandler for Events {
+    /// An event whose object is gone has only crossed its end.
+    fn handle(&self, event: &AsyncEvent) -> bool {
         match (
             Group::from_raw(event.group),
             ObjectEvent::from_raw(event.syndrome),

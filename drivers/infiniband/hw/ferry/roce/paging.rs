@@ -3,9 +3,9 @@
 //! The device's page tables of on-demand regions.
 
 use super::{Roce, ACCESS};
-use crate::{
+use crate::verbs::{
     mr::{access_bits, FastRegion, Mr},
-    pd::Pd, //
+    pd::Pd,
 };
 use ferry_abi::{
     admin::{Buffer, Submission},

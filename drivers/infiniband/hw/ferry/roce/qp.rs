@@ -8,7 +8,10 @@ pub(crate) mod state;
 pub(super) use create::{create, create_target};
 
 use super::{data::KernelQp, events::Watch, queue::Backing};
-use crate::{hardware::InUse, qp_handle::QpHandle, uar::KernelUarLease};
+use crate::{
+    hw::hardware::InUse,
+    verbs::{qp_handle::QpHandle, uar::KernelUarLease}, //
+};
 use ferry_abi::roce::admin::{ModifyQp, QpNumber, QueryQp};
 use kernel::{
     prelude::*,

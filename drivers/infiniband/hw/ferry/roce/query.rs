@@ -12,7 +12,7 @@ const MAX_GIDS: u16 = 1 << u8::BITS;
 const ACK_DELAY: u8 = 15;
 
 pub(super) fn device(roce: &Roce<'_>) -> DeviceAttr {
-    let (mut attr, own) = (crate::query::device(roce), &roce.own.feature);
+    let (mut attr, own) = (crate::verbs::query::device(roce), &roce.specific.feature);
     for buffers in [
         &mut attr.max_send_sge,
         &mut attr.max_recv_sge,
@@ -50,9 +50,9 @@ pub(super) fn device(roce: &Roce<'_>) -> DeviceAttr {
 }
 
 pub(super) fn port(roce: &Roce<'_>) -> PortAttr {
-    let mut attr = crate::query::port(&roce.features);
+    let mut attr = crate::verbs::query::port(&roce.features);
     attr.active = !roce.hardware.is_stopped();
     attr.max_message = MAX_MESSAGE;
-    attr.gids = roce.own.feature.gids.clamp(1, MAX_GIDS);
+    attr.gids = roce.specific.feature.gids.clamp(1, MAX_GIDS);
     attr
 }

@@ -2,12 +2,12 @@
 
 //! The pages that hold a queue, and how commands name them.
 
-use crate::{
+use crate::hw::{
     admin::Slot,
     handle::{Create, Created, Handle},
     hardware::{succeeded, Failure, Hardware},
     page_list::PageList,
-    ring::{self, Dma, Memory as _}, //
+    ring::{self, Dma, Memory as _},
 };
 use ferry_abi::{
     admin::{Buffer, Command, Submission},

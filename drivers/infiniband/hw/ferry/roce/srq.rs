@@ -8,9 +8,9 @@ use super::{
     queue::{Backing, Pages, Ring},
     Roce, //
 };
-use crate::{
+use crate::hw::{
     handle::{Create, Handle},
-    hardware::{Name, Names}, //
+    hardware::{Name, Names},
 };
 use ferry_abi::{
     admin::{CqId, DeallocPd, DestroyCq},
@@ -131,10 +131,10 @@ impl<'a> Srq<'a> {
             KBox::pin_init(new_mutex!(queue), GFP_KERNEL)
         };
         let (handle, number) = backing.lend(hardware, shape.bytes(), command, hold)?;
-        let watch = roce
-            .own
-            .events
-            .watch(&handle, number.0, Owner::Srq(init.reference.clone()))?;
+        let watch =
+            roce.specific
+                .events
+                .watch(&handle, number.0, Owner::Srq(init.reference.clone()))?;
         let srq = Self {
             watch,
             handle,

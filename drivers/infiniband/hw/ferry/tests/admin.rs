@@ -3,7 +3,7 @@
 //! The admin queue's entries, and how completions find their commands.
 
 use super::*;
-use crate::admin::{Commands, Stray, DEPTH};
+use crate::hw::admin::{Commands, Stray, DEPTH};
 use ferry_abi::admin::{checksum, AhId, Completion, DestroyAh, Format, PdId, Submission};
 
 const COMMAND: DestroyAh = DestroyAh {

@@ -3,7 +3,7 @@
 //! Page lists, read back as a device would read them.
 
 use super::*;
-use crate::page_list::PageList;
+use crate::hw::page_list::PageList;
 use ferry_abi::admin::RegMr;
 use kernel::page::PAGE_SIZE;
 

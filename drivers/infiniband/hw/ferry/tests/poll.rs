@@ -8,8 +8,10 @@ use crate::{
         poll::{Member, MemberKey, Poller},
         work::{Work, WorkQueue},
     },
-    kernel_cq::Poll,
-    work::{Mode, Request},
+    kverbs::{
+        cq::Poll,
+        work::{Mode, Request},
+    }, //
 };
 use ferry_abi::{
     admin::Qpn,

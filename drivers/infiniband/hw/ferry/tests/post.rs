@@ -5,7 +5,7 @@
 use super::*;
 use crate::{
     efa::data::{RecvQueue, SendQueue, SendRules},
-    work::Mode,
+    kverbs::work::Mode, //
 };
 use ferry_abi::admin::{caps, AhId, QueuesFeature, Transport};
 use kernel::sync::Arc;

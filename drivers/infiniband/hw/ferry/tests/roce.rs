@@ -4,18 +4,17 @@
 
 use super::*;
 use crate::{
-    kernel_cq::Poll,
+    kverbs::{cq::Poll, work::Mode},
     roce::{
         address,
         data::{
             encode::SendRules,
             poll::{Poller, Source},
             shared::{Shared, SharedQueue, Slots},
-            work::{Posted, Work, WorkQueue}, //
+            work::{Posted, Work, WorkQueue},
         },
         qp::state::plan,
-    },
-    work::Mode,
+    }, //
 };
 use ferry_abi::roce::{
     admin::Transport,

@@ -5,7 +5,7 @@
 use super::*;
 use crate::{
     efa::{qp::state::plan, query::user_caps},
-    shared::Shared,
+    verbs::shared::Shared, //
 };
 use ferry_abi::admin::{ModifyQp, Transport};
 use rdma::qp::{Attr, Field, Mask, State};

@@ -4,8 +4,8 @@
 
 use crate::{
     efa::possible_access,
-    mr::FastRegion,
-    work::{registration, sge},
+    kverbs::work::{registration, sge},
+    verbs::mr::FastRegion, //
 };
 use ferry_abi::{
     admin::{caps, AhId, Key, Qpn, QueuesFeature, Transport},

@@ -4,9 +4,11 @@
 
 use super::work::WorkQueue;
 use crate::{
-    kernel_cq::{Poll, Watch},
-    ring::Memory,
-    work::{Doorbell, Mode, Request},
+    hw::ring::Memory,
+    kverbs::{
+        cq::{Poll, Watch},
+        work::{Doorbell, Mode, Request},
+    }, //
 };
 use ferry_abi::{
     admin::Qpn,

@@ -4,8 +4,8 @@
 
 use super::work::{Work, WorkQueue};
 use crate::{
-    ring::Memory,
-    work::{Doorbell, Mode, Request},
+    hw::ring::Memory,
+    kverbs::work::{Doorbell, Mode, Request}, //
 };
 use ferry_abi::{
     io::{self, RecvDescriptor},

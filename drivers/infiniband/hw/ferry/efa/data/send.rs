@@ -7,8 +7,8 @@ use super::{
     DescriptorRing, SendRules,
 };
 use crate::{
-    mr::FastRegion,
-    work::{Doorbell, Mode, Request},
+    kverbs::work::{Doorbell, Mode, Request},
+    verbs::mr::FastRegion, //
 };
 use ferry_abi::{admin::AhId, io::SendDescriptor};
 use kernel::{

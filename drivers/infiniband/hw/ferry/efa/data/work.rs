@@ -2,7 +2,7 @@
 
 //! The requests that a send or receive queue has outstanding.
 
-use crate::work::{Mode, Request};
+use crate::kverbs::work::{Mode, Request};
 use ferry_abi::ring::Cursor;
 use kernel::{
     prelude::*,

@@ -3,15 +3,16 @@
 //! Makes a queue pair, for a process or for a kernel client.
 
 use crate::{
-    bars::DOORBELL,
     efa::data::{self, KernelQp, RecvQueue, SendQueue, SendRules},
     efa::Efa,
-    features::MAX_DEPTH,
-    handle::{Create, Handle},
-    hardware::{InUse, Name, Names},
-    qp_handle::QpHandle,
-    ring::{self, Dma}, //
-    uar::{KernelUarLease, Uar},
+    hw::{
+        bars::DOORBELL,
+        features::MAX_DEPTH,
+        handle::{Create, Handle},
+        hardware::{InUse, Name, Names},
+        ring::{self, Dma},
+    },
+    verbs::{qp_handle::QpHandle, uar::KernelUarLease}, //
 };
 use ferry_abi::{
     admin::{
@@ -170,7 +171,7 @@ pub(super) fn for_user<'a>(
 
     let doorbell = efa.doorbells.share(user, reply.sq_doorbell, DOORBELL)?;
     let descriptors =
-        efa.own
+        efa.specific
             .descriptors
             .share(user, reply.sq_offset, request.sq_bytes as usize)?;
     let mut response = QpResponse {
@@ -233,7 +234,7 @@ pub(super) fn for_kernel<'a>(efa: &Efa<'a>, init: &mut Init<'_, Efa<'a>>) -> Res
     }
     init.capacity = capacity;
 
-    let (lease, uar) = Uar::for_kernel(efa)?;
+    let (lease, uar) = efa.kernel_uar()?;
     let client = KBox::new((lease, InUse::new(&efa.hardware)), GFP_KERNEL)?;
     let rq_bytes = rq_depth * size_of::<RecvDescriptor>() as u32;
     let memory = Arc::new(
@@ -257,7 +258,7 @@ pub(super) fn for_kernel<'a>(efa: &Efa<'a>, init: &mut Init<'_, Efa<'a>>) -> Res
         efa.features.device.caps,
     );
     let descriptors = efa
-        .own
+        .specific
         .descriptors
         .map(reply.sq_offset, sq_bytes as usize)?;
     let send = SendQueue::new(

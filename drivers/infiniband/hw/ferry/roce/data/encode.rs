@@ -3,9 +3,9 @@
 //! Checks a send request and writes its descriptor.
 
 use crate::{
-    mr::FastRegion,
+    kverbs::work::{registration, sge},
     roce::ACCESS,
-    work::{registration, sge}, //
+    verbs::mr::FastRegion, //
 };
 use ferry_abi::{
     admin::Key,

@@ -3,8 +3,8 @@
 //! Polling a completion queue, and flushing in software.
 
 use super::{shared::SharedQueue, work::WorkQueue};
-use crate::{
-    kernel_cq::{Poll, Watch},
+use crate::kverbs::{
+    cq::{Poll, Watch},
     work::{Mode, Request},
 };
 use ferry_abi::roce::{

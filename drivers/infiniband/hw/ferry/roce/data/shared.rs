@@ -3,7 +3,7 @@
 //! A shared receive queue, whose receives end in any order.
 
 use super::work::receive;
-use crate::work::{sge, Request};
+use crate::kverbs::work::{sge, Request};
 use ferry_abi::roce::queue::{Memory, Shape, WorkRing};
 use kernel::{
     prelude::*,

@@ -4,8 +4,8 @@
 
 use super::encode::SendRules;
 use crate::{
-    mr::FastRegion,
-    work::{sge, total_length, Mode, Request}, //
+    kverbs::work::{sge, total_length, Mode, Request},
+    verbs::mr::FastRegion, //
 };
 use ferry_abi::roce::{
     io::Address,

@@ -4,19 +4,20 @@
 
 use super::Parts;
 use crate::{
-    bars::DOORBELL,
-    handle::{Create, Handle},
-    hardware::{InUse, Name, Names},
-    qp_handle::{QpHandle, ToError},
+    hw::{
+        bars::DOORBELL,
+        handle::{Create, Handle},
+        hardware::{InUse, Name, Names},
+    },
     roce::{
         context::doorbell_of,
         data::KernelQp,
         events::{Owner, Watch},
         queue::Backing,
         srq::{self, Srq},
-        Roce, //
+        Roce,
     },
-    uar::Uar,
+    verbs::qp_handle::{QpHandle, ToError}, //
 };
 use ferry_abi::{
     admin::{self, DeallocPd, DeallocUar, DestroyCq, DestroyQp, QpState, Submission},
@@ -89,7 +90,7 @@ fn run<'a>(
         return Err(handle.abandon("QP number"));
     }
     Ok((
-        roce.own
+        roce.specific
             .events
             .watch(&handle, number.0, Owner::Qp(reference))?,
         handle,
@@ -152,7 +153,7 @@ pub(in crate::roce) fn create<'a>(
         let shared = srq.map(|srq| srq.kernel().ok_or(EINVAL)).transpose()?;
         let (pages, (lease, uar)) = (
             Backing::allocate(&roce.hardware, bytes)?,
-            Uar::for_kernel(roce)?,
+            roce.kernel_uar()?,
         );
         command.uar = uar;
         let doorbell = roce.doorbells.map(doorbell_of(uar), DOORBELL)?;

@@ -2,7 +2,10 @@
 
 //! A queue pair's attributes, between the core's form and the device's.
 
-use crate::{mr::known_access, roce::address};
+use crate::{
+    roce::address,
+    verbs::mr::known_access, //
+};
 use ferry_abi::roce::{
     access,
     admin::{QpAttributes, QpNumber}, //

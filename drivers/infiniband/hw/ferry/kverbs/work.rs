@@ -2,7 +2,7 @@
 
 //! What the kernel's data paths of both devices know of a queue and its requests.
 
-use crate::mr::{access_bits, FastRegion};
+use crate::verbs::mr::{access_bits, FastRegion};
 use ferry_abi::{
     admin::Key,
     io::{Registration, Sge},

@@ -7,7 +7,7 @@
 //! given to another process.
 
 use super::{succeeded, Failure, Hardware};
-use crate::admin::Slot;
+use crate::hw::admin::Slot;
 use ferry_abi::admin::{Command, Completion, Opcode, Status, Submission};
 use kernel::{
     prelude::*,

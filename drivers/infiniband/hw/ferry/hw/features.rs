@@ -2,7 +2,7 @@
 
 //! What the device can do, and what it is told about this machine.
 
-use crate::{
+use super::{
     hardware::{Failure, Hardware, Step},
     ring::{self, Memory}, //
 };

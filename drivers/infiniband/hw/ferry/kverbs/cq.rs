@@ -2,7 +2,8 @@
 
 //! A kernel client's completion queue: its lock, its members, and when the client is notified.
 
-use crate::{events::Listener, work::Mode};
+use super::work::Mode;
+use crate::hw::eq::Listener;
 use kernel::{
     prelude::*,
     sync::{new_spinlock_irq, Arc, SpinLockIrq}, //

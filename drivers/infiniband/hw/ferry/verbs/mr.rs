@@ -2,14 +2,16 @@
 
 //! Memory regions.
 
-use crate::{
-    counters::Counter,
+use super::{
     device::Ferry,
+    pd::Pd, //
+};
+use crate::hw::{
+    counters::Counter,
     handle::{Create, Handle, Parents},
     hardware::{Name, Names},
     page_list::PageList,
-    pd::Pd,
-    ring::{self, Dma, Memory}, //
+    ring::{self, Dma, Memory},
 };
 use ferry_abi::{
     admin::{AllocMr, Command, DeallocPd, DeregMr, Key, MrCreated, PdId, RegMr},
@@ -243,7 +245,7 @@ impl<'a> Mr<'a> {
     }
 
     #[cfg(CONFIG_INFINIBAND_ON_DEMAND_PAGING)]
-    pub(crate) fn hardware(&self) -> &crate::hardware::Hardware<'a> {
+    pub(crate) fn hardware(&self) -> &crate::hw::hardware::Hardware<'a> {
         &self.handle.hardware
     }
 

@@ -2,7 +2,7 @@
 
 //! An object in the device, and the memory that the device reaches through it.
 
-use crate::{
+use super::{
     admin::Slot,
     hardware::{succeeded, Failure, Hardware, Names, Step},
     routes::Retire, //

@@ -3,9 +3,9 @@
 //! Runs admin commands, and tells a late device from one that has lost its queue.
 
 use super::Hardware;
-use crate::{
+use crate::hw::{
     admin::{AdminQueue, Slot},
-    counters::Counter, //
+    counters::Counter,
 };
 use ferry_abi::{
     admin::{Command, Completion, Opcode, Status, Submission},

@@ -2,13 +2,13 @@
 
 //! User access regions: each process's own pages of the BARs, and the kernel's.
 
-use crate::{
-    device::Ferry,
+use super::shared::{Lease, Shared};
+use crate::hw::{
     handle::{Create, Handle},
-    shared::{Lease, Shared}, //
+    hardware::Hardware,
 };
 use ferry_abi::admin::{AllocUar, DeallocUar, UarId};
-use kernel::prelude::*;
+use kernel::{prelude::*, sync::Arc};
 
 pub(crate) struct Uar<'a>(Handle<'a, DeallocUar>);
 
@@ -25,14 +25,8 @@ impl Create for AllocUar {
 }
 
 impl<'a> Uar<'a> {
-    pub(crate) fn new<O>(ferry: &Ferry<'a, O>) -> Result<Self> {
-        Ok(Self(Handle::create(&ferry.hardware, &AllocUar {}, ())?.0))
-    }
-
-    pub(crate) fn for_kernel<O>(ferry: &Ferry<'a, O>) -> Result<(KernelUarLease<'a>, UarId)> {
-        ferry
-            .kernel_uar
-            .lease((), || Self::new(ferry), |uar| Ok(uar.id()))
+    pub(crate) fn new(hardware: &Arc<Hardware<'a>>) -> Result<Self> {
+        Ok(Self(Handle::create(hardware, &AllocUar {}, ())?.0))
     }
 
     pub(crate) fn id(&self) -> UarId {

@@ -2,7 +2,7 @@
 
 //! The admin queue: many commands in flight, each waited for by the thread that sent it.
 
-use crate::ring::Memory;
+use super::ring::Memory;
 use ferry_abi::{
     admin::{Completion, Format, Submission, ID_MASK},
     ring::Cursor, //

@@ -2,7 +2,7 @@
 
 //! Writes the pages of a region or a queue in the form that suits their number.
 
-use crate::ring::Memory;
+use super::ring::Memory;
 use ferry_abi::{
     admin::{Buffer, RegMr, Submission},
     page_list::{

@@ -2,7 +2,11 @@
 
 //! What both devices, and their ports, look like to verbs.
 
-use crate::{device::Ferry, features::Features, mr::MAX_FAST_PAGES};
+use super::{
+    device::Ferry,
+    mr::MAX_FAST_PAGES, //
+};
+use crate::hw::features::Features;
 
 use kernel::page::PAGE_SIZE;
 use rdma::{DeviceAttr, PortAttr, PortSpeed, PortWidth};

@@ -2,7 +2,7 @@
 
 //! The device's registers. They are written directly, but read through memory.
 
-use crate::ring::{self, Dma, Memory};
+use super::ring::{self, Dma, Memory};
 use ferry_abi::{
     admin::Format,
     regs::{self, ReadResponse, ResetReason},

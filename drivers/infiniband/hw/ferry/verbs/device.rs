@@ -2,29 +2,26 @@
 
 //! What both devices have, as their verbs need it.
 
-use crate::{
-    bars::Bar,
-    counters::Counter,
-    events::EventQueue,
-    features::Features,
-    hardware::Hardware,
-    uar::KernelUar, //
+use super::uar::{KernelUar, KernelUarLease, Uar};
+use crate::hw::{
+    bars::Bar, counters::Counter, eq::EventQueue, features::Features, hardware::Hardware,
 };
+use ferry_abi::admin::UarId;
 use kernel::{prelude::*, sync::Arc};
 use rdma::CqInit;
 
 /// The default partition, with full membership.
 const PKEY: u16 = 0xffff;
 
-/// A device, of which `O` is the part that only its kind has.
+/// A device, whose `specific` part only its kind has.
 pub(crate) struct Ferry<'a, O> {
     pub(crate) hardware: Arc<Hardware<'a>>,
     pub(crate) features: Features,
-    pub(crate) own: O,
+    pub(crate) specific: O,
     pub(crate) doorbells: Bar<'a>,
     /// One for each completion vector.
     pub(crate) eqs: KVec<Arc<EventQueue<'a>>>,
-    pub(crate) kernel_uar: KernelUar<'a>,
+    kernel_uar: KernelUar<'a>,
 }
 
 impl<'a, O> Ferry<'a, O> {
@@ -32,7 +29,7 @@ impl<'a, O> Ferry<'a, O> {
         hardware: Arc<Hardware<'a>>,
         features: Features,
         eqs: KVec<Arc<EventQueue<'a>>>,
-        own: O,
+        specific: O,
     ) -> Result<Self> {
         Ok(Self {
             doorbells: Bar::doorbells(&hardware, features.device.doorbell_bar.into())?,
@@ -40,7 +37,7 @@ impl<'a, O> Ferry<'a, O> {
             hardware,
             features,
             eqs,
-            own,
+            specific,
         })
     }
 
@@ -53,6 +50,11 @@ impl<'a, O> Ferry<'a, O> {
         identity.completion_vectors = self.eqs.len().max(1).try_into()?;
         let builder = rdma::Builder::new(self.hardware.pci.as_ref(), &identity, Ok(self))?;
         builder.kernel_verbs().dma_buf().health().counters()
+    }
+
+    pub(crate) fn kernel_uar(&self) -> Result<(KernelUarLease<'a>, UarId)> {
+        self.kernel_uar
+            .lease((), || Uar::new(&self.hardware), |uar| Ok(uar.id()))
     }
 
     /// Counts a verb that has failed.

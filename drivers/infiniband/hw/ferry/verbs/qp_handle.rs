@@ -2,7 +2,7 @@
 
 //! A queue pair in the device. That of a kernel client reaches memory which is not ours to keep.
 
-use crate::handle::Handle;
+use crate::hw::handle::Handle;
 use core::ops::Deref;
 use ferry_abi::admin::{Command, DestroyQp, Submission};
 use kernel::{

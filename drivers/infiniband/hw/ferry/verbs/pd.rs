@@ -2,10 +2,8 @@
 
 //! Protection domains.
 
-use crate::{
-    device::Ferry,
-    handle::{Create, Handle},
-};
+use super::device::Ferry;
+use crate::hw::handle::{Create, Handle};
 use ferry_abi::admin::{AllocPd, DeallocPd, PdId};
 use kernel::prelude::*;
 use rdma::Udata;
@@ -13,7 +11,7 @@ use rdma::Udata;
 /// A domain, of which `O` is the part that only one kind of device has.
 pub(crate) struct Pd<'a, O = ()> {
     handle: Handle<'a, DeallocPd>,
-    pub(crate) own: O,
+    pub(crate) specific: O,
     for_user: bool,
 }
 
@@ -26,12 +24,12 @@ impl Create for AllocPd {
 }
 
 impl<'a, O> Pd<'a, O> {
-    pub(crate) fn new<D>(ferry: &Ferry<'a, D>, udata: Option<&Udata>, own: O) -> Result<Self> {
+    pub(crate) fn new<D>(ferry: &Ferry<'a, D>, udata: Option<&Udata>, specific: O) -> Result<Self> {
         udata.map_or(Ok(()), Udata::no_request)?;
         let (handle, _) = Handle::create(&ferry.hardware, &AllocPd {}, ())?;
         Ok(Self {
             handle,
-            own,
+            specific,
             for_user: udata.is_some(),
         })
     }

@@ -2,7 +2,7 @@
 
 //! The BARs in which the device gives queues their places.
 
-use crate::hardware::Hardware;
+use super::hardware::Hardware;
 use ferry_abi::regs;
 use kernel::{page::PAGE_SIZE, prelude::*, sync::Arc};
 use rdma::{

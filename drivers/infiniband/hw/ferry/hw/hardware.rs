@@ -7,15 +7,15 @@
 //! that cannot be commanded any more loses its admin queue, and its queues run on.
 
 mod command;
+mod health;
 mod parked;
 
 pub(crate) use command::{succeeded, Failure};
 pub(crate) use parked::{Name, Names, Step};
 
-use crate::{
+use super::{
     admin::{self, AdminQueue},
     counters::{Counter, Counters},
-    events::AsyncEvents,
     registers::{Basics, Registers},
     ring::{self, Dma}, //
 };
@@ -24,6 +24,7 @@ use ferry_abi::{
     event::AsyncEvent,
     regs::{self, ResetReason}, //
 };
+use health::AsyncEvents;
 use kernel::{
     device::Bound,
     fmt::Arguments,

@@ -1,0 +1,47 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! `hw_counters`: the driver's and the device's.
+
+use super::device::Ferry;
+use crate::hw::counters::NAMES;
+use ferry_abi::admin::{caps, GetStats, StatsKind};
+use kernel::prelude::*;
+use rdma::Scope;
+
+impl<O> rdma::Counters for Ferry<'_, O>
+where
+    Self: rdma::Operations,
+{
+    fn device_counters(&self) -> impl Iterator<Item = &'static CStr> {
+        NAMES.iter().copied()
+    }
+
+    fn port_counters(&self) -> impl Iterator<Item = &'static CStr> {
+        StatsKind::ALL.iter().flat_map(|kind| kind.names()).copied()
+    }
+
+    fn read_counters(&self, scope: Scope, values: &mut [u64]) -> Result {
+        let mut values = values.iter_mut();
+        if scope == Scope::Device {
+            values
+                .zip(self.hardware.counters.values())
+                .for_each(|(value, counter)| *value = counter);
+            return Ok(());
+        }
+        for &kind in StatsKind::ALL {
+            let set = match kind {
+                StatsKind::RdmaWrite if !self.features.has(caps::RDMA_WRITE) => Default::default(),
+                _ => self.hardware.run(&GetStats {
+                    kind: kind as u8,
+                    ..Default::default()
+                })?,
+            };
+            values
+                .by_ref()
+                .take(kind.names().len())
+                .zip(set)
+                .for_each(|(value, counter)| *value = counter);
+        }
+        Ok(())
+    }
+}

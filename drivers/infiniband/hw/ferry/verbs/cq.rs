@@ -1,0 +1,13 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! A process's completion queue, as its event queue sees it.
+
+use crate::hw::eq::Listener;
+use rdma::Notifier;
+
+/// A process polls for itself, and learns of a dead device from the core.
+impl Listener for Notifier {
+    fn handle_event(&self) {
+        self.notify();
+    }
+}
