@@ -28,8 +28,12 @@ use std::{cell::UnsafeCell, ffi::c_int};
 #[repr(C)]
 pub(crate) struct Cq {
     verbs: UnsafeCell<c::verbs_cq>,
+    /// The completion that an extended poll has come to. Only this is locked from the start of a
+    /// poll to its end, so other verbs can be called in between.
+    current: Lock<c::ibv_wc>,
+    /// Locked after `current`.
     reader: Lock<Reader>,
-    /// Locked after `reader`. It is apart so that a CQ can be armed in the middle of a poll.
+    /// Locked after `reader`.
     alarm: Lock<Alarm>,
     users: Users,
     pd: Option<Held<Pd>>,
@@ -80,7 +84,8 @@ fn allocate(context: &Context, entries: u32, pd: Option<&Pd>) -> Result<(Shape, 
 
 /// # Safety
 ///
-/// As for `ibv_create_cq_ex`.
+/// `context` is a live context of this provider, and the channel and parent domain that `init`
+/// names are null or live.
 unsafe fn make(context: *mut c::ibv_context, init: &c::ibv_cq_init_attr_ex) -> Result<Heap<Cq>> {
     let pd = (init.comp_mask & c::IBV_CQ_INIT_ATTR_MASK_PD != 0)
         // SAFETY: By the caller's promise.
@@ -94,6 +99,7 @@ unsafe fn make(context: *mut c::ibv_context, init: &c::ibv_cq_init_attr_ex) -> R
     let words = unsafe { pages.words() };
     let cq = Heap::new(Cq {
         verbs: UnsafeCell::default(),
+        current: Lock::new(Default::default()),
         reader: Lock::new(Reader::new(ring, words, pages)),
         alarm: Lock::new(Alarm { ring, words }),
         users: Users::default(),

@@ -76,7 +76,8 @@ impl Srq {
 ///
 /// # Safety
 ///
-/// As for `ibv_create_srq_ex`.
+/// `context` is this provider's, and the CQ and XRC domain that `init` names are null or live for
+/// `'a`.
 unsafe fn xrc_cq<'a>(
     context: *mut c::ibv_context,
     init: &c::ibv_srq_init_attr_ex,
@@ -93,7 +94,8 @@ unsafe fn xrc_cq<'a>(
 
 /// # Safety
 ///
-/// As for `ibv_create_srq_ex`.
+/// `context` is a live context of this provider, and every object that `init` names is null or
+/// live.
 unsafe fn make(
     context: *mut c::ibv_context,
     init: &mut c::ibv_srq_init_attr_ex,

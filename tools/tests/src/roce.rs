@@ -45,6 +45,7 @@ pub(crate) fn plan(plan: &mut Plan) {
         .add_to(plan);
     Suite::new("roce/semantics", ONE)
         .files(SEMANTICS)
+        .files(&["verbs/agreement.c"])
         .group("roce/kernel_verbs")
         .cases("guest/kernel_verbs.sh", &["ud", "errors", "chain", "drain"])
         .files(&["guest/roce_kernel_verbs.sh"])

@@ -189,6 +189,23 @@ TEST(batches_are_all_or_nothing)
 	CHECK(!strcmp((char *)far->buffer, "abcdefghijklm"));
 }
 
+TEST(verbs_in_the_middle_of_a_poll)
+{
+	OPEN_PAIR();
+	for (int i = 0; i < 2; i++)
+		POST(near, IBV_WR_RDMA_WRITE, .id = i, .length = 8, REMOTE(far));
+	start_poll(near);
+	/* A deadlock must not wait for the runner's limit. */
+	alarm(30);
+	EQUAL(ibv_destroy_qp(MADE(create_qp(near))), 0);
+	EQUAL(ibv_resize_cq(near->cq, 2 * near->cq->cqe), 0);
+	EQUAL(near->cq_ex->wr_id, 0);
+	EVENTUALLY(!ibv_next_poll(near->cq_ex));
+	EQUAL(set_state(near->qp, IBV_QPS_RESET) ?: ibv_destroy_qp(near->qp), 0);
+	CHECK(near->cq_ex->wr_id == 1 && ibv_wc_read_opcode(near->cq_ex) == IBV_WC_RDMA_WRITE);
+	ibv_end_poll(near->cq_ex);
+}
+
 TEST(extended_cq)
 {
 	struct ibv_cq_ex *cq;

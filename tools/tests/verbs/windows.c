@@ -110,6 +110,48 @@ TEST(window_of_type_2)
 	}
 }
 
+TEST(bound_window_keeps_its_region)
+{
+	for (enum ibv_mw_type type = IBV_MW_TYPE_1; type <= IBV_MW_TYPE_2; type++) {
+		struct ibv_mw_bind_info binding;
+		struct ibv_mw *mw;
+
+		trying("type %d", type);
+		OPEN_PAIR();
+		binding = open_binding(IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_MW_BIND);
+		mw = MADE(ibv_alloc_mw(far->pd, type));
+		if (type == IBV_MW_TYPE_1)
+			EQUAL(bind_type_1(mw, binding), IBV_WC_SUCCESS);
+		else
+			bind_type_2(mw, binding);
+		CHECK(ibv_dereg_mr(binding.mr) != 0);
+		CHECK(ibv_rereg_mr(binding.mr, IBV_REREG_MR_CHANGE_ACCESS, NULL, NULL, 0, 0) != 0);
+		CHECK(WRITES(mw->rkey, 100));
+		post_receive(near, 0, 8);
+		SUCCEEDS(far, IBV_WR_SEND, .length = 8, .lkey = binding.mr->lkey);
+		EQUAL(ibv_dealloc_mw(mw) ?: ibv_dereg_mr(binding.mr), 0);
+	}
+}
+
+TEST(window_is_invalidated_only_through_its_qp)
+{
+	struct endpoint *second = OPEN(), sibling;
+	struct ibv_mw *mw;
+	uint32_t key;
+
+	OPEN_PAIR();
+	mw = MADE(ibv_alloc_mw(far->pd, IBV_MW_TYPE_2));
+	key = bind_type_2(mw, open_binding(IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_MW_BIND));
+	sibling = *far;
+	sibling.qp = MADE(create_qp(far));
+	join(second, &sibling);
+	EQUAL(STATUS(&sibling, IBV_WR_LOCAL_INV, .immediate = key), IBV_WC_MW_BIND_ERR);
+	join(second, &sibling);
+	post_receive(&sibling, PAGE, 8);
+	EQUAL(STATUS(second, IBV_WR_SEND_WITH_INV, .immediate = key), IBV_WC_REM_ACCESS_ERR);
+	CHECK(WRITES(key, 120));
+}
+
 TEST(region_is_registered_again)
 {
 	struct ibv_mr *mr;

@@ -1,8 +1,8 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! `ibv_start_poll` and its kin. The reader stays locked from a start that succeeds to the end.
+//! `ibv_start_poll` and its kin. The current completion stays locked from a start that succeeds to the end.
 
-use super::{Cq, reader::Reader};
+use super::Cq;
 use crate::{
     bindings as c,
     error::{EINVAL, ENOENT},
@@ -24,19 +24,21 @@ pub(super) const FIELDS: u64 = (c::IBV_WC_EX_WITH_BYTE_LEN
 ///
 /// `cq` is this provider's, and the caller is in the middle of polling it.
 #[inline]
-unsafe fn resume<'a>(cq: *mut c::ibv_cq_ex) -> Guard<'a, Reader> {
+unsafe fn resume<'a>(cq: *mut c::ibv_cq_ex) -> Guard<'a, c::ibv_wc> {
     // SAFETY: Each verb of a poll but the last keeps the lock.
-    unsafe { Cq::from_verbs(cq.cast()).reader.resume() }
+    unsafe { Cq::from_verbs(cq.cast()).current.resume() }
 }
 
 /// # Safety
 ///
-/// `reader` is `cq`'s.
+/// `cq` is this provider's, and `current` is its locked completion.
 #[inline(always)]
-unsafe fn advance(cq: *mut c::ibv_cq_ex, reader: &mut Reader) -> c_int {
-    let Some(completion) = reader.next() else { return ENOENT.0 };
-    reader.current = completion;
-    // SAFETY: These fields are the poller's, who has the reader's lock.
+unsafe fn advance(cq: *mut c::ibv_cq_ex, current: &mut c::ibv_wc) -> c_int {
+    // SAFETY: By the caller's promise.
+    let next = unsafe { Cq::from_verbs(cq.cast()) }.reader.lock().next();
+    let Some(completion) = next else { return ENOENT.0 };
+    *current = completion;
+    // SAFETY: These fields are the poller's, who has the lock of `current`.
     unsafe { ((*cq).wr_id, (*cq).status) = (completion.wr_id, completion.status) };
     0
 }
@@ -47,10 +49,10 @@ unsafe extern "C" fn start(cq: *mut c::ibv_cq_ex, options: *mut c::ibv_poll_cq_a
         if options.as_ref().is_some_and(|options| options.comp_mask != 0) {
             return EINVAL.0;
         }
-        let mut reader = Cq::from_verbs(cq.cast()).reader.lock();
-        let status = advance(cq, &mut reader);
+        let mut current = Cq::from_verbs(cq.cast()).current.lock();
+        let status = advance(cq, &mut current);
         if status == 0 {
-            reader.keep();
+            current.keep();
         }
         status
     }
@@ -59,9 +61,9 @@ unsafe extern "C" fn start(cq: *mut c::ibv_cq_ex, options: *mut c::ibv_poll_cq_a
 unsafe extern "C" fn next(cq: *mut c::ibv_cq_ex) -> c_int {
     // SAFETY: The verbs' contract.
     unsafe {
-        let mut reader = resume(cq);
-        let status = advance(cq, &mut reader);
-        reader.keep();
+        let mut current = resume(cq);
+        let status = advance(cq, &mut current);
+        current.keep();
         status
     }
 }
@@ -77,9 +79,9 @@ macro_rules! reader {
         unsafe extern "C" fn read(cq: *mut c::ibv_cq_ex) -> $type {
             // SAFETY: The verbs' contract. A union's members here are all plain numbers.
             unsafe {
-                let reader = resume(cq);
-                let value = reader.current.$($field).+;
-                reader.keep();
+                let current = resume(cq);
+                let value = current.$($field).+;
+                current.keep();
                 value.into()
             }
         }

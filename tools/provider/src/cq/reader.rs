@@ -16,14 +16,12 @@ pub(super) struct Reader {
     ring: CompletionRing,
     words: Words,
     pub(super) sources: Sources,
-    /// The completion that an extended poll has come to.
-    pub(super) current: c::ibv_wc,
     pages: Pages,
 }
 
 impl Reader {
     pub(super) fn new(ring: CompletionRing, words: Words, pages: Pages) -> Self {
-        Self { ring, words, sources: Sources::default(), current: Default::default(), pages }
+        Self { ring, words, sources: Sources::default(), pages }
     }
 
     /// Follows the device to a new ring, and frees the old one.

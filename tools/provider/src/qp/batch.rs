@@ -79,7 +79,8 @@ unsafe fn sender<'a>(qp: Verbs) -> &'a Sender {
 
 /// # Safety
 ///
-/// As for [`sender`], and the caller is in the middle of a batch. So it is for all that follows.
+/// `qp` was given these verbs by [`install`], and this thread is between its `wr_start` and its
+/// `wr_complete` or `wr_abort`. It lives for `'a`.
 #[inline(always)]
 unsafe fn resume<'a>(qp: Verbs) -> (&'a Sender, Guard<'a, (WorkRing, Batch)>) {
     // SAFETY: Each verb of a batch but the last keeps the lock.
@@ -90,7 +91,8 @@ unsafe fn resume<'a>(qp: Verbs) -> (&'a Sender, Guard<'a, (WorkRing, Batch)>) {
 ///
 /// # Safety
 ///
-/// As for [`resume`].
+/// `qp` was given these verbs by [`install`], and this thread is between its `wr_start` and its
+/// `wr_complete` or `wr_abort`.
 #[inline(always)]
 unsafe fn step(qp: Verbs, step: impl FnOnce(&Sender, &mut WorkRing, &mut Batch) -> Result) {
     // SAFETY: By the caller's promise.
@@ -108,7 +110,8 @@ unsafe fn step(qp: Verbs, step: impl FnOnce(&Sender, &mut WorkRing, &mut Batch) 
 ///
 /// # Safety
 ///
-/// As for [`resume`].
+/// `qp` was given these verbs by [`install`], and this thread is between its `wr_start` and its
+/// `wr_complete` or `wr_abort`.
 #[inline(always)]
 unsafe fn begin(qp: Verbs, request: Result<Request>) {
     // SAFETY: By the caller's promise. The two fields are for whoever is in a batch.
@@ -129,7 +132,8 @@ unsafe fn begin(qp: Verbs, request: Result<Request>) {
 ///
 /// # Safety
 ///
-/// As for [`resume`].
+/// `qp` was given these verbs by [`install`], and this thread is between its `wr_start` and its
+/// `wr_complete` or `wr_abort`.
 #[inline(always)]
 unsafe fn set_data(qp: Verbs, put: impl FnOnce(&mut Request, &WorkRing, &Sender) -> Result) {
     // SAFETY: By the caller's promise.

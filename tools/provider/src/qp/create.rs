@@ -61,7 +61,7 @@ fn shapes(context: &Context, cap: &c::ibv_qp_cap, receives: bool) -> Result<(Sha
 ///
 /// # Safety
 ///
-/// As for `ibv_create_qp_ex`.
+/// `verbs` is a live context of this provider, and every object that `init` names is null or live.
 unsafe fn with_queues(
     verbs: *mut c::ibv_context,
     init: &mut c::ibv_qp_init_attr_ex,
@@ -122,7 +122,7 @@ unsafe fn with_queues(
 ///
 /// # Safety
 ///
-/// As for `ibv_create_qp_ex`, and the objects that `init` names have been checked.
+/// `context` is a live context of this provider, and the objects that `init` names are its own.
 unsafe fn submit<Request>(
     context: *mut c::ibv_context,
     init: &mut c::ibv_qp_init_attr_ex,
@@ -143,7 +143,8 @@ unsafe fn submit<Request>(
 ///
 /// # Safety
 ///
-/// As for `ibv_create_qp_ex`.
+/// `context` is a live context of this provider, and every object that `init` names is null or
+/// live.
 unsafe fn make(
     context: *mut c::ibv_context,
     mut init: c::ibv_qp_init_attr_ex,

@@ -22,7 +22,7 @@ use std::ffi::c_int;
 
 /// # Safety
 ///
-/// As for [`post_each`].
+/// `list` is null or starts a valid list of requests, and `bad` is valid for writes.
 #[cold]
 unsafe fn refuse<T: Linked>(list: *mut T, bad: *mut *mut T) -> c_int {
     // SAFETY: By the caller's promise.
@@ -33,7 +33,7 @@ unsafe fn refuse<T: Linked>(list: *mut T, bad: *mut *mut T) -> c_int {
 ///
 /// # Safety
 ///
-/// As for [`post_each`].
+/// `list` is null or starts a valid list of requests, and `bad` is valid for writes.
 #[inline(always)]
 unsafe fn post<T: Linked, U>(
     (qp, queue): (&Qp, &WorkQueue<U>),

@@ -43,7 +43,8 @@ impl SharedQueue {
 
     /// # Safety
     ///
-    /// As for `ibv_post_srq_recv`.
+    /// `list` is null or starts a list of requests whose buffer arrays are valid, and `bad` is
+    /// valid for writes.
     #[inline(always)]
     pub(super) unsafe fn post(
         &self,
