@@ -132,6 +132,10 @@ pub struct DeviceAttr {
     pub max_srq_wr: u32,
     pub max_srq_sge: u32,
     pub local_ca_ack_delay: u8,
+    /// With a mask, a process can ask for [timestamps](crate::CqInit::timestamps).
+    pub timestamp_mask: u64,
+    /// In kHz.
+    pub hca_core_clock: u64,
     pub capabilities: Capabilities,
     /// Whether it has atomic operations, which are atomic among its own.
     pub atomics: bool,
@@ -192,6 +196,8 @@ unsafe extern "C" fn query_device<T: Operations>(
         out.max_srq_wr = attr.max_srq_wr;
         out.max_srq_sge = attr.max_srq_sge;
         out.local_ca_ack_delay = attr.local_ca_ack_delay;
+        out.timestamp_mask = attr.timestamp_mask;
+        out.hca_core_clock = attr.hca_core_clock;
         out.device_cap_flags = attr.capabilities.known();
         if attr.capabilities.contains(Capability::SystemImageGuid) {
             out.sys_image_guid = guid;

@@ -30,6 +30,9 @@ pub struct CqInit {
     pub vector: u32,
     /// For telling the queue's owner of completions.
     pub notifier: Arc<Notifier>,
+    /// Completions should have timestamps. Only a process asks for that, and only of a device
+    /// that has a [mask](crate::DeviceAttr::timestamp_mask) for them.
+    pub timestamps: bool,
 }
 
 pub(crate) fn ops<T: Operations>() -> &'static bindings::ib_device_ops {
@@ -65,9 +68,16 @@ pub(crate) unsafe extern "C" fn create_cq<T: Operations>(
         // SAFETY: They are the attributes of the running system call.
         false => unsafe { bindings::rdma_rs_attrs_udata(attrs) },
     };
+    // SAFETY: The core has set the CQ's device, whose attributes no longer change.
+    let has_clock = unsafe { (*(*cq).device).attrs.timestamp_mask } != 0;
+    let timestamps = has_clock
+        && !udata.is_null()
+        && attr.flags == bindings::IB_UVERBS_CQ_FLAGS_TIMESTAMP_COMPLETION;
     // A driver is told of neither, so it would ignore what the caller asked for.
     // SAFETY: The udata is null, or belongs to the running system call.
-    if attr.flags != 0 || unsafe { Udata::refuse_attributes(udata, &OWN_BUFFER) }.is_err() {
+    if (attr.flags != 0 && !timestamps)
+        || unsafe { Udata::refuse_attributes(udata, &OWN_BUFFER) }.is_err()
+    {
         return EOPNOTSUPP.to_errno();
     }
     status(
@@ -76,6 +86,7 @@ pub(crate) unsafe extern "C" fn create_cq<T: Operations>(
                 entries: attr.cqe,
                 vector: attr.comp_vector,
                 notifier: subscription.notifier(),
+                timestamps,
             };
             // SAFETY: The core passes an allocation of the size that the table names with its device
             // set, which it does not touch meanwhile. It destroys a user's CQ before its context, and

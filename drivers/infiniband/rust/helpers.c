@@ -16,7 +16,9 @@
 #include <linux/version.h>
 #include <net/netlink.h>
 #include <rdma/ib_addr.h>
+#include <rdma/ib_cache.h>
 #include <rdma/ib_mad.h>
+#include <rdma/ib_pma.h>
 #include <rdma/ib_umem.h>
 #include <rdma/ib_umem_odp.h>
 #include <rdma/ib_user_ioctl_cmds.h>

@@ -16,6 +16,7 @@
 //! |---|---|---|
 //! | Posting and polling by kernel clients | [`KernelVerbs`] | [`Builder::kernel_verbs`] |
 //! | `hw_counters` | [`Counters`] | [`Builder::counters`] |
+//! | A port's standard `counters` | [`pma::PerformanceManagement`] | [`Builder::performance_management`] |
 //! | Regions from dma-bufs | none | [`Builder::dma_buf`] |
 //! | An ioctl that describes a region | [`MrQuery`] | [`Builder::mr_query`] |
 //! | Noticing a dead device | [`Health`] | [`Builder::health`] |
@@ -76,6 +77,7 @@ pub mod odp;
 mod operations;
 mod outstanding;
 mod pd;
+pub mod pma;
 mod port;
 pub mod qp;
 pub mod roce;

@@ -23,6 +23,55 @@ use kernel::{
 /// The number of the only port.
 const PORT: u32 = 1;
 
+c_enum! {
+    /// The protocol that an address is for.
+    #[non_exhaustive]
+    GidType {
+        /// RoCE v1, directly on Ethernet.
+        RoceV1 = IB_GID_TYPE_ROCE,
+        /// RoCE v2, on UDP.
+        RoceV2 = IB_GID_TYPE_ROCE_UDP_ENCAP,
+    }
+}
+
+/// An address of the port's interface, or of one that is stacked on it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct GidEntry {
+    /// The address.
+    pub gid: Gid,
+    /// Its protocol.
+    pub gid_type: GidType,
+    /// The VLAN whose tag its frames have.
+    pub vlan: Option<u16>,
+    /// The Ethernet address of its interface.
+    pub mac: [u8; 6],
+}
+
+impl GidEntry {
+    /// # Safety
+    ///
+    /// `entry` is an entry of a port's table, and stays one meanwhile.
+    unsafe fn read(entry: *const bindings::ib_gid_attr) -> Result<Self> {
+        let (mut vlan, mut mac) = (0, [0; 6]);
+        // SAFETY: The caller vouches for the entry, and there is room for an Ethernet address.
+        let (status, gid, gid_type) = unsafe {
+            (
+                bindings::rdma_read_gid_l2_fields(entry, &mut vlan, mac.as_mut_ptr()),
+                Gid::read(&raw const (*entry).gid),
+                (*entry).gid_type,
+            )
+        };
+        to_result(status)?;
+        Ok(Self {
+            gid,
+            gid_type: gid_type.try_into()?,
+            vlan: (vlan != u16::MAX).then_some(vlan),
+            mac,
+        })
+    }
+}
+
 /// A driver of a device with one RoCE v2 port.
 ///
 /// The core fills the port's address table from its network interface. It also makes a QP of
@@ -31,6 +80,11 @@ const PORT: u32 = 1;
 pub trait Roce: Operations {
     /// Sets an entry of the address table, or empties it.
     fn set_gid(&self, index: u16, gid: Option<Gid>) -> Result;
+
+    /// Sets an entry, for a driver that wants to know more than its address.
+    fn add_gid(&self, index: u16, entry: &GidEntry) -> Result {
+        self.set_gid(index, Some(entry.gid))
+    }
 
     /// The interface's frames now have room for so many bytes of payload, one of InfiniBand's MTUs.
     ///
@@ -291,14 +345,14 @@ unsafe extern "C" fn add_gid<T: Roce>(
     _: *mut *mut c_void,
 ) -> c_int {
     // SAFETY: The core passes an entry of its device's table.
-    let (driver, index, gid) = unsafe {
+    let (driver, index, entry) = unsafe {
         (
             Device::<T>::driver((*entry).device),
             (*entry).index,
-            Gid::read(&raw const (*entry).gid),
+            GidEntry::read(entry),
         )
     };
-    status(driver.set_gid(index, Some(gid)))
+    status(entry.and_then(|entry| driver.add_gid(index, &entry)))
 }
 
 /// # Safety

@@ -109,6 +109,8 @@ pub struct Completion {
     pub network: Option<Network>,
     /// The datagram's service level.
     pub service_level: u8,
+    /// The datagram's VLAN.
+    pub vlan: Option<u16>,
 }
 
 impl Completion {
@@ -126,6 +128,7 @@ impl Completion {
             invalidated: None,
             network: None,
             service_level: 0,
+            vlan: None,
         }
     }
 }
@@ -196,6 +199,10 @@ impl Completions<'_> {
             (wc.network_hdr_type, wc.sl, wc.port_num) =
                 (network as u8, completion.service_level, 1);
             wc.wc_flags |= (bindings::IB_WC_GRH | bindings::IB_WC_WITH_NETWORK_HDR_TYPE) as i32;
+        }
+        if let Some(vlan) = completion.vlan {
+            wc.vlan_id = vlan;
+            wc.wc_flags |= bindings::IB_WC_WITH_VLAN as i32;
         }
         self.filled += 1;
     }

@@ -32,6 +32,18 @@ perftest() {
 # write_rate NAME COUNT
 write_rate() { perftest "print \"$1\", \$5 * 1e6" ib_write_bw -s 64 -n "$2"; }
 
+# bandwidth COUNT
+bandwidth() {
+	local verb
+	for verb in write read; do perftest "print \"$verb\", \$4" "ib_${verb}_bw" -s 1048576 -n "$1"; done
+}
+
+part_bandwidth() {
+	for _ in $runs; do
+		case $device in rxe*) bandwidth 100 ;; *) bandwidth 2000 ;; esac
+	done
+}
+
 part_transfer() {
 	for _ in $runs; do
 		# shellcheck disable=SC2016
@@ -40,9 +52,7 @@ part_transfer() {
 		rxe* | siw*) write_rate rate 10000 ;;
 		*)
 			write_rate rate 100000
-			for verb in write read; do
-				perftest "print \"$verb\", \$4" "ib_${verb}_bw" -s 1048576 -n 2000
-			done
+			bandwidth 2000
 			;;
 		esac
 	done
@@ -60,7 +70,7 @@ take_turns() {
 
 part_control() {
 	address=$(basename "$(readlink "/sys/class/infiniband/$device/device")")
-	modprobe efa
+	modprobe ferry
 	for _ in $runs; do
 		# These are quick, and vary most.
 		for work in {pd,cq,qp,ah,context,mr4k,mr2m}{,,} mr1g bytes; do

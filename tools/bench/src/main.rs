@@ -18,7 +18,11 @@ const MODES: [&str; 2] = ["trap", "poll"];
 const MANY_QPS: &str = "--set max-qp=4096";
 
 fn measure(samples: &mut Samples) {
-    samples.in_guests("control", &format!("--doorbell trap --memory 3G {MANY_QPS}"), "control");
+    samples.in_guests(
+        "control",
+        &format!("--driver efa --doorbell trap --memory 3G {MANY_QPS}"),
+        "control",
+    );
     for device in ["rxe", "siw"] {
         samples.in_guests(
             &format!("transfer/{device}"),
@@ -48,6 +52,8 @@ fn measure(samples: &mut Samples) {
             "crowd",
         );
     }
+    samples.in_guests("packets/rxe", "--guests 2 --device rxe", "bandwidth");
+    samples.in_guests("packets/roce", "--guests 2 --device roce --link packets", "bandwidth");
     samples.on_host("transfer/memcpy", host::memcpy);
     samples.in_guests("nvme/rxe", "--guests 2 --device rxe", "nvme");
     samples.in_guests("nvme/roce", "--guests 2 --device roce --doorbell trap", "nvme");

@@ -170,6 +170,11 @@ pub(crate) fn all(samples: &Samples) -> Vec<Row> {
     rows.control();
     rows.transfers("efa", "SRD");
     rows.transfers("roce", "RC");
+    for verb in ["write", "read"] {
+        let [ours, theirs] = ["roce", "rxe"].map(|device| format!("packets/{device}/{verb}"));
+        let work = format!("RC 1 MiB {verb} bandwidth over packets");
+        rows.pair(&work, "MiB/s", [&ours, &theirs, "rxe"], Target::AtLeast(10.0));
+    }
     rows.pair(
         "NVMe-oF 4 KiB reads at depth 32",
         "1/s",

@@ -24,7 +24,7 @@ pub(crate) struct Samples {
 /// `ferry run` with `options`, running a part of the guests' script.
 pub(crate) fn ferry(options: &str, part: &str) -> Command {
     let mut command = Command::new("build/ferry");
-    command.args(["run", "--kernel", "fast", "--timeout", "600", "--share", "."]);
+    command.args(["run", "--timeout", "600", "--share", "."]);
     command.args(options.split(' '));
     command.args(["--", "bash", "tools/bench/guest/bench.sh", part, &RUNS.to_string()]);
     command.stdin(Stdio::null()).stderr(Stdio::inherit());

@@ -32,6 +32,10 @@ pub(crate) enum Kind {
     Unreachable,
     Fatal,
     Clear,
+    PacketLoss,
+    PacketDuplicate,
+    PacketReorder,
+    PacketCorrupt,
 }
 
 /// Where a fault can strike.
@@ -46,6 +50,8 @@ pub(crate) enum Site {
     Arrival,
     /// A datagram is on the wire.
     Datagram,
+    /// A guest has put a RoCE packet on the wire.
+    Packet,
     Completion,
 }
 
@@ -71,6 +77,12 @@ impl Fault {
         self.kind.is_event() && self.nth.is_none()
     }
 
+    /// Whether it strikes only on the packet link.
+    pub fn needs_packets(&self) -> bool {
+        use Kind::*;
+        matches!(self.kind, PacketLoss | PacketDuplicate | PacketReorder | PacketCorrupt)
+    }
+
     fn strikes_at(&self, site: Site) -> bool {
         match (self.kind, site) {
             (kind, Site::Admin(opcode)) => {
@@ -81,6 +93,7 @@ impl Fault {
             | (Kind::Rnr, Site::Arrival)
             | (Kind::UdLoss, Site::Datagram)
             | (Kind::CompletionWild, Site::Completion) => true,
+            (_, Site::Packet) => self.needs_packets(),
             (kind, Site::Request) => kind.is_event(),
             _ => false,
         }

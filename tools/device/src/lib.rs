@@ -8,6 +8,9 @@
 //! passes on the guests' accesses, and calls [`Network::run_nic`] after each and [`Network::run`]
 //! whenever a time that one of them returned has come. From one thread, the same seed, accesses and
 //! times give the same results.
+//!
+//! RoCE NICs exchange packets once the owner has given them a [`Switch`]. It then passes the frames
+//! of the switch's ports to [`Network::forward`].
 
 #![warn(missing_docs)]
 
@@ -30,7 +33,8 @@ mod table;
 pub use bar::Region;
 pub use config::{Config, Model, Profile, SettingError};
 pub use fault::{Fault, FaultError};
+pub use link::{Interface, Switch};
 pub use memory::{DmaFault, GuestMemory};
-pub use network::{Clock, Network};
-pub use nic::InterruptLine;
+pub use network::Network;
+pub use nic::{Clock, InterruptLine};
 pub use roce::mac_address;

@@ -2,10 +2,14 @@
 
 //! How NICs reach each other.
 
-mod direct;
+mod ethernet;
 mod payload;
+mod runner;
+mod switch;
 mod topology;
 
-pub(crate) use direct::{BURST, DirectLink, Endpoint, RETRY_INTERVAL, Transmit};
+pub(crate) use ethernet::Ethernet;
 pub(crate) use payload::{Payload, PayloadBuffer};
+pub(crate) use runner::{BURST, Endpoint, RETRY_INTERVAL, Runner, Transmit};
+pub use switch::{Interface, Switch};
 pub(crate) use topology::Topology;

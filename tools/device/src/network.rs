@@ -7,11 +7,11 @@ use crate::{
     config::{Config, Model},
     efa::Efa,
     fault::{Fault, Kind, Strike},
-    link::{DirectLink, Endpoint, Topology},
+    link::{Endpoint, Ethernet, Runner, Switch, Topology},
     memory::GuestMemory,
-    nic::{self, Device, InterruptLine, Nic},
+    nic::{self, Clock, Device, InterruptLine, Nic},
     random::Seed,
-    roce::Roce,
+    roce::{Roce, Wire},
     trace::Trace,
 };
 use parking_lot::{MappedMutexGuard, MutexGuard};
@@ -25,9 +25,6 @@ use std::{
     time::Duration,
 };
 use vm_memory::MmapRegion;
-
-/// Tells the time since any fixed moment.
-pub type Clock = Box<dyn Fn() -> Duration + Send + Sync>;
 
 enum Nics {
     Efa(Vec<Endpoint<Efa>>),
@@ -43,6 +40,7 @@ pub struct Network {
     clock: Clock,
     nics: Nics,
     topology: Topology,
+    ethernet: Option<Ethernet>,
     /// A fault has been armed that a request sets off.
     has_deferred_faults: AtomicBool,
 }
@@ -53,14 +51,48 @@ impl Network {
         let count = lines.len();
         let seeds = (0..).map(|index| Seed(seed).branch(index));
         let parts = lines.into_iter().zip(seeds).enumerate();
-        let nics = parts.map(|(index, (line, seed))| (Nic::new(index, config, seed, line), seed));
+        let nics = parts.map(|(index, (line, seed))| {
+            (Nic::new(index, config, seed, line, clock.clone()), seed)
+        });
         let nics = match config.model {
             Model::Efa => Nics::Efa(
                 nics.map(|(nic, seed)| Endpoint::new(Efa::new(nic, seed, count))).collect(),
             ),
             Model::Roce => Nics::Roce(nics.map(|(nic, _)| Endpoint::new(Roce::new(nic))).collect()),
         };
-        Self { clock, nics, topology: Topology::new(count), has_deferred_faults: false.into() }
+        // One more for an uplink.
+        let topology = Topology::new(count + 1);
+        Self { clock, nics, topology, ethernet: None, has_deferred_faults: false.into() }
+    }
+
+    /// Puts RoCE NICs on the packet link. Each shares a port of `switch`, from 0 on, with its guest's
+    /// network interface; one more port may be an uplink. The first guest has the number `first`.
+    pub fn with_switch(mut self, switch: Switch, first: usize) -> Self {
+        let Nics::Roce(all) = &mut self.nics else { panic!("only RoCE has packets") };
+        for (endpoint, guest) in all.iter_mut().zip(first..) {
+            let device = endpoint.device.get_mut();
+            device.nic_mut().host.guest = guest;
+            device.use_wire();
+        }
+        Self { ethernet: Some(Ethernet::new(switch, all.len())), ..self }
+    }
+
+    /// Whether it has a switch.
+    pub fn has_packets(&self) -> bool {
+        self.ethernet.is_some()
+    }
+
+    /// Passes on frames that have come in at a port of the switch. Then runs the NICs that they have
+    /// reached, and says how long it is until [`Self::run`] has more to do because of them.
+    pub fn forward<'a>(
+        &self,
+        port: usize,
+        frames: impl Iterator<Item = &'a [u8]>,
+    ) -> Option<Duration> {
+        let (Nics::Roce(all), Some(ethernet)) = (&self.nics, &self.ethernet) else { return None };
+        let mut runner = Runner::new(all, &self.topology, Some(ethernet), (self.clock)());
+        Wire::new(&mut runner, ethernet).forward(port, frames);
+        runner.into_visited().into_iter().filter_map(|nic| self.run_nic(nic)).min()
     }
 
     fn lock(&self, nic: usize) -> MappedMutexGuard<'_, dyn Device> {
@@ -108,7 +140,10 @@ impl Network {
     /// A guest reads. What is not there reads as zero.
     pub fn read(&self, nic: usize, region: Region, offset: u64, data: &mut [u8]) {
         data.fill(0);
-        self.lock(nic).nic().read(region, offset as usize, data);
+        match region {
+            Region::Doorbells => self.lock(nic).read_doorbells(offset as usize, data),
+            _ => self.lock(nic).nic().read(region, offset as usize, data),
+        }
     }
 
     /// A guest writes.
@@ -127,8 +162,10 @@ impl Network {
         self.apply_deferred_faults(nic);
         let now = (self.clock)();
         let wait = match &self.nics {
-            Nics::Efa(all) => DirectLink::new(all, &self.topology, now).run(nic),
-            Nics::Roce(all) => DirectLink::new(all, &self.topology, now).run(nic),
+            Nics::Efa(all) => Runner::new(all, &self.topology, None, now).run(nic),
+            Nics::Roce(all) => {
+                Runner::new(all, &self.topology, self.ethernet.as_ref(), now).run(nic)
+            }
         };
         if self.apply_deferred_faults(nic) { Some(Duration::ZERO) } else { wait }
     }
@@ -139,7 +176,9 @@ impl Network {
             return false;
         }
         let due = std::mem::take(&mut self.lock(nic).nic_mut().faults.due);
-        due.into_iter().map(|strike| self.apply(nic, strike)).count() > 0
+        let has_any = !due.is_empty();
+        due.into_iter().for_each(|strike| self.apply(nic, strike));
+        has_any
     }
 
     /// Runs every NIC, and says how long it is until there is more to do.
@@ -149,6 +188,7 @@ impl Network {
 
     /// Makes a fault happen, or sets it to wait for its occasion.
     pub fn inject(&self, fault: &Fault) {
+        self.ethernet.iter().filter(|_| fault.needs_packets()).for_each(Ethernet::expect_faults);
         for nic in (0..self.nics()).filter(|&nic| fault.guest.is_none_or(|guest| guest == nic)) {
             if fault.is_immediate() {
                 let strike = self.lock(nic).nic_mut().faults.strike_now(fault);

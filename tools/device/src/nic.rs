@@ -18,11 +18,11 @@ mod scheduler;
 mod use_counts;
 
 pub(crate) use admin::Exchange;
-pub(crate) use counters::Counter;
+pub(crate) use counters::{Counter, Frames};
 pub(crate) use device::{Device, power_cycle, write};
 pub(crate) use features::give_feature;
 pub(crate) use host::Host;
-pub use host::InterruptLine;
+pub use host::{Clock, InterruptLine};
 pub(crate) use mr::{Mrs, RegionId};
 pub(crate) use ring::Ring;
 pub(crate) use scheduler::{Scheduler, Ticket};
@@ -30,7 +30,7 @@ pub(crate) use use_counts::UseCounts;
 
 use crate::{
     bar::Region,
-    config::Config,
+    config::{Config, Model},
     fault::{Faults, Site},
     random::Seed,
 };
@@ -87,9 +87,15 @@ pub(crate) fn owner_of(gid: [u8; 16]) -> Option<usize> {
 }
 
 impl Nic {
-    pub(crate) fn new(index: usize, config: &Config, seed: Seed, interrupt: InterruptLine) -> Self {
+    pub(crate) fn new(
+        index: usize,
+        config: &Config,
+        seed: Seed,
+        interrupt: InterruptLine,
+        clock: Clock,
+    ) -> Self {
         Self {
-            host: Host::new(index, interrupt),
+            host: Host::new(index, interrupt, clock),
             config: config.clone(),
             counters: counters::Counters::new(config),
             faults: Faults::new(seed),
@@ -210,6 +216,9 @@ impl Nic {
         let mut counters = self.counters.list(self.config.model);
         counters.push(("dma_faults", self.host.memory.faults().0));
         counters.push(("injected_faults", self.faults.struck()));
+        if self.config.model == Model::Roce {
+            counters.extend(self.counters.list_port());
+        }
         counters
     }
 

@@ -4,12 +4,13 @@
 
 mod adapter;
 mod cq;
-mod delivery;
 mod device;
+mod direct;
 mod envelope;
 mod failure;
 mod mw;
 mod notices;
+mod packet;
 mod paging;
 mod port;
 mod qp;
@@ -18,7 +19,10 @@ mod queue;
 mod receives;
 mod srq;
 mod transport;
+mod turn;
+mod wire;
 mod work;
 
 pub(crate) use device::Roce;
 pub use port::mac_address;
+pub(crate) use wire::Wire;

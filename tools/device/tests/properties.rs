@@ -40,3 +40,13 @@ fn roce() {
     let bad = ["failed_wrs", "retrans_pkts", "rx_drops", "dma_faults", "admin_failures"];
     play(fuzz::roce, &[good, bad].concat());
 }
+
+#[test]
+fn packets() {
+    let good = ["recv_wrs", "rdma_read_wrs", "rdma_write_wrs", "page_faults", "rnr_naks_sent"];
+    let bad = ["duplicate_requests", "out_of_sequence", "error_naks_sent", "rx_drops"];
+    play(
+        fuzz::packets,
+        &[&good[..], &bad, &["icrc_errors", "malformed_packets", "pkey_violations"]].concat(),
+    );
+}

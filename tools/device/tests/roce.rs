@@ -195,8 +195,9 @@ fn a_resize_moves_the_unread_entries_of_a_wrapped_ring() {
     let new = rig.ram[0].alloc(PAGE);
     let resize = |depth| ResizeCq { memory: page(new), depth, cq: one.cq, reserved: 0 };
     assert_eq!(rig.refusal(0, resize(4)), Status::IllegalParameter);
-    let ring =
-        one.completions.successor(&Words(&rig.ram[0], new), Shape::for_completions(8).unwrap());
+    let ring = one
+        .completions
+        .successor(&Words(&rig.ram[0], new), Shape::for_completions(8, false).unwrap());
     rig.admin(0, resize(8));
     (one.completions, one.cq_page) = (ring, new);
     write(&mut rig, &mut one, &other);

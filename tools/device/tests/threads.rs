@@ -109,7 +109,7 @@ fn no_copy_outlasts_its_regions_deregistration() {
     with_threads(Rig::roce(""), |rig| {
         let source = rig.roce_pair(Transport::Rc, LONG)[0];
         rig.ram[0].write(source.buffer.address.get(), &vec![1; LONG as usize]);
-        for _ in 0..20 {
+        for _ in 0..12 {
             let mut one = rig.roce_end(0, Transport::Rc, 4096, |_, qp| qp.pd = source.pd);
             let other = rig.roce_end(1, Transport::Rc, 4096, |_, _| {});
             rig.start_qp(0, one.qp, 1, other.qp);

@@ -58,7 +58,7 @@ fn a_bad_fault_is_named() {
         ("rnr,guest=2", "there is no guest 2"),
         ("unreachable,peer=5", "there is no guest 5"),
     ] {
-        let error = Fault::parse(fault, 2).unwrap_err().to_string();
+        let error = Fault::parse(fault, 0..2).unwrap_err().to_string();
         assert!(error.starts_with(message), "{error}");
     }
 }

@@ -2,8 +2,10 @@
 
 //! The command line.
 
+mod cluster;
 mod values;
 
+pub(crate) use cluster::{ClusterOptions, Device};
 pub(crate) use values::Kernel;
 
 use crate::wire::INIT_VARIABLE;
@@ -17,7 +19,6 @@ use std::{
 };
 use values::{count, directory, kernel, mebibytes, package, profile};
 
-const MAX_GUESTS: u64 = 64;
 /// The device can name any other only in a hint, whose milliseconds that takes for microseconds.
 const C_DRIVERS_TIMEOUTS: &str =
     "--set: with --driver efa, admin-timeout-ms takes 0 to 1500, or 30000";
@@ -32,7 +33,7 @@ pub(crate) struct Cli {
 
 #[derive(Subcommand)]
 pub(crate) enum Command {
-    /// Boot guests and run COMMAND in each; without one, a shell on guest0
+    /// Boot guests and run COMMAND in each; without one, a shell on the first
     Run(RunOptions),
     /// Serve emulated NICs to QEMUs of your own, and print their arguments
     Device(DeviceOptions),
@@ -69,33 +70,6 @@ pub(crate) enum Command {
     },
 }
 
-#[derive(Clone, Copy, PartialEq, ValueEnum, Serialize, Deserialize)]
-pub(crate) enum Device {
-    /// The emulated EFA
-    Efa,
-    /// The emulated RoCE adapter
-    Roce,
-    /// The kernel's Soft-RoCE, for comparison
-    Rxe,
-    /// The kernel's Soft-iWARP, for comparison
-    Siw,
-}
-
-impl Device {
-    /// `None` for the kernel's software devices.
-    fn model(self) -> Option<Model> {
-        match self {
-            Self::Efa => Some(Model::Efa),
-            Self::Roce => Some(Model::Roce),
-            Self::Rxe | Self::Siw => None,
-        }
-    }
-
-    pub(crate) fn is_emulated(self) -> bool {
-        self.model().is_some()
-    }
-}
-
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
 pub(crate) enum Driver {
     /// Ferry's driver, in Rust
@@ -116,15 +90,11 @@ pub(crate) enum Doorbell {
 
 #[derive(Args)]
 pub(crate) struct RunOptions {
-    /// Each guest's RDMA device
-    #[arg(long, default_value = "efa")]
-    pub(crate) device: Device,
+    #[command(flatten)]
+    pub(crate) cluster: ClusterOptions,
     /// The driver of an EFA [default: ferry]
     #[arg(long)]
     pub(crate) driver: Option<Driver>,
-    /// The number of guests
-    #[arg(long, value_name = "N", default_value = "1", value_parser = count(MAX_GUESTS))]
-    pub(crate) guests: usize,
     /// CPUs for each guest
     #[arg(long, value_name = "N", default_value = "2", value_parser = count(64))]
     pub(crate) cpus: usize,
@@ -236,12 +206,8 @@ pub(crate) struct ModelOptions {
 
 #[derive(Args)]
 pub(crate) struct DeviceOptions {
-    /// The kind of NIC: efa or roce
-    #[arg(long, default_value = "efa", hide_possible_values = true)]
-    pub(crate) device: Device,
-    /// The number of NICs, each for one QEMU
-    #[arg(long, value_name = "N", default_value = "1", value_parser = count(MAX_GUESTS))]
-    pub(crate) guests: usize,
+    #[command(flatten)]
+    pub(crate) cluster: ClusterOptions,
     #[command(flatten)]
     pub(crate) model: ModelOptions,
     /// Serve the run that owns this directory, until standard input ends.
@@ -340,28 +306,26 @@ impl ModelOptions {
         all
     }
 
-    /// The settings and the faults, checked for a network of `guests`.
-    pub(crate) fn parse(
-        &self,
-        device: Device,
-        guests: usize,
-    ) -> Result<(Config, Vec<Fault>), String> {
-        let model = device.model().ok_or("--device: only efa and roce are emulated")?;
+    /// The settings and the faults, checked together with `cluster`.
+    pub(crate) fn parse(&self, cluster: &ClusterOptions) -> Result<(Config, Vec<Fault>), String> {
+        let model = cluster.model().ok_or("--device: only efa and roce are emulated")?;
         if self.profile.is_some() && model != Model::Efa {
             return Err("--profile is only for --device efa".into());
         }
         offer_help(&self.fault, Fault::help);
         let config = Config::new(model, &self.settings()).map_err(|why| format!("--set: {why}"))?;
         offer_help(&self.set, || config.clone().help());
-        let faults = self.fault.iter().map(|spec| Fault::parse(spec, guests));
-        Ok((config, faults.collect::<Result<_, _>>().map_err(|why| format!("--fault: {why}"))?))
+        let faults = self.fault.iter().map(|spec| Fault::parse(spec, cluster.numbers()));
+        let faults: Vec<_> =
+            faults.collect::<Result<_, _>>().map_err(|why| format!("--fault: {why}"))?;
+        cluster.check(&faults).map(|()| (config, faults))
     }
 }
 
 impl RunOptions {
-    /// The kernel module that drives the device.
-    pub(crate) fn module(&self) -> &'static str {
-        match (self.device, self.driver) {
+    /// The kernel module that drives a guest's device.
+    pub(crate) fn module(&self, index: usize) -> &'static str {
+        match (self.cluster.device(index), self.driver) {
             (Device::Efa, Some(Driver::Efa)) => "efa",
             (Device::Efa | Device::Roce, _) => "ferry",
             (Device::Rxe, _) => "rdma_rxe",
@@ -370,7 +334,7 @@ impl RunOptions {
     }
 
     fn check(&self) -> Result<(), String> {
-        if self.driver == Some(Driver::Efa) && self.device != Device::Efa {
+        if self.driver == Some(Driver::Efa) && self.cluster.model() != Some(Model::Efa) {
             return Err("--driver efa is only for --device efa".into());
         }
         let emulated_only = [
@@ -382,8 +346,8 @@ impl RunOptions {
             ("--trace", self.model.trace.is_some()),
         ];
         match emulated_only.iter().find(|(_, given)| *given) {
-            _ if self.device.is_emulated() => {
-                let (config, _) = self.model.parse(self.device, self.guests)?;
+            _ if self.cluster.model().is_some() => {
+                let (config, _) = self.model.parse(&self.cluster)?;
                 match self.driver == Some(Driver::Efa) && config.hints_admin_timeout() {
                     true => Err(C_DRIVERS_TIMEOUTS.into()),
                     false => Ok(()),
@@ -392,7 +356,7 @@ impl RunOptions {
             Some((option, _)) => {
                 Err(format!("{option} is only for --device efa and --device roce"))
             }
-            None => Ok(()),
+            None => self.cluster.check(&[]),
         }
     }
 }
@@ -426,7 +390,7 @@ pub(crate) fn parse() -> Result<Command, String> {
     };
     match &command {
         Command::Run(options) => options.check()?,
-        Command::Device(options) => drop(options.model.parse(options.device, options.guests)?),
+        Command::Device(options) => drop(options.model.parse(&options.cluster)?),
         Command::Ctl(CtlOptions { action: Action::Fault { specs }, .. }) => {
             offer_help(specs, Fault::help)
         }

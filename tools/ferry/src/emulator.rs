@@ -8,6 +8,7 @@ mod vfio;
 
 use crate::{
     cli::DeviceOptions,
+    ethernet,
     run_dir::{self, RunDir},
     wire::Stream,
 };
@@ -54,17 +55,24 @@ pub(crate) fn qemu_device(socket: &Path, bus: Option<&str>) -> String {
     )
 }
 
-/// Starts the threads that serve the sockets in `dir`.
-fn start(options: &DeviceOptions, seed: u64, dir: &Path) -> Result<()> {
-    let (config, faults) =
-        options.model.parse(options.device, options.guests).map_err(anyhow::Error::msg)?;
-    let vectors: Vec<_> = (0..options.guests).map(|_| vfio::Vectors::new(&config)).collect();
+/// Starts the threads that serve the sockets in `dir`. Returns the Ethernet's MTU, if it has one.
+fn start(options: &DeviceOptions, seed: u64, dir: &Path) -> Result<Option<usize>> {
+    let cluster = &options.cluster;
+    let (config, faults) = options.model.parse(cluster).map_err(anyhow::Error::msg)?;
+    // A guest with rxe has a NIC too, for the faults of its packets. It is never served.
+    let vectors: Vec<_> = (0..cluster.count()).map(|_| vfio::Vectors::new(&config)).collect();
     let lines = vectors
         .iter()
         .cloned()
         .map(|vectors| -> InterruptLine { Box::new(move |vector| vectors.raise(vector)) });
     let epoch = Instant::now();
-    let network = Network::new(&config, seed, Box::new(move || epoch.elapsed()), lines.collect());
+    let mut network =
+        Network::new(&config, seed, Arc::new(move || epoch.elapsed()), lines.collect());
+    let mut ports = None;
+    if cluster.has_packets(&faults) {
+        let (switch, its_ports) = ethernet::open(cluster, dir)?;
+        (network, ports) = (network.with_switch(switch, cluster.number(0)), Some(its_ports));
+    }
     if let Some(path) = &options.model.trace {
         let file = File::create(path)
             .with_context(|| format!("--trace: cannot write {}", path.display()))?;
@@ -74,8 +82,9 @@ fn start(options: &DeviceOptions, seed: u64, dir: &Path) -> Result<()> {
 
     let engine = Arc::new(Engine::new(network));
     // How many CPUs a user's own guests have is not known.
-    let polls = options.model.polls(2 * options.guests);
-    for (nic, vectors) in vectors.into_iter().enumerate() {
+    let polls = options.model.polls(2 * cluster.count());
+    let is_served = |nic: usize| cluster.device(nic).is_emulated();
+    for (nic, vectors) in vectors.into_iter().enumerate().filter(|(nic, _)| is_served(*nic)) {
         vfio::serve(
             &dir.join(run_dir::nic_socket(nic)),
             &config,
@@ -85,9 +94,16 @@ fn start(options: &DeviceOptions, seed: u64, dir: &Path) -> Result<()> {
             polls,
         )?;
     }
-    control::serve(&dir.join(run_dir::CONTROL_SOCKET), engine.clone())?;
+    let served = (0..cluster.count()).filter(|&nic| is_served(nic)).collect();
+    let server = control::Server { engine: engine.clone(), guests: cluster.numbers(), served };
+    server.serve(&dir.join(run_dir::CONTROL_SOCKET))?;
+    let mtu = ports.as_ref().map(|ports| ports.mtu);
+    if let Some(ports) = ports {
+        let engine = engine.clone();
+        ports.serve(move |port, frames| engine.forward(port, frames));
+    }
     thread::spawn(move || engine.keep_time(polls));
-    Ok(())
+    Ok(mtu)
 }
 
 pub(crate) fn serve(options: &DeviceOptions) -> Result<()> {
@@ -100,21 +116,29 @@ pub(crate) fn serve(options: &DeviceOptions) -> Result<()> {
 
     let seed = options.model.seed.unwrap_or_else(|| fastrand::u32(..).into());
     if let Some(dir) = &options.run_dir {
-        start(options, seed, dir)?;
-        Stream::Out.write(b"\n")?;
+        let mtu = start(options, seed, dir)?.map_or(String::new(), |mtu| mtu.to_string());
+        Stream::Out.write(format!("{mtu}\n").as_bytes())?;
         io::copy(&mut io::stdin(), &mut io::sink())?;
         return Ok(());
     }
 
     let mut signals = Signals::new(TERM_SIGNALS)?;
     let dir = RunDir::new()?;
-    start(options, seed, dir.path())?;
-    for nic in 0..options.guests {
-        let device = qemu_device(&dir.path().join(run_dir::nic_socket(nic)), None);
-        let memory = "-object memory-backend-memfd,id=ram,size=1G,share=on";
-        Stream::Out.write(
-            format!("-machine q35,memory-backend=ram {memory} -device '{device}'\n").as_bytes(),
-        )?;
+    let (mtu, cluster) = (start(options, seed, dir.path())?, &options.cluster);
+    for nic in 0..cluster.count() {
+        let mut line = String::from(
+            "-machine q35,memory-backend=ram -object memory-backend-memfd,id=ram,size=1G,share=on",
+        );
+        if cluster.device(nic).is_emulated() {
+            let device = qemu_device(&dir.path().join(run_dir::nic_socket(nic)), None);
+            line += &format!(" -device '{device}'");
+        }
+        if let Some(mtu) = mtu {
+            let socket = dir.path().join(run_dir::ethernet_socket(nic));
+            let [backend, interface] = ethernet::qemu_interface(&socket, cluster.number(nic), mtu);
+            line += &format!(" -netdev {backend} -device {interface}");
+        }
+        Stream::Out.write(format!("{line}\n").as_bytes())?;
     }
     say!("serving with --seed {seed}; each line above is for one QEMU, and Ctrl-C ends");
     signals.forever().next();

@@ -13,6 +13,7 @@ mod cli;
 mod control;
 mod cpu;
 mod emulator;
+mod ethernet;
 mod guest;
 mod manual;
 mod run;

@@ -8,12 +8,12 @@ mod initramfs;
 mod kernel_arguments;
 mod output;
 mod qemu;
-mod switch;
 mod terminal;
 
 use crate::{
     FAILED,
     cli::RunOptions,
+    ethernet,
     run_dir::RunDir,
     wire::{self, FromGuest, ToGuest},
     workbench::{GuestKernel, Workbench, gdb},
@@ -110,7 +110,9 @@ impl Run<'_> {
                     }
                 }
                 Event::Signal(signal) => return Err(Abort::Signal(signal)),
-                Event::Device(rank, news) => say!("guest{rank}'s driver says: {news}"),
+                Event::Device(rank, news) => {
+                    say!("{}'s driver says: {news}", self.guests[rank].name)
+                }
                 // What comes of it is known once the guest has spoken, or died.
                 Event::Report(rank) if self.boots[rank].is_some() => {}
                 Event::Down(rank) if self.boots[rank].is_some() => self.boot_again(rank)?,
@@ -144,7 +146,7 @@ impl Run<'_> {
         if boots == BOOTS {
             return Err(Abort::Guest(rank, format!("it died {BOOTS} times before its init ran")));
         }
-        say!("guest{rank} died before its init ran ({cause}); booting it again");
+        say!("{} died before its init ran ({cause}); booting it again", self.guests[rank].name);
         self.boots[rank] = Some(boots + 1);
         self.guests[rank] = self.machine.start(rank, &self.sender).map_err(Abort::Host)?;
         Ok(())
@@ -201,7 +203,7 @@ impl Run<'_> {
             let (rank, status) = match event {
                 Event::Message(rank, FromGuest::Exit(status)) => (rank, status),
                 Event::Down(rank) if running.contains(&rank) => {
-                    say!("guest{rank} went down before the command ended");
+                    say!("{} went down before the command ended", run.guests[rank].name);
                     (rank, WENT_DOWN)
                 }
                 _ => return Ok(None),
@@ -234,7 +236,7 @@ impl Run<'_> {
             Abort::Host(why) => say!("{why:#}"),
             Abort::Guest(rank, why) => {
                 self.guests[rank].show_log();
-                say!("guest{rank} failed: {why}");
+                say!("{} failed: {why}", self.guests[rank].name);
             }
             Abort::Timeout(why) => {
                 self.guests.iter().for_each(Guest::show_log);
@@ -252,8 +254,12 @@ pub(crate) fn run(options: &RunOptions) -> Result<u8> {
         bench.enter(&[], qemu::PROGRAM).args(["-cpu", "help"]).status()?;
         return Ok(0);
     }
-    let kernel = GuestKernel::prepare(&bench, &options.kernel.kernel, options.module())?;
-    let modules = kernel.modules(options.module())?;
+    let guests = options.cluster.count();
+    // Beside an emulated device there can only be rxe, which comes with the kernel.
+    let emulated = options.cluster.devices.iter().position(|device| device.is_emulated());
+    let driver = options.module(emulated.unwrap_or(0));
+    let kernel = GuestKernel::prepare(&bench, &options.kernel.kernel, driver)?;
+    let modules = kernel.modules(driver)?;
     let files = bench.root_with(&options.root.packages)?;
 
     let (sender, events) = mpsc::sync_channel(BACKLOG);
@@ -264,25 +270,24 @@ pub(crate) fn run(options: &RunOptions) -> Result<u8> {
     let dir = RunDir::new()?;
     gdb::offer(dir.path(), &kernel, &modules)?;
     let seed = options.model.seed.unwrap_or_else(|| fastrand::u32(..).into());
-    let device = (options.device.is_emulated())
-        .then(|| DeviceProcess::start(options, seed, dir.path()))
+    let device = (options.cluster.model())
+        .map(|_| DeviceProcess::start(options, seed, dir.path()))
         .transpose()?;
-    switch::start(dir.path(), options.guests)?;
-    let machine = Machine::new(options, &bench, &kernel, (&files, &modules), dir.path())?;
+    let mtu = device.as_ref().and_then(|device| device.mtu);
+    let mtu = mtu.map_or_else(|| ethernet::start(&options.cluster, dir.path()), Ok)?;
+    let machine = Machine::new(options, &bench, &kernel, (&files, &modules), dir.path(), mtu)?;
     let mut run = Run {
         options,
         events,
         deadline: options
             .timeout
             .map(|seconds| Instant::now() + Duration::from_secs(seconds as u64)),
-        guests: (0..options.guests)
-            .map(|rank| machine.start(rank, &sender))
-            .collect::<Result<_>>()?,
-        boots: vec![Some(1); options.guests],
+        guests: (0..guests).map(|rank| machine.start(rank, &sender)).collect::<Result<_>>()?,
+        boots: vec![Some(1); guests],
         machine,
         sender,
         device,
-        output: output::Output::new(options.guests),
+        output: output::Output::new(guests),
         status: 0,
     };
 

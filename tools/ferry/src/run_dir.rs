@@ -19,6 +19,11 @@ pub(crate) fn nic_socket(nic: usize) -> String {
     format!("nic{nic}")
 }
 
+/// The socket of a guest's network interface.
+pub(crate) fn ethernet_socket(index: usize) -> String {
+    format!("net{index}")
+}
+
 /// The socket of a guest's debugger.
 pub(crate) fn gdb_socket(rank: usize) -> String {
     format!("gdb{rank}")

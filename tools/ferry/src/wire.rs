@@ -24,8 +24,6 @@ pub(crate) const INIT_VARIABLE: &str = "FERRY_INIT";
 pub(crate) const EARLY_MODULES: [&str; 2] = ["/machine-modules", "/rdma-modules"];
 /// The last line of a guest's kernel log. Whatever the kernel had to report stands before it.
 pub(crate) const LOG_END: &str = "ferry: end of run";
-/// The MTU of the guests' Ethernet.
-pub(crate) const MTU: usize = 9000;
 
 const MAX_MESSAGE: u64 = 64 << 20;
 
@@ -33,7 +31,10 @@ const MAX_MESSAGE: u64 = 64 << 20;
 #[derive(Serialize, Deserialize)]
 pub(crate) struct Boot {
     pub(crate) rank: usize,
+    /// Those of joined runs too.
     pub(crate) guests: usize,
+    /// That of its Ethernet.
+    pub(crate) mtu: usize,
     pub(crate) device: Device,
     /// Those to load before the other CPUs start.
     pub(crate) modules: Vec<String>,

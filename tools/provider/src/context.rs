@@ -6,11 +6,14 @@ use crate::{
     ah, bindings as c,
     command::Message,
     cq,
-    error::{Errno, Result, check, ensure, pointer, status},
+    error::{EOPNOTSUPP, Errno, Result, check, ensure, pointer, status},
     memory::Mapping,
     mr, mw, pd, qp, srq, xrcd,
 };
-use ferry_abi::roce::user::{ContextResponse, DRIVER_ID};
+use ferry_abi::roce::{
+    CLOCK_OFFSET,
+    user::{ContextResponse, DRIVER_ID},
+};
 use std::{
     cell::UnsafeCell,
     ffi::{c_int, c_void},
@@ -28,6 +31,7 @@ pub(crate) struct Context {
     /// As they were when the device was opened.
     pub(crate) attributes: c::ibv_device_attr,
     pub(crate) max_inline: u32,
+    pub(crate) has_clock: bool,
 }
 
 /// Tells the device to look at a QP's queues.
@@ -106,6 +110,7 @@ fn verbs() -> c::verbs_context_ops {
         query_device_ex: Some(query_device),
         query_port: Some(query_port),
         query_qp: Some(qp::query),
+        query_rt_values: Some(query_clock),
         query_srq: Some(srq::query),
         reg_dmabuf_mr: Some(mr::register_dmabuf),
         reg_mr: Some(mr::register),
@@ -135,7 +140,7 @@ unsafe fn open(
     let (context, head) = (place.cast::<Context>(), place.cast::<c::verbs_context>());
     let opened = greet(head).and_then(|response| {
         let mut all = c::ibv_device_attr_ex::default();
-        let size = size_of_val(&all.orig_attr);
+        let size = size_of_val(&all);
         // SAFETY: The query needs only the `verbs_context`, which is ready.
         check(unsafe { query_device(&raw mut (*head).context, ptr::null(), &mut all, size) })?;
         let doorbell = Mapping::registers(fd, response.doorbell_key)?;
@@ -144,6 +149,7 @@ unsafe fn open(
             (&raw mut (*context).doorbell).write(doorbell);
             (*context).attributes = all.orig_attr;
             (*context).max_inline = response.max_inline;
+            (*context).has_clock = all.completion_timestamp_mask != 0;
             c::verbs_set_ops(head, &verbs());
         }
         Ok(head)
@@ -235,4 +241,25 @@ unsafe extern "C" fn query_port(
     let mut command = Message::new(());
     // SAFETY: The verbs' contract.
     unsafe { c::ibv_cmd_query_port(context, port, attributes, command.as_ptr(), command.size()) }
+}
+
+unsafe extern "C" fn query_clock(
+    context: *mut c::ibv_context,
+    values: *mut c::ibv_values_ex,
+) -> c_int {
+    // SAFETY: The verbs' contract.
+    let (context, values) = unsafe { (Context::from_verbs(context), &mut *values) };
+    status(|| {
+        ensure(context.has_clock, EOPNOTSUPP)?;
+        ensure(values.comp_mask & !c::IBV_VALUES_MASK_RAW_CLOCK == 0, crate::error::EINVAL)?;
+        if values.comp_mask != 0 {
+            // SAFETY: The word is aligned and in the page, which is mapped while the context is open.
+            let ticks = unsafe {
+                context.doorbell.start().byte_add(CLOCK_OFFSET).cast::<i64>().read_volatile()
+            };
+            // Programs take this field for the ticks, as other providers give them.
+            (values.raw_clock.tv_sec, values.raw_clock.tv_nsec) = (0, ticks);
+        }
+        Ok(())
+    })
 }

@@ -30,7 +30,7 @@ pub(crate) struct Cq {
     verbs: UnsafeCell<c::verbs_cq>,
     /// The completion that an extended poll has come to. Only this is locked from the start of a
     /// poll to its end, so other verbs can be called in between.
-    current: Lock<c::ibv_wc>,
+    current: Lock<extended::Current>,
     /// Locked after `current`.
     reader: Lock<Reader>,
     /// Locked after `reader`.
@@ -75,10 +75,15 @@ impl Cq {
     }
 }
 
-fn allocate(context: &Context, entries: u32, pd: Option<&Pd>) -> Result<(Shape, Pages)> {
+fn allocate(
+    context: &Context,
+    entries: u32,
+    timestamps: bool,
+    pd: Option<&Pd>,
+) -> Result<(Shape, Pages)> {
     ensure(entries > 0, EINVAL)?;
     ensure_within(entries, context.attributes.max_cqe)?;
-    let shape = Shape::for_completions(entries).ok_or(EINVAL)?;
+    let shape = Shape::for_completions(entries, timestamps).ok_or(EINVAL)?;
     Ok((shape, Pages::new(shape.bytes(), pd, Purpose::Cq)?))
 }
 
@@ -91,8 +96,11 @@ unsafe fn make(context: *mut c::ibv_context, init: &c::ibv_cq_init_attr_ex) -> R
         // SAFETY: By the caller's promise.
         .then(|| unsafe { Pd::of(context, init.parent_domain) })
         .transpose()?;
+    // libibverbs tells the kernel, which refuses it for a device without a clock.
+    let timestamps = init.wc_flags & u64::from(c::IBV_WC_EX_WITH_COMPLETION_TIMESTAMP) != 0;
     // SAFETY: By the caller's promise.
-    let (shape, pages) = allocate(unsafe { Context::from_verbs(context) }, init.cqe, pd)?;
+    let (shape, pages) =
+        allocate(unsafe { Context::from_verbs(context) }, init.cqe, timestamps, pd)?;
     let mut command = Message::new(RingRequest { memory: pages.address() });
     let ring = CompletionRing::new(shape);
     // SAFETY: The pages are of the ring's size, and the CQ keeps them for as long as the ring.
@@ -149,7 +157,8 @@ pub(crate) unsafe extern "C" fn resize(verbs: *mut c::ibv_cq, entries: c_int) ->
     // SAFETY: The verbs' contract.
     let (cq, context) = unsafe { (Cq::from_verbs(verbs), Context::from_verbs((*verbs).context)) };
     status(|| {
-        let (shape, pages) = allocate(context, entries as u32, cq.pd.as_deref())?;
+        let timestamps = cq.alarm.lock().ring.has_timestamps();
+        let (shape, pages) = allocate(context, entries as u32, timestamps, cq.pd.as_deref())?;
         // SAFETY: As in `make`.
         let words = unsafe { pages.words() };
         let mut command = Message::new(RingRequest { memory: pages.address() });
@@ -183,7 +192,7 @@ pub(crate) unsafe extern "C" fn poll(cq: *mut c::ibv_cq, room: c_int, wc: *mut c
     let mut reader = unsafe { Cq::from_verbs(cq) }.reader.lock();
     let mut count = 0;
     while count < room {
-        let Some(completion) = reader.next() else { break };
+        let Some((completion, _)) = reader.next() else { break };
         // SAFETY: The verbs' contract: the array has room for so many.
         unsafe { wc.add(count as usize).write(completion) };
         count += 1;

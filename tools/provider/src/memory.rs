@@ -41,9 +41,9 @@ impl Mapping {
         Self::new(size, libc::PROT_READ | libc::PROT_WRITE, flags, -1, 0)
     }
 
-    /// A page of the device, for writing.
+    /// A page of the device.
     pub(crate) fn registers(fd: c_int, key: u64) -> Result<Self> {
-        Self::new(page_size(), libc::PROT_WRITE, libc::MAP_SHARED, fd, key as i64)
+        Self::new(page_size(), libc::PROT_READ | libc::PROT_WRITE, libc::MAP_SHARED, fd, key as i64)
     }
 
     pub(crate) fn start(&self) -> *mut c_void {

@@ -3,6 +3,8 @@
 # Real jobs are killed while they have receives posted, beside a verified transfer.
 
 export FI_EFA_ENABLE_SHM_TRANSFER=0
+# The usual 8192 receives take the debug kernel minutes to set up.
+export FI_PROVIDER=efa FI_EFA_RX_SIZE=64 FI_EFA_TX_SIZE=64
 
 # Whether two QPs have more receives than the transfer's ever have.
 has_receives() { (($(ferry ctl objects | grep -cE 'receives=[0-9]{2,}' || true) >= 2)); }

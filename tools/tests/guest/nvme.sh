@@ -5,7 +5,7 @@
 NVMET=/sys/kernel/config/nvmet
 DISK=/dev/nvme0n1
 
-# export_disk 0|1: exports 16 MiB of memory, with an SRQ or without.
+# export_disk 0|1 [ADDRESS]: exports 16 MiB of memory, with an SRQ or without.
 export_disk() (
 	set -e
 	modprobe nvmet_rdma "use_srq=$1"
@@ -18,8 +18,8 @@ export_disk() (
 	echo 1 >subsystems/ferry/namespaces/1/buffered_io
 	echo 1 >subsystems/ferry/namespaces/1/enable
 	echo rdma >ports/1/addr_trtype
-	echo ipv4 >ports/1/addr_adrfam
-	echo "192.0.2.$((FERRY_RANK + 1))" >ports/1/addr_traddr
+	case ${2-} in *:*) echo ipv6 ;; *) echo ipv4 ;; esac >ports/1/addr_adrfam
+	echo "${2:-192.0.2.$((FERRY_RANK + 1))}" >ports/1/addr_traddr
 	echo 4420 >ports/1/addr_trsvcid
 	ln -s $NVMET/subsystems/ferry ports/1/subsystems/
 )

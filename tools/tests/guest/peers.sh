@@ -20,15 +20,25 @@ pair() {
 }
 
 # moves LEAST NEAR FAR COMMAND...: the command must add so much to a counter of each guest's device,
-# and the driver must show the same figure as the device.
+# and the driver must show the same figure as the device. Beside rxe, $NIC_GUEST alone has one.
 moves() {
-	local least=$1 near=$2 far=$3 before_near before_far
+	local least=$1 names=("$2" "$3") guests=${NIC_GUEST:-0 1} before=() guest
 	shift 3
-	before_near=$(counter 0 "$near") before_far=$(counter 1 "$far")
+	for guest in $guests; do before[guest]=$(counter "$guest" "${names[guest]}"); done
 	"$@"
-	(($(counter 0 "$near") - before_near >= least)) || die "guest0's $near did not move"
-	(($(counter 1 "$far") - before_far >= least)) || die "guest1's $far did not move"
-	expect "$near in sysfs" "$(cat /sys/class/infiniband/*/ports/1/hw_counters/"$near")" "$(counter 0 "$near")"
+	for guest in $guests; do
+		(($(counter "$guest" "${names[guest]}") - before[guest] >= least)) ||
+			die "guest$guest's ${names[guest]} did not move"
+	done
+	[ "$guests" = 1 ] || eventually sysfs_agrees "${names[0]}" || die "sysfs has another ${names[0]}"
+}
+
+sysfs_agrees() { [ "$(cat /sys/class/infiniband/*/ports/1/hw_counters/"$1")" = "$(counter 0 "$1")" ]; }
+
+# on_both SCRIPT: runs it in each guest, where $HOST is the end of its address.
+on_both() {
+	HOST=1 sh -ec "$1"
+	ferry-rsh guest1 "set -e; HOST=2; $1" </dev/null
 }
 
 # pingpong COUNT PROGRAM OPTION...: one of libibverbs' examples, which only print of wrong data.

@@ -2,15 +2,8 @@
 # shellcheck shell=bash
 # Debian's own RDMA programs and the kernel's NVMe, between two guests with the RoCE device.
 
-# shellcheck source=peers.sh
-. tools/tests/guest/peers.sh
-# shellcheck source=nvme.sh
-. tools/tests/guest/nvme.sh
-
-# Both guests have their GIDs in this order.
-IPV6=0 IPV4=1
-ROUNDS=$(rounds 20 2000)
-CM_LISTENS="rdma resource show cm_id | grep LISTEN"
+# shellcheck source=roce_peers.sh
+. tools/tests/guest/roce_peers.sh
 
 case_ibv_devinfo() {
 	ibv_devinfo -v >/tmp/out
@@ -33,6 +26,11 @@ case_ibv_rc_pingpong_with_paging() {
 }
 
 case_ibv_rc_pingpong_with_new_posts() { pingpong "$ROUNDS" ibv_rc_pingpong -c -g $IPV4 -N; }
+
+case_ibv_rc_pingpong_with_timestamps() {
+	pingpong "$ROUNDS" ibv_rc_pingpong -c -g $IPV4 -t | grep 'Min receive completion clock cycles = [1-9]'
+}
+
 case_ibv_uc_pingpong() { pingpong "$ROUNDS" ibv_uc_pingpong -c -g $IPV4; }
 
 case_ibv_ud_pingpong() {
@@ -42,21 +40,6 @@ case_ibv_ud_pingpong() {
 
 case_ibv_srq_pingpong() { pingpong "$ROUNDS" ibv_srq_pingpong -c -g $IPV4 -q 4; }
 case_ibv_xsrq_pingpong() { pingpong "$ROUNDS" ibv_xsrq_pingpong -g $IPV4; }
-
-# by_cm OPTION... -- COMMAND...: a server that listens through rdma_cm, and a client with the options.
-by_cm() {
-	local client=()
-	while [ "$1" != -- ]; do
-		client+=("$1")
-		shift
-	done
-	shift
-	serve "$CM_LISTENS" "$@"
-	"$@" "${client[@]}"
-	wait "$server"
-}
-
-rping_to() { moves 10000 rdma_read_resp_bytes rdma_read_bytes by_cm -c -- rping -s -a "$1" -V -C 10 -S 1000; }
 
 case_rping() { rping_to 192.0.2.2; }
 
@@ -69,13 +52,14 @@ case_rping_over_ipv6() {
 case_ucmatose() { moves 40 send_wrs recv_wrs by_cm -s guest1 -- ucmatose -c 4 -C 10; }
 case_udaddy() { moves 40 send_wrs recv_wrs by_cm -s guest1 -- udaddy -c 4 -C 10; }
 
-multicast() {
-	serve "grep joined /tmp/mckey" "stdbuf -oL mckey -m 239.1.2.3 -b 192.0.2.2 -C 10 >/tmp/mckey"
-	mckey -m 239.1.2.3 -b 192.0.2.1 -C 10 -s
+xrc_through_rdma_cm() {
+	serve "$CM_LISTENS" rdma_xserver -c x
+	rdma_xclient -s guest1 -c x | grep 'end 0'
 	wait "$server"
 }
 
-case_mckey() { moves 10 send_wrs recv_wrs multicast; }
+case_rdma_xserver() { moves 1 send_wrs recv_wrs xrc_through_rdma_cm; }
+case_mckey() { moves 10 send_wrs recv_wrs multicast 239.1.2.3 192.0.2.; }
 
 case_qperf() {
 	local test counters tests="rc_bw rc_rdma_read_lat ver_rc_fetch_add"
@@ -90,30 +74,6 @@ case_qperf() {
 	done
 	qperf guest1 quit
 	wait "$server"
-}
-
-# perftest OPERATION lat|bw OPTION...
-perftest() {
-	local run=(pair 18515) options=(-F -n "$ROUNDS" "${@:3}")
-	[[ $* != *-R* ]] || run=(by_cm guest1 --)
-	[ "$1" = atomic ] || options+=(-s 1024)
-	case $1 in
-	send) run=("$ROUNDS" send_wrs recv_wrs "${run[@]}") ;;
-	write) run=($((ROUNDS * 1024)) rdma_write_bytes rdma_write_recv_bytes "${run[@]}") ;;
-	read) run=($((ROUNDS * 1024)) rdma_read_bytes rdma_read_resp_bytes "${run[@]}") ;;
-	atomic) run=("$ROUNDS" tx_pkts rx_pkts "${run[@]}") ;;
-	esac
-	moves "${run[@]}" "ib_$1_$2" "${options[@]}"
-}
-
-# each_perftest "lat bw" OPTION...
-each_perftest() {
-	local operation kind
-	for operation in send write read atomic; do
-		for kind in $1; do
-			perftest $operation "$kind" "${@:2}"
-		done
-	done
 }
 
 case_perftest() {
@@ -147,18 +107,23 @@ case_implicit_odp_sample() {
 	(($(counter 0 rx_bytes) > before))
 }
 
-# nvme_between_guests USE_SRQ
-nvme_between_guests() {
-	ferry-rsh guest1 ". tools/tests/guest/nvme.sh; export_disk $1"
-	connect_disk 192.0.2.2
-	moves $((1 << 20)) rdma_read_resp_bytes rdma_write_bytes verify_disk "$(rounds 2M 16M)"
-	disconnect_disk
-	ferry-rsh guest1 ". tools/tests/guest/nvme.sh; withdraw_disk"
-	expect "complaints" "$(dmesg | grep -iE 'nvme.*(error|fail|timeout)' || true)" ""
-	expect "QPs of NVMe" "$(rdma resource show qp | grep nvme || true)" ""
-	# The core keeps its pool of CQs until the device goes.
-	rebind
-}
+case_nvme() { nvme_between_guests 0 192.0.2.2; }
+case_nvme_with_srq() { nvme_between_guests 1 192.0.2.2; }
 
-case_nvme() { nvme_between_guests 0; }
-case_nvme_with_srq() { nvme_between_guests 1; }
+port_counter() { cat /sys/class/infiniband/ferry_0/ports/1/counters/"$1"; }
+has_standard_counters() { [ "$(port_counter port_xmit_data)" = $(($(counter 0 tx_frame_bytes) / 4)) ]; }
+
+case_port_counters() {
+	local downed
+	rping_to 192.0.2.2
+	eventually has_standard_counters
+	(($(port_counter port_xmit_data) > 2500))
+	expect port_rcv_data "$(port_counter port_rcv_data)" $(($(counter 0 rx_frame_bytes) / 4))
+	expect port_xmit_packets "$(port_counter port_xmit_packets)" "$(counter 0 tx_frames)"
+	expect port_rcv_packets "$(port_counter port_rcv_packets)" "$(counter 0 rx_frames)"
+	expect multicast_xmit_packets "$(port_counter multicast_xmit_packets)" "$(counter 0 tx_multicast_frames)"
+	downed=$(port_counter link_downed)
+	verbs port_events "ferry ctl fault link-down,guest=0" "ferry ctl fault link-up"
+	expect link_downed "$(port_counter link_downed)" $((downed + 1))
+	expect "what is no number" "$(cat /sys/class/infiniband/ferry_0/ports/1/counters/* | grep -vx '[0-9]*' || true)" ""
+}

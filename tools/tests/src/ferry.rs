@@ -69,7 +69,7 @@ pub(crate) fn run(options: &str) -> Command {
         false => format!("{word} {value}"),
     };
     let mode = std::env::var("DOORBELL").unwrap_or("trap".into());
-    let software = ["--device rxe", "--device siw"].iter().any(|word| options.contains(word));
+    let software = options.split(' ').any(|word| ["rxe", "siw"].contains(&word));
     let doorbell = if software { String::new() } else { unless("--doorbell", &mode) };
     ferry(&format!("run {} {doorbell} {options} --", unless("--timeout", TIMEOUT)))
 }

@@ -8,6 +8,7 @@
 //! failures are to be expected.
 
 mod bystander;
+mod capture;
 mod command;
 mod comparison;
 mod durations;
@@ -17,6 +18,7 @@ mod ferry;
 mod install;
 mod kernels;
 mod packages;
+mod packets;
 mod plan;
 mod pyverbs;
 mod report;
@@ -44,6 +46,8 @@ fn main() -> ExitCode {
             install::plan(&mut plan);
             efa::plan(&mut plan);
             roce::plan(&mut plan);
+            packets::plan(&mut plan);
+            capture::plan(&mut plan);
             comparison::plan(&mut plan);
             bystander::plan(&mut plan);
             pyverbs::plan(&mut plan);
@@ -57,6 +61,7 @@ fn main() -> ExitCode {
         ["--stress"] => {
             efa::stress(&mut plan);
             roce::stress(&mut plan);
+            packets::stress(&mut plan);
             faults::stress(&mut plan);
             bystander::stress(&mut plan);
             comparison::stress(&mut plan);

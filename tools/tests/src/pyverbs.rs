@@ -11,6 +11,7 @@ use std::collections::BTreeMap;
 
 const TESTS: usize = 201;
 const PASSING_ON_EFA: &str = include_str!("../pyverbs-passing.txt");
+const PASSING_ON_ROCE: &str = include_str!("../pyverbs-passing-roce.txt");
 
 /// Each test's verdict in the output of Python's unittest.
 fn verdicts(output: &str) -> BTreeMap<String, String> {
@@ -72,9 +73,10 @@ fn add(plan: &mut Plan, start: &'static str, list: &str, options: &'static str) 
 
 pub(crate) fn plan(plan: &mut Plan) {
     add(plan, "pyverbs/efa/", PASSING_ON_EFA, "");
-    add(plan, "pyverbs/roce/", include_str!("../pyverbs-passing-roce.txt"), "--device roce");
+    add(plan, "pyverbs/roce/", PASSING_ON_ROCE, "--device roce");
 }
 
 pub(crate) fn stress(plan: &mut Plan) {
     add(plan, "stress/pyverbs/c_driver/", PASSING_ON_EFA, "--driver efa");
+    add(plan, "stress/pyverbs/packets/", PASSING_ON_ROCE, "--device roce --link packets");
 }

@@ -37,24 +37,34 @@ pub(crate) fn plan(plan: &mut Plan) {
         .files(&["guest/roce_kernel_verbs.sh"])
         .cases("guest/roce_programs.sh", &["ibv_rc_pingpong", "rping"])
         .add_to(plan);
-    Suite::new("roce/verbs", TWO)
+    on_link(plan, "roce", "direct", |case| !REPEATING_PROGRAMS.contains(&case));
+}
+
+/// The suites that must give the same results on both links.
+fn on_link(plan: &mut Plan, start: &str, link: &str, programs: fn(&str) -> bool) {
+    let suite =
+        |name, guests| Suite::new(&format!("{start}/{name}"), &format!("{guests} --link {link}"));
+    suite("verbs", TWO)
         .files(&["verbs/features.c", "verbs/addresses.c", "verbs/operations.c"])
         .files(&["verbs/resizing.c", "verbs/sharing.c", "verbs/windows.c", "verbs/paging.c"])
-        .files(&["verbs/direct.c", "verbs/scale.c"])
+        .files(&["verbs/direct.c", "verbs/scale.c", "verbs/timestamps.c"])
         .cases("guest/behaviour.sh", &["posting_makes_no_system_call"])
         .add_to(plan);
-    Suite::new("roce/semantics", ONE)
+    suite("semantics", ONE)
         .files(SEMANTICS)
         .files(&["verbs/agreement.c"])
-        .group("roce/kernel_verbs")
+        .group(&format!("{start}/kernel_verbs"))
         .cases("guest/kernel_verbs.sh", &["ud", "errors", "chain", "drain"])
         .files(&["guest/roce_kernel_verbs.sh"])
         .add_to(plan);
-    let programs = Suite::new("roce/programs", TWO).files(&["guest/roce_programs.sh"]);
-    programs.only(|case| !REPEATING_PROGRAMS.contains(&case)).add_to(plan);
+    suite("programs", TWO)
+        .files(&["guest/stacking.sh", "guest/roce_programs.sh"])
+        .only(programs)
+        .add_to(plan);
 }
 
 pub(crate) fn stress(plan: &mut Plan) {
+    on_link(plan, "stress/packets/ferry", "packets", |_| true);
     Suite::new("stress/roce/poll", &format!("{TWO} --doorbell poll"))
         .files(SEMANTICS)
         .cases("guest/roce_programs.sh", &["nvme"])

@@ -137,6 +137,8 @@ static bool create_cq(struct endpoint *ep)
 		.wc_flags = IBV_WC_STANDARD_FLAGS,
 	};
 
+	if (ep->wishes.timestamps)
+		init.wc_flags |= IBV_WC_EX_WITH_COMPLETION_TIMESTAMP;
 	if (ep->wishes.unsolicited)
 		efa.wc_flags |= EFADV_WC_EX_WITH_IS_UNSOLICITED;
 	if (ep->wishes.channel &&

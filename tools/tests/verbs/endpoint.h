@@ -35,7 +35,7 @@ struct wishes {
 	int depth, vector, rnr_retry;
 	size_t size;
 	/* These are not for EFA. */
-	bool uc, xrc, srq, on_demand, implicit, selective;
+	bool uc, xrc, srq, on_demand, implicit, selective, timestamps;
 	/* Posts by ibv_post_send() and not ibv_wr_*(). */
 	bool classic;
 	int cqe, sges, inline_bytes;

@@ -13,6 +13,7 @@ use crate::{
     hw::{bars::Bar, counters::Counter, hardware::Hardware},
     kverbs::operations::kernel_verbs,
     verbs::{
+        counters::OwnCounters,
         device::Ferry,
         mr::{access_bits, Mr},
     }, //
@@ -214,3 +215,5 @@ impl<'a> rdma::MrQuery for Efa<'a> {
             .into())
     }
 }
+
+impl OwnCounters for Specific<'_> {}

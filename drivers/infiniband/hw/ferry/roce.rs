@@ -4,6 +4,7 @@
 
 pub(crate) mod address;
 mod context;
+mod counters;
 mod cq;
 pub(crate) mod data;
 mod events;
@@ -69,18 +70,27 @@ impl Specific {
             );
             return Err(EOPNOTSUPP);
         }
-        if feature.minor_version >= roce::MINOR_VERSION {
+        if feature.minor_version >= roce::OPTIONS_VERSION {
             hardware.run(&SetOptions {
                 options: SetOptions::BUSY_REGIONS,
             })?;
         }
         Ok(Self { feature, events })
     }
+
+    /// Whether the device has VLANs, packet counters and a clock.
+    fn has_sources(&self) -> bool {
+        self.feature.minor_version >= roce::SOURCES_VERSION
+    }
 }
 
 pub(crate) fn builder(roce: Roce<'_>) -> Result<rdma::Builder<'_, Roce<'_>>> {
     let (events, mac) = (roce.specific.events.clone(), roce.specific.feature.mac);
-    let builder = roce.builder(rdma::NodeType::ChannelAdapter)?;
+    let has_counters = roce.specific.has_sources();
+    let mut builder = roce.builder(rdma::NodeType::ChannelAdapter)?;
+    if has_counters {
+        builder = builder.performance_management();
+    }
     #[cfg(CONFIG_INFINIBAND_ON_DEMAND_PAGING)]
     let builder = builder.on_demand(&events.regions);
     let builder = builder
@@ -225,8 +235,23 @@ impl rdma::roce::Roce for Roce<'_> {
         })
     }
 
+    fn add_gid(&self, index: u16, entry: &rdma::roce::GidEntry) -> Result {
+        match entry.gid_type {
+            rdma::roce::GidType::RoceV2 if self.specific.has_sources() => {
+                self.hardware.run(&SetSource {
+                    gid: entry.gid.0,
+                    index: index.into(),
+                    mac: entry.mac,
+                    vlan: entry.vlan.unwrap_or(0),
+                })
+            }
+            rdma::roce::GidType::RoceV2 => self.set_gid(index, Some(entry.gid)),
+            _ => Err(EOPNOTSUPP),
+        }
+    }
+
     fn set_mtu(&self, mtu: u32) {
-        if self.specific.feature.minor_version >= roce::MINOR_VERSION {
+        if self.specific.feature.minor_version >= roce::OPTIONS_VERSION {
             let mtu = mtu.min(self.features.network.mtu);
             // After a failure, which is logged, the device keeps the MTU that it had.
             let _ = self.hardware.run(&SetMtu { mtu });

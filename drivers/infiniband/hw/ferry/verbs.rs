@@ -2,7 +2,7 @@
 
 //! The objects and queries that both devices have. [`device`] holds what all verbs need.
 
-mod counters;
+pub(crate) mod counters;
 mod cq;
 pub(crate) mod device;
 pub(crate) mod mr;

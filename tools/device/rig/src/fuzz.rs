@@ -1,12 +1,13 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! The fuzzers. Each reads its input as the steps of a hostile guest, and returns the rig.
+//! The fuzzers. Each reads its input as the steps of a hostile guest or peer, and returns the rig.
 //!
 //! Whatever the steps, the model must not panic, write where it may not, hold more than its limits,
 //! do unbounded work in one run, or be left in a state that a reset does not cure.
 
 mod commands;
 mod input;
+mod packets;
 mod requests;
 mod roce;
 
@@ -63,6 +64,10 @@ const FAULTS: &[&str] = &[
     "delay,ms=3",
     "rnr",
     "ud-loss",
+    "packet-loss",
+    "packet-duplicate",
+    "packet-reorder",
+    "packet-corrupt",
     "event-wild",
     "warning",
     "link-down",
@@ -88,6 +93,8 @@ struct Guest<'a> {
     roce_parties: Vec<roce::Party>,
     /// On both NICs, a list of pages whose first is the list itself, so it also serves as a chunk.
     list: u64,
+    /// The latest frames.
+    overheard: Vec<Vec<u8>>,
 }
 
 /// Accesses to every region, mostly to registers, from power-on or from a running admin queue.
@@ -144,6 +151,23 @@ pub fn roce(bytes: &[u8]) -> Rig {
     })
 }
 
+/// Frames from another machine, mostly with a good CRC, amid the traffic of connected QPs.
+pub fn packets(bytes: &[u8]) -> Rig {
+    let mut guest = Guest::with(Input(bytes), &format!("roce packets {LIMITS} {ROCE_LIMITS}"));
+    guest.boot();
+    guest.roce_connect();
+    guest.play(|guest| {
+        guest.overhear();
+        match guest.input.below(32) {
+            0 => guest.upset(),
+            1 => guest.roce_command(),
+            2 | 3 => guest.wait(),
+            4..=15 => guest.forge(),
+            _ => guest.roce_work(),
+        }
+    })
+}
+
 impl<'a> Guest<'a> {
     fn new(bytes: &'a [u8]) -> Self {
         let mut input = Input(bytes);
@@ -164,7 +188,14 @@ impl<'a> Guest<'a> {
         let [list, _] = rig.ram.each_mut().map(|ram| ram.alloc(PAGE));
         let pages: Vec<u64> = (0..PAGE / 8).map(|n| list + n * 129 % 500 * PAGE).collect();
         rig.ram.iter().for_each(|ram| ram.write(list, pages.as_bytes()));
-        Self { rig, input, parties: Vec::new(), roce_parties: Vec::new(), list }
+        Self {
+            rig,
+            input,
+            parties: Vec::new(),
+            roce_parties: Vec::new(),
+            list,
+            overheard: Vec::new(),
+        }
     }
 
     fn boot(&mut self) {
@@ -202,6 +233,10 @@ impl<'a> Guest<'a> {
             assert!(rig.network.census(nic).iter().all(|line| line.1 == 0));
             assert_eq!(rig.register(nic, regs::STATUS), regs::STATUS_READY);
         }
+        if rig.network.has_packets() {
+            // A frame that a fault holds back is on the wire, and not in a NIC.
+            rig.skip(Duration::from_millis(1));
+        }
         assert_eq!(rig.step(), None, "work outlived a reset");
         rig
     }
@@ -226,7 +261,7 @@ impl<'a> Guest<'a> {
                 let (kind, when) = (self.input.pick(FAULTS), ["", ",nth=3", ",percent=50"]);
                 let text = format!("{kind},guest={nic}{}", self.input.pick(&when));
                 // Not every kind takes a chance.
-                if let Ok(fault) = ferry_device::Fault::parse(&text, 2) {
+                if let Ok(fault) = ferry_device::Fault::parse(&text, 0..2) {
                     self.rig.network.inject(&fault);
                 }
             }

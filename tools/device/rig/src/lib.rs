@@ -9,6 +9,7 @@ pub mod fuzz;
 mod queues;
 mod ram;
 pub mod roce;
+pub mod wire;
 
 pub use queues::{DEPTH, End, QKEY, part};
 pub use ram::{PAGE, RAM_BASE, Ram};
@@ -52,6 +53,7 @@ pub struct Rig {
     pub format: Format,
     now: Shared<Duration>,
     trace: Shared<Vec<u8>>,
+    frames: wire::Frames,
     interrupts: [Shared<Vec<u32>>; 2],
     admin: [admin::Queues; 2],
     progress: Vec<queues::Progress>,
@@ -64,7 +66,7 @@ pub fn gid(nic: usize) -> [u8; 16] {
 
 impl Rig {
     /// NICs with their admin queues up, and a trace. `settings` are apart by spaces, and
-    /// a first word `roce` picks that device.
+    /// a first word `roce` picks that device. The word `packets` picks its packet link.
     pub fn new(settings: &str) -> Self {
         Self::seeded(settings, 1)
     }
@@ -78,7 +80,8 @@ impl Rig {
 
     /// NICs that no driver has touched, each with `ram` bytes of memory.
     pub fn cold(settings: &str, seed: u64, ram: usize) -> Self {
-        let words: Vec<_> = settings.split_whitespace().collect();
+        let (link, words): (Vec<_>, Vec<_>) =
+            settings.split_whitespace().partition(|&word| word == "packets");
         let config = match words.split_first() {
             Some((&"roce", rest)) => Config::new(Model::Roce, rest),
             _ => Config::new(Model::Efa, &words),
@@ -94,8 +97,12 @@ impl Rig {
             })
         });
         let clock = now.clone();
-        let clock = Box::new(move || clock.with(|now| *now));
-        let network = Network::new(&config, seed, clock, lines.into());
+        let clock = Arc::new(move || clock.with(|now| *now));
+        let (mut network, frames) =
+            (Network::new(&config, seed, clock, lines.into()), wire::Frames::default());
+        if !link.is_empty() {
+            network = network.with_switch(wire::switch(frames.clone()), 0);
+        }
         let mut ram = [0, 1].map(|nic| Ram::new(ram, &mut network.memory(nic)));
         let admin = ram.each_mut().map(admin::Queues::new);
         let (trace, progress) = Default::default();
@@ -106,6 +113,7 @@ impl Rig {
             format: Format::V1,
             now,
             trace,
+            frames,
             interrupts,
             admin,
             progress,
@@ -163,7 +171,7 @@ impl Rig {
     }
 
     pub fn inject(&mut self, fault: &str) {
-        self.network.inject(&Fault::parse(fault, 2).unwrap());
+        self.network.inject(&Fault::parse(fault, 0..2).unwrap());
     }
 
     /// Takes a page away from a NIC, or only the right to write to it.

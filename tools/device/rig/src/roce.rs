@@ -64,7 +64,12 @@ pub fn page(address: u64) -> Buffer {
 }
 
 pub fn address_of(nic: usize) -> Address {
-    Address { gid: gid(nic), hop_limit: 64, ..Default::default() }
+    Address {
+        gid: gid(nic),
+        mac: ferry_device::mac_address(nic),
+        hop_limit: 64,
+        ..Default::default()
+    }
 }
 
 /// A signaled request at `range`, which is the peer's.
@@ -146,7 +151,7 @@ impl Rig {
         let [cq_page, qp_page] = [(); 2].map(|()| self.ram[nic].alloc(PAGE));
         let cq = self.admin(
             nic,
-            CreateCq { memory: page(cq_page), depth: 2 * DEPTH, eq: EqId(0), reserved: 0 },
+            CreateCq { memory: page(cq_page), depth: 2 * DEPTH, eq: EqId(0), options: 0 },
         );
         let (send, recv) =
             (Shape::for_sends(DEPTH, 3, 64).unwrap(), Shape::for_receives(DEPTH, 3).unwrap());
@@ -174,7 +179,7 @@ impl Rig {
             qp_page,
             qp: self.admin(nic, command),
             buffer: self.roce_region(nic, pd, size, ALL_ACCESS),
-            completions: CompletionRing::new(Shape::for_completions(2 * DEPTH).unwrap()),
+            completions: CompletionRing::new(Shape::for_completions(2 * DEPTH, false).unwrap()),
             sends: WorkRing::new(0, send),
             receives: WorkRing::new(send.bytes(), recv),
         }

@@ -5,7 +5,7 @@
 use super::{device::Efa, failure::Failure, request::Request};
 use crate::{
     fault::Site,
-    link::{BURST, DirectLink, Payload, PayloadBuffer, RETRY_INTERVAL, Transmit},
+    link::{BURST, Payload, PayloadBuffer, RETRY_INTERVAL, Runner, Transmit},
     memory::Span,
     nic::{Counter, Device, Ticket, owner_of},
 };
@@ -42,7 +42,7 @@ pub(crate) struct Buffers {
 }
 
 struct Turn<'a, 'l> {
-    link: &'a mut DirectLink<'l, Efa>,
+    link: &'a mut Runner<'l, Efa>,
     buffers: &'a mut Buffers,
     from: usize,
     request: Request,
@@ -54,7 +54,7 @@ impl Transmit for Efa {
     type Buffers = Buffers;
 
     fn take_turn(
-        link: &mut DirectLink<'_, Self>,
+        link: &mut Runner<'_, Self>,
         buffers: &mut Buffers,
         from: usize,
         ticket: Ticket,

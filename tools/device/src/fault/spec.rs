@@ -4,7 +4,7 @@
 
 use super::{Fault, Kind};
 use ferry_abi::{admin::Opcode, io::Outcome};
-use std::{fmt::Write, time::Duration};
+use std::{fmt::Write, ops::Range, time::Duration};
 
 /// What is wrong with a fault's description.
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
@@ -39,6 +39,10 @@ const KINDS: &[(&str, Kind, Option<&str>, &str)] = &[
     ("delay", Kind::Delay, Some("ms"), "a send request is held back"),
     ("rnr", Kind::Rnr, None, "an arriving reliable message finds the receiver not ready"),
     ("ud-loss", Kind::UdLoss, None, "a UD message is lost"),
+    ("packet-loss", Kind::PacketLoss, None, "a RoCE packet that the guest sends is lost"),
+    ("packet-duplicate", Kind::PacketDuplicate, None, "it arrives twice"),
+    ("packet-reorder", Kind::PacketReorder, None, "it arrives after the next one"),
+    ("packet-corrupt", Kind::PacketCorrupt, None, "it arrives with a bit flipped"),
     ("event-wild", Kind::EventWild, None, "the device reports events that make no sense"),
     ("warning", Kind::Warning, None, "the device reports a warning and a notification"),
     ("link-down", Kind::LinkDown, None, "the guest can reach no one"),
@@ -114,8 +118,8 @@ impl Fault {
         Some(())
     }
 
-    /// Reads a fault for a network of `guests` NICs.
-    pub fn parse(text: &str, guests: usize) -> Result<Self, FaultError> {
+    /// Reads a fault for a network whose NICs belong to `guests`.
+    pub fn parse(text: &str, guests: Range<usize>) -> Result<Self, FaultError> {
         let mut words = text.split(',');
         let first = words.next().unwrap_or_default();
         let &(name, kind, needs, _) = (KINDS.iter().find(|kind| kind.0 == first))
@@ -127,7 +131,7 @@ impl Fault {
         let mut fault = Self {
             kind,
             guest: None,
-            peer: 0,
+            peer: guests.start,
             delay: Duration::ZERO,
             outcome: Outcome::Internal,
             opcode: None,
@@ -150,9 +154,11 @@ impl Fault {
         if given.contains(&"percent") && !given.contains(&"count") {
             fault.count = None;
         }
-        let highest = fault.guest.unwrap_or(0).max(fault.peer);
+        let nic = |guest| {
+            guests.contains(&guest).then(|| guest - guests.start).ok_or(FaultError::Guest(guest))
+        };
+        (fault.guest, fault.peer) = (fault.guest.map(nic).transpose()?, nic(fault.peer)?);
         match needs {
-            _ if highest >= guests => Err(FaultError::Guest(highest)),
             Some(key) if !given.contains(&key) => Err(FaultError::Missing(name, key)),
             _ => Ok(fault),
         }

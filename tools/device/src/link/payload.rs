@@ -9,7 +9,7 @@ use std::ops::Range;
 const LONGEST_BY_VALUE: usize = 2048;
 
 pub(crate) enum Payload {
-    /// A part of the turn's [`PayloadBuffer`].
+    /// A part of the turn's [`PayloadBuffer`], or of a frame.
     Value(Range<usize>),
     Reference(Lease),
 }
@@ -24,11 +24,17 @@ pub(crate) struct PayloadBuffer {
     /// It is never shortened, so that it need not be zeroed again.
     bytes: Vec<u8>,
     used: usize,
+    /// Nothing goes by reference, as on the packet link.
+    pub(crate) by_value: bool,
 }
 
 impl PayloadBuffer {
     pub(crate) fn clear(&mut self) {
         self.used = 0;
+    }
+
+    pub(crate) fn bytes(&self) -> &[u8] {
+        &self.bytes
     }
 
     pub(crate) fn get(&self, range: &Range<usize>) -> &[u8] {
@@ -64,9 +70,11 @@ impl PayloadBuffer {
         memory: &GuestMemory,
         spans: &[Span],
     ) -> Result<Payload, DmaFault> {
-        match spans.iter().map(|span| span.length).sum() {
-            0..=LONGEST_BY_VALUE => self.read(memory, spans),
-            _ => memory.lease(spans, false).map(Payload::Reference),
+        match self.by_value
+            || spans.iter().map(|span| span.length).sum::<usize>() <= LONGEST_BY_VALUE
+        {
+            true => self.read(memory, spans),
+            false => memory.lease(spans, false).map(Payload::Reference),
         }
     }
 }

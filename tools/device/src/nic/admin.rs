@@ -41,7 +41,7 @@ pub(crate) struct Exchange<'a> {
     reply_size: usize,
     trace: Option<Trace>,
     now: Duration,
-    index: usize,
+    guest: usize,
 }
 
 impl Exchange<'_> {
@@ -96,7 +96,7 @@ fn answer(device: &mut dyn Device, submission: &Submission, verdict: Result<(), 
         reply_size: 0,
         trace: host.trace.clone(),
         now: host.now,
-        index: host.index,
+        guest: host.guest,
     };
     let result = match kind {
         Some(Kind::AdminDrop) => return,

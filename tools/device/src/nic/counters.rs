@@ -6,7 +6,10 @@ use crate::{
     config::{Config, Model},
     error::Refusal,
 };
-use ferry_abi::admin::{GetStats, StatsKind};
+use ferry_abi::{
+    admin::{GetStats, StatsKind},
+    roce::stats::{GetPortStats, PortStats},
+};
 
 /// A counter's set, and its place in the set.
 #[derive(Clone, Copy)]
@@ -15,6 +18,10 @@ pub(crate) struct Counter(usize, usize);
 /// A counter of bytes, followed by one of packets.
 #[derive(Clone, Copy)]
 pub(crate) struct Traffic(Counter);
+
+/// The set for the frames that go one way: their bytes, their number, and the multicast ones.
+#[derive(Clone, Copy)]
+pub(crate) struct Frames(Counter);
 
 /// The counters of one kind of request.
 #[derive(Clone, Copy)]
@@ -25,6 +32,7 @@ pub(crate) struct Requests {
 }
 
 const OWN_SET: usize = StatsKind::ALL.len();
+const PORT_SETS: usize = OWN_SET + 1;
 const OWN_NAMES: [&str; 6] =
     ["admin_commands", "admin_failures", "failed_wrs", "reordered_wrs", "cq_events", "page_faults"];
 
@@ -53,6 +61,26 @@ impl Counter {
     pub(crate) const REORDERED_WRS: Self = Self(OWN_SET, 3);
     pub(crate) const CQ_EVENTS: Self = Self(OWN_SET, 4);
     pub(crate) const PAGE_FAULTS: Self = Self(OWN_SET, 5);
+    pub(crate) const FRAMES_OUT: Frames = Frames(Self::of_port(PortStats::Traffic, 0));
+    pub(crate) const FRAMES_IN: Frames = Frames(Self::of_port(PortStats::Traffic, 3));
+    pub(crate) const DUPLICATE_REQUESTS: Self = Self::of_port(PortStats::Errors, 0);
+    pub(crate) const OUT_OF_SEQUENCE: Self = Self::of_port(PortStats::Errors, 1);
+    pub(crate) const ICRC_ERRORS: Self = Self::of_port(PortStats::Errors, 2);
+    pub(crate) const MALFORMED_PACKETS: Self = Self::of_port(PortStats::Errors, 3);
+    pub(crate) const PKEY_VIOLATIONS: Self = Self::of_port(PortStats::Errors, 4);
+    pub(crate) const LINK_DOWNED: Self = Self::of_port(PortStats::Errors, 5);
+    /// Those sent, and those received.
+    pub(crate) const RNR_NAKS: [Self; 2] = Self::naks(0);
+    pub(crate) const SEQUENCE_NAKS: [Self; 2] = Self::naks(2);
+    pub(crate) const ERROR_NAKS: [Self; 2] = Self::naks(4);
+
+    const fn naks(place: usize) -> [Self; 2] {
+        [Self::of_port(PortStats::Naks, place), Self::of_port(PortStats::Naks, place + 1)]
+    }
+
+    const fn of_port(set: PortStats, place: usize) -> Self {
+        Self(PORT_SETS + set as usize, place)
+    }
 
     const fn rdma(kind: StatsKind) -> Requests {
         Requests {
@@ -68,7 +96,7 @@ impl Counter {
 }
 
 pub(crate) struct Counters {
-    sets: [[u64; 6]; OWN_SET + 1],
+    sets: [[u64; 6]; PORT_SETS + PortStats::ALL.len()],
     mtu: u32,
 }
 
@@ -113,6 +141,35 @@ impl Counters {
     pub(crate) fn count_traffic(&mut self, Traffic(bytes): Traffic, length: u32) {
         self.add(bytes, length);
         self.add(Counter(bytes.0, bytes.1 + 1), length.div_ceil(self.mtu).max(1));
+    }
+
+    pub(crate) fn count_frames(
+        &mut self,
+        Frames(Counter(set, place)): Frames,
+        frames: u32,
+        bytes: u32,
+        is_multicast: bool,
+    ) {
+        for (ahead, amount) in
+            [bytes, frames, frames * u32::from(is_multicast)].into_iter().enumerate()
+        {
+            self.add(Counter(set, place + ahead), amount);
+        }
+    }
+
+    pub(super) fn list_port(&self) -> impl Iterator<Item = (&'static str, u64)> {
+        let names =
+            PortStats::ALL.iter().flat_map(|set| set.names()).filter_map(|name| name.to_str().ok());
+        names.zip(self.sets[PORT_SETS..].as_flattened().iter().copied())
+    }
+
+    pub(crate) fn get_port_stats(
+        &self,
+        &GetPortStats { set }: &GetPortStats,
+    ) -> Result<[u64; 6], Refusal> {
+        let known =
+            PortStats::from_raw(set).ok_or(Refusal::Value("the counter set", set.into()))?;
+        Ok(self.sets[PORT_SETS + known as usize])
     }
 
     pub(super) fn get_stats(&self, command: &GetStats) -> Result<[u64; 6], Refusal> {

@@ -21,6 +21,8 @@ pub(crate) trait Device {
 
     fn ring(&mut self, offset: usize, value: u32);
 
+    fn read_doorbells(&self, _offset: usize, _data: &mut [u8]) {}
+
     fn write_descriptors(&mut self, _offset: usize, _data: &[u8]) {}
 
     fn share_bar(&mut self, _region: Region, _memory: Arc<MmapRegion>) {}

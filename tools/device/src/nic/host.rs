@@ -3,7 +3,10 @@
 //! What a NIC is plugged into.
 
 use crate::{memory::GuestMemory, trace::Trace};
-use std::time::Duration;
+use std::{sync::Arc, time::Duration};
+
+/// Tells the time since any fixed moment.
+pub type Clock = Arc<dyn Fn() -> Duration + Send + Sync>;
 
 /// Raises the MSI-X vector that it is given.
 pub type InterruptLine = Box<dyn Fn(u32) + Send>;
@@ -11,15 +14,32 @@ pub type InterruptLine = Box<dyn Fn(u32) + Send>;
 pub(crate) struct Host {
     /// The NIC's number in its network.
     pub(crate) index: usize,
+    /// Its guest's number, which differs if the network is a part of a larger one.
+    pub(crate) guest: usize,
+    /// When the present piece of work began.
     pub(crate) now: Duration,
+    clock: Clock,
     pub(crate) memory: GuestMemory,
     pub(crate) interrupt: InterruptLine,
     pub(crate) trace: Option<Trace>,
 }
 
 impl Host {
-    pub(super) fn new(index: usize, interrupt: InterruptLine) -> Self {
-        Self { index, now: Duration::ZERO, memory: GuestMemory::default(), interrupt, trace: None }
+    pub(super) fn new(index: usize, interrupt: InterruptLine, clock: Clock) -> Self {
+        Self {
+            index,
+            guest: index,
+            clock,
+            now: Duration::ZERO,
+            memory: GuestMemory::default(),
+            interrupt,
+            trace: None,
+        }
+    }
+
+    /// The nanoseconds that guests see. They must not lag, as `now` does.
+    pub(crate) fn timestamp(&self) -> u64 {
+        (self.clock)().as_nanos() as u64
     }
 
     /// A thread may have read the clock before another that got the NIC's lock first.

@@ -8,6 +8,7 @@ use super::{
 };
 use crate::nic::Nic;
 use ferry_abi::roce::io::Sge;
+use std::sync::Arc;
 
 pub(super) struct Adapter {
     pub(super) nic: Nic,
@@ -20,6 +21,8 @@ pub(super) struct Adapter {
     pub(super) notices: Notices,
     /// The lists of requests that have ended, so that the next need not allocate.
     pub(super) spare_lists: Vec<Vec<Sge>>,
+    /// Each frame that a QP holds has a reference, so that they can be counted.
+    pub(super) held_frames: Arc<()>,
 }
 
 impl Adapter {
@@ -33,6 +36,7 @@ impl Adapter {
             page_faults: PageFaults::default(),
             notices: Notices::default(),
             spare_lists: Vec::new(),
+            held_frames: Arc::default(),
             nic,
         }
     }

@@ -26,6 +26,8 @@ use ferry_abi::{
 use std::sync::atomic::{Ordering, fence};
 use zerocopy::IntoBytes;
 
+/// Where an entry's timestamp is, from its start.
+const TIMESTAMP: u64 = size_of::<Cqe>() as u64;
 /// The two ways to be armed, which index what is kept for each.
 const ARMS: [usize; 2] = [header::ARM_ANY, header::ARM_SOLICITED];
 
@@ -51,7 +53,20 @@ pub(super) struct Sink {
 }
 
 impl Queue {
-    fn push(&mut self, memory: &GuestMemory, mut entry: Cqe) -> Result<(), DmaFault> {
+    fn has_timestamps(&self) -> bool {
+        self.shape.stride as usize > size_of::<Cqe>()
+    }
+
+    /// `timestamp` gives the bytes that follow the entry, if the ring has room for them.
+    fn push(
+        &mut self,
+        memory: &GuestMemory,
+        mut entry: Cqe,
+        timestamp: impl FnOnce() -> Result<u64, DmaFault>,
+    ) -> Result<(), DmaFault> {
+        if self.has_timestamps() {
+            memory.write(self.entry(self.count) + TIMESTAMP, timestamp()?.as_bytes())?;
+        }
         entry.flags = entry.flags & !1 | u8::from(self.count & self.shape.depth == 0);
         memory.publish_entry(self.entry(self.count), &entry, size_of::<Cqe>())?;
         self.advance();
@@ -93,11 +108,11 @@ impl Cq {
 fn read_ring(
     memory: Buffer,
     flags: u8,
-    depth: u32,
+    (depth, timestamps): (u32, bool),
     nic: &Nic,
     pages: &QueuePages,
 ) -> Result<Queue, Refusal> {
-    let shape = Shape { depth, stride: size_of::<Cqe>() as u32 };
+    let shape = Shape { depth, stride: Shape::completion_stride(timestamps) };
     check_shape::<Cqe>(shape, nic.config.max_cq_depth)?;
     Ok(Queue::new(pages.read(memory, flags, shape.bytes(), nic)?, 0, shape))
 }
@@ -120,9 +135,11 @@ impl Cqs {
         nic: &mut Nic,
         pages: &mut QueuePages,
     ) -> Result<CqId, Refusal> {
-        check_reserved(command.reserved == 0)?;
-        let (queue, eq) =
-            (read_ring(command.memory, flags, command.depth, nic, pages)?, command.eq);
+        check_reserved(command.options & !CreateCq::TIMESTAMPS == 0)?;
+        let (queue, eq) = (
+            read_ring(command.memory, flags, (command.depth, command.options != 0), nic, pages)?,
+            command.eq,
+        );
         nic.eqs.check(eq).and(self.table.vacancy())?;
         nic.eqs.attach_cq(eq)?;
         pages.count(&queue, 1);
@@ -139,17 +156,21 @@ impl Cqs {
         pages: &mut QueuePages,
     ) -> Result<(), Refusal> {
         check_reserved(command.reserved == 0)?;
-        let mut new = read_ring(command.memory, flags, command.depth, nic, pages)?;
         let (cq, memory) = (self.table.get_mut(command.cq.0)?, &nic.host.memory);
+        let mut new = read_ring(
+            command.memory,
+            flags,
+            (command.depth, cq.queue.has_timestamps()),
+            nic,
+            pages,
+        )?;
         let unread = cq.queue.unread(memory)?;
         if cq.broken || unread > new.shape.depth.min(cq.queue.shape.depth) {
             return Err(Refusal::Illegal("the CQ's entries do not fit"));
         }
         for back in (1..=unread).rev() {
-            new.push(
-                memory,
-                memory.read_value(cq.queue.entry(cq.queue.count.wrapping_sub(back)))?,
-            )?;
+            let old = cq.queue.entry(cq.queue.count.wrapping_sub(back));
+            new.push(memory, memory.read_value(old)?, || memory.read_value(old + TIMESTAMP))?;
         }
         let moved = new.count.wrapping_sub(cq.queue.count);
         cq.fresh = cq.fresh.map(|end| end.map(|end| end.wrapping_add(moved)));
@@ -203,7 +224,7 @@ impl Cqs {
             cq.disarm(memory);
         }
         let has_room = cq.queue.unread(memory).is_ok_and(|unread| unread < cq.queue.shape.depth);
-        if !has_room || cq.queue.push(memory, entry).is_err() {
+        if !has_room || cq.queue.push(memory, entry, || Ok(nic.host.timestamp())).is_err() {
             cq.broken = true;
             trace!(nic.host, "cq {:?} has overrun", sink.cq);
             notices.notify(ObjectEvent::CqOverrun, sink.cq.0.into());

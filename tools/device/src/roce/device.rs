@@ -10,12 +10,12 @@ use super::{
 };
 use crate::{
     error::{Refusal, check_reserved},
-    nic::{Device, Exchange, Nic, give_feature},
+    nic::{Counter, Device, Exchange, Nic, give_feature},
 };
 use ferry_abi::{
     admin::{FeatureId, Opcode, UarId},
     event::{AsyncEvent, Group},
-    roce::{UAR_SIZE, admin::*},
+    roce::{CLOCK_OFFSET, UAR_SIZE, admin::*},
 };
 use std::time::Duration;
 
@@ -29,6 +29,11 @@ pub(crate) struct Roce {
 impl Roce {
     pub(crate) fn new(nic: Nic) -> Self {
         Self { qps: Qps::new(&nic.config), adapter: Adapter::new(nic), has_busy_regions: false }
+    }
+
+    /// From now on it is on the packet link.
+    pub(crate) fn use_wire(&mut self) {
+        self.adapter.port.has_wire = true;
     }
 }
 
@@ -52,7 +57,7 @@ impl Device for Roce {
             adapter;
         match opcode {
             Opcode::GetFeature if exchange.feature() == Some(FeatureId::Roce) => {
-                give_feature(exchange, port::feature(&nic.config, nic.host.index))
+                give_feature(exchange, port::feature(&nic.config, nic.host.guest))
             }
             Opcode::SetFeature if exchange.feature() == Some(FeatureId::Events) => {
                 nic.execute(opcode, exchange).map(|()| notices.add(Notice::Port))
@@ -62,7 +67,9 @@ impl Device for Roce {
                     .map(|()| *refuses = options != 0)
             }),
             Opcode::SetMtu => exchange.serve(|c| port.set_mtu(c, &nic.config)),
-            Opcode::SetGid => exchange.serve(|c| port.set_gid(c)),
+            Opcode::SetGid => exchange.serve(|c| port.set_gid(c, nic.host.guest)),
+            Opcode::SetSource => exchange.serve(|c| port.set_source(c)),
+            Opcode::GetPortStats => exchange.serve(|c| nic.counters.get_port_stats(c)),
             Opcode::AttachGroup => exchange.serve(|&AttachGroup { gid, qp }| {
                 match qps.find(qp)?.transport == Transport::Ud && ip(gid).is_multicast() {
                     true => port.join(gid, qp),
@@ -115,6 +122,12 @@ impl Device for Roce {
         }
     }
 
+    fn read_doorbells(&self, offset: usize, data: &mut [u8]) {
+        if offset % UAR_SIZE as usize == CLOCK_OFFSET && data.len() == size_of::<u64>() {
+            data.copy_from_slice(&self.adapter.nic.host.timestamp().to_le_bytes());
+        }
+    }
+
     fn next_poll(&self) -> Option<Duration> {
         (!self.adapter.page_faults.wakeups.is_empty()).then_some(Duration::ZERO)
     }
@@ -142,6 +155,7 @@ impl Device for Roce {
     fn set_link(&mut self, up: bool) {
         if std::mem::replace(&mut self.adapter.port.is_up, up) != up {
             self.adapter.notices.add(Notice::Port);
+            self.adapter.nic.counters.add(Counter::LINK_DOWNED, (!up).into());
         }
     }
 

@@ -3,22 +3,22 @@
 //! A burst on its way: with its addresses, and its payload.
 
 use super::{
+    packet,
     paging::Waiter,
+    port::{Source, ip},
+    qp::Loss,
     transport::{Burst, Psn},
 };
 use crate::{
     link::{BURST, Payload, PayloadBuffer},
     memory::Span,
+    nic::{Counter, Frames, Nic},
 };
 use ferry_abi::roce::{
     admin::{QpNumber, Transport},
-    io::{Address, GRH_SIZE},
+    io::Address,
 };
-use std::net::Ipv6Addr;
 
-/// The UDP header, the base and datagram transport headers, and the checksum at the end.
-const DATAGRAM_OVERHEAD: u32 = 8 + 12 + 8 + 4;
-const UDP: u8 = 17;
 /// What a request costs of its queue's turn, however little it moves.
 const REQUEST_COST: u32 = 1024;
 
@@ -27,45 +27,20 @@ const REQUEST_COST: u32 = 1024;
 pub(super) struct Route {
     /// The sender's.
     pub(super) transport: Transport,
-    /// Zeros if the sender's entry of the GID table is empty.
-    pub(super) source_gid: [u8; 16],
+    /// The sender's entry of its GID table, which may be empty.
+    pub(super) origin: Source,
     pub(super) address: Address,
     pub(super) destination: QpNumber,
     /// Only a datagram carries these two.
     pub(super) source: QpNumber,
     pub(super) qkey: u32,
+    /// In a response: how many messages the responder has completed.
+    pub(super) msn: u32,
 }
 
 impl Route {
     pub(super) fn is_ipv4(&self) -> bool {
-        Ipv6Addr::from(self.source_gid).to_ipv4_mapped().is_some()
-    }
-
-    /// The IP header that a datagram of `length` bytes has on a wire.
-    pub(super) fn network_header(&self, length: u32) -> [u8; GRH_SIZE] {
-        let Address { gid, flow, hop_limit, .. } = self.address;
-        let payload = (length.next_multiple_of(4) + DATAGRAM_OVERHEAD) as u16;
-        let mut header = [0; GRH_SIZE];
-        if self.is_ipv4() {
-            let [high, low] = (payload + 20).to_be_bytes();
-            let class = Address::TRAFFIC_CLASS.get(flow) as u8;
-            header[20..30]
-                .copy_from_slice(&[0x45, class, high, low, 0, 0, 0x40, 0, hop_limit, UDP]);
-            header[32..36].copy_from_slice(&self.source_gid[12..]);
-            header[36..].copy_from_slice(&gid[12..]);
-            let words =
-                header.chunks(2).map(|word| u32::from(u16::from_be_bytes([word[0], word[1]])));
-            let sum = words.fold(0, |sum, word| (sum + word) % 0xffff);
-            header[30..32].copy_from_slice(&(!sum as u16).to_be_bytes());
-        } else {
-            let first = (6 << 28) | (flow & !Address::SERVICE_LEVEL.mask());
-            header[..4].copy_from_slice(&first.to_be_bytes());
-            header[4..6].copy_from_slice(&payload.to_be_bytes());
-            (header[6], header[7]) = (UDP, hop_limit);
-            header[8..24].copy_from_slice(&self.source_gid);
-            header[24..].copy_from_slice(&gid);
-        }
-        header
+        ip(self.origin.gid).is_ipv4() && ip(self.address.gid).is_ipv4()
     }
 }
 
@@ -73,6 +48,33 @@ pub(super) struct Envelope {
     pub(super) route: Route,
     pub(super) burst: Burst,
     pub(super) payload: Payload,
+}
+
+impl Envelope {
+    /// Whether it has a packet with more payload than `mtu`.
+    pub(super) fn exceeds(&self, mtu: u32) -> bool {
+        self.burst.extent().is_some_and(|extent| extent.longest() > mtu)
+    }
+
+    /// Counts the frames that it has on a wire, whether or not the link is one.
+    pub(super) fn count(&self, direction: Frames, nic: &mut Nic) {
+        let (frames, bytes) = packet::measure(&self.route, &self.burst);
+        nic.counters.count_frames(
+            direction,
+            frames,
+            bytes,
+            ip(self.route.address.gid).is_multicast(),
+        );
+    }
+}
+
+/// What a turn keeps for the next.
+#[derive(Default)]
+pub(crate) struct Buffers {
+    pub(super) requests: Outbox,
+    pub(super) responses: Outbox,
+    pub(super) spans: Vec<Span>,
+    pub(super) frame: Vec<u8>,
 }
 
 /// What one half of a QP sends in one turn.
@@ -114,19 +116,30 @@ impl Outbox {
         self.charge_request();
     }
 
-    pub(super) fn push(&mut self, route: Route, burst: Burst, payload: Payload) {
+    /// Why one of its envelopes cannot leave the port, if it cannot.
+    pub(super) fn cannot_send(&self, envelope: &Envelope) -> Option<Loss> {
+        match envelope.route.origin.gid == [0; 16] {
+            true => Some(Loss::Dropped("its source GID is gone")),
+            false => envelope.exceeds(self.mtu).then_some(Loss::TOO_LONG),
+        }
+    }
+
+    pub(super) fn push(&mut self, envelope: Envelope, nic: &mut Nic) {
+        let Envelope { route, burst, .. } = &envelope;
         if !route.transport.is_reliable() {
             self.last_unreliable = burst.extent().map(|extent| extent.last_psn());
         }
         self.cost += burst.extent().map_or(0, |extent| extent.length).max(REQUEST_COST);
-        self.envelopes.push(Envelope { route, burst, payload });
+        envelope.count(Counter::FRAMES_OUT, nic);
+        self.envelopes.push(envelope);
     }
 }
 
 /// An envelope as its receiver gets it.
 pub(super) struct Arrival<'a> {
     pub(super) envelope: &'a Envelope,
-    pub(super) payloads: &'a PayloadBuffer,
+    /// What a payload that has come by value is a part of.
+    pub(super) payloads: &'a [u8],
     /// Whom to wake once a page that it needs has come.
     pub(super) waiter: Waiter,
 }

@@ -22,6 +22,8 @@ pub(crate) enum Failure {
     TooLong(u64, u64),
     #[error("rkey {0:?} {1}")]
     Rkey(Key, KeyError),
+    #[error("the peer denies access")]
+    Denied,
     #[error("the write's rkey {0:?} {1}")]
     Access(Key, KeyError),
     #[error("the response does not suit the request, or the path's MTU")]
@@ -49,7 +51,7 @@ impl Failure {
             Self::Lkey(..) => Status::LocalProtection,
             Self::Management(..) => Status::WindowBind,
             Self::TooLong(..) => Status::LocalLength,
-            Self::Rkey(..) => Status::RemoteAccess,
+            Self::Rkey(..) | Self::Denied => Status::RemoteAccess,
             Self::Access(..) => Status::LocalAccess,
             Self::BadResponse => Status::BadResponse,
             Self::Invalid(_) => Status::RemoteInvalidRequest,

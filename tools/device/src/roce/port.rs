@@ -2,27 +2,41 @@
 
 //! The port: its addresses, its link and its multicast groups.
 
+use super::{envelope::Route, packet::Frame};
 use crate::{
     config::Config,
     error::{Refusal, check},
 };
 use ferry_abi::roce::{
     MAJOR_VERSION, MINOR_VERSION,
-    admin::{QpNumber, RoceFeature, SetGid, SetMtu},
+    admin::{QpNumber, RoceFeature, SetGid, SetMtu, SetSource},
 };
 use std::{
     collections::BTreeMap,
     net::{IpAddr, Ipv6Addr},
+    num::NonZeroU16,
 };
 
 pub(super) const GIDS: u16 = 64;
 pub(super) const MAX_RD_ATOMIC: u8 = 128;
 const MAX_GROUPS: u32 = 1024;
 const MAX_GROUP_QPS: u32 = 64;
+const MAX_VLAN: u16 = 4094;
 
-/// The Ethernet address of the network interface that RoCE NIC number `nic` is paired with.
-pub fn mac_address(nic: usize) -> [u8; 6] {
-    let [high, low] = (nic as u16 + 1).to_be_bytes();
+/// `None` is untagged.
+pub(super) type Vlan = Option<NonZeroU16>;
+
+/// An entry of the GID table. An empty one is all zeros.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Source {
+    pub(super) gid: [u8; 16],
+    pub(super) mac: [u8; 6],
+    pub(super) vlan: Vlan,
+}
+
+/// The Ethernet address of the network interface that the RoCE NIC of a guest is paired with.
+pub fn mac_address(guest: usize) -> [u8; 6] {
+    let [high, low] = (guest as u16 + 1).to_be_bytes();
     [0x02, 0xfe, 0x44, 0, high, low]
 }
 
@@ -30,11 +44,11 @@ pub(super) fn ip(gid: [u8; 16]) -> IpAddr {
     Ipv6Addr::from(gid).to_canonical()
 }
 
-pub(super) fn feature(config: &Config, nic: usize) -> RoceFeature {
+pub(super) fn feature(config: &Config, guest: usize) -> RoceFeature {
     RoceFeature {
         major_version: MAJOR_VERSION,
         minor_version: MINOR_VERSION,
-        mac: mac_address(nic),
+        mac: mac_address(guest),
         max_srq: config.max_srq,
         max_xrcd: config.max_xrcd,
         max_mw: config.max_mw,
@@ -50,17 +64,25 @@ pub(super) struct Port {
     pub(super) is_up: bool,
     /// The most bytes of payload in a packet that the link carries.
     pub(super) mtu: u32,
-    gids: Vec<[u8; 16]>,
+    /// The link is a packet link.
+    pub(super) has_wire: bool,
+    gids: Vec<Source>,
     groups: BTreeMap<[u8; 16], Vec<QpNumber>>,
 }
 
 impl Port {
     pub(super) fn new(config: &Config) -> Self {
-        Self { is_up: true, mtu: config.mtu, gids: Vec::new(), groups: BTreeMap::new() }
+        Self {
+            is_up: true,
+            mtu: config.mtu,
+            has_wire: false,
+            gids: Vec::new(),
+            groups: BTreeMap::new(),
+        }
     }
 
     pub(super) fn reset(&mut self, config: &Config) {
-        *self = Self { is_up: self.is_up, ..Self::new(config) };
+        *self = Self { is_up: self.is_up, has_wire: self.has_wire, ..Self::new(config) };
     }
 
     pub(super) fn set_mtu(
@@ -71,20 +93,43 @@ impl Port {
         check("the MTU", mtu, mtu <= config.mtu).map(|()| self.mtu = mtu)
     }
 
-    pub(super) fn set_gid(&mut self, &SetGid { gid, index }: &SetGid) -> Result<(), Refusal> {
+    pub(super) fn set_gid(
+        &mut self,
+        &SetGid { gid, index }: &SetGid,
+        guest: usize,
+    ) -> Result<(), Refusal> {
+        self.set_source(&SetSource { gid, index, mac: mac_address(guest), vlan: 0 })
+    }
+
+    pub(super) fn set_source(
+        &mut self,
+        &SetSource { gid, index, mac, vlan }: &SetSource,
+    ) -> Result<(), Refusal> {
+        check("the VLAN", vlan, vlan <= MAX_VLAN)?;
         check("the GID's index", index, index < GIDS.into())?;
-        self.gids.resize(self.gids.len().max(index as usize + 1), [0; 16]);
-        self.gids[index as usize] = gid;
+        self.gids.resize(self.gids.len().max(index as usize + 1), Source::default());
+        self.gids[index as usize] = Source { gid, mac, vlan: NonZeroU16::new(vlan) };
         Ok(())
     }
 
-    /// Zeros if the entry is empty.
-    pub(super) fn gid(&self, index: u8) -> [u8; 16] {
+    pub(super) fn source(&self, index: u8) -> Source {
         self.gids.get(usize::from(index)).copied().unwrap_or_default()
     }
 
-    pub(super) fn has_gid(&self, gid: [u8; 16]) -> bool {
-        gid != [0; 16] && self.gids.contains(&gid)
+    pub(super) fn has_gid(&self, gid: [u8; 16], vlan: Vlan) -> bool {
+        gid != [0; 16] && self.gids.iter().any(|own| (own.gid, own.vlan) == (gid, vlan))
+    }
+
+    /// Whether a frame is for the NIC, and not for the interface that shares its port.
+    pub(super) fn takes(&self, frame: &Frame<'_>) -> bool {
+        let (gid, mac, vlan) = (frame.address.gid, frame.address.mac, frame.origin.vlan);
+        match frame.is_multicast() {
+            true => self.groups.contains_key(&gid),
+            false => {
+                gid != [0; 16]
+                    && self.gids.iter().any(|own| (own.gid, own.mac, own.vlan) == (gid, mac, vlan))
+            }
+        }
     }
 
     pub(super) fn join(&mut self, gid: [u8; 16], qp: QpNumber) -> Result<(), Refusal> {
@@ -107,8 +152,11 @@ impl Port {
         });
     }
 
-    pub(super) fn members(&self, gid: [u8; 16]) -> Vec<QpNumber> {
-        self.groups.get(&gid).cloned().unwrap_or_default()
+    /// The QPs that get a multicast. A VLAN on which the port has no address is not heard.
+    pub(super) fn members(&self, route: &Route) -> Vec<QpNumber> {
+        let is_heard =
+            self.gids.iter().any(|own| own.gid != [0; 16] && own.vlan == route.origin.vlan);
+        self.groups.get(&route.address.gid).filter(|_| is_heard).cloned().unwrap_or_default()
     }
 
     pub(super) fn group_count(&self) -> usize {
@@ -116,8 +164,11 @@ impl Port {
     }
 
     pub(super) fn describe_gids(&self) -> impl Iterator<Item = String> {
-        let gids = self.gids.iter().enumerate().filter(|(_, gid)| **gid != [0; 16]);
-        gids.map(|(index, &gid)| format!("gid {index:#x} address={}", ip(gid)))
+        let gids = self.gids.iter().enumerate().filter(|(_, own)| own.gid != [0; 16]);
+        gids.map(|(index, own)| {
+            let vlan = own.vlan.map_or(String::new(), |vlan| format!(" vlan={vlan}"));
+            format!("gid {index:#x} address={}{vlan}", ip(own.gid))
+        })
     }
 
     pub(super) fn describe_groups(&self) -> impl Iterator<Item = String> {

@@ -3,8 +3,10 @@
 //! A queue pair: its attributes and states.
 
 mod respond;
+mod responses;
 mod send;
 
+pub(super) use responses::RESPONDER;
 pub(super) use send::{Feedback, SendQueue};
 
 use super::{
@@ -14,12 +16,12 @@ use super::{
     paging::Role,
     port::{GIDS, MAX_RD_ATOMIC, ip},
     receives::{Receives, Source},
-    transport::{Burst, Limits, Nak, Placement, Psn, Requester, Responder, Step},
+    transport::{Burst, Limits, Nak, Placement, Psn, Requester, Responder, Response, Step},
 };
 use crate::{
     error::{Refusal, check, check_reserved},
     memory::{Lease, Span},
-    nic::{Counter, may_go},
+    nic::{Counter, Nic, may_go},
 };
 use ferry_abi::{
     admin::QpState,
@@ -49,6 +51,9 @@ pub(super) struct Qp {
     responder: Responder,
     /// What its own program is to be told, once the responder's NAK has gone out.
     report: Option<respond::Report>,
+    pub(super) responses: responses::Responses,
+    /// Where its last requests went, on the packet link.
+    pub(super) next_hop: [u8; 6],
     established: bool,
     /// For each [`Role`], the serial number of the transfer that is running.
     transfers: [Option<u64>; 2],
@@ -74,6 +79,16 @@ pub(super) enum Loss {
     Rejected(Nak),
 }
 
+impl Loss {
+    pub(super) const MISSING: Self = Self::Dropped("the peer's QP does not exist");
+    pub(super) const TOO_LONG: Self = Self::Dropped("its packets are longer than the link's MTU");
+
+    /// Its words, which are for the sender's trace, for the receiver's.
+    pub(super) fn at_receiver(self) -> String {
+        self.to_string().replace("the peer", "the receiver")
+    }
+}
+
 impl fmt::Display for Loss {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
@@ -84,6 +99,17 @@ impl fmt::Display for Loss {
             Self::Rejected(Nak::Error(why)) => why.fmt(f),
         }
     }
+}
+
+/// Counts a response if it is a NAK.
+fn count_nak(response: &Response, is_received: bool, nic: &mut Nic) {
+    let counters = match response {
+        Response::Nak(_, Nak::NotReady(_) | Nak::PageFault) => Counter::RNR_NAKS,
+        Response::Nak(_, Nak::Sequence) => Counter::SEQUENCE_NAKS,
+        Response::Nak(_, Nak::Error(_)) => Counter::ERROR_NAKS,
+        _ => return,
+    };
+    nic.counters.add(counters[usize::from(is_received)], 1);
 }
 
 /// `present` with what `given` names, if all of that is valid.
@@ -145,6 +171,8 @@ impl Qp {
             receives: Receives::new(number, source),
             responder: Responder::default(),
             report: None,
+            responses: Default::default(),
+            next_hop: [0; 6],
             established: false,
             transfers: [None; 2],
         }
@@ -191,7 +219,8 @@ impl Qp {
             self.restart_responder(Psn::new(merged.rq_psn.into()));
         }
         self.attributes = merged;
-        self.limits = Limits::new(self.transport, &merged, adapter.nic.config.always_fence != 0);
+        let limits = Limits::new(self.transport, &merged, adapter.nic.config.always_fence != 0);
+        self.limits = if adapter.port.has_wire { limits.on_a_wire() } else { limits };
         to.into_iter().for_each(|to| self.enter(to, adapter));
         Ok(())
     }
@@ -206,6 +235,10 @@ impl Qp {
         if let Some(send) = &mut self.send {
             send.abandon(self.index, &mut adapter.nic);
         }
+        if std::mem::take(&mut self.responses.is_scheduled) {
+            adapter.nic.scheduler.cancel(self.index);
+        }
+        self.responses.held.clear();
         self.restart_responder(Psn::default());
         (self.established, self.transfers) = (false, [None; 2]);
         self.receives.abandon(adapter);
@@ -283,15 +316,16 @@ impl Qp {
     }
 
     /// The way to its peer, if it is connected.
-    fn route(&self, adapter: &Adapter) -> Route {
+    pub(super) fn route(&self, adapter: &Adapter) -> Route {
         let QpAttributes { path, peer, .. } = self.attributes;
         Route {
             transport: self.transport,
-            source_gid: adapter.port.gid(path.source_index),
+            origin: adapter.port.source(path.source_index),
             address: path,
             destination: peer,
             source: self.number,
             qkey: 0,
+            msn: self.responder.msn(),
         }
     }
 
@@ -306,8 +340,9 @@ impl Qp {
         };
         let (own, datagram) = (&self.attributes, self.transport.is_datagram());
         let on_path = || {
-            route.source_gid == own.path.gid
-                && route.address.gid == adapter.port.gid(own.path.source_index)
+            let source = adapter.port.source(own.path.source_index);
+            (route.origin.gid, route.address.gid, route.origin.vlan)
+                == (own.path.gid, source.gid, source.vlan)
         };
         [
             (!suits, "the peer's QP has another transport"),
@@ -341,7 +376,10 @@ impl Qp {
             Burst::Request(extent, message) => {
                 self.receive_request(extent, message, arrival, spans, adapter)?
             }
-            Burst::Response(response) => self.receive_response(response, arrival, spans, adapter),
+            Burst::Response(response) => {
+                count_nak(response, true, &mut adapter.nic);
+                self.receive_response(response, arrival, spans, adapter)
+            }
         };
         Ok(begun.map(|(target, purpose)| {
             let serial = *self.transfers[role as usize].insert(adapter.nic.next_serial());

@@ -14,5 +14,5 @@ mod tests;
 
 pub(super) use burst::{ATOMIC_SIZE, Burst, Extent, Message, Nak, Psn, Response};
 pub(super) use limits::Limits;
-pub(super) use requester::{Placement, Requester, Transmission};
+pub(super) use requester::{Placement, Requester, Transmission, UNRELIABLE_PAGE_WAIT};
 pub(super) use responder::{Responder, Step};

@@ -69,3 +69,10 @@ pub(super) fn profile(text: &str) -> Result<Profile, String> {
     let names = Profile::ALL.map(|(name, _)| name);
     known.map(|(_, profile)| profile).ok_or(format!("expected one of {}", names.join(", ")))
 }
+
+/// By the kernel's rules. It would also replace a `%d` by a number.
+pub(super) fn interface(text: &str) -> Result<String, String> {
+    let is_plain = |letter: char| letter.is_ascii_graphic() && !"/:%".contains(letter);
+    let valid = (1..16).contains(&text.len()) && text.chars().all(is_plain);
+    valid.then(|| text.into()).ok_or("expected the name of a network interface".into())
+}

@@ -9,9 +9,10 @@ use crate::{
     wire,
 };
 use anyhow::{Context, Result};
-use ferry_device::{Fault, FaultError, Network};
+use ferry_device::{Fault, FaultError};
 use std::{
     io::BufReader,
+    ops::Range,
     os::unix::net::{UnixListener, UnixStream},
     path::Path,
     sync::Arc,
@@ -22,92 +23,109 @@ use std::{
 /// How long the answer to `kill` is given to reach a guest, before its channel breaks.
 const LAST_WORDS: Duration = Duration::from_millis(200);
 
-/// The lines that `describe` gives for one guest or for all, each with its guest's name.
-fn per_guest(
-    network: &Network,
-    guest: Option<usize>,
-    mut describe: impl FnMut(&Network, usize) -> Vec<String>,
-) -> Answer {
-    let guests = match guest {
-        Some(guest) if guest >= network.nics() => return Err(FaultError::Guest(guest).to_string()),
-        Some(guest) => guest..guest + 1,
-        None => 0..network.nics(),
-    };
-    let lines = guests.flat_map(|nic| {
-        describe(network, nic).into_iter().map(move |line| format!("guest{nic} {line}\n"))
-    });
-    Ok(lines.collect())
+pub(super) struct Server {
+    pub(super) engine: Arc<Engine>,
+    /// The numbers of the NICs' guests.
+    pub(super) guests: Range<usize>,
+    /// The NICs that their guests have.
+    pub(super) served: Vec<usize>,
 }
 
 fn figures(figures: impl IntoIterator<Item = (&'static str, u64)>) -> Vec<String> {
     figures.into_iter().map(|(name, value)| format!("{name} {value}")).collect()
 }
 
-fn answer(network: &Network, question: &Question) -> Answer {
-    match question {
-        Question::DmaFaults => per_guest(network, None, |network, nic| {
-            network
-                .memory(nic)
-                .faults()
-                .1
-                .iter()
-                .map(|fault| format!("made its device try a {fault}"))
-                .collect()
-        }),
-        Question::User(Action::Counters { guest, names }) => {
-            let known = network.counters(0);
-            if let Some(name) =
-                names.iter().find(|name| known.iter().all(|counter| counter.0 != *name))
-            {
-                return Err(format!("there is no counter '{name}'"));
+impl Server {
+    /// The lines that `describe` gives for one guest's NIC or for all, each with its guest's name.
+    fn per_guest(&self, wanted: Option<usize>, describe: impl Fn(usize) -> Vec<String>) -> Answer {
+        let mut nics: Vec<_> =
+            self.served.iter().map(|&nic| (nic, self.guests.start + nic)).collect();
+        if let Some(wanted) = wanted {
+            nics.retain(|&(_, guest)| guest == wanted);
+            if !self.guests.contains(&wanted) {
+                return Err(FaultError::Guest(wanted).to_string());
+            } else if nics.is_empty() {
+                return Err(format!("guest{wanted} has no emulated device"));
             }
-            let wanted = |counter: &(&str, u64)| {
-                names.is_empty() || names.iter().any(|name| name == counter.0)
-            };
-            per_guest(network, *guest, |network, nic| {
-                figures(network.counters(nic).into_iter().filter(wanted))
-            })
         }
-        Question::User(Action::Objects { guest, count }) => {
-            per_guest(network, *guest, |network, nic| {
+        let lines = nics.into_iter().flat_map(|(nic, guest)| {
+            describe(nic).into_iter().map(move |line| format!("guest{guest} {line}\n"))
+        });
+        Ok(lines.collect())
+    }
+
+    fn inject(&self, specs: &[String]) -> Answer {
+        let network = &self.engine.network;
+        let faults = specs.iter().map(|spec| Fault::parse(spec, self.guests.clone()));
+        let faults: Vec<_> = faults.collect::<Result<_, _>>().map_err(|why| why.to_string())?;
+        if faults.iter().any(Fault::needs_packets) && !network.has_packets() {
+            return Err("a packet fault needs a run with --device roce --link packets".into());
+        }
+        faults.iter().for_each(|fault| network.inject(fault));
+        Ok(String::new())
+    }
+
+    fn answer(&self, question: &Question) -> Answer {
+        let network = &self.engine.network;
+        match question {
+            Question::DmaFaults => self.per_guest(None, |nic| {
+                let memory = network.memory(nic);
+                memory
+                    .faults()
+                    .1
+                    .iter()
+                    .map(|fault| format!("made its device try a {fault}"))
+                    .collect()
+            }),
+            Question::User(Action::Counters { guest, names }) => {
+                let known = network.counters(0);
+                if let Some(name) =
+                    names.iter().find(|name| known.iter().all(|counter| counter.0 != *name))
+                {
+                    return Err(format!("there is no counter '{name}'"));
+                }
+                let wanted = |counter: &(&str, u64)| {
+                    names.is_empty() || names.iter().any(|name| name == counter.0)
+                };
+                self.per_guest(*guest, |nic| {
+                    figures(network.counters(nic).into_iter().filter(wanted))
+                })
+            }
+            Question::User(Action::Objects { guest, count }) => self.per_guest(*guest, |nic| {
                 if *count { figures(network.census(nic)) } else { network.objects(nic) }
-            })
-        }
-        Question::User(Action::Fault { specs }) => {
-            let faults: Result<Vec<_>, _> =
-                specs.iter().map(|spec| Fault::parse(spec, network.nics())).collect();
-            faults.map_err(|why| why.to_string())?.iter().for_each(|fault| network.inject(fault));
-            Ok(String::new())
-        }
-        Question::User(Action::Kill) => Ok(String::new()),
-    }
-}
-
-fn converse(stream: &UnixStream, engine: &Engine) {
-    let mut reader = BufReader::new(stream);
-    while let Some(Tagged { id, body: question }) = wire::receive(&mut reader) {
-        let body = answer(&engine.network, &question);
-        // A fault may have made work.
-        engine.wake();
-        let sent = wire::send(stream, &Tagged { id, body });
-        if matches!(question, Question::User(Action::Kill)) {
-            let _ = super::vfio::hang_up();
-            thread::sleep(LAST_WORDS);
-            std::process::exit(0);
-        } else if sent.is_err() {
-            return;
+            }),
+            Question::User(Action::Fault { specs }) => self.inject(specs),
+            Question::User(Action::Kill) => Ok(String::new()),
         }
     }
-}
 
-pub(super) fn serve(socket: &Path, engine: Arc<Engine>) -> Result<()> {
-    let listener = UnixListener::bind(socket)
-        .with_context(|| format!("cannot listen at {}", socket.display()))?;
-    thread::spawn(move || {
-        for stream in listener.incoming().flatten() {
-            let engine = engine.clone();
-            thread::spawn(move || converse(&stream, &engine));
+    fn converse(&self, stream: &UnixStream) {
+        let mut reader = BufReader::new(stream);
+        while let Some(Tagged { id, body: question }) = wire::receive(&mut reader) {
+            let body = self.answer(&question);
+            // A fault may have made work.
+            self.engine.wake();
+            let sent = wire::send(stream, &Tagged { id, body });
+            if matches!(question, Question::User(Action::Kill)) {
+                let _ = super::vfio::hang_up();
+                thread::sleep(LAST_WORDS);
+                std::process::exit(0);
+            } else if sent.is_err() {
+                return;
+            }
         }
-    });
-    Ok(())
+    }
+
+    pub(super) fn serve(self, socket: &Path) -> Result<()> {
+        let listener = UnixListener::bind(socket)
+            .with_context(|| format!("cannot listen at {}", socket.display()))?;
+        let server = Arc::new(self);
+        thread::spawn(move || {
+            for stream in listener.incoming().flatten() {
+                let server = server.clone();
+                thread::spawn(move || server.converse(&stream));
+            }
+        });
+        Ok(())
+    }
 }

@@ -48,7 +48,16 @@ impl Engine {
 
     /// Does a NIC's work on this thread, which is quicker than waking another.
     pub(super) fn run(&self, nic: usize) {
-        if let Some(wait) = self.network.run_nic(nic) {
+        self.plan(self.network.run_nic(nic));
+    }
+
+    /// The same for frames that have come in at a port of the switch.
+    pub(super) fn forward(&self, port: usize, frames: &[&[u8]]) {
+        self.plan(self.network.forward(port, frames.iter().copied()));
+    }
+
+    fn plan(&self, wait: Option<Duration>) {
+        if let Some(wait) = wait {
             self.set_alarm(&mut self.timer.lock(), Instant::now() + wait);
         }
     }

@@ -2,7 +2,7 @@
 
 //! `ferry-rsh GUEST COMMAND...`: runs a shell command on another guest, as `mpirun` needs to.
 //!
-//! It asks for no credentials: only the guests of one run can reach the port.
+//! It asks for no credentials: only the guests can reach the port, and what `--tap` joins them to.
 
 use super::job::{self, Context, Reply};
 use crate::wire::{self, FromGuest, ToGuest};

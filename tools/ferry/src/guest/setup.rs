@@ -3,10 +3,7 @@
 //! Gives a guest its name, its network and its RDMA device.
 
 use super::{cpus, early, job::Context, mounts, owners};
-use crate::{
-    cli::Device,
-    wire::{Boot, MTU},
-};
+use crate::{cli::Device, wire::Boot};
 use anyhow::{Context as _, Result, anyhow, ensure};
 use rustix::process::{Resource, Rlimit, setrlimit};
 use std::{
@@ -57,12 +54,12 @@ fn set_up_network(boot: &Boot) -> Result<()> {
     hosts.extend((0..boot.guests).map(|rank| format!("{} guest{rank}\n", address(rank))));
     fs::write("/etc/hosts", hosts)?;
     fs::write("/etc/resolv.conf", "")?;
-    // No other machine can have these addresses, and looking for one takes a second.
+    // No other guest can have these addresses, and looking for one takes a second.
     // A kernel without IPv6 has no such file.
     let _ = fs::write("/proc/sys/net/ipv6/conf/eth0/accept_dad", "0");
-    let address = address(boot.rank);
+    let (address, mtu) = (address(boot.rank), boot.mtu);
     let script =
-        format!("link set lo up\naddress add {address}/24 dev eth0\nlink set eth0 mtu {MTU} up\n");
+        format!("link set lo up\naddress add {address}/24 dev eth0\nlink set eth0 mtu {mtu} up\n");
     run("ip", &["-batch", "-"], &script)
 }
 

@@ -79,9 +79,9 @@ impl Log {
         self.0.lock().iter().find(|line| is_report(line)).cloned()
     }
 
-    pub(super) fn show(&self, rank: usize) {
+    pub(super) fn show(&self, guest: &str) {
         let text: String = self.0.lock().iter().flat_map(|line| [line, "\n"]).collect();
-        say!("the kernel log of guest{rank} ends:");
+        say!("the kernel log of {guest} ends:");
         let _ = Stream::Err.write(text.as_bytes());
     }
 }

@@ -3,13 +3,13 @@
 //! The process that serves a run's NICs.
 
 use crate::{
-    cli::{Action, Device, RunOptions},
+    cli::{Action, RunOptions},
     control::{self, Question},
     run_dir::CONTROL_SOCKET,
 };
 use anyhow::{Result, anyhow, ensure};
 use std::{
-    io::Read,
+    io::{BufRead, BufReader},
     os::unix::process::CommandExt,
     path::{Path, PathBuf},
     process::{Child, Command, Stdio},
@@ -21,36 +21,34 @@ pub(super) struct DeviceProcess {
     socket: PathBuf,
     /// Faults that the driver's first reset would undo, and so wait for the command.
     immediate: Vec<String>,
+    /// That of the Ethernet, if the process runs it.
+    pub(super) mtu: Option<usize>,
 }
 
 impl DeviceProcess {
     pub(super) fn start(options: &RunOptions, seed: u64, dir: &Path) -> Result<Self> {
-        let model = &options.model;
+        let RunOptions { model, cluster, .. } = options;
+        let (_, faults) = model.parse(cluster).map_err(anyhow::Error::msg)?;
         let mut command = Command::new(std::env::current_exe()?);
         command
             .args([
                 "device",
-                if options.device == Device::Roce { "--device=roce" } else { "--device=efa" },
-                &format!("--guests={}", options.guests),
                 &format!("--seed={seed}"),
-                if model.polls(options.guests * options.cpus) {
+                if model.polls(cluster.count() * options.cpus) {
                     "--doorbell=poll"
                 } else {
                     "--doorbell=trap"
                 },
                 "--run-dir",
             ])
-            .arg(dir);
+            .arg(dir)
+            .args(cluster.arguments(&faults)?);
         command.args(model.settings().iter().map(|setting| format!("--set={setting}")));
         if let Some(trace) = &model.trace {
             command.arg("--trace").arg(std::path::absolute(trace)?);
         }
         let mut immediate = Vec::new();
-        for (spec, fault) in model
-            .fault
-            .iter()
-            .zip(model.parse(options.device, options.guests).map_err(anyhow::Error::msg)?.1)
-        {
+        for (spec, fault) in model.fault.iter().zip(faults) {
             match fault.is_immediate() {
                 true => immediate.push(spec.clone()),
                 false => drop(command.arg(format!("--fault={spec}"))),
@@ -58,9 +56,10 @@ impl DeviceProcess {
         }
         let mut child =
             command.stdin(Stdio::piped()).stdout(Stdio::piped()).process_group(0).spawn()?;
-        let listening = child.stdout.take().is_some_and(|mut out| out.read_exact(&mut [0]).is_ok());
-        let process = Self { child, socket: dir.join(CONTROL_SOCKET), immediate };
-        ensure!(listening, "the emulated device did not start");
+        let line = child.stdout.take().and_then(|out| BufReader::new(out).lines().next()?.ok());
+        let mtu = line.as_ref().and_then(|line| line.parse().ok());
+        let process = Self { child, socket: dir.join(CONTROL_SOCKET), immediate, mtu };
+        ensure!(line.is_some(), "the emulated device did not start");
         Ok(process)
     }
 

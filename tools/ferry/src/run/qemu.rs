@@ -2,10 +2,10 @@
 
 //! One guest's QEMU.
 
-use super::{Abort, Event, console::Log, initramfs, kernel_arguments, switch};
+use super::{Abort, Event, console::Log, initramfs, kernel_arguments};
 use crate::{
     cli::{Device, RunOptions},
-    cpu, emulator, run_dir,
+    cpu, emulator, ethernet, run_dir,
     wire::{self, Boot, ToGuest},
     workbench::{BOOT_MODULES, GuestKernel, Modules, Sandbox, Workbench},
 };
@@ -33,6 +33,7 @@ pub(super) struct Machine<'a> {
     bench: &'a Workbench,
     kernel: &'a GuestKernel<'a>,
     dir: &'a Path,
+    mtu: usize,
     kvm: bool,
     initramfs: bool,
     /// QEMU's, in which it sees the guests' files at `/guest`.
@@ -45,6 +46,7 @@ pub(super) struct Machine<'a> {
 /// Killed on drop.
 pub(super) struct Guest {
     rank: usize,
+    pub(super) name: String,
     qemu: Child,
     up: bool,
     log: Log,
@@ -58,7 +60,7 @@ fn usual_modules(options: &RunOptions, kernel: &GuestKernel<'_>) -> [Vec<&'stati
     machine.extend([("virtio_net", "VIRTIO_NET"), ("configfs", "CONFIGFS_FS")]);
     let mut rdma = vec![("ib_uverbs", "INFINIBAND_USER_ACCESS")];
     // EFA has neither management datagrams nor connections.
-    if options.device != Device::Efa && config.is_on("INFINIBAND_ADDR_TRANS") {
+    if options.cluster.device(0) != Device::Efa && config.is_on("INFINIBAND_ADDR_TRANS") {
         rdma.extend([("ib_umad", "INFINIBAND_USER_MAD"), ("rdma_ucm", "INFINIBAND_USER_ACCESS")]);
     }
     [machine, rdma].map(|group| {
@@ -75,6 +77,7 @@ impl<'a> Machine<'a> {
         kernel: &'a GuestKernel<'a>,
         (files, modules): (&Path, &Modules),
         dir: &'a Path,
+        mtu: usize,
     ) -> Result<Self> {
         let (kvm, mut sandbox) = (cpu::has_kvm(), Sandbox::default());
         sandbox.read_only(files, "/guest").read_only(&kernel.image, KERNEL).writable(dir, SOCKETS);
@@ -98,6 +101,7 @@ impl<'a> Machine<'a> {
             bench,
             kernel,
             dir,
+            mtu,
             kvm,
             initramfs,
             sandbox,
@@ -110,11 +114,12 @@ impl<'a> Machine<'a> {
     pub(super) fn boot_message(&self, rank: usize) -> ToGuest {
         let options = self.options;
         ToGuest::Boot(Boot {
-            rank,
-            guests: options.guests,
-            device: options.device,
+            rank: options.cluster.number(rank),
+            guests: options.cluster.total(),
+            mtu: self.mtu,
+            device: options.cluster.device(rank),
             modules: self.modules.iter().map(|&name| name.into()).collect(),
-            module: options.module().into(),
+            module: options.module(rank).into(),
             share: options.share.clone().map(Into::into),
             kvm: self.kvm,
         })
@@ -133,7 +138,13 @@ impl<'a> Machine<'a> {
         add("-object", &format!("memory-backend-memfd,id=ram,size={}M,share=on", options.memory));
         add("-display", "none");
         add("-serial", "stdio");
-        add("-gdb", &format!("unix:{SOCKETS}/{},server=on,wait=off", run_dir::gdb_socket(rank)));
+        add(
+            "-gdb",
+            &format!(
+                "unix:{SOCKETS}/{},server=on,wait=off",
+                run_dir::gdb_socket(options.cluster.number(rank))
+            ),
+        );
         add("-kernel", KERNEL);
         add("-append", &self.kernel_arguments);
         if self.initramfs {
@@ -151,28 +162,25 @@ impl<'a> Machine<'a> {
             add("-device", &format!("virtio-9p-pci,fsdev=share,mount_tag={}", wire::SHARE_TAG));
         }
 
-        let mac = switch::mac(rank).map(|byte| format!("{byte:02x}")).join(":");
-        add(
-            "-netdev",
-            &format!("stream,id=net,addr.type=unix,addr.path={SOCKETS}/{}", switch::socket(rank)),
-        );
-        add(
-            "-device",
-            &format!("virtio-net-pci,netdev=net,mac={mac},host_mtu={},romfile=", wire::MTU),
-        );
+        let (cluster, socket) =
+            (&options.cluster, Path::new(SOCKETS).join(run_dir::ethernet_socket(rank)));
+        let [backend, interface] =
+            ethernet::qemu_interface(&socket, cluster.number(rank), self.mtu);
+        add("-netdev", &backend);
+        add("-device", &interface);
 
         let mut ports = vec![(wire::AGENT_PORT, agent_socket(rank))];
-        if options.device.is_emulated() {
+        if cluster.device(rank).is_emulated() {
             // On the root bus, QEMU would hide an endpoint's link.
-            let config = options.model.parse(options.device, options.guests);
+            let config = options.model.parse(cluster);
             let port = config.is_ok_and(|(config, _)| config.is_express()).then_some("root-port");
             if let Some(id) = port {
                 add("-device", &format!("pcie-root-port,id={id},hotplug=off,io-reserve=0"));
             }
             let socket = Path::new(SOCKETS).join(run_dir::nic_socket(rank));
             add("-device", &emulator::qemu_device(&socket, port));
-            ports.push((wire::CONTROL_PORT, run_dir::CONTROL_SOCKET.into()));
         }
+        ports.extend(cluster.model().map(|_| (wire::CONTROL_PORT, run_dir::CONTROL_SOCKET.into())));
         add("-device", "virtio-serial-pci,max_ports=3");
         for (name, socket) in ports {
             add("-chardev", &format!("socket,id={name},path={SOCKETS}/{socket}"));
@@ -217,7 +225,8 @@ impl<'a> Machine<'a> {
             drop(UnixStream::connect(socket));
             let _ = (agent.join(), complaints.join(), events.send(Event::Down(rank)));
         });
-        Ok(Guest { rank, qemu, up: true, log, channel })
+        let name = format!("guest{}", self.options.cluster.number(rank));
+        Ok(Guest { rank, name, qemu, up: true, log, channel })
     }
 }
 
@@ -270,7 +279,7 @@ impl Guest {
     }
 
     pub(super) fn show_log(&self) {
-        self.log.show(self.rank);
+        self.log.show(&self.name);
     }
 }
 

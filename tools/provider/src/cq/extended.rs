@@ -18,13 +18,20 @@ pub(super) const FIELDS: u64 = (c::IBV_WC_EX_WITH_BYTE_LEN
     | c::IBV_WC_EX_WITH_SRC_QP
     | c::IBV_WC_EX_WITH_SLID
     | c::IBV_WC_EX_WITH_SL
-    | c::IBV_WC_EX_WITH_DLID_PATH_BITS) as u64;
+    | c::IBV_WC_EX_WITH_DLID_PATH_BITS
+    | c::IBV_WC_EX_WITH_COMPLETION_TIMESTAMP) as u64;
+
+#[derive(Default)]
+pub(super) struct Current {
+    wc: c::ibv_wc,
+    timestamp: u64,
+}
 
 /// # Safety
 ///
 /// `cq` is this provider's, and the caller is in the middle of polling it.
 #[inline]
-unsafe fn resume<'a>(cq: *mut c::ibv_cq_ex) -> Guard<'a, c::ibv_wc> {
+unsafe fn resume<'a>(cq: *mut c::ibv_cq_ex) -> Guard<'a, Current> {
     // SAFETY: Each verb of a poll but the last keeps the lock.
     unsafe { Cq::from_verbs(cq.cast()).current.resume() }
 }
@@ -33,13 +40,13 @@ unsafe fn resume<'a>(cq: *mut c::ibv_cq_ex) -> Guard<'a, c::ibv_wc> {
 ///
 /// `cq` is this provider's, and `current` is its locked completion.
 #[inline(always)]
-unsafe fn advance(cq: *mut c::ibv_cq_ex, current: &mut c::ibv_wc) -> c_int {
+unsafe fn advance(cq: *mut c::ibv_cq_ex, current: &mut Current) -> c_int {
     // SAFETY: By the caller's promise.
     let next = unsafe { Cq::from_verbs(cq.cast()) }.reader.lock().next();
-    let Some(completion) = next else { return ENOENT.0 };
-    *current = completion;
+    let Some((wc, timestamp)) = next else { return ENOENT.0 };
+    *current = Current { wc, timestamp };
     // SAFETY: These fields are the poller's, who has the lock of `current`.
-    unsafe { ((*cq).wr_id, (*cq).status) = (completion.wr_id, completion.status) };
+    unsafe { ((*cq).wr_id, (*cq).status) = (wc.wr_id, wc.status) };
     0
 }
 
@@ -93,14 +100,15 @@ pub(super) fn install(cq: &mut c::ibv_cq_ex) {
     cq.start_poll = Some(start);
     cq.next_poll = Some(next);
     cq.end_poll = Some(end);
-    cq.read_opcode = reader!(c::ibv_wc_opcode, opcode);
-    cq.read_vendor_err = reader!(u32, vendor_err);
-    cq.read_byte_len = reader!(u32, byte_len);
-    cq.read_imm_data = reader!(u32, __bindgen_anon_1.imm_data);
-    cq.read_qp_num = reader!(u32, qp_num);
-    cq.read_src_qp = reader!(u32, src_qp);
-    cq.read_wc_flags = reader!(u32, wc_flags);
-    cq.read_slid = reader!(u32, slid);
-    cq.read_sl = reader!(u8, sl);
-    cq.read_dlid_path_bits = reader!(u8, dlid_path_bits);
+    cq.read_opcode = reader!(c::ibv_wc_opcode, wc.opcode);
+    cq.read_vendor_err = reader!(u32, wc.vendor_err);
+    cq.read_byte_len = reader!(u32, wc.byte_len);
+    cq.read_imm_data = reader!(u32, wc.__bindgen_anon_1.imm_data);
+    cq.read_qp_num = reader!(u32, wc.qp_num);
+    cq.read_src_qp = reader!(u32, wc.src_qp);
+    cq.read_wc_flags = reader!(u32, wc.wc_flags);
+    cq.read_slid = reader!(u32, wc.slid);
+    cq.read_sl = reader!(u8, wc.sl);
+    cq.read_dlid_path_bits = reader!(u8, wc.dlid_path_bits);
+    cq.read_completion_ts = reader!(u64, timestamp);
 }

@@ -161,8 +161,10 @@ unsafe fn make(
         if transport == Transport::XrcTarget {
             ensure(mask & XRCD != 0, EINVAL)?;
             xrcd::ensure_of(context, init.xrcd)?;
-            let c::ibv_qp_init_attr_ex { qp_context, qp_type, xrcd, .. } = init;
+            let c::ibv_qp_init_attr_ex { qp_context, qp_type, xrcd, pd, .. } = init;
             init = Default::default();
+            // The kernel wants none, but librdmacm reads its own back from the QP.
+            init.pd = if mask & PD != 0 { pd } else { ptr::null_mut() };
             (init.qp_context, init.qp_type, init.xrcd, init.comp_mask) =
                 (qp_context, qp_type, xrcd, XRCD);
             return Ok((submit(context, &mut init, (Qp::default(), ()))?, init.cap));

@@ -68,6 +68,8 @@ codes! {
         ModifyMr = 143,
         SetOptions = 144,
         SetMtu = 145,
+        SetSource = 146,
+        GetPortStats = 147,
     }
 
     /// How a command ended.

@@ -7,6 +7,7 @@ pub mod admin;
 pub mod event;
 pub mod io;
 pub mod queue;
+pub mod stats;
 pub mod user;
 
 /// Red Hat's PCI vendor ID, in which QEMU sets a range aside for experiments.
@@ -15,10 +16,18 @@ pub const VENDOR_ID: u16 = 0x1af4;
 pub const DEVICE_ID: u16 = 0x10f0;
 /// The interface's major version. A driver refuses any other; additions raise the minor one.
 pub const MAJOR_VERSION: u8 = 1;
+/// The newest minor version.
+pub const MINOR_VERSION: u8 = SOURCES_VERSION;
 /// The minor version that adds [`admin::SetOptions`] and [`admin::SetMtu`].
-pub const MINOR_VERSION: u8 = 1;
+pub const OPTIONS_VERSION: u8 = 1;
+/// The minor version that adds [`admin::SetSource`], [`stats`] and the clock.
+pub const SOURCES_VERSION: u8 = 2;
 /// The bytes of the doorbell BAR that each UAR has. Its doorbell is their first word.
 pub const UAR_SIZE: u32 = 64 << 10;
+/// Where in a UAR the clock is, which is read as 8 bytes.
+pub const CLOCK_OFFSET: usize = 8;
+/// The clock's ticks in a millisecond.
+pub const CLOCK_KHZ: u64 = 1_000_000;
 /// The number of the QP that takes management datagrams.
 pub const GSI_QPN: u32 = 1;
 /// The QP number in a datagram to a multicast group.

@@ -35,6 +35,7 @@ pub(crate) struct Cq<'a> {
     /// The lock is held through a resize: the core lets several run at once.
     handle: Handle<'a, DestroyCq, Pin<KBox<Mutex<Ring>>>>,
     kernel: Option<Arc<KernelCq>>,
+    timestamps: bool,
 }
 
 impl Create for CreateCq {
@@ -49,8 +50,8 @@ impl Create for CreateCq {
     }
 }
 
-fn shape_for(roce: &Roce<'_>, entries: u32) -> Result<Shape> {
-    Shape::for_completions(entries)
+fn shape_for(roce: &Roce<'_>, entries: u32, timestamps: bool) -> Result<Shape> {
+    Shape::for_completions(entries, timestamps)
         .filter(|shape| shape.depth <= roce.features.queues.max_cq_depth)
         .ok_or(EINVAL)
 }
@@ -64,7 +65,7 @@ impl<'a> Cq<'a> {
     pub(super) fn new(roce: &Roce<'a>, init: &mut CqInit, udata: Option<&Udata>) -> Result<Self> {
         let (hardware, shape, eq) = (
             &roce.hardware,
-            shape_for(roce, init.entries)?,
+            shape_for(roce, init.entries, init.timestamps)?,
             roce.event_queue(init)?,
         );
         let (backing, kernel) = match udata {
@@ -84,7 +85,11 @@ impl<'a> Cq<'a> {
             memory,
             depth: shape.depth,
             eq: eq.id(),
-            reserved: 0,
+            options: if init.timestamps {
+                CreateCq::TIMESTAMPS
+            } else {
+                0
+            },
         };
         let hold = |backing| KBox::pin_init(new_mutex!(Ring::new(backing, shape)), GFP_KERNEL);
         let (handle, cq) = backing.lend(hardware, shape.bytes(), command, hold)?;
@@ -102,11 +107,12 @@ impl<'a> Cq<'a> {
             )?,
             handle,
             kernel,
+            timestamps: init.timestamps,
         })
     }
 
     pub(super) fn resize(&self, roce: &Roce<'a>, entries: u32, udata: &Udata) -> Result<u32> {
-        let (cq, shape) = (self.id()?, shape_for(roce, entries)?);
+        let (cq, shape) = (self.id()?, shape_for(roce, entries, self.timestamps)?);
         let (backing, mut ring) = (pin_ring(udata, shape)?, self.handle.memory()?.lock());
         ring.settle()?;
         ring.move_to(&roce.hardware, backing, shape, |memory| ResizeCq {

@@ -3,7 +3,7 @@
 //! What the device and its port look like to verbs.
 
 use super::Roce;
-use ferry_abi::roce::{io::MAX_SGES, MAX_MESSAGE};
+use ferry_abi::roce::{io::MAX_SGES, CLOCK_KHZ, MAX_MESSAGE};
 use rdma::{Capability::*, DeviceAttr, PagingUse, PortAttr};
 
 /// A descriptor names its source address in one byte.
@@ -31,6 +31,9 @@ pub(super) fn device(roce: &Roce<'_>) -> DeviceAttr {
     attr.max_srq_wr = roce.features.queues.max_rq_depth;
     attr.local_ca_ack_delay = ACK_DELAY;
     attr.atomics = true;
+    if roce.specific.has_sources() {
+        (attr.timestamp_mask, attr.hca_core_clock) = (u64::MAX, CLOCK_KHZ);
+    }
     attr.capabilities = CurrentQpState
         | PortActiveEvent
         | SystemImageGuid

@@ -92,7 +92,7 @@ struct Bench {
 impl Bench {
     fn new() -> Result<Self> {
         let shapes = [
-            Shape::for_completions(8),
+            Shape::for_completions(8, false),
             Shape::for_sends(4, 1, 0),
             Shape::for_receives(2, 1),
         ];

@@ -3,12 +3,24 @@
 //! `hw_counters`: the driver's and the device's.
 
 use super::device::Ferry;
-use crate::hw::counters::NAMES;
+use crate::hw::{counters::NAMES, hardware::Hardware};
 use ferry_abi::admin::{caps, GetStats, StatsKind};
 use kernel::prelude::*;
 use rdma::Scope;
 
-impl<O> rdma::Counters for Ferry<'_, O>
+/// The port's counters that only one kind of device has.
+pub(crate) trait OwnCounters {
+    fn names(&self) -> impl Iterator<Item = &'static CStr> {
+        core::iter::empty()
+    }
+
+    /// Fills in a value for each name.
+    fn read(&self, _: &Hardware<'_>, _values: &mut [u64]) -> Result {
+        Ok(())
+    }
+}
+
+impl<O: OwnCounters> rdma::Counters for Ferry<'_, O>
 where
     Self: rdma::Operations,
 {
@@ -17,7 +29,8 @@ where
     }
 
     fn port_counters(&self) -> impl Iterator<Item = &'static CStr> {
-        StatsKind::ALL.iter().flat_map(|kind| kind.names()).copied()
+        let shared = StatsKind::ALL.iter().flat_map(|kind| kind.names());
+        Iterator::chain(shared.copied(), self.specific.names())
     }
 
     fn read_counters(&self, scope: Scope, values: &mut [u64]) -> Result {
@@ -42,6 +55,6 @@ where
                 .zip(set)
                 .for_each(|(value, counter)| *value = counter);
         }
-        Ok(())
+        self.specific.read(&self.hardware, values.into_slice())
     }
 }

@@ -44,7 +44,7 @@ impl<'a, O> Ferry<'a, O> {
     /// Starts the device's registration, with the families that both kinds have.
     pub(crate) fn builder(self, node_type: rdma::NodeType) -> Result<rdma::Builder<'a, Self>>
     where
-        Self: rdma::KernelVerbs,
+        Self: rdma::KernelVerbs + rdma::Counters,
     {
         let mut identity = rdma::Identity::new(node_type, self.features.device.guid);
         identity.completion_vectors = self.eqs.len().max(1).try_into()?;

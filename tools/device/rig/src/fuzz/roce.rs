@@ -20,6 +20,7 @@ use ferry_abi::{
         event::PageFault,
         io::{Address, Binding, Datagram, Operation, Registration, Remote, SendDescriptor, Sge},
         queue::{Memory, Shape, WorkRing},
+        stats::GetPortStats,
     },
 };
 use zerocopy::IntoBytes;
@@ -261,7 +262,9 @@ impl Guest<'_> {
             (page(input.address()), 1 << input.below(7), XrcdId(input.below(2) as u16));
         let shape = Shape { depth, stride: input.pick(&[64, 16, 48, 576]) };
         let mut submission = match input.pick(Opcode::ALL) {
-            Opcode::CreateCq => plain(CreateCq { memory, depth, eq: EqId(0), reserved: 0 }),
+            Opcode::CreateCq => {
+                plain(CreateCq { memory, depth, eq: EqId(0), options: input.below(2) as u16 })
+            }
             Opcode::ResizeCq => plain(ResizeCq { memory, depth, cq, reserved: 0 }),
             Opcode::DestroyCq => plain(DestroyCq { cq: CqId(input.below(6) as u16) }),
             Opcode::CreateQp => plain(CreateQp {
@@ -322,6 +325,13 @@ impl Guest<'_> {
                 length: Split64::new(input.number()),
             }),
             Opcode::SetOptions => plain(SetOptions { options: SetOptions::BUSY_REGIONS }),
+            Opcode::SetSource => plain(SetSource {
+                gid: crate::gid(input.below(3)),
+                index: input.below(3) as u32,
+                mac: ferry_device::mac_address(nic),
+                vlan: input.pick(&[0, 5]),
+            }),
+            Opcode::GetPortStats => plain(GetPortStats { set: input.below(4) as u32 }),
             Opcode::SetMtu => plain(SetMtu { mtu: 256 << input.below(6) }),
             Opcode::ResolveFault => plain(ResolveFault { token: input.number() as u32, failed: 1 }),
             _ => {

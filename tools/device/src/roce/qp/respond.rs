@@ -2,7 +2,7 @@
 
 //! Does the responder's I/O: what peers may do to this NIC's receives and memory.
 
-use super::{Loss, Purpose, Qp};
+use super::{Loss, Purpose, Qp, count_nak};
 use crate::{
     error::KeyError,
     fault::Site,
@@ -11,9 +11,10 @@ use crate::{
     nic::Counter,
     roce::{
         adapter::Adapter,
-        envelope::{Arrival, Outbox, Route},
+        envelope::{Arrival, Envelope, Outbox, Route},
         failure::Failure,
         mw::User,
+        packet,
         paging::{Role, Waiter},
         receives::Source,
         transport::{ATOMIC_SIZE, Burst, Extent, Message, Nak, Response, Step},
@@ -29,6 +30,7 @@ use ferry_abi::{
         io::{Address, Cqe, GRH_SIZE, Operation, SendDescriptor, Sge},
     },
 };
+use std::cmp::Ordering;
 
 /// How a QP's own program learns of an error, if not by the event that suits the NAK.
 #[derive(Clone, Copy)]
@@ -133,6 +135,7 @@ fn completion_of(&Step { message, offset, extent }: &Step, route: &Route) -> Cqe
         length: headroom(route) + offset + extent.length,
         immediate: message.immediate,
         source: route.source,
+        vlan: route.origin.vlan.filter(|_| datagram).map_or(0, |vlan| vlan.get()),
         ..Default::default()
     }
 }
@@ -150,6 +153,15 @@ impl Qp {
         if is_first && self.state == QpState::Rtr && !self.transport.is_datagram() {
             adapter.notices.notify(ObjectEvent::QpEstablished, self.number.0);
         }
+        match self.responder.place_of(extent.psn) {
+            Ordering::Less if self.limits.reliable => {
+                adapter.nic.counters.add(Counter::DUPLICATE_REQUESTS, extent.packets())
+            }
+            Ordering::Greater if self.limits.reliable => {
+                adapter.nic.counters.add(Counter::OUT_OF_SEQUENCE, extent.packets())
+            }
+            _ => {}
+        }
         let admitted = self.responder.admit(extent, message, &self.limits);
         let Some(step) = admitted.map_err(Loss::Dropped)? else { return Ok(None) };
         let placed = self.locate(&step, arrival, spans, adapter).and_then(|()| {
@@ -165,7 +177,7 @@ impl Qp {
                 (Operation::AtomicWrite, _) => update(&|_| remote.operand)?.and(None),
                 // A flush has none, and every earlier write is in memory already.
                 (_, Payload::Value(range)) => {
-                    memory.scatter(arrival.payloads.get(range), spans).map(|()| None)?
+                    memory.scatter(&arrival.payloads[range.clone()], spans).map(|()| None)?
                 }
                 (_, Payload::Reference(_)) => return Ok((Some(memory.lease(spans, true)?), None)),
             };
@@ -237,7 +249,11 @@ impl Qp {
             return Err(Failure::Invalid("its QP does not allow the operation").into());
         }
         let Err(why) = list_remote(step, user, needed, spans, adapter) else { return Ok(()) };
-        let has_immediate = self.limits.reliable && message.has(SendDescriptor::IMMEDIATE);
+        // Only a write's last packet tells of its immediate data.
+        let has_immediate = self.limits.reliable
+            && message.has(SendDescriptor::IMMEDIATE)
+            && step.extent.last
+            && step.extent.packets() == 1;
         Err(if self.awaits_page(why, waiter, adapter) {
             Rejection(Nak::PageFault, None)
         } else if has_immediate
@@ -272,7 +288,7 @@ impl Qp {
         if injected
             || !self.receives.hold(step.message.remote.srq, adapter).map_err(Rejection::fatal)?
         {
-            return Err(Rejection(Nak::NotReady(self.limits.rnr_delay), None));
+            return Err(Rejection(Nak::NotReady(self.limits.rnr_timer), None));
         }
         let flawless = self.receives.current.flaw.map_or(Ok(()), Err);
         let route = &arrival.envelope.route;
@@ -318,7 +334,10 @@ impl Qp {
         };
         if route.transport.is_datagram() {
             list(0, headroom(route), spans)?;
-            nic.host.memory.scatter(&route.network_header(length), spans)?;
+            nic.host.memory.scatter(
+                &packet::datagram_header(route, &Burst::Request(step.extent, step.message)),
+                spans,
+            )?;
         }
         list(start, length, spans)
     }
@@ -386,7 +405,6 @@ impl Qp {
         outbox: &mut Outbox,
         adapter: &mut Adapter,
     ) -> bool {
-        let route = self.route(adapter);
         outbox.mtu = adapter.port.mtu;
         // The error state revokes leases, so what comes before it has to arrive first.
         let has_leases = |outbox: &Outbox| {
@@ -395,10 +413,13 @@ impl Qp {
         while let Some(room) =
             outbox.room().filter(|_| !(self.responder.is_about_to_fail() && has_leases(outbox)))
         {
+            let route = self.route(adapter);
             let Some((response, step)) = self.responder.respond(room) else { break };
+            count_nak(&response, false, &mut adapter.nic);
+            let envelope = |payload| Envelope { route, burst: Burst::Response(response), payload };
             match step.map(|step| (step, self.fetch(&step, waiter, outbox, adapter))) {
-                None => outbox.push(route, Burst::Response(response), Payload::EMPTY),
-                Some((_, Ok(payload))) => outbox.push(route, Burst::Response(response), payload),
+                None => outbox.push(envelope(Payload::EMPTY), &mut adapter.nic),
+                Some((_, Ok(payload))) => outbox.push(envelope(payload), &mut adapter.nic),
                 Some((step, Err(Rejection(nak, report)))) => {
                     self.responder.abort_read(&step, nak);
                     self.report = report;

@@ -11,12 +11,12 @@ use crate::{
     roce::{
         adapter::Adapter,
         cq::Sink,
-        envelope::{Arrival, Outbox, Route},
+        envelope::{Arrival, Envelope, Outbox, Route},
         failure::Failure,
         mw::User,
         paging::{Role, Waiter},
         queue::Queue,
-        transport::{Burst, Nak, Placement, Requester, Response, Transmission},
+        transport::{Burst, Limits, Nak, Placement, Requester, Response, Transmission},
         work::{Staged, Task, Work, list_buffers},
     },
 };
@@ -89,7 +89,7 @@ impl SendQueue {
             last_work: Duration::ZERO,
             has_page: false,
             waiting: None,
-            silence: "the peer's answer went elsewhere",
+            silence: "the request or its answer was lost",
         }
     }
 
@@ -125,11 +125,11 @@ impl SendQueue {
     }
 
     /// When the staged request can be begun, unless it waits for others to end.
-    fn staged_due(&self) -> Option<Duration> {
+    fn staged_due(&self, limits: &Limits) -> Option<Duration> {
         let staged = self.staged.as_ref()?;
         // What does not go to the peer ends at once, and completions come in order.
         let may_go = match staged.task {
-            Ok(Task::Transmit(_)) => self.requester.wants_more(),
+            Ok(Task::Transmit(_)) => self.requester.wants_more(limits),
             _ => self.requester.is_idle(),
         };
         may_go.then_some(staged.not_before)
@@ -160,6 +160,14 @@ impl Qp {
             send.has_page = true;
             send.requester.resume();
             send.schedule(self.index, nic.host.now, nic);
+        }
+    }
+
+    /// Gives up its turn for a later one.
+    pub(in crate::roce) fn postpone(&mut self, delay: Duration, Adapter { nic, .. }: &mut Adapter) {
+        if let Some(send) = &mut self.send {
+            send.due = None;
+            send.schedule(self.index, nic.host.now + delay, nic);
         }
     }
 
@@ -222,17 +230,18 @@ impl Qp {
             trace!(nic.host, "message dropped: a fault was injected");
             return outbox.skip(extent.psn);
         }
-        let source_gid = adapter.port.gid(to.address.source_index);
+        let origin = adapter.port.source(to.address.source_index);
         let (address, destination, qkey) = (to.address, to.qp, to.qkey);
         let route = Route {
             transport: self.transport,
-            source_gid,
+            origin,
             address,
             destination,
             source: self.number,
             qkey,
+            msn: 0,
         };
-        outbox.push(route, Burst::Request(extent, message), payload);
+        outbox.push(Envelope { route, burst: Burst::Request(extent, message), payload }, nic);
     }
 
     /// A request's own buffers cannot be used. If that is for want of a page, it waits.
@@ -295,7 +304,8 @@ impl Qp {
     }
 
     fn can_take(&self) -> bool {
-        let has_room = |send: &SendQueue| send.staged.is_none() && send.requester.wants_more();
+        let has_room =
+            |send: &SendQueue| send.staged.is_none() && send.requester.wants_more(&self.limits);
         self.is_flushing()
             || (self.state == QpState::Rts && self.send.as_ref().is_some_and(has_room))
     }
@@ -307,7 +317,7 @@ impl Qp {
             self.send.as_mut()?.staged = Some(staged);
         }
         let send = self.send.as_mut()?;
-        send.staged_due().filter(|&due| due <= adapter.nic.host.now)?;
+        send.staged_due(&self.limits).filter(|&due| due <= adapter.nic.host.now)?;
         let (Staged { work, task, .. }, user) =
             (send.staged.take()?, User { pd: send.pd, qp: self.number });
         let result = match task {
@@ -344,9 +354,9 @@ impl Qp {
                             (Response::Atomic(_, old), _) => {
                                 memory.scatter(&old.to_le_bytes(), spans).map(|()| None)
                             }
-                            (_, Payload::Value(range)) => {
-                                memory.scatter(arrival.payloads.get(range), spans).map(|()| None)
-                            }
+                            (_, Payload::Value(range)) => memory
+                                .scatter(&arrival.payloads[range.clone()], spans)
+                                .map(|()| None),
                             (_, Payload::Reference(_)) => memory.lease(spans, true).map(Some),
                         }?)
                     });
@@ -415,10 +425,11 @@ impl Qp {
     }
 
     /// With nothing to do, the queue is watched on for a while, or asks for a doorbell.
-    fn plan_next_turn(&mut self, is_due: bool, nic: &mut Nic) {
+    pub(in crate::roce) fn plan_next_turn(&mut self, is_due: bool, nic: &mut Nic) {
         let (can_take, Some(send)) = (self.can_take(), &mut self.send) else { return };
         let (now, memory) = (nic.host.now, &nic.host.memory);
-        let mut due = send.requester.deadline().into_iter().chain(send.staged_due()).min();
+        let mut due =
+            send.requester.deadline().into_iter().chain(send.staged_due(&self.limits)).min();
         if is_due
             || send.requester.poll(&self.limits, 0).is_some()
             || (can_take && send.has_posts(memory))

@@ -4,7 +4,6 @@
 
 use crate::roce::failure::Failure;
 use ferry_abi::roce::io::{Operation, Remote};
-use std::time::Duration;
 
 /// The bytes that an atomic operation works on.
 pub(crate) const ATOMIC_SIZE: u32 = 8;
@@ -86,7 +85,7 @@ pub(crate) struct Extent {
 
 impl Extent {
     /// One packet with no payload.
-    pub(super) fn empty(psn: Psn, mtu: u32) -> Self {
+    pub(crate) fn empty(psn: Psn, mtu: u32) -> Self {
         Self { psn, length: 0, mtu, first: true, last: true }
     }
 
@@ -124,8 +123,8 @@ impl Extent {
 pub(crate) enum Nak {
     /// Packets are missing, from this one on.
     Sequence,
-    /// It has no receive. With how long to wait.
-    NotReady(Duration),
+    /// It has no receive. With InfiniBand's code for how long to wait.
+    NotReady(u8),
     /// It waits for a page. Between Ferry's NICs this is an RNR NAK that spends no retry.
     PageFault,
     /// It has entered the error state.

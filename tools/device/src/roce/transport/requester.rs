@@ -7,6 +7,7 @@
 use super::{
     Extent, Limits, Message, Nak, Psn, Response,
     burst::{ATOMIC_SIZE, packets},
+    limits::{PAGE_WAIT, rnr_delay},
 };
 use crate::roce::failure::Failure;
 use ferry_abi::roce::io::{Operation, SendDescriptor};
@@ -14,12 +15,8 @@ use std::{collections::VecDeque, time::Duration};
 
 /// The most messages that are under way.
 const MAX_MESSAGES: usize = 128;
-/// Nothing more is sent while so many packets are unanswered.
-const SEND_WINDOW: u64 = 4096;
-/// How long a page is waited for before trying again, unless [`Requester::resume`] comes first.
-const PAGE_WAIT: Duration = Duration::from_millis(50);
 /// How long an unreliable message waits for its receiver's pages before it is lost.
-const UNRELIABLE_PAGE_WAIT: Duration = Duration::from_secs(10);
+pub(crate) const UNRELIABLE_PAGE_WAIT: Duration = Duration::from_secs(10);
 
 struct Entry {
     message: Message,
@@ -117,11 +114,16 @@ impl Requester {
         self.unacked < self.next
     }
 
+    /// The packets that may yet be sent before an answer comes.
+    fn credit(&self, limits: &Limits) -> u32 {
+        u64::from(limits.window).saturating_sub(self.next - self.unacked) as u32
+    }
+
     /// Whether it has sent all that it has, and has room for another message.
-    pub(crate) fn wants_more(&self) -> bool {
+    pub(crate) fn wants_more(&self, limits: &Limits) -> bool {
         self.sent_entries == self.entries.len()
             && self.entries.len() < MAX_MESSAGES
-            && self.next - self.unacked < SEND_WINDOW
+            && self.credit(limits) > 0
             && self.failure.is_none()
     }
 
@@ -140,7 +142,7 @@ impl Requester {
             || (limits.always_fence && message.operation != Operation::Read);
         if self.pause.is_some()
             || self.failure.is_some_and(|(start, _)| start <= entry.start)
-            || self.next - self.unacked >= SEND_WINDOW
+            || self.credit(limits) == 0
             || (has_fence && self.responses_due > 0)
             || (message.awaits_response() && self.responses_due >= limits.max_rd_atomic)
         {
@@ -152,7 +154,12 @@ impl Requester {
             message.length -= offset;
             Extent::empty(psn, entry.mtu)
         } else {
-            Extent::cut(psn, (offset, message.length), entry.mtu, room)
+            Extent::cut(
+                psn,
+                (offset, message.length),
+                entry.mtu,
+                room.min(self.credit(limits) * entry.mtu),
+            )
         };
         let (index, is_repeat) = (self.sent_entries, self.next < self.sent);
         Some(Transmission { index, offset, extent, message, is_repeat })
@@ -169,7 +176,9 @@ impl Requester {
         self.sent_entries += usize::from(self.next == end);
         self.sent = self.sent.max(self.next);
         if limits.reliable {
-            self.timeout_at.get_or_insert(now + limits.timeout);
+            self.timeout_at.get_or_insert(
+                now + limits.timeout * (1 << self.setbacks.retries.min(limits.backoff)),
+            );
         }
     }
 
@@ -325,14 +334,14 @@ impl Requester {
             Nak::Sequence => self.note_gap(limits),
             // It has not tried again yet, so this repeats what it knows.
             _ if !self.is_waiting() => {}
-            Nak::NotReady(delay) => {
+            Nak::NotReady(timer) => {
                 let spent = self.setbacks.rnr_retries;
                 if limits.rnr_retries.is_some_and(|most| spent >= most) {
                     self.fail(self.acked_entries, Failure::NotReady);
                 }
                 (self.setbacks.rnr_retries, self.setbacks.retries) = (spent.saturating_add(1), 0);
                 self.rewind();
-                self.pause = Some(Pause { until: now + delay, for_page: false });
+                self.pause = Some(Pause { until: now + rnr_delay(timer), for_page: false });
             }
             Nak::PageFault => {
                 let waited = now - *self.setbacks.paging_since.get_or_insert(now);
@@ -342,7 +351,7 @@ impl Requester {
                     self.advance(end, limits, now);
                 } else {
                     self.setbacks.retries = 0;
-                    self.await_page(now);
+                    self.pause = Some(Pause { until: now + limits.page_wait, for_page: true });
                 }
                 self.rewind();
             }

@@ -5,7 +5,7 @@
 use super::{Extent, Limits, Message, Nak, Psn, Response, burst::packets};
 use crate::roce::failure::Failure;
 use ferry_abi::roce::{MAX_MESSAGE, io::Operation};
-use std::collections::VecDeque;
+use std::{cmp::Ordering, collections::VecDeque};
 
 /// A part of a message for the owner to carry out. It starts `offset` bytes into the message.
 #[derive(Clone, Copy, Debug)]
@@ -29,6 +29,7 @@ struct Pending {
     answer: Answer,
     /// The requester may have had the first response after all, and then counts this one as ended.
     is_repeat: bool,
+    msn: u32,
 }
 
 impl Pending {
@@ -43,6 +44,8 @@ impl Pending {
 #[derive(Default)]
 pub(crate) struct Responder {
     expected: Psn,
+    /// The message sequence number: how many it has taken in full.
+    msn: u32,
     /// The send or write that has begun, and how many of its bytes have come.
     arriving: Option<(Message, u32)>,
     pending: VecDeque<Pending>,
@@ -63,6 +66,20 @@ impl Responder {
         self.expected
     }
 
+    /// That of the next response.
+    pub(crate) fn msn(&self) -> u32 {
+        self.pending.front().map_or(self.msn, |pending| pending.msn)
+    }
+
+    /// Whether a packet is one of the past, the one that is due, or a later one.
+    pub(crate) fn place_of(&self, psn: Psn) -> Ordering {
+        match psn.since(self.expected) {
+            0 => Ordering::Equal,
+            Psn::HALF.. => Ordering::Less,
+            _ => Ordering::Greater,
+        }
+    }
+
     /// Decides on a burst. The owner carries out the step, if there is one, and then calls
     /// [`Self::accept`] or [`Self::reject`]; with neither, the burst counts as lost.
     ///
@@ -79,17 +96,17 @@ impl Responder {
         if !limits.reliable && extent.first {
             (self.expected, self.arriving) = (extent.psn, None);
         }
-        match extent.psn.since(self.expected) {
-            0 => {}
+        match self.place_of(extent.psn) {
+            Ordering::Equal => {}
             _ if !limits.reliable => {
                 self.arriving = None;
                 return Err("the peer missed a part of it");
             }
-            Psn::HALF.. => {
+            Ordering::Less => {
                 self.repeat(extent.psn, message, limits);
                 return Err("the peer's QP has had that PSN already");
             }
-            _ => {
+            Ordering::Greater => {
                 if !self.has_sent_nak {
                     self.reject(Nak::Sequence, limits);
                 }
@@ -103,6 +120,7 @@ impl Responder {
             return Ok(Some(step));
         }
         // Its memory is checked as the response goes out, and so in order.
+        self.msn = self.msn.wrapping_add(1);
         self.queue(extent.psn, Answer::Read(*message, 0), limits, false);
         self.expected = extent.psn.plus(packets(message.length, limits.mtu));
         (self.acknowledgement, self.has_sent_nak) = (None, false);
@@ -150,7 +168,7 @@ impl Responder {
     }
 
     fn queue(&mut self, psn: Psn, answer: Answer, limits: &Limits, is_repeat: bool) {
-        self.pending.push_back(Pending { psn, mtu: limits.mtu, answer, is_repeat });
+        self.pending.push_back(Pending { psn, mtu: limits.mtu, answer, is_repeat, msn: self.msn });
     }
 
     /// Answers a request from the past, which changes nothing.
@@ -181,6 +199,7 @@ impl Responder {
     pub(crate) fn accept(&mut self, step: &Step, old: Option<u64>, limits: &Limits) {
         let Step { message, offset, extent } = *step;
         self.expected = extent.psn.plus(extent.packets());
+        self.msn = self.msn.wrapping_add(extent.last.into());
         self.arriving = (!extent.last).then_some((message, offset + extent.length));
         (self.acknowledgement, self.has_sent_nak) = (None, false);
         if message.awaits_response() {

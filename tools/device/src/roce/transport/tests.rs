@@ -16,7 +16,10 @@ const RC: Limits = Limits {
     timeout: Duration::from_millis(2),
     retries: None,
     rnr_retries: None,
-    rnr_delay: Duration::from_micros(300),
+    rnr_timer: 10,
+    window: 4096,
+    backoff: 0,
+    page_wait: Duration::from_millis(50),
     max_rd_atomic: 4,
     max_dest_rd_atomic: 4,
     always_fence: true,
@@ -157,7 +160,7 @@ impl Connection {
                     );
                 }
             } else if let Some(post) =
-                self.requester.wants_more().then(|| self.posted.pop_front()).flatten()
+                self.requester.wants_more(&limits).then(|| self.posted.pop_front()).flatten()
             {
                 self.requester.push(post.message, &limits);
                 self.begun.push_back(post);
@@ -184,7 +187,7 @@ impl Connection {
             && extent.first
             && self.chance(self.faults.not_ready)
         {
-            return Err(Nak::NotReady(self.limits[1].rnr_delay));
+            return Err(Nak::NotReady(self.limits[1].rnr_timer));
         } else if self.chance(self.faults.page_fault) {
             return Err(Nak::PageFault);
         }
@@ -386,7 +389,7 @@ fn retries_are_counted_exactly() {
     assert_eq!(silent.now, RC.timeout * 4 + TICK);
     let mut busy = Connection::new(1, [limits; 2], Faults { not_ready: 100, ..Default::default() });
     assert_eq!(busy.run(same(Operation::Send, 8, 2)), [Status::RnrRetryExceeded as u8]);
-    assert_eq!(busy.now, (RC.rnr_delay + 2 * TICK) * 2 + 3 * TICK);
+    assert_eq!(busy.now, (Duration::from_micros(320) + 2 * TICK) * 2 + 3 * TICK);
 }
 
 #[test]

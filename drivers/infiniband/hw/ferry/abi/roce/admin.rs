@@ -35,6 +35,7 @@ commands! {
     ModifyMr -> (),
     SetOptions -> (),
     SetMtu -> (),
+    SetSource -> (),
 }
 
 ids! {
@@ -97,6 +98,16 @@ layout! {
         index: u32,
     }
 
+    /// Like [`SetGid`], for an address of any interface that is stacked on the paired one.
+    SetSource[28] {
+        gid: [u8; 16],
+        index: u32,
+        /// That interface's Ethernet address.
+        mac: [u8; 6],
+        /// Its VLAN, or 0 for no tag.
+        vlan: u16,
+    }
+
     /// Lets the device refuse commands that it carries out for a driver of version 1.0.
     SetOptions[4] {
         /// [`SetOptions::BUSY_REGIONS`], or 0.
@@ -115,7 +126,8 @@ layout! {
         memory: Buffer,
         depth: u32,
         eq: EqId,
-        reserved: u16,
+        /// [`CreateCq::TIMESTAMPS`], or 0.
+        options: u16,
     }
 
     /// Moves a completion queue's unread entries to the start of a new ring.
@@ -317,6 +329,11 @@ impl QpAttributes {
 impl SetOptions {
     /// A region cannot be deregistered or modified while a window is bound to it.
     pub const BUSY_REGIONS: u32 = 1 << 0;
+}
+
+impl CreateCq {
+    /// Each entry has 64 bytes, and its [`Cqe`](super::io::Cqe) is followed by the clock's value.
+    pub const TIMESTAMPS: u16 = 1 << 0;
 }
 
 impl MapPages {

@@ -166,7 +166,9 @@ layout! {
         immediate: u32,
         qp: QpNumber,
         source: QpNumber,
-        reserved: u32,
+        /// A datagram's VLAN, or 0.
+        vlan: u16,
+        reserved: u16,
     }
 }
 

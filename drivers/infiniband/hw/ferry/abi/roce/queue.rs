@@ -103,9 +103,14 @@ impl Shape {
         Self::fitting(requests, size.next_multiple_of(32))
     }
 
+    /// The stride of a completion queue.
+    pub fn completion_stride(timestamps: bool) -> u32 {
+        (size_of::<Cqe>() as u32) << u32::from(timestamps)
+    }
+
     /// The smallest completion queue for so many entries.
-    pub fn for_completions(entries: u32) -> Option<Self> {
-        Self::fitting(entries, size_of::<Cqe>())
+    pub fn for_completions(entries: u32, timestamps: bool) -> Option<Self> {
+        Self::fitting(entries, Self::completion_stride(timestamps) as usize)
     }
 
     /// Whether a queue can have this shape.
@@ -441,6 +446,26 @@ impl CompletionRing {
         Some(entry)
     }
 
+    /// Whether its entries have timestamps.
+    #[inline]
+    pub fn has_timestamps(&self) -> bool {
+        self.shape.stride as usize > size_of::<Cqe>()
+    }
+
+    /// The word that holds an entry's timestamp, if there is one.
+    #[inline]
+    fn timestamp_word(&self, count: u32) -> Option<usize> {
+        self.has_timestamps()
+            .then(|| self.shape.offset(count) / WORD + Self::WORDS)
+    }
+
+    /// The timestamp of the entry that has just been read and is not released, or 0.
+    #[inline]
+    pub fn timestamp(&self, memory: &impl Memory) -> u64 {
+        self.timestamp_word(self.count.wrapping_sub(1))
+            .map_or(0, |word| memory.get(word))
+    }
+
     /// Gives the device back the places of the entries that have been read.
     #[inline]
     pub fn release(&self, memory: &impl Memory) {
@@ -474,6 +499,12 @@ impl CompletionRing {
                 let mut words: [u64; Self::WORDS] = zerocopy::transmute!(entry);
                 words[0] = (words[0] & !1) | self.phase(place);
                 store(memory, self.shape.offset(place) / WORD, words);
+                if let Some((from, to)) = self
+                    .timestamp_word(at(ahead))
+                    .zip(self.timestamp_word(place))
+                {
+                    memory.set(to, memory.get(from));
+                }
             }
         }
         self.count = at(removed);

@@ -74,6 +74,7 @@ fn completion_of(request: Request, entry: &Cqe) -> Completion {
                 Network::Ipv6
             });
             completion.service_level = entry.service_level & 0xf;
+            completion.vlan = Some(entry.vlan & 0xfff).filter(|&vlan| vlan != 0);
         }
         _ => completion.length = request.length,
     }

@@ -1,8 +1,8 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! The direct link: the thread that runs a NIC hands its traffic to the peers itself.
+//! Runs a NIC. The thread that does hands its traffic to the peers itself.
 
-use super::Topology;
+use super::{Ethernet, Topology};
 use crate::{
     memory::{Lease, Revoked},
     nic::{Device, Ticket},
@@ -24,12 +24,12 @@ pub(crate) trait Transmit: Device + Sized {
     /// What a turn keeps for the next, so that it need not allocate.
     type Buffers: Default;
 
-    /// Lets other NICs know of what they have been waiting for on `nic`.
-    fn wake_peers(_link: &mut DirectLink<'_, Self>, _nic: usize) {}
+    /// Passes on what peers have been waiting for from `nic`.
+    fn wake_peers(_link: &mut Runner<'_, Self>, _nic: usize) {}
 
     /// Moves a queue of `nic` along, and returns what that cost, in bytes.
     fn take_turn(
-        link: &mut DirectLink<'_, Self>,
+        link: &mut Runner<'_, Self>,
         buffers: &mut Self::Buffers,
         nic: usize,
         ticket: Ticket,
@@ -50,18 +50,25 @@ impl<D: Transmit> Endpoint<D> {
 }
 
 /// One thread's way to all NICs. It holds at most one lock, so there is no order to keep.
-pub(crate) struct DirectLink<'a, D: Transmit> {
+pub(crate) struct Runner<'a, D: Transmit> {
     endpoints: &'a [Endpoint<D>],
     pub(crate) topology: &'a Topology,
+    /// `None` on the direct link.
+    pub(crate) ethernet: Option<&'a Ethernet>,
     now: Duration,
     held: Option<(usize, MutexGuard<'a, D>)>,
     /// The NICs that may have been given news or work.
     visited: Vec<usize>,
 }
 
-impl<'a, D: Transmit> DirectLink<'a, D> {
-    pub(crate) fn new(endpoints: &'a [Endpoint<D>], topology: &'a Topology, now: Duration) -> Self {
-        Self { endpoints, topology, now, held: None, visited: Vec::new() }
+impl<'a, D: Transmit> Runner<'a, D> {
+    pub(crate) fn new(
+        endpoints: &'a [Endpoint<D>],
+        topology: &'a Topology,
+        ethernet: Option<&'a Ethernet>,
+        now: Duration,
+    ) -> Self {
+        Self { endpoints, topology, ethernet, now, held: None, visited: Vec::new() }
     }
 
     pub(crate) fn nics(&self) -> usize {
@@ -95,13 +102,20 @@ impl<'a, D: Transmit> DirectLink<'a, D> {
 
     /// Raises a NIC's interrupts, and says how long it is until it has work.
     fn conclude(&mut self, nic: usize) -> Option<Duration> {
+        let delayed = self.ethernet.and_then(|ethernet| ethernet.deadline(nic));
         let device = self.lock(nic);
         if device.nic().is_working() {
             device.announce();
         }
         let own = device.nic();
-        let timer = own.deadline().map(|due| due.saturating_sub(own.host.now));
-        timer.into_iter().chain(device.next_poll().filter(|_| own.is_working())).min()
+        let timer =
+            own.deadline().into_iter().chain(delayed).map(|due| due.saturating_sub(own.host.now));
+        timer.chain(device.next_poll().filter(|_| own.is_working())).min()
+    }
+
+    /// The NICs that need a run, after something has been done outside of one.
+    pub(crate) fn into_visited(self) -> Vec<usize> {
+        self.visited
     }
 
     /// Does a bounded amount of a NIC's work, and says how long it is until it or a peer has more.

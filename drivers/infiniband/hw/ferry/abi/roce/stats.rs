@@ -1,0 +1,60 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The counters of the RoCE device's port.
+//!
+//! The layouts follow `Documentation/roce.rst`.
+
+use crate::admin::{Command, Opcode};
+
+commands! {
+    GetPortStats -> [u64; 6],
+}
+
+codes! {
+    /// A set of counters that one command reads.
+    PortStats(u32) {
+        Traffic = 0,
+        Naks = 1,
+        Errors = 2,
+    }
+}
+
+impl PortStats {
+    /// The counters' names, in the order of the reply.
+    pub const fn names(self) -> &'static [&'static core::ffi::CStr; 6] {
+        match self {
+            Self::Traffic => &[
+                c"tx_frame_bytes",
+                c"tx_frames",
+                c"tx_multicast_frames",
+                c"rx_frame_bytes",
+                c"rx_frames",
+                c"rx_multicast_frames",
+            ],
+            Self::Naks => &[
+                c"rnr_naks_sent",
+                c"rnr_naks_received",
+                c"sequence_naks_sent",
+                c"sequence_naks_received",
+                c"error_naks_sent",
+                c"error_naks_received",
+            ],
+            Self::Errors => &[
+                c"duplicate_requests",
+                c"out_of_sequence",
+                c"icrc_errors",
+                c"malformed_packets",
+                c"pkey_violations",
+                c"link_downed",
+            ],
+        }
+    }
+}
+
+layout! {
+    /// Reads a set of counters.
+    GetPortStats[4] {
+        /// A [`PortStats`].
+        set: u32,
+    }
+}

@@ -1,0 +1,178 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The options that say which guests there are, and what is between them.
+
+use super::values::{count, interface};
+use clap::{ArgAction, Args, ValueEnum, builder::RangedU64ValueParser};
+use ferry_device::{Fault, Model};
+use serde::{Deserialize, Serialize};
+use std::{
+    ffi::OsString,
+    io,
+    ops::Range,
+    path::{self, PathBuf},
+};
+
+const MAX_GUESTS: u64 = 64;
+/// As many as their subnet has addresses.
+const MAX_TOTAL_GUESTS: u64 = 254;
+
+#[derive(Clone, Copy, PartialEq, ValueEnum, Serialize, Deserialize)]
+pub(crate) enum Device {
+    /// The emulated EFA
+    Efa,
+    /// The emulated RoCE adapter
+    Roce,
+    /// The kernel's Soft-RoCE
+    Rxe,
+    /// The kernel's Soft-iWARP, for comparison
+    Siw,
+}
+
+impl Device {
+    /// `None` for the kernel's software devices.
+    fn model(self) -> Option<Model> {
+        match self {
+            Self::Efa => Some(Model::Efa),
+            Self::Roce => Some(Model::Roce),
+            Self::Rxe | Self::Siw => None,
+        }
+    }
+
+    pub(crate) fn is_emulated(self) -> bool {
+        self.model().is_some()
+    }
+}
+
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+enum Link {
+    /// The device copies from one guest's memory to the other's
+    Direct,
+    /// RoCE v2 packets on the guests' Ethernet
+    Packets,
+}
+
+#[derive(Args)]
+pub(crate) struct ClusterOptions {
+    /// Each guest's RDMA device. In a list, such as roce,rxe, the last is for all further guests
+    #[arg(long = "device", value_name = "DEVICE", default_value = "efa", value_delimiter = ',', action = ArgAction::Set)]
+    pub(crate) devices: Vec<Device>,
+    /// The number of guests [default: one for each device in the list]
+    #[arg(long, value_name = "N", value_parser = count(MAX_GUESTS))]
+    guests: Option<usize>,
+    /// What carries the RoCE device's traffic [default: direct, unless an option needs packets]
+    #[arg(long)]
+    link: Option<Link>,
+    /// Record every frame of the guests' Ethernet in FILE, for Wireshark
+    #[arg(long, value_name = "FILE")]
+    pub(crate) pcap: Option<PathBuf>,
+    /// Join the guests' Ethernet to a tap interface. Whoever reaches that is root in the guests
+    #[arg(long, value_name = "NAME", value_parser = interface)]
+    pub(crate) tap: Option<String>,
+    /// The first guest's number, which keeps names and addresses apart between joined runs
+    #[arg(long, value_name = "N", default_value = "0", requires = "tap", value_parser = RangedU64ValueParser::<usize>::new().range(0..MAX_TOTAL_GUESTS))]
+    first_guest: usize,
+    /// The number of guests in all joined runs [default: up to this run's last]
+    #[arg(long, value_name = "N", requires = "tap", value_parser = count(MAX_TOTAL_GUESTS))]
+    total_guests: Option<usize>,
+}
+
+fn name(value: &impl ValueEnum) -> String {
+    value.to_possible_value().map(|value| value.get_name().into()).unwrap_or_default()
+}
+
+impl ClusterOptions {
+    pub(crate) fn count(&self) -> usize {
+        self.guests.unwrap_or(self.devices.len())
+    }
+
+    /// The guests' numbers. An index counts from 0 instead.
+    pub(crate) fn numbers(&self) -> Range<usize> {
+        self.first_guest..self.first_guest + self.count()
+    }
+
+    pub(crate) fn number(&self, index: usize) -> usize {
+        self.first_guest + index
+    }
+
+    pub(crate) fn total(&self) -> usize {
+        self.total_guests.unwrap_or(self.numbers().end)
+    }
+
+    pub(crate) fn device(&self, index: usize) -> Device {
+        self.devices[index.min(self.devices.len() - 1)]
+    }
+
+    /// That of the guests which have an emulated device.
+    pub(crate) fn model(&self) -> Option<Model> {
+        self.devices.iter().find_map(|device| device.model())
+    }
+
+    /// The first option that the direct link cannot serve.
+    fn need_for_packets(&self, faults: &[Fault]) -> Option<&'static str> {
+        let needs = [
+            ("--pcap", self.pcap.is_some()),
+            ("--tap", self.tap.is_some()),
+            ("a packet fault", faults.iter().any(Fault::needs_packets)),
+            ("rxe", self.devices.contains(&Device::Rxe)),
+            ("--link packets", self.link == Some(Link::Packets)),
+        ];
+        needs.into_iter().find_map(|(option, given)| given.then_some(option))
+    }
+
+    /// Whether emulated NICs are on the packet link.
+    pub(crate) fn has_packets(&self, faults: &[Fault]) -> bool {
+        self.model().is_some() && self.need_for_packets(faults).is_some()
+    }
+
+    pub(super) fn check(&self, faults: &[Fault]) -> Result<(), String> {
+        let (devices, end) = (&self.devices, self.numbers().end);
+        let is_roce = |device: &Device| matches!(device, Device::Roce | Device::Rxe);
+        if devices.iter().any(|device| *device != devices[0]) && !devices.iter().all(is_roce) {
+            return Err("--device: only roce and rxe can talk to each other".into());
+        } else if devices.len() > self.count().min(MAX_GUESTS as usize) {
+            return Err("--device lists more devices than there are guests".into());
+        } else if end > MAX_TOTAL_GUESTS as usize {
+            return Err(format!(
+                "--first-guest: no guest can have a number above {}",
+                MAX_TOTAL_GUESTS - 1
+            ));
+        } else if end > self.total() {
+            return Err(format!(
+                "--total-guests: this run has guest{}, so there are at least {end}",
+                end - 1
+            ));
+        }
+        match (self.model(), self.need_for_packets(faults), self.link) {
+            (Some(Model::Efa), Some(option), _) => Err(format!(
+                "{option} needs --device roce: EFA's packets are not public, but --trace shows its traffic"
+            )),
+            (Some(_), Some(option), Some(Link::Direct)) => {
+                Err(format!("{option} needs packets, which --link direct does not have"))
+            }
+            (None, _, Some(Link::Direct)) => {
+                Err("--link direct is only for --device efa and --device roce".into())
+            }
+            _ => Ok(()),
+        }
+    }
+
+    /// The same options for the device's process, on the link that `faults` need.
+    pub(crate) fn arguments(&self, faults: &[Fault]) -> io::Result<Vec<OsString>> {
+        let devices: Vec<String> = self.devices.iter().map(name).collect();
+        let link = if self.has_packets(faults) { Link::Packets } else { Link::Direct };
+        let mut words = vec![
+            format!("--device={}", devices.join(",")),
+            format!("--guests={}", self.count()),
+            format!("--link={}", name(&link)),
+        ];
+        if let Some(tap) = &self.tap {
+            words.extend([format!("--tap={tap}"), format!("--first-guest={}", self.first_guest)]);
+        }
+        let mut words: Vec<OsString> = words.into_iter().map(Into::into).collect();
+        if let Some(path) = &self.pcap {
+            words.extend(["--pcap".into(), path::absolute(path)?.into()]);
+        }
+        Ok(words)
+    }
+}

@@ -1,0 +1,39 @@
+# SPDX-License-Identifier: GPL-2.0
+# shellcheck shell=bash disable=SC2016 # each guest expands $HOST
+# Ferry against Soft-RoCE, over the version of IP in $FAMILY. guest0 is the client.
+
+# shellcheck source=roce_peers.sh
+. tools/tests/guest/roce_peers.sh
+
+PREFIX=192.0.2. GID=$IPV4 GROUP=239.1.2.3
+if [ "$FAMILY" = 6 ]; then
+	PREFIX=2001:db8:: GID=2 GROUP=ff0e::1:2:3
+	[ -e /tmp/has-ipv6 ] || on_both 'ip address add 2001:db8::$HOST/64 dev eth0 nodad; touch /tmp/has-ipv6'
+fi
+
+case_pingpongs() {
+	local kind
+	for kind in rc uc ud; do pingpong "$ROUNDS" "ibv_${kind}_pingpong" -c -g "$GID"; done
+	pingpong "$ROUNDS" ibv_srq_pingpong -c -g "$GID" -q 4
+}
+
+case_perftest() { each_perftest "$(rounds bw "lat bw")" -x "$GID"; }
+case_rping() { rping_to "${PREFIX}2"; }
+case_ucmatose() { moves 40 send_wrs recv_wrs by_cm -s "${PREFIX}2" -b "${PREFIX}1" -- ucmatose -c 4 -C 10 -b "${PREFIX}2"; }
+case_mckey() { moves 10 send_wrs recv_wrs multicast "$GROUP" "$PREFIX"; }
+case_nvme() { nvme_between_guests 0 "${PREFIX}2"; }
+
+case_rc_on_a_bad_network() {
+	local kind signs=(duplicate_requests out_of_sequence retrans_pkts) before=() index
+	for index in "${!signs[@]}"; do before[index]=$(counter "$NIC_GUEST" "${signs[index]}"); done
+	ferry ctl fault packet-{loss,duplicate,reorder},percent=5
+	by_cm -c -- rping -s -a "${PREFIX}2" -V -C "$(rounds 20 200)" -S 20000
+	for kind in send write read; do
+		pair 18515 "ib_${kind}_bw" -F -x "$GID" -s 16384 -n "$ROUNDS" -t 8
+	done
+	pair 18515 ib_atomic_bw -F -x "$GID" -n 100
+	ferry ctl fault clear
+	for index in "${!signs[@]}"; do
+		(($(counter "$NIC_GUEST" "${signs[index]}") > before[index])) || die "no ${signs[index]}"
+	done
+}
