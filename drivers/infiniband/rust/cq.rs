@@ -73,11 +73,10 @@ pub(crate) unsafe extern "C" fn create_cq<T: Operations>(
     let timestamps = has_clock
         && !udata.is_null()
         && attr.flags == bindings::IB_UVERBS_CQ_FLAGS_TIMESTAMP_COMPLETION;
-    // A driver is told of neither, so it would ignore what the caller asked for.
     // SAFETY: The udata is null, or belongs to the running system call.
-    if (attr.flags != 0 && !timestamps)
-        || unsafe { Udata::refuse_attributes(udata, &OWN_BUFFER) }.is_err()
-    {
+    let has_buffer = unsafe { Udata::refuse_attributes(udata, &OWN_BUFFER) }.is_err();
+    // A driver is told of neither, so it would ignore what the caller asked for.
+    if has_buffer || (attr.flags != 0 && !timestamps) {
         return EOPNOTSUPP.to_errno();
     }
     status(

@@ -153,14 +153,14 @@ unsafe extern "C" fn process_mad<T: PerformanceManagement>(
             );
             Ok(())
         },
-        // SAFETY: It is packed.
-        PORT_COUNTERS => driver
-            .query_counters(port)
-            .map(|it| unsafe { put(reply, it.narrow()) }),
-        // SAFETY: It is packed.
-        PORT_COUNTERS_EXTENDED => driver
-            .query_counters(port)
-            .map(|it| unsafe { put(reply, it.extended()) }),
+        PORT_COUNTERS => driver.query_counters(port).map(|counters| {
+            // SAFETY: The structure is packed.
+            unsafe { put(reply, counters.narrow()) }
+        }),
+        PORT_COUNTERS_EXTENDED => driver.query_counters(port).map(|counters| {
+            // SAFETY: The structure is packed.
+            unsafe { put(reply, counters.extended()) }
+        }),
         _ => Err(EOPNOTSUPP),
     };
     match answered {

@@ -99,8 +99,8 @@ unsafe fn make(context: *mut c::ibv_context, init: &c::ibv_cq_init_attr_ex) -> R
     // libibverbs tells the kernel, which refuses it for a device without a clock.
     let timestamps = init.wc_flags & u64::from(c::IBV_WC_EX_WITH_COMPLETION_TIMESTAMP) != 0;
     // SAFETY: By the caller's promise.
-    let (shape, pages) =
-        allocate(unsafe { Context::from_verbs(context) }, init.cqe, timestamps, pd)?;
+    let own = unsafe { Context::from_verbs(context) };
+    let (shape, pages) = allocate(own, init.cqe, timestamps, pd)?;
     let mut command = Message::new(RingRequest { memory: pages.address() });
     let ring = CompletionRing::new(shape);
     // SAFETY: The pages are of the ring's size, and the CQ keeps them for as long as the ring.

@@ -5,9 +5,9 @@
 # shellcheck source=roce_peers.sh
 . tools/tests/guest/roce_peers.sh
 
-PREFIX=192.0.2. GID=$IPV4 GROUP=239.1.2.3
+PREFIX=192.0.2. GID=$IPV4
 if [ "$FAMILY" = 6 ]; then
-	PREFIX=2001:db8:: GID=2 GROUP=ff0e::1:2:3
+	PREFIX=2001:db8:: GID=2
 	[ -e /tmp/has-ipv6 ] || on_both 'ip address add 2001:db8::$HOST/64 dev eth0 nodad; touch /tmp/has-ipv6'
 fi
 
@@ -17,17 +17,29 @@ case_pingpongs() {
 	pingpong "$ROUNDS" ibv_srq_pingpong -c -g "$GID" -q 4
 }
 
-case_perftest() { each_perftest "$(rounds bw "lat bw")" -x "$GID"; }
+case_perftest() { each_perftest bw -x "$GID"; }
+case_perftest_latency() { each_perftest lat -x "$GID"; }
 case_rping() { rping_to "${PREFIX}2"; }
 case_ucmatose() { moves 40 send_wrs recv_wrs by_cm -s "${PREFIX}2" -b "${PREFIX}1" -- ucmatose -c 4 -C 10 -b "${PREFIX}2"; }
-case_mckey() { moves 10 send_wrs recv_wrs multicast "$GROUP" "$PREFIX"; }
+
+# The kernel's rdma_cm joins no IPv6 group on RoCE v2, whatever the driver, so mckey cannot.
+case_multicast() {
+	if [ "$FAMILY" = 4 ]; then
+		moves 10 send_wrs recv_wrs multicast
+	else
+		# rxe hears a group only once the IP stack has joined it.
+		on_both "ip address add ff0e::1:1/128 dev eth0 autojoin"
+		moves 2 send_wrs recv_wrs verbs reach_a_member
+	fi
+}
+
 case_nvme() { nvme_between_guests 0 "${PREFIX}2"; }
 
 case_rc_on_a_bad_network() {
 	local kind signs=(duplicate_requests out_of_sequence retrans_pkts) before=() index
 	for index in "${!signs[@]}"; do before[index]=$(counter "$NIC_GUEST" "${signs[index]}"); done
 	ferry ctl fault packet-{loss,duplicate,reorder},percent=5
-	by_cm -c -- rping -s -a "${PREFIX}2" -V -C "$(rounds 20 200)" -S 20000
+	by_cm -c -- rping -s -a "${PREFIX}2" -V -C "$ROUNDS" -S 20000
 	for kind in send write read; do
 		pair 18515 "ib_${kind}_bw" -F -x "$GID" -s 16384 -n "$ROUNDS" -t 8
 	done

@@ -18,6 +18,6 @@ trap 'ferry-rsh guest1 touch /tmp/done </dev/null || true' EXIT
 ferry-rsh guest1 'echo $(hostname) is $FERRY_RANK of $FERRY_GUESTS' </dev/null
 ibv_devinfo | grep -o 'active_mtu.*' | tr -s '\t' ' '
 by_cm -c -- rping -s -a 192.0.2.2 -V -C 10 -S 10000 >&2
-before=$(counter 0 rx_frame_bytes)
+received=$(counter 0 rx_frame_bytes)
 mpirun -n 4 build/tests/collectives </dev/null
-(($(counter 0 rx_frame_bytes) - before > 1 << 20)) || die "MPI did not use the device"
+(($(counter 0 rx_frame_bytes) - received > 1 << 20)) || die "MPI did not use the device"

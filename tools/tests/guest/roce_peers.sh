@@ -27,11 +27,10 @@ by_cm() {
 
 rping_to() { moves 10000 rdma_read_resp_bytes rdma_read_bytes by_cm -c -- rping -s -a "$1" -V -C 10 -S 1000; }
 
-# multicast GROUP PREFIX: guest0 sends. The guests' addresses are the prefix and a digit.
 multicast() {
 	ferry-rsh guest1 rm -f /tmp/mckey </dev/null
-	serve "grep -s joined /tmp/mckey" "stdbuf -oL mckey -m $1 -b ${2}2 -C 10 >/tmp/mckey"
-	mckey -m "$1" -b "${2}1" -C 10 -s
+	serve "grep -s joined /tmp/mckey" "stdbuf -oL mckey -m 239.1.2.3 -b 192.0.2.2 -C 10 >/tmp/mckey"
+	mckey -m 239.1.2.3 -b 192.0.2.1 -C 10 -s
 	wait "$server"
 }
 

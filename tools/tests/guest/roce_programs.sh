@@ -59,7 +59,7 @@ xrc_through_rdma_cm() {
 }
 
 case_rdma_xserver() { moves 1 send_wrs recv_wrs xrc_through_rdma_cm; }
-case_mckey() { moves 10 send_wrs recv_wrs multicast 239.1.2.3 192.0.2.; }
+case_mckey() { moves 10 send_wrs recv_wrs multicast; }
 
 case_qperf() {
 	local test counters tests="rc_bw rc_rdma_read_lat ver_rc_fetch_add"

@@ -24,7 +24,7 @@ rping_on() {
 
 case_vlan() { rping_on vlan id 5; }
 case_macvlan() { rping_on macvlan; }
-case_ipvlan() { rping_on ipvlan; }
+case_ipvlan() { rping_on ipvlan mode l2; }
 
 # Each knows where the other is, so only the tags keep them apart.
 case_vlans_are_kept_apart() {

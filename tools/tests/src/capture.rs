@@ -75,11 +75,10 @@ fn every_opcode() {
         };
         assert!(decoded.iter().any(is_it), "tshark did not find {wanted:?} in {decoded:?}");
     }
+    // RoCE has no UDP checksum, over IPv6 either.
+    let checks = ["-oip.check_checksum:TRUE", "-oudp.ignore_ipv6_zero_checksum:TRUE"];
     let faulty = "_ws.malformed || _ws.expert.severity >= warning";
-    assert_eq!(
-        judge(dir, &["tshark", "-r", FILE, "-o", "ip.check_checksum:TRUE", "-Y", faulty]),
-        ""
-    );
+    assert_eq!(judge(dir, &["tshark", "-r", FILE, checks[0], checks[1], "-Y", faulty]), "");
 
     let values = judge(dir, &["tshark", "-G", "values"]);
     let known = values.lines().filter_map(|line| line.strip_prefix("V\tinfiniband.bth.opcode\t"));

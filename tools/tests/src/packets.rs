@@ -12,18 +12,10 @@ use std::path::Path;
 /// The guests' devices, and which has Ferry's.
 const ROLES: [(&str, &str, usize); 2] = [("client", "roce,rxe", 0), ("server", "rxe,roce", 1)];
 
-fn against_rxe(
-    start: &str,
-    (role, devices, guest): (&str, &str, usize),
-    family: u8,
-    more: &str,
-) -> Suite {
-    Suite::new(
-        &format!("{start}/{role}/ipv{family}"),
-        &format!("--device {devices} --timeout 3000"),
-    )
-    .environment(&format!("NIC_GUEST={guest} FAMILY={family} {more}"))
-    .files(&["guest/interop.sh"])
+fn against_rxe(start: &str, (role, devices, guest): (&str, &str, usize), family: u8) -> Suite {
+    Suite::new(&format!("{start}/{role}/ipv{family}"), &format!("--device {devices}"))
+        .environment(&format!("NIC_GUEST={guest} FAMILY={family}"))
+        .files(&["guest/interop.sh"])
 }
 
 fn two_machines() {
@@ -54,11 +46,15 @@ pub(crate) fn plan(plan: &mut Plan) {
         .files(&["verbs/operations.c", "guest/stacking.sh"])
         .cases("guest/roce_programs.sh", &["ibv_xsrq_pingpong", "port_counters"])
         .add_to(plan);
-    against_rxe("packets/rxe", ROLES[0], 4, "").cases("guest/stacking.sh", &["vlan"]).add_to(plan);
-    against_rxe("packets/rxe", ROLES[1], 6, "").add_to(plan);
+    against_rxe("packets/rxe", ROLES[0], 4)
+        .without("perftest_latency")
+        .cases("guest/stacking.sh", &["vlan"])
+        .add_to(plan);
+    against_rxe("packets/rxe", ROLES[1], 6).without("perftest_latency").add_to(plan);
 }
 
 pub(crate) fn stress(plan: &mut Plan) {
-    against_rxe("stress/packets/rxe", ROLES[0], 6, "STRESS=1").add_to(plan);
-    against_rxe("stress/packets/rxe", ROLES[1], 4, "STRESS=1").add_to(plan);
+    for (role, family) in ROLES.into_iter().flat_map(|role| [(role, 4), (role, 6)]) {
+        against_rxe("stress/packets/rxe", role, family).add_to(plan);
+    }
 }

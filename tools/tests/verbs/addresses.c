@@ -144,6 +144,17 @@ TOOL(be_a_member)
 	expect_message(ep, 2);
 }
 
+TOOL(reach_a_member)
+{
+	FILE *remote = MADE(popen("ferry-rsh guest1 exec build/tests/verbs be_a_member", "r"));
+	struct endpoint *sender = OPEN(.ud = true);
+
+	EQUAL(fgetc(remote), 'r');
+	send_to_group(sender, group(1), 1);
+	send_to_group(sender, group(1), 2);
+	EQUAL(pclose(remote), 0);
+}
+
 TEST(multicast_across_guests)
 {
 	FILE *remote = MADE(popen("ferry-rsh guest1 exec build/tests/verbs be_a_member", "r"));

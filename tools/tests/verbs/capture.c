@@ -154,7 +154,9 @@ static void use_address(struct endpoint *ep, int index)
 
 TOOL(every_opcode)
 {
-	static const struct wishes transports[] = { {}, { .uc = true }, { .ud = true }, { .xrc = true } };
+	static const struct wishes transports[] = {
+		{}, { .uc = true }, { .ud = true }, { .xrc = true }
+	};
 
 	/* The first GID is an IPv6 address, and the second an IPv4 one. */
 	for (size_t i = 0; i < 2 * COUNT(transports); i++) {

@@ -125,10 +125,8 @@ impl Port {
         let (gid, mac, vlan) = (frame.address.gid, frame.address.mac, frame.origin.vlan);
         match frame.is_multicast() {
             true => self.groups.contains_key(&gid),
-            false => {
-                gid != [0; 16]
-                    && self.gids.iter().any(|own| (own.gid, own.mac, own.vlan) == (gid, mac, vlan))
-            }
+            // A guest may answer ARP for one interface's address with another's Ethernet address.
+            false => self.has_gid(gid, vlan) && self.gids.iter().any(|own| own.mac == mac),
         }
     }
 
