@@ -5,9 +5,9 @@
 use ferry_abi::{
     admin::QpState,
     roce::{
-        access,
+        MULTICAST_QPN, access,
         admin::*,
-        io::{Datagram, Operation, Remote, SendDescriptor, Status},
+        io::{Address, Datagram, Operation, Remote, SendDescriptor, Status},
         queue::Shape,
     },
 };
@@ -335,4 +335,17 @@ fn a_vlan_has_its_tag_and_is_kept_from_others() {
             assert!(tags.iter().all(|tag| *tag == bytes("8100 0005 86dd")));
         }
     }
+}
+
+#[test]
+fn a_multicast_leaves_even_if_its_group_is_among_the_senders_gids() {
+    let ((mut rig, mut one, mut other), group) = (pair(Transport::Ud), [0xff; 16]);
+    rig.admin(0, SetGid { gid: group, index: 1 });
+    rig.admin(1, AttachGroup { gid: group, qp: other.qp });
+    let (mut send, room) = (request(Operation::Send, one.buffer), other.buffer);
+    let address = Address { gid: group, mac: [0x33; 6], ..address_of(1) };
+    send.aim(&Datagram { address, qp: QpNumber(MULTICAST_QPN), qkey: QKEY, reserved: 0 });
+    rig.roce_receive(&mut other, &[room]);
+    rig.roce_send(&mut one, send, &[]);
+    assert_eq!(rig.statuses(&mut other, 10), [0]);
 }

@@ -28,7 +28,7 @@ case_multicast() {
 		moves 10 send_wrs recv_wrs multicast
 	else
 		# rxe hears a group only once the IP stack has joined it.
-		on_both "ip address add ff0e::1:1/128 dev eth0 autojoin"
+		[ "$NIC_GUEST" = 1 ] || ferry-rsh guest1 ip address add ff0e::1:1/128 dev eth0 autojoin </dev/null
 		moves 2 send_wrs recv_wrs verbs reach_a_member
 	fi
 }
@@ -39,11 +39,15 @@ case_rc_on_a_bad_network() {
 	local kind signs=(duplicate_requests out_of_sequence retrans_pkts) before=() index
 	for index in "${!signs[@]}"; do before[index]=$(counter "$NIC_GUEST" "${signs[index]}"); done
 	ferry ctl fault packet-{loss,duplicate,reorder},percent=5
-	by_cm -c -- rping -s -a "${PREFIX}2" -V -C "$ROUNDS" -S 20000
+	serve "$CM_LISTENS" "echo \$\$ >/tmp/server; exec rping -s -a ${PREFIX}2 -S 20000"
+	rping -c -a "${PREFIX}2" -V -v -C 20 -S 20000 | grep -c rdma-ping- | grep -x 20
+	# The client says only once that it is leaving, which may be lost.
+	ferry-rsh guest1 'kill $(cat /tmp/server) || true' </dev/null
+	wait "$server" || true
 	for kind in send write read; do
-		pair 18515 "ib_${kind}_bw" -F -x "$GID" -s 16384 -n "$ROUNDS" -t 8
+		pair 18515 "ib_${kind}_bw" -F -x "$GID" -s 16384 -n "$ROUNDS" -t 8 -u 16
 	done
-	pair 18515 ib_atomic_bw -F -x "$GID" -n 100
+	pair 18515 ib_atomic_bw -F -x "$GID" -n 100 -u 16
 	ferry ctl fault clear
 	for index in "${!signs[@]}"; do
 		(($(counter "$NIC_GUEST" "${signs[index]}") > before[index])) || die "no ${signs[index]}"

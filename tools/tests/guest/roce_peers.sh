@@ -29,8 +29,10 @@ rping_to() { moves 10000 rdma_read_resp_bytes rdma_read_bytes by_cm -c -- rping 
 
 multicast() {
 	ferry-rsh guest1 rm -f /tmp/mckey </dev/null
-	serve "grep -s joined /tmp/mckey" "stdbuf -oL mckey -m 239.1.2.3 -b 192.0.2.2 -C 10 >/tmp/mckey"
-	mckey -m 239.1.2.3 -b 192.0.2.1 -C 10 -s
+	serve "grep -s joined /tmp/mckey" "timeout 120 stdbuf -oL mckey -m 239.1.2.3 -b 192.0.2.2 -C 10 >/tmp/mckey"
+	# It does not wait for its sends, and rxe drops those that are left at its end. So it is slowed.
+	strace -o /dev/null -e inject=write,ioctl:delay_exit="$([ "$DEVICE" = rxe ] && echo 200ms || echo 1)" \
+		mckey -m 239.1.2.3 -b 192.0.2.1 -C 10 -s
 	wait "$server"
 }
 

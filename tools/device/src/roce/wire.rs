@@ -138,8 +138,10 @@ impl<'a, 'l> Wire<'a, 'l> {
                 continue;
             }
             let (gid, port) = (route.address.gid, &self.runner.lock(from).adapter.port);
-            let is_local = port.has_gid(gid, route.origin.vlan);
-            let loops_back = is_local || ip(gid).is_multicast();
+            // A group that the interface has joined can be in the table of GIDs too.
+            let is_multicast = ip(gid).is_multicast();
+            let is_local = !is_multicast && port.has_gid(gid, route.origin.vlan);
+            let loops_back = is_local || is_multicast;
             packet::encode((route, burst), outbox.payloads.get(range), frame, |frame| {
                 if is_local {
                     self.ethernet.switch.mirror(frame);
