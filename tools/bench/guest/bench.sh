@@ -40,7 +40,7 @@ bandwidth() {
 
 part_bandwidth() {
 	for _ in $runs; do
-		case $device in rxe*) bandwidth 100 ;; *) bandwidth 2000 ;; esac
+		case $device in rxe*) bandwidth 100 ;; *) bandwidth 500 ;; esac
 	done
 }
 
