@@ -81,10 +81,9 @@ fn unsafe_only_in_probe() {
     assert!(
         fs::read_to_string(root).expect("cannot read the driver").contains("#![deny(unsafe_code)]")
     );
-    assert!(
-        found.lines().count() <= 6 && found.lines().all(|line| line.starts_with(root)),
-        "{found}"
-    );
+    let probe = [root, "drivers/infiniband/hw/ferry/instance.rs"];
+    let in_probe = |line: &str| probe.iter().any(|file| line.starts_with(file));
+    assert!(found.lines().count() <= 4 && found.lines().all(in_probe), "{found}");
 }
 
 pub(crate) fn plan(plan: &mut Plan) {
