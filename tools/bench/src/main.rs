@@ -16,11 +16,13 @@ const OUT: &str = "build/bench";
 const MODES: [&str; 2] = ["trap", "poll"];
 /// Room for the counts of the tests of scale.
 const MANY_QPS: &str = "--set max-qp=4096";
+/// Each thread makes AHs for an address of its own, which no guest has.
+const ANY_ADDRESS: &str = "--set check-ah-gid=off";
 
 fn measure(samples: &mut Samples) {
     samples.in_guests(
         "control",
-        &format!("--driver efa --doorbell trap --memory 3G {MANY_QPS}"),
+        &format!("--driver efa --doorbell trap --memory 3G {MANY_QPS} {ANY_ADDRESS}"),
         "control",
     );
     for device in ["rxe", "siw"] {
