@@ -192,7 +192,7 @@ pub(crate) unsafe extern "C" fn poll(cq: *mut c::ibv_cq, room: c_int, wc: *mut c
     let mut reader = unsafe { Cq::from_verbs(cq) }.reader.lock();
     let mut count = 0;
     while count < room {
-        let Some((completion, _)) = reader.next() else { break };
+        let Some((completion, _)) = reader.next(false) else { break };
         // SAFETY: The verbs' contract: the array has room for so many.
         unsafe { wc.add(count as usize).write(completion) };
         count += 1;

@@ -42,7 +42,7 @@ unsafe fn resume<'a>(cq: *mut c::ibv_cq_ex) -> Guard<'a, Current> {
 #[inline(always)]
 unsafe fn advance(cq: *mut c::ibv_cq_ex, current: &mut Current) -> c_int {
     // SAFETY: By the caller's promise.
-    let next = unsafe { Cq::from_verbs(cq.cast()) }.reader.lock().next();
+    let next = unsafe { Cq::from_verbs(cq.cast()) }.reader.lock().next(true);
     let Some((wc, timestamp)) = next else { return ENOENT.0 };
     *current = Current { wc, timestamp };
     // SAFETY: These fields are the poller's, who has the lock of `current`.

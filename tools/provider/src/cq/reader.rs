@@ -29,13 +29,14 @@ impl Reader {
         (self.ring, self.words, self.pages) = (ring, words, pages);
     }
 
-    /// The next completion, and its timestamp or 0. An entry that names no outstanding request is passed over.
+    /// The next completion, and its timestamp if it has one and that is wanted, or else 0.
+    /// An entry that names no outstanding request is passed over.
     #[inline(always)]
-    pub(super) fn next(&mut self) -> Option<(c::ibv_wc, u64)> {
+    pub(super) fn next(&mut self, wants_timestamp: bool) -> Option<(c::ibv_wc, u64)> {
         let words = self.words;
         loop {
             let entry = self.ring.take(&words)?;
-            let timestamp = self.ring.timestamp(&words);
+            let timestamp = if wants_timestamp { self.ring.timestamp(&words) } else { 0 };
             // Before the request's place is free, or the next one there could overrun the CQ.
             self.ring.release(&words);
             if let Some((id, is_receive)) = self.sources.complete(entry.cookie, entry.tag) {
