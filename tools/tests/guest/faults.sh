@@ -207,14 +207,15 @@ wild_traffic() {
 	timeout 5 verbs steady_traffic || true
 }
 
-has_complained() { dmesg | grep 'ignored an event of kind'; }
+# The log is rate-limited, and the case before may have used up its allowance.
+wild_event_is_logged() { ferry ctl fault event-wild && dmesg | grep 'ignored an event of kind'; }
 
 case_wild_events_and_completions() {
 	start_kernel_load
 	for _ in $(seq "$(rounds 5 50)"); do
 		ferry ctl fault event-wild
 	done
-	[ "$DRIVER" != ferry ] || eventually has_complained
+	[ "$DRIVER" != ferry ] || eventually wild_event_is_logged
 	works
 	under_fault completion-wild,percent=20 wild_traffic
 	ferry ctl fault clear
