@@ -98,10 +98,10 @@ TEST(flushing_keeps_the_order)
 	POST(near, IBV_WR_SEND, .id = 7);
 	EQUAL(COMPLETES(near, IBV_WC_WR_FLUSH_ERR).wr_id, 7);
 	post_receive(near, 8, 8);
+	/* rxe flushes it only when its responder next runs, which this step brings about. */
 	if (device_kind == RXE)
-		CHECK(stays_quiet(near));
-	else
-		EQUAL(COMPLETES(near, IBV_WC_WR_FLUSH_ERR).wr_id, 8);
+		EQUAL(set_state(near->qp, IBV_QPS_ERR), 0);
+	EQUAL(COMPLETES(near, IBV_WC_WR_FLUSH_ERR).wr_id, 8);
 }
 
 TEST(reset_forgets_requests)
