@@ -21,6 +21,7 @@ GUEST_CFLAGS += -Iinclude -Iinclude/uapi
 GUEST_LIBS := -L$(GUEST_FILES)$(GUEST_LIBDIR) -lferry -lefa -libverbs -lpthread
 SAMPLES := $(patsubst samples/%.c,build/samples/%,$(wildcard samples/*.c))
 TEST_OBJECTS := $(patsubst tools/tests/verbs/%.c,build/tests/%.o,$(wildcard tools/tests/verbs/*.c))
+MPI_TESTS := $(patsubst tools/tests/mpi/%.c,build/tests/%,$(wildcard tools/tests/mpi/*.c))
 MINIMAL := build/ferry module --output build/minimal samples/minimal -- -s
 
 all: build/ferry $(SAMPLES) ## Set up the root, the guest kernel, ferry.ko, libferry and build/ferry
@@ -56,7 +57,7 @@ build/host/verbs: $(wildcard tools/tests/verbs/*.[ch])
 	@grep -o 'ferrydv_[a-z_]*' include/infiniband/ferrydv.h | sed 's/^/#pragma weak /' >$@.h
 	@$(CC) $(GUEST_CFLAGS) -O0 -include $@.h -o $@ $(filter %.c,$^) -lefa -libverbs -lpthread
 
-build/tests/collectives: tools/tests/mpi/collectives.c | root
+$(MPI_TESTS): build/tests/%: tools/tests/mpi/%.c | root
 	@mkdir -p $(@D)
 	@$(ENTER) mpicc $(GUEST_CFLAGS) -o $@ $<
 
@@ -64,7 +65,7 @@ build/bench/verbs: $(wildcard tools/bench/guest/*.[ch]) | provider
 	@mkdir -p $(@D)
 	@$(ENTER) gcc $(GUEST_CFLAGS) -o $@ $(filter %.c,$^) $(GUEST_LIBS)
 
-test-programs: all build/tests/verbs build/tests/collectives
+test-programs: all build/tests/verbs $(MPI_TESTS)
 	@$(CARGO) build --locked --release --quiet --package ferry-tests
 
 demo: all ## Boot two guests and measure SRD latency between them

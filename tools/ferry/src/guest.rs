@@ -6,6 +6,7 @@ mod cpus;
 mod early;
 mod job;
 mod mounts;
+mod mpi;
 mod owners;
 mod rsh;
 mod setup;

@@ -2,7 +2,7 @@
 
 //! Gives a guest its name, its network and its RDMA device.
 
-use super::{cpus, early, job::Context, mounts, owners};
+use super::{cpus, early, job::Context, mounts, mpi, owners};
 use crate::{cli::Device, wire::Boot};
 use anyhow::{Context as _, Result, anyhow, ensure};
 use rustix::process::{Resource, Rlimit, setrlimit};
@@ -22,12 +22,6 @@ const DEVICES: &str = "/sys/class/infiniband";
 const PROVIDER: &str = "/opt/ferry";
 /// Emulated, the string functions that use AVX2 are slower than the older ones.
 const PREFER_SSE: &str = "glibc.cpu.hwcaps=-AVX_Fast_Unaligned_Load";
-const HOST_FILE: &str = "/etc/openmpi/ferry-hosts";
-const MPI_OVER_LIBFABRIC: &str =
-    "pml = cm\nmtl = ofi\nmtl_ofi_provider_include = efa\nbtl = ^uct,openib,ofi\nosc = ^ucx\n";
-/// Unless told otherwise, Open MPI takes UCX only for Mellanox's devices.
-const MPI_OVER_UCX: &str =
-    "pml = ucx\npml_ucx_tls = any\npml_ucx_devices = any\nmtl = ^ofi\nbtl = ^uct,openib,ofi\n";
 
 /// From a range that is reserved for examples, and so is no real network's.
 fn address(rank: usize) -> String {
@@ -94,30 +88,6 @@ fn set_up_device(boot: &Boot) -> Result<()> {
     super::retry(io::ErrorKind::NotConnected, active).context("the RDMA port did not become active")
 }
 
-/// Lets `mpirun` start ranks on every guest and use the RDMA device. Returns the variables for it.
-fn set_up_mpi(boot: &Boot) -> Result<Vec<(&'static str, String)>> {
-    let slots = std::thread::available_parallelism()?;
-    let hosts = (0..boot.guests)
-        .map(|rank| format!("guest{rank} slots={slots}\n"))
-        .collect::<Vec<_>>()
-        .concat();
-    fs::write(HOST_FILE, hosts)?;
-    // Debian's file turns off libfabric, the only way to an EFA, and UCX, the way to RoCE.
-    let settings = match boot.device {
-        Device::Efa => Some(MPI_OVER_LIBFABRIC),
-        Device::Roce => Some(MPI_OVER_UCX),
-        Device::Rxe | Device::Siw => None,
-    };
-    settings.map(|text| fs::write("/etc/openmpi/openmpi-mca-params.conf", text)).transpose()?;
-    let variables = [
-        ("OMPI_ALLOW_RUN_AS_ROOT", "1"),
-        ("OMPI_ALLOW_RUN_AS_ROOT_CONFIRM", "1"),
-        ("PRTE_MCA_plm_ssh_agent", "ferry-rsh"),
-        ("PRTE_MCA_prte_default_hostfile", HOST_FILE),
-    ];
-    Ok(variables.map(|(name, value)| (name, value.into())).into())
-}
-
 pub(super) fn set_up(boot: &Boot) -> Result<Context> {
     // Booting was kept quiet for speed. From here on the host sees all but debugging messages.
     fs::write("/proc/sys/kernel/printk", "7")?;
@@ -135,7 +105,7 @@ pub(super) fn set_up(boot: &Boot) -> Result<Context> {
     set_up_device(boot)?;
     let share = boot.share.as_deref().map(Path::new);
     share.map(mounts::share).transpose()?;
-    let mut environment = set_up_mpi(boot)?;
+    let mut environment = mpi::set_up(boot)?;
     environment.extend([
         ("PATH", PATH.into()),
         ("HOME", "/root".into()),
