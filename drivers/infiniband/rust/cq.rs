@@ -10,10 +10,12 @@ pub(crate) use notifier::NotifyQueue;
 use crate::{
     bindings,
     device::Device,
-    object::{status, Object},
+    object::{status, Filled, Object, Place},
     Builder,
     Operations,
-    Udata, //
+    Udata,
+    User,
+    UserBuffer, //
 };
 use core::ptr;
 use kernel::{prelude::*, sync::Arc};
@@ -53,6 +55,13 @@ const OWN_BUFFER: [u32; 5] = [
     bindings::UVERBS_ATTR_CREATE_CQ_BUF_UMEM,
 ];
 
+/// Makes a CQ in the memory that a process offers. It takes the arguments of `create_user_cq`.
+pub(crate) type Maker = unsafe fn(
+    *mut bindings::ib_cq,
+    &bindings::ib_cq_init_attr,
+    *mut bindings::uverbs_attr_bundle,
+) -> Result;
+
 /// # Safety
 ///
 /// Only for the core to call, as `create_cq` or `create_user_cq` of a device of `T`.
@@ -61,50 +70,71 @@ pub(crate) unsafe extern "C" fn create_cq<T: Operations>(
     attr: *const bindings::ib_cq_init_attr,
     attrs: *mut bindings::uverbs_attr_bundle,
 ) -> c_int {
-    // SAFETY: The core passes valid attributes.
-    let attr = unsafe { &*attr };
+    // SAFETY: The core passes valid attributes, and a CQ whose registered device is set.
+    let (attr, state) = unsafe { (&*attr, Device::<T>::state((*cq).device)) };
     let udata = match attrs.is_null() {
         true => ptr::null_mut(),
         // SAFETY: They are the attributes of the running system call.
         false => unsafe { bindings::rdma_rs_attrs_udata(attrs) },
     };
+    // SAFETY: The udata is null, or belongs to the running system call.
+    let result = match unsafe { Udata::refuse_attributes(udata, &OWN_BUFFER) } {
+        // SAFETY: The arguments are the core's.
+        Ok(()) => unsafe {
+            create(cq, attr, udata, |driver: &T, init, user, place| {
+                place.fill(driver.create_cq(init, user))
+            })
+        },
+        Err(refused) => state.makers.cq_in_buffer.ok_or(refused).and_then(|make| {
+            // SAFETY: Likewise, and only a system call has attributes. The maker is that of `T`.
+            unsafe { make(cq, attr, attrs) }
+        }),
+    };
+    status(result)
+}
+
+/// # Safety
+///
+/// `cq` and `attr` are what the core gave to a verb that makes a CQ for a device of `T`. `udata` is
+/// null, or belongs to the running system call.
+unsafe fn create<T: Operations>(
+    cq: *mut bindings::ib_cq,
+    attr: &bindings::ib_cq_init_attr,
+    udata: *mut bindings::ib_udata,
+    build: impl FnOnce(&T, &mut CqInit, Option<&mut User<'_, T>>, Place<'_, T::Cq>) -> Result<Filled>,
+) -> Result {
     // SAFETY: The core has set the CQ's device, whose attributes no longer change.
     let has_clock = unsafe { (*(*cq).device).attrs.timestamp_mask } != 0;
     let timestamps = has_clock
         && !udata.is_null()
         && attr.flags == bindings::IB_UVERBS_CQ_FLAGS_TIMESTAMP_COMPLETION;
-    // SAFETY: The udata is null, or belongs to the running system call.
-    let has_buffer = unsafe { Udata::refuse_attributes(udata, &OWN_BUFFER) }.is_err();
-    // A driver is told of neither, so it would ignore what the caller asked for.
-    if has_buffer || (attr.flags != 0 && !timestamps) {
-        return EOPNOTSUPP.to_errno();
+    // A driver is not told of other flags, so it would ignore what the caller asked for.
+    if attr.flags != 0 && !timestamps {
+        return Err(EOPNOTSUPP);
     }
-    status(
-        Subscription::new(!udata.is_null()).and_then(|subscription| {
-            let mut init = CqInit {
-                entries: attr.cqe,
-                vector: attr.comp_vector,
-                notifier: subscription.notifier(),
-                timestamps,
-            };
-            // SAFETY: The core passes an allocation of the size that the table names with its device
-            // set, which it does not touch meanwhile. It destroys a user's CQ before its context, and
-            // every CQ before the device. The subscription is dropped with the CQ's Rust part.
-            unsafe {
-                CqObject::<T>::create(
-                    cq,
-                    (*cq).device,
-                    udata,
-                    subscription,
-                    |driver: &T, user, place| place.fill(driver.create_cq(&mut init, user)),
-                )?;
-                (*cq).cqe = init.entries.try_into().unwrap_or(c_int::MAX);
-                let queue = &Device::<T>::state((*cq).device).notify_queue;
-                CqObject::<T>::get(cq).extra.open(cq, queue);
-            }
-            Ok(())
-        }),
-    )
+    let subscription = Subscription::new(!udata.is_null())?;
+    let mut init = CqInit {
+        entries: attr.cqe,
+        vector: attr.comp_vector,
+        notifier: subscription.notifier(),
+        timestamps,
+    };
+    // SAFETY: The core passes an allocation of the size that the table names with its device set,
+    // which it does not touch meanwhile. It destroys a user's CQ before its context, and every CQ
+    // before the device. The subscription is dropped with the CQ's Rust part.
+    unsafe {
+        CqObject::<T>::create(
+            cq,
+            (*cq).device,
+            udata,
+            subscription,
+            |driver: &T, user, place| build(driver, &mut init, user, place),
+        )?;
+        (*cq).cqe = init.entries.try_into().unwrap_or(c_int::MAX);
+        let queue = &Device::<T>::state((*cq).device).notify_queue;
+        CqObject::<T>::get(cq).extra.open(cq, queue);
+    }
+    Ok(())
 }
 
 /// # Safety
@@ -132,6 +162,43 @@ unsafe extern "C" fn destroy_cq<T: Operations>(
         }
         pre_destroy_cq::<T>(cq);
         CqObject::<T>::destroy(cq)
+    }
+}
+
+/// A driver whose processes can bring a completion queue's memory, such as a GPU's.
+pub trait CqBuffers: Operations {
+    /// Makes a completion queue whose ring is in `buffer`.
+    fn create_cq_in(
+        &self,
+        buffer: UserBuffer<'_>,
+        init: &mut CqInit,
+        user: &mut User<'_, Self>,
+    ) -> impl PinInit<Self::Cq, Error>;
+}
+
+impl<T: CqBuffers> Builder<'_, T> {
+    /// Takes a process's offer of memory for a CQ, which is otherwise `EOPNOTSUPP`.
+    pub fn cq_buffers(mut self) -> Self {
+        self.makers().cq_in_buffer = Some(create_in_buffer::<T>);
+        self
+    }
+}
+
+/// # Safety
+///
+/// The arguments are those of `create_user_cq` of a device of `T`, in a system call.
+unsafe fn create_in_buffer<T: CqBuffers>(
+    cq: *mut bindings::ib_cq,
+    attr: &bindings::ib_cq_init_attr,
+    attrs: *mut bindings::uverbs_attr_bundle,
+) -> Result {
+    // SAFETY: The attributes are those of the running call, which makes a CQ.
+    unsafe {
+        let buffer = UserBuffer::new(attrs, None);
+        let udata = bindings::rdma_rs_attrs_udata(attrs);
+        create(cq, attr, udata, |driver: &T, init, user, place| {
+            place.fill(driver.create_cq_in(buffer, init, user.ok_or(EINVAL)?))
+        })
     }
 }
 

@@ -32,6 +32,7 @@ use kernel::{
 /// How to make the kinds of object that optional families add to a verb.
 #[derive(Default)]
 pub(crate) struct Makers {
+    pub(crate) cq_in_buffer: Option<cq::Maker>,
     pub(crate) qp_on_srq: Option<qp::Maker>,
     pub(crate) xrc_target: Option<qp::Maker>,
     pub(crate) xrc_srq: Option<srq::Maker>,

@@ -77,6 +77,16 @@ HELPER(struct ib_umem *, umem_get_va, struct ib_device *ibdev, unsigned long sta
 	return ib_umem_get_va(ibdev, start, size, access);
 }
 
+HELPER(dma_addr_t, umem_start_dma_addr, struct ib_umem *umem)
+{
+	return ib_umem_start_dma_addr(umem);
+}
+
+HELPER(bool, umem_is_contiguous, struct ib_umem *umem)
+{
+	return ib_umem_is_contiguous(umem);
+}
+
 HELPER(bool, access_writable, int access)
 {
 	return ib_access_writable(access);

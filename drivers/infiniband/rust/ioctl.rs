@@ -168,6 +168,19 @@ impl<T: Operations> Builder<'_, T> {
     }
 }
 
+impl<T: Operations> Builder<'_, T> {
+    /// Adds mandatory descriptions of buffers to one of the core's methods.
+    pub(crate) fn with_buffers(self, object: u32, method: u32, ids: &[u16]) -> Result<Self> {
+        let size = size_of::<bindings::ib_uverbs_buffer_desc>() as u16;
+        let attributes = ids.iter().map(|&id| {
+            let mut buffer = attribute(id, bindings::UVERBS_ATTR_TYPE_PTR_IN, [size; 2]);
+            buffer.attr.set_zero_trailing(1);
+            buffer
+        });
+        self.with_method(Method::new(object, method as u16, None, attributes)?)
+    }
+}
+
 impl<T: MrQuery> Builder<'_, T> {
     /// Offers the driver's method to processes.
     pub fn mr_query(self) -> Result<Self> {

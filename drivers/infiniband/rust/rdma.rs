@@ -27,6 +27,8 @@
 //! | Memory windows | [`Windows`] | [`Builder::windows`] |
 //! | On-demand paging | [`odp::OnDemand`] | [`Builder::on_demand`] |
 //! | Resizing a CQ | [`ResizeCq`] | [`Builder::resize_cq`] |
+//! | A CQ in a process's memory | [`CqBuffers`] | [`Builder::cq_buffers`] |
+//! | Completion counters | [`comp_cntr::CompletionCounters`] | [`Builder::completion_counters`] |
 //! | Changing a region | [`Reregistration`] | [`Builder::reregistration`] |
 //! | Importing a context | [`ContextQuery`] | [`Builder::context_query`] |
 //!
@@ -61,6 +63,7 @@ mod object;
 
 mod ah;
 mod attr;
+pub mod comp_cntr;
 mod context;
 mod counters;
 mod cq;
@@ -93,7 +96,7 @@ mod xrc;
 pub use ah::AhAttr;
 pub use attr::{Capabilities, Capability, DeviceAttr, Identity, NodeType, PagingUse, PagingUses};
 pub use counters::{Counters, Scope};
-pub use cq::{CqInit, Notifier, ResizeCq};
+pub use cq::{CqBuffers, CqInit, Notifier, ResizeCq};
 pub use device::{Builder, Registration};
 pub use health::Health;
 pub use ioctl::{ContextQuery, MrQuery};
@@ -104,7 +107,7 @@ pub use multicast::Multicast;
 pub use operations::{Operations, Refused};
 pub use port::{Gid, PortAttr, PortSpeed, PortWidth};
 pub use udata::{Caller, Udata, User};
-pub use umem::{Blocks, Umem, UserMemory};
+pub use umem::{Blocks, Umem, UserBuffer, UserMemory};
 pub use window::{WindowType, Windows};
 pub use xrc::Xrc;
 

@@ -58,14 +58,51 @@ impl UserMemory<'_> {
                     .cast()
             },
         };
-        let raw = NonNull::new(from_err_ptr(raw)?).ok_or(ENOMEM)?;
-        let umem = Umem { raw };
-        for device in umem.devices() {
-            // SAFETY: By the type's invariant the `ib_device` is registered, so both are valid.
-            unsafe { bindings::get_device(device) };
+        // SAFETY: It is new, and by the type's invariant its device is registered.
+        unsafe { Umem::from_raw(raw) }
+    }
+}
+
+/// Memory that a process offers for the device to write to, such as a queue's or a counter's.
+///
+/// # Invariants
+///
+/// `attrs` belong to the running system call, which outlasts `'a` and has a context. The call's
+/// method declares `attribute` as a buffer's description. Without one, the call makes a CQ.
+pub struct UserBuffer<'a> {
+    attrs: *mut bindings::uverbs_attr_bundle,
+    attribute: Option<u16>,
+    _call: PhantomData<&'a ()>,
+}
+
+impl UserBuffer<'_> {
+    /// # Safety
+    ///
+    /// The arguments meet the type's invariants.
+    pub(crate) unsafe fn new(
+        attrs: *mut bindings::uverbs_attr_bundle,
+        attribute: Option<u16>,
+    ) -> Self {
+        // INVARIANT: The caller vouches for it, and the raw pointer keeps it on this thread.
+        Self {
+            attrs,
+            attribute,
+            _call: PhantomData,
         }
-        // INVARIANT: The memory has just been pinned, and the references taken.
-        Ok(umem)
+    }
+
+    /// Pins all of it. `EINVAL` if it has fewer than `least` bytes.
+    pub fn pin(self, least: usize) -> Result<Umem> {
+        let (attrs, access) = (self.attrs, bindings::IB_ACCESS_LOCAL_WRITE as c_int);
+        // SAFETY: By the type's invariants. A context's device is registered while a call runs.
+        unsafe {
+            let context = bindings::rdma_rs_udata_context(bindings::rdma_rs_attrs_udata(attrs));
+            let device = (*context).device;
+            Umem::from_raw(match self.attribute {
+                Some(id) => bindings::ib_umem_get_attr(device, attrs, id, least, access),
+                None => bindings::ib_umem_get_cq_buf(device, attrs, least, access),
+            })
+        }
     }
 }
 
@@ -84,6 +121,20 @@ unsafe impl Send for Umem {}
 unsafe impl Sync for Umem {}
 
 impl Umem {
+    /// # Safety
+    ///
+    /// `raw` is null, an error, or a new umem of a registered device that no one else owns.
+    unsafe fn from_raw(raw: *mut bindings::ib_umem) -> Result<Self> {
+        let raw = NonNull::new(from_err_ptr(raw)?).ok_or(EINVAL)?;
+        let umem = Self { raw };
+        for device in umem.devices() {
+            // SAFETY: The `ib_device` is registered, so both are valid.
+            unsafe { bindings::get_device(device) };
+        }
+        // INVARIANT: The umem is ours, and the references have been taken.
+        Ok(umem)
+    }
+
     /// What releasing it needs: the `ib_device`, and the parent that it is mapped for.
     fn devices(&self) -> [*mut bindings::device; 2] {
         // SAFETY: The umem and its `ib_device` are valid, and neither field changes.
@@ -97,6 +148,18 @@ impl Umem {
     pub fn length(&self) -> u64 {
         // SAFETY: By the type's invariant.
         unsafe { (*self.raw.as_ptr()).length as u64 }
+    }
+
+    /// The DMA address of the first byte. Only the rest of its page is sure to follow it.
+    pub fn start(&self) -> DmaAddress {
+        // SAFETY: By the type's invariant. A pinned umem has at least one mapped entry.
+        unsafe { bindings::rdma_rs_umem_start_dma_addr(self.raw.as_ptr()) }
+    }
+
+    /// Whether all of it follows [`Self::start`].
+    pub fn is_contiguous(&mut self) -> bool {
+        // SAFETY: By the type's invariant, and `&mut self` allows it to store an `iova`.
+        unsafe { bindings::rdma_rs_umem_is_contiguous(self.raw.as_ptr()) }
     }
 
     /// Cuts the memory into the largest blocks that suit a region which starts at `iova`.

@@ -125,6 +125,8 @@ use Kind::{Number, PowerOfTwo, Words};
 
 /// The unit in which BARs are given to processes, and the smallest page of a region.
 pub(crate) const PAGE_SIZE: u32 = 4096;
+/// After this an event counter is 0 again.
+pub(crate) const MAX_COUNT: u64 = (1 << 31) - 1;
 /// 96 GiB in pages of 4 KiB.
 const PAGES: u32 = 24 << 20;
 /// What drivers wait for an admin command if the device names no time.
@@ -156,6 +158,10 @@ settings! {
     "rdma-write" rdma_write, "RDMA write": on!(efa 1, SWITCH);
     "unsolicited-write" unsolicited, "writes with immediate that take no receive": on!(efa 1, SWITCH);
     "rnr-retry" rnr_retry, "a QP's RNR retry count can be set": on!(efa 1, SWITCH);
+    "in-order-128" in_order, "aligned blocks of 128 bytes are placed in order, and once": on!(efa 0, SWITCH);
+    "wide-descriptors" wide_descriptors, "descriptors of 128 bytes, with 80 inline and inline writes":
+        on!(efa 1, SWITCH);
+    "wide-ids" wide_ids, "request ids of 64 bits": on!(efa 0, SWITCH);
     "always-fence" always_fence, "no request passes an earlier read or atomic, even without a fence":
         on!(roce 1, SWITCH);
     "max-qp" max_qp, "queue pairs": on!(256, Number(1..=4096); 1 << 15, Number(1..=1 << 16));
@@ -163,6 +169,7 @@ settings! {
     "max-pd" max_pd, "protection domains": on!(256, Number(1..=4096); 1 << 15, Number(1..=1 << 16));
     "max-ah" max_ah, "address handles": on!(efa 1024, Number(1..=0xffff));
     "max-mr" max_mr, "memory regions": on!(1 << 18, Number(1..=1 << 20); 1 << 19, Number(1..=1 << 20));
+    "max-counter" max_counter, "completion counters; 0 is none": on!(efa 256, Number(0..=4096));
     "max-mw" max_mw, "memory windows": on!(roce 1 << 16, Number(1..=1 << 20));
     "max-srq" max_srq, "shared receive queues": on!(roce 1 << 14, Number(1..=1 << 16));
     "max-xrcd" max_xrcd, "XRC domains": on!(roce 1024, Number(1..=1 << 16));
@@ -296,6 +303,14 @@ impl Config {
             | (self.rdma_write * caps::RDMA_WRITE)
             | (self.rdma_write * self.unsolicited * caps::UNSOLICITED_WRITES)
             | (self.rnr_retry * caps::RNR_RETRY)
+            | (self.in_order * caps::DATA_POLLING_128)
+            | (self.max_counter.min(1) * caps::COUNTERS)
+            | (self.wide_ids * caps::WIDE_IDS)
+    }
+
+    /// Each completion counter is two of them.
+    pub(crate) fn max_event_counters(&self) -> u32 {
+        2 * self.max_counter
     }
 
     pub(crate) fn has(&self, cap: u32) -> bool {

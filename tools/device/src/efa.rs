@@ -4,6 +4,7 @@
 
 mod adapter;
 mod ah;
+mod counters;
 mod cq;
 mod delivery;
 mod descriptors;

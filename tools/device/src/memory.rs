@@ -3,6 +3,7 @@
 //! Guest memory as a NIC sees it: the ranges that are mapped for DMA.
 
 mod lease;
+mod ordered;
 
 pub(crate) use lease::{Lease, Revoked};
 
@@ -57,6 +58,8 @@ pub struct GuestMemory {
     faults: Cell<u64>,
     first_fault: Cell<Option<DmaFault>>,
     generation: lease::Generation,
+    /// Bytes become visible in the order of their addresses.
+    ordered: bool,
 }
 
 impl GuestMemory {
@@ -75,6 +78,10 @@ impl GuestMemory {
             let mapping = Mapping { region, offset, length, writable };
             self.mappings.insert(address, mapping);
         }
+    }
+
+    pub(crate) fn set_ordered(&mut self, ordered: bool) {
+        self.ordered = ordered;
     }
 
     /// Removes whatever is mapped in a range.
@@ -152,7 +159,10 @@ impl GuestMemory {
     pub(crate) fn write(&self, mut address: u64, mut bytes: &[u8]) -> Result<(), DmaFault> {
         while !bytes.is_empty() {
             let piece = self.piece(address, bytes.len(), true)?;
-            piece.copy_from(bytes);
+            match self.ordered {
+                true => ordered::write(&bytes[..piece.len()], piece),
+                false => piece.copy_from(bytes),
+            }
             (address, bytes) = (address + piece.len() as u64, &bytes[piece.len()..]);
         }
         Ok(())
@@ -212,7 +222,7 @@ impl GuestMemory {
 
     /// Checks that all of `spans` is mapped, for a copy that runs outside the NIC's lock.
     pub(crate) fn lease(&self, spans: &[Span], write: bool) -> Result<Lease, DmaFault> {
-        let mut lease = Lease::new(&self.generation, spans.len());
+        let mut lease = Lease::new(&self.generation, spans.len(), self.ordered);
         // Most pieces lie in the mapping of the one before.
         let mut last: Option<(u64, &Mapping)> = None;
         for &Span { mut address, mut length } in spans {

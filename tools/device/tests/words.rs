@@ -38,7 +38,7 @@ fn settings_reach_the_driver_and_the_last_one_wins() {
     assert_eq!(rig.admin(0, GetFeature::<QueuesFeature>::default()).max_qp, 5);
     assert_eq!(rig.admin(0, GetFeature::<NetworkFeature>::default()).mtu, 1024);
     let device = rig.admin(0, GetFeature::<DeviceFeature>::default());
-    assert_eq!(device.caps, caps::RDMA_READ | caps::RNR_RETRY);
+    assert_eq!(device.caps, caps::RDMA_READ | caps::RNR_RETRY | caps::COUNTERS);
     assert_eq!(rig.refusal(0, GetFeature::<EventQueuesFeature>::default()), Status::Unsupported);
     let writable = RegMr { access: access::REMOTE_WRITE, ..Default::default() };
     assert_eq!(rig.refusal(0, writable), Status::Unsupported);

@@ -3,6 +3,7 @@
 //! An EFA as the RDMA core sees it.
 
 mod ah;
+mod comp_cntr;
 mod context;
 mod cq;
 pub(crate) mod data;
@@ -27,7 +28,7 @@ use ferry_abi::{
 };
 use kernel::{prelude::*, sync::Arc};
 use qp::Qp;
-use rdma::{AccessFlags, AhAttr, Caller, CqInit, Gid, Keys, Udata, User, UserMemory};
+use rdma::{AccessFlags, AhAttr, Caller, CqInit, Gid, Keys, Udata, User, UserBuffer, UserMemory};
 
 pub(crate) struct Specific<'a> {
     descriptors: Bar<'a>,
@@ -45,7 +46,10 @@ impl<'a> Specific<'a> {
 }
 
 pub(crate) fn builder(efa: Efa<'_>) -> Result<rdma::Builder<'_, Efa<'_>>> {
-    efa.builder(rdma::NodeType::Unspecified)?.mr_query()
+    efa.builder(rdma::NodeType::Unspecified)?
+        .cq_buffers()
+        .completion_counters()?
+        .mr_query()
 }
 
 /// What a region can allow on a device with `device_caps`.
@@ -125,7 +129,7 @@ impl<'a> rdma::Operations for Efa<'a> {
         init: &mut CqInit,
         user: Option<&mut User<'_, Self>>,
     ) -> impl PinInit<Cq<'a>, Error> {
-        self.tally(Counter::CqErrors, Cq::new(self, init, user))
+        self.tally(Counter::CqErrors, Cq::new(self, init, user, None))
     }
 
     fn create_qp(
@@ -197,6 +201,20 @@ impl<'a> rdma::Operations for Efa<'a> {
 }
 
 kernel_verbs!(Efa);
+
+impl<'a> rdma::CqBuffers for Efa<'a> {
+    fn create_cq_in(
+        &self,
+        buffer: UserBuffer<'_>,
+        init: &mut CqInit,
+        user: &mut User<'_, Self>,
+    ) -> impl PinInit<Cq<'a>, Error> {
+        self.tally(
+            Counter::CqErrors,
+            Cq::new(self, init, Some(user), Some(buffer)),
+        )
+    }
+}
 
 impl<'a> rdma::MrQuery for Efa<'a> {
     const METHOD: u16 = query_mr::METHOD;

@@ -22,7 +22,7 @@ const RAM_SIZE: u64 = 4 << 20;
 const MAX_STEPS: usize = 400;
 /// Small, so that a few steps reach them.
 const LIMITS: &str = "max-qp=6 max-cq=6 max-pd=6 max-mr=12 max-uar=6 max-eq=2 page-budget=2048";
-const EFA_LIMITS: &str = "max-ah=6 peer-timeout-ms=100";
+const EFA_LIMITS: &str = "max-ah=6 max-counter=3 peer-timeout-ms=100";
 const ROCE_LIMITS: &str = "max-srq=6 max-mw=6 max-xrcd=6 max-qp=8";
 
 /// The most of a line of the census that those limits allow.
@@ -41,6 +41,7 @@ const SETTINGS: &[&str] = &[
     "admin-format=0.1",
     "admin-format=0.2",
     "reorder=off",
+    "wide-ids=on in-order-128=on",
     "unsolicited-write=off rnr-retry=off",
     "sub-cqs=1",
     "sub-cqs=3",

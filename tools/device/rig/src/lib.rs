@@ -11,7 +11,7 @@ mod ram;
 pub mod roce;
 pub mod wire;
 
-pub use queues::{DEPTH, End, QKEY, part};
+pub use queues::{DEPTH, End, QKEY, part, widen};
 pub use ram::{PAGE, RAM_BASE, Ram};
 
 use ferry_abi::{admin::Format, regs};

@@ -5,7 +5,7 @@
 use crate::{Rig, admin::Reader, gid};
 use ferry_abi::{Split64, admin::*, io::*};
 use ferry_device::Region;
-use zerocopy::{IntoBytes, transmute};
+use zerocopy::{Immutable, IntoBytes, transmute};
 
 /// Of send and receive queues. A sub-CQ holds twice as many.
 pub const DEPTH: u32 = 64;
@@ -70,6 +70,11 @@ impl End {
             ..Default::default()
         }
     }
+}
+
+/// Gives a QP descriptors of 128 bytes.
+pub fn widen(qp: &mut CreateQp) {
+    (qp.sq_depth, qp.sq_bytes) = (DEPTH, 2 * qp.sq_bytes);
 }
 
 impl Rig {
@@ -185,15 +190,15 @@ impl Rig {
     }
 
     /// Writes a descriptor without ringing, and returns the count for the doorbell.
-    pub fn stage(&mut self, end: &End, request: SendDescriptor) -> u32 {
+    pub fn stage(&mut self, end: &End, request: impl IntoBytes + Immutable) -> u32 {
         let sent = &mut self.progress[end.index].sent;
-        let offset = end.qp.sq_offset + *sent % DEPTH * size_of::<SendDescriptor>() as u32;
+        let offset = end.qp.sq_offset + *sent % DEPTH * (end.made.1.sq_bytes / DEPTH);
         self.network.write(end.nic, Region::Descriptors, offset.into(), request.as_bytes());
         *sent += 1;
         *sent
     }
 
-    pub fn post(&mut self, end: &End, request: SendDescriptor) {
+    pub fn post(&mut self, end: &End, request: impl IntoBytes + Immutable) {
         let count = self.stage(end, request);
         self.ring(end.nic, end.qp.sq_doorbell, count);
     }

@@ -19,11 +19,11 @@ impl Profile {
 
     /// The settings by which it differs from the defaults.
     pub fn settings(self) -> impl Iterator<Item = &'static str> {
-        const OLDER: &str =
-            "node-guid=off link-gbps=100 max-mr-pages=25165824 page-budget=25165824";
+        const OLDER: &str = "node-guid=off link-gbps=100 max-mr-pages=25165824 page-budget=25165824 \
+            wide-descriptors=off max-counter=0";
         let groups: &[&str] = match self {
             Self::Efa0 => &["pci-id=efa0 sub-cqs=2 rdma-read=off rdma-write=off", OLDER],
-            Self::Efa1 => &["pci-id=efa1", OLDER],
+            Self::Efa1 => &["pci-id=efa1 in-order-128=on", OLDER],
             Self::Efa2 => &[],
             Self::Efa3 => &["pci-id=efa3 link-gbps=400 max-mr=524288"],
         };

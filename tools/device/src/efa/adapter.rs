@@ -2,7 +2,10 @@
 
 //! All of an EFA that its QPs work with.
 
-use super::{ah::Ahs, cq::Cqs, descriptors::DescriptorBar, doorbell::SharedDoorbells};
+use super::{
+    ah::Ahs, counters::EventCounters, cq::Cqs, descriptors::DescriptorBar,
+    doorbell::SharedDoorbells,
+};
 use crate::{nic::Nic, random::Seed};
 use fastrand::Rng;
 use std::time::Duration;
@@ -14,6 +17,7 @@ pub(super) struct Adapter {
     pub(super) nic: Nic,
     pub(super) ahs: Ahs,
     pub(super) cqs: Cqs,
+    pub(super) event_counters: EventCounters,
     pub(super) descriptors: DescriptorBar,
     pub(super) doorbells: Option<SharedDoorbells>,
     order: Rng,
@@ -22,10 +26,12 @@ pub(super) struct Adapter {
 }
 
 impl Adapter {
-    pub(super) fn new(nic: Nic, seed: Seed) -> Self {
+    pub(super) fn new(mut nic: Nic, seed: Seed) -> Self {
+        nic.host.memory.set_ordered(nic.config.in_order != 0);
         Self {
             ahs: Ahs::new(&nic.config),
             cqs: Cqs::new(&nic.config),
+            event_counters: EventCounters::new(&nic.config),
             descriptors: DescriptorBar::new(&nic.config),
             doorbells: None,
             order: seed.branch(1).stream(),
@@ -36,6 +42,7 @@ impl Adapter {
 
     pub(super) fn reset(&mut self) {
         (self.ahs, self.cqs) = (Ahs::new(&self.nic.config), Cqs::new(&self.nic.config));
+        self.event_counters = EventCounters::new(&self.nic.config);
         self.descriptors.reset();
     }
 
@@ -48,6 +55,6 @@ impl Adapter {
     /// Whether a write is placed twice.
     pub(super) fn draw_repeat(&mut self) -> bool {
         let one_in = self.nic.config.write_twice;
-        one_in != 0 && self.repeats.u32(..one_in) == 0
+        one_in != 0 && self.nic.config.in_order == 0 && self.repeats.u32(..one_in) == 0
     }
 }

@@ -11,7 +11,7 @@ use crate::{
     table::Table,
 };
 use ferry_abi::{
-    admin::{CqCreated, CqId, CreateCq, DestroyCq, EqId, UarId},
+    admin::{CqCreated, CqId, CreateCq, DestroyCq, EqId, UarId, caps},
     io::{self, Cqe},
 };
 use zerocopy::IntoBytes;
@@ -25,6 +25,7 @@ struct Cq {
     /// The entries written, in all rings.
     produced: u64,
     source_gid: bool,
+    wide_ids: bool,
     rings: Vec<Ring>,
     armed: bool,
     /// `produced` at the last event.
@@ -61,7 +62,8 @@ impl Cqs {
         nic: &mut Nic,
     ) -> Result<CqCreated, Refusal> {
         let CreateCq { mode, entry, depth, sub_cqs, uar, .. } = *command;
-        let known = CreateCq::ENTRY_WORDS.mask() as u8 | CreateCq::SOURCE_GID;
+        let ids = if nic.config.has(caps::WIDE_IDS) { CreateCq::WIDE_IDS } else { 0 };
+        let known = CreateCq::ENTRY_WORDS.mask() as u8 | CreateCq::SOURCE_GID | ids;
         check_reserved(
             command.reserved == 0 && mode & !CreateCq::INTERRUPTS == 0 && entry & !known == 0,
         )?;
@@ -81,8 +83,19 @@ impl Cqs {
         nic.uars.check(uar.0)?;
         eq.map_or(Ok(()), |eq| nic.eqs.check(eq))?;
 
-        let (users, produced, announced) = (0, 0, 0);
-        let cq = Cq { uar, eq, depth, users, produced, source_gid, rings, armed: false, announced };
+        let (users, produced, announced, wide_ids) = (0, 0, 0, entry & ids != 0);
+        let cq = Cq {
+            uar,
+            eq,
+            depth,
+            users,
+            produced,
+            source_gid,
+            wide_ids,
+            rings,
+            armed: false,
+            announced,
+        };
         let id = self.0.insert(cq)?;
         nic.uars.count(uar.0, 1)?;
         let mut reply = CqCreated { cq: CqId(id as u16), depth, ..Default::default() };
@@ -113,6 +126,10 @@ impl Cqs {
 
     pub(super) fn wants_source_gid(&self, sink: Sink) -> bool {
         self.0.get(sink.cq.0).is_ok_and(|cq| cq.source_gid)
+    }
+
+    pub(super) fn has_wide_ids(&self, id: u32) -> bool {
+        self.0.get(id).is_ok_and(|cq| cq.wide_ids)
     }
 
     /// A write without the arm bit leaves the queue armed: pollers write the doorbell too.

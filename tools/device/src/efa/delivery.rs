@@ -10,7 +10,7 @@ use crate::{
     nic::{Counter, Device, Ticket, owner_of},
 };
 use ferry_abi::{
-    admin::{ModifyQp, Transport},
+    admin::{CounterEvent, ModifyQp, Transport},
     io::Operation,
 };
 use std::time::Duration;
@@ -205,8 +205,9 @@ impl Turn<'_, '_> {
         let Request { packet, done, twice, .. } = self.request;
         let Buffers { spans, payloads } = &mut *self.buffers;
         // The first of two placements completes nothing, as when an acknowledgement is lost.
-        let completes = packet.operation == Operation::Send
-            || (packet.immediate.is_some() && done + self.length == packet.length && !twice);
+        let is_last = done + self.length == packet.length && !twice;
+        let completes =
+            packet.operation == Operation::Send || (packet.immediate.is_some() && is_last);
         let Efa { adapter, qps, .. } = self.link.lock(to);
         let qp = qps.find(packet.qpn)?;
         qp.accept(&packet, &mut adapter.nic)?;
@@ -242,6 +243,14 @@ impl Turn<'_, '_> {
             let qp = qps.find(packet.qpn)?;
             qp.accept(&packet, &mut adapter.nic)?;
             qp.receive(&packet, message, spans, adapter)?;
+        }
+        let served = match packet.operation {
+            Operation::Read if is_last => Some(CounterEvent::ReadServed),
+            Operation::Write if is_last => Some(CounterEvent::WriteServed),
+            _ => None,
+        };
+        if let (Some(event), Ok(qp)) = (served, qps.find(packet.qpn)) {
+            qp.count(event, adapter);
         }
         if !twice {
             let (traffic, bytes) = match packet.operation {

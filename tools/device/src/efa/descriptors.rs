@@ -7,7 +7,7 @@ use crate::{
     config::{Config, PAGE_SIZE},
     error::Refusal,
 };
-use ferry_abi::{admin::UarId, io::SendDescriptor};
+use ferry_abi::{admin::UarId, io::WideDescriptor};
 use std::{ops::Range, sync::Arc};
 use vm_memory::{Bytes, MmapRegion, VolatileMemory};
 use zerocopy::IntoBytes;
@@ -85,10 +85,11 @@ impl DescriptorBar {
         }
     }
 
-    pub(super) fn read(&self, offset: usize) -> SendDescriptor {
-        let mut descriptor = SendDescriptor::default();
+    /// Reads a descriptor of `size` bytes.
+    pub(super) fn read(&self, offset: usize, size: usize) -> WideDescriptor {
+        let mut descriptor = WideDescriptor::default();
         if let Some(bar) = &self.memory {
-            let _ = bar.as_volatile_slice().read(descriptor.as_mut_bytes(), offset);
+            let _ = bar.as_volatile_slice().read(&mut descriptor.as_mut_bytes()[..size], offset);
         }
         descriptor
     }

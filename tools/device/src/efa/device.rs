@@ -15,7 +15,7 @@ use crate::{
     nic::{Device, Exchange, Nic},
     random::Seed,
 };
-use ferry_abi::admin::{DeallocUar, DestroyAh, ModifyQp, Opcode, QueryQp};
+use ferry_abi::admin::*;
 use std::{sync::Arc, time::Duration};
 use vm_memory::MmapRegion;
 
@@ -50,7 +50,8 @@ impl Device for Efa {
 
     fn execute(&mut self, opcode: Opcode, exchange: &mut Exchange<'_>) -> Result<(), Refusal> {
         let Self { adapter, qps, .. } = self;
-        let Adapter { nic, ahs, cqs, descriptors, .. } = adapter;
+        let Adapter { nic, ahs, cqs, descriptors, event_counters, .. } = adapter;
+        let counts = nic.config.has(caps::COUNTERS);
         match opcode {
             Opcode::CreateAh => exchange.serve(|c| ahs.create(c, nic, self.nics)),
             Opcode::DestroyAh => exchange.serve(|c: &DestroyAh| {
@@ -68,6 +69,20 @@ impl Device for Efa {
             }
             Opcode::QueryQp => exchange.serve(|c: &QueryQp| Ok(qps.get_mut(c.handle.0)?.query())),
             Opcode::DestroyQp => exchange.serve(|c| qps.destroy(c, adapter)),
+            Opcode::CreateCounter if counts => exchange.serve(|c| event_counters.create(c, nic)),
+            Opcode::DestroyCounter if counts => exchange.serve(|c| event_counters.destroy(c, nic)),
+            Opcode::ModifyCounter if counts => exchange.serve(|c| event_counters.modify(c, nic)),
+            Opcode::AttachCounter if counts => exchange.serve(|AttachCounter { attachment }| {
+                let qp = qps.get_mut(attachment.qp.0)?;
+                if qp.state > QpState::Init {
+                    return Err(Refusal::Illegal("a counter is attached only in reset or init"));
+                }
+                event_counters.attach(attachment, qp.uar, &mut qp.counters)
+            }),
+            Opcode::DetachCounter if counts => exchange.serve(|DetachCounter { attachment }| {
+                let qp = qps.get_mut(attachment.qp.0)?;
+                event_counters.detach(attachment, qp.uar, &mut qp.counters)
+            }),
             Opcode::DeallocUar => exchange.serve(|&DeallocUar { uar }| {
                 nic.uars.dealloc(uar.0).map(|()| descriptors.release_uar(uar))
             }),
@@ -129,17 +144,17 @@ impl Device for Efa {
     }
 
     fn census(&self) -> Vec<(&'static str, usize)> {
-        let Adapter { nic, ahs, cqs, .. } = &self.adapter;
+        let Adapter { nic, ahs, cqs, event_counters, .. } = &self.adapter;
         let [uars, pds, mrs, pages, eqs] = nic.census();
         let (ahs, cqs, qps) = (("ah", ahs.len()), ("cq", cqs.len()), ("qp", self.qps.len()));
-        vec![uars, pds, ahs, mrs, pages, eqs, cqs, qps]
+        vec![uars, pds, ahs, mrs, pages, eqs, cqs, qps, ("counter", event_counters.len())]
     }
 
     fn describe(&self) -> Vec<String> {
-        let Adapter { nic, ahs, cqs, .. } = &self.adapter;
+        let Adapter { nic, ahs, cqs, event_counters, .. } = &self.adapter;
         (nic.uars.describe().chain(nic.pds.describe()).chain(ahs.describe()))
             .chain(nic.mrs.describe().chain(nic.eqs.describe()).chain(cqs.describe()))
-            .chain(self.qps.iter().map(|qp| qp.describe()))
+            .chain(self.qps.iter().map(|qp| qp.describe()).chain(event_counters.describe()))
             .collect()
     }
 }

@@ -8,7 +8,7 @@ mod send;
 pub(super) use recv::RecvQueue;
 pub(super) use send::SendQueue;
 
-use super::{adapter::Adapter, failure::Failure};
+use super::{adapter::Adapter, counters::Attachments, failure::Failure};
 use crate::{
     error::{Refusal, check, check_reserved},
     nic::{Host, may_go},
@@ -23,6 +23,8 @@ pub(super) struct Qp {
     pub(super) uar: UarId,
     pub(super) transport: Transport,
     pub(super) unsolicited_writes: bool,
+    pub(super) wide_ids: bool,
+    pub(super) counters: Attachments,
     pub(super) state: QpState,
     pub(super) qkey: u32,
     pub(super) rnr_retry: u8,
@@ -139,10 +141,14 @@ impl Qp {
         before != [send, recv]
     }
 
+    pub(super) fn count(&self, event: CounterEvent, adapter: &mut Adapter) {
+        adapter.event_counters.count(&self.counters, event, &adapter.nic);
+    }
+
     fn trace_outcome(
         &self,
         what: &str,
-        id: u16,
+        id: u64,
         result: Result<(), Failure>,
         host: &Host,
     ) -> Outcome {

@@ -4,6 +4,7 @@
 
 use super::{
     adapter::Adapter,
+    counters::Attachments,
     cq::Sink,
     doorbell::Doorbell,
     failure::Failure,
@@ -17,7 +18,7 @@ use crate::{
 };
 use ferry_abi::{
     admin::*,
-    io::{RecvDescriptor, SendDescriptor},
+    io::{RecvDescriptor, SendDescriptor, WideDescriptor},
     ring::Cursor,
 };
 
@@ -30,9 +31,19 @@ pub(super) struct Qps {
     qpn_span: u32,
 }
 
-fn send_ring(command: &CreateQp, config: &Config) -> Result<Cursor, Refusal> {
-    let (bytes, size) = (command.sq_bytes, size_of::<SendDescriptor>() as u32);
-    let depths = command.sq_depth.max(config.min_sq_depth)..=config.max_sq_depth;
+/// The size of its descriptors. No flag says it.
+fn descriptor_size(command: &CreateQp, config: &Config) -> Result<u32, Refusal> {
+    let wide = size_of::<WideDescriptor>() as u32;
+    match command.sq_depth.checked_mul(wide) == Some(command.sq_bytes) && command.sq_depth > 0 {
+        true if config.wide_descriptors == 0 => Err(Refusal::Unsupported("wide descriptors")),
+        true => Ok(wide),
+        false => Ok(size_of::<SendDescriptor>() as u32),
+    }
+}
+
+fn send_ring(command: &CreateQp, size: u32, config: &Config) -> Result<Cursor, Refusal> {
+    let most = config.max_sq_depth * size_of::<SendDescriptor>() as u32 / size;
+    let (bytes, depths) = (command.sq_bytes, command.sq_depth.max(config.min_sq_depth)..=most);
     Cursor::new(bytes / size)
         .filter(|_| bytes % size == 0 && depths.contains(&(bytes / size)))
         .ok_or(Refusal::Value("the send ring's size", bytes.into()))
@@ -64,20 +75,28 @@ impl Qps {
     ) -> Result<QpCreated, Refusal> {
         let CreateQp { pd, uar, flags, send_cq, recv_cq, service_level, .. } = *command;
         let config = &adapter.nic.config;
-        check_reserved(command.reserved == 0 && flags & !CreateQp::UNSOLICITED_WRITES == 0)?;
+        let ids = if config.has(caps::WIDE_IDS) { CreateQp::WIDE_IDS } else { 0 };
+        check_reserved(
+            command.reserved == 0 && flags & !(CreateQp::UNSOLICITED_WRITES | ids) == 0,
+        )?;
         let transport = Transport::from_raw(command.transport)
             .ok_or(Refusal::Value("the transport", command.transport.into()))?;
-        let unsolicited_writes = flags != 0;
+        let (unsolicited_writes, wide_ids) =
+            (flags & CreateQp::UNSOLICITED_WRITES != 0, flags & ids != 0);
         if unsolicited_writes && !config.has(caps::UNSOLICITED_WRITES) {
             return Err(Refusal::Unsupported("unsolicited writes"));
         }
         check("the service level", service_level, SERVICE_LEVELS.contains(&service_level))?;
-        let (cursor, ring) = (send_ring(command, config)?, recv_ring(command, config)?);
+        let size = descriptor_size(command, config)?;
+        let (cursor, ring) = (send_ring(command, size, config)?, recv_ring(command, config)?);
         adapter.nic.pds.check(pd.0)?;
         for cq in [send_cq, recv_cq] {
             if adapter.cqs.uar_of(cq)? != uar {
                 return Err(Refusal::Illegal("a CQ belongs to another UAR"));
             }
+        }
+        if wide_ids && !adapter.cqs.has_wide_ids(send_cq) {
+            return Err(Refusal::Illegal("its ids have 64 bits, and those of its CQ do not"));
         }
 
         let (index, generation) = self.table.vacancy()?;
@@ -102,13 +121,15 @@ impl Qps {
             uar,
             transport,
             unsolicited_writes,
+            wide_ids,
+            counters: Attachments::default(),
             state: QpState::Reset,
             qkey: 0,
             rnr_retry: ModifyQp::RNR_FOREVER,
             sq_psn: 0,
             doorbells: [reply.sq_doorbell, reply.rq_doorbell],
             polled: [0; 2],
-            sq: SendQueue::new(send, offset, cursor),
+            sq: SendQueue::new(send, offset, cursor, size as usize),
             rq: RecvQueue::new(recv, ring),
         };
         qp.clear_doorbells(adapter);
@@ -124,6 +145,7 @@ impl Qps {
         let qp = self.table.remove(command.handle.0)?;
         adapter.nic.scheduler.cancel(qp.index);
         adapter.descriptors.release(qp.sq.offset, qp.sq.bytes());
+        adapter.event_counters.detach_all(&qp.counters)?;
         count_users(&qp, -1, adapter)
     }
 

@@ -6,9 +6,17 @@ use super::failure::Failure;
 use crate::{config::Config, memory::Span, nic::Nic};
 use ferry_abi::{
     admin::{AhId, PdId, Qpn, Transport, access, caps},
-    io::{self, Operation, SendDescriptor, Sge},
+    io::{self, Operation, SendDescriptor, Sge, WideDescriptor},
 };
-use std::{fmt, net::Ipv6Addr, time::Duration};
+use std::{fmt, mem::offset_of, net::Ipv6Addr, time::Duration};
+use zerocopy::IntoBytes;
+
+/// What a QP's descriptors look like.
+#[derive(Clone, Copy)]
+pub(super) struct Format {
+    pub(super) wide: bool,
+    pub(super) wide_ids: bool,
+}
 
 /// What a responder learns of a request.
 #[derive(Clone, Copy)]
@@ -37,7 +45,8 @@ impl Packet {
 /// A send, read or write that has not ended.
 #[derive(Clone, Copy)]
 pub(super) struct Request {
-    pub(super) descriptor: SendDescriptor,
+    /// A narrow one is filled up with zeros.
+    pub(super) descriptor: WideDescriptor,
     pub(super) pd: PdId,
     pub(super) packet: Packet,
     pub(super) ah: AhId,
@@ -63,8 +72,10 @@ pub(super) fn sges(descriptor: &SendDescriptor) -> [Sge; io::SEND_SGES] {
 
 impl Request {
     pub(super) fn inline(&self) -> Option<&[u8]> {
-        let SendDescriptor { control, count, body, .. } = &self.descriptor;
-        (control & SendDescriptor::INLINE != 0).then(|| &body[..usize::from(*count)])
+        let SendDescriptor { control, count, .. } = self.descriptor.head;
+        let remote = if self.packet.operation == Operation::Write { size_of::<Sge>() } else { 0 };
+        let bytes = &self.descriptor.as_bytes()[offset_of!(SendDescriptor, body) + remote..];
+        (control & SendDescriptor::INLINE != 0).then(|| &bytes[..usize::from(count)])
     }
 
     /// Whether both go to the same QP.
@@ -87,7 +98,7 @@ impl Request {
                 .translate(self.pd, sge, needed, part, spans)
                 .map_err(|why| Failure::Lkey(sge.key, why))
         };
-        let (sges, count) = (sges(&self.descriptor), usize::from(self.descriptor.count));
+        let (sges, count) = (sges(&self.descriptor.head), usize::from(self.descriptor.head.count));
         match self.packet.operation {
             _ if self.inline().is_some() || count == 0 => Ok(()),
             Operation::Send => {
@@ -119,20 +130,29 @@ impl fmt::Display for Request {
 }
 
 /// Checks what all descriptors have in common, and returns the operation.
-pub(super) fn operation_of(descriptor: &SendDescriptor) -> Result<Operation, Failure> {
+pub(super) fn operation_of(
+    descriptor: &SendDescriptor,
+    format: Format,
+) -> Result<Operation, Failure> {
     let control = descriptor.control;
     if control & SendDescriptor::REQUIRED != SendDescriptor::REQUIRED {
         return Err(Failure::Malformed("a required flag is clear"));
     }
-    let reserved =
-        descriptor.hints >> 2 != 0 || descriptor.reserved != 0 || descriptor.reserved2 != [0; 3];
+    let reserved = descriptor.hints >> 2 != 0
+        || descriptor.reserved != 0
+        || descriptor.reserved2 != [0; 3]
+        || (!format.wide_ids && descriptor.id_high != [0; 3]);
     if reserved || control & SendDescriptor::RESERVED != 0 {
         return Err(Failure::Malformed("a reserved bit is set"));
     }
     let operation = Operation::from_raw(SendDescriptor::OPERATION.get(control) as u8)
         .ok_or(Failure::Unsupported("that operation"))?;
-    if control & SendDescriptor::INLINE != 0 && operation != Operation::Send {
-        return Err(Failure::Malformed("only a send can be inline"));
+    let may_be_inline =
+        operation == Operation::Send || (operation == Operation::Write && format.wide);
+    if control & SendDescriptor::INLINE != 0 && !may_be_inline {
+        return Err(Failure::Malformed(
+            "only a send, or a write in a wide descriptor, can be inline",
+        ));
     }
     if control & SendDescriptor::IMMEDIATE != 0
         && !matches!(operation, Operation::Send | Operation::Write)
@@ -147,14 +167,15 @@ pub(super) fn measure(
     config: &Config,
     transport: Transport,
     descriptor: &SendDescriptor,
+    format: Format,
     operation: Operation,
 ) -> Result<u32, Failure> {
     let count = descriptor.count;
     let [first, second] = sges(descriptor);
+    let is_inline = descriptor.control & SendDescriptor::INLINE != 0;
+    let max_inline = if format.wide { io::WIDE_INLINE_SIZE as u32 } else { config.max_inline };
     let (length, limit) = match operation {
-        Operation::Send if descriptor.control & SendDescriptor::INLINE != 0 => {
-            (count.into(), config.max_inline)
-        }
+        Operation::Send if is_inline => (count.into(), max_inline),
         Operation::Send if u32::from(count) > config.max_send_sge => {
             return Err(Failure::Malformed("it has too many buffers"));
         }
@@ -171,7 +192,8 @@ pub(super) fn measure(
         Operation::Write if !config.has(caps::RDMA_WRITE) => {
             return Err(Failure::Unsupported("RDMA write"));
         }
-        _ if count > 1 || first.length != second.length * u32::from(count) => {
+        _ if is_inline && first.length == u32::from(count) => (count.into(), max_inline),
+        _ if is_inline || count > 1 || first.length != second.length * u32::from(count) => {
             return Err(Failure::Malformed("its local and remote buffers differ in length"));
         }
         _ => (first.length.into(), config.max_rdma_size),

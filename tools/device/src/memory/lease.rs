@@ -2,6 +2,7 @@
 
 //! Access to guest memory that outlasts a NIC's lock, so that long copies run outside it.
 
+use super::ordered;
 use parking_lot::RwLock;
 use std::{ops::Range, sync::Arc};
 use vm_memory::{MmapRegion, VolatileMemory, VolatileSlice};
@@ -24,16 +25,19 @@ pub(crate) struct Revoked;
 pub(crate) struct Lease {
     generation: Generation,
     granted_in: u64,
+    /// As a target, it is written in order.
+    ordered: bool,
     regions: Vec<Arc<MmapRegion>>,
     /// Each with its place in `regions`.
     pieces: Vec<(usize, Range<usize>)>,
 }
 
 impl Lease {
-    pub(super) fn new(generation: &Generation, pieces: usize) -> Self {
+    pub(super) fn new(generation: &Generation, pieces: usize, ordered: bool) -> Self {
         Self {
             generation: generation.clone(),
             granted_in: *generation.0.read(),
+            ordered,
             regions: Vec::new(),
             pieces: Vec::with_capacity(pieces),
         }
@@ -62,10 +66,14 @@ impl Lease {
         if [*first, *second.as_deref().unwrap_or(&first)] != both.map(|lease| lease.granted_in) {
             return Err(Revoked);
         }
+        let in_order = target.ordered;
         let (mut sources, mut targets) = (self.slices(), target.slices());
         let (mut source, mut target) = (sources.next(), targets.next());
         while let (Some(from), Some(to)) = (source, target) {
-            from.copy_to_volatile_slice(to);
+            match in_order {
+                true => ordered::copy(from, to),
+                false => from.copy_to_volatile_slice(to),
+            }
             let length = from.len().min(to.len());
             source =
                 from.offset(length).ok().filter(|it| !it.is_empty()).or_else(|| sources.next());

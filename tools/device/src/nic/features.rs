@@ -5,10 +5,13 @@
 use super::{Exchange, Nic, eq::MAX_EQ_DEPTH};
 use crate::{
     bar::DOORBELL_BAR,
-    config::{Config, Model},
+    config::{Config, MAX_COUNT, Model},
     error::{Refusal, check, check_reserved},
 };
-use ferry_abi::{admin::*, io::SendDescriptor};
+use ferry_abi::{
+    admin::*,
+    io::{SendDescriptor, WIDE_INLINE_SIZE},
+};
 
 /// In milliseconds, and generous: the host may be too busy to run the device for a while.
 const REGISTER_READ_TIMEOUT: u16 = 2000;
@@ -27,6 +30,7 @@ pub(crate) fn give_feature<F: Feature>(
 fn has(config: &Config, id: FeatureId) -> bool {
     match id {
         FeatureId::EventQueues => config.max_eq > 0,
+        FeatureId::MoreQueues => config.wide_descriptors != 0 || config.max_counter > 0,
         FeatureId::Roce => config.model == Model::Roce,
         _ => true,
     }
@@ -37,6 +41,7 @@ pub(super) fn get(nic: &Nic, exchange: &mut Exchange<'_>) -> Result<(), Refusal>
     match exchange.feature().filter(|&id| has(config, id)) {
         Some(FeatureId::Device) => give_feature(exchange, device(config, nic.gid())),
         Some(FeatureId::Queues) => give_feature(exchange, queues(config)),
+        Some(FeatureId::MoreQueues) => give_feature(exchange, more_queues(config)),
         Some(FeatureId::Network) => {
             give_feature(exchange, NetworkFeature { gid: nic.gid(), mtu: config.mtu })
         }
@@ -118,6 +123,17 @@ fn queues(config: &Config) -> QueuesFeature {
             max_rdma_sge: common.max_send_sge,
             ..common
         },
+    }
+}
+
+fn more_queues(config: &Config) -> MoreQueuesFeature {
+    let (is_wide, counts) = (config.wide_descriptors != 0, config.has(caps::COUNTERS));
+    MoreQueuesFeature {
+        max_inline_wide: if is_wide { WIDE_INLINE_SIZE as u16 } else { config.max_inline as u16 },
+        reserved: [0; 6],
+        counter_events: if counts { CounterEvent::ALL_BITS } else { 0 },
+        max_counters: config.max_event_counters(),
+        max_count: if counts { MAX_COUNT } else { 0 },
     }
 }
 

@@ -6,11 +6,13 @@
 //! `drivers/infiniband/hw/efa`.
 
 mod command;
+mod counter;
 mod feature;
 mod frame;
 mod stats;
 
 pub use command::*;
+pub use counter::*;
 pub use feature::*;
 pub use frame::*;
 pub use stats::*;
@@ -49,6 +51,11 @@ codes! {
         CreateEq = 18,
         DestroyEq = 19,
         AllocMr = 20,
+        CreateCounter = 25,
+        DestroyCounter = 26,
+        AttachCounter = 27,
+        ModifyCounter = 28,
+        DetachCounter = 29,
         /// This and the rest are the RoCE device's.
         SetGid = 128,
         ResizeCq = 129,
@@ -100,6 +107,8 @@ ids! {
     QpHandle(u32);
     /// A queue pair, as the network and completions name it.
     Qpn(u16);
+    /// An event counter.
+    CounterId(u32);
     /// A memory region's key.
     Key(u32);
 }

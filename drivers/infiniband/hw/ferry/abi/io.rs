@@ -14,6 +14,8 @@ use crate::{
 pub const SEND_SGES: usize = 2;
 /// The most inline bytes in a send descriptor.
 pub const INLINE_SIZE: usize = 32;
+/// The most inline bytes in a [`WideDescriptor`].
+pub const WIDE_INLINE_SIZE: usize = 80;
 /// The bytes in front of a message that a UD receive leaves alone.
 pub const UD_HEADROOM: u32 = 40;
 /// The bits of a key that a descriptor carries.
@@ -79,10 +81,19 @@ layout! {
         hints: u8,
         reserved: u8,
         qkey: u32,
-        reserved2: [u32; 3],
+        reserved2: [u16; 3],
+        /// The rest of an id of 64 bits, from low to high.
+        id_high: [u16; 3],
         /// Inline bytes; two [`Sge`]s, of which a read's or write's first is the remote one; a
         /// [`Registration`]; or the key to invalidate.
         body: [u8; 32],
+    }
+
+    /// A send descriptor whose inline bytes run on past its body. A write can be inline too: its
+    /// bytes follow the remote [`Sge`].
+    WideDescriptor[128] {
+        head: SendDescriptor,
+        tail: [u32; 16],
     }
 
     /// A buffer in a send descriptor.
@@ -159,6 +170,12 @@ impl SendDescriptor {
             ..Self::default()
         }
     }
+
+    /// The id with its high part.
+    pub fn wide_id(&self) -> u64 {
+        let [a, b, c] = self.id_high.map(u64::from);
+        u64::from(self.id) | (a << 16) | (b << 32) | (c << 48)
+    }
 }
 
 impl Registration {
@@ -195,6 +212,16 @@ impl Cqe {
             flags: (Self::QUEUE.put(queue as u8) | Self::OPERATION.put(operation)) as u8,
             qpn,
             ..Self::default()
+        }
+    }
+
+    /// Puts the high part of a request's id where a receive has its length and its sender.
+    pub fn with_id_high(self, [length, ah, qpn]: [u16; 3]) -> Self {
+        Self {
+            length,
+            ah: AhId(ah),
+            source_qpn: Qpn(qpn),
+            ..self
         }
     }
 

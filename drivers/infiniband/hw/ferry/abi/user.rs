@@ -27,7 +27,16 @@ pub mod caps {
     pub const RDMA_WRITE: u32 = 1 << 5;
     /// Writes with immediate data that consume no receive.
     pub const UNSOLICITED_WRITES: u32 = 1 << 6;
+    /// A completion queue can be in the process's memory.
+    pub const CQ_BUFFER: u32 = 1 << 7;
+    /// Completion counters.
+    pub const COUNTERS: u32 = 1 << 8;
+    /// Send requests can have ids of 64 bits.
+    pub const WIDE_IDS: u32 = 1 << 9;
 }
+
+/// The attributes that name a new completion counter's memory: for successes, and for errors.
+pub const COUNTER_BUFFERS: [u16; 2] = [0x1000, 0x1001];
 
 /// The numbers of the ioctl behind `efadv_query_mr`.
 pub mod query_mr {
@@ -120,7 +129,7 @@ layout! {
         sq_bytes: u32,
         /// [`QpRequest::SRD`], for a QP of the driver's own type.
         transport: u32,
-        /// [`QpRequest::UNSOLICITED_WRITES`].
+        /// [`QpRequest::UNSOLICITED_WRITES`] and [`QpRequest::WIDE_IDS`].
         flags: u16,
         service_level: u8,
         reserved: [u8; 5],
@@ -178,4 +187,6 @@ impl QpRequest {
     pub const SRD: u32 = 0;
     /// Incoming writes with immediate data consume no receive.
     pub const UNSOLICITED_WRITES: u16 = 1 << 0;
+    /// Send requests have ids of 64 bits.
+    pub const WIDE_IDS: u16 = 1 << 1;
 }

@@ -39,15 +39,14 @@ impl<'a> Context<'a> {
         }
 
         let (in_use, uar) = (InUse::new(&efa.hardware), Uar::new(&efa.hardware)?);
-        let max_inline = queues.max_inline as u16;
         udata.respond(&ContextResponse {
             responses: ContextResponse::ALL_RESPONSES,
             sub_cqs: queues.sub_cqs,
-            max_inline,
+            max_inline: queues.max_inline as u16,
             max_sq_bytes: queues.max_sq_bytes,
             max_tx_batch: queues.max_tx_batch,
             min_sq_depth: queues.min_sq_depth,
-            max_inline_wide: max_inline,
+            max_inline_wide: efa.features.more_queues.max_inline_wide,
             ..Default::default()
         })?;
         Ok(Self {

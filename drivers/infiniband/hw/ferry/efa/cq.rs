@@ -21,12 +21,29 @@ use ferry_abi::{
     user::{CqRequest, CqResponse},
     Split64, //
 };
-use kernel::{prelude::*, sync::Arc};
-use rdma::{support::SharedPages, CqInit, User};
+use kernel::{page::PAGE_SIZE, prelude::*, sync::Arc};
+use rdma::{support::SharedPages, CqInit, Umem, User, UserBuffer};
 
 enum Ring {
     User(Arc<SharedPages>),
+    /// In memory that the process has brought.
+    Pinned(Umem),
     Kernel(Arc<Dma>),
+}
+
+impl Ring {
+    fn for_user(efa: &Efa<'_>, bytes: usize, buffer: Option<UserBuffer<'_>>) -> Result<Self> {
+        let Some(buffer) = buffer else {
+            let pages = SharedPages::new(efa.hardware.pci.as_ref(), bytes)?;
+            return Ok(Self::User(Arc::new(pages, GFP_KERNEL)?));
+        };
+        let mut memory = buffer.pin(bytes.next_multiple_of(PAGE_SIZE))?;
+        // The command has room for one address.
+        if !memory.is_contiguous() {
+            return Err(EINVAL);
+        }
+        Ok(Self::Pinned(memory))
+    }
 }
 
 /// The fields are dropped in this order. So the queue's number is given up as a listener before
@@ -57,7 +74,8 @@ impl Create for CreateCq {
 struct Shape<'s, 'a> {
     depth: u16,
     entry_size: usize,
-    source_gid: bool,
+    /// Those of [`CreateCq::entry`].
+    flags: u8,
     eq: Option<&'s Arc<EventQueue<'a>>>,
     uar: UarId,
 }
@@ -74,16 +92,12 @@ impl<'a> Shape<'_, 'a> {
     ) -> Result<(Handle<'a, DestroyCq, Ring>, CqCreated)> {
         let command = CreateCq {
             mode: self.eq.map_or(0, |_| CreateCq::INTERRUPTS),
-            entry: (self.entry_size / size_of::<u32>()) as u8
-                | if self.source_gid {
-                    CreateCq::SOURCE_GID
-                } else {
-                    0
-                },
+            entry: (self.entry_size / size_of::<u32>()) as u8 | self.flags,
             depth: self.depth,
             eq: self.eq.map(|eq| eq.id()).unwrap_or_default(),
             base: Split64::new(match &ring {
                 Ring::User(pages) => pages.dma_address(),
+                Ring::Pinned(memory) => memory.start(),
                 Ring::Kernel(memory) => memory.dma_address(),
             }),
             sub_cqs: efa.features.queues.sub_cqs,
@@ -100,17 +114,23 @@ impl<'a> Cq<'a> {
         efa: &Efa<'a>,
         init: &mut CqInit,
         user: Option<&mut User<'_, Efa<'a>>>,
+        buffer: Option<UserBuffer<'_>>,
     ) -> Result<Self> {
         if init.entries > efa.features.queues.max_cq_depth.min(MAX_DEPTH) {
             return Err(EINVAL);
         }
         match user {
-            Some(user) => Self::for_user(efa, init, user),
+            Some(user) => Self::for_user(efa, init, user, buffer),
             None => Self::for_kernel(efa, init),
         }
     }
 
-    fn for_user(efa: &Efa<'a>, init: &CqInit, user: &mut User<'_, Efa<'a>>) -> Result<Self> {
+    fn for_user(
+        efa: &Efa<'a>,
+        init: &CqInit,
+        user: &mut User<'_, Efa<'a>>,
+        buffer: Option<UserBuffer<'_>>,
+    ) -> Result<Self> {
         let request: CqRequest = user.udata().request(CqRequest::MINIMUM)?;
         if request.comp_mask != 0 {
             return Err(EOPNOTSUPP);
@@ -120,7 +140,6 @@ impl<'a> Cq<'a> {
             request.flags & CqRequest::SOURCE_GID != 0,
         );
         if request.reserved != [0; 5]
-            || request.flags & CqRequest::WIDE_IDS != 0
             || request.sub_cqs != efa.features.queues.sub_cqs
             || !(entry_size == size_of::<Cqe>() || (entry_size == Cqe::SHORT_SIZE && !source_gid))
         {
@@ -129,25 +148,25 @@ impl<'a> Cq<'a> {
         let eq = (request.flags & CqRequest::CHANNEL != 0)
             .then(|| efa.event_queue(init))
             .transpose()?;
+        let with = |flag, bit| if request.flags & flag != 0 { bit } else { 0 };
         let shape = Shape {
             depth: init.entries as u16,
             entry_size,
-            source_gid,
+            flags: with(CqRequest::SOURCE_GID, CreateCq::SOURCE_GID)
+                | with(CqRequest::WIDE_IDS, CreateCq::WIDE_IDS),
             eq,
             uar: user.context().uar(),
         };
 
-        let pages = Arc::new(
-            SharedPages::new(efa.hardware.pci.as_ref(), shape.bytes(efa))?,
-            GFP_KERNEL,
-        )?;
-        let (handle, reply) = shape.create(efa, Ring::User(pages.clone()))?;
+        let (handle, reply) = shape.create(efa, Ring::for_user(efa, shape.bytes(efa), buffer)?)?;
         let mut response = CqResponse {
-            ring_size: pages.size() as u64,
-            ring_key: user.share(pages)?,
             cq: reply.cq,
             ..Default::default()
         };
+        if let Ring::User(pages) = handle.memory()? {
+            response.ring_size = pages.size() as u64;
+            response.ring_key = user.share(pages.clone())?;
+        }
         if reply.flags & CqCreated::HAS_DOORBELL != 0 {
             let doorbell = efa.doorbells.share(user, reply.doorbell, DOORBELL)?;
             response.comp_mask = CqResponse::HAS_DOORBELL;
@@ -170,7 +189,7 @@ impl<'a> Cq<'a> {
         let shape = Shape {
             depth: init.entries as u16,
             entry_size: size_of::<Cqe>(),
-            source_gid: false,
+            flags: 0,
             eq: Some(eq),
             uar,
         };

@@ -12,7 +12,7 @@ use crate::{
     verbs::{qp_handle::QpHandle, uar::KernelUarLease}, //
 };
 use create::RecvRing;
-use ferry_abi::admin::{QueryQp, Transport};
+use ferry_abi::admin::{self, QueryQp, Transport};
 use kernel::{
     prelude::*,
     sync::{new_mutex, Mutex}, //
@@ -75,6 +75,10 @@ impl<'a> Qp<'a> {
         Ok(())
     }
 
+    pub(crate) fn id(&self) -> Result<admin::QpHandle> {
+        Ok(self.handle.live()?.handle)
+    }
+
     pub(crate) fn try_destroy(&self) -> Result {
         self.handle.try_destroy()
     }
@@ -85,9 +89,7 @@ impl<'a> Qp<'a> {
             return Err(EOPNOTSUPP);
         }
         let hardware = &self.handle.hardware;
-        let reply = hardware.run(&QueryQp {
-            handle: self.handle.live()?.handle,
-        })?;
+        let reply = hardware.run(&QueryQp { handle: self.id()? })?;
         let mut attr = Attr::default();
         attr.state = reply
             .state

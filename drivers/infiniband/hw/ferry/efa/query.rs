@@ -9,18 +9,21 @@ use kernel::prelude::*;
 use rdma::{DeviceAttr, PortAttr, Udata};
 
 /// The device's capabilities that the driver knows, and their bits for `libefa`. Others are hidden.
-const CAPS: [(u32, u32); 5] = [
+const CAPS: [(u32, u32); 7] = [
     (caps::RDMA_READ, user::caps::RDMA_READ),
     (caps::RDMA_WRITE, user::caps::RDMA_WRITE),
     (caps::RNR_RETRY, user::caps::RNR_RETRY),
     (caps::DATA_POLLING_128, user::caps::DATA_POLLING_128),
     (caps::UNSOLICITED_WRITES, user::caps::UNSOLICITED_WRITES),
+    (caps::COUNTERS, user::caps::COUNTERS),
+    (caps::WIDE_IDS, user::caps::WIDE_IDS),
 ];
 
 /// The capabilities to show to a process, of a device that has `device_caps`.
 pub(crate) fn user_caps(device_caps: u32, has_events: bool) -> u32 {
     let known = CAPS.iter().filter(|(device, _)| device_caps & device != 0);
     let always = user::caps::CQ_SOURCE_GID
+        | user::caps::CQ_BUFFER
         | if has_events {
             user::caps::CQ_NOTIFICATIONS
         } else {

@@ -20,6 +20,7 @@ const SPEC_VERSION: u16 = 0x0200;
 pub(crate) struct Features {
     pub(crate) device: DeviceFeature,
     pub(crate) queues: QueuesFeature,
+    pub(crate) more_queues: MoreQueuesFeature,
     pub(crate) network: NetworkFeature,
     pub(crate) dma_width: u32,
     pub(crate) max_eq: usize,
@@ -56,9 +57,18 @@ impl Features {
             .min(MAX_DEPTH)
             .checked_ilog2()
             .map_or(0, |shift| 1 << shift);
+        let queues: QueuesFeature = hardware.run(&GetFeature::default())?;
+        let more_queues = match offers(FeatureId::MoreQueues) {
+            true => hardware.run(&GetFeature::default())?,
+            false => MoreQueuesFeature {
+                max_inline_wide: queues.max_inline as u16,
+                ..Default::default()
+            },
+        };
         let features = Self {
             device,
-            queues: hardware.run(&GetFeature::default())?,
+            queues,
+            more_queues,
             network: hardware.run(&GetFeature::default())?,
             dma_width,
             max_eq: if eq_depth == 0 {

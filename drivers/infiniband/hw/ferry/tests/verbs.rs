@@ -98,8 +98,8 @@ mod caps {
 
     #[test]
     fn unknown_bits_are_hidden() {
-        assert_eq!(user_caps(!0x1f, false), 0b1000);
-        assert_eq!(user_caps(u32::MAX, true), 0x7f);
+        assert_eq!(user_caps(!0x43f, false), 0x88);
+        assert_eq!(user_caps(u32::MAX, true), 0x3ff);
     }
 }
 

@@ -26,9 +26,13 @@ impl Guest<'_> {
 
     fn valid_command(&mut self) -> Submission {
         let input = &mut self.input;
-        let opcode = input.pick(&Opcode::ALL[..=Opcode::AllocMr as usize]);
+        let opcode =
+            input.pick(&Opcode::ALL[..=Opcode::ALL.partition_point(|&it| it < Opcode::SetGid)]);
         let (id, other) = (input.below(4) as u16, input.below(4) as u16);
         let (pd, uar, eq, handle) = (PdId(id), UarId(other), EqId(id % 2), QpHandle(id.into()));
+        let counter = CounterId(other.into());
+        let events = CounterEvent::ALL_BITS >> input.below(11);
+        let attachment = Attachment { counter, qp: handle, events, ..Default::default() };
         match opcode {
             Opcode::AllocPd => plain(AllocPd {}),
             Opcode::DeallocPd => plain(DeallocPd { pd }),
@@ -51,7 +55,7 @@ impl Guest<'_> {
             Opcode::DestroyEq => plain(DestroyEq { eq }),
             Opcode::CreateCq => plain(CreateCq {
                 mode: input.pick(&[0, CreateCq::INTERRUPTS]),
-                entry: input.pick(&[4, 8, 8 | CreateCq::SOURCE_GID]),
+                entry: input.pick(&[4, 8, 8 | CreateCq::SOURCE_GID, 8 | CreateCq::WIDE_IDS]),
                 depth: 1 << input.below(16),
                 eq,
                 base: Split64::new(input.address()),
@@ -63,11 +67,12 @@ impl Guest<'_> {
             Opcode::CreateQp => plain(CreateQp {
                 pd,
                 transport: input.pick(Transport::ALL) as u8,
-                flags: input.pick(&[0, CreateQp::UNSOLICITED_WRITES]),
+                flags: input.pick(&[0, CreateQp::UNSOLICITED_WRITES, CreateQp::WIDE_IDS]),
                 rq_base: Split64::new(input.address()),
                 send_cq: other.into(),
                 recv_cq: input.pick(&[other, id]).into(),
                 sq_bytes: 64 << input.below(13),
+                sq_depth: input.pick(&[0, 1, 16]),
                 rq_bytes: (8 << input.below(17)) & !15,
                 uar,
                 ..Default::default()
@@ -83,13 +88,25 @@ impl Guest<'_> {
             }),
             Opcode::QueryQp => plain(QueryQp { handle }),
             Opcode::DestroyQp => plain(DestroyQp { handle }),
+            Opcode::CreateCounter => {
+                plain(CreateCounter { uar, reserved: 0, address: Split64::new(input.address()) })
+            }
+            Opcode::DestroyCounter => plain(DestroyCounter { counter }),
+            Opcode::AttachCounter => plain(AttachCounter { attachment }),
+            Opcode::DetachCounter => plain(DetachCounter { attachment }),
+            Opcode::ModifyCounter => plain(ModifyCounter {
+                counter,
+                change: input.below(2) as u8,
+                reserved: [0; 7],
+                value: Split64::new(input.number()),
+            }),
             Opcode::GetStats => {
                 plain(GetStats { kind: input.below(6) as u8, ..Default::default() })
             }
             Opcode::GetFeature | Opcode::SetFeature => {
                 let buffer = Buffer { length: 180, address: Split64::new(input.address()) };
                 let header =
-                    FeatureHeader { buffer, id: input.below(9) as u8, ..Default::default() };
+                    FeatureHeader { buffer, id: input.below(11) as u8, ..Default::default() };
                 let enabled = if opcode == Opcode::SetFeature { input.below(32) as u32 } else { 0 };
                 let events = EventsFeature { supported: 0, enabled };
                 Submission { opcode: opcode as u8, ..plain(SetFeature { header, events }) }

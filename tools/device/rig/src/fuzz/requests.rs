@@ -21,8 +21,12 @@ impl Guest<'_> {
         {
             let unsolicited = may_be_unsolicited && self.input.below(2) == 1;
             let entry = self.input.pick(&[8, 8 | CreateCq::SOURCE_GID, 4]);
+            let wide = self.input.below(2) == 1;
             let (a, b) = self.rig.pair_with(far, |cq, qp| {
                 (cq.mode, cq.eq, cq.entry) = (CreateCq::INTERRUPTS, eq, entry);
+                if wide {
+                    crate::widen(qp);
+                }
                 qp.transport = transport as u8;
                 qp.flags = if unsolicited { CreateQp::UNSOLICITED_WRITES } else { 0 };
             });
@@ -122,6 +126,11 @@ impl Guest<'_> {
                 }
                 count => party.end.request(Operation::Send, &[near; 2][..count]),
             },
+            Operation::Write if input.below(4) == 0 => {
+                let count = input.pick(&[8, 80, 81]);
+                let write = party.end.request(Operation::Write, &[part(far, 0, count.into())]);
+                SendDescriptor { control: write.control | SendDescriptor::INLINE, count, ..write }
+            }
             rdma @ (Operation::Read | Operation::Write) => party.end.request(rdma, &[far, near]),
             local => {
                 let registration = Registration {

@@ -10,7 +10,7 @@ use crate::{
     nic::{Counter, Nic, Ring},
 };
 use ferry_abi::{
-    admin::{AhId, Key, QpState, Transport, access},
+    admin::{AhId, CounterEvent, Key, QpState, Transport, access},
     io::{self, Cqe, Operation, Queue, RecvDescriptor, Sge},
 };
 use zerocopy::IntoBytes;
@@ -115,11 +115,13 @@ impl Qp {
         }
     }
 
-    fn fail_receive(&self, id: u16, why: Failure, Adapter { nic, cqs, .. }: &mut Adapter) {
-        let outcome = self.trace_outcome("receive", id, Err(why), &nic.host);
+    fn fail_receive(&self, id: u16, why: Failure, adapter: &mut Adapter) {
+        let Adapter { nic, cqs, .. } = adapter;
+        let outcome = self.trace_outcome("receive", id.into(), Err(why), &nic.host);
         nic.counters.add(Counter::FAILED_WRS, 1);
         let entry = Cqe::new(self.qpn, Queue::Recv, id, Operation::Send as u8, outcome);
         cqs.write(self.rq.sink, entry, nic);
+        self.count(CounterEvent::ReceiveFailed, adapter);
     }
 
     /// Whether the QP takes notice of a peer's request. The error is the one that the peer sees.
@@ -233,7 +235,7 @@ impl Qp {
     fn complete_receive(&self, packet: &Packet, id: Option<u16>, adapter: &mut Adapter) {
         let Adapter { nic, ahs, cqs, .. } = adapter;
         let what = if id.is_some() { "receive" } else { "unsolicited write" };
-        let outcome = self.trace_outcome(what, id.unwrap_or(0), Ok(()), &nic.host);
+        let outcome = self.trace_outcome(what, id.unwrap_or(0).into(), Ok(()), &nic.host);
         let (length, ah) =
             (packet.length + packet.headroom(), ahs.find(self.pd, packet.source_gid));
         let mut entry = Cqe {
@@ -256,5 +258,8 @@ impl Qp {
             entry.extra = packet.source_gid;
         }
         cqs.write(self.rq.sink, entry, nic);
+        if id.is_some() {
+            self.count(CounterEvent::Received, adapter);
+        }
     }
 }

@@ -8,14 +8,14 @@ use crate::{
         adapter::Adapter,
         cq::Sink,
         failure::Failure,
-        request::{Packet, Request, measure, operation_of, sges},
+        request::{Format, Packet, Request, measure, operation_of, sges},
     },
     fault::{Kind, Site},
     nic::{Counter, Ticket},
 };
 use ferry_abi::{
-    admin::{Key, QpState, Transport},
-    io::{Cqe, Operation, Outcome, Queue, Registration, SendDescriptor},
+    admin::{CounterEvent, Key, QpState, Transport},
+    io::{Cqe, Operation, Outcome, Queue, Registration, SendDescriptor, WideDescriptor},
     ring::Cursor,
 };
 use std::{collections::BTreeMap, time::Duration};
@@ -30,30 +30,32 @@ pub(in crate::efa) struct SendQueue {
     /// By serial number, which is the order of posting.
     pub(in crate::efa) pending: BTreeMap<u64, Request>,
     cursor: Cursor,
+    /// The size of a descriptor.
+    size: usize,
     doorbell: u16,
     /// The id of the last request, and when it was taken up.
-    last: Option<(u16, Duration)>,
+    last: Option<(u64, Duration)>,
 }
 
 impl SendQueue {
-    pub(in crate::efa) fn new(sink: Sink, offset: u32, cursor: Cursor) -> Self {
-        Self { sink, offset, pending: BTreeMap::new(), cursor, doorbell: 0, last: None }
+    pub(in crate::efa) fn new(sink: Sink, offset: u32, cursor: Cursor, size: usize) -> Self {
+        Self { sink, offset, pending: BTreeMap::new(), cursor, size, doorbell: 0, last: None }
     }
 
     pub(in crate::efa) fn bytes(&self) -> u32 {
-        (self.cursor.depth() * size_of::<SendDescriptor>()) as u32
+        (self.cursor.depth() * self.size) as u32
     }
 
     pub(super) fn reset(&mut self) {
         self.cursor.rewind();
-        *self = Self::new(self.sink, self.offset, self.cursor);
+        *self = Self::new(self.sink, self.offset, self.cursor, self.size);
     }
 
     /// Whether the poster has other requests outstanding beside request `id`.
     ///
     /// The device completes a request long before the next is posted, so it often cannot see them.
     /// But a poster that has reaped its last request reuses that one's id, and one in a burst cannot.
-    fn has_company(&self, id: u16, now: Duration) -> bool {
+    fn has_company(&self, id: u64, now: Duration) -> bool {
         !self.pending.is_empty()
             || self.cursor.distance_to(self.doorbell) > 0
             || self.last.is_some_and(|(last, then)| last != id && now - then < BURST_GAP)
@@ -63,7 +65,8 @@ impl SendQueue {
 impl Qp {
     pub(in crate::efa) fn ring_send(&mut self, doorbell: u16, adapter: &mut Adapter) {
         let (sq, nic) = (&mut self.sq, &adapter.nic);
-        let batch = u32::from(doorbell.wrapping_sub(sq.doorbell));
+        let units = (sq.size / size_of::<SendDescriptor>()) as u32;
+        let batch = u32::from(doorbell.wrapping_sub(sq.doorbell)) * units;
         if self.state == QpState::Reset {
             trace!(nic.host, "qp {:?} ignored a send doorbell: it is in reset", self.qpn);
         } else if sq.cursor.distance_to(doorbell) + sq.pending.len() > sq.cursor.depth() {
@@ -81,22 +84,18 @@ impl Qp {
     pub(super) fn take_requests(&mut self, adapter: &mut Adapter) {
         while self.state != QpState::Sqd && self.sq.cursor.distance_to(self.sq.doorbell) > 0 {
             let sq = &mut self.sq;
-            let offset = sq.offset as usize + sq.cursor.index() * size_of::<SendDescriptor>();
+            let offset = sq.offset as usize + sq.cursor.index() * sq.size;
             sq.cursor.advance();
-            let descriptor = adapter.descriptors.read(offset);
-            match self.start(descriptor, adapter) {
+            let descriptor = adapter.descriptors.read(offset, sq.size);
+            match self.start(&descriptor, adapter) {
                 Ok(true) => {}
-                result => self.complete_send(&descriptor, 0, result.map(drop), adapter),
+                result => self.complete_send(&descriptor.head, 0, result.map(drop), adapter),
             }
         }
     }
 
     /// Starts on a descriptor, and says whether it is now pending.
-    fn start(
-        &mut self,
-        descriptor: SendDescriptor,
-        adapter: &mut Adapter,
-    ) -> Result<bool, Failure> {
+    fn start(&mut self, whole: &WideDescriptor, adapter: &mut Adapter) -> Result<bool, Failure> {
         match self.state {
             QpState::Rts => {}
             QpState::Error => return Err(Failure::Flushed),
@@ -108,10 +107,11 @@ impl Qp {
             return Err(Failure::Injected(strike.outcome));
         }
 
-        let (qpn, id) = (self.qpn, descriptor.id);
+        let descriptor = &whole.head;
+        let (qpn, id) = (self.qpn, descriptor.wide_id());
         let registration: Registration = zerocopy::transmute!(descriptor.body);
         let key: Key = registration.key;
-        let local = match operation_of(&descriptor)? {
+        let local = match operation_of(descriptor, self.format())? {
             Operation::Register => {
                 trace!(nic.host, "qp {qpn:?} request {id}: {registration:?}");
                 nic.mrs.fast_register(self.pd, &registration, &nic.host.memory)
@@ -121,7 +121,7 @@ impl Qp {
                 nic.mrs.invalidate(self.pd, key, &nic.host.memory)
             }
             operation => {
-                let request = self.decode(descriptor, operation, adapter)?;
+                let request = self.decode(whole, operation, adapter)?;
                 trace!(adapter.nic.host, "qp {qpn:?} request {id}: {request}");
                 self.launch(request, strike.map(|strike| strike.delay), adapter);
                 return Ok(true);
@@ -130,27 +130,38 @@ impl Qp {
         local.map(|()| false).map_err(|why| Failure::Lkey(key, why))
     }
 
+    fn format(&self) -> Format {
+        Format { wide: self.sq.size == size_of::<WideDescriptor>(), wide_ids: self.wide_ids }
+    }
+
     fn decode(
         &self,
-        descriptor: SendDescriptor,
+        whole: &WideDescriptor,
         operation: Operation,
         adapter: &Adapter,
     ) -> Result<Request, Failure> {
+        let descriptor = &whole.head;
         let has_immediate = descriptor.control & SendDescriptor::IMMEDIATE != 0;
         Ok(Request {
-            descriptor,
+            descriptor: *whole,
             pd: self.pd,
             packet: Packet {
                 transport: self.transport,
                 operation,
-                length: measure(&adapter.nic.config, self.transport, &descriptor, operation)?,
+                length: measure(
+                    &adapter.nic.config,
+                    self.transport,
+                    descriptor,
+                    self.format(),
+                    operation,
+                )?,
                 source_gid: adapter.nic.gid(),
                 source_qpn: self.qpn,
                 qpn: descriptor.qpn,
                 qkey: descriptor.qkey,
                 immediate: has_immediate.then_some(descriptor.immediate),
                 unsolicited: self.unsolicited_writes,
-                remote: sges(&descriptor)[0],
+                remote: sges(descriptor)[0],
             },
             ah: descriptor.ah,
             gid: adapter.ahs.address(self.pd, descriptor.ah).ok_or(Failure::Ah(descriptor.ah))?,
@@ -171,7 +182,7 @@ impl Qp {
 
     fn launch(&mut self, mut request: Request, delay: Option<Duration>, adapter: &mut Adapter) {
         let (reorders, now) = (self.reorders(adapter), adapter.nic.host.now);
-        let (sq, id) = (&mut self.sq, request.descriptor.id);
+        let (sq, id) = (&mut self.sq, request.descriptor.head.wide_id());
         let ticket = Ticket { qp: self.index, serial: adapter.nic.next_serial() };
         let hold =
             if reorders && sq.has_company(id, now) { adapter.draw_hold() } else { Duration::ZERO };
@@ -216,7 +227,7 @@ impl Qp {
         } else if result.is_ok() && pending.range(..serial).any(|older| on_its_path(&older)) {
             adapter.nic.counters.add(Counter::REORDERED_WRS, 1);
         }
-        self.complete_send(&request.descriptor, request.packet.length, result, adapter);
+        self.complete_send(&request.descriptor.head, request.packet.length, result, adapter);
     }
 
     fn complete_send(
@@ -224,20 +235,27 @@ impl Qp {
         descriptor: &SendDescriptor,
         length: u32,
         result: Result<(), Failure>,
-        Adapter { nic, cqs, .. }: &mut Adapter,
+        adapter: &mut Adapter,
     ) {
+        use CounterEvent::*;
+        let Adapter { nic, cqs, .. } = adapter;
         let operation = SendDescriptor::OPERATION.get(descriptor.control) as u8;
-        let kind = match Operation::from_raw(operation) {
-            Some(Operation::Send) => Some(Counter::SENDS),
-            Some(Operation::Read) => Some(Counter::READS),
-            Some(Operation::Write) => Some(Counter::WRITES),
+        let (kind, events) = match Operation::from_raw(operation) {
+            Some(Operation::Send) => Some((Counter::SENDS, [Sent, SendFailed])),
+            Some(Operation::Read) => Some((Counter::READS, [Read, ReadFailed])),
+            Some(Operation::Write) => Some((Counter::WRITES, [Written, WriteFailed])),
             _ => None,
-        };
+        }
+        .unzip();
         nic.counters.count_request(kind, result.is_ok().then_some(length));
-        let outcome = self.trace_outcome("request", descriptor.id, result, &nic.host);
+        let outcome = self.trace_outcome("request", descriptor.wide_id(), result, &nic.host);
         if outcome != Outcome::Success || descriptor.control & SendDescriptor::SIGNALED != 0 {
             let entry = Cqe::new(self.qpn, Queue::Send, descriptor.id, operation, outcome);
-            cqs.write(self.sq.sink, entry, nic);
+            let id_high = if self.wide_ids { descriptor.id_high } else { [0; 3] };
+            cqs.write(self.sq.sink, entry.with_id_high(id_high), nic);
+        }
+        if let Some([done, failed]) = events {
+            self.count(if result.is_ok() { done } else { failed }, adapter);
         }
     }
 }

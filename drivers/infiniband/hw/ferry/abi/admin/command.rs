@@ -145,7 +145,7 @@ layout! {
     CreateCq[24] {
         /// [`CreateCq::INTERRUPTS`].
         mode: u8,
-        /// [`CreateCq::ENTRY_WORDS`] and [`CreateCq::SOURCE_GID`].
+        /// [`CreateCq::ENTRY_WORDS`] and the flags after it.
         entry: u8,
         depth: u16,
         eq: EqId,
@@ -177,7 +177,7 @@ layout! {
         pd: PdId,
         /// A [`Transport`].
         transport: u8,
-        /// [`CreateQp::UNSOLICITED_WRITES`].
+        /// [`CreateQp::UNSOLICITED_WRITES`] and [`CreateQp::WIDE_IDS`].
         flags: u8,
         /// Unused: send descriptors live in the device.
         sq_base: Split64,
@@ -186,6 +186,7 @@ layout! {
         recv_cq: u32,
         /// Only for rings at a virtual address.
         ring_keys: [Key; 2],
+        /// If that is 128 times `sq_depth`, the descriptors are wide ones.
         sq_bytes: u32,
         sq_depth: u32,
         rq_bytes: u32,
@@ -274,6 +275,8 @@ impl CreateCq {
     pub const ENTRY_WORDS: Field = Field::new(4, 0);
     /// Receives from unknown senders carry the sender's address. Needs 8 words.
     pub const SOURCE_GID: u8 = 1 << 5;
+    /// Send completions carry ids of 64 bits.
+    pub const WIDE_IDS: u8 = 1 << 6;
 }
 
 impl CqCreated {
@@ -284,6 +287,8 @@ impl CqCreated {
 impl CreateQp {
     /// Incoming writes with immediate data consume no receive.
     pub const UNSOLICITED_WRITES: u8 = 1 << 2;
+    /// Send requests have ids of 64 bits. Their CQ must have such ids too.
+    pub const WIDE_IDS: u8 = 1 << 3;
 }
 
 impl ModifyQp {

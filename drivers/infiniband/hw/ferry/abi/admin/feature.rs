@@ -18,8 +18,9 @@ codes! {
         Hints = 5,
         HostInfo = 6,
         EventQueues = 7,
-/// Only on the RoCE device.
-Roce = 32,
+        MoreQueues = 9,
+        /// Only on the RoCE device.
+        Roce = 32,
     }
 }
 
@@ -50,6 +51,10 @@ pub mod caps {
     pub const RDMA_WRITE: u32 = 1 << 3;
     /// Writes with immediate data that consume no receive.
     pub const UNSOLICITED_WRITES: u32 = 1 << 4;
+    /// Event counters.
+    pub const COUNTERS: u32 = 1 << 5;
+    /// Send requests can have ids of 64 bits.
+    pub const WIDE_IDS: u32 = 1 << 10;
 }
 
 layout! {
@@ -123,6 +128,18 @@ layout! {
         max_rdma_sge: u16,
         /// The descriptors that may be written between two doorbells; 0 is any number.
         max_tx_batch: u16,
+    }
+
+    /// Limits that later devices have added.
+    MoreQueuesFeature[24] {
+        /// Inline bytes in a [wide descriptor](crate::io::WideDescriptor).
+        max_inline_wide: u16,
+        reserved: [u8; 6],
+        /// Bits of [`CounterEvent`](super::CounterEvent).
+        counter_events: u32,
+        max_counters: u32,
+        /// After this a counter is 0 again.
+        max_count: u64,
     }
 
     /// Timeouts in milliseconds; 0 leaves one to the driver.
@@ -199,6 +216,7 @@ features! {
     EventsFeature = Events,
     NetworkFeature = Network,
     QueuesFeature = Queues,
+    MoreQueuesFeature = MoreQueues,
     HintsFeature = Hints,
     EventQueuesFeature = EventQueues,
 }

@@ -78,12 +78,37 @@ fn to_error(&DestroyQp { handle }: &DestroyQp) -> Submission {
     Submission::new(&command, 0)
 }
 
-fn check_capacity(capacity: &Capacity, sq_bytes: u32, limits: &QueuesFeature) -> Result {
+/// A process's flags, each with the capability that it needs and its bit in the command.
+const FLAGS: [(u16, u32, u8); 2] = [
+    (
+        QpRequest::UNSOLICITED_WRITES,
+        caps::UNSOLICITED_WRITES,
+        CreateQp::UNSOLICITED_WRITES,
+    ),
+    (QpRequest::WIDE_IDS, caps::WIDE_IDS, CreateQp::WIDE_IDS),
+];
+
+fn command_flags(efa: &Efa<'_>, mut wanted: u16) -> Result<u8> {
+    let mut flags = 0;
+    for (flag, cap, bit) in FLAGS {
+        if wanted & flag != 0 && efa.features.has(cap) {
+            (wanted, flags) = (wanted & !flag, flags | bit);
+        }
+    }
+    (wanted == 0).then_some(flags).ok_or(EOPNOTSUPP)
+}
+
+fn check_capacity(
+    capacity: &Capacity,
+    sq_bytes: u32,
+    max_inline: u32,
+    limits: &QueuesFeature,
+) -> Result {
     let fits = capacity.send_wr <= limits.max_sq_depth
         && capacity.recv_wr <= limits.max_rq_depth
         && capacity.send_sge <= limits.max_send_sge.into()
         && capacity.recv_sge <= limits.max_recv_sge.into()
-        && capacity.inline <= limits.max_inline
+        && capacity.inline <= max_inline
         && sq_bytes <= limits.max_sq_bytes;
     if fits {
         Ok(())
@@ -125,18 +150,20 @@ pub(super) fn for_user<'a>(
     user: &mut User<'_, Efa<'a>>,
 ) -> Result<Parts<'a>> {
     let request: QpRequest = user.udata().request(QpRequest::MINIMUM)?;
-    let known_flags = if efa.features.has(caps::UNSOLICITED_WRITES) {
-        QpRequest::UNSOLICITED_WRITES
-    } else {
-        0
-    };
-    if request.comp_mask != 0 || request.flags & !known_flags != 0 {
+    let flags = command_flags(efa, request.flags)?;
+    if request.comp_mask != 0 {
         return Err(EOPNOTSUPP);
     }
     if request.reserved != [0; 5] {
         return Err(EINVAL);
     }
-    check_capacity(&init.capacity, request.sq_bytes, &efa.features.queues)?;
+    let max_inline = efa.features.more_queues.max_inline_wide.into();
+    check_capacity(
+        &init.capacity,
+        request.sq_bytes,
+        max_inline,
+        &efa.features.queues,
+    )?;
     let transport = match init.kind {
         Type::Ud => Transport::Ud,
         Type::Driver if request.transport == QpRequest::SRD => Transport::Srd,
@@ -156,11 +183,7 @@ pub(super) fn for_user<'a>(
     }
     let command = CreateQp {
         transport: transport as u8,
-        flags: if request.flags != 0 {
-            CreateQp::UNSOLICITED_WRITES
-        } else {
-            0
-        },
+        flags,
         sq_bytes: request.sq_bytes,
         rq_bytes: request.rq_bytes,
         uar: user.context().uar(),
@@ -228,7 +251,7 @@ pub(super) fn for_kernel<'a>(efa: &Efa<'a>, init: &mut Init<'_, Efa<'a>>) -> Res
         ..wanted
     };
     let sq_bytes = sq_depth * size_of::<SendDescriptor>() as u32;
-    check_capacity(&capacity, sq_bytes, limits)?;
+    check_capacity(&capacity, sq_bytes, limits.max_inline, limits)?;
     if capacity.send_sge as usize > io::SEND_SGES || capacity.inline as usize > io::INLINE_SIZE {
         return Err(EINVAL);
     }
