@@ -53,3 +53,13 @@ both_run() {
 	"$2" | grep "$1"
 	wait $!
 }
+
+# mpi PROGRAM [OPTION...]: one of tools/tests/mpi with four ranks. It must say that all is well, and
+# nothing else.
+mpi() {
+	local said
+	said=$(mpirun -n 4 "${@:2}" "$1" 2>&1) || die "$said"
+	expect "what it said" "$said" "${1##*/} verified"
+}
+
+one_sided() { moves $((2 << 20)) rx_bytes rx_bytes mpi "$@"; }

@@ -31,14 +31,12 @@ case_fi_pingpong_dgram() { moves 20 send_wrs recv_wrs pair 47592 fi_pingpong -p 
 
 case_srd_transfer_sample() { moves 2000 recv_wrs send_wrs both_run 'verified 2000 messages' build/samples/srd_transfer; }
 
-collectives() {
-	mpirun -n 4 -x FI_EFA_ENABLE_SHM_TRANSFER=0 build/tests/collectives | grep 'collectives verified'
-}
-
 # The program checks the order of its messages, so the device must have mixed some up.
 case_open_mpi() {
 	local reordered
 	reordered=$(counter 0 reordered_wrs)
-	moves $((16 << 20)) rx_bytes rx_bytes collectives
+	moves $((16 << 20)) rx_bytes rx_bytes mpi build/tests/collectives -x FI_EFA_ENABLE_SHM_TRANSFER=0
 	(($(counter 0 reordered_wrs) > reordered)) || die "nothing was reordered"
 }
+
+case_open_mpi_one_sided() { one_sided build/tests/windows; }

@@ -127,3 +127,5 @@ case_port_counters() {
 	expect link_downed "$(port_counter link_downed)" $((downed + 1))
 	expect "what is no number" "$(cat /sys/class/infiniband/ferry_0/ports/1/counters/* | grep -vx '[0-9]*' || true)" ""
 }
+
+case_open_mpi_one_sided() { one_sided build/tests/windows; }

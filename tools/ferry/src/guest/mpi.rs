@@ -7,8 +7,14 @@ use anyhow::Result;
 use std::fs;
 
 const HOST_FILE: &str = "/etc/openmpi/ferry-hosts";
+/// For MPICH, and the MPIs that are made from it.
+const HYDRA_HOST_FILE: &str = "/etc/ferry-hosts";
+/// One-sided calls need the BTLs, which start only if the PML `ob1` is tried, though `cm` wins.
+/// Without the BTL `tcp`, nothing can fall back to Ethernet in silence.
 const MPI_OVER_LIBFABRIC: &str =
-    "pml = cm\nmtl = ofi\nmtl_ofi_provider_include = efa\nbtl = ^uct,openib,ofi\nosc = ^ucx\n";
+    "pml = ^ucx\nmtl = ofi\nmtl_ofi_provider_include = efa\nbtl = self,sm,ofi\nosc = ^ucx\n";
+/// UCX's strong fence, which one-sided calls would use, works only on Mellanox's devices.
+const UCX_FENCE: (&str, &str) = ("UCX_FENCE_MODE", "weak");
 /// Unless told otherwise, Open MPI takes UCX only for Mellanox's devices.
 const MPI_OVER_UCX: &str =
     "pml = ucx\npml_ucx_tls = any\npml_ucx_devices = any\nmtl = ^ofi\nbtl = ^uct,openib,ofi\n";
@@ -16,12 +22,12 @@ const MPI_OVER_UCX: &str =
 /// Lets `mpirun` start ranks on every guest and use the RDMA device. Returns the variables for it.
 pub(super) fn set_up(boot: &Boot) -> Result<Vec<(&'static str, String)>> {
     let slots = std::thread::available_parallelism()?;
-    let hosts = (0..boot.guests)
-        .map(|rank| format!("guest{rank} slots={slots}\n"))
-        .collect::<Vec<_>>()
-        .concat();
+    let hosts = |between| {
+        Vec::from_iter((0..boot.guests).map(|rank| format!("guest{rank}{between}{slots}\n")))
+            .concat()
+    };
     fs::create_dir_all("/etc/openmpi")?;
-    fs::write(HOST_FILE, hosts)?;
+    fs::write(HOST_FILE, hosts(" slots="))?;
     // Debian's file turns off libfabric, the only way to an EFA, and UCX, the way to RoCE.
     let settings = match boot.device {
         Device::Efa => Some(MPI_OVER_LIBFABRIC),
@@ -29,11 +35,16 @@ pub(super) fn set_up(boot: &Boot) -> Result<Vec<(&'static str, String)>> {
         Device::Rxe | Device::Siw => None,
     };
     settings.map(|text| fs::write("/etc/openmpi/openmpi-mca-params.conf", text)).transpose()?;
+    fs::write(HYDRA_HOST_FILE, hosts(":"))?;
     let variables = [
         ("OMPI_ALLOW_RUN_AS_ROOT", "1"),
         ("OMPI_ALLOW_RUN_AS_ROOT_CONFIRM", "1"),
         ("PRTE_MCA_plm_ssh_agent", "ferry-rsh"),
         ("PRTE_MCA_prte_default_hostfile", HOST_FILE),
+        ("HYDRA_HOST_FILE", HYDRA_HOST_FILE),
+        ("HYDRA_LAUNCHER", "rsh"),
+        ("HYDRA_LAUNCHER_EXEC", "ferry-rsh"),
     ];
-    Ok(variables.map(|(name, value)| (name, value.into())).into())
+    let fence = (boot.device == Device::Roce).then_some(UCX_FENCE);
+    Ok(variables.into_iter().chain(fence).map(|(name, value)| (name, value.into())).collect())
 }
