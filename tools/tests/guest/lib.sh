@@ -4,6 +4,8 @@
 
 # The shared directory has no cache, so running it from there would read it anew each time.
 [ -e /usr/local/bin/verbs ] || cp build/tests/verbs /usr/local/bin
+# Another build finds its libraries from its own place.
+[ -z "${VERBS-}" ] || ln -sf "$PWD/$VERBS" /usr/local/bin/verbs
 # A case makes this file if it ends the device's process.
 # shellcheck disable=SC2034
 DEVICE_GONE=/tmp/device-gone

@@ -3,7 +3,7 @@
 //! The black-box tests of EFA. The C driver passing them shows that the device is not bent to suit
 //! ours.
 
-use crate::{ferry, plan::Plan, suite::Suite};
+use crate::{plan::Plan, suite::Suite};
 
 const LIMITED: &str =
     "--guests 2 --set page-budget=1024 --set reorder=off --set peer-timeout-ms=60000";
@@ -15,35 +15,6 @@ const FEW_PROGRAMS: &[&str] =
     &["ib_send_lat", "ib_write_bw", "ib_read_bw", "fi_pingpong_rdm", "srd_transfer_sample"];
 
 const LOAD: &[&str] = &["backlog", "rnr_storm", "busy_region"];
-
-/// Debian's programs on conda-forge's libraries, whose data path bypasses rdma-core. The fabric
-/// `efa` gets MPI, since libfabric 2.6.0 sends the `FI_MSG_PREFIX` of fi_pingpong as payload.
-const NEW_LIBFABRIC: &str = r#"set -e
-    export LD_LIBRARY_PATH=$PWD/lib FI_EFA_ENABLE_SHM_TRANSFER=0
-    fi_info --version | grep "libfabric: 2.6"
-    pingpong="fi_pingpong -p efa -f efa-direct -e rdm -c -I 50 -S 4096"
-    $pingpong &
-    until ss -Hltn sport 47592 | grep -q .; do sleep 0.1; done
-    $pingpong localhost
-    wait $!
-    ferry ctl counters recv_wrs
-    mpirun -n 4 --oversubscribe -x LD_LIBRARY_PATH ./collectives | grep 'collectives verified'
-    ferry ctl counters recv_wrs"#;
-
-fn new_libfabric() {
-    let dir = tempfile::tempdir().expect("cannot make a directory");
-    ferry::shell(
-        dir.path(),
-        r#"micromamba create -q -y -p "$dir/env" -c conda-forge libfabric=2.6
-           cp build/tests/collectives "$dir/env""#,
-    );
-    let mut run = ferry::ferry("run --memory 2G --timeout 600 --share");
-    run.arg(dir.path().join("env")).args(["--", "bash", "-c", NEW_LIBFABRIC]);
-    let result = ferry::outcome(&mut run).expect_status(0);
-    let counts = result.out.lines().filter_map(|line| line.strip_prefix("guest0 recv_wrs "));
-    let counts: Vec<u64> = counts.filter_map(|count| count.parse().ok()).collect();
-    assert!(matches!(counts[..], [direct, all] if direct >= 100 && all > direct + 100), "{result}");
-}
 
 fn suite(driver: &str, name: &str, options: &str) -> Suite {
     Suite::new(&format!("{driver}/{name}"), &format!("--driver {driver} {options}"))
@@ -97,5 +68,4 @@ pub(crate) fn stress(plan: &mut Plan) {
         .group("stress/efa/c_driver_polled")
         .cases("verbs/efa_hardware.c", LOAD)
         .add_to(plan);
-    plan.test("stress/efa/libfabric_2_6", new_libfabric);
 }

@@ -11,6 +11,7 @@ mod bystander;
 mod capture;
 mod command;
 mod comparison;
+mod conda;
 mod durations;
 mod efa;
 mod faults;
@@ -45,6 +46,7 @@ fn main() -> ExitCode {
             workbench::plan(&mut plan);
             install::plan(&mut plan);
             efa::plan(&mut plan);
+            conda::plan(&mut plan);
             roce::plan(&mut plan);
             packets::plan(&mut plan);
             capture::plan(&mut plan);
@@ -60,6 +62,7 @@ fn main() -> ExitCode {
         }
         ["--stress"] => {
             efa::stress(&mut plan);
+            conda::stress(&mut plan);
             roce::stress(&mut plan);
             packets::stress(&mut plan);
             faults::stress(&mut plan);

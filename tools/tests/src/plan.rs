@@ -28,6 +28,8 @@ pub(crate) struct Plan {
     jobs: Vec<Job>,
     /// These run after the others, one at a time.
     alone: Vec<Job>,
+    /// A line for each job that cannot run here.
+    skipped: Vec<String>,
 }
 
 fn explain(panic: &(dyn Any + Send)) -> String {
@@ -42,7 +44,7 @@ pub(crate) fn cores() -> usize {
 
 impl Plan {
     pub(crate) fn new(words: Vec<String>) -> Self {
-        Self { words, jobs: Vec::new(), alone: Vec::new() }
+        Self { words, jobs: Vec::new(), alone: Vec::new(), skipped: Vec::new() }
     }
 
     pub(crate) fn wants(&self, name: &str) -> bool {
@@ -77,6 +79,14 @@ impl Plan {
         self.alone.extend(self.jobs.drain(others..));
     }
 
+    /// Reports the jobs that `add` adds as skipped. They count as neither passed nor failed.
+    pub(crate) fn skip(&mut self, why: &str, add: impl FnOnce(&mut Self)) {
+        let others = self.jobs.len();
+        add(self);
+        let lines = self.jobs.drain(others..).map(|(name, _)| format!("skipped: {name}: {why}"));
+        self.skipped.extend(lines);
+    }
+
     pub(crate) fn run(mut self) -> ExitCode {
         panic::set_hook(Box::new(|info| {
             PANICKED_AT.set(info.location().map(|place| format!("{place}: ")));
@@ -102,6 +112,7 @@ impl Plan {
         if self.words.is_empty() {
             durations.save();
         }
+        self.skipped.iter().for_each(|line| println!("{line}"));
         tally.finish()
     }
 }

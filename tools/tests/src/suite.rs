@@ -33,6 +33,8 @@ pub(crate) struct Suite {
     /// `NAME=VALUE` words for the guests.
     environment: String,
     cases: Vec<Case>,
+    /// What the host does before the first boot.
+    set_up: fn(),
 }
 
 /// The cases that a file defines, in order.
@@ -54,11 +56,16 @@ impl Suite {
             options: options.into(),
             environment: String::new(),
             cases: Vec::new(),
+            set_up: || {},
         }
     }
 
     pub(crate) fn environment(self, words: &str) -> Self {
         Self { environment: words.into(), ..self }
+    }
+
+    pub(crate) fn after(self, set_up: fn()) -> Self {
+        Self { set_up, ..self }
     }
 
     /// Gives the cases that follow other names, in the same boot.
@@ -97,6 +104,7 @@ impl Suite {
             return;
         }
         plan.add(&self.name.clone(), move |report| {
+            (self.set_up)();
             let mut rest = &cases[..];
             while !rest.is_empty() {
                 rest = self.boot(report, rest);

@@ -27,7 +27,8 @@ TEST(device_queries)
 	EQUAL(efadv_query_device(ep->context, &efa, sizeof(efa)), 0);
 	EQUAL(efa.inline_buf_size, 32);
 	EQUAL(efa.max_rdma_size, 1 << 30);
-	EQUAL(efa.device_caps,
+	/* Later releases of libefa know of more. */
+	EQUAL(efa.device_caps & 0x1f,
 	      EFADV_DEVICE_ATTR_CAPS_RDMA_READ | EFADV_DEVICE_ATTR_CAPS_RDMA_WRITE |
 		      EFADV_DEVICE_ATTR_CAPS_RNR_RETRY | EFADV_DEVICE_ATTR_CAPS_CQ_WITH_SGID |
 		      EFADV_DEVICE_ATTR_CAPS_UNSOLICITED_WRITE_RECV);

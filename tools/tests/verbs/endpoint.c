@@ -58,7 +58,8 @@ struct ibv_qp *create_qp(struct endpoint *ep)
 	const struct wishes *wishes = &ep->wishes;
 	struct efadv_qp_init_attr efa = {
 		.driver_qp_type = EFADV_QP_DRIVER_TYPE_SRD,
-		.flags = wishes->unsolicited ? EFADV_QP_FLAGS_UNSOLICITED_WRITE_RECV : 0,
+		.flags = wishes->efa_flags |
+			 (wishes->unsolicited ? EFADV_QP_FLAGS_UNSOLICITED_WRITE_RECV : 0),
 	};
 	struct ibv_qp_init_attr_ex init = {
 		.qp_type = type_of(wishes),

@@ -34,6 +34,8 @@ struct wishes {
 	bool ud, no_ah, no_rdma, channel, unsolicited, limit_rnr;
 	int depth, vector, rnr_retry;
 	size_t size;
+	/* More of `EFADV_QP_FLAGS_*`. */
+	uint16_t efa_flags;
 	/* These are not for EFA. */
 	bool uc, xrc, srq, on_demand, implicit, selective, timestamps;
 	/* Posts by ibv_post_send() and not ibv_wr_*(). */

@@ -5,7 +5,6 @@
 
 #include <arpa/inet.h>
 #include <fcntl.h>
-#include <linux/udmabuf.h>
 #include <sys/ioctl.h>
 #include <sys/mman.h>
 #include <sys/wait.h>
@@ -91,14 +90,10 @@ TEST(dma_buf)
 		IOVA = 0x700005
 	};
 	struct endpoint *ep = OPEN();
-	int memory = memfd_create("dma-buf", MFD_ALLOW_SEALING), buffer;
-	struct udmabuf_create create = { .memfd = memory, .size = SIZE };
-	struct ibv_mr *mr;
 	uint8_t *view;
+	int buffer = make_dma_buf(SIZE, false, &view);
+	struct ibv_mr *mr;
 
-	CHECK(!ftruncate(memory, SIZE) && !fcntl(memory, F_ADD_SEALS, F_SEAL_SHRINK));
-	view = mmap(NULL, SIZE, PROT_READ | PROT_WRITE, MAP_SHARED, memory, 0);
-	buffer = ioctl(open("/dev/udmabuf", O_RDWR), UDMABUF_CREATE, &create);
 	mr = MADE(ibv_reg_dmabuf_mr(ep->pd, SKIP, LENGTH, IOVA, buffer, ALL_ACCESS));
 	close(buffer);
 

@@ -2,8 +2,11 @@
 #include "harness.h"
 
 #include <fcntl.h>
+#include <fcntl.h>
+#include <linux/udmabuf.h>
 #include <pthread.h>
 #include <stdarg.h>
+#include <sys/ioctl.h>
 #include <sys/mman.h>
 #include <sys/wait.h>
 #include <time.h>
@@ -128,6 +131,19 @@ uint8_t *fresh_memory(size_t length)
 
 	CHECK(start != MAP_FAILED);
 	return start;
+}
+
+int make_dma_buf(size_t length, bool huge, uint8_t **view)
+{
+	int memory = memfd_create("dma-buf", MFD_ALLOW_SEALING | (huge ? MFD_HUGETLB : 0));
+	int device = open("/dev/udmabuf", O_RDWR), buffer;
+	struct udmabuf_create create = { .memfd = memory, .size = length };
+
+	CHECK(!ftruncate(memory, length) && !fcntl(memory, F_ADD_SEALS, F_SEAL_SHRINK));
+	*view = mmap(NULL, length, PROT_READ | PROT_WRITE, MAP_SHARED, memory, 0);
+	buffer = ioctl(device, UDMABUF_CREATE, &create);
+	CHECK(*view != MAP_FAILED && buffer >= 0 && !close(device) && !close(memory));
+	return buffer;
 }
 
 void announce(void)

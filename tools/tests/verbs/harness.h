@@ -76,6 +76,8 @@ void await(pid_t child);
 void in_threads(int count, void (*run)(int));
 /* Untouched anonymous memory. */
 uint8_t *fresh_memory(size_t length);
+/* A dma-buf of zeros, and a mapping of it. With `huge`, it is one piece of memory. */
+int make_dma_buf(size_t length, bool huge, uint8_t **view);
 /* Tells the script that started this tool that it is under way. */
 void announce(void);
 
