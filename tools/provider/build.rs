@@ -15,9 +15,7 @@ use std::{
 type Result<T = ()> = std::result::Result<T, Box<dyn Error>>;
 
 const DEFAULT_SOURCE: &str = "/usr/src/rdma-core";
-/// Private functions have changed their arguments under one ABI number, so both must match.
-const RELEASE: &str = "56";
-const PRIVATE_ABI: &str = "34";
+const RELEASES: &str = include_str!("releases");
 const HELPERS: &str = "src/helpers.c";
 const INCLUDE: &str = "../../include";
 const ITEMS: &str = "_?(ibv|IBV|verbs|VERBS|ferry|FERRY|ferrydv|FERRYDV)_.*";
@@ -33,7 +31,8 @@ fn tool(variable: &str, default: &str) -> Command {
     Command::new(env::var_os(variable).unwrap_or(default.into()))
 }
 
-fn check_version(source: &Path) -> Result {
+/// Returns the release and its private ABI.
+fn check_version(source: &Path) -> Result<(&'static str, &'static str)> {
     let (file, dir) = (source.join("CMakeLists.txt"), source.display());
     println!("cargo::rerun-if-changed={}", file.display());
     let text = fs::read_to_string(&file)
@@ -43,29 +42,36 @@ fn check_version(source: &Path) -> Result {
         text.lines().find_map(|line| line.strip_prefix(&start)?.split('"').next()).unwrap_or("?")
     };
     let (version, abi) = (setting("PACKAGE_VERSION"), setting("IBVERBS_PABI_VERSION"));
-    if version.split('.').next() != Some(RELEASE) || abi != PRIVATE_ABI {
-        return Err(format!(
+    let known = RELEASES.lines().filter(|line| !line.starts_with('#'));
+    let known = Vec::from_iter(known.filter_map(|line| line.split_once(' ')));
+    let wanted = (version.split('.').next().unwrap_or_default(), abi);
+    known.iter().copied().find(|&pair| pair == wanted).ok_or_else(|| {
+        let names = known.iter().map(|(release, abi)| format!("{release} with private ABI {abi}"));
+        format!(
             "{dir} is rdma-core {version} with private ABI {abi}, but libferry supports only \
-             rdma-core {RELEASE} with private ABI {PRIVATE_ABI}"
+             rdma-core {}",
+            Vec::from_iter(names).join(", and ")
         )
-        .into());
-    }
-    Ok(())
+        .into()
+    })
 }
 
 /// Lays the headers out as rdma-core's own build would.
-fn stage_headers(source: &Path, dir: &Path) -> Result {
+fn stage_headers(source: &Path, dir: &Path, (release, abi): (&str, &str)) -> Result {
     let _ = fs::remove_dir_all(dir);
     fs::create_dir_all(dir.join("kernel-abi"))?;
     fs::create_dir(dir.join("infiniband"))?;
-    for name in ["cmd_ioctl.h", "driver.h", "kern-abi.h"] {
+    for name in ["cmd_ioctl.h", "driver.h", "kern-abi.h", "verbs.h", "verbs_api.h"] {
         symlink(source.join("libibverbs").join(name), dir.join("infiniband").join(name))?;
     }
+    let name = "ib_user_ioctl_verbs.h";
+    symlink(source.join("kernel-headers/rdma").join(name), dir.join("infiniband").join(name))?;
     for (name, target) in [("ccan", "ccan"), ("util", "util"), ("rdma", "kernel-headers/rdma")] {
         symlink(source.join(target), dir.join(name))?;
     }
     let config = format!(
-        "#define IBVERBS_PABI_VERSION {PRIVATE_ABI}\n\
+        "#define IBVERBS_PABI_VERSION {abi}\n\
+         #define RDMA_CORE_RELEASE {release}\n\
          #define HAVE_BUILTIN_TYPES_COMPATIBLE_P 1\n\
          #define HAVE_STATEMENT_EXPR 1\n\
          #define HAVE_TYPEOF 1\n"
@@ -84,8 +90,7 @@ fn build() -> Result {
     let source = PathBuf::from(env::var_os("RDMA_CORE").unwrap_or(DEFAULT_SOURCE.into()));
     let out = PathBuf::from(env::var("OUT_DIR")?);
     let headers = out.join("include");
-    check_version(&source)?;
-    stage_headers(&source, &headers)?;
+    stage_headers(&source, &headers, check_version(&source)?)?;
 
     let flags = [
         format!("-isystem{}", headers.display()),

@@ -6,7 +6,7 @@ mod cluster;
 mod values;
 
 pub(crate) use cluster::{ClusterOptions, Device};
-pub(crate) use values::Kernel;
+pub(crate) use values::{Kernel, name};
 
 use crate::wire::INIT_VARIABLE;
 use clap::{Args, Parser, Subcommand, ValueEnum, error::ErrorKind};
@@ -17,7 +17,7 @@ use std::{
     io::Write,
     path::{Path, PathBuf},
 };
-use values::{count, directory, kernel, mebibytes, package, profile};
+use values::{count, directory, kernel, mebibytes, package, profile, root};
 
 /// The device can name any other only in a hint, whose milliseconds that takes for microseconds.
 const C_DRIVERS_TIMEOUTS: &str =
@@ -76,6 +76,16 @@ pub(crate) enum Driver {
     Ferry,
     /// The kernel's driver, in C
     Efa,
+}
+
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+pub(crate) enum Suite {
+    /// Debian 13
+    Trixie,
+    /// Debian testing
+    Forky,
+    /// Debian unstable
+    Sid,
 }
 
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
@@ -148,6 +158,12 @@ pub(crate) struct RootOptions {
     /// Add a Debian package to the guests' files; repeatable
     #[arg(long = "package", value_name = "NAME", value_parser = package)]
     pub(crate) packages: Vec<String>,
+    /// The Debian that the guests' files come from
+    #[arg(long, default_value = "trixie", ignore_case = true)]
+    pub(crate) suite: Suite,
+    /// The guests' files instead: a directory or a tar archive, such as `docker export` gives
+    #[arg(long = "root", value_name = "PATH", value_parser = root, conflicts_with_all = ["packages", "suite"])]
+    pub(crate) path: Option<PathBuf>,
 }
 
 #[derive(Args)]

@@ -5,9 +5,12 @@
 mod cpus;
 mod early;
 mod job;
+mod modules;
 mod mounts;
 mod mpi;
+mod netlink;
 mod owners;
+mod provider;
 mod rsh;
 mod setup;
 

@@ -20,6 +20,7 @@ use crate::{
 };
 use anyhow::Result;
 use device::DeviceProcess;
+use ferry_device::Model;
 use qemu::{Guest, Machine};
 use signal_hook::{consts::*, iterator::Signals};
 use std::{
@@ -178,7 +179,7 @@ impl Run<'_> {
             .map_err(Abort::Host)?;
         let shell = self.options.command.is_empty();
         let (command, ranks) = match shell {
-            true => (vec![OsString::from("bash")], 1),
+            true => (["sh", "-c", wire::SHELL].map(OsString::from).into(), 1),
             false => (self.options.command.clone(), self.guests.len()),
         };
         let terminal = terminal::describe().filter(|_| shell);
@@ -260,7 +261,7 @@ pub(crate) fn run(options: &RunOptions) -> Result<u8> {
     let driver = options.module(emulated.unwrap_or(0));
     let kernel = GuestKernel::prepare(&bench, &options.kernel.kernel, driver)?;
     let modules = kernel.modules(driver)?;
-    let files = bench.root_with(&options.root.packages)?;
+    let files = bench.guest_files(&options.root, options.cluster.model() == Some(Model::Roce))?;
 
     let (sender, events) = mpsc::sync_channel(BACKLOG);
     let (mut signals, relay) = (Signals::new([SIGINT, SIGTERM, SIGHUP, SIGWINCH])?, sender.clone());

@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use std::{
     ffi::{CStr, OsString},
     io::{self, BufRead, Read, Write},
+    path::PathBuf,
 };
 
 /// The virtio port between the host and a guest's agent.
@@ -17,6 +18,12 @@ pub(crate) const CONTROL_PORT: &str = "ferry.control";
 pub(crate) const SHARE_TAG: &str = "share";
 /// How a guest mounts its files, which never change under it.
 pub(crate) const ROOT_OPTIONS: &CStr = c"trans=virtio,cache=loose,msize=512000";
+/// Where the user's own root lies among Ferry's files, if there is one.
+pub(crate) const FOREIGN_ROOT: &str = "ferry-foreign-root";
+/// Where the guests' commands are.
+pub(crate) const PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
+/// A script that becomes the best shell which a root has.
+pub(crate) const SHELL: &str = "command -v bash >/dev/null && exec bash; exec sh";
 /// Set for a guest's first process.
 pub(crate) const INIT_VARIABLE: &str = "FERRY_INIT";
 /// An initramfs' directories of modules, each to load in the order of its names: the machine's,
@@ -42,6 +49,8 @@ pub(crate) struct Boot {
     pub(crate) module: String,
     pub(crate) share: Option<OsString>,
     pub(crate) kvm: bool,
+    /// libibverbs' directory, and the one in which it looks for the names of providers.
+    pub(crate) libibverbs: [PathBuf; 2],
 }
 
 #[derive(Clone, Serialize, Deserialize)]

@@ -7,14 +7,18 @@ mod archive;
 pub(crate) mod cache;
 pub(crate) mod doctor;
 pub(crate) mod exec;
+mod files;
 pub(crate) mod gdb;
+mod image;
 mod kernel;
+mod libibverbs;
 mod modules;
-mod packages;
+mod provider;
 mod sandbox;
 mod step;
 pub(crate) mod user_module;
 
+pub(crate) use files::GuestFiles;
 pub(crate) use kernel::{BOOT_MODULES, GuestKernel};
 pub(crate) use modules::Modules;
 pub(crate) use sandbox::Sandbox;
@@ -56,7 +60,7 @@ impl Workbench {
                     program.display()
                 )
             })?;
-        let ask = |what| ask(sources, what)?.pop().context("cannot tell where the cache is");
+        let ask = |what| ask(sources, &[what])?.pop().context("cannot tell where the cache is");
         let (cache, root, build) = (ask("cache")?, ask("path")?, ask("build")?);
         Ok(Self { sources: sources.into(), build, cache, root })
     }
@@ -74,14 +78,6 @@ impl Workbench {
 
     fn script(&self) -> Command {
         Command::new(self.sources.join(ROOT_SCRIPT))
-    }
-
-    /// `libferry` and all that goes with it, as `make` has installed them for the guests.
-    pub(crate) fn provider(&self) -> Result<PathBuf> {
-        let installed = self.sources.join(INSTALLED).exists();
-        let files = self.sources.join(if installed { "guest" } else { "build/provider/guest" });
-        ensure!(files.is_dir(), "libferry is missing from {}: run make", files.display());
-        Ok(files)
     }
 
     /// The kernel series that Ferry is written for.
@@ -102,7 +98,7 @@ impl Workbench {
 
     /// The host's files that say how to reach the network, each with its place in the root.
     fn network_files(&self) -> Result<Vec<(PathBuf, PathBuf)>> {
-        let paths = ask(&self.sources, "network_files")?;
+        let paths = ask(&self.sources, &["network_files"])?;
         Ok(paths.chunks_exact(2).map(|pair| (pair[0].clone(), pair[1].clone())).collect())
     }
 
@@ -120,9 +116,9 @@ impl Workbench {
 }
 
 /// The paths that the root's script prints.
-fn ask(sources: &Path, what: &str) -> Result<Vec<PathBuf>> {
+fn ask(sources: &Path, what: &[impl AsRef<OsStr>]) -> Result<Vec<PathBuf>> {
     let mut script = Command::new(sources.join(ROOT_SCRIPT));
-    let answer = script.arg(what).stderr(Stdio::inherit()).output()?.stdout;
+    let answer = script.args(what).stderr(Stdio::inherit()).output()?.stdout;
     let lines = answer.split(|&byte| byte == b'\n').filter(|line| !line.is_empty());
     Ok(lines.map(|line| OsString::from_vec(line.into()).into()).collect())
 }
@@ -134,7 +130,7 @@ fn made_once(path: &Path, make: impl FnOnce(&Path) -> Result<()>) -> Result<()> 
         let part = path.with_extension("part");
         let _ = fs::remove_dir_all(&part);
         fs::create_dir(&part).with_context(|| format!("cannot make {}", part.display()))?;
-        make(&part)?;
+        make(&part).inspect_err(|_| drop(fs::remove_dir_all(&part)))?;
         fs::rename(part, path)?;
     }
     Ok(())

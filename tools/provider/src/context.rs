@@ -180,7 +180,7 @@ pub(crate) unsafe extern "C" fn alloc(
         let (size, room) = (command.size(), response.size());
         // SAFETY: `open` has set the context up, and the buffers have these sizes.
         check(unsafe {
-            c::ibv_cmd_get_context(context, command.as_ptr(), size, response.as_ptr(), room)
+            c::ferry_get_context(context, command.as_ptr(), size, response.as_ptr(), room)
         })?;
         Ok(response.driver)
     };

@@ -118,7 +118,7 @@ unsafe fn make(context: *mut c::ibv_context, init: &c::ibv_cq_init_attr_ex) -> R
     let (command, response) = (command.as_ptr(), response.as_ptr());
     // SAFETY: By the caller's promise, and the buffers have these sizes.
     check(unsafe {
-        c::ibv_cmd_create_cq_ex(context, init, cq.verbs().cast(), command, size, response, room, 0)
+        c::ferry_create_cq(context, init, cq.verbs().cast(), command, size, response, room)
     })?;
     Ok(cq)
 }

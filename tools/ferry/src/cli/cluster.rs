@@ -2,7 +2,7 @@
 
 //! The options that say which guests there are, and what is between them.
 
-use super::values::{count, interface};
+use super::values::{count, interface, name};
 use clap::{ArgAction, Args, ValueEnum, builder::RangedU64ValueParser};
 use ferry_device::{Fault, Model};
 use serde::{Deserialize, Serialize};
@@ -75,10 +75,6 @@ pub(crate) struct ClusterOptions {
     /// The number of guests in all joined runs [default: up to this run's last]
     #[arg(long, value_name = "N", requires = "tap", value_parser = count(MAX_TOTAL_GUESTS))]
     total_guests: Option<usize>,
-}
-
-fn name(value: &impl ValueEnum) -> String {
-    value.to_possible_value().map(|value| value.get_name().into()).unwrap_or_default()
 }
 
 impl ClusterOptions {

@@ -2,7 +2,7 @@
 
 //! Reads the values of options.
 
-use clap::builder::RangedU64ValueParser;
+use clap::{ValueEnum, builder::RangedU64ValueParser};
 use ferry_device::Profile;
 use std::path::{Path, PathBuf};
 
@@ -15,6 +15,11 @@ pub(crate) enum Kernel {
     Debug,
     /// One that the user has built.
     Tree(PathBuf),
+}
+
+/// How `value` is written on the command line.
+pub(crate) fn name(value: &impl ValueEnum) -> String {
+    value.to_possible_value().map(|value| value.get_name().into()).unwrap_or_default()
 }
 
 pub(super) fn count(most: u64) -> RangedU64ValueParser<usize> {
@@ -40,6 +45,14 @@ pub(super) fn directory(text: &str) -> Result<PathBuf, String> {
         path if !path.is_dir() => Err("not a directory".into()),
         path if path.parent().is_none() => Err("it would hide the guests' own files".into()),
         path => Ok(path),
+    }
+}
+
+pub(super) fn root(text: &str) -> Result<PathBuf, String> {
+    let found = Path::new(text).metadata().map_err(|why| why.to_string())?;
+    match found.is_dir() || found.is_file() {
+        true => Path::new(text).canonicalize().map_err(|why| why.to_string()),
+        false => Err("expected a directory or a tar archive in a file".into()),
     }
 }
 

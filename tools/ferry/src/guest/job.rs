@@ -5,7 +5,7 @@
 use crate::wire::{self, FromGuest, Stream, Terminal, ToGuest};
 use rustix::{
     event::{PollFd, PollFlags, poll},
-    process::{Pid, PidfdFlags, pidfd_open},
+    process::{Pid, PidfdFlags, ioctl_tiocsctty, pidfd_open, setsid},
     pty::{OpenptFlags, ioctl_tiocgptpeer, openpt, unlockpt},
     termios::{Winsize, tcsetwinsize},
 };
@@ -44,6 +44,14 @@ fn file(descriptor: impl Into<OwnedFd>) -> File {
     descriptor.into().into()
 }
 
+/// Makes the command's input its controlling terminal.
+#[expect(unsafe_code)]
+fn take_terminal(command: &mut Command) {
+    let take = || Ok(setsid().and_then(|_| ioctl_tiocsctty(rustix::stdio::stdin()))?);
+    // SAFETY: Between fork and exec it makes two system calls, and neither allocates nor locks.
+    unsafe { command.pre_exec(take) };
+}
+
 impl Job {
     /// Returns the job and its input.
     fn start(
@@ -51,8 +59,7 @@ impl Job {
         terminal: Option<&Terminal>,
         context: &Context,
     ) -> io::Result<(Self, Option<File>)> {
-        let wrapper = terminal.iter().flat_map(|_| ["setsid".as_ref(), "--ctty".as_ref()]);
-        let mut words = wrapper.chain(words.iter().map(OsString::as_os_str));
+        let mut words = words.iter().map(OsString::as_os_str);
         let mut command = Command::new(words.next().unwrap_or_default());
         command
             .args(words)
@@ -70,6 +77,7 @@ impl Job {
                 .stdin(peer.try_clone()?)
                 .stdout(peer.try_clone()?)
                 .stderr(peer);
+            take_terminal(&mut command);
             (
                 Self { child: command.spawn()?, outputs: vec![(Stream::Out, pty.try_clone()?)] },
                 Some(pty),

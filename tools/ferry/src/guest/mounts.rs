@@ -2,13 +2,13 @@
 
 //! A guest's file systems.
 
-use crate::wire::{ROOT_OPTIONS, SHARE_TAG};
+use crate::wire::{FOREIGN_ROOT, ROOT_OPTIONS, SHARE_TAG};
 use anyhow::{Context, Result};
-use rustix::mount::{MountFlags, mount, mount_move};
+use rustix::mount::{MountFlags, mount, mount_bind, mount_move};
 use std::{
     ffi::{CStr, CString},
-    fs,
-    os::unix::fs::symlink,
+    fs::{self, File},
+    os::{fd::AsRawFd, unix::fs::symlink},
     path::Path,
 };
 
@@ -26,6 +26,9 @@ pub(super) fn make_root(initramfs: bool) -> Result<()> {
     if initramfs {
         mount_new("/dev/root", Path::new(lower), "9p", ROOT_OPTIONS)?;
     }
+    let foreign = Path::new(lower).join(FOREIGN_ROOT);
+    let own_files = foreign.exists().then(|| File::open(lower)).transpose()?;
+    let lower = if own_files.is_some() { &foreign.to_string_lossy() } else { lower };
     // With metacopy a change of owner copies no data.
     let layers =
         format!("lowerdir={lower},upperdir=/run/upper,workdir=/run/work,xino=off,metacopy=on");
@@ -48,7 +51,27 @@ pub(super) fn make_root(initramfs: bool) -> Result<()> {
     for (name, target) in [("fd", ""), ("stdin", "/0"), ("stdout", "/1"), ("stderr", "/2")] {
         symlink(format!("/proc/self/fd{target}"), format!("/dev/{name}"))?;
     }
-    Ok(())
+    own_files.as_ref().map_or(Ok(()), add_own_files)
+}
+
+/// Puts Ferry's files, which are in `dir`, into a root that is the user's.
+fn add_own_files(dir: &File) -> Result<()> {
+    let add = |from: &str, to: &str| {
+        let from = format!("/proc/self/fd/{}{from}", dir.as_raw_fd());
+        let bind = || {
+            if Path::new(&from).is_dir() {
+                fs::create_dir_all(to)?;
+            } else {
+                fs::create_dir_all(Path::new(to).parent().unwrap_or(to.as_ref()))?;
+                let _ = fs::remove_file(to);
+                File::create(to)?;
+            }
+            std::io::Result::Ok(mount_bind(&from, to)?)
+        };
+        bind().with_context(|| format!("cannot mount {to}"))
+    };
+    add("/usr/lib/modules", "/lib/modules")?;
+    ["/opt/ferry", "/usr/local/bin/ferry"].iter().try_for_each(|path| add(path, path))
 }
 
 /// Mounts those of the other file systems that the kernel has.

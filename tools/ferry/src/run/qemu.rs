@@ -7,7 +7,7 @@ use crate::{
     cli::{Device, RunOptions},
     cpu, emulator, ethernet, run_dir,
     wire::{self, Boot, ToGuest},
-    workbench::{BOOT_MODULES, GuestKernel, Modules, Sandbox, Workbench},
+    workbench::{BOOT_MODULES, GuestFiles, GuestKernel, Modules, Sandbox, Workbench},
 };
 use anyhow::{Context, Result};
 use std::{
@@ -32,6 +32,7 @@ pub(super) struct Machine<'a> {
     options: &'a RunOptions,
     bench: &'a Workbench,
     kernel: &'a GuestKernel<'a>,
+    files: &'a GuestFiles,
     dir: &'a Path,
     mtu: usize,
     kvm: bool,
@@ -70,19 +71,28 @@ fn usual_modules(options: &RunOptions, kernel: &GuestKernel<'_>) -> [Vec<&'stati
 }
 
 impl<'a> Machine<'a> {
-    /// `files` is the guests' root directory, and `dir` the run's.
+    /// `dir` is the run's.
     pub(super) fn new(
         options: &'a RunOptions,
         bench: &'a Workbench,
         kernel: &'a GuestKernel<'a>,
-        (files, modules): (&Path, &Modules),
+        (files, modules): (&'a GuestFiles, &Modules),
         dir: &'a Path,
         mtu: usize,
     ) -> Result<Self> {
         let (kvm, mut sandbox) = (cpu::has_kvm(), Sandbox::default());
-        sandbox.read_only(files, "/guest").read_only(&kernel.image, KERNEL).writable(dir, SOCKETS);
+        if files.is_foreign {
+            sandbox.add(&[&"--tmpfs", &"/guest", &"--dir", &"/guest/run", &"--dir", &"/guest/dev"]);
+            sandbox.add(&[&"--dir", &"/guest/opt/ferry"]);
+            sandbox.read_only(&files.root, Path::new("/guest").join(wire::FOREIGN_ROOT));
+        } else {
+            sandbox.read_only(&files.root, "/guest");
+        }
+        sandbox.read_only(&kernel.image, KERNEL).writable(dir, SOCKETS);
         sandbox.read_only(std::env::current_exe()?, "/guest/usr/local/bin/ferry");
-        sandbox.read_only(bench.provider()?, "/guest/opt/ferry");
+        if let Some(provider) = &files.provider {
+            sandbox.read_only(provider, "/guest/opt/ferry");
+        }
         modules.mount(&mut sandbox, "/guest/usr/lib/modules");
         if let Some(share) = &options.share {
             sandbox.writable(share, "/share");
@@ -100,6 +110,7 @@ impl<'a> Machine<'a> {
             options,
             bench,
             kernel,
+            files,
             dir,
             mtu,
             kvm,
@@ -112,7 +123,7 @@ impl<'a> Machine<'a> {
 
     /// What a guest's agent is told first.
     pub(super) fn boot_message(&self, rank: usize) -> ToGuest {
-        let options = self.options;
+        let (options, libibverbs) = (self.options, &self.files.libibverbs);
         ToGuest::Boot(Boot {
             rank: options.cluster.number(rank),
             guests: options.cluster.total(),
@@ -122,6 +133,7 @@ impl<'a> Machine<'a> {
             module: options.module(rank).into(),
             share: options.share.clone().map(Into::into),
             kvm: self.kvm,
+            libibverbs: [libibverbs.directory.clone(), libibverbs.drivers.clone()],
         })
     }
 

@@ -2,8 +2,10 @@
 
 //! Finds Debian's kernel packages in the archive, a mirror or a folder, and keeps them in the cache.
 
+mod rdma_core;
 mod release;
 
+pub(super) use rdma_core::fetch_rdma_core;
 pub(super) use release::{Part, Release};
 
 use super::{Workbench, key, made_once, step};
@@ -52,20 +54,25 @@ fn debs_in(folder: &Path) -> Result<Vec<PathBuf>> {
     Ok(files)
 }
 
+/// The line of `sources.list` for [`SUITE`].
+fn mirror(bench: &Workbench) -> Result<String> {
+    Ok(match variable(MIRROR_VARIABLE) {
+        Some(url) => {
+            let plain = url.starts_with("http") && !url.contains(char::is_whitespace);
+            ensure!(plain, "{MIRROR_VARIABLE} is '{url}', which is not an http or https URL");
+            // A snapshot's dates have passed. Its signature still counts.
+            format!("deb [check-valid-until=no] {url} {SUITE} main")
+        }
+        None => fs::read_to_string(bench.root.join("etc/apt/sources.list.d/backports.list"))?,
+    })
+}
+
 impl Origin {
     fn chosen(bench: &Workbench) -> Result<Self> {
         if let Some(folder) = variable(FOLDER_VARIABLE) {
             return Ok(Self::Folder(std::path::absolute(folder)?));
         }
-        Ok(Self::Apt(match variable(MIRROR_VARIABLE) {
-            Some(url) => {
-                let plain = url.starts_with("http") && !url.contains(char::is_whitespace);
-                ensure!(plain, "{MIRROR_VARIABLE} is '{url}', which is not an http or https URL");
-                // A snapshot's dates have passed. Its signature still counts.
-                format!("deb [check-valid-until=no] {url} {SUITE} main")
-            }
-            None => fs::read_to_string(bench.root.join("etc/apt/sources.list.d/backports.list"))?,
-        }))
+        mirror(bench).map(Self::Apt)
     }
 
     fn place_in_cache(&self, bench: &Workbench) -> Result<PathBuf> {

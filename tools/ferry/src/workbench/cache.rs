@@ -2,8 +2,11 @@
 
 //! `ferry cache`: what is in the cache, and cleaning it.
 
-use super::{Workbench, kernel};
-use crate::{cli::CacheAction, wire::Stream};
+use super::{Workbench, kernel, libibverbs};
+use crate::{
+    cli::{CacheAction, Suite},
+    wire::Stream,
+};
 use anyhow::{Context, Result};
 use rustix::fs::{FlockOperation, flock};
 use std::{
@@ -16,8 +19,19 @@ use std::{
 use walkdir::WalkDir;
 
 /// What the names of entries start with. A key follows.
-const KINDS: [&str; 7] =
-    ["root-", "debs-", "debian-", "linux-", "kernel-fast-", "kernel-debug-", "modules-"];
+const KINDS: [&str; 11] = [
+    "root-forky-",
+    "root-sid-",
+    "image-",
+    "libferry-",
+    "root-",
+    "debs-",
+    "debian-",
+    "linux-",
+    "kernel-fast-",
+    "kernel-debug-",
+    "modules-",
+];
 /// The crates that building Ferry has downloaded.
 const CARGO: &str = "cargo";
 
@@ -42,6 +56,10 @@ fn is_ours(path: &Path) -> bool {
 /// Each entry, in order, and whether this `ferry` would use it.
 fn entries(bench: &Workbench) -> Result<Vec<(PathBuf, bool)>> {
     let mut used = vec![bench.root.clone(), bench.build.clone(), bench.cache.join(CARGO)];
+    used.extend([bench.suite_path(Suite::Forky)?, bench.suite_path(Suite::Sid)?]);
+    for release in libibverbs::supported() {
+        used.push(bench.provider_entry(release)?);
+    }
     if bench.root.is_dir() {
         used.extend(kernel::entries(bench)?);
     } else {

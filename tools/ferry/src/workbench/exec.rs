@@ -3,7 +3,7 @@
 //! `ferry exec`: runs a command among the guests' files, on the host's own kernel and CPUs.
 
 use super::{Sandbox, Workbench};
-use crate::cli::ExecOptions;
+use crate::{cli::ExecOptions, wire};
 use anyhow::{Context, Result, ensure};
 use std::{os::unix::process::CommandExt, path::Path};
 
@@ -24,22 +24,31 @@ pub(crate) fn exec(options: &ExecOptions) -> Result<u8> {
         here.display()
     );
     let bench = Workbench::find()?;
-    let root = bench.root_with(&options.root.packages)?;
+    let files = bench.guest_files(&options.root, false)?;
+    let network_files = bench.network_files()?;
 
     // The directory keeps its path, as with --share: build systems write it into what they make.
-    let mut sandbox = Sandbox::with_root(&root, &[&here])?;
-    for (file, place) in bench.network_files()? {
-        sandbox.add(&[&"--ro-bind-try", &file, &place]);
+    let mut places = vec![here.as_path()];
+    if files.is_foreign {
+        places.extend(network_files.iter().map(|(_, place)| place.as_path()));
+        places.push(Path::new(PROVIDER));
     }
-    sandbox.read_only(bench.provider()?, PROVIDER);
+    let mut sandbox = Sandbox::with_root(&files.root, &places)?;
+    for (file, place) in &network_files {
+        sandbox.add(&[&"--ro-bind-try", file, place]);
+    }
+    if let Some(provider) = &files.provider {
+        sandbox.read_only(provider, PROVIDER);
+    }
+    sandbox.add(&[&"--setenv", &"PATH", &wire::PATH]);
     for (name, path) in SEARCH_PATHS {
         sandbox.add(&[&"--setenv", &name, &format!("{PROVIDER}/usr/{path}")]);
     }
     sandbox.add(&[&"--unsetenv", &"CARGO_HOME", &"--unsetenv", &"CARGO_TARGET_DIR"]);
-    sandbox.writable(&here, &here).add(&[&"--remount-ro", &"/"]);
-    // `env` also gives the statuses that a shell would, for a command that cannot be run.
-    let mut command = bench.enter_online(&sandbox.words(), "env");
-    command.args(["--unset=PWD", "--chdir"]).arg(&here).arg("--").args(&options.command);
-    command.args(options.command.is_empty().then_some("bash"));
+    sandbox.writable(&here, &here).add(&[&"--remount-ro", &"/", &"--chdir", &here]);
+    // The shell gives its usual statuses for a command that cannot be run.
+    let mut command = bench.enter_online(&sandbox.words(), "/bin/sh");
+    let script = if options.command.is_empty() { wire::SHELL } else { r#"exec "$@""# };
+    command.args(["-c", script, "ferry"]).args(&options.command);
     Err(command.exec()).context("cannot enter the Debian root")
 }

@@ -43,10 +43,13 @@ impl Sandbox {
         for entry in fs::read_dir(from)? {
             let entry = entry?;
             let (from, to, kind) = (entry.path(), to.join(entry.file_name()), entry.file_type()?);
-            if kind.is_symlink() {
+            if places.iter().any(|place| place.starts_with(&to)) {
+                // A link is left out, since bubblewrap would follow it to make the place.
+                if kind.is_dir() {
+                    self.mount_around(&from, &to, places)?;
+                }
+            } else if kind.is_symlink() {
                 self.add(&[&"--symlink", &fs::read_link(from)?, &to]);
-            } else if kind.is_dir() && places.iter().any(|place| place.starts_with(&to)) {
-                self.mount_around(&from, &to, places)?;
             } else {
                 self.read_only(from, to);
             }
