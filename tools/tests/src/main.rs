@@ -24,6 +24,7 @@ mod plan;
 mod pyverbs;
 mod report;
 mod roce;
+mod roots;
 mod suite;
 mod units;
 mod workbench;
@@ -42,6 +43,7 @@ fn main() -> ExitCode {
             faults::plan(&mut plan);
             kernels::plan(&mut plan);
             packages::plan(&mut plan);
+            roots::plan(&mut plan);
             command::plan(&mut plan);
             workbench::plan(&mut plan);
             install::plan(&mut plan);
@@ -71,6 +73,7 @@ fn main() -> ExitCode {
             pyverbs::stress(&mut plan);
             kernels::stress(&mut plan);
             packages::stress(&mut plan);
+            roots::stress(&mut plan);
             install::stress(&mut plan);
         }
         ["--c-driver"] => faults::under_c_driver(&mut plan),
