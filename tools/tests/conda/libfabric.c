@@ -35,8 +35,8 @@ enum {
 	MOST_HEADERS = 128
 };
 
-/* Inline, wide inline, bounced, medium, emulated writes by read, and messages by read. */
-static const size_t edges[] = { 1, 32, 80, 4096, 2 * PACKET, 64 << 10, 1 << 20, LARGEST - 1 };
+/* Inline, bounced, medium, emulated writes by read, and messages by read. */
+static const size_t edges[] = { 1, 32, 4096, 2 * PACKET, 64 << 10, 1 << 20, LARGEST - 1 };
 
 static struct {
 	char name[64];
@@ -157,8 +157,6 @@ static void open_endpoint(char *fabric_name)
 	hints->domain_attr->mr_mode =
 		FI_MR_LOCAL | FI_MR_VIRT_ADDR | FI_MR_ALLOCATED | FI_MR_PROV_KEY;
 	hints->tx_attr->op_flags = FI_DELIVERY_COMPLETE;
-	if (getenv("INJECT_SIZE"))
-		hints->tx_attr->inject_size = atoi(getenv("INJECT_SIZE"));
 	MUST(fi_getinfo(FI_VERSION(2, 1), NULL, NULL, 0, hints, &info));
 	MUST(fi_fabric(info->fabric_attr, &fabric, NULL));
 	MUST(fi_domain(fabric, info, &domain, NULL));

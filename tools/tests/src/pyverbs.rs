@@ -3,7 +3,7 @@
 //! rdma-core's own tests. A list names those that must pass, and any other may only skip.
 
 use crate::{
-    ferry::{self, Outcome, outcome},
+    ferry::{self, Outcome, outcome, under_both},
     plan::Plan,
     report::Report,
 };
@@ -71,12 +71,47 @@ fn add(plan: &mut Plan, start: &'static str, list: &str, options: &'static str) 
     }
 }
 
+/// The tests that pass in Debian's forky, which must have rdma-core 65 or later. None may fail.
+fn passing_today(options: &str) -> Vec<String> {
+    let script = "dpkg --compare-versions $(dpkg-query -W -f '${Version}' libibverbs1) gt 65~ && \
+        tools/tests/guest/pyverbs.sh";
+    let run = ferry::script(&format!("--suite forky --share . {options}"), script).expect_status(0);
+    let (passed, others): (Vec<_>, Vec<_>) =
+        verdicts(&run.out).into_iter().partition(|(_, verdict)| verdict == "ok");
+    let failed = Vec::from_iter(others.iter().filter(|(_, verdict)| verdict != "skipped"));
+    assert!(failed.is_empty(), "{run}\n{failed:?}");
+    println!("{options}: {} pass and {} skip", passed.len(), others.len());
+    passed.into_iter().map(|(name, _)| name).collect()
+}
+
+fn today_on_efa(profile: &str) {
+    let [ours, theirs] =
+        under_both(|driver| passing_today(&format!("--driver {driver} --profile {profile}")));
+    assert_eq!(ours, theirs);
+    // The oldest generation has no reads and writes.
+    let has_feature = |name: &&str| profile != "efa0" || !name.contains("_srd_rdma_");
+    let own =
+        PASSING_ON_EFA.lines().filter(|name| name.starts_with("test_efa")).filter(has_feature);
+    let missing = Vec::from_iter(own.filter(|&name| !ours.iter().any(|it| it == name)));
+    assert!(missing.is_empty(), "these did not pass: {missing:?}");
+}
+
+fn today_on_roce() {
+    let before = PASSING_ON_ROCE.lines().filter(|line| !line.starts_with('#')).count();
+    let now = passing_today("--device roce");
+    assert!(now.len() >= before, "{before} pass under rdma-core 56, and only these now: {now:?}");
+}
+
 pub(crate) fn plan(plan: &mut Plan) {
     add(plan, "pyverbs/efa/", PASSING_ON_EFA, "");
     add(plan, "pyverbs/roce/", PASSING_ON_ROCE, "--device roce");
 }
 
 pub(crate) fn stress(plan: &mut Plan) {
+    for profile in ["efa0", "efa1", "efa2", "efa3"] {
+        plan.test_alone(&format!("stress/pyverbs/forky/{profile}"), move || today_on_efa(profile));
+    }
+    plan.test("stress/pyverbs/forky/roce", today_on_roce);
     add(plan, "stress/pyverbs/c_driver/", PASSING_ON_EFA, "--driver efa");
     add(plan, "stress/pyverbs/packets/", PASSING_ON_ROCE, "--device roce --link packets");
 }

@@ -34,7 +34,12 @@ pub(super) fn set_up(boot: &Boot) -> Result<Vec<(&'static str, String)>> {
         Device::Roce => Some(MPI_OVER_UCX),
         Device::Rxe | Device::Siw => None,
     };
-    settings.map(|text| fs::write("/etc/openmpi/openmpi-mca-params.conf", text)).transpose()?;
+    if let Some(text) = settings {
+        fs::write("/etc/openmpi/openmpi-mca-params.conf", text)?;
+        // An Open MPI under another prefix reads only this one.
+        fs::create_dir_all("/root/.openmpi")?;
+        fs::write("/root/.openmpi/mca-params.conf", text)?;
+    }
     fs::write(HYDRA_HOST_FILE, hosts(":"))?;
     let variables = [
         ("OMPI_ALLOW_RUN_AS_ROOT", "1"),
