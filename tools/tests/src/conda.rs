@@ -86,6 +86,7 @@ fn if_possible(plan: &mut Plan, add: impl FnOnce(&mut Plan)) {
 pub(crate) fn plan(plan: &mut Plan) {
     if_possible(plan, |plan| {
         verbs("conda/ferry", TWO).cases("guest/conda.sh", FEW_LIBRARIES).add_to(plan);
+        offers(plan, "conda", OFFERS[2]);
         verbs("conda/efa", "--driver efa").add_to(plan);
     });
 }

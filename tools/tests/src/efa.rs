@@ -59,6 +59,14 @@ pub(crate) fn plan(plan: &mut Plan) {
 }
 
 pub(crate) fn stress(plan: &mut Plan) {
+    for profile in ["efa0", "efa1", "efa3 --set wide-ids=on"] {
+        let name = &profile[..4];
+        suite("ferry", name, &format!("--guests 2 --profile {profile}"))
+            .group(&format!("stress/efa/kernel_verbs/{name}"))
+            .files(&["guest/kernel_verbs.sh"])
+            .only(|case| name != "efa0" || ["ud", "drain"].contains(&case))
+            .add_to(plan);
+    }
     let polled =
         suite("ferry", "poll/stress", "--guests 2 --doorbell poll").group("stress/efa/poll");
     polled.files(&["guest/programs.sh"]).cases("verbs/efa_hardware.c", LOAD).add_to(plan);

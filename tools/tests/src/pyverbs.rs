@@ -71,35 +71,37 @@ fn add(plan: &mut Plan, start: &'static str, list: &str, options: &'static str) 
     }
 }
 
-/// The tests that pass in Debian's forky, which must have rdma-core 65 or later. None may fail.
-fn passing_today(options: &str) -> Vec<String> {
+/// The verdicts in Debian's forky, which must have rdma-core 65 or later. None may be a failure.
+fn run_in_forky(options: &str) -> BTreeMap<String, String> {
     let script = "dpkg --compare-versions $(dpkg-query -W -f '${Version}' libibverbs1) gt 65~ && \
         tools/tests/guest/pyverbs.sh";
     let run = ferry::script(&format!("--suite forky --share . {options}"), script).expect_status(0);
-    let (passed, others): (Vec<_>, Vec<_>) =
-        verdicts(&run.out).into_iter().partition(|(_, verdict)| verdict == "ok");
-    let failed = Vec::from_iter(others.iter().filter(|(_, verdict)| verdict != "skipped"));
-    assert!(failed.is_empty(), "{run}\n{failed:?}");
-    println!("{options}: {} pass and {} skip", passed.len(), others.len());
-    passed.into_iter().map(|(name, _)| name).collect()
+    let all = verdicts(&run.out);
+    let failed = Vec::from_iter(all.iter().filter(|(_, it)| !["ok", "skipped"].contains(&it.as_str())));
+    assert!(failed.is_empty() && all.len() >= TESTS, "{run}\n{failed:?}");
+    println!("{options}: {} of {} pass, and the others skip", passed(&all), all.len());
+    all
 }
 
-fn today_on_efa(profile: &str) {
+fn passed(verdicts: &BTreeMap<String, String>) -> usize {
+    verdicts.values().filter(|&verdict| verdict == "ok").count()
+}
+
+fn forky_on_efa(profile: &str) {
     let [ours, theirs] =
-        under_both(|driver| passing_today(&format!("--driver {driver} --profile {profile}")));
+        under_both(|driver| run_in_forky(&format!("--driver {driver} --profile {profile}")));
     assert_eq!(ours, theirs);
+    let own = Vec::from_iter(ours.iter().filter(|(name, _)| name.starts_with("test_efa")));
     // The oldest generation has no reads and writes.
-    let has_feature = |name: &&str| profile != "efa0" || !name.contains("_srd_rdma_");
-    let own =
-        PASSING_ON_EFA.lines().filter(|name| name.starts_with("test_efa")).filter(has_feature);
-    let missing = Vec::from_iter(own.filter(|&name| !ours.iter().any(|it| it == name)));
-    assert!(missing.is_empty(), "these did not pass: {missing:?}");
+    let lacks = |name: &str| profile == "efa0" && name.contains("_srd_rdma_");
+    let as_expected = own.iter().all(|(name, verdict)| (*verdict == "ok") != lacks(name));
+    assert!(own.len() > 20 && as_expected, "{own:#?}");
 }
 
-fn today_on_roce() {
+fn forky_on_roce() {
     let before = PASSING_ON_ROCE.lines().filter(|line| !line.starts_with('#')).count();
-    let now = passing_today("--device roce");
-    assert!(now.len() >= before, "{before} pass under rdma-core 56, and only these now: {now:?}");
+    let now = run_in_forky("--device roce");
+    assert!(passed(&now) >= before, "{before} pass under rdma-core 56, but now: {now:#?}");
 }
 
 pub(crate) fn plan(plan: &mut Plan) {
@@ -109,9 +111,9 @@ pub(crate) fn plan(plan: &mut Plan) {
 
 pub(crate) fn stress(plan: &mut Plan) {
     for profile in ["efa0", "efa1", "efa2", "efa3"] {
-        plan.test_alone(&format!("stress/pyverbs/forky/{profile}"), move || today_on_efa(profile));
+        plan.test_alone(&format!("stress/pyverbs/forky/{profile}"), move || forky_on_efa(profile));
     }
-    plan.test("stress/pyverbs/forky/roce", today_on_roce);
+    plan.test("stress/pyverbs/forky/roce", forky_on_roce);
     add(plan, "stress/pyverbs/c_driver/", PASSING_ON_EFA, "--driver efa");
     add(plan, "stress/pyverbs/packets/", PASSING_ON_ROCE, "--device roce --link packets");
 }
