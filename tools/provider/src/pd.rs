@@ -5,7 +5,7 @@
 use crate::{
     bindings as c,
     command::Message,
-    error::{EINVAL, ENOMEM, Result, check, check_destroyed, ensure, pointer, status},
+    error::{EINVAL, ENOMEM, EOPNOTSUPP, Result, check, check_destroyed, ensure, pointer, status},
     memory::Purpose,
     object::{Counted, Heap, Held, Object, Users},
 };
@@ -153,7 +153,7 @@ pub(crate) unsafe extern "C" fn alloc_parent(
     pointer(|| {
         // SAFETY: The verbs' contract.
         let (init, pd) = unsafe { (&*init, Pd::of(context, (*init).pd)?) };
-        ensure(init.comp_mask & !(ALLOCATORS | PD_CONTEXT) == 0, EINVAL)?;
+        ensure(init.comp_mask & !(ALLOCATORS | PD_CONTEXT) == 0, EOPNOTSUPP)?;
         // SAFETY: The verbs' contract.
         let td = match unsafe { init.td.as_ref() } {
             Some(td) if td.context != context => return Err(EINVAL),
@@ -211,7 +211,7 @@ pub(crate) unsafe extern "C" fn alloc_td(
 ) -> *mut c::ibv_td {
     pointer(|| {
         // SAFETY: The verbs' contract.
-        ensure(unsafe { (*init).comp_mask } == 0, EINVAL)?;
+        ensure(unsafe { (*init).comp_mask } == 0, EOPNOTSUPP)?;
         let verbs = UnsafeCell::new(c::ibv_td { context });
         Ok(Heap::new(Td { verbs, users: Users::default() })?.into_verbs())
     })

@@ -77,7 +77,8 @@ fn run_in_forky(options: &str) -> BTreeMap<String, String> {
         tools/tests/guest/pyverbs.sh";
     let run = ferry::script(&format!("--suite forky --share . {options}"), script).expect_status(0);
     let all = verdicts(&run.out);
-    let failed = Vec::from_iter(all.iter().filter(|(_, it)| !["ok", "skipped"].contains(&it.as_str())));
+    let failed =
+        Vec::from_iter(all.iter().filter(|(_, it)| !["ok", "skipped"].contains(&it.as_str())));
     assert!(failed.is_empty() && all.len() >= TESTS, "{run}\n{failed:?}");
     println!("{options}: {} of {} pass, and the others skip", passed(&all), all.len());
     all

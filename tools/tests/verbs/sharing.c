@@ -147,6 +147,10 @@ TEST(parent_domain)
 
 	OPEN_PAIR();
 	init.pd = far->pd;
+	/* What a later release asks for is unsupported, and not invalid. */
+	init.comp_mask = 1 << 30;
+	EQUAL(ERRNO(ibv_alloc_parent_domain(far->context, &init)), EOPNOTSUPP);
+	init.comp_mask = 0;
 	init.td = MADE(ibv_alloc_td(far->context, &(struct ibv_td_init_attr){}));
 	far->pd = MADE(ibv_alloc_parent_domain(far->context, &init));
 	EQUAL(ibv_destroy_qp(far->qp), 0);
