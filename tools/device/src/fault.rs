@@ -60,6 +60,8 @@ pub(crate) enum Site {
 pub struct Fault {
     pub(crate) kind: Kind,
     pub(crate) guest: Option<usize>,
+    /// Which of a guest's NICs; `None` is all.
+    pub(crate) unit: Option<usize>,
     pub(crate) peer: usize,
     pub(crate) delay: Duration,
     pub(crate) outcome: Outcome,
@@ -81,6 +83,11 @@ impl Fault {
     pub fn needs_packets(&self) -> bool {
         use Kind::*;
         matches!(self.kind, PacketLoss | PacketDuplicate | PacketReorder | PacketCorrupt)
+    }
+
+    /// Refuses a fault that names a NIC which guests with so many do not have.
+    pub fn check_nics(self, nics: usize) -> Result<Self, FaultError> {
+        self.unit.filter(|&unit| unit >= nics).map_or(Ok(self), |unit| Err(FaultError::Nic(unit)))
     }
 
     fn strikes_at(&self, site: Site) -> bool {
@@ -194,6 +201,12 @@ impl Faults {
 
     pub(crate) fn strike_now(&mut self, fault: &Fault) -> Strike {
         Strike::new(fault, self.stream_for(fault))
+    }
+
+    /// Drops the faults that wait, and draws for later ones as a new NIC with `seed` would.
+    pub(crate) fn reseed(&mut self, seed: Seed) {
+        self.injected.values_mut().for_each(|count| *count = 0);
+        (self.seed, self.armed, self.due) = (seed.branch(0), Vec::new(), Vec::new());
     }
 
     pub(crate) fn disarm(&mut self) {

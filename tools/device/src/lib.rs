@@ -37,4 +37,5 @@ pub use link::{Interface, Switch};
 pub use memory::{DmaFault, GuestMemory};
 pub use network::Network;
 pub use nic::{Clock, InterruptLine};
-pub use roce::mac_address;
+pub use roce::{mac_address, mac_address_of};
+pub use trace::NicName;

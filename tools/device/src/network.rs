@@ -2,6 +2,8 @@
 
 //! The model as its owner sees it.
 
+mod explanation;
+
 use crate::{
     bar::Region,
     config::{Config, Model},
@@ -12,7 +14,7 @@ use crate::{
     nic::{self, Clock, Device, InterruptLine, Nic},
     random::Seed,
     roce::{Roce, Wire},
-    trace::Trace,
+    trace::{NicName, Trace},
 };
 use parking_lot::{MappedMutexGuard, MutexGuard};
 use std::{
@@ -39,6 +41,8 @@ enum Nics {
 pub struct Network {
     clock: Clock,
     nics: Nics,
+    /// How many NICs in a row are one guest's.
+    per_guest: usize,
     topology: Topology,
     ethernet: Option<Ethernet>,
     /// A fault has been armed that a request sets off.
@@ -62,18 +66,32 @@ impl Network {
         };
         // One more for an uplink.
         let topology = Topology::new(count + 1);
-        Self { clock, nics, topology, ethernet: None, has_deferred_faults: false.into() }
+        Self {
+            clock,
+            nics,
+            per_guest: 1,
+            topology,
+            ethernet: None,
+            has_deferred_faults: false.into(),
+        }
+    }
+
+    /// Gives each guest `per_guest` NICs in a row. The first guest has the number `first`.
+    pub fn with_guests(self, first: usize, per_guest: usize) -> Self {
+        for nic in 0..self.nics() {
+            let unit = (per_guest > 1).then_some(nic % per_guest);
+            self.lock(nic).nic_mut().host.name = NicName { guest: first + nic / per_guest, unit };
+        }
+        Self { per_guest, ..self }
     }
 
     /// Puts RoCE NICs on the packet link. Each shares a port of `switch`, from 0 on, with its guest's
     /// network interface; one more port may be an uplink. The first guest has the number `first`.
     pub fn with_switch(mut self, switch: Switch, first: usize) -> Self {
+        let per_guest = self.per_guest;
+        self = self.with_guests(first, per_guest);
         let Nics::Roce(all) = &mut self.nics else { panic!("only RoCE has packets") };
-        for (endpoint, guest) in all.iter_mut().zip(first..) {
-            let device = endpoint.device.get_mut();
-            device.nic_mut().host.guest = guest;
-            device.use_wire();
-        }
+        all.iter_mut().for_each(|endpoint| endpoint.device.get_mut().use_wire());
         Self { ethernet: Some(Ethernet::new(switch, all.len())), ..self }
     }
 
@@ -189,7 +207,11 @@ impl Network {
     /// Makes a fault happen, or sets it to wait for its occasion.
     pub fn inject(&self, fault: &Fault) {
         self.ethernet.iter().filter(|_| fault.needs_packets()).for_each(Ethernet::expect_faults);
-        for nic in (0..self.nics()).filter(|&nic| fault.guest.is_none_or(|guest| guest == nic)) {
+        let is_hit = |nic: &usize| {
+            fault.guest.is_none_or(|guest| guest == nic / self.per_guest)
+                && fault.unit.is_none_or(|unit| unit == nic % self.per_guest)
+        };
+        for nic in (0..self.nics()).filter(is_hit) {
             if fault.is_immediate() {
                 let strike = self.lock(nic).nic_mut().faults.strike_now(fault);
                 self.apply(nic, strike);
@@ -198,6 +220,22 @@ impl Network {
                 self.lock(nic).nic_mut().faults.arm(fault.clone());
             }
         }
+    }
+
+    /// Ends all faults, and from now on decides orders and chances as a new network with `seed` would.
+    pub fn reseed(&self, seed: u64) {
+        for nic in 0..self.nics() {
+            let (mut device, seed) = (self.lock(nic), Seed(seed).branch(nic as u64));
+            self.topology.bring_up(nic);
+            device.set_link(true);
+            device.nic_mut().faults.reseed(seed);
+            device.reseed(seed);
+        }
+    }
+
+    /// What a NIC is called.
+    pub fn name(&self, nic: usize) -> NicName {
+        self.lock(nic).nic().host.name
     }
 
     /// Carries out a fault that happens to a NIC as a whole.
@@ -213,8 +251,9 @@ impl Network {
                 self.topology.bring_up(nic);
                 device.set_link(true);
             }
-            Kind::Unreachable if strike.peer != nic => {
-                self.topology.set_cut(nic, strike.peer, true)
+            Kind::Unreachable if strike.peer != nic / self.per_guest => {
+                let peers = (strike.peer * self.per_guest..).take(self.per_guest);
+                peers.for_each(|peer| self.topology.set_cut(nic, peer, true))
             }
             Kind::Fatal => device.nic_mut().fail(),
             Kind::Warning => device.nic_mut().warn(),

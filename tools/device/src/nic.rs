@@ -16,6 +16,7 @@ mod registers;
 mod ring;
 mod scheduler;
 mod use_counts;
+mod wait;
 
 pub(crate) use admin::Exchange;
 pub(crate) use counters::{Counter, Frames};
@@ -27,6 +28,7 @@ pub(crate) use mr::{Mrs, RegionId};
 pub(crate) use ring::Ring;
 pub(crate) use scheduler::{Scheduler, Ticket};
 pub(crate) use use_counts::UseCounts;
+pub(crate) use wait::{Peer, Wait};
 
 use crate::{
     bar::Region,

@@ -24,5 +24,5 @@ mod wire;
 mod work;
 
 pub(crate) use device::Roce;
-pub use port::mac_address;
+pub use port::{mac_address, mac_address_of};
 pub(crate) use wire::Wire;

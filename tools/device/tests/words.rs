@@ -49,7 +49,7 @@ fn a_bad_fault_is_named() {
     for (fault, message) in [
         ("fire", "there is no fault 'fire'"),
         ("rnr,twice", "'twice' is not of the form KEY=VALUE"),
-        ("fatal,count=2", "the fault fatal takes no 'count'; it takes guest, nth"),
+        ("fatal,count=2", "the fault fatal takes no 'count'; it takes guest, nic, nth"),
         ("rnr,nth=0", "'0' is no value for nth"),
         ("rnr,percent=NaN", "'NaN' is no value for percent"),
         ("request-fail,err=16", "'16' is no value for err"),

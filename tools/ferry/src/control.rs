@@ -4,13 +4,16 @@
 
 use crate::{
     cli::{Action, CtlOptions},
-    guest, run_dir, wire,
+    guest, run_dir,
+    stdio::Stream,
+    wire,
 };
 use anyhow::{Context, Result, anyhow, bail};
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use std::{
+    collections::BTreeMap,
     fs::File,
-    io::BufReader,
+    io::{self, BufRead, BufReader, Read, Write},
     os::{fd::OwnedFd, unix::net::UnixStream},
     path::Path,
 };
@@ -18,8 +21,24 @@ use std::{
 #[derive(Serialize, Deserialize)]
 pub(crate) enum Question {
     User(Action),
-    /// A line for each NIC that has reached for memory that was not mapped.
-    DmaFaults,
+    /// A command is about to start. If it is not the first, it has a seed of its own.
+    Prepare {
+        seed: Option<u64>,
+        faults: Vec<String>,
+    },
+    /// Asks for an [`Inspection`], as JSON.
+    Inspect,
+}
+
+/// What the device has to say of a command that has ended, or should have.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Inspection {
+    /// Each NIC that has reached for memory that was not mapped, and how.
+    pub(crate) dma_faults: Vec<(String, String)>,
+    /// The failures since the last inspection, and what QPs are waiting for.
+    pub(crate) explanation: Vec<String>,
+    /// By NIC, and by name.
+    pub(crate) counters: BTreeMap<String, BTreeMap<String, u64>>,
 }
 
 /// A question or its answer. A guest's programs share one channel, so each picks an id.
@@ -30,6 +49,28 @@ pub(crate) struct Tagged<T> {
 }
 
 pub(crate) type Answer = Result<String, String>;
+
+const LONGEST_MESSAGE: u64 = 64 << 20;
+
+/// Writes a message. A zero byte ends each, so a reader that starts in mid-stream finds the next.
+pub(crate) fn send(mut channel: impl Write, message: &impl Serialize) -> io::Result<()> {
+    channel.write_all(&postcard::to_stdvec_cobs(message).map_err(io::Error::other)?)
+}
+
+/// Reads a message, skipping what is none. `None` at the channel's end.
+pub(crate) fn receive<T: DeserializeOwned>(channel: &mut impl BufRead) -> Option<T> {
+    loop {
+        let mut frame = Vec::new();
+        channel
+            .take(LONGEST_MESSAGE)
+            .read_until(0, &mut frame)
+            .ok()
+            .filter(|&length| length > 0)?;
+        if let Ok(message) = postcard::from_bytes_cobs(&mut frame) {
+            return Some(message);
+        }
+    }
+}
 
 pub(crate) fn connect(socket: &Path) -> Result<File> {
     let stream = UnixStream::connect(socket)
@@ -46,14 +87,18 @@ pub(crate) fn ask(channel: &File, question: Question) -> Result<String> {
     if state[0].revents().contains(rustix::event::PollFlags::HUP) {
         bail!(GONE);
     }
-    wire::send(channel, &Tagged { id, body: question }).context(GONE)?;
+    send(channel, &Tagged { id, body: question }).context(GONE)?;
     let mut reader = BufReader::new(channel);
     loop {
-        let answer: Tagged<Answer> = wire::receive(&mut reader).context(GONE)?;
+        let answer: Tagged<Answer> = receive(&mut reader).context(GONE)?;
         if answer.id == id {
             return answer.body.map_err(|why| anyhow!(why));
         }
     }
+}
+
+pub(crate) fn inspect(socket: &Path) -> Result<Inspection> {
+    Ok(serde_json::from_str(&ask(&connect(socket)?, Question::Inspect)?)?)
 }
 
 fn find_device() -> Result<File> {
@@ -76,7 +121,7 @@ fn find_device() -> Result<File> {
 pub(crate) fn ctl(options: CtlOptions) -> Result<()> {
     let channel = options.socket.map_or_else(find_device, |socket| connect(&socket))?;
     let text = ask(&channel, Question::User(options.action))?;
-    match wire::Stream::Out.write(text.as_bytes()) {
+    match Stream::Out.write(text.as_bytes()) {
         Err(why) if why.kind() != std::io::ErrorKind::BrokenPipe => Err(why.into()),
         _ => Ok(()),
     }

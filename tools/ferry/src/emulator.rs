@@ -2,19 +2,22 @@
 
 //! `ferry device`: the process that runs the model for every NIC of a network.
 
+mod backlog;
 mod control;
 mod engine;
+mod sharing;
 mod vfio;
 
 use crate::{
     cli::DeviceOptions,
-    ethernet,
+    ethernet, pci,
     run_dir::{self, RunDir},
-    wire::Stream,
+    stdio::{self, Blocking, Stream},
 };
 use anyhow::{Context, Result};
 use engine::Engine;
-use ferry_device::{InterruptLine, Network};
+use ferry_device::{InterruptLine, Model, Network};
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use signal_hook::{consts::TERM_SIGNALS, iterator::Signals};
 use std::{
     fs::File,
@@ -27,7 +30,7 @@ use std::{
 
 /// The trace's file, which says so the first time that it cannot be written.
 struct TraceFile {
-    file: File,
+    file: Blocking<File>,
     failed: bool,
 }
 
@@ -45,36 +48,27 @@ impl Write for TraceFile {
     }
 }
 
-/// QEMU's `-device` for the NIC that is served at `socket`, on `bus`.
-pub(crate) fn qemu_device(socket: &Path, bus: Option<&str>) -> String {
-    // A device that is late breaks the connection for good, and a busy host can make it late.
-    let socket = socket.display();
-    let bus = bus.map_or(String::new(), |bus| format!(r#""bus":"{bus}","#));
-    format!(
-        r#"{{"driver":"vfio-user-pci",{bus}"x-msg-timeout":60000,"socket":{{"type":"unix","path":"{socket}"}}}}"#
-    )
-}
-
 /// Starts the threads that serve the sockets in `dir`. Returns the Ethernet's MTU, if it has one.
 fn start(options: &DeviceOptions, seed: u64, dir: &Path) -> Result<Option<usize>> {
     let cluster = &options.cluster;
     let (config, faults) = options.model.parse(cluster).map_err(anyhow::Error::msg)?;
     // A guest with rxe has a NIC too, for the faults of its packets. It is never served.
-    let vectors: Vec<_> = (0..cluster.count()).map(|_| vfio::Vectors::new(&config)).collect();
+    let vectors: Vec<_> = (0..cluster.all_nics()).map(|_| vfio::Vectors::new(&config)).collect();
     let lines = vectors
         .iter()
         .cloned()
         .map(|vectors| -> InterruptLine { Box::new(move |vector| vectors.raise(vector)) });
     let epoch = Instant::now();
     let mut network =
-        Network::new(&config, seed, Arc::new(move || epoch.elapsed()), lines.collect());
+        Network::new(&config, seed, Arc::new(move || epoch.elapsed()), lines.collect())
+            .with_guests(cluster.number(0), cluster.nics);
     let mut ports = None;
     if cluster.has_packets(&faults) {
         let (switch, its_ports) = ethernet::open(cluster, dir)?;
         (network, ports) = (network.with_switch(switch, cluster.number(0)), Some(its_ports));
     }
     if let Some(path) = &options.model.trace {
-        let file = File::create(path)
+        let file = stdio::create(path)
             .with_context(|| format!("--trace: cannot write {}", path.display()))?;
         network.set_trace(Box::new(LineWriter::new(TraceFile { file, failed: false })));
     }
@@ -83,7 +77,7 @@ fn start(options: &DeviceOptions, seed: u64, dir: &Path) -> Result<Option<usize>
     let engine = Arc::new(Engine::new(network));
     // How many CPUs a user's own guests have is not known.
     let polls = options.model.polls(2 * cluster.count());
-    let is_served = |nic: usize| cluster.device(nic).is_emulated();
+    let is_served = |nic: usize| cluster.device(nic / cluster.nics).is_emulated();
     for (nic, vectors) in vectors.into_iter().enumerate().filter(|(nic, _)| is_served(*nic)) {
         vfio::serve(
             &dir.join(run_dir::nic_socket(nic)),
@@ -94,8 +88,13 @@ fn start(options: &DeviceOptions, seed: u64, dir: &Path) -> Result<Option<usize>
             polls,
         )?;
     }
-    let served = (0..cluster.count()).filter(|&nic| is_served(nic)).collect();
-    let server = control::Server { engine: engine.clone(), guests: cluster.numbers(), served };
+    let served = (0..cluster.all_nics()).filter(|&nic| is_served(nic)).collect();
+    let server = control::Server {
+        engine: engine.clone(),
+        guests: cluster.numbers(),
+        per_guest: cluster.nics,
+        served,
+    };
     server.serve(&dir.join(run_dir::CONTROL_SOCKET))?;
     let mtu = ports.as_ref().map(|ports| ports.mtu);
     if let Some(ports) = ports {
@@ -115,28 +114,37 @@ pub(crate) fn serve(options: &DeviceOptions) -> Result<()> {
     }));
 
     let seed = options.model.seed.unwrap_or_else(|| fastrand::u32(..).into());
+    // Each NIC takes a descriptor for each of its interrupts.
+    let most = getrlimit(Resource::Nofile).maximum;
+    setrlimit(Resource::Nofile, Rlimit { current: most, maximum: most })?;
     if let Some(dir) = &options.run_dir {
+        // Standard input is a socket to the run. It is watched at once, since a start can block.
+        let watcher = thread::spawn(|| {
+            let _ = io::copy(&mut io::stdin(), &mut io::sink());
+            std::process::exit(0)
+        });
         let mtu = start(options, seed, dir)?.map_or(String::new(), |mtu| mtu.to_string());
-        Stream::Out.write(format!("{mtu}\n").as_bytes())?;
-        io::copy(&mut io::stdin(), &mut io::sink())?;
+        writeln!(File::from(rustix::stdio::stdin().try_clone_to_owned()?), "{mtu}")?;
+        let _ = watcher.join();
         return Ok(());
     }
 
     let mut signals = Signals::new(TERM_SIGNALS)?;
     let dir = RunDir::new()?;
-    let (mtu, cluster) = (start(options, seed, dir.path())?, &options.cluster);
-    for nic in 0..cluster.count() {
+    let (mut mtu, cluster) = (start(options, seed, dir.path())?, &options.cluster);
+    // A RoCE port comes up only beside the interface that has its address, on any link.
+    if mtu.is_none() && cluster.model() == Some(Model::Roce) {
+        mtu = Some(ethernet::start(cluster, dir.path())?);
+    }
+    for index in 0..cluster.count() {
         let mut line = String::from(
             "-machine q35,memory-backend=ram -object memory-backend-memfd,id=ram,size=1G,share=on",
         );
-        if cluster.device(nic).is_emulated() {
-            let device = qemu_device(&dir.path().join(run_dir::nic_socket(nic)), None);
-            line += &format!(" -device '{device}'");
-        }
-        if let Some(mtu) = mtu {
-            let socket = dir.path().join(run_dir::ethernet_socket(nic));
-            let [backend, interface] = ethernet::qemu_interface(&socket, cluster.number(nic), mtu);
-            line += &format!(" -netdev {backend} -device {interface}");
+        let interfaces = mtu.map(|mtu| pci::interfaces(cluster, index, dir.path(), mtu));
+        let nics = pci::nics(cluster, index, dir.path(), false);
+        for (option, value) in nics.into_iter().chain(interfaces.unwrap_or_default()) {
+            let quote = if value.contains('"') { "'" } else { "" };
+            line += &format!(" {option} {quote}{value}{quote}");
         }
         Stream::Out.write(format!("{line}\n").as_bytes())?;
     }

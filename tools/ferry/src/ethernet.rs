@@ -11,7 +11,7 @@ mod tap;
 use crate::{cli::ClusterOptions, run_dir};
 use anyhow::{Context, Result};
 use capture::Capture;
-use ferry_device::{Interface, Switch, mac_address};
+use ferry_device::{Interface, Switch};
 use socket::Socket;
 use std::{path::Path, sync::Arc};
 use tap::Tap;
@@ -28,7 +28,7 @@ pub(crate) struct Ports {
     pub(crate) mtu: usize,
 }
 
-/// Makes a port in `dir` for each guest, and after those one for the tap.
+/// Makes a port in `dir` for each of the guests' interfaces, and after those one for the tap.
 pub(crate) fn open(cluster: &ClusterOptions, dir: &Path) -> Result<(Switch, Ports)> {
     let tap =
         cluster.tap.as_deref().map(|name| Tap::open(name).with_context(|| format!("--tap {name}")));
@@ -37,8 +37,8 @@ pub(crate) fn open(cluster: &ClusterOptions, dir: &Path) -> Result<(Switch, Port
         Capture::create(path).with_context(|| format!("--pcap: cannot write {}", path.display()))
     });
     let monitor = capture.transpose()?.map(|capture| Box::new(capture) as _);
-    let sockets =
-        (0..cluster.count()).map(|index| Socket::bind(&dir.join(run_dir::ethernet_socket(index))));
+    let sockets = (0..cluster.count() * cluster.interfaces())
+        .map(|index| Socket::bind(&dir.join(run_dir::ethernet_socket(index))));
     let sockets: Vec<Socket> = sockets.collect::<Result<_, _>>()?;
     let mut interfaces: Vec<Box<dyn Interface>> = sockets.iter().map(Socket::interface).collect();
     interfaces.extend(tap.clone().map(|tap| Box::new(tap) as _));
@@ -66,13 +66,4 @@ pub(crate) fn start(cluster: &ClusterOptions, dir: &Path) -> Result<usize> {
     let mtu = ports.mtu;
     ports.serve(move |port, frames| frames.iter().for_each(|frame| switch.forward(port, frame)));
     Ok(mtu)
-}
-
-/// QEMU's `-netdev` and `-device` for the interface of the guest that has this `number`.
-pub(crate) fn qemu_interface(socket: &Path, number: usize, mtu: usize) -> [String; 2] {
-    let mac = mac_address(number).map(|byte| format!("{byte:02x}")).join(":");
-    [
-        format!("stream,id=net,addr.type=unix,addr.path={}", socket.display()),
-        format!("virtio-net-pci,netdev=net,mac={mac},host_mtu={mtu},romfile="),
-    ]
 }

@@ -2,6 +2,7 @@
 
 //! `ferry` inside a guest: its init, and the agent that does the host's bidding.
 
+mod barrier;
 mod cpus;
 mod early;
 mod job;
@@ -10,23 +11,31 @@ mod mounts;
 mod mpi;
 mod netlink;
 mod owners;
+mod ports;
+mod processes;
 mod provider;
 mod rsh;
 mod setup;
 
-pub(crate) use rsh::rsh;
+pub(crate) use barrier::barrier;
+pub(crate) use rsh::{rsh, wait_for_port};
 
-use crate::wire::{self, FromGuest, ToGuest};
+use crate::{
+    channel,
+    wire::{self, FromGuest, ToGuest},
+};
 use anyhow::{Context, Result, bail};
+use job::Job;
 use parking_lot::Mutex;
 use rustix::process::{WaitOptions, wait};
 use std::{
+    collections::HashMap,
     fs::{self, File},
     io::{self, BufReader},
     os::unix::process::CommandExt,
     path::Path,
     process::Command,
-    sync::Arc,
+    sync::{Arc, atomic::Ordering},
     thread,
     time::{Duration, Instant},
 };
@@ -86,26 +95,59 @@ pub(crate) fn agent() -> Result<u8> {
     let port = retry(io::ErrorKind::NotFound, || open_port(wire::AGENT_PORT))?;
     let mut reader = BufReader::new(port.try_clone()?);
     let port = Mutex::new(port);
-    let reply: job::Reply = Arc::new(move |message| drop(wire::send(&*port.lock(), &message)));
+    let reply = Arc::new(move |message| drop(channel::send(&*port.lock(), &message)));
 
     reply(FromGuest::Hello);
-    let Some(ToGuest::Boot(boot)) = wire::receive(&mut reader) else { bail!("the host is gone") };
-    let context = match setup::set_up(&boot) {
-        Ok(context) => Arc::new(context),
-        Err(why) => {
-            reply(FromGuest::Failed(format!("{why:#}")));
-            loop {
-                thread::park();
-            }
-        }
+    let Some(ToGuest::Boot(boot)) = channel::receive(&mut reader) else {
+        bail!("the host is gone")
     };
-    rsh::listen(context.clone())?;
-    reply(FromGuest::Ready);
-    job::serve(&mut reader, &reply, &context);
-    rustix::fs::sync();
-    fs::write("/dev/kmsg", format!("<0>{}\n", wire::LOG_END))
-        .context("cannot write to the kernel's log")?;
+    if let Err(why) = setup::set_up(&boot).and_then(|context| serve(reader, reply.clone(), context))
+    {
+        reply(FromGuest::Failed(format!("{why:#}")));
+    }
     loop {
         thread::park();
     }
+}
+
+/// Follows the host's orders. Nothing here waits for a command, so that the next order is heard.
+fn serve(
+    mut orders: impl io::Read,
+    reply: job::Reply<FromGuest>,
+    context: job::Context,
+) -> Result<()> {
+    let context = Arc::new(context);
+    rsh::listen(context.clone())?;
+    let callers = barrier::listen(reply.clone())?;
+    reply(FromGuest::Ready);
+    let mut jobs: HashMap<u64, Job> = HashMap::new();
+    while let Some(order) = channel::receive(&mut orders) {
+        let reply = reply.clone();
+        match order {
+            ToGuest::Job(id, message) => {
+                let is_last = matches!(message, wire::ToJob::HangUp);
+                let reply = Arc::new(move |message| reply(FromGuest::Job(id, message)));
+                jobs.entry(id).or_insert_with(|| Job::new(reply)).handle(message, &context);
+                if is_last {
+                    jobs.remove(&id);
+                }
+            }
+            ToGuest::Release(id, result) => callers.release(id, &result),
+            ToGuest::Settle => {
+                rustix::fs::sync();
+                // Opened anew, because the kernel limits the rate of each open file.
+                fs::write("/dev/kmsg", format!("<0>{}\n", wire::LOG_END))
+                    .context("cannot write to the kernel's log")?;
+            }
+            ToGuest::Clean => {
+                processes::kill_all()?;
+                jobs.clear();
+                context.has_failed.store(false, Ordering::Relaxed);
+                reply(FromGuest::Ready);
+            }
+            ToGuest::ListProcesses => reply(FromGuest::Processes(processes::list())),
+            ToGuest::Boot(_) => {}
+        }
+    }
+    Ok(())
 }

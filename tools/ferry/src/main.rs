@@ -5,23 +5,29 @@
 /// Ferry's own words, which go to standard error. They are lost quietly if that is closed.
 macro_rules! say {
     ($($words:tt)*) => {
-        drop($crate::wire::Stream::Err.write(format!("ferry: {}\n", format_args!($($words)*)).as_bytes()))
+        drop($crate::stdio::Stream::Err.write(format!("ferry: {}\n", format_args!($($words)*)).as_bytes()))
     };
 }
 
+mod channel;
 mod cli;
+mod client;
 mod control;
 mod cpu;
 mod emulator;
 mod ethernet;
 mod guest;
 mod manual;
+mod pci;
 mod run;
 mod run_dir;
+mod stdio;
+mod terminal;
+mod up;
 mod wire;
 mod workbench;
 
-use cli::Command;
+use cli::{Command, RunOptions, UpOptions};
 use std::process::ExitCode;
 
 /// The status when the command line is wrong.
@@ -31,7 +37,16 @@ const FAILED: u8 = 125;
 
 fn dispatch(command: Command) -> anyhow::Result<u8> {
     match command {
-        Command::Run(options) => run::run(&options),
+        Command::Run(RunOptions { guests, .. }) | Command::Up(UpOptions { guests, .. })
+            if guests.cpu.as_deref() == Some("help") =>
+        {
+            run::list_cpus()
+        }
+        Command::Run(options) => run::run(Box::leak(Box::new(options))),
+        Command::Up(options) if options.serve => run::serve(Box::leak(Box::new(options))),
+        Command::Up(options) => up::up(&options),
+        Command::On(options) => up::on(options),
+        Command::Down(options) => up::down(&options),
         Command::Device(options) => emulator::serve(&options).map(|()| 0),
         Command::Ctl(options) => control::ctl(options).map(|()| 0),
         Command::Exec(options) => workbench::exec::exec(&options),
@@ -44,6 +59,8 @@ fn dispatch(command: Command) -> anyhow::Result<u8> {
         Command::Init => guest::init(),
         Command::Agent => guest::agent(),
         Command::Rsh { host, command } => guest::rsh(&host, &command),
+        Command::Barrier => guest::barrier(),
+        Command::Wait { place, command } => guest::wait_for_port(&place, &command),
     }
 }
 

@@ -1,303 +1,172 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! `ferry run`: boots the guests, runs the command in them, and judges the result.
+//! `ferry run`, and the process of `ferry up`: makes what the guests need, has them supervised, and
+//! says what has come of it.
 
+mod cluster;
+mod commands;
 mod console;
 mod device;
+mod group;
+mod guest;
 mod initramfs;
+mod input;
 mod kernel_arguments;
+mod outcome;
 mod output;
+mod printer;
 mod qemu;
-mod terminal;
+mod report;
+mod sessions;
+mod supervisor;
 
 use crate::{
     FAILED,
-    cli::RunOptions,
-    ethernet,
+    cli::{Accel, GuestOptions, RunOptions, UpOptions},
+    cpu, ethernet,
     run_dir::RunDir,
-    wire::{self, FromGuest, ToGuest},
+    stdio::Stream,
     workbench::{GuestKernel, Workbench, gdb},
 };
 use anyhow::Result;
+use cluster::{Cluster, Work};
+use commands::Commands;
 use device::DeviceProcess;
 use ferry_device::Model;
-use qemu::{Guest, Machine};
-use signal_hook::{consts::*, iterator::Signals};
-use std::{
-    ffi::OsString,
-    io::IsTerminal,
-    sync::mpsc::{self, Receiver, RecvTimeoutError, SyncSender},
-    thread,
-    time::{Duration, Instant},
-};
+use input::{EarlyExit, Queue};
+use outcome::{Abort, Outcome};
+use printer::Printer;
+use qemu::{Machine, Parts};
+use report::{Reports, Results};
+use sessions::Sessions;
+use std::time::Duration;
+use supervisor::Plan;
 
-/// As `timeout` has it.
-const TIMED_OUT: u8 = 124;
-/// For a command whose guest powered off or rebooted under it.
-const WENT_DOWN: u8 = 255;
-const REPORTED: &str = "its kernel reported a fault";
-const BOOT_TIMEOUT: Duration = Duration::from_secs(600);
-/// How often a guest is booted in all, if it keeps dying before its init has run.
-const BOOTS: usize = 3;
-/// How long a kernel gets to finish a report, or to write the end of its log.
-const REPORT_TIME: Duration = Duration::from_secs(2);
-const FINISH_TIMEOUT: Duration = Duration::from_secs(60);
-/// Events that may wait. Beyond that a guest that prints waits for the reader of the output.
-const BACKLOG: usize = 64;
+/// For the reader of Ferry's last words, after a signal or the timeout.
+const LAST_WORDS_TIME: Duration = Duration::from_secs(1);
 
-enum Event {
-    Message(usize, FromGuest),
-    /// A guest's kernel has begun a warning, an oops or a sanitizer's report.
-    Report(usize),
-    /// A guest's kernel log has reached its last line.
-    LogEnd(usize),
-    /// A guest's driver has stopped or restarted its device, in these words.
-    Device(usize, String),
-    /// A guest's QEMU has ended.
-    Down(usize),
-    Signal(i32),
-}
-
-/// Why a run ends early.
-enum Abort {
-    /// With the guest whose kernel log explains it.
-    Guest(usize, String),
-    Timeout(&'static str),
-    Signal(i32),
-    Host(anyhow::Error),
-}
-
-struct Run<'a> {
-    options: &'a RunOptions,
-    machine: Machine<'a>,
-    events: Receiver<Event>,
-    sender: SyncSender<Event>,
-    guests: Vec<Guest>,
-    /// For each guest whose init has not spoken yet, how often it has been booted.
-    boots: Vec<Option<usize>>,
-    device: Option<DeviceProcess>,
-    output: output::Output,
-    deadline: Option<Instant>,
-    /// The first status other than 0.
-    status: u8,
-}
-
-impl Run<'_> {
-    /// Handles events until `done` has picked one for each guest that `waiting` holds.
-    fn wait(
-        &mut self,
-        mut waiting: Vec<usize>,
-        limit: Option<(Duration, &'static str)>,
-        mut done: impl FnMut(&mut Self, Event) -> Result<Option<usize>, Abort>,
-    ) -> Result<(), Abort> {
-        let whole_run = self.deadline.map(|deadline| (deadline, "the run reached its --timeout"));
-        let deadline = limit
-            .map(|(time, why)| (Instant::now() + time, why))
-            .into_iter()
-            .chain(whole_run)
-            .min();
-        while !waiting.is_empty() {
-            let left = deadline
-                .map_or(Duration::MAX, |(at, _)| at.saturating_duration_since(Instant::now()));
-            let event = if left.is_zero() {
-                Err(RecvTimeoutError::Timeout)
-            } else {
-                self.events.recv_timeout(left)
-            };
-            match event.map_err(|_| Abort::Timeout(deadline.map_or("", |(_, why)| why)))? {
-                Event::Signal(SIGWINCH) => {
-                    if let Some(terminal) = terminal::describe() {
-                        self.guests[0].tell(ToGuest::Resize(terminal));
-                    }
-                }
-                Event::Signal(signal) => return Err(Abort::Signal(signal)),
-                Event::Device(rank, news) => {
-                    say!("{}'s driver says: {news}", self.guests[rank].name)
-                }
-                // What comes of it is known once the guest has spoken, or died.
-                Event::Report(rank) if self.boots[rank].is_some() => {}
-                Event::Down(rank) if self.boots[rank].is_some() => self.boot_again(rank)?,
-                Event::Report(rank) => {
-                    thread::sleep(REPORT_TIME);
-                    return Err(Abort::Guest(rank, REPORTED.into()));
-                }
-                Event::Message(rank, FromGuest::Failed(why)) => {
-                    return Err(Abort::Guest(rank, why));
-                }
-                Event::Message(rank, FromGuest::Output(stream, bytes)) => {
-                    self.output.add(rank, stream, &bytes)?
-                }
-                event => {
-                    if let Event::Down(rank) = event {
-                        self.guests[rank].note_down()?;
-                    }
-                    let finished = done(self, event)?;
-                    waiting.retain(|&rank| Some(rank) != finished);
-                }
-            }
-        }
-        Ok(())
-    }
-
-    fn boot_again(&mut self, rank: usize) -> Result<(), Abort> {
-        let boots = self.boots[rank].unwrap_or(BOOTS);
-        let Some(cause) = self.guests[rank].cause_of_death() else {
-            return Err(Abort::Guest(rank, "QEMU could not run it".into()));
-        };
-        if boots == BOOTS {
-            return Err(Abort::Guest(rank, format!("it died {BOOTS} times before its init ran")));
-        }
-        say!("{} died before its init ran ({cause}); booting it again", self.guests[rank].name);
-        self.boots[rank] = Some(boots + 1);
-        self.guests[rank] = self.machine.start(rank, &self.sender).map_err(Abort::Host)?;
-        Ok(())
-    }
-
-    fn boot(&mut self) -> Result<(), Abort> {
-        let limit = Some((BOOT_TIMEOUT, "the guests did not boot"));
-        self.wait((0..self.guests.len()).collect(), limit, |run, event| match event {
-            Event::Message(rank, FromGuest::Hello) => {
-                run.boots[rank] = None;
-                if run.guests[rank].has_reported() {
-                    return Err(Abort::Guest(rank, REPORTED.into()));
-                }
-                run.guests[rank].tell(run.machine.boot_message(rank));
-                Ok(None)
-            }
-            Event::Message(rank, FromGuest::Ready) => Ok(Some(rank)),
-            Event::Down(rank) => {
-                Err(Abort::Guest(rank, "it went down while the guests were booting".into()))
-            }
-            _ => Ok(None),
-        })
-    }
-
-    fn execute(&mut self) -> Result<(), Abort> {
-        self.device
-            .iter()
-            .try_for_each(DeviceProcess::inject_immediate_faults)
-            .map_err(Abort::Host)?;
-        let shell = self.options.command.is_empty();
-        let (command, ranks) = match shell {
-            true => (["sh", "-c", wire::SHELL].map(OsString::from).into(), 1),
-            false => (self.options.command.clone(), self.guests.len()),
-        };
-        let terminal = terminal::describe().filter(|_| shell);
-        let _raw = terminal.as_ref().map(|_| terminal::Raw::enter());
-        // Reading a terminal would stop a run that is in the background.
-        let has_input = terminal.is_some() || !std::io::stdin().is_terminal();
-        self.output = output::Output::new(ranks);
-        for (rank, guest) in self.guests.iter().enumerate().take(ranks) {
-            guest.tell(ToGuest::Start { command: command.clone(), terminal: terminal.clone() });
-            if rank == 0 && has_input {
-                let channel = guest.channel();
-                thread::spawn(move || {
-                    wire::forward_input(|input| channel.send(input).map_err(std::io::Error::other))
-                });
-            } else {
-                guest.tell(ToGuest::Input(Vec::new()));
-            }
-        }
-
-        let mut running: Vec<usize> = (0..ranks).collect();
-        self.wait(running.clone(), None, |run, event| {
-            let (rank, status) = match event {
-                Event::Message(rank, FromGuest::Exit(status)) => (rank, status),
-                Event::Down(rank) if running.contains(&rank) => {
-                    say!("{} went down before the command ended", run.guests[rank].name);
-                    (rank, WENT_DOWN)
-                }
-                _ => return Ok(None),
-            };
-            running.retain(|&other| other != rank);
-            run.status = if run.status == 0 { status } else { run.status };
-            Ok(Some(rank))
-        })
-    }
-
-    /// Makes sure that nothing which a kernel or the device has to report goes unseen.
-    fn finish(&mut self) -> Result<(), Abort> {
-        let up: Vec<usize> =
-            (0..self.guests.len()).filter(|&rank| self.guests[rank].is_up()).collect();
-        up.iter().for_each(|&rank| self.guests[rank].tell(ToGuest::Finish));
-        self.wait(
-            up,
-            Some((FINISH_TIMEOUT, "a guest stopped answering")),
-            |_, event| match event {
-                Event::LogEnd(rank) | Event::Down(rank) => Ok(Some(rank)),
-                _ => Ok(None),
-            },
-        )?;
-        self.device.iter_mut().try_for_each(DeviceProcess::check).map_err(Abort::Host)
-    }
-
-    fn explain(&self, abort: Abort) -> u8 {
-        match abort {
-            Abort::Signal(signal) => return 128 + signal as u8,
-            Abort::Host(why) => say!("{why:#}"),
-            Abort::Guest(rank, why) => {
-                self.guests[rank].show_log();
-                say!("{} failed: {why}", self.guests[rank].name);
-            }
-            Abort::Timeout(why) => {
-                self.guests.iter().for_each(Guest::show_log);
-                say!("{why}");
-                return TIMED_OUT;
-            }
-        }
-        FAILED
+impl From<anyhow::Error> for Abort {
+    fn from(why: anyhow::Error) -> Self {
+        Self::new(FAILED, format!("{why:#}"))
     }
 }
 
-pub(crate) fn run(options: &RunOptions) -> Result<u8> {
-    let bench = Workbench::find()?;
-    if options.cpu.as_deref() == Some("help") {
-        bench.enter(&[], qemu::PROGRAM).args(["-cpu", "help"]).status()?;
-        return Ok(0);
-    }
-    let guests = options.cluster.count();
+fn build(options: &GuestOptions) -> Result<Parts<'static>> {
+    let bench = Box::leak(Box::new(Workbench::find()?));
+    let files = bench.guest_files(&options.root, options.cluster.model() == Some(Model::Roce))?;
     // Beside an emulated device there can only be rxe, which comes with the kernel.
     let emulated = options.cluster.devices.iter().position(|device| device.is_emulated());
     let driver = options.module(emulated.unwrap_or(0));
-    let kernel = GuestKernel::prepare(&bench, &options.kernel.kernel, driver)?;
-    let modules = kernel.modules(driver)?;
-    let files = bench.guest_files(&options.root, options.cluster.model() == Some(Model::Roce))?;
+    let kernel = GuestKernel::prepare(bench, &options.kernel.kernel, driver)?;
+    Ok(Parts { bench, modules: kernel.modules(driver)?, kernel, files })
+}
 
-    let (sender, events) = mpsc::sync_channel(BACKLOG);
-    let (mut signals, relay) = (Signals::new([SIGINT, SIGTERM, SIGHUP, SIGWINCH])?, sender.clone());
-    thread::spawn(move || {
-        signals.forever().try_for_each(|signal| relay.send(Event::Signal(signal)))
-    });
-    let dir = RunDir::new()?;
-    gdb::offer(dir.path(), &kernel, &modules)?;
-    let seed = options.model.seed.unwrap_or_else(|| fastrand::u32(..).into());
-    let device = (options.cluster.model())
-        .map(|_| DeviceProcess::start(options, seed, dir.path()))
-        .transpose()?;
-    let mtu = device.as_ref().and_then(|device| device.mtu);
-    let mtu = mtu.map_or_else(|| ethernet::start(&options.cluster, dir.path()), Ok)?;
-    let machine = Machine::new(options, &bench, &kernel, (&files, &modules), dir.path(), mtu)?;
-    let mut run = Run {
-        options,
-        events,
-        deadline: options
-            .timeout
-            .map(|seconds| Instant::now() + Duration::from_secs(seconds as u64)),
-        guests: (0..guests).map(|rank| machine.start(rank, &sender)).collect::<Result<_>>()?,
-        boots: vec![Some(1); guests],
-        machine,
-        sender,
-        device,
-        output: output::Output::new(guests),
-        status: 0,
-    };
+pub(crate) fn list_cpus() -> Result<u8> {
+    Workbench::find()?.enter(&[], qemu::PROGRAM).args(["-cpu", "help"]).status()?;
+    Ok(0)
+}
 
-    let result = run.boot().and_then(|()| run.execute()).and_then(|()| run.finish());
-    let result = result.and(run.output.finish());
-    let interrupted = matches!(result, Err(Abort::Signal(_)));
-    let status = result.map_or_else(|abort| run.explain(abort), |()| run.status);
-    if status != 0 && !interrupted && run.device.is_some() {
-        say!("the run failed with status {status}; its --seed was {seed}");
+fn plan(options: &GuestOptions) -> Plan {
+    Plan {
+        names: options.cluster.numbers().map(|number| format!("guest{number}")).collect(),
+        seed: options.model.seed.unwrap_or_else(|| fastrand::u32(..).into()),
+        may_leave_kvm: options.accel == Accel::Auto && cpu::has_kvm(),
+        ..Default::default()
     }
+}
+
+/// Returns the outcome and the last words, once the guests and the device are gone.
+fn supervise(
+    (options, parts): (&'static GuestOptions, &Parts<'_>),
+    (plan, has_prefix): (&Plan, bool),
+    queue: &mut Queue,
+    work: &mut Work,
+) -> Result<(Outcome, String), Abort> {
+    let dir = RunDir::new()?;
+    gdb::offer(dir.path(), &parts.kernel, &parts.modules)?;
+    let start = |_| DeviceProcess::start(options, plan.seed, dir.path());
+    let device = options.cluster.model().map(start).transpose()?;
+    let readiness = device.as_ref().map(DeviceProcess::readiness).transpose()?;
+    if let Work::Sessions(sessions) = work {
+        sessions.offer_device(dir.path())?;
+    }
+    let path = dir.path().to_owned();
+    // A trace or a capture may be a pipe that no one has opened yet.
+    let mtu = queue.wait_for(plan.timeout, move || {
+        let mtu = readiness.map_or(Ok(None), |wait| wait())?;
+        mtu.map_or_else(|| ethernet::start(&options.cluster, &path), Ok)
+    })??;
+    let kvm = plan.may_leave_kvm || options.accel == Accel::Kvm;
+    let machine = Machine::new(options, parts, dir.path(), mtu, kvm)?;
+    let prefix = |name| if has_prefix { format!("{name}: ") } else { String::new() };
+    let writers = plan.has_command.iter().filter(|&&it| it).count();
+    let printer =
+        Printer::start(plan.names.iter().map(prefix).collect(), writers, queue.inputs.clone());
+    let mut cluster = Cluster { machine, guests: Vec::new(), device, printer, queue, work };
+    let outcome = cluster.supervise(plan.clone());
+
+    let mut words = String::new();
+    for &guest in outcome.abort.iter().filter(|it| !it.is_signal).flat_map(|it| &it.suspects) {
+        let log = cluster.guests.get(guest).map(|it| it.log.text()).unwrap_or_default();
+        words += &format!("ferry: the kernel log of {} ends:\n{log}", plan.names[guest]);
+    }
+    words += &lines(outcome.last_words(cluster.device.is_some()));
+    Ok((outcome, words))
+}
+
+fn lines(words: Vec<String>) -> String {
+    words.iter().flat_map(|line| ["ferry: ", line, "\n"]).collect()
+}
+
+/// What has come of a run in which no guest was started.
+fn never_started(plan: &Plan, abort: Abort) -> (Outcome, String) {
+    let outcome = Outcome { seed: plan.seed, abort: Some(abort), ..Default::default() };
+    let words = lines(outcome.last_words(false));
+    (outcome, words)
+}
+
+pub(crate) fn run(options: &'static RunOptions) -> Result<u8> {
+    let (early_exit, guests) = (EarlyExit::new()?, &options.guests);
+    let reports = Reports::create(&options.reports)?;
+    let plan = Plan {
+        has_command: (0..guests.cluster.count()).map(|it| options.command(it).is_some()).collect(),
+        rounds: options.repeat,
+        fail_fast: options.fail_fast,
+        timeout: options.timeout,
+        ..plan(guests)
+    };
+    let parts = build(guests);
+    let (mut queue, mut work) = (early_exit.into_queue()?, Work::Commands(Commands::new(options)));
+    let result = parts.map_err(Abort::from).and_then(|parts| {
+        supervise((guests, &parts), (&plan, options.prefix), &mut queue, &mut work)
+    });
+    let (outcome, words) = result.unwrap_or_else(|abort| never_started(&plan, abort));
+
+    let is_signal = outcome.abort.as_ref().is_some_and(|abort| abort.is_signal);
+    let deadline = if is_signal { Some(Duration::ZERO) } else { plan.timeout };
+    let deadline = deadline.map(|deadline| deadline.max(queue.now() + LAST_WORDS_TIME));
+    let (status, captures) = (outcome.status(), work.into_captures());
+    let results = Results { outcome, captures, has_command: plan.has_command };
+    // The reports come first, since no one may be reading the words.
+    let unwritten = reports.write(&results).err().map(|why| format!("{why:#}"));
+    let status = if unwritten.is_some() && status == 0 { FAILED } else { status };
+    let words = words + &lines(Vec::from_iter(unwritten));
+    let _ = queue.wait_for(deadline, move || Stream::Err.write(words.as_bytes()));
     Ok(status)
+}
+
+pub(crate) fn serve(options: &'static UpOptions) -> Result<u8> {
+    let (early_exit, guests) = (EarlyExit::new()?, &options.guests);
+    rustix::process::setsid()?;
+    let (is_open, parts) = (Sessions::watch_parent(), build(guests)?);
+    let (plan, mut queue) =
+        (Plan { idle: Some(options.idle), ..plan(guests) }, early_exit.into_queue()?);
+    let mut work = Work::Sessions(Sessions::listen(options, plan.seed, is_open, &queue.inputs)?);
+    let result = supervise((guests, &parts), (&plan, false), &mut queue, &mut work);
+    let (outcome, words) = result.unwrap_or_else(|abort| never_started(&plan, abort));
+    let _ = Stream::Err.write(words.as_bytes());
+    if let Work::Sessions(sessions) = work {
+        sessions.close(&words, outcome.status(), &queue);
+    }
+    Ok(outcome.status())
 }

@@ -29,6 +29,11 @@ pub(crate) fn gdb_socket(rank: usize) -> String {
     format!("gdb{rank}")
 }
 
+/// The socket of a cluster that stays.
+pub(crate) fn cluster_socket(name: &str) -> String {
+    format!("cluster-{name}")
+}
+
 /// The process that made a run's directory.
 pub(crate) fn owner(dir: &Path) -> Option<u32> {
     dir.file_name()?.to_str()?.split_once('-')?.0.parse().ok()

@@ -1,12 +1,11 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Messages between `ferry` on the host, its agent in each guest, and the device's process.
+//! Messages between `ferry` on the host and its agent in each guest.
 
-use crate::cli::Device;
-use serde::{Deserialize, Serialize, de::DeserializeOwned};
+use crate::{cli::Device, stdio::Stream};
+use serde::{Deserialize, Serialize};
 use std::{
     ffi::{CStr, OsString},
-    io::{self, BufRead, Read, Write},
     path::PathBuf,
 };
 
@@ -14,8 +13,6 @@ use std::{
 pub(crate) const AGENT_PORT: &str = "ferry.agent";
 /// The virtio port between a guest and the device's control socket.
 pub(crate) const CONTROL_PORT: &str = "ferry.control";
-/// The 9p tag of the shared directory.
-pub(crate) const SHARE_TAG: &str = "share";
 /// How a guest mounts its files, which never change under it.
 pub(crate) const ROOT_OPTIONS: &CStr = c"trans=virtio,cache=loose,msize=512000";
 /// Where the user's own root lies among Ferry's files, if there is one.
@@ -24,15 +21,37 @@ pub(crate) const FOREIGN_ROOT: &str = "ferry-foreign-root";
 pub(crate) const PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
 /// A script that becomes the best shell which a root has.
 pub(crate) const SHELL: &str = "command -v bash >/dev/null && exec bash; exec sh";
+/// Set for every command of a run.
+pub(crate) const SEED_VARIABLE: &str = "FERRY_SEED";
 /// Set for a guest's first process.
 pub(crate) const INIT_VARIABLE: &str = "FERRY_INIT";
 /// An initramfs' directories of modules, each to load in the order of its names: the machine's,
 /// before the other CPUs start, and the RDMA core's.
 pub(crate) const EARLY_MODULES: [&str; 2] = ["/machine-modules", "/rdma-modules"];
-/// The last line of a guest's kernel log. Whatever the kernel had to report stands before it.
+/// A line that a guest writes to its kernel's log on request. Whatever the kernel had to report
+/// stands before it.
 pub(crate) const LOG_END: &str = "ferry: end of run";
 
-const MAX_MESSAGE: u64 = 64 << 20;
+/// The most bytes in one message of input or output.
+pub(crate) const CHUNK: usize = 256 << 10;
+/// The messages of a job's input, and of its output, that may be unconfirmed. So a stream that no one
+/// reads holds up only its writer, and not the channel.
+pub(crate) const INPUT_WINDOW: usize = 2;
+pub(crate) const OUTPUT_WINDOW: usize = 8;
+/// How many messages of output one [`ToJob::Written`] confirms.
+pub(crate) const OUTPUT_BATCH: usize = 4;
+
+/// A directory of the host's, at the same path in the guests.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Share {
+    pub(crate) path: PathBuf,
+    pub(crate) read_only: bool,
+}
+
+/// The 9p tag of a shared directory.
+pub(crate) fn share_tag(index: usize) -> String {
+    format!("share{index}")
+}
 
 /// How to set a guest up.
 #[derive(Serialize, Deserialize)]
@@ -43,11 +62,14 @@ pub(crate) struct Boot {
     /// That of its Ethernet.
     pub(crate) mtu: usize,
     pub(crate) device: Device,
+    pub(crate) nics: usize,
+    pub(crate) interfaces: usize,
     /// Those to load before the other CPUs start.
     pub(crate) modules: Vec<String>,
     /// The kernel module that drives the device.
     pub(crate) module: String,
-    pub(crate) share: Option<OsString>,
+    pub(crate) shares: Vec<Share>,
+    pub(crate) environment: Vec<(OsString, OsString)>,
     pub(crate) kvm: bool,
     /// libibverbs' directory, and the one in which it looks for the names of providers.
     pub(crate) libibverbs: [PathBuf; 2],
@@ -60,24 +82,60 @@ pub(crate) struct Terminal {
     pub(crate) columns: u16,
 }
 
+#[derive(Default, Serialize, Deserialize)]
+pub(crate) struct Start {
+    pub(crate) command: Vec<OsString>,
+    pub(crate) terminal: Option<Terminal>,
+    /// On top of the guest's.
+    pub(crate) environment: Vec<(OsString, OsString)>,
+    /// Where it starts, if that is in a shared directory.
+    pub(crate) directory: Option<PathBuf>,
+    /// It is the guest's one command of a run.
+    pub(crate) is_main: bool,
+}
+
+/// To one command in a guest.
+#[derive(Serialize, Deserialize)]
+pub(crate) enum ToJob {
+    Start(Start),
+    /// In place of a command: end once something listens at this port.
+    AwaitPort(u16),
+    /// Empty at the input's end.
+    Input(#[serde(with = "serde_bytes")] Vec<u8>),
+    Resize(Terminal),
+    Written,
+    /// No one listens any more. If it is still running, it is killed.
+    HangUp,
+}
+
+#[derive(Serialize, Deserialize)]
+pub(crate) enum FromJob {
+    Output(Stream, #[serde(with = "serde_bytes")] Vec<u8>),
+    /// A message of input has been passed on.
+    Read,
+    /// Words of Ferry's own.
+    Note(String),
+    Exit(u8),
+}
+
 #[derive(Serialize, Deserialize)]
 pub(crate) enum ToGuest {
     Boot(Boot),
-    Start {
-        command: Vec<OsString>,
-        terminal: Option<Terminal>,
-    },
-    /// Empty at the input's end.
-    Input(Vec<u8>),
-    Resize(Terminal),
-    /// The run is over: write [`LOG_END`].
-    Finish,
+    Job(u64, ToJob),
+    /// Lets a caller of `ferry-barrier` go on, or says why it has waited in vain.
+    Release(u64, Result<(), String>),
+    /// Write [`LOG_END`].
+    Settle,
+    /// Kill every process, and answer with `Ready`.
+    Clean,
+    ListProcesses,
 }
 
-#[derive(Clone, Copy, Serialize, Deserialize)]
-pub(crate) enum Stream {
-    Out,
-    Err,
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Process {
+    pub(crate) command: String,
+    /// It has been waiting in the kernel, where no signal reaches it.
+    pub(crate) is_blocked: bool,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -85,43 +143,10 @@ pub(crate) enum FromGuest {
     Hello,
     Ready,
     Failed(String),
-    Output(Stream, Vec<u8>),
-    Exit(u8),
-}
-
-/// Writes a message. A zero byte ends each, so a reader that starts in mid-stream finds the next.
-pub(crate) fn send(mut channel: impl Write, message: &impl Serialize) -> io::Result<()> {
-    channel.write_all(&postcard::to_stdvec_cobs(message).map_err(io::Error::other)?)
-}
-
-/// Reads a message, skipping what is none. `None` at the channel's end.
-pub(crate) fn receive<T: DeserializeOwned>(channel: &mut impl BufRead) -> Option<T> {
-    loop {
-        let mut frame = Vec::new();
-        channel.take(MAX_MESSAGE).read_until(0, &mut frame).ok().filter(|&length| length > 0)?;
-        if let Ok(message) = postcard::from_bytes_cobs(&mut frame) {
-            return Some(message);
-        }
-    }
-}
-
-/// Passes standard input to `deliver` until either ends.
-pub(crate) fn forward_input(mut deliver: impl FnMut(ToGuest) -> io::Result<()>) {
-    let mut buffer = [0; 16 << 10];
-    loop {
-        let length = io::stdin().read(&mut buffer).unwrap_or(0);
-        if deliver(ToGuest::Input(buffer[..length].into())).is_err() || length == 0 {
-            return;
-        }
-    }
-}
-
-impl Stream {
-    /// Writes to this process's stream of the same name.
-    pub(crate) fn write(self, bytes: &[u8]) -> io::Result<()> {
-        match self {
-            Self::Out => io::stdout().write_all(bytes).and_then(|()| io::stdout().flush()),
-            Self::Err => io::stderr().write_all(bytes),
-        }
-    }
+    Job(u64, FromJob),
+    /// A caller of `ferry-barrier` has come, or has given up.
+    Arrived(u64),
+    Left(u64),
+    /// Those that have no children.
+    Processes(Vec<Process>),
 }

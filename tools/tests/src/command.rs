@@ -3,7 +3,7 @@
 //! The `ferry` command, as its users meet it.
 
 use crate::{
-    ferry::{self, descendants, ferry, outcome, script},
+    ferry::{self, descendants, ferry, is_running, outcome, script},
     plan::Plan,
 };
 use rustix::process::{Pid, Signal, kill_process};
@@ -53,6 +53,22 @@ fn wrong_options() {
         ("run --device roce --tap t --first-guest 253 --guests 2", "above 253"),
         ("run --device roce --tap t --first-guest 2 --total-guests 2", "at least 3"),
         ("run --device roce --tap t --first-guest 2 --fault fatal,guest=0", "guest 0"),
+        ("run --timeout 0", "such as 90s"),
+        ("run --share /usr", "hide the guests' own /usr/bin"),
+        ("run --share /etc:ro", "hide the guests' own /etc"),
+        ("run --share /proc/sys", "hide the guests' own /proc"),
+        ("run --share . --share .:ro", "twice"),
+        ("run --env =1", "KEY=VALUE"),
+        ("run --nics 33", "--nics"),
+        ("run --nics 32 --guests 9", "at most 256"),
+        ("run --nics 2 --fault fatal,nic=2", "no NIC 2"),
+        ("run --repeat 2", "needs a command"),
+        ("run --report file.txt", ".json"),
+        ("run --on server true", "such as guest1"),
+        ("run --guests 2 --on 2 true", "no guest2"),
+        ("run --on 0 true --on guest0 true", "twice"),
+        ("up --name a/b", "--name"),
+        ("on", "GUEST"),
         ("ctl count", "count"),
         ("rum", "rum"),
     ] {
@@ -62,6 +78,9 @@ fn wrong_options() {
     outcome(&mut ferry("run --trace /no/such/dir/trace -- true"))
         .expect_status(125)
         .expect_err("/no/such/dir/trace");
+    outcome(&mut ferry("run --report /no/such/dir/a.xml -- true"))
+        .expect_status(125)
+        .expect_err("/no/such/dir/a.xml");
 }
 
 fn help() {
@@ -134,7 +153,7 @@ fn software_devices() {
 }
 
 fn timeout() {
-    outcome(ferry::run("--timeout 5").args(["sleep", "600"]))
+    outcome(ferry::run("--timeout 0.5s").args(["sleep", "600"]))
         .expect_status(124)
         .expect_err("kernel log of guest0");
 }
@@ -189,10 +208,6 @@ fn started() -> Child {
         .expect("cannot read");
     assert_eq!(line, "up\n");
     child
-}
-
-fn is_running(pid: u32) -> bool {
-    fs::read_to_string(format!("/proc/{pid}/stat")).is_ok_and(|stat| !stat.contains(") Z "))
 }
 
 fn signals() {

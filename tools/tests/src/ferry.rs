@@ -110,3 +110,7 @@ pub(crate) fn under_both<T: Send>(act: impl Fn(&str) -> T + Sync) -> [T; 2] {
         threads.map(|thread| thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)))
     })
 }
+
+pub(crate) fn is_running(pid: u32) -> bool {
+    fs::read_to_string(format!("/proc/{pid}/stat")).is_ok_and(|stat| !stat.contains(") Z "))
+}

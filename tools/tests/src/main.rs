@@ -9,9 +9,12 @@
 
 mod bystander;
 mod capture;
+mod cluster;
 mod command;
 mod comparison;
 mod conda;
+mod controls;
+mod disturbed;
 mod durations;
 mod efa;
 mod faults;
@@ -45,6 +48,9 @@ fn main() -> ExitCode {
             packages::plan(&mut plan);
             roots::plan(&mut plan);
             command::plan(&mut plan);
+            disturbed::plan(&mut plan);
+            controls::plan(&mut plan);
+            cluster::plan(&mut plan);
             workbench::plan(&mut plan);
             install::plan(&mut plan);
             efa::plan(&mut plan);
@@ -73,6 +79,8 @@ fn main() -> ExitCode {
             pyverbs::stress(&mut plan);
             kernels::stress(&mut plan);
             packages::stress(&mut plan);
+            disturbed::stress(&mut plan);
+            controls::stress(&mut plan);
             roots::stress(&mut plan);
             install::stress(&mut plan);
         }

@@ -22,6 +22,8 @@ pub enum FaultError {
     Missing(&'static str, &'static str),
     #[error("there is no guest {0}")]
     Guest(usize),
+    #[error("the guests have no NIC {0}")]
+    Nic(usize),
 }
 
 /// Each kind's name, the key that it cannot do without, and its meaning.
@@ -54,6 +56,7 @@ const KINDS: &[(&str, Kind, Option<&str>, &str)] = &[
 
 const KEYS: &[(&str, &str)] = &[
     ("guest", "a guest's number; by default every guest"),
+    ("nic", "a NIC's number in its guest; by default every NIC"),
     ("nth", "the first occasion to strike at, counted from 1"),
     ("count", "how often to strike, or 'all'; by default once, or all with percent"),
     ("percent", "the chance of striking at an occasion, above 0 and up to 100"),
@@ -106,6 +109,7 @@ impl Fault {
         let positive = || value.parse().ok().filter(|&number: &u64| number > 0);
         match key {
             "guest" => self.guest = Some(value.parse().ok()?),
+            "nic" => self.unit = Some(value.parse().ok()?),
             "peer" => self.peer = value.parse().ok()?,
             "nth" => self.nth = Some(positive()?),
             "count" if value == "all" => self.count = None,
@@ -120,17 +124,19 @@ impl Fault {
 
     /// Reads a fault for a network whose NICs belong to `guests`.
     pub fn parse(text: &str, guests: Range<usize>) -> Result<Self, FaultError> {
-        let mut words = text.split(',');
+        let text = text.to_lowercase();
+        let mut words = text.split(',').map(str::trim);
         let first = words.next().unwrap_or_default();
         let &(name, kind, needs, _) = (KINDS.iter().find(|kind| kind.0 == first))
             .ok_or_else(|| FaultError::Kind(first.into()))?;
-        let mut allowed = vec!["guest", "nth"];
+        let mut allowed = vec!["guest", "nic", "nth"];
         allowed.extend((!kind.is_event()).then_some(["count", "percent"]).into_iter().flatten());
         allowed.extend(kind.is_admin().then_some("op").into_iter().chain(needs));
 
         let mut fault = Self {
             kind,
             guest: None,
+            unit: None,
             peer: guests.start,
             delay: Duration::ZERO,
             outcome: Outcome::Internal,

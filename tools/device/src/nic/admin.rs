@@ -6,7 +6,7 @@ use super::{Counter, Device, Nic, Ring, features};
 use crate::{
     error::{Refusal, check},
     fault::{Kind, Site, Strike},
-    trace::Trace,
+    trace::{NicName, Trace},
 };
 use ferry_abi::{admin::*, regs};
 use std::time::Duration;
@@ -41,7 +41,7 @@ pub(crate) struct Exchange<'a> {
     reply_size: usize,
     trace: Option<Trace>,
     now: Duration,
-    guest: usize,
+    name: NicName,
 }
 
 impl Exchange<'_> {
@@ -88,7 +88,7 @@ fn answer(device: &mut dyn Device, submission: &Submission, verdict: Result<(), 
     let strike = nic.faults.strike(Site::Admin(opcode));
     let kind = strike.as_ref().map(|strike| strike.kind);
     if let Some(kind) = kind {
-        trace!(host, "fault {kind:?} on opcode {}", submission.opcode);
+        failure!(host, "fault {kind:?} on opcode {}", submission.opcode);
     }
     let mut exchange = Exchange {
         submission,
@@ -96,7 +96,7 @@ fn answer(device: &mut dyn Device, submission: &Submission, verdict: Result<(), 
         reply_size: 0,
         trace: host.trace.clone(),
         now: host.now,
-        guest: host.guest,
+        name: host.name,
     };
     let result = match kind {
         Some(Kind::AdminDrop) => return,
@@ -110,8 +110,8 @@ fn answer(device: &mut dyn Device, submission: &Submission, verdict: Result<(), 
         nic.counters.add(Counter::ADMIN_FAILURES, 1);
         exchange.completion.status = why.status() as u8;
         match opcode {
-            Some(opcode) => trace!(nic.host, "admin {opcode:?} failed: {why}"),
-            None => trace!(nic.host, "admin command failed: {why}"),
+            Some(opcode) => failure!(nic.host, "admin {opcode:?} failed: {why}"),
+            None => failure!(nic.host, "admin command failed: {why}"),
         }
     }
     match strike {
@@ -142,7 +142,7 @@ impl Nic {
                 Ok(self.host.memory.read(ring.address(0), &mut entry[..format.entry_size()])?)
             });
         if let Err(why) = fetched {
-            trace!(self.host, "the admin queue is broken: {why}");
+            failure!(self.host, "the admin queue is broken: {why}");
             self.fail();
             return None;
         }

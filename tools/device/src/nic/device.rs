@@ -2,8 +2,8 @@
 
 //! What each kind of device adds to a [`Nic`], and the guest's writes that reach it.
 
-use super::{Exchange, Nic, admin, pci::ConfigSpace};
-use crate::{bar::Region, error::Refusal};
+use super::{Exchange, Nic, Wait, admin, pci::ConfigSpace};
+use crate::{bar::Region, error::Refusal, random::Seed};
 use ferry_abi::{admin::Opcode, regs};
 use std::{sync::Arc, time::Duration};
 use vm_memory::MmapRegion;
@@ -37,6 +37,18 @@ pub(crate) trait Device {
     fn announce(&mut self) {}
 
     fn set_link(&mut self, _up: bool) {}
+
+    /// Starts its own random streams anew.
+    fn reseed(&mut self, _seed: Seed) {}
+
+    fn has_address(&self, gid: [u8; 16]) -> bool {
+        self.nic().gid() == gid
+    }
+
+    /// What its QPs are waiting for.
+    fn waits(&self) -> Vec<Wait> {
+        Vec::new()
+    }
 
     /// How many objects of each kind it holds.
     fn census(&self) -> Vec<(&'static str, usize)>;

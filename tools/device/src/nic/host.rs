@@ -2,7 +2,10 @@
 
 //! What a NIC is plugged into.
 
-use crate::{memory::GuestMemory, trace::Trace};
+use crate::{
+    memory::GuestMemory,
+    trace::{Failures, NicName, Trace},
+};
 use std::{sync::Arc, time::Duration};
 
 /// Tells the time since any fixed moment.
@@ -14,26 +17,27 @@ pub type InterruptLine = Box<dyn Fn(u32) + Send>;
 pub(crate) struct Host {
     /// The NIC's number in its network.
     pub(crate) index: usize,
-    /// Its guest's number, which differs if the network is a part of a larger one.
-    pub(crate) guest: usize,
+    pub(crate) name: NicName,
     /// When the present piece of work began.
     pub(crate) now: Duration,
     clock: Clock,
     pub(crate) memory: GuestMemory,
     pub(crate) interrupt: InterruptLine,
     pub(crate) trace: Option<Trace>,
+    pub(crate) failures: Failures,
 }
 
 impl Host {
     pub(super) fn new(index: usize, interrupt: InterruptLine, clock: Clock) -> Self {
         Self {
             index,
-            guest: index,
+            name: NicName { guest: index, unit: None },
             clock,
             now: Duration::ZERO,
             memory: GuestMemory::default(),
             interrupt,
             trace: None,
+            failures: Failures::default(),
         }
     }
 

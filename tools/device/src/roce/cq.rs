@@ -226,7 +226,7 @@ impl Cqs {
         let has_room = cq.queue.unread(memory).is_ok_and(|unread| unread < cq.queue.shape.depth);
         if !has_room || cq.queue.push(memory, entry, || Ok(nic.host.timestamp())).is_err() {
             cq.broken = true;
-            trace!(nic.host, "cq {:?} has overrun", sink.cq);
+            failure!(nic.host, "cq {:?} has overrun", sink.cq);
             notices.notify(ObjectEvent::CqOverrun, sink.cq.0.into());
             return false;
         }

@@ -10,7 +10,7 @@ use super::{
 };
 use crate::{
     error::{Refusal, check_reserved},
-    nic::{Counter, Device, Exchange, Nic, give_feature},
+    nic::{Counter, Device, Exchange, Nic, Wait, give_feature},
 };
 use ferry_abi::{
     admin::{FeatureId, Opcode, UarId},
@@ -57,7 +57,7 @@ impl Device for Roce {
             adapter;
         match opcode {
             Opcode::GetFeature if exchange.feature() == Some(FeatureId::Roce) => {
-                give_feature(exchange, port::feature(&nic.config, nic.host.guest))
+                give_feature(exchange, port::feature(&nic.config, nic.host.name))
             }
             Opcode::SetFeature if exchange.feature() == Some(FeatureId::Events) => {
                 nic.execute(opcode, exchange).map(|()| notices.add(Notice::Port))
@@ -67,7 +67,7 @@ impl Device for Roce {
                     .map(|()| *refuses = options != 0)
             }),
             Opcode::SetMtu => exchange.serve(|c| port.set_mtu(c, &nic.config)),
-            Opcode::SetGid => exchange.serve(|c| port.set_gid(c, nic.host.guest)),
+            Opcode::SetGid => exchange.serve(|c| port.set_gid(c, nic.host.name)),
             Opcode::SetSource => exchange.serve(|c| port.set_source(c)),
             Opcode::GetPortStats => exchange.serve(|c| nic.counters.get_port_stats(c)),
             Opcode::AttachGroup => exchange.serve(|&AttachGroup { gid, qp }| {
@@ -157,6 +157,14 @@ impl Device for Roce {
             self.adapter.notices.add(Notice::Port);
             self.adapter.nic.counters.add(Counter::LINK_DOWNED, (!up).into());
         }
+    }
+
+    fn has_address(&self, gid: [u8; 16]) -> bool {
+        self.adapter.port.has_gid_on_any_vlan(gid)
+    }
+
+    fn waits(&self) -> Vec<Wait> {
+        self.qps.waits(&self.adapter.nic.host.memory).collect()
     }
 
     fn census(&self) -> Vec<(&'static str, usize)> {

@@ -92,7 +92,7 @@ impl Sender<'_, '_> {
                     return Feedback { answer: Some(Response::Nak(psn, nak)), ..feedback };
                 }
                 (Ok(Err(loss)), Some(_)) => {
-                    trace!(self.link.lock(self.from).nic().host, "message dropped: {loss}")
+                    failure!(self.link.lock(self.from).nic().host, "message dropped: {loss}")
                 }
                 (Ok(Err(loss)), None) => drop(feedback.loss.get_or_insert(loss)),
             }

@@ -6,6 +6,7 @@ use super::{envelope::Route, packet::Frame};
 use crate::{
     config::Config,
     error::{Refusal, check},
+    trace::NicName,
 };
 use ferry_abi::roce::{
     MAJOR_VERSION, MINOR_VERSION,
@@ -34,21 +35,26 @@ pub(super) struct Source {
     pub(super) vlan: Vlan,
 }
 
-/// The Ethernet address of the network interface that the RoCE NIC of a guest is paired with.
+/// The Ethernet address of the network interface that a guest's first RoCE NIC is paired with.
 pub fn mac_address(guest: usize) -> [u8; 6] {
+    mac_address_of(NicName { guest, unit: None })
+}
+
+/// The same for any NIC.
+pub fn mac_address_of(NicName { guest, unit }: NicName) -> [u8; 6] {
     let [high, low] = (guest as u16 + 1).to_be_bytes();
-    [0x02, 0xfe, 0x44, 0, high, low]
+    [0x02, 0xfe, 0x44, unit.unwrap_or(0) as u8, high, low]
 }
 
 pub(super) fn ip(gid: [u8; 16]) -> IpAddr {
     Ipv6Addr::from(gid).to_canonical()
 }
 
-pub(super) fn feature(config: &Config, guest: usize) -> RoceFeature {
+pub(super) fn feature(config: &Config, name: NicName) -> RoceFeature {
     RoceFeature {
         major_version: MAJOR_VERSION,
         minor_version: MINOR_VERSION,
-        mac: mac_address(guest),
+        mac: mac_address_of(name),
         max_srq: config.max_srq,
         max_xrcd: config.max_xrcd,
         max_mw: config.max_mw,
@@ -96,9 +102,9 @@ impl Port {
     pub(super) fn set_gid(
         &mut self,
         &SetGid { gid, index }: &SetGid,
-        guest: usize,
+        name: NicName,
     ) -> Result<(), Refusal> {
-        self.set_source(&SetSource { gid, index, mac: mac_address(guest), vlan: 0 })
+        self.set_source(&SetSource { gid, index, mac: mac_address_of(name), vlan: 0 })
     }
 
     pub(super) fn set_source(
@@ -118,6 +124,10 @@ impl Port {
 
     pub(super) fn has_gid(&self, gid: [u8; 16], vlan: Vlan) -> bool {
         gid != [0; 16] && self.gids.iter().any(|own| (own.gid, own.vlan) == (gid, vlan))
+    }
+
+    pub(super) fn has_gid_on_any_vlan(&self, gid: [u8; 16]) -> bool {
+        gid != [0; 16] && self.gids.iter().any(|own| own.gid == gid)
     }
 
     /// Whether a frame is for the NIC, and not for the interface that shares its port.

@@ -5,6 +5,7 @@
 mod respond;
 mod responses;
 mod send;
+mod wait;
 
 pub(super) use responses::RESPONDER;
 pub(super) use send::{Feedback, SendQueue};
@@ -302,7 +303,7 @@ impl Qp {
     /// Enters the error state, with an event because no completion says so.
     fn fail(&mut self, event: ObjectEvent, why: &dyn fmt::Display, adapter: &mut Adapter) {
         if self.state != QpState::Error {
-            trace!(adapter.nic.host, "qp {:?} enters the error state: {why}", self.number);
+            failure!(adapter.nic.host, "qp {:?} enters the error state: {why}", self.number);
             adapter.notices.notify(event, self.number.0);
             self.enter(QpState::Error, adapter);
         }

@@ -11,6 +11,8 @@ use super::{
 use crate::{
     config::Config,
     error::{Refusal, check_reserved},
+    memory::GuestMemory,
+    nic::Wait,
     table::Table,
 };
 use ferry_abi::{
@@ -142,6 +144,10 @@ impl Qps {
 
     pub(super) fn len(&self) -> usize {
         self.table.len()
+    }
+
+    pub(super) fn waits(&self, memory: &GuestMemory) -> impl Iterator<Item = Wait> {
+        self.table.iter().filter_map(|(_, qp)| qp.wait(memory))
     }
 
     pub(super) fn describe(&self) -> impl Iterator<Item = String> {

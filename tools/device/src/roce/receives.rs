@@ -127,8 +127,11 @@ impl Receives {
 
     /// Likewise, with an error.
     pub(super) fn fail(&mut self, why: Failure, adapter: &mut Adapter) -> bool {
-        if self.current.is_held {
-            trace!(adapter.nic.host, "qp {:?} receive {} failed: {why}", self.qp, self.current.tag);
+        let (host, qp, tag) = (&adapter.nic.host, self.qp, self.current.tag);
+        match why {
+            _ if !self.current.is_held => {}
+            Failure::Flushed => trace!(host, "qp {qp:?} receive {tag} failed: {why}"),
+            _ => failure!(host, "qp {qp:?} receive {tag} failed: {why}"),
         }
         self.complete(Cqe { status: why.status(), ..Default::default() }, false, adapter)
     }

@@ -132,7 +132,7 @@ impl<'a, 'l> Wire<'a, 'l> {
             let Payload::Value(range) = payload else { continue };
             if let Some(why) = outbox.cannot_send(envelope) {
                 if !route.transport.is_reliable() {
-                    trace!(self.runner.lock(from).nic().host, "message dropped: {why}");
+                    failure!(self.runner.lock(from).nic().host, "message dropped: {why}");
                 }
                 loss.get_or_insert(why);
                 continue;
@@ -261,7 +261,7 @@ impl<'a, 'l> Wire<'a, 'l> {
                 }
             }
         };
-        trace!(adapter.nic.host, "packet for qp {number:?} dropped: {}", loss.at_receiver());
+        failure!(adapter.nic.host, "packet for qp {number:?} dropped: {}", loss.at_receiver());
         adapter.nic.counters.add(Counter::RX_DROPS, 1);
     }
 

@@ -14,6 +14,9 @@ use std::{
 };
 
 const MAX_GUESTS: u64 = 64;
+const MAX_NICS: u64 = 32;
+/// Each has threads and descriptors in the device's process.
+const MAX_ALL_NICS: usize = 256;
 /// As many as their subnet has addresses.
 const MAX_TOTAL_GUESTS: u64 = 254;
 
@@ -55,13 +58,16 @@ enum Link {
 #[derive(Args)]
 pub(crate) struct ClusterOptions {
     /// Each guest's RDMA device. In a list, such as roce,rxe, the last is for all further guests
-    #[arg(long = "device", value_name = "DEVICE", default_value = "efa", value_delimiter = ',', action = ArgAction::Set)]
+    #[arg(long = "device", value_name = "DEVICE", default_value = "efa", value_delimiter = ',', ignore_case = true, action = ArgAction::Set)]
     pub(crate) devices: Vec<Device>,
     /// The number of guests [default: one for each device in the list]
     #[arg(long, value_name = "N", value_parser = count(MAX_GUESTS))]
     guests: Option<usize>,
+    /// RDMA devices in each guest
+    #[arg(long, value_name = "N", default_value = "1", value_parser = count(MAX_NICS))]
+    pub(crate) nics: usize,
     /// What carries the RoCE device's traffic [default: direct, unless an option needs packets]
-    #[arg(long)]
+    #[arg(long, ignore_case = true)]
     link: Option<Link>,
     /// Record every frame of the guests' Ethernet in FILE, for Wireshark
     #[arg(long, value_name = "FILE")]
@@ -80,6 +86,22 @@ pub(crate) struct ClusterOptions {
 impl ClusterOptions {
     pub(crate) fn count(&self) -> usize {
         self.guests.unwrap_or(self.devices.len())
+    }
+
+    /// Those of all guests. A guest's are numbered in a row.
+    pub(crate) fn all_nics(&self) -> usize {
+        self.count() * self.nics
+    }
+
+    /// A guest's network interfaces. Every device but an EFA goes with one.
+    pub(crate) fn interfaces(&self) -> usize {
+        if self.device(0) == Device::Efa { 1 } else { self.nics }
+    }
+
+    /// Unless the user has said how many guests there are, makes them enough for one `number`.
+    pub(super) fn reach(&mut self, number: usize) {
+        let wanted = number.saturating_sub(self.first_guest).saturating_add(1);
+        self.guests.get_or_insert(wanted.min(MAX_GUESTS as usize).max(self.devices.len()));
     }
 
     /// The guests' numbers. An index counts from 0 instead.
@@ -128,6 +150,8 @@ impl ClusterOptions {
             return Err("--device: only roce and rxe can talk to each other".into());
         } else if devices.len() > self.count().min(MAX_GUESTS as usize) {
             return Err("--device lists more devices than there are guests".into());
+        } else if self.all_nics() > MAX_ALL_NICS {
+            return Err(format!("--nics: the guests can have at most {MAX_ALL_NICS} in all"));
         } else if end > MAX_TOTAL_GUESTS as usize {
             return Err(format!(
                 "--first-guest: no guest can have a number above {}",
@@ -160,6 +184,7 @@ impl ClusterOptions {
         let mut words = vec![
             format!("--device={}", devices.join(",")),
             format!("--guests={}", self.count()),
+            format!("--nics={}", self.nics),
             format!("--link={}", name(&link)),
         ];
         if let Some(tap) = &self.tap {

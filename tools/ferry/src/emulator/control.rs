@@ -5,8 +5,7 @@
 use super::Engine;
 use crate::{
     cli::Action,
-    control::{Answer, Question, Tagged},
-    wire,
+    control::{self, Answer, Inspection, Question, Tagged},
 };
 use anyhow::{Context, Result};
 use ferry_device::{Fault, FaultError};
@@ -27,6 +26,7 @@ pub(super) struct Server {
     pub(super) engine: Arc<Engine>,
     /// The numbers of the NICs' guests.
     pub(super) guests: Range<usize>,
+    pub(super) per_guest: usize,
     /// The NICs that their guests have.
     pub(super) served: Vec<usize>,
 }
@@ -36,27 +36,29 @@ fn figures(figures: impl IntoIterator<Item = (&'static str, u64)>) -> Vec<String
 }
 
 impl Server {
-    /// The lines that `describe` gives for one guest's NIC or for all, each with its guest's name.
+    /// The lines that `describe` gives for one guest's NICs or for all, each with its NIC's name.
     fn per_guest(&self, wanted: Option<usize>, describe: impl Fn(usize) -> Vec<String>) -> Answer {
         let mut nics: Vec<_> =
-            self.served.iter().map(|&nic| (nic, self.guests.start + nic)).collect();
+            self.served.iter().map(|&nic| (nic, self.engine.network.name(nic))).collect();
         if let Some(wanted) = wanted {
-            nics.retain(|&(_, guest)| guest == wanted);
+            nics.retain(|(_, name)| name.guest == wanted);
             if !self.guests.contains(&wanted) {
                 return Err(FaultError::Guest(wanted).to_string());
             } else if nics.is_empty() {
                 return Err(format!("guest{wanted} has no emulated device"));
             }
         }
-        let lines = nics.into_iter().flat_map(|(nic, guest)| {
-            describe(nic).into_iter().map(move |line| format!("guest{guest} {line}\n"))
+        let lines = nics.into_iter().flat_map(|(nic, name)| {
+            describe(nic).into_iter().map(move |line| format!("{name} {line}\n"))
         });
         Ok(lines.collect())
     }
 
     fn inject(&self, specs: &[String]) -> Answer {
         let network = &self.engine.network;
-        let faults = specs.iter().map(|spec| Fault::parse(spec, self.guests.clone()));
+        let faults = specs
+            .iter()
+            .map(|spec| Fault::parse(spec, self.guests.clone())?.check_nics(self.per_guest));
         let faults: Vec<_> = faults.collect::<Result<_, _>>().map_err(|why| why.to_string())?;
         if faults.iter().any(Fault::needs_packets) && !network.has_packets() {
             return Err("a packet fault needs a run with --device roce --link packets".into());
@@ -65,18 +67,32 @@ impl Server {
         Ok(String::new())
     }
 
+    fn inspect(&self) -> Inspection {
+        let network = &self.engine.network;
+        let explanation = [network.take_failures(), network.waits()].concat();
+        let mut found = Inspection { explanation, ..Default::default() };
+        for &nic in &self.served {
+            let name = network.name(nic).to_string();
+            if let Some(fault) = network.memory(nic).faults().1 {
+                found.dma_faults.push((name.clone(), format!("made its device try a {fault}")));
+            }
+            let counters = network.counters(nic).into_iter();
+            found.counters.insert(name, counters.map(|(key, value)| (key.into(), value)).collect());
+        }
+        found
+    }
+
     fn answer(&self, question: &Question) -> Answer {
         let network = &self.engine.network;
         match question {
-            Question::DmaFaults => self.per_guest(None, |nic| {
-                let memory = network.memory(nic);
-                memory
-                    .faults()
-                    .1
-                    .iter()
-                    .map(|fault| format!("made its device try a {fault}"))
-                    .collect()
-            }),
+            Question::Prepare { seed, faults } => {
+                seed.iter().for_each(|&seed| network.reseed(seed));
+                network.take_failures();
+                self.inject(faults)
+            }
+            Question::Inspect => {
+                serde_json::to_string(&self.inspect()).map_err(|why| why.to_string())
+            }
             Question::User(Action::Counters { guest, names }) => {
                 let known = network.counters(0);
                 if let Some(name) =
@@ -101,11 +117,11 @@ impl Server {
 
     fn converse(&self, stream: &UnixStream) {
         let mut reader = BufReader::new(stream);
-        while let Some(Tagged { id, body: question }) = wire::receive(&mut reader) {
+        while let Some(Tagged { id, body: question }) = control::receive(&mut reader) {
             let body = self.answer(&question);
             // A fault may have made work.
             self.engine.wake();
-            let sent = wire::send(stream, &Tagged { id, body });
+            let sent = control::send(stream, &Tagged { id, body });
             if matches!(question, Question::User(Action::Kill)) {
                 let _ = super::vfio::hang_up();
                 thread::sleep(LAST_WORDS);

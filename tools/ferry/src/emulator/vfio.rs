@@ -2,7 +2,7 @@
 
 //! Presents one NIC of the model to QEMU, over vfio-user.
 
-use super::Engine;
+use super::{Engine, backlog::Backlog, sharing::Sharing};
 use crate::run_dir::CONTROL_SOCKET;
 use anyhow::{Context, Result};
 use ferry_device::{Config, Region};
@@ -26,7 +26,7 @@ use std::{
     path::Path,
     sync::Arc,
     thread,
-    time::{Duration, Instant},
+    time::Instant,
 };
 use vfio_bindings::bindings::vfio::*;
 use vfio_user::{
@@ -78,28 +78,7 @@ struct Backend {
     files: HashMap<(u64, u64), Arc<MmapRegion>>,
     backlog: Backlog,
     polls: bool,
-}
-
-/// Tells from the pauses between a guest's writes whether QEMU has more of them queued.
-#[derive(Default)]
-struct Backlog {
-    last_done: Option<Instant>,
-    /// The writes in a row that were there at once.
-    prompt: u32,
-}
-
-impl Backlog {
-    /// Reading a write that is waiting takes less than this.
-    const PAUSE: Duration = Duration::from_micros(20);
-    /// A burst of up to so many is served write by write.
-    const BURST: u32 = 16;
-
-    fn is_behind(&mut self) -> bool {
-        let prompt = self.last_done.is_some_and(|done| done.elapsed() < Self::PAUSE);
-        self.prompt = if prompt { self.prompt.saturating_add(1) } else { self.prompt / 2 }
-            .min(16 * Self::BURST);
-        self.prompt > Self::BURST
-    }
+    sharing: Sharing,
 }
 
 impl ServerBackend for Backend {
@@ -113,6 +92,9 @@ impl ServerBackend for Backend {
     /// Never fails: QEMU expects no answer to a posted write.
     fn region_write(&mut self, index: u32, offset: u64, data: &[u8]) -> io::Result<()> {
         let Some(region) = region_of(index) else { return Ok(()) };
+        if region == Region::Registers {
+            self.sharing.note_driver(|| self.engine.network.name(self.nic));
+        }
         // Told before the write, whose own time is no pause.
         let is_behind = region != Region::Descriptors && !self.polls && self.backlog.is_behind();
         self.engine.network.write(self.nic, region, offset, data);
@@ -134,6 +116,9 @@ impl ServerBackend for Backend {
         size: u64,
         file: Option<File>,
     ) -> io::Result<()> {
+        if address == 0 {
+            self.sharing.note_ram(file.as_ref(), offset, || self.engine.network.name(self.nic));
+        }
         // ROMs and BARs come without a file.
         let Some(file) = file else { return Ok(()) };
         let about = file.metadata()?;
@@ -192,6 +177,7 @@ impl Backend {
     /// The machine is gone, and the next QEMU finds a new NIC.
     fn unplug(&mut self) {
         self.files.clear();
+        self.sharing = Sharing::default();
         self.vectors.0.lock().fill_with(Vector::default);
         self.engine.network.power_cycle(self.nic);
         self.engine.network.memory(self.nic).unmap(0, u64::MAX);
@@ -261,13 +247,20 @@ pub(super) fn serve(
     }
     let server = Server::new(socket, true, irqs.collect(), regions)
         .with_context(|| format!("cannot listen at {}", socket.display()))?;
-    let mut backend =
-        Backend { engine, nic, vectors, files: HashMap::new(), backlog: Backlog::default(), polls };
+    let mut backend = Backend {
+        engine,
+        nic,
+        vectors,
+        files: HashMap::new(),
+        backlog: Backlog::default(),
+        polls,
+        sharing: Sharing::default(),
+    };
     thread::spawn(move || {
         loop {
             // A QEMU that is killed breaks the connection, which is no news.
             if let Err(why @ vfio_user::Error::SocketAccept(_)) = server.run(&mut backend) {
-                return say!("guest{nic} has no device any more: {why}");
+                return say!("{} has no device any more: {why}", backend.engine.network.name(nic));
             }
             backend.unplug();
         }

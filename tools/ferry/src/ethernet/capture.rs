@@ -3,13 +3,14 @@
 //! `--pcap`: a file of all frames, in libpcap's format.
 
 use super::LONGEST_FRAME;
+use crate::stdio::{self, Blocking};
 use anyhow::Result;
 use ferry_device::Interface;
 use parking_lot::Mutex;
 use pcap_file::pcap::{PcapHeader, PcapPacket, PcapWriter};
 use std::{fs::File, io::BufWriter, path::Path, time::UNIX_EPOCH};
 
-type Writer = PcapWriter<BufWriter<File>>;
+type Writer = PcapWriter<BufWriter<Blocking<File>>>;
 
 /// `None` once it could not be written.
 pub(super) struct Capture(Mutex<Option<Writer>>);
@@ -22,7 +23,7 @@ fn record(writer: &mut Writer, frame: &[u8]) -> Result<()> {
 
 impl Capture {
     pub(super) fn create(path: &Path) -> Result<Self> {
-        let file = BufWriter::with_capacity(2 * LONGEST_FRAME, File::create(path)?);
+        let file = BufWriter::with_capacity(2 * LONGEST_FRAME, stdio::create(path)?);
         let header = PcapHeader { snaplen: LONGEST_FRAME as u32, ..Default::default() };
         let mut writer = PcapWriter::with_header(file, header)?;
         writer.flush()?;

@@ -2,182 +2,143 @@
 
 //! Runs a command in a guest for someone at the other end of a channel.
 
-use crate::wire::{self, FromGuest, Stream, Terminal, ToGuest};
-use rustix::{
-    event::{PollFd, PollFlags, poll},
-    process::{Pid, PidfdFlags, ioctl_tiocsctty, pidfd_open, setsid},
-    pty::{OpenptFlags, ioctl_tiocgptpeer, openpt, unlockpt},
-    termios::{Winsize, tcsetwinsize},
+mod process;
+
+use super::ports;
+use crate::{
+    FAILED,
+    channel::Window,
+    stdio::Stream,
+    wire::{FromJob, OUTPUT_BATCH, OUTPUT_WINDOW, Share, Start, ToJob},
 };
+use process::Process;
+use rustix::process::{Pid, Signal, kill_process_group};
 use std::{
     ffi::OsString,
     fs::File,
-    io::{self, BufRead, Read, Write},
-    os::{fd::OwnedFd, unix::process::CommandExt, unix::process::ExitStatusExt},
-    path::PathBuf,
-    process::{Child, Command, Stdio},
-    sync::Arc,
+    io::{self, Write},
+    path::Path,
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering::Relaxed},
+        mpsc,
+    },
     thread,
+    time::Duration,
 };
 
-pub(super) type Reply = Arc<dyn Fn(FromGuest) + Send + Sync>;
+const PORT_INTERVAL: Duration = Duration::from_millis(50);
+
+pub(super) type Reply<T> = Arc<dyn Fn(T) + Send + Sync>;
 
 /// What every command of a guest starts with.
 pub(super) struct Context {
-    pub(super) environment: Vec<(&'static str, String)>,
-    pub(super) directory: PathBuf,
+    pub(super) environment: Vec<(OsString, OsString)>,
+    pub(super) shares: Vec<Share>,
+    /// The run's command has ended here, and not with 0.
+    pub(super) has_failed: AtomicBool,
 }
 
-struct Job {
-    child: Child,
-    outputs: Vec<(Stream, File)>,
+impl Context {
+    fn directory<'a>(&'a self, wanted: Option<&'a Path>) -> &'a Path {
+        let is_shared = |dir: &&Path| self.shares.iter().any(|share| dir.starts_with(&share.path));
+        let first = self.shares.first().map(|share| share.path.as_path());
+        wanted.filter(is_shared).or(first).unwrap_or(Path::new("/root"))
+    }
 }
 
-fn resize(pty: &File, terminal: &Terminal) {
-    let _ = tcsetwinsize(
-        pty,
-        Winsize { ws_row: terminal.rows, ws_col: terminal.columns, ws_xpixel: 0, ws_ypixel: 0 },
-    );
+/// When it is dropped, the command's input ends, and its output is no longer held back.
+pub(super) struct Job {
+    reply: Reply<FromJob>,
+    window: Arc<Window>,
+    input: Option<mpsc::Sender<Vec<u8>>>,
+    pty: Option<File>,
+    group: Option<Pid>,
+    /// The command has ended, or the job has been dropped.
+    is_over: Arc<AtomicBool>,
 }
 
-fn file(descriptor: impl Into<OwnedFd>) -> File {
-    descriptor.into().into()
-}
-
-/// Makes the command's input its controlling terminal.
-#[expect(unsafe_code)]
-fn take_terminal(command: &mut Command) {
-    let take = || Ok(setsid().and_then(|_| ioctl_tiocsctty(rustix::stdio::stdin()))?);
-    // SAFETY: Between fork and exec it makes two system calls, and neither allocates nor locks.
-    unsafe { command.pre_exec(take) };
+/// Starts a thread that writes to `input`, which a command may never read.
+fn feed(mut input: File, reply: Reply<FromJob>) -> mpsc::Sender<Vec<u8>> {
+    let (sender, chunks) = mpsc::channel::<Vec<u8>>();
+    thread::spawn(move || {
+        let mut chunks = chunks.into_iter().take_while(|bytes| !bytes.is_empty());
+        chunks.try_for_each(|bytes| input.write_all(&bytes).map(|()| reply(FromJob::Read)))
+    });
+    sender
 }
 
 impl Job {
-    /// Returns the job and its input.
-    fn start(
-        words: &[OsString],
-        terminal: Option<&Terminal>,
-        context: &Context,
-    ) -> io::Result<(Self, Option<File>)> {
-        let mut words = words.iter().map(OsString::as_os_str);
-        let mut command = Command::new(words.next().unwrap_or_default());
-        command
-            .args(words)
-            .env_clear()
-            .envs(context.environment.iter().cloned())
-            .current_dir(&context.directory);
-        let (job, input) = if let Some(terminal) = terminal {
-            let flags = OpenptFlags::RDWR | OpenptFlags::NOCTTY | OpenptFlags::CLOEXEC;
-            let pty = file(openpt(flags)?);
-            unlockpt(&pty)?;
-            resize(&pty, terminal);
-            let peer = ioctl_tiocgptpeer(&pty, flags)?;
-            command
-                .env("TERM", &terminal.name)
-                .stdin(peer.try_clone()?)
-                .stdout(peer.try_clone()?)
-                .stderr(peer);
-            take_terminal(&mut command);
-            (
-                Self { child: command.spawn()?, outputs: vec![(Stream::Out, pty.try_clone()?)] },
-                Some(pty),
-            )
-        } else {
-            // In a group of its own, so that `kill 0` in a script spares the agent.
-            let mut child = command
-                .stdin(Stdio::piped())
-                .stdout(Stdio::piped())
-                .stderr(Stdio::piped())
-                .process_group(0)
-                .spawn()?;
-            let outputs = [
-                child.stdout.take().map(|out| (Stream::Out, file(out))),
-                child.stderr.take().map(|err| (Stream::Err, file(err))),
-            ];
-            let input = child.stdin.take().map(file);
-            (Self { child, outputs: outputs.into_iter().flatten().collect() }, input)
+    pub(super) fn new(reply: Reply<FromJob>) -> Self {
+        let (window, is_over) = (Arc::new(Window::new(OUTPUT_WINDOW)), Arc::default());
+        Self { reply, window, input: None, pty: None, group: None, is_over }
+    }
+
+    fn start(&mut self, start: &Start, context: &Arc<Context>) {
+        let (reply, is_over, own) = (self.reply.clone(), self.is_over.clone(), context.clone());
+        let is_main = start.is_main;
+        let end = move |status: u8| {
+            own.has_failed.fetch_or(is_main && status != 0, Relaxed);
+            is_over.store(true, Relaxed);
+            reply(FromJob::Exit(status));
         };
-        let _ = std::fs::write(format!("/proc/{}/oom_score_adj", job.child.id()), "0");
-        Ok((job, input))
-    }
-
-    /// Passes on what one read gives, and says how much that was.
-    fn relay(stream: Stream, mut output: &File, reply: &Reply) -> usize {
-        let mut buffer = vec![0; 64 << 10];
-        let length = output.read(&mut buffer).unwrap_or(0);
-        buffer.truncate(length);
-        if length > 0 {
-            reply(FromGuest::Output(stream, buffer));
-        }
-        length
-    }
-
-    /// Passes on the output and the status. What the job leaves in the background may print on.
-    fn follow(mut self, reply: &Reply) -> io::Result<()> {
-        let mut process = Some(pidfd_open(Pid::from_child(&self.child), PidfdFlags::empty())?);
-        while process.is_some() || !self.outputs.is_empty() {
-            let mut watched: Vec<PollFd> =
-                self.outputs.iter().map(|(_, output)| PollFd::new(output, PollFlags::IN)).collect();
-            watched.extend(process.iter().map(|process| PollFd::new(process, PollFlags::IN)));
-            rustix::io::retry_on_intr(|| poll(&mut watched, None))?;
-            let mut ready =
-                watched.iter().map(|fd| !fd.revents().is_empty()).collect::<Vec<_>>().into_iter();
-            self.outputs.retain(|(stream, output)| {
-                ready.next() != Some(true) || Self::relay(*stream, output, reply) > 0
-            });
-            if ready.next() == Some(true) {
-                process = None;
-                for (stream, output) in &self.outputs {
-                    let mut left = rustix::io::ioctl_fionread(output).unwrap_or(0) as usize;
-                    while left > 0 {
-                        left = left.saturating_sub(Self::relay(*stream, output, reply).max(1));
+        let (reply, window) = (self.reply.clone(), self.window.clone());
+        match Process::start(start, context) {
+            Ok((process, input)) => {
+                self.group = Some(process.id());
+                self.pty = start.terminal.as_ref().and_then(|_| input.try_clone().ok());
+                self.input = Some(feed(input, reply.clone()));
+                thread::spawn(move || {
+                    if let Err(why) = process.follow(&reply, &window, &end) {
+                        reply(FromJob::Note(format!("lost the command: {why}")));
+                        end(FAILED);
                     }
-                }
-                let status = self.child.wait()?;
-                reply(FromGuest::Exit(
-                    status.code().unwrap_or_else(|| 128 + status.signal().unwrap_or(0)) as u8,
-                ));
+                });
+            }
+            Err(why) => {
+                let name = start.command.first().map(|it| it.to_string_lossy()).unwrap_or_default();
+                let words = format!("ferry: cannot run {name}: {why}\n");
+                reply(FromJob::Output(Stream::Err, words.into()));
+                end(if why.kind() == io::ErrorKind::NotFound { 127 } else { 126 });
             }
         }
-        Ok(())
+    }
+
+    fn await_port(&self, port: u16, context: Arc<Context>) {
+        let (reply, is_over) = (self.reply.clone(), self.is_over.clone());
+        thread::spawn(move || {
+            while !is_over.load(Relaxed) {
+                if ports::is_listening(port) {
+                    return reply(FromJob::Exit(0));
+                } else if context.has_failed.load(Relaxed) {
+                    let name = rustix::system::uname().nodename().to_string_lossy().into_owned();
+                    let words = format!("{name}'s command has failed, and port {port} is not open");
+                    reply(FromJob::Note(words));
+                    return reply(FromJob::Exit(1));
+                }
+                thread::sleep(PORT_INTERVAL);
+            }
+        });
+    }
+
+    pub(super) fn handle(&mut self, message: ToJob, context: &Arc<Context>) {
+        match message {
+            ToJob::Start(start) => self.start(&start, context),
+            ToJob::AwaitPort(port) => self.await_port(port, context.clone()),
+            ToJob::Input(bytes) => drop(self.input.as_ref().map(|input| input.send(bytes))),
+            ToJob::Resize(size) => self.pty.iter().for_each(|pty| process::resize(pty, &size)),
+            ToJob::Written => self.window.give(OUTPUT_BATCH),
+            ToJob::HangUp => {
+                let running = self.group.filter(|_| !self.is_over.load(Relaxed));
+                let _ = running.map(|group| kill_process_group(group, Signal::KILL));
+            }
+        }
     }
 }
 
-/// Starts the job that `channel` asks for and feeds it, until the channel ends or says `Finish`.
-pub(super) fn serve(channel: &mut impl BufRead, reply: &Reply, context: &Context) {
-    let mut input = None;
-    while let Some(message) = wire::receive(channel) {
-        match message {
-            ToGuest::Start { command, terminal } => {
-                match Job::start(&command, terminal.as_ref(), context) {
-                    Ok((job, its_input)) => {
-                        let reply = reply.clone();
-                        thread::spawn(move || {
-                            job.follow(&reply)
-                                .map_err(|why| reply(FromGuest::Failed(why.to_string())))
-                        });
-                        input = its_input;
-                    }
-                    Err(why) => {
-                        let name =
-                            command.first().map(|name| name.to_string_lossy()).unwrap_or_default();
-                        reply(FromGuest::Output(
-                            Stream::Err,
-                            format!("ferry: cannot run {name}: {why}\n").into(),
-                        ));
-                        reply(FromGuest::Exit(if why.kind() == io::ErrorKind::NotFound {
-                            127
-                        } else {
-                            126
-                        }));
-                    }
-                }
-            }
-            ToGuest::Input(bytes) => {
-                drop(input.take_if(|input| bytes.is_empty() || input.write_all(&bytes).is_err()))
-            }
-            ToGuest::Resize(terminal) => input.iter().for_each(|pty| resize(pty, &terminal)),
-            ToGuest::Finish | ToGuest::Boot(_) => return,
-        }
+impl Drop for Job {
+    fn drop(&mut self) {
+        self.is_over.store(true, Relaxed);
+        self.window.open();
     }
 }

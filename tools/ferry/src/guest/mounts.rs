@@ -2,7 +2,7 @@
 
 //! A guest's file systems.
 
-use crate::wire::{FOREIGN_ROOT, ROOT_OPTIONS, SHARE_TAG};
+use crate::wire::{FOREIGN_ROOT, ROOT_OPTIONS, Share, share_tag};
 use anyhow::{Context, Result};
 use rustix::mount::{MountFlags, mount, mount_bind, mount_move};
 use std::{
@@ -90,6 +90,15 @@ pub(super) fn add_optional() -> Result<()> {
 }
 
 /// Without a cache, so that each guest and the host see the others' writes.
-pub(super) fn share(path: &Path) -> Result<()> {
-    mount_new(SHARE_TAG, path, "9p", c"trans=virtio,cache=mmap,msize=512000")
+pub(super) fn share(shares: &[Share]) -> Result<()> {
+    let mut shares = Vec::from_iter(shares.iter().enumerate());
+    // One that lies in another goes on top of it.
+    shares.sort_by_key(|(_, share)| &share.path);
+    shares.into_iter().try_for_each(|(index, Share { path, read_only })| {
+        let flags = if *read_only { MountFlags::RDONLY } else { MountFlags::empty() };
+        let options = c"trans=virtio,cache=mmap,msize=512000";
+        fs::create_dir_all(path)
+            .and_then(|()| Ok(mount(share_tag(index), path, "9p", flags, options)?))
+            .with_context(|| format!("cannot mount {}", path.display()))
+    })
 }

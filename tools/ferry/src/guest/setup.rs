@@ -7,22 +7,21 @@ use crate::{
     cli::{self, Device},
     wire::{Boot, PATH},
 };
-use anyhow::{Context as _, Result, anyhow};
+use anyhow::{Context as _, Result, anyhow, ensure};
 use rustix::process::{Resource, Rlimit, setrlimit};
-use std::{
-    fs, io,
-    net::Ipv4Addr,
-    path::{Path, PathBuf},
-    thread,
-};
+use std::{ffi::OsString, fs, io, net::Ipv4Addr, thread};
 
 const DEVICES: &str = "/sys/class/infiniband";
 /// Emulated, the string functions that use AVX2 are slower than the older ones.
 const PREFER_SSE: &str = "glibc.cpu.hwcaps=-AVX_Fast_Unaligned_Load";
 
-/// From a range that is reserved for examples, and so is no real network's.
-fn address(rank: usize) -> Ipv4Addr {
-    Ipv4Addr::new(192, 0, 2, rank as u8 + 1)
+/// Each interface has a subnet. They are from ranges that are reserved for examples and for
+/// benchmarks, and so are no real network's.
+fn address(rank: usize, interface: usize) -> Ipv4Addr {
+    match interface {
+        0 => Ipv4Addr::new(192, 0, 2, rank as u8 + 1),
+        _ => Ipv4Addr::new(198, 18, interface as u8, rank as u8 + 1),
+    }
 }
 
 /// In a user's root the file may be a link to nowhere.
@@ -34,33 +33,49 @@ fn replace(path: &str, text: &str) -> Result<()> {
 fn set_up_network(boot: &Boot) -> Result<()> {
     rustix::system::sethostname(format!("guest{}", boot.rank).as_bytes())?;
     let mut hosts = String::from("127.0.0.1 localhost\n::1 localhost\n");
-    hosts.extend((0..boot.guests).map(|rank| format!("{} guest{rank}\n", address(rank))));
+    hosts.extend((0..boot.guests).map(|rank| format!("{} guest{rank}\n", address(rank, 0))));
+    for unit in 1..boot.interfaces {
+        let line = |rank| format!("{} guest{rank}-{unit}\n", address(rank, unit));
+        hosts.extend((0..boot.guests).map(line));
+    }
     replace("/etc/hosts", &hosts)?;
     replace("/etc/resolv.conf", "")?;
-    // No other guest can have these addresses, and looking for one takes a second.
-    // A kernel without IPv6 has no such file.
-    let _ = fs::write("/proc/sys/net/ipv6/conf/eth0/accept_dad", "0");
-    netlink::bring_up("lo", None)
-        .and_then(|()| netlink::add_address("eth0", address(boot.rank), 24))
-        .and_then(|()| netlink::bring_up("eth0", Some(boot.mtu)))
-        .context("cannot set the network up")
+    if boot.interfaces > 1 {
+        // They are on one switch, and each must answer for its own address only.
+        fs::write("/proc/sys/net/ipv4/conf/all/arp_ignore", "1")?;
+    }
+    netlink::bring_up("lo", None).context("cannot set lo up")?;
+    (0..boot.interfaces).try_for_each(|unit| {
+        let name = format!("eth{unit}");
+        // No other guest can have these addresses, and looking for one takes a second.
+        // A kernel without IPv6 has no such file.
+        let _ = fs::write(format!("/proc/sys/net/ipv6/conf/{name}/accept_dad"), "0");
+        netlink::add_address(&name, address(boot.rank, unit), 24)
+            .and_then(|()| netlink::bring_up(&name, Some(boot.mtu)))
+            .with_context(|| format!("cannot set {name} up"))
+    })
 }
 
-fn set_up_device(boot: &Boot) -> Result<()> {
+fn set_up_devices(boot: &Boot) -> Result<()> {
     modules::load(&boot.module)?;
-    if matches!(boot.device, Device::Rxe | Device::Siw) {
-        let kind = cli::name(&boot.device);
-        netlink::add_rdma_link(&format!("{kind}0"), &kind, "eth0")
-            .with_context(|| format!("cannot add {kind}0"))?;
+    let kind = cli::name(&boot.device);
+    for unit in (0..boot.nics).filter(|_| matches!(boot.device, Device::Rxe | Device::Siw)) {
+        netlink::add_rdma_link(&format!("{kind}{unit}"), &kind, &format!("eth{unit}"))
+            .with_context(|| format!("cannot add {kind}{unit}"))?;
     }
-    let device =
-        fs::read_dir(DEVICES)?.flatten().next().context("the driver made no RDMA device")?;
-    let active =
-        || match fs::read_to_string(device.path().join("ports/1/state"))?.contains("ACTIVE") {
-            true => Ok(()),
-            false => Err(io::ErrorKind::NotConnected.into()),
-        };
-    super::retry(io::ErrorKind::NotConnected, active).context("the RDMA port did not become active")
+    let devices = Vec::from_iter(fs::read_dir(DEVICES)?.flatten());
+    ensure!(!devices.is_empty(), "the driver made no RDMA device");
+    let (made, wanted) = (devices.len(), boot.nics);
+    ensure!(made >= wanted, "the driver made only {made} of {wanted} RDMA devices");
+    devices.iter().try_for_each(|device| {
+        let active =
+            || match fs::read_to_string(device.path().join("ports/1/state"))?.contains("ACTIVE") {
+                true => Ok(()),
+                false => Err(io::ErrorKind::NotConnected.into()),
+            };
+        super::retry(io::ErrorKind::NotConnected, active)
+            .context("the RDMA port did not become active")
+    })
 }
 
 pub(super) fn set_up(boot: &Boot) -> Result<Context> {
@@ -72,20 +87,18 @@ pub(super) fn set_up(boot: &Boot) -> Result<Context> {
     let libibverbs = boot.libibverbs.clone();
     let core = thread::spawn(move || {
         early::load_late_modules()?;
-        provider::link("ferry".as_ref(), "/usr/local/bin/ferry-rsh".as_ref())?;
         provider::install(&libibverbs)
     });
     mounts::add_optional()?;
     set_up_network(boot)?;
     core.join().map_err(|_| anyhow!("cannot load the RDMA core"))??;
     owners::restore()?;
-    set_up_device(boot)?;
+    set_up_devices(boot)?;
     fs::create_dir_all("/root")?;
-    let share = boot.share.as_deref().map(Path::new);
-    share.map(mounts::share).transpose()?;
     let mut environment = mpi::set_up(boot)?;
+    mounts::share(&boot.shares)?;
     environment.extend([
-        ("PATH", PATH.into()),
+        ("PATH", format!("{PATH}:{}", provider::COMMANDS)),
         ("HOME", "/root".into()),
         ("USER", "root".into()),
         ("LANG", "C.UTF-8".into()),
@@ -93,5 +106,7 @@ pub(super) fn set_up(boot: &Boot) -> Result<Context> {
         ("FERRY_GUESTS", boot.guests.to_string()),
     ]);
     environment.extend((!boot.kvm).then(|| ("GLIBC_TUNABLES", PREFER_SSE.into())));
-    Ok(Context { environment, directory: share.map_or(PathBuf::from("/root"), Path::to_owned) })
+    let own = environment.into_iter().map(|(name, value)| (name.into(), OsString::from(value)));
+    let environment = own.chain(boot.environment.iter().cloned()).collect();
+    Ok(Context { environment, shares: boot.shares.clone(), has_failed: false.into() })
 }

@@ -2,8 +2,8 @@
 
 //! Keeps and watches a guest's kernel log.
 
-use super::Event;
-use crate::wire::{LOG_END, Stream};
+use super::supervisor::News;
+use crate::wire::LOG_END;
 use parking_lot::Mutex;
 use std::{
     collections::VecDeque,
@@ -13,16 +13,18 @@ use std::{
 
 const KEPT_LINES: usize = 400;
 
-/// How warnings, oopses and the reports of the debug kernel's checkers show.
-const REPORTS: [&str; 7] = [
-    "WARNING:",
-    "BUG:",
-    "Oops",
-    "Kernel panic",
-    "Call Trace:",
-    "suspected memory leaks",
-    "fault addr",
-];
+/// A longer line is taken in pieces.
+const LONGEST_LINE: u64 = 4096;
+
+/// How warnings, oopses and the reports of the debug kernel's checkers begin a line.
+const REPORTS: [&str; 4] = ["WARNING:", "BUG:", "Oops:", "Kernel panic"];
+/// The same for those whose line begins with the name of a part of the kernel.
+const NAMED_REPORTS: [(&str, &str); 3] =
+    [("kmemleak:", "suspected memory leaks"), ("DMAR:", "fault addr"), ("watchdog:", " BUG:")];
+/// Any other report has one too.
+const STACK: &str = "Call Trace:";
+/// After these the kernel shows a stack although nothing is wrong with it.
+const MEMORY_DUMPS: [&str; 2] = [" invoked oom-killer: ", ": page allocation failure: "];
 
 /// How the two drivers begin to say that a device has stopped serving, or serves again.
 const DEVICE_NEWS: [&str; 6] = [
@@ -38,8 +40,49 @@ fn device_news(line: &str) -> Option<&str> {
     DEVICE_NEWS.iter().find_map(|start| Some(&line[line.find(start)?..]))
 }
 
-fn is_report(line: &str) -> bool {
-    REPORTS.iter().any(|sign| line.contains(sign))
+/// A line without the time and the task that the kernel puts in front.
+fn message(mut line: &str) -> &str {
+    while let Some((_, rest)) = line.strip_prefix('[').and_then(|line| line.split_once(']')) {
+        line = rest;
+    }
+    line.trim_start()
+}
+
+/// Tells what a log's lines mean.
+#[derive(Default)]
+struct Reader {
+    /// The stacks that are yet to come for lack of memory.
+    harmless_stacks: usize,
+    has_report: bool,
+}
+
+impl Reader {
+    fn read(&mut self, line: &str) -> Option<News> {
+        let text = message(line);
+        if line.ends_with(LOG_END) {
+            return Some(News::LogEnd);
+        } else if MEMORY_DUMPS.iter().any(|sign| text.contains(sign)) {
+            self.harmless_stacks += 1;
+            let failed = text.split_once(MEMORY_DUMPS[1]);
+            return failed
+                .map(|(name, _)| News::OutOfMemory(format!("an allocation failed in {name}")));
+        } else if let Some(rest) = text.strip_prefix("Out of memory") {
+            let words = rest.trim_start_matches([':', ' ']).split(" total-vm").next();
+            return words.map(|words| News::OutOfMemory(words.replacen("Killed", "killed", 1)));
+        } else if text.starts_with(STACK) && self.harmless_stacks > 0 {
+            self.harmless_stacks -= 1;
+            return None;
+        }
+        let is_report = text.starts_with(STACK)
+            || REPORTS.iter().any(|start| text.starts_with(start))
+            || NAMED_REPORTS
+                .iter()
+                .any(|(start, sign)| text.starts_with(start) && text.contains(sign));
+        match is_report && !std::mem::replace(&mut self.has_report, true) {
+            true => Some(News::Report(text.into())),
+            false => device_news(line).map(|words| News::Driver(words.into())),
+        }
+    }
 }
 
 /// The latest lines.
@@ -47,41 +90,75 @@ fn is_report(line: &str) -> bool {
 pub(super) struct Log(Arc<Mutex<VecDeque<String>>>);
 
 impl Log {
-    /// Reads `source` to its end, and tells `notify` of the first report, of the last line, and
-    /// of what becomes of the device.
-    pub(super) fn follow(&self, rank: usize, source: impl Read, mut notify: impl FnMut(Event)) {
-        let mut since_report = None;
-        for line in BufReader::new(source).split(b'\n').map_while(Result::ok) {
-            let line = String::from_utf8_lossy(&line).trim_end().to_owned();
-            if line.ends_with(LOG_END) {
-                notify(Event::LogEnd(rank));
-                continue;
-            }
-            if let Some(news) = device_news(&line) {
-                notify(Event::Device(rank, news.into()));
-            }
-            let first_report = since_report.is_none() && is_report(&line);
-            since_report = since_report.map(|lines| lines + 1).or(first_report.then_some(0));
+    /// Reads `source` to its end, and tells `notify` of what matters. Of reports, the first does.
+    pub(super) fn follow(&self, source: impl Read, mut notify: impl FnMut(News)) {
+        let (mut source, mut reader) = (BufReader::new(source), Reader::default());
+        let (mut bytes, mut since_report) = (Vec::new(), 0);
+        while (&mut source).take(LONGEST_LINE).read_until(b'\n', &mut bytes).is_ok_and(|n| n > 0) {
+            let line = String::from_utf8_lossy(&bytes).trim_end().to_owned();
+            bytes.clear();
+            let news = reader.read(&line);
+            since_report += usize::from(reader.has_report);
             // What follows a report must not push it out.
-            if since_report.is_none_or(|lines| lines < KEPT_LINES * 3 / 4) {
+            if news != Some(News::LogEnd) && since_report < KEPT_LINES * 3 / 4 {
                 let mut lines = self.0.lock();
                 lines.push_back(line);
                 let excess = lines.len().saturating_sub(KEPT_LINES);
                 lines.drain(..excess);
             }
-            if first_report {
-                notify(Event::Report(rank));
+            news.into_iter().for_each(&mut notify);
+        }
+    }
+
+    pub(super) fn text(&self) -> String {
+        self.0.lock().iter().flat_map(|line| [line, "\n"]).collect()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn news(log: &str) -> Vec<News> {
+        let mut all = Vec::new();
+        Log::default().follow(log.as_bytes(), |news| all.push(news));
+        all
+    }
+
+    #[test]
+    fn only_the_kernels_reports_are_faults() {
+        for line in [
+            "[    1.5] mydriver: DEBUG: ready",
+            "[    1.5] DEBUG: ready",
+            "[    1.5] OopsTest[77]: segfault at 0",
+            "[    1.5][   T77] nvme0: WARNING: no such Call Trace: here",
+        ] {
+            assert_eq!(news(line), [], "{line}");
+        }
+        for text in [
+            "WARNING: a.c:1 at f+0x1/0x2, CPU#0: sh/1",
+            "BUG: KASAN: use-after-free in f",
+            "watchdog: BUG: soft lockup - CPU#0 stuck for 22s!",
+            "Oops: 0002 [#1] SMP",
+            "Kernel panic - not syncing: no",
+            "Call Trace:",
+            "kmemleak: 1 new suspected memory leaks",
+            "DMAR: [DMA Read NO_PASID] Request device [00:02.0] fault addr 0x1000",
+        ] {
+            for start in ["", "[    1.5] ", "[    1.5][    T1] "] {
+                assert_eq!(
+                    news(&format!("{start}{text}\r\nCall Trace:\r\n")),
+                    [News::Report(text.into())]
+                );
             }
         }
     }
 
-    pub(super) fn first_report(&self) -> Option<String> {
-        self.0.lock().iter().find(|line| is_report(line)).cloned()
-    }
-
-    pub(super) fn show(&self, guest: &str) {
-        let text: String = self.0.lock().iter().flat_map(|line| [line, "\n"]).collect();
-        say!("the kernel log of {guest} ends:");
-        let _ = Stream::Err.write(text.as_bytes());
+    #[test]
+    fn lack_of_memory_excuses_one_stack() {
+        let log = "[ 9.1] tail invoked oom-killer: gfp_mask=0x140cca\n[ 9.1] Call Trace:\n\
+            [ 9.2] Out of memory: Killed process 81 (tail) total-vm:1kB\n[ 9.9] Call Trace:\n";
+        let killed = News::OutOfMemory("killed process 81 (tail)".into());
+        assert_eq!(news(log), [killed, News::Report("Call Trace:".into())]);
     }
 }

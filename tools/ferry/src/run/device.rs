@@ -2,93 +2,93 @@
 
 //! The process that serves a run's NICs.
 
+use super::{
+    group::Group,
+    input::Inputs,
+    supervisor::{End, Event},
+};
 use crate::{
-    cli::{Action, RunOptions},
-    control::{self, Question},
+    cli::GuestOptions,
+    control::{self, Inspection, Question},
     run_dir::CONTROL_SOCKET,
 };
-use anyhow::{Result, anyhow, ensure};
+use anyhow::{Context, Result};
 use std::{
     io::{BufRead, BufReader},
-    os::unix::process::CommandExt,
+    os::{fd::OwnedFd, unix::net::UnixStream},
     path::{Path, PathBuf},
-    process::{Child, Command, Stdio},
+    process::Command,
+    thread,
 };
 
 /// Ends when its standard input does, and so however the run ends.
 pub(super) struct DeviceProcess {
-    child: Child,
+    pub(super) group: Group,
+    input: UnixStream,
     socket: PathBuf,
-    /// Faults that the driver's first reset would undo, and so wait for the command.
-    immediate: Vec<String>,
-    /// That of the Ethernet, if the process runs it.
-    pub(super) mtu: Option<usize>,
+    /// Each fault, and whether it happens at once. The driver's first reset would undo those, so
+    /// they wait for the command.
+    faults: Vec<(String, bool)>,
 }
 
 impl DeviceProcess {
-    pub(super) fn start(options: &RunOptions, seed: u64, dir: &Path) -> Result<Self> {
-        let RunOptions { model, cluster, .. } = options;
+    pub(super) fn start(options: &GuestOptions, seed: u64, dir: &Path) -> Result<Self> {
+        let GuestOptions { model, cluster, .. } = options;
         let (_, faults) = model.parse(cluster).map_err(anyhow::Error::msg)?;
         let mut command = Command::new(std::env::current_exe()?);
-        command
-            .args([
-                "device",
-                &format!("--seed={seed}"),
-                if model.polls(cluster.count() * options.cpus) {
-                    "--doorbell=poll"
-                } else {
-                    "--doorbell=trap"
-                },
-                "--run-dir",
-            ])
-            .arg(dir)
-            .args(cluster.arguments(&faults)?);
+        let doorbell = if model.polls(cluster.count() * options.cpus) { "poll" } else { "trap" };
+        command.args(["device", &format!("--seed={seed}"), "--doorbell", doorbell, "--run-dir"]);
+        command.arg(dir).args(cluster.arguments(&faults)?);
         command.args(model.settings().iter().map(|setting| format!("--set={setting}")));
         if let Some(trace) = &model.trace {
             command.arg("--trace").arg(std::path::absolute(trace)?);
         }
-        let mut immediate = Vec::new();
-        for (spec, fault) in model.fault.iter().zip(faults) {
-            match fault.is_immediate() {
-                true => immediate.push(spec.clone()),
-                false => drop(command.arg(format!("--fault={spec}"))),
-            }
-        }
-        let mut child =
-            command.stdin(Stdio::piped()).stdout(Stdio::piped()).process_group(0).spawn()?;
-        let line = child.stdout.take().and_then(|out| BufReader::new(out).lines().next()?.ok());
-        let mtu = line.as_ref().and_then(|line| line.parse().ok());
-        let process = Self { child, socket: dir.join(CONTROL_SOCKET), immediate, mtu };
-        ensure!(line.is_some(), "the emulated device did not start");
-        Ok(process)
+        let faults = model.fault.iter().cloned().zip(faults.iter().map(|it| it.is_immediate()));
+        let faults = Vec::from_iter(faults);
+        let waiting = faults.iter().filter(|(_, is_immediate)| !is_immediate);
+        command.args(waiting.map(|(spec, _)| format!("--fault={spec}")));
+        let (input, its_input) = UnixStream::pair()?;
+        let (group, _) = Group::spawn(command.stdin(OwnedFd::from(its_input)))?;
+        Ok(Self { group, input, socket: dir.join(CONTROL_SOCKET), faults })
     }
 
-    fn ask(&self, question: Question) -> Result<String> {
-        control::ask(&control::connect(&self.socket)?, question)
+    /// A function that waits until it serves, and gives the Ethernet's MTU if it runs that.
+    pub(super) fn readiness(&self) -> Result<impl FnOnce() -> Result<Option<usize>> + use<>> {
+        let mut lines = BufReader::new(self.input.try_clone()?).lines();
+        Ok(move || {
+            let line = lines.next().and_then(Result::ok);
+            Ok(line.context("the emulated device did not start")?.parse().ok())
+        })
     }
 
-    pub(super) fn inject_immediate_faults(&self) -> Result<()> {
-        self.ask(Question::User(Action::Fault { specs: self.immediate.clone() })).map(drop)
+    /// A new `seed` ends the faults that wait, so those are then injected again too.
+    pub(super) fn prepare(&self, seed: Option<u64>, inputs: Inputs) {
+        let due = self.faults.iter().filter(|(_, is_immediate)| *is_immediate || seed.is_some());
+        let question =
+            Question::Prepare { seed, faults: due.map(|(spec, _)| spec.clone()).collect() };
+        let socket = self.socket.clone();
+        thread::spawn(move || {
+            let answer = control::connect(&socket).and_then(|it| control::ask(&it, question));
+            inputs.event(
+                answer.map_or_else(|why| Event::Failed(format!("{why:#}")), |_| Event::Prepared),
+            )
+        });
     }
 
-    /// Fails if a guest gave the device a bad address, or if the process crashed.
-    pub(super) fn check(&mut self) -> Result<()> {
-        match self.ask(Question::DmaFaults) {
-            Ok(faults) if faults.is_empty() => Ok(()),
-            Ok(faults) => Err(anyhow!("{}", faults.trim_end().replace('\n', "; "))),
-            Err(_) => {
-                drop(self.child.stdin.take());
-                let status = self.child.wait()?;
-                ensure!(status.success(), "the emulated device ended with {status}");
-                Ok(())
-            }
-        }
-    }
-}
-
-impl Drop for DeviceProcess {
-    fn drop(&mut self) {
-        let _ = self.child.kill();
-        let _ = self.child.wait();
+    /// A process that `ferry ctl kill` has ended has nothing to say. Any other end is a failure.
+    pub(super) fn inspect(&self, inputs: Inputs) {
+        let (socket, wait) = (self.socket.clone(), self.group.waiter());
+        thread::spawn(move || {
+            let found = control::inspect(&socket).unwrap_or_else(|_| {
+                let how = match wait() {
+                    End::Clean => return Inspection::default(),
+                    End::Status(status) => format!("status {status}"),
+                    End::Signal(signal) => format!("signal {signal}"),
+                };
+                inputs.event(Event::Failed(format!("the emulated device ended with {how}")));
+                Inspection::default()
+            });
+            inputs.event(Event::Inspected(found));
+        });
     }
 }

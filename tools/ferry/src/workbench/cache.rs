@@ -5,7 +5,7 @@
 use super::{Workbench, kernel, libibverbs};
 use crate::{
     cli::{CacheAction, Suite},
-    wire::Stream,
+    stdio::Stream,
 };
 use anyhow::{Context, Result};
 use rustix::fs::{FlockOperation, flock};

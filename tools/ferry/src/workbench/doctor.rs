@@ -3,7 +3,7 @@
 //! `ferry doctor`: what the host lacks, and how to mend it. It changes nothing.
 
 use super::{Workbench, kernel};
-use crate::{cpu::has_kvm, wire::Stream};
+use crate::{cpu::has_kvm, stdio::Stream};
 use anyhow::Result;
 use rustix::fs::{Access, access, statvfs};
 use std::{path::Path, process::Command};

@@ -3,7 +3,7 @@
 //! `ferry module`: builds a user's kernel module for the guests.
 
 use super::{GuestKernel, Sandbox, Workbench, kernel::SOURCE, modules::built_in};
-use crate::{cli::ModuleOptions, wire::Stream};
+use crate::{cli::ModuleOptions, stdio::Stream};
 use anyhow::{Context, Result, ensure};
 use std::{fs, path::Path};
 

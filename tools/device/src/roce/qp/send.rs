@@ -60,7 +60,7 @@ pub(in crate::roce) struct SendQueue {
     pub(in crate::roce) last_peer: usize,
     pub(super) requester: Requester,
     /// One for each of the requester's messages.
-    in_flight: VecDeque<Work>,
+    pub(super) in_flight: VecDeque<Work>,
     staged: Option<Staged>,
     /// When its ticket is due, if it has one.
     due: Option<Duration>,
@@ -227,7 +227,7 @@ impl Qp {
             nic.counters.count_traffic(Counter::RETRANSMITTED, extent.length);
         }
         if self.transport == Transport::Ud && nic.faults.strike(Site::Datagram).is_some() {
-            trace!(nic.host, "message dropped: a fault was injected");
+            failure!(nic.host, "message dropped: a fault was injected");
             return outbox.skip(extent.psn);
         }
         let origin = adapter.port.source(to.address.source_index);
@@ -472,7 +472,10 @@ impl Qp {
                 send.queue.set(&nic.host.memory, header::SUCCEEDED, tag.wrapping_add(1));
                 trace!(nic.host, "qp {qp:?} request {tag} completed");
             }
-            Err(why) => trace!(nic.host, "qp {qp:?} request {tag} failed: {why}"),
+            Err(why @ Failure::Flushed) => {
+                trace!(nic.host, "qp {qp:?} request {tag} failed: {why}")
+            }
+            Err(why) => failure!(nic.host, "qp {qp:?} request {tag} failed: {why}"),
         }
         let kind = match Operation::from_raw(operation) {
             Some(Operation::Send) => Some(Counter::SENDS),

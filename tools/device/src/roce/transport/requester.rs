@@ -68,6 +68,15 @@ struct Setbacks {
     /// It has gone back, so news of missing packets is old.
     went_back: bool,
     paging_since: Option<Duration>,
+    /// Retries of every kind, without a limit, and the cause of the last.
+    count: u64,
+    cause: Option<Failure>,
+}
+
+impl Setbacks {
+    fn note(&mut self, cause: Failure) {
+        (self.count, self.cause) = (self.count + 1, Some(cause));
+    }
 }
 
 #[derive(Default)]
@@ -107,6 +116,16 @@ impl Requester {
 
     pub(crate) fn is_idle(&self) -> bool {
         self.entries.is_empty()
+    }
+
+    /// How often the oldest message has been retried, and why it does not go on.
+    pub(crate) fn setback(&self) -> (u64, Option<String>) {
+        let cause = match self.setbacks.cause {
+            _ if self.pause.is_some_and(|pause| pause.for_page) => Some("a page is missing".into()),
+            Some(Failure::Unanswered(why)) => Some(why.into()),
+            cause => cause.map(|cause| cause.to_string()),
+        };
+        (self.setbacks.count, cause)
     }
 
     /// Whether something has been sent that is not answered.
@@ -223,6 +242,7 @@ impl Requester {
             self.fail(self.acked_entries, Failure::Unanswered(why));
         }
         self.setbacks.retries = self.setbacks.retries.saturating_add(1);
+        self.setbacks.note(Failure::Unanswered(why));
         self.rewind();
     }
 
@@ -340,6 +360,7 @@ impl Requester {
                     self.fail(self.acked_entries, Failure::NotReady);
                 }
                 (self.setbacks.rnr_retries, self.setbacks.retries) = (spent.saturating_add(1), 0);
+                self.setbacks.note(Failure::NotReady);
                 self.rewind();
                 self.pause = Some(Pause { until: now + rnr_delay(timer), for_page: false });
             }

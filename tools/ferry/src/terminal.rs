@@ -7,17 +7,17 @@ use rustix::termios::{OptionalActions, Termios, tcgetattr, tcgetwinsize, tcsetat
 use std::io::stdin;
 
 /// `None` unless standard input is a terminal.
-pub(super) fn describe() -> Option<Terminal> {
+pub(crate) fn describe() -> Option<Terminal> {
     let size = tcgetwinsize(stdin()).ok()?;
     let name = std::env::var_os("TERM").unwrap_or("dumb".into());
     Some(Terminal { name, rows: size.ws_row, columns: size.ws_col })
 }
 
 /// Passes every key on, until it is dropped.
-pub(super) struct Raw(Option<Termios>);
+pub(crate) struct Raw(Option<Termios>);
 
 impl Raw {
-    pub(super) fn enter() -> Self {
+    pub(crate) fn enter() -> Self {
         let before = tcgetattr(stdin()).ok();
         if let Some(mut raw) = before.clone() {
             raw.make_raw();
@@ -30,7 +30,7 @@ impl Raw {
 impl Drop for Raw {
     fn drop(&mut self) {
         if let Some(before) = &self.0 {
-            let _ = tcsetattr(stdin(), OptionalActions::Drain, before);
+            let _ = tcsetattr(stdin(), OptionalActions::Now, before);
         }
     }
 }

@@ -1,0 +1,39 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! What a QP is waiting for.
+
+use super::Qp;
+use crate::{
+    memory::GuestMemory,
+    nic::{Peer, Wait},
+    roce::receives::Source,
+};
+use ferry_abi::{
+    admin::QpState,
+    roce::{admin::Transport, io::Operation},
+};
+
+impl Qp {
+    pub(in crate::roce) fn wait(&self, memory: &GuestMemory) -> Option<Wait> {
+        // The kernel's management QP always has receives posted.
+        if self.transport == Transport::Gsi || self.state == QpState::Reset {
+            return None;
+        }
+        let (qp, send) = (self.number.0, self.send.as_ref()?);
+        if let Some(work) = send.in_flight.front() {
+            let to = work.destination(self.transport, &self.attributes);
+            let (retries, cause) = send.requester.setback();
+            let operation = match Operation::from_raw(work.descriptor.operation) {
+                Some(Operation::Send) => "a send",
+                Some(Operation::Read) => "a read",
+                Some(Operation::Write) => "a write",
+                _ => "a request",
+            };
+            let peer = Peer { gid: to.address.gid, qp: to.qp.0 };
+            return Some(Wait::Request { qp, operation, peer, retries, cause });
+        }
+        let Source::Own(queue, ..) = &self.receives.source else { return None };
+        let receives = queue.posted(memory).ok().filter(|&posted| posted > 0)?;
+        Some(Wait::Message { qp, receives })
+    }
+}

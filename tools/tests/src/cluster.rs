@@ -1,0 +1,84 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! `ferry up`, `on` and `down`.
+
+use crate::{
+    ferry::{scratch, shell},
+    plan::Plan,
+};
+
+/// Gives `up`, `on` and `down` a cluster of this test's own, which ends with it.
+const START: &str = r#"
+    ferry=$PWD/build/ferry
+    up() { "$ferry" up --name test$$ --doorbell trap "$@"; }
+    on() { timeout 300 "$ferry" on --name test$$ "$@"; }
+    down() { "$ferry" down --name test$$; }
+    # status EXPECTED COMMAND...
+    status() { local got=0; "${@:2}" || got=$?; [ $got = "$1" ]; }
+    trap down EXIT
+    exec </dev/null
+    cd "$dir"
+"#;
+
+const EDIT_AND_RUN: &str = r#"
+    mkdir below
+    start=$(date +%s%N)
+    # A reader of its output must not have to wait for the cluster's end.
+    up --guests 2 --cpus 1 --share . --env A=up 2>&1 | cat
+    boot=$(($(date +%s%N) - start))
+    status 125 up
+    start=$(date +%s%N)
+    for _ in 1 2 3 4 5; do on 0 -- true; done
+    [ $((($(date +%s%N) - start) / 5)) -lt $((boot / 10)) ]
+
+    cd below
+    for program in true false true; do
+        "$ferry" exec -- sh -c "cat /bin/$program >program; chmod +x program"
+        status "$([ $program = true ]; echo $?)" on guest1 -- ./program
+    done
+    [ "$(seq 300000 | on 1 --env B=on -- sh -c 'echo $A $B $FERRY_RANK $(wc -l)')" = "up on 1 300000" ]
+    status 125 on 2 -- true
+
+    # A client that no one reads holds up no other, and its command ends with it.
+    mkfifo unread
+    exec 5<>unread
+    "$ferry" on --name test$$ 0 -- yes >unread &
+    until on 0 -- pidof yes; do :; done
+    on 0 -- seq 100000 | tail -n 1 | grep -qx 100000
+    kill $!
+    while on 0 -- pidof yes; do :; done
+
+    status 255 on 1 -- sh -c 'echo o >/proc/sysrq-trigger; sleep 100'
+    status 125 on 1 -- true
+    status 125 on 0 -- modprobe ferry_misbehave how=warn
+    status 125 on 0 -- true
+"#;
+
+fn edit_and_run() {
+    let result = shell(scratch().path(), &format!("{START}{EDIT_AND_RUN}"));
+    ["is up already", "has no guest2", "guest1 is down", "WARNING:", "`ferry up` boots it"]
+        .into_iter()
+        .fold(result, |result, words| result.expect_err(words));
+}
+
+const ENDS: &str = r#"
+    is_up() { compgen -G "/tmp/ferry-$UID/*/cluster-test$$" >/dev/null; }
+    status 125 up --trace /no/such/dir/trace
+    up
+    pid=$(compgen -G "/tmp/ferry-$UID/*/cluster-test$$" | cut -d/ -f4 | cut -d- -f1)
+    down
+    status 1 compgen -G "/tmp/ferry-$UID/$pid-*"
+    up --idle 5s
+    on 0 -- sleep 6
+    is_up
+    while is_up; do sleep 0.2; done
+"#;
+
+fn down_and_idle() {
+    shell(scratch().path(), &format!("{START}{ENDS}")).expect_err("/no/such/dir/trace");
+}
+
+pub(crate) fn plan(plan: &mut Plan) {
+    plan.test("cluster/edit_and_run", edit_and_run);
+    plan.test("cluster/down_and_idle", down_and_idle);
+}
