@@ -27,9 +27,13 @@ const EDIT_AND_RUN: &str = r#"
     up --guests 2 --cpus 1 --share . --env A=up 2>&1 | cat
     boot=$(($(date +%s%N) - start))
     status 125 up
-    start=$(date +%s%N)
-    for _ in 1 2 3 4 5; do on 0 -- true; done
-    [ $((($(date +%s%N) - start) / 5)) -lt $((boot / 10)) ]
+    # The best of several, since other tests may take the host for a while.
+    for _ in $(seq 20); do
+        start=$(date +%s%N)
+        on 0 -- true
+        echo $(($(date +%s%N) - start))
+    done >times
+    [ "$(sort -n times | head -n 1)" -lt $((boot / 10)) ]
 
     cd below
     for program in true false true; do

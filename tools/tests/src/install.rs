@@ -157,11 +157,13 @@ fn write_initramfs(dir: &Path) {
     cpio::write_cpio(entries, archive).expect("cannot write");
 }
 
-fn device_survives_reboots() {
+/// Boots a QEMU of the user's with the line that `ferry device` prints, and nothing more. Returns what
+/// `init` has written to `/mnt/boots`.
+fn own_qemu(device: &str, init: &str) -> (String, Outcome) {
     let dir = scratch();
-    fs::write(dir.path().join("init"), REBOOTING_INIT).expect("cannot write");
+    fs::write(dir.path().join("init"), init).expect("cannot write");
     write_initramfs(dir.path());
-    let (mut device, arguments) = start(ferry("device").stderr(Stdio::null()));
+    let (mut device, arguments) = start(ferry(&format!("device --device {device}")).stderr(Stdio::null()));
     let modules = ROOT_MODULES.join(" ");
     let qemu = format!(
         r#"kernel=$(build/ferry prepare --print)/.. release=$(ls build/debian/lib/modules)
@@ -179,7 +181,25 @@ fn device_survives_reboots() {
     let result = outcome(Command::new("sh").args(["-ec", &qemu]).env("dir", dir.path()));
     kill_process(Pid::from_child(&device), Signal::INT).expect("cannot signal ferry");
     assert!(device.wait().expect("cannot wait").success());
-    let boots = fs::read_to_string(dir.path().join("boots")).unwrap_or_default();
+    (fs::read_to_string(dir.path().join("boots")).unwrap_or_default(), result)
+}
+
+const ROCE_INIT: &str = r#"
+    export PATH=/usr/sbin:/usr/bin
+    mount -t proc proc /proc; mount -t sysfs sysfs /sys
+    mount -t 9p -o trans=virtio state /mnt
+    modprobe -a virtio_net ferry && ip link set eth0 up
+    for _ in $(seq 300); do grep ACTIVE /sys/class/infiniband/*/ports/1/state >/mnt/boots && break; sleep 0.1; done
+    echo o >/proc/sysrq-trigger; sleep 100
+"#;
+
+fn roce_port_comes_up() {
+    let (state, result) = own_qemu("roce", ROCE_INIT);
+    assert!(state == "4: ACTIVE\n", "{state}{result}");
+}
+
+fn device_survives_reboots() {
+    let (boots, result) = own_qemu("efa", REBOOTING_INIT);
     assert!(boots == "worked\nbooted\n".repeat(3), "{boots}{result}");
 }
 
@@ -213,6 +233,7 @@ pub(crate) fn plan(plan: &mut Plan) {
     plan.test("install/cache", cache);
     plan.test("install/bad_input", bad_input);
     plan.test("install/device_survives_reboots", device_survives_reboots);
+    plan.test("install/roce_port_comes_up", roce_port_comes_up);
     plan.test("install/real_machine", real_machine);
 }
 
