@@ -52,7 +52,7 @@ const OFFERS: [(&str, &str); 4] = [
     ),
 ];
 
-fn set_up() {
+pub(crate) fn set_up() {
     static DONE: OnceLock<()> = OnceLock::new();
     DONE.get_or_init(|| drop(ferry::shell(Path::new(""), SET_UP)));
 }
@@ -76,7 +76,7 @@ fn offers(plan: &mut Plan, start: &str, (profile, expected): (&'static str, &'st
     });
 }
 
-fn if_possible(plan: &mut Plan, add: impl FnOnce(&mut Plan)) {
+pub(crate) fn if_possible(plan: &mut Plan, add: impl FnOnce(&mut Plan)) {
     match Command::new("micromamba").arg("--version").output() {
         Ok(_) => add(plan),
         Err(_) => plan.skip("micromamba is not installed", add),

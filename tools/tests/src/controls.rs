@@ -3,6 +3,7 @@
 //! The options and the guests' commands that spare a job its wrapper script.
 
 use crate::{
+    conda,
     ferry::{self, Outcome, outcome, scratch, script, shell},
     plan::Plan,
 };
@@ -153,10 +154,11 @@ fn over_each_nic(options: &str, step: &str) {
 
 const LIBFABRIC: &str = "port=47592 over_one_nic $nic fi_pingpong -p efa -f efa -e rdm -d efa_$nic-rdm -S 65536 -I 20 -c";
 
-fn ucx(device: &str, transport: &str) -> String {
+/// Debian's build starts MPI unless its input is a terminal.
+fn ucx(program: &str, device: &str, transport: &str) -> String {
     format!(
         "port=13337 UCX_NET_DEVICES={device}_$nic:1 UCX_TLS={transport} \
-        over_one_nic $nic sh -c 'exec ucx_perftest $@ -t tag_lat -s 65536 -n 20 -w 0' sh"
+        over_one_nic $nic sh -c 'exec {program} $@ -t tag_lat -s 65536 -n 20 -w 0 </dev/ptmx' sh"
     )
 }
 
@@ -178,11 +180,18 @@ pub(crate) fn plan(plan: &mut Plan) {
 pub(crate) fn stress(plan: &mut Plan) {
     for link in ["direct", "packets"] {
         plan.test(&format!("stress/controls/nics_ucx_{link}"), move || {
-            over_each_nic(&format!("--device roce --link {link}"), &ucx("ferry", "rc"))
+            over_each_nic(
+                &format!("--device roce --link {link}"),
+                &ucx("ucx_perftest", "ferry", "rc"),
+            )
         });
     }
-    plan.test("stress/controls/nics_ucx_srd", || {
-        over_each_nic("--suite forky", &ucx("efa", "srd"))
+    conda::if_possible(plan, |plan| {
+        plan.test("stress/controls/nics_ucx_srd", || {
+            conda::set_up();
+            let program = "build/conda/openmpi/bin/ucx_perftest";
+            over_each_nic("--share . --memory 2G", &ucx(program, "efa", "srd"))
+        })
     });
     plan.test("stress/controls/most_nics", most_nics);
 }

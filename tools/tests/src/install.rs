@@ -163,7 +163,8 @@ fn own_qemu(device: &str, init: &str) -> (String, Outcome) {
     let dir = scratch();
     fs::write(dir.path().join("init"), init).expect("cannot write");
     write_initramfs(dir.path());
-    let (mut device, arguments) = start(ferry(&format!("device --device {device}")).stderr(Stdio::null()));
+    let (mut device, arguments) =
+        start(ferry(&format!("device --device {device}")).stderr(Stdio::null()));
     let modules = ROOT_MODULES.join(" ");
     let qemu = format!(
         r#"kernel=$(build/ferry prepare --print)/.. release=$(ls build/debian/lib/modules)
@@ -228,6 +229,26 @@ fn real_machine() {
     assert!(dkms.contains(concat!("PACKAGE_VERSION=", env!("CARGO_PKG_VERSION"), "\n")));
 }
 
+/// Runs the `ferry` lines of the manual's two jobs, from the package, in a cache of their own.
+const CI_JOBS: &str = r#"
+    make deb
+    dpkg-deb -x build/ferry_*.deb "$dir/package"
+    cache=$(scripts/root cache)
+    mkdir "$dir/cache" "$dir/project"
+    ln -s "$(scripts/root path)" "$cache"/deb{s,ian}-????????????/ "$dir/cache"
+    sed -n '/^GitHub Actions/,/^Notes/s/^ *\(- \|- run: \)\?\(ferry .*\)/\2/p' Documentation/ci.rst >"$dir/jobs"
+    cp samples/srd_transfer.c "$dir/project"
+    cd "$dir/project"
+    FERRY_CACHE=$dir/cache PATH=$dir/package/usr/bin:$PATH bash -e ../jobs
+    grep -c '<testcase name="guest' ferry.xml
+"#;
+
+fn ci_jobs() {
+    let result = shell(scratch().path(), CI_JOBS);
+    assert!(result.out.matches("verified 2000 messages").count() == 10, "{result}");
+    assert!(result.out.ends_with("\n10\n"), "{result}");
+}
+
 pub(crate) fn plan(plan: &mut Plan) {
     plan.test("install/without_a_checkout", without_a_checkout);
     plan.test("install/cache", cache);
@@ -240,5 +261,6 @@ pub(crate) fn plan(plan: &mut Plan) {
 pub(crate) fn stress(plan: &mut Plan) {
     // Debian's symbols are a download of more than a gigabyte.
     plan.test("stress/install/gdb", || gdb(""));
+    plan.test("stress/install/ci_jobs", ci_jobs);
     plan.test("stress/install/minimal_driver", minimal_driver);
 }
