@@ -3,46 +3,51 @@
 //! QEMU's options for a guest's RDMA NICs and network interfaces.
 
 use crate::{cli::ClusterOptions, run_dir};
-use ferry_device::{NicName, mac_address_of};
+use ferry_device::{Config, NicName, Region, mac_address_of};
 use std::path::Path;
 
-/// The first of the slots of the root bus that hold the NICs' ports, and the further interfaces.
+/// The first of the slots of the root bus that hold the NICs or their ports, and the further interfaces.
 /// QEMU fills the lower ones by itself.
-const PORT_SLOTS: usize = 0x10;
+const NIC_SLOTS: usize = 0x10;
 const INTERFACE_SLOTS: usize = 0x14;
+/// How much of the space below 4 GiB the ports' windows may take.
+const LOW_WINDOWS: u64 = 512 << 20;
 
 /// Options, each with its value.
 pub(crate) type Options = Vec<(&'static str, String)>;
 
 /// Eight to a slot, since the bus has too few.
 fn address(first_slot: usize, unit: usize) -> String {
-    format!("addr={:#x}.{},multifunction=on", first_slot + unit / 8, unit % 8)
+    format!("{:#x}.{}", first_slot + unit / 8, unit % 8)
 }
 
-/// Those for a guest's emulated NICs, whose sockets QEMU sees in `dir`. On the root bus, QEMU would
-/// hide the link of one that `is_express`.
-pub(crate) fn nics(
-    cluster: &ClusterOptions,
-    index: usize,
-    dir: &Path,
-    is_express: bool,
-) -> Options {
+/// Whether a guest's NICs go behind root ports. On the root bus, QEMU would hide an endpoint's link.
+/// But only there can all of its BARs lie above 4 GiB, as they must if there are many.
+pub(crate) fn wants_ports(config: &Config, nics: usize) -> bool {
+    // The registers take a port's window to twice the doorbells' size.
+    let window = 2 * u64::from(Region::Doorbells.size(config));
+    config.is_express() && (nics == 1 || window * nics as u64 <= LOW_WINDOWS)
+}
+
+/// Those for a guest's emulated NICs, whose sockets QEMU sees in `dir`.
+pub(crate) fn nics(cluster: &ClusterOptions, index: usize, dir: &Path, has_ports: bool) -> Options {
     let mut options = Options::new();
     for unit in (0..cluster.nics).filter(|_| cluster.device(index).is_emulated()) {
-        let mut bus = String::new();
-        if is_express || cluster.nics > 1 {
-            let mut port = format!("pcie-root-port,id=port{unit},hotplug=off,io-reserve=0");
-            if cluster.nics > 1 {
-                port += &format!(",slot={unit},{}", address(PORT_SLOTS, unit));
-            }
-            options.push(("-device", port));
-            bus = format!(r#""bus":"port{unit}","#);
-        }
+        let address = (cluster.nics > 1).then(|| address(NIC_SLOTS, unit));
+        let place = if has_ports {
+            let place = address.map(|at| format!(",slot={unit},addr={at},multifunction=on"));
+            let port = format!("pcie-root-port,id=port{unit},hotplug=off,io-reserve=0");
+            options.push(("-device", port + &place.unwrap_or_default()));
+            format!(r#""bus":"port{unit}","#)
+        } else {
+            address.map(|at| format!(r#""addr":"{at}","multifunction":true,"#)).unwrap_or_default()
+        };
         let socket = dir.join(run_dir::nic_socket(index * cluster.nics + unit));
         let socket = format!(r#"{{"type":"unix","path":"{}"}}"#, socket.display());
         // A device that is late breaks the connection for good, and a busy host can make it late.
-        let device =
-            format!(r#"{{"driver":"vfio-user-pci",{bus}"x-msg-timeout":60000,"socket":{socket}}}"#);
+        let device = format!(
+            r#"{{"driver":"vfio-user-pci",{place}"x-msg-timeout":60000,"socket":{socket}}}"#
+        );
         options.push(("-device", device));
     }
     options
@@ -61,7 +66,10 @@ pub(crate) fn interfaces(
         let mac = mac.map(|byte| format!("{byte:02x}")).join(":");
         let (id, place) = match unit {
             0 => ("net".into(), String::new()),
-            _ => (format!("net{unit}"), format!(",{}", address(INTERFACE_SLOTS, unit - 1))),
+            _ => (
+                format!("net{unit}"),
+                format!(",addr={},multifunction=on", address(INTERFACE_SLOTS, unit - 1)),
+            ),
         };
         [
             ("-netdev", format!("stream,id={id},addr.type=unix,addr.path={}", socket.display())),

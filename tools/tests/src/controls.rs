@@ -164,8 +164,8 @@ fn ucx(program: &str, device: &str, transport: &str) -> String {
 
 fn most_nics() {
     for device in ["efa", "roce"] {
-        let result =
-            script(&format!("--device {device} --nics 32"), "ibv_devinfo").expect_status(0);
+        let result = script(&format!("--device {device} --nics 32 --timeout 5m"), "ibv_devinfo")
+            .expect_status(0);
         assert_eq!(result.out.matches("PORT_ACTIVE").count(), 32, "{result}");
     }
 }

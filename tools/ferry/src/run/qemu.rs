@@ -169,10 +169,11 @@ impl<'a> Machine<'a> {
         }
 
         let (cluster, sockets) = (&options.cluster, Path::new(SOCKETS));
-        let is_express = options.model.parse(cluster).is_ok_and(|(config, _)| config.is_express());
+        let config = options.model.parse(cluster);
+        let has_ports = config.is_ok_and(|(config, _)| pci::wants_ports(&config, cluster.nics));
         let interfaces = pci::interfaces(cluster, rank, sockets, self.mtu);
         for (option, value) in
-            interfaces.iter().chain(&pci::nics(cluster, rank, sockets, is_express))
+            interfaces.iter().chain(&pci::nics(cluster, rank, sockets, has_ports))
         {
             add(option, value);
         }
