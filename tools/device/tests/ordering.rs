@@ -133,3 +133,41 @@ fn a_wild_doorbell_breaks_only_its_own_qp() {
         assert_eq!(rig.perform(&a, a.message(8)), Outcome::Success);
     }
 }
+
+#[test]
+fn a_new_seed_gives_the_order_of_a_new_network() {
+    let mut rig = Rig::seeded("", 1);
+    let (a, b) = rig.pair();
+    let mut round = |seed| {
+        rig.network.reseed(seed);
+        (0..BURST).for_each(|id| rig.receive(&b, id));
+        post_burst(&mut rig, &a);
+        rig.pass(1000);
+        rig.poll(&a);
+        arrivals(&mut rig, &b)
+    };
+    assert_eq!([3, 2].map(&mut round), [3, 2].map(|seed| order("", seed, Transport::Srd)));
+}
+
+#[test]
+fn failures_and_waits_are_explained() {
+    let mut rig = Rig::new("");
+    let (a, b) = rig.pair();
+    rig.perform(&a, SendDescriptor { qkey: 7, ..a.message(8) });
+    let failures = rig.network.take_failures();
+    assert!(matches!(&failures[..], [line] if line.ends_with("has another qkey")), "{failures:?}");
+
+    rig.receive(&a, 0);
+    rig.post(&a, a.message(8));
+    rig.pass(1000);
+    let (near, far) = (a.qp.qpn.0, b.qp.qpn.0);
+    let line = format!(
+        "guest0 qp {near:#x}: a send has been retried 3 times, \
+         because guest1 qp {far:#x} has no receive posted"
+    );
+    assert_eq!(rig.network.waits(), [line]);
+    rig.receive(&b, 0);
+    rig.pass(1000);
+    let line = format!("guest0 qp {near:#x}: a receive is waiting for a message");
+    assert_eq!(rig.network.waits(), [line]);
+}

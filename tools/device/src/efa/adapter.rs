@@ -25,17 +25,22 @@ pub(super) struct Adapter {
     repeats: Rng,
 }
 
+fn streams(seed: Seed) -> (Rng, Rng) {
+    (seed.branch(1).stream(), seed.branch(2).stream())
+}
+
 impl Adapter {
     pub(super) fn new(mut nic: Nic, seed: Seed) -> Self {
         nic.host.memory.set_ordered(nic.config.in_order != 0);
+        let (order, repeats) = streams(seed);
         Self {
             ahs: Ahs::new(&nic.config),
             cqs: Cqs::new(&nic.config),
             event_counters: EventCounters::new(&nic.config),
             descriptors: DescriptorBar::new(&nic.config),
             doorbells: None,
-            order: seed.branch(1).stream(),
-            repeats: seed.branch(2).stream(),
+            order,
+            repeats,
             nic,
         }
     }
@@ -44,6 +49,10 @@ impl Adapter {
         (self.ahs, self.cqs) = (Ahs::new(&self.nic.config), Cqs::new(&self.nic.config));
         self.event_counters = EventCounters::new(&self.nic.config);
         self.descriptors.reset();
+    }
+
+    pub(super) fn reseed(&mut self, seed: Seed) {
+        (self.order, self.repeats) = streams(seed);
     }
 
     /// How long to hold a request that others might overtake: half of them go at once.

@@ -153,7 +153,7 @@ impl Cqs {
         cq.produced += 1;
         match cq.rings[usize::from(sink.ring)].push(&nic.host.memory, entry) {
             Ok(()) => cq.announce(sink.cq, nic),
-            Err(why) => trace!(nic.host, "cannot write to CQ {:?}: {why}", sink.cq),
+            Err(why) => failure!(nic.host, "cannot write to CQ {:?}: {why}", sink.cq),
         }
     }
 

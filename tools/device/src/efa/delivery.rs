@@ -106,8 +106,8 @@ impl Turn<'_, '_> {
             let host = &self.link.lock(self.from).nic().host;
             match arrival {
                 Ok(Arrival::Placed) => {}
-                Ok(_) => trace!(host, "datagram lost"),
-                Err(why) => trace!(host, "datagram dropped: {why}"),
+                Ok(_) => failure!(host, "datagram lost"),
+                Err(why) => failure!(host, "datagram dropped: {why}"),
             }
             return Ok(Progress::Done);
         }

@@ -12,7 +12,7 @@ use super::{
 use crate::{
     bar::Region,
     error::Refusal,
-    nic::{Device, Exchange, Nic},
+    nic::{Device, Exchange, Nic, Wait},
     random::Seed,
 };
 use ferry_abi::admin::*;
@@ -141,6 +141,14 @@ impl Device for Efa {
         let Adapter { nic, doorbells, .. } = &self.adapter;
         (doorbells.is_some() && self.qps.len() > 0)
             .then(|| self.poller.wait(nic.host.now, nic.linger))
+    }
+
+    fn reseed(&mut self, seed: Seed) {
+        self.adapter.reseed(seed);
+    }
+
+    fn waits(&self) -> Vec<Wait> {
+        self.qps.iter().filter_map(|qp| qp.wait()).collect()
     }
 
     fn census(&self) -> Vec<(&'static str, usize)> {

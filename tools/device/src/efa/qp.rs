@@ -4,6 +4,7 @@
 
 mod recv;
 mod send;
+mod wait;
 
 pub(super) use recv::RecvQueue;
 pub(super) use send::SendQueue;
@@ -115,7 +116,7 @@ impl Qp {
 
     /// Enters the error state, because a doorbell makes no sense.
     fn fail(&mut self, why: &str, adapter: &mut Adapter) {
-        trace!(adapter.nic.host, "qp {:?} enters the error state: {why}", self.qpn);
+        failure!(adapter.nic.host, "qp {:?} enters the error state: {why}", self.qpn);
         self.enter(QpState::Error, adapter);
     }
 
@@ -157,7 +158,11 @@ impl Qp {
         match result {
             Ok(()) => trace!(host, "qp {qpn:?} {what} {id} completed"),
             Err(why) => {
-                trace!(host, "qp {qpn:?} {what} {id} failed, vendor_err {}: {why}", outcome as u8)
+                let words = format!("{what} {id} failed, vendor_err {}: {why}", outcome as u8);
+                match why {
+                    Failure::Flushed => trace!(host, "qp {qpn:?} {words}"),
+                    _ => failure!(host, "qp {qpn:?} {words}"),
+                }
             }
         }
         outcome

@@ -46,9 +46,7 @@ pub(crate) trait Device {
     }
 
     /// What its QPs are waiting for.
-    fn waits(&self) -> Vec<Wait> {
-        Vec::new()
-    }
+    fn waits(&self) -> Vec<Wait>;
 
     /// How many objects of each kind it holds.
     fn census(&self) -> Vec<(&'static str, usize)>;

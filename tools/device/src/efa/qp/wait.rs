@@ -1,0 +1,32 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! What a QP is waiting for.
+
+use super::Qp;
+use crate::{
+    efa::failure::Failure,
+    nic::{Peer, Wait},
+};
+use ferry_abi::io::Operation;
+
+impl Qp {
+    pub(in crate::efa) fn wait(&self) -> Option<Wait> {
+        let qp = self.qpn.0.into();
+        let Some(request) = self.sq.pending.values().next() else {
+            let receives = self.rq.posted() as u32;
+            return (receives > 0).then_some(Wait::Message { qp, receives });
+        };
+        let operation = match request.packet.operation {
+            Operation::Read => "a read",
+            Operation::Write => "a write",
+            _ => "a send",
+        };
+        let cause = match (request.silent_since, request.rnr_count) {
+            (Some(_), _) => Some("the peer does not answer".into()),
+            (None, 0) => None,
+            (None, _) => Some(Failure::NotReady.to_string()),
+        };
+        let peer = Peer { gid: request.gid, qp: request.packet.qpn.0.into() };
+        Some(Wait::Request { qp, operation, peer, retries: request.rnr_count.into(), cause })
+    }
+}
