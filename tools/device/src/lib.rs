@@ -18,6 +18,7 @@
 mod trace;
 
 mod bar;
+mod check;
 mod config;
 mod efa;
 mod error;
@@ -31,6 +32,7 @@ mod roce;
 mod table;
 
 pub use bar::Region;
+pub use check::{Call, Check, Condition, Finding, Mistake, Party, Reporter, STALE_REGION};
 pub use config::{Config, Model, Profile, SettingError};
 pub use fault::{Fault, FaultError};
 pub use link::{Interface, Switch};

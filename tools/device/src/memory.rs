@@ -4,12 +4,14 @@
 
 mod lease;
 mod ordered;
+mod watch;
 
 pub(crate) use lease::{Lease, Revoked};
+pub(crate) use watch::POISONED;
 
 use ferry_abi::ring::Phased;
 use std::{
-    cell::Cell,
+    cell::{Cell, RefCell},
     collections::BTreeMap,
     ops::Range,
     sync::Arc,
@@ -60,6 +62,7 @@ pub struct GuestMemory {
     generation: lease::Generation,
     /// Bytes become visible in the order of their addresses.
     ordered: bool,
+    watch: Option<Box<RefCell<watch::Watch>>>,
 }
 
 impl GuestMemory {
@@ -156,7 +159,14 @@ impl GuestMemory {
         Ok(value)
     }
 
+    fn note_write(&self, address: u64, length: usize) {
+        if let Some(watch) = &self.watch {
+            watch.borrow_mut().note_write(Span { address, length });
+        }
+    }
+
     pub(crate) fn write(&self, mut address: u64, mut bytes: &[u8]) -> Result<(), DmaFault> {
+        self.note_write(address, bytes.len());
         while !bytes.is_empty() {
             let piece = self.piece(address, bytes.len(), true)?;
             match self.ordered {
@@ -195,6 +205,7 @@ impl GuestMemory {
         address: u64,
         change: impl Fn(u64) -> u64,
     ) -> Result<u64, DmaFault> {
+        self.note_write(address, 8);
         let piece = self.piece(address, 8, true)?;
         let word = piece.get_atomic_ref::<AtomicU64>(0).map_err(|_| self.fault(address, true))?;
         let (Ok(old) | Err(old)) =
@@ -223,6 +234,8 @@ impl GuestMemory {
     /// Checks that all of `spans` is mapped, for a copy that runs outside the NIC's lock.
     pub(crate) fn lease(&self, spans: &[Span], write: bool) -> Result<Lease, DmaFault> {
         let mut lease = Lease::new(&self.generation, spans.len(), self.ordered);
+        let watch = self.watch.as_ref().filter(|_| write);
+        lease._token = watch.map(|watch| watch.borrow_mut().note_lease(spans));
         // Most pieces lie in the mapping of the one before.
         let mut last: Option<(u64, &Mapping)> = None;
         for &Span { mut address, mut length } in spans {
@@ -243,5 +256,6 @@ impl GuestMemory {
     /// Waits for the copies that are running, and voids the leases of those that have not begun.
     pub(crate) fn revoke_leases(&self) {
         self.generation.advance();
+        self.unpoison_all();
     }
 }

@@ -2,10 +2,12 @@
 
 //! The model as its owner sees it.
 
+mod checking;
 mod explanation;
 
 use crate::{
     bar::Region,
+    check::Checker,
     config::{Config, Model},
     efa::Efa,
     fault::{Fault, Kind, Strike},
@@ -16,7 +18,7 @@ use crate::{
     roce::{Roce, Wire},
     trace::{NicName, Trace},
 };
-use parking_lot::{MappedMutexGuard, MutexGuard};
+use parking_lot::{MappedMutexGuard, Mutex, MutexGuard};
 use std::{
     io::Write,
     ops::DerefMut,
@@ -47,6 +49,7 @@ pub struct Network {
     ethernet: Option<Ethernet>,
     /// A fault has been armed that a request sets off.
     has_deferred_faults: AtomicBool,
+    checker: Option<Arc<Mutex<Checker>>>,
 }
 
 impl Network {
@@ -73,6 +76,7 @@ impl Network {
             topology,
             ethernet: None,
             has_deferred_faults: false.into(),
+            checker: None,
         }
     }
 
@@ -178,6 +182,7 @@ impl Network {
     /// to do because of that NIC. If another thread is running the NIC, that one will say.
     pub fn run_nic(&self, nic: usize) -> Option<Duration> {
         self.apply_deferred_faults(nic);
+        self.checker.iter().for_each(|checker| self.examine_requests(checker));
         let now = (self.clock)();
         let wait = match &self.nics {
             Nics::Efa(all) => Runner::new(all, &self.topology, None, now).run(nic),
@@ -229,6 +234,7 @@ impl Network {
             self.topology.bring_up(nic);
             device.set_link(true);
             device.nic_mut().faults.reseed(seed);
+            device.nic_mut().probe.iter_mut().for_each(|probe| probe.reseed(seed));
             device.reseed(seed);
         }
     }

@@ -24,19 +24,25 @@ pub(crate) use device::{Device, power_cycle, write};
 pub(crate) use features::give_feature;
 pub(crate) use host::Host;
 pub use host::{Clock, InterruptLine};
-pub(crate) use mr::{Mrs, RegionId};
+pub(crate) use mr::{Mr, Mrs, RegionId};
 pub(crate) use ring::Ring;
 pub(crate) use scheduler::{Scheduler, Ticket};
 pub(crate) use use_counts::UseCounts;
-pub(crate) use wait::{Peer, Wait};
+pub(crate) use wait::Wait;
 
 use crate::{
     bar::Region,
+    check::Probe,
     config::{Config, Model},
+    error::Refusal,
     fault::{Faults, Site},
+    memory::Span,
     random::Seed,
 };
-use ferry_abi::{admin::QpState, regs};
+use ferry_abi::{
+    admin::{DeregMr, QpState},
+    regs,
+};
 use std::time::Duration;
 use zerocopy::IntoBytes;
 
@@ -50,6 +56,8 @@ pub(crate) struct Nic {
     pub(crate) config: Config,
     pub(crate) counters: counters::Counters,
     pub(crate) faults: Faults,
+    /// `None` unless programs are checked.
+    pub(crate) probe: Option<Probe>,
     /// How long after its last work a queue is still watched without a pause.
     pub(crate) linger: Duration,
     /// The number of resets so far.
@@ -101,6 +109,7 @@ impl Nic {
             config: config.clone(),
             counters: counters::Counters::new(config),
             faults: Faults::new(seed),
+            probe: None,
             linger: Duration::ZERO,
             epoch: 0,
             serial: 0,
@@ -118,6 +127,7 @@ impl Nic {
 
     fn reset(&mut self) {
         self.host.memory.revoke_leases();
+        self.probe.iter_mut().for_each(|probe| probe.forget(None));
         self.epoch = self.epoch.wrapping_add(1);
         (self.registers, self.admin, self.events, self.scheduler) = Default::default();
         (self.eqs, self.mrs) = (eq::Eqs::new(&self.config), Mrs::new(&self.config));
@@ -152,6 +162,24 @@ impl Nic {
     /// Whether the NIC answers peers.
     pub(crate) fn is_online(&self) -> bool {
         self.is_working() && self.admin.is_set_up()
+    }
+
+    /// Deregisters a region, unless it `is_busy`.
+    pub(crate) fn deregister(
+        &mut self,
+        command: &DeregMr,
+        is_busy: impl FnOnce(&Mr, &Host) -> bool,
+    ) -> Result<(), Refusal> {
+        self.mrs.deregister(command, &mut self.pds, |mr| is_busy(mr, &self.host))?;
+        self.probe.iter_mut().for_each(|probe| probe.deregister(command.lkey.0));
+        Ok(())
+    }
+
+    /// Fills a posted receive with a pattern, unless a request is still to send those bytes.
+    pub(crate) fn poison(&self, id: (u64, u32), spans: &[Span]) {
+        if self.probe.as_ref().is_some_and(|probe| !probe.is_source(spans)) {
+            self.host.memory.poison(id, spans);
+        }
     }
 
     fn admin_timeout_units(&self) -> u32 {

@@ -149,6 +149,9 @@ pub(crate) struct DeviceOptions {
     /// Serve the run that owns this directory, until standard input ends.
     #[arg(long, hide = true)]
     pub(crate) run_dir: Option<PathBuf>,
+    /// That run's checks.
+    #[arg(long = "run-check", hide = true, requires = "run_dir")]
+    checks: Vec<String>,
 }
 
 #[derive(Args)]
@@ -243,7 +246,10 @@ pub(crate) fn parse() -> Result<Command, String> {
     match &mut command {
         Command::Run(options) => options.check()?,
         Command::Up(options) => options.guests.check()?,
-        Command::Device(options) => drop(options.model.parse(&options.cluster)?),
+        Command::Device(options) => {
+            options.model.set_checks(&options.checks)?;
+            options.model.parse(&options.cluster)?;
+        }
         Command::Ctl(CtlOptions { action: Action::Fault { specs }, .. }) => {
             offer_help(specs, Fault::help)
         }

@@ -3,6 +3,7 @@
 //! `ferry ctl`: the client of the device's control socket.
 
 use crate::{
+    check::Finding,
     cli::{Action, CtlOptions},
     guest, run_dir,
     stdio::Stream,
@@ -37,6 +38,8 @@ pub(crate) struct Inspection {
     pub(crate) dma_faults: Vec<(String, String)>,
     /// The failures since the last inspection, and what QPs are waiting for.
     pub(crate) explanation: Vec<String>,
+    /// What `--check` has found since the last inspection.
+    pub(crate) findings: Vec<Finding>,
     /// By NIC, and by name.
     pub(crate) counters: BTreeMap<String, BTreeMap<String, u64>>,
 }

@@ -3,6 +3,7 @@
 //! `ferry device`: the process that runs the model for every NIC of a network.
 
 mod backlog;
+mod check;
 mod control;
 mod engine;
 mod sharing;
@@ -15,8 +16,9 @@ use crate::{
     stdio::{self, Blocking, Stream},
 };
 use anyhow::{Context, Result};
+use check::Findings;
 use engine::Engine;
-use ferry_device::{InterruptLine, Model, Network};
+use ferry_device::{Check, InterruptLine, Model, Network};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use signal_hook::{consts::TERM_SIGNALS, iterator::Signals};
 use std::{
@@ -73,8 +75,20 @@ fn start(options: &DeviceOptions, seed: u64, dir: &Path) -> Result<Option<usize>
         network.set_trace(Box::new(LineWriter::new(TraceFile { file, failed: false })));
     }
     faults.iter().for_each(|fault| network.inject(fault));
+    let checks = &options.model.checks;
+    let guests =
+        cluster.numbers().enumerate().filter(|&(index, _)| cluster.device(index).is_emulated());
+    let (findings, collector) =
+        (!checks.is_empty()).then(|| Findings::new(dir, guests)).transpose()?.unzip();
+    if let Some(findings) = &findings {
+        network = network.with_checks(checks, seed, findings.reporter());
+    }
 
     let engine = Arc::new(Engine::new(network));
+    if let Some(collector) = collector {
+        let (engine, wants_stale) = (engine.clone(), checks.contains(&Check::StaleRegion));
+        thread::spawn(move || collector.run(&engine, wants_stale));
+    }
     // How many CPUs a user's own guests have is not known.
     let polls = options.model.polls(2 * cluster.count());
     let is_served = |nic: usize| cluster.device(nic / cluster.nics).is_emulated();
@@ -94,6 +108,7 @@ fn start(options: &DeviceOptions, seed: u64, dir: &Path) -> Result<Option<usize>
         guests: cluster.numbers(),
         per_guest: cluster.nics,
         served,
+        findings,
     };
     server.serve(&dir.join(run_dir::CONTROL_SOCKET))?;
     let mtu = ports.as_ref().map(|ports| ports.mtu);
@@ -141,7 +156,7 @@ pub(crate) fn serve(options: &DeviceOptions) -> Result<()> {
             "-machine q35,memory-backend=ram -object memory-backend-memfd,id=ram,size=1G,share=on",
         );
         let interfaces = mtu.map(|mtu| pci::interfaces(cluster, index, dir.path(), mtu));
-        let nics = pci::nics(cluster, index, dir.path(), false);
+        let nics = pci::nics(cluster, index, dir.path(), false, false);
         for (option, value) in nics.into_iter().chain(interfaces.unwrap_or_default()) {
             let quote = if value.contains('"') { "'" } else { "" };
             line += &format!(" {option} {quote}{value}{quote}");

@@ -3,6 +3,7 @@
 //! `ferry` inside a guest: its init, and the agent that does the host's bidding.
 
 mod barrier;
+mod check;
 mod cpus;
 mod early;
 mod job;

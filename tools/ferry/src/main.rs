@@ -10,6 +10,7 @@ macro_rules! say {
 }
 
 mod channel;
+mod check;
 mod cli;
 mod client;
 mod control;

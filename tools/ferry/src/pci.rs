@@ -29,8 +29,15 @@ pub(crate) fn wants_ports(config: &Config, nics: usize) -> bool {
     config.is_express() && (nics == 1 || window * nics as u64 <= LOW_WINDOWS)
 }
 
-/// Those for a guest's emulated NICs, whose sockets QEMU sees in `dir`.
-pub(crate) fn nics(cluster: &ClusterOptions, index: usize, dir: &Path, has_ports: bool) -> Options {
+/// Those for a guest's emulated NICs, whose sockets QEMU sees in `dir`. A guest that `waits`
+/// for each of its writes lets the checker see a buffer as it was posted.
+pub(crate) fn nics(
+    cluster: &ClusterOptions,
+    index: usize,
+    dir: &Path,
+    has_ports: bool,
+    waits: bool,
+) -> Options {
     let mut options = Options::new();
     for unit in (0..cluster.nics).filter(|_| cluster.device(index).is_emulated()) {
         let address = (cluster.nics > 1).then(|| address(NIC_SLOTS, unit));
@@ -44,9 +51,10 @@ pub(crate) fn nics(cluster: &ClusterOptions, index: usize, dir: &Path, has_ports
         };
         let socket = dir.join(run_dir::nic_socket(index * cluster.nics + unit));
         let socket = format!(r#"{{"type":"unix","path":"{}"}}"#, socket.display());
+        let posting = if waits { r#""x-no-posted-writes":true,"# } else { "" };
         // A device that is late breaks the connection for good, and a busy host can make it late.
         let device = format!(
-            r#"{{"driver":"vfio-user-pci",{place}"x-msg-timeout":60000,"socket":{socket}}}"#
+            r#"{{"driver":"vfio-user-pci",{place}{posting}"x-msg-timeout":60000,"socket":{socket}}}"#
         );
         options.push(("-device", device));
     }

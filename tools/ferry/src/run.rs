@@ -132,6 +132,7 @@ pub(crate) fn run(options: &'static RunOptions) -> Result<u8> {
         has_command: (0..guests.cluster.count()).map(|it| options.command(it).is_some()).collect(),
         rounds: options.repeat,
         fail_fast: options.fail_fast,
+        suppressions: options.suppressions.clone(),
         timeout: options.timeout,
         ..plan(guests)
     };

@@ -24,6 +24,11 @@ pub(crate) fn ethernet_socket(index: usize) -> String {
     format!("net{index}")
 }
 
+/// The socket on which the device asks a guest about its programs.
+pub(crate) fn check_socket(index: usize) -> String {
+    format!("check{index}")
+}
+
 /// The socket of a guest's debugger.
 pub(crate) fn gdb_socket(rank: usize) -> String {
     format!("gdb{rank}")

@@ -71,6 +71,7 @@ pub(crate) struct Boot {
     pub(crate) shares: Vec<Share>,
     pub(crate) environment: Vec<(OsString, OsString)>,
     pub(crate) kvm: bool,
+    pub(crate) is_checked: bool,
     /// libibverbs' directory, and the one in which it looks for the names of providers.
     pub(crate) libibverbs: [PathBuf; 2],
 }

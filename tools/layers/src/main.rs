@@ -13,7 +13,7 @@ const CRATES: [(&str, &str); 2] = [
     ("drivers/infiniband/hw/ferry", "abi hw verbs kverbs efa|roce instance recovery tests ferry"),
     (
         "tools/device/src",
-        "trace|random|config|memory bar|error|fault table nic link efa|roce network lib",
+        "trace|random|config|memory bar|error|fault table|check nic link efa|roce network lib",
     ),
 ];
 

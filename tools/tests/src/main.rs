@@ -9,6 +9,7 @@
 
 mod bystander;
 mod capture;
+mod check;
 mod cluster;
 mod command;
 mod comparison;
@@ -51,6 +52,7 @@ fn main() -> ExitCode {
             disturbed::plan(&mut plan);
             controls::plan(&mut plan);
             cluster::plan(&mut plan);
+            check::plan(&mut plan);
             workbench::plan(&mut plan);
             install::plan(&mut plan);
             efa::plan(&mut plan);
@@ -81,6 +83,7 @@ fn main() -> ExitCode {
             packages::stress(&mut plan);
             disturbed::stress(&mut plan);
             controls::stress(&mut plan);
+            check::stress(&mut plan);
             roots::stress(&mut plan);
             install::stress(&mut plan);
         }

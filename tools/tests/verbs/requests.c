@@ -91,7 +91,7 @@ struct ibv_send_wr classic_request(struct endpoint *ep, struct request request, 
 	};
 
 	*sge = buffer_of(ep, &request);
-	if (ep->wishes.ud)
+	if (device_kind == EFA || ep->wishes.ud)
 		wr.wr.ud = (typeof(wr.wr.ud)){ ep->ah, ep->peer_qpn, QKEY };
 	if (swaps || request.opcode == IBV_WR_ATOMIC_FETCH_AND_ADD)
 		wr.wr.atomic = (typeof(wr.wr.atomic)){ request.remote,

@@ -30,6 +30,8 @@ struct Cq {
     armed: bool,
     /// `produced` at the last event.
     announced: u64,
+    /// `produced` when the checker last looked, or `None` if it is not to look again.
+    checked: Option<u64>,
 }
 
 /// Where a send or receive queue's completions go.
@@ -95,6 +97,7 @@ impl Cqs {
             rings,
             armed: false,
             announced,
+            checked: Some(0),
         };
         let id = self.0.insert(cq)?;
         nic.uars.count(uar.0, 1)?;
@@ -155,6 +158,14 @@ impl Cqs {
             Ok(()) => cq.announce(sink.cq, nic),
             Err(why) => failure!(nic.host, "cannot write to CQ {:?}: {why}", sink.cq),
         }
+    }
+
+    /// How many entries it holds and how many it has had, if there are new ones.
+    pub(super) fn take_load(&mut self, sink: Sink, is_last: bool) -> Option<(u32, u64)> {
+        let cq = self.0.get_mut(sink.cq.0).ok()?;
+        let before = cq.checked?;
+        cq.checked = (!is_last || cq.produced == 0).then_some(cq.produced);
+        (cq.produced > before).then(|| (u32::from(cq.depth) * cq.rings.len() as u32, cq.produced))
     }
 
     pub(super) fn len(&self) -> usize {

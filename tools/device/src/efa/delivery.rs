@@ -4,6 +4,7 @@
 
 use super::{device::Efa, failure::Failure, request::Request};
 use crate::{
+    check::RequestId,
     fault::Site,
     link::{BURST, Payload, PayloadBuffer, RETRY_INTERVAL, Runner, Transmit},
     memory::Span,
@@ -45,6 +46,7 @@ struct Turn<'a, 'l> {
     link: &'a mut Runner<'l, Efa>,
     buffers: &'a mut Buffers,
     from: usize,
+    id: RequestId,
     request: Request,
     /// The bytes that are to move.
     length: u32,
@@ -62,8 +64,14 @@ impl Transmit for Efa {
         let own = link.lock(from);
         own.poller.last_work = own.adapter.nic.host.now;
         let Some(&mut request) = pending(own, ticket) else { return 0 };
-        let length = (request.packet.length - request.done).min(BURST);
-        let mut turn = Turn { link, buffers, from, request, length };
+        let id = RequestId { qp: request.packet.source_qpn.0.into(), serial: ticket.serial };
+        let nic = own.nic_mut();
+        if let Some(left) = nic.probe.as_ref().and_then(|probe| probe.hold(id, nic.host.now)) {
+            nic.scheduler.schedule(ticket, nic.host.now, left);
+            return 0;
+        }
+        let length = request.next_piece().1.min(BURST);
+        let mut turn = Turn { link, buffers, from, id, request, length };
         let result =
             request.result.map_or_else(|| turn.attempt(), |it| it.map(|()| Progress::Done));
         let after = turn.request;
@@ -141,8 +149,12 @@ impl Turn<'_, '_> {
         if packet.operation == Operation::Read {
             nic.counters.count_traffic(Counter::RX, self.length);
         }
-        let is_done = request.done == packet.length;
-        Ok(if is_done { Progress::Done } else { Progress::Again(Duration::ZERO) })
+        let is_between_pieces = request.done == packet.length - request.cut;
+        Ok(match &nic.probe {
+            _ if request.done == packet.length => Progress::Done,
+            Some(probe) if is_between_pieces => Progress::Again(probe.gap(nic.host.now)),
+            _ => Progress::Again(Duration::ZERO),
+        })
     }
 
     /// What a send or a write carries, or where a read's bytes go.
@@ -151,6 +163,11 @@ impl Turn<'_, '_> {
             (&mut *self.buffers, self.link.lock(self.from).nic());
         payloads.clear();
         self.request.gather(self.length, nic, spans)?;
+        if let Some(probe) =
+            nic.probe.as_ref().filter(|_| self.request.packet.operation != Operation::Read)
+        {
+            probe.read(self.id, self.request.next_piece().0, spans, &nic.host.memory);
+        }
         Ok(match (self.request.packet.operation, self.request.inline()) {
             (_, Some(bytes)) => payloads.push(bytes),
             (Operation::Read, _) => Payload::Reference(nic.host.memory.lease(spans, true)?),
@@ -194,8 +211,12 @@ impl Turn<'_, '_> {
         let is_linked =
             |&to: &usize| to < self.link.nics() && self.link.topology.connects(self.from, to);
         match owner_of(self.request.gid).filter(is_linked) {
-            Some(to) if self.reaches(to)? => self.place(to, local).inspect_err(|_| {
-                self.link.lock(to).nic_mut().counters.add(Counter::RX_DROPS, 1);
+            Some(to) if self.reaches(to)? => self.place(to, local).inspect_err(|&why| {
+                let (Efa { adapter, qps, .. }, packet) = (self.link.lock(to), &self.request.packet);
+                adapter.nic.counters.add(Counter::RX_DROPS, 1);
+                qps.find(packet.qpn)
+                    .into_iter()
+                    .for_each(|qp| qp.check_drop(packet, why, &adapter.nic));
             }),
             _ => Ok(Arrival::Unanswered),
         }
@@ -212,7 +233,7 @@ impl Turn<'_, '_> {
         let qp = qps.find(packet.qpn)?;
         qp.accept(&packet, &mut adapter.nic)?;
         if packet.operation != Operation::Send {
-            qp.locate(&packet, (done, self.length), spans, adapter)?;
+            qp.locate(&packet, (self.request.next_piece().0, self.length), spans, adapter)?;
         }
         if completes {
             qp.check_ready(&packet, adapter)?;

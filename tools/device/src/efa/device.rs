@@ -12,10 +12,11 @@ use super::{
 use crate::{
     bar::Region,
     error::Refusal,
+    memory::Span,
     nic::{Device, Exchange, Nic, Wait},
     random::Seed,
 };
-use ferry_abi::admin::*;
+use ferry_abi::{admin::*, io::Sge};
 use std::{sync::Arc, time::Duration};
 use vm_memory::MmapRegion;
 
@@ -56,6 +57,7 @@ impl Device for Efa {
             Opcode::CreateAh => exchange.serve(|c| ahs.create(c, nic, self.nics)),
             Opcode::DestroyAh => exchange.serve(|c: &DestroyAh| {
                 adapter.ahs.destroy(c, &mut adapter.nic)?;
+                adapter.nic.probe.iter().for_each(|probe| probe.destroy_ah(c.ah.0));
                 for qp in qps.iter_mut() {
                     qp.fail_requests(|request| request.ah == c.ah, Failure::AhDestroyed, adapter);
                 }
@@ -86,11 +88,17 @@ impl Device for Efa {
             Opcode::DeallocUar => exchange.serve(|&DeallocUar { uar }| {
                 nic.uars.dealloc(uar.0).map(|()| descriptors.release_uar(uar))
             }),
-            Opcode::DeregMr if nic.config.busy_mr != 0 => exchange.serve(|c| {
-                nic.mrs.deregister(c, &mut nic.pds, |mr| {
-                    let mut users = qps.iter().filter(|qp| qp.pd == mr.pd);
-                    users.any(|qp| qp.rq.names(mr.key, &nic.host.memory))
-                })
+            Opcode::DeregMr if nic.config.busy_mr != 0 => exchange.serve(|c: &DeregMr| {
+                let mut user = None;
+                let result = nic.deregister(c, |mr, host| {
+                    user =
+                        qps.iter().find(|qp| qp.pd == mr.pd && qp.rq.names(mr.key, &host.memory));
+                    user.is_some()
+                });
+                if let Some((qp, probe)) = user.zip(nic.probe.as_ref()) {
+                    probe.report_receive(qp.qpn.0.into(), c.lkey.0);
+                }
+                result
             }),
             _ => nic.execute(opcode, exchange),
         }
@@ -149,6 +157,16 @@ impl Device for Efa {
 
     fn waits(&self) -> Vec<Wait> {
         self.qps.iter().filter_map(|qp| qp.wait()).collect()
+    }
+
+    fn locate(&mut self, qp: u32, range: Sge) -> Option<(Sge, Vec<Span>)> {
+        let (pd, mut spans) = (self.qps.find(Qpn(qp as u16)).ok()?.pd, Vec::new());
+        self.adapter.nic.mrs.translate(pd, &range, 0, (0, range.length), &mut spans).ok()?;
+        Some((range, spans))
+    }
+
+    fn suspect_overruns(&mut self) {
+        self.qps.iter().for_each(|qp| qp.suspect_overruns(false, &mut self.adapter));
     }
 
     fn census(&self) -> Vec<(&'static str, usize)> {

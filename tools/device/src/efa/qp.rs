@@ -2,6 +2,7 @@
 
 //! A queue pair: its attributes and states.
 
+mod check;
 mod recv;
 mod send;
 mod wait;
@@ -97,6 +98,8 @@ impl Qp {
         self.state = state;
         match state {
             QpState::Reset => {
+                self.suspect_overruns(true, adapter);
+                adapter.nic.probe.iter_mut().for_each(|it| it.forget(Some(self.qpn.0.into())));
                 self.sq.reset();
                 self.rq.reset();
                 self.rnr_retry = ModifyQp::RNR_FOREVER;

@@ -143,6 +143,8 @@ impl Qps {
         adapter: &mut Adapter,
     ) -> Result<(), Refusal> {
         let qp = self.table.remove(command.handle.0)?;
+        qp.suspect_overruns(true, adapter);
+        adapter.nic.probe.iter_mut().for_each(|probe| probe.forget(Some(qp.qpn.0.into())));
         adapter.nic.scheduler.cancel(qp.index);
         adapter.descriptors.release(qp.sq.offset, qp.sq.bytes());
         adapter.event_counters.detach_all(&qp.counters)?;

@@ -53,6 +53,8 @@ pub(super) struct Request {
     pub(super) gid: [u8; 16],
     /// The bytes that have been moved.
     pub(super) done: u32,
+    /// Its bytes from here on move first.
+    pub(super) cut: u32,
     /// The start of this write is yet to be placed one time too many.
     pub(super) twice: bool,
     /// The end of an injected delay.
@@ -78,6 +80,22 @@ impl Request {
         (control & SendDescriptor::INLINE != 0).then(|| &bytes[..usize::from(count)])
     }
 
+    /// Its local buffers.
+    pub(super) fn buffers(&self) -> Vec<Sge> {
+        let count = if self.inline().is_some() { 0 } else { self.descriptor.head.count };
+        let remote = usize::from(self.packet.operation != Operation::Send);
+        sges(&self.descriptor.head).into_iter().skip(remote).take(count.into()).collect()
+    }
+
+    /// Where the bytes start that are next to move, and how many follow in a row.
+    pub(super) fn next_piece(&self) -> (u32, u32) {
+        let tail = self.packet.length - self.cut;
+        match self.done.checked_sub(tail) {
+            Some(offset) => (offset, self.cut - offset),
+            None => (self.cut + self.done, tail - self.done),
+        }
+    }
+
     /// Whether both go to the same QP.
     pub(super) fn shares_path(&self, other: &Self) -> bool {
         self.ah == other.ah && self.packet.qpn == other.packet.qpn
@@ -99,17 +117,18 @@ impl Request {
                 .map_err(|why| Failure::Lkey(sge.key, why))
         };
         let (sges, count) = (sges(&self.descriptor.head), usize::from(self.descriptor.head.count));
+        let part = (self.next_piece().0, length);
         match self.packet.operation {
             _ if self.inline().is_some() || count == 0 => Ok(()),
             Operation::Send => {
                 sges[..count].iter().try_for_each(|sge| add(sge, 0, (0, sge.length)))
             }
-            Operation::Read => add(&sges[1], access::LOCAL_WRITE, (self.done, length)),
+            Operation::Read => add(&sges[1], access::LOCAL_WRITE, part),
             _ if sges[1].length == 0 && nic.config.check_empty_write != 0 => {
                 let key = sges[1].key;
                 nic.mrs.check(self.pd, key, 0).map(drop).map_err(|why| Failure::Lkey(key, why))
             }
-            _ => add(&sges[1], 0, (self.done, length)),
+            _ => add(&sges[1], 0, part),
         }
     }
 }

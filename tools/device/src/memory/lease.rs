@@ -30,6 +30,8 @@ pub(crate) struct Lease {
     regions: Vec<Arc<MmapRegion>>,
     /// Each with its place in `regions`.
     pieces: Vec<(usize, Range<usize>)>,
+    /// Tells the checker that it is still there.
+    pub(super) _token: Option<Arc<()>>,
 }
 
 impl Lease {
@@ -40,6 +42,7 @@ impl Lease {
             ordered,
             regions: Vec::new(),
             pieces: Vec::with_capacity(pieces),
+            _token: None,
         }
     }
 

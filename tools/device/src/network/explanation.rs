@@ -3,10 +3,7 @@
 //! A few lines on what has failed in a network, and on what is still waiting.
 
 use super::Network;
-use crate::{
-    nic::{Peer, Wait},
-    trace::NicName,
-};
+use crate::{check::QpAddress, nic::Wait, trace::NicName};
 use std::net::Ipv6Addr;
 
 const FAILURES: usize = 6;
@@ -35,7 +32,7 @@ impl Network {
         all.drain(all.len().saturating_sub(FAILURES)..).map(|(_, line)| line).collect()
     }
 
-    fn peer_name(&self, Peer { gid, qp }: Peer) -> String {
+    fn peer_name(&self, QpAddress { gid, qp }: QpAddress) -> String {
         match (0..self.nics()).find(|&nic| self.lock(nic).has_address(gid)) {
             Some(nic) => format!("{} qp {qp:#x}", self.name(nic)),
             None => format!("{} qp {qp:#x}", Ipv6Addr::from(gid).to_canonical()),

@@ -175,7 +175,7 @@ impl Nic {
             Opcode::DeallocUar => exchange.serve(|c: &DeallocUar| self.uars.dealloc(c.uar.0)),
             Opcode::RegMr => exchange.serve(|c| self.mrs.register(c, flags, &mut self.pds, memory)),
             Opcode::AllocMr => exchange.serve(|c| self.mrs.alloc(c, &mut self.pds)),
-            Opcode::DeregMr => exchange.serve(|c| self.mrs.deregister(c, &mut self.pds, |_| false)),
+            Opcode::DeregMr => exchange.serve(|c| self.deregister(c, |_, _| false)),
             Opcode::CreateEq => exchange.serve(|c| self.eqs.create(c, &self.config)),
             Opcode::DestroyEq => exchange.serve(|c| self.eqs.destroy(c)),
             _ => Err(Refusal::Opcode(opcode as u8)),

@@ -3,8 +3,14 @@
 //! What each kind of device adds to a [`Nic`], and the guest's writes that reach it.
 
 use super::{Exchange, Nic, Wait, admin, pci::ConfigSpace};
-use crate::{bar::Region, error::Refusal, random::Seed};
-use ferry_abi::{admin::Opcode, regs};
+use crate::{
+    bar::Region,
+    check::{Path, QpAddress},
+    error::Refusal,
+    memory::Span,
+    random::Seed,
+};
+use ferry_abi::{admin::Opcode, io::Sge, regs};
 use std::{sync::Arc, time::Duration};
 use vm_memory::MmapRegion;
 
@@ -47,6 +53,17 @@ pub(crate) trait Device {
 
     /// What its QPs are waiting for.
     fn waits(&self) -> Vec<Wait>;
+
+    /// For the checker: what a peer's request to `qp` names, as a range of a region, and its memory.
+    fn locate(&mut self, qp: u32, range: Sge) -> Option<(Sge, Vec<Span>)>;
+
+    /// For the checker: the path of the connected QP at `to`, or else of one that names `from`.
+    fn path(&mut self, _to: QpAddress, _from: QpAddress) -> Option<Path> {
+        None
+    }
+
+    /// Tells the checker of the CQs that may have overrun unnoticed.
+    fn suspect_overruns(&mut self) {}
 
     /// How many objects of each kind it holds.
     fn census(&self) -> Vec<(&'static str, usize)>;

@@ -52,6 +52,13 @@ pub(super) struct Sink {
     pub(super) cookie: u32,
 }
 
+/// What a completion is for.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Origin {
+    Request,
+    Receive { solicited: bool },
+}
+
 impl Queue {
     fn has_timestamps(&self) -> bool {
         self.shape.stride as usize > size_of::<Cqe>()
@@ -208,13 +215,15 @@ impl Cqs {
         &mut self,
         sink: Sink,
         entry: Cqe,
-        solicited: bool,
+        origin: Origin,
         nic: &mut Nic,
         notices: &mut Notices,
     ) -> bool {
         let Some(cq) = self.table.get_mut(sink.cq.0).ok().filter(|cq| !cq.broken) else {
             return false;
         };
+        let solicited = origin == Origin::Receive { solicited: true };
+        let (request, qp) = ((origin == Origin::Request).then_some(entry.tag.into()), entry.qp.0);
         let (memory, ways) = (&nic.host.memory, 0..=usize::from(solicited || entry.status != 0));
         let mut entry = Cqe { cookie: sink.cookie, ..entry };
         if let Some(mut strike) = nic.faults.strike(Site::Completion) {
@@ -227,6 +236,9 @@ impl Cqs {
         if !has_room || cq.queue.push(memory, entry, || Ok(nic.host.timestamp())).is_err() {
             cq.broken = true;
             failure!(nic.host, "cq {:?} has overrun", sink.cq);
+            if let Some(probe) = nic.probe.as_ref().filter(|_| !has_room) {
+                probe.overrun((sink.cq.0, cq.queue.shape.depth), qp, request);
+            }
             notices.notify(ObjectEvent::CqOverrun, sink.cq.0.into());
             return false;
         }

@@ -9,12 +9,15 @@ use super::{
     qps::Qps,
 };
 use crate::{
+    check::{Path, QpAddress},
     error::{Refusal, check_reserved},
+    memory::Span,
     nic::{Counter, Device, Exchange, Nic, Wait, give_feature},
 };
 use ferry_abi::{
     admin::{FeatureId, Opcode, UarId},
     event::{AsyncEvent, Group},
+    io::Sge,
     roce::{CLOCK_OFFSET, UAR_SIZE, admin::*},
 };
 use std::time::Duration;
@@ -97,8 +100,9 @@ impl Device for Roce {
             Opcode::DeallocXrcd => exchange.serve(|c: &DeallocXrcd| srqs.xrcds.dealloc(c.xrcd.0)),
             Opcode::AllocMw => exchange.serve(|c| mws.alloc(c, nic)),
             Opcode::DeallocMw => exchange.serve(|c| mws.dealloc(c, nic)),
-            Opcode::DeregMr => exchange
-                .serve(|c| nic.mrs.deregister(c, &mut nic.pds, |mr| *refuses && mr.windows > 0)),
+            Opcode::DeregMr => {
+                exchange.serve(|c| nic.deregister(c, |mr, _| *refuses && mr.windows > 0))
+            }
             Opcode::ModifyMr => {
                 exchange.serve(|c| nic.mrs.modify(c, &mut nic.pds, |mr| *refuses && mr.windows > 0))
             }
@@ -164,7 +168,17 @@ impl Device for Roce {
     }
 
     fn waits(&self) -> Vec<Wait> {
-        self.qps.waits(&self.adapter.nic.host.memory).collect()
+        self.qps.iter().filter_map(|qp| qp.wait(&self.adapter.nic.host.memory)).collect()
+    }
+
+    fn locate(&mut self, qp: u32, range: Sge) -> Option<(Sge, Vec<Span>)> {
+        self.qps.find(QpNumber(qp)).ok()?.locate_range(range, &self.adapter)
+    }
+
+    fn path(&mut self, to: QpAddress, from: QpAddress) -> Option<Path> {
+        let named = self.qps.find(QpNumber(to.qp)).ok().and_then(|qp| qp.path(&self.adapter));
+        let mut others = self.qps.iter().filter_map(|qp| qp.path(&self.adapter));
+        named.or_else(|| others.find(|path| path.peer == from))
     }
 
     fn census(&self) -> Vec<(&'static str, usize)> {

@@ -2,6 +2,7 @@
 
 //! A queue pair: its attributes and states.
 
+mod check;
 mod respond;
 mod responses;
 mod send;
@@ -20,6 +21,7 @@ use super::{
     transport::{Burst, Limits, Nak, Placement, Psn, Requester, Responder, Response, Step},
 };
 use crate::{
+    check::WRONG_QKEY,
     error::{Refusal, check, check_reserved},
     memory::{Lease, Span},
     nic::{Counter, Nic, may_go},
@@ -244,6 +246,7 @@ impl Qp {
         (self.established, self.transfers) = (false, [None; 2]);
         self.receives.abandon(adapter);
         adapter.page_faults.forget(self.index);
+        adapter.nic.probe.iter_mut().for_each(|probe| probe.forget(Some(self.number.0)));
     }
 
     /// In the error state, all that is outstanding has been flushed when this returns.
@@ -255,11 +258,13 @@ impl Qp {
             _ => None,
         };
         if let Some(queue) = &mut recv {
-            queue.set(memory, header::WATCHED, (state != QpState::Error).into());
+            // The checker wants a doorbell for each post.
+            let is_watched = state != QpState::Error && adapter.nic.probe.is_none();
+            queue.set(memory, header::WATCHED, is_watched.into());
         }
         for queue in self.send.as_mut().map(|send| &mut send.queue).into_iter().chain(recv) {
             if before == QpState::Reset {
-                queue.count = queue.get(memory, header::COUNT).unwrap_or(queue.count);
+                queue.restart(queue.get(memory, header::COUNT).unwrap_or(queue.count));
                 queue.set(memory, header::SUCCEEDED, queue.count);
             }
             queue.set(memory, header::STATE, state as u32);
@@ -268,7 +273,7 @@ impl Qp {
             QpState::Reset => {
                 self.attributes = QpAttributes::default();
                 self.limits = Limits::new(self.transport, &self.attributes, true);
-                self.send.iter_mut().for_each(|send| send.watch(false, memory));
+                self.send.iter_mut().for_each(|send| send.watch(false, &adapter.nic));
                 return self.abandon_work(adapter);
             }
             QpState::Error if before != QpState::Error => {
@@ -313,6 +318,8 @@ impl Qp {
         if self.state == QpState::Error {
             self.receives.flush(adapter);
         }
+        self.check_posts(adapter);
+        self.poison_receives(adapter);
         self.wake(adapter);
     }
 
@@ -370,6 +377,16 @@ impl Qp {
         if let Some(why) = self.ignores(route, role, adapter) {
             if self.transport.is_datagram() && route.qkey != self.attributes.qkey {
                 adapter.nic.counters.add(Counter::QKEY_VIOLATIONS, 1);
+                if let Some(extent) = burst
+                    .extent()
+                    .filter(|_| route.transport.is_datagram() && self.state >= QpState::Rtr)
+                {
+                    let detail = format!(
+                        "it has {:#x}, and the receiver {:#x}",
+                        route.qkey, self.attributes.qkey
+                    );
+                    self.check_drop(&WRONG_QKEY, (route, extent.psn), detail, &adapter.nic);
+                }
             }
             return Err(Loss::Dropped(why));
         }

@@ -11,8 +11,6 @@ use super::{
 use crate::{
     config::Config,
     error::{Refusal, check_reserved},
-    memory::GuestMemory,
-    nic::Wait,
     table::Table,
 };
 use ferry_abi::{
@@ -146,11 +144,11 @@ impl Qps {
         self.table.len()
     }
 
-    pub(super) fn waits(&self, memory: &GuestMemory) -> impl Iterator<Item = Wait> {
-        self.table.iter().filter_map(|(_, qp)| qp.wait(memory))
+    pub(super) fn iter(&self) -> impl Iterator<Item = &Qp> {
+        self.table.iter().map(|(_, qp)| qp)
     }
 
     pub(super) fn describe(&self) -> impl Iterator<Item = String> {
-        self.table.iter().map(|(_, qp)| qp.describe())
+        self.iter().map(Qp::describe)
     }
 }

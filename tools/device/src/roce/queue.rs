@@ -31,12 +31,14 @@ pub(super) struct Queue {
     pub(super) shape: Shape,
     /// The descriptors that have been taken, or the completions that have been written.
     pub(super) count: u32,
+    /// The descriptors that the checker has been shown.
+    seen: u32,
 }
 
 impl Queue {
     /// `pages` must hold all of `shape` from `base` on.
     pub(super) fn new(pages: Arc<[u64]>, base: usize, shape: Shape) -> Self {
-        Self { pages, base, shape, count: 0 }
+        Self { pages, base, shape, count: 0, seen: 0 }
     }
 
     fn address(&self, offset: usize) -> u64 {
@@ -66,14 +68,33 @@ impl Queue {
             .ok_or(Failure::Malformed("its queue's count overruns the ring"))
     }
 
-    /// Reads from `skip` bytes into the next descriptor. The range must lie within the stride.
+    /// Goes on from `count`, as a new queue would.
+    pub(super) fn restart(&mut self, count: u32) {
+        (self.count, self.seen) = (count, count);
+    }
+
+    /// The count of a posted descriptor that this has not given yet.
+    pub(super) fn next_unseen(&mut self, memory: &GuestMemory) -> Option<u32> {
+        let (posted, ahead) = (self.posted(memory).ok()?, self.seen.wrapping_sub(self.count));
+        let ahead =
+            Some(if ahead <= self.shape.depth { ahead } else { 0 }).filter(|&it| it < posted)?;
+        self.seen = self.count.wrapping_add(ahead + 1);
+        Some(self.count.wrapping_add(ahead))
+    }
+
+    /// Tells the descriptor with this count from all others of its NIC.
+    pub(super) fn id(&self, count: u32) -> (u64, u32) {
+        (self.address(0), count)
+    }
+
+    /// Reads from `skip` bytes into the descriptor with this count. The range must lie within the stride.
     pub(super) fn read(
         &self,
         memory: &GuestMemory,
-        skip: usize,
+        (count, skip): (u32, usize),
         mut bytes: &mut [u8],
     ) -> Result<(), DmaFault> {
-        let mut offset = self.shape.offset(self.count) + skip;
+        let mut offset = self.shape.offset(count) + skip;
         while !bytes.is_empty() {
             let room = PAGE_SIZE - (self.base + offset) % PAGE_SIZE;
             let (now, later) = bytes.split_at_mut(room.min(bytes.len()));

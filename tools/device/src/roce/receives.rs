@@ -2,11 +2,21 @@
 
 //! Taking receives from a QP's own queue or a shared one, and ending them.
 
-use super::{adapter::Adapter, cq::Sink, failure::Failure, queue::Queue};
-use crate::{memory::GuestMemory, nic::Counter};
+use super::{
+    adapter::Adapter,
+    cq::{Origin, Sink},
+    failure::Failure,
+    queue::Queue,
+    work::list_buffers,
+};
+use crate::{
+    memory::{GuestMemory, POISONED},
+    nic::{Counter, Nic},
+};
 use ferry_abi::{
     admin::PdId,
     roce::{
+        access,
         admin::{QpNumber, SrqNumber, XrcdId},
         event::ObjectEvent,
         io::{Cqe, RecvDescriptor, Sge},
@@ -38,26 +48,48 @@ pub(super) struct Receive {
 }
 
 impl Receive {
-    fn read(&mut self, queue: &Queue, memory: &GuestMemory) -> Result<(), Failure> {
+    fn read(&mut self, queue: &Queue, count: u32, memory: &GuestMemory) -> Result<(), Failure> {
         let mut descriptor = RecvDescriptor::default();
-        queue.read(memory, 0, descriptor.as_mut_bytes())?;
+        queue.read(memory, (count, 0), descriptor.as_mut_bytes())?;
         self.tag = descriptor.tag;
         if descriptor.reserved != 0 || descriptor.count > queue.shape.recv_buffers() {
             return Err(Failure::Malformed("a reserved bit is set, or it has too many buffers"));
         }
         self.buffers.resize(descriptor.count as usize, Sge::default());
-        Ok(queue.read(memory, size_of::<RecvDescriptor>(), self.buffers.as_mut_bytes())?)
+        Ok(queue.read(memory, (count, size_of::<RecvDescriptor>()), self.buffers.as_mut_bytes())?)
     }
 
     /// Takes the next receive if there is one, and returns how many there were.
     fn take(&mut self, queue: &mut Queue, memory: &GuestMemory) -> Result<u32, Failure> {
         let posted = queue.posted(memory)?;
         if posted > 0 {
-            self.flaw = self.read(queue, memory).err();
+            self.flaw = self.read(queue, queue.count, memory).err();
+            memory.unpoison(queue.id(queue.count));
             self.is_held = true;
             queue.advance();
         }
         Ok(posted)
+    }
+}
+
+/// Fills the receives that are new in `queue` with a pattern, for the checker.
+pub(super) fn poison(queue: &mut Queue, pd: PdId, nic: &Nic) {
+    let (memory, mut spans) = (&nic.host.memory, Vec::new());
+    while let Some(count) = queue.next_unseen(memory) {
+        let buffers = |count| {
+            let mut receive = Receive::default();
+            receive.read(queue, count, memory).map_or(Vec::new(), |()| receive.buffers)
+        };
+        let (own, start) = (buffers(count), |all: &[Sge]| all.first().map(|sge| sge.address));
+        // A program that posts one buffer many times may still be using the last message.
+        let is_shared =
+            count != queue.count && start(&buffers(count.wrapping_sub(1))) == start(&own);
+        let part = (0, POISONED as u32, POISONED as u32);
+        if !is_shared
+            && list_buffers((pd, &nic.mrs), &own, access::LOCAL_WRITE, part, &mut spans).is_ok()
+        {
+            nic.poison(queue.id(count), &spans);
+        }
     }
 }
 
@@ -122,12 +154,15 @@ impl Receives {
         if entry.status == 0 {
             trace!(nic.host, "qp {qp:?} receive {tag} completed");
         }
-        cqs.complete(sink, Cqe { tag, qp, ..entry }, solicited, nic, notices)
+        cqs.complete(sink, Cqe { tag, qp, ..entry }, Origin::Receive { solicited }, nic, notices)
     }
 
     /// Likewise, with an error.
     pub(super) fn fail(&mut self, why: Failure, adapter: &mut Adapter) -> bool {
         let (host, qp, tag) = (&adapter.nic.host, self.qp, self.current.tag);
+        if let (Failure::Lkey(key, _), Some(probe)) = (why, &adapter.nic.probe) {
+            probe.miss_region(qp.0, key.0);
+        }
         match why {
             _ if !self.current.is_held => {}
             Failure::Flushed => trace!(host, "qp {qp:?} receive {tag} failed: {why}"),

@@ -114,7 +114,7 @@ impl Srqs {
         check("the limit", limit, limit <= depth.max(shape.depth))?;
         if depth != 0 {
             let mut ring = read_ring(command.memory, flags, Shape { depth, ..shape }, nic, pages)?;
-            ring.count = srq.queue.count;
+            ring.restart(srq.queue.count);
             pages.count(&ring, 1);
             pages.count(&std::mem::replace(&mut srq.queue, ring), -1);
         }

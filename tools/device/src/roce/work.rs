@@ -52,7 +52,7 @@ pub(super) enum Task {
 pub(super) struct Staged {
     pub(super) work: Work,
     pub(super) task: Result<Task, Failure>,
-    /// The end of an injected delay.
+    /// The end of an injected delay, or of the checker's hold.
     pub(super) not_before: Duration,
 }
 
@@ -78,6 +78,11 @@ pub(super) fn list_buffers(
 }
 
 impl Work {
+    /// The request with this count, before it has been read. `body` is only room.
+    pub(super) fn new(tag: u32, body: Vec<Sge>) -> Self {
+        Self { descriptor: SendDescriptor::default(), body, tag, length: 0 }
+    }
+
     pub(super) fn has(&self, flag: u8) -> bool {
         self.descriptor.flags & flag != 0
     }
@@ -103,13 +108,13 @@ impl Work {
         }
     }
 
-    /// Copies the next descriptor of `queue`, and checks what all descriptors have in common.
+    /// Copies its descriptor from `queue`, and checks what all descriptors have in common.
     pub(super) fn read(
         &mut self,
         queue: &Queue,
         memory: &GuestMemory,
     ) -> Result<Operation, Failure> {
-        queue.read(memory, 0, self.descriptor.as_mut_bytes())?;
+        queue.read(memory, (self.tag, 0), self.descriptor.as_mut_bytes())?;
         let SendDescriptor { operation, flags, count, .. } = self.descriptor;
         let operation =
             Operation::from_raw(operation).ok_or(Failure::Malformed("no such operation"))?;
@@ -130,7 +135,11 @@ impl Work {
             return Err(Failure::Malformed("its buffers do not fit in it"));
         }
         self.body.resize(bytes.div_ceil(size_of::<Sge>()), Sge::default());
-        queue.read(memory, size_of::<SendDescriptor>(), &mut self.body.as_mut_bytes()[..bytes])?;
+        queue.read(
+            memory,
+            (self.tag, size_of::<SendDescriptor>()),
+            &mut self.body.as_mut_bytes()[..bytes],
+        )?;
         Ok(operation)
     }
 

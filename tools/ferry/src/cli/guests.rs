@@ -112,6 +112,10 @@ impl GuestOptions {
         }
     }
 
+    pub(crate) fn is_checked(&self, index: usize) -> bool {
+        !self.model.checks.is_empty() && self.cluster.device(index).is_emulated()
+    }
+
     pub(crate) fn environment(&self) -> Vec<(OsString, OsString)> {
         self.env.iter().flatten().cloned().collect()
     }
@@ -135,6 +139,7 @@ impl GuestOptions {
             ("--set", !self.model.set.is_empty()),
             ("--fault", !self.model.fault.is_empty()),
             ("--trace", self.model.trace.is_some()),
+            ("--check", !self.model.checks.is_empty()),
         ];
         match emulated_only.iter().find(|(_, given)| *given) {
             _ if self.cluster.model().is_some() => {

@@ -6,8 +6,9 @@ use super::{
     ClusterOptions,
     values::{profile, setting},
 };
+use crate::check;
 use clap::{Args, ValueEnum};
-use ferry_device::{Config, Fault, Model, Profile};
+use ferry_device::{Check, Config, Fault, Model, Profile};
 use std::{io::Write, path::PathBuf};
 
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
@@ -40,11 +41,14 @@ pub(crate) struct ModelOptions {
     /// Write decoded admin commands, work requests and completions to FILE
     #[arg(long, value_name = "FILE")]
     pub(crate) trace: Option<PathBuf>,
+    /// Those of `ferry run --check`.
+    #[arg(skip)]
+    pub(crate) checks: Vec<Check>,
 }
 
 /// Prints `text` and ends the program if one of `words` is `help`.
 pub(super) fn offer_help(words: &[String], text: impl Fn() -> String) {
-    if words.iter().any(|word| word == "help") {
+    if words.iter().any(|word| word.eq_ignore_ascii_case("help")) {
         let _ = std::io::stdout().write_all(text().as_bytes());
         std::process::exit(0);
     }
@@ -61,10 +65,26 @@ impl ModelOptions {
     /// Whether doorbells are polled, beside guests that have so many `cpus` in all.
     pub(crate) fn polls(&self, cpus: usize) -> bool {
         match self.doorbell.unwrap_or(Doorbell::Auto) {
-            Doorbell::Auto => free_cores() > cpus as f64,
+            Doorbell::Auto => self.checks.is_empty() && free_cores() > cpus as f64,
             chosen => chosen == Doorbell::Poll,
         }
     }
+
+    /// Takes the words of `--check`.
+    pub(super) fn set_checks(&mut self, words: &[String]) -> Result<(), String> {
+        offer_help(words, check::help);
+        for word in words {
+            self.checks.extend(check::kinds(word).map_err(|why| format!("--check: {why}"))?);
+        }
+        match !self.checks.is_empty() && self.doorbell == Some(Doorbell::Poll) {
+            true => {
+                Err("--check needs to see each doorbell, so it cannot go with --doorbell poll"
+                    .into())
+            }
+            false => Ok(()),
+        }
+    }
+
     /// The profile's settings, and on top of those the user's.
     pub(crate) fn settings(&self) -> Vec<&str> {
         let mut all: Vec<&str> = self.profile.into_iter().flat_map(Profile::settings).collect();

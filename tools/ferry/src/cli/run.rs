@@ -6,7 +6,7 @@ use super::{
     GuestOptions,
     values::{Variable, cluster_name, count, duration, guest, report, variable},
 };
-use crate::wire;
+use crate::{check::Suppressions, wire};
 use clap::{
     Args,
     builder::{OsStringValueParser, TypedValueParser},
@@ -37,6 +37,13 @@ pub(crate) struct RunOptions {
     /// Write the results as JSON or as JUnit XML; repeatable
     #[arg(long = "report", value_name = "FILE.json|FILE.xml", value_parser = report)]
     pub(crate) reports: Vec<(PathBuf, super::Format)>,
+    /// Find the programs' RDMA mistakes, of all kinds or of these; 'help' lists them
+    #[arg(long, value_name = "KIND,...", num_args = 0..=1, require_equals = true)]
+    #[arg(value_delimiter = ',', default_missing_value = "all")]
+    check: Vec<String>,
+    /// Leave out the findings that FILE names, as KIND:PATTERN on each line; repeatable
+    #[arg(long = "suppress", value_name = "FILE", requires = "check", value_parser = Suppressions::read)]
+    pub(crate) suppressions: Vec<Suppressions>,
     /// Runs as root in every guest, with FERRY_RANK, FERRY_GUESTS and FERRY_SEED set
     #[arg(last = true)]
     command: Vec<OsString>,
@@ -122,6 +129,7 @@ impl RunOptions {
         } else if self.repeat > 1 && self.is_shell() {
             return Err("--repeat needs a command".into());
         }
+        self.guests.model.set_checks(&self.check)?;
         self.guests.check()
     }
 }

@@ -2,7 +2,7 @@
 
 //! Answers `ferry ctl`.
 
-use super::Engine;
+use super::{Engine, Findings};
 use crate::{
     cli::Action,
     control::{self, Answer, Inspection, Question, Tagged},
@@ -29,6 +29,7 @@ pub(super) struct Server {
     pub(super) per_guest: usize,
     /// The NICs that their guests have.
     pub(super) served: Vec<usize>,
+    pub(super) findings: Option<Findings>,
 }
 
 fn figures(figures: impl IntoIterator<Item = (&'static str, u64)>) -> Vec<String> {
@@ -70,7 +71,8 @@ impl Server {
     fn inspect(&self) -> Inspection {
         let network = &self.engine.network;
         let explanation = [network.take_failures(), network.waits()].concat();
-        let mut found = Inspection { explanation, ..Default::default() };
+        let findings = self.findings.iter().flat_map(|it| it.take(&self.engine)).collect();
+        let mut found = Inspection { explanation, findings, ..Default::default() };
         for &nic in &self.served {
             let name = network.name(nic).to_string();
             if let Some(fault) = network.memory(nic).faults().1 {

@@ -2,7 +2,7 @@
 
 //! Gives a guest its name, its network and its RDMA device.
 
-use super::{cpus, early, job::Context, modules, mounts, mpi, netlink, owners, provider};
+use super::{check, cpus, early, job::Context, modules, mounts, mpi, netlink, owners, provider};
 use crate::{
     cli::{self, Device},
     wire::{Boot, PATH},
@@ -96,6 +96,9 @@ pub(super) fn set_up(boot: &Boot) -> Result<Context> {
     set_up_devices(boot)?;
     fs::create_dir_all("/root")?;
     let mut environment = mpi::set_up(boot)?;
+    if boot.is_checked {
+        environment.extend(check::start().context("cannot set --check up")?);
+    }
     mounts::share(&boot.shares)?;
     environment.extend([
         ("PATH", format!("{PATH}:{}", provider::COMMANDS)),

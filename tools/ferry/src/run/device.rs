@@ -40,6 +40,7 @@ impl DeviceProcess {
         command.args(["device", &format!("--seed={seed}"), "--doorbell", doorbell, "--run-dir"]);
         command.arg(dir).args(cluster.arguments(&faults)?);
         command.args(model.settings().iter().map(|setting| format!("--set={setting}")));
+        command.args(model.checks.iter().map(|check| format!("--run-check={}", check.name())));
         if let Some(trace) = &model.trace {
             command.arg("--trace").arg(std::path::absolute(trace)?);
         }

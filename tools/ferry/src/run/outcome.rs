@@ -2,6 +2,7 @@
 
 //! What has come of a run, and the words for it.
 
+use crate::check;
 use serde::Serialize;
 use std::{collections::BTreeMap, time::Duration};
 
@@ -50,6 +51,8 @@ pub(super) struct Outcome {
     /// What explains the abort.
     pub(super) explanation: Vec<String>,
     pub(super) findings: Vec<Finding>,
+    /// What `--check` has found, each with the seed of its first round.
+    pub(super) mistakes: Vec<(u64, check::Finding)>,
     pub(super) counters: BTreeMap<String, BTreeMap<String, u64>>,
     pub(super) time: Duration,
 }
@@ -74,8 +77,13 @@ impl Outcome {
         self.rounds.iter().filter(|round| round.status != 0)
     }
 
+    /// The first round that has failed otherwise comes before those that only have findings.
+    fn worst(&self) -> Option<&Round> {
+        self.failed().min_by_key(|round| round.status == check::FOUND)
+    }
+
     pub(super) fn status(&self) -> u8 {
-        let first = self.failed().next().map(|round| round.status);
+        let first = self.worst().map(|round| round.status);
         self.abort.as_ref().map(|abort| abort.status).or(first).unwrap_or(0)
     }
 
@@ -115,8 +123,7 @@ impl Outcome {
         }
         let status = self.status();
         if status != 0 && has_device {
-            let round =
-                if self.abort.is_some() { self.rounds.last() } else { self.failed().next() };
+            let round = if self.abort.is_some() { self.rounds.last() } else { self.worst() };
             let seed = round.map_or(self.seed, |round| round.seed);
             lines.push(format!("the run failed with status {status}; its --seed was {seed}"));
         }

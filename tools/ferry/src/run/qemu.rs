@@ -4,6 +4,7 @@
 
 use super::{initramfs, kernel_arguments};
 use crate::{
+    check,
     cli::{Device, GuestOptions},
     cpu, pci, run_dir,
     wire::{self, Boot, ToGuest},
@@ -125,6 +126,7 @@ impl<'a> Machine<'a> {
             shares: options.shares.clone(),
             environment: options.environment(),
             kvm: self.kvm,
+            is_checked: options.is_checked(rank),
             libibverbs: [libibverbs.directory.clone(), libibverbs.drivers.clone()],
         })
     }
@@ -172,15 +174,20 @@ impl<'a> Machine<'a> {
         let config = options.model.parse(cluster);
         let has_ports = config.is_ok_and(|(config, _)| pci::wants_ports(&config, cluster.nics));
         let interfaces = pci::interfaces(cluster, rank, sockets, self.mtu);
-        for (option, value) in
-            interfaces.iter().chain(&pci::nics(cluster, rank, sockets, has_ports))
-        {
+        for (option, value) in interfaces.iter().chain(&pci::nics(
+            cluster,
+            rank,
+            sockets,
+            has_ports,
+            options.is_checked(rank),
+        )) {
             add(option, value);
         }
 
         let mut ports = vec![(wire::AGENT_PORT, agent_socket(rank))];
         ports.extend(cluster.model().map(|_| (wire::CONTROL_PORT, run_dir::CONTROL_SOCKET.into())));
-        add("-device", "virtio-serial-pci,max_ports=3");
+        ports.extend(options.is_checked(rank).then(|| (check::PORT, run_dir::check_socket(rank))));
+        add("-device", &format!("virtio-serial-pci,max_ports={}", ports.len() + 1));
         for (name, socket) in ports {
             add("-chardev", &format!("socket,id={name},path={SOCKETS}/{socket}"));
             add("-device", &format!("virtserialport,chardev={name},name={name}"));

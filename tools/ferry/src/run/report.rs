@@ -111,6 +111,18 @@ impl Results {
             .abort
             .as_ref()
             .map(|abort| json!({ "message": abort.reason, "explanation": outcome.explanation }));
+        let mistakes = outcome.mistakes.iter().map(|(seed, it)| {
+            json!({
+                "kind": it.kind,
+                "guest": it.guest,
+                "seed": seed,
+                "message": it.summary,
+                "count": it.count,
+                "details": it.details,
+                "callers": it.callers,
+            })
+        });
+        let findings = outcome.findings.iter().map(|finding| json!(finding)).chain(mistakes);
         let all = json!({
             "version": VERSION,
             "status": outcome.status(),
@@ -118,7 +130,7 @@ impl Results {
             "seconds": outcome.time.as_secs_f64(),
             "error": error,
             "rounds": Vec::from_iter(outcome.rounds.iter().enumerate().map(describe)),
-            "findings": outcome.findings,
+            "findings": Vec::from_iter(findings),
             "counters": outcome.counters,
         });
         Ok(serde_json::to_string_pretty(&all)? + "\n")

@@ -29,6 +29,8 @@ pub(in crate::efa) struct SendQueue {
     pub(in crate::efa) offset: u32,
     /// By serial number, which is the order of posting.
     pub(in crate::efa) pending: BTreeMap<u64, Request>,
+    /// How many descriptors it has ever had.
+    pub(super) taken: u64,
     cursor: Cursor,
     /// The size of a descriptor.
     size: usize,
@@ -39,7 +41,16 @@ pub(in crate::efa) struct SendQueue {
 
 impl SendQueue {
     pub(in crate::efa) fn new(sink: Sink, offset: u32, cursor: Cursor, size: usize) -> Self {
-        Self { sink, offset, pending: BTreeMap::new(), cursor, size, doorbell: 0, last: None }
+        Self {
+            sink,
+            offset,
+            pending: BTreeMap::new(),
+            taken: 0,
+            cursor,
+            size,
+            doorbell: 0,
+            last: None,
+        }
     }
 
     pub(in crate::efa) fn bytes(&self) -> u32 {
@@ -48,7 +59,8 @@ impl SendQueue {
 
     pub(super) fn reset(&mut self) {
         self.cursor.rewind();
-        *self = Self::new(self.sink, self.offset, self.cursor, self.size);
+        *self =
+            Self { taken: self.taken, ..Self::new(self.sink, self.offset, self.cursor, self.size) };
     }
 
     /// Whether the poster has other requests outstanding beside request `id`.
@@ -86,6 +98,7 @@ impl Qp {
             let sq = &mut self.sq;
             let offset = sq.offset as usize + sq.cursor.index() * sq.size;
             sq.cursor.advance();
+            sq.taken += 1;
             let descriptor = adapter.descriptors.read(offset, sq.size);
             match self.start(&descriptor, adapter) {
                 Ok(true) => {}
@@ -166,6 +179,7 @@ impl Qp {
             ah: descriptor.ah,
             gid: adapter.ahs.address(self.pd, descriptor.ah).ok_or(Failure::Ah(descriptor.ah))?,
             done: 0,
+            cut: 0,
             twice: false,
             not_before: Duration::ZERO,
             rnr_retry: self.rnr_retry,
@@ -182,8 +196,11 @@ impl Qp {
 
     fn launch(&mut self, mut request: Request, delay: Option<Duration>, adapter: &mut Adapter) {
         let (reorders, now) = (self.reorders(adapter), adapter.nic.host.now);
-        let (sq, id) = (&mut self.sq, request.descriptor.head.wide_id());
         let ticket = Ticket { qp: self.index, serial: adapter.nic.next_serial() };
+        if adapter.nic.probe.is_some() {
+            self.check_post(ticket.serial, &mut request, reorders, &mut adapter.nic);
+        }
+        let (sq, id) = (&mut self.sq, request.descriptor.head.wide_id());
         let hold =
             if reorders && sq.has_company(id, now) { adapter.draw_hold() } else { Duration::ZERO };
         // In order, a request gets its ticket when the one before it on its path ends.
@@ -217,6 +234,7 @@ impl Qp {
         adapter: &mut Adapter,
     ) {
         let Some(request) = self.sq.pending.remove(&serial) else { return };
+        adapter.nic.probe.iter().for_each(|probe| probe.end(self.request_id(serial)));
         let (pending, now) = (&self.sq.pending, adapter.nic.host.now);
         let on_its_path = |(_, other): &(&u64, &Request)| other.shares_path(&request);
         if !self.reorders(adapter) {

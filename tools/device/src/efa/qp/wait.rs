@@ -3,10 +3,7 @@
 //! What a QP is waiting for.
 
 use super::Qp;
-use crate::{
-    efa::failure::Failure,
-    nic::{Peer, Wait},
-};
+use crate::{check::QpAddress, efa::failure::Failure, nic::Wait};
 use ferry_abi::io::Operation;
 
 impl Qp {
@@ -26,7 +23,7 @@ impl Qp {
             (None, 0) => None,
             (None, _) => Some(Failure::NotReady.to_string()),
         };
-        let peer = Peer { gid: request.gid, qp: request.packet.qpn.0.into() };
+        let peer = QpAddress { gid: request.gid, qp: request.packet.qpn.0.into() };
         Some(Wait::Request { qp, operation, peer, retries: request.rnr_count.into(), cause })
     }
 }

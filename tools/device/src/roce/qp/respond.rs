@@ -4,6 +4,7 @@
 
 use super::{Loss, Purpose, Qp, count_nak};
 use crate::{
+    check::{NO_RECEIVE, SHORT_RECEIVE},
     error::KeyError,
     fault::Site,
     link::Payload,
@@ -282,16 +283,18 @@ impl Qp {
                 return Ok(());
             }
         }
+        let (route, psn) = (&arrival.envelope.route, step.extent.psn);
+        let packet = (route, psn);
         let injected = self.limits.reliable
             && (step.extent.first || !is_send)
             && adapter.nic.faults.strike(Site::Arrival).is_some();
         if injected
             || !self.receives.hold(step.message.remote.srq, adapter).map_err(Rejection::fatal)?
         {
+            self.check_drop(&NO_RECEIVE, packet, String::new(), &adapter.nic);
             return Err(Rejection(Nak::NotReady(self.limits.rnr_timer), None));
         }
         let flawless = self.receives.current.flaw.map_or(Ok(()), Err);
-        let route = &arrival.envelope.route;
         match flawless.and_then(|()| {
             if is_send { self.list_receive(step, route, spans, adapter) } else { Ok(()) }
         }) {
@@ -303,7 +306,13 @@ impl Qp {
             Err(Failure::TooLong(..)) if self.number.0 == GSI_QPN => {
                 Err(Failure::Invalid("it is too long for a management datagram").into())
             }
-            Err(why) => Err(Rejection::of_receive(why)),
+            Err(why) => {
+                if let Failure::TooLong(length, room) = why {
+                    let detail = format!("it needs {length} bytes, and the receive has {room}");
+                    self.check_drop(&SHORT_RECEIVE, packet, detail, &adapter.nic);
+                }
+                Err(Rejection::of_receive(why))
+            }
         }
     }
 

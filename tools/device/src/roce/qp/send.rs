@@ -4,13 +4,14 @@
 
 use super::{Loss, Purpose, Qp};
 use crate::{
+    check::RequestId,
     fault::{Kind, Site},
     link::Payload,
     memory::{GuestMemory, Lease, Span},
     nic::{Counter, NEXT_RUN, Nic, Ticket},
     roce::{
         adapter::Adapter,
-        cq::Sink,
+        cq::{Origin, Sink},
         envelope::{Arrival, Envelope, Outbox, Route},
         failure::Failure,
         mw::User,
@@ -61,6 +62,8 @@ pub(in crate::roce) struct SendQueue {
     pub(super) requester: Requester,
     /// One for each of the requester's messages.
     pub(super) in_flight: VecDeque<Work>,
+    /// How many of its requests the checker has counted.
+    pub(super) checked: u64,
     staged: Option<Staged>,
     /// When its ticket is due, if it has one.
     due: Option<Duration>,
@@ -83,6 +86,7 @@ impl SendQueue {
             last_peer: 0,
             requester: Requester::default(),
             in_flight: VecDeque::new(),
+            checked: 0,
             staged: None,
             due: None,
             is_watched: false,
@@ -104,10 +108,11 @@ impl SendQueue {
         }
     }
 
-    /// Tells posters whether they can do without a doorbell.
-    pub(super) fn watch(&mut self, is_watched: bool, memory: &GuestMemory) {
+    /// Tells posters whether they can do without a doorbell. The checker wants one for each post.
+    pub(super) fn watch(&mut self, is_watched: bool, nic: &Nic) {
+        let is_watched = is_watched && nic.probe.is_none();
         if std::mem::replace(&mut self.is_watched, is_watched) != is_watched {
-            self.queue.set(memory, header::WATCHED, is_watched.into());
+            self.queue.set(&nic.host.memory, header::WATCHED, is_watched.into());
         }
     }
 
@@ -141,7 +146,7 @@ impl SendQueue {
 }
 
 impl Qp {
-    fn is_flushing(&self) -> bool {
+    pub(super) fn is_flushing(&self) -> bool {
         matches!(self.state, QpState::Sqe | QpState::Error)
     }
 
@@ -149,7 +154,7 @@ impl Qp {
     pub(super) fn wake(&mut self, Adapter { nic, .. }: &mut Adapter) {
         let takes_requests = self.state == QpState::Rts || self.is_flushing();
         if let Some(send) = self.send.as_mut().filter(|_| takes_requests) {
-            send.watch(true, &nic.host.memory);
+            send.watch(true, nic);
             send.schedule(self.index, nic.host.now, nic);
         }
     }
@@ -198,8 +203,11 @@ impl Qp {
 
     fn emit(&mut self, transmission: &Transmission, outbox: &mut Outbox, adapter: &mut Adapter) {
         let Transmission { index, offset, extent, message, is_repeat } = *transmission;
-        let (Some(send), nic) = (&mut self.send, &mut adapter.nic) else { return };
+        let (qp, Some(send), nic) = (self.number.0, &mut self.send, &mut adapter.nic) else {
+            return;
+        };
         let (work, memory) = (&send.in_flight[index], &nic.host.memory);
+        let id = RequestId { qp, serial: work.tag.into() };
         let (spans, payloads, part) =
             (&mut outbox.spans, &mut outbox.payloads, (offset, extent.length, work.length));
         // Buffers are looked up anew for each burst, since a region may go while a request waits.
@@ -208,6 +216,7 @@ impl Qp {
             _ if !message.operation.sends_data() => Ok(Payload::EMPTY),
             Some(bytes) => Ok(payloads.push(&bytes[offset as usize..][..extent.length as usize])),
             None => list_buffers((send.pd, &nic.mrs), &work.body, 0, part, spans).and_then(|()| {
+                nic.probe.iter().for_each(|probe| probe.read(id, offset, spans, memory));
                 // A datagram's receive is taken and completed in one step, since any QP may send to it.
                 Ok(if self.transport.is_datagram() {
                     payloads.read(memory, spans)?
@@ -220,6 +229,7 @@ impl Qp {
             Ok(payload) => payload,
             Err(why) => return self.fail_locally(index, why, adapter),
         };
+        nic.probe.iter().for_each(|probe| probe.send(id, extent.psn.get()));
         let to = work.destination(self.transport, &self.attributes);
         send.requester.transmitted(transmission, &self.limits, nic.host.now);
         nic.counters.count_traffic(Counter::TX, extent.length);
@@ -262,12 +272,15 @@ impl Qp {
 
     /// Copies the next descriptor out of the ring.
     fn take_work(&mut self, adapter: &mut Adapter) -> Option<(Work, Result<Operation, Failure>)> {
+        let posted = self.send.as_ref()?.queue.posted(&adapter.nic.host.memory);
+        // Its doorbell may be yet to come.
+        self.check_posts(adapter);
         let (send, host) = (self.send.as_mut()?, &adapter.nic.host);
-        match send.queue.posted(&host.memory) {
+        match posted {
             Ok(0) => None,
             Ok(_) => {
-                let (body, tag) = (adapter.spare_lists.pop().unwrap_or_default(), send.queue.count);
-                let mut work = Work { descriptor: SendDescriptor::default(), body, tag, length: 0 };
+                let mut work =
+                    Work::new(send.queue.count, adapter.spare_lists.pop().unwrap_or_default());
                 let operation = work.read(&send.queue, &host.memory);
                 send.queue.advance();
                 Some((work, operation))
@@ -318,6 +331,16 @@ impl Qp {
         }
         let send = self.send.as_mut()?;
         send.staged_due(&self.limits).filter(|&due| due <= adapter.nic.host.now)?;
+        if let Some((probe, staged)) = adapter.nic.probe.as_ref().zip(send.staged.as_mut()) {
+            let (id, now) = (
+                RequestId { qp: self.number.0, serial: staged.work.tag.into() },
+                adapter.nic.host.now,
+            );
+            if let Some(left) = probe.hold(id, now) {
+                staged.not_before = now + left;
+                return None;
+            }
+        }
         let (Staged { work, task, .. }, user) =
             (send.staged.take()?, User { pd: send.pd, qp: self.number });
         let result = match task {
@@ -438,14 +461,14 @@ impl Qp {
         } else if can_take && self.state == QpState::Rts && now - send.last_work < nic.linger {
             due = Some(now + NEXT_RUN);
         } else if can_take || due.is_none() {
-            send.watch(false, memory);
+            send.watch(false, nic);
             // A poster stores its count and then reads that word, so one of us sees the other's store.
             fence(Ordering::SeqCst);
             due = if can_take && send.has_posts(memory) { Some(now) } else { due };
         }
         if let Some(due) = due {
             if due <= now + NEXT_RUN {
-                send.watch(true, memory);
+                send.watch(true, nic);
             }
             send.schedule(self.index, due, nic);
         }
@@ -495,7 +518,8 @@ impl Qp {
         }
         let entry = Cqe { status, operation, tag, length, qp, ..Default::default() };
         let is_lost = (work.has(SendDescriptor::SIGNALED) || status != 0)
-            && !cqs.complete(send.sink, entry, false, nic, notices);
+            && !cqs.complete(send.sink, entry, Origin::Request, nic, notices);
+        nic.probe.iter().for_each(|probe| probe.end(RequestId { qp: qp.0, serial: tag.into() }));
         if spare_lists.len() < SPARE_LISTS {
             spare_lists.push(work.body);
         }

@@ -3,11 +3,7 @@
 //! What a QP is waiting for.
 
 use super::Qp;
-use crate::{
-    memory::GuestMemory,
-    nic::{Peer, Wait},
-    roce::receives::Source,
-};
+use crate::{check::QpAddress, memory::GuestMemory, nic::Wait, roce::receives::Source};
 use ferry_abi::{
     admin::QpState,
     roce::{admin::Transport, io::Operation},
@@ -29,7 +25,7 @@ impl Qp {
                 Some(Operation::Write) => "a write",
                 _ => "a request",
             };
-            let peer = Peer { gid: to.address.gid, qp: to.qp.0 };
+            let peer = QpAddress { gid: to.address.gid, qp: to.qp.0 };
             return Some(Wait::Request { qp, operation, peer, retries, cause });
         }
         let Source::Own(queue, ..) = &self.receives.source else { return None };

@@ -34,6 +34,13 @@ fn run_itself(Results { outcome, .. }: &Results) -> TestSuite {
         suite.add_properties(counters.iter().map(each));
     }
     suite.add_test_case(case);
+    for (number, (_, finding)) in (1..).zip(&outcome.mistakes) {
+        let status =
+            failed(NonSuccessKind::Failure, &finding.summary, &Vec::from_iter(finding.lines()));
+        let mut case = TestCase::new(format!("{} {number}", finding.kind), status);
+        case.set_classname("ferry.check");
+        suite.add_test_case(case);
+    }
     suite
 }
 

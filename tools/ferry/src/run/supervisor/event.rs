@@ -2,7 +2,7 @@
 
 //! What the supervisor is told, and what it asks for. Guests go by their index in the run.
 
-use crate::{control::Inspection, wire::Process};
+use crate::{check::Suppressions, control::Inspection, wire::Process};
 use std::time::Duration;
 
 /// What a run is to do.
@@ -15,6 +15,7 @@ pub(in crate::run) struct Plan {
     pub(in crate::run) seed: u64,
     pub(in crate::run) rounds: usize,
     pub(in crate::run) fail_fast: bool,
+    pub(in crate::run) suppressions: Vec<Suppressions>,
     pub(in crate::run) timeout: Option<Duration>,
     /// The guests are under KVM, but need not be.
     pub(in crate::run) may_leave_kvm: bool,

@@ -2,9 +2,9 @@
 
 //! One execution of the command, from preparing the device to judging the result.
 
-use super::{ANSWER_TIMEOUT, Action, Barrier, Phase, Supervisor};
+use super::{ANSWER_TIMEOUT, Action, Barrier, MOST_FINDINGS, Phase, Supervisor};
 use crate::{
-    FAILED,
+    FAILED, check,
     control::Inspection,
     run::outcome::{self, Abort, Round},
 };
@@ -70,11 +70,35 @@ impl Supervisor {
         self.actions.push(Action::Inspect);
     }
 
+    /// Says those that no round has had before, and whether there are any at all.
+    fn take_findings(&mut self, mut findings: Vec<check::Finding>) -> bool {
+        let before = findings.len();
+        findings.retain(|finding| !self.plan.suppressions.iter().any(|file| file.cover(finding)));
+        let (has_any, suppressed) = (!findings.is_empty(), before - findings.len());
+        let seed = self.outcome.rounds.last().map_or(self.plan.seed, |round| round.seed);
+        for finding in findings {
+            let known = &mut self.outcome.mistakes;
+            match known.iter().position(|(_, other)| other.is_like(&finding)) {
+                Some(place) => known[place].1.count += finding.count,
+                None if known.len() < MOST_FINDINGS => {
+                    self.actions.extend(finding.lines().map(Action::Say));
+                    known.push((seed, finding));
+                }
+                None => {}
+            }
+        }
+        if suppressed > 0 {
+            self.say(format!("--suppress has left out {suppressed} of {before} findings"));
+        }
+        has_any
+    }
+
     pub(super) fn take_inspection(&mut self, found: Inspection) {
         (self.awaits_device, self.outcome.counters) = (false, found.counters);
         for (nic, words) in &found.dma_faults {
             self.find("dma-fault", nic.split('.').next().unwrap_or(nic), words);
         }
+        let has_findings = self.take_findings(found.findings);
         if self.outcome.abort.is_some() {
             self.outcome.explanation.splice(..0, found.explanation);
             return self.advance();
@@ -90,6 +114,9 @@ impl Supervisor {
             if round.status != 0 {
                 lines.splice(..0, found.explanation.iter().cloned());
                 round.explanation = found.explanation;
+            }
+            if round.status == 0 && has_findings {
+                round.status = check::FOUND;
             }
             if round.status != 0 && self.plan.rounds > 1 {
                 lines.push(format!("seed {} failed with status {}", round.seed, round.status));

@@ -1,0 +1,60 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Whether the two ends of a connection agree.
+
+use super::{
+    finding::Mistake,
+    mistakes::{OTHER_MTU, OTHER_PEER, OTHER_PSN, TOO_MANY_READS},
+};
+use std::{fmt, net::Ipv6Addr};
+
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) struct QpAddress {
+    pub(crate) gid: [u8; 16],
+    pub(crate) qp: u32,
+}
+
+impl fmt::Display for QpAddress {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "qp {:#x} at {}", self.qp, Ipv6Addr::from(self.gid).to_canonical())
+    }
+}
+
+/// What one end of a connection has been told.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) struct Path {
+    pub(crate) own: QpAddress,
+    pub(crate) peer: QpAddress,
+    pub(crate) is_reliable: bool,
+    pub(crate) mtu: u32,
+    pub(crate) sq_psn: u32,
+    pub(crate) rq_psn: u32,
+    pub(crate) max_rd_atomic: u8,
+    pub(crate) max_dest_rd_atomic: u8,
+}
+
+impl Path {
+    /// What is wrong for a request from here to `far`. Limits on reads matter only if it `reads`.
+    pub(super) fn disagreement(
+        &self,
+        far: &Self,
+        reads: bool,
+    ) -> Option<(&'static Mistake, String)> {
+        Some(if (self.own, self.peer) != (far.peer, far.own) {
+            let (own, its) = (self.own, far.own);
+            (&OTHER_PEER, format!("{own} names {}, and {its} names {}", self.peer, far.peer))
+        } else if self.mtu != far.mtu {
+            (&OTHER_MTU, format!("path_mtu is {} here, and {} at the peer", self.mtu, far.mtu))
+        } else if self.is_reliable && self.sq_psn != far.rq_psn {
+            let (own, its) = (self.sq_psn, far.rq_psn);
+            (&OTHER_PSN, format!("sq_psn is {own:#x} here, and rq_psn {its:#x} at the peer"))
+        } else if reads && self.max_rd_atomic > far.max_dest_rd_atomic {
+            let (own, its) = (self.max_rd_atomic, far.max_dest_rd_atomic);
+            let detail =
+                format!("max_rd_atomic is {own} here, and max_dest_rd_atomic {its} at the peer");
+            (&TOO_MANY_READS, detail)
+        } else {
+            return None;
+        })
+    }
+}

@@ -1,0 +1,275 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The requests that are outstanding in a whole network, and the findings about them.
+
+use super::{
+    access::Access,
+    budget::Budget,
+    finding::{Call, Check, Condition, Finding, Mistake, Party, Reporter},
+    mistakes::STALE_REGION,
+    path::{Path, QpAddress},
+    race,
+    request::{Request, RequestId, Verb},
+};
+use crate::{memory::Span, trace::NicName};
+use ferry_abi::io::Sge;
+use std::{
+    collections::{BTreeMap, VecDeque},
+    time::Duration,
+};
+
+/// A request is compared with so many of the newest.
+pub(super) const WINDOW: usize = 256;
+/// Of one series, only so many occurrences are reported. The others are counted.
+const REPORTED: u64 = 8;
+const MOST_SERIES: usize = 1000;
+/// A request waits no longer than this for a guest's answer.
+pub(super) const ANSWER_TIMEOUT: Duration = Duration::from_secs(1);
+const MOST_QUESTIONS: usize = 4;
+/// Of a long request, a guest is asked about so many parts.
+const MOST_PARTS: usize = 1024;
+/// The most bytes of all requests that are kept.
+const MOST_DATA: usize = 256 << 20;
+
+/// What a request finds at its peer.
+#[derive(Default)]
+pub(crate) struct Target {
+    /// The range in its region, which is not a window, and its memory.
+    pub(crate) range: Option<(Sge, Vec<Span>)>,
+    /// The start of what a read would return.
+    pub(crate) data: Vec<u8>,
+    /// That of the QP which it goes to, or else of one that names its QP.
+    pub(crate) path: Option<Path>,
+}
+
+/// A request whose peer has not been looked at.
+pub(crate) struct Unexamined {
+    pub(crate) number: u64,
+    pub(crate) nic: usize,
+    pub(crate) peer: QpAddress,
+    pub(crate) remote: Option<Sge>,
+    /// How many bytes of the peer's are wanted.
+    pub(crate) wanted: usize,
+    pub(crate) path: Option<Path>,
+}
+
+/// Its lock is the last that anyone takes.
+pub(crate) struct Checker {
+    checks: Vec<Check>,
+    reporter: Reporter,
+    /// By their numbers, which are in the order of posting, and start at 1.
+    pub(super) requests: BTreeMap<u64, Request>,
+    pub(super) numbers: BTreeMap<(usize, RequestId), u64>,
+    pub(super) posted: u64,
+    pub(super) unexamined: VecDeque<Unexamined>,
+    /// The bytes that they keep.
+    data: usize,
+    /// After a pause requests are held for long, and in steady traffic for 40 % of the time.
+    pub(super) holds: Budget,
+    pub(super) questions: Budget,
+    /// For each mistake, NIC and QP: its series, and how often it has occurred.
+    series: BTreeMap<(&'static Mistake, usize, u32), (usize, u64)>,
+}
+
+impl Checker {
+    pub(crate) fn new(checks: &[Check], reporter: Reporter) -> Self {
+        Self {
+            checks: checks.into(),
+            reporter,
+            requests: BTreeMap::new(),
+            numbers: BTreeMap::new(),
+            posted: 0,
+            unexamined: VecDeque::new(),
+            data: 0,
+            holds: Budget::new(40, Duration::from_millis(160)),
+            questions: Budget::new(10, Duration::from_millis(400)),
+            series: BTreeMap::new(),
+        }
+    }
+
+    pub(super) fn report(
+        &mut self,
+        mistake: &'static Mistake,
+        (nic, qp): (usize, u32),
+        parties: Vec<Party>,
+        detail: String,
+    ) {
+        // Past the limit, all QPs share one series.
+        let key =
+            if self.series.len() < MOST_SERIES { (mistake, nic, qp) } else { (mistake, 0, 0) };
+        if self.checks.contains(&mistake.check) {
+            let next = self.series.len() + 1;
+            let (series, count) = self.series.entry(key).or_insert((next, 0));
+            *count += 1;
+            if *count <= REPORTED {
+                (self.reporter)(Finding {
+                    mistake,
+                    series: *series,
+                    parties,
+                    detail,
+                    condition: None,
+                });
+            }
+        }
+    }
+
+    /// Says whether anyone wants to know.
+    pub(super) fn suspect(
+        &self,
+        mistake: &'static Mistake,
+        parties: Vec<Party>,
+        detail: String,
+        condition: Condition,
+    ) -> bool {
+        let is_wanted = self.checks.contains(&mistake.check);
+        if is_wanted {
+            (self.reporter)(Finding {
+                mistake,
+                series: 0,
+                parties,
+                detail,
+                condition: Some(condition),
+            });
+        }
+        is_wanted
+    }
+
+    pub(crate) fn take_repeats(&mut self) -> Vec<(usize, u64)> {
+        let all = std::mem::take(&mut self.series).into_values();
+        all.filter(|&(_, count)| count > REPORTED)
+            .map(|(it, count)| (it, count - REPORTED))
+            .collect()
+    }
+
+    /// How many bytes of a request may be kept, if `wanted` are.
+    pub(super) fn room_for(&self, wanted: usize) -> usize {
+        wanted.min(MOST_DATA.saturating_sub(self.data))
+    }
+
+    pub(super) fn add(&mut self, request: Request) {
+        self.remove(request.nic, request.post.id);
+        self.posted += 1;
+        self.data += request.data.len();
+        self.numbers.insert((request.nic, request.post.id), self.posted);
+        self.requests.insert(self.posted, request);
+    }
+
+    pub(super) fn find(&mut self, nic: usize, id: RequestId) -> Option<&mut Request> {
+        self.requests.get_mut(self.numbers.get(&(nic, id))?)
+    }
+
+    pub(super) fn remove(&mut self, nic: usize, id: RequestId) {
+        let request = self.numbers.remove(&(nic, id)).and_then(|it| self.requests.remove(&it));
+        self.data -= request.map_or(0, |request| request.data.len());
+    }
+
+    /// Drops the data of a request, which has then been compared for the last time.
+    pub(super) fn drop_data(&mut self, nic: usize, id: RequestId) {
+        let data = self.find(nic, id).map(|request| std::mem::take(&mut request.data));
+        self.data -= data.map_or(0, |data| data.len());
+    }
+
+    pub(crate) fn next_unexamined(&mut self) -> Option<Unexamined> {
+        self.unexamined.pop_front()
+    }
+
+    /// Looks at a request together with what it finds at the NIC `to`, if there is one.
+    pub(crate) fn examine(
+        &mut self,
+        number: u64,
+        to: Option<(usize, NicName, Target)>,
+        now: Duration,
+    ) {
+        if let Some((nic, name, target)) = to {
+            target.path.into_iter().for_each(|far| self.compare_paths(number, name, &far));
+            let Some(request) = self.requests.get_mut(&number) else { return };
+            if let Some((range, spans)) = target.range {
+                request.remote = Some((Access::new(nic, &spans), nic, range.key.0));
+                self.data += target.data.len();
+                request.data.extend(target.data);
+                self.ask_about_mapping(number, name, (range, &spans), now);
+            }
+        }
+        self.find_race(number);
+    }
+
+    fn compare_paths(&mut self, number: u64, nic: NicName, far: &Path) {
+        let Some(request) = self.requests.get(&number) else { return };
+        let Some(near) = request.post.path else { return };
+        let reads = matches!(request.post.verb, Verb::Read | Verb::Atomic);
+        if let Some((mistake, detail)) = near.disagreement(far, reads) {
+            let end = |nic, QpAddress { qp, .. }, which| Party {
+                nic,
+                text: format!("qp {qp:#x}: {which}"),
+                call: Call::Modify(qp),
+            };
+            let (own, its) =
+                (end(request.name, near.own, "this end"), end(nic, far.own, "the peer"));
+            self.report(
+                mistake,
+                (request.nic, near.own.qp),
+                vec![request.party(), own, its],
+                detail,
+            );
+        }
+    }
+
+    /// Only its guest knows what a process has mapped. The poster's own buffers are looked at there.
+    fn ask_about_mapping(
+        &mut self,
+        number: u64,
+        nic: NicName,
+        (range, spans): (Sge, &[Span]),
+        now: Duration,
+    ) {
+        let newest = self.requests.values().rev().take(WINDOW);
+        let is_busy = newest.filter(|it| it.asked.is_some()).count() >= MOST_QUESTIONS;
+        let Some(request) = self.requests.get(&number) else { return };
+        if is_busy
+            || request.has_begun
+            || spans.is_empty()
+            || self.questions.credit(now) < Duration::from_millis(10)
+        {
+            return;
+        }
+        let (key, address) = (range.key.0, range.address.get());
+        let text = format!("region {key:#x}");
+        let parties = vec![request.party(), Party { nic, text, call: Call::Register(key) }];
+        let parts =
+            spans.iter().take(MOST_PARTS).map(|it| (it.address, it.length as u64)).collect();
+        let condition = Condition::Unmapped { request: number, key, address, parts };
+        if self.suspect(&STALE_REGION, parties, String::new(), condition) {
+            self.requests.entry(number).and_modify(|request| request.asked = Some(now));
+        }
+    }
+
+    /// A guest has answered. Says whether the request has been waiting for that all the time.
+    pub(crate) fn release(&mut self, number: u64, now: Duration) -> bool {
+        let Some(request) = self.requests.get_mut(&number) else { return false };
+        request.asked.take().into_iter().for_each(|asked| self.questions.pay(asked, now));
+        !request.has_begun
+    }
+
+    fn find_race(&mut self, number: u64) {
+        let Some(request) = self.requests.get_mut(&number) else { return };
+        request.is_examined = true;
+        let (request, newest) = (&self.requests[&number], self.requests.iter().rev().take(WINDOW));
+        let is_waiting = |it: &Request| it.is_examined && !it.has_begun;
+        let mut others =
+            newest.filter(|&(&its, it)| its != number && is_waiting(it) && is_waiting(request));
+        let found = others.find_map(|(&its, other)| {
+            let (earlier, later) =
+                if its < number { ((its, other), request) } else { ((number, request), other) };
+            let (mistake, address) = race::between(earlier, later)?;
+            Some((
+                mistake,
+                (later.nic, later.post.id.qp),
+                vec![later.party(), earlier.1.party()],
+                address,
+            ))
+        });
+        if let Some((mistake, place, parties, address)) = found {
+            self.report(mistake, place, parties, format!("they meet at {address:#x}"));
+        }
+    }
+}

@@ -1,0 +1,171 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! What a QP shows the checker.
+
+use super::Qp;
+use crate::{
+    check::{Mistake, Ordering, Path, Post, QpAddress, RequestId, Verb},
+    memory::Span,
+    nic::Nic,
+    roce::{
+        adapter::Adapter,
+        envelope::Route,
+        mw::User,
+        receives::{self, Source},
+        transport::Psn,
+        work::{Task, Work, list_buffers},
+    },
+};
+use ferry_abi::{
+    Split64,
+    admin::QpState,
+    roce::{
+        admin::Transport,
+        io::{Operation, SendDescriptor, Sge},
+    },
+};
+
+impl Qp {
+    pub(super) fn request_id(&self, tag: u32) -> RequestId {
+        RequestId { qp: self.number.0, serial: tag.into() }
+    }
+
+    /// The kernel's management traffic is left alone.
+    fn is_checked(&self, nic: &Nic) -> bool {
+        nic.probe.is_some() && self.transport != Transport::Gsi
+    }
+
+    /// Shows the requests that have been posted since the last call, without taking them.
+    pub(super) fn check_posts(&mut self, adapter: &mut Adapter) {
+        while self.is_checked(&adapter.nic) && self.state >= QpState::Rts {
+            let (Some(send), memory) = (&mut self.send, &adapter.nic.host.memory) else { return };
+            let Some(tag) = send.queue.next_unseen(memory) else { return };
+            let (mut work, depth) = (Work::new(tag, Vec::new()), send.queue.shape.depth);
+            let operation = work.read(&send.queue, memory);
+            let verb = match Operation::from_raw(work.descriptor.operation) {
+                Some(Operation::Send) => Some(Verb::Send),
+                Some(Operation::Write) => Some(Verb::Write),
+                Some(Operation::Read) => Some(Verb::Read),
+                Some(Operation::CompareSwap | Operation::FetchAdd) => Some(Verb::Atomic),
+                _ => None,
+            };
+            let ordinal = send.checked;
+            send.checked += u64::from(verb.is_some());
+            // What is flushed needs neither its buffers nor a signal.
+            if self.is_flushing() {
+                continue;
+            }
+            let task = operation.and_then(|it| work.decode(it, self.transport, adapter.port.mtu));
+            if let (Some(verb), Ok(Task::Transmit(message))) = (verb, task) {
+                let (key, address) = (message.remote.key, Split64::new(message.remote.address));
+                let remote =
+                    (verb != Verb::Send).then_some(Sge { length: work.length, key, address });
+                self.check_post(&work, (verb, ordinal), remote, adapter);
+            }
+            if let Some(probe) = &mut adapter.nic.probe {
+                // One that changes a key waits for all before it, as if it had a fence.
+                let is_fence =
+                    work.has(SendDescriptor::FENCE) || matches!(task, Ok(Task::Local(_)));
+                if verb.is_none() && is_fence {
+                    probe.fence(self.number.0);
+                }
+                probe.count_signal(self.request_id(tag), work.has(SendDescriptor::SIGNALED), depth);
+            }
+        }
+    }
+
+    fn check_post(
+        &self,
+        work: &Work,
+        (verb, ordinal): (Verb, u64),
+        remote: Option<Sge>,
+        adapter: &mut Adapter,
+    ) {
+        let (to, path) = (work.destination(self.transport, &self.attributes), self.path(adapter));
+        let (Some(send), nic) = (&self.send, &mut adapter.nic) else { return };
+        let buffers = if work.inline().is_some() { Vec::new() } else { work.body.clone() };
+        let (whole, mut spans) = ((0, work.length, work.length), Vec::new());
+        if list_buffers((send.pd, &nic.mrs), &buffers, 0, whole, &mut spans).is_err() {
+            spans.clear();
+        }
+        let post = Post {
+            id: self.request_id(work.tag),
+            ordinal,
+            verb,
+            length: work.length,
+            ordering: Ordering::Queue { is_fenced: work.has(SendDescriptor::FENCE) },
+            buffers,
+            remote,
+            peer: QpAddress { gid: to.address.gid, qp: to.qp.0 },
+            path,
+            ah: None,
+        };
+        if let Some(probe) = &mut nic.probe {
+            probe.post(post, (work.inline(), &spans), &nic.host.memory, nic.host.now);
+        }
+    }
+
+    /// Poisons the receives that have been posted since the last call.
+    pub(super) fn poison_receives(&mut self, Adapter { nic, srqs, .. }: &mut Adapter) {
+        if !self.is_checked(nic) || matches!(self.state, QpState::Reset | QpState::Error) {
+            return;
+        }
+        match &mut self.receives.source {
+            Source::Own(queue, pd, _) => receives::poison(queue, *pd, nic),
+            Source::Shared(number, _) => srqs
+                .find(*number)
+                .into_iter()
+                .for_each(|it| receives::poison(&mut it.queue, it.pd, nic)),
+            _ => {}
+        }
+    }
+
+    /// What it has been told, if it is connected.
+    pub(in crate::roce) fn path(&self, adapter: &Adapter) -> Option<Path> {
+        let own = &self.attributes;
+        let is_connected =
+            !self.transport.is_datagram() && (QpState::Rtr..QpState::Error).contains(&self.state);
+        is_connected.then(|| Path {
+            own: QpAddress {
+                gid: adapter.port.source(own.path.source_index).gid,
+                qp: self.number.0,
+            },
+            peer: QpAddress { gid: own.path.gid, qp: own.peer.0 },
+            is_reliable: self.limits.reliable,
+            mtu: self.limits.mtu,
+            sq_psn: own.sq_psn,
+            rq_psn: own.rq_psn,
+            max_rd_atomic: own.max_rd_atomic,
+            max_dest_rd_atomic: own.max_dest_rd_atomic,
+        })
+    }
+
+    /// What a peer's request names. The target of XRC has no PD of its own, and is left out.
+    pub(in crate::roce) fn locate_range(
+        &self,
+        range: Sge,
+        adapter: &Adapter,
+    ) -> Option<(Sge, Vec<Span>)> {
+        let (user, mrs) = (User { pd: self.send.as_ref()?.pd, qp: self.number }, &adapter.nic.mrs);
+        let ((range, _), mut spans) = (adapter.mws.resolve(user, range, 0, mrs).ok()?, Vec::new());
+        mrs.translate(user.pd, &range, 0, (0, range.length), &mut spans).ok()?;
+        Some((range, spans))
+    }
+
+    /// It has dropped an unreliable message. Members of a group are free to.
+    pub(super) fn check_drop(
+        &self,
+        mistake: &'static Mistake,
+        (route, psn): (&Route, Psn),
+        detail: String,
+        nic: &Nic,
+    ) {
+        let is_own =
+            !self.limits.reliable && self.is_checked(nic) && route.destination == self.number;
+        if let Some(probe) = nic.probe.as_ref().filter(|_| is_own) {
+            let from =
+                if self.transport.is_datagram() { route.source } else { self.attributes.peer };
+            probe.lose(mistake, self.number.0, (from.0, Some(psn.get())), detail);
+        }
+    }
+}

@@ -1,0 +1,183 @@
+// SPDX-License-Identifier: GPL-2.0
+/* Compares the pages that a request's buffers have now with those that were registered. */
+
+#include "preload.h"
+
+#include <fcntl.h>
+#include <unistd.h>
+
+#undef ibv_reg_mr
+#undef ibv_reg_mr_iova
+
+enum {
+	PAGE = 4096,
+	/* Pages that are read at once. */
+	BATCH = 256,
+	/* Each buffer earns so many pages. One that has too few is looked at only at its ends. */
+	EARNED = 16,
+	MOST_CREDIT = 1 << 16,
+};
+
+/* Of an entry of the pagemap: whether it is present, and its frame. Only root is shown that. */
+#define PRESENT (1ull << 63)
+#define FRAME ((1ull << 55) - 1)
+
+struct region {
+	struct object object;
+	uint64_t iova, address, length;
+	uint64_t entries[];
+};
+
+static uint64_t pages_of(uint64_t address, uint64_t length)
+{
+	return (address + length - 1) / PAGE - address / PAGE + 1;
+}
+
+/* The file is not kept open between calls, unless `is_quick`: a program may close or fork it. */
+static bool read_pagemap(uint64_t *entries, uint64_t first, size_t count, bool is_quick)
+{
+	static int kept = -1;
+	int error = errno, file = is_quick ? kept : -1;
+	ssize_t size = count * sizeof(*entries), done = 0;
+
+	if (file >= 0)
+		done = pread(file, entries, size, first * sizeof(*entries));
+	if (done != size && (file = open("/proc/self/pagemap", O_RDONLY | O_CLOEXEC)) >= 0) {
+		done = pread(file, entries, size, first * sizeof(*entries));
+		if (is_quick && kept < 0)
+			kept = file;
+		else
+			close(file);
+	}
+	errno = error;
+	return done == size;
+}
+
+static struct ibv_mr *add_region(struct ibv_mr *mr, uint64_t iova, int access, struct caller caller)
+{
+	struct region *region;
+	uint64_t address, count;
+
+	if (!mr || !mr->length || access & IBV_ACCESS_ON_DEMAND)
+		return mr;
+	address = (uintptr_t)mr->addr;
+	count = pages_of(address, mr->length);
+	note_call((struct record){ REGISTER, .caller = caller,
+				   .region = { mr->lkey, iova, address } });
+	region = malloc(sizeof(*region) + count * sizeof(*region->entries));
+	if (region && read_pagemap(region->entries, address / PAGE, count, false)) {
+		*region = (struct region){
+			{ mr->context, mr->lkey, NULL }, iova, address, mr->length
+		};
+		add_object(&region->object);
+	} else {
+		free(region);
+	}
+	return mr;
+}
+
+/* The first of a region's pages from `first` that is not the same any more, or 0. */
+static uint64_t find_stale(const struct region *region, uint64_t first, uint64_t count,
+			   bool is_quick)
+{
+	const uint64_t *registered = region->entries + (first - region->address / PAGE);
+	uint64_t entries[BATCH];
+
+	for (uint64_t done = 0; done < count; done++) {
+		size_t batch = count - done < BATCH ? count - done : BATCH;
+
+		if (done % BATCH == 0 && !read_pagemap(entries, first + done, batch, is_quick))
+			return 0;
+		if (registered[done] & PRESENT &&
+		    (registered[done] ^ entries[done % BATCH]) & (PRESENT | FRAME))
+			return is_quick ? find_stale(region, first, count, false) : first + done;
+	}
+	return 0;
+}
+
+/* The first address of a buffer whose page is not the registered one, or 0. */
+static uint64_t check_buffer(const struct region *region, const struct ibv_sge *buffer)
+{
+	static uint64_t credit = MOST_CREDIT;
+	uint64_t skip = buffer->addr - region->iova, address = region->address + skip;
+	uint64_t first = address / PAGE, count = pages_of(address, buffer->length), page;
+
+	if (!buffer->length || skip >= region->length || buffer->length > region->length - skip)
+		return 0;
+	if (credit < MOST_CREDIT)
+		credit += EARNED;
+	if (count <= credit) {
+		credit -= count;
+		page = find_stale(region, first, count, true);
+	} else {
+		credit -= 2;
+		page = find_stale(region, first, 1, true) ?:
+			       find_stale(region, first + count - 1, 1, true);
+	}
+	return page == first ? address : page * PAGE;
+}
+
+void check_buffers(struct ibv_context *context, const struct ibv_sge *buffers, size_t count,
+		   struct record use)
+{
+	lock_objects();
+	for (size_t i = 0; i < count && !use.stale.address; i++) {
+		const struct region *region = find_locked(context, buffers[i].lkey);
+
+		use.stale.key = buffers[i].lkey;
+		use.stale.address = region ? check_buffer(region, &buffers[i]) : 0;
+	}
+	unlock_objects();
+	if (use.stale.address)
+		note_stale(use);
+}
+
+/* libibverbs has each of these call the last. The outer call is the one to note. */
+static __thread bool is_inside __attribute__((tls_model("initial-exec")));
+
+#define REGISTER_BY(call, iova)                                            \
+	({                                                                 \
+		bool was_inside_ = is_inside;                              \
+		struct ibv_mr *mr_;                                        \
+		is_inside = true;                                          \
+		mr_ = call;                                                \
+		is_inside = was_inside_;                                   \
+		is_inside ? mr_ : add_region(mr_, iova, access, CALLER()); \
+	})
+
+EXPORTED struct ibv_mr *ibv_reg_mr(struct ibv_pd *pd, void *addr, size_t length, int access)
+{
+	return REGISTER_BY(VERB(ibv_reg_mr)(pd, addr, length, access),
+			   access & IBV_ACCESS_ZERO_BASED ? 0 : (uintptr_t)addr);
+}
+
+EXPORTED struct ibv_mr *ibv_reg_mr_iova(struct ibv_pd *pd, void *addr, size_t length, uint64_t iova,
+					int access)
+{
+	return REGISTER_BY(VERB(ibv_reg_mr_iova)(pd, addr, length, iova, access), iova);
+}
+
+EXPORTED struct ibv_mr *ibv_reg_mr_iova2(struct ibv_pd *pd, void *addr, size_t length,
+					 uint64_t iova, unsigned int access)
+{
+	return REGISTER_BY(VERB(ibv_reg_mr_iova2)(pd, addr, length, iova, access), iova);
+}
+
+static void forget_region(struct ibv_mr *mr, struct caller caller)
+{
+	note_call((struct record){ DEREGISTER, .caller = caller, .region.key = mr->lkey });
+	free(take_object(mr->context, mr->lkey));
+}
+
+EXPORTED int ibv_rereg_mr(struct ibv_mr *mr, int flags, struct ibv_pd *pd, void *addr,
+			  size_t length, int access)
+{
+	forget_region(mr, CALLER());
+	return VERB(ibv_rereg_mr)(mr, flags, pd, addr, length, access);
+}
+
+EXPORTED int ibv_dereg_mr(struct ibv_mr *mr)
+{
+	forget_region(mr, CALLER());
+	return VERB(ibv_dereg_mr)(mr);
+}
