@@ -23,3 +23,6 @@ pub(crate) use path::{Path, QpAddress};
 pub(crate) use probe::Probe;
 pub(crate) use request::{Ordering, Post, RequestId, Verb};
 pub(crate) use state::{Checker, Target};
+
+/// Of a longer request, only so many bytes are looked at.
+pub(crate) const LONGEST: u32 = 64 << 20;

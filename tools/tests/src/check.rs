@@ -143,6 +143,28 @@ fn at_the_timeout() {
     result.expect_status(124).expect_err("ferry: check: buffer-changed: ");
 }
 
+/// Each program's time is the better of two rounds, since the first also reads its files.
+fn slowdown(device: &str) {
+    let times = |options: &str| {
+        let options = format!("--device {device} --guests 2 --share . --repeat 2 {options}");
+        let result = script(&options, "tools/tests/guest/timed.sh").expect_status(0);
+        let mut times = BTreeMap::new();
+        for (name, time) in result.out.lines().filter_map(|line| line.split_once(' ')) {
+            let (time, best) = (time.parse().expect("it is no time"), times.entry(name.to_owned()));
+            best.and_modify(|best: &mut f64| *best = best.min(time)).or_insert(time);
+        }
+        times
+    };
+    let (plain, checked) = (times("--doorbell auto"), times(CHECKED));
+    for (name, time) in &plain {
+        println!(
+            "{device} {name}: {time} ms, and {:.2} times that under --check",
+            checked[name] / time
+        );
+    }
+    assert!(plain.len() > 8 && plain.iter().all(|(name, time)| checked[name] <= 3.0 * time));
+}
+
 fn programs(group: &str, driver: &str) -> [Suite; 2] {
     let efa = Suite::new(
         &format!("{group}/{driver}"),
@@ -173,6 +195,9 @@ pub(crate) fn stress(plan: &mut Plan) {
         plan.test(&format!("stress/check/mistakes/{device}"), move || {
             mistakes(device, variants, 20)
         });
+    }
+    for (device, _) in VARIANTS {
+        plan.test_alone(&format!("stress/check/slowdown/{device}"), move || slowdown(device));
     }
     let (_, variants) = VARIANTS[1];
     plan.test("stress/check/packets", move || mistakes("roce --link packets", variants, 1));

@@ -182,7 +182,9 @@ impl<'a> Guest<'a> {
     }
 
     fn with(mut input: Input<'a>, settings: &str) -> Self {
-        let mut rig = Rig::cold(settings, input.byte().into(), RAM_SIZE as usize);
+        let seed = input.byte();
+        let settings = format!("{settings} {}", if seed % 4 == 3 { "check" } else { "" });
+        let mut rig = Rig::cold(&settings, seed.into(), RAM_SIZE as usize);
         if input.below(8) == 7 {
             rig.start_trace();
         }

@@ -15,7 +15,9 @@ pub use queues::{DEPTH, End, QKEY, part, widen};
 pub use ram::{PAGE, RAM_BASE, Ram};
 
 use ferry_abi::{admin::Format, regs};
-use ferry_device::{Config, Fault, InterruptLine, Model, Network, Region};
+use ferry_device::{
+    Check, Condition, Config, Fault, Finding, InterruptLine, Model, Network, Region,
+};
 use std::{
     io::{self, Write},
     mem::take,
@@ -54,6 +56,7 @@ pub struct Rig {
     now: Shared<Duration>,
     trace: Shared<Vec<u8>>,
     frames: wire::Frames,
+    findings: Shared<Vec<Finding>>,
     interrupts: [Shared<Vec<u32>>; 2],
     admin: [admin::Queues; 2],
     progress: Vec<queues::Progress>,
@@ -66,7 +69,8 @@ pub fn gid(nic: usize) -> [u8; 16] {
 
 impl Rig {
     /// NICs with their admin queues up, and a trace. `settings` are apart by spaces, and
-    /// a first word `roce` picks that device. The word `packets` picks its packet link.
+    /// a first word `roce` picks that device. The word `packets` picks its packet link, and `check`
+    /// the checker.
     pub fn new(settings: &str) -> Self {
         Self::seeded(settings, 1)
     }
@@ -80,8 +84,8 @@ impl Rig {
 
     /// NICs that no driver has touched, each with `ram` bytes of memory.
     pub fn cold(settings: &str, seed: u64, ram: usize) -> Self {
-        let (link, words): (Vec<_>, Vec<_>) =
-            settings.split_whitespace().partition(|&word| word == "packets");
+        let (modes, words): (Vec<_>, Vec<_>) =
+            settings.split_whitespace().partition(|word| ["packets", "check"].contains(word));
         let config = match words.split_first() {
             Some((&"roce", rest)) => Config::new(Model::Roce, rest),
             _ => Config::new(Model::Efa, &words),
@@ -100,8 +104,14 @@ impl Rig {
         let clock = Arc::new(move || clock.with(|now| *now));
         let (mut network, frames) =
             (Network::new(&config, seed, clock, lines.into()), wire::Frames::default());
-        if !link.is_empty() {
+        if modes.contains(&"packets") {
             network = network.with_switch(wire::switch(frames.clone()), 0);
+        }
+        let findings = Shared::<Vec<Finding>>::default();
+        if modes.contains(&"check") {
+            let (checks, found) = (Check::ALL.map(|(check, ..)| check), findings.clone());
+            let reporter = Box::new(move |finding| found.with(|found| found.push(finding)));
+            network = network.with_checks(&checks, seed, reporter);
         }
         let mut ram = [0, 1].map(|nic| Ram::new(ram, &mut network.memory(nic)));
         let admin = ram.each_mut().map(admin::Queues::new);
@@ -114,6 +124,7 @@ impl Rig {
             now,
             trace,
             frames,
+            findings,
             interrupts,
             admin,
             progress,
@@ -131,6 +142,11 @@ impl Rig {
     pub fn expect_trace(&self, words: &str) {
         let text = String::from_utf8(self.trace.with(take)).unwrap();
         assert!(text.contains(words), "'{words}' is not in the trace:\n{text}");
+    }
+
+    /// What the checker has found since the last call.
+    pub fn findings(&self) -> Vec<Finding> {
+        self.findings.with(take)
     }
 
     /// The vectors raised since the last call.
@@ -199,6 +215,13 @@ impl Rig {
         let delivered = |rig: &Self| rig.count(0, "rx_bytes") + rig.count(1, "rx_bytes");
         let before = delivered(self);
         let next = self.network.run();
+        // There is no process to ask about its memory.
+        for finding in self.findings.with(take) {
+            match finding.condition {
+                Some(Condition::Unmapped { request, .. }) => drop(self.network.release(request)),
+                _ => self.findings.with(|found| found.push(finding)),
+            }
+        }
         assert!(delivered(self) - before <= RUN_LIMIT, "one run did too much");
         next
     }

@@ -39,6 +39,11 @@ impl Access {
         Self { nic, pieces }
     }
 
+    /// The bytes that it takes to keep.
+    pub(super) fn size(&self) -> usize {
+        size_of_val(&self.pieces[..])
+    }
+
     pub(super) fn overlaps<'a>(&'a self, other: &'a Self) -> impl Iterator<Item = Overlap> + 'a {
         let mut rest = [&self.pieces[..], if self.nic == other.nic { &other.pieces } else { &[] }];
         std::iter::from_fn(move || {

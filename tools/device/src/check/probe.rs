@@ -27,7 +27,7 @@ const HOLD_DIVISOR: u32 = 8;
 /// The least time by which a request is overtaken, and between the pieces of a message.
 const MARGIN: Duration = Duration::from_micros(100);
 /// So much of each request is compared. Of one that is held for `LONG_HOLD`, far more is.
-const COMPARED: [usize; 2] = [64 << 10, 64 << 20];
+const COMPARED: [usize; 2] = [64 << 10, super::LONGEST as usize];
 const LONG_HOLD: Duration = Duration::from_millis(2);
 /// How often a request looks whether a guest has answered.
 const ANSWER_INTERVAL: Duration = Duration::from_micros(300);
@@ -75,6 +75,9 @@ impl Probe {
         now: Duration,
     ) {
         let (mut checker, history) = (self.checker.lock(), self.qps.entry(post.id.qp).or_default());
+        if checker.room() == 0 {
+            return;
+        }
         let (number, hold) = (checker.posted + 1, checker.holds.credit(now) / HOLD_DIVISOR);
         let (release, previous) = (now + hold, std::mem::replace(&mut history.last, number));
         checker.holds.pay(now, release);
@@ -87,7 +90,7 @@ impl Probe {
             }
             _ => {}
         }
-        let wanted = checker.room_for(COMPARED[usize::from(hold >= LONG_HOLD)]);
+        let wanted = COMPARED[usize::from(hold >= LONG_HOLD)].min(checker.room() / 2);
         let data = match inline {
             Some(bytes) => bytes.into(),
             None if post.verb.sends_data() => memory.peek(spans, wanted),

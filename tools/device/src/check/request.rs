@@ -117,6 +117,12 @@ impl Request {
         self.post.party(self.name)
     }
 
+    /// The bytes that it takes to keep.
+    pub(super) fn size(&self) -> usize {
+        let accesses = self.local.iter().chain(self.remote.as_ref().map(|(access, ..)| access));
+        size_of::<Self>() + self.data.len() + accesses.map(Access::size).sum::<usize>()
+    }
+
     /// The remote word of an atomic operation is left out: such words are meant to be contended.
     fn remote_access(&self) -> Option<&Access> {
         self.remote.as_ref().filter(|_| self.post.verb != Verb::Atomic).map(|(access, ..)| access)

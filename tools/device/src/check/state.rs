@@ -28,8 +28,8 @@ pub(super) const ANSWER_TIMEOUT: Duration = Duration::from_secs(1);
 const MOST_QUESTIONS: usize = 4;
 /// Of a long request, a guest is asked about so many parts.
 const MOST_PARTS: usize = 1024;
-/// The most bytes of all requests that are kept.
-const MOST_DATA: usize = 256 << 20;
+/// Requests that would take more memory than this together go unchecked.
+const MOST_BYTES: usize = 256 << 20;
 
 /// What a request finds at its peer.
 #[derive(Default)]
@@ -62,8 +62,8 @@ pub(crate) struct Checker {
     pub(super) numbers: BTreeMap<(usize, RequestId), u64>,
     pub(super) posted: u64,
     pub(super) unexamined: VecDeque<Unexamined>,
-    /// The bytes that they keep.
-    data: usize,
+    /// The memory that they take.
+    bytes: usize,
     /// After a pause requests are held for long, and in steady traffic for 40 % of the time.
     pub(super) holds: Budget,
     pub(super) questions: Budget,
@@ -80,7 +80,7 @@ impl Checker {
             numbers: BTreeMap::new(),
             posted: 0,
             unexamined: VecDeque::new(),
-            data: 0,
+            bytes: 0,
             holds: Budget::new(40, Duration::from_millis(160)),
             questions: Budget::new(10, Duration::from_millis(400)),
             series: BTreeMap::new(),
@@ -141,15 +141,15 @@ impl Checker {
             .collect()
     }
 
-    /// How many bytes of a request may be kept, if `wanted` are.
-    pub(super) fn room_for(&self, wanted: usize) -> usize {
-        wanted.min(MOST_DATA.saturating_sub(self.data))
+    /// The memory that is left for more requests.
+    pub(super) fn room(&self) -> usize {
+        MOST_BYTES.saturating_sub(self.bytes)
     }
 
     pub(super) fn add(&mut self, request: Request) {
         self.remove(request.nic, request.post.id);
         self.posted += 1;
-        self.data += request.data.len();
+        self.bytes += request.size();
         self.numbers.insert((request.nic, request.post.id), self.posted);
         self.requests.insert(self.posted, request);
     }
@@ -160,13 +160,13 @@ impl Checker {
 
     pub(super) fn remove(&mut self, nic: usize, id: RequestId) {
         let request = self.numbers.remove(&(nic, id)).and_then(|it| self.requests.remove(&it));
-        self.data -= request.map_or(0, |request| request.data.len());
+        self.bytes -= request.map_or(0, |request| request.size());
     }
 
     /// Drops the data of a request, which has then been compared for the last time.
     pub(super) fn drop_data(&mut self, nic: usize, id: RequestId) {
         let data = self.find(nic, id).map(|request| std::mem::take(&mut request.data));
-        self.data -= data.map_or(0, |data| data.len());
+        self.bytes -= data.map_or(0, |data| data.len());
     }
 
     pub(crate) fn next_unexamined(&mut self) -> Option<Unexamined> {
@@ -182,11 +182,13 @@ impl Checker {
     ) {
         if let Some((nic, name, target)) = to {
             target.path.into_iter().for_each(|far| self.compare_paths(number, name, &far));
+            let range = target.range.filter(|_| self.room() > 0);
             let Some(request) = self.requests.get_mut(&number) else { return };
-            if let Some((range, spans)) = target.range {
+            if let Some((range, spans)) = range {
+                self.bytes -= request.size();
                 request.remote = Some((Access::new(nic, &spans), nic, range.key.0));
-                self.data += target.data.len();
                 request.data.extend(target.data);
+                self.bytes += request.size();
                 self.ask_about_mapping(number, name, (range, &spans), now);
             }
         }

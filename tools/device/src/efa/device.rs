@@ -11,6 +11,7 @@ use super::{
 };
 use crate::{
     bar::Region,
+    check::LONGEST,
     error::Refusal,
     memory::Span,
     nic::{Device, Exchange, Nic, Wait},
@@ -161,7 +162,11 @@ impl Device for Efa {
 
     fn locate(&mut self, qp: u32, range: Sge) -> Option<(Sge, Vec<Span>)> {
         let (pd, mut spans) = (self.qps.find(Qpn(qp as u16)).ok()?.pd, Vec::new());
-        self.adapter.nic.mrs.translate(pd, &range, 0, (0, range.length), &mut spans).ok()?;
+        self.adapter
+            .nic
+            .mrs
+            .translate(pd, &range, 0, (0, range.length.min(LONGEST)), &mut spans)
+            .ok()?;
         Some((range, spans))
     }
 

@@ -86,7 +86,8 @@ fn unmapped(journals: &[Journal], key: u32, address: u64, parts: &[(u64, u64)]) 
     let has_frames = count("/sys/class/iommu") == 0;
     (count("/sys/class/infiniband") == 1).then_some(())?;
     let start = address.wrapping_sub(record.words[1]).wrapping_add(record.words[2]);
-    let frames = parts.iter().flat_map(|&(at, length)| at / PAGE..(at + length).div_ceil(PAGE));
+    let frames =
+        parts.iter().flat_map(|&(at, length)| at / PAGE..at.saturating_add(length).div_ceil(PAGE));
     let frames = Vec::from_iter(frames.take(MOST_PAGES));
     let mut entries = vec![0u64; frames.len()];
     let pagemap = File::open(format!("/proc/{}/pagemap", journal.process().pid)).ok()?;

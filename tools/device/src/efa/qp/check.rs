@@ -4,7 +4,9 @@
 
 use super::Qp;
 use crate::{
-    check::{NO_RECEIVE, Ordering, Post, QpAddress, RequestId, SHORT_RECEIVE, Verb, WRONG_QKEY},
+    check::{
+        LONGEST, NO_RECEIVE, Ordering, Post, QpAddress, RequestId, SHORT_RECEIVE, Verb, WRONG_QKEY,
+    },
     efa::{
         adapter::Adapter,
         failure::Failure,
@@ -32,7 +34,7 @@ impl Qp {
     ) {
         let (Packet { operation, length, remote, qpn, .. }, mut spans) =
             (request.packet, Vec::new());
-        if request.gather(length, nic, &mut spans).is_err() {
+        if request.gather(length.min(LONGEST), nic, &mut spans).is_err() {
             spans.clear();
         }
         let Some(probe) = &mut nic.probe else { return };

@@ -4,7 +4,7 @@
 
 use super::Qp;
 use crate::{
-    check::{Mistake, Ordering, Path, Post, QpAddress, RequestId, Verb},
+    check::{LONGEST, Mistake, Ordering, Path, Post, QpAddress, RequestId, Verb},
     memory::Span,
     nic::Nic,
     roce::{
@@ -84,7 +84,7 @@ impl Qp {
         let (to, path) = (work.destination(self.transport, &self.attributes), self.path(adapter));
         let (Some(send), nic) = (&self.send, &mut adapter.nic) else { return };
         let buffers = if work.inline().is_some() { Vec::new() } else { work.body.clone() };
-        let (whole, mut spans) = ((0, work.length, work.length), Vec::new());
+        let (whole, mut spans) = ((0, work.length.min(LONGEST), work.length), Vec::new());
         if list_buffers((send.pd, &nic.mrs), &buffers, 0, whole, &mut spans).is_err() {
             spans.clear();
         }
@@ -148,7 +148,7 @@ impl Qp {
     ) -> Option<(Sge, Vec<Span>)> {
         let (user, mrs) = (User { pd: self.send.as_ref()?.pd, qp: self.number }, &adapter.nic.mrs);
         let ((range, _), mut spans) = (adapter.mws.resolve(user, range, 0, mrs).ok()?, Vec::new());
-        mrs.translate(user.pd, &range, 0, (0, range.length), &mut spans).ok()?;
+        mrs.translate(user.pd, &range, 0, (0, range.length.min(LONGEST)), &mut spans).ok()?;
         Some((range, spans))
     }
 

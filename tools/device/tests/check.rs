@@ -1,0 +1,82 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The checker's timing and counting. Guests' programs test what it finds.
+
+use ferry_abi::{admin::*, io::*};
+use ferry_device::Check;
+use ferry_rig::{End, Rig, part};
+use std::time::Duration;
+
+/// Sends a message, with a change to its buffer on the way if `is_wrong`.
+fn send(rig: &mut Rig, (a, b): (End, End), is_wrong: bool) {
+    rig.receive(&b, 0);
+    rig.post(&a, a.message(8));
+    if is_wrong {
+        let byte = rig.bytes(&a, a.buffer)[0].wrapping_add(1);
+        rig.ram[0].write(a.buffer.address.get(), &[byte]);
+    }
+    rig.wait(&a);
+    rig.poll(&b);
+}
+
+#[test]
+fn holds_take_two_fifths_of_steady_traffic_and_are_long_after_a_pause() {
+    let mut rig = Rig::new("check reorder=off");
+    let (ends, work) = (rig.pair(), Duration::from_micros(300));
+    let mut held = |count: u32, work| {
+        let start = rig.now();
+        for _ in 0..count {
+            rig.skip(work);
+            send(&mut rig, ends, false);
+        }
+        (rig.now() - start) / count - work
+    };
+    held(200, work);
+    assert!((195..=205).contains(&held(100, work).as_micros()));
+    assert_eq!(held(1, Duration::from_secs(1)), Duration::from_millis(20));
+}
+
+#[test]
+fn every_occurrence_is_reported_or_counted() {
+    let mut rig = Rig::new("check");
+    let ends = rig.pair();
+    (0..100).for_each(|turn| send(&mut rig, ends, turn % 2 == 0));
+    let (found, repeats) = (rig.findings(), rig.network.take_repeats());
+    assert!(found.iter().all(|finding| finding.mistake.check == Check::BufferChanged));
+    assert_eq!(repeats, [(found[0].series, 50 - found.len() as u64)]);
+}
+
+#[test]
+fn what_the_nic_writes_to_a_buffer_is_not_the_programs_change() {
+    let mut rig = Rig::new("check");
+    let (a, b) = rig.pair();
+    rig.fill(&b, b.buffer);
+    // It finds no receive, and so reads its buffer again and again.
+    rig.post(&a, a.message(8));
+    rig.pass(100_000);
+    let write = b.request(Operation::Write, &[part(a.buffer, 0, 8), part(b.buffer, 0, 8)]);
+    assert_eq!(rig.perform(&b, write), Outcome::Success);
+    rig.pass(100_000);
+    assert!(rig.findings().is_empty());
+}
+
+#[test]
+fn messages_whose_ends_go_first_arrive_whole() {
+    let (mut rig, mut random) = (Rig::new("check"), fastrand::Rng::with_seed(1));
+    let (a, b) = rig.pair();
+    let [far, near] = [b, a].map(|end| rig.region(&end, 1 << 20, access::ALL));
+    for turn in 0..40 {
+        let most = 1 << random.u32(..=20);
+        let length = random.u32(1..=most);
+        let (far, near) = (part(far, 0, length), part(near, 0, length));
+        let (operation, (from, source), (to, target)) = match turn % 2 {
+            0 => (Operation::Write, (a, near), (b, far)),
+            _ => (Operation::Read, (b, far), (a, near)),
+        };
+        rig.ram[to.nic].write(target.address.get(), &vec![0; length as usize]);
+        let bytes = rig.fill(&from, source);
+        assert_eq!(rig.perform(&a, a.request(operation, &[far, near])), Outcome::Success);
+        assert!(rig.bytes(&to, target) == bytes, "{operation:?} of {length} bytes");
+    }
+    assert!(rig.findings().is_empty());
+}
