@@ -51,7 +51,7 @@ fn a_bad_fault_is_named() {
         ("rnr,twice", "'twice' is not of the form KEY=VALUE"),
         ("fatal,count=2", "the fault fatal takes no 'count'; it takes guest, nic, nth"),
         ("rnr,nth=0", "'0' is no value for nth"),
-        ("rnr,percent=NaN", "'NaN' is no value for percent"),
+        ("rnr,percent=NaN", "'nan' is no value for percent"),
         ("request-fail,err=16", "'16' is no value for err"),
         ("admin-fail,op=make-qp", "'make-qp' is no value for op"),
         ("delay", "the fault delay needs ms="),

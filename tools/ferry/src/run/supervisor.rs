@@ -198,6 +198,7 @@ impl Supervisor {
         let (name, is_awaited) = (self.plan.names[guest].clone(), self.guests[guest].is_awaited);
         match (news, self.phase) {
             (News::Hello, Phase::Booting) => self.greet(guest),
+            (News::Ready, _) if self.guests[guest].boots.is_some() => {}
             (News::Ready, Phase::Booting | Phase::Cleaning) | (News::LogEnd, Phase::Settling) => {
                 self.answered(guest)
             }
