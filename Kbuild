@@ -25,6 +25,22 @@ RUSTFLAGS_$(driver)/ferry.o += $(rdma-rustflags) \
 	$(if $(CONFIG_FERRY_KUNIT_TEST),--cfg CONFIG_FERRY_KUNIT_TEST)
 $(obj)/$(driver)/ferry.o: $(rdma-crate) $(obj)/$(driver)/abi/ferry_abi.o
 
+# Rustdoc can test only the kernel crate, so the rdma crate's examples become a KUnit test here.
+ifdef CONFIG_FERRY_KUNIT_TEST
+RUSTFLAGS_$(rdma)/rdma.o += --cfg CONFIG_FERRY_KUNIT_TEST
+
+quiet_cmd_examples = GEN     $@
+      cmd_examples = $(AWK) -f $(real-prereqs) >$@
+
+targets += scripts/examples_generated.rs
+$(obj)/scripts/examples_generated.rs: $(src)/scripts/examples.awk \
+		$(sort $(wildcard $(src)/$(rdma)/*.rs $(src)/$(rdma)/*/*.rs)) FORCE
+	$(call if_changed,examples)
+
+export RDMA_EXAMPLES := $(abspath $(obj)/scripts/examples_generated.rs)
+$(obj)/$(driver)/ferry.o: $(obj)/scripts/examples_generated.rs
+endif
+
 ifeq ($(CONFIG_FERRY_KUNIT_TEST):$(filter y,$(CONFIG_KUNIT)),y:)
 $(error CONFIG_FERRY_KUNIT_TEST needs a kernel with CONFIG_KUNIT=y)
 endif

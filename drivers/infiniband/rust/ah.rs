@@ -8,6 +8,7 @@ use crate::{
     device::Device,
     object::{status, Object},
     pd::PdObject,
+    Builder,
     Gid,
     Operations, //
 };
@@ -134,4 +135,38 @@ unsafe extern "C" fn destroy_ah<T: Operations>(ah: *mut bindings::ib_ah, flags: 
     }
     // SAFETY: The core passes an AH that nothing uses, and frees it next.
     unsafe { AhObject::<T>::destroy(ah) }
+}
+
+/// A driver on a RoCE port that can say where an address handle leads.
+pub trait AhQuery: Operations {
+    /// What `ah` was made with. The MAD layer asks with interrupts off, so this must not sleep.
+    fn query_ah(&self, ah: &Self::Ah) -> AhAttr;
+}
+
+impl<T: AhQuery> Builder<'_, T> {
+    /// Offers `rdma_query_ah`, by which the MAD layer matches a response with its request.
+    pub fn ah_query(self) -> Self {
+        self.with(ops! { query_ah: Some(query_ah::<T>), })
+    }
+}
+
+/// # Safety
+///
+/// `ah` is a live AH of a device of `T`, and `out` is valid for writes.
+unsafe extern "C" fn query_ah<T: AhQuery>(
+    ah: *mut bindings::ib_ah,
+    out: *mut bindings::rdma_ah_attr,
+) -> c_int {
+    // SAFETY: The core passes a live AH. Its caller need not have initialised `out`, which holds
+    // only integers and a raw pointer, and so may be all zeros.
+    let (driver, data, out) = unsafe {
+        out.write_bytes(0, 1);
+        (
+            Device::<T>::driver((*ah).device),
+            AhObject::<T>::data(ah),
+            &mut *out,
+        )
+    };
+    driver.query_ah(data).store(out);
+    0
 }

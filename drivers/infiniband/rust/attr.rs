@@ -139,6 +139,12 @@ pub struct DeviceAttr {
     pub capabilities: Capabilities,
     /// Whether it has atomic operations, which are atomic among its own.
     pub atomics: bool,
+    /// Whether it also has their masked forms, for kernel clients.
+    pub masked_atomics: bool,
+    /// The largest count that a CQ's [moderation](crate::CqModeration) can have.
+    pub max_cq_moderation_count: u16,
+    /// The longest period, in microseconds.
+    pub max_cq_moderation_period: u16,
     /// For RC, UC, UD and XRC. They are shown only by a device that has on-demand paging.
     pub paging: [PagingUses; 4],
 }
@@ -205,6 +211,11 @@ unsafe extern "C" fn query_device<T: Operations>(
         if attr.atomics {
             out.atomic_cap = bindings::IB_ATOMIC_HCA;
         }
+        if attr.masked_atomics {
+            out.masked_atomic_cap = bindings::IB_ATOMIC_HCA;
+        }
+        out.cq_caps.max_cq_moderation_count = attr.max_cq_moderation_count;
+        out.cq_caps.max_cq_moderation_period = attr.max_cq_moderation_period;
         if state.makers.on_demand.is_some() {
             out.kernel_cap_flags = bindings::IBK_ON_DEMAND_PAGING.into();
             out.odp_caps.general_caps =

@@ -239,3 +239,31 @@ unsafe extern "C" fn resize_user_cq<T: ResizeCq>(
         unsafe { (&raw mut (*cq).cqe).write_volatile(entries.try_into().unwrap_or(c_int::MAX)) }
     }))
 }
+
+/// A driver whose completion queues can hold their events back.
+pub trait CqModeration: Operations {
+    /// Has an event of `cq` wait for `count` completions, but for at most `period` microseconds.
+    ///
+    /// The core has not checked them against the [limits](crate::DeviceAttr::max_cq_moderation_count).
+    fn moderate_cq(&self, cq: &Self::Cq, count: u16, period: u16) -> Result;
+}
+
+impl<T: CqModeration> Builder<'_, T> {
+    /// Offers `ibv_modify_cq` and `rdma_set_cq_moderation`.
+    pub fn cq_moderation(self) -> Self {
+        self.with(ops! { modify_cq: Some(modify_cq::<T>), })
+    }
+}
+
+/// # Safety
+///
+/// `cq` is a live CQ of a device of `T`.
+unsafe extern "C" fn modify_cq<T: CqModeration>(
+    cq: *mut bindings::ib_cq,
+    count: u16,
+    period: u16,
+) -> c_int {
+    // SAFETY: The core passes a live CQ, whose device is registered.
+    let (driver, data) = unsafe { (Device::<T>::driver((*cq).device), CqObject::<T>::data(cq)) };
+    status(driver.moderate_cq(data, count, period))
+}

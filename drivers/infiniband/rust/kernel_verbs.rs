@@ -26,6 +26,33 @@ use kernel::{dma::DmaAddress, prelude::*, sync::atomic::Relaxed};
 ///
 /// To let a client drain a QP, both posts must take any request in the error state, and flush it
 /// after all earlier ones.
+///
+/// # Examples
+///
+/// ```
+/// use rdma::wr::{self, Data, Op};
+///
+/// /// The body of a `post_send`, for a ring that takes only sends from registered buffers.
+/// fn post<'a, A: 'a, M: 'a>(
+///     mut requests: impl Iterator<Item = wr::Send<'a, A, M>>,
+///     mut put: impl FnMut(u64, &[wr::Sge]) -> Result,
+/// ) -> Result {
+///     requests.try_for_each(|request| match (request.op, request.data) {
+///         (Op::Send(None), Data::Buffers(buffers)) => put(request.id, buffers),
+///         _ => Err(EINVAL),
+///     })
+/// }
+///
+/// let buffers = [wr::Sge::default()];
+/// let requests = [Op::Send(None), Op::Invalidate(1), Op::Send(None)]
+///     .map(|op| wr::Send::<(), ()>::new(1, op, Data::Buffers(&buffers)));
+/// let mut taken = 0;
+/// let result = post(requests.into_iter(), |_, _| {
+///     taken += 1;
+///     Ok(())
+/// });
+/// assert!(result == Err(EINVAL) && taken == 1);
+/// ```
 pub trait KernelVerbs: Operations {
     /// Posts send requests.
     fn post_send<'a>(

@@ -54,6 +54,17 @@ impl Extra {
 
 c_flags! {
     /// What a region allows. Hints that a driver may ignore have been removed.
+    ///
+    /// # Examples
+    ///
+    /// ```
+    /// use rdma::Access;
+    ///
+    /// let wanted = Access::LocalWrite | Access::RemoteAtomic;
+    /// assert!(wanted.contains(Access::LocalWrite));
+    /// // A device without atomic operations refuses these, and any flag that is newer than it.
+    /// assert!(!wanted.is_within(Access::LocalWrite | Access::RemoteRead | Access::RemoteWrite));
+    /// ```
     AccessFlags(u32);
     /// A way to use a region, beside reading it locally.
     Access {

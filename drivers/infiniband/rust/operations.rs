@@ -23,6 +23,28 @@ use kernel::prelude::*;
 /// Every method may sleep, and any number may run at once, also on the same object. Some run while
 /// the device is being registered and unregistered. Where a method takes an optional [`User`] or
 /// [`Udata`], `None` means that a kernel client is calling.
+///
+/// # Examples
+///
+/// ```
+/// use rdma::{Operations, User};
+///
+/// /// An object tells the device when it goes.
+/// struct Pd(u16);
+///
+/// impl Drop for Pd {
+///     fn drop(&mut self) {
+///         pr_debug!("PD {} is free again\n", self.0);
+///     }
+/// }
+///
+/// /// The body of an `alloc_pd`. A `Result` serves as the initialiser.
+/// fn alloc_pd<T: Operations>(user: Option<&mut User<'_, T>>) -> impl PinInit<Pd, Error> {
+///     let pd = Pd(7);
+///     // If the process cannot be answered, the object is dropped.
+///     user.map_or(Ok(()), |user| user.udata().respond(&u32::from(pd.0))).map(|()| pd)
+/// }
+/// ```
 #[vtable]
 pub trait Operations: Send + Sync + Sized {
     /// The `RDMA_DRIVER_*` number by which libibverbs picks a provider.

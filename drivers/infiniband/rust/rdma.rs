@@ -6,10 +6,16 @@
 //! kind of object. It hands that state to a [`Builder`], names the optional families that it also
 //! implements, and keeps the [`Registration`] for as long as it is bound:
 //!
-//! ```ignore
-//! let builder = rdma::Builder::new(parent, &identity, device)?.kernel_verbs().counters()?;
-//! // SAFETY: The registration is part of the driver's data, which is dropped at unbind.
-//! let registration = unsafe { builder.register(c"mine_%d") }?;
+//! ```
+//! use kernel::device::{Bound, Device};
+//! use rdma::{Builder, Counters, Identity, KernelVerbs, NodeType, Registration};
+//!
+//! fn bind<T: KernelVerbs + Counters>(parent: &Device<Bound>, state: T) -> Result<Registration<'_, T>> {
+//!     let identity = Identity::new(NodeType::Unspecified, [2, 0, 0, 0, 0, 0, 0, 1]);
+//!     let builder = Builder::new(parent, &identity, Ok(state))?.kernel_verbs().counters()?;
+//!     // SAFETY: The registration becomes the driver's data, which is dropped at unbind.
+//!     unsafe { builder.register(c"mine_%d") }
+//! }
 //! ```
 //!
 //! | Family | Trait | Turned on by |
@@ -31,6 +37,11 @@
 //! | Completion counters | [`comp_cntr::CompletionCounters`] | [`Builder::completion_counters`] |
 //! | Changing a region | [`Reregistration`] | [`Builder::reregistration`] |
 //! | Importing a context | [`ContextQuery`] | [`Builder::context_query`] |
+//! | Holding a CQ's events back | [`CqModeration`] | [`Builder::cq_moderation`] |
+//! | Querying an address handle | [`AhQuery`] | [`Builder::ah_query`] |
+//! | The firmware's version | [`Firmware`] | [`Builder::firmware`] |
+//! | A description that can be changed | none | [`Builder::description`] |
+//! | Details in `rdma resource` | [`Resources`], [`SrqResources`] | [`Builder::resources`], [`Builder::srq_resources`] |
 //!
 //! # Objects
 //!
@@ -75,6 +86,7 @@ mod link;
 mod mmap;
 mod mr;
 mod multicast;
+mod node;
 #[cfg(CONFIG_INFINIBAND_ON_DEMAND_PAGING)]
 pub mod odp;
 mod operations;
@@ -83,9 +95,12 @@ mod pd;
 pub mod pma;
 mod port;
 pub mod qp;
+mod resources;
 pub mod roce;
 pub mod srq;
 pub mod support;
+#[cfg(CONFIG_FERRY_KUNIT_TEST)]
+mod tests;
 mod udata;
 mod umem;
 pub mod wc;
@@ -93,10 +108,10 @@ mod window;
 pub mod wr;
 mod xrc;
 
-pub use ah::AhAttr;
+pub use ah::{AhAttr, AhQuery};
 pub use attr::{Capabilities, Capability, DeviceAttr, Identity, NodeType, PagingUse, PagingUses};
 pub use counters::{Counters, Scope};
-pub use cq::{CqBuffers, CqInit, Notifier, ResizeCq};
+pub use cq::{CqBuffers, CqInit, CqModeration, Notifier, ResizeCq};
 pub use device::{Builder, Registration};
 pub use health::Health;
 pub use ioctl::{ContextQuery, MrQuery};
@@ -104,8 +119,10 @@ pub use kernel_verbs::KernelVerbs;
 pub use mmap::Mappable;
 pub use mr::{Access, AccessFlags, Keys, Reregistration};
 pub use multicast::Multicast;
+pub use node::Firmware;
 pub use operations::{Operations, Refused};
 pub use port::{Gid, PortAttr, PortSpeed, PortWidth};
+pub use resources::{Details, Resources, SrqResources};
 pub use udata::{Caller, Udata, User};
 pub use umem::{Blocks, Umem, UserBuffer, UserMemory};
 pub use window::{WindowType, Windows};

@@ -28,6 +28,20 @@ use zerocopy::Immutable;
 /// # Invariants
 ///
 /// It belongs to the system call that is running.
+///
+/// # Examples
+///
+/// ```
+/// /// Takes a size, and from newer providers also flags, and answers with what it has granted.
+/// fn negotiate(udata: &rdma::Udata) -> Result<u32> {
+///     let [size, flags]: [u32; 2] = udata.request(size_of::<u32>())?;
+///     if flags != 0 {
+///         return Err(EOPNOTSUPP);
+///     }
+///     let granted = size.checked_next_power_of_two().ok_or(EINVAL)?;
+///     udata.respond(&granted).map(|()| granted)
+/// }
+/// ```
 #[repr(transparent)]
 pub struct Udata(Opaque<bindings::ib_udata>);
 

@@ -111,6 +111,22 @@ impl UserBuffer<'_> {
 /// # Invariants
 ///
 /// `raw` is an `ib_umem` of our own, and this holds a reference to each of its `devices`.
+///
+/// # Examples
+///
+/// ```
+/// use kernel::dma::DmaAddress;
+/// use rdma::{Umem, UserMemory};
+///
+/// /// Pins a region for a device with pages of 4 KiB and 2 MiB, and lists the largest that fit.
+/// fn pin(memory: UserMemory<'_>, iova: u64) -> Result<(Umem, KVVec<DmaAddress>)> {
+///     let (mut umem, mut pages) = (memory.pin()?, KVVec::new());
+///     for page in umem.blocks(1 << 12 | 1 << 21, iova).ok_or(EINVAL)? {
+///         pages.push(page, GFP_KERNEL)?;
+///     }
+///     Ok((umem, pages))
+/// }
+/// ```
 pub struct Umem {
     raw: NonNull<bindings::ib_umem>,
 }

@@ -61,6 +61,10 @@ c_enum! {
         CompareSwap = IB_WC_COMP_SWAP,
         /// A fetch-and-add.
         FetchAdd = IB_WC_FETCH_ADD,
+        /// A masked compare-and-swap.
+        MaskedCompareSwap = IB_WC_MASKED_COMP_SWAP,
+        /// A masked fetch-and-add.
+        MaskedFetchAdd = IB_WC_MASKED_FETCH_ADD,
         /// A fast registration.
         Register = IB_WC_REG_MR,
         /// A local invalidation.
@@ -134,6 +138,22 @@ impl Completion {
 }
 
 /// A client's room for completions.
+///
+/// # Examples
+///
+/// ```
+/// use rdma::wc::{Completion, Completions, Opcode, Status};
+///
+/// /// The body of a `poll_cq`. `next` takes the id and the length of a receive off the device's ring.
+/// fn poll(qp: &rdma::qp::Ref, out: &mut Completions<'_>, mut next: impl FnMut() -> Option<(u64, u32)>) {
+///     while !out.is_full() {
+///         let Some((id, length)) = next() else { return };
+///         let mut completion = Completion::new(id, Opcode::Recv, Status::Success);
+///         completion.length = length;
+///         out.push(qp, &completion);
+///     }
+/// }
+/// ```
 pub struct Completions<'a> {
     pub(crate) room: &'a mut [MaybeUninit<bindings::ib_wc>],
     pub(crate) filled: usize,

@@ -90,6 +90,15 @@ pub struct Remote {
     pub key: u32,
 }
 
+/// An operand of a masked atomic operation.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Masked {
+    /// The operand.
+    pub value: u64,
+    /// Its mask.
+    pub mask: u64,
+}
+
 /// The new contents of a region from [`KernelVerbs::alloc_mr`](crate::KernelVerbs::alloc_mr).
 pub struct Registration<'a, M> {
     /// The region.
@@ -129,6 +138,10 @@ pub enum Op<'a, M> {
     Invalidate(u32),
     /// Something else, such as the core's marker for draining. It can be flushed, but not run.
     Other,
+    /// Like [`Op::CompareSwap`], with only the bits of each value's mask.
+    MaskedCompareSwap(Remote, Masked, Masked),
+    /// Like [`Op::FetchAdd`], with no carry out of the bits of the mask.
+    MaskedFetchAdd(Remote, Masked),
 }
 
 /// A send request, for a driver whose address handles are `A` and whose regions are `M`.
@@ -328,6 +341,7 @@ impl<'a, T: Operations> Chain<'a, T, bindings::ib_send_wr> {
                 wr,
             ))
         };
+        let masked = |value, mask| Masked { value, mask };
         let extra = || wr.ex.bindgen_union_field;
         Some(match wr.opcode {
             bindings::IB_WR_SEND => Op::Send(None),
@@ -344,6 +358,13 @@ impl<'a, T: Operations> Chain<'a, T, bindings::ib_send_wr> {
             bindings::IB_WR_ATOMIC_FETCH_AND_ADD => {
                 atomic().map(|(remote, wr)| Op::FetchAdd(remote, wr.compare_add))?
             }
+            bindings::IB_WR_MASKED_ATOMIC_CMP_AND_SWP => atomic().map(|(remote, wr)| {
+                let compare = masked(wr.compare_add, wr.compare_add_mask);
+                Op::MaskedCompareSwap(remote, compare, masked(wr.swap, wr.swap_mask))
+            })?,
+            bindings::IB_WR_MASKED_ATOMIC_FETCH_AND_ADD => atomic().map(|(remote, wr)| {
+                Op::MaskedFetchAdd(remote, masked(wr.compare_add, wr.compare_add_mask))
+            })?,
             bindings::IB_WR_LOCAL_INV => Op::Invalidate(extra()),
             // SAFETY: This opcode starts an `ib_reg_wr`, whose region is a live one of this device
             // that the client does not map again while it posts.

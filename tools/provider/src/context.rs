@@ -99,6 +99,7 @@ fn verbs() -> c::verbs_context_ops {
         get_srq_num: Some(srq::number),
         import_mr: Some(mr::import),
         import_pd: Some(pd::import),
+        modify_cq: Some(cq::modify),
         modify_qp: Some(qp::modify),
         modify_srq: Some(srq::modify),
         open_qp: Some(qp::open),

@@ -177,6 +177,15 @@ pub(crate) unsafe extern "C" fn resize(verbs: *mut c::ibv_cq, entries: c_int) ->
     })
 }
 
+pub(crate) unsafe extern "C" fn modify(
+    cq: *mut c::ibv_cq,
+    attr: *mut c::ibv_modify_cq_attr,
+) -> c_int {
+    let mut command = Message::new(());
+    // SAFETY: The verbs' contract, and the command has this size.
+    unsafe { c::ibv_cmd_modify_cq(cq, attr, command.as_ptr(), command.size()) }
+}
+
 pub(crate) unsafe extern "C" fn destroy(cq: *mut c::ibv_cq) -> c_int {
     // SAFETY: The verbs' contract. It is freed once neither we nor the device have a use for it.
     status(|| unsafe {

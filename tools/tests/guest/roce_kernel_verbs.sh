@@ -7,3 +7,5 @@ case_atomics() { kernel_client atomics; }
 case_unsignalled() { kernel_client unsignalled; }
 case_srq() { kernel_client srq; }
 case_modify_port() { kernel_client port; }
+case_masked_atomics() { kernel_client masked_atomics; }
+case_query_ah() { kernel_client query_ah; }

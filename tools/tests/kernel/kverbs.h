@@ -146,6 +146,8 @@ int case_wrap(void);
 int case_storm(void);
 int case_registration(void);
 int case_atomics(void);
+int case_masked_atomics(void);
+int case_query_ah(void);
 int case_unsignalled(void);
 int case_srq(void);
 int case_port(void);

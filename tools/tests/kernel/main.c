@@ -146,13 +146,22 @@ static const struct test_case {
 	int (*run)(void);
 	bool lasting;
 } cases[] = {
-	{ "ud", case_ud },	     { "errors", case_errors },
-	{ "chain", case_chain },     { "drain", case_drain },
-	{ "stale", case_stale },     { "wrap", case_wrap },
-	{ "storm", case_storm },     { "key", case_key, true },
-	{ "load", case_load, true }, { "registration", case_registration },
-	{ "atomics", case_atomics }, { "unsignalled", case_unsignalled },
-	{ "srq", case_srq },	     { "port", case_port },
+	{ "ud", case_ud },
+	{ "errors", case_errors },
+	{ "chain", case_chain },
+	{ "drain", case_drain },
+	{ "stale", case_stale },
+	{ "wrap", case_wrap },
+	{ "storm", case_storm },
+	{ "key", case_key, true },
+	{ "load", case_load, true },
+	{ "registration", case_registration },
+	{ "atomics", case_atomics },
+	{ "masked_atomics", case_masked_atomics },
+	{ "query_ah", case_query_ah },
+	{ "unsignalled", case_unsignalled },
+	{ "srq", case_srq },
+	{ "port", case_port },
 };
 
 static const struct test_case *chosen;

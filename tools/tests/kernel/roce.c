@@ -128,6 +128,63 @@ int case_atomics(void)
 	return 0;
 }
 
+int case_masked_atomics(void)
+{
+	static const struct {
+		bool adds;
+		u64 old, first, first_mask, swap, swap_mask, new;
+	} rows[] = {
+		{ true, 0xffff00ff, 0x00010001, 0, 0, 0, 0x100000100 },
+		{ true, 0xffff00ff, 0x00010001, 0x80000080, 0, 0, 0 },
+		{ true, U64_MAX, 0x0101, 0x8080, 0, 0, U64_MAX << 16 },
+		{ false, 0x1234, 0x1234, U64_MAX, 7, U64_MAX, 7 },
+		{ false, 0x1234, 0xff34, 0x00ff, 0xabcd, 0xf00f, 0xa23d },
+		{ false, 0x1234, 0x1235, 0x00ff, 0xabcd, 0xf00f, 0x1234 },
+	};
+	u64 *word = (u64 *)rig.requests[1].bytes, *found = (u64 *)rig.requests[0].bytes;
+
+	CHECK_EQ(rig.device->attrs.masked_atomic_cap, IB_ATOMIC_HCA);
+	TRY(open_pair());
+	TRY(register_memory());
+	for (typeof(*rows) *row = rows; row < rows + ARRAY_SIZE(rows); row++) {
+		struct ib_atomic_wr wr = {
+			.wr = prepare_send(0, rig.qp[1], 0)->send.ud.wr,
+			.remote_addr = rig.requests[1].dma,
+			.compare_add = row->first,
+			.compare_add_mask = row->first_mask,
+			.swap = row->swap,
+			.swap_mask = row->swap_mask,
+			.rkey = rig.mr->rkey,
+		};
+
+		*word = row->old;
+		wr.wr.opcode = row->adds ? IB_WR_MASKED_ATOMIC_FETCH_AND_ADD :
+					   IB_WR_MASKED_ATOMIC_CMP_AND_SWP;
+		wr.wr.num_sge = 1;
+		wr.wr.sg_list->length = sizeof(*found);
+		TRY(run_request(rig.qp[0], &wr.wr, IB_WC_SUCCESS));
+		CHECK_EQ(rig.requests[0].wc.opcode,
+			 row->adds ? IB_WC_MASKED_FETCH_ADD : IB_WC_MASKED_COMP_SWAP);
+		CHECK_EQ(*found, row->old);
+		CHECK_EQ(*word, row->new);
+	}
+	return 0;
+}
+
+int case_query_ah(void)
+{
+	const struct ib_global_route *made = rdma_ah_read_grh(&rig.ah_attr);
+	struct rdma_ah_attr attr;
+
+	memset(&attr, 0xff, sizeof(attr));
+	TRY(rdma_query_ah(rig.ah, &attr));
+	CHECK(attr.type == RDMA_AH_ATTR_TYPE_ROCE && attr.port_num == 1 &&
+	      attr.ah_flags == IB_AH_GRH);
+	CHECK(!memcmp(&attr.grh.dgid, &made->dgid, sizeof(made->dgid)));
+	CHECK(attr.grh.sgid_index == made->sgid_index && attr.grh.hop_limit == made->hop_limit);
+	return 0;
+}
+
 int case_unsignalled(void)
 {
 	struct ib_rdma_wr write, read;

@@ -10,6 +10,7 @@
 mod bystander;
 mod capture;
 mod check;
+mod clients;
 mod cluster;
 mod command;
 mod comparison;
@@ -53,6 +54,7 @@ fn main() -> ExitCode {
             controls::plan(&mut plan);
             cluster::plan(&mut plan);
             check::plan(&mut plan);
+            clients::plan(&mut plan);
             workbench::plan(&mut plan);
             install::plan(&mut plan);
             efa::plan(&mut plan);
@@ -84,6 +86,7 @@ fn main() -> ExitCode {
             disturbed::stress(&mut plan);
             controls::stress(&mut plan);
             check::stress(&mut plan);
+            clients::stress(&mut plan);
             roots::stress(&mut plan);
             install::stress(&mut plan);
         }

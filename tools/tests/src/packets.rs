@@ -44,6 +44,7 @@ pub(crate) fn plan(plan: &mut Plan) {
     plan.test("packets/what_is_missing_is_named", what_is_missing_is_named);
     Suite::new("packets/ferry", "--device roce --guests 2 --link packets")
         .files(&["verbs/operations.c", "guest/stacking.sh"])
+        .cases("guest/roce_kernel_verbs.sh", &["masked_atomics"])
         .cases("guest/roce_programs.sh", &["ibv_xsrq_pingpong", "port_counters"])
         .add_to(plan);
     against_rxe("packets/rxe", ROLES[0], 4)

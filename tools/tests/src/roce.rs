@@ -47,7 +47,7 @@ fn on_link(plan: &mut Plan, start: &str, link: &str, programs: fn(&str) -> bool)
     suite("verbs", TWO)
         .files(&["verbs/features.c", "verbs/addresses.c", "verbs/operations.c"])
         .files(&["verbs/resizing.c", "verbs/sharing.c", "verbs/windows.c", "verbs/paging.c"])
-        .files(&["verbs/direct.c", "verbs/scale.c", "verbs/timestamps.c"])
+        .files(&["verbs/direct.c", "verbs/scale.c", "verbs/timestamps.c", "verbs/details.c"])
         .cases("guest/behaviour.sh", &["posting_makes_no_system_call"])
         .add_to(plan);
     suite("semantics", ONE)

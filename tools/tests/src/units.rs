@@ -74,7 +74,7 @@ fn kunit(report: &mut Report<'_>, names: &[String]) {
     let only = if let [name] = names { name.replace('/', ".") } else { "*".into() };
     let load = format!(
         "printf '{only}' >/sys/module/kunit/parameters/filter_glob && rmmod ferry &&
-        insmod build/debug/ferry-kunit/ferry.ko && cat /sys/kernel/debug/kunit/ferry*/results"
+        insmod build/debug/ferry-kunit/ferry.ko && cat /sys/kernel/debug/kunit/{{ferry,rdma}}*/results"
     );
     let built = outcome(&mut ferry("prepare --kernel debug --kunit"));
     let run =

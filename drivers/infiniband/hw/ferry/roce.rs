@@ -7,6 +7,7 @@ mod context;
 mod counters;
 mod cq;
 pub(crate) mod data;
+mod details;
 mod events;
 #[cfg(CONFIG_INFINIBAND_ON_DEMAND_PAGING)]
 mod paging;
@@ -82,14 +83,22 @@ impl Specific {
     fn has_sources(&self) -> bool {
         self.feature.minor_version >= roce::SOURCES_VERSION
     }
+
+    /// Whether it has masked atomic operations, and moderates events.
+    fn has_masks(&self) -> bool {
+        self.feature.minor_version >= roce::MASKS_VERSION
+    }
 }
 
 pub(crate) fn builder(roce: Roce<'_>) -> Result<rdma::Builder<'_, Roce<'_>>> {
     let (events, mac) = (roce.specific.events.clone(), roce.specific.feature.mac);
-    let has_counters = roce.specific.has_sources();
+    let (has_counters, moderates) = (roce.specific.has_sources(), roce.specific.has_masks());
     let mut builder = roce.builder(rdma::NodeType::ChannelAdapter)?;
     if has_counters {
         builder = builder.performance_management();
+    }
+    if moderates {
+        builder = builder.cq_moderation();
     }
     #[cfg(CONFIG_INFINIBAND_ON_DEMAND_PAGING)]
     let builder = builder.on_demand(&events.regions);
@@ -98,7 +107,12 @@ pub(crate) fn builder(roce: Roce<'_>) -> Result<rdma::Builder<'_, Roce<'_>>> {
         .multicast()
         .windows()
         .resize_cq()
-        .reregistration();
+        .reregistration()
+        .ah_query()
+        .firmware()
+        .description(c"Ferry RoCE")
+        .resources()
+        .srq_resources();
     builder.context_query()?.roce(&events.port, mac)
 }
 
@@ -276,6 +290,17 @@ impl<'a> rdma::Reregistration for Roce<'a> {
 impl<'a> rdma::ResizeCq for Roce<'a> {
     fn resize_cq(&self, cq: &Cq<'a>, entries: u32, udata: &Udata) -> Result<u32> {
         cq.resize(self, entries, udata)
+    }
+}
+
+impl<'a> rdma::CqModeration for Roce<'a> {
+    fn moderate_cq(&self, cq: &Cq<'a>, count: u16, period: u16) -> Result {
+        self.hardware.run(&ModerateCq {
+            cq: cq.id()?,
+            count,
+            period,
+            reserved: 0,
+        })
     }
 }
 

@@ -55,6 +55,26 @@ unsafe impl<T> Send for Target<T> {}
 ///
 /// Nor does it call too soon: while the queue is being made, or before a kernel client has armed
 /// it and made a QP on it. Until then the core may not have set up what the handler uses.
+///
+/// # Examples
+///
+/// ```
+/// use kernel::sync::Arc;
+///
+/// struct Cq(Arc<rdma::Notifier>);
+///
+/// impl Cq {
+///     fn new(init: &mut rdma::CqInit) -> Result<Self> {
+///         init.entries = init.entries.checked_next_power_of_two().ok_or(EINVAL)?;
+///         Ok(Self(init.notifier.clone()))
+///     }
+///
+///     /// An interrupt may still call this after the queue has been destroyed.
+///     fn on_event(&self) {
+///         self.0.notify();
+///     }
+/// }
+/// ```
 #[pin_data]
 #[repr(C)]
 pub struct Notifier {

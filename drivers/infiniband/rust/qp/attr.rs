@@ -192,6 +192,20 @@ impl Attr {
 /// Whether InfiniBand lets a QP go between two states, changing what `mask` names.
 ///
 /// It is always `false` for a driver's own transports.
+///
+/// # Examples
+///
+/// ```
+/// use rdma::qp::{is_valid_transition, Attr, Field, State, Type};
+///
+/// let mut attr = Attr::default();
+/// attr.state = State::Init;
+/// let mask = Field::State | Field::PkeyIndex | Field::Port;
+/// let (from, to) = attr.transition(State::Reset, mask);
+/// // UD needs a qkey for this step, and RC its access flags.
+/// assert!(is_valid_transition(Type::Ud, from, to, mask | Field::Qkey));
+/// assert!(!is_valid_transition(Type::Rc, from, to, mask | Field::Qkey));
+/// ```
 pub fn is_valid_transition(kind: Type, from: State, to: State, mask: Mask) -> bool {
     (kind as u32) < bindings::IB_QPT_MAX
         // SAFETY: The function indexes its table by all three, and each is in range.

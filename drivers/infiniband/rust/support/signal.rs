@@ -9,6 +9,16 @@ use kernel::{prelude::*, time::msecs_to_jiffies, types::Opaque};
 ///
 /// A process that has been killed still has to wait for its device, which `CondVar`'s timed wait
 /// would not do.
+///
+/// # Examples
+///
+/// ```
+/// let answered = KBox::pin_init(rdma::support::Signal::new(), GFP_KERNEL)?;
+/// assert!(!answered.wait(1));
+/// answered.raise();
+/// assert!(answered.wait(1));
+/// # Ok::<(), Error>(())
+/// ```
 #[pin_data]
 pub struct Signal {
     #[pin]

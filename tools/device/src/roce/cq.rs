@@ -17,13 +17,16 @@ use crate::{
 use ferry_abi::{
     admin::{Buffer, CqId, DestroyCq, EqId},
     roce::{
-        admin::{CreateCq, ResizeCq},
+        admin::{CreateCq, ModerateCq, ResizeCq},
         event::ObjectEvent,
         io::Cqe,
         queue::{Shape, header},
     },
 };
-use std::sync::atomic::{Ordering, fence};
+use std::{
+    sync::atomic::{Ordering, fence},
+    time::Duration,
+};
 use zerocopy::IntoBytes;
 
 /// Where an entry's timestamp is, from its start.
@@ -43,6 +46,28 @@ struct Cq {
     fresh: [Option<u32>; 2],
     /// An entry was written while the queue was armed for it.
     owes_event: bool,
+    moderation: Moderation,
+}
+
+/// Holds an event back until there have been `count` completions, or for `period`.
+#[derive(Default)]
+struct Moderation {
+    count: u16,
+    period: Duration,
+    /// The completions since the last event.
+    since: u32,
+    /// That of the event which is being held.
+    deadline: Option<Duration>,
+}
+
+impl Moderation {
+    /// Whether the event that it holds is to be raised now.
+    fn release(&mut self, now: Duration) -> bool {
+        let is_full = self.since >= self.count.into();
+        let is_due = self.deadline.take_if(|deadline| is_full || *deadline <= now).is_some();
+        self.since = if is_due { 0 } else { self.since };
+        is_due
+    }
 }
 
 /// Where a queue's completions go.
@@ -128,11 +153,13 @@ pub(super) struct Cqs {
     table: Table<Cq>,
     /// Those with entries that have not been checked against their arming.
     fresh: Vec<CqId>,
+    /// Those whose events are being held.
+    held: Vec<CqId>,
 }
 
 impl Cqs {
     pub(super) fn new(config: &Config) -> Self {
-        Self { table: Table::new("CQ", config.max_cq), fresh: Vec::new() }
+        Self { table: Table::new("CQ", config.max_cq), fresh: Vec::new(), held: Vec::new() }
     }
 
     pub(super) fn create(
@@ -150,8 +177,9 @@ impl Cqs {
         nic.eqs.check(eq).and(self.table.vacancy())?;
         nic.eqs.attach_cq(eq)?;
         pages.count(&queue, 1);
-        let (served, fresh) = Default::default();
-        let cq = Cq { queue, eq, users: 0, broken: false, served, fresh, owes_event: false };
+        let (served, fresh, moderation) = Default::default();
+        let cq =
+            Cq { queue, eq, users: 0, broken: false, served, fresh, owes_event: false, moderation };
         self.table.insert(cq).map(|id| CqId(id as u16))
     }
 
@@ -184,6 +212,22 @@ impl Cqs {
         pages.count(&new, 1);
         pages.count(&std::mem::replace(&mut cq.queue, new), -1);
         Ok(())
+    }
+
+    pub(super) fn moderate(
+        &mut self,
+        &ModerateCq { cq, count, period, reserved }: &ModerateCq,
+    ) -> Result<(), Refusal> {
+        check_reserved(reserved == 0)?;
+        let moderation = &mut self.table.get_mut(cq.0)?.moderation;
+        (moderation.count, moderation.period, moderation.since) =
+            (count, Duration::from_micros(period.into()), 0);
+        Ok(())
+    }
+
+    /// When the next event that is being held is due.
+    pub(super) fn deadline(&self) -> Option<Duration> {
+        self.held.iter().filter_map(|id| self.table.get(id.0).ok()?.moderation.deadline).min()
     }
 
     pub(super) fn destroy(
@@ -242,6 +286,7 @@ impl Cqs {
             notices.notify(ObjectEvent::CqOverrun, sink.cq.0.into());
             return false;
         }
+        cq.moderation.since = cq.moderation.since.saturating_add(1);
         if cq.fresh[0].is_none() {
             self.fresh.push(sink.cq);
         }
@@ -251,19 +296,27 @@ impl Cqs {
 
     /// Raises the events that new entries call for.
     pub(super) fn announce(&mut self, nic: &mut Nic) {
-        if self.fresh.is_empty() {
+        if self.fresh.is_empty() && self.held.is_empty() {
             return;
         }
         // Software arms and then polls, so one of us sees the other's store.
         fence(Ordering::SeqCst);
-        let mut eqs = 0u64;
+        let (mut eqs, now) = (0u64, nic.host.now);
         while let Some(id) = self.fresh.pop() {
             let Ok(cq) = self.table.get_mut(id.0) else { continue };
-            if cq.take_event(&nic.host.memory) {
+            if cq.take_event(&nic.host.memory) && cq.moderation.deadline.is_none() {
+                cq.moderation.deadline = Some(now + cq.moderation.period);
+                self.held.push(id);
+            }
+        }
+        self.held.retain(|&id| {
+            let Ok(cq) = self.table.get_mut(id.0) else { return false };
+            if cq.moderation.release(now) {
                 nic.counters.add(Counter::CQ_EVENTS, 1);
                 eqs |= u64::from(nic.eqs.defer(cq.eq, id)) << cq.eq.0;
             }
-        }
+            cq.moderation.deadline.is_some()
+        });
         while eqs != 0 {
             nic.eqs.arm(eqs.trailing_zeros(), &nic.host);
             eqs &= eqs - 1;

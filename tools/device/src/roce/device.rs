@@ -85,6 +85,7 @@ impl Device for Roce {
                 .serve(|&DetachGroup { gid, qp }| qps.find(qp).map(|_| port.leave(Some(gid), qp))),
             Opcode::CreateCq => exchange.serve(|c| cqs.create(c, flags, nic, pages)),
             Opcode::ResizeCq => exchange.serve(|c| cqs.resize(c, flags, nic, pages)),
+            Opcode::ModerateCq => exchange.serve(|c| cqs.moderate(c)),
             Opcode::DestroyCq => exchange.serve(|c| cqs.destroy(c, nic, pages, notices)),
             Opcode::CreateQp => exchange.serve(|c| qps.create(c, flags, adapter)),
             Opcode::ModifyQp => {
@@ -133,7 +134,9 @@ impl Device for Roce {
     }
 
     fn next_poll(&self) -> Option<Duration> {
-        (!self.adapter.page_faults.wakeups.is_empty()).then_some(Duration::ZERO)
+        let Adapter { nic, cqs, page_faults, .. } = &self.adapter;
+        let held = || cqs.deadline().map(|deadline| deadline.saturating_sub(nic.host.now));
+        (!page_faults.wakeups.is_empty()).then_some(Duration::ZERO).or_else(held)
     }
 
     fn announce(&mut self) {

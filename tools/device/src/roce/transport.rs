@@ -12,7 +12,7 @@ mod responder;
 #[cfg(test)]
 mod tests;
 
-pub(super) use burst::{ATOMIC_SIZE, Burst, Extent, Message, Nak, Psn, Response};
+pub(super) use burst::{ATOMIC_SIZE, Burst, Extent, Masks, Message, Nak, Psn, Response};
 pub(super) use limits::Limits;
 pub(super) use requester::{Placement, Requester, Transmission, UNRELIABLE_PAGE_WAIT};
 pub(super) use responder::{Responder, Step};

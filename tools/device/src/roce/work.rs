@@ -7,7 +7,7 @@ use super::{
     mw::{Mws, User},
     port::ip,
     queue::Queue,
-    transport::{ATOMIC_SIZE, Message},
+    transport::{ATOMIC_SIZE, Masks, Message},
 };
 use crate::{
     error::KeyError,
@@ -19,7 +19,9 @@ use ferry_abi::{
     roce::{
         MAX_MESSAGE,
         admin::{QpAttributes, Transport},
-        io::{Binding, Datagram, Operation, Registration, Remote, SendDescriptor, Sge},
+        io::{
+            Binding, Datagram, MaskedAtomic, Operation, Registration, Remote, SendDescriptor, Sge,
+        },
     },
 };
 use std::{fmt::Write, time::Duration};
@@ -148,10 +150,10 @@ impl Work {
         let listed = || self.body.iter().map(|sge| u64::from(sge.length)).sum();
         let length = self.inline().map_or_else(listed, |bytes| bytes.len() as u64);
         match operation {
-            Operation::CompareSwap | Operation::FetchAdd if length < ATOMIC_SIZE.into() => {
+            _ if operation.is_atomic() && length < ATOMIC_SIZE.into() => {
                 Err(Failure::TooLong(ATOMIC_SIZE.into(), length))
             }
-            Operation::CompareSwap | Operation::FetchAdd => Ok(ATOMIC_SIZE),
+            _ if operation.is_atomic() => Ok(ATOMIC_SIZE),
             Operation::AtomicWrite | Operation::Flush if self.descriptor.count != 0 => {
                 Err(Failure::Malformed("it must have no buffers"))
             }
@@ -181,7 +183,23 @@ impl Work {
         }
         let SendDescriptor { flags, immediate, .. } = self.descriptor;
         let remote = if is_datagram { Remote::default() } else { self.target() };
-        Ok(Task::Transmit(Message { operation, length: self.length, flags, immediate, remote }))
+        let (length, masks) = (self.length, Masks::default());
+        let message = Message { operation, length, flags, immediate, remote, masks };
+        Ok(Task::Transmit(if operation.is_masked() { self.with_masks(message) } else { message }))
+    }
+
+    /// With masks that change nothing it becomes a plain operation, which any peer has.
+    fn with_masks(&self, message: Message) -> Message {
+        let MaskedAtomic { address, compare, operand, compare_mask, operand_mask } = self.target();
+        let operation = match (message.operation, compare_mask, operand_mask) {
+            (Operation::MaskedCompareSwap, u64::MAX, u64::MAX) => Operation::CompareSwap,
+            (Operation::MaskedFetchAdd, _, 0) => Operation::FetchAdd,
+            (operation, ..) => operation,
+        };
+        let remote =
+            Remote { address, key: Key(message.immediate), compare, operand, ..Default::default() };
+        let masks = Masks { compare: compare_mask, operand: operand_mask };
+        Message { operation, remote, masks, immediate: 0, ..message }
     }
 
     /// Carries out a request that changes a key.

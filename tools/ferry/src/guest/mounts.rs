@@ -44,6 +44,7 @@ pub(super) fn make_root(initramfs: bool) -> Result<()> {
         ("/dev/pts", "devpts", c""),
         ("/dev/shm", "tmpfs", c""),
         ("/run", "tmpfs", c"mode=755"),
+        ("/run/lock", "tmpfs", c""),
         ("/tmp", "tmpfs", c""),
     ] {
         mount_new(kind, Path::new(target), kind, options)?;

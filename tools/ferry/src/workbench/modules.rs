@@ -18,12 +18,13 @@ use std::{
 };
 use walkdir::WalkDir;
 
-const SOURCES: [&str; 6] = [
+const SOURCES: [&str; 7] = [
     "Kbuild",
     "drivers",
     "include/uapi",
     "samples/kernel",
     "scripts/check_abi.rs",
+    "scripts/examples.awk",
     "tools/tests/kernel",
 ];
 const FERRY_STEPS: usize = 28;

@@ -65,8 +65,8 @@ fn opcode(operation: u8, is_receive: bool) -> c::ibv_wc_opcode {
     match Operation::from_raw(operation) {
         Some(Operation::Write) => c::IBV_WC_RDMA_WRITE,
         Some(Operation::Read) => c::IBV_WC_RDMA_READ,
-        Some(Operation::CompareSwap) => c::IBV_WC_COMP_SWAP,
-        Some(Operation::FetchAdd) => c::IBV_WC_FETCH_ADD,
+        Some(Operation::CompareSwap | Operation::MaskedCompareSwap) => c::IBV_WC_COMP_SWAP,
+        Some(Operation::FetchAdd | Operation::MaskedFetchAdd) => c::IBV_WC_FETCH_ADD,
         Some(Operation::AtomicWrite) => c::IBV_WC_ATOMIC_WRITE,
         Some(Operation::Flush) => c::IBV_WC_FLUSH,
         Some(Operation::Invalidate) => c::IBV_WC_LOCAL_INV,

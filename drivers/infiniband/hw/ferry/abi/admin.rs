@@ -77,6 +77,7 @@ codes! {
         SetMtu = 145,
         SetSource = 146,
         GetPortStats = 147,
+        ModerateCq = 148,
     }
 
     /// How a command ended.

@@ -17,11 +17,13 @@ pub const DEVICE_ID: u16 = 0x10f0;
 /// The interface's major version. A driver refuses any other; additions raise the minor one.
 pub const MAJOR_VERSION: u8 = 1;
 /// The newest minor version.
-pub const MINOR_VERSION: u8 = SOURCES_VERSION;
+pub const MINOR_VERSION: u8 = MASKS_VERSION;
 /// The minor version that adds [`admin::SetOptions`] and [`admin::SetMtu`].
 pub const OPTIONS_VERSION: u8 = 1;
 /// The minor version that adds [`admin::SetSource`], [`stats`] and the clock.
 pub const SOURCES_VERSION: u8 = 2;
+/// The minor version that adds masked atomic operations and [`admin::ModerateCq`].
+pub const MASKS_VERSION: u8 = 3;
 /// The bytes of the doorbell BAR that each UAR has. Its doorbell is their first word.
 pub const UAR_SIZE: u32 = 64 << 10;
 /// Where in a UAR the clock is, which is read as 8 bytes.

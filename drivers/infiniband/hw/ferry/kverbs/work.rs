@@ -78,6 +78,8 @@ impl Request {
             (Op::Write(..), _) => (Opcode::Write, 0),
             (Op::CompareSwap(..), _) => (Opcode::CompareSwap, u64::BITS / 8),
             (Op::FetchAdd(..), _) => (Opcode::FetchAdd, u64::BITS / 8),
+            (Op::MaskedCompareSwap(..), _) => (Opcode::MaskedCompareSwap, u64::BITS / 8),
+            (Op::MaskedFetchAdd(..), _) => (Opcode::MaskedFetchAdd, u64::BITS / 8),
             (Op::Register(_), _) => (Opcode::Register, 0),
             (Op::Invalidate(_), _) => (Opcode::Invalidate, 0),
             _ => (Opcode::Send, 0),

@@ -63,6 +63,10 @@ impl<'a> Qp<'a> {
         self.parts.handle.try_destroy_routed(&[&self.parts.watch])
     }
 
+    pub(super) fn capacity(&self) -> &Capacity {
+        &self.parts.capacity
+    }
+
     /// `None` for a process's QP.
     pub(super) fn kernel(&self) -> Option<&KernelQp<'a>> {
         self.parts.kernel.as_deref().map(|(qp, ..)| qp)

@@ -34,6 +34,10 @@ pub(super) fn device(roce: &Roce<'_>) -> DeviceAttr {
     if roce.specific.has_sources() {
         (attr.timestamp_mask, attr.hca_core_clock) = (u64::MAX, CLOCK_KHZ);
     }
+    if roce.specific.has_masks() {
+        attr.masked_atomics = true;
+        (attr.max_cq_moderation_count, attr.max_cq_moderation_period) = (u16::MAX, u16::MAX);
+    }
     attr.capabilities = CurrentQpState
         | PortActiveEvent
         | SystemImageGuid

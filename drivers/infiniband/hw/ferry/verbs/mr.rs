@@ -123,6 +123,17 @@ impl<'a, O> Ferry<'a, O> {
 }
 
 impl<'a> Mr<'a> {
+    /// A word for the memory that it has.
+    pub(crate) fn kind(&self) -> Result<&'static CStr> {
+        Ok(match self.handle.memory()? {
+            Backing::User { .. } => c"pinned",
+            Backing::Dma => c"dma",
+            Backing::Fast(..) => c"fast",
+            #[cfg(CONFIG_INFINIBAND_ON_DEMAND_PAGING)]
+            Backing::Paged(_) => c"on-demand",
+        })
+    }
+
     fn create<O>(
         ferry: &Ferry<'a, O>,
         pd: PdId,

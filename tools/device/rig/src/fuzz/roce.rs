@@ -332,6 +332,12 @@ impl Guest<'_> {
                 vlan: input.pick(&[0, 5]),
             }),
             Opcode::GetPortStats => plain(GetPortStats { set: input.below(4) as u32 }),
+            Opcode::ModerateCq => plain(ModerateCq {
+                cq,
+                count: input.below(5) as u16,
+                period: input.pick(&[0, 200]),
+                reserved: 0,
+            }),
             Opcode::SetMtu => plain(SetMtu { mtu: 256 << input.below(6) }),
             Opcode::ResolveFault => plain(ResolveFault { token: input.number() as u32, failed: 1 }),
             _ => {

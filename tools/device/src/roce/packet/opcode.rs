@@ -35,6 +35,9 @@ pub(super) struct Opcode {
 }
 
 const LOWER_BITS: u8 = 0x1f;
+/// InfiniBand has no masked atomic operations. These are from the range that it leaves to makers.
+const MASKED: [(u8, Operation); 2] =
+    [(0xd3, Operation::MaskedCompareSwap), (0xd4, Operation::MaskedFetchAdd)];
 /// Whether a packet is its message's first, and whether its last.
 const FIRST: (bool, bool) = (true, false);
 const MIDDLE: (bool, bool) = (false, false);
@@ -81,6 +84,10 @@ impl Service {
 
 impl Opcode {
     pub(super) fn from_raw(raw: u8) -> Option<Self> {
+        if let Some(&(_, operation)) = MASKED.iter().find(|&&(its, _)| its == raw) {
+            let (service, kind) = (Service::Rc, Kind::Request(operation));
+            return Some(Self { service, kind, first: true, last: true, flags: 0 });
+        }
         let services = [Service::Rc, Service::Uc, Service::Ud, Service::Xrc];
         let service = services.into_iter().find(|&it| it as u8 == raw & !LOWER_BITS)?;
         let (kind, (first, last), flags) = meaning(raw & LOWER_BITS)?;
@@ -98,7 +105,10 @@ impl Opcode {
 
     pub(super) fn raw(self) -> Option<u8> {
         let wanted = Some((self.kind, (self.first, self.last), self.flags));
-        (0..=LOWER_BITS).find(|&bits| meaning(bits) == wanted).map(|bits| self.service as u8 | bits)
+        let bits = (0..=LOWER_BITS).find(|&bits| meaning(bits) == wanted);
+        let masked =
+            || MASKED.iter().find(|&&(_, it)| self.kind == Kind::Request(it)).map(|it| it.0);
+        bits.map(|bits| self.service as u8 | bits).or_else(masked)
     }
 
     /// That of the QP which sends it.
@@ -133,6 +143,7 @@ impl Opcode {
     pub(super) fn headers(self) -> u32 {
         let own = match self.kind {
             Kind::Request(Operation::CompareSwap | Operation::FetchAdd) => 28,
+            Kind::Request(operation) if operation.is_masked() => 44,
             Kind::Request(Operation::AtomicWrite) | Kind::AtomicAcknowledge => 8,
             Kind::Request(Operation::Flush) => 4,
             _ => 0,

@@ -11,7 +11,7 @@ use crate::{
     roce::{
         envelope::{Envelope, Route},
         failure::Failure,
-        transport::{ATOMIC_SIZE, Burst, Extent, Message, Nak, Psn, Response},
+        transport::{ATOMIC_SIZE, Burst, Extent, Masks, Message, Nak, Psn, Response},
     },
 };
 use ferry_abi::{
@@ -110,7 +110,7 @@ pub(in crate::roce) fn datagram_header(route: &Route, burst: &Burst) -> [u8; GRH
 }
 
 fn put_request(frame: &mut Vec<u8>, opcode: Opcode, route: &Route, message: &Message) {
-    let Message { operation, length, immediate, remote, .. } = *message;
+    let Message { operation, length, immediate, remote, masks, .. } = *message;
     let mut put = |words: &[u32]| frame.extend(words.iter().flat_map(|word| word.to_be_bytes()));
     let halves = |value: u64| [(value >> 32) as u32, value as u32];
     if opcode.service == Service::Ud {
@@ -130,11 +130,14 @@ fn put_request(frame: &mut Vec<u8>, opcode: Opcode, route: &Route, message: &Mes
         put(&[remote.key.0, length]);
     }
     match operation {
-        Operation::CompareSwap | Operation::FetchAdd => {
+        _ if operation.is_atomic() => {
             put(&halves(remote.address));
             put(&[remote.key.0]);
             put(&halves(remote.operand));
             put(&halves(remote.compare));
+            if operation.is_masked() {
+                put([masks.operand, masks.compare].map(halves).as_flattened());
+            }
         }
         // It is a payload, and so is as it will be in memory.
         Operation::AtomicWrite => put(&halves(remote.operand.swap_bytes())),
@@ -233,7 +236,7 @@ fn take_request(
     opcode: Opcode,
     operation: Operation,
 ) -> Result<Message, Defect> {
-    let (mut remote, mut length) = (Remote::default(), 0);
+    let (mut remote, mut masks, mut length) = (Remote::default(), Masks::default(), 0);
     if opcode.has_xrceth() {
         remote.srq = SrqNumber(NUMBER.get(words.word()));
     }
@@ -249,9 +252,12 @@ fn take_request(
         (remote.address, remote.key, length) = (words.pair(), Key(words.word()), words.word());
     }
     match operation {
-        Operation::CompareSwap | Operation::FetchAdd => {
+        _ if operation.is_atomic() => {
             (remote.address, remote.key, length) = (words.pair(), Key(words.word()), ATOMIC_SIZE);
             (remote.operand, remote.compare) = (words.pair(), words.pair());
+            if operation.is_masked() {
+                (masks.operand, masks.compare) = (words.pair(), words.pair());
+            }
         }
         Operation::AtomicWrite if length != ATOMIC_SIZE => {
             return Err(Defect::Malformed("an atomic write must have 8 bytes"));
@@ -261,7 +267,7 @@ fn take_request(
         _ => {}
     }
     let immediate = if opcode.flags != 0 { words.word() } else { 0 };
-    Ok(Message { operation, length, flags: opcode.flags, immediate, remote })
+    Ok(Message { operation, length, flags: opcode.flags, immediate, remote, masks })
 }
 
 fn take_response(

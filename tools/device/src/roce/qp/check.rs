@@ -46,7 +46,7 @@ impl Qp {
                 Some(Operation::Send) => Some(Verb::Send),
                 Some(Operation::Write) => Some(Verb::Write),
                 Some(Operation::Read) => Some(Verb::Read),
-                Some(Operation::CompareSwap | Operation::FetchAdd) => Some(Verb::Atomic),
+                Some(operation) if operation.is_atomic() => Some(Verb::Atomic),
                 _ => None,
             };
             let ordinal = send.checked;

@@ -79,7 +79,7 @@ fn needs(message: &Message) -> Result<u8, Failure> {
         Operation::Write => Ok(access::REMOTE_WRITE),
         Operation::Read => Ok(access::REMOTE_READ),
         Operation::AtomicWrite if aligned => Ok(access::REMOTE_WRITE),
-        Operation::CompareSwap | Operation::FetchAdd if aligned => Ok(access::REMOTE_ATOMIC),
+        operation if operation.is_atomic() && aligned => Ok(access::REMOTE_ATOMIC),
         Operation::Flush => u8::try_from(message.remote.placement)
             .ok()
             .filter(|&kinds| kinds != 0 && kinds & !FLUSHES == 0)
@@ -166,16 +166,12 @@ impl Qp {
         let admitted = self.responder.admit(extent, message, &self.limits);
         let Some(step) = admitted.map_err(Loss::Dropped)? else { return Ok(None) };
         let placed = self.locate(&step, arrival, spans, adapter).and_then(|()| {
-            let (memory, remote) = (&adapter.nic.host.memory, step.message.remote);
-            let update = |change: &dyn Fn(u64) -> u64| {
-                memory.update(spans.first().map_or(0, |span| span.address), change).map(Some)
-            };
+            let (memory, word) =
+                (&adapter.nic.host.memory, spans.first().map_or(0, |it| it.address));
+            let update = || memory.update(word, |old| step.message.apply(old));
             let old = match (step.message.operation, &arrival.envelope.payload) {
-                (Operation::FetchAdd, _) => update(&|old| old.wrapping_add(remote.operand))?,
-                (Operation::CompareSwap, _) => {
-                    update(&|old| if old == remote.compare { remote.operand } else { old })?
-                }
-                (Operation::AtomicWrite, _) => update(&|_| remote.operand)?.and(None),
+                (operation, _) if operation.is_atomic() => Some(update()?),
+                (Operation::AtomicWrite, _) => update().map(|_| None)?,
                 // A flush has none, and every earlier write is in memory already.
                 (_, Payload::Value(range)) => {
                     memory.scatter(&arrival.payloads[range.clone()], spans).map(|()| None)?

@@ -54,6 +54,14 @@ pub(crate) struct Message {
     pub(crate) flags: u8,
     pub(crate) immediate: u32,
     pub(crate) remote: Remote,
+    pub(crate) masks: Masks,
+}
+
+/// Those of a masked atomic operation.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Masks {
+    pub(crate) compare: u64,
+    pub(crate) operand: u64,
 }
 
 impl Message {
@@ -67,7 +75,23 @@ impl Message {
     }
 
     pub(super) fn is_atomic(&self) -> bool {
-        matches!(self.operation, Operation::CompareSwap | Operation::FetchAdd)
+        self.operation.is_atomic()
+    }
+
+    /// What an atomic operation or an atomic write makes of a word.
+    pub(crate) fn apply(&self, old: u64) -> u64 {
+        let (Remote { compare, operand, .. }, mask) = (self.remote, self.masks.operand);
+        match self.operation {
+            Operation::FetchAdd => old.wrapping_add(operand),
+            Operation::CompareSwap if old != compare => old,
+            // Nothing carries out of a bit that is clear in both, and then its sum is put in.
+            Operation::MaskedFetchAdd => {
+                (old & !mask).wrapping_add(operand & !mask) ^ ((old ^ operand) & mask)
+            }
+            Operation::MaskedCompareSwap if (old ^ compare) & self.masks.compare != 0 => old,
+            Operation::MaskedCompareSwap => (old & !mask) | (operand & mask),
+            _ => operand,
+        }
     }
 }
 

@@ -70,7 +70,17 @@ fn post(id: u32, operation: Operation, length: u32, rng: &mut Rng) -> Post {
     let address = rng.u64(..=(MEMORY as u64 - u64::from(length)) / 8) * 8;
     let remote = Remote { address, operand: 1 + u64::from(id), ..Default::default() };
     let data = (0..length).map(|_| if operation.sends_data() { rng.u8(..) } else { 0 }).collect();
-    Post { message: Message { operation, length, flags: 0, immediate: id, remote }, data }
+    Post {
+        message: Message {
+            operation,
+            length,
+            flags: 0,
+            immediate: id,
+            remote,
+            masks: Default::default(),
+        },
+        data,
+    }
 }
 
 fn random_posts(rng: &mut Rng, operations: &[Operation]) -> Vec<Post> {

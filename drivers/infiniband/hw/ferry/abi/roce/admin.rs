@@ -36,6 +36,7 @@ commands! {
     SetOptions -> (),
     SetMtu -> (),
     SetSource -> (),
+    ModerateCq -> (),
 }
 
 ids! {
@@ -135,6 +136,16 @@ layout! {
         memory: Buffer,
         depth: u32,
         cq: CqId,
+        reserved: u16,
+    }
+
+    /// Has a completion queue's events wait for more completions.
+    ModerateCq[8] {
+        cq: CqId,
+        /// An event waits until there have been so many since the last.
+        count: u16,
+        /// But for no more microseconds than these.
+        period: u16,
         reserved: u16,
     }
 

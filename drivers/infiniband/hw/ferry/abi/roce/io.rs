@@ -29,6 +29,8 @@ codes! {
         Register = 7,
         Invalidate = 8,
         Bind = 9,
+        MaskedCompareSwap = 10,
+        MaskedFetchAdd = 11,
     }
 
     /// How a request ended, numbered as in verbs.
@@ -53,7 +55,8 @@ impl Operation {
     /// Whether a QP of `transport` can be asked for it.
     pub fn suits(self, transport: Transport) -> bool {
         match transport {
-            Transport::Rc | Transport::XrcInitiator => true,
+            Transport::Rc => true,
+            Transport::XrcInitiator => !self.is_masked(),
             Transport::Uc => matches!(
                 self,
                 Self::Send | Self::Write | Self::Register | Self::Invalidate | Self::Bind
@@ -61,6 +64,16 @@ impl Operation {
             Transport::Ud | Transport::Gsi => self == Self::Send,
             Transport::XrcTarget => false,
         }
+    }
+
+    /// Whether its target is a [`MaskedAtomic`].
+    pub fn is_masked(self) -> bool {
+        matches!(self, Self::MaskedCompareSwap | Self::MaskedFetchAdd)
+    }
+
+    /// Whether it changes a peer's word, and reads what that held.
+    pub fn is_atomic(self) -> bool {
+        matches!(self, Self::CompareSwap | Self::FetchAdd) || self.is_masked()
     }
 
     /// Whether its buffers are read, and so can be inline.
@@ -110,6 +123,17 @@ layout! {
         placement: u32,
         /// For a flush: 1 if it is of the whole region.
         whole_region: u32,
+    }
+
+    /// The peer's side of a masked atomic operation. Its key is in the descriptor's `immediate`.
+    MaskedAtomic[40] {
+        address: u64,
+        compare: u64,
+        operand: u64,
+        /// The bits that are compared.
+        compare_mask: u64,
+        /// The bits that are swapped, or those from which an addition does not carry.
+        operand_mask: u64,
     }
 
     /// Where a datagram goes.

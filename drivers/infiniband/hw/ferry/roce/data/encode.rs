@@ -11,13 +11,13 @@ use ferry_abi::{
     admin::Key,
     roce::{
         admin::{QpNumber, Transport},
-        io::{Address, Datagram, Operation, Remote, SendDescriptor},
+        io::{Address, Datagram, MaskedAtomic, Operation, Remote, SendDescriptor},
         key,
         queue::{Memory, WorkRing}, //
     },
 };
 use kernel::prelude::*;
-use rdma::wr::{self, Data, Op};
+use rdma::wr::{self, Data, Masked, Op};
 
 /// What a QP's send requests may be.
 #[derive(Clone, Copy)]
@@ -33,6 +33,16 @@ fn remote(peer: &wr::Remote, compare: u64, operand: u64) -> Remote {
         compare,
         operand,
         ..Default::default()
+    }
+}
+
+fn masked(peer: &wr::Remote, compare: Masked, operand: Masked) -> MaskedAtomic {
+    MaskedAtomic {
+        address: peer.address,
+        compare: compare.value,
+        operand: operand.value,
+        compare_mask: compare.mask,
+        operand_mask: operand.mask,
     }
 }
 
@@ -62,6 +72,14 @@ impl SendRules {
             ),
             Op::FetchAdd(peer, addend) => {
                 (Operation::FetchAdd, Some(remote(peer, 0, *addend)), None)
+            }
+            Op::MaskedCompareSwap(peer, compare, swap) => {
+                descriptor.aim(&masked(peer, *compare, *swap));
+                (Operation::MaskedCompareSwap, None, Some((0, peer.key)))
+            }
+            Op::MaskedFetchAdd(peer, addend) => {
+                descriptor.aim(&masked(peer, Masked { value: 0, mask: 0 }, *addend));
+                (Operation::MaskedFetchAdd, None, Some((0, peer.key)))
             }
             Op::Invalidate(key) => (Operation::Invalidate, None, Some((0, *key))),
             Op::Register(request) => {

@@ -1,0 +1,123 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! KUnit tests of the crate's own logic.
+
+use crate::{
+    bindings,
+    outstanding::{Outstanding, Request},
+    Access,
+    AccessFlags,
+    AhAttr,
+    Gid, //
+};
+use kernel::prelude::*;
+
+fn request(wr_id: u64, signaled: bool) -> Request {
+    Request {
+        wr_id,
+        signaled,
+        ..Default::default()
+    }
+}
+
+fn complete(queue: &Outstanding, token: u64) -> Option<u64> {
+    queue.complete(token).map(|request| request.wr_id)
+}
+
+#[kunit_tests(rdma_tokens)]
+mod tokens {
+    use super::*;
+
+    #[test]
+    fn a_token_is_good_once_and_for_its_own_request() -> Result {
+        let queue = Outstanding::new(false)?;
+        let first = queue.add(request(1, true))?;
+        for forged in [0, first ^ 1, first ^ (1 << 30), u64::MAX] {
+            assert_eq!(complete(&queue, forged), None);
+        }
+        assert_eq!(complete(&queue, first), Some(1));
+        // It takes the same entry.
+        let second = queue.add(request(2, true))?;
+        assert_eq!(complete(&queue, first), None);
+        assert_eq!(complete(&queue, second), Some(2));
+        assert!(!queue.withdraw(second));
+        Ok(())
+    }
+
+    #[test]
+    fn a_completion_ends_the_earlier_unsignaled_requests() -> Result {
+        let (queue, mut tokens) = (Outstanding::new(false)?, [0; 5]);
+        for (id, signaled) in [false, true, false, true, false].into_iter().enumerate() {
+            tokens[id] = queue.add(request(id as u64, signaled))?;
+        }
+        assert_eq!(complete(&queue, tokens[3]), Some(3));
+        let left = tokens.map(|token| complete(&queue, token));
+        assert_eq!(left, [None, Some(1), None, None, Some(4)]);
+        Ok(())
+    }
+
+    #[test]
+    fn a_drain_and_a_reset_end_all_earlier_requests() -> Result {
+        let queue = Outstanding::new(true)?;
+        let early = queue.add(request(1, true))?;
+        let marker = queue.add(Request {
+            drains: true,
+            ..request(2, true)
+        })?;
+        let late = queue.add(request(3, true))?;
+        assert!(Outstanding::is_receive(early));
+        assert_eq!(
+            (complete(&queue, marker), complete(&queue, early)),
+            (Some(2), None)
+        );
+        queue.clear();
+        assert_eq!(complete(&queue, late), None);
+        Ok(())
+    }
+
+    #[test]
+    fn a_queue_grows_and_completes_in_any_order() -> Result {
+        const COUNT: u64 = 1000;
+        let (queue, mut tokens) = (Outstanding::new(false)?, KVec::new());
+        queue.reserve(200);
+        for id in 0..COUNT {
+            tokens.push(queue.add(request(id, true))?, GFP_KERNEL)?;
+        }
+        for id in (0..COUNT).map(|step| step * 389 % COUNT) {
+            assert_eq!(complete(&queue, tokens[id as usize]), Some(id));
+        }
+        Ok(())
+    }
+}
+
+#[kunit_tests(rdma_conversions)]
+mod conversions {
+    use super::*;
+
+    #[test]
+    fn an_unknown_flag_is_within_no_set() {
+        let flags = AccessFlags::from_raw(1 << 19) | Access::LocalWrite;
+        assert!(!flags.is_within(!AccessFlags::empty()));
+        assert_eq!(u32::from(flags & !Access::LocalWrite), 1 << 19);
+        assert_eq!(flags.known(), Access::LocalWrite as u32);
+    }
+
+    #[test]
+    fn an_address_survives_the_cores_form() {
+        let attr = AhAttr {
+            gid: Gid(*b"0123456789abcdef"),
+            port: 1,
+            source_index: 2,
+            mac: [3, 4, 5, 6, 7, 8],
+            hop_limit: 9,
+            traffic_class: 10,
+            flow_label: 0xabcde,
+            service_level: 11,
+        };
+        // SAFETY: It holds only integers and a raw pointer.
+        let mut raw: bindings::rdma_ah_attr = unsafe { core::mem::zeroed() };
+        attr.store(&mut raw);
+        // SAFETY: It is valid and initialised.
+        assert_eq!(unsafe { AhAttr::read(&raw) }, attr);
+    }
+}
