@@ -20,7 +20,7 @@ fn send(rig: &mut Rig, (a, b): (End, End), is_wrong: bool) {
 }
 
 #[test]
-fn holds_take_two_fifths_of_steady_traffic_and_are_long_after_a_pause() {
+fn holds_take_their_share_of_steady_traffic_and_are_long_after_a_pause() {
     let mut rig = Rig::new("check reorder=off");
     let (ends, work) = (rig.pair(), Duration::from_micros(300));
     let mut held = |count: u32, work| {
@@ -32,7 +32,8 @@ fn holds_take_two_fifths_of_steady_traffic_and_are_long_after_a_pause() {
         (rig.now() - start) / count - work
     };
     held(200, work);
-    assert!((195..=205).contains(&held(100, work).as_micros()));
+    // 32 % of all time.
+    assert!((135..=147).contains(&held(100, work).as_micros()));
     assert_eq!(held(1, Duration::from_secs(1)), Duration::from_millis(20));
 }
 

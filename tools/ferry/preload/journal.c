@@ -24,7 +24,7 @@ void *find_real(const char *library, const char *name)
 	return function;
 }
 
-static uint64_t now(void)
+uint64_t now(void)
 {
 	struct timespec time;
 

@@ -103,6 +103,8 @@ static inline struct caller find_caller(const uint64_t *frame)
 /* journal.c */
 
 void *find_real(const char *library, const char *name);
+/* In nanoseconds. */
+uint64_t now(void);
 /* NULL if the process cannot have one. */
 struct journal *journal(void);
 /* Each call of these adds to the journal. The last counts those from one place together. */

@@ -13,9 +13,13 @@ enum {
 	PAGE = 4096,
 	/* Pages that are read at once. */
 	BATCH = 256,
-	/* Each buffer earns so many pages. One that has too few is looked at only at its ends. */
-	EARNED = 16,
-	MOST_CREDIT = 1 << 16,
+	/*
+	 * The nanoseconds that have to pass for each look at a buffer, and for each of its pages, and
+	 * the most that are saved up. That keeps looking to a tenth of an emulated CPU's time.
+	 */
+	LOOK_COST = 400000,
+	PAGE_COST = 4000,
+	MOST_CREDIT = 200000000,
 };
 
 /* Of an entry of the pagemap: whether it is present, and its frame. Only root is shown that. */
@@ -96,21 +100,24 @@ static uint64_t find_stale(const struct region *region, uint64_t first, uint64_t
 }
 
 /* The first address of a buffer whose page is not the registered one, or 0. */
-static uint64_t check_buffer(const struct region *region, const struct ibv_sge *buffer)
+static uint64_t check_buffer(const struct region *region, const struct ibv_sge *buffer,
+			     bool is_receive)
 {
-	static uint64_t credit = MOST_CREDIT;
-	uint64_t skip = buffer->addr - region->iova, address = region->address + skip;
-	uint64_t first = address / PAGE, count = pages_of(address, buffer->length), page;
+	static uint64_t credit, updated;
+	uint64_t skip = buffer->addr - region->iova, address = region->address + skip, time = now();
+	uint64_t first = address / PAGE, count = pages_of(address, buffer->length), page = 0;
+	/* Receives come by the thousand, and must leave some for the requests. */
+	uint64_t reserve = is_receive ? MOST_CREDIT / 2 : 0;
 
 	if (!buffer->length || skip >= region->length || buffer->length > region->length - skip)
 		return 0;
-	if (credit < MOST_CREDIT)
-		credit += EARNED;
-	if (count <= credit) {
-		credit -= count;
+	credit = credit + time - updated < MOST_CREDIT ? credit + time - updated : MOST_CREDIT;
+	updated = time;
+	if (credit >= reserve + LOOK_COST + count * PAGE_COST) {
+		credit -= LOOK_COST + count * PAGE_COST;
 		page = find_stale(region, first, count, true);
-	} else {
-		credit -= 2;
+	} else if (credit >= reserve + 2 * LOOK_COST) {
+		credit -= 2 * LOOK_COST;
 		page = find_stale(region, first, 1, true) ?:
 			       find_stale(region, first + count - 1, 1, true);
 	}
@@ -125,7 +132,8 @@ void check_buffers(struct ibv_context *context, const struct ibv_sge *buffers, s
 		const struct region *region = find_locked(context, buffers[i].lkey);
 
 		use.stale.key = buffers[i].lkey;
-		use.stale.address = region ? check_buffer(region, &buffers[i]) : 0;
+		use.stale.address =
+			region ? check_buffer(region, &buffers[i], use.kind == STALE_RECEIVE) : 0;
 	}
 	unlock_objects();
 	if (use.stale.address)

@@ -23,7 +23,9 @@ use std::{
 };
 
 /// A request is held for this part of the time that has been saved up.
-const HOLD_DIVISOR: u32 = 8;
+const HOLD_DIVISOR: u32 = 5;
+/// A poster does nothing in less, so the time is rather saved up for a later request.
+const SHORTEST_HOLD: Duration = Duration::from_micros(200);
 /// The least time by which a request is overtaken, and between the pieces of a message.
 const MARGIN: Duration = Duration::from_micros(100);
 /// So much of each request is compared. Of one that is held for `LONG_HOLD`, far more is.
@@ -79,11 +81,12 @@ impl Probe {
             return;
         }
         let (number, hold) = (checker.posted + 1, checker.holds.credit(now) / HOLD_DIVISOR);
+        let hold = if hold < SHORTEST_HOLD { Duration::ZERO } else { hold };
         let (release, previous) = (now + hold, std::mem::replace(&mut history.last, number));
         checker.holds.pay(now, release);
         match (post.ordering, checker.requests.get_mut(&previous)) {
             (Ordering::Queue { is_fenced: true }, _) => history.fence = number,
-            (Ordering::None, Some(other)) if !other.has_begun && self.random.u8(..4) > 0 => {
+            (Ordering::None, Some(other)) if !other.has_begun && self.random.u8(..8) > 0 => {
                 let later = other.release.max(release + hold.clamp(MARGIN, LONG_HOLD));
                 other.release = later;
                 checker.holds.pay(now, later);

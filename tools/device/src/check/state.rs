@@ -64,7 +64,7 @@ pub(crate) struct Checker {
     pub(super) unexamined: VecDeque<Unexamined>,
     /// The memory that they take.
     bytes: usize,
-    /// After a pause requests are held for long, and in steady traffic for 40 % of the time.
+    /// After a pause requests are held for long, and in steady traffic briefly.
     pub(super) holds: Budget,
     pub(super) questions: Budget,
     /// For each mistake, NIC and QP: its series, and how often it has occurred.
@@ -72,7 +72,8 @@ pub(crate) struct Checker {
 }
 
 impl Checker {
-    pub(crate) fn new(checks: &[Check], reporter: Reporter) -> Self {
+    /// Requests are held for `percent` of the time.
+    pub(crate) fn new(checks: &[Check], percent: u32, reporter: Reporter) -> Self {
         Self {
             checks: checks.into(),
             reporter,
@@ -81,8 +82,8 @@ impl Checker {
             posted: 0,
             unexamined: VecDeque::new(),
             bytes: 0,
-            holds: Budget::new(40, Duration::from_millis(160)),
-            questions: Budget::new(10, Duration::from_millis(400)),
+            holds: Budget::new(percent, Duration::from_millis(100)),
+            questions: Budget::new(3, Duration::from_millis(200)),
             series: BTreeMap::new(),
         }
     }

@@ -258,7 +258,7 @@ impl Qp {
             _ => None,
         };
         if let Some(queue) = &mut recv {
-            // The checker wants a doorbell for each post.
+            // The checker wants to hear of the first receives.
             let is_watched = state != QpState::Error && adapter.nic.probe.is_none();
             queue.set(memory, header::WATCHED, is_watched.into());
         }
@@ -392,6 +392,7 @@ impl Qp {
         }
         let begun = match burst {
             Burst::Request(extent, message) => {
+                self.poison_receives(adapter);
                 self.receive_request(extent, message, arrival, spans, adapter)?
             }
             Burst::Response(response) => {

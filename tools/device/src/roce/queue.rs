@@ -32,7 +32,7 @@ pub(super) struct Queue {
     /// The descriptors that have been taken, or the completions that have been written.
     pub(super) count: u32,
     /// The descriptors that the checker has been shown.
-    seen: u32,
+    pub(super) seen: u32,
 }
 
 impl Queue {

@@ -22,8 +22,12 @@ use ferry_abi::{
     roce::{
         admin::Transport,
         io::{Operation, SendDescriptor, Sge},
+        queue::header,
     },
 };
+
+/// A queue wants a doorbell for so many of its first receives.
+const RUNG_RECEIVES: u32 = 64;
 
 impl Qp {
     pub(super) fn request_id(&self, tag: u32) -> RequestId {
@@ -111,7 +115,12 @@ impl Qp {
             return;
         }
         match &mut self.receives.source {
-            Source::Own(queue, pd, _) => receives::poison(queue, *pd, nic),
+            Source::Own(queue, pd, _) => {
+                receives::poison(queue, *pd, nic);
+                // Doorbells are dear. Later receives are seen with the QP's next request or message.
+                let is_watched = queue.seen >= RUNG_RECEIVES;
+                queue.set(&nic.host.memory, header::WATCHED, is_watched.into());
+            }
             Source::Shared(number, _) => srqs
                 .find(*number)
                 .into_iter()
