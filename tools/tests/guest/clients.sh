@@ -57,11 +57,6 @@ mend_link() {
 }
 
 await_restart() {
-	# RDS has no timeout, so it keeps its QP, and the driver waits for that to go before it fences.
-	if [ "$client" = rds ]; then
-		rebind
-		return
-	fi
 	for _ in 1 2 3 4; do
 		! eventually has_restarted "$restarts_before" || return 0
 	done

@@ -34,8 +34,10 @@ pub(crate) fn plan(plan: &mut Plan) {
 
 pub(crate) fn stress(plan: &mut Plan) {
     for (name, client, own) in CLIENTS {
+        // Documentation/clients.rst says why RDS is not fenced.
+        let disturbances = if client == "rds" { "transfer cut" } else { "transfer cut fence" };
         for (kind, options, list) in [
-            ("disturbed", "--device roce", "transfer cut fence"),
+            ("disturbed", "--device roce", disturbances),
             ("rxe_serves", "--device roce,rxe", "transfer"),
             ("rxe_is_the_client", "--device rxe,roce --env NIC_GUEST=1", "transfer"),
         ] {
