@@ -30,10 +30,10 @@ ifdef CONFIG_FERRY_KUNIT_TEST
 RUSTFLAGS_$(rdma)/rdma.o += --cfg CONFIG_FERRY_KUNIT_TEST
 
 quiet_cmd_examples = GEN     $@
-      cmd_examples = $(AWK) -f $(real-prereqs) >$@
+      cmd_examples = $(real-prereqs) >$@
 
 targets += scripts/examples_generated.rs
-$(obj)/scripts/examples_generated.rs: $(src)/scripts/examples.awk \
+$(obj)/scripts/examples_generated.rs: $(src)/scripts/extract-examples \
 		$(sort $(wildcard $(src)/$(rdma)/*.rs $(src)/$(rdma)/*/*.rs)) FORCE
 	$(call if_changed,examples)
 

@@ -15,7 +15,7 @@ serve() {
 	mkdir -p "$group/acls/$SERVER/lun_0"
 	ln -s "$group/lun/lun_0" "$group/acls/$SERVER/lun_0/disk"
 	echo 1 >"$group/enable"
-	echo $PORT >$TARGET/srpt/discovery_auth/rdma_cm_port
+	echo $PORT >"$TARGET/srpt/discovery_auth/rdma_cm_port"
 }
 
 attach() {

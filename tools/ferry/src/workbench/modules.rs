@@ -24,7 +24,7 @@ const SOURCES: [&str; 7] = [
     "include/uapi",
     "samples/kernel",
     "scripts/check_abi.rs",
-    "scripts/examples.awk",
+    "scripts/extract-examples",
     "tools/tests/kernel",
 ];
 const FERRY_STEPS: usize = 28;
