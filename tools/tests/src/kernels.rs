@@ -86,7 +86,8 @@ fn mirror_or_folder() {
     expect_one_line(from("FERRY_KERNEL_DEBS", folder), &["has no linux-kbuild-", way_out]);
 
     // The real archive, once it has moved on to other series.
-    let older = r#"cp -a scripts "$dir" && cp build/ferry "$dir" && echo 5.1 >"$dir/scripts/kernel-series""#;
+    let older = r#"cp -a --parents scripts build/provider/guest "$dir" && cp build/ferry "$dir" &&
+        echo 5.1 >"$dir/scripts/kernel-series""#;
     shell(dir.path(), older);
     let mut run = Command::new(dir.path().join("ferry"));
     run.arg("run").env("FERRY_CACHE", dir.path().join("cache")).env("FERRY_MIRROR", &url);

@@ -90,10 +90,10 @@ mod caps {
 
     #[test]
     fn known_bits_are_translated() {
-        for (device, user) in [(0, 0), (1, 1), (2, 4), (3, 5), (4, 6)] {
-            assert_eq!(user_caps(1 << device, false), 1 << user | 0b1000);
+        for (device, user) in [(0, 0), (1, 1), (2, 4), (3, 5), (4, 6), (5, 8), (10, 9)] {
+            assert_eq!(user_caps(1 << device, false), 1 << user | 0x88);
         }
-        assert_eq!(user_caps(0, true), 0b1100);
+        assert_eq!(user_caps(0, true), 0x8c);
     }
 
     #[test]
