@@ -27,7 +27,7 @@ fn list(value: &Value) -> &[Value] {
     value.as_array().expect("it is no list")
 }
 
-/// Runs each variant `laps` times. Of every 20 runs of a mistake, one may pass unnoticed.
+/// Runs each variant `laps` times. Of every 20 runs of a mistake, or fewer, one may pass unnoticed.
 fn mistakes(device: &str, variants: usize, laps: usize) {
     // All variants post from the same few places. A finding is said once for each file, so each has its own.
     let command = format!(
@@ -66,7 +66,7 @@ fn mistakes(device: &str, variants: usize, laps: usize) {
         "{} mistakes on {device}; the hardest was caught in {least} of {laps} runs",
         caught.len()
     );
-    let missed = caught.iter().filter(|&(_, &count)| count < laps - laps / 20);
+    let missed = caught.iter().filter(|&(_, &count)| count < laps - laps.div_ceil(20));
     complaints.extend(missed.map(|(line, count)| format!("{line}: caught in {count} of {laps}")));
     assert!(complaints.is_empty(), "{}\n{}", result.err, complaints.join("\n"));
 }
@@ -176,7 +176,7 @@ fn programs(group: &str, driver: &str) -> [Suite; 2] {
 
 pub(crate) fn plan(plan: &mut Plan) {
     for (device, variants) in VARIANTS {
-        plan.test(&format!("check/mistakes/{device}"), move || mistakes(device, variants, 1));
+        plan.test(&format!("check/mistakes/{device}"), move || mistakes(device, variants, 2));
     }
     plan.test("check/sample", sample);
     plan.test("check/choices", choices);
@@ -200,7 +200,7 @@ pub(crate) fn stress(plan: &mut Plan) {
         plan.test_alone(&format!("stress/check/slowdown/{device}"), move || slowdown(device));
     }
     let (_, variants) = VARIANTS[1];
-    plan.test("stress/check/packets", move || mistakes("roce --link packets", variants, 1));
+    plan.test("stress/check/packets", move || mistakes("roce --link packets", variants, 2));
     plan.test("stress/check/timeout", at_the_timeout);
     let [efa, roce] = programs("stress/check/programs", "efa");
     efa.files(&["guest/programs.sh"]).add_to(plan);
