@@ -6,11 +6,18 @@ use crate::{
     ferry::{self, descendants, ferry, is_running, outcome, scratch, script, shell},
     plan::Plan,
 };
-use rustix::process::{Pid, Signal, kill_process};
+use rustix::{
+    event::{PollFd, PollFlags, poll},
+    process::{Pid, Signal, kill_process},
+};
 use std::{
     fs,
-    io::{BufRead, BufReader, Read, Write},
-    os::{fd::OwnedFd, unix::net::UnixStream, unix::process::ExitStatusExt},
+    io::{BufRead, BufReader, Write},
+    os::{
+        fd::{AsFd, OwnedFd},
+        unix::net::UnixStream,
+        unix::process::ExitStatusExt,
+    },
     process::{Child, Command, Stdio},
     thread,
     time::{Duration, Instant},
@@ -93,7 +100,11 @@ fn unread_output() {
         command.spawn().expect("cannot run ferry")
     };
     let (mut timed, mut signalled) = (start("--timeout 20"), start(""));
-    signalled.stdout.as_mut().expect("it is piped").read_exact(&mut [0]).expect("cannot read");
+    // Whichever stream fills first holds up the other, which may so never get a byte.
+    let (out, err) = (signalled.stdout.as_ref(), signalled.stderr.as_ref());
+    let streams = [out.expect("it is piped").as_fd(), err.expect("it is piped").as_fd()];
+    poll(&mut streams.each_ref().map(|it| PollFd::new(it, PollFlags::IN)), None)
+        .expect("cannot wait for output");
     thread::sleep(3 * SECOND);
     let peak = peak_memory_kib(&signalled).expect("it has ended");
     signal(&signalled, Signal::TERM);
