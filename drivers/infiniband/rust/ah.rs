@@ -48,7 +48,7 @@ impl AhAttr {
             (
                 &*raw,
                 Gid::read(&raw const (*raw).grh.dgid),
-                (*raw).__bindgen_anon_1.roce.as_ref().dmac,
+                (*raw).__bindgen_anon_1.roce.dmac,
             )
         };
         Self {
@@ -66,14 +66,15 @@ impl AhAttr {
     /// Fills in a zeroed `out`, if there is a path.
     pub(crate) fn store(&self, out: &mut bindings::rdma_ah_attr) {
         if self.port != 0 {
-            (out.type_, out.ah_flags) =
-                (bindings::RDMA_AH_ATTR_TYPE_ROCE, bindings::IB_AH_GRH as u8);
+            (out.type_, out.ah_flags) = (
+                bindings::rdma_ah_attr_type_RDMA_AH_ATTR_TYPE_ROCE,
+                bindings::ib_ah_flags_IB_AH_GRH as u8,
+            );
             (out.port_num, out.sl) = (self.port, self.service_level);
-            out.grh.dgid.bindgen_union_field = zerocopy::transmute!(self.gid.0);
+            out.grh.dgid.raw = self.gid.0;
             (out.grh.sgid_index, out.grh.hop_limit) = (self.source_index, self.hop_limit);
             (out.grh.traffic_class, out.grh.flow_label) = (self.traffic_class, self.flow_label);
-            // SAFETY: The union is initialised, and all its members are integers.
-            unsafe { out.__bindgen_anon_1.roce.as_mut() }.dmac = self.mac;
+            out.__bindgen_anon_1.roce.dmac = self.mac;
         }
     }
 }
@@ -102,7 +103,7 @@ pub(crate) unsafe extern "C" fn create_ah<T: Operations>(
             PdObject::<T>::data((*ah).pd),
         )
     };
-    if T::AH_MAY_SLEEP && flags & bindings::RDMA_CREATE_AH_SLEEPABLE == 0 {
+    if T::AH_MAY_SLEEP && flags & bindings::rdma_create_ah_flags_RDMA_CREATE_AH_SLEEPABLE == 0 {
         return EOPNOTSUPP.to_errno();
     }
     // SAFETY: The core passes an allocation of the size that the table names with its device set,
@@ -118,7 +119,7 @@ pub(crate) unsafe extern "C" fn create_ah<T: Operations>(
 ///
 /// Only for the core to call, as the operation of this name of a device of `T`.
 unsafe extern "C" fn destroy_ah<T: Operations>(ah: *mut bindings::ib_ah, flags: u32) -> c_int {
-    if T::AH_MAY_SLEEP && flags & bindings::RDMA_DESTROY_AH_SLEEPABLE == 0 {
+    if T::AH_MAY_SLEEP && flags & bindings::rdma_destroy_ah_flags_RDMA_DESTROY_AH_SLEEPABLE == 0 {
         return EOPNOTSUPP.to_errno();
     }
     // SAFETY: The core passes a live AH. That of a process has a uobject, with its live context.

@@ -53,27 +53,27 @@ c_flags! {
     /// Something that not every device can do.
     Capability {
         /// A change of a QP can name the state that it starts from.
-        CurrentQpState = IB_DEVICE_CURR_QP_STATE_MOD,
+        CurrentQpState = ib_device_cap_flags_IB_DEVICE_CURR_QP_STATE_MOD,
         /// A port that becomes active raises an event.
-        PortActiveEvent = IB_DEVICE_PORT_ACTIVE_EVENT,
+        PortActiveEvent = ib_device_cap_flags_IB_DEVICE_PORT_ACTIVE_EVENT,
         /// It has a system image GUID, which is its own GUID.
-        SystemImageGuid = IB_DEVICE_SYS_IMAGE_GUID,
+        SystemImageGuid = ib_device_cap_flags_IB_DEVICE_SYS_IMAGE_GUID,
         /// An RC responder says when it has no receive.
-        RnrNak = IB_DEVICE_RC_RNR_NAK_GEN,
+        RnrNak = ib_device_cap_flags_IB_DEVICE_RC_RNR_NAK_GEN,
         /// Shared receive queues can grow.
-        SrqResize = IB_DEVICE_SRQ_RESIZE,
+        SrqResize = ib_device_cap_flags_IB_DEVICE_SRQ_RESIZE,
         /// Memory windows of type 1.
-        Windows = IB_DEVICE_MEM_WINDOW,
+        Windows = ib_device_cap_flags_IB_DEVICE_MEM_WINDOW,
         /// Memory windows of type 2, tied to a PD and a QP.
-        Windows2B = IB_DEVICE_MEM_WINDOW_TYPE_2B,
+        Windows2B = ib_device_cap_flags_IB_DEVICE_MEM_WINDOW_TYPE_2B,
         /// XRC.
-        Xrc = IB_DEVICE_XRC,
+        Xrc = ib_device_cap_flags_IB_DEVICE_XRC,
         /// Fast registration, and local and remote invalidation.
-        MemoryManagement = IB_DEVICE_MEM_MGT_EXTENSIONS,
+        MemoryManagement = ib_device_cap_flags_IB_DEVICE_MEM_MGT_EXTENSIONS,
         /// Flushes to global visibility.
-        FlushGlobal = IB_DEVICE_FLUSH_GLOBAL,
+        FlushGlobal = ib_device_cap_flags_IB_DEVICE_FLUSH_GLOBAL,
         /// Atomic writes.
-        AtomicWrite = IB_DEVICE_ATOMIC_WRITE,
+        AtomicWrite = ib_device_cap_flags_IB_DEVICE_ATOMIC_WRITE,
     }
 }
 
@@ -83,21 +83,21 @@ c_flags! {
     /// A use of an on-demand region.
     PagingUse {
         /// As a send's data.
-        Send = IB_ODP_SUPPORT_SEND,
+        Send = ib_odp_transport_cap_bits_IB_ODP_SUPPORT_SEND,
         /// As a receive.
-        Recv = IB_ODP_SUPPORT_RECV,
+        Recv = ib_odp_transport_cap_bits_IB_ODP_SUPPORT_RECV,
         /// As a receive of a shared queue.
-        SrqRecv = IB_ODP_SUPPORT_SRQ_RECV,
+        SrqRecv = ib_odp_transport_cap_bits_IB_ODP_SUPPORT_SRQ_RECV,
         /// At either end of a write.
-        Write = IB_ODP_SUPPORT_WRITE,
+        Write = ib_odp_transport_cap_bits_IB_ODP_SUPPORT_WRITE,
         /// At either end of a read.
-        Read = IB_ODP_SUPPORT_READ,
+        Read = ib_odp_transport_cap_bits_IB_ODP_SUPPORT_READ,
         /// At either end of an atomic operation.
-        Atomic = IB_ODP_SUPPORT_ATOMIC,
+        Atomic = ib_odp_transport_cap_bits_IB_ODP_SUPPORT_ATOMIC,
         /// As the target of a flush.
-        Flush = IB_ODP_SUPPORT_FLUSH,
+        Flush = ib_odp_transport_cap_bits_IB_ODP_SUPPORT_FLUSH,
         /// As the target of an atomic write.
-        AtomicWrite = IB_ODP_SUPPORT_ATOMIC_WRITE,
+        AtomicWrite = ib_odp_transport_cap_bits_IB_ODP_SUPPORT_ATOMIC_WRITE,
     }
 }
 
@@ -209,17 +209,18 @@ unsafe extern "C" fn query_device<T: Operations>(
             out.sys_image_guid = guid;
         }
         if attr.atomics {
-            out.atomic_cap = bindings::IB_ATOMIC_HCA;
+            out.atomic_cap = bindings::ib_atomic_cap_IB_ATOMIC_HCA;
         }
         if attr.masked_atomics {
-            out.masked_atomic_cap = bindings::IB_ATOMIC_HCA;
+            out.masked_atomic_cap = bindings::ib_atomic_cap_IB_ATOMIC_HCA;
         }
         out.cq_caps.max_cq_moderation_count = attr.max_cq_moderation_count;
         out.cq_caps.max_cq_moderation_period = attr.max_cq_moderation_period;
         if state.makers.on_demand.is_some() {
-            out.kernel_cap_flags = bindings::IBK_ON_DEMAND_PAGING.into();
-            out.odp_caps.general_caps =
-                (bindings::IB_ODP_SUPPORT | bindings::IB_ODP_SUPPORT_IMPLICIT).into();
+            out.kernel_cap_flags = bindings::ib_kernel_cap_flags_IBK_ON_DEMAND_PAGING.into();
+            out.odp_caps.general_caps = (bindings::ib_odp_general_cap_bits_IB_ODP_SUPPORT
+                | bindings::ib_odp_general_cap_bits_IB_ODP_SUPPORT_IMPLICIT)
+                .into();
             let caps = &mut out.odp_caps.per_transport_caps;
             [
                 caps.rc_odp_caps,

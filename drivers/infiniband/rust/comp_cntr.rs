@@ -25,17 +25,17 @@ c_flags! {
     /// What a counter can count.
     Operation {
         /// The QP's sends.
-        Send = IB_QP_ATTACH_COMP_CNTR_OP_SEND,
+        Send = ib_qp_attach_comp_cntr_op_IB_QP_ATTACH_COMP_CNTR_OP_SEND,
         /// Its receives.
-        Recv = IB_QP_ATTACH_COMP_CNTR_OP_RECV,
+        Recv = ib_qp_attach_comp_cntr_op_IB_QP_ATTACH_COMP_CNTR_OP_RECV,
         /// Its reads.
-        Read = IB_QP_ATTACH_COMP_CNTR_OP_RDMA_READ,
+        Read = ib_qp_attach_comp_cntr_op_IB_QP_ATTACH_COMP_CNTR_OP_RDMA_READ,
         /// Peers' reads.
-        RemoteRead = IB_QP_ATTACH_COMP_CNTR_OP_REMOTE_RDMA_READ,
+        RemoteRead = ib_qp_attach_comp_cntr_op_IB_QP_ATTACH_COMP_CNTR_OP_REMOTE_RDMA_READ,
         /// Its writes.
-        Write = IB_QP_ATTACH_COMP_CNTR_OP_RDMA_WRITE,
+        Write = ib_qp_attach_comp_cntr_op_IB_QP_ATTACH_COMP_CNTR_OP_RDMA_WRITE,
         /// Peers' writes.
-        RemoteWrite = IB_QP_ATTACH_COMP_CNTR_OP_REMOTE_RDMA_WRITE,
+        RemoteWrite = ib_qp_attach_comp_cntr_op_IB_QP_ATTACH_COMP_CNTR_OP_REMOTE_RDMA_WRITE,
     }
 }
 
@@ -43,9 +43,9 @@ c_enum! {
     /// One of a counter's two values.
     Entry {
         /// The operations that have succeeded.
-        Completions = IB_COMP_CNTR_ENTRY_COMP,
+        Completions = ib_uverbs_comp_cntr_entry_IB_UVERBS_COMP_CNTR_ENTRY_COMP,
         /// Those that have failed.
-        Errors = IB_COMP_CNTR_ENTRY_ERR,
+        Errors = ib_uverbs_comp_cntr_entry_IB_UVERBS_COMP_CNTR_ENTRY_ERR,
     }
 }
 
@@ -53,9 +53,9 @@ c_enum! {
     /// How a process changes a value.
     Change {
         /// It replaces it.
-        Set = IB_COMP_CNTR_MODIFY_OP_SET,
+        Set = ib_uverbs_comp_cntr_modify_op_IB_UVERBS_COMP_CNTR_MODIFY_OP_SET,
         /// It adds to it.
-        Add = IB_COMP_CNTR_MODIFY_OP_INC,
+        Add = ib_uverbs_comp_cntr_modify_op_IB_UVERBS_COMP_CNTR_MODIFY_OP_INC,
     }
 }
 
@@ -117,8 +117,8 @@ impl<T: CompletionCounters> Builder<'_, T> {
     /// Offers completion counters.
     pub fn completion_counters(self) -> Result<Self> {
         let builder = self.with_buffers(
-            bindings::UVERBS_OBJECT_COMP_CNTR,
-            bindings::UVERBS_METHOD_COMP_CNTR_CREATE,
+            bindings::uverbs_default_objects_UVERBS_OBJECT_COMP_CNTR,
+            bindings::uverbs_methods_comp_cntr_UVERBS_METHOD_COMP_CNTR_CREATE,
             &T::BUFFERS,
         )?;
         Ok(builder.with(ops! {
@@ -165,7 +165,7 @@ unsafe extern "C" fn create<T: CompletionCounters>(
         CounterObject::<T>::create(
             counter,
             (*counter).device,
-            bindings::rdma_rs_attrs_udata(attrs),
+            bindings::uverbs_attr_bundle_udata(attrs),
             (),
             |driver: &T, user, place| {
                 place.fill(driver.create_counter(buffers, user.ok_or(EINVAL)?))
@@ -211,7 +211,7 @@ unsafe extern "C" fn modify<T: CompletionCounters>(
         )
     };
     // The core passes on whatever numbers the process gave.
-    status(match (entry.try_into(), change.try_into()) {
+    status(match (entry.0.try_into(), change.0.try_into()) {
         (Ok(entry), Ok(change)) => driver.modify_counter(counter, entry, change, value),
         _ => Err(EINVAL),
     })

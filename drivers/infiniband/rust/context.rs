@@ -78,7 +78,7 @@ unsafe extern "C" fn dealloc_ucontext<T: Operations>(context: *mut bindings::ib_
 /// Only for the core to call, as the operation of this name of a device of `T`.
 unsafe extern "C" fn ufile_hw_cleanup<T: Operations>(file: *mut bindings::ib_uverbs_file) {
     // SAFETY: The core passes a file that still has its live context.
-    let context = unsafe { ContextObject::<T>::get(bindings::rdma_rs_ufile_context(file)) };
+    let context = unsafe { ContextObject::<T>::get(bindings::ib_uverbs_file_context(file)) };
     context.extra.store(true, Relaxed);
 }
 

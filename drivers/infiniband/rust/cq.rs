@@ -48,11 +48,11 @@ pub(crate) fn ops<T: Operations>() -> &'static bindings::ib_device_ops {
 
 /// The attributes by which a process offers memory of its own for the ring.
 const OWN_BUFFER: [u32; 5] = [
-    bindings::UVERBS_ATTR_CREATE_CQ_BUFFER_LENGTH,
-    bindings::UVERBS_ATTR_CREATE_CQ_BUFFER_OFFSET,
-    bindings::UVERBS_ATTR_CREATE_CQ_BUFFER_VA,
-    bindings::UVERBS_ATTR_CREATE_CQ_BUFFER_FD,
-    bindings::UVERBS_ATTR_CREATE_CQ_BUF_UMEM,
+    bindings::uverbs_attrs_create_cq_cmd_attr_ids_UVERBS_ATTR_CREATE_CQ_BUFFER_LENGTH,
+    bindings::uverbs_attrs_create_cq_cmd_attr_ids_UVERBS_ATTR_CREATE_CQ_BUFFER_OFFSET,
+    bindings::uverbs_attrs_create_cq_cmd_attr_ids_UVERBS_ATTR_CREATE_CQ_BUFFER_VA,
+    bindings::uverbs_attrs_create_cq_cmd_attr_ids_UVERBS_ATTR_CREATE_CQ_BUFFER_FD,
+    bindings::uverbs_attrs_create_cq_cmd_attr_ids_UVERBS_ATTR_CREATE_CQ_BUF_UMEM,
 ];
 
 /// Makes a CQ in the memory that a process offers. It takes the arguments of `create_user_cq`.
@@ -75,7 +75,7 @@ pub(crate) unsafe extern "C" fn create_cq<T: Operations>(
     let udata = match attrs.is_null() {
         true => ptr::null_mut(),
         // SAFETY: They are the attributes of the running system call.
-        false => unsafe { bindings::rdma_rs_attrs_udata(attrs) },
+        false => unsafe { bindings::uverbs_attr_bundle_udata(attrs) },
     };
     // SAFETY: The udata is null, or belongs to the running system call.
     let result = match unsafe { Udata::refuse_attributes(udata, &OWN_BUFFER) } {
@@ -107,7 +107,8 @@ unsafe fn create<T: Operations>(
     let has_clock = unsafe { (*(*cq).device).attrs.timestamp_mask } != 0;
     let timestamps = has_clock
         && !udata.is_null()
-        && attr.flags == bindings::IB_UVERBS_CQ_FLAGS_TIMESTAMP_COMPLETION;
+        && attr.flags
+            == bindings::ib_uverbs_ex_create_cq_flags_IB_UVERBS_CQ_FLAGS_TIMESTAMP_COMPLETION;
     // A driver is not told of other flags, so it would ignore what the caller asked for.
     if attr.flags != 0 && !timestamps {
         return Err(EOPNOTSUPP);
@@ -195,7 +196,7 @@ unsafe fn create_in_buffer<T: CqBuffers>(
     // SAFETY: The attributes are those of the running call, which makes a CQ.
     unsafe {
         let buffer = UserBuffer::new(attrs, None);
-        let udata = bindings::rdma_rs_attrs_udata(attrs);
+        let udata = bindings::uverbs_attr_bundle_udata(attrs);
         create(cq, attr, udata, |driver: &T, init, user, place| {
             place.fill(driver.create_cq_in(buffer, init, user.ok_or(EINVAL)?))
         })

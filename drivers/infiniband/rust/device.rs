@@ -17,6 +17,7 @@ use crate::{
     qp,
     roce,
     srq,
+    support::AsRaw,
     support::Periodic,
     Identity,
     Operations, //
@@ -151,10 +152,10 @@ impl<'a, T: Operations> Builder<'a, T> {
             GFP_KERNEL,
         )?;
         // SAFETY: The size is at least that of an `ib_device`.
-        let raw = unsafe { bindings::rdma_rs_alloc_device(size_of::<Device<T>>()) };
+        let raw = unsafe { bindings::ib_alloc_device_sized(size_of::<Device<T>>()) };
         // INVARIANT: The device is new.
         let allocation = Allocation(NonNull::new(raw).ok_or(ENOMEM)?);
-        let parent = crate::support::raw_device(parent);
+        let parent = parent.as_raw();
 
         // SAFETY: The allocation has the size of a `Device<T>`, and no one else knows of it.
         unsafe {
@@ -163,7 +164,7 @@ impl<'a, T: Operations> Builder<'a, T> {
             (*raw).phys_port_cnt = identity.ports;
             (*raw).num_comp_vectors = identity.completion_vectors.into();
             (*raw).ops.owner = kernel::module::this_module::<T::OwnerModule>().as_ptr();
-            (*bindings::rdma_rs_device_of(raw)).parent = parent;
+            (*bindings::ib_device_dev(raw)).parent = parent;
         }
         let builder = Self {
             state,

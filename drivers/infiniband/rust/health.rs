@@ -84,7 +84,11 @@ impl Job for Monitor {
         if !(subject.dead && subject.registered) {
             return true;
         }
-        let event = link::event(subject.device, 0, bindings::IB_EVENT_DEVICE_FATAL);
+        let event = link::event(
+            subject.device,
+            0,
+            bindings::ib_event_type_IB_EVENT_DEVICE_FATAL,
+        );
         // SAFETY: The device is registered until the lock is released, and the event is copied.
         unsafe { bindings::ib_dispatch_event(&event) };
         false

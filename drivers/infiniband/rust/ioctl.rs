@@ -75,7 +75,7 @@ fn attribute(
     attribute.id = id;
     attribute.attr.type_ = kind as u8;
     attribute.attr.set_mandatory(1);
-    attribute.attr.u.bindgen_union_field = shape;
+    [attribute.attr.u.ptr.len, attribute.attr.u.ptr.min_len] = shape;
     attribute
 }
 
@@ -83,7 +83,7 @@ fn attribute(
 fn answer<A>(id: u16) -> bindings::uverbs_attr_def {
     attribute(
         id,
-        bindings::UVERBS_ATTR_TYPE_PTR_OUT,
+        bindings::uverbs_attr_type_UVERBS_ATTR_TYPE_PTR_OUT,
         [size_of::<A>() as u16; 2],
     )
 }
@@ -156,8 +156,8 @@ impl<T: Operations> Builder<'_, T> {
             // SAFETY: It holds integers and raw pointers. The last stays zero, which ends the list.
             let mut definition: bindings::uapi_definition = unsafe { mem::zeroed() };
             if let Some(Method { object, .. }) = methods.get(index) {
-                definition.kind = bindings::UAPI_DEF_CHAIN_OBJ_TREE as u8;
-                definition.__bindgen_anon_1.bindgen_union_field[0] = object.id;
+                definition.kind = bindings::uapi_definition_kind_UAPI_DEF_CHAIN_OBJ_TREE as u8;
+                definition.__bindgen_anon_1.object_start.object_id = object.id;
                 definition.__bindgen_anon_2.chain_obj_tree = &raw const **object;
             }
             definitions.push(definition, GFP_KERNEL)?;
@@ -173,7 +173,11 @@ impl<T: Operations> Builder<'_, T> {
     pub(crate) fn with_buffers(self, object: u32, method: u32, ids: &[u16]) -> Result<Self> {
         let size = size_of::<bindings::ib_uverbs_buffer_desc>() as u16;
         let attributes = ids.iter().map(|&id| {
-            let mut buffer = attribute(id, bindings::UVERBS_ATTR_TYPE_PTR_IN, [size; 2]);
+            let mut buffer = attribute(
+                id,
+                bindings::uverbs_attr_type_UVERBS_ATTR_TYPE_PTR_IN,
+                [size; 2],
+            );
             buffer.attr.set_zero_trailing(1);
             buffer
         });
@@ -184,18 +188,21 @@ impl<T: Operations> Builder<'_, T> {
 impl<T: MrQuery> Builder<'_, T> {
     /// Offers the driver's method to processes.
     pub fn mr_query(self) -> Result<Self> {
-        let reading = u16::from_ne_bytes([bindings::UVERBS_ACCESS_READ as u8, 0]);
+        let reading = u16::from_ne_bytes([bindings::uverbs_obj_access_UVERBS_ACCESS_READ as u8, 0]);
         let handle = attribute(
             T::HANDLE,
-            bindings::UVERBS_ATTR_TYPE_IDR,
-            [bindings::UVERBS_OBJECT_MR as u16, reading],
+            bindings::uverbs_attr_type_UVERBS_ATTR_TYPE_IDR,
+            [
+                bindings::uverbs_default_objects_UVERBS_OBJECT_MR as u16,
+                reading,
+            ],
         );
         let attributes = Iterator::chain(
             core::iter::once(handle),
             T::ANSWERS.iter().copied().map(answer::<u16>),
         );
         self.with_method(Method::new(
-            bindings::UVERBS_OBJECT_MR,
+            bindings::uverbs_default_objects_UVERBS_OBJECT_MR,
             T::METHOD,
             Some(query_mr::<T>),
             attributes,
@@ -207,11 +214,11 @@ impl<T: ContextQuery> Builder<'_, T> {
     /// Lets processes import a context, and then its PDs and regions.
     pub fn context_query(self) -> Result<Self> {
         let (id, attributes) = (
-            bindings::UVERBS_METHOD_QUERY_CONTEXT as u16,
+            bindings::uverbs_methods_device_UVERBS_METHOD_QUERY_CONTEXT as u16,
             [answer::<T::Answer>(T::ANSWER)],
         );
         let method = Method::new(
-            bindings::UVERBS_OBJECT_DEVICE,
+            bindings::uverbs_default_objects_UVERBS_OBJECT_DEVICE,
             id,
             None,
             attributes.into_iter(),
@@ -244,7 +251,7 @@ unsafe extern "C" fn query_mr<T: MrQuery>(attrs: *mut bindings::uverbs_attr_bund
     // SAFETY: The handle is mandatory, so the core has looked it up as a region of this device,
     // and keeps that live during the call.
     let (driver, mr) = unsafe {
-        let mr = bindings::rdma_rs_attr_get_obj(attrs, T::HANDLE).cast::<bindings::ib_mr>();
+        let mr = bindings::uverbs_attr_get_obj(attrs, T::HANDLE).cast::<bindings::ib_mr>();
         (Device::<T>::driver((*mr).device), MrObject::<T>::data(mr))
     };
     status(T::ANSWERS.iter().try_for_each(|&id| {

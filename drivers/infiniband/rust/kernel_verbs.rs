@@ -192,8 +192,10 @@ unsafe extern "C" fn req_notify_cq<T: KernelVerbs>(
     cq: *mut bindings::ib_cq,
     flags: bindings::ib_cq_notify_flags,
 ) -> c_int {
-    let solicited_only = flags & bindings::IB_CQ_SOLICITED_MASK == bindings::IB_CQ_SOLICITED;
-    let report = flags & bindings::IB_CQ_REPORT_MISSED_EVENTS != 0;
+    use bindings::ib_cq_notify_flags as Flags;
+
+    let solicited_only = flags.0 & Flags::IB_CQ_SOLICITED_MASK.0 == Flags::IB_CQ_SOLICITED.0;
+    let report = flags.0 & Flags::IB_CQ_REPORT_MISSED_EVENTS.0 != 0;
     // SAFETY: The CQ is live.
     let cq = unsafe { CqObject::<T>::get(cq) };
     cq.extra.note_arming();
@@ -225,7 +227,7 @@ unsafe extern "C" fn alloc_mr<T: KernelVerbs>(
     kind: bindings::ib_mr_type,
     pages: u32,
 ) -> *mut bindings::ib_mr {
-    if kind != bindings::IB_MR_TYPE_MEM_REG {
+    if kind != bindings::ib_mr_type::IB_MR_TYPE_MEM_REG {
         return EOPNOTSUPP.to_ptr();
     }
     // SAFETY: The PD is live.

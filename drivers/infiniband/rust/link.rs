@@ -91,7 +91,8 @@ pub(crate) fn event(
     // SAFETY: An event holds integers and raw pointers.
     let mut event: bindings::ib_event = unsafe { core::mem::zeroed() };
     (event.device, event.event) = (device, kind);
-    event.element.bindgen_union_field = element as u64;
+    // The pointer covers the whole union, and a port's number is its low half.
+    event.element.qp = element as *mut _;
     event
 }
 

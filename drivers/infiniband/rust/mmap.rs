@@ -129,7 +129,7 @@ unsafe fn map(
             let frame = (pages.start >> PAGE_SHIFT) as c_ulong;
             // SAFETY: The frames lie in a BAR. The core unmaps them when the device is removed.
             to_result(unsafe {
-                bindings::rdma_rs_mmap_io(context, vma, frame, pages.combine, entry)
+                bindings::rdma_user_mmap_entry_io(context, vma, frame, pages.combine, entry)
             })
         }
         Mappable::Memory(pages) => {

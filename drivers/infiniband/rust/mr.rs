@@ -19,7 +19,7 @@ use kernel::{
     sync::atomic::{Atomic, Relaxed},
 };
 
-const PAGED: c_int = bindings::IB_ACCESS_ON_DEMAND as c_int;
+const PAGED: c_int = bindings::ib_access_flags_IB_ACCESS_ON_DEMAND as c_int;
 
 /// Programs have regions by the thousand, so the rarely needed part is apart.
 pub(crate) type MrObject<T> =
@@ -69,27 +69,27 @@ c_flags! {
     /// A way to use a region, beside reading it locally.
     Access {
         /// The device writes for a receive or a read.
-        LocalWrite = IB_ACCESS_LOCAL_WRITE,
+        LocalWrite = ib_access_flags_IB_ACCESS_LOCAL_WRITE,
         /// A peer writes.
-        RemoteWrite = IB_ACCESS_REMOTE_WRITE,
+        RemoteWrite = ib_access_flags_IB_ACCESS_REMOTE_WRITE,
         /// A peer reads.
-        RemoteRead = IB_ACCESS_REMOTE_READ,
+        RemoteRead = ib_access_flags_IB_ACCESS_REMOTE_READ,
         /// A peer runs atomic operations.
-        RemoteAtomic = IB_ACCESS_REMOTE_ATOMIC,
+        RemoteAtomic = ib_access_flags_IB_ACCESS_REMOTE_ATOMIC,
         /// Windows are bound to it.
-        Bind = IB_ACCESS_MW_BIND,
+        Bind = ib_access_flags_IB_ACCESS_MW_BIND,
         /// A peer flushes its writes to global visibility.
-        FlushGlobal = IB_ACCESS_FLUSH_GLOBAL,
+        FlushGlobal = ib_access_flags_IB_ACCESS_FLUSH_GLOBAL,
         /// A peer flushes its writes to persistence.
-        FlushPersistent = IB_ACCESS_FLUSH_PERSISTENT,
+        FlushPersistent = ib_access_flags_IB_ACCESS_FLUSH_PERSISTENT,
         /// Not a use, but a promise that the memory is made of huge pages.
-        HugePages = IB_ACCESS_HUGETLB,
+        HugePages = ib_access_flags_IB_ACCESS_HUGETLB,
     }
 }
 
 impl AccessFlags {
     pub(crate) fn from_verb(raw: c_int) -> Self {
-        Self::from_raw(raw as u32 & !bindings::IB_ACCESS_OPTIONAL)
+        Self::from_raw(raw as u32 & !bindings::ib_access_flags_IB_ACCESS_OPTIONAL)
     }
 
     pub(crate) fn to_verb(self) -> c_int {
@@ -191,7 +191,9 @@ unsafe fn register<T: Operations>(
     };
     let made = match (start, &makers.on_demand) {
         #[cfg(CONFIG_INFINIBAND_ON_DEMAND_PAGING)]
-        (Some(start), Some((make, _))) if access as u32 & bindings::IB_ACCESS_ON_DEMAND != 0 => {
+        (Some(start), Some((make, _)))
+            if access as u32 & bindings::ib_access_flags_IB_ACCESS_ON_DEMAND != 0 =>
+        {
             // SAFETY: The caller vouches for the PD and the call, and the maker is for this driver.
             unsafe {
                 Udata::refuse_request(udata).and_then(|()| make(pd, start, length, iova, access))
@@ -260,7 +262,7 @@ unsafe extern "C" fn reg_user_mr_dmabuf<T: Operations>(
             length,
             iova,
             access,
-            bindings::rdma_rs_attrs_udata(attrs),
+            bindings::uverbs_attr_bundle_udata(attrs),
         )
     }
 }
@@ -328,19 +330,19 @@ unsafe extern "C" fn rereg_user_mr<T: Reregistration>(
         return EINVAL.to_ptr();
     };
     let paged = extra.pinned_for & PAGED;
-    let access = if changes(bindings::IB_MR_REREG_ACCESS) {
+    let access = if changes(bindings::ib_mr_rereg_flags_IB_MR_REREG_ACCESS) {
         access
     } else {
         extra.access.load(Relaxed)
     };
     // SAFETY: The function only tests bits.
-    let writes = |access| unsafe { bindings::rdma_rs_access_writable(access) };
+    let writes = |access| unsafe { bindings::ib_access_writable(access) };
     // An on-demand region remembers its PD, for prefetches.
     let stays = access & PAGED == paged
         && (writes(extra.pinned_for) || !writes(access))
-        && (paged == 0 || !changes(bindings::IB_MR_REREG_PD));
+        && (paged == 0 || !changes(bindings::ib_mr_rereg_flags_IB_MR_REREG_PD));
     let (start, (length, iova)) = match extra.start {
-        _ if changes(bindings::IB_MR_REREG_TRANS) => (start, (length, iova)),
+        _ if changes(bindings::ib_mr_rereg_flags_IB_MR_REREG_TRANS) => (start, (length, iova)),
         _ if stays => {
             // SAFETY: The udata is this call's.
             let changed = unsafe { Udata::refuse_request(udata) }.and_then(|()| {

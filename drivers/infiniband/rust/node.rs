@@ -59,7 +59,7 @@ unsafe extern "C" fn modify_device(
     mask: c_int,
     change: *mut bindings::ib_device_modify,
 ) -> c_int {
-    if mask != bindings::IB_DEVICE_MODIFY_NODE_DESC as c_int {
+    if mask != bindings::ib_device_modify_flags_IB_DEVICE_MODIFY_NODE_DESC as c_int {
         return EOPNOTSUPP.to_errno();
     }
     // SAFETY: The caller vouches for both. The core reads the field at any time, and never past

@@ -117,9 +117,7 @@ impl<C, D, X, M: From<Mappings>> Object<C, D, X, M> {
         // SAFETY: The caller vouches for the object and its device. A destroy's udata is part of
         // attributes whose context is null or the object's own, which outlives it.
         unsafe {
-            if udata.is_null()
-                || !context::takes_errors::<T>(bindings::rdma_rs_udata_context(udata))
-            {
+            if udata.is_null() || !context::takes_errors::<T>(bindings::ib_udata_context(udata)) {
                 return Ok(());
             }
             try_destroy(Device::<T>::driver(device), &Self::get(raw).data)

@@ -149,8 +149,9 @@ unsafe fn register<T: OnDemand>(
     }
     let extra = Some(mr::Extra::new(Some(start), access));
     // The core's own handling of huge pages is not needed: they are mapped page by page.
-    let access = access & !(bindings::IB_ACCESS_HUGETLB as c_int);
-    let flags = AccessFlags::from_verb(access & !(bindings::IB_ACCESS_ON_DEMAND as c_int));
+    let access = access & !(bindings::ib_access_flags_IB_ACCESS_HUGETLB as c_int);
+    let flags =
+        AccessFlags::from_verb(access & !(bindings::ib_access_flags_IB_ACCESS_ON_DEMAND as c_int));
     // SAFETY: The caller vouches for the PD, and so for its device.
     let (state, mr) = unsafe {
         let mr = mr::create(pd, extra, |driver: &T, pd, keys, place| {
@@ -197,9 +198,13 @@ unsafe extern "C" fn advise_mr<T: OnDemand>(
     _: *mut bindings::uverbs_attr_bundle,
 ) -> c_int {
     let need = match advice {
-        bindings::IB_UVERBS_ADVISE_MR_ADVICE_PREFETCH => Need::Read,
-        bindings::IB_UVERBS_ADVISE_MR_ADVICE_PREFETCH_WRITE => Need::Write,
-        bindings::IB_UVERBS_ADVISE_MR_ADVICE_PREFETCH_NO_FAULT => Need::Resident,
+        bindings::ib_uverbs_advise_mr_advice::IB_UVERBS_ADVISE_MR_ADVICE_PREFETCH => Need::Read,
+        bindings::ib_uverbs_advise_mr_advice::IB_UVERBS_ADVISE_MR_ADVICE_PREFETCH_WRITE => {
+            Need::Write
+        }
+        bindings::ib_uverbs_advise_mr_advice::IB_UVERBS_ADVISE_MR_ADVICE_PREFETCH_NO_FAULT => {
+            Need::Resident
+        }
         _ => return EOPNOTSUPP.to_errno(),
     };
     // SAFETY: The core passes a live PD, and its own copy of so many buffers.
@@ -222,7 +227,7 @@ unsafe extern "C" fn advise_mr<T: OnDemand>(
             return Err(EPERM);
         }
         region.check(&job)?;
-        match flags & bindings::IB_UVERBS_ADVISE_MR_FLAG_FLUSH {
+        match flags & bindings::ib_uverbs_advise_mr_flag_IB_UVERBS_ADVISE_MR_FLAG_FLUSH {
             0 => region.submit(job),
             _ => region.serve(&job),
         }
@@ -249,9 +254,9 @@ unsafe extern "C" fn fill_stat_mr_entry<T: OnDemand>(
     ];
     // SAFETY: The core passes a message that it is building, and takes back all of it on failure.
     unsafe {
-        let table = bindings::rdma_rs_nla_nest_start(
+        let table = bindings::nla_nest_start(
             message,
-            bindings::RDMA_NLDEV_ATTR_STAT_HWCOUNTERS as c_int,
+            bindings::rdma_nldev_attr_RDMA_NLDEV_ATTR_STAT_HWCOUNTERS as c_int,
         );
         let fits = !table.is_null()
             && counters.iter().all(|(name, pages)| {
@@ -264,7 +269,7 @@ unsafe extern "C" fn fill_stat_mr_entry<T: OnDemand>(
         if !fits {
             return EMSGSIZE.to_errno();
         }
-        bindings::rdma_rs_nla_nest_end(message, table);
+        bindings::nla_nest_end(message, table);
     }
     0
 }

@@ -134,7 +134,7 @@ unsafe extern "C" fn process_mad<T: PerformanceManagement>(
         || u32::from(header.mgmt_class) != bindings::IB_MGMT_CLASS_PERF_MGMT
         || u32::from(header.method) != bindings::IB_MGMT_METHOD_GET
     {
-        return bindings::IB_MAD_RESULT_SUCCESS as c_int;
+        return bindings::ib_mad_result_IB_MAD_RESULT_SUCCESS as c_int;
     }
     // SAFETY: The core passes its device and, for a query of its own, a zeroed reply of its own.
     let (driver, reply) = unsafe { (Device::<T>::driver(device), &mut *reply) };
@@ -164,7 +164,10 @@ unsafe extern "C" fn process_mad<T: PerformanceManagement>(
         _ => Err(EOPNOTSUPP),
     };
     match answered {
-        Ok(()) => (bindings::IB_MAD_RESULT_SUCCESS | bindings::IB_MAD_RESULT_REPLY) as c_int,
-        Err(_) => bindings::IB_MAD_RESULT_FAILURE as c_int,
+        Ok(()) => {
+            (bindings::ib_mad_result_IB_MAD_RESULT_SUCCESS
+                | bindings::ib_mad_result_IB_MAD_RESULT_REPLY) as c_int
+        }
+        Err(_) => bindings::ib_mad_result_IB_MAD_RESULT_FAILURE as c_int,
     }
 }

@@ -29,15 +29,15 @@ c_enum! {
     /// The number of a link's lanes.
     PortWidth {
         /// 1 lane.
-        X1 = IB_WIDTH_1X,
+        X1 = ib_port_width_IB_WIDTH_1X,
         /// 2 lanes.
-        X2 = IB_WIDTH_2X,
+        X2 = ib_port_width_IB_WIDTH_2X,
         /// 4 lanes.
-        X4 = IB_WIDTH_4X,
+        X4 = ib_port_width_IB_WIDTH_4X,
         /// 8 lanes.
-        X8 = IB_WIDTH_8X,
+        X8 = ib_port_width_IB_WIDTH_8X,
         /// 12 lanes.
-        X12 = IB_WIDTH_12X,
+        X12 = ib_port_width_IB_WIDTH_12X,
     }
 }
 
@@ -46,19 +46,19 @@ c_enum! {
     #[non_exhaustive]
     PortSpeed {
         /// 2.5 Gb/s.
-        Sdr = IB_SPEED_SDR,
+        Sdr = ib_port_speed_IB_SPEED_SDR,
         /// 5 Gb/s.
-        Ddr = IB_SPEED_DDR,
+        Ddr = ib_port_speed_IB_SPEED_DDR,
         /// 10 Gb/s, with 64b/66b encoding.
-        Fdr10 = IB_SPEED_FDR10,
+        Fdr10 = ib_port_speed_IB_SPEED_FDR10,
         /// 25 Gb/s.
-        Edr = IB_SPEED_EDR,
+        Edr = ib_port_speed_IB_SPEED_EDR,
         /// 50 Gb/s.
-        Hdr = IB_SPEED_HDR,
+        Hdr = ib_port_speed_IB_SPEED_HDR,
         /// 100 Gb/s.
-        Ndr = IB_SPEED_NDR,
+        Ndr = ib_port_speed_IB_SPEED_NDR,
         /// 200 Gb/s.
-        Xdr = IB_SPEED_XDR,
+        Xdr = ib_port_speed_IB_SPEED_XDR,
     }
 }
 
@@ -144,9 +144,8 @@ unsafe extern "C" fn query_port<T: Operations>(
     out: *mut bindings::ib_port_attr,
 ) -> c_int {
     // SAFETY: The function only compares its argument.
-    let code = |mtu: u32| unsafe {
-        bindings::rdma_rs_mtu_int_to_enum(mtu.try_into().unwrap_or(c_int::MAX))
-    };
+    let code =
+        |mtu: u32| unsafe { bindings::ib_mtu_int_to_enum(mtu.try_into().unwrap_or(c_int::MAX)) };
     // The core has made its tables by the first answer, and fills them by the later ones.
     // SAFETY: The core passes its device and a port of it, whose entry no longer changes.
     let first = unsafe { &*bindings::ib_port_immutable_read(device, port) };
@@ -158,12 +157,12 @@ unsafe extern "C" fn query_port<T: Operations>(
         }
         let (state, physical) = match attr.active {
             true => (
-                bindings::IB_PORT_ACTIVE,
-                bindings::IB_PORT_PHYS_STATE_LINK_UP,
+                bindings::ib_port_state_IB_PORT_ACTIVE,
+                bindings::ib_port_phys_state_IB_PORT_PHYS_STATE_LINK_UP,
             ),
             false => (
-                bindings::IB_PORT_DOWN,
-                bindings::IB_PORT_PHYS_STATE_DISABLED,
+                bindings::ib_port_state_IB_PORT_DOWN,
+                bindings::ib_port_phys_state_IB_PORT_PHYS_STATE_DISABLED,
             ),
         };
         out.state = state;
@@ -232,8 +231,8 @@ unsafe extern "C" fn get_link_layer<T: Operations>(
 ) -> bindings::rdma_link_layer {
     // SAFETY: The core passes its device.
     match unsafe { Device::<T>::state(device) }.port {
-        Some(_) => bindings::IB_LINK_LAYER_ETHERNET,
-        None => bindings::IB_LINK_LAYER_UNSPECIFIED,
+        Some(_) => bindings::rdma_link_layer::IB_LINK_LAYER_ETHERNET,
+        None => bindings::rdma_link_layer::IB_LINK_LAYER_UNSPECIFIED,
     }
 }
 

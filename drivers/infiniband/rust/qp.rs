@@ -29,9 +29,9 @@ pub(crate) type QpObject<T> = Object<bindings::ib_qp, <T as Operations>::Qp, Anc
 
 /// The attributes by which a process offers memory of its own for the rings.
 const OWN_BUFFERS: [u32; 3] = [
-    bindings::UVERBS_ATTR_CREATE_QP_BUF_UMEM,
-    bindings::UVERBS_ATTR_CREATE_QP_RQ_BUF_UMEM,
-    bindings::UVERBS_ATTR_CREATE_QP_SQ_BUF_UMEM,
+    bindings::uverbs_attrs_create_qp_cmd_attr_ids_UVERBS_ATTR_CREATE_QP_BUF_UMEM,
+    bindings::uverbs_attrs_create_qp_cmd_attr_ids_UVERBS_ATTR_CREATE_QP_RQ_BUF_UMEM,
+    bindings::uverbs_attrs_create_qp_cmd_attr_ids_UVERBS_ATTR_CREATE_QP_SQ_BUF_UMEM,
 ];
 const MAX_NUMBER: u32 = (1 << 24) - 1;
 
@@ -40,25 +40,25 @@ c_enum! {
     #[non_exhaustive]
     Type {
         /// Reliable connection.
-        Rc = IB_QPT_RC,
+        Rc = ib_qp_type_IB_QPT_RC,
         /// Unreliable connection.
-        Uc = IB_QPT_UC,
+        Uc = ib_qp_type_IB_QPT_UC,
         /// Unreliable datagram.
-        Ud = IB_QPT_UD,
+        Ud = ib_qp_type_IB_QPT_UD,
         /// Management datagrams. Only the core makes one, and its number must be 1.
-        Gsi = IB_QPT_GSI,
+        Gsi = ib_qp_type_IB_QPT_GSI,
         /// The sending half of XRC. It has no receives, and its `recv_cq` is its `send_cq`.
-        XrcInitiator = IB_QPT_XRC_INI,
+        XrcInitiator = ib_qp_type_IB_QPT_XRC_INI,
         /// The receiving half of XRC. Only [`Xrc`](crate::Xrc) makes one.
-        XrcTarget = IB_QPT_XRC_TGT,
+        XrcTarget = ib_qp_type_IB_QPT_XRC_TGT,
         /// A user's QP whose transport is named in the driver's own request.
-        Driver = IB_QPT_DRIVER,
+        Driver = ib_qp_type_IB_QPT_DRIVER,
         /// A kernel client's QP of a datagram transport that the driver defines.
         ///
         /// Its send requests are `struct ib_ud_wr`. Reads and writes follow that with a `u64`
         /// address and a `u32` key. A write without buffers, which is how the core drains a queue,
         /// has neither destination nor address.
-        DriverDatagram = IB_QPT_RESERVED1,
+        DriverDatagram = ib_qp_type_IB_QPT_RESERVED1,
     }
 }
 
@@ -67,17 +67,17 @@ c_enum! {
     #[non_exhaustive]
     Event {
         /// It has entered the error state, and no completion says why.
-        Fatal = IB_EVENT_QP_FATAL,
+        Fatal = ib_event_type_IB_EVENT_QP_FATAL,
         /// The same, because a peer's request was invalid.
-        InvalidRequest = IB_EVENT_QP_REQ_ERR,
+        InvalidRequest = ib_event_type_IB_EVENT_QP_REQ_ERR,
         /// The same, because a peer's request had no access.
-        AccessError = IB_EVENT_QP_ACCESS_ERR,
+        AccessError = ib_event_type_IB_EVENT_QP_ACCESS_ERR,
         /// It has had its first request while it was ready to receive.
-        Established = IB_EVENT_COMM_EST,
+        Established = ib_event_type_IB_EVENT_COMM_EST,
         /// Its send queue has drained.
-        Drained = IB_EVENT_SQ_DRAINED,
+        Drained = ib_event_type_IB_EVENT_SQ_DRAINED,
         /// It takes no more receives from its shared queue.
-        LastReceive = IB_EVENT_QP_LAST_WQE_REACHED,
+        LastReceive = ib_event_type_IB_EVENT_QP_LAST_WQE_REACHED,
     }
 }
 
@@ -191,7 +191,7 @@ pub(crate) unsafe fn create<T: Operations>(
             [attr.send_cq, recv_cq].map(|cq| CqObject::<T>::get(cq)),
         )
     };
-    let signal_all = attr.sq_sig_type == bindings::IB_SIGNAL_ALL_WR;
+    let signal_all = attr.sq_sig_type == bindings::ib_sig_type_IB_SIGNAL_ALL_WR;
     let queues = || Queues::new([attr.send_cq, recv_cq], shared, signal_all);
     let anchor = Anchor::new(udata.is_null().then(queues).transpose()?)?;
     let mut init = Init::<T> {
@@ -327,7 +327,7 @@ unsafe extern "C" fn query_qp<T: Operations>(
             .map(|attr| {
                 attr.store(out);
                 if attr.signal_selectively {
-                    init.sq_sig_type = bindings::IB_SIGNAL_REQ_WR;
+                    init.sq_sig_type = bindings::ib_sig_type_IB_SIGNAL_REQ_WR;
                 }
                 attr.capacity.store(&mut init.cap);
                 // SAFETY: The QP is live, and these fields do not change.

@@ -43,9 +43,9 @@ impl Details {
     /// Has `put` add an attribute to the message that it is given.
     fn add(&mut self, put: impl FnOnce(*mut bindings::sk_buff) -> c_int) -> Result {
         if self.table.is_none() {
-            let kind = bindings::RDMA_NLDEV_ATTR_DRIVER as c_int;
+            let kind = bindings::rdma_nldev_attr_RDMA_NLDEV_ATTR_DRIVER as c_int;
             // SAFETY: By the type's invariant.
-            let table = unsafe { bindings::rdma_rs_nla_nest_start(self.message, kind) };
+            let table = unsafe { bindings::nla_nest_start(self.message, kind) };
             self.table = Some(NonNull::new(table).ok_or(EMSGSIZE)?);
         }
         to_result(put(self.message))
@@ -82,7 +82,7 @@ impl Details {
         let result = describe(&mut details);
         if let Some(table) = details.table {
             // SAFETY: By the type's invariant. After an error the core drops the whole entry.
-            unsafe { bindings::rdma_rs_nla_nest_end(message, table.as_ptr()) };
+            unsafe { bindings::nla_nest_end(message, table.as_ptr()) };
         }
         status(result)
     }

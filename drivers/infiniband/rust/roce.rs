@@ -28,9 +28,9 @@ c_enum! {
     #[non_exhaustive]
     GidType {
         /// RoCE v1, directly on Ethernet.
-        RoceV1 = IB_GID_TYPE_ROCE,
+        RoceV1 = ib_gid_type_IB_GID_TYPE_ROCE,
         /// RoCE v2, on UDP.
-        RoceV2 = IB_GID_TYPE_ROCE_UDP_ENCAP,
+        RoceV2 = ib_gid_type_IB_GID_TYPE_ROCE_UDP_ENCAP,
     }
 }
 
@@ -154,7 +154,7 @@ impl Port {
             link_up: false,
             netdev_up: false,
             mtu: 0,
-            capabilities: bindings::IB_PORT_CM_SUP,
+            capabilities: bindings::ib_port_capability_mask_bits_IB_PORT_CM_SUP,
         };
         Arc::pin_init(
             pin_init!(Self { notifier: Opaque::new(block), condition <- new_spinlock_irq!(condition) }),
@@ -173,9 +173,9 @@ impl Port {
         change(&mut condition);
         if condition.live && condition.is_active() != before {
             let kind = if before {
-                bindings::IB_EVENT_PORT_ERR
+                bindings::ib_event_type_IB_EVENT_PORT_ERR
             } else {
-                bindings::IB_EVENT_PORT_ACTIVE
+                bindings::ib_event_type_IB_EVENT_PORT_ACTIVE
             };
             // SAFETY: By the invariant of `Condition` the device is registered. The event is copied.
             unsafe {
@@ -201,7 +201,7 @@ impl Port {
             let event = link::event(
                 condition.device,
                 PORT as usize,
-                bindings::IB_EVENT_PORT_ACTIVE,
+                bindings::ib_event_type_IB_EVENT_PORT_ACTIVE,
             );
             // SAFETY: The caller has just registered the device. The event is copied.
             unsafe { bindings::ib_dispatch_event(&event) };
@@ -221,7 +221,7 @@ impl Port {
         let (this, netdev) = unsafe {
             (
                 &*block.cast::<Self>(),
-                bindings::rdma_rs_notifier_netdev(info),
+                bindings::netdev_notifier_info_to_dev(info),
             )
         };
         let (device, paired, wanted, driver, set_mtu, old_mtu) = {
@@ -229,10 +229,10 @@ impl Port {
             (it.device, it.netdev, it.mac, it.driver, it.set_mtu, it.mtu)
         };
         // SAFETY: The interface is valid during its notification, and the address has 6 bytes.
-        let matches = || unsafe { bindings::rdma_rs_netdev_is_port(netdev, wanted.as_ptr()) };
+        let matches = || unsafe { bindings::rdma_netdev_is_port(netdev, wanted.as_ptr()) };
         let next = match event as u32 {
-            bindings::NETDEV_REGISTER if paired.is_null() && matches() => netdev,
-            bindings::NETDEV_UNREGISTER if paired == netdev => ptr::null_mut(),
+            bindings::netdev_cmd_NETDEV_REGISTER if paired.is_null() && matches() => netdev,
+            bindings::netdev_cmd_NETDEV_UNREGISTER if paired == netdev => ptr::null_mut(),
             _ if paired == netdev => netdev,
             _ => return bindings::NOTIFY_DONE as c_int,
         };
@@ -240,8 +240,8 @@ impl Port {
         let (refused, up, mtu) = unsafe {
             (
                 next != paired && bindings::ib_device_set_netdev(device, next, PORT) != 0,
-                bindings::rdma_rs_netdev_state(netdev) == bindings::IB_PORT_ACTIVE,
-                bindings::rdma_rs_netdev_rdma_mtu(netdev).max(0) as u32,
+                bindings::ib_get_curr_port_state(netdev) == bindings::ib_port_state_IB_PORT_ACTIVE,
+                bindings::rdma_netdev_mtu(netdev).max(0) as u32,
             )
         };
         let next = if refused { ptr::null_mut() } else { next };

@@ -80,9 +80,9 @@ c_enum! {
     #[non_exhaustive]
     Event {
         /// Fewer receives are left than its limit, which is now 0.
-        LimitReached = IB_EVENT_SRQ_LIMIT_REACHED,
+        LimitReached = ib_event_type_IB_EVENT_SRQ_LIMIT_REACHED,
         /// It can no longer be used.
-        Fatal = IB_EVENT_SRQ_ERR,
+        Fatal = ib_event_type_IB_EVENT_SRQ_ERR,
     }
 }
 
@@ -157,7 +157,10 @@ pub(crate) unsafe fn create<T: SharedReceive>(
 ) -> Result<u32> {
     // SAFETY: The core has set the PD, and keeps it live. It passes this call's udata or null.
     let pd = unsafe {
-        Udata::refuse_attributes(udata, &[bindings::UVERBS_ATTR_CREATE_SRQ_BUF_UMEM])?;
+        Udata::refuse_attributes(
+            udata,
+            &[bindings::uverbs_attrs_create_srq_cmd_attr_ids_UVERBS_ATTR_CREATE_SRQ_BUF_UMEM],
+        )?;
         PdObject::<T>::data((*srq).pd)
     };
     let receives = udata
@@ -228,13 +231,13 @@ unsafe extern "C" fn create_srq<T: SharedReceive>(
             attr.srq_type,
             Device::<T>::state((*srq).device).makers.xrc_srq,
         ) {
-            (bindings::IB_SRQT_BASIC, _) => create(
+            (bindings::ib_srq_type_IB_SRQT_BASIC, _) => create(
                 srq,
                 &mut attr.attr,
                 udata,
                 |driver: &T, init, user, place| place.fill(driver.create_srq(init, user)),
             ),
-            (bindings::IB_SRQT_XRC, Some(make)) => make(srq, attr, udata),
+            (bindings::ib_srq_type_IB_SRQT_XRC, Some(make)) => make(srq, attr, udata),
             _ => Err(EOPNOTSUPP),
         }
     };
@@ -251,7 +254,10 @@ unsafe extern "C" fn modify_srq<T: SharedReceive>(
     mask: bindings::ib_srq_attr_mask,
     udata: *mut bindings::ib_udata,
 ) -> c_int {
-    if mask & !(bindings::IB_SRQ_MAX_WR | bindings::IB_SRQ_LIMIT) != 0 {
+    let mask = mask.0;
+    let max_wr = bindings::ib_srq_attr_mask::IB_SRQ_MAX_WR.0;
+    let limit = bindings::ib_srq_attr_mask::IB_SRQ_LIMIT.0;
+    if mask & !(max_wr | limit) != 0 {
         return EOPNOTSUPP.to_errno();
     }
     // SAFETY: The core passes a live SRQ, the attributes for `mask`, and this call's udata or null.
@@ -259,8 +265,8 @@ unsafe extern "C" fn modify_srq<T: SharedReceive>(
         (
             Device::<T>::driver((*srq).device),
             SrqObject::<T>::get(srq),
-            (mask & bindings::IB_SRQ_MAX_WR != 0).then(|| (*attr).max_wr),
-            (mask & bindings::IB_SRQ_LIMIT != 0).then(|| (*attr).srq_limit),
+            (mask & max_wr != 0).then(|| (*attr).max_wr),
+            (mask & limit != 0).then(|| (*attr).srq_limit),
             Udata::from_raw(udata),
         )
     };
@@ -331,7 +337,7 @@ unsafe extern "C" fn post_srq_recv<T: SharedReceive>(
         };
         let queue = wr::Queue {
             outstanding,
-            kind: bindings::IB_QPT_RC,
+            kind: bindings::ib_qp_type_IB_QPT_RC,
             signal_all: true,
             in_error: false,
         };

@@ -1,66 +1,35 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! What an RDMA driver needs from the rest of the kernel, and the `kernel` crate does not have.
+//! What an RDMA driver needs from the rest of the kernel.
 
-mod bar;
-mod irq;
-mod memory;
-mod pci;
+mod bar_window;
+mod bus_master;
+mod leakable;
+mod msix;
 mod periodic;
+mod raw;
+mod shared_pages;
+mod shutdown;
 mod signal;
+mod system;
 
-pub use bar::{BarPages, BarWindow, Caching, IoMapping};
-pub use irq::MsixVectors;
-pub use memory::{Leakable, SharedPages};
-pub use pci::{BusMaster, PciAdapter, Shutdown};
+pub use bar_window::{BarPages, BarWindow, Caching, IoMapping};
+pub use bus_master::BusMaster;
+pub use leakable::Leakable;
+pub use msix::MsixVectors;
 pub use periodic::{Job, Periodic};
+pub(crate) use raw::AsRaw;
+pub use shared_pages::SharedPages;
+pub use shutdown::{PciAdapter, Shutdown};
 pub use signal::Signal;
+pub use system::{online_cpus, KernelName};
 
 use crate::bindings;
-use kernel::{device, prelude::*};
-
-pub(crate) fn raw_device<C: device::DeviceContext>(
-    device: &device::Device<C>,
-) -> *mut bindings::device {
-    // A `Device` is transparent, and the C structure in it is `Opaque`.
-    core::ptr::from_ref(device).cast_mut().cast()
-}
 
 /// Whether a message that a device or a process can provoke at will may be printed now.
 ///
-/// All of a module's messages share one allowance.
+/// All such messages share one allowance.
 pub fn may_log() -> bool {
     // SAFETY: It can be called in any context.
-    unsafe { bindings::rdma_rs_ratelimit() != 0 }
-}
-
-/// The number of CPUs that are online.
-pub fn online_cpus() -> u32 {
-    // SAFETY: It only reads a counter.
-    unsafe { bindings::rdma_rs_num_online_cpus() }
-}
-
-/// Which kernel is running, for devices that want to know.
-pub struct KernelName {
-    /// As `uname -r` has it.
-    pub release: &'static CStr,
-    /// As `uname -v` has it.
-    pub version: &'static CStr,
-    /// `LINUX_VERSION_CODE`.
-    pub code: u32,
-}
-
-impl KernelName {
-    /// The running kernel's.
-    pub fn get() -> Self {
-        // SAFETY: The first namespace lasts for ever, and these two strings in it never change.
-        unsafe {
-            let names = bindings::rdma_rs_init_utsname();
-            Self {
-                release: CStr::from_char_ptr((&raw const (*names).release).cast()),
-                version: CStr::from_char_ptr((&raw const (*names).version).cast()),
-                code: bindings::rdma_rs_linux_version_code(),
-            }
-        }
-    }
+    unsafe { bindings::rdma_ratelimit() != 0 }
 }

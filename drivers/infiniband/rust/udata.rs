@@ -73,7 +73,10 @@ impl Udata {
     pub(crate) unsafe fn refuse_attributes(raw: *mut bindings::ib_udata, ids: &[u32]) -> Result {
         // SAFETY: The udata of a system call is part of that call's attributes.
         let given = |&id: &u32| unsafe {
-            bindings::rdma_rs_attr_is_valid(bindings::rdma_rs_udata_attrs(raw), id as u16)
+            bindings::uverbs_attr_is_valid(
+                bindings::rdma_udata_to_uverbs_attr_bundle(raw),
+                id as u16,
+            )
         };
         if !raw.is_null() && ids.iter().any(given) {
             return Err(EOPNOTSUPP);
@@ -125,7 +128,7 @@ impl Udata {
         // SAFETY: The udata is part of the running call's attributes, whose context is null or live.
         // Its device is registered until the call ends.
         let memory = unsafe {
-            let context = bindings::rdma_rs_udata_context(self.0.get());
+            let context = bindings::ib_udata_context(self.0.get());
             let device = (!context.is_null())
                 .then(|| (*context).device)
                 .ok_or(EINVAL)?;
@@ -133,7 +136,7 @@ impl Udata {
                 device,
                 Source::Address(address),
                 length as u64,
-                bindings::IB_ACCESS_LOCAL_WRITE as c_int,
+                bindings::ib_access_flags_IB_ACCESS_LOCAL_WRITE as c_int,
             )
         };
         memory.pin()
@@ -181,7 +184,7 @@ impl<'a, T: Operations> User<'a, T> {
     /// yet, only the [`Caller`] is used.
     pub(crate) unsafe fn new(udata: *mut bindings::ib_udata, mappings: &'a mut Mappings) -> Self {
         // SAFETY: The caller vouches for `udata`, which is part of the call's attributes.
-        let (udata, context) = unsafe { (&*udata.cast(), bindings::rdma_rs_udata_context(udata)) };
+        let (udata, context) = unsafe { (&*udata.cast(), bindings::ib_udata_context(udata)) };
         // INVARIANT: The caller vouches for the context.
         Self {
             caller: Caller {

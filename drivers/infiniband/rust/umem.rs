@@ -50,7 +50,7 @@ impl UserMemory<'_> {
         let raw = match self.source {
             // SAFETY: By the type's invariant. The function checks the range.
             Source::Address(start) => unsafe {
-                bindings::rdma_rs_umem_get_va(device, start.try_into()?, length, access)
+                bindings::ib_umem_get_va(device, start.try_into()?, length, access)
             },
             // SAFETY: Likewise. An `ib_umem_dmabuf` starts with its `ib_umem`.
             Source::DmaBuf { fd, offset } => unsafe {
@@ -93,10 +93,13 @@ impl UserBuffer<'_> {
 
     /// Pins all of it. `EINVAL` if it has fewer than `least` bytes.
     pub fn pin(self, least: usize) -> Result<Umem> {
-        let (attrs, access) = (self.attrs, bindings::IB_ACCESS_LOCAL_WRITE as c_int);
+        let (attrs, access) = (
+            self.attrs,
+            bindings::ib_access_flags_IB_ACCESS_LOCAL_WRITE as c_int,
+        );
         // SAFETY: By the type's invariants. A context's device is registered while a call runs.
         unsafe {
-            let context = bindings::rdma_rs_udata_context(bindings::rdma_rs_attrs_udata(attrs));
+            let context = bindings::ib_udata_context(bindings::uverbs_attr_bundle_udata(attrs));
             let device = (*context).device;
             Umem::from_raw(match self.attribute {
                 Some(id) => bindings::ib_umem_get_attr(device, attrs, id, least, access),
@@ -156,7 +159,7 @@ impl Umem {
         // SAFETY: The umem and its `ib_device` are valid, and neither field changes.
         unsafe {
             let device = (*self.raw.as_ptr()).ibdev;
-            [bindings::rdma_rs_device_of(device), (*device).dma_device]
+            [bindings::ib_device_dev(device), (*device).dma_device]
         }
     }
 
@@ -169,13 +172,13 @@ impl Umem {
     /// The DMA address of the first byte. Only the rest of its page is sure to follow it.
     pub fn start(&self) -> DmaAddress {
         // SAFETY: By the type's invariant. A pinned umem has at least one mapped entry.
-        unsafe { bindings::rdma_rs_umem_start_dma_addr(self.raw.as_ptr()) }
+        unsafe { bindings::ib_umem_start_dma_addr(self.raw.as_ptr()) }
     }
 
     /// Whether all of it follows [`Self::start`].
     pub fn is_contiguous(&mut self) -> bool {
         // SAFETY: By the type's invariant, and `&mut self` allows it to store an `iova`.
-        unsafe { bindings::rdma_rs_umem_is_contiguous(self.raw.as_ptr()) }
+        unsafe { bindings::ib_umem_is_contiguous(self.raw.as_ptr()) }
     }
 
     /// Cuts the memory into the largest blocks that suit a region which starts at `iova`.
@@ -194,7 +197,7 @@ impl Umem {
             (
                 &(*raw).sgt_append.sgt,
                 (*raw).address % PAGE_SIZE,
-                bindings::rdma_rs_umem_num_dma_blocks(raw, size),
+                bindings::ib_umem_num_dma_blocks(raw, size),
             )
         };
         let skip = (start >> shift << shift) as u64;
@@ -257,7 +260,7 @@ impl Iterator for Ranges<'_> {
             let room = self.batch[self.next..].as_mut_ptr();
             // SAFETY: By the type's invariant there are `count` entries, and `room` holds as many.
             // INVARIANT: It returns the entry after those.
-            self.entry = unsafe { bindings::rdma_rs_sg_read(self.entry, count, room) };
+            self.entry = unsafe { bindings::rdma_sg_read(self.entry, count, room) };
             self.unread -= count;
         }
         let range = *self.batch.get(self.next)?;

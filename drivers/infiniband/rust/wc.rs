@@ -11,39 +11,39 @@ c_enum! {
     #[non_exhaustive]
     Status {
         /// It worked.
-        Success = IB_WC_SUCCESS,
+        Success = ib_wc_status_IB_WC_SUCCESS,
         /// The message was too long.
-        LocalLength = IB_WC_LOC_LEN_ERR,
+        LocalLength = ib_wc_status_IB_WC_LOC_LEN_ERR,
         /// The request does not suit the QP.
-        LocalQpOperation = IB_WC_LOC_QP_OP_ERR,
+        LocalQpOperation = ib_wc_status_IB_WC_LOC_QP_OP_ERR,
         /// A local key gave no access.
-        LocalProtection = IB_WC_LOC_PROT_ERR,
+        LocalProtection = ib_wc_status_IB_WC_LOC_PROT_ERR,
         /// The QP entered the error state first.
-        Flushed = IB_WC_WR_FLUSH_ERR,
+        Flushed = ib_wc_status_IB_WC_WR_FLUSH_ERR,
         /// The peer's answer made no sense.
-        BadResponse = IB_WC_BAD_RESP_ERR,
+        BadResponse = ib_wc_status_IB_WC_BAD_RESP_ERR,
         /// The peer found the request invalid.
-        RemoteInvalidRequest = IB_WC_REM_INV_REQ_ERR,
+        RemoteInvalidRequest = ib_wc_status_IB_WC_REM_INV_REQ_ERR,
         /// The remote key gave no access.
-        RemoteAccess = IB_WC_REM_ACCESS_ERR,
+        RemoteAccess = ib_wc_status_IB_WC_REM_ACCESS_ERR,
         /// The peer could not carry the request out.
-        RemoteOperation = IB_WC_REM_OP_ERR,
+        RemoteOperation = ib_wc_status_IB_WC_REM_OP_ERR,
         /// The peer had no receive, however often it was tried.
-        RnrRetryExceeded = IB_WC_RNR_RETRY_EXC_ERR,
+        RnrRetryExceeded = ib_wc_status_IB_WC_RNR_RETRY_EXC_ERR,
         /// The peer refused a reliable datagram.
-        RemoteInvalidDatagram = IB_WC_REM_INV_RD_REQ_ERR,
+        RemoteInvalidDatagram = ib_wc_status_IB_WC_REM_INV_RD_REQ_ERR,
         /// The peer gave the request up.
-        RemoteAborted = IB_WC_REM_ABORT_ERR,
+        RemoteAborted = ib_wc_status_IB_WC_REM_ABORT_ERR,
         /// The peer did not answer.
-        ResponseTimeout = IB_WC_RESP_TIMEOUT_ERR,
+        ResponseTimeout = ib_wc_status_IB_WC_RESP_TIMEOUT_ERR,
         /// A key could not be bound, registered or invalidated.
-        MemoryManagement = IB_WC_MW_BIND_ERR,
+        MemoryManagement = ib_wc_status_IB_WC_MW_BIND_ERR,
         /// A peer's write with immediate data had no access.
-        LocalAccess = IB_WC_LOC_ACCESS_ERR,
+        LocalAccess = ib_wc_status_IB_WC_LOC_ACCESS_ERR,
         /// The peer did not answer, however often it was tried.
-        RetryExceeded = IB_WC_RETRY_EXC_ERR,
+        RetryExceeded = ib_wc_status_IB_WC_RETRY_EXC_ERR,
         /// Anything else.
-        General = IB_WC_GENERAL_ERR,
+        General = ib_wc_status_IB_WC_GENERAL_ERR,
     }
 }
 
@@ -52,27 +52,27 @@ c_enum! {
     #[non_exhaustive]
     Opcode {
         /// A send.
-        Send = IB_WC_SEND,
+        Send = ib_wc_opcode_IB_WC_SEND,
         /// An RDMA write.
-        Write = IB_WC_RDMA_WRITE,
+        Write = ib_wc_opcode_IB_WC_RDMA_WRITE,
         /// An RDMA read.
-        Read = IB_WC_RDMA_READ,
+        Read = ib_wc_opcode_IB_WC_RDMA_READ,
         /// A compare-and-swap.
-        CompareSwap = IB_WC_COMP_SWAP,
+        CompareSwap = ib_wc_opcode_IB_WC_COMP_SWAP,
         /// A fetch-and-add.
-        FetchAdd = IB_WC_FETCH_ADD,
+        FetchAdd = ib_wc_opcode_IB_WC_FETCH_ADD,
         /// A masked compare-and-swap.
-        MaskedCompareSwap = IB_WC_MASKED_COMP_SWAP,
+        MaskedCompareSwap = ib_wc_opcode_IB_WC_MASKED_COMP_SWAP,
         /// A masked fetch-and-add.
-        MaskedFetchAdd = IB_WC_MASKED_FETCH_ADD,
+        MaskedFetchAdd = ib_wc_opcode_IB_WC_MASKED_FETCH_ADD,
         /// A fast registration.
-        Register = IB_WC_REG_MR,
+        Register = ib_wc_opcode_IB_WC_REG_MR,
         /// A local invalidation.
-        Invalidate = IB_WC_LOCAL_INV,
+        Invalidate = ib_wc_opcode_IB_WC_LOCAL_INV,
         /// A receive that a message took.
-        Recv = IB_WC_RECV,
+        Recv = ib_wc_opcode_IB_WC_RECV,
         /// A receive that a write with immediate data took.
-        RecvWrite = IB_WC_RECV_RDMA_WITH_IMM,
+        RecvWrite = ib_wc_opcode_IB_WC_RECV_RDMA_WITH_IMM,
     }
 }
 
@@ -81,9 +81,9 @@ c_enum! {
     #[non_exhaustive]
     Network {
         /// IPv4's, in the last 20 of them.
-        Ipv4 = RDMA_NETWORK_IPV4,
+        Ipv4 = rdma_network_type_RDMA_NETWORK_IPV4,
         /// IPv6's.
-        Ipv6 = RDMA_NETWORK_IPV6,
+        Ipv6 = rdma_network_type_RDMA_NETWORK_IPV6,
     }
 }
 
@@ -200,7 +200,7 @@ impl Completions<'_> {
         }
         // SAFETY: A work completion holds integers and raw pointers.
         let wc = place.write(unsafe { core::mem::zeroed() });
-        wc.__bindgen_anon_1.bindgen_union_field = request.wr_id;
+        wc.__bindgen_anon_1.wr_id = request.wr_id;
         wc.qp = qp;
         wc.opcode = completion.opcode as u32;
         wc.status = completion.status as u32;
@@ -209,20 +209,22 @@ impl Completions<'_> {
         wc.src_qp = completion.source_qpn;
         wc.slid = completion.source_lid;
         if let Some(immediate) = completion.immediate {
-            wc.ex.bindgen_union_field = immediate.to_be();
-            wc.wc_flags = bindings::IB_WC_WITH_IMM as i32;
+            wc.ex.imm_data = immediate.to_be();
+            wc.wc_flags = bindings::ib_wc_flags_IB_WC_WITH_IMM as i32;
         } else if let Some(key) = completion.invalidated {
-            wc.ex.bindgen_union_field = key;
-            wc.wc_flags = bindings::IB_WC_WITH_INVALIDATE as i32;
+            wc.ex.invalidate_rkey = key;
+            wc.wc_flags = bindings::ib_wc_flags_IB_WC_WITH_INVALIDATE as i32;
         }
         if let Some(network) = completion.network {
             (wc.network_hdr_type, wc.sl, wc.port_num) =
                 (network as u8, completion.service_level, 1);
-            wc.wc_flags |= (bindings::IB_WC_GRH | bindings::IB_WC_WITH_NETWORK_HDR_TYPE) as i32;
+            wc.wc_flags |= (bindings::ib_wc_flags_IB_WC_GRH
+                | bindings::ib_wc_flags_IB_WC_WITH_NETWORK_HDR_TYPE)
+                as i32;
         }
         if let Some(vlan) = completion.vlan {
             wc.vlan_id = vlan;
-            wc.wc_flags |= bindings::IB_WC_WITH_VLAN as i32;
+            wc.wc_flags |= bindings::ib_wc_flags_IB_WC_WITH_VLAN as i32;
         }
         self.filled += 1;
     }

@@ -21,9 +21,9 @@ c_enum! {
     /// How a window is bound.
     WindowType {
         /// By a verb, for all QPs of its domain.
-        One = IB_MW_TYPE_1,
+        One = ib_mw_type_IB_MW_TYPE_1,
         /// By a work request, for that request's QP.
-        Two = IB_MW_TYPE_2,
+        Two = ib_mw_type_IB_MW_TYPE_2,
     }
 }
 

@@ -293,7 +293,9 @@ impl<'a, T> Iterator for Chain<'a, T, bindings::ib_recv_wr> {
         let room = buffers
             .iter()
             .fold(0, |sum: u32, buffer| sum.saturating_add(buffer.length));
-        let id = self.advance(wr.next, wr.__bindgen_anon_1.bindgen_union_field, true, room)?;
+        // SAFETY: Any bits are a number, also those of the union's pointer.
+        let wr_id = unsafe { wr.__bindgen_anon_1.wr_id };
+        let id = self.advance(wr.next, wr_id, true, room)?;
         Some(Recv { id, buffers })
     }
 }
@@ -316,7 +318,7 @@ impl<'a, T: Operations> Chain<'a, T, bindings::ib_send_wr> {
                 })
             }
             qp::Type::DriverDatagram
-                if wr.opcode != bindings::IB_WR_RDMA_WRITE || wr.num_sge > 0 =>
+                if wr.opcode != bindings::ib_wr_opcode_IB_WR_RDMA_WRITE || wr.num_sge > 0 =>
             {
                 // SAFETY: On this QP every read or write but the drain marker has that layout.
                 let wr = unsafe { &*self.current.cast::<DatagramRdma>() };
@@ -342,33 +344,38 @@ impl<'a, T: Operations> Chain<'a, T, bindings::ib_send_wr> {
             ))
         };
         let masked = |value, mask| Masked { value, mask };
-        let extra = || wr.ex.bindgen_union_field;
+        // SAFETY: Both of the union's members are 32-bit numbers.
+        let extra = || unsafe { wr.ex.imm_data };
         Some(match wr.opcode {
-            bindings::IB_WR_SEND => Op::Send(None),
-            bindings::IB_WR_SEND_WITH_IMM => Op::Send(Some(u32::from_be(extra()))),
-            bindings::IB_WR_RDMA_WRITE => Op::Write(remote()?, None),
-            bindings::IB_WR_RDMA_WRITE_WITH_IMM => {
+            bindings::ib_wr_opcode_IB_WR_SEND => Op::Send(None),
+            bindings::ib_wr_opcode_IB_WR_SEND_WITH_IMM => Op::Send(Some(u32::from_be(extra()))),
+            bindings::ib_wr_opcode_IB_WR_RDMA_WRITE => Op::Write(remote()?, None),
+            bindings::ib_wr_opcode_IB_WR_RDMA_WRITE_WITH_IMM => {
                 Op::Write(remote()?, Some(u32::from_be(extra())))
             }
-            bindings::IB_WR_RDMA_READ => Op::Read(remote()?),
-            bindings::IB_WR_SEND_WITH_INV => Op::SendInvalidate(extra()),
-            bindings::IB_WR_ATOMIC_CMP_AND_SWP => {
+            bindings::ib_wr_opcode_IB_WR_RDMA_READ => Op::Read(remote()?),
+            bindings::ib_wr_opcode_IB_WR_SEND_WITH_INV => Op::SendInvalidate(extra()),
+            bindings::ib_wr_opcode_IB_WR_ATOMIC_CMP_AND_SWP => {
                 atomic().map(|(remote, wr)| Op::CompareSwap(remote, wr.compare_add, wr.swap))?
             }
-            bindings::IB_WR_ATOMIC_FETCH_AND_ADD => {
+            bindings::ib_wr_opcode_IB_WR_ATOMIC_FETCH_AND_ADD => {
                 atomic().map(|(remote, wr)| Op::FetchAdd(remote, wr.compare_add))?
             }
-            bindings::IB_WR_MASKED_ATOMIC_CMP_AND_SWP => atomic().map(|(remote, wr)| {
-                let compare = masked(wr.compare_add, wr.compare_add_mask);
-                Op::MaskedCompareSwap(remote, compare, masked(wr.swap, wr.swap_mask))
-            })?,
-            bindings::IB_WR_MASKED_ATOMIC_FETCH_AND_ADD => atomic().map(|(remote, wr)| {
-                Op::MaskedFetchAdd(remote, masked(wr.compare_add, wr.compare_add_mask))
-            })?,
-            bindings::IB_WR_LOCAL_INV => Op::Invalidate(extra()),
+            bindings::ib_wr_opcode_IB_WR_MASKED_ATOMIC_CMP_AND_SWP => {
+                atomic().map(|(remote, wr)| {
+                    let compare = masked(wr.compare_add, wr.compare_add_mask);
+                    Op::MaskedCompareSwap(remote, compare, masked(wr.swap, wr.swap_mask))
+                })?
+            }
+            bindings::ib_wr_opcode_IB_WR_MASKED_ATOMIC_FETCH_AND_ADD => {
+                atomic().map(|(remote, wr)| {
+                    Op::MaskedFetchAdd(remote, masked(wr.compare_add, wr.compare_add_mask))
+                })?
+            }
+            bindings::ib_wr_opcode_IB_WR_LOCAL_INV => Op::Invalidate(extra()),
             // SAFETY: This opcode starts an `ib_reg_wr`, whose region is a live one of this device
             // that the client does not map again while it posts.
-            bindings::IB_WR_REG_MR => unsafe {
+            bindings::ib_wr_opcode_IB_WR_REG_MR => unsafe {
                 let wr = &*self.current.cast::<bindings::ib_reg_wr>();
                 let object = MrObject::<T>::get(wr.mr);
                 Op::Register(Registration {
@@ -396,13 +403,10 @@ impl<'a, T: Operations> Iterator for Chain<'a, T, bindings::ib_send_wr> {
         // SAFETY: By the type's invariant.
         let wr = unsafe { self.next.as_ref() }?;
         let has = |flag: bindings::ib_send_flags| wr.send_flags & flag != 0;
-        let signaled = has(bindings::IB_SEND_SIGNALED) || self.queue.signal_all;
-        let id = self.advance(
-            wr.next,
-            wr.__bindgen_anon_1.bindgen_union_field,
-            signaled,
-            0,
-        )?;
+        let signaled = has(bindings::ib_send_flags_IB_SEND_SIGNALED) || self.queue.signal_all;
+        // SAFETY: Any bits are a number, also those of the union's pointer.
+        let wr_id = unsafe { wr.__bindgen_anon_1.wr_id };
+        let id = self.advance(wr.next, wr_id, signaled, 0)?;
         let op = self.op(wr).unwrap_or(Op::Other);
         let transfers = !matches!(op, Op::Register(_) | Op::Invalidate(_) | Op::Other);
         let buffers = if transfers {
@@ -426,15 +430,15 @@ impl<'a, T: Operations> Iterator for Chain<'a, T, bindings::ib_send_wr> {
             id,
             op,
             // INVARIANT: With this flag a client gives addresses of its own memory.
-            data: if has(bindings::IB_SEND_INLINE) {
+            data: if has(bindings::ib_send_flags_IB_SEND_INLINE) {
                 Data::Inline(Inline(buffers))
             } else {
                 Data::Buffers(buffers)
             },
             destination: destination.flatten(),
-            signaled: has(bindings::IB_SEND_SIGNALED),
-            fence: has(bindings::IB_SEND_FENCE),
-            solicited: has(bindings::IB_SEND_SOLICITED),
+            signaled: has(bindings::ib_send_flags_IB_SEND_SIGNALED),
+            fence: has(bindings::ib_send_flags_IB_SEND_FENCE),
+            solicited: has(bindings::ib_send_flags_IB_SEND_SOLICITED),
         })
     }
 }

@@ -107,7 +107,7 @@ unsafe fn create_srq<T: Xrc>(
     udata: *mut bindings::ib_udata,
 ) -> Result<u32> {
     // SAFETY: For this type the union holds a domain.
-    let xrcd = unsafe { attr.ext.__bindgen_anon_1.xrc.as_ref() }.xrcd;
+    let xrcd = unsafe { attr.ext.__bindgen_anon_1.xrc.xrcd };
     let cq = attr.ext.cq;
     if xrcd.is_null() || cq.is_null() {
         return Err(EINVAL);
@@ -122,7 +122,7 @@ unsafe fn create_srq<T: Xrc>(
             udata,
             |driver: &T, init, user, place| place.fill(driver.create_xrc_srq(xrcd, cq, init, user)),
         )?;
-        (*srq).ext.__bindgen_anon_1.xrc.as_mut().srq_num = number;
+        (*srq).ext.__bindgen_anon_1.xrc.srq_num = number;
         Ok(number)
     }
 }

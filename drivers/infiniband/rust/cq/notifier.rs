@@ -31,7 +31,7 @@ impl NotifyQueue {
     pub(crate) fn new() -> Result<Self> {
         // SAFETY: It has no requirements.
         // INVARIANT: It has just been made.
-        let queue = NonNull::new(unsafe { bindings::rdma_rs_alloc_notify_queue() });
+        let queue = NonNull::new(unsafe { bindings::rdma_alloc_notify_queue() });
         queue.map(Self).ok_or(ENOMEM)
     }
 }
@@ -122,7 +122,7 @@ impl Notifier {
                 link::deliver(
                     cq,
                     ((*cq).device, (*cq).event_handler, (*cq).cq_context),
-                    bindings::IB_EVENT_CQ_ERR,
+                    bindings::ib_event_type_IB_EVENT_CQ_ERR,
                 )
             };
         }
@@ -134,7 +134,7 @@ impl Notifier {
         if !queue.0.is_null() {
             // SAFETY: The work is initialised. `Subscription::close` cancels it, after which it is
             // not queued again, and holds a reference to `self` until then.
-            unsafe { bindings::rdma_rs_queue_work(queue.0, self.work.get()) };
+            unsafe { bindings::queue_work(queue.0, self.work.get()) };
         }
     }
 
@@ -154,7 +154,7 @@ impl Subscription {
     pub(super) fn new(for_user: bool) -> Result<Self> {
         let notifier = pin_init!(Notifier {
             // SAFETY: The slot is valid for writes and pinned.
-            work <- Opaque::ffi_init(|work| unsafe { bindings::rdma_rs_init_work(work, Some(Notifier::run)) }),
+            work <- Opaque::ffi_init(|work| unsafe { bindings::rdma_init_notify_work(work, Some(Notifier::run)) }),
             target <- new_spinlock_irq!(Target(ptr::null_mut())),
             queue <- new_spinlock_irq!(Target(ptr::null_mut())),
             // A process arms its queue without the kernel, and its handler is ready from the start.

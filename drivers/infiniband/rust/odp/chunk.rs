@@ -149,9 +149,9 @@ impl Chunk {
     /// The core fills in its list without the mutex. That is safe only for pages that are not
     /// mapped, which the notifier has no work with, and for one caller at a time.
     pub(super) fn fetch(&self, region: &Region, range: Range<u64>, need: Need) -> Result<u64> {
-        let wanted = bindings::HMM_PFN_DMA_MAPPED
+        let wanted = bindings::hmm_pfn_flags_HMM_PFN_DMA_MAPPED
             | if need == Need::Write {
-                bindings::HMM_PFN_WRITE
+                bindings::hmm_pfn_flags_HMM_PFN_WRITE
             } else {
                 0
             };
@@ -173,7 +173,7 @@ impl Chunk {
                 self.0.as_ptr(),
                 address,
                 length,
-                (wanted & bindings::HMM_PFN_WRITE) as u64,
+                (wanted & bindings::hmm_pfn_flags_HMM_PFN_WRITE) as u64,
                 need != Need::Resident,
             )
         };
@@ -217,7 +217,7 @@ impl Locked<'_> {
     /// Maps a page for DMA, if the core has just found one there.
     fn map(&self, page: usize) -> Result<Option<Page>> {
         let (raw, flags) = (self.raw(), self.flags(page));
-        if flags & bindings::HMM_PFN_VALID == 0 {
+        if flags & bindings::hmm_pfn_flags_HMM_PFN_VALID == 0 {
             return Ok(None);
         }
         // SAFETY: The mutex is held and the entry is valid, so the page is the process's. The state
@@ -236,7 +236,7 @@ impl Locked<'_> {
             (*raw).npages += 1;
             Ok(Some(Page {
                 address,
-                writable: flags & bindings::HMM_PFN_WRITE != 0,
+                writable: flags & bindings::hmm_pfn_flags_HMM_PFN_WRITE != 0,
             }))
         }
     }
@@ -245,7 +245,7 @@ impl Locked<'_> {
     fn evict(&self, region: &Region, pages: &Range<usize>) -> u64 {
         let count = pages
             .clone()
-            .filter(|&page| self.flags(page) & bindings::HMM_PFN_DMA_MAPPED != 0)
+            .filter(|&page| self.flags(page) & bindings::hmm_pfn_flags_HMM_PFN_DMA_MAPPED != 0)
             .count();
         if count > 0 {
             let (address, length) = self.0.addresses(pages);
@@ -280,7 +280,7 @@ unsafe extern "C" fn invalidate(
     sequence: c_ulong,
 ) -> bool {
     // SAFETY: The range is valid during the call.
-    if !unsafe { bindings::rdma_rs_range_blockable(range) } {
+    if !unsafe { bindings::mmu_notifier_range_blockable(range) } {
         return false;
     }
     // SAFETY: The notifier is part of a umem, which is not released until this has returned.
@@ -296,7 +296,7 @@ unsafe extern "C" fn invalidate(
     let locked = chunk.lock();
     // SAFETY: The mutex is held, so by the invariant of `Chunk` the region is null or valid.
     let (region, range) = unsafe {
-        bindings::rdma_rs_interval_set_seq(notifier, sequence);
+        bindings::mmu_interval_set_seq(notifier, sequence);
         (
             (*locked.raw()).private.cast::<Region>().as_ref(),
             (*range).start as u64..(*range).end as u64,

@@ -158,7 +158,7 @@ impl Region {
             change(&mut inbox)?;
             // SAFETY: The work is initialised. The attachment closes the inbox, cancels the work,
             // and holds a reference to `self` until then.
-            unsafe { bindings::rdma_rs_queue_long_work(self.work.get()) };
+            unsafe { bindings::rdma_queue_fault_work(self.work.get()) };
         }
         Ok(())
     }
@@ -295,7 +295,7 @@ impl Attachment {
         let root = unsafe { Root::new((*pd).device, access) }?;
         let region = pin_init!(Region {
             // SAFETY: The slot is valid for writes and pinned.
-            work <- Opaque::ffi_init(|work| unsafe { bindings::rdma_rs_init_fault_work(work, Some(Region::run)) }),
+            work <- Opaque::ffi_init(|work| unsafe { bindings::rdma_init_fault_work(work, Some(Region::run)) }),
             inbox <- new_spinlock_irq!(Inbox { open: true, jobs: KVec::new(), to_reap: false }),
             writable: root.is_writable(),
             // INVARIANT: `drop` takes the chunks before the table's region goes.

@@ -12,19 +12,19 @@ c_enum! {
     State {
         /// Empty.
         #[default]
-        Reset = IB_QPS_RESET,
+        Reset = ib_qp_state_IB_QPS_RESET,
         /// Takes receives.
-        Init = IB_QPS_INIT,
+        Init = ib_qp_state_IB_QPS_INIT,
         /// Ready to receive.
-        Rtr = IB_QPS_RTR,
+        Rtr = ib_qp_state_IB_QPS_RTR,
         /// Ready to send.
-        Rts = IB_QPS_RTS,
+        Rts = ib_qp_state_IB_QPS_RTS,
         /// Starts no new sends.
-        Sqd = IB_QPS_SQD,
+        Sqd = ib_qp_state_IB_QPS_SQD,
         /// A send has failed.
-        Sqe = IB_QPS_SQE,
+        Sqe = ib_qp_state_IB_QPS_SQE,
         /// Flushes every request.
-        Error = IB_QPS_ERR,
+        Error = ib_qp_state_IB_QPS_ERR,
     }
 }
 
@@ -34,43 +34,43 @@ c_flags! {
     /// A field of [`Attr`].
     Field {
         /// `state`.
-        State = IB_QP_STATE,
+        State = ib_qp_attr_mask_IB_QP_STATE,
         /// `current_state`.
-        CurrentState = IB_QP_CUR_STATE,
+        CurrentState = ib_qp_attr_mask_IB_QP_CUR_STATE,
         /// `notify_drained`.
-        NotifyDrained = IB_QP_EN_SQD_ASYNC_NOTIFY,
+        NotifyDrained = ib_qp_attr_mask_IB_QP_EN_SQD_ASYNC_NOTIFY,
         /// `pkey_index`.
-        PkeyIndex = IB_QP_PKEY_INDEX,
+        PkeyIndex = ib_qp_attr_mask_IB_QP_PKEY_INDEX,
         /// `port`.
-        Port = IB_QP_PORT,
+        Port = ib_qp_attr_mask_IB_QP_PORT,
         /// `qkey`.
-        Qkey = IB_QP_QKEY,
+        Qkey = ib_qp_attr_mask_IB_QP_QKEY,
         /// `rnr_retry`.
-        RnrRetry = IB_QP_RNR_RETRY,
+        RnrRetry = ib_qp_attr_mask_IB_QP_RNR_RETRY,
         /// `sq_psn`.
-        SqPsn = IB_QP_SQ_PSN,
+        SqPsn = ib_qp_attr_mask_IB_QP_SQ_PSN,
         /// `capacity`.
-        Capacity = IB_QP_CAP,
+        Capacity = ib_qp_attr_mask_IB_QP_CAP,
         /// `access`.
-        Access = IB_QP_ACCESS_FLAGS,
+        Access = ib_qp_attr_mask_IB_QP_ACCESS_FLAGS,
         /// `path`.
-        Path = IB_QP_AV,
+        Path = ib_qp_attr_mask_IB_QP_AV,
         /// `path_mtu`.
-        PathMtu = IB_QP_PATH_MTU,
+        PathMtu = ib_qp_attr_mask_IB_QP_PATH_MTU,
         /// `peer`.
-        Peer = IB_QP_DEST_QPN,
+        Peer = ib_qp_attr_mask_IB_QP_DEST_QPN,
         /// `rq_psn`.
-        RqPsn = IB_QP_RQ_PSN,
+        RqPsn = ib_qp_attr_mask_IB_QP_RQ_PSN,
         /// `timeout`.
-        Timeout = IB_QP_TIMEOUT,
+        Timeout = ib_qp_attr_mask_IB_QP_TIMEOUT,
         /// `retry`.
-        Retry = IB_QP_RETRY_CNT,
+        Retry = ib_qp_attr_mask_IB_QP_RETRY_CNT,
         /// `rnr_timer`.
-        RnrTimer = IB_QP_MIN_RNR_TIMER,
+        RnrTimer = ib_qp_attr_mask_IB_QP_MIN_RNR_TIMER,
         /// `max_rd_atomic`.
-        MaxRdAtomic = IB_QP_MAX_QP_RD_ATOMIC,
+        MaxRdAtomic = ib_qp_attr_mask_IB_QP_MAX_QP_RD_ATOMIC,
         /// `max_dest_rd_atomic`.
-        MaxDestRdAtomic = IB_QP_MAX_DEST_RD_ATOMIC,
+        MaxDestRdAtomic = ib_qp_attr_mask_IB_QP_MAX_DEST_RD_ATOMIC,
     }
 }
 
@@ -207,7 +207,7 @@ impl Attr {
 /// assert!(!is_valid_transition(Type::Rc, from, to, mask | Field::Qkey));
 /// ```
 pub fn is_valid_transition(kind: Type, from: State, to: State, mask: Mask) -> bool {
-    (kind as u32) < bindings::IB_QPT_MAX
+    (kind as u32) < bindings::ib_qp_type_IB_QPT_MAX
         // SAFETY: The function indexes its table by all three, and each is in range.
         && unsafe { bindings::ib_modify_qp_is_ok(from as u32, to as u32, kind as u32, mask.0) }
 }

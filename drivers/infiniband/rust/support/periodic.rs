@@ -46,7 +46,7 @@ impl<J: Job> Periodic<J> {
             work <- Opaque::ffi_init(|work| {
                 // SAFETY: The slot is valid for writes and pinned, and the class is static.
                 unsafe {
-                    bindings::rdma_rs_init_delayed_work(work, Some(Self::run), class.as_ptr())
+                    bindings::init_periodic_work(work, Some(Self::run), class.as_ptr())
                 }
             }),
         })
@@ -65,7 +65,7 @@ impl<J: Job> Periodic<J> {
     pub unsafe fn start(&self) {
         let delay = msecs_to_jiffies(J::PERIOD_MS);
         // SAFETY: The work is initialised and pinned, and `stop` cancels it before it is freed.
-        unsafe { bindings::rdma_rs_queue_delayed_work(self.work.get(), delay) };
+        unsafe { bindings::queue_periodic_work(self.work.get(), delay) };
     }
 
     /// Waits for a run that is under way, and allows no further one.

@@ -66,7 +66,6 @@ impl Config {
         for (setting, in_the_way) in [
             ("MODULE_SIG_FORCE=n", self.is_on("MODULE_SIG_FORCE")),
             ("TRIM_UNUSED_KSYMS=n", self.is_on("TRIM_UNUSED_KSYMS")),
-            ("CFI=n", ours && self.is_on("CFI")),
             // Built in, it would take the device first.
             ("INFINIBAND_EFA=m", ours && self.value("INFINIBAND_EFA") == "y"),
         ] {

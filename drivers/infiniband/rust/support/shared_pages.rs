@@ -2,13 +2,9 @@
 
 //! Memory that a device reaches.
 
-use super::raw_device;
+use super::AsRaw;
 use crate::bindings;
-use core::{
-    mem::ManuallyDrop,
-    ops::{Deref, DerefMut},
-    ptr::NonNull, //
-};
+use core::ptr::NonNull;
 use kernel::{
     device::{self, Bound},
     dma::DmaAddress,
@@ -45,13 +41,13 @@ impl SharedPages {
             .checked_next_multiple_of(PAGE_SIZE)
             .ok_or(ENOMEM)?;
         // SAFETY: It takes any size.
-        let start = unsafe { bindings::rdma_rs_alloc_pages_exact(size) };
+        let start = unsafe { bindings::alloc_zeroed_pages_exact(size) };
         let start = NonNull::new(start).ok_or(ENOMEM)?;
-        let raw = raw_device(device);
+        let raw = device.as_raw();
         // SAFETY: The device is bound, and the pages are ours and in the linear map.
         let dma = unsafe {
-            let dma = bindings::rdma_rs_dma_map_single(raw, start.as_ptr(), size);
-            if bindings::rdma_rs_dma_mapping_error(raw, dma) != 0 {
+            let dma = bindings::dma_map_single_bidirectional(raw, start.as_ptr(), size);
+            if bindings::dma_mapping_error(raw, dma) != 0 {
                 bindings::free_pages_exact(start.as_ptr(), size);
                 return Err(ENOMEM);
             }
@@ -80,7 +76,7 @@ impl SharedPages {
         (0..self.size)
             .step_by(PAGE_SIZE)
             // SAFETY: By the type's invariant each address is in the linear map.
-            .map(|at| unsafe { bindings::rdma_rs_virt_to_page(self.start.as_ptr().byte_add(at)) })
+            .map(|at| unsafe { bindings::virt_to_page(self.start.as_ptr().byte_add(at)) })
     }
 }
 
@@ -88,52 +84,8 @@ impl Drop for SharedPages {
     fn drop(&mut self) {
         // SAFETY: By the type's invariant. A process's mapping has its own references to the pages.
         unsafe {
-            bindings::rdma_rs_dma_unmap_single(raw_device(&self.device), self.dma, self.size);
+            bindings::dma_unmap_single_bidirectional(self.device.as_raw(), self.dma, self.size);
             bindings::free_pages_exact(self.start.as_ptr(), self.size);
-        }
-    }
-}
-
-/// A value that its owner can decide not to drop, such as memory that a device will not let go of.
-pub struct Leakable<T> {
-    value: ManuallyDrop<T>,
-    leak: bool,
-}
-
-impl<T> Leakable<T> {
-    /// Wraps `value`, which is dropped as usual unless [`Self::leak`] is called.
-    pub fn new(value: T) -> Self {
-        Self {
-            value: ManuallyDrop::new(value),
-            leak: false,
-        }
-    }
-
-    /// The value will never be dropped.
-    pub fn leak(&mut self) {
-        self.leak = true;
-    }
-}
-
-impl<T> Deref for Leakable<T> {
-    type Target = T;
-
-    fn deref(&self) -> &T {
-        &self.value
-    }
-}
-
-impl<T> DerefMut for Leakable<T> {
-    fn deref_mut(&mut self) -> &mut T {
-        &mut self.value
-    }
-}
-
-impl<T> Drop for Leakable<T> {
-    fn drop(&mut self) {
-        if !self.leak {
-            // SAFETY: This is the only place that drops the value, and nothing uses it afterwards.
-            unsafe { ManuallyDrop::drop(&mut self.value) };
         }
     }
 }

@@ -2,7 +2,7 @@
 
 //! Pieces of a BAR, for the kernel or for a process.
 
-use super::pci::raw_pci;
+use super::AsRaw;
 use crate::bindings;
 use core::{marker::PhantomData, ptr::NonNull};
 use kernel::{
@@ -35,7 +35,7 @@ pub struct BarWindow<'a> {
     claim: Option<c_int>,
 }
 
-/// Whole pages of a BAR, for [`Caller::share`](crate::Caller::share).
+/// Whole pages of a BAR, for a process to map.
 pub struct BarPages {
     pub(crate) start: u64,
     pub(crate) size: usize,
@@ -59,14 +59,14 @@ impl<'a> BarWindow<'a> {
     ) -> Result<Self> {
         let (start, size) = (device.resource_start(bar)?, device.resource_len(bar)?);
         // SAFETY: The device is valid, and the calls above have checked the number.
-        let flags = unsafe { bindings::rdma_rs_pci_resource_flags(raw_pci(device), bar as c_int) };
+        let flags = unsafe { bindings::pci_resource_flags(device.as_raw(), bar as c_int) };
         if flags & bindings::IORESOURCE_MEM as c_ulong == 0 || size == 0 {
             return Err(ENODEV);
         }
         if let Some(name) = name {
             // SAFETY: The device and the number are valid, and the name is static.
             to_result(unsafe {
-                bindings::pci_request_region(raw_pci(device), bar as c_int, name.as_char_ptr())
+                bindings::pci_request_region(device.as_raw(), bar as c_int, name.as_char_ptr())
             })?;
         }
         // INVARIANT: Checked above.
@@ -105,8 +105,7 @@ impl<'a> BarWindow<'a> {
         self.check(offset, length)?;
         let combine = caching == Caching::WriteCombining;
         // SAFETY: By the type's invariant the range is device memory.
-        let start =
-            unsafe { bindings::rdma_rs_ioremap(self.start + offset as u64, length, combine) };
+        let start = unsafe { bindings::ioremap_bar(self.start + offset as u64, length, combine) };
         // INVARIANT: It has just been mapped.
         Ok(IoMapping {
             start: NonNull::new(start).ok_or(ENOMEM)?,
@@ -120,7 +119,7 @@ impl Drop for BarWindow<'_> {
     fn drop(&mut self) {
         if let Some(bar) = self.claim {
             // SAFETY: `new` has requested it.
-            unsafe { bindings::pci_release_region(raw_pci(self.device), bar) };
+            unsafe { bindings::pci_release_region(self.device.as_raw(), bar) };
         }
     }
 }
@@ -167,7 +166,7 @@ impl IoMapping<'_> {
     pub fn write_burst(&self, offset: usize, words: &[u64]) -> Result {
         let address = self.at(offset, size_of_val(words), size_of::<u64>())?;
         // SAFETY: By the type's invariant, and `at` has checked the range.
-        unsafe { bindings::rdma_rs_iowrite64_copy(address, words.as_ptr().cast(), words.len()) };
+        unsafe { bindings::iowrite64_burst(address, words.as_ptr().cast(), words.len()) };
         Ok(())
     }
 }

@@ -1,0 +1,13 @@
+// SPDX-License-Identifier: GPL-2.0
+
+#include <linux/pci.h>
+
+#ifdef CONFIG_PCI
+
+__rust_helper int rust_helper_pci_try_reset_if_present(struct pci_dev *pdev)
+{
+	/* The reset would wait a minute for a device that is gone. */
+	return pci_device_is_present(pdev) ? pci_try_reset_function(pdev) : -ENODEV;
+}
+
+#endif

@@ -1,0 +1,20 @@
+// SPDX-License-Identifier: GPL-2.0
+
+#include <linux/cpumask.h>
+#include <linux/utsname.h>
+#include <linux/version.h>
+
+__rust_helper const struct new_utsname *rust_helper_init_utsname(void)
+{
+	return init_utsname();
+}
+
+__rust_helper unsigned int rust_helper_num_online_cpus(void)
+{
+	return num_online_cpus();
+}
+
+__rust_helper u32 rust_helper_linux_version_code(void)
+{
+	return LINUX_VERSION_CODE;
+}
