@@ -89,8 +89,8 @@ pub trait CompletionCounters: Operations {
         user: &mut User<'_, Self>,
     ) -> impl PinInit<Self::Counter, Error>;
 
-    /// Has `counter` count `operations` for the rest of the QP's life. The core has checked that the
-    /// set is not empty, and that no other counter has one of them.
+    /// Has `counter` count `operations` for the rest of the QP's life. The core has checked that
+    /// the set is not empty, and that no other counter has one of them.
     fn attach_counter(
         &self,
         counter: &Self::Counter,
@@ -219,8 +219,8 @@ unsafe extern "C" fn modify<T: CompletionCounters>(
 
 /// # Safety
 ///
-/// `counter` is a live counter of a device of `T` that no QP uses. Once this succeeds, the core does
-/// not use it again.
+/// `counter` is a live counter of a device of `T` that no QP uses. Once this succeeds, the core
+/// does not use it again.
 unsafe extern "C" fn destroy<T: CompletionCounters>(counter: *mut bindings::ib_comp_cntr) -> c_int {
     // SAFETY: The caller vouches for it. Only a process makes one, so it has a uobject, with its
     // live context.

@@ -245,7 +245,8 @@ unsafe extern "C" fn resize_user_cq<T: ResizeCq>(
 pub trait CqModeration: Operations {
     /// Has an event of `cq` wait for `count` completions, but for at most `period` microseconds.
     ///
-    /// The core has not checked them against the [limits](crate::DeviceAttr::max_cq_moderation_count).
+    /// The core has not checked them against the
+    /// [limits](crate::DeviceAttr::max_cq_moderation_count).
     fn moderate_cq(&self, cq: &Self::Cq, count: u16, period: u16) -> Result;
 }
 

@@ -27,7 +27,8 @@ pub(crate) struct Link<C, X> {
 }
 
 impl<C, X> Link<C, X> {
-    /// Null until the object is made, and once it is destroyed. It may be destroyed at any time after.
+    /// Null until the object is made, and once it is destroyed. It may be destroyed at any time
+    /// after.
     pub(crate) fn raw(&self) -> *mut C {
         self.object.load(Relaxed)
     }

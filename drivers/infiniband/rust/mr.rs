@@ -316,7 +316,8 @@ unsafe extern "C" fn rereg_user_mr<T: Reregistration>(
     pd: *mut bindings::ib_pd,
     udata: *mut bindings::ib_udata,
 ) -> *mut bindings::ib_mr {
-    // SAFETY: The core passes a live region, which it keeps from changing, and the live PD that it is to have.
+    // SAFETY: The core passes a live region, which it keeps from changing, and the live PD that it
+    // is to have.
     let (driver, old, old_range, domain) = unsafe {
         (
             Device::<T>::driver((*mr).device),

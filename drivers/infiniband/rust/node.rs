@@ -34,7 +34,8 @@ impl<T: Operations> Builder<'_, T> {
 
 /// # Safety
 ///
-/// `device` is a registered [`Device<T>`], and `out` is valid for writes of `IB_FW_VERSION_NAME_MAX` bytes.
+/// `device` is a registered [`Device<T>`], and `out` is valid for writes of
+/// `IB_FW_VERSION_NAME_MAX` bytes.
 unsafe extern "C" fn get_dev_fw_str<T: Firmware>(
     device: *mut bindings::ib_device,
     out: *mut c_char,

@@ -156,7 +156,8 @@ pub trait Operations: Send + Sync + Sized {
         Ok(())
     }
 
-    /// [May refuse](crate#destruction) a process's call to destroy a region that is not paged on demand.
+    /// [May refuse](crate#destruction) a process's call to destroy a region that is not paged
+    /// on demand.
     fn try_dereg_mr(&self, _mr: &Self::Mr) -> Result {
         Ok(())
     }

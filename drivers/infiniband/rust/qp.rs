@@ -81,7 +81,8 @@ c_enum! {
     }
 }
 
-/// Names a queue pair in [completions](crate::wc::Completions) and events, for as long as it exists.
+/// Names a queue pair in [completions](crate::wc::Completions) and events, for as long as it
+/// exists.
 #[derive(Clone)]
 pub struct Ref(pub(crate) Arc<Link<bindings::ib_qp, Option<KBox<Queues>>>>);
 
@@ -141,7 +142,8 @@ pub(crate) type Maker = unsafe fn(
 ///
 /// # Safety
 ///
-/// `qp` is a QP of a device of `T` whose Rust part has just been made, and that no one else knows of.
+/// `qp` is a QP of a device of `T` whose Rust part has just been made, and that no one else knows
+/// of.
 pub(crate) unsafe fn publish<T: Operations>(qp: *mut bindings::ib_qp, number: u32) -> Result {
     // SAFETY: The caller vouches for it, and the anchor is dropped with that Rust part.
     unsafe {

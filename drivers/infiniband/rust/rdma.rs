@@ -10,7 +10,10 @@
 //! use kernel::device::{Bound, Device};
 //! use rdma::{Builder, Counters, Identity, KernelVerbs, NodeType, Registration};
 //!
-//! fn bind<T: KernelVerbs + Counters>(parent: &Device<Bound>, state: T) -> Result<Registration<'_, T>> {
+//! fn bind<T>(parent: &Device<Bound>, state: T) -> Result<Registration<'_, T>>
+//! where
+//!     T: KernelVerbs + Counters,
+//! {
 //!     let identity = Identity::new(NodeType::Unspecified, [2, 0, 0, 0, 0, 0, 0, 1]);
 //!     let builder = Builder::new(parent, &identity, Ok(state))?.kernel_verbs().counters()?;
 //!     // SAFETY: The registration becomes the driver's data, which is dropped at unbind.

@@ -75,8 +75,8 @@ impl GidEntry {
 /// A driver of a device with one RoCE v2 port.
 ///
 /// The core fills the port's address table from its network interface. It also makes a QP of
-/// [`Type::Gsi`](crate::qp::Type::Gsi) while the device is being registered, and address handles
-/// where it cannot sleep; see [`Operations::AH_MAY_SLEEP`].
+/// [`Type::Gsi`](crate::qp::Type::Gsi) while the device is being registered, and address
+/// handles where it cannot sleep; see [`Operations::AH_MAY_SLEEP`].
 pub trait Roce: Operations {
     /// Sets an entry of the address table, or empties it.
     fn set_gid(&self, index: u16, gid: Option<Gid>) -> Result;
@@ -157,7 +157,10 @@ impl Port {
             capabilities: bindings::ib_port_capability_mask_bits_IB_PORT_CM_SUP,
         };
         Arc::pin_init(
-            pin_init!(Self { notifier: Opaque::new(block), condition <- new_spinlock_irq!(condition) }),
+            pin_init!(Self {
+                notifier: Opaque::new(block),
+                condition <- new_spinlock_irq!(condition),
+            }),
             GFP_KERNEL,
         )
     }
@@ -177,7 +180,8 @@ impl Port {
             } else {
                 bindings::ib_event_type_IB_EVENT_PORT_ACTIVE
             };
-            // SAFETY: By the invariant of `Condition` the device is registered. The event is copied.
+            // SAFETY: By the invariant of `Condition` the device is registered. The event is
+            // copied.
             unsafe {
                 bindings::ib_dispatch_event(&link::event(condition.device, PORT as usize, kind))
             };
@@ -236,7 +240,8 @@ impl Port {
             _ if paired == netdev => netdev,
             _ => return bindings::NOTIFY_DONE as c_int,
         };
-        // SAFETY: By the invariant of `Condition` the device is valid, and notifications take turns.
+        // SAFETY: By the invariant of `Condition` the device is valid, and notifications take
+        // turns.
         let (refused, up, mtu) = unsafe {
             (
                 next != paired && bindings::ib_device_set_netdev(device, next, PORT) != 0,

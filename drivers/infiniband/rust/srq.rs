@@ -52,7 +52,8 @@ pub trait SharedReceive: Operations {
     /// Reads the queue's attributes.
     fn query_srq(&self, srq: &Self::Srq) -> Result<Attr>;
 
-    /// Posts a kernel client's receives, under the rules of [`KernelVerbs`](crate::KernelVerbs).
+    /// Posts a kernel client's receives, under the rules of
+    /// [`KernelVerbs`](crate::KernelVerbs).
     fn post_srq_recv<'a>(srq: &Self::Srq, requests: impl Iterator<Item = wr::Recv<'a>>) -> Result;
 
     /// Makes a queue pair that takes its receives from `srq`.
@@ -224,7 +225,8 @@ unsafe extern "C" fn create_srq<T: SharedReceive>(
     attr: *mut bindings::ib_srq_init_attr,
     udata: *mut bindings::ib_udata,
 ) -> c_int {
-    // SAFETY: The attributes are the caller's own, for the driver to update. The rest is the core's.
+    // SAFETY: The attributes are the caller's own, for the driver to update. The rest is the
+    // core's.
     let made = unsafe {
         let attr = &mut *attr;
         match (

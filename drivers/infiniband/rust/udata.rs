@@ -125,8 +125,8 @@ impl Udata {
 
     /// Pins memory of the process for the device to read and write, such as a queue's.
     pub fn pin(&self, address: u64, length: usize) -> Result<Umem> {
-        // SAFETY: The udata is part of the running call's attributes, whose context is null or live.
-        // Its device is registered until the call ends.
+        // SAFETY: The udata is part of the running call's attributes, whose context is null or
+        // live. Its device is registered until the call ends.
         let memory = unsafe {
             let context = bindings::ib_udata_context(self.0.get());
             let device = (!context.is_null())
@@ -142,7 +142,8 @@ impl Udata {
         memory.pin()
     }
 
-    /// Writes as much of `response` as the process has room for, and zeros in the rest of that room.
+    /// Writes as much of `response` as the process has room for, and zeros in the rest of that
+    /// room.
     ///
     /// This can fail after all else has worked, and then the new object must be dropped.
     pub fn respond<R: IntoBytes + Immutable>(&self, response: &R) -> Result {

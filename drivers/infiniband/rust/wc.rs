@@ -144,8 +144,13 @@ impl Completion {
 /// ```
 /// use rdma::wc::{Completion, Completions, Opcode, Status};
 ///
-/// /// The body of a `poll_cq`. `next` takes the id and the length of a receive off the device's ring.
-/// fn poll(qp: &rdma::qp::Ref, out: &mut Completions<'_>, mut next: impl FnMut() -> Option<(u64, u32)>) {
+/// /// The body of a `poll_cq`. `next` takes the id and the length of a receive off the device's
+/// /// ring.
+/// fn poll(
+///     qp: &rdma::qp::Ref,
+///     out: &mut Completions<'_>,
+///     mut next: impl FnMut() -> Option<(u64, u32)>,
+/// ) {
 ///     while !out.is_full() {
 ///         let Some((id, length)) = next() else { return };
 ///         let mut completion = Completion::new(id, Opcode::Recv, Status::Success);

@@ -2,8 +2,8 @@
 
 //! Talks to a device, and knows no verb.
 //!
-//! [`hardware`] joins the [`registers`] and the [`admin`] queue. It also decides when the device has
-//! let go of memory, which a [`handle`] holds until then.
+//! [`hardware`] joins the [`registers`] and the [`admin`] queue. It also decides when the device
+//! has let go of memory, which a [`handle`] holds until then.
 
 pub(crate) mod admin;
 pub(crate) mod bars;

@@ -154,7 +154,9 @@ impl Subscription {
     pub(super) fn new(for_user: bool) -> Result<Self> {
         let notifier = pin_init!(Notifier {
             // SAFETY: The slot is valid for writes and pinned.
-            work <- Opaque::ffi_init(|work| unsafe { bindings::rdma_init_notify_work(work, Some(Notifier::run)) }),
+            work <- Opaque::ffi_init(|work| unsafe {
+                bindings::rdma_init_notify_work(work, Some(Notifier::run))
+            }),
             target <- new_spinlock_irq!(Target(ptr::null_mut())),
             queue <- new_spinlock_irq!(Target(ptr::null_mut())),
             // A process arms its queue without the kernel, and its handler is ready from the start.

@@ -64,7 +64,8 @@ impl Root {
     }
 
     fn unowned_chunk(&self, address: u64) -> Result<Chunk> {
-        // SAFETY: By the type's invariant. The function checks the range, and that the process lives.
+        // SAFETY: By the type's invariant. The function checks the range, and that the process
+        // lives.
         let raw = unsafe {
             bindings::ib_umem_odp_alloc_child(
                 self.raw.as_ptr(),
@@ -178,7 +179,8 @@ impl Chunk {
             )
         };
         kernel::error::to_result(status)?;
-        // It has returned with the mutex held, and no invalidation has come since it read the pages.
+        // It has returned with the mutex held, and no invalidation has come since it read the
+        // pages.
         let locked = Locked(self);
         let (mut count, mut result) = (0, Ok(()));
         let mut mapped = pages.clone().map(|page| {
@@ -273,7 +275,8 @@ impl Drop for Chunk {
 
 /// # Safety
 ///
-/// Only for the kernel to call, with the notifier of a [`Chunk`]. That may be before it is returned.
+/// Only for the kernel to call, with the notifier of a [`Chunk`]. That may be before it is
+/// returned.
 unsafe extern "C" fn invalidate(
     notifier: *mut bindings::mmu_interval_notifier,
     range: *const bindings::mmu_notifier_range,

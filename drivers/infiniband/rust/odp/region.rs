@@ -241,7 +241,8 @@ impl Region {
             .and_then(|chunks| chunks.by_address.cursor_front_mut());
         while let Some(cursor) = next {
             next = match cursor.current().1.is_empty() {
-                // At the end this steps back to a chunk that has been looked at, which does no harm.
+                // At the end this steps back to a chunk that has been looked at, which does no
+                // harm.
                 true => cursor.remove_current().0,
                 false => cursor.move_next(),
             };
@@ -295,7 +296,9 @@ impl Attachment {
         let root = unsafe { Root::new((*pd).device, access) }?;
         let region = pin_init!(Region {
             // SAFETY: The slot is valid for writes and pinned.
-            work <- Opaque::ffi_init(|work| unsafe { bindings::rdma_init_fault_work(work, Some(Region::run)) }),
+            work <- Opaque::ffi_init(|work| unsafe {
+                bindings::rdma_init_fault_work(work, Some(Region::run))
+            }),
             inbox <- new_spinlock_irq!(Inbox { open: true, jobs: KVec::new(), to_reap: false }),
             writable: root.is_writable(),
             // INVARIANT: `drop` takes the chunks before the table's region goes.

@@ -33,8 +33,10 @@ unsafe impl Sync for Signal {}
 impl Signal {
     /// A signal that has not been raised.
     pub fn new() -> impl PinInit<Self> {
-        // SAFETY: The slot is valid for writes and pinned.
-        pin_init!(Self { inner <- Opaque::ffi_init(|slot| unsafe { bindings::init_completion(slot) }) })
+        pin_init!(Self {
+            // SAFETY: The slot is valid for writes and pinned.
+            inner <- Opaque::ffi_init(|slot| unsafe { bindings::init_completion(slot) }),
+        })
     }
 
     /// Ends one wait, now or later. It can be called in any context.

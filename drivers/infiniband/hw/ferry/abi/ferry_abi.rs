@@ -1,10 +1,11 @@
 // SPDX-License-Identifier: GPL-2.0
 
 //! The interface between the devices and their driver: registers, commands, events, descriptors
-//! and the arithmetic of their rings. All is EFA's, except for what the other device adds in [`roce`].
+//! and the arithmetic of their rings. All is EFA's, except for what the other device adds in
+//! [`roce`].
 //!
-//! Kbuild builds this crate for the driver and cargo builds it for the emulated device, so it uses
-//! only `core` and `zerocopy`. Every layout is little-endian and has no padding; fields named
+//! Kbuild builds this crate for the driver and cargo builds it for the emulated device, so it
+//! uses only `core` and `zerocopy`. Every layout is little-endian and has no padding; fields named
 //! `reserved` must be zero.
 
 // Kbuild adds `no_std` itself.

@@ -125,7 +125,8 @@ struct Pool {
 pub(crate) struct AdminQueue {
     #[pin]
     commands: SpinLockIrq<Commands>,
-    /// Held by the thread that rings the doorbell, which must not be preempted while others rely on it.
+    /// Held by the thread that rings the doorbell, which must not be preempted while others rely on
+    /// it.
     #[pin]
     bell: SpinLock<()>,
     #[pin]
@@ -170,7 +171,8 @@ impl AdminQueue {
         }
     }
 
-    /// Waits for a slot, and says whether it is the only one in use. `None` once the queue is closed.
+    /// Waits for a slot, and says whether it is the only one in use. `None` once the queue is
+    /// closed.
     pub(crate) fn acquire(queue: &Arc<Self>) -> Option<(Slot, bool)> {
         let mut pool = queue.pool.lock();
         queue.sweep(&mut pool);

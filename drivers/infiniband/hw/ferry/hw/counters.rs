@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! What the driver counts, under the names that the C driver has given them and monitoring tools expect.
+//! What the driver counts, under the names that the C driver has given them and monitoring tools
+//! expect.
 
 use kernel::{
     prelude::*,

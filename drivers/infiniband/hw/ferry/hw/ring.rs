@@ -65,7 +65,8 @@ pub(crate) trait Memory {
         Some(entry)
     }
 
-    /// Hands each new entry of a ring to `handle`. It stops after one lap, whatever the device does.
+    /// Hands each new entry of a ring to `handle`. It stops after one lap, whatever the device
+    /// does.
     fn drain<T: Phased>(&self, cursor: &mut Cursor, mut handle: impl FnMut(T)) {
         for _ in 0..cursor.depth() {
             let Some(entry) = self.peek(0, *cursor) else {

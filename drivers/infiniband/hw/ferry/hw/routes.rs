@@ -76,7 +76,8 @@ impl<K: Ord + Copy + Unpin, V: Unpin> Routes<K, V> {
         })
     }
 
-    /// Calls `act` with the value of `key`. An event can cross its object's end, so it may have none.
+    /// Calls `act` with the value of `key`. An event can cross its object's end, so it may have
+    /// none.
     pub(crate) fn with(&self, key: K, act: impl FnOnce(&V)) {
         if let Some(entry) = self.entries.lock().get(&key) {
             act(&entry.value);

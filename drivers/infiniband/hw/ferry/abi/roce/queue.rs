@@ -5,8 +5,8 @@
 //! A queue is a header and then a ring, in pages of the host. Its counts run on for ever and wrap
 //! at 32 bits, also through a reset of the QP.
 //!
-//! A command names those pages by a [`Buffer`](crate::admin::Buffer): the only page itself, or a
-//! [list](crate::page_list) as the submission's flags say.
+//! A command names those pages by a [`Buffer`](crate::admin::Buffer): the only page itself,
+//! or a [list](crate::page_list) as the submission's flags say.
 //!
 //! The layouts follow `Documentation/roce.rst`.
 

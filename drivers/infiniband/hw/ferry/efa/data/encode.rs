@@ -79,7 +79,8 @@ impl SendRules {
         }
         let (mut descriptor, immediate) = match &request.op {
             Op::Register(request) => {
-                // The low byte, which other devices let a client choose, is part of the region's number.
+                // The low byte, which other devices let a client choose, is part of the region's
+                // number.
                 let body = registration(request, self.access, Key::GENERATION)?;
                 return Ok(with_body(Operation::Register, 0, &body));
             }

@@ -152,7 +152,8 @@ impl Hardware<'_> {
             .map_err(|_| Failure::NotSent)?;
         self.counters.add(Counter::Submitted, 1);
 
-        // A quick answer comes sooner than a sleeper could be woken, but other senders need the CPU.
+        // A quick answer comes sooner than a sleeper could be woken, but other senders need the
+        // CPU.
         let start = Instant::<Monotonic>::now();
         while alone && slot.answer().is_none() && start.elapsed() < POLL_TIME {
             self.reap();

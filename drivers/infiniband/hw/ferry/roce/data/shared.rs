@@ -106,7 +106,8 @@ impl<M: Memory> Shared<M> {
         self.next_ring = Some((self.ring.0.copy_to(&*self.ring.1, &*memory, depth), memory));
     }
 
-    /// Goes on with the new ring and its `slots` if the device has `moved`. Returns what is left over.
+    /// Goes on with the new ring and its `slots` if the device has `moved`. Returns what is left
+    /// over.
     pub(crate) fn end_move(&mut self, moved: bool, mut slots: Slots) -> (Option<Ring<M>>, Slots) {
         let mut ring = self.next_ring.take();
         let kept = self.slots.0.len();
