@@ -51,8 +51,10 @@ build/tests/%.o: tools/tests/verbs/%.c $(wildcard tools/tests/verbs/*.h) Makefil
 build/tests/verbs: $(TEST_OBJECTS) | provider
 	@$(ENTER) gcc -o $@ $^ $(GUEST_LIBS)
 
-# For scripts/efa-report, with the host's tools. It has no libferry, and runs no test that calls it.
-build/host/verbs: $(wildcard tools/tests/verbs/*.[ch])
+# For scripts/efa-report, with the host's tools, and for arm64. They have no libferry, and run no
+# test that calls it.
+build/arm64/verbs: CC := $(ENTER) clang --target=aarch64-linux-gnu --sysroot=build/arm64/root -fuse-ld=lld
+build/host/verbs build/arm64/verbs: $(wildcard tools/tests/verbs/*.[ch])
 	@mkdir -p $(@D)
 	@grep -o 'ferrydv_[a-z_]*' include/infiniband/ferrydv.h | sed 's/^/#pragma weak /' >$@.h
 	@$(CC) $(GUEST_CFLAGS) -O0 -include $@.h -o $@ $(filter %.c,$^) -lefa -libverbs -lpthread
@@ -79,6 +81,15 @@ test: test-programs ## Run the tests; TEST=word picks by name, and DOORBELL=poll
 
 stress: test-programs ## Run the long forms of the fault tests, and a soak of 10 minutes or more
 	@$(CARGO_OUT)/ferry-tests --stress $(TEST)
+
+test-arm64: test-programs ## Build arm64 kernels with pages of 4 and 64 KiB, and run KUnit and EFA's verbs
+	@$(CARGO_OUT)/ferry-tests --arm64 $(TEST)
+
+test-cfi: test-programs ## Build a kernel with CONFIG_CFI, and run KUnit and both devices' verbs
+	@$(CARGO_OUT)/ferry-tests --cfi $(TEST)
+
+test-patches: test-programs patches ## Build the kernel after each patch, and test it built in and as a module
+	@$(CARGO_OUT)/ferry-tests --patches $(TEST)
 
 compare-faults: test-programs ## Run the fault tests under the kernel's C driver; some may fail
 	@$(CARGO_OUT)/ferry-tests --c-driver $(TEST)
@@ -120,8 +131,10 @@ modules_install: ## Install the ferry.ko that modules built, by KDIR and INSTALL
 	@scripts/build-module "$(KDIR)" $(MAKE) modules_install
 
 check-arm64: build/ferry ## Compile the module for arm64
-	@source=$$(build/ferry prepare --source) && \
-		scripts/root enter --ro-bind "$$source" /linux -- scripts/check-arm64
+	@scripts/check-arm64
+
+patches: build/ferry ## Write build/patches, a series for the kernel's source
+	@scripts/patches/make
 
 provider-install: $(if $(RDMA_CORE),,provider) ## Install libferry by PREFIX and DESTDIR; RDMA_CORE=source builds it on the host
 	$(if $(RDMA_CORE),@scripts/provider build build/provider-host)
@@ -137,4 +150,5 @@ help: ## List the targets
 	@sed -n 's/^\([a-z-]*\):.*## /\1\t/p' Makefile | expand -t 18
 
 .PHONY: provider provider-install install uninstall deb minimal doc modules_install check-arm64
+.PHONY: patches test-arm64 test-cfi test-patches
 .PHONY: all root test-programs demo quick test stress compare-faults bench lint fmt modules rust-analyzer clean help

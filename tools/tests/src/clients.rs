@@ -1,8 +1,8 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! The kernel's clients in `samples/clients`, on Debian's kernel.
+//! The kernel's clients in `samples/clients`, on Debian's kernel and under the checkers.
 
-use crate::{ferry::script, plan::Plan};
+use crate::{builds, ferry::script, plan::Plan};
 
 const PACKAGES: &str = "--package nfs-kernel-server --package open-iscsi";
 /// Each test's name, its client, and its options.
@@ -44,5 +44,10 @@ pub(crate) fn stress(plan: &mut Plan) {
             let test = move || trials(client, &format!("{options} {own}"), list);
             plan.test(&format!("stress/clients/{name}/{kind}"), test);
         }
+        plan.test(&format!("stress/clients/{name}/checked"), move || {
+            builds::build_cfi();
+            let options = format!("--device roce {} --env SIZE=1M {own}", builds::CFI);
+            trials(client, &options, disturbances);
+        });
     }
 }

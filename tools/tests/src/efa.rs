@@ -21,6 +21,12 @@ fn suite(driver: &str, name: &str, options: &str) -> Suite {
         .environment(&format!("EXPECTED_DRIVER={driver}"))
 }
 
+/// Adds the tests of verbs that need only one guest.
+pub(crate) fn verbs(suite: Suite) -> Suite {
+    let suite = suite.files(VERBS).files(&["verbs/efa_hardware.c"]);
+    suite.cases("verbs/memory.c", &["page_lists", "access_matrix"])
+}
+
 pub(crate) fn quick(plan: &mut Plan) {
     suite("ferry", "quick", "--guests 2")
         .files(&["verbs/features.c", "verbs/efa_features.c", "guest/kernel_verbs.sh"])
@@ -31,10 +37,7 @@ pub(crate) fn quick(plan: &mut Plan) {
 pub(crate) fn plan(plan: &mut Plan) {
     for driver in ["ferry", "efa"] {
         let group = |name| format!("{driver}/{name}");
-        let mut verbs = suite(driver, "verbs", "")
-            .files(VERBS)
-            .files(&["verbs/efa_hardware.c"])
-            .cases("verbs/memory.c", &["page_lists", "access_matrix"]);
+        let mut verbs = verbs(suite(driver, "verbs", ""));
         let mut programs = suite(driver, "programs", "--guests 2");
         let mut limited = suite(driver, "limited", LIMITED).files(&["guest/limited.sh"]);
         if driver == "ferry" {

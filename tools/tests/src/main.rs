@@ -2,11 +2,12 @@
 
 //! Runs Ferry's tests, on the host and in guests, from the checkout's top directory.
 //!
-//! `ferry-tests [--quick | --stress | --c-driver] [WORD]` runs the tests whose names contain the
-//! word. `--quick` runs a few that need no debug kernel. `--stress` runs the long ones.
+//! `ferry-tests [MODE] [WORD]` runs the tests whose names contain the word.
+//! `--quick` runs a few that need no debug kernel. `--stress` runs the long ones.
 //! `--c-driver` puts the kernel's C driver through the fault tests; that is a comparison, and
-//! failures are to be expected.
+//! failures are to be expected. `--arm64`, `--cfi` and `--patches` build kernels of their own.
 
+mod builds;
 mod bystander;
 mod capture;
 mod check;
@@ -90,9 +91,13 @@ fn main() -> ExitCode {
             roots::stress(&mut plan);
             install::stress(&mut plan);
         }
+        ["--arm64"] => builds::arm64(&mut plan),
+        ["--cfi"] => builds::cfi(&mut plan),
+        ["--patches"] => builds::patches(&mut plan),
         ["--c-driver"] => faults::under_c_driver(&mut plan),
         _ => {
-            eprintln!("usage: ferry-tests [--quick | --stress | --c-driver] [WORD...]");
+            let modes = "--quick | --stress | --c-driver | --arm64 | --cfi | --patches";
+            eprintln!("usage: ferry-tests [{modes}] [WORD...]");
             return ExitCode::from(2);
         }
     }

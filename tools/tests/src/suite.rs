@@ -6,7 +6,7 @@ use crate::{ferry, plan::Plan, report::Report};
 use std::{
     fs,
     io::{BufRead, BufReader, Read, Seek},
-    process::Stdio,
+    process::{Command, Stdio},
 };
 
 struct Case {
@@ -28,7 +28,8 @@ pub(crate) struct Suite {
     name: String,
     /// The group of the cases that are added next.
     group: String,
-    /// For `ferry run`.
+    /// Makes of `options` the start of a command that runs the rest in guests.
+    launcher: fn(&str) -> Command,
     options: String,
     /// `NAME=VALUE` words for the guests.
     environment: String,
@@ -53,6 +54,7 @@ impl Suite {
         Self {
             name: name.into(),
             group: name.into(),
+            launcher: |options| ferry::run(&format!("--share . {options}")),
             options: options.into(),
             environment: String::new(),
             cases: Vec::new(),
@@ -62,6 +64,10 @@ impl Suite {
 
     pub(crate) fn environment(self, words: &str) -> Self {
         Self { environment: words.into(), ..self }
+    }
+
+    pub(crate) fn launcher(self, launcher: fn(&str) -> Command) -> Self {
+        Self { launcher, ..self }
     }
 
     pub(crate) fn after(self, set_up: fn()) -> Self {
@@ -115,7 +121,7 @@ impl Suite {
     /// Runs cases until one fails, which may have spoilt the guest. Returns those after it.
     fn boot<'c>(&self, report: &mut Report<'_>, cases: &'c [Case]) -> &'c [Case] {
         let mut errors = tempfile::tempfile().expect("cannot make a file");
-        let mut command = ferry::run(&format!("--share . {}", self.options));
+        let mut command = (self.launcher)(&self.options);
         command.arg("env").args(self.environment.split_whitespace());
         command.arg("tools/tests/guest/run.sh");
         command.args(cases.iter().map(|case| format!("tools/tests/{}:{}", case.file, case.name)));

@@ -70,18 +70,19 @@ fn cargo(report: &mut Report<'_>, names: &[String]) {
     judge(report, "host/", names, &passed, &run);
 }
 
-fn kunit(report: &mut Report<'_>, names: &[String]) {
-    let only = if let [name] = names { name.replace('/', ".") } else { "*".into() };
-    let load = format!(
+/// A guest's command that loads the `ferry.ko` in `dir`, and prints the results of `only` its tests.
+pub(crate) fn load(dir: &str, only: &str) -> String {
+    format!(
         "printf '{only}' >/sys/module/kunit/parameters/filter_glob && rmmod ferry &&
-        insmod build/debug/ferry-kunit/ferry.ko && cat /sys/kernel/debug/kunit/{{ferry,rdma}}*/results"
-    );
-    let built = outcome(&mut ferry("prepare --kernel debug --kunit"));
-    let run =
-        if built.status == Some(0) { script("--kernel debug --share .", &load) } else { built };
+        insmod {dir}/ferry.ko && cat /sys/kernel/debug/kunit/{{ferry,rdma}}*/results"
+    )
+}
+
+/// Whether each test has passed, by KUnit's output.
+fn kunit_results(output: &str) -> BTreeMap<String, bool> {
     let (mut suite, mut passed) = ("", BTreeMap::new());
     // A suite's own lines are not indented, and its tests' are.
-    for line in run.out.lines().filter_map(|line| line.strip_prefix("    ")) {
+    for line in output.lines().filter_map(|line| line.strip_prefix("    ")) {
         match line.split_whitespace().collect::<Vec<_>>()[..] {
             ["#", "Subtest:", name] => suite = name,
             ["ok", _, name] => drop(passed.insert(format!("{suite}/{name}"), true)),
@@ -91,10 +92,37 @@ fn kunit(report: &mut Report<'_>, names: &[String]) {
             _ => {}
         }
     }
-    judge(report, "kunit/", names, &passed, &run);
+    passed
 }
 
-fn add(plan: &mut Plan, start: &str, dir: &str, job: fn(&mut Report<'_>, &[String])) {
+/// In the tree, each example of the `rdma` crate is a doctest. They are named by file and number.
+fn doctests() -> Vec<String> {
+    const CRATE: &str = "drivers/infiniband/rust/";
+    let mut names = Vec::new();
+    for file in WalkDir::new(CRATE).sort_by_file_name().into_iter().flatten() {
+        let source = fs::read_to_string(file.path()).unwrap_or_default();
+        let path = file.path().to_string_lossy().replace(CRATE, "rdma/");
+        let path = path.replace("rdma/rdma.rs", "rdma.rs").replace("rdma/support/sig", "sync/sig");
+        let name = |number| {
+            let path = path.replace(['/', '.'], "_");
+            format!("rust_doctests_kernel/rust_doctest_kernel_{path}_{number}")
+        };
+        names.extend((0..source.matches("```\n").count() / 2).map(name));
+    }
+    names
+}
+
+/// Judges the results of a kernel that has the series of patches.
+pub(crate) fn judge_in_tree(report: &mut Report<'_>, start: &str, run: &Outcome) {
+    let mut names = tests_in("drivers");
+    names.retain(|name| !name.starts_with("rdma_examples/"));
+    names.extend(doctests());
+    judge(report, start, &names, &kunit_results(&run.out), run);
+}
+
+type Job = Box<dyn FnOnce(&mut Report<'_>, &[String]) + Send>;
+
+fn add(plan: &mut Plan, start: &str, dir: &str, job: Job) {
     let all = tests_in(dir);
     assert!(!all.is_empty(), "{dir} has no tests");
     let names = plan.pick(start, all);
@@ -104,9 +132,27 @@ fn add(plan: &mut Plan, start: &str, dir: &str, job: fn(&mut Report<'_>, &[Strin
 }
 
 pub(crate) fn plan_host(plan: &mut Plan) {
-    add(plan, "host/", "tools", cargo);
+    add(plan, "host/", "tools", Box::new(cargo));
+}
+
+/// `boot` gets the pattern for [`load`].
+pub(crate) fn add_kunit(
+    plan: &mut Plan,
+    start: &str,
+    boot: impl FnOnce(&str) -> Outcome + Send + 'static,
+) {
+    let own = start.to_owned();
+    let job = move |report: &mut Report<'_>, names: &[String]| {
+        let run = boot(&if let [name] = names { name.replace('/', ".") } else { "*".into() });
+        judge(report, &own, names, &kunit_results(&run.out), &run);
+    };
+    add(plan, start, "drivers", Box::new(job));
 }
 
 pub(crate) fn plan_kunit(plan: &mut Plan) {
-    add(plan, "kunit/", "drivers", kunit);
+    add_kunit(plan, "kunit/", |only| {
+        let built = outcome(&mut ferry("prepare --kernel debug --kunit"));
+        let load = load("build/debug/ferry-kunit", only);
+        if built.status == Some(0) { script("--kernel debug --share .", &load) } else { built }
+    });
 }

@@ -146,7 +146,9 @@ impl GuestKernel<'_> {
     pub(crate) fn modules(&self, driver: &str) -> Result<Modules> {
         let mut parts = Vec::new();
         // A user's tree has been checked only against the driver that was asked for.
-        let has_ferry = driver == "ferry" || !self.name.starts_with("tree-");
+        let wants_ferry = driver == "ferry" || !self.name.starts_with("tree-");
+        // A tree with Ferry's patches brings its own.
+        let has_ferry = wants_ferry && !self.config.is_on("INFINIBAND_FERRY");
         if has_ferry {
             parts.push(self.build_ferry("ferry", "CONFIG_FERRY_CLIENTS=m")?);
         }
