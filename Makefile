@@ -53,7 +53,7 @@ build/tests/verbs: $(TEST_OBJECTS) | provider
 
 # For scripts/efa-report, with the host's tools, and for arm64. They have no libferry, and run no
 # test that calls it.
-build/arm64/verbs: CC := $(ENTER) clang --target=aarch64-linux-gnu --sysroot=build/arm64/root -fuse-ld=lld
+build/arm64/verbs: CC := $(ENTER) clang --target=aarch64-linux-gnu --sysroot=build/arm64/root -fuse-ld=lld -w
 build/host/verbs build/arm64/verbs: $(wildcard tools/tests/verbs/*.[ch])
 	@mkdir -p $(@D)
 	@grep -o 'ferrydv_[a-z_]*' include/infiniband/ferrydv.h | sed 's/^/#pragma weak /' >$@.h

@@ -1,5 +1,5 @@
 # SPDX-License-Identifier: GPL-2.0
-# shellcheck shell=sh disable=SC2154 # ./make sets the variables
+# shellcheck shell=sh disable=SC2016,SC2154 # ./make sets the variables
 # The steps of the series, and their messages.
 
 kernel=rust/kernel rdma=rust/kernel/rdma driver=drivers/infiniband/hw/ferry
@@ -106,9 +106,6 @@ END
 
 # The abstractions
 
-add drivers/infiniband/Kconfig.rust
-insert drivers/infiniband/Kconfig '^config INFINIBAND_VIRT_DMA' 'source "drivers/infiniband/Kconfig.rust"
-'
 helper rdma refcount $option
 insert $headers '^#if defined.CONFIG_DRM_PANIC' "#ifdef $option
 $(grep '^#include' "$top/drivers/infiniband/rust/bindings.h")
@@ -134,8 +131,7 @@ F:	$rdma.rs
 F:	$rdma/
 "
 commit "rust: rdma: add bindings and helpers" <<END
-Prepare for abstractions of the RDMA core. They are part of the kernel
-crate, and so need the core built in. The enums that ib_device_ops passes
+Prepare for abstractions of the RDMA core. The enums that ib_device_ops passes
 to a driver get their names for CFI.
 
 The verbs that every driver has refer to each other. The next patches add
@@ -220,9 +216,14 @@ family() {
 }
 
 root
+add drivers/infiniband/Kconfig.rust
+insert drivers/infiniband/Kconfig '^config INFINIBAND_VIRT_DMA' 'source "drivers/infiniband/Kconfig.rust"
+'
 insert $kernel/lib.rs '^pub mod regulator;' "#[cfg($option)]
 pub mod rdma;"
 commit "rust: rdma: add the abstractions to the build" <<END
+They are part of the kernel crate, and so need the core built in.
+
 This is all that a driver needs. The optional families that nothing here
 depends on follow one by one.
 END
@@ -312,11 +313,8 @@ add $driver/ferry.rs $driver/instance.rs $driver/recovery.rs $driver/Kconfig
 sed -i '/KUNIT_TEST/,+1d' $driver/ferry.rs
 sed -i '/^config INFINIBAND_FERRY_KUNIT_TEST/,$d' $driver/Kconfig
 sed -i '$d' $driver/Kconfig
-# shellcheck disable=SC2016
-{
-	printf '%s\n' '# SPDX-License-Identifier: GPL-2.0' 'obj-$(CONFIG_INFINIBAND_FERRY) += ferry.o' >$driver/Makefile
-	insert drivers/infiniband/hw/Makefile hfi1/ 'obj-$(CONFIG_INFINIBAND_FERRY)		+= ferry/'
-}
+printf '%s\n' '# SPDX-License-Identifier: GPL-2.0' 'obj-$(CONFIG_INFINIBAND_FERRY) += ferry.o' >$driver/Makefile
+insert drivers/infiniband/hw/Makefile hfi1/ 'obj-$(CONFIG_INFINIBAND_FERRY)		+= ferry/'
 insert drivers/infiniband/Kconfig hw/hfi1/ "source \"$driver/Kconfig\""
 commit "RDMA/ferry: Add probing and recovery, and build the driver" <<END
 A device that has failed is reset and registered again once its last user
