@@ -11,11 +11,16 @@ use crate::{
     suite::Suite,
     units,
 };
-use std::process::{Command, Stdio};
+use std::{
+    process::{Command, Stdio},
+    sync::Once,
+};
 
 /// The debug kernel with CFI and the kernel's clients.
 pub(crate) const CFI: &str = "--kernel build/kernels/cfi";
 const PATCHED: &str = "--kernel build/kernels/patched";
+const ARM64: [&str; 2] = ["arm64-4k", "arm64-64k"];
+const KERNEL_VERBS: &[&str] = &["ud", "errors", "chain", "drain"];
 
 #[track_caller]
 fn host(command: &str) -> Outcome {
@@ -24,7 +29,8 @@ fn host(command: &str) -> Outcome {
 }
 
 pub(crate) fn build_cfi() {
-    host("scripts/build-kernel cfi");
+    static BUILT: Once = Once::new();
+    BUILT.call_once(|| drop(host("scripts/build-kernel cfi")));
 }
 
 pub(crate) fn cfi(plan: &mut Plan) {
@@ -47,25 +53,25 @@ pub(crate) fn cfi(plan: &mut Plan) {
         .add_to(plan);
 }
 
-const KERNEL_VERBS: &[&str] = &["ud", "errors", "chain", "drain"];
-
 /// `options` are a kernel and a driver.
 fn arm64_guest(options: &str) -> Command {
-    let kernel = options.split(' ').next().unwrap_or_default();
-    host(&format!("tools/tests/arm64/prepare {kernel}"));
+    static PREPARED: [Once; ARM64.len()] = [const { Once::new() }; ARM64.len()];
+    let index = ARM64.iter().position(|it| options.starts_with(it)).expect("no such kernel");
+    PREPARED[index].call_once(|| drop(host(&format!("tools/tests/arm64/prepare {}", ARM64[index]))));
     let mut command = Command::new("tools/tests/arm64/run");
     command.args(options.split(' ')).stdin(Stdio::null());
     command
 }
 
 pub(crate) fn arm64(plan: &mut Plan) {
-    for pages in ["4k", "64k"] {
-        let kernel = format!("arm64-{pages}");
+    for kernel in ARM64 {
         for driver in ["ferry", "efa"] {
             let suite = Suite::new(&format!("{kernel}/{driver}"), &format!("{kernel} {driver}"));
             let kernel_verbs = if driver == "ferry" { KERNEL_VERBS } else { &[] };
             efa::verbs(suite.launcher(arm64_guest))
                 .cases("guest/kernel_verbs.sh", kernel_verbs)
+                // It needs libferry, which is built only for x86-64.
+                .without("no_direct_verbs_of_roce")
                 .add_to(plan);
         }
         units::add_kunit(plan, &format!("{kernel}/kunit/"), move |only| {

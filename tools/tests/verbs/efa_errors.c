@@ -382,9 +382,15 @@ TEST(no_verbs_of_roce)
 	EQUAL(ibv_advise_mr(ep->pd, IBV_ADVISE_MR_ADVICE_PREFETCH, 0, NULL, 0), EOPNOTSUPP);
 	CHECK(ibv_rereg_mr(ep->mr, IBV_REREG_MR_CHANGE_ACCESS, NULL, NULL, 0, 0));
 	EQUAL(errno, EOPNOTSUPP);
-	EQUAL(ferrydv_query_device(ep->context, &device.orig_attr), EOPNOTSUPP);
-	EQUAL(ferrydv_get_qp_state(ep->qp, &(enum ibv_qp_state){ 0 }), EOPNOTSUPP);
-	EQUAL(ferrydv_modify_qp(ep->qp, &ep->attr, IBV_QP_STATE), EOPNOTSUPP);
 	ep->wishes = (struct wishes){ .xrc = true, .no_rdma = true, .depth = 1 };
 	EQUAL(ERRNO(create_qp(ep)), EOPNOTSUPP);
+}
+
+TEST(no_direct_verbs_of_roce)
+{
+	struct endpoint *ep = OPEN(.ud = true);
+
+	EQUAL(ferrydv_query_device(ep->context, &(struct ibv_device_attr){ 0 }), EOPNOTSUPP);
+	EQUAL(ferrydv_get_qp_state(ep->qp, &(enum ibv_qp_state){ 0 }), EOPNOTSUPP);
+	EQUAL(ferrydv_modify_qp(ep->qp, &ep->attr, IBV_QP_STATE), EOPNOTSUPP);
 }

@@ -55,7 +55,7 @@ TEST(rnr_retries_for_ever)
 static long long interrupts(int vector)
 {
 	return shell(
-		"awk '/MSIX-'$(basename $(readlink /sys/class/infiniband/%s/device))' +%d-edge/ { print $2 + $3 }' /proc/interrupts",
+		"awk '/MSIX-'$(basename $(readlink /sys/class/infiniband/%s/device))' +%d.[Ee]dge/ { print $2 + $3 }' /proc/interrupts",
 		device_name, 1 + vector);
 }
 
@@ -87,7 +87,7 @@ TEST(dma_buf)
 		SIZE = 64 * PAGE,
 		SKIP = 3 * PAGE + 5,
 		LENGTH = 40000,
-		IOVA = 0x700005
+		IOVA = 0x700000 + SKIP
 	};
 	struct endpoint *ep = OPEN();
 	uint8_t *view;

@@ -22,43 +22,43 @@ static void check_region(uint8_t *start, size_t length, uint64_t iova)
 	EQUAL(ibv_dereg_mr(mr), 0);
 }
 
-static void check_page_lists(size_t most_pages)
+static void check_page_lists(size_t most)
 {
 	/* Each side of each change of form. The C driver goes indirect only at the last. */
 	static const size_t counts[] = {
 		1, 2, 4, 5, 512, 513, 1025, 510 * 512, 510 * 512 + 1, (1 << 19) + 1
 	};
-	uint8_t *memory = patterned(most_pages * PAGE),
-		*scattered = MADE(aligned_alloc(PAGE, 600 * PAGE));
+	size_t page = getpagesize();
+	uint8_t *memory = patterned(most), *scattered = MADE(aligned_alloc(page, 600 * page));
 	struct ibv_mr *huge;
 
 	OPEN_PAIR();
-	for (size_t i = 0; i < COUNT(counts) && counts[i] <= most_pages; i++) {
-		uint8_t *start = memory + 5 * PAGE + 123;
+	for (size_t i = 0; i < COUNT(counts) && counts[i] * page <= most; i++) {
+		uint8_t *start = memory + 5 * page + 123;
 
 		/* An iova that is a page off keeps the driver from using larger pages. */
-		check_region(start, counts[i] * PAGE - 200, (uintptr_t)start + PAGE);
+		check_region(start, counts[i] * page - 200, (uintptr_t)start + page);
 		if (counts[i] < 600) {
-			fill(scattered, counts[i] * PAGE, i);
-			check_region(scattered + 1, counts[i] * PAGE - 2, 0x1001);
+			fill(scattered, counts[i] * page, i);
+			check_region(scattered + 1, counts[i] * page - 2, page + 1);
 		}
 	}
 	for (size_t pages = 1; pages <= 6; pages++)
 		check_region(memory + 777, pages * HUGE_PAGE - 1000, (uintptr_t)memory + 777);
-	huge = MADE(ibv_reg_mr(far->pd, memory, most_pages * PAGE / 5 * 2 & -HUGE_PAGE, 0));
+	huge = MADE(ibv_reg_mr(far->pd, memory, most / 5 * 2 & -HUGE_PAGE, 0));
 	CHECK(shell("ferry ctl objects --guest 0 | sed -n 's/.* mr %#x .*page_shift=\\([0-9]*\\).*/\\1/p'",
 		    huge->lkey) >= 21);
 }
 
 TEST(page_lists)
 {
-	check_page_lists(3 << 18);
+	check_page_lists(3ull << 30);
 }
 
 /* Pinning gigabytes takes the debug kernel minutes. */
 TOOL(short_page_lists)
 {
-	check_page_lists(1 << 13);
+	check_page_lists(32 << 20);
 }
 
 TEST(range_overflow)
