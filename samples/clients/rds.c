@@ -26,6 +26,7 @@ enum {
 static _Alignas(4096) uint8_t region[2][BLOCK], block[BLOCK];
 static struct sockaddr_in peer;
 static int channel, status;
+static rds_rdma_cookie_t region_key;
 
 static struct sockaddr_in address_of(const char *text, int port)
 {
@@ -99,11 +100,25 @@ static void serve(void)
 	}
 }
 
+/*
+ * Also at an early exit. Closing the socket would leave the region valid, and a connection that is
+ * going down would then wait for it for ever.
+ */
+static void free_region(void)
+{
+	struct rds_free_mr_args args = { region_key, RDS_RDMA_INVALIDATE };
+
+	if (region_key && setsockopt(channel, SOL_RDS, RDS_FREE_MR, &args, sizeof(args)))
+		warn("RDS_FREE_MR");
+	region_key = 0;
+}
+
 static void exchange(void)
 {
 	static uint8_t sent[BLOCK];
-	rds_rdma_cookie_t key;
-	struct rds_get_mr_args map = { { (uintptr_t)region, sizeof(region) }, (uintptr_t)&key, 0 };
+	struct rds_get_mr_args map = { { (uintptr_t)region, sizeof(region) },
+				       (uintptr_t)&region_key,
+				       0 };
 	ssize_t length = 0;
 
 	arc4random_buf(sent, BLOCK);
@@ -118,9 +133,7 @@ static void exchange(void)
 		errx(1, "a transfer has failed");
 	if (memcmp(region[0], sent, BLOCK) || memcmp(block, region[1], BLOCK))
 		errx(1, "the data is wrong");
-	if (setsockopt(channel, SOL_RDS, RDS_FREE_MR, &(struct rds_free_mr_args){ key, 0 },
-		       sizeof(struct rds_free_mr_args)))
-		err(1, "RDS_FREE_MR");
+	free_region();
 }
 
 int main(int argc, char **argv)
@@ -148,6 +161,7 @@ int main(int argc, char **argv)
 		err(1, "%s", argv[2]);
 	receive(&length);
 	peer = address_of(argv[2], SERVER_PORT);
+	atexit(free_region);
 	for (long long left = atoll(argv[3]); left > 0; left -= 4 * BLOCK)
 		exchange();
 	return 0;

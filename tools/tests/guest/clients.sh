@@ -67,7 +67,8 @@ trial_cut() { disturb link-down mend_link; }
 
 trial_fence() {
 	restarts_before=$(restarts)
-	disturb fatal await_restart
+	# RDS has no timeout and so keeps its QP, and then only an unbind fences the device.
+	if [ "$client" = rds ]; then disturb fatal rebind; else disturb fatal await_restart; fi
 }
 
 ferry-rsh guest1 "$PWD/samples/clients/run.sh $client serve" </dev/null

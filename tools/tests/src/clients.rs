@@ -14,6 +14,8 @@ const CLIENTS: [(&str, &str, &str); 5] = [
     ("rds", "rds", ""),
 ];
 
+const DISTURBANCES: &str = "transfer cut fence";
+
 fn trials(client: &str, options: &str, trials: &str) {
     let packages = if ["nfs", "iser"].contains(&client) { PACKAGES } else { "" };
     let options = format!("--guests 2 --share . --env SIZE=4M {packages} {options}");
@@ -34,10 +36,8 @@ pub(crate) fn plan(plan: &mut Plan) {
 
 pub(crate) fn stress(plan: &mut Plan) {
     for (name, client, own) in CLIENTS {
-        // Documentation/clients.rst says why RDS is not fenced.
-        let disturbances = if client == "rds" { "transfer cut" } else { "transfer cut fence" };
         for (kind, options, list) in [
-            ("disturbed", "--device roce", disturbances),
+            ("disturbed", "--device roce", DISTURBANCES),
             ("rxe_serves", "--device roce,rxe", "transfer"),
             ("rxe_is_the_client", "--device rxe,roce --env NIC_GUEST=1", "transfer"),
         ] {
@@ -47,7 +47,7 @@ pub(crate) fn stress(plan: &mut Plan) {
         plan.test(&format!("stress/clients/{name}/checked"), move || {
             builds::build_cfi();
             let options = format!("--device roce {} --env SIZE=1M {own}", builds::CFI);
-            trials(client, &options, disturbances);
+            trials(client, &options, DISTURBANCES);
         });
     }
 }
