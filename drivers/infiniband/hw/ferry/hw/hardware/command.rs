@@ -141,6 +141,23 @@ impl Hardware<'_> {
         result.inspect_err(|_| self.counters.add(Counter::Failed, 1))
     }
 
+    /// A quick answer comes sooner than a sleeper could be woken. Unless the command is `alone`
+    /// this looks only once, since other senders need the CPU.
+    fn watch(&self, slot: &Slot, alone: bool) -> Option<Completion> {
+        let mut start = None;
+        loop {
+            self.reap();
+            let answer = slot.answer();
+            if answer.is_some()
+                || !alone
+                || start.get_or_insert_with(Instant::<Monotonic>::now).elapsed() >= POLL_TIME
+            {
+                return answer;
+            }
+            cpu_relax();
+        }
+    }
+
     fn exchange(&self, submission: Submission) -> Result<Completion, Failure> {
         let (slot, alone) = AdminQueue::acquire(&self.admin).ok_or(Failure::NotSent)?;
         let Timeouts {
@@ -152,12 +169,8 @@ impl Hardware<'_> {
             .map_err(|_| Failure::NotSent)?;
         self.counters.add(Counter::Submitted, 1);
 
-        // A quick answer comes sooner than a sleeper could be woken, but other senders need the
-        // CPU.
-        let start = Instant::<Monotonic>::now();
-        while alone && slot.answer().is_none() && start.elapsed() < POLL_TIME {
-            self.reap();
-            cpu_relax();
+        if let Some(completion) = self.watch(&slot, alone) {
+            return Ok(completion);
         }
         let in_time = slot.wait(self.timeouts.milliseconds());
         if !in_time {
