@@ -95,7 +95,8 @@ macro_rules! settings {
         /// The identity, limits and capabilities of every NIC of a network.
         #[derive(Clone, Debug)]
         pub struct Config {
-            pub(crate) model: Model,
+            /// The kind of device.
+            pub model: Model,
             $(pub(crate) $field: u32,)*
         }
 
@@ -245,6 +246,11 @@ impl Config {
     /// The number of MSI-X vectors: one for the admin queue, and one for each event queue.
     pub fn vectors(&self) -> u32 {
         1 + self.max_eq
+    }
+
+    /// Whether one doorbell may announce only so many sends.
+    pub fn limits_batches(&self) -> bool {
+        self.max_tx_batch != 0
     }
 
     /// Whether the device is a PCI Express endpoint, which shows its link only behind a port.

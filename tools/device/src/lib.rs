@@ -35,7 +35,7 @@ pub use bar::Region;
 pub use check::{Call, Check, Condition, Finding, Mistake, Party, Reporter, STALE_REGION};
 pub use config::{Config, Model, Profile, SettingError};
 pub use fault::{Fault, FaultError};
-pub use link::{Interface, Switch};
+pub use link::{Activity, Interface, Switch};
 pub use memory::{DmaFault, GuestMemory};
 pub use network::Network;
 pub use nic::{Clock, InterruptLine};

@@ -2,12 +2,14 @@
 
 //! How NICs reach each other.
 
+mod activity;
 mod ethernet;
 mod payload;
 mod runner;
 mod switch;
 mod topology;
 
+pub use activity::Activity;
 pub(crate) use ethernet::Ethernet;
 pub(crate) use payload::{Payload, PayloadBuffer};
 pub(crate) use runner::{BURST, Endpoint, RETRY_INTERVAL, Runner, Transmit};

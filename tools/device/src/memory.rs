@@ -51,6 +51,13 @@ impl Mapping {
         let start = self.offset + skip as usize;
         start..start + length.min(self.length - skip as usize)
     }
+
+    /// The bytes of the region that `span` is, if all lie in this mapping, which is at `start`.
+    fn whole(&self, start: u64, span: &Span) -> Option<Range<usize>> {
+        let skip = span.address.wrapping_sub(start) as usize;
+        let room = self.length.checked_sub(skip)?;
+        (span.length <= room).then(|| self.offset + skip..self.offset + skip + span.length)
+    }
 }
 
 /// The memory that one NIC can reach.
@@ -236,18 +243,21 @@ impl GuestMemory {
         let mut lease = Lease::new(&self.generation, spans.len(), self.ordered);
         let watch = self.watch.as_ref().filter(|_| write);
         lease._token = watch.map(|watch| watch.borrow_mut().note_lease(spans));
-        // Most pieces lie in the mapping of the one before.
-        let mut last: Option<(u64, &Mapping)> = None;
-        for &Span { mut address, mut length } in spans {
+        let mut rest = spans;
+        while let Some((&Span { mut address, mut length }, after)) = rest.split_first() {
+            rest = after;
             while length > 0 {
-                last.take_if(|(start, it)| address.wrapping_sub(*start) >= it.length as u64);
-                let (start, mapping) = match last {
-                    Some(known) => known,
-                    None => *last.insert(self.mapping(address, write)?),
-                };
+                let (start, mapping) = self.mapping(address, write)?;
                 let bytes = mapping.part(address - start, length);
                 (address, length) = (address + bytes.len() as u64, length - bytes.len());
-                lease.push(&mapping.region, bytes);
+                let pieces = lease.pieces_in(&mapping.region);
+                pieces.push(bytes);
+                // Most spans lie in the mapping of the one before.
+                if length == 0 {
+                    let before = pieces.len();
+                    pieces.extend(rest.iter().map_while(|span| mapping.whole(start, span)));
+                    rest = &rest[pieces.len() - before..];
+                }
             }
         }
         Ok(lease)

@@ -11,7 +11,7 @@ use crate::{
     config::{Config, Model},
     efa::Efa,
     fault::{Fault, Kind, Strike},
-    link::{Endpoint, Ethernet, Runner, Switch, Topology},
+    link::{Activity, Endpoint, Ethernet, Runner, Switch, Topology},
     memory::GuestMemory,
     nic::{self, Clock, Device, InterruptLine, Nic},
     random::Seed,
@@ -123,7 +123,26 @@ impl Network {
             Nics::Roce(all) => MutexGuard::map(all[nic].device.lock(), |it| it as &mut dyn Device),
         };
         device.nic_mut().host.advance((self.clock)());
+        self.activity(nic).set_due(Some(Duration::ZERO));
         device
+    }
+
+    /// What can be known of a NIC without its lock.
+    pub fn activity(&self, nic: usize) -> &Activity {
+        match &self.nics {
+            Nics::Efa(all) => &all[nic].activity,
+            Nics::Roce(all) => &all[nic].activity,
+        }
+    }
+
+    /// The time on its clock.
+    pub fn now(&self) -> Duration {
+        (self.clock)()
+    }
+
+    /// Whether a run of one NIC can give another work that its [`Activity`] does not show.
+    pub fn needs_whole_runs(&self) -> bool {
+        self.checker.is_some() || self.has_deferred_faults.load(Ordering::Relaxed)
     }
 
     /// From now on, describes commands, requests and completions to `trace`.

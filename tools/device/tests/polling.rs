@@ -84,3 +84,25 @@ fn doorbells_start_again_after_a_reset() {
         assert_eq!((rig.poll(&a).len(), rig.poll(&b).len()), (0, 1));
     }
 }
+
+#[test]
+fn a_nic_tells_without_its_lock_when_it_is_due() {
+    let (mut rig, a, b) = polled("");
+    let wait_of = |rig: &Rig, nic| {
+        rig.network.activity(nic).due().map(|due| due.saturating_sub(rig.network.now()))
+    };
+    rig.skip(Duration::from_secs(1));
+    rig.step();
+    assert_eq!(wait_of(&rig, b.nic), Some(Duration::from_millis(4)));
+    rig.receive(&b, 1);
+    rig.post(&a, a.message(8));
+    // Only the sender is run, and its peer is watched closely from then on.
+    rig.network.run_nic(a.nic);
+    assert_eq!(wait_of(&rig, b.nic), Some(Duration::from_micros(30)));
+    let traffic = [a.nic, b.nic].map(|nic| rig.network.activity(nic).last_traffic());
+    assert_eq!(traffic, [rig.network.now(), Duration::ZERO]);
+    rig.network.power_cycle(b.nic);
+    assert_eq!(wait_of(&rig, b.nic), Some(Duration::ZERO));
+    rig.step();
+    assert_eq!(wait_of(&rig, b.nic), None);
+}

@@ -6,8 +6,10 @@ mod backlog;
 mod check;
 mod control;
 mod engine;
+mod load;
 mod sharing;
 mod vfio;
+mod workers;
 
 use crate::{
     cli::DeviceOptions,
@@ -84,13 +86,12 @@ fn start(options: &DeviceOptions, seed: u64, dir: &Path) -> Result<Option<usize>
         network = network.with_checks(checks, seed, findings.reporter());
     }
 
-    let engine = Arc::new(Engine::new(network));
+    let polls = options.model.polls(&config);
+    let engine = Arc::new(Engine::new(network, config.model, polls));
     if let Some(collector) = collector {
         let (engine, wants_stale) = (engine.clone(), checks.contains(&Check::StaleRegion));
         thread::spawn(move || collector.run(&engine, wants_stale));
     }
-    // How many CPUs a user's own guests have is not known.
-    let polls = options.model.polls(2 * cluster.count());
     let is_served = |nic: usize| cluster.device(nic / cluster.nics).is_emulated();
     for (nic, vectors) in vectors.into_iter().enumerate().filter(|(nic, _)| is_served(*nic)) {
         vfio::serve(
@@ -116,7 +117,7 @@ fn start(options: &DeviceOptions, seed: u64, dir: &Path) -> Result<Option<usize>
         let engine = engine.clone();
         ports.serve(move |port, frames| engine.forward(port, frames));
     }
-    thread::spawn(move || engine.keep_time(polls));
+    thread::spawn(move || engine.keep_time());
     Ok(mtu)
 }
 

@@ -15,8 +15,9 @@ const COLD_PER_RUN: u32 = 4;
 /// Times the number of QPs, the least time between two looks at all of them. So those looks take a
 /// small share of the time, however many QPs are idle.
 const SWEEP_PAUSE: Duration = Duration::from_nanos(500);
-/// The sleeps between looks, which are an eighth of the time since there was work.
-const SHORTEST_SLEEP: Duration = Duration::from_micros(50);
+/// The sleeps between looks, which are an eighth of the time since there was work. Shorter ones
+/// would cost a guest on the same core more than they last.
+const SHORTEST_SLEEP: Duration = Duration::from_micros(30);
 const LONGEST_SLEEP: Duration = Duration::from_millis(4);
 
 #[derive(Default)]

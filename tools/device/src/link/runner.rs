@@ -2,7 +2,7 @@
 
 //! Runs a NIC. The thread that does hands its traffic to the peers itself.
 
-use super::{Ethernet, Topology};
+use super::{Activity, Ethernet, Topology};
 use crate::{
     memory::{Lease, Revoked},
     nic::{Device, Ticket},
@@ -39,13 +39,14 @@ pub(crate) trait Transmit: Device + Sized {
 /// A NIC and its lock.
 pub(crate) struct Endpoint<D: Transmit> {
     pub(crate) device: Mutex<D>,
+    pub(crate) activity: Activity,
     /// Whoever holds these runs the NIC. They are only ever tried, under the NIC's lock.
     buffers: Mutex<D::Buffers>,
 }
 
 impl<D: Transmit> Endpoint<D> {
     pub(crate) fn new(device: D) -> Self {
-        Self { device: Mutex::new(device), buffers: Mutex::default() }
+        Self { device: Mutex::new(device), activity: Activity::default(), buffers: Mutex::default() }
     }
 }
 
@@ -103,6 +104,7 @@ impl<'a, D: Transmit> Runner<'a, D> {
     /// Raises a NIC's interrupts, and says how long it is until it has work.
     fn conclude(&mut self, nic: usize) -> Option<Duration> {
         let delayed = self.ethernet.and_then(|ethernet| ethernet.deadline(nic));
+        let activity = &self.endpoints[nic].activity;
         let device = self.lock(nic);
         if device.nic().is_working() {
             device.announce();
@@ -110,7 +112,9 @@ impl<'a, D: Transmit> Runner<'a, D> {
         let own = device.nic();
         let timer =
             own.deadline().into_iter().chain(delayed).map(|due| due.saturating_sub(own.host.now));
-        timer.chain(device.next_poll().filter(|_| own.is_working())).min()
+        let wait = timer.chain(device.next_poll().filter(|_| own.is_working())).min();
+        activity.set_due(wait.map(|wait| own.host.now + wait));
+        wait
     }
 
     /// The NICs that need a run, after something has been done outside of one.
@@ -129,8 +133,8 @@ impl<'a, D: Transmit> Runner<'a, D> {
             device.nic_mut().run_timers();
         }
         D::wake_peers(&mut self, nic);
-        let mut spent = 0;
-        while spent < RUN_BUDGET {
+        let (mut spent, mut moved) = (0, 0);
+        while spent + moved < RUN_BUDGET {
             let own = self.lock(nic).nic_mut();
             let now = own.host.now;
             let Some(ticket) = own.scheduler.next(now) else { break };
@@ -138,8 +142,11 @@ impl<'a, D: Transmit> Runner<'a, D> {
             if own.is_paused() {
                 own.scheduler.schedule(ticket, now, RETRY_INTERVAL);
             } else if own.is_working() {
-                spent += D::take_turn(&mut self, &mut buffers, nic, ticket);
+                moved += D::take_turn(&mut self, &mut buffers, nic, ticket);
             }
+        }
+        if moved > 0 {
+            self.endpoints[nic].activity.note_traffic(self.now);
         }
         let peers = std::mem::take(&mut self.visited).into_iter().filter(|&peer| peer != nic);
         let wait = peers.chain([nic]).filter_map(|each| self.conclude(each)).min();

@@ -27,9 +27,9 @@ pub(crate) struct Lease {
     granted_in: u64,
     /// As a target, it is written in order.
     ordered: bool,
-    regions: Vec<Arc<MmapRegion>>,
-    /// Each with its place in `regions`.
-    pieces: Vec<(usize, Range<usize>)>,
+    /// Each with the first of `pieces` that lies in it.
+    regions: Vec<(Arc<MmapRegion>, usize)>,
+    pieces: Vec<Range<usize>>,
     /// Tells the checker that it is still there.
     pub(super) _token: Option<Arc<()>>,
 }
@@ -46,16 +46,12 @@ impl Lease {
         }
     }
 
-    pub(super) fn push(&mut self, region: &Arc<MmapRegion>, bytes: Range<usize>) {
-        if !self.regions.last().is_some_and(|last| Arc::ptr_eq(last, region)) {
-            self.regions.push(region.clone());
+    /// Its list of pieces, for adding some of `region`.
+    pub(super) fn pieces_in(&mut self, region: &Arc<MmapRegion>) -> &mut Vec<Range<usize>> {
+        if !self.regions.last().is_some_and(|(last, _)| Arc::ptr_eq(last, region)) {
+            self.regions.push((region.clone(), self.pieces.len()));
         }
-        self.pieces.push((self.regions.len() - 1, bytes));
-    }
-
-    fn slices(&self) -> impl Iterator<Item = VolatileSlice<'_>> {
-        let pieces = self.pieces.iter();
-        pieces.filter_map(|(at, bytes)| self.regions[*at].get_slice(bytes.start, bytes.len()).ok())
+        &mut self.pieces
     }
 
     /// Copies until either lease ends. The caller must hold no NIC's lock.
@@ -69,19 +65,51 @@ impl Lease {
         if [*first, *second.as_deref().unwrap_or(&first)] != both.map(|lease| lease.granted_in) {
             return Err(Revoked);
         }
-        let in_order = target.ordered;
-        let (mut sources, mut targets) = (self.slices(), target.slices());
-        let (mut source, mut target) = (sources.next(), targets.next());
-        while let (Some(from), Some(to)) = (source, target) {
-            match in_order {
+        let (mut from, mut to) = (Cursor::new(self), Cursor::new(target));
+        while from.fill() && to.fill() {
+            let length = from.piece.len().min(to.piece.len());
+            let Some((from, to)) = from.take(length).zip(to.take(length)) else { break };
+            match target.ordered {
                 true => ordered::copy(from, to),
                 false => from.copy_to_volatile_slice(to),
             }
-            let length = from.len().min(to.len());
-            source =
-                from.offset(length).ok().filter(|it| !it.is_empty()).or_else(|| sources.next());
-            target = to.offset(length).ok().filter(|it| !it.is_empty()).or_else(|| targets.next());
         }
         Ok(())
+    }
+}
+
+/// A place in a lease.
+struct Cursor<'a> {
+    lease: &'a Lease,
+    /// The next of the lease's pieces and regions.
+    next: (usize, usize),
+    region: Option<VolatileSlice<'a>>,
+    /// What is left of the present piece.
+    piece: Range<usize>,
+}
+
+impl<'a> Cursor<'a> {
+    fn new(lease: &'a Lease) -> Self {
+        Self { lease, next: (0, 0), region: None, piece: 0..0 }
+    }
+
+    /// Goes on to the next piece if this one is used up. Says whether there is one.
+    #[inline(always)]
+    fn fill(&mut self) -> bool {
+        if self.piece.is_empty() {
+            let (Lease { pieces, regions, .. }, (piece, region)) = (self.lease, &mut self.next);
+            let Some(bytes) = pieces.get(*piece) else { return false };
+            if let Some((memory, _)) = regions.get(*region).filter(|(_, first)| first == piece) {
+                (self.region, *region) = (Some(memory.as_volatile_slice()), *region + 1);
+            }
+            (self.piece, *piece) = (bytes.clone(), *piece + 1);
+        }
+        true
+    }
+
+    #[inline(always)]
+    fn take(&mut self, length: usize) -> Option<VolatileSlice<'a>> {
+        self.piece.start += length;
+        self.region?.subslice(self.piece.start - length, length).ok()
     }
 }

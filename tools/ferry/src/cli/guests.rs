@@ -75,6 +75,9 @@ pub(crate) struct GuestOptions {
     /// Set a variable in the guests; KEY alone passes on this one's value, if it has one; repeatable
     #[arg(long, value_name = "KEY=VALUE", value_parser = OsStringValueParser::new().try_map(variable))]
     env: Vec<Variable>,
+    /// For the benchmark's floor: a PCI device whose page all guests share.
+    #[arg(long, hide = true)]
+    pub(crate) shared_page: bool,
     #[command(flatten)]
     pub(crate) root: RootOptions,
     #[command(flatten)]

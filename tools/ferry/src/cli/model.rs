@@ -13,7 +13,7 @@ use std::{io::Write, path::PathBuf};
 
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
 pub(crate) enum Doorbell {
-    /// poll if the host has a free core beside the guests' CPUs, and else trap
+    /// poll, unless --check or a limit on batches needs each doorbell seen
     Auto,
     /// Each doorbell is a message from QEMU
     Trap,
@@ -54,18 +54,11 @@ pub(super) fn offer_help(words: &[String], text: impl Fn() -> String) {
     }
 }
 
-/// The cores that this process may use, less the host's load over the last minute.
-fn free_cores() -> f64 {
-    let load = std::fs::read_to_string("/proc/loadavg").unwrap_or_default();
-    let load: f64 = load.split(' ').next().and_then(|word| word.parse().ok()).unwrap_or(0.0);
-    std::thread::available_parallelism().map_or(1, usize::from) as f64 - load.floor()
-}
-
 impl ModelOptions {
-    /// Whether doorbells are polled, beside guests that have so many `cpus` in all.
-    pub(crate) fn polls(&self, cpus: usize) -> bool {
+    /// Whether the doorbells of a device with `config` are polled.
+    pub(crate) fn polls(&self, config: &Config) -> bool {
         match self.doorbell.unwrap_or(Doorbell::Auto) {
-            Doorbell::Auto => self.checks.is_empty() && free_cores() > cpus as f64,
+            Doorbell::Auto => self.checks.is_empty() && !config.limits_batches(),
             chosen => chosen == Doorbell::Poll,
         }
     }

@@ -34,9 +34,9 @@ pub(super) struct DeviceProcess {
 impl DeviceProcess {
     pub(super) fn start(options: &GuestOptions, seed: u64, dir: &Path) -> Result<Self> {
         let GuestOptions { model, cluster, .. } = options;
-        let (_, faults) = model.parse(cluster).map_err(anyhow::Error::msg)?;
+        let (config, faults) = model.parse(cluster).map_err(anyhow::Error::msg)?;
         let mut command = Command::new(std::env::current_exe()?);
-        let doorbell = if model.polls(cluster.count() * options.cpus) { "poll" } else { "trap" };
+        let doorbell = if model.polls(&config) { "poll" } else { "trap" };
         command.args(["device", &format!("--seed={seed}"), "--doorbell", doorbell, "--run-dir"]);
         command.arg(dir).args(cluster.arguments(&faults)?);
         command.args(model.settings().iter().map(|setting| format!("--set={setting}")));

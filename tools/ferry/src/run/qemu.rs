@@ -18,6 +18,8 @@ pub(super) const PROGRAM: &str = "qemu-system-x86_64";
 const SOCKETS: &str = "/run/ferry";
 const KERNEL: &str = "/run/kernel";
 const INITRAMFS: &str = "initramfs";
+/// A device that polls has to get a core from a spinning guest at once, and not after its slice.
+const NICENESS: &str = "5";
 
 /// What the guests of a run have in common.
 pub(super) struct Machine<'a> {
@@ -133,7 +135,11 @@ impl<'a> Machine<'a> {
 
     pub(super) fn command(&self, rank: usize) -> Command {
         let (options, kvm) = (self.options, self.kvm);
-        let mut qemu = self.parts.bench.enter(&self.sandbox.words(), PROGRAM);
+        let (cluster, sockets) = (&options.cluster, Path::new(SOCKETS));
+        let config = options.model.parse(cluster).ok().map(|(config, _)| config);
+        let polls = config.as_ref().is_some_and(|config| options.model.polls(config));
+        let mut qemu = self.parts.bench.enter(&self.sandbox.words(), "nice");
+        qemu.args(["-n", if polls { NICENESS } else { "0" }, PROGRAM]);
         let mut add = |option: &str, value: &str| {
             qemu.args([option, value]);
         };
@@ -170,9 +176,7 @@ impl<'a> Machine<'a> {
             add("-device", &format!("virtio-9p-pci,fsdev={tag},mount_tag={tag}"));
         }
 
-        let (cluster, sockets) = (&options.cluster, Path::new(SOCKETS));
-        let config = options.model.parse(cluster);
-        let has_ports = config.is_ok_and(|(config, _)| pci::wants_ports(&config, cluster.nics));
+        let has_ports = config.is_some_and(|config| pci::wants_ports(&config, cluster.nics));
         let interfaces = pci::interfaces(cluster, rank, sockets, self.mtu);
         for (option, value) in interfaces.iter().chain(&pci::nics(
             cluster,
@@ -182,6 +186,12 @@ impl<'a> Machine<'a> {
             options.is_checked(rank),
         )) {
             add(option, value);
+        }
+
+        if options.shared_page {
+            let file = format!("mem-path={SOCKETS}/page,size=4K,share=on");
+            add("-object", &format!("memory-backend-file,id=page,{file}"));
+            add("-device", "ivshmem-plain,memdev=page");
         }
 
         let mut ports = vec![(wire::AGENT_PORT, agent_socket(rank))];

@@ -40,32 +40,49 @@ impl Contents {
             return Ok(());
         }
         let (size, first) = (1 << self.page_shift, address >> self.page_shift);
-        let (mut within, mut left) = ((address % size) as usize, length);
-        let mut add = |page: u64| {
-            let span =
-                Span { address: page + within as u64, length: left.min(size as usize - within) };
-            match spans.last_mut() {
-                Some(last)
-                    if last.address.checked_add(last.length as u64) == Some(span.address) =>
-                {
-                    last.length += span.length
-                }
-                _ => spans.push(span),
+        let part = ((address % size) as usize, length);
+        let left = match &self.pages {
+            Pages::Listed(pages) => {
+                let skipped = (first - (self.iova >> self.page_shift)) as usize;
+                append(pages.iter().skip(skipped).copied(), size as usize, part, spans)
             }
-            (within, left) = (0, left - span.length);
-            left == 0
-        };
-        let whole = match &self.pages {
-            Pages::Listed(pages) => pages
-                .iter()
-                .skip((first - (self.iova >> self.page_shift)) as usize)
-                .any(|&page| add(page)),
-            Pages::OnDemand(table) => (table.range(first..).zip(first..))
-                .take_while(|((page, entry), wanted)| {
+            Pages::OnDemand(table) => {
+                let present = (table.range(first..).zip(first..)).take_while(|((page, entry), wanted)| {
                     *page == wanted && (!write || *entry & MapPages::WRITABLE != 0)
-                })
-                .any(|((_, entry), _)| add(entry & !(size - 1))),
+                });
+                append(present.map(|((_, entry), _)| entry & !(size - 1)), size as usize, part, spans)
+            }
         };
-        if whole { Ok(()) } else { Err(address + (length - left) as u64) }
+        if left == 0 { Ok(()) } else { Err(address + (length - left) as u64) }
     }
+}
+
+/// Appends `left` bytes from `within` the first of `pages`. Returns how many bytes they lack.
+fn append(
+    pages: impl Iterator<Item = u64>,
+    size: usize,
+    (mut within, mut left): (usize, usize),
+    spans: &mut Vec<Span>,
+) -> usize {
+    // The last span stays in registers, since this runs for each page that is copied.
+    let mut last = spans.pop().unwrap_or(Span { address: 0, length: 0 });
+    for page in pages {
+        let span = Span { address: page + within as u64, length: left.min(size - within) };
+        if last.address.checked_add(last.length as u64) == Some(span.address) {
+            last.length += span.length;
+        } else {
+            if last.length > 0 {
+                spans.push(last);
+            }
+            last = span;
+        }
+        (within, left) = (0, left - span.length);
+        if left == 0 {
+            break;
+        }
+    }
+    if last.length > 0 {
+        spans.push(last);
+    }
+    left
 }
