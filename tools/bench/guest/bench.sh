@@ -4,8 +4,10 @@
 # bench.sh PART RUNS: prints lines of a figure's name and a value. guest0 does all the talking.
 set -eu -o pipefail
 [ "$FERRY_RANK" = 0 ] || exit 0
+[ "$1" != nothing ] || exit 0
 runs=$(seq "$2")
-device=$(ls /sys/class/infiniband)
+devices=(/sys/class/infiniband/*)
+device=${devices[0]##*/}
 cp build/bench/verbs /tmp
 
 case $device in
@@ -30,53 +32,84 @@ perftest() {
 }
 
 # write_rate NAME COUNT
-write_rate() { perftest "print \"$1\", \$5 * 1e6" ib_write_bw -s 64 -n "$2"; }
+write_rate() { perftest "print \"$1\", \$5 * 1e6" ib_write_bw -s 64 -N -n "$2"; }
 
-# bandwidth COUNT
+# small COUNT: the latency, and the rate of so many writes.
+small() {
+	# shellcheck disable=SC2016
+	perftest 'print "latency", $5; print "p99", $8' ib_send_lat -s 64 -n 1000
+	write_rate rate "$1"
+}
+
+# bandwidth SUFFIX ARGUMENT...
 bandwidth() {
 	local verb
-	for verb in write read; do perftest "print \"$verb\", \$4" "ib_${verb}_bw" -s 1048576 -n "$1"; done
+	for verb in write read; do
+		perftest "print \"$verb$1\", \$4" "ib_${verb}_bw" -N -s 1048576 "${@:2}"
+	done
 }
+
+part_small() { for _ in $runs; do small 10000; done; }
 
 part_bandwidth() {
 	for _ in $runs; do
-		case $device in rxe*) bandwidth 100 ;; *) bandwidth 500 ;; esac
+		case $device in rxe*) bandwidth '' -n 50 ;; *) bandwidth '' -n 500 ;; esac
 	done
 }
 
 part_transfer() {
 	for _ in $runs; do
-		# shellcheck disable=SC2016
-		perftest 'print "latency", $5; print "p99", $8' ib_send_lat -s 64 -n 1000
-		case $device in
-		rxe* | siw*) write_rate rate 10000 ;;
-		*)
-			write_rate rate 100000
-			bandwidth 2000
-			;;
-		esac
+		small 500000
+		bandwidth '' -n 10000
+		# Each QP has its own MiB, and with one request at a time they take turns.
+		bandwidth /far -q 128 -t 1 -n 200
 	done
 }
 
-# take_turns WORK: with short turns, whatever the host does hits both drivers.
-take_turns() {
-	local driver
-	for driver in efa ferry; do
-		echo "$address" >"/sys/bus/pci/devices/$address/driver/unbind"
-		echo "$address" >"/sys/bus/pci/drivers/$driver/bind"
-		/tmp/verbs control "$1" | sed "s|^|$driver/|"
-	done
-}
-
-part_control() {
-	address=$(basename "$(readlink "/sys/class/infiniband/$device/device")")
-	modprobe ferry
+part_trapped() {
 	for _ in $runs; do
-		# These are quick, and vary most.
+		case $device in efa*) small 20000 ;; *) small 500000 ;; esac
+		bandwidth '' -n 10000
+	done
+}
+
+part_floor() {
+	ferry-rsh guest1 "$PWD/build/bench/verbs floor 1" </dev/null &
+	/tmp/verbs floor 0
+	wait $!
+}
+
+# One NIC has each driver, so that they can take short turns and whatever the host does hits both.
+part_control() {
+	local nics=(/sys/bus/pci/drivers/efa/0*) drivers=(efa ferry) work place name
+	modprobe ferry
+	nics=("${nics[@]##*/}")
+	for _ in $runs; do
+		drivers=("${drivers[1]}" "${drivers[0]}")
+		for place in 0 1; do
+			echo "${nics[place]}" >"/sys/bus/pci/devices/${nics[place]}/driver/unbind"
+			echo "${nics[place]}" >"/sys/bus/pci/drivers/${drivers[place]}/bind"
+		done
+		# The quick ones vary most.
 		for work in {pd,cq,qp,ah,context,mr4k,mr2m}{,,} mr1g bytes; do
-			take_turns "$work"
+			for place in 0 1; do
+				name=$(ls "/sys/bus/pci/devices/${nics[place]}/infiniband")
+				DEVICE=$name /tmp/verbs control "$work" | sed "s|^|${drivers[place]}/|"
+			done
 		done
 	done
+}
+
+part_neighbours() { for _ in $runs; do /tmp/verbs neighbours; done; }
+
+# Every guest holds QPs, which the device has to watch.
+part_guests() {
+	local rank
+	for rank in $(seq "$((FERRY_GUESTS - 1))"); do
+		read -r < <(ferry-rsh "guest$rank" "sleep inf | $PWD/build/bench/verbs hold 10" </dev/null)
+	done
+	for _ in $runs; do small 500000; done
+	/tmp/verbs hold 10
 }
 
 part_scale() { for _ in $runs; do /tmp/verbs scale; done; }

@@ -173,12 +173,12 @@ void scale(void)
 			       size);
 	}
 	for (int i = 0; i < 2; i++) {
-		make_mrs(2000 * more[i]);
+		printf("mr_bytes/%s %f\n", names[i], bytes_for_each(make_mrs, 4000 * more[i] / 3));
 		printf("mr/%s %f\n", names[i],
 		       time_cycles((struct work){ NULL, cycle_mr, 4096, 800 }, 1));
 	}
 	for (int i = 0; i < 2; i++) {
-		make_qps(400 * more[i]);
+		printf("qp_bytes/%s %f\n", names[i], bytes_for_each(make_qps, 800 * more[i] / 3));
 		printf("qp/%s %f\n", names[i],
 		       time_cycles((struct work){ NULL, cycle_qp, 0, 200 }, 1));
 	}

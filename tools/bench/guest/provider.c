@@ -1,35 +1,11 @@
 // SPDX-License-Identifier: GPL-2.0
 
-/* libferry's instructions, and the first touch of on-demand memory, on an RC QP that is its own peer. */
+/* The first touch of on-demand memory, on an RC QP that is its own peer. */
 #include "verbs.h"
 
-#include <infiniband/ferrydv.h>
-#include <signal.h>
-#include <string.h>
 #include <unistd.h>
 
 #define SIZE (256 * MIB)
-
-static volatile long steps;
-
-static void count_step(int)
-{
-	steps++;
-}
-
-/* With the CPU's trap flag set, each instruction raises a signal. The red zone is stepped over. */
-#define FLIP_TRAP_FLAG()                                                                              \
-	asm volatile(                                                                                 \
-		"lea -128(%%rsp), %%rsp; pushf; xorl $0x100, (%%rsp); popf; lea 128(%%rsp), %%rsp" :: \
-			: "memory", "cc")
-#define STEPS(statement)          \
-	({                        \
-		steps = 0;        \
-		FLIP_TRAP_FLAG(); \
-		statement;        \
-		FLIP_TRAP_FLAG(); \
-		steps;            \
-	})
 
 static struct ibv_qp *connect_to_itself(void)
 {
@@ -58,33 +34,6 @@ static struct ibv_qp *connect_to_itself(void)
 	return qp;
 }
 
-static void count_instructions(struct ibv_qp *qp, struct ibv_send_wr *wr)
-{
-	struct ibv_send_wr *bad;
-	struct ibv_wc wc;
-	int failed, found;
-
-	signal(SIGTRAP, count_step);
-	/* The first round has the dynamic linker look the symbols up. */
-	for (int round = 0; round < 4; round++) {
-		long nothing = STEPS(), post, poll;
-
-		if (round % 2)
-			post = STEPS(failed = ferrydv_post_send(qp, wr, &bad));
-		else
-			post = STEPS(failed = ibv_post_send(qp, wr, &bad));
-		usleep(20000);
-		if (round % 2)
-			poll = STEPS(found = ferrydv_poll_cq_array(cq, 1, &wc));
-		else
-			poll = STEPS(found = ibv_poll_cq(cq, 1, &wc));
-		DONE(failed || found != 1 || wc.status);
-		if (round >= 2)
-			printf("post/%s %ld\npoll/%s %ld\n", round % 2 ? "direct" : "plain",
-			       post - nothing, round % 2 ? "direct" : "plain", poll - nothing);
-	}
-}
-
 /* The milliseconds for registering `source`, or else all memory on demand, and writing it. */
 static double time_transfer(struct ibv_qp *qp, struct ibv_send_wr *wr, char *source, int on_demand)
 {
@@ -110,7 +59,7 @@ void provider(void)
 	struct ibv_qp *qp = connect_to_itself();
 	char *source = touched(SIZE), *target = touched(SIZE);
 	struct ibv_mr *mr = MADE(ibv_reg_mr(pd, target, SIZE, ACCESS));
-	struct ibv_sge sge = { (uintptr_t)target + 4096, 64, mr->lkey };
+	struct ibv_sge sge = {};
 	struct ibv_send_wr wr = {
 		.sg_list = &sge,
 		.num_sge = 1,
@@ -119,7 +68,6 @@ void provider(void)
 		.wr.rdma = { (uintptr_t)target, mr->rkey },
 	};
 
-	count_instructions(qp, &wr);
 	/* This has the device's process map both, which is no part of either figure. */
 	time_transfer(qp, &wr, source, 0);
 	printf("pinned %f\n", time_transfer(qp, &wr, source, 0));

@@ -20,12 +20,18 @@ extern struct ibv_pd *pd;
 extern struct ibv_cq *cq;
 
 double microseconds(void);
+/* It sorts them. */
+double median(double *values, size_t count);
 /* Memory whose pages are all there. */
 void *touched(size_t length);
 struct ibv_qp *make_qp(enum ibv_qp_type type);
+/* Takes a datagram QP to RTS. */
+void make_ready(struct ibv_qp *qp, uint32_t qkey);
 
 void control(const char *name);
 void scale(void);
 void provider(void);
+void neighbours(void);
+void bounce(int rank);
 
 #endif

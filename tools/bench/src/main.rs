@@ -3,70 +3,66 @@
 //! `ferry-bench [WORD...]`: takes the measurements whose names contain a word, or all, and writes
 //! a table, JSON and a plot to `build/bench`. It runs from the checkout's top directory.
 
+mod figure;
 mod host;
 mod plot;
 mod rows;
 mod samples;
+mod table;
 
 use anyhow::{Result, ensure};
 use samples::Samples;
 use std::fs;
 
 const OUT: &str = "build/bench";
-const MODES: [&str; 2] = ["trap", "poll"];
+const DEVICES: [&str; 2] = ["efa", "roce"];
 /// Room for the counts of the tests of scale.
 const MANY_QPS: &str = "--set max-qp=4096";
 /// Each thread makes AHs for an address of its own, which no guest has.
 const ANY_ADDRESS: &str = "--set check-ah-gid=off";
 
+/// Figures that are compared are taken one after the other, since a host's speed drifts.
 fn measure(samples: &mut Samples) {
-    samples.in_guests(
-        "control",
-        &format!("--driver efa --doorbell trap --memory 3G {MANY_QPS} {ANY_ADDRESS}"),
-        "control",
-    );
     for device in ["rxe", "siw"] {
-        samples.in_guests(
-            &format!("transfer/{device}"),
-            &format!("--guests 2 --device {device}"),
-            "transfer",
-        );
+        let options = format!("--guests 2 --device {device}");
+        samples.in_guests(&format!("transfer/{device}"), &options, "small");
     }
-    for device in ["efa", "roce"] {
-        for mode in MODES {
-            let options = format!("--device {device} --doorbell {mode}");
-            samples.in_guests(
-                &format!("transfer/{device}/{mode}"),
-                &format!("--guests 2 {options}"),
-                "transfer",
-            );
-            samples.on_host(&format!("idle/{device}/{mode}"), |add| host::idle(&options, add));
-        }
-        let options = format!("--device {device} --memory 2G {MANY_QPS}");
-        samples.in_guests(
-            &format!("scale/{device}"),
-            &format!("--doorbell trap {options}"),
-            "scale",
-        );
-        samples.in_guests(
-            &format!("crowd/{device}"),
-            &format!("--guests 2 --doorbell poll {options}"),
-            "crowd",
-        );
+    samples.in_guests("transfer/floor", "--guests 2 --shared-page", "floor");
+    for device in DEVICES {
+        let options = format!("--guests 2 --device {device}");
+        samples.on_host("transfer/memcpy", host::memcpy);
+        samples.in_guests(&format!("transfer/{device}/auto"), &options, "transfer");
+        let trapped = format!("{options} --doorbell trap");
+        samples.in_guests(&format!("transfer/{device}/trap"), &trapped, "trapped");
     }
+    samples.on_host("transfer/memcpy", host::memcpy);
+    samples.in_guests("neighbours", "--nics 4", "neighbours");
     samples.in_guests("packets/rxe", "--guests 2 --device rxe", "bandwidth");
     samples.in_guests("packets/roce", "--guests 2 --device roce --link packets", "bandwidth");
-    samples.on_host("transfer/memcpy", host::memcpy);
     samples.in_guests("nvme/rxe", "--guests 2 --device rxe", "nvme");
-    samples.in_guests("nvme/roce", "--guests 2 --device roce --doorbell trap", "nvme");
-    samples.in_guests("provider", "--device roce --doorbell trap --memory 2G", "provider");
+    samples.in_guests("nvme/roce", "--guests 2 --device roce", "nvme");
+    samples.in_guests("provider", "--device roce --memory 2G", "provider");
+    let options = format!("--driver efa --nics 2 --memory 3G {MANY_QPS} {ANY_ADDRESS}");
+    samples.in_guests("control", &options, "control");
+    for device in DEVICES {
+        let options = format!("--device {device}");
+        samples.on_host(&format!("idle/{device}"), |add| host::idle(&options, "idle", add));
+        let options = format!("{options} --memory 2G {MANY_QPS}");
+        samples.in_guests(&format!("scale/{device}"), &options, "scale");
+        samples.in_guests(&format!("crowd/{device}"), &format!("--guests 2 {options}"), "crowd");
+    }
+    for count in [2, 20] {
+        let options = format!("--guests {count}");
+        samples.on_host(&format!("guests/{count}"), |add| host::idle(&options, "guests", add));
+    }
+    samples.on_host("start", host::start);
 }
 
 fn main() -> Result<()> {
     let mut samples = Samples::new(std::env::args().skip(1).collect());
     measure(&mut samples);
     let rows = rows::all(&samples);
-    let table = rows::table(&rows);
+    let table = table::text(&rows);
     let json = serde_json::json!({ "rows": rows, "samples": samples.values });
     fs::create_dir_all(OUT)?;
     fs::write(format!("{OUT}/results.txt"), &table)?;

@@ -1,8 +1,11 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! A bar for each ratio, on a logarithmic scale, with a mark at its target.
+//! A bar for each ratio, on a logarithmic scale, with a line for its range and a mark at its target.
 
-use crate::rows::{Row, Target, rounded};
+use crate::{
+    figure::{Target, Verdict, rounded},
+    rows::Row,
+};
 use std::fmt::Write;
 
 const LINE: usize = 18;
@@ -22,7 +25,7 @@ pub(crate) fn svg(rows: &[Row]) -> String {
          <svg xmlns='http://www.w3.org/2000/svg' width='930' height='{}' font-family='sans-serif' font-size='12'>\n\
          <rect width='100%' height='100%' fill='white'/>\n\
          <text x='10' y='18'>Ferry's figure divided by the other. A triangle is the target, and points to its good side; \
-         orange bars miss it.</text>\n",
+         orange bars miss it, and grey ones are level with it.</text>\n",
         bottom + LINE
     );
     for ratio in [0.01, 0.1, 1.0, 10.0, 100.0, 1000.0] {
@@ -31,20 +34,26 @@ pub(crate) fn svg(rows: &[Row]) -> String {
         let _ = writeln!(text, "<text x='{x}' y='{}' text-anchor='middle'>{ratio}</text>", TOP - 6);
     }
     for (row, y) in rows.iter().zip((TOP..).step_by(LINE)) {
-        let (x, colour) =
-            (place(row.ratio), if row.met == Some(false) { "#e69f00" } else { "#56a0d3" });
-        let _ = writeln!(text, "<text x='10' y='{}'>{}</text>", y + 13, row.work);
+        let [low, x, high] = [row.ratio.low, row.ratio.median, row.ratio.high].map(place);
+        let work = format!("{}; {}", row.work, row.against);
+        let colour = match row.verdict {
+            Some(Verdict::Missed) => "#e69f00",
+            Some(Verdict::Level) => "#aaa",
+            _ => "#56a0d3",
+        };
+        let _ = writeln!(text, "<text x='10' y='{}'>{work}</text>", y + 13);
         let _ = writeln!(
             text,
             "<text x='370' y='{}' text-anchor='end'>{}</text>",
             y + 13,
-            rounded(row.ratio)
+            rounded(row.ratio.median)
         );
         let _ = writeln!(
             text,
             "<path d='M{ONE} {}H{x:.1}' stroke='{colour}' stroke-width='12'/>",
             y + 9
         );
+        let _ = writeln!(text, "<path d='M{low:.1} {}H{high:.1}' stroke='black'/>", y + 9);
         let (limit, point) = match row.target {
             Target::AtMost(limit) | Target::Below(limit) => (limit, -6),
             Target::AtLeast(limit) => (limit, 6),

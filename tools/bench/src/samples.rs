@@ -2,6 +2,7 @@
 
 //! Collects measurements by name.
 
+use crate::figure::Figure;
 use anyhow::{Context, Result, ensure};
 use std::{
     collections::BTreeMap,
@@ -24,8 +25,8 @@ pub(crate) struct Samples {
 /// `ferry run` with `options`, running a part of the guests' script.
 pub(crate) fn ferry(options: &str, part: &str) -> Command {
     let mut command = Command::new("build/ferry");
-    command.args(["run", "--timeout", "600", "--share", "."]);
-    command.args(options.split(' '));
+    command.args(["run", "--timeout", "900", "--share", "."]);
+    command.args(options.split_whitespace());
     command.args(["--", "bash", "tools/bench/guest/bench.sh", part, &RUNS.to_string()]);
     command.stdin(Stdio::null()).stderr(Stdio::inherit());
     command
@@ -51,25 +52,21 @@ impl Samples {
         }
     }
 
-    /// The script prints lines of a figure's name and a value.
     pub(crate) fn in_guests(&mut self, name: &str, options: &str, part: &str) {
         self.on_host(name, |add| {
             let output = ferry(options, part).output()?;
             ensure!(output.status.success(), "the guests ended with {}", output.status);
-            for line in String::from_utf8_lossy(&output.stdout).lines() {
-                let parsed = line
-                    .split_once(' ')
-                    .and_then(|(name, value)| Some((name, value.parse().ok()?)));
-                let (figure, value) = parsed.with_context(|| format!("'{line}' is no figure"))?;
-                add(figure, value);
-            }
-            Ok(())
+            String::from_utf8_lossy(&output.stdout).lines().try_for_each(|line| take(line, add))
         });
     }
 
-    pub(crate) fn median(&self, name: &str) -> Option<f64> {
-        let mut values = self.values.get(name)?.clone();
-        values.sort_by(f64::total_cmp);
-        values.get(values.len() / 2).copied()
+    pub(crate) fn figure(&self, name: &str) -> Option<Figure> {
+        Figure::of(self.values.get(name)?)
     }
+}
+
+/// The script prints lines of a figure's name and a value.
+pub(crate) fn take(line: &str, add: Add<'_>) -> Result<()> {
+    let parsed = line.split_once(' ').and_then(|(name, value)| Some((name, value.parse().ok()?)));
+    parsed.map(|(name, value)| add(name, value)).with_context(|| format!("'{line}' is no figure"))
 }
