@@ -1,5 +1,8 @@
 // SPDX-License-Identifier: GPL-2.0
-/* Checks all-to-all and allreduce from 1 byte to 4 MiB, and the order of tagged messages. */
+/*
+ * collectives [LARGEST]: checks all-to-all and allreduce from 1 byte to 4 MiB or LARGEST, and the
+ * order of tagged messages.
+ */
 
 #include <mpi.h>
 #include <stdint.h>
@@ -8,11 +11,11 @@
 
 enum {
 	LARGEST = 4 << 20,
-	RANKS = 4,
+	FEWEST_RANKS = 4,
 	ORDERED = 512
 };
 
-static int rank;
+static int rank, ranks;
 
 static void expect(int holds, const char *what, int size)
 {
@@ -29,11 +32,11 @@ static uint8_t byte_of(int from, int to, int offset)
 
 static void all_to_all(uint8_t *out, uint8_t *in, int size)
 {
-	for (int peer = 0; peer < RANKS; peer++)
+	for (int peer = 0; peer < ranks; peer++)
 		for (int i = 0; i < size; i++)
 			out[peer * size + i] = byte_of(rank, peer, i + size);
 	MPI_Alltoall(out, size, MPI_BYTE, in, size, MPI_BYTE, MPI_COMM_WORLD);
-	for (int peer = 0; peer < RANKS; peer++)
+	for (int peer = 0; peer < ranks; peer++)
 		for (int i = 0; i < size; i++)
 			expect(in[peer * size + i] == byte_of(peer, rank, i + size), "all-to-all",
 			       size);
@@ -42,13 +45,13 @@ static void all_to_all(uint8_t *out, uint8_t *in, int size)
 static void allreduce(uint8_t *out, uint8_t *in, int size)
 {
 	for (int i = 0; i < size; i++)
-		out[i] = byte_of(rank, size, i) / RANKS;
+		out[i] = byte_of(rank, size, i) / ranks;
 	MPI_Allreduce(out, in, size, MPI_UINT8_T, MPI_SUM, MPI_COMM_WORLD);
 	for (int i = 0; i < size; i++) {
 		int sum = 0;
 
-		for (int peer = 0; peer < RANKS; peer++)
-			sum += byte_of(peer, size, i) / RANKS;
+		for (int peer = 0; peer < ranks; peer++)
+			sum += byte_of(peer, size, i) / ranks;
 		expect(in[i] == sum, "allreduce", size);
 	}
 }
@@ -62,9 +65,9 @@ static void ordered(void)
 	for (int i = 0; i < ORDERED; i++) {
 		if (rank == 0) {
 			numbers[i] = i;
-			MPI_Isend(&numbers[i], 1, MPI_INT, RANKS - 1, 0, MPI_COMM_WORLD,
+			MPI_Isend(&numbers[i], 1, MPI_INT, ranks - 1, 0, MPI_COMM_WORLD,
 				  &requests[i]);
-		} else if (rank == RANKS - 1) {
+		} else if (rank == ranks - 1) {
 			MPI_Recv(&numbers[i], 1, MPI_INT, 0, 0, MPI_COMM_WORLD, MPI_STATUS_IGNORE);
 			expect(numbers[i] == i, "the order", sizeof(int));
 		}
@@ -76,14 +79,16 @@ static void ordered(void)
 
 int main(int argc, char **argv)
 {
-	uint8_t *out = malloc(RANKS * LARGEST), *in = malloc(RANKS * LARGEST);
-	int ranks;
+	int largest = argc > 1 ? atoi(argv[1]) : LARGEST;
+	uint8_t *out, *in;
 
 	MPI_Init(&argc, &argv);
 	MPI_Comm_rank(MPI_COMM_WORLD, &rank);
 	MPI_Comm_size(MPI_COMM_WORLD, &ranks);
-	expect(ranks == RANKS && out && in, "the set-up", 0);
-	for (int size = 1; size <= LARGEST; size *= 4) {
+	out = calloc(ranks, largest);
+	in = calloc(ranks, largest);
+	expect(ranks >= FEWEST_RANKS && out && in, "the set-up", 0);
+	for (int size = 1; size <= largest; size *= 4) {
 		all_to_all(out, in, size);
 		allreduce(out, in, size);
 	}

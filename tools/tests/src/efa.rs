@@ -3,7 +3,7 @@
 //! The black-box tests of EFA. The C driver passing them shows that the device is not bent to suit
 //! ours.
 
-use crate::{plan::Plan, suite::Suite};
+use crate::{ferry::script, plan::Plan, suite::Suite};
 
 const LIMITED: &str =
     "--guests 2 --set page-budget=1024 --set reorder=off --set peer-timeout-ms=60000";
@@ -57,11 +57,20 @@ pub(crate) fn plan(plan: &mut Plan) {
         .files(VERBS)
         .files(&["guest/kernel_verbs.sh"])
         .cases("guest/faults.sh", &["ring_wrap"])
-        .cases("guest/programs.sh", &["ib_write_bw", "srd_transfer_sample"])
+        .cases("guest/programs.sh", FEW_PROGRAMS)
         .add_to(plan);
 }
 
+/// A rank in each guest, with no option for the device.
+fn all_to_all_of_32_guests() {
+    let options = "--guests 32 --cpus 1 --memory 512M --doorbell auto --share . --timeout 20m";
+    let job = "mpirun -n 32 --mca mpi_yield_when_idle 1 build/tests/collectives 4096 </dev/null";
+    let result = script(options, &format!("[ $FERRY_RANK != 0 ] || {job}")).expect_status(0);
+    assert_eq!(result.out, "collectives verified\n");
+}
+
 pub(crate) fn stress(plan: &mut Plan) {
+    plan.test_alone("stress/efa/all_to_all_of_32_guests", all_to_all_of_32_guests);
     for profile in ["efa0", "efa1", "efa3 --set wide-ids=on"] {
         let name = &profile[..4];
         suite("ferry", name, &format!("--guests 2 --profile {profile}"))

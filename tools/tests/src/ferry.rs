@@ -62,7 +62,7 @@ pub(crate) fn ferry(arguments: &str) -> Command {
 }
 
 /// `ferry run` up to the `--`. Unless `options` say otherwise it has a timeout, and the doorbell mode
-/// that `DOORBELL` names: with `auto`, what is tested would depend on the host.
+/// that `DOORBELL` names, or else `trap`, whose timing does not depend on the host's load.
 pub(crate) fn run(options: &str) -> Command {
     let unless = |word: &str, value: &str| match options.contains(word) {
         true => String::new(),
