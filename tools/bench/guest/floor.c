@@ -9,7 +9,12 @@
 #include <string.h>
 #include <sys/mman.h>
 
-enum { RUNS = 5, BATCHES = 1000, TRIPS = 100, CACHE_LINE = 64 };
+enum {
+	RUNS = 5,
+	BATCHES = 1000,
+	TRIPS = 100,
+	CACHE_LINE = 64
+};
 
 /* The BAR of QEMU's ivshmem-plain. */
 static char *shared_page(void)

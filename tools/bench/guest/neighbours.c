@@ -5,7 +5,14 @@
 
 #include <infiniband/efadv.h>
 
-enum { NICS = 4, QKEY = 1, DEPTH = 16, SMALL = 64, SENDS = 20000, BULK = 16 << 20 };
+enum {
+	NICS = 4,
+	QKEY = 1,
+	DEPTH = 16,
+	SMALL = 64,
+	SENDS = 20000,
+	BULK = 16 << 20
+};
 
 struct end {
 	struct ibv_cq *cq;

@@ -90,8 +90,11 @@ mod tests {
 
     #[test]
     fn a_good_median_is_only_level_while_the_range_includes_the_target() {
-        let ratio = Figure { low: 6.0, median: 7.0, high: 8.0 }
-            .over(Figure { low: 8.0, median: 10.0, high: 12.0 });
+        let ratio = Figure { low: 6.0, median: 7.0, high: 8.0 }.over(Figure {
+            low: 8.0,
+            median: 10.0,
+            high: 12.0,
+        });
         assert_eq!(ratio, Figure { low: 0.5, median: 0.7, high: 1.0 });
         let targets =
             [AtMost(1.1), AtMost(1.0), AtMost(0.4), AtLeast(0.4), AtLeast(0.6), AtLeast(1.1)];

@@ -40,7 +40,8 @@ pub(crate) fn memcpy(add: Add<'_>) -> Result<()> {
 
 /// The seconds of a whole run that does nothing.
 fn empty_run(guests: usize) -> Result<f64> {
-    let (start, status) = (Instant::now(), ferry(&format!("--guests {guests}"), "nothing").status()?);
+    let (start, status) =
+        (Instant::now(), ferry(&format!("--guests {guests}"), "nothing").status()?);
     ensure!(status.success(), "the guests ended with {status}");
     Ok(start.elapsed().as_secs_f64())
 }

@@ -103,7 +103,8 @@ impl Rows<'_> {
             ("1 MiB write", "MiB/s", "write", AtLeast(0.8)),
             ("1 MiB read", "MiB/s", "read", AtLeast(0.8)),
         ] {
-            let [auto, trap] = ["auto", "trap"].map(|it| format!("transfer/{device}/{it}/{figure}"));
+            let [auto, trap] =
+                ["auto", "trap"].map(|it| format!("transfer/{device}/{it}/{figure}"));
             self.pair(&format!("{transport} {what}"), unit, [&auto, &trap, "trap"], target);
         }
     }

@@ -57,7 +57,8 @@ pub(crate) fn cfi(plan: &mut Plan) {
 fn arm64_guest(options: &str) -> Command {
     static PREPARED: [Once; ARM64.len()] = [const { Once::new() }; ARM64.len()];
     let index = ARM64.iter().position(|it| options.starts_with(it)).expect("no such kernel");
-    PREPARED[index].call_once(|| drop(host(&format!("tools/tests/arm64/prepare {}", ARM64[index]))));
+    PREPARED[index]
+        .call_once(|| drop(host(&format!("tools/tests/arm64/prepare {}", ARM64[index]))));
     let mut command = Command::new("tools/tests/arm64/run");
     command.args(options.split(' ')).stdin(Stdio::null());
     command

@@ -28,7 +28,8 @@ impl Activity {
     }
 
     pub(crate) fn set_due(&self, due: Option<Duration>) {
-        self.due.store(due.and_then(|due| due.as_nanos().try_into().ok()).unwrap_or(NEVER), Relaxed);
+        self.due
+            .store(due.and_then(|due| due.as_nanos().try_into().ok()).unwrap_or(NEVER), Relaxed);
     }
 
     pub(crate) fn note_traffic(&self, now: Duration) {

@@ -46,7 +46,11 @@ pub(crate) struct Endpoint<D: Transmit> {
 
 impl<D: Transmit> Endpoint<D> {
     pub(crate) fn new(device: D) -> Self {
-        Self { device: Mutex::new(device), activity: Activity::default(), buffers: Mutex::default() }
+        Self {
+            device: Mutex::new(device),
+            activity: Activity::default(),
+            buffers: Mutex::default(),
+        }
     }
 }
 

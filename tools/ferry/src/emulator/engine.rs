@@ -2,7 +2,10 @@
 
 //! Runs the model when it asks to be.
 
-use super::{load::{HostLoad, cores}, workers::Workers};
+use super::{
+    load::{HostLoad, cores},
+    workers::Workers,
+};
 use ferry_device::{Model, Network};
 use parking_lot::{Condvar, Mutex};
 use std::{
@@ -47,7 +50,8 @@ pub(super) struct Engine {
 impl Engine {
     pub(super) fn new(network: Network, model: Model, polls: bool) -> Self {
         // The RoCE device can ask for a doorbell instead.
-        let crowded_linger = if model == Model::Efa && polls { BRIEF_LINGER } else { Duration::ZERO };
+        let crowded_linger =
+            if model == Model::Efa && polls { BRIEF_LINGER } else { Duration::ZERO };
         network.set_linger(crowded_linger);
         let load = polls.then(|| Mutex::new(HostLoad::new()));
         let timer = Timer { alarm: None, held_until: Instant::now() };

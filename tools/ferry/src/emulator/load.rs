@@ -34,7 +34,12 @@ pub(super) struct HostLoad {
 
 impl HostLoad {
     pub(super) fn new() -> Self {
-        Self { file: File::open("/proc/loadavg").ok(), cores: cores(), asked: Instant::now(), free: 0 }
+        Self {
+            file: File::open("/proc/loadavg").ok(),
+            cores: cores(),
+            asked: Instant::now(),
+            free: 0,
+        }
     }
 
     /// Whether the host is crowded, if that has changed. In a container the threads are those of the

@@ -27,7 +27,8 @@ impl Workers {
     ) -> Self {
         let taken: Arc<[AtomicBool]> = (0..nics).map(|_| AtomicBool::new(false)).collect();
         let start = |_| {
-            let ((inbox, jobs), work, taken) = (sync_channel::<usize>(0), work.clone(), taken.clone());
+            let ((inbox, jobs), work, taken) =
+                (sync_channel::<usize>(0), work.clone(), taken.clone());
             thread::spawn(move || {
                 jobs.iter().for_each(|nic| work(nic, &|| taken[nic].store(false, SeqCst)))
             });

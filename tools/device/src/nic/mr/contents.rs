@@ -47,10 +47,16 @@ impl Contents {
                 append(pages.iter().skip(skipped).copied(), size as usize, part, spans)
             }
             Pages::OnDemand(table) => {
-                let present = (table.range(first..).zip(first..)).take_while(|((page, entry), wanted)| {
-                    *page == wanted && (!write || *entry & MapPages::WRITABLE != 0)
-                });
-                append(present.map(|((_, entry), _)| entry & !(size - 1)), size as usize, part, spans)
+                let present =
+                    (table.range(first..).zip(first..)).take_while(|((page, entry), wanted)| {
+                        *page == wanted && (!write || *entry & MapPages::WRITABLE != 0)
+                    });
+                append(
+                    present.map(|((_, entry), _)| entry & !(size - 1)),
+                    size as usize,
+                    part,
+                    spans,
+                )
             }
         };
         if left == 0 { Ok(()) } else { Err(address + (length - left) as u64) }

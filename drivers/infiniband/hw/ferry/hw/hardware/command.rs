@@ -150,7 +150,10 @@ impl Hardware<'_> {
             let answer = slot.answer();
             if answer.is_some()
                 || !alone
-                || start.get_or_insert_with(Instant::<Monotonic>::now).elapsed() >= POLL_TIME
+                || start
+                    .get_or_insert_with(Instant::<Monotonic>::now)
+                    .elapsed()
+                    >= POLL_TIME
             {
                 return answer;
             }
