@@ -26,8 +26,6 @@ pub(crate) struct Shared {
     pub(crate) key: u64,
     /// Within that mapping.
     pub(crate) offset: u32,
-    /// Where the mapping starts in the BAR, and how many pages it has.
-    pages: (u32, usize),
 }
 
 impl<'a> Bar<'a> {
@@ -94,41 +92,12 @@ impl<'a> Bar<'a> {
         offset: u32,
         length: usize,
     ) -> Result<Shared> {
-        self.share_unless(None, caller, offset, length)
-    }
-
-    /// The same, but under the key of `other`, of this BAR, if both have the same pages.
-    pub(crate) fn share_beside(
-        &self,
-        other: &Shared,
-        caller: &mut Caller<'_>,
-        offset: u32,
-        length: usize,
-    ) -> Result<Shared> {
-        self.share_unless(Some(other), caller, offset, length)
-    }
-
-    fn share_unless(
-        &self,
-        other: Option<&Shared>,
-        caller: &mut Caller<'_>,
-        offset: u32,
-        length: usize,
-    ) -> Result<Shared> {
-        let mappable = self.checked(offset, |offset| {
+        let pages = self.checked(offset, |offset| {
             self.window.pages(offset, length, self.caching)
         })?;
-        let within = mappable.offset();
-        let count = (within as usize + length).div_ceil(PAGE_SIZE);
-        let pages = (offset.wrapping_sub(within), count);
-        let key = match other.filter(|other| other.pages == pages) {
-            Some(other) => other.key,
-            None => caller.share(mappable)?,
-        };
         Ok(Shared {
-            key,
-            offset: within,
-            pages,
+            offset: pages.offset(),
+            key: caller.share(pages)?,
         })
     }
 

@@ -207,9 +207,7 @@ pub(super) fn for_user<'a>(
         ..Default::default()
     };
     if let Some(pages) = pages {
-        let doorbell = efa
-            .doorbells
-            .share_beside(&doorbell, user, reply.rq_doorbell, DOORBELL)?;
+        let doorbell = efa.doorbells.share(user, reply.rq_doorbell, DOORBELL)?;
         (response.rq_doorbell_key, response.rq_doorbell_offset) = (doorbell.key, doorbell.offset);
         (response.rq_size, response.rq_key) = (pages.size() as u64, user.share(pages)?);
     }
