@@ -143,9 +143,10 @@ unsafe extern "C" fn query_port<T: Operations>(
     port: u32,
     out: *mut bindings::ib_port_attr,
 ) -> c_int {
-    // SAFETY: The function only compares its argument.
-    let code =
-        |mtu: u32| unsafe { bindings::ib_mtu_int_to_enum(mtu.try_into().unwrap_or(c_int::MAX)) };
+    let code = |mtu: u32| {
+        // SAFETY: The function only compares its argument.
+        unsafe { bindings::ib_mtu_int_to_enum(mtu.try_into().unwrap_or(c_int::MAX)) }
+    };
     // The core has made its tables by the first answer, and fills them by the later ones.
     // SAFETY: The core passes its device and a port of it, whose entry no longer changes.
     let first = unsafe { &*bindings::ib_port_immutable_read(device, port) };
