@@ -92,7 +92,8 @@ fn a_nic_tells_without_its_lock_when_it_is_due() {
         rig.network.activity(nic).due().map(|due| due.saturating_sub(rig.network.now()))
     };
     rig.skip(Duration::from_secs(1));
-    rig.step();
+    // Not a step, which reads counters: any access from outside a run makes a NIC due.
+    rig.network.run();
     assert_eq!(wait_of(&rig, b.nic), Some(Duration::from_millis(4)));
     rig.receive(&b, 1);
     rig.post(&a, a.message(8));
@@ -103,6 +104,6 @@ fn a_nic_tells_without_its_lock_when_it_is_due() {
     assert_eq!(traffic, [rig.network.now(), Duration::ZERO]);
     rig.network.power_cycle(b.nic);
     assert_eq!(wait_of(&rig, b.nic), Some(Duration::ZERO));
-    rig.step();
+    rig.network.run();
     assert_eq!(wait_of(&rig, b.nic), None);
 }
