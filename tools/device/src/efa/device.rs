@@ -149,7 +149,7 @@ impl Device for Efa {
     fn next_poll(&self) -> Option<Duration> {
         let Adapter { nic, doorbells, .. } = &self.adapter;
         (doorbells.is_some() && self.qps.len() > 0)
-            .then(|| self.poller.wait(nic.host.now, nic.linger))
+            .then(|| self.poller.wait(nic.host.now, nic.linger, self.nics))
     }
 
     fn reseed(&mut self, seed: Seed) {

@@ -19,6 +19,8 @@ const SWEEP_PAUSE: Duration = Duration::from_nanos(500);
 /// would cost a guest on the same core more than they last.
 const SHORTEST_SLEEP: Duration = Duration::from_micros(30);
 const LONGEST_SLEEP: Duration = Duration::from_millis(4);
+/// That is for so many NICs. More are looked at as much more rarely, so that they cost no more.
+const NICS_PER_SLEEP: usize = 8;
 
 #[derive(Default)]
 pub(super) struct Poller {
@@ -62,11 +64,25 @@ impl Poller {
         }
     }
 
-    /// How long until the next look.
-    pub(super) fn wait(&self, now: Duration, linger: Duration) -> Duration {
+    /// How long until the next look, in a network of so many `nics`.
+    pub(super) fn wait(&self, now: Duration, linger: Duration, nics: usize) -> Duration {
+        let longest = LONGEST_SLEEP * nics.div_ceil(NICS_PER_SLEEP) as u32;
         match now - self.last_work {
             idle if idle < linger => NEXT_RUN,
-            idle => (idle / 8).clamp(SHORTEST_SLEEP, LONGEST_SLEEP),
+            idle => (idle / 8).clamp(SHORTEST_SLEEP, longest),
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn many_idle_nics_are_looked_at_more_rarely() {
+        let wait = |idle, nics| Poller::default().wait(idle, Duration::ZERO, nics);
+        let long = [1, 8, 9, 20].map(|nics| wait(Duration::from_secs(1), nics).as_millis());
+        assert_eq!(long, [4, 4, 8, 12]);
+        assert_eq!(wait(Duration::from_millis(8), 20), Duration::from_millis(1));
     }
 }

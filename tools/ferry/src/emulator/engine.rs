@@ -2,10 +2,8 @@
 
 //! Runs the model when it asks to be.
 
-use super::{
-    load::{HostLoad, cores},
-    workers::Workers,
-};
+use super::{load::HostLoad, workers::Workers};
+use crate::cpu::cores;
 use ferry_device::{Model, Network};
 use parking_lot::{Condvar, Mutex};
 use std::{

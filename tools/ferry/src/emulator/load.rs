@@ -2,10 +2,10 @@
 
 //! Whether the host has a core for each thread that wants one.
 
+use crate::cpu::cores;
 use std::{
     fs::File,
     os::unix::fs::FileExt,
-    thread,
     time::{Duration, Instant},
 };
 
@@ -13,10 +13,6 @@ use std::{
 const INTERVAL: Duration = Duration::from_micros(500);
 /// A guest that has only halted for a moment must not be taken for gone.
 const FREE_LOOKS: u32 = 4;
-
-pub(super) fn cores() -> usize {
-    thread::available_parallelism().map_or(1, usize::from)
-}
 
 /// The threads that could run at this moment, from the text of `/proc/loadavg`.
 fn runnable(text: &str) -> Option<usize> {

@@ -199,7 +199,11 @@ impl Supervisor {
         match (news, self.phase) {
             (News::Hello, Phase::Booting) => self.greet(guest),
             (News::Ready, _) if self.guests[guest].boots.is_some() => {}
-            (News::Ready, Phase::Booting | Phase::Cleaning) | (News::LogEnd, Phase::Settling) => {
+            (News::Ready, Phase::Booting) => {
+                self.boot_next();
+                self.answered(guest)
+            }
+            (News::Ready, Phase::Cleaning) | (News::LogEnd, Phase::Settling) => {
                 self.answered(guest)
             }
             (News::Failed(why), _) => self.blame(guest, &why),

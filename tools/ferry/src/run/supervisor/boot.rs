@@ -14,12 +14,21 @@ const BOOTS: usize = 3;
 
 impl Supervisor {
     pub(super) fn boot_all(&mut self) {
-        self.guests.fill(Guest { boots: Some(1), ..Default::default() });
+        self.guests.fill(Guest { boots: Some(0), ..Default::default() });
         let limit = match self.plan.may_leave_kvm {
             true => KVM_TIMEOUT + KVM_TIMEOUT_EACH * self.guests.len() as u32,
             false => BOOT_TIMEOUT,
         };
-        self.ask_all(Phase::Booting, limit, Action::Boot);
+        self.enter(Phase::Booting, Some(limit));
+        (0..self.plan.boots_at_once.unwrap_or(self.guests.len())).for_each(|_| self.boot_next());
+    }
+
+    /// Boots the first guest that is still waiting for its turn.
+    pub(super) fn boot_next(&mut self) {
+        if let Some(guest) = self.guests.iter().position(|guest| guest.boots == Some(0)) {
+            self.guests[guest] = Guest { boots: Some(1), is_awaited: true, ..Default::default() };
+            self.actions.push(Action::Boot(guest));
+        }
     }
 
     pub(super) fn leave_kvm(&mut self, cause: &str) {

@@ -19,6 +19,8 @@ pub(in crate::run) struct Plan {
     pub(in crate::run) timeout: Option<Duration>,
     /// The guests are under KVM, but need not be.
     pub(in crate::run) may_leave_kvm: bool,
+    /// How many guests may boot at a time; `None` for all.
+    pub(in crate::run) boots_at_once: Option<usize>,
     /// In place of running a command, the guests stay until they have had no client for so long.
     pub(in crate::run) idle: Option<Duration>,
 }

@@ -187,6 +187,20 @@ fn kvm_is_left_once_if_no_guest_starts() {
 }
 
 #[test]
+fn guests_boot_in_turns_and_only_those_begun_are_suspects() {
+    let start = || Rig::new(Plan { boots_at_once: Some(2), ..plan(4) });
+    let (mut rig, mut stuck) = (start(), start());
+    assert_eq!(rig.actions, [Boot(0), Boot(1)]);
+    for (guest, next) in [(1, &[Boot(2)][..]), (2, &[Boot(3)]), (3, &[]), (0, &[Prepare(None)])] {
+        rig.hear(guest, Hello);
+        assert_eq!(rig.hear(guest, Ready), next);
+    }
+    stuck.hear(0, Hello);
+    stuck.hear(0, Ready);
+    assert_eq!(stuck.finish().abort.unwrap().suspects, [1, 2]);
+}
+
+#[test]
 fn a_guest_that_dies_early_is_booted_three_times() {
     let mut rig = Rig::new(plan(1));
     for _ in 0..3 {
