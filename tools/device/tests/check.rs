@@ -21,20 +21,22 @@ fn send(rig: &mut Rig, (a, b): (End, End), is_wrong: bool) {
 
 #[test]
 fn holds_take_their_share_of_steady_traffic_and_are_long_after_a_pause() {
-    let mut rig = Rig::new("check reorder=off");
-    let (ends, work) = (rig.pair(), Duration::from_micros(300));
-    let mut held = |count: u32, work| {
-        let start = rig.now();
-        for _ in 0..count {
-            rig.skip(work);
-            send(&mut rig, ends, false);
-        }
-        (rig.now() - start) / count - work
-    };
-    held(200, work);
-    // 32 % of all time.
-    assert!((135..=147).contains(&held(100, work).as_micros()));
-    assert_eq!(held(1, Duration::from_secs(1)), Duration::from_millis(20));
+    // 32 % of all time where requests can overtake, and else 10 %.
+    for (settings, micros) in [("check", 135..=147), ("check reorder=off", 30..=37)] {
+        let mut rig = Rig::new(settings);
+        let (ends, work) = (rig.pair(), Duration::from_micros(300));
+        let mut held = |count: u32, work| {
+            let start = rig.now();
+            for _ in 0..count {
+                rig.skip(work);
+                send(&mut rig, ends, false);
+            }
+            (rig.now() - start) / count - work
+        };
+        held(200, work);
+        assert!(micros.contains(&held(100, work).as_micros()), "{settings}");
+        assert_eq!(held(1, Duration::from_secs(1)), Duration::from_millis(20));
+    }
 }
 
 #[test]

@@ -80,16 +80,17 @@ impl Probe {
         if checker.room() == 0 {
             return;
         }
-        let (number, hold) = (checker.posted + 1, checker.holds.credit(now) / HOLD_DIVISOR);
+        let number = checker.posted + 1;
+        let hold = checker.holds(post.ordering).credit(now) / HOLD_DIVISOR;
         let hold = if hold < SHORTEST_HOLD { Duration::ZERO } else { hold };
         let (release, previous) = (now + hold, std::mem::replace(&mut history.last, number));
-        checker.holds.pay(now, release);
+        checker.holds(post.ordering).pay(now, release);
         match (post.ordering, checker.requests.get_mut(&previous)) {
             (Ordering::Queue { is_fenced: true }, _) => history.fence = number,
             (Ordering::None, Some(other)) if !other.has_begun && self.random.u8(..8) > 0 => {
                 let later = other.release.max(release + hold.clamp(MARGIN, LONG_HOLD));
                 other.release = later;
-                checker.holds.pay(now, later);
+                checker.holds(post.ordering).pay(now, later);
             }
             _ => {}
         }
@@ -151,7 +152,8 @@ impl Probe {
 
     /// How long to wait between the two pieces.
     pub(crate) fn gap(&self, now: Duration) -> Duration {
-        let holds = &mut self.checker.lock().holds;
+        let mut checker = self.checker.lock();
+        let holds = checker.holds(Ordering::None);
         let gap = (holds.credit(now) / HOLD_DIVISOR).clamp(MARGIN, LONG_HOLD);
         holds.pay(now, now + gap);
         gap

@@ -9,7 +9,7 @@ use super::{
     mistakes::STALE_REGION,
     path::{Path, QpAddress},
     race,
-    request::{Request, RequestId, Verb},
+    request::{Ordering, Request, RequestId, Verb},
 };
 use crate::{memory::Span, trace::NicName};
 use ferry_abi::io::Sge;
@@ -65,15 +65,16 @@ pub(crate) struct Checker {
     /// The memory that they take.
     bytes: usize,
     /// After a pause requests are held for long, and in steady traffic briefly.
-    pub(super) holds: Budget,
+    ordered_holds: Budget,
+    /// These get more, since a request is overtaken only while it is held.
+    unordered_holds: Budget,
     pub(super) questions: Budget,
     /// For each mistake, NIC and QP: its series, and how often it has occurred.
     series: BTreeMap<(&'static Mistake, usize, u32), (usize, u64)>,
 }
 
 impl Checker {
-    /// Requests are held for `percent` of the time.
-    pub(crate) fn new(checks: &[Check], percent: u32, reporter: Reporter) -> Self {
+    pub(crate) fn new(checks: &[Check], reporter: Reporter) -> Self {
         Self {
             checks: checks.into(),
             reporter,
@@ -82,9 +83,17 @@ impl Checker {
             posted: 0,
             unexamined: VecDeque::new(),
             bytes: 0,
-            holds: Budget::new(percent, Duration::from_millis(100)),
+            ordered_holds: Budget::new(10, Duration::from_millis(100)),
+            unordered_holds: Budget::new(32, Duration::from_millis(100)),
             questions: Budget::new(3, Duration::from_millis(200)),
             series: BTreeMap::new(),
+        }
+    }
+
+    pub(super) fn holds(&mut self, ordering: Ordering) -> &mut Budget {
+        match ordering {
+            Ordering::None => &mut self.unordered_holds,
+            Ordering::Queue { .. } => &mut self.ordered_holds,
         }
     }
 

@@ -2,7 +2,7 @@
 
 //! Turns the checker on, and shows it the far ends of requests.
 
-use super::{Network, Nics};
+use super::Network;
 use crate::{
     check::{Check, Checker, Probe, Reporter, Target},
     random::Seed,
@@ -17,9 +17,7 @@ impl Network {
     /// A poster has to wait until its doorbell has been [written](Self::write), and each
     /// [`Condition::Unmapped`](crate::Condition::Unmapped) must be followed by [`Self::release`].
     pub fn with_checks(self, checks: &[Check], seed: u64, reporter: Reporter) -> Self {
-        // An EFA's posters wait for each doorbell anyway. On RoCE that is what costs most.
-        let percent = if matches!(self.nics, Nics::Efa(_)) { 32 } else { 10 };
-        let checker = Arc::new(Mutex::new(Checker::new(checks, percent, reporter)));
+        let checker = Arc::new(Mutex::new(Checker::new(checks, reporter)));
         for index in 0..self.nics() {
             let (mut device, seed) = (self.lock(index), Seed(seed).branch(index as u64));
             let nic = device.nic_mut();

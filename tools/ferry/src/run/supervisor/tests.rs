@@ -188,7 +188,7 @@ fn kvm_is_left_once_if_no_guest_starts() {
 
 #[test]
 fn guests_boot_in_turns_and_only_those_begun_are_suspects() {
-    let start = || Rig::new(Plan { boots_at_once: Some(2), ..plan(4) });
+    let start = || Rig::new(Plan { boots_at_once: Some(2), timeout: Some(SECOND), ..plan(4) });
     let (mut rig, mut stuck) = (start(), start());
     assert_eq!(rig.actions, [Boot(0), Boot(1)]);
     for (guest, next) in [(1, &[Boot(2)][..]), (2, &[Boot(3)]), (3, &[]), (0, &[Prepare(None)])] {
