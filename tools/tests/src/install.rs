@@ -191,12 +191,14 @@ const ROCE_INIT: &str = r#"
     mount -t 9p -o trans=virtio state /mnt
     modprobe -a virtio_net ferry && ip link set eth0 up
     for _ in $(seq 300); do grep ACTIVE /sys/class/infiniband/*/ports/1/state >/mnt/boots && break; sleep 0.1; done
-    echo o >/proc/sysrq-trigger; sleep 100
+    echo o >/proc/sysrq-trigger
+    # No program can be loaded once the root's device is shut down, and init must not end.
+    while :; do :; done
 "#;
 
 fn roce_port_comes_up() {
     let (state, result) = own_qemu("roce", ROCE_INIT);
-    assert!(state == "4: ACTIVE\n", "{state}{result}");
+    assert!(state == "4: ACTIVE\n" && result.status == Some(0), "{state}{result}");
 }
 
 fn device_survives_reboots() {
