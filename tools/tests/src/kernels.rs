@@ -11,7 +11,7 @@ use crate::{
 use rustix::process::{Pid, Signal, kill_process};
 use std::{
     fs,
-    io::{self, BufRead, BufReader, Write},
+    io::{self, BufRead, BufReader, Read, Write},
     net::{TcpListener, TcpStream},
     path::{Path, PathBuf},
     process::{Command, Stdio},
@@ -147,7 +147,30 @@ fn refused_cpu_is_not_tried_again() {
     assert!(!result.err.contains("again"), "{result}");
 }
 
+/// A timer that ticks on at the kernel's rate would wake QEMU's main thread 250 times a second.
+fn idle_guest_lets_qemu_sleep() {
+    let mut command = ferry::run("--cpus 1");
+    command.args(["sh", "-c", "echo; cat"]).stdin(Stdio::piped()).stdout(Stdio::piped());
+    let mut run = command.spawn().expect("cannot run ferry");
+    run.stdout.as_mut().expect("it is piped").read_exact(&mut [0]).expect("it has not booted");
+    let status = |pid: u32| fs::read_to_string(format!("/proc/{pid}/status")).unwrap_or_default();
+    let qemu = descendants(run.id()).into_iter().find(|&pid| status(pid).contains("qemu-system"));
+    let sleeps = || {
+        let text = status(qemu.expect("there is no QEMU"));
+        let count = text.lines().find_map(|line| line.strip_prefix("voluntary_ctxt_switches:"));
+        count.and_then(|count| count.trim().parse::<u64>().ok()).expect("QEMU has ended")
+    };
+    let in_a_second = |_| {
+        let before = sleeps();
+        thread::sleep(Duration::from_secs(1));
+        sleeps() - before
+    };
+    let is_quiet = (0..20).map(in_a_second).any(|count| count < 125);
+    assert!(run.wait().expect("cannot wait").success() && is_quiet);
+}
+
 pub(crate) fn plan(plan: &mut Plan) {
+    plan.test("kernel/idle_guest_lets_qemu_sleep", idle_guest_lets_qemu_sleep);
     plan.test("kernel/mirror_or_folder", mirror_or_folder);
     plan.test("kernel/own_tree_under_gdb", || {
         install::gdb(&format!("--kernel {} --driver efa --cpus 1", tree_of("debug")))

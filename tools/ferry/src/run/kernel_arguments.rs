@@ -12,11 +12,12 @@ const ALWAYS: &str = "console=ttyS0 loglevel=5 oops=panic panic=-1 no_timer_chec
     nokaslr";
 
 /// What a distribution's kernel does at a cost that an emulated CPU multiplies, and no test needs:
-/// hardening, self-tests, huge pages that no one asked for, and niceties of tracing.
+/// hardening, self-tests, the sampling of memory, huge pages that no one asked for, and niceties of
+/// tracing.
 const EMULATED: &str = "mitigations=off init_on_alloc=0 randomize_kstack_offset=off \
     hardened_usercopy=off lsm=landlock,bpf audit=0 nowatchdog cryptomgr.notests \
-    transparent_hugepage=madvise initcall_blacklist=btf_module_init,trace_eval_init,\
-    ftrace_check_for_weak_functions";
+    damon_stat.enabled=0 transparent_hugepage=madvise \
+    initcall_blacklist=btf_module_init,trace_eval_init,ftrace_check_for_weak_functions";
 
 pub(super) fn all(kernel: &GuestKernel<'_>, kvm: bool, initramfs: bool) -> String {
     let mut words = vec![format!("{ALWAYS} {INIT_VARIABLE}=1")];

@@ -143,7 +143,8 @@ impl<'a> Machine<'a> {
         let mut add = |option: &str, value: &str| {
             qemu.args([option, value]);
         };
-        add("-machine", "q35,memory-backend=ram,sata=off,smbus=off,i8042=off,vmport=off");
+        // QEMU's HPET goes on ticking once the kernel has masked it, which wakes an idle guest's QEMU.
+        add("-machine", "q35,memory-backend=ram,sata=off,smbus=off,i8042=off,vmport=off,hpet=off");
         add("-accel", if kvm { "kvm" } else { "tcg" });
         add("-cpu", options.cpu.as_deref().unwrap_or(if kvm { "host" } else { cpu::EMULATED }));
         add("-smp", &options.cpus.to_string());
