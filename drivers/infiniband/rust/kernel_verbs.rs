@@ -22,7 +22,8 @@ use kernel::{dma::DmaAddress, prelude::*, sync::atomic::Relaxed};
 ///
 /// The functions without `self` are the data path. They are called in any context, with interrupts
 /// off too, and must not sleep. A post stops at the first request that it cannot take, and the
-/// client is told that the last one that the iterator gave was at fault.
+/// client is told that the last one that the iterator gave was at fault. A client's long list may come
+/// in several calls.
 ///
 /// To let a client drain a QP, both posts must take any request in the error state, and flush it
 /// after all earlier ones.
@@ -111,12 +112,12 @@ impl<T: KernelVerbs> Builder<'_, T> {
 /// # Safety
 ///
 /// The arguments are those that the core gave to a post of a device of `T`.
-unsafe fn post<'a, T: KernelVerbs + 'a, W>(
+unsafe fn post<T: KernelVerbs, W>(
     qp: *mut bindings::ib_qp,
     receives: bool,
     first: *const W,
     bad: *mut *const W,
-    act: impl FnOnce(&T::Qp, &mut Chain<'a, T, W>) -> Result,
+    act: impl Fn(&T::Qp, &mut Chain<'_, T, W>) -> Result,
 ) -> c_int {
     // SAFETY: The QP is live, the client keeps its list valid during the call, and the core always
     // passes a place for the faulty request.

@@ -214,6 +214,9 @@ unsafe extern "C" fn advise_mr<T: OnDemand>(
             crate::wr::buffers(list, count as c_int),
         )
     };
+    let Some(list) = list else {
+        return EINVAL.to_errno();
+    };
     status(list.iter().try_for_each(|range| {
         let (_, regions) = state.makers.on_demand.as_ref().ok_or(EOPNOTSUPP)?;
         let region = regions.all.lock().get(&range.key).cloned().ok_or(ENOENT)?;

@@ -5,6 +5,7 @@
 use crate::{
     bindings,
     outstanding::{Outstanding, Request},
+    wr::{self, Chain, Sge},
     Access,
     AccessFlags,
     AhAttr,
@@ -86,6 +87,78 @@ mod tokens {
         for id in (0..COUNT).map(|step| step * 389 % COUNT) {
             assert_eq!(complete(&queue, tokens[id as usize]), Some(id));
         }
+        Ok(())
+    }
+}
+
+/// A receive and its list of buffers, both at odd addresses.
+#[repr(C, packed)]
+struct PackedRecv {
+    offset: u8,
+    wr: bindings::ib_recv_wr,
+    list: [Sge; wr::COPIES + 1],
+    _even_size: u8,
+}
+
+fn buffer(number: usize) -> Sge {
+    Sge {
+        address: u64::MAX - number as u64,
+        length: number as u32,
+        key: !(number as u32),
+    }
+}
+
+/// Posts packed receives with so many buffers each. Returns the counts that a driver has been
+/// given, and the place of the request that was refused.
+fn post_packed(counts: &[usize]) -> Result<(KVec<usize>, Option<usize>)> {
+    let mut all = KVec::<PackedRecv>::with_capacity(counts.len(), GFP_KERNEL)?;
+    for _ in counts {
+        // SAFETY: It holds only integers and raw pointers.
+        all.push(unsafe { core::mem::zeroed() }, GFP_KERNEL)?;
+    }
+    let mut first = core::ptr::null_mut();
+    for (each, &count) in all.iter_mut().zip(counts).rev() {
+        each.list = core::array::from_fn(buffer);
+        each.wr.sg_list = (&raw mut each.list).cast();
+        (each.wr.num_sge, each.wr.next) = (count as c_int, first);
+        first = &raw mut each.wr;
+    }
+    let (outstanding, mut given, mut bad) =
+        (Outstanding::new(true)?, KVec::new(), core::ptr::null());
+    let queue = wr::Queue {
+        outstanding: &outstanding,
+        kind: bindings::ib_qp_type_IB_QPT_RC,
+        signal_all: true,
+        in_error: false,
+    };
+    let take = |chain: &mut Chain<'_, (), bindings::ib_recv_wr>| {
+        chain.try_for_each(|wr::Recv { buffers, .. }| {
+            let is_whole = buffers.iter().copied().eq((0..buffers.len()).map(buffer));
+            Ok(given.push(if is_whole { buffers.len() } else { 0 }, GFP_KERNEL)?)
+        })
+    };
+    // SAFETY: `all` holds a valid list, and a receive refers to nothing of a device's.
+    unsafe { Chain::post(first.cast_const(), queue, &mut bad, take) };
+    let refused = all.iter().position(|each| &raw const each.wr == bad);
+    Ok((given, refused))
+}
+
+#[kunit_tests(rdma_chains)]
+mod chains {
+    use super::*;
+
+    #[test]
+    fn packed_requests_arrive_whole_however_many() -> Result {
+        let counts = [1, wr::COPIES, 3, 0, wr::COPIES - 3, 1, 2];
+        let (given, refused) = post_packed(&counts)?;
+        assert_eq!((&given[..], refused), (&counts[..], None));
+        Ok(())
+    }
+
+    #[test]
+    fn a_packed_list_that_is_too_long_is_refused() -> Result {
+        let (given, refused) = post_packed(&[2, wr::COPIES + 1, 2])?;
+        assert_eq!((&given[..], refused), (&[2][..], Some(1)));
         Ok(())
     }
 }

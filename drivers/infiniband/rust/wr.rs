@@ -12,7 +12,7 @@ use crate::{
     AccessFlags,
     Operations, //
 };
-use core::{marker::PhantomData, slice};
+use core::{marker::PhantomData, mem::MaybeUninit, slice};
 use kernel::{prelude::*, sync::atomic::Relaxed};
 
 /// A buffer.
@@ -194,14 +194,25 @@ struct DatagramRdma {
     key: u32,
 }
 
+/// A `T` at any address. Clients such as iSER keep their requests in packed structures.
+#[repr(C, packed)]
+struct Unaligned<T>(T);
+
+/// How many buffers of lists that are not aligned can be copied for one call of a driver.
+pub(crate) const COPIES: usize = 32;
+
+/// `None` if the list is not aligned.
+///
 /// # Safety
 ///
 /// If `count` is positive, `list` points to so many buffers that stay as they are for `'a`.
-pub(crate) unsafe fn buffers<'a>(list: *const bindings::ib_sge, count: c_int) -> &'a [Sge] {
+pub(crate) unsafe fn buffers<'a>(list: *const bindings::ib_sge, count: c_int) -> Option<&'a [Sge]> {
+    let list = list.cast::<Sge>();
     match usize::try_from(count) {
-        // SAFETY: The caller vouches for the list, and `Sge` has the layout of `ib_sge`.
-        Ok(count @ 1..) => unsafe { slice::from_raw_parts(list.cast(), count) },
-        _ => &[],
+        Ok(1..) if !list.is_aligned() => None,
+        // SAFETY: The caller vouches for the list, which is aligned. `Sge` has `ib_sge`'s layout.
+        Ok(count @ 1..) => Some(unsafe { slice::from_raw_parts(list, count) }),
+        _ => Some(&[]),
     }
 }
 
@@ -220,7 +231,8 @@ pub(crate) struct Queue<'a> {
 /// # Invariants
 ///
 /// `next` is null, or starts a list that a client has posted to `queue`, of a device of `T`. The
-/// list and all that it refers to are valid for `'a`.
+/// list and all that it refers to are valid for `'a`. Requests and their lists of buffers need not
+/// be aligned.
 pub(crate) struct Chain<'a, T, W> {
     next: *const W,
     /// The last request that the driver was given, and its token.
@@ -228,6 +240,8 @@ pub(crate) struct Chain<'a, T, W> {
     token: Option<u64>,
     /// There was no memory to note `next` in.
     exhausted: bool,
+    /// For copies of lists that are not aligned. `None` once that of `next` has not fitted.
+    spare: Option<&'a mut [MaybeUninit<Sge>]>,
     queue: Queue<'a>,
     _list: PhantomData<&'a T>,
 }
@@ -239,32 +253,69 @@ impl<'a, T, W> Chain<'a, T, W> {
     ///
     /// `first` and `queue` satisfy the type's invariant, and `bad` is valid for writes.
     pub(crate) unsafe fn post(
-        first: *const W,
+        mut first: *const W,
         queue: Queue<'a>,
         bad: *mut *const W,
-        act: impl FnOnce(&mut Self) -> Result,
+        mut act: impl FnMut(&mut Chain<'_, T, W>) -> Result,
     ) -> c_int {
-        // INVARIANT: The caller vouches for the list.
-        let mut chain = Self {
-            next: first,
-            current: first,
-            token: None,
-            exhausted: false,
-            queue,
-            _list: PhantomData,
-        };
-        let (why, culprit) = match (act(&mut chain), chain.token) {
-            (Err(why), None) => (why, first),
-            (Err(why), Some(token)) if queue.outstanding.withdraw(token) => (why, chain.current),
-            // A request that has been completed cannot be refused too: its client would free it
-            // twice.
-            _ if chain.next.is_null() => return 0,
-            (Err(why), _) => (why, chain.next),
-            (Ok(()), _) => (if chain.exhausted { ENOMEM } else { EINVAL }, chain.next),
+        let (why, culprit) = loop {
+            let mut spare = [MaybeUninit::uninit(); COPIES];
+            // INVARIANT: The caller vouches for the list.
+            let mut chain = Chain {
+                next: first,
+                current: first,
+                token: None,
+                exhausted: false,
+                spare: Some(&mut spare),
+                queue,
+                _list: PhantomData,
+            };
+            break match (act(&mut chain), chain.token) {
+                (Err(why), None) => (why, first),
+                (Err(why), Some(id)) if queue.outstanding.withdraw(id) => (why, chain.current),
+                // A request that has been completed cannot be refused too: its client would free it
+                // twice.
+                _ if chain.next.is_null() => return 0,
+                (Err(why), _) => (why, chain.next),
+                (Ok(()), Some(_)) if chain.spare.is_none() => {
+                    first = chain.next;
+                    continue;
+                }
+                (Ok(()), _) => (if chain.exhausted { ENOMEM } else { EINVAL }, chain.next),
+            };
         };
         // SAFETY: The caller vouches for `bad`.
         unsafe { bad.write(culprit) };
         why.to_errno()
+    }
+
+    /// The next request as an `R`, or `None` at the list's end.
+    ///
+    /// # Safety
+    ///
+    /// The next request, if any, is an `R` or the start of one.
+    unsafe fn peek<R>(&self) -> Option<&'a Unaligned<R>> {
+        // SAFETY: By the type's invariant and the caller's promise. Any address is aligned for it.
+        unsafe { self.next.cast::<Unaligned<R>>().as_ref() }
+    }
+
+    /// A request's buffers, or a copy of their list. `None` if there is no room for that.
+    ///
+    /// # Safety
+    ///
+    /// As for [`buffers`].
+    unsafe fn buffers(&mut self, list: *const bindings::ib_sge, count: c_int) -> Option<&'a [Sge]> {
+        // SAFETY: The caller vouches for the list.
+        unsafe { buffers(list, count) }.or_else(|| {
+            let (copy, rest) = self.spare.take()?.split_at_mut_checked(count as usize)?;
+            self.spare = Some(rest);
+            for (index, place) in copy.iter_mut().enumerate() {
+                // SAFETY: The list has `count` buffers, and `Sge` has the layout of `ib_sge`.
+                place.write(unsafe { list.cast::<Sge>().add(index).read_unaligned() });
+            }
+            // SAFETY: All of `copy` has been written, and it is borrowed for `'a`.
+            Some(unsafe { slice::from_raw_parts(copy.as_ptr().cast(), copy.len()) })
+        })
     }
 
     /// Moves on to the next request, after which comes `next`, and returns its token.
@@ -286,16 +337,16 @@ impl<'a, T> Iterator for Chain<'a, T, bindings::ib_recv_wr> {
     type Item = Recv<'a>;
 
     fn next(&mut self) -> Option<Recv<'a>> {
+        // SAFETY: That is the type of the list's requests.
+        let wr = unsafe { self.peek::<bindings::ib_recv_wr>() }?;
         // SAFETY: By the type's invariant.
-        let wr = unsafe { self.next.as_ref() }?;
-        // SAFETY: By the type's invariant.
-        let buffers = unsafe { buffers(wr.sg_list, wr.num_sge) };
+        let buffers = unsafe { self.buffers(wr.0.sg_list, wr.0.num_sge) }?;
         let room = buffers
             .iter()
             .fold(0, |sum: u32, buffer| sum.saturating_add(buffer.length));
         // SAFETY: Any bits are a number, also those of the union's pointer.
-        let wr_id = unsafe { wr.__bindgen_anon_1.wr_id };
-        let id = self.advance(wr.next, wr_id, true, room)?;
+        let wr_id = unsafe { wr.0.__bindgen_anon_1.wr_id };
+        let id = self.advance(wr.0.next, wr_id, true, room)?;
         Some(Recv { id, buffers })
     }
 }
@@ -306,25 +357,25 @@ impl<'a, T: Operations> Chain<'a, T, bindings::ib_send_wr> {
         matches!(self.queue.kind.try_into(), Ok(Ud | Gsi | DriverDatagram))
     }
 
-    /// Decodes the current request's operation from the structure that it is the start of.
-    fn op(&self, wr: &bindings::ib_send_wr) -> Option<Op<'a, T::Mr>> {
+    /// Decodes the next request's operation from the structure that it is the start of.
+    fn op(&self, wr: &Unaligned<bindings::ib_send_wr>) -> Option<Op<'a, T::Mr>> {
         let remote = || match qp::Type::try_from(self.queue.kind).ok()? {
             qp::Type::Rc | qp::Type::Uc => {
                 // SAFETY: On these QPs a read or a write is an `ib_rdma_wr`.
-                let wr = unsafe { &*self.current.cast::<bindings::ib_rdma_wr>() };
+                let wr = unsafe { self.peek::<bindings::ib_rdma_wr>() }?;
                 Some(Remote {
-                    address: wr.remote_addr,
-                    key: wr.rkey,
+                    address: wr.0.remote_addr,
+                    key: wr.0.rkey,
                 })
             }
             qp::Type::DriverDatagram
-                if wr.opcode != bindings::ib_wr_opcode_IB_WR_RDMA_WRITE || wr.num_sge > 0 =>
+                if wr.0.opcode != bindings::ib_wr_opcode_IB_WR_RDMA_WRITE || wr.0.num_sge > 0 =>
             {
                 // SAFETY: On this QP every read or write but the drain marker has that layout.
-                let wr = unsafe { &*self.current.cast::<DatagramRdma>() };
+                let wr = unsafe { self.peek::<DatagramRdma>() }?;
                 Some(Remote {
-                    address: wr.address,
-                    key: wr.key,
+                    address: wr.0.address,
+                    key: wr.0.key,
                 })
             }
             _ => None,
@@ -334,19 +385,19 @@ impl<'a, T: Operations> Chain<'a, T, bindings::ib_send_wr> {
                 return None;
             }
             // SAFETY: On an RC QP an atomic operation is an `ib_atomic_wr`.
-            let wr = unsafe { &*self.current.cast::<bindings::ib_atomic_wr>() };
+            let wr = unsafe { self.peek::<bindings::ib_atomic_wr>() }?;
             Some((
                 Remote {
-                    address: wr.remote_addr,
-                    key: wr.rkey,
+                    address: wr.0.remote_addr,
+                    key: wr.0.rkey,
                 },
                 wr,
             ))
         };
         let masked = |value, mask| Masked { value, mask };
         // SAFETY: Both of the union's members are 32-bit numbers.
-        let extra = || unsafe { wr.ex.imm_data };
-        Some(match wr.opcode {
+        let extra = || unsafe { wr.0.ex.imm_data };
+        Some(match wr.0.opcode {
             bindings::ib_wr_opcode_IB_WR_SEND => Op::Send(None),
             bindings::ib_wr_opcode_IB_WR_SEND_WITH_IMM => Op::Send(Some(u32::from_be(extra()))),
             bindings::ib_wr_opcode_IB_WR_RDMA_WRITE => Op::Write(remote()?, None),
@@ -356,35 +407,35 @@ impl<'a, T: Operations> Chain<'a, T, bindings::ib_send_wr> {
             bindings::ib_wr_opcode_IB_WR_RDMA_READ => Op::Read(remote()?),
             bindings::ib_wr_opcode_IB_WR_SEND_WITH_INV => Op::SendInvalidate(extra()),
             bindings::ib_wr_opcode_IB_WR_ATOMIC_CMP_AND_SWP => {
-                atomic().map(|(remote, wr)| Op::CompareSwap(remote, wr.compare_add, wr.swap))?
+                atomic().map(|(remote, wr)| Op::CompareSwap(remote, wr.0.compare_add, wr.0.swap))?
             }
             bindings::ib_wr_opcode_IB_WR_ATOMIC_FETCH_AND_ADD => {
-                atomic().map(|(remote, wr)| Op::FetchAdd(remote, wr.compare_add))?
+                atomic().map(|(remote, wr)| Op::FetchAdd(remote, wr.0.compare_add))?
             }
             bindings::ib_wr_opcode_IB_WR_MASKED_ATOMIC_CMP_AND_SWP => {
                 atomic().map(|(remote, wr)| {
-                    let compare = masked(wr.compare_add, wr.compare_add_mask);
-                    Op::MaskedCompareSwap(remote, compare, masked(wr.swap, wr.swap_mask))
+                    let compare = masked(wr.0.compare_add, wr.0.compare_add_mask);
+                    Op::MaskedCompareSwap(remote, compare, masked(wr.0.swap, wr.0.swap_mask))
                 })?
             }
             bindings::ib_wr_opcode_IB_WR_MASKED_ATOMIC_FETCH_AND_ADD => {
                 atomic().map(|(remote, wr)| {
-                    Op::MaskedFetchAdd(remote, masked(wr.compare_add, wr.compare_add_mask))
+                    Op::MaskedFetchAdd(remote, masked(wr.0.compare_add, wr.0.compare_add_mask))
                 })?
             }
             bindings::ib_wr_opcode_IB_WR_LOCAL_INV => Op::Invalidate(extra()),
             // SAFETY: This opcode starts an `ib_reg_wr`, whose region is a live one of this device
             // that the client does not map again while it posts.
             bindings::ib_wr_opcode_IB_WR_REG_MR => unsafe {
-                let wr = &*self.current.cast::<bindings::ib_reg_wr>();
-                let object = MrObject::<T>::get(wr.mr);
+                let wr = self.peek::<bindings::ib_reg_wr>()?;
+                let object = MrObject::<T>::get(wr.0.mr);
                 Op::Register(Registration {
                     mr: &object.data,
-                    key: wr.key,
-                    access: AccessFlags::from_verb(wr.access),
-                    iova: (*wr.mr).iova,
-                    length: (*wr.mr).length,
-                    page_size: (*wr.mr).page_size,
+                    key: wr.0.key,
+                    access: AccessFlags::from_verb(wr.0.access),
+                    iova: (*wr.0.mr).iova,
+                    length: (*wr.0.mr).length,
+                    page_size: (*wr.0.mr).page_size,
                     pages: object
                         .extra
                         .as_ref()
@@ -400,34 +451,33 @@ impl<'a, T: Operations> Iterator for Chain<'a, T, bindings::ib_send_wr> {
     type Item = Send<'a, T::Ah, T::Mr>;
 
     fn next(&mut self) -> Option<Self::Item> {
-        // SAFETY: By the type's invariant.
-        let wr = unsafe { self.next.as_ref() }?;
-        let has = |flag: bindings::ib_send_flags| wr.send_flags & flag != 0;
+        // SAFETY: That is the type of the list's requests.
+        let wr = unsafe { self.peek::<bindings::ib_send_wr>() }?;
+        let has = |flag: bindings::ib_send_flags| wr.0.send_flags & flag != 0;
         let signaled = has(bindings::ib_send_flags_IB_SEND_SIGNALED) || self.queue.signal_all;
         // SAFETY: Any bits are a number, also those of the union's pointer.
-        let wr_id = unsafe { wr.__bindgen_anon_1.wr_id };
-        let id = self.advance(wr.next, wr_id, signaled, 0)?;
+        let wr_id = unsafe { wr.0.__bindgen_anon_1.wr_id };
         let op = self.op(wr).unwrap_or(Op::Other);
         let transfers = !matches!(op, Op::Register(_) | Op::Invalidate(_) | Op::Other);
         let buffers = if transfers {
             // SAFETY: By the type's invariant. Only a transfer's list need be initialised.
-            unsafe { buffers(wr.sg_list, wr.num_sge) }
+            unsafe { self.buffers(wr.0.sg_list, wr.0.num_sge) }?
         } else {
             &[]
         };
         // SAFETY: A transfer on a datagram QP starts an `ib_ud_wr`, whose handle is null or a live
         // one of this device.
         let destination = (transfers && self.is_datagram()).then(|| unsafe {
-            let wr = &*self.current.cast::<bindings::ib_ud_wr>();
-            let ah = (!wr.ah.is_null()).then(|| AhObject::<T>::data(wr.ah))?;
+            let wr = self.peek::<bindings::ib_ud_wr>()?;
+            let ah = (!wr.0.ah.is_null()).then(|| AhObject::<T>::data(wr.0.ah))?;
             Some(Destination {
                 ah,
-                qpn: wr.remote_qpn,
-                qkey: wr.remote_qkey,
+                qpn: wr.0.remote_qpn,
+                qkey: wr.0.remote_qkey,
             })
         });
         Some(Send {
-            id,
+            id: self.advance(wr.0.next, wr_id, signaled, 0)?,
             op,
             // INVARIANT: With this flag a client gives addresses of its own memory.
             data: if has(bindings::ib_send_flags_IB_SEND_INLINE) {

@@ -14,4 +14,5 @@ case_sample_between_guests() {
 case_ud() { kernel_client ud; }
 case_errors() { kernel_client errors; }
 case_chain() { kernel_client chain; }
+case_packed() { kernel_client packed; }
 case_drain() { kernel_client drain; }

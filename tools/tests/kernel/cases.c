@@ -215,6 +215,12 @@ int case_chain(void)
 	return 0;
 }
 
+int case_packed(void)
+{
+	rig.packs = true;
+	return case_chain();
+}
+
 static int drain_once(enum cq_kind kind)
 {
 	const int count = 12;

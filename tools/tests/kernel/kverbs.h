@@ -58,6 +58,13 @@ struct request {
 	struct srd_rdma_wr send;
 	struct ib_recv_wr recv;
 	struct ib_sge sge[8];
+	/* The same at odd addresses. */
+	struct {
+		u8 offset;
+		struct ib_ud_wr send;
+		struct ib_recv_wr recv;
+		struct ib_sge sge[8];
+	} __packed packed;
 	u8 *bytes;
 	dma_addr_t dma;
 	bool pending;
@@ -92,6 +99,8 @@ struct rig {
 	dma_addr_t dma;
 	struct request *requests;
 	u32 sequence;
+	/* Lists of requests are posted from packed structures, as iSER's are. */
+	bool packs;
 	wait_queue_head_t wait;
 	/* Ends all waits. */
 	bool stopping;
@@ -140,6 +149,7 @@ int exchange(struct ib_qp *qp, int count);
 int case_ud(void);
 int case_errors(void);
 int case_chain(void);
+int case_packed(void);
 int case_drain(void);
 int case_stale(void);
 int case_wrap(void);

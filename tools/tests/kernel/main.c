@@ -149,6 +149,7 @@ static const struct test_case {
 	{ "ud", case_ud },
 	{ "errors", case_errors },
 	{ "chain", case_chain },
+	{ "packed", case_packed },
 	{ "drain", case_drain },
 	{ "stale", case_stale },
 	{ "wrap", case_wrap },

@@ -332,13 +332,30 @@ int post_recv(struct ib_qp *qp, struct ib_recv_wr *wr, const struct ib_recv_wr *
 }
 
 /* Posts one chain of messages from a QP to itself, with seeds from @seed on. */
+static struct ib_send_wr *packed_send(struct request *request)
+{
+	request->packed.send = request->send.ud;
+	request->packed.send.wr.sg_list =
+		memcpy(request->packed.sge, request->sge, sizeof(request->sge));
+	return &request->packed.send.wr;
+}
+
+static struct ib_recv_wr *packed_recv(struct request *request)
+{
+	request->packed.recv = request->recv;
+	request->packed.recv.sg_list =
+		memcpy(request->packed.sge, request->sge, sizeof(request->sge));
+	return &request->packed.recv;
+}
+
 int post_sends(struct ib_qp *qp, int first, int count, u32 seed)
 {
 	struct ib_send_wr *head = NULL;
 	const struct ib_send_wr *bad;
 
 	while (count--) {
-		struct ib_send_wr *wr = &prepare_send(first + count, qp, seed + count)->send.ud.wr;
+		struct request *request = prepare_send(first + count, qp, seed + count);
+		struct ib_send_wr *wr = rig.packs ? packed_send(request) : &request->send.ud.wr;
 
 		wr->next = head;
 		head = wr;
@@ -352,7 +369,8 @@ int post_recvs(struct ib_qp *qp, int first, int count)
 	const struct ib_recv_wr *bad;
 
 	while (count--) {
-		struct ib_recv_wr *wr = &prepare_recv(first + count)->recv;
+		struct request *request = prepare_recv(first + count);
+		struct ib_recv_wr *wr = rig.packs ? packed_recv(request) : &request->recv;
 
 		wr->next = head;
 		head = wr;

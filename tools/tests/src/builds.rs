@@ -20,7 +20,7 @@ use std::{
 pub(crate) const CFI: &str = "--kernel build/kernels/cfi";
 const PATCHED: &str = "--kernel build/kernels/patched";
 const ARM64: [&str; 2] = ["arm64-4k", "arm64-64k"];
-const KERNEL_VERBS: &[&str] = &["ud", "errors", "chain", "drain"];
+const KERNEL_VERBS: &[&str] = &["ud", "errors", "chain", "packed", "drain"];
 
 #[track_caller]
 fn host(command: &str) -> Outcome {

@@ -54,7 +54,7 @@ fn on_link(plan: &mut Plan, start: &str, link: &str, programs: fn(&str) -> bool)
         .files(SEMANTICS)
         .files(&["verbs/agreement.c"])
         .group(&format!("{start}/kernel_verbs"))
-        .cases("guest/kernel_verbs.sh", &["ud", "errors", "chain", "drain"])
+        .cases("guest/kernel_verbs.sh", &["ud", "errors", "chain", "packed", "drain"])
         .files(&["guest/roce_kernel_verbs.sh"])
         .add_to(plan);
     suite("programs", TWO)
