@@ -71,10 +71,21 @@ trial_fence() {
 	if [ "$client" = rds ]; then disturb fatal rebind; else disturb fatal await_restart; fi
 }
 
-# RDS takes rdma_cm's locks in an order that lockdep objects to, on any device.
-if [ "$client" = rds ] && [ -e /proc/sys/kernel/prove_locking ]; then
-	for guest in guest0 guest1; do ferry-rsh $guest 'echo 0 >/proc/sys/kernel/prove_locking' </dev/null; done
-fi
+# silence SWITCH GUEST...: for a checker that objects to the client itself, on any device.
+silence() {
+	local guest
+	for guest in "${@:2}"; do ferry-rsh "$guest" "[ ! -e $1 ] || echo 0 >$1" </dev/null; done
+}
+
+# Documentation/clients.rst has the objections.
+dma_reports=/sys/kernel/debug/dma-api/num_errors
+case $client in
+iser) silence $dma_reports guest1 ;;
+rds)
+	silence $dma_reports guest0 guest1
+	silence /proc/sys/kernel/prove_locking guest0 guest1
+	;;
+esac
 ferry-rsh guest1 "$PWD/samples/clients/run.sh $client serve" </dev/null
 step attach
 for trial; do

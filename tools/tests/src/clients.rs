@@ -44,7 +44,8 @@ pub(crate) fn stress(plan: &mut Plan) {
             let test = move || trials(client, &format!("{options} {own}"), list);
             plan.test(&format!("stress/clients/{name}/{kind}"), test);
         }
-        plan.test(&format!("stress/clients/{name}/checked"), move || {
+        // On a busy host the NFS client loses a race in ib_cm; see Documentation/clients.rst.
+        plan.test_alone(&format!("stress/clients/{name}/checked"), move || {
             builds::build_cfi();
             let options = format!("--device roce {} --env SIZE=1M {own}", builds::CFI);
             trials(client, &options, DISTURBANCES);
