@@ -61,10 +61,13 @@ pub(crate) fn plan(plan: &mut Plan) {
         .add_to(plan);
 }
 
-/// A rank in each guest, with no option for the device.
+/// A rank in each guest, with no option for the device. One that waits has to sleep: by yielding
+/// it would give up its guest's CPU, but not the host's.
 fn all_to_all_of_32_guests() {
-    let options = "--guests 32 --cpus 1 --memory 512M --doorbell auto --share . --timeout 20m";
-    let job = "mpirun -n 32 --mca mpi_yield_when_idle 1 build/tests/collectives 4096 </dev/null";
+    let options = "--guests 32 --cpus 1 --memory 512M --doorbell auto --share . --timeout 30m";
+    let job = "mpirun -n 32 --mca mpi_yield_when_idle 1 \
+        --mca threads_pthreads_yield_strategy nanosleep \
+        --mca threads_pthreads_nanosleep_time 20000000 build/tests/collectives 4096 </dev/null";
     let result = script(options, &format!("[ $FERRY_RANK != 0 ] || {job}")).expect_status(0);
     assert_eq!(result.out, "collectives verified\n");
 }
