@@ -72,7 +72,7 @@ fn plan(options: &GuestOptions) -> Plan {
         seed: options.model.seed.unwrap_or_else(|| fastrand::u32(..).into()),
         may_leave_kvm: options.accel == Accel::Auto && cpu::has_kvm(),
         // With more, a guest's CPUs spend their turns waiting for each other.
-        boots_at_once: Some(2 * cpu::cores()),
+        boots_at_once: Some(cpu::cores()),
         ..Default::default()
     }
 }

@@ -83,7 +83,6 @@ pub(super) fn set_up(boot: &Boot) -> Result<Context> {
     fs::write("/proc/sys/kernel/printk", "7")?;
     setrlimit(Resource::Memlock, Rlimit { current: None, maximum: None })?;
     boot.modules.iter().try_for_each(|name| modules::load(name))?;
-    cpus::start()?;
     let libibverbs = boot.libibverbs.clone();
     let core = thread::spawn(move || {
         early::load_late_modules()?;
@@ -93,6 +92,9 @@ pub(super) fn set_up(boot: &Boot) -> Result<Context> {
     set_up_network(boot)?;
     core.join().map_err(|_| anyhow!("cannot load the RDMA core"))??;
     owners::restore()?;
+    // Loading a module waits for every CPU many times, and on a busy host each has to wait for a
+    // core. Only the driver needs to see them all, since it has a completion vector for each.
+    cpus::start()?;
     set_up_devices(boot)?;
     fs::create_dir_all("/root")?;
     let mut environment = mpi::set_up(boot)?;
