@@ -90,8 +90,7 @@ part_control() {
 			echo "${nics[place]}" >"/sys/bus/pci/devices/${nics[place]}/driver/unbind"
 			echo "${nics[place]}" >"/sys/bus/pci/drivers/${drivers[place]}/bind"
 		done
-		# The quick ones vary most.
-		for work in {pd,cq,qp,ah,context,mr4k,mr2m}{,,} mr1g bytes; do
+		for work in {pd,cq,qp,ah,context,mr4k,mr2m,mr1g}{,,} bytes; do
 			for place in 0 1; do
 				name=$(ls "/sys/bus/pci/devices/${nics[place]}/infiniband")
 				DEVICE=$name /tmp/verbs control "$work" | sed "s|^|${drivers[place]}/|"

@@ -3,6 +3,7 @@
 /* What it costs to make and destroy objects, in time and in the kernel's memory. */
 #include "verbs.h"
 
+#include <glob.h>
 #include <pthread.h>
 #include <string.h>
 
@@ -61,6 +62,9 @@ static void *run_worker(void *argument)
 {
 	struct worker *worker = argument;
 
+	/* A first cycle has the guest's code translated, and the host map the memory that it takes. */
+	worker->work->cycle(worker->work->size, worker->thread);
+	pthread_barrier_wait(&barrier);
 	pthread_barrier_wait(&barrier);
 	for (int round = 0; round < worker->rounds; round++)
 		worker->work->cycle(worker->work->size, worker->thread);
@@ -74,13 +78,12 @@ static double time_cycles(struct work work, int threads)
 	struct worker workers[threads];
 	double start;
 
-	/* The first one has the guest's code translated. */
-	work.cycle(work.size, 0);
 	pthread_barrier_init(&barrier, NULL, threads + 1);
 	for (int i = 0; i < threads; i++) {
 		workers[i] = (struct worker){ .work = &work, .thread = i, .rounds = rounds };
 		DONE(pthread_create(&workers[i].id, NULL, run_worker, &workers[i]));
 	}
+	pthread_barrier_wait(&barrier);
 	start = microseconds();
 	pthread_barrier_wait(&barrier);
 	for (int i = 0; i < threads; i++)
@@ -102,11 +105,28 @@ static long sum_of(const char *path, const char *label)
 	return sum;
 }
 
+/* Objects that a slab cache keeps in stock would seem to cost nothing when they are taken. */
+static void shrink_slabs(void)
+{
+	glob_t found;
+
+	DONE(glob("/sys/kernel/slab/*/shrink", 0, NULL, &found));
+	for (size_t i = 0; i < found.gl_pathc; i++) {
+		FILE *file = MADE(fopen(found.gl_pathv[i], "w"));
+
+		fputs("1", file);
+		DONE(fclose(file));
+	}
+	globfree(&found);
+}
+
 /* Goes up by the bytes that the kernel takes. Pages on the CPUs' own lists are free too. */
 static long kernel_bytes(void)
 {
-	long pages = sum_of("/proc/zoneinfo", "pages free") + sum_of("/proc/zoneinfo", "count:");
+	long pages;
 
+	shrink_slabs();
+	pages = sum_of("/proc/zoneinfo", "pages free") + sum_of("/proc/zoneinfo", "count:");
 	return -4096 * pages - 1024 * sum_of("/proc/self/status", "RssAnon:");
 }
 
