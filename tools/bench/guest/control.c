@@ -146,6 +146,8 @@ static double bytes_for_each(void (*make)(int count), int count)
 {
 	long before;
 
+	/* A first shrinking frees objects of other caches, whose pages only the next one gives back. */
+	kernel_bytes();
 	/* These use up the room that slabs have left from earlier objects. */
 	make(count / 2);
 	before = kernel_bytes();
