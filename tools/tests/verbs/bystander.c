@@ -59,21 +59,24 @@ TOOL(bystander)
 	waitpid(victim, NULL, 0);
 }
 
-/* Runs commands and traffic until there is input. Prints the longest that a round took. */
+/*
+ * Runs commands and traffic until there is input. Prints the longest that a round took, with the
+ * pause before it: an access of the kernel's to a stalled device can stop the whole guest then.
+ */
 TOOL(outlast_stall)
 {
 	struct endpoint *ep = OPEN();
-	double longest = 0;
+	double longest = 0, start = seconds();
 
 	announce();
 	while (!poll(&(struct pollfd){ STDIN_FILENO, POLLIN, 0 }, 1, 10)) {
-		double start = seconds();
 		struct ibv_wc wc;
 
 		POST(ep, IBV_WR_RDMA_WRITE, .length = 8, REMOTE(ep));
 		EQUAL(ibv_dealloc_pd(MADE(ibv_alloc_pd(ep->context))), 0);
 		CHECK(poll_for(ep, &wc, 60) && wc.status == IBV_WC_SUCCESS);
 		longest = seconds() - start > longest ? seconds() - start : longest;
+		start = seconds();
 	}
 	EXPECT_EVENT(ep, NULL, NO_EVENT);
 	expect_working_device();
