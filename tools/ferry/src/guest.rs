@@ -11,6 +11,7 @@ mod modules;
 mod mounts;
 mod mpi;
 mod netlink;
+mod network;
 mod owners;
 mod ports;
 mod processes;

@@ -169,7 +169,19 @@ fn idle_guest_lets_qemu_sleep() {
     assert!(run.wait().expect("cannot wait").success() && is_quiet);
 }
 
+/// The kernel can take a second over a new link, and the rest of a quick boot takes less.
+fn network_is_ready() {
+    let first_look = r#"
+        for state in /sys/class/net/eth*/operstate; do read -r it <"$state"; echo "$it"; done
+        grep -Ec '^fe80[0-9a-f]{28} 80 .* eth[0-9]$' /proc/net/ipv6_route
+    "#;
+    let look = |options: &str| script(&format!("--cpus 1 {options}"), first_look).expect_status(0);
+    assert_eq!(look("--driver efa").out, "up\n1\n");
+    assert_eq!(look("--device siw --nics 2").out, "up\nup\n2\n");
+}
+
 pub(crate) fn plan(plan: &mut Plan) {
+    plan.test("kernel/network_is_ready", network_is_ready);
     plan.test("kernel/idle_guest_lets_qemu_sleep", idle_guest_lets_qemu_sleep);
     plan.test("kernel/mirror_or_folder", mirror_or_folder);
     plan.test("kernel/own_tree_under_gdb", || {

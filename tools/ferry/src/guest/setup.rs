@@ -1,60 +1,21 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Gives a guest its name, its network and its RDMA device.
+//! Makes a guest ready for commands: its network, its RDMA device and their environment.
 
-use super::{check, cpus, early, job::Context, modules, mounts, mpi, netlink, owners, provider};
+use super::{
+    check, cpus, early, job::Context, modules, mounts, mpi, netlink, network, owners, provider,
+};
 use crate::{
     cli::{self, Device},
     wire::{Boot, PATH},
 };
 use anyhow::{Context as _, Result, anyhow, ensure};
 use rustix::process::{Resource, Rlimit, setrlimit};
-use std::{ffi::OsString, fs, io, net::Ipv4Addr, thread};
+use std::{ffi::OsString, fs, io, thread};
 
 const DEVICES: &str = "/sys/class/infiniband";
 /// Emulated, the string functions that use AVX2 are slower than the older ones.
 const PREFER_SSE: &str = "glibc.cpu.hwcaps=-AVX_Fast_Unaligned_Load";
-
-/// Each interface has a subnet. They are from ranges that are reserved for examples and for
-/// benchmarks, and so are no real network's.
-fn address(rank: usize, interface: usize) -> Ipv4Addr {
-    match interface {
-        0 => Ipv4Addr::new(192, 0, 2, rank as u8 + 1),
-        _ => Ipv4Addr::new(198, 18, interface as u8, rank as u8 + 1),
-    }
-}
-
-/// In a user's root the file may be a link to nowhere.
-fn replace(path: &str, text: &str) -> Result<()> {
-    let _ = (fs::create_dir_all("/etc"), fs::remove_file(path));
-    fs::write(path, text).with_context(|| format!("cannot write {path}"))
-}
-
-fn set_up_network(boot: &Boot) -> Result<()> {
-    rustix::system::sethostname(format!("guest{}", boot.rank).as_bytes())?;
-    let mut hosts = String::from("127.0.0.1 localhost\n::1 localhost\n");
-    hosts.extend((0..boot.guests).map(|rank| format!("{} guest{rank}\n", address(rank, 0))));
-    for unit in 1..boot.interfaces {
-        let line = |rank| format!("{} guest{rank}-{unit}\n", address(rank, unit));
-        hosts.extend((0..boot.guests).map(line));
-    }
-    replace("/etc/hosts", &hosts)?;
-    replace("/etc/resolv.conf", "")?;
-    if boot.interfaces > 1 {
-        // They are on one switch, and each must answer for its own address only.
-        fs::write("/proc/sys/net/ipv4/conf/all/arp_ignore", "1")?;
-    }
-    netlink::bring_up("lo", None).context("cannot set lo up")?;
-    (0..boot.interfaces).try_for_each(|unit| {
-        let name = format!("eth{unit}");
-        // No other guest can have these addresses, and looking for one takes a second.
-        // A kernel without IPv6 has no such file.
-        let _ = fs::write(format!("/proc/sys/net/ipv6/conf/{name}/accept_dad"), "0");
-        netlink::add_address(&name, address(boot.rank, unit), 24)
-            .and_then(|()| netlink::bring_up(&name, Some(boot.mtu)))
-            .with_context(|| format!("cannot set {name} up"))
-    })
-}
 
 fn set_up_devices(boot: &Boot) -> Result<()> {
     modules::load(&boot.module)?;
@@ -89,7 +50,7 @@ pub(super) fn set_up(boot: &Boot) -> Result<Context> {
         provider::install(&libibverbs)
     });
     mounts::add_optional()?;
-    set_up_network(boot)?;
+    network::set_up(boot)?;
     core.join().map_err(|_| anyhow!("cannot load the RDMA core"))??;
     owners::restore()?;
     // Loading a module waits for every CPU many times, and on a busy host each has to wait for a
