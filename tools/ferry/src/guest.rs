@@ -12,6 +12,7 @@ mod mounts;
 mod mpi;
 mod netlink;
 mod network;
+mod oom;
 mod owners;
 mod ports;
 mod processes;
@@ -92,8 +93,7 @@ pub(crate) fn init() -> Result<u8> {
 
 pub(crate) fn agent() -> Result<u8> {
     anyhow::ensure!(is_guest(), "this is only for a guest");
-    // Memory that runs out should cost the user's program its life, not the run its agent.
-    fs::write("/proc/self/oom_score_adj", "-900")?;
+    oom::set_up()?;
     let port = retry(io::ErrorKind::NotFound, || open_port(wire::AGENT_PORT))?;
     let mut reader = BufReader::new(port.try_clone()?);
     let port = Mutex::new(port);

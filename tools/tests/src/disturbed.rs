@@ -166,6 +166,19 @@ fn out_of_memory() {
     assert!(!result.err.contains("kernel log"), "{result}");
 }
 
+/// The kernel's reserve is raised over what is free, and then no program allocates. To the OOM
+/// killer that is the same as one that retries under `GFP_NOFS`, which cannot be had at will.
+fn out_of_memory_while_quiet() {
+    // No memory is to spare in the DMA zone, in the CPUs' own lists or in the caches.
+    let steps = r#"cd /proc/sys/vm; echo 1 >lowmem_reserve_ratio
+        echo 10000 >percpu_pagelist_high_fraction; echo 3 >drop_caches
+        most=$(awk '/^MemFree/ { print $2 - 30000 }' /proc/meminfo)
+        mkfifo /tmp/pipe; dd if=/dev/zero of=/tmp/pipe bs="$most"K count=1 & exec 3</tmp/pipe
+        head -c 1 <&3 >/dev/null; echo 32000 >min_free_kbytes; wait $!"#;
+    let result = script("--memory 0.25G --timeout 3m", steps).expect_status(137);
+    result.expect_err("guest0 ran out of memory");
+}
+
 /// The CPU is made to claim KVM, and `/dev/kvm` to be a device that opens and can do nothing.
 const FALSE_KVM: &str = r#"
     echo 'flags: vmx' >"$dir/cpuinfo"
@@ -255,12 +268,15 @@ pub(crate) fn plan(plan: &mut Plan) {
     plan.test("disturbed/unread_output", unread_output);
     plan.test("disturbed/like_any_command", like_any_command);
     plan.test("disturbed/out_of_memory", out_of_memory);
+    plan.test("disturbed/out_of_memory_while_quiet", out_of_memory_while_quiet);
     plan.test("disturbed/kvm_that_does_not_work", kvm_that_does_not_work);
     plan.test("disturbed/ram_that_is_not_shared", ram_that_is_not_shared);
 }
 
 pub(crate) fn stress(plan: &mut Plan) {
     plan.test("stress/disturbed/timeout_explains_itself", timeout_explains_itself);
+    // In about one boot of twenty, the allocation that fails first is one under `GFP_NOFS`.
+    plan.test("stress/disturbed/out_of_memory", || (0..60).for_each(|_| out_of_memory()));
     plan.test_alone("stress/disturbed/interrupts", || {
         // The moments reach from the start to well into the rounds of the command.
         let start = Instant::now();
