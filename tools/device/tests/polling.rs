@@ -74,6 +74,19 @@ fn a_command_comes_after_what_was_posted_before_it() {
 }
 
 #[test]
+fn a_command_comes_after_the_posts_to_every_qp_wherever_polling_has_got_to() {
+    for steps in 0..4 {
+        let mut rig = Rig::new("");
+        rig.share_doorbells();
+        let crowd: Vec<End> = (0..11).map(|_| rig.open(0, |_, _| {})).collect();
+        (0..steps).for_each(|_| _ = rig.step());
+        crowd.iter().for_each(|end| rig.post(end, SendDescriptor::default()));
+        rig.admin(0, crowd[0].transition(QpState::Error));
+        assert_eq!(Vec::from_iter(crowd.iter().map(|end| rig.poll(end).len())), [1; 11]);
+    }
+}
+
+#[test]
 fn doorbells_start_again_after_a_reset() {
     let (mut rig, a, b) = polled("max-tx-batch=1");
     for id in 0..3 {

@@ -132,7 +132,7 @@ impl Device for Efa {
     fn share_bar(&mut self, region: Region, memory: Arc<MmapRegion>) {
         match region {
             Region::Descriptors => self.adapter.descriptors.share(memory),
-            Region::Doorbells => self.adapter.doorbells = Some(SharedDoorbells(memory)),
+            Region::Doorbells => self.adapter.doorbells = Some(SharedDoorbells::new(memory)),
             _ => {}
         }
     }
@@ -140,8 +140,10 @@ impl Device for Efa {
     fn poll_doorbells(&mut self, all: bool) {
         let Self { adapter, qps, poller, .. } = self;
         if adapter.doorbells.is_some() {
-            poller.poll(all, qps.span(), (adapter.nic.host.now, adapter.nic.linger), |index| {
-                qps.get_mut(index).is_ok_and(|qp| qp.poll_doorbells(adapter))
+            poller.poll(all, qps.span(), (adapter.nic.host.now, adapter.nic.linger), |range| {
+                let (index, changes) = adapter.doorbells.as_mut()?.poll(range)?;
+                qps.get_mut(index).into_iter().for_each(|qp| qp.ring(changes, adapter));
+                Some(index)
             });
         }
     }

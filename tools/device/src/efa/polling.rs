@@ -6,7 +6,7 @@
 //! becomes rarer.
 
 use crate::nic::NEXT_RUN;
-use std::time::Duration;
+use std::{ops::Range, time::Duration};
 
 /// How long after its last doorbell a QP is looked at in every run.
 const HOT_TIME: Duration = Duration::from_millis(10);
@@ -34,13 +34,14 @@ pub(super) struct Poller {
 }
 
 impl Poller {
-    /// Has `take_up` look at QPs below `span`, and say whether their doorbells have changed.
+    /// Has `take_up` look at ranges of the QPs below `span`. It acts on the first whose doorbells
+    /// have changed, and names it.
     pub(super) fn poll(
         &mut self,
         all: bool,
         span: u32,
         (now, linger): (Duration, Duration),
-        mut take_up: impl FnMut(u32) -> bool,
+        mut take_up: impl FnMut(Range<u32>) -> Option<u32>,
     ) {
         let due = now - self.last_work >= linger && now - self.swept >= SWEEP_PAUSE * span;
         let (first, count) =
@@ -50,13 +51,14 @@ impl Poller {
         }
         self.next_cold = (first + count).checked_rem(span).unwrap_or(0);
         self.hot.retain_mut(|(index, rung)| {
-            if take_up(*index) {
+            if take_up(*index..*index + 1).is_some() {
                 (*rung, self.last_work) = (now, now);
             }
             now - *rung < HOT_TIME
         });
-        for index in (first..first + count).map(|index| index % span) {
-            if take_up(index) {
+        for mut range in [first..span.min(first + count), 0..(first + count).saturating_sub(span)] {
+            while let Some(index) = take_up(range.clone()) {
+                range.start = index + 1;
                 self.last_work = now;
                 self.hot.retain(|&(other, _)| other != index);
                 self.hot.push((index, now));

@@ -10,7 +10,7 @@ mod wait;
 pub(super) use recv::RecvQueue;
 pub(super) use send::SendQueue;
 
-use super::{adapter::Adapter, counters::Attachments, failure::Failure};
+use super::{adapter::Adapter, counters::Attachments, doorbell::Changes, failure::Failure};
 use crate::{
     error::{Refusal, check, check_reserved},
     nic::{Host, may_go},
@@ -33,8 +33,6 @@ pub(super) struct Qp {
     pub(super) sq_psn: u32,
     /// Where its send and receive doorbells are in their BAR.
     pub(super) doorbells: [u32; 2],
-    /// What they held when they were last polled.
-    pub(super) polled: [u16; 2],
     pub(super) sq: SendQueue,
     pub(super) rq: RecvQueue,
 }
@@ -123,26 +121,14 @@ impl Qp {
         self.enter(QpState::Error, adapter);
     }
 
-    /// Both counts of a QP start at 0, but its driver does not write that.
-    pub(super) fn clear_doorbells(&mut self, adapter: &Adapter) {
-        self.polled = [0; 2];
-        if let Some(shared) = &adapter.doorbells {
-            self.doorbells.into_iter().for_each(|offset| shared.store(offset, 0));
-        }
+    pub(super) fn clear_doorbells(&self, adapter: &mut Adapter) {
+        adapter.doorbells.iter_mut().for_each(|shared| shared.clear(self.index, self.doorbells));
     }
 
-    /// Acts on its doorbells if they are shared memory and have changed, and says whether they have.
-    pub(super) fn poll_doorbells(&mut self, adapter: &mut Adapter) -> bool {
-        let counts = self.doorbells.map(|offset| adapter.doorbells.as_ref()?.load(offset));
-        let [Some(send), Some(recv)] = counts else { return false };
-        let before = std::mem::replace(&mut self.polled, [send, recv]);
-        if recv != before[1] {
-            self.ring_recv(recv, adapter);
-        }
-        if send != before[0] {
-            self.ring_send(send, adapter);
-        }
-        before != [send, recv]
+    /// Acts on the counts that polling has found changed.
+    pub(super) fn ring(&mut self, [send, recv]: Changes, adapter: &mut Adapter) {
+        recv.into_iter().for_each(|count| self.ring_recv(count, adapter));
+        send.into_iter().for_each(|count| self.ring_send(count, adapter));
     }
 
     pub(super) fn count(&self, event: CounterEvent, adapter: &mut Adapter) {

@@ -114,7 +114,7 @@ impl Qps {
             rq_doorbell: Doorbell::Recv(index).offset(uar, config),
             sq_offset: offset,
         };
-        let mut qp = Qp {
+        let qp = Qp {
             index,
             qpn,
             pd,
@@ -128,7 +128,6 @@ impl Qps {
             rnr_retry: ModifyQp::RNR_FOREVER,
             sq_psn: 0,
             doorbells: [reply.sq_doorbell, reply.rq_doorbell],
-            polled: [0; 2],
             sq: SendQueue::new(send, offset, cursor, size as usize),
             rq: RecvQueue::new(recv, ring),
         };
