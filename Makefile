@@ -76,7 +76,7 @@ demo: all ## Boot two guests and measure SRD latency between them
 quick: test-programs ## Run the host's tests and a few boots on both devices; for before a commit
 	@$(CARGO_OUT)/ferry-tests --quick $(TEST)
 
-test: test-programs ## Run the tests; TEST=word picks by name, and DOORBELL=poll is the other mode
+test: test-programs ## Run the tests; TEST=word picks by name, and DOORBELL=trap is the other mode
 	@$(CARGO_OUT)/ferry-tests $(TEST)
 
 stress: test-programs ## Run the long forms of the fault tests, and a soak of 10 minutes or more

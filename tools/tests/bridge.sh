@@ -30,7 +30,7 @@ machine)
 	END
 	nsenter --target "$3" --net "${ip[@]}" link set "to$2" master middle up
 	# Using a tap takes no privilege.
-	exec setpriv --inh-caps=-all --ambient-caps=-all build/ferry run --device roce --doorbell trap \
+	exec setpriv --inh-caps=-all --ambient-caps=-all build/ferry run --device roce \
 		--tap tap --first-guest "$2" --total-guests 2 --timeout 800 --share . \
 		-- tools/tests/guest/joined.sh </dev/null
 	;;

@@ -122,7 +122,7 @@ pub(crate) fn stress(plan: &mut Plan) {
     }
     for (name, options, seconds) in [
         ("efa", "", 30),
-        ("efa_polled", "--doorbell poll", 30),
+        ("efa_trapped", "--doorbell trap", 30),
         ("roce", "--device roce", 30),
         // Its own timeout is 30 s.
         ("c_driver", "--driver efa", 28),

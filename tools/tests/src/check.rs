@@ -10,7 +10,7 @@ use crate::{
 use serde_json::Value;
 use std::{collections::BTreeMap, fs};
 
-const CHECKED: &str = "--check --doorbell trap";
+const CHECKED: &str = "--check";
 /// Each device, and how many variants `verbs/mistakes.c` has for it.
 const VARIANTS: [(&str, usize); 2] = [("efa", 66), ("roce", 100)];
 
@@ -155,7 +155,7 @@ fn slowdown(device: &str) {
         }
         times
     };
-    let (plain, checked) = (times("--doorbell auto"), times(CHECKED));
+    let (plain, checked) = (times(""), times(CHECKED));
     for (name, time) in &plain {
         println!(
             "{device} {name}: {time} ms, and {:.2} times that under --check",

@@ -10,7 +10,7 @@ use crate::{
 /// Gives `up`, `on` and `down` a cluster of this test's own, which ends with it.
 const START: &str = r#"
     ferry=$PWD/build/ferry
-    up() { "$ferry" up --name test$$ --doorbell trap "$@"; }
+    up() { "$ferry" up --name test$$ "$@"; }
     on() { timeout 300 "$ferry" on --name test$$ "$@"; }
     down() { "$ferry" down --name test$$; }
     # status EXPECTED COMMAND...

@@ -18,7 +18,7 @@ report, junit = json.load(open('a.json')), tree.parse('a.XML').getroot()";
 }
 
 fn with_reports(dir: &Path, options: &str, scripts: [&str; 2]) -> Outcome {
-    let mut command = ferry::ferry(&format!("run --timeout 15m --doorbell trap {options}"));
+    let mut command = ferry::ferry(&format!("run --timeout 15m {options}"));
     command.arg("--report").arg(dir.join("a.json")).arg("--report").arg(dir.join("a.XML"));
     outcome(command.args(["--on", "0", scripts[0], "--on", "Guest1", scripts[1]]))
 }

@@ -53,10 +53,9 @@ pub(crate) fn plan(plan: &mut Plan) {
         [verbs, programs, limited].into_iter().for_each(|suite| suite.add_to(plan));
     }
     // The C driver has no part in the data path, which is all that the doorbell mode changes.
-    suite("ferry", "poll", "--guests 2 --doorbell poll")
+    suite("ferry", "trap", "--guests 2 --doorbell trap")
         .files(VERBS)
         .files(&["guest/kernel_verbs.sh"])
-        .cases("guest/faults.sh", &["ring_wrap"])
         .cases("guest/programs.sh", FEW_PROGRAMS)
         .add_to(plan);
 }
@@ -64,7 +63,7 @@ pub(crate) fn plan(plan: &mut Plan) {
 /// A rank in each guest, with no option for the device. One that waits has to sleep: by yielding
 /// it would give up its guest's CPU, but not the host's.
 fn all_to_all_of_32_guests() {
-    let options = "--guests 32 --cpus 1 --memory 512M --doorbell auto --share . --timeout 30m";
+    let options = "--guests 32 --cpus 1 --memory 512M --share . --timeout 30m";
     let job = "mpirun -n 32 --mca mpi_yield_when_idle 1 \
         --mca threads_pthreads_yield_strategy nanosleep \
         --mca threads_pthreads_nanosleep_time 20000000 build/tests/collectives 4096 </dev/null";
@@ -82,13 +81,13 @@ pub(crate) fn stress(plan: &mut Plan) {
             .only(|case| name != "efa0" || ["ud", "drain"].contains(&case))
             .add_to(plan);
     }
-    let polled =
-        suite("ferry", "poll/stress", "--guests 2 --doorbell poll").group("stress/efa/poll");
-    polled.files(&["guest/programs.sh"]).cases("verbs/efa_hardware.c", LOAD).add_to(plan);
+    let trapped =
+        suite("ferry", "trap/stress", "--guests 2 --doorbell trap").group("stress/efa/trap");
+    trapped.files(&["guest/programs.sh"]).cases("verbs/efa_hardware.c", LOAD).add_to(plan);
     let c_driver = suite("efa", "programs/stress", "--guests 2").group("stress/efa/c_driver");
     c_driver.files(&["guest/programs.sh"]).add_to(plan);
-    suite("efa", "poll", "--doorbell poll")
-        .group("stress/efa/c_driver_polled")
+    suite("efa", "trap", "--doorbell trap")
+        .group("stress/efa/c_driver_trapped")
         .cases("verbs/efa_hardware.c", LOAD)
         .add_to(plan);
 }

@@ -37,9 +37,9 @@ const EFA: Device = Device {
         "failed_commands_leak_no_slot",
         "fatal_error_and_restart",
         "page_lists",
+        "ring_wrap",
     ],
-    // Its many descriptors are quick only with polled doorbells, whose suite has it.
-    left_out: &["ring_wrap"],
+    left_out: &[],
 };
 
 const ROCE: Device = Device {

@@ -61,17 +61,21 @@ pub(crate) fn ferry(arguments: &str) -> Command {
     command
 }
 
-/// `ferry run` up to the `--`. Unless `options` say otherwise it has a timeout, and the doorbell mode
-/// that `DOORBELL` names, or else `trap`, whose timing does not depend on the host's load.
+/// `ferry run` up to the `--`, with a timeout unless `options` have one. Doorbells have the mode that
+/// users get, unless `options` or the variable `DOORBELL` name another.
 pub(crate) fn run(options: &str) -> Command {
-    let unless = |word: &str, value: &str| match options.contains(word) {
-        true => String::new(),
-        false => format!("{word} {value}"),
-    };
-    let mode = std::env::var("DOORBELL").unwrap_or("trap".into());
-    let software = options.split(' ').any(|word| ["rxe", "siw"].contains(&word));
-    let doorbell = if software { String::new() } else { unless("--doorbell", &mode) };
-    ferry(&format!("run {} {doorbell} {options} --", unless("--timeout", TIMEOUT)))
+    let mut command = ferry("run");
+    if !options.contains("--timeout") {
+        command.args(["--timeout", TIMEOUT]);
+    }
+    let has_doorbells = !options.split(' ').any(|word| ["rxe", "siw"].contains(&word));
+    if let Ok(mode) = std::env::var("DOORBELL") {
+        if has_doorbells && !options.contains("--doorbell") {
+            command.args(["--doorbell", &mode]);
+        }
+    }
+    command.args(options.split_whitespace()).arg("--");
+    command
 }
 
 /// Runs a shell script in the guests.

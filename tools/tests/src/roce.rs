@@ -32,7 +32,7 @@ pub(crate) fn plan(plan: &mut Plan) {
         .files(SEMANTICS)
         .without("link_is_cut")
         .add_to(plan);
-    Suite::new("roce/poll", &format!("{TWO} --doorbell poll"))
+    Suite::new("roce/trap", &format!("{TWO} --doorbell trap"))
         .files(&["verbs/features.c", "verbs/operations.c", "verbs/resizing.c", "verbs/paging.c"])
         .files(&["guest/roce_kernel_verbs.sh"])
         .cases("guest/roce_programs.sh", &["ibv_rc_pingpong", "rping"])
@@ -65,7 +65,7 @@ fn on_link(plan: &mut Plan, start: &str, link: &str, programs: fn(&str) -> bool)
 
 pub(crate) fn stress(plan: &mut Plan) {
     on_link(plan, "stress/packets/ferry", "packets", |_| true);
-    Suite::new("stress/roce/poll", &format!("{TWO} --doorbell poll"))
+    Suite::new("stress/roce/trap", &format!("{TWO} --doorbell trap"))
         .files(SEMANTICS)
         .cases("guest/roce_programs.sh", &["nvme"])
         .add_to(plan);
