@@ -7,7 +7,6 @@ mod ordered;
 mod watch;
 
 pub(crate) use lease::{Lease, Revoked};
-pub(crate) use watch::POISONED;
 
 use ferry_abi::ring::Phased;
 use std::{
@@ -266,6 +265,5 @@ impl GuestMemory {
     /// Waits for the copies that are running, and voids the leases of those that have not begun.
     pub(crate) fn revoke_leases(&self) {
         self.generation.advance();
-        self.unpoison_all();
     }
 }

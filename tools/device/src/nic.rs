@@ -36,7 +36,6 @@ use crate::{
     config::{Config, Model},
     error::Refusal,
     fault::{Faults, Site},
-    memory::Span,
     random::Seed,
 };
 use ferry_abi::{
@@ -173,13 +172,6 @@ impl Nic {
         self.mrs.deregister(command, &mut self.pds, |mr| is_busy(mr, &self.host))?;
         self.probe.iter_mut().for_each(|probe| probe.deregister(command.lkey.0));
         Ok(())
-    }
-
-    /// Fills a posted receive with a pattern, unless a request is still to send those bytes.
-    pub(crate) fn poison(&self, id: (u64, u32), spans: &[Span]) {
-        if self.probe.as_ref().is_some_and(|probe| !probe.is_source(spans)) {
-            self.host.memory.poison(id, spans);
-        }
     }
 
     fn admin_timeout_units(&self) -> u32 {

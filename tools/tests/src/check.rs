@@ -182,10 +182,10 @@ pub(crate) fn plan(plan: &mut Plan) {
     plan.test("check/choices", choices);
     plan.test("check/wrong_options", wrong_options);
     let [efa, roce] = programs("check", "ferry");
-    efa.cases("verbs/unkindness.c", &["flag_after_data", "last_byte", "poison"])
+    efa.cases("verbs/unkindness.c", &["flag_after_data", "last_byte", "receive_is_left_alone"])
         .cases("guest/programs.sh", &["ibv_ud_pingpong", "ib_write_bw", "fi_pingpong_rdm"])
         .add_to(plan);
-    roce.cases("verbs/unkindness.c", &["flag_after_data", "poison"])
+    roce.cases("verbs/unkindness.c", &["flag_after_data", "receive_is_left_alone"])
         .cases("guest/roce_programs.sh", &["ibv_rc_pingpong", "rping", "ucx_perftest", "nvme"])
         .add_to(plan);
 }

@@ -52,27 +52,25 @@ TEST(last_byte_in_order)
 	EQUAL(count_wrong_rounds(LENGTH - 1), 0);
 }
 
-/* A receive's buffer is the device's until it completes. Then all but the message is as before. */
-TEST(poison)
+/*
+ * A posted receive may cover memory that is in use: a write with immediate data consumes it without
+ * touching its buffer, and a peer may read it. The device must change none of those bytes, whatever
+ * their values are.
+ */
+TEST(receive_is_left_alone)
 {
 	OPEN_PAIR();
-	fill(near->buffer, 100, 1);
-	for (enum ibv_wr_opcode opcode = IBV_WR_RDMA_WRITE_WITH_IMM; opcode <= IBV_WR_SEND;
-	     opcode++) {
-		size_t length = opcode == IBV_WR_SEND ? 100 : 0;
-
-		memset(far->buffer, 7, 3 * PAGE);
-		post_receive(far, PAGE - 8, PAGE + 8);
-		CHECK(all_are(far->buffer + PAGE - 8, PAGE + 8, 0xdb));
-		SUCCEEDS(near, opcode, .length = length, REMOTE(far));
+	for (int value = 0; value <= UINT8_MAX; value++) {
+		trying("the byte %#x", value);
+		memset(near->buffer, value, PAGE);
+		memset(far->buffer, ~value, PAGE);
+		post_receive(far, 0, PAGE);
+		SUCCEEDS(near, IBV_WR_RDMA_READ, .address = (uintptr_t)near->buffer + PAGE,
+			 .length = PAGE, REMOTE(far));
+		SUCCEEDS(near, IBV_WR_RDMA_WRITE_WITH_IMM, .length = PAGE, REMOTE(far));
 		COMPLETES(far, IBV_WC_SUCCESS);
-		CHECK(all_are(far->buffer, PAGE - 8, 7) &&
-		      filled(far->buffer + PAGE - 8, length, 1));
-		CHECK(all_are(far->buffer + PAGE - 8 + length, 2 * PAGE + 8 - length, 7));
+		CHECK(all_are(near->buffer + PAGE, PAGE, ~value));
+		CHECK(all_are(far->buffer, PAGE, value));
 	}
-	post_receive(far, 2 * PAGE, PAGE);
-	EQUAL(set_state(far->qp, IBV_QPS_ERR), 0);
-	COMPLETES(far, IBV_WC_WR_FLUSH_ERR);
-	CHECK(all_are(far->buffer + 2 * PAGE, PAGE, 7));
 	close_pair();
 }

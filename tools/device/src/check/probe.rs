@@ -7,7 +7,7 @@ use super::{
     finding::{Call, Condition, Mistake, Party},
     mistakes::{AH_IN_USE, BUFFER_CHANGED, CQ_OVERRUN, QUEUE_STUCK, RECEIVE_IN_USE, REGION_IN_USE},
     request::{Ordering, Post, Request, RequestId, Verb},
-    state::{ANSWER_TIMEOUT, Checker, Unexamined, WINDOW},
+    state::{ANSWER_TIMEOUT, Checker, Unexamined},
 };
 use crate::{
     memory::{GuestMemory, Span},
@@ -219,13 +219,6 @@ impl Probe {
             Some(qp) => drop(self.qps.remove(&qp)),
             None => self.qps.clear(),
         }
-    }
-
-    /// Whether an outstanding request is going to send any of `spans`.
-    pub(crate) fn is_source(&self, spans: &[Span]) -> bool {
-        let (checker, access) = (self.checker.lock(), Access::new(self.nic, spans));
-        let mut sources = checker.requests.values().rev().take(WINDOW).filter_map(Request::source);
-        sources.any(|source| source.overlaps(&access).next().is_some())
     }
 
     /// Reports the oldest request that `uses` an object, which a call has destroyed.

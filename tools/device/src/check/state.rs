@@ -19,7 +19,7 @@ use std::{
 };
 
 /// A request is compared with so many of the newest.
-pub(super) const WINDOW: usize = 256;
+const WINDOW: usize = 256;
 /// Of one series, only so many occurrences are reported. The others are counted.
 const REPORTED: u64 = 8;
 const MOST_SERIES: usize = 1000;

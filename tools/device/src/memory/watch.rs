@@ -1,22 +1,14 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! What a NIC's memory keeps for the checker: the NIC's own writes, and what poison has replaced.
+//! What a NIC's memory keeps for the checker: the NIC's own writes.
 
 use super::{GuestMemory, Span};
 use std::{
-    collections::{BTreeMap, VecDeque},
+    collections::VecDeque,
     sync::{Arc, Weak},
 };
 
 const REMEMBERED_WRITES: usize = 1 << 16;
-const POISON: u8 = 0xdb;
-/// The bytes at the start of a receive that are poisoned.
-pub(crate) const POISONED: usize = 16 << 10;
-/// Of all receives together.
-const MOST_POISONED: usize = 64 << 20;
-
-/// A receive: any number for its queue, and its count there.
-type ReceiveId = (u64, u32);
 
 #[derive(Default)]
 pub(super) struct Watch {
@@ -25,8 +17,6 @@ pub(super) struct Watch {
     count: u64,
     /// The leases for writing that may still be copying, each with the count before it.
     leases: Vec<(Weak<()>, u64)>,
-    poisoned: BTreeMap<ReceiveId, (Vec<Span>, Vec<u8>)>,
-    poisoned_bytes: usize,
 }
 
 impl Watch {
@@ -87,43 +77,5 @@ impl GuestMemory {
         let since = (watch.count - count) as usize;
         let has_it = |span: &Span| address.wrapping_sub(span.address) < span.length as u64;
         since > watch.writes.len() || watch.writes.iter().take(since).any(has_it)
-    }
-
-    /// Fills the start of a receive's buffers with a pattern.
-    pub(crate) fn poison(&self, id: ReceiveId, spans: &[Span]) {
-        let Some(watch) = &self.watch else { return };
-        self.unpoison(id);
-        let room = MOST_POISONED - watch.borrow().poisoned_bytes;
-        let (saved, faults) = (self.peek(spans, room.min(POISONED)), self.faults());
-        if saved.is_empty() {
-            return;
-        }
-        let _ = self.scatter(&vec![POISON; saved.len()], spans);
-        self.restore_faults(faults);
-        let mut watch = watch.borrow_mut();
-        watch.poisoned_bytes += saved.len();
-        watch.poisoned.insert(id, (spans.into(), saved));
-    }
-
-    /// Brings back what a receive's buffers held, so that what no message reaches is unchanged.
-    pub(crate) fn unpoison(&self, id: ReceiveId) {
-        let Some(watch) = &self.watch else { return };
-        let Some((spans, saved)) = watch.borrow_mut().poisoned.remove(&id) else { return };
-        watch.borrow_mut().poisoned_bytes -= saved.len();
-        // The program, or a message for another receive, may have written there meanwhile.
-        let (mut bytes, faults) = (self.peek(&spans, saved.len()), self.faults());
-        for (word, old) in bytes.chunks_mut(8).zip(saved.chunks(8)) {
-            if word.iter().all(|&byte| byte == POISON) {
-                word.copy_from_slice(&old[..word.len()]);
-            }
-        }
-        let _ = self.scatter(&bytes, &spans);
-        self.restore_faults(faults);
-    }
-
-    /// Before the NIC loses its right to any memory.
-    pub(super) fn unpoison_all(&self) {
-        let first = || self.watch.as_ref()?.borrow().poisoned.keys().next().copied();
-        std::iter::from_fn(first).for_each(|id| self.unpoison(id));
     }
 }

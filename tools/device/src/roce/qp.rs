@@ -258,9 +258,7 @@ impl Qp {
             _ => None,
         };
         if let Some(queue) = &mut recv {
-            // The checker wants to hear of the first receives.
-            let is_watched = state != QpState::Error && adapter.nic.probe.is_none();
-            queue.set(memory, header::WATCHED, is_watched.into());
+            queue.set(memory, header::WATCHED, (state != QpState::Error).into());
         }
         for queue in self.send.as_mut().map(|send| &mut send.queue).into_iter().chain(recv) {
             if before == QpState::Reset {
@@ -319,7 +317,6 @@ impl Qp {
             self.receives.flush(adapter);
         }
         self.check_posts(adapter);
-        self.poison_receives(adapter);
         self.wake(adapter);
     }
 
@@ -392,7 +389,6 @@ impl Qp {
         }
         let begun = match burst {
             Burst::Request(extent, message) => {
-                self.poison_receives(adapter);
                 self.receive_request(extent, message, arrival, spans, adapter)?
             }
             Burst::Response(response) => {

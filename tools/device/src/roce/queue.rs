@@ -82,11 +82,6 @@ impl Queue {
         Some(self.count.wrapping_add(ahead))
     }
 
-    /// Tells the descriptor with this count from all others of its NIC.
-    pub(super) fn id(&self, count: u32) -> (u64, u32) {
-        (self.address(0), count)
-    }
-
     /// Reads from `skip` bytes into the descriptor with this count. The range must lie within the stride.
     pub(super) fn read(
         &self,

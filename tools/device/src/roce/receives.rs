@@ -7,16 +7,11 @@ use super::{
     cq::{Origin, Sink},
     failure::Failure,
     queue::Queue,
-    work::list_buffers,
 };
-use crate::{
-    memory::{GuestMemory, POISONED},
-    nic::{Counter, Nic},
-};
+use crate::{memory::GuestMemory, nic::Counter};
 use ferry_abi::{
     admin::PdId,
     roce::{
-        access,
         admin::{QpNumber, SrqNumber, XrcdId},
         event::ObjectEvent,
         io::{Cqe, RecvDescriptor, Sge},
@@ -64,32 +59,10 @@ impl Receive {
         let posted = queue.posted(memory)?;
         if posted > 0 {
             self.flaw = self.read(queue, queue.count, memory).err();
-            memory.unpoison(queue.id(queue.count));
             self.is_held = true;
             queue.advance();
         }
         Ok(posted)
-    }
-}
-
-/// Fills the receives that are new in `queue` with a pattern, for the checker.
-pub(super) fn poison(queue: &mut Queue, pd: PdId, nic: &Nic) {
-    let (memory, mut spans) = (&nic.host.memory, Vec::new());
-    while let Some(count) = queue.next_unseen(memory) {
-        let buffers = |count| {
-            let mut receive = Receive::default();
-            receive.read(queue, count, memory).map_or(Vec::new(), |()| receive.buffers)
-        };
-        let (own, start) = (buffers(count), |all: &[Sge]| all.first().map(|sge| sge.address));
-        // A program that posts one buffer many times may still be using the last message.
-        let is_shared =
-            count != queue.count && start(&buffers(count.wrapping_sub(1))) == start(&own);
-        let part = (0, POISONED as u32, POISONED as u32);
-        if !is_shared
-            && list_buffers((pd, &nic.mrs), &own, access::LOCAL_WRITE, part, &mut spans).is_ok()
-        {
-            nic.poison(queue.id(count), &spans);
-        }
     }
 }
 

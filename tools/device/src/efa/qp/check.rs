@@ -14,10 +14,7 @@ use crate::{
     },
     nic::Nic,
 };
-use ferry_abi::{
-    admin::{Key, Transport, access},
-    io::{self, Operation, Sge},
-};
+use ferry_abi::{admin::Transport, io::Operation};
 
 impl Qp {
     pub(super) fn request_id(&self, serial: u64) -> RequestId {
@@ -60,27 +57,6 @@ impl Qp {
         if reorders && nic.config.in_order == 0 && verb != Verb::Send && request.inline().is_none()
         {
             request.cut = probe.draw_cut(length).unwrap_or(0);
-        }
-    }
-
-    /// Poisons the receives from the place `first` among those that are posted.
-    pub(super) fn poison_receives(&self, first: usize, Adapter { nic, .. }: &Adapter) {
-        let descriptor = |place| self.rq.peek(place, &nic.host.memory);
-        for place in first..self.rq.posted() {
-            let Some((count, own)) = descriptor(place) else { return };
-            // A program that posts one buffer many times may still be using the last message.
-            let previous = place.checked_sub(1).and_then(descriptor);
-            let key = Key(io::KEY.get(own.control));
-            let (sge, mut spans) =
-                (Sge { length: own.length.into(), key, address: own.address }, Vec::new());
-            if previous.is_none_or(|(_, other)| other.address != own.address)
-                && nic
-                    .mrs
-                    .translate(self.pd, &sge, access::LOCAL_WRITE, (0, sge.length), &mut spans)
-                    .is_ok()
-            {
-                nic.poison((self.index.into(), count), &spans);
-            }
         }
     }
 

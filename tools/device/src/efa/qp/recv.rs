@@ -54,22 +54,14 @@ impl RecvQueue {
             && posted.iter().any(|descriptor| io::KEY.get(descriptor.control) == key.0)
     }
 
-    /// The descriptor at a place among those that are posted, and its count.
-    pub(super) fn peek(&self, place: usize, memory: &GuestMemory) -> Option<(u32, RecvDescriptor)> {
-        let ring = self.ring.as_ref()?;
-        let count = (ring.cursor.count() + place as u64) as u32;
-        Some((count, memory.read_value(ring.address(place)).ok()?))
-    }
-
-    /// Takes the next receive of the QP at `index` off the ring, and leaves its buffers in `buffers`.
-    fn take(&mut self, index: u32, nic: &Nic) -> Option<(u16, Result<(), Failure>)> {
+    /// Takes the next receive off the ring, and leaves its buffers in `buffers`.
+    fn take(&mut self, nic: &Nic) -> Option<(u16, Result<(), Failure>)> {
         let posted = self.posted();
         let ring = self.ring.as_mut().filter(|_| posted > 0)?;
         let (mut id, known) = (0, io::KEY.mask() | RecvDescriptor::FIRST | RecvDescriptor::LAST);
         self.buffers.clear();
         while self.buffers.len() < posted.min(nic.config.max_recv_sge as usize) {
             let read = nic.host.memory.read_value(ring.address(0));
-            nic.host.memory.unpoison((index.into(), ring.cursor.count() as u32));
             ring.cursor.advance();
             let RecvDescriptor { address, length, control, id: its_id } = match read {
                 Ok(descriptor) => descriptor,
@@ -98,12 +90,9 @@ impl Qp {
                 "qp {:?} ignored a receive doorbell: it is in reset", self.qpn
             );
         } else if self.rq.fits(doorbell) {
-            let before = self.rq.posted();
             self.rq.doorbell = doorbell;
             if self.state == QpState::Error {
                 self.flush_receives(adapter);
-            } else if adapter.nic.probe.is_some() {
-                self.poison_receives(before, adapter);
             }
         } else {
             self.fail("its receive doorbell overruns the ring", adapter);
@@ -121,7 +110,7 @@ impl Qp {
 
     pub(super) fn flush_receives(&mut self, adapter: &mut Adapter) {
         self.has_receive(adapter);
-        while let Some((id, _)) = self.rq.take(self.index, &adapter.nic) {
+        while let Some((id, _)) = self.rq.take(&adapter.nic) {
             self.fail_receive(id, Failure::Flushed, adapter);
         }
     }
@@ -201,7 +190,7 @@ impl Qp {
             self.complete_receive(packet, None, adapter);
             return Ok(());
         }
-        let (id, taken) = self.rq.take(self.index, &adapter.nic).ok_or(Failure::NotReady)?;
+        let (id, taken) = self.rq.take(&adapter.nic).ok_or(Failure::NotReady)?;
         let placed = taken.and_then(|()| match packet.operation {
             Operation::Send => self.scatter(packet, message, spans, &adapter.nic),
             _ => Ok(()),

@@ -11,7 +11,6 @@ use crate::{
         adapter::Adapter,
         envelope::Route,
         mw::User,
-        receives::{self, Source},
         transport::Psn,
         work::{Task, Work, list_buffers},
     },
@@ -22,12 +21,8 @@ use ferry_abi::{
     roce::{
         admin::Transport,
         io::{Operation, SendDescriptor, Sge},
-        queue::header,
     },
 };
-
-/// A queue wants a doorbell for so many of its first receives.
-const RUNG_RECEIVES: u32 = 64;
 
 impl Qp {
     pub(super) fn request_id(&self, tag: u32) -> RequestId {
@@ -106,26 +101,6 @@ impl Qp {
         };
         if let Some(probe) = &mut nic.probe {
             probe.post(post, (work.inline(), &spans), &nic.host.memory, nic.host.now);
-        }
-    }
-
-    /// Poisons the receives that have been posted since the last call.
-    pub(super) fn poison_receives(&mut self, Adapter { nic, srqs, .. }: &mut Adapter) {
-        if !self.is_checked(nic) || matches!(self.state, QpState::Reset | QpState::Error) {
-            return;
-        }
-        match &mut self.receives.source {
-            Source::Own(queue, pd, _) => {
-                receives::poison(queue, *pd, nic);
-                // Doorbells are dear. Later receives are seen with the QP's next request or message.
-                let is_watched = queue.seen >= RUNG_RECEIVES;
-                queue.set(&nic.host.memory, header::WATCHED, is_watched.into());
-            }
-            Source::Shared(number, _) => srqs
-                .find(*number)
-                .into_iter()
-                .for_each(|it| receives::poison(&mut it.queue, it.pd, nic)),
-            _ => {}
         }
     }
 
