@@ -16,6 +16,7 @@ obj-$(CONFIG_FERRY_CLIENTS) += samples/kernel/ferry_client.o $(tests)/ferry_kver
 $(tests)/ferry_kverbs_test-y := $(addprefix $(tests)/,main.o cases.o rig.o roce.o)
 obj-$(CONFIG_FERRY_CLIENTS) += $(tests)/ferry_misbehave.o
 
+ccflags-y += -I$(src)/include
 ccflags-$(CONFIG_FERRY_WERROR) += -Werror
 rustflags-$(CONFIG_FERRY_WERROR) += -Dwarnings
 

@@ -15,15 +15,11 @@
 
 #define pr_fmt(fmt) KBUILD_MODNAME ": " fmt
 
-#include <linux/bitfield.h>
 #include <linux/inet.h>
 #include <linux/module.h>
 #include <linux/scatterlist.h>
+#include <rdma/efa_verbs.h>
 #include <rdma/ib_verbs.h>
-
-#define QPT_SRD IB_QPT_RESERVED1
-/* The only bits of a key that may change, so ib_update_fast_reg_key() is of no use. */
-#define KEY_GENERATION GENMASK_U32(23, 20)
 
 #define PORT 1
 #define QKEY 0x46455259
@@ -32,13 +28,6 @@
 #define REGION_SIZE (REGION_PAGES * PAGE_SIZE)
 #define FINISHED 0x600dda7a
 #define TIMEOUT (30 * HZ)
-
-/* A read or a write on SRD needs a destination as well as an address. */
-struct srd_rdma_wr {
-	struct ib_ud_wr ud;
-	u64 remote_addr;
-	u32 rkey;
-};
 
 struct message {
 	__be64 address;
@@ -154,9 +143,9 @@ static int execute(struct client *c, struct ib_send_wr *wr)
 	return ib_post_send(c->qp, wr, NULL) ?: request_wait(&c->send);
 }
 
-static struct ib_ud_wr to_peer(struct client *c, enum ib_wr_opcode opcode, struct ib_sge *sge)
+static struct ib_srd_wr to_peer(struct client *c, enum ib_wr_opcode opcode, struct ib_sge *sge)
 {
-	return (struct ib_ud_wr){
+	return (struct ib_srd_wr){
 		.wr = { .opcode = opcode, .sg_list = sge, .num_sge = 1 },
 		.ah = c->ah,
 		.remote_qpn = peer_qpn,
@@ -190,7 +179,6 @@ static int register_region(struct client *c, u32 seed)
 		.mr = c->mr,
 		.access = IB_ACCESS_LOCAL_WRITE | IB_ACCESS_REMOTE_READ | IB_ACCESS_REMOTE_WRITE,
 	};
-	u32 next = c->mr->rkey + FIELD_PREP(KEY_GENERATION, 1);
 	int count;
 
 	for (int i = 0; i < REGION_PAGES; i++)
@@ -202,9 +190,9 @@ static int register_region(struct client *c, u32 seed)
 	if (count != c->mapped)
 		return count < 0 ? count : -EINVAL;
 
-	reg.key = (c->mr->rkey & ~KEY_GENERATION) | (next & KEY_GENERATION);
-	c->mr->lkey = reg.key;
-	c->mr->rkey = reg.key;
+	/* The low byte of a key is part of the MR's number, so ib_update_fast_reg_key() fails. */
+	efa_inc_fast_reg_key_gen(c->mr);
+	reg.key = c->mr->rkey;
 	return execute(c, &reg.wr);
 }
 
@@ -219,7 +207,7 @@ static int exchange_offers(struct client *c, u32 seed)
 {
 	struct message *offer = &c->buffers->outbox;
 	struct ib_sge sge = local_sge(c, offer, sizeof(*offer));
-	struct ib_ud_wr send = to_peer(c, IB_WR_SEND, &sge);
+	struct ib_srd_wr send = to_peer(c, IB_WR_SEND, &sge);
 
 	offer->address = cpu_to_be64(c->mr->iova);
 	offer->rkey = cpu_to_be32(c->mr->rkey);
@@ -231,13 +219,13 @@ static int transfer(struct client *c, enum ib_wr_opcode opcode)
 {
 	const struct message *offer = &c->buffers->inbox[0];
 	struct ib_sge sge = local_sge(c, c->buffers->staging, REGION_SIZE);
-	struct srd_rdma_wr rdma = {
-		.ud = to_peer(c, opcode, &sge),
+	struct ib_srd_rdma_wr rdma = {
+		.wr = to_peer(c, opcode, &sge),
 		.remote_addr = be64_to_cpu(offer->address),
 		.rkey = be32_to_cpu(offer->rkey),
 	};
 
-	return execute(c, &rdma.ud.wr);
+	return execute(c, &rdma.wr.wr);
 }
 
 static int read_peer(struct client *c)
@@ -252,7 +240,7 @@ static int write_peer(struct client *c, u32 seed)
 	/* Inline data is copied by the post, from a kernel address and without a key. */
 	struct message notice = { .seed = cpu_to_be32(seed) };
 	struct ib_sge sge = { .addr = (uintptr_t)&notice, .length = sizeof(notice) };
-	struct ib_ud_wr send = to_peer(c, IB_WR_SEND_WITH_IMM, &sge);
+	struct ib_srd_wr send = to_peer(c, IB_WR_SEND_WITH_IMM, &sge);
 
 	send.wr.send_flags = IB_SEND_INLINE;
 	send.wr.ex.imm_data = cpu_to_be32(FINISHED);
@@ -339,7 +327,7 @@ static int start_qp(struct client *c)
 static int client_open(struct client *c)
 {
 	struct ib_qp_init_attr init = {
-		.qp_type = QPT_SRD,
+		.qp_type = EFA_QPT_SRD,
 		.sq_sig_type = IB_SIGNAL_REQ_WR,
 		.cap.max_send_wr = QUEUE_DEPTH,
 		.cap.max_recv_wr = QUEUE_DEPTH,

@@ -277,6 +277,7 @@ L:	rust-for-linux@vger.kernel.org
 S:	Maintained
 F:	Documentation/infiniband/ferry.rst
 F:	$driver/
+F:	include/rdma/efa_verbs.h
 F:	include/uapi/rdma/ferry-abi.h
 "
 commit "RDMA/ferry: Add the device and user interfaces" <<END
@@ -300,8 +301,10 @@ clients' data path.
 END
 
 layer efa
+add include/rdma/efa_verbs.h
 commit "RDMA/ferry: Add EFA" <<END
 SRD and UD queue pairs for rdma-core's libefa, and for kernel clients.
+Those post SRD requests in the layouts of Amazon's out-of-tree efa driver.
 END
 
 layer roce

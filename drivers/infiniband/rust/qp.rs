@@ -55,9 +55,9 @@ c_enum! {
         Driver = ib_qp_type_IB_QPT_DRIVER,
         /// A kernel client's QP of a datagram transport that the driver defines.
         ///
-        /// Its send requests are `struct ib_ud_wr`. Reads and writes follow that with a `u64`
-        /// address and a `u32` key. A write without buffers, which is how the core drains a queue,
-        /// has neither destination nor address.
+        /// Its sends are `struct ib_srd_wr`, and its reads and writes `struct ib_srd_rdma_wr`, of
+        /// `include/rdma/efa_verbs.h`. A write without buffers, which is how the core drains a
+        /// queue, has neither destination nor address.
         DriverDatagram = ib_qp_type_IB_QPT_RESERVED1,
     }
 }

@@ -186,12 +186,23 @@ pub struct Recv<'a> {
     pub buffers: &'a [Sge],
 }
 
-/// A read or a write on a [`qp::Type::DriverDatagram`] QP.
+/// `struct ib_srd_wr`: a transfer on a [`qp::Type::DriverDatagram`] QP.
+///
+/// It is declared here because the crate is also built where `efa_verbs.h` is not at hand.
 #[repr(C)]
-struct DatagramRdma {
-    datagram: bindings::ib_ud_wr,
-    address: u64,
-    key: u32,
+struct SrdWr {
+    wr: bindings::ib_send_wr,
+    ah: *mut bindings::ib_ah,
+    remote_qpn: u32,
+    remote_qkey: u32,
+}
+
+/// `struct ib_srd_rdma_wr`: a read or a write on such a QP.
+#[repr(C)]
+struct SrdRdmaWr {
+    wr: SrdWr,
+    remote_addr: u64,
+    rkey: u32,
 }
 
 /// A `T` at any address. Clients such as iSER keep their requests in packed structures.
@@ -352,9 +363,31 @@ impl<'a, T> Iterator for Chain<'a, T, bindings::ib_recv_wr> {
 }
 
 impl<'a, T: Operations> Chain<'a, T, bindings::ib_send_wr> {
-    fn is_datagram(&self) -> bool {
-        use qp::Type::*;
-        matches!(self.queue.kind.try_into(), Ok(Ud | Gsi | DriverDatagram))
+    /// Where the next request goes, if it is on a datagram QP and has an address handle.
+    ///
+    /// # Safety
+    ///
+    /// The next request is a send, a read or a write, and not the core's marker for draining.
+    unsafe fn destination(&self) -> Option<Destination<'a, T::Ah>> {
+        let (ah, qpn, qkey) = match qp::Type::try_from(self.queue.kind).ok()? {
+            qp::Type::Ud | qp::Type::Gsi => {
+                // SAFETY: On these QPs such a request is an `ib_ud_wr`.
+                let wr = unsafe { self.peek::<bindings::ib_ud_wr>() }?;
+                (wr.0.ah, wr.0.remote_qpn, wr.0.remote_qkey)
+            }
+            qp::Type::DriverDatagram => {
+                // SAFETY: On this QP such a request starts with an `ib_srd_wr`.
+                let wr = unsafe { self.peek::<SrdWr>() }?;
+                (wr.0.ah, wr.0.remote_qpn, wr.0.remote_qkey)
+            }
+            _ => return None,
+        };
+        if ah.is_null() {
+            return None;
+        }
+        // SAFETY: By the type's invariant the handle is one of this device, and live for `'a`.
+        let ah = unsafe { AhObject::<T>::data(ah) };
+        Some(Destination { ah, qpn, qkey })
     }
 
     /// Decodes the next request's operation from the structure that it is the start of.
@@ -372,10 +405,10 @@ impl<'a, T: Operations> Chain<'a, T, bindings::ib_send_wr> {
                 if wr.0.opcode != bindings::ib_wr_opcode_IB_WR_RDMA_WRITE || wr.0.num_sge > 0 =>
             {
                 // SAFETY: On this QP every read or write but the drain marker has that layout.
-                let wr = unsafe { self.peek::<DatagramRdma>() }?;
+                let wr = unsafe { self.peek::<SrdRdmaWr>() }?;
                 Some(Remote {
-                    address: wr.0.address,
-                    key: wr.0.key,
+                    address: wr.0.remote_addr,
+                    key: wr.0.rkey,
                 })
             }
             _ => None,
@@ -465,17 +498,12 @@ impl<'a, T: Operations> Iterator for Chain<'a, T, bindings::ib_send_wr> {
         } else {
             &[]
         };
-        // SAFETY: A transfer on a datagram QP starts an `ib_ud_wr`, whose handle is null or a live
-        // one of this device.
-        let destination = (transfers && self.is_datagram()).then(|| unsafe {
-            let wr = self.peek::<bindings::ib_ud_wr>()?;
-            let ah = (!wr.0.ah.is_null()).then(|| AhObject::<T>::data(wr.0.ah))?;
-            Some(Destination {
-                ah,
-                qpn: wr.0.remote_qpn,
-                qkey: wr.0.remote_qkey,
-            })
-        });
+        let destination = if transfers {
+            // SAFETY: The request is a transfer, which the marker for draining is not.
+            unsafe { self.destination() }
+        } else {
+            None
+        };
         Some(Send {
             id: self.advance(wr.0.next, wr_id, signaled, 0)?,
             op,
@@ -485,7 +513,7 @@ impl<'a, T: Operations> Iterator for Chain<'a, T, bindings::ib_send_wr> {
             } else {
                 Data::Buffers(buffers)
             },
-            destination: destination.flatten(),
+            destination,
             signaled: has(bindings::ib_send_flags_IB_SEND_SIGNALED),
             fence: has(bindings::ib_send_flags_IB_SEND_FENCE),
             solicited: has(bindings::ib_send_flags_IB_SEND_SOLICITED),

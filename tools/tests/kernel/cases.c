@@ -6,7 +6,16 @@
 #include <linux/scatterlist.h>
 
 #define UD_HEADROOM 40
-#define KEY_GENERATION_ONE BIT(20)
+#define KEY_GENERATION_ONE BIT(EFA_MR_GEN_SHIFT)
+
+/* Clients that were built against Amazon's header have these offsets after their ib_send_wr. */
+#define AFTER_WR(type, field) (offsetof(struct type, field) - sizeof(struct ib_send_wr))
+static_assert(AFTER_WR(ib_srd_wr, ah) == 0);
+static_assert(AFTER_WR(ib_srd_wr, remote_qpn) == 8);
+static_assert(AFTER_WR(ib_srd_wr, remote_qkey) == 12);
+static_assert(AFTER_WR(ib_srd_rdma_wr, remote_addr) == 16);
+static_assert(AFTER_WR(ib_srd_rdma_wr, rkey) == 24);
+static_assert(EFA_MR_GEN_MASK == 0xf00000 && EFA_VERBS_VERSION == 1);
 
 enum {
 	VENDOR_FLUSHED = 1,
@@ -25,7 +34,7 @@ static int ud_message(enum cq_kind kind)
 	TRY(open_qp(1, IB_QPT_UD, 4, 4));
 	TRY(post_recvs(rig.qp[1], 1, 1));
 	send = prepare_send(0, rig.qp[1], kind + 7);
-	TRY(post_send(rig.qp[0], &send->send.ud.wr, &bad));
+	TRY(post_send(rig.qp[0], &send->send.wr, &bad));
 	TRY(wait_for(0, 2, TIMEOUT));
 
 	CHECK_EQ(send->wc.status, IB_WC_SUCCESS);
@@ -76,7 +85,7 @@ static int ends_with(struct ib_send_wr *wr, enum ib_wc_status status, u32 vendor
 
 static struct ib_send_wr *message(int index)
 {
-	return &prepare_send(index, rig.qp[0], index)->send.ud.wr;
+	return &prepare_send(index, rig.qp[0], index)->send.wr;
 }
 
 static int unsupported_objects(void)
@@ -148,7 +157,8 @@ static int bad_keys(void)
 	sg_dma_len(&sg) = SLOT_SIZE;
 	CHECK_EQ(ib_map_mr_sg(rig.mr, &sg, 1, NULL, PAGE_SIZE), 1);
 	TRY(send_refused(&reg.wr, -EINVAL));
-	reg.key = rig.mr->rkey ^ KEY_GENERATION_ONE;
+	efa_inc_fast_reg_key_gen(rig.mr);
+	reg.key = rig.mr->rkey;
 	TRY(ends_with(&reg.wr, IB_WC_SUCCESS, 0));
 	CHECK_EQ(request->wc.opcode, IB_WC_REG_MR);
 
@@ -156,8 +166,9 @@ static int bad_keys(void)
 	wr = message(0);
 	wr->opcode = IB_WR_RDMA_READ;
 	wr->num_sge = 1;
-	request->send.remote_addr = rig.mr->iova;
-	request->send.rkey = reg.key;
+	request->send.srd_rdma.remote_addr = rig.mr->iova;
+	request->send.srd_rdma.rkey = reg.key;
+	CHECK(srd_wr(wr) == &request->send.srd && srd_rdma_wr(wr) == &request->send.srd_rdma);
 	TRY(ends_with(wr, IB_WC_SUCCESS, 0));
 	CHECK(matches(request->bytes, request->sge[0].length, 99));
 
@@ -171,6 +182,18 @@ static int bad_keys(void)
 	wr = message(0);
 	request->sge[1].lkey ^= KEY_GENERATION_ONE;
 	TRY(ends_with(wr, IB_WC_LOC_PROT_ERR, VENDOR_BAD_LKEY));
+	return 0;
+}
+
+static int key_generations(void)
+{
+	struct ib_mr mr = { .lkey = 0x01e00042, .rkey = 0x02e00042 };
+
+	efa_inc_fast_reg_key_gen(&mr);
+	CHECK(mr.lkey == 0x01f00042 && mr.rkey == 0x02f00042);
+	/* The generation wraps without a carry into the rest of the key. */
+	efa_inc_fast_reg_key_gen(&mr);
+	CHECK(mr.lkey == 0x01000042 && mr.rkey == 0x02000042);
 	return 0;
 }
 
@@ -201,7 +224,7 @@ int case_errors(void)
 		TRY(unsupported_objects());
 	TRY(bad_posts());
 	if (on_efa())
-		TRY(bad_keys());
+		TRY(bad_keys() ?: key_generations());
 	close_qp(0);
 	return full_queues();
 }
@@ -232,7 +255,7 @@ static int drain_once(enum cq_kind kind)
 	TRY(open_qp(1, rig.reliable, 16, 16));
 	TRY(join_qps());
 	for (int i = 0; i < count; i++)
-		TRY(post_send(rig.qp[0], &prepare_send(i, rig.qp[1], i)->send.ud.wr, &bad));
+		TRY(post_send(rig.qp[0], &prepare_send(i, rig.qp[1], i)->send.wr, &bad));
 	TRY(post_recvs(rig.qp[0], count, count));
 	CHECK_EQ(wait_for(0, count, HZ / 20), -ETIMEDOUT);
 	CHECK_EQ(pending(0, 2 * count), 2 * count);

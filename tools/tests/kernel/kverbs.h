@@ -10,9 +10,9 @@
 
 #include <linux/delay.h>
 #include <linux/module.h>
+#include <rdma/efa_verbs.h>
 #include <rdma/ib_verbs.h>
 
-#define QPT_SRD IB_QPT_RESERVED1
 #define REMOTE_ACCESS (IB_ACCESS_REMOTE_READ | IB_ACCESS_REMOTE_WRITE | IB_ACCESS_REMOTE_ATOMIC)
 #define QKEY 0x4b564552
 #define TIMEOUT (30 * HZ)
@@ -46,22 +46,24 @@
 
 #define TRY(call) CHECK_EQ(call, 0)
 
-struct srd_rdma_wr {
+/* A send WR, in the layout of its QP's type. */
+union any_send_wr {
+	struct ib_send_wr wr;
 	struct ib_ud_wr ud;
-	u64 remote_addr;
-	u32 rkey;
+	struct ib_srd_wr srd;
+	struct ib_srd_rdma_wr srd_rdma;
 };
 
 /* A work request, with a slot of the rig's memory to itself. */
 struct request {
 	struct ib_cqe cqe;
-	struct srd_rdma_wr send;
+	union any_send_wr send;
 	struct ib_recv_wr recv;
 	struct ib_sge sge[8];
 	/* The same at odd addresses. */
 	struct {
 		u8 offset;
-		struct ib_ud_wr send;
+		union any_send_wr send;
 		struct ib_recv_wr recv;
 		struct ib_sge sge[8];
 	} __packed packed;
@@ -114,7 +116,7 @@ extern unsigned int rounds;
 
 static inline bool on_efa(void)
 {
-	return rig.reliable == QPT_SRD;
+	return rig.reliable == EFA_QPT_SRD;
 }
 
 int rig_open(struct ib_device *device);

@@ -69,7 +69,7 @@ static int address_own_port(void)
 int rig_open(struct ib_device *device)
 {
 	rig.device = device;
-	rig.reliable = device->ops.driver_id == RDMA_DRIVER_EFA ? QPT_SRD : IB_QPT_RC;
+	rig.reliable = device->ops.driver_id == RDMA_DRIVER_EFA ? EFA_QPT_SRD : IB_QPT_RC;
 	init_waitqueue_head(&rig.wait);
 	rig.requests = kvcalloc(REQUESTS, sizeof(*rig.requests), GFP_KERNEL);
 	rig.memory = dma_alloc_coherent(device->dma_device, MEMORY_SIZE, &rig.dma, GFP_KERNEL);
@@ -274,17 +274,24 @@ struct request *prepare_send(int index, struct ib_qp *to, u32 seed)
 
 	fill(request->bytes, MESSAGE_SIZE, seed);
 	split(request, 2, MESSAGE_SIZE / 2);
-	request->send.ud = (struct ib_ud_wr){
-		.wr.wr_cqe = &request->cqe,
-		.wr.opcode = IB_WR_SEND_WITH_IMM,
-		.wr.send_flags = IB_SEND_SIGNALED,
-		.wr.ex.imm_data = cpu_to_be32(seed),
-		.wr.sg_list = request->sge,
-		.wr.num_sge = 2,
-		.ah = rig.ah,
-		.remote_qpn = to->qp_num,
-		.remote_qkey = QKEY,
+	memset(&request->send, 0, sizeof(request->send));
+	request->send.wr = (struct ib_send_wr){
+		.wr_cqe = &request->cqe,
+		.opcode = IB_WR_SEND_WITH_IMM,
+		.send_flags = IB_SEND_SIGNALED,
+		.ex.imm_data = cpu_to_be32(seed),
+		.sg_list = request->sge,
+		.num_sge = 2,
 	};
+	if (to->qp_type == EFA_QPT_SRD) {
+		request->send.srd.ah = rig.ah;
+		request->send.srd.remote_qpn = to->qp_num;
+		request->send.srd.remote_qkey = QKEY;
+	} else {
+		request->send.ud.ah = rig.ah;
+		request->send.ud.remote_qpn = to->qp_num;
+		request->send.ud.remote_qkey = QKEY;
+	}
 	return request;
 }
 
@@ -331,10 +338,9 @@ int post_recv(struct ib_qp *qp, struct ib_recv_wr *wr, const struct ib_recv_wr *
 	return err;
 }
 
-/* Posts one chain of messages from a QP to itself, with seeds from @seed on. */
 static struct ib_send_wr *packed_send(struct request *request)
 {
-	request->packed.send = request->send.ud;
+	request->packed.send = request->send;
 	request->packed.send.wr.sg_list =
 		memcpy(request->packed.sge, request->sge, sizeof(request->sge));
 	return &request->packed.send.wr;
@@ -348,6 +354,7 @@ static struct ib_recv_wr *packed_recv(struct request *request)
 	return &request->packed.recv;
 }
 
+/* Posts one chain of messages from a QP to itself, with seeds from @seed on. */
 int post_sends(struct ib_qp *qp, int first, int count, u32 seed)
 {
 	struct ib_send_wr *head = NULL;
@@ -355,7 +362,7 @@ int post_sends(struct ib_qp *qp, int first, int count, u32 seed)
 
 	while (count--) {
 		struct request *request = prepare_send(first + count, qp, seed + count);
-		struct ib_send_wr *wr = rig.packs ? packed_send(request) : &request->send.ud.wr;
+		struct ib_send_wr *wr = rig.packs ? packed_send(request) : &request->send.wr;
 
 		wr->next = head;
 		head = wr;

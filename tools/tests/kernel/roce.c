@@ -41,7 +41,7 @@ static int register_memory(void)
 static struct ib_rdma_wr transfer(int index, enum ib_wr_opcode opcode, u32 rkey, u32 seed)
 {
 	struct ib_rdma_wr wr = {
-		.wr = prepare_send(index, rig.qp[1], seed)->send.ud.wr,
+		.wr = prepare_send(index, rig.qp[1], seed)->send.wr,
 		.remote_addr = rig.requests[REQUESTS - 1].dma,
 		.rkey = rkey,
 	};
@@ -82,7 +82,7 @@ int case_registration(void)
 	first = rig.mr->rkey;
 	TRY(key_works(first));
 
-	wr = &prepare_send(0, rig.qp[1], 0)->send.ud.wr;
+	wr = &prepare_send(0, rig.qp[1], 0)->send.wr;
 	wr->opcode = IB_WR_SEND_WITH_INV;
 	wr->ex.invalidate_rkey = first;
 	TRY(post_recvs(rig.qp[1], 1, 1));
@@ -110,7 +110,7 @@ int case_atomics(void)
 	TRY(open_pair());
 	TRY(register_memory());
 	*word = U32_MAX;
-	wr.wr = prepare_send(0, rig.qp[1], 0)->send.ud.wr;
+	wr.wr = prepare_send(0, rig.qp[1], 0)->send.wr;
 	wr.wr.opcode = IB_WR_ATOMIC_FETCH_AND_ADD;
 	wr.wr.num_sge = 1;
 	wr.wr.sg_list->length = sizeof(*found);
@@ -148,7 +148,7 @@ int case_masked_atomics(void)
 	TRY(register_memory());
 	for (typeof(*rows) *row = rows; row < rows + ARRAY_SIZE(rows); row++) {
 		struct ib_atomic_wr wr = {
-			.wr = prepare_send(0, rig.qp[1], 0)->send.ud.wr,
+			.wr = prepare_send(0, rig.qp[1], 0)->send.wr,
 			.remote_addr = rig.requests[1].dma,
 			.compare_add = row->first,
 			.compare_add_mask = row->first_mask,
