@@ -30,6 +30,12 @@ use kernel::{
     types::Opaque, //
 };
 
+/// Makes a type invariant in the driver's type `T`.
+///
+/// A subtype of `T` can have other objects and other verbs, or objects that borrow for longer. So
+/// what was made for one driver must not be coerced to stand for the other.
+pub(crate) type Exactly<T> = PhantomData<fn(T) -> T>;
+
 /// How to make the kinds of object that optional families add to a verb.
 #[derive(Default)]
 pub(crate) struct Makers {
@@ -56,6 +62,8 @@ pub(crate) struct State<T> {
     pub(crate) monitor: Periodic<health::Monitor>,
     #[pin]
     pub(crate) driver: T,
+    /// The device's operations are those of this very type.
+    _operations: Exactly<T>,
 }
 
 impl<T> State<T> {
@@ -130,6 +138,8 @@ pub struct Builder<'a, T: Operations> {
 
 impl<'a, T: Operations> Builder<'a, T> {
     /// Makes a device that does its DMA as `parent`, with the verbs of [`Operations`].
+    ///
+    /// `EINVAL` if the parent's bus has not set it up for DMA.
     pub fn new(
         parent: &'a device::Device<Bound>,
         identity: &Identity,
@@ -137,6 +147,10 @@ impl<'a, T: Operations> Builder<'a, T> {
     ) -> Result<Self> {
         // The core tracks a QP by a key that has one byte for its port.
         if !(1..=u8::MAX.into()).contains(&identity.ports) || identity.completion_vectors == 0 {
+            return Err(EINVAL);
+        }
+        // SAFETY: The parent is valid, and its bus has set this field before binding it.
+        if unsafe { (*parent.as_raw()).dma_parms }.is_null() {
             return Err(EINVAL);
         }
         let state = KBox::try_pin_init(
@@ -148,6 +162,7 @@ impl<'a, T: Operations> Builder<'a, T> {
                 notify_queue: cq::NotifyQueue::new()?,
                 monitor <- Periodic::new(health::Monitor::new(), kernel::static_lock_class!()),
                 driver <- driver,
+                _operations: PhantomData,
             }),
             GFP_KERNEL,
         )?;

@@ -21,30 +21,40 @@ use kernel::{
 
 /// Something that a process can map. See [`Caller::share`](crate::Caller::share).
 #[non_exhaustive]
-pub enum Mappable {
+pub enum Mappable<'a> {
     /// Memory that the device reaches too.
     Memory(Arc<SharedPages>),
     /// Pages of the device.
-    Bar(BarPages),
+    Bar(BarPages<'a>),
 }
 
-impl From<Arc<SharedPages>> for Mappable {
+impl From<Arc<SharedPages>> for Mappable<'_> {
     fn from(pages: Arc<SharedPages>) -> Self {
         Self::Memory(pages)
     }
 }
 
-impl From<BarPages> for Mappable {
-    fn from(pages: BarPages) -> Self {
+impl<'a> From<BarPages<'a>> for Mappable<'a> {
+    fn from(pages: BarPages<'a>) -> Self {
         Self::Bar(pages)
     }
+}
+
+/// What an entry maps.
+enum Backing {
+    Memory(Arc<SharedPages>),
+    /// Pages of a BAR of the device's parent, which stays bound for as long as there are contexts.
+    Bar {
+        first_frame: c_ulong,
+        combine: bool,
+    },
 }
 
 /// Counted by the core, which hands it to [`free`] at the end.
 #[repr(C)]
 struct Entry {
     core: Opaque<bindings::rdma_user_mmap_entry>,
-    what: Mappable,
+    backing: Backing,
     /// The one that its object had before it.
     next: Option<NonNull<Entry>>,
 }
@@ -64,17 +74,28 @@ impl Mappings {
     pub(crate) unsafe fn add(
         &mut self,
         context: *mut bindings::ib_ucontext,
-        what: Mappable,
+        what: Mappable<'_>,
     ) -> Result<u64> {
-        let length = match &what {
-            Mappable::Memory(pages) => pages.size(),
-            Mappable::Bar(pages) => pages.size,
+        let (length, backing) = match what {
+            Mappable::Memory(pages) => (pages.size(), Backing::Memory(pages)),
+            Mappable::Bar(pages) => {
+                // SAFETY: The context is live, and so is its device, whose parent does not change.
+                let parent = unsafe { (*bindings::ib_device_dev((*context).device)).parent };
+                if !pages.belongs_to(parent) {
+                    return Err(EINVAL);
+                }
+                let backing = Backing::Bar {
+                    first_frame: (pages.start >> PAGE_SHIFT) as c_ulong,
+                    combine: pages.combine,
+                };
+                (pages.size, backing)
+            }
         };
 
         let entry = KBox::new(
             Entry {
                 core: Opaque::zeroed(),
-                what,
+                backing,
                 next: self.0,
             },
             GFP_KERNEL,
@@ -124,15 +145,18 @@ unsafe fn map(
     entry: *mut bindings::rdma_user_mmap_entry,
 ) -> Result {
     // SAFETY: All entries of this crate's contexts are `Entry`s.
-    match unsafe { &(*entry.cast::<Entry>()).what } {
-        Mappable::Bar(pages) => {
-            let frame = (pages.start >> PAGE_SHIFT) as c_ulong;
-            // SAFETY: The frames lie in a BAR. The core unmaps them when the device is removed.
+    match unsafe { &(*entry.cast::<Entry>()).backing } {
+        &Backing::Bar {
+            first_frame,
+            combine,
+        } => {
+            // SAFETY: The frames lie in a BAR of the parent. The core unmaps them when the device
+            // is unregistered, which is before the parent is unbound.
             to_result(unsafe {
-                bindings::rdma_user_mmap_entry_io(context, vma, frame, pages.combine, entry)
+                bindings::rdma_user_mmap_entry_io(context, vma, first_frame, combine, entry)
             })
         }
-        Mappable::Memory(pages) => {
+        Backing::Memory(pages) => {
             // SAFETY: The caller has the area to itself.
             let start = unsafe { (*vma).__bindgen_anon_1.__bindgen_anon_1.vm_start };
             pages.pages().enumerate().try_for_each(|(index, page)| {

@@ -5,6 +5,7 @@
 use crate::{
     bindings,
     context::ContextObject,
+    device::Exactly,
     mmap::{Mappable, Mappings},
     umem::Source,
     Operations,
@@ -174,7 +175,7 @@ pub struct Caller<'a> {
 pub struct User<'a, T: Operations> {
     caller: Caller<'a>,
     context: *mut bindings::ib_ucontext,
-    _driver: PhantomData<&'a T>,
+    _driver: Exactly<T>,
 }
 
 impl<'a, T: Operations> User<'a, T> {
@@ -230,7 +231,10 @@ impl<'a> Caller<'a> {
     /// The offset is valid until the new object is destroyed. A mapping that has been made lasts
     /// beyond that: memory stays allocated for it, and a BAR's pages stay mapped until the context
     /// goes. So such pages must not go to another context before then.
-    pub fn share(&mut self, what: impl Into<Mappable>) -> Result<u64> {
+    ///
+    /// `EINVAL` for the pages of a BAR that is not of the device's parent. No other device is sure
+    /// to stay bound for as long as the mapping lasts.
+    pub fn share<'bar>(&mut self, what: impl Into<Mappable<'bar>>) -> Result<u64> {
         // SAFETY: By the type's invariant the context outlives the mappings.
         unsafe { self.mappings.add(self.context, what.into()) }
     }

@@ -6,7 +6,7 @@ use super::AsRaw;
 use crate::bindings;
 use core::{marker::PhantomData, ptr::NonNull};
 use kernel::{
-    device::Bound,
+    device::{Bound, Device},
     error::to_result,
     page::PAGE_SIZE,
     pci,
@@ -36,17 +36,29 @@ pub struct BarWindow<'a> {
 }
 
 /// Whole pages of a BAR, for a process to map.
-pub struct BarPages {
+///
+/// # Invariants
+///
+/// `start` and `size` are those of pages of a memory BAR of `device`. Once that is unbound, the BAR
+/// can move, or go to another driver.
+pub struct BarPages<'a> {
+    device: &'a pci::Device<Bound>,
     pub(crate) start: u64,
     pub(crate) size: usize,
     pub(crate) combine: bool,
     within: u32,
 }
 
-impl BarPages {
+impl BarPages<'_> {
     /// Where in the first page the bytes start that were asked for.
     pub fn offset(&self) -> u32 {
         self.within
+    }
+
+    /// Whether the BAR is one of `device`'s.
+    pub(crate) fn belongs_to(&self, device: *mut bindings::device) -> bool {
+        let owner: &Device<Bound> = self.device.as_ref();
+        owner.as_raw() == device
     }
 }
 
@@ -88,11 +100,13 @@ impl<'a> BarWindow<'a> {
     }
 
     /// The pages that hold `length` bytes at `offset`. `ERANGE` if the BAR does not.
-    pub fn pages(&self, offset: usize, length: usize, caching: Caching) -> Result<BarPages> {
+    pub fn pages(&self, offset: usize, length: usize, caching: Caching) -> Result<BarPages<'a>> {
         self.check(offset, length)?;
         // A BAR that is smaller than a page need not start at one.
         let within = (self.start as usize).wrapping_add(offset) % PAGE_SIZE;
+        // INVARIANT: The range has been checked.
         Ok(BarPages {
+            device: self.device,
             within: within as u32,
             start: self.start + offset as u64 - within as u64,
             size: (within + length).next_multiple_of(PAGE_SIZE),

@@ -7,10 +7,10 @@ use crate::bindings;
 use core::ptr::NonNull;
 use kernel::{
     device::{self, Bound},
+    devres::Devres,
     dma::DmaAddress,
     page::PAGE_SIZE,
-    prelude::*,
-    sync::aref::ARef, //
+    prelude::*, //
 };
 
 /// Zeroed, contiguous pages for a ring that a device shares with a process.
@@ -18,14 +18,18 @@ use kernel::{
 /// The kernel never reads or writes them. No one synchronises them either, so they suit only
 /// machines whose DMA is coherent and not bounced.
 ///
+/// If they are dropped after the device has been unbound, they are leaked. The device may be in
+/// another IOMMU domain by then, where their address is that of someone else's mapping.
+///
 /// # Invariants
 ///
-/// `start` is `size` bytes from `alloc_pages_exact`, mapped for `device` at `dma`.
+/// `start` is `size` bytes from `alloc_pages_exact`, mapped at `dma` for the device of `binding`.
 pub struct SharedPages {
     start: NonNull<c_void>,
     size: usize,
     dma: DmaAddress,
-    device: ARef<device::Device>,
+    /// Revoked when the device is unbound.
+    binding: Devres<()>,
 }
 
 // SAFETY: Pages can be unmapped and freed by any thread.
@@ -40,6 +44,7 @@ impl SharedPages {
             .max(1)
             .checked_next_multiple_of(PAGE_SIZE)
             .ok_or(ENOMEM)?;
+        let binding = Devres::new(device, ())?;
         // SAFETY: It takes any size.
         let start = unsafe { bindings::alloc_zeroed_pages_exact(size) };
         let start = NonNull::new(start).ok_or(ENOMEM)?;
@@ -58,7 +63,7 @@ impl SharedPages {
             start,
             size,
             dma,
-            device: device.into(),
+            binding,
         })
     }
 
@@ -82,10 +87,13 @@ impl SharedPages {
 
 impl Drop for SharedPages {
     fn drop(&mut self) {
-        // SAFETY: By the type's invariant. A process's mapping has its own references to the pages.
-        unsafe {
-            bindings::dma_unmap_single_bidirectional(self.device.as_raw(), self.dma, self.size);
-            bindings::free_pages_exact(self.start.as_ptr(), self.size);
-        }
+        let Some(_bound) = self.binding.try_access() else {
+            return;
+        };
+        let device = self.binding.device().as_raw();
+        // SAFETY: By the type's invariant this is our own mapping, and the device is still bound.
+        unsafe { bindings::dma_unmap_single_bidirectional(device, self.dma, self.size) };
+        // SAFETY: The pages are ours. A process's mapping has its own references to them.
+        unsafe { bindings::free_pages_exact(self.start.as_ptr(), self.size) };
     }
 }
