@@ -5,12 +5,13 @@
 mod notifier;
 
 pub use notifier::Notifier;
-pub(crate) use notifier::NotifyQueue;
+pub(crate) use notifier::{NotifyQueue, Subscription};
 
 use crate::{
     bindings,
     device::Device,
     object::{status, Filled, Object, Place},
+    wc::Poller,
     Builder,
     Operations,
     Udata,
@@ -19,9 +20,15 @@ use crate::{
 };
 use core::ptr;
 use kernel::{prelude::*, sync::Arc};
-use notifier::Subscription;
 
-pub(crate) type CqObject<T> = Object<bindings::ib_cq, <T as Operations>::Cq, Subscription>;
+pub(crate) type CqObject<T> = Object<bindings::ib_cq, <T as Operations>::Cq, Extra>;
+
+/// What this crate keeps for a completion queue.
+pub(crate) struct Extra {
+    pub(crate) subscription: Subscription,
+    /// `None` for a process's queue.
+    pub(crate) poller: Option<Pin<KBox<Poller>>>,
+}
 
 /// What a new completion queue should be like.
 #[non_exhaustive]
@@ -113,11 +120,17 @@ unsafe fn create<T: Operations>(
     if attr.flags != 0 && !timestamps {
         return Err(EOPNOTSUPP);
     }
-    let subscription = Subscription::new(!udata.is_null())?;
+    let for_user = !udata.is_null();
+    let subscription = Subscription::new(for_user)?;
+    let poller = if for_user {
+        None
+    } else {
+        Some(Poller::new(cq, subscription.notifier())?)
+    };
     let mut init = CqInit {
         entries: attr.cqe,
         vector: attr.comp_vector,
-        notifier: subscription.notifier(),
+        notifier: subscription.notifier().clone(),
         timestamps,
     };
     // SAFETY: The core passes an allocation of the size that the table names with its device set,
@@ -128,12 +141,20 @@ unsafe fn create<T: Operations>(
             cq,
             (*cq).device,
             udata,
-            subscription,
+            Extra {
+                subscription,
+                poller,
+            },
             |driver: &T, user, place| build(driver, &mut init, user, place),
         )?;
         (*cq).cqe = init.entries.try_into().unwrap_or(c_int::MAX);
         let queue = &Device::<T>::state((*cq).device).notify_queue;
-        CqObject::<T>::get(cq).extra.open(cq, queue);
+        let subscription = &CqObject::<T>::get(cq).extra.subscription;
+        subscription.open(cq, queue);
+        // The core has set up all that its handlers for a process use before calling the driver.
+        if for_user {
+            subscription.release_events();
+        }
     }
     Ok(())
 }
@@ -143,7 +164,7 @@ unsafe fn create<T: Operations>(
 /// Only for the core to call, as the operation of this name of a device of `T`.
 unsafe extern "C" fn pre_destroy_cq<T: Operations>(cq: *mut bindings::ib_cq) -> c_int {
     // SAFETY: The core passes a live CQ.
-    unsafe { CqObject::<T>::get(cq) }.extra.close();
+    unsafe { CqObject::<T>::get(cq) }.extra.subscription.close();
     0
 }
 

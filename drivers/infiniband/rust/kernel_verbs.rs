@@ -25,6 +25,9 @@ use kernel::{dma::DmaAddress, prelude::*, sync::atomic::Relaxed};
 /// client is told that the last one that the iterator gave was at fault. A client's long list may come
 /// in several calls.
 ///
+/// What a request refers to stays valid until the post returns, even if the driver has completed
+/// it by then: the client gets that completion only afterwards.
+///
 /// To let a client drain a QP, both posts must take any request in the error state, and flush it
 /// after all earlier ones.
 ///
@@ -169,20 +172,18 @@ unsafe extern "C" fn poll_cq<T: KernelVerbs>(
         return 0;
     };
     // SAFETY: The CQ is live, and the client lends us that many completions.
-    let (data, room) = unsafe {
+    let (cq, room) = unsafe {
         (
-            CqObject::<T>::data(cq),
+            CqObject::<T>::get(cq),
             core::slice::from_raw_parts_mut(first.cast(), room),
         )
     };
-    let mut completions = Completions {
-        room,
-        filled: 0,
-        cq: cq.addr(),
+    let Some(poller) = &cq.extra.poller else {
+        return EINVAL.to_errno();
     };
-    match T::poll_cq(data, &mut completions) {
-        Err(why) if completions.filled == 0 => why.to_errno(),
-        _ => completions.filled as c_int,
+    match poller.poll(room, |completions| T::poll_cq(&cq.data, completions)) {
+        Ok(filled) => filled as c_int,
+        Err(why) => why.to_errno(),
     }
 }
 
@@ -199,9 +200,15 @@ unsafe extern "C" fn req_notify_cq<T: KernelVerbs>(
     let report = flags.0 & Flags::IB_CQ_REPORT_MISSED_EVENTS.0 != 0;
     // SAFETY: The CQ is live.
     let cq = unsafe { CqObject::<T>::get(cq) };
-    cq.extra.note_arming();
-    T::arm_cq(&cq.data, solicited_only)
-        .map_or_else(Error::to_errno, |missed| (missed && report).into())
+    let Some(poller) = &cq.extra.poller else {
+        return EINVAL.to_errno();
+    };
+    cq.extra.subscription.note_arming();
+    match T::arm_cq(&cq.data, solicited_only) {
+        // The poller is asked even without `report`, so that a held completion brings an event.
+        Ok(driver_has_more) => (poller.has_missed(driver_has_more) && report).into(),
+        Err(why) => why.to_errno(),
+    }
 }
 
 /// # Safety

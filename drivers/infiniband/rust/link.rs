@@ -14,16 +14,28 @@ use kernel::{
     },
 };
 
+/// One of the core's objects that has an event handler.
+pub(crate) trait EventSource {
+    /// Calls the object's handler, if it has one.
+    ///
+    /// # Safety
+    ///
+    /// `object` is valid, and its creator has finished making it.
+    unsafe fn deliver(object: *mut Self, kind: u32);
+}
+
 /// # Invariants
 ///
-/// `object` is null or valid, and changes only under `lock`.
+/// `object` is null or valid, and changes only under the lock of `held_events`.
 #[pin_data]
 pub(crate) struct Link<C, X> {
     object: Atomic<*mut C>,
     /// What the crate keeps for as long as the driver can name the object.
     pub(crate) extra: X,
+    /// A bit for each kind of event that waits for [`Anchor::release_events`], and `None` after
+    /// that.
     #[pin]
-    lock: SpinLockIrq<()>,
+    held_events: SpinLockIrq<Option<u32>>,
 }
 
 impl<C, X> Link<C, X> {
@@ -32,12 +44,19 @@ impl<C, X> Link<C, X> {
     pub(crate) fn raw(&self) -> *mut C {
         self.object.load(Relaxed)
     }
+}
 
-    /// Calls `act` with the object, which stays valid meanwhile, unless it is destroyed.
-    pub(crate) fn with(&self, act: impl FnOnce(*mut C)) {
-        let _held = self.lock.lock();
-        if !self.raw().is_null() {
-            act(self.raw());
+impl<C: EventSource, X> Link<C, X> {
+    /// Tells the object's owner of an event, now or once the owner is ready for it.
+    pub(crate) fn report(&self, kind: u32) {
+        let mut held_events = self.held_events.lock();
+        let object = self.raw();
+        match &mut *held_events {
+            Some(held) => *held |= 1 << kind,
+            None if object.is_null() => {}
+            // SAFETY: By the type's invariant the object is valid while the lock is held. Its
+            // events have been released, so its creator has finished.
+            None => unsafe { C::deliver(object, kind) },
         }
     }
 }
@@ -51,7 +70,7 @@ impl<C, X> Anchor<C, X> {
         let link = pin_init!(Link {
             object: Atomic::new(ptr::null_mut()),
             extra,
-            lock <- new_spinlock_irq!(()),
+            held_events <- new_spinlock_irq!(Some(0)),
         });
         Ok(Self(Arc::pin_init(link, GFP_KERNEL)?))
     }
@@ -68,15 +87,37 @@ impl<C, X> Anchor<C, X> {
     ///
     /// `object` is live, and outlives the anchor.
     pub(crate) unsafe fn attach(&self, object: *mut C) {
-        let _held = self.0.lock.lock();
+        let _locked = self.0.held_events.lock();
         // INVARIANT: The caller vouches for the object until `drop` clears the pointer.
         self.0.object.store(object, Relaxed);
     }
 }
 
+impl<C: EventSource, X> Anchor<C, X> {
+    /// Delivers the events that have been held, and lets later ones through. Returns whether this
+    /// was the first call.
+    ///
+    /// # Safety
+    ///
+    /// The object has been attached, and its creator has finished making it.
+    pub(crate) unsafe fn release_events(&self) -> bool {
+        let mut held_events = self.0.held_events.lock();
+        let Some(held) = held_events.take() else {
+            return false;
+        };
+        for kind in 0..u32::BITS {
+            if held & (1 << kind) != 0 {
+                // SAFETY: An attached object outlives its anchor, and its creator has finished.
+                unsafe { C::deliver(self.0.raw(), kind) };
+            }
+        }
+        true
+    }
+}
+
 impl<C, X> Drop for Anchor<C, X> {
     fn drop(&mut self) {
-        let _held = self.0.lock.lock();
+        let _locked = self.0.held_events.lock();
         self.0.object.store(ptr::null_mut(), Relaxed);
     }
 }

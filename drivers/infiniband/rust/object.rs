@@ -92,14 +92,10 @@ impl<C, D, X, M: From<Mappings>> Object<C, D, X, M> {
     /// # Safety
     ///
     /// `raw` points to a `Self` that is live for `'a`.
-    pub(crate) unsafe fn data<'a>(raw: *const C) -> &'a D
-    where
-        C: 'a,
-        X: 'a,
-        M: 'a,
-    {
-        // SAFETY: The requirements are the same.
-        &unsafe { Self::get(raw) }.data
+    pub(crate) unsafe fn data<'a>(raw: *const C) -> &'a D {
+        // SAFETY: A live object's `data` is initialised. No reference to the whole is made, since
+        // an on-demand region's faults are served while its `extra` is still being written.
+        unsafe { &(*raw.cast::<Self>()).data }
     }
 
     /// Has the driver `try_destroy` an object, if the call with `udata` is one that may fail.

@@ -5,7 +5,13 @@
 //! A client's `wr_id` is usually a pointer, which the core calls through, and which dangles once
 //! its request has ended. So a driver never sees it. It gets a token, which is good for one
 //! completion of that request.
+//!
+//! A driver borrows a request's buffer list, inline data, address handle and region until its post
+//! returns, and the client may free them all as soon as the request ends. So no request ends while
+//! its [`Post`] is running, nor does a later one of that queue, whose end can imply the earlier's.
 
+use crate::Notifier;
+use core::cell::Cell;
 use kernel::{
     prelude::*,
     sync::{new_spinlock_irq, Arc, SpinLockIrq}, //
@@ -30,6 +36,17 @@ pub(crate) struct Request {
     pub(crate) signaled: bool,
     /// It was posted in the error state, so its client takes its end for that of all before it.
     pub(crate) drains: bool,
+    /// It is the first of a post that is still running. Only [`Post`] sets this.
+    pub(crate) starts_post: bool,
+}
+
+/// What has come of a driver's attempt to end a request.
+pub(crate) enum Outcome {
+    Ended(Request),
+    /// It cannot end before a running post has returned.
+    Borrowed,
+    /// The token is not that of an outstanding request.
+    Unknown,
 }
 
 #[derive(Clone, Copy, Default)]
@@ -49,6 +66,10 @@ struct Table {
     unsignaled: usize,
     /// The last token, without its entry.
     stamp: u64,
+    /// The number of requests that have `starts_post`.
+    running_posts: usize,
+    /// The CQs that hold a completion back until a post returns.
+    waiters: KVec<Arc<Notifier>>,
 }
 
 impl Table {
@@ -91,6 +112,7 @@ impl Table {
         let entry = core::mem::replace(self.entry(index)?, free);
         self.free = index;
         self.unsignaled -= usize::from(!entry.request.signaled);
+        self.running_posts -= usize::from(entry.request.starts_post);
         if let Some(older) = self.entry(entry.older) {
             older.newer = entry.newer;
         }
@@ -99,6 +121,64 @@ impl Table {
             None => self.newest = entry.older,
         }
         Some(entry)
+    }
+
+    /// Whether a post that is still running began with the request at `index` or an earlier one.
+    fn is_borrowed(&mut self, mut index: u32) -> bool {
+        if self.running_posts == 0 {
+            return false;
+        }
+        while let Some(entry) = self.entry(index) {
+            if entry.request.starts_post {
+                return true;
+            }
+            index = entry.older;
+        }
+        false
+    }
+
+    /// Whether the request at `index` cannot end yet. If so, `waiter` is notified when it may.
+    fn must_wait(&mut self, index: u32, waiter: &Arc<Notifier>) -> bool {
+        if !self.is_borrowed(index) {
+            return false;
+        }
+        if self.waiters.iter().any(|other| Arc::ptr_eq(other, waiter)) {
+            return true;
+        }
+        // Only an SRQ has more waiters than there is room for from the start.
+        if self
+            .waiters
+            .push(waiter.clone(), GFP_ATOMIC | __GFP_NOWARN)
+            .is_err()
+        {
+            // The CQ's client then polls again and again, which is slow but loses nothing.
+            waiter.notify_later();
+        }
+        true
+    }
+
+    /// Notes a request, and returns its token.
+    fn add(&mut self, request: Request) -> Result<u64> {
+        if self.free == NONE {
+            self.grow()?;
+        }
+        // The top bit keeps a token from being 0, however the serial number wraps.
+        self.stamp = self.stamp.wrapping_add(SERIAL) | 1 << 63;
+        let index = self.free;
+        let entry = Entry {
+            token: self.stamp | u64::from(index),
+            request,
+            older: self.newest,
+            newer: NONE,
+        };
+        self.free = core::mem::replace(self.entry(index).ok_or(ENOMEM)?, entry).older;
+        if let Some(older) = self.entry(entry.older) {
+            older.newer = index;
+        }
+        self.newest = index;
+        self.unsignaled += usize::from(!request.signaled);
+        self.running_posts += usize::from(request.starts_post);
+        Ok(entry.token)
     }
 
     /// Forgets the requests from `index` back: `all` of them, or else the unsignaled ones.
@@ -130,6 +210,8 @@ impl Outstanding {
             newest: NONE,
             unsignaled: 0,
             stamp: if receives { RECEIVE } else { 0 },
+            running_posts: 0,
+            waiters: KVec::with_capacity(1, GFP_KERNEL)?,
         };
         Arc::pin_init(
             pin_init!(Self { table <- new_spinlock_irq!(table) }),
@@ -155,51 +237,89 @@ impl Outstanding {
         }
     }
 
-    /// Notes a request, and returns its token.
-    pub(crate) fn add(&self, request: Request) -> Result<u64> {
-        let table = &mut *self.table.lock();
-        if table.free == NONE {
-            table.grow()?;
+    /// Begins a client's post, which lasts until the result is dropped.
+    pub(crate) fn begin_post(&self) -> Post<'_> {
+        Post {
+            outstanding: self,
+            first_token: Cell::new(None),
         }
-        // The top bit keeps a token from being 0, however the serial number wraps.
-        table.stamp = table.stamp.wrapping_add(SERIAL) | 1 << 63;
-        let (index, older) = (table.free, table.newest);
-        let entry = Entry {
-            token: table.stamp | u64::from(index),
-            request,
-            older,
-            newer: NONE,
-        };
-        table.free = core::mem::replace(table.entry(index).ok_or(ENOMEM)?, entry).older;
-        if let Some(older) = table.entry(older) {
-            older.newer = index;
-        }
-        table.newest = index;
-        table.unsignaled += usize::from(!request.signaled);
-        Ok(entry.token)
-    }
-
-    /// Takes back a request that was refused, and says whether it had not ended by then.
-    pub(crate) fn withdraw(&self, token: u64) -> bool {
-        let table = &mut *self.table.lock();
-        table
-            .find(token)
-            .and_then(|index| table.remove(index))
-            .is_some()
     }
 
     /// Ends a request, and the earlier ones that its client takes to have ended with it.
-    pub(crate) fn complete(&self, token: u64) -> Option<Request> {
+    ///
+    /// After [`Outcome::Borrowed`], `waiter` is notified when it is worth trying again.
+    pub(crate) fn complete(&self, token: u64, waiter: &Arc<Notifier>) -> Outcome {
         let table = &mut *self.table.lock();
-        let Entry { request, older, .. } =
-            table.find(token).and_then(|index| table.remove(index))?;
+        let Some(index) = table.find(token) else {
+            return Outcome::Unknown;
+        };
+        if table.must_wait(index, waiter) {
+            return Outcome::Borrowed;
+        }
+        let Some(Entry { request, older, .. }) = table.remove(index) else {
+            return Outcome::Unknown;
+        };
         table.forget_from(older, request.drains);
-        Some(request)
+        Outcome::Ended(request)
+    }
+
+    /// Whether [`Self::complete`] would give [`Outcome::Borrowed`]. `waiter` is treated alike.
+    pub(crate) fn must_wait(&self, token: u64, waiter: &Arc<Notifier>) -> bool {
+        let table = &mut *self.table.lock();
+        table
+            .find(token)
+            .is_some_and(|index| table.must_wait(index, waiter))
     }
 
     /// The queue has been reset, so its client has all its requests back.
     pub(crate) fn clear(&self) {
         let table = &mut *self.table.lock();
         table.forget_from(table.newest, true);
+    }
+}
+
+/// A client's call to post. The requests that it adds cannot end until it is dropped.
+pub(crate) struct Post<'a> {
+    outstanding: &'a Outstanding,
+    /// That of its request which has `starts_post`.
+    first_token: Cell<Option<u64>>,
+}
+
+impl Post<'_> {
+    /// Notes a request, and returns its token.
+    pub(crate) fn add(&self, mut request: Request) -> Result<u64> {
+        let table = &mut *self.outstanding.table.lock();
+        // A reset on another thread can have taken the first request away.
+        let first = self.first_token.get().and_then(|token| table.find(token));
+        request.starts_post = first.is_none();
+        let token = table.add(request)?;
+        if request.starts_post {
+            self.first_token.set(Some(token));
+        }
+        Ok(token)
+    }
+
+    /// Takes back a request that the driver has refused.
+    pub(crate) fn withdraw(&self, token: u64) {
+        let table = &mut *self.outstanding.table.lock();
+        if let Some(index) = table.find(token) {
+            table.remove(index);
+        }
+    }
+}
+
+impl Drop for Post<'_> {
+    fn drop(&mut self) {
+        let Some(token) = self.first_token.get() else {
+            return;
+        };
+        let table = &mut *self.outstanding.table.lock();
+        if let Some(first) = table.find(token).and_then(|index| table.entry(index)) {
+            first.request.starts_post = false;
+            table.running_posts -= 1;
+        }
+        while let Some(waiter) = table.waiters.pop() {
+            waiter.notify_later();
+        }
     }
 }

@@ -88,15 +88,20 @@ pub struct Ref(pub(crate) Arc<Link<bindings::ib_qp, Option<KBox<Queues>>>>);
 
 impl Ref {
     /// Tells the QP's owner of an event. This works in any context.
+    ///
+    /// Events are held until the QP is first modified. Before that the core may still be setting
+    /// it up, and a handler may look for it where its creator has not stored it yet.
     pub fn report(&self, event: Event) {
-        // SAFETY: The QP is valid meanwhile, and the core has set these fields.
-        self.0.with(|qp| unsafe {
-            link::deliver(
-                qp,
-                ((*qp).device, (*qp).event_handler, (*qp).qp_context),
-                event as u32,
-            )
-        });
+        self.0.report(event as u32);
+    }
+}
+
+impl link::EventSource for bindings::ib_qp {
+    unsafe fn deliver(qp: *mut Self, kind: u32) {
+        // SAFETY: The QP is valid, and these fields no longer change once it has been made.
+        let owner = unsafe { ((*qp).device, (*qp).event_handler, (*qp).qp_context) };
+        // SAFETY: The QP is valid, and the fields are its own.
+        unsafe { link::deliver(qp, owner, kind) };
     }
 }
 
@@ -138,7 +143,7 @@ pub(crate) type Maker = unsafe fn(
     *mut bindings::ib_udata,
 ) -> Result;
 
-/// Lets a QP's events and completions out, or destroys it if its `number` is none.
+/// Gives a QP its `number` and ties its [`Ref`] to it. A QP whose number is too large is destroyed.
 ///
 /// # Safety
 ///
@@ -190,7 +195,7 @@ pub(crate) unsafe fn create<T: Operations>(
     let (pd, cqs) = unsafe {
         (
             PdObject::<T>::data(pd),
-            [attr.send_cq, recv_cq].map(|cq| CqObject::<T>::get(cq)),
+            [attr.send_cq, recv_cq].map(|cq| CqObject::<T>::data(cq)),
         )
     };
     let signal_all = attr.sq_sig_type == bindings::ib_sig_type_IB_SIGNAL_ALL_WR;
@@ -199,8 +204,8 @@ pub(crate) unsafe fn create<T: Operations>(
     let mut init = Init::<T> {
         kind,
         pd,
-        send_cq: &cqs[0].data,
-        recv_cq: &cqs[1].data,
+        send_cq: cqs[0],
+        recv_cq: cqs[1],
         signal_all,
         capacity: Capacity::read(&attr.cap),
         number: 0,
@@ -215,7 +220,6 @@ pub(crate) unsafe fn create<T: Operations>(
         })?;
         publish::<T>(qp, init.number)?;
     }
-    cqs.iter().for_each(|cq| cq.extra.note_use());
     if let Some(queues) = &link.extra {
         queues.reserve(&init.capacity);
     }
@@ -278,6 +282,30 @@ pub(crate) unsafe fn parts<'a, T: Operations>(qp: *mut bindings::ib_qp) -> (&'a 
     unsafe { (Device::<T>::driver((*qp).device), QpObject::<T>::data(qp)) }
 }
 
+/// Lets the driver reach the handlers of a QP and of its CQs, if it cannot yet.
+///
+/// # Safety
+///
+/// `qp` is a live QP of a device of `T`, and its creator has finished making it.
+unsafe fn release_events<T: Operations>(qp: *mut bindings::ib_qp) {
+    // SAFETY: The QP is live.
+    let anchor = &unsafe { QpObject::<T>::get(qp) }.extra;
+    // SAFETY: A live QP has been attached, and its creator has finished.
+    if !unsafe { anchor.release_events() } {
+        return;
+    }
+    // SAFETY: The QP is live, and these fields no longer change.
+    let cqs = unsafe { [(*qp).send_cq, (*qp).recv_cq] };
+    // The QPs of XRC lack one CQ or both.
+    for cq in cqs.into_iter().filter(|cq| !cq.is_null()) {
+        // SAFETY: A QP's CQs are of its device, and outlive it.
+        unsafe { CqObject::<T>::get(cq) }
+            .extra
+            .subscription
+            .release_events();
+    }
+}
+
 /// # Safety
 ///
 /// `qp` is a live QP of a device of `T`, `attr` is valid for reads, and `udata` is null or belongs
@@ -288,6 +316,8 @@ unsafe extern "C" fn modify_qp<T: Operations>(
     mask: c_int,
     udata: *mut bindings::ib_udata,
 ) -> c_int {
+    // SAFETY: The core passes a live QP, which its creator has had back since it modifies it.
+    unsafe { release_events::<T>(qp) };
     let mask = Mask::from_raw(mask as u32);
     // SAFETY: The core passes a live QP, the attributes for `mask`, and this call's udata or null.
     let ((driver, data), object, attr, udata) = unsafe {

@@ -93,15 +93,20 @@ pub struct Ref(Arc<Link<bindings::ib_srq, Receives>>);
 
 impl Ref {
     /// Tells the queue's owner of an event. This works in any context.
+    ///
+    /// The events of a kernel client's queue are held until the client modifies it or makes a QP
+    /// on it. Before that a handler may look for it where the client has not stored it yet.
     pub fn report(&self, event: Event) {
-        // SAFETY: The queue is valid meanwhile, and these fields do not change.
-        self.0.with(|srq| unsafe {
-            link::deliver(
-                srq,
-                ((*srq).device, (*srq).event_handler, (*srq).srq_context),
-                event as u32,
-            )
-        });
+        self.0.report(event as u32);
+    }
+}
+
+impl link::EventSource for bindings::ib_srq {
+    unsafe fn deliver(srq: *mut Self, kind: u32) {
+        // SAFETY: The SRQ is valid, and these fields do not change.
+        let owner = unsafe { ((*srq).device, (*srq).event_handler, (*srq).srq_context) };
+        // SAFETY: The SRQ is valid, and the fields are its own.
+        unsafe { link::deliver(srq, owner, kind) };
     }
 }
 
@@ -191,8 +196,15 @@ pub(crate) unsafe fn create<T: SharedReceive>(
             |driver: &T, user, place| build(driver, &mut init, user, place),
         )
     }?;
-    // SAFETY: The SRQ is now live, and the anchor is dropped with its Rust part.
-    unsafe { SrqObject::<T>::get(srq).extra.attach(srq) };
+    // SAFETY: The SRQ is now live.
+    let anchor = &unsafe { SrqObject::<T>::get(srq) }.extra;
+    // SAFETY: The anchor is dropped with the SRQ's Rust part.
+    unsafe { anchor.attach(srq) };
+    if !udata.is_null() {
+        // SAFETY: It is attached. The core has set up all that its handler for a process uses
+        // before calling the driver.
+        unsafe { anchor.release_events() };
+    }
     receives.inspect(|receives| receives.reserve(init.attr.requests));
     (raw.max_wr, raw.max_sge) = (init.attr.requests, init.attr.buffers);
     Ok(init.number)
@@ -208,9 +220,12 @@ unsafe fn create_qp_on<T: SharedReceive>(
     udata: *mut bindings::ib_udata,
 ) -> Result {
     // SAFETY: The SRQ is of this device, and the core keeps it live while it makes the QP.
+    let srq = unsafe { SrqObject::<T>::get(attr.srq) };
+    // SAFETY: A live SRQ is attached, and its creator has had it back since it names it here.
+    unsafe { srq.extra.release_events() };
+    let shared = srq.extra.extra().clone();
+    // SAFETY: The arguments are those that the core gave to `create_qp`.
     unsafe {
-        let srq = SrqObject::<T>::get(attr.srq);
-        let shared = srq.extra.extra().clone();
         qp::create(qp, attr, udata, shared, |driver: &T, init, user, place| {
             place.fill(driver.create_qp_on(&srq.data, init, user))
         })
@@ -272,6 +287,8 @@ unsafe extern "C" fn modify_srq<T: SharedReceive>(
             Udata::from_raw(udata),
         )
     };
+    // SAFETY: A live SRQ is attached, and its creator has had it back since it modifies it.
+    unsafe { srq.extra.release_events() };
     status(
         driver
             .modify_srq(&srq.data, requests, limit, udata)

@@ -4,7 +4,8 @@
 
 use crate::{
     bindings,
-    outstanding::{Outstanding, Request},
+    cq::Subscription,
+    outstanding::{Outcome, Outstanding, Request},
     wr::{self, Chain, Sge},
     Access,
     AccessFlags,
@@ -21,8 +22,18 @@ fn request(wr_id: u64, signaled: bool) -> Request {
     }
 }
 
+/// Posts one request by itself, and returns its token.
+fn post(queue: &Outstanding, request: Request) -> Result<u64> {
+    queue.begin_post().add(request)
+}
+
+/// The `wr_id` of the request that `token` has ended, if any.
 fn complete(queue: &Outstanding, token: u64) -> Option<u64> {
-    queue.complete(token).map(|request| request.wr_id)
+    let subscription = Subscription::new(false).ok()?;
+    match queue.complete(token, subscription.notifier()) {
+        Outcome::Ended(request) => Some(request.wr_id),
+        Outcome::Borrowed | Outcome::Unknown => None,
+    }
 }
 
 #[kunit_tests(rdma_tokens)]
@@ -32,16 +43,45 @@ mod tokens {
     #[test]
     fn a_token_is_good_once_and_for_its_own_request() -> Result {
         let queue = Outstanding::new(false)?;
-        let first = queue.add(request(1, true))?;
+        let first = post(&queue, request(1, true))?;
         for forged in [0, first ^ 1, first ^ (1 << 30), u64::MAX] {
             assert_eq!(complete(&queue, forged), None);
         }
         assert_eq!(complete(&queue, first), Some(1));
         // It takes the same entry.
-        let second = queue.add(request(2, true))?;
+        let second = post(&queue, request(2, true))?;
         assert_eq!(complete(&queue, first), None);
         assert_eq!(complete(&queue, second), Some(2));
-        assert!(!queue.withdraw(second));
+        Ok(())
+    }
+
+    #[test]
+    fn a_running_post_holds_its_own_requests_and_later_ones() -> Result {
+        let queue = Outstanding::new(false)?;
+        let before = post(&queue, request(1, true))?;
+        let running = queue.begin_post();
+        running.add(request(2, false))?;
+        let own = running.add(request(3, true))?;
+        let later = post(&queue, request(4, true))?;
+        assert_eq!(complete(&queue, own), None);
+        assert_eq!(complete(&queue, later), None);
+        assert_eq!(complete(&queue, before), Some(1));
+        drop(running);
+        assert_eq!(complete(&queue, later), Some(4));
+        assert_eq!(complete(&queue, own), Some(3));
+        Ok(())
+    }
+
+    #[test]
+    fn a_post_that_spans_a_reset_still_holds_its_requests() -> Result {
+        let queue = Outstanding::new(false)?;
+        let running = queue.begin_post();
+        running.add(request(1, true))?;
+        queue.clear();
+        let token = running.add(request(2, true))?;
+        assert_eq!(complete(&queue, token), None);
+        drop(running);
+        assert_eq!(complete(&queue, token), Some(2));
         Ok(())
     }
 
@@ -49,7 +89,7 @@ mod tokens {
     fn a_completion_ends_the_earlier_unsignaled_requests() -> Result {
         let (queue, mut tokens) = (Outstanding::new(false)?, [0; 5]);
         for (id, signaled) in [false, true, false, true, false].into_iter().enumerate() {
-            tokens[id] = queue.add(request(id as u64, signaled))?;
+            tokens[id] = post(&queue, request(id as u64, signaled))?;
         }
         assert_eq!(complete(&queue, tokens[3]), Some(3));
         let left = tokens.map(|token| complete(&queue, token));
@@ -60,12 +100,15 @@ mod tokens {
     #[test]
     fn a_drain_and_a_reset_end_all_earlier_requests() -> Result {
         let queue = Outstanding::new(true)?;
-        let early = queue.add(request(1, true))?;
-        let marker = queue.add(Request {
-            drains: true,
-            ..request(2, true)
-        })?;
-        let late = queue.add(request(3, true))?;
+        let early = post(&queue, request(1, true))?;
+        let marker = post(
+            &queue,
+            Request {
+                drains: true,
+                ..request(2, true)
+            },
+        )?;
+        let late = post(&queue, request(3, true))?;
         assert!(Outstanding::is_receive(early));
         assert_eq!(
             (complete(&queue, marker), complete(&queue, early)),
@@ -82,7 +125,7 @@ mod tokens {
         let (queue, mut tokens) = (Outstanding::new(false)?, KVec::new());
         queue.reserve(200);
         for id in 0..COUNT {
-            tokens.push(queue.add(request(id, true))?, GFP_KERNEL)?;
+            tokens.push(post(&queue, request(id, true))?, GFP_KERNEL)?;
         }
         for id in (0..COUNT).map(|step| step * 389 % COUNT) {
             assert_eq!(complete(&queue, tokens[id as usize]), Some(id));

@@ -2,9 +2,18 @@
 
 //! Work completions for kernel clients.
 
-use crate::{bindings, outstanding::Outstanding, qp, support};
+use crate::{
+    bindings,
+    outstanding::{Outcome, Outstanding, Request},
+    qp,
+    support,
+    Notifier, //
+};
 use core::mem::MaybeUninit;
-use kernel::pr_warn;
+use kernel::{
+    prelude::*,
+    sync::{new_spinlock_irq, Arc, SpinLockIrq}, //
+};
 
 c_enum! {
     /// How a request ended.
@@ -137,6 +146,88 @@ impl Completion {
     }
 }
 
+/// A completion that a driver has given while its request was still borrowed by a post.
+struct Held {
+    qp: qp::Ref,
+    completion: Completion,
+}
+
+/// Polls a kernel client's CQ.
+///
+/// A completion that has to wait for a post is held here. The driver is not polled meanwhile, so
+/// the completions keep their order, and there is never a second one to hold.
+#[pin_data]
+pub(crate) struct Poller {
+    /// The address of the CQ, to be compared.
+    cq: usize,
+    notifier: Arc<Notifier>,
+    /// Locked for the whole of a poll.
+    #[pin]
+    held: SpinLockIrq<Option<Held>>,
+}
+
+impl Poller {
+    pub(crate) fn new(
+        cq: *mut bindings::ib_cq,
+        notifier: &Arc<Notifier>,
+    ) -> Result<Pin<KBox<Self>>> {
+        let poller = pin_init!(Self {
+            cq: cq.addr(),
+            notifier: notifier.clone(),
+            held <- new_spinlock_irq!(None),
+        });
+        KBox::pin_init(poller, GFP_KERNEL)
+    }
+
+    /// The queue of `qp` that `id` would be of, if that completes on this CQ.
+    fn queue_of<'a>(&self, qp: &'a qp::Ref, id: u64) -> Option<&'a Outstanding> {
+        qp.0.extra.as_deref()?.of_token(id, self.cq)
+    }
+
+    /// Fills the start of `room` with the held completion and then those that `poll_driver` gives,
+    /// and returns their number.
+    pub(crate) fn poll(
+        &self,
+        room: &mut [MaybeUninit<bindings::ib_wc>],
+        poll_driver: impl FnOnce(&mut Completions<'_>) -> Result,
+    ) -> Result<usize> {
+        let mut held = self.held.lock();
+        let earlier = held.take();
+        let mut completions = Completions {
+            room,
+            filled: 0,
+            poller: self,
+            held: &mut held,
+        };
+        if let Some(Held { qp, completion }) = earlier {
+            // The request may have been refused since, or its QP reset. That is nothing to warn of.
+            let _ = completions.try_push(&qp, &completion);
+        }
+        if completions.is_full() {
+            return Ok(completions.filled);
+        }
+        match poll_driver(&mut completions) {
+            Err(why) if completions.filled == 0 => Err(why),
+            _ => Ok(completions.filled),
+        }
+    }
+
+    /// Whether a client that has just armed the CQ should poll it again.
+    ///
+    /// While a completion waits for a post, the answer is no, and the client is notified when that
+    /// post returns. An interrupt handler that polled until then would never let the post go on.
+    pub(crate) fn has_missed(&self, driver_has_more: bool) -> bool {
+        let held = self.held.lock();
+        let Some(Held { qp, completion }) = &*held else {
+            return driver_has_more;
+        };
+        match self.queue_of(qp, completion.id) {
+            Some(queue) => !queue.must_wait(completion.id, &self.notifier),
+            None => true,
+        }
+    }
+}
+
 /// A client's room for completions.
 ///
 /// # Examples
@@ -160,16 +251,16 @@ impl Completion {
 /// }
 /// ```
 pub struct Completions<'a> {
-    pub(crate) room: &'a mut [MaybeUninit<bindings::ib_wc>],
-    pub(crate) filled: usize,
-    /// The address of the CQ that is being polled.
-    pub(crate) cq: usize,
+    room: &'a mut [MaybeUninit<bindings::ib_wc>],
+    filled: usize,
+    poller: &'a Poller,
+    held: &'a mut Option<Held>,
 }
 
 impl Completions<'_> {
-    /// Whether there is no more room.
+    /// Whether there is no more room. Ask after each push: any one may take all that is left.
     pub fn is_full(&self) -> bool {
-        self.filled == self.room.len()
+        self.filled == self.room.len() || self.held.is_some()
     }
 
     /// Adds a completion of `qp`. It is dropped if that QP is destroyed, or if there is no room.
@@ -177,16 +268,38 @@ impl Completions<'_> {
     /// It is also dropped unless its id is that of an outstanding request of `qp` which completes
     /// on this CQ. A request is no longer outstanding once it has been refused, once its QP has
     /// been reset, and, if it is unsignaled, once a later one has ended.
+    ///
+    /// If the post of that request or of an earlier one of its queue is still running, the client
+    /// gets the completion only when that post has returned.
     pub fn push(&mut self, qp: &qp::Ref, completion: &Completion) {
-        let (queues, qp) = (qp.0.extra.as_deref(), qp.0.raw());
-        let Some(place) = self.room.get_mut(self.filled).filter(|_| !qp.is_null()) else {
-            return;
-        };
-        let Some(request) = queues.and_then(|queues| queues.complete(completion.id, self.cq))
-        else {
-            if support::may_log() {
-                pr_warn!("dropped a completion that ends no outstanding request\n");
+        if self.try_push(qp, completion).is_err() && support::may_log() {
+            pr_warn!("dropped a completion that ends no outstanding request\n");
+        }
+    }
+
+    /// `ENOENT` if the completion ends no outstanding request.
+    fn try_push(&mut self, qp: &qp::Ref, completion: &Completion) -> Result {
+        let raw_qp = qp.0.raw();
+        if self.is_full() || raw_qp.is_null() {
+            return Ok(());
+        }
+        let queue = self.poller.queue_of(qp, completion.id).ok_or(ENOENT)?;
+        match queue.complete(completion.id, &self.poller.notifier) {
+            Outcome::Ended(request) => self.write(raw_qp, &request, completion),
+            Outcome::Borrowed => {
+                *self.held = Some(Held {
+                    qp: qp.clone(),
+                    completion: *completion,
+                });
             }
+            Outcome::Unknown => return Err(ENOENT),
+        }
+        Ok(())
+    }
+
+    /// Gives the client the completion of a request that has ended, if it expects one.
+    fn write(&mut self, qp: *mut bindings::ib_qp, request: &Request, completion: &Completion) {
+        let Some(place) = self.room.get_mut(self.filled) else {
             return;
         };
         let mut completion = *completion;

@@ -7,7 +7,7 @@ use crate::{
     bindings,
     mr::MrObject,
 
-    outstanding::{Outstanding, Request},
+    outstanding::{Outstanding, Post, Request},
     qp,
     AccessFlags,
     Operations, //
@@ -242,8 +242,8 @@ pub(crate) struct Queue<'a> {
 /// # Invariants
 ///
 /// `next` is null, or starts a list that a client has posted to `queue`, of a device of `T`. The
-/// list and all that it refers to are valid for `'a`. Requests and their lists of buffers need not
-/// be aligned.
+/// list and all that it refers to are valid for `'a`, because no request can end while `post`
+/// lives. Requests and their lists of buffers need not be aligned.
 pub(crate) struct Chain<'a, T, W> {
     next: *const W,
     /// The last request that the driver was given, and its token.
@@ -254,6 +254,7 @@ pub(crate) struct Chain<'a, T, W> {
     /// For copies of lists that are not aligned. `None` once that of `next` has not fitted.
     spare: Option<&'a mut [MaybeUninit<Sge>]>,
     queue: Queue<'a>,
+    post: &'a Post<'a>,
     _list: PhantomData<&'a T>,
 }
 
@@ -269,6 +270,7 @@ impl<'a, T, W> Chain<'a, T, W> {
         bad: *mut *const W,
         mut act: impl FnMut(&mut Chain<'_, T, W>) -> Result,
     ) -> c_int {
+        let post = queue.outstanding.begin_post();
         let (why, culprit) = loop {
             let mut spare = [MaybeUninit::uninit(); COPIES];
             // INVARIANT: The caller vouches for the list.
@@ -279,15 +281,16 @@ impl<'a, T, W> Chain<'a, T, W> {
                 exhausted: false,
                 spare: Some(&mut spare),
                 queue,
+                post: &post,
                 _list: PhantomData,
             };
             break match (act(&mut chain), chain.token) {
                 (Err(why), None) => (why, first),
-                (Err(why), Some(id)) if queue.outstanding.withdraw(id) => (why, chain.current),
-                // A request that has been completed cannot be refused too: its client would free it
-                // twice.
-                _ if chain.next.is_null() => return 0,
-                (Err(why), _) => (why, chain.next),
+                (Err(why), Some(token)) => {
+                    post.withdraw(token);
+                    (why, chain.current)
+                }
+                (Ok(()), _) if chain.next.is_null() => return 0,
                 (Ok(()), Some(_)) if chain.spare.is_none() => {
                     first = chain.next;
                     continue;
@@ -336,8 +339,9 @@ impl<'a, T, W> Chain<'a, T, W> {
             room,
             signaled,
             drains: self.queue.in_error,
+            ..Default::default()
         };
-        let token = self.queue.outstanding.add(request);
+        let token = self.post.add(request);
         self.exhausted = token.is_err();
         (self.token, self.current, self.next) = (Some(token.ok()?), self.next, next);
         self.token

@@ -14,8 +14,11 @@ use kernel::{
     prelude::*,
     sync::{
         Arc,
+        Mutex,
+        SetOnce,
         SpinLockIrq, //
         atomic::{Atomic, Relaxed},
+        new_mutex,
         new_spinlock_irq,
     },
 };
@@ -28,6 +31,8 @@ use rdma::{
     Udata,
     User, //
     qp,
+    srq,
+    support::SharedPages,
     wc::{Completion, Completions, Opcode, Status},
     wr,
 };
@@ -42,6 +47,12 @@ enum Hole {
     Addresses = 3,
     /// Forgets a builder that has a RoCE port.
     Builder = 4,
+    /// Reports events of objects that their creator has not used yet.
+    EarlyEvents = 5,
+    /// Completes a request while it is being posted, and then reads it.
+    Borrows = 6,
+    /// Keeps memory that is mapped for DMA until the device is bound again.
+    LateMemory = 7,
 }
 
 fn tries(hole: Hole) -> bool {
@@ -55,9 +66,67 @@ const NONE: Result<Infallible> = Err(EOPNOTSUPP);
 /// The requests of all QPs, each with its CQ's number.
 type Posted = Arc<SpinLockIrq<KVec<(qp::Ref, u32, Completion)>>>;
 
+/// What can tell an object's owner of events.
+enum Reporter {
+    Cq(Arc<Notifier>),
+    Qp(qp::Ref),
+    Srq(srq::Ref),
+}
+
+#[expect(dead_code, reason = "it is only kept to be dropped")]
+enum Memory {
+    Shared(SharedPages),
+    Pinned(rdma::Umem),
+}
+
+/// It outlives every binding.
+static KEPT_MEMORY: SetOnce<Arc<Mutex<KVec<Memory>>>> = SetOnce::new();
+
+fn keep(memory: Memory) -> Result {
+    Ok(KEPT_MEMORY.as_ref().ok_or(EINVAL)?.lock().push(memory, GFP_KERNEL)?)
+}
+
 struct Hostile {
     posted: Posted,
+    reporters: Arc<Mutex<KVec<Reporter>>>,
     serial: Atomic<u32>,
+}
+
+impl Hostile {
+    fn remember(&self, reporter: Reporter) -> Result {
+        Ok(self.reporters.lock().push(reporter, GFP_KERNEL)?)
+    }
+
+    fn report_everything(&self) {
+        for reporter in self.reporters.lock().iter() {
+            match reporter {
+                Reporter::Cq(notifier) => {
+                    notifier.notify();
+                    notifier.report_overrun();
+                }
+                Reporter::Qp(qp) => qp.report(qp::Event::Fatal),
+                Reporter::Srq(srq) => srq.report(srq::Event::Fatal),
+            }
+        }
+    }
+
+    fn new_qp(&self, init: &mut qp::Init<'_, Self>) -> Result<Qp> {
+        let unlucky = init.capacity.send_wr == UNLUCKY;
+        init.number = self.serial.fetch_add(1, Relaxed) + 2;
+        if tries(Hole::Handlers) {
+            init.reference.report(qp::Event::Fatal);
+            init.number |= u32::from(unlucky) << 24;
+        } else if unlucky {
+            return Err(EIO);
+        }
+        self.remember(Reporter::Qp(init.reference.clone()))?;
+        Ok(Qp {
+            cq: init.send_cq.number,
+            notifier: init.send_cq.notifier.clone(),
+            posted: self.posted.clone(),
+            reference: init.reference.clone(),
+        })
+    }
 }
 
 struct Cq {
@@ -66,8 +135,10 @@ struct Cq {
     notifier: Arc<Notifier>,
 }
 
+#[derive(Clone)]
 struct Qp {
     cq: u32,
+    notifier: Arc<Notifier>,
     posted: Posted,
     reference: qp::Ref,
 }
@@ -78,6 +149,24 @@ impl Qp {
         Ok(self.posted.lock().push(entry, GFP_ATOMIC)?)
     }
 
+    /// Has the client poll, and then fails unless `data` is what it was before.
+    fn reread(&self, data: wr::Data<'_>) -> Result {
+        if !tries(Hole::Borrows) {
+            return Ok(());
+        }
+        let before = checksum(data);
+        self.notifier.notify();
+        if checksum(core::hint::black_box(data)) == before { Ok(()) } else { Err(EIO) }
+    }
+
+    fn post_receives<'a>(&self, requests: impl Iterator<Item = wr::Recv<'a>>) -> Result {
+        for request in requests {
+            self.note(request.id, Opcode::Recv)?;
+            self.reread(wr::Data::Buffers(request.buffers))?;
+        }
+        Ok(())
+    }
+
     /// An honest driver forgets the requests that it has refused, and all at a reset.
     fn forget(&self, count: usize) {
         let mut posted = self.posted.lock();
@@ -85,6 +174,13 @@ impl Qp {
         if !tries(Hole::Completions) {
             posted.truncate(left);
         }
+    }
+}
+
+fn checksum(data: wr::Data<'_>) -> u64 {
+    match data {
+        wr::Data::Buffers(buffers) => buffers.iter().map(|buffer| u64::from(buffer.length)).sum(),
+        wr::Data::Inline(inline) => inline.pieces().flatten().map(|&byte| u64::from(byte)).sum(),
     }
 }
 
@@ -108,6 +204,9 @@ impl rdma::Operations for Hostile {
         let mut attr = rdma::PortAttr::new(rdma::PortWidth::X1, rdma::PortSpeed::Edr, 1, 4096);
         if tries(Hole::Addresses) && self.serial.fetch_add(1, Relaxed) > 0 {
             (attr.gids, attr.pkeys) = (100, 100);
+        }
+        if tries(Hole::EarlyEvents) {
+            self.report_everything();
         }
         Ok(attr)
     }
@@ -152,7 +251,10 @@ impl rdma::Operations for Hostile {
             posted: self.posted.clone(),
             notifier: init.notifier.clone(),
         };
-        (init.entries != UNLUCKY).then_some(cq).ok_or(EINVAL)
+        if init.entries == UNLUCKY {
+            return Err(EINVAL);
+        }
+        self.remember(Reporter::Cq(init.notifier.clone())).map(|()| cq)
     }
 
     fn create_qp(
@@ -160,18 +262,7 @@ impl rdma::Operations for Hostile {
         init: &mut qp::Init<'_, Self>,
         _: Option<&mut User<'_, Self>>,
     ) -> impl PinInit<Qp, Error> {
-        let unlucky = init.capacity.send_wr == UNLUCKY;
-        init.number = self.serial.fetch_add(1, Relaxed) + 2;
-        if tries(Hole::Handlers) {
-            init.reference.report(qp::Event::Fatal);
-            init.number |= u32::from(unlucky) << 24;
-        }
-        let qp = Qp {
-            cq: init.send_cq.number,
-            posted: self.posted.clone(),
-            reference: init.reference.clone(),
-        };
-        (!unlucky || tries(Hole::Handlers)).then_some(qp).ok_or(EIO)
+        self.new_qp(init)
     }
 
     fn modify_qp(&self, qp: &Qp, attr: &qp::Attr, _: qp::Mask, _: Option<&Udata>) -> Result {
@@ -186,13 +277,13 @@ impl rdma::Operations for Hostile {
     fn reg_user_mr(
         &self,
         (): &(),
-        _: rdma::UserMemory<'_>,
+        memory: rdma::UserMemory<'_>,
         _: u64,
         _: AccessFlags,
         _: &mut Keys,
         _: &Udata,
     ) -> impl PinInit<(), Error> {
-        Err::<(), _>(EOPNOTSUPP)
+        memory.pin().map(Memory::Pinned).and_then(keep)
     }
 }
 
@@ -204,13 +295,14 @@ impl rdma::KernelVerbs for Hostile {
     ) -> Result {
         requests.try_for_each(|request| {
             qp.note(request.id, Opcode::Send)?;
+            qp.reread(request.data)?;
             qp.forget(usize::from(request.fence || !request.signaled));
             (!request.fence).then_some(()).ok_or(EINVAL)
         })
     }
 
-    fn post_recv<'a>(qp: &Qp, mut requests: impl Iterator<Item = wr::Recv<'a>>) -> Result {
-        requests.try_for_each(|request| qp.note(request.id, Opcode::Recv))
+    fn post_recv<'a>(qp: &Qp, requests: impl Iterator<Item = wr::Recv<'a>>) -> Result {
+        qp.post_receives(requests)
     }
 
     fn poll_cq(cq: &Cq, completions: &mut Completions<'_>) -> Result {
@@ -252,6 +344,48 @@ impl rdma::KernelVerbs for Hostile {
     }
 }
 
+impl srq::SharedReceive for Hostile {
+    /// The first QP that is made on it, which takes all its receives.
+    type Srq = SetOnce<Qp>;
+
+    fn create_srq(
+        &self,
+        init: &mut srq::Init<'_, Self>,
+        _: Option<&mut User<'_, Self>>,
+    ) -> impl PinInit<Self::Srq, Error> {
+        self.remember(Reporter::Srq(init.reference.clone())).map(|()| SetOnce::new())
+    }
+
+    fn modify_srq(
+        &self,
+        _: &Self::Srq,
+        _: Option<u32>,
+        _: Option<u32>,
+        _: Option<&Udata>,
+    ) -> Result {
+        Ok(())
+    }
+
+    fn query_srq(&self, _: &Self::Srq) -> Result<srq::Attr> {
+        Ok(Default::default())
+    }
+
+    fn post_srq_recv<'a>(srq: &Self::Srq, requests: impl Iterator<Item = wr::Recv<'a>>) -> Result {
+        srq.as_ref().ok_or(EINVAL)?.post_receives(requests)
+    }
+
+    fn create_qp_on(
+        &self,
+        srq: &Self::Srq,
+        init: &mut qp::Init<'_, Self>,
+        _: Option<&mut User<'_, Self>>,
+    ) -> impl PinInit<Qp, Error> {
+        self.new_qp(init).inspect(|qp| {
+            srq.populate(qp.clone());
+        })
+    }
+}
+
 impl rdma::roce::Roce for Hostile {
     fn set_gid(&self, _: u16, _: Option<Gid>) -> Result {
         Ok(())
@@ -261,15 +395,24 @@ impl rdma::roce::Roce for Hostile {
 fn builder<'a>(pci: &'a pci::Device<Core<'_>>) -> Result<rdma::Builder<'a, Hostile>> {
     let hostile = Hostile {
         posted: Arc::pin_init(new_spinlock_irq!(KVec::new()), GFP_KERNEL)?,
+        reporters: Arc::pin_init(new_mutex!(KVec::new()), GFP_KERNEL)?,
         serial: Atomic::new(0),
     };
     let identity = rdma::Identity::new(rdma::NodeType::Unspecified, [2; 8]);
-    Ok(rdma::Builder::new(pci.as_ref(), &identity, Ok(hostile))?.kernel_verbs())
+    Ok(rdma::Builder::new(pci.as_ref(), &identity, Ok(hostile))?.kernel_verbs().shared_receive())
 }
 
 fn register<'a>(pci: &'a pci::Device<Core<'_>>) -> Result<rdma::Registration<'a, Hostile>> {
     if tries(Hole::Builder) {
         core::mem::forget(builder(pci)?.roce(&rdma::roce::Port::new()?, [2; 6])?);
+    }
+    if tries(Hole::LateMemory) {
+        if let Some(kept) = KEPT_MEMORY.as_ref() {
+            kept.lock().clear();
+        } else {
+            KEPT_MEMORY.populate(Arc::pin_init(new_mutex!(KVec::new()), GFP_KERNEL)?);
+            keep(Memory::Shared(SharedPages::new(pci.as_ref(), 1)?))?;
+        }
     }
     let builder = builder(pci)?;
     #[expect(unsafe_code)]
@@ -306,7 +449,7 @@ kernel::module_pci_driver! {
     params: {
         hole: u32 {
             default: 0,
-            description: "The way to try, from 1 to 4",
+            description: "The way to try, from 1 to 7",
         },
     },
 }

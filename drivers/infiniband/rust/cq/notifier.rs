@@ -51,10 +51,24 @@ struct Target<T>(*mut T);
 // SAFETY: A completion handler can be called, and work queued, from any thread.
 unsafe impl<T> Send for Target<T> {}
 
+/// A completion queue, and what its owner is not ready to be told yet.
+struct Owner {
+    cq: Target<bindings::ib_cq>,
+    /// `None` once the owner is ready.
+    held: Option<HeldEvents>,
+}
+
+#[derive(Default)]
+struct HeldEvents {
+    completion: bool,
+    overrun: bool,
+}
+
 /// Calls a completion queue's handler: never twice at once, and never once the queue is going.
 ///
-/// Nor does it call too soon: while the queue is being made, or before a kernel client has armed
-/// it and made a QP on it. Until then the core may not have set up what the handler uses.
+/// Nor does it call too soon. What comes while the queue is being made, or before a kernel client
+/// has first armed it, is dropped. Later events of a kernel client's queue are held until a QP on it
+/// has been modified. Before that, the core and the client may not have set up what a handler uses.
 ///
 /// # Examples
 ///
@@ -83,12 +97,11 @@ pub struct Notifier {
     work: Opaque<bindings::work_struct>,
     /// Held while the handler runs.
     #[pin]
-    target: SpinLockIrq<Target<bindings::ib_cq>>,
+    owner: SpinLockIrq<Owner>,
     /// Where the work may be queued. It has its own lock because handlers run verbs.
     #[pin]
     queue: SpinLockIrq<Target<bindings::workqueue_struct>>,
     armed: Atomic<bool>,
-    used: Atomic<bool>,
 }
 
 // SAFETY: The workqueue's functions can be called from any thread.
@@ -99,33 +112,38 @@ unsafe impl Sync for Notifier {}
 impl Notifier {
     /// Calls the handler now. This is for interrupt handlers; in a verb it could deadlock.
     pub fn notify(&self) {
-        let target = self.target.lock();
-        let cq = target.0;
-        if !cq.is_null() && self.armed.load(Acquire) && self.used.load(Acquire) {
-            // SAFETY: By the invariant of `Target` the CQ is valid while the lock is held. Its
-            // handler expects its own context.
-            unsafe {
-                (*cq)
-                    .comp_handler
-                    .map(|handler| handler(cq, (*cq).cq_context))
-            };
+        let mut owner = self.owner.lock();
+        let cq = owner.cq.0;
+        if cq.is_null() || !self.armed.load(Acquire) {
+            return;
+        }
+        if let Some(held) = &mut owner.held {
+            held.completion = true;
+            return;
+        }
+        // SAFETY: By the invariant of `Target` the CQ is valid while the lock is held.
+        let (handler, context) = unsafe { ((*cq).comp_handler, (*cq).cq_context) };
+        if let Some(handler) = handler {
+            // SAFETY: The handler expects its own CQ and its own context.
+            unsafe { handler(cq, context) };
         }
     }
 
     /// Tells the queue's owner that it has overrun. This is for interrupt handlers too.
     pub fn report_overrun(&self) {
-        let target = self.target.lock();
-        let cq = target.0;
-        if !cq.is_null() {
-            // SAFETY: By the invariant of `Target` the CQ is valid while the lock is held.
-            unsafe {
-                link::deliver(
-                    cq,
-                    ((*cq).device, (*cq).event_handler, (*cq).cq_context),
-                    bindings::ib_event_type_IB_EVENT_CQ_ERR,
-                )
-            };
+        let mut owner = self.owner.lock();
+        let cq = owner.cq.0;
+        if cq.is_null() {
+            return;
         }
+        if let Some(held) = &mut owner.held {
+            held.overrun = true;
+            return;
+        }
+        // SAFETY: By the invariant of `Target` the CQ is valid while the lock is held.
+        let fields = unsafe { ((*cq).device, (*cq).event_handler, (*cq).cq_context) };
+        // SAFETY: The CQ is valid, and the fields are its own.
+        unsafe { link::deliver(cq, fields, bindings::ib_event_type_IB_EVENT_CQ_ERR) };
     }
 
     /// Has the handler called soon. This works in any context, verbs included.
@@ -151,23 +169,25 @@ impl Notifier {
 pub(crate) struct Subscription(Arc<Notifier>);
 
 impl Subscription {
-    pub(super) fn new(for_user: bool) -> Result<Self> {
+    pub(crate) fn new(for_user: bool) -> Result<Self> {
         let notifier = pin_init!(Notifier {
             // SAFETY: The slot is valid for writes and pinned.
             work <- Opaque::ffi_init(|work| unsafe {
                 bindings::rdma_init_notify_work(work, Some(Notifier::run))
             }),
-            target <- new_spinlock_irq!(Target(ptr::null_mut())),
+            owner <- new_spinlock_irq!(Owner {
+                cq: Target(ptr::null_mut()),
+                held: Some(HeldEvents::default()),
+            }),
             queue <- new_spinlock_irq!(Target(ptr::null_mut())),
-            // A process arms its queue without the kernel, and its handler is ready from the start.
+            // A process arms its queue without the kernel.
             armed: Atomic::new(for_user),
-            used: Atomic::new(for_user),
         });
         Ok(Self(Arc::pin_init(notifier, GFP_KERNEL)?))
     }
 
-    pub(super) fn notifier(&self) -> Arc<Notifier> {
-        self.0.clone()
+    pub(crate) fn notifier(&self) -> &Arc<Notifier> {
+        &self.0
     }
 
     /// # Safety
@@ -175,7 +195,7 @@ impl Subscription {
     /// `cq` is live. Both it and `queue` outlive the subscription.
     pub(super) unsafe fn open(&self, cq: *mut bindings::ib_cq, queue: &NotifyQueue) {
         // INVARIANT: `close` clears both pointers before what they lead to goes.
-        self.0.target.lock().0 = cq;
+        self.0.owner.lock().cq.0 = cq;
         self.0.queue.lock().0 = queue.0.as_ptr();
     }
 
@@ -183,13 +203,23 @@ impl Subscription {
         self.0.armed.store(true, Release);
     }
 
-    pub(crate) fn note_use(&self) {
-        self.0.used.store(true, Release);
+    /// The queue's owner is ready: delivers the events that have been held, and lets later ones
+    /// through.
+    pub(crate) fn release_events(&self) {
+        let Some(held) = self.0.owner.lock().held.take() else {
+            return;
+        };
+        if held.completion {
+            self.0.notify_later();
+        }
+        if held.overrun {
+            self.0.report_overrun();
+        }
     }
 
     pub(super) fn close(&self) {
         self.0.queue.lock().0 = ptr::null_mut();
-        self.0.target.lock().0 = ptr::null_mut();
+        self.0.owner.lock().cq.0 = ptr::null_mut();
         // SAFETY: The work is initialised.
         unsafe { bindings::cancel_work_sync(self.0.work.get()) };
     }

@@ -5,7 +5,7 @@
 use super::{Capacity, State};
 use crate::{
     bindings,
-    outstanding::{Outstanding, Request},
+    outstanding::Outstanding,
     wr, //
 };
 use kernel::{
@@ -77,10 +77,10 @@ impl Queues {
         })
     }
 
-    /// Ends the request that `token` is good for, if that completes on the CQ at address `cq`.
-    pub(crate) fn complete(&self, token: u64, cq: usize) -> Option<Request> {
+    /// The queue that `token` would be of, if that completes on the CQ at address `cq`.
+    pub(crate) fn of_token(&self, token: u64, cq: usize) -> Option<&Outstanding> {
         let receive = Outstanding::is_receive(token);
         let queue = if receive { &self.recv } else { &self.send };
-        (self.cqs[usize::from(receive)] == cq).then(|| queue.complete(token))?
+        (self.cqs[usize::from(receive)] == cq).then_some(&**queue)
     }
 }

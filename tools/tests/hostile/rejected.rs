@@ -1,0 +1,60 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Safe code that could break the kernel, and so must not compile.
+//!
+//! The compiler must give exactly one error for each line that has an `error:` comment, and the
+//! error must contain that comment's text.
+
+#![deny(unsafe_code)]
+#![allow(dead_code)]
+
+use kernel::prelude::*;
+use rdma::{
+    Builder, Mappable, Operations, Registration, User,
+    support::{BarWindow, Caching},
+};
+
+/// A driver that borrows something. With a shorter lifetime, it could store in its long-lived
+/// objects what does not last as long as they do.
+struct Driver<'a>(&'a u8);
+
+fn user_of_another_driver<'a, 'long: 'short, 'short: 'a>(
+    user: &'a User<'a, Driver<'long>>,
+) -> &'a User<'a, Driver<'short>>
+where
+    for<'any> Driver<'any>: Operations,
+{
+    user // error: it is returning data with lifetime `'short`
+}
+
+fn builder_of_another_driver<'a, 'long: 'short, 'short>(
+    builder: Builder<'a, Driver<'long>>,
+) -> Builder<'a, Driver<'short>>
+where
+    for<'any> Driver<'any>: Operations,
+{
+    builder // error: it is returning data with lifetime `'short`
+}
+
+fn registration_of_another_driver<'a, 'long: 'short, 'short>(
+    registration: Registration<'a, Driver<'long>>,
+) -> Registration<'a, Driver<'short>>
+where
+    for<'any> Driver<'any>: Operations,
+{
+    registration // error: it is returning data with lifetime `'short`
+}
+
+fn keep_for_ever(_: impl Sized + 'static) {}
+
+fn bar_pages_after_unbind(window: &BarWindow<'_>) -> Result {
+    let pages = window.pages(0, 1, Caching::Uncached)?;
+    keep_for_ever(pages); // error: `window` escapes the function body
+    Ok(())
+}
+
+fn mappable_after_unbind(window: &BarWindow<'_>) -> Result {
+    let mappable = Mappable::from(window.pages(0, 1, Caching::Uncached)?);
+    keep_for_ever(mappable); // error: `window` escapes the function body
+    Ok(())
+}
