@@ -9,6 +9,7 @@ mod watch;
 pub(crate) use lease::{Lease, Revoked};
 
 use ferry_abi::ring::Phased;
+use ordered::Order;
 use std::{
     cell::{Cell, RefCell},
     collections::BTreeMap,
@@ -66,8 +67,7 @@ pub struct GuestMemory {
     faults: Cell<u64>,
     first_fault: Cell<Option<DmaFault>>,
     generation: lease::Generation,
-    /// Bytes become visible in the order of their addresses.
-    ordered: bool,
+    order: Order,
     watch: Option<Box<RefCell<watch::Watch>>>,
 }
 
@@ -89,8 +89,14 @@ impl GuestMemory {
         }
     }
 
+    /// Sets whether bytes become visible in the order of their addresses, or in any.
     pub(crate) fn set_ordered(&mut self, ordered: bool) {
-        self.ordered = ordered;
+        self.order = if ordered { Order::Ascending } else { Order::Any };
+    }
+
+    /// From now on, the last byte of a scatter or of a lease's copy becomes visible last.
+    pub(crate) fn place_last_byte_last(&mut self) {
+        self.order = Order::LastByteLast;
     }
 
     /// Removes whatever is mapped in a range.
@@ -171,26 +177,32 @@ impl GuestMemory {
         }
     }
 
-    pub(crate) fn write(&self, mut address: u64, mut bytes: &[u8]) -> Result<(), DmaFault> {
+    pub(crate) fn write(&self, address: u64, bytes: &[u8]) -> Result<(), DmaFault> {
+        self.write_in(self.order.before_the_end(), address, bytes)
+    }
+
+    fn write_in(&self, order: Order, mut address: u64, mut bytes: &[u8]) -> Result<(), DmaFault> {
         self.note_write(address, bytes.len());
         while !bytes.is_empty() {
             let piece = self.piece(address, bytes.len(), true)?;
-            match self.ordered {
-                true => ordered::write(&bytes[..piece.len()], piece),
-                false => piece.copy_from(bytes),
-            }
-            (address, bytes) = (address + piece.len() as u64, &bytes[piece.len()..]);
+            let (now, later) = bytes.split_at(piece.len());
+            let order = if later.is_empty() { order } else { order.before_the_end() };
+            order.write(now, piece);
+            address += now.len() as u64;
+            bytes = later;
         }
         Ok(())
     }
 
-    /// Writes `bytes` to `spans`, until either ends.
+    /// Writes a payload to `spans`, until either ends.
     pub(crate) fn scatter(&self, mut bytes: &[u8], spans: &[Span]) -> Result<(), DmaFault> {
-        spans.iter().try_for_each(|span| {
+        for span in spans {
             let (now, later) = bytes.split_at(span.length.min(bytes.len()));
+            let order = if later.is_empty() { self.order } else { self.order.before_the_end() };
+            self.write_in(order, span.address, now)?;
             bytes = later;
-            self.write(span.address, now)
-        })
+        }
+        Ok(())
     }
 
     /// Reads an aligned word, before all later reads.
@@ -239,7 +251,7 @@ impl GuestMemory {
 
     /// Checks that all of `spans` is mapped, for a copy that runs outside the NIC's lock.
     pub(crate) fn lease(&self, spans: &[Span], write: bool) -> Result<Lease, DmaFault> {
-        let mut lease = Lease::new(&self.generation, spans.len(), self.ordered);
+        let mut lease = Lease::new(&self.generation, spans.len(), self.order);
         let watch = self.watch.as_ref().filter(|_| write);
         lease._token = watch.map(|watch| watch.borrow_mut().note_lease(spans));
         let mut rest = spans;

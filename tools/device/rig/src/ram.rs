@@ -3,7 +3,10 @@
 //! A guest's memory, with canaries wherever the NIC must not write.
 
 use ferry_device::GuestMemory;
-use std::{collections::BTreeSet, sync::Arc};
+use std::{
+    collections::BTreeSet,
+    sync::{Arc, atomic::Ordering},
+};
 use vm_memory::{Bytes, MmapRegion, VolatileMemory};
 use zerocopy::{FromBytes, IntoBytes};
 
@@ -12,6 +15,8 @@ pub const PAGE: u64 = 4096;
 pub const RAM_BASE: u64 = 1 << 32;
 const CANARY: [u8; PAGE as usize] = [0xca; PAGE as usize];
 
+/// A clone is a view of the same memory, for another thread.
+#[derive(Clone)]
 pub struct Ram {
     /// The memory, between two pages that are never mapped.
     region: Arc<MmapRegion>,
@@ -60,6 +65,11 @@ impl Ram {
         let mut bytes = vec![0; length];
         self.region.as_volatile_slice().read_slice(&mut bytes, offset(address)).unwrap();
         bytes
+    }
+
+    /// Reads one byte, before all later reads.
+    pub fn byte(&self, address: u64) -> u8 {
+        self.region.as_volatile_slice().load(offset(address), Ordering::Acquire).unwrap()
     }
 
     pub fn get<T: FromBytes + IntoBytes>(&self, address: u64) -> T {

@@ -2,7 +2,7 @@
 
 //! Access to guest memory that outlasts a NIC's lock, so that long copies run outside it.
 
-use super::ordered;
+use super::ordered::Order;
 use parking_lot::RwLock;
 use std::{ops::Range, sync::Arc};
 use vm_memory::{MmapRegion, VolatileMemory, VolatileSlice};
@@ -25,8 +25,8 @@ pub(crate) struct Revoked;
 pub(crate) struct Lease {
     generation: Generation,
     granted_in: u64,
-    /// As a target, it is written in order.
-    ordered: bool,
+    /// How it is written, as a target.
+    order: Order,
     /// Each with the first of `pieces` that lies in it.
     regions: Vec<(Arc<MmapRegion>, usize)>,
     pieces: Vec<Range<usize>>,
@@ -35,11 +35,11 @@ pub(crate) struct Lease {
 }
 
 impl Lease {
-    pub(super) fn new(generation: &Generation, pieces: usize, ordered: bool) -> Self {
+    pub(super) fn new(generation: &Generation, pieces: usize, order: Order) -> Self {
         Self {
             generation: generation.clone(),
             granted_in: *generation.0.read(),
-            ordered,
+            order,
             regions: Vec::new(),
             pieces: Vec::with_capacity(pieces),
             _token: None,
@@ -66,13 +66,20 @@ impl Lease {
             return Err(Revoked);
         }
         let (mut from, mut to) = (Cursor::new(self), Cursor::new(target));
+        // Each piece is copied once the next is known, since the last has an order of its own.
+        let mut latest = None;
         while from.fill() && to.fill() {
             let length = from.piece.len().min(to.piece.len());
-            let Some((from, to)) = from.take(length).zip(to.take(length)) else { break };
-            match target.ordered {
-                true => ordered::copy(from, to),
-                false => from.copy_to_volatile_slice(to),
+            if length == 0 {
+                continue;
             }
+            let Some(piece) = from.take(length).zip(to.take(length)) else { break };
+            if let Some((from, to)) = latest.replace(piece) {
+                target.order.before_the_end().copy(from, to);
+            }
+        }
+        if let Some((from, to)) = latest {
+            target.order.copy(from, to);
         }
         Ok(())
     }

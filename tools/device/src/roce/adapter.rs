@@ -26,7 +26,8 @@ pub(super) struct Adapter {
 }
 
 impl Adapter {
-    pub(super) fn new(nic: Nic) -> Self {
+    pub(super) fn new(mut nic: Nic) -> Self {
+        nic.host.memory.place_last_byte_last();
         Self {
             port: Port::new(&nic.config),
             cqs: Cqs::new(&nic.config),
