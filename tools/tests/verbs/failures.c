@@ -197,6 +197,22 @@ TEST(retries_run_out)
 	expect_no_answer();
 }
 
+TEST(timeout_of_zero_retransmits_nothing)
+{
+	OPEN_PAIR();
+	near->attr.timeout = 0;
+	join(near, far);
+	EQUAL(set_state(far->qp, IBV_QPS_RESET), 0);
+	fill(near->buffer, 8, 1);
+	POST(near, IBV_WR_RDMA_WRITE, .length = 8, REMOTE(far));
+	CHECK(!poll_for(near, &(struct ibv_wc){}, 1));
+
+	/* From here on, a retransmission would be answered. */
+	EQUAL(start_qp(far), 0);
+	CHECK(!poll_for(near, &(struct ibv_wc){}, 0.5) && all_are(far->buffer, 8, 0));
+	EQUAL(state_of(near->qp), IBV_QPS_RTS);
+}
+
 TEST(uc_drops_in_silence)
 {
 	OPEN_PAIR(.uc = true);

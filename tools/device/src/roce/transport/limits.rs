@@ -7,8 +7,6 @@ use std::time::Duration;
 
 /// The shortest wait for an answer, as on hardware.
 const LEAST_TIMEOUT: Duration = Duration::from_millis(1);
-/// Between the tries of a QP whose timeout is for ever.
-const ENDLESS_RETRY_INTERVAL: Duration = Duration::from_millis(50);
 /// How long a page is waited for before trying again, unless news of it comes first.
 pub(super) const PAGE_WAIT: Duration = Duration::from_millis(50);
 /// The count of retries for a receiver that is not ready which means for ever.
@@ -18,9 +16,10 @@ const RNR_FOREVER: u8 = 7;
 pub(crate) struct Limits {
     pub(crate) reliable: bool,
     pub(crate) mtu: u32,
-    pub(crate) timeout: Duration,
+    /// `None` if the QP has no retransmission timer, which a timeout of 0 asks for.
+    pub(crate) timeout: Option<Duration>,
+    pub(crate) retries: u8,
     /// `None` is for ever.
-    pub(crate) retries: Option<u8>,
     pub(crate) rnr_retries: Option<u8>,
     /// What it has a peer wait for a receive.
     pub(crate) rnr_timer: u8,
@@ -58,11 +57,9 @@ impl Limits {
             } else {
                 128 << attributes.mtu.max(1)
             },
-            timeout: match timeout {
-                0 => ENDLESS_RETRY_INTERVAL,
-                _ => Duration::from_nanos(4096 << timeout).max(LEAST_TIMEOUT),
-            },
-            retries: (timeout != 0).then_some(retry),
+            timeout: (transport.is_reliable() && timeout != 0)
+                .then(|| Duration::from_nanos(4096 << timeout).max(LEAST_TIMEOUT)),
+            retries: retry,
             rnr_retries: (rnr_retry != RNR_FOREVER).then_some(rnr_retry),
             rnr_timer: attributes.rnr_timer,
             // Hardware keeps it as a power of two.

@@ -194,10 +194,9 @@ impl Requester {
         }
         self.sent_entries += usize::from(self.next == end);
         self.sent = self.sent.max(self.next);
-        if limits.reliable {
-            self.timeout_at.get_or_insert(
-                now + limits.timeout * (1 << self.setbacks.retries.min(limits.backoff)),
-            );
+        if let Some(timeout) = limits.timeout {
+            let factor = 1 << self.setbacks.retries.min(limits.backoff);
+            self.timeout_at.get_or_insert(now + timeout * factor);
         }
     }
 
@@ -238,7 +237,7 @@ impl Requester {
     }
 
     fn retry(&mut self, limits: &Limits, why: &'static str) {
-        if limits.retries.is_some_and(|most| self.setbacks.retries >= most) {
+        if self.setbacks.retries >= limits.retries {
             self.fail(self.acked_entries, Failure::Unanswered(why));
         }
         self.setbacks.retries = self.setbacks.retries.saturating_add(1);
@@ -285,7 +284,7 @@ impl Requester {
             (self.next, self.sent_entries) = (until, self.acked_entries);
         }
         self.setbacks = Setbacks::default();
-        self.timeout_at = (limits.reliable && self.is_waiting()).then(|| now + limits.timeout);
+        self.timeout_at = limits.timeout.filter(|_| self.is_waiting()).map(|timeout| now + timeout);
     }
 
     /// Takes the packets before `until` as acknowledged. That stops short at a missing response.

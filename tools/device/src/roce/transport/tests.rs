@@ -10,11 +10,12 @@ use std::{collections::VecDeque, time::Duration};
 
 const MEMORY: usize = 8192;
 const TICK: Duration = Duration::from_micros(100);
+const TIMEOUT: Duration = Duration::from_millis(2);
 const RC: Limits = Limits {
     reliable: true,
     mtu: 256,
-    timeout: Duration::from_millis(2),
-    retries: None,
+    timeout: Some(TIMEOUT),
+    retries: u8::MAX,
     rnr_retries: None,
     rnr_timer: 10,
     window: 4096,
@@ -329,8 +330,7 @@ fn every_message_arrives_once_in_order_and_intact() {
 fn with_few_retries_a_message_arrives_or_fails_with_their_status() {
     let mut seen = Vec::new();
     for seed in 0..300 {
-        let limits =
-            Limits { retries: Some(seed as u8 % 4), rnr_retries: Some(seed as u8 % 3), ..RC };
+        let limits = Limits { retries: seed as u8 % 4, rnr_retries: Some(seed as u8 % 3), ..RC };
         let mut connection = Connection::new(seed, [limits; 2], ROUGH);
         let posts = random_posts(&mut connection.rng, ALL);
         seen.extend(connection.run(posts).last().copied());
@@ -365,7 +365,7 @@ fn a_fence_holds_where_others_may_pass() {
 
 #[test]
 fn an_unreliable_message_arrives_whole_or_not_at_all() {
-    let (limits, mut lost) = (Limits { reliable: false, ..RC }, 0);
+    let (limits, mut lost) = (Limits { reliable: false, timeout: None, ..RC }, 0);
     for seed in 0..100 {
         let mut connection = Connection::new(seed, [limits; 2], Faults { page_fault: 0, ..ROUGH });
         let posts = random_posts(&mut connection.rng, &[Operation::Send]);
@@ -393,10 +393,10 @@ fn many_requests_are_in_flight_and_reads_keep_to_their_limit() {
 
 #[test]
 fn retries_are_counted_exactly() {
-    let limits = Limits { retries: Some(3), rnr_retries: Some(2), ..RC };
+    let limits = Limits { retries: 3, rnr_retries: Some(2), ..RC };
     let mut silent = Connection::new(1, [limits; 2], Faults { loss: 100, ..Default::default() });
     assert_eq!(silent.run(same(Operation::Send, 8, 2)), [Status::RetryExceeded as u8]);
-    assert_eq!(silent.now, RC.timeout * 4 + TICK);
+    assert_eq!(silent.now, TIMEOUT * 4 + TICK);
     let mut busy = Connection::new(1, [limits; 2], Faults { not_ready: 100, ..Default::default() });
     assert_eq!(busy.run(same(Operation::Send, 8, 2)), [Status::RnrRetryExceeded as u8]);
     assert_eq!(busy.now, (Duration::from_micros(320) + 2 * TICK) * 2 + 3 * TICK);
@@ -404,7 +404,7 @@ fn retries_are_counted_exactly() {
 
 #[test]
 fn page_faults_spend_no_retry() {
-    let limits = Limits { retries: Some(0), rnr_retries: Some(0), ..RC };
+    let limits = Limits { retries: 0, rnr_retries: Some(0), ..RC };
     let (faults, posts) = (
         Faults { page_fault: 50, ..Default::default() },
         random_posts(&mut Rng::with_seed(1), ALL),
