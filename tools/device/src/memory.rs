@@ -131,10 +131,15 @@ impl GuestMemory {
     }
 
     /// The mapping that holds `address`, and where it starts.
+    fn find_mapping(&self, address: u64) -> Option<(u64, &Mapping)> {
+        let (&start, mapping) = self.mappings.range(..=address).next_back()?;
+        (address - start < mapping.length as u64).then_some((start, mapping))
+    }
+
+    /// The same for an access, which faults if the mapping is missing or does not allow it.
     fn mapping(&self, address: u64, write: bool) -> Result<(u64, &Mapping), DmaFault> {
-        let found = self.mappings.range(..=address).next_back().map(|(&start, it)| (start, it));
-        found
-            .filter(|(start, it)| address - start < it.length as u64 && (it.writable || !write))
+        self.find_mapping(address)
+            .filter(|(_, mapping)| mapping.writable || !write)
             .ok_or_else(|| self.fault(address, write))
     }
 
@@ -163,6 +168,19 @@ impl GuestMemory {
             (address, bytes) = (address + done as u64, &mut bytes[done..]);
         }
         Ok(())
+    }
+
+    /// Whether all of `span` is mapped. Asking is no access, and so no fault.
+    pub(crate) fn is_readable(&self, span: &Span) -> bool {
+        let mut address = span.address;
+        let mut left = span.length;
+        while left > 0 {
+            let Some((start, mapping)) = self.find_mapping(address) else { return false };
+            let length = mapping.part(address - start, left).len();
+            address += length as u64;
+            left -= length;
+        }
+        true
     }
 
     pub(crate) fn read_value<T: FromBytes + IntoBytes>(&self, address: u64) -> Result<T, DmaFault> {

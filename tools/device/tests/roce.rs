@@ -5,13 +5,13 @@
 
 use ferry_abi::{
     Split64,
-    admin::{Buffer, CreateAh, DeregMr, DestroyQp, EqId, QpHandle, QpState, RegMr, Status},
+    admin::{Buffer, CreateAh, DeregMr, DestroyQp, EqId, Key, QpHandle, QpState, RegMr, Status},
     event::Group,
     roce::{
         access,
         admin::*,
         event::{ObjectEvent, PageFault},
-        io::{Binding, Datagram, Operation, SendDescriptor, Sge},
+        io::{self, Binding, Datagram, Operation, Remote, SendDescriptor, Sge},
         queue::{Memory, Shape, header},
     },
 };
@@ -91,6 +91,24 @@ fn retries_take_as_long_as_infiniband_says() {
     assert_eq!(rig.statuses(&mut one, 12_582), []);
     assert_eq!(rig.statuses(&mut one, 1), [12, 5]);
     rig.expect_trace("no answer came: its destination cannot be reached");
+}
+
+#[test]
+fn a_timeout_of_zero_retransmits_nothing() {
+    for link in ["", "packets"] {
+        let mut rig = Rig::roce(link);
+        let [mut one, other] = rig.roce_pair(Transport::Rc, 4096);
+        rig.modify_qp(&one, QpAttributes { mask: QpAttributes::TIMEOUT, ..Default::default() });
+        rig.inject("link-down,guest=1");
+        write(&mut rig, &mut one, &other);
+        rig.pass(1);
+        rig.inject("link-up,guest=1");
+        assert_eq!(rig.statuses(&mut one, 10_000_000), [], "{link}");
+        assert_eq!(rig.count(0, "retrans_pkts"), 0);
+        // The next request shows the responder the gap, and its NAK needs no timer.
+        write(&mut rig, &mut one, &other);
+        assert_eq!(rig.statuses(&mut one, 1), [0, 0], "{link}");
+    }
 }
 
 #[test]
@@ -237,10 +255,7 @@ fn page_faults(rig: &mut Rig, micros: u64) -> Vec<PageFault> {
 fn a_page_fault_stalls_only_its_qp_until_it_is_answered() {
     let (mut rig, mut one, other) = rc();
     let [mut bystander, far] = rig.roce_pair(Transport::Rc, 4096);
-    let (access, length) = (ALL_ACCESS | access::ON_DEMAND, Split64::new(u64::MAX));
-    let key = rig
-        .admin(1, RegMr { pd: other.pd, access, page_shift: 12, length, ..Default::default() })
-        .lkey;
+    let key = implicit_region(&mut rig, &other);
     let (target, address) = (other.buffer.address.get(), Split64::new(0x7000_0ffc));
     let paged = End { buffer: Sge { key, address, length: 8 }, ..other };
     rig.ram[0].write(one.buffer.address.get(), b"together");
@@ -307,6 +322,128 @@ fn requests_overlap_but_pass_a_read_only_if_that_is_allowed() {
         rig.roce_send(&mut one, SendDescriptor { flags: write.flags | flags, ..write }, &[written]);
         assert_eq!(rig.statuses(&mut one, 1), [0, 0]);
         assert_eq!(rig.ram[0].read(read.address.get(), 8) == b"too soon", passes);
+    }
+}
+
+/// The ways to make a responder refuse a read.
+#[derive(Clone, Copy, Debug)]
+enum BadRead {
+    WrongKey,
+    BeyondTheRegion,
+    QpForbidsIt,
+    DmaFault,
+    FailedPageFault,
+}
+
+impl BadRead {
+    /// Returns the range to read, and the status that the read must get.
+    fn prepare(self, rig: &mut Rig, responder: &End) -> (Sge, io::Status) {
+        let region = rig.roce_region(1, responder.pd, 2 * PAGE as u32, ALL_ACCESS);
+        match self {
+            Self::WrongKey => {
+                (Sge { key: Key(region.key.0 ^ 1), ..region }, io::Status::RemoteAccess)
+            }
+            Self::BeyondTheRegion => (part(region, 1, region.length), io::Status::RemoteAccess),
+            Self::QpForbidsIt => {
+                let access = access::REMOTE & !access::REMOTE_READ;
+                let mask = QpAttributes::ACCESS;
+                rig.modify_qp(responder, QpAttributes { mask, access, ..Default::default() });
+                (region, io::Status::RemoteInvalidRequest)
+            }
+            Self::DmaFault => {
+                rig.withhold(1, region.address.get() + PAGE, false);
+                (region, io::Status::RemoteOperation)
+            }
+            Self::FailedPageFault => {
+                (Sge { key: implicit_region(rig, responder), ..region }, io::Status::RemoteAccess)
+            }
+        }
+    }
+}
+
+/// An on-demand region of all addresses, with no page yet.
+fn implicit_region(rig: &mut Rig, end: &End) -> Key {
+    let command = RegMr {
+        pd: end.pd,
+        access: ALL_ACCESS | access::ON_DEMAND,
+        page_shift: 12,
+        length: Split64::new(u64::MAX),
+        ..Default::default()
+    };
+    rig.admin(end.nic, command).lkey
+}
+
+/// A connection on which a request may pass a read, and whose requester's memory holds ones.
+fn unfenced_pair(link: &str) -> (Rig, End, End) {
+    let mut rig = Rig::roce(&format!("always-fence=off {link}"));
+    let [one, other] = rig.roce_pair(Transport::Rc, 4 * PAGE as u32);
+    let two_reads = QpAttributes {
+        mask: QpAttributes::MAX_RD_ATOMIC | QpAttributes::MAX_DEST_RD_ATOMIC,
+        max_rd_atomic: 2,
+        max_dest_rd_atomic: 2,
+        ..Default::default()
+    };
+    rig.modify_qp(&one, two_reads);
+    rig.modify_qp(&other, two_reads);
+    rig.ram[0].write(one.buffer.address.get(), &[1; 8]);
+    (rig, one, other)
+}
+
+fn read(rig: &mut Rig, end: &mut End, range: Sge) {
+    let into = part(end.buffer, PAGE, range.length);
+    rig.roce_send(end, request(Operation::Read, range), &[into]);
+}
+
+#[test]
+fn nothing_is_carried_out_behind_a_refused_read() {
+    use {BadRead::*, Operation::*};
+    for link in ["", "packets"] {
+        for fault in [WrongKey, BeyondTheRegion, QpForbidsIt, DmaFault, FailedPageFault] {
+            for operation in [Write, Send, FetchAdd, AtomicWrite] {
+                let case = format!("{operation:?} behind {fault:?} {link}");
+                let (mut rig, mut one, mut other) = unfenced_pair(link);
+                let source = [part(one.buffer, 0, 8)];
+                let target = part(other.buffer, 0, 8);
+                let (range, status) = fault.prepare(&mut rig, &other);
+                rig.roce_receive(&mut other, &[target]);
+                read(&mut rig, &mut one, range);
+                let mut behind = request(operation, target);
+                let address = target.address.get();
+                behind.aim(&Remote { address, key: target.key, operand: 1, ..Default::default() });
+                rig.roce_send(
+                    &mut one,
+                    behind,
+                    if operation == AtomicWrite { &[] } else { &source },
+                );
+                for fault in page_faults(&mut rig, 1) {
+                    rig.admin(1, ResolveFault { token: fault.token, failed: 1 });
+                }
+                let statuses = [status as u8, io::Status::Flushed as u8];
+                assert_eq!(rig.statuses(&mut one, 100_000), statuses, "{case}");
+                assert_eq!(rig.ram[1].read(address, 8), [0; 8], "{case}");
+            }
+        }
+    }
+}
+
+#[test]
+fn a_write_behind_a_read_waits_for_the_page_of_that_read() {
+    for link in ["", "packets"] {
+        let (mut rig, mut one, other) = unfenced_pair(link);
+        let key = implicit_region(&mut rig, &other);
+        let address = Split64::new(0x7000_0000);
+        read(&mut rig, &mut one, Sge { key, address, length: 8 });
+        write(&mut rig, &mut one, &other);
+        let [fault] = page_faults(&mut rig, 10_000)[..] else { panic!("no fault") };
+        assert_eq!(rig.ram[1].read(other.buffer.address.get(), 8), [0; 8], "{link}");
+
+        let entry = rig.ram[1].place(b"the page") + 3;
+        let list = Buffer { length: 8, address: Split64::new(rig.ram[1].place(entry.as_bytes())) };
+        rig.admin(1, MapPages { list, key, address });
+        rig.admin(1, ResolveFault { token: fault.token, failed: 0 });
+        assert_eq!(rig.statuses(&mut one, 10_000), [0, 0], "{link}");
+        assert_eq!(rig.ram[0].read(one.buffer.address.get() + PAGE, 8), b"the page");
+        assert_eq!(rig.ram[1].read(other.buffer.address.get(), 8), [1; 8]);
     }
 }
 

@@ -79,6 +79,24 @@ TEST(operation_is_not_enabled)
 	}
 }
 
+TEST(nothing_is_carried_out_behind_a_refused_read)
+{
+	OPEN_PAIR();
+	fill(near->buffer + PAGE, 8, 1);
+	ibv_wr_start(ibv_qp_to_qp_ex(near->qp));
+	add_request(near, (struct request){ IBV_WR_RDMA_READ, .length = 8,
+					    .remote = (uintptr_t)far->buffer + PAGE,
+					    .rkey = far->mr->rkey ^ 1 });
+	add_request(near,
+		    (struct request){ IBV_WR_RDMA_WRITE, .length = 8,
+				      .address = (uintptr_t)near->buffer + PAGE, REMOTE(far) });
+	EQUAL(ibv_wr_complete(ibv_qp_to_qp_ex(near->qp)), 0);
+	COMPLETES(near, IBV_WC_REM_ACCESS_ERR);
+	COMPLETES(near, IBV_WC_WR_FLUSH_ERR);
+	expect_both_in_error();
+	CHECK(all_are(far->buffer, 8, 0));
+}
+
 TEST(misaligned_atomic)
 {
 	OPEN_PAIR();

@@ -210,6 +210,11 @@ impl Rig {
         }
     }
 
+    /// Changes the attributes that `attributes.mask` names.
+    pub fn modify_qp(&mut self, end: &End, attributes: QpAttributes) {
+        self.admin(end.nic, ModifyQp { qp: end.qp, attributes });
+    }
+
     /// Two ends, on NICs 0 and 1, that are ready to send to each other.
     pub fn roce_pair(&mut self, transport: Transport, size: u32) -> [End; 2] {
         let ends = [0, 1].map(|nic| self.roce_end(nic, transport, size, |_, _| {}));

@@ -262,6 +262,14 @@ impl Qp {
         })
     }
 
+    /// Whether all of a read could be answered now. It reports nothing, and raises no page fault.
+    fn can_serve(&self, read: &Step, spans: &mut Vec<Span>, adapter: &mut Adapter) -> bool {
+        let Ok(user) = self.user(&read.message, adapter) else { return false };
+        self.attributes.access & access::REMOTE_READ != 0
+            && list_remote(read, user, access::REMOTE_READ, spans, adapter).is_ok()
+            && spans.iter().all(|span| adapter.nic.host.memory.is_readable(span))
+    }
+
     /// Lists the memory that a step touches, and takes the receive that it needs.
     fn locate(
         &mut self,
@@ -270,6 +278,14 @@ impl Qp {
         spans: &mut Vec<Span>,
         adapter: &mut Adapter,
     ) -> Result<(), Rejection> {
+        while let Some(read) = self.responder.unchecked_read() {
+            if !self.can_serve(&read, spans, adapter) {
+                // The read's own response comes first, and refuses it or raises its page fault.
+                // This NAK has the requester try again, at no cost, if the read succeeds after all.
+                return Err(Rejection(Nak::PageFault, None));
+            }
+            self.responder.note_readable(&read);
+        }
         let is_send = step.message.operation == Operation::Send;
         if is_send {
             self.user(&step.message, adapter)?;
@@ -398,6 +414,7 @@ impl Qp {
     ) -> Result<Payload, Rejection> {
         self.locate_remote(step, waiter, &mut outbox.spans, adapter)?;
         let payload = outbox.payloads.gather(&adapter.nic.host.memory, &outbox.spans)?;
+        self.responder.note_readable(step);
         adapter.nic.counters.count_traffic(Counter::TX, step.extent.length);
         adapter.nic.counters.add(Counter::READ_SERVED_BYTES, step.extent.length);
         Ok(payload)

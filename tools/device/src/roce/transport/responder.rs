@@ -51,6 +51,8 @@ pub(crate) struct Responder {
     pending: VecDeque<Pending>,
     /// The newest results, since what changes memory must not be done twice.
     saved: VecDeque<(Psn, Option<u64>)>,
+    /// The reads that may yet be refused, each as one step for all of its bytes.
+    unchecked_reads: VecDeque<Step>,
     /// It goes out after the pending responses.
     acknowledgement: Option<Response>,
     /// The requester has been told that the expected packet is due.
@@ -119,12 +121,36 @@ impl Responder {
         if message.operation != Operation::Read {
             return Ok(Some(step));
         }
-        // Its memory is checked as the response goes out, and so in order.
+        // Its memory is checked as the response goes out, or when another request would pass it.
+        self.note_unchecked_read(extent.psn, message, limits);
         self.msn = self.msn.wrapping_add(1);
         self.queue(extent.psn, Answer::Read(*message, 0), limits, false);
         self.expected = extent.psn.plus(packets(message.length, limits.mtu));
         (self.acknowledgement, self.has_sent_nak) = (None, false);
         Ok(None)
+    }
+
+    fn note_unchecked_read(&mut self, psn: Psn, message: &Message, limits: &Limits) {
+        // A requester sends one more than this only after it has had the response to the oldest.
+        if self.unchecked_reads.len() >= limits.max_dest_rd_atomic.into() {
+            self.unchecked_reads.pop_front();
+        }
+        let extent = Extent { length: message.length, ..Extent::empty(psn, limits.mtu) };
+        self.unchecked_reads.push_back(Step { message: *message, offset: 0, extent });
+    }
+
+    /// The oldest read that has been admitted, but may yet be refused.
+    ///
+    /// Nothing may be carried out behind a refused request. So before the owner carries out a step,
+    /// it checks each of these and calls [`Self::note_readable`], or else rejects the step.
+    pub(crate) fn unchecked_read(&self) -> Option<Step> {
+        self.unchecked_reads.front().copied()
+    }
+
+    /// The bytes of a step of a read have been checked or fetched.
+    pub(crate) fn note_readable(&mut self, step: &Step) {
+        let last_psn = step.extent.last_psn();
+        self.unchecked_reads.retain(|read| read.extent.last_psn() != last_psn);
     }
 
     /// The step for a burst that is next in sequence, if it is a valid one.
@@ -222,7 +248,8 @@ impl Responder {
     }
 
     /// The next response, with about `room` bytes at most. For a read it comes with the step that
-    /// says which bytes those are; if they cannot be had, the owner calls [`Self::abort_read`].
+    /// says which bytes those are; the owner then calls [`Self::note_readable`], or
+    /// [`Self::abort_read`] if they cannot be had.
     pub(crate) fn respond(&mut self, room: u32) -> Option<(Response, Option<Step>)> {
         let Some(Pending { psn, mtu, answer, .. }) = self.pending.front_mut() else {
             return self.acknowledgement.take().map(|response| (response, None));
