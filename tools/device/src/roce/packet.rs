@@ -7,4 +7,4 @@ mod opcode;
 mod transport;
 
 pub(super) use frame::Frame;
-pub(super) use transport::{Defect, datagram_header, decode, encode, measure};
+pub(super) use transport::{Defect, Packet, datagram_header, decode, encode, measure};

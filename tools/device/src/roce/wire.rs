@@ -8,7 +8,7 @@
 use super::{
     device::Roce,
     envelope::{Arrival, Buffers, Envelope, Outbox},
-    packet::{self, Defect, Frame},
+    packet::{self, Defect, Frame, Packet},
     paging::Waiter,
     port::ip,
     qp::{Feedback, Loss, RESPONDER},
@@ -206,7 +206,12 @@ impl<'a, 'l> Wire<'a, 'l> {
         let adapter = &mut self.runner.visit(nic).adapter;
         let envelope = match packet::decode(frame) {
             _ if !adapter.nic.is_online() => return,
-            Ok(envelope) => envelope,
+            Ok(Packet::Transport(envelope)) => envelope,
+            Ok(Packet::CongestionNotification(qp)) => {
+                trace!(adapter.nic.host, "qp {qp:?} ignores a congestion notification");
+                let length = frame.bytes.len() as u32;
+                return adapter.nic.counters.count_frames(Counter::FRAMES_IN, 1, length, false);
+            }
             Err(defect) => {
                 trace!(adapter.nic.host, "packet dropped: {defect}");
                 let counter = match defect {
@@ -270,9 +275,8 @@ impl<'a, 'l> Wire<'a, 'l> {
         let Roce { adapter, qps, .. } = self.runner.lock(nic);
         let Some(qp) = qps.at(index) else { return };
         while let Some(held) = qp.responses.held.pop_front() {
-            let Some(Ok(envelope)) = Frame::parse(&held.frame).as_ref().map(packet::decode) else {
-                continue;
-            };
+            let packet = Frame::parse(&held.frame).as_ref().map(packet::decode);
+            let Some(Ok(Packet::Transport(envelope))) = packet else { continue };
             let arrival = Arrival {
                 envelope: &envelope,
                 payloads: &held.frame,

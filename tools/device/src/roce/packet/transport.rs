@@ -42,6 +42,10 @@ const PAGE_FAULT: u32 = 1 << 24;
 /// An acknowledgement is asked for so often within a message, well before the window is full.
 const ACK_INTERVAL: u32 = 32;
 
+/// RoCE v2's congestion notification packet: its opcode, and the bytes of its BTH and padding.
+const CNP_OPCODE: u32 = 0x81;
+const CNP_SIZE: usize = 12 + 16;
+
 // The acknowledge extended header.
 const SYNDROME: Field = Field::new(31, 29);
 const DETAIL: Field = Field::new(28, 24);
@@ -57,6 +61,15 @@ const PAGE_FAULT_TIMER: u32 = 20;
 const PLACEMENT: Field = Field::new(3, 0);
 const SELECTIVITY: Field = Field::new(5, 4);
 const PLACEMENT_SHIFT: u32 = access::FLUSH_GLOBAL.trailing_zeros();
+
+/// What a good frame holds.
+#[expect(clippy::large_enum_variant, reason = "a box would be an allocation for each packet")]
+pub(in crate::roce) enum Packet {
+    /// A burst of one packet. Its payload is a part of the frame.
+    Transport(Envelope),
+    /// A peer asks this QP to slow down.
+    CongestionNotification(QpNumber),
+}
 
 /// Why a frame is no packet for this port.
 #[derive(Clone, Copy, Debug, thiserror::Error)]
@@ -292,8 +305,12 @@ fn take_response(
     Ok(Response::Nak(extent.psn, nak))
 }
 
-/// The burst of one packet that a frame holds. Its payload is a part of the frame.
-pub(in crate::roce) fn decode(frame: &Frame<'_>) -> Result<Envelope, Defect> {
+fn check_partition(first_word: u32) -> Result<(), Defect> {
+    if first_word & PARTITION == PARTITION { Ok(()) } else { Err(Defect::Partition) }
+}
+
+pub(in crate::roce) fn decode(frame: &Frame<'_>) -> Result<Packet, Defect> {
+    const WRONG_LENGTH: Defect = Defect::Malformed("its length does not suit its opcode");
     let part =
         frame.transport().ok_or(Defect::Malformed("it is too short, or its IP header is bad"))?;
     if !frame.is_intact(&part) {
@@ -301,22 +318,28 @@ pub(in crate::roce) fn decode(frame: &Frame<'_>) -> Result<Envelope, Defect> {
     }
     let mut words = Words(&frame.bytes[part.clone()]);
     let [first, second, third] = [(); 3].map(|()| words.word());
+    let destination = QpNumber(NUMBER.get(second));
+    if OPCODE.get(first) == CNP_OPCODE && VERSION.get(first) == 0 {
+        if part.len() != CNP_SIZE {
+            return Err(WRONG_LENGTH);
+        }
+        check_partition(first)?;
+        return Ok(Packet::CongestionNotification(destination));
+    }
     let opcode = Opcode::from_raw(OPCODE.get(first) as u8).filter(|_| VERSION.get(first) == 0);
     let opcode = opcode.ok_or(Defect::Malformed("its opcode or version is unknown"))?;
     let length = (part.len() as u32)
         .checked_sub(opcode.headers() + PAD.get(first))
         .filter(|&length| part.len() % 4 == 0 && (length == 0 || opcode.has_payload()))
-        .ok_or(Defect::Malformed("its length does not suit its opcode"))?;
-    if first & PARTITION != PARTITION {
-        return Err(Defect::Partition);
-    }
+        .ok_or(WRONG_LENGTH)?;
+    check_partition(first)?;
     let (qkey, source) =
         if opcode.service == Service::Ud { (words.word(), words.word()) } else { (0, 0) };
     let route = Route {
         transport: opcode.transport(),
         origin: frame.origin,
         address: frame.address,
-        destination: QpNumber(NUMBER.get(second)),
+        destination,
         source: QpNumber(NUMBER.get(source)),
         qkey,
         msn: 0,
@@ -332,5 +355,6 @@ pub(in crate::roce) fn decode(frame: &Frame<'_>) -> Result<Envelope, Defect> {
         _ => Burst::Response(take_response(&mut words, opcode, extent, third & PAGE_FAULT != 0)?),
     };
     let start = part.start + opcode.headers() as usize;
-    Ok(Envelope { route, burst, payload: Payload::Value(start..start + length as usize) })
+    let payload = Payload::Value(start..start + length as usize);
+    Ok(Packet::Transport(Envelope { route, burst, payload }))
 }
