@@ -56,6 +56,9 @@ pub(super) fn set_up(boot: &Boot) -> Result<()> {
     if boot.interfaces > 1 {
         // They are on one switch, and each must answer for its own address only.
         fs::write("/proc/sys/net/ipv4/conf/all/arp_ignore", "1")?;
+        // One NIC finds another of the same guest by ARP. Without this the kernel drops that
+        // request, because its source is one of the guest's own addresses.
+        fs::write("/proc/sys/net/ipv4/conf/all/accept_local", "1")?;
     }
     netlink::bring_up("lo", None).context("cannot set lo up")?;
     (0..boot.interfaces).try_for_each(|unit| {
