@@ -46,7 +46,8 @@ pub struct Network {
     /// How many NICs in a row are one guest's.
     per_guest: usize,
     topology: Topology,
-    ethernet: Option<Ethernet>,
+    ethernet: Ethernet,
+    has_packets: bool,
     /// A fault has been armed that a request sets off.
     has_deferred_faults: AtomicBool,
     checker: Option<Arc<Mutex<Checker>>>,
@@ -74,7 +75,8 @@ impl Network {
             nics,
             per_guest: 1,
             topology,
-            ethernet: None,
+            ethernet: Ethernet::new(Switch::unplugged(count, None), count),
+            has_packets: false,
             has_deferred_faults: false.into(),
             checker: None,
         }
@@ -89,19 +91,27 @@ impl Network {
         Self { per_guest, ..self }
     }
 
-    /// Puts RoCE NICs on the packet link. Each shares a port of `switch`, from 0 on, with its guest's
-    /// network interface; one more port may be an uplink. The first guest has the number `first`.
+    /// Has each RoCE NIC share a port of `switch`, from 0 on, with its guest's network interface.
+    /// One more port may be an uplink.
+    ///
+    /// The direct link sends there what is not for a neighbouring NIC, such as frames for a router.
+    pub fn with_ethernet(self, switch: Switch) -> Self {
+        Self { ethernet: Ethernet::new(switch, self.nics()), ..self }
+    }
+
+    /// The same on the packet link, which sends everything there. The first guest has the number
+    /// `first`.
     pub fn with_switch(mut self, switch: Switch, first: usize) -> Self {
         let per_guest = self.per_guest;
         self = self.with_guests(first, per_guest);
         let Nics::Roce(all) = &mut self.nics else { panic!("only RoCE has packets") };
         all.iter_mut().for_each(|endpoint| endpoint.device.get_mut().use_wire());
-        Self { ethernet: Some(Ethernet::new(switch, all.len())), ..self }
+        Self { has_packets: true, ..self.with_ethernet(switch) }
     }
 
-    /// Whether it has a switch.
+    /// Whether its NICs are on the packet link.
     pub fn has_packets(&self) -> bool {
-        self.ethernet.is_some()
+        self.has_packets
     }
 
     /// Passes on frames that have come in at a port of the switch. Then runs the NICs that they have
@@ -111,9 +121,9 @@ impl Network {
         port: usize,
         frames: impl Iterator<Item = &'a [u8]>,
     ) -> Option<Duration> {
-        let (Nics::Roce(all), Some(ethernet)) = (&self.nics, &self.ethernet) else { return None };
-        let mut runner = Runner::new(all, &self.topology, Some(ethernet), (self.clock)());
-        Wire::new(&mut runner, ethernet).forward(port, frames);
+        let Nics::Roce(all) = &self.nics else { return None };
+        let mut runner = Runner::new(all, &self.topology, &self.ethernet, (self.clock)());
+        Wire::new(&mut runner).forward(port, frames);
         runner.into_visited().into_iter().filter_map(|nic| self.run_nic(nic)).min()
     }
 
@@ -204,10 +214,8 @@ impl Network {
         self.checker.iter().for_each(|checker| self.examine_requests(checker));
         let now = (self.clock)();
         let wait = match &self.nics {
-            Nics::Efa(all) => Runner::new(all, &self.topology, None, now).run(nic),
-            Nics::Roce(all) => {
-                Runner::new(all, &self.topology, self.ethernet.as_ref(), now).run(nic)
-            }
+            Nics::Efa(all) => Runner::new(all, &self.topology, &self.ethernet, now).run(nic),
+            Nics::Roce(all) => Runner::new(all, &self.topology, &self.ethernet, now).run(nic),
         };
         if self.apply_deferred_faults(nic) { Some(Duration::ZERO) } else { wait }
     }
@@ -230,7 +238,9 @@ impl Network {
 
     /// Makes a fault happen, or sets it to wait for its occasion.
     pub fn inject(&self, fault: &Fault) {
-        self.ethernet.iter().filter(|_| fault.needs_packets()).for_each(Ethernet::expect_faults);
+        if self.has_packets && fault.needs_packets() {
+            self.ethernet.expect_faults();
+        }
         let is_hit = |nic: &usize| {
             fault.guest.is_none_or(|guest| guest == nic / self.per_guest)
                 && fault.unit.is_none_or(|unit| unit == nic % self.per_guest)

@@ -40,6 +40,11 @@ pub(crate) fn plan(plan: &mut Plan) {
     on_link(plan, "roce", "direct", |case| !REPEATING_PROGRAMS.contains(&case));
 }
 
+/// Routers, and a guest's second NIC.
+fn routes(name: &str, options: &str) -> Suite {
+    Suite::new(name, &format!("--guests 2 --nics 2 {options}")).files(&["guest/routes.sh"])
+}
+
 /// The suites that must give the same results on both links.
 fn on_link(plan: &mut Plan, start: &str, link: &str, programs: fn(&str) -> bool) {
     let suite =
@@ -61,9 +66,18 @@ fn on_link(plan: &mut Plan, start: &str, link: &str, programs: fn(&str) -> bool)
         .files(&["guest/stacking.sh", "guest/roce_programs.sh"])
         .only(programs)
         .add_to(plan);
+    // The same boot lets requests pass reads, as --check does.
+    let unfenced = format!("--device roce --link {link} --set always-fence=off");
+    routes(&format!("{start}/routes"), &unfenced)
+        // The direct link's NICs are not yet plugged into the guests' switch.
+        .only(|case| link == "packets" || case != "router_forwards")
+        .group(&format!("{start}/unfenced"))
+        .cases("verbs/failures.c", &["nothing_is_carried_out_behind_a_refused_read"])
+        .add_to(plan);
 }
 
 pub(crate) fn stress(plan: &mut Plan) {
+    routes("stress/rxe/routes", "--device rxe").add_to(plan);
     on_link(plan, "stress/packets/ferry", "packets", |_| true);
     Suite::new("stress/roce/trap", &format!("{TWO} --doorbell trap"))
         .files(SEMANTICS)

@@ -106,6 +106,8 @@ impl Rig {
             (Network::new(&config, seed, clock, lines.into()), wire::Frames::default());
         if modes.contains(&"packets") {
             network = network.with_switch(wire::switch(frames.clone()), 0);
+        } else {
+            network = network.with_ethernet(wire::switch(frames.clone()));
         }
         let findings = Shared::<Vec<Finding>>::default();
         if modes.contains(&"check") {

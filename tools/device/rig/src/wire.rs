@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! A tap on the packet link, and frames that are made without the model's codec.
+//! A tap and a router on the Ethernet, and frames that are made without the model's codec.
 //!
 //! All are untagged, and have the IPv6 addresses of [`gid`].
 
@@ -15,6 +15,11 @@ pub const BTH: usize = UDP + 8;
 const ICRC: usize = 4;
 /// The port of the switch that has no NIC.
 const UPLINK: usize = 2;
+/// The Ethernet address of a router behind that port.
+pub const ROUTER: [u8; 6] = [2, 0, 0, 0, 0, 0x99];
+/// Where the IPv6 header has its hop limit, and the last byte of its destination.
+const HOP_LIMIT: usize = IP + 7;
+const DESTINATION_HOST: usize = UDP - 1;
 
 pub(crate) type Frames = Shared<Vec<Vec<u8>>>;
 
@@ -24,14 +29,8 @@ impl Interface for Frames {
     }
 }
 
-struct Unplugged;
-
-impl Interface for Unplugged {
-    fn deliver(&self, _: &[u8]) {}
-}
-
 pub(crate) fn switch(monitor: Frames) -> Switch {
-    Switch::new((0..=UPLINK).map(|_| Box::new(Unplugged) as _).collect(), Some(Box::new(monitor)))
+    Switch::unplugged(UPLINK + 1, Some(Box::new(monitor)))
 }
 
 /// What a frame has between its UDP header and its CRC.
@@ -76,6 +75,24 @@ impl Rig {
     /// The frames that have been on the Ethernet since the last call.
     pub fn frames(&self) -> Vec<Vec<u8>> {
         self.frames.with(take)
+    }
+
+    /// Lets `micros` pass while the [`ROUTER`] forwards the frames that are sent to it.
+    pub fn pass_with_router(&mut self, micros: u64) {
+        const STEP: u64 = 100;
+        for _ in 0..micros.div_ceil(STEP) {
+            self.pass(STEP);
+            for mut frame in self.frames() {
+                if frame[..6] != ROUTER || frame[HOP_LIMIT] <= 1 {
+                    continue;
+                }
+                let nic = usize::from(frame[DESTINATION_HOST]) - 1;
+                frame[..6].copy_from_slice(&mac_address(nic));
+                frame[6..12].copy_from_slice(&ROUTER);
+                frame[HOP_LIMIT] -= 1;
+                self.network.forward(UPLINK, [&frame[..]].into_iter());
+            }
+        }
     }
 
     /// A frame comes from another machine. Returns those that follow at once.

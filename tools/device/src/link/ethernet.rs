@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! What the packet link keeps between its NICs.
+//! The Ethernet that carries frames between RoCE NICs.
 
 use super::Switch;
 use parking_lot::Mutex;
@@ -54,6 +54,9 @@ impl Ethernet {
     }
 
     pub(crate) fn deadline(&self, guest: usize) -> Option<Duration> {
+        if !self.has_faults(guest) {
+            return None;
+        }
         self.delayed[guest].lock().as_ref().map(|it| it.until)
     }
 }

@@ -58,8 +58,7 @@ impl<D: Transmit> Endpoint<D> {
 pub(crate) struct Runner<'a, D: Transmit> {
     endpoints: &'a [Endpoint<D>],
     pub(crate) topology: &'a Topology,
-    /// `None` on the direct link.
-    pub(crate) ethernet: Option<&'a Ethernet>,
+    pub(crate) ethernet: &'a Ethernet,
     now: Duration,
     held: Option<(usize, MutexGuard<'a, D>)>,
     /// The NICs that may have been given news or work.
@@ -70,7 +69,7 @@ impl<'a, D: Transmit> Runner<'a, D> {
     pub(crate) fn new(
         endpoints: &'a [Endpoint<D>],
         topology: &'a Topology,
-        ethernet: Option<&'a Ethernet>,
+        ethernet: &'a Ethernet,
         now: Duration,
     ) -> Self {
         Self { endpoints, topology, ethernet, now, held: None, visited: Vec::new() }
@@ -107,7 +106,7 @@ impl<'a, D: Transmit> Runner<'a, D> {
 
     /// Raises a NIC's interrupts, and says how long it is until it has work.
     fn conclude(&mut self, nic: usize) -> Option<Duration> {
-        let delayed = self.ethernet.and_then(|ethernet| ethernet.deadline(nic));
+        let delayed = self.ethernet.deadline(nic);
         let activity = &self.endpoints[nic].activity;
         let device = self.lock(nic);
         if device.nic().is_working() {

@@ -20,6 +20,13 @@ pub trait Interface: Send + Sync {
     }
 }
 
+/// A port with no cable.
+struct Unplugged;
+
+impl Interface for Unplugged {
+    fn deliver(&self, _: &[u8]) {}
+}
+
 /// Ports, numbered from 0. It passes VLAN tags through.
 pub struct Switch {
     ports: Vec<Box<dyn Interface>>,
@@ -31,6 +38,11 @@ impl Switch {
     /// `monitor` gets a copy of every frame.
     pub fn new(ports: Vec<Box<dyn Interface>>, monitor: Option<Box<dyn Interface>>) -> Self {
         Self { ports, monitor, table: Mutex::default() }
+    }
+
+    /// One whose ports lead to no network interface.
+    pub fn unplugged(ports: usize, monitor: Option<Box<dyn Interface>>) -> Self {
+        Self::new((0..ports).map(|_| Box::new(Unplugged) as _).collect(), monitor)
     }
 
     /// Passes on a frame that has come in at port `from`.

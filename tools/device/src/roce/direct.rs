@@ -4,6 +4,10 @@
 //!
 //! The turn carries the requester's bursts to the peer, and then the responses that are owed back.
 //! So a responder needs no turns of its own, and a connection's bursts keep their order.
+//!
+//! That is only a shortcut for frames that a NIC would take straight from the switch. All others
+//! are made, and go to the Ethernet as on the packet link. So routers, bridges and firewalls in the
+//! guests decide the same on both links.
 
 use super::{
     device::Roce,
@@ -12,13 +16,34 @@ use super::{
     port::{Vlan, ip},
     qp::{Feedback, Loss},
     transport::{Nak, Response},
+    wire::{PAUSE, Wire},
 };
 use crate::{
     link::{Payload, Runner},
     memory::{Revoked, Span},
     nic::{Counter, Device, Ticket},
 };
-use ferry_abi::roce::{MULTICAST_QPN, admin::QpNumber};
+use ferry_abi::roce::admin::QpNumber;
+use std::time::Duration;
+
+const UNREACHABLE: Loss = Loss::Dropped("its destination cannot be reached");
+const INDIRECT: Loss = Loss::Dropped("its next hop is not its destination, and may not forward it");
+
+/// Who would take a route's frames from the switch.
+#[derive(Clone, Copy, PartialEq)]
+enum NextHop {
+    /// The NIC that they are for.
+    Neighbour(usize),
+    /// A network interface or no one, although some NIC has their GID.
+    Indirect,
+    /// The same, and no NIC has their GID.
+    Unknown,
+    /// The members of a multicast group, and the other guests' interfaces.
+    Group,
+}
+
+/// The GID, the Ethernet address and the VLAN that frames go to.
+type Destination = ([u8; 16], [u8; 6], Vlan);
 
 /// Carries one NIC's bursts.
 struct Sender<'a, 'l> {
@@ -27,9 +52,12 @@ struct Sender<'a, 'l> {
     from: usize,
     /// The queue whose turn it is.
     waiter: Waiter,
-    /// The NIC that had the last address, and that address if it has been looked up in this turn.
+    /// The last neighbour, and so the first NIC to ask for an address.
     peer: usize,
-    known: Option<([u8; 16], Vlan)>,
+    /// What has last been looked up in this turn.
+    known: Option<(Destination, NextHop)>,
+    /// The indices of the envelopes that have to go as frames.
+    framed: Vec<usize>,
 }
 
 /// Returns what the turn has cost.
@@ -40,40 +68,59 @@ pub(super) fn take_turn(
     ticket: Ticket,
 ) -> u32 {
     let Buffers { requests, responses, spans, .. } = buffers;
+    let switch = &link.ethernet.switch;
     let Roce { adapter, qps, .. } = link.lock(from);
     let Some(qp) = qps.at(ticket.qp) else { return 0 };
-    let responder = qp.transmit(requests, adapter);
-    let (waiter, peer) =
-        (Waiter { nic: from, qp: ticket.qp }, qp.send.as_ref().map_or(0, |it| it.last_peer));
-    let mut sender = Sender { link, spans, from, waiter, peer, known: None };
-    let mut feedback = sender.send_all(requests);
-    if let Some((route, to)) =
-        responder.and_then(|route| Some((route, sender.resolve(&route).ok()?)))
-    {
-        let Roce { adapter, qps, .. } = sender.link.visit(to);
-        if let Ok(qp) = qps.find(route.destination) {
-            feedback.peer_has_more = qp.respond(waiter, responses, adapter);
-        }
-        let (link, spans) = (&mut *sender.link, &mut *sender.spans);
-        let back =
-            Sender { link, spans, from: to, waiter, peer: from, known: None }.send_all(responses);
-        feedback.loss = feedback.loss.or(back.loss);
+    if qp.uses_frames && switch.is_congested(from, qp.next_hop) {
+        qp.postpone(PAUSE, adapter);
+        return 0;
     }
-    let peer = sender.peer;
+    let peer = qp.send.as_ref().map_or(0, |send| send.last_peer);
+    let path = (!qp.has_neighbour && !qp.transport.is_datagram()).then(|| qp.route(adapter));
+    let waiter = Waiter { nic: from, qp: ticket.qp };
+    let mut sender = Sender { link, spans, from, waiter, peer, known: None, framed: Vec::new() };
+
+    // A frame needs its payload by value, which a datagram's always is.
+    let needs_frames = path.is_some_and(|path| sender.neighbour(&path).is_none());
+    requests.payloads.by_value = needs_frames;
+    let Roce { adapter, qps, .. } = sender.link.lock(from);
+    let Some(qp) = qps.at(ticket.qp) else { return 0 };
+    if needs_frames {
+        qp.set_uses_frames(true, adapter);
+    }
+    let responder = qp.transmit(requests, adapter);
+    let mut feedback = sender.send_all(requests);
+    let is_answered_by_frames =
+        responder.is_some_and(|route| sender.fetch_responses(&route, responses, &mut feedback));
+
+    let Sender { peer, known, framed, .. } = sender;
+    let next_hop = framed.last().map(|&index| requests.envelopes[index].route.address.mac);
+    let mut cost = responses.clear();
+    if !framed.is_empty() {
+        cost += Wire::new(link).send_requests(buffers, from, &framed);
+    }
     let Roce { adapter, qps, .. } = link.lock(from);
     if let Some(qp) = qps.at(ticket.qp) {
-        qp.send.iter_mut().for_each(|send| send.last_peer = peer);
+        if let Some(send) = &mut qp.send {
+            send.last_peer = peer;
+        }
+        if let Some((_, hop)) = known {
+            qp.has_neighbour = matches!(hop, NextHop::Neighbour(_));
+            qp.next_hop = next_hop.unwrap_or(qp.next_hop);
+            let uses_frames = !qp.has_neighbour || next_hop.is_some() || is_answered_by_frames;
+            qp.set_uses_frames(uses_frames, adapter);
+        }
         qp.end_turn(&feedback, adapter);
     }
-    [requests, responses].into_iter().map(Outbox::clear).sum()
+    cost + buffers.requests.clear()
 }
 
 impl Sender<'_, '_> {
     fn send_all(&mut self, outbox: &Outbox) -> Feedback {
         let mut feedback =
             Feedback { answer: outbox.last_unreliable.map(Response::Ack), ..Default::default() };
-        for envelope in &outbox.envelopes {
-            let sent = self.send(envelope, outbox);
+        for (index, envelope) in outbox.envelopes.iter().enumerate() {
+            let sent = self.send(index, outbox);
             let psn = envelope
                 .burst
                 .extent()
@@ -100,61 +147,110 @@ impl Sender<'_, '_> {
         feedback
     }
 
+    /// Brings back what the responder at the end of `route` owes, if that is a neighbour.
+    ///
+    /// Returns true if its own path leads elsewhere first, so that it answers with frames instead.
+    fn fetch_responses(
+        &mut self,
+        route: &Route,
+        responses: &mut Outbox,
+        feedback: &mut Feedback,
+    ) -> bool {
+        let Some(to) = self.neighbour(route).filter(|&to| self.reaches(to)) else { return false };
+        let Roce { adapter, qps, .. } = self.link.visit(to);
+        let Ok(qp) = qps.find(route.destination) else { return false };
+        let way_back = qp.route(adapter).address;
+        if to != self.from && way_back.gid == route.origin.gid && way_back.mac != route.origin.mac {
+            qp.plan_responses(Duration::ZERO, adapter);
+            feedback.loss.get_or_insert(Loss::Dropped("the peer answers through another next hop"));
+            return true;
+        }
+        responses.payloads.by_value = false;
+        feedback.peer_has_more = qp.respond(self.waiter, responses, adapter);
+        let mut back = Sender {
+            link: self.link,
+            spans: self.spans,
+            from: to,
+            waiter: self.waiter,
+            peer: self.from,
+            known: None,
+            framed: Vec::new(),
+        };
+        // Any that would need frames are for an address that has just gone, and are lost.
+        feedback.loss = feedback.loss.or(back.send_all(responses).loss);
+        false
+    }
+
     fn reaches(&mut self, to: usize) -> bool {
         self.link.topology.connects(self.from, to) && self.link.lock(to).nic().is_online()
     }
 
-    /// The NIC that has a route's address, if it answers.
-    fn resolve(&mut self, route: &Route) -> Result<usize, Loss> {
-        const UNREACHABLE: Loss = Loss::Dropped("its destination cannot be reached");
-        let (gid, vlan) = (route.address.gid, route.origin.vlan);
-        if self.known != Some((gid, vlan)) {
-            // A NIC's own addresses come first: every guest may have the same one on a private link.
-            let mut nics = [self.from, self.peer].into_iter().chain(0..self.link.nics());
-            self.peer = nics
-                .find(|&nic| self.link.lock(nic).adapter.port.has_gid(gid, vlan))
-                .ok_or(UNREACHABLE)?;
-            self.known = Some((gid, vlan));
+    fn neighbour(&mut self, route: &Route) -> Option<usize> {
+        match self.next_hop(route) {
+            NextHop::Neighbour(nic) => Some(nic),
+            _ => None,
         }
-        if self.reaches(self.peer) { Ok(self.peer) } else { Err(UNREACHABLE) }
     }
 
-    fn send(&mut self, envelope: &Envelope, outbox: &Outbox) -> Result<Result<(), Loss>, Revoked> {
+    fn next_hop(&mut self, route: &Route) -> NextHop {
+        let destination = (route.address.gid, route.address.mac, route.origin.vlan);
+        if let Some((_, hop)) = self.known.filter(|(known, _)| *known == destination) {
+            return hop;
+        }
+        let hop = self.look_up(route);
+        if let NextHop::Neighbour(nic) = hop {
+            self.peer = nic;
+        }
+        self.known = Some((destination, hop));
+        hop
+    }
+
+    fn look_up(&mut self, Route { address, origin, .. }: &Route) -> NextHop {
+        if ip(address.gid).is_multicast() {
+            return NextHop::Group;
+        }
+        // A NIC loops back what is for its own GIDs, whatever the Ethernet address.
+        if self.link.lock(self.from).adapter.port.has_gid(address.gid, origin.vlan) {
+            return NextHop::Neighbour(self.from);
+        }
+        let mut hop = NextHop::Unknown;
+        for nic in [self.peer].into_iter().chain(0..self.link.nics()) {
+            let port = &self.link.lock(nic).adapter.port;
+            if port.takes(address, origin.vlan) {
+                return NextHop::Neighbour(nic);
+            } else if port.has_gid_on_any_vlan(address.gid) {
+                hop = NextHop::Indirect;
+            }
+        }
+        hop
+    }
+
+    /// Hands over the envelope at `index`, or notes that it has to go as frames.
+    fn send(&mut self, index: usize, outbox: &Outbox) -> Result<Result<(), Loss>, Revoked> {
+        let envelope = &outbox.envelopes[index];
         let route = &envelope.route;
         if let Some(loss) = outbox.cannot_send(envelope) {
             return Ok(Err(loss));
         }
-        if route.destination.0 != MULTICAST_QPN
-            || !route.transport.is_datagram()
-            || !ip(route.address.gid).is_multicast()
-        {
-            return match self.resolve(route) {
-                Ok(to) => {
-                    envelope.count(Counter::FRAMES_IN, self.link.lock(to).nic_mut());
-                    self.deliver(envelope, outbox, to, route.destination)
-                }
-                Err(loss) => Ok(Err(loss)),
-            };
-        }
-        // Members that cannot take the datagram at once miss it.
-        for to in 0..self.link.nics() {
-            let members = self
-                .reaches(to)
-                .then(|| self.link.lock(to).adapter.port.members(route))
-                .unwrap_or_default();
-            if !members.is_empty() {
-                envelope.count(Counter::FRAMES_IN, self.link.lock(to).nic_mut());
+        let hop = self.next_hop(route);
+        if let NextHop::Neighbour(to) = hop {
+            if !self.reaches(to) {
+                return Ok(Err(UNREACHABLE));
             }
-            for member in members {
-                if let Err(loss) = self.deliver(envelope, outbox, to, member)? {
-                    trace!(
-                        self.link.lock(to).nic().host,
-                        "qp {member:?} missed a multicast: {loss}"
-                    );
-                }
-            }
+            envelope.count(Counter::FRAMES_IN, self.link.lock(to).nic_mut());
+            return self.deliver(envelope, outbox, to, route.destination);
         }
-        Ok(Ok(()))
+        if matches!(envelope.payload, Payload::Reference(_)) {
+            // The neighbour has gone since the last turn. The next takes this payload by value.
+            return Err(Revoked);
+        }
+        self.framed.push(index);
+        // What becomes of a frame is not known here. These explain a silence, if one follows.
+        Ok(match hop {
+            NextHop::Unknown => Err(UNREACHABLE),
+            NextHop::Indirect if route.transport.is_reliable() => Err(INDIRECT),
+            _ => Ok(()),
+        })
     }
 
     fn deliver(

@@ -42,6 +42,11 @@ impl Route {
     pub(super) fn is_ipv4(&self) -> bool {
         ip(self.origin.gid).is_ipv4() && ip(self.address.gid).is_ipv4()
     }
+
+    /// What a frame carries of the service level: three bits in its VLAN tag, if it has one.
+    pub(super) fn priority(&self) -> u8 {
+        self.origin.vlan.map_or(0, |_| Address::SERVICE_LEVEL.get(self.address.flow) as u8 & 7)
+    }
 }
 
 pub(super) struct Envelope {

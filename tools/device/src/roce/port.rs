@@ -2,7 +2,7 @@
 
 //! The port: its addresses, its link and its multicast groups.
 
-use super::{envelope::Route, packet::Frame};
+use super::envelope::Route;
 use crate::{
     config::Config,
     error::{Refusal, check},
@@ -11,6 +11,7 @@ use crate::{
 use ferry_abi::roce::{
     MAJOR_VERSION, MINOR_VERSION,
     admin::{QpNumber, RoceFeature, SetGid, SetMtu, SetSource},
+    io::Address,
 };
 use std::{
     collections::BTreeMap,
@@ -130,10 +131,11 @@ impl Port {
         gid != [0; 16] && self.gids.iter().any(|own| own.gid == gid)
     }
 
-    /// Whether a frame is for the NIC, and not for the interface that shares its port.
-    pub(super) fn takes(&self, frame: &Frame<'_>) -> bool {
-        let (gid, mac, vlan) = (frame.address.gid, frame.address.mac, frame.origin.vlan);
-        match frame.is_multicast() {
+    /// Whether a frame to `destination` is for the NIC, and not for the interface that shares its
+    /// port. Both links decide by this.
+    pub(super) fn takes(&self, destination: &Address, vlan: Vlan) -> bool {
+        let Address { gid, mac, .. } = *destination;
+        match ip(gid).is_multicast() {
             true => self.groups.contains_key(&gid),
             // A guest may answer ARP for one interface's address with another's Ethernet address.
             false => self.has_gid(gid, vlan) && self.gids.iter().any(|own| own.mac == mac),

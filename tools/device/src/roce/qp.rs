@@ -55,8 +55,12 @@ pub(super) struct Qp {
     /// What its own program is to be told, once the responder's NAK has gone out.
     report: Option<respond::Report>,
     pub(super) responses: responses::Responses,
-    /// Where its last requests went, on the packet link.
+    /// Where its last request frames went.
     pub(super) next_hop: [u8; 6],
+    /// On the direct link: its path was last found to lead straight to a NIC.
+    pub(super) has_neighbour: bool,
+    /// On the direct link: the requests of its last turn, or their responses, went as frames.
+    pub(super) uses_frames: bool,
     established: bool,
     /// For each [`Role`], the serial number of the transfer that is running.
     transfers: [Option<u64>; 2],
@@ -176,6 +180,8 @@ impl Qp {
             report: None,
             responses: Default::default(),
             next_hop: [0; 6],
+            has_neighbour: false,
+            uses_frames: false,
             established: false,
             transfers: [None; 2],
         }
@@ -222,10 +228,26 @@ impl Qp {
             self.restart_responder(Psn::new(merged.rq_psn.into()));
         }
         self.attributes = merged;
-        let limits = Limits::new(self.transport, &merged, adapter.nic.config.always_fence != 0);
-        self.limits = if adapter.port.has_wire { limits.on_a_wire() } else { limits };
+        if has(QpAttributes::PATH) {
+            self.has_neighbour = false;
+        }
+        self.update_limits(adapter);
         to.into_iter().for_each(|to| self.enter(to, adapter));
         Ok(())
+    }
+
+    fn update_limits(&mut self, adapter: &Adapter) {
+        let always_fence = adapter.nic.config.always_fence != 0;
+        let limits = Limits::new(self.transport, &self.attributes, always_fence);
+        let is_on_a_wire = adapter.port.has_wire || self.uses_frames;
+        self.limits = if is_on_a_wire { limits.on_a_wire() } else { limits };
+    }
+
+    /// Frames need the packet link's window and timers, whichever link they are on.
+    pub(super) fn set_uses_frames(&mut self, uses_frames: bool, adapter: &Adapter) {
+        if std::mem::replace(&mut self.uses_frames, uses_frames) != uses_frames {
+            self.update_limits(adapter);
+        }
     }
 
     fn restart_responder(&mut self, psn: Psn) {

@@ -2,7 +2,7 @@
 
 //! Gives a QP's turn to the link that the network has.
 
-use super::{device::Roce, direct, envelope::Buffers, wire::Wire};
+use super::{device::Roce, direct, envelope::Buffers, qp::RESPONDER, wire::Wire};
 use crate::{
     link::{Runner, Transmit},
     nic::Ticket,
@@ -16,8 +16,8 @@ impl Transmit for Roce {
             let Self { adapter, qps, .. } = runner.visit(waiter.nic);
             qps.at(waiter.qp).into_iter().for_each(|qp| qp.resume(adapter));
         }
-        if let Some(ethernet) = runner.ethernet {
-            Wire::new(runner, ethernet).release(nic);
+        if runner.ethernet.has_faults(nic) {
+            Wire::new(runner).release(nic);
         }
     }
 
@@ -27,9 +27,11 @@ impl Transmit for Roce {
         nic: usize,
         ticket: Ticket,
     ) -> u32 {
-        match runner.ethernet {
-            Some(ethernet) => Wire::new(runner, ethernet).take_turn(buffers, nic, ticket),
-            None => direct::take_turn(runner, buffers, nic, ticket),
+        // On the direct link a responder has turns only for what it sends or receives as frames.
+        if ticket.serial == RESPONDER || runner.lock(nic).adapter.port.has_wire {
+            Wire::new(runner).take_turn(buffers, nic, ticket)
+        } else {
+            direct::take_turn(runner, buffers, nic, ticket)
         }
     }
 }

@@ -4,6 +4,8 @@
 //!
 //! The thread that brings a request also sends the first responses. The rest are left to turns of
 //! the responder's own.
+//!
+//! The direct link also sends this way what is not for a neighbouring NIC.
 
 use super::{
     device::Roce,
@@ -24,7 +26,7 @@ use ferry_abi::roce::{MULTICAST_QPN, admin::QpNumber};
 use std::time::Duration;
 
 /// How long a QP pauses for a port that is congested.
-const PAUSE: Duration = Duration::from_micros(500);
+pub(super) const PAUSE: Duration = Duration::from_micros(500);
 
 /// One thread's way onto the Ethernet.
 pub(crate) struct Wire<'a, 'l> {
@@ -37,7 +39,8 @@ pub(crate) struct Wire<'a, 'l> {
 }
 
 impl<'a, 'l> Wire<'a, 'l> {
-    pub(crate) fn new(runner: &'a mut Runner<'l, Roce>, ethernet: &'l Ethernet) -> Self {
+    pub(crate) fn new(runner: &'a mut Runner<'l, Roce>) -> Self {
+        let ethernet = runner.ethernet;
         let (spans, responders, requesters) = Default::default();
         Self { runner, ethernet, spans, responders, requesters }
     }
@@ -74,7 +77,7 @@ impl<'a, 'l> Wire<'a, 'l> {
         requests.payloads.by_value = true;
         qp.transmit(requests, adapter);
         qp.next_hop = requests.envelopes.last().map_or(qp.next_hop, |it| it.route.address.mac);
-        let loss = self.send_all(nic, requests, frame);
+        let loss = self.send_all(nic, requests, &requests.envelopes, frame);
         let answer = requests.last_unreliable.map(Response::Ack);
         let cost = requests.clear() + self.follow_up(buffers);
         let Roce { adapter, qps, .. } = self.runner.lock(nic);
@@ -82,6 +85,19 @@ impl<'a, 'l> Wire<'a, 'l> {
             qp.end_turn(&Feedback { answer, loss, ..Default::default() }, adapter);
         }
         cost
+    }
+
+    /// Sends the requests at `indices` for the direct link, and returns what their answers have cost.
+    pub(super) fn send_requests(
+        mut self,
+        buffers: &mut Buffers,
+        nic: usize,
+        indices: &[usize],
+    ) -> u32 {
+        let Buffers { requests, frame, .. } = buffers;
+        let envelopes = indices.iter().map(|&index| &requests.envelopes[index]);
+        self.send_all(nic, requests, envelopes, frame);
+        self.follow_up(buffers)
     }
 
     /// Has the QPs that have been given something act on it. Returns what that has cost.
@@ -116,7 +132,7 @@ impl<'a, 'l> Wire<'a, 'l> {
         }
         (qp.responses.are_leaving, responses.payloads.by_value) = (true, true);
         qp.respond(Waiter { nic, qp: index }, responses, adapter);
-        self.send_all(nic, responses, frame);
+        self.send_all(nic, responses, &responses.envelopes, frame);
         let Roce { adapter, qps, .. } = self.runner.lock(nic);
         if let Some(qp) = qps.at(index) {
             qp.responses.are_leaving = false;
@@ -125,10 +141,16 @@ impl<'a, 'l> Wire<'a, 'l> {
         responses.clear()
     }
 
-    /// Returns why the first burst that could not leave did not.
-    fn send_all(&mut self, from: usize, outbox: &Outbox, frame: &mut Vec<u8>) -> Option<Loss> {
+    /// Sends `envelopes`, which are of `outbox`. Returns why the first that could not leave did not.
+    fn send_all<'e>(
+        &mut self,
+        from: usize,
+        outbox: &Outbox,
+        envelopes: impl IntoIterator<Item = &'e Envelope>,
+        frame: &mut Vec<u8>,
+    ) -> Option<Loss> {
         let mut loss = None;
-        for envelope @ Envelope { route, burst, payload } in &outbox.envelopes {
+        for envelope @ Envelope { route, burst, payload } in envelopes {
             let Payload::Value(range) = payload else { continue };
             if let Some(why) = outbox.cannot_send(envelope) {
                 if !route.transport.is_reliable() {
@@ -193,7 +215,12 @@ impl<'a, 'l> Wire<'a, 'l> {
                 Some(_) if !self.runner.topology.connects(from, to) => {}
                 Some(frame)
                     if to < self.runner.nics()
-                        && self.runner.lock(to).adapter.port.takes(frame) =>
+                        && self
+                            .runner
+                            .lock(to)
+                            .adapter
+                            .port
+                            .takes(&frame.address, frame.origin.vlan) =>
                 {
                     self.receive(to, frame)
                 }

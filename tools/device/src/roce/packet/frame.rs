@@ -101,9 +101,8 @@ pub(super) fn build(
         Ethernet2Header { source: origin.mac, destination: address.mac, ether_type }.to_bytes(),
     );
     if let Some(vlan) = origin.vlan {
-        let priority = Address::SERVICE_LEVEL.get(address.flow) as u8 & 7;
         let tag = SingleVlanHeader {
-            pcp: priority.try_into().unwrap_or_default(),
+            pcp: route.priority().try_into().unwrap_or_default(),
             drop_eligible_indicator: false,
             vlan_id: vlan.get().try_into().unwrap_or_default(),
             ether_type: inner,

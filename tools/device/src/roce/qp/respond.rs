@@ -28,7 +28,7 @@ use ferry_abi::{
     roce::{
         GSI_QPN, access,
         event::ObjectEvent,
-        io::{Address, Cqe, GRH_SIZE, Operation, SendDescriptor, Sge},
+        io::{Cqe, GRH_SIZE, Operation, SendDescriptor, Sge},
     },
 };
 use std::cmp::Ordering;
@@ -132,7 +132,7 @@ fn completion_of(&Step { message, offset, extent }: &Step, route: &Route) -> Cqe
     Cqe {
         flags: flags.into_iter().fold(0, |all, (set, flag)| if set { all | flag } else { all }),
         operation: message.operation as u8,
-        service_level: Address::SERVICE_LEVEL.get(route.address.flow) as u8,
+        service_level: route.priority(),
         length: headroom(route) + offset + extent.length,
         immediate: message.immediate,
         source: route.source,

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! A responder's own turns, which it needs on the packet link.
+//! A responder's own turns, which it needs when its traffic goes as frames.
 
 use super::Qp;
 use crate::{
