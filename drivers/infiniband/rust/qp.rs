@@ -294,6 +294,9 @@ unsafe fn release_events<T: Operations>(qp: *mut bindings::ib_qp) {
     if !unsafe { anchor.release_events() } {
         return;
     }
+    if let Some(queues) = anchor.extra() {
+        queues.note_first_modify();
+    }
     // SAFETY: The QP is live, and these fields no longer change.
     let cqs = unsafe { [(*qp).send_cq, (*qp).recv_cq] };
     // The QPs of XRC lack one CQ or both.

@@ -267,7 +267,8 @@ impl Completions<'_> {
     ///
     /// It is also dropped unless its id is that of an outstanding request of `qp` which completes
     /// on this CQ. A request is no longer outstanding once it has been refused, once its QP has
-    /// been reset, and, if it is unsignaled, once a later one has ended.
+    /// been reset, and, if it is unsignaled, once a later one has ended. A QP can take no
+    /// receive from its SRQ before it has first been modified.
     ///
     /// If the post of that request or of an earlier one of its queue is still running, the client
     /// gets the completion only when that post has returned.

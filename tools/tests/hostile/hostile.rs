@@ -47,7 +47,7 @@ enum Hole {
     Addresses = 3,
     /// Forgets a builder that has a RoCE port.
     Builder = 4,
-    /// Reports events of objects that their creator has not used yet.
+    /// Reports events and completions of objects that their creator has not used yet.
     EarlyEvents = 5,
     /// Completes a request while it is being posted, and then reads it.
     Borrows = 6,
@@ -318,7 +318,8 @@ impl rdma::KernelVerbs for Hostile {
             if due {
                 completions.push(qp, completion);
             }
-            !due
+            // The first attempt comes too soon, so the completion is offered again and again.
+            !due || tries(Hole::EarlyEvents)
         });
         Ok(())
     }

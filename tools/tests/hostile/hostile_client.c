@@ -188,11 +188,19 @@ static void provoke_events(struct queues *q)
 /* Each event must wait until its object has been used, and must not be lost. */
 static void take_early_events(struct queues *q)
 {
+	struct ib_recv_wr recv = {};
+	struct ib_wc wc;
+
 	provoke_events(q);
 	EXPECT(events[IB_EVENT_SRQ_ERR] == 0);
 	if (create_qp(q, 1))
 		return;
 	EXPECT(events[IB_EVENT_SRQ_ERR] == 1);
+
+	/* The completion of a shared receive would name the QP too. */
+	recv.wr_cqe = new_request();
+	EXPECT(!ib_post_srq_recv(q->srq, &recv, NULL));
+	EXPECT(ib_poll_cq(q->cq, 1, &wc) == 0);
 
 	provoke_events(q);
 	EXPECT(events[IB_EVENT_QP_FATAL] == 0);
@@ -202,6 +210,7 @@ static void take_early_events(struct queues *q)
 	EXPECT(events[IB_EVENT_QP_FATAL] == 1);
 	EXPECT(events[IB_EVENT_CQ_ERR] == 1);
 	EXPECT(wait_for_completion_timeout(&cq_handled, TIMEOUT));
+	EXPECT(ended == 1);
 
 	provoke_events(q);
 	EXPECT(events[IB_EVENT_QP_FATAL] == 2);

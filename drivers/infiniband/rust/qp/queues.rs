@@ -11,7 +11,7 @@ use crate::{
 use kernel::{
     prelude::*,
     sync::{
-        atomic::{Atomic, Relaxed},
+        atomic::{Acquire, Atomic, Relaxed, Release},
         Arc, //
     },
 };
@@ -25,6 +25,8 @@ pub(crate) struct Queues {
     cqs: [usize; 2],
     signal_all: bool,
     in_error: Atomic<bool>,
+    /// The client has modified the QP, and so has finished making it.
+    modified: Atomic<bool>,
 }
 
 impl Queues {
@@ -40,6 +42,7 @@ impl Queues {
             cqs: cqs.map(|cq| cq.addr()),
             signal_all,
             in_error: Atomic::new(false),
+            modified: Atomic::new(false),
         };
         Ok(KBox::new(queues, GFP_KERNEL)?)
     }
@@ -52,6 +55,10 @@ impl Queues {
         self.send.reserve(capacity.send_wr);
         self.own_receives()
             .inspect(|recv| recv.reserve(capacity.recv_wr));
+    }
+
+    pub(super) fn note_first_modify(&self) {
+        self.modified.store(true, Release);
     }
 
     /// The client has moved the QP to `state`.
@@ -80,6 +87,11 @@ impl Queues {
     /// The queue that `token` would be of, if that completes on the CQ at address `cq`.
     pub(crate) fn of_token(&self, token: u64, cq: usize) -> Option<&Outstanding> {
         let receive = Outstanding::is_receive(token);
+        // An SRQ can have receives while a QP on it is being made, and their completions name that
+        // QP. A request on the QP's own queues shows that the client has finished making it.
+        if receive && self.shares_receives && !self.modified.load(Acquire) {
+            return None;
+        }
         let queue = if receive { &self.recv } else { &self.send };
         (self.cqs[usize::from(receive)] == cq).then_some(&**queue)
     }
