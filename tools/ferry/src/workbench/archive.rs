@@ -54,10 +54,19 @@ fn debs_in(folder: &Path) -> Result<Vec<PathBuf>> {
     Ok(files)
 }
 
+/// apt gets a mirror's password from `scripts/root`, so neither the cache nor a message has it.
+fn without_login(url: &str) -> String {
+    match (url.split_once("://"), url.rsplit_once('@')) {
+        (Some((scheme, _)), Some((_, place))) => format!("{scheme}://{place}"),
+        _ => url.into(),
+    }
+}
+
 /// The line of `sources.list` for [`SUITE`].
 fn mirror(bench: &Workbench) -> Result<String> {
     Ok(match variable(MIRROR_VARIABLE) {
         Some(url) => {
+            let url = without_login(&url);
             let plain = url.starts_with("http") && !url.contains(char::is_whitespace);
             ensure!(plain, "{MIRROR_VARIABLE} is '{url}', which is not an http or https URL");
             // A snapshot's dates have passed. Its signature still counts.
