@@ -33,12 +33,12 @@ rounds() {
 [ -p /tmp/silent ] || mkfifo /tmp/silent
 pause() { read -r -t "$1" _ <>/tmp/silent || true; }
 
-# Repeats a command until it succeeds, for a minute.
+# Repeats a command until it succeeds, for a minute or for $PATIENCE seconds.
 eventually() {
 	IFS=. read -r since _ </proc/uptime
 	until "$@"; do
 		IFS=. read -r uptime _ </proc/uptime
-		[ $((uptime - since)) -lt 60 ] || return 1
+		[ $((uptime - since)) -lt "${PATIENCE:-60}" ] || return 1
 		pause 0.1
 	done
 }

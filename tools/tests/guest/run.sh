@@ -31,24 +31,26 @@ watch_cases() {
 	done
 }
 
-# Sets $holdings.
+# Sets $holdings. It fails unless every source has answered, since two silences would compare equal.
 count_holdings() {
 	local pins=$'nr_foll_pin_acquired ([0-9]+)\nnr_foll_pin_released ([0-9]+)' text
 	read -r -d '' text </proc/vmstat
-	[[ $text =~ $pins ]]
+	[[ $text =~ $pins ]] || return
 	holdings="pinned $((BASH_REMATCH[1] - BASH_REMATCH[2]))"$'\n'
-	[ -e "$DEVICE_GONE" ] && return
-	text=$(rdma -dd resource)
+	[ ! -e "$DEVICE_GONE" ] || return 0
+	text=$(rdma -dd resource) && [[ $text = *" qp "* ]] || return
 	holdings+=${text#*: *: }$'\n'
-	[ "$DEVICE" = rxe ] || holdings+=$(ferry ctl objects --count --guest 0)
+	[ "$DEVICE" != rxe ] || return 0
+	text=$(ferry ctl objects --count --guest 0) && [[ $text = *" qp "* ]] || return
+	holdings+=$text
 }
 
 back_to_baseline() {
-	count_holdings
+	count_holdings || return
 	[ "$holdings" = "$baseline" ] || { [ -e "$DEVICE_GONE" ] && [[ $baseline = "$holdings"* ]]; }
 }
 
-count_holdings
+count_holdings || die "cannot count the pinned pages and the RDMA objects"
 baseline=$holdings
 exec {watcher}> >(watch_cases >/dev/null 2>&1)
 for each; do
