@@ -34,7 +34,28 @@ pub(crate) fn quick(plan: &mut Plan) {
         .add_to(plan);
 }
 
+/// Follows the manual, and has the modules loaded as udev does at boot: with `ferry.ko`, and then
+/// without, as after a failed DKMS build.
+fn c_driver_is_the_fallback() {
+    let steps = r#"set -e
+        mkdir -p /etc/modprobe.d
+        sed -n 's/^    \(softdep .*\)/\1/p' Documentation/ferry.rst >/etc/modprobe.d/ferry.conf
+        device=$(realpath /sys/class/infiniband/efa_0/device)
+        boot() {
+            modprobe "$(cat $device/modalias)"
+            ibv_devinfo | grep -q PORT_ACTIVE
+            basename "$(readlink $device/driver)"
+        }
+        rmmod efa
+        boot
+        rmmod efa ferry
+        rm "$(modinfo -n ferry)"
+        boot"#;
+    assert_eq!(script("--driver efa --share .", steps).expect_status(0).out, "ferry\nefa\n");
+}
+
 pub(crate) fn plan(plan: &mut Plan) {
+    plan.test("install/c_driver_is_the_fallback", c_driver_is_the_fallback);
     for driver in ["ferry", "efa"] {
         let group = |name| format!("{driver}/{name}");
         let mut verbs = verbs(suite(driver, "verbs", ""));
