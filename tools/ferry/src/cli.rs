@@ -71,6 +71,8 @@ pub(crate) enum Command {
     #[command(hide = true)]
     Prepare(PrepareOptions),
     #[command(hide = true)]
+    ServeShare,
+    #[command(hide = true)]
     Init,
     #[command(hide = true)]
     Agent,

@@ -40,6 +40,8 @@ pub(crate) struct Inspection {
     pub(crate) explanation: Vec<String>,
     /// What `--check` has found since the last inspection.
     pub(crate) findings: Vec<Finding>,
+    /// Why the file of `--trace` or `--pcap` is incomplete, if one is.
+    pub(crate) recording_failure: Option<String>,
     /// By NIC, and by name.
     pub(crate) counters: BTreeMap<String, BTreeMap<String, u64>>,
 }

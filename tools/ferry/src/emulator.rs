@@ -14,10 +14,11 @@ mod workers;
 use crate::{
     cli::DeviceOptions,
     ethernet, pci,
+    recording::{self, Recording},
     run_dir::{self, RunDir},
-    stdio::{self, Blocking, Stream},
+    stdio::Stream,
 };
-use anyhow::{Context, Result};
+use anyhow::{Result, bail};
 use check::Findings;
 use engine::Engine;
 use ferry_device::{Check, InterruptLine, Model, Network};
@@ -31,26 +32,6 @@ use std::{
     thread,
     time::Instant,
 };
-
-/// The trace's file, which says so the first time that it cannot be written.
-struct TraceFile {
-    file: Blocking<File>,
-    failed: bool,
-}
-
-impl Write for TraceFile {
-    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        self.file.write(bytes).inspect_err(|why| {
-            if !std::mem::replace(&mut self.failed, true) {
-                say!("the trace is incomplete: {why}");
-            }
-        })
-    }
-
-    fn flush(&mut self) -> io::Result<()> {
-        self.file.flush()
-    }
-}
 
 /// Starts the threads that serve the sockets in `dir`. Returns the Ethernet's MTU, if it has one.
 fn start(options: &DeviceOptions, seed: u64, dir: &Path) -> Result<Option<usize>> {
@@ -72,9 +53,7 @@ fn start(options: &DeviceOptions, seed: u64, dir: &Path) -> Result<Option<usize>
         (network, ports) = (network.with_switch(switch, cluster.number(0)), Some(its_ports));
     }
     if let Some(path) = &options.model.trace {
-        let file = stdio::create(path)
-            .with_context(|| format!("--trace: cannot write {}", path.display()))?;
-        network.set_trace(Box::new(LineWriter::new(TraceFile { file, failed: false })));
+        network.set_trace(Box::new(LineWriter::new(Recording::create("--trace", path)?)));
     }
     faults.iter().for_each(|fault| network.inject(fault));
     let checks = &options.model.checks;
@@ -166,5 +145,8 @@ pub(crate) fn serve(options: &DeviceOptions) -> Result<()> {
     }
     say!("serving with --seed {seed}; each line above is for one QEMU, and Ctrl-C ends");
     signals.forever().next();
+    if let Some(why) = recording::failure() {
+        bail!(why);
+    }
     Ok(())
 }

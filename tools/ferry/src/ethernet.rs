@@ -33,9 +33,7 @@ pub(crate) fn open(cluster: &ClusterOptions, dir: &Path) -> Result<(Switch, Port
     let tap =
         cluster.tap.as_deref().map(|name| Tap::open(name).with_context(|| format!("--tap {name}")));
     let tap = tap.transpose()?;
-    let capture = cluster.pcap.as_deref().map(|path| {
-        Capture::create(path).with_context(|| format!("--pcap: cannot write {}", path.display()))
-    });
+    let capture = cluster.pcap.as_deref().map(Capture::create);
     let monitor = capture.transpose()?.map(|capture| Box::new(capture) as _);
     let sockets = (0..cluster.count() * cluster.interfaces())
         .map(|index| Socket::bind(&dir.join(run_dir::ethernet_socket(index))));

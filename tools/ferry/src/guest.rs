@@ -5,6 +5,7 @@
 mod barrier;
 mod check;
 mod cpus;
+mod device_nodes;
 mod early;
 mod job;
 mod modules;
@@ -103,7 +104,8 @@ pub(crate) fn agent() -> Result<u8> {
     let Some(ToGuest::Boot(boot)) = channel::receive(&mut reader) else {
         bail!("the host is gone")
     };
-    if let Err(why) = setup::set_up(&boot).and_then(|context| serve(reader, reply.clone(), context))
+    if let Err(why) = setup::set_up(&boot)
+        .and_then(|context| serve(reader, reply.clone(), context, &boot.join_key))
     {
         reply(FromGuest::Failed(format!("{why:#}")));
     }
@@ -117,9 +119,10 @@ fn serve(
     mut orders: impl io::Read,
     reply: job::Reply<FromGuest>,
     context: job::Context,
+    join_key: &str,
 ) -> Result<()> {
     let context = Arc::new(context);
-    rsh::listen(context.clone())?;
+    rsh::listen(context.clone(), join_key.into())?;
     let callers = barrier::listen(reply.clone())?;
     reply(FromGuest::Ready);
     let mut jobs: HashMap<u64, Job> = HashMap::new();
@@ -129,7 +132,7 @@ fn serve(
             ToGuest::Job(id, message) => {
                 let is_last = matches!(message, wire::ToJob::HangUp);
                 let reply = Arc::new(move |message| reply(FromGuest::Job(id, message)));
-                jobs.entry(id).or_insert_with(|| Job::new(reply)).handle(message, &context);
+                jobs.entry(id).or_insert_with(|| Job::new(reply, None)).handle(message, &context);
                 if is_last {
                     jobs.remove(&id);
                 }

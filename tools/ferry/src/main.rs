@@ -20,8 +20,10 @@ mod ethernet;
 mod guest;
 mod manual;
 mod pci;
+mod recording;
 mod run;
 mod run_dir;
+mod share;
 mod stdio;
 mod terminal;
 mod up;
@@ -57,6 +59,7 @@ fn dispatch(command: Command) -> anyhow::Result<u8> {
         Command::Doctor => workbench::doctor::examine(),
         Command::Manual { share } => manual::write(&share).map(|()| 0),
         Command::Prepare(options) => workbench::prepare(&options).map(|()| 0),
+        Command::ServeShare => share::serve(),
         Command::Init => guest::init(),
         Command::Agent => guest::agent(),
         Command::Rsh { host, command } => guest::rsh(&host, &command),

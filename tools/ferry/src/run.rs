@@ -11,6 +11,7 @@ mod group;
 mod guest;
 mod initramfs;
 mod input;
+mod join_key;
 mod kernel_arguments;
 mod outcome;
 mod output;
@@ -18,6 +19,7 @@ mod printer;
 mod qemu;
 mod report;
 mod sessions;
+mod share;
 mod supervisor;
 
 use crate::{
@@ -28,7 +30,7 @@ use crate::{
     stdio::Stream,
     workbench::{GuestKernel, Workbench, gdb},
 };
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use cluster::{Cluster, Work};
 use commands::Commands;
 use device::DeviceProcess;
@@ -52,13 +54,18 @@ impl From<anyhow::Error> for Abort {
 }
 
 fn build(options: &GuestOptions) -> Result<Parts<'static>> {
+    let join_key = join_key::choose(&options.cluster)?;
     let bench = Box::leak(Box::new(Workbench::find()?));
     let files = bench.guest_files(&options.root, options.cluster.model() == Some(Model::Roce))?;
     // Beside an emulated device there can only be rxe, which comes with the kernel.
     let emulated = options.cluster.devices.iter().position(|device| device.is_emulated());
     let driver = options.module(emulated.unwrap_or(0));
     let kernel = GuestKernel::prepare(bench, &options.kernel.kernel, driver)?;
-    Ok(Parts { bench, modules: kernel.modules(driver)?, kernel, files })
+    ensure!(
+        options.shares.is_empty() || kernel.config.is_on("VIRTIO_FS"),
+        "--share needs a kernel with CONFIG_VIRTIO_FS"
+    );
+    Ok(Parts { bench, modules: kernel.modules(driver)?, kernel, files, join_key })
 }
 
 pub(crate) fn list_cpus() -> Result<u8> {
@@ -105,9 +112,14 @@ fn supervise(
     let printer =
         Printer::start(plan.names.iter().map(prefix).collect(), writers, queue.inputs.clone());
     let mut cluster = Cluster { machine, guests: Vec::new(), device, printer, queue, work };
-    let outcome = cluster.supervise(plan.clone());
+    let (mut outcome, recording_failure) = cluster.supervise(plan.clone());
 
     let mut words = String::new();
+    match recording_failure {
+        Some(why) if outcome.status() == 0 => outcome.abort = Some(Abort::new(FAILED, why)),
+        Some(why) => words += &lines(vec![why]),
+        None => {}
+    }
     for &guest in outcome.abort.iter().filter(|it| !it.is_signal).flat_map(|it| &it.suspects) {
         let log = cluster.guests.get(guest).map(|it| it.log.text()).unwrap_or_default();
         words += &format!("ferry: the kernel log of {} ends:\n{log}", plan.names[guest]);

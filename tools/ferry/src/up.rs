@@ -21,7 +21,7 @@ use std::{
 };
 
 /// Of the messages between a cluster and its clients, which may be of a later `ferry`.
-pub(crate) const VERSION: u32 = 1;
+pub(crate) const VERSION: u32 = 2;
 /// Beside a cluster's socket, a link to its device's.
 pub(crate) const DEVICE: &str = "device";
 
@@ -88,7 +88,7 @@ pub(crate) fn on(options: OnOptions) -> Result<u8> {
         command: if is_shell { cli::shell() } else { options.command },
         terminal: terminal::describe().filter(|_| is_shell),
         environment: options.env.into_iter().flatten().collect(),
-        directory: std::env::current_dir().ok(),
+        directory: std::env::current_dir().ok().map(Into::into),
         is_main: false,
     };
     // Reading a terminal would stop a command that is in the background.
@@ -97,6 +97,10 @@ pub(crate) fn on(options: OnOptions) -> Result<u8> {
     // Also after a success, so that its failures are not laid to the next command.
     let found = control::inspect(&socket.with_file_name(DEVICE)).unwrap_or_default();
     found.explanation.iter().filter(|_| status != 0).for_each(|line| say!("{line}"));
+    if let Some(why) = found.recording_failure {
+        say!("{why}");
+        return Ok(if status == 0 { FAILED } else { status });
+    }
     Ok(status)
 }
 

@@ -3,10 +3,10 @@
 //! Messages between `ferry` on the host and its agent in each guest.
 
 use crate::{cli::Device, stdio::Stream};
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use std::{
     ffi::{CStr, OsString},
-    path::PathBuf,
+    path::{Path, PathBuf},
 };
 
 /// The virtio port between the host and a guest's agent.
@@ -41,14 +41,28 @@ pub(crate) const OUTPUT_WINDOW: usize = 8;
 /// How many messages of output one [`ToJob::Written`] confirms.
 pub(crate) const OUTPUT_BATCH: usize = 4;
 
+/// Sends a path as its bytes. serde's own form for a path refuses one that is not UTF-8.
+mod path_bytes {
+    use super::*;
+
+    pub(super) fn serialize<S: Serializer>(path: &Path, serializer: S) -> Result<S::Ok, S::Error> {
+        path.as_os_str().serialize(serializer)
+    }
+
+    pub(super) fn deserialize<'a, D: Deserializer<'a>>(source: D) -> Result<PathBuf, D::Error> {
+        OsString::deserialize(source).map(PathBuf::from)
+    }
+}
+
 /// A directory of the host's, at the same path in the guests.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Share {
+    #[serde(with = "path_bytes")]
     pub(crate) path: PathBuf,
     pub(crate) read_only: bool,
 }
 
-/// The 9p tag of a shared directory.
+/// The virtiofs tag of a shared directory.
 pub(crate) fn share_tag(index: usize) -> String {
     format!("share{index}")
 }
@@ -73,7 +87,9 @@ pub(crate) struct Boot {
     pub(crate) kvm: bool,
     pub(crate) is_checked: bool,
     /// libibverbs' directory, and the one in which it looks for the names of providers.
-    pub(crate) libibverbs: [PathBuf; 2],
+    pub(crate) libibverbs: [OsString; 2],
+    /// Signs the requests of `ferry-rsh`. All guests that may call each other have the same.
+    pub(crate) join_key: String,
 }
 
 #[derive(Clone, Serialize, Deserialize)]
@@ -90,7 +106,7 @@ pub(crate) struct Start {
     /// On top of the guest's.
     pub(crate) environment: Vec<(OsString, OsString)>,
     /// Where it starts, if that is in a shared directory.
-    pub(crate) directory: Option<PathBuf>,
+    pub(crate) directory: Option<OsString>,
     /// It is the guest's one command of a run.
     pub(crate) is_main: bool,
 }

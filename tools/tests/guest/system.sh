@@ -39,3 +39,12 @@ case_cpus() {
 	# It loads libpsm2, whose constructor depends on both.
 	fi_info -l | grep efa
 }
+
+# Opening each node has the kernel load its module.
+case_loop_and_tun_need_no_modprobe() {
+	truncate -s 1M /tmp/image
+	losetup --detach "$(losetup --find --show /tmp/image)"
+	ip tuntap add tap0 mode tap
+	ip link delete tap0
+	setpriv --reuid 1234 sh -c ': <>/dev/net/tun'
+}

@@ -3,9 +3,10 @@
 //! `ferry up`, `on` and `down`.
 
 use crate::{
-    ferry::{scratch, shell},
+    ferry::{outcome, scratch, shell},
     plan::Plan,
 };
+use std::process::Command;
 
 /// Gives `up`, `on` and `down` a cluster of this test's own, which ends with it.
 const START: &str = r#"
@@ -82,7 +83,32 @@ fn down_and_idle() {
     shell(scratch().path(), &format!("{START}{ENDS}")).expect_err("/no/such/dir/trace");
 }
 
+/// The disk fills up under a cluster with `$options`. Every command from then on has to say so.
+const FULL_DISK: &str = r#"
+    mount -t tmpfs -o size=256k small "$dir"
+    up --guests 2 --cpus 1 $options "$dir/recording"
+    on 0 -- true
+    cat /dev/zero >"$dir/filler" || true
+    traffic='ping -qfc 20 -s 1000 guest1; for _ in $(seq 20); do ibv_devinfo; done'
+    status 125 on 0 -- sh -c "$traffic" 2>&1 | grep "$words"
+    status 3 on 1 -- sh -c 'exit 3'
+    status 125 down 2>&1 | grep "$words"
+"#;
+
+fn recording_on_a_full_disk(options: &str) {
+    let dir = scratch();
+    let script = format!("set -o pipefail\n{START}{FULL_DISK}");
+    let mut command = Command::new("unshare");
+    command.args(["--map-current-user", "--keep-caps", "--mount", "bash", "-euc", &script]);
+    command.env("dir", dir.path()).env("options", options);
+    command.env("words", "recording is incomplete: No space left on device");
+    outcome(&mut command).expect_status(0);
+}
+
 pub(crate) fn plan(plan: &mut Plan) {
     plan.test("cluster/edit_and_run", edit_and_run);
     plan.test("cluster/down_and_idle", down_and_idle);
+    // The device's process writes the first, and the launcher the second.
+    plan.test("cluster/trace_on_a_full_disk", || recording_on_a_full_disk("--trace"));
+    plan.test("cluster/pcap_on_a_full_disk", || recording_on_a_full_disk("--device rxe --pcap"));
 }

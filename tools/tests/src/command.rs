@@ -121,6 +121,12 @@ fn trace() {
     }
 }
 
+fn trace_on_a_full_disk() {
+    script("--trace /dev/full", "true")
+        .expect_status(125)
+        .expect_err("--trace: /dev/full is incomplete: No space left on device");
+}
+
 /// Starts a run whose command has begun, and waits for its input.
 fn started() -> Child {
     let mut command = ferry::run("--memory 256M");
@@ -215,6 +221,7 @@ pub(crate) fn plan(plan: &mut Plan) {
         failed_probe,
         stopped_device,
         trace,
+        trace_on_a_full_disk,
         signals,
         two_runs_and_ctl_from_the_host,
         device_for_another_qemu

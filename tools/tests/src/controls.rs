@@ -69,7 +69,7 @@ fn client_and_server() {
         ferry-wait 0:7174 rping -c -C 1 -a guest0
         ferry-wait guest0:2000 ibv_rc_pingpong -g 1 -p 2000 guest0 &
         until [ "$(ferry ctl counters --guest 0 injected_faults | cut -d' ' -f3)" -gt 1000 ]; do sleep 0.2; done
-        printf '<a>&]]>"\0\1\377\357\277\277 \033[1mend'
+        printf '<a>&]]>"\0\1\377\357\277\277 \033]\t\033[1mend'
         exit 3"#;
     let dir = scratch();
     let result = with_reports(dir.path(), "--device roce --fail-fast --seed 9", [server, client]);
@@ -87,12 +87,12 @@ fn client_and_server() {
 [round] = report["rounds"]
 assert (report["version"], report["status"], report["seed"], report["findings"]) == (1, 3, 9, [])
 assert [(it["name"], it["status"]) for it in round["guests"]] == [("guest0", None), ("guest1", 3)]
-assert round["guests"][1]["stdout"].endswith('<a>&]]>"\0\1\ufffd\uffff \033[1mend')
+assert round["guests"][1]["stdout"].endswith('<a>&]]>"\0\1\ufffd\uffff \033]\t\033[1mend')
 assert "no receive posted" in round["explanation"][0]
 assert report["counters"]["guest1"]["tx_bytes"] >= 10 * 4096
 case = junit.find("*/testcase[@name='guest1']")
 assert case.find("failure").get("message") == "status 3, seed 9"
-assert case.find("system-out").text.endswith('<a>&]]>"\ufffd\ufffd end')
+assert case.find("system-out").text.endswith('<a>&]]>"\ufffd\ufffd ]\tend')
 assert junit.find("*/testcase[@name='guest0']/error") is not None
 assert int(junit.find(".//property[@name='guest1.tx_bytes']").get("value")) >= 10 * 4096
 "#,

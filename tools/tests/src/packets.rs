@@ -19,12 +19,19 @@ fn against_rxe(start: &str, (role, devices, guest): (&str, &str, usize), family:
 }
 
 fn two_machines() {
-    let result = shell(Path::new(""), "tools/tests/bridge.sh");
+    let result = shell(Path::new(""), "tools/tests/bridge.sh tools/tests/guest/joined.sh");
     let wanted = ["guest1 is 1 of 2", "active_mtu: 1024 (3)", "collectives verified"];
     assert_eq!(Vec::from_iter(result.out.lines().take(3)), wanted, "{result}");
     let read =
         result.out.lines().last().and_then(|line| line.strip_prefix("guest1 rdma_read_bytes "));
     assert!(read.and_then(|bytes| bytes.parse().ok()) >= Some(100_000), "{result}");
+}
+
+fn stranger_is_refused() {
+    let script = "tools/tests/bridge.sh tools/tests/guest/stranger.sh the-key-of-a-stranger";
+    let result = shell(Path::new(""), script);
+    assert!(result.out.starts_with("status 125: ferry: refused: "), "{result}");
+    assert_eq!(result.out.lines().count(), 1, "{result}");
 }
 
 fn what_is_missing_is_named() {
@@ -35,12 +42,13 @@ fn what_is_missing_is_named() {
         outcome(&mut ferry(&format!("run {options} -- true"))).expect_status(125).expect_err(cause);
     }
     let script = "for name in tap0 lo; do
-        ! unshare --map-current-user --net build/ferry run --device roce --tap $name -- true; done";
+        ! FERRY_JOIN_KEY=the-key-of-this-test unshare --map-current-user --net build/ferry run --device roce --tap $name -- true; done";
     shell(Path::new(""), script).expect_err("ip tuntap add tap0").expect_err("not a tap interface");
 }
 
 pub(crate) fn plan(plan: &mut Plan) {
     plan.test("packets/two_machines", two_machines);
+    plan.test("packets/stranger_is_refused", stranger_is_refused);
     plan.test("packets/what_is_missing_is_named", what_is_missing_is_named);
     Suite::new("packets/ferry", "--device roce --guests 2 --link packets")
         .files(&["verbs/operations.c", "guest/stacking.sh"])

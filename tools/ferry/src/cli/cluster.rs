@@ -72,7 +72,7 @@ pub(crate) struct ClusterOptions {
     /// Record every frame of the guests' Ethernet in FILE, for Wireshark
     #[arg(long, value_name = "FILE")]
     pub(crate) pcap: Option<PathBuf>,
-    /// Join the guests' Ethernet to a tap interface. Whoever reaches that is root in the guests
+    /// Join the guests' Ethernet to a tap interface, and so to runs on other machines
     #[arg(long, value_name = "NAME", value_parser = interface)]
     pub(crate) tap: Option<String>,
     /// The first guest's number, which keeps names and addresses apart between joined runs

@@ -70,7 +70,7 @@ pub(crate) struct GuestOptions {
     #[command(flatten)]
     pub(crate) kernel: KernelOptions,
     /// A directory that the guests see at the same path; they start in the first; repeatable
-    #[arg(long = "share", value_name = "DIR[:ro]", value_parser = share)]
+    #[arg(long = "share", value_name = "DIR[:ro]", value_parser = OsStringValueParser::new().try_map(share))]
     pub(crate) shares: Vec<Share>,
     /// Set a variable in the guests; KEY alone passes on this one's value, if it has one; repeatable
     #[arg(long, value_name = "KEY=VALUE", value_parser = OsStringValueParser::new().try_map(variable))]

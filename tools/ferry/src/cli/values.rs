@@ -129,13 +129,14 @@ pub(super) fn report(text: &str) -> Result<(PathBuf, Format), String> {
 }
 
 /// A directory whose own name ends in `:ro` is taken as it is.
-pub(super) fn share(text: &str) -> Result<Share, String> {
-    let mode = text.rsplit_once(':').filter(|_| !Path::new(text).exists());
-    let (text, read_only) = match mode.map(|(dir, mode)| (dir, mode.to_lowercase())) {
-        Some((dir, mode)) if mode == "ro" || mode == "rw" => (dir, mode == "ro"),
-        _ => (text, false),
+pub(super) fn share(text: OsString) -> Result<Share, String> {
+    let split = text.as_bytes().split_last_chunk::<3>().filter(|_| !Path::new(&text).exists());
+    let (dir, read_only) = match split {
+        Some((dir, mode)) if mode.eq_ignore_ascii_case(b":ro") => (dir, true),
+        Some((dir, mode)) if mode.eq_ignore_ascii_case(b":rw") => (dir, false),
+        _ => (text.as_bytes(), false),
     };
-    let path = directory(text)?;
+    let path = existing_directory(OsStr::from_bytes(dir).as_ref())?;
     let is_kernels = ["/proc", "/sys"].into_iter().find(|dir| path.starts_with(dir));
     match NEEDED.into_iter().find(|dir| Path::new(dir).starts_with(&path)).or(is_kernels) {
         Some(dir) => Err(format!("it would hide the guests' own {dir}")),
@@ -144,7 +145,11 @@ pub(super) fn share(text: &str) -> Result<Share, String> {
 }
 
 pub(super) fn directory(text: &str) -> Result<PathBuf, String> {
-    match Path::new(text).canonicalize().map_err(|why| why.to_string())? {
+    existing_directory(text.as_ref())
+}
+
+fn existing_directory(path: &Path) -> Result<PathBuf, String> {
+    match path.canonicalize().map_err(|why| why.to_string())? {
         path if !path.is_dir() => Err("not a directory".into()),
         path if path.parent().is_none() => Err("it would hide the guests' own files".into()),
         path => Ok(path),

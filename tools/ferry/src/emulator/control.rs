@@ -6,6 +6,7 @@ use super::{Engine, Findings};
 use crate::{
     cli::Action,
     control::{self, Answer, Inspection, Question, Tagged},
+    recording,
 };
 use anyhow::{Context, Result};
 use ferry_device::{Fault, FaultError};
@@ -73,6 +74,7 @@ impl Server {
         let explanation = [network.take_failures(), network.waits()].concat();
         let findings = self.findings.iter().flat_map(|it| it.take(&self.engine)).collect();
         let mut found = Inspection { explanation, findings, ..Default::default() };
+        found.recording_failure = recording::failure();
         for &nic in &self.served {
             let name = network.name(nic).to_string();
             if let Some(fault) = network.memory(nic).faults().1 {

@@ -3,6 +3,9 @@
 //! Runs a command in a guest for someone at the other end of a channel.
 
 mod process;
+mod user;
+
+pub(super) use user::User;
 
 use super::ports;
 use crate::{
@@ -50,6 +53,8 @@ impl Context {
 /// When it is dropped, the command's input ends, and its output is no longer held back.
 pub(super) struct Job {
     reply: Reply<FromJob>,
+    /// `None` for the agent's own, which is root.
+    user: Option<User>,
     window: Arc<Window>,
     input: Option<mpsc::Sender<Vec<u8>>>,
     pty: Option<File>,
@@ -69,9 +74,9 @@ fn feed(mut input: File, reply: Reply<FromJob>) -> mpsc::Sender<Vec<u8>> {
 }
 
 impl Job {
-    pub(super) fn new(reply: Reply<FromJob>) -> Self {
+    pub(super) fn new(reply: Reply<FromJob>, user: Option<User>) -> Self {
         let (window, is_over) = (Arc::new(Window::new(OUTPUT_WINDOW)), Arc::default());
-        Self { reply, window, input: None, pty: None, group: None, is_over }
+        Self { reply, user, window, input: None, pty: None, group: None, is_over }
     }
 
     fn start(&mut self, start: &Start, context: &Arc<Context>) {
@@ -83,7 +88,7 @@ impl Job {
             reply(FromJob::Exit(status));
         };
         let (reply, window) = (self.reply.clone(), self.window.clone());
-        match Process::start(start, context) {
+        match Process::start(start, context, self.user.as_ref()) {
             Ok((process, input)) => {
                 self.group = Some(process.id());
                 self.pty = start.terminal.as_ref().and_then(|_| input.try_clone().ok());

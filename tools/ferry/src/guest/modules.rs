@@ -5,16 +5,21 @@
 use anyhow::{Context, Result};
 use std::{
     fs::{self, File},
-    path::Path,
+    path::{Path, PathBuf},
 };
 
 fn name_of(file: &str) -> String {
     Path::new(file).file_stem().unwrap_or_default().to_string_lossy().replace('-', "_")
 }
 
+/// The running kernel's directory of modules.
+pub(super) fn directory() -> PathBuf {
+    Path::new("/lib/modules").join(&*rustix::system::uname().release().to_string_lossy())
+}
+
 /// Loads a module after those that it needs, unless the kernel has it already.
 pub(super) fn load(name: &str) -> Result<()> {
-    let dir = Path::new("/lib/modules").join(&*rustix::system::uname().release().to_string_lossy());
+    let dir = directory();
     let dependencies = fs::read_to_string(dir.join("modules.dep"))?;
     let end = format!("/{name}.ko:");
     let Some(at) = dependencies.find(&end) else {

@@ -90,16 +90,15 @@ pub(super) fn add_optional() -> Result<()> {
     .try_for_each(|(target, kind)| mount_new(kind, Path::new(target), kind, c""))
 }
 
-/// Without a cache, so that each guest and the host see the others' writes.
+/// Mounts the shared directories at the paths that they have on the host.
 pub(super) fn share(shares: &[Share]) -> Result<()> {
     let mut shares = Vec::from_iter(shares.iter().enumerate());
     // One that lies in another goes on top of it.
     shares.sort_by_key(|(_, share)| &share.path);
     shares.into_iter().try_for_each(|(index, Share { path, read_only })| {
         let flags = if *read_only { MountFlags::RDONLY } else { MountFlags::empty() };
-        let options = c"trans=virtio,cache=mmap,msize=512000";
         fs::create_dir_all(path)
-            .and_then(|()| Ok(mount(share_tag(index), path, "9p", flags, options)?))
+            .and_then(|()| Ok(mount(share_tag(index), path, "virtiofs", flags, c"")?))
             .with_context(|| format!("cannot mount {}", path.display()))
     })
 }

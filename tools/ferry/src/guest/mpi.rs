@@ -19,6 +19,14 @@ const UCX_FENCE: (&str, &str) = ("UCX_FENCE_MODE", "weak");
 const MPI_OVER_UCX: &str =
     "pml = ucx\npml_ucx_tls = any\npml_ucx_devices = any\nmtl = ^ofi\nbtl = ^uct,openib,ofi\n";
 
+/// A lock on a shared file holds only within one guest. So MPI-IO must neither rewrite the gaps
+/// between a rank's own bytes ("data sieving") nor keep a shared file pointer under a lock.
+const OMPIO_WITHOUT_LOCKS: [(&str, &str); 2] =
+    [("OMPI_MCA_fbtl_posix_write_datasieving", "0"), ("OMPI_MCA_sharedfp", "^lockedfile")];
+/// The same for ROMIO, which is MPICH's MPI-IO and reads this file by default.
+const ROMIO_HINTS_FILE: &str = "/etc/romio-hints";
+const ROMIO_WITHOUT_LOCKS: &str = "romio_ds_write disable\n";
+
 /// Lets `mpirun` start ranks on every guest and use the RDMA device. Returns the variables for it.
 pub(super) fn set_up(boot: &Boot) -> Result<Vec<(&'static str, String)>> {
     let slots = std::thread::available_parallelism()?;
@@ -41,7 +49,7 @@ pub(super) fn set_up(boot: &Boot) -> Result<Vec<(&'static str, String)>> {
         fs::write("/root/.openmpi/mca-params.conf", text)?;
     }
     fs::write(HYDRA_HOST_FILE, hosts(":"))?;
-    let variables = [
+    let mut variables = vec![
         ("OMPI_ALLOW_RUN_AS_ROOT", "1"),
         ("OMPI_ALLOW_RUN_AS_ROOT_CONFIRM", "1"),
         ("PRTE_MCA_plm_ssh_agent", "ferry-rsh"),
@@ -50,6 +58,12 @@ pub(super) fn set_up(boot: &Boot) -> Result<Vec<(&'static str, String)>> {
         ("HYDRA_LAUNCHER", "rsh"),
         ("HYDRA_LAUNCHER_EXEC", "ferry-rsh"),
     ];
-    let fence = (boot.device == Device::Roce).then_some(UCX_FENCE);
-    Ok(variables.into_iter().chain(fence).map(|(name, value)| (name, value.into())).collect())
+    if boot.device == Device::Roce {
+        variables.push(UCX_FENCE);
+    }
+    if boot.guests > 1 {
+        variables.extend(OMPIO_WITHOUT_LOCKS);
+        fs::write(ROMIO_HINTS_FILE, ROMIO_WITHOUT_LOCKS)?;
+    }
+    Ok(variables.into_iter().map(|(name, value)| (name, value.into())).collect())
 }

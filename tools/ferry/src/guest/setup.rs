@@ -3,7 +3,8 @@
 //! Makes a guest ready for commands: its network, its RDMA device and their environment.
 
 use super::{
-    check, cpus, early, job::Context, modules, mounts, mpi, netlink, network, owners, provider,
+    check, cpus, device_nodes, early, job::Context, modules, mounts, mpi, netlink, network, owners,
+    provider,
 };
 use crate::{
     cli::{self, Device},
@@ -11,7 +12,7 @@ use crate::{
 };
 use anyhow::{Context as _, Result, anyhow, ensure};
 use rustix::process::{Resource, Rlimit, setrlimit};
-use std::{ffi::OsString, fs, io, thread};
+use std::{ffi::OsString, fs, io, path::PathBuf, thread};
 
 const DEVICES: &str = "/sys/class/infiniband";
 /// Emulated, the string functions that use AVX2 are slower than the older ones.
@@ -44,12 +45,13 @@ pub(super) fn set_up(boot: &Boot) -> Result<Context> {
     fs::write("/proc/sys/kernel/printk", "7")?;
     setrlimit(Resource::Memlock, Rlimit { current: None, maximum: None })?;
     boot.modules.iter().try_for_each(|name| modules::load(name))?;
-    let libibverbs = boot.libibverbs.clone();
+    let libibverbs = boot.libibverbs.clone().map(PathBuf::from);
     let core = thread::spawn(move || {
         early::load_late_modules()?;
         provider::install(&libibverbs)
     });
     mounts::add_optional()?;
+    device_nodes::make()?;
     network::set_up(boot)?;
     core.join().map_err(|_| anyhow!("cannot load the RDMA core"))??;
     owners::restore()?;

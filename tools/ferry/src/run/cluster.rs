@@ -16,7 +16,7 @@ use super::{
     supervisor::{Action, Event, News, Plan, Supervisor},
 };
 use crate::{
-    terminal,
+    recording, terminal,
     wire::{ToGuest, ToJob},
 };
 use anyhow::Result;
@@ -49,9 +49,11 @@ pub(super) struct Cluster<'a> {
 }
 
 impl Cluster<'_> {
-    pub(super) fn supervise(&mut self, plan: Plan) -> Outcome {
+    /// Returns the outcome, and why the trace or the capture is incomplete if one is.
+    pub(super) fn supervise(&mut self, plan: Plan) -> (Outcome, Option<String>) {
         let (mut supervisor, mut actions) = Supervisor::start(plan, self.queue.now());
         let mut events = VecDeque::new();
+        let mut recording_failure = None;
         while !supervisor.is_done() {
             for action in actions {
                 let answer = self.act(action, &supervisor);
@@ -65,11 +67,16 @@ impl Cluster<'_> {
                 let input = self.queue.next(supervisor.deadline())?;
                 self.take(input, &supervisor)
             });
-            actions = supervisor.handle(event.unwrap_or(Event::Tick), self.queue.now());
+            let event = event.unwrap_or(Event::Tick);
+            if let Event::Inspected(found) = &event {
+                recording_failure = found.recording_failure.clone().or(recording_failure);
+            }
+            actions = supervisor.handle(event, self.queue.now());
         }
         // All at once, since each takes a while to go.
         self.guests.iter().for_each(|guest| guest.group.signal(Signal::KILL));
-        supervisor.into_outcome()
+        // Without an emulated device, this process writes the capture.
+        (supervisor.into_outcome(), recording_failure.or_else(recording::failure))
     }
 
     fn boot(&mut self, guest: usize) -> Result<()> {
@@ -174,7 +181,8 @@ impl Cluster<'_> {
                 }
             })
         };
-        let groups = self.guests.iter().map(|guest| &guest.group);
+        let groups =
+            self.guests.iter().flat_map(|guest| guest.share_servers.iter().chain([&guest.group]));
         let groups = groups.chain(self.device.as_ref().map(|device| &device.group));
         execute("stop");
         groups.clone().for_each(|group| group.signal(Signal::STOP));

@@ -7,6 +7,7 @@ use super::{
     group::Group,
     input::{Input, Inputs, Source},
     qemu::{self, Machine},
+    share::ShareServer,
     supervisor::News,
 };
 use crate::{
@@ -31,6 +32,8 @@ const MONITOR_TIMEOUT: Duration = Duration::from_secs(2);
 pub(super) struct Guest {
     pub(super) source: Source,
     pub(super) group: Group,
+    /// The servers of its shares. They come after QEMU's group, which must not outlive them.
+    pub(super) share_servers: Vec<Group>,
     pub(super) log: Log,
     pub(super) channel: mpsc::Sender<ToGuest>,
     monitor: PathBuf,
@@ -79,12 +82,19 @@ impl Guest {
             converse(&listener, orders, |message| relay.send(input(source, message)))
         });
 
+        let log = Log::default();
+        let mut share_servers = Vec::new();
+        for (index, share) in machine.options.shares.iter().enumerate() {
+            let socket = machine.dir.join(qemu::share_socket(source.guest, index));
+            let server = ShareServer::start(machine.parts.bench, share, &socket)?;
+            share_servers.push(server.watch(source, log.clone(), inputs.clone()));
+        }
+
         let mut command = machine.command(source.guest);
         command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::piped());
         let (group, mut qemu) = Group::spawn(&mut command).context("cannot start QEMU")?;
         let (console, complaints) =
             qemu.stdout.take().zip(qemu.stderr.take()).context("QEMU has no output")?;
-        let log = Log::default();
         let (kernel_log, qemu_log, inputs) = (log.clone(), log.clone(), inputs.clone());
         let (complaints, wait) =
             (thread::spawn(move || qemu_log.follow(complaints, drop)), group.waiter());
@@ -96,7 +106,7 @@ impl Guest {
             inputs.send(Input::News(source, News::Down(wait())));
         });
         let monitor = machine.dir.join(qemu::monitor_socket(source.guest));
-        Ok(Self { source, group, log, channel, monitor })
+        Ok(Self { source, group, share_servers, log, channel, monitor })
     }
 
     /// A guest that is down misses the message; its end is news of its own.

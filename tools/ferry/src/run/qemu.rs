@@ -23,8 +23,8 @@ const NICENESS: &str = "5";
 
 /// What the guests of a run have in common.
 pub(super) struct Machine<'a> {
-    options: &'a GuestOptions,
-    parts: &'a Parts<'a>,
+    pub(super) options: &'a GuestOptions,
+    pub(super) parts: &'a Parts<'a>,
     pub(super) dir: &'a Path,
     mtu: usize,
     kvm: bool,
@@ -42,6 +42,7 @@ pub(super) struct Parts<'a> {
     pub(super) kernel: GuestKernel<'a>,
     pub(super) modules: Modules,
     pub(super) files: GuestFiles,
+    pub(super) join_key: String,
 }
 
 /// The modules that udev would load on a stock system: the machine's, and the RDMA core's.
@@ -49,6 +50,9 @@ fn usual_modules(options: &GuestOptions, kernel: &GuestKernel<'_>) -> [Vec<&'sta
     let config = &kernel.config;
     let mut machine = BOOT_MODULES.to_vec();
     machine.extend([("virtio_net", "VIRTIO_NET"), ("configfs", "CONFIGFS_FS")]);
+    if !options.shares.is_empty() {
+        machine.push(("virtiofs", "VIRTIO_FS"));
+    }
     let mut rdma = vec![("ib_uverbs", "INFINIBAND_USER_ACCESS")];
     // EFA has neither management datagrams nor connections.
     if options.cluster.device(0) != Device::Efa && config.is_on("INFINIBAND_ADDR_TRANS") {
@@ -83,10 +87,6 @@ impl<'a> Machine<'a> {
             sandbox.read_only(provider, "/guest/opt/ferry");
         }
         modules.mount(&mut sandbox, "/guest/usr/lib/modules");
-        for (index, share) in options.shares.iter().enumerate() {
-            let option = if share.read_only { "--ro-bind" } else { "--bind" };
-            sandbox.add(&[&option, &share.path, &format!("/run/{}", wire::share_tag(index))]);
-        }
         if kvm {
             sandbox.add(&[&"--dev-bind-try", &"/dev/kvm", &"/dev/kvm"]);
         }
@@ -129,7 +129,8 @@ impl<'a> Machine<'a> {
             environment: options.environment(),
             kvm: self.kvm,
             is_checked: options.is_checked(rank),
-            libibverbs: [libibverbs.directory.clone(), libibverbs.drivers.clone()],
+            libibverbs: [libibverbs.directory.clone().into(), libibverbs.drivers.clone().into()],
+            join_key: self.parts.join_key.clone(),
         })
     }
 
@@ -171,10 +172,12 @@ impl<'a> Machine<'a> {
         let export = "security_model=none,multidevs=remap";
         add("-fsdev", &format!("local,id=root,path=/guest,readonly=on,{export}"));
         add("-device", "virtio-9p-pci,fsdev=root,mount_tag=/dev/root");
-        for (index, share) in options.shares.iter().enumerate() {
-            let (tag, mode) = (wire::share_tag(index), if share.read_only { "on" } else { "off" });
-            add("-fsdev", &format!("local,id={tag},path=/run/{tag},readonly={mode},{export}"));
-            add("-device", &format!("virtio-9p-pci,fsdev={tag},mount_tag={tag}"));
+        for index in 0..options.shares.len() {
+            let tag = wire::share_tag(index);
+            let socket = share_socket(rank, index);
+            add("-chardev", &format!("socket,id={tag},path={SOCKETS}/{socket}"));
+            // A request has a descriptor for each page, so a longer queue allows larger requests.
+            add("-device", &format!("vhost-user-fs-pci,chardev={tag},tag={tag},queue-size=1024"));
         }
 
         let has_ports = config.is_some_and(|config| pci::wants_ports(&config, cluster.nics));
@@ -210,6 +213,10 @@ impl<'a> Machine<'a> {
 
 pub(super) fn agent_socket(rank: usize) -> String {
     format!("agent{rank}")
+}
+
+pub(super) fn share_socket(rank: usize, share: usize) -> String {
+    format!("share{rank}-{share}")
 }
 
 pub(super) fn monitor_socket(rank: usize) -> String {

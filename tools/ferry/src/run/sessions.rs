@@ -10,6 +10,7 @@ use super::{
 use crate::{
     FAILED, channel,
     cli::UpOptions,
+    recording,
     run_dir::{self, RunDir},
     stdio::Stream,
     up::{self, Request},
@@ -187,11 +188,17 @@ impl Sessions {
     /// Takes the end of a guest's log, and says whether a client was waiting for it.
     pub(super) fn settle(&mut self, guest: usize, is_healthy: bool) -> bool {
         let at = self.settling.iter().position(|&(its, ..)| its == guest);
-        let Some((_, id, status)) = at.and_then(|at| self.settling.remove(at)) else {
+        let Some((_, id, mut status)) = at.and_then(|at| self.settling.remove(at)) else {
             return false;
         };
-        let client = self.clients.get(&id).filter(|_| is_healthy);
-        let _ = client.map(|client| client.replies.send(FromJob::Exit(status)));
+        let Some(client) = self.clients.get(&id).filter(|_| is_healthy) else { return true };
+        // A client asks an emulated device about its recordings itself. Without one, this process
+        // writes the capture.
+        if let Some(why) = recording::failure() {
+            let _ = client.replies.send(FromJob::Note(why));
+            status = if status == 0 { FAILED } else { status };
+        }
+        let _ = client.replies.send(FromJob::Exit(status));
         true
     }
 

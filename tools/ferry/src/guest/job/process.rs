@@ -2,7 +2,7 @@
 
 //! A job's process: starting it, and passing on its output and its status.
 
-use super::{Context, Reply};
+use super::{Context, Reply, User};
 use crate::{
     channel::Window,
     stdio::Stream,
@@ -20,6 +20,7 @@ use std::{
     fs::File,
     io::{self, Read},
     os::{fd::OwnedFd, unix::process::CommandExt, unix::process::ExitStatusExt},
+    path::Path,
     process::{Child, Command, Stdio},
 };
 
@@ -40,14 +41,19 @@ fn file(descriptor: impl Into<OwnedFd>) -> File {
 }
 
 /// Gives the command a session of its own, so that `kill 0` in a script spares the agent, and takes
-/// the agent's shelter from the OOM killer away before it can have children.
+/// the agent's shelter from the OOM killer away before it can have children. Last, it becomes
+/// `user`.
 #[expect(unsafe_code)]
-fn detach(command: &mut Command, has_terminal: bool) {
+fn detach(command: &mut Command, has_terminal: bool, user: Option<&User>) {
+    let switch_user = user.map(User::switcher);
     let detach = move || {
         let score = rustix::fs::open(c"/proc/self/oom_score_adj", OFlags::WRONLY, Mode::empty())?;
         rustix::io::write(score, b"0")?;
         setsid()?;
-        Ok(if has_terminal { ioctl_tiocsctty(rustix::stdio::stdin()) } else { Ok(()) }?)
+        if has_terminal {
+            ioctl_tiocsctty(rustix::stdio::stdin())?;
+        }
+        switch_user.as_ref().map_or(Ok(()), |switch| switch())
     };
     // SAFETY: Between fork and exec it only makes system calls, and neither allocates nor locks.
     unsafe { command.pre_exec(detach) };
@@ -55,14 +61,18 @@ fn detach(command: &mut Command, has_terminal: bool) {
 
 impl Process {
     /// Returns the process and its input.
-    pub(super) fn start(start: &Start, context: &Context) -> io::Result<(Self, File)> {
+    pub(super) fn start(
+        start: &Start,
+        context: &Context,
+        user: Option<&User>,
+    ) -> io::Result<(Self, File)> {
         let (program, arguments) =
             start.command.split_first().ok_or(io::ErrorKind::InvalidInput)?;
         let mut command = Command::new(program);
         command.args(arguments).env_clear();
         command.envs(context.environment.iter().chain(&start.environment).cloned());
-        command.current_dir(context.directory(start.directory.as_deref()));
-        detach(&mut command, start.terminal.is_some());
+        command.current_dir(context.directory(start.directory.as_deref().map(Path::new)));
+        detach(&mut command, start.terminal.is_some(), user);
         if let Some(terminal) = &start.terminal {
             let flags = OpenptFlags::RDWR | OpenptFlags::NOCTTY | OpenptFlags::CLOEXEC;
             let pty = file(openpt(flags)?);

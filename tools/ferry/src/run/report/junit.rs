@@ -5,10 +5,39 @@
 use super::Results;
 use anyhow::Result;
 use quick_junit::{NonSuccessKind, Property, Report, TestCase, TestCaseStatus, TestSuite};
+use regex_lite::Regex;
+use std::sync::LazyLock;
 
-/// XML 1.0 has no way to write these two. The library drops the control characters.
+/// A whole escape sequence of a terminal, or else a lone escape character. The library would take
+/// everything after an unterminated sequence for a part of it, and drop that.
+const ESCAPE_SEQUENCE: &str = r"(?x) \x1b (?:
+    \[ [0-?]* [\x20-/]* [@-~]                       # a colour, or a cursor movement
+    | [\]PX^_] [^\x07\x1b\n]* (?: \x07 | \x1b\\ )   # a string, such as a window's title
+    | [()] [0-~]                                    # a character set
+)?";
+
+/// The library drops tabs and carriage returns, which would join a table's columns. Each passes
+/// through it as a character that XML 1.0 does not allow, and then becomes a reference.
+const STAND_INS: [(char, char, &str); 2] =
+    [('\t', '\u{fffe}', "&#9;"), ('\r', '\u{ffff}', "&#13;")];
+
+/// Prepares a program's output for the library, which drops the other control characters.
 fn text(text: &str) -> String {
-    text.replace(['\u{fffe}', '\u{ffff}'], "\u{fffd}")
+    static ESCAPES: LazyLock<Regex> =
+        LazyLock::new(|| Regex::new(ESCAPE_SEQUENCE).expect("the pattern is valid"));
+    let mut text = ESCAPES.replace_all(text, "").into_owned();
+    for (character, stand_in, _) in STAND_INS {
+        text = text.replace(stand_in, "\u{fffd}").replace(character, &stand_in.to_string());
+    }
+    text
+}
+
+fn to_xml(report: &Report) -> Result<String> {
+    let mut xml = report.to_string()?;
+    for (_, stand_in, reference) in STAND_INS {
+        xml = xml.replace(stand_in, reference);
+    }
+    Ok(xml)
 }
 
 fn failed(kind: NonSuccessKind, message: &str, details: &[String]) -> TestCaseStatus {
@@ -74,5 +103,30 @@ pub(super) fn write(results: &Results) -> Result<String> {
         }
         report.add_test_suite(suite);
     }
-    Ok(report.to_string()?)
+    to_xml(&report)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_whole_escape_sequences_are_dropped() -> Result<()> {
+        for (output, expected) in [
+            ("\x1b[1;31mred\x1b(B\x1b[m", "red"),
+            ("\x1b]0;title\x07a\x1bPdata\x1b\\b", "ab"),
+            ("a\x1bPb\nc", "aPb\nc"),
+            ("a\x1b]b\nc\x07\x1b[0md", "a]b\ncd"),
+            ("\x1bXa\x1b^b\x1b_c\x1b[1\n2\x1b", "Xa^b_c[1\n2"),
+            ("2\t1000\r\n\u{fffe}", "2&#9;1000&#13;\n\u{fffd}"),
+        ] {
+            let mut case = TestCase::new("case", TestCaseStatus::success());
+            case.set_system_out(text(output));
+            let mut suite = TestSuite::new("suite");
+            suite.add_test_case(case);
+            let xml = to_xml(Report::new("report").add_test_suite(suite))?;
+            assert!(xml.contains(&format!("<system-out>{expected}</system-out>")), "{xml}");
+        }
+        Ok(())
+    }
 }
