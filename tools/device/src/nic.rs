@@ -198,6 +198,7 @@ impl Nic {
             regs::AQ_CAPS | regs::ACQ_CAPS => self.set_up_admin_queue(offset),
             regs::AENQ_CAPS => self.set_up_async_events(),
             _ if !self.is_working() => {}
+            regs::AENQ_DOORBELL => self.check_event_doorbell(value),
             regs::INTERRUPT_MASK => self.raise_held_interrupt(),
             regs::EQ_DOORBELL if value & regs::EQ_DOORBELL_ARM != 0 => {
                 self.eqs.arm(regs::EQ_DOORBELL_NUMBER.get(value), &self.host);

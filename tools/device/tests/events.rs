@@ -2,7 +2,7 @@
 
 //! Completion events and asynchronous events.
 
-use ferry_abi::{admin::*, event::*, io::CQ_DOORBELL_ARM};
+use ferry_abi::{admin::*, event::*, io::CQ_DOORBELL_ARM, regs};
 use ferry_rig::{End, Rig};
 
 const VECTOR: u32 = 3;
@@ -83,4 +83,27 @@ fn a_full_event_queue_is_not_overwritten() {
     rig.expect_trace("the queue is full");
     rig.pass(1_000_000);
     assert_eq!(rig.async_events(0).len(), 1);
+}
+
+/// Consumes keep-alives until there have been more than 16 bits can count.
+fn pass_16_bits_of_events() -> (Rig, u32) {
+    let mut rig = Rig::new("");
+    rig.enable_events(0, Group::KeepAlive.bit());
+    let mut consumed = 0;
+    while consumed <= u32::from(u16::MAX) {
+        rig.pass(16_000_000);
+        let events = rig.async_events(0).len();
+        assert!(events > 0, "the events have stopped after {consumed}");
+        consumed += events as u32;
+    }
+    (rig, consumed)
+}
+
+#[test]
+fn the_event_doorbell_counts_in_32_bits() {
+    let (mut rig, consumed) = pass_16_bits_of_events();
+    assert_eq!(rig.register(0, regs::STATUS) & regs::STATUS_FATAL, 0);
+    rig.set_register(0, regs::AENQ_DOORBELL, consumed & 0xffff);
+    assert_ne!(rig.register(0, regs::STATUS) & regs::STATUS_FATAL, 0);
+    rig.expect_trace("the asynchronous event queue is broken");
 }

@@ -137,8 +137,8 @@ impl Rig {
 
     pub fn take_events(&mut self, nic: usize) -> Vec<AsyncEvent> {
         let events: Vec<AsyncEvent> = self.admin[nic].events.drain(&self.ram[nic]);
-        let consumed = self.admin[nic].events.cursor.doorbell();
-        self.set_register(nic, regs::AENQ_DOORBELL, consumed.into());
+        let consumed = self.admin[nic].events.cursor.count() as u32;
+        self.set_register(nic, regs::AENQ_DOORBELL, consumed);
         events
     }
 }

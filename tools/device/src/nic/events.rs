@@ -63,11 +63,26 @@ impl Nic {
         }
     }
 
+    /// How many events the driver's doorbell says that it has yet to consume, and the queue's depth.
+    fn unconsumed_events(&self) -> Option<(u32, u32)> {
+        let cursor = self.events.ring.as_ref()?.cursor;
+        let consumed = self.registers.get(regs::AENQ_DOORBELL);
+        Some(((cursor.count() as u32).wrapping_sub(consumed), cursor.depth() as u32))
+    }
+
     pub(crate) fn has_room_for_event(&self) -> bool {
-        let consumed = self.registers.get(regs::AENQ_DOORBELL) as u16;
-        self.events.ring.as_ref().is_some_and(|ring| {
-            usize::from(ring.cursor.doorbell().wrapping_sub(consumed)) < ring.cursor.depth()
-        })
+        self.unconsumed_events().is_some_and(|(unconsumed, depth)| unconsumed < depth)
+    }
+
+    /// Fails the device if the doorbell's count, which has 32 bits, is of no event in the queue.
+    pub(super) fn check_event_doorbell(&mut self, consumed: u32) {
+        if self.unconsumed_events().is_some_and(|(unconsumed, depth)| unconsumed > depth) {
+            failure!(
+                self.host,
+                "the asynchronous event queue is broken: its doorbell cannot be {consumed}"
+            );
+            self.fail();
+        }
     }
 
     fn write_async_event(&mut self, event: AsyncEvent) {

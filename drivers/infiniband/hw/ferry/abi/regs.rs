@@ -45,7 +45,7 @@ pub const AQ_DOORBELL: usize = 0x2c;
 pub const AENQ_CAPS: usize = 0x34;
 /// The asynchronous event queue's address.
 pub const AENQ_BASE: usize = 0x38;
-/// The number of asynchronous events consumed so far.
+/// The number of asynchronous events consumed so far, in all 32 bits.
 pub const AENQ_DOORBELL: usize = 0x40;
 
 /// A queue's number of entries, in any of the three shape registers.

@@ -91,9 +91,9 @@ impl AsyncEvents {
             }
         });
         if *cursor != before {
-            hardware
-                .registers
-                .write(regs::AENQ_DOORBELL, cursor.doorbell().into());
+            // Unlike the other doorbells, this one carries a count of 32 bits.
+            let consumed = cursor.count() as u32;
+            hardware.registers.write(regs::AENQ_DOORBELL, consumed);
         }
     }
 
