@@ -35,7 +35,10 @@ mod tests;
 mod verbs;
 
 use ferry_abi::regs;
-use hw::registers::{Function, Registers};
+use hw::{
+    registers::{Function, Registers},
+    shutdown::Shutdown, //
+};
 use instance::{Instance, Kind};
 use kernel::{
     device::Core,
@@ -84,8 +87,9 @@ fn bind<'a>(pci: &'a pci::Device<Core<'_>>, kind: Kind) -> Result<Binding<'a>> {
         pci.dma_set_max_seg_size(u32::MAX);
     }
 
-    let instance = Instance::new(pci, kind, registers, &basics)?;
-    let recovery = Recovery::new(function, kind, instance);
+    let shutdown = Shutdown::new(function.clone())?;
+    let instance = Instance::new(pci, kind, registers, &basics, &shutdown)?;
+    let recovery = Recovery::new(function, shutdown, kind, instance);
     let binding = KBox::pin_init(
         Periodic::new(recovery, kernel::static_lock_class!()),
         GFP_KERNEL,
@@ -115,8 +119,7 @@ impl pci::Driver for Driver {
 
 impl support::Shutdown for Driver {
     fn shutdown(binding: Pin<&Binding<'_>>) {
-        binding.stop();
-        binding.job().shut_down();
+        binding.job().shutdown.run();
     }
 }
 

@@ -17,3 +17,4 @@ pub(crate) mod page_list;
 pub(crate) mod registers;
 pub(crate) mod ring;
 pub(crate) mod routes;
+pub(crate) mod shutdown;

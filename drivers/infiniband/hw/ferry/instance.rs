@@ -10,6 +10,7 @@ use crate::{
         hardware::{FenceListener, Hardware},
         interrupt::{EventHandler, Interrupt},
         registers::{Basics, Registers},
+        shutdown::{ResetOnShutdown, Shutdown},
     },
     roce,
     verbs::device::Ferry, //
@@ -33,6 +34,7 @@ enum Registration<'a> {
 /// The fields are dropped in this order.
 pub(crate) struct Instance<'a> {
     _registration: Registration<'a>,
+    _reset_on_shutdown: ResetOnShutdown<'a>,
     pub(crate) hardware: Arc<Hardware<'a>>,
     /// The last handler to go holds the last reference to the hardware, which is then reset.
     _interrupts: MsixVectors<'a, Interrupt<'a>>,
@@ -56,11 +58,13 @@ impl<'a> Instance<'a> {
         kind: Kind,
         registers: Registers<'a>,
         basics: &Basics,
+        shutdown: &Arc<Shutdown<'a>>,
     ) -> Result<Self> {
         #[expect(unsafe_code)]
         // SAFETY: It is dropped here or with the instance, and so at unbind at the latest.
         let mut interrupts = unsafe { MsixVectors::new(pci, 1 + support::online_cpus()) }?;
         let hardware = Hardware::new(pci, registers, basics)?;
+        let reset_on_shutdown = ResetOnShutdown::new(shutdown, &hardware)?;
         let events = (kind == Kind::Roce).then(roce::Events::new).transpose()?;
         let handler = events.clone().map(|it| -> Arc<dyn EventHandler> { it });
         interrupts.push(c"ferry-admin", Interrupt::Admin(hardware.clone(), handler))?;
@@ -103,6 +107,7 @@ impl<'a> Instance<'a> {
         };
         Ok(Self {
             _registration: registration,
+            _reset_on_shutdown: reset_on_shutdown,
             hardware,
             _interrupts: interrupts,
         })

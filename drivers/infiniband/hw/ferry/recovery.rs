@@ -3,10 +3,12 @@
 //! Looks after a bound device: acts on its late answers, and starts it again after a fence.
 
 use crate::{
-    hw::registers::{Function, Registers},
+    hw::{
+        registers::{Function, Registers},
+        shutdown::Shutdown,
+    },
     instance::{Instance, Kind}, //
 };
-use ferry_abi::regs::ResetReason;
 use kernel::{
     prelude::*,
     sync::{new_mutex, Arc, Mutex}, //
@@ -31,34 +33,36 @@ pub(crate) struct Recovery<'a> {
     #[pin]
     state: Mutex<State<'a>>,
     function: Arc<Function<'a>>,
+    pub(crate) shutdown: Arc<Shutdown<'a>>,
     kind: Kind,
 }
 
 impl<'a> Recovery<'a> {
     pub(crate) fn new(
         function: Arc<Function<'a>>,
+        shutdown: Arc<Shutdown<'a>>,
         kind: Kind,
         instance: Instance<'a>,
     ) -> impl PinInit<Self, Error> {
         try_pin_init!(Self {
             state <- new_mutex!(State { instance: Some(instance), restarts: 0, waited: 0 }),
             function,
+            shutdown,
             kind,
         })
     }
 
     fn restart(&self) -> Result<Instance<'a>> {
-        self.function.resume()?;
+        self.shutdown.resume_function()?;
         let registers = Registers::new(&self.function)?;
         let basics = registers.start()?;
-        Instance::new(self.function.pci, self.kind, registers, &basics)
-    }
-
-    /// Stops the device's DMA. The job must have been stopped.
-    pub(crate) fn shut_down(&self) {
-        if let Some(instance) = &self.state.lock().instance {
-            instance.hardware.stop(ResetReason::Shutdown);
-        }
+        Instance::new(
+            self.function.pci,
+            self.kind,
+            registers,
+            &basics,
+            &self.shutdown,
+        )
     }
 }
 
@@ -66,6 +70,9 @@ impl Job for Recovery<'_> {
     const PERIOD_MS: u32 = 500;
 
     fn run(&self) -> bool {
+        if self.shutdown.has_run() {
+            return false;
+        }
         let (state, pci) = (&mut *self.state.lock(), self.function.pci);
         if let Some(Instance { hardware, .. }) = &state.instance {
             hardware.retry_parked();

@@ -20,7 +20,7 @@ use kernel::{
         Arc,
         Mutex, //
     },
-    time::Delta,
+    time::{delay::fsleep, Delta},
 };
 use rdma::support::{BusMaster, Leakable};
 
@@ -56,6 +56,11 @@ impl<'a> Function<'a> {
         }
         self.master.start();
         Ok(())
+    }
+
+    /// Takes the bus from the device, and says whether that worked.
+    pub(crate) fn stop_dma(&self) -> bool {
+        self.master.stop()
     }
 }
 
@@ -147,35 +152,39 @@ impl<'a> Registers<'a> {
             .store(milliseconds.max(READ_TIMEOUT_MS), Relaxed);
     }
 
+    /// Waits up to `units` of time for the device to have begun its reset, or to have ended it.
+    ///
+    /// A device need not answer reads while it resets, so an unanswered one means that it does.
+    fn await_resetting(&self, wanted: bool, units: u32) -> Result {
+        for _ in 0..=units {
+            let status = self.read(regs::STATUS).unwrap_or(regs::STATUS_RESETTING);
+            if (status & regs::STATUS_RESETTING != 0) == wanted {
+                return Ok(());
+            }
+            fsleep(Delta::from_millis(regs::CAPS_TIME_UNIT_MS.into()));
+        }
+        Err(ETIMEDOUT)
+    }
+
     /// Makes the device forget all objects and queues, and so every address that it was given.
     pub(crate) fn reset(&self, reason: ResetReason) -> Result {
+        // As in the C driver, the time that unanswered reads take is not part of the timeout.
         let units = regs::CAPS_RESET_TIMEOUT.get(self.read(regs::CAPS)?).max(1);
-        let timeout = Delta::from_millis((units * regs::CAPS_TIME_UNIT_MS).into());
-        let await_resetting = |wanted: bool| {
-            // A device that is resetting may leave a read unanswered.
-            let reached = |status: &Result<u32>| {
-                status.is_ok_and(|status| (status & regs::STATUS_RESETTING != 0) == wanted)
-            };
-            read_poll_timeout(
-                || Ok(self.read(regs::STATUS)),
-                reached,
-                Delta::from_millis(10),
-                timeout,
-            )
-        };
         self.write(
             regs::CONTROL,
             regs::CONTROL_RESET | regs::CONTROL_RESET_REASON.put(reason as u8),
         );
         self.write_response_address();
-        await_resetting(true).map(drop)?;
+        self.await_resetting(true, units)?;
         self.write(regs::CONTROL, 0);
-        await_resetting(false).map(|_| self.function.has_addresses.store(false, Relaxed))
+        self.await_resetting(false, units)?;
+        self.function.has_addresses.store(false, Relaxed);
+        Ok(())
     }
 
     /// Takes the bus from the device, and says whether that worked. No register can be read after.
     pub(crate) fn stop_dma(&self) -> bool {
-        self.function.master.stop()
+        self.function.stop_dma()
     }
 
     fn check_ready(&self) -> Result {
