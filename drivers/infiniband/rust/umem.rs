@@ -61,6 +61,20 @@ impl UserMemory<'_> {
         // SAFETY: It is new, and by the type's invariant its device is registered.
         unsafe { Umem::from_raw(raw) }
     }
+
+    /// Like [`Self::pin`], for a device that allows regions of no bytes. Those give `None`.
+    pub fn pin_unless_empty(mut self) -> Result<Option<Umem>> {
+        if self.length > 0 {
+            return self.pin().map(Some);
+        }
+        if let Source::DmaBuf { offset, .. } = &mut self.source {
+            // The file must still be a dma-buf, which pinning its first byte for a moment shows.
+            *offset = 0;
+            self.length = 1;
+            self.pin()?;
+        }
+        Ok(None)
+    }
 }
 
 /// Memory that a process offers for the device to write to, such as a queue's or a counter's.

@@ -170,7 +170,7 @@ impl<'a> rdma::Operations for Efa<'a> {
             .no_request()
             .and_then(|()| access_bits(access, possible));
         self.keyed(
-            bits.and_then(|bits| Mr::for_user(self, pd.id()?, memory, iova, bits)),
+            bits.and_then(|bits| Mr::for_user(self, pd.id()?, memory.pin()?, iova, bits)),
             keys,
         )
     }
@@ -192,7 +192,8 @@ impl<'a> rdma::Operations for Efa<'a> {
     }
 
     fn try_dereg_mr(&self, mr: &Mr<'a>) -> Result {
-        mr.try_destroy()
+        // The C driver gives this error for a region that is in use.
+        mr.try_destroy(EINVAL)
     }
 
     fn note_refusal(&self, call: rdma::Refused) {

@@ -34,7 +34,7 @@ use crate::{
 use context::Context;
 use cq::Cq;
 use ferry_abi::{
-    admin::{DeallocPd, FeatureId, GetFeature, Key},
+    admin::{DeallocPd, FeatureId, GetFeature, Key, Submission},
     roce::{self, access, admin::*, io::Address, user}, //
 };
 use kernel::{prelude::*, sync::Arc};
@@ -212,10 +212,11 @@ impl<'a> rdma::Operations for Roce<'a> {
         udata: &Udata,
     ) -> impl PinInit<Mr<'a>, Error> {
         let bits = udata.no_request().and_then(|()| region_access(access));
-        self.keyed(
-            bits.and_then(|bits| Mr::for_user(self, pd.id()?, memory, iova, bits)),
-            keys,
-        )
+        let made = bits.and_then(|bits| match memory.pin_unless_empty()? {
+            Some(umem) => Mr::for_user(self, pd.id()?, umem, iova, bits),
+            None => Mr::empty(self, pd.id()?, iova, bits),
+        });
+        self.keyed(made, keys)
     }
 
     fn try_dealloc_pd(&self, pd: &Pd<'a>) -> Result {
@@ -231,7 +232,7 @@ impl<'a> rdma::Operations for Roce<'a> {
     }
 
     fn try_dereg_mr(&self, mr: &Mr<'a>) -> Result {
-        mr.try_destroy()
+        mr.try_destroy(EBUSY)
     }
 
     fn note_refusal(&self, call: rdma::Refused) {
@@ -277,12 +278,16 @@ impl<'a> rdma::Reregistration for Roce<'a> {
     fn change_mr(&self, mr: &Mr<'a>, pd: &Pd<'a>, access: AccessFlags) -> Result {
         let (pd, access) = (pd.id()?, region_access(access)?);
         mr.change(pd, |key| {
-            self.hardware.run(&ModifyMr {
+            let command = ModifyMr {
                 key,
                 pd,
                 access,
                 reserved: 0,
-            })
+            };
+            let result = self.hardware.execute(Submission::new(&command, 0));
+            result
+                .map(drop)
+                .map_err(|failure| failure.into_error(EBUSY))
         })
     }
 }

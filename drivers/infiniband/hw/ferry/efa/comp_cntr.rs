@@ -135,8 +135,9 @@ impl<'a> CompletionCounters for Efa<'a> {
         })
     }
 
-    /// With one half gone the counter could not go on working, so only the first may refuse.
+    /// Each half has a word of the process's memory, so both must be gone before this succeeds. If
+    /// only the second is refused, the counter is of no more use, but can be destroyed again.
     fn try_destroy_counter(&self, counter: &CompletionCounter<'a>) -> Result {
-        counter.0[0].try_destroy()
+        counter.0.iter().try_for_each(Handle::try_destroy)
     }
 }

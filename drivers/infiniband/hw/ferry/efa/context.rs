@@ -3,10 +3,7 @@
 //! Open device files.
 
 use super::Efa;
-use crate::{
-    hw::hardware::InUse,
-    verbs::uar::Uar, //
-};
+use crate::verbs::uar::Uar;
 use ferry_abi::{
     admin::UarId,
     user::{ContextRequest, ContextResponse},
@@ -17,7 +14,6 @@ use rdma::Udata;
 /// The core drops it only once the process's mappings are gone.
 pub(crate) struct Context<'a> {
     uar: Uar<'a>,
-    _in_use: InUse<'a>,
 }
 
 impl<'a> Context<'a> {
@@ -38,7 +34,7 @@ impl<'a> Context<'a> {
             return Err(EOPNOTSUPP);
         }
 
-        let (in_use, uar) = (InUse::new(&efa.hardware), Uar::new(&efa.hardware)?);
+        let uar = Uar::new(&efa.hardware)?;
         udata.respond(&ContextResponse {
             responses: ContextResponse::ALL_RESPONSES,
             sub_cqs: queues.sub_cqs,
@@ -49,10 +45,7 @@ impl<'a> Context<'a> {
             max_inline_wide: efa.features.more_queues.max_inline_wide,
             ..Default::default()
         })?;
-        Ok(Self {
-            uar,
-            _in_use: in_use,
-        })
+        Ok(Self { uar })
     }
 
     pub(crate) fn uar(&self) -> UarId {

@@ -80,7 +80,7 @@ impl<'a> Qp<'a> {
     }
 
     pub(crate) fn try_destroy(&self) -> Result {
-        self.handle.try_destroy()
+        self.handle.try_destroy(&[])
     }
 
     pub(crate) fn query(&self, mask: Mask) -> Result<Attr> {

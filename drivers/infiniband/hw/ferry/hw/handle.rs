@@ -116,20 +116,27 @@ impl<'a, D: Command, M: Send + 'static, P: Parents> Handle<'a, D, M, P> {
         self.memory.as_mut().ok_or(ENODEV)
     }
 
+    /// The answer to a destroy that has timed out, if that has come since.
+    fn late_answer(&self) -> Option<Completion> {
+        let slot = u8::try_from(self.state.load(Relaxed)).ok()?;
+        self.hardware.admin.answer(slot)
+    }
+
     /// The object's name, for a command. After a late destroy that may be another object's.
     pub(crate) fn live(&self) -> Result<&D> {
-        let state = self.state.load(Relaxed);
-        let refused = |slot| {
-            self.hardware
-                .admin
-                .answer(slot)
-                .is_some_and(|it| !succeeded(&it))
-        };
-        if state == LIVE || u8::try_from(state).is_ok_and(refused) {
+        let is_live = self.state.load(Relaxed) == LIVE;
+        if is_live || self.late_answer().is_some_and(|answer| !succeeded(&answer)) {
             Ok(&self.destroy)
         } else {
             Err(ENOENT)
         }
+    }
+
+    /// Whether the device has confirmed that the object is destroyed.
+    #[cfg(CONFIG_INFINIBAND_ON_DEMAND_PAGING)]
+    pub(crate) fn is_destroyed(&self) -> bool {
+        let is_gone = self.state.load(Relaxed) == GONE;
+        is_gone || self.late_answer().is_some_and(|answer| succeeded(&answer))
     }
 
     /// Gives up an object whose number, the `what`, cannot be its own. Returns the verb's error.
@@ -157,27 +164,37 @@ impl<'a, D: Command, M: Send + 'static, P: Parents> Handle<'a, D, M, P> {
         self.hardware.destroy(Submission::new(&self.destroy, 0))
     }
 
-    /// Destroys the object for a caller that can be told of a failure. It must be dropped next.
+    /// Destroys the object for a caller that can be told of a failure.
     ///
-    /// What the caller cannot mend is no failure: with the admin queue lost, or a parked object in
-    /// the way, the drop parks this one.
+    /// This succeeds only once the device can reach nothing through the object, because it has
+    /// confirmed the destroy or has been fenced. The error is `EBUSY` if a parked object is in the
+    /// way, and `ENODEV` if the admin queue is lost.
     pub(crate) fn try_destroy(&self) -> Result {
-        let closed = self.hardware.admin.is_closed();
-        match self.attempt() {
-            None | Some(Err(Failure::NotSent)) => Ok(()),
+        self.try_destroy_or(EINVAL)
+    }
+
+    /// The same, with the error `busy` if the device says that the object is in use.
+    pub(crate) fn try_destroy_or(&self, busy: Error) -> Result {
+        let error = match self.attempt() {
             Some(Ok(())) => {
                 self.state.store(GONE, Relaxed);
-                Ok(())
+                return Ok(());
             }
             Some(Err(Failure::Late(slot, why))) => {
                 self.state.store(slot.into_raw().into(), Relaxed);
-                if closed {
-                    Ok(())
-                } else {
-                    Err(why)
-                }
+                why
             }
-            Some(Err(refused)) => Err(refused.into()),
+            Some(Err(failure)) => failure.into_error(busy),
+            None => EBUSY,
+        };
+        if !self.hardware.admin.is_closed() {
+            return Err(error);
+        }
+        self.hardware.fence_if_idle();
+        if self.hardware.is_fenced() {
+            Ok(())
+        } else {
+            Err(ENODEV)
         }
     }
 
@@ -190,9 +207,21 @@ impl<'a, D: Command, M: Send + 'static, P: Parents> Handle<'a, D, M, P> {
         result
     }
 
-    /// Destroys the object now, and says whether the device has confirmed that.
+    /// Destroys an object that cannot be parked, and says whether that has worked.
+    ///
+    /// A failure costs a fence, so a refused destroy is sent once more, and a late one is given a
+    /// second timeout.
     pub(crate) fn confirm_destroy(&self) -> bool {
-        self.try_destroy().is_ok() && self.state.load(Relaxed) == GONE
+        if self.try_destroy().is_ok() {
+            return true;
+        }
+        if let Ok(index) = u8::try_from(self.state.load(Relaxed)) {
+            let slot = Slot::from_raw(&self.hardware.admin, index);
+            self.hardware.await_late_answer(&slot);
+            // The state goes on holding the slot.
+            slot.into_raw();
+        }
+        self.try_destroy().is_ok()
     }
 }
 

@@ -82,24 +82,23 @@ pub(crate) struct Hardware<'a> {
     condition: Pin<KBox<Mutex<Condition>>>,
     listeners: Pin<KBox<SpinLock<FenceListeners<'a>>>>,
     parked: parked::Parked,
-    users: Atomic<isize>,
+    /// The QPs whose traffic a fence would end.
+    active_qps: Atomic<isize>,
 }
 
-/// A process or a kernel client's QP, which a fence would harm.
+/// Counts a kernel client's QP as active for as long as it exists.
 pub(crate) struct InUse<'a>(Arc<Hardware<'a>>);
 
 impl<'a> InUse<'a> {
     pub(crate) fn new(hardware: &Arc<Hardware<'a>>) -> Self {
-        hardware.users.add(1, Relaxed);
+        hardware.count_active_qp(true);
         Self(hardware.clone())
     }
 }
 
 impl Drop for InUse<'_> {
     fn drop(&mut self) {
-        // So that a process has given back all that it had by the time that it has ended.
-        self.0.retry_parked();
-        self.0.users.add(-1, Relaxed);
+        self.0.count_active_qp(false);
     }
 }
 
@@ -126,7 +125,7 @@ impl<'a> Hardware<'a> {
             condition: KBox::pin_init(new_mutex!(Condition::Running), GFP_KERNEL)?,
             listeners: KBox::pin_init(new_spinlock!(KVec::new()), GFP_KERNEL)?,
             parked: parked::Parked::new()?,
-            users: Atomic::new(0),
+            active_qps: Atomic::new(0),
         };
         Ok(Arc::new(hardware, GFP_KERNEL)?)
     }
@@ -251,13 +250,26 @@ impl<'a> Hardware<'a> {
         }
     }
 
-    /// Fences a device that has lost its admin queue, once that harms no one.
+    /// Counts a QP that has become `active`, or has ceased to be.
+    pub(crate) fn count_active_qp(&self, active: bool) {
+        self.active_qps.add(if active { 1 } else { -1 }, Relaxed);
+    }
+
+    /// Fences a device that has lost its admin queue, once that ends no QP's traffic.
     pub(crate) fn fence_if_idle(&self) {
         let condition = &mut *self.condition.lock();
-        if let (Condition::AdminLost(reason), 0) = (*condition, self.users.load(Relaxed)) {
-            let did = fmt!("has lost its admin queue, and has no user left");
+        let Condition::AdminLost(reason) = *condition else {
+            return;
+        };
+        if self.active_qps.load(Relaxed) == 0 {
+            let did = fmt!("has lost its admin queue, and has no active QP left");
             self.fence_locked(condition, reason, Some(did));
         }
+    }
+
+    /// Whether the device is known to reach no memory any more.
+    pub(crate) fn is_fenced(&self) -> bool {
+        *self.condition.lock() == Condition::Fenced
     }
 
     /// Whether it has been fenced, or that has been tried.

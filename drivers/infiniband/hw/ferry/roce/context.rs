@@ -4,7 +4,7 @@
 
 use super::Roce;
 use crate::{
-    hw::{bars::DOORBELL, hardware::InUse},
+    hw::bars::DOORBELL,
     verbs::uar::Uar, //
 };
 use ferry_abi::{
@@ -18,7 +18,6 @@ use rdma::Caller;
 pub(crate) struct Context<'a> {
     pub(super) uar: Uar<'a>,
     pub(super) response: ContextResponse,
-    _in_use: InUse<'a>,
 }
 
 /// Where a UAR's doorbell is in the BAR.
@@ -29,7 +28,7 @@ pub(super) fn doorbell_of(uar: UarId) -> u32 {
 impl<'a> Context<'a> {
     pub(super) fn new(roce: &Roce<'a>, caller: &mut Caller<'_>) -> Result<Self> {
         caller.udata().no_request()?;
-        let (in_use, uar) = (InUse::new(&roce.hardware), Uar::new(&roce.hardware)?);
+        let uar = Uar::new(&roce.hardware)?;
         let response = ContextResponse {
             doorbell_key: roce
                 .doorbells
@@ -39,10 +38,6 @@ impl<'a> Context<'a> {
             reserved: 0,
         };
         caller.udata().respond(&response)?;
-        Ok(Self {
-            uar,
-            response,
-            _in_use: in_use,
-        })
+        Ok(Self { uar, response })
     }
 }

@@ -4,19 +4,16 @@
 
 use super::{Roce, ACCESS};
 use crate::verbs::{
-    mr::{access_bits, FastRegion, Mr},
+    mr::{access_bits, Mr},
     pd::Pd,
 };
 use ferry_abi::{
-    admin::{Buffer, Submission},
     event::AsyncEvent,
-    page_list::ADDRESS_SIZE,
     roce::{
         access,
-        admin::{MapPages, ResolveFault, UnmapPages},
+        admin::{MapPages, ResolveFault},
         event::PageFault, //
     },
-    Split64,
 };
 use kernel::prelude::*;
 use rdma::{
@@ -71,26 +68,11 @@ impl<'a> odp::OnDemand for Roce<'a> {
             mr.set_page(count, page.map_or(0, entry))?;
             count += 1;
         }
-        let list = Buffer {
-            length: (count * ADDRESS_SIZE) as u32,
-            address: Split64::new(mr.list_address()?),
-        };
-        // Commands are carried out in order, so the unmap that follows a late one also ends that.
-        mr.hardware().run(&MapPages {
-            list,
-            key: mr.key(),
-            address: Split64::new(iova),
-        })
+        mr.map_pages(iova, count)
     }
 
     fn unmap_pages(mr: &Mr<'a>, iova: u64, length: u64) {
-        let command = UnmapPages {
-            key: mr.key(),
-            address: Split64::new(iova),
-            length: Split64::new(length),
-        };
-        // The pages are not ours to leak, so a device that cannot be stopped is beyond help here.
-        mr.hardware().revoke(Submission::new(&command, 0));
+        mr.unmap_pages(iova, length);
     }
 
     fn resolve_fault(mr: &Mr<'a>, token: u32, result: Result) {

@@ -60,7 +60,7 @@ impl<'a> Qp<'a> {
     }
 
     pub(super) fn try_destroy(&self) -> Result {
-        self.parts.handle.try_destroy_routed(&[&self.parts.watch])
+        self.parts.handle.try_destroy(&[&self.parts.watch])
     }
 
     pub(super) fn capacity(&self) -> &Capacity {
@@ -81,6 +81,10 @@ impl<'a> Qp<'a> {
         };
         let next = mask.contains(Field::State).then_some(attr.state);
         let confirmed = self.parts.handle.modify(&command, next)?;
+        if self.parts.kind == Type::Gsi {
+            // The core's own QP is always there, and is no reason to keep a device from its reset.
+            self.parts.handle.set_active(false);
+        }
         if let (Some(kernel), Some(State::Error), false) = (self.kernel(), next, confirmed) {
             kernel.report_last_receive();
         }

@@ -2,6 +2,9 @@
 
 //! Memory regions.
 
+#[cfg(CONFIG_INFINIBAND_ON_DEMAND_PAGING)]
+mod on_demand;
+
 use super::{
     device::Ferry,
     pd::Pd, //
@@ -24,7 +27,7 @@ use kernel::{
     prelude::*,
     sync::atomic::{Atomic, Relaxed}, //
 };
-use rdma::{Access, AccessFlags, Keys, Umem, UserMemory};
+use rdma::{Access, AccessFlags, Keys, Umem};
 
 /// The most pages in a fast registration, whose list has to be contiguous.
 pub(crate) const MAX_FAST_PAGES: u32 = 1 << 14;
@@ -36,13 +39,14 @@ enum Backing {
         /// A bit for each valid interconnect, and the three.
         interconnects: (u8, [u8; 3]),
     },
+    /// A process's region of no bytes.
+    Empty,
     /// Whatever the kernel has mapped for it.
     Dma,
     /// The list that the next fast registration reads, and whether it has ever been filled.
     Fast(KBox<Dma>, Atomic<bool>),
-    /// The list that the next mapping of pages reads.
     #[cfg(CONFIG_INFINIBAND_ON_DEMAND_PAGING)]
-    Paged(KBox<Dma>),
+    Paged(Pin<KBox<on_demand::Paging>>),
 }
 
 /// A region's domain, which can change.
@@ -126,7 +130,7 @@ impl<'a> Mr<'a> {
     /// A word for the memory that it has.
     pub(crate) fn kind(&self) -> Result<&'static CStr> {
         Ok(match self.handle.memory()? {
-            Backing::User { .. } => c"pinned",
+            Backing::User { .. } | Backing::Empty => c"pinned",
             Backing::Dma => c"dma",
             Backing::Fast(..) => c"fast",
             #[cfg(CONFIG_INFINIBAND_ON_DEMAND_PAGING)]
@@ -159,11 +163,10 @@ impl<'a> Mr<'a> {
     pub(crate) fn for_user<O>(
         ferry: &Ferry<'a, O>,
         pd: PdId,
-        memory: UserMemory<'_>,
+        mut umem: Umem,
         iova: u64,
         access: u8,
     ) -> Made<'a> {
-        let mut umem = memory.pin()?;
         let (length, iova_field) = (Split64::new(umem.length()), Split64::new(iova));
         // A page shift of 0 would ask for a region of DMA addresses.
         let pages = umem
@@ -185,6 +188,18 @@ impl<'a> Mr<'a> {
             interconnects: Default::default(),
         };
         Self::create(ferry, pd, &command, list, backing)
+    }
+
+    /// A process's region of no bytes. It has keys, and no pages.
+    pub(crate) fn empty<O>(ferry: &Ferry<'a, O>, pd: PdId, iova: u64, access: u8) -> Made<'a> {
+        let command = RegMr {
+            pd,
+            page_shift: kernel::page::PAGE_SHIFT as u8,
+            access,
+            iova: Split64::new(iova),
+            ..Default::default()
+        };
+        Self::create(ferry, pd, &command, ((), 0), Backing::Empty)
     }
 
     /// Peers get no such key: it would open all that the device has mapped.
@@ -227,39 +242,6 @@ impl<'a> Mr<'a> {
         Self::create(ferry, command.pd, &command, ((), 0), backing)
     }
 
-    /// A region that starts with no pages, and has a list to give it `pages` at a time.
-    #[cfg(CONFIG_INFINIBAND_ON_DEMAND_PAGING)]
-    pub(crate) fn for_paging<O>(
-        ferry: &Ferry<'a, O>,
-        pd: PdId,
-        iova: u64,
-        length: u64,
-        access: u8,
-        pages: usize,
-    ) -> Made<'a> {
-        let (iova, length, page_shift) = (
-            Split64::new(iova),
-            Split64::new(length),
-            kernel::page::PAGE_SHIFT as u8,
-        );
-        let command = RegMr {
-            pd,
-            length,
-            page_shift,
-            access,
-            iova,
-            ..Default::default()
-        };
-        let list = ring::allocate(ferry.hardware.pci.as_ref(), pages * ADDRESS_SIZE)?;
-        let backing = Backing::Paged(KBox::new(list, GFP_KERNEL)?);
-        Self::create(ferry, pd, &command, ((), 0), backing)
-    }
-
-    #[cfg(CONFIG_INFINIBAND_ON_DEMAND_PAGING)]
-    pub(crate) fn hardware(&self) -> &crate::hw::hardware::Hardware<'a> {
-        &self.handle.hardware
-    }
-
     /// A bit for each valid interconnect, and the three.
     pub(crate) fn interconnects(&self) -> (u8, [u8; 3]) {
         match self.handle.memory() {
@@ -272,7 +254,7 @@ impl<'a> Mr<'a> {
         match self.handle.memory()? {
             Backing::Fast(list, _) => Ok(list),
             #[cfg(CONFIG_INFINIBAND_ON_DEMAND_PAGING)]
-            Backing::Paged(list) => Ok(list),
+            Backing::Paged(paging) => Ok(&paging.list),
             _ => Err(EINVAL),
         }
     }
@@ -294,8 +276,11 @@ impl<'a> Mr<'a> {
         result
     }
 
-    pub(crate) fn try_destroy(&self) -> Result {
-        self.handle.try_destroy()
+    /// The error is `busy` if the device says that the region is in use.
+    pub(crate) fn try_destroy(&self, busy: Error) -> Result {
+        #[cfg(CONFIG_INFINIBAND_ON_DEMAND_PAGING)]
+        let _key = self.lock_key();
+        self.handle.try_destroy_or(busy)
     }
 }
 

@@ -38,8 +38,13 @@ impl<'a, O> Pd<'a, O> {
         Ok(self.handle.live()?.pd)
     }
 
+    /// An empty domain gives access to no memory. So one that the device cannot be asked about is
+    /// left to the drop, which parks it.
     pub(crate) fn try_destroy(&self) -> Result {
-        self.handle.try_destroy()
+        match self.handle.try_destroy() {
+            Err(EBUSY | ENODEV) => Ok(()),
+            result => result,
+        }
     }
 
     /// The domain's number, for a key that can reach any memory.

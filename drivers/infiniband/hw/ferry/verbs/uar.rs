@@ -33,3 +33,11 @@ impl<'a> Uar<'a> {
         self.0.destroy.uar
     }
 }
+
+/// The region is the last object of a process to go. Whatever the process has left parked is tried
+/// again, so that it has given back all that it had by the time that it has ended.
+impl Drop for Uar<'_> {
+    fn drop(&mut self) {
+        self.0.hardware.retry_parked();
+    }
+}

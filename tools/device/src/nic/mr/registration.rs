@@ -76,8 +76,10 @@ impl Mrs {
         let contents =
             |pages| Some(Contents { access: command.access, iova, length, page_shift, pages });
         let on_demand = command.access & ON_DEMAND != 0;
-        if page_shift == 0 || on_demand {
-            check("the length", length, length > 0 && iova.checked_add(length - 1).is_some())?;
+        let is_empty = length == 0 && self.config.model == Model::Roce;
+        if page_shift == 0 || on_demand || is_empty {
+            let fits = length.checked_sub(1).and_then(|last| iova.checked_add(last)).is_some();
+            check("the length", length, fits || is_empty)?;
             let pages = match on_demand {
                 true => pages::check_shift(&self.config, page_shift)
                     .map(|()| Pages::OnDemand(BTreeMap::new()))?,

@@ -34,17 +34,32 @@ pub(crate) enum Failure {
     Late(Slot, Error),
 }
 
-impl From<Failure> for Error {
-    fn from(failure: Failure) -> Self {
-        match failure {
-            Failure::NotSent => ENODEV,
-            Failure::Late(_, why) => why,
-            Failure::Refused(status) => match Status::from_raw(status) {
+impl Failure {
+    /// Whether the device has refused the command with `status`.
+    #[cfg(CONFIG_INFINIBAND_ON_DEMAND_PAGING)]
+    pub(crate) fn is_refusal(&self, status: Status) -> bool {
+        matches!(*self, Self::Refused(given) if given == status as u8)
+    }
+
+    /// The verb's error, which is `busy` if the device says that the object is in use.
+    pub(crate) fn into_error(self, busy: Error) -> Error {
+        match self {
+            Self::NotSent => ENODEV,
+            Self::Late(_, why) => why,
+            Self::Refused(status) => match Status::from_raw(status) {
                 Some(Status::NoResources) => ENOMEM,
                 Some(Status::Unsupported) => EOPNOTSUPP,
+                Some(Status::Busy) => busy,
                 _ => EINVAL,
             },
         }
+    }
+}
+
+/// These are the errors that the C driver of EFA gives.
+impl From<Failure> for Error {
+    fn from(failure: Failure) -> Self {
+        failure.into_error(EINVAL)
     }
 }
 
@@ -110,11 +125,33 @@ impl Hardware<'_> {
     /// Runs a command that takes from the device memory which is not ours to keep. Unless that is
     /// confirmed, the device is fenced. Says whether it was confirmed.
     pub(crate) fn revoke(&self, submission: Submission) -> bool {
-        let confirmed = self.execute(submission).is_ok();
+        let confirmed = self.execute_patiently(submission).is_ok();
         if !confirmed {
             self.fence_for(submission.opcode);
         }
         confirmed
+    }
+
+    /// Runs a command whose failure would cost a fence, and so allows it a second timeout.
+    pub(crate) fn execute_patiently(&self, submission: Submission) -> Result<Completion, Failure> {
+        match self.execute(submission) {
+            Err(Failure::Late(slot, why)) => match self.await_late_answer(&slot) {
+                Some(answer) if succeeded(&answer) => Ok(answer),
+                Some(answer) => Err(Failure::Refused(answer.status)),
+                None => Err(Failure::Late(slot, why)),
+            },
+            result => result,
+        }
+    }
+
+    /// Waits for one more timeout for the answer to a command that has timed out.
+    pub(crate) fn await_late_answer(&self, slot: &Slot) -> Option<Completion> {
+        if slot.answer().is_none() && !self.admin.is_closed() {
+            slot.wait(self.timeouts.milliseconds());
+            // Only the interrupt may be late.
+            self.reap();
+        }
+        slot.answer()
     }
 
     pub(crate) fn fence_for(&self, opcode: u8) {
