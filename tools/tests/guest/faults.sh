@@ -17,6 +17,53 @@ case_late_or_wrong_admin_completions() {
 	works
 }
 
+pinned_pages() {
+	awk '/^nr_foll_pin_acquired/ { pins += $2 } /^nr_foll_pin_released/ { pins -= $2 } END { print pins }' /proc/vmstat
+}
+
+case_idle_process_does_not_delay_a_reset() {
+	local before
+	before=$(pinned_pages)
+	start stay_idle
+	restarted_by verbs end_without_admin_queue
+	expect "the pinned pages" "$(pinned_pages)" "$before"
+	slay "$started"
+	works
+	rebind
+}
+
+# revoke_and_rebind TOOL ARGUMENT...
+revoke_and_rebind() {
+	verbs "$@"
+	rebind
+}
+
+# The paths are in revocation.c. Those that may reset the device each have a process of their own.
+case_revoked_access_is_gone() {
+	local fault path resetting=() paths=dereg,destroy-qp,reset-qp,fail-qp,destroy-cq
+	if [ "$DEVICE" = efa ]; then
+		paths+=,destroy-ah
+	else
+		paths+=,rereg-access,rereg-pd,dealloc-mw,resize-cq,destroy-srq,resize-srq
+		resetting=(unmap destroy-target close)
+	fi
+	for path in "$paths" "${resetting[@]}"; do
+		revoke_and_rebind revoke_without_admin_queue "$path"
+		for fault in admin-fail $(rounds "" "admin-repeat admin-wild admin-delay,ms=300"); do
+			revoke_and_rebind revoke_under_fault "$fault" works "$path"
+		done
+		for fault in $(rounds "" "admin-delay,ms=2500 admin-drop"); do
+			revoke_and_rebind revoke_under_fault "$fault" may-fail "$path"
+		done
+	done
+	# These lose the admin queue, so they leave no room for a second path.
+	for fault in $(rounds "" "admin-corrupt admin-wrong-id"); do
+		for path in ${paths//,/ } "${resetting[@]}"; do
+			revoke_and_rebind revoke_under_fault "$fault" may-fail "$path"
+		done
+	done
+}
+
 case_refused_and_late_commands() {
 	verbs refused_destroys_leave_objects_whole
 	verbs late_create_is_undone
@@ -30,9 +77,13 @@ client_loses_the_device() { ! kernel_client ud || die "the device was not stoppe
 case_refusals_of_kernel_queues() {
 	local before
 	before=$(restarts)
-	# The client's QP is parked in the error state, and goes at the second try.
 	start steady_traffic
-	under_fault admin-fail,op=destroy-qp kernel_client ud
+	# The client's QP is parked in the error state, and goes at a later try.
+	under_fault admin-fail,op=destroy-qp,count=2 kernel_client ud
+	# An answer that comes within a second timeout costs no reset. The client drains as it leaves.
+	under_fault admin-delay,ms=2500,op=destroy-qp kernel_client ud
+	start_kernel_load
+	under_fault admin-delay,ms=2500,op=modify-qp rmmod ferry_kverbs_test
 	finish "$started"
 	expect "restarts" "$(restarts)" "$before"
 	ferry ctl fault admin-drop,op=destroy-qp
@@ -44,8 +95,9 @@ is_gone() { [ -z "$(ls /sys/class/infiniband)" ]; }
 has_given_up() { dmesg | grep 'giving up on the device after 5 restarts'; }
 
 case_restarts_are_bounded() {
-	# The third read is the first of those that wait for the reset.
-	under_fault read-drop,nth=3 rebind
+	# The third read is the first of those that wait for the reset. Six outlast its timeout.
+	unbind
+	under_fault read-drop,nth=3,count=6 bind
 	for _ in 1 2 3 4; do
 		restarted_by ferry ctl fault fatal
 	done

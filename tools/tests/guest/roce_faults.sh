@@ -93,6 +93,8 @@ case_cq_resize() {
 	verbs cq_resize_under_traffic
 }
 
+case_event_count_wraps() { verbs more_events_than_16_bits_count; }
+
 case_paging_races() {
 	verbs paging_races
 	verbs owner_ends_before_its_file
@@ -100,6 +102,9 @@ case_paging_races() {
 
 case_failed_paging_commands() {
 	local op
+	start steady_traffic
+	under_fault admin-delay,ms=2500,op=unmap-pages verbs survive_paging_once
+	finish "$started"
 	for op in map-pages resolve-fault unmap-pages; do
 		ferry ctl fault "admin-fail,op=$op"
 		# The program may get an error, but must not be left waiting.

@@ -36,6 +36,8 @@ const EFA: Device = Device {
         "restarts_are_bounded",
         "failed_commands_leak_no_slot",
         "fatal_error_and_restart",
+        "idle_process_does_not_delay_a_reset",
+        "revoked_access_is_gone",
         "page_lists",
         "ring_wrap",
     ],
@@ -56,14 +58,18 @@ const ROCE: Device = Device {
         "accounting",
         "restarts_are_bounded",
         "refused_and_late_commands",
+        "idle_process_does_not_delay_a_reset",
+        "revoked_access_is_gone",
         "refused_gids",
         "link_is_cut_under_nvme",
         "paging_races",
         "failed_paging_commands",
         "dead_device",
     ],
-    // They run the same code of the driver and the model on both devices.
     left_out: &[
+        // It takes 131,000 admin commands.
+        "event_count_wraps",
+        // The rest run the same code of the driver and the model on both devices.
         "late_or_wrong_admin_completions",
         "failed_commands_leak_no_slot",
         "half_made_objects_in_verbs",
@@ -105,6 +111,22 @@ fn reboot_under_load(options: &str) {
     let trace = fs::read_to_string(trace.path()).expect("cannot read the trace");
     let (before, after) = trace.split_once("reset: Shutdown").expect("the device was not reset");
     assert!(before.contains(" completed") && !after.contains(" qp "), "after the reset: {after}");
+}
+
+/// While the core cannot unregister the device, a deregistration and a reboot still work.
+fn held_up_removal() {
+    let steps = "set -e; . tools/tests/guest/lib.sh
+        start stay_in_a_verb
+        start deregister_during_removal $started
+        unbind &
+        wait $started
+        wait $!
+        bind
+        start stay_in_a_verb
+        verbs fence_takes_the_port_down
+        eventually test ! -e /sys/class/infiniband_verbs/uverbs0
+        python3 -c 'import ctypes; ctypes.CDLL(None).reboot(0x01234567)'";
+    script("--device roce --share .", steps).expect_status(255).expect_err("guest0 went down");
 }
 
 /// Runs cases under a `ferry` that arms no fault.
@@ -180,6 +202,7 @@ pub(crate) fn plan(plan: &mut Plan) {
     EFA.plan(plan);
     ROCE.plan(plan);
     checkers(plan);
+    plan.test("faults/roce/held_up_removal", held_up_removal);
     plan.test("faults/hostile_driver", hostile_driver);
 }
 
@@ -219,5 +242,8 @@ pub(crate) fn under_c_driver(plan: &mut Plan) {
         .without("stale_completions")
         .without("refusals_of_kernel_queues")
         .without("restarts_are_bounded")
+        .without("idle_process_does_not_delay_a_reset")
+        // It reports success for a destroy of a CQ or an AH that has failed.
+        .without("revoked_access_is_gone")
         .add_to(plan);
 }

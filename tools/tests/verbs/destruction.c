@@ -4,7 +4,11 @@
 #include "endpoint.h"
 
 #include <fcntl.h>
+#include <linux/userfaultfd.h>
+#include <signal.h>
+#include <sys/ioctl.h>
 #include <sys/mman.h>
+#include <sys/syscall.h>
 
 #define LATE "admin-delay,ms=2500,op="
 
@@ -89,7 +93,7 @@ TOOL(late_resize_is_applied)
 	close_endpoint(ep);
 }
 
-/* Takes faults that lose the admin queue. Traffic goes on for as long as a process is left. */
+/* Takes faults that lose the admin queue. Traffic goes on for as long as a QP is active. */
 TOOL(admin_queue_is_lost)
 {
 	int error;
@@ -102,8 +106,92 @@ TOOL(admin_queue_is_lost)
 	EXPECT_EVENT(near, NULL, IBV_EVENT_DEVICE_FATAL);
 	inject("clear");
 	sleep(1);
+	EQUAL(ibv_dereg_mr(far->mr), ENODEV);
 	CHECK(exchange(near, far, 1));
-	close_pair();
+	EQUAL(ibv_destroy_qp(near->qp), ENODEV);
+	/* That leaves one QP active. The device is reset for its destroy, which so succeeds. */
+	EQUAL(ibv_destroy_qp(far->qp), 0);
+	EQUAL(ibv_dereg_mr(far->mr), 0);
+}
+
+/* Keeps the device open, with QPs in each state that moves no data, until it is killed. */
+TOOL(stay_idle)
+{
+	struct endpoint *ep = OPEN();
+
+	EQUAL(set_state(ep->qp, IBV_QPS_ERR), 0);
+	MADE(create_qp(ep));
+	EQUAL(step_qp(ep, MADE(create_qp(ep)), IBV_QPS_INIT), 0);
+	announce();
+	pause();
+}
+
+/* Loses the admin queue, and ends with an active QP and pinned pages. */
+TOOL(end_without_admin_queue)
+{
+	struct endpoint *ep = OPEN();
+
+	inject("admin-corrupt,op=alloc-pd");
+	EQUAL(ERRNO(ibv_alloc_pd(ep->context)), ETIME);
+}
+
+static uint8_t *missing_page;
+static int page_faults;
+
+static void register_or_announce(int thread)
+{
+	struct uffd_msg fault;
+
+	if (thread == 0) {
+		ibv_reg_mr(near->pd, missing_page, PAGE, ALL_ACCESS);
+		fail(__FILE__, __LINE__, "the registration has returned");
+	}
+	EQUAL(read(page_faults, &fault, sizeof(fault)), sizeof(fault));
+	announce();
+}
+
+/* Stays in a verb, waiting for a page that never comes. The core cannot remove the device then. */
+TOOL(stay_in_a_verb)
+{
+	struct uffdio_register missing = { .mode = UFFDIO_REGISTER_MODE_MISSING };
+
+	near = OPEN();
+	missing_page = fresh_memory(PAGE);
+	missing.range = (struct uffdio_range){ (uintptr_t)missing_page, PAGE };
+	page_faults = syscall(SYS_userfaultfd, 0);
+	EQUAL(ioctl(page_faults, UFFDIO_API, &(struct uffdio_api){ .api = UFFD_API }), 0);
+	EQUAL(ioctl(page_faults, UFFDIO_REGISTER, &missing), 0);
+	in_threads(2, register_or_announce);
+}
+
+/* Takes a process that holds up the device's removal, and ends that process when it is done. */
+TOOL(deregister_during_removal)
+{
+	struct endpoint *ep = OPEN();
+	struct ibv_mr *mr = MADE(ibv_reg_mr(ep->pd, ep->buffer, PAGE, ALL_ACCESS));
+	uint32_t rkey = mr->rkey;
+
+	announce();
+	EVENTUALLY(ibv_query_port(ep->context, 1, &(struct ibv_port_attr){}) == EIO);
+	SUCCEEDS(ep, IBV_WR_RDMA_WRITE, .length = 8, .remote = (uintptr_t)ep->buffer, .rkey = rkey);
+	EQUAL(ibv_dereg_mr(mr), 0);
+	POST(ep, IBV_WR_RDMA_WRITE, .length = 8, .remote = (uintptr_t)ep->buffer, .rkey = rkey);
+	CHECK(next_completion(ep).status != IBV_WC_SUCCESS);
+	EQUAL(kill(atoi(argument(0)), SIGKILL), 0);
+}
+
+/* The doorbell of the asynchronous event queue has a count of 32 bits. */
+TOOL(more_events_than_16_bits_count)
+{
+	struct ibv_qp_attr drain = { .qp_state = IBV_QPS_SQD, .en_sqd_async_notify = 1 };
+	struct endpoint *ep = OPEN();
+
+	for (int i = 0; i < (1 << 16) + 100; i++) {
+		trying("event %d", i);
+		EQUAL(ibv_modify_qp(ep->qp, &drain, IBV_QP_STATE | IBV_QP_EN_SQD_ASYNC_NOTIFY), 0);
+		EXPECT_EVENT(ep, ep->qp, IBV_EVENT_SQ_DRAINED);
+		EQUAL(set_state(ep->qp, IBV_QPS_RTS), 0);
+	}
 }
 
 /* An unmap that the device refuses is a reason to fence it at once. */

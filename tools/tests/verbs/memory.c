@@ -69,7 +69,9 @@ TEST(range_overflow)
 	struct ibv_mr *whole, *top;
 
 	OPEN_PAIR();
-	EQUAL(ERRNO(ibv_reg_mr(far->pd, memory, 0, 0)), EINVAL);
+	/* EFA has no regions of no bytes, and these are the C driver's errors. */
+	EQUAL(ERRNO(ibv_reg_mr(far->pd, memory, 0, 0)), device_kind == EFA ? EINVAL : 0);
+	EQUAL(ERRNO(ibv_reg_mr(far->pd, memory + 1, 0, 0)), device_kind == EFA ? EOPNOTSUPP : 0);
 	for (size_t i = 0; i < COUNT(lengths); i++)
 		check_region(memory, lengths[i], (uintptr_t)memory);
 

@@ -124,8 +124,9 @@ TEST(bound_window_keeps_its_region)
 			EQUAL(bind_type_1(mw, binding), IBV_WC_SUCCESS);
 		else
 			bind_type_2(mw, binding);
-		CHECK(ibv_dereg_mr(binding.mr) != 0);
+		EQUAL(ibv_dereg_mr(binding.mr), EBUSY);
 		CHECK(ibv_rereg_mr(binding.mr, IBV_REREG_MR_CHANGE_ACCESS, NULL, NULL, 0, 0) != 0);
+		EQUAL(errno, EBUSY);
 		CHECK(WRITES(mw->rkey, 100));
 		post_receive(near, 0, 8);
 		SUCCEEDS(far, IBV_WR_SEND, .length = 8, .lkey = binding.mr->lkey);
@@ -171,6 +172,65 @@ TEST(region_is_registered_again)
 	EQUAL(ibv_rereg_mr(mr, IBV_REREG_MR_CHANGE_PD, far->pd, NULL, 0, 0), 0);
 	CHECK(WRITES(mr->rkey, PAGE + 8));
 	EQUAL(ibv_dereg_mr(mr), 0);
+}
+
+/* Its keys serve requests of no bytes, and no others. */
+static void check_empty_region(struct ibv_mr *mr)
+{
+	uint64_t start = (uintptr_t)mr->addr;
+
+	EQUAL(mr->length, 0);
+	SUCCEEDS(near, IBV_WR_RDMA_WRITE, .remote = start, .rkey = mr->rkey);
+	SUCCEEDS(near, IBV_WR_RDMA_READ, .remote = start, .rkey = mr->rkey);
+	SUCCEEDS(far, IBV_WR_RDMA_WRITE, .address = start, .lkey = mr->lkey, REMOTE(near));
+	EQUAL(try_receive(far, 0, (struct ibv_sge){ start, 0, mr->lkey }), 0);
+	SUCCEEDS(near, IBV_WR_SEND);
+	EQUAL(COMPLETES(far, IBV_WC_SUCCESS).byte_len, 0);
+
+	FAILS(REM_ACCESS_ERR, IBV_WR_RDMA_WRITE, .length = 1, .remote = start, .rkey = mr->rkey);
+	FAILS(REM_ACCESS_ERR, IBV_WR_RDMA_READ, .length = 1, .remote = start, .rkey = mr->rkey);
+	EQUAL(STATUS(far, IBV_WR_RDMA_WRITE, .length = 1, .address = start, .lkey = mr->lkey,
+		     REMOTE(near)),
+	      IBV_WC_LOC_PROT_ERR);
+	join(near, far);
+}
+
+static void check_empty_regions(int access)
+{
+	uint8_t *starts[] = { NULL, far->buffer, far->buffer + 100 };
+
+	for (size_t i = 0; i < COUNT(starts); i++) {
+		struct ibv_mr *mr;
+
+		trying("start %zu, access %#x", i, access);
+		mr = MADE(ibv_reg_mr(far->pd, starts[i], 0, access));
+		check_empty_region(mr);
+		EQUAL(ibv_rereg_mr(mr, IBV_REREG_MR_CHANGE_TRANSLATION, NULL, far->buffer, PAGE, 0),
+		      0);
+		CHECK(WRITES(mr->rkey, 8));
+		EQUAL(ibv_dereg_mr(mr), 0);
+	}
+}
+
+TEST(region_of_no_bytes)
+{
+	struct ibv_mr *mr;
+	uint8_t *view;
+
+	OPEN_PAIR();
+	check_empty_regions(ALL_ACCESS);
+
+	/* Allowing writes registers the same range anew. */
+	mr = MADE(ibv_reg_mr(far->pd, far->buffer, 0, IBV_ACCESS_REMOTE_READ));
+	EQUAL(ibv_rereg_mr(mr, IBV_REREG_MR_CHANGE_ACCESS, NULL, NULL, 0, ALL_ACCESS), 0);
+	check_empty_region(mr);
+	EQUAL(ibv_dereg_mr(mr), 0);
+
+	mr = MADE(
+		ibv_reg_dmabuf_mr(far->pd, 0, 0, 0, make_dma_buf(PAGE, false, &view), ALL_ACCESS));
+	check_empty_region(mr);
+	EQUAL(ibv_dereg_mr(mr), 0);
+	EQUAL(ERRNO(ibv_reg_dmabuf_mr(far->pd, 0, 0, 0, -1, ALL_ACCESS)), EBADF);
 }
 
 /* A flag that the driver does not know must not be lost on the way. */
