@@ -77,7 +77,11 @@ fn on_link(plan: &mut Plan, start: &str, link: &str, programs: fn(&str) -> bool)
 }
 
 pub(crate) fn stress(plan: &mut Plan) {
-    routes("stress/rxe/routes", "--device rxe").add_to(plan);
+    // rxe takes the program's retry count of 7 as for ever, so an unanswered request never fails.
+    routes("stress/rxe/routes", "--device rxe")
+        .without("router_does_not_forward")
+        .without("hop_limit_runs_out")
+        .add_to(plan);
     on_link(plan, "stress/packets/ferry", "packets", |_| true);
     Suite::new("stress/roce/trap", &format!("{TWO} --doorbell trap"))
         .files(SEMANTICS)
