@@ -134,4 +134,31 @@ part_nvme() {
 	nvme disconnect -n ferry >&2
 }
 
+# milliseconds NAME COMMAND...
+milliseconds() {
+	local start=${EPOCHREALTIME/./}
+	"${@:2}"
+	echo "$1 $(((${EPOCHREALTIME/./} - start) / 1000))"
+}
+
+# The same work in the shared checkout and in the guest's own memory.
+part_share() {
+	local -A places=([shared]=$PWD/build/bench/files [tmpfs]=/tmp/files)
+	local place
+	for place in "${places[@]}"; do
+		mkdir -p "$place"
+		cp tools/tests/verbs/*.[ch] "$place"
+	done
+	for _ in $runs; do
+		for place in shared tmpfs; do
+			cd "${places[$place]}"
+			milliseconds $place/compile gcc -D_GNU_SOURCE -c harness.c endpoint.c connection.c states.c
+			milliseconds $place/write dd if=/dev/zero of=large bs=128k count=2048 status=none
+			milliseconds $place/read dd if=large of=/dev/null bs=128k status=none
+			rm large
+		done
+	done
+	rm -r "${places[@]}"
+}
+
 "part_$1"

@@ -55,6 +55,7 @@ fn measure(samples: &mut Samples) {
         let options = format!("--guests {count}");
         samples.on_host(&format!("guests/{count}"), |add| host::idle(&options, "guests", add));
     }
+    samples.in_guests("share", "", "share");
     samples.on_host("start", host::start);
 }
 

@@ -192,6 +192,14 @@ pub(crate) fn all(samples: &Samples) -> Vec<Row> {
     rows.pair("NVMe-oF 4 KiB reads at depth 32", "1/s", names, AtLeast(8.0));
     let names = ["provider/odp", "provider/pinned", "pinned"];
     rows.pair("256 MiB, first touch by implicit ODP", "ms", names, AtMost(3.0));
+    for (work, figure) in [
+        ("Share: compile 4 C files", "compile"),
+        ("Share: read 256 MiB", "read"),
+        ("Share: write 256 MiB", "write"),
+    ] {
+        let [shared, local] = ["shared", "tmpfs"].map(|place| format!("share/{place}/{figure}"));
+        rows.pair(work, "ms", [&shared, &local, "tmpfs"], Target::None);
+    }
     rows.control();
     rows.scale("efa");
     rows.scale("roce");
