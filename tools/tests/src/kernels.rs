@@ -41,11 +41,18 @@ const COPIES: &str = r#"
     echo "$release"
 "#;
 
+/// The mirror's user and password, in a URL and in a request.
+const LOGIN: &str = "me:secret";
+const AUTHORIZATION: &str = "Authorization: Basic bWU6c2VjcmV0";
+
 fn answer(mut stream: TcpStream, dir: &Path) -> io::Result<()> {
     let lines = BufReader::new(&stream).lines().map_while(Result::ok);
     let request = Vec::from_iter(lines.take_while(|line| !line.is_empty())).concat();
     let path = request.split(' ').nth(1).unwrap_or_default();
     let path = path.trim_start_matches('/').replace("%2b", "+").replace("%7e", "~");
+    if !request.contains(AUTHORIZATION) {
+        return write!(stream, "HTTP/1.0 401 Unauthorized\r\nContent-Length: 0\r\n\r\n");
+    }
     let body = fs::read(dir.join(path));
     let status = if body.is_ok() { "200 OK" } else { "404 Not Found" };
     let body = body.unwrap_or_default();
@@ -56,7 +63,7 @@ fn answer(mut stream: TcpStream, dir: &Path) -> io::Result<()> {
 /// Serves `dir` on the loopback interface, for as long as the tests run.
 fn serve(dir: PathBuf) -> String {
     let listener = TcpListener::bind("127.0.0.1:0").expect("cannot listen");
-    let url = format!("http://{}", listener.local_addr().expect("it has no address"));
+    let url = format!("http://{LOGIN}@{}", listener.local_addr().expect("it has no address"));
     thread::spawn(move || listener.incoming().flatten().for_each(|it| drop(answer(it, &dir))));
     url
 }
@@ -65,6 +72,7 @@ fn serve(dir: PathBuf) -> String {
 fn expect_one_line(result: Outcome, texts: &[&str]) {
     let result = texts.iter().fold(result.expect_status(125), |it, text| it.expect_err(text));
     assert_eq!(result.err.lines().count(), 1, "{result}");
+    assert!(!result.err.contains(LOGIN), "{result}");
 }
 
 fn mirror_or_folder() {
@@ -77,6 +85,8 @@ fn mirror_or_folder() {
     };
     let fetched = from("FERRY_MIRROR", &url).expect_status(0).expect_err("fetching Debian's");
     assert_eq!(fetched.out, release);
+    let kept = shell(dir.path(), &format!(r#"grep -rlI {LOGIN} "$dir"/cache/debs-* || true"#));
+    assert_eq!(kept.out, "", "the cache has the mirror's password");
     let folder = folder.to_str().expect("it is text");
     assert_eq!(from("FERRY_KERNEL_DEBS", folder).expect_status(0).out, release);
 
