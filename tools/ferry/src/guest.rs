@@ -20,6 +20,7 @@ mod processes;
 mod provider;
 mod rsh;
 mod setup;
+mod writeback;
 
 pub(crate) use barrier::barrier;
 pub(crate) use rsh::{rsh, wait_for_port};
@@ -48,6 +49,7 @@ const PORTS: &str = "/sys/class/virtio-ports";
 /// Present only in Ferry's guests.
 const MARKER: &str = "/run/ferry-guest";
 const RETRY_TIMEOUT: Duration = Duration::from_secs(30);
+const LAST_FLUSH_TIME: Duration = Duration::from_millis(500);
 
 pub(crate) fn is_guest() -> bool {
     Path::new(MARKER).exists()
@@ -139,7 +141,7 @@ fn serve(
             }
             ToGuest::Release(id, result) => callers.release(id, &result),
             ToGuest::Settle => {
-                rustix::fs::sync();
+                writeback::flush(&context.shares);
                 // Opened anew, because the kernel limits the rate of each open file.
                 fs::write("/dev/kmsg", format!("<0>{}\n", wire::LOG_END))
                     .context("cannot write to the kernel's log")?;
@@ -150,7 +152,11 @@ fn serve(
                 context.has_failed.store(false, Ordering::Relaxed);
                 reply(FromGuest::Ready);
             }
-            ToGuest::ListProcesses => reply(FromGuest::Processes(processes::list())),
+            ToGuest::ListProcesses => {
+                // The run has reached its timeout, and this answer is the guest's last act.
+                writeback::flush_within(&context.shares, LAST_FLUSH_TIME);
+                reply(FromGuest::Processes(processes::list()));
+            }
             ToGuest::Boot(_) => {}
         }
     }

@@ -3,7 +3,7 @@
 //! `--share`: what a guest writes is on the host, and what the host writes is in the guests.
 
 use crate::{
-    ferry::{run, scratch, shell},
+    ferry::{outcome, run, scratch, shell},
     plan::Plan,
     suite::Suite,
 };
@@ -26,6 +26,22 @@ fn killed_writer() {
     child.wait().expect("cannot wait");
 
     assert_eq!(first_line.as_deref(), Some("written"));
+    assert_eq!(fs::read_to_string(dir.path().join("log")).expect("there is no log"), "hi\n");
+}
+
+/// The program still has the file mapped when the run ends.
+fn mapped_at_the_end() {
+    let dir = tempfile::tempdir().expect("cannot make a directory");
+    let program = "import mmap, os, time
+file = open('log', 'w+b')
+file.truncate(3)
+mapping = mmap.mmap(file.fileno(), 0)
+mapping[:] = b'hi\\n'
+os.mkdir('/tmp/stored')
+time.sleep(900)";
+    let script = r#"python3 -Sc "$0" & until [ -e /tmp/stored ]; do sleep 0.1; done"#;
+    let mut command = run(&format!("--share {}", dir.path().display()));
+    outcome(command.args(["sh", "-c", script, program])).expect_status(0);
     assert_eq!(fs::read_to_string(dir.path().join("log")).expect("there is no log"), "hi\n");
 }
 
@@ -56,6 +72,7 @@ fn lost_server() {
 
 pub(crate) fn plan(plan: &mut Plan) {
     plan.test("shares/killed_writer", killed_writer);
+    plan.test("shares/mapped_at_the_end", mapped_at_the_end);
     plan.test("shares/full_disk", full_disk);
     plan.test("shares/lost_server", lost_server);
     plan.test("shares/ordinary_user", || {

@@ -21,9 +21,9 @@ use std::{
 };
 
 /// The system calls that make a file, each with the index of its mode argument.
-const CREATING_CALLS: [(&str, u32); 2] = [("openat", 3), ("mknodat", 2)];
+const CREATING_CALLS: [(&str, u32); 3] = [("open", 2), ("openat", 3), ("mknodat", 2)];
 /// The same for those that change a mode. virtiofsd's own filter allows no others of either kind.
-const CHMOD_CALLS: [(&str, u32); 3] = [("fchmod", 1), ("fchmodat", 2), ("fchmodat2", 2)];
+const CHMOD_CALLS: [(&str, u32); 2] = [("fchmod", 1), ("fchmodat", 2)];
 
 fn fail_with(error: Errno) -> ScmpAction {
     ScmpAction::Errno(error.raw_os_error())
