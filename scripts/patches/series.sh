@@ -146,7 +146,7 @@ may refuse only where a process can be told. Add that, a process's context,
 and checked access to its requests and replies.
 END
 
-modules umem mmap
+modules binding umem mmap
 commit "rust: rdma: add pinned memory and mappings" <<END
 Umem owns a process's pinned pages and yields their DMA blocks. A mapping
 belongs to the object that offered it, and goes with it.

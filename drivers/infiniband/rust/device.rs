@@ -5,6 +5,7 @@
 use crate::{
     ah,
     attr,
+    binding::Binding,
     bindings,
     context,
     counters,
@@ -27,6 +28,7 @@ use kernel::{
     device::{self, Bound},
     error::to_result,
     prelude::*,
+    sync::Arc,
     types::Opaque, //
 };
 
@@ -44,7 +46,7 @@ pub(crate) struct Makers {
     pub(crate) xrc_target: Option<qp::Maker>,
     pub(crate) xrc_srq: Option<srq::Maker>,
     #[cfg(CONFIG_INFINIBAND_ON_DEMAND_PAGING)]
-    pub(crate) on_demand: Option<(crate::odp::Maker, kernel::sync::Arc<crate::odp::Regions>)>,
+    pub(crate) on_demand: Option<(crate::odp::Maker, Arc<crate::odp::Regions>)>,
     #[cfg(not(CONFIG_INFINIBAND_ON_DEMAND_PAGING))]
     pub(crate) on_demand: Option<core::convert::Infallible>,
 }
@@ -52,6 +54,8 @@ pub(crate) struct Makers {
 /// What this crate keeps for a device, and the driver's state.
 #[pin_data]
 pub(crate) struct State<T> {
+    /// That of the parent.
+    binding: Arc<Binding>,
     pub(crate) counters: counters::Names,
     pub(crate) ioctls: ioctl::Tables,
     pub(crate) makers: Makers,
@@ -84,11 +88,23 @@ impl<T> State<T> {
 /// # Invariants
 ///
 /// `state` is valid from before `ib_register_device` until `ib_unregister_device` has returned.
-/// The core runs operations only in that time.
+/// The core runs operations only in that time. `binding` is the state's.
 #[repr(C)]
 pub(crate) struct Device<T> {
     core: Opaque<bindings::ib_device>,
+    /// Apart from `state`, so that it can be found without knowing `T`, and after the state is gone.
+    binding: *const Binding,
     state: *const State<T>,
+}
+
+/// The binding of a device's parent, as [`Arc::as_ptr`] gives it. The state has a reference to it.
+///
+/// # Safety
+///
+/// `raw` is a [`Device`] of any driver that is or has been registered, and is still allocated.
+pub(crate) unsafe fn binding_of(raw: *mut bindings::ib_device) -> *const Binding {
+    // SAFETY: The field's place does not depend on the driver's type, and it no longer changes.
+    unsafe { (*raw.cast::<Device<()>>()).binding }
 }
 
 impl<T> Device<T> {
@@ -155,6 +171,7 @@ impl<'a, T: Operations> Builder<'a, T> {
         }
         let state = KBox::try_pin_init(
             try_pin_init!(State {
+                binding: Binding::new(parent)?,
                 counters: Default::default(),
                 ioctls: Default::default(),
                 makers: Default::default(),
@@ -239,6 +256,8 @@ impl<'a, T: Operations> Builder<'a, T> {
         // SAFETY: The allocation is a `Device<T>` that no one else knows of.
         // INVARIANT: The state is pinned, and `Registration` drops it only after unregistering.
         unsafe { (*raw.cast::<Device<T>>()).state = &*self.state };
+        // SAFETY: The same holds for this field.
+        unsafe { (*raw.cast::<Device<T>>()).binding = Arc::as_ptr(&self.state.binding) };
 
         if let Some(pairing) = self.state.as_mut().project().port {
             // SAFETY: The state is dropped here on failure, or else with the registration.

@@ -77,6 +77,7 @@ mod object;
 
 mod ah;
 mod attr;
+mod binding;
 pub mod comp_cntr;
 mod context;
 mod counters;

@@ -2,9 +2,15 @@
 
 //! A process's memory, pinned and mapped for a device.
 
-use crate::bindings;
+use crate::{binding::Binding, bindings, device};
 use core::{marker::PhantomData, ptr::NonNull};
-use kernel::{dma::DmaAddress, error::from_err_ptr, page::PAGE_SIZE, prelude::*};
+use kernel::{
+    dma::DmaAddress,
+    error::from_err_ptr,
+    page::PAGE_SIZE,
+    prelude::*,
+    sync::{Arc, ArcBorrow},
+};
 
 pub(crate) enum Source {
     Address(u64),
@@ -125,9 +131,13 @@ impl UserBuffer<'_> {
 
 /// Pinned memory. Dropping it unpins at once, so the device must be done with it by then.
 ///
+/// If it is dropped after the device's parent has been unbound, it is leaked. The parent may be in
+/// another IOMMU domain by then, where its addresses are those of someone else's mapping.
+///
 /// # Invariants
 ///
-/// `raw` is an `ib_umem` of our own, and this holds a reference to each of its `devices`.
+/// `raw` is an `ib_umem` of our own, and this holds a reference to each of its `devices`. It also
+/// holds one to the binding of its `ib_device`, whose address it need not keep a second time.
 ///
 /// # Examples
 ///
@@ -160,12 +170,20 @@ impl Umem {
     unsafe fn from_raw(raw: *mut bindings::ib_umem) -> Result<Self> {
         let raw = NonNull::new(from_err_ptr(raw)?).ok_or(EINVAL)?;
         let umem = Self { raw };
+        // SAFETY: The device is registered, so its state has a reference to the binding.
+        let binding = unsafe { ArcBorrow::from_raw(umem.binding()) };
+        core::mem::forget(Arc::from(binding));
         for device in umem.devices() {
             // SAFETY: The `ib_device` is registered, so both are valid.
             unsafe { bindings::get_device(device) };
         }
         // INVARIANT: The umem is ours, and the references have been taken.
         Ok(umem)
+    }
+
+    fn binding(&self) -> *const Binding {
+        // SAFETY: The umem and its `ib_device` are valid, and that has been registered.
+        unsafe { device::binding_of((*self.raw.as_ptr()).ibdev) }
     }
 
     /// What releasing it needs: the `ib_device`, and the parent that it is mapped for.
@@ -235,8 +253,14 @@ impl Umem {
 
 impl Drop for Umem {
     fn drop(&mut self) {
+        // SAFETY: By the type's invariant we hold a reference, which is given up here.
+        let binding = unsafe { Arc::from_raw(self.binding()) };
+        let Some(_bound) = binding.hold() else {
+            return;
+        };
         let devices = self.devices();
-        // SAFETY: By the type's invariant the umem and the references are ours.
+        // SAFETY: By the type's invariant the umem and the references are ours. The parent that it
+        // is mapped for is still bound.
         unsafe {
             bindings::ib_umem_release(self.raw.as_ptr());
             devices
