@@ -47,14 +47,14 @@ where
 
 fn keep_for_ever(_: impl Sized + 'static) {}
 
-fn bar_pages_after_unbind(window: &BarWindow<'_>) -> Result {
-    let pages = window.pages(0, 1, Caching::Uncached)?;
-    keep_for_ever(pages); // error: `window` escapes the function body
+fn bar_pages_after_unbind(window: &BarWindow<'_>, caching: Caching) -> Result {
+    let pages = window.pages(0, 1, caching)?; // error: `window` escapes the function body
+    keep_for_ever(pages);
     Ok(())
 }
 
-fn mappable_after_unbind(window: &BarWindow<'_>) -> Result {
-    let mappable = Mappable::from(window.pages(0, 1, Caching::Uncached)?);
-    keep_for_ever(mappable); // error: `window` escapes the function body
+fn mappable_after_unbind(window: &BarWindow<'_>, caching: Caching) -> Result {
+    let pages = window.pages(0, 1, caching)?; // error: `window` escapes the function body
+    keep_for_ever(Mappable::from(pages));
     Ok(())
 }

@@ -146,20 +146,6 @@ fn fail_when_disarmed(cases: &[&str]) {
     assert_eq!(result.out.lines().count(), cases.len(), "{result}");
 }
 
-/// Each load of the driver tries one way to break the kernel from safe code.
-fn hostile_driver() {
-    let build = "module --kernel debug --output build/hostile tools/tests/hostile -- -s";
-    ferry::outcome(&mut ferry::ferry(build)).expect_status(0);
-    let each = "set -e; rmmod ferry
-        for hole in 1 2 3 4; do
-            insmod rdma_hostile.ko hole=$hole
-            insmod hostile_client.ko && rmmod hostile_client || { dmesg | tail; exit 1; }
-            rmmod rdma_hostile
-            ip link set eth0 mtu 150$hole
-        done";
-    script("--kernel debug --device roce --share build/hostile", each).expect_status(0);
-}
-
 fn checkers(plan: &mut Plan) {
     plan.test("checkers/a_fault_that_does_not_strike", || {
         fail_when_disarmed(&["faults.sh:wild_replies"])
@@ -203,7 +189,6 @@ pub(crate) fn plan(plan: &mut Plan) {
     ROCE.plan(plan);
     checkers(plan);
     plan.test("faults/roce/held_up_removal", held_up_removal);
-    plan.test("faults/hostile_driver", hostile_driver);
 }
 
 pub(crate) fn stress(plan: &mut Plan) {

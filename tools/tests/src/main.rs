@@ -22,6 +22,7 @@ mod durations;
 mod efa;
 mod faults;
 mod ferry;
+mod hostile;
 mod install;
 mod kernels;
 mod leak_check;
@@ -50,6 +51,7 @@ fn main() -> ExitCode {
             units::plan_host(&mut plan);
             units::plan_kunit(&mut plan);
             faults::plan(&mut plan);
+            hostile::plan(&mut plan);
             kernels::plan(&mut plan);
             packages::plan(&mut plan);
             roots::plan(&mut plan);
