@@ -99,14 +99,13 @@ impl Network {
         Self { ethernet: Ethernet::new(switch, self.nics()), ..self }
     }
 
-    /// The same on the packet link, which sends everything there. The first guest has the number
-    /// `first`.
-    pub fn with_switch(mut self, switch: Switch, first: usize) -> Self {
-        let per_guest = self.per_guest;
-        self = self.with_guests(first, per_guest);
+    /// Puts RoCE NICs on the packet link, which sends everything to the switch.
+    pub fn with_packets(mut self) -> Self {
         let Nics::Roce(all) = &mut self.nics else { panic!("only RoCE has packets") };
-        all.iter_mut().for_each(|endpoint| endpoint.device.get_mut().use_wire());
-        Self { has_packets: true, ..self.with_ethernet(switch) }
+        for endpoint in all {
+            endpoint.device.get_mut().use_wire();
+        }
+        Self { has_packets: true, ..self }
     }
 
     /// Whether its NICs are on the packet link.

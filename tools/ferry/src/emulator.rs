@@ -48,9 +48,14 @@ fn start(options: &DeviceOptions, seed: u64, dir: &Path) -> Result<Option<usize>
         Network::new(&config, seed, Arc::new(move || epoch.elapsed()), lines.collect())
             .with_guests(cluster.number(0), cluster.nics);
     let mut ports = None;
-    if cluster.has_packets(&faults) {
+    // On either link, a RoCE NIC shares its port of the switch with its guest's interface.
+    if cluster.model() == Some(Model::Roce) {
         let (switch, its_ports) = ethernet::open(cluster, dir)?;
-        (network, ports) = (network.with_switch(switch, cluster.number(0)), Some(its_ports));
+        network = network.with_ethernet(switch);
+        ports = Some(its_ports);
+    }
+    if cluster.has_packets(&faults) {
+        network = network.with_packets();
     }
     if let Some(path) = &options.model.trace {
         network.set_trace(Box::new(LineWriter::new(Recording::create("--trace", path)?)));
@@ -89,6 +94,8 @@ fn start(options: &DeviceOptions, seed: u64, dir: &Path) -> Result<Option<usize>
         per_guest: cluster.nics,
         served,
         findings,
+        has_ethernet_of_a_run: ports.is_some() && options.run_dir.is_some(),
+        is_killed: false.into(),
     };
     server.serve(&dir.join(run_dir::CONTROL_SOCKET))?;
     let mtu = ports.as_ref().map(|ports| ports.mtu);
@@ -126,11 +133,8 @@ pub(crate) fn serve(options: &DeviceOptions) -> Result<()> {
 
     let mut signals = Signals::new(TERM_SIGNALS)?;
     let dir = RunDir::new()?;
-    let (mut mtu, cluster) = (start(options, seed, dir.path())?, &options.cluster);
-    // A RoCE port comes up only beside the interface that has its address, on any link.
-    if mtu.is_none() && cluster.model() == Some(Model::Roce) {
-        mtu = Some(ethernet::start(cluster, dir.path())?);
-    }
+    let mtu = start(options, seed, dir.path())?;
+    let cluster = &options.cluster;
     for index in 0..cluster.count() {
         let mut line = String::from(
             "-machine q35,memory-backend=ram -object memory-backend-memfd,id=ram,size=1G,share=on",

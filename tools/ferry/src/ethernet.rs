@@ -2,7 +2,7 @@
 
 //! The Ethernet between the guests. It leads nowhere else, unless to the user's tap interface.
 //!
-//! Its switch is in the device's process if NICs are on it, and else in that of `ferry run`.
+//! Its switch is in the device's process if RoCE NICs are on it, and else in that of `ferry run`.
 
 mod capture;
 mod socket;

@@ -14,9 +14,15 @@ use tempfile::TempDir;
 /// The device's control socket.
 pub(crate) const CONTROL_SOCKET: &str = "control";
 
+const NIC_PREFIX: &str = "nic";
+
 /// The socket of a NIC.
 pub(crate) fn nic_socket(nic: usize) -> String {
-    format!("nic{nic}")
+    format!("{NIC_PREFIX}{nic}")
+}
+
+pub(crate) fn is_nic_socket(path: &Path) -> bool {
+    path.file_name().is_some_and(|name| name.to_string_lossy().starts_with(NIC_PREFIX))
 }
 
 /// The socket of a guest's network interface.

@@ -69,10 +69,10 @@ fn on_link(plan: &mut Plan, start: &str, link: &str, programs: fn(&str) -> bool)
     // The same boot lets requests pass reads, as --check does.
     let unfenced = format!("--device roce --link {link} --set always-fence=off");
     routes(&format!("{start}/routes"), &unfenced)
-        // The direct link's NICs are not yet plugged into the guests' switch.
-        .only(|case| link == "packets" || case != "router_forwards")
         .group(&format!("{start}/unfenced"))
         .cases("verbs/failures.c", &["nothing_is_carried_out_behind_a_refused_read"])
+        .group(&format!("{start}/killed"))
+        .files(&["guest/killed.sh"])
         .add_to(plan);
 }
 

@@ -104,10 +104,9 @@ impl Rig {
         let clock = Arc::new(move || clock.with(|now| *now));
         let (mut network, frames) =
             (Network::new(&config, seed, clock, lines.into()), wire::Frames::default());
+        network = network.with_ethernet(wire::switch(frames.clone()));
         if modes.contains(&"packets") {
-            network = network.with_switch(wire::switch(frames.clone()), 0);
-        } else {
-            network = network.with_ethernet(wire::switch(frames.clone()));
+            network = network.with_packets();
         }
         let findings = Shared::<Vec<Finding>>::default();
         if modes.contains(&"check") {

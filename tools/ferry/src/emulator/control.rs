@@ -15,7 +15,10 @@ use std::{
     ops::Range,
     os::unix::net::{UnixListener, UnixStream},
     path::Path,
-    sync::Arc,
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering::Relaxed},
+    },
     thread,
     time::Duration,
 };
@@ -31,6 +34,9 @@ pub(super) struct Server {
     /// The NICs that their guests have.
     pub(super) served: Vec<usize>,
     pub(super) findings: Option<Findings>,
+    /// The process is also a run's switch, so `kill` ends only the NICs.
+    pub(super) has_ethernet_of_a_run: bool,
+    pub(super) is_killed: AtomicBool,
 }
 
 fn figures(figures: impl IntoIterator<Item = (&'static str, u64)>) -> Vec<String> {
@@ -70,6 +76,9 @@ impl Server {
     }
 
     fn inspect(&self) -> Inspection {
+        if self.is_killed.load(Relaxed) {
+            return Inspection::default();
+        }
         let network = &self.engine.network;
         let explanation = [network.take_failures(), network.waits()].concat();
         let findings = self.findings.iter().flat_map(|it| it.take(&self.engine)).collect();
@@ -88,6 +97,9 @@ impl Server {
 
     fn answer(&self, question: &Question) -> Answer {
         let network = &self.engine.network;
+        if self.is_killed.load(Relaxed) && !matches!(question, Question::Inspect) {
+            return Err("the device has been killed".into());
+        }
         match question {
             Question::Prepare { seed, faults } => {
                 seed.iter().for_each(|&seed| network.reseed(seed));
@@ -119,6 +131,15 @@ impl Server {
         }
     }
 
+    fn kill(&self) {
+        self.is_killed.store(true, Relaxed);
+        let _ = super::vfio::hang_up();
+        if !self.has_ethernet_of_a_run {
+            thread::sleep(LAST_WORDS);
+            std::process::exit(0);
+        }
+    }
+
     fn converse(&self, stream: &UnixStream) {
         let mut reader = BufReader::new(stream);
         while let Some(Tagged { id, body: question }) = control::receive(&mut reader) {
@@ -127,9 +148,7 @@ impl Server {
             self.engine.wake();
             let sent = control::send(stream, &Tagged { id, body });
             if matches!(question, Question::User(Action::Kill)) {
-                let _ = super::vfio::hang_up();
-                thread::sleep(LAST_WORDS);
-                std::process::exit(0);
+                self.kill();
             } else if sent.is_err() {
                 return;
             }

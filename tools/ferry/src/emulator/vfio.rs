@@ -3,7 +3,7 @@
 //! Presents one NIC of the model to QEMU, over vfio-user.
 
 use super::{Engine, backlog::Backlog, sharing::Sharing};
-use crate::run_dir::CONTROL_SOCKET;
+use crate::run_dir;
 use anyhow::{Context, Result};
 use ferry_device::{Config, Region};
 use parking_lot::Mutex;
@@ -194,9 +194,8 @@ pub(super) fn hang_up() -> io::Result<()> {
         let number = entry.file_name().to_string_lossy().parse().map_err(io::Error::other)?;
         let Ok(file) = pidfd_getfd(&this, number, PidfdGetfdFlags::empty()) else { continue };
         let stream = UnixStream::from(file);
-        let is_nic = |address: SocketAddr| {
-            address.as_pathname().is_some_and(|path| !path.ends_with(CONTROL_SOCKET))
-        };
+        let is_nic =
+            |address: SocketAddr| address.as_pathname().is_some_and(run_dir::is_nic_socket);
         if stream.peer_addr().is_ok() && stream.local_addr().is_ok_and(is_nic) {
             stream.shutdown(Shutdown::Both)?;
         }
