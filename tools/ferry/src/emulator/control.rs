@@ -77,7 +77,7 @@ impl Server {
 
     fn inspect(&self) -> Inspection {
         if self.is_killed.load(Relaxed) {
-            return Inspection::default();
+            return Inspection { recording_failure: recording::failure(), ..Default::default() };
         }
         let network = &self.engine.network;
         let explanation = [network.take_failures(), network.waits()].concat();
@@ -136,6 +136,11 @@ impl Server {
         let _ = super::vfio::hang_up();
         if !self.has_ethernet_of_a_run {
             thread::sleep(LAST_WORDS);
+            // No inspection can follow, so the status has to tell of an incomplete trace.
+            if let Some(why) = recording::failure() {
+                say!("{why}");
+                std::process::exit(crate::FAILED.into());
+            }
             std::process::exit(0);
         }
     }
