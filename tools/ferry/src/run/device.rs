@@ -63,12 +63,19 @@ impl DeviceProcess {
     }
 
     /// A new `seed` ends the faults that wait, so those are then injected again too.
+    ///
+    /// What `--check` has found between two rounds is dropped. The last round has been judged, and
+    /// the findings come from killing what it left running.
     pub(super) fn prepare(&self, seed: Option<u64>, inputs: Inputs) {
         let due = self.faults.iter().filter(|(_, is_immediate)| *is_immediate || seed.is_some());
         let question =
             Question::Prepare { seed, faults: due.map(|(spec, _)| spec.clone()).collect() };
         let socket = self.socket.clone();
         thread::spawn(move || {
+            if seed.is_some() {
+                // If the device does not answer this, the next question fails too and says why.
+                let _ = control::inspect(&socket);
+            }
             let answer = control::connect(&socket).and_then(|it| control::ask(&it, question));
             inputs.event(
                 answer.map_or_else(|why| Event::Failed(format!("{why:#}")), |_| Event::Prepared),
