@@ -7,6 +7,7 @@
 //! because of the other, if both are still waiting.
 
 mod access;
+mod backlog;
 mod budget;
 mod finding;
 mod mistakes;

@@ -3,18 +3,22 @@
 //! The checker's timing and counting. Guests' programs test what it finds.
 
 use ferry_abi::{admin::*, io::*};
-use ferry_device::Check;
+use ferry_device::{Call, Check, Party};
 use ferry_rig::{End, Rig, part};
 use std::time::Duration;
 
-/// Sends a message, with a change to its buffer on the way if `is_wrong`.
-fn send(rig: &mut Rig, (a, b): (End, End), is_wrong: bool) {
+/// Posts a message, with a change to its buffer on the way if `is_wrong`.
+fn post(rig: &mut Rig, (a, b): (End, End), is_wrong: bool) {
     rig.receive(&b, 0);
     rig.post(&a, a.message(8));
     if is_wrong {
         let byte = rig.bytes(&a, a.buffer)[0].wrapping_add(1);
         rig.ram[0].write(a.buffer.address.get(), &[byte]);
     }
+}
+
+fn send(rig: &mut Rig, (a, b): (End, End), is_wrong: bool) {
+    post(rig, (a, b), is_wrong);
     rig.wait(&a);
     rig.poll(&b);
 }
@@ -39,14 +43,62 @@ fn holds_take_their_share_of_steady_traffic_and_are_long_after_a_pause() {
     }
 }
 
+/// The model cannot tell which occurrences come from one place in a program.
 #[test]
-fn every_occurrence_is_reported_or_counted() {
+fn every_occurrence_is_reported() {
     let mut rig = Rig::new("check");
     let ends = rig.pair();
-    (0..100).for_each(|turn| send(&mut rig, ends, turn % 2 == 0));
-    let (found, repeats) = (rig.findings(), rig.network.take_repeats());
+    for turn in 0..100 {
+        send(&mut rig, ends, turn % 2 == 0);
+    }
+    let found = rig.findings();
     assert!(found.iter().all(|finding| finding.mistake.check == Check::BufferChanged));
-    assert_eq!(repeats, [(found[0].series, 50 - found.len() as u64)]);
+    assert_eq!(found.len(), 50);
+}
+
+#[test]
+fn a_request_is_reported_with_each_that_it_races_with() {
+    let mut rig = Rig::new("check");
+    let (a, b) = rig.pair();
+    rig.ram[0].write(a.buffer.address.get(), &[1, 2, 3]);
+    for offset in 0..3 {
+        let buffers = [part(b.buffer, 0, 1), part(a.buffer, offset, 1)];
+        rig.post(&a, a.request(Operation::Write, &buffers));
+    }
+    rig.pass(1_000_000);
+    let ordinal = |party: &Party| match party.call {
+        Call::Post { ordinal, .. } => ordinal,
+        call => panic!("{call:?} is no post"),
+    };
+    let found = rig.findings();
+    let pairs = found.iter().map(|finding| Vec::from_iter(finding.parties.iter().map(ordinal)));
+    assert_eq!(Vec::from_iter(pairs), [[1, 0], [2, 1], [2, 0]]);
+}
+
+#[test]
+fn requests_are_held_while_many_findings_are_unacknowledged() {
+    let mut rig = Rig::new("check");
+    let (a, b) = rig.pair();
+    // Unlike the rig's own ways to run the model, this acknowledges nothing.
+    let completes = |rig: &mut Rig| {
+        for _ in 0..3 {
+            rig.skip(Duration::from_secs(1));
+            rig.network.run();
+        }
+        rig.poll(&b);
+        !rig.poll(&a).is_empty()
+    };
+    let mut sent = 0;
+    while sent < 2000 {
+        post(&mut rig, (a, b), true);
+        if !completes(&mut rig) {
+            break;
+        }
+        sent += 1;
+    }
+    assert_eq!(sent, 1025);
+    rig.network.acknowledge_findings(1);
+    assert!(completes(&mut rig));
 }
 
 #[test]

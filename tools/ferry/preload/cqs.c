@@ -7,19 +7,25 @@
 
 struct cq {
 	struct object object;
-	uint64_t place;
+	uint64_t id;
 	int (*start_poll)(struct ibv_cq_ex *cq, struct ibv_poll_cq_attr *attr);
 	int (*next_poll)(struct ibv_cq_ex *cq);
 };
 
 static int (*real_poll_cq)(struct ibv_cq *cq, int most, struct ibv_wc *wc);
 
+/* A `count` of UNKNOWN ends the counting. */
 static void count_polled(const struct cq *own, uint64_t count)
 {
-	struct journal *all = count ? journal() : NULL;
+	struct record *record;
 
-	if (all && own && all->polled[own->place] != UNKNOWN)
-		__atomic_fetch_add(&all->polled[own->place], count, __ATOMIC_RELAXED);
+	if (!own || !count)
+		return;
+	lock_objects();
+	record = kept_record(own->object.slot);
+	if (record && record->cq.polled != UNKNOWN)
+		record->cq.polled = count == UNKNOWN ? UNKNOWN : record->cq.polled + count;
+	unlock_objects();
 }
 
 static int poll_cq(struct ibv_cq *cq, int most, struct ibv_wc *wc)
@@ -50,7 +56,7 @@ static int next_poll(struct ibv_cq_ex *cq)
 	return error;
 }
 
-static bool is_efa(struct ibv_context *context)
+bool is_efa(struct ibv_context *context)
 {
 	Dl_info info;
 
@@ -61,7 +67,7 @@ static bool is_efa(struct ibv_context *context)
 uint64_t watch_cq(struct ibv_cq *cq)
 {
 	static pthread_mutex_t mutex = PTHREAD_MUTEX_INITIALIZER;
-	static uint64_t places;
+	static uint64_t ids;
 	/* Its provider makes every CQ with room for an extended one. */
 	struct ibv_cq_ex *extended = (struct ibv_cq_ex *)cq;
 	struct cq *own;
@@ -70,11 +76,12 @@ uint64_t watch_cq(struct ibv_cq *cq)
 		return UNKNOWN;
 	pthread_mutex_lock(&mutex);
 	own = find_object(cq, BY_ADDRESS);
-	if (!own && places < CQS && (own = malloc(sizeof(*own)))) {
-		*own = (struct cq){ { cq, BY_ADDRESS, NULL },
-				    places++,
+	if (!own && (own = malloc(sizeof(*own)))) {
+		*own = (struct cq){ { .owner = cq, .key = BY_ADDRESS },
+				    ids++,
 				    extended->start_poll,
 				    extended->next_poll };
+		keep_record(&own->object.slot, (struct record){ CQ, .cq.id = own->id });
 		add_object(&own->object);
 		if (own->start_poll) {
 			extended->start_poll = start_poll;
@@ -86,7 +93,7 @@ uint64_t watch_cq(struct ibv_cq *cq)
 		cq->context->ops.poll_cq = poll_cq;
 	}
 	pthread_mutex_unlock(&mutex);
-	return own ? own->place : UNKNOWN;
+	return own ? own->id : UNKNOWN;
 }
 
 EXPORTED int ibv_destroy_cq(struct ibv_cq *cq)
@@ -98,9 +105,8 @@ EXPORTED int ibv_destroy_cq(struct ibv_cq *cq)
 EXPORTED int efadv_query_cq(struct ibv_cq *cq, void *attr, uint32_t size)
 {
 	typeof(efadv_query_cq) *real = REAL("libefa.so.1", efadv_query_cq);
-	uint64_t place = watch_cq(cq);
 
-	if (place != UNKNOWN && journal())
-		journal()->polled[place] = UNKNOWN;
+	if (watch_cq(cq) != UNKNOWN)
+		count_polled(find_object(cq, BY_ADDRESS), UNKNOWN);
 	return real ? real(cq, attr, size) : EOPNOTSUPP;
 }

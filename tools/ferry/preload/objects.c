@@ -48,7 +48,7 @@ void *find_object(const void *owner, uint64_t key)
 
 void add_object(struct object *object)
 {
-	free(take_object(object->owner, object->key));
+	free_object(take_object(object->owner, object->key));
 	lock_objects();
 	object->next = NULL;
 	*link_to(object->owner, object->key) = object;
@@ -66,4 +66,11 @@ void *take_object(const void *owner, uint64_t key)
 		*link = object->next;
 	unlock_objects();
 	return object;
+}
+
+void free_object(struct object *object)
+{
+	if (object)
+		retire_record(object->slot);
+	free(object);
 }

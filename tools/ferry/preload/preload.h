@@ -21,17 +21,16 @@ enum kind {
 	DESTROY_AH,
 	STALE_REQUEST,
 	STALE_RECEIVE,
+	CQ,
+	SITE,
 };
 
 enum {
-	SITES = 256,
-	CQS = 4096,
-	STALE_USES = 64,
 	CALLS = 4096,
 	POSTS = 16384,
 };
 
-/* For a CQ's place in `polled`, and for its count there. */
+/* For a CQ's id, and for the count of what has been polled from it. */
 #define UNKNOWN UINT64_MAX
 
 /* A return address, and a guess at the one above it. */
@@ -51,29 +50,42 @@ struct record {
 			uint64_t cqs[2];
 		} modify;
 		struct {
-			uint64_t key, iova, address;
+			uint64_t key, iova, address, is_pinned;
 		} region;
 		struct {
+			uint64_t number;
+		} ah;
+		struct {
+			uint64_t id, polled;
+		} cq;
+		/* All uses from one place, of regions that were registered at one place. */
+		struct {
 			uint64_t wr_id, key, address, count;
+			struct caller registrar;
 		} stale;
+		/*
+		 * A site's `caller` has a return address, and the base of the file that it lies in.
+		 * The file's path is the pieces of all such records, in their order.
+		 */
+		char piece[48];
 	};
 };
 
-/* The file that a return address lies in, and what that is loaded at. */
-struct site {
-	uint64_t address, base;
-	char path[240];
-};
-
-struct journal {
+/*
+ * The rings hold the latest history. They are followed by any number of slots, for the records
+ * that must never be overwritten: sites, stale uses, and the objects that the process still has.
+ */
+struct __attribute__((aligned(4096))) journal {
 	char name[16];
-	uint64_t pid, call_count, post_count;
-	struct site sites[SITES];
-	uint64_t polled[CQS];
-	struct record stale[STALE_USES];
-	/* Rings. */
+	uint64_t pid, call_count, post_count, slot_count;
 	struct record calls[CALLS];
 	struct record posts[POSTS];
+};
+
+/* Where an object's record is kept. After a fork, that may be in the parent's journal. */
+struct slot {
+	const struct journal *journal;
+	size_t index;
 };
 
 /*
@@ -105,12 +117,16 @@ static inline struct caller find_caller(const uint64_t *frame)
 void *find_real(const char *library, const char *name);
 /* In nanoseconds. */
 uint64_t now(void);
-/* NULL if the process cannot have one. */
-struct journal *journal(void);
 /* Each call of these adds to the journal. The last counts those from one place together. */
 void note_call(struct record record);
 void note_post(struct record record);
 void note_stale(struct record record);
+/* Keeps a record in place of the slot's last. A slot starts as zeros. */
+void keep_record(struct slot *slot, struct record record);
+/* The slot's record or NULL, for as long as the caller holds lock_objects(). */
+struct record *kept_record(struct slot slot);
+/* Moves the slot's record to the ring of calls, since its object is gone. */
+void retire_record(struct slot slot);
 
 /* objects.c: what is kept for a QP, a CQ or a region. It starts with an `object`. */
 
@@ -118,6 +134,7 @@ struct object {
 	const void *owner;
 	uint64_t key;
 	struct object *next;
+	struct slot slot;
 };
 
 /* Held while an object is used that another thread may destroy. */
@@ -129,6 +146,8 @@ void *find_object(const void *owner, uint64_t key);
 void add_object(struct object *object);
 /* Returns it, for the caller to free or to add again. */
 void *take_object(const void *owner, uint64_t key);
+/* It may be NULL. */
+void free_object(struct object *object);
 
 /* The key of an object that its address names. */
 #define BY_ADDRESS UINT64_MAX
@@ -141,7 +160,7 @@ void *take_object(const void *owner, uint64_t key);
 		if (error_ && own_)                                     \
 			add_object(own_);                               \
 		else                                                    \
-			free(own_);                                     \
+			free_object(own_);                              \
 		error_;                                                 \
 	})
 
@@ -153,7 +172,8 @@ void check_buffers(struct ibv_context *context, const struct ibv_sge *buffers, s
 
 /* cqs.c */
 
-/* Its place in `polled`. */
+bool is_efa(struct ibv_context *context);
+/* Returns the id that the CQ has in the journal. */
 uint64_t watch_cq(struct ibv_cq *cq);
 
 #endif

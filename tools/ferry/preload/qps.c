@@ -3,6 +3,8 @@
 
 #include "preload.h"
 
+#include <infiniband/efadv.h>
+
 struct qp {
 	struct object object;
 	/* The sends, writes, reads and atomics so far, and before the batch that is open. */
@@ -176,7 +178,7 @@ static void watch_qp(struct ibv_qp *qp)
 
 	if (!own)
 		return;
-	own->object = (struct object){ qp, BY_ADDRESS, NULL };
+	own->object = (struct object){ .owner = qp, .key = BY_ADDRESS };
 	add_object(&own->object);
 	/* A guest's devices all have one provider. */
 	WRAP(real_ops, &qp->context->ops, post_send);
@@ -203,6 +205,7 @@ static void watch_qp(struct ibv_qp *qp)
 EXPORTED int ibv_modify_qp(struct ibv_qp *qp, struct ibv_qp_attr *attr, int mask)
 {
 	struct record record = { MODIFY, qp->qp_num, .caller = CALLER() };
+	struct qp *own;
 
 	if (!find_object(qp, BY_ADDRESS))
 		watch_qp(qp);
@@ -210,7 +213,9 @@ EXPORTED int ibv_modify_qp(struct ibv_qp *qp, struct ibv_qp_attr *attr, int mask
 		record.modify.cqs[0] = watch_cq(qp->send_cq);
 		record.modify.cqs[1] = watch_cq(qp->recv_cq);
 	}
-	note_call(record);
+	own = find_object(qp, BY_ADDRESS);
+	if (own)
+		keep_record(&own->object.slot, record);
 	return VERB(ibv_modify_qp)(qp, attr, mask);
 }
 
@@ -219,8 +224,14 @@ EXPORTED int ibv_destroy_qp(struct ibv_qp *qp)
 	return DESTROY(ibv_destroy_qp, qp);
 }
 
+/* Only an EFA keeps AHs that its requests depend on. */
 EXPORTED int ibv_destroy_ah(struct ibv_ah *ah)
 {
-	note_call((struct record){ DESTROY_AH, .caller = CALLER() });
+	typeof(efadv_query_ah) *query =
+		is_efa(ah->context) ? REAL("libefa.so.1", efadv_query_ah) : NULL;
+	struct efadv_ah_attr attr;
+
+	if (query && !query(ah, &attr, sizeof(attr)))
+		note_call((struct record){ DESTROY_AH, .caller = CALLER(), .ah.number = attr.ahn });
 	return VERB(ibv_destroy_ah)(ah);
 }

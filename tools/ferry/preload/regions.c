@@ -28,6 +28,8 @@ enum {
 
 struct region {
 	struct object object;
+	struct caller registrar;
+	/* The length is 0 if the pages are not to be compared. */
 	uint64_t iova, address, length;
 	uint64_t entries[];
 };
@@ -61,22 +63,26 @@ static struct ibv_mr *add_region(struct ibv_mr *mr, uint64_t iova, int access, s
 {
 	struct region *region;
 	uint64_t address, count;
+	bool is_pinned;
 
-	if (!mr || !mr->length || access & IBV_ACCESS_ON_DEMAND)
+	if (!mr)
 		return mr;
+	is_pinned = mr->length && !(access & IBV_ACCESS_ON_DEMAND);
 	address = (uintptr_t)mr->addr;
-	count = pages_of(address, mr->length);
-	note_call((struct record){ REGISTER, .caller = caller,
-				   .region = { mr->lkey, iova, address } });
+	count = is_pinned ? pages_of(address, mr->length) : 0;
 	region = malloc(sizeof(*region) + count * sizeof(*region->entries));
-	if (region && read_pagemap(region->entries, address / PAGE, count, false)) {
-		*region = (struct region){
-			{ mr->context, mr->lkey, NULL }, iova, address, mr->length
-		};
-		add_object(&region->object);
-	} else {
-		free(region);
-	}
+	if (!region)
+		return mr;
+	*region = (struct region){ .object = { .owner = mr->context, .key = mr->lkey },
+				   .registrar = caller,
+				   .iova = iova,
+				   .address = address };
+	if (is_pinned && read_pagemap(region->entries, address / PAGE, count, false))
+		region->length = mr->length;
+	keep_record(&region->object.slot,
+		    (struct record){ REGISTER, .caller = caller,
+				     .region = { mr->lkey, iova, address, is_pinned } });
+	add_object(&region->object);
 	return mr;
 }
 
@@ -127,17 +133,22 @@ static uint64_t check_buffer(const struct region *region, const struct ibv_sge *
 void check_buffers(struct ibv_context *context, const struct ibv_sge *buffers, size_t count,
 		   struct record use)
 {
-	lock_objects();
-	for (size_t i = 0; i < count && !use.stale.address; i++) {
-		const struct region *region = find_locked(context, buffers[i].lkey);
+	for (size_t i = 0; i < count; i++) {
+		const struct region *region;
 
 		use.stale.key = buffers[i].lkey;
-		use.stale.address =
-			region ? check_buffer(region, &buffers[i], use.kind == STALE_RECEIVE) : 0;
+		use.stale.address = 0;
+		lock_objects();
+		region = find_locked(context, buffers[i].lkey);
+		if (region) {
+			use.stale.address =
+				check_buffer(region, &buffers[i], use.kind == STALE_RECEIVE);
+			use.stale.registrar = region->registrar;
+		}
+		unlock_objects();
+		if (use.stale.address)
+			note_stale(use);
 	}
-	unlock_objects();
-	if (use.stale.address)
-		note_stale(use);
 }
 
 /* libibverbs has each of these call the last. The outer call is the one to note. */
@@ -174,7 +185,7 @@ EXPORTED struct ibv_mr *ibv_reg_mr_iova2(struct ibv_pd *pd, void *addr, size_t l
 static void forget_region(struct ibv_mr *mr, struct caller caller)
 {
 	note_call((struct record){ DEREGISTER, .caller = caller, .region.key = mr->lkey });
-	free(take_object(mr->context, mr->lkey));
+	free_object(take_object(mr->context, mr->lkey));
 }
 
 EXPORTED int ibv_rereg_mr(struct ibv_mr *mr, int flags, struct ibv_pd *pd, void *addr,

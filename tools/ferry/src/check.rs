@@ -13,6 +13,8 @@ use serde::{Deserialize, Serialize};
 pub(crate) const PORT: &str = "ferry.check";
 /// The status of a run that has findings, and has not failed otherwise.
 pub(crate) const FOUND: u8 = 123;
+/// Longer lists are split over several messages, since the length of a message is limited.
+pub(crate) const BATCH: usize = 512;
 
 pub(crate) fn help() -> String {
     Check::ALL
@@ -39,27 +41,40 @@ enum CallForm {
     Post { qp: u32, ordinal: u64, address: u64 },
     Modify(u32),
     Deregister(u32),
-    DestroyAh(u32),
+    DestroyAh { ah: u16, qp: u32 },
     Register(u32),
 }
 
-#[derive(Clone, Copy, Serialize, Deserialize)]
+#[derive(Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub(crate) struct Call(#[serde(with = "CallForm")] pub(crate) ferry_device::Call);
+
+/// A call whose [`Source`] is wanted.
+#[derive(Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub(crate) struct Lookup {
+    pub(crate) call: Call,
+    /// For a call that has destroyed an object: the post, in the same guest, of a request that was
+    /// using the object. Only a call after that post can be the one to blame.
+    pub(crate) after: Option<Call>,
+}
 
 #[derive(Serialize, Deserialize)]
 pub(crate) enum Question {
-    /// The [`Source`] of each, which are in the order of time.
-    Sources(Vec<Call>),
+    /// The [`Source`] of each.
+    Sources(Vec<Lookup>),
     /// The first address of a region that is no longer mapped to its part, if any.
     Unmapped { key: u32, address: u64, parts: Vec<(u64, u64)> },
     /// How many completions have been polled from a QP's CQ, if that is known.
     Polled { qp: u32, is_send: bool },
-    /// Each [`StaleUse`]. The guest then forgets all that it has noted.
+    /// Each [`StaleUse`], which the guest then forgets with the rest of its process's journal. If
+    /// the answer has [`BATCH`] or more, there may be others.
     StaleUses,
+    /// The device has asked all that it wants to know of the time before the last `Sweep`. This has
+    /// no answer.
+    Sweep,
 }
 
 /// Who has made a call.
-#[derive(Serialize, Deserialize)]
+#[derive(Clone, Serialize, Deserialize)]
 pub(crate) enum Source {
     Known(Caller),
     /// The kernel has, since the process has ended or closed its device.
@@ -88,7 +103,27 @@ pub(crate) struct StaleUse {
     pub(crate) address: u64,
     pub(crate) count: u64,
     pub(crate) poster: Caller,
-    pub(crate) registrar: Source,
+    pub(crate) registrar: Caller,
+}
+
+/// Where a party to a mistake comes from. It holds all that a suppression can match.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub(crate) struct Place {
+    pub(crate) process: String,
+    pub(crate) file: String,
+    pub(crate) address: u64,
+    pub(crate) function: Option<String>,
+}
+
+/// Occurrences are merged only if this is the same, in whichever guests and rounds they are.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub(crate) struct Identity {
+    pub(crate) summary: String,
+    /// One for each party.
+    pub(crate) places: Vec<Place>,
+    /// The NIC and the QP of the first party, if its place in the code is not known. Nothing else
+    /// then tells two mistakes apart.
+    pub(crate) qp: Option<(String, u32)>,
 }
 
 /// All occurrences of one mistake at one place in a program.
@@ -101,17 +136,10 @@ pub(crate) struct Finding {
     pub(crate) details: Vec<String>,
     pub(crate) callers: Vec<Caller>,
     pub(crate) count: u64,
+    pub(crate) identity: Identity,
 }
 
 impl Finding {
-    /// Whether they are one mistake at one place, in whichever guests and processes.
-    pub(crate) fn is_like(&self, other: &Self) -> bool {
-        fn places(finding: &Finding) -> impl Iterator<Item = (&str, u64)> {
-            finding.callers.iter().map(|caller| (caller.file.as_str(), caller.address))
-        }
-        self.summary == other.summary && places(self).eq(places(other))
-    }
-
     pub(crate) fn lines(&self) -> impl Iterator<Item = String> {
         let times = if self.count == 1 { "once".into() } else { format!("{} times", self.count) };
         let first = format!("check: {}: {} ({times})", self.kind, self.summary);

@@ -8,16 +8,19 @@ use crate::{
     suite::Suite,
 };
 use serde_json::Value;
-use std::{collections::BTreeMap, fs};
+use std::{collections::BTreeMap, fs, process::Command};
 
 const CHECKED: &str = "--check";
 /// Each device, and how many variants `verbs/mistakes.c` has for it.
 const VARIANTS: [(&str, usize); 2] = [("efa", 66), ("roce", 100)];
 
-fn report_of(options: &str, command: &str) -> (ferry::Outcome, Value) {
+fn checked(options: &str) -> Command {
+    ferry::ferry(&format!("run --timeout 1h {CHECKED} --share . {options}"))
+}
+
+fn report_of(run: &mut Command, command: &str) -> (ferry::Outcome, Value) {
     let dir = scratch();
     let path = dir.path().join("report.json");
-    let mut run = ferry::ferry(&format!("run --timeout 1h {CHECKED} --share . {options}"));
     let result = outcome(run.arg("--report").arg(&path).args(["--", "sh", "-c", command]));
     let text = fs::read_to_string(path).expect("there is no report");
     (result, serde_json::from_str(&text).expect("the report is not JSON"))
@@ -35,7 +38,7 @@ fn mistakes(device: &str, variants: usize, laps: usize) {
         ln -f /tmp/verbs $name && exec $name mistake {variants}"
     );
     let options = format!("--device {device} --seed 0 --repeat {}", variants * laps);
-    let (result, report) = report_of(&options, &command);
+    let (result, report) = report_of(&mut checked(&options), &command);
     let (mut caught, mut complaints) = (BTreeMap::<&str, usize>::new(), Vec::new());
     let (lines, findings) = (Vec::from_iter(result.out.lines()), list(&report["findings"]));
     assert_eq!(lines.len(), variants * laps, "{result}");
@@ -71,10 +74,56 @@ fn mistakes(device: &str, variants: usize, laps: usize) {
     assert!(complaints.is_empty(), "{}\n{}", result.err, complaints.join("\n"));
 }
 
+/// The tools of `verbs/places.c`, each with the kind and the number of its findings that are not
+/// suppressed. The one after `lingers` would get the findings that killing that one makes.
+const PLACES: [(&str, &str, usize); 12] = [
+    ("amid_known", "lost-message", 1),
+    ("two_processes", "lost-message", 1),
+    ("many_places", "lost-message", 300),
+    ("many_stale_places", "stale-region", 100),
+    ("two_stale_regions", "stale-region", 1),
+    ("two_users", "region-in-use", 1),
+    ("old_region", "stale-region", 1),
+    ("old_receive", "region-in-use", 1),
+    ("no_journal", "lost-message", 2),
+    ("ends", "", 0),
+    ("lingers", "", 0),
+    ("lingers", "", 0),
+];
+
+/// No suppression, merge or limit hides a mistake, and no round gets the findings of another.
+fn places(device: &str) {
+    let dir = scratch();
+    let known = dir.path().join("known");
+    fs::write(&known, "*:^known\n").expect("cannot write");
+    let mut run = checked(&format!("--device {device} --seed 0 --repeat {}", PLACES.len()));
+    let tools = PLACES.map(|(tool, ..)| tool).join(" ");
+    let command = format!(
+        "[ -e /tmp/verbs ] || cp build/tests/verbs /tmp
+        set -- {tools}; shift $FERRY_SEED; exec /tmp/verbs $1"
+    );
+    let (result, report) = report_of(run.arg("--suppress").arg(known), &command);
+    let rounds = list(&report["rounds"]);
+    assert_eq!(rounds.len(), PLACES.len(), "{result}");
+    let mut complaints = Vec::new();
+    for (seed, (tool, kind, count)) in PLACES.into_iter().enumerate() {
+        let own = Vec::from_iter(list(&report["findings"]).iter().filter(|it| it["seed"] == seed));
+        let status = &rounds[seed]["status"];
+        let are_right = own.iter().all(|it| it["kind"] == kind && it["count"] == 1);
+        if own.len() != count || !are_right || *status != if count == 0 { 0 } else { 123 } {
+            let first = own.first().map(ToString::to_string).unwrap_or_default();
+            complaints.push(format!("{tool}: status {status}, {} findings {first}", own.len()));
+        }
+    }
+    assert!(complaints.is_empty(), "{}", complaints.join("\n"));
+    let all: usize = PLACES.iter().map(|(.., count)| count).sum();
+    assert_eq!(result.err.matches("ferry: check: ").count(), all, "{result}");
+}
+
 /// Without optimisation the caller is one frame further up.
 fn sample() {
     let steps = "build/samples/reused_buffer && gcc -O0 -o /tmp/slow samples/reused_buffer.c -libverbs && env -i /tmp/slow";
-    let (result, report) = report_of("--repeat 2", steps);
+    let (result, report) = report_of(&mut checked("--repeat 2"), steps);
     let result = result.expect_status(123).expect_err("by slow (pid ").expect_err(", wr_id 0x");
     let lines =
         Vec::from_iter(result.err.lines().filter(|line| line.starts_with("ferry: check: ")));
@@ -177,6 +226,7 @@ fn programs(group: &str, driver: &str) -> [Suite; 2] {
 pub(crate) fn plan(plan: &mut Plan) {
     for (device, variants) in VARIANTS {
         plan.test(&format!("check/mistakes/{device}"), move || mistakes(device, variants, 2));
+        plan.test(&format!("check/places/{device}"), move || places(device));
     }
     plan.test("check/sample", sample);
     plan.test("check/choices", choices);

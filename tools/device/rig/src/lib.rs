@@ -216,6 +216,7 @@ impl Rig {
         let delivered = |rig: &Self| rig.count(0, "rx_bytes") + rig.count(1, "rx_bytes");
         let before = delivered(self);
         let next = self.network.run();
+        self.network.acknowledge_findings(usize::MAX);
         // There is no process to ask about its memory.
         for finding in self.findings.with(take) {
             match finding.condition {

@@ -59,7 +59,7 @@ pub struct Mistake {
 }
 
 /// The call by which a program has taken part in a mistake.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Call {
     /// It has posted a send, a write, a read or an atomic operation.
     Post {
@@ -74,8 +74,13 @@ pub enum Call {
     Modify(u32),
     /// It has deregistered the region with this key.
     Deregister(u32),
-    /// It has destroyed an AH, which the QP with this number was using.
-    DestroyAh(u32),
+    /// It has destroyed an AH.
+    DestroyAh {
+        /// The AH's number.
+        ah: u16,
+        /// The number of a QP that was using the AH.
+        qp: u32,
+    },
     /// It has registered the region with this key.
     Register(u32),
 }
@@ -122,8 +127,6 @@ pub enum Condition {
 pub struct Finding {
     /// What it is.
     pub mistake: &'static Mistake,
-    /// The same for one mistake on one QP; see [`Network::take_repeats`](crate::Network::take_repeats).
-    pub series: usize,
     /// The first is the one that the mistake is counted for.
     pub parties: Vec<Party>,
     /// The bytes or the values that it is about.
@@ -132,5 +135,6 @@ pub struct Finding {
     pub condition: Option<Condition>,
 }
 
-/// Takes findings. It is called with locks held, so it must neither wait nor call the network.
+/// Takes every occurrence of a mistake, since only a guest can tell which come from one place in a
+/// program. It is called with locks held, so it must neither wait nor call the network.
 pub type Reporter = Box<dyn Fn(Finding) + Send>;

@@ -35,26 +35,32 @@ pub(crate) struct Path {
 
 impl Path {
     /// What is wrong for a request from here to `far`. Limits on reads matter only if it `reads`.
-    pub(super) fn disagreement(
-        &self,
-        far: &Self,
-        reads: bool,
-    ) -> Option<(&'static Mistake, String)> {
-        Some(if (self.own, self.peer) != (far.peer, far.own) {
-            let (own, its) = (self.own, far.own);
-            (&OTHER_PEER, format!("{own} names {}, and {its} names {}", self.peer, far.peer))
-        } else if self.mtu != far.mtu {
-            (&OTHER_MTU, format!("path_mtu is {} here, and {} at the peer", self.mtu, far.mtu))
-        } else if self.is_reliable && self.sq_psn != far.rq_psn {
-            let (own, its) = (self.sq_psn, far.rq_psn);
-            (&OTHER_PSN, format!("sq_psn is {own:#x} here, and rq_psn {its:#x} at the peer"))
-        } else if reads && self.max_rd_atomic > far.max_dest_rd_atomic {
-            let (own, its) = (self.max_rd_atomic, far.max_dest_rd_atomic);
+    pub(super) fn disagreements(&self, far: &Self, reads: bool) -> Vec<(&'static Mistake, String)> {
+        // The values of a QP that is not the peer say nothing.
+        if (self.own, self.peer) != (far.peer, far.own) {
             let detail =
-                format!("max_rd_atomic is {own} here, and max_dest_rd_atomic {its} at the peer");
-            (&TOO_MANY_READS, detail)
-        } else {
-            return None;
-        })
+                format!("{} names {}, and {} names {}", self.own, self.peer, far.own, far.peer);
+            return vec![(&OTHER_PEER, detail)];
+        }
+        let mut found = Vec::new();
+        if self.mtu != far.mtu {
+            let detail = format!("path_mtu is {} here, and {} at the peer", self.mtu, far.mtu);
+            found.push((&OTHER_MTU, detail));
+        }
+        if self.is_reliable && self.sq_psn != far.rq_psn {
+            let detail = format!(
+                "sq_psn is {:#x} here, and rq_psn {:#x} at the peer",
+                self.sq_psn, far.rq_psn
+            );
+            found.push((&OTHER_PSN, detail));
+        }
+        if reads && self.max_rd_atomic > far.max_dest_rd_atomic {
+            let detail = format!(
+                "max_rd_atomic is {} here, and max_dest_rd_atomic {} at the peer",
+                self.max_rd_atomic, far.max_dest_rd_atomic
+            );
+            found.push((&TOO_MANY_READS, detail));
+        }
+        found
     }
 }

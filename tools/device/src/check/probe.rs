@@ -4,12 +4,13 @@
 
 use super::{
     access::Access,
-    finding::{Call, Condition, Mistake, Party},
+    finding::{Call, Condition, Finding, Mistake, Party},
     mistakes::{AH_IN_USE, BUFFER_CHANGED, CQ_OVERRUN, QUEUE_STUCK, RECEIVE_IN_USE, REGION_IN_USE},
     request::{Ordering, Post, Request, RequestId, Verb},
     state::{ANSWER_TIMEOUT, Checker, Unexamined},
 };
 use crate::{
+    error::KeyError,
     memory::{GuestMemory, Span},
     random::Seed,
     trace::NicName,
@@ -17,7 +18,7 @@ use crate::{
 use fastrand::Rng;
 use parking_lot::Mutex;
 use std::{
-    collections::{BTreeMap, VecDeque},
+    collections::{BTreeMap, BTreeSet},
     sync::Arc,
     time::Duration,
 };
@@ -33,7 +34,6 @@ const COMPARED: [usize; 2] = [64 << 10, super::LONGEST as usize];
 const LONG_HOLD: Duration = Duration::from_millis(2);
 /// How often a request looks whether a guest has answered.
 const ANSWER_INTERVAL: Duration = Duration::from_micros(300);
-const REMEMBERED_KEYS: usize = 64;
 
 #[derive(Default)]
 struct QpHistory {
@@ -49,7 +49,8 @@ pub(crate) struct Probe {
     name: NicName,
     random: Rng,
     qps: BTreeMap<u32, QpHistory>,
-    deregistered: VecDeque<u32>,
+    /// The keys that have been deregistered since the last reset. Some may be in use again.
+    deregistered: BTreeSet<u32>,
 }
 
 impl Probe {
@@ -141,7 +142,7 @@ impl Probe {
             let last = checker.find(self.nic, id).map(|request| request.party());
             let queue = self.party(format!("qp {:#x}", id.qp), Call::Modify(id.qp));
             let detail = format!("it holds {depth} requests, and only a completion makes room");
-            checker.report(&QUEUE_STUCK, (self.nic, id.qp), vec![last.unwrap_or(queue)], detail);
+            checker.report(&QUEUE_STUCK, vec![last.unwrap_or(queue)], detail);
         }
     }
 
@@ -190,7 +191,7 @@ impl Probe {
                 "{count} of its bytes changed, first {address:#x} from {old:#04x} to {new:#04x}"
             );
             let parties = vec![request.party()];
-            checker.report(&BUFFER_CHANGED, (self.nic, id.qp), parties, detail);
+            checker.report(&BUFFER_CHANGED, parties, detail);
         }
         checker.drop_data(self.nic, id);
     }
@@ -217,33 +218,34 @@ impl Probe {
         }
         match qp {
             Some(qp) => drop(self.qps.remove(&qp)),
-            None => self.qps.clear(),
+            None => {
+                self.qps.clear();
+                self.deregistered.clear();
+            }
         }
     }
 
-    /// Reports the oldest request that `uses` an object, which a call has destroyed.
-    fn report_user(
+    /// Reports each request that `uses` an object, which a call has destroyed.
+    fn report_users(
         &self,
         mistake: &'static Mistake,
         text: String,
         uses: impl Fn(&Request) -> Option<Call>,
     ) {
         let mut checker = self.checker.lock();
-        let mut users = checker.requests.values().filter_map(|it| Some((it, uses(it)?)));
-        let Some((request, call)) = users.next() else { return };
-        let (place, parties) =
-            ((request.nic, request.post.id.qp), vec![request.party(), self.party(text, call)]);
-        let detail = match users.count() {
-            0 => String::new(),
-            more => format!("{more} more of the outstanding requests name it"),
+        let parties_of = |request: &Request| {
+            let call = uses(request)?;
+            Some(vec![request.party(), self.party(text.clone(), call)])
         };
-        checker.report(mistake, place, parties, detail);
+        let found = Vec::from_iter(checker.requests.values().filter_map(parties_of));
+        for parties in found {
+            checker.report(mistake, parties, String::new());
+        }
     }
 
     pub(crate) fn deregister(&mut self, key: u32) {
-        self.deregistered.truncate(REMEMBERED_KEYS);
-        self.deregistered.push_front(key);
-        self.report_user(&REGION_IN_USE, format!("region {key:#x}"), |request| {
+        self.deregistered.insert(key);
+        self.report_users(&REGION_IN_USE, format!("region {key:#x}"), |request| {
             let is_local = request.nic == self.nic
                 && request.post.buffers.iter().any(|it| it.key.0 == key && it.length > 0);
             // A program may have seen the data of a peer's request that has not ended.
@@ -257,9 +259,9 @@ impl Probe {
     }
 
     pub(crate) fn destroy_ah(&self, ah: u16) {
-        self.report_user(&AH_IN_USE, format!("ah {ah:#x}"), |request| {
+        self.report_users(&AH_IN_USE, format!("ah {ah:#x}"), |request| {
             let is_named = request.nic == self.nic && request.post.ah == Some(ah);
-            is_named.then_some(Call::DestroyAh(request.post.id.qp))
+            is_named.then_some(Call::DestroyAh { ah, qp: request.post.id.qp })
         });
     }
 
@@ -271,12 +273,14 @@ impl Probe {
     pub(crate) fn report_receive(&self, qp: u32, key: u32) {
         let parties =
             vec![self.receiver(qp), self.party(format!("region {key:#x}"), Call::Deregister(key))];
-        self.checker.lock().report(&RECEIVE_IN_USE, (self.nic, qp), parties, String::new());
+        self.checker.lock().report(&RECEIVE_IN_USE, parties, String::new());
     }
 
-    /// A message has come for a receive whose `key` names no region.
-    pub(crate) fn miss_region(&self, qp: u32, key: u32) {
-        if self.deregistered.contains(&key) {
+    /// A message has come for a receive whose `key` cannot be used.
+    pub(crate) fn miss_region(&self, qp: u32, key: u32, why: KeyError) {
+        // Another region, of any PD, may have taken the place of the one that is gone.
+        let is_gone = matches!(why, KeyError::Unknown | KeyError::Stale(_) | KeyError::ForeignPd);
+        if is_gone && self.deregistered.contains(&key) {
             self.report_receive(qp, key);
         }
     }
@@ -295,7 +299,7 @@ impl Probe {
             it.has_begun && it.post.peer.qp == qp && it.post.id.qp == from && it.psn == psn
         });
         let parties = sender.map(Request::party).into_iter().chain([self.receiver(qp)]).collect();
-        checker.report(mistake, (self.nic, qp), parties, detail);
+        checker.report(mistake, parties, detail);
     }
 
     /// The CQ `cq`, which holds `depth` entries, has no room for a completion of `qp`.
@@ -304,7 +308,7 @@ impl Probe {
         let request = serial.and_then(|serial| checker.find(self.nic, RequestId { qp, serial }));
         let party = request.map_or_else(|| self.receiver(qp), |request| request.party());
         let detail = format!("cq {cq:#x} holds {depth} completions");
-        checker.report(&CQ_OVERRUN, (self.nic, qp), vec![party], detail);
+        checker.report(&CQ_OVERRUN, vec![party], detail);
     }
 
     /// The same for a device that is not told what has been polled, and has written `written`.
@@ -317,8 +321,14 @@ impl Probe {
         if let Some(least @ 1..) = written.checked_sub(depth.into()) {
             let party = self.party(format!("qp {qp:#x}: a user of the CQ"), Call::Modify(qp));
             let detail = format!("cq {cq:#x} holds {depth} completions, and has had {written}");
-            let condition = Condition::Unpolled { qp, is_send, least };
-            self.checker.lock().suspect(&CQ_OVERRUN, vec![party], detail, condition);
+            let condition = Some(Condition::Unpolled { qp, is_send, least });
+            let parties = vec![party];
+            self.checker.lock().submit(Finding {
+                mistake: &CQ_OVERRUN,
+                parties,
+                detail,
+                condition,
+            });
         }
     }
 }

@@ -4,6 +4,7 @@
 
 use super::{
     access::Access,
+    backlog::Backlog,
     budget::Budget,
     finding::{Call, Check, Condition, Finding, Mistake, Party, Reporter},
     mistakes::STALE_REGION,
@@ -20,9 +21,6 @@ use std::{
 
 /// A request is compared with so many of the newest.
 const WINDOW: usize = 256;
-/// Of one series, only so many occurrences are reported. The others are counted.
-const REPORTED: u64 = 8;
-const MOST_SERIES: usize = 1000;
 /// A request waits no longer than this for a guest's answer.
 pub(super) const ANSWER_TIMEOUT: Duration = Duration::from_secs(1);
 const MOST_QUESTIONS: usize = 4;
@@ -69,8 +67,7 @@ pub(crate) struct Checker {
     /// These get more, since a request is overtaken only while it is held.
     unordered_holds: Budget,
     pub(super) questions: Budget,
-    /// For each mistake, NIC and QP: its series, and how often it has occurred.
-    series: BTreeMap<(&'static Mistake, usize, u32), (usize, u64)>,
+    pub(crate) backlog: Backlog,
 }
 
 impl Checker {
@@ -86,7 +83,7 @@ impl Checker {
             ordered_holds: Budget::new(10, Duration::from_millis(100)),
             unordered_holds: Budget::new(32, Duration::from_millis(100)),
             questions: Budget::new(3, Duration::from_millis(200)),
-            series: BTreeMap::new(),
+            backlog: Backlog::default(),
         }
     }
 
@@ -100,55 +97,20 @@ impl Checker {
     pub(super) fn report(
         &mut self,
         mistake: &'static Mistake,
-        (nic, qp): (usize, u32),
         parties: Vec<Party>,
         detail: String,
     ) {
-        // Past the limit, all QPs share one series.
-        let key =
-            if self.series.len() < MOST_SERIES { (mistake, nic, qp) } else { (mistake, 0, 0) };
-        if self.checks.contains(&mistake.check) {
-            let next = self.series.len() + 1;
-            let (series, count) = self.series.entry(key).or_insert((next, 0));
-            *count += 1;
-            if *count <= REPORTED {
-                (self.reporter)(Finding {
-                    mistake,
-                    series: *series,
-                    parties,
-                    detail,
-                    condition: None,
-                });
-            }
-        }
+        self.submit(Finding { mistake, parties, detail, condition: None });
     }
 
-    /// Says whether anyone wants to know.
-    pub(super) fn suspect(
-        &self,
-        mistake: &'static Mistake,
-        parties: Vec<Party>,
-        detail: String,
-        condition: Condition,
-    ) -> bool {
-        let is_wanted = self.checks.contains(&mistake.check);
-        if is_wanted {
-            (self.reporter)(Finding {
-                mistake,
-                series: 0,
-                parties,
-                detail,
-                condition: Some(condition),
-            });
+    /// Gives a finding or a suspicion to the reporter, and says whether the reporter has got it.
+    pub(super) fn submit(&mut self, finding: Finding) -> bool {
+        let is_taken =
+            self.checks.contains(&finding.mistake.check) && self.backlog.add(&finding, self.posted);
+        if is_taken {
+            (self.reporter)(finding);
         }
-        is_wanted
-    }
-
-    pub(crate) fn take_repeats(&mut self) -> Vec<(usize, u64)> {
-        let all = std::mem::take(&mut self.series).into_values();
-        all.filter(|&(_, count)| count > REPORTED)
-            .map(|(it, count)| (it, count - REPORTED))
-            .collect()
+        is_taken
     }
 
     /// The memory that is left for more requests.
@@ -179,7 +141,12 @@ impl Checker {
         self.bytes -= data.map_or(0, |data| data.len());
     }
 
+    /// A request is held until it has been examined. So none is given out while the backlog is
+    /// long, which stops the programs before they overwrite the records that the findings need.
     pub(crate) fn next_unexamined(&mut self) -> Option<Unexamined> {
+        if self.backlog.is_long(self.posted) {
+            return None;
+        }
         self.unexamined.pop_front()
     }
 
@@ -202,27 +169,29 @@ impl Checker {
                 self.ask_about_mapping(number, name, (range, &spans), now);
             }
         }
-        self.find_race(number);
+        self.find_races(number);
     }
 
     fn compare_paths(&mut self, number: u64, nic: NicName, far: &Path) {
         let Some(request) = self.requests.get(&number) else { return };
         let Some(near) = request.post.path else { return };
         let reads = matches!(request.post.verb, Verb::Read | Verb::Atomic);
-        if let Some((mistake, detail)) = near.disagreement(far, reads) {
-            let end = |nic, QpAddress { qp, .. }, which| Party {
-                nic,
-                text: format!("qp {qp:#x}: {which}"),
-                call: Call::Modify(qp),
-            };
-            let (own, its) =
-                (end(request.name, near.own, "this end"), end(nic, far.own, "the peer"));
-            self.report(
-                mistake,
-                (request.nic, near.own.qp),
-                vec![request.party(), own, its],
-                detail,
-            );
+        let disagreements = near.disagreements(far, reads);
+        if disagreements.is_empty() {
+            return;
+        }
+        let end = |nic, QpAddress { qp, .. }, which| Party {
+            nic,
+            text: format!("qp {qp:#x}: {which}"),
+            call: Call::Modify(qp),
+        };
+        let parties = vec![
+            request.party(),
+            end(request.name, near.own, "this end"),
+            end(nic, far.own, "the peer"),
+        ];
+        for (mistake, detail) in disagreements {
+            self.report(mistake, parties.clone(), detail);
         }
     }
 
@@ -249,8 +218,13 @@ impl Checker {
         let parties = vec![request.party(), Party { nic, text, call: Call::Register(key) }];
         let parts =
             spans.iter().take(MOST_PARTS).map(|it| (it.address, it.length as u64)).collect();
-        let condition = Condition::Unmapped { request: number, key, address, parts };
-        if self.suspect(&STALE_REGION, parties, String::new(), condition) {
+        let condition = Some(Condition::Unmapped { request: number, key, address, parts });
+        if self.submit(Finding {
+            mistake: &STALE_REGION,
+            parties,
+            detail: String::new(),
+            condition,
+        }) {
             self.requests.entry(number).and_modify(|request| request.asked = Some(now));
         }
     }
@@ -262,26 +236,28 @@ impl Checker {
         !request.has_begun
     }
 
-    fn find_race(&mut self, number: u64) {
+    /// Reports the request with each other that it races with, since those may come from several
+    /// places in a program.
+    fn find_races(&mut self, number: u64) {
         let Some(request) = self.requests.get_mut(&number) else { return };
         request.is_examined = true;
-        let (request, newest) = (&self.requests[&number], self.requests.iter().rev().take(WINDOW));
-        let is_waiting = |it: &Request| it.is_examined && !it.has_begun;
-        let mut others =
-            newest.filter(|&(&its, it)| its != number && is_waiting(it) && is_waiting(request));
-        let found = others.find_map(|(&its, other)| {
+        if request.has_begun {
+            return;
+        }
+        let request = &self.requests[&number];
+        let mut races = Vec::new();
+        for (&its, other) in self.requests.iter().rev().take(WINDOW) {
+            if its == number || !other.is_examined || other.has_begun {
+                continue;
+            }
             let (earlier, later) =
                 if its < number { ((its, other), request) } else { ((number, request), other) };
-            let (mistake, address) = race::between(earlier, later)?;
-            Some((
-                mistake,
-                (later.nic, later.post.id.qp),
-                vec![later.party(), earlier.1.party()],
-                address,
-            ))
-        });
-        if let Some((mistake, place, parties, address)) = found {
-            self.report(mistake, place, parties, format!("they meet at {address:#x}"));
+            if let Some((mistake, address)) = race::between(earlier, later) {
+                races.push((mistake, vec![later.party(), earlier.1.party()], address));
+            }
+        }
+        for (mistake, parties, address) in races {
+            self.report(mistake, parties, format!("they meet at {address:#x}"));
         }
     }
 }

@@ -90,14 +90,17 @@ impl Device for Efa {
                 nic.uars.dealloc(uar.0).map(|()| descriptors.release_uar(uar))
             }),
             Opcode::DeregMr if nic.config.busy_mr != 0 => exchange.serve(|c: &DeregMr| {
-                let mut user = None;
+                let mut users = Vec::new();
                 let result = nic.deregister(c, |mr, host| {
-                    user =
-                        qps.iter().find(|qp| qp.pd == mr.pd && qp.rq.names(mr.key, &host.memory));
-                    user.is_some()
+                    let names_it =
+                        qps.iter().filter(|qp| qp.pd == mr.pd && qp.rq.names(mr.key, &host.memory));
+                    users.extend(names_it.map(|qp| qp.qpn));
+                    !users.is_empty()
                 });
-                if let Some((qp, probe)) = user.zip(nic.probe.as_ref()) {
-                    probe.report_receive(qp.qpn.0.into(), c.lkey.0);
+                if let Some(probe) = &nic.probe {
+                    for qpn in users {
+                        probe.report_receive(qpn.0.into(), c.lkey.0);
+                    }
                 }
                 result
             }),

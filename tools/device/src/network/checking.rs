@@ -4,11 +4,11 @@
 
 use super::Network;
 use crate::{
-    check::{Check, Checker, Probe, Reporter, Target},
+    check::{Check, Checker, Mistake, Probe, Reporter, Target},
     random::Seed,
 };
 use parking_lot::Mutex;
-use std::sync::Arc;
+use std::{collections::BTreeMap, sync::Arc};
 
 impl Network {
     /// Has programs' mistakes of the kinds `checks` reported, and makes the NICs as unkind as their
@@ -16,6 +16,7 @@ impl Network {
     ///
     /// A poster has to wait until its doorbell has been [written](Self::write), and each
     /// [`Condition::Unmapped`](crate::Condition::Unmapped) must be followed by [`Self::release`].
+    /// All that the reporter gets must be [acknowledged](Self::acknowledge_findings).
     pub fn with_checks(self, checks: &[Check], seed: u64, reporter: Reporter) -> Self {
         let checker = Arc::new(Mutex::new(Checker::new(checks, reporter)));
         for index in 0..self.nics() {
@@ -39,9 +40,19 @@ impl Network {
         (0..self.nics()).for_each(|nic| self.lock(nic).suspect_overruns());
     }
 
-    /// For each series of findings, how many were only counted. After this, all series start anew.
-    pub fn take_repeats(&self) -> Vec<(usize, u64)> {
-        self.checker.iter().flat_map(|checker| checker.lock().take_repeats()).collect()
+    /// The oldest `count` findings have been dealt with. New requests are held while many findings
+    /// are waiting for this, or one has been waiting for long.
+    pub fn acknowledge_findings(&self, count: usize) {
+        if let Some(checker) = &self.checker {
+            checker.lock().backlog.acknowledge(count);
+        }
+    }
+
+    /// How often each mistake was only counted since the last call, because the reporter had
+    /// stopped acknowledging.
+    pub fn take_unreported(&self) -> BTreeMap<&'static Mistake, u64> {
+        let overflow = self.checker.as_ref().map(|checker| checker.lock().backlog.take_overflow());
+        overflow.unwrap_or_default()
     }
 
     /// A doorbell holds only its own NIC's lock, so the peers' are taken here.

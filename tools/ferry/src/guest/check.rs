@@ -7,17 +7,16 @@ mod symbols;
 
 use crate::{
     channel,
-    check::{self, Question, Source, StaleUse},
+    check::{self, BATCH, Lookup, Question, Source, StaleUse},
 };
 use anyhow::Result;
 use ferry_device::Call;
-use journal::{Journal, Kind, Record, Ring};
+use journal::{Journal, Kind, Record, Sweeper};
 use std::{
     fs::{self, File, Permissions},
     io::{self, Write},
     os::unix::fs::{FileExt, PermissionsExt},
     thread,
-    time::Duration,
 };
 use symbols::Symbols;
 
@@ -25,67 +24,70 @@ const LIBRARY: &str = "/run/ferry/check/libferry-check.so";
 const PAGE: u64 = 4096;
 /// Of a long request, so many pages are compared.
 const MOST_PAGES: usize = 4096;
-const SWEEP_INTERVAL: Duration = Duration::from_secs(2);
 
-/// The newest record of any process that is `wanted`.
-fn find(
-    journals: &[Journal],
-    ring: Ring,
-    wanted: impl Fn(&Record) -> bool,
-) -> Option<(&Journal, Record)> {
-    let each = journals.iter().filter_map(|journal| Some((journal, journal.find(ring, &wanted)?)));
+/// A record, and the journal that it is from.
+type Found<'a> = (&'a Journal, Record);
+
+/// The newest of the records that `find` gets from the journals.
+fn newest(journals: &[Journal], find: impl Fn(&Journal) -> Option<Record>) -> Option<Found<'_>> {
+    let each = journals.iter().filter_map(|journal| Some((journal, find(journal)?)));
     each.max_by_key(|(_, record)| record.time)
 }
 
-fn setter(journals: &[Journal], qp: u32) -> Option<(&Journal, Record)> {
-    find(journals, Ring::Calls, |it| it.is(Kind::Modify) && it.qp == qp)
+/// The newest call of any process about the object with this number.
+fn last_call(journals: &[Journal], kind: Kind, number: u32) -> Option<Found<'_>> {
+    newest(journals, |journal| journal.call(kind, number.into()))
 }
 
-fn registrar(journals: &[Journal], key: u32) -> Option<(&Journal, Record)> {
-    find(journals, Ring::Calls, |it| it.is(Kind::Register) && it.words[0] == u64::from(key))
+fn post(journals: &[Journal], call: Call) -> Option<Found<'_>> {
+    let Call::Post { qp, ordinal, address } = call else { return None };
+    newest(journals, |journal| {
+        // That is quicker than to read all the posts of a process that never had the QP.
+        journal.call(Kind::Modify, qp.into())?;
+        journal.post(qp, ordinal, address)
+    })
 }
 
-/// `since` is the time of the last post that was found. Only a later call can be the one to blame.
-fn source(journals: &[Journal], call: Call, since: &mut u64, symbols: &mut Symbols) -> Source {
-    let destroyer = |owner: Option<(&'_ Journal, Record)>, kind, key: u32| {
-        let wanted =
-            |it: &Record| it.is(kind) && it.words[0] == u64::from(key) && it.time >= *since;
-        match find(journals, Ring::Calls, wanted) {
-            None if owner.is_some() => Err(Source::CleanUp),
-            found => found.ok_or(Source::Unknown),
-        }
+fn source(journals: &[Journal], lookup: Lookup, symbols: &mut Symbols) -> Source {
+    let since = lookup.after.and_then(|call| post(journals, call.0)).map_or(0, |(_, it)| it.time);
+    let destroyer =
+        |kind, number| last_call(journals, kind, number).filter(|(_, it)| it.time >= since);
+    let found = match lookup.call.0 {
+        call @ Call::Post { .. } => post(journals, call),
+        Call::Modify(qp) => last_call(journals, Kind::Modify, qp),
+        Call::Register(key) => last_call(journals, Kind::Register, key),
+        Call::Deregister(key) => destroyer(Kind::Deregister, key),
+        Call::DestroyAh { ah, .. } => destroyer(Kind::DestroyAh, ah.into()),
     };
-    let found = match call {
-        Call::Post { qp, ordinal, address } => {
-            let is_it = |it: &Record| it.qp == qp && it.words[1..3] == [ordinal, address];
-            let found = find(journals, Ring::Posts, is_it);
-            *since = found.map_or(0, |(_, record)| record.time);
-            match (found, setter(journals, qp)) {
-                (None, Some((journal, _))) => return Source::Known(journal.process()),
-                _ => found.ok_or(Source::Unknown),
-            }
+    if let Some((journal, record)) = found {
+        return Source::Known(journal.caller(&record, symbols));
+    }
+    // A process that has a journal would have noted the call, had the process made it.
+    let clean_up = |kind, number| last_call(journals, kind, number).map(|_| Source::CleanUp);
+    let guess = match lookup.call.0 {
+        Call::Post { qp, .. } => {
+            last_call(journals, Kind::Modify, qp).map(|(owner, _)| Source::Known(owner.process()))
         }
-        Call::Modify(qp) => setter(journals, qp).ok_or(Source::Unknown),
-        Call::Register(key) => registrar(journals, key).ok_or(Source::Unknown),
-        Call::Deregister(key) => destroyer(registrar(journals, key), Kind::Deregister, key),
-        Call::DestroyAh(qp) => destroyer(setter(journals, qp), Kind::DestroyAh, 0),
+        Call::Deregister(key) => clean_up(Kind::Register, key),
+        Call::DestroyAh { qp, .. } => clean_up(Kind::Modify, qp),
+        Call::Modify(_) | Call::Register(_) => None,
     };
-    found.map_or_else(|it| it, |(journal, record)| Source::Known(journal.caller(&record, symbols)))
+    guess.unwrap_or(Source::Unknown)
 }
 
 fn unmapped(journals: &[Journal], key: u32, address: u64, parts: &[(u64, u64)]) -> Option<u64> {
     const PRESENT: u64 = 1 << 63;
     const FRAME: u64 = (1 << 55) - 1;
-    let is_about_it = |it: &Record| {
-        (it.is(Kind::Register) || it.is(Kind::Deregister)) && it.words[0] == u64::from(key)
-    };
-    let (journal, record) =
-        find(journals, Ring::Calls, is_about_it).filter(|(_, it)| it.is(Kind::Register))?;
+    let (journal, record) = newest(journals, |journal| journal.region(key))?;
+    let [_, iova, base, is_pinned, ..] = record.words;
+    if is_pinned == 0 {
+        return None;
+    }
     // Behind an IOMMU, a DMA address says nothing of the page. With several NICs, nor does a key.
     let count = |dir| fs::read_dir(dir).map_or(0, Iterator::count);
     let has_frames = count("/sys/class/iommu") == 0;
     (count("/sys/class/infiniband") == 1).then_some(())?;
-    let start = address.wrapping_sub(record.words[1]).wrapping_add(record.words[2]);
+    let start = address.wrapping_sub(iova).wrapping_add(base);
     let frames =
         parts.iter().flat_map(|&(at, length)| at / PAGE..at.saturating_add(length).div_ceil(PAGE));
     let frames = Vec::from_iter(frames.take(MOST_PAGES));
@@ -105,41 +107,53 @@ fn stale_uses(journals: &[Journal], symbols: &mut Symbols) -> Vec<StaleUse> {
     let mut found = Vec::new();
     for journal in journals {
         for record in journal.stale_uses() {
-            let ([_, key, address, count], own) = (record.words, std::slice::from_ref(journal));
+            let [_, key, address, count, registrar @ ..] = record.words;
             found.push(StaleUse {
                 is_receive: record.is(Kind::StaleReceive),
                 qp: record.qp,
                 key: key as u32,
                 address,
                 count,
-                poster: journal.caller(&record, symbols),
-                registrar: source(own, Call::Register(key as u32), &mut 0, symbols),
+                poster: journal.caller(record, symbols),
+                registrar: journal.locate(registrar, symbols),
             });
         }
         journal.remove();
+        if found.len() >= BATCH {
+            break;
+        }
     }
     found
 }
 
-fn answer(question: Question, port: &File, symbols: &mut Symbols) -> io::Result<()> {
-    let journals = Journal::all();
-    match question {
-        Question::Sources(calls) => {
-            let mut since = 0;
-            let each = calls.into_iter().map(|call| source(&journals, call.0, &mut since, symbols));
-            channel::send(port, &Vec::from_iter(each))
+fn polled(journals: &[Journal], qp: u32, is_send: bool) -> Option<u64> {
+    let (journal, record) = last_call(journals, Kind::Modify, qp)?;
+    let [send_cq, recv_cq, ..] = record.words;
+    journal.polled(if is_send { send_cq } else { recv_cq })
+}
+
+fn serve(port: &File) -> io::Result<()> {
+    let mut symbols = Symbols::default();
+    let mut sweeper = Sweeper::default();
+    while let Some(question) = channel::receive(&mut &*port) {
+        match question {
+            Question::Sources(lookups) => {
+                let journals = Journal::all();
+                let each = lookups.into_iter().map(|it| source(&journals, it, &mut symbols));
+                channel::send(port, &Vec::from_iter(each))?
+            }
+            Question::Unmapped { key, address, parts } => {
+                channel::send(port, &unmapped(&Journal::all(), key, address, &parts))?
+            }
+            Question::Polled { qp, is_send } => {
+                channel::send(port, &polled(&Journal::all(), qp, is_send))?
+            }
+            Question::StaleUses => channel::send(port, &stale_uses(&Journal::all(), &mut symbols))?,
+            Question::Sweep => sweeper.sweep(),
         }
-        Question::Unmapped { key, address, parts } => {
-            channel::send(port, &unmapped(&journals, key, address, &parts))
-        }
-        Question::Polled { qp, is_send } => {
-            let polled = |(journal, record): (&Journal, Record)| {
-                journal.polled(record.words[usize::from(!is_send)])
-            };
-            channel::send(port, &setter(&journals, qp).and_then(polled))
-        }
-        Question::StaleUses => channel::send(port, &stale_uses(&journals, symbols)),
+        symbols.close_files();
     }
+    Ok(())
 }
 
 /// Returns what has to be in the programs' environment.
@@ -155,15 +169,7 @@ pub(super) fn start() -> Result<[(&'static str, String); 1]> {
     thread::spawn(move || {
         // A request may be waiting for the answer, while its program spins.
         let _ = rustix::process::setpriority_process(Some(rustix::thread::gettid()), -20);
-        let mut symbols = Symbols::default();
-        std::iter::from_fn(|| channel::receive(&mut &port))
-            .try_for_each(|it| answer(it, &port, &mut symbols))
-    });
-    thread::spawn(|| {
-        loop {
-            thread::sleep(SWEEP_INTERVAL);
-            Journal::sweep();
-        }
+        serve(&port)
     });
     // AddressSanitizer would refuse to start after another library.
     Ok([("ASAN_OPTIONS", "verify_asan_link_order=0".into())])

@@ -81,7 +81,9 @@ impl<W: FnMut(Stream, &[u8]) -> io::Result<()>> Merger<W> {
     /// Ferry's own words are lost quietly if they cannot be written.
     pub(super) fn say(&mut self, words: &str) {
         let _ = self.end_line(Stream::Err);
-        let _ = (self.write)(Stream::Err, format!("ferry: {words}\n").as_bytes());
+        for line in words.split('\n') {
+            let _ = (self.write)(Stream::Err, format!("ferry: {line}\n").as_bytes());
+        }
     }
 }
 

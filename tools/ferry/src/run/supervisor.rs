@@ -17,9 +17,9 @@ mod tests;
 pub(super) use event::{Action, End, Event, News, Plan};
 
 use super::outcome::{Abort, Finding, Outcome};
-use crate::FAILED;
+use crate::{FAILED, check};
 use barrier::Barrier;
-use std::time::Duration;
+use std::{collections::HashMap, time::Duration};
 
 /// As `timeout` has it.
 pub(super) const TIMED_OUT: u8 = 124;
@@ -28,7 +28,8 @@ pub(super) const WENT_DOWN: u8 = 255;
 pub(super) const TIMEOUT_REACHED: &str = "the run reached its --timeout";
 /// For a guest or the device to do what it is asked between commands.
 const ANSWER_TIMEOUT: Duration = Duration::from_secs(60);
-/// More findings than these are neither kept nor said, since a guest can make any number.
+/// More findings than these are neither kept nor said, since a guest can make any number. Those of
+/// `--check` do not count, and have no limit.
 const MOST_FINDINGS: usize = 200;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -73,6 +74,8 @@ pub(super) struct Supervisor {
     barrier: Barrier,
     awaits_device: bool,
     outcome: Outcome,
+    /// Where each finding of `--check` is in the outcome.
+    mistake_indices: HashMap<check::Identity, usize>,
     actions: Vec<Action>,
 }
 
@@ -87,6 +90,7 @@ impl Supervisor {
             barrier: Barrier::new(plan.names.len()),
             awaits_device: false,
             outcome: Outcome { names: plan.names.clone(), seed: plan.seed, ..Default::default() },
+            mistake_indices: HashMap::new(),
             actions: Vec::new(),
             plan,
         };

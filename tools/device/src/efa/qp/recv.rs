@@ -198,8 +198,8 @@ impl Qp {
         match placed {
             Ok(()) => self.complete_receive(packet, Some(id), adapter),
             Err(why) => {
-                if let (Failure::Lkey(key, _), Some(probe)) = (why, &adapter.nic.probe) {
-                    probe.miss_region(self.qpn.0.into(), key.0);
+                if let (Failure::Lkey(key, error), Some(probe)) = (why, &adapter.nic.probe) {
+                    probe.miss_region(self.qpn.0.into(), key.0, error);
                 }
                 self.fail_receive(id, why, adapter)
             }

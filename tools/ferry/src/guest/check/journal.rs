@@ -5,23 +5,25 @@
 use super::symbols::Symbols;
 use crate::check::Caller;
 use std::{
+    cell::{OnceCell, RefCell},
+    collections::HashMap,
     fs::{self, File},
     mem::offset_of,
-    os::unix::fs::FileExt,
+    os::unix::fs::{FileExt, MetadataExt},
     path::{Path, PathBuf},
+    time::{Duration, Instant},
 };
-use zerocopy::{FromBytes, IntoBytes};
+use zerocopy::{FromBytes, FromZeros, IntoBytes};
 use zerocopy_derive::{FromBytes, IntoBytes};
 
 pub(super) const DIRECTORY: &str = "/run/ferry/check/journals";
-/// Those of the latest processes are kept, since the device may still ask about them.
+/// The journals of so many of the latest processes are kept, since a process's objects may outlive it.
 const KEPT: usize = 32;
-const SITES: usize = 256;
-const CQS: usize = 4096;
-const STALE_USES: usize = 64;
+/// The least time between the end of a process and the removal of its journal.
+const GRACE: Duration = Duration::from_secs(1);
 const CALLS: usize = 4096;
 const POSTS: usize = 16384;
-/// Records that are read at once.
+/// Posts that are read at once.
 const BATCH: usize = 256;
 
 #[derive(Clone, Copy)]
@@ -33,6 +35,8 @@ pub(super) enum Kind {
     DestroyAh,
     StaleRequest,
     StaleReceive,
+    Cq,
+    Site,
 }
 
 #[derive(Clone, Copy, FromBytes, IntoBytes)]
@@ -42,21 +46,18 @@ pub(super) struct Record {
     pub(super) qp: u32,
     pub(super) time: u64,
     callers: [u64; 2],
-    pub(super) words: [u64; 4],
+    pub(super) words: [u64; 6],
 }
 
 impl Record {
     pub(super) fn is(&self, kind: Kind) -> bool {
         self.kind == kind as u32
     }
-}
 
-#[derive(FromBytes, IntoBytes)]
-#[repr(C)]
-struct Site {
-    address: u64,
-    base: u64,
-    path: [u8; 240],
+    /// The number of the object that a call is about.
+    fn subject(&self) -> u64 {
+        if self.is(Kind::Modify) { self.qp.into() } else { self.words[0] }
+    }
 }
 
 #[derive(FromBytes, IntoBytes)]
@@ -64,30 +65,45 @@ struct Site {
 struct Header {
     name: [u8; 16],
     pid: u64,
-    /// For each [`Ring`].
-    counts: [u64; 2],
+    call_count: u64,
+    post_count: u64,
+    slot_count: u64,
 }
 
-#[repr(C)]
+/// The slots follow this.
+#[repr(C, align(4096))]
 struct Layout {
     header: Header,
-    sites: [Site; SITES],
-    polled: [u64; CQS],
-    stale: [Record; STALE_USES],
     calls: [Record; CALLS],
     posts: [Record; POSTS],
 }
 
-#[derive(Clone, Copy)]
-pub(super) enum Ring {
-    Calls,
-    Posts,
+/// The file that a return address lies in, and what that is loaded at.
+#[derive(Default)]
+struct Site {
+    base: u64,
+    path: Vec<u8>,
 }
 
+/// The newest posts, by QP, ordinal and address.
+#[derive(Default)]
+struct Posts {
+    records: HashMap<(u32, u64, u64), Record>,
+    /// How many have been read, from the newest back.
+    read: usize,
+}
+
+/// It serves for one question. Each part of the file is read when it is first needed, and only once.
 pub(super) struct Journal {
     path: PathBuf,
     file: File,
     header: Header,
+    slots: OnceCell<Vec<Record>>,
+    /// The newest for each kind and subject.
+    calls: OnceCell<HashMap<(u32, u64), Record>>,
+    /// By return address.
+    sites: OnceCell<HashMap<u64, Site>>,
+    posts: RefCell<Posts>,
 }
 
 fn text(bytes: &[u8]) -> String {
@@ -102,99 +118,176 @@ fn paths() -> Vec<PathBuf> {
     paths
 }
 
+/// Removes the journals that no question can be about any more.
+#[derive(Default)]
+pub(super) struct Sweeper {
+    /// When each journal's process was first seen to have ended.
+    ended: HashMap<PathBuf, Instant>,
+}
+
+impl Sweeper {
+    /// The end of a process makes findings, so its journal is kept until a later sweep.
+    pub(super) fn sweep(&mut self) {
+        let earlier = std::mem::take(&mut self.ended);
+        for journal in paths().into_iter().rev().skip(KEPT).filter_map(Journal::open) {
+            if Path::new(&format!("/proc/{}", journal.header.pid)).exists() {
+                continue;
+            }
+            let ended = earlier.get(&journal.path).copied().unwrap_or_else(Instant::now);
+            if ended.elapsed() >= GRACE && journal.stale_uses().next().is_none() {
+                journal.remove();
+            } else {
+                self.ended.insert(journal.path, ended);
+            }
+        }
+    }
+}
+
 impl Journal {
     fn open(path: PathBuf) -> Option<Self> {
         let file = File::open(&path).ok()?;
-        Some(Self { header: Header::read_from_io(&file).ok()?, path, file })
+        Some(Self {
+            header: Header::read_from_io(&file).ok()?,
+            path,
+            file,
+            slots: OnceCell::new(),
+            calls: OnceCell::new(),
+            sites: OnceCell::new(),
+            posts: RefCell::default(),
+        })
     }
 
     pub(super) fn all() -> Vec<Self> {
         paths().into_iter().filter_map(Self::open).collect()
     }
 
-    /// Removes the older ones of processes that have ended with nothing to report.
-    pub(super) fn sweep() {
-        let old = paths().into_iter().rev().skip(KEPT).filter_map(Self::open);
-        let ended = old.filter(|it| !Path::new(&format!("/proc/{}", it.header.pid)).exists());
-        ended.filter(|it| it.stale_uses().is_empty()).for_each(|it| it.remove());
-    }
-
     pub(super) fn remove(&self) {
         let _ = fs::remove_file(&self.path);
     }
 
-    /// Entries of the array at `offset`, from `first`. There are none if the file is too short.
-    fn read<T: FromBytes + IntoBytes>(&self, offset: usize, first: usize, count: usize) -> Vec<T> {
-        let mut entries = Vec::from_iter((0..count).map(|_| T::new_zeroed()));
-        let read = self
-            .file
-            .read_exact_at(entries.as_mut_bytes(), (offset + first * size_of::<T>()) as u64);
-        read.map_or(Vec::new(), |()| entries)
+    /// Records of the array at `offset`, from `first`. There are none if the file is too short.
+    fn read(&self, offset: usize, first: usize, count: usize) -> Vec<Record> {
+        let mut records = vec![Record::new_zeroed(); count];
+        let start = offset + first * size_of::<Record>();
+        let read = self.file.read_exact_at(records.as_mut_bytes(), start as u64);
+        read.map_or(Vec::new(), |()| records)
     }
 
-    /// The newest that is `wanted`.
-    pub(super) fn find(&self, ring: Ring, wanted: impl Fn(&Record) -> bool) -> Option<Record> {
-        let (offset, size) = match ring {
-            Ring::Calls => (offset_of!(Layout, calls), CALLS),
-            Ring::Posts => (offset_of!(Layout, posts), POSTS),
-        };
-        let mut end = self.header.counts[ring as usize] as usize;
-        let oldest = end.saturating_sub(size);
-        while end > oldest {
-            let start = ((end - 1) / BATCH * BATCH).max(oldest);
-            let batch: Vec<Record> = self.read(offset, start % size, end - start);
-            if let Some(found) = batch.into_iter().rfind(&wanted) {
-                return Some(found);
+    /// The header as it is now, while the process runs on.
+    fn current_header(&self) -> Header {
+        let mut header = Header::new_zeroed();
+        let read = self.file.read_exact_at(header.as_mut_bytes(), 0);
+        read.map_or(Header::new_zeroed(), |()| header)
+    }
+
+    fn slots(&self) -> &[Record] {
+        self.slots.get_or_init(|| {
+            let count = self.current_header().slot_count;
+            // A program may have overwritten the count, and the file is sparse and huge.
+            let bytes = self.file.metadata().map_or(0, |metadata| metadata.blocks() * 512);
+            let count = count.min(bytes / size_of::<Record>() as u64);
+            self.read(size_of::<Layout>(), 0, count as usize)
+        })
+    }
+
+    fn read_calls(&self) -> HashMap<(u32, u64), Record> {
+        // A record moves from its slot to the ring, so this order cannot miss one.
+        let slots = self.slots();
+        let count = self.current_header().call_count.min(CALLS as u64);
+        let ring = self.read(offset_of!(Layout, calls), 0, count as usize);
+        let mut calls = HashMap::new();
+        for record in slots.iter().chain(&ring) {
+            let known = calls.entry((record.kind, record.subject())).or_insert(*record);
+            if record.time >= known.time {
+                *known = *record;
             }
-            end = start;
         }
-        None
+        calls
     }
 
-    pub(super) fn stale_uses(&self) -> Vec<Record> {
-        let mut all: Vec<Record> = self.read(offset_of!(Layout, stale), 0, STALE_USES);
-        all.retain(|record| record.is(Kind::StaleRequest) || record.is(Kind::StaleReceive));
-        all
+    /// The newest call of a kind that is about the object `subject`.
+    pub(super) fn call(&self, kind: Kind, subject: u64) -> Option<Record> {
+        self.calls.get_or_init(|| self.read_calls()).get(&(kind as u32, subject)).copied()
     }
 
-    pub(super) fn polled(&self, place: u64) -> Option<u64> {
-        let place = usize::try_from(place).ok().filter(|&place| place < CQS)?;
-        self.read(offset_of!(Layout, polled), place, 1).pop().filter(|&count| count != u64::MAX)
+    /// The registration of a region that the process has not deregistered.
+    pub(super) fn region(&self, key: u32) -> Option<Record> {
+        let is_it = |it: &&Record| it.is(Kind::Register) && it.subject() == u64::from(key);
+        self.slots().iter().filter(is_it).max_by_key(|record| record.time).copied()
+    }
+
+    pub(super) fn post(&self, qp: u32, ordinal: u64, address: u64) -> Option<Record> {
+        let mut posts = self.posts.borrow_mut();
+        let count = self.header.post_count as usize;
+        let oldest = count.saturating_sub(POSTS);
+        loop {
+            let found = posts.records.get(&(qp, ordinal, address));
+            let end = count - posts.read;
+            if found.is_some() || end == oldest {
+                return found.copied();
+            }
+            let start = ((end - 1) / BATCH * BATCH).max(oldest);
+            let batch = self.read(offset_of!(Layout, posts), start % POSTS, end - start);
+            for record in batch.into_iter().rev() {
+                let [_, ordinal, address, ..] = record.words;
+                posts.records.entry((record.qp, ordinal, address)).or_insert(record);
+            }
+            posts.read += end - start;
+        }
+    }
+
+    pub(super) fn stale_uses(&self) -> impl Iterator<Item = &Record> {
+        self.slots().iter().filter(|it| it.is(Kind::StaleRequest) || it.is(Kind::StaleReceive))
+    }
+
+    /// How many completions have been polled from the CQ with this id, if that is known.
+    pub(super) fn polled(&self, cq: u64) -> Option<u64> {
+        let [_, count, ..] = self.call(Kind::Cq, cq)?.words;
+        (count != u64::MAX).then_some(count)
     }
 
     pub(super) fn process(&self) -> Caller {
         Caller { process: text(&self.header.name), pid: self.header.pid, ..Default::default() }
     }
 
-    pub(super) fn caller(&self, record: &Record, symbols: &mut Symbols) -> Caller {
-        let sites: Vec<Site> = self.read(offset_of!(Layout, sites), 0, SITES);
+    fn read_sites(&self) -> HashMap<u64, Site> {
+        let mut sites = HashMap::<u64, Site>::new();
+        for piece in self.slots().iter().filter(|record| record.is(Kind::Site)) {
+            let [address, base] = piece.callers;
+            let site = sites.entry(address).or_default();
+            site.base = base;
+            site.path.extend(piece.words.iter().flat_map(|word| word.to_ne_bytes()));
+        }
+        sites
+    }
+
+    /// The caller that a return address, and the one above it, stand for.
+    pub(super) fn locate(&self, callers: [u64; 2], symbols: &mut Symbols) -> Caller {
+        let sites = self.sites.get_or_init(|| self.read_sites());
         let mut place = |address: u64| {
-            let site = sites.iter().find(|site| site.address == address && site.path[0] != 0)?;
+            let site = sites.get(&address)?;
+            let file = text(&site.path);
             // The call is just before the address that it returns to.
-            let (file, address) =
-                (text(&site.path), address.wrapping_sub(site.base).wrapping_sub(1));
-            Some(Caller {
-                function: symbols.function(&file, address),
-                file,
-                address,
-                ..self.process()
-            })
+            let address = address.wrapping_sub(site.base).wrapping_sub(1);
+            let function = symbols.function(&file, address);
+            Some(Caller { function, file, address, ..self.process() })
         };
         let is_verb = |it: &Caller| {
             it.function
                 .as_ref()
                 .is_some_and(|name| name.trim_start_matches('_').starts_with("ibv_"))
         };
-        let found = match place(record.callers[0]) {
-            Some(inline) if is_verb(&inline) => place(record.callers[1]).or(Some(inline)),
+        let found = match place(callers[0]) {
+            Some(inline) if is_verb(&inline) => place(callers[1]).or(Some(inline)),
             found => found,
         };
+        found.unwrap_or_else(|| self.process())
+    }
+
+    pub(super) fn caller(&self, record: &Record, symbols: &mut Symbols) -> Caller {
         let has_id = [Kind::Post, Kind::StaleRequest, Kind::StaleReceive]
             .into_iter()
             .any(|it| record.is(it));
-        Caller {
-            wr_id: has_id.then_some(record.words[0]),
-            ..found.unwrap_or_else(|| self.process())
-        }
+        Caller { wr_id: has_id.then_some(record.words[0]), ..self.locate(record.callers, symbols) }
     }
 }

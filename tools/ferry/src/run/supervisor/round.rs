@@ -2,7 +2,7 @@
 
 //! One execution of the command, from preparing the device to judging the result.
 
-use super::{ANSWER_TIMEOUT, Action, Barrier, MOST_FINDINGS, Phase, Supervisor};
+use super::{ANSWER_TIMEOUT, Action, Barrier, Phase, Supervisor};
 use crate::{
     FAILED, check,
     control::Inspection,
@@ -76,16 +76,20 @@ impl Supervisor {
         findings.retain(|finding| !self.plan.suppressions.iter().any(|file| file.cover(finding)));
         let (has_any, suppressed) = (!findings.is_empty(), before - findings.len());
         let seed = self.outcome.rounds.last().map_or(self.plan.seed, |round| round.seed);
+        let mut lines = Vec::new();
         for finding in findings {
             let known = &mut self.outcome.mistakes;
-            match known.iter().position(|(_, other)| other.is_like(&finding)) {
-                Some(place) => known[place].1.count += finding.count,
-                None if known.len() < MOST_FINDINGS => {
-                    self.actions.extend(finding.lines().map(Action::Say));
-                    known.push((seed, finding));
-                }
-                None => {}
+            if let Some(&index) = self.mistake_indices.get(&finding.identity) {
+                known[index].1.count = known[index].1.count.saturating_add(finding.count);
+            } else {
+                self.mistake_indices.insert(finding.identity.clone(), known.len());
+                lines.extend(finding.lines());
+                known.push((seed, finding));
             }
+        }
+        // They go as one message, since only so many messages may wait for a slow reader.
+        if !lines.is_empty() {
+            self.say(lines.join("\n"));
         }
         if suppressed > 0 {
             self.say(format!("--suppress has left out {suppressed} of {before} findings"));
