@@ -21,7 +21,7 @@ use walkdir::WalkDir;
 const SOURCES: [&str; 7] = [
     "Kbuild",
     "drivers",
-    "include/uapi",
+    "include",
     "samples/kernel",
     "scripts/check_abi.rs",
     "scripts/extract-examples",
