@@ -18,6 +18,8 @@ case_late_or_wrong_admin_completions() {
 }
 
 pinned_pages() {
+	# Otherwise each CPU keeps a part of the counts to itself for a while.
+	echo 1 >/proc/sys/vm/stat_refresh
 	awk '/^nr_foll_pin_acquired/ { pins += $2 } /^nr_foll_pin_released/ { pins -= $2 } END { print pins }' /proc/vmstat
 }
 
