@@ -49,3 +49,23 @@ case_mapped_files() {
 	END
 	expect "what guest1 reads" "$(on_guest1 "tr -d '\0' <file")" hello
 }
+
+# Each version of the file is read into the pages of guest memory that held the last one. An
+# emulated CPU must not go on running what it has translated from those.
+case_changed_code_is_run() {
+	enter_scratch
+	python3 -S - <<-'END'
+		import ctypes, mmap
+		PAGES = 64
+		for version in range(20):
+		    return_version = bytes([0xb8, version, 0, 0, 0, 0xc3])
+		    with open("code", "w+b", buffering=0) as file:
+		        file.write(return_version.ljust(mmap.PAGESIZE, b"\0") * PAGES)
+		        access = mmap.PROT_READ | mmap.PROT_WRITE | mmap.PROT_EXEC
+		        with mmap.mmap(file.fileno(), 0, mmap.MAP_PRIVATE, access) as code:
+		            start = ctypes.addressof(ctypes.c_char.from_buffer(code))
+		            for page in range(PAGES):
+		                ran = ctypes.CFUNCTYPE(ctypes.c_int)(start + page * mmap.PAGESIZE)()
+		                assert ran == version, f"version {ran} ran in place of {version}"
+	END
+}

@@ -14,16 +14,25 @@ const ALWAYS: &str = "console=ttyS0 loglevel=5 oops=panic panic=-1 no_timer_chec
 /// What a distribution's kernel does at a cost that an emulated CPU multiplies, and no test needs:
 /// hardening, self-tests, the sampling of memory, huge pages that no one asked for, and niceties of
 /// tracing.
-const EMULATED: &str = "mitigations=off init_on_alloc=0 randomize_kstack_offset=off \
+const EMULATED: &str = "mitigations=off randomize_kstack_offset=off \
     hardened_usercopy=off lsm=landlock,bpf audit=0 nowatchdog cryptomgr.notests \
     damon_stat.enabled=0 transparent_hugepage=madvise \
     initcall_blacklist=btf_module_init,trace_eval_init,ftrace_check_for_weak_functions";
 
-pub(super) fn all(kernel: &GuestKernel<'_>, kvm: bool, initramfs: bool) -> String {
+pub(super) fn all(
+    kernel: &GuestKernel<'_>,
+    kvm: bool,
+    initramfs: bool,
+    has_shares: bool,
+) -> String {
     let mut words = vec![format!("{ALWAYS} {INIT_VARIABLE}=1")];
     if !kvm {
         // Init starts the other CPUs, once `ferry_retranslate` has made that safe.
         words.push(format!("{EMULATED} maxcpus=1"));
+        // virtiofsd fills the guest's pages from another process, so QEMU would keep what it has
+        // translated from their last use, and a program from a share would run that old code.
+        // When the guest's own CPU clears each page that it allocates, QEMU drops those translations.
+        words.push(format!("init_on_alloc={}", u8::from(has_shares)));
         // This saves a walk of all page tables. A kernel that checks memory keeps its protection.
         if kernel.config.value("DEBUG_WX") == "y" && kernel.config.value("KASAN") != "y" {
             words.push("rodata=off".into());

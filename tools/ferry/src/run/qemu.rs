@@ -104,7 +104,12 @@ impl<'a> Machine<'a> {
             kvm,
             initramfs,
             sandbox,
-            kernel_arguments: kernel_arguments::all(kernel, kvm, initramfs),
+            kernel_arguments: kernel_arguments::all(
+                kernel,
+                kvm,
+                initramfs,
+                !options.shares.is_empty(),
+            ),
             modules: if initramfs { Vec::new() } else { groups.concat() },
         })
     }
