@@ -15,6 +15,7 @@ use crate::{
 };
 use core::{mem::MaybeUninit, ptr};
 use kernel::{
+    error::from_err_ptr,
     prelude::*,
     sync::atomic::{Atomic, Relaxed},
 };
@@ -35,6 +36,8 @@ pub(crate) struct Extra {
     pinned_for: c_int,
     /// The access as it has last been changed.
     access: Atomic<c_int>,
+    /// The driver has agreed to deregister the region, for a new one that takes its place.
+    replaced: Atomic<bool>,
     #[cfg(CONFIG_INFINIBAND_ON_DEMAND_PAGING)]
     pub(crate) attachment: Option<crate::odp::Attachment>,
 }
@@ -46,6 +49,7 @@ impl Extra {
             start,
             pinned_for: access,
             access: Atomic::new(access),
+            replaced: Atomic::new(false),
             #[cfg(CONFIG_INFINIBAND_ON_DEMAND_PAGING)]
             attachment: None,
         }
@@ -277,9 +281,8 @@ unsafe extern "C" fn dereg_mr<T: Operations>(
 ) -> c_int {
     // SAFETY: The core passes a live region from `create`.
     let extra = unsafe { MrObject::<T>::get(mr) }.extra.as_deref();
-    // The notifiers of an on-demand region call the driver until it is dropped.
-    let paged = extra.is_some_and(|extra| extra.pinned_for & PAGED != 0);
-    let udata = if paged { ptr::null_mut() } else { udata };
+    let replaced = extra.is_some_and(|extra| extra.replaced.load(Relaxed));
+    let udata = if replaced { ptr::null_mut() } else { udata };
     // SAFETY: Nothing uses the region, and the core forgets it unless this fails.
     status(unsafe {
         MrObject::<T>::ask(mr, (*mr).device, udata, T::try_dereg_mr).map(|()| destroy::<T>(mr))
@@ -289,7 +292,8 @@ unsafe extern "C" fn dereg_mr<T: Operations>(
 /// A driver whose processes can change their regions.
 ///
 /// A change that needs other pages, or pages that are pinned for writing, does not come here: a new
-/// region is registered, with new keys, and the old one is dropped.
+/// region is registered, with new keys, and [`Operations::try_dereg_mr`] is called for the old one.
+/// If that fails, the new region is dropped and the old one stays.
 pub trait Reregistration: Operations {
     /// Moves `mr` to `pd`, which may be its own, and sets what it allows. Its keys stay.
     fn change_mr(&self, mr: &Self::Mr, pd: &Self::Pd, access: AccessFlags) -> Result;
@@ -358,5 +362,16 @@ unsafe extern "C" fn rereg_user_mr<T: Reregistration>(
         None => return EOPNOTSUPP.to_ptr(),
     };
     // SAFETY: The PD is live, and the udata is this call's.
-    unsafe { register::<T>(pd, Source::Address(start), length, iova, access, udata) }
+    let new = unsafe { register::<T>(pd, Source::Address(start), length, iova, access, udata) };
+    if from_err_ptr(new).is_err() {
+        return new;
+    }
+    // The core deregisters the old region next, but would report success even if that failed.
+    if let Err(why) = driver.try_dereg_mr(&old.data) {
+        // SAFETY: `register` has just made the region, and the core has not been given it.
+        unsafe { destroy::<T>(new) };
+        return why.to_ptr();
+    }
+    extra.replaced.store(true, Relaxed);
+    new
 }

@@ -46,8 +46,12 @@ pub struct Page {
 /// The kernel calls [`Self::unmap_pages`] to reclaim memory, and that waits for
 /// [`Self::map_pages`]. Both may sleep, but neither may allocate with `GFP_KERNEL`, nor wait for a
 /// lock under which anyone does.
+///
+/// Both can be called until the region is dropped: also during [`Operations::try_dereg_mr`], and
+/// after that has succeeded.
 pub trait OnDemand: Operations {
-    /// Makes a region that has no pages yet, and sets `keys`. An implicit one covers all addresses.
+    /// Makes a region that has no pages yet, and sets `keys`. An implicit one covers all addresses,
+    /// and an explicit one may have no bytes.
     fn reg_on_demand(
         &self,
         pd: &Self::Pd,
@@ -143,7 +147,7 @@ unsafe fn register<T: OnDemand>(
     iova: u64,
     access: c_int,
 ) -> Result<*mut bindings::ib_mr> {
-    let fits = |first: u64| length > 0 && first.checked_add(length).is_some();
+    let fits = |first: u64| first.checked_add(length).is_some();
     if !fits(start) || !fits(iova) {
         return Err(EINVAL);
     }

@@ -47,6 +47,7 @@ case_revoked_access_is_gone() {
 		paths+=,destroy-ah
 	else
 		paths+=,rereg-access,rereg-pd,dealloc-mw,resize-cq,destroy-srq,resize-srq
+		paths+=,rereg-range,rereg-on-demand,dereg-on-demand
 		resetting=(unmap destroy-target close)
 	fi
 	for path in "$paths" "${resetting[@]}"; do

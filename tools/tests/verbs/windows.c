@@ -112,13 +112,15 @@ TEST(window_of_type_2)
 
 TEST(bound_window_keeps_its_region)
 {
-	for (enum ibv_mw_type type = IBV_MW_TYPE_1; type <= IBV_MW_TYPE_2; type++) {
+	for (int row = 0; row < 4; row++) {
+		enum ibv_mw_type type = row % 2 ? IBV_MW_TYPE_2 : IBV_MW_TYPE_1;
+		int paging = row / 2 ? IBV_ACCESS_ON_DEMAND : 0;
 		struct ibv_mw_bind_info binding;
 		struct ibv_mw *mw;
 
-		trying("type %d", type);
+		trying("type %d, access %#x", type, paging);
 		OPEN_PAIR();
-		binding = open_binding(IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_MW_BIND);
+		binding = open_binding(IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_MW_BIND | paging);
 		mw = MADE(ibv_alloc_mw(far->pd, type));
 		if (type == IBV_MW_TYPE_1)
 			EQUAL(bind_type_1(mw, binding), IBV_WC_SUCCESS);
@@ -126,6 +128,10 @@ TEST(bound_window_keeps_its_region)
 			bind_type_2(mw, binding);
 		EQUAL(ibv_dereg_mr(binding.mr), EBUSY);
 		CHECK(ibv_rereg_mr(binding.mr, IBV_REREG_MR_CHANGE_ACCESS, NULL, NULL, 0, 0) != 0);
+		EQUAL(errno, EBUSY);
+		EQUAL(ibv_rereg_mr(binding.mr, IBV_REREG_MR_CHANGE_TRANSLATION, NULL,
+				   far->buffer + PAGE, PAGE, 0),
+		      IBV_REREG_MR_ERR_CMD);
 		EQUAL(errno, EBUSY);
 		CHECK(WRITES(mw->rkey, 100));
 		post_receive(near, 0, 8);
@@ -219,6 +225,7 @@ TEST(region_of_no_bytes)
 
 	OPEN_PAIR();
 	check_empty_regions(ALL_ACCESS);
+	check_empty_regions(ALL_ACCESS | IBV_ACCESS_ON_DEMAND);
 
 	/* Allowing writes registers the same range anew. */
 	mr = MADE(ibv_reg_mr(far->pd, far->buffer, 0, IBV_ACCESS_REMOTE_READ));

@@ -8,7 +8,6 @@ pub(crate) mod state;
 use crate::{
     efa::data::KernelQp,
     efa::Efa,
-    hw::hardware::InUse,
     verbs::{qp_handle::QpHandle, uar::KernelUarLease}, //
 };
 use create::RecvRing;
@@ -28,7 +27,7 @@ use rdma::{
 pub(crate) struct Qp<'a> {
     kernel: Option<KBox<KernelQp<'a>>>,
     handle: QpHandle<'a, RecvRing>,
-    _client: Option<KBox<(KernelUarLease<'a>, InUse<'a>)>>,
+    _client: Option<KBox<KernelUarLease<'a>>>,
     transport: Transport,
     capacity: Capacity,
     /// Held through a whole change: the core lets several run at once.

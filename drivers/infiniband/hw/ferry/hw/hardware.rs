@@ -86,22 +86,6 @@ pub(crate) struct Hardware<'a> {
     active_qps: Atomic<isize>,
 }
 
-/// Counts a kernel client's QP as active for as long as it exists.
-pub(crate) struct InUse<'a>(Arc<Hardware<'a>>);
-
-impl<'a> InUse<'a> {
-    pub(crate) fn new(hardware: &Arc<Hardware<'a>>) -> Self {
-        hardware.count_active_qp(true);
-        Self(hardware.clone())
-    }
-}
-
-impl Drop for InUse<'_> {
-    fn drop(&mut self) {
-        self.0.count_active_qp(false);
-    }
-}
-
 impl<'a> Hardware<'a> {
     pub(crate) fn new(
         pci: &'a pci::Device<Bound>,

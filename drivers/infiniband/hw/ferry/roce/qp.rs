@@ -8,10 +8,7 @@ pub(crate) mod state;
 pub(super) use create::{create, create_target};
 
 use super::{data::KernelQp, events::Watch, queue::Backing};
-use crate::{
-    hw::hardware::InUse,
-    verbs::{qp_handle::QpHandle, uar::KernelUarLease}, //
-};
+use crate::verbs::{qp_handle::QpHandle, uar::KernelUarLease};
 use ferry_abi::roce::admin::{ModifyQp, QpNumber, QueryQp};
 use kernel::{
     prelude::*,
@@ -27,7 +24,7 @@ use rdma::{
 pub(super) struct Parts<'a> {
     watch: Watch,
     handle: QpHandle<'a, Backing>,
-    kernel: Option<KBox<(KernelQp<'a>, KernelUarLease<'a>, Option<InUse<'a>>)>>,
+    kernel: Option<KBox<(KernelQp<'a>, KernelUarLease<'a>)>>,
     kind: Type,
     capacity: Capacity,
     signal_all: bool,

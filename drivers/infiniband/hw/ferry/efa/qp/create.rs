@@ -9,7 +9,7 @@ use crate::{
         bars::DOORBELL,
         features::MAX_DEPTH,
         handle::{Create, Handle},
-        hardware::{InUse, Name, Names},
+        hardware::{Name, Names},
         ring::{self, Dma},
     },
     verbs::{qp_handle::QpHandle, uar::KernelUarLease}, //
@@ -39,7 +39,7 @@ pub(super) enum RecvRing {
 pub(super) struct Parts<'a> {
     pub(super) kernel: Option<KBox<KernelQp<'a>>>,
     pub(super) handle: QpHandle<'a, RecvRing>,
-    pub(super) client: Option<KBox<(KernelUarLease<'a>, InUse<'a>)>>,
+    pub(super) client: Option<KBox<KernelUarLease<'a>>>,
     pub(super) transport: Transport,
 }
 
@@ -258,7 +258,7 @@ pub(super) fn for_kernel<'a>(efa: &Efa<'a>, init: &mut Init<'_, Efa<'a>>) -> Res
     init.capacity = capacity;
 
     let (lease, uar) = efa.kernel_uar()?;
-    let client = KBox::new((lease, InUse::new(&efa.hardware)), GFP_KERNEL)?;
+    let client = KBox::new(lease, GFP_KERNEL)?;
     let rq_bytes = rq_depth * size_of::<RecvDescriptor>() as u32;
     let memory = Arc::new(
         ring::allocate(efa.hardware.pci.as_ref(), rq_bytes as usize)?,

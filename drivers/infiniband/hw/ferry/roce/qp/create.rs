@@ -7,7 +7,7 @@ use crate::{
     hw::{
         bars::DOORBELL,
         handle::{Create, Handle},
-        hardware::{InUse, Name, Names},
+        hardware::{Name, Names},
     },
     roce::{
         context::doorbell_of,
@@ -158,9 +158,7 @@ pub(in crate::roce) fn create<'a>(
         command.uar = uar;
         let doorbell = roce.doorbells.map(doorbell_of(uar), DOORBELL)?;
         let qp = KernelQp::new(&mut command, &pages, cqs, shared, doorbell, init)?;
-        // The core's own QP is always there, and is no reason to keep a device from its reset.
-        let in_use = (transport != Transport::Gsi).then(|| InUse::new(&roce.hardware));
-        kernel = Some(KBox::new((qp, lease, in_use), GFP_KERNEL)?);
+        kernel = Some(KBox::new((qp, lease), GFP_KERNEL)?);
         Backing::Kernel(pages)
     };
     let (watch, handle) = run(roce, command, backing, init.reference.clone())?;
