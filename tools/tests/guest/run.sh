@@ -35,7 +35,7 @@ watch_cases() {
 count_holdings() {
 	local pins=$'nr_foll_pin_acquired ([0-9]+)\nnr_foll_pin_released ([0-9]+)' text
 	# Each CPU keeps a part of the counts to itself until it is asked.
-	echo 1 >/proc/sys/vm/stat_refresh || return
+	[ ! -e /proc/sys/vm/stat_refresh ] || echo 1 >/proc/sys/vm/stat_refresh
 	read -r -d '' text </proc/vmstat
 	[[ $text =~ $pins ]] || return
 	holdings="pinned $((BASH_REMATCH[1] - BASH_REMATCH[2]))"$'\n'
