@@ -2,7 +2,7 @@
 
 //! Access to guest memory that outlasts a NIC's lock, so that long copies run outside it.
 
-use super::ordered::Order;
+use super::ordered::{Order, WORD};
 use parking_lot::RwLock;
 use std::{ops::Range, sync::Arc};
 use vm_memory::{MmapRegion, VolatileMemory, VolatileSlice};
@@ -54,6 +54,10 @@ impl Lease {
         &mut self.pieces
     }
 
+    fn length(&self) -> usize {
+        self.pieces.iter().map(Range::len).sum()
+    }
+
     /// Copies until either lease ends. The caller must hold no NIC's lock.
     pub(crate) fn copy_to(&self, target: &Self) -> Result<(), Revoked> {
         // In one order everywhere, since a waiting revocation holds new readers back.
@@ -66,21 +70,15 @@ impl Lease {
             return Err(Revoked);
         }
         let (mut from, mut to) = (Cursor::new(self), Cursor::new(target));
-        // Each piece is copied once the next is known, since the last has an order of its own.
-        let mut latest = None;
-        while from.fill() && to.fill() {
-            let length = from.piece.len().min(to.piece.len());
-            if length == 0 {
-                continue;
-            }
-            let Some(piece) = from.take(length).zip(to.take(length)) else { break };
-            if let Some((from, to)) = latest.replace(piece) {
-                target.order.before_the_end().copy(from, to);
-            }
-        }
-        if let Some((from, to)) = latest {
-            target.order.copy(from, to);
-        }
+        let length = self.length().min(target.length());
+        // Only the last word has an order of its own, so all before it takes the plainest loop.
+        let unordered = match target.order {
+            Order::Any => length,
+            Order::LastByteLast => length.saturating_sub(WORD),
+            Order::Ascending => 0,
+        };
+        from.copy_to(&mut to, unordered, |from, to| from.copy_to_volatile_slice(to));
+        from.copy_to(&mut to, length - unordered, |from, to| target.order.copy(from, to));
         Ok(())
     }
 }
@@ -112,6 +110,22 @@ impl<'a> Cursor<'a> {
             (self.piece, *piece) = (bytes.clone(), *piece + 1);
         }
         true
+    }
+
+    /// Has `copy` move the next `length` bytes to `target`, piece by piece.
+    #[inline(always)]
+    fn copy_to(
+        &mut self,
+        target: &mut Self,
+        mut length: usize,
+        copy: impl Fn(VolatileSlice<'a>, VolatileSlice<'a>),
+    ) {
+        while length > 0 && self.fill() && target.fill() {
+            let part = length.min(self.piece.len()).min(target.piece.len());
+            let Some((from, to)) = self.take(part).zip(target.take(part)) else { break };
+            copy(from, to);
+            length -= part;
+        }
     }
 
     #[inline(always)]

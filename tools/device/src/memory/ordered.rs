@@ -5,7 +5,7 @@
 use std::sync::atomic::Ordering;
 use vm_memory::{Bytes, VolatileSlice};
 
-const WORD: usize = size_of::<u64>();
+pub(super) const WORD: usize = size_of::<u64>();
 
 /// The order in which a guest's CPUs see the bytes of a payload.
 #[derive(Clone, Copy, Default)]
