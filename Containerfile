@@ -1,4 +1,4 @@
-# SPDX-License-Identifier: GPL-2.0
+# SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 #
 # An image with Ferry in it. The build's context is an unpacked bundle:
 #

@@ -1,4 +1,4 @@
-# SPDX-License-Identifier: GPL-2.0
+# SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 #
 # scripts/root builds the ferry command. Everything else but `make KDIR=... modules` is built in the
 # Debian roots that the ferry command sets up.

@@ -1,5 +1,5 @@
 #!/bin/sh
-# SPDX-License-Identifier: GPL-2.0
+# SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 # What `make demo` runs in both guests: guest0 serves, and guest1 measures and prints.
 set -eu
 

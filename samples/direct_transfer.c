@@ -1,4 +1,4 @@
-// SPDX-License-Identifier: GPL-2.0
+// SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 /*
  * Sends messages over RC from one guest to another with libferry's direct verbs, and checks every
  * byte.

@@ -1,4 +1,4 @@
-// SPDX-License-Identifier: GPL-2.0
+// SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 /*
  * Moves data between the heap, the stack and fresh mappings with one memory registration, and
  * checks every byte.

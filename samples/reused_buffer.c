@@ -1,4 +1,4 @@
-// SPDX-License-Identifier: GPL-2.0
+// SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 /*
  * A program with a mistake: it sends the numbers 1 to 4 to itself from one buffer, and does not wait
  * for a send's completion before it writes the next. That works, whenever the NIC is quick enough.

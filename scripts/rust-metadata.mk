@@ -1,4 +1,4 @@
-# SPDX-License-Identifier: GPL-2.0
+# SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 # Read after the kernel's Makefile. Its own goals would first rebuild what a headers package brings.
 
 PHONY += rust-metadata

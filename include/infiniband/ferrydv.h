@@ -1,4 +1,4 @@
-/* SPDX-License-Identifier: GPL-2.0 */
+/* SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause */
 /* Direct verbs for Ferry's RoCE device; see ferrydv(7). */
 #ifndef INFINIBAND_FERRYDV_H
 #define INFINIBAND_FERRYDV_H

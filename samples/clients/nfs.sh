@@ -1,4 +1,4 @@
-# SPDX-License-Identifier: GPL-2.0
+# SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 # shellcheck shell=sh
 # NFS over RDMA. It needs --package nfs-kernel-server; --env VERSION=3 picks that version.
 

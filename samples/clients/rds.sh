@@ -1,4 +1,4 @@
-# SPDX-License-Identifier: GPL-2.0
+# SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 # shellcheck shell=sh
 # shellcheck disable=SC2154 # run.sh sets $here
 # Reliable Datagram Sockets, with the program in rds.c.

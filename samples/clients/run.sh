@@ -1,5 +1,5 @@
 #!/bin/sh
-# SPDX-License-Identifier: GPL-2.0
+# SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 # Runs one of the kernel's RDMA clients on guest0, with its server on guest1, and verifies its data:
 #
 #	ferry run --device roce --guests 2 --share samples/clients -- ./run.sh srp

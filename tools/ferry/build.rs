@@ -1,4 +1,4 @@
-// SPDX-License-Identifier: GPL-2.0
+// SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 
 //! Builds the library that virtiofsd needs for a path that is not UTF-8, which the program holds.
 

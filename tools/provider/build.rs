@@ -1,4 +1,4 @@
-// SPDX-License-Identifier: GPL-2.0
+// SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 
 //! Generates bindings to the headers that rdma-core keeps for its providers, and compiles
 //! `helpers.c`. `RDMA_CORE` names rdma-core's source.

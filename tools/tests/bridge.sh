@@ -1,5 +1,5 @@
 #!/bin/bash
-# SPDX-License-Identifier: GPL-2.0
+# SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 #
 # bridge.sh SCRIPT [KEY]: runs SCRIPT in two runs of one guest each. Both have the user's join key,
 # unless the second is given another.

@@ -1,5 +1,5 @@
 #!/bin/bash
-# SPDX-License-Identifier: GPL-2.0
+# SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 # shellcheck disable=SC2016 # the inner shells expand them
 #
 # nobody.sh BUNDLE SCRIPT: runs SCRIPT as nobody, with no user namespaces, no network and an empty

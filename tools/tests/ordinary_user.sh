@@ -1,5 +1,5 @@
 #!/bin/bash
-# SPDX-License-Identifier: GPL-2.0
+# SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 # shellcheck disable=SC2016 # the guest expands them
 #
 # Uses a share as a user who is not root, in a directory whose name is not UTF-8.

@@ -1,5 +1,5 @@
 #!/bin/bash
-# SPDX-License-Identifier: GPL-2.0
+# SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 #
 # bench.sh PART RUNS: prints lines of a figure's name and a value. guest0 does all the talking.
 set -eu -o pipefail

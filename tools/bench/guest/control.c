@@ -1,4 +1,4 @@
-// SPDX-License-Identifier: GPL-2.0
+// SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 
 /* What it costs to make and destroy objects, in time and in the kernel's memory. */
 #include "verbs.h"

@@ -1,4 +1,4 @@
-// SPDX-License-Identifier: GPL-2.0
+// SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 
 /* The least latency between two guests: a word goes to and fro in a page that they share. */
 #include "verbs.h"

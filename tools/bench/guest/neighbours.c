@@ -1,4 +1,4 @@
-// SPDX-License-Identifier: GPL-2.0
+// SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 
 /* Small sends between two EFAs of a guest, alone and while a third writes to a fourth without a pause. */
 #include "verbs.h"

@@ -1,4 +1,4 @@
-// SPDX-License-Identifier: GPL-2.0
+// SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 
 /* The first touch of on-demand memory, on an RC QP that is its own peer. */
 #include "verbs.h"

@@ -1,4 +1,4 @@
-/* SPDX-License-Identifier: GPL-2.0 */
+/* SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause */
 /* What the measurements share. */
 #ifndef BENCH_VERBS_H
 #define BENCH_VERBS_H

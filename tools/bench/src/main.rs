@@ -1,4 +1,4 @@
-// SPDX-License-Identifier: GPL-2.0
+// SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 
 //! `ferry-bench [WORD...]`: takes the measurements whose names contain a word, or all, and writes
 //! a table, JSON and a plot to `build/bench`. It runs from the checkout's top directory.

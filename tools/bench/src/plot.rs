@@ -1,4 +1,4 @@
-// SPDX-License-Identifier: GPL-2.0
+// SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 
 //! A bar for each ratio, on a logarithmic scale, with a line for its range and a mark at its target.
 
@@ -21,7 +21,7 @@ fn place(ratio: f64) -> f64 {
 pub(crate) fn svg(rows: &[Row]) -> String {
     let bottom = TOP + LINE * rows.len();
     let mut text = format!(
-        "<!-- SPDX-License-Identifier: GPL-2.0 -->\n\
+        "<!-- SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause -->\n\
          <svg xmlns='http://www.w3.org/2000/svg' width='930' height='{}' font-family='sans-serif' font-size='12'>\n\
          <rect width='100%' height='100%' fill='white'/>\n\
          <text x='10' y='18'>Ferry's figure divided by the other. A triangle is the target, and points to its good side; \

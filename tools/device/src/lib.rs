@@ -1,4 +1,4 @@
-// SPDX-License-Identifier: GPL-2.0
+// SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 
 //! A model of the AWS Elastic Fabric Adapter and of Ferry's RoCE device, and of the network between
 //! several of one kind.

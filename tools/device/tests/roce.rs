@@ -1,4 +1,4 @@
-// SPDX-License-Identifier: GPL-2.0
+// SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 
 //! What only the RoCE device's interface shows: doorbells, exact times, and events that must wait.
 //! The guests' suites test its verbs.

@@ -1,4 +1,4 @@
-// SPDX-License-Identifier: GPL-2.0
+// SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 
 //! `ferry run`, and the process of `ferry up`: makes what the guests need, has them supervised, and
 //! says what has come of it.

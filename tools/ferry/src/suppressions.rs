@@ -1,4 +1,4 @@
-// SPDX-License-Identifier: GPL-2.0
+// SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 
 //! Files of known findings, in the format of the compilers' sanitizers: `KIND:PATTERN` on each line.
 

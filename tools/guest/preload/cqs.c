@@ -1,4 +1,4 @@
-// SPDX-License-Identifier: GPL-2.0
+// SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 /* Counts the completions that are polled. An EFA is not told, so it cannot see a CQ overrun. */
 
 #include "preload.h"

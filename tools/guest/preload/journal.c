@@ -1,4 +1,4 @@
-// SPDX-License-Identifier: GPL-2.0
+// SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 /* The journal: a file in the guest's memory, which the process maps. */
 
 #include "preload.h"

@@ -1,4 +1,4 @@
-// SPDX-License-Identifier: GPL-2.0
+// SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 /* A table of what is kept for QPs, CQs and regions. */
 
 #include "preload.h"

@@ -1,4 +1,4 @@
-/* SPDX-License-Identifier: GPL-2.0 */
+/* SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause */
 /*
  * The library that --check preloads into a guest's programs. It notes what only a process knows in
  * a journal, which outlives the process and which the guest's agent reads.

@@ -1,4 +1,4 @@
-// SPDX-License-Identifier: GPL-2.0
+// SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 /* Notes each request of a QP. The device counts them the same way, and so can name one. */
 
 #include "preload.h"

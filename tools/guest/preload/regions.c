@@ -1,4 +1,4 @@
-// SPDX-License-Identifier: GPL-2.0
+// SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 /* Compares the pages that a request's buffers have now with those that were registered. */
 
 #include "preload.h"

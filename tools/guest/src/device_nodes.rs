@@ -1,4 +1,4 @@
-// SPDX-License-Identifier: GPL-2.0
+// SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 
 //! Makes the device nodes whose modules are not loaded yet, as udev does on a stock system.
 //! Opening such a node has the kernel load its module.

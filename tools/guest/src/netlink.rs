@@ -1,4 +1,4 @@
-// SPDX-License-Identifier: GPL-2.0
+// SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 
 //! The few requests that Ferry has for a guest's network. A user's root may have no `ip` or `rdma`.
 

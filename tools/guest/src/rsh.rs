@@ -1,4 +1,4 @@
-// SPDX-License-Identifier: GPL-2.0
+// SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 
 //! `ferry-rsh GUEST COMMAND...`: runs a shell command on another guest, as `mpirun` needs to.
 //!

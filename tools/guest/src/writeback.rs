@@ -1,4 +1,4 @@
-// SPDX-License-Identifier: GPL-2.0
+// SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 
 //! Gets what only the guest's page cache holds to the host: the stores to a share's mapped files,
 //! and the writes to a file system whose image is in a share.

@@ -1,4 +1,4 @@
-// SPDX-License-Identifier: GPL-2.0
+// SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 
 //! `ferry-layers CHECKOUT`: fails if a module of the driver, the model or the launcher uses one that
 //! is not below it.

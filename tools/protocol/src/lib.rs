@@ -1,4 +1,4 @@
-// SPDX-License-Identifier: GPL-2.0
+// SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 
 //! The messages between the launcher, the guests and the server, and the streams and sockets that
 //! carry those. It knows none of the three.

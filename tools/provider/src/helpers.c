@@ -1,4 +1,4 @@
-// SPDX-License-Identifier: GPL-2.0
+// SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 /*
  * What bindgen reads, and wrappers of the macros that it cannot translate, and of the
  * functions whose arguments differ between releases of rdma-core.

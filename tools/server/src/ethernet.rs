@@ -1,4 +1,4 @@
-// SPDX-License-Identifier: GPL-2.0
+// SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 
 //! The Ethernet between the guests. It leads nowhere else, unless to the user's tap interface.
 //!

@@ -1,4 +1,4 @@
-// SPDX-License-Identifier: GPL-2.0
+// SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 
 //! Runs the model for every NIC of a network, serves the NICs to QEMU over vfio-user, and switches
 //! the guests' Ethernet.

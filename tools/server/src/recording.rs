@@ -1,4 +1,4 @@
-// SPDX-License-Identifier: GPL-2.0
+// SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 
 //! The files of `--trace` and `--pcap`. The guests go on when one cannot be written, but the run
 //! must not then end as a success.

@@ -1,4 +1,4 @@
-// SPDX-License-Identifier: GPL-2.0
+// SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 
 //! `rust-project.json`, which tells rust-analyzer of the crates that Kbuild builds.
 

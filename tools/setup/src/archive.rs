@@ -1,4 +1,4 @@
-// SPDX-License-Identifier: GPL-2.0
+// SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 
 //! Finds Debian's kernel packages in a mirror, a snapshot or a folder, and keeps them in the cache.
 

@@ -1,4 +1,4 @@
-// SPDX-License-Identifier: GPL-2.0
+// SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 
 //! Commands on the host's own CPUs: `ferry exec` among the guests' files, and the Makefile's in the
 //! toolchain.

@@ -1,4 +1,4 @@
-// SPDX-License-Identifier: GPL-2.0
+// SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 
 //! The guests' kernel as something to build modules for: Debian's, one that Ferry builds, or one
 //! that the user has built.

@@ -1,4 +1,4 @@
-// SPDX-License-Identifier: GPL-2.0
+// SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 
 //! Makes what a run needs: the guests' root, their kernel and modules, and `libferry`.
 //!

@@ -1,4 +1,4 @@
-// SPDX-License-Identifier: GPL-2.0
+// SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 
 //! The toolchain: the Debian root that has Rust, clang and all else that builds for the guests.
 //!

@@ -1,4 +1,4 @@
-# SPDX-License-Identifier: GPL-2.0
+# SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 # The test programs that need conda-forge's headers or libraries. It runs in the guests' root.
 
 OPENMPI := build/conda/openmpi

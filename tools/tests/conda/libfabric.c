@@ -1,4 +1,4 @@
-// SPDX-License-Identifier: GPL-2.0
+// SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 /*
  * libfabric FABRIC [SERVER]: verified messages, writes and reads between two guests, at sizes on both
  * sides of each change of the EFA provider's protocol. Without SERVER, it is the server.

@@ -1,5 +1,5 @@
 #!/bin/bash
-# SPDX-License-Identifier: GPL-2.0
+# SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 #
 # bystander.sh FAULT...: prints for each whether another program's traffic and verbs work after it.
 set -eu

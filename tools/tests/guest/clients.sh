@@ -1,5 +1,5 @@
 #!/bin/bash
-# SPDX-License-Identifier: GPL-2.0
+# SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 # clients.sh CLIENT TRIAL...: puts one of samples/clients through trials, and prints a line for each.
 #
 # The client is on guest0. $NIC_GUEST is a guest that has Ferry's device.

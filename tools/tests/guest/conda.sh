@@ -1,4 +1,4 @@
-# SPDX-License-Identifier: GPL-2.0
+# SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 # shellcheck shell=bash
 # conda-forge's libraries on EFA, between two guests. tools/tests/src/conda.rs builds the programs.
 

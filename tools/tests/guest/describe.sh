@@ -1,5 +1,5 @@
 #!/bin/bash
-# SPDX-License-Identifier: GPL-2.0
+# SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 # Prints all that a program or a monitoring tool can tell a driver by.
 set -eu -o pipefail
 

@@ -1,4 +1,4 @@
-# SPDX-License-Identifier: GPL-2.0
+# SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 # shellcheck shell=bash disable=SC2154 # lib.sh sets $started
 # What the driver must survive. These run on the debug kernel, whose checkers watch them.
 

@@ -1,4 +1,4 @@
-# SPDX-License-Identifier: GPL-2.0
+# SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 # shellcheck shell=bash disable=SC2016 # each guest expands $HOST
 # Ferry against Soft-RoCE, over the version of IP in $FAMILY. guest0 is the client.
 

@@ -1,5 +1,5 @@
 #!/bin/bash
-# SPDX-License-Identifier: GPL-2.0
+# SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 # shellcheck disable=SC2016 # guest1 expands them
 #
 # The command of two runs that a bridge joins, each of one guest. guest0 does the talking.

@@ -1,5 +1,5 @@
 #!/bin/bash
-# SPDX-License-Identifier: GPL-2.0
+# SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 #
 # kvm_fall_back.sh FERRY: in a guest that has KVM, shows that a run leaves a KVM which runs nothing.
 #

@@ -1,5 +1,5 @@
 #!/bin/bash
-# SPDX-License-Identifier: GPL-2.0
+# SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 # pyverbs.sh [TEST...]: runs rdma-core's own tests, as Debian ships them, or only these. Their
 # results go to standard output.
 set -eu

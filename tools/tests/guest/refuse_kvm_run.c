@@ -1,4 +1,4 @@
-// SPDX-License-Identifier: GPL-2.0
+// SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 /*
  * refuse_kvm_run COMMAND...: runs COMMAND on a KVM that makes machines, but cannot run their CPUs.
  * QEMU then neither boots its guest nor ends, as under a hypervisor whose nesting is broken.

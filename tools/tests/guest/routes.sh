@@ -1,4 +1,4 @@
-# SPDX-License-Identifier: GPL-2.0
+# SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 # shellcheck shell=bash disable=SC2016 # each guest expands $HOST
 # RoCE through a router, and between a guest's own NICs. Each of the two guests has two.
 

@@ -1,5 +1,5 @@
 #!/bin/bash
-# SPDX-License-Identifier: GPL-2.0
+# SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 #
 # run.sh FILE:NAME...: runs cases on guest0, which reaches the other guests through ferry-rsh.
 #

@@ -1,5 +1,5 @@
 #!/bin/bash
-# SPDX-License-Identifier: GPL-2.0
+# SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 #
 # The command of two runs on one bridge whose keys differ. guest1 tries to get into guest0.
 set -eu

@@ -1,5 +1,5 @@
 #!/bin/bash
-# SPDX-License-Identifier: GPL-2.0
+# SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 # Prints "NAME MILLISECONDS" for programs with their usual counts. Only the client's time is taken.
 set -eu
 [ "$FERRY_RANK" = 0 ] || exit 0

@@ -1,4 +1,4 @@
-// SPDX-License-Identifier: GPL-2.0
+// SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 /*
  * collectives [LARGEST]: checks all-to-all and allreduce from 1 byte to 4 MiB or LARGEST, and the
  * order of tagged messages.

@@ -1,4 +1,4 @@
-// SPDX-License-Identifier: GPL-2.0
+// SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 /*
  * files PATH: every rank writes its own records to one file, in each of MPI-IO's ways. The records
  * of all ranks alternate, so that each page of the file has bytes from every guest.

@@ -1,4 +1,4 @@
-// SPDX-License-Identifier: GPL-2.0
+// SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 /* Checks one-sided calls on each kind of window, under each kind of synchronisation. */
 
 #include <mpi.h>

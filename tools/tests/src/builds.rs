@@ -1,4 +1,4 @@
-// SPDX-License-Identifier: GPL-2.0
+// SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 
 //! The tests on kernels that take too long to build for `make test-debug`: for arm64, with CFI, and with
 //! the series of patches.

@@ -1,4 +1,4 @@
-// SPDX-License-Identifier: GPL-2.0
+// SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 
 //! Setup on the hosts that users have. Each test imposes its host's restrictions, shows that they
 //! hold, and then sets up from a fresh checkout and an empty cache.

@@ -1,4 +1,4 @@
-// SPDX-License-Identifier: GPL-2.0
+// SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 
 //! Ferry as others get it: installed, beside a QEMU of their own, or as the base of a driver.
 //!

@@ -1,4 +1,4 @@
-// SPDX-License-Identifier: GPL-2.0
+// SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 
 //! Runs under KVM, on any host. QEMU emulates AMD's virtualization, so the bundle's `ferry` finds a
 //! real KVM in an outer guest.

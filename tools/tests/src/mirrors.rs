@@ -1,4 +1,4 @@
-// SPDX-License-Identifier: GPL-2.0
+// SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 
 //! Where Debian's packages come from: a mirror, a folder, or the snapshot that `debian.lock` names.
 

@@ -1,4 +1,4 @@
-// SPDX-License-Identifier: GPL-2.0
+// SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 
 //! The RoCE device on an Ethernet: with itself, with Soft-RoCE, and across a bridge.
 

@@ -1,4 +1,4 @@
-// SPDX-License-Identifier: GPL-2.0
+// SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 
 //! The cases of the scripts in `guest/` and of the program in `verbs/`, many to a boot.
 

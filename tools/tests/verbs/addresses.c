@@ -1,4 +1,4 @@
-// SPDX-License-Identifier: GPL-2.0
+// SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 /* What the RoCE device says of itself, and its ways to address datagrams. */
 
 #include "endpoint.h"

@@ -1,4 +1,4 @@
-// SPDX-License-Identifier: GPL-2.0
+// SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 /* What a program sees of the troubles of others, and of the device's process. */
 
 #include "endpoint.h"

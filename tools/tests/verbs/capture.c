@@ -1,4 +1,4 @@
-// SPDX-License-Identifier: GPL-2.0
+// SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 /* Traffic with every opcode, and what Wireshark should then see of it. */
 
 #include "endpoint.h"

@@ -1,4 +1,4 @@
-// SPDX-License-Identifier: GPL-2.0
+// SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 /* Making objects while commands and allocations fail, and up to each limit. */
 
 #include "endpoint.h"

@@ -1,4 +1,4 @@
-// SPDX-License-Identifier: GPL-2.0
+// SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 /* Refused and late commands under our driver. The device's admin timeout must be 1.5 s. */
 
 #include "endpoint.h"

@@ -1,4 +1,4 @@
-// SPDX-License-Identifier: GPL-2.0
+// SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 /* What tools are told of the RoCE device, and the moderation of its events. */
 
 #include "endpoint.h"

@@ -1,4 +1,4 @@
-// SPDX-License-Identifier: GPL-2.0
+// SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 /* Each way in which an SRD request fails, and what EFA's users have run into. */
 
 #include "mappings.h"

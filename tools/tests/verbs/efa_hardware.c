@@ -1,4 +1,4 @@
-// SPDX-License-Identifier: GPL-2.0
+// SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 /* What real EFA refuses, and load that it takes. Neither may harm a program, under either driver. */
 
 #include "endpoint.h"

@@ -1,4 +1,4 @@
-// SPDX-License-Identifier: GPL-2.0
+// SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 /* Misuse of the rings and doorbells that a process maps on EFA. */
 
 #include "mappings.h"

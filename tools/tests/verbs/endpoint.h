@@ -1,4 +1,4 @@
-/* SPDX-License-Identifier: GPL-2.0 */
+/* SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause */
 /* A context with one of each object, and short ways to use it. */
 #ifndef ENDPOINT_H
 #define ENDPOINT_H

@@ -1,4 +1,4 @@
-// SPDX-License-Identifier: GPL-2.0
+// SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 /* How requests fail on InfiniBand's transports. These run on the RoCE device and on rxe. */
 
 #include "endpoint.h"

@@ -1,4 +1,4 @@
-/* SPDX-License-Identifier: GPL-2.0 */
+/* SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause */
 /* Named tests, their checks, and their way to the emulated device. */
 #ifndef HARNESS_H
 #define HARNESS_H

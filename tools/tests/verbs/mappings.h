@@ -1,4 +1,4 @@
-/* SPDX-License-Identifier: GPL-2.0 */
+/* SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause */
 /* Huge pages to register, and the mappings that a provider has made. */
 #ifndef MAPPINGS_H
 #define MAPPINGS_H

@@ -1,4 +1,4 @@
-// SPDX-License-Identifier: GPL-2.0
+// SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 /* Programs with one mistake each, and their corrected twins, for `ferry run --check`. */
 
 #include "endpoint.h"

@@ -1,4 +1,4 @@
-// SPDX-License-Identifier: GPL-2.0
+// SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 /* When events come, and when they do not. These run on the RoCE device and on rxe. */
 
 #include "endpoint.h"

@@ -1,4 +1,4 @@
-// SPDX-License-Identifier: GPL-2.0
+// SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 /* Prints the errno of bad and borderline calls, for comparing the two drivers. */
 
 #include "raw.h"

@@ -1,4 +1,4 @@
-// SPDX-License-Identifier: GPL-2.0
+// SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 /*
  * Programs for `ferry run --check` in which one mistake could hide another. The test suppresses the
  * functions and the processes whose names start with "known".

@@ -1,4 +1,4 @@
-/* SPDX-License-Identifier: GPL-2.0 */
+/* SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause */
 /* Verbs straight on the device file, with requests that a provider would never make. */
 #ifndef RAW_H
 #define RAW_H

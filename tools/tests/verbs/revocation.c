@@ -1,4 +1,4 @@
-// SPDX-License-Identifier: GPL-2.0
+// SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 /*
  * Once a verb that takes access away has returned 0, the device cannot reach that memory, whatever
  * has become of its admin command. The device's admin timeout must be 1.5 s.

@@ -1,4 +1,4 @@
-// SPDX-License-Identifier: GPL-2.0
+// SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 /* Misuse of the rings and the doorbell that a process has on the RoCE device. */
 
 #include "mappings.h"

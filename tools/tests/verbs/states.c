@@ -1,4 +1,4 @@
-// SPDX-License-Identifier: GPL-2.0
+// SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 /* The states of QPs and the edges of their queues. These run on the RoCE device and on rxe. */
 
 #include "endpoint.h"

@@ -1,4 +1,4 @@
-// SPDX-License-Identifier: GPL-2.0
+// SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 /* What the devices do under `ferry run --check` to make a wrong assumption fail. */
 
 #include "endpoint.h"

@@ -1,4 +1,4 @@
-// SPDX-License-Identifier: GPL-2.0
+// SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 /* Keys whose reach changes: memory windows, and regions that are registered again. */
 
 #include "endpoint.h"

@@ -1,4 +1,4 @@
-// SPDX-License-Identifier: GPL-2.0
+// SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 
 //! The fuzzers. Each reads its input as the steps of a hostile guest or peer, and returns the rig.
 //!

@@ -1,4 +1,4 @@
-// SPDX-License-Identifier: GPL-2.0
+// SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 
 //! Just enough of a driver for the RoCE device. Its rings are worked by the `abi` crate's own code.
 

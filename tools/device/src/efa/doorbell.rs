@@ -1,4 +1,4 @@
-// SPDX-License-Identifier: GPL-2.0
+// SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 
 //! The doorbell BAR. Each UAR has its own pages of it for QPs, and after all those its own for CQs.
 //!

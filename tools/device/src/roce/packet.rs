@@ -1,4 +1,4 @@
-// SPDX-License-Identifier: GPL-2.0
+// SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 
 //! RoCE v2 on the wire: between bursts and Ethernet frames. It keeps no state.
 

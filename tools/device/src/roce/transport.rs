@@ -1,4 +1,4 @@
-// SPDX-License-Identifier: GPL-2.0
+// SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 
 //! InfiniBand's transport layer: two state machines with no I/O, clock or lock of their own.
 //!

@@ -1,4 +1,4 @@
-// SPDX-License-Identifier: GPL-2.0
+// SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 
 //! The packet link: bursts leave a NIC as frames, and frames from anywhere come to its QPs.
 //!

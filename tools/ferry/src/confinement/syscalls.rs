@@ -1,4 +1,4 @@
-// SPDX-License-Identifier: GPL-2.0
+// SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 
 //! seccomp: refuses what Landlock does not restrict, or restricts only on a recent kernel.
 

@@ -1,4 +1,4 @@
-// SPDX-License-Identifier: GPL-2.0
+// SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 
 //! Carries out what the supervisor decides, and tells it what happens. Nothing here waits for a
 //! guest, for the device or for a reader.

@@ -1,4 +1,4 @@
-// SPDX-License-Identifier: GPL-2.0
+// SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 
 //! Decides what a run does next. It has no I/O, clock or thread: it is given events and the time,
 //! and answers with actions, so that nothing can keep it from a signal or from the timeout.

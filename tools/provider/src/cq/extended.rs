@@ -1,4 +1,4 @@
-// SPDX-License-Identifier: GPL-2.0
+// SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 
 //! `ibv_start_poll` and its kin. The current completion stays locked from a start that succeeds to the end.
 

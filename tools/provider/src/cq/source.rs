@@ -1,4 +1,4 @@
-// SPDX-License-Identifier: GPL-2.0
+// SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 
 //! The queues whose requests complete on a CQ. A cookie is an index into the CQ's table of them.
 

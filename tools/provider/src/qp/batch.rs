@@ -1,4 +1,4 @@
-// SPDX-License-Identifier: GPL-2.0
+// SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 
 //! `ibv_wr_start` and its kin. The send queue stays locked until the batch is completed or aborted.
 //!

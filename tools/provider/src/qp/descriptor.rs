@@ -1,4 +1,4 @@
-// SPDX-License-Identifier: GPL-2.0
+// SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 
 //! Builds send descriptors, for `ibv_post_send` and for `ibv_wr_*` alike.
 

@@ -1,4 +1,4 @@
-// SPDX-License-Identifier: GPL-2.0
+// SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 
 //! The interface between the devices and their driver: registers, commands, events, descriptors
 //! and the arithmetic of their rings. All is EFA's, except for what the other device adds in

@@ -1,4 +1,4 @@
-// SPDX-License-Identifier: GPL-2.0
+// SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 
 //! What the driver exchanges with `libefa`, as `include/uapi/rdma/efa-abi.h` lays it out.
 //!

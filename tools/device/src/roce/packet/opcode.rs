@@ -1,4 +1,4 @@
-// SPDX-License-Identifier: GPL-2.0
+// SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 
 //! Opcodes, and the headers that each calls for. `include/rdma/ib_pack.h` has their numbers.
 

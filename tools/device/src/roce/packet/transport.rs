@@ -1,4 +1,4 @@
-// SPDX-License-Identifier: GPL-2.0
+// SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 
 //! The transport's headers. `drivers/infiniband/sw/rxe/rxe_hdr.h` has their layouts.
 
