@@ -10,6 +10,10 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
     println!("cargo::rerun-if-changed={SOURCE}");
     let library = Path::new(&env::var("OUT_DIR")?).join("realpath.so");
     let mut gcc = Command::new("gcc");
-    gcc.args(["-O2", "-shared", "-fPIC", "-s", SOURCE, "-o"]).arg(library);
-    gcc.status()?.success().then_some(()).ok_or("gcc has failed".into())
+    gcc.args(["-O2", "-shared", "-fPIC", "-s", SOURCE, "-o"])
+        .arg(library);
+    gcc.status()?
+        .success()
+        .then_some(())
+        .ok_or("gcc has failed".into())
 }

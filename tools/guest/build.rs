@@ -15,6 +15,12 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
     sources.sort();
     let library = Path::new(&env::var("OUT_DIR")?).join("preload.so");
     let mut gcc = Command::new("gcc");
-    gcc.args(FLAGS.split_whitespace()).arg("-o").arg(library).args(sources);
-    gcc.status()?.success().then_some(()).ok_or("gcc has failed".into())
+    gcc.args(FLAGS.split_whitespace())
+        .arg("-o")
+        .arg(library)
+        .args(sources);
+    gcc.status()?
+        .success()
+        .then_some(())
+        .ok_or("gcc has failed".into())
 }

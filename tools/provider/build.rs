@@ -22,8 +22,13 @@ const ITEMS: &str = "_?(ibv|IBV|verbs|VERBS|ferry|FERRY|ferrydv|FERRYDV)_.*";
 
 fn run(command: &mut Command) -> Result {
     let program = command.get_program().to_string_lossy().into_owned();
-    let status = command.status().map_err(|why| format!("cannot run {program}: {why}"))?;
-    status.success().then_some(()).ok_or_else(|| format!("{program} failed").into())
+    let status = command
+        .status()
+        .map_err(|why| format!("cannot run {program}: {why}"))?;
+    status
+        .success()
+        .then_some(())
+        .ok_or_else(|| format!("{program} failed").into())
 }
 
 fn tool(variable: &str, default: &str) -> Command {
@@ -39,21 +44,29 @@ fn check_version(source: &Path) -> Result<(&'static str, &'static str)> {
         .map_err(|_| format!("{dir} is not rdma-core's source; name that with RDMA_CORE"))?;
     let setting = |name: &str| {
         let start = format!("set({name} \"");
-        text.lines().find_map(|line| line.strip_prefix(&start)?.split('"').next()).unwrap_or("?")
+        text.lines()
+            .find_map(|line| line.strip_prefix(&start)?.split('"').next())
+            .unwrap_or("?")
     };
     let (version, abi) = (setting("PACKAGE_VERSION"), setting("IBVERBS_PABI_VERSION"));
     let known = RELEASES.lines().filter(|line| !line.starts_with('#'));
     let known = Vec::from_iter(known.filter_map(|line| line.split_once(' ')));
     let wanted = (version.split('.').next().unwrap_or_default(), abi);
-    known.iter().copied().find(|&pair| pair == wanted).ok_or_else(|| {
-        let names = known.iter().map(|(release, abi)| format!("{release} with private ABI {abi}"));
-        format!(
-            "{dir} is rdma-core {version} with private ABI {abi}, but libferry supports only \
+    known
+        .iter()
+        .copied()
+        .find(|&pair| pair == wanted)
+        .ok_or_else(|| {
+            let names = known
+                .iter()
+                .map(|(release, abi)| format!("{release} with private ABI {abi}"));
+            format!(
+                "{dir} is rdma-core {version} with private ABI {abi}, but libferry supports only \
              rdma-core {}",
-            Vec::from_iter(names).join(", and ")
-        )
-        .into()
-    })
+                Vec::from_iter(names).join(", and ")
+            )
+            .into()
+        })
 }
 
 /// Lays the headers out as rdma-core's own build would.
@@ -61,12 +74,28 @@ fn stage_headers(source: &Path, dir: &Path, (release, abi): (&str, &str)) -> Res
     let _ = fs::remove_dir_all(dir);
     fs::create_dir_all(dir.join("kernel-abi"))?;
     fs::create_dir(dir.join("infiniband"))?;
-    for name in ["cmd_ioctl.h", "driver.h", "kern-abi.h", "verbs.h", "verbs_api.h"] {
-        symlink(source.join("libibverbs").join(name), dir.join("infiniband").join(name))?;
+    for name in [
+        "cmd_ioctl.h",
+        "driver.h",
+        "kern-abi.h",
+        "verbs.h",
+        "verbs_api.h",
+    ] {
+        symlink(
+            source.join("libibverbs").join(name),
+            dir.join("infiniband").join(name),
+        )?;
     }
     let name = "ib_user_ioctl_verbs.h";
-    symlink(source.join("kernel-headers/rdma").join(name), dir.join("infiniband").join(name))?;
-    for (name, target) in [("ccan", "ccan"), ("util", "util"), ("rdma", "kernel-headers/rdma")] {
+    symlink(
+        source.join("kernel-headers/rdma").join(name),
+        dir.join("infiniband").join(name),
+    )?;
+    for (name, target) in [
+        ("ccan", "ccan"),
+        ("util", "util"),
+        ("rdma", "kernel-headers/rdma"),
+    ] {
         symlink(source.join(target), dir.join(name))?;
     }
     let config = format!(
@@ -104,8 +133,18 @@ fn build() -> Result {
     ] {
         let bindings = out.join(variable.to_lowercase()).with_extension("rs");
         run(tool("BINDGEN", "bindgen")
-            .args([header, options, "--allowlist-item", ITEMS, "--rust-target=1.82"])
-            .args(["--no-derive-debug", "--no-prepend-enum-name", "--no-doc-comments"])
+            .args([
+                header,
+                options,
+                "--allowlist-item",
+                ITEMS,
+                "--rust-target=1.82",
+            ])
+            .args([
+                "--no-derive-debug",
+                "--no-prepend-enum-name",
+                "--no-doc-comments",
+            ])
             .args(["--wrap-unsafe-ops", "--output"])
             .arg(&bindings)
             .arg("--")
@@ -115,10 +154,15 @@ fn build() -> Result {
 
     let object = out.join("helpers.o");
     run(tool("CC", "cc")
-        .args(["-O2", "-fPIC", "-Wall", "-Wextra", "-Werror", "-c", HELPERS, "-o"])
+        .args([
+            "-O2", "-fPIC", "-Wall", "-Wextra", "-Werror", "-c", HELPERS, "-o",
+        ])
         .arg(&object)
         .args(&flags))?;
-    run(tool("AR", "ar").arg("crs").arg(out.join("libhelpers.a")).arg(&object))?;
+    run(tool("AR", "ar")
+        .arg("crs")
+        .arg(out.join("libhelpers.a"))
+        .arg(&object))?;
     println!("cargo::rustc-link-search={}", out.display());
     println!("cargo::rustc-link-lib=static=helpers");
     Ok(())

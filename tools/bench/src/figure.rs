@@ -18,11 +18,19 @@ impl Figure {
         sorted.sort_by(f64::total_cmp);
         let (last, quarter) = (sorted.len().checked_sub(1)?, sorted.len() / 4);
         let median = (sorted[last / 2] + sorted[last.div_ceil(2)]) / 2.0;
-        Some(Self { low: sorted[quarter], median, high: sorted[last - quarter] })
+        Some(Self {
+            low: sorted[quarter],
+            median,
+            high: sorted[last - quarter],
+        })
     }
 
     pub(crate) fn exactly(value: f64) -> Self {
-        Self { low: value, median: value, high: value }
+        Self {
+            low: value,
+            median: value,
+            high: value,
+        }
     }
 
     /// Its range holds every ratio of the two ranges.
@@ -72,7 +80,10 @@ impl Target {
 
 /// Three digits, or all that stand before the point.
 pub(crate) fn rounded(value: f64) -> String {
-    let digits = [100.0, 10.0, 0.1].iter().filter(|&&step| value.abs() < step).count();
+    let digits = [100.0, 10.0, 0.1]
+        .iter()
+        .filter(|&&step| value.abs() < step)
+        .count();
     format!("{value:.digits$}")
 }
 
@@ -83,22 +94,57 @@ mod tests {
     #[test]
     fn a_figure_leaves_out_a_quarter_at_each_end() {
         let figure = Figure::of(&[9.0, 1.0, 4.0, 2.0, 3.0]);
-        assert_eq!(figure, Some(Figure { low: 2.0, median: 3.0, high: 4.0 }));
-        assert_eq!(Figure::of(&[2.0, 1.0]), Some(Figure { low: 1.0, median: 1.5, high: 2.0 }));
+        assert_eq!(
+            figure,
+            Some(Figure {
+                low: 2.0,
+                median: 3.0,
+                high: 4.0
+            })
+        );
+        assert_eq!(
+            Figure::of(&[2.0, 1.0]),
+            Some(Figure {
+                low: 1.0,
+                median: 1.5,
+                high: 2.0
+            })
+        );
         assert!(Figure::of(&[]).is_none());
     }
 
     #[test]
     fn a_good_median_is_only_level_while_the_range_includes_the_target() {
-        let ratio = Figure { low: 6.0, median: 7.0, high: 8.0 }.over(Figure {
+        let ratio = Figure {
+            low: 6.0,
+            median: 7.0,
+            high: 8.0,
+        }
+        .over(Figure {
             low: 8.0,
             median: 10.0,
             high: 12.0,
         });
-        assert_eq!(ratio, Figure { low: 0.5, median: 0.7, high: 1.0 });
-        let targets =
-            [AtMost(1.1), AtMost(1.0), AtMost(0.4), AtLeast(0.4), AtLeast(0.6), AtLeast(1.1)];
+        assert_eq!(
+            ratio,
+            Figure {
+                low: 0.5,
+                median: 0.7,
+                high: 1.0
+            }
+        );
+        let targets = [
+            AtMost(1.1),
+            AtMost(1.0),
+            AtMost(0.4),
+            AtLeast(0.4),
+            AtLeast(0.6),
+            AtLeast(1.1),
+        ];
         let verdicts = [Met, Level, Missed, Met, Level, Missed];
-        assert_eq!(targets.map(|target| target.judge(ratio)), verdicts.map(Some));
+        assert_eq!(
+            targets.map(|target| target.judge(ratio)),
+            verdicts.map(Some)
+        );
     }
 }

@@ -25,7 +25,11 @@ const FIRST_COMMANDS: [(&str, &str); 3] = [
 fn output(command: &mut Command) -> Result<String> {
     let output = command.stderr(Stdio::inherit()).output();
     let output = output.with_context(|| format!("cannot run {command:?}"))?;
-    ensure!(output.status.success(), "{command:?} ended with {}", output.status);
+    ensure!(
+        output.status.success(),
+        "{command:?} ended with {}",
+        output.status
+    );
     Ok(String::from_utf8(output.stdout)?)
 }
 
@@ -37,7 +41,14 @@ pub(crate) fn from_the_archive(add: Add<'_>) -> Result<()> {
         let start = Instant::now();
 
         let mut tar = Command::new("tar");
-        tar.args(["--extract", "--file", ARCHIVE, "--strip-components", "1", "--directory"]);
+        tar.args([
+            "--extract",
+            "--file",
+            ARCHIVE,
+            "--strip-components",
+            "1",
+            "--directory",
+        ]);
         output(tar.arg(dir.path()))?;
 
         let mut demo = Command::new(dir.path().join("bin/ferry"));
@@ -70,9 +81,15 @@ fn first_command(ferry: &Path, command: &str) -> Result<f64> {
     let script = format!(
         "cd /tmp; cat >sample.c; TIMEFORMAT=%R; {{ time {command} >/dev/null 2>&3; }} 3>&2 2>&1"
     );
-    let printed =
-        output(one_guest(ferry).args(["bash", "-ec", &script]).stdin(File::open(SAMPLE)?))?;
-    printed.trim().parse().with_context(|| format!("'{printed}' is no figure"))
+    let printed = output(
+        one_guest(ferry)
+            .args(["bash", "-ec", &script])
+            .stdin(File::open(SAMPLE)?),
+    )?;
+    printed
+        .trim()
+        .parse()
+        .with_context(|| format!("'{printed}' is no figure"))
 }
 
 /// This build and `baseline` take turns, sample by sample.

@@ -40,8 +40,10 @@ pub(crate) fn memcpy(add: Add<'_>) -> Result<()> {
 
 /// The seconds of a whole run that does nothing.
 fn empty_run(guests: usize) -> Result<f64> {
-    let (start, status) =
-        (Instant::now(), ferry(&format!("--guests {guests}"), "nothing").status()?);
+    let (start, status) = (
+        Instant::now(),
+        ferry(&format!("--guests {guests}"), "nothing").status()?,
+    );
     ensure!(status.success(), "the guests ended with {status}");
     Ok(start.elapsed().as_secs_f64())
 }
@@ -79,7 +81,9 @@ fn cpu_time(process: &str) -> Result<Duration> {
 /// Adds up some fields of a file in `/proc`, in MiB.
 fn memory(file: &str, fields: &[&str]) -> Result<f64> {
     let text = fs::read_to_string(file)?;
-    let lines = text.lines().filter(|line| fields.iter().any(|field| line.starts_with(field)));
+    let lines = text
+        .lines()
+        .filter(|line| fields.iter().any(|field| line.starts_with(field)));
     let kib = lines.filter_map(|line| line.split_whitespace().nth(1)?.parse::<f64>().ok());
     Ok(kib.sum::<f64>() / 1024.0)
 }
@@ -87,7 +91,10 @@ fn memory(file: &str, fields: &[&str]) -> Result<f64> {
 /// Takes the figures of `part` until it is ready. Then its guests hold QPs that could send.
 pub(crate) fn idle(options: &str, part: &str, add: Add<'_>) -> Result<()> {
     const PERIOD: Duration = Duration::from_secs(1);
-    let mut run = ferry(options, part).stdin(Stdio::piped()).stdout(Stdio::piped()).spawn()?;
+    let mut run = ferry(options, part)
+        .stdin(Stdio::piped())
+        .stdout(Stdio::piped())
+        .spawn()?;
     let mut lines = BufReader::new(run.stdout.take().context("the run has no output")?).lines();
     loop {
         match lines.next().context("the guests ended early")??.as_str() {
@@ -104,10 +111,18 @@ pub(crate) fn idle(options: &str, part: &str, add: Add<'_>) -> Result<()> {
     for _ in 0..RUNS {
         let before = cpu_time(device)?;
         thread::sleep(PERIOD);
-        add("cpu", 100.0 * (cpu_time(device)? - before).div_duration_f64(PERIOD));
+        add(
+            "cpu",
+            100.0 * (cpu_time(device)? - before).div_duration_f64(PERIOD),
+        );
         // Guest memory and shared BARs count as `RssShmem`.
-        add("memory", memory(&format!("{device}/status"), &["RssAnon", "RssFile"])?);
-        let shares = processes.iter().map(|it| memory(&format!("{it}/smaps_rollup"), &["Pss:"]));
+        add(
+            "memory",
+            memory(&format!("{device}/status"), &["RssAnon", "RssFile"])?,
+        );
+        let shares = processes
+            .iter()
+            .map(|it| memory(&format!("{it}/smaps_rollup"), &["Pss:"]));
         add("guest_memory", shares.sum::<Result<f64>>()? / guests);
     }
     // That closes its input, which ends the program.

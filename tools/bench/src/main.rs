@@ -40,7 +40,11 @@ fn measure(samples: &mut Samples) {
     samples.on_host("transfer/memcpy", host::memcpy);
     samples.in_guests("neighbours", "--nics 4", "neighbours");
     samples.in_guests("packets/rxe", "--guests 2 --device rxe", "bandwidth");
-    samples.in_guests("packets/roce", "--guests 2 --device roce --link packets", "bandwidth");
+    samples.in_guests(
+        "packets/roce",
+        "--guests 2 --device roce --link packets",
+        "bandwidth",
+    );
     samples.in_guests("nvme/rxe", "--guests 2 --device rxe", "nvme");
     samples.in_guests("nvme/roce", "--guests 2 --device roce", "nvme");
     samples.in_guests("provider", "--device roce --memory 2G", "provider");
@@ -48,14 +52,22 @@ fn measure(samples: &mut Samples) {
     samples.in_guests("control", &options, "control");
     for device in DEVICES {
         let options = format!("--device {device}");
-        samples.on_host(&format!("idle/{device}"), |add| host::idle(&options, "idle", add));
+        samples.on_host(&format!("idle/{device}"), |add| {
+            host::idle(&options, "idle", add)
+        });
         let options = format!("{options} --memory 2G {MANY_QPS}");
         samples.in_guests(&format!("scale/{device}"), &options, "scale");
-        samples.in_guests(&format!("crowd/{device}"), &format!("--guests 2 {options}"), "crowd");
+        samples.in_guests(
+            &format!("crowd/{device}"),
+            &format!("--guests 2 {options}"),
+            "crowd",
+        );
     }
     for count in [2, 20] {
         let options = format!("--guests {count}");
-        samples.on_host(&format!("guests/{count}"), |add| host::idle(&options, "guests", add));
+        samples.on_host(&format!("guests/{count}"), |add| {
+            host::idle(&options, "guests", add)
+        });
     }
     samples.in_guests("share", "", "share");
     samples.on_host("start", host::start);
@@ -77,10 +89,17 @@ fn main() -> Result<()> {
     let json = serde_json::json!({ "rows": rows, "samples": samples.values });
     fs::create_dir_all(OUT)?;
     fs::write(format!("{OUT}/results.txt"), &table)?;
-    fs::write(format!("{OUT}/results.json"), serde_json::to_string_pretty(&json)? + "\n")?;
+    fs::write(
+        format!("{OUT}/results.json"),
+        serde_json::to_string_pretty(&json)? + "\n",
+    )?;
     fs::write(format!("{OUT}/results.svg"), plot::svg(&rows))?;
     print!("{table}");
     eprintln!("bench: wrote results.txt, results.json and results.svg to {OUT}");
-    ensure!(samples.failed.is_empty(), "not measured: {}", samples.failed.join(", "));
+    ensure!(
+        samples.failed.is_empty(),
+        "not measured: {}",
+        samples.failed.join(", ")
+    );
     Ok(())
 }

@@ -31,7 +31,11 @@ pub(crate) fn svg(rows: &[Row]) -> String {
     for ratio in [0.01, 0.1, 1.0, 10.0, 100.0, 1000.0] {
         let x = place(ratio);
         let _ = writeln!(text, "<path d='M{x} {TOP}V{bottom}' stroke='#ccc'/>");
-        let _ = writeln!(text, "<text x='{x}' y='{}' text-anchor='middle'>{ratio}</text>", TOP - 6);
+        let _ = writeln!(
+            text,
+            "<text x='{x}' y='{}' text-anchor='middle'>{ratio}</text>",
+            TOP - 6
+        );
     }
     for (row, y) in rows.iter().zip((TOP..).step_by(LINE)) {
         let [low, x, high] = [row.ratio.low, row.ratio.median, row.ratio.high].map(place);
@@ -53,13 +57,22 @@ pub(crate) fn svg(rows: &[Row]) -> String {
             "<path d='M{ONE} {}H{x:.1}' stroke='{colour}' stroke-width='12'/>",
             y + 9
         );
-        let _ = writeln!(text, "<path d='M{low:.1} {}H{high:.1}' stroke='black'/>", y + 9);
+        let _ = writeln!(
+            text,
+            "<path d='M{low:.1} {}H{high:.1}' stroke='black'/>",
+            y + 9
+        );
         let (limit, point) = match row.target {
             Target::AtMost(limit) | Target::Below(limit) => (limit, -6),
             Target::AtLeast(limit) => (limit, 6),
             Target::None => continue,
         };
-        let _ = writeln!(text, "<path d='M{:.1} {}v10l{point} -5z'/>", place(limit), y + 4);
+        let _ = writeln!(
+            text,
+            "<path d='M{:.1} {}v10l{point} -5z'/>",
+            place(limit),
+            y + 4
+        );
     }
     text + "</svg>\n"
 }

@@ -57,16 +57,31 @@ impl Rows<'_> {
     fn software(&self, figure: &str, is_time: bool) -> Rival {
         let both = ["rxe", "siw"].map(|it| self.rival(&format!("transfer/{it}/{figure}"), it));
         let merit = |(it, _): &(Figure, _)| if is_time { -it.median } else { it.median };
-        both.into_iter().flatten().max_by(|one, other| merit(one).total_cmp(&merit(other)))
+        both.into_iter()
+            .flatten()
+            .max_by(|one, other| merit(one).total_cmp(&merit(other)))
     }
 
     /// Adds a row, unless one of its figures has not been measured.
     fn add(&mut self, work: &str, unit: &'static str, ours: &str, rival: Rival, target: Target) {
-        let Some((ours, (theirs, against))) = self.samples.figure(ours).zip(rival) else { return };
+        let Some((ours, (theirs, against))) = self.samples.figure(ours).zip(rival) else {
+            return;
+        };
         let (work, ratio) = (work.into(), ours.over(theirs));
         let (verdict, ranges) = (target.judge(ratio), [ours, theirs, ratio]);
         let met = verdict.map(|verdict| verdict == Verdict::Met);
-        let row = Row { work, unit, ours, against, theirs, ratio, target, verdict, met, ranges };
+        let row = Row {
+            work,
+            unit,
+            ours,
+            against,
+            theirs,
+            ratio,
+            target,
+            verdict,
+            met,
+            ranges,
+        };
         self.rows.push(row);
     }
 
@@ -79,16 +94,35 @@ impl Rows<'_> {
         let ours = |figure: &str| format!("transfer/{device}/auto/{figure}");
         let work = |what: &str| format!("{transport} {what}");
         let (send, median) = (work("64 B send latency"), ours("latency"));
-        self.add(&send, "µs", &median, self.software("latency", true), AtMost(latency));
-        self.pair(&send, "µs", [&median, "transfer/floor/latency", "floor"], Target::None);
+        self.add(
+            &send,
+            "µs",
+            &median,
+            self.software("latency", true),
+            AtMost(latency),
+        );
+        self.pair(
+            &send,
+            "µs",
+            [&median, "transfer/floor/latency", "floor"],
+            Target::None,
+        );
         let p99 = work("64 B send latency, p99");
         self.pair(&p99, "µs", [&ours("p99"), &median, "median"], AtMost(10.0));
         let writes = self.software("rate", false);
-        self.add(&work("64 B write rate"), "1/s", &ours("rate"), writes, AtLeast(rate));
+        self.add(
+            &work("64 B write rate"),
+            "1/s",
+            &ours("rate"),
+            writes,
+            AtLeast(rate),
+        );
         for (set, place) in [("", "in cache"), ("/far", "beyond it")] {
             for verb in ["write", "read"] {
-                let (own, copy) =
-                    (ours(&format!("{verb}{set}")), format!("transfer/memcpy/bandwidth{set}"));
+                let (own, copy) = (
+                    ours(&format!("{verb}{set}")),
+                    format!("transfer/memcpy/bandwidth{set}"),
+                );
                 let work = work(&format!("1 MiB {verb}, {place}"));
                 self.pair(&work, "MiB/s", [&own, &copy, "memcpy"], AtLeast(0.85));
             }
@@ -105,7 +139,12 @@ impl Rows<'_> {
         ] {
             let [auto, trap] =
                 ["auto", "trap"].map(|it| format!("transfer/{device}/{it}/{figure}"));
-            self.pair(&format!("{transport} {what}"), unit, [&auto, &trap, "trap"], target);
+            self.pair(
+                &format!("{transport} {what}"),
+                unit,
+                [&auto, &trap, "trap"],
+                target,
+            );
         }
     }
 
@@ -127,7 +166,11 @@ impl Rows<'_> {
         ];
         for (threads, words) in [(1, ""), (8, ", 8 threads")] {
             for (figure, kind) in kinds {
-                let limit = if threads == 1 && figure != "mr1g" { 0.7 } else { 1.0 };
+                let limit = if threads == 1 && figure != "mr1g" {
+                    0.7
+                } else {
+                    1.0
+                };
                 let work = format!("Make and destroy: {kind}{words}");
                 compare(&work, "µs", &format!("{figure}/{threads}"), limit);
             }
@@ -146,31 +189,72 @@ impl Rows<'_> {
         ] {
             let [many, few] =
                 ["many", "few"].map(|count| format!("scale/{device}/{figure}/{count}"));
-            self.pair(&format!("{device}: {work}"), unit, [&many, &few, "a tenth"], GROWTH);
+            self.pair(
+                &format!("{device}: {work}"),
+                unit,
+                [&many, &few, "a tenth"],
+                GROWTH,
+            );
         }
         let [many, few] = ["many", "none"].map(|count| format!("crowd/{device}/{count}"));
         let work = format!("{device}: 64 B write rate beside 2000 idle QPs");
         self.pair(&work, "1/s", [&many, &few, "alone"], AtLeast(0.77));
-        self.idle(&format!("{device}: idle CPU"), "%", &format!("idle/{device}/cpu"), 2.0);
-        self.idle(&format!("{device}: idle memory"), "MiB", &format!("idle/{device}/memory"), 50.0);
+        self.idle(
+            &format!("{device}: idle CPU"),
+            "%",
+            &format!("idle/{device}/cpu"),
+            2.0,
+        );
+        self.idle(
+            &format!("{device}: idle memory"),
+            "MiB",
+            &format!("idle/{device}/memory"),
+            50.0,
+        );
     }
 
     fn idle(&mut self, work: &str, unit: &'static str, name: &str, limit: f64) {
-        self.add(work, unit, name, Some((Figure::exactly(limit), "limit".into())), Below(1.0));
+        self.add(
+            work,
+            unit,
+            name,
+            Some((Figure::exactly(limit), "limit".into())),
+            Below(1.0),
+        );
     }
 
     fn guests(&mut self) {
         for (work, unit, figure, target) in [
             ("SRD latency among 20 guests", "µs", "latency", GROWTH),
-            ("SRD write rate among 20 guests", "1/s", "rate", AtLeast(0.77)),
-            ("Memory for each of 20 guests", "MiB", "guest_memory", GROWTH),
+            (
+                "SRD write rate among 20 guests",
+                "1/s",
+                "rate",
+                AtLeast(0.77),
+            ),
+            (
+                "Memory for each of 20 guests",
+                "MiB",
+                "guest_memory",
+                GROWTH,
+            ),
         ] {
             let [many, few] = [20, 2].map(|count| format!("guests/{count}/{figure}"));
             self.pair(work, unit, [&many, &few, "a tenth"], target);
         }
-        self.idle("The device's idle CPU with 20 guests", "%", "guests/20/cpu", 2.0);
+        self.idle(
+            "The device's idle CPU with 20 guests",
+            "%",
+            "guests/20/cpu",
+            2.0,
+        );
         let work = format!("Starting {MANY_GUESTS} guests");
-        self.pair(&work, "s", ["start/many", "start/fair", "in turn"], AtMost(1.0));
+        self.pair(
+            &work,
+            "s",
+            ["start/many", "start/fair", "in turn"],
+            AtMost(1.0),
+        );
     }
 
     fn first_use(&mut self) {
@@ -191,12 +275,19 @@ impl Rows<'_> {
 }
 
 pub(crate) fn all(samples: &Samples) -> Vec<Row> {
-    let mut rows = Rows { samples, rows: Vec::new() };
+    let mut rows = Rows {
+        samples,
+        rows: Vec::new(),
+    };
     rows.transfers("efa", "SRD", [0.1, 100.0]);
     rows.transfers("roce", "RC", [0.05, 150.0]);
     rows.modes("efa", "SRD");
     rows.modes("roce", "RC");
-    let target = if host::cores() < CORES_FOR_NEIGHBOURS { Target::None } else { AtMost(2.0) };
+    let target = if host::cores() < CORES_FOR_NEIGHBOURS {
+        Target::None
+    } else {
+        AtMost(2.0)
+    };
     let names = ["neighbours/beside", "neighbours/alone", "alone"];
     rows.pair("SRD 64 B send while other NICs copy", "µs", names, target);
     for verb in ["write", "read"] {
@@ -205,9 +296,19 @@ pub(crate) fn all(samples: &Samples) -> Vec<Row> {
         rows.pair(&work, "MiB/s", [&ours, &theirs, "rxe"], AtLeast(10.0));
     }
     let names = ["nvme/roce/reads", "nvme/rxe/reads", "rxe"];
-    rows.pair("NVMe-oF 4 KiB reads at depth 32", "1/s", names, AtLeast(8.0));
+    rows.pair(
+        "NVMe-oF 4 KiB reads at depth 32",
+        "1/s",
+        names,
+        AtLeast(8.0),
+    );
     let names = ["provider/odp", "provider/pinned", "pinned"];
-    rows.pair("256 MiB, first touch by implicit ODP", "ms", names, AtMost(3.0));
+    rows.pair(
+        "256 MiB, first touch by implicit ODP",
+        "ms",
+        names,
+        AtMost(3.0),
+    );
     for (work, figure) in [
         ("Share: compile 4 C files", "compile"),
         ("Share: read 256 MiB", "read"),

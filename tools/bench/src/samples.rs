@@ -27,14 +27,24 @@ pub(crate) fn ferry(options: &str, part: &str) -> Command {
     let mut command = Command::new("build/ferry");
     command.args(["run", "--timeout", "900", "--share", "."]);
     command.args(options.split_whitespace());
-    command.args(["--", "bash", "tools/bench/guest/bench.sh", part, &RUNS.to_string()]);
+    command.args([
+        "--",
+        "bash",
+        "tools/bench/guest/bench.sh",
+        part,
+        &RUNS.to_string(),
+    ]);
     command.stdin(Stdio::null()).stderr(Stdio::inherit());
     command
 }
 
 impl Samples {
     pub(crate) fn new(words: Vec<String>) -> Self {
-        Self { words, values: BTreeMap::new(), failed: Vec::new() }
+        Self {
+            words,
+            values: BTreeMap::new(),
+            failed: Vec::new(),
+        }
     }
 
     pub(crate) fn on_host(&mut self, name: &str, measure: impl FnOnce(Add<'_>) -> Result<()>) {
@@ -43,7 +53,10 @@ impl Samples {
         }
         eprintln!("bench: {name}");
         let result = measure(&mut |figure, value| {
-            self.values.entry(format!("{name}/{figure}")).or_default().push(value)
+            self.values
+                .entry(format!("{name}/{figure}"))
+                .or_default()
+                .push(value)
         });
         // The other measurements are too long to lose.
         if let Err(why) = result {
@@ -55,8 +68,14 @@ impl Samples {
     pub(crate) fn in_guests(&mut self, name: &str, options: &str, part: &str) {
         self.on_host(name, |add| {
             let output = ferry(options, part).output()?;
-            ensure!(output.status.success(), "the guests ended with {}", output.status);
-            String::from_utf8_lossy(&output.stdout).lines().try_for_each(|line| take(line, add))
+            ensure!(
+                output.status.success(),
+                "the guests ended with {}",
+                output.status
+            );
+            String::from_utf8_lossy(&output.stdout)
+                .lines()
+                .try_for_each(|line| take(line, add))
         });
     }
 
@@ -67,6 +86,10 @@ impl Samples {
 
 /// The script prints lines of a figure's name and a value.
 pub(crate) fn take(line: &str, add: Add<'_>) -> Result<()> {
-    let parsed = line.split_once(' ').and_then(|(name, value)| Some((name, value.parse().ok()?)));
-    parsed.map(|(name, value)| add(name, value)).with_context(|| format!("'{line}' is no figure"))
+    let parsed = line
+        .split_once(' ')
+        .and_then(|(name, value)| Some((name, value.parse().ok()?)));
+    parsed
+        .map(|(name, value)| add(name, value))
+        .with_context(|| format!("'{line}' is no figure"))
 }

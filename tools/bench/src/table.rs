@@ -33,24 +33,45 @@ fn cells(row: &Row) -> [String; 5] {
     [
         row.work.clone(),
         format!("{} {}{}", rounded(ours.median), row.unit, spread(ours)).replace(" 1/s", "/s"),
-        format!("{} {}{}", row.against, rounded(theirs.median), spread(theirs)),
-        format!("{} ({}–{})", rounded(ratio.median), rounded(ratio.low), rounded(ratio.high)),
+        format!(
+            "{} {}{}",
+            row.against,
+            rounded(theirs.median),
+            spread(theirs)
+        ),
+        format!(
+            "{} ({}–{})",
+            rounded(ratio.median),
+            rounded(ratio.low),
+            rounded(ratio.high)
+        ),
         target + verdict,
     ]
 }
 
 pub(crate) fn text(rows: &[Row]) -> String {
     let heading = ["Work", "Ferry", "Against", "Ratio", "Target"].map(String::from);
-    let mut lines: Vec<[String; 5]> = [heading].into_iter().chain(rows.iter().map(cells)).collect();
-    let width =
-        |column: usize| lines.iter().map(|line| line[column].chars().count()).max().unwrap_or(0);
+    let mut lines: Vec<[String; 5]> = [heading]
+        .into_iter()
+        .chain(rows.iter().map(cells))
+        .collect();
+    let width = |column: usize| {
+        lines
+            .iter()
+            .map(|line| line[column].chars().count())
+            .max()
+            .unwrap_or(0)
+    };
     let widths: [usize; 5] = std::array::from_fn(width);
     for place in [lines.len(), 1, 0] {
         lines.insert(place, widths.map(|width| "=".repeat(width)));
     }
     lines.iter().fold(String::new(), |mut text, line| {
-        let padded: Vec<String> =
-            line.iter().zip(widths).map(|(cell, width)| format!("{cell:width$}")).collect();
+        let padded: Vec<String> = line
+            .iter()
+            .zip(widths)
+            .map(|(cell, width)| format!("{cell:width$}"))
+            .collect();
         let _ = writeln!(text, "{}", padded.join(" ").trim_end());
         text
     })

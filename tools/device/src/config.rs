@@ -18,7 +18,11 @@ pub enum SettingError {
     #[error("there is no setting '{0}'; --set help lists them")]
     Key(String),
     #[error("{key} takes {expected}, not '{value}'")]
-    Value { key: &'static str, value: String, expected: String },
+    Value {
+        key: &'static str,
+        value: String,
+        expected: String,
+    },
     #[error("{0} must not exceed {1}")]
     Order(&'static str, &'static str),
 }
@@ -58,9 +62,9 @@ impl Kind {
             Self::Number(range) => text.parse().ok().filter(|value| range.contains(value)),
             Self::PowerOfTwo(range) => (text.parse().ok())
                 .filter(|value: &u32| range.contains(value) && value.is_power_of_two()),
-            Self::Words(first, words) => {
-                (*first..).zip(*words).find_map(|(value, &word)| (word == text).then_some(value))
-            }
+            Self::Words(first, words) => (*first..)
+                .zip(*words)
+                .find_map(|(value, &word)| (word == text).then_some(value)),
         }
     }
 
@@ -236,7 +240,13 @@ impl Config {
     /// A line for each key: its value, what it means and what it takes.
     pub fn help(mut self) -> String {
         let mut text = String::new();
-        for (Setting { key, help, field, .. }, (_, kind)) in settings_of(self.model) {
+        for (
+            Setting {
+                key, help, field, ..
+            },
+            (_, kind),
+        ) in settings_of(self.model)
+        {
             let assignment = format!("{key}={}", kind.show(*field(&mut self)));
             let _ = writeln!(text, "{assignment:26}{help} ({})", kind.describe());
         }
@@ -268,7 +278,9 @@ impl Config {
         match self.admin_timeout_ms {
             0 if admin_faults => REGISTER_TIMEOUT_MS / regs::CAPS_TIME_UNIT_MS,
             DRIVERS_TIMEOUT_MS => 0,
-            set => set.min(REGISTER_TIMEOUT_MS).div_ceil(regs::CAPS_TIME_UNIT_MS),
+            set => set
+                .min(REGISTER_TIMEOUT_MS)
+                .div_ceil(regs::CAPS_TIME_UNIT_MS),
         }
     }
 

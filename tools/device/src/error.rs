@@ -61,12 +61,20 @@ pub(crate) fn check(
     value: impl Into<u64>,
     allowed: bool,
 ) -> Result<(), Refusal> {
-    if allowed { Ok(()) } else { Err(Refusal::Value(name, value.into())) }
+    if allowed {
+        Ok(())
+    } else {
+        Err(Refusal::Value(name, value.into()))
+    }
 }
 
 /// Refuses a command unless its reserved fields are `clear`.
 pub(crate) fn check_reserved(clear: bool) -> Result<(), Refusal> {
-    if clear { Ok(()) } else { Err(Refusal::Reserved) }
+    if clear {
+        Ok(())
+    } else {
+        Err(Refusal::Reserved)
+    }
 }
 
 /// Why a key does not give access.
@@ -81,7 +89,12 @@ pub(crate) enum KeyError {
     #[error("does not allow {0}")]
     Access(&'static str),
     #[error("covers {start:#x}+{size:#x}, not {address:#x}+{length:#x}")]
-    Range { start: u64, size: u64, address: u64, length: u64 },
+    Range {
+        start: u64,
+        size: u64,
+        address: u64,
+        length: u64,
+    },
     #[error("holds no registration")]
     Empty,
     #[error("was not made for fast registration")]
@@ -91,7 +104,12 @@ pub(crate) enum KeyError {
     #[error("is bound to another QP")]
     ForeignQp,
     #[error("has no page at {address:#x}, and the driver can get none")]
-    Absent { key: Key, address: u64, length: u32, write: bool },
+    Absent {
+        key: Key,
+        address: u64,
+        length: u32,
+        write: bool,
+    },
 }
 
 impl KeyError {
@@ -115,11 +133,14 @@ impl KeyError {
         length: u64,
     ) -> Result<u64, Self> {
         let inside = |skip: &u64| skip.checked_add(length).is_some_and(|end| end <= size);
-        address.checked_sub(start).filter(inside).ok_or(Self::Range {
-            start,
-            size,
-            address,
-            length,
-        })
+        address
+            .checked_sub(start)
+            .filter(inside)
+            .ok_or(Self::Range {
+                start,
+                size,
+                address,
+                length,
+            })
     }
 }

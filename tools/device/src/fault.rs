@@ -82,12 +82,17 @@ impl Fault {
     /// Whether it strikes only on the packet link.
     pub fn needs_packets(&self) -> bool {
         use Kind::*;
-        matches!(self.kind, PacketLoss | PacketDuplicate | PacketReorder | PacketCorrupt)
+        matches!(
+            self.kind,
+            PacketLoss | PacketDuplicate | PacketReorder | PacketCorrupt
+        )
     }
 
     /// Refuses a fault that names a NIC which guests with so many do not have.
     pub fn check_nics(self, nics: usize) -> Result<Self, FaultError> {
-        self.unit.filter(|&unit| unit >= nics).map_or(Ok(self), |unit| Err(FaultError::Nic(unit)))
+        self.unit
+            .filter(|&unit| unit >= nics)
+            .map_or(Ok(self), |unit| Err(FaultError::Nic(unit)))
     }
 
     fn strikes_at(&self, site: Site) -> bool {
@@ -125,7 +130,10 @@ impl Kind {
     /// Whether it happens to the NIC as a whole, not to one command or request.
     pub(crate) fn is_event(self) -> bool {
         use Kind::*;
-        matches!(self, EventWild | Warning | LinkDown | LinkUp | Unreachable | Fatal | Clear)
+        matches!(
+            self,
+            EventWild | Warning | LinkDown | LinkUp | Unreachable | Fatal | Clear
+        )
     }
 }
 
@@ -139,8 +147,23 @@ pub(crate) struct Strike {
 }
 
 impl Strike {
-    fn new(&Fault { kind, peer, delay, outcome, .. }: &Fault, rng: Rng) -> Self {
-        Self { kind, peer, delay, outcome, rng }
+    fn new(
+        &Fault {
+            kind,
+            peer,
+            delay,
+            outcome,
+            ..
+        }: &Fault,
+        rng: Rng,
+    ) -> Self {
+        Self {
+            kind,
+            peer,
+            delay,
+            outcome,
+            rng,
+        }
     }
 
     /// Overwrites a field of `bytes` with a value that a careless driver would trip on.
@@ -183,7 +206,13 @@ pub(crate) struct Faults {
 impl Faults {
     pub(crate) fn new(seed: Seed) -> Self {
         let (injected, armed, due) = Default::default();
-        Self { seed: seed.branch(0), injected, armed, struck: 0, due }
+        Self {
+            seed: seed.branch(0),
+            injected,
+            armed,
+            struck: 0,
+            due,
+        }
     }
 
     /// A stream that depends neither on other kinds of fault nor on what they have drawn.
@@ -191,12 +220,20 @@ impl Faults {
         let opcode = fault.opcode.map_or(0, |opcode| opcode as u8);
         let count = self.injected.entry((fault.kind, opcode)).or_default();
         *count += 1;
-        self.seed.branch(fault.kind as u64).branch(opcode.into()).branch(*count).stream()
+        self.seed
+            .branch(fault.kind as u64)
+            .branch(opcode.into())
+            .branch(*count)
+            .stream()
     }
 
     pub(crate) fn arm(&mut self, fault: Fault) {
         let rng = self.stream_for(&fault);
-        self.armed.push(Armed { fault, seen: 0, rng });
+        self.armed.push(Armed {
+            fault,
+            seen: 0,
+            rng,
+        });
     }
 
     pub(crate) fn strike_now(&mut self, fault: &Fault) -> Strike {

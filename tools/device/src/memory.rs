@@ -84,14 +84,23 @@ impl GuestMemory {
         self.unmap(address, length as u64);
         let length = length.min(region.size().saturating_sub(offset));
         if length > 0 && address.checked_add(length as u64).is_some() {
-            let mapping = Mapping { region, offset, length, writable };
+            let mapping = Mapping {
+                region,
+                offset,
+                length,
+                writable,
+            };
             self.mappings.insert(address, mapping);
         }
     }
 
     /// Sets whether bytes become visible in the order of their addresses, or in any.
     pub(crate) fn set_ordered(&mut self, ordered: bool) {
-        self.order = if ordered { Order::Ascending } else { Order::Any };
+        self.order = if ordered {
+            Order::Ascending
+        } else {
+            Order::Any
+        };
     }
 
     /// From now on, the last byte of a scatter or of a lease's copy becomes visible last.
@@ -152,7 +161,10 @@ impl GuestMemory {
     ) -> Result<VolatileSlice<'_>, DmaFault> {
         let (start, mapping) = self.mapping(address, write)?;
         let bytes = mapping.part(address - start, length);
-        mapping.region.get_slice(bytes.start, bytes.len()).map_err(|_| self.fault(address, write))
+        mapping
+            .region
+            .get_slice(bytes.start, bytes.len())
+            .map_err(|_| self.fault(address, write))
     }
 
     fn fault(&self, address: u64, write: bool) -> DmaFault {
@@ -175,7 +187,9 @@ impl GuestMemory {
         let mut address = span.address;
         let mut left = span.length;
         while left > 0 {
-            let Some((start, mapping)) = self.find_mapping(address) else { return false };
+            let Some((start, mapping)) = self.find_mapping(address) else {
+                return false;
+            };
             let length = mapping.part(address - start, left).len();
             address += length as u64;
             left -= length;
@@ -204,7 +218,11 @@ impl GuestMemory {
         while !bytes.is_empty() {
             let piece = self.piece(address, bytes.len(), true)?;
             let (now, later) = bytes.split_at(piece.len());
-            let order = if later.is_empty() { order } else { order.before_the_end() };
+            let order = if later.is_empty() {
+                order
+            } else {
+                order.before_the_end()
+            };
             order.write(now, piece);
             address += now.len() as u64;
             bytes = later;
@@ -216,7 +234,11 @@ impl GuestMemory {
     pub(crate) fn scatter(&self, mut bytes: &[u8], spans: &[Span]) -> Result<(), DmaFault> {
         for span in spans {
             let (now, later) = bytes.split_at(span.length.min(bytes.len()));
-            let order = if later.is_empty() { self.order } else { self.order.before_the_end() };
+            let order = if later.is_empty() {
+                self.order
+            } else {
+                self.order.before_the_end()
+            };
             self.write_in(order, span.address, now)?;
             bytes = later;
         }
@@ -231,8 +253,10 @@ impl GuestMemory {
 
     /// Writes an aligned word, after all earlier writes.
     pub(crate) fn store(&self, address: u64, word: u32) -> Result<(), DmaFault> {
-        (self.piece(address, 4, true)?.store(word, 0, Ordering::Release))
-            .map_err(|_| self.fault(address, true))
+        (self
+            .piece(address, 4, true)?
+            .store(word, 0, Ordering::Release))
+        .map_err(|_| self.fault(address, true))
     }
 
     /// Changes an aligned 64-bit word atomically, and returns what it was.
@@ -243,7 +267,9 @@ impl GuestMemory {
     ) -> Result<u64, DmaFault> {
         self.note_write(address, 8);
         let piece = self.piece(address, 8, true)?;
-        let word = piece.get_atomic_ref::<AtomicU64>(0).map_err(|_| self.fault(address, true))?;
+        let word = piece
+            .get_atomic_ref::<AtomicU64>(0)
+            .map_err(|_| self.fault(address, true))?;
         let (Ok(old) | Err(old)) =
             word.fetch_update(Ordering::SeqCst, Ordering::SeqCst, |old| Some(change(old)));
         Ok(old)
@@ -254,7 +280,10 @@ impl GuestMemory {
         let at = |offset: usize| address.wrapping_add(offset as u64);
         self.write(address, &bytes[..last])?;
         self.write(at(last + 4), &bytes[last + 4..])?;
-        self.store(at(last), u32::from_le_bytes([0, 1, 2, 3].map(|byte| bytes[last + byte])))
+        self.store(
+            at(last),
+            u32::from_le_bytes([0, 1, 2, 3].map(|byte| bytes[last + byte])),
+        )
     }
 
     /// Writes the first `size` bytes of a ring's entry, its phase last.
@@ -273,7 +302,14 @@ impl GuestMemory {
         let watch = self.watch.as_ref().filter(|_| write);
         lease._token = watch.map(|watch| watch.borrow_mut().note_lease(spans));
         let mut rest = spans;
-        while let Some((&Span { mut address, mut length }, after)) = rest.split_first() {
+        while let Some((
+            &Span {
+                mut address,
+                mut length,
+            },
+            after,
+        )) = rest.split_first()
+        {
             rest = after;
             while length > 0 {
                 let (start, mapping) = self.mapping(address, write)?;

@@ -64,7 +64,8 @@ impl Network {
         });
         let nics = match config.model {
             Model::Efa => Nics::Efa(
-                nics.map(|(nic, seed)| Endpoint::new(Efa::new(nic, seed, count))).collect(),
+                nics.map(|(nic, seed)| Endpoint::new(Efa::new(nic, seed, count)))
+                    .collect(),
             ),
             Model::Roce => Nics::Roce(nics.map(|(nic, _)| Endpoint::new(Roce::new(nic))).collect()),
         };
@@ -86,7 +87,10 @@ impl Network {
     pub fn with_guests(self, first: usize, per_guest: usize) -> Self {
         for nic in 0..self.nics() {
             let unit = (per_guest > 1).then_some(nic % per_guest);
-            self.lock(nic).nic_mut().host.name = NicName { guest: first + nic / per_guest, unit };
+            self.lock(nic).nic_mut().host.name = NicName {
+                guest: first + nic / per_guest,
+                unit,
+            };
         }
         Self { per_guest, ..self }
     }
@@ -96,16 +100,24 @@ impl Network {
     ///
     /// The direct link sends there what is not for a neighbouring NIC, such as frames for a router.
     pub fn with_ethernet(self, switch: Switch) -> Self {
-        Self { ethernet: Ethernet::new(switch, self.nics()), ..self }
+        Self {
+            ethernet: Ethernet::new(switch, self.nics()),
+            ..self
+        }
     }
 
     /// Puts RoCE NICs on the packet link, which sends everything to the switch.
     pub fn with_packets(mut self) -> Self {
-        let Nics::Roce(all) = &mut self.nics else { panic!("only RoCE has packets") };
+        let Nics::Roce(all) = &mut self.nics else {
+            panic!("only RoCE has packets")
+        };
         for endpoint in all {
             endpoint.device.get_mut().use_wire();
         }
-        Self { has_packets: true, ..self }
+        Self {
+            has_packets: true,
+            ..self
+        }
     }
 
     /// Whether its NICs are on the packet link.
@@ -120,10 +132,16 @@ impl Network {
         port: usize,
         frames: impl Iterator<Item = &'a [u8]>,
     ) -> Option<Duration> {
-        let Nics::Roce(all) = &self.nics else { return None };
+        let Nics::Roce(all) = &self.nics else {
+            return None;
+        };
         let mut runner = Runner::new(all, &self.topology, &self.ethernet, (self.clock)());
         Wire::new(&mut runner).forward(port, frames);
-        runner.into_visited().into_iter().filter_map(|nic| self.run_nic(nic)).min()
+        runner
+            .into_visited()
+            .into_iter()
+            .filter_map(|nic| self.run_nic(nic))
+            .min()
     }
 
     fn lock(&self, nic: usize) -> MappedMutexGuard<'_, dyn Device> {
@@ -210,13 +228,19 @@ impl Network {
     /// to do because of that NIC. If another thread is running the NIC, that one will say.
     pub fn run_nic(&self, nic: usize) -> Option<Duration> {
         self.apply_deferred_faults(nic);
-        self.checker.iter().for_each(|checker| self.examine_requests(checker));
+        self.checker
+            .iter()
+            .for_each(|checker| self.examine_requests(checker));
         let now = (self.clock)();
         let wait = match &self.nics {
             Nics::Efa(all) => Runner::new(all, &self.topology, &self.ethernet, now).run(nic),
             Nics::Roce(all) => Runner::new(all, &self.topology, &self.ethernet, now).run(nic),
         };
-        if self.apply_deferred_faults(nic) { Some(Duration::ZERO) } else { wait }
+        if self.apply_deferred_faults(nic) {
+            Some(Duration::ZERO)
+        } else {
+            wait
+        }
     }
 
     /// Carries out the faults that requests have set off, and says whether there were any.
@@ -241,7 +265,9 @@ impl Network {
             self.ethernet.expect_faults();
         }
         let is_hit = |nic: &usize| {
-            fault.guest.is_none_or(|guest| guest == nic / self.per_guest)
+            fault
+                .guest
+                .is_none_or(|guest| guest == nic / self.per_guest)
                 && fault.unit.is_none_or(|unit| unit == nic % self.per_guest)
         };
         for nic in (0..self.nics()).filter(is_hit) {
@@ -249,7 +275,8 @@ impl Network {
                 let strike = self.lock(nic).nic_mut().faults.strike_now(fault);
                 self.apply(nic, strike);
             } else {
-                self.has_deferred_faults.fetch_or(fault.kind.is_event(), Ordering::Relaxed);
+                self.has_deferred_faults
+                    .fetch_or(fault.kind.is_event(), Ordering::Relaxed);
                 self.lock(nic).nic_mut().faults.arm(fault.clone());
             }
         }
@@ -262,7 +289,11 @@ impl Network {
             self.topology.bring_up(nic);
             device.set_link(true);
             device.nic_mut().faults.reseed(seed);
-            device.nic_mut().probe.iter_mut().for_each(|probe| probe.reseed(seed));
+            device
+                .nic_mut()
+                .probe
+                .iter_mut()
+                .for_each(|probe| probe.reseed(seed));
             device.reseed(seed);
         }
     }
@@ -304,7 +335,11 @@ impl Network {
 
     /// How many objects of each kind a NIC holds.
     pub fn census(&self, nic: usize) -> Vec<(&'static str, u64)> {
-        self.lock(nic).census().into_iter().map(|(kind, count)| (kind, count as u64)).collect()
+        self.lock(nic)
+            .census()
+            .into_iter()
+            .map(|(kind, count)| (kind, count as u64))
+            .collect()
     }
 
     /// A line about each object that a NIC holds.

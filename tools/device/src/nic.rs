@@ -169,17 +169,22 @@ impl Nic {
         command: &DeregMr,
         is_busy: impl FnOnce(&Mr, &Host) -> bool,
     ) -> Result<(), Refusal> {
-        self.mrs.deregister(command, &mut self.pds, |mr| is_busy(mr, &self.host))?;
-        self.probe.iter_mut().for_each(|probe| probe.deregister(command.lkey.0));
+        self.mrs
+            .deregister(command, &mut self.pds, |mr| is_busy(mr, &self.host))?;
+        self.probe
+            .iter_mut()
+            .for_each(|probe| probe.deregister(command.lkey.0));
         Ok(())
     }
 
     fn admin_timeout_units(&self) -> u32 {
-        self.config.admin_timeout_units(self.faults.has_had_admin_faults())
+        self.config
+            .admin_timeout_units(self.faults.has_had_admin_faults())
     }
 
     fn register(&self, offset: usize) -> u32 {
-        self.registers.read(offset, &self.config, self.admin_timeout_units())
+        self.registers
+            .read(offset, &self.config, self.admin_timeout_units())
     }
 
     pub(crate) fn read(&self, region: Region, offset: usize, data: &mut [u8]) {
@@ -201,7 +206,8 @@ impl Nic {
             regs::AENQ_DOORBELL => self.check_event_doorbell(value),
             regs::INTERRUPT_MASK => self.raise_held_interrupt(),
             regs::EQ_DOORBELL if value & regs::EQ_DOORBELL_ARM != 0 => {
-                self.eqs.arm(regs::EQ_DOORBELL_NUMBER.get(value), &self.host);
+                self.eqs
+                    .arm(regs::EQ_DOORBELL_NUMBER.get(value), &self.host);
             }
             _ => {}
         }

@@ -21,7 +21,12 @@ pub(crate) struct Table<T> {
 
 impl<T> Table<T> {
     pub(crate) fn new(kind: &'static str, limit: u32) -> Self {
-        Self { kind, limit, slots: Vec::new(), free: BinaryHeap::new() }
+        Self {
+            kind,
+            limit,
+            slots: Vec::new(),
+            free: BinaryHeap::new(),
+        }
     }
 
     pub(crate) fn kind(&self) -> &'static str {
@@ -45,21 +50,30 @@ impl<T> Table<T> {
         let (id, _) = self.vacancy()?;
         match self.free.pop() {
             Some(_) => self.slots[id as usize].object = Some(object),
-            None => self.slots.push(Slot { object: Some(object), generation: 0 }),
+            None => self.slots.push(Slot {
+                object: Some(object),
+                generation: 0,
+            }),
         }
         Ok(id)
     }
 
     pub(crate) fn get(&self, id: impl Into<u32>) -> Result<&T, Refusal> {
         let id = id.into();
-        (self.slots.get(id as usize).and_then(|slot| slot.object.as_ref()))
-            .ok_or(Refusal::Missing(self.kind, id))
+        (self
+            .slots
+            .get(id as usize)
+            .and_then(|slot| slot.object.as_ref()))
+        .ok_or(Refusal::Missing(self.kind, id))
     }
 
     pub(crate) fn get_mut(&mut self, id: impl Into<u32>) -> Result<&mut T, Refusal> {
         let id = id.into();
-        (self.slots.get_mut(id as usize).and_then(|slot| slot.object.as_mut()))
-            .ok_or(Refusal::Missing(self.kind, id))
+        (self
+            .slots
+            .get_mut(id as usize)
+            .and_then(|slot| slot.object.as_mut()))
+        .ok_or(Refusal::Missing(self.kind, id))
     }
 
     pub(crate) fn remove(&mut self, id: impl Into<u32>) -> Result<T, Refusal> {
@@ -82,10 +96,14 @@ impl<T> Table<T> {
     }
 
     pub(crate) fn values_mut(&mut self) -> impl Iterator<Item = &mut T> {
-        self.slots.iter_mut().filter_map(|slot| slot.object.as_mut())
+        self.slots
+            .iter_mut()
+            .filter_map(|slot| slot.object.as_mut())
     }
 
     pub(crate) fn iter(&self) -> impl Iterator<Item = (u32, &T)> {
-        (0..).zip(&self.slots).filter_map(|(id, slot)| Some((id, slot.object.as_ref()?)))
+        (0..)
+            .zip(&self.slots)
+            .filter_map(|(id, slot)| Some((id, slot.object.as_ref()?)))
     }
 }

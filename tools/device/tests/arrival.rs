@@ -35,7 +35,11 @@ impl Message {
 fn count_early(ram: &Ram, buffer: u64, round: &AtomicU32) -> u32 {
     let mut early = 0;
     while let current @ ..ROUNDS = round.load(SeqCst) {
-        let Message { offset, length, byte } = Message::of(current);
+        let Message {
+            offset,
+            length,
+            byte,
+        } = Message::of(current);
         let last = u64::from(length) - 1;
         let has_come = |at: u64| ram.byte(buffer + offset + at) == byte;
         if has_come(last) {
@@ -54,14 +58,22 @@ fn early_last_bytes(settings: &str, operation: Operation) -> u32 {
         rig.start_port(nic);
     }
     let [mut one, mut other] = rig.roce_pair(Transport::Rc, SIZE);
-    let (source, target) = if operation == Operation::Read { (other, one) } else { (one, other) };
+    let (source, target) = if operation == Operation::Read {
+        (other, one)
+    } else {
+        (one, other)
+    };
     let ram = rig.ram[target.nic].clone();
     let round = AtomicU32::new(0);
     thread::scope(|scope| {
         let poller = scope.spawn(|| count_early(&ram, target.buffer.address.get(), &round));
         let sender = scope.spawn(|| {
             for current in 0..ROUNDS {
-                let Message { offset, length, byte } = Message::of(current);
+                let Message {
+                    offset,
+                    length,
+                    byte,
+                } = Message::of(current);
                 let [near, far] = [one, other].map(|end| part(end.buffer, offset, length));
                 let data = vec![byte; length as usize];
                 rig.ram[source.nic].write(source.buffer.address.get() + offset, &data);
@@ -92,5 +104,8 @@ fn the_last_byte_of_a_message_lands_last() {
             }
         }
     }
-    assert!(failures.is_empty(), "the last byte came early: {failures:#?}");
+    assert!(
+        failures.is_empty(),
+        "the last byte came early: {failures:#?}"
+    );
 }

@@ -52,7 +52,11 @@ fn every_occurrence_is_reported() {
         send(&mut rig, ends, turn % 2 == 0);
     }
     let found = rig.findings();
-    assert!(found.iter().all(|finding| finding.mistake.check == Check::BufferChanged));
+    assert!(
+        found
+            .iter()
+            .all(|finding| finding.mistake.check == Check::BufferChanged)
+    );
     assert_eq!(found.len(), 50);
 }
 
@@ -71,7 +75,9 @@ fn a_request_is_reported_with_each_that_it_races_with() {
         call => panic!("{call:?} is no post"),
     };
     let found = rig.findings();
-    let pairs = found.iter().map(|finding| Vec::from_iter(finding.parties.iter().map(ordinal)));
+    let pairs = found
+        .iter()
+        .map(|finding| Vec::from_iter(finding.parties.iter().map(ordinal)));
     assert_eq!(Vec::from_iter(pairs), [[1, 0], [2, 1], [2, 0]]);
 }
 
@@ -109,7 +115,10 @@ fn what_the_nic_writes_to_a_buffer_is_not_the_programs_change() {
     // It finds no receive, and so reads its buffer again and again.
     rig.post(&a, a.message(8));
     rig.pass(100_000);
-    let write = b.request(Operation::Write, &[part(a.buffer, 0, 8), part(b.buffer, 0, 8)]);
+    let write = b.request(
+        Operation::Write,
+        &[part(a.buffer, 0, 8), part(b.buffer, 0, 8)],
+    );
     assert_eq!(rig.perform(&b, write), Outcome::Success);
     rig.pass(100_000);
     assert!(rig.findings().is_empty());
@@ -130,8 +139,14 @@ fn messages_whose_ends_go_first_arrive_whole() {
         };
         rig.ram[to.nic].write(target.address.get(), &vec![0; length as usize]);
         let bytes = rig.fill(&from, source);
-        assert_eq!(rig.perform(&a, a.request(operation, &[far, near])), Outcome::Success);
-        assert!(rig.bytes(&to, target) == bytes, "{operation:?} of {length} bytes");
+        assert_eq!(
+            rig.perform(&a, a.request(operation, &[far, near])),
+            Outcome::Success
+        );
+        assert!(
+            rig.bytes(&to, target) == bytes,
+            "{operation:?} of {length} bytes"
+        );
     }
     assert!(rig.findings().is_empty());
 }

@@ -31,19 +31,42 @@ fn fails(rig: &mut Rig, a: &End, request: SendDescriptor, code: u8, words: &str)
 }
 
 fn set_rnr_retry(rig: &mut Rig, a: &End, rnr_retry: u8) {
-    rig.admin(0, ModifyQp { mask: ModifyQp::RNR_RETRY, rnr_retry, ..a.transition(QpState::Rts) });
+    rig.admin(
+        0,
+        ModifyQp {
+            mask: ModifyQp::RNR_RETRY,
+            rnr_retry,
+            ..a.transition(QpState::Rts)
+        },
+    );
 }
 
 #[test]
 fn err_1_the_error_state_flushes_old_and_new_requests() {
     let (mut rig, a, _) = start();
-    rig.post(&a, SendDescriptor { id: 1, ..a.message(8) });
+    rig.post(
+        &a,
+        SendDescriptor {
+            id: 1,
+            ..a.message(8)
+        },
+    );
     rig.receive(&a, 2);
     rig.admin(0, a.transition(QpState::Error));
-    rig.post(&a, SendDescriptor { id: 3, ..a.message(8) });
+    rig.post(
+        &a,
+        SendDescriptor {
+            id: 3,
+            ..a.message(8)
+        },
+    );
     rig.receive(&a, 4);
     rig.pass(100_000);
-    let mut ended: Vec<_> = rig.poll(&a).iter().map(|entry| (entry.id, entry.outcome)).collect();
+    let mut ended: Vec<_> = rig
+        .poll(&a)
+        .iter()
+        .map(|entry| (entry.id, entry.outcome))
+        .collect();
     ended.sort();
     assert_eq!(ended, [(1, 1), (2, 1), (3, 1), (4, 1)]);
     rig.expect_trace("the QP is in the error state");
@@ -63,19 +86,46 @@ fn err_2_a_malformed_descriptor() {
     let uneven = a.request(Operation::Write, &[b.buffer, part(a.buffer, 0, 1)]);
     for (request, words) in [
         (SendDescriptor::default(), "a required flag is clear"),
-        (SendDescriptor { reserved: 1, ..a.message(8) }, "a reserved bit is set"),
-        (SendDescriptor { count: 3, ..a.message(8) }, "it has too many buffers"),
+        (
+            SendDescriptor {
+                reserved: 1,
+                ..a.message(8)
+            },
+            "a reserved bit is set",
+        ),
+        (
+            SendDescriptor {
+                count: 3,
+                ..a.message(8)
+            },
+            "it has too many buffers",
+        ),
         (uneven, "its local and remote buffers differ"),
     ] {
-        fails(&mut rig, &a, request, 2, &format!("the descriptor is malformed: {words}"));
+        fails(
+            &mut rig,
+            &a,
+            request,
+            2,
+            &format!("the descriptor is malformed: {words}"),
+        );
     }
 }
 
 #[test]
 fn err_3_an_unsupported_operation() {
     let (mut rig, a, _) = start();
-    let request = SendDescriptor { control: SendDescriptor::REQUIRED | 9, ..a.message(8) };
-    fails(&mut rig, &a, request, 3, "the QP does not support that operation");
+    let request = SendDescriptor {
+        control: SendDescriptor::REQUIRED | 9,
+        ..a.message(8)
+    };
+    fails(
+        &mut rig,
+        &a,
+        request,
+        3,
+        "the QP does not support that operation",
+    );
     let (a, b) = rig.pair_with(1, |_, qp| qp.transport = Transport::Ud as u8);
     let read = a.request(Operation::Read, &[b.buffer, a.buffer]);
     assert_eq!(rig.perform(&a, read), Outcome::Unsupported);
@@ -87,7 +137,13 @@ fn err_4_an_ah_that_is_missing_or_foreign() {
     let (mut rig, a, _) = start();
     for ah in [AhId(99), rig.pair().0.ah] {
         let words = format!("AH {ah:?} does not exist in the QP's PD");
-        fails(&mut rig, &a, SendDescriptor { ah, ..a.message(8) }, 4, &words);
+        fails(
+            &mut rig,
+            &a,
+            SendDescriptor { ah, ..a.message(8) },
+            4,
+            &words,
+        );
     }
 }
 
@@ -101,9 +157,25 @@ fn bad_buffers(rig: &mut Rig, end: &End) -> [(Sge, &'static str); 6] {
         (part(foreign, 0, 8), "belongs to another PD"),
         (stale, "is stale"),
         (read_only, "does not allow"),
-        (Sge { key: Key(999), ..stale }, "names no memory region"),
-        (part(end.buffer, u64::from(end.buffer.length) - 7, 8), "covers"),
-        (Sge { length: 8, address: ferry_abi::Split64::new(u64::MAX), ..end.buffer }, "covers"),
+        (
+            Sge {
+                key: Key(999),
+                ..stale
+            },
+            "names no memory region",
+        ),
+        (
+            part(end.buffer, u64::from(end.buffer.length) - 7, 8),
+            "covers",
+        ),
+        (
+            Sge {
+                length: 8,
+                address: ferry_abi::Split64::new(u64::MAX),
+                ..end.buffer
+            },
+            "covers",
+        ),
     ]
 }
 
@@ -112,20 +184,48 @@ fn err_5_a_bad_lkey() {
     let (mut rig, a, b) = start();
     for (local, words) in bad_buffers(&mut rig, &a) {
         let read = a.request(Operation::Read, &[part(b.buffer, 0, 8), local]);
-        fails(&mut rig, &a, read, 5, &format!("lkey {:?} {words}", local.key));
+        fails(
+            &mut rig,
+            &a,
+            read,
+            5,
+            &format!("lkey {:?} {words}", local.key),
+        );
     }
 }
 
 #[test]
 fn err_6_too_long() {
     let (mut rig, a, _) = start();
-    fails(&mut rig, &a, a.message(8929), 6, "8929 bytes are more than the 8928");
+    fails(
+        &mut rig,
+        &a,
+        a.message(8929),
+        6,
+        "8929 bytes are more than the 8928",
+    );
     let control = SendDescriptor::REQUIRED | SendDescriptor::INLINE;
-    let inline = SendDescriptor { control, count: 33, ..a.message(0) };
+    let inline = SendDescriptor {
+        control,
+        count: 33,
+        ..a.message(0)
+    };
     fails(&mut rig, &a, inline, 6, "33 bytes are more than the 32");
     let huge = [part(a.buffer, 0, 1 << 31); 2];
-    fails(&mut rig, &a, a.request(Operation::Send, &huge), 6, "4294967296 bytes");
-    fails(&mut rig, &a, a.request(Operation::Write, &huge), 6, "2147483648 bytes");
+    fails(
+        &mut rig,
+        &a,
+        a.request(Operation::Send, &huge),
+        6,
+        "4294967296 bytes",
+    );
+    fails(
+        &mut rig,
+        &a,
+        a.request(Operation::Write, &huge),
+        6,
+        "2147483648 bytes",
+    );
 }
 
 #[test]
@@ -136,12 +236,28 @@ fn err_7_a_bad_rkey() {
     let bad = bad_buffers(&mut rig, &b);
     for (remote, words) in bad {
         let write = a.request(Operation::Write, &[remote, local]);
-        fails(&mut rig, &a, write, 7, &format!("rkey {:?} {words}", remote.key));
+        fails(
+            &mut rig,
+            &a,
+            write,
+            7,
+            &format!("rkey {:?} {words}", remote.key),
+        );
     }
-    assert!(bad[..5].iter().all(|&(buffer, _)| rig.bytes(&b, buffer) == [0; 8]));
+    assert!(
+        bad[..5]
+            .iter()
+            .all(|&(buffer, _)| rig.bytes(&b, buffer) == [0; 8])
+    );
     let remote = rig.region(&b, 8, access::REMOTE_WRITE);
     let words = format!("rkey {:?} does not allow remote reads", remote.key);
-    fails(&mut rig, &a, a.request(Operation::Read, &[remote, local]), 7, &words);
+    fails(
+        &mut rig,
+        &a,
+        a.request(Operation::Read, &[remote, local]),
+        7,
+        &words,
+    );
 }
 
 #[test]
@@ -157,12 +273,38 @@ fn err_8_the_peer_is_reset_while_a_request_waits() {
 fn err_9_no_qp_takes_the_request() {
     let (mut rig, a, b) = start();
     let words = |why| format!("the peer's QP {:?} {why}", b.qp.qpn);
-    fails(&mut rig, &a, SendDescriptor { qkey: 1, ..a.message(8) }, 9, &words("has another qkey"));
+    fails(
+        &mut rig,
+        &a,
+        SendDescriptor {
+            qkey: 1,
+            ..a.message(8)
+        },
+        9,
+        &words("has another qkey"),
+    );
     rig.admin(1, b.transition(QpState::Error));
-    fails(&mut rig, &a, a.message(8), 9, &words("is in the error state"));
+    fails(
+        &mut rig,
+        &a,
+        a.message(8),
+        9,
+        &words("is in the error state"),
+    );
     rig.admin(1, b.transition(QpState::Reset));
-    fails(&mut rig, &a, a.message(8), 9, &words("is not ready to receive"));
-    rig.admin(1, DestroyQp { handle: b.qp.handle });
+    fails(
+        &mut rig,
+        &a,
+        a.message(8),
+        9,
+        &words("is not ready to receive"),
+    );
+    rig.admin(
+        1,
+        DestroyQp {
+            handle: b.qp.handle,
+        },
+    );
     rig.open(1, |_, _| {});
     fails(&mut rig, &a, a.message(8), 9, &words("does not exist"));
 }
@@ -172,7 +314,13 @@ fn err_10_comes_after_as_many_retries_as_were_asked_for() {
     for retries in 0..7 {
         let (mut rig, a, _) = start();
         set_rnr_retry(&mut rig, &a, retries);
-        fails(&mut rig, &a, a.message(8), 10, "the peer has no receive posted");
+        fails(
+            &mut rig,
+            &a,
+            a.message(8),
+            10,
+            "the peer has no receive posted",
+        );
         assert_eq!(rig.count(1, "rx_drops"), u64::from(retries) + 1);
     }
 }
@@ -191,16 +339,31 @@ fn by_default_a_send_waits_for_its_receive_for_ever() {
 fn err_11_the_receive_is_too_short() {
     let (mut rig, a, b) = start();
     rig.receive_with(&b, 0, &[part(b.buffer, 0, 7)], |_| {});
-    fails(&mut rig, &a, a.message(8), 11, "8 bytes are more than the 7 of the peer's receive");
+    fails(
+        &mut rig,
+        &a,
+        a.message(8),
+        11,
+        "8 bytes are more than the 7 of the peer's receive",
+    );
     assert_eq!(rig.wait(&b).outcome, Outcome::TooLong as u8);
 }
 
 #[test]
 fn err_12_the_receive_is_faulty() {
     let (mut rig, a, b) = start();
-    for (flip, outcome) in [(0xff, Outcome::BadLkey), (RecvDescriptor::LAST, Outcome::Internal)] {
+    for (flip, outcome) in [
+        (0xff, Outcome::BadLkey),
+        (RecvDescriptor::LAST, Outcome::Internal),
+    ] {
         rig.receive_with(&b, 0, &[b.buffer], |descriptor| descriptor.control ^= flip);
-        fails(&mut rig, &a, a.message(8), 12, "the peer's receive is faulty");
+        fails(
+            &mut rig,
+            &a,
+            a.message(8),
+            12,
+            "the peer's receive is faulty",
+        );
         assert_eq!(rig.wait(&b).outcome, outcome as u8);
     }
 }
@@ -223,20 +386,41 @@ fn err_14_lasts_until_the_target_has_an_ah_back() {
     let requests =
         [Operation::Read, Operation::Write].map(|op| a.request(op, &[b.buffer, a.buffer]));
     for request in requests {
-        fails(&mut rig, &a, request, 14, "the peer has no AH that points back");
+        fails(
+            &mut rig,
+            &a,
+            request,
+            14,
+            "the peer has no AH that points back",
+        );
     }
     rig.aim(&mut b, &a);
-    assert_eq!(requests.map(|request| rig.perform(&a, request)), [Outcome::Success; 2]);
+    assert_eq!(
+        requests.map(|request| rig.perform(&a, request)),
+        [Outcome::Success; 2]
+    );
 }
 
 #[test]
 fn err_15_no_one_ever_answers() {
     let mut rig = Rig::new("check-ah-gid=off");
     let (a, _) = rig.pair();
-    let nobody = rig.admin(0, CreateAh { gid: gid(7), pd: a.pd });
+    let nobody = rig.admin(
+        0,
+        CreateAh {
+            gid: gid(7),
+            pd: a.pd,
+        },
+    );
     rig.network.power_cycle(1);
     for ah in [nobody, a.ah] {
-        fails(&mut rig, &a, SendDescriptor { ah, ..a.message(8) }, 15, "the peer never answered");
+        fails(
+            &mut rig,
+            &a,
+            SendDescriptor { ah, ..a.message(8) },
+            15,
+            "the peer never answered",
+        );
     }
     assert_eq!(rig.now(), Duration::from_secs(2));
 }

@@ -33,8 +33,15 @@ fn each_arming_gives_one_event() {
     complete(&mut rig, &end);
     complete(&mut rig, &end);
     assert_eq!(rig.interrupts(0), [VECTOR]);
-    let event = Event { control: 1, cq: end.cq.cq, ..Default::default() };
-    assert_eq!(rig.ram[0].get::<[Event; 2]>(ring), [event, Event::default()]);
+    let event = Event {
+        control: 1,
+        cq: end.cq.cq,
+        ..Default::default()
+    };
+    assert_eq!(
+        rig.ram[0].get::<[Event; 2]>(ring),
+        [event, Event::default()]
+    );
 }
 
 #[test]
@@ -54,7 +61,10 @@ fn an_eq_holds_its_interrupt_until_it_is_armed() {
         rig.ring(0, end.cq.doorbell, CQ_DOORBELL_ARM | consumed);
         complete(&mut rig, &end);
     }
-    assert_eq!((rig.count(0, "cq_events"), rig.interrupts(0)), (2, vec![VECTOR]));
+    assert_eq!(
+        (rig.count(0, "cq_events"), rig.interrupts(0)),
+        (2, vec![VECTOR])
+    );
     rig.arm_eq(0, eq);
     assert_eq!(rig.interrupts(0), [VECTOR]);
     rig.arm_eq(0, eq);

@@ -15,7 +15,11 @@ fn first_command(fault: &str) -> (Rig, Vec<Completion>, bool) {
     let mut rig = Rig::new("");
     rig.inject(fault);
     let (completions, pds) = (alloc_pd(&mut rig), rig.count(0, "pd"));
-    assert_eq!(rig.admin(0, AllocPd {}), PdId(pds as u16), "the fault struck twice");
+    assert_eq!(
+        rig.admin(0, AllocPd {}),
+        PdId(pds as u16),
+        "the fault struck twice"
+    );
     (rig, completions, pds == 1)
 }
 
@@ -40,7 +44,10 @@ fn send<const N: usize>(rig: &mut Rig, a: &End) -> [u8; N] {
 #[test]
 fn admin_fail_and_drop_do_nothing() {
     let (_, done, carried_out) = first_command("admin-fail");
-    assert_eq!((done[0].status, carried_out), (Status::Unknown as u8, false));
+    assert_eq!(
+        (done[0].status, carried_out),
+        (Status::Unknown as u8, false)
+    );
     let (_, done, carried_out) = first_command("admin-drop");
     assert_eq!((done, carried_out), (vec![], false));
 }
@@ -49,7 +56,10 @@ fn admin_fail_and_drop_do_nothing() {
 fn admin_delay() {
     let (mut rig, done, carried_out) = first_command("admin-delay,ms=5");
     rig.pass(4999);
-    assert_eq!((done, rig.admin_completions(0), carried_out), (vec![], vec![], true));
+    assert_eq!(
+        (done, rig.admin_completions(0), carried_out),
+        (vec![], vec![], true)
+    );
     rig.pass(1);
     assert_eq!(rig.admin_completions(0)[0].id, 0);
 }
@@ -102,12 +112,18 @@ fn a_seed_repeats_the_occasions_whatever_else_draws() {
         rig.inject("admin-fail,op=alloc-pd,percent=50");
         [(); 64].map(|()| {
             for nic in 0..others.len() {
-                let _ = (rig.command(1, AllocPd {}, 0), rig.command(nic, AllocUar {}, 0));
+                let _ = (
+                    rig.command(1, AllocPd {}, 0),
+                    rig.command(nic, AllocUar {}, 0),
+                );
             }
             rig.command(0, AllocPd {}, 0).is_err()
         })
     };
-    let others = ["admin-fail,op=alloc-uar,percent=30", "admin-wild,op=alloc-uar,percent=70"];
+    let others = [
+        "admin-fail,op=alloc-uar,percent=30",
+        "admin-wild,op=alloc-uar,percent=70",
+    ];
     assert_eq!(struck(1, &[]), struck(1, &others));
     assert_ne!(struck(1, &[]), struck(2, &[]));
 }
@@ -132,7 +148,10 @@ fn request_fail() {
 #[test]
 fn delay() {
     let (mut rig, a, _) = srd("delay,ms=7");
-    assert_eq!((send(&mut rig, &a), rig.now()), ([0, 0], Duration::from_millis(7)));
+    assert_eq!(
+        (send(&mut rig, &a), rig.now()),
+        ([0, 0], Duration::from_millis(7))
+    );
 }
 
 #[test]
@@ -148,7 +167,14 @@ fn delay_holds_a_request_that_is_queued_behind_another() {
 #[test]
 fn rnr() {
     let (mut rig, a, b) = srd("rnr,count=3");
-    assert_eq!((send(&mut rig, &a), rig.count(1, "rx_drops"), rig.wait(&b).id), ([0], 3, 0));
+    assert_eq!(
+        (
+            send(&mut rig, &a),
+            rig.count(1, "rx_drops"),
+            rig.wait(&b).id
+        ),
+        ([0], 3, 0)
+    );
 }
 
 #[test]
@@ -160,7 +186,10 @@ fn ud_loss() {
 #[test]
 fn warning_and_event_wild() {
     let (mut rig, ..) = srd("warning");
-    assert_eq!(rig.async_events(0), [Group::Warning as u16, Group::Notification as u16]);
+    assert_eq!(
+        rig.async_events(0),
+        [Group::Warning as u16, Group::Notification as u16]
+    );
     rig.event_queue(0, 2);
     rig.inject("event-wild");
     assert_eq!(Group::from_raw(rig.async_events(0)[0]), None);

@@ -8,12 +8,22 @@ use zerocopy::IntoBytes;
 
 /// An inline request, with a write's bytes after its remote buffer.
 fn inline(from: &End, remote: Option<Sge>, bytes: &[u8]) -> WideDescriptor {
-    let operation = if remote.is_some() { Operation::Write } else { Operation::Send };
+    let operation = if remote.is_some() {
+        Operation::Write
+    } else {
+        Operation::Send
+    };
     let mut head = from.request(operation, remote.as_slice());
     (head.control, head.count) = (head.control | SendDescriptor::INLINE, bytes.len() as u16);
-    let mut whole = WideDescriptor { head, ..Default::default() };
+    let mut whole = WideDescriptor {
+        head,
+        ..Default::default()
+    };
     let start = 32 + size_of_val(remote.as_slice());
-    whole.as_mut_bytes()[start..].iter_mut().zip(bytes).for_each(|(to, from)| *to = *from);
+    whole.as_mut_bytes()[start..]
+        .iter_mut()
+        .zip(bytes)
+        .for_each(|(to, from)| *to = *from);
     whole
 }
 
@@ -23,14 +33,24 @@ fn wide_descriptors_carry_80_bytes_on_every_lap() {
     let (a, b) = rig.pair_with(1, |_, qp| widen(qp));
     for round in 0..3 * DEPTH {
         let length = [0, 1, 32, 33, 79, 80, 81][round as usize % 7];
-        let (bytes, place) = (vec![round as u8 + 1; length as usize], part(b.buffer, 0, length));
+        let (bytes, place) = (
+            vec![round as u8 + 1; length as usize],
+            part(b.buffer, 0, length),
+        );
         let is_write = round % 2 == 0;
         if !is_write && length <= 80 {
             rig.receive(&b, 0);
         }
         rig.post(&a, inline(&a, is_write.then_some(place), &bytes));
         let outcome = Outcome::from_raw(rig.wait(&a).outcome);
-        assert_eq!(outcome, Some(if length > 80 { Outcome::TooLong } else { Outcome::Success }));
+        assert_eq!(
+            outcome,
+            Some(if length > 80 {
+                Outcome::TooLong
+            } else {
+                Outcome::Success
+            })
+        );
         assert_eq!(rig.bytes(&b, place) == bytes, length <= 80, "round {round}");
     }
     rig.post(&a, inline(&a, Some(part(b.buffer, 0, 9)), &[1; 8]));
@@ -42,7 +62,11 @@ fn wide_descriptors_are_refused_or_count_twice() {
     let ring = |settings, sq_depth| {
         let mut rig = Rig::new(settings);
         let made = rig.open(0, |_, _| {}).made.1;
-        let cq = CreateQp { sq_depth, sq_bytes: 128 * sq_depth, ..made };
+        let cq = CreateQp {
+            sq_depth,
+            sq_bytes: 128 * sq_depth,
+            ..made
+        };
         rig.command(0, cq, 0).err()
     };
     assert_eq!(ring("wide-descriptors=off", 16), Some(Status::Unsupported));
@@ -52,9 +76,21 @@ fn wide_descriptors_are_refused_or_count_twice() {
     for (count, state) in [(2, QpState::Rts), (3, QpState::Error)] {
         let mut rig = Rig::new("max-tx-batch=4");
         let (a, _) = rig.pair_with(1, |_, qp| widen(qp));
-        let doorbell = (0..count).map(|_| rig.stage(&a, a.message(8))).max().unwrap();
+        let doorbell = (0..count)
+            .map(|_| rig.stage(&a, a.message(8)))
+            .max()
+            .unwrap();
         rig.ring(0, a.qp.sq_doorbell, doorbell);
-        assert_eq!(rig.admin(0, QueryQp { handle: a.qp.handle }).state, state as u32);
+        assert_eq!(
+            rig.admin(
+                0,
+                QueryQp {
+                    handle: a.qp.handle
+                }
+            )
+            .state,
+            state as u32
+        );
     }
 }
 
@@ -63,7 +99,11 @@ fn wide_ids_come_back_only_where_both_queues_have_them() {
     let wide = |cq: &mut CreateCq, qp: &mut CreateQp| {
         (cq.entry, qp.flags) = (cq.entry | CreateCq::WIDE_IDS, CreateQp::WIDE_IDS);
     };
-    let request = |end: &End| SendDescriptor { id: 1, id_high: [2, 3, 4], ..end.message(8) };
+    let request = |end: &End| SendDescriptor {
+        id: 1,
+        id_high: [2, 3, 4],
+        ..end.message(8)
+    };
     let mut rig = Rig::new("wide-ids=on");
     let (a, b) = rig.pair_with(1, wide);
     rig.receive(&b, 0);
@@ -74,13 +114,19 @@ fn wide_ids_come_back_only_where_both_queues_have_them() {
 
     let (narrow, _) = rig.pair();
     assert_eq!(rig.perform(&narrow, request(&narrow)), Outcome::Internal);
-    let mismatch = CreateQp { flags: CreateQp::WIDE_IDS, ..narrow.made.1 };
+    let mismatch = CreateQp {
+        flags: CreateQp::WIDE_IDS,
+        ..narrow.made.1
+    };
     assert_eq!(rig.refusal(0, mismatch), Status::IllegalParameter);
 
     let mut rig = Rig::new("");
     let (mut cq, mut qp) = rig.open(0, |_, _| {}).made;
     wide(&mut cq, &mut qp);
-    assert_eq!([rig.refusal(0, cq), rig.refusal(0, qp)], [Status::Malformed; 2]);
+    assert_eq!(
+        [rig.refusal(0, cq), rig.refusal(0, qp)],
+        [Status::Malformed; 2]
+    );
 }
 
 /// Gives each event of `end` a counter of its own, and returns their memory.
@@ -90,20 +136,35 @@ fn count_all(rig: &mut Rig, end: &End) -> (Sge, Vec<Attachment>) {
     rig.admin(end.nic, reset);
     let attach = |&event: &CounterEvent| {
         let address = Split64::new(memory.address.get() + 8 * event as u64);
-        let counter =
-            rig.admin(end.nic, CreateCounter { uar: end.made.1.uar, reserved: 0, address });
+        let counter = rig.admin(
+            end.nic,
+            CreateCounter {
+                uar: end.made.1.uar,
+                reserved: 0,
+                address,
+            },
+        );
         let (qp, events) = (end.qp.handle, event.bit());
-        let attachment = Attachment { counter, qp, events, ..Default::default() };
+        let attachment = Attachment {
+            counter,
+            qp,
+            events,
+            ..Default::default()
+        };
         rig.admin(end.nic, AttachCounter { attachment });
         attachment
     };
     let attachments = CounterEvent::ALL.iter().map(attach).collect();
-    rest.into_iter().for_each(|command| rig.admin(end.nic, command));
+    rest.into_iter()
+        .for_each(|command| rig.admin(end.nic, command));
     (memory, attachments)
 }
 
 fn values(rig: &Rig, end: &End, memory: Sge) -> Vec<u64> {
-    rig.bytes(end, memory).chunks(8).map(|it| u64::from_le_bytes(it.try_into().unwrap())).collect()
+    rig.bytes(end, memory)
+        .chunks(8)
+        .map(|it| u64::from_le_bytes(it.try_into().unwrap()))
+        .collect()
 }
 
 #[test]
@@ -112,13 +173,28 @@ fn each_event_is_counted_once() {
     let (a, b) = rig.pair();
     let ((near, _), (far, _)) = (count_all(&mut rig, &a), count_all(&mut rig, &b));
     // Long enough to take several turns.
-    let buffers = [rig.region(&b, 600_000, access::ALL), rig.region(&a, 600_000, access::ALL)];
+    let buffers = [
+        rig.region(&b, 600_000, access::ALL),
+        rig.region(&a, 600_000, access::ALL),
+    ];
     for (operation, times) in [(Operation::Read, 2), (Operation::Write, 3)] {
         for _ in 0..times {
-            assert_eq!(rig.perform(&a, a.request(operation, &buffers)), Outcome::Success);
+            assert_eq!(
+                rig.perform(&a, a.request(operation, &buffers)),
+                Outcome::Success
+            );
         }
-        let keyless = [Sge { key: Key(0), ..buffers[0] }, buffers[1]];
-        assert_eq!(rig.perform(&a, a.request(operation, &keyless)), Outcome::BadRkey);
+        let keyless = [
+            Sge {
+                key: Key(0),
+                ..buffers[0]
+            },
+            buffers[1],
+        ];
+        assert_eq!(
+            rig.perform(&a, a.request(operation, &keyless)),
+            Outcome::BadRkey
+        );
     }
     (0..3).for_each(|id| rig.receive(&b, id));
     let mut unsignaled = a.message(8);
@@ -137,7 +213,9 @@ fn counters_wrap_and_stay_while_attached() {
     let (a, b) = rig.pair();
     let (memory, all) = count_all(&mut rig, &a);
     let (attachment, counter) = (all[0], all[0].counter);
-    let most = rig.admin(0, GetFeature::<MoreQueuesFeature>::default()).max_count;
+    let most = rig
+        .admin(0, GetFeature::<MoreQueuesFeature>::default())
+        .max_count;
     let modify = |change: CounterChange, value| ModifyCounter {
         counter,
         change: change as u8,
@@ -150,21 +228,51 @@ fn counters_wrap_and_stay_while_attached() {
     rig.receive(&b, 0);
     rig.perform(&a, a.message(8));
     assert_eq!(values(&rig, &a, memory)[0], 0);
-    assert_eq!(rig.refusal(0, modify(CounterChange::Add, u64::MAX)), Status::IllegalParameter);
+    assert_eq!(
+        rig.refusal(0, modify(CounterChange::Add, u64::MAX)),
+        Status::IllegalParameter
+    );
 
     assert_eq!(rig.refusal(0, DestroyCounter { counter }), Status::Busy);
     rig.admin(0, DetachCounter { attachment });
-    assert_eq!(rig.refusal(0, DetachCounter { attachment }), Status::IllegalParameter);
+    assert_eq!(
+        rig.refusal(0, DetachCounter { attachment }),
+        Status::IllegalParameter
+    );
     // The QP is past init.
-    assert_eq!(rig.refusal(0, AttachCounter { attachment }), Status::IllegalParameter);
+    assert_eq!(
+        rig.refusal(0, AttachCounter { attachment }),
+        Status::IllegalParameter
+    );
     rig.admin(0, a.transition(QpState::Reset));
     let foreign = rig.open(0, |_, _| {});
     rig.admin(0, foreign.transition(QpState::Reset));
-    for attachment in [all[1], Attachment { qp: foreign.qp.handle, ..attachment }] {
-        assert_eq!(rig.refusal(0, AttachCounter { attachment }), Status::IllegalParameter);
+    for attachment in [
+        all[1],
+        Attachment {
+            qp: foreign.qp.handle,
+            ..attachment
+        },
+    ] {
+        assert_eq!(
+            rig.refusal(0, AttachCounter { attachment }),
+            Status::IllegalParameter
+        );
     }
-    rig.admin(0, DestroyQp { handle: a.qp.handle });
-    all.iter().for_each(|it| rig.admin(0, DestroyCounter { counter: it.counter }));
+    rig.admin(
+        0,
+        DestroyQp {
+            handle: a.qp.handle,
+        },
+    );
+    all.iter().for_each(|it| {
+        rig.admin(
+            0,
+            DestroyCounter {
+                counter: it.counter,
+            },
+        )
+    });
 }
 
 #[test]
@@ -176,7 +284,10 @@ fn a_device_with_order_places_every_shape_once() {
     for (offset, length) in [(0, 128), (1, 7), (3, 2048), (5, 2049), (7, 12_345)] {
         let target = rig.region(&b, 20_000, access::ALL);
         let buffers = [part(target, offset, length), part(source, 0, length)];
-        assert_eq!(rig.perform(&a, a.request(Operation::Write, &buffers)), Outcome::Success);
+        assert_eq!(
+            rig.perform(&a, a.request(Operation::Write, &buffers)),
+            Outcome::Success
+        );
         let mut expected = vec![0; 20_000];
         expected[offset as usize..][..length as usize].copy_from_slice(&bytes[..length as usize]);
         assert_eq!(rig.bytes(&b, target), expected);

@@ -7,7 +7,10 @@ use ferry_device::{Profile, Region};
 use ferry_rig::{DEPTH, End, Rig, gid, part};
 
 fn write(a: &End, b: &End, length: u32) -> SendDescriptor {
-    a.request(Operation::Write, &[part(b.buffer, 0, length), part(a.buffer, 0, length)])
+    a.request(
+        Operation::Write,
+        &[part(b.buffer, 0, length), part(a.buffer, 0, length)],
+    )
 }
 
 #[test]
@@ -16,7 +19,10 @@ fn a_region_is_busy_while_a_posted_receive_uses_it() {
     let (a, b) = rig.pair();
     // Each place in the ring has its turn, behind a receive of another region.
     for _ in 0..DEPTH {
-        let (used, idle) = (rig.region(&b, 64, access::ALL), rig.region(&b, 64, access::ALL));
+        let (used, idle) = (
+            rig.region(&b, 64, access::ALL),
+            rig.region(&b, 64, access::ALL),
+        );
         rig.receive(&b, 0);
         rig.receive_with(&b, 1, &[b.buffer, used], |_| {});
         rig.admin(1, DeregMr { lkey: idle.key });
@@ -27,7 +33,12 @@ fn a_region_is_busy_while_a_posted_receive_uses_it() {
         rig.admin(1, DeregMr { lkey: used.key });
     }
     rig.receive(&b, 0);
-    rig.admin(1, DestroyQp { handle: b.qp.handle });
+    rig.admin(
+        1,
+        DestroyQp {
+            handle: b.qp.handle,
+        },
+    );
     rig.admin(1, DeregMr { lkey: b.buffer.key });
 
     let mut rig = Rig::new("busy-mr=off");
@@ -38,7 +49,10 @@ fn a_region_is_busy_while_a_posted_receive_uses_it() {
 
 #[test]
 fn an_address_that_no_device_has_is_refused() {
-    for (settings, expected) in [("", Some(Status::IllegalParameter)), ("check-ah-gid=off", None)] {
+    for (settings, expected) in [
+        ("", Some(Status::IllegalParameter)),
+        ("check-ah-gid=off", None),
+    ] {
         let mut rig = Rig::new(settings);
         let pd = rig.admin(0, AllocPd {});
         rig.admin(0, CreateAh { gid: gid(1), pd });
@@ -50,9 +64,10 @@ fn an_address_that_no_device_has_is_refused() {
 
 #[test]
 fn an_empty_write_needs_its_lkey() {
-    for (settings, expected) in
-        [("", Outcome::BadLkey), ("check-empty-write=off", Outcome::Success)]
-    {
+    for (settings, expected) in [
+        ("", Outcome::BadLkey),
+        ("check-empty-write=off", Outcome::Success),
+    ] {
         let mut rig = Rig::new(settings);
         let (a, b) = rig.pair();
         assert_eq!(rig.perform(&a, write(&a, &b, 0)), Outcome::Success);
@@ -82,7 +97,11 @@ fn both_ends_must_agree_on_unsolicited_writes() {
 
 #[test]
 fn a_write_may_be_placed_twice_and_completes_once() {
-    for (settings, range) in [("write-twice=1", 2000..2001), ("", 2..20), ("write-twice=0", 0..1)] {
+    for (settings, range) in [
+        ("write-twice=1", 2000..2001),
+        ("", 2..20),
+        ("write-twice=0", 0..1),
+    ] {
         let mut rig = Rig::new(settings);
         let (a, b) = rig.pair();
         let (data, target) = (rig.fill(&a, part(a.buffer, 0, 8)), part(b.buffer, 0, 8));
@@ -105,9 +124,11 @@ fn a_function_level_reset_forgets_all() {
     for (settings, left) in [("", 0), ("pci-express=off", 1), ("roce", 1)] {
         let mut rig = Rig::new(settings);
         rig.admin(0, AllocPd {});
-        rig.network.write(0, Region::Config, 0x78, &0x2810u16.to_le_bytes());
+        rig.network
+            .write(0, Region::Config, 0x78, &0x2810u16.to_le_bytes());
         assert_eq!(rig.count(0, "pd"), 1);
-        rig.network.write(0, Region::Config, 0x78, &0xa810u16.to_le_bytes());
+        rig.network
+            .write(0, Region::Config, 0x78, &0xa810u16.to_le_bytes());
         assert_eq!(rig.count(0, "pd"), left, "{settings}");
     }
 }
@@ -153,18 +174,29 @@ fn the_admin_timeout_is_short_only_under_an_admin_fault_or_by_choice() {
         let mut rig = Rig::new(settings);
         rig.inject(fault);
         let hint = rig.admin(0, GetFeature::<HintsFeature>::default()).admin;
-        assert_eq!((regs::CAPS_ADMIN_TIMEOUT.get(rig.register(0, regs::CAPS)), hint), expected);
+        assert_eq!(
+            (
+                regs::CAPS_ADMIN_TIMEOUT.get(rig.register(0, regs::CAPS)),
+                hint
+            ),
+            expected
+        );
     }
 }
 
 #[test]
 fn a_long_delay_is_too_late_also_for_a_driver_that_is_running() {
-    for (settings, ms, seconds) in
-        [("", 1000, 1), ("", 5000, 40), ("admin-timeout-ms=1500", 5000, 5)]
-    {
+    for (settings, ms, seconds) in [
+        ("", 1000, 1),
+        ("", 5000, 40),
+        ("admin-timeout-ms=1500", 5000, 5),
+    ] {
         let mut rig = Rig::new(settings);
         rig.inject(&format!("admin-delay,ms={ms}"));
-        assert!(rig.submit(0, Submission::new(&AllocPd {}, 0), |_| {}).is_empty());
+        assert!(
+            rig.submit(0, Submission::new(&AllocPd {}, 0), |_| {})
+                .is_empty()
+        );
         rig.pass(seconds * 1_000_000 - 1);
         assert!(rig.admin_completions(0).is_empty());
         rig.pass(1);

@@ -26,9 +26,19 @@ fn register(
 ) -> Result<Key, Status> {
     let (iova, length) = (IOVA + skip, ((pages.len() as u64) << page_shift) - skip - 1);
     let (iova, length, access) = (Split64::new(iova), Split64::new(length), access::ALL);
-    let mut command = RegMr { pd, iova, length, page_shift, access, ..Default::default() };
+    let mut command = RegMr {
+        pd,
+        iova,
+        length,
+        page_shift,
+        access,
+        ..Default::default()
+    };
     let ram = &mut rig.ram[1];
-    let buffer = |address, length| Buffer { address: Split64::new(address), length: length as u32 };
+    let buffer = |address, length| Buffer {
+        address: Split64::new(address),
+        length: length as u32,
+    };
     let flags = match form {
         Form::Inline => {
             command.pages.as_mut_bytes()[..size_of_val(pages)].copy_from_slice(pages.as_bytes());
@@ -39,8 +49,10 @@ fn register(
             Submission::BUFFER
         }
         Form::Indirect => {
-            let blocks: Vec<u64> =
-                pages.chunks(PAGES_PER_BLOCK).map(|block| ram.place(block.as_bytes())).collect();
+            let blocks: Vec<u64> = pages
+                .chunks(PAGES_PER_BLOCK)
+                .map(|block| ram.place(block.as_bytes()))
+                .collect();
             let chunks = blocks.chunks(BLOCKS_PER_CHUNK).rev();
             command.set_buffer(chunks.fold(Buffer::default(), |next, chunk| {
                 let bytes = [chunk.as_bytes(), next.as_bytes()].concat();
@@ -58,20 +70,36 @@ fn verify(form: Form, count: usize, shift: u8, skip: u64) {
     let (a, b) = rig.pair();
     let (size, used) = (1 << shift, count.min(4));
     let mut pages = vec![rig.ram[1].alloc(size); count];
-    pages.iter_mut().rev().take(used).for_each(|page| *page = rig.ram[1].alloc(size));
+    pages
+        .iter_mut()
+        .rev()
+        .take(used)
+        .for_each(|page| *page = rig.ram[1].alloc(size));
     let key = register(&mut rig, b.pd, form, &pages, shift, skip).unwrap();
 
     let length = (used as u64 * size - skip - 1) as u32;
     let address = Split64::new(IOVA + (count - used) as u64 * size + skip);
-    let remote = Sge { length, key, address };
+    let remote = Sge {
+        length,
+        key,
+        address,
+    };
     let [source, sink] = [0, access::LOCAL_WRITE].map(|access| rig.region(&a, length, access));
     let data = rig.fill(&a, source);
-    assert_eq!(rig.perform(&a, a.request(Operation::Write, &[remote, source])), Outcome::Success);
-    let landed = pages[count - used..].iter().map(|&page| rig.ram[1].read(page, size as usize));
+    assert_eq!(
+        rig.perform(&a, a.request(Operation::Write, &[remote, source])),
+        Outcome::Success
+    );
+    let landed = pages[count - used..]
+        .iter()
+        .map(|&page| rig.ram[1].read(page, size as usize));
     assert!(
         landed.collect::<Vec<_>>().concat() == [&vec![0; skip as usize], &data, &[0][..]].concat()
     );
-    assert_eq!(rig.perform(&a, a.request(Operation::Read, &[remote, sink])), Outcome::Success);
+    assert_eq!(
+        rig.perform(&a, a.request(Operation::Read, &[remote, sink])),
+        Outcome::Success
+    );
     assert!(rig.bytes(&a, sink) == data);
     let beyond = a.request(Operation::Write, &[part(remote, 1, length), source]);
     assert_eq!(rig.perform(&a, beyond), Outcome::BadRkey);
@@ -94,7 +122,14 @@ fn direct_lists() {
 #[test]
 fn indirect_lists_across_blocks_and_chunks() {
     let chunk = BLOCKS_PER_CHUNK * PAGES_PER_BLOCK;
-    for count in [1, PAGES_PER_BLOCK, PAGES_PER_BLOCK + 2, chunk, chunk + 2, 2 * chunk + 1] {
+    for count in [
+        1,
+        PAGES_PER_BLOCK,
+        PAGES_PER_BLOCK + 2,
+        chunk,
+        chunk + 2,
+        2 * chunk + 1,
+    ] {
         verify(Form::Indirect, count, 12, 123);
     }
 }
@@ -120,7 +155,16 @@ fn a_bad_list_costs_nothing() {
         rig.expect_trace(words);
     }
     let (iova, length) = (Split64::new(u64::MAX), Split64::new(2));
-    rig.refusal(1, RegMr { pd, iova, length, page_shift: 12, ..Default::default() });
+    rig.refusal(
+        1,
+        RegMr {
+            pd,
+            iova,
+            length,
+            page_shift: 12,
+            ..Default::default()
+        },
+    );
     rig.expect_trace("wraps around");
     assert_eq!((rig.count(1, "mr"), rig.count(1, "mr_pages")), (0, 0));
 }
@@ -131,15 +175,37 @@ fn the_budget_counts_pages_of_any_size() {
     let pd = rig.admin(1, AllocPd {});
     for shift in [12, 21] {
         let lkey = register(&mut rig, pd, Form::Direct, &[0; 8], shift, 0).unwrap();
-        assert_eq!(register(&mut rig, pd, Form::Inline, &[0], 12, 0), Err(Status::NoResources));
-        assert_eq!(rig.refusal(1, AllocMr { pd, reserved: 0, max_pages: 1 }), Status::NoResources);
+        assert_eq!(
+            register(&mut rig, pd, Form::Inline, &[0], 12, 0),
+            Err(Status::NoResources)
+        );
+        assert_eq!(
+            rig.refusal(
+                1,
+                AllocMr {
+                    pd,
+                    reserved: 0,
+                    max_pages: 1
+                }
+            ),
+            Status::NoResources
+        );
         rig.admin(1, DeregMr { lkey });
     }
 }
 
 /// A registration of two pages, for a new region that holds as many.
 fn fast(rig: &mut Rig, end: &End) -> (Registration, [u64; 2]) {
-    let key = rig.admin(end.nic, AllocMr { pd: end.pd, reserved: 0, max_pages: 2 }).lkey;
+    let key = rig
+        .admin(
+            end.nic,
+            AllocMr {
+                pd: end.pd,
+                reserved: 0,
+                max_pages: 2,
+            },
+        )
+        .lkey;
     let ram = &mut rig.ram[end.nic];
     let [second, first] = [PAGE; 2].map(|size| ram.alloc(size));
     let registration = Registration {
@@ -160,24 +226,45 @@ fn a_fast_key_works_from_registration_to_invalidation() {
     let (a, b) = rig.pair();
     let (first, pages) = fast(&mut rig, &b);
     let data = rig.fill(&a, a.buffer);
-    let remote = Sge { length: 8, key: first.key, address: Split64::new(IOVA + PAGE - 4) };
+    let remote = Sge {
+        length: 8,
+        key: first.key,
+        address: Split64::new(IOVA + PAGE - 4),
+    };
     let write = a.request(Operation::Write, &[remote, part(a.buffer, 0, 8)]);
     assert_eq!(rig.perform(&a, write), Outcome::BadRkey);
-    assert_eq!(rig.perform(&b, End::local(Operation::Register, first)), Outcome::Success);
+    assert_eq!(
+        rig.perform(&b, End::local(Operation::Register, first)),
+        Outcome::Success
+    );
     assert_eq!(rig.perform(&a, write), Outcome::Success);
     assert_eq!(
-        [pages[0] + PAGE - 4, pages[1]].map(|at| rig.ram[1].read(at, 4)).concat(),
+        [pages[0] + PAGE - 4, pages[1]]
+            .map(|at| rig.ram[1].read(at, 4))
+            .concat(),
         data[..8]
     );
 
-    assert_eq!(rig.perform(&b, End::local(Operation::Invalidate, first)), Outcome::Success);
+    assert_eq!(
+        rig.perform(&b, End::local(Operation::Invalidate, first)),
+        Outcome::Success
+    );
     assert_eq!(rig.perform(&a, write), Outcome::BadRkey);
     rig.expect_trace("holds no registration");
-    let second = Registration { key: Key(first.key.0 + Key::GENERATION.put(1u8)), ..first };
-    assert_eq!(rig.perform(&b, End::local(Operation::Register, second)), Outcome::Success);
+    let second = Registration {
+        key: Key(first.key.0 + Key::GENERATION.put(1u8)),
+        ..first
+    };
+    assert_eq!(
+        rig.perform(&b, End::local(Operation::Register, second)),
+        Outcome::Success
+    );
     assert_eq!(rig.perform(&a, write), Outcome::BadRkey);
     rig.expect_trace("is stale");
-    assert_eq!(rig.perform(&b, End::local(Operation::Invalidate, first)), Outcome::BadLkey);
+    assert_eq!(
+        rig.perform(&b, End::local(Operation::Invalidate, first)),
+        Outcome::BadLkey
+    );
 }
 
 #[test]
@@ -186,21 +273,54 @@ fn fast_registration_is_checked() {
     let mut rig = Rig::new("");
     let (a, b) = rig.pair_with(0, |_, _| {});
     let ((good, _), (foreign, _)) = (fast(&mut rig, &a), fast(&mut rig, &b));
-    let ordinary = Registration { key: a.buffer.key, ..good };
+    let ordinary = Registration {
+        key: a.buffer.key,
+        ..good
+    };
     for (operation, registration, words) in [
         (Register, foreign, "belongs to another PD"),
         (Invalidate, foreign, "belongs to another PD"),
         (Register, ordinary, "was not made for fast registration"),
         (Invalidate, ordinary, "was not made for fast registration"),
-        (Register, Registration { length: Split64::new(2 * PAGE + 1), ..good }, "number of pages"),
-        (Register, Registration { pages: Split64::new(0), ..good }, "unmapped address 0x0"),
-        (Register, Registration { reserved: 1, ..good }, "a reserved bit"),
+        (
+            Register,
+            Registration {
+                length: Split64::new(2 * PAGE + 1),
+                ..good
+            },
+            "number of pages",
+        ),
+        (
+            Register,
+            Registration {
+                pages: Split64::new(0),
+                ..good
+            },
+            "unmapped address 0x0",
+        ),
+        (
+            Register,
+            Registration {
+                reserved: 1,
+                ..good
+            },
+            "a reserved bit",
+        ),
     ] {
-        assert_eq!(rig.perform(&a, End::local(operation, registration)), Outcome::BadLkey);
+        assert_eq!(
+            rig.perform(&a, End::local(operation, registration)),
+            Outcome::BadLkey
+        );
         rig.expect_trace(words);
     }
-    assert_eq!(rig.perform(&a, End::local(Register, good)), Outcome::Success);
-    assert_eq!(rig.perform(&a, End::local(Register, good)), Outcome::BadLkey);
+    assert_eq!(
+        rig.perform(&a, End::local(Register, good)),
+        Outcome::Success
+    );
+    assert_eq!(
+        rig.perform(&a, End::local(Register, good)),
+        Outcome::BadLkey
+    );
     rig.expect_trace("has not been invalidated");
 }
 

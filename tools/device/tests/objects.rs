@@ -31,13 +31,25 @@ fn each_limit_is_reached_twice_at_the_same_count() {
     let (pd, (_, eq)) = (end.pd, rig.event_queue(0, 1));
     exhaust(rig, 255, |_| AllocPd {}, |pd| DeallocPd { pd });
     exhaust(rig, 255, |_| AllocUar {}, |uar| DeallocUar { uar });
-    let ah = |n| CreateAh { gid: (n as u128).to_le_bytes(), pd };
+    let ah = |n| CreateAh {
+        gid: (n as u128).to_le_bytes(),
+        pd,
+    };
     exhaust(rig, 1024, ah, |ah| DestroyAh { ah, pd });
-    let mr = AllocMr { pd, reserved: 0, max_pages: 1 };
+    let mr = AllocMr {
+        pd,
+        reserved: 0,
+        max_pages: 1,
+    };
     exhaust(rig, 299, |_| mr, |mr| DeregMr { lkey: mr.lkey });
     exhaust(rig, 7, |_| eq, |eq| DestroyEq { eq });
     exhaust(rig, 511, |_| end.made.0, |cq| DestroyCq { cq: cq.cq });
-    exhaust(rig, 255, |_| end.made.1, |qp| DestroyQp { handle: qp.handle });
+    exhaust(
+        rig,
+        255,
+        |_| end.made.1,
+        |qp| DestroyQp { handle: qp.handle },
+    );
 }
 
 #[test]
@@ -47,14 +59,24 @@ fn an_object_in_use_is_busy_until_its_users_go() {
     let end = rig.open(0, |cq, _| (cq.mode, cq.eq) = (CreateCq::INTERRUPTS, eq));
     let (pd, uar, cq) = (end.pd, end.made.0.uar, end.cq.cq);
     assert_eq!(rig.refusal(0, DestroyCq { cq }), Status::Busy);
-    rig.admin(0, DestroyQp { handle: end.qp.handle });
+    rig.admin(
+        0,
+        DestroyQp {
+            handle: end.qp.handle,
+        },
+    );
     assert_eq!(rig.refusal(0, DestroyEq { eq }), Status::Busy);
     assert_eq!(rig.refusal(0, DeallocUar { uar }), Status::Busy);
     rig.admin(0, DestroyCq { cq });
     rig.admin(0, DestroyEq { eq });
     rig.admin(0, DeallocUar { uar });
     assert_eq!(rig.refusal(0, DeallocPd { pd }), Status::Busy);
-    rig.admin(0, DeregMr { lkey: end.buffer.key });
+    rig.admin(
+        0,
+        DeregMr {
+            lkey: end.buffer.key,
+        },
+    );
     let ah = rig.admin(0, CreateAh { gid: gid(1), pd });
     assert_eq!(rig.refusal(0, DeallocPd { pd }), Status::Busy);
     rig.admin(0, DestroyAh { ah, pd });
@@ -67,11 +89,23 @@ fn an_object_in_use_is_busy_until_its_users_go() {
 fn objects_of_another_owner_are_refused() {
     let mut rig = Rig::new("");
     let (a, b) = rig.pair_with(0, |_, _| {});
-    rig.refusal(0, CreateQp { uar: b.made.1.uar, ..a.made.1 });
+    rig.refusal(
+        0,
+        CreateQp {
+            uar: b.made.1.uar,
+            ..a.made.1
+        },
+    );
     rig.expect_trace("a CQ belongs to another UAR");
     rig.refusal(0, DestroyAh { ah: a.ah, pd: b.pd });
     rig.expect_trace("the AH belongs to another PD");
-    rig.refusal(0, CreateAh { gid: gid(0), pd: a.pd });
+    rig.refusal(
+        0,
+        CreateAh {
+            gid: gid(0),
+            pd: a.pd,
+        },
+    );
     rig.expect_trace("already has an AH");
 }
 
@@ -81,7 +115,11 @@ fn only_a_reset_leaves_the_error_state() {
     let (a, b) = rig.pair();
     rig.admin(0, a.transition(QpState::Error));
     let mask = ModifyQp::STATE | ModifyQp::CURRENT_STATE;
-    let lie = ModifyQp { mask, current_state: QpState::Rtr as u32, ..a.transition(QpState::Rts) };
+    let lie = ModifyQp {
+        mask,
+        current_state: QpState::Rtr as u32,
+        ..a.transition(QpState::Rts)
+    };
     assert_eq!(rig.refusal(0, lie), Status::IllegalParameter);
     for command in rig.restart(&a) {
         rig.admin(0, command);
@@ -96,7 +134,12 @@ fn a_destroyed_qp_sends_nothing_and_its_number_is_not_reused_at_once() {
     let (a, b) = rig.pair();
     rig.receive(&b, 0);
     rig.post(&a, a.message(8));
-    rig.admin(0, DestroyQp { handle: a.qp.handle });
+    rig.admin(
+        0,
+        DestroyQp {
+            handle: a.qp.handle,
+        },
+    );
     let next = rig.admin(0, a.made.1);
     rig.pass(1000);
     assert_eq!((rig.poll(&a), rig.poll(&b)), (vec![], vec![]));
@@ -110,7 +153,11 @@ fn a_doorbell_in_the_pages_of_another_uar_is_ignored() {
     let (a, b) = rig.pair_with(0, |_, _| {});
     rig.receive(&b, 0);
     let count = rig.stage(&a, a.message(8));
-    rig.ring(0, (b.qp.sq_doorbell & !0xfff) | (a.qp.sq_doorbell & 0xfff), count);
+    rig.ring(
+        0,
+        (b.qp.sq_doorbell & !0xfff) | (a.qp.sq_doorbell & 0xfff),
+        count,
+    );
     rig.pass(1000);
     assert_eq!(rig.poll(&a), []);
     rig.expect_trace("its UAR has no such queue");
@@ -122,12 +169,22 @@ fn a_doorbell_in_the_pages_of_another_uar_is_ignored() {
 fn a_descriptor_page_stays_with_its_uar() {
     let mut rig = Rig::new("");
     let (a, b) = rig.pair_with(0, |_, _| {});
-    rig.admin(0, DestroyQp { handle: a.qp.handle });
+    rig.admin(
+        0,
+        DestroyQp {
+            handle: a.qp.handle,
+        },
+    );
     assert_ne!(rig.admin(0, b.made.1).sq_offset, a.qp.sq_offset);
     let again = rig.admin(0, a.made.1);
     assert_eq!(again.sq_offset, a.qp.sq_offset);
 
-    rig.admin(0, DestroyQp { handle: again.handle });
+    rig.admin(
+        0,
+        DestroyQp {
+            handle: again.handle,
+        },
+    );
     rig.admin(0, DestroyCq { cq: a.cq.cq });
     rig.admin(0, DeallocUar { uar: a.made.1.uar });
     assert_eq!(rig.admin(0, b.made.1).sq_offset, a.qp.sq_offset);

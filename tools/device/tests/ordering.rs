@@ -8,7 +8,15 @@ use ferry_rig::{DEPTH, End, Rig};
 const BURST: u16 = 32;
 
 fn post_burst(rig: &mut Rig, a: &End) {
-    (0..BURST).for_each(|id| rig.post(a, SendDescriptor { id, ..a.message(id.into()) }));
+    (0..BURST).for_each(|id| {
+        rig.post(
+            a,
+            SendDescriptor {
+                id,
+                ..a.message(id.into())
+            },
+        )
+    });
 }
 
 /// A message's length is its place in the burst.
@@ -48,7 +56,10 @@ fn reordering_is_bounded_and_loses_nothing() {
 #[test]
 fn datagrams_keep_their_order_and_so_does_srd_if_told_to() {
     assert_eq!(order("", 1, Transport::Ud), Vec::from_iter(40..40 + BURST));
-    assert_eq!(order("reorder=off", 1, Transport::Srd), Vec::from_iter(0..BURST));
+    assert_eq!(
+        order("reorder=off", 1, Transport::Srd),
+        Vec::from_iter(0..BURST)
+    );
 }
 
 #[test]
@@ -84,7 +95,13 @@ fn a_small_message_can_overtake_a_large_write_only_with_reordering() {
         let buffers = [b, a].map(|end| rig.region(&end, 1 << 20, access::ALL));
         rig.receive(&b, 0);
         rig.post(&a, a.request(Operation::Write, &buffers));
-        rig.post(&a, SendDescriptor { id: 1, ..a.message(8) });
+        rig.post(
+            &a,
+            SendDescriptor {
+                id: 1,
+                ..a.message(8)
+            },
+        );
         rig.pass(1000);
         rig.poll(&a)[0].id == 1
     };
@@ -111,7 +128,11 @@ fn a_peer_that_is_not_ready_does_not_hold_up_another() {
     let ((a, _), other) = (rig.pair(), rig.open(1, |_, _| {}));
     post_burst(&mut rig, &a);
     rig.receive(&other, 0);
-    let request = SendDescriptor { id: 99, qpn: other.qp.qpn, ..a.message(8) };
+    let request = SendDescriptor {
+        id: 99,
+        qpn: other.qp.qpn,
+        ..a.message(8)
+    };
     assert_eq!(rig.perform(&a, request), Outcome::Success);
     assert!(rig.now().is_zero());
 }
@@ -128,7 +149,10 @@ fn a_wild_doorbell_breaks_only_its_own_qp() {
         let qp = rig.open(0, |_, _| {}).qp;
         rig.ring(0, if recv { qp.rq_doorbell } else { qp.sq_doorbell }, count);
         rig.expect_trace(words);
-        assert_eq!(rig.admin(0, QueryQp { handle: qp.handle }).state, QpState::Error as u32);
+        assert_eq!(
+            rig.admin(0, QueryQp { handle: qp.handle }).state,
+            QpState::Error as u32
+        );
         rig.receive(&b, 0);
         assert_eq!(rig.perform(&a, a.message(8)), Outcome::Success);
     }
@@ -146,16 +170,28 @@ fn a_new_seed_gives_the_order_of_a_new_network() {
         rig.poll(&a);
         arrivals(&mut rig, &b)
     };
-    assert_eq!([3, 2].map(&mut round), [3, 2].map(|seed| order("", seed, Transport::Srd)));
+    assert_eq!(
+        [3, 2].map(&mut round),
+        [3, 2].map(|seed| order("", seed, Transport::Srd))
+    );
 }
 
 #[test]
 fn failures_and_waits_are_explained() {
     let mut rig = Rig::new("");
     let (a, b) = rig.pair();
-    rig.perform(&a, SendDescriptor { qkey: 7, ..a.message(8) });
+    rig.perform(
+        &a,
+        SendDescriptor {
+            qkey: 7,
+            ..a.message(8)
+        },
+    );
     let failures = rig.network.take_failures();
-    assert!(matches!(&failures[..], [line] if line.ends_with("has another qkey")), "{failures:?}");
+    assert!(
+        matches!(&failures[..], [line] if line.ends_with("has another qkey")),
+        "{failures:?}"
+    );
 
     rig.receive(&a, 0);
     rig.post(&a, a.message(8));

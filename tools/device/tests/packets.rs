@@ -38,7 +38,10 @@ fn expect(rig: &mut Rig, packets: &[String]) {
     rig.pass(10);
     let frames = rig.frames();
     let found: Vec<&[u8]> = frames.iter().map(|frame| wire::transport(frame)).collect();
-    assert_eq!(found, packets.iter().map(|hex| bytes(hex)).collect::<Vec<_>>());
+    assert_eq!(
+        found,
+        packets.iter().map(|hex| bytes(hex)).collect::<Vec<_>>()
+    );
     for frame in frames {
         let mut sealed = frame.clone();
         wire::seal(&mut sealed);
@@ -48,7 +51,11 @@ fn expect(rig: &mut Rig, packets: &[String]) {
 
 /// A base transport header, with no padding.
 fn bth(opcode: u8, to: QpNumber, asks: bool, psn: u32) -> String {
-    format!("{opcode:02x} 40 ffff {:08x} {:08x}", to.0, (u32::from(asks) << 31) | psn)
+    format!(
+        "{opcode:02x} 40 ffff {:08x} {:08x}",
+        to.0,
+        (u32::from(asks) << 31) | psn
+    )
 }
 
 fn aimed(operation: Operation, remote: Remote) -> SendDescriptor {
@@ -59,7 +66,14 @@ fn aimed(operation: Operation, remote: Remote) -> SendDescriptor {
 
 fn remote_of(end: &End) -> (Remote, String) {
     let (address, key) = (end.buffer.address.get(), end.buffer.key);
-    (Remote { address, key, ..Default::default() }, format!("{address:016x} {:08x}", key.0))
+    (
+        Remote {
+            address,
+            key,
+            ..Default::default()
+        },
+        format!("{address:016x} {:08x}", key.0),
+    )
 }
 
 /// Flushes and atomic writes.
@@ -70,29 +84,58 @@ fn check_newer_operations(
     service: u8,
 ) {
     let (remote, place) = remote;
-    let srq = if service == 0 { String::new() } else { format!("{:08x}", remote.srq.0) };
-    let flush = Remote { operand: 0x123, placement: access::FLUSH_GLOBAL.into(), ..remote };
+    let srq = if service == 0 {
+        String::new()
+    } else {
+        format!("{:08x}", remote.srq.0)
+    };
+    let flush = Remote {
+        operand: 0x123,
+        placement: access::FLUSH_GLOBAL.into(),
+        ..remote
+    };
     let cases = [
-        (Operation::Flush, flush, 0x1c, format!("00000001 {place} 00000123")),
         (
             Operation::Flush,
-            Remote { whole_region: 1, ..flush },
+            flush,
+            0x1c,
+            format!("00000001 {place} 00000123"),
+        ),
+        (
+            Operation::Flush,
+            Remote {
+                whole_region: 1,
+                ..flush
+            },
             0x1c,
             format!("00000011 {place} 00000123"),
         ),
         (
             Operation::AtomicWrite,
-            Remote { operand: 0x0807_0605_0403_0201, ..remote },
+            Remote {
+                operand: 0x0807_0605_0403_0201,
+                ..remote
+            },
             0x1d,
             format!("{place} 00000008 0102030405060708"),
         ),
     ];
     for (psn, (operation, remote, opcode, headers)) in (0..).zip(cases) {
         rig.roce_send(one, aimed(operation, remote), &[]);
-        let response = format!("{} 1f{:06x}", bth(service | 0x10, one.qp, false, psn), psn + 1);
+        let response = format!(
+            "{} 1f{:06x}",
+            bth(service | 0x10, one.qp, false, psn),
+            psn + 1
+        );
         expect(
             rig,
-            &[format!("{} {srq} {headers}", bth(service | opcode, other, true, psn)), response],
+            &[
+                format!(
+                    "{} {srq} {headers}",
+                    bth(service | opcode, other, true, psn)
+                ),
+                response,
+            ],
         );
     }
     assert_eq!(rig.statuses(one, 1), [0; 3]);
@@ -108,17 +151,32 @@ fn flushes_and_atomic_writes_have_the_layouts_bytes() {
 #[test]
 fn xrc_requests_name_their_srq() {
     let mut rig = Rig::roce("packets");
-    let mut one =
-        rig.roce_end(0, Transport::XrcInitiator, 4096, |_, qp| qp.recv = Shape::default());
+    let mut one = rig.roce_end(0, Transport::XrcInitiator, 4096, |_, qp| {
+        qp.recv = Shape::default()
+    });
     let other = rig.roce_end(1, Transport::Rc, 4096, |_, _| {});
     let (xrcd, memory) = (rig.admin(1, AllocXrcd {}), page(rig.ram[1].alloc(PAGE)));
     let shape = Shape::for_receives(8, 1).unwrap();
     let srq = rig.admin(
         1,
-        CreateSrq { memory, shape, pd: other.pd, cq: other.cq, xrcd, xrc: 1, ..Default::default() },
+        CreateSrq {
+            memory,
+            shape,
+            pd: other.pd,
+            cq: other.cq,
+            xrcd,
+            xrc: 1,
+            ..Default::default()
+        },
     );
-    let target = rig
-        .admin(1, CreateQp { xrcd, transport: Transport::XrcTarget as u8, ..Default::default() });
+    let target = rig.admin(
+        1,
+        CreateQp {
+            xrcd,
+            transport: Transport::XrcTarget as u8,
+            ..Default::default()
+        },
+    );
     rig.start_qp(0, one.qp, 1, target);
     rig.start_qp(1, target, 0, one.qp);
     let (remote, place) = remote_of(&other);
@@ -130,8 +188,18 @@ fn xrc_requests_name_their_srq() {
         format!("{} 1f{:06x} {rest}", bth(opcode, qp, false, psn), psn + 1)
     };
     let cases = [
-        (Operation::Read, 0xac, "00000008", answer(0xb0, 3, "0102030405060708")),
-        (Operation::Write, 0xaa, "00000008 0102030405060708", answer(0xb1, 4, "")),
+        (
+            Operation::Read,
+            0xac,
+            "00000008",
+            answer(0xb0, 3, "0102030405060708"),
+        ),
+        (
+            Operation::Write,
+            0xaa,
+            "00000008 0102030405060708",
+            answer(0xb1, 4, ""),
+        ),
         (
             Operation::FetchAdd,
             0xb4,
@@ -148,38 +216,69 @@ fn xrc_requests_name_their_srq() {
     for (psn, (operation, opcode, rest, answer)) in (3..).zip(cases) {
         rig.roce_send(
             &mut one,
-            aimed(operation, Remote { operand: 5, compare: 6, ..remote }),
+            aimed(
+                operation,
+                Remote {
+                    operand: 5,
+                    compare: 6,
+                    ..remote
+                },
+            ),
             &[word],
         );
         expect(
             &mut rig,
-            &[format!("{} {srq} {place} {rest}", bth(opcode, target, true, psn)), answer],
+            &[
+                format!("{} {srq} {place} {rest}", bth(opcode, target, true, psn)),
+                answer,
+            ],
         );
     }
     // Each packet has the header. The SRQ is empty, so the answer is an RNR NAK with the QP's timer.
     let long = part(one.buffer, 1024, 2052);
     rig.roce_send(&mut one, aimed(Operation::Send, remote), &[long]);
     let packet = |opcode, psn, words| {
-        format!("{} {srq} {}", bth(opcode, target, psn == 9, psn), "00000000".repeat(words))
+        format!(
+            "{} {srq} {}",
+            bth(opcode, target, psn == 9, psn),
+            "00000000".repeat(words)
+        )
     };
     let nak = format!("{} 2e000007", bth(0xb1, qp, false, 7));
-    expect(&mut rig, &[packet(0xa0, 7, 256), packet(0xa1, 8, 256), packet(0xa2, 9, 1), nak]);
+    expect(
+        &mut rig,
+        &[
+            packet(0xa0, 7, 256),
+            packet(0xa1, 8, 256),
+            packet(0xa2, 9, 1),
+            nak,
+        ],
+    );
 }
 
 #[test]
 fn a_datagram_has_its_key_its_source_and_padding() {
     let (mut rig, mut one, other) = pair(Transport::Ud);
     let mut send = request(Operation::Send, one.buffer);
-    send.aim(&Datagram { address: address_of(1), qp: other.qp, qkey: QKEY, reserved: 0 });
-    (send.flags, send.immediate) =
-        (SendDescriptor::IMMEDIATE | SendDescriptor::SOLICITED, 0x1122_3344);
+    send.aim(&Datagram {
+        address: address_of(1),
+        qp: other.qp,
+        qkey: QKEY,
+        reserved: 0,
+    });
+    (send.flags, send.immediate) = (
+        SendDescriptor::IMMEDIATE | SendDescriptor::SOLICITED,
+        0x1122_3344,
+    );
     rig.ram[0].write(one.buffer.address.get(), b"x");
     let letter = part(one.buffer, 0, 1);
     rig.roce_send(&mut one, send, &[letter]);
     let (to, from) = (other.qp.0, one.qp.0);
     expect(
         &mut rig,
-        &[format!("65 f0 ffff {to:08x} 00000000 {QKEY:08x} {from:08x} 11223344 78000000")],
+        &[format!(
+            "65 f0 ffff {to:08x} 00000000 {QKEY:08x} {from:08x} 11223344 78000000"
+        )],
     );
 }
 
@@ -194,7 +293,13 @@ fn exercise(rig: &mut Rig) -> [Vec<u8>; 2] {
         state: QpState::Rts as u8,
         ..Default::default()
     };
-    rig.admin(0, ModifyQp { qp: one.qp, attributes: patient });
+    rig.admin(
+        0,
+        ModifyQp {
+            qp: one.qp,
+            attributes: patient,
+        },
+    );
     for end in [one, other] {
         let data: Vec<u8> = (0..SIZE).map(|_| random.u8(..)).collect();
         rig.ram[end.nic].write(end.buffer.address.get(), &data);
@@ -202,16 +307,27 @@ fn exercise(rig: &mut Rig) -> [Vec<u8>; 2] {
     for _ in 0..300 {
         use Operation::*;
         let operation = [Send, Write, Read, FetchAdd][random.usize(..4)];
-        let length = if operation == FetchAdd { 8 } else { random.u32(..20_000) };
+        let length = if operation == FetchAdd {
+            8
+        } else {
+            random.u32(..20_000)
+        };
         let [near, far] = [one, other].map(|end| part(end.buffer, 8 * random.u64(..4096), length));
         if operation == Send {
             rig.roce_receive(&mut other, &[far]);
         }
-        let remote =
-            Remote { address: far.address.get(), key: far.key, operand: 3, ..Default::default() };
+        let remote = Remote {
+            address: far.address.get(),
+            key: far.key,
+            operand: 3,
+            ..Default::default()
+        };
         rig.roce_send(&mut one, aimed(operation, remote), &[near]);
         assert_eq!(rig.statuses(&mut one, 200_000), [0], "{operation:?}");
-        assert_eq!(rig.roce_poll(&mut other).len(), usize::from(operation == Send));
+        assert_eq!(
+            rig.roce_poll(&mut other).len(),
+            usize::from(operation == Send)
+        );
     }
     [one, other].map(|end| rig.ram[end.nic].read(end.buffer.address.get(), SIZE as usize))
 }
@@ -222,13 +338,21 @@ fn both_links_leave_the_same_memory_and_count_the_frames_of_the_wire() {
     assert!(exercise(&mut direct) == exercise(&mut packets));
     let frames = packets.frames();
     for nic in 0..2 {
-        let sent = frames.iter().filter(|frame| frame[6..12] == mac_address(nic));
+        let sent = frames
+            .iter()
+            .filter(|frame| frame[6..12] == mac_address(nic));
         let (count, bytes) =
             sent.fold((0, 0), |sum, frame| (sum.0 + 1, sum.1 + frame.len() as u64));
         for rig in [&direct, &packets] {
-            assert_eq!([rig.count(nic, "tx_frames"), rig.count(1 - nic, "rx_frames")], [count; 2]);
             assert_eq!(
-                [rig.count(nic, "tx_frame_bytes"), rig.count(1 - nic, "rx_frame_bytes")],
+                [rig.count(nic, "tx_frames"), rig.count(1 - nic, "rx_frames")],
+                [count; 2]
+            );
+            assert_eq!(
+                [
+                    rig.count(nic, "tx_frame_bytes"),
+                    rig.count(1 - nic, "rx_frame_bytes")
+                ],
                 [bytes; 2]
             );
         }
@@ -263,7 +387,10 @@ fn bad_frames_are_counted_and_change_nothing() {
     let good = wire::frame(
         0,
         1,
-        &bytes(&format!("{} {place} 00000004 01020304", bth(0x0a, other.qp, true, 0))),
+        &bytes(&format!(
+            "{} {place} 00000004 01020304",
+            bth(0x0a, other.qp, true, 0)
+        )),
     );
     let changed = |at: usize, byte: u8| {
         let mut frame = good.clone();
@@ -300,11 +427,23 @@ fn bad_frames_are_counted_and_change_nothing() {
 fn a_congestion_notification_is_a_good_packet_that_changes_nothing() {
     let (mut rig, mut one, other) = pair(Transport::Rc);
     // It has the BECN bit, a PSN of 0 and 16 reserved bytes.
-    let packet = bytes(&format!("81 00 ffff 40{:06x} 00000000 {}", one.qp.0, "00".repeat(16)));
+    let packet = bytes(&format!(
+        "81 00 ffff 40{:06x} 00000000 {}",
+        one.qp.0,
+        "00".repeat(16)
+    ));
     let frame = wire::frame(5, 0, &packet);
     assert_eq!(rig.arrive(&frame).len(), 0);
-    let counters = ["malformed_packets", "rx_drops", "rx_frames", "rx_frame_bytes"];
-    assert_eq!(counters.map(|name| rig.count(0, name)), [0, 0, 1, frame.len() as u64]);
+    let counters = [
+        "malformed_packets",
+        "rx_drops",
+        "rx_frames",
+        "rx_frame_bytes",
+    ];
+    assert_eq!(
+        counters.map(|name| rig.count(0, name)),
+        [0, 0, 1, frame.len() as u64]
+    );
     rig.arrive(&wire::frame(5, 0, &packet[..12]));
     assert_eq!(rig.count(0, "malformed_packets"), 1);
     rig.roce_send(&mut one, request(Operation::Write, other.buffer), &[]);
@@ -323,11 +462,19 @@ fn a_request_that_cannot_be_carried_out_gets_its_nak() {
     for (opcode, psn, offset, rest, syndrome) in cases {
         let (rig, one, other) = pair(Transport::Rc);
         let (address, key) = (other.buffer.address.get() + offset, other.buffer.key.0);
-        let packet =
-            format!("{} {address:016x} {key:08x} {rest}", bth(opcode, other.qp, true, psn));
+        let packet = format!(
+            "{} {address:016x} {key:08x} {rest}",
+            bth(opcode, other.qp, true, psn)
+        );
         let answers = rig.arrive(&wire::frame(0, 1, &bytes(&packet)));
         let nak = bytes(&format!("{} {syndrome}000000", bth(0x11, one.qp, false, 0)));
-        assert_eq!(answers.iter().map(|frame| wire::transport(frame)).collect::<Vec<_>>(), [nak]);
+        assert_eq!(
+            answers
+                .iter()
+                .map(|frame| wire::transport(frame))
+                .collect::<Vec<_>>(),
+            [nak]
+        );
         assert_eq!(rig.ram[1].read(address, 2), [0; 2]);
     }
 }
@@ -335,17 +482,31 @@ fn a_request_that_cannot_be_carried_out_gets_its_nak() {
 #[test]
 fn a_vlan_has_its_tag_and_is_kept_from_others() {
     for link in ["", "packets"] {
-        for (far, status) in
-            [(5, 0), (6, Status::RetryExceeded as u8), (0, Status::RetryExceeded as u8)]
-        {
+        for (far, status) in [
+            (5, 0),
+            (6, Status::RetryExceeded as u8),
+            (0, Status::RetryExceeded as u8),
+        ] {
             let mut rig = Rig::roce(link);
             for (nic, vlan) in [(0, 5), (1, far)] {
-                rig.admin(nic, SetSource { gid: gid(nic), index: 0, mac: mac_address(nic), vlan });
+                rig.admin(
+                    nic,
+                    SetSource {
+                        gid: gid(nic),
+                        index: 0,
+                        mac: mac_address(nic),
+                        vlan,
+                    },
+                );
             }
             let [mut one, other] = rig.roce_pair(Transport::Rc, 4096);
             rig.roce_send(&mut one, request(Operation::Write, other.buffer), &[]);
             assert_eq!(rig.statuses(&mut one, 100_000), [status], "{link} {far}");
-            let tags: Vec<_> = rig.frames().iter().map(|frame| frame[12..18].to_vec()).collect();
+            let tags: Vec<_> = rig
+                .frames()
+                .iter()
+                .map(|frame| frame[12..18].to_vec())
+                .collect();
             assert!(link.is_empty() || !tags.is_empty());
             assert!(tags.iter().all(|tag| *tag == bytes("8100 0005 86dd")));
         }
@@ -355,11 +516,32 @@ fn a_vlan_has_its_tag_and_is_kept_from_others() {
 #[test]
 fn a_multicast_leaves_even_if_its_group_is_among_the_senders_gids() {
     let ((mut rig, mut one, mut other), group) = (pair(Transport::Ud), [0xff; 16]);
-    rig.admin(0, SetGid { gid: group, index: 1 });
-    rig.admin(1, AttachGroup { gid: group, qp: other.qp });
+    rig.admin(
+        0,
+        SetGid {
+            gid: group,
+            index: 1,
+        },
+    );
+    rig.admin(
+        1,
+        AttachGroup {
+            gid: group,
+            qp: other.qp,
+        },
+    );
     let (mut send, room) = (request(Operation::Send, one.buffer), other.buffer);
-    let address = Address { gid: group, mac: [0x33; 6], ..address_of(1) };
-    send.aim(&Datagram { address, qp: QpNumber(MULTICAST_QPN), qkey: QKEY, reserved: 0 });
+    let address = Address {
+        gid: group,
+        mac: [0x33; 6],
+        ..address_of(1)
+    };
+    send.aim(&Datagram {
+        address,
+        qp: QpNumber(MULTICAST_QPN),
+        qkey: QKEY,
+        reserved: 0,
+    });
     rig.roce_receive(&mut other, &[room]);
     rig.roce_send(&mut one, send, &[]);
     assert_eq!(rig.statuses(&mut other, 10), [0]);

@@ -19,14 +19,22 @@ fn looking_never_pauses_after_work_and_then_becomes_rare() {
     rig.network.set_linger(Duration::from_millis(1));
     rig.receive(&b, 1);
     rig.post(&a, a.message(8));
-    assert!(rig.step().is_some_and(|wait| wait < Duration::from_micros(1)));
+    assert!(
+        rig.step()
+            .is_some_and(|wait| wait < Duration::from_micros(1))
+    );
     assert_eq!(rig.poll(&b).len(), 1);
     for (idle, sleep) in [(1000, 125), (100_000, 4000)] {
         rig.skip(Duration::from_micros(idle));
         assert_eq!(rig.step(), Some(Duration::from_micros(sleep)));
     }
     for end in [a, b] {
-        rig.admin(end.nic, DestroyQp { handle: end.qp.handle });
+        rig.admin(
+            end.nic,
+            DestroyQp {
+                handle: end.qp.handle,
+            },
+        );
     }
     assert_eq!(rig.step(), None);
 }
@@ -80,9 +88,14 @@ fn a_command_comes_after_the_posts_to_every_qp_wherever_polling_has_got_to() {
         rig.share_doorbells();
         let crowd: Vec<End> = (0..11).map(|_| rig.open(0, |_, _| {})).collect();
         (0..steps).for_each(|_| _ = rig.step());
-        crowd.iter().for_each(|end| rig.post(end, SendDescriptor::default()));
+        crowd
+            .iter()
+            .for_each(|end| rig.post(end, SendDescriptor::default()));
         rig.admin(0, crowd[0].transition(QpState::Error));
-        assert_eq!(Vec::from_iter(crowd.iter().map(|end| rig.poll(end).len())), [1; 11]);
+        assert_eq!(
+            Vec::from_iter(crowd.iter().map(|end| rig.poll(end).len())),
+            [1; 11]
+        );
     }
 }
 
@@ -92,7 +105,9 @@ fn doorbells_start_again_after_a_reset() {
     for id in 0..3 {
         rig.receive(&b, id);
         assert_eq!(rig.perform(&a, a.message(8)), Outcome::Success);
-        rig.restart(&a).into_iter().for_each(|command| rig.admin(0, command));
+        rig.restart(&a)
+            .into_iter()
+            .for_each(|command| rig.admin(0, command));
         rig.pass(1000);
         assert_eq!((rig.poll(&a).len(), rig.poll(&b).len()), (0, 1));
     }
@@ -102,7 +117,10 @@ fn doorbells_start_again_after_a_reset() {
 fn a_nic_tells_without_its_lock_when_it_is_due() {
     let (mut rig, a, b) = polled("");
     let wait_of = |rig: &Rig, nic| {
-        rig.network.activity(nic).due().map(|due| due.saturating_sub(rig.network.now()))
+        rig.network
+            .activity(nic)
+            .due()
+            .map(|due| due.saturating_sub(rig.network.now()))
     };
     rig.skip(Duration::from_secs(1));
     // Not a step, which reads counters: any access from outside a run makes a NIC due.

@@ -24,29 +24,66 @@ fn registers() {
 
 #[test]
 fn admin() {
-    play(fuzz::admin, &["admin_failures", "dma_faults", "injected_faults"]);
+    play(
+        fuzz::admin,
+        &["admin_failures", "dma_faults", "injected_faults"],
+    );
 }
 
 #[test]
 fn descriptors() {
-    let good = ["recv_wrs", "rdma_read_wrs", "rdma_write_wrs", "reordered_wrs", "cq_events"];
+    let good = [
+        "recv_wrs",
+        "rdma_read_wrs",
+        "rdma_write_wrs",
+        "reordered_wrs",
+        "cq_events",
+    ];
     let bad = ["failed_wrs", "retrans_pkts", "rx_drops", "dma_faults"];
     play(fuzz::descriptors, &[&good[..], &bad].concat());
 }
 
 #[test]
 fn roce() {
-    let good = ["recv_wrs", "rdma_read_wrs", "rdma_write_wrs", "cq_events", "page_faults"];
-    let bad = ["failed_wrs", "retrans_pkts", "rx_drops", "dma_faults", "admin_failures"];
+    let good = [
+        "recv_wrs",
+        "rdma_read_wrs",
+        "rdma_write_wrs",
+        "cq_events",
+        "page_faults",
+    ];
+    let bad = [
+        "failed_wrs",
+        "retrans_pkts",
+        "rx_drops",
+        "dma_faults",
+        "admin_failures",
+    ];
     play(fuzz::roce, &[good, bad].concat());
 }
 
 #[test]
 fn packets() {
-    let good = ["recv_wrs", "rdma_read_wrs", "rdma_write_wrs", "page_faults", "rnr_naks_sent"];
-    let bad = ["duplicate_requests", "out_of_sequence", "error_naks_sent", "rx_drops"];
+    let good = [
+        "recv_wrs",
+        "rdma_read_wrs",
+        "rdma_write_wrs",
+        "page_faults",
+        "rnr_naks_sent",
+    ];
+    let bad = [
+        "duplicate_requests",
+        "out_of_sequence",
+        "error_naks_sent",
+        "rx_drops",
+    ];
     play(
         fuzz::packets,
-        &[&good[..], &bad, &["icrc_errors", "malformed_packets", "pkey_violations"]].concat(),
+        &[
+            &good[..],
+            &bad,
+            &["icrc_errors", "malformed_packets", "pkey_violations"],
+        ]
+        .concat(),
     );
 }

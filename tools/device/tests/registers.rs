@@ -13,7 +13,9 @@ const FORMATS: [(&str, Format); 3] = [
 
 /// The status of an `AllocPd` whose entry has `bits` flipped at `at`.
 fn spoil(rig: &mut Rig, at: usize, bits: u8) -> Option<Status> {
-    let done = rig.submit(0, Submission::new(&AllocPd {}, 0), |entry| entry[at] ^= bits);
+    let done = rig.submit(0, Submission::new(&AllocPd {}, 0), |entry| {
+        entry[at] ^= bits
+    });
     Status::from_raw(done[0].status)
 }
 
@@ -38,7 +40,11 @@ fn a_reset_forgets_every_object_and_request() {
     let mut rig = Rig::new("");
     let (a, _) = rig.pair();
     rig.post(&a, a.message(8));
-    rig.set_register(0, regs::CONTROL, regs::CONTROL_RESET | regs::CONTROL_RESET_REASON.put(2u8));
+    rig.set_register(
+        0,
+        regs::CONTROL,
+        regs::CONTROL_RESET | regs::CONTROL_RESET_REASON.put(2u8),
+    );
     assert_eq!(rig.register(0, regs::STATUS), regs::STATUS_RESETTING);
     rig.expect_trace("reset: AdminTimeout");
     rig.set_register(0, regs::CONTROL, 0);
@@ -92,7 +98,11 @@ fn a_command_with_a_bad_checksum_does_nothing() {
 #[test]
 fn bad_headers_are_refused() {
     let mut rig = Rig::new("admin-format=0.1");
-    for (at, bits, words) in [(1, 0x80, "reserved"), (3, 0x80, "reserved"), (3, 1, "phase")] {
+    for (at, bits, words) in [
+        (1, 0x80, "reserved"),
+        (3, 0x80, "reserved"),
+        (3, 1, "phase"),
+    ] {
         assert_eq!(spoil(&mut rig, at, bits), Some(Status::Malformed));
         rig.expect_trace(words);
     }
@@ -110,15 +120,43 @@ fn reserved_bits_of_commands_are_refused() {
             rig.refusal(0, CreateCq { mode: 1, ..cq }),
             rig.refusal(0, CreateQp { reserved: 1, ..qp }),
             rig.refusal(0, CreateQp { flags: 0x80, ..qp }),
-            rig.refusal(0, ModifyQp { mask: 1 << 6, ..end.transition(QpState::Rts) }),
-            rig.refusal(0, RegMr { reserved2: 1, ..Default::default() }),
-            rig.refusal(0, RegMr { access: 8, ..Default::default() }),
-            rig.refusal(0, AllocMr { pd: end.pd, reserved: 1, max_pages: 1 }),
+            rig.refusal(
+                0,
+                ModifyQp {
+                    mask: 1 << 6,
+                    ..end.transition(QpState::Rts)
+                },
+            ),
+            rig.refusal(
+                0,
+                RegMr {
+                    reserved2: 1,
+                    ..Default::default()
+                },
+            ),
+            rig.refusal(
+                0,
+                RegMr {
+                    access: 8,
+                    ..Default::default()
+                },
+            ),
+            rig.refusal(
+                0,
+                AllocMr {
+                    pd: end.pd,
+                    reserved: 1,
+                    max_pages: 1,
+                },
+            ),
         ];
         assert_eq!(statuses, [Status::Malformed; 8]);
         let mut trailing = Submission::new(&AllocPd {}, 0);
         trailing.payload[59] = 1;
-        assert_eq!(rig.submit(0, trailing, |_| {})[0].status, Status::Malformed as u8);
+        assert_eq!(
+            rig.submit(0, trailing, |_| {})[0].status,
+            Status::Malformed as u8
+        );
     }
 }
 

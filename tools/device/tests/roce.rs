@@ -30,17 +30,33 @@ fn rc() -> (Rig, End, End) {
 
 /// Writes 8 bytes, and says whether that took a doorbell.
 fn write(rig: &mut Rig, from: &mut End, to: &End) -> bool {
-    rig.roce_send(from, request(Operation::Write, to.buffer), &[part(from.buffer, 0, 8)])
+    rig.roce_send(
+        from,
+        request(Operation::Write, to.buffer),
+        &[part(from.buffer, 0, 8)],
+    )
 }
 
 fn completion_interrupts(rig: &Rig, nic: usize) -> usize {
-    rig.interrupts(nic).iter().filter(|&&vector| vector == 1).count()
+    rig.interrupts(nic)
+        .iter()
+        .filter(|&&vector| vector == 1)
+        .count()
 }
 
 #[test]
 fn each_device_refuses_the_others_commands() {
     let (mut rig, one, _) = rc();
-    assert_eq!(rig.refusal(0, CreateAh { gid: gid(1), pd: one.pd }), Status::BadOpcode);
+    assert_eq!(
+        rig.refusal(
+            0,
+            CreateAh {
+                gid: gid(1),
+                pd: one.pd
+            }
+        ),
+        Status::BadOpcode
+    );
     assert_eq!(Rig::new("").refusal(0, AllocXrcd {}), Status::BadOpcode);
 }
 
@@ -55,7 +71,10 @@ fn only_a_queue_that_is_not_watched_needs_a_doorbell() {
     assert!(write(&mut rig, &mut one, &other));
     rig.step();
     rig.skip(Duration::from_micros(99));
-    assert!(rig.step().is_some_and(|wait| wait < Duration::from_micros(1)));
+    assert!(
+        rig.step()
+            .is_some_and(|wait| wait < Duration::from_micros(1))
+    );
     assert!(!write(&mut rig, &mut one, &other));
     for micros in [1, 101] {
         rig.skip(Duration::from_micros(micros));
@@ -98,7 +117,13 @@ fn a_timeout_of_zero_retransmits_nothing() {
     for link in ["", "packets"] {
         let mut rig = Rig::roce(link);
         let [mut one, other] = rig.roce_pair(Transport::Rc, 4096);
-        rig.modify_qp(&one, QpAttributes { mask: QpAttributes::TIMEOUT, ..Default::default() });
+        rig.modify_qp(
+            &one,
+            QpAttributes {
+                mask: QpAttributes::TIMEOUT,
+                ..Default::default()
+            },
+        );
         rig.inject("link-down,guest=1");
         write(&mut rig, &mut one, &other);
         rig.pass(1);
@@ -129,7 +154,13 @@ fn a_long_message_lets_other_queues_have_their_turns() {
     write(&mut rig, &mut short, &near);
     rig.step();
     rig.step();
-    assert_eq!((rig.roce_poll(&mut short).len(), rig.roce_poll(&mut long).len()), (1, 0));
+    assert_eq!(
+        (
+            rig.roce_poll(&mut short).len(),
+            rig.roce_poll(&mut long).len()
+        ),
+        (1, 0)
+    );
     rig.pass(1);
     assert_eq!(rig.roce_poll(&mut long).len(), 1);
     assert!(rig.ram[1].read(far.buffer.address.get(), data.len()) == data);
@@ -146,8 +177,11 @@ fn counts_wrap_and_run_on_through_a_reset() {
     for count in (0..3 * DEPTH).map(|n| n.wrapping_sub(3)) {
         write(&mut rig, &mut one, &other);
         rig.pass(1);
-        let tags: Vec<_> =
-            rig.roce_poll(&mut one).iter().map(|entry| (entry.tag, entry.status)).collect();
+        let tags: Vec<_> = rig
+            .roce_poll(&mut one)
+            .iter()
+            .map(|entry| (entry.tag, entry.status))
+            .collect();
         assert_eq!(tags, [(count, 0)]);
         assert!(one.sends.retire(count).is_some() && one.sends.retire(count).is_none());
     }
@@ -168,7 +202,10 @@ fn a_count_beyond_the_ring_ends_only_its_own_qp() {
 fn arming_gives_one_event_for_entries_that_come_after_it() {
     let (mut rig, mut one, other) = rc();
     let mut events = |arm: Option<bool>, rig: &mut Rig| {
-        arm.inspect(|&solicited| one.completions.arm(&Words(&rig.ram[0], one.cq_page), solicited));
+        arm.inspect(|&solicited| {
+            one.completions
+                .arm(&Words(&rig.ram[0], one.cq_page), solicited)
+        });
         write(rig, &mut one, &other);
         rig.pass(1);
         rig.arm_eq(0, EqId(0));
@@ -181,22 +218,39 @@ fn arming_gives_one_event_for_entries_that_come_after_it() {
 #[test]
 fn no_event_is_lost_while_its_queue_is_full_and_none_follows_a_destroy() {
     let mut rig = Rig::roce("");
-    let ends: Vec<End> = (0..40).map(|_| rig.roce_pair(Transport::Rc, 4096)[0]).collect();
+    let ends: Vec<End> = (0..40)
+        .map(|_| rig.roce_pair(Transport::Rc, 4096)[0])
+        .collect();
     for end in &ends {
-        let (mask, state) = (QpAttributes::STATE | QpAttributes::DRAINING, QpState::Sqd as u8);
+        let (mask, state) = (
+            QpAttributes::STATE | QpAttributes::DRAINING,
+            QpState::Sqd as u8,
+        );
         rig.admin(
             0,
             ModifyQp {
                 qp: end.qp,
-                attributes: QpAttributes { mask, state, draining: 1, ..Default::default() },
+                attributes: QpAttributes {
+                    mask,
+                    state,
+                    draining: 1,
+                    ..Default::default()
+                },
             },
         );
         rig.step();
     }
-    rig.admin(0, DestroyQp { handle: QpHandle(ends[39].qp.0) });
+    rig.admin(
+        0,
+        DestroyQp {
+            handle: QpHandle(ends[39].qp.0),
+        },
+    );
     let events = [rig.object_events(0), rig.object_events(0)].concat();
-    let expected: Vec<_> =
-        ends[..39].iter().map(|end| (ObjectEvent::QpDrained, end.qp.0)).collect();
+    let expected: Vec<_> = ends[..39]
+        .iter()
+        .map(|end| (ObjectEvent::QpDrained, end.qp.0))
+        .collect();
     assert_eq!(events, expected);
 }
 
@@ -211,16 +265,26 @@ fn a_resize_moves_the_unread_entries_of_a_wrapped_ring() {
         }
     }
     let new = rig.ram[0].alloc(PAGE);
-    let resize = |depth| ResizeCq { memory: page(new), depth, cq: one.cq, reserved: 0 };
+    let resize = |depth| ResizeCq {
+        memory: page(new),
+        depth,
+        cq: one.cq,
+        reserved: 0,
+    };
     assert_eq!(rig.refusal(0, resize(4)), Status::IllegalParameter);
-    let ring = one
-        .completions
-        .successor(&Words(&rig.ram[0], new), Shape::for_completions(8, false).unwrap());
+    let ring = one.completions.successor(
+        &Words(&rig.ram[0], new),
+        Shape::for_completions(8, false).unwrap(),
+    );
     rig.admin(0, resize(8));
     (one.completions, one.cq_page) = (ring, new);
     write(&mut rig, &mut one, &other);
     rig.pass(1);
-    let tags: Vec<u32> = rig.roce_poll(&mut one).iter().map(|entry| entry.tag).collect();
+    let tags: Vec<u32> = rig
+        .roce_poll(&mut one)
+        .iter()
+        .map(|entry| entry.tag)
+        .collect();
     assert_eq!(tags, [14, 15, 16, 17, 18, 19]);
 }
 
@@ -228,27 +292,55 @@ fn a_resize_moves_the_unread_entries_of_a_wrapped_ring() {
 fn a_datagram_has_the_header_that_it_would_have_on_a_wire() {
     let mut rig = Rig::roce("");
     let [mut one, mut other] = rig.roce_pair(Transport::Ud, 4096);
-    let ipv4 = |host| std::net::Ipv4Addr::new(192, 0, 2, host).to_ipv6_mapped().octets();
-    (0..2).for_each(|nic| rig.admin(nic, SetGid { gid: ipv4(nic as u8 + 1), index: 1 }));
+    let ipv4 = |host| {
+        std::net::Ipv4Addr::new(192, 0, 2, host)
+            .to_ipv6_mapped()
+            .octets()
+    };
+    (0..2).for_each(|nic| {
+        rig.admin(
+            nic,
+            SetGid {
+                gid: ipv4(nic as u8 + 1),
+                index: 1,
+            },
+        )
+    });
     let mut address = address_of(1);
     (address.gid, address.source_index, address.flow) = (ipv4(2), 1, 0x28 << 20);
     let mut descriptor = request(Operation::Send, other.buffer);
-    descriptor.aim(&Datagram { address, qp: other.qp, qkey: QKEY, reserved: 0 });
+    descriptor.aim(&Datagram {
+        address,
+        qp: other.qp,
+        qkey: QKEY,
+        reserved: 0,
+    });
     let (from, to) = (part(one.buffer, 0, 5), other.buffer);
     rig.roce_receive(&mut other, &[to]);
     rig.roce_send(&mut one, descriptor, &[from]);
     rig.pass(1);
-    let header = [0x45, 0x28, 0, 60, 0, 0, 0x40, 0, 64, 17, 0xb6, 0x85, 192, 0, 2, 1, 192, 0, 2, 2];
+    let header = [
+        0x45, 0x28, 0, 60, 0, 0, 0x40, 0, 64, 17, 0xb6, 0x85, 192, 0, 2, 1, 192, 0, 2, 2,
+    ];
     assert_eq!(rig.ram[1].read(to.address.get() + 20, 20), header);
-    let [entry] = rig.roce_poll(&mut other)[..] else { panic!("no completion") };
-    assert_eq!((entry.length, entry.source, entry.flags), (45, one.qp, 0b11001));
+    let [entry] = rig.roce_poll(&mut other)[..] else {
+        panic!("no completion")
+    };
+    assert_eq!(
+        (entry.length, entry.source, entry.flags),
+        (45, one.qp, 0b11001)
+    );
 }
 
 fn page_faults(rig: &mut Rig, micros: u64) -> Vec<PageFault> {
     rig.pass(micros);
-    let events =
-        rig.take_events(1).into_iter().filter(|event| event.group == Group::PageFault as u16);
-    events.map(|event| zerocopy::transmute!(event.data)).collect()
+    let events = rig
+        .take_events(1)
+        .into_iter()
+        .filter(|event| event.group == Group::PageFault as u16);
+    events
+        .map(|event| zerocopy::transmute!(event.data))
+        .collect()
 }
 
 #[test]
@@ -257,50 +349,110 @@ fn a_page_fault_stalls_only_its_qp_until_it_is_answered() {
     let [mut bystander, far] = rig.roce_pair(Transport::Rc, 4096);
     let key = implicit_region(&mut rig, &other);
     let (target, address) = (other.buffer.address.get(), Split64::new(0x7000_0ffc));
-    let paged = End { buffer: Sge { key, address, length: 8 }, ..other };
+    let paged = End {
+        buffer: Sge {
+            key,
+            address,
+            length: 8,
+        },
+        ..other
+    };
     rig.ram[0].write(one.buffer.address.get(), b"together");
     write(&mut rig, &mut one, &paged);
     write(&mut rig, &mut bystander, &far);
-    let [fault] = page_faults(&mut rig, 1)[..] else { panic!("no fault") };
-    assert_eq!((fault.key, fault.address, fault.length, fault.write), (key, address, 8, 1));
+    let [fault] = page_faults(&mut rig, 1)[..] else {
+        panic!("no fault")
+    };
+    assert_eq!(
+        (fault.key, fault.address, fault.length, fault.write),
+        (key, address, 8, 1)
+    );
     assert_eq!(rig.statuses(&mut bystander, 0), [0]);
-    assert_eq!(page_faults(&mut rig, 300_000), [fault], "it is reported again");
+    assert_eq!(
+        page_faults(&mut rig, 300_000),
+        [fault],
+        "it is reported again"
+    );
 
     let entries = [target + PAGE + 3, target + 3];
-    let list = Buffer { length: 16, address: Split64::new(rig.ram[1].place(entries.as_bytes())) };
+    let list = Buffer {
+        length: 16,
+        address: Split64::new(rig.ram[1].place(entries.as_bytes())),
+    };
     rig.admin(1, MapPages { list, key, address });
-    rig.admin(1, ResolveFault { token: fault.token, failed: 0 });
+    rig.admin(
+        1,
+        ResolveFault {
+            token: fault.token,
+            failed: 0,
+        },
+    );
     assert_eq!(rig.statuses(&mut one, 0), [0]);
     assert_eq!(
-        [target + 2 * PAGE - 4, target].map(|at| rig.ram[1].read(at, 4)).concat(),
+        [target + 2 * PAGE - 4, target]
+            .map(|at| rig.ram[1].read(at, 4))
+            .concat(),
         b"together"
     );
 
     let pages = rig.count(1, "mr_pages");
-    rig.admin(1, UnmapPages { key, address: Split64::new(0x7000_1000), length: Split64::new(1) });
+    rig.admin(
+        1,
+        UnmapPages {
+            key,
+            address: Split64::new(0x7000_1000),
+            length: Split64::new(1),
+        },
+    );
     assert_eq!(rig.count(1, "mr_pages"), pages - 1);
     write(&mut rig, &mut one, &paged);
-    let [fault] = page_faults(&mut rig, 1)[..] else { panic!("no fault") };
+    let [fault] = page_faults(&mut rig, 1)[..] else {
+        panic!("no fault")
+    };
     assert_eq!((fault.address.get(), fault.length), (0x7000_1000, 4));
-    rig.admin(1, ResolveFault { token: fault.token, failed: 1 });
+    rig.admin(
+        1,
+        ResolveFault {
+            token: fault.token,
+            failed: 1,
+        },
+    );
     assert_eq!(rig.statuses(&mut one, 0), [10]);
 }
 
 #[test]
 fn a_dma_fault_ends_only_the_qps_that_the_protocol_tells() {
     // Whose page is gone, and the request's status. Only a responder's fault ends the responder.
-    let rows = [(Operation::Send, 0, 2), (Operation::Write, 0, 2), (Operation::Read, 0, 2)];
+    let rows = [
+        (Operation::Send, 0, 2),
+        (Operation::Write, 0, 2),
+        (Operation::Read, 0, 2),
+    ];
     let remote = rows.map(|(operation, ..)| (operation, 1, 11));
-    for ((operation, nic, status), length) in
-        rows.into_iter().chain(remote).flat_map(|row| [(row, 8), (row, 1 << 16)])
+    for ((operation, nic, status), length) in rows
+        .into_iter()
+        .chain(remote)
+        .flat_map(|row| [(row, 8), (row, 1 << 16)])
     {
         let (mut rig, mut one, mut other) = rc();
         let buffers = [one.buffer, other.buffer].map(|all| part(all, 0, length));
-        rig.withhold(nic, buffers[nic].address.get() + u64::from(length) - 1, false);
+        rig.withhold(
+            nic,
+            buffers[nic].address.get() + u64::from(length) - 1,
+            false,
+        );
         rig.roce_receive(&mut other, &buffers[1..]);
         rig.roce_send(&mut one, request(operation, buffers[1]), &buffers[..1]);
-        assert_eq!(rig.statuses(&mut one, 1), [status], "{operation:?} of {length} bytes");
-        let state = if nic == 0 { QpState::Rts } else { QpState::Error };
+        assert_eq!(
+            rig.statuses(&mut one, 1),
+            [status],
+            "{operation:?} of {length} bytes"
+        );
+        let state = if nic == 0 {
+            QpState::Rts
+        } else {
+            QpState::Error
+        };
         assert_eq!(rig.admin(1, QueryQp { qp: other.qp }).state, state as u8);
         assert_eq!(rig.roce_poll(&mut other).len(), nic);
     }
@@ -319,9 +471,19 @@ fn requests_overlap_but_pass_a_read_only_if_that_is_allowed() {
         rig.ram[0].write(written.address.get(), b"too soon");
         let write = request(Operation::Write, other.buffer);
         rig.roce_send(&mut one, request(Operation::Read, other.buffer), &[read]);
-        rig.roce_send(&mut one, SendDescriptor { flags: write.flags | flags, ..write }, &[written]);
+        rig.roce_send(
+            &mut one,
+            SendDescriptor {
+                flags: write.flags | flags,
+                ..write
+            },
+            &[written],
+        );
         assert_eq!(rig.statuses(&mut one, 1), [0, 0]);
-        assert_eq!(rig.ram[0].read(read.address.get(), 8) == b"too soon", passes);
+        assert_eq!(
+            rig.ram[0].read(read.address.get(), 8) == b"too soon",
+            passes
+        );
     }
 }
 
@@ -340,23 +502,38 @@ impl BadRead {
     fn prepare(self, rig: &mut Rig, responder: &End) -> (Sge, io::Status) {
         let region = rig.roce_region(1, responder.pd, 2 * PAGE as u32, ALL_ACCESS);
         match self {
-            Self::WrongKey => {
-                (Sge { key: Key(region.key.0 ^ 1), ..region }, io::Status::RemoteAccess)
-            }
+            Self::WrongKey => (
+                Sge {
+                    key: Key(region.key.0 ^ 1),
+                    ..region
+                },
+                io::Status::RemoteAccess,
+            ),
             Self::BeyondTheRegion => (part(region, 1, region.length), io::Status::RemoteAccess),
             Self::QpForbidsIt => {
                 let access = access::REMOTE & !access::REMOTE_READ;
                 let mask = QpAttributes::ACCESS;
-                rig.modify_qp(responder, QpAttributes { mask, access, ..Default::default() });
+                rig.modify_qp(
+                    responder,
+                    QpAttributes {
+                        mask,
+                        access,
+                        ..Default::default()
+                    },
+                );
                 (region, io::Status::RemoteInvalidRequest)
             }
             Self::DmaFault => {
                 rig.withhold(1, region.address.get() + PAGE, false);
                 (region, io::Status::RemoteOperation)
             }
-            Self::FailedPageFault => {
-                (Sge { key: implicit_region(rig, responder), ..region }, io::Status::RemoteAccess)
-            }
+            Self::FailedPageFault => (
+                Sge {
+                    key: implicit_region(rig, responder),
+                    ..region
+                },
+                io::Status::RemoteAccess,
+            ),
         }
     }
 }
@@ -398,7 +575,13 @@ fn read(rig: &mut Rig, end: &mut End, range: Sge) {
 fn nothing_is_carried_out_behind_a_refused_read() {
     use {BadRead::*, Operation::*};
     for link in ["", "packets"] {
-        for fault in [WrongKey, BeyondTheRegion, QpForbidsIt, DmaFault, FailedPageFault] {
+        for fault in [
+            WrongKey,
+            BeyondTheRegion,
+            QpForbidsIt,
+            DmaFault,
+            FailedPageFault,
+        ] {
             for operation in [Write, Send, FetchAdd, AtomicWrite] {
                 let case = format!("{operation:?} behind {fault:?} {link}");
                 let (mut rig, mut one, mut other) = unfenced_pair(link);
@@ -409,14 +592,29 @@ fn nothing_is_carried_out_behind_a_refused_read() {
                 read(&mut rig, &mut one, range);
                 let mut behind = request(operation, target);
                 let address = target.address.get();
-                behind.aim(&Remote { address, key: target.key, operand: 1, ..Default::default() });
+                behind.aim(&Remote {
+                    address,
+                    key: target.key,
+                    operand: 1,
+                    ..Default::default()
+                });
                 rig.roce_send(
                     &mut one,
                     behind,
-                    if operation == AtomicWrite { &[] } else { &source },
+                    if operation == AtomicWrite {
+                        &[]
+                    } else {
+                        &source
+                    },
                 );
                 for fault in page_faults(&mut rig, 1) {
-                    rig.admin(1, ResolveFault { token: fault.token, failed: 1 });
+                    rig.admin(
+                        1,
+                        ResolveFault {
+                            token: fault.token,
+                            failed: 1,
+                        },
+                    );
                 }
                 let statuses = [status as u8, io::Status::Flushed as u8];
                 assert_eq!(rig.statuses(&mut one, 100_000), statuses, "{case}");
@@ -432,17 +630,43 @@ fn a_write_behind_a_read_waits_for_the_page_of_that_read() {
         let (mut rig, mut one, other) = unfenced_pair(link);
         let key = implicit_region(&mut rig, &other);
         let address = Split64::new(0x7000_0000);
-        read(&mut rig, &mut one, Sge { key, address, length: 8 });
+        read(
+            &mut rig,
+            &mut one,
+            Sge {
+                key,
+                address,
+                length: 8,
+            },
+        );
         write(&mut rig, &mut one, &other);
-        let [fault] = page_faults(&mut rig, 10_000)[..] else { panic!("no fault") };
-        assert_eq!(rig.ram[1].read(other.buffer.address.get(), 8), [0; 8], "{link}");
+        let [fault] = page_faults(&mut rig, 10_000)[..] else {
+            panic!("no fault")
+        };
+        assert_eq!(
+            rig.ram[1].read(other.buffer.address.get(), 8),
+            [0; 8],
+            "{link}"
+        );
 
         let entry = rig.ram[1].place(b"the page") + 3;
-        let list = Buffer { length: 8, address: Split64::new(rig.ram[1].place(entry.as_bytes())) };
+        let list = Buffer {
+            length: 8,
+            address: Split64::new(rig.ram[1].place(entry.as_bytes())),
+        };
         rig.admin(1, MapPages { list, key, address });
-        rig.admin(1, ResolveFault { token: fault.token, failed: 0 });
+        rig.admin(
+            1,
+            ResolveFault {
+                token: fault.token,
+                failed: 0,
+            },
+        );
         assert_eq!(rig.statuses(&mut one, 10_000), [0, 0], "{link}");
-        assert_eq!(rig.ram[0].read(one.buffer.address.get() + PAGE, 8), b"the page");
+        assert_eq!(
+            rig.ram[0].read(one.buffer.address.get() + PAGE, 8),
+            b"the page"
+        );
         assert_eq!(rig.ram[1].read(other.buffer.address.get(), 8), [1; 8]);
     }
 }
@@ -452,10 +676,23 @@ fn a_bound_region_is_busy_only_for_a_driver_that_has_asked() {
     for asks in [false, true] {
         let (mut rig, mut one, _) = rc();
         if asks {
-            rig.admin(0, SetOptions { options: SetOptions::BUSY_REGIONS });
+            rig.admin(
+                0,
+                SetOptions {
+                    options: SetOptions::BUSY_REGIONS,
+                },
+            );
         }
-        let (window, Sge { key, address, .. }) =
-            (rig.admin(0, AllocMw { pd: one.pd, kind: 2 }), one.buffer);
+        let (window, Sge { key, address, .. }) = (
+            rig.admin(
+                0,
+                AllocMw {
+                    pd: one.pd,
+                    kind: 2,
+                },
+            ),
+            one.buffer,
+        );
         let mut bind = request(Operation::Bind, one.buffer);
         bind.aim(&Binding {
             window,

@@ -21,16 +21,32 @@ const MICROS: u64 = 50_000;
 const NO_ANSWER: u8 = Status::RetryExceeded as u8;
 
 fn through_router(nic: usize, hop_limit: u8) -> Address {
-    Address { mac: ROUTER, hop_limit, ..address_of(nic) }
+    Address {
+        mac: ROUTER,
+        hop_limit,
+        ..address_of(nic)
+    }
 }
 
 fn set_path(rig: &mut Rig, end: &End, path: Address) {
-    rig.modify_qp(end, QpAttributes { mask: QpAttributes::PATH, path, ..Default::default() });
+    rig.modify_qp(
+        end,
+        QpAttributes {
+            mask: QpAttributes::PATH,
+            path,
+            ..Default::default()
+        },
+    );
 }
 
 fn datagram(to: &End, address: Address) -> SendDescriptor {
     let mut send = request(Operation::Send, to.buffer);
-    send.aim(&Datagram { address, qp: to.qp, qkey: QKEY, reserved: 0 });
+    send.aim(&Datagram {
+        address,
+        qp: to.qp,
+        qkey: QKEY,
+        reserved: 0,
+    });
     send
 }
 
@@ -40,7 +56,11 @@ fn transfer(link: &str, operation: Operation, paths: [Address; 2], forwards: boo
     let [mut one, other] = rig.roce_pair(Transport::Rc, LENGTH);
     set_path(&mut rig, &one, paths[0]);
     set_path(&mut rig, &other, paths[1]);
-    let (source, target) = if operation == Operation::Read { (other, one) } else { (one, other) };
+    let (source, target) = if operation == Operation::Read {
+        (other, one)
+    } else {
+        (one, other)
+    };
     let data: Vec<u8> = (0..LENGTH).map(|n| (n % 251) as u8).collect();
     rig.ram[source.nic].write(source.buffer.address.get(), &data);
     let buffers = [one.buffer];
@@ -48,8 +68,13 @@ fn transfer(link: &str, operation: Operation, paths: [Address; 2], forwards: boo
     if forwards {
         rig.pass_with_router(MICROS);
     }
-    let [status] = rig.statuses(&mut one, MICROS)[..] else { panic!("no completion") };
-    (status, rig.ram[target.nic].read(target.buffer.address.get(), data.len()) == data)
+    let [status] = rig.statuses(&mut one, MICROS)[..] else {
+        panic!("no completion")
+    };
+    (
+        status,
+        rig.ram[target.nic].read(target.buffer.address.get(), data.len()) == data,
+    )
 }
 
 #[test]
@@ -57,20 +82,59 @@ fn a_connection_works_only_if_its_frames_would_arrive() {
     let routed = [through_router(1, 2), through_router(0, 2)];
     let cases = [
         ("a router", routed, true, 0),
-        ("a router on the way there", [routed[0], address_of(0)], true, 0),
-        ("a router on the way back", [address_of(1), routed[1]], true, 0),
+        (
+            "a router on the way there",
+            [routed[0], address_of(0)],
+            true,
+            0,
+        ),
+        (
+            "a router on the way back",
+            [address_of(1), routed[1]],
+            true,
+            0,
+        ),
         ("no forwarding", routed, false, NO_ANSWER),
-        ("no forwarding on the way back", [address_of(1), routed[1]], false, NO_ANSWER),
-        ("a hop limit of 1", [through_router(1, 1), routed[1]], true, NO_ANSWER),
-        ("the same on the way back", [routed[0], through_router(0, 1)], true, NO_ANSWER),
-        ("its own MAC", [Address { mac: mac_address(0), ..routed[0] }, routed[1]], true, NO_ANSWER),
+        (
+            "no forwarding on the way back",
+            [address_of(1), routed[1]],
+            false,
+            NO_ANSWER,
+        ),
+        (
+            "a hop limit of 1",
+            [through_router(1, 1), routed[1]],
+            true,
+            NO_ANSWER,
+        ),
+        (
+            "the same on the way back",
+            [routed[0], through_router(0, 1)],
+            true,
+            NO_ANSWER,
+        ),
+        (
+            "its own MAC",
+            [
+                Address {
+                    mac: mac_address(0),
+                    ..routed[0]
+                },
+                routed[1],
+            ],
+            true,
+            NO_ANSWER,
+        ),
     ];
     for (name, paths, forwards, expected) in cases {
         for link in LINKS {
             for operation in [Operation::Write, Operation::Read] {
                 let (status, has_arrived) = transfer(link, operation, paths, forwards);
                 assert_eq!(status, expected, "{operation:?} with {name} {link}");
-                assert!(has_arrived || status != 0, "{operation:?} with {name} {link}");
+                assert!(
+                    has_arrived || status != 0,
+                    "{operation:?} with {name} {link}"
+                );
             }
         }
     }
@@ -83,7 +147,15 @@ fn a_connection_breaks_when_its_peer_changes_its_mac() {
         let [mut one, other] = rig.roce_pair(Transport::Rc, LENGTH);
         let buffers = [one.buffer];
         for (mac, status) in [(mac_address(1), 0), (ROUTER, NO_ANSWER)] {
-            rig.admin(1, SetSource { gid: gid(1), index: 0, mac, vlan: 0 });
+            rig.admin(
+                1,
+                SetSource {
+                    gid: gid(1),
+                    index: 0,
+                    mac,
+                    vlan: 0,
+                },
+            );
             rig.roce_send(&mut one, request(Operation::Write, other.buffer), &buffers);
             assert_eq!(rig.statuses(&mut one, MICROS), [status], "{link}");
         }
@@ -116,15 +188,28 @@ fn only_a_vlan_tag_carries_the_service_level() {
         for (vlan, service_level) in [(0, 0), (5, 3)] {
             let mut rig = Rig::roce(link);
             for nic in 0..2 {
-                rig.admin(nic, SetSource { gid: gid(nic), index: 0, mac: mac_address(nic), vlan });
+                rig.admin(
+                    nic,
+                    SetSource {
+                        gid: gid(nic),
+                        index: 0,
+                        mac: mac_address(nic),
+                        vlan,
+                    },
+                );
             }
             let [mut one, mut other] = rig.roce_pair(Transport::Ud, 4096);
             let buffers = [other.buffer];
             rig.roce_receive(&mut other, &buffers);
-            let address = Address { flow: Address::SERVICE_LEVEL.put(11u8), ..address_of(1) };
+            let address = Address {
+                flow: Address::SERVICE_LEVEL.put(11u8),
+                ..address_of(1)
+            };
             rig.roce_send(&mut one, datagram(&other, address), &[]);
             rig.pass(1);
-            let [entry] = rig.roce_poll(&mut other)[..] else { panic!("no completion") };
+            let [entry] = rig.roce_poll(&mut other)[..] else {
+                panic!("no completion")
+            };
             assert_eq!(entry.service_level, service_level, "VLAN {vlan} {link}");
         }
     }

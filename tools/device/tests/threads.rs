@@ -58,7 +58,11 @@ fn status(rig: &mut Rig, end: &mut End) -> u8 {
 }
 
 fn pattern(round: u8) -> Vec<u8> {
-    (0..=250).cycle().skip(round.into()).take(LENGTH as usize).collect()
+    (0..=250)
+        .cycle()
+        .skip(round.into())
+        .take(LENGTH as usize)
+        .collect()
 }
 
 #[test]
@@ -116,7 +120,11 @@ fn no_copy_outlasts_its_regions_deregistration() {
             rig.start_qp(1, other.qp, 0, one.qp);
             let target = rig.roce_region(1, other.pd, LONG, ALL_ACCESS);
             let contents = |rig: &Rig, length| rig.ram[1].read(target.address.get(), length);
-            rig.roce_send(&mut one, request(Operation::Write, target), &[source.buffer]);
+            rig.roce_send(
+                &mut one,
+                request(Operation::Write, target),
+                &[source.buffer],
+            );
             while contents(rig, 1) == [0] {
                 thread::yield_now();
             }
@@ -124,10 +132,14 @@ fn no_copy_outlasts_its_regions_deregistration() {
             // From the end, since a copy that ran on would be ahead of the reader.
             let ends = (0..u64::from(LONG)).rev().step_by(4096);
             let placed = |rig: &Rig| {
-                ends.clone().position(|at| rig.ram[1].read(target.address.get() + at, 1) == [1])
+                ends.clone()
+                    .position(|at| rig.ram[1].read(target.address.get() + at, 1) == [1])
             };
             let before = placed(rig);
-            assert_eq!(status(rig, &mut one), if before == Some(0) { 0 } else { 10 });
+            assert_eq!(
+                status(rig, &mut one),
+                if before == Some(0) { 0 } else { 10 }
+            );
             assert_eq!(placed(rig), before);
         }
     });

@@ -7,7 +7,11 @@ use ferry_rig::{Rig, gid, part};
 
 fn with_immediate(request: SendDescriptor) -> SendDescriptor {
     let control = request.control | SendDescriptor::IMMEDIATE;
-    SendDescriptor { control, immediate: 0xfeed_f00d, ..request }
+    SendDescriptor {
+        control,
+        immediate: 0xfeed_f00d,
+        ..request
+    }
 }
 
 #[test]
@@ -17,14 +21,27 @@ fn a_message_is_gathered_and_scattered_on_each_transport_and_path() {
             let mut rig = Rig::new("");
             let (a, b) = rig.pair_with(far, |_, qp| qp.transport = transport as u8);
             let data = rig.fill(&a, a.buffer);
-            let into = [part(b.buffer, 0, 30), part(b.buffer, 100, 70), part(b.buffer, 200, 9000)];
+            let into = [
+                part(b.buffer, 0, 30),
+                part(b.buffer, 100, 70),
+                part(b.buffer, 200, 9000),
+            ];
             rig.receive_with(&b, 9, &into, |_| {});
             let from = [part(a.buffer, 5000, 8000), part(a.buffer, 3, 928)];
-            assert_eq!(rig.perform(&a, a.request(Operation::Send, &from)), Outcome::Success);
+            assert_eq!(
+                rig.perform(&a, a.request(Operation::Send, &from)),
+                Outcome::Success
+            );
 
             let entry = rig.wait(&b);
-            assert_eq!((entry.id, entry.outcome, entry.queue()), (9, 0, Some(Queue::Recv)));
-            assert_eq!((entry.qpn, entry.source_qpn, entry.ah), (b.qp.qpn, a.qp.qpn, b.ah));
+            assert_eq!(
+                (entry.id, entry.outcome, entry.queue()),
+                (9, 0, Some(Queue::Recv))
+            );
+            assert_eq!(
+                (entry.qpn, entry.source_qpn, entry.ah),
+                (b.qp.qpn, a.qp.qpn, b.ah)
+            );
             assert_eq!(entry.byte_len() as usize, headroom + 8928);
             assert_eq!(entry.flags & Cqe::IMMEDIATE, 0);
             let mut expected = [&vec![0; headroom], &data[5000..13000], &data[3..931]].concat();
@@ -38,7 +55,12 @@ fn a_message_is_gathered_and_scattered_on_each_transport_and_path() {
 fn an_inline_message_carries_its_bytes_and_immediate_data() {
     let mut rig = Rig::new("");
     let (a, b) = rig.pair();
-    rig.receive_with(&b, 0, &[part(b.buffer, 0, 2), part(b.buffer, 3, 40)], |_| {});
+    rig.receive_with(
+        &b,
+        0,
+        &[part(b.buffer, 0, 2), part(b.buffer, 3, 40)],
+        |_| {},
+    );
     let mut request = with_immediate(a.request(Operation::Send, &[]));
     request.control |= SendDescriptor::INLINE;
     (request.count, request.body) = (5, [7; 32]);
@@ -53,7 +75,10 @@ fn an_inline_message_carries_its_bytes_and_immediate_data() {
 fn an_unknown_sender_shows_its_address_if_the_cq_asks() {
     for (flag, shown) in [(CreateCq::SOURCE_GID, gid(0)), (0, [0; 16])] {
         let mut rig = Rig::new("");
-        let (mut a, b) = (rig.open(0, |_, _| {}), rig.open(1, |cq, _| cq.entry |= flag));
+        let (mut a, b) = (
+            rig.open(0, |_, _| {}),
+            rig.open(1, |cq, _| cq.entry |= flag),
+        );
         rig.aim(&mut a, &b);
         rig.receive(&b, 0);
         assert_eq!(rig.perform(&a, a.message(0)), Outcome::Success);
@@ -68,9 +93,21 @@ fn a_datagram_that_no_one_takes_still_succeeds() {
     let (a, b) = rig.pair_with(1, |_, qp| qp.transport = Transport::Ud as u8);
     assert_eq!(rig.perform(&a, a.message(8)), Outcome::Success);
     rig.receive(&b, 0);
-    assert_eq!(rig.perform(&a, SendDescriptor { qkey: 1, ..a.message(8) }), Outcome::Success);
+    assert_eq!(
+        rig.perform(
+            &a,
+            SendDescriptor {
+                qkey: 1,
+                ..a.message(8)
+            }
+        ),
+        Outcome::Success
+    );
     assert_eq!(rig.poll(&b), []);
-    assert_eq!((rig.count(1, "rx_drops"), rig.count(1, "qkey_violations")), (2, 1));
+    assert_eq!(
+        (rig.count(1, "rx_drops"), rig.count(1, "qkey_violations")),
+        (2, 1)
+    );
 }
 
 #[test]
@@ -82,11 +119,17 @@ fn large_reads_and_writes_move_every_byte_in_bounded_runs() {
         let [source, sink, remote] = [a, a, b].map(|end| rig.region(&end, LENGTH, access::ALL));
         let data = rig.fill(&a, source);
         for (operation, local) in [(Operation::Write, source), (Operation::Read, sink)] {
-            assert_eq!(rig.perform(&a, a.request(operation, &[remote, local])), Outcome::Success);
+            assert_eq!(
+                rig.perform(&a, a.request(operation, &[remote, local])),
+                Outcome::Success
+            );
         }
         assert!(rig.bytes(&b, remote) == data && rig.bytes(&a, sink) == data);
         assert_eq!(rig.poll(&b), []);
-        let counts = [rig.count(0, "rdma_write_bytes"), rig.count(far, "rdma_read_resp_bytes")];
+        let counts = [
+            rig.count(0, "rdma_write_bytes"),
+            rig.count(far, "rdma_read_resp_bytes"),
+        ];
         assert_eq!(counts, [u64::from(LENGTH); 2]);
     }
 }
@@ -119,7 +162,13 @@ fn an_unsignaled_request_completes_only_if_it_fails() {
     rig.receive(&b, 0);
     for length in [8, 9000] {
         let request = a.message(length);
-        rig.post(&a, SendDescriptor { control: SendDescriptor::REQUIRED, ..request });
+        rig.post(
+            &a,
+            SendDescriptor {
+                control: SendDescriptor::REQUIRED,
+                ..request
+            },
+        );
     }
     assert_eq!(rig.wait(&b).byte_len(), 8);
     assert_eq!(rig.wait(&a).outcome, Outcome::TooLong as u8);
@@ -132,7 +181,10 @@ fn doorbells_count_past_their_width() {
     let (a, b) = rig.pair();
     for id in (0..=u16::MAX).chain(0..100) {
         rig.receive(&b, id);
-        assert_eq!(rig.perform(&a, SendDescriptor { id, ..a.message(1) }), Outcome::Success);
+        assert_eq!(
+            rig.perform(&a, SendDescriptor { id, ..a.message(1) }),
+            Outcome::Success
+        );
         assert_eq!(rig.wait(&b).id, id);
     }
 }

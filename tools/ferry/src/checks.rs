@@ -14,10 +14,15 @@ pub(crate) fn help() -> String {
 /// The kinds that a word names: one, or `all`.
 pub(crate) fn kinds(word: &str) -> Result<Vec<Check>, String> {
     let name = word.trim().to_lowercase().replace('_', "-");
-    let named = Check::ALL.iter().filter(|(_, its, _)| *its == name || name == "all");
+    let named = Check::ALL
+        .iter()
+        .filter(|(_, its, _)| *its == name || name == "all");
     Some(Vec::from_iter(named.map(|&(check, ..)| check)))
         .filter(|found| !found.is_empty())
         .ok_or_else(|| {
-            format!("there is no check '{}'; --check=help lists them", word.escape_debug())
+            format!(
+                "there is no check '{}'; --check=help lists them",
+                word.escape_debug()
+            )
         })
 }

@@ -258,16 +258,27 @@ pub(crate) struct PrepareOptions {
 /// The gist of one of clap's errors, on one line.
 fn one_line(error: &clap::Error) -> String {
     let text = error.render().to_string();
-    let wanted = text.lines().map(str::trim).take_while(|line| !line.starts_with("Usage:"));
-    let parts: Vec<&str> =
-        wanted.filter(|line| !line.is_empty() && !line.starts_with("For more")).collect();
-    parts.join(" ").trim_start_matches("error: ").replace(" tip: ", "; ")
+    let wanted = text
+        .lines()
+        .map(str::trim)
+        .take_while(|line| !line.starts_with("Usage:"));
+    let parts: Vec<&str> = wanted
+        .filter(|line| !line.is_empty() && !line.starts_with("For more"))
+        .collect();
+    parts
+        .join(" ")
+        .trim_start_matches("error: ")
+        .replace(" tip: ", "; ")
 }
 
 /// Reads the command line. The error is one line.
 pub(crate) fn parse() -> Result<Command, String> {
     let mut words: Vec<OsString> = std::env::args_os().collect();
-    let is_called = |alias| words.first().is_some_and(|name| Path::new(name).ends_with(alias));
+    let is_called = |alias| {
+        words
+            .first()
+            .is_some_and(|name| Path::new(name).ends_with(alias))
+    };
     if let Some((_, subcommand)) = ALIASES.into_iter().find(|&(alias, _)| is_called(alias)) {
         words.splice(..1, ["ferry".into(), subcommand.into()]);
     }
@@ -298,9 +309,10 @@ pub(crate) fn parse() -> Result<Command, String> {
             options.model.set_checks(&options.checks)?;
             options.model.parse(&options.cluster)?;
         }
-        Command::Ctl(CtlOptions { action: Action::Fault { specs }, .. }) => {
-            offer_help(specs, Fault::help)
-        }
+        Command::Ctl(CtlOptions {
+            action: Action::Fault { specs },
+            ..
+        }) => offer_help(specs, Fault::help),
         _ => {}
     }
     Ok(command)

@@ -110,7 +110,14 @@ impl Confinement {
         let flags = libc::CLOSE_RANGE_CLOEXEC;
         // SAFETY: The call takes no pointer, and with this flag closes nothing before exec. Where
         // a container refuses it, the program only keeps what Ferry's caller has passed on.
-        unsafe { libc::syscall(libc::SYS_close_range, FIRST_FREE_DESCRIPTOR, u32::MAX, flags) };
+        unsafe {
+            libc::syscall(
+                libc::SYS_close_range,
+                FIRST_FREE_DESCRIPTOR,
+                u32::MAX,
+                flags,
+            )
+        };
         for file in &self.inherited {
             fcntl_setfd(file, FdFlags::empty())?;
         }
@@ -120,7 +127,9 @@ impl Confinement {
 
 /// The user's environment may hold secrets, and settings for the host's libraries.
 fn keep_only_own_variables(command: &mut Command) {
-    let own = command.get_envs().filter_map(|(name, value)| Some((name.into(), value?.into())));
+    let own = command
+        .get_envs()
+        .filter_map(|(name, value)| Some((name.into(), value?.into())));
     let own: Vec<(OsString, OsString)> = own.collect();
     command.env_clear().envs(own);
 }
@@ -128,5 +137,9 @@ fn keep_only_own_variables(command: &mut Command) {
 fn die_with(parent: Pid) -> io::Result<()> {
     set_parent_process_death_signal(Some(Signal::KILL))?;
     // No signal comes for a parent that has ended already.
-    if getppid() == Some(parent) { Ok(()) } else { Err(Errno::SRCH.into()) }
+    if getppid() == Some(parent) {
+        Ok(())
+    } else {
+        Err(Errno::SRCH.into())
+    }
 }

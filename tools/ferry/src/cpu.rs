@@ -18,8 +18,14 @@ pub(crate) const KVM_DEVICE: &str = "/dev/kvm";
 /// `/dev/kvm` can open on a host where no guest would boot, so the CPU has to say so too.
 pub(crate) fn has_kvm() -> bool {
     let flags = fs::read_to_string("/proc/cpuinfo").unwrap_or_default();
-    flags.split_whitespace().any(|flag| flag == "vmx" || flag == "svm")
-        && File::options().read(true).write(true).open(KVM_DEVICE).is_ok()
+    flags
+        .split_whitespace()
+        .any(|flag| flag == "vmx" || flag == "svm")
+        && File::options()
+            .read(true)
+            .write(true)
+            .open(KVM_DEVICE)
+            .is_ok()
 }
 
 /// The time and the time-stamp counter, from the least disturbed of a few readings.

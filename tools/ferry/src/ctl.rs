@@ -26,20 +26,30 @@ fn find_device() -> Result<File> {
             .context("this run has no emulated device");
     }
     let mut sockets = run_dir::live()?;
-    sockets.iter_mut().for_each(|dir| dir.push(run_dir::CONTROL_SOCKET));
+    sockets
+        .iter_mut()
+        .for_each(|dir| dir.push(run_dir::CONTROL_SOCKET));
     sockets.retain(|socket| socket.exists());
     match sockets.as_slice() {
         [] => bail!("no emulated device is running"),
         [socket] => connect(socket),
         several => {
-            let paths: Vec<_> = several.iter().map(|socket| socket.to_string_lossy()).collect();
-            bail!("several devices are running; give --socket one of: {}", paths.join(" "))
+            let paths: Vec<_> = several
+                .iter()
+                .map(|socket| socket.to_string_lossy())
+                .collect();
+            bail!(
+                "several devices are running; give --socket one of: {}",
+                paths.join(" ")
+            )
         }
     }
 }
 
 pub(crate) fn ctl(options: CtlOptions) -> Result<()> {
-    let channel = options.socket.map_or_else(find_device, |socket| connect(&socket))?;
+    let channel = options
+        .socket
+        .map_or_else(find_device, |socket| connect(&socket))?;
     let text = ask(&channel, question(options.action))?;
     match Stream::Out.write(text.as_bytes()) {
         Err(why) if why.kind() != std::io::ErrorKind::BrokenPipe => Err(why.into()),

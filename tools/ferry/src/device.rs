@@ -45,7 +45,10 @@ pub(crate) fn serve(options: &DeviceOptions) -> Result<()> {
         std::process::exit(ferry_protocol::FAILED.into());
     }));
 
-    let seed = options.model.seed.unwrap_or_else(|| fastrand::u32(..).into());
+    let seed = options
+        .model
+        .seed
+        .unwrap_or_else(|| fastrand::u32(..).into());
     // Each NIC takes a descriptor for each of its interrupts.
     limits::allow_most_files()?;
     if let Some(dir) = &options.run_dir {
@@ -55,7 +58,10 @@ pub(crate) fn serve(options: &DeviceOptions) -> Result<()> {
             std::process::exit(0)
         });
         let mtu = start(options, seed, dir)?.map_or(String::new(), |mtu| mtu.to_string());
-        writeln!(File::from(rustix::stdio::stdin().try_clone_to_owned()?), "{mtu}")?;
+        writeln!(
+            File::from(rustix::stdio::stdin().try_clone_to_owned()?),
+            "{mtu}"
+        )?;
         let _ = watcher.join();
         return Ok(());
     }

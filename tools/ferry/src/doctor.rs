@@ -41,13 +41,21 @@ impl Report {
     /// Names only the first thing that Landlock lacks, since that includes the others.
     fn examine_landlock(&mut self, abi: ABI) {
         let steps = [
-            (ABI::V1, "Landlock", "QEMU and virtiofsd are not confined to their run's files"),
+            (
+                ABI::V1,
+                "Landlock",
+                "QEMU and virtiofsd are not confined to their run's files",
+            ),
             (
                 RENAME_ABI,
                 "Landlock ABI 2",
                 "the virtiofsd of a writable share is not confined to it, and QEMU and virtiofsd can connect to your Unix sockets",
             ),
-            (SOCKET_ABI, "Landlock ABI 9", "QEMU and virtiofsd can connect to your Unix sockets"),
+            (
+                SOCKET_ABI,
+                "Landlock ABI 9",
+                "QEMU and virtiofsd can connect to your Unix sockets",
+            ),
         ];
         match steps.into_iter().find(|(needed, ..)| abi < *needed) {
             Some((_, what, consequence)) => self.like(false, what, consequence),
@@ -56,12 +64,22 @@ impl Report {
     }
 
     fn examine_confinement(&mut self) {
-        let has_seccomp = thread::spawn(|| Filter::new()?.load()).join().is_ok_and(|it| it.is_ok());
-        self.need(has_seccomp, "seccomp", "a run takes a kernel with CONFIG_SECCOMP_FILTER");
+        let has_seccomp = thread::spawn(|| Filter::new()?.load())
+            .join()
+            .is_ok_and(|it| it.is_ok());
+        self.need(
+            has_seccomp,
+            "seccomp",
+            "a run takes a kernel with CONFIG_SECCOMP_FILTER",
+        );
         self.examine_landlock(confinement::landlock_abi());
         let unchecked = "a changed guest kernel can leave a writable share, where only Landlock stops it, \
             and not from changing modes and times; a guest cannot make a set-group-id directory";
-        self.like(share::can_check_names(), "check of the names in a share", unchecked);
+        self.like(
+            share::can_check_names(),
+            "check of the names in a share",
+            unchecked,
+        );
     }
 }
 
@@ -88,13 +106,26 @@ pub(crate) fn examine() -> Result<u8> {
 #[test]
 fn the_doctor_says_what_an_older_landlock_leaves_open() {
     for (abi, words) in [
-        (ABI::Unsupported, "note    no Landlock: QEMU and virtiofsd are not confined"),
-        (ABI::V1, "note    no Landlock ABI 2: the virtiofsd of a writable share"),
-        (ABI::V6, "note    no Landlock ABI 9: QEMU and virtiofsd can connect"),
+        (
+            ABI::Unsupported,
+            "note    no Landlock: QEMU and virtiofsd are not confined",
+        ),
+        (
+            ABI::V1,
+            "note    no Landlock ABI 2: the virtiofsd of a writable share",
+        ),
+        (
+            ABI::V6,
+            "note    no Landlock ABI 9: QEMU and virtiofsd can connect",
+        ),
         (ABI::V9, "ok      Landlock\n"),
     ] {
         let mut report = Report::default();
         report.examine_landlock(abi);
-        assert!(report.text.starts_with(words) && !report.is_lacking, "{}", report.text);
+        assert!(
+            report.text.starts_with(words) && !report.is_lacking,
+            "{}",
+            report.text
+        );
     }
 }

@@ -22,7 +22,11 @@ fn public() -> Command {
         .about(all.get_about().cloned().unwrap_or_default())
         .after_help("The whole manual is in share/doc/ferry, under the prefix of this page.")
         .subcommand_required(true)
-        .subcommands(all.get_subcommands().filter(|command| !command.is_hide_set()).cloned())
+        .subcommands(
+            all.get_subcommands()
+                .filter(|command| !command.is_hide_set())
+                .cloned(),
+        )
 }
 
 pub(crate) fn write(share: &Path) -> Result<()> {

@@ -48,11 +48,17 @@ pub(crate) fn nics(
             options.push(("-device", port + &place.unwrap_or_default()));
             format!(r#""bus":"port{unit}","#)
         } else {
-            address.map(|at| format!(r#""addr":"{at}","multifunction":true,"#)).unwrap_or_default()
+            address
+                .map(|at| format!(r#""addr":"{at}","multifunction":true,"#))
+                .unwrap_or_default()
         };
         let socket = dir.join(run_dir::nic_socket(index * cluster.nics + unit));
         let socket = format!(r#"{{"type":"unix","path":"{}"}}"#, socket.display());
-        let posting = if waits { r#""x-no-posted-writes":true,"# } else { "" };
+        let posting = if waits {
+            r#""x-no-posted-writes":true,"#
+        } else {
+            ""
+        };
         // A device that is late breaks the connection for good, and a busy host can make it late.
         let device = format!(
             r#"{{"driver":"vfio-user-pci",{place}{posting}"x-msg-timeout":60000,"socket":{socket}}}"#
@@ -70,18 +76,32 @@ pub(crate) fn interfaces(
     mtu: usize,
 ) -> Options {
     let each = |unit: usize| {
-        let socket = dir.join(run_dir::ethernet_socket(index * cluster.interfaces() + unit));
-        let mac = mac_address_of(NicName { guest: cluster.number(index), unit: Some(unit) });
+        let socket = dir.join(run_dir::ethernet_socket(
+            index * cluster.interfaces() + unit,
+        ));
+        let mac = mac_address_of(NicName {
+            guest: cluster.number(index),
+            unit: Some(unit),
+        });
         let mac = mac.map(|byte| format!("{byte:02x}")).join(":");
         let (id, place) = match unit {
             0 => ("net".into(), String::new()),
             _ => (
                 format!("net{unit}"),
-                format!(",addr={},multifunction=on", address(INTERFACE_SLOTS, unit - 1)),
+                format!(
+                    ",addr={},multifunction=on",
+                    address(INTERFACE_SLOTS, unit - 1)
+                ),
             ),
         };
         [
-            ("-netdev", format!("stream,id={id},addr.type=unix,addr.path={}", socket.display())),
+            (
+                "-netdev",
+                format!(
+                    "stream,id={id},addr.type=unix,addr.path={}",
+                    socket.display()
+                ),
+            ),
             (
                 "-device",
                 format!("virtio-net-pci,netdev={id},mac={mac},host_mtu={mtu},romfile={place}"),

@@ -59,26 +59,53 @@ fn build(options: &GuestOptions) -> Result<Parts> {
     let has_roce = options.cluster.model() == Some(Model::Roce);
     let files = GuestFiles::prepare(&setup, &options.root.choice(), has_roce)?;
     // Beside an emulated device there can only be rxe, which comes with the kernel.
-    let emulated = options.cluster.devices.iter().position(|device| device.is_emulated());
+    let emulated = options
+        .cluster
+        .devices
+        .iter()
+        .position(|device| device.is_emulated());
     let driver = options.module(emulated.unwrap_or(0));
     let kernel = BootKernel::prepare(&setup, &options.kernel.kernel, driver)?;
     if !kernel.config.is_on("VIRTIO_FS") {
         let is_image = matches!(files.root, GuestRoot::Image(_));
-        ensure!(is_image, "a directory as --root needs a kernel with CONFIG_VIRTIO_FS");
-        ensure!(options.shares.is_empty(), "--share needs a kernel with CONFIG_VIRTIO_FS");
+        ensure!(
+            is_image,
+            "a directory as --root needs a kernel with CONFIG_VIRTIO_FS"
+        );
+        ensure!(
+            options.shares.is_empty(),
+            "--share needs a kernel with CONFIG_VIRTIO_FS"
+        );
     }
-    Ok(Parts { tools: setup.host_tools()?, kernel, files, join_key, _setup: setup })
+    Ok(Parts {
+        tools: setup.host_tools()?,
+        kernel,
+        files,
+        join_key,
+        _setup: setup,
+    })
 }
 
 pub(crate) fn list_cpus() -> Result<u8> {
-    Setup::locate()?.host_tools()?.command(HostTools::QEMU).args(["-cpu", "help"]).status()?;
+    Setup::locate()?
+        .host_tools()?
+        .command(HostTools::QEMU)
+        .args(["-cpu", "help"])
+        .status()?;
     Ok(0)
 }
 
 fn plan(options: &GuestOptions) -> Plan {
     Plan {
-        names: options.cluster.numbers().map(|number| format!("guest{number}")).collect(),
-        seed: options.model.seed.unwrap_or_else(|| fastrand::u32(..).into()),
+        names: options
+            .cluster
+            .numbers()
+            .map(|number| format!("guest{number}"))
+            .collect(),
+        seed: options
+            .model
+            .seed
+            .unwrap_or_else(|| fastrand::u32(..).into()),
         may_leave_kvm: options.accel == Accel::Auto && cpu::has_kvm(),
         // With more, a guest's CPUs spend their turns waiting for each other.
         boots_at_once: Some(ferry_server::cores()),
@@ -111,11 +138,27 @@ fn supervise(
     })??;
     let kvm = plan.may_leave_kvm || options.accel == Accel::Kvm;
     let machine = Machine::new(options, parts, dir.path(), mtu, kvm)?;
-    let prefix = |name| if has_prefix { format!("{name}: ") } else { String::new() };
+    let prefix = |name| {
+        if has_prefix {
+            format!("{name}: ")
+        } else {
+            String::new()
+        }
+    };
     let writers = plan.has_command.iter().filter(|&&it| it).count();
-    let printer =
-        Printer::start(plan.names.iter().map(prefix).collect(), writers, queue.inputs.clone());
-    let mut cluster = Cluster { machine, guests: Vec::new(), device, printer, queue, work };
+    let printer = Printer::start(
+        plan.names.iter().map(prefix).collect(),
+        writers,
+        queue.inputs.clone(),
+    );
+    let mut cluster = Cluster {
+        machine,
+        guests: Vec::new(),
+        device,
+        printer,
+        queue,
+        work,
+    };
     let (mut outcome, recording_failure) = cluster.supervise(plan.clone());
 
     let mut words = String::new();
@@ -124,21 +167,40 @@ fn supervise(
         Some(why) => words += &lines(vec![why]),
         None => {}
     }
-    for &guest in outcome.abort.iter().filter(|it| !it.is_signal).flat_map(|it| &it.suspects) {
-        let log = cluster.guests.get(guest).map(|it| it.log.text()).unwrap_or_default();
-        words += &format!("ferry: the kernel log of {} ends:\n{log}", plan.names[guest]);
+    for &guest in outcome
+        .abort
+        .iter()
+        .filter(|it| !it.is_signal)
+        .flat_map(|it| &it.suspects)
+    {
+        let log = cluster
+            .guests
+            .get(guest)
+            .map(|it| it.log.text())
+            .unwrap_or_default();
+        words += &format!(
+            "ferry: the kernel log of {} ends:\n{log}",
+            plan.names[guest]
+        );
     }
     words += &lines(outcome.last_words(cluster.device.is_some()));
     Ok((outcome, words))
 }
 
 fn lines(words: Vec<String>) -> String {
-    words.iter().flat_map(|line| ["ferry: ", line, "\n"]).collect()
+    words
+        .iter()
+        .flat_map(|line| ["ferry: ", line, "\n"])
+        .collect()
 }
 
 /// What has come of a run in which no guest was started.
 fn never_started(plan: &Plan, abort: Abort) -> (Outcome, String) {
-    let outcome = Outcome { seed: plan.seed, abort: Some(abort), ..Default::default() };
+    let outcome = Outcome {
+        seed: plan.seed,
+        abort: Some(abort),
+        ..Default::default()
+    };
     let words = lines(outcome.last_words(false));
     (outcome, words)
 }
@@ -147,7 +209,9 @@ pub(crate) fn run(options: &'static RunOptions) -> Result<u8> {
     let (early_exit, guests) = (EarlyExit::new()?, &options.guests);
     let reports = Reports::create(&options.reports)?;
     let plan = Plan {
-        has_command: (0..guests.cluster.count()).map(|it| options.command(it).is_some()).collect(),
+        has_command: (0..guests.cluster.count())
+            .map(|it| options.command(it).is_some())
+            .collect(),
         rounds: options.repeat,
         fail_fast: options.fail_fast,
         suppressions: options.suppressions.clone(),
@@ -155,20 +219,40 @@ pub(crate) fn run(options: &'static RunOptions) -> Result<u8> {
         ..plan(guests)
     };
     let parts = build(guests);
-    let (mut queue, mut work) = (early_exit.into_queue()?, Work::Commands(Commands::new(options)));
+    let (mut queue, mut work) = (
+        early_exit.into_queue()?,
+        Work::Commands(Commands::new(options)),
+    );
     let result = parts.map_err(Abort::from).and_then(|parts| {
-        supervise((guests, &parts), (&plan, options.prefix), &mut queue, &mut work)
+        supervise(
+            (guests, &parts),
+            (&plan, options.prefix),
+            &mut queue,
+            &mut work,
+        )
     });
     let (outcome, words) = result.unwrap_or_else(|abort| never_started(&plan, abort));
 
     let is_signal = outcome.abort.as_ref().is_some_and(|abort| abort.is_signal);
-    let deadline = if is_signal { Some(Duration::ZERO) } else { plan.timeout };
+    let deadline = if is_signal {
+        Some(Duration::ZERO)
+    } else {
+        plan.timeout
+    };
     let deadline = deadline.map(|deadline| deadline.max(queue.now() + LAST_WORDS_TIME));
     let (status, captures) = (outcome.status(), work.into_captures());
-    let results = Results { outcome, captures, has_command: plan.has_command };
+    let results = Results {
+        outcome,
+        captures,
+        has_command: plan.has_command,
+    };
     // The reports come first, since no one may be reading the words.
     let unwritten = reports.write(&results).err().map(|why| format!("{why:#}"));
-    let status = if unwritten.is_some() && status == 0 { FAILED } else { status };
+    let status = if unwritten.is_some() && status == 0 {
+        FAILED
+    } else {
+        status
+    };
     let words = words + &lines(Vec::from_iter(unwritten));
     let _ = queue.wait_for(deadline, move || Stream::Err.write(words.as_bytes()));
     Ok(status)
@@ -178,9 +262,19 @@ pub(crate) fn serve(options: &'static UpOptions) -> Result<u8> {
     let (early_exit, guests) = (EarlyExit::new()?, &options.guests);
     rustix::process::setsid()?;
     let (is_open, parts) = (Sessions::watch_parent(), build(guests)?);
-    let (plan, mut queue) =
-        (Plan { idle: Some(options.idle), ..plan(guests) }, early_exit.into_queue()?);
-    let mut work = Work::Sessions(Sessions::listen(options, plan.seed, is_open, &queue.inputs)?);
+    let (plan, mut queue) = (
+        Plan {
+            idle: Some(options.idle),
+            ..plan(guests)
+        },
+        early_exit.into_queue()?,
+    );
+    let mut work = Work::Sessions(Sessions::listen(
+        options,
+        plan.seed,
+        is_open,
+        &queue.inputs,
+    )?);
     let result = supervise((guests, &parts), (&plan, false), &mut queue, &mut work);
     let (outcome, words) = result.unwrap_or_else(|abort| never_started(&plan, abort));
     let _ = Stream::Err.write(words.as_bytes());

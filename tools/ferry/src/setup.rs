@@ -22,7 +22,8 @@ fn exec_in_guest(options: &ExecOptions) -> Result<Command> {
     say!("this host allows no namespaces, so the command runs in a guest, which has no network");
     let root = &options.root;
     let mut run = Command::new(std::env::current_exe()?);
-    run.args(["run", "--memory", EXEC_MEMORY, "--share"]).arg(exec::working_directory()?);
+    run.args(["run", "--memory", EXEC_MEMORY, "--share"])
+        .arg(exec::working_directory()?);
     match &root.path {
         Some(path) => run.arg("--root").arg(path),
         None => run.args(["--suite", root.suite.name()]),
@@ -57,13 +58,27 @@ pub(crate) fn toolchain(options: &ToolchainOptions) -> Result<u8> {
 
 pub(crate) fn module(options: &ModuleOptions) -> Result<u8> {
     let source = &options.directory;
-    let output = options.output.clone().unwrap_or_else(|| source.join("build"));
+    let output = options
+        .output
+        .clone()
+        .unwrap_or_else(|| source.join("build"));
     let kernel = &options.kernel.kernel;
-    user_module::build(&Setup::locate()?, kernel, source, &output, &options.arguments)
+    user_module::build(
+        &Setup::locate()?,
+        kernel,
+        source,
+        &output,
+        &options.arguments,
+    )
 }
 
 pub(crate) fn gdb(options: &GdbOptions) -> Result<u8> {
-    gdb::attach(&Setup::locate()?, options.pid, options.guest, &options.arguments)
+    gdb::attach(
+        &Setup::locate()?,
+        options.pid,
+        options.guest,
+        &options.arguments,
+    )
 }
 
 pub(crate) fn cache(action: Option<CacheAction>) -> Result<()> {

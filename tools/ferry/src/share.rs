@@ -52,8 +52,15 @@ pub(crate) struct Export {
 
 impl From<&Share> for Export {
     fn from(share: &Share) -> Self {
-        let access = if share.read_only { Access::ReadOnly } else { Access::Writable };
-        Self { path: share.path.clone(), access }
+        let access = if share.read_only {
+            Access::ReadOnly
+        } else {
+            Access::Writable
+        };
+        Self {
+            path: share.path.clone(),
+            access,
+        }
     }
 }
 
@@ -61,8 +68,14 @@ impl From<&Share> for Export {
 fn squashed_ids(identity: &Identity) -> [String; 4] {
     let all = u32::MAX;
     [
-        format!("--translate-uid=squash-guest:0:{}:{all}", identity.uid.as_raw()),
-        format!("--translate-gid=squash-guest:0:{}:{all}", identity.gid.as_raw()),
+        format!(
+            "--translate-uid=squash-guest:0:{}:{all}",
+            identity.uid.as_raw()
+        ),
+        format!(
+            "--translate-gid=squash-guest:0:{}:{all}",
+            identity.gid.as_raw()
+        ),
         format!("--translate-uid=squash-host:0:0:{all}"),
         format!("--translate-gid=squash-host:0:0:{all}"),
     ]
@@ -89,7 +102,13 @@ impl Export {
         confinement.readable.push(prefix.into());
         // virtiofsd takes only paths in UTF-8, and does not follow a link at the end of one.
         let shared = confinement.inherit(directory)? + "/.";
-        virtiofsd.args(["--fd=0", "--log-level=error", "--sandbox=none", "--shared-dir", &shared]);
+        virtiofsd.args([
+            "--fd=0",
+            "--log-level=error",
+            "--sandbox=none",
+            "--shared-dir",
+            &shared,
+        ]);
         if self.path.to_str().is_none() {
             virtiofsd.env("LD_PRELOAD", confinement.inherit(realpath_library()?)?);
         }
@@ -99,8 +118,11 @@ impl Export {
         confinement.readable.push("/proc/sys/fs/nr_open".into());
 
         let is_writable = self.access == Access::Writable;
-        let identity =
-            if is_writable { Identity::for_new_files(&self.path) } else { Identity::own() };
+        let identity = if is_writable {
+            Identity::for_new_files(&self.path)
+        } else {
+            Identity::own()
+        };
         if is_writable {
             confinement.role = Role::FileServer;
             confinement.writable.push(self.path.clone());
@@ -120,7 +142,10 @@ impl Export {
             virtiofsd.args(COHERENCE).args(squashed_ids(&identity));
         }
 
-        virtiofsd.stdin(OwnedFd::from(listener)).stdout(Stdio::null()).stderr(Stdio::piped());
+        virtiofsd
+            .stdin(OwnedFd::from(listener))
+            .stdout(Stdio::null())
+            .stderr(Stdio::piped());
         virtiofsd.process_group(0);
         confinement.apply(&mut virtiofsd)?;
         guard::spawn(virtiofsd, is_writable, identity).context("cannot start virtiofsd")

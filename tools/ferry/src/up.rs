@@ -34,7 +34,9 @@ pub(crate) enum Request {
 }
 
 pub(crate) fn sockets(name: &str) -> Result<Vec<PathBuf>> {
-    let all = run_dir::live()?.into_iter().map(|dir| dir.join(run_dir::cluster_socket(name)));
+    let all = run_dir::live()?
+        .into_iter()
+        .map(|dir| dir.join(run_dir::cluster_socket(name)));
     Ok(all.filter(|socket| socket.exists()).collect())
 }
 
@@ -53,7 +55,10 @@ pub(crate) fn up(options: &UpOptions) -> Result<u8> {
     if let Some(socket) = sockets(name)?.pop() {
         // One that has failed says so, and ends.
         let is_up = ask(&socket, &Request::Ping, ToJob::HangUp, false).is_ok_and(|it| it == 0);
-        ensure!(!is_up, "the cluster '{name}' is up already; `ferry down` ends it");
+        ensure!(
+            !is_up,
+            "the cluster '{name}' is up already; `ferry down` ends it"
+        );
     }
     let (mut ready, its_input) = UnixStream::pair()?;
     // It gets none of the caller's streams, whose readers would wait for its end.
@@ -84,7 +89,11 @@ pub(crate) fn on(options: OnOptions) -> Result<u8> {
         socket.with_context(|| format!("the cluster '{name}' is not up; `ferry up` boots it"))?;
     let is_shell = options.command.is_empty();
     let start = Start {
-        command: if is_shell { cli::shell() } else { options.command },
+        command: if is_shell {
+            cli::shell()
+        } else {
+            options.command
+        },
         terminal: terminal::describe().filter(|_| is_shell),
         environment: options.env.into_iter().flatten().collect(),
         directory: std::env::current_dir().ok().map(Into::into),
@@ -92,10 +101,19 @@ pub(crate) fn on(options: OnOptions) -> Result<u8> {
     };
     // Reading a terminal would stop a command that is in the background.
     let has_input = start.terminal.is_some() || !std::io::stdin().is_terminal();
-    let status = ask(&socket, &Request::On(options.guest), ToJob::Start(start), has_input)?;
+    let status = ask(
+        &socket,
+        &Request::On(options.guest),
+        ToJob::Start(start),
+        has_input,
+    )?;
     // Also after a success, so that its failures are not laid to the next command.
     let found = control::inspect(&socket.with_file_name(DEVICE)).unwrap_or_default();
-    found.explanation.iter().filter(|_| status != 0).for_each(|line| say!("{line}"));
+    found
+        .explanation
+        .iter()
+        .filter(|_| status != 0)
+        .for_each(|line| say!("{line}"));
     if let Some(why) = found.recording_failure {
         say!("{why}");
         return Ok(if status == 0 { FAILED } else { status });

@@ -26,7 +26,11 @@ pub(super) struct Callers(Arc<Mutex<HashMap<u64, Arc<UnixStream>>>>);
 
 impl Callers {
     pub(super) fn release(&self, id: u64, result: &Result<(), String>) {
-        let _ = self.0.lock().remove(&id).map(|stream| channel::send(&*stream, result));
+        let _ = self
+            .0
+            .lock()
+            .remove(&id)
+            .map(|stream| channel::send(&*stream, result));
     }
 }
 
@@ -54,5 +58,8 @@ pub fn barrier() -> Result<u8> {
     ensure!(is_guest(), "ferry-barrier works only in a guest");
     let mut stream = UnixStream::connect(SOCKET)?;
     let result: Result<(), String> = channel::receive(&mut stream).context("lost the agent")?;
-    Ok(result.inspect_err(|why| say!("barrier: {why}")).is_err().into())
+    Ok(result
+        .inspect_err(|why| say!("barrier: {why}"))
+        .is_err()
+        .into())
 }

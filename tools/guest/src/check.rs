@@ -30,7 +30,9 @@ type Found<'a> = (&'a Journal, Record);
 
 /// The newest of the records that `find` gets from the journals.
 fn newest(journals: &[Journal], find: impl Fn(&Journal) -> Option<Record>) -> Option<Found<'_>> {
-    let each = journals.iter().filter_map(|journal| Some((journal, find(journal)?)));
+    let each = journals
+        .iter()
+        .filter_map(|journal| Some((journal, find(journal)?)));
     each.max_by_key(|(_, record)| record.time)
 }
 
@@ -40,7 +42,14 @@ fn last_call(journals: &[Journal], kind: Kind, number: u32) -> Option<Found<'_>>
 }
 
 fn post(journals: &[Journal], call: Call) -> Option<Found<'_>> {
-    let Call::Post { qp, ordinal, address } = call else { return None };
+    let Call::Post {
+        qp,
+        ordinal,
+        address,
+    } = call
+    else {
+        return None;
+    };
     newest(journals, |journal| {
         // That is quicker than to read all the posts of a process that never had the QP.
         journal.call(Kind::Modify, qp.into())?;
@@ -49,7 +58,10 @@ fn post(journals: &[Journal], call: Call) -> Option<Found<'_>> {
 }
 
 fn source(journals: &[Journal], lookup: Lookup, symbols: &mut Symbols) -> Source {
-    let since = lookup.after.and_then(|call| post(journals, call)).map_or(0, |(_, it)| it.time);
+    let since = lookup
+        .after
+        .and_then(|call| post(journals, call))
+        .map_or(0, |(_, it)| it.time);
     let destroyer =
         |kind, number| last_call(journals, kind, number).filter(|(_, it)| it.time >= since);
     let found = match lookup.call {
@@ -88,13 +100,17 @@ fn unmapped(journals: &[Journal], key: u32, address: u64, parts: &[(u64, u64)]) 
     let has_frames = count("/sys/class/iommu") == 0;
     (count("/sys/class/infiniband") == 1).then_some(())?;
     let start = address.wrapping_sub(iova).wrapping_add(base);
-    let frames =
-        parts.iter().flat_map(|&(at, length)| at / PAGE..at.saturating_add(length).div_ceil(PAGE));
+    let frames = parts
+        .iter()
+        .flat_map(|&(at, length)| at / PAGE..at.saturating_add(length).div_ceil(PAGE));
     let frames = Vec::from_iter(frames.take(MOST_PAGES));
     let mut entries = vec![0u64; frames.len()];
     let pagemap = File::open(format!("/proc/{}/pagemap", journal.process().pid)).ok()?;
     pagemap
-        .read_exact_at(zerocopy::IntoBytes::as_mut_bytes(&mut entries[..]), start / PAGE * 8)
+        .read_exact_at(
+            zerocopy::IntoBytes::as_mut_bytes(&mut entries[..]),
+            start / PAGE * 8,
+        )
         .ok()?;
     let is_stale = |(entry, frame): (&u64, u64)| {
         entry & PRESENT == 0 || (has_frames && entry & FRAME != frame)
@@ -139,12 +155,16 @@ fn serve(port: &File) -> io::Result<()> {
         match question {
             Question::Sources(lookups) => {
                 let journals = Journal::all();
-                let each = lookups.into_iter().map(|it| source(&journals, it, &mut symbols));
+                let each = lookups
+                    .into_iter()
+                    .map(|it| source(&journals, it, &mut symbols));
                 channel::send(port, &Vec::from_iter(each))?
             }
-            Question::Unmapped { key, address, parts } => {
-                channel::send(port, &unmapped(&Journal::all(), key, address, &parts))?
-            }
+            Question::Unmapped {
+                key,
+                address,
+                parts,
+            } => channel::send(port, &unmapped(&Journal::all(), key, address, &parts))?,
             Question::Polled { qp, is_send } => {
                 channel::send(port, &polled(&Journal::all(), qp, is_send))?
             }
@@ -160,9 +180,15 @@ fn serve(port: &File) -> io::Result<()> {
 pub(super) fn start() -> Result<[(&'static str, String); 1]> {
     fs::create_dir_all(journal::DIRECTORY)?;
     fs::set_permissions(journal::DIRECTORY, Permissions::from_mode(0o1777))?;
-    fs::write(LIBRARY, include_bytes!(concat!(env!("OUT_DIR"), "/preload.so")))?;
+    fs::write(
+        LIBRARY,
+        include_bytes!(concat!(env!("OUT_DIR"), "/preload.so")),
+    )?;
     // Unlike LD_PRELOAD, this holds whatever a launcher does to the environment.
-    let mut list = File::options().create(true).append(true).open("/etc/ld.so.preload")?;
+    let mut list = File::options()
+        .create(true)
+        .append(true)
+        .open("/etc/ld.so.preload")?;
     writeln!(list, "\n{LIBRARY}")?;
 
     let port = retry(io::ErrorKind::NotFound, || open_port(check::PORT))?;

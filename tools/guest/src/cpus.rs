@@ -8,7 +8,9 @@ use std::{fs, path::PathBuf};
 pub(super) fn start() -> Result<()> {
     let switches =
         (1..).map(|cpu| PathBuf::from(format!("/sys/devices/system/cpu/cpu{cpu}/online")));
-    switches.take_while(|switch| switch.exists()).try_for_each(|switch| {
-        fs::write(&switch, "1").with_context(|| format!("cannot write {}", switch.display()))
-    })
+    switches
+        .take_while(|switch| switch.exists())
+        .try_for_each(|switch| {
+            fs::write(&switch, "1").with_context(|| format!("cannot write {}", switch.display()))
+        })
 }

@@ -9,7 +9,11 @@ use std::fs::{self, File};
 
 /// Loads the modules that it takes to reach the guest's files, and makes those the root.
 pub(super) fn leave_initramfs() -> Result<()> {
-    let mut files = Vec::from_iter(fs::read_dir(INITRAMFS_MODULES)?.flatten().map(|it| it.path()));
+    let mut files = Vec::from_iter(
+        fs::read_dir(INITRAMFS_MODULES)?
+            .flatten()
+            .map(|it| it.path()),
+    );
     files.sort();
     for file in files {
         rustix::system::finit_module(File::open(&file)?, c"", 0)

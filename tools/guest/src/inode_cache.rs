@@ -12,7 +12,10 @@ const INTERVAL: Duration = Duration::from_millis(100);
 /// How many inodes the kernel has, of all file systems.
 fn count() -> u64 {
     let text = fs::read_to_string("/proc/sys/fs/inode-nr").unwrap_or_default();
-    text.split_whitespace().next().and_then(|number| number.parse().ok()).unwrap_or(0)
+    text.split_whitespace()
+        .next()
+        .and_then(|number| number.parse().ok())
+        .unwrap_or(0)
 }
 
 /// Drops the unused inodes whenever they have grown by half of `open_files`. Each file of the root

@@ -46,7 +46,10 @@ impl Context {
     fn directory<'a>(&'a self, wanted: Option<&'a Path>) -> &'a Path {
         let is_shared = |dir: &&Path| self.shares.iter().any(|share| dir.starts_with(&share.path));
         let first = self.shares.first().map(|share| share.path.as_path());
-        wanted.filter(is_shared).or(first).unwrap_or(Path::new("/root"))
+        wanted
+            .filter(is_shared)
+            .or(first)
+            .unwrap_or(Path::new("/root"))
     }
 }
 
@@ -76,7 +79,15 @@ fn feed(mut input: File, reply: Reply<FromJob>) -> mpsc::Sender<Vec<u8>> {
 impl Job {
     pub(super) fn new(reply: Reply<FromJob>, user: Option<User>) -> Self {
         let (window, is_over) = (Arc::new(Window::new(OUTPUT_WINDOW)), Arc::default());
-        Self { reply, user, window, input: None, pty: None, group: None, is_over }
+        Self {
+            reply,
+            user,
+            window,
+            input: None,
+            pty: None,
+            group: None,
+            is_over,
+        }
     }
 
     fn start(&mut self, start: &Start, context: &Arc<Context>) {
@@ -101,10 +112,18 @@ impl Job {
                 });
             }
             Err(why) => {
-                let name = start.command.first().map(|it| it.to_string_lossy()).unwrap_or_default();
+                let name = start
+                    .command
+                    .first()
+                    .map(|it| it.to_string_lossy())
+                    .unwrap_or_default();
                 let words = format!("ferry: cannot run {name}: {why}\n");
                 reply(FromJob::Output(Stream::Err, words.into()));
-                end(if why.kind() == io::ErrorKind::NotFound { 127 } else { 126 });
+                end(if why.kind() == io::ErrorKind::NotFound {
+                    127
+                } else {
+                    126
+                });
             }
         }
     }
@@ -116,7 +135,10 @@ impl Job {
                 if ports::is_listening(port) {
                     return reply(FromJob::Exit(0));
                 } else if context.has_failed.load(Relaxed) {
-                    let name = rustix::system::uname().nodename().to_string_lossy().into_owned();
+                    let name = rustix::system::uname()
+                        .nodename()
+                        .to_string_lossy()
+                        .into_owned();
                     let words = format!("{name}'s command has failed, and port {port} is not open");
                     reply(FromJob::Note(words));
                     return reply(FromJob::Exit(1));

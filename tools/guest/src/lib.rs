@@ -65,7 +65,11 @@ pub fn init() -> Result<u8> {
     early::leave_initramfs()?;
     marker::set()?;
     // This very file, which is in memory already.
-    let agent = Command::new("/proc/self/exe").arg0("ferry").arg("agent").spawn()?.id();
+    let agent = Command::new("/proc/self/exe")
+        .arg0("ferry")
+        .arg("agent")
+        .spawn()?
+        .id();
     while wait(WaitOptions::empty())?
         .is_none_or(|(pid, _)| pid.as_raw_nonzero().get() as u32 != agent)
     {}
@@ -112,7 +116,9 @@ fn serve(
             ToGuest::Job(id, message) => {
                 let is_last = matches!(message, wire::ToJob::HangUp);
                 let reply = Arc::new(move |message| reply(FromGuest::Job(id, message)));
-                jobs.entry(id).or_insert_with(|| Job::new(reply, None)).handle(message, &context);
+                jobs.entry(id)
+                    .or_insert_with(|| Job::new(reply, None))
+                    .handle(message, &context);
                 if is_last {
                     jobs.remove(&id);
                 }

@@ -12,7 +12,11 @@ use std::{
 };
 
 fn name_of(file: &str) -> String {
-    Path::new(file).file_stem().unwrap_or_default().to_string_lossy().replace('-', "_")
+    Path::new(file)
+        .file_stem()
+        .unwrap_or_default()
+        .to_string_lossy()
+        .replace('-', "_")
 }
 
 /// The running kernel's directory of modules.
@@ -26,7 +30,9 @@ pub(super) fn load(names: &[String]) -> Result<()> {
     static DEPENDENCIES: OnceLock<io::Result<String>> = OnceLock::new();
     let dir = directory();
     let dependencies = DEPENDENCIES.get_or_init(|| fs::read_to_string(dir.join("modules.dep")));
-    let dependencies = dependencies.as_ref().map_err(|why| anyhow!("modules.dep: {why}"))?;
+    let dependencies = dependencies
+        .as_ref()
+        .map_err(|why| anyhow!("modules.dep: {why}"))?;
     for name in names {
         let files = module_files(dependencies, name);
         if files.is_empty() {

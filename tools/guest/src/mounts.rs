@@ -27,7 +27,13 @@ fn mount_lower(disk: Option<&str>) -> Result<String> {
     let target = format!("/lower/{}", disk.unwrap_or(ROOT_TAG));
     fs::create_dir_all(&target)?;
     let mounted = match disk {
-        Some(disk) => mount(format!("/dev/{disk}"), &target, "erofs", MountFlags::RDONLY, c""),
+        Some(disk) => mount(
+            format!("/dev/{disk}"),
+            &target,
+            "erofs",
+            MountFlags::RDONLY,
+            c"",
+        ),
         None => mount(ROOT_TAG, &target, "virtiofs", MountFlags::RDONLY, c""),
     };
     mounted.with_context(|| format!("cannot mount {target}"))?;
@@ -45,14 +51,22 @@ fn mount_overlay(name: &str, lower: &[String]) -> Result<()> {
         "lowerdir={},upperdir={upper},workdir={work},xino=off,metacopy=on",
         lower.join(":")
     );
-    mount_new("overlay", &Path::new("/merged").join(name), "overlay", &CString::new(layers)?)
+    mount_new(
+        "overlay",
+        &Path::new("/merged").join(name),
+        "overlay",
+        &CString::new(layers)?,
+    )
 }
 
 /// Makes the guest's files the root in place of the initramfs, and mounts what programs expect.
 pub(super) fn make_root() -> Result<()> {
     mount_new("devtmpfs", Path::new("/dev"), "devtmpfs", c"")?;
     mount_new("tmpfs", Path::new("/upper"), "tmpfs", c"mode=755")?;
-    mount_overlay("root", &[mount_lower(env::var(ROOT_VARIABLE).ok().as_deref())?])?;
+    mount_overlay(
+        "root",
+        &[mount_lower(env::var(ROOT_VARIABLE).ok().as_deref())?],
+    )?;
     let disks = env::var(MODULES_VARIABLE)?;
     let modules: Result<Vec<String>> = disks.split(',').map(|it| mount_lower(Some(it))).collect();
     mount_overlay("modules", &modules?)?;
@@ -74,7 +88,12 @@ pub(super) fn make_root() -> Result<()> {
     ] {
         mount_new(kind, Path::new(target), kind, options)?;
     }
-    for (name, target) in [("fd", ""), ("stdin", "/0"), ("stdout", "/1"), ("stderr", "/2")] {
+    for (name, target) in [
+        ("fd", ""),
+        ("stdin", "/0"),
+        ("stdout", "/1"),
+        ("stderr", "/2"),
+    ] {
         symlink(format!("/proc/self/fd{target}"), format!("/dev/{name}"))?;
     }
     for (from, to) in [
@@ -120,10 +139,16 @@ pub(super) fn share(shares: &[Share]) -> Result<()> {
     let mut shares = Vec::from_iter(shares.iter().enumerate());
     // One that lies in another goes on top of it.
     shares.sort_by_key(|(_, share)| &share.path);
-    shares.into_iter().try_for_each(|(index, Share { path, read_only })| {
-        let flags = if *read_only { MountFlags::RDONLY } else { MountFlags::empty() };
-        fs::create_dir_all(path)
-            .and_then(|()| Ok(mount(share_tag(index), path, "virtiofs", flags, c"")?))
-            .with_context(|| format!("cannot mount {}", path.display()))
-    })
+    shares
+        .into_iter()
+        .try_for_each(|(index, Share { path, read_only })| {
+            let flags = if *read_only {
+                MountFlags::RDONLY
+            } else {
+                MountFlags::empty()
+            };
+            fs::create_dir_all(path)
+                .and_then(|()| Ok(mount(share_tag(index), path, "virtiofs", flags, c"")?))
+                .with_context(|| format!("cannot mount {}", path.display()))
+        })
 }

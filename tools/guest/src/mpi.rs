@@ -21,14 +21,19 @@ const MPI_OVER_UCX: &str =
 
 /// A lock on a shared file holds only within one guest. So MPI-IO must neither rewrite the gaps
 /// between a rank's own bytes ("data sieving") nor keep a shared file pointer under a lock.
-const OMPIO_WITHOUT_LOCKS: [(&str, &str); 2] =
-    [("OMPI_MCA_fbtl_posix_write_datasieving", "0"), ("OMPI_MCA_sharedfp", "^lockedfile")];
+const OMPIO_WITHOUT_LOCKS: [(&str, &str); 2] = [
+    ("OMPI_MCA_fbtl_posix_write_datasieving", "0"),
+    ("OMPI_MCA_sharedfp", "^lockedfile"),
+];
 /// The same for ROMIO, which is MPICH's MPI-IO and reads this file by default.
 const ROMIO_HINTS_FILE: &str = "/etc/romio-hints";
 const ROMIO_WITHOUT_LOCKS: &str = "romio_ds_write disable\n";
 
 /// A guest has no GPU or display, and every MPI process would load the libraries to look for one.
-const NO_GPUS: (&str, &str) = ("HWLOC_PLUGINS_BLACKLIST", "hwloc_gl,hwloc_levelzero,hwloc_opencl");
+const NO_GPUS: (&str, &str) = (
+    "HWLOC_PLUGINS_BLACKLIST",
+    "hwloc_gl,hwloc_levelzero,hwloc_opencl",
+);
 
 /// Lets `mpirun` start ranks on every guest and use the RDMA device. Returns the variables for it.
 pub(super) fn set_up(boot: &Boot) -> Result<Vec<(&'static str, String)>> {
@@ -69,5 +74,8 @@ pub(super) fn set_up(boot: &Boot) -> Result<Vec<(&'static str, String)>> {
         variables.extend(OMPIO_WITHOUT_LOCKS);
         fs::write(ROMIO_HINTS_FILE, ROMIO_WITHOUT_LOCKS)?;
     }
-    Ok(variables.into_iter().map(|(name, value)| (name, value.into())).collect())
+    Ok(variables
+        .into_iter()
+        .map(|(name, value)| (name, value.into()))
+        .collect())
 }

@@ -35,11 +35,21 @@ const NLDEV_LINK_TYPE: u16 = 65;
 const RDMA_CM_LISTEN: u8 = 8;
 
 fn open(protocol: Option<Protocol>) -> io::Result<OwnedFd> {
-    Ok(socket_with(AddressFamily::NETLINK, SocketType::RAW, SocketFlags::CLOEXEC, protocol)?)
+    Ok(socket_with(
+        AddressFamily::NETLINK,
+        SocketType::RAW,
+        SocketFlags::CLOEXEC,
+        protocol,
+    )?)
 }
 
 fn attribute(kind: u16, value: &[u8]) -> Vec<u8> {
-    let mut bytes = [&(4 + value.len() as u16).to_ne_bytes(), &kind.to_ne_bytes(), value].concat();
+    let mut bytes = [
+        &(4 + value.len() as u16).to_ne_bytes(),
+        &kind.to_ne_bytes(),
+        value,
+    ]
+    .concat();
     bytes.resize(bytes.len().next_multiple_of(4), 0);
     bytes
 }
@@ -70,7 +80,10 @@ fn exchange(socket: &OwnedFd, kind: u16, flags: u16, body: &[u8]) -> io::Result<
             let length = u32::from_ne_bytes([a, b, c, d]) as usize;
             let body = rest.get(HEADER..length).ok_or(io::ErrorKind::InvalidData)?;
             if [NLMSG_ERROR, NLMSG_DONE].contains(&u16::from_ne_bytes([e, f])) {
-                return match body.first_chunk().map_or(0, |&errno| i32::from_ne_bytes(errno)) {
+                return match body
+                    .first_chunk()
+                    .map_or(0, |&errno| i32::from_ne_bytes(errno))
+                {
                     0.. => Ok(answers),
                     errno => Err(io::Error::from_raw_os_error(-errno)),
                 };
@@ -89,10 +102,15 @@ fn request(socket: &OwnedFd, kind: u16, parts: &[&[u8]]) -> io::Result<()> {
 pub(super) fn rdma_listeners() -> io::Result<Vec<u16>> {
     let (socket, mut ports) = (open(Some(netlink::RDMA))?, Vec::new());
     let devices = exchange(&socket, NLDEV_GET, NLM_F_DUMP, &[])?;
-    for index in devices.iter().flat_map(|device| values(device, NLDEV_DEV_INDEX)) {
+    for index in devices
+        .iter()
+        .flat_map(|device| values(device, NLDEV_DEV_INDEX))
+    {
         let device = attribute(NLDEV_DEV_INDEX, index);
         let answers = exchange(&socket, NLDEV_RES_CM_ID_GET, NLM_F_DUMP, &device)?;
-        let tables = answers.iter().flat_map(|answer| values(answer, NLDEV_RES_CM_ID));
+        let tables = answers
+            .iter()
+            .flat_map(|answer| values(answer, NLDEV_RES_CM_ID));
         let listeners = (tables.flat_map(|table| values(table, NLDEV_RES_CM_ID_ENTRY)))
             .filter(|id| values(id, NLDEV_RES_STATE).any(|state| state == [RDMA_CM_LISTEN]));
         // In an address of either IP, the port follows the family.
@@ -106,21 +124,42 @@ pub(super) fn rdma_listeners() -> io::Result<Vec<u16>> {
 
 pub(super) fn bring_up(interface: &str, mtu: Option<usize>) -> io::Result<()> {
     let socket = open(None)?;
-    let link = [0, netdevice::name_to_index(&socket, interface)?, IFF_UP, IFF_UP];
-    let mtu = mtu.map(|mtu| attribute(IFLA_MTU, &(mtu as u32).to_ne_bytes())).unwrap_or_default();
-    request(&socket, RTM_SETLINK, &[link.map(u32::to_ne_bytes).as_flattened(), &mtu])
+    let link = [
+        0,
+        netdevice::name_to_index(&socket, interface)?,
+        IFF_UP,
+        IFF_UP,
+    ];
+    let mtu = mtu
+        .map(|mtu| attribute(IFLA_MTU, &(mtu as u32).to_ne_bytes()))
+        .unwrap_or_default();
+    request(
+        &socket,
+        RTM_SETLINK,
+        &[link.map(u32::to_ne_bytes).as_flattened(), &mtu],
+    )
 }
 
 pub(super) fn add_address(interface: &str, address: Ipv4Addr, prefix: u8) -> io::Result<()> {
     let socket = open(None)?;
     let index = netdevice::name_to_index(&socket, interface)?.to_ne_bytes();
     let head = [AddressFamily::INET.as_raw() as u8, prefix, 0, 0];
-    request(&socket, RTM_NEWADDR, &[&head, &index, &attribute(IFA_LOCAL, &address.octets())])
+    request(
+        &socket,
+        RTM_NEWADDR,
+        &[&head, &index, &attribute(IFA_LOCAL, &address.octets())],
+    )
 }
 
 /// Puts one of the kernel's software devices, `rxe` or `siw`, on an interface.
 pub(super) fn add_rdma_link(name: &str, kind: &str, interface: &str) -> io::Result<()> {
-    let texts = [(NLDEV_DEV_NAME, name), (NLDEV_LINK_TYPE, kind), (NLDEV_NDEV_NAME, interface)];
-    let body = texts.map(|(kind, text)| attribute(kind, format!("{text}\0").as_bytes())).concat();
+    let texts = [
+        (NLDEV_DEV_NAME, name),
+        (NLDEV_LINK_TYPE, kind),
+        (NLDEV_NDEV_NAME, interface),
+    ];
+    let body = texts
+        .map(|(kind, text)| attribute(kind, format!("{text}\0").as_bytes()))
+        .concat();
     request(&open(Some(netlink::RDMA))?, NLDEV_NEWLINK, &[&body])
 }

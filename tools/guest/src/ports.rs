@@ -9,15 +9,19 @@ const TCP_LISTEN: &str = "0A";
 
 fn has_tcp_listener(table: &str, port: u16) -> bool {
     let end = format!(":{port:04X}");
-    table.lines().any(|line| match Vec::from_iter(line.split_whitespace().take(4))[..] {
-        [_, local, _, state] => state == TCP_LISTEN && local.ends_with(&end),
-        _ => false,
-    })
+    table.lines().any(
+        |line| match Vec::from_iter(line.split_whitespace().take(4))[..] {
+            [_, local, _, state] => state == TCP_LISTEN && local.ends_with(&end),
+            _ => false,
+        },
+    )
 }
 
 /// By TCP, or by the RDMA connection manager.
 pub(super) fn is_listening(port: u16) -> bool {
-    let mut tables = ["/proc/net/tcp", "/proc/net/tcp6"].into_iter().flat_map(fs::read_to_string);
+    let mut tables = ["/proc/net/tcp", "/proc/net/tcp6"]
+        .into_iter()
+        .flat_map(fs::read_to_string);
     tables.any(|table| has_tcp_listener(&table, port))
         || netlink::rdma_listeners().is_ok_and(|ports| ports.contains(&port))
 }

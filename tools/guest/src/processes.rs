@@ -28,8 +28,16 @@ fn status(pid: i32) -> Option<Status> {
     let text = fs::read(format!("/proc/{pid}/stat")).ok()?;
     let text = String::from_utf8_lossy(&text);
     let fields = Vec::from_iter(text.rsplit_once(") ")?.1.split(' '));
-    let (state, parent) = (fields.first()?.chars().next()?, fields.get(1)?.parse().ok()?);
-    Some(Status { pid, parent, state, threads: fields.get(17)?.parse().ok()? })
+    let (state, parent) = (
+        fields.first()?.chars().next()?,
+        fields.get(1)?.parse().ok()?,
+    );
+    Some(Status {
+        pid,
+        parent,
+        state,
+        threads: fields.get(17)?.parse().ok()?,
+    })
 }
 
 /// All that still hold anything, but for init, the agent and the kernel's threads.
@@ -38,7 +46,10 @@ fn all() -> Vec<Status> {
     let pids = names.filter_map(|entry| entry.file_name().to_str()?.parse().ok());
     let others = pids.filter(|&pid| pid > KTHREADD && pid != std::process::id() as i32);
     let is_alive = |it: &Status| it.state != 'Z' || it.threads > 1;
-    others.filter_map(status).filter(|it| it.parent != KTHREADD && is_alive(it)).collect()
+    others
+        .filter_map(status)
+        .filter(|it| it.parent != KTHREADD && is_alive(it))
+        .collect()
 }
 
 fn command(pid: i32) -> String {
@@ -69,7 +80,9 @@ pub(super) fn kill_all() -> Result<()> {
     let start = Instant::now();
     loop {
         let left = all();
-        let Some(first) = left.first() else { return Ok(()) };
+        let Some(first) = left.first() else {
+            return Ok(());
+        };
         if start.elapsed() > KILL_TIMEOUT {
             bail!("{} cannot be killed", command(first.pid));
         }

@@ -19,14 +19,20 @@ const PROVIDER: &str = "/run/ferry/provider";
 pub(super) const COMMANDS: &str = "/run/ferry/bin";
 
 /// The names that this program also has in a guest, and the subcommands that they stand for.
-pub const ALIASES: [(&str, &str); 3] =
-    [("ferry-rsh", "rsh"), ("ferry-barrier", "barrier"), ("ferry-wait", "wait")];
+pub const ALIASES: [(&str, &str); 3] = [
+    ("ferry-rsh", "rsh"),
+    ("ferry-barrier", "barrier"),
+    ("ferry-wait", "wait"),
+];
 
 /// Makes `place` a link, whatever it was.
 fn link(target: &Path, place: &Path) -> Result<()> {
     let _ = fs::remove_file(place);
-    (place.parent().map_or(Ok(()), fs::create_dir_all).and_then(|()| symlink(target, place)))
-        .with_context(|| format!("cannot make {}", place.display()))
+    (place
+        .parent()
+        .map_or(Ok(()), fs::create_dir_all)
+        .and_then(|()| symlink(target, place)))
+    .with_context(|| format!("cannot make {}", place.display()))
 }
 
 fn install_commands() -> Result<()> {
@@ -34,13 +40,17 @@ fn install_commands() -> Result<()> {
     File::create(&program)?;
     mount_bind("/usr/local/bin/ferry", program)?;
     let dirs = [COMMANDS, "/usr/local/bin"].map(Path::new);
-    let mut places = ALIASES.iter().flat_map(|(name, _)| dirs.map(|dir| dir.join(name)));
+    let mut places = ALIASES
+        .iter()
+        .flat_map(|(name, _)| dirs.map(|dir| dir.join(name)));
     places.try_for_each(|place| link("ferry".as_ref(), &place))
 }
 
 /// `directories` are those that the root has in place of [`DEBIAN_LIBIBVERBS`].
 pub(super) fn install(directories: &[PathBuf; 2]) -> Result<()> {
-    [PROVIDER, COMMANDS].iter().try_for_each(fs::create_dir_all)?;
+    [PROVIDER, COMMANDS]
+        .iter()
+        .try_for_each(fs::create_dir_all)?;
     install_commands()?;
     mount_bind_recursive(MOUNTED, PROVIDER)?;
     for entry in WalkDir::new(PROVIDER) {

@@ -74,7 +74,10 @@ fn serve(stream: TcpStream, context: &Arc<Context>, key: &str) -> Result<()> {
     job.handle(request, context);
     while let Some(message) = channel::receive(&mut reader) {
         // The credential covers only the first request.
-        ensure!(!matches!(message, ToJob::Start(_) | ToJob::AwaitPort(_)), "a second request");
+        ensure!(
+            !matches!(message, ToJob::Start(_) | ToJob::AwaitPort(_)),
+            "a second request"
+        );
         job.handle(message, context);
     }
     Ok(())
@@ -109,8 +112,18 @@ fn ask(host: &str, request: ToJob) -> Result<u8> {
 pub fn rsh(host: &str, words: &[OsString]) -> Result<u8> {
     let command = vec!["/bin/sh".into(), "-c".into(), words.join(OsStr::new(" "))];
     let forward = |name: &str| Some((name.into(), std::env::var_os(name)?));
-    let environment = FORWARDED_VARIABLES.into_iter().filter_map(forward).collect();
-    ask(host, ToJob::Start(Start { command, environment, ..Default::default() }))
+    let environment = FORWARDED_VARIABLES
+        .into_iter()
+        .filter_map(forward)
+        .collect();
+    ask(
+        host,
+        ToJob::Start(Start {
+            command,
+            environment,
+            ..Default::default()
+        }),
+    )
 }
 
 /// `ferry-wait`: becomes `command`, if there is one, once something listens at a guest's port.
@@ -121,5 +134,9 @@ pub fn wait_for_port((host, port): &(String, u16), command: &[OsString]) -> Resu
     };
     let why = Command::new(program).args(arguments).exec();
     say!("cannot run {}: {why}", program.to_string_lossy());
-    Ok(if why.kind() == ErrorKind::NotFound { 127 } else { 126 })
+    Ok(if why.kind() == ErrorKind::NotFound {
+        127
+    } else {
+        126
+    })
 }

@@ -25,7 +25,10 @@ fn set_up_devices(boot: &Boot) -> Result<()> {
     let devices = Vec::from_iter(fs::read_dir(DEVICES)?.flatten());
     ensure!(!devices.is_empty(), "the driver made no RDMA device");
     let (made, wanted) = (devices.len(), boot.nics);
-    ensure!(made >= wanted, "the driver made only {made} of {wanted} RDMA devices");
+    ensure!(
+        made >= wanted,
+        "the driver made only {made} of {wanted} RDMA devices"
+    );
     devices.iter().try_for_each(|device| {
         let active =
             || match fs::read_to_string(device.path().join("ports/1/state"))?.contains("ACTIVE") {
@@ -39,7 +42,13 @@ fn set_up_devices(boot: &Boot) -> Result<()> {
 pub(super) fn set_up(boot: &Boot) -> Result<Context> {
     // Booting was kept quiet for speed. From here on the host sees all but debugging messages.
     fs::write("/proc/sys/kernel/printk", "7")?;
-    setrlimit(Resource::Memlock, Rlimit { current: None, maximum: None })?;
+    setrlimit(
+        Resource::Memlock,
+        Rlimit {
+            current: None,
+            maximum: None,
+        },
+    )?;
     modules::load(&boot.modules)?;
     let rdma_modules = boot.rdma_modules.clone();
     let libibverbs = boot.libibverbs.clone().map(PathBuf::from);
@@ -53,7 +62,8 @@ pub(super) fn set_up(boot: &Boot) -> Result<Context> {
     mounts::add_optional()?;
     device_nodes::make()?;
     network::set_up(boot)?;
-    core.join().map_err(|_| anyhow!("cannot load the RDMA core"))??;
+    core.join()
+        .map_err(|_| anyhow!("cannot load the RDMA core"))??;
     // Loading a module waits for every CPU many times, and on a busy host each has to wait for a
     // core. Only the driver needs to see them all, since it has a completion vector for each.
     cpus::start()?;
@@ -73,7 +83,13 @@ pub(super) fn set_up(boot: &Boot) -> Result<Context> {
         ("FERRY_GUESTS", boot.guests.to_string()),
     ]);
     environment.extend((!boot.kvm).then(|| ("GLIBC_TUNABLES", PREFER_SSE.into())));
-    let own = environment.into_iter().map(|(name, value)| (name.into(), OsString::from(value)));
+    let own = environment
+        .into_iter()
+        .map(|(name, value)| (name.into(), OsString::from(value)));
     let environment = own.chain(boot.environment.iter().cloned()).collect();
-    Ok(Context { environment, shares: boot.shares.clone(), has_failed: false.into() })
+    Ok(Context {
+        environment,
+        shares: boot.shares.clone(),
+        has_failed: false.into(),
+    })
 }

@@ -18,5 +18,7 @@ pub fn open_port(name: &str) -> io::Result<File> {
         fs::read_to_string(port.path().join("name")).is_ok_and(|its| its.trim() == name)
     });
     let path = Path::new("/dev").join(port.ok_or(io::ErrorKind::NotFound)?.file_name());
-    retry(io::ErrorKind::ResourceBusy, || File::options().read(true).write(true).open(&path))
+    retry(io::ErrorKind::ResourceBusy, || {
+        File::options().read(true).write(true).open(&path)
+    })
 }

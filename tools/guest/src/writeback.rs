@@ -24,9 +24,13 @@ fn has_dirty_pages() -> bool {
 /// Writes back the files of `shares` that a process has mapped for writing.
 fn flush_mappings(process: &Path, shares: &[Share]) -> io::Result<()> {
     for mapping in fs::read_dir(process.join("map_files"))?.flatten() {
-        let Ok(file) = fs::read_link(mapping.path()) else { continue };
+        let Ok(file) = fs::read_link(mapping.path()) else {
+            continue;
+        };
         let is_shared = shares.iter().any(|share| file.starts_with(&share.path));
-        let is_writable = mapping.metadata().is_ok_and(|link| !link.permissions().readonly());
+        let is_writable = mapping
+            .metadata()
+            .is_ok_and(|link| !link.permissions().readonly());
         if is_shared && is_writable {
             // The mapping may have gone meanwhile, and that has written it back.
             let _ = File::open(mapping.path()).and_then(|file| file.sync_data());

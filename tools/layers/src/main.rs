@@ -77,8 +77,12 @@ fn first_segments(rest: &[TokenTree], parent: Option<&str>) -> Vec<String> {
         };
     };
     let list = Vec::from_iter(list.stream());
-    let paths = list.split(|token| token.to_string() == ",").filter(|path| !path.is_empty());
-    paths.flat_map(|path| first_segments(path, parent)).collect()
+    let paths = list
+        .split(|token| token.to_string() == ",")
+        .filter(|path| !path.is_empty());
+    paths
+        .flat_map(|path| first_segments(path, parent))
+        .collect()
 }
 
 /// What `tokens` name in `parent`, from a module that lies `depth` below that.
@@ -117,16 +121,25 @@ fn root_names(tokens: TokenStream, parent: Option<&str>, depth: usize) -> Vec<St
 /// What is wrong with `source`, which is at `file` in the folder of these `layers`.
 fn check(layers: &Layers, file: &Path, source: &str) -> Result<Vec<String>> {
     let rank = |name: &str| {
-        layers.order.split(' ').position(|layer| layer.split('|').any(|it| it == name))
+        layers
+            .order
+            .split(' ')
+            .position(|layer| layer.split('|').any(|it| it == name))
     };
     let path = file.with_extension("");
-    let own = path.iter().next().context("it has no name")?.to_string_lossy();
+    let own = path
+        .iter()
+        .next()
+        .context("it has no name")?
+        .to_string_lossy();
     let own_rank = rank(&own).with_context(|| format!("`{own}` is in no layer"))?;
     let tokens = source.parse().map_err(|why| anyhow!("{why}"))?;
     // Any other name is one that the root defines or passes on, and the root is above all.
     let names = root_names(tokens, layers.parent, path.iter().count()).into_iter();
     let against = names.filter(|name| *name != own && rank(name).is_none_or(|it| it >= own_rank));
-    Ok(against.map(|name| format!("`{own}` must not use `{name}`")).collect())
+    Ok(against
+        .map(|name| format!("`{own}` must not use `{name}`"))
+        .collect())
 }
 
 fn main() -> Result<()> {
@@ -134,7 +147,10 @@ fn main() -> Result<()> {
     for layers in &ALL {
         let folder = layers.folder;
         let root = Path::new(&checkout).join(folder);
-        for entry in WalkDir::new(&root).into_iter().filter_entry(|it| it.file_name() != "abi") {
+        for entry in WalkDir::new(&root)
+            .into_iter()
+            .filter_entry(|it| it.file_name() != "abi")
+        {
             let path = entry?.into_path();
             if path.extension().is_some_and(|it| it == "rs") {
                 let file = path.strip_prefix(&root)?;
@@ -148,13 +164,20 @@ fn main() -> Result<()> {
             }
         }
     }
-    ensure!(faults == 0, "imports go against the layers of Documentation/architecture.rst");
+    ensure!(
+        faults == 0,
+        "imports go against the layers of Documentation/architecture.rst"
+    );
     Ok(())
 }
 
 #[test]
 fn every_way_to_import_against_the_layers_is_found() {
-    let layers = Layers { folder: "", parent: None, order: "low left|right top" };
+    let layers = Layers {
+        folder: "",
+        parent: None,
+        order: "low left|right top",
+    };
     let faults = |file: &str, source: &str| check(&layers, file.as_ref(), source).unwrap();
     for (file, source) in [
         ("left.rs", "use crate::top::A;"),
@@ -166,10 +189,20 @@ fn every_way_to_import_against_the_layers_is_found() {
         ("left/a.rs", "macro_rules! m { () => { $crate::top::A } }"),
         ("left.rs", "mod tests { use super::super::top; }"),
     ] {
-        assert_eq!(faults(file, source), ["`left` must not use `top`"], "{source}");
+        assert_eq!(
+            faults(file, source),
+            ["`left` must not use `top`"],
+            "{source}"
+        );
     }
-    assert_eq!(faults("left.rs", "use crate::right;"), ["`left` must not use `right`"]);
-    assert_eq!(faults("low.rs", "use crate::Passed;"), ["`low` must not use `Passed`"]);
+    assert_eq!(
+        faults("left.rs", "use crate::right;"),
+        ["`left` must not use `right`"]
+    );
+    assert_eq!(
+        faults("low.rs", "use crate::Passed;"),
+        ["`low` must not use `Passed`"]
+    );
     let fine = "use crate::{left::a, low}; use super::top; pub(crate) fn f() {} // crate::top";
     assert_eq!(faults("left/a.rs", fine), [""; 0]);
     assert!(check(&layers, "new.rs".as_ref(), "").is_err());
@@ -177,10 +210,21 @@ fn every_way_to_import_against_the_layers_is_found() {
 
 #[test]
 fn the_children_of_a_module_have_layers_too() {
-    let layers = Layers { folder: "", parent: Some("run"), order: "low top" };
+    let layers = Layers {
+        folder: "",
+        parent: Some("run"),
+        order: "low top",
+    };
     let faults = |source: &str| check(&layers, "low.rs".as_ref(), source).unwrap();
-    for source in ["use super::top;", "use crate::run::top::A;", "use crate::{a, run::{top}};"] {
+    for source in [
+        "use super::top;",
+        "use crate::run::top::A;",
+        "use crate::{a, run::{top}};",
+    ] {
         assert_eq!(faults(source), ["`low` must not use `top`"], "{source}");
     }
-    assert_eq!(faults("use crate::{top, cli::A}; pub(in crate::run) fn f() {}"), [""; 0]);
+    assert_eq!(
+        faults("use crate::{top, cli::A}; pub(in crate::run) fn f() {}"),
+        [""; 0]
+    );
 }

@@ -37,7 +37,11 @@ pub fn sender<T: Serialize + Send + 'static>(
     mut stream: impl Write + Send + 'static,
 ) -> mpsc::Sender<T> {
     let (sender, messages) = mpsc::channel();
-    thread::spawn(move || messages.into_iter().try_for_each(|it: T| send(&mut stream, &it)));
+    thread::spawn(move || {
+        messages
+            .into_iter()
+            .try_for_each(|it: T| send(&mut stream, &it))
+    });
     sender
 }
 
@@ -49,11 +53,15 @@ pub struct Window {
 
 impl Window {
     pub fn new(size: usize) -> Self {
-        Self { credit: Mutex::new(size as isize), changed: Condvar::new() }
+        Self {
+            credit: Mutex::new(size as isize),
+            changed: Condvar::new(),
+        }
     }
 
     pub fn wait(&self) {
-        self.changed.wait_while(&mut self.credit.lock(), |credit| *credit <= 0);
+        self.changed
+            .wait_while(&mut self.credit.lock(), |credit| *credit <= 0);
     }
 
     pub fn take(&self) {

@@ -35,7 +35,11 @@ pub enum Question {
     /// The [`Source`] of each.
     Sources(Vec<Lookup>),
     /// The first address of a region that is no longer mapped to its part, if any.
-    Unmapped { key: u32, address: u64, parts: Vec<(u64, u64)> },
+    Unmapped {
+        key: u32,
+        address: u64,
+        parts: Vec<(u64, u64)>,
+    },
     /// How many completions have been polled from a QP's CQ, if that is known.
     Polled { qp: u32, is_send: bool },
     /// Each [`StaleUse`], which the guest then forgets with the rest of its process's journal. If
@@ -114,8 +118,14 @@ pub struct Finding {
 
 impl Finding {
     pub fn lines(&self) -> impl Iterator<Item = String> {
-        let times = if self.count == 1 { "once".into() } else { format!("{} times", self.count) };
+        let times = if self.count == 1 {
+            "once".into()
+        } else {
+            format!("{} times", self.count)
+        };
         let first = format!("check: {}: {} ({times})", self.kind, self.summary);
-        [first].into_iter().chain(self.details.iter().map(|line| format!("  {line}")))
+        [first]
+            .into_iter()
+            .chain(self.details.iter().map(|line| format!("  {line}")))
     }
 }

@@ -53,7 +53,11 @@ pub fn run(
     if has_terminal {
         let (mut signals, send) = (Signals::new([SIGWINCH])?, send.clone());
         thread::spawn(move || {
-            signals.forever().filter_map(|_| terminal::describe()).map(ToJob::Resize).for_each(send)
+            signals
+                .forever()
+                .filter_map(|_| terminal::describe())
+                .map(ToJob::Resize)
+                .for_each(send)
         });
     }
     let input = has_input.then(|| forward_input(send.clone()));

@@ -16,9 +16,17 @@ use std::{
 /// What `ferry ctl` asks for. Without a guest, a question is about all of them.
 #[derive(Serialize, Deserialize)]
 pub enum Action {
-    Counters { guest: Option<usize>, names: Vec<String> },
-    Objects { guest: Option<usize>, count: bool },
-    Fault { specs: Vec<String> },
+    Counters {
+        guest: Option<usize>,
+        names: Vec<String>,
+    },
+    Objects {
+        guest: Option<usize>,
+        count: bool,
+    },
+    Fault {
+        specs: Vec<String>,
+    },
     Kill,
 }
 
@@ -90,7 +98,10 @@ pub fn ask(channel: &File, question: Question) -> Result<String> {
     const GONE: &str = "the device's process has ended";
     let id = fastrand::u64(..);
     // A virtio port with no one at the other end would block the write for ever.
-    let mut state = [rustix::event::PollFd::new(channel, rustix::event::PollFlags::OUT)];
+    let mut state = [rustix::event::PollFd::new(
+        channel,
+        rustix::event::PollFlags::OUT,
+    )];
     rustix::event::poll(&mut state, None)?;
     if state[0].revents().contains(rustix::event::PollFlags::HUP) {
         bail!(GONE);
@@ -106,5 +117,8 @@ pub fn ask(channel: &File, question: Question) -> Result<String> {
 }
 
 pub fn inspect(socket: &Path) -> Result<Inspection> {
-    Ok(serde_json::from_str(&ask(&connect(socket)?, Question::Inspect)?)?)
+    Ok(serde_json::from_str(&ask(
+        &connect(socket)?,
+        Question::Inspect,
+    )?)?)
 }

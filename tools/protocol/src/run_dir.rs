@@ -22,7 +22,8 @@ pub fn nic_socket(nic: usize) -> String {
 }
 
 pub fn is_nic_socket(path: &Path) -> bool {
-    path.file_name().is_some_and(|name| name.to_string_lossy().starts_with(NIC_PREFIX))
+    path.file_name()
+        .is_some_and(|name| name.to_string_lossy().starts_with(NIC_PREFIX))
 }
 
 /// The socket of a guest's network interface.
@@ -64,7 +65,11 @@ fn parent() -> Result<PathBuf> {
     let found =
         fs::symlink_metadata(&path).with_context(|| format!("cannot make {}", path.display()))?;
     let private = found.is_dir() && found.uid() == user && found.mode() & 0o077 == 0;
-    ensure!(private, "{} is not a private directory of this user", path.display());
+    ensure!(
+        private,
+        "{} is not a private directory of this user",
+        path.display()
+    );
     Ok(path)
 }
 
@@ -94,7 +99,10 @@ impl RunDir {
         let parent = parent()?;
         let _alone = lock(&parent, FlockOperation::LockExclusive)?;
         let dir = TempDir::with_prefix_in(format!("{}-", std::process::id()), parent)?;
-        Ok(Self { _lock: lock(dir.path(), FlockOperation::LockExclusive)?, dir })
+        Ok(Self {
+            _lock: lock(dir.path(), FlockOperation::LockExclusive)?,
+            dir,
+        })
     }
 
     pub fn path(&self) -> &Path {

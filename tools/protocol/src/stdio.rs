@@ -42,7 +42,9 @@ pub struct Blocking<F>(F);
 
 impl<F: AsFd> Write for Blocking<F> {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        blocking(self.0.as_fd(), PollFlags::OUT, || rustix::io::write(&self.0, bytes))
+        blocking(self.0.as_fd(), PollFlags::OUT, || {
+            rustix::io::write(&self.0, bytes)
+        })
     }
 
     fn flush(&mut self) -> io::Result<()> {
@@ -53,13 +55,21 @@ impl<F: AsFd> Write for Blocking<F> {
 impl Stream {
     /// Writes to this process's stream of the same name.
     pub fn write(self, bytes: &[u8]) -> io::Result<()> {
-        Blocking(if self == Self::Out { stdout() } else { stderr() }).write_all(bytes)
+        Blocking(if self == Self::Out {
+            stdout()
+        } else {
+            stderr()
+        })
+        .write_all(bytes)
     }
 }
 
 /// Reads from standard input. An input that cannot be read has ended.
 pub fn read(buffer: &mut [u8]) -> usize {
-    blocking(stdin(), PollFlags::IN, || rustix::io::read(stdin(), &mut *buffer)).unwrap_or(0)
+    blocking(stdin(), PollFlags::IN, || {
+        rustix::io::read(stdin(), &mut *buffer)
+    })
+    .unwrap_or(0)
 }
 
 /// Opens a file to write anew. One that is a standard stream is shared with that, since opening it
@@ -67,10 +77,12 @@ pub fn read(buffer: &mut [u8]) -> usize {
 pub fn create(path: &Path) -> io::Result<Blocking<File>> {
     let wanted = identity(rustix::fs::stat(path));
     let is_it = |fd: &BorrowedFd<'_>| wanted.is_some() && identity(fstat(fd)) == wanted;
-    Ok(Blocking(match [stdout(), stderr()].into_iter().find(is_it) {
-        Some(stream) => stream.try_clone_to_owned()?.into(),
-        None => File::create(path)?,
-    }))
+    Ok(Blocking(
+        match [stdout(), stderr()].into_iter().find(is_it) {
+            Some(stream) => stream.try_clone_to_owned()?.into(),
+            None => File::create(path)?,
+        },
+    ))
 }
 
 /// Whether standard output and standard error lead to the same file.

@@ -10,7 +10,11 @@ use std::io::stdin;
 pub fn describe() -> Option<Terminal> {
     let size = tcgetwinsize(stdin()).ok()?;
     let name = std::env::var_os("TERM").unwrap_or("dumb".into());
-    Some(Terminal { name, rows: size.ws_row, columns: size.ws_col })
+    Some(Terminal {
+        name,
+        rows: size.ws_row,
+        columns: size.ws_col,
+    })
 }
 
 /// Passes every key on, until it is dropped.

@@ -12,7 +12,10 @@ pub(crate) struct Message<Core, Driver = ()> {
 
 impl<Core: Default, Driver> Message<Core, Driver> {
     pub(crate) fn new(driver: Driver) -> Self {
-        Self { core: Core::default(), driver }
+        Self {
+            core: Core::default(),
+            driver,
+        }
     }
 
     /// ib_core's part, as a pointer through which the whole can be reached.

@@ -53,7 +53,11 @@ impl Context {
     #[inline]
     pub(crate) unsafe fn from_verbs<'a>(context: *mut c::ibv_context) -> &'a Self {
         // SAFETY: It lies in a `verbs_context`, with which `Self` starts.
-        unsafe { &*context.byte_sub(offset_of!(c::verbs_context, context)).cast() }
+        unsafe {
+            &*context
+                .byte_sub(offset_of!(c::verbs_context, context))
+                .cast()
+        }
     }
 
     /// # Safety
@@ -229,7 +233,13 @@ unsafe extern "C" fn query_device(
         let version = response.base.fw_ver;
         // SAFETY: The command has checked that `size` covers the field, and has zeroed it.
         let mut text = unsafe { (*attributes).orig_attr.fw_ver.as_mut_bytes() };
-        let _ = write!(text, "{}.{}.{}", version >> 32, (version >> 16) as u16, version as u16);
+        let _ = write!(
+            text,
+            "{}.{}.{}",
+            version >> 32,
+            (version >> 16) as u16,
+            version as u16
+        );
         Ok(())
     })
 }
@@ -252,11 +262,19 @@ unsafe extern "C" fn query_clock(
     let (context, values) = unsafe { (Context::from_verbs(context), &mut *values) };
     status(|| {
         ensure(context.has_clock, EOPNOTSUPP)?;
-        ensure(values.comp_mask & !c::IBV_VALUES_MASK_RAW_CLOCK == 0, crate::error::EINVAL)?;
+        ensure(
+            values.comp_mask & !c::IBV_VALUES_MASK_RAW_CLOCK == 0,
+            crate::error::EINVAL,
+        )?;
         if values.comp_mask != 0 {
             // SAFETY: The word is aligned and in the page, which is mapped while the context is open.
             let ticks = unsafe {
-                context.doorbell.start().byte_add(CLOCK_OFFSET).cast::<i64>().read_volatile()
+                context
+                    .doorbell
+                    .start()
+                    .byte_add(CLOCK_OFFSET)
+                    .cast::<i64>()
+                    .read_volatile()
             };
             // Programs take this field for the ticks, as other providers give them.
             (values.raw_clock.tv_sec, values.raw_clock.tv_nsec) = (0, ticks);

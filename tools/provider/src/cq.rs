@@ -101,7 +101,9 @@ unsafe fn make(context: *mut c::ibv_context, init: &c::ibv_cq_init_attr_ex) -> R
     // SAFETY: By the caller's promise.
     let own = unsafe { Context::from_verbs(context) };
     let (shape, pages) = allocate(own, init.cqe, timestamps, pd)?;
-    let mut command = Message::new(RingRequest { memory: pages.address() });
+    let mut command = Message::new(RingRequest {
+        memory: pages.address(),
+    });
     let ring = CompletionRing::new(shape);
     // SAFETY: The pages are of the ring's size, and the CQ keeps them for as long as the ring.
     let words = unsafe { pages.words() };
@@ -118,7 +120,15 @@ unsafe fn make(context: *mut c::ibv_context, init: &c::ibv_cq_init_attr_ex) -> R
     let (command, response) = (command.as_ptr(), response.as_ptr());
     // SAFETY: By the caller's promise, and the buffers have these sizes.
     check(unsafe {
-        c::ferry_create_cq(context, init, cq.verbs().cast(), command, size, response, room)
+        c::ferry_create_cq(
+            context,
+            init,
+            cq.verbs().cast(),
+            command,
+            size,
+            response,
+            room,
+        )
     })?;
     Ok(cq)
 }
@@ -130,7 +140,12 @@ pub(crate) unsafe extern "C" fn create(
     vector: c_int,
 ) -> *mut c::ibv_cq {
     let (cqe, comp_vector) = (entries as u32, vector as u32);
-    let init = c::ibv_cq_init_attr_ex { cqe, channel, comp_vector, ..Default::default() };
+    let init = c::ibv_cq_init_attr_ex {
+        cqe,
+        channel,
+        comp_vector,
+        ..Default::default()
+    };
     // SAFETY: The verbs' contract.
     pointer(|| Ok(unsafe { make(context, &init) }?.into_verbs()))
 }
@@ -145,7 +160,10 @@ pub(crate) unsafe extern "C" fn create_ex(
         ensure(init.wc_flags & !extended::FIELDS == 0, EOPNOTSUPP)?;
         if init.comp_mask & c::IBV_CQ_INIT_ATTR_MASK_FLAGS != 0 {
             // Such a CQ is locked all the same: other threads may make and destroy its QPs.
-            ensure(init.flags & !c::IBV_CREATE_CQ_ATTR_SINGLE_THREADED == 0, EOPNOTSUPP)?;
+            ensure(
+                init.flags & !c::IBV_CREATE_CQ_ATTR_SINGLE_THREADED == 0,
+                EOPNOTSUPP,
+            )?;
         }
         let cq = make(context, init)?.into_verbs().cast();
         extended::install(&mut *cq);
@@ -161,7 +179,9 @@ pub(crate) unsafe extern "C" fn resize(verbs: *mut c::ibv_cq, entries: c_int) ->
         let (shape, pages) = allocate(context, entries as u32, timestamps, cq.pd.as_deref())?;
         // SAFETY: As in `make`.
         let words = unsafe { pages.words() };
-        let mut command = Message::new(RingRequest { memory: pages.address() });
+        let mut command = Message::new(RingRequest {
+            memory: pages.address(),
+        });
         let mut response = Message::new(());
         let (size, room) = (command.size(), response.size());
 
@@ -169,7 +189,14 @@ pub(crate) unsafe extern "C" fn resize(verbs: *mut c::ibv_cq, entries: c_int) ->
         let ring = alarm.ring.successor(&words, shape);
         // SAFETY: The verbs' contract, and the buffers have these sizes.
         check(unsafe {
-            c::ibv_cmd_resize_cq(verbs, entries, command.as_ptr(), size, response.as_ptr(), room)
+            c::ibv_cmd_resize_cq(
+                verbs,
+                entries,
+                command.as_ptr(),
+                size,
+                response.as_ptr(),
+                room,
+            )
         })?;
         *alarm = Alarm { ring, words };
         reader.move_to(ring, words, pages);
@@ -201,7 +228,9 @@ pub(crate) unsafe extern "C" fn poll(cq: *mut c::ibv_cq, room: c_int, wc: *mut c
     let mut reader = unsafe { Cq::from_verbs(cq) }.reader.lock();
     let mut count = 0;
     while count < room {
-        let Some((completion, _)) = reader.next(false) else { break };
+        let Some((completion, _)) = reader.next(false) else {
+            break;
+        };
         // SAFETY: The verbs' contract: the array has room for so many.
         unsafe { wc.add(count as usize).write(completion) };
         count += 1;

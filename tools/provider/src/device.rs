@@ -18,15 +18,19 @@ unsafe impl<T> Sync for Constant<T> {}
 const fn entry(kind: u32, driver_id: u32) -> c::verbs_match_ent {
     c::verbs_match_ent {
         driver_data: ptr::null_mut(),
-        u: c::verbs_match_ent__bindgen_ty_1 { driver_id: driver_id as u64 },
+        u: c::verbs_match_ent__bindgen_ty_1 {
+            driver_id: driver_id as u64,
+        },
         vendor: 0,
         device: 0,
         kind: kind as u8,
     }
 }
 
-static MATCHES: Constant<[c::verbs_match_ent; 2]> =
-    Constant([entry(c::VERBS_MATCH_DRIVER_ID, user::DRIVER_ID), entry(c::VERBS_MATCH_SENTINEL, 0)]);
+static MATCHES: Constant<[c::verbs_match_ent; 2]> = Constant([
+    entry(c::VERBS_MATCH_DRIVER_ID, user::DRIVER_ID),
+    entry(c::VERBS_MATCH_SENTINEL, 0),
+]);
 
 static DRIVER: Constant<c::verbs_device_ops> = Constant(c::verbs_device_ops {
     name: c"ferry".as_ptr(),
@@ -77,5 +81,8 @@ unsafe extern "C" fn free(device: *mut c::verbs_device) {
 #[inline]
 pub(crate) unsafe fn is_ours(context: *mut c::ibv_context) -> bool {
     // SAFETY: Every provider's `ibv_device` is the start of a `verbs_device`.
-    ptr::eq(unsafe { (*(*context).device.cast::<c::verbs_device>()).ops }, &DRIVER.0)
+    ptr::eq(
+        unsafe { (*(*context).device.cast::<c::verbs_device>()).ops },
+        &DRIVER.0,
+    )
 }

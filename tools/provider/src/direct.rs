@@ -47,7 +47,12 @@ unsafe extern "C" fn ferrydv_get_qp_state(
             Some(known) => known as c::ibv_qp_state,
             None => {
                 let (mut attributes, mut init) = Default::default();
-                check(qp::query(qp, &mut attributes, c::IBV_QP_STATE as c_int, &mut init))?;
+                check(qp::query(
+                    qp,
+                    &mut attributes,
+                    c::IBV_QP_STATE as c_int,
+                    &mut init,
+                ))?;
                 attributes.qp_state
             }
         };

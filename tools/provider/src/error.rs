@@ -19,7 +19,9 @@ pub(crate) const EOPNOTSUPP: Errno = Errno(libc::EOPNOTSUPP);
 impl Errno {
     /// What `errno` holds.
     pub(crate) fn last() -> Self {
-        std::io::Error::last_os_error().raw_os_error().map_or(EINVAL, Self)
+        std::io::Error::last_os_error()
+            .raw_os_error()
+            .map_or(EINVAL, Self)
     }
 
     fn set(self) {
@@ -52,10 +54,15 @@ pub(crate) fn check_destroyed(status: c_int) -> Result {
 /// Runs a verb that returns 0 or an error number. Some programs look for that in `errno` too.
 #[inline]
 pub(crate) fn status(verb: impl FnOnce() -> Result) -> c_int {
-    verb().inspect_err(|error| error.set()).err().map_or(0, |error| error.0)
+    verb()
+        .inspect_err(|error| error.set())
+        .err()
+        .map_or(0, |error| error.0)
 }
 
 /// Runs a verb that returns an object, or else null with `errno` set.
 pub(crate) fn pointer<T>(verb: impl FnOnce() -> Result<*mut T>) -> *mut T {
-    verb().inspect_err(|error| error.set()).unwrap_or(ptr::null_mut())
+    verb()
+        .inspect_err(|error| error.set())
+        .unwrap_or(ptr::null_mut())
 }

@@ -24,7 +24,11 @@ pub(crate) struct Guard<'a, T>(&'a Lock<T>);
 
 impl<T> Lock<T> {
     pub(crate) fn new(value: T) -> Self {
-        Self { taken: AtomicBool::new(false), needed: true, value: UnsafeCell::new(value) }
+        Self {
+            taken: AtomicBool::new(false),
+            needed: true,
+            value: UnsafeCell::new(value),
+        }
     }
 
     /// Makes locking do nothing.

@@ -43,7 +43,13 @@ impl Mapping {
 
     /// A page of the device.
     pub(crate) fn registers(fd: c_int, key: u64) -> Result<Self> {
-        Self::new(page_size(), libc::PROT_READ | libc::PROT_WRITE, libc::MAP_SHARED, fd, key as i64)
+        Self::new(
+            page_size(),
+            libc::PROT_READ | libc::PROT_WRITE,
+            libc::MAP_SHARED,
+            fd,
+            key as i64,
+        )
     }
 
     pub(crate) fn start(&self) -> *mut c_void {
@@ -85,7 +91,10 @@ impl Pages {
         let size = bytes.next_multiple_of(page);
         if let Some(pd) = pd {
             if let Some(start) = pd.allocate(size, page, purpose)? {
-                let pages = Self { start, origin: Origin::Program(Held::new(pd), purpose) };
+                let pages = Self {
+                    start,
+                    origin: Origin::Program(Held::new(pd), purpose),
+                };
                 ensure(start.addr() % page == 0, EINVAL)?;
                 // SAFETY: The allocator has given us so many bytes.
                 unsafe { start.cast::<u8>().write_bytes(0, size) };
@@ -97,7 +106,10 @@ impl Pages {
         if unsafe { c::ibv_dontfork_range(mapping.start, size) } != 0 {
             return Err(Errno::last());
         }
-        Ok(Self { start: mapping.start, origin: Origin::Mapped(mapping) })
+        Ok(Self {
+            start: mapping.start,
+            origin: Origin::Mapped(mapping),
+        })
     }
 
     /// Their name to the kernel.

@@ -45,7 +45,9 @@ pub(crate) unsafe extern "C" fn register(
     let (command, response) = (command.as_ptr(), response.as_ptr());
     // SAFETY: The verbs' contract, and the buffers have these sizes.
     make(|mr| unsafe {
-        c::ibv_cmd_reg_mr(pd, start, length, iova, access, mr, command, size, response, room)
+        c::ibv_cmd_reg_mr(
+            pd, start, length, iova, access, mr, command, size, response, room,
+        )
     })
 }
 

@@ -58,8 +58,11 @@ pub(crate) unsafe extern "C" fn bind(
         send_flags: bind.send_flags,
         ..Default::default()
     };
-    request.__bindgen_anon_2.bind_mw =
-        c::ibv_send_wr__bindgen_ty_4__bindgen_ty_1 { mw, rkey, bind_info: bind.bind_info };
+    request.__bindgen_anon_2.bind_mw = c::ibv_send_wr__bindgen_ty_4__bindgen_ty_1 {
+        mw,
+        rkey,
+        bind_info: bind.bind_info,
+    };
     // SAFETY: The verbs' contract, which covers all that the request points to.
     status(|| unsafe {
         check(qp::post_send(qp, &mut request, &mut ptr::null_mut()))?;

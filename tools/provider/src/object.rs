@@ -75,7 +75,9 @@ pub(crate) unsafe trait Object: Sized {
     /// `verbs` came from [`Heap::into_verbs`] for a `Self`, which nothing uses any more.
     unsafe fn free(verbs: *mut Self::Verbs) {
         // SAFETY: So it is a `Heap`'s pointer, and not null.
-        drop(Heap(unsafe { NonNull::new_unchecked(verbs.cast::<Self>()) }));
+        drop(Heap(unsafe {
+            NonNull::new_unchecked(verbs.cast::<Self>())
+        }));
     }
 }
 

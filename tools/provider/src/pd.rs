@@ -71,7 +71,11 @@ unsafe impl Counted for Td {
 impl Pd {
     fn new(context: *mut c::ibv_context, handle: u32, parent: Option<Parent>) -> Result<Heap<Pd>> {
         let verbs = UnsafeCell::new(c::ibv_pd { context, handle });
-        Heap::new(Self { verbs, users: Users::default(), parent })
+        Heap::new(Self {
+            verbs,
+            users: Users::default(),
+            parent,
+        })
     }
 
     /// The domain that an argument names, which must be of `context`.
@@ -92,7 +96,9 @@ impl Pd {
 
     /// Whether the program has promised to use its objects from one thread at a time.
     pub(crate) fn has_thread_domain(&self) -> bool {
-        self.parent.as_ref().is_some_and(|parent| parent.td.is_some())
+        self.parent
+            .as_ref()
+            .is_some_and(|parent| parent.td.is_some())
     }
 
     fn allocator(&self) -> Option<&Allocator> {
@@ -106,7 +112,9 @@ impl Pd {
         alignment: usize,
         purpose: Purpose,
     ) -> Result<Option<*mut c_void>> {
-        let Some(&Allocator { alloc, context, .. }) = self.allocator() else { return Ok(None) };
+        let Some(&Allocator { alloc, context, .. }) = self.allocator() else {
+            return Ok(None);
+        };
         // SAFETY: The program gave us the function to be called so.
         let start = unsafe { alloc(self.head(), context, size, alignment, purpose as u64) };
         ensure(!start.is_null(), ENOMEM)?;
@@ -166,13 +174,21 @@ pub(crate) unsafe extern "C" fn alloc_parent(
             true => Some(Allocator {
                 alloc: init.alloc.ok_or(EINVAL)?,
                 free: init.free.ok_or(EINVAL)?,
-                context: if has(PD_CONTEXT) { init.pd_context } else { ptr::null_mut() },
+                context: if has(PD_CONTEXT) {
+                    init.pd_context
+                } else {
+                    ptr::null_mut()
+                },
             }),
             false => None,
         };
         // SAFETY: A live domain's handle does not change.
         let handle = unsafe { (*init.pd).handle };
-        let parent = Parent { _pd: Held::new(pd), td, allocator };
+        let parent = Parent {
+            _pd: Held::new(pd),
+            td,
+            allocator,
+        };
         Ok(Pd::new(context, handle, Some(parent))?.into_verbs())
     })
 }
@@ -213,11 +229,20 @@ pub(crate) unsafe extern "C" fn alloc_td(
         // SAFETY: The verbs' contract.
         ensure(unsafe { (*init).comp_mask } == 0, EOPNOTSUPP)?;
         let verbs = UnsafeCell::new(c::ibv_td { context });
-        Ok(Heap::new(Td { verbs, users: Users::default() })?.into_verbs())
+        Ok(Heap::new(Td {
+            verbs,
+            users: Users::default(),
+        })?
+        .into_verbs())
     })
 }
 
 pub(crate) unsafe extern "C" fn dealloc_td(td: *mut c::ibv_td) -> c_int {
     // SAFETY: The verbs' contract.
-    status(|| unsafe { Td::from_verbs(td).users.ensure_none().map(|()| Td::free(td)) })
+    status(|| unsafe {
+        Td::from_verbs(td)
+            .users
+            .ensure_none()
+            .map(|()| Td::free(td))
+    })
 }

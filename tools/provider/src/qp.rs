@@ -71,7 +71,9 @@ impl Qp {
     fn reset(&self) {
         self.send.iter().for_each(|sender| sender.queue.reset());
         self.recv.iter().for_each(WorkQueue::reset);
-        self.shared.iter().for_each(|(subscription, _)| subscription.purge());
+        self.shared
+            .iter()
+            .for_each(|(subscription, _)| subscription.purge());
     }
 }
 
@@ -84,7 +86,13 @@ pub(crate) unsafe extern "C" fn modify(
     let mut command = Message::new(());
     // SAFETY: The verbs' contract.
     status(|| unsafe {
-        check(c::ibv_cmd_modify_qp(qp, attributes, mask, command.as_ptr(), command.size()))?;
+        check(c::ibv_cmd_modify_qp(
+            qp,
+            attributes,
+            mask,
+            command.as_ptr(),
+            command.size(),
+        ))?;
         if mask as u32 & c::IBV_QP_STATE != 0 && (*attributes).qp_state == c::IBV_QPS_RESET {
             Qp::from_verbs(qp).reset();
         }

@@ -50,7 +50,11 @@ pub(crate) unsafe fn post_each<T: Linked>(
 
 #[inline]
 pub(crate) fn buffer(key: u32, address: u64, length: u32) -> Sge {
-    Sge { length, key: Key(key), address: Split64::new(address) }
+    Sge {
+        length,
+        key: Key(key),
+        address: Split64::new(address),
+    }
 }
 
 /// A scatter list as the device wants it. A negative count, cast, is more than any queue takes.

@@ -63,7 +63,9 @@ impl Srq {
         // SAFETY: By the caller's promise; and what is of our context is ours.
         unsafe {
             ensure((*srq).context == context, EINVAL)?;
-            Some(Self::from_verbs(srq)).filter(|srq| srq.xrc.is_none()).ok_or(EINVAL)
+            Some(Self::from_verbs(srq))
+                .filter(|srq| srq.xrc.is_none())
+                .ok_or(EINVAL)
         }
     }
 
@@ -87,9 +89,16 @@ unsafe fn xrc_cq<'a>(
         return Ok(None);
     }
     ensure(init.srq_type == c::IBV_SRQT_XRC, EOPNOTSUPP)?;
-    ensure(has(c::IBV_SRQ_INIT_ATTR_XRCD | c::IBV_SRQ_INIT_ATTR_CQ), EINVAL)?;
+    ensure(
+        has(c::IBV_SRQ_INIT_ATTR_XRCD | c::IBV_SRQ_INIT_ATTR_CQ),
+        EINVAL,
+    )?;
     // SAFETY: By the caller's promise.
-    unsafe { xrcd::ensure_of(context, init.xrcd).and_then(|()| Cq::of(context, init.cq)).map(Some) }
+    unsafe {
+        xrcd::ensure_of(context, init.xrcd)
+            .and_then(|()| Cq::of(context, init.cq))
+            .map(Some)
+    }
 }
 
 /// # Safety
@@ -116,19 +125,33 @@ unsafe fn make(
     let queue = Heap::new(SharedQueue::new(shape, pd)?)?;
     let source = Source::Shared(queue.as_ptr());
     // SAFETY: `Srq` drops the subscription before the queue.
-    let xrc = cq.map(|cq| unsafe { Subscription::new(cq, source) }).transpose()?;
+    let xrc = cq
+        .map(|cq| unsafe { Subscription::new(cq, source) })
+        .transpose()?;
 
     let cookie = xrc.as_ref().map_or(0, Subscription::cookie);
-    let mut command = Message::new(SrqRequest { memory: queue.address(), cookie, reserved: 0 });
+    let mut command = Message::new(SrqRequest {
+        memory: queue.address(),
+        cookie,
+        reserved: 0,
+    });
     let mut response = Message::new(SrqResponse::default());
     let (size, room) = (command.size(), response.size());
     let (verbs, users) = Default::default();
-    let srq = Heap::new(Srq { verbs, xrc, queue, users, pd: Held::new(pd) })?;
+    let srq = Heap::new(Srq {
+        verbs,
+        xrc,
+        queue,
+        users,
+        pd: Held::new(pd),
+    })?;
     let verbs = srq.verbs().cast::<c::verbs_srq>();
     // SAFETY: By the caller's promise; the buffers have these sizes; nothing else has the SRQ yet.
     unsafe {
         let (command, reply) = (command.as_ptr(), response.as_ptr());
-        check(c::ibv_cmd_create_srq_ex(context, verbs, init, command, size, reply, room))?;
+        check(c::ibv_cmd_create_srq_ex(
+            context, verbs, init, command, size, reply, room,
+        ))?;
         (*verbs).srq.pd = init.pd;
         (*verbs).srq.srq_context = init.srq_context;
         (*verbs).srq_num = response.driver.number;
@@ -144,8 +167,13 @@ pub(crate) unsafe extern "C" fn create(
     pointer(|| unsafe {
         let c::ibv_srq_init_attr { srq_context, attr } = *init;
         let comp_mask = c::IBV_SRQ_INIT_ATTR_PD;
-        let mut all =
-            c::ibv_srq_init_attr_ex { srq_context, attr, comp_mask, pd, ..Default::default() };
+        let mut all = c::ibv_srq_init_attr_ex {
+            srq_context,
+            attr,
+            comp_mask,
+            pd,
+            ..Default::default()
+        };
         make((*pd).context, &mut all).inspect(|_| (*init).attr = all.attr)
     })
 }
@@ -183,7 +211,10 @@ pub(crate) unsafe extern "C" fn modify(
     // SAFETY: The verbs' contract.
     status(|| unsafe {
         let (srq, receives) = (Srq::from_verbs(verbs), (*attributes).max_wr);
-        ensure_within(receives, Context::from_verbs((*verbs).context).attributes.max_srq_wr)?;
+        ensure_within(
+            receives,
+            Context::from_verbs((*verbs).context).attributes.max_srq_wr,
+        )?;
         (*attributes).max_wr = srq.queue.resize(receives, &srq.pd, command)?;
         Ok(())
     })

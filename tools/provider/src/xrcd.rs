@@ -26,7 +26,10 @@ unsafe impl Object for Xrcd {
 /// `xrcd` is null or alive.
 pub(crate) unsafe fn ensure_of(context: *mut c::ibv_context, xrcd: *mut c::ibv_xrcd) -> Result {
     // SAFETY: By the caller's promise.
-    ensure(unsafe { xrcd.as_ref() }.is_some_and(|xrcd| xrcd.context == context), EINVAL)
+    ensure(
+        unsafe { xrcd.as_ref() }.is_some_and(|xrcd| xrcd.context == context),
+        EINVAL,
+    )
 }
 
 pub(crate) unsafe extern "C" fn open(

@@ -19,9 +19,15 @@ impl Backlog {
     const BURST: u32 = 16;
 
     pub(super) fn is_behind(&mut self) -> bool {
-        let prompt = self.last_done.is_some_and(|done| done.elapsed() < Self::PAUSE);
-        self.prompt = if prompt { self.prompt.saturating_add(1) } else { self.prompt / 2 }
-            .min(16 * Self::BURST);
+        let prompt = self
+            .last_done
+            .is_some_and(|done| done.elapsed() < Self::PAUSE);
+        self.prompt = if prompt {
+            self.prompt.saturating_add(1)
+        } else {
+            self.prompt / 2
+        }
+        .min(16 * Self::BURST);
         self.prompt > Self::BURST
     }
 }

@@ -66,12 +66,19 @@ impl Findings {
             let listener = UnixListener::bind(dir.join(run_dir::check_socket(index)))?;
             let agent: Arc<Mutex<_>> = Arc::clone(agents.entry(number).or_default());
             thread::spawn(move || {
-                listener.incoming().for_each(|stream| *agent.lock() = stream.ok())
+                listener
+                    .incoming()
+                    .for_each(|stream| *agent.lock() = stream.ok())
             });
         }
         Ok((
             Self(sender),
-            Collector { messages, agents, found: Vec::new(), indices: HashMap::new() },
+            Collector {
+                messages,
+                agents,
+                found: Vec::new(),
+                indices: HashMap::new(),
+            },
         ))
     }
 
@@ -89,9 +96,21 @@ impl Findings {
 }
 
 /// The line about who has made a call.
-fn by(verb: &str, Caller { process, pid, file, address, function, .. }: &Caller) -> String {
-    let (process, name) =
-        (process.escape_debug(), file.rsplit('/').next().unwrap_or(file).escape_debug());
+fn by(
+    verb: &str,
+    Caller {
+        process,
+        pid,
+        file,
+        address,
+        function,
+        ..
+    }: &Caller,
+) -> String {
+    let (process, name) = (
+        process.escape_debug(),
+        file.rsplit('/').next().unwrap_or(file).escape_debug(),
+    );
     let place = match function {
         _ if file.is_empty() => String::new(),
         Some(function) => format!(" in {} ({name}+{address:#x})", function.escape_debug()),
@@ -113,7 +132,15 @@ fn verb(call: ferry_device::Call) -> &'static str {
 /// A call in the form that a guest's agent knows.
 fn message(call: ferry_device::Call) -> Call {
     match call {
-        ferry_device::Call::Post { qp, ordinal, address } => Call::Post { qp, ordinal, address },
+        ferry_device::Call::Post {
+            qp,
+            ordinal,
+            address,
+        } => Call::Post {
+            qp,
+            ordinal,
+            address,
+        },
         ferry_device::Call::Modify(qp) => Call::Modify(qp),
         ferry_device::Call::Deregister(key) => Call::Deregister(key),
         ferry_device::Call::DestroyAh { ah, qp } => Call::DestroyAh { ah, qp },
@@ -151,9 +178,19 @@ impl Party {
     }
 
     fn place(&self) -> Place {
-        let Caller { process, file, address, function, .. } =
-            self.caller().cloned().unwrap_or_default();
-        Place { process, file, address, function }
+        let Caller {
+            process,
+            file,
+            address,
+            function,
+            ..
+        } = self.caller().cloned().unwrap_or_default();
+        Place {
+            process,
+            file,
+            address,
+            function,
+        }
     }
 }
 
@@ -161,15 +198,27 @@ fn identify(mistake: &Mistake, parties: &[Party]) -> Identity {
     let places = Vec::from_iter(parties.iter().map(Party::place));
     let unplaced = parties.first().filter(|_| places[0].file.is_empty());
     let qp = unplaced.and_then(|party| Some((party.nic.to_string(), party.qp?)));
-    Identity { summary: mistake.summary.into(), places, qp }
+    Identity {
+        summary: mistake.summary.into(),
+        places,
+        qp,
+    }
 }
 
 /// The finding, before any occurrence has been counted.
 fn compose(mistake: &Mistake, parties: &[Party], detail: String) -> Finding {
     let mut details = Vec::new();
     for party in parties {
-        let id = party.caller().and_then(|it| it.wr_id).map(|id| format!(", wr_id {id:#x}"));
-        details.push(format!("{} {}{}", party.nic, party.text, id.unwrap_or_default()));
+        let id = party
+            .caller()
+            .and_then(|it| it.wr_id)
+            .map(|id| format!(", wr_id {id:#x}"));
+        details.push(format!(
+            "{} {}{}",
+            party.nic,
+            party.text,
+            id.unwrap_or_default()
+        ));
         details.extend(party.caller().map(|caller| by(party.verb, caller)));
     }
     if !detail.is_empty() {
@@ -179,7 +228,9 @@ fn compose(mistake: &Mistake, parties: &[Party], detail: String) -> Finding {
     Finding {
         kind: mistake.check.name().into(),
         summary: mistake.summary.into(),
-        guest: parties.first().map_or(String::new(), |party| format!("guest{}", party.nic.guest)),
+        guest: parties
+            .first()
+            .map_or(String::new(), |party| format!("guest{}", party.nic.guest)),
         details,
         callers: parties.iter().filter_map(Party::caller).cloned().collect(),
         count: 0,
@@ -190,12 +241,22 @@ fn compose(mistake: &Mistake, parties: &[Party], detail: String) -> Finding {
 /// For each party of a finding: the guest to ask, and what to ask it.
 fn lookups(finding: &ferry_device::Finding) -> impl Iterator<Item = (usize, Lookup)> {
     use ferry_device::Call::{Deregister, DestroyAh, Post};
-    let post = finding.parties.first().filter(|first| matches!(first.call, Post { .. }));
+    let post = finding
+        .parties
+        .first()
+        .filter(|first| matches!(first.call, Post { .. }));
     finding.parties.iter().map(move |party| {
         let destroys = matches!(party.call, Deregister(_) | DestroyAh { .. });
-        let after =
-            post.filter(|post| destroys && post.nic == party.nic).map(|it| message(it.call));
-        (party.nic.guest, Lookup { call: message(party.call), after })
+        let after = post
+            .filter(|post| destroys && post.nic == party.nic)
+            .map(|it| message(it.call));
+        (
+            party.nic.guest,
+            Lookup {
+                call: message(party.call),
+                after,
+            },
+        )
     })
 }
 
@@ -210,10 +271,13 @@ impl Collector {
     }
 
     fn add(&mut self, mistake: &Mistake, parties: &[Party], detail: String, count: u64) {
-        let index = *self.indices.entry(identify(mistake, parties)).or_insert_with(|| {
-            self.found.push(compose(mistake, parties, detail));
-            self.found.len() - 1
-        });
+        let index = *self
+            .indices
+            .entry(identify(mistake, parties))
+            .or_insert_with(|| {
+                self.found.push(compose(mistake, parties, detail));
+                self.found.len() - 1
+            });
         self.found[index].count = self.found[index].count.saturating_add(count);
     }
 
@@ -223,12 +287,27 @@ impl Collector {
         mut finding: ferry_device::Finding,
         engine: &Engine,
     ) -> Option<ferry_device::Finding> {
-        let Some(condition) = finding.condition.take() else { return Some(finding) };
+        let Some(condition) = finding.condition.take() else {
+            return Some(finding);
+        };
         let guest = finding.parties.last()?.nic.guest;
         finding.detail = match condition {
-            Condition::Unmapped { request, key, address, parts } => {
-                let page: Option<u64> =
-                    self.ask(guest, Question::Unmapped { key, address, parts }).flatten();
+            Condition::Unmapped {
+                request,
+                key,
+                address,
+                parts,
+            } => {
+                let page: Option<u64> = self
+                    .ask(
+                        guest,
+                        Question::Unmapped {
+                            key,
+                            address,
+                            parts,
+                        },
+                    )
+                    .flatten();
                 let has_waited = engine.network.release(request);
                 page.filter(|_| has_waited).map(unmapped)?
             }
@@ -251,8 +330,9 @@ impl Collector {
         let mut sources = HashMap::new();
         for (guest, lookups) in wanted {
             for batch in Vec::from_iter(lookups).chunks(BATCH) {
-                let answer: Vec<Source> =
-                    self.ask(guest, Question::Sources(batch.into())).unwrap_or_default();
+                let answer: Vec<Source> = self
+                    .ask(guest, Question::Sources(batch.into()))
+                    .unwrap_or_default();
                 sources.extend(batch.iter().map(|&lookup| (guest, lookup)).zip(answer));
             }
         }
@@ -272,16 +352,31 @@ impl Collector {
             let parties =
                 Vec::from_iter(finding.parties.iter().zip(lookups(&finding)).map(describe));
             // A process that ends, or is killed, may leave requests outstanding.
-            if !parties.iter().any(|party| matches!(party.source, Source::CleanUp)) {
+            if !parties
+                .iter()
+                .any(|party| matches!(party.source, Source::CleanUp))
+            {
                 self.add(finding.mistake, &parties, finding.detail, 1);
             }
         }
     }
 
     fn add_stale_use(&mut self, guest: usize, stale: StaleUse) {
-        let StaleUse { is_receive, qp, key, address, count, poster, registrar } = stale;
+        let StaleUse {
+            is_receive,
+            qp,
+            key,
+            address,
+            count,
+            poster,
+            registrar,
+        } = stale;
         let nic = NicName { guest, unit: None };
-        let queue = if qp == 0 { "srq".into() } else { format!("qp {qp:#x}") };
+        let queue = if qp == 0 {
+            "srq".into()
+        } else {
+            format!("qp {qp:#x}")
+        };
         let what = if is_receive { "a receive" } else { "a request" };
         let request = Party {
             nic,
@@ -340,7 +435,10 @@ impl Collector {
         let mut end = Instant::now() + SWEEP_INTERVAL;
         // Once the time is up, this goes on until the queue is empty, which a sweep relies on.
         loop {
-            match self.messages.recv_timeout(end.saturating_duration_since(Instant::now())) {
+            match self
+                .messages
+                .recv_timeout(end.saturating_duration_since(Instant::now()))
+            {
                 Ok(Message::Found(finding)) => {
                     batch.unacknowledged += 1;
                     batch.findings.extend(self.confirm(finding, engine));
@@ -352,7 +450,12 @@ impl Collector {
                         end = end.min(Instant::now() + GATHER_TIME);
                     }
                 }
-                Ok(Message::Take(reply)) => return Some(Batch { reply: Some(reply), ..batch }),
+                Ok(Message::Take(reply)) => {
+                    return Some(Batch {
+                        reply: Some(reply),
+                        ..batch
+                    });
+                }
                 Err(RecvTimeoutError::Timeout) => return Some(batch),
                 Err(RecvTimeoutError::Disconnected) => return None,
             }

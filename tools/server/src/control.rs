@@ -36,14 +36,20 @@ pub(super) struct Server {
 }
 
 fn figures(figures: impl IntoIterator<Item = (&'static str, u64)>) -> Vec<String> {
-    figures.into_iter().map(|(name, value)| format!("{name} {value}")).collect()
+    figures
+        .into_iter()
+        .map(|(name, value)| format!("{name} {value}"))
+        .collect()
 }
 
 impl Server {
     /// The lines that `describe` gives for one guest's NICs or for all, each with its NIC's name.
     fn per_guest(&self, wanted: Option<usize>, describe: impl Fn(usize) -> Vec<String>) -> Answer {
-        let mut nics: Vec<_> =
-            self.served.iter().map(|&nic| (nic, self.engine.network.name(nic))).collect();
+        let mut nics: Vec<_> = self
+            .served
+            .iter()
+            .map(|&nic| (nic, self.engine.network.name(nic)))
+            .collect();
         if let Some(wanted) = wanted {
             nics.retain(|(_, name)| name.guest == wanted);
             if !self.guests.contains(&wanted) {
@@ -53,7 +59,9 @@ impl Server {
             }
         }
         let lines = nics.into_iter().flat_map(|(nic, name)| {
-            describe(nic).into_iter().map(move |line| format!("{name} {line}\n"))
+            describe(nic)
+                .into_iter()
+                .map(move |line| format!("{name} {line}\n"))
         });
         Ok(lines.collect())
     }
@@ -63,7 +71,9 @@ impl Server {
         let faults = specs
             .iter()
             .map(|spec| Fault::parse(spec, self.guests.clone())?.check_nics(self.per_guest));
-        let faults: Vec<_> = faults.collect::<Result<_, _>>().map_err(|why| why.to_string())?;
+        let faults: Vec<_> = faults
+            .collect::<Result<_, _>>()
+            .map_err(|why| why.to_string())?;
         if faults.iter().any(Fault::needs_packets) && !network.has_packets() {
             return Err("a packet fault needs a run with --device roce --link packets".into());
         }
@@ -73,20 +83,36 @@ impl Server {
 
     fn inspect(&self) -> Inspection {
         if self.is_killed.load(Relaxed) {
-            return Inspection { recording_failure: recording::failure(), ..Default::default() };
+            return Inspection {
+                recording_failure: recording::failure(),
+                ..Default::default()
+            };
         }
         let network = &self.engine.network;
         let explanation = [network.take_failures(), network.waits()].concat();
-        let findings = self.findings.iter().flat_map(|it| it.take(&self.engine)).collect();
-        let mut found = Inspection { explanation, findings, ..Default::default() };
+        let findings = self
+            .findings
+            .iter()
+            .flat_map(|it| it.take(&self.engine))
+            .collect();
+        let mut found = Inspection {
+            explanation,
+            findings,
+            ..Default::default()
+        };
         found.recording_failure = recording::failure();
         for &nic in &self.served {
             let name = network.name(nic).to_string();
             if let Some(fault) = network.memory(nic).faults().1 {
-                found.dma_faults.push((name.clone(), format!("made its device try a {fault}")));
+                found
+                    .dma_faults
+                    .push((name.clone(), format!("made its device try a {fault}")));
             }
             let counters = network.counters(nic).into_iter();
-            found.counters.insert(name, counters.map(|(key, value)| (key.into(), value)).collect());
+            found.counters.insert(
+                name,
+                counters.map(|(key, value)| (key.into(), value)).collect(),
+            );
         }
         found
     }
@@ -107,8 +133,9 @@ impl Server {
             }
             Question::User(Action::Counters { guest, names }) => {
                 let known = network.counters(0);
-                if let Some(name) =
-                    names.iter().find(|name| known.iter().all(|counter| counter.0 != *name))
+                if let Some(name) = names
+                    .iter()
+                    .find(|name| known.iter().all(|counter| counter.0 != *name))
                 {
                     return Err(format!("there is no counter '{name}'"));
                 }
@@ -120,7 +147,11 @@ impl Server {
                 })
             }
             Question::User(Action::Objects { guest, count }) => self.per_guest(*guest, |nic| {
-                if *count { figures(network.census(nic)) } else { network.objects(nic) }
+                if *count {
+                    figures(network.census(nic))
+                } else {
+                    network.objects(nic)
+                }
             }),
             Question::User(Action::Fault { specs }) => self.inject(specs),
             Question::User(Action::Kill) => Ok(String::new()),

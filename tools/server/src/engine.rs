@@ -50,12 +50,24 @@ pub(super) struct Engine {
 impl Engine {
     pub(super) fn new(network: Network, model: Model, polls: bool) -> Self {
         // The RoCE device can ask for a doorbell instead.
-        let crowded_linger =
-            if model == Model::Efa && polls { BRIEF_LINGER } else { Duration::ZERO };
+        let crowded_linger = if model == Model::Efa && polls {
+            BRIEF_LINGER
+        } else {
+            Duration::ZERO
+        };
         network.set_linger(crowded_linger);
         let load = polls.then(|| Mutex::new(HostLoad::new()));
-        let timer = Timer { alarm: None, held_until: Instant::now() };
-        Self { network, timer: Mutex::new(timer), ring: Condvar::new(), load, crowded_linger }
+        let timer = Timer {
+            alarm: None,
+            held_until: Instant::now(),
+        };
+        Self {
+            network,
+            timer: Mutex::new(timer),
+            ring: Condvar::new(),
+            load,
+            crowded_linger,
+        }
     }
 
     /// Does a NIC's work on this thread, which is quicker than waking another.
@@ -98,7 +110,11 @@ impl Engine {
     /// Sleeps until the alarm, which is after `wait` at the latest, and clears it.
     fn sleep(&self, wait: Option<Duration>, now: Instant) {
         let mut timer = self.timer.lock();
-        timer.alarm = timer.alarm.into_iter().chain(wait.map(|wait| now + wait)).min();
+        timer.alarm = timer
+            .alarm
+            .into_iter()
+            .chain(wait.map(|wait| now + wait))
+            .min();
         if timer.alarm.is_some() && now < timer.held_until {
             // The alarm is left at the present, so that no write cuts the wait short.
             timer.alarm = Some(now);
@@ -124,7 +140,10 @@ impl Engine {
         let (network, now) = (&self.network, self.network.now());
         let is_busy = |nic| network.activity(nic).last_traffic() + BUSY_TIME > now;
         let each = |nic: usize| {
-            let left = network.activity(nic).due().map(|due| due.saturating_sub(now));
+            let left = network
+                .activity(nic)
+                .due()
+                .map(|due| due.saturating_sub(now));
             if !all && left.is_none_or(|left| left >= SHORTEST_SLEEP) {
                 return left;
             }
@@ -132,16 +151,29 @@ impl Engine {
             // Its copies would hold up the others' messages.
             let hinders = wait == Some(Duration::ZERO)
                 && (0..network.nics()).any(|other| other != nic && is_busy(other));
-            if hinders && workers.take(nic) { Some(SHORTEST_SLEEP) } else { wait }
+            if hinders && workers.take(nic) {
+                Some(SHORTEST_SLEEP)
+            } else {
+                wait
+            }
         };
-        (0..network.nics()).filter(|&nic| !workers.has(nic)).filter_map(each).min()
+        (0..network.nics())
+            .filter(|&nic| !workers.has(nic))
+            .filter_map(each)
+            .min()
     }
 
     /// Spins only while the host has a core for that: on a guest's, it keeps the guest from posting.
     fn adapt(&self, now: Instant) {
-        let Some(mut load) = self.load.as_ref().and_then(Mutex::try_lock) else { return };
+        let Some(mut load) = self.load.as_ref().and_then(Mutex::try_lock) else {
+            return;
+        };
         if let Some(is_crowded) = load.change(now) {
-            self.network.set_linger(if is_crowded { self.crowded_linger } else { LINGER });
+            self.network.set_linger(if is_crowded {
+                self.crowded_linger
+            } else {
+                LINGER
+            });
         }
     }
 

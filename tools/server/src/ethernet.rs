@@ -56,7 +56,10 @@ pub(crate) fn open(settings: &Settings, dir: &Path) -> Result<(Switch, Ports)> {
     let mut interfaces: Vec<Box<dyn Interface>> = sockets.iter().map(Socket::interface).collect();
     interfaces.extend(tap.clone().map(|tap| Box::new(tap) as _));
     let mtu = tap.as_ref().map_or(MTU, |tap| tap.mtu.min(MTU));
-    Ok((Switch::new(interfaces, monitor), Ports { sockets, tap, mtu }))
+    Ok((
+        Switch::new(interfaces, monitor),
+        Ports { sockets, tap, mtu },
+    ))
 }
 
 impl Ports {

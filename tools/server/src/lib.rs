@@ -56,7 +56,14 @@ pub struct Settings {
 
 /// Starts the threads that serve the sockets in `dir`. Returns the Ethernet's MTU, if it has one.
 pub fn start(settings: &Settings, dir: &Path) -> Result<Option<usize>> {
-    let &Settings { ref config, seed, first_guest, nics_per_guest, polls, .. } = settings;
+    let &Settings {
+        ref config,
+        seed,
+        first_guest,
+        nics_per_guest,
+        polls,
+        ..
+    } = settings;
     let numbers = first_guest..first_guest + settings.is_emulated.len();
     let all_nics = numbers.len() * nics_per_guest;
     // A guest with rxe has a NIC too, for the faults of its packets. It is never served.
@@ -66,9 +73,13 @@ pub fn start(settings: &Settings, dir: &Path) -> Result<Option<usize>> {
         .cloned()
         .map(|vectors| -> InterruptLine { Box::new(move |vector| vectors.raise(vector)) });
     let epoch = Instant::now();
-    let mut network =
-        Network::new(config, seed, Arc::new(move || epoch.elapsed()), lines.collect())
-            .with_guests(first_guest, nics_per_guest);
+    let mut network = Network::new(
+        config,
+        seed,
+        Arc::new(move || epoch.elapsed()),
+        lines.collect(),
+    )
+    .with_guests(first_guest, nics_per_guest);
     let mut ports = None;
     // On either link, a RoCE NIC shares its port of the switch with its guest's interface.
     if config.model == Model::Roce {
@@ -80,15 +91,22 @@ pub fn start(settings: &Settings, dir: &Path) -> Result<Option<usize>> {
         network = network.with_packets();
     }
     if let Some(path) = &settings.trace {
-        network.set_trace(Box::new(LineWriter::new(Recording::create("--trace", path)?)));
+        network.set_trace(Box::new(LineWriter::new(Recording::create(
+            "--trace", path,
+        )?)));
     }
     for fault in &settings.faults {
         network.inject(fault);
     }
     let checks = &settings.checks;
-    let guests = numbers.clone().enumerate().filter(|&(index, _)| settings.is_emulated[index]);
-    let (findings, collector) =
-        (!checks.is_empty()).then(|| Findings::new(dir, guests)).transpose()?.unzip();
+    let guests = numbers
+        .clone()
+        .enumerate()
+        .filter(|&(index, _)| settings.is_emulated[index]);
+    let (findings, collector) = (!checks.is_empty())
+        .then(|| Findings::new(dir, guests))
+        .transpose()?
+        .unzip();
     if let Some(findings) = &findings {
         network = network.with_checks(checks, seed, findings.reporter());
     }
@@ -99,7 +117,11 @@ pub fn start(settings: &Settings, dir: &Path) -> Result<Option<usize>> {
         thread::spawn(move || collector.run(&engine, wants_stale));
     }
     let is_served = |nic: usize| settings.is_emulated[nic / nics_per_guest];
-    for (nic, vectors) in vectors.into_iter().enumerate().filter(|(nic, _)| is_served(*nic)) {
+    for (nic, vectors) in vectors
+        .into_iter()
+        .enumerate()
+        .filter(|(nic, _)| is_served(*nic))
+    {
         vfio::serve(
             &dir.join(run_dir::nic_socket(nic)),
             config,

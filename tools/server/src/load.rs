@@ -55,7 +55,11 @@ impl HostLoad {
 
     fn note(&mut self, threads: usize) -> Option<bool> {
         let was_crowded = self.free < FREE_LOOKS;
-        self.free = if threads > self.cores { 0 } else { FREE_LOOKS.min(self.free + 1) };
+        self.free = if threads > self.cores {
+            0
+        } else {
+            FREE_LOOKS.min(self.free + 1)
+        };
         Some(self.free < FREE_LOOKS).filter(|&is_crowded| is_crowded != was_crowded)
     }
 }
@@ -73,9 +77,23 @@ mod tests {
 
     #[test]
     fn a_host_is_crowded_at_once_and_free_only_after_a_while() {
-        let mut load = HostLoad { cores: 2, ..HostLoad::new() };
+        let mut load = HostLoad {
+            cores: 2,
+            ..HostLoad::new()
+        };
         let changes = [2, 2, 3, 1, 2, 2, 2, 2, 3, 3].map(|threads| load.note(threads));
-        let expected = [None, None, None, None, None, None, Some(false), None, Some(true), None];
+        let expected = [
+            None,
+            None,
+            None,
+            None,
+            None,
+            None,
+            Some(false),
+            None,
+            Some(true),
+            None,
+        ];
         assert_eq!(changes, expected);
     }
 }

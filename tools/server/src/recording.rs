@@ -33,13 +33,18 @@ impl Recording {
     pub(crate) fn create(option: &str, path: &Path) -> Result<Self> {
         let file = stdio::create(path)
             .with_context(|| format!("{option}: cannot write {}", path.display()))?;
-        Ok(Self { file: Some(file), name: format!("{option}: {}", path.display()) })
+        Ok(Self {
+            file: Some(file),
+            name: format!("{option}: {}", path.display()),
+        })
     }
 }
 
 impl Write for Recording {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        let Some(file) = &mut self.file else { return Ok(bytes.len()) };
+        let Some(file) = &mut self.file else {
+            return Ok(bytes.len());
+        };
         if let Err(why) = file.write_all(bytes) {
             self.file = None;
             let words = format!("{} is incomplete: {why}", self.name);

@@ -40,8 +40,10 @@ struct Vector {
 
 impl Vector {
     fn raise(&mut self) {
-        self.pending =
-            self.event.as_mut().is_none_or(|event| event.write(&1u64.to_ne_bytes()).is_err());
+        self.pending = self
+            .event
+            .as_mut()
+            .is_none_or(|event| event.write(&1u64.to_ne_bytes()).is_err());
     }
 }
 
@@ -51,7 +53,9 @@ pub(super) struct Vectors(Arc<Mutex<Vec<Vector>>>);
 
 impl Vectors {
     pub(super) fn new(config: &Config) -> Self {
-        Self(Arc::new(Mutex::new((0..config.vectors()).map(|_| Vector::default()).collect())))
+        Self(Arc::new(Mutex::new(
+            (0..config.vectors()).map(|_| Vector::default()).collect(),
+        )))
     }
 
     pub(super) fn raise(&self, vector: u32) {
@@ -88,9 +92,12 @@ impl ServerBackend for Backend {
 
     /// Never fails: QEMU expects no answer to a posted write.
     fn region_write(&mut self, index: u32, offset: u64, data: &[u8]) -> io::Result<()> {
-        let Some(region) = region_of(index) else { return Ok(()) };
+        let Some(region) = region_of(index) else {
+            return Ok(());
+        };
         if region == Region::Registers {
-            self.sharing.note_driver(|| self.engine.network.name(self.nic));
+            self.sharing
+                .note_driver(|| self.engine.network.name(self.nic));
         }
         // Told before the write, whose own time is no pause.
         let is_behind = region != Region::Descriptors && !self.polls && self.backlog.is_behind();
@@ -114,7 +121,8 @@ impl ServerBackend for Backend {
         file: Option<File>,
     ) -> io::Result<()> {
         if address == 0 {
-            self.sharing.note_ram(file.as_ref(), offset, || self.engine.network.name(self.nic));
+            self.sharing
+                .note_ram(file.as_ref(), offset, || self.engine.network.name(self.nic));
         }
         // ROMs and BARs come without a file.
         let Some(file) = file else { return Ok(()) };
@@ -124,7 +132,8 @@ impl ServerBackend for Backend {
             None => {
                 let whole = MmapRegion::from_file(FileOffset::new(file, 0), about.len() as usize);
                 let region = Arc::new(whole.map_err(io::Error::other)?);
-                self.files.insert((about.dev(), about.ino()), region.clone());
+                self.files
+                    .insert((about.dev(), about.ino()), region.clone());
                 region
             }
         };
@@ -135,8 +144,11 @@ impl ServerBackend for Backend {
     }
 
     fn dma_unmap(&mut self, flags: DmaUnmapFlags, address: u64, size: u64) -> io::Result<()> {
-        let (address, size) =
-            if flags.contains(DmaUnmapFlags::UNMAP_ALL) { (0, u64::MAX) } else { (address, size) };
+        let (address, size) = if flags.contains(DmaUnmapFlags::UNMAP_ALL) {
+            (0, u64::MAX)
+        } else {
+            (address, size)
+        };
         self.engine.network.memory(self.nic).unmap(address, size);
         Ok(())
     }
@@ -158,9 +170,20 @@ impl ServerBackend for Backend {
             return Ok(());
         }
         // A count of 0 turns all vectors off.
-        let count = if count == 0 { usize::MAX } else { count as usize };
+        let count = if count == 0 {
+            usize::MAX
+        } else {
+            count as usize
+        };
         let mut files = files.into_iter();
-        for vector in self.vectors.0.lock().iter_mut().skip(start as usize).take(count) {
+        for vector in self
+            .vectors
+            .0
+            .lock()
+            .iter_mut()
+            .skip(start as usize)
+            .take(count)
+        {
             vector.event = files.next();
             if vector.pending {
                 vector.raise();
@@ -196,8 +219,14 @@ fn duplicate(number: RawFd) -> Option<OwnedFd> {
 /// writes unread. The server does not hand out its sockets, so they are looked for.
 pub(super) fn hang_up() -> io::Result<()> {
     for entry in fs::read_dir("/proc/self/fd")?.flatten() {
-        let number = entry.file_name().to_string_lossy().parse().map_err(io::Error::other)?;
-        let Some(file) = duplicate(number) else { continue };
+        let number = entry
+            .file_name()
+            .to_string_lossy()
+            .parse()
+            .map_err(io::Error::other)?;
+        let Some(file) = duplicate(number) else {
+            continue;
+        };
         let stream = UnixStream::from(file);
         let is_nic =
             |address: SocketAddr| address.as_pathname().is_some_and(run_dir::is_nic_socket);
@@ -213,9 +242,14 @@ fn share(served: &mut ServerRegion, size: u64) -> Result<Arc<MmapRegion>> {
     let file = File::from(memfd_create("ferry-bar", MemfdFlags::CLOEXEC)?);
     file.set_len(size)?;
     served.region_info.flags |= VFIO_REGION_INFO_FLAG_MMAP;
-    served.sparse_areas.push(SparseArea { area: vfio_region_sparse_mmap_area { offset: 0, size } });
+    served.sparse_areas.push(SparseArea {
+        area: vfio_region_sparse_mmap_area { offset: 0, size },
+    });
     served.mmap_fd = Some(file.as_raw_fd());
-    Ok(Arc::new(MmapRegion::from_file(FileOffset::new(file, 0), size as usize)?))
+    Ok(Arc::new(MmapRegion::from_file(
+        FileOffset::new(file, 0),
+        size as usize,
+    )?))
 }
 
 pub(super) fn serve(
@@ -229,16 +263,33 @@ pub(super) fn serve(
     let irqs = (0..VFIO_PCI_NUM_IRQS).map(|index| IrqInfo {
         index,
         flags: VFIO_IRQ_INFO_EVENTFD,
-        count: if index == VFIO_PCI_MSIX_IRQ_INDEX { config.vectors() } else { 0 },
+        count: if index == VFIO_PCI_MSIX_IRQ_INDEX {
+            config.vectors()
+        } else {
+            0
+        },
     });
     let mut regions = Vec::new();
     for index in 0..VFIO_PCI_NUM_REGIONS {
         let size = region_of(index).map_or(0, |region| region.size(config).into());
-        let flags =
-            if size > 0 { VFIO_REGION_INFO_FLAG_READ | VFIO_REGION_INFO_FLAG_WRITE } else { 0 };
+        let flags = if size > 0 {
+            VFIO_REGION_INFO_FLAG_READ | VFIO_REGION_INFO_FLAG_WRITE
+        } else {
+            0
+        };
         let argsz = size_of::<vfio_region_info>() as u32;
-        let region_info = vfio_region_info { argsz, flags, index, size, ..Default::default() };
-        let mut served = ServerRegion { region_info, sparse_areas: Vec::new(), mmap_fd: None };
+        let region_info = vfio_region_info {
+            argsz,
+            flags,
+            index,
+            size,
+            ..Default::default()
+        };
+        let mut served = ServerRegion {
+            region_info,
+            sparse_areas: Vec::new(),
+            mmap_fd: None,
+        };
         // A descriptor is read only after its doorbell, so its own writes need not trap.
         let is_shared = |region: &Region| polls || *region == Region::Descriptors;
         if let Some(region) =
@@ -264,7 +315,10 @@ pub(super) fn serve(
         loop {
             // A QEMU that is killed breaks the connection, which is no news.
             if let Err(why @ vfio_user::Error::SocketAccept(_)) = server.run(&mut backend) {
-                return say!("{} has no device any more: {why}", backend.engine.network.name(nic));
+                return say!(
+                    "{} has no device any more: {why}",
+                    backend.engine.network.name(nic)
+                );
             }
             backend.unplug();
         }

@@ -30,11 +30,15 @@ impl Workers {
             let ((inbox, jobs), work, taken) =
                 (sync_channel::<usize>(0), work.clone(), taken.clone());
             thread::spawn(move || {
-                jobs.iter().for_each(|nic| work(nic, &|| taken[nic].store(false, SeqCst)))
+                jobs.iter()
+                    .for_each(|nic| work(nic, &|| taken[nic].store(false, SeqCst)))
             });
             inbox
         };
-        Self { inboxes: (0..count).map(start).collect(), taken }
+        Self {
+            inboxes: (0..count).map(start).collect(),
+            taken,
+        }
     }
 
     pub(super) fn has(&self, nic: usize) -> bool {

@@ -15,9 +15,17 @@ use std::{fs, path::Path};
 
 /// Each crate's name, its root, and which of the others it uses.
 const CRATES: [(&str, &str, &[&str]); 3] = [
-    ("ferry_abi", "drivers/infiniband/hw/ferry/abi/ferry_abi.rs", &[]),
+    (
+        "ferry_abi",
+        "drivers/infiniband/hw/ferry/abi/ferry_abi.rs",
+        &[],
+    ),
     ("rdma", "drivers/infiniband/rust/rdma.rs", &[]),
-    ("ferry", "drivers/infiniband/hw/ferry/ferry.rs", &["rdma", "ferry_abi"]),
+    (
+        "ferry",
+        "drivers/infiniband/hw/ferry/ferry.rs",
+        &["rdma", "ferry_abi"],
+    ),
 ];
 const KERNEL_CRATES: [&str; 5] = ["core", "kernel", "pin_init", "zerocopy", "zerocopy_derive"];
 
@@ -25,12 +33,16 @@ const KERNEL_CRATES: [&str; 5] = ["core", "kernel", "pin_init", "zerocopy", "zer
 fn relocate(value: &mut Value, places: &[(&str, &Path)]) {
     match value {
         Value::Array(items) => items.iter_mut().for_each(|item| relocate(item, places)),
-        Value::Object(fields) => fields.values_mut().for_each(|field| relocate(field, places)),
+        Value::Object(fields) => fields
+            .values_mut()
+            .for_each(|field| relocate(field, places)),
         Value::String(text) => {
             let moved = places.iter().find_map(|(inside, outside)| {
                 Some(outside.join(Path::new(text).strip_prefix(inside).ok()?))
             });
-            moved.into_iter().for_each(|path| *text = path.to_string_lossy().into());
+            moved
+                .into_iter()
+                .for_each(|path| *text = path.to_string_lossy().into());
         }
         _ => {}
     }
@@ -42,15 +54,27 @@ pub fn write_rust_project(setup: &Setup, kernel: &Kernel) -> Result<()> {
     let build = tree.build_dir("ferry")?;
     let mut make = tree.make_modules(&files_in(&setup.sources, &modules::SOURCES), &build)?;
     let log = build.with_extension("log");
-    step::run("writing rust-project.json", make.arg("rust-analyzer"), &log, Progress::Time)?;
+    step::run(
+        "writing rust-project.json",
+        make.arg("rust-analyzer"),
+        &log,
+        Progress::Time,
+    )?;
     let mut project: Value = serde_json::from_slice(&fs::read(build.join("rust-project.json"))?)?;
 
-    let crates = project["crates"].as_array_mut().context("the kernel's project has no crates")?;
+    let crates = project["crates"]
+        .as_array_mut()
+        .context("the kernel's project has no crates")?;
     let index = |crates: &[Value], name: &str| {
-        crates.iter().position(|other| other["display_name"] == name)
+        crates
+            .iter()
+            .position(|other| other["display_name"] == name)
     };
     let kernel = index(crates, "kernel").context("the kernel's project has no kernel")?;
-    let mut cfg = crates[kernel]["cfg"].as_array().cloned().unwrap_or_default();
+    let mut cfg = crates[kernel]["cfg"]
+        .as_array()
+        .cloned()
+        .unwrap_or_default();
     cfg.extend([json!("MODULE"), json!("CONFIG_FERRY_KUNIT_TEST")]);
     for (name, root, uses) in CRATES {
         let deps: Vec<Value> = KERNEL_CRATES
@@ -83,5 +107,8 @@ pub fn write_rust_project(setup: &Setup, kernel: &Kernel) -> Result<()> {
             ("/usr", &usr),
         ],
     );
-    Ok(fs::write(setup.sources.join("rust-project.json"), serde_json::to_vec_pretty(&project)?)?)
+    Ok(fs::write(
+        setup.sources.join("rust-project.json"),
+        serde_json::to_vec_pretty(&project)?,
+    )?)
 }

@@ -42,7 +42,10 @@ pub(crate) struct Packages {
 
 /// A bundle needs the very release that it boots, and a checkout any of the series.
 fn wanted_version(setup: &Setup) -> Option<&str> {
-    setup.bundle.as_ref().map(|bundle| bundle.manifest.linux.as_str())
+    setup
+        .bundle
+        .as_ref()
+        .map(|bundle| bundle.manifest.linux.as_str())
 }
 
 fn place_in_cache(setup: &Setup) -> Result<PathBuf> {
@@ -64,7 +67,9 @@ fn find_origin(
 ) -> Result<(Origin, String)> {
     let chosen = Origin::chosen(setup)?;
     let index = chosen.index(setup, dir)?;
-    let Err(lacking) = pick(&index) else { return Ok((chosen, index)) };
+    let Err(lacking) = pick(&index) else {
+        return Ok((chosen, index));
+    };
     let lack = format!("{} has no {lacking}", chosen.name());
     if matches!(chosen, Origin::Folder(_)) {
         return Err(anyhow!("{lack}; {WAY_OUT}"));
@@ -88,21 +93,33 @@ fn fetch_into(setup: &Setup, dir: &Path) -> Result<()> {
     let (origin, index) = find_origin(setup, dir, locked_date, has_release)?;
     let (release, packages) =
         Release::newest(&index, &series, version).map_err(|why| anyhow!(why))?;
-    origin.fetch(setup, dir, &packages, &format!("Debian's Linux {}", release.version))?;
+    origin.fetch(
+        setup,
+        dir,
+        &packages,
+        &format!("Debian's Linux {}", release.version),
+    )?;
 
     let date = if version.is_some() || release.version == lock.get("linux")? {
         locked_date.into()
     } else {
-        humantime::format_rfc3339_seconds(SystemTime::now()).to_string().replace(['-', ':'], "")
+        humantime::format_rfc3339_seconds(SystemTime::now())
+            .to_string()
+            .replace(['-', ':'], "")
     };
-    Ok(fs::write(dir.join(RECORD_FILE), serde_json::to_vec(&Record { release, date })?)?)
+    Ok(fs::write(
+        dir.join(RECORD_FILE),
+        serde_json::to_vec(&Record { release, date })?,
+    )?)
 }
 
 impl Packages {
     /// What has been fetched already from where the user's variables point.
     pub(crate) fn locate(setup: &Setup) -> Result<Option<Self>> {
         let dir = place_in_cache(setup)?;
-        let Ok(text) = fs::read(dir.join(RECORD_FILE)) else { return Ok(None) };
+        let Ok(text) = fs::read(dir.join(RECORD_FILE)) else {
+            return Ok(None);
+        };
         let Record { release, date } = serde_json::from_slice(&text)?;
         Ok(Some(Self { dir, release, date }))
     }
@@ -116,15 +133,24 @@ impl Packages {
 
     /// The name of the file in `dir` that holds this part.
     pub(crate) fn file(&self, part: Part) -> Result<String> {
-        let mut files = self.release.names(part).into_iter().map(|name| format!("{name}.deb"));
-        files.find(|name| self.dir.join(name).exists()).context("a kernel's package is gone")
+        let mut files = self
+            .release
+            .names(part)
+            .into_iter()
+            .map(|name| format!("{name}.deb"));
+        files
+            .find(|name| self.dir.join(name).exists())
+            .context("a kernel's package is gone")
     }
 
     /// Fetches the package of debugging symbols into `dir`, and returns its file's name.
     pub(crate) fn fetch_symbols(&self, setup: &Setup, dir: &Path) -> Result<String> {
         let has_symbols = |index: &str| self.release.find(index, Part::Symbols).map(drop);
         let (origin, index) = find_origin(setup, dir, &self.date, has_symbols)?;
-        let package = self.release.find(&index, Part::Symbols).map_err(|why| anyhow!(why))?;
+        let package = self
+            .release
+            .find(&index, Part::Symbols)
+            .map_err(|why| anyhow!(why))?;
         let name = format!("{}.deb", package.name);
         origin.fetch(setup, dir, &[package], "the kernel's symbols")?;
         Ok(name)

@@ -34,10 +34,17 @@ pub struct BootKernel {
 /// Copies the modules that a guest needs to reach its root, and those that they need, into `to`.
 fn copy_boot_modules(kernel: &KernelTree<'_>, modules: &Path, to: &Path) -> Result<()> {
     let own = modules.join(&kernel.release);
-    let stock = kernel.debian.as_ref().map(|entry| entry.modules().join(&kernel.release));
+    let stock = kernel
+        .debian
+        .as_ref()
+        .map(|entry| entry.modules().join(&kernel.release));
     let dependencies = fs::read_to_string(own.join("modules.dep"))?;
     let mut files = Vec::new();
-    for name in BOOT_MODULES.map(|(name, _)| name).into_iter().chain(["virtiofs"]) {
+    for name in BOOT_MODULES
+        .map(|(name, _)| name)
+        .into_iter()
+        .chain(["virtiofs"])
+    {
         for file in ferry_protocol::module_files(&dependencies, name) {
             if !files.contains(&file) {
                 files.push(file);
@@ -48,7 +55,10 @@ fn copy_boot_modules(kernel: &KernelTree<'_>, modules: &Path, to: &Path) -> Resu
     fs::create_dir(to)?;
     for (index, file) in files.into_iter().enumerate() {
         let name = file.rsplit('/').next().unwrap_or(file);
-        fs::copy(stock.as_ref().unwrap_or(&own).join(file), to.join(format!("{index:02}-{name}")))?;
+        fs::copy(
+            stock.as_ref().unwrap_or(&own).join(file),
+            to.join(format!("{index:02}-{name}")),
+        )?;
     }
     Ok(())
 }
@@ -76,7 +86,10 @@ fn fill(kernel: &KernelTree<'_>, parts: &[Built], dir: &Path) -> Result<()> {
 
 impl BootKernel {
     pub(crate) fn open(dir: PathBuf) -> Result<Self> {
-        Ok(Self { config: Config::read(&dir.join(CONFIG))?, dir })
+        Ok(Self {
+            config: Config::read(&dir.join(CONFIG))?,
+            dir,
+        })
     }
 
     pub(crate) fn of_tree(kernel: &KernelTree<'_>, drivers: &[&str]) -> Result<Self> {
@@ -107,7 +120,11 @@ impl BootKernel {
 
     /// The erofs images that make up `/lib/modules`, the uppermost first.
     pub fn module_images(&self) -> Vec<PathBuf> {
-        MODULE_IMAGES.iter().map(|name| self.dir.join(name)).filter(|path| path.exists()).collect()
+        MODULE_IMAGES
+            .iter()
+            .map(|name| self.dir.join(name))
+            .filter(|path| path.exists())
+            .collect()
     }
 
     /// The directory of the modules that a guest loads before it has its root.

@@ -56,7 +56,10 @@ fn copy_file(from: &Path, to: &Path) -> Result<()> {
     fs::create_dir_all(to.parent().unwrap_or(to))?;
     fs::copy(from, to).with_context(|| format!("cannot copy {}", from.display()))?;
     let is_program = fs::metadata(from)?.permissions().mode() & 0o100 != 0;
-    Ok(fs::set_permissions(to, Permissions::from_mode(if is_program { 0o755 } else { 0o644 }))?)
+    Ok(fs::set_permissions(
+        to,
+        Permissions::from_mode(if is_program { 0o755 } else { 0o644 }),
+    )?)
 }
 
 /// Copies a file or a directory. A link to an absolute path becomes the file that it leads to.
@@ -65,8 +68,11 @@ fn copy(from: &Path, to: &Path) -> Result<()> {
         |entry: &walkdir::DirEntry| !NOT_SOURCES.iter().any(|it| entry.file_name() == *it);
     for entry in WalkDir::new(from).into_iter().filter_entry(is_source) {
         let entry = entry?;
-        let to =
-            if entry.depth() == 0 { to.into() } else { to.join(entry.path().strip_prefix(from)?) };
+        let to = if entry.depth() == 0 {
+            to.into()
+        } else {
+            to.join(entry.path().strip_prefix(from)?)
+        };
         match fs::read_link(entry.path()) {
             Ok(target) if target.is_relative() => symlink(target, to)?,
             _ if entry.file_type().is_dir() => fs::create_dir_all(to)?,
@@ -80,12 +86,16 @@ fn copy_documents(sources: &Path, to: &Path) -> Result<()> {
     for (from, name) in DOCUMENTS {
         copy(&sources.join(from), &to.join(name))?;
     }
-    for (dir, endings, place) in
-        [("Documentation", ["rst", "svg"], ""), ("samples", ["c", "sh"], "examples")]
-    {
+    for (dir, endings, place) in [
+        ("Documentation", ["rst", "svg"], ""),
+        ("samples", ["c", "sh"], "examples"),
+    ] {
         for entry in fs::read_dir(sources.join(dir))? {
             let entry = entry?;
-            if entry.path().extension().is_some_and(|ending| endings.iter().any(|it| ending == *it))
+            if entry
+                .path()
+                .extension()
+                .is_some_and(|ending| endings.iter().any(|it| ending == *it))
             {
                 copy_file(&entry.path(), &to.join(place).join(entry.file_name()))?;
             }
@@ -112,7 +122,10 @@ pub fn write(setup: &Setup, dir: &Path) -> Result<()> {
     copy(&kernel.dir, &lib.join(manifest::KERNEL))?;
     host::copy_tools(&setup.host_tools()?, &lib.join(manifest::HOST_TOOLS))?;
     for name in SOURCES {
-        copy(&setup.sources.join(name), &lib.join(manifest::SOURCES).join(name))?;
+        copy(
+            &setup.sources.join(name),
+            &lib.join(manifest::SOURCES).join(name),
+        )?;
     }
     copy_documents(&setup.sources, &dir.join("share/doc/ferry"))?;
 

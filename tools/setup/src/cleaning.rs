@@ -42,8 +42,12 @@ const KINDS: [&str; 14] = [
 fn is_ours(path: &Path) -> bool {
     let is_key = |key: &str| key.len() == 12 && key.bytes().all(|byte| byte.is_ascii_hexdigit());
     let name = path.file_name().unwrap_or_default().to_string_lossy();
-    let stem = [".lock", ".log", ".part"].iter().find_map(|end| name.strip_suffix(end));
-    let keys = KINDS.iter().find_map(|kind| stem.unwrap_or(&name).strip_prefix(kind));
+    let stem = [".lock", ".log", ".part"]
+        .iter()
+        .find_map(|end| name.strip_suffix(end));
+    let keys = KINDS
+        .iter()
+        .find_map(|kind| stem.unwrap_or(&name).strip_prefix(kind));
     keys.is_some_and(|keys| keys.split('-').all(is_key))
         || (name == CARGO && path.join(".global-cache").exists())
 }
@@ -51,7 +55,11 @@ fn is_ours(path: &Path) -> bool {
 /// What the names of the entries begin with that this `ferry` would use.
 fn used_entries(setup: &Setup) -> Result<Vec<String>> {
     let mut used = vec![CARGO.to_owned()];
-    used.extend(toolchain::path(setup)?.file_name().map(|name| name.to_string_lossy().into()));
+    used.extend(
+        toolchain::path(setup)?
+            .file_name()
+            .map(|name| name.to_string_lossy().into()),
+    );
     used.extend(setup.bundle_entry("modules"));
     for suite in [Suite::Trixie, Suite::Forky, Suite::Sid] {
         used.push(roots::entry(setup, suite)?);
@@ -72,7 +80,10 @@ fn entries(cache: &Path, used: &[String]) -> Result<Vec<(PathBuf, bool)>> {
     let mut entries = Vec::new();
     for entry in listing.flatten().filter(|entry| is_ours(&entry.path())) {
         let name = entry.file_name().to_string_lossy().into_owned();
-        entries.push((entry.path(), used.iter().any(|start| name.starts_with(start))));
+        entries.push((
+            entry.path(),
+            used.iter().any(|start| name.starts_with(start)),
+        ));
     }
     entries.sort();
     Ok(entries)
@@ -80,8 +91,13 @@ fn entries(cache: &Path, used: &[String]) -> Result<Vec<(PathBuf, bool)>> {
 
 /// Leaves out the files in `seen`, since a file may have several names.
 fn mebibytes(path: &Path, seen: &mut HashSet<u64>) -> u64 {
-    let files = WalkDir::new(path).into_iter().filter_map(|entry| entry.ok()?.metadata().ok());
-    let blocks: u64 = files.filter(|file| seen.insert(file.ino())).map(|file| file.blocks()).sum();
+    let files = WalkDir::new(path)
+        .into_iter()
+        .filter_map(|entry| entry.ok()?.metadata().ok());
+    let blocks: u64 = files
+        .filter(|file| seen.insert(file.ino()))
+        .map(|file| file.blocks())
+        .sum();
     (blocks * 512).div_ceil(1 << 20)
 }
 
@@ -90,8 +106,9 @@ pub fn list(setup: &Setup) -> Result<()> {
     let mut seen = HashSet::new();
     let mut total = 0;
     let mut text = String::new();
-    for (path, used) in
-        entries(&cache, &used_entries(setup)?)?.iter().filter(|(path, _)| path.is_dir())
+    for (path, used) in entries(&cache, &used_entries(setup)?)?
+        .iter()
+        .filter(|(path, _)| path.is_dir())
     {
         let size = mebibytes(path, &mut seen);
         let name = path.strip_prefix(&cache)?;
@@ -106,7 +123,11 @@ pub fn list(setup: &Setup) -> Result<()> {
 /// Removes the entries that this `ferry` would not use, or `all`.
 pub fn clean(setup: Setup, all: bool) -> Result<()> {
     let cache = setup.cache_path()?;
-    let used = if all { Vec::new() } else { used_entries(&setup)? };
+    let used = if all {
+        Vec::new()
+    } else {
+        used_entries(&setup)?
+    };
     // It may hold the lock that keeps cleaning away.
     drop(setup);
     if !cache.exists() {
@@ -115,7 +136,10 @@ pub fn clean(setup: Setup, all: bool) -> Result<()> {
     let dir = File::open(&cache)?;
     (flock(&dir, FlockOperation::NonBlockingLockExclusive).ok())
         .with_context(|| format!("a run or a build is using {}", cache.display()))?;
-    for (path, _) in entries(&cache, &used)?.iter().filter(|(_, is_used)| !is_used) {
+    for (path, _) in entries(&cache, &used)?
+        .iter()
+        .filter(|(_, is_used)| !is_used)
+    {
         let removed = if path.is_dir() {
             say!("removing {}", path.display());
             // Under its own name, what an interruption leaves would pass for whole.
@@ -127,8 +151,14 @@ pub fn clean(setup: Setup, all: bool) -> Result<()> {
         } else {
             fs::remove_file(path)
         };
-        (removed.or_else(|why| if why.kind() == ErrorKind::NotFound { Ok(()) } else { Err(why) }))
-            .with_context(|| format!("cannot remove {}", path.display()))?;
+        (removed.or_else(|why| {
+            if why.kind() == ErrorKind::NotFound {
+                Ok(())
+            } else {
+                Err(why)
+            }
+        }))
+        .with_context(|| format!("cannot remove {}", path.display()))?;
     }
     Ok(())
 }

@@ -34,7 +34,11 @@ fn optional(holds: bool, what: &str, consequence: &str) -> Finding {
 /// What `ferry exec`, `--package` and the building of kernels and modules need.
 fn examine_privileges(setup: &Setup) -> Result<Vec<Finding>> {
     let tools = setup.host_tools()?;
-    let namespaces = optional(has_namespaces(&tools), "namespaces", "`ferry exec` runs in a guest");
+    let namespaces = optional(
+        has_namespaces(&tools),
+        "namespaces",
+        "`ferry exec` runs in a guest",
+    );
     let privilege = match Privilege::without_sudo(&tools, true) {
         Ok(_) => Finding::Ok("the privilege to add packages".into()),
         Err(lack) => Finding::Note(format!("--package needs sudo, since {lack}")),
@@ -45,11 +49,17 @@ fn examine_privileges(setup: &Setup) -> Result<Vec<Finding>> {
 fn examine_bundle(setup: &Setup) -> Result<Vec<Finding>> {
     let mut findings = vec![Finding::Ok("a bundle, with all that a run needs".into())];
     let cache = setup.cache_path().ok();
-    let nearest = cache.as_ref().and_then(|cache| cache.ancestors().find(|dir| dir.exists()));
+    let nearest = cache
+        .as_ref()
+        .and_then(|cache| cache.ancestors().find(|dir| dir.exists()));
     let is_writable =
         nearest.is_some_and(|dir| dir.is_dir() && access(dir, Access::WRITE_OK).is_ok());
     let consequence = "--package, --kernel and `ferry exec` need one; set FERRY_CACHE";
-    findings.push(optional(is_writable, "cache that can be written", consequence));
+    findings.push(optional(
+        is_writable,
+        "cache that can be written",
+        consequence,
+    ));
     findings.extend(examine_privileges(setup)?);
     Ok(findings)
 }
@@ -69,12 +79,20 @@ fn examine_checkout(setup: &Setup) -> Result<Vec<Finding>> {
     let mut findings = vec![
         optional(true, "toolchain", later),
         optional(has_root, "root for the guests", later),
-        optional(kernel::fetched(setup)?.is_some(), "guest kernel", "the first run fetches it"),
+        optional(
+            kernel::fetched(setup)?.is_some(),
+            "guest kernel",
+            "the first run fetches it",
+        ),
     ];
     findings.extend(examine_privileges(setup)?);
     Ok(findings)
 }
 
 pub fn examine(setup: &Setup) -> Result<Vec<Finding>> {
-    if setup.bundle.is_some() { examine_bundle(setup) } else { examine_checkout(setup) }
+    if setup.bundle.is_some() {
+        examine_bundle(setup)
+    } else {
+        examine_checkout(setup)
+    }
 }

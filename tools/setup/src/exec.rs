@@ -28,7 +28,9 @@ const SEARCH_PATHS: [(&str, &str); 4] = [
 
 fn among_guest_files(setup: &Setup, choice: &RootChoice<'_>) -> Result<Sandbox> {
     let files = GuestFiles::prepare(setup, choice, false)?;
-    let mut sandbox = setup.sandbox(&files.directory(setup)?)?.variable("PATH", PATH);
+    let mut sandbox = setup
+        .sandbox(&files.directory(setup)?)?
+        .variable("PATH", PATH);
     if let Some(provider) = &files.provider {
         sandbox = sandbox.read_only(provider, PROVIDER);
     }
@@ -40,7 +42,11 @@ fn among_guest_files(setup: &Setup, choice: &RootChoice<'_>) -> Result<Sandbox> 
 
 /// The shell gives its usual statuses for a command that cannot be run.
 fn through_shell(sandbox: &Sandbox, words: &[OsString]) -> Result<Command> {
-    let script = if words.is_empty() { SHELL } else { r#"exec "$@""# };
+    let script = if words.is_empty() {
+        SHELL
+    } else {
+        r#"exec "$@""#
+    };
     let mut command = sandbox.command("/bin/sh")?;
     command.args(["-c", script, "ferry"]).args(words);
     Ok(command)
@@ -50,7 +56,9 @@ fn through_shell(sandbox: &Sandbox, words: &[OsString]) -> Result<Command> {
 pub fn working_directory() -> Result<PathBuf> {
     let here = std::env::current_dir().context("the current directory is gone")?;
     ensure!(
-        !["/", "/etc", "/usr"].map(Path::new).contains(&here.as_path()),
+        !["/", "/etc", "/usr"]
+            .map(Path::new)
+            .contains(&here.as_path()),
         "the current directory, {}, would hide the guests' own files",
         here.display()
     );
@@ -68,7 +76,9 @@ pub fn on_host(
         return Ok(None);
     }
     // The directory keeps its path, as with --share: build systems write it into what they make.
-    let sandbox = among_guest_files(setup, choice)?.writable(&here, &here).directory(&here);
+    let sandbox = among_guest_files(setup, choice)?
+        .writable(&here, &here)
+        .directory(&here);
     through_shell(&sandbox.online(&setup.sources)?, words).map(Some)
 }
 
@@ -90,7 +100,13 @@ pub struct BuildCommand<'a> {
 impl BuildCommand<'_> {
     pub fn command(&self, setup: &Setup) -> Result<Command> {
         let mut sandbox = if self.in_guest_root {
-            among_guest_files(setup, &RootChoice { packages: self.packages, ..Default::default() })?
+            among_guest_files(
+                setup,
+                &RootChoice {
+                    packages: self.packages,
+                    ..Default::default()
+                },
+            )?
         } else {
             toolchain::with_crates(setup, toolchain::sandbox(setup)?)?
         };

@@ -34,8 +34,13 @@ fn find_run(pid: Option<u32>) -> Result<PathBuf> {
         ([], Some(pid)) => bail!("process {pid} is not a `ferry run` of this user"),
         ([dir], _) => Ok(dir.clone()),
         (several, _) => {
-            let pids = several.iter().filter_map(|dir| Some(run_dir::owner(dir)?.to_string()));
-            bail!("several are running; give --pid one of: {}", Vec::from_iter(pids).join(" "))
+            let pids = several
+                .iter()
+                .filter_map(|dir| Some(run_dir::owner(dir)?.to_string()));
+            bail!(
+                "several are running; give --pid one of: {}",
+                Vec::from_iter(pids).join(" ")
+            )
         }
     }
 }
@@ -44,9 +49,15 @@ fn find_run(pid: Option<u32>) -> Result<PathBuf> {
 fn module_files(setup: &Setup, kernel: &BootKernel) -> Result<Vec<PathBuf>> {
     let mut layers = Vec::new();
     for image in kernel.module_images() {
-        let identity = format!("{:?} {:?}", image.canonicalize()?, image.metadata()?.modified()?);
+        let identity = format!(
+            "{:?} {:?}",
+            image.canonicalize()?,
+            image.metadata()?.modified()?
+        );
         let path = setup.cache()?.join(format!("modules-{}", key([identity])));
-        made_once(&path, |dir| root_image::unpack(&setup.host_tools()?, &image, dir))?;
+        made_once(&path, |dir| {
+            root_image::unpack(&setup.host_tools()?, &image, dir)
+        })?;
         layers.push(path);
     }
     Ok(layers)
@@ -64,17 +75,23 @@ pub fn attach(setup: &Setup, pid: Option<u32>, guest: usize, arguments: &[OsStri
         None => kernel::fetch_symbols(setup, &release)?,
     };
     let root = roots::of_suite(setup, Suite::Trixie)?.files(setup)?;
-    let mut sandbox =
-        setup.sandbox(&root)?.read_only(socket, "/run/gdb").read_only(symbols, "/run/vmlinux");
+    let mut sandbox = setup
+        .sandbox(&root)?
+        .read_only(socket, "/run/gdb")
+        .read_only(symbols, "/run/vmlinux");
     // The lower image, if there is one, has Debian's own modules.
     for (layer, part) in module_files(setup, &kernel)?.iter().zip(["", "kernel"]) {
         let path = Path::new(&release).join(part);
         sandbox = sandbox.read_only(layer.join(&path), Path::new("/usr/lib/modules").join(path));
     }
     let mut gdb = sandbox.command("gdb")?;
-    gdb.args(["-q", "/run/vmlinux", "-ex", "target remote /run/gdb"]).args(arguments);
+    gdb.args(["-q", "/run/vmlinux", "-ex", "target remote /run/gdb"])
+        .args(arguments);
     // Ctrl-C is for gdb, which stops the guest with it. It would end the sandbox.
     let mut shielded = Command::new("env");
-    shielded.arg("--ignore-signal=INT").arg(gdb.get_program()).args(gdb.get_args());
+    shielded
+        .arg("--ignore-signal=INT")
+        .arg(gdb.get_program())
+        .args(gdb.get_args());
     Err(shielded.exec()).context("cannot run gdb")
 }

@@ -40,7 +40,11 @@ pub struct GuestFiles {
 /// A root of the user's, with its libibverbs.
 fn open_user_root(setup: &Setup, path: &Path) -> Result<(GuestRoot, String, Libibverbs)> {
     if path.is_dir() {
-        return Ok((GuestRoot::Directory(path.into()), String::new(), user_root::examine(path)?));
+        return Ok((
+            GuestRoot::Directory(path.into()),
+            String::new(),
+            user_root::examine(path)?,
+        ));
     }
     let root = user_root::unpack(setup, path)?;
     let libibverbs = user_root::examine(&root.files(setup)?)?;
@@ -74,7 +78,12 @@ impl GuestFiles {
             let provider = provider::for_library(setup, &libibverbs, None);
             let provider = unless_needed(provider, &libibverbs, has_roce)?;
             let libibverbs = [libibverbs.directory, libibverbs.drivers];
-            return Ok(Self { root, entry, libibverbs, provider });
+            return Ok(Self {
+                root,
+                entry,
+                libibverbs,
+                provider,
+            });
         }
 
         let base = roots::of_suite(setup, choice.suite)?;
@@ -89,16 +98,23 @@ impl GuestFiles {
         };
         let RootImage { image, entry } = roots::with_packages(setup, base, choice.packages)?;
         let libibverbs = ferry_protocol::wire::DEBIAN_LIBIBVERBS.map(PathBuf::from);
-        Ok(Self { root: GuestRoot::Image(image), entry, libibverbs, provider })
+        Ok(Self {
+            root: GuestRoot::Image(image),
+            entry,
+            libibverbs,
+            provider,
+        })
     }
 
     /// The root as a directory, for a command on the host.
     pub(crate) fn directory(&self, setup: &Setup) -> Result<PathBuf> {
         match &self.root {
             GuestRoot::Directory(path) => Ok(path.clone()),
-            GuestRoot::Image(image) => {
-                RootImage { image: image.clone(), entry: self.entry.clone() }.files(setup)
+            GuestRoot::Image(image) => RootImage {
+                image: image.clone(),
+                entry: self.entry.clone(),
             }
+            .files(setup),
         }
     }
 }

@@ -44,8 +44,13 @@ impl HostTools {
 
     pub(crate) fn loader(&self, arguments: &[&str]) -> Command {
         let mut command = Command::new(self.prefix().join(LOADER));
-        command.current_dir(self.prefix()).env_remove("LD_PRELOAD").env_remove("LD_AUDIT");
-        command.args(["--inhibit-cache", "--library-path", LIBRARIES]).args(arguments);
+        command
+            .current_dir(self.prefix())
+            .env_remove("LD_PRELOAD")
+            .env_remove("LD_AUDIT");
+        command
+            .args(["--inhibit-cache", "--library-path", LIBRARIES])
+            .args(arguments);
         command
     }
 
@@ -65,7 +70,9 @@ impl HostTools {
         extract.push(dir);
         let mut fsck = self.command(UNPACK_IMAGE);
         fsck.arg(extract).args(options).arg(image);
-        output(&mut fsck).map(drop).with_context(|| format!("cannot unpack {}", image.display()))
+        output(&mut fsck)
+            .map(drop)
+            .with_context(|| format!("cannot unpack {}", image.display()))
     }
 }
 
@@ -75,6 +82,10 @@ pub(crate) fn output(command: &mut Command) -> Result<String> {
     let errors = String::from_utf8_lossy(&output.stderr);
     let is_warning = |line: &&str| line.starts_with("W: ") || line.contains("Removing leading");
     let cause = errors.lines().find(|line| !is_warning(line));
-    ensure!(output.status.success(), "{}", cause.unwrap_or(&output.status.to_string()));
+    ensure!(
+        output.status.success(),
+        "{}",
+        cause.unwrap_or(&output.status.to_string())
+    );
     Ok(String::from_utf8_lossy(&output.stdout).into_owned())
 }

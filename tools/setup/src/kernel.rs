@@ -58,18 +58,29 @@ pub(crate) struct KernelTree<'a> {
 
 /// What has been fetched of Debian's kernel. Without a toolchain nothing tells.
 pub(crate) fn fetched(setup: &Setup) -> Result<Option<Packages>> {
-    if toolchain::path(setup)?.is_dir() { Packages::locate(setup) } else { Ok(None) }
+    if toolchain::path(setup)?.is_dir() {
+        Packages::locate(setup)
+    } else {
+        Ok(None)
+    }
 }
 
 /// What the names of the cache's entries begin with that the named kernels use.
 pub(crate) fn entries(setup: &Setup) -> Result<Vec<String>> {
     // Until the release is known any kernel may be the one, and kernels are dear.
     let Some(packages) = fetched(setup)? else {
-        return Ok(["debs-", "debian-", "kernel-", "linux-"].map(String::from).into());
+        return Ok(["debs-", "debian-", "kernel-", "linux-"]
+            .map(String::from)
+            .into());
     };
     let mut names = built::entries(setup, &packages)?;
     names.push(debian::entry(setup, &packages)?);
-    names.extend(packages.dir.file_name().map(|name| name.to_string_lossy().into()));
+    names.extend(
+        packages
+            .dir
+            .file_name()
+            .map(|name| name.to_string_lossy().into()),
+    );
     Ok(names)
 }
 
@@ -87,11 +98,15 @@ impl<'a> KernelTree<'a> {
     /// Runs make in the tree. `sandbox` is the kernel's own, with more mounts.
     pub(crate) fn make(&self, sandbox: &Sandbox) -> Result<Command> {
         let mut make = sandbox.command("make")?;
-        make.args(["--no-print-directory", &jobs(), "-C"]).arg(&self.tree_inside);
+        make.args(["--no-print-directory", &jobs(), "-C"])
+            .arg(&self.tree_inside);
         make.args(self.config.is_on("CC_IS_CLANG").then_some("LLVM=1"));
         // Describing a module's types takes pahole, and in a guest the time to check them.
         make.arg("CONFIG_DEBUG_INFO_BTF_MODULES=");
-        make.arg(format!("PAHOLE_VERSION={}", self.config.value("PAHOLE_VERSION")));
+        make.arg(format!(
+            "PAHOLE_VERSION={}",
+            self.config.value("PAHOLE_VERSION")
+        ));
         Ok(make)
     }
 
@@ -113,5 +128,8 @@ impl<'a> KernelTree<'a> {
 }
 
 fn jobs() -> String {
-    format!("-j{}", std::thread::available_parallelism().map_or(1, usize::from))
+    format!(
+        "-j{}",
+        std::thread::available_parallelism().map_or(1, usize::from)
+    )
 }

@@ -37,13 +37,21 @@ pub(crate) struct Libibverbs {
 
 /// The releases that `libferry` builds for.
 pub(crate) fn supported() -> impl Iterator<Item = u32> {
-    RELEASES.lines().filter_map(|line| line.split(' ').next()?.parse().ok())
+    RELEASES
+        .lines()
+        .filter_map(|line| line.split(' ').next()?.parse().ok())
 }
 
 /// Reads a file of a root, whose links lead nowhere else. Returns its path on the host too.
 pub(crate) fn read_in(root: &Path, path: &Path) -> io::Result<(PathBuf, Vec<u8>)> {
     let flags = OFlags::PATH | OFlags::CLOEXEC;
-    let found = openat2(File::open(root)?, path, flags, Mode::empty(), ResolveFlags::IN_ROOT)?;
+    let found = openat2(
+        File::open(root)?,
+        path,
+        flags,
+        Mode::empty(),
+        ResolveFlags::IN_ROOT,
+    )?;
     let path = fs::read_link(format!("/proc/self/fd/{}", found.as_raw_fd()))?;
     if !path.is_file() {
         return Err(io::ErrorKind::NotFound.into());
@@ -60,9 +68,13 @@ pub(crate) fn is_native(bytes: &[u8]) -> bool {
 
 /// The C strings in `bytes` that are whole paths to a `name`.
 fn paths_to<'a>(name: &'a str, bytes: &'a [u8]) -> impl Iterator<Item = PathBuf> + 'a {
-    let strings = bytes.split(|&byte| byte == 0).filter_map(|it| std::str::from_utf8(it).ok());
+    let strings = bytes
+        .split(|&byte| byte == 0)
+        .filter_map(|it| std::str::from_utf8(it).ok());
     let paths = strings.map(Path::new).filter(|path| path.is_absolute());
-    paths.filter(move |path| path.ends_with(name)).map(Path::to_owned)
+    paths
+        .filter(move |path| path.ends_with(name))
+        .map(Path::to_owned)
 }
 
 impl Libibverbs {
@@ -70,12 +82,17 @@ impl Libibverbs {
         let (_, cache) = read_in(root, Path::new("/etc/ld.so.cache")).unwrap_or_default();
         let usual = DIRECTORIES.iter().map(|dir| Path::new(dir).join(NAME));
         let found = paths_to(NAME, &cache).chain(usual).find_map(|path| {
-            let (file, bytes) = read_in(root, &path).ok().filter(|(_, bytes)| is_native(bytes))?;
+            let (file, bytes) = read_in(root, &path)
+                .ok()
+                .filter(|(_, bytes)| is_native(bytes))?;
             // The name is libibverbs.so.1.ABI.RELEASE.PATCH.
             let name = file.file_name()?.to_string_lossy().into_owned();
             Some(Self {
                 file,
-                release: name.split('.').nth(4).and_then(|number| number.parse().ok()),
+                release: name
+                    .split('.')
+                    .nth(4)
+                    .and_then(|number| number.parse().ok()),
                 directory: path.parent()?.into(),
                 drivers: (paths_to("libibverbs.d", &bytes).next())
                     .unwrap_or("/etc/libibverbs.d".into()),

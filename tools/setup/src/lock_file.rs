@@ -15,13 +15,21 @@ impl LockFile {
         let text = fs::read_to_string(sources.join(NAME));
         let lock = Self(text.with_context(|| format!("cannot read {NAME}"))?);
         let format = lock.get("format")?;
-        ensure!(format == FORMAT, "{NAME} has format {format}, and this ferry reads {FORMAT}");
+        ensure!(
+            format == FORMAT,
+            "{NAME} has format {format}, and this ferry reads {FORMAT}"
+        );
         Ok(lock)
     }
 
     pub(crate) fn get(&self, name: &str) -> Result<&str> {
-        let value = self.0.lines().find_map(|line| line.strip_prefix(name)?.strip_prefix('='));
-        value.map(str::trim).with_context(|| format!("{NAME} has no {name}"))
+        let value = self
+            .0
+            .lines()
+            .find_map(|line| line.strip_prefix(name)?.strip_prefix('='));
+        value
+            .map(str::trim)
+            .with_context(|| format!("{NAME} has no {name}"))
     }
 }
 
@@ -32,8 +40,15 @@ mod tests {
     #[test]
     fn the_locked_kernel_is_of_the_series_that_ferry_is_written_for() {
         let lock = LockFile(include_str!("../../../debian.lock").into());
-        let series = include_str!("../../../scripts/kernel-series").lines().last().unwrap();
+        let series = include_str!("../../../scripts/kernel-series")
+            .lines()
+            .last()
+            .unwrap();
         assert_eq!(lock.get("format").unwrap(), FORMAT);
-        assert!(lock.get("linux").unwrap().starts_with(&format!("{series}.")));
+        assert!(
+            lock.get("linux")
+                .unwrap()
+                .starts_with(&format!("{series}."))
+        );
     }
 }

@@ -50,6 +50,9 @@ impl Manifest {
     }
 
     pub(crate) fn write(&self, dir: &Path) -> Result<()> {
-        Ok(fs::write(dir.join(NAME), serde_json::to_string_pretty(self)? + "\n")?)
+        Ok(fs::write(
+            dir.join(NAME),
+            serde_json::to_string_pretty(self)? + "\n",
+        )?)
     }
 }

@@ -9,7 +9,10 @@ pub(crate) const MIRROR_VARIABLE: &str = "FERRY_MIRROR";
 pub(crate) const SNAPSHOT_VARIABLE: &str = "FERRY_SNAPSHOT";
 
 pub(crate) fn variable(name: &str) -> Option<String> {
-    env::var(name).ok().map(|text| text.trim().to_owned()).filter(|text| !text.is_empty())
+    env::var(name)
+        .ok()
+        .map(|text| text.trim().to_owned())
+        .filter(|text| !text.is_empty())
 }
 
 /// apt gets a mirror's password from `scripts/host-settings`, so neither the cache nor a message
@@ -23,10 +26,15 @@ fn without_login(url: &str) -> String {
 
 /// The URL in the variable `name`, if that is set.
 pub(crate) fn url_in(name: &str) -> Result<Option<String>> {
-    let Some(url) = variable(name) else { return Ok(None) };
+    let Some(url) = variable(name) else {
+        return Ok(None);
+    };
     let url = without_login(&url);
     let is_plain = url.starts_with("http") && !url.contains(char::is_whitespace);
-    ensure!(is_plain, "{name} is '{url}', which is not an http or https URL");
+    ensure!(
+        is_plain,
+        "{name} is '{url}', which is not an http or https URL"
+    );
     Ok(Some(url))
 }
 

@@ -29,7 +29,11 @@ pub(crate) const SOURCES: [&str; 7] = [
 const FERRY_STEPS: usize = 28;
 const RETRANSLATE: &str = "tools/retranslate";
 /// What `depmod` reads beside the modules.
-const LISTS: [&str; 3] = ["modules.order", "modules.builtin", "modules.builtin.modinfo"];
+const LISTS: [&str; 3] = [
+    "modules.order",
+    "modules.builtin",
+    "modules.builtin.modinfo",
+];
 
 /// A directory of modules that is up to date, and the key of what it was made from.
 pub(crate) struct Built {
@@ -40,12 +44,18 @@ pub(crate) struct Built {
 /// The modules that Kbuild has built in `dir`, relative to it.
 pub(crate) fn built_in(dir: &Path) -> Result<Vec<PathBuf>> {
     let order = fs::read_to_string(dir.join("modules.order"))?;
-    Ok(order.lines().map(|object| Path::new(object).with_extension("ko")).collect())
+    Ok(order
+        .lines()
+        .map(|object| Path::new(object).with_extension("ko"))
+        .collect())
 }
 
 /// The files in `dir` that have these `names`, for [`KernelTree::make_modules`].
 pub(crate) fn files_in(dir: &Path, names: &[&str]) -> Vec<(PathBuf, PathBuf)> {
-    names.iter().map(|name| (dir.join(name), name.into())).collect()
+    names
+        .iter()
+        .map(|name| (dir.join(name), name.into()))
+        .collect()
 }
 
 fn copy_modules(from: &Path, to: &Path) -> Result<()> {
@@ -87,13 +97,23 @@ impl KernelTree<'_> {
     }
 
     fn build_ferry(&self, name: &str, setting: &str) -> Result<Built> {
-        self.build(name, &self.setup.sources, &SOURCES, Some(setting), Progress::Lines(FERRY_STEPS))
+        self.build(
+            name,
+            &self.setup.sources,
+            &SOURCES,
+            Some(setting),
+            Progress::Lines(FERRY_STEPS),
+        )
     }
 
     /// Builds a `ferry.ko` that runs its KUnit suites when it is loaded.
     pub(crate) fn kunit_module(&self) -> Result<()> {
-        ensure!(self.config.is_on("KUNIT"), "this kernel has no KUnit; --kernel debug has");
-        self.build_ferry("ferry-kunit", "CONFIG_FERRY_KUNIT_TEST=y").map(drop)
+        ensure!(
+            self.config.is_on("KUNIT"),
+            "this kernel has no KUnit; --kernel debug has"
+        );
+        self.build_ferry("ferry-kunit", "CONFIG_FERRY_KUNIT_TEST=y")
+            .map(drop)
     }
 
     /// Builds Ferry's modules, and those of `drivers` that the kernel lacks. Returns them with a
@@ -128,9 +148,15 @@ impl KernelTree<'_> {
         for part in parts {
             copy_modules(&part.dir, &dir.join("updates"))?;
         }
-        let stock = self.debian.as_ref().map(|entry| entry.modules().join(&self.release));
+        let stock = self
+            .debian
+            .as_ref()
+            .map(|entry| entry.modules().join(&self.release));
         for list in LISTS {
-            fs::copy(stock.as_ref().unwrap_or(&self.tree).join(list), dir.join(list))?;
+            fs::copy(
+                stock.as_ref().unwrap_or(&self.tree).join(list),
+                dir.join(list),
+            )?;
         }
 
         let inside = format!("{OUTPUT}/lib/modules");
@@ -139,11 +165,16 @@ impl KernelTree<'_> {
             let place = format!("{inside}/{}/kernel", self.release);
             sandbox = sandbox.read_only(stock.join("kernel"), place);
             // For DKMS and its like, once `--package` has brought the headers.
-            symlink(format!("/usr/src/linux-headers-{}", self.release), dir.join("build"))?;
+            symlink(
+                format!("/usr/src/linux-headers-{}", self.release),
+                dir.join("build"),
+            )?;
         } else {
             copy_modules(&self.tree, &dir.join("kernel"))?;
         }
         let mut depmod = sandbox.command("depmod")?;
-        output(depmod.args(["-b", OUTPUT, &self.release])).map(drop).context("depmod failed")
+        output(depmod.args(["-b", OUTPUT, &self.release]))
+            .map(drop)
+            .context("depmod failed")
     }
 }

@@ -48,7 +48,10 @@ pub fn kernel_tree(setup: &Setup, kernel: &Kernel, driver: &str) -> Result<PathB
 pub fn kbuild(setup: &Setup, kernel: &Kernel, arguments: &[String]) -> Result<()> {
     let kernel = KernelTree::prepare(setup, kernel, "")?;
     let sandbox = kernel.sandbox.clone().writable(&setup.sources, SOURCES);
-    ensure!(kernel.make(&sandbox)?.args(arguments).status()?.success(), "make failed");
+    ensure!(
+        kernel.make(&sandbox)?.args(arguments).status()?.success(),
+        "make failed"
+    );
     Ok(())
 }
 

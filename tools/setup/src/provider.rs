@@ -37,9 +37,15 @@ const BUILD: &str = "export RDMA_CORE=/run/rdma-core LIBIBVERBS=/run/libibverbs.
 /// Builds it in `dir`, against `library` and the `source` of that.
 fn build(setup: &Setup, library: &Libibverbs, source: &Path, dir: &Path) -> Result<()> {
     let mut sandbox = toolchain::with_crates(setup, toolchain::sandbox(setup)?)?;
-    for name in SOURCES.iter().filter(|name| !name.starts_with(WORKSPACE)).chain([&WORKSPACE]) {
-        sandbox =
-            sandbox.read_only(setup.sources.join(name), Path::new(toolchain::SOURCES).join(name));
+    for name in SOURCES
+        .iter()
+        .filter(|name| !name.starts_with(WORKSPACE))
+        .chain([&WORKSPACE])
+    {
+        sandbox = sandbox.read_only(
+            setup.sources.join(name),
+            Path::new(toolchain::SOURCES).join(name),
+        );
     }
     let sandbox = sandbox
         .read_only(source, "/run/rdma-core")
@@ -47,9 +53,17 @@ fn build(setup: &Setup, library: &Libibverbs, source: &Path, dir: &Path) -> Resu
         .writable(dir, "/run/output")
         .directory(toolchain::SOURCES)
         .online(&setup.sources)?;
-    let what = format!("building libferry for rdma-core {}", library.release.unwrap_or_default());
+    let what = format!(
+        "building libferry for rdma-core {}",
+        library.release.unwrap_or_default()
+    );
     let log = dir.with_extension("log");
-    step::run(&what, sandbox.command("sh")?.args(["-c", BUILD]), &log, Progress::Time)
+    step::run(
+        &what,
+        sandbox.command("sh")?.args(["-c", BUILD]),
+        &log,
+        Progress::Time,
+    )
 }
 
 /// The files of the `libferry` for Debian 13, which a bundle has ready.
@@ -59,10 +73,19 @@ pub(crate) fn own(setup: &Setup) -> Result<PathBuf> {
     }
     let root = roots::of_suite(setup, Suite::Trixie)?;
     let dir = setup.build_dir()?.join("provider");
-    refresh(&dir, &key([&root.entry, &key_of_files(&setup.sources, &SOURCES)?]), || {
-        let files = root.files(setup)?;
-        build(setup, &Libibverbs::find(&files)?, &files.join(RDMA_CORE), &dir)
-    })?;
+    refresh(
+        &dir,
+        &key([&root.entry, &key_of_files(&setup.sources, &SOURCES)?]),
+        || {
+            let files = root.files(setup)?;
+            build(
+                setup,
+                &Libibverbs::find(&files)?,
+                &files.join(RDMA_CORE),
+                &dir,
+            )
+        },
+    )?;
     Ok(dir.join(INSTALLED))
 }
 
@@ -91,8 +114,13 @@ pub(crate) fn for_library(
 ) -> Result<PathBuf> {
     let Some(release) = library.release.filter(|_| library.is_supported()) else {
         let known = Vec::from_iter(libibverbs::supported().map(|it| it.to_string()));
-        let found = library.release.map_or("an unknown release".into(), |it| it.to_string());
-        bail!("it builds for rdma-core {}, but the guests have {found}", known.join(" and "));
+        let found = library
+            .release
+            .map_or("an unknown release".into(), |it| it.to_string());
+        bail!(
+            "it builds for rdma-core {}, but the guests have {found}",
+            known.join(" and ")
+        );
     };
     if library.release == own_release(setup)? {
         return own(setup);

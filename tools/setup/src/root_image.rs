@@ -56,7 +56,10 @@ impl RootImage {
     /// The guests' root that a bundle brings.
     pub(crate) fn of_bundle(setup: &Setup) -> Option<Self> {
         let image = setup.bundle.as_ref()?.dir.join(ROOT_IMAGE);
-        Some(Self { image, entry: setup.bundle_entry("root")? })
+        Some(Self {
+            image,
+            entry: setup.bundle_entry("root")?,
+        })
     }
 
     /// Has `make` write the image that it is given the path of, unless the cache has `entry`.
@@ -67,7 +70,10 @@ impl RootImage {
     ) -> Result<Self> {
         let dir = setup.cache()?.join(&entry);
         made_once(&dir, |part| make(&part.join(ROOT_IMAGE)))?;
-        Ok(Self { image: dir.join(ROOT_IMAGE), entry })
+        Ok(Self {
+            image: dir.join(ROOT_IMAGE),
+            entry,
+        })
     }
 
     /// Where [`Self::files`] puts them.
@@ -92,7 +98,9 @@ impl RootImage {
     ) -> Result<()> {
         let dir = new.parent().unwrap_or(new);
         need_space(setup.cache()?, SPACE_TO_EXTEND)?;
-        let mut sandbox = setup.sandbox(&dir.join("work"))?.changing_image(&self.image, new);
+        let mut sandbox = setup
+            .sandbox(&dir.join("work"))?
+            .changing_image(&self.image, new);
         if let Some(mirror) = crate::mirror::chosen()? {
             sandbox = sandbox.variable("FERRY_MIRROR", mirror);
         }
@@ -100,6 +108,11 @@ impl RootImage {
         let mut shell = sandbox.online(&setup.sources)?.command("sh")?;
         shell.args(["-c", &script, "add-packages"]).args(packages);
         let log = dir.with_extension("log");
-        step::run(&format!("installing {what}"), &mut shell, &log, Progress::Time)
+        step::run(
+            &format!("installing {what}"),
+            &mut shell,
+            &log,
+            Progress::Time,
+        )
     }
 }

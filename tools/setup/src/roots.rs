@@ -53,26 +53,41 @@ pub(crate) fn entry(setup: &Setup, suite: Suite) -> Result<String> {
 
 fn bootstrap(setup: &Setup, suite: Suite, image: &Path) -> Result<()> {
     let dir = image.parent().unwrap_or(image);
-    let mut sandbox = toolchain::sandbox(setup)?.many_users().writable(dir, "/run/output");
+    let mut sandbox = toolchain::sandbox(setup)?
+        .many_users()
+        .writable(dir, "/run/output");
     need_space(setup.cache()?, SPACE)?;
-    sandbox = sandbox.read_only(setup.sources.join(lock_file::NAME), "/run/ferry/debian.lock");
+    sandbox = sandbox.read_only(
+        setup.sources.join(lock_file::NAME),
+        "/run/ferry/debian.lock",
+    );
     for name in [mirror::MIRROR_VARIABLE, mirror::SNAPSHOT_VARIABLE] {
         if let Some(url) = mirror::url_in(name)? {
             sandbox = sandbox.variable(name, url);
         }
     }
-    let mut script =
-        sandbox.online(&setup.sources)?.command(&format!("{SCRIPTS}/make-guest-root"))?;
-    script.arg(suite.name()).arg(Path::new("/run/output").join(crate::manifest::ROOT_IMAGE));
+    let mut script = sandbox
+        .online(&setup.sources)?
+        .command(&format!("{SCRIPTS}/make-guest-root"))?;
+    script
+        .arg(suite.name())
+        .arg(Path::new("/run/output").join(crate::manifest::ROOT_IMAGE));
     script.args(setup.packages(LIST)?);
     let what = format!("making the guests' root of Debian {}, once", suite.name());
-    step::run(&what, &mut script, &dir.with_extension("log"), Progress::Lines(STEPS))
+    step::run(
+        &what,
+        &mut script,
+        &dir.with_extension("log"),
+        Progress::Lines(STEPS),
+    )
 }
 
 pub(crate) fn of_suite(setup: &Setup, suite: Suite) -> Result<RootImage> {
     match RootImage::of_bundle(setup) {
         Some(root) if suite == Suite::Trixie => Ok(root),
-        _ => RootImage::made_once(setup, entry(setup, suite)?, |new| bootstrap(setup, suite, new)),
+        _ => RootImage::made_once(setup, entry(setup, suite)?, |new| {
+            bootstrap(setup, suite, new)
+        }),
     }
 }
 
@@ -88,6 +103,8 @@ pub(crate) fn with_packages(
     let packages = Vec::from_iter(BTreeSet::from_iter(packages.iter().cloned()));
     let names = packages.join(", ");
     let entry = format!("{}-{}", base.entry, key(&packages));
-    RootImage::made_once(setup, entry, |new| base.extend(setup, &names, &packages, new))
-        .with_context(|| format!("cannot add {names}"))
+    RootImage::made_once(setup, entry, |new| {
+        base.extend(setup, &names, &packages, new)
+    })
+    .with_context(|| format!("cannot add {names}"))
 }

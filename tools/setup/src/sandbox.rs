@@ -29,10 +29,19 @@ use std::{
 };
 use walkdir::WalkDir;
 
-const ENVIRONMENT: [(&str, &str); 3] =
-    [("PATH", "/usr/sbin:/usr/bin"), ("HOME", "/tmp"), ("LANG", "C.UTF-8")];
-const PROXIES: [&str; 6] =
-    ["http_proxy", "https_proxy", "no_proxy", "HTTP_PROXY", "HTTPS_PROXY", "NO_PROXY"];
+const ENVIRONMENT: [(&str, &str); 3] = [
+    ("PATH", "/usr/sbin:/usr/bin"),
+    ("HOME", "/tmp"),
+    ("LANG", "C.UTF-8"),
+];
+const PROXIES: [&str; 6] = [
+    "http_proxy",
+    "https_proxy",
+    "no_proxy",
+    "HTTP_PROXY",
+    "HTTPS_PROXY",
+    "NO_PROXY",
+];
 
 /// The paths in here are `OsString`, since serde refuses a `PathBuf` that is not UTF-8.
 #[derive(Clone, Serialize, Deserialize)]
@@ -91,7 +100,11 @@ impl Sandbox {
 
     fn mount(mut self, from: &Path, to: &Path, is_writable: bool) -> Self {
         let from = std::path::absolute(from).unwrap_or(from.into());
-        self.mounts.push(Mount { from: from.into(), to: to.into(), is_writable });
+        self.mounts.push(Mount {
+            from: from.into(),
+            to: to.into(),
+            is_writable,
+        });
         self
     }
 
@@ -104,14 +117,16 @@ impl Sandbox {
     }
 
     pub(crate) fn variable(mut self, name: impl AsRef<OsStr>, value: impl AsRef<OsStr>) -> Self {
-        self.environment.insert(name.as_ref().into(), value.as_ref().into());
+        self.environment
+            .insert(name.as_ref().into(), value.as_ref().into());
         self
     }
 
     /// Passes on those of these variables that this process has.
     pub(crate) fn inherit(mut self, names: &[&str]) -> Self {
         for name in names {
-            self.environment.extend(env::var_os(name).map(|value| (name.into(), value)));
+            self.environment
+                .extend(env::var_os(name).map(|value| (name.into(), value)));
         }
         self
     }
@@ -128,7 +143,10 @@ impl Sandbox {
 
     /// Has the root be unpacked from `old`, and packed into `new` if the command succeeds.
     pub(crate) fn changing_image(mut self, old: &Path, new: &Path) -> Self {
-        self.images = Some(Images { old: old.into(), new: new.into() });
+        self.images = Some(Images {
+            old: old.into(),
+            new: new.into(),
+        });
         self.many_users()
     }
 
@@ -160,7 +178,10 @@ impl Sandbox {
         let (file, path) = tempfile::NamedTempFile::with_prefix("ferry-sandbox-")?.keep()?;
         postcard::to_io(&sandbox, file)?;
         let mut command = privilege.command(&self.tools, &env::current_exe()?);
-        command.arg("sandbox").arg(std::path::absolute(path)?).args(["--", program]);
+        command
+            .arg("sandbox")
+            .arg(std::path::absolute(path)?)
+            .args(["--", program]);
         Ok(command)
     }
 

@@ -44,23 +44,48 @@ impl Setup {
     pub fn locate() -> Result<Self> {
         let program = env::current_exe()?;
         let cache = OnceLock::new();
-        let dir = program.ancestors().nth(2).unwrap_or(&program).join("lib/ferry");
+        let dir = program
+            .ancestors()
+            .nth(2)
+            .unwrap_or(&program)
+            .join("lib/ferry");
         if dir.join(manifest::NAME).exists() {
             let sources = dir.join(manifest::SOURCES);
-            let bundle = Bundle { manifest: Manifest::read(&dir)?, dir };
-            return Ok(Self { sources, bundle: Some(bundle), cache });
+            let bundle = Bundle {
+                manifest: Manifest::read(&dir)?,
+                dir,
+            };
+            return Ok(Self {
+                sources,
+                bundle: Some(bundle),
+                cache,
+            });
         }
-        let Some(sources) = program.ancestors().find(|dir| dir.join(ROOT_SCRIPT).is_file()) else {
-            bail!("{} is apart from Ferry's other files; link to it instead", program.display());
+        let Some(sources) = program
+            .ancestors()
+            .find(|dir| dir.join(ROOT_SCRIPT).is_file())
+        else {
+            bail!(
+                "{} is apart from Ferry's other files; link to it instead",
+                program.display()
+            );
         };
-        Ok(Self { sources: sources.into(), bundle: None, cache })
+        Ok(Self {
+            sources: sources.into(),
+            bundle: None,
+            cache,
+        })
     }
 
     /// Where the cache is, whether it exists or not.
     pub(crate) fn cache_path(&self) -> Result<PathBuf> {
         let chosen = env::var_os("FERRY_CACHE").filter(|path| !path.is_empty());
-        let path = chosen.map(PathBuf::from).or_else(|| Some(dirs::cache_dir()?.join("ferry")));
-        Ok(std::path::absolute(path.context("there is no cache: set HOME or FERRY_CACHE")?)?)
+        let path = chosen
+            .map(PathBuf::from)
+            .or_else(|| Some(dirs::cache_dir()?.join("ferry")));
+        Ok(std::path::absolute(
+            path.context("there is no cache: set HOME or FERRY_CACHE")?,
+        )?)
     }
 
     /// The cache, made if need be, and kept from being cleaned for as long as this process lives.
@@ -69,9 +94,13 @@ impl Setup {
             return Ok(path);
         }
         let path = self.cache_path()?;
-        let dir =
-            fs::create_dir_all(&path).and_then(|()| File::open(&path)).with_context(|| {
-                format!("cannot make {}; FERRY_CACHE names another place", path.display())
+        let dir = fs::create_dir_all(&path)
+            .and_then(|()| File::open(&path))
+            .with_context(|| {
+                format!(
+                    "cannot make {}; FERRY_CACHE names another place",
+                    path.display()
+                )
             })?;
         flock(&dir, FlockOperation::LockShared)?;
         Ok(&self.cache.get_or_init(|| (path, dir)).0)
@@ -112,7 +141,9 @@ impl Setup {
         for list in [COMPILERS_LIST, TOOLS_LIST] {
             hash.update(fs::read(self.sources.join(list))?);
         }
-        Ok(self.cache_path()?.join(format!("toolchain-{:.12x}", hash.finalize())))
+        Ok(self
+            .cache_path()?
+            .join(format!("toolchain-{:.12x}", hash.finalize())))
     }
 
     /// A checkout's toolchain. It has built this program, but the cache may be another one by now.
@@ -120,7 +151,10 @@ impl Setup {
         let path = self.checkout_toolchain_path()?;
         if !path.is_dir() {
             let mut script = Command::new(self.sources.join(ROOT_SCRIPT));
-            script.arg("toolchain").env("FERRY_CACHE", self.cache_path()?).stdout(io::stderr());
+            script
+                .arg("toolchain")
+                .env("FERRY_CACHE", self.cache_path()?)
+                .stdout(io::stderr());
             ensure!(script.status()?.success(), "cannot make the toolchain");
         }
         self.cache()?;

@@ -36,7 +36,9 @@ impl Progress<'_> {
             Self::Lines(all) => format!("{} of about {all} steps", read(log).lines().count()),
             Self::Bytes(dir, all) => {
                 let files = fs::read_dir(dir).into_iter().flatten().flatten();
-                let done: u64 = files.filter_map(|file| Some(file.metadata().ok()?.len())).sum();
+                let done: u64 = files
+                    .filter_map(|file| Some(file.metadata().ok()?.len()))
+                    .sum();
                 format!("{} of {} MB", done / 1_000_000, all / 1_000_000)
             }
         }
@@ -52,7 +54,11 @@ pub(crate) fn run(
 ) -> Result<()> {
     say!("{what}");
     let file = File::create(log).with_context(|| format!("cannot write {}", log.display()))?;
-    let mut child = command.stdin(Stdio::null()).stdout(file.try_clone()?).stderr(file).spawn()?;
+    let mut child = command
+        .stdin(Stdio::null())
+        .stdout(file.try_clone()?)
+        .stderr(file)
+        .spawn()?;
     let terminal = std::io::stderr().is_terminal();
     let interval = Duration::from_secs(if terminal { 1 } else { 20 });
     let (start, mut shown) = (Instant::now(), Instant::now());

@@ -37,11 +37,18 @@ pub(crate) fn path(setup: &Setup) -> Result<PathBuf> {
 
 /// The toolchain's files, made if need be.
 pub(crate) fn files(setup: &Setup) -> Result<PathBuf> {
-    let Some(guests) = RootImage::of_bundle(setup) else { return setup.checkout_toolchain() };
+    let Some(guests) = RootImage::of_bundle(setup) else {
+        return setup.checkout_toolchain();
+    };
     let make = |dir: &Path| {
         need_space(setup.cache()?, SPACE)?;
         let image = dir.join("toolchain.erofs");
-        guests.extend(setup, "the compilers", &setup.packages(COMPILERS_LIST)?, &image)?;
+        guests.extend(
+            setup,
+            "the compilers",
+            &setup.packages(COMPILERS_LIST)?,
+            &image,
+        )?;
         root_image::unpack(&setup.host_tools()?, &image, dir)?;
         Ok(fs::remove_file(image)?)
     };
@@ -53,16 +60,22 @@ pub(crate) fn files(setup: &Setup) -> Result<PathBuf> {
 
 /// The version of the toolchain's Rust compiler, which a kernel and its modules must share.
 pub(crate) fn rustc_version(setup: &Setup) -> Result<String> {
-    dpkg::installed(&files(setup)?)?.remove("rustc").context("the toolchain lacks rustc")
+    dpkg::installed(&files(setup)?)?
+        .remove("rustc")
+        .context("the toolchain lacks rustc")
 }
 
 pub(crate) fn sandbox(setup: &Setup) -> Result<Sandbox> {
-    Ok(setup.sandbox(&files(setup)?)?.read_only(setup.sources.join("scripts"), SCRIPTS))
+    Ok(setup
+        .sandbox(&files(setup)?)?
+        .read_only(setup.sources.join("scripts"), SCRIPTS))
 }
 
 /// Lets cargo in `sandbox` keep its downloads in the cache.
 pub(crate) fn with_crates(setup: &Setup, sandbox: Sandbox) -> Result<Sandbox> {
     let crates = setup.cache()?.join(CARGO);
     fs::create_dir_all(&crates)?;
-    Ok(sandbox.writable(crates, "/cache/cargo").variable("CARGO_HOME", "/cache/cargo"))
+    Ok(sandbox
+        .writable(crates, "/cache/cargo")
+        .variable("CARGO_HOME", "/cache/cargo"))
 }

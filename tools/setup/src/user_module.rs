@@ -24,7 +24,9 @@ pub fn build(
     arguments: &[OsString],
 ) -> Result<u8> {
     ensure!(
-        ["Kbuild", "Makefile"].iter().any(|file| source.join(file).is_file()),
+        ["Kbuild", "Makefile"]
+            .iter()
+            .any(|file| source.join(file).is_file()),
         "{} has no Kbuild or Makefile; one line such as 'obj-m += hello.o' will do",
         source.display()
     );

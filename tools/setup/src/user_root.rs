@@ -36,22 +36,34 @@ pub(crate) fn unpack(setup: &Setup, archive: &Path) -> Result<RootImage> {
         fs::set_permissions(dir, Permissions::from_mode(0o700))?;
         fs::create_dir(&files)?;
         let mut tar = tools.command(TAR);
-        tar.args(EXTRACT.split_whitespace()).arg("--file").arg(archive).arg("-C").arg(&files);
+        tar.args(EXTRACT.split_whitespace())
+            .arg("--file")
+            .arg(archive)
+            .arg("-C")
+            .arg(&files);
         let unpacked = output(&mut tar).context("cannot unpack it");
         make_harmless(&files)?;
         unpacked?;
         tools.make_image(&files, &dir.join(ROOT_IMAGE), &["--all-root"])
     })?;
-    Ok(RootImage { image: path.join(ROOT_IMAGE), entry })
+    Ok(RootImage {
+        image: path.join(ROOT_IMAGE),
+        entry,
+    })
 }
 
 /// Returns the root's libibverbs, if its files can be a guest's.
 pub(crate) fn examine(root: &Path) -> Result<Libibverbs> {
     let is_layered = root.join("manifest.json").exists() || root.join("oci-layout").exists();
-    let (_, shell) = read_in(root, Path::new("/bin/sh")).ok().context(match is_layered {
-        true => "it holds an image's layers; `docker export` gives a container's files",
-        false => "it has no shell at /bin/sh",
-    })?;
-    ensure!(is_native(&shell), "its /bin/sh is not for x86-64, which the guests are");
+    let (_, shell) = read_in(root, Path::new("/bin/sh"))
+        .ok()
+        .context(match is_layered {
+            true => "it holds an image's layers; `docker export` gives a container's files",
+            false => "it has no shell at /bin/sh",
+        })?;
+    ensure!(
+        is_native(&shell),
+        "its /bin/sh is not for x86-64, which the guests are"
+    );
     Libibverbs::find(root)
 }

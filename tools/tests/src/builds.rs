@@ -41,22 +41,38 @@ pub(crate) fn cfi(plan: &mut Plan) {
             "scripts/build-kernel cfi -- M=/src MO=/src/build/kernels/cfi.kunit \
             CONFIG_FERRY_KUNIT_TEST=y modules",
         );
-        script(&format!("{CFI} --share ."), &units::load("build/kernels/cfi.kunit", only))
+        script(
+            &format!("{CFI} --share ."),
+            &units::load("build/kernels/cfi.kunit", only),
+        )
     });
     let efa = efa::verbs(Suite::new("cfi/efa", CFI)).after(build_cfi);
-    efa.cases("guest/kernel_verbs.sh", KERNEL_VERBS).add_to(plan);
+    efa.cases("guest/kernel_verbs.sh", KERNEL_VERBS)
+        .add_to(plan);
     // With these the core calls every operation that takes an enum.
     Suite::new("cfi/roce", &format!("{CFI} --device roce"))
         .after(build_cfi)
-        .files(&["verbs/operations.c", "verbs/resizing.c", "verbs/paging.c", "verbs/details.c"])
-        .files(&["verbs/windows.c", "verbs/sharing.c", "guest/roce_kernel_verbs.sh"])
+        .files(&[
+            "verbs/operations.c",
+            "verbs/resizing.c",
+            "verbs/paging.c",
+            "verbs/details.c",
+        ])
+        .files(&[
+            "verbs/windows.c",
+            "verbs/sharing.c",
+            "guest/roce_kernel_verbs.sh",
+        ])
         .add_to(plan);
 }
 
 /// `options` are a kernel and a driver.
 fn arm64_guest(options: &str) -> Command {
     static PREPARED: [Once; ARM64.len()] = [const { Once::new() }; ARM64.len()];
-    let index = ARM64.iter().position(|it| options.starts_with(it)).expect("no such kernel");
+    let index = ARM64
+        .iter()
+        .position(|it| options.starts_with(it))
+        .expect("no such kernel");
     PREPARED[index]
         .call_once(|| drop(host(&format!("tools/tests/arm64/prepare {}", ARM64[index]))));
     let mut command = Command::new("tools/tests/arm64/run");
@@ -90,8 +106,14 @@ fn patched(report: &mut Report<'_>, name: &str, setting: &str) {
         CONFIG_RUST_KUNIT_TESTS=y CONFIG_RUST_RDMA_KUNIT_TEST=y CONFIG_RUST_KERNEL_DOCTESTS=y \
         CONFIG_KUNIT_DEBUGFS=y"
     ));
-    let file = script(PATCHED, "modinfo -F filename ferry").expect_status(0).out;
-    let wanted = if setting == "y" { "(builtin)" } else { "kernel/drivers/infiniband/hw/ferry/" };
+    let file = script(PATCHED, "modinfo -F filename ferry")
+        .expect_status(0)
+        .out;
+    let wanted = if setting == "y" {
+        "(builtin)"
+    } else {
+        "kernel/drivers/infiniband/hw/ferry/"
+    };
     assert!(file.contains(wanted), "the guest's driver is {file}");
 
     let results = script(PATCHED, "cat /sys/kernel/debug/kunit/*/results");
@@ -101,7 +123,10 @@ fn patched(report: &mut Report<'_>, name: &str, setting: &str) {
         ("rc", "roce", "roce_programs.sh:ibv_rc_pingpong"),
     ] {
         let options = format!("{PATCHED} --device {device} --guests 2 --share .");
-        let run = script(&options, &format!("tools/tests/guest/run.sh tools/tests/guest/{case}"));
+        let run = script(
+            &options,
+            &format!("tools/tests/guest/run.sh tools/tests/guest/{case}"),
+        );
         assert!(run.out.starts_with("ok "), "{run}");
         run.expect_status(0);
         report.record(&format!("{name}/{transport}"), Ok(()));
@@ -110,7 +135,10 @@ fn patched(report: &mut Report<'_>, name: &str, setting: &str) {
 
 /// These share one tree, and each builds on the one before.
 pub(crate) fn patches(plan: &mut Plan) {
-    let steps = plan.pick("patches/", ["each_builds", "module", "built_in"].map(String::from));
+    let steps = plan.pick(
+        "patches/",
+        ["each_builds", "module", "built_in"].map(String::from),
+    );
     plan.add("patches/", move |report| {
         for step in steps {
             let name = format!("patches/{step}");

@@ -53,7 +53,12 @@ fn unpacked() -> &'static Path {
 /// Runs a script as `nobody.sh` describes, with `$examples` set too.
 fn as_nobody_with(bundle: &Path, script: &str) -> Outcome {
     let script = format!("examples=$bundle/share/doc/ferry/examples\n{script}");
-    outcome(Command::new("timeout").args(["900", "tools/tests/nobody.sh"]).arg(bundle).arg(script))
+    outcome(
+        Command::new("timeout")
+            .args(["900", "tools/tests/nobody.sh"])
+            .arg(bundle)
+            .arg(script),
+    )
 }
 
 /// The script must succeed, and print each of `texts`.
@@ -67,11 +72,16 @@ fn as_nobody(script: &str, texts: &[&str]) -> Outcome {
 }
 
 fn size_and_checksum() {
-    let size = fs::metadata(archive()).expect("cannot read the archive").len();
+    let size = fs::metadata(archive())
+        .expect("cannot read the archive")
+        .len();
     assert!(size <= LARGEST_ARCHIVE, "the archive has {size} bytes");
     // The file must name the archive without a directory, as it lies after a download.
     let check = format!("cd build; sha256sum --check {NAME}.tar.zst.sha256");
-    assert_eq!(shell(Path::new(""), &check).out, format!("{NAME}.tar.zst: OK\n"));
+    assert_eq!(
+        shell(Path::new(""), &check).out,
+        format!("{NAME}.tar.zst: OK\n")
+    );
 }
 
 /// That no path of the build machine is needed is shown by the tests as `nobody`.
@@ -86,11 +96,21 @@ fn files_suit_any_place_and_user() {
             let target = fs::read_link(path).expect("cannot read a link");
             assert!(target.is_relative(), "{path:?} links to {target:?}");
             let is_inside = fs::canonicalize(path).is_ok_and(|real| real.starts_with(top));
-            assert!(is_inside, "{path:?} links to {target:?}, which is not in the bundle");
+            assert!(
+                is_inside,
+                "{path:?} links to {target:?}, which is not in the bundle"
+            );
         } else {
-            let mode = entry.metadata().expect("cannot read a mode").permissions().mode();
+            let mode = entry
+                .metadata()
+                .expect("cannot read a mode")
+                .permissions()
+                .mode();
             let is_for_all = mode & 0o007 == (mode >> 6) & 0o005;
-            assert!(is_for_all && mode & 0o6020 == 0, "{path:?} has the mode {mode:o}");
+            assert!(
+                is_for_all && mode & 0o6020 == 0,
+                "{path:?} has the mode {mode:o}"
+            );
         }
     }
     assert!(count > 100, "the bundle has only {count} files");
@@ -126,7 +146,9 @@ fn check_finds_the_mistake() {
         ferry run --check --share "$examples:ro" -- sh -ec '
             cc -o /tmp/reused_buffer reused_buffer.c -lefa -libverbs
             /tmp/reused_buffer' || echo "status $?""#;
-    as_nobody(script, &["status 123"]).expect_err("check: buffer-changed").expect_err("in main");
+    as_nobody(script, &["status 123"])
+        .expect_err("check: buffer-changed")
+        .expect_err("in main");
 }
 
 /// The transfers have the two emulated devices under Ferry's driver.
@@ -214,7 +236,9 @@ fn later_format() {
 /// The root has what the `Containerfile` copies, and no base image at all: no libc and no shell.
 fn root_with_no_other_file() {
     let containerfile = fs::read_to_string("Containerfile").expect("cannot read the Containerfile");
-    let place = containerfile.lines().find_map(|line| line.strip_prefix("COPY . "));
+    let place = containerfile
+        .lines()
+        .find_map(|line| line.strip_prefix("COPY . "));
     let place = place.expect("the Containerfile does not copy its context");
     let work = scratch();
     fs::copy("samples/demo.sh", work.path().join("demo.sh")).expect("cannot copy the demo");
@@ -230,23 +254,34 @@ fn root_with_no_other_file() {
     command.args(["--uid", "0", "--gid", "0", "--cap-drop", "ALL"]);
     command.args(["--dev", "/dev", "--proc", "/proc", "--tmpfs", "/tmp"]);
     command.arg("--ro-bind").arg(unpacked()).arg(place);
-    command.arg("--bind").arg(work.path()).args(["/work", "--chdir", "/work"]);
+    command
+        .arg("--bind")
+        .arg(work.path())
+        .args(["/work", "--chdir", "/work"]);
     command.args(["--clearenv", "--setenv", "PATH", "/usr/local/bin"]);
-    command.args(["ferry", "run", "--guests", "2", "--share", ".", "--", "sh", "demo.sh"]);
+    command.args([
+        "ferry", "run", "--guests", "2", "--share", ".", "--", "sh", "demo.sh",
+    ]);
     let result = outcome(&mut command).expect_status(0);
     assert!(result.out.contains("t_typical"), "{result}");
 }
 
 pub(crate) fn plan(plan: &mut Plan) {
     plan.test("bundle/size_and_checksum", size_and_checksum);
-    plan.test("bundle/files_suit_any_place_and_user", files_suit_any_place_and_user);
+    plan.test(
+        "bundle/files_suit_any_place_and_user",
+        files_suit_any_place_and_user,
+    );
     plan.test("bundle/srd_transfer", srd_transfer);
     plan.test("bundle/rc_transfer", rc_transfer);
     plan.test("bundle/check_finds_the_mistake", check_finds_the_mistake);
     plan.test("bundle/other_drivers", other_drivers);
     plan.test("bundle/cluster_compiles_cxx", cluster_compiles_cxx);
     plan.test("bundle/versions", versions);
-    plan.test("bundle/setup_names_what_the_host_lacks", setup_names_what_the_host_lacks);
+    plan.test(
+        "bundle/setup_names_what_the_host_lacks",
+        setup_names_what_the_host_lacks,
+    );
     plan.test("bundle/later_format", later_format);
     plan.test("bundle/root_with_no_other_file", root_with_no_other_file);
 }

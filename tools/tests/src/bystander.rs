@@ -38,10 +38,17 @@ fn sights(driver: &str, mut faults: &[String]) -> Vec<Sight> {
     let mut all = Vec::new();
     while let Some(first) = faults.first() {
         // A new boot with the same seed draws the same wild value under both drivers.
-        let together = if first.contains("wild") { &faults[..1] } else { faults };
+        let together = if first.contains("wild") {
+            &faults[..1]
+        } else {
+            faults
+        };
         let options = format!("--driver {driver} --share . --seed 1 --set admin-timeout-ms=1500");
-        let run =
-            outcome(ferry::run(&options).arg("tools/tests/guest/bystander.sh").args(together));
+        let run = outcome(
+            ferry::run(&options)
+                .arg("tools/tests/guest/bystander.sh")
+                .args(together),
+        );
         let sight = |line: &str| (line.contains("traffic=1"), line.contains("verbs=1"));
         let mut seen: Vec<Sight> = run.out.lines().map(sight).collect();
         // The C driver makes the core warn, which ends the run. Ours must not.
@@ -63,10 +70,17 @@ fn compare(cells: &[(String, bool)]) {
     let [ours, theirs] = under_both(|driver| sights(driver, &faults));
     let mut worse = Vec::new();
     for (((fault, keeps_queue), ours), theirs) in cells.iter().zip(ours).zip(theirs) {
-        let of_program = !PROBES_COMMANDS.split(' ').any(|command| fault.ends_with(command));
-        let least = (of_program && !fault.contains("wild"), of_program && *keeps_queue);
+        let of_program = !PROBES_COMMANDS
+            .split(' ')
+            .any(|command| fault.ends_with(command));
+        let least = (
+            of_program && !fault.contains("wild"),
+            of_program && *keeps_queue,
+        );
         if (!ours.0 && (theirs.0 || least.0)) || (!ours.1 && (theirs.1 || least.1)) {
-            worse.push(format!("{fault}: {ours:?} under ours, {theirs:?} under the C driver"));
+            worse.push(format!(
+                "{fault}: {ours:?} under ours, {theirs:?} under the C driver"
+            ));
         }
     }
     assert!(worse.is_empty(), "(traffic, verbs): {worse:#?}");
@@ -80,30 +94,47 @@ fn stall(options: &str, seconds: u64) {
         .stdin(Stdio::piped())
         .stdout(Stdio::piped());
     let mut run = command.spawn().expect("cannot run ferry");
-    let (mut out, mut text) =
-        (BufReader::new(run.stdout.take().expect("it is piped")), String::new());
+    let (mut out, mut text) = (
+        BufReader::new(run.stdout.take().expect("it is piped")),
+        String::new(),
+    );
     out.read_line(&mut text).expect("cannot read");
     assert_eq!(text, "ready\n");
     let is_device = |pid: &u32| {
         fs::read_to_string(format!("/proc/{pid}/cmdline")).is_ok_and(|it| it.contains("\0device\0"))
     };
-    let device = descendants(run.id()).into_iter().find(is_device).expect("no device runs");
+    let device = descendants(run.id())
+        .into_iter()
+        .find(is_device)
+        .expect("no device runs");
     let device = Pid::from_raw(device as i32).expect("it is no process");
     for (signal, wait) in [(Signal::STOP, seconds), (Signal::CONT, 1)] {
         kill_process(device, signal).expect("cannot signal the device");
         thread::sleep(Duration::from_secs(wait));
     }
-    run.stdin.take().expect("it is piped").write_all(b"\n").expect("the run has ended");
+    run.stdin
+        .take()
+        .expect("it is piped")
+        .write_all(b"\n")
+        .expect("the run has ended");
     text.clear();
     out.read_to_string(&mut text).expect("cannot read");
     assert!(run.wait().expect("cannot wait").success());
-    assert!(text.trim().parse().is_ok_and(|longest: u64| longest + 1 >= seconds), "{text}");
+    assert!(
+        text.trim()
+            .parse()
+            .is_ok_and(|longest: u64| longest + 1 >= seconds),
+        "{text}"
+    );
 }
 
 pub(crate) fn plan(plan: &mut Plan) {
     plan.test("comparison/bystander", || {
-        let faults =
-            ["admin-fail,op=destroy-cq", "admin-fail,op=dealloc-pd", "admin-drop,op=dereg-mr"];
+        let faults = [
+            "admin-fail,op=destroy-cq",
+            "admin-fail,op=dealloc-pd",
+            "admin-drop,op=dereg-mr",
+        ];
         compare(&faults.map(|fault| (fault.into(), true)))
     });
 }
@@ -116,10 +147,14 @@ pub(crate) fn stress(plan: &mut Plan) {
     for (fault, keeps_queue) in FAULTS {
         plan.test(&format!("stress/bystander/{fault}"), move || {
             // A wild limit misleads any driver, and `wild_limits` has those.
-            let probes = PROBES_COMMANDS.split(' ').filter(|_| !fault.contains("wild"));
+            let probes = PROBES_COMMANDS
+                .split(' ')
+                .filter(|_| !fault.contains("wild"));
             let commands = PROGRAMS_COMMANDS.split_whitespace().chain(probes);
             compare(
-                &commands.map(|op| (format!("{fault},op={op}"), keeps_queue)).collect::<Vec<_>>(),
+                &commands
+                    .map(|op| (format!("{fault},op={op}"), keeps_queue))
+                    .collect::<Vec<_>>(),
             )
         });
     }
@@ -130,6 +165,8 @@ pub(crate) fn stress(plan: &mut Plan) {
         // Its own timeout is 30 s.
         ("c_driver", "--driver efa", 28),
     ] {
-        plan.test(&format!("stress/stall/{name}"), move || stall(options, seconds));
+        plan.test(&format!("stress/stall/{name}"), move || {
+            stall(options, seconds)
+        });
     }
 }

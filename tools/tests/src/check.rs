@@ -21,9 +21,16 @@ fn checked(options: &str) -> Command {
 fn report_of(run: &mut Command, command: &str) -> (ferry::Outcome, Value) {
     let dir = scratch();
     let path = dir.path().join("report.json");
-    let result = outcome(run.arg("--report").arg(&path).args(["--", "sh", "-c", command]));
+    let result = outcome(
+        run.arg("--report")
+            .arg(&path)
+            .args(["--", "sh", "-c", command]),
+    );
     let text = fs::read_to_string(path).expect("there is no report");
-    (result, serde_json::from_str(&text).expect("the report is not JSON"))
+    (
+        result,
+        serde_json::from_str(&text).expect("the report is not JSON"),
+    )
 }
 
 fn list(value: &Value) -> &[Value] {
@@ -40,12 +47,19 @@ fn mistakes(device: &str, variants: usize, laps: usize) {
     let options = format!("--device {device} --seed 0 --repeat {}", variants * laps);
     let (result, report) = report_of(&mut checked(&options), &command);
     let (mut caught, mut complaints) = (BTreeMap::<&str, usize>::new(), Vec::new());
-    let (lines, findings) = (Vec::from_iter(result.out.lines()), list(&report["findings"]));
+    let (lines, findings) = (
+        Vec::from_iter(result.out.lines()),
+        list(&report["findings"]),
+    );
     assert_eq!(lines.len(), variants * laps, "{result}");
     for (seed, (line, round)) in lines.iter().zip(list(&report["rounds"])).enumerate() {
-        let [_, kind, id] = Vec::from_iter(line.split(' '))[..] else { panic!("{result}") };
+        let [_, kind, id] = Vec::from_iter(line.split(' '))[..] else {
+            panic!("{result}")
+        };
         let is_own = |it: &&Value| {
-            it["seed"].as_u64().is_some_and(|it| it as usize % variants == seed % variants)
+            it["seed"]
+                .as_u64()
+                .is_some_and(|it| it as usize % variants == seed % variants)
         };
         let names_it = |caller: &Value| {
             let is_poster = ["post", "add_request", "add_operation", "try_receive"]
@@ -69,9 +83,16 @@ fn mistakes(device: &str, variants: usize, laps: usize) {
         "{} mistakes on {device}; the hardest was caught in {least} of {laps} runs",
         caught.len()
     );
-    let missed = caught.iter().filter(|&(_, &count)| count < laps - laps.div_ceil(20));
+    let missed = caught
+        .iter()
+        .filter(|&(_, &count)| count < laps - laps.div_ceil(20));
     complaints.extend(missed.map(|(line, count)| format!("{line}: caught in {count} of {laps}")));
-    assert!(complaints.is_empty(), "{}\n{}", result.err, complaints.join("\n"));
+    assert!(
+        complaints.is_empty(),
+        "{}\n{}",
+        result.err,
+        complaints.join("\n")
+    );
 }
 
 /// The tools of `verbs/places.c`, each with the kind and the number of its findings that are not
@@ -96,7 +117,10 @@ fn places(device: &str) {
     let dir = scratch();
     let known = dir.path().join("known");
     fs::write(&known, "*:^known\n").expect("cannot write");
-    let mut run = checked(&format!("--device {device} --seed 0 --repeat {}", PLACES.len()));
+    let mut run = checked(&format!(
+        "--device {device} --seed 0 --repeat {}",
+        PLACES.len()
+    ));
     let tools = PLACES.map(|(tool, ..)| tool).join(" ");
     let command = format!(
         "[ -e /tmp/verbs ] || cp build/tests/verbs /tmp
@@ -107,28 +131,49 @@ fn places(device: &str) {
     assert_eq!(rounds.len(), PLACES.len(), "{result}");
     let mut complaints = Vec::new();
     for (seed, (tool, kind, count)) in PLACES.into_iter().enumerate() {
-        let own = Vec::from_iter(list(&report["findings"]).iter().filter(|it| it["seed"] == seed));
+        let own = Vec::from_iter(
+            list(&report["findings"])
+                .iter()
+                .filter(|it| it["seed"] == seed),
+        );
         let status = &rounds[seed]["status"];
         let are_right = own.iter().all(|it| it["kind"] == kind && it["count"] == 1);
         if own.len() != count || !are_right || *status != if count == 0 { 0 } else { 123 } {
             let first = own.first().map(ToString::to_string).unwrap_or_default();
-            complaints.push(format!("{tool}: status {status}, {} findings {first}", own.len()));
+            complaints.push(format!(
+                "{tool}: status {status}, {} findings {first}",
+                own.len()
+            ));
         }
     }
     assert!(complaints.is_empty(), "{}", complaints.join("\n"));
     let all: usize = PLACES.iter().map(|(.., count)| count).sum();
-    assert_eq!(result.err.matches("ferry: check: ").count(), all, "{result}");
+    assert_eq!(
+        result.err.matches("ferry: check: ").count(),
+        all,
+        "{result}"
+    );
 }
 
 /// Without optimisation the caller is one frame further up.
 fn sample() {
     let steps = "build/samples/reused_buffer && gcc -O0 -o /tmp/slow samples/reused_buffer.c -libverbs && env -i /tmp/slow";
     let (result, report) = report_of(&mut checked("--repeat 2"), steps);
-    let result = result.expect_status(123).expect_err("by slow (pid ").expect_err(", wr_id 0x");
-    let lines =
-        Vec::from_iter(result.err.lines().filter(|line| line.starts_with("ferry: check: ")));
+    let result = result
+        .expect_status(123)
+        .expect_err("by slow (pid ")
+        .expect_err(", wr_id 0x");
+    let lines = Vec::from_iter(
+        result
+            .err
+            .lines()
+            .filter(|line| line.starts_with("ferry: check: ")),
+    );
     assert!(
-        lines.len() == 2 && lines.iter().all(|it| it.starts_with("ferry: check: buffer-changed: ")),
+        lines.len() == 2
+            && lines
+                .iter()
+                .all(|it| it.starts_with("ferry: check: buffer-changed: ")),
         "{result}"
     );
     for finding in list(&report["findings"]) {
@@ -158,9 +203,13 @@ fn choices() {
         .arg("--report")
         .arg(&junit)
         .args(["--", "sh", "-c", steps]);
-    let result = outcome(&mut command).expect_status(3).expect_err("their seeds: 1 2\n");
+    let result = outcome(&mut command)
+        .expect_status(3)
+        .expect_err("their seeds: 1 2\n");
     assert_eq!(result.err.matches("ferry: check: ").count(), 1, "{result}");
-    result.expect_err("seed 1 failed with status 123").expect_err("has left out 1 of 2 findings");
+    result
+        .expect_err("seed 1 failed with status 123")
+        .expect_err("has left out 1 of 2 findings");
     let junit = fs::read_to_string(junit).expect("there is no report");
     assert!(
         junit.contains(r#"<testcase name="buffer-changed 1" classname="ferry.check">"#),
@@ -169,8 +218,13 @@ fn choices() {
 }
 
 fn wrong_options() {
-    let help = outcome(&mut ferry::ferry("run --check=help")).expect_status(0).out;
-    assert!(help.lines().count() == 9 && help.starts_with("buffer-changed "), "{help}");
+    let help = outcome(&mut ferry::ferry("run --check=help"))
+        .expect_status(0)
+        .out;
+    assert!(
+        help.lines().count() == 9 && help.starts_with("buffer-changed "),
+        "{help}"
+    );
     for (options, words) in [
         ("--check=race", "there is no check 'race'"),
         ("--check --device rxe", "--check is only for"),
@@ -189,7 +243,9 @@ fn wrong_options() {
 fn at_the_timeout() {
     let options = format!("{CHECKED} --share . --timeout 1m");
     let result = script(&options, "build/samples/reused_buffer; sleep 900");
-    result.expect_status(124).expect_err("ferry: check: buffer-changed: ");
+    result
+        .expect_status(124)
+        .expect_err("ferry: check: buffer-changed: ");
 }
 
 /// Each program's time is the better of two rounds, since the first also reads its files.
@@ -199,8 +255,12 @@ fn slowdown(device: &str) {
         let result = script(&options, "tools/tests/guest/timed.sh").expect_status(0);
         let mut times = BTreeMap::new();
         for (name, time) in result.out.lines().filter_map(|line| line.split_once(' ')) {
-            let (time, best) = (time.parse().expect("it is no time"), times.entry(name.to_owned()));
-            best.and_modify(|best: &mut f64| *best = best.min(time)).or_insert(time);
+            let (time, best) = (
+                time.parse().expect("it is no time"),
+                times.entry(name.to_owned()),
+            );
+            best.and_modify(|best: &mut f64| *best = best.min(time))
+                .or_insert(time);
         }
         times
     };
@@ -219,25 +279,42 @@ fn programs(group: &str, driver: &str) -> [Suite; 2] {
         &format!("{group}/{driver}"),
         &format!("{CHECKED} --guests 2 --driver {driver}"),
     );
-    let roce = Suite::new(&format!("{group}/roce"), &format!("{CHECKED} --guests 2 --device roce"));
+    let roce = Suite::new(
+        &format!("{group}/roce"),
+        &format!("{CHECKED} --guests 2 --device roce"),
+    );
     [efa.environment(&format!("EXPECTED_DRIVER={driver}")), roce]
 }
 
 pub(crate) fn plan(plan: &mut Plan) {
     for (device, variants) in VARIANTS {
-        plan.test(&format!("check/mistakes/{device}"), move || mistakes(device, variants, 2));
+        plan.test(&format!("check/mistakes/{device}"), move || {
+            mistakes(device, variants, 2)
+        });
         plan.test(&format!("check/places/{device}"), move || places(device));
     }
     plan.test("check/sample", sample);
     plan.test("check/choices", choices);
     plan.test("check/wrong_options", wrong_options);
     let [efa, roce] = programs("check", "ferry");
-    efa.cases("verbs/unkindness.c", &["flag_after_data", "last_byte", "receive_is_left_alone"])
-        .cases("guest/programs.sh", &["ibv_ud_pingpong", "ib_write_bw", "fi_pingpong_rdm"])
-        .add_to(plan);
-    roce.cases("verbs/unkindness.c", &["flag_after_data", "receive_is_left_alone"])
-        .cases("guest/roce_programs.sh", &["ibv_rc_pingpong", "rping", "ucx_perftest", "nvme"])
-        .add_to(plan);
+    efa.cases(
+        "verbs/unkindness.c",
+        &["flag_after_data", "last_byte", "receive_is_left_alone"],
+    )
+    .cases(
+        "guest/programs.sh",
+        &["ibv_ud_pingpong", "ib_write_bw", "fi_pingpong_rdm"],
+    )
+    .add_to(plan);
+    roce.cases(
+        "verbs/unkindness.c",
+        &["flag_after_data", "receive_is_left_alone"],
+    )
+    .cases(
+        "guest/roce_programs.sh",
+        &["ibv_rc_pingpong", "rping", "ucx_perftest", "nvme"],
+    )
+    .add_to(plan);
 }
 
 pub(crate) fn stress(plan: &mut Plan) {
@@ -247,18 +324,25 @@ pub(crate) fn stress(plan: &mut Plan) {
         });
     }
     let (_, variants) = VARIANTS[1];
-    plan.test("stress/check/packets", move || mistakes("roce --link packets", variants, 2));
+    plan.test("stress/check/packets", move || {
+        mistakes("roce --link packets", variants, 2)
+    });
     plan.test("stress/check/timeout", at_the_timeout);
     let [efa, roce] = programs("stress/check/programs", "efa");
     efa.files(&["guest/programs.sh"]).add_to(plan);
     roce.files(&["guest/roce_programs.sh"]).add_to(plan);
-    Suite::new("stress/check/in_order", &format!("{CHECKED} --profile efa1"))
-        .cases("verbs/unkindness.c", &["last_byte_in_order"])
-        .add_to(plan);
+    Suite::new(
+        "stress/check/in_order",
+        &format!("{CHECKED} --profile efa1"),
+    )
+    .cases("verbs/unkindness.c", &["last_byte_in_order"])
+    .add_to(plan);
 }
 
 pub(crate) fn stress_slowdown(plan: &mut Plan) {
     for (device, _) in VARIANTS {
-        plan.test_alone(&format!("stress/check/slowdown/{device}"), move || slowdown(device));
+        plan.test_alone(&format!("stress/check/slowdown/{device}"), move || {
+            slowdown(device)
+        });
     }
 }

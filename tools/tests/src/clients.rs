@@ -17,11 +17,22 @@ const CLIENTS: [(&str, &str, &str); 5] = [
 const DISTURBANCES: &str = "transfer cut fence";
 
 fn trials(client: &str, options: &str, trials: &str) {
-    let packages = if ["nfs", "iser"].contains(&client) { PACKAGES } else { "" };
+    let packages = if ["nfs", "iser"].contains(&client) {
+        PACKAGES
+    } else {
+        ""
+    };
     let options = format!("--guests 2 --share . --env SIZE=4M {packages} {options}");
-    let result = script(&options, &format!("tools/tests/guest/clients.sh {client} {trials}"));
+    let result = script(
+        &options,
+        &format!("tools/tests/guest/clients.sh {client} {trials}"),
+    );
     let result = result.expect_status(0);
-    assert_eq!(result.out.lines().count(), trials.split(' ').count(), "{result}");
+    assert_eq!(
+        result.out.lines().count(),
+        trials.split(' ').count(),
+        "{result}"
+    );
     print!("{}", result.out);
 }
 
@@ -39,7 +50,11 @@ pub(crate) fn stress(plan: &mut Plan) {
         for (kind, options, list) in [
             ("disturbed", "--device roce", DISTURBANCES),
             ("rxe_serves", "--device roce,rxe", "transfer"),
-            ("rxe_is_the_client", "--device rxe,roce --env NIC_GUEST=1", "transfer"),
+            (
+                "rxe_is_the_client",
+                "--device rxe,roce --env NIC_GUEST=1",
+                "transfer",
+            ),
         ] {
             let test = move || trials(client, &format!("{options} {own}"), list);
             plan.test(&format!("stress/clients/{name}/{kind}"), test);

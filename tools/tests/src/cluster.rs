@@ -61,9 +61,15 @@ const EDIT_AND_RUN: &str = r#"
 
 fn edit_and_run() {
     let result = shell(scratch().path(), &format!("{START}{EDIT_AND_RUN}"));
-    ["is up already", "has no guest2", "guest1 is down", "WARNING:", "`ferry up` boots it"]
-        .into_iter()
-        .fold(result, |result, words| result.expect_err(words));
+    [
+        "is up already",
+        "has no guest2",
+        "guest1 is down",
+        "WARNING:",
+        "`ferry up` boots it",
+    ]
+    .into_iter()
+    .fold(result, |result, words| result.expect_err(words));
 }
 
 const ENDS: &str = r#"
@@ -99,7 +105,14 @@ fn recording_on_a_full_disk(options: &str) {
     let dir = scratch();
     let script = format!("set -o pipefail\n{START}{FULL_DISK}");
     let mut command = Command::new("unshare");
-    command.args(["--map-current-user", "--keep-caps", "--mount", "bash", "-euc", &script]);
+    command.args([
+        "--map-current-user",
+        "--keep-caps",
+        "--mount",
+        "bash",
+        "-euc",
+        &script,
+    ]);
     command.env("dir", dir.path()).env("options", options);
     command.env("words", "recording is incomplete: No space left on device");
     outcome(&mut command).expect_status(0);
@@ -109,6 +122,10 @@ pub(crate) fn plan(plan: &mut Plan) {
     plan.test("cluster/edit_and_run", edit_and_run);
     plan.test("cluster/down_and_idle", down_and_idle);
     // The device's process writes the first, and the launcher the second.
-    plan.test("cluster/trace_on_a_full_disk", || recording_on_a_full_disk("--trace"));
-    plan.test("cluster/pcap_on_a_full_disk", || recording_on_a_full_disk("--device rxe --pcap"));
+    plan.test("cluster/trace_on_a_full_disk", || {
+        recording_on_a_full_disk("--trace")
+    });
+    plan.test("cluster/pcap_on_a_full_disk", || {
+        recording_on_a_full_disk("--device rxe --pcap")
+    });
 }

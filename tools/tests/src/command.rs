@@ -53,8 +53,10 @@ fn three_guests() {
         .expect_status(7)
         .expect_err("--seed was 42");
     for rank in 0..3 {
-        let whole =
-            result.out.lines().filter(|line| *line == format!("{rank}/3 efa_0 guest{rank}"));
+        let whole = result
+            .out
+            .lines()
+            .filter(|line| *line == format!("{rank}/3 efa_0 guest{rank}"));
         assert_eq!(whole.count(), 200, "{result}");
     }
 }
@@ -63,14 +65,18 @@ fn shell_and_missing_program() {
     let piped = "echo 'gcc -x c -o /tmp/a - -libverbs <<<\"#include <infiniband/verbs.h>
         int main() { return ibv_get_device_list(0)[0] ? 9 : 1; }\" && /tmp/a' | build/ferry run --timeout 300";
     outcome(Command::new("sh").args(["-c", piped])).expect_status(9);
-    outcome(ferry::run("").arg("no-such-program")).expect_status(127).expect_err("no-such-program");
+    outcome(ferry::run("").arg("no-such-program"))
+        .expect_status(127)
+        .expect_err("no-such-program");
 }
 
 fn software_devices() {
     for device in ["rxe", "siw"] {
         let result = script(&format!("--device {device}"), "rdma link").expect_status(0);
         assert!(
-            result.out.starts_with(&format!("link {device}0/1 state ACTIVE"))
+            result
+                .out
+                .starts_with(&format!("link {device}0/1 state ACTIVE"))
                 && result.out.lines().count() == 1
         );
     }
@@ -130,7 +136,10 @@ fn trace_on_a_full_disk() {
 /// Starts a run whose command has begun, and waits for its input.
 fn started() -> Child {
     let mut command = ferry::run("--memory 256M");
-    command.args(["sh", "-c", "echo up; read line"]).stdin(Stdio::piped()).stdout(Stdio::piped());
+    command
+        .args(["sh", "-c", "echo up; read line"])
+        .stdin(Stdio::piped())
+        .stdout(Stdio::piped());
     let mut child = command.spawn().expect("cannot run ferry");
     let mut line = String::new();
     BufReader::new(child.stdout.as_mut().expect("it is piped"))
@@ -146,7 +155,10 @@ fn signals() {
     for (signal, status) in [(Signal::INT, Some(130)), (Signal::KILL, None)] {
         let mut child = started();
         let family = descendants(child.id());
-        assert!(family.len() >= 2, "a device and a QEMU should run: {family:?}");
+        assert!(
+            family.len() >= 2,
+            "a device and a QEMU should run: {family:?}"
+        );
         let _input = child.stdin.take();
         kill_process(Pid::from_child(&child), signal).expect("cannot signal ferry");
         assert_eq!(child.wait().expect("cannot wait").code(), status);
@@ -164,22 +176,45 @@ fn signals() {
 
 fn two_runs_and_ctl_from_the_host() {
     let runs = [started(), started()];
-    let several = outcome(&mut ferry("ctl counters")).expect_status(125).expect_err("several");
+    let several = outcome(&mut ferry("ctl counters"))
+        .expect_status(125)
+        .expect_err("several");
     let sockets = runs.each_ref().map(|run| {
-        let own =
-            several.err.split_whitespace().find(|word| word.contains(&format!("/{}-", run.id())));
+        let own = several
+            .err
+            .split_whitespace()
+            .find(|word| word.contains(&format!("/{}-", run.id())));
         own.expect("a run's socket is not listed")
     });
     let ctl = |run: usize, action: &str| {
-        outcome(&mut ferry(&format!("ctl --socket {} {action}", sockets[run])))
+        outcome(&mut ferry(&format!(
+            "ctl --socket {} {action}",
+            sockets[run]
+        )))
     };
     ctl(0, "fault warning").expect_status(0);
-    ctl(0, "fault warming").expect_status(125).expect_err("warming");
-    ctl(0, "counters tx_bites").expect_status(125).expect_err("tx_bites");
-    assert_eq!(ctl(1, "counters tx_bytes").expect_status(0).out, "guest0 tx_bytes 0\n");
-    assert!(ctl(1, "objects").expect_status(0).out.contains("guest0 eq 0x0 vector=1\n"));
+    ctl(0, "fault warming")
+        .expect_status(125)
+        .expect_err("warming");
+    ctl(0, "counters tx_bites")
+        .expect_status(125)
+        .expect_err("tx_bites");
+    assert_eq!(
+        ctl(1, "counters tx_bytes").expect_status(0).out,
+        "guest0 tx_bytes 0\n"
+    );
+    assert!(
+        ctl(1, "objects")
+            .expect_status(0)
+            .out
+            .contains("guest0 eq 0x0 vector=1\n")
+    );
     for mut run in runs {
-        run.stdin.take().expect("it is piped").write_all(b"\n").expect("cannot write");
+        run.stdin
+            .take()
+            .expect("it is piped")
+            .write_all(b"\n")
+            .expect("cannot write");
         assert!(run.wait().expect("cannot wait").success());
     }
 }

@@ -45,17 +45,29 @@ fn output_of(driver: &str, options: &str, command: &[&str]) -> String {
 fn descriptions() {
     let [ours, theirs] =
         under_both(|driver| output_of(driver, "", &["tools/tests/guest/describe.sh"]));
-    let refused =
-        ours.lines().filter(|line| line.starts_with("call ") && !line.ends_with(": 0")).count();
+    let refused = ours
+        .lines()
+        .filter(|line| line.starts_with("call ") && !line.ends_with(": 0"))
+        .count();
     assert!(
         refused >= 100 && ours.contains("hw_counters/rx_drops") && ours.contains("PORT_ACTIVE"),
         "{ours}"
     );
-    assert_eq!(ours.lines().count(), theirs.lines().count(), "ours:\n{ours}\ntheirs:\n{theirs}");
-    let differing: Vec<(&str, &str)> =
-        ours.lines().zip(theirs.lines()).filter(|(one, other)| one != other).collect();
+    assert_eq!(
+        ours.lines().count(),
+        theirs.lines().count(),
+        "ours:\n{ours}\ntheirs:\n{theirs}"
+    );
+    let differing: Vec<(&str, &str)> = ours
+        .lines()
+        .zip(theirs.lines())
+        .filter(|(one, other)| one != other)
+        .collect();
     let known = differing.len() == DIFFERENCES.len()
-        && differing.iter().zip(DIFFERENCES).all(|((line, _), start)| line.starts_with(start));
+        && differing
+            .iter()
+            .zip(DIFFERENCES)
+            .all(|((line, _), start)| line.starts_with(start));
     assert!(known, "(ferry, efa): {differing:#?}");
 }
 
@@ -70,9 +82,10 @@ fn variant(settings: &str, expected: &str) {
 
 fn variants(plan: &mut Plan, group: &str, variants: &[(&'static str, &'static str)]) {
     for &(settings, expected) in variants {
-        plan.test(&format!("{group}/{}", settings.replace(' ', ",")), move || {
-            variant(settings, expected)
-        });
+        plan.test(
+            &format!("{group}/{}", settings.replace(' ', ",")),
+            move || variant(settings, expected),
+        );
     }
 }
 

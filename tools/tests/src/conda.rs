@@ -58,7 +58,9 @@ pub(crate) fn set_up() {
 }
 
 fn suite(name: &str, options: &str) -> Suite {
-    Suite::new(name, options).environment(&format!("VERBS={VERBS}")).after(set_up)
+    Suite::new(name, options)
+        .environment(&format!("VERBS={VERBS}"))
+        .after(set_up)
 }
 
 fn verbs(name: &str, options: &str) -> Suite {
@@ -85,7 +87,9 @@ pub(crate) fn if_possible(plan: &mut Plan, add: impl FnOnce(&mut Plan)) {
 
 pub(crate) fn plan(plan: &mut Plan) {
     if_possible(plan, |plan| {
-        verbs("conda/ferry", TWO).cases("guest/conda.sh", FEW_LIBRARIES).add_to(plan);
+        verbs("conda/ferry", TWO)
+            .cases("guest/conda.sh", FEW_LIBRARIES)
+            .add_to(plan);
         offers(plan, "conda", OFFERS[2]);
         verbs("conda/efa", "--driver efa").add_to(plan);
     });
@@ -93,7 +97,9 @@ pub(crate) fn plan(plan: &mut Plan) {
 
 pub(crate) fn stress(plan: &mut Plan) {
     if_possible(plan, |plan| {
-        OFFERS.into_iter().for_each(|row| offers(plan, "stress/conda", row));
+        OFFERS
+            .into_iter()
+            .for_each(|row| offers(plan, "stress/conda", row));
         suite("stress/conda/libraries", &format!("{TWO} --timeout 3600"))
             .files(&["guest/conda.sh"])
             .add_to(plan);

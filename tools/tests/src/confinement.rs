@@ -36,8 +36,10 @@ struct Waiting {
 impl Waiting {
     fn start() -> Self {
         let share = tempfile::tempdir().expect("cannot make a directory");
-        let mut command =
-            run(&format!("--cpus 1 --doorbell poll --share {}", share.path().display()));
+        let mut command = run(&format!(
+            "--cpus 1 --doorbell poll --share {}",
+            share.path().display()
+        ));
         command
             .args(["sh", "-c", "echo; sleep 900"])
             .env("SECRET", "hidden")
@@ -54,13 +56,16 @@ impl Waiting {
 
     fn process(&self, program: &str) -> u32 {
         let mut all = descendants(self.ferry.id()).into_iter();
-        all.find(|&pid| proc_file(pid, "cmdline").contains(program)).expect(program)
+        all.find(|&pid| proc_file(pid, "cmdline").contains(program))
+            .expect(program)
     }
 
     fn directory(&self) -> PathBuf {
         let runs = fs::read_dir(format!("/tmp/ferry-{}", geteuid().as_raw())).expect("no runs");
         let start = format!("{}-", self.ferry.id());
-        let own = runs.flatten().find(|it| it.file_name().to_string_lossy().starts_with(&start));
+        let own = runs
+            .flatten()
+            .find(|it| it.file_name().to_string_lossy().starts_with(&start));
         own.expect("the run has no directory").path()
     }
 
@@ -72,7 +77,9 @@ impl Waiting {
         write!(monitor, r#"{{"execute":"qmp_capabilities"}}{request}"#).expect("QEMU has ended");
         let lines = BufReader::new(monitor).lines().map_while(Result::ok);
         let mut answers = lines.filter_map(|line| serde_json::from_str::<Value>(&line).ok());
-        let answer = answers.find(|answer| answer["id"] == 1).expect("QEMU does not answer");
+        let answer = answers
+            .find(|answer| answer["id"] == 1)
+            .expect("QEMU does not answer");
         answer["error"]["desc"].as_str().map(Into::into)
     }
 }
@@ -90,7 +97,9 @@ fn proc_file(pid: u32, name: &str) -> String {
 
 fn status(pid: u32, key: &str) -> String {
     let text = proc_file(pid, "status");
-    let value = text.lines().find_map(|line| line.strip_prefix(key)?.strip_prefix(':'));
+    let value = text
+        .lines()
+        .find_map(|line| line.strip_prefix(key)?.strip_prefix(':'));
     value.expect(key).trim().into()
 }
 
@@ -102,7 +111,10 @@ fn niceness(pid: u32) -> i32 {
 fn expect_no_privilege(run: &Waiting) {
     const DAC_OVERRIDE_AND_FOWNER: u64 = 0b1010;
     let qemu = run.process("qemu-system");
-    for (pid, allowed) in [(qemu, 0), (run.process("virtiofsd"), DAC_OVERRIDE_AND_FOWNER)] {
+    for (pid, allowed) in [
+        (qemu, 0),
+        (run.process("virtiofsd"), DAC_OVERRIDE_AND_FOWNER),
+    ] {
         let capabilities = u64::from_str_radix(&status(pid, "CapPrm"), 16).expect("no number");
         assert_eq!(capabilities & !allowed, 0, "{}", proc_file(pid, "cmdline"));
         assert_eq!(status(pid, "NoNewPrivs"), "1");
@@ -117,15 +129,22 @@ fn expect_no_privilege(run: &Waiting) {
 
 /// The monitor stands in for a guest that has taken QEMU over.
 fn expect_qemu_to_be_refused(run: &Waiting) {
-    let write =
-        |path: &Path| run.ask_qemu("pmemsave", json!({ "val": 0, "size": 512, "filename": path }));
+    let write = |path: &Path| {
+        run.ask_qemu(
+            "pmemsave",
+            json!({ "val": 0, "size": 512, "filename": path }),
+        )
+    };
     let read = |path: &Path| {
         let node =
             json!({ "driver": "file", "node-name": "file", "filename": path, "read-only": true });
         run.ask_qemu("blockdev-add", node)
     };
     let expect = |error: Option<String>, words: &str| {
-        assert!(error.as_ref().is_some_and(|text| text.contains(words)), "{error:?}");
+        assert!(
+            error.as_ref().is_some_and(|text| text.contains(words)),
+            "{error:?}"
+        );
     };
     let other = run.share.path().join("file");
     fs::write(&other, "text").expect("cannot write");
@@ -154,18 +173,30 @@ fn expect_qemu_to_be_refused(run: &Waiting) {
 fn of_a_run() {
     let run = Waiting::start();
     expect_no_privilege(&run);
-    for entry in fs::read_dir(run.directory()).expect("the run has no directory").flatten() {
-        assert!(entry.metadata().is_ok_and(|it| it.len() < 64 << 10), "{entry:?} is large");
+    for entry in fs::read_dir(run.directory())
+        .expect("the run has no directory")
+        .flatten()
+    {
+        assert!(
+            entry.metadata().is_ok_and(|it| it.len() < 64 << 10),
+            "{entry:?} is large"
+        );
     }
     expect_qemu_to_be_refused(&run);
 
     // A stopped process cannot notice by itself that its sockets have closed.
     let confined = [run.process("qemu-system"), run.process("virtiofsd")];
-    shell(Path::new(""), &format!("kill -STOP {} {}", confined[0], confined[1]));
+    shell(
+        Path::new(""),
+        &format!("kill -STOP {} {}", confined[0], confined[1]),
+    );
     drop(run);
     let start = Instant::now();
     while confined.into_iter().any(is_running) {
-        assert!(start.elapsed() < Duration::from_secs(60), "{confined:?} outlive ferry");
+        assert!(
+            start.elapsed() < Duration::from_secs(60),
+            "{confined:?} outlive ferry"
+        );
         thread::sleep(Duration::from_millis(10));
     }
 }
@@ -176,11 +207,20 @@ fn with_landlock_version(action: ScmpAction, test: impl FnOnce() + Send) {
     let work = || {
         let call =
             ScmpSyscall::from_name("landlock_create_ruleset").expect("libseccomp is too old");
-        let is_query =
-            [ScmpArgCompare::new(2, ScmpCompareOp::Equal, LANDLOCK_CREATE_RULESET_VERSION)];
-        let conditions = if action == ScmpAction::Notify { &is_query[..] } else { &[] };
+        let is_query = [ScmpArgCompare::new(
+            2,
+            ScmpCompareOp::Equal,
+            LANDLOCK_CREATE_RULESET_VERSION,
+        )];
+        let conditions = if action == ScmpAction::Notify {
+            &is_query[..]
+        } else {
+            &[]
+        };
         let mut filter = ScmpFilterContext::new(ScmpAction::Allow).expect("cannot make a filter");
-        filter.add_rule_conditional(action, call, conditions).expect("cannot add a rule");
+        filter
+            .add_rule_conditional(action, call, conditions)
+            .expect("cannot add a rule");
         filter.load().expect("cannot load the filter");
         if action == ScmpAction::Notify {
             let listener = filter.get_notify_fd().expect("there is no listener");
@@ -219,14 +259,21 @@ fn use_shares() {
             done' </dev/null
         cat "$dir"/writable/to/{linked,moved} "$dir"/fixed/*"#;
     let result = shell(scratch().path(), script);
-    assert_eq!(result.out, "refused\n".repeat(5) + &"text\n".repeat(3), "{result}");
+    assert_eq!(
+        result.out,
+        "refused\n".repeat(5) + &"text\n".repeat(3),
+        "{result}"
+    );
 }
 
 #[track_caller]
 fn expect_doctor_to_say(notes: &[&str]) {
     let result = outcome(&mut ferry("doctor")).expect_status(0);
     for note in notes {
-        assert!(result.out.contains(&format!("note    {note}")), "no {note:?} in {result}");
+        assert!(
+            result.out.contains(&format!("note    {note}")),
+            "no {note:?} in {result}"
+        );
     }
 }
 
@@ -276,8 +323,13 @@ fn root_among_another_users_files() {
     if !geteuid().is_root() {
         command.args(["unshare", "--map-auto", "--map-root-user"]);
     }
-    command.args(["bash", "-euc", AS_ROOT]).env("bundle", bundle::directory());
-    command.env("dir", fs::canonicalize(&dir).expect("the directory is gone"));
+    command
+        .args(["bash", "-euc", AS_ROOT])
+        .env("bundle", bundle::directory());
+    command.env(
+        "dir",
+        fs::canonicalize(&dir).expect("the directory is gone"),
+    );
     let result = outcome(&mut command).expect_status(0);
     let owners = "file 1234:5678\nroots 0:0\nroots/new 1234:5678\ndirectory 1234:5678\n";
     assert_eq!(result.out, format!("host\nhost\nhost\nguest\n{owners}"));
@@ -286,6 +338,12 @@ fn root_among_another_users_files() {
 pub(crate) fn plan(plan: &mut Plan) {
     plan.test("confinement/of_a_run", of_a_run);
     plan.test("confinement/without_landlock", without_landlock);
-    plan.test("confinement/first_abi_and_no_listener", first_abi_and_no_listener);
-    plan.test("confinement/root_among_another_users_files", root_among_another_users_files);
+    plan.test(
+        "confinement/first_abi_and_no_listener",
+        first_abi_and_no_listener,
+    );
+    plan.test(
+        "confinement/root_among_another_users_files",
+        root_among_another_users_files,
+    );
 }

@@ -14,18 +14,28 @@ fn judge(dir: &Path, assertions: &str) {
     let start = "import json, xml.etree.ElementTree as tree
 report, junit = json.load(open('a.json')), tree.parse('a.XML').getroot()";
     fs::write(dir.join("judge"), format!("{start}\n{assertions}")).expect("cannot write");
-    shell(dir, r#"ferry=$PWD/build/ferry; cd "$dir"; "$ferry" exec -- python3 judge"#);
+    shell(
+        dir,
+        r#"ferry=$PWD/build/ferry; cd "$dir"; "$ferry" exec -- python3 judge"#,
+    );
 }
 
 fn with_reports(dir: &Path, options: &str, scripts: [&str; 2]) -> Outcome {
     let mut command = ferry::ferry(&format!("run --timeout 15m {options}"));
-    command.arg("--report").arg(dir.join("a.json")).arg("--report").arg(dir.join("a.XML"));
+    command
+        .arg("--report")
+        .arg(dir.join("a.json"))
+        .arg("--report")
+        .arg(dir.join("a.XML"));
     outcome(command.args(["--on", "0", scripts[0], "--on", "Guest1", scripts[1]]))
 }
 
 fn shares_variables_and_barrier() {
     let dir = scratch();
-    shell(dir.path(), r#"cd "$dir"; mkdir -p work/fixed other; echo text >work/fixed/file"#);
+    shell(
+        dir.path(),
+        r#"cd "$dir"; mkdir -p work/fixed other; echo text >work/fixed/file"#,
+    );
     let steps = r#"set -e
         [ "$(cat fixed/file) $A|$B|${C-unset}" = "text a=b c|passed|unset" ]
         mount -o remount,rw fixed || true
@@ -49,9 +59,19 @@ fn shares_variables_and_barrier() {
         command.arg("--share").arg(dir.path().join(share));
     }
     // These two hide the places of Ferry's own files.
-    command.args(["--share", "/opt:ro", "--share", "/usr/local:ro", "--", "sh", "-c", steps]);
-    let result =
-        outcome(&mut command).expect_status(1).expect_err("guest1: ferry: barrier: guest0's");
+    command.args([
+        "--share",
+        "/opt:ro",
+        "--share",
+        "/usr/local:ro",
+        "--",
+        "sh",
+        "-c",
+        steps,
+    ]);
+    let result = outcome(&mut command)
+        .expect_status(1)
+        .expect_err("guest1: ferry: barrier: guest0's");
     assert_eq!(result.out, "guest0: no newline\nguest1: no newline");
     result.expect_err("guest1's command failed with status 1");
     assert_eq!(
@@ -72,15 +92,27 @@ fn client_and_server() {
         printf '<a>&]]>"\0\1\377\357\277\277 \033]\t\033[1mend'
         exit 3"#;
     let dir = scratch();
-    let result = with_reports(dir.path(), "--device roce --fail-fast --seed 9", [server, client]);
-    let result = result.expect_status(3).expect_err("status 3; --fail-fast ends the others");
-    let line = result.err.lines().find(|line| line.contains("a send has been retried"));
+    let result = with_reports(
+        dir.path(),
+        "--device roce --fail-fast --seed 9",
+        [server, client],
+    );
+    let result = result
+        .expect_status(3)
+        .expect_err("status 3; --fail-fast ends the others");
+    let line = result
+        .err
+        .lines()
+        .find(|line| line.contains("a send has been retried"));
     let is_whole = |line: &str| {
         line.starts_with("ferry: guest1 qp 0x")
             && line.contains(" times, because guest0 qp 0x")
             && line.ends_with(" has no receive posted")
     };
-    assert!(line.is_some_and(is_whole) && !result.err.contains("kernel log"), "{result}");
+    assert!(
+        line.is_some_and(is_whole) && !result.err.contains("kernel log"),
+        "{result}"
+    );
     judge(
         dir.path(),
         r#"
@@ -117,14 +149,21 @@ END
 
 fn repeat() {
     let run = |rounds: &str| {
-        script(&format!("--fault admin-fail,op=alloc-pd,percent=50 {rounds}"), ALLOCATE)
+        script(
+            &format!("--fault admin-fail,op=alloc-pd,percent=50 {rounds}"),
+            ALLOCATE,
+        )
     };
     let all = run("--seed 10 --repeat 4").expect_status(1);
-    let all =
-        all.expect_err("2 of 4 rounds failed; their seeds: 11 13\n").expect_err("--seed was 11");
+    let all = all
+        .expect_err("2 of 4 rounds failed; their seeds: 11 13\n")
+        .expect_err("--seed was 11");
     let all = all.expect_err("guest0 admin AllocPd failed: ");
     let rounds = Vec::from_iter(all.out.lines());
-    assert!(rounds.len() == 4 && (1..4).all(|at| !rounds[..at].contains(&rounds[at])), "{all}");
+    assert!(
+        rounds.len() == 4 && (1..4).all(|at| !rounds[..at].contains(&rounds[at])),
+        "{all}"
+    );
     assert_eq!(run("--seed 13").expect_status(1).out.trim_end(), rounds[3]);
 }
 
@@ -149,7 +188,11 @@ const EACH_NIC: &str = r#"set -e
 fn over_each_nic(options: &str, step: &str) {
     let steps = format!("{EACH_NIC} for nic in 0 1 2 3; do {step}; done");
     let result = script(&format!("--guests 2 --nics 4 {options}"), &steps).expect_status(0);
-    assert_eq!(result.out.matches("moved data over NIC").count(), 8, "{result}");
+    assert_eq!(
+        result.out.matches("moved data over NIC").count(),
+        8,
+        "{result}"
+    );
 }
 
 const LIBFABRIC: &str = "port=47592 over_one_nic $nic fi_pingpong -p efa -f efa -e rdm -d efa_$nic-rdm -S 65536 -I 20 -c";
@@ -164,14 +207,20 @@ fn ucx(program: &str, device: &str, transport: &str) -> String {
 
 fn most_nics() {
     for device in ["efa", "roce"] {
-        let result = script(&format!("--device {device} --nics 32 --timeout 5m"), "ibv_devinfo")
-            .expect_status(0);
+        let result = script(
+            &format!("--device {device} --nics 32 --timeout 5m"),
+            "ibv_devinfo",
+        )
+        .expect_status(0);
         assert_eq!(result.out.matches("PORT_ACTIVE").count(), 32, "{result}");
     }
 }
 
 pub(crate) fn plan(plan: &mut Plan) {
-    plan.test("controls/shares_variables_and_barrier", shares_variables_and_barrier);
+    plan.test(
+        "controls/shares_variables_and_barrier",
+        shares_variables_and_barrier,
+    );
     plan.test("controls/client_and_server", client_and_server);
     plan.test("controls/repeat", repeat);
     plan.test("controls/nics_libfabric", || over_each_nic("", LIBFABRIC));

@@ -47,13 +47,27 @@ fn status_within(child: &mut Child, limit: Duration, what: &str) -> i32 {
 fn remains(pid: u32, family: &[u32]) -> Vec<String> {
     let dir = format!("/tmp/ferry-{}", rustix::process::geteuid().as_raw());
     let start = format!("{dir}/{pid}-");
-    let entries = ["/proc", &dir].into_iter().flat_map(fs::read_dir).flatten().flatten();
+    let entries = ["/proc", &dir]
+        .into_iter()
+        .flat_map(fs::read_dir)
+        .flatten()
+        .flatten();
     let texts = entries.map(|entry| {
         let line = fs::read(entry.path().join("cmdline")).unwrap_or_default();
-        format!("{} {}", entry.path().display(), String::from_utf8_lossy(&line))
+        format!(
+            "{} {}",
+            entry.path().display(),
+            String::from_utf8_lossy(&line)
+        )
     });
-    let alive = family.iter().filter(|&&pid| is_running(pid)).map(u32::to_string);
-    texts.filter(|text| text.contains(&start)).chain(alive).collect()
+    let alive = family
+        .iter()
+        .filter(|&&pid| is_running(pid))
+        .map(u32::to_string);
+    texts
+        .filter(|text| text.contains(&start))
+        .chain(alive)
+        .collect()
 }
 
 /// Half of the moments are within the first second, and the others within `span`.
@@ -64,22 +78,42 @@ fn interrupts(runs: u64, span: Duration, limit: Duration) {
         let moment = if seed % 2 == 0 { SECOND } else { span }.mul_f64(random.f64());
         let sent = [Signal::INT, Signal::TERM][usize::from(seed % 4 >= 2)];
         let device = ["efa", "roce", "rxe"][random.usize(..3)];
-        let options = format!("--device {device} --guests {} --repeat 10000", random.usize(1..3));
+        let options = format!(
+            "--device {device} --guests {} --repeat 10000",
+            random.usize(1..3)
+        );
         // A shell has its background jobs ignore SIGINT, and the tests may be one.
         let run = ferry::run(&options);
         let mut command = Command::new("env");
-        command.arg("--default-signal").arg(run.get_program()).args(run.get_args());
-        command.args(["seq", "10000"]).stdin(Stdio::null()).stdout(Stdio::null());
+        command
+            .arg("--default-signal")
+            .arg(run.get_program())
+            .args(run.get_args());
+        command
+            .args(["seq", "10000"])
+            .stdin(Stdio::null())
+            .stdout(Stdio::null());
         let mut child = command.spawn().expect("cannot run ferry");
         thread::sleep(moment.max(Duration::from_millis(20)));
-        let (family, what) = (descendants(child.id()), format!("seed {seed}, at {moment:?}"));
+        let (family, what) = (
+            descendants(child.id()),
+            format!("seed {seed}, at {moment:?}"),
+        );
         let start = Instant::now();
         signal(&child, sent);
-        assert_eq!(status_within(&mut child, limit, &what), 128 + sent.as_raw(), "{what}");
+        assert_eq!(
+            status_within(&mut child, limit, &what),
+            128 + sent.as_raw(),
+            "{what}"
+        );
         slowest = slowest.max(start.elapsed());
         // A script that it was asking for a path ends by itself.
         while !remains(child.id(), &family).is_empty() {
-            assert!(start.elapsed() < limit, "{what}: {:?}", remains(child.id(), &family));
+            assert!(
+                start.elapsed() < limit,
+                "{what}: {:?}",
+                remains(child.id(), &family)
+            );
             thread::sleep(Duration::from_millis(20));
         }
     }
@@ -88,7 +122,9 @@ fn interrupts(runs: u64, span: Duration, limit: Duration) {
 
 fn peak_memory_kib(child: &Child) -> Option<u64> {
     let status = fs::read_to_string(format!("/proc/{}/status", child.id())).ok()?;
-    let line = status.lines().find_map(|line| line.strip_prefix("VmHWM:"))?;
+    let line = status
+        .lines()
+        .find_map(|line| line.strip_prefix("VmHWM:"))?;
     line.split_whitespace().next()?.parse().ok()
 }
 
@@ -96,15 +132,24 @@ fn peak_memory_kib(child: &Child) -> Option<u64> {
 fn unread_output() {
     let start = |options| {
         let mut command = ferry::run(options);
-        command.args(["sh", "-c", "yes >&2 & yes"]).stdout(Stdio::piped()).stderr(Stdio::piped());
+        command
+            .args(["sh", "-c", "yes >&2 & yes"])
+            .stdout(Stdio::piped())
+            .stderr(Stdio::piped());
         command.spawn().expect("cannot run ferry")
     };
     let (mut timed, mut signalled) = (start("--timeout 20"), start(""));
     // Whichever stream fills first holds up the other, which may so never get a byte.
     let (out, err) = (signalled.stdout.as_ref(), signalled.stderr.as_ref());
-    let streams = [out.expect("it is piped").as_fd(), err.expect("it is piped").as_fd()];
-    poll(&mut streams.each_ref().map(|it| PollFd::new(it, PollFlags::IN)), None)
-        .expect("cannot wait for output");
+    let streams = [
+        out.expect("it is piped").as_fd(),
+        err.expect("it is piped").as_fd(),
+    ];
+    poll(
+        &mut streams.each_ref().map(|it| PollFd::new(it, PollFlags::IN)),
+        None,
+    )
+    .expect("cannot wait for output");
     thread::sleep(3 * SECOND);
     let peak = peak_memory_kib(&signalled).expect("it has ended");
     signal(&signalled, Signal::TERM);
@@ -124,22 +169,44 @@ fn like_any_command() {
         read -r after _ </proc/uptime; ibv_devinfo >/dev/null; echo "$word $before $after""#;
     let (mut near, far) = UnixStream::pair().expect("cannot make a socket");
     far.set_nonblocking(true).expect("cannot set a flag");
-    let (run, input) = (ferry::run("--trace /dev/stdout"), far.try_clone().expect("cannot share"));
+    let (run, input) = (
+        ferry::run("--trace /dev/stdout"),
+        far.try_clone().expect("cannot share"),
+    );
     let mut command = Command::new("nohup");
-    command.arg(run.get_program()).args(run.get_args()).args(["sh", "-c", steps]);
-    let mut child = command.stdin(OwnedFd::from(input)).stdout(OwnedFd::from(far)).spawn();
+    command
+        .arg(run.get_program())
+        .args(run.get_args())
+        .args(["sh", "-c", steps]);
+    let mut child = command
+        .stdin(OwnedFd::from(input))
+        .stdout(OwnedFd::from(far))
+        .spawn();
     let child = child.as_mut().expect("cannot run ferry");
     drop(command);
 
-    let mut lines =
-        BufReader::new(near.try_clone().expect("cannot share")).lines().map_while(Result::ok);
+    let mut lines = BufReader::new(near.try_clone().expect("cannot share"))
+        .lines()
+        .map_while(Result::ok);
     let pause_once = |line: &String| thread::sleep(SECOND * (line == "1").into());
-    let first = Vec::from_iter(lines.by_ref().inspect(pause_once).take_while(|it| it != "waiting"));
+    let first = Vec::from_iter(
+        lines
+            .by_ref()
+            .inspect(pause_once)
+            .take_while(|it| it != "waiting"),
+    );
     let start = Instant::now();
     signal(child, Signal::HUP);
     signal(child, Signal::TSTP);
-    while !descendants(child.id()).into_iter().chain([child.id()]).all(is_stopped) {
-        assert!(start.elapsed() < 30 * SECOND, "Ctrl-Z has not stopped all of the run");
+    while !descendants(child.id())
+        .into_iter()
+        .chain([child.id()])
+        .all(is_stopped)
+    {
+        assert!(
+            start.elapsed() < 30 * SECOND,
+            "Ctrl-Z has not stopped all of the run"
+        );
         thread::sleep(Duration::from_millis(10));
     }
     thread::sleep(PAUSE * SECOND);
@@ -149,9 +216,15 @@ fn like_any_command() {
     let outside = start.elapsed().as_secs_f64();
     lines.for_each(drop);
     assert_eq!(status_within(child, 60 * SECOND, "the run"), 0);
-    let times =
-        Vec::from_iter(last.iter().flat_map(|it| it.split(' ')).flat_map(str::parse::<f64>));
-    assert!(times[1] - times[0] < outside - f64::from(PAUSE) / 2.0, "{times:?} in {outside}");
+    let times = Vec::from_iter(
+        last.iter()
+            .flat_map(|it| it.split(' '))
+            .flat_map(str::parse::<f64>),
+    );
+    assert!(
+        times[1] - times[0] < outside - f64::from(PAUSE) / 2.0,
+        "{times:?} in {outside}"
+    );
     let numbers = first.iter().filter_map(|line| line.parse::<u32>().ok());
     assert!(numbers.eq(1..=200_000) && first.iter().any(|line| line.contains("guest0 admin")));
 }
@@ -161,8 +234,12 @@ fn out_of_memory() {
     let steps = r#"exec 3<&0; setsid sleep 900 <&3 & echo '<3>mine: DEBUG: all is well' >/dev/kmsg
         tail /dev/zero"#;
     let mut command = ferry::run("--memory 0.25G --timeout 10m --device RoCE");
-    command.args(["sh", "-c", steps]).stdin(fs::File::open("/dev/zero").expect("cannot open"));
-    let result = outcome(&mut command).expect_status(137).expect_err("(tail)); --memory gives");
+    command
+        .args(["sh", "-c", steps])
+        .stdin(fs::File::open("/dev/zero").expect("cannot open"));
+    let result = outcome(&mut command)
+        .expect_status(137)
+        .expect_err("(tail)); --memory gives");
     assert!(!result.err.contains("kernel log"), "{result}");
 }
 
@@ -218,14 +295,18 @@ const WRITES: &str = "writel 0 1\noutl 0xcf8 0x80000810\noutl 0xcfc 0xe0000000\n
 fn ram_that_is_not_shared() {
     let shared =
         "-machine q35,memory-backend=ram -object memory-backend-memfd,id=ram,size=1G,share=on";
-    for (memory, complaints) in
-        [(shared, 0), ("-machine q35", 1), (&shared.replace("=on", "=off"), 1)]
-    {
+    for (memory, complaints) in [
+        (shared, 0),
+        ("-machine q35", 1),
+        (&shared.replace("=on", "=off"), 1),
+    ] {
         let mut command = ferry("device");
         command.stdout(Stdio::piped()).stderr(Stdio::piped());
         let (mut device, mut line) = (command.spawn().expect("cannot run ferry"), String::new());
         let out = device.stdout.as_mut().expect("it is piped");
-        BufReader::new(out).read_line(&mut line).expect("cannot read");
+        BufReader::new(out)
+            .read_line(&mut line)
+            .expect("cannot read");
         let qemu = format!(
             "exec build/ferry toolchain --writable /tmp /tmp -- timeout 60 qemu-system-x86_64 -S \
             -nodefaults -display none -qtest stdio {}",
@@ -233,7 +314,10 @@ fn ram_that_is_not_shared() {
         );
         let mut command = Command::new("sh");
         command.args(["-c", &qemu]);
-        command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::null());
+        command
+            .stdin(Stdio::piped())
+            .stdout(Stdio::piped())
+            .stderr(Stdio::null());
         let mut qemu = command.spawn().expect("cannot run QEMU");
         qemu.stdin
             .as_mut()
@@ -258,25 +342,44 @@ fn ram_that_is_not_shared() {
 fn timeout_explains_itself() {
     let steps = "[ $FERRY_RANK = 1 ] && exit 7; ibv_rc_pingpong -g 1";
     let result = script("--device roce --guests 2 --timeout 1.5m", steps).expect_status(124);
-    assert_eq!(result.err.matches("guest1's command failed with status 7").count(), 2, "{result}");
+    assert_eq!(
+        result
+            .err
+            .matches("guest1's command failed with status 7")
+            .count(),
+        2,
+        "{result}"
+    );
     assert!(!result.err.contains("kernel log"), "{result}");
-    result.expect_err("guest0 still runs: ibv_rc_pingpong").expect_err("500 receives are waiting");
+    result
+        .expect_err("guest0 still runs: ibv_rc_pingpong")
+        .expect_err("500 receives are waiting");
 }
 
 pub(crate) fn plan(plan: &mut Plan) {
-    plan.test("disturbed/interrupts", || interrupts(8, SECOND, 20 * SECOND));
+    plan.test("disturbed/interrupts", || {
+        interrupts(8, SECOND, 20 * SECOND)
+    });
     plan.test("disturbed/unread_output", unread_output);
     plan.test("disturbed/like_any_command", like_any_command);
     plan.test("disturbed/out_of_memory", out_of_memory);
-    plan.test("disturbed/out_of_memory_while_quiet", out_of_memory_while_quiet);
+    plan.test(
+        "disturbed/out_of_memory_while_quiet",
+        out_of_memory_while_quiet,
+    );
     plan.test("disturbed/kvm_that_does_not_work", kvm_that_does_not_work);
     plan.test("disturbed/ram_that_is_not_shared", ram_that_is_not_shared);
 }
 
 pub(crate) fn stress(plan: &mut Plan) {
-    plan.test("stress/disturbed/timeout_explains_itself", timeout_explains_itself);
+    plan.test(
+        "stress/disturbed/timeout_explains_itself",
+        timeout_explains_itself,
+    );
     // In about one boot of twenty, the allocation that fails first is one under `GFP_NOFS`.
-    plan.test("stress/disturbed/out_of_memory", || (0..60).for_each(|_| out_of_memory()));
+    plan.test("stress/disturbed/out_of_memory", || {
+        (0..60).for_each(|_| out_of_memory())
+    });
     plan.test_alone("stress/disturbed/interrupts", || {
         // The moments reach from the start to well into the rounds of the command.
         let start = Instant::now();

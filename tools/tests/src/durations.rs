@@ -30,7 +30,11 @@ impl Durations {
             let (seconds, name) = line.split_once(' ')?;
             Some((name.into(), seconds.parse().ok()?))
         });
-        Self { file, known: entries.collect(), measured: Mutex::default() }
+        Self {
+            file,
+            known: entries.collect(),
+            measured: Mutex::default(),
+        }
     }
 
     pub(crate) fn of(&self, job: &str) -> u64 {
@@ -38,12 +42,18 @@ impl Durations {
     }
 
     pub(crate) fn note(&self, job: String, time: Duration) {
-        self.measured.lock().unwrap_or_else(PoisonError::into_inner).insert(job, time.as_secs());
+        self.measured
+            .lock()
+            .unwrap_or_else(PoisonError::into_inner)
+            .insert(job, time.as_secs());
     }
 
     /// Writes what this run has measured, and nothing else.
     pub(crate) fn save(self) {
-        let measured = self.measured.into_inner().unwrap_or_else(PoisonError::into_inner);
+        let measured = self
+            .measured
+            .into_inner()
+            .unwrap_or_else(PoisonError::into_inner);
         let lines = Vec::from_iter(measured.iter().map(|(job, time)| format!("{time} {job}\n")));
         fs::create_dir_all(LATEST).expect("cannot make a directory for the durations");
         fs::write(self.file, lines.concat()).expect("cannot write the durations");

@@ -8,17 +8,29 @@ use crate::{ferry::script, plan::Plan, suite::Suite};
 const LIMITED: &str =
     "--guests 2 --set page-budget=1024 --set reorder=off --set peer-timeout-ms=60000";
 
-const VERBS: &[&str] = &["verbs/features.c", "verbs/efa_features.c", "verbs/efa_errors.c"];
+const VERBS: &[&str] = &[
+    "verbs/features.c",
+    "verbs/efa_features.c",
+    "verbs/efa_errors.c",
+];
 
 /// One of each operation, and of each library. `make stress` has the rest.
-const FEW_PROGRAMS: &[&str] =
-    &["ib_send_lat", "ib_write_bw", "ib_read_bw", "fi_pingpong_rdm", "srd_transfer_sample"];
+const FEW_PROGRAMS: &[&str] = &[
+    "ib_send_lat",
+    "ib_write_bw",
+    "ib_read_bw",
+    "fi_pingpong_rdm",
+    "srd_transfer_sample",
+];
 
 const LOAD: &[&str] = &["backlog", "rnr_storm", "busy_region"];
 
 fn suite(driver: &str, name: &str, options: &str) -> Suite {
-    Suite::new(&format!("{driver}/{name}"), &format!("--driver {driver} {options}"))
-        .environment(&format!("EXPECTED_DRIVER={driver}"))
+    Suite::new(
+        &format!("{driver}/{name}"),
+        &format!("--driver {driver} {options}"),
+    )
+    .environment(&format!("EXPECTED_DRIVER={driver}"))
 }
 
 /// Adds the tests of verbs that need only one guest.
@@ -29,7 +41,11 @@ pub(crate) fn verbs(suite: Suite) -> Suite {
 
 pub(crate) fn quick(plan: &mut Plan) {
     suite("ferry", "quick", "--guests 2")
-        .files(&["verbs/features.c", "verbs/efa_features.c", "guest/kernel_verbs.sh"])
+        .files(&[
+            "verbs/features.c",
+            "verbs/efa_features.c",
+            "guest/kernel_verbs.sh",
+        ])
         .cases("guest/programs.sh", &["ib_send_lat", "srd_transfer_sample"])
         .add_to(plan);
 }
@@ -51,7 +67,10 @@ fn c_driver_is_the_fallback() {
         rmmod efa ferry
         rm "$(modinfo -n ferry)"
         boot"#;
-    assert_eq!(script("--driver efa --share .", steps).expect_status(0).out, "ferry\nefa\n");
+    assert_eq!(
+        script("--driver efa --share .", steps).expect_status(0).out,
+        "ferry\nefa\n"
+    );
 }
 
 pub(crate) fn plan(plan: &mut Plan) {
@@ -62,16 +81,24 @@ pub(crate) fn plan(plan: &mut Plan) {
         let mut programs = suite(driver, "programs", "--guests 2");
         let mut limited = suite(driver, "limited", LIMITED).files(&["guest/limited.sh"]);
         if driver == "ferry" {
-            verbs = verbs.group("kernel").files(&["guest/system.sh", "guest/patching.sh"]);
+            verbs = verbs
+                .group("kernel")
+                .files(&["guest/system.sh", "guest/patching.sh"]);
             programs = programs.files(&["guest/programs.sh"]);
-            programs = programs.group(&group("kernel_verbs")).files(&["guest/kernel_verbs.sh"]);
+            programs = programs
+                .group(&group("kernel_verbs"))
+                .files(&["guest/kernel_verbs.sh"]);
         } else {
             programs = programs.cases("guest/programs.sh", FEW_PROGRAMS);
             // It takes a fatal error, after which the C driver cannot close a file without a WARN.
             limited = limited.without("err_8_peer_is_reset");
         }
-        programs = programs.group(&group("behaviour")).files(&["guest/behaviour.sh"]);
-        [verbs, programs, limited].into_iter().for_each(|suite| suite.add_to(plan));
+        programs = programs
+            .group(&group("behaviour"))
+            .files(&["guest/behaviour.sh"]);
+        [verbs, programs, limited]
+            .into_iter()
+            .for_each(|suite| suite.add_to(plan));
     }
     // The C driver has no part in the data path, which is all that the doorbell mode changes.
     suite("ferry", "trap", "--guests 2 --doorbell trap")
@@ -93,7 +120,10 @@ fn all_to_all_of_32_guests() {
 }
 
 pub(crate) fn stress(plan: &mut Plan) {
-    plan.test_alone("stress/efa/all_to_all_of_32_guests", all_to_all_of_32_guests);
+    plan.test_alone(
+        "stress/efa/all_to_all_of_32_guests",
+        all_to_all_of_32_guests,
+    );
     for profile in ["efa0", "efa1", "efa3 --set wide-ids=on"] {
         let name = &profile[..4];
         suite("ferry", name, &format!("--guests 2 --profile {profile}"))
@@ -104,7 +134,10 @@ pub(crate) fn stress(plan: &mut Plan) {
     }
     let trapped =
         suite("ferry", "trap/stress", "--guests 2 --doorbell trap").group("stress/efa/trap");
-    trapped.files(&["guest/programs.sh"]).cases("verbs/efa_hardware.c", LOAD).add_to(plan);
+    trapped
+        .files(&["guest/programs.sh"])
+        .cases("verbs/efa_hardware.c", LOAD)
+        .add_to(plan);
     let c_driver = suite("efa", "programs/stress", "--guests 2").group("stress/efa/c_driver");
     c_driver.files(&["guest/programs.sh"]).add_to(plan);
     suite("efa", "trap", "--doorbell trap")

@@ -58,7 +58,11 @@ const EFA: Device = Device {
 const ROCE: Device = Device {
     name: "roce",
     options: "--device roce --set max-qp=256 --set max-srq=40 --set max-mw=40 --set max-xrcd=40",
-    files: &["guest/faults.sh", "guest/roce_faults.sh", "guest/last_faults.sh"],
+    files: &[
+        "guest/faults.sh",
+        "guest/roce_faults.sh",
+        "guest/last_faults.sh",
+    ],
     // The checkers see their like on EFA, or in another case of this device.
     on_default_kernel: &[
         "removal_with_files_open",
@@ -99,23 +103,33 @@ impl Device {
 
     fn plan(&'static self, plan: &mut Plan) {
         let name = format!("faults/{}", self.name);
-        plan.test(&format!("{name}/reboot_under_load"), || reboot_under_load(self.options));
+        plan.test(&format!("{name}/reboot_under_load"), || {
+            reboot_under_load(self.options)
+        });
         let suite = |job: &str, kernel| {
             let suite = self.suite(job, &format!("{kernel} --timeout 2700"));
             self.left_out
                 .iter()
-                .fold(suite.group(&name).files(self.files), |it, case| it.without(case))
+                .fold(suite.group(&name).files(self.files), |it, case| {
+                    it.without(case)
+                })
         };
         let is_plain = |case: &str| self.on_default_kernel.contains(&case);
-        suite(&name, DEBUG).only(|case| !is_plain(case)).add_to(plan);
-        suite(&format!("{name}/default"), "").only(is_plain).add_to(plan);
+        suite(&name, DEBUG)
+            .only(|case| !is_plain(case))
+            .add_to(plan);
+        suite(&format!("{name}/default"), "")
+            .only(is_plain)
+            .add_to(plan);
     }
 
     /// A boot of the debug kernel for the long forms.
     fn long_suite(&self, job: &str) -> Suite {
         let group = format!("stress/{}", self.name);
         let options = format!("{DEBUG} --memory 2G --timeout 3600");
-        self.suite(&format!("{group}/{job}"), &options).group(&group).environment("STRESS=1")
+        self.suite(&format!("{group}/{job}"), &options)
+            .group(&group)
+            .environment("STRESS=1")
     }
 
     /// Runs the long forms of a file's cases in two boots, so that each core has one.
@@ -144,10 +158,17 @@ fn reboot_under_load(options: &str) {
     let options = format!("{options} --share . --trace {}", trace.path().display());
     let load = ". tools/tests/guest/lib.sh; start_kernel_load; start leave_work_behind; start steady_traffic
                 python3 -c 'import ctypes; ctypes.CDLL(None).reboot(0x01234567)'";
-    script(&options, load).expect_status(255).expect_err("guest0 went down");
+    script(&options, load)
+        .expect_status(255)
+        .expect_err("guest0 went down");
     let trace = fs::read_to_string(trace.path()).expect("cannot read the trace");
-    let (before, after) = trace.split_once("reset: Shutdown").expect("the device was not reset");
-    assert!(before.contains(" completed") && !after.contains(" qp "), "after the reset: {after}");
+    let (before, after) = trace
+        .split_once("reset: Shutdown")
+        .expect("the device was not reset");
+    assert!(
+        before.contains(" completed") && !after.contains(" qp "),
+        "after the reset: {after}"
+    );
 }
 
 /// While the core cannot unregister the device, a deregistration and a reboot still work.
@@ -163,7 +184,9 @@ fn held_up_removal() {
         verbs fence_takes_the_port_down
         eventually test ! -e /sys/class/infiniband_verbs/uverbs0
         python3 -c 'import ctypes; ctypes.CDLL(None).reboot(0x01234567)'";
-    script("--device roce --share .", steps).expect_status(255).expect_err("guest0 went down");
+    script("--device roce --share .", steps)
+        .expect_status(255)
+        .expect_err("guest0 went down");
 }
 
 /// Runs cases under a `ferry` that arms no fault.
@@ -187,9 +210,10 @@ fn checkers(plan: &mut Plan) {
     plan.test("checkers/a_fault_that_does_not_strike", || {
         fail_when_disarmed(&["faults.sh:wild_replies"])
     });
-    for (how, sign) in
-        [("use-after-free", "KASAN: slab-use-after-free"), ("sleep", "sleeping function called")]
-    {
+    for (how, sign) in [
+        ("use-after-free", "KASAN: slab-use-after-free"),
+        ("sleep", "sleeping function called"),
+    ] {
         plan.test(&format!("checkers/{how}"), move || {
             script(SMALL_DEBUG, &format!("modprobe ferry_misbehave how={how}"))
                 .expect_status(125)
@@ -242,16 +266,22 @@ pub(crate) fn stress_roce_only(plan: &mut Plan) {
 
 pub(crate) fn stress_soak(plan: &mut Plan) {
     for device in [&EFA, &ROCE] {
-        device.long_suite("soak").files(&["guest/soak.sh"]).add_to(plan);
+        device
+            .long_suite("soak")
+            .files(&["guest/soak.sh"])
+            .add_to(plan);
     }
 }
 
 pub(crate) fn stress_kills(plan: &mut Plan) {
-    Suite::new("stress/efa/kills", &format!("{DEBUG} --memory 3G --timeout 3600"))
-        .environment("STRESS=1")
-        .files(&["guest/kills.sh"])
-        .cases("guest/last_faults.sh", &["no_memory_was_leaked"])
-        .add_to(plan);
+    Suite::new(
+        "stress/efa/kills",
+        &format!("{DEBUG} --memory 3G --timeout 3600"),
+    )
+    .environment("STRESS=1")
+    .files(&["guest/kills.sh"])
+    .cases("guest/last_faults.sh", &["no_memory_was_leaked"])
+    .add_to(plan);
     plan.test("stress/checkers/faults_that_do_not_strike", || {
         fail_when_disarmed(&[
             "faults.sh:failed_destroys_free_nothing_in_use",
@@ -263,7 +293,9 @@ pub(crate) fn stress_kills(plan: &mut Plan) {
 }
 
 pub(crate) fn under_c_driver(plan: &mut Plan) {
-    plan.test("c_driver/reboot_under_load", || reboot_under_load(&format!("{DEBUG} --driver efa")));
+    plan.test("c_driver/reboot_under_load", || {
+        reboot_under_load(&format!("{DEBUG} --driver efa"))
+    });
     EFA.suite("c_driver", &format!("{DEBUG} --driver efa --timeout 1500"))
         .environment("CASE_TIMEOUT=200")
         .files(EFA.files)

@@ -28,20 +28,30 @@ impl fmt::Display for Outcome {
 impl From<Output> for Outcome {
     fn from(output: Output) -> Self {
         let text = |bytes| String::from_utf8_lossy(bytes).into_owned();
-        Self { status: output.status.code(), out: text(&output.stdout), err: text(&output.stderr) }
+        Self {
+            status: output.status.code(),
+            out: text(&output.stdout),
+            err: text(&output.stderr),
+        }
     }
 }
 
 impl Outcome {
     #[track_caller]
     pub(crate) fn expect_status(self, status: i32) -> Self {
-        assert!(self.status == Some(status), "expected status {status}, got {self}");
+        assert!(
+            self.status == Some(status),
+            "expected status {status}, got {self}"
+        );
         self
     }
 
     #[track_caller]
     pub(crate) fn expect_err(self, text: &str) -> Self {
-        assert!(self.err.contains(text), "expected {text:?} on standard error, got {self}");
+        assert!(
+            self.err.contains(text),
+            "expected {text:?} on standard error, got {self}"
+        );
         self
     }
 }
@@ -51,13 +61,18 @@ pub(crate) fn outcome(command: &mut Command) -> Outcome {
     for name in ["MAKEFLAGS", "MAKELEVEL", "MFLAGS"] {
         command.env_remove(name);
     }
-    command.output().unwrap_or_else(|why| panic!("cannot run {command:?}: {why}")).into()
+    command
+        .output()
+        .unwrap_or_else(|why| panic!("cannot run {command:?}: {why}"))
+        .into()
 }
 
 /// `ferry` with arguments that hold no spaces.
 pub(crate) fn ferry(arguments: &str) -> Command {
     let mut command = Command::new("build/ferry");
-    command.args(arguments.split_whitespace()).stdin(Stdio::null());
+    command
+        .args(arguments.split_whitespace())
+        .stdin(Stdio::null());
     command
 }
 
@@ -68,7 +83,9 @@ pub(crate) fn run(options: &str) -> Command {
     if !options.contains("--timeout") {
         command.args(["--timeout", TIMEOUT]);
     }
-    let has_doorbells = !options.split(' ').any(|word| ["rxe", "siw"].contains(&word));
+    let has_doorbells = !options
+        .split(' ')
+        .any(|word| ["rxe", "siw"].contains(&word));
     if let Ok(mode) = std::env::var("DOORBELL") {
         if has_doorbells && !options.contains("--doorbell") {
             command.args(["--doorbell", &mode]);
@@ -88,7 +105,9 @@ pub(crate) fn script(options: &str, script: &str) -> Outcome {
 pub(crate) fn shell(dir: &Path, script: &str) -> Outcome {
     let mut command = Command::new("timeout");
     let script = format!("trap 'echo \"this failed: $BASH_COMMAND\" >&2' ERR\n{script}");
-    command.args(["900", "bash", "-euc", &script]).env("dir", dir);
+    command
+        .args(["900", "bash", "-euc", &script])
+        .env("dir", dir);
     // Under sudo, `make install` builds nothing.
     command.env_remove("SUDO_USER");
     outcome(&mut command).expect_status(0)
@@ -100,18 +119,30 @@ pub(crate) fn scratch() -> TempDir {
 
 /// The processes below `pid`.
 pub(crate) fn descendants(pid: u32) -> Vec<u32> {
-    let tasks = fs::read_dir(format!("/proc/{pid}/task")).into_iter().flatten().flatten();
-    let lists: String =
-        tasks.filter_map(|task| fs::read_to_string(task.path().join("children")).ok()).collect();
-    let children = lists.split_whitespace().filter_map(|child| child.parse().ok());
-    children.flat_map(|child| descendants(child).into_iter().chain([child])).collect()
+    let tasks = fs::read_dir(format!("/proc/{pid}/task"))
+        .into_iter()
+        .flatten()
+        .flatten();
+    let lists: String = tasks
+        .filter_map(|task| fs::read_to_string(task.path().join("children")).ok())
+        .collect();
+    let children = lists
+        .split_whitespace()
+        .filter_map(|child| child.parse().ok());
+    children
+        .flat_map(|child| descendants(child).into_iter().chain([child]))
+        .collect()
 }
 
 /// What `act` gives under our driver and under the C driver, which run side by side.
 pub(crate) fn under_both<T: Send>(act: impl Fn(&str) -> T + Sync) -> [T; 2] {
     std::thread::scope(|scope| {
         let threads = ["ferry", "efa"].map(|driver| scope.spawn(|| act(driver)));
-        threads.map(|thread| thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)))
+        threads.map(|thread| {
+            thread
+                .join()
+                .unwrap_or_else(|panic| std::panic::resume_unwind(panic))
+        })
     })
 }
 

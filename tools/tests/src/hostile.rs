@@ -65,16 +65,27 @@ fn hostile_driver() {
 fn rejected_code() {
     let source = fs::read_to_string(format!("{SOURCE}/rejected.rs")).expect("cannot read");
     let result = build("rejected.o");
-    let errors: Vec<&str> = result.err.lines().filter(|line| line.contains(": error")).collect();
+    let errors: Vec<&str> = result
+        .err
+        .lines()
+        .filter(|line| line.contains(": error"))
+        .collect();
     let mut expected = 0;
     for (index, line) in source.lines().enumerate() {
-        let Some((_, text)) = line.split_once(" // error: ") else { continue };
+        let Some((_, text)) = line.split_once(" // error: ") else {
+            continue;
+        };
         let place = format!("rejected.rs:{}:", index + 1);
-        let is_given = errors.iter().any(|error| error.contains(&place) && error.contains(text));
+        let is_given = errors
+            .iter()
+            .any(|error| error.contains(&place) && error.contains(text));
         assert!(is_given, "no error {text:?} at {place} in {result}");
         expected += 1;
     }
-    assert!(expected > 0 && errors.len() == expected, "not {expected} errors in {result}");
+    assert!(
+        expected > 0 && errors.len() == expected,
+        "not {expected} errors in {result}"
+    );
 }
 
 pub(crate) fn plan(plan: &mut Plan) {

@@ -29,7 +29,10 @@ END"#;
 
 fn install(host: &Host, packages: &str) {
     let apt = "DEBIAN_FRONTEND=noninteractive apt-get -qq -y --no-install-recommends";
-    host.run(User::Root, &format!("{apt} update; {apt} install {packages}"));
+    host.run(
+        User::Root,
+        &format!("{apt} update; {apt} install {packages}"),
+    );
 }
 
 fn remove_host_packages(host: &Host) {
@@ -80,11 +83,18 @@ fn expect_only_the_users_files(host: &Host) {
 /// The guests read and change a file that only its owner may open.
 #[track_caller]
 fn share_the_users_files(host: &Host, user: User) {
-    host.run(User::Tester, "mkdir -p -m 700 ~/share; umask 077; echo host >~/share/file");
+    host.run(
+        User::Tester,
+        "mkdir -p -m 700 ~/share; umask 077; echo host >~/share/file",
+    );
     let append = "build/ferry run --timeout 600 --share /home/tester/share -- sh -c 'sed -i s/host/read/ file; echo written >>file'";
     host.run(user, append);
     assert_eq!(
-        host.run(User::Root, "cat /home/tester/share/file; rm /home/tester/share/file").out,
+        host.run(
+            User::Root,
+            "cat /home/tester/share/file; rm /home/tester/share/file"
+        )
+        .out,
         "read\nwritten\n"
     );
 }
@@ -92,7 +102,10 @@ fn share_the_users_files(host: &Host, user: User) {
 /// This user also has a small `/tmp` and a cargo configuration of their own, and has no sudo.
 fn user_with_namespaces(host: &Host) {
     remove_host_packages(host);
-    install(host, "ca-certificates debian-archive-keyring mmdebstrap uidmap");
+    install(
+        host,
+        "ca-certificates debian-archive-keyring mmdebstrap uidmap",
+    );
     let restrict = "
         echo tester:100000:65536 | tee /etc/subuid /etc/subgid
         mount -t tmpfs -o size=16m,mode=1777 tmpfs /tmp";
@@ -115,7 +128,10 @@ fn user_with_namespaces(host: &Host) {
 fn user_with_sudo(host: &Host) {
     install(host, "sudo");
     remove_host_packages(host);
-    host.run(User::Root, "echo 'tester ALL=(ALL:ALL) NOPASSWD: ALL' >/etc/sudoers.d/tester");
+    host.run(
+        User::Root,
+        "echo 'tester ALL=(ALL:ALL) NOPASSWD: ALL' >/etc/sudoers.d/tester",
+    );
     host.refuse_user_namespaces();
     let restrictions_hold = r#"
         unshare --user true 2>&1 | grep -q 'Operation not permitted'
@@ -169,9 +185,15 @@ fn root_in_a_container(host: &Host) {
 
 pub(crate) fn stress(plan: &mut Plan) {
     let add = |plan: &mut Plan| {
-        plan.test("stress/hosts/user_with_namespaces", || on_a_private_host(user_with_namespaces));
-        plan.test("stress/hosts/user_with_sudo", || on_a_private_host(user_with_sudo));
-        plan.test("stress/hosts/root_in_a_container", || on_a_private_host(root_in_a_container));
+        plan.test("stress/hosts/user_with_namespaces", || {
+            on_a_private_host(user_with_namespaces)
+        });
+        plan.test("stress/hosts/user_with_sudo", || {
+            on_a_private_host(user_with_sudo)
+        });
+        plan.test("stress/hosts/root_in_a_container", || {
+            on_a_private_host(root_in_a_container)
+        });
     };
     if rustix::process::geteuid().is_root() {
         add(plan);

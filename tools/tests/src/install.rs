@@ -27,10 +27,15 @@ fn expect_out(result: &Outcome, texts: &[&str]) {
 
 /// Starts a program, and returns it with its first line.
 fn start(command: &mut Command) -> (Child, String) {
-    let mut child = command.stdout(Stdio::piped()).spawn().expect("cannot run ferry");
+    let mut child = command
+        .stdout(Stdio::piped())
+        .spawn()
+        .expect("cannot run ferry");
     let mut line = String::new();
     let out = child.stdout.as_mut().expect("it is piped");
-    BufReader::new(out).read_line(&mut line).expect("cannot read");
+    BufReader::new(out)
+        .read_line(&mut line)
+        .expect("cannot read");
     (child, line)
 }
 
@@ -55,7 +60,10 @@ fn replaces_and_removes() {
         make uninstall PREFIX="$prefix"
         [ "$(find "$prefix" ! -type d -printf '%f\n' | sort | xargs)" = 'other other.1' ]"#;
     let bundle = bundle::directory();
-    let result = shell(dir.path(), &format!("bundle={bundle}\n{OLD_INSTALL}\n{steps}"));
+    let result = shell(
+        dir.path(),
+        &format!("bundle={bundle}\n{OLD_INSTALL}\n{steps}"),
+    );
     expect_out(&result, &["state ACTIVE"]);
 }
 
@@ -64,10 +72,17 @@ fn spares_another_programs_files() {
     let files = r#"mkdir -p "$dir"/{bin,lib/ferry}; touch "$dir"/{bin/ferry,lib/ferry/manifest}"#;
     shell(dir.path(), files);
     for action in ["install", "uninstall"] {
-        let result = outcome(Command::new("scripts/install").arg(action).env("PREFIX", dir.path()));
+        let result = outcome(
+            Command::new("scripts/install")
+                .arg(action)
+                .env("PREFIX", dir.path()),
+        );
         expect_refusal(&result, &["is not an installed Ferry"]);
     }
-    shell(dir.path(), r#"[ -e "$dir/bin/ferry" ]; [ -e "$dir/lib/ferry/manifest" ]"#);
+    shell(
+        dir.path(),
+        r#"[ -e "$dir/bin/ferry" ]; [ -e "$dir/lib/ferry/manifest" ]"#,
+    );
 }
 
 /// The package has the bundle's files, and needs no other package.
@@ -82,7 +97,10 @@ fn package() {
         test -s "$dir/usr/share/man/man1/ferry-run.1.gz"
         test -s "$dir/usr/share/zsh/vendor-completions/_ferry"
         FERRY_CACHE=$dir/cache "$dir/usr/bin/ferry" doctor"#;
-    let result = shell(scratch().path(), &format!("bundle={}\n{steps}", bundle::directory()));
+    let result = shell(
+        scratch().path(),
+        &format!("bundle={}\n{steps}", bundle::directory()),
+    );
     expect_out(&result, &["a bundle, with all that a run needs"]);
 }
 
@@ -109,7 +127,14 @@ fn sets_up_without_a_checkout() {
         [ -z "$(find "$dir/a prefix" -newer started)" ]"#;
     bundle::directory();
     let result = shell(scratch().path(), steps);
-    expect_out(&result, &["jq says 42", "/hello/build/hello.ko\n", "minimal_0/1 state ACTIVE"]);
+    expect_out(
+        &result,
+        &[
+            "jq says 42",
+            "/hello/build/hello.ko\n",
+            "minimal_0/1 state ACTIVE",
+        ],
+    );
 }
 
 fn cache() {
@@ -122,11 +147,16 @@ fn cache() {
         // Which kernels are in use depends on the source, which `make test` has replaced.
         let mut command = ferry(arguments);
         outcome(
-            command.env("FERRY_CACHE", dir.path()).env_remove(crate::no_kernel::SOURCE_VARIABLE),
+            command
+                .env("FERRY_CACHE", dir.path())
+                .env_remove(crate::no_kernel::SOURCE_VARIABLE),
         )
     };
     let left = || shell(dir.path(), r#"ls "$dir""#).out;
-    expect_out(&run("cache"), &[&format!("unused  {stale}"), &format!("used    {kernel}")]);
+    expect_out(
+        &run("cache"),
+        &[&format!("unused  {stale}"), &format!("used    {kernel}")],
+    );
     let busy = r#"! FERRY_CACHE=$dir flock --shared "$dir" build/ferry cache clean"#;
     shell(dir.path(), busy).expect_err("is using");
     run("cache clean").expect_status(0);
@@ -138,16 +168,26 @@ fn cache() {
 fn bad_input() {
     let doctor = outcome(ferry("doctor").env("FERRY_CACHE", "/dev/null/cache")).expect_status(1);
     expect_out(&doctor, &["lacks   cannot write /dev/null/cache"]);
-    outcome(&mut ferry("run --package a/b")).expect_status(2).expect_err("one Debian package");
-    outcome(&mut ferry("module Documentation")).expect_status(125).expect_err("no Kbuild");
+    outcome(&mut ferry("run --package a/b"))
+        .expect_status(2)
+        .expect_err("one Debian package");
+    outcome(&mut ferry("module Documentation"))
+        .expect_status(125)
+        .expect_err("no Kbuild");
     outcome(&mut ferry("exec -- no-such-program")).expect_status(127);
-    outcome(&mut ferry("gdb --pid 1")).expect_status(125).expect_err("is not a `ferry run`");
+    outcome(&mut ferry("gdb --pid 1"))
+        .expect_status(125)
+        .expect_err("is not a `ferry run`");
     shell(Path::new(""), "! PREFIX=here scripts/install install").expect_err("not an absolute");
 }
 
 pub(crate) fn gdb(options: &str) {
     let mut command = crate::ferry::run(options);
-    let (mut run, line) = start(command.args(["sh", "-c", "rdma link; cat"]).stdin(Stdio::piped()));
+    let (mut run, line) = start(
+        command
+            .args(["sh", "-c", "rdma link; cat"])
+            .stdin(Stdio::piped()),
+    );
     assert!(line.contains("state ACTIVE"), "{line}");
     let mut gdb = ferry(&format!("gdb --pid {} -- -batch -ex", run.id()));
     let result = outcome(gdb.arg("print (char *) &linux_banner"));
@@ -213,10 +253,17 @@ fn own_qemu(device: &str, init: &str) -> (String, Outcome) {
             --read-only "$(build/ferry path root-files)" /srv/root \
             --read-only "$PWD/{bundle}/lib/ferry" /srv/mnt/ferry -- sh -e /srv/mnt/test/qemu {arguments}"#
     );
-    let result = outcome(Command::new("sh").args(["-ec", &qemu]).env("dir", dir.path()));
+    let result = outcome(
+        Command::new("sh")
+            .args(["-ec", &qemu])
+            .env("dir", dir.path()),
+    );
     kill_process(Pid::from_child(&device), Signal::INT).expect("cannot signal ferry");
     assert!(device.wait().expect("cannot wait").success());
-    (fs::read_to_string(dir.path().join("boots")).unwrap_or_default(), result)
+    (
+        fs::read_to_string(dir.path().join("boots")).unwrap_or_default(),
+        result,
+    )
 }
 
 const ROCE_INIT: &str = r#"
@@ -229,7 +276,10 @@ const ROCE_INIT: &str = r#"
 
 fn roce_port_comes_up() {
     let (state, result) = own_qemu("roce", ROCE_INIT);
-    assert!(state == "4: ACTIVE\n" && result.status == Some(0), "{state}{result}");
+    assert!(
+        state == "4: ACTIVE\n" && result.status == Some(0),
+        "{state}{result}"
+    );
 }
 
 fn device_survives_reboots() {
@@ -242,12 +292,18 @@ fn minimal_driver() {
     let steps =
         "rmmod ferry && insmod rdma_minimal.ko && rdma dev && rdma link && rmmod rdma_minimal";
     let result = script("--device roce --share build/minimal", steps).expect_status(0);
-    expect_out(&result, &["minimal_0: node_type", "minimal_0/1 state ACTIVE"]);
+    expect_out(
+        &result,
+        &["minimal_0: node_type", "minimal_0/1 state ACTIVE"],
+    );
 }
 
 /// Installing must not displace `efa`, and the tests for a real machine must pass.
 fn real_machine() {
-    shell(Path::new(""), "build/ferry exec -- make -s build/host/verbs");
+    shell(
+        Path::new(""),
+        "build/ferry exec -- make -s build/host/verbs",
+    );
     let steps = r#"set -e
         test -z "$(modinfo -F alias ferry)"
         modprobe ferry
@@ -264,7 +320,10 @@ fn real_machine() {
 
 pub(crate) fn plan(plan: &mut Plan) {
     plan.test("install/replaces_and_removes", replaces_and_removes);
-    plan.test("install/spares_another_programs_files", spares_another_programs_files);
+    plan.test(
+        "install/spares_another_programs_files",
+        spares_another_programs_files,
+    );
     plan.test("install/package", package);
     plan.test("install/cache", cache);
     plan.test("install/bad_input", bad_input);
@@ -276,6 +335,9 @@ pub(crate) fn plan(plan: &mut Plan) {
 pub(crate) fn stress(plan: &mut Plan) {
     // Debian's symbols are a download of more than a gigabyte.
     plan.test("stress/install/gdb", || gdb(""));
-    plan.test("stress/install/sets_up_without_a_checkout", sets_up_without_a_checkout);
+    plan.test(
+        "stress/install/sets_up_without_a_checkout",
+        sets_up_without_a_checkout,
+    );
     plan.test("stress/install/minimal_driver", minimal_driver);
 }

@@ -20,7 +20,9 @@ use std::{
 
 #[track_caller]
 pub(crate) fn expect_one_line(result: Outcome, texts: &[&str]) {
-    let result = texts.iter().fold(result.expect_status(125), |it, text| it.expect_err(text));
+    let result = texts
+        .iter()
+        .fold(result.expect_status(125), |it, text| it.expect_err(text));
     assert_eq!(result.err.lines().count(), 1, "{result}");
 }
 
@@ -33,7 +35,10 @@ fn own_tree_with_ferry() {
     let options = format!("--kernel {} --share .", tree_of("debug"));
     let steps = "build/tests/verbs immediate_data && test -d /sys/module/ferry && uname -r";
     let result = script(&options, steps).expect_status(0);
-    assert!(result.out.starts_with("7.") && !result.out.contains("deb"), "{result}");
+    assert!(
+        result.out.starts_with("7.") && !result.out.contains("deb"),
+        "{result}"
+    );
 }
 
 fn own_tree_lacks_settings() {
@@ -53,14 +58,20 @@ fn own_tree_lacks_settings() {
 fn guest_that_dies_is_booted_again() {
     let mut command = ferry::run("--guests 2 --cpus 1 --cpu Nehalem");
     let each = "grep -m 1 Nehalem /proc/cpuinfo && ferry-rsh guest$((1 - FERRY_RANK)) ibv_devices";
-    command.args(["sh", "-c", each]).stdout(Stdio::piped()).stderr(Stdio::piped());
+    command
+        .args(["sh", "-c", each])
+        .stdout(Stdio::piped())
+        .stderr(Stdio::piped());
     let mut run = command.spawn().expect("cannot run ferry");
     let has_started = |pid: &u32| {
         let status = fs::read_to_string(format!("/proc/{pid}/status")).unwrap_or_default();
         status.contains("qemu-system") && !status.contains("RssShmem:\t       0 kB")
     };
     let qemu = loop {
-        assert!(run.try_wait().expect("cannot wait").is_none(), "it ended too soon");
+        assert!(
+            run.try_wait().expect("cannot wait").is_none(),
+            "it ended too soon"
+        );
         match descendants(run.id()).into_iter().find(has_started) {
             Some(pid) => break Pid::from_raw(pid as i32).expect("it is no process"),
             None => thread::sleep(Duration::from_millis(10)),
@@ -68,27 +79,46 @@ fn guest_that_dies_is_booted_again() {
     };
     kill_process(qemu, Signal::KILL).expect("cannot signal QEMU");
     let result = Outcome::from(run.wait_with_output().expect("cannot wait")).expect_status(0);
-    assert_eq!(result.err.matches("booting it again").count(), 1, "{result}");
+    assert_eq!(
+        result.err.matches("booting it again").count(),
+        1,
+        "{result}"
+    );
     assert_eq!(result.out.matches("efa_0").count(), 2, "{result}");
 }
 
 fn refused_cpu_is_not_tried_again() {
-    let result = script("--cpu Z80", "true").expect_status(125).expect_err("CPU model 'Z80'");
+    let result = script("--cpu Z80", "true")
+        .expect_status(125)
+        .expect_err("CPU model 'Z80'");
     assert!(!result.err.contains("again"), "{result}");
 }
 
 /// A timer that ticks on at the kernel's rate would wake QEMU's main thread 250 times a second.
 fn idle_guest_lets_qemu_sleep() {
     let mut command = ferry::run("--cpus 1");
-    command.args(["sh", "-c", "echo; cat"]).stdin(Stdio::piped()).stdout(Stdio::piped());
+    command
+        .args(["sh", "-c", "echo; cat"])
+        .stdin(Stdio::piped())
+        .stdout(Stdio::piped());
     let mut run = command.spawn().expect("cannot run ferry");
-    run.stdout.as_mut().expect("it is piped").read_exact(&mut [0]).expect("it has not booted");
+    run.stdout
+        .as_mut()
+        .expect("it is piped")
+        .read_exact(&mut [0])
+        .expect("it has not booted");
     let status = |pid: u32| fs::read_to_string(format!("/proc/{pid}/status")).unwrap_or_default();
-    let qemu = descendants(run.id()).into_iter().find(|&pid| status(pid).contains("qemu-system"));
+    let qemu = descendants(run.id())
+        .into_iter()
+        .find(|&pid| status(pid).contains("qemu-system"));
     let sleeps = || {
         let text = status(qemu.expect("there is no QEMU"));
-        let count = text.lines().find_map(|line| line.strip_prefix("voluntary_ctxt_switches:"));
-        count.and_then(|count| count.trim().parse::<u64>().ok()).expect("QEMU has ended")
+        let count = text
+            .lines()
+            .find_map(|line| line.strip_prefix("voluntary_ctxt_switches:"));
+        count
+            .and_then(|count| count.trim().parse::<u64>().ok())
+            .expect("QEMU has ended")
     };
     let in_a_second = |_| {
         let before = sleeps();
@@ -112,15 +142,27 @@ fn network_is_ready() {
 
 pub(crate) fn plan(plan: &mut Plan) {
     plan.test("kernel/network_is_ready", network_is_ready);
-    plan.test("kernel/idle_guest_lets_qemu_sleep", idle_guest_lets_qemu_sleep);
+    plan.test(
+        "kernel/idle_guest_lets_qemu_sleep",
+        idle_guest_lets_qemu_sleep,
+    );
     plan.test("kernel/own_tree_lacks_settings", own_tree_lacks_settings);
-    plan.test("kernel/guest_that_dies_is_booted_again", guest_that_dies_is_booted_again);
-    plan.test("kernel/refused_cpu_is_not_tried_again", refused_cpu_is_not_tried_again);
+    plan.test(
+        "kernel/guest_that_dies_is_booted_again",
+        guest_that_dies_is_booted_again,
+    );
+    plan.test(
+        "kernel/refused_cpu_is_not_tried_again",
+        refused_cpu_is_not_tried_again,
+    );
 }
 
 pub(crate) fn debug(plan: &mut Plan) {
     plan.test("kernel/own_tree_under_gdb", || {
-        install::gdb(&format!("--kernel {} --driver efa --cpus 1", tree_of("debug")))
+        install::gdb(&format!(
+            "--kernel {} --driver efa --cpus 1",
+            tree_of("debug")
+        ))
     });
 }
 
@@ -130,7 +172,10 @@ fn many_boots() {
     let boot = || {
         while let number @ ..300 = started.fetch_add(1, Ordering::Relaxed) {
             let result = script(["--device efa", "--device roce"][number % 2], "true");
-            assert!(result.status == Some(0) && result.err.is_empty(), "boot {number}: {result}");
+            assert!(
+                result.status == Some(0) && result.err.is_empty(),
+                "boot {number}: {result}"
+            );
         }
     };
     outcome(&mut ferry("prepare")).expect_status(0);

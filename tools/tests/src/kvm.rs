@@ -20,7 +20,9 @@ const DESCRIBE: &str = r#"echo "$(nproc) CPUs, $(dmesg | grep -o "Hypervisor det
 /// Runs a script in the outer guest, among the samples. `$ferry` is the bundle's program.
 fn in_outer_guest(options: &str, script: &str) -> Outcome {
     let bundle = bundle::directory();
-    let program = fs::canonicalize(&bundle).expect("there is no bundle").join("bin/ferry");
+    let program = fs::canonicalize(&bundle)
+        .expect("there is no bundle")
+        .join("bin/ferry");
     let script = format!("ferry=$0\nmodprobe kvm_amd\n{script}");
     let mut command = run(&format!("{OUTER} --share {bundle}:ro {options}"));
     outcome(command.args(["bash", "-euc", &script]).arg(program))
@@ -32,7 +34,10 @@ fn under_kvm(guests: usize, options: &str, command: &str) -> Outcome {
     let options = format!("{INNER} --accel kvm --cpus 2 --guests {guests} --share .:ro {options}");
     let script = format!(r#""$ferry" run {options} -- sh -ec '{DESCRIBE}; {command}'"#);
     let result = in_outer_guest("", &script);
-    let described = result.out.matches("2 CPUs, Hypervisor detected: KVM\n").count();
+    let described = result
+        .out
+        .matches("2 CPUs, Hypervisor detected: KVM\n")
+        .count();
     assert_eq!(described, guests, "{result}");
     result
 }
@@ -50,11 +55,17 @@ fn rc_within_one_guest() {
 }
 
 fn srd_transfer() {
-    expect_out(under_kvm(2, "--device efa", "./srd_transfer"), "verified 2000 messages");
+    expect_out(
+        under_kvm(2, "--device efa", "./srd_transfer"),
+        "verified 2000 messages",
+    );
 }
 
 fn rc_transfer() {
-    expect_out(under_kvm(2, "--device roce", "./direct_transfer"), "verified ");
+    expect_out(
+        under_kvm(2, "--device roce", "./direct_transfer"),
+        "verified ",
+    );
 }
 
 /// With `--check` each doorbell traps, and so goes through KVM's emulation of instructions.
@@ -62,11 +73,16 @@ fn check_finds_the_mistake() {
     // The device holds a request for some 20 ms, and a nested guest can take longer to its next post.
     let repeated = "for run in $(seq 20); do ./reused_buffer; done";
     let result = under_kvm(1, "--device efa --check", repeated).expect_status(123);
-    result.expect_err("check: buffer-changed").expect_err("in main");
+    result
+        .expect_err("check: buffer-changed")
+        .expect_err("in main");
 }
 
 fn check_passes_a_right_program() {
-    expect_out(under_kvm(2, "--device roce --check", "./direct_transfer"), "verified ");
+    expect_out(
+        under_kvm(2, "--device roce --check", "./direct_transfer"),
+        "verified ",
+    );
 }
 
 /// KVM makes the machine and then runs nothing, so QEMU stays up and silent.
@@ -74,7 +90,10 @@ fn check_passes_a_right_program() {
 fn fall_back() {
     let script = r#"../../tools/tests/guest/kvm_fall_back.sh "$ferry""#;
     let result = in_outer_guest("--share tools/tests/guest:ro", script).expect_status(0);
-    assert_eq!(result.out, "stuck under KVM\nthe kernel runs without KVM\nstatus 143\n");
+    assert_eq!(
+        result.out,
+        "stuck under KVM\nthe kernel runs without KVM\nstatus 143\n"
+    );
     result.expect_err("no guest starts under KVM (no init has run in time)");
 }
 
@@ -86,6 +105,9 @@ pub(crate) fn stress(plan: &mut Plan) {
     plan.test("kvm/srd_transfer", srd_transfer);
     plan.test("kvm/rc_transfer", rc_transfer);
     plan.test("kvm/check_finds_the_mistake", check_finds_the_mistake);
-    plan.test("kvm/check_passes_a_right_program", check_passes_a_right_program);
+    plan.test(
+        "kvm/check_passes_a_right_program",
+        check_passes_a_right_program,
+    );
     plan.test("kvm/fall_back", fall_back);
 }

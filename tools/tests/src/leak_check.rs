@@ -23,7 +23,9 @@ fn can_fail() {
     let result = script("--share .", ATTEMPTS).expect_status(0);
     let statuses = Vec::from_iter(result.out.lines());
     assert_eq!(statuses, ["0", "1", "1", "1", "1", "1"], "{result}");
-    result.expect_err("cannot count").expect_err("# status leak");
+    result
+        .expect_err("cannot count")
+        .expect_err("# status leak");
 }
 
 pub(crate) fn plan(plan: &mut Plan) {

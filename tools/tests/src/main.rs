@@ -90,11 +90,22 @@ const TEST: Set = (
 );
 
 /// `make quick`, which can build no kernel either.
-const QUICK: Set = ("quick", &[units::plan_host, command::quick, efa::quick, roce::quick]);
+const QUICK: Set = (
+    "quick",
+    &[units::plan_host, command::quick, efa::quick, roce::quick],
+);
 
 /// `make test-debug`: the fault tests, and all else that needs the debug kernel.
-const DEBUG: Set =
-    ("debug", &[units::plan_kunit, faults::plan, hostile::plan, bystander::debug, kernels::debug]);
+const DEBUG: Set = (
+    "debug",
+    &[
+        units::plan_kunit,
+        faults::plan,
+        hostile::plan,
+        bystander::debug,
+        kernels::debug,
+    ],
+);
 
 /// The parts of `make stress`. Each must stay under 30 minutes on 2 cores, and has a row in
 /// Documentation/development.rst.
@@ -117,7 +128,10 @@ const STRESS: &[Set] = &[
     ("boot-time", &[kernels::stress_boot_time]),
     ("command", &[disturbed::stress, controls::stress]),
     ("roots", &[roots::stress]),
-    ("install", &[install::stress, packages::stress, recipes::stress]),
+    (
+        "install",
+        &[install::stress, packages::stress, recipes::stress],
+    ),
     ("hosts", &[hosts::stress]),
     ("snapshot", &[mirrors::stress]),
     ("kvm", &[kvm::stress]),
@@ -131,7 +145,10 @@ fn stress_part(name: &str) -> Result<Set, String> {
     let found = STRESS.iter().find(|(part, _)| *part == name);
     found.copied().ok_or_else(|| {
         let parts = Vec::from_iter(STRESS.iter().map(|(part, _)| *part));
-        format!("ferry-tests: there is no part '{name}'; the parts are {}", parts.join(", "))
+        format!(
+            "ferry-tests: there is no part '{name}'; the parts are {}",
+            parts.join(", ")
+        )
     })
 }
 
@@ -153,8 +170,9 @@ fn sets_of(mode: Option<&str>) -> Result<Vec<Set>, String> {
 }
 
 fn run() -> Result<ExitCode, String> {
-    let (modes, words): (Vec<String>, Vec<String>) =
-        std::env::args().skip(1).partition(|word| word.starts_with("--"));
+    let (modes, words): (Vec<String>, Vec<String>) = std::env::args()
+        .skip(1)
+        .partition(|word| word.starts_with("--"));
     if modes.len() > 1 {
         return Err(USAGE.into());
     }

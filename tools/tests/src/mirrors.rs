@@ -53,7 +53,10 @@ fn answer(mut stream: TcpStream, route: &impl Fn(&str, bool) -> Answer) -> io::R
     let lines = BufReader::new(&stream).lines().map_while(Result::ok);
     let request = Vec::from_iter(lines.take_while(|line| !line.is_empty())).concat();
     let path = request.split(' ').nth(1).unwrap_or_default();
-    let path = path.trim_start_matches('/').replace("%2b", "+").replace("%7e", "~");
+    let path = path
+        .trim_start_matches('/')
+        .replace("%2b", "+")
+        .replace("%7e", "~");
     let mut body = Vec::new();
     let head = match route(&path, request.contains(AUTHORIZATION)) {
         Answer::NeedsLogin => "401 Unauthorized".into(),
@@ -64,7 +67,11 @@ fn answer(mut stream: TcpStream, route: &impl Fn(&str, bool) -> Answer) -> io::R
         }
         Answer::File(_) => "404 Not Found".into(),
     };
-    write!(stream, "HTTP/1.0 {head}\r\nContent-Length: {}\r\n\r\n", body.len())?;
+    write!(
+        stream,
+        "HTTP/1.0 {head}\r\nContent-Length: {}\r\n\r\n",
+        body.len()
+    )?;
     stream.write_all(&body)
 }
 
@@ -72,7 +79,10 @@ fn answer(mut stream: TcpStream, route: &impl Fn(&str, bool) -> Answer) -> io::R
 /// is given each path, and whether the request has the login.
 fn serve(route: impl Fn(&str, bool) -> Answer + Send + 'static) -> String {
     let listener = TcpListener::bind("127.0.0.1:0").expect("cannot listen");
-    let address = listener.local_addr().expect("it has no address").to_string();
+    let address = listener
+        .local_addr()
+        .expect("it has no address")
+        .to_string();
     thread::spawn(move || {
         for stream in listener.incoming().flatten() {
             let _ = answer(stream, &route);
@@ -84,15 +94,19 @@ fn serve(route: impl Fn(&str, bool) -> Answer + Send + 'static) -> String {
 /// Serves `dir`, of which only `mirror` needs the login.
 fn serve_files(dir: &Path) -> String {
     let dir = dir.to_owned();
-    serve(move |path, has_login| match path.starts_with("mirror") && !has_login {
-        true => Answer::NeedsLogin,
-        false => Answer::File(dir.join(path)),
-    })
+    serve(
+        move |path, has_login| match path.starts_with("mirror") && !has_login {
+            true => Answer::NeedsLogin,
+            false => Answer::File(dir.join(path)),
+        },
+    )
 }
 
 fn locked(name: &str) -> String {
     let lock = fs::read_to_string("debian.lock").expect("cannot read the lock file");
-    let value = lock.lines().find_map(|line| line.strip_prefix(name)?.strip_prefix('='));
+    let value = lock
+        .lines()
+        .find_map(|line| line.strip_prefix(name)?.strip_prefix('='));
     value.expect("the lock file lacks it").into()
 }
 
@@ -109,22 +123,38 @@ fn kernel_origins() {
     let mirror = format!("http://{LOGIN}@{address}/mirror");
     let snapshots = format!("http://{address}/snapshots");
     let with = |mut command: Command, variable: &str, place: &str| {
-        command.env("FERRY_CACHE", dir.path().join("cache")).env("FERRY_SNAPSHOT", &snapshots);
+        command
+            .env("FERRY_CACHE", dir.path().join("cache"))
+            .env("FERRY_SNAPSHOT", &snapshots);
         outcome(command.env(variable, place))
     };
     let from = |variable, place: &str| with(ferry("prepare -- -s kernelrelease"), variable, place);
 
-    let fetched = from("FERRY_MIRROR", &mirror).expect_status(0).expect_err("fetching Debian's");
-    assert!(fetched.out == release && !fetched.err.contains("snapshots"), "{fetched}");
-    let kept = shell(dir.path(), &format!(r#"grep -rlI {LOGIN} "$dir"/cache/debs-* || true"#));
+    let fetched = from("FERRY_MIRROR", &mirror)
+        .expect_status(0)
+        .expect_err("fetching Debian's");
+    assert!(
+        fetched.out == release && !fetched.err.contains("snapshots"),
+        "{fetched}"
+    );
+    let kept = shell(
+        dir.path(),
+        &format!(r#"grep -rlI {LOGIN} "$dir"/cache/debs-* || true"#),
+    );
     assert_eq!(kept.out, "", "the cache has the mirror's password");
 
     let folder = dir.path().join("my debs");
     let folder = folder.to_str().expect("it is text");
-    assert_eq!(from("FERRY_KERNEL_DEBS", folder).expect_status(0).out, release);
+    assert_eq!(
+        from("FERRY_KERNEL_DEBS", folder).expect_status(0).out,
+        release
+    );
     let way_out = "such as a dated snapshot, or FERRY_KERNEL_DEBS to a folder";
     shell(dir.path(), r#"rm "$dir/my debs"/linux-kbuild*"#);
-    expect_refusal(from("FERRY_KERNEL_DEBS", folder), &["has no linux-kbuild-", way_out]);
+    expect_refusal(
+        from("FERRY_KERNEL_DEBS", folder),
+        &["has no linux-kbuild-", way_out],
+    );
 
     // This mirror has dropped its backports.
     let notice = format!(
@@ -136,7 +166,10 @@ fn kernel_origins() {
 
     // A mirror that cannot be read may well have the series, so no snapshot takes its place.
     let without_login = format!("http://{address}/mirror/private");
-    expect_refusal(from("FERRY_MIRROR", &without_login), &["cannot read", "401", way_out]);
+    expect_refusal(
+        from("FERRY_MIRROR", &without_login),
+        &["cannot read", "401", way_out],
+    );
 
     // Neither the mirror nor the snapshot has this series.
     let older =
@@ -144,7 +177,10 @@ fn kernel_origins() {
     shell(dir.path(), older);
     let mut prepare = Command::new(dir.path().join("ferry"));
     prepare.args(["prepare", "--", "kernelrelease"]);
-    expect_refusal(with(prepare, "FERRY_MIRROR", &mirror), &["has no Linux 5.1, nor has", way_out]);
+    expect_refusal(
+        with(prepare, "FERRY_MIRROR", &mirror),
+        &["has no Linux 5.1, nor has", way_out],
+    );
 }
 
 /// Runs mmdebstrap's hook on unsigned archives, and prints where each would take the kernel from.
@@ -177,9 +213,15 @@ fn archive_of_a_root() {
     let address = serve_files(dir.path());
     let choose = |mirror: &str| {
         let mut hook = ferry("toolchain --read-only");
-        outcome(hook.arg(dir.path()).args(["/mnt", "--", "sh", "/mnt/try", &address, mirror]))
+        outcome(
+            hook.arg(dir.path())
+                .args(["/mnt", "--", "sh", "/mnt/try", &address, mirror]),
+        )
     };
-    assert_eq!(choose("current").out, format!("http://{address}/current/a.deb\n"));
+    assert_eq!(
+        choose("current").out,
+        format!("http://{address}/current/a.deb\n")
+    );
     let snapshot = format!("http://{address}/snapshots/{}", locked("date"));
     for mirror in ["later", "closed"] {
         let notice =
@@ -190,24 +232,36 @@ fn archive_of_a_root() {
         );
     }
     let result = choose("absent").expect_status(1);
-    assert!(result.out.contains("FERRY_MIRROR names another mirror"), "{result}");
+    assert!(
+        result.out.contains("FERRY_MIRROR names another mirror"),
+        "{result}"
+    );
 }
 
 fn versions_are_printed() {
     let printed = outcome(&mut ferry("--version")).expect_status(0).out;
     let mut lines = printed.lines();
-    assert_eq!(lines.next(), Some(concat!("ferry ", env!("CARGO_PKG_VERSION"))));
+    assert_eq!(
+        lines.next(),
+        Some(concat!("ferry ", env!("CARGO_PKG_VERSION")))
+    );
     let versions = Vec::from_iter(lines.filter_map(|line| line.split_once(' ')));
     let lock = fs::read_to_string("debian.lock").expect("cannot read the lock file");
     let locked_names = lock.lines().skip_while(|line| !line.starts_with("linux="));
     let locked_names =
         Vec::from_iter(locked_names.filter_map(|line| Some(line.split_once('=')?.0)));
-    assert_eq!(Vec::from_iter(versions.iter().map(|(name, _)| *name)), locked_names);
+    assert_eq!(
+        Vec::from_iter(versions.iter().map(|(name, _)| *name)),
+        locked_names
+    );
 
     let qemu = outcome(&mut ferry("toolchain -- qemu-system-x86_64 --version")).out;
     assert!(qemu.contains(versions[1].1), "{qemu} is not in {printed}");
     let kernel = crate::ferry::script("--cpus 1", "uname -v").out;
-    assert!(kernel.contains(versions[0].1), "{kernel} is not in {printed}");
+    assert!(
+        kernel.contains(versions[0].1),
+        "{kernel} is not in {printed}"
+    );
 }
 
 /// A whole setup from a mirror whose backports lack the kernel. Both that and the snapshot lead on
@@ -218,13 +272,15 @@ fn whole_setup_from_the_snapshot() {
     let real = shell(Path::new(""), find).out.trim().to_owned();
     let snapshot = format!("snapshots/{}/", locked("date"));
     let address =
-        serve(move |path, _| match (path.strip_prefix(&snapshot), path.strip_prefix("later/")) {
-            (Some(path), _) => Answer::Redirect(format!("{real}/{path}")),
-            (_, Some(path)) if path.starts_with("dists/") => {
-                Answer::Redirect(format!("{real}/{}", path.replace("-backports", "-updates")))
-            }
-            _ => Answer::File(PathBuf::new()),
-        });
+        serve(
+            move |path, _| match (path.strip_prefix(&snapshot), path.strip_prefix("later/")) {
+                (Some(path), _) => Answer::Redirect(format!("{real}/{path}")),
+                (_, Some(path)) if path.starts_with("dists/") => {
+                    Answer::Redirect(format!("{real}/{}", path.replace("-backports", "-updates")))
+                }
+                _ => Answer::File(PathBuf::new()),
+            },
+        );
     let setup = format!(
         r#"git ls-files -z --cached --others --exclude-standard | xargs -0 cp -a --parents -t "$dir"
         export FERRY_CACHE=$dir/cache FERRY_MIRROR=http://{address}/later FERRY_SNAPSHOT=http://{address}/snapshots
@@ -242,5 +298,8 @@ pub(crate) fn plan(plan: &mut Plan) {
 }
 
 pub(crate) fn stress(plan: &mut Plan) {
-    plan.test("stress/mirrors/whole_setup_from_the_snapshot", whole_setup_from_the_snapshot);
+    plan.test(
+        "stress/mirrors/whole_setup_from_the_snapshot",
+        whole_setup_from_the_snapshot,
+    );
 }

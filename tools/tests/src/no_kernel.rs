@@ -11,9 +11,18 @@ use crate::{
 pub(crate) const SOURCE_VARIABLE: &str = "FERRY_KERNEL_SOURCE";
 
 fn builds_are_refused() {
-    assert!(std::env::var_os(SOURCE_VARIABLE).is_some(), "{SOURCE_VARIABLE} is not set");
-    for arguments in ["prepare --source", "prepare --kernel debug", "prepare --kernel fast"] {
-        outcome(&mut ferry(arguments)).expect_status(125).expect_err(SOURCE_VARIABLE);
+    assert!(
+        std::env::var_os(SOURCE_VARIABLE).is_some(),
+        "{SOURCE_VARIABLE} is not set"
+    );
+    for arguments in [
+        "prepare --source",
+        "prepare --kernel debug",
+        "prepare --kernel fast",
+    ] {
+        outcome(&mut ferry(arguments))
+            .expect_status(125)
+            .expect_err(SOURCE_VARIABLE);
     }
 }
 

@@ -44,8 +44,10 @@ END
 
 fn host_certificates() {
     let result = shell(scratch().path(), REGISTRIES);
-    let said =
-        result.out.lines().filter(|line| line.ends_with("trusted") || line.ends_with("works"));
+    let said = result
+        .out
+        .lines()
+        .filter(|line| line.ends_with("trusted") || line.ends_with("works"));
     assert_eq!(
         Vec::from_iter(said),
         ["untrusted", "trusted", "pip works", "cargo works"],
@@ -61,7 +63,9 @@ pub(crate) fn plan(plan: &mut Plan) {
 }
 
 pub(crate) fn stress(plan: &mut Plan) {
-    Suite::new("stress/packages/servers", SERVERS).files(&["guest/servers.sh"]).add_to(plan);
+    Suite::new("stress/packages/servers", SERVERS)
+        .files(&["guest/servers.sh"])
+        .add_to(plan);
 }
 
 pub(crate) fn dkms(plan: &mut Plan) {
@@ -70,8 +74,14 @@ pub(crate) fn dkms(plan: &mut Plan) {
         return;
     }
     shell(Path::new(""), "make deb");
-    let depends = shell(Path::new(""), "dpkg-deb --field build/ferry-dkms_*.deb Depends").out;
-    let release = outcome(&mut ferry("prepare -- -s kernelrelease")).expect_status(0).out;
+    let depends = shell(
+        Path::new(""),
+        "dpkg-deb --field build/ferry-dkms_*.deb Depends",
+    )
+    .out;
+    let release = outcome(&mut ferry("prepare -- -s kernelrelease"))
+        .expect_status(0)
+        .out;
     let packages =
         format!("{}, linux-headers-{release}", depends.trim_end()).replace(',', " --package");
     let options = format!("--memory 4G --timeout 14400 --package {packages}");

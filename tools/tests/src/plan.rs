@@ -33,7 +33,9 @@ pub(crate) struct Plan {
 
 fn explain(panic: &(dyn Any + Send)) -> String {
     let text = panic.downcast_ref::<String>().map(String::as_str);
-    let text = text.or(panic.downcast_ref::<&str>().copied()).unwrap_or_default();
+    let text = text
+        .or(panic.downcast_ref::<&str>().copied())
+        .unwrap_or_default();
     format!("{}{text}", PANICKED_AT.take().unwrap_or_default())
 }
 
@@ -43,7 +45,12 @@ pub(crate) fn cores() -> usize {
 
 impl Plan {
     pub(crate) fn new(words: Vec<String>) -> Self {
-        Self { words, jobs: Vec::new(), alone: Vec::new(), skipped: Vec::new() }
+        Self {
+            words,
+            jobs: Vec::new(),
+            alone: Vec::new(),
+            skipped: Vec::new(),
+        }
     }
 
     pub(crate) fn wants(&self, name: &str) -> bool {
@@ -52,7 +59,10 @@ impl Plan {
 
     /// Those of `names` that are wanted with `start` in front.
     pub(crate) fn pick(&self, start: &str, names: impl IntoIterator<Item = String>) -> Vec<String> {
-        names.into_iter().filter(|name| self.wants(&format!("{start}{name}"))).collect()
+        names
+            .into_iter()
+            .filter(|name| self.wants(&format!("{start}{name}")))
+            .collect()
     }
 
     /// Adds work that records its own results.
@@ -82,7 +92,10 @@ impl Plan {
     pub(crate) fn skip(&mut self, why: &str, add: impl FnOnce(&mut Self)) {
         let others = self.jobs.len();
         add(self);
-        let lines = self.jobs.drain(others..).map(|(name, _)| format!("skipped: {name}: {why}"));
+        let lines = self
+            .jobs
+            .drain(others..)
+            .map(|(name, _)| format!("skipped: {name}: {why}"));
         self.skipped.extend(lines);
     }
 

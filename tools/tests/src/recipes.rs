@@ -45,9 +45,14 @@ impl Runner {
     fn download(&self, url: &str, sha256: &str) -> Outcome {
         let dir = self.dir.path();
         let mut step = Command::new("bash");
-        step.args(["--noprofile", "--norc", "-eo", "pipefail", "step"]).current_dir(dir);
-        step.env("GITHUB_ACTION_PATH", env::current_dir().expect("the checkout is gone"));
-        step.env("GITHUB_PATH", dir.join("path")).env("RUNNER_TEMP", dir.join("temp"));
+        step.args(["--noprofile", "--norc", "-eo", "pipefail", "step"])
+            .current_dir(dir);
+        step.env(
+            "GITHUB_ACTION_PATH",
+            env::current_dir().expect("the checkout is gone"),
+        );
+        step.env("GITHUB_PATH", dir.join("path"))
+            .env("RUNNER_TEMP", dir.join("temp"));
         outcome(step.env("BUNDLE_URL", url).env("BUNDLE_SHA256", sha256))
     }
 
@@ -55,14 +60,19 @@ impl Runner {
     #[track_caller]
     fn expect_refusal(&self, url: &str, sha256: &str, words: &[&str]) {
         expect_refusal(&self.download(url, sha256), words);
-        let left = shell(self.dir.path(), r#"cat "$dir/path"; find "$dir/temp" ! -type d"#);
+        let left = shell(
+            self.dir.path(),
+            r#"cat "$dir/path"; find "$dir/temp" ! -type d"#,
+        );
         assert_eq!(left.out, "");
     }
 }
 
 fn action_puts_ferry_on_the_path() {
     let runner = Runner::new();
-    runner.download(&runner.url, &runner.sha256.to_uppercase()).expect_status(0);
+    runner
+        .download(&runner.url, &runner.sha256.to_uppercase())
+        .expect_status(0);
     let next_step = shell(runner.dir.path(), r#"PATH=$(cat "$dir/path") ferry"#);
     assert_eq!(next_step.out, "the unpacked ferry\n");
 }
@@ -72,30 +82,47 @@ fn action_refuses_bad_input() {
     let Runner { url, sha256, .. } = &runner;
     runner.expect_refusal(url, &"0".repeat(64), &["SHA-256", sha256]);
     runner.expect_refusal(url, "", &["64 hexadecimal digits"]);
-    runner.expect_refusal(url, &format!("{sha256}  bundle.tar.zst"), &["64 hexadecimal digits"]);
+    runner.expect_refusal(
+        url,
+        &format!("{sha256}  bundle.tar.zst"),
+        &["64 hexadecimal digits"],
+    );
     runner.expect_refusal("", sha256, &["URL is empty"]);
     runner.expect_refusal(&format!("{url}.missing"), sha256, &["cannot download"]);
 
     let command = "$(touch${IFS}ran)";
     runner.expect_refusal(&format!("{url}{command}"), sha256, &["cannot download"]);
     runner.expect_refusal(url, command, &["64 hexadecimal digits"]);
-    assert!(!runner.dir.path().join("ran").exists(), "an input was run as a command");
+    assert!(
+        !runner.dir.path().join("ran").exists(),
+        "an input was run as a command"
+    );
 }
 
 /// The commands of the job under `heading` in the manual.
 fn commands_of_job(heading: &str) -> Vec<String> {
     let manual = fs::read_to_string("Documentation/ci.rst").expect("cannot read the manual");
-    let (_, section) = manual.split_once(&format!("\n{heading}\n=")).expect("no such heading");
-    let lines = section.lines().skip(1).take_while(|line| !line.starts_with('='));
+    let (_, section) = manual
+        .split_once(&format!("\n{heading}\n="))
+        .expect("no such heading");
+    let lines = section
+        .lines()
+        .skip(1)
+        .take_while(|line| !line.starts_with('='));
     let items = lines.filter_map(|line| line.trim_start().strip_prefix("- "));
     let commands = items.filter(|item| !item.starts_with("uses: "));
-    commands.map(|item| item.trim_start_matches("run: ").into()).collect()
+    commands
+        .map(|item| item.trim_start_matches("run: ").into())
+        .collect()
 }
 
 /// Runs GitLab's job on the real archive, in a root whose `/usr/local` and `/tmp` are the test's.
 fn jobs_of_the_manual() {
     let mut commands = commands_of_job("GitLab");
-    assert!(commands.ends_with(&commands_of_job("GitHub Actions")), "the two jobs differ");
+    assert!(
+        commands.ends_with(&commands_of_job("GitHub Actions")),
+        "the two jobs differ"
+    );
     commands.retain(|command| !command.starts_with("apt-get "));
 
     let dir = scratch();
@@ -115,7 +142,10 @@ fn jobs_of_the_manual() {
             --setenv BUNDLE_SHA256 "$sha256" bash -eo pipefail /job
         grep -c '<testcase name="guest' "$dir/project/ferry.xml""#;
     let result = shell(dir.path(), run);
-    assert!(result.out.matches("verified 2000 messages").count() == 5, "{result}");
+    assert!(
+        result.out.matches("verified 2000 messages").count() == 5,
+        "{result}"
+    );
     assert!(result.out.ends_with("\n10\n"), "{result}");
 }
 
@@ -131,7 +161,10 @@ fn with_curl_and_zstd(plan: &mut Plan, add: impl FnOnce(&mut Plan)) {
 
 pub(crate) fn plan(plan: &mut Plan) {
     with_curl_and_zstd(plan, |plan| {
-        plan.test("recipes/action_puts_ferry_on_the_path", action_puts_ferry_on_the_path);
+        plan.test(
+            "recipes/action_puts_ferry_on_the_path",
+            action_puts_ferry_on_the_path,
+        );
         plan.test("recipes/action_refuses_bad_input", action_refuses_bad_input);
     });
 }

@@ -27,11 +27,17 @@ pub(crate) struct Report<'a> {
 
 impl Tally {
     pub(crate) fn new() -> Self {
-        Self { start: Instant::now(), results: Mutex::default() }
+        Self {
+            start: Instant::now(),
+            results: Mutex::default(),
+        }
     }
 
     pub(crate) fn report(&self) -> Report<'_> {
-        Report { tally: self, last: Instant::now() }
+        Report {
+            tally: self,
+            last: Instant::now(),
+        }
     }
 
     /// The time since the start, which each line begins with.
@@ -45,7 +51,10 @@ impl Tally {
     }
 
     pub(crate) fn finish(self) -> ExitCode {
-        let results = self.results.into_inner().unwrap_or_else(PoisonError::into_inner);
+        let results = self
+            .results
+            .into_inner()
+            .unwrap_or_else(PoisonError::into_inner);
         let (passed, failed): (Vec<_>, Vec<_>) = results.iter().partition(|(_, why)| why.is_none());
         for (name, why) in &failed {
             println!("failed: {name}");
@@ -56,22 +65,37 @@ impl Tally {
             }
         }
         println!("{} passed, {} failed", passed.len(), failed.len());
-        if failed.is_empty() && !passed.is_empty() { ExitCode::SUCCESS } else { ExitCode::FAILURE }
+        if failed.is_empty() && !passed.is_empty() {
+            ExitCode::SUCCESS
+        } else {
+            ExitCode::FAILURE
+        }
     }
 }
 
 impl Report<'_> {
     /// A test's duration counts from the job's last result, so the first includes the boot.
     pub(crate) fn record(&mut self, name: &str, result: Result<(), String>) {
-        let took = std::mem::replace(&mut self.last, Instant::now()).elapsed().as_secs_f32();
+        let took = std::mem::replace(&mut self.last, Instant::now())
+            .elapsed()
+            .as_secs_f32();
         let verdict = if result.is_ok() { "ok" } else { "FAILED" };
         let mut text = format!("{} {verdict:6} {took:5.1}s {name}", self.tally.clock());
-        for line in result.as_ref().err().into_iter().flat_map(|why| why.lines()) {
+        for line in result
+            .as_ref()
+            .err()
+            .into_iter()
+            .flat_map(|why| why.lines())
+        {
             let _ = write!(text, "\n    {line}");
         }
         // In one piece, or the other lane's lines could come between.
         println!("{text}");
-        let mut results = self.tally.results.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut results = self
+            .tally
+            .results
+            .lock()
+            .unwrap_or_else(PoisonError::into_inner);
         results.push((name.into(), result.err()));
     }
 }

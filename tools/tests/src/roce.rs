@@ -8,8 +8,12 @@ const ONE: &str = "--device roce";
 const TWO: &str = "--device roce --guests 2";
 
 /// rxe passing these shows that they ask for InfiniBand's semantics, and not just for ours.
-const SEMANTICS: &[&str] =
-    &["verbs/failures.c", "verbs/states.c", "verbs/notices.c", "guest/ports.sh"];
+const SEMANTICS: &[&str] = &[
+    "verbs/failures.c",
+    "verbs/states.c",
+    "verbs/notices.c",
+    "guest/ports.sh",
+];
 
 /// Other programs use the same verbs, so these are left to `make stress`.
 const REPEATING_PROGRAMS: &[&str] = &[
@@ -33,11 +37,18 @@ pub(crate) fn plan(plan: &mut Plan) {
         .without("link_is_cut")
         .add_to(plan);
     Suite::new("roce/trap", &format!("{TWO} --doorbell trap"))
-        .files(&["verbs/features.c", "verbs/operations.c", "verbs/resizing.c", "verbs/paging.c"])
+        .files(&[
+            "verbs/features.c",
+            "verbs/operations.c",
+            "verbs/resizing.c",
+            "verbs/paging.c",
+        ])
         .files(&["guest/roce_kernel_verbs.sh"])
         .cases("guest/roce_programs.sh", &["ibv_rc_pingpong", "rping"])
         .add_to(plan);
-    on_link(plan, "roce", "direct", |case| !REPEATING_PROGRAMS.contains(&case));
+    on_link(plan, "roce", "direct", |case| {
+        !REPEATING_PROGRAMS.contains(&case)
+    });
 }
 
 /// Routers, and a guest's second NIC.
@@ -47,19 +58,40 @@ fn routes(name: &str, options: &str) -> Suite {
 
 /// The suites that must give the same results on both links.
 fn on_link(plan: &mut Plan, start: &str, link: &str, programs: fn(&str) -> bool) {
-    let suite =
-        |name, guests| Suite::new(&format!("{start}/{name}"), &format!("{guests} --link {link}"));
+    let suite = |name, guests| {
+        Suite::new(
+            &format!("{start}/{name}"),
+            &format!("{guests} --link {link}"),
+        )
+    };
     suite("verbs", TWO)
-        .files(&["verbs/features.c", "verbs/addresses.c", "verbs/operations.c"])
-        .files(&["verbs/resizing.c", "verbs/sharing.c", "verbs/windows.c", "verbs/paging.c"])
-        .files(&["verbs/direct.c", "verbs/scale.c", "verbs/timestamps.c", "verbs/details.c"])
+        .files(&[
+            "verbs/features.c",
+            "verbs/addresses.c",
+            "verbs/operations.c",
+        ])
+        .files(&[
+            "verbs/resizing.c",
+            "verbs/sharing.c",
+            "verbs/windows.c",
+            "verbs/paging.c",
+        ])
+        .files(&[
+            "verbs/direct.c",
+            "verbs/scale.c",
+            "verbs/timestamps.c",
+            "verbs/details.c",
+        ])
         .cases("guest/behaviour.sh", &["posting_makes_no_system_call"])
         .add_to(plan);
     suite("semantics", ONE)
         .files(SEMANTICS)
         .files(&["verbs/agreement.c"])
         .group(&format!("{start}/kernel_verbs"))
-        .cases("guest/kernel_verbs.sh", &["ud", "errors", "chain", "packed", "drain"])
+        .cases(
+            "guest/kernel_verbs.sh",
+            &["ud", "errors", "chain", "packed", "drain"],
+        )
         .files(&["guest/roce_kernel_verbs.sh"])
         .add_to(plan);
     suite("programs", TWO)
@@ -70,7 +102,10 @@ fn on_link(plan: &mut Plan, start: &str, link: &str, programs: fn(&str) -> bool)
     let unfenced = format!("--device roce --link {link} --set always-fence=off");
     routes(&format!("{start}/routes"), &unfenced)
         .group(&format!("{start}/unfenced"))
-        .cases("verbs/failures.c", &["nothing_is_carried_out_behind_a_refused_read"])
+        .cases(
+            "verbs/failures.c",
+            &["nothing_is_carried_out_behind_a_refused_read"],
+        )
         .group(&format!("{start}/killed"))
         .files(&["guest/killed.sh"])
         .add_to(plan);

@@ -32,8 +32,13 @@ END
 
 /// The samples check every byte that they move.
 fn transfer(root: &Path, device: &str, sample: &str) {
-    let mut command = ferry(&format!("run --timeout 600 --guests 2 --cpus 1 --device {device}"));
-    command.args(["--share", "build/samples", "--root"]).arg(root).args(["--", sample]);
+    let mut command = ferry(&format!(
+        "run --timeout 600 --guests 2 --cpus 1 --device {device}"
+    ));
+    command
+        .args(["--share", "build/samples", "--root"])
+        .arg(root)
+        .args(["--", sample]);
     let result = outcome(&mut command).expect_status(0);
     assert!(result.out.contains("verified 2000 messages"), "{result}");
 }
@@ -47,12 +52,18 @@ fn forget_archives(dir: &Path) {
 
 fn archive_and_directory() {
     let dir = scratch();
-    shell(dir.path(), &format!("{SMALL_ROOT} tar -czf root.tar.gz -C root . && touch made"));
+    shell(
+        dir.path(),
+        &format!("{SMALL_ROOT} tar -czf root.tar.gz -C root . && touch made"),
+    );
     transfer(&dir.path().join("root.tar.gz"), "efa", "./srd_transfer");
     transfer(&dir.path().join("root"), "roce", "./direct_transfer");
     let exec = r#"build/ferry exec --root "$dir/root.tar.gz" -- sh -c 'echo /usr/bin/*'
         find "$dir/root" -cnewer "$dir/made""#;
-    assert_eq!(shell(dir.path(), exec).out, "/usr/bin/ibv_devices /usr/bin/sh /usr/bin/sleep\n");
+    assert_eq!(
+        shell(dir.path(), exec).out,
+        "/usr/bin/ibv_devices /usr/bin/sh /usr/bin/sleep\n"
+    );
     forget_archives(dir.path());
 }
 
@@ -71,7 +82,10 @@ const LARGE_DIRECTORY: &str = r#"
 fn large_directory() {
     let result = shell(Path::new(""), LARGE_DIRECTORY);
     let lines = Vec::from_iter(result.out.lines());
-    assert!(lines[0].parse::<u32>().is_ok_and(|files| files > 4000), "{result}");
+    assert!(
+        lines[0].parse::<u32>().is_ok_and(|files| files > 4000),
+        "{result}"
+    );
     assert_eq!(lines[1..], ["mounted", lines[0]], "{result}");
 }
 
@@ -82,7 +96,10 @@ fn unsuitable() {
         ("rm usr/bin/sh", "no shell at /bin/sh"),
         ("ln -sf /usr/bin/dash usr/bin/sh", "no shell at /bin/sh"),
         ("rm bin; touch manifest.json", "docker export"),
-        (r"printf '\267' | dd of=usr/bin/sh bs=1 seek=18 conv=notrunc", "not for x86-64"),
+        (
+            r"printf '\267' | dd of=usr/bin/sh bs=1 seek=18 conv=notrunc",
+            "not for x86-64",
+        ),
         ("rm usr/lib64/libibverbs*", "no libibverbs.so.1"),
         (
             "cd usr/lib64; mv libibverbs.so.1.* libibverbs.so.1.14.44.0
@@ -98,11 +115,20 @@ fn unsuitable() {
         let mut command = ferry("run --timeout 60 --device roce --root");
         let result = outcome(command.arg(dir.path().join("copy"))).expect_status(125);
         let lines = result.err.lines().filter(|line| line.contains(cause));
-        assert!(lines.count() == 1 && result.err.ends_with('\n'), "{change}: {result}");
+        assert!(
+            lines.count() == 1 && result.err.ends_with('\n'),
+            "{change}: {result}"
+        );
     }
-    outcome(&mut ferry("run --root . --package jq")).expect_status(2).expect_err("--package");
-    outcome(&mut ferry("exec --root /dev/null")).expect_status(2).expect_err("tar archive");
-    outcome(&mut ferry("exec --suite buster")).expect_status(2).expect_err("forky");
+    outcome(&mut ferry("run --root . --package jq"))
+        .expect_status(2)
+        .expect_err("--package");
+    outcome(&mut ferry("exec --root /dev/null"))
+        .expect_status(2)
+        .expect_err("tar archive");
+    outcome(&mut ferry("exec --suite buster"))
+        .expect_status(2)
+        .expect_err("forky");
 }
 
 /// Each member aims at a file beside the archive, or beside its place in the cache.
@@ -174,13 +200,20 @@ pub(crate) fn plan(plan: &mut Plan) {
     plan.test("roots/archive_and_directory", archive_and_directory);
     plan.test("roots/large_directory", large_directory);
     plan.test("roots/unsuitable", unsuitable);
-    plan.test("roots/archive_stays_in_the_cache", archive_stays_in_the_cache);
+    plan.test(
+        "roots/archive_stays_in_the_cache",
+        archive_stays_in_the_cache,
+    );
 }
 
 pub(crate) fn stress(plan: &mut Plan) {
     for name in ["forky", "sid"] {
         plan.test(&format!("stress/roots/suite_{name}"), || suite(name));
     }
-    plan.test("stress/roots/archive_of_forky", || debian_archive("forky", true));
-    plan.test("stress/roots/archive_of_bookworm", || debian_archive("bookworm", false));
+    plan.test("stress/roots/archive_of_forky", || {
+        debian_archive("forky", true)
+    });
+    plan.test("stress/roots/archive_of_bookworm", || {
+        debian_archive("bookworm", false)
+    });
 }

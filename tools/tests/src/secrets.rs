@@ -68,6 +68,8 @@ fn cargo_configuration() {
 }
 
 pub(crate) fn plan(plan: &mut Plan) {
-    plan.test("workbench/passwords", || drop(shell(scratch().path(), PASSWORDS)));
+    plan.test("workbench/passwords", || {
+        drop(shell(scratch().path(), PASSWORDS))
+    });
     plan.test("workbench/cargo_configuration", cargo_configuration);
 }

@@ -18,15 +18,25 @@ use std::{
 fn killed_writer() {
     let dir = tempfile::tempdir().expect("cannot make a directory");
     let mut command = run(&format!("--share {}", dir.path().display()));
-    command.args(["sh", "-c", "exec 3>log; echo hi >&3; echo written; sleep 900"]);
-    let mut child = command.stdout(Stdio::piped()).spawn().expect("cannot run ferry");
+    command.args([
+        "sh",
+        "-c",
+        "exec 3>log; echo hi >&3; echo written; sleep 900",
+    ]);
+    let mut child = command
+        .stdout(Stdio::piped())
+        .spawn()
+        .expect("cannot run ferry");
     let output = BufReader::new(child.stdout.take().expect("it is piped"));
     let first_line = output.lines().map_while(Result::ok).next();
     child.kill().expect("cannot kill ferry");
     child.wait().expect("cannot wait");
 
     assert_eq!(first_line.as_deref(), Some("written"));
-    assert_eq!(fs::read_to_string(dir.path().join("log")).expect("there is no log"), "hi\n");
+    assert_eq!(
+        fs::read_to_string(dir.path().join("log")).expect("there is no log"),
+        "hi\n"
+    );
 }
 
 /// The program still has the file mapped when the run ends.
@@ -42,7 +52,10 @@ time.sleep(900)";
     let script = r#"python3 -Sc "$0" & until [ -e /tmp/stored ]; do sleep 0.1; done"#;
     let mut command = run(&format!("--share {}", dir.path().display()));
     outcome(command.args(["sh", "-c", script, program])).expect_status(0);
-    assert_eq!(fs::read_to_string(dir.path().join("log")).expect("there is no log"), "hi\n");
+    assert_eq!(
+        fs::read_to_string(dir.path().join("log")).expect("there is no log"),
+        "hi\n"
+    );
 }
 
 fn full_disk() {

@@ -63,7 +63,10 @@ impl Suite {
     }
 
     pub(crate) fn environment(self, words: &str) -> Self {
-        Self { environment: words.into(), ..self }
+        Self {
+            environment: words.into(),
+            ..self
+        }
     }
 
     pub(crate) fn launcher(self, launcher: fn(&str) -> Command) -> Self {
@@ -76,18 +79,28 @@ impl Suite {
 
     /// Gives the cases that follow other names, in the same boot.
     pub(crate) fn group(self, name: &str) -> Self {
-        Self { group: name.into(), ..self }
+        Self {
+            group: name.into(),
+            ..self
+        }
     }
 
     /// Adds all cases of the files.
     pub(crate) fn files(self, files: &[&'static str]) -> Self {
-        files.iter().fold(self, |suite, file| suite.cases(file, &cases_of(file)))
+        files
+            .iter()
+            .fold(self, |suite, file| suite.cases(file, &cases_of(file)))
     }
 
     /// Adds some cases of a file.
     pub(crate) fn cases(mut self, file: &'static str, names: &[impl ToString]) -> Self {
-        let case = |name: String| Case { file, name, group: self.group.clone() };
-        self.cases.extend(names.iter().map(ToString::to_string).map(case));
+        let case = |name: String| Case {
+            file,
+            name,
+            group: self.group.clone(),
+        };
+        self.cases
+            .extend(names.iter().map(ToString::to_string).map(case));
         self
     }
 
@@ -99,7 +112,11 @@ impl Suite {
     pub(crate) fn without(mut self, name: &str) -> Self {
         let before = self.cases.len();
         self.cases.retain(|case| case.name != name);
-        assert!(self.cases.len() < before, "{} has no case {name}", self.name);
+        assert!(
+            self.cases.len() < before,
+            "{} has no case {name}",
+            self.name
+        );
         self
     }
 
@@ -124,8 +141,14 @@ impl Suite {
         let mut command = (self.launcher)(&self.options);
         command.arg("env").args(self.environment.split_whitespace());
         command.arg("tools/tests/guest/run.sh");
-        command.args(cases.iter().map(|case| format!("tools/tests/{}:{}", case.file, case.name)));
-        command.stdout(Stdio::piped()).stderr(errors.try_clone().expect("cannot share a file"));
+        command.args(
+            cases
+                .iter()
+                .map(|case| format!("tools/tests/{}:{}", case.file, case.name)),
+        );
+        command
+            .stdout(Stdio::piped())
+            .stderr(errors.try_clone().expect("cannot share a file"));
         let mut child = command.spawn().expect("cannot run ferry");
 
         let (mut waiting, mut notes) = (cases.iter(), String::new());
@@ -135,12 +158,17 @@ impl Suite {
             if line.starts_with(b"ok ") {
                 report.record(&next().expect("too many results"), Ok(()));
             } else {
-                notes += &format!("{}\n", String::from_utf8_lossy(&line).trim_start_matches("# "));
+                notes += &format!(
+                    "{}\n",
+                    String::from_utf8_lossy(&line).trim_start_matches("# ")
+                );
             }
         }
 
         let succeeded = child.wait().is_ok_and(|status| status.success());
-        let _ = errors.rewind().and_then(|()| errors.read_to_string(&mut notes));
+        let _ = errors
+            .rewind()
+            .and_then(|()| errors.read_to_string(&mut notes));
         // The first case without a result is the one that the run ended in.
         if let Some(name) = next().or((!succeeded).then(|| self.name.clone())) {
             report.record(&name, Err(notes));

@@ -15,7 +15,9 @@ use walkdir::WalkDir;
 /// The tests under `dir`. Those of KUnit have their suite in front.
 fn tests_in(dir: &str) -> Vec<String> {
     let files = WalkDir::new(dir).sort_by_file_name().into_iter();
-    let files = files.filter_entry(|entry| entry.file_name() != "target").flatten();
+    let files = files
+        .filter_entry(|entry| entry.file_name() != "target")
+        .flatten();
     let mut names = Vec::new();
     for file in files.filter(|file| file.path().extension().is_some_and(|end| end == "rs")) {
         let source = fs::read_to_string(file.path()).expect("cannot read a test's source");
@@ -25,7 +27,10 @@ fn tests_in(dir: &str) -> Vec<String> {
             if let Some(name) = line.strip_prefix("#[kunit_tests(") {
                 suite = name.replace(")]", "/");
             } else if let Some(rest) = line.strip_prefix("fn ").filter(|_| marked) {
-                names.push(format!("{suite}{}", rest.split('(').next().unwrap_or_default()));
+                names.push(format!(
+                    "{suite}{}",
+                    rest.split('(').next().unwrap_or_default()
+                ));
                 marked = false;
             }
         }
@@ -61,10 +66,16 @@ fn cargo(report: &mut Report<'_>, names: &[String]) {
         --package ferry --package ferry-bench --package ferry-device --package ferry-layers \
         --package ferry-guest --package ferry-protocol --package ferry-server --package ferry-setup \
         --tests --";
-    let run = outcome(Command::new("build/ferry").args(arguments.split(' ')).args(names));
+    let run = outcome(
+        Command::new("build/ferry")
+            .args(arguments.split(' '))
+            .args(names),
+    );
     let mut passed = BTreeMap::new();
-    for (path, verdict) in
-        run.out.lines().filter_map(|line| line.strip_prefix("test ")?.split_once(" ... "))
+    for (path, verdict) in run
+        .out
+        .lines()
+        .filter_map(|line| line.strip_prefix("test ")?.split_once(" ... "))
     {
         let name = path.rsplit("::").next().unwrap_or_default();
         *passed.entry(name.into()).or_insert(true) &= verdict == "ok";
@@ -101,10 +112,16 @@ fn kunit_results(output: &str) -> BTreeMap<String, bool> {
 fn doctests() -> Vec<String> {
     const CRATE: &str = "drivers/infiniband/rust/";
     let mut names = Vec::new();
-    for file in WalkDir::new(CRATE).sort_by_file_name().into_iter().flatten() {
+    for file in WalkDir::new(CRATE)
+        .sort_by_file_name()
+        .into_iter()
+        .flatten()
+    {
         let source = fs::read_to_string(file.path()).unwrap_or_default();
         let path = file.path().to_string_lossy().replace(CRATE, "rdma/");
-        let path = path.replace("rdma/rdma.rs", "rdma.rs").replace("rdma/support/sig", "sync/sig");
+        let path = path
+            .replace("rdma/rdma.rs", "rdma.rs")
+            .replace("rdma/support/sig", "sync/sig");
         let name = |number| {
             let path = path.replace(['/', '.'], "_");
             format!("rust_doctests_kernel/rust_doctest_kernel_{path}_{number}")
@@ -145,7 +162,11 @@ pub(crate) fn add_kunit(
 ) {
     let own = start.to_owned();
     let job = move |report: &mut Report<'_>, names: &[String]| {
-        let run = boot(&if let [name] = names { name.replace('/', ".") } else { "*".into() });
+        let run = boot(&if let [name] = names {
+            name.replace('/', ".")
+        } else {
+            "*".into()
+        });
         judge(report, &own, names, &kunit_results(&run.out), &run);
     };
     add(plan, start, "drivers", Box::new(job));
@@ -155,6 +176,10 @@ pub(crate) fn plan_kunit(plan: &mut Plan) {
     add_kunit(plan, "kunit/", |only| {
         let built = outcome(&mut ferry("prepare --kernel debug --kunit"));
         let load = load("build/debug/ferry-kunit", only);
-        if built.status == Some(0) { script("--kernel debug --share .", &load) } else { built }
+        if built.status == Some(0) {
+            script("--kernel debug --share .", &load)
+        } else {
+            built
+        }
     });
 }

@@ -20,7 +20,10 @@ pub(crate) struct Reader {
 
 impl Reader {
     pub(crate) fn new(base: u64, depth: u32) -> Self {
-        Self { base, cursor: Cursor::new(depth).unwrap() }
+        Self {
+            base,
+            cursor: Cursor::new(depth).unwrap(),
+        }
     }
 
     pub(crate) fn drain<T: Phased>(&mut self, ram: &Ram) -> Vec<T> {
@@ -47,7 +50,12 @@ impl Queues {
 
     fn at(base: u64) -> Self {
         let [completions, events] = [1, 2].map(|page| Reader::new(base + page * PAGE, DEPTH));
-        Self { base, submitted: Cursor::new(DEPTH).unwrap(), completions, events }
+        Self {
+            base,
+            submitted: Cursor::new(DEPTH).unwrap(),
+            completions,
+            events,
+        }
     }
 }
 
@@ -84,7 +92,10 @@ impl Rig {
         submission.flags ^= u8::from(queues.submitted.phase());
         let entry = &mut submission.encode(self.format)[..size];
         tamper(entry);
-        self.ram[nic].write(queues.base + (queues.submitted.index() * size) as u64, entry);
+        self.ram[nic].write(
+            queues.base + (queues.submitted.index() * size) as u64,
+            entry,
+        );
         queues.submitted.advance();
         let doorbell = queues.submitted.doorbell();
         self.set_register(nic, regs::AQ_DOORBELL, doorbell.into());
@@ -105,8 +116,13 @@ impl Rig {
     ) -> Result<C::Reply, Status> {
         let id = self.admin[nic].submitted.doorbell() & ID_MASK;
         let completions = self.submit(nic, Submission::new(&command, flags), |_| {});
-        let [done] = completions[..] else { panic!("{command:?} gave {completions:?}") };
-        assert_eq!((done.id, done.checksum), (id, done.expected_checksum(self.format)));
+        let [done] = completions[..] else {
+            panic!("{command:?} gave {completions:?}")
+        };
+        assert_eq!(
+            (done.id, done.checksum),
+            (id, done.expected_checksum(self.format))
+        );
         match Status::from_raw(done.status).unwrap() {
             Status::Success => Ok(done.reply::<C>()),
             status => Err(status),
@@ -126,13 +142,25 @@ impl Rig {
     }
 
     pub fn enable_events(&mut self, nic: usize, enabled: u32) {
-        let events = EventsFeature { supported: 0, enabled };
-        self.admin(nic, SetFeature { header: FeatureHeader::new(FeatureId::Events), events });
+        let events = EventsFeature {
+            supported: 0,
+            enabled,
+        };
+        self.admin(
+            nic,
+            SetFeature {
+                header: FeatureHeader::new(FeatureId::Events),
+                events,
+            },
+        );
     }
 
     /// Consumes the new asynchronous events, and returns their groups.
     pub fn async_events(&mut self, nic: usize) -> Vec<u16> {
-        self.take_events(nic).iter().map(|event| event.group).collect()
+        self.take_events(nic)
+            .iter()
+            .map(|event| event.group)
+            .collect()
     }
 
     pub fn take_events(&mut self, nic: usize) -> Vec<AsyncEvent> {

@@ -142,7 +142,10 @@ pub fn descriptors(bytes: &[u8]) -> Rig {
 pub fn roce(bytes: &[u8]) -> Rig {
     let mut guest = Guest::with(Input(bytes), &format!("roce {LIMITS} {ROCE_LIMITS}"));
     guest.boot();
-    guest.rig.network.set_linger(Duration::from_micros(guest.input.pick(&[0, 200])));
+    guest
+        .rig
+        .network
+        .set_linger(Duration::from_micros(guest.input.pick(&[0, 200])));
     guest.roce_connect();
     guest.play(|guest| match guest.input.below(32) {
         0 => guest.upset(),
@@ -154,7 +157,10 @@ pub fn roce(bytes: &[u8]) -> Rig {
 
 /// Frames from another machine, mostly with a good CRC, amid the traffic of connected QPs.
 pub fn packets(bytes: &[u8]) -> Rig {
-    let mut guest = Guest::with(Input(bytes), &format!("roce packets {LIMITS} {ROCE_LIMITS}"));
+    let mut guest = Guest::with(
+        Input(bytes),
+        &format!("roce packets {LIMITS} {ROCE_LIMITS}"),
+    );
     guest.boot();
     guest.roce_connect();
     guest.play(|guest| {
@@ -172,8 +178,11 @@ pub fn packets(bytes: &[u8]) -> Rig {
 impl<'a> Guest<'a> {
     fn new(bytes: &'a [u8]) -> Self {
         let mut input = Input(bytes);
-        let settings =
-            format!("{LIMITS} {EFA_LIMITS} {} {}", input.pick(SETTINGS), input.pick(SETTINGS));
+        let settings = format!(
+            "{LIMITS} {EFA_LIMITS} {} {}",
+            input.pick(SETTINGS),
+            input.pick(SETTINGS)
+        );
         let mut guest = Self::with(input, &settings);
         if guest.input.below(4) == 3 {
             guest.rig.share_doorbells();
@@ -190,7 +199,9 @@ impl<'a> Guest<'a> {
         }
         let [list, _] = rig.ram.each_mut().map(|ram| ram.alloc(PAGE));
         let pages: Vec<u64> = (0..PAGE / 8).map(|n| list + n * 129 % 500 * PAGE).collect();
-        rig.ram.iter().for_each(|ram| ram.write(list, pages.as_bytes()));
+        rig.ram
+            .iter()
+            .for_each(|ram| ram.write(list, pages.as_bytes()));
         Self {
             rig,
             input,
@@ -223,10 +234,15 @@ impl<'a> Guest<'a> {
             for &(kind, count) in &census {
                 assert!(count <= most(kind), "{count} of {kind}");
             }
-            let counted =
-                census.iter().filter(|line| !line.0.ends_with("_pages")).map(|line| line.1);
-            let listed =
-                rig.network.objects(nic).into_iter().filter(|line| !line.starts_with("gid"));
+            let counted = census
+                .iter()
+                .filter(|line| !line.0.ends_with("_pages"))
+                .map(|line| line.1);
+            let listed = rig
+                .network
+                .objects(nic)
+                .into_iter()
+                .filter(|line| !line.starts_with("gid"));
             assert_eq!(listed.count() as u64, counted.sum::<u64>());
         }
         // Faults that requests have set off must not strike after the reset.
@@ -245,7 +261,9 @@ impl<'a> Guest<'a> {
     }
 
     fn wait(&mut self) {
-        let micros = self.input.pick(&[0, 1, 100, 250, 13_000, 60_000, 1_100_000]);
+        let micros = self
+            .input
+            .pick(&[0, 1, 100, 250, 13_000, 60_000, 1_100_000]);
         self.rig.skip(Duration::from_micros(micros));
         self.rig.step();
     }
@@ -257,7 +275,9 @@ impl<'a> Guest<'a> {
             0 => self.rig.boot(nic),
             1 => self.rig.network.power_cycle(nic),
             2 => self.rig.set_bus_master(nic, self.input.below(2) == 0),
-            3 | 4 => self.rig.withhold(nic, self.input.page(), self.input.below(2) == 0),
+            3 | 4 => self
+                .rig
+                .withhold(nic, self.input.page(), self.input.below(2) == 0),
             5 => self.rig.ram[nic].write(self.input.page(), &self.input.array::<32>()),
             6 | 7 => self.wait(),
             _ => {
@@ -272,7 +292,10 @@ impl<'a> Guest<'a> {
     }
 
     fn register(&mut self) {
-        let (nic, offset) = (self.input.below(2), self.input.below(regs::SIZE / 4 + 1) * 4);
+        let (nic, offset) = (
+            self.input.below(2),
+            self.input.below(regs::SIZE / 4 + 1) * 4,
+        );
         let value = match self.input.below(4) {
             0 => return self.rig.set_address(nic, offset, self.input.address()),
             1 => (self.input.pick(&[64, 128]) << 16) | (1 << self.input.below(16)),
@@ -284,7 +307,12 @@ impl<'a> Guest<'a> {
 
     /// A read and a write of any size, anywhere.
     fn access(&mut self) {
-        let regions = [Region::Config, Region::Registers, Region::Descriptors, Region::Doorbells];
+        let regions = [
+            Region::Config,
+            Region::Registers,
+            Region::Descriptors,
+            Region::Doorbells,
+        ];
         let (nic, region) = (self.input.below(2), self.input.pick(&regions));
         let (offset, mut bytes) = (self.input.number(), self.input.array::<8>());
         let bytes = &mut bytes[..self.input.pick(&[4, 0, 1, 2, 3, 8])];

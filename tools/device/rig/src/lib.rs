@@ -64,7 +64,24 @@ pub struct Rig {
 
 /// The address of NIC `nic`, whether or not there is one.
 pub fn gid(nic: usize) -> [u8; 16] {
-    [0xfe, 0x80, 0, 0, 0, 0, 0, 0, 0, 0xfe, 0x44, 0xff, 0xfe, 0, 0, nic as u8 + 1]
+    [
+        0xfe,
+        0x80,
+        0,
+        0,
+        0,
+        0,
+        0,
+        0,
+        0,
+        0xfe,
+        0x44,
+        0xff,
+        0xfe,
+        0,
+        0,
+        nic as u8 + 1,
+    ]
 }
 
 impl Rig {
@@ -84,8 +101,9 @@ impl Rig {
 
     /// NICs that no driver has touched, each with `ram` bytes of memory.
     pub fn cold(settings: &str, seed: u64, ram: usize) -> Self {
-        let (modes, words): (Vec<_>, Vec<_>) =
-            settings.split_whitespace().partition(|word| ["packets", "check"].contains(word));
+        let (modes, words): (Vec<_>, Vec<_>) = settings
+            .split_whitespace()
+            .partition(|word| ["packets", "check"].contains(word));
         let config = match words.split_first() {
             Some((&"roce", rest)) => Config::new(Model::Roce, rest),
             _ => Config::new(Model::Efa, &words),
@@ -102,8 +120,10 @@ impl Rig {
         });
         let clock = now.clone();
         let clock = Arc::new(move || clock.with(|now| *now));
-        let (mut network, frames) =
-            (Network::new(&config, seed, clock, lines.into()), wire::Frames::default());
+        let (mut network, frames) = (
+            Network::new(&config, seed, clock, lines.into()),
+            wire::Frames::default(),
+        );
         network = network.with_ethernet(wire::switch(frames.clone()));
         if modes.contains(&"packets") {
             network = network.with_packets();
@@ -142,7 +162,10 @@ impl Rig {
     #[track_caller]
     pub fn expect_trace(&self, words: &str) {
         let text = String::from_utf8(self.trace.with(take)).unwrap();
-        assert!(text.contains(words), "'{words}' is not in the trace:\n{text}");
+        assert!(
+            text.contains(words),
+            "'{words}' is not in the trace:\n{text}"
+        );
     }
 
     /// What the checker has found since the last call.
@@ -157,12 +180,14 @@ impl Rig {
 
     pub fn register(&self, nic: usize, offset: usize) -> u32 {
         let mut bytes = [0; 4];
-        self.network.read(nic, Region::Registers, offset as u64, &mut bytes);
+        self.network
+            .read(nic, Region::Registers, offset as u64, &mut bytes);
         u32::from_le_bytes(bytes)
     }
 
     pub fn set_register(&mut self, nic: usize, offset: usize, value: u32) {
-        self.network.write(nic, Region::Registers, offset as u64, &value.to_le_bytes());
+        self.network
+            .write(nic, Region::Registers, offset as u64, &value.to_le_bytes());
     }
 
     pub fn set_address(&mut self, nic: usize, offset: usize, address: u64) {
@@ -171,11 +196,17 @@ impl Rig {
     }
 
     pub fn set_bus_master(&mut self, nic: usize, on: bool) {
-        self.network.write(nic, Region::Config, 4, &[u8::from(on) << 2]);
+        self.network
+            .write(nic, Region::Config, 4, &[u8::from(on) << 2]);
     }
 
     pub fn ring(&mut self, nic: usize, doorbell: u32, value: u32) {
-        self.network.write(nic, Region::Doorbells, doorbell.into(), &value.to_le_bytes());
+        self.network.write(
+            nic,
+            Region::Doorbells,
+            doorbell.into(),
+            &value.to_le_bytes(),
+        );
     }
 
     /// Has an EFA's send and receive doorbells polled. Ringing one then only stores to it.
@@ -183,7 +214,8 @@ impl Rig {
         for nic in 0..2 {
             let memory =
                 vm_memory::MmapRegion::new(Region::Doorbells.shareable(&self.config) as usize);
-            self.network.share_bar(nic, Region::Doorbells, Arc::new(memory.unwrap()));
+            self.network
+                .share_bar(nic, Region::Doorbells, Arc::new(memory.unwrap()));
         }
     }
 
@@ -198,8 +230,14 @@ impl Rig {
 
     /// A counter, or a line of the census.
     pub fn count(&self, nic: usize, name: &str) -> u64 {
-        let mut all = self.network.counters(nic).into_iter().chain(self.network.census(nic));
-        all.find(|entry| entry.0 == name).expect("no such counter").1
+        let mut all = self
+            .network
+            .counters(nic)
+            .into_iter()
+            .chain(self.network.census(nic));
+        all.find(|entry| entry.0 == name)
+            .expect("no such counter")
+            .1
     }
 
     pub fn now(&self) -> Duration {
@@ -224,7 +262,10 @@ impl Rig {
                 _ => self.findings.with(|found| found.push(finding)),
             }
         }
-        assert!(delivered(self) - before <= RUN_LIMIT, "one run did too much");
+        assert!(
+            delivered(self) - before <= RUN_LIMIT,
+            "one run did too much"
+        );
         next
     }
 

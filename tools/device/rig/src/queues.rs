@@ -37,7 +37,11 @@ pub(crate) struct Progress {
 
 /// `length` bytes of `buffer`, from `offset`.
 pub fn part(buffer: Sge, offset: u64, length: u32) -> Sge {
-    Sge { length, address: Split64::new(buffer.address.get() + offset), ..buffer }
+    Sge {
+        length,
+        address: Split64::new(buffer.address.get() + offset),
+        ..buffer
+    }
 }
 
 impl End {
@@ -45,8 +49,13 @@ impl End {
     pub fn request(&self, operation: Operation, buffers: &[Sge]) -> SendDescriptor {
         let count = buffers.len() as u16 - u16::from(operation != Operation::Send);
         let (qpn, ah) = (self.peer, self.ah);
-        let mut request =
-            SendDescriptor { qpn, ah, count, qkey: QKEY, ..SendDescriptor::new(operation) };
+        let mut request = SendDescriptor {
+            qpn,
+            ah,
+            count,
+            qkey: QKEY,
+            ..SendDescriptor::new(operation)
+        };
         request.body[..size_of_val(buffers)].copy_from_slice(buffers.as_bytes());
         request
     }
@@ -58,7 +67,10 @@ impl End {
 
     /// A fast registration, or an invalidation.
     pub fn local(operation: Operation, registration: Registration) -> SendDescriptor {
-        SendDescriptor { body: transmute!(registration), ..SendDescriptor::new(operation) }
+        SendDescriptor {
+            body: transmute!(registration),
+            ..SendDescriptor::new(operation)
+        }
     }
 
     pub fn transition(&self, state: QpState) -> ModifyQp {
@@ -81,7 +93,9 @@ impl Rig {
     /// Makes an end, with commands that `adjust` may change first.
     pub fn open(&mut self, nic: usize, adjust: impl FnOnce(&mut CreateCq, &mut CreateQp)) -> End {
         let (pd, uar) = (self.admin(nic, AllocPd {}), self.admin(nic, AllocUar {}));
-        let sub_cqs = self.admin(nic, GetFeature::<QueuesFeature>::default()).sub_cqs;
+        let sub_cqs = self
+            .admin(nic, GetFeature::<QueuesFeature>::default())
+            .sub_cqs;
         let ring_size = u64::from(2 * DEPTH) * size_of::<Cqe>() as u64;
         let base = self.ram[nic].alloc(ring_size * u64::from(sub_cqs));
         let rq_bytes = DEPTH * size_of::<RecvDescriptor>() as u32;
@@ -106,7 +120,11 @@ impl Rig {
         let cq = self.admin(nic, create_cq);
         (create_qp.send_cq, create_qp.recv_cq) = (cq.cq.0.into(), cq.cq.0.into());
         let rings = (0..sub_cqs.into()).map(|n: u64| Reader::new(base + n * ring_size, 2 * DEPTH));
-        self.progress.push(Progress { sent: 0, posted: 0, sub_cqs: rings.collect() });
+        self.progress.push(Progress {
+            sent: 0,
+            posted: 0,
+            sub_cqs: rings.collect(),
+        });
         let mut end = End {
             nic,
             made: (create_cq, create_qp),
@@ -134,7 +152,13 @@ impl Rig {
 
     /// Makes `from` send to `to`.
     pub fn aim(&mut self, from: &mut End, to: &End) {
-        from.ah = self.admin(from.nic, CreateAh { gid: gid(to.nic), pd: from.pd });
+        from.ah = self.admin(
+            from.nic,
+            CreateAh {
+                gid: gid(to.nic),
+                pd: from.pd,
+            },
+        );
         from.peer = to.qp.qpn;
     }
 
@@ -159,15 +183,31 @@ impl Rig {
     pub fn region(&mut self, end: &End, length: u32, access: u8) -> Sge {
         let address = Split64::new(self.ram[end.nic].alloc(length.into()));
         let (pd, iova, size) = (end.pd, address, Split64::new(length.into()));
-        let command = RegMr { pd, iova, length: size, access, ..Default::default() };
-        Sge { length, key: self.admin(end.nic, command).lkey, address }
+        let command = RegMr {
+            pd,
+            iova,
+            length: size,
+            access,
+            ..Default::default()
+        };
+        Sge {
+            length,
+            key: self.admin(end.nic, command).lkey,
+            address,
+        }
     }
 
     /// Makes an armed EQ of [`DEPTH`] entries, and returns it with the command that made it.
     pub fn event_queue(&mut self, nic: usize, vector: u8) -> (EqId, CreateEq) {
         let base = Split64::new(self.ram[nic].alloc(crate::PAGE));
         let events = CreateEq::COMPLETION_EVENTS;
-        let command = CreateEq { depth: DEPTH as u16, vector, entry_words: 4, base, events };
+        let command = CreateEq {
+            depth: DEPTH as u16,
+            vector,
+            entry_words: 4,
+            base,
+            events,
+        };
         let eq = self.admin(nic, command);
         self.arm_eq(nic, eq);
         (eq, command)
@@ -193,7 +233,12 @@ impl Rig {
     pub fn stage(&mut self, end: &End, request: impl IntoBytes + Immutable) -> u32 {
         let sent = &mut self.progress[end.index].sent;
         let offset = end.qp.sq_offset + *sent % DEPTH * (end.made.1.sq_bytes / DEPTH);
-        self.network.write(end.nic, Region::Descriptors, offset.into(), request.as_bytes());
+        self.network.write(
+            end.nic,
+            Region::Descriptors,
+            offset.into(),
+            request.as_bytes(),
+        );
         *sent += 1;
         *sent
     }
@@ -212,11 +257,28 @@ impl Rig {
         mut tamper: impl FnMut(&mut RecvDescriptor),
     ) {
         let posted = &mut self.progress[end.index].posted;
-        for (n, &Sge { length, key, address }) in buffers.iter().enumerate() {
+        for (
+            n,
+            &Sge {
+                length,
+                key,
+                address,
+            },
+        ) in buffers.iter().enumerate()
+        {
             let first = if n == 0 { RecvDescriptor::FIRST } else { 0 };
-            let last = if n + 1 == buffers.len() { RecvDescriptor::LAST } else { 0 };
+            let last = if n + 1 == buffers.len() {
+                RecvDescriptor::LAST
+            } else {
+                0
+            };
             let control = KEY.put(key.0) | first | last;
-            let mut descriptor = RecvDescriptor { address, id, length: length as u16, control };
+            let mut descriptor = RecvDescriptor {
+                address,
+                id,
+                length: length as u16,
+                control,
+            };
             tamper(&mut descriptor);
             let offset = u64::from(*posted % DEPTH) * size_of::<RecvDescriptor>() as u64;
             self.ram[end.nic].write(end.made.1.rq_base.get() + offset, descriptor.as_bytes());
@@ -234,7 +296,9 @@ impl Rig {
     /// The new entries of the end's CQ.
     pub fn poll(&mut self, end: &End) -> Vec<Cqe> {
         let rings = self.progress[end.index].sub_cqs.iter_mut();
-        rings.flat_map(|ring| ring.drain::<Cqe>(&self.ram[end.nic])).collect()
+        rings
+            .flat_map(|ring| ring.drain::<Cqe>(&self.ram[end.nic]))
+            .collect()
     }
 
     /// Runs the model until the end has a completion, which must come alone.

@@ -32,7 +32,11 @@ impl Ram {
     pub(crate) fn new(size: usize, memory: &mut GuestMemory) -> Self {
         let region = Arc::new(MmapRegion::new(size + 2 * PAGE as usize).unwrap());
         memory.map(RAM_BASE, region.clone(), offset(RAM_BASE), size, true);
-        let mut ram = Self { region, free: RAM_BASE, canaries: BTreeSet::new() };
+        let mut ram = Self {
+            region,
+            free: RAM_BASE,
+            canaries: BTreeSet::new(),
+        };
         for guard in [RAM_BASE - PAGE, RAM_BASE + size as u64] {
             ram.withhold(guard, false, memory);
         }
@@ -41,9 +45,14 @@ impl Ram {
 
     /// Zeroed memory, aligned to its size rounded up to a power of two.
     pub fn alloc(&mut self, size: u64) -> u64 {
-        let address = self.free.next_multiple_of(size.next_power_of_two().max(PAGE));
+        let address = self
+            .free
+            .next_multiple_of(size.next_power_of_two().max(PAGE));
         self.free = address + size;
-        assert!(offset(self.free + PAGE) <= self.region.size(), "the guest is out of memory");
+        assert!(
+            offset(self.free + PAGE) <= self.region.size(),
+            "the guest is out of memory"
+        );
         address
     }
 
@@ -56,20 +65,34 @@ impl Ram {
 
     /// Writes, unless that would harm a canary.
     pub fn write(&self, address: u64, bytes: &[u8]) {
-        if self.canaries.range(address & !(PAGE - 1)..address + bytes.len() as u64).count() == 0 {
-            self.region.as_volatile_slice().write_slice(bytes, offset(address)).unwrap();
+        if self
+            .canaries
+            .range(address & !(PAGE - 1)..address + bytes.len() as u64)
+            .count()
+            == 0
+        {
+            self.region
+                .as_volatile_slice()
+                .write_slice(bytes, offset(address))
+                .unwrap();
         }
     }
 
     pub fn read(&self, address: u64, length: usize) -> Vec<u8> {
         let mut bytes = vec![0; length];
-        self.region.as_volatile_slice().read_slice(&mut bytes, offset(address)).unwrap();
+        self.region
+            .as_volatile_slice()
+            .read_slice(&mut bytes, offset(address))
+            .unwrap();
         bytes
     }
 
     /// Reads one byte, before all later reads.
     pub fn byte(&self, address: u64) -> u8 {
-        self.region.as_volatile_slice().load(offset(address), Ordering::Acquire).unwrap()
+        self.region
+            .as_volatile_slice()
+            .load(offset(address), Ordering::Acquire)
+            .unwrap()
     }
 
     pub fn get<T: FromBytes + IntoBytes>(&self, address: u64) -> T {
@@ -81,7 +104,13 @@ impl Ram {
         self.write(page, &CANARY);
         self.canaries.insert(page);
         match readable {
-            true => memory.map(page, self.region.clone(), offset(page), PAGE as usize, false),
+            true => memory.map(
+                page,
+                self.region.clone(),
+                offset(page),
+                PAGE as usize,
+                false,
+            ),
             false => memory.unmap(page, PAGE),
         }
     }
@@ -89,7 +118,10 @@ impl Ram {
     /// Checks that the NIC wrote to no page that it may not write to.
     pub fn check_canaries(&self) {
         for &page in &self.canaries {
-            assert!(self.read(page, CANARY.len()) == CANARY, "the NIC wrote to page {page:#x}");
+            assert!(
+                self.read(page, CANARY.len()) == CANARY,
+                "the NIC wrote to page {page:#x}"
+            );
         }
     }
 }

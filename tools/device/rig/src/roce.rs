@@ -60,7 +60,10 @@ pub struct End {
 
 /// A queue of one page.
 pub fn page(address: u64) -> Buffer {
-    Buffer { length: 0, address: Split64::new(address) }
+    Buffer {
+        length: 0,
+        address: Split64::new(address),
+    }
 }
 
 pub fn address_of(nic: usize) -> Address {
@@ -79,7 +82,11 @@ pub fn request(operation: Operation, range: Sge) -> SendDescriptor {
         flags: SendDescriptor::SIGNALED,
         ..Default::default()
     };
-    descriptor.aim(&Remote { address: range.address.get(), key: range.key, ..Default::default() });
+    descriptor.aim(&Remote {
+        address: range.address.get(),
+        key: range.key,
+        ..Default::default()
+    });
     descriptor
 }
 
@@ -93,7 +100,13 @@ impl Rig {
 
     pub fn start_port(&mut self, nic: usize) {
         self.enable_events(nic, roce::event::GROUPS & !Group::KeepAlive.bit());
-        self.admin(nic, SetGid { gid: gid(nic), index: 0 });
+        self.admin(
+            nic,
+            SetGid {
+                gid: gid(nic),
+                index: 0,
+            },
+        );
         let base = Split64::new(self.ram[nic].alloc(PAGE));
         self.admin(
             nic,
@@ -113,18 +126,26 @@ impl Rig {
     /// The new events of objects, each with its object's number.
     pub fn object_events(&mut self, nic: usize) -> Vec<(ObjectEvent, u32)> {
         self.step();
-        let events =
-            self.take_events(nic).into_iter().filter(|event| event.group == Group::Object as u16);
+        let events = self
+            .take_events(nic)
+            .into_iter()
+            .filter(|event| event.group == Group::Object as u16);
         events
-            .map(|event| (ObjectEvent::from_raw(event.syndrome).unwrap(), event.data[0]))
+            .map(|event| {
+                (
+                    ObjectEvent::from_raw(event.syndrome).unwrap(),
+                    event.data[0],
+                )
+            })
             .collect()
     }
 
     /// Registers `size` new bytes, whose addresses are their DMA addresses.
     pub fn roce_region(&mut self, nic: usize, pd: PdId, size: u32, access: u8) -> Sge {
         let address = self.ram[nic].alloc(size.into());
-        let pages: Vec<u64> =
-            (0..u64::from(size).div_ceil(PAGE)).map(|n| address + n * PAGE).collect();
+        let pages: Vec<u64> = (0..u64::from(size).div_ceil(PAGE))
+            .map(|n| address + n * PAGE)
+            .collect();
         let mut command = RegMr {
             pd,
             access,
@@ -134,9 +155,16 @@ impl Rig {
             ..Default::default()
         };
         let list = Split64::new(self.ram[nic].place(pages.as_bytes()));
-        command.set_buffer(Buffer { length: pages.as_bytes().len() as u32, address: list });
+        command.set_buffer(Buffer {
+            length: pages.as_bytes().len() as u32,
+            address: list,
+        });
         let key: Key = self.command(nic, command, Submission::BUFFER).unwrap().lkey;
-        Sge { length: size, key, address: Split64::new(address) }
+        Sge {
+            length: size,
+            key,
+            address: Split64::new(address),
+        }
     }
 
     /// An end in the reset state, with a region of `size` bytes. `change` may alter its QP.
@@ -151,10 +179,17 @@ impl Rig {
         let [cq_page, qp_page] = [(); 2].map(|()| self.ram[nic].alloc(PAGE));
         let cq = self.admin(
             nic,
-            CreateCq { memory: page(cq_page), depth: 2 * DEPTH, eq: EqId(0), options: 0 },
+            CreateCq {
+                memory: page(cq_page),
+                depth: 2 * DEPTH,
+                eq: EqId(0),
+                options: 0,
+            },
         );
-        let (send, recv) =
-            (Shape::for_sends(DEPTH, 3, 64).unwrap(), Shape::for_receives(DEPTH, 3).unwrap());
+        let (send, recv) = (
+            Shape::for_sends(DEPTH, 3, 64).unwrap(),
+            Shape::for_receives(DEPTH, 3).unwrap(),
+        );
         let mut command = CreateQp {
             memory: page(qp_page),
             send,
@@ -205,14 +240,26 @@ impl Rig {
         for state in [QpState::Init, QpState::Rtr, QpState::Rts] {
             self.admin(
                 nic,
-                ModifyQp { qp, attributes: QpAttributes { state: state as u8, ..attributes } },
+                ModifyQp {
+                    qp,
+                    attributes: QpAttributes {
+                        state: state as u8,
+                        ..attributes
+                    },
+                },
             );
         }
     }
 
     /// Changes the attributes that `attributes.mask` names.
     pub fn modify_qp(&mut self, end: &End, attributes: QpAttributes) {
-        self.admin(end.nic, ModifyQp { qp: end.qp, attributes });
+        self.admin(
+            end.nic,
+            ModifyQp {
+                qp: end.qp,
+                attributes,
+            },
+        );
     }
 
     /// Two ends, on NICs 0 and 1, that are ready to send to each other.
@@ -239,7 +286,10 @@ impl Rig {
         buffers: &[Sge],
     ) -> bool {
         let memory = Words(&self.ram[end.nic], end.qp_page);
-        descriptor.count |= end.sends.put_buffers(&memory, buffers.iter().copied()).unwrap();
+        descriptor.count |= end
+            .sends
+            .put_buffers(&memory, buffers.iter().copied())
+            .unwrap();
         end.sends.put_send(&memory, descriptor);
         end.sends.advance();
         self.announce(end, &end.sends)
@@ -247,7 +297,9 @@ impl Rig {
 
     pub fn roce_receive(&mut self, end: &mut End, buffers: &[Sge]) {
         let memory = Words(&self.ram[end.nic], end.qp_page);
-        end.receives.put_receive(&memory, end.receives.head(), buffers.iter().copied()).unwrap();
+        end.receives
+            .put_receive(&memory, end.receives.head(), buffers.iter().copied())
+            .unwrap();
         end.receives.advance();
         self.announce(end, &end.receives);
     }
@@ -255,8 +307,9 @@ impl Rig {
     /// Reads the new completions, without running the model.
     pub fn roce_poll(&self, end: &mut End) -> Vec<Cqe> {
         let memory = Words(&self.ram[end.nic], end.cq_page);
-        let entries =
-            std::iter::from_fn(|| end.completions.take(&memory)).take(2 * DEPTH as usize).collect();
+        let entries = std::iter::from_fn(|| end.completions.take(&memory))
+            .take(2 * DEPTH as usize)
+            .collect();
         end.completions.release(&memory);
         entries
     }
@@ -264,6 +317,9 @@ impl Rig {
     /// Lets `micros` pass, and returns the statuses of the new completions.
     pub fn statuses(&mut self, end: &mut End, micros: u64) -> Vec<u8> {
         self.pass(micros);
-        self.roce_poll(end).iter().map(|entry| entry.status).collect()
+        self.roce_poll(end)
+            .iter()
+            .map(|entry| entry.status)
+            .collect()
     }
 }

@@ -40,14 +40,21 @@ pub fn transport(frame: &[u8]) -> &[u8] {
 
 /// Makes a frame's lengths and its CRC right.
 pub fn seal(frame: &mut [u8]) {
-    let Some(end) = frame.len().checked_sub(ICRC).filter(|&end| end >= BTH) else { return };
+    let Some(end) = frame.len().checked_sub(ICRC).filter(|&end| end >= BTH) else {
+        return;
+    };
     let length = ((frame.len() - UDP) as u16).to_be_bytes();
-    [IP + 4, UDP + 4].into_iter().for_each(|at| frame[at..at + 2].copy_from_slice(&length));
+    [IP + 4, UDP + 4]
+        .into_iter()
+        .for_each(|at| frame[at..at + 2].copy_from_slice(&length));
     let mut covered = frame[..end].to_vec();
     covered[IP - 8..IP].fill(0xff);
     covered[IP] |= 0x0f;
     for at in [IP + 1, IP + 2, IP + 3, IP + 7, UDP + 6, UDP + 7, BTH + 4] {
-        covered.get_mut(at).into_iter().for_each(|byte| *byte = 0xff);
+        covered
+            .get_mut(at)
+            .into_iter()
+            .for_each(|byte| *byte = 0xff);
     }
     frame[end..].copy_from_slice(&crc32fast::hash(&covered[IP - 8..]).to_le_bytes());
 }

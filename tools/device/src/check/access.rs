@@ -33,7 +33,11 @@ impl Access {
         let mut pieces = Vec::from_iter(spans.iter().scan(0, |next, span| {
             let (offset, end) = (*next, span.address.saturating_add(span.length as u64));
             *next += span.length;
-            Some(Piece { address: span.address, end, offset })
+            Some(Piece {
+                address: span.address,
+                end,
+                offset,
+            })
         }));
         pieces.sort_unstable_by_key(|piece| piece.address);
         Self { nic, pieces }
@@ -45,7 +49,14 @@ impl Access {
     }
 
     pub(super) fn overlaps<'a>(&'a self, other: &'a Self) -> impl Iterator<Item = Overlap> + 'a {
-        let mut rest = [&self.pieces[..], if self.nic == other.nic { &other.pieces } else { &[] }];
+        let mut rest = [
+            &self.pieces[..],
+            if self.nic == other.nic {
+                &other.pieces
+            } else {
+                &[]
+            },
+        ];
         std::iter::from_fn(move || {
             loop {
                 let both @ [own, its] = [rest[0].first()?, rest[1].first()?];
@@ -54,7 +65,10 @@ impl Access {
                 let (start, end) = (own.address.max(its.address), own.end.min(its.end));
                 if start < end {
                     let offsets = both.map(|it| it.offset + (start - it.address) as usize);
-                    return Some(Overlap { offsets, length: (end - start) as usize });
+                    return Some(Overlap {
+                        offsets,
+                        length: (end - start) as usize,
+                    });
                 }
             }
         })
@@ -69,10 +83,15 @@ mod tests {
     fn random(rng: &mut fastrand::Rng) -> (Access, Vec<u64>) {
         let mut spans = Vec::from_iter((0..8).map(|page| {
             let skip = rng.usize(..8);
-            Span { address: page * 8 + skip as u64, length: rng.usize(..=8 - skip) }
+            Span {
+                address: page * 8 + skip as u64,
+                length: rng.usize(..=8 - skip),
+            }
         }));
         rng.shuffle(&mut spans);
-        let bytes = spans.iter().flat_map(|span| (span.address..).take(span.length));
+        let bytes = spans
+            .iter()
+            .flat_map(|span| (span.address..).take(span.length));
         (Access::new(0, &spans), bytes.collect())
     }
 
@@ -82,7 +101,11 @@ mod tests {
         for _ in 0..1000 {
             let ((one, own), (other, its)) = (random(&mut rng), random(&mut rng));
             let mut found = 0;
-            for Overlap { offsets: [a, b], length } in one.overlaps(&other) {
+            for Overlap {
+                offsets: [a, b],
+                length,
+            } in one.overlaps(&other)
+            {
                 assert_eq!(own[a..a + length], its[b..b + length]);
                 found += length;
             }

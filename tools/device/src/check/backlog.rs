@@ -34,7 +34,11 @@ impl Backlog {
     }
 
     pub(super) fn is_long(&self, posted: u64) -> bool {
-        self.posted.len() > LONG || self.posted.front().is_some_and(|then| posted - then > LONG_AGO)
+        self.posted.len() > LONG
+            || self
+                .posted
+                .front()
+                .is_some_and(|then| posted - then > LONG_AGO)
     }
 
     /// Removes the oldest `count` findings.
@@ -73,7 +77,9 @@ mod tests {
     #[test]
     fn what_finds_no_room_is_counted() {
         let mut backlog = Backlog::default();
-        let taken = (0..CAPACITY + 5).filter(|_| backlog.add(&finding(), 0)).count();
+        let taken = (0..CAPACITY + 5)
+            .filter(|_| backlog.add(&finding(), 0))
+            .count();
         assert_eq!(taken, CAPACITY);
         assert_eq!(backlog.take_overflow(), [(&NO_RECEIVE, 5)].into());
     }

@@ -16,7 +16,13 @@ pub(super) struct Budget {
 impl Budget {
     /// It earns `percent` of the time that passes, and saves up to `most`.
     pub(super) fn new(percent: u32, most: Duration) -> Self {
-        Self { percent, most, credit: most, updated: Duration::ZERO, paid_until: Duration::ZERO }
+        Self {
+            percent,
+            most,
+            credit: most,
+            updated: Duration::ZERO,
+            paid_until: Duration::ZERO,
+        }
     }
 
     pub(super) fn credit(&mut self, now: Duration) -> Duration {
@@ -27,7 +33,9 @@ impl Budget {
     }
 
     pub(super) fn pay(&mut self, from: Duration, until: Duration) {
-        self.credit = self.credit.saturating_sub(until.saturating_sub(self.paid_until.max(from)));
+        self.credit = self
+            .credit
+            .saturating_sub(until.saturating_sub(self.paid_until.max(from)));
         self.paid_until = self.paid_until.max(until);
     }
 }

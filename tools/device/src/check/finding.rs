@@ -27,18 +27,46 @@ impl Check {
             "buffer-changed",
             "a buffer is written while its request is outstanding",
         ),
-        (Self::RegionInUse, "region-in-use", "a region or an AH is destroyed under a request"),
-        (Self::StaleRegion, "stale-region", "a request uses pinned memory that has been unmapped"),
-        (Self::CqOverrun, "cq-overrun", "more completions than the CQ holds"),
+        (
+            Self::RegionInUse,
+            "region-in-use",
+            "a region or an AH is destroyed under a request",
+        ),
+        (
+            Self::StaleRegion,
+            "stale-region",
+            "a request uses pinned memory that has been unmapped",
+        ),
+        (
+            Self::CqOverrun,
+            "cq-overrun",
+            "more completions than the CQ holds",
+        ),
         (
             Self::MissingFence,
             "missing-fence",
             "a request reads what an earlier read has yet to deliver",
         ),
-        (Self::DataRace, "data-race", "two requests with no order use the same bytes"),
-        (Self::PathMismatch, "path-mismatch", "the ends of a connection disagree"),
-        (Self::LostMessage, "lost-message", "a datagram is dropped for its qkey or its receive"),
-        (Self::QueueStuck, "queue-stuck", "a send queue is full of unsignalled requests"),
+        (
+            Self::DataRace,
+            "data-race",
+            "two requests with no order use the same bytes",
+        ),
+        (
+            Self::PathMismatch,
+            "path-mismatch",
+            "the ends of a connection disagree",
+        ),
+        (
+            Self::LostMessage,
+            "lost-message",
+            "a datagram is dropped for its qkey or its receive",
+        ),
+        (
+            Self::QueueStuck,
+            "queue-stuck",
+            "a send queue is full of unsignalled requests",
+        ),
     ];
 
     /// As users write it.

@@ -16,7 +16,12 @@ pub(crate) struct QpAddress {
 
 impl fmt::Display for QpAddress {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "qp {:#x} at {}", self.qp, Ipv6Addr::from(self.gid).to_canonical())
+        write!(
+            f,
+            "qp {:#x} at {}",
+            self.qp,
+            Ipv6Addr::from(self.gid).to_canonical()
+        )
     }
 }
 
@@ -38,8 +43,10 @@ impl Path {
     pub(super) fn disagreements(&self, far: &Self, reads: bool) -> Vec<(&'static Mistake, String)> {
         // The values of a QP that is not the peer say nothing.
         if (self.own, self.peer) != (far.peer, far.own) {
-            let detail =
-                format!("{} names {}, and {} names {}", self.own, self.peer, far.own, far.peer);
+            let detail = format!(
+                "{} names {}, and {} names {}",
+                self.own, self.peer, far.own, far.peer
+            );
             return vec![(&OTHER_PEER, detail)];
         }
         let mut found = Vec::new();

@@ -56,7 +56,14 @@ pub(crate) struct Probe {
 impl Probe {
     pub(crate) fn new(checker: Arc<Mutex<Checker>>, nic: usize, name: NicName, seed: Seed) -> Self {
         let (qps, deregistered) = Default::default();
-        let mut new = Self { checker, nic, name, random: Rng::with_seed(0), qps, deregistered };
+        let mut new = Self {
+            checker,
+            nic,
+            name,
+            random: Rng::with_seed(0),
+            qps,
+            deregistered,
+        };
         new.reseed(seed);
         new
     }
@@ -66,7 +73,11 @@ impl Probe {
     }
 
     fn party(&self, text: String, call: Call) -> Party {
-        Party { nic: self.name, text, call }
+        Party {
+            nic: self.name,
+            text,
+            call,
+        }
     }
 
     /// A request has been posted. Its data is `inline`, or else it has the local memory `spans`.
@@ -83,7 +94,11 @@ impl Probe {
         }
         let number = checker.posted + 1;
         let hold = checker.holds(post.ordering).credit(now) / HOLD_DIVISOR;
-        let hold = if hold < SHORTEST_HOLD { Duration::ZERO } else { hold };
+        let hold = if hold < SHORTEST_HOLD {
+            Duration::ZERO
+        } else {
+            hold
+        };
         let (release, previous) = (now + hold, std::mem::replace(&mut history.last, number));
         checker.holds(post.ordering).pay(now, release);
         match (post.ordering, checker.requests.get_mut(&previous)) {
@@ -102,7 +117,9 @@ impl Probe {
             None => Vec::new(),
         };
         let wanted = if post.verb == Verb::Read { wanted } else { 0 };
-        let Post { peer, remote, path, .. } = post;
+        let Post {
+            peer, remote, path, ..
+        } = post;
         checker.unexamined.push_back(Unexamined {
             number,
             nic: self.nic,
@@ -136,7 +153,11 @@ impl Probe {
     /// Follows every post to a queue of `depth` requests.
     pub(crate) fn count_signal(&mut self, id: RequestId, is_signalled: bool, depth: u32) {
         let run = &mut self.qps.entry(id.qp).or_default().unsignalled;
-        *run = if is_signalled { 0 } else { run.saturating_add(1) };
+        *run = if is_signalled {
+            0
+        } else {
+            run.saturating_add(1)
+        };
         if *run == depth {
             let mut checker = self.checker.lock();
             let last = checker.find(self.nic, id).map(|request| request.party());
@@ -163,7 +184,9 @@ impl Probe {
     /// How much longer a request is held. If it is not, it has begun.
     pub(crate) fn hold(&self, id: RequestId, now: Duration) -> Option<Duration> {
         let mut checker = self.checker.lock();
-        let request = checker.find(self.nic, id).filter(|request| !request.has_begun)?;
+        let request = checker
+            .find(self.nic, id)
+            .filter(|request| !request.has_begun)?;
         let awaits =
             !request.is_examined || request.asked.is_some_and(|it| now < it + ANSWER_TIMEOUT);
         let left = Some(request.release.saturating_sub(now)).filter(|left| !left.is_zero());
@@ -175,7 +198,9 @@ impl Probe {
     /// A request's bytes from `offset` are about to be read from `spans`.
     pub(crate) fn read(&self, id: RequestId, offset: u32, spans: &[Span], memory: &GuestMemory) {
         let mut checker = self.checker.lock();
-        let Some(request) = checker.find(self.nic, id) else { return };
+        let Some(request) = checker.find(self.nic, id) else {
+            return;
+        };
         let posted = request.data.get(offset as usize..).unwrap_or_default();
         let found = memory.peek(spans, posted.len());
         if found == posted[..found.len()] {
@@ -185,7 +210,10 @@ impl Probe {
         // The NIC's own writes, such as those of a fenced read, are not the program's.
         let is_programs = |&at: &usize| !memory.has_written(request.writes_before, spans, at);
         if let Some(at) = changed.next().filter(is_programs) {
-            let address = request.post.local_address(offset as usize + at).unwrap_or(0);
+            let address = request
+                .post
+                .local_address(offset as usize + at)
+                .unwrap_or(0);
             let (old, new, count) = (posted[at], found[at], 1 + changed.count());
             let detail = format!(
                 "{count} of its bytes changed, first {address:#x} from {old:#04x} to {new:#04x}"
@@ -198,7 +226,11 @@ impl Probe {
 
     /// An unreliable request has become the packet `psn`.
     pub(crate) fn send(&self, id: RequestId, psn: u32) {
-        self.checker.lock().find(self.nic, id).into_iter().for_each(|it| it.psn = Some(psn));
+        self.checker
+            .lock()
+            .find(self.nic, id)
+            .into_iter()
+            .for_each(|it| it.psn = Some(psn));
     }
 
     pub(crate) fn end(&self, id: RequestId) {
@@ -208,11 +240,21 @@ impl Probe {
     /// A QP has been reset or destroyed; without one, all have.
     pub(crate) fn forget(&mut self, qp: Option<u32>) {
         let (first, last) = qp.map_or((0, u32::MAX), |qp| (qp, qp));
-        let (first, last) =
-            (RequestId { qp: first, serial: 0 }, RequestId { qp: last, serial: u64::MAX });
+        let (first, last) = (
+            RequestId {
+                qp: first,
+                serial: 0,
+            },
+            RequestId {
+                qp: last,
+                serial: u64::MAX,
+            },
+        );
         let mut checker = self.checker.lock();
-        while let Some((&(_, id), _)) =
-            checker.numbers.range((self.nic, first)..=(self.nic, last)).next()
+        while let Some((&(_, id), _)) = checker
+            .numbers
+            .range((self.nic, first)..=(self.nic, last))
+            .next()
         {
             checker.remove(self.nic, id);
         }
@@ -247,7 +289,11 @@ impl Probe {
         self.deregistered.insert(key);
         self.report_users(&REGION_IN_USE, format!("region {key:#x}"), |request| {
             let is_local = request.nic == self.nic
-                && request.post.buffers.iter().any(|it| it.key.0 == key && it.length > 0);
+                && request
+                    .post
+                    .buffers
+                    .iter()
+                    .any(|it| it.key.0 == key && it.length > 0);
             // A program may have seen the data of a peer's request that has not ended.
             let is_remote = !request.has_begun
                 && request
@@ -261,7 +307,10 @@ impl Probe {
     pub(crate) fn destroy_ah(&self, ah: u16) {
         self.report_users(&AH_IN_USE, format!("ah {ah:#x}"), |request| {
             let is_named = request.nic == self.nic && request.post.ah == Some(ah);
-            is_named.then_some(Call::DestroyAh { ah, qp: request.post.id.qp })
+            is_named.then_some(Call::DestroyAh {
+                ah,
+                qp: request.post.id.qp,
+            })
         });
     }
 
@@ -271,15 +320,22 @@ impl Probe {
 
     /// A posted receive names the region of `key`, which is to be deregistered.
     pub(crate) fn report_receive(&self, qp: u32, key: u32) {
-        let parties =
-            vec![self.receiver(qp), self.party(format!("region {key:#x}"), Call::Deregister(key))];
-        self.checker.lock().report(&RECEIVE_IN_USE, parties, String::new());
+        let parties = vec![
+            self.receiver(qp),
+            self.party(format!("region {key:#x}"), Call::Deregister(key)),
+        ];
+        self.checker
+            .lock()
+            .report(&RECEIVE_IN_USE, parties, String::new());
     }
 
     /// A message has come for a receive whose `key` cannot be used.
     pub(crate) fn miss_region(&self, qp: u32, key: u32, why: KeyError) {
         // Another region, of any PD, may have taken the place of the one that is gone.
-        let is_gone = matches!(why, KeyError::Unknown | KeyError::Stale(_) | KeyError::ForeignPd);
+        let is_gone = matches!(
+            why,
+            KeyError::Unknown | KeyError::Stale(_) | KeyError::ForeignPd
+        );
         if is_gone && self.deregistered.contains(&key) {
             self.report_receive(qp, key);
         }
@@ -298,7 +354,11 @@ impl Probe {
         let sender = checker.requests.values().find(|it| {
             it.has_begun && it.post.peer.qp == qp && it.post.id.qp == from && it.psn == psn
         });
-        let parties = sender.map(Request::party).into_iter().chain([self.receiver(qp)]).collect();
+        let parties = sender
+            .map(Request::party)
+            .into_iter()
+            .chain([self.receiver(qp)])
+            .collect();
         checker.report(mistake, parties, detail);
     }
 

@@ -18,15 +18,20 @@ fn written_and_read(writer: &Request, reader: &Request) -> Option<u64> {
 /// The first byte to which they are known to write different values.
 fn written_differently(one: &Request, other: &Request) -> Option<u64> {
     let is_same_source = one.source().is_some() && one.source() == other.source();
-    one.target()?.overlaps(other.target()?).find_map(|Overlap { offsets: [a, b], length }| {
-        let (own, its) = (one.data.get(a..)?, other.data.get(b..)?);
-        let length = length.min(own.len()).min(its.len());
-        if (is_same_source && a == b) || own[..length] == its[..length] {
-            return None;
-        }
-        let at = own.iter().zip(its).position(|(own, its)| own != its)?;
-        Some(one.target_address(a + at))
-    })
+    one.target()?.overlaps(other.target()?).find_map(
+        |Overlap {
+             offsets: [a, b],
+             length,
+         }| {
+            let (own, its) = (one.data.get(a..)?, other.data.get(b..)?);
+            let length = length.min(own.len()).min(its.len());
+            if (is_same_source && a == b) || own[..length] == its[..length] {
+                return None;
+            }
+            let at = own.iter().zip(its).position(|(own, its)| own != its)?;
+            Some(one.target_address(a + at))
+        },
+    )
 }
 
 /// The mistake between two requests, and the first byte that it is about. `earlier` has `number`.
@@ -47,7 +52,10 @@ pub(super) fn between(
         Some(at) if takes_undelivered => Some((&NO_FENCE_ON_SRD, at)),
         _ if is_queued && later.post.verb != Verb::Write => None,
         _ if is_queued => with(&WRITE_PASSES_READ, written_and_read(later, earlier)),
-        found => with(&WRITE_AND_READ, found.or_else(|| written_and_read(later, earlier)))
-            .or_else(|| with(&WRITES_DIFFER, written_differently(earlier, later))),
+        found => with(
+            &WRITE_AND_READ,
+            found.or_else(|| written_and_read(later, earlier)),
+        )
+        .or_else(|| with(&WRITES_DIFFER, written_differently(earlier, later))),
     }
 }

@@ -62,17 +62,22 @@ pub(crate) struct Post {
 impl Post {
     /// The program's address of the byte at `offset` in the message.
     pub(super) fn local_address(&self, mut offset: usize) -> Option<u64> {
-        self.buffers.iter().find_map(|sge| match offset.checked_sub(sge.length as usize) {
-            Some(rest) => {
-                offset = rest;
-                None
-            }
-            None => Some(sge.address.get().wrapping_add(offset as u64)),
-        })
+        self.buffers
+            .iter()
+            .find_map(|sge| match offset.checked_sub(sge.length as usize) {
+                Some(rest) => {
+                    offset = rest;
+                    None
+                }
+                None => Some(sge.address.get().wrapping_add(offset as u64)),
+            })
     }
 
     pub(super) fn party(&self, nic: NicName) -> Party {
-        let (qp, address) = (self.id.qp, self.buffers.first().map_or(0, |sge| sge.address.get()));
+        let (qp, address) = (
+            self.id.qp,
+            self.buffers.first().map_or(0, |sge| sge.address.get()),
+        );
         let (verb, [near, far]) = match self.verb {
             Verb::Send => ("a send", ["from", "to"]),
             Verb::Write => ("a write", ["from", "to"]),
@@ -83,9 +88,24 @@ impl Post {
         if !self.buffers.is_empty() {
             let _ = write!(text, " {near} {address:#x}");
         }
-        let remote = self.remote.map(|sge| format!("{:#x} of ", sge.address.get()));
-        let _ = write!(text, " {far} {}qp {:#x}", remote.unwrap_or_default(), self.peer.qp);
-        Party { nic, text, call: Call::Post { qp, ordinal: self.ordinal, address } }
+        let remote = self
+            .remote
+            .map(|sge| format!("{:#x} of ", sge.address.get()));
+        let _ = write!(
+            text,
+            " {far} {}qp {:#x}",
+            remote.unwrap_or_default(),
+            self.peer.qp
+        );
+        Party {
+            nic,
+            text,
+            call: Call::Post {
+                qp,
+                ordinal: self.ordinal,
+                address,
+            },
+        }
     }
 }
 
@@ -119,21 +139,35 @@ impl Request {
 
     /// The bytes that it takes to keep.
     pub(super) fn size(&self) -> usize {
-        let accesses = self.local.iter().chain(self.remote.as_ref().map(|(access, ..)| access));
+        let accesses = self
+            .local
+            .iter()
+            .chain(self.remote.as_ref().map(|(access, ..)| access));
         size_of::<Self>() + self.data.len() + accesses.map(Access::size).sum::<usize>()
     }
 
     /// The remote word of an atomic operation is left out: such words are meant to be contended.
     fn remote_access(&self) -> Option<&Access> {
-        self.remote.as_ref().filter(|_| self.post.verb != Verb::Atomic).map(|(access, ..)| access)
+        self.remote
+            .as_ref()
+            .filter(|_| self.post.verb != Verb::Atomic)
+            .map(|(access, ..)| access)
     }
 
     pub(super) fn source(&self) -> Option<&Access> {
-        if self.post.verb.sends_data() { self.local.as_ref() } else { self.remote_access() }
+        if self.post.verb.sends_data() {
+            self.local.as_ref()
+        } else {
+            self.remote_access()
+        }
     }
 
     pub(super) fn target(&self) -> Option<&Access> {
-        if self.post.verb.sends_data() { self.remote_access() } else { self.local.as_ref() }
+        if self.post.verb.sends_data() {
+            self.remote_access()
+        } else {
+            self.local.as_ref()
+        }
     }
 
     /// The address of the byte at `offset` of what it writes, in the program that owns it.

@@ -100,7 +100,12 @@ impl Checker {
         parties: Vec<Party>,
         detail: String,
     ) {
-        self.submit(Finding { mistake, parties, detail, condition: None });
+        self.submit(Finding {
+            mistake,
+            parties,
+            detail,
+            condition: None,
+        });
     }
 
     /// Gives a finding or a suspicion to the reporter, and says whether the reporter has got it.
@@ -122,7 +127,8 @@ impl Checker {
         self.remove(request.nic, request.post.id);
         self.posted += 1;
         self.bytes += request.size();
-        self.numbers.insert((request.nic, request.post.id), self.posted);
+        self.numbers
+            .insert((request.nic, request.post.id), self.posted);
         self.requests.insert(self.posted, request);
     }
 
@@ -131,13 +137,18 @@ impl Checker {
     }
 
     pub(super) fn remove(&mut self, nic: usize, id: RequestId) {
-        let request = self.numbers.remove(&(nic, id)).and_then(|it| self.requests.remove(&it));
+        let request = self
+            .numbers
+            .remove(&(nic, id))
+            .and_then(|it| self.requests.remove(&it));
         self.bytes -= request.map_or(0, |request| request.size());
     }
 
     /// Drops the data of a request, which has then been compared for the last time.
     pub(super) fn drop_data(&mut self, nic: usize, id: RequestId) {
-        let data = self.find(nic, id).map(|request| std::mem::take(&mut request.data));
+        let data = self
+            .find(nic, id)
+            .map(|request| std::mem::take(&mut request.data));
         self.bytes -= data.map_or(0, |data| data.len());
     }
 
@@ -158,9 +169,14 @@ impl Checker {
         now: Duration,
     ) {
         if let Some((nic, name, target)) = to {
-            target.path.into_iter().for_each(|far| self.compare_paths(number, name, &far));
+            target
+                .path
+                .into_iter()
+                .for_each(|far| self.compare_paths(number, name, &far));
             let range = target.range.filter(|_| self.room() > 0);
-            let Some(request) = self.requests.get_mut(&number) else { return };
+            let Some(request) = self.requests.get_mut(&number) else {
+                return;
+            };
             if let Some((range, spans)) = range {
                 self.bytes -= request.size();
                 request.remote = Some((Access::new(nic, &spans), nic, range.key.0));
@@ -173,8 +189,12 @@ impl Checker {
     }
 
     fn compare_paths(&mut self, number: u64, nic: NicName, far: &Path) {
-        let Some(request) = self.requests.get(&number) else { return };
-        let Some(near) = request.post.path else { return };
+        let Some(request) = self.requests.get(&number) else {
+            return;
+        };
+        let Some(near) = request.post.path else {
+            return;
+        };
         let reads = matches!(request.post.verb, Verb::Read | Verb::Atomic);
         let disagreements = near.disagreements(far, reads);
         if disagreements.is_empty() {
@@ -205,7 +225,9 @@ impl Checker {
     ) {
         let newest = self.requests.values().rev().take(WINDOW);
         let is_busy = newest.filter(|it| it.asked.is_some()).count() >= MOST_QUESTIONS;
-        let Some(request) = self.requests.get(&number) else { return };
+        let Some(request) = self.requests.get(&number) else {
+            return;
+        };
         if is_busy
             || request.has_begun
             || spans.is_empty()
@@ -215,31 +237,56 @@ impl Checker {
         }
         let (key, address) = (range.key.0, range.address.get());
         let text = format!("region {key:#x}");
-        let parties = vec![request.party(), Party { nic, text, call: Call::Register(key) }];
-        let parts =
-            spans.iter().take(MOST_PARTS).map(|it| (it.address, it.length as u64)).collect();
-        let condition = Some(Condition::Unmapped { request: number, key, address, parts });
+        let parties = vec![
+            request.party(),
+            Party {
+                nic,
+                text,
+                call: Call::Register(key),
+            },
+        ];
+        let parts = spans
+            .iter()
+            .take(MOST_PARTS)
+            .map(|it| (it.address, it.length as u64))
+            .collect();
+        let condition = Some(Condition::Unmapped {
+            request: number,
+            key,
+            address,
+            parts,
+        });
         if self.submit(Finding {
             mistake: &STALE_REGION,
             parties,
             detail: String::new(),
             condition,
         }) {
-            self.requests.entry(number).and_modify(|request| request.asked = Some(now));
+            self.requests
+                .entry(number)
+                .and_modify(|request| request.asked = Some(now));
         }
     }
 
     /// A guest has answered. Says whether the request has been waiting for that all the time.
     pub(crate) fn release(&mut self, number: u64, now: Duration) -> bool {
-        let Some(request) = self.requests.get_mut(&number) else { return false };
-        request.asked.take().into_iter().for_each(|asked| self.questions.pay(asked, now));
+        let Some(request) = self.requests.get_mut(&number) else {
+            return false;
+        };
+        request
+            .asked
+            .take()
+            .into_iter()
+            .for_each(|asked| self.questions.pay(asked, now));
         !request.has_begun
     }
 
     /// Reports the request with each other that it races with, since those may come from several
     /// places in a program.
     fn find_races(&mut self, number: u64) {
-        let Some(request) = self.requests.get_mut(&number) else { return };
+        let Some(request) = self.requests.get_mut(&number) else {
+            return;
+        };
         request.is_examined = true;
         if request.has_begun {
             return;
@@ -250,8 +297,11 @@ impl Checker {
             if its == number || !other.is_examined || other.has_begun {
                 continue;
             }
-            let (earlier, later) =
-                if its < number { ((its, other), request) } else { ((number, request), other) };
+            let (earlier, later) = if its < number {
+                ((its, other), request)
+            } else {
+                ((number, request), other)
+            };
             if let Some((mistake, address)) = race::between(earlier, later) {
                 races.push((mistake, vec![later.party(), earlier.1.party()], address));
             }

@@ -14,8 +14,12 @@ pub enum Profile {
 
 impl Profile {
     /// Each, with its name.
-    pub const ALL: [(&str, Self); 4] =
-        [("efa0", Self::Efa0), ("efa1", Self::Efa1), ("efa2", Self::Efa2), ("efa3", Self::Efa3)];
+    pub const ALL: [(&str, Self); 4] = [
+        ("efa0", Self::Efa0),
+        ("efa1", Self::Efa1),
+        ("efa2", Self::Efa2),
+        ("efa3", Self::Efa3),
+    ];
 
     /// The settings by which it differs from the defaults.
     pub fn settings(self) -> impl Iterator<Item = &'static str> {

@@ -57,7 +57,11 @@ impl Adapter {
 
     /// How long to hold a request that others might overtake: half of them go at once.
     pub(super) fn draw_hold(&mut self) -> Duration {
-        let micros = if self.order.bool() { self.order.u64(1..=LONGEST_HOLD_MICROS) } else { 0 };
+        let micros = if self.order.bool() {
+            self.order.u64(1..=LONGEST_HOLD_MICROS)
+        } else {
+            0
+        };
         Duration::from_micros(micros)
     }
 

@@ -25,7 +25,10 @@ pub(super) struct Ahs {
 
 impl Ahs {
     pub(super) fn new(config: &Config) -> Self {
-        Self { table: Table::new("AH", config.max_ah), by_address: BTreeMap::new() }
+        Self {
+            table: Table::new("AH", config.max_ah),
+            by_address: BTreeMap::new(),
+        }
     }
 
     /// The network has so many `nics`.
@@ -40,9 +43,15 @@ impl Ahs {
             return Err(Refusal::Illegal("no device has that address"));
         }
         if self.find(pd, gid).is_some() {
-            return Err(Refusal::Illegal("the PD already has an AH for that address"));
+            return Err(Refusal::Illegal(
+                "the PD already has an AH for that address",
+            ));
         }
-        let ah = AhId(self.table.insert(Ah { pd, gid, answered: false })? as u16);
+        let ah = AhId(self.table.insert(Ah {
+            pd,
+            gid,
+            answered: false,
+        })? as u16);
         self.by_address.insert((pd.0, gid), ah);
         nic.pds.count(pd.0, 1).map(|()| ah)
     }
@@ -55,7 +64,8 @@ impl Ahs {
         if self.table.get(ah.0)?.pd != pd {
             return Err(Refusal::Illegal("the AH belongs to another PD"));
         }
-        self.by_address.remove(&(pd.0, self.table.remove(ah.0)?.gid));
+        self.by_address
+            .remove(&(pd.0, self.table.remove(ah.0)?.gid));
         nic.pds.count(pd.0, -1)
     }
 
@@ -64,7 +74,11 @@ impl Ahs {
     }
 
     pub(super) fn address(&self, pd: PdId, ah: AhId) -> Option<[u8; 16]> {
-        self.table.get(ah.0).ok().filter(|ah| ah.pd == pd).map(|ah| ah.gid)
+        self.table
+            .get(ah.0)
+            .ok()
+            .filter(|ah| ah.pd == pd)
+            .map(|ah| ah.gid)
     }
 
     pub(super) fn note_answer(&mut self, ah: AhId) {

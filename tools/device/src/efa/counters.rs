@@ -55,7 +55,12 @@ impl EventCounters {
         check_reserved(command.reserved == 0)?;
         check("a counter's address", address, address % 8 == 0)?;
         nic.uars.check(uar.0)?;
-        let id = self.0.insert(EventCounter { uar, address, value: 0, users: 0 })?;
+        let id = self.0.insert(EventCounter {
+            uar,
+            address,
+            value: 0,
+            users: 0,
+        })?;
         nic.uars.count(uar.0, 1).map(|()| CounterId(id))
     }
 
@@ -84,7 +89,13 @@ impl EventCounters {
 
     /// The counter of an attachment to a QP of `uar`.
     fn find(&mut self, attachment: &Attachment, uar: UarId) -> Result<&mut EventCounter, Refusal> {
-        let Attachment { counter, kind, reserved, events, .. } = *attachment;
+        let Attachment {
+            counter,
+            kind,
+            reserved,
+            events,
+            ..
+        } = *attachment;
         check_reserved(reserved == [0; 3] && events & !CounterEvent::ALL_BITS == 0)?;
         check("the kind of attachment", kind, kind == 0)?;
         let counter = self.0.get_mut(counter.0)?;
@@ -101,10 +112,15 @@ impl EventCounters {
         attached: &mut Attachments,
     ) -> Result<(), Refusal> {
         let counter = self.find(attachment, uar)?;
-        if attached.select(attachment.events).any(|place| place.is_some()) {
+        if attached
+            .select(attachment.events)
+            .any(|place| place.is_some())
+        {
             return Err(Refusal::Illegal("one of the events has a counter"));
         }
-        attached.select(attachment.events).for_each(|place| *place = Some(attachment.counter));
+        attached
+            .select(attachment.events)
+            .for_each(|place| *place = Some(attachment.counter));
         counter.users += attachment.events.count_ones();
         Ok(())
     }
@@ -116,16 +132,27 @@ impl EventCounters {
         attached: &mut Attachments,
     ) -> Result<(), Refusal> {
         let counter = self.find(attachment, uar)?;
-        if attached.select(attachment.events).any(|place| *place != Some(attachment.counter)) {
-            return Err(Refusal::Illegal("one of the events does not have that counter"));
+        if attached
+            .select(attachment.events)
+            .any(|place| *place != Some(attachment.counter))
+        {
+            return Err(Refusal::Illegal(
+                "one of the events does not have that counter",
+            ));
         }
-        attached.select(attachment.events).for_each(|place| *place = None);
+        attached
+            .select(attachment.events)
+            .for_each(|place| *place = None);
         counter.users -= attachment.events.count_ones();
         Ok(())
     }
 
     pub(super) fn detach_all(&mut self, attached: &Attachments) -> Result<(), Refusal> {
-        attached.0.iter().flatten().try_for_each(|id| self.0.get_mut(id.0).map(|it| it.users -= 1))
+        attached
+            .0
+            .iter()
+            .flatten()
+            .try_for_each(|id| self.0.get_mut(id.0).map(|it| it.users -= 1))
     }
 
     pub(super) fn count(&mut self, attached: &Attachments, event: CounterEvent, nic: &Nic) {
@@ -139,6 +166,8 @@ impl EventCounters {
     }
 
     pub(super) fn describe(&self) -> impl Iterator<Item = String> {
-        self.0.iter().map(|(id, it)| format!("counter {id:#x} uar={:?} value={}", it.uar, it.value))
+        self.0
+            .iter()
+            .map(|(id, it)| format!("counter {id:#x} uar={:?} value={}", it.uar, it.value))
     }
 }

@@ -63,8 +63,19 @@ impl Cqs {
         command: &CreateCq,
         nic: &mut Nic,
     ) -> Result<CqCreated, Refusal> {
-        let CreateCq { mode, entry, depth, sub_cqs, uar, .. } = *command;
-        let ids = if nic.config.has(caps::WIDE_IDS) { CreateCq::WIDE_IDS } else { 0 };
+        let CreateCq {
+            mode,
+            entry,
+            depth,
+            sub_cqs,
+            uar,
+            ..
+        } = *command;
+        let ids = if nic.config.has(caps::WIDE_IDS) {
+            CreateCq::WIDE_IDS
+        } else {
+            0
+        };
         let known = CreateCq::ENTRY_WORDS.mask() as u8 | CreateCq::SOURCE_GID | ids;
         check_reserved(
             command.reserved == 0 && mode & !CreateCq::INTERRUPTS == 0 && entry & !known == 0,
@@ -73,12 +84,24 @@ impl Cqs {
         let size = CreateCq::ENTRY_WORDS.get(entry) as usize * 4;
         let valid = size == size_of::<Cqe>() || (size == Cqe::SHORT_SIZE && !source_gid);
         check("the entry size", size as u64, valid)?;
-        check("the depth", depth, u32::from(depth) <= nic.config.max_cq_depth)?;
-        check("the number of sub-CQs", sub_cqs, u32::from(sub_cqs) == nic.config.sub_cqs)?;
+        check(
+            "the depth",
+            depth,
+            u32::from(depth) <= nic.config.max_cq_depth,
+        )?;
+        check(
+            "the number of sub-CQs",
+            sub_cqs,
+            u32::from(sub_cqs) == nic.config.sub_cqs,
+        )?;
         let ring_size = u64::from(depth) * size as u64;
         let rings = (0..sub_cqs.into())
             .map(|ring: u64| {
-                Ring::new(command.base.get().saturating_add(ring * ring_size), depth.into(), size)
+                Ring::new(
+                    command.base.get().saturating_add(ring * ring_size),
+                    depth.into(),
+                    size,
+                )
             })
             .collect::<Result<_, _>>()?;
         let eq = (mode & CreateCq::INTERRUPTS != 0).then_some(command.eq);
@@ -101,7 +124,11 @@ impl Cqs {
         };
         let id = self.0.insert(cq)?;
         nic.uars.count(uar.0, 1)?;
-        let mut reply = CqCreated { cq: CqId(id as u16), depth, ..Default::default() };
+        let mut reply = CqCreated {
+            cq: CqId(id as u16),
+            depth,
+            ..Default::default()
+        };
         if let Some(eq) = eq {
             nic.eqs.attach_cq(eq)?;
             reply.doorbell = Doorbell::Cq(id).offset(uar, &nic.config);
@@ -124,7 +151,9 @@ impl Cqs {
     }
 
     pub(super) fn count(&mut self, sink: Sink, change: i32) -> Result<(), Refusal> {
-        self.0.get_mut(sink.cq.0).map(|cq| cq.users = cq.users.wrapping_add_signed(change))
+        self.0
+            .get_mut(sink.cq.0)
+            .map(|cq| cq.users = cq.users.wrapping_add_signed(change))
     }
 
     pub(super) fn wants_source_gid(&self, sink: Sink) -> bool {
@@ -152,7 +181,9 @@ impl Cqs {
         if let Some(mut strike) = nic.faults.strike(Site::Completion) {
             strike.scramble(&mut entry.as_mut_bytes()[..8]);
         }
-        let Ok(cq) = self.0.get_mut(sink.cq.0) else { return };
+        let Ok(cq) = self.0.get_mut(sink.cq.0) else {
+            return;
+        };
         cq.produced += 1;
         match cq.rings[usize::from(sink.ring)].push(&nic.host.memory, entry) {
             Ok(()) => cq.announce(sink.cq, nic),
@@ -175,7 +206,10 @@ impl Cqs {
     pub(super) fn describe(&self) -> impl Iterator<Item = String> {
         self.0.iter().map(|(id, cq)| {
             let eq = cq.eq.map_or(String::new(), |eq| format!(" eq={eq:?}"));
-            format!("cq {id:#x} uar={:?} depth={} entries={}{eq}", cq.uar, cq.depth, cq.produced)
+            format!(
+                "cq {id:#x} uar={:?} depth={} entries={}{eq}",
+                cq.uar, cq.depth, cq.produced
+            )
         })
     }
 }

@@ -63,17 +63,34 @@ impl Transmit for Efa {
     ) -> u32 {
         let own = link.lock(from);
         own.poller.last_work = own.adapter.nic.host.now;
-        let Some(&mut request) = pending(own, ticket) else { return 0 };
-        let id = RequestId { qp: request.packet.source_qpn.0.into(), serial: ticket.serial };
+        let Some(&mut request) = pending(own, ticket) else {
+            return 0;
+        };
+        let id = RequestId {
+            qp: request.packet.source_qpn.0.into(),
+            serial: ticket.serial,
+        };
         let nic = own.nic_mut();
-        if let Some(left) = nic.probe.as_ref().and_then(|probe| probe.hold(id, nic.host.now)) {
+        if let Some(left) = nic
+            .probe
+            .as_ref()
+            .and_then(|probe| probe.hold(id, nic.host.now))
+        {
             nic.scheduler.schedule(ticket, nic.host.now, left);
             return 0;
         }
         let length = request.next_piece().1.min(BURST);
-        let mut turn = Turn { link, buffers, from, id, request, length };
-        let result =
-            request.result.map_or_else(|| turn.attempt(), |it| it.map(|()| Progress::Done));
+        let mut turn = Turn {
+            link,
+            buffers,
+            from,
+            id,
+            request,
+            length,
+        };
+        let result = request
+            .result
+            .map_or_else(|| turn.attempt(), |it| it.map(|()| Progress::Done));
         let after = turn.request;
         settle(link.lock(from), ticket, after, result);
         after.done - request.done
@@ -81,7 +98,12 @@ impl Transmit for Efa {
 }
 
 fn pending(own: &mut Efa, ticket: Ticket) -> Option<&mut Request> {
-    own.qps.get_mut(ticket.qp).ok()?.sq.pending.get_mut(&ticket.serial)
+    own.qps
+        .get_mut(ticket.qp)
+        .ok()?
+        .sq
+        .pending
+        .get_mut(&ticket.serial)
 }
 
 /// Stores what a turn has done, unless the request has ended in another way meanwhile.
@@ -95,7 +117,10 @@ fn settle(own: &mut Efa, ticket: Ticket, request: Request, result: Result<Progre
             qp.retire(ticket.serial, result, &mut own.adapter);
         }
     } else if let Some(stored) = pending(own, ticket) {
-        *stored = Request { result: ended, ..request };
+        *stored = Request {
+            result: ended,
+            ..request
+        };
         let nic = own.nic_mut();
         nic.scheduler.schedule(ticket, nic.host.now, delay);
     }
@@ -110,7 +135,11 @@ impl Turn<'_, '_> {
         }
         if packet.transport == Transport::Ud {
             let lost = nic.faults.strike(Site::Datagram).is_some();
-            let arrival = if lost { Ok(Arrival::Unanswered) } else { self.deliver(&local) };
+            let arrival = if lost {
+                Ok(Arrival::Unanswered)
+            } else {
+                self.deliver(&local)
+            };
             let host = &self.link.lock(self.from).nic().host;
             match arrival {
                 Ok(Arrival::Placed) => {}
@@ -131,7 +160,8 @@ impl Turn<'_, '_> {
         match arrival {
             Ok(Arrival::Placed) if std::mem::take(&mut request.twice) => {
                 trace!(nic.host, "the write will be placed again");
-                nic.counters.count_traffic(Counter::RETRANSMITTED, self.length);
+                nic.counters
+                    .count_traffic(Counter::RETRANSMITTED, self.length);
                 return Ok(Progress::Again(REPEAT_DELAY));
             }
             Ok(Arrival::Placed) => request.done += self.length,
@@ -163,29 +193,41 @@ impl Turn<'_, '_> {
             (&mut *self.buffers, self.link.lock(self.from).nic());
         payloads.clear();
         self.request.gather(self.length, nic, spans)?;
-        if let Some(probe) =
-            nic.probe.as_ref().filter(|_| self.request.packet.operation != Operation::Read)
+        if let Some(probe) = nic
+            .probe
+            .as_ref()
+            .filter(|_| self.request.packet.operation != Operation::Read)
         {
-            probe.read(self.id, self.request.next_piece().0, spans, &nic.host.memory);
+            probe.read(
+                self.id,
+                self.request.next_piece().0,
+                spans,
+                &nic.host.memory,
+            );
         }
-        Ok(match (self.request.packet.operation, self.request.inline()) {
-            (_, Some(bytes)) => payloads.push(bytes),
-            (Operation::Read, _) => Payload::Reference(nic.host.memory.lease(spans, true)?),
-            // Receives are taken and completed in one step, since any QP may send to them.
-            (Operation::Send, _) => payloads.read(&nic.host.memory, spans)?,
-            _ => payloads.gather(&nic.host.memory, spans)?,
-        })
+        Ok(
+            match (self.request.packet.operation, self.request.inline()) {
+                (_, Some(bytes)) => payloads.push(bytes),
+                (Operation::Read, _) => Payload::Reference(nic.host.memory.lease(spans, true)?),
+                // Receives are taken and completed in one step, since any QP may send to them.
+                (Operation::Send, _) => payloads.read(&nic.host.memory, spans)?,
+                _ => payloads.gather(&nic.host.memory, spans)?,
+            },
+        )
     }
 
     fn await_peer(&mut self) -> Result<Progress, Failure> {
         let (request, adapter) = (&mut self.request, &mut self.link.lock(self.from).adapter);
         let nic = &mut adapter.nic;
-        let (timeout, now) =
-            (Duration::from_millis(nic.config.peer_timeout_ms.into()), nic.host.now);
+        let (timeout, now) = (
+            Duration::from_millis(nic.config.peer_timeout_ms.into()),
+            nic.host.now,
+        );
         let left = timeout.saturating_sub(now - *request.silent_since.get_or_insert(now));
         nic.counters.add(Counter::RETRANSMIT_TIMEOUTS, 1);
         if !left.is_zero() {
-            nic.counters.count_traffic(Counter::RETRANSMITTED, self.length);
+            nic.counters
+                .count_traffic(Counter::RETRANSMITTED, self.length);
             Ok(Progress::Again(left.min(RETRY_INTERVAL)))
         } else if adapter.ahs.has_answered(request.ah) {
             nic.counters.add(Counter::UNRESPONSIVE, 1);
@@ -204,7 +246,11 @@ impl Turn<'_, '_> {
         }
         peer.poller.last_work = nic.host.now;
         let is_same = *self.request.peer_epoch.get_or_insert(nic.epoch) == nic.epoch;
-        if is_same { Ok(true) } else { Err(Failure::PeerReset) }
+        if is_same {
+            Ok(true)
+        } else {
+            Err(Failure::PeerReset)
+        }
     }
 
     fn deliver(&mut self, local: &Payload) -> Result<Arrival, Failure> {
@@ -223,7 +269,12 @@ impl Turn<'_, '_> {
     }
 
     fn place(&mut self, to: usize, local: &Payload) -> Result<Arrival, Failure> {
-        let Request { packet, done, twice, .. } = self.request;
+        let Request {
+            packet,
+            done,
+            twice,
+            ..
+        } = self.request;
         let Buffers { spans, payloads } = &mut *self.buffers;
         // The first of two placements completes nothing, as when an acknowledgement is lost.
         let is_last = done + self.length == packet.length && !twice;
@@ -233,7 +284,12 @@ impl Turn<'_, '_> {
         let qp = qps.find(packet.qpn)?;
         qp.accept(&packet, &mut adapter.nic)?;
         if packet.operation != Operation::Send {
-            qp.locate(&packet, (self.request.next_piece().0, self.length), spans, adapter)?;
+            qp.locate(
+                &packet,
+                (self.request.next_piece().0, self.length),
+                spans,
+                adapter,
+            )?;
         }
         if completes {
             qp.check_ready(&packet, adapter)?;
@@ -248,7 +304,11 @@ impl Turn<'_, '_> {
             Payload::Reference(local) => {
                 let is_read = packet.operation == Operation::Read;
                 let remote = memory.lease(spans, !is_read)?;
-                let (source, target) = if is_read { (&remote, local) } else { (local, &remote) };
+                let (source, target) = if is_read {
+                    (&remote, local)
+                } else {
+                    (local, &remote)
+                };
                 if self.link.copy(source, target).is_err() {
                     return Ok(Arrival::Revoked);
                 }

@@ -37,7 +37,11 @@ impl DescriptorBar {
     pub(super) fn new(config: &Config) -> Self {
         let size = Region::Descriptors.size(config) as usize;
         let memory = MmapRegion::new(size).ok().map(Arc::new);
-        Self { memory, pages: Vec::new(), limit: size / PAGE_SIZE as usize }
+        Self {
+            memory,
+            pages: Vec::new(),
+            limit: size / PAGE_SIZE as usize,
+        }
     }
 
     pub(super) fn share(&mut self, memory: Arc<MmapRegion>) {
@@ -56,8 +60,12 @@ impl DescriptorBar {
             .step_by(count)
             .find(|&first| self.pages.iter().skip(first).take(count).all(usable))
             .ok_or(Refusal::Exhausted("descriptor memory"))?;
-        self.pages.resize(self.pages.len().max(first + count), Page::default());
-        self.pages[first..first + count].fill(Page { owner: Some(uar), used: true });
+        self.pages
+            .resize(self.pages.len().max(first + count), Page::default());
+        self.pages[first..first + count].fill(Page {
+            owner: Some(uar),
+            used: true,
+        });
         // What the pages held for an earlier owner must not show.
         for page in first..first + count {
             self.write(page * PAGE_SIZE as usize, &[0; PAGE_SIZE as usize]);
@@ -66,7 +74,9 @@ impl DescriptorBar {
     }
 
     pub(super) fn release(&mut self, offset: u32, bytes: u32) {
-        self.pages[pages_of(offset, bytes)].iter_mut().for_each(|page| page.used = false);
+        self.pages[pages_of(offset, bytes)]
+            .iter_mut()
+            .for_each(|page| page.used = false);
     }
 
     pub(super) fn release_uar(&mut self, uar: UarId) {
@@ -89,7 +99,9 @@ impl DescriptorBar {
     pub(super) fn read(&self, offset: usize, size: usize) -> WideDescriptor {
         let mut descriptor = WideDescriptor::default();
         if let Some(bar) = &self.memory {
-            let _ = bar.as_volatile_slice().read(&mut descriptor.as_mut_bytes()[..size], offset);
+            let _ = bar
+                .as_volatile_slice()
+                .read(&mut descriptor.as_mut_bytes()[..size], offset);
         }
         descriptor
     }

@@ -32,7 +32,12 @@ pub(crate) struct Efa {
 impl Efa {
     pub(crate) fn new(nic: Nic, seed: Seed, nics: usize) -> Self {
         let qps = Qps::new(&nic.config);
-        Self { adapter: Adapter::new(nic, seed), qps, poller: Poller::default(), nics }
+        Self {
+            adapter: Adapter::new(nic, seed),
+            qps,
+            poller: Poller::default(),
+            nics,
+        }
     }
 }
 
@@ -52,13 +57,24 @@ impl Device for Efa {
 
     fn execute(&mut self, opcode: Opcode, exchange: &mut Exchange<'_>) -> Result<(), Refusal> {
         let Self { adapter, qps, .. } = self;
-        let Adapter { nic, ahs, cqs, descriptors, event_counters, .. } = adapter;
+        let Adapter {
+            nic,
+            ahs,
+            cqs,
+            descriptors,
+            event_counters,
+            ..
+        } = adapter;
         let counts = nic.config.has(caps::COUNTERS);
         match opcode {
             Opcode::CreateAh => exchange.serve(|c| ahs.create(c, nic, self.nics)),
             Opcode::DestroyAh => exchange.serve(|c: &DestroyAh| {
                 adapter.ahs.destroy(c, &mut adapter.nic)?;
-                adapter.nic.probe.iter().for_each(|probe| probe.destroy_ah(c.ah.0));
+                adapter
+                    .nic
+                    .probe
+                    .iter()
+                    .for_each(|probe| probe.destroy_ah(c.ah.0));
                 for qp in qps.iter_mut() {
                     qp.fail_requests(|request| request.ah == c.ah, Failure::AhDestroyed, adapter);
                 }
@@ -78,7 +94,9 @@ impl Device for Efa {
             Opcode::AttachCounter if counts => exchange.serve(|AttachCounter { attachment }| {
                 let qp = qps.get_mut(attachment.qp.0)?;
                 if qp.state > QpState::Init {
-                    return Err(Refusal::Illegal("a counter is attached only in reset or init"));
+                    return Err(Refusal::Illegal(
+                        "a counter is attached only in reset or init",
+                    ));
                 }
                 event_counters.attach(attachment, qp.uar, &mut qp.counters)
             }),
@@ -87,13 +105,16 @@ impl Device for Efa {
                 event_counters.detach(attachment, qp.uar, &mut qp.counters)
             }),
             Opcode::DeallocUar => exchange.serve(|&DeallocUar { uar }| {
-                nic.uars.dealloc(uar.0).map(|()| descriptors.release_uar(uar))
+                nic.uars
+                    .dealloc(uar.0)
+                    .map(|()| descriptors.release_uar(uar))
             }),
             Opcode::DeregMr if nic.config.busy_mr != 0 => exchange.serve(|c: &DeregMr| {
                 let mut users = Vec::new();
                 let result = nic.deregister(c, |mr, host| {
-                    let names_it =
-                        qps.iter().filter(|qp| qp.pd == mr.pd && qp.rq.names(mr.key, &host.memory));
+                    let names_it = qps
+                        .iter()
+                        .filter(|qp| qp.pd == mr.pd && qp.rq.names(mr.key, &host.memory));
                     users.extend(names_it.map(|qp| qp.qpn));
                     !users.is_empty()
                 });
@@ -125,7 +146,10 @@ impl Device for Efa {
             }
             _ => {}
         }
-        trace!(adapter.nic.host, "ignored doorbell {offset:#x}: its UAR has no such queue");
+        trace!(
+            adapter.nic.host,
+            "ignored doorbell {offset:#x}: its UAR has no such queue"
+        );
     }
 
     fn write_descriptors(&mut self, offset: usize, data: &[u8]) {
@@ -141,13 +165,25 @@ impl Device for Efa {
     }
 
     fn poll_doorbells(&mut self, all: bool) {
-        let Self { adapter, qps, poller, .. } = self;
+        let Self {
+            adapter,
+            qps,
+            poller,
+            ..
+        } = self;
         if adapter.doorbells.is_some() {
-            poller.poll(all, qps.span(), (adapter.nic.host.now, adapter.nic.linger), |range| {
-                let (index, changes) = adapter.doorbells.as_mut()?.poll(range)?;
-                qps.get_mut(index).into_iter().for_each(|qp| qp.ring(changes, adapter));
-                Some(index)
-            });
+            poller.poll(
+                all,
+                qps.span(),
+                (adapter.nic.host.now, adapter.nic.linger),
+                |range| {
+                    let (index, changes) = adapter.doorbells.as_mut()?.poll(range)?;
+                    qps.get_mut(index)
+                        .into_iter()
+                        .for_each(|qp| qp.ring(changes, adapter));
+                    Some(index)
+                },
+            );
         }
     }
 
@@ -176,21 +212,58 @@ impl Device for Efa {
     }
 
     fn suspect_overruns(&mut self) {
-        self.qps.iter().for_each(|qp| qp.suspect_overruns(false, &mut self.adapter));
+        self.qps
+            .iter()
+            .for_each(|qp| qp.suspect_overruns(false, &mut self.adapter));
     }
 
     fn census(&self) -> Vec<(&'static str, usize)> {
-        let Adapter { nic, ahs, cqs, event_counters, .. } = &self.adapter;
+        let Adapter {
+            nic,
+            ahs,
+            cqs,
+            event_counters,
+            ..
+        } = &self.adapter;
         let [uars, pds, mrs, pages, eqs] = nic.census();
         let (ahs, cqs, qps) = (("ah", ahs.len()), ("cq", cqs.len()), ("qp", self.qps.len()));
-        vec![uars, pds, ahs, mrs, pages, eqs, cqs, qps, ("counter", event_counters.len())]
+        vec![
+            uars,
+            pds,
+            ahs,
+            mrs,
+            pages,
+            eqs,
+            cqs,
+            qps,
+            ("counter", event_counters.len()),
+        ]
     }
 
     fn describe(&self) -> Vec<String> {
-        let Adapter { nic, ahs, cqs, event_counters, .. } = &self.adapter;
-        (nic.uars.describe().chain(nic.pds.describe()).chain(ahs.describe()))
-            .chain(nic.mrs.describe().chain(nic.eqs.describe()).chain(cqs.describe()))
-            .chain(self.qps.iter().map(|qp| qp.describe()).chain(event_counters.describe()))
-            .collect()
+        let Adapter {
+            nic,
+            ahs,
+            cqs,
+            event_counters,
+            ..
+        } = &self.adapter;
+        (nic.uars
+            .describe()
+            .chain(nic.pds.describe())
+            .chain(ahs.describe()))
+        .chain(
+            nic.mrs
+                .describe()
+                .chain(nic.eqs.describe())
+                .chain(cqs.describe()),
+        )
+        .chain(
+            self.qps
+                .iter()
+                .map(|qp| qp.describe())
+                .chain(event_counters.describe()),
+        )
+        .collect()
     }
 }

@@ -30,7 +30,9 @@ impl Doorbell {
     }
 
     pub(super) fn at(offset: usize, config: &Config) -> Option<(UarId, Self)> {
-        let offset = u32::try_from(offset).ok().filter(|offset| offset % 4 == 0)?;
+        let offset = u32::try_from(offset)
+            .ok()
+            .filter(|offset| offset % 4 == 0)?;
         let [qps, cqs] = doorbell_strides(config);
         let (uar, doorbell) = match offset.checked_sub(qps * config.max_uar) {
             Some(offset) => (offset / cqs, Self::Cq(offset % cqs / 4)),
@@ -57,15 +59,24 @@ pub(super) struct SharedDoorbells {
 
 impl SharedDoorbells {
     pub(super) fn new(memory: Arc<MmapRegion>) -> Self {
-        Self { memory, polled: Vec::new() }
+        Self {
+            memory,
+            polled: Vec::new(),
+        }
     }
 
     pub(super) fn store(&self, offset: u32, value: u32) {
-        let _ = self.memory.as_volatile_slice().store(value, offset as usize, Ordering::Release);
+        let _ = self
+            .memory
+            .as_volatile_slice()
+            .store(value, offset as usize, Ordering::Release);
     }
 
     fn word(&self, offset: u32) -> Option<u32> {
-        self.memory.as_volatile_slice().load(offset as usize, Ordering::Acquire).ok()
+        self.memory
+            .as_volatile_slice()
+            .load(offset as usize, Ordering::Acquire)
+            .ok()
     }
 
     pub(super) fn load(&self, offset: u32) -> Option<u16> {
@@ -75,7 +86,8 @@ impl SharedDoorbells {
     /// Both counts of a QP start at 0, but its driver does not write that.
     pub(super) fn clear(&mut self, qp: u32, offsets: [u32; 2]) {
         offsets.into_iter().for_each(|offset| self.store(offset, 0));
-        self.polled.resize(self.polled.len().max(qp as usize + 1), None);
+        self.polled
+            .resize(self.polled.len().max(qp as usize + 1), None);
         self.polled[qp as usize] = Some((offsets[0], [0; 2]));
     }
 
@@ -91,6 +103,9 @@ impl SharedDoorbells {
         })?;
         let now = [self.word(offset)?, self.word(offset + 4)?];
         self.polled[qp as usize] = Some((offset, now));
-        Some((qp, [0, 1].map(|it| Some(now[it] as u16).filter(|&new| new != before[it] as u16))))
+        Some((
+            qp,
+            [0, 1].map(|it| Some(now[it] as u16).filter(|&new| new != before[it] as u16)),
+        ))
     }
 }

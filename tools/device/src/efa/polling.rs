@@ -44,8 +44,14 @@ impl Poller {
         mut take_up: impl FnMut(Range<u32>) -> Option<u32>,
     ) {
         let due = now - self.last_work >= linger && now - self.swept >= SWEEP_PAUSE * span;
-        let (first, count) =
-            (self.next_cold, if all || due { span } else { COLD_PER_RUN.min(span) });
+        let (first, count) = (
+            self.next_cold,
+            if all || due {
+                span
+            } else {
+                COLD_PER_RUN.min(span)
+            },
+        );
         if count == span {
             self.swept = now;
         }
@@ -56,7 +62,10 @@ impl Poller {
             }
             now - *rung < HOT_TIME
         });
-        for mut range in [first..span.min(first + count), 0..(first + count).saturating_sub(span)] {
+        for mut range in [
+            first..span.min(first + count),
+            0..(first + count).saturating_sub(span),
+        ] {
             while let Some(index) = take_up(range.clone()) {
                 range.start = index + 1;
                 self.last_work = now;

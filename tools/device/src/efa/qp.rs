@@ -65,8 +65,10 @@ impl Qp {
             let to = state_from(command.state)?;
             let stated = given(ModifyQp::CURRENT_STATE).then(|| state_from(command.current_state));
             // Only a reset leaves the error state, whatever the driver believes.
-            let from =
-                stated.transpose()?.filter(|_| self.state != QpState::Error).unwrap_or(self.state);
+            let from = stated
+                .transpose()?
+                .filter(|_| self.state != QpState::Error)
+                .unwrap_or(self.state);
             if !may_go(from, to) {
                 return Err(Refusal::Transition(from, to));
             }
@@ -97,7 +99,11 @@ impl Qp {
         match state {
             QpState::Reset => {
                 self.suspect_overruns(true, adapter);
-                adapter.nic.probe.iter_mut().for_each(|it| it.forget(Some(self.qpn.0.into())));
+                adapter
+                    .nic
+                    .probe
+                    .iter_mut()
+                    .for_each(|it| it.forget(Some(self.qpn.0.into())));
                 self.sq.reset();
                 self.rq.reset();
                 self.rnr_retry = ModifyQp::RNR_FOREVER;
@@ -117,22 +123,33 @@ impl Qp {
 
     /// Enters the error state, because a doorbell makes no sense.
     fn fail(&mut self, why: &str, adapter: &mut Adapter) {
-        failure!(adapter.nic.host, "qp {:?} enters the error state: {why}", self.qpn);
+        failure!(
+            adapter.nic.host,
+            "qp {:?} enters the error state: {why}",
+            self.qpn
+        );
         self.enter(QpState::Error, adapter);
     }
 
     pub(super) fn clear_doorbells(&self, adapter: &mut Adapter) {
-        adapter.doorbells.iter_mut().for_each(|shared| shared.clear(self.index, self.doorbells));
+        adapter
+            .doorbells
+            .iter_mut()
+            .for_each(|shared| shared.clear(self.index, self.doorbells));
     }
 
     /// Acts on the counts that polling has found changed.
     pub(super) fn ring(&mut self, [send, recv]: Changes, adapter: &mut Adapter) {
-        recv.into_iter().for_each(|count| self.ring_recv(count, adapter));
-        send.into_iter().for_each(|count| self.ring_send(count, adapter));
+        recv.into_iter()
+            .for_each(|count| self.ring_recv(count, adapter));
+        send.into_iter()
+            .for_each(|count| self.ring_send(count, adapter));
     }
 
     pub(super) fn count(&self, event: CounterEvent, adapter: &mut Adapter) {
-        adapter.event_counters.count(&self.counters, event, &adapter.nic);
+        adapter
+            .event_counters
+            .count(&self.counters, event, &adapter.nic);
     }
 
     fn trace_outcome(
@@ -142,8 +159,10 @@ impl Qp {
         result: Result<(), Failure>,
         host: &Host,
     ) -> Outcome {
-        let (qpn, outcome) =
-            (self.qpn, result.map_or_else(Failure::outcome, |()| Outcome::Success));
+        let (qpn, outcome) = (
+            self.qpn,
+            result.map_or_else(Failure::outcome, |()| Outcome::Success),
+        );
         match result {
             Ok(()) => trace!(host, "qp {qpn:?} {what} {id} completed"),
             Err(why) => {
@@ -158,7 +177,14 @@ impl Qp {
     }
 
     pub(super) fn describe(&self) -> String {
-        let Self { qpn, pd, transport, state, qkey, .. } = self;
+        let Self {
+            qpn,
+            pd,
+            transport,
+            state,
+            qkey,
+            ..
+        } = self;
         let (sends, receives) = (self.sq.pending.len(), self.rq.posted());
         format!(
             "qp {qpn:?} pd={pd:?} transport={transport:?} state={state:?} qkey={qkey:#x} \

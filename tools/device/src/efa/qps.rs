@@ -43,7 +43,10 @@ fn descriptor_size(command: &CreateQp, config: &Config) -> Result<u32, Refusal> 
 
 fn send_ring(command: &CreateQp, size: u32, config: &Config) -> Result<Cursor, Refusal> {
     let most = config.max_sq_depth * size_of::<SendDescriptor>() as u32 / size;
-    let (bytes, depths) = (command.sq_bytes, command.sq_depth.max(config.min_sq_depth)..=most);
+    let (bytes, depths) = (
+        command.sq_bytes,
+        command.sq_depth.max(config.min_sq_depth)..=most,
+    );
     Cursor::new(bytes / size)
         .filter(|_| bytes % size == 0 && depths.contains(&(bytes / size)))
         .ok_or(Refusal::Value("the send ring's size", bytes.into()))
@@ -52,20 +55,31 @@ fn send_ring(command: &CreateQp, size: u32, config: &Config) -> Result<Cursor, R
 fn recv_ring(command: &CreateQp, config: &Config) -> Result<Option<Ring>, Refusal> {
     let (bytes, size) = (command.rq_bytes, size_of::<RecvDescriptor>());
     let (depth, depths) = (bytes / size as u32, command.rq_depth..=config.max_rq_depth);
-    check("the receive ring's size", bytes, bytes as usize % size == 0 && depths.contains(&depth))?;
-    (depth > 0).then(|| Ring::new(command.rq_base.get(), depth, size)).transpose()
+    check(
+        "the receive ring's size",
+        bytes,
+        bytes as usize % size == 0 && depths.contains(&depth),
+    )?;
+    (depth > 0)
+        .then(|| Ring::new(command.rq_base.get(), depth, size))
+        .transpose()
 }
 
 /// Changes the counts of all that a QP uses.
 fn count_users(qp: &Qp, change: i32, adapter: &mut Adapter) -> Result<(), Refusal> {
     adapter.nic.pds.count(qp.pd.0, change)?;
     adapter.nic.uars.count(qp.uar.0, change)?;
-    [qp.sq.sink, qp.rq.sink].into_iter().try_for_each(|sink| adapter.cqs.count(sink, change))
+    [qp.sq.sink, qp.rq.sink]
+        .into_iter()
+        .try_for_each(|sink| adapter.cqs.count(sink, change))
 }
 
 impl Qps {
     pub(super) fn new(config: &Config) -> Self {
-        Self { table: Table::new("QP", config.max_qp), qpn_span: config.max_qp.next_power_of_two() }
+        Self {
+            table: Table::new("QP", config.max_qp),
+            qpn_span: config.max_qp.next_power_of_two(),
+        }
     }
 
     pub(super) fn create(
@@ -73,9 +87,21 @@ impl Qps {
         command: &CreateQp,
         adapter: &mut Adapter,
     ) -> Result<QpCreated, Refusal> {
-        let CreateQp { pd, uar, flags, send_cq, recv_cq, service_level, .. } = *command;
+        let CreateQp {
+            pd,
+            uar,
+            flags,
+            send_cq,
+            recv_cq,
+            service_level,
+            ..
+        } = *command;
         let config = &adapter.nic.config;
-        let ids = if config.has(caps::WIDE_IDS) { CreateQp::WIDE_IDS } else { 0 };
+        let ids = if config.has(caps::WIDE_IDS) {
+            CreateQp::WIDE_IDS
+        } else {
+            0
+        };
         check_reserved(
             command.reserved == 0 && flags & !(CreateQp::UNSOLICITED_WRITES | ids) == 0,
         )?;
@@ -86,9 +112,16 @@ impl Qps {
         if unsolicited_writes && !config.has(caps::UNSOLICITED_WRITES) {
             return Err(Refusal::Unsupported("unsolicited writes"));
         }
-        check("the service level", service_level, SERVICE_LEVELS.contains(&service_level))?;
+        check(
+            "the service level",
+            service_level,
+            SERVICE_LEVELS.contains(&service_level),
+        )?;
         let size = descriptor_size(command, config)?;
-        let (cursor, ring) = (send_ring(command, size, config)?, recv_ring(command, config)?);
+        let (cursor, ring) = (
+            send_ring(command, size, config)?,
+            recv_ring(command, config)?,
+        );
         adapter.nic.pds.check(pd.0)?;
         for cq in [send_cq, recv_cq] {
             if adapter.cqs.uar_of(cq)? != uar {
@@ -96,13 +129,18 @@ impl Qps {
             }
         }
         if wide_ids && !adapter.cqs.has_wide_ids(send_cq) {
-            return Err(Refusal::Illegal("its ids have 64 bits, and those of its CQ do not"));
+            return Err(Refusal::Illegal(
+                "its ids have 64 bits, and those of its CQ do not",
+            ));
         }
 
         let (index, generation) = self.table.vacancy()?;
         let qpn = Qpn((generation.wrapping_mul(self.qpn_span) | index) as u16);
         let offset = adapter.descriptors.claim(uar, command.sq_bytes)?;
-        let sink = |cq, ring| Sink { cq: CqId(cq as u16), ring: (ring % config.sub_cqs) as u16 };
+        let sink = |cq, ring| Sink {
+            cq: CqId(cq as u16),
+            ring: (ring % config.sub_cqs) as u16,
+        };
         let (send, recv) = (sink(send_cq, index), sink(recv_cq, index + 1));
         let reply = QpCreated {
             handle: QpHandle(index),
@@ -143,7 +181,11 @@ impl Qps {
     ) -> Result<(), Refusal> {
         let qp = self.table.remove(command.handle.0)?;
         qp.suspect_overruns(true, adapter);
-        adapter.nic.probe.iter_mut().for_each(|probe| probe.forget(Some(qp.qpn.0.into())));
+        adapter
+            .nic
+            .probe
+            .iter_mut()
+            .for_each(|probe| probe.forget(Some(qp.qpn.0.into())));
         adapter.nic.scheduler.cancel(qp.index);
         adapter.descriptors.release(qp.sq.offset, qp.sq.bytes());
         adapter.event_counters.detach_all(&qp.counters)?;
@@ -157,7 +199,9 @@ impl Qps {
     /// The QP that a peer names.
     pub(super) fn find(&mut self, qpn: Qpn) -> Result<&mut Qp, Failure> {
         let found = self.table.get_mut(u32::from(qpn.0) % self.qpn_span).ok();
-        found.filter(|qp| qp.qpn == qpn).ok_or(Failure::Destination(qpn, "does not exist"))
+        found
+            .filter(|qp| qp.qpn == qpn)
+            .ok_or(Failure::Destination(qpn, "does not exist"))
     }
 
     pub(super) fn iter(&self) -> impl Iterator<Item = &Qp> {

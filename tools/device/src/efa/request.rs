@@ -38,7 +38,11 @@ pub(super) struct Packet {
 impl Packet {
     /// The bytes of a receive that are left free in front of the message.
     pub(super) fn headroom(&self) -> u32 {
-        if self.transport == Transport::Ud { io::UD_HEADROOM } else { 0 }
+        if self.transport == Transport::Ud {
+            io::UD_HEADROOM
+        } else {
+            0
+        }
     }
 }
 
@@ -75,16 +79,28 @@ pub(super) fn sges(descriptor: &SendDescriptor) -> [Sge; io::SEND_SGES] {
 impl Request {
     pub(super) fn inline(&self) -> Option<&[u8]> {
         let SendDescriptor { control, count, .. } = self.descriptor.head;
-        let remote = if self.packet.operation == Operation::Write { size_of::<Sge>() } else { 0 };
+        let remote = if self.packet.operation == Operation::Write {
+            size_of::<Sge>()
+        } else {
+            0
+        };
         let bytes = &self.descriptor.as_bytes()[offset_of!(SendDescriptor, body) + remote..];
         (control & SendDescriptor::INLINE != 0).then(|| &bytes[..usize::from(count)])
     }
 
     /// Its local buffers.
     pub(super) fn buffers(&self) -> Vec<Sge> {
-        let count = if self.inline().is_some() { 0 } else { self.descriptor.head.count };
+        let count = if self.inline().is_some() {
+            0
+        } else {
+            self.descriptor.head.count
+        };
         let remote = usize::from(self.packet.operation != Operation::Send);
-        sges(&self.descriptor.head).into_iter().skip(remote).take(count.into()).collect()
+        sges(&self.descriptor.head)
+            .into_iter()
+            .skip(remote)
+            .take(count.into())
+            .collect()
     }
 
     /// Where the bytes start that are next to move, and how many follow in a row.
@@ -116,17 +132,23 @@ impl Request {
                 .translate(self.pd, sge, needed, part, spans)
                 .map_err(|why| Failure::Lkey(sge.key, why))
         };
-        let (sges, count) = (sges(&self.descriptor.head), usize::from(self.descriptor.head.count));
+        let (sges, count) = (
+            sges(&self.descriptor.head),
+            usize::from(self.descriptor.head.count),
+        );
         let part = (self.next_piece().0, length);
         match self.packet.operation {
             _ if self.inline().is_some() || count == 0 => Ok(()),
-            Operation::Send => {
-                sges[..count].iter().try_for_each(|sge| add(sge, 0, (0, sge.length)))
-            }
+            Operation::Send => sges[..count]
+                .iter()
+                .try_for_each(|sge| add(sge, 0, (0, sge.length))),
             Operation::Read => add(&sges[1], access::LOCAL_WRITE, part),
             _ if sges[1].length == 0 && nic.config.check_empty_write != 0 => {
                 let key = sges[1].key;
-                nic.mrs.check(self.pd, key, 0).map(drop).map_err(|why| Failure::Lkey(key, why))
+                nic.mrs
+                    .check(self.pd, key, 0)
+                    .map(drop)
+                    .map_err(|why| Failure::Lkey(key, why))
             }
             _ => add(&sges[1], 0, part),
         }
@@ -135,16 +157,30 @@ impl Request {
 
 impl fmt::Display for Request {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Packet { operation, length, qpn, qkey, remote, .. } = self.packet;
+        let Packet {
+            operation,
+            length,
+            qpn,
+            qkey,
+            remote,
+            ..
+        } = self.packet;
         let gid = Ipv6Addr::from(self.gid);
-        write!(f, "{operation:?} of {length} bytes, peer {gid} qp {qpn:?} qkey {qkey:#x}")?;
+        write!(
+            f,
+            "{operation:?} of {length} bytes, peer {gid} qp {qpn:?} qkey {qkey:#x}"
+        )?;
         if operation != Operation::Send {
             write!(f, ", rkey {:?} at {:?}", remote.key, remote.address)?;
         }
         if let Some(immediate) = self.packet.immediate {
             write!(f, ", immediate {immediate:#x}")?;
         }
-        f.write_str(if self.inline().is_some() { ", inline" } else { "" })
+        f.write_str(if self.inline().is_some() {
+            ", inline"
+        } else {
+            ""
+        })
     }
 }
 
@@ -176,7 +212,9 @@ pub(super) fn operation_of(
     if control & SendDescriptor::IMMEDIATE != 0
         && !matches!(operation, Operation::Send | Operation::Write)
     {
-        return Err(Failure::Malformed("only a send or a write can have immediate data"));
+        return Err(Failure::Malformed(
+            "only a send or a write can have immediate data",
+        ));
     }
     Ok(operation)
 }
@@ -192,7 +230,11 @@ pub(super) fn measure(
     let count = descriptor.count;
     let [first, second] = sges(descriptor);
     let is_inline = descriptor.control & SendDescriptor::INLINE != 0;
-    let max_inline = if format.wide { io::WIDE_INLINE_SIZE as u32 } else { config.max_inline };
+    let max_inline = if format.wide {
+        io::WIDE_INLINE_SIZE as u32
+    } else {
+        config.max_inline
+    };
     let (length, limit) = match operation {
         Operation::Send if is_inline => (count.into(), max_inline),
         Operation::Send if u32::from(count) > config.max_send_sge => {
@@ -213,9 +255,15 @@ pub(super) fn measure(
         }
         _ if is_inline && first.length == u32::from(count) => (count.into(), max_inline),
         _ if is_inline || count > 1 || first.length != second.length * u32::from(count) => {
-            return Err(Failure::Malformed("its local and remote buffers differ in length"));
+            return Err(Failure::Malformed(
+                "its local and remote buffers differ in length",
+            ));
         }
         _ => (first.length.into(), config.max_rdma_size),
     };
-    if length > limit.into() { Err(Failure::TooLong(length, limit)) } else { Ok(length as u32) }
+    if length > limit.into() {
+        Err(Failure::TooLong(length, limit))
+    } else {
+        Ok(length as u32)
+    }
 }

@@ -17,7 +17,11 @@ pub enum FaultError {
     #[error("the fault {0} takes no '{1}'; it takes {2}")]
     Key(&'static str, String, String),
     #[error("'{value}' is no value for {key}: {expected}")]
-    Value { key: &'static str, value: String, expected: &'static str },
+    Value {
+        key: &'static str,
+        value: String,
+        expected: &'static str,
+    },
     #[error("the fault {0} needs {1}=")]
     Missing(&'static str, &'static str),
     #[error("there is no guest {0}")]
@@ -28,41 +32,165 @@ pub enum FaultError {
 
 /// Each kind's name, the key that it cannot do without, and its meaning.
 const KINDS: &[(&str, Kind, Option<&str>, &str)] = &[
-    ("admin-fail", Kind::AdminFail, None, "an admin command fails, and does nothing"),
-    ("admin-delay", Kind::AdminDelay, Some("ms"), "its completion comes late"),
-    ("admin-drop", Kind::AdminDrop, None, "it is neither carried out nor completed"),
-    ("admin-repeat", Kind::AdminRepeat, None, "its completion comes twice"),
-    ("admin-corrupt", Kind::AdminCorrupt, None, "its completion has a bad checksum"),
-    ("admin-wrong-id", Kind::AdminWrongId, None, "its completion names another command"),
-    ("admin-wild", Kind::AdminWild, None, "a field of its reply holds a wild value"),
-    ("read-drop", Kind::ReadDrop, None, "a register read is not answered"),
-    ("completion-wild", Kind::CompletionWild, None, "a field of a CQ entry holds a wild value"),
-    ("request-fail", Kind::RequestFail, Some("err"), "a send request fails"),
-    ("delay", Kind::Delay, Some("ms"), "a send request is held back"),
-    ("rnr", Kind::Rnr, None, "an arriving reliable message finds the receiver not ready"),
+    (
+        "admin-fail",
+        Kind::AdminFail,
+        None,
+        "an admin command fails, and does nothing",
+    ),
+    (
+        "admin-delay",
+        Kind::AdminDelay,
+        Some("ms"),
+        "its completion comes late",
+    ),
+    (
+        "admin-drop",
+        Kind::AdminDrop,
+        None,
+        "it is neither carried out nor completed",
+    ),
+    (
+        "admin-repeat",
+        Kind::AdminRepeat,
+        None,
+        "its completion comes twice",
+    ),
+    (
+        "admin-corrupt",
+        Kind::AdminCorrupt,
+        None,
+        "its completion has a bad checksum",
+    ),
+    (
+        "admin-wrong-id",
+        Kind::AdminWrongId,
+        None,
+        "its completion names another command",
+    ),
+    (
+        "admin-wild",
+        Kind::AdminWild,
+        None,
+        "a field of its reply holds a wild value",
+    ),
+    (
+        "read-drop",
+        Kind::ReadDrop,
+        None,
+        "a register read is not answered",
+    ),
+    (
+        "completion-wild",
+        Kind::CompletionWild,
+        None,
+        "a field of a CQ entry holds a wild value",
+    ),
+    (
+        "request-fail",
+        Kind::RequestFail,
+        Some("err"),
+        "a send request fails",
+    ),
+    (
+        "delay",
+        Kind::Delay,
+        Some("ms"),
+        "a send request is held back",
+    ),
+    (
+        "rnr",
+        Kind::Rnr,
+        None,
+        "an arriving reliable message finds the receiver not ready",
+    ),
     ("ud-loss", Kind::UdLoss, None, "a UD message is lost"),
-    ("packet-loss", Kind::PacketLoss, None, "a RoCE packet that the guest sends is lost"),
-    ("packet-duplicate", Kind::PacketDuplicate, None, "it arrives twice"),
-    ("packet-reorder", Kind::PacketReorder, None, "it arrives after the next one"),
-    ("packet-corrupt", Kind::PacketCorrupt, None, "it arrives with a bit flipped"),
-    ("event-wild", Kind::EventWild, None, "the device reports events that make no sense"),
-    ("warning", Kind::Warning, None, "the device reports a warning and a notification"),
-    ("link-down", Kind::LinkDown, None, "the guest can reach no one"),
-    ("unreachable", Kind::Unreachable, Some("peer"), "the guest and one peer lose each other"),
-    ("link-up", Kind::LinkUp, None, "ends link-down and unreachable"),
-    ("fatal", Kind::Fatal, None, "the device fails, until it is reset"),
-    ("clear", Kind::Clear, None, "drops the faults that are waiting"),
+    (
+        "packet-loss",
+        Kind::PacketLoss,
+        None,
+        "a RoCE packet that the guest sends is lost",
+    ),
+    (
+        "packet-duplicate",
+        Kind::PacketDuplicate,
+        None,
+        "it arrives twice",
+    ),
+    (
+        "packet-reorder",
+        Kind::PacketReorder,
+        None,
+        "it arrives after the next one",
+    ),
+    (
+        "packet-corrupt",
+        Kind::PacketCorrupt,
+        None,
+        "it arrives with a bit flipped",
+    ),
+    (
+        "event-wild",
+        Kind::EventWild,
+        None,
+        "the device reports events that make no sense",
+    ),
+    (
+        "warning",
+        Kind::Warning,
+        None,
+        "the device reports a warning and a notification",
+    ),
+    (
+        "link-down",
+        Kind::LinkDown,
+        None,
+        "the guest can reach no one",
+    ),
+    (
+        "unreachable",
+        Kind::Unreachable,
+        Some("peer"),
+        "the guest and one peer lose each other",
+    ),
+    (
+        "link-up",
+        Kind::LinkUp,
+        None,
+        "ends link-down and unreachable",
+    ),
+    (
+        "fatal",
+        Kind::Fatal,
+        None,
+        "the device fails, until it is reset",
+    ),
+    (
+        "clear",
+        Kind::Clear,
+        None,
+        "drops the faults that are waiting",
+    ),
 ];
 
 const KEYS: &[(&str, &str)] = &[
     ("guest", "a guest's number; by default every guest"),
     ("nic", "a NIC's number in its guest; by default every NIC"),
     ("nth", "the first occasion to strike at, counted from 1"),
-    ("count", "how often to strike, or 'all'; by default once, or all with percent"),
-    ("percent", "the chance of striking at an occasion, above 0 and up to 100"),
+    (
+        "count",
+        "how often to strike, or 'all'; by default once, or all with percent",
+    ),
+    (
+        "percent",
+        "the chance of striking at an occasion, above 0 and up to 100",
+    ),
     ("op", "an admin command's name, such as create-qp"),
     ("ms", "milliseconds, up to an hour"),
-    ("err", "1 to 15: a vendor_err on efa, an ibv_wc_status on roce"),
+    (
+        "err",
+        "1 to 15: a vendor_err on efa, an ibv_wc_status on roce",
+    ),
     ("peer", "a guest's number"),
 ];
 
@@ -84,7 +212,10 @@ impl Fault {
         let mut text = String::from("A fault is KIND[,KEY=VALUE...].\n");
         let headings = [
             (false, "Kinds that wait for an occasion:"),
-            (true, "Kinds that happen at once, or with nth= at that send request:"),
+            (
+                true,
+                "Kinds that happen at once, or with nth= at that send request:",
+            ),
         ];
         for (event, heading) in headings {
             let _ = writeln!(text, "\n{heading}");
@@ -130,7 +261,12 @@ impl Fault {
         let &(name, kind, needs, _) = (KINDS.iter().find(|kind| kind.0 == first))
             .ok_or_else(|| FaultError::Kind(first.into()))?;
         let mut allowed = vec!["guest", "nic", "nth"];
-        allowed.extend((!kind.is_event()).then_some(["count", "percent"]).into_iter().flatten());
+        allowed.extend(
+            (!kind.is_event())
+                .then_some(["count", "percent"])
+                .into_iter()
+                .flatten(),
+        );
         allowed.extend(kind.is_admin().then_some("op").into_iter().chain(needs));
 
         let mut fault = Self {
@@ -147,7 +283,9 @@ impl Fault {
         };
         let mut given = Vec::new();
         for word in words {
-            let (key, value) = word.split_once('=').ok_or_else(|| FaultError::Form(word.into()))?;
+            let (key, value) = word
+                .split_once('=')
+                .ok_or_else(|| FaultError::Form(word.into()))?;
             let &(key, expected) = (KEYS.iter().find(|k| k.0 == key && allowed.contains(&key)))
                 .ok_or_else(|| FaultError::Key(name, key.into(), allowed.join(", ")))?;
             (fault.set(key, value)).ok_or_else(|| FaultError::Value {
@@ -161,7 +299,10 @@ impl Fault {
             fault.count = None;
         }
         let nic = |guest| {
-            guests.contains(&guest).then(|| guest - guests.start).ok_or(FaultError::Guest(guest))
+            guests
+                .contains(&guest)
+                .then(|| guest - guests.start)
+                .ok_or(FaultError::Guest(guest))
         };
         (fault.guest, fault.peer) = (fault.guest.map(nic).transpose()?, nic(fault.peer)?);
         match needs {

@@ -19,7 +19,9 @@ pub struct Activity {
 impl Activity {
     /// When the NIC is next to be run.
     pub fn due(&self) -> Option<Duration> {
-        Some(self.due.load(Relaxed)).filter(|&due| due != NEVER).map(Duration::from_nanos)
+        Some(self.due.load(Relaxed))
+            .filter(|&due| due != NEVER)
+            .map(Duration::from_nanos)
     }
 
     /// When one of its send queues last moved anything.
@@ -28,8 +30,11 @@ impl Activity {
     }
 
     pub(crate) fn set_due(&self, due: Option<Duration>) {
-        self.due
-            .store(due.and_then(|due| due.as_nanos().try_into().ok()).unwrap_or(NEVER), Relaxed);
+        self.due.store(
+            due.and_then(|due| due.as_nanos().try_into().ok())
+                .unwrap_or(NEVER),
+            Relaxed,
+        );
     }
 
     pub(crate) fn note_traffic(&self, now: Duration) {

@@ -30,7 +30,11 @@ pub(crate) struct Ethernet {
 impl Ethernet {
     pub(crate) fn new(switch: Switch, guests: usize) -> Self {
         let delayed = (0..guests).map(|_| Mutex::default()).collect();
-        Self { switch, delayed, has_faults: false.into() }
+        Self {
+            switch,
+            delayed,
+            has_faults: false.into(),
+        }
     }
 
     pub(crate) fn expect_faults(&self) {
@@ -44,13 +48,22 @@ impl Ethernet {
 
     /// Holds a guest's frame back, and returns the one that was held before.
     pub(crate) fn delay(&self, guest: usize, frame: &[u8], now: Duration) -> Option<Vec<u8>> {
-        let delayed = Delayed { until: now + REORDER_WAIT, frame: frame.into() };
-        self.delayed[guest].lock().replace(delayed).map(|earlier| earlier.frame)
+        let delayed = Delayed {
+            until: now + REORDER_WAIT,
+            frame: frame.into(),
+        };
+        self.delayed[guest]
+            .lock()
+            .replace(delayed)
+            .map(|earlier| earlier.frame)
     }
 
     /// The frame that is held back, if it is due by `time`.
     pub(crate) fn release(&self, guest: usize, time: Duration) -> Option<Vec<u8>> {
-        self.delayed[guest].lock().take_if(|it| it.until <= time).map(|it| it.frame)
+        self.delayed[guest]
+            .lock()
+            .take_if(|it| it.until <= time)
+            .map(|it| it.frame)
     }
 
     pub(crate) fn deadline(&self, guest: usize) -> Option<Duration> {

@@ -61,7 +61,9 @@ impl PayloadBuffer {
         spans: &[Span],
     ) -> Result<Payload, DmaFault> {
         let start = self.used;
-        spans.iter().try_for_each(|span| memory.read(span.address, self.extend(span.length)))?;
+        spans
+            .iter()
+            .try_for_each(|span| memory.read(span.address, self.extend(span.length)))?;
         Ok(Payload::Value(start..self.used))
     }
 

@@ -72,7 +72,14 @@ impl<'a, D: Transmit> Runner<'a, D> {
         ethernet: &'a Ethernet,
         now: Duration,
     ) -> Self {
-        Self { endpoints, topology, ethernet, now, held: None, visited: Vec::new() }
+        Self {
+            endpoints,
+            topology,
+            ethernet,
+            now,
+            held: None,
+            visited: Vec::new(),
+        }
     }
 
     pub(crate) fn nics(&self) -> usize {
@@ -113,9 +120,14 @@ impl<'a, D: Transmit> Runner<'a, D> {
             device.announce();
         }
         let own = device.nic();
-        let timer =
-            own.deadline().into_iter().chain(delayed).map(|due| due.saturating_sub(own.host.now));
-        let wait = timer.chain(device.next_poll().filter(|_| own.is_working())).min();
+        let timer = own
+            .deadline()
+            .into_iter()
+            .chain(delayed)
+            .map(|due| due.saturating_sub(own.host.now));
+        let wait = timer
+            .chain(device.next_poll().filter(|_| own.is_working()))
+            .min();
         activity.set_due(wait.map(|wait| own.host.now + wait));
         wait
     }
@@ -140,7 +152,9 @@ impl<'a, D: Transmit> Runner<'a, D> {
         while spent + moved < RUN_BUDGET {
             let own = self.lock(nic).nic_mut();
             let now = own.host.now;
-            let Some(ticket) = own.scheduler.next(now) else { break };
+            let Some(ticket) = own.scheduler.next(now) else {
+                break;
+            };
             spent += TURN_COST;
             if own.is_paused() {
                 own.scheduler.schedule(ticket, now, RETRY_INTERVAL);
@@ -151,11 +165,18 @@ impl<'a, D: Transmit> Runner<'a, D> {
         if moved > 0 {
             self.endpoints[nic].activity.note_traffic(self.now);
         }
-        let peers = std::mem::take(&mut self.visited).into_iter().filter(|&peer| peer != nic);
-        let wait = peers.chain([nic]).filter_map(|each| self.conclude(each)).min();
+        let peers = std::mem::take(&mut self.visited)
+            .into_iter()
+            .filter(|&peer| peer != nic);
+        let wait = peers
+            .chain([nic])
+            .filter_map(|each| self.conclude(each))
+            .min();
         drop(buffers);
         // A thread that polls comes straight back, and must not keep a guest's access waiting.
-        self.held.into_iter().for_each(|(_, device)| MutexGuard::unlock_fair(device));
+        self.held
+            .into_iter()
+            .for_each(|(_, device)| MutexGuard::unlock_fair(device));
         wait
     }
 }

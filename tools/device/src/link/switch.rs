@@ -37,17 +37,25 @@ pub struct Switch {
 impl Switch {
     /// `monitor` gets a copy of every frame.
     pub fn new(ports: Vec<Box<dyn Interface>>, monitor: Option<Box<dyn Interface>>) -> Self {
-        Self { ports, monitor, table: Mutex::default() }
+        Self {
+            ports,
+            monitor,
+            table: Mutex::default(),
+        }
     }
 
     /// One whose ports lead to no network interface.
     pub fn unplugged(ports: usize, monitor: Option<Box<dyn Interface>>) -> Self {
-        Self::new((0..ports).map(|_| Box::new(Unplugged) as _).collect(), monitor)
+        Self::new(
+            (0..ports).map(|_| Box::new(Unplugged) as _).collect(),
+            monitor,
+        )
     }
 
     /// Passes on a frame that has come in at port `from`.
     pub fn forward(&self, from: usize, frame: &[u8]) {
-        self.admit(from, frame).for_each(|to| self.deliver(to, frame));
+        self.admit(from, frame)
+            .for_each(|to| self.deliver(to, frame));
     }
 
     /// Takes note of a frame, and returns the ports that it goes to.
@@ -62,13 +70,17 @@ impl Switch {
             {
                 table.clear();
             }
-            table.get(&destination).map_or(0..self.ports.len(), |&port| port..port + 1)
+            table
+                .get(&destination)
+                .map_or(0..self.ports.len(), |&port| port..port + 1)
         });
         ports.filter(move |&to| to != from)
     }
 
     pub(crate) fn mirror(&self, frame: &[u8]) {
-        self.monitor.iter().for_each(|monitor| monitor.deliver(frame));
+        self.monitor
+            .iter()
+            .for_each(|monitor| monitor.deliver(frame));
     }
 
     pub(crate) fn deliver(&self, to: usize, frame: &[u8]) {

@@ -12,8 +12,15 @@ pub(crate) struct Topology {
 
 impl Topology {
     pub(crate) fn new(nics: usize) -> Self {
-        let flags = || (0..nics).map(|_| AtomicBool::new(false)).collect::<Vec<_>>();
-        Self { down: flags(), cut: (0..nics).map(|_| flags()).collect() }
+        let flags = || {
+            (0..nics)
+                .map(|_| AtomicBool::new(false))
+                .collect::<Vec<_>>()
+        };
+        Self {
+            down: flags(),
+            cut: (0..nics).map(|_| flags()).collect(),
+        }
     }
 
     pub(crate) fn take_down(&self, nic: usize) {
@@ -32,6 +39,8 @@ impl Topology {
     }
 
     pub(crate) fn connects(&self, from: usize, to: usize) -> bool {
-        [&self.down[from], &self.down[to], &self.cut[from][to]].iter().all(|it| !it.load(Relaxed))
+        [&self.down[from], &self.down[to], &self.cut[from][to]]
+            .iter()
+            .all(|it| !it.load(Relaxed))
     }
 }

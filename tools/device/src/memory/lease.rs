@@ -48,7 +48,11 @@ impl Lease {
 
     /// Its list of pieces, for adding some of `region`.
     pub(super) fn pieces_in(&mut self, region: &Arc<MmapRegion>) -> &mut Vec<Range<usize>> {
-        if !self.regions.last().is_some_and(|(last, _)| Arc::ptr_eq(last, region)) {
+        if !self
+            .regions
+            .last()
+            .is_some_and(|(last, _)| Arc::ptr_eq(last, region))
+        {
             self.regions.push((region.clone(), self.pieces.len()));
         }
         &mut self.pieces
@@ -77,8 +81,12 @@ impl Lease {
             Order::LastByteLast => length.saturating_sub(WORD),
             Order::Ascending => 0,
         };
-        from.copy_to(&mut to, unordered, |from, to| from.copy_to_volatile_slice(to));
-        from.copy_to(&mut to, length - unordered, |from, to| target.order.copy(from, to));
+        from.copy_to(&mut to, unordered, |from, to| {
+            from.copy_to_volatile_slice(to)
+        });
+        from.copy_to(&mut to, length - unordered, |from, to| {
+            target.order.copy(from, to)
+        });
         Ok(())
     }
 }
@@ -95,15 +103,27 @@ struct Cursor<'a> {
 
 impl<'a> Cursor<'a> {
     fn new(lease: &'a Lease) -> Self {
-        Self { lease, next: (0, 0), region: None, piece: 0..0 }
+        Self {
+            lease,
+            next: (0, 0),
+            region: None,
+            piece: 0..0,
+        }
     }
 
     /// Goes on to the next piece if this one is used up. Says whether there is one.
     #[inline(always)]
     fn fill(&mut self) -> bool {
         if self.piece.is_empty() {
-            let (Lease { pieces, regions, .. }, (piece, region)) = (self.lease, &mut self.next);
-            let Some(bytes) = pieces.get(*piece) else { return false };
+            let (
+                Lease {
+                    pieces, regions, ..
+                },
+                (piece, region),
+            ) = (self.lease, &mut self.next);
+            let Some(bytes) = pieces.get(*piece) else {
+                return false;
+            };
             if let Some((memory, _)) = regions.get(*region).filter(|(_, first)| first == piece) {
                 (self.region, *region) = (Some(memory.as_volatile_slice()), *region + 1);
             }
@@ -122,7 +142,9 @@ impl<'a> Cursor<'a> {
     ) {
         while length > 0 && self.fill() && target.fill() {
             let part = length.min(self.piece.len()).min(target.piece.len());
-            let Some((from, to)) = self.take(part).zip(target.take(part)) else { break };
+            let Some((from, to)) = self.take(part).zip(target.take(part)) else {
+                break;
+            };
             copy(from, to);
             length -= part;
         }
@@ -131,6 +153,8 @@ impl<'a> Cursor<'a> {
     #[inline(always)]
     fn take(&mut self, length: usize) -> Option<VolatileSlice<'a>> {
         self.piece.start += length;
-        self.region?.subslice(self.piece.start - length, length).ok()
+        self.region?
+            .subslice(self.piece.start - length, length)
+            .ok()
     }
 }

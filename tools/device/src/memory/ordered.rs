@@ -48,7 +48,9 @@ impl Order {
             Self::Any => source.copy_to_volatile_slice(target),
             Self::LastByteLast => {
                 let start = last_word(target);
-                let Ok((head, tail)) = source.split_at(start) else { return };
+                let Ok((head, tail)) = source.split_at(start) else {
+                    return;
+                };
                 // The tail is read first, since the two may overlap.
                 let mut word = [0u8; WORD];
                 let length = tail.copy_to(&mut word);
@@ -89,7 +91,9 @@ fn write_ascending(bytes: &[u8], target: VolatileSlice<'_>) {
     let mut at = 0;
     while let Some(&byte) = bytes.get(at) {
         // A store that is not aligned is refused.
-        let word = bytes[at..].first_chunk().map(|&word| u64::from_ne_bytes(word));
+        let word = bytes[at..]
+            .first_chunk()
+            .map(|&word| u64::from_ne_bytes(word));
         if word.is_some_and(|word| target.store(word, at, Ordering::Release).is_ok()) {
             at += WORD;
         } else {

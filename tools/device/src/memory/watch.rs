@@ -63,17 +63,27 @@ impl GuestMemory {
 
     /// How many of the NIC's writes are known to be in memory.
     pub(crate) fn finished_writes(&self) -> u64 {
-        let Some(watch) = self.watch.as_ref().map(|watch| watch.borrow()) else { return 0 };
-        let running = watch.leases.iter().find(|(lease, _)| lease.strong_count() > 0);
+        let Some(watch) = self.watch.as_ref().map(|watch| watch.borrow()) else {
+            return 0;
+        };
+        let running = watch
+            .leases
+            .iter()
+            .find(|(lease, _)| lease.strong_count() > 0);
         running.map_or(watch.count, |&(_, before)| before)
     }
 
     /// Whether a write after the first `count` may have changed the byte at `offset` of `spans`.
     pub(crate) fn has_written(&self, count: u64, spans: &[Span], offset: usize) -> bool {
-        let Some(watch) = self.watch.as_ref().map(|watch| watch.borrow()) else { return false };
-        let mut bytes = spans.iter().flat_map(|span| (0..span.length).map(move |at| (span, at)));
-        let address =
-            bytes.nth(offset).map_or(0, |(span, at)| span.address.wrapping_add(at as u64));
+        let Some(watch) = self.watch.as_ref().map(|watch| watch.borrow()) else {
+            return false;
+        };
+        let mut bytes = spans
+            .iter()
+            .flat_map(|span| (0..span.length).map(move |at| (span, at)));
+        let address = bytes
+            .nth(offset)
+            .map_or(0, |(span, at)| span.address.wrapping_add(at as u64));
         let since = (watch.count - count) as usize;
         let has_it = |span: &Span| address.wrapping_sub(span.address) < span.length as u64;
         since > watch.writes.len() || watch.writes.iter().take(since).any(has_it)

@@ -26,13 +26,18 @@ impl Network {
             nic.host.memory.start_watching();
             nic.config.always_fence = 0;
         }
-        Self { checker: Some(checker), ..self }
+        Self {
+            checker: Some(checker),
+            ..self
+        }
     }
 
     /// Lets a request go on that has waited for a guest's answer. Says whether it was still waiting,
     /// without which the answer proves nothing.
     pub fn release(&self, request: u64) -> bool {
-        self.checker.as_ref().is_some_and(|checker| checker.lock().release(request, (self.clock)()))
+        self.checker
+            .as_ref()
+            .is_some_and(|checker| checker.lock().release(request, (self.clock)()))
     }
 
     /// Reports what is suspected of the objects that are still there.
@@ -51,7 +56,10 @@ impl Network {
     /// How often each mistake was only counted since the last call, because the reporter had
     /// stopped acknowledging.
     pub fn take_unreported(&self) -> BTreeMap<&'static Mistake, u64> {
-        let overflow = self.checker.as_ref().map(|checker| checker.lock().backlog.take_overflow());
+        let overflow = self
+            .checker
+            .as_ref()
+            .map(|checker| checker.lock().backlog.take_overflow());
         overflow.unwrap_or_default()
     }
 
@@ -60,14 +68,30 @@ impl Network {
         let next = || checker.lock().next_unexamined();
         while let Some(request) = next() {
             let mut nics = [request.nic].into_iter().chain(0..self.nics());
-            let to = nics.find(|&nic| self.lock(nic).has_address(request.peer.gid)).map(|nic| {
-                let mut device = self.lock(nic);
-                let range = request.remote.and_then(|range| device.locate(request.peer.qp, range));
-                let path = request.path.and_then(|path| device.path(path.peer, path.own));
-                let host = &device.nic().host;
-                let data = range.as_ref().map(|(_, spans)| host.memory.peek(spans, request.wanted));
-                (nic, host.name, Target { range, data: data.unwrap_or_default(), path })
-            });
+            let to = nics
+                .find(|&nic| self.lock(nic).has_address(request.peer.gid))
+                .map(|nic| {
+                    let mut device = self.lock(nic);
+                    let range = request
+                        .remote
+                        .and_then(|range| device.locate(request.peer.qp, range));
+                    let path = request
+                        .path
+                        .and_then(|path| device.path(path.peer, path.own));
+                    let host = &device.nic().host;
+                    let data = range
+                        .as_ref()
+                        .map(|(_, spans)| host.memory.peek(spans, request.wanted));
+                    (
+                        nic,
+                        host.name,
+                        Target {
+                            range,
+                            data: data.unwrap_or_default(),
+                            path,
+                        },
+                    )
+                });
             checker.lock().examine(request.number, to, (self.clock)());
         }
     }

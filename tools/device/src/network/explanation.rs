@@ -29,7 +29,9 @@ impl Network {
             all.extend(own.map(|(time, text)| (time, format!("{} {text}", host.name))));
         }
         all.sort_by_key(|&(time, _)| time);
-        all.drain(all.len().saturating_sub(FAILURES)..).map(|(_, line)| line).collect()
+        all.drain(all.len().saturating_sub(FAILURES)..)
+            .map(|(_, line)| line)
+            .collect()
     }
 
     fn peer_name(&self, QpAddress { gid, qp }: QpAddress) -> String {
@@ -48,18 +50,30 @@ impl Network {
                 let count = grouped(receives.into());
                 return format!("{name} qp {qp:#x}: {count} receives are waiting for messages");
             }
-            Wait::Request { qp, operation, peer, retries, ref cause } => {
-                (qp, operation, self.peer_name(peer), retries, cause)
-            }
+            Wait::Request {
+                qp,
+                operation,
+                peer,
+                retries,
+                ref cause,
+            } => (qp, operation, self.peer_name(peer), retries, cause),
         };
         let state = match retries {
             0 => "has not ended".into(),
             1 => "has been retried once".into(),
             _ => format!("has been retried {} times", grouped(retries)),
         };
-        let cause = cause.as_ref().map_or(String::new(), |cause| format!(", because {cause}"));
-        let cause = cause.replace("the peer's QP", &peer).replace("the peer", &peer);
-        let to = if cause.contains(&peer) { String::new() } else { format!(" to {peer}") };
+        let cause = cause
+            .as_ref()
+            .map_or(String::new(), |cause| format!(", because {cause}"));
+        let cause = cause
+            .replace("the peer's QP", &peer)
+            .replace("the peer", &peer);
+        let to = if cause.contains(&peer) {
+            String::new()
+        } else {
+            format!(" to {peer}")
+        };
         format!("{name} qp {qp:#x}: {operation}{to} {state}{cause}")
     }
 
@@ -76,7 +90,10 @@ impl Network {
             }
         }
         requests.sort_by_key(|&(retries, ..)| std::cmp::Reverse(retries));
-        let shown = requests.iter().take(REQUESTS).chain(messages.iter().take(MESSAGES));
+        let shown = requests
+            .iter()
+            .take(REQUESTS)
+            .chain(messages.iter().take(MESSAGES));
         let mut lines =
             Vec::from_iter(shown.map(|(_, name, wait)| self.describe_wait(*name, wait)));
         match requests.len() + messages.len() - lines.len() {

@@ -67,7 +67,12 @@ impl Exchange<'_> {
 
     /// The feature that it names, if it gets or sets one.
     pub(crate) fn feature(&self) -> Option<FeatureId> {
-        FeatureId::from_raw(FeatureHeader::read_from_prefix(&self.submission.payload).ok()?.0.id)
+        FeatureId::from_raw(
+            FeatureHeader::read_from_prefix(&self.submission.payload)
+                .ok()?
+                .0
+                .id,
+        )
     }
 }
 
@@ -92,7 +97,10 @@ fn answer(device: &mut dyn Device, submission: &Submission, verdict: Result<(), 
     }
     let mut exchange = Exchange {
         submission,
-        completion: Completion { id: submission.id, ..Default::default() },
+        completion: Completion {
+            id: submission.id,
+            ..Default::default()
+        },
         reply_size: 0,
         trace: host.trace.clone(),
         now: host.now,
@@ -137,10 +145,17 @@ impl Nic {
         let (format, ring) = (self.config.format(), self.admin.submissions.as_mut()?);
         let waiting = Some(ring.cursor.distance_to(doorbell)).filter(|&waiting| waiting > 0)?;
         let mut entry = [0; MAX_ENTRY_SIZE];
-        let fetched = check("the admin doorbell", doorbell, waiting <= ring.cursor.depth())
-            .and_then(|()| {
-                Ok(self.host.memory.read(ring.address(0), &mut entry[..format.entry_size()])?)
-            });
+        let fetched = check(
+            "the admin doorbell",
+            doorbell,
+            waiting <= ring.cursor.depth(),
+        )
+        .and_then(|()| {
+            Ok(self
+                .host
+                .memory
+                .read(ring.address(0), &mut entry[..format.entry_size()])?)
+        });
         if let Err(why) = fetched {
             failure!(self.host, "the admin queue is broken: {why}");
             self.fail();
@@ -186,7 +201,9 @@ impl Nic {
         let mut completion = exchange.completion;
         match strike.kind {
             Kind::AdminDelay if self.admin.late.len() < MAX_LATE => {
-                let delay = self.config.admin_delay(strike.delay, self.admin.timeout_units);
+                let delay = self
+                    .config
+                    .admin_delay(strike.delay, self.admin.timeout_units);
                 return self.admin.late.push((self.host.now + delay, completion));
             }
             Kind::AdminRepeat => self.complete_command(completion, false),
@@ -200,7 +217,9 @@ impl Nic {
     }
 
     fn complete_command(&mut self, completion: Completion, corrupt: bool) {
-        let Some(ring) = &mut self.admin.completions else { return };
+        let Some(ring) = &mut self.admin.completions else {
+            return;
+        };
         let mut completion = ring.stamp(completion);
         completion.checksum =
             completion.expected_checksum(self.config.format()) ^ u16::from(corrupt);

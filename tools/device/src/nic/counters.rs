@@ -33,8 +33,14 @@ pub(crate) struct Requests {
 
 const OWN_SET: usize = StatsKind::ALL.len();
 const PORT_SETS: usize = OWN_SET + 1;
-const OWN_NAMES: [&str; 6] =
-    ["admin_commands", "admin_failures", "failed_wrs", "reordered_wrs", "cq_events", "page_faults"];
+const OWN_NAMES: [&str; 6] = [
+    "admin_commands",
+    "admin_failures",
+    "failed_wrs",
+    "reordered_wrs",
+    "cq_events",
+    "page_faults",
+];
 
 impl Counter {
     pub(crate) const TX: Traffic = Traffic(Self::of(StatsKind::Basic, 0));
@@ -75,7 +81,10 @@ impl Counter {
     pub(crate) const ERROR_NAKS: [Self; 2] = Self::naks(4);
 
     const fn naks(place: usize) -> [Self; 2] {
-        [Self::of_port(PortStats::Naks, place), Self::of_port(PortStats::Naks, place + 1)]
+        [
+            Self::of_port(PortStats::Naks, place),
+            Self::of_port(PortStats::Naks, place + 1),
+        ]
     }
 
     const fn of_port(set: PortStats, place: usize) -> Self {
@@ -102,7 +111,10 @@ pub(crate) struct Counters {
 
 impl Counters {
     pub(super) fn new(config: &Config) -> Self {
-        Self { sets: Default::default(), mtu: config.mtu }
+        Self {
+            sets: Default::default(),
+            mtu: config.mtu,
+        }
     }
 
     pub(crate) fn add(&mut self, Counter(set, place): Counter, amount: u32) {
@@ -140,7 +152,10 @@ impl Counters {
 
     pub(crate) fn count_traffic(&mut self, Traffic(bytes): Traffic, length: u32) {
         self.add(bytes, length);
-        self.add(Counter(bytes.0, bytes.1 + 1), length.div_ceil(self.mtu).max(1));
+        self.add(
+            Counter(bytes.0, bytes.1 + 1),
+            length.div_ceil(self.mtu).max(1),
+        );
     }
 
     pub(crate) fn count_frames(
@@ -150,16 +165,19 @@ impl Counters {
         bytes: u32,
         is_multicast: bool,
     ) {
-        for (ahead, amount) in
-            [bytes, frames, frames * u32::from(is_multicast)].into_iter().enumerate()
+        for (ahead, amount) in [bytes, frames, frames * u32::from(is_multicast)]
+            .into_iter()
+            .enumerate()
         {
             self.add(Counter(set, place + ahead), amount);
         }
     }
 
     pub(super) fn list_port(&self) -> impl Iterator<Item = (&'static str, u64)> {
-        let names =
-            PortStats::ALL.iter().flat_map(|set| set.names()).filter_map(|name| name.to_str().ok());
+        let names = PortStats::ALL
+            .iter()
+            .flat_map(|set| set.names())
+            .filter_map(|name| name.to_str().ok());
         names.zip(self.sets[PORT_SETS..].as_flattened().iter().copied())
     }
 

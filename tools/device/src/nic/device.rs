@@ -117,6 +117,10 @@ pub(crate) fn write(device: &mut dyn Device, region: Region, offset: usize, data
         (Region::Registers, Ok(value)) => write_register(device, offset, value),
         (Region::Doorbells, Ok(_)) if !nic.is_working() => {}
         (Region::Doorbells, Ok(value)) => device.ring(offset, value),
-        (_, Err(_)) => trace!(nic.host, "ignored a write of {} bytes to {region:?}", data.len()),
+        (_, Err(_)) => trace!(
+            nic.host,
+            "ignored a write of {} bytes to {region:?}",
+            data.len()
+        ),
     }
 }

@@ -31,7 +31,11 @@ struct Eq {
 pub(crate) struct Eqs(Table<Eq>);
 
 fn completion_event(cq: CqId) -> Event {
-    Event { control: Event::KIND.put(Event::COMPLETION), cq, ..Default::default() }
+    Event {
+        control: Event::KIND.put(Event::COMPLETION),
+        cq,
+        ..Default::default()
+    }
 }
 
 impl Eqs {
@@ -40,8 +44,18 @@ impl Eqs {
     }
 
     pub(super) fn create(&mut self, command: &CreateEq, config: &Config) -> Result<EqId, Refusal> {
-        let CreateEq { depth, vector, entry_words, base, events } = *command;
-        check("the entry size", entry_words, usize::from(entry_words) * 4 == size_of::<Event>())?;
+        let CreateEq {
+            depth,
+            vector,
+            entry_words,
+            base,
+            events,
+        } = *command;
+        check(
+            "the entry size",
+            entry_words,
+            usize::from(entry_words) * 4 == size_of::<Event>(),
+        )?;
         check("the events", events, events == CreateEq::COMPLETION_EVENTS)?;
         check("the vector", vector, u32::from(vector) < config.vectors())?;
         check("the depth", depth, u32::from(depth) <= MAX_EQ_DEPTH)?;
@@ -92,7 +106,9 @@ impl Eqs {
     }
 
     pub(super) fn write(&mut self, number: u32, event: Event, host: &Host) {
-        let Ok(eq) = self.0.get_mut(number) else { return };
+        let Ok(eq) = self.0.get_mut(number) else {
+            return;
+        };
         if let Err(why) = eq.ring.push(&host.memory, event) {
             return trace!(host, "cannot write to EQ {number}: {why}");
         }
@@ -104,7 +120,9 @@ impl Eqs {
 
     /// Raises an EQ's interrupt now if it has news, or else when it next does.
     pub(crate) fn arm(&mut self, number: u32, host: &Host) {
-        let Ok(eq) = self.0.get_mut(number) else { return };
+        let Ok(eq) = self.0.get_mut(number) else {
+            return;
+        };
         for cq in std::iter::from_fn(|| eq.deferred.pop_first()).take(eq.ring.cursor.depth()) {
             match eq.ring.push(&host.memory, completion_event(cq)) {
                 Ok(()) => eq.unannounced = true,
@@ -122,6 +140,8 @@ impl Eqs {
     }
 
     pub(crate) fn describe(&self) -> impl Iterator<Item = String> {
-        self.0.iter().map(|(id, eq)| format!("eq {id:#x} vector={}", eq.vector))
+        self.0
+            .iter()
+            .map(|(id, eq)| format!("eq {id:#x} vector={}", eq.vector))
     }
 }

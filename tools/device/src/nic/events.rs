@@ -39,7 +39,9 @@ impl AsyncEvents {
 impl Nic {
     pub(super) fn set_up_async_events(&mut self) {
         let size = size_of::<AsyncEvent>();
-        self.events.ring = self.registers.ring(regs::AENQ_BASE, regs::AENQ_CAPS, size, &self.host);
+        self.events.ring = self
+            .registers
+            .ring(regs::AENQ_BASE, regs::AENQ_CAPS, size, &self.host);
     }
 
     /// Raises the vector that the register `caps` names.
@@ -50,7 +52,12 @@ impl Nic {
 
     pub(super) fn raise_held_interrupt(&mut self) {
         if self.registers.get(regs::INTERRUPT_MASK) & 1 == 0 {
-            if let Some(vector) = self.events.held.take().filter(|&v| v < self.config.vectors()) {
+            if let Some(vector) = self
+                .events
+                .held
+                .take()
+                .filter(|&v| v < self.config.vectors())
+            {
                 (self.host.interrupt)(vector);
             }
         }
@@ -59,7 +66,11 @@ impl Nic {
     pub(crate) fn report(&mut self, group: Group, event: AsyncEvent) {
         if self.events.enabled & group.bit() != 0 {
             let timestamp = self.host.now.as_micros() as u64;
-            self.write_async_event(AsyncEvent { group: group as u16, timestamp, ..event });
+            self.write_async_event(AsyncEvent {
+                group: group as u16,
+                timestamp,
+                ..event
+            });
         }
     }
 
@@ -67,16 +78,23 @@ impl Nic {
     fn unconsumed_events(&self) -> Option<(u32, u32)> {
         let cursor = self.events.ring.as_ref()?.cursor;
         let consumed = self.registers.get(regs::AENQ_DOORBELL);
-        Some(((cursor.count() as u32).wrapping_sub(consumed), cursor.depth() as u32))
+        Some((
+            (cursor.count() as u32).wrapping_sub(consumed),
+            cursor.depth() as u32,
+        ))
     }
 
     pub(crate) fn has_room_for_event(&self) -> bool {
-        self.unconsumed_events().is_some_and(|(unconsumed, depth)| unconsumed < depth)
+        self.unconsumed_events()
+            .is_some_and(|(unconsumed, depth)| unconsumed < depth)
     }
 
     /// Fails the device if the doorbell's count, which has 32 bits, is of no event in the queue.
     pub(super) fn check_event_doorbell(&mut self, consumed: u32) {
-        if self.unconsumed_events().is_some_and(|(unconsumed, depth)| unconsumed > depth) {
+        if self
+            .unconsumed_events()
+            .is_some_and(|(unconsumed, depth)| unconsumed > depth)
+        {
             failure!(
                 self.host,
                 "the asynchronous event queue is broken: its doorbell cannot be {consumed}"
@@ -87,9 +105,14 @@ impl Nic {
 
     fn write_async_event(&mut self, event: AsyncEvent) {
         let (working, has_room) = (self.is_working(), self.has_room_for_event());
-        let Some(ring) = self.events.ring.as_mut().filter(|_| working) else { return };
+        let Some(ring) = self.events.ring.as_mut().filter(|_| working) else {
+            return;
+        };
         if !has_room {
-            return trace!(self.host, "dropped an asynchronous event: the queue is full");
+            return trace!(
+                self.host,
+                "dropped an asynchronous event: the queue is full"
+            );
         }
         match ring.push(&self.host.memory, event) {
             Ok(()) => self.raise_admin_interrupt(regs::AENQ_CAPS),
@@ -98,7 +121,11 @@ impl Nic {
     }
 
     pub(super) fn keep_alive(&mut self) {
-        if self.events.keep_alive.is_some_and(|due| due <= self.host.now) {
+        if self
+            .events
+            .keep_alive
+            .is_some_and(|due| due <= self.host.now)
+        {
             self.events.keep_alive = Some(self.host.now + KEEP_ALIVE_INTERVAL);
             self.report(Group::KeepAlive, AsyncEvent::default());
         }
@@ -125,7 +152,14 @@ impl Nic {
             for eq in 0..self.config.max_eq {
                 let event: Event = zerocopy::transmute!(strike.random::<16>());
                 self.eqs.write(eq, event, &self.host);
-                self.eqs.write(eq, Event { control: Event::COMPLETION, ..event }, &self.host);
+                self.eqs.write(
+                    eq,
+                    Event {
+                        control: Event::COMPLETION,
+                        ..event
+                    },
+                    &self.host,
+                );
             }
         }
     }

@@ -42,9 +42,13 @@ pub(super) fn get(nic: &Nic, exchange: &mut Exchange<'_>) -> Result<(), Refusal>
         Some(FeatureId::Device) => give_feature(exchange, device(config, nic.gid())),
         Some(FeatureId::Queues) => give_feature(exchange, queues(config)),
         Some(FeatureId::MoreQueues) => give_feature(exchange, more_queues(config)),
-        Some(FeatureId::Network) => {
-            give_feature(exchange, NetworkFeature { gid: nic.gid(), mtu: config.mtu })
-        }
+        Some(FeatureId::Network) => give_feature(
+            exchange,
+            NetworkFeature {
+                gid: nic.gid(),
+                mtu: config.mtu,
+            },
+        ),
         Some(FeatureId::Events) => {
             let (supported, enabled) = (config.model.event_groups(), nic.events.enabled());
             give_feature(exchange, EventsFeature { supported, enabled })
@@ -129,7 +133,11 @@ fn queues(config: &Config) -> QueuesFeature {
 fn more_queues(config: &Config) -> MoreQueuesFeature {
     let (is_wide, counts) = (config.wide_descriptors != 0, config.has(caps::COUNTERS));
     MoreQueuesFeature {
-        max_inline_wide: if is_wide { WIDE_INLINE_SIZE as u16 } else { config.max_inline as u16 },
+        max_inline_wide: if is_wide {
+            WIDE_INLINE_SIZE as u16
+        } else {
+            config.max_inline as u16
+        },
         reserved: [0; 6],
         counter_events: if counts { CounterEvent::ALL_BITS } else { 0 },
         max_counters: config.max_event_counters(),
@@ -143,7 +151,11 @@ pub(super) fn set(nic: &mut Nic, command: &SetFeature) -> Result<(), Refusal> {
     match FeatureId::from_raw(header.id) {
         Some(FeatureId::Events) => {
             let groups = command.events.enabled;
-            check("the event groups", groups, groups & !nic.config.model.event_groups() == 0)?;
+            check(
+                "the event groups",
+                groups,
+                groups & !nic.config.model.event_groups() == 0,
+            )?;
             nic.events.enable(groups, nic.host.now);
             Ok(())
         }
@@ -152,8 +164,16 @@ pub(super) fn set(nic: &mut Nic, command: &SetFeature) -> Result<(), Refusal> {
             let is_whole = length as usize >= size_of::<HostInfo>();
             check("the host's description's length", length, is_whole)?;
             let info: HostInfo = nic.host.memory.read_value(header.buffer.address.get())?;
-            let name = info.distribution.as_flattened().split(|&byte| byte == 0).next();
-            trace!(nic.host, "host runs {}", name.unwrap_or_default().escape_ascii());
+            let name = info
+                .distribution
+                .as_flattened()
+                .split(|&byte| byte == 0)
+                .next();
+            trace!(
+                nic.host,
+                "host runs {}",
+                name.unwrap_or_default().escape_ascii()
+            );
             Ok(())
         }
         _ => Err(Refusal::Unsupported("writing that feature")),

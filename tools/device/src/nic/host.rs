@@ -31,7 +31,10 @@ impl Host {
     pub(super) fn new(index: usize, interrupt: InterruptLine, clock: Clock) -> Self {
         Self {
             index,
-            name: NicName { guest: index, unit: None },
+            name: NicName {
+                guest: index,
+                unit: None,
+            },
             clock,
             now: Duration::ZERO,
             memory: GuestMemory::default(),

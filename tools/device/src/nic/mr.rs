@@ -48,7 +48,11 @@ pub(crate) struct Mrs {
 
 impl Mrs {
     pub(super) fn new(config: &Config) -> Self {
-        Self { config: config.clone(), table: Table::new("MR", config.max_mr), pages: 0 }
+        Self {
+            config: config.clone(),
+            table: Table::new("MR", config.max_mr),
+            pages: 0,
+        }
     }
 
     /// The place in the table of the region that `key` names.
@@ -92,8 +96,15 @@ impl Mrs {
 
     /// The region that `key` names, whatever its generation.
     fn find(&self, pd: PdId, key: Key) -> Result<&Mr, KeyError> {
-        let mr = self.table.get(self.index_of(key)).map_err(|_| KeyError::Unknown)?;
-        if mr.pd == pd { Ok(mr) } else { Err(KeyError::ForeignPd) }
+        let mr = self
+            .table
+            .get(self.index_of(key))
+            .map_err(|_| KeyError::Unknown)?;
+        if mr.pd == pd {
+            Ok(mr)
+        } else {
+            Err(KeyError::ForeignPd)
+        }
     }
 
     fn open(&self, pd: PdId, key: Key, needed: u8) -> Result<(&Mr, &Contents), KeyError> {
@@ -110,7 +121,8 @@ impl Mrs {
 
     /// The region that `key` names and all that it allows, if that includes what is `needed`.
     pub(crate) fn check(&self, pd: PdId, key: Key, needed: u8) -> Result<(RegionId, u8), KeyError> {
-        self.open(pd, key, needed).map(|(mr, contents)| (mr.id, contents.access))
+        self.open(pd, key, needed)
+            .map(|(mr, contents)| (mr.id, contents.access))
     }
 
     /// The region that `key` names, if it has a range and allows what is `needed`.
@@ -145,14 +157,14 @@ impl Mrs {
             return Ok(());
         }
         let write = needed & WRITES != 0;
-        contents.translate(start + u64::from(offset), length as usize, write, spans).map_err(
-            |address| KeyError::Absent {
+        contents
+            .translate(start + u64::from(offset), length as usize, write, spans)
+            .map_err(|address| KeyError::Absent {
                 key: sge.key,
                 address,
                 length: sge.length - (address - start) as u32,
                 write,
-            },
-        )
+            })
     }
 
     /// Counts a window that is bound to a region, or no longer is. The region may be gone.

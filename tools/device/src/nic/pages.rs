@@ -14,7 +14,10 @@ use ferry_abi::{
 use zerocopy::IntoBytes;
 
 pub(crate) fn check_shift(config: &Config, shift: u32) -> Result<(), Refusal> {
-    let allowed = config.page_sizes().checked_shr(shift).is_some_and(|bits| bits & 1 == 1);
+    let allowed = config
+        .page_sizes()
+        .checked_shr(shift)
+        .is_some_and(|bits| bits & 1 == 1);
     check("the page shift", shift, allowed)
 }
 
@@ -58,10 +61,15 @@ fn read_indirect(
     for group in pages.chunks_mut(BLOCKS_PER_CHUNK * PAGES_PER_BLOCK) {
         let blocks = group.len().div_ceil(PAGES_PER_BLOCK);
         let length = chunk.length as usize;
-        check("a chunk's length", chunk.length, length == page_list::chunk_length(blocks))?;
+        check(
+            "a chunk's length",
+            chunk.length,
+            length == page_list::chunk_length(blocks),
+        )?;
         let start = chunk.address.get();
-        for (address, block) in
-            read_direct(memory, start, blocks)?.into_iter().zip(group.chunks_mut(PAGES_PER_BLOCK))
+        for (address, block) in read_direct(memory, start, blocks)?
+            .into_iter()
+            .zip(group.chunks_mut(PAGES_PER_BLOCK))
         {
             memory.read(address, block.as_mut_bytes())?;
         }
@@ -81,9 +89,16 @@ pub(crate) fn read(
     shift: u32,
 ) -> Result<Vec<u64>, Refusal> {
     let pages = if let Some(inline) = inline {
-        inline.get(..count).ok_or(Refusal::Value("an inline list's length", count as u64))?.into()
+        inline
+            .get(..count)
+            .ok_or(Refusal::Value("an inline list's length", count as u64))?
+            .into()
     } else if flags & Submission::INDIRECT == 0 {
-        check("the list's length", list.length, list.length as usize == count * ADDRESS_SIZE)?;
+        check(
+            "the list's length",
+            list.length,
+            list.length as usize == count * ADDRESS_SIZE,
+        )?;
         read_direct(memory, list.address.get(), count)?
     } else {
         read_indirect(memory, list, count)?

@@ -26,7 +26,10 @@ impl ConfigSpace {
         const PREFETCHABLE: u32 = 1 << 3;
         const MSIX_ID: u32 = 0x11;
 
-        let mut space = Self { bytes: [0; 256], writable: [0; 256] };
+        let mut space = Self {
+            bytes: [0; 256],
+            writable: [0; 256],
+        };
         let mut word = |at: usize, value: u32, writable: u32| {
             space.bytes[at..at + 4].copy_from_slice(&value.to_le_bytes());
             space.writable[at..at + 4].copy_from_slice(&writable.to_le_bytes());
@@ -36,17 +39,31 @@ impl ConfigSpace {
         word(0x00, identity, 0);
         word(COMMAND, HAS_CAPABILITIES, 0x0546);
         word(0x08, ETHERNET_CONTROLLER, 0);
-        for (bar, region) in Region::BARS.into_iter().filter(|(_, region)| region.size(config) > 0)
+        for (bar, region) in Region::BARS
+            .into_iter()
+            .filter(|(_, region)| region.size(config) > 0)
         {
             let at = 0x10 + 4 * bar as usize;
-            let kind = if region == Region::Descriptors { PREFETCHABLE } else { 0 };
+            let kind = if region == Region::Descriptors {
+                PREFETCHABLE
+            } else {
+                0
+            };
             word(at, BAR_64 | kind, !(region.size(config) - 1));
             word(at + 4, 0, !0);
         }
         word(0x2c, identity, 0);
         word(0x34, MSIX as u32, 0);
-        let next = if config.is_express() { EXPRESS as u32 } else { 0 };
-        word(MSIX, ((config.vectors() - 1) << 16) | (next << 8) | MSIX_ID, 0xc000_0000);
+        let next = if config.is_express() {
+            EXPRESS as u32
+        } else {
+            0
+        };
+        word(
+            MSIX,
+            ((config.vectors() - 1) << 16) | (next << 8) | MSIX_ID,
+            0xc000_0000,
+        );
         word(MSIX + 4, MSIX_TABLE, 0);
         word(MSIX + 8, MSIX_PENDING, 0);
         if config.is_express() {

@@ -57,9 +57,15 @@ impl Registers {
 
     /// Makes a ring from the registers at `base` and `caps`, whose entries must be of `size`.
     pub(super) fn ring(&self, base: usize, caps: usize, size: usize, host: &Host) -> Option<Ring> {
-        let field =
-            if caps == regs::AQ_CAPS { regs::AQ_ENTRY_SIZE } else { regs::QUEUE_ENTRY_SIZE };
-        let (depth, given) = (regs::QUEUE_DEPTH.get(self.get(caps)), field.get(self.get(caps)));
+        let field = if caps == regs::AQ_CAPS {
+            regs::AQ_ENTRY_SIZE
+        } else {
+            regs::QUEUE_ENTRY_SIZE
+        };
+        let (depth, given) = (
+            regs::QUEUE_DEPTH.get(self.get(caps)),
+            field.get(self.get(caps)),
+        );
         check("a ring's entry size", given, given as usize == size)
             .and_then(|()| Ring::new(self.address(base), depth, size))
             .inspect_err(|why| trace!(host, "refused register {caps:#x}: {why}"))

@@ -17,9 +17,15 @@ pub(crate) struct Ring {
 impl Ring {
     pub(crate) fn new(base: u64, depth: u32, entry_size: usize) -> Result<Self, Refusal> {
         let cursor = Cursor::new(depth).ok_or(Refusal::Value("a ring's depth", depth.into()))?;
-        let fits = base.checked_add(u64::from(depth) * entry_size as u64).is_some();
+        let fits = base
+            .checked_add(u64::from(depth) * entry_size as u64)
+            .is_some();
         check("a ring's address", base, fits && base % 4 == 0)?;
-        Ok(Self { base, entry_size, cursor })
+        Ok(Self {
+            base,
+            entry_size,
+            cursor,
+        })
     }
 
     /// The address of the entry `ahead` places after the cursor.

@@ -31,7 +31,10 @@ pub(crate) struct Scheduler {
 impl Scheduler {
     pub(crate) fn schedule(&mut self, ticket: Ticket, now: Duration, delay: Duration) {
         if delay.is_zero() {
-            self.ready.entry(ticket.qp).or_default().push_back(ticket.serial);
+            self.ready
+                .entry(ticket.qp)
+                .or_default()
+                .push_back(ticket.serial);
         } else {
             self.waiting.insert((now + delay, ticket));
         }
@@ -59,7 +62,9 @@ impl Scheduler {
             self.waiting.pop_first();
             self.schedule(ticket, now, Duration::ZERO);
         }
-        let after = self.ready.range((Bound::Excluded(self.last), Bound::Unbounded));
+        let after = self
+            .ready
+            .range((Bound::Excluded(self.last), Bound::Unbounded));
         let qp = *after.chain(&self.ready).next()?.0;
         let queue = self.ready.get_mut(&qp)?;
         let serial = queue.pop_front()?;
@@ -71,6 +76,10 @@ impl Scheduler {
     }
 
     pub(super) fn deadline(&self, now: Duration) -> Option<Duration> {
-        if self.ready.is_empty() { self.waiting.first().map(|&(due, _)| due) } else { Some(now) }
+        if self.ready.is_empty() {
+            self.waiting.first().map(|&(due, _)| due)
+        } else {
+            Some(now)
+        }
     }
 }

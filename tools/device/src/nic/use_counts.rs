@@ -28,7 +28,9 @@ impl UseCounts {
 
     /// Adds a user, or takes one away.
     pub(crate) fn count(&mut self, id: u16, change: i32) -> Result<(), Refusal> {
-        self.0.get_mut(id).map(|users| *users = users.wrapping_add_signed(change))
+        self.0
+            .get_mut(id)
+            .map(|users| *users = users.wrapping_add_signed(change))
     }
 
     pub(crate) fn len(&self) -> usize {
@@ -40,6 +42,8 @@ impl UseCounts {
     }
 
     pub(crate) fn describe(&self) -> impl Iterator<Item = String> {
-        self.0.iter().map(|(id, _)| format!("{} {id:#x}", self.0.kind().to_lowercase()))
+        self.0
+            .iter()
+            .map(|(id, _)| format!("{} {id:#x}", self.0.kind().to_lowercase()))
     }
 }

@@ -64,7 +64,10 @@ impl Moderation {
     /// Whether the event that it holds is to be raised now.
     fn release(&mut self, now: Duration) -> bool {
         let is_full = self.since >= self.count.into();
-        let is_due = self.deadline.take_if(|deadline| is_full || *deadline <= now).is_some();
+        let is_due = self
+            .deadline
+            .take_if(|deadline| is_full || *deadline <= now)
+            .is_some();
         self.since = if is_due { 0 } else { self.since };
         is_due
     }
@@ -112,7 +115,9 @@ impl Queue {
 
 impl Cq {
     fn is_armed(&self, memory: &GuestMemory, way: usize) -> bool {
-        self.queue.get(memory, ARMS[way]).is_ok_and(|word| word != self.served[way])
+        self.queue
+            .get(memory, ARMS[way])
+            .is_ok_and(|word| word != self.served[way])
     }
 
     /// Whether fresh entries call for an event. If so, the queue is no longer armed.
@@ -144,9 +149,16 @@ fn read_ring(
     nic: &Nic,
     pages: &QueuePages,
 ) -> Result<Queue, Refusal> {
-    let shape = Shape { depth, stride: Shape::completion_stride(timestamps) };
+    let shape = Shape {
+        depth,
+        stride: Shape::completion_stride(timestamps),
+    };
     check_shape::<Cqe>(shape, nic.config.max_cq_depth)?;
-    Ok(Queue::new(pages.read(memory, flags, shape.bytes(), nic)?, 0, shape))
+    Ok(Queue::new(
+        pages.read(memory, flags, shape.bytes(), nic)?,
+        0,
+        shape,
+    ))
 }
 
 pub(super) struct Cqs {
@@ -159,7 +171,11 @@ pub(super) struct Cqs {
 
 impl Cqs {
     pub(super) fn new(config: &Config) -> Self {
-        Self { table: Table::new("CQ", config.max_cq), fresh: Vec::new(), held: Vec::new() }
+        Self {
+            table: Table::new("CQ", config.max_cq),
+            fresh: Vec::new(),
+            held: Vec::new(),
+        }
     }
 
     pub(super) fn create(
@@ -171,15 +187,29 @@ impl Cqs {
     ) -> Result<CqId, Refusal> {
         check_reserved(command.options & !CreateCq::TIMESTAMPS == 0)?;
         let (queue, eq) = (
-            read_ring(command.memory, flags, (command.depth, command.options != 0), nic, pages)?,
+            read_ring(
+                command.memory,
+                flags,
+                (command.depth, command.options != 0),
+                nic,
+                pages,
+            )?,
             command.eq,
         );
         nic.eqs.check(eq).and(self.table.vacancy())?;
         nic.eqs.attach_cq(eq)?;
         pages.count(&queue, 1);
         let (served, fresh, moderation) = Default::default();
-        let cq =
-            Cq { queue, eq, users: 0, broken: false, served, fresh, owes_event: false, moderation };
+        let cq = Cq {
+            queue,
+            eq,
+            users: 0,
+            broken: false,
+            served,
+            fresh,
+            owes_event: false,
+            moderation,
+        };
         self.table.insert(cq).map(|id| CqId(id as u16))
     }
 
@@ -205,7 +235,9 @@ impl Cqs {
         }
         for back in (1..=unread).rev() {
             let old = cq.queue.entry(cq.queue.count.wrapping_sub(back));
-            new.push(memory, memory.read_value(old)?, || memory.read_value(old + TIMESTAMP))?;
+            new.push(memory, memory.read_value(old)?, || {
+                memory.read_value(old + TIMESTAMP)
+            })?;
         }
         let moved = new.count.wrapping_sub(cq.queue.count);
         cq.fresh = cq.fresh.map(|end| end.map(|end| end.wrapping_add(moved)));
@@ -216,7 +248,12 @@ impl Cqs {
 
     pub(super) fn moderate(
         &mut self,
-        &ModerateCq { cq, count, period, reserved }: &ModerateCq,
+        &ModerateCq {
+            cq,
+            count,
+            period,
+            reserved,
+        }: &ModerateCq,
     ) -> Result<(), Refusal> {
         check_reserved(reserved == 0)?;
         let moderation = &mut self.table.get_mut(cq.0)?.moderation;
@@ -227,7 +264,10 @@ impl Cqs {
 
     /// When the next event that is being held is due.
     pub(super) fn deadline(&self) -> Option<Duration> {
-        self.held.iter().filter_map(|id| self.table.get(id.0).ok()?.moderation.deadline).min()
+        self.held
+            .iter()
+            .filter_map(|id| self.table.get(id.0).ok()?.moderation.deadline)
+            .min()
     }
 
     pub(super) fn destroy(
@@ -251,7 +291,9 @@ impl Cqs {
     }
 
     pub(super) fn count(&mut self, sink: Sink, change: i32) -> Result<(), Refusal> {
-        self.table.get_mut(sink.cq.0).map(|cq| cq.users = cq.users.wrapping_add_signed(change))
+        self.table
+            .get_mut(sink.cq.0)
+            .map(|cq| cq.users = cq.users.wrapping_add_signed(change))
     }
 
     /// Writes a completion, and says whether the queue took it.
@@ -267,17 +309,34 @@ impl Cqs {
             return false;
         };
         let solicited = origin == Origin::Receive { solicited: true };
-        let (request, qp) = ((origin == Origin::Request).then_some(entry.tag.into()), entry.qp.0);
-        let (memory, ways) = (&nic.host.memory, 0..=usize::from(solicited || entry.status != 0));
-        let mut entry = Cqe { cookie: sink.cookie, ..entry };
+        let (request, qp) = (
+            (origin == Origin::Request).then_some(entry.tag.into()),
+            entry.qp.0,
+        );
+        let (memory, ways) = (
+            &nic.host.memory,
+            0..=usize::from(solicited || entry.status != 0),
+        );
+        let mut entry = Cqe {
+            cookie: sink.cookie,
+            ..entry
+        };
         if let Some(mut strike) = nic.faults.strike(Site::Completion) {
             strike.scramble(&mut entry.as_mut_bytes()[..16]);
         }
         if !cq.owes_event && ways.clone().any(|way| cq.is_armed(memory, way)) {
             cq.disarm(memory);
         }
-        let has_room = cq.queue.unread(memory).is_ok_and(|unread| unread < cq.queue.shape.depth);
-        if !has_room || cq.queue.push(memory, entry, || Ok(nic.host.timestamp())).is_err() {
+        let has_room = cq
+            .queue
+            .unread(memory)
+            .is_ok_and(|unread| unread < cq.queue.shape.depth);
+        if !has_room
+            || cq
+                .queue
+                .push(memory, entry, || Ok(nic.host.timestamp()))
+                .is_err()
+        {
             cq.broken = true;
             failure!(nic.host, "cq {:?} has overrun", sink.cq);
             if let Some(probe) = nic.probe.as_ref().filter(|_| !has_room) {
@@ -303,14 +362,18 @@ impl Cqs {
         fence(Ordering::SeqCst);
         let (mut eqs, now) = (0u64, nic.host.now);
         while let Some(id) = self.fresh.pop() {
-            let Ok(cq) = self.table.get_mut(id.0) else { continue };
+            let Ok(cq) = self.table.get_mut(id.0) else {
+                continue;
+            };
             if cq.take_event(&nic.host.memory) && cq.moderation.deadline.is_none() {
                 cq.moderation.deadline = Some(now + cq.moderation.period);
                 self.held.push(id);
             }
         }
         self.held.retain(|&id| {
-            let Ok(cq) = self.table.get_mut(id.0) else { return false };
+            let Ok(cq) = self.table.get_mut(id.0) else {
+                return false;
+            };
             if cq.moderation.release(now) {
                 nic.counters.add(Counter::CQ_EVENTS, 1);
                 eqs |= u64::from(nic.eqs.defer(cq.eq, id)) << cq.eq.0;
@@ -329,7 +392,10 @@ impl Cqs {
 
     pub(super) fn describe(&self) -> impl Iterator<Item = String> {
         self.table.iter().map(|(id, Cq { queue, eq, .. })| {
-            format!("cq {id:#x} depth={} entries={} eq={eq:?}", queue.shape.depth, queue.count)
+            format!(
+                "cq {id:#x} depth={} entries={} eq={eq:?}",
+                queue.shape.depth, queue.count
+            )
         })
     }
 }

@@ -31,7 +31,11 @@ pub(crate) struct Roce {
 
 impl Roce {
     pub(crate) fn new(nic: Nic) -> Self {
-        Self { qps: Qps::new(&nic.config), adapter: Adapter::new(nic), has_busy_regions: false }
+        Self {
+            qps: Qps::new(&nic.config),
+            adapter: Adapter::new(nic),
+            has_busy_regions: false,
+        }
     }
 
     /// From now on it is on the packet link.
@@ -55,16 +59,32 @@ impl Device for Roce {
     }
 
     fn execute(&mut self, opcode: Opcode, exchange: &mut Exchange<'_>) -> Result<(), Refusal> {
-        let (Self { adapter, qps, has_busy_regions: refuses }, flags) = (self, exchange.flags());
-        let Adapter { nic, port, cqs, srqs, mws, queue_pages: pages, page_faults, notices, .. } =
-            adapter;
+        let (
+            Self {
+                adapter,
+                qps,
+                has_busy_regions: refuses,
+            },
+            flags,
+        ) = (self, exchange.flags());
+        let Adapter {
+            nic,
+            port,
+            cqs,
+            srqs,
+            mws,
+            queue_pages: pages,
+            page_faults,
+            notices,
+            ..
+        } = adapter;
         match opcode {
             Opcode::GetFeature if exchange.feature() == Some(FeatureId::Roce) => {
                 give_feature(exchange, port::feature(&nic.config, nic.host.name))
             }
-            Opcode::SetFeature if exchange.feature() == Some(FeatureId::Events) => {
-                nic.execute(opcode, exchange).map(|()| notices.add(Notice::Port))
-            }
+            Opcode::SetFeature if exchange.feature() == Some(FeatureId::Events) => nic
+                .execute(opcode, exchange)
+                .map(|()| notices.add(Notice::Port)),
             Opcode::SetOptions => exchange.serve(|&SetOptions { options }| {
                 check_reserved(options & !SetOptions::BUSY_REGIONS == 0)
                     .map(|()| *refuses = options != 0)
@@ -76,9 +96,9 @@ impl Device for Roce {
             Opcode::AttachGroup => exchange.serve(|&AttachGroup { gid, qp }| {
                 match qps.find(qp)?.transport == Transport::Ud && ip(gid).is_multicast() {
                     true => port.join(gid, qp),
-                    false => {
-                        Err(Refusal::Illegal("only a UD QP can join, and only a multicast address"))
-                    }
+                    false => Err(Refusal::Illegal(
+                        "only a UD QP can join, and only a multicast address",
+                    )),
                 }
             }),
             Opcode::DetachGroup => exchange
@@ -104,9 +124,10 @@ impl Device for Roce {
             Opcode::DeregMr => {
                 exchange.serve(|c| nic.deregister(c, |mr, _| *refuses && mr.windows > 0))
             }
-            Opcode::ModifyMr => {
-                exchange.serve(|c| nic.mrs.modify(c, &mut nic.pds, |mr| *refuses && mr.windows > 0))
-            }
+            Opcode::ModifyMr => exchange.serve(|c| {
+                nic.mrs
+                    .modify(c, &mut nic.pds, |mr| *refuses && mr.windows > 0)
+            }),
             Opcode::MapPages => exchange.serve(|c| nic.mrs.map_pages(c, &nic.host.memory)),
             Opcode::UnmapPages => exchange.serve(|c| nic.mrs.unmap_pages(c)),
             Opcode::ResolveFault => exchange.serve(|c| page_faults.resolve(c)),
@@ -134,13 +155,30 @@ impl Device for Roce {
     }
 
     fn next_poll(&self) -> Option<Duration> {
-        let Adapter { nic, cqs, page_faults, .. } = &self.adapter;
-        let held = || cqs.deadline().map(|deadline| deadline.saturating_sub(nic.host.now));
-        (!page_faults.wakeups.is_empty()).then_some(Duration::ZERO).or_else(held)
+        let Adapter {
+            nic,
+            cqs,
+            page_faults,
+            ..
+        } = &self.adapter;
+        let held = || {
+            cqs.deadline()
+                .map(|deadline| deadline.saturating_sub(nic.host.now))
+        };
+        (!page_faults.wakeups.is_empty())
+            .then_some(Duration::ZERO)
+            .or_else(held)
     }
 
     fn announce(&mut self) {
-        let Adapter { nic, port, cqs, page_faults, notices, .. } = &mut self.adapter;
+        let Adapter {
+            nic,
+            port,
+            cqs,
+            page_faults,
+            notices,
+            ..
+        } = &mut self.adapter;
         cqs.announce(nic);
         while let Some(notice) = nic.has_room_for_event().then(|| notices.take()).flatten() {
             let (group, syndrome, data) = match notice {
@@ -155,14 +193,24 @@ impl Device for Roce {
                     None => continue,
                 },
             };
-            nic.report(group, AsyncEvent { syndrome, data, ..Default::default() });
+            nic.report(
+                group,
+                AsyncEvent {
+                    syndrome,
+                    data,
+                    ..Default::default()
+                },
+            );
         }
     }
 
     fn set_link(&mut self, up: bool) {
         if std::mem::replace(&mut self.adapter.port.is_up, up) != up {
             self.adapter.notices.add(Notice::Port);
-            self.adapter.nic.counters.add(Counter::LINK_DOWNED, (!up).into());
+            self.adapter
+                .nic
+                .counters
+                .add(Counter::LINK_DOWNED, (!up).into());
         }
     }
 
@@ -171,21 +219,39 @@ impl Device for Roce {
     }
 
     fn waits(&self) -> Vec<Wait> {
-        self.qps.iter().filter_map(|qp| qp.wait(&self.adapter.nic.host.memory)).collect()
+        self.qps
+            .iter()
+            .filter_map(|qp| qp.wait(&self.adapter.nic.host.memory))
+            .collect()
     }
 
     fn locate(&mut self, qp: u32, range: Sge) -> Option<(Sge, Vec<Span>)> {
-        self.qps.find(QpNumber(qp)).ok()?.locate_range(range, &self.adapter)
+        self.qps
+            .find(QpNumber(qp))
+            .ok()?
+            .locate_range(range, &self.adapter)
     }
 
     fn path(&mut self, to: QpAddress, from: QpAddress) -> Option<Path> {
-        let named = self.qps.find(QpNumber(to.qp)).ok().and_then(|qp| qp.path(&self.adapter));
+        let named = self
+            .qps
+            .find(QpNumber(to.qp))
+            .ok()
+            .and_then(|qp| qp.path(&self.adapter));
         let mut others = self.qps.iter().filter_map(|qp| qp.path(&self.adapter));
         named.or_else(|| others.find(|path| path.peer == from))
     }
 
     fn census(&self) -> Vec<(&'static str, usize)> {
-        let Adapter { nic, port, cqs, srqs, mws, queue_pages, .. } = &self.adapter;
+        let Adapter {
+            nic,
+            port,
+            cqs,
+            srqs,
+            mws,
+            queue_pages,
+            ..
+        } = &self.adapter;
         let own = [
             ("cq", cqs.len()),
             ("qp", self.qps.len()),
@@ -199,11 +265,31 @@ impl Device for Roce {
     }
 
     fn describe(&self) -> Vec<String> {
-        let Adapter { nic, port, cqs, srqs, mws, .. } = &self.adapter;
-        (nic.uars.describe().chain(nic.pds.describe()).chain(nic.mrs.describe()))
-            .chain(nic.eqs.describe().chain(port.describe_gids()).chain(cqs.describe()))
-            .chain(self.qps.describe().chain(srqs.describe()).chain(mws.describe()))
-            .chain(port.describe_groups())
-            .collect()
+        let Adapter {
+            nic,
+            port,
+            cqs,
+            srqs,
+            mws,
+            ..
+        } = &self.adapter;
+        (nic.uars
+            .describe()
+            .chain(nic.pds.describe())
+            .chain(nic.mrs.describe()))
+        .chain(
+            nic.eqs
+                .describe()
+                .chain(port.describe_gids())
+                .chain(cqs.describe()),
+        )
+        .chain(
+            self.qps
+                .describe()
+                .chain(srqs.describe())
+                .chain(mws.describe()),
+        )
+        .chain(port.describe_groups())
+        .collect()
     }
 }

@@ -67,24 +67,44 @@ pub(super) fn take_turn(
     from: usize,
     ticket: Ticket,
 ) -> u32 {
-    let Buffers { requests, responses, spans, .. } = buffers;
+    let Buffers {
+        requests,
+        responses,
+        spans,
+        ..
+    } = buffers;
     let switch = &link.ethernet.switch;
     let Roce { adapter, qps, .. } = link.lock(from);
-    let Some(qp) = qps.at(ticket.qp) else { return 0 };
+    let Some(qp) = qps.at(ticket.qp) else {
+        return 0;
+    };
     if qp.uses_frames && switch.is_congested(from, qp.next_hop) {
         qp.postpone(PAUSE, adapter);
         return 0;
     }
     let peer = qp.send.as_ref().map_or(0, |send| send.last_peer);
     let path = (!qp.has_neighbour && !qp.transport.is_datagram()).then(|| qp.route(adapter));
-    let waiter = Waiter { nic: from, qp: ticket.qp };
-    let mut sender = Sender { link, spans, from, waiter, peer, known: None, framed: Vec::new() };
+    let waiter = Waiter {
+        nic: from,
+        qp: ticket.qp,
+    };
+    let mut sender = Sender {
+        link,
+        spans,
+        from,
+        waiter,
+        peer,
+        known: None,
+        framed: Vec::new(),
+    };
 
     // A frame needs its payload by value, which a datagram's always is.
     let needs_frames = path.is_some_and(|path| sender.neighbour(&path).is_none());
     requests.payloads.by_value = needs_frames;
     let Roce { adapter, qps, .. } = sender.link.lock(from);
-    let Some(qp) = qps.at(ticket.qp) else { return 0 };
+    let Some(qp) = qps.at(ticket.qp) else {
+        return 0;
+    };
     if needs_frames {
         qp.set_uses_frames(true, adapter);
     }
@@ -93,8 +113,15 @@ pub(super) fn take_turn(
     let is_answered_by_frames =
         responder.is_some_and(|route| sender.fetch_responses(&route, responses, &mut feedback));
 
-    let Sender { peer, known, framed, .. } = sender;
-    let next_hop = framed.last().map(|&index| requests.envelopes[index].route.address.mac);
+    let Sender {
+        peer,
+        known,
+        framed,
+        ..
+    } = sender;
+    let next_hop = framed
+        .last()
+        .map(|&index| requests.envelopes[index].route.address.mac);
     let mut cost = responses.clear();
     if !framed.is_empty() {
         cost += Wire::new(link).send_requests(buffers, from, &framed);
@@ -117,8 +144,10 @@ pub(super) fn take_turn(
 
 impl Sender<'_, '_> {
     fn send_all(&mut self, outbox: &Outbox) -> Feedback {
-        let mut feedback =
-            Feedback { answer: outbox.last_unreliable.map(Response::Ack), ..Default::default() };
+        let mut feedback = Feedback {
+            answer: outbox.last_unreliable.map(Response::Ack),
+            ..Default::default()
+        };
         for (index, envelope) in outbox.envelopes.iter().enumerate() {
             let sent = self.send(index, outbox);
             let psn = envelope
@@ -136,10 +165,16 @@ impl Sender<'_, '_> {
                     };
                 }
                 (Ok(Err(Loss::Rejected(nak @ Nak::PageFault))), Some(psn)) => {
-                    return Feedback { answer: Some(Response::Nak(psn, nak)), ..feedback };
+                    return Feedback {
+                        answer: Some(Response::Nak(psn, nak)),
+                        ..feedback
+                    };
                 }
                 (Ok(Err(loss)), Some(_)) => {
-                    failure!(self.link.lock(self.from).nic().host, "message dropped: {loss}")
+                    failure!(
+                        self.link.lock(self.from).nic().host,
+                        "message dropped: {loss}"
+                    )
                 }
                 (Ok(Err(loss)), None) => drop(feedback.loss.get_or_insert(loss)),
             }
@@ -156,13 +191,19 @@ impl Sender<'_, '_> {
         responses: &mut Outbox,
         feedback: &mut Feedback,
     ) -> bool {
-        let Some(to) = self.neighbour(route).filter(|&to| self.reaches(to)) else { return false };
+        let Some(to) = self.neighbour(route).filter(|&to| self.reaches(to)) else {
+            return false;
+        };
         let Roce { adapter, qps, .. } = self.link.visit(to);
-        let Ok(qp) = qps.find(route.destination) else { return false };
+        let Ok(qp) = qps.find(route.destination) else {
+            return false;
+        };
         let way_back = qp.route(adapter).address;
         if to != self.from && way_back.gid == route.origin.gid && way_back.mac != route.origin.mac {
             qp.plan_responses(Duration::ZERO, adapter);
-            feedback.loss.get_or_insert(Loss::Dropped("the peer answers through another next hop"));
+            feedback
+                .loss
+                .get_or_insert(Loss::Dropped("the peer answers through another next hop"));
             return true;
         }
         responses.payloads.by_value = false;
@@ -205,12 +246,23 @@ impl Sender<'_, '_> {
         hop
     }
 
-    fn look_up(&mut self, Route { address, origin, .. }: &Route) -> NextHop {
+    fn look_up(
+        &mut self,
+        Route {
+            address, origin, ..
+        }: &Route,
+    ) -> NextHop {
         if ip(address.gid).is_multicast() {
             return NextHop::Group;
         }
         // A NIC loops back what is for its own GIDs, whatever the Ethernet address.
-        if self.link.lock(self.from).adapter.port.has_gid(address.gid, origin.vlan) {
+        if self
+            .link
+            .lock(self.from)
+            .adapter
+            .port
+            .has_gid(address.gid, origin.vlan)
+        {
             return NextHop::Neighbour(self.from);
         }
         let mut hop = NextHop::Unknown;
@@ -264,7 +316,11 @@ impl Sender<'_, '_> {
         if envelope.exceeds(adapter.port.mtu) {
             return Ok(Err(Loss::TOO_LONG));
         }
-        let arrival = Arrival { envelope, payloads: outbox.payloads.bytes(), waiter: self.waiter };
+        let arrival = Arrival {
+            envelope,
+            payloads: outbox.payloads.bytes(),
+            waiter: self.waiter,
+        };
         let received = qps
             .find(number)
             .map_err(|_| Loss::MISSING)
@@ -281,7 +337,11 @@ impl Sender<'_, '_> {
             (received, _) => received.map(drop),
         };
         if !matches!(result, Ok(()) | Err(Loss::Rejected(Nak::PageFault))) {
-            self.link.lock(to).nic_mut().counters.add(Counter::RX_DROPS, 1);
+            self.link
+                .lock(to)
+                .nic_mut()
+                .counters
+                .add(Counter::RX_DROPS, 1);
         }
         Ok(result)
     }

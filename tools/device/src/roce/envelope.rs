@@ -45,7 +45,9 @@ impl Route {
 
     /// What a frame carries of the service level: three bits in its VLAN tag, if it has one.
     pub(super) fn priority(&self) -> u8 {
-        self.origin.vlan.map_or(0, |_| Address::SERVICE_LEVEL.get(self.address.flow) as u8 & 7)
+        self.origin.vlan.map_or(0, |_| {
+            Address::SERVICE_LEVEL.get(self.address.flow) as u8 & 7
+        })
     }
 }
 
@@ -58,7 +60,9 @@ pub(super) struct Envelope {
 impl Envelope {
     /// Whether it has a packet with more payload than `mtu`.
     pub(super) fn exceeds(&self, mtu: u32) -> bool {
-        self.burst.extent().is_some_and(|extent| extent.longest() > mtu)
+        self.burst
+            .extent()
+            .is_some_and(|extent| extent.longest() > mtu)
     }
 
     /// Counts the frames that it has on a wire, whether or not the link is one.
@@ -134,7 +138,10 @@ impl Outbox {
         if !route.transport.is_reliable() {
             self.last_unreliable = burst.extent().map(|extent| extent.last_psn());
         }
-        self.cost += burst.extent().map_or(0, |extent| extent.length).max(REQUEST_COST);
+        self.cost += burst
+            .extent()
+            .map_or(0, |extent| extent.length)
+            .max(REQUEST_COST);
         envelope.count(Counter::FRAMES_OUT, nic);
         self.envelopes.push(envelope);
     }

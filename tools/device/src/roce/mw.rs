@@ -66,7 +66,12 @@ impl Mws {
         nic.pds.check(pd.0)?;
         let (index, generation) = self.0.vacancy()?;
         let key = Key(key::WINDOW | key::INDEX.put(index) | key::VARIANT.put(generation));
-        self.0.insert(Window { pd, key, kind: kind as u8, bound: None })?;
+        self.0.insert(Window {
+            pd,
+            key,
+            kind: kind as u8,
+            bound: None,
+        })?;
         nic.pds.count(pd.0, 1).map(|()| key)
     }
 
@@ -85,12 +90,20 @@ impl Mws {
     fn find(&self, pd: PdId, key: Key) -> Result<&Window, KeyError> {
         let found = self.0.get(key::INDEX.get(key.0)).ok();
         let window = found.filter(|_| is_window(key)).ok_or(KeyError::Unknown)?;
-        if window.pd == pd { Ok(window) } else { Err(KeyError::ForeignPd) }
+        if window.pd == pd {
+            Ok(window)
+        } else {
+            Err(KeyError::ForeignPd)
+        }
     }
 
     fn set(&mut self, key: Key, bound: Option<Bound>, nic: &mut Nic) {
-        let Ok(window) = self.0.get_mut(key::INDEX.get(key.0)) else { return };
-        bound.iter().for_each(|bound| nic.mrs.count_window(bound.region, 1));
+        let Ok(window) = self.0.get_mut(key::INDEX.get(key.0)) else {
+            return;
+        };
+        bound
+            .iter()
+            .for_each(|bound| nic.mrs.count_window(bound.region, 1));
         window.key = key;
         if let Some(before) = std::mem::replace(&mut window.bound, bound) {
             nic.mrs.count_window(before.region, -1);
@@ -112,7 +125,10 @@ impl Mws {
             ),
             (binding.kind != window.kind, "it is of the other type"),
             (binding.zero_based >= window.kind, "it cannot be zero-based"),
-            (window.kind == 2 && window.bound.is_some(), "it has not been invalidated"),
+            (
+                window.kind == 2 && window.bound.is_some(),
+                "it has not been invalidated",
+            ),
             (window.kind == 2 && length == 0, "the range is empty"),
         ];
         if let Some((_, why)) = faults.into_iter().find(|fault| fault.0) {
@@ -120,7 +136,11 @@ impl Mws {
         }
         let (needed, range) = (beneath(binding.access), (binding.address.get(), length));
         let region = (length > 0).then(|| nic.mrs.check_range(pd, binding.region, needed, range));
-        let bound = region.transpose()?.map(|region| Bound { binding: *binding, region, qp });
+        let bound = region.transpose()?.map(|region| Bound {
+            binding: *binding,
+            region,
+            qp,
+        });
         self.set(binding.window, bound, nic);
         Ok(())
     }
@@ -165,7 +185,11 @@ impl Mws {
             return Ok((range, needed));
         }
         let binding = self.open(user, range.key, needed, mrs)?;
-        let start = if binding.zero_based == 0 { binding.address.get() } else { 0 };
+        let start = if binding.zero_based == 0 {
+            binding.address.get()
+        } else {
+            0
+        };
         let skip = KeyError::check_range(
             start,
             binding.length.get(),
@@ -173,7 +197,14 @@ impl Mws {
             range.length.into(),
         )?;
         let address = Split64::new(binding.address.get() + skip);
-        Ok((Sge { address, key: binding.region, ..range }, beneath(needed)))
+        Ok((
+            Sge {
+                address,
+                key: binding.region,
+                ..range
+            },
+            beneath(needed),
+        ))
     }
 
     /// Empties a fast-registration region or a window of type 2, perhaps `for_peer`.
@@ -187,7 +218,10 @@ impl Mws {
         if !is_window(key) {
             // A peer may take away only what it was given.
             if for_peer
-                && nic.mrs.check(pd, key, 0).is_ok_and(|(_, bits)| bits & access::REMOTE == 0)
+                && nic
+                    .mrs
+                    .check(pd, key, 0)
+                    .is_ok_and(|(_, bits)| bits & access::REMOTE == 0)
             {
                 return Err(KeyError::Access("remote access"));
             }
@@ -208,10 +242,21 @@ impl Mws {
     }
 
     pub(super) fn describe(&self) -> impl Iterator<Item = String> {
-        self.0.iter().map(|(_, Window { pd, key, kind, bound })| {
-            let region =
-                bound.as_ref().map_or(String::new(), |it| format!(" mr={:?}", it.binding.region));
-            format!("mw {key:?} pd={pd:?} type={kind}{region}")
-        })
+        self.0.iter().map(
+            |(
+                _,
+                Window {
+                    pd,
+                    key,
+                    kind,
+                    bound,
+                },
+            )| {
+                let region = bound
+                    .as_ref()
+                    .map_or(String::new(), |it| format!(" mr={:?}", it.binding.region));
+                format!("mw {key:?} pd={pd:?} type={kind}{region}")
+            },
+        )
     }
 }

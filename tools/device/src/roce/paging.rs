@@ -65,9 +65,23 @@ impl PageFaults {
         nic: &mut Nic,
         notices: &mut Notices,
     ) -> bool {
-        let KeyError::Absent { key, address, length, write } = why else { return false };
+        let KeyError::Absent {
+            key,
+            address,
+            length,
+            write,
+        } = why
+        else {
+            return false;
+        };
         let (slot, now) = (slot(qp, role), nic.host.now);
-        let covers = |PageFault { key: its_key, address: start, length, write: writes, .. }| {
+        let covers = |PageFault {
+                          key: its_key,
+                          address: start,
+                          length,
+                          write: writes,
+                          ..
+                      }| {
             (its_key, writes) == (key, write.into())
                 && address.wrapping_sub(start.get()) < length.into()
         };
@@ -83,10 +97,28 @@ impl PageFaults {
             None => {
                 self.sequence = self.sequence.wrapping_add(1);
                 let token = slot | TOKEN_SEQUENCE.put(self.sequence);
-                trace!(nic.host, "page fault {token:#x}: key {key:?} at {address:#x}+{length:#x}");
+                trace!(
+                    nic.host,
+                    "page fault {token:#x}: key {key:?} at {address:#x}+{length:#x}"
+                );
                 let (address, write) = (Split64::new(address), write.into());
-                let fault = PageFault { token, key, address, length, write, ..Default::default() };
-                self.waits.insert(slot, Wait { fault, waiter, has_failed: false, reported: now });
+                let fault = PageFault {
+                    token,
+                    key,
+                    address,
+                    length,
+                    write,
+                    ..Default::default()
+                };
+                self.waits.insert(
+                    slot,
+                    Wait {
+                        fault,
+                        waiter,
+                        has_failed: false,
+                        reported: now,
+                    },
+                );
                 nic.counters.add(Counter::PAGE_FAULTS, 1);
             }
         }
@@ -95,7 +127,10 @@ impl PageFaults {
     }
 
     pub(super) fn unanswered(&self, slot: u32) -> Option<PageFault> {
-        self.waits.get(&slot).filter(|wait| !wait.has_failed).map(|wait| wait.fault)
+        self.waits
+            .get(&slot)
+            .filter(|wait| !wait.has_failed)
+            .map(|wait| wait.fault)
     }
 
     /// An answer to a fault that is no longer the latest is ignored.
@@ -105,8 +140,10 @@ impl PageFaults {
     ) -> Result<(), Refusal> {
         check("failed", failed, failed <= 1)?;
         let slot = TOKEN_SLOT.get(token);
-        if let Some(wait) =
-            self.waits.get_mut(&slot).filter(|it| it.fault.token == token && !it.has_failed)
+        if let Some(wait) = self
+            .waits
+            .get_mut(&slot)
+            .filter(|it| it.fault.token == token && !it.has_failed)
         {
             self.wakeups.push(wait.waiter);
             wait.has_failed = failed == 1;

@@ -89,7 +89,11 @@ impl Port {
     }
 
     pub(super) fn reset(&mut self, config: &Config) {
-        *self = Self { is_up: self.is_up, has_wire: self.has_wire, ..Self::new(config) };
+        *self = Self {
+            is_up: self.is_up,
+            has_wire: self.has_wire,
+            ..Self::new(config)
+        };
     }
 
     pub(super) fn set_mtu(
@@ -105,26 +109,48 @@ impl Port {
         &SetGid { gid, index }: &SetGid,
         name: NicName,
     ) -> Result<(), Refusal> {
-        self.set_source(&SetSource { gid, index, mac: mac_address_of(name), vlan: 0 })
+        self.set_source(&SetSource {
+            gid,
+            index,
+            mac: mac_address_of(name),
+            vlan: 0,
+        })
     }
 
     pub(super) fn set_source(
         &mut self,
-        &SetSource { gid, index, mac, vlan }: &SetSource,
+        &SetSource {
+            gid,
+            index,
+            mac,
+            vlan,
+        }: &SetSource,
     ) -> Result<(), Refusal> {
         check("the VLAN", vlan, vlan <= MAX_VLAN)?;
         check("the GID's index", index, index < GIDS.into())?;
-        self.gids.resize(self.gids.len().max(index as usize + 1), Source::default());
-        self.gids[index as usize] = Source { gid, mac, vlan: NonZeroU16::new(vlan) };
+        self.gids
+            .resize(self.gids.len().max(index as usize + 1), Source::default());
+        self.gids[index as usize] = Source {
+            gid,
+            mac,
+            vlan: NonZeroU16::new(vlan),
+        };
         Ok(())
     }
 
     pub(super) fn source(&self, index: u8) -> Source {
-        self.gids.get(usize::from(index)).copied().unwrap_or_default()
+        self.gids
+            .get(usize::from(index))
+            .copied()
+            .unwrap_or_default()
     }
 
     pub(super) fn has_gid(&self, gid: [u8; 16], vlan: Vlan) -> bool {
-        gid != [0; 16] && self.gids.iter().any(|own| (own.gid, own.vlan) == (gid, vlan))
+        gid != [0; 16]
+            && self
+                .gids
+                .iter()
+                .any(|own| (own.gid, own.vlan) == (gid, vlan))
     }
 
     pub(super) fn has_gid_on_any_vlan(&self, gid: [u8; 16]) -> bool {
@@ -164,9 +190,15 @@ impl Port {
 
     /// The QPs that get a multicast. A VLAN on which the port has no address is not heard.
     pub(super) fn members(&self, route: &Route) -> Vec<QpNumber> {
-        let is_heard =
-            self.gids.iter().any(|own| own.gid != [0; 16] && own.vlan == route.origin.vlan);
-        self.groups.get(&route.address.gid).filter(|_| is_heard).cloned().unwrap_or_default()
+        let is_heard = self
+            .gids
+            .iter()
+            .any(|own| own.gid != [0; 16] && own.vlan == route.origin.vlan);
+        self.groups
+            .get(&route.address.gid)
+            .filter(|_| is_heard)
+            .cloned()
+            .unwrap_or_default()
     }
 
     pub(super) fn group_count(&self) -> usize {
@@ -174,14 +206,22 @@ impl Port {
     }
 
     pub(super) fn describe_gids(&self) -> impl Iterator<Item = String> {
-        let gids = self.gids.iter().enumerate().filter(|(_, own)| own.gid != [0; 16]);
+        let gids = self
+            .gids
+            .iter()
+            .enumerate()
+            .filter(|(_, own)| own.gid != [0; 16]);
         gids.map(|(index, own)| {
-            let vlan = own.vlan.map_or(String::new(), |vlan| format!(" vlan={vlan}"));
+            let vlan = own
+                .vlan
+                .map_or(String::new(), |vlan| format!(" vlan={vlan}"));
             format!("gid {index:#x} address={}{vlan}", ip(own.gid))
         })
     }
 
     pub(super) fn describe_groups(&self) -> impl Iterator<Item = String> {
-        self.groups.iter().map(|(&gid, members)| format!("group {} qps={}", ip(gid), members.len()))
+        self.groups
+            .iter()
+            .map(|(&gid, members)| format!("group {} qps={}", ip(gid), members.len()))
     }
 }

@@ -196,7 +196,10 @@ impl Qp {
         QpAttributes {
             state: self.state as u8,
             draining: (self.state == QpState::Sqd && self.is_sending()).into(),
-            sq_psn: self.send.as_ref().map_or(own.sq_psn, |send| send.requester.psn().get()),
+            sq_psn: self
+                .send
+                .as_ref()
+                .map_or(own.sq_psn, |send| send.requester.psn().get()),
             rq_psn: if self.transport.is_datagram() {
                 own.rq_psn
             } else {
@@ -219,8 +222,10 @@ impl Qp {
             return Err(Refusal::Transition(self.state, to));
         }
         // Requests that are under way keep their numbers.
-        if let Some(send) =
-            self.send.as_mut().filter(|it| has(QpAttributes::SQ_PSN) && !it.is_busy())
+        if let Some(send) = self
+            .send
+            .as_mut()
+            .filter(|it| has(QpAttributes::SQ_PSN) && !it.is_busy())
         {
             send.requester = Requester::new(Psn::new(merged.sq_psn.into()));
         }
@@ -240,7 +245,11 @@ impl Qp {
         let always_fence = adapter.nic.config.always_fence != 0;
         let limits = Limits::new(self.transport, &self.attributes, always_fence);
         let is_on_a_wire = adapter.port.has_wire || self.uses_frames;
-        self.limits = if is_on_a_wire { limits.on_a_wire() } else { limits };
+        self.limits = if is_on_a_wire {
+            limits.on_a_wire()
+        } else {
+            limits
+        };
     }
 
     /// Frames need the packet link's window and timers, whichever link they are on.
@@ -268,13 +277,19 @@ impl Qp {
         (self.established, self.transfers) = (false, [None; 2]);
         self.receives.abandon(adapter);
         adapter.page_faults.forget(self.index);
-        adapter.nic.probe.iter_mut().for_each(|probe| probe.forget(Some(self.number.0)));
+        adapter
+            .nic
+            .probe
+            .iter_mut()
+            .for_each(|probe| probe.forget(Some(self.number.0)));
     }
 
     /// In the error state, all that is outstanding has been flushed when this returns.
     fn enter(&mut self, state: QpState, adapter: &mut Adapter) {
-        let (memory, before) =
-            (&adapter.nic.host.memory, std::mem::replace(&mut self.state, state));
+        let (memory, before) = (
+            &adapter.nic.host.memory,
+            std::mem::replace(&mut self.state, state),
+        );
         let mut recv = match &mut self.receives.source {
             Source::Own(queue, ..) => Some(queue),
             _ => None,
@@ -282,7 +297,13 @@ impl Qp {
         if let Some(queue) = &mut recv {
             queue.set(memory, header::WATCHED, (state != QpState::Error).into());
         }
-        for queue in self.send.as_mut().map(|send| &mut send.queue).into_iter().chain(recv) {
+        for queue in self
+            .send
+            .as_mut()
+            .map(|send| &mut send.queue)
+            .into_iter()
+            .chain(recv)
+        {
             if before == QpState::Reset {
                 queue.restart(queue.get(memory, header::COUNT).unwrap_or(queue.count));
                 queue.set(memory, header::SUCCEEDED, queue.count);
@@ -293,7 +314,9 @@ impl Qp {
             QpState::Reset => {
                 self.attributes = QpAttributes::default();
                 self.limits = Limits::new(self.transport, &self.attributes, true);
-                self.send.iter_mut().for_each(|send| send.watch(false, &adapter.nic));
+                self.send
+                    .iter_mut()
+                    .for_each(|send| send.watch(false, &adapter.nic));
                 return self.abandon_work(adapter);
             }
             QpState::Error if before != QpState::Error => {
@@ -304,7 +327,9 @@ impl Qp {
                 fence(Ordering::SeqCst);
                 self.receives.flush(adapter);
                 if matches!(self.receives.source, Source::Shared(..)) {
-                    adapter.notices.notify(ObjectEvent::QpLastReceive, self.number.0);
+                    adapter
+                        .notices
+                        .notify(ObjectEvent::QpLastReceive, self.number.0);
                 }
                 self.flush_sends(adapter);
             }
@@ -321,14 +346,20 @@ impl Qp {
             && !self.is_sending()
             && std::mem::take(&mut self.attributes.draining) != 0
         {
-            adapter.notices.notify(ObjectEvent::QpDrained, self.number.0);
+            adapter
+                .notices
+                .notify(ObjectEvent::QpDrained, self.number.0);
         }
     }
 
     /// Enters the error state, with an event because no completion says so.
     fn fail(&mut self, event: ObjectEvent, why: &dyn fmt::Display, adapter: &mut Adapter) {
         if self.state != QpState::Error {
-            failure!(adapter.nic.host, "qp {:?} enters the error state: {why}", self.number);
+            failure!(
+                adapter.nic.host,
+                "qp {:?} enters the error state: {why}",
+                self.number
+            );
             adapter.notices.notify(event, self.number.0);
             self.enter(QpState::Error, adapter);
         }
@@ -373,11 +404,23 @@ impl Qp {
         };
         [
             (!suits, "the peer's QP has another transport"),
-            (self.state == QpState::Error, "the peer's QP is in the error state"),
-            (self.state < QpState::Rtr, "the peer's QP is not ready to receive"),
-            (datagram && route.qkey != own.qkey, "the peer's QP has another qkey"),
+            (
+                self.state == QpState::Error,
+                "the peer's QP is in the error state",
+            ),
+            (
+                self.state < QpState::Rtr,
+                "the peer's QP is not ready to receive",
+            ),
+            (
+                datagram && route.qkey != own.qkey,
+                "the peer's QP has another qkey",
+            ),
             (!datagram && !on_path(), "the peer's QP has another peer"),
-            (self.transfers[role as usize].is_some(), "the peer's QP is busy with another sender"),
+            (
+                self.transfers[role as usize].is_some(),
+                "the peer's QP is busy with another sender",
+            ),
         ]
         .into_iter()
         .find_map(|(applies, why)| applies.then_some(why))
@@ -391,8 +434,11 @@ impl Qp {
         adapter: &mut Adapter,
     ) -> Result<Option<Transfer>, Loss> {
         let (route, burst) = (&arrival.envelope.route, &arrival.envelope.burst);
-        let role =
-            if matches!(burst, Burst::Request(..)) { Role::Responder } else { Role::Requester };
+        let role = if matches!(burst, Burst::Request(..)) {
+            Role::Responder
+        } else {
+            Role::Requester
+        };
         if let Some(why) = self.ignores(route, role, adapter) {
             if self.transport.is_datagram() && route.qkey != self.attributes.qkey {
                 adapter.nic.counters.add(Counter::QKEY_VIOLATIONS, 1);
@@ -420,7 +466,11 @@ impl Qp {
         };
         Ok(begun.map(|(target, purpose)| {
             let serial = *self.transfers[role as usize].insert(adapter.nic.next_serial());
-            Transfer { target, serial, purpose }
+            Transfer {
+                target,
+                serial,
+                purpose,
+            }
         }))
     }
 
@@ -433,7 +483,10 @@ impl Qp {
         copied: bool,
         adapter: &mut Adapter,
     ) -> Result<(), Loss> {
-        let running = self.transfers.iter_mut().find(|it| **it == Some(transfer.serial));
+        let running = self
+            .transfers
+            .iter_mut()
+            .find(|it| **it == Some(transfer.serial));
         *running.ok_or(Loss::Dropped("the peer's QP has stopped"))? = None;
         match transfer.purpose {
             _ if !adapter.nic.is_online() => return Err(Loss::Dropped("the peer has stopped")),
@@ -445,8 +498,17 @@ impl Qp {
     }
 
     pub(super) fn describe(&self) -> String {
-        let Self { number, transport, state, attributes: own, .. } = self;
-        let pd = self.send.as_ref().map_or(String::new(), |send| format!(" pd={:?}", send.pd));
+        let Self {
+            number,
+            transport,
+            state,
+            attributes: own,
+            ..
+        } = self;
+        let pd = self
+            .send
+            .as_ref()
+            .map_or(String::new(), |send| format!(" pd={:?}", send.pd));
         let peer = match transport.is_datagram() {
             true => format!("qkey={:#x}", own.qkey),
             false => format!("peer={} peer_qp={:?}", ip(own.path.gid), own.peer),

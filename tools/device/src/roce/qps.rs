@@ -33,12 +33,33 @@ fn queues_of(
     command: &CreateQp,
     transport: Transport,
     flags: u8,
-    Adapter { nic, cqs, srqs, queue_pages, .. }: &mut Adapter,
+    Adapter {
+        nic,
+        cqs,
+        srqs,
+        queue_pages,
+        ..
+    }: &mut Adapter,
 ) -> Result<(Option<SendQueue>, Source), Refusal> {
-    let CreateQp { send, recv, srq, pd, uar, xrcd, .. } = *command;
+    let CreateQp {
+        send,
+        recv,
+        srq,
+        pd,
+        uar,
+        xrcd,
+        ..
+    } = *command;
     if transport == Transport::XrcTarget {
         let transport = command.transport;
-        check_reserved(*command == CreateQp { xrcd, transport, ..Default::default() })?;
+        check_reserved(
+            *command
+                == CreateQp {
+                    xrcd,
+                    transport,
+                    ..Default::default()
+                },
+        )?;
         return srqs.xrcds.check(xrcd.0).map(|()| (None, Source::Xrc(xrcd)));
     }
     nic.pds.check(pd.0).and(nic.uars.check(uar.0))?;
@@ -52,21 +73,34 @@ fn queues_of(
     let pages = queue_pages.read(command.memory, flags, send.bytes() + recv.bytes(), nic)?;
     let source = match transport {
         Transport::XrcInitiator => Source::None,
-        _ if has_own => {
-            Source::Own(Queue::new(pages.clone(), send.bytes(), recv), pd, recv_sink()?)
-        }
+        _ if has_own => Source::Own(
+            Queue::new(pages.clone(), send.bytes(), recv),
+            pd,
+            recv_sink()?,
+        ),
         _ if srqs.find(srq)?.xrc.is_none() => Source::Shared(srq, recv_sink()?),
         _ => return Err(Refusal::Illegal("the SRQ is for XRC")),
     };
     let sink = cqs.sink(command.send_cq, command.send_cookie)?;
-    Ok((Some(SendQueue::new(Queue::new(pages, 0, send), sink, pd, uar)), source))
+    Ok((
+        Some(SendQueue::new(Queue::new(pages, 0, send), sink, pd, uar)),
+        source,
+    ))
 }
 
 /// Changes the counts of all that a QP uses.
 fn count_users(qp: &Qp, change: i32, adapter: &mut Adapter) -> Result<(), Refusal> {
-    let Adapter { nic, cqs, srqs, queue_pages, .. } = adapter;
+    let Adapter {
+        nic,
+        cqs,
+        srqs,
+        queue_pages,
+        ..
+    } = adapter;
     if let Some(send) = &qp.send {
-        nic.pds.count(send.pd.0, change).and(nic.uars.count(send.uar.0, change))?;
+        nic.pds
+            .count(send.pd.0, change)
+            .and(nic.uars.count(send.uar.0, change))?;
         cqs.count(send.sink, change)?;
         queue_pages.count(&send.queue, change);
     }
@@ -84,7 +118,10 @@ fn count_users(qp: &Qp, change: i32, adapter: &mut Adapter) -> Result<(), Refusa
 
 impl Qps {
     pub(super) fn new(config: &Config) -> Self {
-        Self { table: Table::new("QP", config.max_qp), gsi: None }
+        Self {
+            table: Table::new("QP", config.max_qp),
+            gsi: None,
+        }
     }
 
     pub(super) fn create(
@@ -121,7 +158,14 @@ impl Qps {
         let mut qp = self.table.remove(index)?;
         qp.abandon_work(adapter);
         self.gsi.take_if(|gsi| *gsi == index);
-        let events = [QpFatal, QpInvalidRequest, QpAccess, QpEstablished, QpDrained, QpLastReceive];
+        let events = [
+            QpFatal,
+            QpInvalidRequest,
+            QpAccess,
+            QpEstablished,
+            QpDrained,
+            QpLastReceive,
+        ];
         adapter.notices.forget(qp.number.0, &events);
         if qp.transport == Transport::Ud {
             adapter.port.leave(None, qp.number);
@@ -130,9 +174,15 @@ impl Qps {
     }
 
     pub(super) fn find(&mut self, number: QpNumber) -> Result<&mut Qp, Refusal> {
-        let index = if number.0 == GSI_QPN { self.gsi } else { Some(INDEX.get(number.0)) };
+        let index = if number.0 == GSI_QPN {
+            self.gsi
+        } else {
+            Some(INDEX.get(number.0))
+        };
         let found = index.and_then(|index| self.at(index));
-        found.filter(|qp| qp.number == number).ok_or(Refusal::Missing("QP", number.0))
+        found
+            .filter(|qp| qp.number == number)
+            .ok_or(Refusal::Missing("QP", number.0))
     }
 
     /// The QP that is in a place of the table now.

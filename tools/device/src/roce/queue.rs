@@ -38,7 +38,13 @@ pub(super) struct Queue {
 impl Queue {
     /// `pages` must hold all of `shape` from `base` on.
     pub(super) fn new(pages: Arc<[u64]>, base: usize, shape: Shape) -> Self {
-        Self { pages, base, shape, count: 0, seen: 0 }
+        Self {
+            pages,
+            base,
+            shape,
+            count: 0,
+            seen: 0,
+        }
     }
 
     fn address(&self, offset: usize) -> u64 {
@@ -75,7 +81,10 @@ impl Queue {
 
     /// The count of a posted descriptor that this has not given yet.
     pub(super) fn next_unseen(&mut self, memory: &GuestMemory) -> Option<u32> {
-        let (posted, ahead) = (self.posted(memory).ok()?, self.seen.wrapping_sub(self.count));
+        let (posted, ahead) = (
+            self.posted(memory).ok()?,
+            self.seen.wrapping_sub(self.count),
+        );
         let ahead =
             Some(if ahead <= self.shape.depth { ahead } else { 0 }).filter(|&it| it < posted)?;
         self.seen = self.count.wrapping_add(ahead + 1);
@@ -106,7 +115,11 @@ impl Queue {
 
 /// Checks a shape whose entries start with a `T`, and of which there may be `most`.
 pub(super) fn check_shape<T>(shape: Shape, most: u32) -> Result<(), Refusal> {
-    check("a ring's depth", shape.depth, shape.depth.is_power_of_two() && shape.depth <= most)?;
+    check(
+        "a ring's depth",
+        shape.depth,
+        shape.depth.is_power_of_two() && shape.depth <= most,
+    )?;
     let valid = shape.is_valid() && shape.stride as usize >= size_of::<T>();
     check("a ring's stride", shape.stride, valid)
 }
@@ -130,12 +143,22 @@ impl QueuePages {
         }
         let only = [memory.address.get()];
         let inline = (flags & Submission::BUFFER == 0).then_some(&only[..]);
-        Ok(pages::read(&nic.host.memory, inline, memory, flags, count, PAGE_SIZE.ilog2())?.into())
+        Ok(pages::read(
+            &nic.host.memory,
+            inline,
+            memory,
+            flags,
+            count,
+            PAGE_SIZE.ilog2(),
+        )?
+        .into())
     }
 
     /// Adds a queue's pages, or takes them away.
     pub(super) fn count(&mut self, queue: &Queue, change: i32) {
-        self.0 = self.0.wrapping_add_signed(queue.pages.len() as isize * change as isize);
+        self.0 = self
+            .0
+            .wrapping_add_signed(queue.pages.len() as isize * change as isize);
     }
 
     pub(super) fn total(&self) -> usize {

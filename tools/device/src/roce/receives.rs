@@ -48,10 +48,17 @@ impl Receive {
         queue.read(memory, (count, 0), descriptor.as_mut_bytes())?;
         self.tag = descriptor.tag;
         if descriptor.reserved != 0 || descriptor.count > queue.shape.recv_buffers() {
-            return Err(Failure::Malformed("a reserved bit is set, or it has too many buffers"));
+            return Err(Failure::Malformed(
+                "a reserved bit is set, or it has too many buffers",
+            ));
         }
-        self.buffers.resize(descriptor.count as usize, Sge::default());
-        Ok(queue.read(memory, (count, size_of::<RecvDescriptor>()), self.buffers.as_mut_bytes())?)
+        self.buffers
+            .resize(descriptor.count as usize, Sge::default());
+        Ok(queue.read(
+            memory,
+            (count, size_of::<RecvDescriptor>()),
+            self.buffers.as_mut_bytes(),
+        )?)
     }
 
     /// Takes the next receive if there is one, and returns how many there were.
@@ -74,7 +81,11 @@ pub(super) struct Receives {
 
 impl Receives {
     pub(super) fn new(qp: QpNumber, source: Source) -> Self {
-        Self { qp, source, current: Receive::default() }
+        Self {
+            qp,
+            source,
+            current: Receive::default(),
+        }
     }
 
     /// Holds a receive, and says whether there was one. An XRC target takes it from `named`.
@@ -117,17 +128,35 @@ impl Receives {
     /// Completes the receive that is held, if any. Says whether its CQ could take that.
     pub(super) fn complete(&mut self, entry: Cqe, solicited: bool, adapter: &mut Adapter) -> bool {
         let (&Receive { tag, sink, srq, .. }, qp) = (&self.current, self.qp);
-        let Adapter { nic, cqs, srqs, notices, .. } = adapter;
+        let Adapter {
+            nic,
+            cqs,
+            srqs,
+            notices,
+            ..
+        } = adapter;
         // An XRC queue, and then its CQ, can be destroyed in the middle of a message.
         if !std::mem::take(&mut self.current.is_held) || (srq.0 != 0 && srqs.find(srq).is_err()) {
             return true;
         }
-        nic.counters
-            .add(if entry.status == 0 { Counter::RECV_WRS } else { Counter::FAILED_WRS }, 1);
+        nic.counters.add(
+            if entry.status == 0 {
+                Counter::RECV_WRS
+            } else {
+                Counter::FAILED_WRS
+            },
+            1,
+        );
         if entry.status == 0 {
             trace!(nic.host, "qp {qp:?} receive {tag} completed");
         }
-        cqs.complete(sink, Cqe { tag, qp, ..entry }, Origin::Receive { solicited }, nic, notices)
+        cqs.complete(
+            sink,
+            Cqe { tag, qp, ..entry },
+            Origin::Receive { solicited },
+            nic,
+            notices,
+        )
     }
 
     /// Likewise, with an error.
@@ -141,7 +170,14 @@ impl Receives {
             Failure::Flushed => trace!(host, "qp {qp:?} receive {tag} failed: {why}"),
             _ => failure!(host, "qp {qp:?} receive {tag} failed: {why}"),
         }
-        self.complete(Cqe { status: why.status(), ..Default::default() }, false, adapter)
+        self.complete(
+            Cqe {
+                status: why.status(),
+                ..Default::default()
+            },
+            false,
+            adapter,
+        )
     }
 
     /// Flushes the receive that is held, and those that the QP's own queue has now.

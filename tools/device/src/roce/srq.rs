@@ -65,7 +65,8 @@ impl Srqs {
 
     pub(super) fn find(&mut self, number: SrqNumber) -> Result<&mut Srq, Refusal> {
         let srq = self.table.get_mut(INDEX.get(number.0)).ok();
-        srq.filter(|srq| srq.number == number).ok_or(Refusal::Missing("SRQ", number.0))
+        srq.filter(|srq| srq.number == number)
+            .ok_or(Refusal::Missing("SRQ", number.0))
     }
 
     pub(super) fn create(
@@ -74,14 +75,28 @@ impl Srqs {
         flags: u8,
         (nic, cqs, pages): Used<'_>,
     ) -> Result<SrqNumber, Refusal> {
-        let CreateSrq { pd, cq, cookie, xrcd, .. } = *command;
+        let CreateSrq {
+            pd,
+            cq,
+            cookie,
+            xrcd,
+            ..
+        } = *command;
         check_reserved(command.reserved == 0 && command.xrc <= 1)?;
         nic.pds.check(pd.0)?;
         let xrc = (command.xrc == 1).then(|| self.xrcds.check(xrcd.0).and(cqs.sink(cq, cookie)));
         let xrc = xrc.transpose()?.map(|sink| (xrcd, sink));
         let number = SrqNumber(number_of(self.table.vacancy()?));
         let queue = read_ring(command.memory, flags, command.shape, nic, pages)?;
-        let srq = Srq { number, pd, queue, xrc, limit: 0, users: 0, broken: false };
+        let srq = Srq {
+            number,
+            pd,
+            queue,
+            xrc,
+            limit: 0,
+            users: 0,
+            broken: false,
+        };
         self.count(&srq, 1, (nic, cqs, pages))?;
         self.table.insert(srq).map(|_| number)
     }
@@ -94,7 +109,9 @@ impl Srqs {
     ) -> Result<(), Refusal> {
         pages.count(&srq.queue, change);
         if let Some((xrcd, sink)) = srq.xrc {
-            self.xrcds.count(xrcd.0, change).and(cqs.count(sink, change))?;
+            self.xrcds
+                .count(xrcd.0, change)
+                .and(cqs.count(sink, change))?;
         }
         nic.pds.count(srq.pd.0, change)
     }
@@ -106,7 +123,12 @@ impl Srqs {
         nic: &Nic,
         pages: &mut QueuePages,
     ) -> Result<(), Refusal> {
-        let ModifySrq { depth, limit, set_limit, .. } = *command;
+        let ModifySrq {
+            depth,
+            limit,
+            set_limit,
+            ..
+        } = *command;
         let srq = self.find(command.srq)?;
         let shape = srq.queue.shape;
         check_reserved(set_limit <= 1)?;
@@ -141,10 +163,25 @@ impl Srqs {
     }
 
     pub(super) fn describe(&self) -> impl Iterator<Item = String> {
-        let srqs = self.table.iter().map(|(_, Srq { number, pd, queue, xrc, limit, .. })| {
-            let xrcd = xrc.map_or(String::new(), |(xrcd, _)| format!(" xrcd={xrcd:?}"));
-            format!("srq {number:?} pd={pd:?} depth={} limit={limit}{xrcd}", queue.shape.depth)
-        });
+        let srqs = self.table.iter().map(
+            |(
+                _,
+                Srq {
+                    number,
+                    pd,
+                    queue,
+                    xrc,
+                    limit,
+                    ..
+                },
+            )| {
+                let xrcd = xrc.map_or(String::new(), |(xrcd, _)| format!(" xrcd={xrcd:?}"));
+                format!(
+                    "srq {number:?} pd={pd:?} depth={} limit={limit}{xrcd}",
+                    queue.shape.depth
+                )
+            },
+        );
         srqs.chain(self.xrcds.describe())
     }
 }

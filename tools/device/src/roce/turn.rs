@@ -14,7 +14,9 @@ impl Transmit for Roce {
     fn wake_peers(runner: &mut Runner<'_, Self>, nic: usize) {
         for waiter in std::mem::take(&mut runner.lock(nic).adapter.page_faults.wakeups) {
             let Self { adapter, qps, .. } = runner.visit(waiter.nic);
-            qps.at(waiter.qp).into_iter().for_each(|qp| qp.resume(adapter));
+            qps.at(waiter.qp)
+                .into_iter()
+                .for_each(|qp| qp.resume(adapter));
         }
         if runner.ethernet.has_faults(nic) {
             Wire::new(runner).release(nic);

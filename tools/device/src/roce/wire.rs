@@ -42,7 +42,13 @@ impl<'a, 'l> Wire<'a, 'l> {
     pub(crate) fn new(runner: &'a mut Runner<'l, Roce>) -> Self {
         let ethernet = runner.ethernet;
         let (spans, responders, requesters) = Default::default();
-        Self { runner, ethernet, spans, responders, requesters }
+        Self {
+            runner,
+            ethernet,
+            spans,
+            responders,
+            requesters,
+        }
     }
 
     /// Passes on frames that have come in at a port of the switch.
@@ -63,7 +69,9 @@ impl<'a, 'l> Wire<'a, 'l> {
     /// Returns what the turn has cost.
     pub(super) fn take_turn(mut self, buffers: &mut Buffers, nic: usize, ticket: Ticket) -> u32 {
         let Roce { adapter, qps, .. } = self.runner.lock(nic);
-        let Some(qp) = qps.at(ticket.qp) else { return 0 };
+        let Some(qp) = qps.at(ticket.qp) else {
+            return 0;
+        };
         if ticket.serial == RESPONDER {
             qp.responses.is_scheduled = false;
             self.retry_held(nic, ticket.qp);
@@ -73,16 +81,28 @@ impl<'a, 'l> Wire<'a, 'l> {
             qp.postpone(PAUSE, adapter);
             return 0;
         }
-        let Buffers { requests, frame, .. } = buffers;
+        let Buffers {
+            requests, frame, ..
+        } = buffers;
         requests.payloads.by_value = true;
         qp.transmit(requests, adapter);
-        qp.next_hop = requests.envelopes.last().map_or(qp.next_hop, |it| it.route.address.mac);
+        qp.next_hop = requests
+            .envelopes
+            .last()
+            .map_or(qp.next_hop, |it| it.route.address.mac);
         let loss = self.send_all(nic, requests, &requests.envelopes, frame);
         let answer = requests.last_unreliable.map(Response::Ack);
         let cost = requests.clear() + self.follow_up(buffers);
         let Roce { adapter, qps, .. } = self.runner.lock(nic);
         if let Some(qp) = qps.at(ticket.qp) {
-            qp.end_turn(&Feedback { answer, loss, ..Default::default() }, adapter);
+            qp.end_turn(
+                &Feedback {
+                    answer,
+                    loss,
+                    ..Default::default()
+                },
+                adapter,
+            );
         }
         cost
     }
@@ -94,7 +114,9 @@ impl<'a, 'l> Wire<'a, 'l> {
         nic: usize,
         indices: &[usize],
     ) -> u32 {
-        let Buffers { requests, frame, .. } = buffers;
+        let Buffers {
+            requests, frame, ..
+        } = buffers;
         let envelopes = indices.iter().map(|&index| &requests.envelopes[index]);
         self.send_all(nic, requests, envelopes, frame);
         self.follow_up(buffers)
@@ -108,25 +130,37 @@ impl<'a, 'l> Wire<'a, 'l> {
         // A frame that a fault has held back may have been a request.
         for (nic, index) in std::mem::take(&mut self.responders) {
             let Roce { adapter, qps, .. } = self.runner.lock(nic);
-            qps.at(index).into_iter().for_each(|qp| qp.plan_responses(Duration::ZERO, adapter));
+            qps.at(index)
+                .into_iter()
+                .for_each(|qp| qp.plan_responses(Duration::ZERO, adapter));
         }
         for (nic, index) in std::mem::take(&mut self.requesters) {
             let Roce { adapter, qps, .. } = self.runner.lock(nic);
-            qps.at(index).into_iter().for_each(|qp| qp.plan_next_turn(false, &mut adapter.nic));
+            qps.at(index)
+                .into_iter()
+                .for_each(|qp| qp.plan_next_turn(false, &mut adapter.nic));
         }
         cost.min(u32::MAX / 4)
     }
 
     fn respond(
         &mut self,
-        Buffers { responses, frame, .. }: &mut Buffers,
+        Buffers {
+            responses, frame, ..
+        }: &mut Buffers,
         nic: usize,
         index: u32,
     ) -> u32 {
         let Roce { adapter, qps, .. } = self.runner.lock(nic);
         // Another thread that is sending this QP's responses looks for more before it stops.
-        let Some(qp) = qps.at(index).filter(|qp| !qp.responses.are_leaving) else { return 0 };
-        if self.ethernet.switch.is_congested(nic, qp.route(adapter).address.mac) {
+        let Some(qp) = qps.at(index).filter(|qp| !qp.responses.are_leaving) else {
+            return 0;
+        };
+        if self
+            .ethernet
+            .switch
+            .is_congested(nic, qp.route(adapter).address.mac)
+        {
             qp.plan_responses(PAUSE, adapter);
             return 0;
         }
@@ -150,8 +184,15 @@ impl<'a, 'l> Wire<'a, 'l> {
         frame: &mut Vec<u8>,
     ) -> Option<Loss> {
         let mut loss = None;
-        for envelope @ Envelope { route, burst, payload } in envelopes {
-            let Payload::Value(range) = payload else { continue };
+        for envelope @ Envelope {
+            route,
+            burst,
+            payload,
+        } in envelopes
+        {
+            let Payload::Value(range) = payload else {
+                continue;
+            };
             if let Some(why) = outbox.cannot_send(envelope) {
                 if !route.transport.is_reliable() {
                     failure!(self.runner.lock(from).nic().host, "message dropped: {why}");
@@ -171,7 +212,9 @@ impl<'a, 'l> Wire<'a, 'l> {
                     self.send_frame(from, frame);
                 }
                 if loops_back && self.runner.topology.connects(from, from) {
-                    Frame::parse(frame).into_iter().for_each(|frame| self.receive(from, &frame));
+                    Frame::parse(frame)
+                        .into_iter()
+                        .for_each(|frame| self.receive(from, &frame));
                 }
             });
         }
@@ -180,7 +223,11 @@ impl<'a, 'l> Wire<'a, 'l> {
 
     /// Puts a frame on the Ethernet, past the faults that strike at a guest's RoCE packets.
     fn send_frame(&mut self, from: usize, bytes: &[u8]) {
-        let Some(frame) = self.ethernet.has_faults(from).then(|| Frame::parse(bytes)).flatten()
+        let Some(frame) = self
+            .ethernet
+            .has_faults(from)
+            .then(|| Frame::parse(bytes))
+            .flatten()
         else {
             return self.switch(from, bytes);
         };
@@ -202,7 +249,10 @@ impl<'a, 'l> Wire<'a, 'l> {
             }
             Some(_) => return,
         }
-        self.ethernet.release(from, Duration::MAX).iter().for_each(|it| self.switch(from, it));
+        self.ethernet
+            .release(from, Duration::MAX)
+            .iter()
+            .for_each(|it| self.switch(from, it));
     }
 
     fn switch(&mut self, from: usize, bytes: &[u8]) {
@@ -235,9 +285,15 @@ impl<'a, 'l> Wire<'a, 'l> {
             _ if !adapter.nic.is_online() => return,
             Ok(Packet::Transport(envelope)) => envelope,
             Ok(Packet::CongestionNotification(qp)) => {
-                trace!(adapter.nic.host, "qp {qp:?} ignores a congestion notification");
+                trace!(
+                    adapter.nic.host,
+                    "qp {qp:?} ignores a congestion notification"
+                );
                 let length = frame.bytes.len() as u32;
-                return adapter.nic.counters.count_frames(Counter::FRAMES_IN, 1, length, false);
+                return adapter
+                    .nic
+                    .counters
+                    .count_frames(Counter::FRAMES_IN, 1, length, false);
             }
             Err(defect) => {
                 trace!(adapter.nic.host, "packet dropped: {defect}");
@@ -255,11 +311,17 @@ impl<'a, 'l> Wire<'a, 'l> {
             return self.deliver(nic, route.destination, &envelope, frame);
         }
         let is_datagram = route.destination.0 == MULTICAST_QPN && route.transport.is_datagram();
-        let members = if is_datagram { adapter.port.members(route) } else { Vec::new() };
+        let members = if is_datagram {
+            adapter.port.members(route)
+        } else {
+            Vec::new()
+        };
         if !members.is_empty() {
             envelope.count(Counter::FRAMES_IN, &mut adapter.nic);
         }
-        members.into_iter().for_each(|member| self.deliver(nic, member, &envelope, frame));
+        members
+            .into_iter()
+            .for_each(|member| self.deliver(nic, member, &envelope, frame));
     }
 
     fn deliver(&mut self, nic: usize, number: QpNumber, envelope: &Envelope, frame: &Frame<'_>) {
@@ -270,7 +332,11 @@ impl<'a, 'l> Wire<'a, 'l> {
             Err(_) => Loss::MISSING,
             Ok(qp) => {
                 let (place, payloads) = ((nic, qp.index), frame.bytes);
-                let arrival = Arrival { envelope, payloads, waiter: Waiter { nic, qp: qp.index } };
+                let arrival = Arrival {
+                    envelope,
+                    payloads,
+                    waiter: Waiter { nic, qp: qp.index },
+                };
                 let received = match qp.responses.holds_frames() {
                     true => Err(Loss::Rejected(Nak::PageFault)),
                     false => qp.receive(&arrival, &mut self.spans, adapter),
@@ -293,7 +359,11 @@ impl<'a, 'l> Wire<'a, 'l> {
                 }
             }
         };
-        failure!(adapter.nic.host, "packet for qp {number:?} dropped: {}", loss.at_receiver());
+        failure!(
+            adapter.nic.host,
+            "packet for qp {number:?} dropped: {}",
+            loss.at_receiver()
+        );
         adapter.nic.counters.add(Counter::RX_DROPS, 1);
     }
 
@@ -303,7 +373,9 @@ impl<'a, 'l> Wire<'a, 'l> {
         let Some(qp) = qps.at(index) else { return };
         while let Some(held) = qp.responses.held.pop_front() {
             let packet = Frame::parse(&held.frame).as_ref().map(packet::decode);
-            let Some(Ok(Packet::Transport(envelope))) = packet else { continue };
+            let Some(Ok(Packet::Transport(envelope))) = packet else {
+                continue;
+            };
             let arrival = Arrival {
                 envelope: &envelope,
                 payloads: &held.frame,

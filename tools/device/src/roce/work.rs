@@ -69,7 +69,10 @@ pub(super) fn list_buffers(
 ) -> Result<(), Failure> {
     spans.clear();
     for buffer in buffers {
-        let used = Sge { length: buffer.length.min(end), ..*buffer };
+        let used = Sge {
+            length: buffer.length.min(end),
+            ..*buffer
+        };
         let offset = skip.min(used.length);
         let part = length.min(used.length - offset);
         (skip, length, end) = (skip - offset, length - part, end - used.length);
@@ -82,7 +85,12 @@ pub(super) fn list_buffers(
 impl Work {
     /// The request with this count, before it has been read. `body` is only room.
     pub(super) fn new(tag: u32, body: Vec<Sge>) -> Self {
-        Self { descriptor: SendDescriptor::default(), body, tag, length: 0 }
+        Self {
+            descriptor: SendDescriptor::default(),
+            body,
+            tag,
+            length: 0,
+        }
     }
 
     pub(super) fn has(&self, flag: u8) -> bool {
@@ -102,10 +110,18 @@ impl Work {
     /// Where it goes from a QP with these attributes.
     pub(super) fn destination(&self, transport: Transport, own: &QpAttributes) -> Datagram {
         match self.target() {
-            _ if !transport.is_datagram() => {
-                Datagram { address: own.path, qp: own.peer, ..Default::default() }
-            }
-            to @ Datagram { qkey: CONTROLLED_QKEY.., .. } => Datagram { qkey: own.qkey, ..to },
+            _ if !transport.is_datagram() => Datagram {
+                address: own.path,
+                qp: own.peer,
+                ..Default::default()
+            },
+            to @ Datagram {
+                qkey: CONTROLLED_QKEY..,
+                ..
+            } => Datagram {
+                qkey: own.qkey,
+                ..to
+            },
             to => to,
         }
     }
@@ -117,7 +133,12 @@ impl Work {
         memory: &GuestMemory,
     ) -> Result<Operation, Failure> {
         queue.read(memory, (self.tag, 0), self.descriptor.as_mut_bytes())?;
-        let SendDescriptor { operation, flags, count, .. } = self.descriptor;
+        let SendDescriptor {
+            operation,
+            flags,
+            count,
+            ..
+        } = self.descriptor;
         let operation =
             Operation::from_raw(operation).ok_or(Failure::Malformed("no such operation"))?;
         let mut allowed =
@@ -132,11 +153,16 @@ impl Work {
             return Err(Failure::Malformed("a flag does not suit the operation"));
         }
         let bytes = usize::from(count)
-            * if self.has(SendDescriptor::INLINE) { 1 } else { size_of::<Sge>() };
+            * if self.has(SendDescriptor::INLINE) {
+                1
+            } else {
+                size_of::<Sge>()
+            };
         if bytes > queue.shape.inline() as usize {
             return Err(Failure::Malformed("its buffers do not fit in it"));
         }
-        self.body.resize(bytes.div_ceil(size_of::<Sge>()), Sge::default());
+        self.body
+            .resize(bytes.div_ceil(size_of::<Sge>()), Sge::default());
         queue.read(
             memory,
             (self.tag, size_of::<SendDescriptor>()),
@@ -148,7 +174,9 @@ impl Work {
     /// The bytes that it moves, if they are at most `limit`.
     fn measure(&self, operation: Operation, limit: u32) -> Result<u32, Failure> {
         let listed = || self.body.iter().map(|sge| u64::from(sge.length)).sum();
-        let length = self.inline().map_or_else(listed, |bytes| bytes.len() as u64);
+        let length = self
+            .inline()
+            .map_or_else(listed, |bytes| bytes.len() as u64);
         match operation {
             _ if operation.is_atomic() && length < ATOMIC_SIZE.into() => {
                 Err(Failure::TooLong(ATOMIC_SIZE.into(), length))
@@ -172,34 +200,76 @@ impl Work {
     ) -> Result<Task, Failure> {
         let is_datagram = transport.is_datagram();
         if !operation.suits(transport) || (self.has(SendDescriptor::INVALIDATE) && is_datagram) {
-            return Err(Failure::Malformed("the QP's transport does not have that operation"));
+            return Err(Failure::Malformed(
+                "the QP's transport does not have that operation",
+            ));
         }
-        if matches!(operation, Operation::Register | Operation::Invalidate | Operation::Bind) {
+        if matches!(
+            operation,
+            Operation::Register | Operation::Invalidate | Operation::Bind
+        ) {
             return Ok(Task::Local(operation));
         }
         self.length = self.measure(operation, if is_datagram { mtu } else { MAX_MESSAGE })?;
         if is_datagram && self.target::<Datagram>().reserved != 0 {
             return Err(Failure::Malformed("a reserved bit is set"));
         }
-        let SendDescriptor { flags, immediate, .. } = self.descriptor;
-        let remote = if is_datagram { Remote::default() } else { self.target() };
+        let SendDescriptor {
+            flags, immediate, ..
+        } = self.descriptor;
+        let remote = if is_datagram {
+            Remote::default()
+        } else {
+            self.target()
+        };
         let (length, masks) = (self.length, Masks::default());
-        let message = Message { operation, length, flags, immediate, remote, masks };
-        Ok(Task::Transmit(if operation.is_masked() { self.with_masks(message) } else { message }))
+        let message = Message {
+            operation,
+            length,
+            flags,
+            immediate,
+            remote,
+            masks,
+        };
+        Ok(Task::Transmit(if operation.is_masked() {
+            self.with_masks(message)
+        } else {
+            message
+        }))
     }
 
     /// With masks that change nothing it becomes a plain operation, which any peer has.
     fn with_masks(&self, message: Message) -> Message {
-        let MaskedAtomic { address, compare, operand, compare_mask, operand_mask } = self.target();
+        let MaskedAtomic {
+            address,
+            compare,
+            operand,
+            compare_mask,
+            operand_mask,
+        } = self.target();
         let operation = match (message.operation, compare_mask, operand_mask) {
             (Operation::MaskedCompareSwap, u64::MAX, u64::MAX) => Operation::CompareSwap,
             (Operation::MaskedFetchAdd, _, 0) => Operation::FetchAdd,
             (operation, ..) => operation,
         };
-        let remote =
-            Remote { address, key: Key(message.immediate), compare, operand, ..Default::default() };
-        let masks = Masks { compare: compare_mask, operand: operand_mask };
-        Message { operation, remote, masks, immediate: 0, ..message }
+        let remote = Remote {
+            address,
+            key: Key(message.immediate),
+            compare,
+            operand,
+            ..Default::default()
+        };
+        let masks = Masks {
+            compare: compare_mask,
+            operand: operand_mask,
+        };
+        Message {
+            operation,
+            remote,
+            masks,
+            immediate: 0,
+            ..message
+        }
     }
 
     /// Carries out a request that changes a key.
@@ -213,7 +283,11 @@ impl Work {
         let (key, result): (Key, Result<(), KeyError>) = match operation {
             Operation::Register => {
                 let registration: Registration = self.target();
-                (registration.key, nic.mrs.fast_register(user.pd, &registration, &nic.host.memory))
+                (
+                    registration.key,
+                    nic.mrs
+                        .fast_register(user.pd, &registration, &nic.host.memory),
+                )
             }
             Operation::Bind => {
                 let binding: Binding = self.target();
@@ -229,25 +303,39 @@ impl Work {
 
     /// For the trace.
     pub(super) fn describe(&self, task: &Task, transport: Transport, own: &QpAttributes) -> String {
-        let Message { operation, length, remote, immediate, .. } = match task {
+        let Message {
+            operation,
+            length,
+            remote,
+            immediate,
+            ..
+        } = match task {
             Task::Transmit(message) => message,
             Task::Local(operation) => return format!("{operation:?}"),
         };
         let to = self.destination(transport, own);
-        let mut text =
-            format!("{operation:?} of {length} bytes, peer {} qp {:?}", ip(to.address.gid), to.qp);
+        let mut text = format!(
+            "{operation:?} of {length} bytes, peer {} qp {:?}",
+            ip(to.address.gid),
+            to.qp
+        );
         if transport.is_datagram() {
             let _ = write!(text, " qkey {:#x}", to.qkey);
         } else if *operation != Operation::Send {
             let _ = write!(text, ", rkey {:?} at {:#x}", remote.key, remote.address);
         }
-        for (flag, word) in
-            [(SendDescriptor::IMMEDIATE, "immediate"), (SendDescriptor::INVALIDATE, "invalidate")]
-        {
+        for (flag, word) in [
+            (SendDescriptor::IMMEDIATE, "immediate"),
+            (SendDescriptor::INVALIDATE, "invalidate"),
+        ] {
             if self.has(flag) {
                 let _ = write!(text, ", {word} {immediate:#x}");
             }
         }
-        text + if self.has(SendDescriptor::INLINE) { ", inline" } else { "" }
+        text + if self.has(SendDescriptor::INLINE) {
+            ", inline"
+        } else {
+            ""
+        }
     }
 }

@@ -69,13 +69,18 @@ impl ClusterOptions {
 
     /// A guest's network interfaces. Every device but an EFA goes with one.
     pub(crate) fn interfaces(&self) -> usize {
-        if self.device(0) == Device::Efa { 1 } else { self.nics }
+        if self.device(0) == Device::Efa {
+            1
+        } else {
+            self.nics
+        }
     }
 
     /// Unless the user has said how many guests there are, makes them enough for one `number`.
     pub(super) fn reach(&mut self, number: usize) {
         let wanted = number.saturating_sub(self.first_guest).saturating_add(1);
-        self.guests.get_or_insert(wanted.min(MAX_GUESTS as usize).max(self.devices.len()));
+        self.guests
+            .get_or_insert(wanted.min(MAX_GUESTS as usize).max(self.devices.len()));
     }
 
     /// The guests' numbers. An index counts from 0 instead.
@@ -121,7 +126,9 @@ impl ClusterOptions {
             ("rxe", self.devices.contains(&Device::Rxe)),
             ("--link packets", self.link == Some(Link::Packets)),
         ];
-        needs.into_iter().find_map(|(option, given)| given.then_some(option))
+        needs
+            .into_iter()
+            .find_map(|(option, given)| given.then_some(option))
     }
 
     /// Whether emulated NICs are on the packet link.
@@ -137,7 +144,9 @@ impl ClusterOptions {
         } else if devices.len() > self.count().min(MAX_GUESTS as usize) {
             return Err("--device lists more devices than there are guests".into());
         } else if self.all_nics() > MAX_ALL_NICS {
-            return Err(format!("--nics: the guests can have at most {MAX_ALL_NICS} in all"));
+            return Err(format!(
+                "--nics: the guests can have at most {MAX_ALL_NICS} in all"
+            ));
         } else if end > MAX_TOTAL_GUESTS as usize {
             return Err(format!(
                 "--first-guest: no guest can have a number above {}",
@@ -153,9 +162,9 @@ impl ClusterOptions {
             (Some(Model::Efa), Some(option), _) => Err(format!(
                 "{option} needs --device roce: EFA's packets are not public, but --trace shows its traffic"
             )),
-            (Some(_), Some(option), Some(Link::Direct)) => {
-                Err(format!("{option} needs packets, which --link direct does not have"))
-            }
+            (Some(_), Some(option), Some(Link::Direct)) => Err(format!(
+                "{option} needs packets, which --link direct does not have"
+            )),
             (None, _, Some(Link::Direct)) => {
                 Err("--link direct is only for --device efa and --device roce".into())
             }
@@ -166,7 +175,11 @@ impl ClusterOptions {
     /// The same options for the device's process, on the link that `faults` need.
     pub(crate) fn arguments(&self, faults: &[Fault]) -> io::Result<Vec<OsString>> {
         let devices: Vec<_> = self.devices.iter().map(|device| device.name()).collect();
-        let link = if self.has_packets(faults) { Link::Packets } else { Link::Direct };
+        let link = if self.has_packets(faults) {
+            Link::Packets
+        } else {
+            Link::Direct
+        };
         let mut words = vec![
             format!("--device={}", devices.join(",")),
             format!("--guests={}", self.count()),
@@ -174,7 +187,10 @@ impl ClusterOptions {
             format!("--link={}", name(&link)),
         ];
         if let Some(tap) = &self.tap {
-            words.extend([format!("--tap={tap}"), format!("--first-guest={}", self.first_guest)]);
+            words.extend([
+                format!("--tap={tap}"),
+                format!("--first-guest={}", self.first_guest),
+            ]);
         }
         let mut words: Vec<OsString> = words.into_iter().map(Into::into).collect();
         if let Some(path) = &self.pcap {

@@ -97,7 +97,11 @@ pub(crate) struct RootOptions {
 
 impl RootOptions {
     pub(crate) fn choice(&self) -> RootChoice<'_> {
-        RootChoice { suite: self.suite, packages: &self.packages, path: self.path.as_deref() }
+        RootChoice {
+            suite: self.suite,
+            packages: &self.packages,
+            path: self.path.as_deref(),
+        }
     }
 }
 
@@ -123,7 +127,9 @@ impl GuestOptions {
     pub(super) fn check(&self) -> Result<(), String> {
         let shares = &self.shares;
         if shares.len() > MAX_SHARES {
-            return Err(format!("--share: at most {MAX_SHARES} directories can be shared"));
+            return Err(format!(
+                "--share: at most {MAX_SHARES} directories can be shared"
+            ));
         }
         let is_twice = |one: &&Share| shares.iter().filter(|it| it.path == one.path).count() > 1;
         if let Some(share) = shares.iter().find(is_twice) {
@@ -149,9 +155,9 @@ impl GuestOptions {
                     false => Ok(()),
                 }
             }
-            Some((option, _)) => {
-                Err(format!("{option} is only for --device efa and --device roce"))
-            }
+            Some((option, _)) => Err(format!(
+                "{option} is only for --device efa and --device roce"
+            )),
             None => self.cluster.check(&[]),
         }
     }

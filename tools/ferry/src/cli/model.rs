@@ -67,27 +67,38 @@ impl ModelOptions {
     pub(super) fn set_checks(&mut self, words: &[String]) -> Result<(), String> {
         offer_help(words, checks::help);
         for word in words {
-            self.checks.extend(checks::kinds(word).map_err(|why| format!("--check: {why}"))?);
+            self.checks
+                .extend(checks::kinds(word).map_err(|why| format!("--check: {why}"))?);
         }
         match !self.checks.is_empty() && self.doorbell == Some(Doorbell::Poll) {
-            true => {
-                Err("--check needs to see each doorbell, so it cannot go with --doorbell poll"
-                    .into())
-            }
+            true => Err(
+                "--check needs to see each doorbell, so it cannot go with --doorbell poll".into(),
+            ),
             false => Ok(()),
         }
     }
 
     /// The profile's settings, and on top of those the user's.
     pub(crate) fn settings(&self) -> Vec<&str> {
-        let mut all: Vec<&str> = self.profile.into_iter().flat_map(Profile::settings).collect();
-        all.extend(self.set.iter().map(String::as_str).filter(|&word| word != "help"));
+        let mut all: Vec<&str> = self
+            .profile
+            .into_iter()
+            .flat_map(Profile::settings)
+            .collect();
+        all.extend(
+            self.set
+                .iter()
+                .map(String::as_str)
+                .filter(|&word| word != "help"),
+        );
         all
     }
 
     /// The settings and the faults, checked together with `cluster`.
     pub(crate) fn parse(&self, cluster: &ClusterOptions) -> Result<(Config, Vec<Fault>), String> {
-        let model = cluster.model().ok_or("--device: only efa and roce are emulated")?;
+        let model = cluster
+            .model()
+            .ok_or("--device: only efa and roce are emulated")?;
         if self.profile.is_some() && model != Model::Efa {
             return Err("--profile is only for --device efa".into());
         }
@@ -98,8 +109,9 @@ impl ModelOptions {
             .fault
             .iter()
             .map(|spec| Fault::parse(spec, cluster.numbers())?.check_nics(cluster.nics));
-        let faults: Vec<_> =
-            faults.collect::<Result<_, _>>().map_err(|why| format!("--fault: {why}"))?;
+        let faults: Vec<_> = faults
+            .collect::<Result<_, _>>()
+            .map_err(|why| format!("--fault: {why}"))?;
         cluster.check(&faults).map(|()| (config, faults))
     }
 }

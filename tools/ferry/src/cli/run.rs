@@ -99,9 +99,16 @@ impl RunOptions {
     /// Each `--on`, with its guest's number.
     fn scripts(&self) -> Result<Vec<(usize, &OsString)>, String> {
         let each = |pair: &'_ [OsString]| guest(&pair[0].to_string_lossy());
-        let numbers = self.on.chunks_exact(2).map(each).collect::<Result<Vec<_>, _>>();
+        let numbers = self
+            .on
+            .chunks_exact(2)
+            .map(each)
+            .collect::<Result<Vec<_>, _>>();
         let numbers = numbers.map_err(|why| format!("--on: {why}"))?;
-        Ok(numbers.into_iter().zip(self.on.iter().skip(1).step_by(2)).collect())
+        Ok(numbers
+            .into_iter()
+            .zip(self.on.iter().skip(1).step_by(2))
+            .collect())
     }
 
     pub(crate) fn is_shell(&self) -> bool {
@@ -121,7 +128,10 @@ impl RunOptions {
     pub(super) fn check(&mut self) -> Result<(), String> {
         let mut numbers = Vec::from_iter(self.scripts()?.into_iter().map(|(guest, _)| guest));
         numbers.sort_unstable();
-        numbers.last().into_iter().for_each(|&last| self.guests.cluster.reach(last));
+        numbers
+            .last()
+            .into_iter()
+            .for_each(|&last| self.guests.cluster.reach(last));
         let known = self.guests.cluster.numbers();
         if let Some(number) = numbers.iter().find(|number| !known.contains(number)) {
             return Err(format!("--on: the run has no guest{number}"));

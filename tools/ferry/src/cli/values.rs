@@ -48,7 +48,10 @@ pub(crate) enum Format {
 
 /// How `value` is written on the command line.
 pub(crate) fn name(value: &impl ValueEnum) -> String {
-    value.to_possible_value().map(|value| value.get_name().into()).unwrap_or_default()
+    value
+        .to_possible_value()
+        .map(|value| value.get_name().into())
+        .unwrap_or_default()
 }
 
 pub(super) fn count(most: u64) -> RangedU64ValueParser<usize> {
@@ -65,7 +68,9 @@ pub(super) fn device() -> impl TypedValueParser<Value = Device> {
     let values = DEVICES.map(|(device, help)| PossibleValue::new(device.name()).help(help));
     PossibleValuesParser::new(values).try_map(|word| {
         let mut devices = DEVICES.into_iter().map(|(device, _)| device);
-        devices.find(|device| device.name().eq_ignore_ascii_case(&word)).ok_or("no such device")
+        devices
+            .find(|device| device.name().eq_ignore_ascii_case(&word))
+            .ok_or("no such device")
     })
 }
 
@@ -77,8 +82,16 @@ pub(super) fn mebibytes(text: &str) -> Result<u64, String> {
         "G" | "GB" | "GI" | "GIB" => Some(1024.0),
         _ => None,
     };
-    let size = number.trim_end().parse::<f64>().ok().zip(unit).map(|(it, unit)| (it * unit).ceil());
-    match size.filter(|size| (0.0..=f64::from(u32::MAX)).contains(size)).map(|size| size as u64) {
+    let size = number
+        .trim_end()
+        .parse::<f64>()
+        .ok()
+        .zip(unit)
+        .map(|(it, unit)| (it * unit).ceil());
+    match size
+        .filter(|size| (0.0..=f64::from(u32::MAX)).contains(size))
+        .map(|size| size as u64)
+    {
         Some(size) if size >= MIN_MEMORY_MIB => Ok(size),
         Some(_) => Err(format!("a guest needs at least {MIN_MEMORY_MIB}M")),
         None => Err("expected a size such as 512M or 1.5G".into()),
@@ -97,7 +110,12 @@ pub(super) fn duration(text: &str) -> Result<Duration, String> {
 }
 
 pub(super) fn setting(text: &str) -> Result<String, Infallible> {
-    Ok(text.split('=').map(str::trim).collect::<Vec<_>>().join("=").to_lowercase())
+    Ok(text
+        .split('=')
+        .map(str::trim)
+        .collect::<Vec<_>>()
+        .join("=")
+        .to_lowercase())
 }
 
 /// `guest1`, or `1`.
@@ -111,21 +129,34 @@ pub(super) fn guest_port(text: &str) -> Result<(String, u16), String> {
     let (host, port) = text.rsplit_once(':').unwrap_or(("localhost", text));
     let host = guest(host).map_or(host.into(), |number| format!("guest{number}"));
     let port = port.parse().ok().filter(|&port| port > 0);
-    Ok((host, port.ok_or("expected a guest and its port, such as guest0:18515")?))
+    Ok((
+        host,
+        port.ok_or("expected a guest and its port, such as guest0:18515")?,
+    ))
 }
 
 pub(super) fn cluster_name(text: &str) -> Result<String, String> {
     let is_plain = |letter: char| letter.is_ascii_alphanumeric() || "-_.".contains(letter);
     let valid = (1..=40).contains(&text.len()) && text.chars().all(is_plain);
-    valid.then(|| text.into()).ok_or("expected up to 40 letters, digits, dots and dashes".into())
+    valid
+        .then(|| text.into())
+        .ok_or("expected up to 40 letters, digits, dots and dashes".into())
 }
 
 pub(super) fn variable(text: OsString) -> Result<Variable, &'static str> {
-    let mut parts = text.as_bytes().splitn(2, |&byte| byte == b'=').map(OsStr::from_bytes);
+    let mut parts = text
+        .as_bytes()
+        .splitn(2, |&byte| byte == b'=')
+        .map(OsStr::from_bytes);
     let is_name = |key: &&OsStr| !key.is_empty() && key.as_bytes().iter().all(u8::is_ascii_graphic);
-    let key =
-        parts.next().filter(is_name).ok_or("expected KEY=VALUE or KEY, with no blank in KEY")?;
-    let value = parts.next().map(OsString::from).or_else(|| std::env::var_os(key));
+    let key = parts
+        .next()
+        .filter(is_name)
+        .ok_or("expected KEY=VALUE or KEY, with no blank in KEY")?;
+    let value = parts
+        .next()
+        .map(OsString::from)
+        .or_else(|| std::env::var_os(key));
     Ok(value.map(|value| (key.into(), value)))
 }
 
@@ -139,15 +170,24 @@ pub(super) fn report(text: &str) -> Result<(PathBuf, Format), String> {
 
 /// A directory whose own name ends in `:ro` is taken as it is.
 pub(super) fn share(text: OsString) -> Result<Share, String> {
-    let split = text.as_bytes().split_last_chunk::<3>().filter(|_| !Path::new(&text).exists());
+    let split = text
+        .as_bytes()
+        .split_last_chunk::<3>()
+        .filter(|_| !Path::new(&text).exists());
     let (dir, read_only) = match split {
         Some((dir, mode)) if mode.eq_ignore_ascii_case(b":ro") => (dir, true),
         Some((dir, mode)) if mode.eq_ignore_ascii_case(b":rw") => (dir, false),
         _ => (text.as_bytes(), false),
     };
     let path = existing_directory(OsStr::from_bytes(dir).as_ref())?;
-    let is_kernels = ["/proc", "/sys"].into_iter().find(|dir| path.starts_with(dir));
-    match NEEDED.into_iter().find(|dir| Path::new(dir).starts_with(&path)).or(is_kernels) {
+    let is_kernels = ["/proc", "/sys"]
+        .into_iter()
+        .find(|dir| path.starts_with(dir));
+    match NEEDED
+        .into_iter()
+        .find(|dir| Path::new(dir).starts_with(&path))
+        .or(is_kernels)
+    {
         Some(dir) => Err(format!("it would hide the guests' own {dir}")),
         None => Ok(Share { path, read_only }),
     }
@@ -168,7 +208,9 @@ fn existing_directory(path: &Path) -> Result<PathBuf, String> {
 pub(super) fn root(text: &str) -> Result<PathBuf, String> {
     let found = Path::new(text).metadata().map_err(|why| why.to_string())?;
     match found.is_dir() || found.is_file() {
-        true => Path::new(text).canonicalize().map_err(|why| why.to_string()),
+        true => Path::new(text)
+            .canonicalize()
+            .map_err(|why| why.to_string()),
         false => Err("expected a directory or a tar archive in a file".into()),
     }
 }
@@ -178,8 +220,12 @@ pub(super) fn package(text: &str) -> Result<String, String> {
     // To apt, a minus at the end asks for removal.
     let valid = text.starts_with(plain)
         && !text.ends_with('-')
-        && text.chars().all(|letter| plain(letter) || "+-.".contains(letter));
-    valid.then(|| text.into()).ok_or("expected the name of one Debian package".into())
+        && text
+            .chars()
+            .all(|letter| plain(letter) || "+-.".contains(letter));
+    valid
+        .then(|| text.into())
+        .ok_or("expected the name of one Debian package".into())
 }
 
 /// A directory that has one of the names is `./debug`, as with a program.
@@ -195,16 +241,22 @@ pub(super) fn kernel(text: &str) -> Result<Kernel, String> {
 }
 
 pub(super) fn profile(text: &str) -> Result<Profile, String> {
-    let known = Profile::ALL.into_iter().find(|(name, _)| name.eq_ignore_ascii_case(text.trim()));
+    let known = Profile::ALL
+        .into_iter()
+        .find(|(name, _)| name.eq_ignore_ascii_case(text.trim()));
     let names = Profile::ALL.map(|(name, _)| name);
-    known.map(|(_, profile)| profile).ok_or(format!("expected one of {}", names.join(", ")))
+    known
+        .map(|(_, profile)| profile)
+        .ok_or(format!("expected one of {}", names.join(", ")))
 }
 
 /// By the kernel's rules. It would also replace a `%d` by a number.
 pub(super) fn interface(text: &str) -> Result<String, String> {
     let is_plain = |letter: char| letter.is_ascii_graphic() && !"/:%".contains(letter);
     let valid = (1..16).contains(&text.len()) && text.chars().all(is_plain);
-    valid.then(|| text.into()).ok_or("expected the name of a network interface".into())
+    valid
+        .then(|| text.into())
+        .ok_or("expected the name of a network interface".into())
 }
 
 #[cfg(test)]
@@ -235,9 +287,15 @@ mod tests {
             (" 2 min ", 120.0),
             ("1h30m", 5400.0),
         ] {
-            assert_eq!(duration(text), Ok(Duration::from_secs_f64(seconds)), "{text}");
+            assert_eq!(
+                duration(text),
+                Ok(Duration::from_secs_f64(seconds)),
+                "{text}"
+            );
         }
-        for text in ["", "0", "0s", "-1", "inf", "nan", "soon", "1e30", "999years"] {
+        for text in [
+            "", "0", "0s", "-1", "inf", "nan", "soon", "1e30", "999years",
+        ] {
             assert!(duration(text).is_err(), "{text}");
         }
     }
@@ -247,7 +305,10 @@ mod tests {
         let pair = |key: &str, value: &str| Ok(Some((key.into(), value.into())));
         assert_eq!(variable("A= b=c\n".into()), pair("A", " b=c\n"));
         assert_eq!(variable("A=".into()), pair("A", ""));
-        assert_eq!(variable("CARGO_PKG_NAME".into()), pair("CARGO_PKG_NAME", "ferry"));
+        assert_eq!(
+            variable("CARGO_PKG_NAME".into()),
+            pair("CARGO_PKG_NAME", "ferry")
+        );
         assert_eq!(variable("NO_SUCH_VARIABLE".into()), Ok(None));
         assert!(variable("=b".into()).is_err() && variable("A = b".into()).is_err());
     }

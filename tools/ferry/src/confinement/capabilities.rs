@@ -18,7 +18,14 @@ pub(super) fn keep_only(wanted: Option<CapabilitySet>) -> io::Result<()> {
     let kept = wanted.unwrap_or(CapabilitySet::empty()) & held();
     // A user other than root keeps an ambient capability only while it is inheritable.
     let inheritable = kept & capabilities(None)?.inheritable;
-    Ok(set_capabilities(None, CapabilitySets { effective: kept, permitted: kept, inheritable })?)
+    Ok(set_capabilities(
+        None,
+        CapabilitySets {
+            effective: kept,
+            permitted: kept,
+            inheritable,
+        },
+    )?)
 }
 
 /// The least capability with which root reads any file. A container's root lacks the weaker one.

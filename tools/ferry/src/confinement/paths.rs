@@ -31,7 +31,11 @@ pub(crate) fn landlock_abi() -> ABI {
 
 /// A program that `renames` between directories has to go without the first ABI.
 pub(super) fn usable_abi(abi: ABI, renames: bool) -> ABI {
-    if renames && abi < RENAME_ABI { ABI::Unsupported } else { abi }
+    if renames && abi < RENAME_ABI {
+        ABI::Unsupported
+    } else {
+        abi
+    }
 }
 
 fn handle_all(ruleset: Ruleset, abi: ABI) -> Result<RulesetCreated> {
@@ -68,7 +72,10 @@ pub(super) fn ruleset(
 pub(super) fn enforce(ruleset: Option<&RulesetCreated>) -> io::Result<()> {
     if let Some(ruleset) = ruleset {
         // Only an errno gets from a child to its parent.
-        ruleset.try_clone()?.restrict_self().map_err(|_| io::Error::last_os_error())?;
+        ruleset
+            .try_clone()?
+            .restrict_self()
+            .map_err(|_| io::Error::last_os_error())?;
     }
     Ok(())
 }

@@ -62,7 +62,12 @@ const OTHER_PROCESSES: &[c_long] = &[
     SYS_perf_event_open,
 ];
 /// These name a process in their first argument, which has to be the caller.
-const SIGNALS: &[c_long] = &[SYS_kill, SYS_tgkill, SYS_rt_sigqueueinfo, SYS_rt_tgsigqueueinfo];
+const SIGNALS: &[c_long] = &[
+    SYS_kill,
+    SYS_tgkill,
+    SYS_rt_sigqueueinfo,
+    SYS_rt_tgsigqueueinfo,
+];
 /// What all processes of a user share, outside the file system.
 const SHARED_OBJECTS: &[c_long] = &[
     SYS_shmget,
@@ -85,8 +90,14 @@ const SHARED_OBJECTS: &[c_long] = &[
 /// The ways to another view of the system.
 const ESCAPES: &[c_long] = &[SYS_unshare, SYS_setns, SYS_open_by_handle_at, SYS_bpf];
 /// These type on a terminal, change a file's flags, or have signals sent to another process.
-const IOCTLS: [u64; 6] =
-    [TIOCSTI, TIOCLINUX, FS_IOC_SETFLAGS, FS_IOC_FSSETXATTR, FIOSETOWN, SIOCSPGRP];
+const IOCTLS: [u64; 6] = [
+    TIOCSTI,
+    TIOCLINUX,
+    FS_IOC_SETFLAGS,
+    FS_IOC_FSSETXATTR,
+    FIOSETOWN,
+    SIOCSPGRP,
+];
 
 /// A filter that allows every system call for which it has no rule.
 pub(crate) struct Filter(ScmpFilterContext);
@@ -111,7 +122,9 @@ impl Filter {
         conditions: &[ScmpArgCompare],
     ) -> io::Result<()> {
         for &call in calls {
-            self.0.add_rule_conditional(action, call as i32, conditions).map_err(to_errno)?;
+            self.0
+                .add_rule_conditional(action, call as i32, conditions)
+                .map_err(to_errno)?;
         }
         Ok(())
     }
@@ -140,7 +153,10 @@ impl Filter {
         file.read_to_end(&mut bytes)?;
         let len =
             u16::try_from(bytes.len() / size_of::<sock_filter>()).map_err(io::Error::other)?;
-        let program = sock_fprog { len, filter: bytes.as_mut_ptr().cast() };
+        let program = sock_fprog {
+            len,
+            filter: bytes.as_mut_ptr().cast(),
+        };
         set_no_new_privs(true)?;
         let flags = SECCOMP_FILTER_FLAG_NEW_LISTENER;
         // SAFETY: `program` points to `len` instructions, which the kernel only copies.
@@ -180,9 +196,13 @@ fn protect_files(filter: &mut Filter, role: Role, landlock_truncates: bool) -> i
         // Its flags and its mode lie in memory that a filter cannot read. Programs then use openat.
         filter.add(ScmpAction::Errno(ENOSYS), &[SYS_openat2], &[])?;
     }
-    for (call, index) in
-        [(SYS_open, 2), (SYS_creat, 1), (SYS_openat, 3), (SYS_mknod, 1), (SYS_mknodat, 2)]
-    {
+    for (call, index) in [
+        (SYS_open, 2),
+        (SYS_creat, 1),
+        (SYS_openat, 3),
+        (SYS_mknod, 1),
+        (SYS_mknodat, 2),
+    ] {
         for bit in [S_ISUID, S_ISGID] {
             filter.refuse(&[call], &[has_bits(index, bit, bit)])?;
         }
@@ -196,8 +216,11 @@ fn protect_files(filter: &mut Filter, role: Role, landlock_truncates: bool) -> i
         // Linux truncates even a file that is not opened for writing.
         for (call, index) in [(SYS_open, 1), (SYS_openat, 2)] {
             for access in [O_RDONLY, O_ACCMODE] {
-                let flags =
-                    has_bits(index, (O_ACCMODE | O_TRUNC) as u32, (access | O_TRUNC) as u32);
+                let flags = has_bits(
+                    index,
+                    (O_ACCMODE | O_TRUNC) as u32,
+                    (access | O_TRUNC) as u32,
+                );
                 filter.refuse(&[call], &[flags])?;
             }
         }

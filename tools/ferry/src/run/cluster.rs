@@ -75,15 +75,26 @@ impl Cluster<'_> {
             actions = supervisor.handle(event, self.queue.now());
         }
         // All at once, since each takes a while to go.
-        self.guests.iter().for_each(|guest| guest.group.signal(Signal::KILL));
+        self.guests
+            .iter()
+            .for_each(|guest| guest.group.signal(Signal::KILL));
         // Without an emulated device, this process writes the capture.
-        (supervisor.into_outcome(), recording_failure.or_else(recording::failure))
+        (
+            supervisor.into_outcome(),
+            recording_failure.or_else(recording::failure),
+        )
     }
 
     fn boot(&mut self, guest: usize) -> Result<()> {
-        let boot = self.guests.get(guest).map_or(0, |last| last.source.boot + 1);
+        let boot = self
+            .guests
+            .get(guest)
+            .map_or(0, |last| last.source.boot + 1);
         // Its NICs serve one QEMU at a time.
-        self.guests.get(guest).into_iter().for_each(|last| last.group.signal(Signal::KILL));
+        self.guests
+            .get(guest)
+            .into_iter()
+            .for_each(|last| last.group.signal(Signal::KILL));
         let new = Guest::start(&self.machine, Source { guest, boot }, &self.queue.inputs)?;
         match self.guests.get_mut(guest) {
             Some(last) => *last = new,
@@ -140,7 +151,9 @@ impl Cluster<'_> {
             (Input::Event(event), _) => return Some(event),
             // From a QEMU that another has replaced.
             (Input::News(source, _) | Input::Job(source, ..), _)
-                if guests.get(source.guest).is_none_or(|guest| guest.source != source) => {}
+                if guests
+                    .get(source.guest)
+                    .is_none_or(|guest| guest.source != source) => {}
             (Input::News(Source { guest, .. }, news), work) => {
                 let is_taken = match (&news, work) {
                     (News::LogEnd, Work::Sessions(it)) => it.settle(guest, supervisor.is_serving()),
@@ -182,8 +195,10 @@ impl Cluster<'_> {
                 }
             })
         };
-        let groups =
-            self.guests.iter().flat_map(|guest| guest.share_servers.iter().chain([&guest.group]));
+        let groups = self
+            .guests
+            .iter()
+            .flat_map(|guest| guest.share_servers.iter().chain([&guest.group]));
         let groups = groups.chain(self.device.as_ref().map(|device| &device.group));
         execute("stop");
         groups.clone().for_each(|group| group.signal(Signal::STOP));

@@ -27,7 +27,13 @@ pub(super) struct Commands {
 
 impl Commands {
     pub(super) fn new(options: &'static RunOptions) -> Self {
-        Self { options, round: None, input: None, raw: None, captures: Captures::default() }
+        Self {
+            options,
+            round: None,
+            input: None,
+            raw: None,
+            captures: Captures::default(),
+        }
     }
 
     pub(super) fn start(
@@ -46,7 +52,9 @@ impl Commands {
         }
         printer.give(Order::Begin);
         for (index, guest) in guests.iter().enumerate() {
-            let Some(command) = self.options.command(index) else { continue };
+            let Some(command) = self.options.command(index) else {
+                continue;
+            };
             let channel = guest.channel.clone();
             let send = move |message| drop(channel.send(ToGuest::Job(round as u64, message)));
             send(ToJob::Start(Start {
@@ -69,7 +77,10 @@ impl Commands {
     }
 
     pub(super) fn tell(&self, guest: &Guest, message: ToJob) {
-        self.round.map(|id| ToGuest::Job(id, message)).into_iter().for_each(|it| guest.tell(it));
+        self.round
+            .map(|id| ToGuest::Job(id, message))
+            .into_iter()
+            .for_each(|it| guest.tell(it));
     }
 
     /// Gives the terminal back for as long as `act` takes.

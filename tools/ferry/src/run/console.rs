@@ -19,8 +19,11 @@ const LONGEST_LINE: u64 = 4096;
 /// How warnings, oopses and the reports of the debug kernel's checkers begin a line.
 const REPORTS: [&str; 4] = ["WARNING:", "BUG:", "Oops:", "Kernel panic"];
 /// The same for those whose line begins with the name of a part of the kernel.
-const NAMED_REPORTS: [(&str, &str); 3] =
-    [("kmemleak:", "suspected memory leaks"), ("DMAR:", "fault addr"), ("watchdog:", " BUG:")];
+const NAMED_REPORTS: [(&str, &str); 3] = [
+    ("kmemleak:", "suspected memory leaks"),
+    ("DMAR:", "fault addr"),
+    ("watchdog:", " BUG:"),
+];
 /// Any other report has one too.
 const STACK: &str = "Call Trace:";
 /// After these the kernel shows a stack although nothing is wrong with it.
@@ -42,8 +45,11 @@ const PLATFORM_CODE: [&str; 7] = [
 /// The tasks that boot the kernel and its CPUs.
 const BOOT_TASKS: [&str; 2] = [": swapper", ": cpuhp/"];
 /// These begin as warnings do, but are remarks on the host, and have no stack of their own.
-const PLATFORM_REMARKS: [&str; 3] =
-    ["WARNING: BIOS bug: ", "WARNING: This combination of AMD", "WARNING: SMP operation may be"];
+const PLATFORM_REMARKS: [&str; 3] = [
+    "WARNING: BIOS bug: ",
+    "WARNING: This combination of AMD",
+    "WARNING: SMP operation may be",
+];
 
 /// How the two drivers begin to say that a device has stopped serving, or serves again.
 const DEVICE_NEWS: [&str; 6] = [
@@ -56,7 +62,9 @@ const DEVICE_NEWS: [&str; 6] = [
 ];
 
 fn device_news(line: &str) -> Option<&str> {
-    DEVICE_NEWS.iter().find_map(|start| Some(&line[line.find(start)?..]))
+    DEVICE_NEWS
+        .iter()
+        .find_map(|start| Some(&line[line.find(start)?..]))
 }
 
 /// A line without the time and the task that the kernel puts in front.
@@ -73,7 +81,9 @@ fn is_caused_by_host(text: &str) -> bool {
         // The place ends in the name of its module, if it is in one.
         return !place.ends_with("])");
     }
-    let Some(warning) = text.strip_prefix("WARNING: ") else { return false };
+    let Some(warning) = text.strip_prefix("WARNING: ") else {
+        return false;
+    };
     PLATFORM_CODE.iter().any(|file| warning.starts_with(file))
         && BOOT_TASKS.iter().any(|task| warning.contains(task))
 }
@@ -97,7 +107,10 @@ impl Reader {
             return failed
                 .map(|(name, _)| News::OutOfMemory(format!("an allocation failed in {name}")));
         } else if let Some(rest) = text.strip_prefix("Out of memory") {
-            let words = rest.trim_start_matches([':', ' ']).split(" total-vm").next();
+            let words = rest
+                .trim_start_matches([':', ' '])
+                .split(" total-vm")
+                .next();
             return words.map(|words| News::OutOfMemory(words.replacen("Killed", "killed", 1)));
         } else if is_caused_by_host(text) {
             self.harmless_stacks += 1;
@@ -129,7 +142,11 @@ impl Log {
     pub(super) fn follow(&self, source: impl Read, mut notify: impl FnMut(News)) {
         let (mut source, mut reader) = (BufReader::new(source), Reader::default());
         let (mut bytes, mut since_report) = (Vec::new(), 0);
-        while (&mut source).take(LONGEST_LINE).read_until(b'\n', &mut bytes).is_ok_and(|n| n > 0) {
+        while (&mut source)
+            .take(LONGEST_LINE)
+            .read_until(b'\n', &mut bytes)
+            .is_ok_and(|n| n > 0)
+        {
             let line = String::from_utf8_lossy(&bytes).trim_end().to_owned();
             bytes.clear();
             let news = reader.read(&line);
@@ -202,11 +219,17 @@ mod tests {
             let log = format!("[ 0.1] {text}\r\n[ 0.1] Call Trace:\r\n");
             assert_eq!(news(&log), [], "{text}");
             for fault in [driver, "Call Trace:", "Kernel panic - not syncing: no"] {
-                assert_eq!(news(&format!("{log}{fault}\n")), [News::Report(fault.into())]);
+                assert_eq!(
+                    news(&format!("{log}{fault}\n")),
+                    [News::Report(fault.into())]
+                );
             }
         }
         let remark = "WARNING: BIOS bug: CPU MTRRs don't cover all of memory\n";
-        assert_eq!(news(&format!("{remark}Call Trace:")), [News::Report("Call Trace:".into())]);
+        assert_eq!(
+            news(&format!("{remark}Call Trace:")),
+            [News::Report("Call Trace:".into())]
+        );
     }
 
     #[test]
@@ -217,7 +240,10 @@ mod tests {
             "WARNING: drivers/infiniband/core/device.c:1 at f+0x1/0x2, CPU#0: swapper/0/1",
         ] {
             assert!(
-                matches!(news(&format!("{text}\nCall Trace:\n"))[..], [News::Report(_)]),
+                matches!(
+                    news(&format!("{text}\nCall Trace:\n"))[..],
+                    [News::Report(_)]
+                ),
                 "{text}"
             );
         }

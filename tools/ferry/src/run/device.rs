@@ -37,20 +37,45 @@ impl DeviceProcess {
         let (config, faults) = model.parse(cluster).map_err(anyhow::Error::msg)?;
         let mut command = Command::new(std::env::current_exe()?);
         let doorbell = if model.polls(&config) { "poll" } else { "trap" };
-        command.args(["device", &format!("--seed={seed}"), "--doorbell", doorbell, "--run-dir"]);
+        command.args([
+            "device",
+            &format!("--seed={seed}"),
+            "--doorbell",
+            doorbell,
+            "--run-dir",
+        ]);
         command.arg(dir).args(cluster.arguments(&faults)?);
-        command.args(model.settings().iter().map(|setting| format!("--set={setting}")));
-        command.args(model.checks.iter().map(|check| format!("--run-check={}", check.name())));
+        command.args(
+            model
+                .settings()
+                .iter()
+                .map(|setting| format!("--set={setting}")),
+        );
+        command.args(
+            model
+                .checks
+                .iter()
+                .map(|check| format!("--run-check={}", check.name())),
+        );
         if let Some(trace) = &model.trace {
             command.arg("--trace").arg(std::path::absolute(trace)?);
         }
-        let faults = model.fault.iter().cloned().zip(faults.iter().map(|it| it.is_immediate()));
+        let faults = model
+            .fault
+            .iter()
+            .cloned()
+            .zip(faults.iter().map(|it| it.is_immediate()));
         let faults = Vec::from_iter(faults);
         let waiting = faults.iter().filter(|(_, is_immediate)| !is_immediate);
         command.args(waiting.map(|(spec, _)| format!("--fault={spec}")));
         let (input, its_input) = UnixStream::pair()?;
         let (group, _) = Group::spawn(command.stdin(OwnedFd::from(its_input)))?;
-        Ok(Self { group, input, socket: dir.join(CONTROL_SOCKET), faults })
+        Ok(Self {
+            group,
+            input,
+            socket: dir.join(CONTROL_SOCKET),
+            faults,
+        })
     }
 
     /// A function that waits until it serves, and gives the Ethernet's MTU if it runs that.
@@ -58,7 +83,10 @@ impl DeviceProcess {
         let mut lines = BufReader::new(self.input.try_clone()?).lines();
         Ok(move || {
             let line = lines.next().and_then(Result::ok);
-            Ok(line.context("the emulated device did not start")?.parse().ok())
+            Ok(line
+                .context("the emulated device did not start")?
+                .parse()
+                .ok())
         })
     }
 
@@ -67,9 +95,14 @@ impl DeviceProcess {
     /// What `--check` has found between two rounds is dropped. The last round has been judged, and
     /// the findings come from killing what it left running.
     pub(super) fn prepare(&self, seed: Option<u64>, inputs: Inputs) {
-        let due = self.faults.iter().filter(|(_, is_immediate)| *is_immediate || seed.is_some());
-        let question =
-            Question::Prepare { seed, faults: due.map(|(spec, _)| spec.clone()).collect() };
+        let due = self
+            .faults
+            .iter()
+            .filter(|(_, is_immediate)| *is_immediate || seed.is_some());
+        let question = Question::Prepare {
+            seed,
+            faults: due.map(|(spec, _)| spec.clone()).collect(),
+        };
         let socket = self.socket.clone();
         thread::spawn(move || {
             if seed.is_some() {
@@ -93,7 +126,9 @@ impl DeviceProcess {
                     End::Status(status) => format!("status {status}"),
                     End::Signal(signal) => format!("signal {signal}"),
                 };
-                inputs.event(Event::Failed(format!("the emulated device ended with {how}")));
+                inputs.event(Event::Failed(format!(
+                    "the emulated device ended with {how}"
+                )));
                 Inspection::default()
             });
             inputs.event(Event::Inspected(found));

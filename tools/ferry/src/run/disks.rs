@@ -47,7 +47,10 @@ impl Disks {
         let place = format!("addr={SLOT}.{index},multifunction=on");
         [
             ("-blockdev", file),
-            ("-device", format!("virtio-blk-pci,drive={name},num-queues=1,{place}")),
+            (
+                "-device",
+                format!("virtio-blk-pci,drive={name},num-queues=1,{place}"),
+            ),
         ]
     }
 }

@@ -59,14 +59,20 @@ fn converse(
 ) -> io::Result<()> {
     let (stream, _) = listener.accept()?;
     let writer = stream.try_clone()?;
-    thread::spawn(move || orders.into_iter().try_for_each(|order| channel::send(&writer, &order)));
+    thread::spawn(move || {
+        orders
+            .into_iter()
+            .try_for_each(|order| channel::send(&writer, &order))
+    });
     let mut reader = BufReader::new(stream);
     while let Some(message) = channel::receive(&mut reader) {
         deliver(message);
     }
     // After a QEMU's end there is nothing more.
     if !reader.fill_buf()?.is_empty() {
-        deliver(FromGuest::Failed("its agent said what cannot be understood".into()));
+        deliver(FromGuest::Failed(
+            "its agent said what cannot be understood".into(),
+        ));
     }
     Ok(())
 }
@@ -79,7 +85,9 @@ impl Guest {
         let waker = listener.try_clone()?;
         let ((channel, orders), relay) = (mpsc::channel(), inputs.clone());
         let agent = thread::spawn(move || {
-            converse(&listener, orders, |message| relay.send(input(source, message)))
+            converse(&listener, orders, |message| {
+                relay.send(input(source, message))
+            })
         });
 
         let log = Log::default();
@@ -91,13 +99,21 @@ impl Guest {
         }
 
         let mut command = machine.command(source.guest)?;
-        command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::piped());
+        command
+            .stdin(Stdio::null())
+            .stdout(Stdio::piped())
+            .stderr(Stdio::piped());
         let (group, mut qemu) = Group::spawn(&mut command).context("cannot start QEMU")?;
-        let (console, complaints) =
-            qemu.stdout.take().zip(qemu.stderr.take()).context("QEMU has no output")?;
+        let (console, complaints) = qemu
+            .stdout
+            .take()
+            .zip(qemu.stderr.take())
+            .context("QEMU has no output")?;
         let (kernel_log, qemu_log, inputs) = (log.clone(), log.clone(), inputs.clone());
-        let (complaints, wait) =
-            (thread::spawn(move || qemu_log.follow(complaints, drop)), group.waiter());
+        let (complaints, wait) = (
+            thread::spawn(move || qemu_log.follow(complaints, drop)),
+            group.waiter(),
+        );
         thread::spawn(move || {
             kernel_log.follow(console, |news| inputs.send(Input::News(source, news)));
             // All that the guest said comes before the news of its end, even if it never connected.
@@ -106,7 +122,14 @@ impl Guest {
             inputs.send(Input::News(source, News::Down(wait())));
         });
         let monitor = machine.dir.join(qemu::monitor_socket(source.guest));
-        Ok(Self { source, group, share_servers, log, channel, monitor })
+        Ok(Self {
+            source,
+            group,
+            share_servers,
+            log,
+            channel,
+            monitor,
+        })
     }
 
     /// A guest that is down misses the message; its end is news of its own.
@@ -118,10 +141,15 @@ impl Guest {
     pub(super) fn execute(&self, command: &str) -> io::Result<()> {
         let mut stream = UnixStream::connect(&self.monitor)?;
         stream.set_read_timeout(Some(MONITOR_TIMEOUT))?;
-        write!(stream, r#"{{"execute":"qmp_capabilities"}}{{"execute":"{command}","id":"last"}}"#)?;
+        write!(
+            stream,
+            r#"{{"execute":"qmp_capabilities"}}{{"execute":"{command}","id":"last"}}"#
+        )?;
         let mut lines = BufReader::new(stream).lines();
-        let answer =
-            lines.find(|line| line.as_ref().map_or(true, |line| line.contains(r#""last""#)));
+        let answer = lines.find(|line| {
+            line.as_ref()
+                .map_or(true, |line| line.contains(r#""last""#))
+        });
         answer.transpose().map(drop)
     }
 }

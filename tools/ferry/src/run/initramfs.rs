@@ -34,7 +34,11 @@ fn add_tree(members: &mut Vec<Member>, name: &str, dir: Option<&Path>) -> Result
         members.push(if entry.file_type().is_dir() {
             member(&name, DIRECTORY, Vec::new())
         } else if entry.file_type().is_symlink() {
-            member(&name, LINK, fs::read_link(path)?.into_os_string().into_encoded_bytes())
+            member(
+                &name,
+                LINK,
+                fs::read_link(path)?.into_os_string().into_encoded_bytes(),
+            )
         } else {
             let contents =
                 fs::read(path).with_context(|| format!("cannot read {}", path.display()));

@@ -91,8 +91,11 @@ impl EarlyExit {
     /// From now on signals are inputs.
     pub(super) fn into_queue(mut self) -> Result<Queue> {
         let (sender, receiver) = mpsc::sync_channel(BACKLOG);
-        self.signals
-            .extend([SIGWINCH].into_iter().chain((!is_ignored(SIGTSTP)).then_some(SIGTSTP)));
+        self.signals.extend(
+            [SIGWINCH]
+                .into_iter()
+                .chain((!is_ignored(SIGTSTP)).then_some(SIGTSTP)),
+        );
         let (mut signals, inputs) = (Signals::new(self.signals)?, Inputs(sender.clone()));
         self.is_on.store(false, Ordering::SeqCst);
         thread::spawn(move || {
@@ -104,7 +107,11 @@ impl EarlyExit {
                 });
             }
         });
-        Ok(Queue { inputs: Inputs(sender), receiver, start: Instant::now() })
+        Ok(Queue {
+            inputs: Inputs(sender),
+            receiver,
+            start: Instant::now(),
+        })
     }
 }
 
@@ -122,7 +129,9 @@ impl Queue {
 
     /// `None` at the deadline.
     pub(super) fn next(&self, deadline: Option<Duration>) -> Option<Input> {
-        let left = deadline.map_or(Duration::MAX, |deadline| deadline.saturating_sub(self.now()));
+        let left = deadline.map_or(Duration::MAX, |deadline| {
+            deadline.saturating_sub(self.now())
+        });
         self.receiver.recv_timeout(left).ok()
     }
 
@@ -150,6 +159,8 @@ impl Queue {
                 _ => {}
             }
         }
-        Ok(worker.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)))
+        Ok(worker
+            .join()
+            .unwrap_or_else(|panic| std::panic::resume_unwind(panic)))
     }
 }

@@ -36,7 +36,10 @@ fn create(path: &Path) -> Result<()> {
 /// Takes a key as editors save it: a byte order mark and surrounding white space are no part of it.
 fn parse(text: &str) -> Result<String> {
     let key = text.trim_start_matches('\u{feff}').trim();
-    ensure!(key.len() >= MIN_LENGTH, "the key must have at least {MIN_LENGTH} characters");
+    ensure!(
+        key.len() >= MIN_LENGTH,
+        "the key must have at least {MIN_LENGTH} characters"
+    );
     Ok(key.into())
 }
 
@@ -80,7 +83,11 @@ mod tests {
     #[test]
     fn keys_as_people_save_them() {
         let key = "0123456789abcdef";
-        for text in [key.into(), format!("\u{feff}{key}\r\n"), format!("\n {key} \n\n")] {
+        for text in [
+            key.into(),
+            format!("\u{feff}{key}\r\n"),
+            format!("\n {key} \n\n"),
+        ] {
             assert_eq!(parse(&text).ok().as_deref(), Some(key));
         }
         assert!(parse("").is_err());

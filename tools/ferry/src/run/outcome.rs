@@ -59,12 +59,20 @@ pub(super) struct Outcome {
 
 impl Abort {
     pub(super) fn new(status: u8, reason: impl Into<String>) -> Self {
-        Self { status, reason: reason.into(), is_signal: false, suspects: Vec::new() }
+        Self {
+            status,
+            reason: reason.into(),
+            is_signal: false,
+            suspects: Vec::new(),
+        }
     }
 
     pub(super) fn signal(signal: i32) -> Self {
         let name = signal_hook::low_level::signal_name(signal).unwrap_or("a signal");
-        Self { is_signal: true, ..Self::new(128 + signal as u8, format!("{name} ended the run")) }
+        Self {
+            is_signal: true,
+            ..Self::new(128 + signal as u8, format!("{name} ended the run"))
+        }
     }
 }
 
@@ -79,19 +87,29 @@ impl Outcome {
 
     /// The first round that has failed otherwise comes before those that only have findings.
     fn worst(&self) -> Option<&Round> {
-        self.failed().min_by_key(|round| round.status == check::FOUND)
+        self.failed()
+            .min_by_key(|round| round.status == check::FOUND)
     }
 
     pub(super) fn status(&self) -> u8 {
         let first = self.worst().map(|round| round.status);
-        self.abort.as_ref().map(|abort| abort.status).or(first).unwrap_or(0)
+        self.abort
+            .as_ref()
+            .map(|abort| abort.status)
+            .or(first)
+            .unwrap_or(0)
     }
 
     /// A line for each status that the latest round has failed with, unless there is only one guest.
     pub(super) fn failures(&self) -> Vec<String> {
         let statuses = self.rounds.last().map_or(&[][..], |round| &round.statuses);
         let mut names = BTreeMap::<u8, Vec<&str>>::new();
-        for (name, status) in self.names.iter().zip(statuses).filter(|_| self.names.len() > 1) {
+        for (name, status) in self
+            .names
+            .iter()
+            .zip(statuses)
+            .filter(|_| self.names.len() > 1)
+        {
             status
                 .filter(|&it| it != 0)
                 .into_iter()
@@ -99,7 +117,10 @@ impl Outcome {
         }
         let line = |(status, names): (u8, Vec<&str>)| match names[..] {
             [name] => failure(name, status),
-            _ => format!("the command failed with status {status} in {}", names.join(", ")),
+            _ => format!(
+                "the command failed with status {status} in {}",
+                names.join(", ")
+            ),
         };
         names.into_iter().map(line).collect()
     }
@@ -117,15 +138,27 @@ impl Outcome {
         let seeds = Vec::from_iter(self.failed().map(|round| round.seed.to_string()));
         if self.rounds.len() > 1 && !seeds.is_empty() {
             let listed = seeds[..seeds.len().min(LISTED_SEEDS)].join(" ");
-            let more = if seeds.len() > LISTED_SEEDS { " ..." } else { "" };
+            let more = if seeds.len() > LISTED_SEEDS {
+                " ..."
+            } else {
+                ""
+            };
             let (failed, all) = (seeds.len(), self.rounds.len());
-            lines.push(format!("{failed} of {all} rounds failed; their seeds: {listed}{more}"));
+            lines.push(format!(
+                "{failed} of {all} rounds failed; their seeds: {listed}{more}"
+            ));
         }
         let status = self.status();
         if status != 0 && has_device {
-            let round = if self.abort.is_some() { self.rounds.last() } else { self.worst() };
+            let round = if self.abort.is_some() {
+                self.rounds.last()
+            } else {
+                self.worst()
+            };
             let seed = round.map_or(self.seed, |round| round.seed);
-            lines.push(format!("the run failed with status {status}; its --seed was {seed}"));
+            lines.push(format!(
+                "the run failed with status {status}; its --seed was {seed}"
+            ));
         }
         lines
     }

@@ -26,7 +26,14 @@ impl<W: FnMut(Stream, &[u8]) -> io::Result<()>> Merger<W> {
     pub(super) fn new(write: W, prefixes: Vec<String>, writers: usize, is_one_file: bool) -> Self {
         let is_plain = writers <= 1 && prefixes.iter().all(String::is_empty);
         let held = vec![Default::default(); prefixes.len()];
-        Self { write, prefixes, is_plain, held, open: [None; 2], is_one_file }
+        Self {
+            write,
+            prefixes,
+            is_plain,
+            held,
+            open: [None; 2],
+            is_one_file,
+        }
     }
 
     fn open(&mut self, stream: Stream) -> &mut Option<usize> {
@@ -34,7 +41,9 @@ impl<W: FnMut(Stream, &[u8]) -> io::Result<()>> Merger<W> {
     }
 
     fn emit(&mut self, guest: usize, stream: Stream, bytes: &[u8]) -> io::Result<()> {
-        let Some(&last) = bytes.last() else { return Ok(()) };
+        let Some(&last) = bytes.last() else {
+            return Ok(());
+        };
         let before = std::mem::replace(self.open(stream), (last != b'\n').then_some(guest));
         if before.is_some_and(|other| other != guest) {
             (self.write)(stream, b"\n")?;
@@ -44,7 +53,9 @@ impl<W: FnMut(Stream, &[u8]) -> io::Result<()>> Merger<W> {
             return (self.write)(stream, bytes);
         }
         let lines = bytes.split_inclusive(|&byte| byte == b'\n');
-        let parts = lines.flat_map(|line| [prefix, line]).skip((before == Some(guest)).into());
+        let parts = lines
+            .flat_map(|line| [prefix, line])
+            .skip((before == Some(guest)).into());
         (self.write)(stream, &Vec::from_iter(parts).concat())
     }
 
@@ -52,7 +63,10 @@ impl<W: FnMut(Stream, &[u8]) -> io::Result<()>> Merger<W> {
         let held = &mut self.held[guest][stream as usize];
         let ready = match self.is_plain || held.len() > LONGEST_LINE {
             true => bytes.len(),
-            false => bytes.iter().rposition(|&byte| byte == b'\n').map_or(0, |at| at + 1),
+            false => bytes
+                .iter()
+                .rposition(|&byte| byte == b'\n')
+                .map_or(0, |at| at + 1),
         };
         if ready == 0 {
             held.extend(bytes);
@@ -66,7 +80,8 @@ impl<W: FnMut(Stream, &[u8]) -> io::Result<()>> Merger<W> {
     /// Writes a guest's lines that have not ended.
     pub(super) fn flush(&mut self, guest: usize) -> io::Result<()> {
         let [out, err] = std::mem::take(&mut self.held[guest]);
-        self.emit(guest, Stream::Out, &out).and(self.emit(guest, Stream::Err, &err))
+        self.emit(guest, Stream::Out, &out)
+            .and(self.emit(guest, Stream::Err, &err))
     }
 
     pub(super) fn flush_all(&mut self) -> io::Result<()> {
@@ -75,7 +90,9 @@ impl<W: FnMut(Stream, &[u8]) -> io::Result<()>> Merger<W> {
 
     /// Has what comes next begin a line, though it be from the same guest.
     pub(super) fn end_line(&mut self, stream: Stream) -> io::Result<()> {
-        self.open(stream).take().map_or(Ok(()), |_| (self.write)(stream, b"\n"))
+        self.open(stream)
+            .take()
+            .map_or(Ok(()), |_| (self.write)(stream, b"\n"))
     }
 
     /// Ferry's own words are lost quietly if they cannot be written.
@@ -96,7 +113,9 @@ mod tests {
         let write = |_, bytes: &[u8]| io::Write::write_all(&mut text, bytes);
         let names = prefixes.iter().map(|&prefix| prefix.into()).collect();
         let mut merger = Merger::new(write, names, prefixes.len(), false);
-        pieces.iter().for_each(|&(guest, bytes)| merger.add(guest, Stream::Out, bytes).unwrap());
+        pieces
+            .iter()
+            .for_each(|&(guest, bytes)| merger.add(guest, Stream::Out, bytes).unwrap());
         merger.flush_all().unwrap();
         String::from_utf8(text).unwrap()
     }
@@ -106,7 +125,10 @@ mod tests {
         assert_eq!(merge(&["", ""], &[(0, b"a"), (1, b"b")]), "a\nb");
         assert_eq!(merge(&["", ""], &[(0, b"a"), (1, b"b\n")]), "b\na");
         assert_eq!(merge(&[""], &[(0, b"a"), (0, b"b")]), "ab");
-        assert_eq!(merge(&["0: "], &[(0, b"a"), (0, b"b\n\nc")]), "0: ab\n0: \n0: c");
+        assert_eq!(
+            merge(&["0: "], &[(0, b"a"), (0, b"b\n\nc")]),
+            "0: ab\n0: \n0: c"
+        );
     }
 
     #[test]

@@ -40,7 +40,9 @@ impl Printer {
         let mut obey = move |order, inputs: &Inputs| match order {
             Order::Begin => {
                 written.fill(0);
-                merger.end_line(Stream::Out).and(merger.end_line(Stream::Err))
+                merger
+                    .end_line(Stream::Out)
+                    .and(merger.end_line(Stream::Err))
             }
             Order::Output(guest, stream, bytes) => merger.add(guest, stream, &bytes).map(|()| {
                 written[guest] += 1;
@@ -63,7 +65,9 @@ impl Printer {
             let mut has_failed = false;
             for order in orders {
                 let is_drain = matches!(order, Order::Drain(_));
-                let Err(why) = obey(order, &inputs) else { continue };
+                let Err(why) = obey(order, &inputs) else {
+                    continue;
+                };
                 if !std::mem::replace(&mut has_failed, true) {
                     inputs.event(match why.kind() {
                         ErrorKind::BrokenPipe => Event::Signal(SIGPIPE),

@@ -55,7 +55,13 @@ fn exports(options: &GuestOptions, root: &GuestRoot) -> Vec<(String, Export)> {
     let shares = options.shares.iter().enumerate();
     let mut all = Vec::from_iter(shares.map(|(index, it)| (wire::share_tag(index), it.into())));
     if let GuestRoot::Directory(path) = root {
-        all.push((wire::ROOT_TAG.into(), Export { path: path.clone(), access: Access::Root }));
+        all.push((
+            wire::ROOT_TAG.into(),
+            Export {
+                path: path.clone(),
+                access: Access::Root,
+            },
+        ));
     }
     all
 }
@@ -75,13 +81,25 @@ impl<'a> Machine<'a> {
         let exports = exports(options, &files.root);
         let usual = kernel_arguments::all(&kernel.config, kvm, !exports.is_empty());
         let kernel_arguments = format!("{usual} {}", disks.kernel_arguments());
-        Ok(Self { options, parts, dir, mtu, kvm, initramfs, disks, exports, kernel_arguments })
+        Ok(Self {
+            options,
+            parts,
+            dir,
+            mtu,
+            kvm,
+            initramfs,
+            disks,
+            exports,
+            kernel_arguments,
+        })
     }
 
     /// Those of `modules` that the kernel has as modules. Each is a name and its setting.
     fn modular(&self, modules: &[(&str, &str)]) -> Vec<String> {
         let config = &self.parts.kernel.config;
-        let modular = modules.iter().filter(|(_, setting)| config.is_module(setting));
+        let modular = modules
+            .iter()
+            .filter(|(_, setting)| config.is_module(setting));
         modular.map(|&(name, _)| name.into()).collect()
     }
 
@@ -139,7 +157,10 @@ impl<'a> Machine<'a> {
     /// The machine itself, its console, and the ways to control QEMU.
     fn board(&self, rank: usize) -> Options {
         let options = self.options;
-        let cpu = options.cpu.as_deref().unwrap_or(if self.kvm { "host" } else { cpu::EMULATED });
+        let cpu = options
+            .cpu
+            .as_deref()
+            .unwrap_or(if self.kvm { "host" } else { cpu::EMULATED });
         let server = |socket| format!("unix:{}/{socket},server=on,wait=off", self.dir.display());
         let mut board = vec![
             ("-machine", MACHINE.into()),
@@ -149,10 +170,19 @@ impl<'a> Machine<'a> {
             ("-accel", if self.kvm { "kvm" } else { "tcg" }.into()),
             ("-cpu", cpu.into()),
             ("-smp", options.cpus.to_string()),
-            ("-object", format!("memory-backend-memfd,id=ram,size={}M,share=on", options.memory)),
+            (
+                "-object",
+                format!(
+                    "memory-backend-memfd,id=ram,size={}M,share=on",
+                    options.memory
+                ),
+            ),
             ("-display", "none".into()),
             ("-serial", "stdio".into()),
-            ("-gdb", server(run_dir::gdb_socket(options.cluster.number(rank)))),
+            (
+                "-gdb",
+                server(run_dir::gdb_socket(options.cluster.number(rank))),
+            ),
             ("-qmp", server(monitor_socket(rank))),
         ];
         if self.parts.kernel.config.is_on("INTEL_IOMMU_DEFAULT_ON") {
@@ -164,7 +194,10 @@ impl<'a> Machine<'a> {
     /// The kernel and the disks. QEMU gets them as open files, so their paths can be anything.
     fn images(&self, confinement: &mut Confinement) -> Result<Options> {
         let mut images = vec![
-            ("-kernel", confinement.inherit_readable(&self.parts.kernel.image())?),
+            (
+                "-kernel",
+                confinement.inherit_readable(&self.parts.kernel.image())?,
+            ),
             ("-initrd", confinement.inherit(&self.initramfs)?),
             ("-append", self.kernel_arguments.clone()),
         ];
@@ -190,7 +223,13 @@ impl<'a> Machine<'a> {
 
         let has_ports = config.is_some_and(|config| pci::wants_ports(config, cluster.nics));
         devices.extend(pci::interfaces(cluster, rank, self.dir, self.mtu));
-        devices.extend(pci::nics(cluster, rank, self.dir, has_ports, options.is_checked(rank)));
+        devices.extend(pci::nics(
+            cluster,
+            rank,
+            self.dir,
+            has_ports,
+            options.is_checked(rank),
+        ));
 
         if options.shared_page {
             let file = format!("mem-path={dir}/page,size=4K,share=on");
@@ -199,12 +238,26 @@ impl<'a> Machine<'a> {
         }
 
         let mut ports = vec![(wire::AGENT_PORT, agent_socket(rank))];
-        ports.extend(cluster.model().map(|_| (wire::CONTROL_PORT, run_dir::CONTROL_SOCKET.into())));
-        ports.extend(options.is_checked(rank).then(|| (check::PORT, run_dir::check_socket(rank))));
-        devices.push(("-device", format!("virtio-serial-pci,max_ports={}", ports.len() + 1)));
+        ports.extend(
+            cluster
+                .model()
+                .map(|_| (wire::CONTROL_PORT, run_dir::CONTROL_SOCKET.into())),
+        );
+        ports.extend(
+            options
+                .is_checked(rank)
+                .then(|| (check::PORT, run_dir::check_socket(rank))),
+        );
+        devices.push((
+            "-device",
+            format!("virtio-serial-pci,max_ports={}", ports.len() + 1),
+        ));
         for (name, socket) in ports {
             devices.push(("-chardev", format!("socket,id={name},path={dir}/{socket}")));
-            devices.push(("-device", format!("virtserialport,chardev={name},name={name}")));
+            devices.push((
+                "-device",
+                format!("virtserialport,chardev={name},name={name}"),
+            ));
         }
         devices
     }
@@ -212,7 +265,10 @@ impl<'a> Machine<'a> {
     /// A guest's QEMU, confined to the files of this run. It dies with the thread that spawns it.
     pub(super) fn command(&self, rank: usize) -> Result<Command> {
         let model = &self.options.model;
-        let config = model.parse(&self.options.cluster).ok().map(|(config, _)| config);
+        let config = model
+            .parse(&self.options.cluster)
+            .ok()
+            .map(|(config, _)| config);
         let mut confinement = Confinement::default();
         confinement.readable.push(self.parts.tools.prefix().into());
         confinement.writable.push(self.dir.into());
@@ -224,12 +280,22 @@ impl<'a> Machine<'a> {
         }
 
         let mut qemu = self.parts.tools.command(HostTools::QEMU);
-        qemu.args(["-nodefaults", "-no-user-config", "-no-reboot", "-sandbox", SANDBOX]);
+        qemu.args([
+            "-nodefaults",
+            "-no-user-config",
+            "-no-reboot",
+            "-sandbox",
+            SANDBOX,
+        ]);
         // Else the process would have the loader's name.
         qemu.args(["-name", "ferry,process=qemu-system-x86"]);
         let images = self.images(&mut confinement)?;
-        for (option, value) in
-            [self.board(rank), images, self.devices(rank, config.as_ref())].concat()
+        for (option, value) in [
+            self.board(rank),
+            images,
+            self.devices(rank, config.as_ref()),
+        ]
+        .concat()
         {
             qemu.arg(option).arg(value);
         }

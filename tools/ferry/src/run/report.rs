@@ -57,7 +57,9 @@ impl Captures {
     }
 
     pub(super) fn add(&mut self, guest: usize, stream: Stream, bytes: &[u8]) {
-        let Some(guests) = self.rounds.values_mut().next_back() else { return };
+        let Some(guests) = self.rounds.values_mut().next_back() else {
+            return;
+        };
         let tail = &mut guests[guest][stream as usize];
         tail.bytes.extend(bytes);
         tail.length += bytes.len() as u64;
@@ -120,7 +122,11 @@ impl Results {
                 "callers": it.callers,
             })
         });
-        let findings = outcome.findings.iter().map(|finding| json!(finding)).chain(mistakes);
+        let findings = outcome
+            .findings
+            .iter()
+            .map(|finding| json!(finding))
+            .chain(mistakes);
         let all = json!({
             "version": VERSION,
             "status": outcome.status(),
@@ -145,14 +151,22 @@ impl Reports {
     /// Before the run, so that a wrong path costs nothing, and an old report cannot pass for new.
     pub(super) fn create(wanted: &[(PathBuf, Format)]) -> Result<Self> {
         let create = |(path, format): &(PathBuf, Format)| {
-            Ok((path.clone(), *format, stdio::create(path).with_context(|| problem(path))?))
+            Ok((
+                path.clone(),
+                *format,
+                stdio::create(path).with_context(|| problem(path))?,
+            ))
         };
         wanted.iter().map(create).collect::<Result<_>>().map(Self)
     }
 
     pub(super) fn write(self, results: &Results) -> Result<()> {
         let each = self.0.into_iter().map(|(path, format, mut file)| {
-            let text = if format == Format::Json { results.json() } else { junit::write(results) };
+            let text = if format == Format::Json {
+                results.json()
+            } else {
+                junit::write(results)
+            };
             text.and_then(|text| Ok(file.write_all(text.as_bytes())?))
                 .with_context(|| problem(&path))
         });
@@ -175,7 +189,9 @@ mod tests {
         }
         let kept = (1..2 * KEPT_ROUNDS).step_by(2).chain([99]);
         assert!(captures.rounds.keys().copied().eq(kept));
-        let [Some(out), Some(err)] = captures.texts(1, 0) else { panic!("round 1 is lost") };
+        let [Some(out), Some(err)] = captures.texts(1, 0) else {
+            panic!("round 1 is lost")
+        };
         assert!(out.starts_with("[131076 earlier bytes") && out.ends_with("aend\u{fffd}"));
         assert_eq!(err, "");
     }

@@ -57,14 +57,23 @@ pub(super) struct Sessions {
 }
 
 fn receive(id: u64, stream: UnixStream, inputs: &Inputs) -> Option<()> {
-    let (replies, mut reader) = (channel::sender(stream.try_clone().ok()?), BufReader::new(stream));
+    let (replies, mut reader) = (
+        channel::sender(stream.try_clone().ok()?),
+        BufReader::new(stream),
+    );
     let version: u32 = channel::receive(&mut reader)?;
     if version != up::VERSION {
         let pid = std::process::id();
-        answer(&replies, &format!("the cluster is another ferry's; end its process, {pid}"));
+        answer(
+            &replies,
+            &format!("the cluster is another ferry's; end its process, {pid}"),
+        );
         return None;
     }
-    inputs.send(Input::Client(id, Visit::Open(channel::receive(&mut reader)?, replies)));
+    inputs.send(Input::Client(
+        id,
+        Visit::Open(channel::receive(&mut reader)?, replies),
+    ));
     while let Some(message) = channel::receive(&mut reader) {
         inputs.send(Input::Client(id, Visit::Message(message)));
     }
@@ -74,7 +83,10 @@ fn receive(id: u64, stream: UnixStream, inputs: &Inputs) -> Option<()> {
 
 /// Refuses a request.
 fn answer(replies: &Sender<FromJob>, why: &str) {
-    let _ = (replies.send(FromJob::Note(why.into())), replies.send(FromJob::Exit(FAILED)));
+    let _ = (
+        replies.send(FromJob::Note(why.into())),
+        replies.send(FromJob::Exit(FAILED)),
+    );
 }
 
 impl Sessions {
@@ -86,7 +98,10 @@ impl Sessions {
     ) -> Result<Self> {
         let (dir, name) = (RunDir::new()?, &options.cluster.name);
         let listener = UnixListener::bind(dir.path().join(run_dir::cluster_socket(name)))?;
-        ensure!(up::sockets(name)?.len() == 1, "another `ferry up` is making the cluster '{name}'");
+        ensure!(
+            up::sockets(name)?.len() == 1,
+            "another `ferry up` is making the cluster '{name}'"
+        );
         let own = inputs.clone();
         thread::spawn(move || {
             for (id, stream) in (0..).zip(listener.incoming().flatten()) {
@@ -96,7 +111,16 @@ impl Sessions {
         });
         let (clients, settling, down) = Default::default();
         let (numbers, idle) = (options.guests.cluster.numbers(), options.idle);
-        Ok(Self { dir: Some(dir), numbers, seed, idle, is_open, clients, settling, down })
+        Ok(Self {
+            dir: Some(dir),
+            numbers,
+            seed,
+            idle,
+            is_open,
+            clients,
+            settling,
+            down,
+        })
     }
 
     /// Ends this process if the `ferry up` that waits for it ends before the result is set.
@@ -114,8 +138,12 @@ impl Sessions {
 
     /// Lets clients ask the device of the run in `dir` why their commands have failed.
     pub(super) fn offer_device(&self, dir: &Path) -> Result<()> {
-        let link =
-            |own: &RunDir| symlink(dir.join(run_dir::CONTROL_SOCKET), own.path().join(up::DEVICE));
+        let link = |own: &RunDir| {
+            symlink(
+                dir.join(run_dir::CONTROL_SOCKET),
+                own.path().join(up::DEVICE),
+            )
+        };
         Ok(self.dir.as_ref().map_or(Ok(()), link)?)
     }
 
@@ -129,7 +157,9 @@ impl Sessions {
     }
 
     pub(super) fn say(&self, words: &str) {
-        self.clients.values().for_each(|it| drop(it.replies.send(FromJob::Note(words.into()))));
+        self.clients
+            .values()
+            .for_each(|it| drop(it.replies.send(FromJob::Note(words.into()))));
     }
 
     fn admit(&self, number: usize) -> Result<usize, String> {
@@ -143,15 +173,30 @@ impl Sessions {
     }
 
     pub(super) fn visit(&mut self, id: u64, visit: Visit, guests: &[Guest]) -> Option<Event> {
-        let guest = self.clients.get(&id).and_then(|client| guests.get(client.guest?));
+        let guest = self
+            .clients
+            .get(&id)
+            .and_then(|client| guests.get(client.guest?));
         match visit {
             Visit::Open(Request::Ping, replies) => drop(replies.send(FromJob::Exit(0))),
             Visit::Open(Request::Down, replies) => {
-                self.clients.insert(id, Client { replies, guest: None });
+                self.clients.insert(
+                    id,
+                    Client {
+                        replies,
+                        guest: None,
+                    },
+                );
                 return Some(Event::Stop);
             }
             Visit::Open(Request::On(number), replies) => match self.admit(number) {
-                Ok(index) => drop(self.clients.insert(id, Client { replies, guest: Some(index) })),
+                Ok(index) => drop(self.clients.insert(
+                    id,
+                    Client {
+                        replies,
+                        guest: Some(index),
+                    },
+                )),
                 Err(why) => answer(&replies, &why),
             },
             Visit::Message(mut message) => {
@@ -163,7 +208,9 @@ impl Sessions {
                 guest?.tell(ToGuest::Job(id, message));
             }
             Visit::Close => {
-                guest.into_iter().for_each(|guest| guest.tell(ToGuest::Job(id, ToJob::HangUp)));
+                guest
+                    .into_iter()
+                    .for_each(|guest| guest.tell(ToGuest::Job(id, ToJob::HangUp)));
                 self.clients.remove(&id)?;
             }
         }
@@ -187,7 +234,9 @@ impl Sessions {
         let Some((_, id, mut status)) = at.and_then(|at| self.settling.remove(at)) else {
             return false;
         };
-        let Some(client) = self.clients.get(&id).filter(|_| is_healthy) else { return true };
+        let Some(client) = self.clients.get(&id).filter(|_| is_healthy) else {
+            return true;
+        };
         // A client asks an emulated device about its recordings itself. Without one, this process
         // writes the capture.
         if let Some(why) = recording::failure() {
@@ -201,10 +250,14 @@ impl Sessions {
     /// A QEMU that has failed ends the whole cluster instead.
     pub(super) fn lose(&mut self, guest: usize, end: End) {
         self.down.insert(guest);
-        let words =
-            format!("guest{} went down before the command ended", self.numbers.start + guest);
-        for client in
-            self.clients.values().filter(|it| end == End::Clean && it.guest == Some(guest))
+        let words = format!(
+            "guest{} went down before the command ended",
+            self.numbers.start + guest
+        );
+        for client in self
+            .clients
+            .values()
+            .filter(|it| end == End::Clean && it.guest == Some(guest))
         {
             let _ = client.replies.send(FromJob::Note(words.clone()));
             let _ = client.replies.send(FromJob::Exit(WENT_DOWN));
@@ -218,7 +271,13 @@ impl Sessions {
         while self.is_open() && self.clients.is_empty() && !words.is_empty() {
             match queue.next(Some(until)) {
                 Some(Input::Client(id, Visit::Open(_, replies))) => {
-                    self.clients.insert(id, Client { replies, guest: None });
+                    self.clients.insert(
+                        id,
+                        Client {
+                            replies,
+                            guest: None,
+                        },
+                    );
                 }
                 None | Some(Input::Event(Event::Signal(_))) => return,
                 Some(_) => {}
@@ -233,8 +292,9 @@ impl Sessions {
             }
         }
         let until = queue.now() + FAREWELL_TIME;
-        while let Some(input) =
-            (!self.clients.is_empty()).then(|| queue.next(Some(until))).flatten()
+        while let Some(input) = (!self.clients.is_empty())
+            .then(|| queue.next(Some(until)))
+            .flatten()
         {
             if let Input::Client(id, Visit::Close) = input {
                 self.clients.remove(&id);

@@ -30,17 +30,28 @@ impl ShareServer {
     pub(super) fn start(tools: &HostTools, export: &Export, socket: &Path) -> Result<Self> {
         let _ = fs::remove_file(socket);
         let listener = UnixListener::bind(socket)?;
-        let mut child =
-            export.serve(tools.command(HostTools::VIRTIOFSD), tools.prefix(), listener)?;
+        let mut child = export.serve(
+            tools.command(HostTools::VIRTIOFSD),
+            tools.prefix(),
+            listener,
+        )?;
         let group = Group::led_by(&child);
         let errors = child.stderr.take().context("virtiofsd has no output")?;
-        Ok(Self { group, path: export.path.clone(), errors })
+        Ok(Self {
+            group,
+            path: export.path.clone(),
+            errors,
+        })
     }
 
     /// Adds what the server prints to the guest's log, and fails the guest if the server fails,
     /// since the guest would wait for its answers for ever.
     pub(super) fn watch(self, source: Source, log: Log, inputs: Inputs) -> Group {
-        let Self { group, path, errors } = self;
+        let Self {
+            group,
+            path,
+            errors,
+        } = self;
         let wait = group.waiter();
         thread::spawn(move || {
             log.follow(errors, drop);

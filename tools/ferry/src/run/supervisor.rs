@@ -89,7 +89,11 @@ impl Supervisor {
             guests: vec![Guest::default(); plan.names.len()],
             barrier: Barrier::new(plan.names.len()),
             awaits_device: false,
-            outcome: Outcome { names: plan.names.clone(), seed: plan.seed, ..Default::default() },
+            outcome: Outcome {
+                names: plan.names.clone(),
+                seed: plan.seed,
+                ..Default::default()
+            },
             mistake_indices: HashMap::new(),
             actions: Vec::new(),
             plan,
@@ -118,7 +122,10 @@ impl Supervisor {
     }
 
     pub(super) fn into_outcome(self) -> Outcome {
-        Outcome { time: self.now, ..self.outcome }
+        Outcome {
+            time: self.now,
+            ..self.outcome
+        }
     }
 
     pub(super) fn handle(&mut self, event: Event, now: Duration) -> Vec<Action> {
@@ -155,13 +162,16 @@ impl Supervisor {
         self.enter(phase, Some(limit));
         for (index, guest) in self.guests.iter_mut().enumerate() {
             guest.is_awaited = !guest.is_down;
-            self.actions.extend(guest.is_awaited.then(|| question(index)));
+            self.actions
+                .extend(guest.is_awaited.then(|| question(index)));
         }
         self.advance();
     }
 
     fn awaited(&self) -> Vec<usize> {
-        (0..self.guests.len()).filter(|&guest| self.guests[guest].is_awaited).collect()
+        (0..self.guests.len())
+            .filter(|&guest| self.guests[guest].is_awaited)
+            .collect()
     }
 
     fn answered(&mut self, guest: usize) {
@@ -191,15 +201,27 @@ impl Supervisor {
 
     /// Says whether there was room for it.
     fn find(&mut self, kind: &'static str, guest: &str, message: &str) -> bool {
-        let seed = self.outcome.rounds.last().map_or(self.plan.seed, |round| round.seed);
+        let seed = self
+            .outcome
+            .rounds
+            .last()
+            .map_or(self.plan.seed, |round| round.seed);
         let has_room = self.outcome.findings.len() < MOST_FINDINGS;
-        let finding = Finding { kind, guest: guest.into(), seed, message: message.into() };
+        let finding = Finding {
+            kind,
+            guest: guest.into(),
+            seed,
+            message: message.into(),
+        };
         self.outcome.findings.extend(has_room.then_some(finding));
         has_room
     }
 
     fn hear(&mut self, guest: usize, news: News) {
-        let (name, is_awaited) = (self.plan.names[guest].clone(), self.guests[guest].is_awaited);
+        let (name, is_awaited) = (
+            self.plan.names[guest].clone(),
+            self.guests[guest].is_awaited,
+        );
         match (news, self.phase) {
             (News::Hello, Phase::Booting) => self.greet(guest),
             (News::Ready, _) if self.guests[guest].boots.is_some() => {}
@@ -230,7 +252,9 @@ impl Supervisor {
             (News::OutOfMemory(words), _) if !self.guests[guest].ran_out_of_memory => {
                 self.guests[guest].ran_out_of_memory = true;
                 self.find("out-of-memory", &name, &words);
-                self.say(format!("{name} ran out of memory ({words}); --memory gives it more"));
+                self.say(format!(
+                    "{name} ran out of memory ({words}); --memory gives it more"
+                ));
             }
             (News::Down(end), _) => self.lose(guest, end),
             _ => {}
@@ -256,7 +280,8 @@ impl Supervisor {
                 self.end_command(guest, WENT_DOWN);
             }
             _ => {
-                self.barrier.lose(guest, format!("{name} is down"), &mut self.actions);
+                self.barrier
+                    .lose(guest, format!("{name} is down"), &mut self.actions);
                 self.answered(guest);
             }
         }

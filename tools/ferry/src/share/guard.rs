@@ -61,24 +61,43 @@ fn add_set_id_rules(filter: &mut Filter, action: ScmpAction) -> io::Result<()> {
 fn load_notifying_filter() -> io::Result<OwnedFd> {
     let mut filter = Filter::new()?;
     add_set_id_rules(&mut filter, ScmpAction::Notify)?;
-    filter.add(ScmpAction::Notify, &DIRECTORY_CALLS.map(|(call, _)| call), &[])?;
+    filter.add(
+        ScmpAction::Notify,
+        &DIRECTORY_CALLS.map(|(call, _)| call),
+        &[],
+    )?;
     // A guest's name is opened in a directory, and never followed. The loader's paths come with
     // AT_FDCWD, which is negative, and virtiofsd follows the links in its own /proc/self/fd.
     let in_directory = has_bits(0, 1 << 31, 0);
     let unfollowed = has_bits(2, O_NOFOLLOW as u32, O_NOFOLLOW as u32);
-    filter.add(ScmpAction::Notify, &[SYS_openat], &[in_directory, unfollowed])?;
+    filter.add(
+        ScmpAction::Notify,
+        &[SYS_openat],
+        &[in_directory, unfollowed],
+    )?;
     filter.load_with_listener()
 }
 
 fn has_openat2() -> bool {
-    openat2(CWD, "/", OFlags::PATH | OFlags::CLOEXEC, Mode::empty(), ResolveFlags::empty()).is_ok()
+    openat2(
+        CWD,
+        "/",
+        OFlags::PATH | OFlags::CLOEXEC,
+        Mode::empty(),
+        ResolveFlags::empty(),
+    )
+    .is_ok()
 }
 
 /// Filters the calling thread, and what it starts. Returns where the calls to check will arrive.
 fn load_filters(is_writable: bool, identity: &Identity) -> io::Result<Option<OwnedFd>> {
     let needs_checks = is_writable || !has_openat2();
     // A process can have only one listener, and some container runtimes hold that.
-    let listener = if needs_checks { load_notifying_filter().ok() } else { None };
+    let listener = if needs_checks {
+        load_notifying_filter().ok()
+    } else {
+        None
+    };
     let mut filter = Filter::new()?;
     identity.add_rules(&mut filter)?;
     if !is_writable {
@@ -120,7 +139,9 @@ fn is_allowed(request: &ScmpNotifReq, memory: Option<&File>) -> bool {
     if call == SYS_fchmod {
         return first_file().is_dir();
     }
-    let Some(memory) = memory else { return call != SYS_fchmodat };
+    let Some(memory) = memory else {
+        return call != SYS_fchmodat;
+    };
     if call == SYS_fchmodat {
         // virtiofsd passes its own /proc/self/fd, and a descriptor's number as the name.
         let is_directory = |name: &[u8]| first_file().join(OsStr::from_bytes(name)).is_dir();
@@ -128,14 +149,18 @@ fn is_allowed(request: &ScmpNotifReq, memory: Option<&File>) -> bool {
     }
     let known = DIRECTORY_CALLS.iter().find(|(its, _)| *its == call);
     let names = known.map_or(&[1][..], |(_, names)| names);
-    names.iter().all(|&index| name_passes(memory, arguments[index], is_plain))
+    names
+        .iter()
+        .all(|&index| name_passes(memory, arguments[index], is_plain))
 }
 
 fn check_calls(listener: ScmpFd, memory: Option<&File>) -> ! {
     let no_flags = ScmpNotifRespFlags::empty();
     loop {
         // This and the response fail only if the caller has been interrupted meanwhile.
-        let Ok(request) = ScmpNotifReq::receive(listener) else { continue };
+        let Ok(request) = ScmpNotifReq::receive(listener) else {
+            continue;
+        };
         let response = if is_allowed(&request, memory) {
             ScmpNotifResp::new_continue(request.id, no_flags)
         } else {
@@ -188,5 +213,7 @@ pub(crate) fn is_possible() -> bool {
         child.wait()?;
         memory
     };
-    thread::spawn(probe).join().is_ok_and(|memory| memory.is_ok())
+    thread::spawn(probe)
+        .join()
+        .is_ok_and(|memory| memory.is_ok())
 }

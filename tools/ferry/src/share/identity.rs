@@ -29,7 +29,10 @@ pub(super) struct Identity {
 
 impl Identity {
     pub(super) fn own() -> Self {
-        Self { uid: geteuid(), gid: getegid() }
+        Self {
+            uid: geteuid(),
+            gid: getegid(),
+        }
     }
 
     /// Root leaves the files in another user's directory to that user, if it is able to.
@@ -38,9 +41,10 @@ impl Identity {
         // O_NOATIME is refused for an owner who does not exist in this user namespace.
         let flags = OFlags::RDONLY | OFlags::NOATIME | OFlags::CLOEXEC;
         match rustix::fs::open(directory, flags, Mode::empty()).and_then(fstat) {
-            Ok(found) if can_change && found.st_uid != 0 => {
-                Self { uid: Uid::from_raw(found.st_uid), gid: Gid::from_raw(found.st_gid) }
-            }
+            Ok(found) if can_change && found.st_uid != 0 => Self {
+                uid: Uid::from_raw(found.st_uid),
+                gid: Gid::from_raw(found.st_gid),
+            },
             _ => Self::own(),
         }
     }
@@ -57,7 +61,11 @@ impl Identity {
         let kept = TO_CHANGE_FILES;
         set_capabilities(
             None,
-            CapabilitySets { effective: kept, permitted: kept, inheritable: kept },
+            CapabilitySets {
+                effective: kept,
+                permitted: kept,
+                inheritable: kept,
+            },
         )?;
         for capability in kept {
             configure_capability_in_ambient_set(capability, true)?;
@@ -68,7 +76,11 @@ impl Identity {
     /// Adds the rules under which virtiofsd works without the capabilities that it has not got.
     pub(super) fn add_rules(&self, filter: &mut Filter) -> io::Result<()> {
         // It would take on a group of the guest's user, and all of those stand for one group here.
-        filter.add(libseccomp::ScmpAction::Errno(0), &[libc::SYS_setgroups], &[])?;
+        filter.add(
+            libseccomp::ScmpAction::Errno(0),
+            &[libc::SYS_setgroups],
+            &[],
+        )?;
         if self.uid.is_root() {
             // If virtiofsd finds that it is root, it insists on choosing its own capabilities, and
             // ends unless it has CAP_SETPCAP for that. With this rule it sees a user id of -1.

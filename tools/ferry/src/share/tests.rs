@@ -47,8 +47,14 @@ impl Server {
         let socket = top.path().join("socket");
         let listener = UnixListener::bind(&socket).unwrap();
         let virtiofsd = Command::new(Path::new("/").join(ferry_setup::HostTools::VIRTIOFSD));
-        let child = Export { path, access }.serve(virtiofsd, "/usr".as_ref(), listener).unwrap();
-        Self { client: Client::new(UnixStream::connect(socket).unwrap()), top, child }
+        let child = Export { path, access }
+            .serve(virtiofsd, "/usr".as_ref(), listener)
+            .unwrap();
+        Self {
+            client: Client::new(UnixStream::connect(socket).unwrap()),
+            top,
+            child,
+        }
     }
 
     /// Returns the first field of the reply, which for a new name is its node.
@@ -76,7 +82,12 @@ impl Server {
     }
 
     fn create(&mut self, name: &str, mode: u32) -> Result<u64, Errno> {
-        self.ask(CREATE, TOP, &words(&[libc::O_WRONLY as u32, mode, 0, 0]), &[name])
+        self.ask(
+            CREATE,
+            TOP,
+            &words(&[libc::O_WRONLY as u32, mode, 0, 0]),
+            &[name],
+        )
     }
 
     /// Tries each way to make a name that starts with `start`. Returns how many have worked.
@@ -86,7 +97,12 @@ impl Server {
         let results = [
             self.create(&name("created"), 0o644),
             self.ask(MKDIR, TOP, &words(&[0o755, 0]), &[&name("made")]),
-            self.ask(MKNOD, TOP, &words(&[libc::S_IFIFO | 0o644, 0, 0, 0]), &[&name("fifo")]),
+            self.ask(
+                MKNOD,
+                TOP,
+                &words(&[libc::S_IFIFO | 0o644, 0, 0, 0]),
+                &[&name("fifo")],
+            ),
             self.ask(SYMLINK, TOP, &[], &[&name("symbolic"), "../target"]),
             self.ask(LINK, TOP, &quads(&[file]), &[&name("hard")]),
             self.ask(RENAME, TOP, &quads(&[TOP]), &["file", &name("moved")]),
@@ -96,7 +112,9 @@ impl Server {
 
     /// The name, the mode, the size and the time of each entry of a directory.
     fn listing(&self, directory: &str) -> Vec<String> {
-        let entries = fs::read_dir(self.top.path().join(directory)).unwrap().flatten();
+        let entries = fs::read_dir(self.top.path().join(directory))
+            .unwrap()
+            .flatten();
         let describe = |entry: fs::DirEntry| {
             let about = entry.metadata().unwrap();
             format!(
@@ -122,13 +140,26 @@ fn stays_inside(access: Access) {
     let mut server = Server::start(access);
     let before = server.listing(".");
     let outside = server.top.path().join("outside");
-    for name in ["../outside", "directory/../../outside", "up/outside", outside.to_str().unwrap()] {
+    for name in [
+        "../outside",
+        "directory/../../outside",
+        "up/outside",
+        outside.to_str().unwrap(),
+    ] {
         assert!(server.look_up(TOP, name).is_err(), "{name}");
         assert!(server.ask(UNLINK, TOP, &[], &[name]).is_err(), "{name}");
-        assert!(server.ask(RENAME, TOP, &quads(&[TOP]), &[name, "taken"]).is_err(), "{name}");
+        assert!(
+            server
+                .ask(RENAME, TOP, &quads(&[TOP]), &[name, "taken"])
+                .is_err(),
+            "{name}"
+        );
     }
     // A read-only server answers with the share itself.
-    assert!(matches!(server.look_up(TOP, ".."), Ok(TOP) | Err(Errno::PERM)));
+    assert!(matches!(
+        server.look_up(TOP, ".."),
+        Ok(TOP) | Err(Errno::PERM)
+    ));
     let up = server.look_up(TOP, "up").unwrap();
     assert!(server.look_up(up, "outside").is_err());
     let link = server.look_up(TOP, "link").unwrap();
@@ -180,9 +211,17 @@ fn no_request_makes_a_privileged_file() {
         assert_eq!(server.create("new", mode), Err(Errno::PERM));
     }
     for mode in [libc::S_IFCHR, libc::S_IFBLK, libc::S_IFREG | libc::S_ISUID] {
-        assert_eq!(server.ask(MKNOD, TOP, &words(&[mode, 0, 0, 0]), &["new"]), Err(Errno::PERM));
+        assert_eq!(
+            server.ask(MKNOD, TOP, &words(&[mode, 0, 0, 0]), &["new"]),
+            Err(Errno::PERM)
+        );
     }
-    let label = server.ask(SETXATTR, file, &words(&[1, 0]), &["security.capability", ""]);
+    let label = server.ask(
+        SETXATTR,
+        file,
+        &words(&[1, 0]),
+        &["security.capability", ""],
+    );
     assert_eq!(label, Err(Errno::NOSYS));
     let directory = server.look_up(TOP, "directory").unwrap();
     assert!(server.chmod(directory, 0o2755).is_ok());

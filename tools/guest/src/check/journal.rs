@@ -56,7 +56,11 @@ impl Record {
 
     /// The number of the object that a call is about.
     fn subject(&self) -> u64 {
-        if self.is(Kind::Modify) { self.qp.into() } else { self.words[0] }
+        if self.is(Kind::Modify) {
+            self.qp.into()
+        } else {
+            self.words[0]
+        }
     }
 }
 
@@ -129,11 +133,19 @@ impl Sweeper {
     /// The end of a process makes findings, so its journal is kept until a later sweep.
     pub(super) fn sweep(&mut self) {
         let earlier = std::mem::take(&mut self.ended);
-        for journal in paths().into_iter().rev().skip(KEPT).filter_map(Journal::open) {
+        for journal in paths()
+            .into_iter()
+            .rev()
+            .skip(KEPT)
+            .filter_map(Journal::open)
+        {
             if Path::new(&format!("/proc/{}", journal.header.pid)).exists() {
                 continue;
             }
-            let ended = earlier.get(&journal.path).copied().unwrap_or_else(Instant::now);
+            let ended = earlier
+                .get(&journal.path)
+                .copied()
+                .unwrap_or_else(Instant::now);
             if ended.elapsed() >= GRACE && journal.stale_uses().next().is_none() {
                 journal.remove();
             } else {
@@ -169,7 +181,9 @@ impl Journal {
     fn read(&self, offset: usize, first: usize, count: usize) -> Vec<Record> {
         let mut records = vec![Record::new_zeroed(); count];
         let start = offset + first * size_of::<Record>();
-        let read = self.file.read_exact_at(records.as_mut_bytes(), start as u64);
+        let read = self
+            .file
+            .read_exact_at(records.as_mut_bytes(), start as u64);
         read.map_or(Vec::new(), |()| records)
     }
 
@@ -184,7 +198,10 @@ impl Journal {
         self.slots.get_or_init(|| {
             let count = self.current_header().slot_count;
             // A program may have overwritten the count, and the file is sparse and huge.
-            let bytes = self.file.metadata().map_or(0, |metadata| metadata.blocks() * 512);
+            let bytes = self
+                .file
+                .metadata()
+                .map_or(0, |metadata| metadata.blocks() * 512);
             let count = count.min(bytes / size_of::<Record>() as u64);
             self.read(size_of::<Layout>(), 0, count as usize)
         })
@@ -197,7 +214,9 @@ impl Journal {
         let ring = self.read(offset_of!(Layout, calls), 0, count as usize);
         let mut calls = HashMap::new();
         for record in slots.iter().chain(&ring) {
-            let known = calls.entry((record.kind, record.subject())).or_insert(*record);
+            let known = calls
+                .entry((record.kind, record.subject()))
+                .or_insert(*record);
             if record.time >= known.time {
                 *known = *record;
             }
@@ -207,13 +226,20 @@ impl Journal {
 
     /// The newest call of a kind that is about the object `subject`.
     pub(super) fn call(&self, kind: Kind, subject: u64) -> Option<Record> {
-        self.calls.get_or_init(|| self.read_calls()).get(&(kind as u32, subject)).copied()
+        self.calls
+            .get_or_init(|| self.read_calls())
+            .get(&(kind as u32, subject))
+            .copied()
     }
 
     /// The registration of a region that the process has not deregistered.
     pub(super) fn region(&self, key: u32) -> Option<Record> {
         let is_it = |it: &&Record| it.is(Kind::Register) && it.subject() == u64::from(key);
-        self.slots().iter().filter(is_it).max_by_key(|record| record.time).copied()
+        self.slots()
+            .iter()
+            .filter(is_it)
+            .max_by_key(|record| record.time)
+            .copied()
     }
 
     pub(super) fn post(&self, qp: u32, ordinal: u64, address: u64) -> Option<Record> {
@@ -230,14 +256,19 @@ impl Journal {
             let batch = self.read(offset_of!(Layout, posts), start % POSTS, end - start);
             for record in batch.into_iter().rev() {
                 let [_, ordinal, address, ..] = record.words;
-                posts.records.entry((record.qp, ordinal, address)).or_insert(record);
+                posts
+                    .records
+                    .entry((record.qp, ordinal, address))
+                    .or_insert(record);
             }
             posts.read += end - start;
         }
     }
 
     pub(super) fn stale_uses(&self) -> impl Iterator<Item = &Record> {
-        self.slots().iter().filter(|it| it.is(Kind::StaleRequest) || it.is(Kind::StaleReceive))
+        self.slots()
+            .iter()
+            .filter(|it| it.is(Kind::StaleRequest) || it.is(Kind::StaleReceive))
     }
 
     /// How many completions have been polled from the CQ with this id, if that is known.
@@ -247,7 +278,11 @@ impl Journal {
     }
 
     pub(super) fn process(&self) -> Caller {
-        Caller { process: text(&self.header.name), pid: self.header.pid, ..Default::default() }
+        Caller {
+            process: text(&self.header.name),
+            pid: self.header.pid,
+            ..Default::default()
+        }
     }
 
     fn read_sites(&self) -> HashMap<u64, Site> {
@@ -256,7 +291,8 @@ impl Journal {
             let [address, base] = piece.callers;
             let site = sites.entry(address).or_default();
             site.base = base;
-            site.path.extend(piece.words.iter().flat_map(|word| word.to_ne_bytes()));
+            site.path
+                .extend(piece.words.iter().flat_map(|word| word.to_ne_bytes()));
         }
         sites
     }
@@ -270,7 +306,12 @@ impl Journal {
             // The call is just before the address that it returns to.
             let address = address.wrapping_sub(site.base).wrapping_sub(1);
             let function = symbols.function(&file, address);
-            Some(Caller { function, file, address, ..self.process() })
+            Some(Caller {
+                function,
+                file,
+                address,
+                ..self.process()
+            })
         };
         let is_verb = |it: &Caller| {
             it.function
@@ -288,6 +329,9 @@ impl Journal {
         let has_id = [Kind::Post, Kind::StaleRequest, Kind::StaleReceive]
             .into_iter()
             .any(|it| record.is(it));
-        Caller { wr_id: has_id.then_some(record.words[0]), ..self.locate(record.callers, symbols) }
+        Caller {
+            wr_id: has_id.then_some(record.words[0]),
+            ..self.locate(record.callers, symbols)
+        }
     }
 }

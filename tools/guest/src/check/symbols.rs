@@ -15,8 +15,10 @@ pub(super) struct Symbols {
 
 fn look_up(cache: &ReadCache<File>, address: u64) -> Option<String> {
     let file = object::File::parse(cache).ok()?;
-    let mut functions =
-        file.symbols().chain(file.dynamic_symbols()).filter(|it| it.kind() == SymbolKind::Text);
+    let mut functions = file
+        .symbols()
+        .chain(file.dynamic_symbols())
+        .filter(|it| it.kind() == SymbolKind::Text);
     let found = functions.find(|it| address.wrapping_sub(it.address()) < it.size())?;
     Some(found.name().ok()?.into())
 }
@@ -25,7 +27,13 @@ impl Symbols {
     pub(super) fn function(&mut self, path: &str, address: u64) -> Option<String> {
         let name = self.names.entry((path.into(), address)).or_insert_with(|| {
             let open = || File::open(path).ok().map(ReadCache::new);
-            look_up(self.files.entry(path.into()).or_insert_with(open).as_ref()?, address)
+            look_up(
+                self.files
+                    .entry(path.into())
+                    .or_insert_with(open)
+                    .as_ref()?,
+                address,
+            )
         });
         name.clone()
     }

@@ -32,7 +32,12 @@ pub(super) struct Process {
 pub(super) fn resize(pty: &File, terminal: &Terminal) {
     let _ = tcsetwinsize(
         pty,
-        Winsize { ws_row: terminal.rows, ws_col: terminal.columns, ws_xpixel: 0, ws_ypixel: 0 },
+        Winsize {
+            ws_row: terminal.rows,
+            ws_col: terminal.columns,
+            ws_xpixel: 0,
+            ws_ypixel: 0,
+        },
     );
 }
 
@@ -66,11 +71,19 @@ impl Process {
         context: &Context,
         user: Option<&User>,
     ) -> io::Result<(Self, File)> {
-        let (program, arguments) =
-            start.command.split_first().ok_or(io::ErrorKind::InvalidInput)?;
+        let (program, arguments) = start
+            .command
+            .split_first()
+            .ok_or(io::ErrorKind::InvalidInput)?;
         let mut command = Command::new(program);
         command.args(arguments).env_clear();
-        command.envs(context.environment.iter().chain(&start.environment).cloned());
+        command.envs(
+            context
+                .environment
+                .iter()
+                .chain(&start.environment)
+                .cloned(),
+        );
         command.current_dir(context.directory(start.directory.as_deref().map(Path::new)));
         detach(&mut command, start.terminal.is_some(), user);
         if let Some(terminal) = &start.terminal {
@@ -80,11 +93,23 @@ impl Process {
             resize(&pty, terminal);
             let peer = ioctl_tiocgptpeer(&pty, flags)?;
             command.env("TERM", &terminal.name);
-            command.stdin(peer.try_clone()?).stdout(peer.try_clone()?).stderr(peer);
+            command
+                .stdin(peer.try_clone()?)
+                .stdout(peer.try_clone()?)
+                .stderr(peer);
             let outputs = vec![(Stream::Out, pty.try_clone()?)];
-            return Ok((Self { child: command.spawn()?, outputs }, pty));
+            return Ok((
+                Self {
+                    child: command.spawn()?,
+                    outputs,
+                },
+                pty,
+            ));
         }
-        command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
+        command
+            .stdin(Stdio::piped())
+            .stdout(Stdio::piped())
+            .stderr(Stdio::piped());
         let mut child = command.spawn()?;
         let (Some(input), Some(out), Some(err)) =
             (child.stdin.take(), child.stdout.take(), child.stderr.take())
@@ -120,12 +145,22 @@ impl Process {
         let mut process = Some(pidfd_open(self.id(), PidfdFlags::empty())?);
         while process.is_some() || !self.outputs.is_empty() {
             window.wait();
-            let mut watched: Vec<PollFd> =
-                self.outputs.iter().map(|(_, output)| PollFd::new(output, PollFlags::IN)).collect();
-            watched.extend(process.iter().map(|process| PollFd::new(process, PollFlags::IN)));
+            let mut watched: Vec<PollFd> = self
+                .outputs
+                .iter()
+                .map(|(_, output)| PollFd::new(output, PollFlags::IN))
+                .collect();
+            watched.extend(
+                process
+                    .iter()
+                    .map(|process| PollFd::new(process, PollFlags::IN)),
+            );
             rustix::io::retry_on_intr(|| poll(&mut watched, None))?;
-            let mut ready =
-                watched.iter().map(|fd| !fd.revents().is_empty()).collect::<Vec<_>>().into_iter();
+            let mut ready = watched
+                .iter()
+                .map(|fd| !fd.revents().is_empty())
+                .collect::<Vec<_>>()
+                .into_iter();
             self.outputs.retain(|(stream, output)| {
                 ready.next() != Some(true) || relay(*stream, output) > 0
             });
@@ -138,7 +173,10 @@ impl Process {
                     }
                 }
                 let status = self.child.wait()?;
-                end(status.code().unwrap_or_else(|| 128 + status.signal().unwrap_or(0)) as u8);
+                end(status
+                    .code()
+                    .unwrap_or_else(|| 128 + status.signal().unwrap_or(0))
+                    as u8);
             }
         }
         Ok(())

@@ -53,7 +53,11 @@ impl User {
     /// The user at the other end of a socket, as the kernel knows it.
     pub(crate) fn of_peer(socket: &UnixStream) -> io::Result<Self> {
         let peer = socket_peercred(socket)?;
-        Ok(Self { uid: peer.uid.as_raw(), gid: peer.gid.as_raw(), groups: peer_groups(socket)? })
+        Ok(Self {
+            uid: peer.uid.as_raw(),
+            gid: peer.gid.as_raw(),
+            groups: peer_groups(socket)?,
+        })
     }
 
     /// Returns a function that turns a new child into this user. It does not allocate, and so may

@@ -40,7 +40,10 @@ fn mac(key: &str, challenge: &Challenge, request: &ToJob, user: &User) -> Result
 
 impl Credential {
     fn sign(key: &str, challenge: &Challenge, request: &ToJob, user: User) -> Result<Self> {
-        let signature = mac(key, challenge, request, &user)?.finalize().into_bytes().into();
+        let signature = mac(key, challenge, request, &user)?
+            .finalize()
+            .into_bytes()
+            .into();
         Ok(Self { user, signature })
     }
 
@@ -62,7 +65,10 @@ fn issue(mut client: UnixStream, key: &str) -> Result<()> {
     let user = User::of_peer(&client)?;
     let (challenge, request): (Challenge, ToJob) =
         channel::receive(&mut client).context("there is no request")?;
-    Ok(channel::send(&client, &Credential::sign(key, &challenge, &request, user)?)?)
+    Ok(channel::send(
+        &client,
+        &Credential::sign(key, &challenge, &request, user)?,
+    )?)
 }
 
 /// Starts the thread that gives credentials to this guest's users.
@@ -84,15 +90,29 @@ mod tests {
 
     #[test]
     fn a_signature_covers_the_key_the_challenge_the_request_and_the_user() -> Result<()> {
-        let user = User { uid: 7, gid: 8, groups: vec![9] };
+        let user = User {
+            uid: 7,
+            gid: 8,
+            groups: vec![9],
+        };
         let request = ToJob::AwaitPort(1);
         let signed = || Credential::sign("key", &[1; 16], &request, user.clone());
 
         assert_eq!(signed()?.verify("key", &[1; 16], &request)?, user);
         assert!(signed()?.verify("other key", &[1; 16], &request).is_err());
         assert!(signed()?.verify("key", &[2; 16], &request).is_err());
-        assert!(signed()?.verify("key", &[1; 16], &ToJob::AwaitPort(2)).is_err());
-        let as_root = Credential { user: User { uid: 0, ..user.clone() }, ..signed()? };
+        assert!(
+            signed()?
+                .verify("key", &[1; 16], &ToJob::AwaitPort(2))
+                .is_err()
+        );
+        let as_root = Credential {
+            user: User {
+                uid: 0,
+                ..user.clone()
+            },
+            ..signed()?
+        };
         assert!(as_root.verify("key", &[1; 16], &request).is_err());
         Ok(())
     }

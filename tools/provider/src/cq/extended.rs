@@ -42,8 +42,13 @@ unsafe fn resume<'a>(cq: *mut c::ibv_cq_ex) -> Guard<'a, Current> {
 #[inline(always)]
 unsafe fn advance(cq: *mut c::ibv_cq_ex, current: &mut Current) -> c_int {
     // SAFETY: By the caller's promise.
-    let next = unsafe { Cq::from_verbs(cq.cast()) }.reader.lock().next(true);
-    let Some((wc, timestamp)) = next else { return ENOENT.0 };
+    let next = unsafe { Cq::from_verbs(cq.cast()) }
+        .reader
+        .lock()
+        .next(true);
+    let Some((wc, timestamp)) = next else {
+        return ENOENT.0;
+    };
     *current = Current { wc, timestamp };
     // SAFETY: These fields are the poller's, who has the lock of `current`.
     unsafe { ((*cq).wr_id, (*cq).status) = (wc.wr_id, wc.status) };
@@ -53,7 +58,10 @@ unsafe fn advance(cq: *mut c::ibv_cq_ex, current: &mut Current) -> c_int {
 unsafe extern "C" fn start(cq: *mut c::ibv_cq_ex, options: *mut c::ibv_poll_cq_attr) -> c_int {
     // SAFETY: The verbs' contract.
     unsafe {
-        if options.as_ref().is_some_and(|options| options.comp_mask != 0) {
+        if options
+            .as_ref()
+            .is_some_and(|options| options.comp_mask != 0)
+        {
             return EINVAL.0;
         }
         let mut current = Cq::from_verbs(cq.cast()).current.lock();

@@ -21,7 +21,12 @@ pub(super) struct Reader {
 
 impl Reader {
     pub(super) fn new(ring: CompletionRing, words: Words, pages: Pages) -> Self {
-        Self { ring, words, sources: Sources::default(), pages }
+        Self {
+            ring,
+            words,
+            sources: Sources::default(),
+            pages,
+        }
     }
 
     /// Follows the device to a new ring, and frees the old one.
@@ -36,7 +41,11 @@ impl Reader {
         let words = self.words;
         loop {
             let entry = self.ring.take(&words)?;
-            let timestamp = if wants_timestamp { self.ring.timestamp(&words) } else { 0 };
+            let timestamp = if wants_timestamp {
+                self.ring.timestamp(&words)
+            } else {
+                0
+            };
             // Before the request's place is free, or the next one there could overrun the CQ.
             self.ring.release(&words);
             if let Some((id, is_receive)) = self.sources.complete(entry.cookie, entry.tag) {
@@ -60,7 +69,11 @@ impl Reader {
 fn opcode(operation: u8, is_receive: bool) -> c::ibv_wc_opcode {
     if is_receive {
         let is_write = operation == Operation::Write as u8;
-        return if is_write { c::IBV_WC_RECV_RDMA_WITH_IMM } else { c::IBV_WC_RECV };
+        return if is_write {
+            c::IBV_WC_RECV_RDMA_WITH_IMM
+        } else {
+            c::IBV_WC_RECV
+        };
     }
     match Operation::from_raw(operation) {
         Some(Operation::Write) => c::IBV_WC_RDMA_WRITE,
@@ -92,7 +105,11 @@ fn service_level(entry: &Cqe) -> u8 {
 fn translate(entry: &Cqe, wr_id: u64, is_receive: bool) -> c::ibv_wc {
     let flag = |ours: u8, theirs: u32| if entry.flags & ours != 0 { theirs } else { 0 };
     let has_immediate = entry.flags & Cqe::IMMEDIATE != 0;
-    let imm_data = if has_immediate { entry.immediate.to_be() } else { entry.immediate };
+    let imm_data = if has_immediate {
+        entry.immediate.to_be()
+    } else {
+        entry.immediate
+    };
     c::ibv_wc {
         wr_id,
         status: Status::from_raw(entry.status).map_or(c::IBV_WC_GENERAL_ERR, |known| known as u32),

@@ -55,7 +55,9 @@ impl Sources {
     /// if there is no such request.
     #[inline(always)]
     pub(super) fn complete(&self, cookie: u32, tag: u32) -> Option<(u64, bool)> {
-        let Entry::Used(source) = self.entries.get(cookie as usize)? else { return None };
+        let Entry::Used(source) = self.entries.get(cookie as usize)? else {
+            return None;
+        };
         // SAFETY: The type's invariant.
         unsafe {
             match source {
@@ -79,7 +81,10 @@ impl Subscription {
     /// The source outlives the result, which is not leaked.
     pub(crate) unsafe fn new(cq: &Cq, source: Source) -> Result<Self> {
         let cookie = cq.reader.lock().sources.insert(source)?;
-        Ok(Self { cq: Held::new(cq), cookie })
+        Ok(Self {
+            cq: Held::new(cq),
+            cookie,
+        })
     }
 
     pub(crate) fn cookie(&self) -> u32 {

@@ -48,13 +48,20 @@ impl Batch {
 
 /// The `send_ops_flags` that a QP of `transport` can have.
 pub(super) fn operations(transport: Transport) -> u64 {
-    let with_invalidate = if transport.is_datagram() { 0 } else { c::IBV_QP_EX_WITH_SEND_WITH_INV };
+    let with_invalidate = if transport.is_datagram() {
+        0
+    } else {
+        c::IBV_QP_EX_WITH_SEND_WITH_INV
+    };
     [
         (
             Operation::Send,
             c::IBV_QP_EX_WITH_SEND | c::IBV_QP_EX_WITH_SEND_WITH_IMM | with_invalidate,
         ),
-        (Operation::Write, c::IBV_QP_EX_WITH_RDMA_WRITE | c::IBV_QP_EX_WITH_RDMA_WRITE_WITH_IMM),
+        (
+            Operation::Write,
+            c::IBV_QP_EX_WITH_RDMA_WRITE | c::IBV_QP_EX_WITH_RDMA_WRITE_WITH_IMM,
+        ),
         (Operation::Read, c::IBV_QP_EX_WITH_RDMA_READ),
         (Operation::CompareSwap, c::IBV_QP_EX_WITH_ATOMIC_CMP_AND_SWP),
         (Operation::FetchAdd, c::IBV_QP_EX_WITH_ATOMIC_FETCH_AND_ADD),
@@ -140,7 +147,11 @@ unsafe fn set_data(qp: Verbs, put: impl FnOnce(&mut Request, &WorkRing, &Sender)
     unsafe {
         step(qp, |sender, ring, batch| {
             let request = batch.open.as_mut().ok_or(EINVAL)?;
-            if request.has_data() { put(request, ring, sender) } else { Ok(()) }
+            if request.has_data() {
+                put(request, ring, sender)
+            } else {
+                Ok(())
+            }
         })
     }
 }
@@ -160,7 +171,10 @@ unsafe extern "C" fn complete(qp: Verbs) -> c_int {
     // SAFETY: The verbs' contract.
     let ((sender, mut guard), qp) = unsafe { (resume(qp), Qp::from_verbs(qp.cast())) };
     let (ring, batch) = &mut *guard;
-    if let Some(error) = batch.error.or_else(|| batch.finish_request(sender, ring).err()) {
+    if let Some(error) = batch
+        .error
+        .or_else(|| batch.finish_request(sender, ring).err())
+    {
         ring.retract(batch.first);
         return error.0;
     }

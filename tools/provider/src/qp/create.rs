@@ -78,8 +78,12 @@ unsafe fn with_queues(
             Context::from_verbs(verbs),
             Pd::of(verbs, init.pd)?,
             Cq::of(verbs, init.send_cq)?,
-            (!only_sends).then(|| Cq::of(verbs, init.recv_cq)).transpose()?,
-            (!init.srq.is_null()).then(|| Srq::basic(verbs, init.srq)).transpose()?,
+            (!only_sends)
+                .then(|| Cq::of(verbs, init.recv_cq))
+                .transpose()?,
+            (!init.srq.is_null())
+                .then(|| Srq::basic(verbs, init.srq))
+                .transpose()?,
         )
     };
     let receives = !only_sends && srq.is_none();
@@ -89,13 +93,26 @@ unsafe fn with_queues(
     let (send, recv) = shapes(context, &init.cap, receives)?;
     let pages = Pages::new(send.bytes() + recv.bytes(), Some(pd), Purpose::Qp)?;
     // SAFETY: The pages hold both rings and go to the QP, which does not outlive its context.
-    let home = unsafe { Home { words: pages.words(), doorbell: context.doorbell(), pd } };
+    let home = unsafe {
+        Home {
+            words: pages.words(),
+            doorbell: context.doorbell(),
+            pd,
+        }
+    };
 
     let queue = WorkQueue::new(&home, WorkRing::new(0, send), send_cq, Source::Sends)?;
     let send_cookie = queue.subscription.cookie();
-    let mut request = QpRequest { memory: pages.address(), send_cookie, recv_cookie: 0 };
+    let mut request = QpRequest {
+        memory: pages.address(),
+        send_cookie,
+        recv_cookie: 0,
+    };
     let mut qp = Qp {
-        send: Some(Sender { queue, rules: Rules::new(transport, init.sq_sig_all != 0) }),
+        send: Some(Sender {
+            queue,
+            rules: Rules::new(transport, init.sq_sig_all != 0),
+        }),
         pages: Some(pages),
         pd: Some(Held::new(pd)),
         ..Default::default()
@@ -134,7 +151,15 @@ unsafe fn submit<Request>(
     let (command, response) = (command.as_ptr(), response.as_ptr());
     // SAFETY: By the caller's promise, and the buffers have these sizes.
     check(unsafe {
-        c::ibv_cmd_create_qp_ex(context, qp.verbs().cast(), init, command, size, response, room)
+        c::ibv_cmd_create_qp_ex(
+            context,
+            qp.verbs().cast(),
+            init,
+            command,
+            size,
+            response,
+            room,
+        )
     })?;
     Ok(qp.into_verbs())
 }
@@ -150,10 +175,19 @@ unsafe fn make(
     mut init: c::ibv_qp_init_attr_ex,
 ) -> Result<(*mut c::ibv_qp, c::ibv_qp_cap)> {
     let (transport, mask) = (transport(init.qp_type)?, init.comp_mask);
-    ensure(mask & !(PD | XRCD | CREATE_FLAGS | SEND_OPS) == 0, EOPNOTSUPP)?;
-    ensure(mask & CREATE_FLAGS == 0 || init.create_flags == 0, EOPNOTSUPP)?;
+    ensure(
+        mask & !(PD | XRCD | CREATE_FLAGS | SEND_OPS) == 0,
+        EOPNOTSUPP,
+    )?;
+    ensure(
+        mask & CREATE_FLAGS == 0 || init.create_flags == 0,
+        EOPNOTSUPP,
+    )?;
     let batches = mask & SEND_OPS != 0;
-    ensure(!batches || init.send_ops_flags & !batch::operations(transport) == 0, EOPNOTSUPP)?;
+    ensure(
+        !batches || init.send_ops_flags & !batch::operations(transport) == 0,
+        EOPNOTSUPP,
+    )?;
     init.comp_mask &= PD | XRCD;
 
     // SAFETY: By the caller's promise. Nothing else has the new QP while its verbs are set.
@@ -161,7 +195,13 @@ unsafe fn make(
         if transport == Transport::XrcTarget {
             ensure(mask & XRCD != 0, EINVAL)?;
             xrcd::ensure_of(context, init.xrcd)?;
-            let c::ibv_qp_init_attr_ex { qp_context, qp_type, xrcd, pd, .. } = init;
+            let c::ibv_qp_init_attr_ex {
+                qp_context,
+                qp_type,
+                xrcd,
+                pd,
+                ..
+            } = init;
             init = Default::default();
             // The kernel wants none, but librdmacm reads its own back from the QP.
             init.pd = if mask & PD != 0 { pd } else { ptr::null_mut() };
@@ -184,8 +224,15 @@ pub(crate) unsafe extern "C" fn create(
 ) -> *mut c::ibv_qp {
     // SAFETY: The verbs' contract.
     pointer(|| unsafe {
-        let c::ibv_qp_init_attr { qp_context, send_cq, recv_cq, srq, cap, qp_type, sq_sig_all } =
-            *init;
+        let c::ibv_qp_init_attr {
+            qp_context,
+            send_cq,
+            recv_cq,
+            srq,
+            cap,
+            qp_type,
+            sq_sig_all,
+        } = *init;
         let all = c::ibv_qp_init_attr_ex {
             qp_context,
             send_cq,
@@ -240,7 +287,9 @@ pub(crate) unsafe extern "C" fn open(
         xrcd::ensure_of(context, (*which).xrcd)?;
         let qp = Heap::new(Qp::default())?;
         let (verbs, known) = (qp.verbs().cast(), size_of::<c::verbs_qp>() as c_int);
-        check(c::ibv_cmd_open_qp(context, verbs, known, which, command, size, response, room))?;
+        check(c::ibv_cmd_open_qp(
+            context, verbs, known, which, command, size, response, room,
+        ))?;
         Ok(qp.into_verbs())
     })
 }

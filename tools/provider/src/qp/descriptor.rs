@@ -41,13 +41,19 @@ const SEND_FLAGS: [(u32, u8); 3] = [
 
 /// The device's bits for those of verbs.
 fn translate(bits: u32, table: &[(u32, u8)]) -> u8 {
-    table.iter().filter(|(theirs, _)| bits & theirs != 0).fold(0, |all, (_, ours)| all | ours)
+    table
+        .iter()
+        .filter(|(theirs, _)| bits & theirs != 0)
+        .fold(0, |all, (_, ours)| all | ours)
 }
 
 /// Whether sends can be posted. In an error state the device flushes them.
 #[inline]
 pub(super) fn takes_sends(state: Option<QpState>) -> bool {
-    matches!(state, Some(QpState::Rts | QpState::Sqd | QpState::Sqe | QpState::Error))
+    matches!(
+        state,
+        Some(QpState::Rts | QpState::Sqd | QpState::Sqe | QpState::Error)
+    )
 }
 
 /// What a QP allows and adds, worked out when it is made.
@@ -61,8 +67,14 @@ pub(super) struct Rules {
 
 impl Rules {
     pub(super) fn new(transport: Transport, signal_all: bool) -> Self {
-        let suitable = Operation::ALL.iter().filter(|operation| operation.suits(transport));
-        let always = if signal_all { SendDescriptor::SIGNALED } else { 0 };
+        let suitable = Operation::ALL
+            .iter()
+            .filter(|operation| operation.suits(transport));
+        let always = if signal_all {
+            SendDescriptor::SIGNALED
+        } else {
+            0
+        };
         Self {
             transport,
             operations: suitable.fold(0, |all, &operation| all | (1 << operation as u32)),
@@ -73,9 +85,14 @@ impl Rules {
     /// Checks a request's operation, and gives it the flags that `send_flags` asks for.
     #[inline(always)]
     pub(super) fn admit(&self, request: &mut Request, send_flags: u32) -> Result {
-        ensure(self.operations & (1 << request.operation as u32) != 0, EINVAL)?;
-        request.descriptor.flags |=
-            self.flags.get(send_flags as usize % self.flags.len()).ok_or(EINVAL)?;
+        ensure(
+            self.operations & (1 << request.operation as u32) != 0,
+            EINVAL,
+        )?;
+        request.descriptor.flags |= self
+            .flags
+            .get(send_flags as usize % self.flags.len())
+            .ok_or(EINVAL)?;
         Ok(())
     }
 }
@@ -90,14 +107,24 @@ pub(super) struct Request {
 impl Request {
     #[inline(always)]
     pub(super) fn new(operation: Operation) -> Self {
-        let descriptor = SendDescriptor { operation: operation as u8, ..Default::default() };
-        Self { operation, descriptor }
+        let descriptor = SendDescriptor {
+            operation: operation as u8,
+            ..Default::default()
+        };
+        Self {
+            operation,
+            descriptor,
+        }
     }
 
     #[inline(always)]
     fn remote(operation: Operation, key: u32, address: u64, rest: Remote) -> Self {
         let mut request = Self::new(operation);
-        request.descriptor.aim(&Remote { address, key: Key(key), ..rest });
+        request.descriptor.aim(&Remote {
+            address,
+            key: Key(key),
+            ..rest
+        });
         request
     }
 
@@ -108,14 +135,26 @@ impl Request {
 
     #[inline(always)]
     pub(super) fn compare_swap(key: u32, address: u64, compare: u64, operand: u64) -> Self {
-        let rest = Remote { compare, operand, ..Default::default() };
+        let rest = Remote {
+            compare,
+            operand,
+            ..Default::default()
+        };
         Self::remote(Operation::CompareSwap, key, address, rest)
     }
 
     /// An atomic operation that has one operand.
     #[inline(always)]
     pub(super) fn atomic(operation: Operation, key: u32, address: u64, operand: u64) -> Self {
-        Self::remote(operation, key, address, Remote { operand, ..Default::default() })
+        Self::remote(
+            operation,
+            key,
+            address,
+            Remote {
+                operand,
+                ..Default::default()
+            },
+        )
     }
 
     pub(super) fn flush(
@@ -126,7 +165,10 @@ impl Request {
         level: u32,
     ) -> Result<Self> {
         let known = c::IBV_FLUSH_GLOBAL | c::IBV_FLUSH_PERSISTENT;
-        ensure(kinds != 0 && kinds & !known == 0 && level <= c::IBV_FLUSH_MR, EINVAL)?;
+        ensure(
+            kinds != 0 && kinds & !known == 0 && level <= c::IBV_FLUSH_MR,
+            EINVAL,
+        )?;
         let rest = Remote {
             operand: length,
             placement: translate(kinds, &PLACEMENTS).into(),
@@ -201,7 +243,10 @@ impl Request {
     pub(super) fn set_srq(&mut self, srq: u32) {
         if !self.is_local() {
             let remote: Remote = zerocopy::transmute!(self.descriptor.target);
-            self.descriptor.aim(&Remote { srq: SrqNumber(srq), ..remote });
+            self.descriptor.aim(&Remote {
+                srq: SrqNumber(srq),
+                ..remote
+            });
         }
     }
 
@@ -217,10 +262,18 @@ impl Request {
         qp: u32,
         qkey: u32,
     ) -> Result {
-        ensure(!ah.is_null() && self.descriptor.flags & SendDescriptor::INVALIDATE == 0, EINVAL)?;
+        ensure(
+            !ah.is_null() && self.descriptor.flags & SendDescriptor::INVALIDATE == 0,
+            EINVAL,
+        )?;
         // SAFETY: By the caller's promise.
         let address = unsafe { Ah::from_verbs(ah) }.address();
-        self.descriptor.aim(&Datagram { address, qp: QpNumber(qp), qkey, reserved: 0 });
+        self.descriptor.aim(&Datagram {
+            address,
+            qp: QpNumber(qp),
+            qkey,
+            reserved: 0,
+        });
         Ok(())
     }
 
@@ -250,11 +303,13 @@ impl Request {
         pieces: impl Iterator<Item = (usize, usize)>,
     ) -> Result {
         ensure(self.operation.sends_data(), EINVAL)?;
-        let pieces = pieces.filter(|&(_, length)| length > 0).map(|(address, length)| {
-            let length = length.min(MAX_INLINE + 1);
-            // SAFETY: By the caller's promise.
-            unsafe { slice::from_raw_parts(ptr::with_exposed_provenance(address), length) }
-        });
+        let pieces = pieces
+            .filter(|&(_, length)| length > 0)
+            .map(|(address, length)| {
+                let length = length.min(MAX_INLINE + 1);
+                // SAFETY: By the caller's promise.
+                unsafe { slice::from_raw_parts(ptr::with_exposed_provenance(address), length) }
+            });
         self.descriptor.count = ring.put_inline(&words, pieces).ok_or(EINVAL)?;
         self.descriptor.flags |= SendDescriptor::INLINE;
         Ok(())

@@ -24,7 +24,12 @@ impl Ledger {
         let mut ids = Vec::new();
         ids.try_reserve_exact(shape.depth as usize)?;
         ids.resize_with(shape.depth as usize, AtomicU64::default);
-        Ok(Self { shape, ids, posted: 0.into(), completed: 0.into() })
+        Ok(Self {
+            shape,
+            ids,
+            posted: 0.into(),
+            completed: 0.into(),
+        })
     }
 
     /// Makes room for a request at the head of `ring`, and notes its `wr_id`.
@@ -35,7 +40,10 @@ impl Ledger {
             let last = self.completed.load(Ordering::Acquire).wrapping_sub(1);
             ensure(ring.retire(last).is_some(), ENOMEM)?;
         }
-        self.ids.get(ring.shape().slot(ring.head())).ok_or(ENOMEM)?.store(id, Ordering::Relaxed);
+        self.ids
+            .get(ring.shape().slot(ring.head()))
+            .ok_or(ENOMEM)?
+            .store(id, Ordering::Relaxed);
         Ok(())
     }
 
@@ -52,13 +60,18 @@ impl Ledger {
         if count.wrapping_sub(oldest) >= self.posted.load(Ordering::Acquire).wrapping_sub(oldest) {
             return None;
         }
-        let id = self.ids.get(self.shape.slot(count))?.load(Ordering::Relaxed);
-        self.completed.store(count.wrapping_add(1), Ordering::Release);
+        let id = self
+            .ids
+            .get(self.shape.slot(count))?
+            .load(Ordering::Relaxed);
+        self.completed
+            .store(count.wrapping_add(1), Ordering::Release);
         Some(id)
     }
 
     /// Ends all requests. The CQ must have no completions left for them.
     pub(super) fn forget(&self) {
-        self.completed.store(self.posted.load(Ordering::Relaxed), Ordering::Release);
+        self.completed
+            .store(self.posted.load(Ordering::Relaxed), Ordering::Release);
     }
 }

@@ -143,7 +143,9 @@ pub(crate) unsafe extern "C" fn post_send(
     // SAFETY: The verbs' contract.
     unsafe {
         let qp = Qp::from_verbs(qp);
-        let Some(sender) = &qp.send else { return refuse(list, bad) };
+        let Some(sender) = &qp.send else {
+            return refuse(list, bad);
+        };
         let queue = &sender.queue;
         post((qp, queue), (list, bad), takes_sends, |ring, wr| {
             queue.ledger.enter(ring, wr.wr_id)?;
@@ -163,11 +165,14 @@ pub(crate) unsafe extern "C" fn post_recv(
     // SAFETY: The verbs' contract.
     unsafe {
         let qp = Qp::from_verbs(qp);
-        let Some(queue) = &qp.recv else { return refuse(list, bad) };
+        let Some(queue) = &qp.recv else {
+            return refuse(list, bad);
+        };
         post((qp, queue), (list, bad), takes_receives, |ring, wr| {
             queue.ledger.enter(ring, wr.wr_id)?;
             let (words, buffers) = (queue.words, buffers(wr.sg_list, wr.num_sge as usize));
-            ring.put_receive(&words, ring.head(), buffers).ok_or(EINVAL)?;
+            ring.put_receive(&words, ring.head(), buffers)
+                .ok_or(EINVAL)?;
             ring.advance();
             Ok(())
         })

@@ -49,8 +49,17 @@ impl<T: Default> WorkQueue<T> {
         let ledger = Heap::new(Ledger::new(ring.shape())?)?;
         // SAFETY: `Self` drops the subscription before the ledger.
         let subscription = unsafe { Subscription::new(cq, source(ledger.as_ptr())) }?;
-        let Home { words, doorbell, .. } = *home;
-        Ok(Self { poster, words, origin: ring, doorbell, subscription, ledger })
+        let Home {
+            words, doorbell, ..
+        } = *home;
+        Ok(Self {
+            poster,
+            words,
+            origin: ring,
+            doorbell,
+            subscription,
+            ledger,
+        })
     }
 }
 

@@ -34,7 +34,12 @@ impl SharedQueue {
         let mut tags = Tags::default();
         tags.reserve(shape.depth)?;
         tags.grow(shape.depth);
-        Ok(Self(Lock::new(State { ring: WorkRing::new(0, shape), words, tags, pages })))
+        Ok(Self(Lock::new(State {
+            ring: WorkRing::new(0, shape),
+            words,
+            tags,
+            pages,
+        })))
     }
 
     pub(super) fn address(&self) -> u64 {

@@ -22,15 +22,21 @@ pub(super) struct Tags {
 impl Tags {
     /// Makes sure that [`Self::grow`] will find the memory.
     pub(super) fn reserve(&mut self, total: u32) -> Result {
-        Ok(self.slots.try_reserve_exact((total as usize).saturating_sub(self.slots.len()))?)
+        Ok(self
+            .slots
+            .try_reserve_exact((total as usize).saturating_sub(self.slots.len()))?)
     }
 
     pub(super) fn grow(&mut self, total: u32) {
-        self.slots.extend((self.slots.len() as u32..total).map(|tag| Slot::Free(tag + 1)));
+        self.slots
+            .extend((self.slots.len() as u32..total).map(|tag| Slot::Free(tag + 1)));
     }
 
     pub(super) fn outstanding(&self) -> usize {
-        self.slots.iter().filter(|slot| matches!(slot, Slot::Posted(_))).count()
+        self.slots
+            .iter()
+            .filter(|slot| matches!(slot, Slot::Posted(_)))
+            .count()
     }
 
     #[inline]

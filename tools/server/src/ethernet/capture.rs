@@ -15,7 +15,10 @@ pub(super) struct Capture(Mutex<PcapWriter<BufWriter<Recording>>>);
 impl Capture {
     pub(super) fn create(path: &Path) -> Result<Self> {
         let file = BufWriter::with_capacity(2 * LONGEST_FRAME, Recording::create("--pcap", path)?);
-        let header = PcapHeader { snaplen: LONGEST_FRAME as u32, ..Default::default() };
+        let header = PcapHeader {
+            snaplen: LONGEST_FRAME as u32,
+            ..Default::default()
+        };
         let mut writer = PcapWriter::with_header(file, header)?;
         writer.flush()?;
         if let Some(why) = recording::failure() {
@@ -28,7 +31,11 @@ impl Capture {
     /// once.
     fn record(&self, frame: &[u8]) -> Result<()> {
         let mut writer = self.0.lock();
-        writer.write_packet(&PcapPacket::new(UNIX_EPOCH.elapsed()?, frame.len() as u32, frame)?)?;
+        writer.write_packet(&PcapPacket::new(
+            UNIX_EPOCH.elapsed()?,
+            frame.len() as u32,
+            frame,
+        )?)?;
         Ok(writer.flush()?)
     }
 }

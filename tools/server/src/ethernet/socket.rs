@@ -50,7 +50,9 @@ impl Interface for Outgoing {
     fn is_congested(&self) -> bool {
         let queue = self.0.0.lock();
         queue.frames > CONGESTION
-            && queue.writing_since.is_none_or(|since| since.elapsed() < WATCHDOG)
+            && queue
+                .writing_since
+                .is_none_or(|since| since.elapsed() < WATCHDOG)
     }
 }
 
@@ -103,7 +105,10 @@ fn read_frames(mut stream: &UnixStream, forward: impl Fn(&[&[u8]])) {
 
 impl Socket {
     pub(super) fn bind(path: &Path) -> io::Result<Self> {
-        Ok(Self { listener: UnixListener::bind(path)?, outgoing: Outgoing::default() })
+        Ok(Self {
+            listener: UnixListener::bind(path)?,
+            outgoing: Outgoing::default(),
+        })
     }
 
     pub(super) fn interface(&self) -> Box<dyn Interface> {

@@ -44,11 +44,18 @@ impl Tap {
             )
         })?;
         let mut config = tun::Configuration::default();
-        config.tun_name(name).layer(tun::Layer::L2).platform_config(|it| {
-            it.ensure_root_privileges(false);
-        });
+        config
+            .tun_name(name)
+            .layer(tun::Layer::L2)
+            .platform_config(|it| {
+                it.ensure_root_privileges(false);
+            });
         let device = tun::create(&config).map_err(|why| explain(why.into()))?;
-        Ok(Self { mtu: device.mtu()?.into(), device: Arc::new(device), name: name.into() })
+        Ok(Self {
+            mtu: device.mtu()?.into(),
+            device: Arc::new(device),
+            name: name.into(),
+        })
     }
 
     pub(super) fn serve(self, forward: impl Fn(&[&[u8]]) + Send + 'static) {
@@ -64,8 +71,11 @@ impl Tap {
         });
         thread::spawn(move || {
             while let Ok(first) = frames.recv() {
-                let batch: Vec<_> =
-                    [first].into_iter().chain(frames.try_iter()).take(BATCH).collect();
+                let batch: Vec<_> = [first]
+                    .into_iter()
+                    .chain(frames.try_iter())
+                    .take(BATCH)
+                    .collect();
                 forward(&batch.iter().map(Vec::as_slice).collect::<Vec<_>>());
             }
         });
@@ -75,7 +85,11 @@ impl Tap {
 impl Interface for Tap {
     fn deliver(&self, frame: &[u8]) {
         static WARNING: Once = Once::new();
-        if self.device.send(frame).is_err_and(|why| Errno::from_io_error(&why) == Some(Errno::IO)) {
+        if self
+            .device
+            .send(frame)
+            .is_err_and(|why| Errno::from_io_error(&why) == Some(Errno::IO))
+        {
             WARNING.call_once(|| say!("{} is down, so frames to it are lost", self.name));
         }
     }

@@ -38,7 +38,10 @@ fn debs_in(folder: &Path) -> Result<Vec<PathBuf>> {
     let listing = fs::read_dir(folder)
         .with_context(|| format!("{FOLDER_VARIABLE}: cannot read {}", folder.display()))?;
     let mut files = Vec::from_iter(listing.flatten().map(|entry| entry.path()));
-    files.retain(|file| file.extension().is_some_and(|end| end.eq_ignore_ascii_case("deb")));
+    files.retain(|file| {
+        file.extension()
+            .is_some_and(|end| end.eq_ignore_ascii_case("deb"))
+    });
     files.sort();
     Ok(files)
 }
@@ -56,7 +59,9 @@ pub(super) fn mirror_url(setup: &Setup) -> Result<String> {
 
 /// Runs `program` in `dir`, with the host's network.
 pub(super) fn in_dir(setup: &Setup, dir: &Path, program: &str) -> Result<Command> {
-    let sandbox = toolchain::sandbox(setup)?.writable(dir, WORK).directory(WORK);
+    let sandbox = toolchain::sandbox(setup)?
+        .writable(dir, WORK)
+        .directory(WORK);
     sandbox.online(&setup.sources)?.command(program)
 }
 
@@ -103,7 +108,11 @@ impl Origin {
     /// What tells this origin from others.
     pub(super) fn identity(&self) -> Result<Vec<String>> {
         let describe = |file: &PathBuf| {
-            format!("{} {:?}", file.display(), fs::metadata(file).map(|its| its.len()).ok())
+            format!(
+                "{} {:?}",
+                file.display(),
+                fs::metadata(file).map(|its| its.len()).ok()
+            )
         };
         Ok(match self {
             Self::Apt(url) => vec![url.clone()],
@@ -168,14 +177,25 @@ impl Origin {
         }
         let mut download = apt(setup, dir, "apt-get")?;
         download.args(["-q", "download"]);
-        download.args(wanted.iter().map(|it| format!("{}={}", it.name, it.version)));
+        download.args(
+            wanted
+                .iter()
+                .map(|it| format!("{}={}", it.name, it.version)),
+        );
         let progress = Progress::Bytes(dir, wanted.iter().map(|package| package.size).sum());
-        step::run(&format!("fetching {what}"), &mut download, &dir.join("log"), progress)?;
+        step::run(
+            &format!("fetching {what}"),
+            &mut download,
+            &dir.join("log"),
+            progress,
+        )?;
         let files = debs_in(dir)?;
         for package in wanted {
             let start = format!("{}_", package.name);
             let is_it = |name: &OsStr| name.as_encoded_bytes().starts_with(start.as_bytes());
-            let file = files.iter().find(|file| file.file_name().is_some_and(is_it));
+            let file = files
+                .iter()
+                .find(|file| file.file_name().is_some_and(is_it));
             fs::rename(file.context("apt left a package out")?, place(package))?;
         }
         Ok(())

@@ -13,15 +13,25 @@ const UNPACK: &str = "mkdir source && \
 fn fetch(setup: &Setup, release: u32, dir: &Path) -> Result<PathBuf> {
     let url = mirror_url(setup)?;
     say!("fetching the source of rdma-core {release}");
-    update(setup, dir, &format!("deb-src {url} forky main\ndeb-src {url} sid main\n"))?;
+    update(
+        setup,
+        dir,
+        &format!("deb-src {url} forky main\ndeb-src {url} sid main\n"),
+    )?;
     let offers = output(apt(setup, dir, "apt-cache")?.args(["showsrc", "rdma-core"]))?;
-    let mut versions = offers.lines().filter_map(|line| line.strip_prefix("Version: "));
+    let mut versions = offers
+        .lines()
+        .filter_map(|line| line.strip_prefix("Version: "));
     let version = versions.find(|version| version.starts_with(&format!("{release}.")));
     let version = version.with_context(|| {
         format!("forky and sid lack it; {MIRROR_VARIABLE} can name a dated snapshot")
     })?;
     let download = ["-qq", "source", "--tar-only", "--download-only"];
-    output(apt(setup, dir, "apt-get")?.args(download).arg(format!("rdma-core={version}")))?;
+    output(
+        apt(setup, dir, "apt-get")?
+            .args(download)
+            .arg(format!("rdma-core={version}")),
+    )?;
     output(in_dir(setup, dir, "sh")?.args(["-c", UNPACK]))?;
     Ok(dir.join("source"))
 }

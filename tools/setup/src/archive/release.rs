@@ -49,13 +49,18 @@ fn packages(index: &str) -> impl Iterator<Item = Package<'_>> {
             name: field(paragraph, "Package")?,
             version: field(paragraph, "Version")?,
             file: field(paragraph, "Filename")?,
-            size: field(paragraph, "Size").and_then(|size| size.parse().ok()).unwrap_or(0),
+            size: field(paragraph, "Size")
+                .and_then(|size| size.parse().ok())
+                .unwrap_or(0),
         })
     })
 }
 
 fn numbers(version: &str) -> Vec<u64> {
-    version.split(|it: char| !it.is_ascii_digit()).filter_map(|run| run.parse().ok()).collect()
+    version
+        .split(|it: char| !it.is_ascii_digit())
+        .filter_map(|run| run.parse().ok())
+        .collect()
 }
 
 impl Release {
@@ -89,7 +94,10 @@ impl Release {
     pub(crate) fn find<'a>(&self, index: &'a str, part: Part) -> Result<Package<'a>, String> {
         let names = self.names(part);
         let named = |name| packages(index).find(|it| it.name == name && it.version == self.version);
-        names.iter().find_map(named).ok_or_else(|| format!("{} {}", names[0], self.version))
+        names
+            .iter()
+            .find_map(named)
+            .ok_or_else(|| format!("{} {}", names[0], self.version))
     }
 
     /// The newest release that is whole, and its packages. With a `version`, only that one will do.
@@ -100,7 +108,10 @@ impl Release {
         version: Option<&str>,
     ) -> Result<(Self, Vec<Package<'a>>), String> {
         let release = |package: Package<'_>| {
-            let abi = package.name.strip_prefix("linux-headers-")?.strip_suffix("-common")?;
+            let abi = package
+                .name
+                .strip_prefix("linux-headers-")?
+                .strip_suffix("-common")?;
             let rest = abi.strip_prefix(series)?;
             (!rest.starts_with(|it: char| it.is_ascii_digit())).then(|| Self {
                 series: series.into(),
@@ -113,7 +124,11 @@ impl Release {
         releases.sort_by_key(|release| numbers(&release.version));
         let mut lacking = None;
         for release in releases.into_iter().rev() {
-            match NEEDED.iter().map(|&part| release.find(index, part)).collect() {
+            match NEEDED
+                .iter()
+                .map(|&part| release.find(index, part))
+                .collect()
+            {
                 Ok(found) => return Ok((release, found)),
                 Err(package) => drop(lacking.get_or_insert(package)),
             }
@@ -131,7 +146,11 @@ mod tests {
         for number in releases {
             let series = number.rsplit_once('.').unwrap().0.into();
             let (abi, version) = (format!("{number}+deb13"), format!("{number}-1~bpo13+1"));
-            let release = Release { series, abi, version };
+            let release = Release {
+                series,
+                abi,
+                version,
+            };
             for name in NEEDED.iter().flat_map(|&part| release.names(part)) {
                 if !format!("{name} {}", release.version).contains(without) {
                     text += &format!("Package: {name}\nVersion: {}\n", release.version);
@@ -154,7 +173,10 @@ mod tests {
 
     #[test]
     fn a_release_that_is_not_whole_is_passed_over() {
-        assert_eq!(newest(&["7.3.4", "7.3.8"], "source-7.3 7.3.8").unwrap(), "7.3.4+deb13-amd64");
+        assert_eq!(
+            newest(&["7.3.4", "7.3.8"], "source-7.3 7.3.8").unwrap(),
+            "7.3.4+deb13-amd64"
+        );
     }
 
     #[test]
@@ -162,7 +184,10 @@ mod tests {
         let index = index(&["7.3.4", "7.3.8"], "none");
         let find = |version| Release::newest(&index, "7.3", Some(version)).map(|(it, _)| it.name());
         assert_eq!(find("7.3.4-1~bpo13+1").unwrap(), "7.3.4+deb13-amd64");
-        assert_eq!(find("7.3.6-1~bpo13+1").unwrap_err(), "Linux 7.3.6-1~bpo13+1");
+        assert_eq!(
+            find("7.3.6-1~bpo13+1").unwrap_err(),
+            "Linux 7.3.6-1~bpo13+1"
+        );
     }
 
     #[test]
@@ -172,7 +197,10 @@ mod tests {
 
     #[test]
     fn what_is_lacking_is_named() {
-        assert_eq!(newest(&["7.4.1", "7.30.2"], "none").unwrap_err(), "Linux 7.3");
+        assert_eq!(
+            newest(&["7.4.1", "7.30.2"], "none").unwrap_err(),
+            "Linux 7.3"
+        );
         assert_eq!(
             newest(&["7.3.4", "7.3.8"], "kbuild").unwrap_err(),
             "linux-kbuild-7.3.8+deb13 7.3.8-1~bpo13+1"

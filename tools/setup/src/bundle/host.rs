@@ -36,7 +36,10 @@ fn libraries(tools: &HostTools, program: &str) -> Result<Vec<PathBuf>> {
     let list = output(&mut tools.loader(&["--list", program]))?;
     let mut paths = Vec::new();
     // A line is `NAME => PATH (ADDRESS)`. The loader itself has a path for a name.
-    for (name, rest) in list.lines().filter_map(|line| line.trim().split_once(" => ")) {
+    for (name, rest) in list
+        .lines()
+        .filter_map(|line| line.trim().split_once(" => "))
+    {
         if !name.starts_with('/') {
             ensure!(
                 rest.starts_with(LIBRARIES),

@@ -32,9 +32,16 @@ pub(crate) struct Kind {
     clang: bool,
 }
 
-pub(crate) const FAST: Kind = Kind { name: "fast", fragments: &[".config.fragment"], clang: false };
-pub(crate) const DEBUG: Kind =
-    Kind { name: "debug", fragments: &[".config.fragment", ".config.debug.fragment"], clang: true };
+pub(crate) const FAST: Kind = Kind {
+    name: "fast",
+    fragments: &[".config.fragment"],
+    clang: false,
+};
+pub(crate) const DEBUG: Kind = Kind {
+    name: "debug",
+    fragments: &[".config.fragment", ".config.debug.fragment"],
+    clang: true,
+};
 
 /// A source tree, which may not have been unpacked yet.
 struct Source {
@@ -44,17 +51,30 @@ struct Source {
 
 impl Source {
     fn of_user() -> Result<Option<Self>> {
-        let Some(path) = std::env::var_os(SOURCE_VARIABLE) else { return Ok(None) };
-        let path = fs::canonicalize(&path).ok().filter(|path| path.join("Kconfig").is_file());
+        let Some(path) = std::env::var_os(SOURCE_VARIABLE) else {
+            return Ok(None);
+        };
+        let path = fs::canonicalize(&path)
+            .ok()
+            .filter(|path| path.join("Kconfig").is_file());
         let path = path
             .with_context(|| format!("{SOURCE_VARIABLE} does not name a kernel's source tree"))?;
-        let version = format!("{} {}", path.display(), fs::read_to_string(path.join("Makefile"))?);
+        let version = format!(
+            "{} {}",
+            path.display(),
+            fs::read_to_string(path.join("Makefile"))?
+        );
         Ok(Some(Self { path, version }))
     }
 
     fn of_debian(setup: &Setup, packages: &Packages) -> Result<Self> {
         let version = packages.release.version.clone();
-        Ok(Self { path: setup.cache_path()?.join(format!("linux-{}", key([&version]))), version })
+        Ok(Self {
+            path: setup
+                .cache_path()?
+                .join(format!("linux-{}", key([&version]))),
+            version,
+        })
     }
 
     fn unpack(setup: &Setup) -> Result<Self> {
@@ -73,7 +93,12 @@ impl Source {
             let mut shell = sandbox.command("sh")?;
             shell.args(["-c", unpack]).arg(packages.file(Part::Source)?);
             let what = format!("unpacking Linux {}", source.version);
-            step::run(&what, &mut shell, &dir.with_extension("log"), Progress::Time)
+            step::run(
+                &what,
+                &mut shell,
+                &dir.with_extension("log"),
+                Progress::Time,
+            )
         })?;
         Ok(source)
     }
@@ -100,13 +125,25 @@ impl<'a> Tree<'a> {
         for fragment in kind.fragments {
             let text = fs::read_to_string(setup.sources.join(fragment))
                 .with_context(|| format!("cannot read {fragment}"))?;
-            settings
-                .extend(text.lines().filter(|line| line.starts_with("CONFIG_")).map(String::from));
+            settings.extend(
+                text.lines()
+                    .filter(|line| line.starts_with("CONFIG_"))
+                    .map(String::from),
+            );
         }
-        let key = key(settings.iter().chain([&source.version, &toolchain::rustc_version(setup)?]));
+        let key = key(settings
+            .iter()
+            .chain([&source.version, &toolchain::rustc_version(setup)?]));
         let name = format!("kernel-{}-{key}", kind.name);
         let path = setup.cache_path()?.join(&name);
-        Ok(Self { setup, kind, name, path, source: source.path.clone(), settings })
+        Ok(Self {
+            setup,
+            kind,
+            name,
+            path,
+            source: source.path.clone(),
+            settings,
+        })
     }
 
     fn inside(&self) -> String {
@@ -118,7 +155,10 @@ impl<'a> Tree<'a> {
     }
 
     fn make_in(&self, dir: &str) -> Result<Command> {
-        let mut make = self.sandbox()?.writable(&self.path, self.inside()).command("make")?;
+        let mut make = self
+            .sandbox()?
+            .writable(&self.path, self.inside())
+            .command("make")?;
         make.args(["--no-print-directory", "-C", dir, &jobs()]);
         make.args(self.kind.clang.then_some("LLVM=1"));
         Ok(make)
@@ -144,21 +184,47 @@ impl<'a> Tree<'a> {
             && !path.join("include/generated/bounds.h").exists()
         {
             let what = format!("configuring the {kind} kernel");
-            run(&what, "/linux", &[&format!("O={inside}"), "tinyconfig"], Progress::Time)?;
-            fs::write(&config, fs::read_to_string(&config)? + &self.settings.join("\n") + "\n")?;
-            run("adding Ferry's settings", &inside, &["olddefconfig"], Progress::Time)?;
+            run(
+                &what,
+                "/linux",
+                &[&format!("O={inside}"), "tinyconfig"],
+                Progress::Time,
+            )?;
+            fs::write(
+                &config,
+                fs::read_to_string(&config)? + &self.settings.join("\n") + "\n",
+            )?;
+            run(
+                "adding Ferry's settings",
+                &inside,
+                &["olddefconfig"],
+                Progress::Time,
+            )?;
         }
         check_config(&config, &self.settings)?;
         let what = format!("building the {kind} kernel in {}, once", path.display());
-        run(&what, &inside, &["vmlinux", "modules"], Progress::Lines(BUILD_STEPS))?;
-        Ok(fs::write(path.join(WHOLE), self.source.as_os_str().as_encoded_bytes())?)
+        run(
+            &what,
+            &inside,
+            &["vmlinux", "modules"],
+            Progress::Lines(BUILD_STEPS),
+        )?;
+        Ok(fs::write(
+            path.join(WHOLE),
+            self.source.as_os_str().as_encoded_bytes(),
+        )?)
     }
 }
 
 /// The names of the kernels' entries in the cache, and of their source's.
 pub(crate) fn entries(setup: &Setup, packages: &Packages) -> Result<Vec<String>> {
     let source = Source::of_user()?.map_or_else(|| Source::of_debian(setup, packages), Ok)?;
-    let mut names = Vec::from_iter(source.path.file_name().map(|it| it.to_string_lossy().into()));
+    let mut names = Vec::from_iter(
+        source
+            .path
+            .file_name()
+            .map(|it| it.to_string_lossy().into()),
+    );
     for kind in [FAST, DEBUG] {
         names.push(Tree::locate(setup, kind, &source)?.name);
     }

@@ -19,8 +19,12 @@ pub(crate) const BOOT_MODULES: [(&str, &str); 5] = [
 ];
 
 /// The setting that each driver takes.
-const DRIVERS: [(&str, &str); 4] =
-    [("ferry", "RUST"), ("efa", "INFINIBAND_EFA"), ("rdma_rxe", "RDMA_RXE"), ("siw", "RDMA_SIW")];
+const DRIVERS: [(&str, &str); 4] = [
+    ("ferry", "RUST"),
+    ("efa", "INFINIBAND_EFA"),
+    ("rdma_rxe", "RDMA_RXE"),
+    ("siw", "RDMA_SIW"),
+];
 
 /// What QEMU's machine, Ferry's init and libibverbs take.
 const NEEDED: &str = "X86_64 MODULES BLK_DEV_INITRD ACPI PCI_MSI SERIAL_8250_CONSOLE PRINTK BINFMT_ELF \
@@ -32,9 +36,14 @@ pub struct Config(HashMap<String, String>);
 
 impl Config {
     fn parse(text: &str) -> Self {
-        let settings =
-            text.lines().filter_map(|line| line.strip_prefix("CONFIG_")?.split_once('='));
-        Self(settings.map(|(name, value)| (name.into(), value.trim_matches('"').into())).collect())
+        let settings = text
+            .lines()
+            .filter_map(|line| line.strip_prefix("CONFIG_")?.split_once('='));
+        Self(
+            settings
+                .map(|(name, value)| (name.into(), value.trim_matches('"').into()))
+                .collect(),
+        )
     }
 
     /// The file of a built tree that has its settings.
@@ -44,7 +53,9 @@ impl Config {
 
     pub(crate) fn read(file: &Path) -> Result<Self> {
         let text = fs::read_to_string(file);
-        Ok(Self::parse(&text.with_context(|| format!("cannot read {}", file.display()))?))
+        Ok(Self::parse(&text.with_context(|| {
+            format!("cannot read {}", file.display())
+        })?))
     }
 
     pub(crate) fn of_tree(tree: &Path) -> Result<Self> {
@@ -76,7 +87,10 @@ impl Config {
             ("MODULE_SIG_FORCE=n", self.is_on("MODULE_SIG_FORCE")),
             ("TRIM_UNUSED_KSYMS=n", self.is_on("TRIM_UNUSED_KSYMS")),
             // Built in, it would take the device first.
-            ("INFINIBAND_EFA=m", ours && self.value("INFINIBAND_EFA") == "y"),
+            (
+                "INFINIBAND_EFA=m",
+                ours && self.value("INFINIBAND_EFA") == "y",
+            ),
         ] {
             lacking.extend(in_the_way.then(|| format!("CONFIG_{setting}")));
         }
@@ -105,7 +119,10 @@ mod tests {
     #[test]
     fn only_the_chosen_driver_counts() {
         let config = fast("CONFIG_RUST=n\nCONFIG_RDMA_SIW=n\nCONFIG_INFINIBAND_EFA=y");
-        assert_eq!(config.lacks("ferry"), ["CONFIG_RUST", "CONFIG_INFINIBAND_EFA=m"]);
+        assert_eq!(
+            config.lacks("ferry"),
+            ["CONFIG_RUST", "CONFIG_INFINIBAND_EFA=m"]
+        );
         assert_eq!(config.lacks("siw"), ["CONFIG_RDMA_SIW"]);
         assert_eq!(config.lacks("efa"), [""; 0]);
     }
@@ -113,6 +130,9 @@ mod tests {
     #[test]
     fn the_root_file_system_may_be_a_module() {
         assert_eq!(fast("CONFIG_EROFS_FS=m").lacks("ferry"), [""; 0]);
-        assert_eq!(fast("CONFIG_EROFS_FS=n").lacks("ferry"), ["CONFIG_EROFS_FS"]);
+        assert_eq!(
+            fast("CONFIG_EROFS_FS=n").lacks("ferry"),
+            ["CONFIG_EROFS_FS"]
+        );
     }
 }

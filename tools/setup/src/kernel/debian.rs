@@ -24,7 +24,11 @@ const METADATA_STEPS: usize = 23;
 const MODULES_IMAGE: &str = "modules.erofs";
 /// The drivers that Debian leaves out: each one's module, directory and setting.
 const LEFT_OUT: [(&str, &str, &str); 2] = [
-    ("efa", "drivers/infiniband/hw/efa", "CONFIG_INFINIBAND_EFA=m"),
+    (
+        "efa",
+        "drivers/infiniband/hw/efa",
+        "CONFIG_INFINIBAND_EFA=m",
+    ),
     ("siw", "drivers/infiniband/sw/siw", "CONFIG_RDMA_SIW=m"),
 ];
 
@@ -53,7 +57,10 @@ impl Entry {
 pub(super) fn entry(setup: &Setup, packages: &Packages) -> Result<String> {
     // Metadata is good only for the compiler that made it.
     let rustc = toolchain::rustc_version(setup)?;
-    Ok(format!("debian-{}", key([LAYOUT, &packages.release.version, &rustc])))
+    Ok(format!(
+        "debian-{}",
+        key([LAYOUT, &packages.release.version, &rustc])
+    ))
 }
 
 /// The compressed ELF file in a bzImage, by the x86 boot protocol. Its length follows it.
@@ -67,7 +74,8 @@ fn payload(image: &[u8]) -> Option<&[u8]> {
 fn unsigned_length(module: &[u8]) -> Option<usize> {
     let signed = module.strip_suffix(b"~Module signature appended~\n")?;
     let (rest, [.., a, b, c, d]) = signed.split_last_chunk::<12>()?;
-    rest.len().checked_sub(u32::from_be_bytes([*a, *b, *c, *d]) as usize)
+    rest.len()
+        .checked_sub(u32::from_be_bytes([*a, *b, *c, *d]) as usize)
 }
 
 /// An emulated CPU takes as long to check a module's signature as to load the module. The package's
@@ -79,7 +87,10 @@ fn remove_signatures(modules: &Path) -> Result<()> {
             continue;
         }
         if let Some(length) = unsigned_length(&fs::read(&path)?) {
-            File::options().write(true).open(&path)?.set_len(length as u64)?;
+            File::options()
+                .write(true)
+                .open(&path)?
+                .set_len(length as u64)?;
         }
     }
     Ok(())
@@ -95,8 +106,15 @@ fn unpack(setup: &Setup, packages: &Packages, dir: &Path, place: &Path) -> Resul
         .directory("/linux");
 
     let mut files = sandbox.command(&format!("{SCRIPTS}/unpack-kernel"))?;
-    files.arg(release.name()).args(LEFT_OUT.map(|(_, dir, _)| dir));
-    step::run(&format!("unpacking Linux {}", release.name()), &mut files, &log, Progress::Time)?;
+    files
+        .arg(release.name())
+        .args(LEFT_OUT.map(|(_, dir, _)| dir));
+    step::run(
+        &format!("unpacking Linux {}", release.name()),
+        &mut files,
+        &log,
+        Progress::Time,
+    )?;
     remove_signatures(&dir.join("modules"))?;
     setup.host_tools()?.make_image(
         &dir.join("modules"),
@@ -106,9 +124,16 @@ fn unpack(setup: &Setup, packages: &Packages, dir: &Path, place: &Path) -> Resul
 
     // An emulated CPU would take seconds over this at each boot.
     let image = fs::read(dir.join("vmlinuz"))?;
-    fs::write(dir.join("vmlinux.zst"), payload(&image).context("the kernel is not a bzImage")?)?;
-    output(sandbox.command("zstd")?.args(["-dq", "--rm", "vmlinux.zst"]))
-        .context("cannot decompress the kernel")?;
+    fs::write(
+        dir.join("vmlinux.zst"),
+        payload(&image).context("the kernel is not a bzImage")?,
+    )?;
+    output(
+        sandbox
+            .command("zstd")?
+            .args(["-dq", "--rm", "vmlinux.zst"]),
+    )
+    .context("cannot decompress the kernel")?;
 
     let headers = [release.name(), format!("{}-common", release.abi)]
         .map(|name| format!("usr/src/linux-headers-{name}"));
@@ -118,7 +143,10 @@ fn unpack(setup: &Setup, packages: &Packages, dir: &Path, place: &Path) -> Resul
     let what = "making the Rust metadata that Debian's headers lack, once";
     step::run(what, &mut metadata, &log, Progress::Lines(METADATA_STEPS))?;
     // Tells `make modules` to use the toolchain, as for the kernels that Ferry builds.
-    fs::write(dir.join("tree").join(WHOLE), place.as_os_str().as_encoded_bytes())?;
+    fs::write(
+        dir.join("tree").join(WHOLE),
+        place.as_os_str().as_encoded_bytes(),
+    )?;
     Ok(fs::remove_dir_all(dir.join("usr"))?)
 }
 
@@ -157,10 +185,17 @@ pub(crate) fn fetch_symbols(setup: &Setup, release: &str) -> Result<PathBuf> {
         // prints nothing.
         let take = "dpkg-deb --fsys-tarfile \"$0\" | tar -xO --wildcards '*/vmlinux*' >vmlinux && \
             test -s vmlinux";
-        let sandbox = toolchain::sandbox(setup)?.writable(dir, "/linux").directory("/linux");
+        let sandbox = toolchain::sandbox(setup)?
+            .writable(dir, "/linux")
+            .directory("/linux");
         let mut shell = sandbox.command("sh")?;
         shell.args(["-c", take, &deb]);
-        step::run("unpacking them", &mut shell, &dir.join("log"), Progress::Time)?;
+        step::run(
+            "unpacking them",
+            &mut shell,
+            &dir.join("log"),
+            Progress::Time,
+        )?;
         Ok(fs::remove_file(dir.join(deb))?)
     })?;
     Ok(place.join("vmlinux"))

@@ -18,12 +18,19 @@ use std::{
 };
 
 pub(crate) fn release(tree: &Path) -> Result<String> {
-    Ok(fs::read_to_string(tree.join("include/config/kernel.release"))?.trim().into())
+    Ok(
+        fs::read_to_string(tree.join("include/config/kernel.release"))?
+            .trim()
+            .into(),
+    )
 }
 
 /// Runs `scripts/check-kernel`. The error has all that it says, on one line.
 pub(super) fn check_kernel(sandbox: &Sandbox, arguments: &[&Path]) -> Result<()> {
-    let result = sandbox.command(&format!("{SCRIPTS}/check-kernel"))?.args(arguments).output()?;
+    let result = sandbox
+        .command(&format!("{SCRIPTS}/check-kernel"))?
+        .args(arguments)
+        .output()?;
     let text = String::from_utf8_lossy(&result.stderr);
     let complaints = Vec::from_iter(text.lines().map(|line| line.trim_start_matches("ferry: ")));
     ensure!(result.status.success(), "{}", complaints.join("; "));
@@ -33,7 +40,11 @@ pub(super) fn check_kernel(sandbox: &Sandbox, arguments: &[&Path]) -> Result<()>
 /// Whether the toolchain has the compilers that built the kernel, as after `ferry exec -- make`.
 fn toolchain_has_compilers(setup: &Setup, config: &Config) -> Result<bool> {
     let ask = "gcc --version; clang --version; rustc --version";
-    let versions = toolchain::sandbox(setup)?.command("sh")?.args(["-c", ask]).output()?.stdout;
+    let versions = toolchain::sandbox(setup)?
+        .command("sh")?
+        .args(["-c", ask])
+        .output()?
+        .stdout;
     let versions = String::from_utf8_lossy(&versions);
     let has = |setting| versions.lines().any(|line| line == config.value(setting));
     Ok(has("CC_VERSION_TEXT") && (!config.is_on("RUST") || has("RUSTC_VERSION_TEXT")))
@@ -50,7 +61,9 @@ fn built_at(tree: &Path) -> Result<PathBuf> {
 /// The tree's source, and a sandbox in which both are where Kbuild expects them.
 fn sandbox(setup: &Setup, tree: &Path, config: &Config) -> Result<(PathBuf, Sandbox)> {
     // Ferry's own trees were built with their source at this path.
-    let own_source = fs::read(tree.join(built::WHOLE)).ok().map(OsString::from_vec);
+    let own_source = fs::read(tree.join(built::WHOLE))
+        .ok()
+        .map(OsString::from_vec);
     let (source, source_inside) = match own_source {
         Some(source) => (source.into(), "/linux".into()),
         None => {
@@ -60,35 +73,53 @@ fn sandbox(setup: &Setup, tree: &Path, config: &Config) -> Result<(PathBuf, Sand
     };
     let mut sandbox = toolchain::sandbox(setup)?;
     if !toolchain_has_compilers(setup, config)? {
-        sandbox = setup.sandbox("/".as_ref())?.read_only(setup.sources.join("scripts"), SCRIPTS);
+        sandbox = setup
+            .sandbox("/".as_ref())?
+            .read_only(setup.sources.join("scripts"), SCRIPTS);
         sandbox = sandbox.writable("/tmp", "/tmp");
         for (name, value) in std::env::vars_os() {
             sandbox = sandbox.variable(name, value);
         }
     }
-    let sandbox = sandbox.read_only(&source, source_inside).read_only(tree, built_at(tree)?);
+    let sandbox = sandbox
+        .read_only(&source, source_inside)
+        .read_only(tree, built_at(tree)?);
     Ok((source, sandbox))
 }
 
 /// Changes when the kernel or one of its modules is built again.
 fn identity(tree: &Path, image: &Path) -> Result<String> {
     let order = fs::read_to_string(tree.join("modules.order"))?;
-    let modules = order.lines().map(|object| tree.join(object).with_extension("ko"));
+    let modules = order
+        .lines()
+        .map(|object| tree.join(object).with_extension("ko"));
     let files = modules.chain([image.into(), tree.join("Module.symvers")]);
     Ok(key(files.map(|file| {
-        format!("{file:?} {:?}", fs::metadata(&file).and_then(|its| its.modified()).ok())
+        format!(
+            "{file:?} {:?}",
+            fs::metadata(&file).and_then(|its| its.modified()).ok()
+        )
     })))
 }
 
 pub(crate) fn examine<'a>(setup: &'a Setup, tree: &Path, driver: &str) -> Result<KernelTree<'a>> {
     let name = format!("the kernel in {}", tree.display());
-    let config = Config::of_tree(tree).ok().with_context(|| format!("{name} is not built"))?;
+    let config = Config::of_tree(tree)
+        .ok()
+        .with_context(|| format!("{name} is not built"))?;
     let lacking = config.lacks(driver);
     ensure!(lacking.is_empty(), "{name} needs {}", lacking.join(", "));
     // Without PVH's entry point QEMU cannot start an ELF file.
-    let image = if config.is_on("PVH") { "vmlinux" } else { "arch/x86/boot/bzImage" };
+    let image = if config.is_on("PVH") {
+        "vmlinux"
+    } else {
+        "arch/x86/boot/bzImage"
+    };
     for file in [image, "Module.symvers", "modules.order"] {
-        ensure!(tree.join(file).exists(), "{name} lacks {file}: run make there");
+        ensure!(
+            tree.join(file).exists(),
+            "{name} lacks {file}: run make there"
+        );
     }
 
     let image = tree.join(image);

@@ -47,7 +47,10 @@ fn mount_around(bwrap: &mut Command, from: &Path, to: &Path, places: &[&Path]) -
                 mount_around(bwrap, &entry.path(), &to, places)?;
             }
         } else if kind.is_symlink() {
-            bwrap.arg("--symlink").arg(fs::read_link(entry.path())?).arg(to);
+            bwrap
+                .arg("--symlink")
+                .arg(fs::read_link(entry.path())?)
+                .arg(to);
         } else {
             bwrap.arg("--ro-bind").arg(entry.path()).arg(to);
         }
@@ -94,14 +97,20 @@ pub(super) fn command(sandbox: &Sandbox) -> Result<Command> {
         let file = File::from(memfd_create("settings", MemfdFlags::empty())?);
         file.write_all_at(contents, 0)?;
         let descriptor = file.into_raw_fd().to_string();
-        bwrap.args(["--perms", "644", "--ro-bind-data", &descriptor]).arg(place);
+        bwrap
+            .args(["--perms", "644", "--ro-bind-data", &descriptor])
+            .arg(place);
     }
     for mount in &sandbox.mounts {
         // By itself bubblewrap would make directories that only the sandbox's root can enter.
         if let Some(parent) = Path::new(&mount.to).parent() {
             bwrap.args(["--perms", "755", "--dir"]).arg(parent);
         }
-        let kind = if mount.is_writable { "--bind" } else { "--ro-bind" };
+        let kind = if mount.is_writable {
+            "--bind"
+        } else {
+            "--ro-bind"
+        };
         bwrap.arg(kind).arg(&mount.from).arg(&mount.to);
     }
     if sandbox.images.is_none() {

@@ -16,8 +16,13 @@ use std::{
 };
 
 /// The memory devices, each with its minor number.
-const DEVICES: [(&str, u32); 5] =
-    [("null", 3), ("zero", 5), ("full", 7), ("random", 8), ("urandom", 9)];
+const DEVICES: [(&str, u32); 5] = [
+    ("null", 3),
+    ("zero", 5),
+    ("full", 7),
+    ("random", 8),
+    ("urandom", 9),
+];
 /// What is made anew in each chroot.
 const OWN_PLACES: [&str; 4] = ["dev", "proc", "run", "tmp"];
 /// objtool refuses to start unless it finds its stack here, which it needs only to report a crash.
@@ -25,15 +30,25 @@ const MAPS: &str = "7ffffffde000-7ffffffff000 rw-p 00000000 00:00 0 [stack]\n";
 
 /// Gives `root` what programs expect of `/dev`, `/proc` and `/tmp`.
 pub(super) fn furnish(root: &Path) -> Result<()> {
-    for (dir, mode) in [("dev/shm", 0o1777), ("proc/self", 0o755), ("run", 0o755), ("tmp", 0o1777)]
-    {
+    for (dir, mode) in [
+        ("dev/shm", 0o1777),
+        ("proc/self", 0o755),
+        ("run", 0o755),
+        ("tmp", 0o1777),
+    ] {
         fs::create_dir_all(root.join(dir))?;
         fs::set_permissions(root.join(dir), Permissions::from_mode(mode))?;
     }
     for (name, minor) in DEVICES {
         let path = root.join("dev").join(name);
-        mknodat(CWD, &path, FileType::CharacterDevice, Mode::empty(), makedev(1, minor))
-            .with_context(|| format!("setup needs namespaces, or CAP_MKNOD to make /dev/{name}"))?;
+        mknodat(
+            CWD,
+            &path,
+            FileType::CharacterDevice,
+            Mode::empty(),
+            makedev(1, minor),
+        )
+        .with_context(|| format!("setup needs namespaces, or CAP_MKNOD to make /dev/{name}"))?;
         fs::set_permissions(path, Permissions::from_mode(0o666))?;
     }
     Ok(fs::write(root.join("proc/self/maps"), MAPS)?)
@@ -57,7 +72,10 @@ pub(super) struct Mounts {
 impl Mounts {
     /// Mirrors the sandbox's root at `jail`, unless that is the root, and then its mounts.
     pub(super) fn new(sandbox: &Sandbox, jail: &Path) -> Result<Self> {
-        ensure!(sandbox.root != "/", "building with the host's compilers needs namespaces");
+        ensure!(
+            sandbox.root != "/",
+            "building with the host's compilers needs namespaces"
+        );
         let places = Vec::from_iter(sandbox.mounts.iter().map(|mount| on_host(jail, &mount.to)));
         let is_mounted = |path: &Path| places.iter().any(|place| place == path);
         if sandbox.root() != jail {
@@ -87,6 +105,10 @@ pub(super) fn command(sandbox: &Sandbox, jail: &Path) -> Command {
     if let Some((user, group)) = sandbox.user() {
         chroot.args([&format!("--userspec=+{user}:+{group}"), "--groups="]);
     }
-    chroot.arg(jail).args(["env", "--chdir"]).arg(&sandbox.directory).arg("--");
+    chroot
+        .arg(jail)
+        .args(["env", "--chdir"])
+        .arg(&sandbox.directory)
+        .arg("--");
     chroot
 }

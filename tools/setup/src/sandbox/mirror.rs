@@ -27,7 +27,12 @@ struct Stamp {
 impl Stamp {
     fn of(file: &Metadata) -> Self {
         let modified = (file.mtime(), file.mtime_nsec());
-        Self { inode: file.ino(), size: file.size(), mode: file.mode(), modified }
+        Self {
+            inode: file.ino(),
+            size: file.size(),
+            mode: file.mode(),
+            modified,
+        }
     }
 }
 
@@ -65,7 +70,11 @@ fn place(from: &Path, file: &Metadata, to: &Path) -> io::Result<()> {
 
 /// `path` within `top`. For an empty path it is `top` itself, which may be a file.
 fn within(top: &Path, path: &Path) -> PathBuf {
-    if path.as_os_str().is_empty() { top.into() } else { top.join(path) }
+    if path.as_os_str().is_empty() {
+        top.into()
+    } else {
+        top.join(path)
+    }
 }
 
 impl Mirror {
@@ -81,7 +90,10 @@ impl Mirror {
         let mut entries = WalkDir::new(&original).into_iter();
         while let Some(entry) = entries.next() {
             let mirrored = entry.map_err(io::Error::from).and_then(|entry| {
-                let path = entry.path().strip_prefix(&original).map_err(io::Error::other)?;
+                let path = entry
+                    .path()
+                    .strip_prefix(&original)
+                    .map_err(io::Error::other)?;
                 let to = within(copy, path);
                 // The cache, and so the copy itself, may lie in a checkout.
                 if (entry.depth() > 0 && is_hidden(&to)) || copy.starts_with(entry.path()) {
@@ -100,7 +112,11 @@ impl Mirror {
                 other => other.with_context(|| format!("cannot copy {}", original.display()))?,
             }
         }
-        Ok(Self { original, copy: copy.into(), stamps })
+        Ok(Self {
+            original,
+            copy: copy.into(),
+            stamps,
+        })
     }
 
     /// Carries back what has been made, changed or removed in the copy, and nothing else. So what
@@ -131,7 +147,11 @@ mod tests {
     use super::*;
 
     fn listing(dir: &Path) -> Vec<String> {
-        let entries = WalkDir::new(dir).sort_by_file_name().min_depth(1).into_iter().flatten();
+        let entries = WalkDir::new(dir)
+            .sort_by_file_name()
+            .min_depth(1)
+            .into_iter()
+            .flatten();
         let line = |path: &Path| {
             let text = fs::read_to_string(path).unwrap_or_default();
             format!("{} {text}", path.strip_prefix(dir).unwrap().display())

@@ -47,13 +47,18 @@ impl Privilege {
             Ok(privilege) => return Ok(privilege),
             Err(lack) => lack,
         };
-        let quietly = Command::new("sudo").args(["--non-interactive", "true"]).output();
+        let quietly = Command::new("sudo")
+            .args(["--non-interactive", "true"])
+            .output();
         let is_allowed = quietly.as_ref().is_ok_and(|it| it.status.success());
         let can_ask = quietly.is_ok() && io::stderr().is_terminal();
         let refusal = format!("setup needs root or sudo, since {lack}");
         ensure!(is_allowed || can_ask, refusal);
         EXPLAINED.call_once(|| say!("using sudo for setup, because {lack}; a run needs none"));
-        ensure!(is_allowed || Command::new("sudo").arg("true").status()?.success(), refusal);
+        ensure!(
+            is_allowed || Command::new("sudo").arg("true").status()?.success(),
+            refusal
+        );
         Ok(Self::Sudo)
     }
 

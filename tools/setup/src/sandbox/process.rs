@@ -57,7 +57,10 @@ fn run_in_chroot(sandbox: &Sandbox, words: &[OsString], must_end: &AtomicBool) -
     // The name is that of an entry, so that cleaning the cache removes one that is left behind.
     let name = format!("chroot-{:012x}", fastrand::u64(..1 << 48));
     let mut builder = tempfile::Builder::new();
-    builder.prefix(&name).rand_bytes(0).permissions(Permissions::from_mode(0o700));
+    builder
+        .prefix(&name)
+        .rand_bytes(0)
+        .permissions(Permissions::from_mode(0o700));
     let private = builder.tempdir_in(&sandbox.cache)?;
     let jail = private.path().join("root");
     let mounts = chroot::Mounts::new(sandbox, &jail)?;
@@ -74,7 +77,9 @@ fn change_image(
     must_end: &AtomicBool,
 ) -> Result<u8> {
     let root = sandbox.root().to_owned();
-    sandbox.tools.unpack_image(images.old.as_ref(), &root, &["--preserve"])?;
+    sandbox
+        .tools
+        .unpack_image(images.old.as_ref(), &root, &["--preserve"])?;
     let replaced = write_files(&sandbox, &root)?;
     sandbox.files.clear();
     let status = if has_namespaces(&sandbox.tools) {
@@ -103,7 +108,11 @@ fn give_back(sandbox: &Sandbox) -> Result<()> {
     let Some((user, group)) = sandbox.caller.filter(|_| sandbox.has_many_users) else {
         return Ok(());
     };
-    let mounts = sandbox.mounts.iter().filter(|mount| mount.is_writable).map(|mount| &mount.from);
+    let mounts = sandbox
+        .mounts
+        .iter()
+        .filter(|mount| mount.is_writable)
+        .map(|mount| &mount.from);
     for path in mounts.chain(sandbox.images.iter().map(|images| &images.new)) {
         for entry in WalkDir::new(path).into_iter().flatten() {
             lchown(entry.path(), Some(user), Some(group))?;

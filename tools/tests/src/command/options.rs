@@ -31,20 +31,35 @@ fn wrong_options() {
         ("run --device rxe --set mtu=512", "--set"),
         ("run --profile efa9", "efa0, efa1, efa2, efa3"),
         ("run --device roce --profile efa1", "--profile"),
-        ("run --driver efa --set admin-timeout-ms=5000", "1500, or 30000"),
+        (
+            "run --driver efa --set admin-timeout-ms=5000",
+            "1500, or 30000",
+        ),
         ("run --pcap file", "--trace"),
         ("run --link packets", "--trace"),
         ("device --tap tap0", "--trace"),
         ("run --fault packet-loss", "--device roce"),
-        ("run --device roce --link direct --pcap file", "--link direct"),
+        (
+            "run --device roce --link direct --pcap file",
+            "--link direct",
+        ),
         ("run --device roce,rxe --link direct", "rxe needs packets"),
         ("run --device roce,efa", "only roce and rxe"),
         ("run --device roce,rxe --guests 1", "more devices"),
         ("run --device roce --first-guest 2", "--tap"),
         ("run --device roce --tap tap%d", "interface"),
-        ("run --device roce --tap t --first-guest 253 --guests 2", "above 253"),
-        ("run --device roce --tap t --first-guest 2 --total-guests 2", "at least 3"),
-        ("run --device roce --tap t --first-guest 2 --fault fatal,guest=0", "guest 0"),
+        (
+            "run --device roce --tap t --first-guest 253 --guests 2",
+            "above 253",
+        ),
+        (
+            "run --device roce --tap t --first-guest 2 --total-guests 2",
+            "at least 3",
+        ),
+        (
+            "run --device roce --tap t --first-guest 2 --fault fatal,guest=0",
+            "guest 0",
+        ),
         ("run --timeout 0", "such as 90s"),
         ("run --share /usr", "hide the guests' own /usr/bin"),
         ("run --share /etc:ro", "hide the guests' own /etc"),
@@ -64,8 +79,13 @@ fn wrong_options() {
         ("ctl count", "count"),
         ("rum", "rum"),
     ] {
-        let result = outcome(&mut ferry(arguments)).expect_status(2).expect_err(culprit);
-        assert!(result.out.is_empty() && result.err.lines().count() == 1, "{arguments}: {result}");
+        let result = outcome(&mut ferry(arguments))
+            .expect_status(2)
+            .expect_err(culprit);
+        assert!(
+            result.out.is_empty() && result.err.lines().count() == 1,
+            "{arguments}: {result}"
+        );
     }
     outcome(&mut ferry("run --trace /no/such/dir/trace -- true"))
         .expect_status(125)
@@ -83,7 +103,12 @@ fn help() {
         ("run --fault help", "link-down"),
         ("run --cpu help", "Haswell"),
     ] {
-        assert!(outcome(&mut ferry(arguments)).expect_status(0).out.contains(word));
+        assert!(
+            outcome(&mut ferry(arguments))
+                .expect_status(0)
+                .out
+                .contains(word)
+        );
     }
 }
 

@@ -129,7 +129,9 @@ fn with_private_mounts(act: impl FnOnce(&Host) + Send) {
         unsafe { unshare_unsafe(UnshareFlags::NEWNS) }.expect("cannot make a mount namespace");
         let private = MountPropagationFlags::PRIVATE | MountPropagationFlags::REC;
         mount_change("/", private).expect("cannot make the mounts private");
-        act(&Host { on_this_thread: PhantomData });
+        act(&Host {
+            on_this_thread: PhantomData,
+        });
     };
     if let Err(panic) = thread::scope(|scope| scope.spawn(work).join()) {
         panic::resume_unwind(panic);
@@ -167,7 +169,11 @@ fn refuse(calls: &[&str], flags: UnshareFlags) -> Result<(), libseccomp::error::
     }
     for flag in flags {
         let flag = u64::from(flag.bits());
-        let has_flag = [ScmpArgCompare::new(0, ScmpCompareOp::MaskedEqual(flag), flag)];
+        let has_flag = [ScmpArgCompare::new(
+            0,
+            ScmpCompareOp::MaskedEqual(flag),
+            flag,
+        )];
         for call in ["clone", "unshare"] {
             let call = ScmpSyscall::from_name(call)?;
             filter.add_rule_conditional(fail_with(Errno::PERM), call, &has_flag)?;
@@ -182,16 +188,29 @@ impl Host {
     fn command(&self, user: User, script: &str) -> Command {
         let mut command = Command::new("timeout");
         command.arg(TIMEOUT).env_clear().stdin(Stdio::null());
-        command.envs(NETWORK_VARIABLES.iter().filter_map(|name| Some((name, env::var_os(name)?))));
-        command.env("PATH", "/usr/sbin:/usr/bin:/sbin:/bin").env("HOME", "/root");
+        command.envs(
+            NETWORK_VARIABLES
+                .iter()
+                .filter_map(|name| Some((name, env::var_os(name)?))),
+        );
+        command
+            .env("PATH", "/usr/sbin:/usr/bin:/sbin:/bin")
+            .env("HOME", "/root");
         match user {
             User::Root => {}
             User::ContainerRoot => {
                 command.args(["setpriv", "--bounding-set", DOCKER_CAPABILITIES]);
             }
             User::Tester => {
-                command.args(["setpriv", "--reuid=tester", "--regid=tester", "--init-groups"]);
-                command.env("PATH", "/usr/bin:/bin").env("HOME", "/home/tester");
+                command.args([
+                    "setpriv",
+                    "--reuid=tester",
+                    "--regid=tester",
+                    "--init-groups",
+                ]);
+                command
+                    .env("PATH", "/usr/bin:/bin")
+                    .env("HOME", "/home/tester");
             }
         }
         let script = format!("trap 'echo \"this failed: $BASH_COMMAND\" >&2' ERR\n{script}");

@@ -17,7 +17,10 @@ use std::process::Command;
 #[track_caller]
 fn expect_to_stop(restrict: &str, words: &[&str]) {
     let dir = scratch();
-    shell(dir.path(), &format!("copy=$dir/ferry\n{COPY_CHECKOUT}\nmkdir \"$dir\"/{{bin,home}}"));
+    shell(
+        dir.path(),
+        &format!("copy=$dir/ferry\n{COPY_CHECKOUT}\nmkdir \"$dir\"/{{bin,home}}"),
+    );
     let script = format!(
         r#"export HOME=$PWD/home FERRY_MIRROR=http://127.0.0.1:9/debian FERRY_SNAPSHOT=http://127.0.0.1:9/snapshot
         {restrict}
@@ -28,10 +31,31 @@ fn expect_to_stop(restrict: &str, words: &[&str]) {
         exit $status"#
     );
     let mut command = Command::new("timeout");
-    command.arg("300").arg(std::path::absolute("tools/tests/bwrap").expect("it has no path"));
-    command.args(["--unshare-user", "--unshare-net", "--uid", "0", "--gid", "0"]);
-    command.args(["--cap-add", "ALL", "--dev-bind", "/", "/", "bash", "-euc", &script]);
-    command.env_clear().env("PATH", "/usr/sbin:/usr/bin:/sbin:/bin").current_dir(&dir);
+    command
+        .arg("300")
+        .arg(std::path::absolute("tools/tests/bwrap").expect("it has no path"));
+    command.args([
+        "--unshare-user",
+        "--unshare-net",
+        "--uid",
+        "0",
+        "--gid",
+        "0",
+    ]);
+    command.args([
+        "--cap-add",
+        "ALL",
+        "--dev-bind",
+        "/",
+        "/",
+        "bash",
+        "-euc",
+        &script,
+    ]);
+    command
+        .env_clear()
+        .env("PATH", "/usr/sbin:/usr/bin:/sbin:/bin")
+        .current_dir(&dir);
     let result = outcome(&mut command);
     expect_refusal(&result, words);
     assert_eq!(result.out, "", "setup has written files");
@@ -55,7 +79,10 @@ fn without_apt() {
 }
 
 fn small_disk() {
-    expect_to_stop("mount -t tmpfs -o size=64m tmpfs home", &["FERRY_CACHE", "GiB of disk"]);
+    expect_to_stop(
+        "mount -t tmpfs -o size=64m tmpfs home",
+        &["FERRY_CACHE", "GiB of disk"],
+    );
 }
 
 fn little_memory() {

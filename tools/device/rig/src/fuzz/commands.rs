@@ -32,16 +32,31 @@ impl Guest<'_> {
         let (pd, uar, eq, handle) = (PdId(id), UarId(other), EqId(id % 2), QpHandle(id.into()));
         let counter = CounterId(other.into());
         let events = CounterEvent::ALL_BITS >> input.below(11);
-        let attachment = Attachment { counter, qp: handle, events, ..Default::default() };
+        let attachment = Attachment {
+            counter,
+            qp: handle,
+            events,
+            ..Default::default()
+        };
         match opcode {
             Opcode::AllocPd => plain(AllocPd {}),
             Opcode::DeallocPd => plain(DeallocPd { pd }),
             Opcode::AllocUar => plain(AllocUar {}),
             Opcode::DeallocUar => plain(DeallocUar { uar }),
-            Opcode::CreateAh => plain(CreateAh { gid: gid(other.into()), pd }),
-            Opcode::DestroyAh => plain(DestroyAh { ah: AhId(other), pd }),
+            Opcode::CreateAh => plain(CreateAh {
+                gid: gid(other.into()),
+                pd,
+            }),
+            Opcode::DestroyAh => plain(DestroyAh {
+                ah: AhId(other),
+                pd,
+            }),
             Opcode::RegMr => self.registration(pd),
-            Opcode::AllocMr => plain(AllocMr { pd, reserved: 0, max_pages: 1 << input.below(12) }),
+            Opcode::AllocMr => plain(AllocMr {
+                pd,
+                reserved: 0,
+                max_pages: 1 << input.below(12),
+            }),
             Opcode::DeregMr => plain(DeregMr {
                 lkey: Key(Key::GENERATION.put(other % 2 + 1) | input.below(12) as u32),
             }),
@@ -88,9 +103,11 @@ impl Guest<'_> {
             }),
             Opcode::QueryQp => plain(QueryQp { handle }),
             Opcode::DestroyQp => plain(DestroyQp { handle }),
-            Opcode::CreateCounter => {
-                plain(CreateCounter { uar, reserved: 0, address: Split64::new(input.address()) })
-            }
+            Opcode::CreateCounter => plain(CreateCounter {
+                uar,
+                reserved: 0,
+                address: Split64::new(input.address()),
+            }),
             Opcode::DestroyCounter => plain(DestroyCounter { counter }),
             Opcode::AttachCounter => plain(AttachCounter { attachment }),
             Opcode::DetachCounter => plain(DetachCounter { attachment }),
@@ -100,18 +117,38 @@ impl Guest<'_> {
                 reserved: [0; 7],
                 value: Split64::new(input.number()),
             }),
-            Opcode::GetStats => {
-                plain(GetStats { kind: input.below(6) as u8, ..Default::default() })
-            }
+            Opcode::GetStats => plain(GetStats {
+                kind: input.below(6) as u8,
+                ..Default::default()
+            }),
             Opcode::GetFeature | Opcode::SetFeature => {
-                let buffer = Buffer { length: 180, address: Split64::new(input.address()) };
-                let header =
-                    FeatureHeader { buffer, id: input.below(11) as u8, ..Default::default() };
-                let enabled = if opcode == Opcode::SetFeature { input.below(32) as u32 } else { 0 };
-                let events = EventsFeature { supported: 0, enabled };
-                Submission { opcode: opcode as u8, ..plain(SetFeature { header, events }) }
+                let buffer = Buffer {
+                    length: 180,
+                    address: Split64::new(input.address()),
+                };
+                let header = FeatureHeader {
+                    buffer,
+                    id: input.below(11) as u8,
+                    ..Default::default()
+                };
+                let enabled = if opcode == Opcode::SetFeature {
+                    input.below(32) as u32
+                } else {
+                    0
+                };
+                let events = EventsFeature {
+                    supported: 0,
+                    enabled,
+                };
+                Submission {
+                    opcode: opcode as u8,
+                    ..plain(SetFeature { header, events })
+                }
             }
-            _ => Submission { opcode: opcode as u8, ..plain(AllocPd {}) },
+            _ => Submission {
+                opcode: opcode as u8,
+                ..plain(AllocPd {})
+            },
         }
     }
 
@@ -132,10 +169,16 @@ impl Guest<'_> {
             1 => (Submission::BUFFER, count * page_list::ADDRESS_SIZE),
             _ => {
                 let blocks = count.div_ceil(page_list::PAGES_PER_BLOCK);
-                (Submission::BUFFER | Submission::INDIRECT, page_list::chunk_length(blocks))
+                (
+                    Submission::BUFFER | Submission::INDIRECT,
+                    page_list::chunk_length(blocks),
+                )
             }
         };
-        command.set_buffer(Buffer { length: length as u32, address: Split64::new(self.list) });
+        command.set_buffer(Buffer {
+            length: length as u32,
+            address: Split64::new(self.list),
+        });
         Submission::new(&command, flags)
     }
 }

@@ -56,9 +56,15 @@ impl Input<'_> {
         while !bytes.is_empty() && self.below(4) == 3 {
             let width = self.pick(&[1, 2, 4, 8]);
             let at = self.below(bytes.len()) & !(width.min(4) - 1);
-            let value = if width == 8 { self.address() } else { self.number() };
+            let value = if width == 8 {
+                self.address()
+            } else {
+                self.number()
+            };
             let field = bytes[at..].iter_mut().take(width);
-            field.zip(value.to_le_bytes()).for_each(|(byte, value)| *byte = value);
+            field
+                .zip(value.to_le_bytes())
+                .for_each(|(byte, value)| *byte = value);
         }
     }
 }

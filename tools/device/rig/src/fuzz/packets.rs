@@ -12,7 +12,8 @@ const HEADERS: usize = 48;
 impl Guest<'_> {
     pub(super) fn overhear(&mut self) {
         self.overheard.extend(self.rig.frames());
-        self.overheard.drain(..self.overheard.len().saturating_sub(KEPT));
+        self.overheard
+            .drain(..self.overheard.len().saturating_sub(KEPT));
     }
 
     pub(super) fn forge(&mut self) {
@@ -37,7 +38,9 @@ impl Guest<'_> {
                     let end = frame.len().min(BTH + HEADERS);
                     let field = frame[BTH + 12..end].iter_mut().skip(4 * input.below(8));
                     let number = input.number().to_be_bytes();
-                    field.zip(&number[input.pick(&[0, 4])..]).for_each(|(byte, new)| *byte = *new);
+                    field
+                        .zip(&number[input.pick(&[0, 4])..])
+                        .for_each(|(byte, new)| *byte = *new);
                 }
             }
         }

@@ -13,12 +13,16 @@ impl Guest<'_> {
     /// Makes two pairs. A party's peer is the one whose number differs in the lowest bit.
     pub(super) fn connect(&mut self) {
         let [(eq, _), _] = [0, 1].map(|nic| self.rig.event_queue(nic, 1));
-        let may_be_unsolicited = self.rig.admin(0, GetFeature::<DeviceFeature>::default()).caps
+        let may_be_unsolicited = self
+            .rig
+            .admin(0, GetFeature::<DeviceFeature>::default())
+            .caps
             & caps::UNSOLICITED_WRITES
             != 0;
-        for (far, transport) in
-            [(1, Transport::Srd), (self.input.below(2), self.input.pick(Transport::ALL))]
-        {
+        for (far, transport) in [
+            (1, Transport::Srd),
+            (self.input.below(2), self.input.pick(Transport::ALL)),
+        ] {
             let unsolicited = may_be_unsolicited && self.input.below(2) == 1;
             let entry = self.input.pick(&[8, 8 | CreateCq::SOURCE_GID, 4]);
             let wide = self.input.below(2) == 1;
@@ -28,7 +32,11 @@ impl Guest<'_> {
                     crate::widen(qp);
                 }
                 qp.transport = transport as u8;
-                qp.flags = if unsolicited { CreateQp::UNSOLICITED_WRITES } else { 0 };
+                qp.flags = if unsolicited {
+                    CreateQp::UNSOLICITED_WRITES
+                } else {
+                    0
+                };
             });
             for end in [a, b] {
                 let party = self.equip(end);
@@ -50,10 +58,35 @@ impl Guest<'_> {
             ..Default::default()
         };
         let address = Split64::new(self.list + 8);
-        command.set_buffer(Buffer { length: 8 * LARGE_PAGES as u32, address });
-        let key = self.rig.command(end.nic, command, Submission::BUFFER).unwrap().lkey;
-        let fast = self.rig.admin(end.nic, AllocMr { pd, reserved: 0, max_pages: 8 }).lkey;
-        Party { end, large: Sge { length: length as u32, key, address: iova }, fast }
+        command.set_buffer(Buffer {
+            length: 8 * LARGE_PAGES as u32,
+            address,
+        });
+        let key = self
+            .rig
+            .command(end.nic, command, Submission::BUFFER)
+            .unwrap()
+            .lkey;
+        let fast = self
+            .rig
+            .admin(
+                end.nic,
+                AllocMr {
+                    pd,
+                    reserved: 0,
+                    max_pages: 8,
+                },
+            )
+            .lkey;
+        Party {
+            end,
+            large: Sge {
+                length: length as u32,
+                key,
+                address: iova,
+            },
+            fast,
+        }
     }
 
     pub(super) fn work(&mut self) {
@@ -63,7 +96,11 @@ impl Guest<'_> {
         match self.input.below(24) {
             0 => {
                 let doorbells = [end.qp.sq_doorbell, end.qp.rq_doorbell, end.cq.doorbell];
-                self.rig.ring(end.nic, self.input.pick(&doorbells), self.input.number() as u32);
+                self.rig.ring(
+                    end.nic,
+                    self.input.pick(&doorbells),
+                    self.input.number() as u32,
+                );
             }
             1 => {
                 self.rig.ring(end.nic, end.cq.doorbell, CQ_DOORBELL_ARM);
@@ -81,9 +118,10 @@ impl Guest<'_> {
                 let length = self.input.pick(&[9000, 300, 40, 0]);
                 let buffers = [(); 4].map(|()| self.buffer(&party, length));
                 let (count, input) = (self.input.pick(&[1, 1, 2, 3, 4]), &mut self.input);
-                self.rig.receive_with(end, 0, &buffers[..count], |descriptor| {
-                    input.mutate(descriptor.as_mut_bytes());
-                });
+                self.rig
+                    .receive_with(end, 0, &buffers[..count], |descriptor| {
+                        input.mutate(descriptor.as_mut_bytes());
+                    });
             }
             kind => {
                 let mut request = self.request(&party, &peer);
@@ -102,13 +140,20 @@ impl Guest<'_> {
 
     fn modify(&mut self, end: &End, commands: &[ModifyQp]) {
         for command in commands {
-            self.rig.submit(end.nic, Submission::new(command, 0), |_| {});
+            self.rig
+                .submit(end.nic, Submission::new(command, 0), |_| {});
         }
     }
 
     fn buffer(&mut self, party: &Party, length: u32) -> Sge {
-        let fast = Sge { length, key: party.fast, address: Split64::new(0) };
-        let whole = self.input.pick(&[party.end.buffer, party.large, party.large, fast]);
+        let fast = Sge {
+            length,
+            key: party.fast,
+            address: Split64::new(0),
+        };
+        let whole = self
+            .input
+            .pick(&[party.end.buffer, party.large, party.large, fast]);
         let last = u64::from(whole.length.saturating_sub(length.max(1)));
         part(whole, self.input.pick(&[0, 1, PAGE - 1, last]), length)
     }
@@ -122,14 +167,24 @@ impl Guest<'_> {
                 3 => {
                     let empty = party.end.request(Operation::Send, &[]);
                     let control = empty.control | SendDescriptor::INLINE;
-                    SendDescriptor { control, count: input.below(34) as u16, ..empty }
+                    SendDescriptor {
+                        control,
+                        count: input.below(34) as u16,
+                        ..empty
+                    }
                 }
                 count => party.end.request(Operation::Send, &[near; 2][..count]),
             },
             Operation::Write if input.below(4) == 0 => {
                 let count = input.pick(&[8, 80, 81]);
-                let write = party.end.request(Operation::Write, &[part(far, 0, count.into())]);
-                SendDescriptor { control: write.control | SendDescriptor::INLINE, count, ..write }
+                let write = party
+                    .end
+                    .request(Operation::Write, &[part(far, 0, count.into())]);
+                SendDescriptor {
+                    control: write.control | SendDescriptor::INLINE,
+                    count,
+                    ..write
+                }
             }
             rdma @ (Operation::Read | Operation::Write) => party.end.request(rdma, &[far, near]),
             local => {

@@ -45,10 +45,17 @@ fn plain<C: Command>(command: C) -> Submission {
 impl Guest<'_> {
     fn roce_party(&mut self, nic: usize, transport: Transport) -> (Party, QpNumber) {
         let (rig, shared) = (&mut self.rig, self.input.below(2) == 0);
-        let (memory, shape, mut srq) =
-            (rig.ram[nic].alloc(PAGE), Shape::for_receives(8, 3).unwrap(), SrqNumber(0));
+        let (memory, shape, mut srq) = (
+            rig.ram[nic].alloc(PAGE),
+            Shape::for_receives(8, 3).unwrap(),
+            SrqNumber(0),
+        );
         let xrcd = (transport == Transport::XrcInitiator).then(|| rig.admin(nic, AllocXrcd {}));
-        let size = if transport == Transport::Rc { 300 << 10 } else { 8 << 10 };
+        let size = if transport == Transport::Rc {
+            300 << 10
+        } else {
+            8 << 10
+        };
         let end = rig.roce_end(nic, transport, size, |rig, qp| {
             let (xrc, xrcd) = (xrcd.is_some().into(), xrcd.unwrap_or_default());
             srq = rig.admin(
@@ -68,8 +75,11 @@ impl Guest<'_> {
                 (qp.recv, qp.srq) = (Shape::default(), if xrc == 1 { SrqNumber(0) } else { srq });
             }
         });
-        let target =
-            |xrcd| CreateQp { xrcd, transport: Transport::XrcTarget as u8, ..Default::default() };
+        let target = |xrcd| CreateQp {
+            xrcd,
+            transport: Transport::XrcTarget as u8,
+            ..Default::default()
+        };
         let responder = xrcd.map_or(end.qp, |xrcd| rig.admin(nic, target(xrcd)));
         let (pd, length) = (end.pd, Split64::new(u64::MAX));
         let paged = rig.admin(
@@ -84,9 +94,27 @@ impl Guest<'_> {
         );
         let party = Party {
             end,
-            on_demand: Sge { key: paged.lkey, ..end.buffer },
-            fast: rig.admin(nic, AllocMr { pd, reserved: 0, max_pages: 4 }).lkey,
-            window: rig.admin(nic, AllocMw { pd, kind: 1 + u16::from(shared) }),
+            on_demand: Sge {
+                key: paged.lkey,
+                ..end.buffer
+            },
+            fast: rig
+                .admin(
+                    nic,
+                    AllocMr {
+                        pd,
+                        reserved: 0,
+                        max_pages: 4,
+                    },
+                )
+                .lkey,
+            window: rig.admin(
+                nic,
+                AllocMw {
+                    pd,
+                    kind: 1 + u16::from(shared),
+                },
+            ),
             srq: (srq, memory, WorkRing::new(0, shape)),
         };
         (party, responder)
@@ -96,15 +124,18 @@ impl Guest<'_> {
         (0..2).for_each(|nic| self.rig.start_port(nic));
         for transport in [
             Transport::Rc,
-            self.input.pick(&[Transport::Ud, Transport::Uc, Transport::XrcInitiator]),
+            self.input
+                .pick(&[Transport::Ud, Transport::Uc, Transport::XrcInitiator]),
         ] {
             let pair = [0, self.input.below(2)].map(|nic| self.roce_party(nic, transport));
             for ((party, responder), (peer, its_responder)) in
                 [(pair[0], pair[1]), (pair[1], pair[0])]
             {
-                self.rig.start_qp(party.end.nic, party.end.qp, peer.end.nic, its_responder);
+                self.rig
+                    .start_qp(party.end.nic, party.end.qp, peer.end.nic, its_responder);
                 if responder != party.end.qp {
-                    self.rig.start_qp(party.end.nic, responder, peer.end.nic, peer.end.qp);
+                    self.rig
+                        .start_qp(party.end.nic, responder, peer.end.nic, peer.end.qp);
                 }
                 self.roce_parties.push(party);
             }
@@ -112,10 +143,17 @@ impl Guest<'_> {
     }
 
     fn roce_buffer(&mut self, party: &Party) -> Sge {
-        let whole = self.input.pick(&[party.end.buffer, party.end.buffer, party.on_demand]);
+        let whole = self
+            .input
+            .pick(&[party.end.buffer, party.end.buffer, party.on_demand]);
         let length = self.input.pick(&[0, 8, 8, 100, 4096, whole.length]);
-        let mut buffer =
-            part(whole, self.input.pick(&[0, 8, 4090]).min((whole.length - length).into()), length);
+        let mut buffer = part(
+            whole,
+            self.input
+                .pick(&[0, 8, 4090])
+                .min((whole.length - length).into()),
+            length,
+        );
         if self.input.below(16) == 15 {
             self.input.mutate(buffer.as_mut_bytes());
         }
@@ -126,8 +164,11 @@ impl Guest<'_> {
         let (range, own) = (self.roce_buffer(peer), self.roce_buffer(party));
         let input = &mut self.input;
         let operation = input.pick(Operation::ALL);
-        let operation =
-            if operation.suits(party.end.transport) { operation } else { Operation::Send };
+        let operation = if operation.suits(party.end.transport) {
+            operation
+        } else {
+            Operation::Send
+        };
         let extra = input.pick(&[
             0,
             0,
@@ -137,15 +178,33 @@ impl Guest<'_> {
         ]);
         let mut descriptor = SendDescriptor {
             operation: operation as u8,
-            flags: (input.byte() & 7) | if operation == Operation::Send { extra } else { 0 },
-            immediate: input.pick(&[party.fast, party.window, peer.fast, peer.window]).0,
+            flags: (input.byte() & 7)
+                | if operation == Operation::Send {
+                    extra
+                } else {
+                    0
+                },
+            immediate: input
+                .pick(&[party.fast, party.window, peer.fast, peer.window])
+                .0,
             ..Default::default()
         };
         match operation {
             _ if party.end.transport.is_datagram() => {
-                let group = (Address { gid: GROUP, ..Default::default() }, QpNumber(MULTICAST_QPN));
+                let group = (
+                    Address {
+                        gid: GROUP,
+                        ..Default::default()
+                    },
+                    QpNumber(MULTICAST_QPN),
+                );
                 let (address, qp) = input.pick(&[(address_of(peer.end.nic), peer.end.qp), group]);
-                descriptor.aim(&Datagram { address, qp, qkey: QKEY, reserved: 0 });
+                descriptor.aim(&Datagram {
+                    address,
+                    qp,
+                    qkey: QKEY,
+                    reserved: 0,
+                });
             }
             Operation::Register => descriptor.aim(&Registration {
                 key: party.fast,
@@ -191,22 +250,25 @@ impl Guest<'_> {
     pub(super) fn roce_work(&mut self) {
         let index = self.input.below(self.roce_parties.len());
         let (mut party, peer) = (self.roce_parties[index], self.roce_parties[index ^ 1]);
-        let buffers: Vec<Sge> =
-            (0..self.input.pick(&[1, 1, 0, 3])).map(|_| self.roce_buffer(&party)).collect();
+        let buffers: Vec<Sge> = (0..self.input.pick(&[1, 1, 0, 3]))
+            .map(|_| self.roce_buffer(&party))
+            .collect();
         let nic = party.end.nic;
         match self.input.below(16) {
             0 => {
-                let queue = self.input.pick(&[party.end.qp_page, party.end.cq_page, party.srq.1]);
+                let queue = self
+                    .input
+                    .pick(&[party.end.qp_page, party.end.cq_page, party.srq.1]);
                 Words(&self.rig.ram[nic], queue)
                     .set(self.input.pick(&[0, 1, 2, 16, 17]), self.input.number());
             }
             1 | 2 => self.answer_page_faults(nic),
             3 | 4 => {
                 self.rig.roce_poll(&mut party.end);
-                party
-                    .end
-                    .completions
-                    .arm(&Words(&self.rig.ram[nic], party.end.cq_page), self.input.below(2) == 0);
+                party.end.completions.arm(
+                    &Words(&self.rig.ram[nic], party.end.cq_page),
+                    self.input.below(2) == 0,
+                );
                 self.rig.arm_eq(nic, EqId(0));
             }
             5..=8 => {
@@ -233,22 +295,36 @@ impl Guest<'_> {
     }
 
     fn answer_page_faults(&mut self, nic: usize) {
-        for event in
-            self.rig.take_events(nic).iter().filter(|event| event.group == Group::PageFault as u16)
+        for event in self
+            .rig
+            .take_events(nic)
+            .iter()
+            .filter(|event| event.group == Group::PageFault as u16)
         {
-            let PageFault { token, key, address, .. } = zerocopy::transmute!(event.data);
+            let PageFault {
+                token,
+                key,
+                address,
+                ..
+            } = zerocopy::transmute!(event.data);
             let entries = [0, 1, 2].map(|n| {
                 (address.get() & !(PAGE - 1)).wrapping_add(n * PAGE)
                     | self.input.pick(&[3, 3, 1, 0])
             });
             let place = self.list + PAGE / 2;
             self.rig.ram[nic].write(place, entries.as_bytes());
-            let list =
-                Buffer { length: size_of_val(&entries) as u32, address: Split64::new(place) };
-            self.rig.submit(nic, plain(MapPages { list, key, address }), |_| {});
+            let list = Buffer {
+                length: size_of_val(&entries) as u32,
+                address: Split64::new(place),
+            };
+            self.rig
+                .submit(nic, plain(MapPages { list, key, address }), |_| {});
             self.rig.submit(
                 nic,
-                plain(ResolveFault { token, failed: self.input.pick(&[0, 0, 0, 1]) }),
+                plain(ResolveFault {
+                    token,
+                    failed: self.input.pick(&[0, 0, 0, 1]),
+                }),
                 |_| {},
             );
         }
@@ -256,17 +332,43 @@ impl Guest<'_> {
 
     pub(super) fn roce_command(&mut self) {
         let party = self.input.pick(&self.roce_parties);
-        let (End { nic, pd, uar, cq, qp, .. }, srq) = (party.end, party.srq.0);
+        let (
+            End {
+                nic,
+                pd,
+                uar,
+                cq,
+                qp,
+                ..
+            },
+            srq,
+        ) = (party.end, party.srq.0);
         let input = &mut self.input;
-        let (memory, depth, xrcd) =
-            (page(input.address()), 1 << input.below(7), XrcdId(input.below(2) as u16));
-        let shape = Shape { depth, stride: input.pick(&[64, 16, 48, 576]) };
+        let (memory, depth, xrcd) = (
+            page(input.address()),
+            1 << input.below(7),
+            XrcdId(input.below(2) as u16),
+        );
+        let shape = Shape {
+            depth,
+            stride: input.pick(&[64, 16, 48, 576]),
+        };
         let mut submission = match input.pick(Opcode::ALL) {
-            Opcode::CreateCq => {
-                plain(CreateCq { memory, depth, eq: EqId(0), options: input.below(2) as u16 })
-            }
-            Opcode::ResizeCq => plain(ResizeCq { memory, depth, cq, reserved: 0 }),
-            Opcode::DestroyCq => plain(DestroyCq { cq: CqId(input.below(6) as u16) }),
+            Opcode::CreateCq => plain(CreateCq {
+                memory,
+                depth,
+                eq: EqId(0),
+                options: input.below(2) as u16,
+            }),
+            Opcode::ResizeCq => plain(ResizeCq {
+                memory,
+                depth,
+                cq,
+                reserved: 0,
+            }),
+            Opcode::DestroyCq => plain(DestroyCq {
+                cq: CqId(input.below(6) as u16),
+            }),
             Opcode::CreateQp => plain(CreateQp {
                 memory,
                 send: shape,
@@ -279,16 +381,22 @@ impl Guest<'_> {
                 ..Default::default()
             }),
             Opcode::QueryQp => plain(QueryQp { qp }),
-            Opcode::DestroyQp => plain(DestroyQp { handle: QpHandle(qp.0) }),
+            Opcode::DestroyQp => plain(DestroyQp {
+                handle: QpHandle(qp.0),
+            }),
             Opcode::DeregMr => plain(DeregMr {
                 lkey: input.pick(&[party.end.buffer.key, party.on_demand.key, party.fast]),
             }),
-            Opcode::ModifyMr => {
-                plain(ModifyMr { key: party.end.buffer.key, pd, access: input.byte(), reserved: 0 })
-            }
-            Opcode::SetGid => {
-                plain(SetGid { gid: crate::gid(input.below(3)), index: input.below(3) as u32 })
-            }
+            Opcode::ModifyMr => plain(ModifyMr {
+                key: party.end.buffer.key,
+                pd,
+                access: input.byte(),
+                reserved: 0,
+            }),
+            Opcode::SetGid => plain(SetGid {
+                gid: crate::gid(input.below(3)),
+                index: input.below(3) as u32,
+            }),
             Opcode::CreateSrq => plain(CreateSrq {
                 memory,
                 shape,
@@ -315,7 +423,10 @@ impl Guest<'_> {
             Opcode::AttachGroup | Opcode::CreateAh => plain(AttachGroup { gid: GROUP, qp }),
             Opcode::DetachGroup => plain(DetachGroup { gid: GROUP, qp }),
             Opcode::MapPages => plain(MapPages {
-                list: Buffer { length: 8 << input.below(11), address: Split64::new(self.list) },
+                list: Buffer {
+                    length: 8 << input.below(11),
+                    address: Split64::new(self.list),
+                },
                 key: party.on_demand.key,
                 address: Split64::new(input.address()),
             }),
@@ -324,28 +435,44 @@ impl Guest<'_> {
                 address: Split64::new(input.address()),
                 length: Split64::new(input.number()),
             }),
-            Opcode::SetOptions => plain(SetOptions { options: SetOptions::BUSY_REGIONS }),
+            Opcode::SetOptions => plain(SetOptions {
+                options: SetOptions::BUSY_REGIONS,
+            }),
             Opcode::SetSource => plain(SetSource {
                 gid: crate::gid(input.below(3)),
                 index: input.below(3) as u32,
                 mac: ferry_device::mac_address(nic),
                 vlan: input.pick(&[0, 5]),
             }),
-            Opcode::GetPortStats => plain(GetPortStats { set: input.below(4) as u32 }),
+            Opcode::GetPortStats => plain(GetPortStats {
+                set: input.below(4) as u32,
+            }),
             Opcode::ModerateCq => plain(ModerateCq {
                 cq,
                 count: input.below(5) as u16,
                 period: input.pick(&[0, 200]),
                 reserved: 0,
             }),
-            Opcode::SetMtu => plain(SetMtu { mtu: 256 << input.below(6) }),
-            Opcode::ResolveFault => plain(ResolveFault { token: input.number() as u32, failed: 1 }),
+            Opcode::SetMtu => plain(SetMtu {
+                mtu: 256 << input.below(6),
+            }),
+            Opcode::ResolveFault => plain(ResolveFault {
+                token: input.number() as u32,
+                failed: 1,
+            }),
             _ => {
-                let (mask, state) =
-                    (QpAttributes::STATE | QpAttributes::DRAINING, input.pick(QpState::ALL) as u8);
+                let (mask, state) = (
+                    QpAttributes::STATE | QpAttributes::DRAINING,
+                    input.pick(QpState::ALL) as u8,
+                );
                 plain(ModifyQp {
                     qp,
-                    attributes: QpAttributes { mask, state, draining: 1, ..Default::default() },
+                    attributes: QpAttributes {
+                        mask,
+                        state,
+                        draining: 1,
+                        ..Default::default()
+                    },
                 })
             }
         };

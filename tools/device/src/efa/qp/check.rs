@@ -18,7 +18,10 @@ use ferry_abi::{admin::Transport, io::Operation};
 
 impl Qp {
     pub(super) fn request_id(&self, serial: u64) -> RequestId {
-        RequestId { qp: self.qpn.0.into(), serial }
+        RequestId {
+            qp: self.qpn.0.into(),
+            serial,
+        }
     }
 
     /// Shows a request that has just been taken, which may be told to place its end first.
@@ -29,9 +32,20 @@ impl Qp {
         reorders: bool,
         nic: &mut Nic,
     ) {
-        let (Packet { operation, length, remote, qpn, .. }, mut spans) =
-            (request.packet, Vec::new());
-        if request.gather(length.min(LONGEST), nic, &mut spans).is_err() {
+        let (
+            Packet {
+                operation,
+                length,
+                remote,
+                qpn,
+                ..
+            },
+            mut spans,
+        ) = (request.packet, Vec::new());
+        if request
+            .gather(length.min(LONGEST), nic, &mut spans)
+            .is_err()
+        {
             spans.clear();
         }
         let Some(probe) = &mut nic.probe else { return };
@@ -45,14 +59,26 @@ impl Qp {
             ordinal: self.sq.taken - 1,
             verb,
             length,
-            ordering: if reorders { Ordering::None } else { Ordering::Queue { is_fenced: true } },
+            ordering: if reorders {
+                Ordering::None
+            } else {
+                Ordering::Queue { is_fenced: true }
+            },
             buffers: request.buffers(),
             remote: (verb != Verb::Send).then_some(remote),
-            peer: QpAddress { gid: request.gid, qp: qpn.0.into() },
+            peer: QpAddress {
+                gid: request.gid,
+                qp: qpn.0.into(),
+            },
             path: None,
             ah: Some(request.ah.0),
         };
-        probe.post(post, (request.inline(), &spans), &nic.host.memory, nic.host.now);
+        probe.post(
+            post,
+            (request.inline(), &spans),
+            &nic.host.memory,
+            nic.host.now,
+        );
         // A send is one packet, and so is what is inline.
         if reorders && nic.config.in_order == 0 && verb != Verb::Send && request.inline().is_none()
         {
@@ -62,7 +88,11 @@ impl Qp {
 
     /// It has not taken a packet.
     pub(in crate::efa) fn check_drop(&self, packet: &Packet, why: Failure, nic: &Nic) {
-        let Some(probe) = nic.probe.as_ref().filter(|_| packet.transport == Transport::Ud) else {
+        let Some(probe) = nic
+            .probe
+            .as_ref()
+            .filter(|_| packet.transport == Transport::Ud)
+        else {
             return;
         };
         let (mistake, detail) = match why {
@@ -71,22 +101,33 @@ impl Qp {
             {
                 (
                     &WRONG_QKEY,
-                    format!("it has {:#x}, and the receiver {:#x}", packet.qkey, self.qkey),
+                    format!(
+                        "it has {:#x}, and the receiver {:#x}",
+                        packet.qkey, self.qkey
+                    ),
                 )
             }
             Failure::NotReady => (&NO_RECEIVE, String::new()),
-            Failure::ReceiveTooShort(length, room) => {
-                (&SHORT_RECEIVE, format!("it needs {length} bytes, and the receive has {room}"))
-            }
+            Failure::ReceiveTooShort(length, room) => (
+                &SHORT_RECEIVE,
+                format!("it needs {length} bytes, and the receive has {room}"),
+            ),
             _ => return,
         };
-        probe.lose(mistake, self.qpn.0.into(), (packet.source_qpn.0.into(), None), detail);
+        probe.lose(
+            mistake,
+            self.qpn.0.into(),
+            (packet.source_qpn.0.into(), None),
+            detail,
+        );
     }
 
     /// Tells the checker how many completions its CQs have had. Once it is gone, a provider may
     /// skip those that were its, so they are not counted on any more if it `is_leaving`.
     pub(in crate::efa) fn suspect_overruns(&self, is_leaving: bool, adapter: &mut Adapter) {
-        let Some(probe) = &adapter.nic.probe else { return };
+        let Some(probe) = &adapter.nic.probe else {
+            return;
+        };
         for (sink, is_send) in [(self.sq.sink, true), (self.rq.sink, false)] {
             if let Some((depth, written)) = adapter.cqs.take_load(sink, is_leaving) {
                 probe.suspect_overrun((sink.cq.0, depth), (self.qpn.0.into(), is_send), written);

@@ -25,7 +25,12 @@ pub(in crate::efa) struct RecvQueue {
 
 impl RecvQueue {
     pub(in crate::efa) fn new(sink: Sink, ring: Option<Ring>) -> Self {
-        Self { sink, ring, doorbell: 0, buffers: Vec::new() }
+        Self {
+            sink,
+            ring,
+            doorbell: 0,
+            buffers: Vec::new(),
+        }
     }
 
     pub(super) fn reset(&mut self) {
@@ -40,7 +45,9 @@ impl RecvQueue {
 
     /// The number of descriptors that are posted.
     pub(super) fn posted(&self) -> usize {
-        self.ring.as_ref().map_or(0, |ring| ring.cursor.distance_to(self.doorbell))
+        self.ring
+            .as_ref()
+            .map_or(0, |ring| ring.cursor.distance_to(self.doorbell))
     }
 
     /// Whether a posted receive names the region of `key`.
@@ -50,20 +57,32 @@ impl RecvQueue {
         let to_end = posted.len().min(ring.cursor.depth() - ring.cursor.index());
         let (near, wrapped) = posted.split_at_mut(to_end);
         memory.read(ring.address(0), near.as_mut_bytes()).is_ok()
-            && memory.read(ring.address(to_end), wrapped.as_mut_bytes()).is_ok()
-            && posted.iter().any(|descriptor| io::KEY.get(descriptor.control) == key.0)
+            && memory
+                .read(ring.address(to_end), wrapped.as_mut_bytes())
+                .is_ok()
+            && posted
+                .iter()
+                .any(|descriptor| io::KEY.get(descriptor.control) == key.0)
     }
 
     /// Takes the next receive off the ring, and leaves its buffers in `buffers`.
     fn take(&mut self, nic: &Nic) -> Option<(u16, Result<(), Failure>)> {
         let posted = self.posted();
         let ring = self.ring.as_mut().filter(|_| posted > 0)?;
-        let (mut id, known) = (0, io::KEY.mask() | RecvDescriptor::FIRST | RecvDescriptor::LAST);
+        let (mut id, known) = (
+            0,
+            io::KEY.mask() | RecvDescriptor::FIRST | RecvDescriptor::LAST,
+        );
         self.buffers.clear();
         while self.buffers.len() < posted.min(nic.config.max_recv_sge as usize) {
             let read = nic.host.memory.read_value(ring.address(0));
             ring.cursor.advance();
-            let RecvDescriptor { address, length, control, id: its_id } = match read {
+            let RecvDescriptor {
+                address,
+                length,
+                control,
+                id: its_id,
+            } = match read {
                 Ok(descriptor) => descriptor,
                 Err(why) => return Some((id, Err(Failure::Dma(why)))),
             };
@@ -73,7 +92,11 @@ impl RecvQueue {
                 return Some((id, Err(Failure::Malformed("its flags are wrong"))));
             }
             let key = Key(io::KEY.get(control));
-            self.buffers.push(Sge { length: length.into(), key, address });
+            self.buffers.push(Sge {
+                length: length.into(),
+                key,
+                address,
+            });
             if control & RecvDescriptor::LAST != 0 {
                 return Some((id, Ok(())));
             }
@@ -102,7 +125,9 @@ impl Qp {
     fn has_receive(&mut self, adapter: &Adapter) -> bool {
         // Polling loses the order between doorbells, so this one may be newer than it was found.
         if let Some(shared) = adapter.doorbells.as_ref().filter(|_| self.rq.posted() == 0) {
-            let polled = shared.load(self.doorbells[1]).filter(|&count| self.rq.fits(count));
+            let polled = shared
+                .load(self.doorbells[1])
+                .filter(|&count| self.rq.fits(count));
             self.rq.doorbell = polled.unwrap_or(self.rq.doorbell);
         }
         self.rq.posted() > 0
@@ -147,7 +172,8 @@ impl Qp {
         spans: &mut Vec<Span>,
         Adapter { nic, ahs, .. }: &Adapter,
     ) -> Result<(), Failure> {
-        ahs.find(self.pd, packet.source_gid).ok_or(Failure::UnknownPeer)?;
+        ahs.find(self.pd, packet.source_gid)
+            .ok_or(Failure::UnknownPeer)?;
         let must_agree = packet.immediate.is_some() && nic.config.check_unsolicited != 0;
         if must_agree && self.unsolicited_writes != packet.unsolicited {
             return Err(Failure::FeatureMismatch);
@@ -157,7 +183,9 @@ impl Qp {
             _ => access::REMOTE_WRITE,
         };
         spans.clear();
-        let listed = nic.mrs.translate(self.pd, &packet.remote, needed, part, spans);
+        let listed = nic
+            .mrs
+            .translate(self.pd, &packet.remote, needed, part, spans);
         listed.map_err(|why| Failure::Rkey(packet.remote.key, why))
     }
 
@@ -175,7 +203,11 @@ impl Qp {
         let is_ready = !self.takes_receive(packet)
             || !(is_srd && adapter.nic.faults.strike(Site::Arrival).is_some())
                 && self.has_receive(adapter);
-        if is_ready { Ok(()) } else { Err(Failure::NotReady) }
+        if is_ready {
+            Ok(())
+        } else {
+            Err(Failure::NotReady)
+        }
     }
 
     /// Completes a send, whose `message` it places, or a write with immediate data.
@@ -229,8 +261,9 @@ impl Qp {
             let length = left.min(sge.length - offset);
             (skip, left) = (skip - offset, left - length);
             if length > 0 {
-                (nic.mrs.translate(self.pd, sge, access::LOCAL_WRITE, (offset, length), spans))
-                    .map_err(|why| Failure::Lkey(sge.key, why))?;
+                (nic.mrs
+                    .translate(self.pd, sge, access::LOCAL_WRITE, (offset, length), spans))
+                .map_err(|why| Failure::Lkey(sge.key, why))?;
             }
         }
         Ok(nic.host.memory.scatter(message, spans)?)
@@ -239,16 +272,28 @@ impl Qp {
     /// `id` is that of the receive that was consumed, if one was.
     fn complete_receive(&self, packet: &Packet, id: Option<u16>, adapter: &mut Adapter) {
         let Adapter { nic, ahs, cqs, .. } = adapter;
-        let what = if id.is_some() { "receive" } else { "unsolicited write" };
+        let what = if id.is_some() {
+            "receive"
+        } else {
+            "unsolicited write"
+        };
         let outcome = self.trace_outcome(what, id.unwrap_or(0).into(), Ok(()), &nic.host);
-        let (length, ah) =
-            (packet.length + packet.headroom(), ahs.find(self.pd, packet.source_gid));
+        let (length, ah) = (
+            packet.length + packet.headroom(),
+            ahs.find(self.pd, packet.source_gid),
+        );
         let mut entry = Cqe {
             length: length as u16,
             ah: ah.unwrap_or(AhId::UNKNOWN),
             source_qpn: packet.source_qpn,
             immediate: packet.immediate.unwrap_or(0),
-            ..Cqe::new(self.qpn, Queue::Recv, id.unwrap_or(0), packet.operation as u8, outcome)
+            ..Cqe::new(
+                self.qpn,
+                Queue::Recv,
+                id.unwrap_or(0),
+                packet.operation as u8,
+                outcome,
+            )
         };
         if packet.immediate.is_some() {
             entry.flags |= Cqe::IMMEDIATE;

@@ -59,8 +59,10 @@ impl SendQueue {
 
     pub(super) fn reset(&mut self) {
         self.cursor.rewind();
-        *self =
-            Self { taken: self.taken, ..Self::new(self.sink, self.offset, self.cursor, self.size) };
+        *self = Self {
+            taken: self.taken,
+            ..Self::new(self.sink, self.offset, self.cursor, self.size)
+        };
     }
 
     /// Whether the poster has other requests outstanding beside request `id`.
@@ -70,7 +72,9 @@ impl SendQueue {
     fn has_company(&self, id: u64, now: Duration) -> bool {
         !self.pending.is_empty()
             || self.cursor.distance_to(self.doorbell) > 0
-            || self.last.is_some_and(|(last, then)| last != id && now - then < BURST_GAP)
+            || self
+                .last
+                .is_some_and(|(last, then)| last != id && now - then < BURST_GAP)
     }
 }
 
@@ -80,7 +84,10 @@ impl Qp {
         let units = (sq.size / size_of::<SendDescriptor>()) as u32;
         let batch = u32::from(doorbell.wrapping_sub(sq.doorbell)) * units;
         if self.state == QpState::Reset {
-            trace!(nic.host, "qp {:?} ignored a send doorbell: it is in reset", self.qpn);
+            trace!(
+                nic.host,
+                "qp {:?} ignored a send doorbell: it is in reset", self.qpn
+            );
         } else if sq.cursor.distance_to(doorbell) + sq.pending.len() > sq.cursor.depth() {
             self.fail("its send doorbell overruns the ring", adapter);
         } else if (1..batch).contains(&nic.config.max_tx_batch) && adapter.doorbells.is_none() {
@@ -116,7 +123,10 @@ impl Qp {
         }
         let nic = &mut adapter.nic;
         let strike = nic.faults.strike(Site::Request);
-        if let Some(strike) = strike.as_ref().filter(|strike| strike.kind == Kind::RequestFail) {
+        if let Some(strike) = strike
+            .as_ref()
+            .filter(|strike| strike.kind == Kind::RequestFail)
+        {
             return Err(Failure::Injected(strike.outcome));
         }
 
@@ -127,7 +137,8 @@ impl Qp {
         let local = match operation_of(descriptor, self.format())? {
             Operation::Register => {
                 trace!(nic.host, "qp {qpn:?} request {id}: {registration:?}");
-                nic.mrs.fast_register(self.pd, &registration, &nic.host.memory)
+                nic.mrs
+                    .fast_register(self.pd, &registration, &nic.host.memory)
             }
             Operation::Invalidate => {
                 trace!(nic.host, "qp {qpn:?} request {id}: Invalidate {key:?}");
@@ -144,7 +155,10 @@ impl Qp {
     }
 
     fn format(&self) -> Format {
-        Format { wide: self.sq.size == size_of::<WideDescriptor>(), wide_ids: self.wide_ids }
+        Format {
+            wide: self.sq.size == size_of::<WideDescriptor>(),
+            wide_ids: self.wide_ids,
+        }
     }
 
     fn decode(
@@ -177,7 +191,10 @@ impl Qp {
                 remote: sges(descriptor)[0],
             },
             ah: descriptor.ah,
-            gid: adapter.ahs.address(self.pd, descriptor.ah).ok_or(Failure::Ah(descriptor.ah))?,
+            gid: adapter
+                .ahs
+                .address(self.pd, descriptor.ah)
+                .ok_or(Failure::Ah(descriptor.ah))?,
             done: 0,
             cut: 0,
             twice: false,
@@ -196,16 +213,31 @@ impl Qp {
 
     fn launch(&mut self, mut request: Request, delay: Option<Duration>, adapter: &mut Adapter) {
         let (reorders, now) = (self.reorders(adapter), adapter.nic.host.now);
-        let ticket = Ticket { qp: self.index, serial: adapter.nic.next_serial() };
+        let ticket = Ticket {
+            qp: self.index,
+            serial: adapter.nic.next_serial(),
+        };
         if adapter.nic.probe.is_some() {
             self.check_post(ticket.serial, &mut request, reorders, &mut adapter.nic);
         }
         let (sq, id) = (&mut self.sq, request.descriptor.head.wide_id());
-        let hold =
-            if reorders && sq.has_company(id, now) { adapter.draw_hold() } else { Duration::ZERO };
+        let hold = if reorders && sq.has_company(id, now) {
+            adapter.draw_hold()
+        } else {
+            Duration::ZERO
+        };
         // In order, a request gets its ticket when the one before it on its path ends.
-        if reorders || !sq.pending.values().rev().any(|other| other.shares_path(&request)) {
-            adapter.nic.scheduler.schedule(ticket, now, delay.unwrap_or(hold));
+        if reorders
+            || !sq
+                .pending
+                .values()
+                .rev()
+                .any(|other| other.shares_path(&request))
+        {
+            adapter
+                .nic
+                .scheduler
+                .schedule(ticket, now, delay.unwrap_or(hold));
         }
         request.twice = request.packet.operation == Operation::Write && adapter.draw_repeat();
         sq.last = Some((id, now));
@@ -233,19 +265,37 @@ impl Qp {
         result: Result<(), Failure>,
         adapter: &mut Adapter,
     ) {
-        let Some(request) = self.sq.pending.remove(&serial) else { return };
-        adapter.nic.probe.iter().for_each(|probe| probe.end(self.request_id(serial)));
+        let Some(request) = self.sq.pending.remove(&serial) else {
+            return;
+        };
+        adapter
+            .nic
+            .probe
+            .iter()
+            .for_each(|probe| probe.end(self.request_id(serial)));
         let (pending, now) = (&self.sq.pending, adapter.nic.host.now);
         let on_its_path = |(_, other): &(&u64, &Request)| other.shares_path(&request);
         if !self.reorders(adapter) {
             if let Some((&serial, next)) = pending.range(serial..).find(on_its_path) {
                 let delay = next.not_before.saturating_sub(now);
-                adapter.nic.scheduler.schedule(Ticket { qp: self.index, serial }, now, delay);
+                adapter.nic.scheduler.schedule(
+                    Ticket {
+                        qp: self.index,
+                        serial,
+                    },
+                    now,
+                    delay,
+                );
             }
         } else if result.is_ok() && pending.range(..serial).any(|older| on_its_path(&older)) {
             adapter.nic.counters.add(Counter::REORDERED_WRS, 1);
         }
-        self.complete_send(&request.descriptor.head, request.packet.length, result, adapter);
+        self.complete_send(
+            &request.descriptor.head,
+            request.packet.length,
+            result,
+            adapter,
+        );
     }
 
     fn complete_send(
@@ -265,11 +315,16 @@ impl Qp {
             _ => None,
         }
         .unzip();
-        nic.counters.count_request(kind, result.is_ok().then_some(length));
+        nic.counters
+            .count_request(kind, result.is_ok().then_some(length));
         let outcome = self.trace_outcome("request", descriptor.wide_id(), result, &nic.host);
         if outcome != Outcome::Success || descriptor.control & SendDescriptor::SIGNALED != 0 {
             let entry = Cqe::new(self.qpn, Queue::Send, descriptor.id, operation, outcome);
-            let id_high = if self.wide_ids { descriptor.id_high } else { [0; 3] };
+            let id_high = if self.wide_ids {
+                descriptor.id_high
+            } else {
+                [0; 3]
+            };
             cqs.write(self.sq.sink, entry.with_id_high(id_high), nic);
         }
         if let Some([done, failed]) = events {

@@ -23,7 +23,16 @@ impl Qp {
             (None, 0) => None,
             (None, _) => Some(Failure::NotReady.to_string()),
         };
-        let peer = QpAddress { gid: request.gid, qp: request.packet.qpn.0.into() };
-        Some(Wait::Request { qp, operation, peer, retries: request.rnr_count.into(), cause })
+        let peer = QpAddress {
+            gid: request.gid,
+            qp: request.packet.qpn.0.into(),
+        };
+        Some(Wait::Request {
+            qp,
+            operation,
+            peer,
+            retries: request.rnr_count.into(),
+            cause,
+        })
     }
 }

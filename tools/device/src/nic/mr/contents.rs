@@ -44,7 +44,12 @@ impl Contents {
         let left = match &self.pages {
             Pages::Listed(pages) => {
                 let skipped = (first - (self.iova >> self.page_shift)) as usize;
-                append(pages.iter().skip(skipped).copied(), size as usize, part, spans)
+                append(
+                    pages.iter().skip(skipped).copied(),
+                    size as usize,
+                    part,
+                    spans,
+                )
             }
             Pages::OnDemand(table) => {
                 let present =
@@ -59,7 +64,11 @@ impl Contents {
                 )
             }
         };
-        if left == 0 { Ok(()) } else { Err(address + (length - left) as u64) }
+        if left == 0 {
+            Ok(())
+        } else {
+            Err(address + (length - left) as u64)
+        }
     }
 }
 
@@ -71,9 +80,15 @@ fn append(
     spans: &mut Vec<Span>,
 ) -> usize {
     // The last span stays in registers, since this runs for each page that is copied.
-    let mut last = spans.pop().unwrap_or(Span { address: 0, length: 0 });
+    let mut last = spans.pop().unwrap_or(Span {
+        address: 0,
+        length: 0,
+    });
     for page in pages {
-        let span = Span { address: page + within as u64, length: left.min(size - within) };
+        let span = Span {
+            address: page + within as u64,
+            length: left.min(size - within),
+        };
         if last.address.checked_add(last.length as u64) == Some(span.address) {
             last.length += span.length;
         } else {

@@ -55,11 +55,24 @@ impl Mrs {
         }
         let (id, contents) = (RegionId { index, generation }, fill()?);
         let (key, fast) = (self.key_of(id), contents.is_none());
-        self.table.insert(Mr { pd, key, contents, charge, fast, id, windows: 0 })?;
+        self.table.insert(Mr {
+            pd,
+            key,
+            contents,
+            charge,
+            fast,
+            id,
+            windows: 0,
+        })?;
         self.pages += u64::from(charge);
         pds.count(pd.0, 1)?;
         // All memory is behind one interconnect, number 0.
-        Ok(MrCreated { lkey: key, rkey: key, validity: 0b111, interconnects: [0; 3] })
+        Ok(MrCreated {
+            lkey: key,
+            rkey: key,
+            validity: 0b111,
+            interconnects: [0; 3],
+        })
     }
 
     pub(in crate::nic) fn register(
@@ -73,12 +86,22 @@ impl Mrs {
         self.check_access(command.access)?;
         let (iova, length) = (command.iova.get(), command.length.get());
         let page_shift = command.page_shift.into();
-        let contents =
-            |pages| Some(Contents { access: command.access, iova, length, page_shift, pages });
+        let contents = |pages| {
+            Some(Contents {
+                access: command.access,
+                iova,
+                length,
+                page_shift,
+                pages,
+            })
+        };
         let on_demand = command.access & ON_DEMAND != 0;
         let is_empty = length == 0 && self.config.model == Model::Roce;
         if page_shift == 0 || on_demand || is_empty {
-            let fits = length.checked_sub(1).and_then(|last| iova.checked_add(last)).is_some();
+            let fits = length
+                .checked_sub(1)
+                .and_then(|last| iova.checked_add(last))
+                .is_some();
             check("the length", length, fits || is_empty)?;
             let pages = match on_demand {
                 true => pages::check_shift(&self.config, page_shift)
@@ -87,9 +110,19 @@ impl Mrs {
             };
             return self.add((command.pd, pds), 0, || Ok(contents(pages)));
         }
-        let count = pages::count(&self.config, iova, length, page_shift, self.config.max_mr_pages)?;
+        let count = pages::count(
+            &self.config,
+            iova,
+            length,
+            page_shift,
+            self.config.max_mr_pages,
+        )?;
         let stated = command.page_count;
-        check("the page count", stated, stated == 0 || stated as usize == count)?;
+        check(
+            "the page count",
+            stated,
+            stated == 0 || stated as usize == count,
+        )?;
         self.add((command.pd, pds), count as u32, || {
             let inline = command.pages.map(|page| page.get());
             let inline = (flags & Submission::BUFFER == 0).then_some(&inline[..]);
@@ -100,7 +133,11 @@ impl Mrs {
 
     pub(in crate::nic) fn alloc(
         &mut self,
-        &AllocMr { pd, reserved, max_pages }: &AllocMr,
+        &AllocMr {
+            pd,
+            reserved,
+            max_pages,
+        }: &AllocMr,
         pds: &mut UseCounts,
     ) -> Result<MrCreated, Refusal> {
         check_reserved(reserved == 0)?;
@@ -111,7 +148,12 @@ impl Mrs {
 
     pub(crate) fn modify(
         &mut self,
-        &ModifyMr { key, pd, access, reserved }: &ModifyMr,
+        &ModifyMr {
+            key,
+            pd,
+            access,
+            reserved,
+        }: &ModifyMr,
         pds: &mut UseCounts,
         is_busy: impl FnOnce(&Mr) -> bool,
     ) -> Result<(), Refusal> {
@@ -135,8 +177,12 @@ impl Mrs {
         request: &Registration,
         memory: &GuestMemory,
     ) -> Result<(), KeyError> {
-        let mr = Some(self.find(pd, request.key)?).filter(|mr| mr.fast).ok_or(KeyError::NotFast)?;
-        let contents = self.read_registration(request, mr, memory).map_err(KeyError::Pages)?;
+        let mr = Some(self.find(pd, request.key)?)
+            .filter(|mr| mr.fast)
+            .ok_or(KeyError::NotFast)?;
+        let contents = self
+            .read_registration(request, mr, memory)
+            .map_err(KeyError::Pages)?;
         self.set_contents(request.key, Some(contents));
         Ok(())
     }
@@ -169,7 +215,13 @@ impl Mrs {
         };
         pages::check_aligned(&pages, page_shift)?;
         let (access, pages) = (request.access, Pages::Listed(pages));
-        Ok(Contents { access, iova, length, page_shift, pages })
+        Ok(Contents {
+            access,
+            iova,
+            length,
+            page_shift,
+            pages,
+        })
     }
 
     pub(crate) fn invalidate(
@@ -200,8 +252,11 @@ impl Mrs {
         change: impl FnOnce(&mut BTreeMap<u64, u64>, u32) -> Result<(), Refusal>,
     ) -> Result<(), Refusal> {
         let mr = self.table.get_mut(self.index_of(key))?;
-        let contents =
-            mr.contents.as_mut().filter(|_| mr.key == key).ok_or(Refusal::Missing("MR", key.0))?;
+        let contents = mr
+            .contents
+            .as_mut()
+            .filter(|_| mr.key == key)
+            .ok_or(Refusal::Missing("MR", key.0))?;
         let Pages::OnDemand(table) = &mut contents.pages else {
             return Err(Refusal::Illegal("the region is not on demand"));
         };
@@ -229,7 +284,12 @@ impl Mrs {
             let present = (address.get() >> shift..)
                 .zip(entries)
                 .filter(|(_, entry)| entry & MapPages::PRESENT != 0);
-            if present.clone().filter(|(page, _)| !table.contains_key(page)).count() as u64 > room {
+            if present
+                .clone()
+                .filter(|(page, _)| !table.contains_key(page))
+                .count() as u64
+                > room
+            {
                 return Err(Refusal::Exhausted("room in the page budget"));
             }
             table.extend(present);

@@ -23,14 +23,27 @@ const ICRC: usize = 4;
 
 /// The bytes that a frame on this route has beside its transport's part.
 pub(super) fn overhead(route: &Route) -> u32 {
-    let tag = if route.origin.vlan.is_some() { SingleVlanHeader::LEN } else { 0 };
-    let ip = if route.is_ipv4() { Ipv4Header::MIN_LEN } else { Ipv6Header::LEN };
+    let tag = if route.origin.vlan.is_some() {
+        SingleVlanHeader::LEN
+    } else {
+        0
+    };
+    let ip = if route.is_ipv4() {
+        Ipv4Header::MIN_LEN
+    } else {
+        Ipv6Header::LEN
+    };
     (Ethernet2Header::LEN + tag + ip + UdpHeader::LEN + ICRC) as u32
 }
 
 /// The IP header, at the end of a GRH, for a transport's part of `length` bytes.
 pub(super) fn network_header(route: &Route, length: u32) -> [u8; GRH_SIZE] {
-    let Address { gid, flow, hop_limit, .. } = route.address;
+    let Address {
+        gid,
+        flow,
+        hop_limit,
+        ..
+    } = route.address;
     let payload = (UdpHeader::LEN + length as usize + ICRC) as u16;
     let (source, class) = (route.origin.gid, Address::TRAFFIC_CLASS.get(flow) as u8);
     if !route.is_ipv4() {
@@ -77,7 +90,10 @@ fn invariant_crc(packet: &[u8], ip: usize) -> [u8; ICRC] {
     } else {
         &[1, 8, 10, 11]
     };
-    for at in variant.iter().chain(&[ip + 6, ip + 7, ip + UdpHeader::LEN + BTH_VARIANT]) {
+    for at in variant
+        .iter()
+        .chain(&[ip + 6, ip + 7, ip + UdpHeader::LEN + BTH_VARIANT])
+    {
         headers[*at] = 0xff;
     }
     let mut crc = crc32fast::Hasher::new();
@@ -93,12 +109,26 @@ pub(super) fn build(
     length: u32,
     fill: impl FnOnce(&mut Vec<u8>),
 ) {
-    let (Route { origin, address, .. }, ipv4) = (route, route.is_ipv4());
-    let inner = if ipv4 { EtherType::IPV4 } else { EtherType::IPV6 };
+    let (
+        Route {
+            origin, address, ..
+        },
+        ipv4,
+    ) = (route, route.is_ipv4());
+    let inner = if ipv4 {
+        EtherType::IPV4
+    } else {
+        EtherType::IPV6
+    };
     let ether_type = origin.vlan.map_or(inner, |_| EtherType::VLAN_TAGGED_FRAME);
     frame.clear();
     frame.extend(
-        Ethernet2Header { source: origin.mac, destination: address.mac, ether_type }.to_bytes(),
+        Ethernet2Header {
+            source: origin.mac,
+            destination: address.mac,
+            ether_type,
+        }
+        .to_bytes(),
     );
     if let Some(vlan) = origin.vlan {
         let tag = SingleVlanHeader {
@@ -109,7 +139,14 @@ pub(super) fn build(
         };
         frame.extend(tag.to_bytes());
     }
-    let (start, ip) = (frame.len(), if ipv4 { Ipv4Header::MIN_LEN } else { Ipv6Header::LEN });
+    let (start, ip) = (
+        frame.len(),
+        if ipv4 {
+            Ipv4Header::MIN_LEN
+        } else {
+            Ipv6Header::LEN
+        },
+    );
     frame.extend(&network_header(route, length)[GRH_SIZE - ip..]);
     // Routers keep a flow on one path by its source port.
     let entropy = match Address::FLOW_LABEL.get(address.flow) {
@@ -151,9 +188,10 @@ impl<'a> Frame<'a> {
         let (vlan, priority) = match packet.link_exts.as_slice() {
             _ if udp.destination_port() != UDP_PORT => return None,
             [] => (0, 0),
-            [LinkExtSlice::Vlan(tag)] => {
-                (tag.vlan_identifier().value(), tag.priority_code_point().value())
-            }
+            [LinkExtSlice::Vlan(tag)] => (
+                tag.vlan_identifier().value(),
+                tag.priority_code_point().value(),
+            ),
             _ => return None,
         };
         let gid = |address: Ipv4Addr| address.to_ipv6_mapped().octets();
@@ -176,7 +214,14 @@ impl<'a> Frame<'a> {
             NetSlice::Ipv6(ipv6) => {
                 let (it, is_plain) = (ipv6.header(), ipv6.extensions().is_empty());
                 let (gids, label) = ([it.source(), it.destination()], it.flow_label().value());
-                (it.slice(), gids, it.traffic_class(), label, it.hop_limit(), is_plain)
+                (
+                    it.slice(),
+                    gids,
+                    it.traffic_class(),
+                    label,
+                    it.hop_limit(),
+                    is_plain,
+                )
             }
             NetSlice::Arp(_) => return None,
         };
@@ -186,7 +231,11 @@ impl<'a> Frame<'a> {
         let offset = |part: &[u8]| part.as_ptr().addr() - bytes.as_ptr().addr();
         Some(Self {
             bytes,
-            origin: Source { gid: gids[0], mac: link.source(), vlan: vlan.try_into().ok() },
+            origin: Source {
+                gid: gids[0],
+                mac: link.source(),
+                vlan: vlan.try_into().ok(),
+            },
             address: Address {
                 gid: gids[1],
                 flow,

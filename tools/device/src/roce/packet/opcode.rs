@@ -36,8 +36,10 @@ pub(super) struct Opcode {
 
 const LOWER_BITS: u8 = 0x1f;
 /// InfiniBand has no masked atomic operations. These are from the range that it leaves to makers.
-const MASKED: [(u8, Operation); 2] =
-    [(0xd3, Operation::MaskedCompareSwap), (0xd4, Operation::MaskedFetchAdd)];
+const MASKED: [(u8, Operation); 2] = [
+    (0xd3, Operation::MaskedCompareSwap),
+    (0xd4, Operation::MaskedFetchAdd),
+];
 /// Whether a packet is its message's first, and whether its last.
 const FIRST: (bool, bool) = (true, false);
 const MIDDLE: (bool, bool) = (false, false);
@@ -48,8 +50,14 @@ const ONLY: (bool, bool) = (true, true);
 fn meaning(bits: u8) -> Option<(Kind, (bool, bool), u8)> {
     use {Kind::*, Operation::*};
     const IMMEDIATE: u8 = SendDescriptor::IMMEDIATE;
-    const PARTS: [((bool, bool), u8); 6] =
-        [(FIRST, 0), (MIDDLE, 0), (LAST, 0), (LAST, IMMEDIATE), (ONLY, 0), (ONLY, IMMEDIATE)];
+    const PARTS: [((bool, bool), u8); 6] = [
+        (FIRST, 0),
+        (MIDDLE, 0),
+        (LAST, 0),
+        (LAST, IMMEDIATE),
+        (ONLY, 0),
+        (ONLY, IMMEDIATE),
+    ];
     let part = |operation, index: u8| {
         let (place, flags) = PARTS[usize::from(index)];
         (Request(operation), place, flags)
@@ -58,7 +66,11 @@ fn meaning(bits: u8) -> Option<(Kind, (bool, bool), u8)> {
         0x00..=0x05 => part(Send, bits),
         0x06..=0x0b => part(Write, bits - 0x06),
         0x0c => (Request(Read), ONLY, 0),
-        0x0d..=0x10 => (ReadResponse, [FIRST, MIDDLE, LAST, ONLY][usize::from(bits - 0x0d)], 0),
+        0x0d..=0x10 => (
+            ReadResponse,
+            [FIRST, MIDDLE, LAST, ONLY][usize::from(bits - 0x0d)],
+            0,
+        ),
         0x11 => (Acknowledge, ONLY, 0),
         0x12 => (AtomicAcknowledge, ONLY, 0),
         0x13 => (Request(CompareSwap), ONLY, 0),
@@ -86,10 +98,18 @@ impl Opcode {
     pub(super) fn from_raw(raw: u8) -> Option<Self> {
         if let Some(&(_, operation)) = MASKED.iter().find(|&&(its, _)| its == raw) {
             let (service, kind) = (Service::Rc, Kind::Request(operation));
-            return Some(Self { service, kind, first: true, last: true, flags: 0 });
+            return Some(Self {
+                service,
+                kind,
+                first: true,
+                last: true,
+                flags: 0,
+            });
         }
         let services = [Service::Rc, Service::Uc, Service::Ud, Service::Xrc];
-        let service = services.into_iter().find(|&it| it as u8 == raw & !LOWER_BITS)?;
+        let service = services
+            .into_iter()
+            .find(|&it| it as u8 == raw & !LOWER_BITS)?;
         let (kind, (first, last), flags) = meaning(raw & LOWER_BITS)?;
         let exists = match (service, kind) {
             (Service::Rc | Service::Xrc, _) => true,
@@ -100,14 +120,24 @@ impl Opcode {
             }
             _ => false,
         };
-        exists.then_some(Self { service, kind, first, last, flags })
+        exists.then_some(Self {
+            service,
+            kind,
+            first,
+            last,
+            flags,
+        })
     }
 
     pub(super) fn raw(self) -> Option<u8> {
         let wanted = Some((self.kind, (self.first, self.last), self.flags));
         let bits = (0..=LOWER_BITS).find(|&bits| meaning(bits) == wanted);
-        let masked =
-            || MASKED.iter().find(|&&(_, it)| self.kind == Kind::Request(it)).map(|it| it.0);
+        let masked = || {
+            MASKED
+                .iter()
+                .find(|&&(_, it)| self.kind == Kind::Request(it))
+                .map(|it| it.0)
+        };
         bits.map(|bits| self.service as u8 | bits).or_else(masked)
     }
 
@@ -136,7 +166,10 @@ impl Opcode {
     }
 
     pub(super) fn has_payload(self) -> bool {
-        matches!(self.kind, Kind::ReadResponse | Kind::Request(Operation::Send | Operation::Write))
+        matches!(
+            self.kind,
+            Kind::ReadResponse | Kind::Request(Operation::Send | Operation::Write)
+        )
     }
 
     /// The bytes of its transport headers. An atomic write's operand counts among them.
@@ -155,6 +188,8 @@ impl Opcode {
             (self.has_aeth(), 4),
             (self.flags != 0, 4),
         ];
-        optional.into_iter().fold(12 + own, |sum, (has, size)| sum + u32::from(has) * size)
+        optional
+            .into_iter()
+            .fold(12 + own, |sum, (has, size)| sum + u32::from(has) * size)
     }
 }

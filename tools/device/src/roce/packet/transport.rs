@@ -63,7 +63,10 @@ const SELECTIVITY: Field = Field::new(5, 4);
 const PLACEMENT_SHIFT: u32 = access::FLUSH_GLOBAL.trailing_zeros();
 
 /// What a good frame holds.
-#[expect(clippy::large_enum_variant, reason = "a box would be an allocation for each packet")]
+#[expect(
+    clippy::large_enum_variant,
+    reason = "a box would be an allocation for each packet"
+)]
 pub(in crate::roce) enum Packet {
     /// A burst of one packet. Its payload is a part of the frame.
     Transport(Envelope),
@@ -94,15 +97,28 @@ fn extent_of(burst: &Burst) -> Extent {
 /// That of a burst's packet number `index`, of `count`.
 fn opcode_of(route: &Route, burst: &Burst, index: u32, count: u32) -> Opcode {
     let extent = extent_of(burst);
-    let (first, last) = (extent.first && index == 0, extent.last && index + 1 == count);
+    let (first, last) = (
+        extent.first && index == 0,
+        extent.last && index + 1 == count,
+    );
     let (kind, flags) = match burst {
         Burst::Request(_, message) => (Kind::Request(message.operation), message.flags),
         Burst::Response(Response::Data(_)) => (Kind::ReadResponse, 0),
         Burst::Response(Response::Atomic(..)) => (Kind::AtomicAcknowledge, 0),
         Burst::Response(_) => (Kind::Acknowledge, 0),
     };
-    let carried = if last { SendDescriptor::IMMEDIATE | SendDescriptor::INVALIDATE } else { 0 };
-    Opcode { service: Service::of(route.transport), kind, first, last, flags: flags & carried }
+    let carried = if last {
+        SendDescriptor::IMMEDIATE | SendDescriptor::INVALIDATE
+    } else {
+        0
+    };
+    Opcode {
+        service: Service::of(route.transport),
+        kind,
+        first,
+        last,
+        flags: flags & carried,
+    }
 }
 
 /// The number of a burst's frames, and their bytes.
@@ -123,7 +139,14 @@ pub(in crate::roce) fn datagram_header(route: &Route, burst: &Burst) -> [u8; GRH
 }
 
 fn put_request(frame: &mut Vec<u8>, opcode: Opcode, route: &Route, message: &Message) {
-    let Message { operation, length, immediate, remote, masks, .. } = *message;
+    let Message {
+        operation,
+        length,
+        immediate,
+        remote,
+        masks,
+        ..
+    } = *message;
     let mut put = |words: &[u32]| frame.extend(words.iter().flat_map(|word| word.to_be_bytes()));
     let halves = |value: u64| [(value >> 32) as u32, value as u32];
     if opcode.service == Service::Ud {
@@ -134,7 +157,10 @@ fn put_request(frame: &mut Vec<u8>, opcode: Opcode, route: &Route, message: &Mes
     let mut length = length;
     if operation == Operation::Flush {
         // What the header has no room for must stay invalid.
-        let kinds = remote.placement.rotate_right(PLACEMENT_SHIFT).min(PLACEMENT.mask());
+        let kinds = remote
+            .placement
+            .rotate_right(PLACEMENT_SHIFT)
+            .min(PLACEMENT.mask());
         put(&[kinds | SELECTIVITY.put(remote.whole_region != 0)]);
         length = remote.operand.try_into().unwrap_or(u32::MAX);
     }
@@ -189,8 +215,10 @@ pub(in crate::roce) fn encode(
     let extent = extent_of(burst);
     let (count, mut parts) = (extent.packets(), payload.chunks(extent.mtu as usize));
     for index in 0..count {
-        let (opcode, part) =
-            (opcode_of(route, burst, index, count), parts.next().unwrap_or_default());
+        let (opcode, part) = (
+            opcode_of(route, burst, index, count),
+            parts.next().unwrap_or_default(),
+        );
         let Some(raw) = opcode.raw() else { return };
         let (psn, pad) = (extent.psn.plus(index).get(), part.len().wrapping_neg() % 4);
         let mut first = OPCODE.put(raw) | MIGRATED | PAD.put(pad as u32) | FULL_MEMBER | PARTITION;
@@ -209,22 +237,27 @@ pub(in crate::roce) fn encode(
             Burst::Response(Response::Nak(_, Nak::PageFault)) => third |= PAGE_FAULT,
             Burst::Response(_) => {}
         }
-        frame::build(frame, route, opcode.headers() + (part.len() + pad) as u32, |frame| {
-            frame.extend(
-                [first, NUMBER.get(route.destination.0), third]
-                    .map(u32::to_be_bytes)
-                    .as_flattened(),
-            );
-            match burst {
-                Burst::Request(_, message) => put_request(frame, opcode, route, message),
-                Burst::Response(response) if opcode.has_aeth() => {
-                    put_response(frame, route, response)
+        frame::build(
+            frame,
+            route,
+            opcode.headers() + (part.len() + pad) as u32,
+            |frame| {
+                frame.extend(
+                    [first, NUMBER.get(route.destination.0), third]
+                        .map(u32::to_be_bytes)
+                        .as_flattened(),
+                );
+                match burst {
+                    Burst::Request(_, message) => put_request(frame, opcode, route, message),
+                    Burst::Response(response) if opcode.has_aeth() => {
+                        put_response(frame, route, response)
+                    }
+                    Burst::Response(_) => {}
                 }
-                Burst::Response(_) => {}
-            }
-            frame.extend(part);
-            frame.extend(&[0; 3][..pad]);
-        });
+                frame.extend(part);
+                frame.extend(&[0; 3][..pad]);
+            },
+        );
         send(frame);
     }
 }
@@ -255,8 +288,10 @@ fn take_request(
     }
     if operation == Operation::Flush {
         let word = words.word();
-        (remote.placement, remote.whole_region) =
-            (PLACEMENT.get(word) << PLACEMENT_SHIFT, SELECTIVITY.get(word));
+        (remote.placement, remote.whole_region) = (
+            PLACEMENT.get(word) << PLACEMENT_SHIFT,
+            SELECTIVITY.get(word),
+        );
         if remote.whole_region > 1 {
             return Err(Defect::Malformed("a flush has no such selectivity"));
         }
@@ -280,7 +315,14 @@ fn take_request(
         _ => {}
     }
     let immediate = if opcode.flags != 0 { words.word() } else { 0 };
-    Ok(Message { operation, length, flags: opcode.flags, immediate, remote, masks })
+    Ok(Message {
+        operation,
+        length,
+        flags: opcode.flags,
+        immediate,
+        remote,
+        masks,
+    })
 }
 
 fn take_response(
@@ -306,13 +348,18 @@ fn take_response(
 }
 
 fn check_partition(first_word: u32) -> Result<(), Defect> {
-    if first_word & PARTITION == PARTITION { Ok(()) } else { Err(Defect::Partition) }
+    if first_word & PARTITION == PARTITION {
+        Ok(())
+    } else {
+        Err(Defect::Partition)
+    }
 }
 
 pub(in crate::roce) fn decode(frame: &Frame<'_>) -> Result<Packet, Defect> {
     const WRONG_LENGTH: Defect = Defect::Malformed("its length does not suit its opcode");
-    let part =
-        frame.transport().ok_or(Defect::Malformed("it is too short, or its IP header is bad"))?;
+    let part = frame.transport().ok_or(Defect::Malformed(
+        "it is too short, or its IP header is bad",
+    ))?;
     if !frame.is_intact(&part) {
         return Err(Defect::Crc);
     }
@@ -333,8 +380,11 @@ pub(in crate::roce) fn decode(frame: &Frame<'_>) -> Result<Packet, Defect> {
         .filter(|&length| part.len() % 4 == 0 && (length == 0 || opcode.has_payload()))
         .ok_or(WRONG_LENGTH)?;
     check_partition(first)?;
-    let (qkey, source) =
-        if opcode.service == Service::Ud { (words.word(), words.word()) } else { (0, 0) };
+    let (qkey, source) = if opcode.service == Service::Ud {
+        (words.word(), words.word())
+    } else {
+        (0, 0)
+    };
     let route = Route {
         transport: opcode.transport(),
         origin: frame.origin,
@@ -345,16 +395,35 @@ pub(in crate::roce) fn decode(frame: &Frame<'_>) -> Result<Packet, Defect> {
         msn: 0,
     };
     let psn = Psn::new(third.into());
-    let extent = Extent { psn, length, mtu: length.max(1), first: opcode.first, last: opcode.last };
+    let extent = Extent {
+        psn,
+        length,
+        mtu: length.max(1),
+        first: opcode.first,
+        last: opcode.last,
+    };
     let burst = match opcode.kind {
         Kind::Request(operation) => {
             let mut message = take_request(&mut words, opcode, operation)?;
-            message.flags |= if first & SOLICITED != 0 { SendDescriptor::SOLICITED } else { 0 };
+            message.flags |= if first & SOLICITED != 0 {
+                SendDescriptor::SOLICITED
+            } else {
+                0
+            };
             Burst::Request(extent, message)
         }
-        _ => Burst::Response(take_response(&mut words, opcode, extent, third & PAGE_FAULT != 0)?),
+        _ => Burst::Response(take_response(
+            &mut words,
+            opcode,
+            extent,
+            third & PAGE_FAULT != 0,
+        )?),
     };
     let start = part.start + opcode.headers() as usize;
     let payload = Payload::Value(start..start + length as usize);
-    Ok(Packet::Transport(Envelope { route, burst, payload }))
+    Ok(Packet::Transport(Envelope {
+        route,
+        burst,
+        payload,
+    }))
 }

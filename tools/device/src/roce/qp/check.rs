@@ -26,7 +26,10 @@ use ferry_abi::{
 
 impl Qp {
     pub(super) fn request_id(&self, tag: u32) -> RequestId {
-        RequestId { qp: self.number.0, serial: tag.into() }
+        RequestId {
+            qp: self.number.0,
+            serial: tag.into(),
+        }
     }
 
     /// The kernel's management traffic is left alone.
@@ -37,8 +40,12 @@ impl Qp {
     /// Shows the requests that have been posted since the last call, without taking them.
     pub(super) fn check_posts(&mut self, adapter: &mut Adapter) {
         while self.is_checked(&adapter.nic) && self.state >= QpState::Rts {
-            let (Some(send), memory) = (&mut self.send, &adapter.nic.host.memory) else { return };
-            let Some(tag) = send.queue.next_unseen(memory) else { return };
+            let (Some(send), memory) = (&mut self.send, &adapter.nic.host.memory) else {
+                return;
+            };
+            let Some(tag) = send.queue.next_unseen(memory) else {
+                return;
+            };
             let (mut work, depth) = (Work::new(tag, Vec::new()), send.queue.shape.depth);
             let operation = work.read(&send.queue, memory);
             let verb = match Operation::from_raw(work.descriptor.operation) {
@@ -57,8 +64,11 @@ impl Qp {
             let task = operation.and_then(|it| work.decode(it, self.transport, adapter.port.mtu));
             if let (Some(verb), Ok(Task::Transmit(message))) = (verb, task) {
                 let (key, address) = (message.remote.key, Split64::new(message.remote.address));
-                let remote =
-                    (verb != Verb::Send).then_some(Sge { length: work.length, key, address });
+                let remote = (verb != Verb::Send).then_some(Sge {
+                    length: work.length,
+                    key,
+                    address,
+                });
                 self.check_post(&work, (verb, ordinal), remote, adapter);
             }
             if let Some(probe) = &mut adapter.nic.probe {
@@ -68,7 +78,11 @@ impl Qp {
                 if verb.is_none() && is_fence {
                     probe.fence(self.number.0);
                 }
-                probe.count_signal(self.request_id(tag), work.has(SendDescriptor::SIGNALED), depth);
+                probe.count_signal(
+                    self.request_id(tag),
+                    work.has(SendDescriptor::SIGNALED),
+                    depth,
+                );
             }
         }
     }
@@ -80,9 +94,18 @@ impl Qp {
         remote: Option<Sge>,
         adapter: &mut Adapter,
     ) {
-        let (to, path) = (work.destination(self.transport, &self.attributes), self.path(adapter));
-        let (Some(send), nic) = (&self.send, &mut adapter.nic) else { return };
-        let buffers = if work.inline().is_some() { Vec::new() } else { work.body.clone() };
+        let (to, path) = (
+            work.destination(self.transport, &self.attributes),
+            self.path(adapter),
+        );
+        let (Some(send), nic) = (&self.send, &mut adapter.nic) else {
+            return;
+        };
+        let buffers = if work.inline().is_some() {
+            Vec::new()
+        } else {
+            work.body.clone()
+        };
         let (whole, mut spans) = ((0, work.length.min(LONGEST), work.length), Vec::new());
         if list_buffers((send.pd, &nic.mrs), &buffers, 0, whole, &mut spans).is_err() {
             spans.clear();
@@ -92,15 +115,25 @@ impl Qp {
             ordinal,
             verb,
             length: work.length,
-            ordering: Ordering::Queue { is_fenced: work.has(SendDescriptor::FENCE) },
+            ordering: Ordering::Queue {
+                is_fenced: work.has(SendDescriptor::FENCE),
+            },
             buffers,
             remote,
-            peer: QpAddress { gid: to.address.gid, qp: to.qp.0 },
+            peer: QpAddress {
+                gid: to.address.gid,
+                qp: to.qp.0,
+            },
             path,
             ah: None,
         };
         if let Some(probe) = &mut nic.probe {
-            probe.post(post, (work.inline(), &spans), &nic.host.memory, nic.host.now);
+            probe.post(
+                post,
+                (work.inline(), &spans),
+                &nic.host.memory,
+                nic.host.now,
+            );
         }
     }
 
@@ -114,7 +147,10 @@ impl Qp {
                 gid: adapter.port.source(own.path.source_index).gid,
                 qp: self.number.0,
             },
-            peer: QpAddress { gid: own.path.gid, qp: own.peer.0 },
+            peer: QpAddress {
+                gid: own.path.gid,
+                qp: own.peer.0,
+            },
             is_reliable: self.limits.reliable,
             mtu: self.limits.mtu,
             sq_psn: own.sq_psn,
@@ -130,9 +166,22 @@ impl Qp {
         range: Sge,
         adapter: &Adapter,
     ) -> Option<(Sge, Vec<Span>)> {
-        let (user, mrs) = (User { pd: self.send.as_ref()?.pd, qp: self.number }, &adapter.nic.mrs);
+        let (user, mrs) = (
+            User {
+                pd: self.send.as_ref()?.pd,
+                qp: self.number,
+            },
+            &adapter.nic.mrs,
+        );
         let ((range, _), mut spans) = (adapter.mws.resolve(user, range, 0, mrs).ok()?, Vec::new());
-        mrs.translate(user.pd, &range, 0, (0, range.length.min(LONGEST)), &mut spans).ok()?;
+        mrs.translate(
+            user.pd,
+            &range,
+            0,
+            (0, range.length.min(LONGEST)),
+            &mut spans,
+        )
+        .ok()?;
         Some((range, spans))
     }
 
@@ -147,8 +196,11 @@ impl Qp {
         let is_own =
             !self.limits.reliable && self.is_checked(nic) && route.destination == self.number;
         if let Some(probe) = nic.probe.as_ref().filter(|_| is_own) {
-            let from =
-                if self.transport.is_datagram() { route.source } else { self.attributes.peer };
+            let from = if self.transport.is_datagram() {
+                route.source
+            } else {
+                self.attributes.peer
+            };
             probe.lose(mistake, self.number.0, (from.0, Some(psn.get())), detail);
         }
     }

@@ -96,7 +96,15 @@ fn list_remote(
     spans: &mut Vec<Span>,
     adapter: &Adapter,
 ) -> Result<(), KeyError> {
-    let (Message { operation, length, remote, .. }, mrs) = (step.message, &adapter.nic.mrs);
+    let (
+        Message {
+            operation,
+            length,
+            remote,
+            ..
+        },
+        mrs,
+    ) = (step.message, &adapter.nic.mrs);
     spans.clear();
     let (length, part) = match operation {
         Operation::Flush if remote.whole_region != 0 => {
@@ -106,7 +114,11 @@ fn list_remote(
         Operation::Read | Operation::Write => (length, step.extent.length),
         _ => (ATOMIC_SIZE, ATOMIC_SIZE),
     };
-    let range = Sge { length, key: remote.key, address: Split64::new(remote.address) };
+    let range = Sge {
+        length,
+        key: remote.key,
+        address: Split64::new(remote.address),
+    };
     let (range, needed) = adapter.mws.resolve(user, range, needed, mrs)?;
     mrs.translate(user.pd, &range, needed, (step.offset, part), spans)
 }
@@ -118,10 +130,21 @@ fn completes_receive(step: &Step) -> bool {
 }
 
 fn headroom(route: &Route) -> u32 {
-    if route.transport.is_datagram() { GRH_SIZE as u32 } else { 0 }
+    if route.transport.is_datagram() {
+        GRH_SIZE as u32
+    } else {
+        0
+    }
 }
 
-fn completion_of(&Step { message, offset, extent }: &Step, route: &Route) -> Cqe {
+fn completion_of(
+    &Step {
+        message,
+        offset,
+        extent,
+    }: &Step,
+    route: &Route,
+) -> Cqe {
     let datagram = route.transport.is_datagram();
     let flags = [
         (message.has(SendDescriptor::IMMEDIATE), Cqe::IMMEDIATE),
@@ -130,13 +153,19 @@ fn completion_of(&Step { message, offset, extent }: &Step, route: &Route) -> Cqe
         (datagram && route.is_ipv4(), Cqe::IPV4),
     ];
     Cqe {
-        flags: flags.into_iter().fold(0, |all, (set, flag)| if set { all | flag } else { all }),
+        flags: flags
+            .into_iter()
+            .fold(0, |all, (set, flag)| if set { all | flag } else { all }),
         operation: message.operation as u8,
         service_level: route.priority(),
         length: headroom(route) + offset + extent.length,
         immediate: message.immediate,
         source: route.source,
-        vlan: route.origin.vlan.filter(|_| datagram).map_or(0, |vlan| vlan.get()),
+        vlan: route
+            .origin
+            .vlan
+            .filter(|_| datagram)
+            .map_or(0, |vlan| vlan.get()),
         ..Default::default()
     }
 }
@@ -152,39 +181,47 @@ impl Qp {
     ) -> Result<Option<(Lease, Purpose)>, Loss> {
         let is_first = !std::mem::replace(&mut self.established, true);
         if is_first && self.state == QpState::Rtr && !self.transport.is_datagram() {
-            adapter.notices.notify(ObjectEvent::QpEstablished, self.number.0);
+            adapter
+                .notices
+                .notify(ObjectEvent::QpEstablished, self.number.0);
         }
         match self.responder.place_of(extent.psn) {
-            Ordering::Less if self.limits.reliable => {
-                adapter.nic.counters.add(Counter::DUPLICATE_REQUESTS, extent.packets())
-            }
-            Ordering::Greater if self.limits.reliable => {
-                adapter.nic.counters.add(Counter::OUT_OF_SEQUENCE, extent.packets())
-            }
+            Ordering::Less if self.limits.reliable => adapter
+                .nic
+                .counters
+                .add(Counter::DUPLICATE_REQUESTS, extent.packets()),
+            Ordering::Greater if self.limits.reliable => adapter
+                .nic
+                .counters
+                .add(Counter::OUT_OF_SEQUENCE, extent.packets()),
             _ => {}
         }
         let admitted = self.responder.admit(extent, message, &self.limits);
-        let Some(step) = admitted.map_err(Loss::Dropped)? else { return Ok(None) };
+        let Some(step) = admitted.map_err(Loss::Dropped)? else {
+            return Ok(None);
+        };
         let placed = self.locate(&step, arrival, spans, adapter).and_then(|()| {
-            let (memory, word) =
-                (&adapter.nic.host.memory, spans.first().map_or(0, |it| it.address));
+            let (memory, word) = (
+                &adapter.nic.host.memory,
+                spans.first().map_or(0, |it| it.address),
+            );
             let update = || memory.update(word, |old| step.message.apply(old));
             let old = match (step.message.operation, &arrival.envelope.payload) {
                 (operation, _) if operation.is_atomic() => Some(update()?),
                 (Operation::AtomicWrite, _) => update().map(|_| None)?,
                 // A flush has none, and every earlier write is in memory already.
-                (_, Payload::Value(range)) => {
-                    memory.scatter(&arrival.payloads[range.clone()], spans).map(|()| None)?
-                }
+                (_, Payload::Value(range)) => memory
+                    .scatter(&arrival.payloads[range.clone()], spans)
+                    .map(|()| None)?,
                 (_, Payload::Reference(_)) => return Ok((Some(memory.lease(spans, true)?), None)),
             };
             Ok((None, old))
         });
         match placed {
             Ok((Some(target), _)) => Ok(Some((target, Purpose::Request(step)))),
-            Ok((None, old)) => {
-                self.conclude(&step, &arrival.envelope.route, old, adapter).map(|()| None)
-            }
+            Ok((None, old)) => self
+                .conclude(&step, &arrival.envelope.route, old, adapter)
+                .map(|()| None),
             Err(rejection) => Err(self.reject(rejection, adapter)),
         }
     }
@@ -227,7 +264,12 @@ impl Qp {
     }
 
     fn awaits_page(&self, why: KeyError, waiter: Waiter, adapter: &mut Adapter) -> bool {
-        let Adapter { nic, page_faults, notices, .. } = adapter;
+        let Adapter {
+            nic,
+            page_faults,
+            notices,
+            ..
+        } = adapter;
         page_faults.awaits(why, (self.index, Role::Responder), waiter, nic, notices)
     }
 
@@ -240,12 +282,17 @@ impl Qp {
         adapter: &mut Adapter,
     ) -> Result<(), Rejection> {
         let message = &step.message;
-        let (user, needed, key) =
-            (self.user(message, adapter)?, needs(message)?, message.remote.key);
+        let (user, needed, key) = (
+            self.user(message, adapter)?,
+            needs(message)?,
+            message.remote.key,
+        );
         if self.attributes.access & needed != needed {
             return Err(Failure::Invalid("its QP does not allow the operation").into());
         }
-        let Err(why) = list_remote(step, user, needed, spans, adapter) else { return Ok(()) };
+        let Err(why) = list_remote(step, user, needed, spans, adapter) else {
+            return Ok(());
+        };
         // Only a write's last packet tells of its immediate data.
         let has_immediate = self.limits.reliable
             && message.has(SendDescriptor::IMMEDIATE)
@@ -264,10 +311,14 @@ impl Qp {
 
     /// Whether all of a read could be answered now. It reports nothing, and raises no page fault.
     fn can_serve(&self, read: &Step, spans: &mut Vec<Span>, adapter: &mut Adapter) -> bool {
-        let Ok(user) = self.user(&read.message, adapter) else { return false };
+        let Ok(user) = self.user(&read.message, adapter) else {
+            return false;
+        };
         self.attributes.access & access::REMOTE_READ != 0
             && list_remote(read, user, access::REMOTE_READ, spans, adapter).is_ok()
-            && spans.iter().all(|span| adapter.nic.host.memory.is_readable(span))
+            && spans
+                .iter()
+                .all(|span| adapter.nic.host.memory.is_readable(span))
     }
 
     /// Lists the memory that a step touches, and takes the receive that it needs.
@@ -301,14 +352,21 @@ impl Qp {
             && (step.extent.first || !is_send)
             && adapter.nic.faults.strike(Site::Arrival).is_some();
         if injected
-            || !self.receives.hold(step.message.remote.srq, adapter).map_err(Rejection::fatal)?
+            || !self
+                .receives
+                .hold(step.message.remote.srq, adapter)
+                .map_err(Rejection::fatal)?
         {
             self.check_drop(&NO_RECEIVE, packet, String::new(), &adapter.nic);
             return Err(Rejection(Nak::NotReady(self.limits.rnr_timer), None));
         }
         let flawless = self.receives.current.flaw.map_or(Ok(()), Err);
         match flawless.and_then(|()| {
-            if is_send { self.list_receive(step, route, spans, adapter) } else { Ok(()) }
+            if is_send {
+                self.list_receive(step, route, spans, adapter)
+            } else {
+                Ok(())
+            }
         }) {
             Ok(()) => Ok(()),
             Err(Failure::Lkey(_, why)) if self.awaits_page(why, arrival.waiter, adapter) => {
@@ -338,7 +396,11 @@ impl Qp {
     ) -> Result<(), Failure> {
         let (receive, length) = (&self.receives.current, step.extent.length);
         let start = headroom(route) + step.offset;
-        let room = receive.buffers.iter().map(|sge| u64::from(sge.length)).sum();
+        let room = receive
+            .buffers
+            .iter()
+            .map(|sge| u64::from(sge.length))
+            .sum();
         if u64::from(start + length) > room {
             return Err(Failure::TooLong((start + length).into(), room));
         }
@@ -379,7 +441,8 @@ impl Qp {
         adapter.nic.counters.count_traffic(Counter::RX, length);
         adapter.nic.counters.add(bytes, length);
         if completes_receive(step) {
-            self.complete_receive(step, route, adapter).map_err(|why| self.reject(why, adapter))?;
+            self.complete_receive(step, route, adapter)
+                .map_err(|why| self.reject(why, adapter))?;
         }
         self.responder.accept(step, old, &self.limits);
         Ok(())
@@ -398,7 +461,10 @@ impl Qp {
             invalidated.map_err(|why| Rejection::of_receive(Failure::Management(key, why)))?;
         }
         let solicited = message.has(SendDescriptor::SOLICITED);
-        match self.receives.complete(completion_of(step, route), solicited, adapter) {
+        match self
+            .receives
+            .complete(completion_of(step, route), solicited, adapter)
+        {
             true => Ok(()),
             false => Err(Rejection::fatal(Failure::BrokenCq)),
         }
@@ -413,10 +479,18 @@ impl Qp {
         adapter: &mut Adapter,
     ) -> Result<Payload, Rejection> {
         self.locate_remote(step, waiter, &mut outbox.spans, adapter)?;
-        let payload = outbox.payloads.gather(&adapter.nic.host.memory, &outbox.spans)?;
+        let payload = outbox
+            .payloads
+            .gather(&adapter.nic.host.memory, &outbox.spans)?;
         self.responder.note_readable(step);
-        adapter.nic.counters.count_traffic(Counter::TX, step.extent.length);
-        adapter.nic.counters.add(Counter::READ_SERVED_BYTES, step.extent.length);
+        adapter
+            .nic
+            .counters
+            .count_traffic(Counter::TX, step.extent.length);
+        adapter
+            .nic
+            .counters
+            .add(Counter::READ_SERVED_BYTES, step.extent.length);
         Ok(payload)
     }
 
@@ -430,15 +504,25 @@ impl Qp {
         outbox.mtu = adapter.port.mtu;
         // The error state revokes leases, so what comes before it has to arrive first.
         let has_leases = |outbox: &Outbox| {
-            outbox.envelopes.iter().any(|it| matches!(it.payload, Payload::Reference(_)))
+            outbox
+                .envelopes
+                .iter()
+                .any(|it| matches!(it.payload, Payload::Reference(_)))
         };
-        while let Some(room) =
-            outbox.room().filter(|_| !(self.responder.is_about_to_fail() && has_leases(outbox)))
+        while let Some(room) = outbox
+            .room()
+            .filter(|_| !(self.responder.is_about_to_fail() && has_leases(outbox)))
         {
             let route = self.route(adapter);
-            let Some((response, step)) = self.responder.respond(room) else { break };
+            let Some((response, step)) = self.responder.respond(room) else {
+                break;
+            };
             count_nak(&response, false, &mut adapter.nic);
-            let envelope = |payload| Envelope { route, burst: Burst::Response(response), payload };
+            let envelope = |payload| Envelope {
+                route,
+                burst: Burst::Response(response),
+                payload,
+            };
             match step.map(|step| (step, self.fetch(&step, waiter, outbox, adapter))) {
                 None => outbox.push(envelope(Payload::EMPTY), &mut adapter.nic),
                 Some((_, Ok(payload))) => outbox.push(envelope(payload), &mut adapter.nic),

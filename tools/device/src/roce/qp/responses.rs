@@ -49,7 +49,10 @@ impl Qp {
         };
         if !std::mem::replace(&mut self.responses.is_scheduled, true) {
             nic.scheduler.schedule(
-                Ticket { qp: self.index, serial: RESPONDER },
+                Ticket {
+                    qp: self.index,
+                    serial: RESPONDER,
+                },
                 nic.host.now,
                 delay,
             );
@@ -60,9 +63,15 @@ impl Qp {
     pub(in crate::roce) fn hold(&mut self, frame: &[u8], adapter: &mut Adapter) -> bool {
         let has_room = Arc::strong_count(&adapter.held_frames) <= MAX_HELD;
         if has_room {
-            let (until, _counted) =
-                (adapter.nic.host.now + UNRELIABLE_PAGE_WAIT, adapter.held_frames.clone());
-            self.responses.held.push_back(Held { frame: frame.into(), until, _counted });
+            let (until, _counted) = (
+                adapter.nic.host.now + UNRELIABLE_PAGE_WAIT,
+                adapter.held_frames.clone(),
+            );
+            self.responses.held.push_back(Held {
+                frame: frame.into(),
+                until,
+                _counted,
+            });
             self.plan_responses(Duration::ZERO, adapter);
         }
         has_room

@@ -112,7 +112,8 @@ impl SendQueue {
     pub(super) fn watch(&mut self, is_watched: bool, nic: &Nic) {
         let is_watched = is_watched && nic.probe.is_none();
         if std::mem::replace(&mut self.is_watched, is_watched) != is_watched {
-            self.queue.set(&nic.host.memory, header::WATCHED, is_watched.into());
+            self.queue
+                .set(&nic.host.memory, header::WATCHED, is_watched.into());
         }
     }
 
@@ -202,21 +203,35 @@ impl Qp {
     }
 
     fn emit(&mut self, transmission: &Transmission, outbox: &mut Outbox, adapter: &mut Adapter) {
-        let Transmission { index, offset, extent, message, is_repeat } = *transmission;
+        let Transmission {
+            index,
+            offset,
+            extent,
+            message,
+            is_repeat,
+        } = *transmission;
         let (qp, Some(send), nic) = (self.number.0, &mut self.send, &mut adapter.nic) else {
             return;
         };
         let (work, memory) = (&send.in_flight[index], &nic.host.memory);
-        let id = RequestId { qp, serial: work.tag.into() };
-        let (spans, payloads, part) =
-            (&mut outbox.spans, &mut outbox.payloads, (offset, extent.length, work.length));
+        let id = RequestId {
+            qp,
+            serial: work.tag.into(),
+        };
+        let (spans, payloads, part) = (
+            &mut outbox.spans,
+            &mut outbox.payloads,
+            (offset, extent.length, work.length),
+        );
         // Buffers are looked up anew for each burst, since a region may go while a request waits.
         let payload = match work.inline() {
             // Those of a read or an atomic operation are looked at when the response comes.
             _ if !message.operation.sends_data() => Ok(Payload::EMPTY),
             Some(bytes) => Ok(payloads.push(&bytes[offset as usize..][..extent.length as usize])),
             None => list_buffers((send.pd, &nic.mrs), &work.body, 0, part, spans).and_then(|()| {
-                nic.probe.iter().for_each(|probe| probe.read(id, offset, spans, memory));
+                nic.probe
+                    .iter()
+                    .for_each(|probe| probe.read(id, offset, spans, memory));
                 // A datagram's receive is taken and completed in one step, since any QP may send to it.
                 Ok(if self.transport.is_datagram() {
                     payloads.read(memory, spans)?
@@ -229,12 +244,16 @@ impl Qp {
             Ok(payload) => payload,
             Err(why) => return self.fail_locally(index, why, adapter),
         };
-        nic.probe.iter().for_each(|probe| probe.send(id, extent.psn.get()));
+        nic.probe
+            .iter()
+            .for_each(|probe| probe.send(id, extent.psn.get()));
         let to = work.destination(self.transport, &self.attributes);
-        send.requester.transmitted(transmission, &self.limits, nic.host.now);
+        send.requester
+            .transmitted(transmission, &self.limits, nic.host.now);
         nic.counters.count_traffic(Counter::TX, extent.length);
         if is_repeat {
-            nic.counters.count_traffic(Counter::RETRANSMITTED, extent.length);
+            nic.counters
+                .count_traffic(Counter::RETRANSMITTED, extent.length);
         }
         if self.transport == Transport::Ud && nic.faults.strike(Site::Datagram).is_some() {
             failure!(nic.host, "message dropped: a fault was injected");
@@ -251,17 +270,37 @@ impl Qp {
             qkey,
             msn: 0,
         };
-        outbox.push(Envelope { route, burst: Burst::Request(extent, message), payload }, nic);
+        outbox.push(
+            Envelope {
+                route,
+                burst: Burst::Request(extent, message),
+                payload,
+            },
+            nic,
+        );
     }
 
     /// A request's own buffers cannot be used. If that is for want of a page, it waits.
     fn fail_locally(&mut self, index: usize, why: Failure, adapter: &mut Adapter) {
-        let (Some(send), Adapter { nic, page_faults, notices, .. }) = (&mut self.send, adapter)
+        let (
+            Some(send),
+            Adapter {
+                nic,
+                page_faults,
+                notices,
+                ..
+            },
+        ) = (&mut self.send, adapter)
         else {
             return;
         };
-        let (slot, waiter) =
-            ((self.index, Role::Requester), Waiter { nic: nic.host.index, qp: self.index });
+        let (slot, waiter) = (
+            (self.index, Role::Requester),
+            Waiter {
+                nic: nic.host.index,
+                qp: self.index,
+            },
+        );
         match why {
             Failure::Lkey(_, why) if page_faults.awaits(why, slot, waiter, nic, notices) => {
                 send.requester.await_page(nic.host.now)
@@ -279,8 +318,10 @@ impl Qp {
         match posted {
             Ok(0) => None,
             Ok(_) => {
-                let mut work =
-                    Work::new(send.queue.count, adapter.spare_lists.pop().unwrap_or_default());
+                let mut work = Work::new(
+                    send.queue.count,
+                    adapter.spare_lists.pop().unwrap_or_default(),
+                );
                 let operation = work.read(&send.queue, &host.memory);
                 send.queue.advance();
                 Some((work, operation))
@@ -305,7 +346,9 @@ impl Qp {
         }
         let mut not_before = Duration::ZERO;
         // The kernel's management traffic would make the occasions hard to count.
-        match (self.transport != Transport::Gsi).then(|| nic.faults.strike(Site::Request)).flatten()
+        match (self.transport != Transport::Gsi)
+            .then(|| nic.faults.strike(Site::Request))
+            .flatten()
         {
             Some(strike) if strike.kind == Kind::RequestFail => {
                 task = Err(Failure::Injected(strike.outcome as u8))
@@ -313,7 +356,11 @@ impl Qp {
             Some(strike) => not_before = nic.host.now + strike.delay,
             None => {}
         }
-        Some(Staged { work, task, not_before })
+        Some(Staged {
+            work,
+            task,
+            not_before,
+        })
     }
 
     fn can_take(&self) -> bool {
@@ -330,10 +377,14 @@ impl Qp {
             self.send.as_mut()?.staged = Some(staged);
         }
         let send = self.send.as_mut()?;
-        send.staged_due(&self.limits).filter(|&due| due <= adapter.nic.host.now)?;
+        send.staged_due(&self.limits)
+            .filter(|&due| due <= adapter.nic.host.now)?;
         if let Some((probe, staged)) = adapter.nic.probe.as_ref().zip(send.staged.as_mut()) {
             let (id, now) = (
-                RequestId { qp: self.number.0, serial: staged.work.tag.into() },
+                RequestId {
+                    qp: self.number.0,
+                    serial: staged.work.tag.into(),
+                },
                 adapter.nic.host.now,
             );
             if let Some(left) = probe.hold(id, now) {
@@ -341,8 +392,13 @@ impl Qp {
                 return None;
             }
         }
-        let (Staged { work, task, .. }, user) =
-            (send.staged.take()?, User { pd: send.pd, qp: self.number });
+        let (Staged { work, task, .. }, user) = (
+            send.staged.take()?,
+            User {
+                pd: send.pd,
+                qp: self.number,
+            },
+        );
         let result = match task {
             Ok(Task::Transmit(message)) => {
                 send.requester.push(message, &self.limits);
@@ -370,19 +426,24 @@ impl Qp {
         if let Some(placement) = send.requester.receive(response, &self.limits, nic.host.now) {
             let (work, memory) = (&send.in_flight[placement.index], &nic.host.memory);
             let part = (placement.offset, placement.length, work.length);
-            let placed =
-                list_buffers((send.pd, &nic.mrs), &work.body, access::LOCAL_WRITE, part, spans)
-                    .and_then(|()| {
-                        Ok(match (response, &arrival.envelope.payload) {
-                            (Response::Atomic(_, old), _) => {
-                                memory.scatter(&old.to_le_bytes(), spans).map(|()| None)
-                            }
-                            (_, Payload::Value(range)) => memory
-                                .scatter(&arrival.payloads[range.clone()], spans)
-                                .map(|()| None),
-                            (_, Payload::Reference(_)) => memory.lease(spans, true).map(Some),
-                        }?)
-                    });
+            let placed = list_buffers(
+                (send.pd, &nic.mrs),
+                &work.body,
+                access::LOCAL_WRITE,
+                part,
+                spans,
+            )
+            .and_then(|()| {
+                Ok(match (response, &arrival.envelope.payload) {
+                    (Response::Atomic(_, old), _) => {
+                        memory.scatter(&old.to_le_bytes(), spans).map(|()| None)
+                    }
+                    (_, Payload::Value(range)) => memory
+                        .scatter(&arrival.payloads[range.clone()], spans)
+                        .map(|()| None),
+                    (_, Payload::Reference(_)) => memory.lease(spans, true).map(Some),
+                }?)
+            });
             match placed {
                 Ok(Some(target)) => return Some((target, Purpose::Response(placement))),
                 Ok(None) => self.finish_response(&placement, true, adapter),
@@ -404,8 +465,12 @@ impl Qp {
     ) {
         let Some(send) = &mut self.send else { return };
         if copied {
-            adapter.nic.counters.count_traffic(Counter::RX, placement.length);
-            send.requester.placed(placement, &self.limits, adapter.nic.host.now);
+            adapter
+                .nic
+                .counters
+                .count_traffic(Counter::RX, placement.length);
+            send.requester
+                .placed(placement, &self.limits, adapter.nic.host.now);
         } else {
             send.requester.rewind();
         }
@@ -413,7 +478,9 @@ impl Qp {
     }
 
     pub(in crate::roce) fn end_turn(&mut self, feedback: &Feedback, adapter: &mut Adapter) {
-        let (Some(send), nic) = (&mut self.send, &mut adapter.nic) else { return };
+        let (Some(send), nic) = (&mut self.send, &mut adapter.nic) else {
+            return;
+        };
         let now = nic.host.now;
         if let Some(answer) = &feedback.answer {
             send.requester.receive(answer, &self.limits, now);
@@ -424,8 +491,10 @@ impl Qp {
         if send.has_page {
             send.requester.resume();
         }
-        if let Some((loss, work)) =
-            feedback.loss.zip(send.in_flight.front()).filter(|_| self.limits.reliable)
+        if let Some((loss, work)) = feedback
+            .loss
+            .zip(send.in_flight.front())
+            .filter(|_| self.limits.reliable)
         {
             if let Loss::Dropped(why) = loss {
                 send.silence = why;
@@ -433,7 +502,10 @@ impl Qp {
             if send.waiting.replace(work.tag) != Some(work.tag)
                 && !matches!(loss, Loss::Rejected(Nak::PageFault))
             {
-                trace!(nic.host, "qp {:?} request {} waits: {loss}", self.number, work.tag);
+                trace!(
+                    nic.host,
+                    "qp {:?} request {} waits: {loss}", self.number, work.tag
+                );
             }
         }
         if !nic.is_working() {
@@ -449,10 +521,16 @@ impl Qp {
 
     /// With nothing to do, the queue is watched on for a while, or asks for a doorbell.
     pub(in crate::roce) fn plan_next_turn(&mut self, is_due: bool, nic: &mut Nic) {
-        let (can_take, Some(send)) = (self.can_take(), &mut self.send) else { return };
+        let (can_take, Some(send)) = (self.can_take(), &mut self.send) else {
+            return;
+        };
         let (now, memory) = (nic.host.now, &nic.host.memory);
-        let mut due =
-            send.requester.deadline().into_iter().chain(send.staged_due(&self.limits)).min();
+        let mut due = send
+            .requester
+            .deadline()
+            .into_iter()
+            .chain(send.staged_due(&self.limits))
+            .min();
         if is_due
             || send.requester.poll(&self.limits, 0).is_some()
             || (can_take && send.has_posts(memory))
@@ -464,7 +542,11 @@ impl Qp {
             send.watch(false, nic);
             // A poster stores its count and then reads that word, so one of us sees the other's store.
             fence(Ordering::SeqCst);
-            due = if can_take && send.has_posts(memory) { Some(now) } else { due };
+            due = if can_take && send.has_posts(memory) {
+                Some(now)
+            } else {
+                due
+            };
         }
         if let Some(due) = due {
             if due <= now + NEXT_RUN {
@@ -476,15 +558,27 @@ impl Qp {
 
     fn complete_requests(&mut self, adapter: &mut Adapter) {
         while let Some(send) = &mut self.send {
-            let Some(result) = send.requester.complete() else { return };
-            let Some(work) = send.in_flight.pop_front() else { return };
+            let Some(result) = send.requester.complete() else {
+                return;
+            };
+            let Some(work) = send.in_flight.pop_front() else {
+                return;
+            };
             self.end_request(work, result, adapter);
         }
     }
 
     fn end_request(&mut self, work: Work, result: Result<(), Failure>, adapter: &mut Adapter) {
-        let (Some(send), Adapter { nic, cqs, notices, spare_lists, .. }) =
-            (&mut self.send, &mut *adapter)
+        let (
+            Some(send),
+            Adapter {
+                nic,
+                cqs,
+                notices,
+                spare_lists,
+                ..
+            },
+        ) = (&mut self.send, &mut *adapter)
         else {
             return;
         };
@@ -492,7 +586,8 @@ impl Qp {
         send.last_work = nic.host.now;
         match result {
             Ok(()) => {
-                send.queue.set(&nic.host.memory, header::SUCCEEDED, tag.wrapping_add(1));
+                send.queue
+                    .set(&nic.host.memory, header::SUCCEEDED, tag.wrapping_add(1));
                 trace!(nic.host, "qp {qp:?} request {tag} completed");
             }
             Err(why @ Failure::Flushed) => {
@@ -507,19 +602,38 @@ impl Qp {
             _ => None,
         };
         let (status, length) = result.map_or_else(|why| (why.status(), 0), |()| (0, work.length));
-        nic.counters.count_request(kind, result.is_ok().then_some(length));
         nic.counters
-            .add(Counter::UNRESPONSIVE, matches!(result, Err(Failure::Unanswered(_))).into());
+            .count_request(kind, result.is_ok().then_some(length));
+        nic.counters.add(
+            Counter::UNRESPONSIVE,
+            matches!(result, Err(Failure::Unanswered(_))).into(),
+        );
         let stops = result.is_err() && matches!(self.state, QpState::Rts | QpState::Sqd);
-        let next = if self.limits.reliable { QpState::Error } else { QpState::Sqe };
+        let next = if self.limits.reliable {
+            QpState::Error
+        } else {
+            QpState::Sqe
+        };
         if stops {
             // The state comes first, so that whoever sees the completion sees it too.
             send.queue.set(&nic.host.memory, header::STATE, next as u32);
         }
-        let entry = Cqe { status, operation, tag, length, qp, ..Default::default() };
+        let entry = Cqe {
+            status,
+            operation,
+            tag,
+            length,
+            qp,
+            ..Default::default()
+        };
         let is_lost = (work.has(SendDescriptor::SIGNALED) || status != 0)
             && !cqs.complete(send.sink, entry, Origin::Request, nic, notices);
-        nic.probe.iter().for_each(|probe| probe.end(RequestId { qp: qp.0, serial: tag.into() }));
+        nic.probe.iter().for_each(|probe| {
+            probe.end(RequestId {
+                qp: qp.0,
+                serial: tag.into(),
+            })
+        });
         if spare_lists.len() < SPARE_LISTS {
             spare_lists.push(work.body);
         }
@@ -536,10 +650,16 @@ impl Qp {
     pub(super) fn flush_sends(&mut self, adapter: &mut Adapter) {
         let Some(send) = &mut self.send else { return };
         send.requester = Requester::new(send.requester.psn());
-        send.in_flight.extend(send.staged.take().map(|staged| staged.work));
+        send.in_flight
+            .extend(send.staged.take().map(|staged| staged.work));
         for _ in 0..send.in_flight.len() + send.queue.shape.depth as usize {
-            let begun = self.send.as_mut().and_then(|send| send.in_flight.pop_front());
-            let Some(work) = begun.or_else(|| Some(self.take_work(adapter)?.0)) else { return };
+            let begun = self
+                .send
+                .as_mut()
+                .and_then(|send| send.in_flight.pop_front());
+            let Some(work) = begun.or_else(|| Some(self.take_work(adapter)?.0)) else {
+                return;
+            };
             self.end_request(work, Err(Failure::Flushed), adapter);
         }
     }

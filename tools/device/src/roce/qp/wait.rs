@@ -25,10 +25,21 @@ impl Qp {
                 Some(Operation::Write) => "a write",
                 _ => "a request",
             };
-            let peer = QpAddress { gid: to.address.gid, qp: to.qp.0 };
-            return Some(Wait::Request { qp, operation, peer, retries, cause });
+            let peer = QpAddress {
+                gid: to.address.gid,
+                qp: to.qp.0,
+            };
+            return Some(Wait::Request {
+                qp,
+                operation,
+                peer,
+                retries,
+                cause,
+            });
         }
-        let Source::Own(queue, ..) = &self.receives.source else { return None };
+        let Source::Own(queue, ..) = &self.receives.source else {
+            return None;
+        };
         let receives = queue.posted(memory).ok().filter(|&posted| posted > 0)?;
         Some(Wait::Message { qp, receives })
     }

@@ -80,7 +80,12 @@ impl Message {
 
     /// What an atomic operation or an atomic write makes of a word.
     pub(crate) fn apply(&self, old: u64) -> u64 {
-        let (Remote { compare, operand, .. }, mask) = (self.remote, self.masks.operand);
+        let (
+            Remote {
+                compare, operand, ..
+            },
+            mask,
+        ) = (self.remote, self.masks.operand);
         match self.operation {
             Operation::FetchAdd => old.wrapping_add(operand),
             Operation::CompareSwap if old != compare => old,
@@ -110,13 +115,25 @@ pub(crate) struct Extent {
 impl Extent {
     /// One packet with no payload.
     pub(crate) fn empty(psn: Psn, mtu: u32) -> Self {
-        Self { psn, length: 0, mtu, first: true, last: true }
+        Self {
+            psn,
+            length: 0,
+            mtu,
+            first: true,
+            last: true,
+        }
     }
 
     /// As many packets of a payload of `total` bytes, from `offset`, as `room` allows, but at least one.
     pub(super) fn cut(psn: Psn, (offset, total): (u32, u32), mtu: u32, room: u32) -> Self {
         let length = (total - offset).min((room - room % mtu).max(mtu));
-        Self { psn, length, mtu, first: offset == 0, last: offset + length == total }
+        Self {
+            psn,
+            length,
+            mtu,
+            first: offset == 0,
+            last: offset + length == total,
+        }
     }
 
     pub(crate) fn packets(&self) -> u32 {

@@ -49,7 +49,12 @@ impl Limits {
     const DATAGRAM_MTU: u32 = 4096;
 
     pub(crate) fn new(transport: Transport, attributes: &QpAttributes, always_fence: bool) -> Self {
-        let QpAttributes { timeout, retry, rnr_retry, .. } = *attributes;
+        let QpAttributes {
+            timeout,
+            retry,
+            rnr_retry,
+            ..
+        } = *attributes;
         Self {
             reliable: transport.is_reliable(),
             mtu: if transport.is_datagram() {
@@ -75,6 +80,11 @@ impl Limits {
     /// The same for a link that loses packets, and on which a peer cannot tell that its page has come.
     pub(crate) fn on_a_wire(self) -> Self {
         // InfiniBand allows a timeout to be four times as long as asked for.
-        Self { window: 128, backoff: 2, page_wait: Duration::from_millis(2), ..self }
+        Self {
+            window: 128,
+            backoff: 2,
+            page_wait: Duration::from_millis(2),
+            ..self
+        }
     }
 }

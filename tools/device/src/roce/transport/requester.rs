@@ -102,7 +102,12 @@ pub(crate) struct Requester {
 impl Requester {
     pub(crate) fn new(psn: Psn) -> Self {
         let start = psn.get().into();
-        Self { unacked: start, next: start, sent: start, ..Self::default() }
+        Self {
+            unacked: start,
+            next: start,
+            sent: start,
+            ..Self::default()
+        }
     }
 
     /// That of the next message.
@@ -149,7 +154,12 @@ impl Requester {
     pub(crate) fn push(&mut self, message: Message, limits: &Limits) {
         let (start, mtu) = (self.end(), limits.mtu);
         let end = start + u64::from(packets(message.length, mtu));
-        self.entries.push_back(Entry { message, start, end, mtu });
+        self.entries.push_back(Entry {
+            message,
+            start,
+            end,
+            mtu,
+        });
     }
 
     /// The next burst, with about `room` bytes at most, if one may go now.
@@ -181,7 +191,13 @@ impl Requester {
             )
         };
         let (index, is_repeat) = (self.sent_entries, self.next < self.sent);
-        Some(Transmission { index, offset, extent, message, is_repeat })
+        Some(Transmission {
+            index,
+            offset,
+            extent,
+            message,
+            is_repeat,
+        })
     }
 
     /// What [`Self::poll`] has just returned has been sent.
@@ -202,7 +218,9 @@ impl Requester {
 
     /// Ends the message at `index` with `why`, once those before it have ended.
     pub(crate) fn fail(&mut self, index: usize, why: Failure) {
-        let Some(&Entry { start, .. }) = self.entries.get(index) else { return };
+        let Some(&Entry { start, .. }) = self.entries.get(index) else {
+            return;
+        };
         if self.failure.is_none_or(|(earliest, _)| start < earliest) {
             self.failure = Some((start, why));
         }
@@ -228,7 +246,10 @@ impl Requester {
 
     /// Sends nothing until a page has come.
     pub(crate) fn await_page(&mut self, now: Duration) {
-        self.pause = Some(Pause { until: now + PAGE_WAIT, for_page: true });
+        self.pause = Some(Pause {
+            until: now + PAGE_WAIT,
+            for_page: true,
+        });
     }
 
     /// A page fault has been answered.
@@ -253,7 +274,10 @@ impl Requester {
 
     /// When [`Self::resume_if_due`] or [`Self::time_out`] next has something to do.
     pub(crate) fn deadline(&self) -> Option<Duration> {
-        self.timeout_at.into_iter().chain(self.pause.map(|pause| pause.until)).min()
+        self.timeout_at
+            .into_iter()
+            .chain(self.pause.map(|pause| pause.until))
+            .min()
     }
 
     pub(crate) fn resume_if_due(&mut self, now: Duration) {
@@ -284,7 +308,10 @@ impl Requester {
             (self.next, self.sent_entries) = (until, self.acked_entries);
         }
         self.setbacks = Setbacks::default();
-        self.timeout_at = limits.timeout.filter(|_| self.is_waiting()).map(|timeout| now + timeout);
+        self.timeout_at = limits
+            .timeout
+            .filter(|_| self.is_waiting())
+            .map(|timeout| now + timeout);
     }
 
     /// Takes the packets before `until` as acknowledged. That stops short at a missing response.
@@ -327,7 +354,11 @@ impl Requester {
         };
         let (index, entry) = (self.acked_entries, &self.entries[self.acked_entries]);
         let (message, offset) = (&entry.message, entry.offset(at));
-        let left = if message.operation == Operation::Read { message.length - offset } else { 0 };
+        let left = if message.operation == Operation::Read {
+            message.length - offset
+        } else {
+            0
+        };
         let is_valid = match response {
             Response::Data(_) if message.is_atomic() || !message.awaits_response() => false,
             Response::Data(it) => {
@@ -338,7 +369,13 @@ impl Requester {
         if !is_valid {
             self.fail(index, Failure::BadResponse);
         }
-        is_valid.then_some(Placement { index, offset, length, start: at, packets })
+        is_valid.then_some(Placement {
+            index,
+            offset,
+            length,
+            start: at,
+            packets,
+        })
     }
 
     pub(crate) fn placed(&mut self, placement: &Placement, limits: &Limits, now: Duration) {
@@ -361,7 +398,10 @@ impl Requester {
                 (self.setbacks.rnr_retries, self.setbacks.retries) = (spent.saturating_add(1), 0);
                 self.setbacks.note(Failure::NotReady);
                 self.rewind();
-                self.pause = Some(Pause { until: now + rnr_delay(timer), for_page: false });
+                self.pause = Some(Pause {
+                    until: now + rnr_delay(timer),
+                    for_page: false,
+                });
             }
             Nak::PageFault => {
                 let waited = now - *self.setbacks.paging_since.get_or_insert(now);
@@ -371,7 +411,10 @@ impl Requester {
                     self.advance(end, limits, now);
                 } else {
                     self.setbacks.retries = 0;
-                    self.pause = Some(Pause { until: now + limits.page_wait, for_page: true });
+                    self.pause = Some(Pause {
+                        until: now + limits.page_wait,
+                        for_page: true,
+                    });
                 }
                 self.rewind();
             }

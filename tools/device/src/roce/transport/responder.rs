@@ -61,7 +61,10 @@ pub(crate) struct Responder {
 
 impl Responder {
     pub(crate) fn new(expected: Psn) -> Self {
-        Self { expected, ..Self::default() }
+        Self {
+            expected,
+            ..Self::default()
+        }
     }
 
     pub(crate) fn psn(&self) -> Psn {
@@ -135,8 +138,15 @@ impl Responder {
         if self.unchecked_reads.len() >= limits.max_dest_rd_atomic.into() {
             self.unchecked_reads.pop_front();
         }
-        let extent = Extent { length: message.length, ..Extent::empty(psn, limits.mtu) };
-        self.unchecked_reads.push_back(Step { message: *message, offset: 0, extent });
+        let extent = Extent {
+            length: message.length,
+            ..Extent::empty(psn, limits.mtu)
+        };
+        self.unchecked_reads.push_back(Step {
+            message: *message,
+            offset: 0,
+            extent,
+        });
     }
 
     /// The oldest read that has been admitted, but may yet be refused.
@@ -150,7 +160,8 @@ impl Responder {
     /// The bytes of a step of a read have been checked or fetched.
     pub(crate) fn note_readable(&mut self, step: &Step) {
         let last_psn = step.extent.last_psn();
-        self.unchecked_reads.retain(|read| read.extent.last_psn() != last_psn);
+        self.unchecked_reads
+            .retain(|read| read.extent.last_psn() != last_psn);
     }
 
     /// The step for a burst that is next in sequence, if it is a valid one.
@@ -163,12 +174,20 @@ impl Responder {
         let (message, offset) = match self.arriving {
             None if extent.first => (*given, 0),
             // Only a write's first packet says where it goes, and only the last has immediate data.
-            Some((first, offset)) if !extent.first && first.operation == given.operation => {
-                (Message { length: first.length, remote: first.remote, ..*given }, offset)
-            }
+            Some((first, offset)) if !extent.first && first.operation == given.operation => (
+                Message {
+                    length: first.length,
+                    remote: first.remote,
+                    ..*given
+                },
+                offset,
+            ),
             _ => return Err("its packets do not make one message"),
         };
-        let (end, stated) = (u64::from(offset) + u64::from(extent.length), message.length.into());
+        let (end, stated) = (
+            u64::from(offset) + u64::from(extent.length),
+            message.length.into(),
+        );
         let has_its_length = match message.operation {
             Operation::Send => true,
             Operation::Write => end <= stated && extent.last == (end == stated),
@@ -186,7 +205,11 @@ impl Responder {
                 return Err("its QP has no room for more reads and atomics");
             }
         }
-        Ok(Step { message, offset, extent: *extent })
+        Ok(Step {
+            message,
+            offset,
+            extent: *extent,
+        })
     }
 
     fn has_resources(&self, limits: &Limits) -> bool {
@@ -194,7 +217,13 @@ impl Responder {
     }
 
     fn queue(&mut self, psn: Psn, answer: Answer, limits: &Limits, is_repeat: bool) {
-        self.pending.push_back(Pending { psn, mtu: limits.mtu, answer, is_repeat, msn: self.msn });
+        self.pending.push_back(Pending {
+            psn,
+            mtu: limits.mtu,
+            answer,
+            is_repeat,
+            msn: self.msn,
+        });
     }
 
     /// Answers a request from the past, which changes nothing.
@@ -202,7 +231,8 @@ impl Responder {
         let age = self.expected.since(psn);
         let answer = match message.operation {
             Operation::Send | Operation::Write => {
-                self.acknowledgement.get_or_insert(Response::Ack(self.expected.previous()));
+                self.acknowledgement
+                    .get_or_insert(Response::Ack(self.expected.previous()));
                 return;
             }
             Operation::Read if packets(message.length, limits.mtu) > age => return,
@@ -214,8 +244,10 @@ impl Responder {
         };
         // The requester has gone back, and will ask again for all that follows.
         let expected = self.expected;
-        self.pending.retain(|pending| expected.since(pending.last_psn()) > age);
-        self.acknowledgement.take_if(|it| matches!(it, Response::Ack(_)));
+        self.pending
+            .retain(|pending| expected.since(pending.last_psn()) > age);
+        self.acknowledgement
+            .take_if(|it| matches!(it, Response::Ack(_)));
         if self.has_resources(limits) {
             self.queue(psn, answer, limits, true);
         }
@@ -223,14 +255,23 @@ impl Responder {
 
     /// The step has been carried out. An atomic operation has found `old`.
     pub(crate) fn accept(&mut self, step: &Step, old: Option<u64>, limits: &Limits) {
-        let Step { message, offset, extent } = *step;
+        let Step {
+            message,
+            offset,
+            extent,
+        } = *step;
         self.expected = extent.psn.plus(extent.packets());
         self.msn = self.msn.wrapping_add(extent.last.into());
         self.arriving = (!extent.last).then_some((message, offset + extent.length));
         (self.acknowledgement, self.has_sent_nak) = (None, false);
         if message.awaits_response() {
             self.saved.push_back((extent.psn, old));
-            self.saved.drain(..self.saved.len().saturating_sub(limits.max_dest_rd_atomic.into()));
+            self.saved.drain(
+                ..self
+                    .saved
+                    .len()
+                    .saturating_sub(limits.max_dest_rd_atomic.into()),
+            );
             self.queue(extent.psn, Answer::Result(old), limits, false);
         } else if limits.reliable {
             self.acknowledgement = Some(Response::Ack(extent.last_psn()));
@@ -251,7 +292,10 @@ impl Responder {
     /// says which bytes those are; the owner then calls [`Self::note_readable`], or
     /// [`Self::abort_read`] if they cannot be had.
     pub(crate) fn respond(&mut self, room: u32) -> Option<(Response, Option<Step>)> {
-        let Some(Pending { psn, mtu, answer, .. }) = self.pending.front_mut() else {
+        let Some(Pending {
+            psn, mtu, answer, ..
+        }) = self.pending.front_mut()
+        else {
             return self.acknowledgement.take().map(|response| (response, None));
         };
         let (response, step) = match answer {
@@ -259,10 +303,21 @@ impl Responder {
             Answer::Result(None) => (Response::Data(Extent::empty(*psn, *mtu)), None),
             Answer::Read(message, sent) => {
                 let (message, offset) = (*message, *sent);
-                let extent =
-                    Extent::cut(psn.plus(offset / *mtu), (offset, message.length), *mtu, room);
+                let extent = Extent::cut(
+                    psn.plus(offset / *mtu),
+                    (offset, message.length),
+                    *mtu,
+                    room,
+                );
                 *sent += extent.length;
-                (Response::Data(extent), Some(Step { message, offset, extent }))
+                (
+                    Response::Data(extent),
+                    Some(Step {
+                        message,
+                        offset,
+                        extent,
+                    }),
+                )
             }
         };
         if step.is_none_or(|step| step.extent.last) {

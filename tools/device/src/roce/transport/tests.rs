@@ -69,8 +69,20 @@ fn post(id: u32, operation: Operation, length: u32, rng: &mut Rng) -> Post {
         _ => length,
     };
     let address = rng.u64(..=(MEMORY as u64 - u64::from(length)) / 8) * 8;
-    let remote = Remote { address, operand: 1 + u64::from(id), ..Default::default() };
-    let data = (0..length).map(|_| if operation.sends_data() { rng.u8(..) } else { 0 }).collect();
+    let remote = Remote {
+        address,
+        operand: 1 + u64::from(id),
+        ..Default::default()
+    };
+    let data = (0..length)
+        .map(|_| {
+            if operation.sends_data() {
+                rng.u8(..)
+            } else {
+                0
+            }
+        })
+        .collect();
     Post {
         message: Message {
             operation,
@@ -87,7 +99,10 @@ fn post(id: u32, operation: Operation, length: u32, rng: &mut Rng) -> Post {
 fn random_posts(rng: &mut Rng, operations: &[Operation]) -> Vec<Post> {
     let lengths = [0, 1, 255, 256, 257, 512, 1000, 3000, 8192];
     let mut draw = |id| {
-        let (operation, length) = (rng.choice(operations).unwrap(), rng.choice(lengths).unwrap());
+        let (operation, length) = (
+            rng.choice(operations).unwrap(),
+            rng.choice(lengths).unwrap(),
+        );
         post(id, *operation, length, rng)
     };
     (0..40).map(&mut draw).collect()
@@ -106,7 +121,11 @@ fn apply(message: &Message, data: &[u8], memory: &mut [u8]) -> Vec<u8> {
         }
         _ => {}
     }
-    if message.awaits_response() { old } else { data.to_vec() }
+    if message.awaits_response() {
+        old
+    } else {
+        data.to_vec()
+    }
 }
 
 impl Connection {
@@ -146,8 +165,13 @@ impl Connection {
         for _ in 0..u8::from(!self.chance(self.faults.loss))
             + u8::from(self.chance(self.faults.duplicate))
         {
-            let ticks = if self.chance(self.faults.reorder) { self.rng.u32(2..40) } else { 1 };
-            self.wire.push((self.now + TICK * ticks, burst, payload.to_vec()));
+            let ticks = if self.chance(self.faults.reorder) {
+                self.rng.u32(2..40)
+            } else {
+                1
+            };
+            self.wire
+                .push((self.now + TICK * ticks, burst, payload.to_vec()));
         }
     }
 
@@ -170,8 +194,11 @@ impl Connection {
                         self.now,
                     );
                 }
-            } else if let Some(post) =
-                self.requester.wants_more(&limits).then(|| self.posted.pop_front()).flatten()
+            } else if let Some(post) = self
+                .requester
+                .wants_more(&limits)
+                .then(|| self.posted.pop_front())
+                .flatten()
             {
                 self.requester.push(post.message, &limits);
                 self.begun.push_back(post);
@@ -193,7 +220,11 @@ impl Connection {
     }
 
     fn carry_out(&mut self, step: &Step, payload: &[u8]) -> Result<Option<u64>, Nak> {
-        let Step { message, offset, extent } = *step;
+        let Step {
+            message,
+            offset,
+            extent,
+        } = *step;
         if message.operation == Operation::Send
             && extent.first
             && self.chance(self.faults.not_ready)
@@ -210,20 +241,29 @@ impl Connection {
         if !extent.last {
             return Ok(None);
         }
-        self.received.push((message.immediate, self.partial.clone()));
+        self.received
+            .push((message.immediate, self.partial.clone()));
         let old = apply(&message, &self.partial, &mut self.memory);
-        Ok(message.is_atomic().then(|| u64::from_le_bytes(old.try_into().unwrap())))
+        Ok(message
+            .is_atomic()
+            .then(|| u64::from_le_bytes(old.try_into().unwrap())))
     }
 
     fn run_responder(&mut self) {
         loop {
             let room = self.room();
-            let Some((response, step)) = self.responder.respond(room) else { return };
+            let Some((response, step)) = self.responder.respond(room) else {
+                return;
+            };
             match step {
                 Some(step) if self.chance(self.faults.page_fault) => {
                     self.responder.abort_read(&step, Nak::PageFault)
                 }
-                Some(Step { message, offset, extent }) => {
+                Some(Step {
+                    message,
+                    offset,
+                    extent,
+                }) => {
                     let start = message.remote.address as usize + offset as usize;
                     let payload = self.memory[start..][..extent.length as usize].to_vec();
                     self.send(Burst::Response(response), &payload);
@@ -266,10 +306,16 @@ impl Connection {
         while !(self.posted.is_empty() && self.begun.is_empty() && self.wire.is_empty()) {
             assert!(self.now < Duration::from_secs(100), "it hangs");
             self.run_requester();
-            let next = self.wire.iter().map(|it| it.0).chain(self.requester.deadline()).min();
+            let next = self
+                .wire
+                .iter()
+                .map(|it| it.0)
+                .chain(self.requester.deadline())
+                .min();
             self.now = next.unwrap_or_default().max(self.now + TICK);
-            let (due, later) =
-                std::mem::take(&mut self.wire).into_iter().partition(|it| it.0 <= self.now);
+            let (due, later) = std::mem::take(&mut self.wire)
+                .into_iter()
+                .partition(|it| it.0 <= self.now);
             self.wire = later;
             Vec::into_iter(due).for_each(|(_, burst, payload)| self.deliver(&burst, &payload));
             self.run_responder();
@@ -286,7 +332,11 @@ impl Connection {
                 "seed {seed}: {message:?} has other data"
             );
             if message.operation != Operation::Read {
-                let sent = if message.awaits_response() { &[][..] } else { data };
+                let sent = if message.awaits_response() {
+                    &[][..]
+                } else {
+                    data
+                };
                 let (id, got) = received.next().unwrap();
                 assert!(
                     *id == message.immediate && got == sent,
@@ -294,19 +344,38 @@ impl Connection {
                 );
             }
         }
-        assert!(self.received.is_sorted_by(|one, other| one.0 < other.0), "seed {seed}");
+        assert!(
+            self.received.is_sorted_by(|one, other| one.0 < other.0),
+            "seed {seed}"
+        );
         if self.ended.iter().all(|(_, status)| *status == 0) {
-            assert!(memory == self.memory && received.next().is_none(), "seed {seed}");
+            assert!(
+                memory == self.memory && received.next().is_none(),
+                "seed {seed}"
+            );
         }
     }
 }
 
-const ALL: &[Operation] =
-    &[Operation::Send, Operation::Write, Operation::Read, Operation::FetchAdd, Operation::Flush];
-const ROUGH: Faults = Faults { loss: 10, duplicate: 10, reorder: 10, not_ready: 10, page_fault: 2 };
+const ALL: &[Operation] = &[
+    Operation::Send,
+    Operation::Write,
+    Operation::Read,
+    Operation::FetchAdd,
+    Operation::Flush,
+];
+const ROUGH: Faults = Faults {
+    loss: 10,
+    duplicate: 10,
+    reorder: 10,
+    not_ready: 10,
+    page_fault: 2,
+};
 
 fn same(operation: Operation, length: u32, count: u32) -> Vec<Post> {
-    (0..count).map(|id| post(id, operation, length, &mut Rng::with_seed(1))).collect()
+    (0..count)
+        .map(|id| post(id, operation, length, &mut Rng::with_seed(1)))
+        .collect()
 }
 
 fn statuses(near: Limits, far: Limits, faults: Faults, posts: Vec<Post>) -> Vec<u8> {
@@ -317,12 +386,19 @@ fn statuses(near: Limits, far: Limits, faults: Faults, posts: Vec<Post>) -> Vec<
 fn every_message_arrives_once_in_order_and_intact() {
     for seed in 0..300 {
         let depth = 1 << (seed % 4);
-        let limits = Limits { max_rd_atomic: depth, max_dest_rd_atomic: depth, ..RC };
+        let limits = Limits {
+            max_rd_atomic: depth,
+            max_dest_rd_atomic: depth,
+            ..RC
+        };
         let mut connection = Connection::new(seed, [limits; 2], ROUGH);
         let posts = random_posts(&mut connection.rng, ALL);
         assert_eq!(connection.run(posts), [0; 40], "seed {seed}");
         connection.check_successes(seed);
-        assert!(connection.responder.psn().get() < 1000, "seed {seed} has not wrapped");
+        assert!(
+            connection.responder.psn().get() < 1000,
+            "seed {seed} has not wrapped"
+        );
     }
 }
 
@@ -330,7 +406,11 @@ fn every_message_arrives_once_in_order_and_intact() {
 fn with_few_retries_a_message_arrives_or_fails_with_their_status() {
     let mut seen = Vec::new();
     for seed in 0..300 {
-        let limits = Limits { retries: seed as u8 % 4, rnr_retries: Some(seed as u8 % 3), ..RC };
+        let limits = Limits {
+            retries: seed as u8 % 4,
+            rnr_retries: Some(seed as u8 % 3),
+            ..RC
+        };
         let mut connection = Connection::new(seed, [limits; 2], ROUGH);
         let posts = random_posts(&mut connection.rng, ALL);
         seen.extend(connection.run(posts).last().copied());
@@ -340,7 +420,12 @@ fn with_few_retries_a_message_arrives_or_fails_with_their_status() {
     seen.dedup();
     assert_eq!(
         seen,
-        [Status::Success, Status::RetryExceeded, Status::RnrRetryExceeded].map(|it| it as u8)
+        [
+            Status::Success,
+            Status::RetryExceeded,
+            Status::RnrRetryExceeded
+        ]
+        .map(|it| it as u8)
     );
 }
 
@@ -348,8 +433,14 @@ fn with_few_retries_a_message_arrives_or_fails_with_their_status() {
 fn a_fence_holds_where_others_may_pass() {
     let mut passed = 0;
     for (seed, flags) in (0..200).zip([SendDescriptor::FENCE, 0].into_iter().cycle()) {
-        let mut connection =
-            Connection::new(seed, [Limits { always_fence: false, ..RC }; 2], ROUGH);
+        let mut connection = Connection::new(
+            seed,
+            [Limits {
+                always_fence: false,
+                ..RC
+            }; 2],
+            ROUGH,
+        );
         let mut posts = vec![
             post(0, Operation::Read, 8192, &mut connection.rng),
             post(1, Operation::Write, 8192, &mut connection.rng),
@@ -365,15 +456,34 @@ fn a_fence_holds_where_others_may_pass() {
 
 #[test]
 fn an_unreliable_message_arrives_whole_or_not_at_all() {
-    let (limits, mut lost) = (Limits { reliable: false, timeout: None, ..RC }, 0);
+    let (limits, mut lost) = (
+        Limits {
+            reliable: false,
+            timeout: None,
+            ..RC
+        },
+        0,
+    );
     for seed in 0..100 {
-        let mut connection = Connection::new(seed, [limits; 2], Faults { page_fault: 0, ..ROUGH });
+        let mut connection = Connection::new(
+            seed,
+            [limits; 2],
+            Faults {
+                page_fault: 0,
+                ..ROUGH
+            },
+        );
         let posts = random_posts(&mut connection.rng, &[Operation::Send]);
         assert_eq!(connection.run(posts), [0; 40]);
         for (id, data) in &connection.received {
-            assert!(*data == connection.ended[*id as usize].0.data, "seed {seed}");
+            assert!(
+                *data == connection.ended[*id as usize].0.data,
+                "seed {seed}"
+            );
         }
-        lost += (0..40).filter(|id| connection.received.iter().all(|it| it.0 != *id)).count();
+        lost += (0..40)
+            .filter(|id| connection.received.iter().all(|it| it.0 != *id))
+            .count();
     }
     assert!((400..3000).contains(&lost), "{lost}");
 }
@@ -393,20 +503,54 @@ fn many_requests_are_in_flight_and_reads_keep_to_their_limit() {
 
 #[test]
 fn retries_are_counted_exactly() {
-    let limits = Limits { retries: 3, rnr_retries: Some(2), ..RC };
-    let mut silent = Connection::new(1, [limits; 2], Faults { loss: 100, ..Default::default() });
-    assert_eq!(silent.run(same(Operation::Send, 8, 2)), [Status::RetryExceeded as u8]);
+    let limits = Limits {
+        retries: 3,
+        rnr_retries: Some(2),
+        ..RC
+    };
+    let mut silent = Connection::new(
+        1,
+        [limits; 2],
+        Faults {
+            loss: 100,
+            ..Default::default()
+        },
+    );
+    assert_eq!(
+        silent.run(same(Operation::Send, 8, 2)),
+        [Status::RetryExceeded as u8]
+    );
     assert_eq!(silent.now, TIMEOUT * 4 + TICK);
-    let mut busy = Connection::new(1, [limits; 2], Faults { not_ready: 100, ..Default::default() });
-    assert_eq!(busy.run(same(Operation::Send, 8, 2)), [Status::RnrRetryExceeded as u8]);
-    assert_eq!(busy.now, (Duration::from_micros(320) + 2 * TICK) * 2 + 3 * TICK);
+    let mut busy = Connection::new(
+        1,
+        [limits; 2],
+        Faults {
+            not_ready: 100,
+            ..Default::default()
+        },
+    );
+    assert_eq!(
+        busy.run(same(Operation::Send, 8, 2)),
+        [Status::RnrRetryExceeded as u8]
+    );
+    assert_eq!(
+        busy.now,
+        (Duration::from_micros(320) + 2 * TICK) * 2 + 3 * TICK
+    );
 }
 
 #[test]
 fn page_faults_spend_no_retry() {
-    let limits = Limits { retries: 0, rnr_retries: Some(0), ..RC };
+    let limits = Limits {
+        retries: 0,
+        rnr_retries: Some(0),
+        ..RC
+    };
     let (faults, posts) = (
-        Faults { page_fault: 50, ..Default::default() },
+        Faults {
+            page_fault: 50,
+            ..Default::default()
+        },
         random_posts(&mut Rng::with_seed(1), ALL),
     );
     assert_eq!(statuses(limits, limits, faults, posts), [0; 40]);
@@ -414,7 +558,10 @@ fn page_faults_spend_no_retry() {
 
 #[test]
 fn ends_that_disagree_on_the_mtu_fail_as_packets_would() {
-    let (invalid, bad_response) = (Status::RemoteInvalidRequest as u8, Status::BadResponse as u8);
+    let (invalid, bad_response) = (
+        Status::RemoteInvalidRequest as u8,
+        Status::BadResponse as u8,
+    );
     for (near, far, operation, length, status) in [
         (1024, 256, Operation::Send, 256, 0),
         (1024, 256, Operation::Send, 257, invalid),
@@ -438,11 +585,20 @@ fn ends_that_disagree_on_the_mtu_fail_as_packets_would() {
 fn more_reads_than_the_responder_takes_are_an_invalid_request() {
     for operation in [Operation::Read, Operation::FetchAdd] {
         for takes in 0..4 {
-            let near = Limits { always_fence: false, ..RC };
-            let far = Limits { max_dest_rd_atomic: takes, ..RC };
+            let near = Limits {
+                always_fence: false,
+                ..RC
+            };
+            let far = Limits {
+                max_dest_rd_atomic: takes,
+                ..RC
+            };
             let mut expected = vec![0; takes.into()];
             expected.push(Status::RemoteInvalidRequest as u8);
-            assert_eq!(statuses(near, far, Faults::default(), same(operation, 8, 8)), expected);
+            assert_eq!(
+                statuses(near, far, Faults::default(), same(operation, 8, 8)),
+                expected
+            );
         }
     }
 }

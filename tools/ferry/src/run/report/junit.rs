@@ -27,7 +27,9 @@ fn text(text: &str) -> String {
         LazyLock::new(|| Regex::new(ESCAPE_SEQUENCE).expect("the pattern is valid"));
     let mut text = ESCAPES.replace_all(text, "").into_owned();
     for (character, stand_in, _) in STAND_INS {
-        text = text.replace(stand_in, "\u{fffd}").replace(character, &stand_in.to_string());
+        text = text
+            .replace(stand_in, "\u{fffd}")
+            .replace(character, &stand_in.to_string());
     }
     text
 }
@@ -42,18 +44,24 @@ fn to_xml(report: &Report) -> Result<String> {
 
 fn failed(kind: NonSuccessKind, message: &str, details: &[String]) -> TestCaseStatus {
     let mut status = TestCaseStatus::non_success(kind);
-    status.set_message(text(message)).set_description(text(&details.join("\n")));
+    status
+        .set_message(text(message))
+        .set_description(text(&details.join("\n")));
     status
 }
 
 fn run_itself(Results { outcome, .. }: &Results) -> TestSuite {
-    let status = outcome.abort.as_ref().map_or(TestCaseStatus::success(), |abort| {
-        failed(NonSuccessKind::Error, &abort.reason, &outcome.explanation)
-    });
+    let status = outcome
+        .abort
+        .as_ref()
+        .map_or(TestCaseStatus::success(), |abort| {
+            failed(NonSuccessKind::Error, &abort.reason, &outcome.explanation)
+        });
     let mut case = TestCase::new("run", status);
     let findings = outcome.findings.iter();
     let lines = findings.map(|it| format!("{}: {}: {}\n", it.kind, it.guest, it.message));
-    case.set_classname("ferry").set_system_err(text(&Vec::from_iter(lines).concat()));
+    case.set_classname("ferry")
+        .set_system_err(text(&Vec::from_iter(lines).concat()));
     let mut suite = TestSuite::new("ferry");
     suite.add_property(Property::new("seed", outcome.seed.to_string()));
     suite.add_property(Property::new("status", outcome.status().to_string()));
@@ -64,8 +72,11 @@ fn run_itself(Results { outcome, .. }: &Results) -> TestSuite {
     }
     suite.add_test_case(case);
     for (number, (_, finding)) in (1..).zip(&outcome.mistakes) {
-        let status =
-            failed(NonSuccessKind::Failure, &finding.summary, &Vec::from_iter(finding.lines()));
+        let status = failed(
+            NonSuccessKind::Failure,
+            &finding.summary,
+            &Vec::from_iter(finding.lines()),
+        );
         let mut case = TestCase::new(format!("{} {number}", finding.kind), status);
         case.set_classname("ferry.check");
         suite.add_test_case(case);
@@ -75,12 +86,16 @@ fn run_itself(Results { outcome, .. }: &Results) -> TestSuite {
 
 pub(super) fn write(results: &Results) -> Result<String> {
     let mut report = Report::new("ferry");
-    report.set_time(results.outcome.time).add_test_suite(run_itself(results));
+    report
+        .set_time(results.outcome.time)
+        .add_test_suite(run_itself(results));
     for (number, round) in results.outcome.rounds.iter().enumerate() {
         // A CI follows a test by its name, so the seed, which varies, is only a property.
         let name = format!("ferry.round{}", number + 1);
         let mut suite = TestSuite::new(&*name);
-        suite.set_time(round.time).add_property(Property::new("seed", round.seed.to_string()));
+        suite
+            .set_time(round.time)
+            .add_property(Property::new("seed", round.seed.to_string()));
         for (index, guest, status) in results.guests(round) {
             let (seed, details) = (round.seed, &round.explanation);
             let status = match status {
@@ -90,9 +105,11 @@ pub(super) fn write(results: &Results) -> Result<String> {
                     &format!("status {status}, seed {seed}"),
                     details,
                 ),
-                None => {
-                    failed(NonSuccessKind::Error, &format!("did not end, seed {seed}"), details)
-                }
+                None => failed(
+                    NonSuccessKind::Error,
+                    &format!("did not end, seed {seed}"),
+                    details,
+                ),
             };
             let mut case = TestCase::new(guest, status);
             case.set_classname(&*name).set_time(round.time);
@@ -125,7 +142,10 @@ mod tests {
             let mut suite = TestSuite::new("suite");
             suite.add_test_case(case);
             let xml = to_xml(Report::new("report").add_test_suite(suite))?;
-            assert!(xml.contains(&format!("<system-out>{expected}</system-out>")), "{xml}");
+            assert!(
+                xml.contains(&format!("<system-out>{expected}</system-out>")),
+                "{xml}"
+            );
         }
         Ok(())
     }

@@ -17,16 +17,27 @@ pub(super) struct Barrier {
 
 impl Barrier {
     pub(super) fn new(guests: usize) -> Self {
-        Self { waiting: vec![VecDeque::new(); guests], gone: vec![None; guests] }
+        Self {
+            waiting: vec![VecDeque::new(); guests],
+            gone: vec![None; guests],
+        }
     }
 
     fn release(&mut self, actions: &mut Vec<Action>) {
         while self.waiting.iter().all(|callers| !callers.is_empty()) {
             for (guest, callers) in self.waiting.iter_mut().enumerate() {
-                actions.extend(callers.pop_front().map(|id| Action::Release(guest, id, Ok(()))));
+                actions.extend(
+                    callers
+                        .pop_front()
+                        .map(|id| Action::Release(guest, id, Ok(()))),
+                );
             }
         }
-        let mut absent = self.gone.iter().zip(&self.waiting).filter(|(_, it)| it.is_empty());
+        let mut absent = self
+            .gone
+            .iter()
+            .zip(&self.waiting)
+            .filter(|(_, it)| it.is_empty());
         if let Some(why) = absent.find_map(|(why, _)| why.clone()) {
             for (guest, callers) in self.waiting.iter_mut().enumerate() {
                 let refuse = |id| Action::Release(guest, id, Err(why.clone()));
@@ -56,6 +67,8 @@ impl Barrier {
     /// The guests that others are waiting for.
     pub(super) fn awaited(&self) -> Vec<usize> {
         let has_callers = self.waiting.iter().any(|callers| !callers.is_empty());
-        (0..self.waiting.len()).filter(|&it| has_callers && self.waiting[it].is_empty()).collect()
+        (0..self.waiting.len())
+            .filter(|&it| has_callers && self.waiting[it].is_empty())
+            .collect()
     }
 }

@@ -14,7 +14,10 @@ const BOOTS: usize = 3;
 
 impl Supervisor {
     pub(super) fn boot_all(&mut self) {
-        self.guests.fill(Guest { boots: Some(0), ..Default::default() });
+        self.guests.fill(Guest {
+            boots: Some(0),
+            ..Default::default()
+        });
         let limit = match self.plan.may_leave_kvm {
             true => KVM_TIMEOUT + KVM_TIMEOUT_EACH * self.guests.len() as u32,
             false => BOOT_TIMEOUT,
@@ -26,7 +29,11 @@ impl Supervisor {
     /// Boots the first guest that is still waiting for its turn.
     pub(super) fn boot_next(&mut self) {
         if let Some(guest) = self.guests.iter().position(|guest| guest.boots == Some(0)) {
-            self.guests[guest] = Guest { boots: Some(1), is_awaited: true, ..Default::default() };
+            self.guests[guest] = Guest {
+                boots: Some(1),
+                is_awaited: true,
+                ..Default::default()
+            };
             self.actions.push(Action::Boot(guest));
         }
     }
@@ -67,9 +74,15 @@ impl Supervisor {
             self.blame(guest, &format!("it died {BOOTS} times before its init ran"));
         } else {
             let name = &self.plan.names[guest];
-            self.say(format!("{name} died before its init ran ({cause}); booting it again"));
+            self.say(format!(
+                "{name} died before its init ran ({cause}); booting it again"
+            ));
             let boots = boots.map(|count| count + 1);
-            self.guests[guest] = Guest { boots, is_awaited: true, ..Default::default() };
+            self.guests[guest] = Guest {
+                boots,
+                is_awaited: true,
+                ..Default::default()
+            };
             self.actions.push(Action::Boot(guest));
         }
     }

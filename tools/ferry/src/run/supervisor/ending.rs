@@ -30,31 +30,49 @@ impl Supervisor {
         if self.outcome.abort.is_some() {
             return;
         }
-        let limit = if abort.is_signal { SIGNAL_TIME } else { DIAGNOSIS_TIME };
+        let limit = if abort.is_signal {
+            SIGNAL_TIME
+        } else {
+            DIAGNOSIS_TIME
+        };
         let asks_guests = abort.status == TIMED_OUT && self.phase == Phase::Running;
         self.record_abort(abort);
         self.enter(Phase::Diagnosing, Some(limit));
         if !std::mem::replace(&mut self.awaits_device, true) {
             self.actions.push(Action::Inspect);
         }
-        self.guests.iter_mut().for_each(|guest| guest.is_awaited = false);
+        self.guests
+            .iter_mut()
+            .for_each(|guest| guest.is_awaited = false);
         if asks_guests {
             self.ask_all(Phase::Diagnosing, limit, Action::ListProcesses);
         }
     }
 
     fn suspect(&mut self, guest: usize) {
-        let abort = self.outcome.abort.as_mut().filter(|abort| !abort.suspects.contains(&guest));
-        abort.into_iter().for_each(|abort| abort.suspects.push(guest));
+        let abort = self
+            .outcome
+            .abort
+            .as_mut()
+            .filter(|abort| !abort.suspects.contains(&guest));
+        abort
+            .into_iter()
+            .for_each(|abort| abort.suspects.push(guest));
     }
 
     pub(super) fn blame(&mut self, guest: usize, why: &str) {
-        self.abort(Abort::new(FAILED, format!("{} failed: {why}", self.plan.names[guest])));
+        self.abort(Abort::new(
+            FAILED,
+            format!("{} failed: {why}", self.plan.names[guest]),
+        ));
         self.suspect(guest);
     }
 
     pub(super) fn blame_kernel(&mut self, guest: usize) {
-        let (name, line) = (self.plan.names[guest].clone(), self.guests[guest].report.clone());
+        let (name, line) = (
+            self.plan.names[guest].clone(),
+            self.guests[guest].report.clone(),
+        );
         self.find("kernel", &name, &line.unwrap_or_default());
         self.blame(guest, "its kernel reported a fault");
     }
@@ -68,13 +86,19 @@ impl Supervisor {
 
     pub(super) fn take_processes(&mut self, guest: usize, processes: &[Process]) {
         let describe = |it: &Process| {
-            let state = if it.is_blocked { " (blocked in the kernel)" } else { "" };
+            let state = if it.is_blocked {
+                " (blocked in the kernel)"
+            } else {
+                ""
+            };
             format!("{}{state}", it.command.escape_debug())
         };
         let list = Vec::from_iter(processes.iter().map(describe)).join(", ");
         let is_blocked = processes.iter().any(|process| process.is_blocked);
         if !list.is_empty() && (guest < LISTED_GUESTS || is_blocked) {
-            self.outcome.explanation.push(format!("{} still runs: {list}", self.plan.names[guest]));
+            self.outcome
+                .explanation
+                .push(format!("{} still runs: {list}", self.plan.names[guest]));
         }
         if is_blocked {
             self.suspect(guest);
@@ -83,14 +107,23 @@ impl Supervisor {
     }
 
     pub(super) fn flush(&mut self) {
-        let awaited = self.barrier.awaited().into_iter().map(|it| self.plan.names[it].as_str());
+        let awaited = self
+            .barrier
+            .awaited()
+            .into_iter()
+            .map(|it| self.plan.names[it].as_str());
         let awaited = Vec::from_iter(awaited).join(", ");
         if !awaited.is_empty() {
-            self.outcome.explanation.push(format!("ferry-barrier is waiting for {awaited}"));
+            self.outcome
+                .explanation
+                .push(format!("ferry-barrier is waiting for {awaited}"));
         }
         let limit = match &self.outcome.abort {
             Some(abort) if abort.is_signal => Some(SIGNAL_TIME),
-            _ => self.plan.timeout.map(|end| end.saturating_sub(self.now).max(FLUSH_TIME)),
+            _ => self
+                .plan
+                .timeout
+                .map(|end| end.saturating_sub(self.now).max(FLUSH_TIME)),
         };
         self.enter(Phase::Flushing, limit);
         self.actions.push(Action::Drain);
@@ -99,12 +132,17 @@ impl Supervisor {
     /// The phase's limit has come, or the run's timeout.
     pub(super) fn expire(&mut self) {
         let is_timeout = self.plan.timeout.is_some_and(|timeout| timeout <= self.now);
-        let time_out = |reason, suspects| Abort { suspects, ..Abort::new(TIMED_OUT, reason) };
+        let time_out = |reason, suspects| Abort {
+            suspects,
+            ..Abort::new(TIMED_OUT, reason)
+        };
         match self.phase {
             Phase::Diagnosing => {
                 for guest in self.awaited() {
                     let name = &self.plan.names[guest];
-                    self.outcome.explanation.push(format!("{name} does not answer"));
+                    self.outcome
+                        .explanation
+                        .push(format!("{name} does not answer"));
                     self.suspect(guest);
                 }
                 self.flush();
@@ -112,7 +150,9 @@ impl Supervisor {
             Phase::Flushing | Phase::Done => self.enter(Phase::Done, None),
             Phase::Running => self.abort(time_out(TIMEOUT_REACHED, Vec::new())),
             Phase::Draining => {
-                self.outcome.explanation.push("the command's output is not being read".into());
+                self.outcome
+                    .explanation
+                    .push("the command's output is not being read".into());
                 self.abort(time_out(TIMEOUT_REACHED, Vec::new()))
             }
             _ if is_timeout => self.abort(time_out(TIMEOUT_REACHED, self.awaited())),

@@ -8,7 +8,9 @@ use ferry_protocol::{FAILED, check, control::Inspection};
 
 impl Supervisor {
     fn next_seed(&self) -> u64 {
-        self.plan.seed.wrapping_add(self.outcome.rounds.len() as u64)
+        self.plan
+            .seed
+            .wrapping_add(self.outcome.rounds.len() as u64)
     }
 
     pub(super) fn prepare_round(&mut self) {
@@ -24,9 +26,15 @@ impl Supervisor {
         }
         let (seed, count) = (self.next_seed(), self.guests.len());
         self.enter(Phase::Running, None);
-        self.actions.push(Action::Start(self.outcome.rounds.len(), seed));
+        self.actions
+            .push(Action::Start(self.outcome.rounds.len(), seed));
         let statuses = vec![None; count];
-        self.outcome.rounds.push(Round { seed, statuses, start: self.now, ..Default::default() });
+        self.outcome.rounds.push(Round {
+            seed,
+            statuses,
+            start: self.now,
+            ..Default::default()
+        });
         self.barrier = Barrier::new(count);
         for (index, guest) in self.guests.iter_mut().enumerate() {
             (guest.is_awaited, guest.ran_out_of_memory) = (self.plan.has_command[index], false);
@@ -39,21 +47,37 @@ impl Supervisor {
 
     pub(super) fn end_command(&mut self, guest: usize, status: u8) {
         let is_open = matches!(self.phase, Phase::Running | Phase::Settling);
-        let Some(round) = self.outcome.rounds.last_mut().filter(|_| is_open) else { return };
+        let Some(round) = self.outcome.rounds.last_mut().filter(|_| is_open) else {
+            return;
+        };
         round.statuses[guest] = Some(status);
-        round.status = if round.status == 0 { status } else { round.status };
+        round.status = if round.status == 0 {
+            status
+        } else {
+            round.status
+        };
         if self.phase != Phase::Running {
             return;
         }
         let name = self.plan.names[guest].clone();
         let has_company = self.awaited().iter().any(|&other| other != guest);
         if status != 0 && has_company && self.plan.fail_fast {
-            self.say(format!("{}; --fail-fast ends the others", outcome::failure(&name, status)));
+            self.say(format!(
+                "{}; --fail-fast ends the others",
+                outcome::failure(&name, status)
+            ));
             return self.settle();
         } else if status != 0 && has_company {
-            self.say(format!("{}; others are still running", outcome::failure(&name, status)));
+            self.say(format!(
+                "{}; others are still running",
+                outcome::failure(&name, status)
+            ));
         }
-        self.barrier.lose(guest, format!("{name}'s command has ended"), &mut self.actions);
+        self.barrier.lose(
+            guest,
+            format!("{name}'s command has ended"),
+            &mut self.actions,
+        );
         self.answered(guest);
     }
 
@@ -70,16 +94,27 @@ impl Supervisor {
     /// Says those that no round has had before, and whether there are any at all.
     fn take_findings(&mut self, mut findings: Vec<check::Finding>) -> bool {
         let before = findings.len();
-        findings.retain(|finding| !self.plan.suppressions.iter().any(|file| file.cover(finding)));
+        findings.retain(|finding| {
+            !self
+                .plan
+                .suppressions
+                .iter()
+                .any(|file| file.cover(finding))
+        });
         let (has_any, suppressed) = (!findings.is_empty(), before - findings.len());
-        let seed = self.outcome.rounds.last().map_or(self.plan.seed, |round| round.seed);
+        let seed = self
+            .outcome
+            .rounds
+            .last()
+            .map_or(self.plan.seed, |round| round.seed);
         let mut lines = Vec::new();
         for finding in findings {
             let known = &mut self.outcome.mistakes;
             if let Some(&index) = self.mistake_indices.get(&finding.identity) {
                 known[index].1.count = known[index].1.count.saturating_add(finding.count);
             } else {
-                self.mistake_indices.insert(finding.identity.clone(), known.len());
+                self.mistake_indices
+                    .insert(finding.identity.clone(), known.len());
                 lines.extend(finding.lines());
                 known.push((seed, finding));
             }
@@ -89,7 +124,9 @@ impl Supervisor {
             self.say(lines.join("\n"));
         }
         if suppressed > 0 {
-            self.say(format!("--suppress has left out {suppressed} of {before} findings"));
+            self.say(format!(
+                "--suppress has left out {suppressed} of {before} findings"
+            ));
         }
         has_any
     }
@@ -104,7 +141,10 @@ impl Supervisor {
             self.outcome.explanation.splice(..0, found.explanation);
             return self.advance();
         } else if !found.dma_faults.is_empty() {
-            let faults = found.dma_faults.iter().map(|(nic, words)| format!("{nic} {words}"));
+            let faults = found
+                .dma_faults
+                .iter()
+                .map(|(nic, words)| format!("{nic} {words}"));
             self.outcome.explanation = found.explanation;
             self.record_abort(Abort::new(FAILED, Vec::from_iter(faults).join("; ")));
             return self.flush();
@@ -120,7 +160,10 @@ impl Supervisor {
                 round.status = check::FOUND;
             }
             if round.status != 0 && self.plan.rounds > 1 {
-                lines.push(format!("seed {} failed with status {}", round.seed, round.status));
+                lines.push(format!(
+                    "seed {} failed with status {}",
+                    round.seed, round.status
+                ));
             }
         }
         lines.into_iter().for_each(|line| self.say(line));
@@ -136,7 +179,10 @@ impl Supervisor {
         if left == 0 || (has_failed && self.plan.fail_fast) {
             self.enter(Phase::Done, None);
         } else if let Some(guest) = self.guests.iter().position(|guest| guest.is_down) {
-            self.blame(guest, &format!("it is down, with {left} of the rounds still to run"));
+            self.blame(
+                guest,
+                &format!("it is down, with {left} of the rounds still to run"),
+            );
         } else {
             self.ask_all(Phase::Cleaning, ANSWER_TIMEOUT, Action::Clean);
         }

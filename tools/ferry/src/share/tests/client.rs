@@ -46,11 +46,17 @@ const IN_HEADER: usize = 40;
 const OUT_HEADER: usize = 16;
 
 pub(super) fn words(values: &[u32]) -> Vec<u8> {
-    values.iter().flat_map(|value| value.to_le_bytes()).collect()
+    values
+        .iter()
+        .flat_map(|value| value.to_le_bytes())
+        .collect()
 }
 
 pub(super) fn quads(values: &[u64]) -> Vec<u8> {
-    values.iter().flat_map(|value| value.to_le_bytes()).collect()
+    values
+        .iter()
+        .flat_map(|value| value.to_le_bytes())
+        .collect()
 }
 
 pub(super) struct Client {
@@ -65,18 +71,33 @@ impl Client {
         let memory = File::from(memfd_create("guest", MemfdFlags::CLOEXEC).unwrap());
         memory.set_len(MEMORY).unwrap();
         let kick = File::from(eventfd(0, EventfdFlags::CLOEXEC).unwrap());
-        let mut client = Self { socket, memory, kick, sent: 0 };
+        let mut client = Self {
+            socket,
+            memory,
+            kick,
+            sent: 0,
+        };
         client.tell(SET_OWNER, &[], None);
         client.tell(SET_FEATURES, &quads(&[VIRTIO_F_VERSION_1]), None);
-        client.tell(SET_MEM_TABLE, &quads(&[1, 0, MEMORY, 0, 0]), Some(&client.memory));
+        client.tell(
+            SET_MEM_TABLE,
+            &quads(&[1, 0, MEMORY, 0, 0]),
+            Some(&client.memory),
+        );
         client.tell(SET_VRING_NUM, &words(&[REQUEST_QUEUE, QUEUE_SIZE]), None);
         let queue = u64::from(REQUEST_QUEUE);
-        client.tell(SET_VRING_ADDR, &quads(&[queue, DESCRIPTORS, USED, AVAILABLE, 0]), None);
+        client.tell(
+            SET_VRING_ADDR,
+            &quads(&[queue, DESCRIPTORS, USED, AVAILABLE, 0]),
+            None,
+        );
         client.tell(SET_VRING_KICK, &quads(&[queue]), Some(&client.kick));
         // The answer shows that the server has dealt with all of those.
         client.tell(GET_FEATURES, &[], None);
         client.socket.read_exact(&mut [0; 20]).unwrap();
-        client.request(FUSE_INIT, 0, &words(&[7, 31, 0, 0])).unwrap();
+        client
+            .request(FUSE_INIT, 0, &words(&[7, 31, 0, 0]))
+            .unwrap();
         client
     }
 
@@ -89,7 +110,13 @@ impl Client {
         if file.is_some() {
             control.push(SendAncillaryMessage::ScmRights(&files));
         }
-        sendmsg(&self.socket, &[IoSlice::new(&bytes)], &mut control, SendFlags::empty()).unwrap();
+        sendmsg(
+            &self.socket,
+            &[IoSlice::new(&bytes)],
+            &mut control,
+            SendFlags::empty(),
+        )
+        .unwrap();
     }
 
     fn answered(&self) -> u16 {
@@ -110,21 +137,34 @@ impl Client {
         const DEVICE_WRITES: u32 = 2;
         self.sent += 1;
         let length = (IN_HEADER + body.len()) as u32;
-        let header = [words(&[length, opcode]), quads(&[self.sent.into(), node, 0, 0])].concat();
+        let header = [
+            words(&[length, opcode]),
+            quads(&[self.sent.into(), node, 0, 0]),
+        ]
+        .concat();
         let chain = [
             quads(&[REQUEST]),
             words(&[length, CHAINED_TO_SECOND]),
             quads(&[REPLY]),
             words(&[PAGE as u32, DEVICE_WRITES]),
         ];
-        self.memory.write_all_at(&[&header, body].concat(), REQUEST).unwrap();
-        self.memory.write_all_at(&chain.concat(), DESCRIPTORS).unwrap();
-        self.memory.write_all_at(&self.sent.to_le_bytes(), AVAILABLE + 2).unwrap();
+        self.memory
+            .write_all_at(&[&header, body].concat(), REQUEST)
+            .unwrap();
+        self.memory
+            .write_all_at(&chain.concat(), DESCRIPTORS)
+            .unwrap();
+        self.memory
+            .write_all_at(&self.sent.to_le_bytes(), AVAILABLE + 2)
+            .unwrap();
         self.kick.write_all(&1u64.to_ne_bytes()).unwrap();
 
         let start = Instant::now();
         while self.answered() != self.sent {
-            assert!(start.elapsed().as_secs() < 30, "virtiofsd does not answer request {opcode}");
+            assert!(
+                start.elapsed().as_secs() < 30,
+                "virtiofsd does not answer request {opcode}"
+            );
             thread::sleep(Duration::from_millis(1));
         }
         let mut reply = vec![0; PAGE as usize];

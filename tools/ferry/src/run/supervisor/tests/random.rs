@@ -7,16 +7,30 @@ use fastrand::Rng;
 
 /// Mostly what makes a run go on, so that every phase is reached.
 fn any_event(random: &mut Rng, guests: usize) -> Event {
-    let usual =
-        [Hello, Ready, LogEnd, Exit(random.u8(..2)), Arrived(0), Left(0), Processes(Vec::new())];
+    let usual = [
+        Hello,
+        Ready,
+        LogEnd,
+        Exit(random.u8(..2)),
+        Arrived(0),
+        Left(0),
+        Processes(Vec::new()),
+    ];
     let ends = [End::Clean, End::Status(1), End::Signal(9)];
-    let rare = [Down(ends[random.usize(..3)]), Report("BUG:".into()), Failed("no".into())];
+    let rare = [
+        Down(ends[random.usize(..3)]),
+        Report("BUG:".into()),
+        Failed("no".into()),
+    ];
     match random.usize(..100) {
         0 => Event::Guest(random.usize(..guests), rare[random.usize(..3)].clone()),
         1..10 => Event::Prepared,
         10..20 => Event::Inspected(Inspection::default()),
         20..30 => Event::Drained,
-        _ => Event::Guest(random.usize(..guests), usual[random.usize(..usual.len())].clone()),
+        _ => Event::Guest(
+            random.usize(..guests),
+            usual[random.usize(..usual.len())].clone(),
+        ),
     }
 }
 
@@ -26,7 +40,13 @@ fn unfinished(timeout: Option<Duration>) -> Vec<Rig> {
         let mut random = Rng::with_seed(seed);
         let (guests, rounds) = (random.usize(1..4), random.usize(1..4));
         let (fail_fast, may_leave_kvm) = (random.bool(), random.bool());
-        let mut rig = Rig::new(Plan { timeout, rounds, fail_fast, may_leave_kvm, ..plan(guests) });
+        let mut rig = Rig::new(Plan {
+            timeout,
+            rounds,
+            fail_fast,
+            may_leave_kvm,
+            ..plan(guests)
+        });
         for _ in 0..random.usize(..150) {
             rig.now += Duration::from_millis(random.u64(..100));
             rig.give(any_event(&mut random, guests));
@@ -38,7 +58,10 @@ fn unfinished(timeout: Option<Duration>) -> Vec<Rig> {
     for phase in [
         Booting, Preparing, Running, Settling, Inspecting, Draining, Cleaning, Diagnosing, Flushing,
     ] {
-        assert!(rigs.iter().any(|rig| rig.supervisor.phase == phase), "none is {phase:?}");
+        assert!(
+            rigs.iter().any(|rig| rig.supervisor.phase == phase),
+            "none is {phase:?}"
+        );
     }
     rigs
 }
@@ -60,6 +83,9 @@ fn the_timeout_ends_any_run() {
         let earlier = rig.supervisor.outcome.abort.clone();
         let outcome = rig.finish();
         assert!(outcome.time <= 23 * SECOND, "{outcome:?}");
-        assert_eq!(outcome.status(), earlier.map_or(TIMED_OUT, |abort| abort.status));
+        assert_eq!(
+            outcome.status(),
+            earlier.map_or(TIMED_OUT, |abort| abort.status)
+        );
     }
 }
