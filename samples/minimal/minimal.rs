@@ -3,7 +3,7 @@
 //! The smallest driver on the `rdma` crate: a device with one port and protection domains.
 //!
 //! It borrows the PCI function of Ferry's RoCE device as its parent, and never touches it.
-//! `Documentation/new-driver.rst` walks through it.
+//! `Documentation/guides/new-driver.rst` walks through it.
 
 use core::convert::Infallible;
 use kernel::{

@@ -59,7 +59,7 @@ pub(crate) enum Command {
         #[command(subcommand)]
         action: Option<CacheAction>,
     },
-    /// Say what this host lacks, and how to mend it
+    /// Say what this host lacks, and how to fix it
     Doctor,
     /// Write a bundle into a new directory
     #[command(hide = true)]

@@ -82,7 +82,7 @@ pub(crate) fn serve(options: &DeviceOptions) -> Result<()> {
         }
         Stream::Out.write(format!("{line}\n").as_bytes())?;
     }
-    say!("serving with --seed {seed}; each line above is for one QEMU, and Ctrl-C ends");
+    print_notice!("serving with --seed {seed}; each line above is for one QEMU, and Ctrl-C ends");
     signals.forever().next();
     if let Some(why) = recording::failure() {
         bail!(why);

@@ -66,12 +66,12 @@ fn main() -> ExitCode {
     let command = match cli::parse() {
         Ok(command) => command,
         Err(why) => {
-            say!("{why}");
+            print_notice!("{why}");
             return MISUSED.into();
         }
     };
     let status = dispatch(command).unwrap_or_else(|why| {
-        say!("{why:#}");
+        print_notice!("{why:#}");
         FAILED
     });
     status.into()

@@ -19,7 +19,9 @@ fn print_path(path: &Path) -> Result<()> {
 
 /// A `ferry run` that does what `ferry exec` would, on a host that has no namespaces.
 fn exec_in_guest(options: &ExecOptions) -> Result<Command> {
-    say!("this host allows no namespaces, so the command runs in a guest, which has no network");
+    print_notice!(
+        "this host allows no namespaces, so the command runs in a guest, which has no network"
+    );
     let root = &options.root;
     let mut run = Command::new(std::env::current_exe()?);
     run.args(["run", "--memory", EXEC_MEMORY, "--share"])

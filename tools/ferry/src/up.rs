@@ -113,9 +113,9 @@ pub(crate) fn on(options: OnOptions) -> Result<u8> {
         .explanation
         .iter()
         .filter(|_| status != 0)
-        .for_each(|line| say!("{line}"));
+        .for_each(|line| print_notice!("{line}"));
     if let Some(why) = found.recording_failure {
-        say!("{why}");
+        print_notice!("{why}");
         return Ok(if status == 0 { FAILED } else { status });
     }
     Ok(status)
@@ -124,7 +124,7 @@ pub(crate) fn on(options: OnOptions) -> Result<u8> {
 /// It is no error if there is no cluster, so that a script can always end with this.
 pub(crate) fn down(NameOptions { name }: &NameOptions) -> Result<u8> {
     let Some(socket) = sockets(name)?.pop() else {
-        say!("the cluster '{name}' is not up");
+        print_notice!("the cluster '{name}' is not up");
         return Ok(0);
     };
     ask(&socket, &Request::Down, ToJob::HangUp, false)

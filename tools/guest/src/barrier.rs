@@ -59,7 +59,7 @@ pub fn barrier() -> Result<u8> {
     let mut stream = UnixStream::connect(SOCKET)?;
     let result: Result<(), String> = channel::receive(&mut stream).context("lost the agent")?;
     Ok(result
-        .inspect_err(|why| say!("barrier: {why}"))
+        .inspect_err(|why| print_notice!("barrier: {why}"))
         .is_err()
         .into())
 }

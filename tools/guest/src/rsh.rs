@@ -133,7 +133,7 @@ pub fn wait_for_port((host, port): &(String, u16), command: &[OsString]) -> Resu
         return Ok(status);
     };
     let why = Command::new(program).args(arguments).exec();
-    say!("cannot run {}: {why}", program.to_string_lossy());
+    print_notice!("cannot run {}: {why}", program.to_string_lossy());
     Ok(if why.kind() == ErrorKind::NotFound {
         127
     } else {

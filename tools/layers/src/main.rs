@@ -166,7 +166,7 @@ fn main() -> Result<()> {
     }
     ensure!(
         faults == 0,
-        "imports go against the layers of Documentation/architecture.rst"
+        "imports go against the layers of Documentation/internals/architecture.rst"
     );
     Ok(())
 }

@@ -80,7 +80,7 @@ pub fn run(
                 }
             }
             FromJob::Read => input.iter().for_each(|window| window.give(1)),
-            FromJob::Note(words) => say!("{words}"),
+            FromJob::Note(words) => print_notice!("{words}"),
             FromJob::Exit(status) => return Ok(status),
         }
     }

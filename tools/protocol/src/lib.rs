@@ -5,7 +5,7 @@
 
 /// Prints a line of Ferry's own to standard error. The line is lost quietly if that is closed.
 #[macro_export]
-macro_rules! say {
+macro_rules! print_notice {
     ($($words:tt)*) => {
         drop($crate::stdio::Stream::Err.write(format!("ferry: {}\n", format_args!($($words)*)).as_bytes()))
     };

@@ -224,7 +224,7 @@ fn compose(mistake: &Mistake, parties: &[Party], detail: String) -> Finding {
     if !detail.is_empty() {
         details.push(detail);
     }
-    details.push(format!("to mend it: {}", mistake.cure));
+    details.push(format!("to fix it: {}", mistake.cure));
     Finding {
         kind: mistake.check.name().into(),
         summary: mistake.summary.into(),

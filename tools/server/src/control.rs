@@ -165,7 +165,7 @@ impl Server {
             thread::sleep(LAST_WORDS);
             // No inspection can follow, so the status has to tell of an incomplete trace.
             if let Some(why) = recording::failure() {
-                say!("{why}");
+                print_notice!("{why}");
                 std::process::exit(ferry_protocol::FAILED.into());
             }
             std::process::exit(0);

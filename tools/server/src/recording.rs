@@ -50,7 +50,7 @@ impl Write for Recording {
             let words = format!("{} is incomplete: {why}", self.name);
             // A pipe's reader, such as Wireshark or `head`, leaves once it has seen enough.
             if why.kind() == ErrorKind::BrokenPipe {
-                say!("{words}");
+                print_notice!("{words}");
             } else {
                 FAILURES.lock().push(words);
             }

@@ -17,7 +17,7 @@ pub(super) struct Sharing {
 }
 
 fn complain(name: NicName) {
-    say!(
+    print_notice!(
         "the device cannot reach the RAM of guest{}: its QEMU needs -machine memory-backend=ram \
          -object memory-backend-memfd,id=ram,size=SIZE,share=on",
         name.guest

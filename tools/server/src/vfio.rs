@@ -315,7 +315,7 @@ pub(super) fn serve(
         loop {
             // A QEMU that is killed breaks the connection, which is no news.
             if let Err(why @ vfio_user::Error::SocketAccept(_)) = server.run(&mut backend) {
-                return say!(
+                return print_notice!(
                     "{} has no device any more: {why}",
                     backend.engine.network.name(nic)
                 );

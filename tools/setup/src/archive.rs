@@ -77,7 +77,7 @@ fn find_origin(
     let snapshot = Origin::snapshot(setup, date)?;
     let index = snapshot.index(setup, dir).context(lack.clone())?;
     pick(&index).map_err(|_| anyhow!("{lack}, nor has {}; {WAY_OUT}", snapshot.name()))?;
-    say!("{lack}; taking Debian as it was, from {}", snapshot.name());
+    print_notice!("{lack}; taking Debian as it was, from {}", snapshot.name());
     Ok((snapshot, index))
 }
 

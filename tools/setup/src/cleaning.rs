@@ -141,7 +141,7 @@ pub fn clean(setup: Setup, all: bool) -> Result<()> {
         .filter(|(_, is_used)| !is_used)
     {
         let removed = if path.is_dir() {
-            say!("removing {}", path.display());
+            print_notice!("removing {}", path.display());
             // Under its own name, what an interruption leaves would pass for whole.
             let part = path.with_extension("part");
             if part != *path {

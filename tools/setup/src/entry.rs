@@ -38,7 +38,7 @@ pub(crate) fn lock(path: &Path) -> Result<File> {
     fs::create_dir_all(path.parent().unwrap_or(path))?;
     let file = File::create(&name).with_context(|| format!("cannot write {name}"))?;
     if flock(&file, FlockOperation::NonBlockingLockExclusive).is_err() {
-        say!(
+        print_notice!(
             "waiting for another ferry to finish with {}",
             path.display()
         );

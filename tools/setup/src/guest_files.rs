@@ -62,7 +62,7 @@ fn unless_needed(
         Err(why) if has_roce => Err(why.context("the RoCE device needs libferry")),
         Err(why) => {
             if libibverbs.is_supported() {
-                say!("going on without libferry: {why:#}");
+                print_notice!("going on without libferry: {why:#}");
             }
             Ok(None)
         }

@@ -52,7 +52,7 @@ pub(crate) fn run(
     log: &Path,
     progress: Progress<'_>,
 ) -> Result<()> {
-    say!("{what}");
+    print_notice!("{what}");
     let file = File::create(log).with_context(|| format!("cannot write {}", log.display()))?;
     let mut child = command
         .stdin(Stdio::null())

@@ -30,7 +30,7 @@ pub(crate) fn unpack(setup: &Setup, archive: &Path) -> Result<RootImage> {
     let entry = format!("archive-{:.12x}", hash.finalize());
     let path = setup.cache()?.join(&entry);
     made_once(&path, |dir| {
-        say!("unpacking {}", archive.display());
+        print_notice!("unpacking {}", archive.display());
         let tools = setup.host_tools()?;
         let files = dir.join("files");
         fs::set_permissions(dir, Permissions::from_mode(0o700))?;

@@ -77,7 +77,7 @@ silence() {
 	for guest in "${@:2}"; do ferry-rsh "$guest" "[ ! -e $1 ] || echo 0 >$1" </dev/null; done
 }
 
-# Documentation/clients.rst has the objections.
+# Documentation/guides/kernel-clients.rst has the objections.
 dma_reports=/sys/kernel/debug/dma-api/num_errors
 case $client in
 iser) silence $dma_reports guest1 ;;

@@ -65,7 +65,7 @@ pub(crate) fn stress(plan: &mut Plan) {
 /// This builds the kernel with CFI.
 fn checked(plan: &mut Plan, wanted: fn(&str) -> bool) {
     for (name, client, own) in CLIENTS.into_iter().filter(|(_, client, _)| wanted(client)) {
-        // On a busy host the NFS client loses a race in ib_cm; see Documentation/clients.rst.
+        // On a busy host the NFS client loses a race in ib_cm; see Documentation/guides/kernel-clients.rst.
         plan.test_alone(&format!("stress/clients/{name}/checked"), move || {
             builds::build_cfi();
             let options = format!("--device roce {} --env SIZE=1M {own}", builds::CFI);

@@ -55,7 +55,7 @@ pub(crate) fn quick(plan: &mut Plan) {
 fn c_driver_is_the_fallback() {
     let steps = r#"set -e
         mkdir -p /etc/modprobe.d
-        sed -n 's/^    \(softdep .*\)/\1/p' Documentation/ferry.rst >/etc/modprobe.d/ferry.conf
+        sed -n 's/^    \(softdep .*\)/\1/p' Documentation/infiniband/ferry.rst >/etc/modprobe.d/ferry.conf
         device=$(realpath /sys/class/infiniband/efa_0/device)
         boot() {
             modprobe "$(cat $device/modalias)"

@@ -108,7 +108,7 @@ const DEBUG: Set = (
 );
 
 /// The parts of `make stress`. Each must stay under 30 minutes on 2 cores, and has a row in
-/// Documentation/development.rst.
+/// Documentation/internals/development.rst.
 const STRESS: &[Set] = &[
     ("efa", &[efa::stress, comparison::stress]),
     ("roce", &[roce::stress, packets::stress]),

@@ -101,7 +101,7 @@ fn action_refuses_bad_input() {
 
 /// The commands of the job under `heading` in the manual.
 fn commands_of_job(heading: &str) -> Vec<String> {
-    let manual = fs::read_to_string("Documentation/ci.rst").expect("cannot read the manual");
+    let manual = fs::read_to_string("Documentation/guides/ci.rst").expect("cannot read the manual");
     let (_, section) = manual
         .split_once(&format!("\n{heading}\n="))
         .expect("no such heading");

@@ -15,7 +15,7 @@
 #define TO_INIT (IBV_QP_STATE | IBV_QP_PKEY_INDEX | IBV_QP_PORT | IBV_QP_QKEY)
 #define TO_RTS (IBV_QP_STATE | IBV_QP_SQ_PSN)
 
-/* What the RoCE device does, and what rxe does instead. Documentation/verbs.rst has why. */
+/* What the RoCE device does, and what rxe does instead. Documentation/reference/verbs.rst has why. */
 #define BUT_RXE(roce, rxe) (device_kind == RXE ? (int)(rxe) : (int)(roce))
 
 enum {

@@ -6,7 +6,7 @@
 
 #include <sys/mman.h>
 
-/* In 64-bit words, as Documentation/roce.rst lays the queues out. */
+/* In 64-bit words, as Documentation/reference/roce-device.rst lays the queues out. */
 enum {
 	HEADER = 16,
 	DESCRIPTOR = 8,

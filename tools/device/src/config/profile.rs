@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 
-//! The generations of EFA. `Documentation/emulator.rst` says which figures have a source.
+//! The generations of EFA. `Documentation/reference/efa-device.rst` says which figures have a source.
 
 /// A generation's identity, limits and capabilities.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

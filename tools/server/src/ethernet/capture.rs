@@ -44,7 +44,7 @@ impl Interface for Capture {
     fn deliver(&self, frame: &[u8]) {
         // The recording reports the file's errors, so this fails only for a time that pcap lacks.
         if let Err(why) = self.record(frame) {
-            say!("--pcap: a frame is left out: {why:#}");
+            print_notice!("--pcap: a frame is left out: {why:#}");
         }
     }
 }

@@ -65,7 +65,7 @@ impl Tap {
             loop {
                 match self.device.recv(&mut buffer) {
                     Ok(length) => drop(sender.send(buffer[..length].into())),
-                    Err(why) => break say!("{} is gone: {why}", self.name),
+                    Err(why) => break print_notice!("{} is gone: {why}", self.name),
                 }
             }
         });
@@ -90,7 +90,7 @@ impl Interface for Tap {
             .send(frame)
             .is_err_and(|why| Errno::from_io_error(&why) == Some(Errno::IO))
         {
-            WARNING.call_once(|| say!("{} is down, so frames to it are lost", self.name));
+            WARNING.call_once(|| print_notice!("{} is down, so frames to it are lost", self.name));
         }
     }
 }

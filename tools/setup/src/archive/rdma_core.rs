@@ -12,7 +12,7 @@ const UNPACK: &str = "mkdir source && \
 
 fn fetch(setup: &Setup, release: u32, dir: &Path) -> Result<PathBuf> {
     let url = mirror_url(setup)?;
-    say!("fetching the source of rdma-core {release}");
+    print_notice!("fetching the source of rdma-core {release}");
     update(
         setup,
         dir,

@@ -54,7 +54,8 @@ impl Privilege {
         let can_ask = quietly.is_ok() && io::stderr().is_terminal();
         let refusal = format!("setup needs root or sudo, since {lack}");
         ensure!(is_allowed || can_ask, refusal);
-        EXPLAINED.call_once(|| say!("using sudo for setup, because {lack}; a run needs none"));
+        EXPLAINED
+            .call_once(|| print_notice!("using sudo for setup, because {lack}; a run needs none"));
         ensure!(
             is_allowed || Command::new("sudo").arg("true").status()?.success(),
             refusal

@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 
 //! The RoCE device: what it adds to the registers, admin queue and page lists that it shares with
-//! EFA. `Documentation/roce.rst` is its specification.
+//! EFA. `Documentation/reference/roce-device.rst` is its specification.
 
 pub mod admin;
 pub mod event;

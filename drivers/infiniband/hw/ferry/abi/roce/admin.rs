@@ -4,7 +4,7 @@
 //!
 //! Those for QPs and CQs have EFA's opcodes but not its payloads, except for the two that destroy.
 //!
-//! The layouts follow `Documentation/roce.rst`.
+//! The layouts follow `Documentation/reference/roce-device.rst`.
 
 use super::{io::Address, queue::Shape};
 use crate::{

@@ -2,7 +2,7 @@
 
 //! The RoCE device's own asynchronous events.
 //!
-//! The layouts follow `Documentation/roce.rst`.
+//! The layouts follow `Documentation/reference/roce-device.rst`.
 
 use crate::{admin::Key, event::Group, Split64};
 

@@ -2,7 +2,7 @@
 
 //! The RoCE device's descriptors and completions.
 //!
-//! The layouts follow `Documentation/roce.rst`.
+//! The layouts follow `Documentation/reference/roce-device.rst`.
 
 use super::admin::{QpNumber, SrqNumber, Transport};
 use crate::{admin::Key, ring::Phased, Field, Split64};

@@ -8,7 +8,7 @@
 //! A command names those pages by a [`Buffer`](crate::admin::Buffer): the only page itself,
 //! or a [list](crate::page_list) as the submission's flags say.
 //!
-//! The layouts follow `Documentation/roce.rst`.
+//! The layouts follow `Documentation/reference/roce-device.rst`.
 
 use super::io::{Cqe, RecvDescriptor, SendDescriptor, Sge, MAX_INLINE};
 use crate::admin::QpState;

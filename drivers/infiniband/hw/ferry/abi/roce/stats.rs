@@ -2,7 +2,7 @@
 
 //! The counters of the RoCE device's port.
 //!
-//! The layouts follow `Documentation/roce.rst`.
+//! The layouts follow `Documentation/reference/roce-device.rst`.
 
 use crate::admin::{Command, Opcode};
 
