@@ -28,8 +28,8 @@ pub(crate) fn doorbell_strides(config: &Config) -> [u32; 2] {
 impl Region {
     /// The regions that are BARs, with their numbers.
     pub const BARS: [(u32, Self); 3] = [
-        (regs::REGISTER_BAR, Self::Registers),
-        (regs::DESCRIPTOR_BAR, Self::Descriptors),
+        (regs::REG_BAR, Self::Registers),
+        (regs::MEM_BAR, Self::Descriptors),
         (DOORBELL_BAR as u32, Self::Doorbells),
     ];
 

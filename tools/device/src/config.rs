@@ -6,7 +6,7 @@ mod profile;
 
 pub use profile::Profile;
 
-use ferry_abi::{admin::Format, admin::caps, event::Group, io, regs, roce};
+use ferry_abi::{admin::AdminApiVersion, admin::caps, event::AenqGroup, io, regs, roce};
 use std::{fmt::Write, ops::RangeInclusive, time::Duration};
 
 /// What is wrong with a `KEY=VALUE` setting.
@@ -40,7 +40,7 @@ impl Model {
     /// The groups of asynchronous events that the device has.
     pub(crate) fn event_groups(self) -> u32 {
         match self {
-            Self::Efa => Group::ALL_BITS,
+            Self::Efa => AenqGroup::EFA_GROUPS,
             Self::Roce => roce::event::GROUPS,
         }
     }
@@ -138,8 +138,8 @@ const PAGES: u32 = 24 << 20;
 const DRIVERS_TIMEOUT_MS: u32 = 30_000;
 /// The longest time that the register can name.
 const REGISTER_TIMEOUT_MS: u32 = 1500;
-const SGES: u32 = roce::io::MAX_SGES as u32;
-const INLINE: u32 = roce::io::MAX_INLINE as u32;
+const SGES: u32 = roce::io::MAX_SGE as u32;
+const INLINE: u32 = roce::io::MAX_INLINE_DATA as u32;
 
 settings! {
     "pci-id" generation, "the PCI device ID":
@@ -191,10 +191,10 @@ settings! {
     "sub-cqs" sub_cqs, "rings that make up a CQ": on!(efa 1, Number(1..=4));
     "max-tx-batch" max_tx_batch, "sends for one doorbell; 0 is any number": on!(efa 0, Number(0..=1 << 14));
     "max-send-sge" max_send_sge, "buffers in a send":
-        on!(2, Number(1..=io::SEND_SGES as u32); SGES, Number(2..=SGES));
+        on!(2, Number(1..=io::TX_DESC_NUM_BUFS as u32); SGES, Number(2..=SGES));
     "max-recv-sge" max_recv_sge, "buffers in a receive": on!(3, Number(1..=16); SGES, Number(1..=SGES));
     "max-inline" max_inline, "inline bytes in a send":
-        on!(32, Number(0..=io::INLINE_SIZE as u32); INLINE, Number(0..=INLINE));
+        on!(32, Number(0..=io::TX_DESC_INLINE_MAX_SIZE as u32); INLINE, Number(0..=INLINE));
     "mtu" mtu, "bytes in a datagram": on!(8928, Number(256..=65_000); 4096, PowerOfTwo(256..=4096));
     "max-rdma-size" max_rdma_size, "bytes in a read or write": on!(efa 1 << 30, Number(1..=1 << 30));
     "max-mr-pages" max_mr_pages, "pages in one memory region":
@@ -309,8 +309,8 @@ impl Config {
         }
     }
 
-    pub(crate) fn format(&self) -> Format {
-        Format::from_version(self.admin_version).unwrap_or(Format::V1)
+    pub(crate) fn format(&self) -> AdminApiVersion {
+        AdminApiVersion::from_register(self.admin_version).unwrap_or(AdminApiVersion::V1)
     }
 
     pub(crate) fn caps(&self) -> u32 {
@@ -319,11 +319,11 @@ impl Config {
         }
         (self.rdma_read * caps::RDMA_READ)
             | (self.rdma_write * caps::RDMA_WRITE)
-            | (self.rdma_write * self.unsolicited * caps::UNSOLICITED_WRITES)
+            | (self.rdma_write * self.unsolicited * caps::UNSOLICITED_WRITE_RECV)
             | (self.rnr_retry * caps::RNR_RETRY)
             | (self.in_order * caps::DATA_POLLING_128)
-            | (self.max_counter.min(1) * caps::COUNTERS)
-            | (self.wide_ids * caps::WIDE_IDS)
+            | (self.max_counter.min(1) * caps::EVENT_COUNTERS)
+            | (self.wide_ids * caps::SQ_64_BIT_REQ_ID)
     }
 
     /// Each completion counter is two of them.

@@ -37,20 +37,26 @@ pub(crate) enum Refusal {
     Dma(#[from] DmaFault),
     #[error("a fault was injected")]
     Injected,
+    #[error(
+        "the guest's driver is not built for version {} of the RoCE device's interface: \
+         rebuild ferry.ko from this release of Ferry",
+        ferry_abi::roce::VERSION
+    )]
+    DriverVersion,
 }
 
 impl Refusal {
     pub(crate) fn status(self) -> Status {
         match self {
             Self::Opcode(_) => Status::BadOpcode,
-            Self::Checksum | Self::Phase | Self::Reserved => Status::Malformed,
-            Self::Unsupported(_) => Status::Unsupported,
-            Self::Exhausted(_) => Status::NoResources,
-            Self::Busy(_) => Status::Busy,
+            Self::Checksum | Self::Phase | Self::Reserved => Status::MalformedRequest,
+            Self::Unsupported(_) | Self::DriverVersion => Status::UnsupportedOpcode,
+            Self::Exhausted(_) => Status::ResourceAllocationFailure,
+            Self::Busy(_) => Status::ResourceBusy,
             Self::Missing(..) | Self::Value(..) | Self::Illegal(_) | Self::Transition(..) => {
                 Status::IllegalParameter
             }
-            Self::Dma(_) | Self::Injected => Status::Unknown,
+            Self::Dma(_) | Self::Injected => Status::UnknownError,
         }
     }
 }
@@ -120,7 +126,7 @@ impl KeyError {
             access::REMOTE_WRITE => "remote writes",
             access::REMOTE_READ => "remote reads",
             access::REMOTE_ATOMIC => "atomic operations",
-            _ if missing & access::BIND != 0 => "windows",
+            _ if missing & access::MW_BIND != 0 => "windows",
             _ => "that kind of flush",
         })
     }

@@ -6,7 +6,7 @@ mod spec;
 
 use crate::random::Seed;
 use fastrand::Rng;
-use ferry_abi::{admin::Opcode, io::Outcome};
+use ferry_abi::{admin::Opcode, io::CompStatus};
 pub use spec::FaultError;
 use std::{collections::BTreeMap, time::Duration};
 
@@ -64,7 +64,7 @@ pub struct Fault {
     pub(crate) unit: Option<usize>,
     pub(crate) peer: usize,
     pub(crate) delay: Duration,
-    pub(crate) outcome: Outcome,
+    pub(crate) outcome: CompStatus,
     opcode: Option<Opcode>,
     /// The first occasion to strike at, from 1.
     nth: Option<u64>,
@@ -142,7 +142,7 @@ pub(crate) struct Strike {
     pub(crate) kind: Kind,
     pub(crate) peer: usize,
     pub(crate) delay: Duration,
-    pub(crate) outcome: Outcome,
+    pub(crate) outcome: CompStatus,
     rng: Rng,
 }
 

@@ -38,6 +38,6 @@ pub use fault::{Fault, FaultError};
 pub use link::{Activity, Interface, Switch};
 pub use memory::{DmaFault, GuestMemory};
 pub use network::Network;
-pub use nic::{Clock, InterruptLine};
+pub use nic::{Clock, InterruptLine, MessageSink};
 pub use roce::{mac_address, mac_address_of};
 pub use trace::NicName;

@@ -13,7 +13,7 @@ use crate::{
     fault::{Fault, Kind, Strike},
     link::{Activity, Endpoint, Ethernet, Runner, Switch, Topology},
     memory::GuestMemory,
-    nic::{self, Clock, Device, InterruptLine, Nic},
+    nic::{self, Clock, Device, InterruptLine, MessageSink, Nic},
     random::Seed,
     roce::{Roce, Wire},
     trace::{NicName, Trace},
@@ -176,6 +176,14 @@ impl Network {
     pub fn set_trace(&self, trace: Box<dyn Write + Send>) {
         let trace = Trace::new(trace);
         (0..self.nics()).for_each(|nic| self.lock(nic).nic_mut().host.trace = Some(trace.clone()));
+    }
+
+    /// Has `report` called, at most once for each NIC, when a guest's RoCE driver turns out to be
+    /// built for another version of the device's interface.
+    pub fn on_driver_mismatch(&self, report: MessageSink) {
+        for nic in 0..self.nics() {
+            self.lock(nic).nic_mut().host.report_driver_mismatch = Some(report.clone());
+        }
     }
 
     /// Has the model look for posts without a pause, for `time` after the last.

@@ -23,7 +23,7 @@ pub(crate) use counters::{Counter, Frames};
 pub(crate) use device::{Device, power_cycle, write};
 pub(crate) use features::give_feature;
 pub(crate) use host::Host;
-pub use host::{Clock, InterruptLine};
+pub use host::{Clock, InterruptLine, MessageSink};
 pub(crate) use mr::{Mr, Mrs, RegionId};
 pub(crate) use ring::Ring;
 pub(crate) use scheduler::{Scheduler, Ticket};
@@ -199,31 +199,30 @@ impl Nic {
     fn set_register(&mut self, offset: usize, value: u32) {
         self.registers.set(offset, value);
         match offset {
-            regs::READ_REQUEST if self.pci.is_bus_master() => self.answer_read(value),
+            regs::MMIO_REG_READ if self.pci.is_bus_master() => self.answer_read(value),
             regs::AQ_CAPS | regs::ACQ_CAPS => self.set_up_admin_queue(offset),
             regs::AENQ_CAPS => self.set_up_async_events(),
             _ if !self.is_working() => {}
-            regs::AENQ_DOORBELL => self.check_event_doorbell(value),
-            regs::INTERRUPT_MASK => self.raise_held_interrupt(),
-            regs::EQ_DOORBELL if value & regs::EQ_DOORBELL_ARM != 0 => {
-                self.eqs
-                    .arm(regs::EQ_DOORBELL_NUMBER.get(value), &self.host);
+            regs::AENQ_CONS_DB => self.check_event_doorbell(value),
+            regs::INTR_MASK => self.raise_held_interrupt(),
+            regs::EQ_DB if value & regs::EQ_DB_ARM != 0 => {
+                self.eqs.arm(regs::EQ_DB_EQN.get(value), &self.host);
             }
             _ => {}
         }
     }
 
     fn answer_read(&mut self, request: u32) {
-        let offset = regs::READ_REQUEST_OFFSET.get(request);
+        let offset = regs::MMIO_REG_READ_REG_OFF.get(request);
         if self.faults.strike(Site::RegisterRead).is_some() {
             return trace!(self.host, "fault: the read of {offset:#x} is not answered");
         }
-        let response = regs::ReadResponse {
-            id: regs::READ_REQUEST_ID.get(request) as u16,
-            offset: offset as u16,
-            value: self.register(offset as usize),
+        let response = regs::MmioReadResp {
+            req_id: regs::MMIO_REG_READ_REQ_ID.get(request) as u16,
+            reg_off: offset as u16,
+            reg_val: self.register(offset as usize),
         };
-        let address = self.registers.address(regs::READ_RESPONSE_BASE);
+        let address = self.registers.address(regs::MMIO_RESP);
         if let Err(why) = self.host.memory.publish(address, response.as_bytes(), 0) {
             trace!(self.host, "cannot answer a register read: {why}");
         }

@@ -2,7 +2,7 @@
 
 //! What a guest's CPU sees while the RoCE device is placing a message.
 
-use ferry_abi::roce::{admin::Transport, io::Operation};
+use ferry_abi::roce::{admin::QpType, io::WqeOpcode};
 use ferry_rig::{Ram, Rig, part, roce::request};
 use std::{
     sync::atomic::{AtomicU32, Ordering::SeqCst, fence},
@@ -51,14 +51,14 @@ fn count_early(ram: &Ram, buffer: u64, round: &AtomicU32) -> u32 {
     early
 }
 
-fn early_last_bytes(settings: &str, operation: Operation) -> u32 {
+fn early_last_bytes(settings: &str, operation: WqeOpcode) -> u32 {
     let mut rig = Rig::cold(&format!("roce {settings}"), 1, 1 << 20);
     for nic in 0..2 {
         rig.boot(nic);
         rig.start_port(nic);
     }
-    let [mut one, mut other] = rig.roce_pair(Transport::Rc, SIZE);
-    let (source, target) = if operation == Operation::Read {
+    let [mut one, mut other] = rig.roce_pair(QpType::Rc, SIZE);
+    let (source, target) = if operation == WqeOpcode::RdmaRead {
         (other, one)
     } else {
         (one, other)
@@ -66,7 +66,7 @@ fn early_last_bytes(settings: &str, operation: Operation) -> u32 {
     let ram = rig.ram[target.nic].clone();
     let round = AtomicU32::new(0);
     thread::scope(|scope| {
-        let poller = scope.spawn(|| count_early(&ram, target.buffer.address.get(), &round));
+        let poller = scope.spawn(|| count_early(&ram, target.buffer.addr.get(), &round));
         let sender = scope.spawn(|| {
             for current in 0..ROUNDS {
                 let Message {
@@ -76,9 +76,9 @@ fn early_last_bytes(settings: &str, operation: Operation) -> u32 {
                 } = Message::of(current);
                 let [near, far] = [one, other].map(|end| part(end.buffer, offset, length));
                 let data = vec![byte; length as usize];
-                rig.ram[source.nic].write(source.buffer.address.get() + offset, &data);
+                rig.ram[source.nic].write(source.buffer.addr.get() + offset, &data);
                 round.store(current, SeqCst);
-                if operation == Operation::Send {
+                if operation == WqeOpcode::Send {
                     rig.roce_receive(&mut other, &[far]);
                 }
                 rig.roce_send(&mut one, request(operation, far), &[near]);
@@ -97,7 +97,7 @@ fn early_last_bytes(settings: &str, operation: Operation) -> u32 {
 fn the_last_byte_of_a_message_lands_last() {
     let mut failures = Vec::new();
     for settings in ["", "packets", "check", "packets check"] {
-        for operation in [Operation::Write, Operation::Read, Operation::Send] {
+        for operation in [WqeOpcode::RdmaWrite, WqeOpcode::RdmaRead, WqeOpcode::Send] {
             match early_last_bytes(settings, operation) {
                 0 => {}
                 early => failures.push(format!("{operation:?} {settings}: {early} times")),

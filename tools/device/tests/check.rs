@@ -13,7 +13,7 @@ fn post(rig: &mut Rig, (a, b): (End, End), is_wrong: bool) {
     rig.post(&a, a.message(8));
     if is_wrong {
         let byte = rig.bytes(&a, a.buffer)[0].wrapping_add(1);
-        rig.ram[0].write(a.buffer.address.get(), &[byte]);
+        rig.ram[0].write(a.buffer.addr.get(), &[byte]);
     }
 }
 
@@ -64,10 +64,10 @@ fn every_occurrence_is_reported() {
 fn a_request_is_reported_with_each_that_it_races_with() {
     let mut rig = Rig::new("check");
     let (a, b) = rig.pair();
-    rig.ram[0].write(a.buffer.address.get(), &[1, 2, 3]);
+    rig.ram[0].write(a.buffer.addr.get(), &[1, 2, 3]);
     for offset in 0..3 {
         let buffers = [part(b.buffer, 0, 1), part(a.buffer, offset, 1)];
-        rig.post(&a, a.request(Operation::Write, &buffers));
+        rig.post(&a, a.request(SendOpType::RdmaWrite, &buffers));
     }
     rig.pass(1_000_000);
     let ordinal = |party: &Party| match party.call {
@@ -116,10 +116,10 @@ fn what_the_nic_writes_to_a_buffer_is_not_the_programs_change() {
     rig.post(&a, a.message(8));
     rig.pass(100_000);
     let write = b.request(
-        Operation::Write,
+        SendOpType::RdmaWrite,
         &[part(a.buffer, 0, 8), part(b.buffer, 0, 8)],
     );
-    assert_eq!(rig.perform(&b, write), Outcome::Success);
+    assert_eq!(rig.perform(&b, write), CompStatus::Ok);
     rig.pass(100_000);
     assert!(rig.findings().is_empty());
 }
@@ -134,14 +134,14 @@ fn messages_whose_ends_go_first_arrive_whole() {
         let length = random.u32(1..=most);
         let (far, near) = (part(far, 0, length), part(near, 0, length));
         let (operation, (from, source), (to, target)) = match turn % 2 {
-            0 => (Operation::Write, (a, near), (b, far)),
-            _ => (Operation::Read, (b, far), (a, near)),
+            0 => (SendOpType::RdmaWrite, (a, near), (b, far)),
+            _ => (SendOpType::RdmaRead, (b, far), (a, near)),
         };
-        rig.ram[to.nic].write(target.address.get(), &vec![0; length as usize]);
+        rig.ram[to.nic].write(target.addr.get(), &vec![0; length as usize]);
         let bytes = rig.fill(&from, source);
         assert_eq!(
             rig.perform(&a, a.request(operation, &[far, near])),
-            Outcome::Success
+            CompStatus::Ok
         );
         assert!(
             rig.bytes(&to, target) == bytes,

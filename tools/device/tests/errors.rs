@@ -15,17 +15,17 @@ fn start() -> (Rig, End, End) {
 /// Checks the next completion's `vendor_err` and words, and that the QP can still send.
 #[track_caller]
 fn expect(rig: &mut Rig, a: &End, code: u8, words: &str) {
-    assert_eq!(rig.wait(a).outcome, code);
+    assert_eq!(rig.wait(a).status, code);
     rig.expect_trace(&format!("vendor_err {code}: {words}"));
     let (mut a, fresh) = (*a, rig.open(0, |_, _| {}));
     rig.aim(&mut a, &fresh);
     rig.receive(&fresh, 0);
-    assert_eq!(rig.perform(&a, a.message(8)), Outcome::Success);
+    assert_eq!(rig.perform(&a, a.message(8)), CompStatus::Ok);
     rig.admin(0, DestroyAh { ah: a.ah, pd: a.pd });
 }
 
 #[track_caller]
-fn fails(rig: &mut Rig, a: &End, request: SendDescriptor, code: u8, words: &str) {
+fn fails(rig: &mut Rig, a: &End, request: TxWqe, code: u8, words: &str) {
     rig.post(a, request);
     expect(rig, a, code, words);
 }
@@ -34,7 +34,7 @@ fn set_rnr_retry(rig: &mut Rig, a: &End, rnr_retry: u8) {
     rig.admin(
         0,
         ModifyQp {
-            mask: ModifyQp::RNR_RETRY,
+            modify_mask: ModifyQp::RNR_RETRY,
             rnr_retry,
             ..a.transition(QpState::Rts)
         },
@@ -46,8 +46,8 @@ fn err_1_the_error_state_flushes_old_and_new_requests() {
     let (mut rig, a, _) = start();
     rig.post(
         &a,
-        SendDescriptor {
-            id: 1,
+        TxWqe {
+            req_id: 1,
             ..a.message(8)
         },
     );
@@ -55,8 +55,8 @@ fn err_1_the_error_state_flushes_old_and_new_requests() {
     rig.admin(0, a.transition(QpState::Error));
     rig.post(
         &a,
-        SendDescriptor {
-            id: 3,
+        TxWqe {
+            req_id: 3,
             ..a.message(8)
         },
     );
@@ -65,7 +65,7 @@ fn err_1_the_error_state_flushes_old_and_new_requests() {
     let mut ended: Vec<_> = rig
         .poll(&a)
         .iter()
-        .map(|entry| (entry.id, entry.outcome))
+        .map(|entry| (entry.req_id, entry.status))
         .collect();
     ended.sort();
     assert_eq!(ended, [(1, 1), (2, 1), (3, 1), (4, 1)]);
@@ -83,19 +83,19 @@ fn err_1_the_ah_is_destroyed() {
 #[test]
 fn err_2_a_malformed_descriptor() {
     let (mut rig, a, b) = start();
-    let uneven = a.request(Operation::Write, &[b.buffer, part(a.buffer, 0, 1)]);
+    let uneven = a.request(SendOpType::RdmaWrite, &[b.buffer, part(a.buffer, 0, 1)]);
     for (request, words) in [
-        (SendDescriptor::default(), "a required flag is clear"),
+        (TxWqe::default(), "a required flag is clear"),
         (
-            SendDescriptor {
+            TxWqe {
                 reserved: 1,
                 ..a.message(8)
             },
             "a reserved bit is set",
         ),
         (
-            SendDescriptor {
-                count: 3,
+            TxWqe {
+                length: 3,
                 ..a.message(8)
             },
             "it has too many buffers",
@@ -115,8 +115,8 @@ fn err_2_a_malformed_descriptor() {
 #[test]
 fn err_3_an_unsupported_operation() {
     let (mut rig, a, _) = start();
-    let request = SendDescriptor {
-        control: SendDescriptor::REQUIRED | 9,
+    let request = TxWqe {
+        ctrl: TxWqe::REQUIRED | 9,
         ..a.message(8)
     };
     fails(
@@ -126,9 +126,9 @@ fn err_3_an_unsupported_operation() {
         3,
         "the QP does not support that operation",
     );
-    let (a, b) = rig.pair_with(1, |_, qp| qp.transport = Transport::Ud as u8);
-    let read = a.request(Operation::Read, &[b.buffer, a.buffer]);
-    assert_eq!(rig.perform(&a, read), Outcome::Unsupported);
+    let (a, b) = rig.pair_with(1, |_, qp| qp.qp_type = QpType::Ud as u8);
+    let read = a.request(SendOpType::RdmaRead, &[b.buffer, a.buffer]);
+    assert_eq!(rig.perform(&a, read), CompStatus::LocalErrorUnsupportedOp);
     rig.expect_trace("RDMA over UD");
 }
 
@@ -137,13 +137,7 @@ fn err_4_an_ah_that_is_missing_or_foreign() {
     let (mut rig, a, _) = start();
     for ah in [AhId(99), rig.pair().0.ah] {
         let words = format!("AH {ah:?} does not exist in the QP's PD");
-        fails(
-            &mut rig,
-            &a,
-            SendDescriptor { ah, ..a.message(8) },
-            4,
-            &words,
-        );
+        fails(&mut rig, &a, TxWqe { ah, ..a.message(8) }, 4, &words);
     }
 }
 
@@ -171,7 +165,7 @@ fn bad_buffers(rig: &mut Rig, end: &End) -> [(Sge, &'static str); 6] {
         (
             Sge {
                 length: 8,
-                address: ferry_abi::Split64::new(u64::MAX),
+                addr: ferry_abi::Split64::new(u64::MAX),
                 ..end.buffer
             },
             "covers",
@@ -183,7 +177,7 @@ fn bad_buffers(rig: &mut Rig, end: &End) -> [(Sge, &'static str); 6] {
 fn err_5_a_bad_lkey() {
     let (mut rig, a, b) = start();
     for (local, words) in bad_buffers(&mut rig, &a) {
-        let read = a.request(Operation::Read, &[part(b.buffer, 0, 8), local]);
+        let read = a.request(SendOpType::RdmaRead, &[part(b.buffer, 0, 8), local]);
         fails(
             &mut rig,
             &a,
@@ -204,10 +198,10 @@ fn err_6_too_long() {
         6,
         "8929 bytes are more than the 8928",
     );
-    let control = SendDescriptor::REQUIRED | SendDescriptor::INLINE;
-    let inline = SendDescriptor {
-        control,
-        count: 33,
+    let control = TxWqe::REQUIRED | TxWqe::INLINE_MSG;
+    let inline = TxWqe {
+        ctrl: control,
+        length: 33,
         ..a.message(0)
     };
     fails(&mut rig, &a, inline, 6, "33 bytes are more than the 32");
@@ -215,14 +209,14 @@ fn err_6_too_long() {
     fails(
         &mut rig,
         &a,
-        a.request(Operation::Send, &huge),
+        a.request(SendOpType::Send, &huge),
         6,
         "4294967296 bytes",
     );
     fails(
         &mut rig,
         &a,
-        a.request(Operation::Write, &huge),
+        a.request(SendOpType::RdmaWrite, &huge),
         6,
         "2147483648 bytes",
     );
@@ -235,7 +229,7 @@ fn err_7_a_bad_rkey() {
     let local = part(a.buffer, 0, 8);
     let bad = bad_buffers(&mut rig, &b);
     for (remote, words) in bad {
-        let write = a.request(Operation::Write, &[remote, local]);
+        let write = a.request(SendOpType::RdmaWrite, &[remote, local]);
         fails(
             &mut rig,
             &a,
@@ -254,7 +248,7 @@ fn err_7_a_bad_rkey() {
     fails(
         &mut rig,
         &a,
-        a.request(Operation::Read, &[remote, local]),
+        a.request(SendOpType::RdmaRead, &[remote, local]),
         7,
         &words,
     );
@@ -272,11 +266,11 @@ fn err_8_the_peer_is_reset_while_a_request_waits() {
 #[test]
 fn err_9_no_qp_takes_the_request() {
     let (mut rig, a, b) = start();
-    let words = |why| format!("the peer's QP {:?} {why}", b.qp.qpn);
+    let words = |why| format!("the peer's QP {:?} {why}", b.qp.qp_num);
     fails(
         &mut rig,
         &a,
-        SendDescriptor {
+        TxWqe {
             qkey: 1,
             ..a.message(8)
         },
@@ -302,7 +296,7 @@ fn err_9_no_qp_takes_the_request() {
     rig.admin(
         1,
         DestroyQp {
-            handle: b.qp.handle,
+            qp_handle: b.qp.qp_handle,
         },
     );
     rig.open(1, |_, _| {});
@@ -332,7 +326,7 @@ fn by_default_a_send_waits_for_its_receive_for_ever() {
     rig.pass(60_000_000);
     assert_eq!(rig.poll(&a), []);
     rig.receive(&b, 0);
-    assert_eq!((rig.wait(&a).outcome, rig.wait(&b).outcome), (0, 0));
+    assert_eq!((rig.wait(&a).status, rig.wait(&b).status), (0, 0));
 }
 
 #[test]
@@ -346,17 +340,19 @@ fn err_11_the_receive_is_too_short() {
         11,
         "8 bytes are more than the 7 of the peer's receive",
     );
-    assert_eq!(rig.wait(&b).outcome, Outcome::TooLong as u8);
+    assert_eq!(rig.wait(&b).status, CompStatus::LocalErrorBadLength as u8);
 }
 
 #[test]
 fn err_12_the_receive_is_faulty() {
     let (mut rig, a, b) = start();
     for (flip, outcome) in [
-        (0xff, Outcome::BadLkey),
-        (RecvDescriptor::LAST, Outcome::Internal),
+        (0xff, CompStatus::LocalErrorInvalidLkey),
+        (RxDesc::LAST, CompStatus::LocalErrorQpInternalError),
     ] {
-        rig.receive_with(&b, 0, &[b.buffer], |descriptor| descriptor.control ^= flip);
+        rig.receive_with(&b, 0, &[b.buffer], |descriptor| {
+            descriptor.lkey_ctrl ^= flip
+        });
         fails(
             &mut rig,
             &a,
@@ -364,7 +360,7 @@ fn err_12_the_receive_is_faulty() {
             12,
             "the peer's receive is faulty",
         );
-        assert_eq!(rig.wait(&b).outcome, outcome as u8);
+        assert_eq!(rig.wait(&b).status, outcome as u8);
     }
 }
 
@@ -372,7 +368,7 @@ fn err_12_the_receive_is_faulty() {
 fn err_13_a_peer_that_has_answered_falls_silent() {
     let (mut rig, a, b) = start();
     rig.receive(&b, 0);
-    assert_eq!(rig.perform(&a, a.message(8)), Outcome::Success);
+    assert_eq!(rig.perform(&a, a.message(8)), CompStatus::Ok);
     rig.network.power_cycle(1);
     fails(&mut rig, &a, a.message(8), 13, "the peer stopped answering");
     assert_eq!(rig.now(), Duration::from_secs(1));
@@ -383,8 +379,8 @@ fn err_13_a_peer_that_has_answered_falls_silent() {
 fn err_14_lasts_until_the_target_has_an_ah_back() {
     let (mut rig, a, mut b) = start();
     rig.admin(1, DestroyAh { ah: b.ah, pd: b.pd });
-    let requests =
-        [Operation::Read, Operation::Write].map(|op| a.request(op, &[b.buffer, a.buffer]));
+    let requests = [SendOpType::RdmaRead, SendOpType::RdmaWrite]
+        .map(|op| a.request(op, &[b.buffer, a.buffer]));
     for request in requests {
         fails(
             &mut rig,
@@ -397,7 +393,7 @@ fn err_14_lasts_until_the_target_has_an_ah_back() {
     rig.aim(&mut b, &a);
     assert_eq!(
         requests.map(|request| rig.perform(&a, request)),
-        [Outcome::Success; 2]
+        [CompStatus::Ok; 2]
     );
 }
 
@@ -408,7 +404,7 @@ fn err_15_no_one_ever_answers() {
     let nobody = rig.admin(
         0,
         CreateAh {
-            gid: gid(7),
+            dest_addr: gid(7),
             pd: a.pd,
         },
     );
@@ -417,7 +413,7 @@ fn err_15_no_one_ever_answers() {
         fails(
             &mut rig,
             &a,
-            SendDescriptor { ah, ..a.message(8) },
+            TxWqe { ah, ..a.message(8) },
             15,
             "the peer never answered",
         );

@@ -2,7 +2,7 @@
 
 //! Completion events and asynchronous events.
 
-use ferry_abi::{admin::*, event::*, io::CQ_DOORBELL_ARM, regs};
+use ferry_abi::{admin::*, event::*, io::CQ_DB_ARM, regs};
 use ferry_rig::{End, Rig};
 
 const VECTOR: u32 = 3;
@@ -12,9 +12,11 @@ fn start() -> (Rig, End, EqId, u64) {
     let mut rig = Rig::new("");
     let (eq, made) = rig.event_queue(0, VECTOR as u8);
     rig.open(0, |_, _| {});
-    let end = rig.open(0, |cq, _| (cq.mode, cq.eq) = (CreateCq::INTERRUPTS, eq));
+    let end = rig.open(0, |cq, _| {
+        (cq.cq_caps_1, cq.eqn) = (CreateCq::INTERRUPT_MODE_ENABLED, eq)
+    });
     rig.interrupts(0);
-    (rig, end, eq, made.base.get())
+    (rig, end, eq, made.base_addr.get())
 }
 
 /// A request without an AH completes at once.
@@ -26,31 +28,28 @@ fn complete(rig: &mut Rig, end: &End) {
 fn each_arming_gives_one_event() {
     let (mut rig, end, _, ring) = start();
     complete(&mut rig, &end);
-    rig.ring(0, end.cq.doorbell, CQ_DOORBELL_ARM | 1);
+    rig.ring(0, end.cq.db_offset, CQ_DB_ARM | 1);
     // A poller's write must not disarm.
-    rig.ring(0, end.cq.doorbell, 1);
+    rig.ring(0, end.cq.db_offset, 1);
     assert!(rig.interrupts(0).is_empty());
     complete(&mut rig, &end);
     complete(&mut rig, &end);
     assert_eq!(rig.interrupts(0), [VECTOR]);
-    let event = Event {
-        control: 1,
-        cq: end.cq.cq,
+    let event = Eqe {
+        common: 1,
+        cqn: end.cq.cq_idx,
         ..Default::default()
     };
-    assert_eq!(
-        rig.ram[0].get::<[Event; 2]>(ring),
-        [event, Event::default()]
-    );
+    assert_eq!(rig.ram[0].get::<[Eqe; 2]>(ring), [event, Eqe::default()]);
 }
 
 #[test]
 fn arming_behind_an_unseen_entry_gives_an_event_at_once() {
     let (mut rig, end, ..) = start();
     complete(&mut rig, &end);
-    rig.ring(0, end.cq.doorbell, CQ_DOORBELL_ARM);
+    rig.ring(0, end.cq.db_offset, CQ_DB_ARM);
     assert_eq!(rig.interrupts(0), [VECTOR]);
-    rig.ring(0, end.cq.doorbell, CQ_DOORBELL_ARM);
+    rig.ring(0, end.cq.db_offset, CQ_DB_ARM);
     assert_eq!(rig.count(0, "cq_events"), 1);
 }
 
@@ -58,7 +57,7 @@ fn arming_behind_an_unseen_entry_gives_an_event_at_once() {
 fn an_eq_holds_its_interrupt_until_it_is_armed() {
     let (mut rig, end, eq, _) = start();
     for consumed in 0..2 {
-        rig.ring(0, end.cq.doorbell, CQ_DOORBELL_ARM | consumed);
+        rig.ring(0, end.cq.db_offset, CQ_DB_ARM | consumed);
         complete(&mut rig, &end);
     }
     assert_eq!(
@@ -75,10 +74,10 @@ fn an_eq_holds_its_interrupt_until_it_is_armed() {
 fn keep_alives_come_each_second_while_enabled() {
     let mut rig = Rig::new("");
     assert_eq!(rig.step(), None);
-    rig.enable_events(0, Group::KeepAlive.bit());
+    rig.enable_events(0, AenqGroup::KeepAlive.bit());
     rig.interrupts(0);
     rig.pass(3_500_000);
-    assert_eq!(rig.async_events(0), [Group::KeepAlive as u16; 3]);
+    assert_eq!(rig.async_events(0), [AenqGroup::KeepAlive as u16; 3]);
     assert_eq!(rig.interrupts(0), [0; 3]);
     rig.enable_events(0, 0);
     assert_eq!(rig.step(), None);
@@ -87,7 +86,7 @@ fn keep_alives_come_each_second_while_enabled() {
 #[test]
 fn a_full_event_queue_is_not_overwritten() {
     let mut rig = Rig::new("");
-    rig.enable_events(0, Group::ALL_BITS);
+    rig.enable_events(0, AenqGroup::EFA_GROUPS);
     rig.pass(40_000_000);
     assert_eq!(rig.async_events(0).len(), 32);
     rig.expect_trace("the queue is full");
@@ -98,7 +97,7 @@ fn a_full_event_queue_is_not_overwritten() {
 /// Consumes keep-alives until there have been more than 16 bits can count.
 fn pass_16_bits_of_events() -> (Rig, u32) {
     let mut rig = Rig::new("");
-    rig.enable_events(0, Group::KeepAlive.bit());
+    rig.enable_events(0, AenqGroup::KeepAlive.bit());
     let mut consumed = 0;
     while consumed <= u32::from(u16::MAX) {
         rig.pass(16_000_000);
@@ -112,8 +111,14 @@ fn pass_16_bits_of_events() -> (Rig, u32) {
 #[test]
 fn the_event_doorbell_counts_in_32_bits() {
     let (mut rig, consumed) = pass_16_bits_of_events();
-    assert_eq!(rig.register(0, regs::STATUS) & regs::STATUS_FATAL, 0);
-    rig.set_register(0, regs::AENQ_DOORBELL, consumed & 0xffff);
-    assert_ne!(rig.register(0, regs::STATUS) & regs::STATUS_FATAL, 0);
+    assert_eq!(
+        rig.register(0, regs::DEV_STS) & regs::DEV_STS_FATAL_ERROR,
+        0
+    );
+    rig.set_register(0, regs::AENQ_CONS_DB, consumed & 0xffff);
+    assert_ne!(
+        rig.register(0, regs::DEV_STS) & regs::DEV_STS_FATAL_ERROR,
+        0
+    );
     rig.expect_trace("the asynchronous event queue is broken");
 }

@@ -2,16 +2,16 @@
 
 //! Each kind of injected fault has its effect, and no more.
 
-use ferry_abi::{admin::*, event::Group, io::*, regs};
+use ferry_abi::{admin::*, event::AenqGroup, io::*, regs};
 use ferry_rig::{End, Rig};
 use std::time::Duration;
 
-fn alloc_pd(rig: &mut Rig) -> Vec<Completion> {
-    rig.submit(0, Submission::new(&AllocPd {}, 0), |_| {})
+fn alloc_pd(rig: &mut Rig) -> Vec<AcqEntry> {
+    rig.submit(0, AqEntry::new(&AllocPd {}, 0), |_| {})
 }
 
 /// The completions of a NIC's first command under `fault`, and whether it was carried out.
-fn first_command(fault: &str) -> (Rig, Vec<Completion>, bool) {
+fn first_command(fault: &str) -> (Rig, Vec<AcqEntry>, bool) {
     let mut rig = Rig::new("");
     rig.inject(fault);
     let (completions, pds) = (alloc_pd(&mut rig), rig.count(0, "pd"));
@@ -24,17 +24,17 @@ fn first_command(fault: &str) -> (Rig, Vec<Completion>, bool) {
 }
 
 /// A pair with receives posted, under `fault`.
-fn traffic(settings: &str, transport: Transport, fault: &str) -> (Rig, End, End) {
+fn traffic(settings: &str, transport: QpType, fault: &str) -> (Rig, End, End) {
     let mut rig = Rig::new(settings);
-    let (a, b) = rig.pair_with(1, |_, qp| qp.transport = transport as u8);
+    let (a, b) = rig.pair_with(1, |_, qp| qp.qp_type = transport as u8);
     (0..32).for_each(|id| rig.receive(&b, id));
-    rig.enable_events(0, Group::ALL_BITS & !Group::KeepAlive.bit());
+    rig.enable_events(0, AenqGroup::EFA_GROUPS & !AenqGroup::KeepAlive.bit());
     rig.inject(fault);
     (rig, a, b)
 }
 
 fn srd(fault: &str) -> (Rig, End, End) {
-    traffic("", Transport::Srd, fault)
+    traffic("", QpType::Srd, fault)
 }
 
 fn send<const N: usize>(rig: &mut Rig, a: &End) -> [u8; N] {
@@ -46,7 +46,7 @@ fn admin_fail_and_drop_do_nothing() {
     let (_, done, carried_out) = first_command("admin-fail");
     assert_eq!(
         (done[0].status, carried_out),
-        (Status::Unknown as u8, false)
+        (Status::UnknownError as u8, false)
     );
     let (_, done, carried_out) = first_command("admin-drop");
     assert_eq!((done, carried_out), (vec![], false));
@@ -61,7 +61,7 @@ fn admin_delay() {
         (vec![], vec![], true)
     );
     rig.pass(1);
-    assert_eq!(rig.admin_completions(0)[0].id, 0);
+    assert_eq!(rig.admin_completions(0)[0].command_id, 0);
 }
 
 #[test]
@@ -71,7 +71,7 @@ fn admin_repeat_corrupt_and_wrong_id() {
     let (rig, done, _) = first_command("admin-corrupt");
     assert_ne!(done[0].checksum, done[0].expected_checksum(rig.format));
     let (rig, done, _) = first_command("admin-wrong-id");
-    assert!(done[0].id != 0 && done[0].checksum == done[0].expected_checksum(rig.format));
+    assert!(done[0].command_id != 0 && done[0].checksum == done[0].expected_checksum(rig.format));
 }
 
 #[test]
@@ -132,7 +132,9 @@ fn a_seed_repeats_the_occasions_whatever_else_draws() {
 fn completion_wild() {
     let (mut rig, a, b) = srd("completion-wild,guest=1,count=all");
     send::<16>(&mut rig, &a);
-    let sane = |(id, entry): (u16, &Cqe)| (entry.id, entry.qpn, entry.length) == (id, b.qp.qpn, 8);
+    let sane = |(id, entry): (u16, &Cqe)| {
+        (entry.req_id, entry.qp_num, entry.length) == (id, b.qp.qp_num, 8)
+    };
     let entries = rig.poll(&b);
     assert!(entries.len() == 16 && !(0..).zip(&entries).all(sane));
 }
@@ -156,7 +158,7 @@ fn delay() {
 
 #[test]
 fn delay_holds_a_request_that_is_queued_behind_another() {
-    let (mut rig, a, b) = traffic("reorder=off", Transport::Srd, "delay,ms=7,nth=2");
+    let (mut rig, a, b) = traffic("reorder=off", QpType::Srd, "delay,ms=7,nth=2");
     (0..3).for_each(|_| rig.post(&a, a.message(8)));
     rig.pass(6999);
     assert_eq!(rig.poll(&b).len(), 1);
@@ -171,7 +173,7 @@ fn rnr() {
         (
             send(&mut rig, &a),
             rig.count(1, "rx_drops"),
-            rig.wait(&b).id
+            rig.wait(&b).req_id
         ),
         ([0], 3, 0)
     );
@@ -179,7 +181,7 @@ fn rnr() {
 
 #[test]
 fn ud_loss() {
-    let (mut rig, a, b) = traffic("", Transport::Ud, "ud-loss");
+    let (mut rig, a, b) = traffic("", QpType::Ud, "ud-loss");
     assert_eq!((send(&mut rig, &a), rig.poll(&b).len()), ([0; 3], 2));
 }
 
@@ -188,11 +190,11 @@ fn warning_and_event_wild() {
     let (mut rig, ..) = srd("warning");
     assert_eq!(
         rig.async_events(0),
-        [Group::Warning as u16, Group::Notification as u16]
+        [AenqGroup::Warning as u16, AenqGroup::Notification as u16]
     );
     rig.event_queue(0, 2);
     rig.inject("event-wild");
-    assert_eq!(Group::from_raw(rig.async_events(0)[0]), None);
+    assert_eq!(AenqGroup::from_raw(rig.async_events(0)[0]), None);
     assert!(rig.interrupts(0).contains(&2));
 }
 
@@ -204,7 +206,7 @@ fn a_lost_link_times_out_and_a_mended_one_delivers() {
         rig.post(&a, a.message(8));
         rig.pass(500_000);
         rig.inject("link-up,guest=1");
-        assert_eq!((rig.wait(&a).outcome, rig.wait(&b).id), (0, 0));
+        assert_eq!((rig.wait(&a).status, rig.wait(&b).req_id), (0, 0));
     }
 }
 
@@ -214,8 +216,11 @@ fn fatal_at_the_nth_request_stops_the_device_until_a_reset() {
     assert_eq!(send(&mut rig, &a), [0]);
     rig.post(&a, a.message(8));
     rig.pass(2_000_000);
-    assert_eq!(rig.async_events(0), [Group::Fatal as u16]);
-    assert_ne!(rig.register(0, regs::STATUS) & regs::STATUS_FATAL, 0);
+    assert_eq!(rig.async_events(0), [AenqGroup::FatalError as u16]);
+    assert_ne!(
+        rig.register(0, regs::DEV_STS) & regs::DEV_STS_FATAL_ERROR,
+        0
+    );
     assert_eq!((rig.poll(&a), alloc_pd(&mut rig)), (vec![], vec![]));
     rig.boot(0);
     assert_eq!(rig.admin(0, AllocPd {}), PdId(0));

@@ -7,15 +7,15 @@ use ferry_rig::{DEPTH, End, Rig, part, widen};
 use zerocopy::IntoBytes;
 
 /// An inline request, with a write's bytes after its remote buffer.
-fn inline(from: &End, remote: Option<Sge>, bytes: &[u8]) -> WideDescriptor {
+fn inline(from: &End, remote: Option<Sge>, bytes: &[u8]) -> TxWqe128 {
     let operation = if remote.is_some() {
-        Operation::Write
+        SendOpType::RdmaWrite
     } else {
-        Operation::Send
+        SendOpType::Send
     };
     let mut head = from.request(operation, remote.as_slice());
-    (head.control, head.count) = (head.control | SendDescriptor::INLINE, bytes.len() as u16);
-    let mut whole = WideDescriptor {
+    (head.ctrl, head.length) = (head.ctrl | TxWqe::INLINE_MSG, bytes.len() as u16);
+    let mut whole = TxWqe128 {
         head,
         ..Default::default()
     };
@@ -42,19 +42,22 @@ fn wide_descriptors_carry_80_bytes_on_every_lap() {
             rig.receive(&b, 0);
         }
         rig.post(&a, inline(&a, is_write.then_some(place), &bytes));
-        let outcome = Outcome::from_raw(rig.wait(&a).outcome);
+        let outcome = CompStatus::from_raw(rig.wait(&a).status);
         assert_eq!(
             outcome,
             Some(if length > 80 {
-                Outcome::TooLong
+                CompStatus::LocalErrorBadLength
             } else {
-                Outcome::Success
+                CompStatus::Ok
             })
         );
         assert_eq!(rig.bytes(&b, place) == bytes, length <= 80, "round {round}");
     }
     rig.post(&a, inline(&a, Some(part(b.buffer, 0, 9)), &[1; 8]));
-    assert_eq!(rig.wait(&a).outcome, Outcome::Internal as u8);
+    assert_eq!(
+        rig.wait(&a).status,
+        CompStatus::LocalErrorQpInternalError as u8
+    );
 }
 
 #[test]
@@ -63,13 +66,16 @@ fn wide_descriptors_are_refused_or_count_twice() {
         let mut rig = Rig::new(settings);
         let made = rig.open(0, |_, _| {}).made.1;
         let cq = CreateQp {
-            sq_depth,
-            sq_bytes: 128 * sq_depth,
+            send_queue_depth: sq_depth,
+            send_queue_ring_size: 128 * sq_depth,
             ..made
         };
         rig.command(0, cq, 0).err()
     };
-    assert_eq!(ring("wide-descriptors=off", 16), Some(Status::Unsupported));
+    assert_eq!(
+        ring("wide-descriptors=off", 16),
+        Some(Status::UnsupportedOpcode)
+    );
     assert_eq!(ring("", 2048), None);
     assert_eq!(ring("", 4096), Some(Status::IllegalParameter));
 
@@ -80,15 +86,15 @@ fn wide_descriptors_are_refused_or_count_twice() {
             .map(|_| rig.stage(&a, a.message(8)))
             .max()
             .unwrap();
-        rig.ring(0, a.qp.sq_doorbell, doorbell);
+        rig.ring(0, a.qp.sq_db_offset, doorbell);
         assert_eq!(
             rig.admin(
                 0,
                 QueryQp {
-                    handle: a.qp.handle
+                    qp_handle: a.qp.qp_handle
                 }
             )
-            .state,
+            .qp_state,
             state as u32
         );
     }
@@ -97,11 +103,14 @@ fn wide_descriptors_are_refused_or_count_twice() {
 #[test]
 fn wide_ids_come_back_only_where_both_queues_have_them() {
     let wide = |cq: &mut CreateCq, qp: &mut CreateQp| {
-        (cq.entry, qp.flags) = (cq.entry | CreateCq::WIDE_IDS, CreateQp::WIDE_IDS);
+        (cq.cq_caps_2, qp.flags) = (
+            cq.cq_caps_2 | CreateCq::SQ_COMP_64_BIT_REQ_ID,
+            CreateQp::SQ_64_BIT_REQ_ID,
+        );
     };
-    let request = |end: &End| SendDescriptor {
-        id: 1,
-        id_high: [2, 3, 4],
+    let request = |end: &End| TxWqe {
+        req_id: 1,
+        req_id_ex: [2, 3, 4],
         ..end.message(8)
     };
     let mut rig = Rig::new("wide-ids=on");
@@ -109,13 +118,16 @@ fn wide_ids_come_back_only_where_both_queues_have_them() {
     rig.receive(&b, 0);
     rig.post(&a, request(&a));
     let entry = rig.wait(&a);
-    assert_eq!((entry.id, entry.outcome), (1, 0));
+    assert_eq!((entry.req_id, entry.status), (1, 0));
     assert_eq!(entry.as_bytes()[6..16], [2, 0, 3, 0, 4, 0, 0, 0, 0, 0]);
 
     let (narrow, _) = rig.pair();
-    assert_eq!(rig.perform(&narrow, request(&narrow)), Outcome::Internal);
+    assert_eq!(
+        rig.perform(&narrow, request(&narrow)),
+        CompStatus::LocalErrorQpInternalError
+    );
     let mismatch = CreateQp {
-        flags: CreateQp::WIDE_IDS,
+        flags: CreateQp::SQ_64_BIT_REQ_ID,
         ..narrow.made.1
     };
     assert_eq!(rig.refusal(0, mismatch), Status::IllegalParameter);
@@ -125,33 +137,33 @@ fn wide_ids_come_back_only_where_both_queues_have_them() {
     wide(&mut cq, &mut qp);
     assert_eq!(
         [rig.refusal(0, cq), rig.refusal(0, qp)],
-        [Status::Malformed; 2]
+        [Status::MalformedRequest; 2]
     );
 }
 
 /// Gives each event of `end` a counter of its own, and returns their memory.
-fn count_all(rig: &mut Rig, end: &End) -> (Sge, Vec<Attachment>) {
+fn count_all(rig: &mut Rig, end: &End) -> (Sge, Vec<CounterAttachment>) {
     let memory = rig.region(end, 8 * CounterEvent::ALL.len() as u32, 0);
     let [reset, rest @ ..] = rig.restart(end);
     rig.admin(end.nic, reset);
     let attach = |&event: &CounterEvent| {
-        let address = Split64::new(memory.address.get() + 8 * event as u64);
+        let address = Split64::new(memory.addr.get() + 8 * event as u64);
         let counter = rig.admin(
             end.nic,
-            CreateCounter {
+            CreateEventCounter {
                 uar: end.made.1.uar,
                 reserved: 0,
-                address,
+                paddr: address,
             },
         );
-        let (qp, events) = (end.qp.handle, event.bit());
-        let attachment = Attachment {
-            counter,
-            qp,
+        let (qp, events) = (end.qp.qp_handle, event.bit());
+        let attachment = CounterAttachment {
+            cntr_handle: counter,
+            qp_handle: qp,
             events,
             ..Default::default()
         };
-        rig.admin(end.nic, AttachCounter { attachment });
+        rig.admin(end.nic, AttachEventCounter { attachment });
         attachment
     };
     let attachments = CounterEvent::ALL.iter().map(attach).collect();
@@ -177,11 +189,11 @@ fn each_event_is_counted_once() {
         rig.region(&b, 600_000, access::ALL),
         rig.region(&a, 600_000, access::ALL),
     ];
-    for (operation, times) in [(Operation::Read, 2), (Operation::Write, 3)] {
+    for (operation, times) in [(SendOpType::RdmaRead, 2), (SendOpType::RdmaWrite, 3)] {
         for _ in 0..times {
             assert_eq!(
                 rig.perform(&a, a.request(operation, &buffers)),
-                Outcome::Success
+                CompStatus::Ok
             );
         }
         let keyless = [
@@ -193,16 +205,19 @@ fn each_event_is_counted_once() {
         ];
         assert_eq!(
             rig.perform(&a, a.request(operation, &keyless)),
-            Outcome::BadRkey
+            CompStatus::RemoteErrorBadAddress
         );
     }
     (0..3).for_each(|id| rig.receive(&b, id));
     let mut unsignaled = a.message(8);
-    unsignaled.control &= !SendDescriptor::SIGNALED;
+    unsignaled.ctrl &= !TxWqe::COMP_REQ;
     rig.post(&a, unsignaled);
     rig.wait(&b);
     rig.admin(1, b.transition(QpState::Error));
-    assert_eq!(rig.perform(&a, a.message(8)), Outcome::BadDestination);
+    assert_eq!(
+        rig.perform(&a, a.message(8)),
+        CompStatus::RemoteErrorBadDestQpn
+    );
     assert_eq!(values(&rig, &a, near), [1, 1, 0, 0, 2, 1, 3, 1, 0, 0]);
     assert_eq!(values(&rig, &b, far), [0, 0, 1, 2, 0, 0, 0, 0, 2, 3]);
 }
@@ -212,36 +227,44 @@ fn counters_wrap_and_stay_while_attached() {
     let mut rig = Rig::new("");
     let (a, b) = rig.pair();
     let (memory, all) = count_all(&mut rig, &a);
-    let (attachment, counter) = (all[0], all[0].counter);
+    let (attachment, counter) = (all[0], all[0].cntr_handle);
     let most = rig
-        .admin(0, GetFeature::<MoreQueuesFeature>::default())
-        .max_count;
-    let modify = |change: CounterChange, value| ModifyCounter {
-        counter,
-        change: change as u8,
+        .admin(0, GetFeature::<QueueAttrDesc2>::default())
+        .event_counter_max_val;
+    let modify = |change: CounterModifyOp, value| ModifyEventCounter {
+        cntr_handle: counter,
+        operation: change as u8,
         reserved: [0; 7],
         value: Split64::new(value),
     };
-    rig.admin(0, modify(CounterChange::Set, most - 2));
-    rig.admin(0, modify(CounterChange::Add, 2));
+    rig.admin(0, modify(CounterModifyOp::Set, most - 2));
+    rig.admin(0, modify(CounterModifyOp::Add, 2));
     assert_eq!(values(&rig, &a, memory)[0], most);
     rig.receive(&b, 0);
     rig.perform(&a, a.message(8));
     assert_eq!(values(&rig, &a, memory)[0], 0);
     assert_eq!(
-        rig.refusal(0, modify(CounterChange::Add, u64::MAX)),
+        rig.refusal(0, modify(CounterModifyOp::Add, u64::MAX)),
         Status::IllegalParameter
     );
 
-    assert_eq!(rig.refusal(0, DestroyCounter { counter }), Status::Busy);
-    rig.admin(0, DetachCounter { attachment });
     assert_eq!(
-        rig.refusal(0, DetachCounter { attachment }),
+        rig.refusal(
+            0,
+            DestroyEventCounter {
+                cntr_handle: counter
+            }
+        ),
+        Status::ResourceBusy
+    );
+    rig.admin(0, DetachEventCounter { attachment });
+    assert_eq!(
+        rig.refusal(0, DetachEventCounter { attachment }),
         Status::IllegalParameter
     );
     // The QP is past init.
     assert_eq!(
-        rig.refusal(0, AttachCounter { attachment }),
+        rig.refusal(0, AttachEventCounter { attachment }),
         Status::IllegalParameter
     );
     rig.admin(0, a.transition(QpState::Reset));
@@ -249,27 +272,27 @@ fn counters_wrap_and_stay_while_attached() {
     rig.admin(0, foreign.transition(QpState::Reset));
     for attachment in [
         all[1],
-        Attachment {
-            qp: foreign.qp.handle,
+        CounterAttachment {
+            qp_handle: foreign.qp.qp_handle,
             ..attachment
         },
     ] {
         assert_eq!(
-            rig.refusal(0, AttachCounter { attachment }),
+            rig.refusal(0, AttachEventCounter { attachment }),
             Status::IllegalParameter
         );
     }
     rig.admin(
         0,
         DestroyQp {
-            handle: a.qp.handle,
+            qp_handle: a.qp.qp_handle,
         },
     );
     all.iter().for_each(|it| {
         rig.admin(
             0,
-            DestroyCounter {
-                counter: it.counter,
+            DestroyEventCounter {
+                cntr_handle: it.cntr_handle,
             },
         )
     });
@@ -285,8 +308,8 @@ fn a_device_with_order_places_every_shape_once() {
         let target = rig.region(&b, 20_000, access::ALL);
         let buffers = [part(target, offset, length), part(source, 0, length)];
         assert_eq!(
-            rig.perform(&a, a.request(Operation::Write, &buffers)),
-            Outcome::Success
+            rig.perform(&a, a.request(SendOpType::RdmaWrite, &buffers)),
+            CompStatus::Ok
         );
         let mut expected = vec![0; 20_000];
         expected[offset as usize..][..length as usize].copy_from_slice(&bytes[..length as usize]);

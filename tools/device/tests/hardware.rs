@@ -6,9 +6,9 @@ use ferry_abi::{admin::*, io::*, regs};
 use ferry_device::{Profile, Region};
 use ferry_rig::{DEPTH, End, Rig, gid, part};
 
-fn write(a: &End, b: &End, length: u32) -> SendDescriptor {
+fn write(a: &End, b: &End, length: u32) -> TxWqe {
     a.request(
-        Operation::Write,
+        SendOpType::RdmaWrite,
         &[part(b.buffer, 0, length), part(a.buffer, 0, length)],
     )
 }
@@ -27,8 +27,11 @@ fn a_region_is_busy_while_a_posted_receive_uses_it() {
         rig.receive_with(&b, 1, &[b.buffer, used], |_| {});
         rig.admin(1, DeregMr { lkey: idle.key });
         for _ in 0..2 {
-            assert_eq!(rig.refusal(1, DeregMr { lkey: used.key }), Status::Busy);
-            assert_eq!(rig.perform(&a, a.message(8)), Outcome::Success);
+            assert_eq!(
+                rig.refusal(1, DeregMr { lkey: used.key }),
+                Status::ResourceBusy
+            );
+            assert_eq!(rig.perform(&a, a.message(8)), CompStatus::Ok);
         }
         rig.admin(1, DeregMr { lkey: used.key });
     }
@@ -36,7 +39,7 @@ fn a_region_is_busy_while_a_posted_receive_uses_it() {
     rig.admin(
         1,
         DestroyQp {
-            handle: b.qp.handle,
+            qp_handle: b.qp.qp_handle,
         },
     );
     rig.admin(1, DeregMr { lkey: b.buffer.key });
@@ -55,9 +58,18 @@ fn an_address_that_no_device_has_is_refused() {
     ] {
         let mut rig = Rig::new(settings);
         let pd = rig.admin(0, AllocPd {});
-        rig.admin(0, CreateAh { gid: gid(1), pd });
+        rig.admin(
+            0,
+            CreateAh {
+                dest_addr: gid(1),
+                pd,
+            },
+        );
         for gid in [gid(2), [0; 16]] {
-            assert_eq!(rig.command(0, CreateAh { gid, pd }, 0).err(), expected);
+            assert_eq!(
+                rig.command(0, CreateAh { dest_addr: gid, pd }, 0).err(),
+                expected
+            );
         }
     }
 }
@@ -65,13 +77,16 @@ fn an_address_that_no_device_has_is_refused() {
 #[test]
 fn an_empty_write_needs_its_lkey() {
     for (settings, expected) in [
-        ("", Outcome::BadLkey),
-        ("check-empty-write=off", Outcome::Success),
+        ("", CompStatus::LocalErrorInvalidLkey),
+        ("check-empty-write=off", CompStatus::Ok),
     ] {
         let mut rig = Rig::new(settings);
         let (a, b) = rig.pair();
-        assert_eq!(rig.perform(&a, write(&a, &b, 0)), Outcome::Success);
-        let keyless = a.request(Operation::Write, &[part(b.buffer, 0, 0), Sge::default()]);
+        assert_eq!(rig.perform(&a, write(&a, &b, 0)), CompStatus::Ok);
+        let keyless = a.request(
+            SendOpType::RdmaWrite,
+            &[part(b.buffer, 0, 0), Sge::default()],
+        );
         assert_eq!(rig.perform(&a, keyless), expected);
     }
 }
@@ -79,7 +94,9 @@ fn an_empty_write_needs_its_lkey() {
 #[test]
 fn both_ends_must_agree_on_unsolicited_writes() {
     for (settings, agree) in [("write-twice=1", false), ("check-unsolicited=off", true)] {
-        for flags in [[0, 1], [1, 0]].map(|ends| ends.map(|on| on * CreateQp::UNSOLICITED_WRITES)) {
+        for flags in
+            [[0, 1], [1, 0]].map(|ends| ends.map(|on| on * CreateQp::UNSOLICITED_WRITE_RECV))
+        {
             let mut rig = Rig::new(settings);
             let [mut a, mut b] = [0, 1].map(|nic| rig.open(nic, |_, qp| qp.flags = flags[nic]));
             rig.aim(&mut a, &b);
@@ -87,10 +104,10 @@ fn both_ends_must_agree_on_unsolicited_writes() {
             rig.receive(&b, 0);
             let data = rig.fill(&a, part(a.buffer, 0, 8));
             let mut request = write(&a, &b, 8);
-            request.control |= SendDescriptor::IMMEDIATE;
+            request.ctrl |= TxWqe::HAS_IMM;
             assert_eq!(rig.perform(&a, request) as u8, if agree { 0 } else { 18 });
             assert_eq!(rig.bytes(&b, part(b.buffer, 0, 8)) == data, agree);
-            assert_eq!(rig.perform(&a, write(&a, &b, 8)), Outcome::Success);
+            assert_eq!(rig.perform(&a, write(&a, &b, 8)), CompStatus::Ok);
         }
     }
 }
@@ -110,8 +127,8 @@ fn a_write_may_be_placed_twice_and_completes_once() {
             rig.post(&a, write(&a, &b, 8));
             rig.step();
             assert_eq!(rig.bytes(&b, target), data);
-            rig.ram[1].write(target.address.get(), &[0; 8]);
-            assert_eq!(rig.wait(&a).outcome, 0);
+            rig.ram[1].write(target.addr.get(), &[0; 8]);
+            assert_eq!(rig.wait(&a).status, 0);
             twice += u32::from(rig.bytes(&b, target) == data);
         }
         assert!(range.contains(&twice), "{settings}: {twice}");
@@ -144,20 +161,20 @@ fn each_profile_has_its_identity_and_limits() {
     ];
     for ((_, profile), expected) in Profile::ALL.into_iter().zip(expected) {
         let mut rig = Rig::new(&profile.settings().collect::<Vec<_>>().join(" "));
-        let device = rig.admin(0, GetFeature::<DeviceFeature>::default());
-        let queues = rig.admin(0, GetFeature::<QueuesFeature>::default());
+        let device = rig.admin(0, GetFeature::<DeviceAttrDesc>::default());
+        let queues = rig.admin(0, GetFeature::<QueueAttrDesc1>::default());
         let mut id = [0; 2];
         rig.network.read(0, Region::Config, 2, &mut id);
         let found = (
             u16::from_le_bytes(id),
             device.guid != [0; 8],
-            device.link_gbps,
-            queues.sub_cqs,
+            device.max_link_speed_gbps,
+            queues.sub_cqs_per_cq,
             queues.max_mr,
             queues.max_mr_pages >> 18,
-            device.caps & caps::RDMA_WRITE != 0,
+            device.device_caps & caps::RDMA_WRITE != 0,
         );
-        assert_eq!((found, device.page_sizes), (expected, 0xffff_f000));
+        assert_eq!((found, device.page_size_cap), (expected, 0xffff_f000));
     }
 }
 
@@ -173,10 +190,12 @@ fn the_admin_timeout_is_short_only_under_an_admin_fault_or_by_choice() {
     ] {
         let mut rig = Rig::new(settings);
         rig.inject(fault);
-        let hint = rig.admin(0, GetFeature::<HintsFeature>::default()).admin;
+        let hint = rig
+            .admin(0, GetFeature::<HwHints>::default())
+            .admin_completion_timeout;
         assert_eq!(
             (
-                regs::CAPS_ADMIN_TIMEOUT.get(rig.register(0, regs::CAPS)),
+                regs::CAPS_ADMIN_CMD_TO.get(rig.register(0, regs::CAPS)),
                 hint
             ),
             expected
@@ -194,7 +213,7 @@ fn a_long_delay_is_too_late_also_for_a_driver_that_is_running() {
         let mut rig = Rig::new(settings);
         rig.inject(&format!("admin-delay,ms={ms}"));
         assert!(
-            rig.submit(0, Submission::new(&AllocPd {}, 0), |_| {})
+            rig.submit(0, AqEntry::new(&AllocPd {}, 0), |_| {})
                 .is_empty()
         );
         rig.pass(seconds * 1_000_000 - 1);

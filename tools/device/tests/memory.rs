@@ -29,24 +29,24 @@ fn register(
     let mut command = RegMr {
         pd,
         iova,
-        length,
-        page_shift,
-        access,
+        mr_length: length,
+        phys_page_size_shift: page_shift,
+        permissions: access,
         ..Default::default()
     };
     let ram = &mut rig.ram[1];
-    let buffer = |address, length| Buffer {
+    let buffer = |address, length| CtrlBuffInfo {
         address: Split64::new(address),
         length: length as u32,
     };
     let flags = match form {
         Form::Inline => {
-            command.pages.as_mut_bytes()[..size_of_val(pages)].copy_from_slice(pages.as_bytes());
+            command.pbl.as_mut_bytes()[..size_of_val(pages)].copy_from_slice(pages.as_bytes());
             0
         }
         Form::Direct => {
-            command.set_buffer(buffer(ram.place(pages.as_bytes()), size_of_val(pages)));
-            Submission::BUFFER
+            command.set_control_buffer(buffer(ram.place(pages.as_bytes()), size_of_val(pages)));
+            AqEntry::CTRL_DATA
         }
         Form::Indirect => {
             let blocks: Vec<u64> = pages
@@ -54,11 +54,11 @@ fn register(
                 .map(|block| ram.place(block.as_bytes()))
                 .collect();
             let chunks = blocks.chunks(BLOCKS_PER_CHUNK).rev();
-            command.set_buffer(chunks.fold(Buffer::default(), |next, chunk| {
+            command.set_control_buffer(chunks.fold(CtrlBuffInfo::default(), |next, chunk| {
                 let bytes = [chunk.as_bytes(), next.as_bytes()].concat();
                 buffer(ram.place(&bytes), bytes.len())
             }));
-            Submission::BUFFER | Submission::INDIRECT
+            AqEntry::CTRL_DATA | AqEntry::CTRL_DATA_INDIRECT
         }
     };
     rig.command(1, command, flags).map(|mr| mr.rkey)
@@ -82,13 +82,13 @@ fn verify(form: Form, count: usize, shift: u8, skip: u64) {
     let remote = Sge {
         length,
         key,
-        address,
+        addr: address,
     };
     let [source, sink] = [0, access::LOCAL_WRITE].map(|access| rig.region(&a, length, access));
     let data = rig.fill(&a, source);
     assert_eq!(
-        rig.perform(&a, a.request(Operation::Write, &[remote, source])),
-        Outcome::Success
+        rig.perform(&a, a.request(SendOpType::RdmaWrite, &[remote, source])),
+        CompStatus::Ok
     );
     let landed = pages[count - used..]
         .iter()
@@ -97,24 +97,28 @@ fn verify(form: Form, count: usize, shift: u8, skip: u64) {
         landed.collect::<Vec<_>>().concat() == [&vec![0; skip as usize], &data, &[0][..]].concat()
     );
     assert_eq!(
-        rig.perform(&a, a.request(Operation::Read, &[remote, sink])),
-        Outcome::Success
+        rig.perform(&a, a.request(SendOpType::RdmaRead, &[remote, sink])),
+        CompStatus::Ok
     );
     assert!(rig.bytes(&a, sink) == data);
-    let beyond = a.request(Operation::Write, &[part(remote, 1, length), source]);
-    assert_eq!(rig.perform(&a, beyond), Outcome::BadRkey);
+    let beyond = a.request(SendOpType::RdmaWrite, &[part(remote, 1, length), source]);
+    assert_eq!(rig.perform(&a, beyond), CompStatus::RemoteErrorBadAddress);
 }
 
 #[test]
 fn inline_lists() {
-    for (count, skip) in [(1, 0), (1, 4093), (2, 4095), (INLINE_PAGES, 17)] {
+    for (count, skip) in [(1, 0), (1, 4093), (2, 4095), (INLINE_PBL_SIZE, 17)] {
         verify(Form::Inline, count, 12, skip);
     }
 }
 
 #[test]
 fn direct_lists() {
-    for (count, skip) in [(1, 0), (INLINE_PAGES + 1, 1), (PAGES_PER_BLOCK + 2, 4095)] {
+    for (count, skip) in [
+        (1, 0),
+        (INLINE_PBL_SIZE + 1, 1),
+        (PAGES_PER_BLOCK + 2, 4095),
+    ] {
         verify(Form::Direct, count, 12, skip);
     }
 }
@@ -160,8 +164,8 @@ fn a_bad_list_costs_nothing() {
         RegMr {
             pd,
             iova,
-            length,
-            page_shift: 12,
+            mr_length: length,
+            phys_page_size_shift: 12,
             ..Default::default()
         },
     );
@@ -177,7 +181,7 @@ fn the_budget_counts_pages_of_any_size() {
         let lkey = register(&mut rig, pd, Form::Direct, &[0; 8], shift, 0).unwrap();
         assert_eq!(
             register(&mut rig, pd, Form::Inline, &[0], 12, 0),
-            Err(Status::NoResources)
+            Err(Status::ResourceAllocationFailure)
         );
         assert_eq!(
             rig.refusal(
@@ -188,14 +192,14 @@ fn the_budget_counts_pages_of_any_size() {
                     max_pages: 1
                 }
             ),
-            Status::NoResources
+            Status::ResourceAllocationFailure
         );
         rig.admin(1, DeregMr { lkey });
     }
 }
 
 /// A registration of two pages, for a new region that holds as many.
-fn fast(rig: &mut Rig, end: &End) -> (Registration, [u64; 2]) {
+fn fast(rig: &mut Rig, end: &End) -> (FastMrRegReq, [u64; 2]) {
     let key = rig
         .admin(
             end.nic,
@@ -208,14 +212,14 @@ fn fast(rig: &mut Rig, end: &End) -> (Registration, [u64; 2]) {
         .lkey;
     let ram = &mut rig.ram[end.nic];
     let [second, first] = [PAGE; 2].map(|size| ram.alloc(size));
-    let registration = Registration {
-        key,
-        access: access::REMOTE_WRITE,
-        flags: 12 | Registration::DIRECT,
+    let registration = FastMrRegReq {
+        lkey: key,
+        permissions: access::REMOTE_WRITE,
+        flags: 12 | FastMrRegReq::DIRECT_PBL,
         reserved: 0,
         iova: Split64::new(IOVA),
-        length: Split64::new(2 * PAGE),
-        pages: Split64::new(ram.place([first, second].as_bytes())),
+        mr_length: Split64::new(2 * PAGE),
+        pbl: Split64::new(ram.place([first, second].as_bytes())),
     };
     (registration, [first, second])
 }
@@ -228,16 +232,16 @@ fn a_fast_key_works_from_registration_to_invalidation() {
     let data = rig.fill(&a, a.buffer);
     let remote = Sge {
         length: 8,
-        key: first.key,
-        address: Split64::new(IOVA + PAGE - 4),
+        key: first.lkey,
+        addr: Split64::new(IOVA + PAGE - 4),
     };
-    let write = a.request(Operation::Write, &[remote, part(a.buffer, 0, 8)]);
-    assert_eq!(rig.perform(&a, write), Outcome::BadRkey);
+    let write = a.request(SendOpType::RdmaWrite, &[remote, part(a.buffer, 0, 8)]);
+    assert_eq!(rig.perform(&a, write), CompStatus::RemoteErrorBadAddress);
     assert_eq!(
-        rig.perform(&b, End::local(Operation::Register, first)),
-        Outcome::Success
+        rig.perform(&b, End::local(SendOpType::FastReg, first)),
+        CompStatus::Ok
     );
-    assert_eq!(rig.perform(&a, write), Outcome::Success);
+    assert_eq!(rig.perform(&a, write), CompStatus::Ok);
     assert_eq!(
         [pages[0] + PAGE - 4, pages[1]]
             .map(|at| rig.ram[1].read(at, 4))
@@ -246,61 +250,61 @@ fn a_fast_key_works_from_registration_to_invalidation() {
     );
 
     assert_eq!(
-        rig.perform(&b, End::local(Operation::Invalidate, first)),
-        Outcome::Success
+        rig.perform(&b, End::local(SendOpType::FastInv, first)),
+        CompStatus::Ok
     );
-    assert_eq!(rig.perform(&a, write), Outcome::BadRkey);
+    assert_eq!(rig.perform(&a, write), CompStatus::RemoteErrorBadAddress);
     rig.expect_trace("holds no registration");
-    let second = Registration {
-        key: Key(first.key.0 + Key::GENERATION.put(1u8)),
+    let second = FastMrRegReq {
+        lkey: Key(first.lkey.0 + Key::GENERATION.put(1u8)),
         ..first
     };
     assert_eq!(
-        rig.perform(&b, End::local(Operation::Register, second)),
-        Outcome::Success
+        rig.perform(&b, End::local(SendOpType::FastReg, second)),
+        CompStatus::Ok
     );
-    assert_eq!(rig.perform(&a, write), Outcome::BadRkey);
+    assert_eq!(rig.perform(&a, write), CompStatus::RemoteErrorBadAddress);
     rig.expect_trace("is stale");
     assert_eq!(
-        rig.perform(&b, End::local(Operation::Invalidate, first)),
-        Outcome::BadLkey
+        rig.perform(&b, End::local(SendOpType::FastInv, first)),
+        CompStatus::LocalErrorInvalidLkey
     );
 }
 
 #[test]
 fn fast_registration_is_checked() {
-    use Operation::{Invalidate, Register};
+    use SendOpType::{FastInv, FastReg};
     let mut rig = Rig::new("");
     let (a, b) = rig.pair_with(0, |_, _| {});
     let ((good, _), (foreign, _)) = (fast(&mut rig, &a), fast(&mut rig, &b));
-    let ordinary = Registration {
-        key: a.buffer.key,
+    let ordinary = FastMrRegReq {
+        lkey: a.buffer.key,
         ..good
     };
     for (operation, registration, words) in [
-        (Register, foreign, "belongs to another PD"),
-        (Invalidate, foreign, "belongs to another PD"),
-        (Register, ordinary, "was not made for fast registration"),
-        (Invalidate, ordinary, "was not made for fast registration"),
+        (FastReg, foreign, "belongs to another PD"),
+        (FastInv, foreign, "belongs to another PD"),
+        (FastReg, ordinary, "was not made for fast registration"),
+        (FastInv, ordinary, "was not made for fast registration"),
         (
-            Register,
-            Registration {
-                length: Split64::new(2 * PAGE + 1),
+            FastReg,
+            FastMrRegReq {
+                mr_length: Split64::new(2 * PAGE + 1),
                 ..good
             },
             "number of pages",
         ),
         (
-            Register,
-            Registration {
-                pages: Split64::new(0),
+            FastReg,
+            FastMrRegReq {
+                pbl: Split64::new(0),
                 ..good
             },
             "unmapped address 0x0",
         ),
         (
-            Register,
-            Registration {
+            FastReg,
+            FastMrRegReq {
                 reserved: 1,
                 ..good
             },
@@ -309,17 +313,14 @@ fn fast_registration_is_checked() {
     ] {
         assert_eq!(
             rig.perform(&a, End::local(operation, registration)),
-            Outcome::BadLkey
+            CompStatus::LocalErrorInvalidLkey
         );
         rig.expect_trace(words);
     }
+    assert_eq!(rig.perform(&a, End::local(FastReg, good)), CompStatus::Ok);
     assert_eq!(
-        rig.perform(&a, End::local(Register, good)),
-        Outcome::Success
-    );
-    assert_eq!(
-        rig.perform(&a, End::local(Register, good)),
-        Outcome::BadLkey
+        rig.perform(&a, End::local(FastReg, good)),
+        CompStatus::LocalErrorInvalidLkey
     );
     rig.expect_trace("has not been invalidated");
 }
@@ -329,13 +330,16 @@ fn memory_that_is_unmapped_or_read_only_is_not_written() {
     for readable in [false, true] {
         let mut rig = Rig::new("");
         let (a, b) = rig.pair();
-        let page = b.buffer.address.get() + PAGE;
+        let page = b.buffer.addr.get() + PAGE;
         rig.withhold(1, page, readable);
-        let write = a.request(Operation::Write, &[b.buffer, a.buffer]);
-        assert_eq!(rig.perform(&a, write), Outcome::Internal);
+        let write = a.request(SendOpType::RdmaWrite, &[b.buffer, a.buffer]);
+        assert_eq!(
+            rig.perform(&a, write),
+            CompStatus::LocalErrorQpInternalError
+        );
         rig.expect_trace(&format!("DMA write to unmapped address {page:#x}"));
         rig.ram[1].check_canaries();
-        let read = a.request(Operation::Read, &[b.buffer, a.buffer]);
-        assert_eq!(rig.perform(&a, read) == Outcome::Success, readable);
+        let read = a.request(SendOpType::RdmaRead, &[b.buffer, a.buffer]);
+        assert_eq!(rig.perform(&a, read) == CompStatus::Ok, readable);
     }
 }

@@ -2,7 +2,7 @@
 
 //! Limits, lifetimes and ownership of objects.
 
-use ferry_abi::{admin::*, io::Outcome};
+use ferry_abi::{admin::*, io::CompStatus};
 use ferry_rig::{Rig, gid};
 
 /// Twice, makes objects until none is left and destroys them. `room` must fit each time.
@@ -16,7 +16,10 @@ fn exhaust<C: Command, D: Command>(
     let before = rig.network.census(0);
     for _ in 0..2 {
         let made: Vec<_> = (0..room).map(|n| rig.admin(0, make(n))).collect();
-        assert_eq!(rig.refusal(0, make(room)), Status::NoResources);
+        assert_eq!(
+            rig.refusal(0, make(room)),
+            Status::ResourceAllocationFailure
+        );
         for reply in made {
             rig.admin(0, destroy(reply));
         }
@@ -32,7 +35,7 @@ fn each_limit_is_reached_twice_at_the_same_count() {
     exhaust(rig, 255, |_| AllocPd {}, |pd| DeallocPd { pd });
     exhaust(rig, 255, |_| AllocUar {}, |uar| DeallocUar { uar });
     let ah = |n| CreateAh {
-        gid: (n as u128).to_le_bytes(),
+        dest_addr: (n as u128).to_le_bytes(),
         pd,
     };
     exhaust(rig, 1024, ah, |ah| DestroyAh { ah, pd });
@@ -42,13 +45,20 @@ fn each_limit_is_reached_twice_at_the_same_count() {
         max_pages: 1,
     };
     exhaust(rig, 299, |_| mr, |mr| DeregMr { lkey: mr.lkey });
-    exhaust(rig, 7, |_| eq, |eq| DestroyEq { eq });
-    exhaust(rig, 511, |_| end.made.0, |cq| DestroyCq { cq: cq.cq });
+    exhaust(rig, 7, |_| eq, |eq| DestroyEq { eqn: eq });
+    exhaust(
+        rig,
+        511,
+        |_| end.made.0,
+        |cq| DestroyCq { cq_idx: cq.cq_idx },
+    );
     exhaust(
         rig,
         255,
         |_| end.made.1,
-        |qp| DestroyQp { handle: qp.handle },
+        |qp| DestroyQp {
+            qp_handle: qp.qp_handle,
+        },
     );
 }
 
@@ -56,29 +66,40 @@ fn each_limit_is_reached_twice_at_the_same_count() {
 fn an_object_in_use_is_busy_until_its_users_go() {
     let mut rig = Rig::new("");
     let (eq, _) = rig.event_queue(0, 1);
-    let end = rig.open(0, |cq, _| (cq.mode, cq.eq) = (CreateCq::INTERRUPTS, eq));
-    let (pd, uar, cq) = (end.pd, end.made.0.uar, end.cq.cq);
-    assert_eq!(rig.refusal(0, DestroyCq { cq }), Status::Busy);
+    let end = rig.open(0, |cq, _| {
+        (cq.cq_caps_1, cq.eqn) = (CreateCq::INTERRUPT_MODE_ENABLED, eq)
+    });
+    let (pd, uar, cq) = (end.pd, end.made.0.uar, end.cq.cq_idx);
+    assert_eq!(
+        rig.refusal(0, DestroyCq { cq_idx: cq }),
+        Status::ResourceBusy
+    );
     rig.admin(
         0,
         DestroyQp {
-            handle: end.qp.handle,
+            qp_handle: end.qp.qp_handle,
         },
     );
-    assert_eq!(rig.refusal(0, DestroyEq { eq }), Status::Busy);
-    assert_eq!(rig.refusal(0, DeallocUar { uar }), Status::Busy);
-    rig.admin(0, DestroyCq { cq });
-    rig.admin(0, DestroyEq { eq });
+    assert_eq!(rig.refusal(0, DestroyEq { eqn: eq }), Status::ResourceBusy);
+    assert_eq!(rig.refusal(0, DeallocUar { uar }), Status::ResourceBusy);
+    rig.admin(0, DestroyCq { cq_idx: cq });
+    rig.admin(0, DestroyEq { eqn: eq });
     rig.admin(0, DeallocUar { uar });
-    assert_eq!(rig.refusal(0, DeallocPd { pd }), Status::Busy);
+    assert_eq!(rig.refusal(0, DeallocPd { pd }), Status::ResourceBusy);
     rig.admin(
         0,
         DeregMr {
             lkey: end.buffer.key,
         },
     );
-    let ah = rig.admin(0, CreateAh { gid: gid(1), pd });
-    assert_eq!(rig.refusal(0, DeallocPd { pd }), Status::Busy);
+    let ah = rig.admin(
+        0,
+        CreateAh {
+            dest_addr: gid(1),
+            pd,
+        },
+    );
+    assert_eq!(rig.refusal(0, DeallocPd { pd }), Status::ResourceBusy);
     rig.admin(0, DestroyAh { ah, pd });
     rig.admin(0, DeallocPd { pd });
     assert_eq!(rig.refusal(0, DeallocPd { pd }), Status::IllegalParameter);
@@ -102,7 +123,7 @@ fn objects_of_another_owner_are_refused() {
     rig.refusal(
         0,
         CreateAh {
-            gid: gid(0),
+            dest_addr: gid(0),
             pd: a.pd,
         },
     );
@@ -114,10 +135,10 @@ fn only_a_reset_leaves_the_error_state() {
     let mut rig = Rig::new("");
     let (a, b) = rig.pair();
     rig.admin(0, a.transition(QpState::Error));
-    let mask = ModifyQp::STATE | ModifyQp::CURRENT_STATE;
+    let mask = ModifyQp::QP_STATE | ModifyQp::CUR_QP_STATE;
     let lie = ModifyQp {
-        mask,
-        current_state: QpState::Rtr as u32,
+        modify_mask: mask,
+        cur_qp_state: QpState::Rtr as u32,
         ..a.transition(QpState::Rts)
     };
     assert_eq!(rig.refusal(0, lie), Status::IllegalParameter);
@@ -125,7 +146,7 @@ fn only_a_reset_leaves_the_error_state() {
         rig.admin(0, command);
     }
     rig.receive(&b, 0);
-    assert_eq!(rig.perform(&a, a.message(8)), Outcome::Success);
+    assert_eq!(rig.perform(&a, a.message(8)), CompStatus::Ok);
 }
 
 #[test]
@@ -137,14 +158,14 @@ fn a_destroyed_qp_sends_nothing_and_its_number_is_not_reused_at_once() {
     rig.admin(
         0,
         DestroyQp {
-            handle: a.qp.handle,
+            qp_handle: a.qp.qp_handle,
         },
     );
     let next = rig.admin(0, a.made.1);
     rig.pass(1000);
     assert_eq!((rig.poll(&a), rig.poll(&b)), (vec![], vec![]));
-    assert_eq!(next.handle, a.qp.handle);
-    assert_ne!(next.qpn, a.qp.qpn);
+    assert_eq!(next.qp_handle, a.qp.qp_handle);
+    assert_ne!(next.qp_num, a.qp.qp_num);
 }
 
 #[test]
@@ -155,14 +176,14 @@ fn a_doorbell_in_the_pages_of_another_uar_is_ignored() {
     let count = rig.stage(&a, a.message(8));
     rig.ring(
         0,
-        (b.qp.sq_doorbell & !0xfff) | (a.qp.sq_doorbell & 0xfff),
+        (b.qp.sq_db_offset & !0xfff) | (a.qp.sq_db_offset & 0xfff),
         count,
     );
     rig.pass(1000);
     assert_eq!(rig.poll(&a), []);
     rig.expect_trace("its UAR has no such queue");
-    rig.ring(0, a.qp.sq_doorbell, count);
-    assert_eq!(rig.wait(&a).outcome, 0);
+    rig.ring(0, a.qp.sq_db_offset, count);
+    assert_eq!(rig.wait(&a).status, 0);
 }
 
 #[test]
@@ -172,20 +193,31 @@ fn a_descriptor_page_stays_with_its_uar() {
     rig.admin(
         0,
         DestroyQp {
-            handle: a.qp.handle,
+            qp_handle: a.qp.qp_handle,
         },
     );
-    assert_ne!(rig.admin(0, b.made.1).sq_offset, a.qp.sq_offset);
+    assert_ne!(
+        rig.admin(0, b.made.1).llq_descriptors_offset,
+        a.qp.llq_descriptors_offset
+    );
     let again = rig.admin(0, a.made.1);
-    assert_eq!(again.sq_offset, a.qp.sq_offset);
+    assert_eq!(again.llq_descriptors_offset, a.qp.llq_descriptors_offset);
 
     rig.admin(
         0,
         DestroyQp {
-            handle: again.handle,
+            qp_handle: again.qp_handle,
         },
     );
-    rig.admin(0, DestroyCq { cq: a.cq.cq });
+    rig.admin(
+        0,
+        DestroyCq {
+            cq_idx: a.cq.cq_idx,
+        },
+    );
     rig.admin(0, DeallocUar { uar: a.made.1.uar });
-    assert_eq!(rig.admin(0, b.made.1).sq_offset, a.qp.sq_offset);
+    assert_eq!(
+        rig.admin(0, b.made.1).llq_descriptors_offset,
+        a.qp.llq_descriptors_offset
+    );
 }

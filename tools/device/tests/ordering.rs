@@ -11,8 +11,8 @@ fn post_burst(rig: &mut Rig, a: &End) {
     (0..BURST).for_each(|id| {
         rig.post(
             a,
-            SendDescriptor {
-                id,
+            TxWqe {
+                req_id: id,
                 ..a.message(id.into())
             },
         )
@@ -25,9 +25,9 @@ fn arrivals(rig: &mut Rig, b: &End) -> Vec<u16> {
 }
 
 /// What has arrived of a burst once the longest hold is over.
-fn order(settings: &str, seed: u64, transport: Transport) -> Vec<u16> {
+fn order(settings: &str, seed: u64, transport: QpType) -> Vec<u16> {
     let mut rig = Rig::seeded(settings, seed);
-    let (a, b) = rig.pair_with(1, |_, qp| qp.transport = transport as u8);
+    let (a, b) = rig.pair_with(1, |_, qp| qp.qp_type = transport as u8);
     (0..BURST).for_each(|id| rig.receive(&b, id));
     post_burst(&mut rig, &a);
     rig.pass(200);
@@ -38,7 +38,7 @@ fn order(settings: &str, seed: u64, transport: Transport) -> Vec<u16> {
 
 #[test]
 fn the_seed_decides_the_order() {
-    let [first, again, other] = [1, 1, 2].map(|seed| order("", seed, Transport::Srd));
+    let [first, again, other] = [1, 1, 2].map(|seed| order("", seed, QpType::Srd));
     assert_eq!(first, again);
     assert_ne!(first, other);
 }
@@ -46,7 +46,7 @@ fn the_seed_decides_the_order() {
 #[test]
 fn reordering_is_bounded_and_loses_nothing() {
     for seed in 0..20 {
-        let mut order = order("", seed, Transport::Srd);
+        let mut order = order("", seed, QpType::Srd);
         assert!(!order.is_sorted());
         order.sort();
         assert_eq!(order, Vec::from_iter(0..BURST));
@@ -55,9 +55,9 @@ fn reordering_is_bounded_and_loses_nothing() {
 
 #[test]
 fn datagrams_keep_their_order_and_so_does_srd_if_told_to() {
-    assert_eq!(order("", 1, Transport::Ud), Vec::from_iter(40..40 + BURST));
+    assert_eq!(order("", 1, QpType::Ud), Vec::from_iter(40..40 + BURST));
     assert_eq!(
-        order("reorder=off", 1, Transport::Srd),
+        order("reorder=off", 1, QpType::Srd),
         Vec::from_iter(0..BURST)
     );
 }
@@ -82,7 +82,7 @@ fn a_lone_request_is_never_held() {
     let (a, b) = rig.pair();
     for _ in 0..100 {
         rig.receive(&b, 0);
-        assert_eq!(rig.perform(&a, a.message(8)), Outcome::Success);
+        assert_eq!(rig.perform(&a, a.message(8)), CompStatus::Ok);
     }
     assert!(rig.now().is_zero());
 }
@@ -94,16 +94,16 @@ fn a_small_message_can_overtake_a_large_write_only_with_reordering() {
         let (a, b) = rig.pair();
         let buffers = [b, a].map(|end| rig.region(&end, 1 << 20, access::ALL));
         rig.receive(&b, 0);
-        rig.post(&a, a.request(Operation::Write, &buffers));
+        rig.post(&a, a.request(SendOpType::RdmaWrite, &buffers));
         rig.post(
             &a,
-            SendDescriptor {
-                id: 1,
+            TxWqe {
+                req_id: 1,
                 ..a.message(8)
             },
         );
         rig.pass(1000);
-        rig.poll(&a)[0].id == 1
+        rig.poll(&a)[0].req_id == 1
     };
     assert!((0..8).any(|seed| overtakes("", seed)));
     assert!(!(0..8).any(|seed| overtakes("reorder=off", seed)));
@@ -114,7 +114,7 @@ fn a_busy_queue_does_not_starve_another() {
     let mut rig = Rig::new("");
     let ((hog, target), (a, b)) = (rig.pair(), rig.pair());
     let buffers = [target, hog].map(|end| rig.region(&end, 8 << 20, access::ALL));
-    (0..DEPTH).for_each(|_| rig.post(&hog, hog.request(Operation::Write, &buffers)));
+    (0..DEPTH).for_each(|_| rig.post(&hog, hog.request(SendOpType::RdmaWrite, &buffers)));
     rig.step();
     rig.receive(&b, 0);
     rig.post(&a, a.message(8));
@@ -128,12 +128,12 @@ fn a_peer_that_is_not_ready_does_not_hold_up_another() {
     let ((a, _), other) = (rig.pair(), rig.open(1, |_, _| {}));
     post_burst(&mut rig, &a);
     rig.receive(&other, 0);
-    let request = SendDescriptor {
-        id: 99,
-        qpn: other.qp.qpn,
+    let request = TxWqe {
+        req_id: 99,
+        dest_qp_num: other.qp.qp_num,
         ..a.message(8)
     };
-    assert_eq!(rig.perform(&a, request), Outcome::Success);
+    assert_eq!(rig.perform(&a, request), CompStatus::Ok);
     assert!(rig.now().is_zero());
 }
 
@@ -147,14 +147,28 @@ fn a_wild_doorbell_breaks_only_its_own_qp() {
         (false, 5, "one doorbell has too many requests"),
     ] {
         let qp = rig.open(0, |_, _| {}).qp;
-        rig.ring(0, if recv { qp.rq_doorbell } else { qp.sq_doorbell }, count);
+        rig.ring(
+            0,
+            if recv {
+                qp.rq_db_offset
+            } else {
+                qp.sq_db_offset
+            },
+            count,
+        );
         rig.expect_trace(words);
         assert_eq!(
-            rig.admin(0, QueryQp { handle: qp.handle }).state,
+            rig.admin(
+                0,
+                QueryQp {
+                    qp_handle: qp.qp_handle
+                }
+            )
+            .qp_state,
             QpState::Error as u32
         );
         rig.receive(&b, 0);
-        assert_eq!(rig.perform(&a, a.message(8)), Outcome::Success);
+        assert_eq!(rig.perform(&a, a.message(8)), CompStatus::Ok);
     }
 }
 
@@ -172,7 +186,7 @@ fn a_new_seed_gives_the_order_of_a_new_network() {
     };
     assert_eq!(
         [3, 2].map(&mut round),
-        [3, 2].map(|seed| order("", seed, Transport::Srd))
+        [3, 2].map(|seed| order("", seed, QpType::Srd))
     );
 }
 
@@ -182,7 +196,7 @@ fn failures_and_waits_are_explained() {
     let (a, b) = rig.pair();
     rig.perform(
         &a,
-        SendDescriptor {
+        TxWqe {
             qkey: 7,
             ..a.message(8)
         },
@@ -196,7 +210,7 @@ fn failures_and_waits_are_explained() {
     rig.receive(&a, 0);
     rig.post(&a, a.message(8));
     rig.pass(1000);
-    let (near, far) = (a.qp.qpn.0, b.qp.qpn.0);
+    let (near, far) = (a.qp.qp_num.0, b.qp.qp_num.0);
     let line = format!(
         "guest0 qp {near:#x}: a send has been retried 3 times, \
          because guest1 qp {far:#x} has no receive posted"

@@ -7,8 +7,8 @@ use ferry_abi::{
     roce::{
         MULTICAST_QPN, access,
         admin::*,
-        io::{Address, Datagram, Operation, Remote, SendDescriptor, Status},
-        queue::Shape,
+        io::{AddressVector, DatagramSegment, RdmaSegment, SendWqe, WcStatus, WqeOpcode},
+        queue::RingLayout,
     },
 };
 use ferry_device::mac_address;
@@ -18,7 +18,7 @@ use ferry_rig::{
     wire::{self, BTH},
 };
 
-fn pair(transport: Transport) -> (Rig, End, End) {
+fn pair(transport: QpType) -> (Rig, End, End) {
     let mut rig = Rig::roce("packets");
     let [one, other] = rig.roce_pair(transport, 1 << 20);
     (rig, one, other)
@@ -58,18 +58,18 @@ fn bth(opcode: u8, to: QpNumber, asks: bool, psn: u32) -> String {
     )
 }
 
-fn aimed(operation: Operation, remote: Remote) -> SendDescriptor {
+fn aimed(operation: WqeOpcode, remote: RdmaSegment) -> SendWqe {
     let mut descriptor = request(operation, Default::default());
-    descriptor.aim(&remote);
+    descriptor.set_segment(&remote);
     descriptor
 }
 
-fn remote_of(end: &End) -> (Remote, String) {
-    let (address, key) = (end.buffer.address.get(), end.buffer.key);
+fn remote_of(end: &End) -> (RdmaSegment, String) {
+    let (address, key) = (end.buffer.addr.get(), end.buffer.key);
     (
-        Remote {
-            address,
-            key,
+        RdmaSegment {
+            remote_addr: address,
+            rkey: key,
             ..Default::default()
         },
         format!("{address:016x} {:08x}", key.0),
@@ -80,39 +80,39 @@ fn remote_of(end: &End) -> (Remote, String) {
 fn check_newer_operations(
     rig: &mut Rig,
     one: &mut End,
-    (other, remote): (QpNumber, (Remote, String)),
+    (other, remote): (QpNumber, (RdmaSegment, String)),
     service: u8,
 ) {
     let (remote, place) = remote;
     let srq = if service == 0 {
         String::new()
     } else {
-        format!("{:08x}", remote.srq.0)
+        format!("{:08x}", remote.remote_srqn.0)
     };
-    let flush = Remote {
+    let flush = RdmaSegment {
         operand: 0x123,
-        placement: access::FLUSH_GLOBAL.into(),
+        placement_type: access::FLUSH_GLOBAL.into(),
         ..remote
     };
     let cases = [
         (
-            Operation::Flush,
+            WqeOpcode::Flush,
             flush,
             0x1c,
             format!("00000001 {place} 00000123"),
         ),
         (
-            Operation::Flush,
-            Remote {
-                whole_region: 1,
+            WqeOpcode::Flush,
+            RdmaSegment {
+                whole_mr: 1,
                 ..flush
             },
             0x1c,
             format!("00000011 {place} 00000123"),
         ),
         (
-            Operation::AtomicWrite,
-            Remote {
+            WqeOpcode::AtomicWrite,
+            RdmaSegment {
                 operand: 0x0807_0605_0403_0201,
                 ..remote
             },
@@ -139,31 +139,34 @@ fn check_newer_operations(
         );
     }
     assert_eq!(rig.statuses(one, 1), [0; 3]);
-    assert_eq!(rig.ram[1].read(remote.address, 8), [1, 2, 3, 4, 5, 6, 7, 8]);
+    assert_eq!(
+        rig.ram[1].read(remote.remote_addr, 8),
+        [1, 2, 3, 4, 5, 6, 7, 8]
+    );
 }
 
 #[test]
 fn flushes_and_atomic_writes_have_the_layouts_bytes() {
-    let (mut rig, mut one, other) = pair(Transport::Rc);
+    let (mut rig, mut one, other) = pair(QpType::Rc);
     check_newer_operations(&mut rig, &mut one, (other.qp, remote_of(&other)), 0);
 }
 
 #[test]
 fn xrc_requests_name_their_srq() {
     let mut rig = Rig::roce("packets");
-    let mut one = rig.roce_end(0, Transport::XrcInitiator, 4096, |_, qp| {
-        qp.recv = Shape::default()
+    let mut one = rig.roce_end(0, QpType::XrcInitiator, 4096, |_, qp| {
+        qp.rq = RingLayout::default()
     });
-    let other = rig.roce_end(1, Transport::Rc, 4096, |_, _| {});
+    let other = rig.roce_end(1, QpType::Rc, 4096, |_, _| {});
     let (xrcd, memory) = (rig.admin(1, AllocXrcd {}), page(rig.ram[1].alloc(PAGE)));
-    let shape = Shape::for_receives(8, 1).unwrap();
+    let shape = RingLayout::for_recv_queue(8, 1).unwrap();
     let srq = rig.admin(
         1,
         CreateSrq {
             memory,
-            shape,
+            layout: shape,
             pd: other.pd,
-            cq: other.cq,
+            cqn: other.cq,
             xrcd,
             xrc: 1,
             ..Default::default()
@@ -173,14 +176,20 @@ fn xrc_requests_name_their_srq() {
         1,
         CreateQp {
             xrcd,
-            transport: Transport::XrcTarget as u8,
+            qp_type: QpType::XrcTarget as u8,
             ..Default::default()
         },
     );
     rig.start_qp(0, one.qp, 1, target);
     rig.start_qp(1, target, 0, one.qp);
     let (remote, place) = remote_of(&other);
-    let (remote, srq) = (Remote { srq, ..remote }, format!("{:08x}", srq.0));
+    let (remote, srq) = (
+        RdmaSegment {
+            remote_srqn: srq,
+            ..remote
+        },
+        format!("{:08x}", srq.0),
+    );
     check_newer_operations(&mut rig, &mut one, (target, (remote, place.clone())), 0xa0);
 
     let (word, qp) = (part(one.buffer, 0, 8), one.qp);
@@ -189,25 +198,25 @@ fn xrc_requests_name_their_srq() {
     };
     let cases = [
         (
-            Operation::Read,
+            WqeOpcode::RdmaRead,
             0xac,
             "00000008",
             answer(0xb0, 3, "0102030405060708"),
         ),
         (
-            Operation::Write,
+            WqeOpcode::RdmaWrite,
             0xaa,
             "00000008 0102030405060708",
             answer(0xb1, 4, ""),
         ),
         (
-            Operation::FetchAdd,
+            WqeOpcode::FetchAdd,
             0xb4,
             "0000000000000005 0000000000000006",
             answer(0xb2, 5, "0807060504030201"),
         ),
         (
-            Operation::CompareSwap,
+            WqeOpcode::CompareSwap,
             0xb3,
             "0000000000000005 0000000000000006",
             answer(0xb2, 6, "0807060504030206"),
@@ -218,7 +227,7 @@ fn xrc_requests_name_their_srq() {
             &mut one,
             aimed(
                 operation,
-                Remote {
+                RdmaSegment {
                     operand: 5,
                     compare: 6,
                     ..remote
@@ -236,7 +245,7 @@ fn xrc_requests_name_their_srq() {
     }
     // Each packet has the header. The SRQ is empty, so the answer is an RNR NAK with the QP's timer.
     let long = part(one.buffer, 1024, 2052);
-    rig.roce_send(&mut one, aimed(Operation::Send, remote), &[long]);
+    rig.roce_send(&mut one, aimed(WqeOpcode::Send, remote), &[long]);
     let packet = |opcode, psn, words| {
         format!(
             "{} {srq} {}",
@@ -258,19 +267,16 @@ fn xrc_requests_name_their_srq() {
 
 #[test]
 fn a_datagram_has_its_key_its_source_and_padding() {
-    let (mut rig, mut one, other) = pair(Transport::Ud);
-    let mut send = request(Operation::Send, one.buffer);
-    send.aim(&Datagram {
-        address: address_of(1),
-        qp: other.qp,
-        qkey: QKEY,
+    let (mut rig, mut one, other) = pair(QpType::Ud);
+    let mut send = request(WqeOpcode::Send, one.buffer);
+    send.set_segment(&DatagramSegment {
+        av: address_of(1),
+        remote_qpn: other.qp,
+        remote_qkey: QKEY,
         reserved: 0,
     });
-    (send.flags, send.immediate) = (
-        SendDescriptor::IMMEDIATE | SendDescriptor::SOLICITED,
-        0x1122_3344,
-    );
-    rig.ram[0].write(one.buffer.address.get(), b"x");
+    (send.flags, send.imm_data) = (SendWqe::WITH_IMM | SendWqe::SOLICITED, 0x1122_3344);
+    rig.ram[0].write(one.buffer.addr.get(), b"x");
     let letter = part(one.buffer, 0, 1);
     rig.roce_send(&mut one, send, &[letter]);
     let (to, from) = (other.qp.0, one.qp.0);
@@ -286,27 +292,27 @@ fn a_datagram_has_its_key_its_source_and_padding() {
 fn exercise(rig: &mut Rig) -> [Vec<u8>; 2] {
     const SIZE: u32 = 64 << 10;
     let mut random = fastrand::Rng::with_seed(7);
-    let [mut one, mut other] = rig.roce_pair(Transport::Rc, SIZE);
-    let patient = QpAttributes {
-        mask: QpAttributes::STATE | QpAttributes::RETRY,
-        retry: 7,
-        state: QpState::Rts as u8,
+    let [mut one, mut other] = rig.roce_pair(QpType::Rc, SIZE);
+    let patient = QpAttr {
+        attr_mask: QpAttr::STATE | QpAttr::RETRY_CNT,
+        retry_cnt: 7,
+        qp_state: QpState::Rts as u8,
         ..Default::default()
     };
     rig.admin(
         0,
         ModifyQp {
-            qp: one.qp,
-            attributes: patient,
+            qp_num: one.qp,
+            attr: patient,
         },
     );
     for end in [one, other] {
         let data: Vec<u8> = (0..SIZE).map(|_| random.u8(..)).collect();
-        rig.ram[end.nic].write(end.buffer.address.get(), &data);
+        rig.ram[end.nic].write(end.buffer.addr.get(), &data);
     }
     for _ in 0..300 {
-        use Operation::*;
-        let operation = [Send, Write, Read, FetchAdd][random.usize(..4)];
+        use WqeOpcode::*;
+        let operation = [Send, RdmaWrite, RdmaRead, FetchAdd][random.usize(..4)];
         let length = if operation == FetchAdd {
             8
         } else {
@@ -316,9 +322,9 @@ fn exercise(rig: &mut Rig) -> [Vec<u8>; 2] {
         if operation == Send {
             rig.roce_receive(&mut other, &[far]);
         }
-        let remote = Remote {
-            address: far.address.get(),
-            key: far.key,
+        let remote = RdmaSegment {
+            remote_addr: far.addr.get(),
+            rkey: far.key,
             operand: 3,
             ..Default::default()
         };
@@ -329,7 +335,7 @@ fn exercise(rig: &mut Rig) -> [Vec<u8>; 2] {
             usize::from(operation == Send)
         );
     }
-    [one, other].map(|end| rig.ram[end.nic].read(end.buffer.address.get(), SIZE as usize))
+    [one, other].map(|end| rig.ram[end.nic].read(end.buffer.addr.get(), SIZE as usize))
 }
 
 #[test]
@@ -382,7 +388,7 @@ fn rc_survives_each_fault_and_a_seed_repeats_it() {
 
 #[test]
 fn bad_frames_are_counted_and_change_nothing() {
-    let (rig, _, other) = pair(Transport::Rc);
+    let (rig, _, other) = pair(QpType::Rc);
     let (_, place) = remote_of(&other);
     let good = wire::frame(
         0,
@@ -417,15 +423,15 @@ fn bad_frames_are_counted_and_change_nothing() {
         let before = rig.count(1, counter);
         assert_eq!(rig.arrive(&frame).len(), 0, "case {index}");
         assert_eq!(rig.count(1, counter), before + 1, "case {index}");
-        assert_eq!(rig.ram[1].read(other.buffer.address.get(), 4), [0; 4]);
+        assert_eq!(rig.ram[1].read(other.buffer.addr.get(), 4), [0; 4]);
     }
     assert_eq!(rig.arrive(&good).len(), 1);
-    assert_eq!(rig.ram[1].read(other.buffer.address.get(), 4), [1, 2, 3, 4]);
+    assert_eq!(rig.ram[1].read(other.buffer.addr.get(), 4), [1, 2, 3, 4]);
 }
 
 #[test]
 fn a_congestion_notification_is_a_good_packet_that_changes_nothing() {
-    let (mut rig, mut one, other) = pair(Transport::Rc);
+    let (mut rig, mut one, other) = pair(QpType::Rc);
     // It has the BECN bit, a PSN of 0 and 16 reserved bytes.
     let packet = bytes(&format!(
         "81 00 ffff 40{:06x} 00000000 {}",
@@ -446,7 +452,7 @@ fn a_congestion_notification_is_a_good_packet_that_changes_nothing() {
     );
     rig.arrive(&wire::frame(5, 0, &packet[..12]));
     assert_eq!(rig.count(0, "malformed_packets"), 1);
-    rig.roce_send(&mut one, request(Operation::Write, other.buffer), &[]);
+    rig.roce_send(&mut one, request(WqeOpcode::RdmaWrite, other.buffer), &[]);
     assert_eq!(rig.statuses(&mut one, 1), [0]);
 }
 
@@ -460,8 +466,8 @@ fn a_request_that_cannot_be_carried_out_gets_its_nak() {
         (0x0a, 3, 0, "00000004 01020304", "60"),
     ];
     for (opcode, psn, offset, rest, syndrome) in cases {
-        let (rig, one, other) = pair(Transport::Rc);
-        let (address, key) = (other.buffer.address.get() + offset, other.buffer.key.0);
+        let (rig, one, other) = pair(QpType::Rc);
+        let (address, key) = (other.buffer.addr.get() + offset, other.buffer.key.0);
         let packet = format!(
             "{} {address:016x} {key:08x} {rest}",
             bth(opcode, other.qp, true, psn)
@@ -484,23 +490,23 @@ fn a_vlan_has_its_tag_and_is_kept_from_others() {
     for link in ["", "packets"] {
         for (far, status) in [
             (5, 0),
-            (6, Status::RetryExceeded as u8),
-            (0, Status::RetryExceeded as u8),
+            (6, WcStatus::RetryExcErr as u8),
+            (0, WcStatus::RetryExcErr as u8),
         ] {
             let mut rig = Rig::roce(link);
             for (nic, vlan) in [(0, 5), (1, far)] {
                 rig.admin(
                     nic,
-                    SetSource {
+                    SetGid {
                         gid: gid(nic),
                         index: 0,
                         mac: mac_address(nic),
-                        vlan,
+                        vlan_id: vlan,
                     },
                 );
             }
-            let [mut one, other] = rig.roce_pair(Transport::Rc, 4096);
-            rig.roce_send(&mut one, request(Operation::Write, other.buffer), &[]);
+            let [mut one, other] = rig.roce_pair(QpType::Rc, 4096);
+            rig.roce_send(&mut one, request(WqeOpcode::RdmaWrite, other.buffer), &[]);
             assert_eq!(rig.statuses(&mut one, 100_000), [status], "{link} {far}");
             let tags: Vec<_> = rig
                 .frames()
@@ -515,31 +521,33 @@ fn a_vlan_has_its_tag_and_is_kept_from_others() {
 
 #[test]
 fn a_multicast_leaves_even_if_its_group_is_among_the_senders_gids() {
-    let ((mut rig, mut one, mut other), group) = (pair(Transport::Ud), [0xff; 16]);
+    let ((mut rig, mut one, mut other), group) = (pair(QpType::Ud), [0xff; 16]);
     rig.admin(
         0,
         SetGid {
             gid: group,
             index: 1,
+            mac: mac_address(0),
+            vlan_id: 0,
         },
     );
     rig.admin(
         1,
-        AttachGroup {
+        AttachMcast {
             gid: group,
-            qp: other.qp,
+            qp_num: other.qp,
         },
     );
-    let (mut send, room) = (request(Operation::Send, one.buffer), other.buffer);
-    let address = Address {
-        gid: group,
-        mac: [0x33; 6],
+    let (mut send, room) = (request(WqeOpcode::Send, one.buffer), other.buffer);
+    let address = AddressVector {
+        dgid: group,
+        dmac: [0x33; 6],
         ..address_of(1)
     };
-    send.aim(&Datagram {
-        address,
-        qp: QpNumber(MULTICAST_QPN),
-        qkey: QKEY,
+    send.set_segment(&DatagramSegment {
+        av: address,
+        remote_qpn: QpNumber(MULTICAST_QPN),
+        remote_qkey: QKEY,
         reserved: 0,
     });
     rig.roce_receive(&mut other, &[room]);

@@ -32,7 +32,7 @@ fn looking_never_pauses_after_work_and_then_becomes_rare() {
         rig.admin(
             end.nic,
             DestroyQp {
-                handle: end.qp.handle,
+                qp_handle: end.qp.qp_handle,
             },
         );
     }
@@ -43,7 +43,7 @@ fn looking_never_pauses_after_work_and_then_becomes_rare() {
 fn a_datagram_finds_a_receive_whose_doorbell_has_not_been_polled() {
     let mut rig = Rig::new("");
     rig.share_doorbells();
-    let (a, b) = rig.pair_with(1, |_, qp| qp.transport = Transport::Ud as u8);
+    let (a, b) = rig.pair_with(1, |_, qp| qp.qp_type = QpType::Ud as u8);
     // While there is work, only a few of these are looked at in a run.
     for _ in 0..20 {
         rig.open(1, |_, _| {});
@@ -53,7 +53,7 @@ fn a_datagram_finds_a_receive_whose_doorbell_has_not_been_polled() {
     rig.receive(&b, 7);
     rig.post(&a, a.message(8));
     rig.step();
-    assert_eq!(rig.poll(&b)[0].id, 7);
+    assert_eq!(rig.poll(&b)[0].req_id, 7);
 }
 
 #[test]
@@ -62,7 +62,7 @@ fn a_crowd_of_idle_qps_is_looked_at_now_and_then() {
     rig.share_doorbells();
     let crowd: Vec<End> = (0..100).map(|_| rig.open(0, |_, _| {})).collect();
     for end in &crowd {
-        rig.post(end, SendDescriptor::default());
+        rig.post(end, TxWqe::default());
     }
     rig.step();
     let heard = |rig: &mut Rig| crowd.iter().map(|end| rig.poll(end).len()).sum::<usize>();
@@ -78,7 +78,7 @@ fn a_command_comes_after_what_was_posted_before_it() {
     let (mut rig, a, _) = polled("");
     rig.post(&a, a.message(8));
     rig.admin(0, a.transition(QpState::Error));
-    assert_eq!(rig.poll(&a)[0].outcome, Outcome::Flushed as u8);
+    assert_eq!(rig.poll(&a)[0].status, CompStatus::Flushed as u8);
 }
 
 #[test]
@@ -88,9 +88,7 @@ fn a_command_comes_after_the_posts_to_every_qp_wherever_polling_has_got_to() {
         rig.share_doorbells();
         let crowd: Vec<End> = (0..11).map(|_| rig.open(0, |_, _| {})).collect();
         (0..steps).for_each(|_| _ = rig.step());
-        crowd
-            .iter()
-            .for_each(|end| rig.post(end, SendDescriptor::default()));
+        crowd.iter().for_each(|end| rig.post(end, TxWqe::default()));
         rig.admin(0, crowd[0].transition(QpState::Error));
         assert_eq!(
             Vec::from_iter(crowd.iter().map(|end| rig.poll(end).len())),
@@ -104,7 +102,7 @@ fn doorbells_start_again_after_a_reset() {
     let (mut rig, a, b) = polled("max-tx-batch=1");
     for id in 0..3 {
         rig.receive(&b, id);
-        assert_eq!(rig.perform(&a, a.message(8)), Outcome::Success);
+        assert_eq!(rig.perform(&a, a.message(8)), CompStatus::Ok);
         rig.restart(&a)
             .into_iter()
             .for_each(|command| rig.admin(0, command));

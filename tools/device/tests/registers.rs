@@ -2,20 +2,18 @@
 
 //! Registers, resets and the framing of admin commands.
 
-use ferry_abi::{admin::*, io::Outcome, regs};
+use ferry_abi::{admin::*, io::CompStatus, regs};
 use ferry_rig::{RAM_BASE, Rig};
 
-const FORMATS: [(&str, Format); 3] = [
-    ("admin-format=0.1", Format::V1),
-    ("admin-format=0.2", Format::V2),
-    ("admin-format=0.3", Format::V3),
+const FORMATS: [(&str, AdminApiVersion); 3] = [
+    ("admin-format=0.1", AdminApiVersion::V1),
+    ("admin-format=0.2", AdminApiVersion::V2),
+    ("admin-format=0.3", AdminApiVersion::V3),
 ];
 
 /// The status of an `AllocPd` whose entry has `bits` flipped at `at`.
 fn spoil(rig: &mut Rig, at: usize, bits: u8) -> Option<Status> {
-    let done = rig.submit(0, Submission::new(&AllocPd {}, 0), |entry| {
-        entry[at] ^= bits
-    });
+    let done = rig.submit(0, AqEntry::new(&AllocPd {}, 0), |entry| entry[at] ^= bits);
     Status::from_raw(done[0].status)
 }
 
@@ -23,16 +21,19 @@ fn spoil(rig: &mut Rig, at: usize, bits: u8) -> Option<Status> {
 fn a_register_is_read_by_dma_only_as_bus_master() {
     let mut rig = Rig::cold("dma-width=40", 0, 1 << 20);
     let response = rig.ram[0].alloc(8);
-    rig.set_address(0, regs::READ_RESPONSE_BASE, response);
-    let request = regs::READ_REQUEST_OFFSET.put(regs::CAPS as u32) | 77;
-    rig.set_register(0, regs::READ_REQUEST, request);
+    rig.set_address(0, regs::MMIO_RESP, response);
+    let request = regs::MMIO_REG_READ_REG_OFF.put(regs::CAPS as u32) | 77;
+    rig.set_register(0, regs::MMIO_REG_READ, request);
     assert_eq!(rig.ram[0].get::<u64>(response), 0);
 
     rig.set_bus_master(0, true);
-    rig.set_register(0, regs::READ_REQUEST, request);
-    let answer: regs::ReadResponse = rig.ram[0].get(response);
-    assert_eq!((answer.id, usize::from(answer.offset)), (77, regs::CAPS));
-    assert_eq!(regs::CAPS_DMA_WIDTH.get(answer.value), 40);
+    rig.set_register(0, regs::MMIO_REG_READ, request);
+    let answer: regs::MmioReadResp = rig.ram[0].get(response);
+    assert_eq!(
+        (answer.req_id, usize::from(answer.reg_off)),
+        (77, regs::CAPS)
+    );
+    assert_eq!(regs::CAPS_DMA_ADDR_WIDTH.get(answer.reg_val), 40);
 }
 
 #[test]
@@ -42,13 +43,16 @@ fn a_reset_forgets_every_object_and_request() {
     rig.post(&a, a.message(8));
     rig.set_register(
         0,
-        regs::CONTROL,
-        regs::CONTROL_RESET | regs::CONTROL_RESET_REASON.put(2u8),
+        regs::DEV_CTL,
+        regs::DEV_CTL_DEV_RESET | regs::DEV_CTL_RESET_REASON.put(2u8),
     );
-    assert_eq!(rig.register(0, regs::STATUS), regs::STATUS_RESETTING);
+    assert_eq!(
+        rig.register(0, regs::DEV_STS),
+        regs::DEV_STS_RESET_IN_PROGRESS
+    );
     rig.expect_trace("reset: AdminTimeout");
-    rig.set_register(0, regs::CONTROL, 0);
-    assert_eq!(rig.register(0, regs::STATUS), regs::STATUS_READY);
+    rig.set_register(0, regs::DEV_CTL, 0);
+    assert_eq!(rig.register(0, regs::DEV_STS), regs::DEV_STS_READY);
     assert!(rig.network.objects(0).is_empty());
     assert_eq!((rig.step(), rig.count(1, "qp")), (None, 1));
 }
@@ -63,7 +67,7 @@ fn requests_wait_while_bus_mastering_is_off() {
     rig.pass(1000);
     assert_eq!((rig.poll(&a), rig.poll(&b)), (vec![], vec![]));
     rig.set_bus_master(0, true);
-    assert_eq!(rig.wait(&a).outcome, Outcome::Success as u8);
+    assert_eq!(rig.wait(&a).status, CompStatus::Ok as u8);
 }
 
 #[test]
@@ -80,8 +84,8 @@ fn each_format_carries_commands_over_many_laps() {
             assert_eq!(rig.admin(0, AllocPd {}), PdId(pd));
         }
         assert_eq!(rig.interrupts(0), [0; 100]);
-        let done = rig.submit(0, Submission::new(&AllocPd {}, 0), |_| {});
-        assert_eq!(done[0].checksum == 0, format == Format::V1);
+        let done = rig.submit(0, AqEntry::new(&AllocPd {}, 0), |_| {});
+        assert_eq!(done[0].checksum == 0, format == AdminApiVersion::V1);
     }
 }
 
@@ -89,7 +93,7 @@ fn each_format_carries_commands_over_many_laps() {
 fn a_command_with_a_bad_checksum_does_nothing() {
     let mut rig = Rig::new("admin-format=0.3");
     for at in [4, 5, 12, 127] {
-        assert_eq!(spoil(&mut rig, at, 1), Some(Status::Malformed));
+        assert_eq!(spoil(&mut rig, at, 1), Some(Status::MalformedRequest));
         rig.expect_trace("checksum is wrong");
     }
     assert_eq!(rig.count(0, "pd"), 0);
@@ -103,7 +107,7 @@ fn bad_headers_are_refused() {
         (3, 0x80, "reserved"),
         (3, 1, "phase"),
     ] {
-        assert_eq!(spoil(&mut rig, at, bits), Some(Status::Malformed));
+        assert_eq!(spoil(&mut rig, at, bits), Some(Status::MalformedRequest));
         rig.expect_trace(words);
     }
     assert_eq!(spoil(&mut rig, 2, 0x80), Some(Status::BadOpcode));
@@ -117,13 +121,13 @@ fn reserved_bits_of_commands_are_refused() {
         let (cq, qp) = end.made;
         let statuses = [
             rig.refusal(0, CreateCq { reserved: 1, ..cq }),
-            rig.refusal(0, CreateCq { mode: 1, ..cq }),
+            rig.refusal(0, CreateCq { cq_caps_1: 1, ..cq }),
             rig.refusal(0, CreateQp { reserved: 1, ..qp }),
             rig.refusal(0, CreateQp { flags: 0x80, ..qp }),
             rig.refusal(
                 0,
                 ModifyQp {
-                    mask: 1 << 6,
+                    modify_mask: 1 << 6,
                     ..end.transition(QpState::Rts)
                 },
             ),
@@ -137,7 +141,7 @@ fn reserved_bits_of_commands_are_refused() {
             rig.refusal(
                 0,
                 RegMr {
-                    access: 8,
+                    permissions: 8,
                     ..Default::default()
                 },
             ),
@@ -150,12 +154,12 @@ fn reserved_bits_of_commands_are_refused() {
                 },
             ),
         ];
-        assert_eq!(statuses, [Status::Malformed; 8]);
-        let mut trailing = Submission::new(&AllocPd {}, 0);
+        assert_eq!(statuses, [Status::MalformedRequest; 8]);
+        let mut trailing = AqEntry::new(&AllocPd {}, 0);
         trailing.payload[59] = 1;
         assert_eq!(
             rig.submit(0, trailing, |_| {})[0].status,
-            Status::Malformed as u8
+            Status::MalformedRequest as u8
         );
     }
 }
@@ -163,11 +167,14 @@ fn reserved_bits_of_commands_are_refused() {
 #[test]
 fn a_broken_admin_queue_is_fatal_until_a_reset() {
     let mut rig = Rig::new("");
-    rig.set_register(0, regs::AQ_DOORBELL, 1000);
+    rig.set_register(0, regs::AQ_PROD_DB, 1000);
     rig.withhold(1, RAM_BASE, false);
-    rig.set_register(1, regs::AQ_DOORBELL, 1);
+    rig.set_register(1, regs::AQ_PROD_DB, 1);
     for nic in 0..2 {
-        assert_ne!(rig.register(nic, regs::STATUS) & regs::STATUS_FATAL, 0);
+        assert_ne!(
+            rig.register(nic, regs::DEV_STS) & regs::DEV_STS_FATAL_ERROR,
+            0
+        );
     }
     rig.boot(0);
     assert_eq!(rig.admin(0, AllocPd {}), PdId(0));
@@ -176,9 +183,9 @@ fn a_broken_admin_queue_is_fatal_until_a_reset() {
 #[test]
 fn a_masked_interrupt_comes_when_it_is_unmasked() {
     let mut rig = Rig::new("");
-    rig.set_register(0, regs::INTERRUPT_MASK, 1);
+    rig.set_register(0, regs::INTR_MASK, 1);
     rig.admin(0, AllocPd {});
     assert!(rig.interrupts(0).is_empty());
-    rig.set_register(0, regs::INTERRUPT_MASK, 0);
+    rig.set_register(0, regs::INTR_MASK, 0);
     assert_eq!(rig.interrupts(0), [0]);
 }

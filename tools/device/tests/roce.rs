@@ -5,14 +5,16 @@
 
 use ferry_abi::{
     Split64,
-    admin::{Buffer, CreateAh, DeregMr, DestroyQp, EqId, Key, QpHandle, QpState, RegMr, Status},
-    event::Group,
+    admin::{
+        CreateAh, CtrlBuffInfo, DeregMr, DestroyQp, EqId, Key, QpHandle, QpState, RegMr, Status,
+    },
+    event::AenqGroup,
     roce::{
         access,
         admin::*,
         event::{ObjectEvent, PageFault},
-        io::{self, Binding, Datagram, Operation, Remote, SendDescriptor, Sge},
-        queue::{Memory, Shape, header},
+        io::{self, BindMwSegment, DatagramSegment, RdmaSegment, SendWqe, Sge, WqeOpcode},
+        queue::{CqeFormat, QueueMemory, RingLayout, header},
     },
 };
 use ferry_rig::{
@@ -24,7 +26,7 @@ use zerocopy::IntoBytes;
 
 fn rc() -> (Rig, End, End) {
     let mut rig = Rig::roce("");
-    let [one, other] = rig.roce_pair(Transport::Rc, 1 << 20);
+    let [one, other] = rig.roce_pair(QpType::Rc, 1 << 20);
     (rig, one, other)
 }
 
@@ -32,7 +34,7 @@ fn rc() -> (Rig, End, End) {
 fn write(rig: &mut Rig, from: &mut End, to: &End) -> bool {
     rig.roce_send(
         from,
-        request(Operation::Write, to.buffer),
+        request(WqeOpcode::RdmaWrite, to.buffer),
         &[part(from.buffer, 0, 8)],
     )
 }
@@ -51,7 +53,7 @@ fn each_device_refuses_the_others_commands() {
         rig.refusal(
             0,
             CreateAh {
-                gid: gid(1),
+                dest_addr: gid(1),
                 pd: one.pd
             }
         ),
@@ -99,7 +101,7 @@ fn a_doorbell_reaches_only_its_own_uars_queues() {
 fn retries_take_as_long_as_infiniband_says() {
     // Two retries, of 1.28 ms each when the receiver is not ready.
     let (mut rig, mut one, other) = rc();
-    rig.roce_send(&mut one, request(Operation::Send, other.buffer), &[]);
+    rig.roce_send(&mut one, request(WqeOpcode::Send, other.buffer), &[]);
     assert_eq!(rig.statuses(&mut one, 2559), []);
     assert_eq!(rig.statuses(&mut one, 1), [13]);
     // Three tries, each waited for 4.096 µs × 2¹⁰.
@@ -116,11 +118,11 @@ fn retries_take_as_long_as_infiniband_says() {
 fn a_timeout_of_zero_retransmits_nothing() {
     for link in ["", "packets"] {
         let mut rig = Rig::roce(link);
-        let [mut one, other] = rig.roce_pair(Transport::Rc, 4096);
+        let [mut one, other] = rig.roce_pair(QpType::Rc, 4096);
         rig.modify_qp(
             &one,
-            QpAttributes {
-                mask: QpAttributes::TIMEOUT,
+            QpAttr {
+                attr_mask: QpAttr::TIMEOUT,
                 ..Default::default()
             },
         );
@@ -140,15 +142,15 @@ fn a_timeout_of_zero_retransmits_nothing() {
 fn a_long_message_lets_other_queues_have_their_turns() {
     const LENGTH: usize = 8 << 20;
     let mut rig = Rig::roce("");
-    let [mut long, mut far] = rig.roce_pair(Transport::Rc, LENGTH as _);
-    let [mut short, near] = rig.roce_pair(Transport::Rc, 4096);
+    let [mut long, mut far] = rig.roce_pair(QpType::Rc, LENGTH as _);
+    let [mut short, near] = rig.roce_pair(QpType::Rc, 4096);
     let data: Vec<u8> = (0..LENGTH).map(|n| (n % 251) as u8).collect();
-    rig.ram[0].write(long.buffer.address.get(), &data);
+    rig.ram[0].write(long.buffer.addr.get(), &data);
     let rest = part(far.buffer, 300_001, (LENGTH - 300_001) as _);
     let halves = [part(far.buffer, 0, 300_001), rest];
     rig.roce_receive(&mut far, &halves);
     let all = long.buffer;
-    rig.roce_send(&mut long, request(Operation::Send, all), &[all]);
+    rig.roce_send(&mut long, request(WqeOpcode::Send, all), &[all]);
     rig.step();
     rig.expect_trace("Send of 8388608 bytes");
     write(&mut rig, &mut short, &near);
@@ -163,15 +165,15 @@ fn a_long_message_lets_other_queues_have_their_turns() {
     );
     rig.pass(1);
     assert_eq!(rig.roce_poll(&mut long).len(), 1);
-    assert!(rig.ram[1].read(far.buffer.address.get(), data.len()) == data);
+    assert!(rig.ram[1].read(far.buffer.addr.get(), data.len()) == data);
 }
 
 #[test]
 fn counts_wrap_and_run_on_through_a_reset() {
     let mut rig = Rig::roce("");
-    let [mut one, other] = [0, 1].map(|nic| rig.roce_end(nic, Transport::Rc, 4096, |_, _| {}));
-    one.sends.retract(u32::MAX - 2);
-    one.sends.forget(&Words(&rig.ram[0], one.qp_page));
+    let [mut one, other] = [0, 1].map(|nic| rig.roce_end(nic, QpType::Rc, 4096, |_, _| {}));
+    one.sends.rewind_to(u32::MAX - 2);
+    one.sends.reset(&Words(&rig.ram[0], one.qp_page));
     rig.start_qp(0, one.qp, 1, other.qp);
     rig.start_qp(1, other.qp, 0, one.qp);
     for count in (0..3 * DEPTH).map(|n| n.wrapping_sub(3)) {
@@ -219,21 +221,21 @@ fn arming_gives_one_event_for_entries_that_come_after_it() {
 fn no_event_is_lost_while_its_queue_is_full_and_none_follows_a_destroy() {
     let mut rig = Rig::roce("");
     let ends: Vec<End> = (0..40)
-        .map(|_| rig.roce_pair(Transport::Rc, 4096)[0])
+        .map(|_| rig.roce_pair(QpType::Rc, 4096)[0])
         .collect();
     for end in &ends {
         let (mask, state) = (
-            QpAttributes::STATE | QpAttributes::DRAINING,
+            QpAttr::STATE | QpAttr::EN_SQD_ASYNC_NOTIFY,
             QpState::Sqd as u8,
         );
         rig.admin(
             0,
             ModifyQp {
-                qp: end.qp,
-                attributes: QpAttributes {
-                    mask,
-                    state,
-                    draining: 1,
+                qp_num: end.qp,
+                attr: QpAttr {
+                    attr_mask: mask,
+                    qp_state: state,
+                    sq_draining: 1,
                     ..Default::default()
                 },
             },
@@ -243,13 +245,13 @@ fn no_event_is_lost_while_its_queue_is_full_and_none_follows_a_destroy() {
     rig.admin(
         0,
         DestroyQp {
-            handle: QpHandle(ends[39].qp.0),
+            qp_handle: QpHandle(ends[39].qp.0),
         },
     );
     let events = [rig.object_events(0), rig.object_events(0)].concat();
     let expected: Vec<_> = ends[..39]
         .iter()
-        .map(|end| (ObjectEvent::QpDrained, end.qp.0))
+        .map(|end| (ObjectEvent::SqDrained, end.qp.0))
         .collect();
     assert_eq!(events, expected);
 }
@@ -268,13 +270,13 @@ fn a_resize_moves_the_unread_entries_of_a_wrapped_ring() {
     let resize = |depth| ResizeCq {
         memory: page(new),
         depth,
-        cq: one.cq,
+        cqn: one.cq,
         reserved: 0,
     };
     assert_eq!(rig.refusal(0, resize(4)), Status::IllegalParameter);
-    let ring = one.completions.successor(
+    let ring = one.completions.prepare_resize(
         &Words(&rig.ram[0], new),
-        Shape::for_completions(8, false).unwrap(),
+        RingLayout::for_cq(8, CqeFormat::Plain).unwrap(),
     );
     rig.admin(0, resize(8));
     (one.completions, one.cq_page) = (ring, new);
@@ -291,7 +293,7 @@ fn a_resize_moves_the_unread_entries_of_a_wrapped_ring() {
 #[test]
 fn a_datagram_has_the_header_that_it_would_have_on_a_wire() {
     let mut rig = Rig::roce("");
-    let [mut one, mut other] = rig.roce_pair(Transport::Ud, 4096);
+    let [mut one, mut other] = rig.roce_pair(QpType::Ud, 4096);
     let ipv4 = |host| {
         std::net::Ipv4Addr::new(192, 0, 2, host)
             .to_ipv6_mapped()
@@ -303,16 +305,22 @@ fn a_datagram_has_the_header_that_it_would_have_on_a_wire() {
             SetGid {
                 gid: ipv4(nic as u8 + 1),
                 index: 1,
+                mac: ferry_device::mac_address(nic),
+                vlan_id: 0,
             },
         )
     });
     let mut address = address_of(1);
-    (address.gid, address.source_index, address.flow) = (ipv4(2), 1, 0x28 << 20);
-    let mut descriptor = request(Operation::Send, other.buffer);
-    descriptor.aim(&Datagram {
-        address,
-        qp: other.qp,
-        qkey: QKEY,
+    (
+        address.dgid,
+        address.sgid_index,
+        address.sl_tclass_flowlabel,
+    ) = (ipv4(2), 1, 0x28 << 20);
+    let mut descriptor = request(WqeOpcode::Send, other.buffer);
+    descriptor.set_segment(&DatagramSegment {
+        av: address,
+        remote_qpn: other.qp,
+        remote_qkey: QKEY,
         reserved: 0,
     });
     let (from, to) = (part(one.buffer, 0, 5), other.buffer);
@@ -322,12 +330,12 @@ fn a_datagram_has_the_header_that_it_would_have_on_a_wire() {
     let header = [
         0x45, 0x28, 0, 60, 0, 0, 0x40, 0, 64, 17, 0xb6, 0x85, 192, 0, 2, 1, 192, 0, 2, 2,
     ];
-    assert_eq!(rig.ram[1].read(to.address.get() + 20, 20), header);
+    assert_eq!(rig.ram[1].read(to.addr.get() + 20, 20), header);
     let [entry] = rig.roce_poll(&mut other)[..] else {
         panic!("no completion")
     };
     assert_eq!(
-        (entry.length, entry.source, entry.flags),
+        (entry.byte_len, entry.src_qp, entry.flags),
         (45, one.qp, 0b11001)
     );
 }
@@ -337,7 +345,7 @@ fn page_faults(rig: &mut Rig, micros: u64) -> Vec<PageFault> {
     let events = rig
         .take_events(1)
         .into_iter()
-        .filter(|event| event.group == Group::PageFault as u16);
+        .filter(|event| event.group == AenqGroup::PageFault as u16);
     events
         .map(|event| zerocopy::transmute!(event.data))
         .collect()
@@ -346,25 +354,25 @@ fn page_faults(rig: &mut Rig, micros: u64) -> Vec<PageFault> {
 #[test]
 fn a_page_fault_stalls_only_its_qp_until_it_is_answered() {
     let (mut rig, mut one, other) = rc();
-    let [mut bystander, far] = rig.roce_pair(Transport::Rc, 4096);
+    let [mut bystander, far] = rig.roce_pair(QpType::Rc, 4096);
     let key = implicit_region(&mut rig, &other);
-    let (target, address) = (other.buffer.address.get(), Split64::new(0x7000_0ffc));
+    let (target, address) = (other.buffer.addr.get(), Split64::new(0x7000_0ffc));
     let paged = End {
         buffer: Sge {
             key,
-            address,
+            addr: address,
             length: 8,
         },
         ..other
     };
-    rig.ram[0].write(one.buffer.address.get(), b"together");
+    rig.ram[0].write(one.buffer.addr.get(), b"together");
     write(&mut rig, &mut one, &paged);
     write(&mut rig, &mut bystander, &far);
     let [fault] = page_faults(&mut rig, 1)[..] else {
         panic!("no fault")
     };
     assert_eq!(
-        (fault.key, fault.address, fault.length, fault.write),
+        (fault.lkey, fault.iova, fault.length, fault.write),
         (key, address, 8, 1)
     );
     assert_eq!(rig.statuses(&mut bystander, 0), [0]);
@@ -375,11 +383,18 @@ fn a_page_fault_stalls_only_its_qp_until_it_is_answered() {
     );
 
     let entries = [target + PAGE + 3, target + 3];
-    let list = Buffer {
+    let list = CtrlBuffInfo {
         length: 16,
         address: Split64::new(rig.ram[1].place(entries.as_bytes())),
     };
-    rig.admin(1, MapPages { list, key, address });
+    rig.admin(
+        1,
+        MapPages {
+            list,
+            lkey: key,
+            iova: address,
+        },
+    );
     rig.admin(
         1,
         ResolveFault {
@@ -399,8 +414,8 @@ fn a_page_fault_stalls_only_its_qp_until_it_is_answered() {
     rig.admin(
         1,
         UnmapPages {
-            key,
-            address: Split64::new(0x7000_1000),
+            lkey: key,
+            iova: Split64::new(0x7000_1000),
             length: Split64::new(1),
         },
     );
@@ -409,7 +424,7 @@ fn a_page_fault_stalls_only_its_qp_until_it_is_answered() {
     let [fault] = page_faults(&mut rig, 1)[..] else {
         panic!("no fault")
     };
-    assert_eq!((fault.address.get(), fault.length), (0x7000_1000, 4));
+    assert_eq!((fault.iova.get(), fault.length), (0x7000_1000, 4));
     rig.admin(
         1,
         ResolveFault {
@@ -424,9 +439,9 @@ fn a_page_fault_stalls_only_its_qp_until_it_is_answered() {
 fn a_dma_fault_ends_only_the_qps_that_the_protocol_tells() {
     // Whose page is gone, and the request's status. Only a responder's fault ends the responder.
     let rows = [
-        (Operation::Send, 0, 2),
-        (Operation::Write, 0, 2),
-        (Operation::Read, 0, 2),
+        (WqeOpcode::Send, 0, 2),
+        (WqeOpcode::RdmaWrite, 0, 2),
+        (WqeOpcode::RdmaRead, 0, 2),
     ];
     let remote = rows.map(|(operation, ..)| (operation, 1, 11));
     for ((operation, nic, status), length) in rows
@@ -436,11 +451,7 @@ fn a_dma_fault_ends_only_the_qps_that_the_protocol_tells() {
     {
         let (mut rig, mut one, mut other) = rc();
         let buffers = [one.buffer, other.buffer].map(|all| part(all, 0, length));
-        rig.withhold(
-            nic,
-            buffers[nic].address.get() + u64::from(length) - 1,
-            false,
-        );
+        rig.withhold(nic, buffers[nic].addr.get() + u64::from(length) - 1, false);
         rig.roce_receive(&mut other, &buffers[1..]);
         rig.roce_send(&mut one, request(operation, buffers[1]), &buffers[..1]);
         assert_eq!(
@@ -453,7 +464,10 @@ fn a_dma_fault_ends_only_the_qps_that_the_protocol_tells() {
         } else {
             QpState::Error
         };
-        assert_eq!(rig.admin(1, QueryQp { qp: other.qp }).state, state as u8);
+        assert_eq!(
+            rig.admin(1, QueryQp { qp_num: other.qp }).qp_state,
+            state as u8
+        );
         assert_eq!(rig.roce_poll(&mut other).len(), nic);
     }
 }
@@ -462,28 +476,29 @@ fn a_dma_fault_ends_only_the_qps_that_the_protocol_tells() {
 fn requests_overlap_but_pass_a_read_only_if_that_is_allowed() {
     for (settings, flags, passes) in [
         ("", 0, false),
-        ("always-fence=off", SendDescriptor::FENCE, false),
+        ("always-fence=off", SendWqe::FENCE, false),
         ("always-fence=off", 0, true),
     ] {
         let mut rig = Rig::roce(settings);
-        let [mut one, other] = rig.roce_pair(Transport::Rc, 4096);
+        let [mut one, other] = rig.roce_pair(QpType::Rc, 4096);
         let [read, written] = [0, 8].map(|offset| part(one.buffer, offset, 8));
-        rig.ram[0].write(written.address.get(), b"too soon");
-        let write = request(Operation::Write, other.buffer);
-        rig.roce_send(&mut one, request(Operation::Read, other.buffer), &[read]);
+        rig.ram[0].write(written.addr.get(), b"too soon");
+        let write = request(WqeOpcode::RdmaWrite, other.buffer);
         rig.roce_send(
             &mut one,
-            SendDescriptor {
+            request(WqeOpcode::RdmaRead, other.buffer),
+            &[read],
+        );
+        rig.roce_send(
+            &mut one,
+            SendWqe {
                 flags: write.flags | flags,
                 ..write
             },
             &[written],
         );
         assert_eq!(rig.statuses(&mut one, 1), [0, 0]);
-        assert_eq!(
-            rig.ram[0].read(read.address.get(), 8) == b"too soon",
-            passes
-        );
+        assert_eq!(rig.ram[0].read(read.addr.get(), 8) == b"too soon", passes);
     }
 }
 
@@ -499,7 +514,7 @@ enum BadRead {
 
 impl BadRead {
     /// Returns the range to read, and the status that the read must get.
-    fn prepare(self, rig: &mut Rig, responder: &End) -> (Sge, io::Status) {
+    fn prepare(self, rig: &mut Rig, responder: &End) -> (Sge, io::WcStatus) {
         let region = rig.roce_region(1, responder.pd, 2 * PAGE as u32, ALL_ACCESS);
         match self {
             Self::WrongKey => (
@@ -507,32 +522,32 @@ impl BadRead {
                     key: Key(region.key.0 ^ 1),
                     ..region
                 },
-                io::Status::RemoteAccess,
+                io::WcStatus::RemAccessErr,
             ),
-            Self::BeyondTheRegion => (part(region, 1, region.length), io::Status::RemoteAccess),
+            Self::BeyondTheRegion => (part(region, 1, region.length), io::WcStatus::RemAccessErr),
             Self::QpForbidsIt => {
                 let access = access::REMOTE & !access::REMOTE_READ;
-                let mask = QpAttributes::ACCESS;
+                let mask = QpAttr::ACCESS_FLAGS;
                 rig.modify_qp(
                     responder,
-                    QpAttributes {
-                        mask,
-                        access,
+                    QpAttr {
+                        attr_mask: mask,
+                        qp_access_flags: access,
                         ..Default::default()
                     },
                 );
-                (region, io::Status::RemoteInvalidRequest)
+                (region, io::WcStatus::RemInvReqErr)
             }
             Self::DmaFault => {
-                rig.withhold(1, region.address.get() + PAGE, false);
-                (region, io::Status::RemoteOperation)
+                rig.withhold(1, region.addr.get() + PAGE, false);
+                (region, io::WcStatus::RemOpErr)
             }
             Self::FailedPageFault => (
                 Sge {
                     key: implicit_region(rig, responder),
                     ..region
                 },
-                io::Status::RemoteAccess,
+                io::WcStatus::RemAccessErr,
             ),
         }
     }
@@ -542,9 +557,9 @@ impl BadRead {
 fn implicit_region(rig: &mut Rig, end: &End) -> Key {
     let command = RegMr {
         pd: end.pd,
-        access: ALL_ACCESS | access::ON_DEMAND,
-        page_shift: 12,
-        length: Split64::new(u64::MAX),
+        permissions: ALL_ACCESS | access::ON_DEMAND,
+        phys_page_size_shift: 12,
+        mr_length: Split64::new(u64::MAX),
         ..Default::default()
     };
     rig.admin(end.nic, command).lkey
@@ -553,27 +568,27 @@ fn implicit_region(rig: &mut Rig, end: &End) -> Key {
 /// A connection on which a request may pass a read, and whose requester's memory holds ones.
 fn unfenced_pair(link: &str) -> (Rig, End, End) {
     let mut rig = Rig::roce(&format!("always-fence=off {link}"));
-    let [one, other] = rig.roce_pair(Transport::Rc, 4 * PAGE as u32);
-    let two_reads = QpAttributes {
-        mask: QpAttributes::MAX_RD_ATOMIC | QpAttributes::MAX_DEST_RD_ATOMIC,
+    let [one, other] = rig.roce_pair(QpType::Rc, 4 * PAGE as u32);
+    let two_reads = QpAttr {
+        attr_mask: QpAttr::MAX_RD_ATOMIC | QpAttr::MAX_DEST_RD_ATOMIC,
         max_rd_atomic: 2,
         max_dest_rd_atomic: 2,
         ..Default::default()
     };
     rig.modify_qp(&one, two_reads);
     rig.modify_qp(&other, two_reads);
-    rig.ram[0].write(one.buffer.address.get(), &[1; 8]);
+    rig.ram[0].write(one.buffer.addr.get(), &[1; 8]);
     (rig, one, other)
 }
 
 fn read(rig: &mut Rig, end: &mut End, range: Sge) {
     let into = part(end.buffer, PAGE, range.length);
-    rig.roce_send(end, request(Operation::Read, range), &[into]);
+    rig.roce_send(end, request(WqeOpcode::RdmaRead, range), &[into]);
 }
 
 #[test]
 fn nothing_is_carried_out_behind_a_refused_read() {
-    use {BadRead::*, Operation::*};
+    use {BadRead::*, WqeOpcode::*};
     for link in ["", "packets"] {
         for fault in [
             WrongKey,
@@ -582,7 +597,7 @@ fn nothing_is_carried_out_behind_a_refused_read() {
             DmaFault,
             FailedPageFault,
         ] {
-            for operation in [Write, Send, FetchAdd, AtomicWrite] {
+            for operation in [RdmaWrite, Send, FetchAdd, AtomicWrite] {
                 let case = format!("{operation:?} behind {fault:?} {link}");
                 let (mut rig, mut one, mut other) = unfenced_pair(link);
                 let source = [part(one.buffer, 0, 8)];
@@ -591,10 +606,10 @@ fn nothing_is_carried_out_behind_a_refused_read() {
                 rig.roce_receive(&mut other, &[target]);
                 read(&mut rig, &mut one, range);
                 let mut behind = request(operation, target);
-                let address = target.address.get();
-                behind.aim(&Remote {
-                    address,
-                    key: target.key,
+                let address = target.addr.get();
+                behind.set_segment(&RdmaSegment {
+                    remote_addr: address,
+                    rkey: target.key,
                     operand: 1,
                     ..Default::default()
                 });
@@ -616,7 +631,7 @@ fn nothing_is_carried_out_behind_a_refused_read() {
                         },
                     );
                 }
-                let statuses = [status as u8, io::Status::Flushed as u8];
+                let statuses = [status as u8, io::WcStatus::WrFlushErr as u8];
                 assert_eq!(rig.statuses(&mut one, 100_000), statuses, "{case}");
                 assert_eq!(rig.ram[1].read(address, 8), [0; 8], "{case}");
             }
@@ -635,7 +650,7 @@ fn a_write_behind_a_read_waits_for_the_page_of_that_read() {
             &mut one,
             Sge {
                 key,
-                address,
+                addr: address,
                 length: 8,
             },
         );
@@ -644,17 +659,24 @@ fn a_write_behind_a_read_waits_for_the_page_of_that_read() {
             panic!("no fault")
         };
         assert_eq!(
-            rig.ram[1].read(other.buffer.address.get(), 8),
+            rig.ram[1].read(other.buffer.addr.get(), 8),
             [0; 8],
             "{link}"
         );
 
         let entry = rig.ram[1].place(b"the page") + 3;
-        let list = Buffer {
+        let list = CtrlBuffInfo {
             length: 8,
             address: Split64::new(rig.ram[1].place(entry.as_bytes())),
         };
-        rig.admin(1, MapPages { list, key, address });
+        rig.admin(
+            1,
+            MapPages {
+                list,
+                lkey: key,
+                iova: address,
+            },
+        );
         rig.admin(
             1,
             ResolveFault {
@@ -664,51 +686,46 @@ fn a_write_behind_a_read_waits_for_the_page_of_that_read() {
         );
         assert_eq!(rig.statuses(&mut one, 10_000), [0, 0], "{link}");
         assert_eq!(
-            rig.ram[0].read(one.buffer.address.get() + PAGE, 8),
+            rig.ram[0].read(one.buffer.addr.get() + PAGE, 8),
             b"the page"
         );
-        assert_eq!(rig.ram[1].read(other.buffer.address.get(), 8), [1; 8]);
+        assert_eq!(rig.ram[1].read(other.buffer.addr.get(), 8), [1; 8]);
     }
 }
 
 #[test]
-fn a_bound_region_is_busy_only_for_a_driver_that_has_asked() {
-    for asks in [false, true] {
-        let (mut rig, mut one, _) = rc();
-        if asks {
-            rig.admin(
-                0,
-                SetOptions {
-                    options: SetOptions::BUSY_REGIONS,
-                },
-            );
-        }
-        let (window, Sge { key, address, .. }) = (
-            rig.admin(
-                0,
-                AllocMw {
-                    pd: one.pd,
-                    kind: 2,
-                },
-            ),
-            one.buffer,
-        );
-        let mut bind = request(Operation::Bind, one.buffer);
-        bind.aim(&Binding {
-            window,
-            region: key,
-            address,
-            length: Split64::new(8),
-            kind: 2,
-            ..Default::default()
-        });
-        rig.roce_send(&mut one, bind, &[]);
-        assert_eq!(rig.statuses(&mut one, 1), [0]);
-        assert_eq!(
-            rig.command(0, DeregMr { lkey: key }, 0),
-            if asks { Err(Status::Busy) } else { Ok(()) }
-        );
-        rig.admin(0, DeallocMw { key: window });
-        assert_eq!(rig.command(0, DeregMr { lkey: key }, 0).is_ok(), asks);
-    }
+fn an_mr_cannot_be_deregistered_while_an_mw_is_bound_to_it() {
+    let (mut rig, mut one, _) = rc();
+    let (
+        window,
+        Sge {
+            key, addr: address, ..
+        },
+    ) = (
+        rig.admin(
+            0,
+            AllocMw {
+                pd: one.pd,
+                mw_type: 2,
+            },
+        ),
+        one.buffer,
+    );
+    let mut bind = request(WqeOpcode::BindMw, one.buffer);
+    bind.set_segment(&BindMwSegment {
+        mw_rkey: window,
+        mr_lkey: key,
+        addr: address,
+        length: Split64::new(8),
+        mw_type: 2,
+        ..Default::default()
+    });
+    rig.roce_send(&mut one, bind, &[]);
+    assert_eq!(rig.statuses(&mut one, 1), [0]);
+    assert_eq!(
+        rig.command(0, DeregMr { lkey: key }, 0),
+        Err(Status::ResourceBusy)
+    );
+    rig.admin(0, DeallocMw { rkey: window });
+    assert_eq!(rig.command(0, DeregMr { lkey: key }, 0), Ok(()));
 }

@@ -3,8 +3,8 @@
 //! Addresses, routers and VLANs decide the same on both of the RoCE device's links.
 
 use ferry_abi::roce::{
-    admin::{QpAttributes, SetSource, Transport},
-    io::{Address, Datagram, GRH_SIZE, Operation, SendDescriptor, Status},
+    admin::{QpAttr, QpType, SetGid},
+    io::{AddressVector, DatagramSegment, GRH_SIZE, SendWqe, WcStatus, WqeOpcode},
 };
 use ferry_device::mac_address;
 use ferry_rig::{
@@ -18,51 +18,56 @@ const LINKS: [&str; 2] = ["", "packets"];
 const LENGTH: u32 = 300_000;
 /// Longer than all of a QP's retries take.
 const MICROS: u64 = 50_000;
-const NO_ANSWER: u8 = Status::RetryExceeded as u8;
+const NO_ANSWER: u8 = WcStatus::RetryExcErr as u8;
 
-fn through_router(nic: usize, hop_limit: u8) -> Address {
-    Address {
-        mac: ROUTER,
+fn through_router(nic: usize, hop_limit: u8) -> AddressVector {
+    AddressVector {
+        dmac: ROUTER,
         hop_limit,
         ..address_of(nic)
     }
 }
 
-fn set_path(rig: &mut Rig, end: &End, path: Address) {
+fn set_path(rig: &mut Rig, end: &End, path: AddressVector) {
     rig.modify_qp(
         end,
-        QpAttributes {
-            mask: QpAttributes::PATH,
-            path,
+        QpAttr {
+            attr_mask: QpAttr::AV,
+            av: path,
             ..Default::default()
         },
     );
 }
 
-fn datagram(to: &End, address: Address) -> SendDescriptor {
-    let mut send = request(Operation::Send, to.buffer);
-    send.aim(&Datagram {
-        address,
-        qp: to.qp,
-        qkey: QKEY,
+fn datagram(to: &End, address: AddressVector) -> SendWqe {
+    let mut send = request(WqeOpcode::Send, to.buffer);
+    send.set_segment(&DatagramSegment {
+        av: address,
+        remote_qpn: to.qp,
+        remote_qkey: QKEY,
         reserved: 0,
     });
     send
 }
 
 /// Has NIC 0 write or read over the two `paths`. Returns the status, and whether the data arrived.
-fn transfer(link: &str, operation: Operation, paths: [Address; 2], forwards: bool) -> (u8, bool) {
+fn transfer(
+    link: &str,
+    operation: WqeOpcode,
+    paths: [AddressVector; 2],
+    forwards: bool,
+) -> (u8, bool) {
     let mut rig = Rig::roce(link);
-    let [mut one, other] = rig.roce_pair(Transport::Rc, LENGTH);
+    let [mut one, other] = rig.roce_pair(QpType::Rc, LENGTH);
     set_path(&mut rig, &one, paths[0]);
     set_path(&mut rig, &other, paths[1]);
-    let (source, target) = if operation == Operation::Read {
+    let (source, target) = if operation == WqeOpcode::RdmaRead {
         (other, one)
     } else {
         (one, other)
     };
     let data: Vec<u8> = (0..LENGTH).map(|n| (n % 251) as u8).collect();
-    rig.ram[source.nic].write(source.buffer.address.get(), &data);
+    rig.ram[source.nic].write(source.buffer.addr.get(), &data);
     let buffers = [one.buffer];
     rig.roce_send(&mut one, request(operation, other.buffer), &buffers);
     if forwards {
@@ -73,7 +78,7 @@ fn transfer(link: &str, operation: Operation, paths: [Address; 2], forwards: boo
     };
     (
         status,
-        rig.ram[target.nic].read(target.buffer.address.get(), data.len()) == data,
+        rig.ram[target.nic].read(target.buffer.addr.get(), data.len()) == data,
     )
 }
 
@@ -116,8 +121,8 @@ fn a_connection_works_only_if_its_frames_would_arrive() {
         (
             "its own MAC",
             [
-                Address {
-                    mac: mac_address(0),
+                AddressVector {
+                    dmac: mac_address(0),
                     ..routed[0]
                 },
                 routed[1],
@@ -128,7 +133,7 @@ fn a_connection_works_only_if_its_frames_would_arrive() {
     ];
     for (name, paths, forwards, expected) in cases {
         for link in LINKS {
-            for operation in [Operation::Write, Operation::Read] {
+            for operation in [WqeOpcode::RdmaWrite, WqeOpcode::RdmaRead] {
                 let (status, has_arrived) = transfer(link, operation, paths, forwards);
                 assert_eq!(status, expected, "{operation:?} with {name} {link}");
                 assert!(
@@ -144,19 +149,23 @@ fn a_connection_works_only_if_its_frames_would_arrive() {
 fn a_connection_breaks_when_its_peer_changes_its_mac() {
     for link in LINKS {
         let mut rig = Rig::roce(link);
-        let [mut one, other] = rig.roce_pair(Transport::Rc, LENGTH);
+        let [mut one, other] = rig.roce_pair(QpType::Rc, LENGTH);
         let buffers = [one.buffer];
         for (mac, status) in [(mac_address(1), 0), (ROUTER, NO_ANSWER)] {
             rig.admin(
                 1,
-                SetSource {
+                SetGid {
                     gid: gid(1),
                     index: 0,
                     mac,
-                    vlan: 0,
+                    vlan_id: 0,
                 },
             );
-            rig.roce_send(&mut one, request(Operation::Write, other.buffer), &buffers);
+            rig.roce_send(
+                &mut one,
+                request(WqeOpcode::RdmaWrite, other.buffer),
+                &buffers,
+            );
             assert_eq!(rig.statuses(&mut one, MICROS), [status], "{link}");
         }
     }
@@ -167,7 +176,7 @@ fn each_datagram_takes_its_own_route() {
     const HOP_LIMIT: u64 = 7;
     for link in LINKS {
         let mut rig = Rig::roce(link);
-        let [mut one, mut other] = rig.roce_pair(Transport::Ud, 4096);
+        let [mut one, mut other] = rig.roce_pair(QpType::Ud, 4096);
         let receives = [0, 64, 128].map(|offset| part(other.buffer, offset, GRH_SIZE as u32));
         for receive in receives {
             rig.roce_receive(&mut other, &[receive]);
@@ -177,7 +186,7 @@ fn each_datagram_takes_its_own_route() {
         }
         rig.pass_with_router(1000);
         assert_eq!(rig.statuses(&mut one, 0), [0; 3], "{link}");
-        let hop_limits = receives.map(|it| rig.ram[1].get::<u8>(it.address.get() + HOP_LIMIT));
+        let hop_limits = receives.map(|it| rig.ram[1].get::<u8>(it.addr.get() + HOP_LIMIT));
         assert_eq!(hop_limits, [64, 8, 0], "{link}");
     }
 }
@@ -190,19 +199,19 @@ fn only_a_vlan_tag_carries_the_service_level() {
             for nic in 0..2 {
                 rig.admin(
                     nic,
-                    SetSource {
+                    SetGid {
                         gid: gid(nic),
                         index: 0,
                         mac: mac_address(nic),
-                        vlan,
+                        vlan_id: vlan,
                     },
                 );
             }
-            let [mut one, mut other] = rig.roce_pair(Transport::Ud, 4096);
+            let [mut one, mut other] = rig.roce_pair(QpType::Ud, 4096);
             let buffers = [other.buffer];
             rig.roce_receive(&mut other, &buffers);
-            let address = Address {
-                flow: Address::SERVICE_LEVEL.put(11u8),
+            let address = AddressVector {
+                sl_tclass_flowlabel: AddressVector::SL.put(11u8),
                 ..address_of(1)
             };
             rig.roce_send(&mut one, datagram(&other, address), &[]);
@@ -210,7 +219,7 @@ fn only_a_vlan_tag_carries_the_service_level() {
             let [entry] = rig.roce_poll(&mut other)[..] else {
                 panic!("no completion")
             };
-            assert_eq!(entry.service_level, service_level, "VLAN {vlan} {link}");
+            assert_eq!(entry.sl, service_level, "VLAN {vlan} {link}");
         }
     }
 }
@@ -218,9 +227,9 @@ fn only_a_vlan_tag_carries_the_service_level() {
 #[test]
 fn the_direct_link_makes_no_frame_for_a_neighbour() {
     let mut rig = Rig::roce("");
-    let [mut one, other] = rig.roce_pair(Transport::Rc, LENGTH);
+    let [mut one, other] = rig.roce_pair(QpType::Rc, LENGTH);
     let buffers = [one.buffer];
-    for operation in [Operation::Write, Operation::Read] {
+    for operation in [WqeOpcode::RdmaWrite, WqeOpcode::RdmaRead] {
         rig.roce_send(&mut one, request(operation, other.buffer), &buffers);
     }
     assert_eq!(rig.statuses(&mut one, 1), [0, 0]);

@@ -5,7 +5,7 @@
 use ferry_abi::{
     admin::{AllocPd, DeallocPd, DeregMr},
     io,
-    roce::{admin::Transport, io::Operation},
+    roce::{admin::QpType, io::WqeOpcode},
 };
 use ferry_rig::{
     Rig, part,
@@ -68,24 +68,23 @@ fn pattern(round: u8) -> Vec<u8> {
 #[test]
 fn roce_transfers_both_ways_survive_commands() {
     let mut rig = Rig::roce("");
-    let mut ends = rig.roce_pair(Transport::Rc, 2 * LENGTH);
+    let mut ends = rig.roce_pair(QpType::Rc, 2 * LENGTH);
     let halves = ends.map(|end| [0, LENGTH.into()].map(|offset| part(end.buffer, offset, LENGTH)));
     with_threads(rig, |rig| {
         for round in 0..60 {
             let data = [pattern(round), pattern(round + 100)];
-            (0..2).for_each(|nic| rig.ram[nic].write(halves[nic][0].address.get(), &data[nic]));
+            (0..2).for_each(|nic| rig.ram[nic].write(halves[nic][0].addr.get(), &data[nic]));
             for (nic, end) in ends.iter_mut().enumerate() {
                 let ([source, target], [its_source, its_target]) = (halves[nic], halves[1 - nic]);
                 match round % 2 {
-                    0 => rig.roce_send(end, request(Operation::Write, its_target), &[source]),
-                    _ => rig.roce_send(end, request(Operation::Read, its_source), &[target]),
+                    0 => rig.roce_send(end, request(WqeOpcode::RdmaWrite, its_target), &[source]),
+                    _ => rig.roce_send(end, request(WqeOpcode::RdmaRead, its_source), &[target]),
                 };
             }
             assert_eq!(ends.each_mut().map(|end| status(rig, end)), [0, 0]);
             for nic in 0..2 {
                 assert!(
-                    rig.ram[nic].read(halves[nic][1].address.get(), LENGTH as usize)
-                        == data[1 - nic]
+                    rig.ram[nic].read(halves[nic][1].addr.get(), LENGTH as usize) == data[1 - nic]
                 );
             }
         }
@@ -99,10 +98,10 @@ fn efa_writes_survive_commands() {
     let buffers = [b, a].map(|end| rig.region(&end, LENGTH, ferry_abi::admin::access::ALL));
     with_threads(rig, |rig| {
         for round in 0..60 {
-            rig.ram[0].write(buffers[1].address.get(), &pattern(round));
-            rig.post(&a, a.request(io::Operation::Write, &buffers));
-            assert_eq!(wait(rig, |rig| rig.poll(&a).pop()).outcome, 0);
-            assert!(rig.ram[1].read(buffers[0].address.get(), LENGTH as usize) == pattern(round));
+            rig.ram[0].write(buffers[1].addr.get(), &pattern(round));
+            rig.post(&a, a.request(io::SendOpType::RdmaWrite, &buffers));
+            assert_eq!(wait(rig, |rig| rig.poll(&a).pop()).status, 0);
+            assert!(rig.ram[1].read(buffers[0].addr.get(), LENGTH as usize) == pattern(round));
         }
     });
 }
@@ -111,18 +110,18 @@ fn efa_writes_survive_commands() {
 fn no_copy_outlasts_its_regions_deregistration() {
     const LONG: u32 = 2 << 20;
     with_threads(Rig::roce(""), |rig| {
-        let source = rig.roce_pair(Transport::Rc, LONG)[0];
-        rig.ram[0].write(source.buffer.address.get(), &vec![1; LONG as usize]);
+        let source = rig.roce_pair(QpType::Rc, LONG)[0];
+        rig.ram[0].write(source.buffer.addr.get(), &vec![1; LONG as usize]);
         for _ in 0..12 {
-            let mut one = rig.roce_end(0, Transport::Rc, 4096, |_, qp| qp.pd = source.pd);
-            let other = rig.roce_end(1, Transport::Rc, 4096, |_, _| {});
+            let mut one = rig.roce_end(0, QpType::Rc, 4096, |_, qp| qp.pd = source.pd);
+            let other = rig.roce_end(1, QpType::Rc, 4096, |_, _| {});
             rig.start_qp(0, one.qp, 1, other.qp);
             rig.start_qp(1, other.qp, 0, one.qp);
             let target = rig.roce_region(1, other.pd, LONG, ALL_ACCESS);
-            let contents = |rig: &Rig, length| rig.ram[1].read(target.address.get(), length);
+            let contents = |rig: &Rig, length| rig.ram[1].read(target.addr.get(), length);
             rig.roce_send(
                 &mut one,
-                request(Operation::Write, target),
+                request(WqeOpcode::RdmaWrite, target),
                 &[source.buffer],
             );
             while contents(rig, 1) == [0] {
@@ -133,7 +132,7 @@ fn no_copy_outlasts_its_regions_deregistration() {
             let ends = (0..u64::from(LONG)).rev().step_by(4096);
             let placed = |rig: &Rig| {
                 ends.clone()
-                    .position(|at| rig.ram[1].read(target.address.get() + at, 1) == [1])
+                    .position(|at| rig.ram[1].read(target.addr.get() + at, 1) == [1])
             };
             let before = placed(rig);
             assert_eq!(

@@ -5,21 +5,21 @@
 use ferry_abi::{admin::*, io::*};
 use ferry_rig::{Rig, gid, part};
 
-fn with_immediate(request: SendDescriptor) -> SendDescriptor {
-    let control = request.control | SendDescriptor::IMMEDIATE;
-    SendDescriptor {
-        control,
-        immediate: 0xfeed_f00d,
+fn with_immediate(request: TxWqe) -> TxWqe {
+    let control = request.ctrl | TxWqe::HAS_IMM;
+    TxWqe {
+        ctrl: control,
+        immediate_data: 0xfeed_f00d,
         ..request
     }
 }
 
 #[test]
 fn a_message_is_gathered_and_scattered_on_each_transport_and_path() {
-    for (transport, headroom) in [(Transport::Ud, 40), (Transport::Srd, 0)] {
+    for (transport, headroom) in [(QpType::Ud, 40), (QpType::Srd, 0)] {
         for far in 0..2 {
             let mut rig = Rig::new("");
-            let (a, b) = rig.pair_with(far, |_, qp| qp.transport = transport as u8);
+            let (a, b) = rig.pair_with(far, |_, qp| qp.qp_type = transport as u8);
             let data = rig.fill(&a, a.buffer);
             let into = [
                 part(b.buffer, 0, 30),
@@ -29,21 +29,21 @@ fn a_message_is_gathered_and_scattered_on_each_transport_and_path() {
             rig.receive_with(&b, 9, &into, |_| {});
             let from = [part(a.buffer, 5000, 8000), part(a.buffer, 3, 928)];
             assert_eq!(
-                rig.perform(&a, a.request(Operation::Send, &from)),
-                Outcome::Success
+                rig.perform(&a, a.request(SendOpType::Send, &from)),
+                CompStatus::Ok
             );
 
             let entry = rig.wait(&b);
             assert_eq!(
-                (entry.id, entry.outcome, entry.queue()),
-                (9, 0, Some(Queue::Recv))
+                (entry.req_id, entry.status, entry.queue_type()),
+                (9, 0, Some(QueueType::Recv))
             );
             assert_eq!(
-                (entry.qpn, entry.source_qpn, entry.ah),
-                (b.qp.qpn, a.qp.qpn, b.ah)
+                (entry.qp_num, entry.src_qp_num, entry.ah),
+                (b.qp.qp_num, a.qp.qp_num, b.ah)
             );
             assert_eq!(entry.byte_len() as usize, headroom + 8928);
-            assert_eq!(entry.flags & Cqe::IMMEDIATE, 0);
+            assert_eq!(entry.flags & Cqe::HAS_IMM, 0);
             let mut expected = [&vec![0; headroom], &data[5000..13000], &data[3..931]].concat();
             expected.resize(9100, 0);
             assert!(into.map(|buffer| rig.bytes(&b, buffer)).concat() == expected);
@@ -61,47 +61,47 @@ fn an_inline_message_carries_its_bytes_and_immediate_data() {
         &[part(b.buffer, 0, 2), part(b.buffer, 3, 40)],
         |_| {},
     );
-    let mut request = with_immediate(a.request(Operation::Send, &[]));
-    request.control |= SendDescriptor::INLINE;
-    (request.count, request.body) = (5, [7; 32]);
-    assert_eq!(rig.perform(&a, request), Outcome::Success);
+    let mut request = with_immediate(a.request(SendOpType::Send, &[]));
+    request.ctrl |= TxWqe::INLINE_MSG;
+    (request.length, request.data) = (5, [7; 32]);
+    assert_eq!(rig.perform(&a, request), CompStatus::Ok);
     let entry = rig.wait(&b);
-    assert_eq!((entry.byte_len(), entry.immediate), (5, 0xfeed_f00d));
-    assert_ne!(entry.flags & Cqe::IMMEDIATE, 0);
+    assert_eq!((entry.byte_len(), entry.imm), (5, 0xfeed_f00d));
+    assert_ne!(entry.flags & Cqe::HAS_IMM, 0);
     assert_eq!(rig.bytes(&b, part(b.buffer, 0, 7)), [7, 7, 0, 7, 7, 7, 0]);
 }
 
 #[test]
 fn an_unknown_sender_shows_its_address_if_the_cq_asks() {
-    for (flag, shown) in [(CreateCq::SOURCE_GID, gid(0)), (0, [0; 16])] {
+    for (flag, shown) in [(CreateCq::SET_SRC_ADDR, gid(0)), (0, [0; 16])] {
         let mut rig = Rig::new("");
         let (mut a, b) = (
             rig.open(0, |_, _| {}),
-            rig.open(1, |cq, _| cq.entry |= flag),
+            rig.open(1, |cq, _| cq.cq_caps_2 |= flag),
         );
         rig.aim(&mut a, &b);
         rig.receive(&b, 0);
-        assert_eq!(rig.perform(&a, a.message(0)), Outcome::Success);
+        assert_eq!(rig.perform(&a, a.message(0)), CompStatus::Ok);
         let entry = rig.wait(&b);
-        assert_eq!((entry.ah, entry.extra), (AhId::UNKNOWN, shown));
+        assert_eq!((entry.ah, entry.extension), (AhId::UNKNOWN, shown));
     }
 }
 
 #[test]
 fn a_datagram_that_no_one_takes_still_succeeds() {
     let mut rig = Rig::new("");
-    let (a, b) = rig.pair_with(1, |_, qp| qp.transport = Transport::Ud as u8);
-    assert_eq!(rig.perform(&a, a.message(8)), Outcome::Success);
+    let (a, b) = rig.pair_with(1, |_, qp| qp.qp_type = QpType::Ud as u8);
+    assert_eq!(rig.perform(&a, a.message(8)), CompStatus::Ok);
     rig.receive(&b, 0);
     assert_eq!(
         rig.perform(
             &a,
-            SendDescriptor {
+            TxWqe {
                 qkey: 1,
                 ..a.message(8)
             }
         ),
-        Outcome::Success
+        CompStatus::Ok
     );
     assert_eq!(rig.poll(&b), []);
     assert_eq!(
@@ -118,10 +118,13 @@ fn large_reads_and_writes_move_every_byte_in_bounded_runs() {
         let (a, b) = rig.pair_with(far, |_, _| {});
         let [source, sink, remote] = [a, a, b].map(|end| rig.region(&end, LENGTH, access::ALL));
         let data = rig.fill(&a, source);
-        for (operation, local) in [(Operation::Write, source), (Operation::Read, sink)] {
+        for (operation, local) in [
+            (SendOpType::RdmaWrite, source),
+            (SendOpType::RdmaRead, sink),
+        ] {
             assert_eq!(
                 rig.perform(&a, a.request(operation, &[remote, local])),
-                Outcome::Success
+                CompStatus::Ok
             );
         }
         assert!(rig.bytes(&b, remote) == data && rig.bytes(&a, sink) == data);
@@ -136,22 +139,22 @@ fn large_reads_and_writes_move_every_byte_in_bounded_runs() {
 
 #[test]
 fn a_write_with_immediate_data_takes_a_receive_unless_unsolicited() {
-    for (flags, unsolicited) in [(0, false), (CreateQp::UNSOLICITED_WRITES, true)] {
+    for (flags, unsolicited) in [(0, false), (CreateQp::UNSOLICITED_WRITE_RECV, true)] {
         let mut rig = Rig::new("");
         let (a, b) = rig.pair_with(1, |_, qp| qp.flags = flags);
         let buffers = [b, a].map(|end| rig.region(&end, 300_000, access::ALL));
         let data = rig.fill(&a, buffers[1]);
         rig.receive(&b, 1);
         rig.receive(&b, 2);
-        let write = with_immediate(a.request(Operation::Write, &buffers));
-        assert_eq!(rig.perform(&a, write), Outcome::Success);
+        let write = with_immediate(a.request(SendOpType::RdmaWrite, &buffers));
+        assert_eq!(rig.perform(&a, write), CompStatus::Ok);
         let entry = rig.wait(&b);
-        assert_eq!(entry.operation(), Some(Operation::Write));
-        assert_eq!((entry.byte_len(), entry.immediate), (300_000, 0xfeed_f00d));
+        assert_eq!(entry.op_type(), Some(SendOpType::RdmaWrite));
+        assert_eq!((entry.byte_len(), entry.imm), (300_000, 0xfeed_f00d));
         assert_eq!(entry.flags & Cqe::UNSOLICITED != 0, unsolicited);
         assert!(rig.bytes(&b, buffers[0]) == data);
         rig.perform(&a, a.message(8));
-        assert_eq!(rig.wait(&b).id, if unsolicited { 1 } else { 2 });
+        assert_eq!(rig.wait(&b).req_id, if unsolicited { 1 } else { 2 });
     }
 }
 
@@ -164,14 +167,14 @@ fn an_unsignaled_request_completes_only_if_it_fails() {
         let request = a.message(length);
         rig.post(
             &a,
-            SendDescriptor {
-                control: SendDescriptor::REQUIRED,
+            TxWqe {
+                ctrl: TxWqe::REQUIRED,
                 ..request
             },
         );
     }
     assert_eq!(rig.wait(&b).byte_len(), 8);
-    assert_eq!(rig.wait(&a).outcome, Outcome::TooLong as u8);
+    assert_eq!(rig.wait(&a).status, CompStatus::LocalErrorBadLength as u8);
 }
 
 #[test]
@@ -182,9 +185,15 @@ fn doorbells_count_past_their_width() {
     for id in (0..=u16::MAX).chain(0..100) {
         rig.receive(&b, id);
         assert_eq!(
-            rig.perform(&a, SendDescriptor { id, ..a.message(1) }),
-            Outcome::Success
+            rig.perform(
+                &a,
+                TxWqe {
+                    req_id: id,
+                    ..a.message(1)
+                }
+            ),
+            CompStatus::Ok
         );
-        assert_eq!(rig.wait(&b).id, id);
+        assert_eq!(rig.wait(&b).req_id, id);
     }
 }

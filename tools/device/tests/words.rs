@@ -47,27 +47,27 @@ fn the_help_shows_the_defaults_as_settings() {
 fn settings_reach_the_driver_and_the_last_one_wins() {
     let mut rig = Rig::new("max-qp=3 max-qp=5 mtu=1024 rdma-write=off max-eq=0");
     assert_eq!(
-        rig.admin(0, GetFeature::<QueuesFeature>::default()).max_qp,
+        rig.admin(0, GetFeature::<QueueAttrDesc1>::default()).max_qp,
         5
     );
     assert_eq!(
-        rig.admin(0, GetFeature::<NetworkFeature>::default()).mtu,
+        rig.admin(0, GetFeature::<NetworkAttrDesc>::default()).mtu,
         1024
     );
-    let device = rig.admin(0, GetFeature::<DeviceFeature>::default());
+    let device = rig.admin(0, GetFeature::<DeviceAttrDesc>::default());
     assert_eq!(
-        device.caps,
-        caps::RDMA_READ | caps::RNR_RETRY | caps::COUNTERS
+        device.device_caps,
+        caps::RDMA_READ | caps::RNR_RETRY | caps::EVENT_COUNTERS
     );
     assert_eq!(
-        rig.refusal(0, GetFeature::<EventQueuesFeature>::default()),
-        Status::Unsupported
+        rig.refusal(0, GetFeature::<EventQueueAttrDesc>::default()),
+        Status::UnsupportedOpcode
     );
     let writable = RegMr {
-        access: access::REMOTE_WRITE,
+        permissions: access::REMOTE_WRITE,
         ..Default::default()
     };
-    assert_eq!(rig.refusal(0, writable), Status::Unsupported);
+    assert_eq!(rig.refusal(0, writable), Status::UnsupportedOpcode);
 }
 
 #[test]

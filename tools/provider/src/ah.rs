@@ -8,7 +8,7 @@ use crate::{
     error::{check, check_destroyed, pointer, status},
     object::{Heap, Object},
 };
-use ferry_abi::roce::{io::Address, user::AhResponse};
+use ferry_abi::roce::{io::AddressVector, user::CreateAhResp};
 use std::{
     cell::{Cell, UnsafeCell},
     ffi::c_int,
@@ -19,7 +19,7 @@ use std::{
 pub(crate) struct Ah {
     verbs: UnsafeCell<c::ibv_ah>,
     /// Set once, before the program has the handle.
-    address: Cell<Address>,
+    address: Cell<AddressVector>,
 }
 
 // SAFETY: See its definition.
@@ -30,7 +30,7 @@ unsafe impl Object for Ah {
 impl Ah {
     /// The route that the kernel found, which each datagram's descriptor repeats.
     #[inline]
-    pub(crate) fn address(&self) -> Address {
+    pub(crate) fn address(&self) -> AddressVector {
         self.address.get()
     }
 }
@@ -41,11 +41,11 @@ pub(crate) unsafe extern "C" fn create(
 ) -> *mut c::ibv_ah {
     pointer(|| {
         let ah = Heap::new(Ah::default())?;
-        let mut response = Message::new(AhResponse::default());
+        let mut response = Message::new(CreateAhResp::default());
         let room = response.size();
         // SAFETY: The verbs' contract, and the buffer has this size.
         check(unsafe { c::ibv_cmd_create_ah(pd, ah.verbs(), route, response.as_ptr(), room) })?;
-        ah.address.set(response.driver.address);
+        ah.address.set(response.driver.av);
         Ok(ah.into_verbs())
     })
 }

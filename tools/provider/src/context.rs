@@ -12,7 +12,7 @@ use crate::{
 };
 use ferry_abi::roce::{
     CLOCK_OFFSET,
-    user::{ContextResponse, DRIVER_ID},
+    user::{AllocUcontextCmd, AllocUcontextResp, DRIVER_ID},
 };
 use std::{
     cell::UnsafeCell,
@@ -136,7 +136,7 @@ fn verbs() -> c::verbs_context_ops {
 unsafe fn open(
     device: *mut c::ibv_device,
     fd: c_int,
-    greet: impl FnOnce(*mut c::verbs_context) -> Result<ContextResponse>,
+    greet: impl FnOnce(*mut c::verbs_context) -> Result<AllocUcontextResp>,
 ) -> Result<*mut c::verbs_context> {
     let (size, offset) = (size_of::<Context>(), ptr::null_mut());
     // SAFETY: A `Context` starts with its `verbs_context`.
@@ -148,12 +148,12 @@ unsafe fn open(
         let size = size_of_val(&all);
         // SAFETY: The query needs only the `verbs_context`, which is ready.
         check(unsafe { query_device(&raw mut (*head).context, ptr::null(), &mut all, size) })?;
-        let doorbell = Mapping::registers(fd, response.doorbell_key)?;
+        let doorbell = Mapping::registers(fd, response.db_mmap_key)?;
         // SAFETY: Nothing else has the context yet. The table is copied.
         unsafe {
             (&raw mut (*context).doorbell).write(doorbell);
             (*context).attributes = all.orig_attr;
-            (*context).max_inline = response.max_inline;
+            (*context).max_inline = response.max_inline_data;
             (*context).has_clock = all.completion_timestamp_mask != 0;
             c::verbs_set_ops(head, &verbs());
         }
@@ -180,8 +180,11 @@ pub(crate) unsafe extern "C" fn alloc(
     _: *mut c_void,
 ) -> *mut c::verbs_context {
     let greet = |context| {
-        let mut command = Message::new(());
-        let mut response = Message::new(ContextResponse::default());
+        let mut command = Message::new(AllocUcontextCmd {
+            interface_version: ferry_abi::roce::VERSION.into(),
+            reserved: 0,
+        });
+        let mut response = Message::new(AllocUcontextResp::default());
         let (size, room) = (command.size(), response.size());
         // SAFETY: `open` has set the context up, and the buffers have these sizes.
         check(unsafe {
@@ -198,7 +201,7 @@ pub(crate) unsafe extern "C" fn import(
     fd: c_int,
 ) -> *mut c::verbs_context {
     let greet = |context: *mut c::verbs_context| {
-        let mut response = ContextResponse::default();
+        let mut response = AllocUcontextResp::default();
         let (buffer, size) = ((&raw mut response).cast(), size_of_val(&response));
         // SAFETY: `open` has set the context up, and the buffer has this size.
         check(unsafe { c::ferry_query_context(&raw mut (*context).context, buffer, size) })?;

@@ -19,8 +19,8 @@ use crate::{
     pd::Pd,
 };
 use ferry_abi::roce::{
-    queue::{CompletionRing, Shape},
-    user::RingRequest,
+    queue::{CompletionRing, CqeFormat, RingLayout},
+    user::RingCmd,
 };
 use reader::Reader;
 use std::{cell::UnsafeCell, ffi::c_int};
@@ -80,11 +80,11 @@ fn allocate(
     entries: u32,
     timestamps: bool,
     pd: Option<&Pd>,
-) -> Result<(Shape, Pages)> {
+) -> Result<(RingLayout, Pages)> {
     ensure(entries > 0, EINVAL)?;
     ensure_within(entries, context.attributes.max_cqe)?;
-    let shape = Shape::for_completions(entries, timestamps).ok_or(EINVAL)?;
-    Ok((shape, Pages::new(shape.bytes(), pd, Purpose::Cq)?))
+    let shape = RingLayout::for_cq(entries, CqeFormat::new(timestamps)).ok_or(EINVAL)?;
+    Ok((shape, Pages::new(shape.queue_size(), pd, Purpose::Cq)?))
 }
 
 /// # Safety
@@ -101,7 +101,7 @@ unsafe fn make(context: *mut c::ibv_context, init: &c::ibv_cq_init_attr_ex) -> R
     // SAFETY: By the caller's promise.
     let own = unsafe { Context::from_verbs(context) };
     let (shape, pages) = allocate(own, init.cqe, timestamps, pd)?;
-    let mut command = Message::new(RingRequest {
+    let mut command = Message::new(RingCmd {
         memory: pages.address(),
     });
     let ring = CompletionRing::new(shape);
@@ -175,18 +175,18 @@ pub(crate) unsafe extern "C" fn resize(verbs: *mut c::ibv_cq, entries: c_int) ->
     // SAFETY: The verbs' contract.
     let (cq, context) = unsafe { (Cq::from_verbs(verbs), Context::from_verbs((*verbs).context)) };
     status(|| {
-        let timestamps = cq.alarm.lock().ring.has_timestamps();
+        let timestamps = cq.alarm.lock().ring.format() == CqeFormat::Timestamped;
         let (shape, pages) = allocate(context, entries as u32, timestamps, cq.pd.as_deref())?;
         // SAFETY: As in `make`.
         let words = unsafe { pages.words() };
-        let mut command = Message::new(RingRequest {
+        let mut command = Message::new(RingCmd {
             memory: pages.address(),
         });
         let mut response = Message::new(());
         let (size, room) = (command.size(), response.size());
 
         let (mut reader, mut alarm) = (cq.reader.lock(), cq.alarm.lock());
-        let ring = alarm.ring.successor(&words, shape);
+        let ring = alarm.ring.prepare_resize(&words, shape);
         // SAFETY: The verbs' contract, and the buffers have these sizes.
         check(unsafe {
             c::ibv_cmd_resize_cq(

@@ -34,8 +34,8 @@ static MATCHES: Constant<[c::verbs_match_ent; 2]> = Constant([
 
 static DRIVER: Constant<c::verbs_device_ops> = Constant(c::verbs_device_ops {
     name: c"ferry".as_ptr(),
-    match_min_abi_version: user::VERSION,
-    match_max_abi_version: user::VERSION,
+    match_min_abi_version: user::UVERBS_ABI_VERSION,
+    match_max_abi_version: user::UVERBS_ABI_VERSION,
     match_table: MATCHES.0.as_ptr(),
     static_providers: ptr::null_mut(),
     match_device: None,

@@ -8,7 +8,7 @@ use crate::{
     object::Held,
     pd::Pd,
 };
-use ferry_abi::roce::queue::{self, Barrier, Memory};
+use ferry_abi::roce::queue::{self, Barrier, QueueMemory};
 use std::{
     ffi::{c_int, c_void},
     ptr,
@@ -142,7 +142,7 @@ impl Drop for Pages {
 #[derive(Clone, Copy)]
 pub(crate) struct Words(*mut u64);
 
-impl Memory for Words {
+impl QueueMemory for Words {
     #[inline]
     fn get(&self, word: usize) -> u64 {
         // SAFETY: The word is within live pages, by the promise made to `Pages::words`.

@@ -53,7 +53,7 @@ pub(crate) fn buffer(key: u32, address: u64, length: u32) -> Sge {
     Sge {
         length,
         key: Key(key),
-        address: Split64::new(address),
+        addr: Split64::new(address),
     }
 }
 

@@ -18,8 +18,8 @@ use crate::{
     xrcd,
 };
 use ferry_abi::roce::{
-    queue::Shape,
-    user::{RingRequest, SrqRequest, SrqResponse},
+    queue::RingLayout,
+    user::{CreateSrqCmd, CreateSrqResp, RingCmd},
 };
 use std::{cell::UnsafeCell, ffi::c_int};
 
@@ -121,7 +121,7 @@ unsafe fn make(
     };
     ensure_within(init.attr.max_wr, limits.max_srq_wr)?;
     ensure_within(init.attr.max_sge, limits.max_srq_sge)?;
-    let shape = Shape::for_receives(init.attr.max_wr, init.attr.max_sge).ok_or(EINVAL)?;
+    let shape = RingLayout::for_recv_queue(init.attr.max_wr, init.attr.max_sge).ok_or(EINVAL)?;
     let queue = Heap::new(SharedQueue::new(shape, pd)?)?;
     let source = Source::Shared(queue.as_ptr());
     // SAFETY: `Srq` drops the subscription before the queue.
@@ -130,12 +130,12 @@ unsafe fn make(
         .transpose()?;
 
     let cookie = xrc.as_ref().map_or(0, Subscription::cookie);
-    let mut command = Message::new(SrqRequest {
+    let mut command = Message::new(CreateSrqCmd {
         memory: queue.address(),
         cookie,
         reserved: 0,
     });
-    let mut response = Message::new(SrqResponse::default());
+    let mut response = Message::new(CreateSrqResp::default());
     let (size, room) = (command.size(), response.size());
     let (verbs, users) = Default::default();
     let srq = Heap::new(Srq {
@@ -154,7 +154,7 @@ unsafe fn make(
         ))?;
         (*verbs).srq.pd = init.pd;
         (*verbs).srq.srq_context = init.srq_context;
-        (*verbs).srq_num = response.driver.number;
+        (*verbs).srq_num = response.driver.srqn;
     }
     Ok(srq.into_verbs())
 }
@@ -200,7 +200,7 @@ pub(crate) unsafe extern "C" fn modify(
     mask: c_int,
 ) -> c_int {
     let command = |memory| {
-        let mut command = Message::new(RingRequest { memory });
+        let mut command = Message::new(RingCmd { memory });
         let size = command.size();
         // SAFETY: The verbs' contract, and the buffer has this size.
         check(unsafe { c::ibv_cmd_modify_srq(verbs, attributes, mask, command.as_ptr(), size) })

@@ -95,6 +95,7 @@ pub fn start(settings: &Settings, dir: &Path) -> Result<Option<usize>> {
             "--trace", path,
         )?)));
     }
+    network.on_driver_mismatch(Arc::new(|message| print_notice!("{message}")));
     for fault in &settings.faults {
         network.inject(fault);
     }

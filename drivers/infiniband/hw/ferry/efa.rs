@@ -63,8 +63,8 @@ fn possible_access(device_caps: u32) -> u8 {
 fn alloc_pd<'a>(efa: &Efa<'a>, udata: Option<&Udata>) -> Result<Pd<'a>> {
     let pd = Pd::new(efa, udata, AhCache::new()?)?;
     udata.map_or(Ok(()), |udata| {
-        udata.respond(&user::PdResponse {
-            pd: pd.id()?,
+        udata.respond(&user::AllocPdResp {
+            pdn: pd.id()?,
             ..Default::default()
         })
     })?;
@@ -74,7 +74,7 @@ fn alloc_pd<'a>(efa: &Efa<'a>, udata: Option<&Udata>) -> Result<Pd<'a>> {
 #[vtable]
 impl<'a> rdma::Operations for Efa<'a> {
     const DRIVER_ID: u32 = user::DRIVER_ID;
-    const ABI_VERSION: u32 = user::VERSION;
+    const ABI_VERSION: u32 = user::UVERBS_ABI_VERSION;
 
     type Context = Context<'a>;
     type Pd = Pd<'a>;
@@ -93,7 +93,7 @@ impl<'a> rdma::Operations for Efa<'a> {
 
     fn query_gid(&self, _: u32, index: u32) -> Result<Gid> {
         (index == 0)
-            .then_some(Gid(self.features.network.gid))
+            .then_some(Gid(self.features.network.addr))
             .ok_or(EINVAL)
     }
 
@@ -165,7 +165,7 @@ impl<'a> rdma::Operations for Efa<'a> {
         keys: &mut Keys,
         udata: &Udata,
     ) -> impl PinInit<Mr<'a>, Error> {
-        let possible = possible_access(self.features.device.caps);
+        let possible = possible_access(self.features.device.device_caps);
         let bits = udata
             .no_request()
             .and_then(|()| access_bits(access, possible));
@@ -221,13 +221,13 @@ impl<'a> rdma::MrQuery for Efa<'a> {
     const METHOD: u16 = query_mr::METHOD;
     const HANDLE: u16 = query_mr::HANDLE;
     const ANSWERS: &'static [u16] = {
-        let [recv, read, write] = query_mr::INTERCONNECTS;
-        &[query_mr::VALIDITY, recv, read, write]
+        let [recv, read, write] = query_mr::IC_IDS;
+        &[query_mr::IC_ID_VALIDITY, recv, read, write]
     };
 
     fn query_mr(&self, mr: &Mr<'a>, attribute: u16) -> Result<u16> {
         let (validity, interconnects) = mr.interconnects();
-        let mut named = query_mr::INTERCONNECTS.into_iter().zip(interconnects);
+        let mut named = query_mr::IC_IDS.into_iter().zip(interconnects);
         Ok(named
             .find_map(|(id, value)| (id == attribute).then_some(value))
             .unwrap_or(validity)

@@ -15,7 +15,7 @@ use crate::{
     roce,
     verbs::device::Ferry, //
 };
-use ferry_abi::event::Group;
+use ferry_abi::event::AenqGroup;
 use kernel::{device::Bound, pci, prelude::*, sync::Arc};
 use rdma::support::{self, MsixVectors};
 
@@ -73,9 +73,13 @@ impl<'a> Instance<'a> {
         let groups = if kind == Kind::Roce {
             ferry_abi::roce::event::GROUPS
         } else {
-            Group::ALL_BITS
+            AenqGroup::EFA_GROUPS
         };
-        let features = Features::read(&hardware, basics.dma_width, groups)?;
+        let driver_major = match kind {
+            Kind::Efa => 0,
+            Kind::Roce => ferry_abi::roce::VERSION,
+        };
+        let features = Features::read(&hardware, basics.dma_width, groups, driver_major)?;
         let (mut eqs, mut listeners) = (KVec::new(), KVec::<Arc<dyn FenceListener>>::new());
         while let Some(vector) = interrupts
             .next_free()
@@ -93,7 +97,8 @@ impl<'a> Instance<'a> {
         hardware.set_fence_listeners(listeners);
 
         let registration = if let Some(events) = events {
-            let specific = roce::Specific::new(&hardware, features.device.features, events)?;
+            let specific =
+                roce::Specific::new(&hardware, features.device.supported_features, events)?;
             let roce = Ferry::new(hardware.clone(), features, eqs, specific)?;
             Registration::Roce(register(roce::builder(roce)?, c"ferry_%d")?)
         } else {

@@ -34,8 +34,8 @@ use crate::{
 use context::Context;
 use cq::Cq;
 use ferry_abi::{
-    admin::{DeallocPd, FeatureId, GetFeature, Key, Submission},
-    roce::{self, access, admin::*, io::Address, user}, //
+    admin::{AqEntry, DeallocPd, FeatureId, GetFeature, Key},
+    roce::{self, access, admin::*, io::AddressVector, user}, //
 };
 use kernel::{prelude::*, sync::Arc};
 use qp::Qp;
@@ -51,7 +51,7 @@ fn region_access(flags: AccessFlags) -> Result<u8> {
 }
 
 pub(crate) struct Specific {
-    feature: RoceFeature,
+    feature: RoceAttrDesc,
     events: Arc<Events>,
 }
 
@@ -59,50 +59,32 @@ pub(crate) type Roce<'a> = Ferry<'a, Specific>;
 
 impl Specific {
     pub(crate) fn new(hardware: &Hardware<'_>, offered: u64, events: Arc<Events>) -> Result<Self> {
-        let feature: RoceFeature = match offered & FeatureId::Roce.bit() {
+        let feature: RoceAttrDesc = match offered & FeatureId::RoceAttr.bit() {
             0 => Default::default(),
             _ => hardware.run(&GetFeature::default())?,
         };
-        if feature.major_version != roce::MAJOR_VERSION {
+        if feature.version != roce::VERSION {
             dev_err!(
                 hardware.pci,
-                "the driver does not know version {} of the interface\n",
-                feature.major_version
+                "the device has version {} of the RoCE interface, but this driver is built for \
+                 version {}: rebuild ferry.ko from the device's release of Ferry\n",
+                feature.version,
+                roce::VERSION
             );
             return Err(EOPNOTSUPP);
         }
-        if feature.minor_version >= roce::OPTIONS_VERSION {
-            hardware.run(&SetOptions {
-                options: SetOptions::BUSY_REGIONS,
-            })?;
-        }
         Ok(Self { feature, events })
-    }
-
-    /// Whether the device has VLANs, packet counters and a clock.
-    fn has_sources(&self) -> bool {
-        self.feature.minor_version >= roce::SOURCES_VERSION
-    }
-
-    /// Whether it has masked atomic operations, and moderates events.
-    fn has_masks(&self) -> bool {
-        self.feature.minor_version >= roce::MASKS_VERSION
     }
 }
 
 pub(crate) fn builder(roce: Roce<'_>) -> Result<rdma::Builder<'_, Roce<'_>>> {
     let (events, mac) = (roce.specific.events.clone(), roce.specific.feature.mac);
-    let (has_counters, moderates) = (roce.specific.has_sources(), roce.specific.has_masks());
-    let mut builder = roce.builder(rdma::NodeType::ChannelAdapter)?;
-    if has_counters {
-        builder = builder.performance_management();
-    }
-    if moderates {
-        builder = builder.cq_moderation();
-    }
+    let builder = roce.builder(rdma::NodeType::ChannelAdapter)?;
     #[cfg(CONFIG_INFINIBAND_ON_DEMAND_PAGING)]
     let builder = builder.on_demand(&events.regions);
     let builder = builder
+        .performance_management()
+        .cq_moderation()
         .xrc()
         .multicast()
         .windows()
@@ -119,13 +101,13 @@ pub(crate) fn builder(roce: Roce<'_>) -> Result<rdma::Builder<'_, Roce<'_>>> {
 #[vtable]
 impl<'a> rdma::Operations for Roce<'a> {
     const DRIVER_ID: u32 = user::DRIVER_ID;
-    const ABI_VERSION: u32 = user::VERSION;
+    const ABI_VERSION: u32 = user::UVERBS_ABI_VERSION;
     const AH_MAY_SLEEP: bool = false;
 
     type Context = Context<'a>;
     type Pd = Pd<'a>;
     /// The device has no such object: each datagram's descriptor carries the address.
-    type Ah = Address;
+    type Ah = AddressVector;
     type Cq = Cq<'a>;
     type Qp = Qp<'a>;
     type Mr = Mr<'a>;
@@ -161,7 +143,7 @@ impl<'a> rdma::Operations for Roce<'a> {
         _: &Pd<'a>,
         attr: &AhAttr,
         user: Option<&mut User<'_, Self>>,
-    ) -> impl PinInit<Address, Error> {
+    ) -> impl PinInit<AddressVector, Error> {
         self.tally(
             Counter::AhErrors,
             address::handle(attr, user.map(|user| user.udata())),
@@ -247,30 +229,27 @@ impl rdma::roce::Roce for Roce<'_> {
         self.hardware.run(&SetGid {
             gid: gid.unwrap_or_default().0,
             index: index.into(),
+            mac: self.specific.feature.mac,
+            vlan_id: 0,
         })
     }
 
     fn add_gid(&self, index: u16, entry: &rdma::roce::GidEntry) -> Result {
         match entry.gid_type {
-            rdma::roce::GidType::RoceV2 if self.specific.has_sources() => {
-                self.hardware.run(&SetSource {
-                    gid: entry.gid.0,
-                    index: index.into(),
-                    mac: entry.mac,
-                    vlan: entry.vlan.unwrap_or(0),
-                })
-            }
-            rdma::roce::GidType::RoceV2 => self.set_gid(index, Some(entry.gid)),
+            rdma::roce::GidType::RoceV2 => self.hardware.run(&SetGid {
+                gid: entry.gid.0,
+                index: index.into(),
+                mac: entry.mac,
+                vlan_id: entry.vlan.unwrap_or(0),
+            }),
             _ => Err(EOPNOTSUPP),
         }
     }
 
     fn set_mtu(&self, mtu: u32) {
-        if self.specific.feature.minor_version >= roce::OPTIONS_VERSION {
-            let mtu = mtu.min(self.features.network.mtu);
-            // After a failure, which is logged, the device keeps the MTU that it had.
-            let _ = self.hardware.run(&SetMtu { mtu });
-        }
+        let mtu = mtu.min(self.features.network.mtu);
+        // After a failure, which is logged, the device keeps the MTU that it had.
+        let _ = self.hardware.run(&SetMtu { mtu });
     }
 }
 
@@ -279,12 +258,12 @@ impl<'a> rdma::Reregistration for Roce<'a> {
         let (pd, access) = (pd.id()?, region_access(access)?);
         mr.change(pd, |key| {
             let command = ModifyMr {
-                key,
+                lkey: key,
                 pd,
                 access,
                 reserved: 0,
             };
-            let result = self.hardware.execute(Submission::new(&command, 0));
+            let result = self.hardware.execute(AqEntry::new(&command, 0));
             result
                 .map(drop)
                 .map_err(|failure| failure.into_error(EBUSY))
@@ -301,9 +280,9 @@ impl<'a> rdma::ResizeCq for Roce<'a> {
 impl<'a> rdma::CqModeration for Roce<'a> {
     fn moderate_cq(&self, cq: &Cq<'a>, count: u16, period: u16) -> Result {
         self.hardware.run(&ModerateCq {
-            cq: cq.id()?,
-            count,
-            period,
+            cqn: cq.id()?,
+            cq_count: count,
+            cq_period: period,
             reserved: 0,
         })
     }
@@ -396,9 +375,9 @@ impl<'a> rdma::Xrc for Roce<'a> {
 
 impl<'a> rdma::Multicast for Roce<'a> {
     fn attach(&self, qp: &Qp<'a>, Gid(gid): Gid) -> Result {
-        self.hardware.run(&AttachGroup {
+        self.hardware.run(&AttachMcast {
             gid,
-            qp: qp.number()?,
+            qp_num: qp.number()?,
         })
     }
 
@@ -406,7 +385,7 @@ impl<'a> rdma::Multicast for Roce<'a> {
         // After a failure, which is logged, the QP stays in the group until it is destroyed.
         let _ = qp
             .number()
-            .and_then(|qp| self.hardware.run(&DetachGroup { gid, qp }));
+            .and_then(|qp| self.hardware.run(&DetachMcast { gid, qp_num: qp }));
     }
 }
 
@@ -414,7 +393,7 @@ impl Create for AllocMw {
     type Destroy = DeallocMw;
 
     fn undo(&self, &key: &Key) -> DeallocMw {
-        DeallocMw { key }
+        DeallocMw { rkey: key }
     }
 
     fn parents(&self) -> Names {
@@ -433,7 +412,8 @@ impl<'a> rdma::Windows for Roce<'a> {
     ) -> impl PinInit<Self::Mw, Error> {
         pd.id().and_then(|pd| {
             let kind = kind as u16;
-            let (handle, reply) = Handle::create(&self.hardware, &AllocMw { pd, kind }, ())?;
+            let (handle, reply) =
+                Handle::create(&self.hardware, &AllocMw { pd, mw_type: kind }, ())?;
             *key = reply.0;
             Ok(handle)
         })
@@ -445,10 +425,10 @@ impl<'a> rdma::Windows for Roce<'a> {
 }
 
 impl<'a> rdma::ContextQuery for Roce<'a> {
-    const ANSWER: u16 = user::CONTEXT_ANSWER;
-    type Answer = user::ContextResponse;
+    const ANSWER: u16 = user::ATTR_QUERY_CONTEXT_RESP;
+    type Answer = user::AllocUcontextResp;
 
-    fn query_context(&self, context: &Context<'a>) -> user::ContextResponse {
+    fn query_context(&self, context: &Context<'a>) -> user::AllocUcontextResp {
         context.response
     }
 }

@@ -21,7 +21,7 @@ use crate::{
     verbs::mr::FastRegion, //
 };
 use core::cell::Cell;
-use ferry_abi::{admin::Key, io::SendDescriptor, ring::Phased};
+use ferry_abi::{admin::Key, io::TxWqe, ring::Phased};
 use kernel::prelude::*;
 
 type Plain<'a> = &'a [Cell<u64>];
@@ -41,7 +41,7 @@ impl Memory for Plain<'_> {
 }
 
 impl DescriptorRing for Plain<'_> {
-    fn put(&self, index: usize, descriptor: &SendDescriptor) -> Result {
+    fn put(&self, index: usize, descriptor: &TxWqe) -> Result {
         self.store(index * 8, descriptor)
     }
 }

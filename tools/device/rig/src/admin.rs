@@ -5,7 +5,7 @@
 use crate::{PAGE, Ram, Rig};
 use ferry_abi::{
     admin::*,
-    event::AsyncEvent,
+    event::AenqEntry,
     regs,
     ring::{Cursor, Phased},
 };
@@ -65,30 +65,30 @@ impl Rig {
         let base = self.admin[nic].base;
         self.admin[nic] = Queues::at(base);
         self.set_bus_master(nic, true);
-        self.set_register(nic, regs::CONTROL, regs::CONTROL_RESET);
-        self.set_register(nic, regs::CONTROL, 0);
+        self.set_register(nic, regs::DEV_CTL, regs::DEV_CTL_DEV_RESET);
+        self.set_register(nic, regs::DEV_CTL, 0);
         let rings = [
-            (regs::AQ_BASE, regs::AQ_CAPS, self.format.entry_size()),
-            (regs::ACQ_BASE, regs::ACQ_CAPS, size_of::<Completion>()),
-            (regs::AENQ_BASE, regs::AENQ_CAPS, size_of::<AsyncEvent>()),
+            (regs::AQ_BASE, regs::AQ_CAPS, self.format.aq_entry_size()),
+            (regs::ACQ_BASE, regs::ACQ_CAPS, size_of::<AcqEntry>()),
+            (regs::AENQ_BASE, regs::AENQ_CAPS, size_of::<AenqEntry>()),
         ];
         for (page, (address, caps, size)) in (0..).zip(rings) {
             self.ram[nic].write(base + page * PAGE, &[0; PAGE as usize]);
             self.set_address(nic, address, base + page * PAGE);
             self.set_register(nic, caps, regs::AQ_ENTRY_SIZE.put(size as u32) | DEPTH);
         }
-        self.set_register(nic, regs::AENQ_DOORBELL, 0);
+        self.set_register(nic, regs::AENQ_CONS_DB, 0);
     }
 
     /// Submits an entry that `tamper` has had its way with, and returns all new completions.
     pub fn submit(
         &mut self,
         nic: usize,
-        mut submission: Submission,
+        mut submission: AqEntry,
         tamper: impl FnOnce(&mut [u8]),
-    ) -> Vec<Completion> {
-        let (queues, size) = (&mut self.admin[nic], self.format.entry_size());
-        submission.id = queues.submitted.doorbell() & ID_MASK;
+    ) -> Vec<AcqEntry> {
+        let (queues, size) = (&mut self.admin[nic], self.format.aq_entry_size());
+        submission.command_id = queues.submitted.doorbell() & COMMAND_ID_MASK;
         submission.flags ^= u8::from(queues.submitted.phase());
         let entry = &mut submission.encode(self.format)[..size];
         tamper(entry);
@@ -98,11 +98,11 @@ impl Rig {
         );
         queues.submitted.advance();
         let doorbell = queues.submitted.doorbell();
-        self.set_register(nic, regs::AQ_DOORBELL, doorbell.into());
+        self.set_register(nic, regs::AQ_PROD_DB, doorbell.into());
         self.admin_completions(nic)
     }
 
-    pub fn admin_completions(&mut self, nic: usize) -> Vec<Completion> {
+    pub fn admin_completions(&mut self, nic: usize) -> Vec<AcqEntry> {
         self.admin[nic].completions.drain(&self.ram[nic])
     }
 
@@ -114,13 +114,13 @@ impl Rig {
         command: C,
         flags: u8,
     ) -> Result<C::Reply, Status> {
-        let id = self.admin[nic].submitted.doorbell() & ID_MASK;
-        let completions = self.submit(nic, Submission::new(&command, flags), |_| {});
+        let id = self.admin[nic].submitted.doorbell() & COMMAND_ID_MASK;
+        let completions = self.submit(nic, AqEntry::new(&command, flags), |_| {});
         let [done] = completions[..] else {
             panic!("{command:?} gave {completions:?}")
         };
         assert_eq!(
-            (done.id, done.checksum),
+            (done.command_id, done.checksum),
             (id, done.expected_checksum(self.format))
         );
         match Status::from_raw(done.status).unwrap() {
@@ -142,15 +142,15 @@ impl Rig {
     }
 
     pub fn enable_events(&mut self, nic: usize, enabled: u32) {
-        let events = EventsFeature {
-            supported: 0,
-            enabled,
+        let events = AenqDesc {
+            supported_groups: 0,
+            enabled_groups: enabled,
         };
         self.admin(
             nic,
             SetFeature {
-                header: FeatureHeader::new(FeatureId::Events),
-                events,
+                header: FeatureHeader::new(FeatureId::AenqConfig),
+                aenq: events,
             },
         );
     }
@@ -163,10 +163,10 @@ impl Rig {
             .collect()
     }
 
-    pub fn take_events(&mut self, nic: usize) -> Vec<AsyncEvent> {
-        let events: Vec<AsyncEvent> = self.admin[nic].events.drain(&self.ram[nic]);
+    pub fn take_events(&mut self, nic: usize) -> Vec<AenqEntry> {
+        let events: Vec<AenqEntry> = self.admin[nic].events.drain(&self.ram[nic]);
         let consumed = self.admin[nic].events.cursor.count() as u32;
-        self.set_register(nic, regs::AENQ_DOORBELL, consumed);
+        self.set_register(nic, regs::AENQ_CONS_DB, consumed);
         events
     }
 }

@@ -12,7 +12,7 @@ mod requests;
 mod roce;
 
 use crate::{End, PAGE, RAM_BASE, Rig};
-use ferry_abi::{admin::*, event::Group, io::Sge, regs};
+use ferry_abi::{admin::*, event::AenqGroup, io::Sge, regs};
 use ferry_device::Region;
 use input::Input;
 use std::time::Duration;
@@ -215,7 +215,7 @@ impl<'a> Guest<'a> {
     fn boot(&mut self) {
         for nic in 0..2 {
             self.rig.boot(nic);
-            self.rig.enable_events(nic, Group::ALL_BITS);
+            self.rig.enable_events(nic, AenqGroup::EFA_GROUPS);
         }
     }
 
@@ -250,7 +250,7 @@ impl<'a> Guest<'a> {
         for nic in 0..2 {
             rig.boot(nic);
             assert!(rig.network.census(nic).iter().all(|line| line.1 == 0));
-            assert_eq!(rig.register(nic, regs::STATUS), regs::STATUS_READY);
+            assert_eq!(rig.register(nic, regs::DEV_STS), regs::DEV_STS_READY);
         }
         if rig.network.has_packets() {
             // A frame that a fault holds back is on the wire, and not in a NIC.

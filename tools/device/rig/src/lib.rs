@@ -14,7 +14,7 @@ pub mod wire;
 pub use queues::{DEPTH, End, QKEY, part, widen};
 pub use ram::{PAGE, RAM_BASE, Ram};
 
-use ferry_abi::{admin::Format, regs};
+use ferry_abi::{admin::AdminApiVersion, regs};
 use ferry_device::{
     Check, Condition, Config, Fault, Finding, InterruptLine, Model, Network, Region,
 };
@@ -52,7 +52,7 @@ pub struct Rig {
     pub network: Arc<Network>,
     pub config: Config,
     pub ram: [Ram; 2],
-    pub format: Format,
+    pub format: AdminApiVersion,
     now: Shared<Duration>,
     trace: Shared<Vec<u8>>,
     frames: wire::Frames,
@@ -141,7 +141,7 @@ impl Rig {
             network: Arc::new(network),
             config,
             ram,
-            format: Format::V1,
+            format: AdminApiVersion::V1,
             now,
             trace,
             frames,
@@ -150,7 +150,7 @@ impl Rig {
             admin,
             progress,
         };
-        rig.format = Format::from_version(rig.register(0, regs::VERSION)).unwrap();
+        rig.format = AdminApiVersion::from_register(rig.register(0, regs::VERSION)).unwrap();
         rig
     }
 

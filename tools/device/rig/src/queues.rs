@@ -19,8 +19,8 @@ pub struct End {
     /// The commands that made the CQ and the QP.
     pub made: (CreateCq, CreateQp),
     pub pd: PdId,
-    pub cq: CqCreated,
-    pub qp: QpCreated,
+    pub cq: CreateCqResp,
+    pub qp: CreateQpResp,
     /// Allows every access.
     pub buffer: Sge,
     /// Where requests go.
@@ -39,45 +39,45 @@ pub(crate) struct Progress {
 pub fn part(buffer: Sge, offset: u64, length: u32) -> Sge {
     Sge {
         length,
-        address: Split64::new(buffer.address.get() + offset),
+        addr: Split64::new(buffer.addr.get() + offset),
         ..buffer
     }
 }
 
 impl End {
     /// A descriptor for the peer. A read's or write's first buffer is the remote one.
-    pub fn request(&self, operation: Operation, buffers: &[Sge]) -> SendDescriptor {
-        let count = buffers.len() as u16 - u16::from(operation != Operation::Send);
+    pub fn request(&self, operation: SendOpType, buffers: &[Sge]) -> TxWqe {
+        let count = buffers.len() as u16 - u16::from(operation != SendOpType::Send);
         let (qpn, ah) = (self.peer, self.ah);
-        let mut request = SendDescriptor {
-            qpn,
+        let mut request = TxWqe {
+            dest_qp_num: qpn,
             ah,
-            count,
+            length: count,
             qkey: QKEY,
-            ..SendDescriptor::new(operation)
+            ..TxWqe::new(operation)
         };
-        request.body[..size_of_val(buffers)].copy_from_slice(buffers.as_bytes());
+        request.data[..size_of_val(buffers)].copy_from_slice(buffers.as_bytes());
         request
     }
 
     /// Sends the start of the buffer.
-    pub fn message(&self, length: u32) -> SendDescriptor {
-        self.request(Operation::Send, &[part(self.buffer, 0, length)])
+    pub fn message(&self, length: u32) -> TxWqe {
+        self.request(SendOpType::Send, &[part(self.buffer, 0, length)])
     }
 
     /// A fast registration, or an invalidation.
-    pub fn local(operation: Operation, registration: Registration) -> SendDescriptor {
-        SendDescriptor {
-            body: transmute!(registration),
-            ..SendDescriptor::new(operation)
+    pub fn local(operation: SendOpType, registration: FastMrRegReq) -> TxWqe {
+        TxWqe {
+            data: transmute!(registration),
+            ..TxWqe::new(operation)
         }
     }
 
     pub fn transition(&self, state: QpState) -> ModifyQp {
         ModifyQp {
-            mask: ModifyQp::STATE | ModifyQp::QKEY,
-            handle: self.qp.handle,
-            state: state as u32,
+            modify_mask: ModifyQp::QP_STATE | ModifyQp::QKEY,
+            qp_handle: self.qp.qp_handle,
+            qp_state: state as u32,
             qkey: QKEY,
             ..Default::default()
         }
@@ -86,7 +86,7 @@ impl End {
 
 /// Gives a QP descriptors of 128 bytes.
 pub fn widen(qp: &mut CreateQp) {
-    (qp.sq_depth, qp.sq_bytes) = (DEPTH, 2 * qp.sq_bytes);
+    (qp.send_queue_depth, qp.send_queue_ring_size) = (DEPTH, 2 * qp.send_queue_ring_size);
 }
 
 impl Rig {
@@ -94,31 +94,31 @@ impl Rig {
     pub fn open(&mut self, nic: usize, adjust: impl FnOnce(&mut CreateCq, &mut CreateQp)) -> End {
         let (pd, uar) = (self.admin(nic, AllocPd {}), self.admin(nic, AllocUar {}));
         let sub_cqs = self
-            .admin(nic, GetFeature::<QueuesFeature>::default())
-            .sub_cqs;
+            .admin(nic, GetFeature::<QueueAttrDesc1>::default())
+            .sub_cqs_per_cq;
         let ring_size = u64::from(2 * DEPTH) * size_of::<Cqe>() as u64;
         let base = self.ram[nic].alloc(ring_size * u64::from(sub_cqs));
-        let rq_bytes = DEPTH * size_of::<RecvDescriptor>() as u32;
+        let rq_bytes = DEPTH * size_of::<RxDesc>() as u32;
         let mut create_cq = CreateCq {
-            entry: (size_of::<Cqe>() / 4) as u8,
-            depth: 2 * DEPTH as u16,
-            base: Split64::new(base),
-            sub_cqs,
+            cq_caps_2: (size_of::<Cqe>() / 4) as u8,
+            sub_cq_depth: 2 * DEPTH as u16,
+            base_addr: Split64::new(base),
+            num_sub_cqs: sub_cqs,
             uar,
             ..Default::default()
         };
         let mut create_qp = CreateQp {
             pd,
             uar,
-            transport: Transport::Srd as u8,
-            rq_base: Split64::new(self.ram[nic].alloc(rq_bytes.into())),
-            rq_bytes,
-            sq_bytes: DEPTH * size_of::<SendDescriptor>() as u32,
+            qp_type: QpType::Srd as u8,
+            rq_base_addr: Split64::new(self.ram[nic].alloc(rq_bytes.into())),
+            recv_queue_ring_size: rq_bytes,
+            send_queue_ring_size: DEPTH * size_of::<TxWqe>() as u32,
             ..Default::default()
         };
         adjust(&mut create_cq, &mut create_qp);
         let cq = self.admin(nic, create_cq);
-        (create_qp.send_cq, create_qp.recv_cq) = (cq.cq.0.into(), cq.cq.0.into());
+        (create_qp.send_cq_idx, create_qp.recv_cq_idx) = (cq.cq_idx.0.into(), cq.cq_idx.0.into());
         let rings = (0..sub_cqs.into()).map(|n: u64| Reader::new(base + n * ring_size, 2 * DEPTH));
         self.progress.push(Progress {
             sent: 0,
@@ -155,11 +155,11 @@ impl Rig {
         from.ah = self.admin(
             from.nic,
             CreateAh {
-                gid: gid(to.nic),
+                dest_addr: gid(to.nic),
                 pd: from.pd,
             },
         );
-        from.peer = to.qp.qpn;
+        from.peer = to.qp.qp_num;
     }
 
     /// Two ends that send to each other, on NIC 0 and on NIC `far`.
@@ -186,14 +186,14 @@ impl Rig {
         let command = RegMr {
             pd,
             iova,
-            length: size,
-            access,
+            mr_length: size,
+            permissions: access,
             ..Default::default()
         };
         Sge {
             length,
             key: self.admin(end.nic, command).lkey,
-            address,
+            addr: address,
         }
     }
 
@@ -203,10 +203,10 @@ impl Rig {
         let events = CreateEq::COMPLETION_EVENTS;
         let command = CreateEq {
             depth: DEPTH as u16,
-            vector,
-            entry_words: 4,
-            base,
-            events,
+            msix_vec: vector,
+            entry_size_words: 4,
+            base_addr: base,
+            event_bitmask: events,
         };
         let eq = self.admin(nic, command);
         self.arm_eq(nic, eq);
@@ -214,25 +214,26 @@ impl Rig {
     }
 
     pub fn arm_eq(&mut self, nic: usize, eq: EqId) {
-        use ferry_abi::regs::{EQ_DOORBELL, EQ_DOORBELL_ARM};
-        self.set_register(nic, EQ_DOORBELL, EQ_DOORBELL_ARM | u32::from(eq.0));
+        use ferry_abi::regs::{EQ_DB, EQ_DB_ARM};
+        self.set_register(nic, EQ_DB, EQ_DB_ARM | u32::from(eq.0));
     }
 
     /// Fills a buffer from [`Self::region`] with bytes that do not repeat from page to page.
     pub fn fill(&mut self, end: &End, buffer: Sge) -> Vec<u8> {
         let bytes: Vec<u8> = (0..buffer.length).map(|at| (at % 251) as u8 + 1).collect();
-        self.ram[end.nic].write(buffer.address.get(), &bytes);
+        self.ram[end.nic].write(buffer.addr.get(), &bytes);
         bytes
     }
 
     pub fn bytes(&self, end: &End, buffer: Sge) -> Vec<u8> {
-        self.ram[end.nic].read(buffer.address.get(), buffer.length as usize)
+        self.ram[end.nic].read(buffer.addr.get(), buffer.length as usize)
     }
 
     /// Writes a descriptor without ringing, and returns the count for the doorbell.
     pub fn stage(&mut self, end: &End, request: impl IntoBytes + Immutable) -> u32 {
         let sent = &mut self.progress[end.index].sent;
-        let offset = end.qp.sq_offset + *sent % DEPTH * (end.made.1.sq_bytes / DEPTH);
+        let offset = end.qp.llq_descriptors_offset
+            + *sent % DEPTH * (end.made.1.send_queue_ring_size / DEPTH);
         self.network.write(
             end.nic,
             Region::Descriptors,
@@ -245,7 +246,7 @@ impl Rig {
 
     pub fn post(&mut self, end: &End, request: impl IntoBytes + Immutable) {
         let count = self.stage(end, request);
-        self.ring(end.nic, end.qp.sq_doorbell, count);
+        self.ring(end.nic, end.qp.sq_db_offset, count);
     }
 
     /// Posts a receive whose descriptors `tamper` has had its way with.
@@ -254,7 +255,7 @@ impl Rig {
         end: &End,
         id: u16,
         buffers: &[Sge],
-        mut tamper: impl FnMut(&mut RecvDescriptor),
+        mut tamper: impl FnMut(&mut RxDesc),
     ) {
         let posted = &mut self.progress[end.index].posted;
         for (
@@ -262,30 +263,33 @@ impl Rig {
             &Sge {
                 length,
                 key,
-                address,
+                addr: address,
             },
         ) in buffers.iter().enumerate()
         {
-            let first = if n == 0 { RecvDescriptor::FIRST } else { 0 };
+            let first = if n == 0 { RxDesc::FIRST } else { 0 };
             let last = if n + 1 == buffers.len() {
-                RecvDescriptor::LAST
+                RxDesc::LAST
             } else {
                 0
             };
-            let control = KEY.put(key.0) | first | last;
-            let mut descriptor = RecvDescriptor {
-                address,
-                id,
+            let control = LKEY.put(key.0) | first | last;
+            let mut descriptor = RxDesc {
+                buf_addr: address,
+                req_id: id,
                 length: length as u16,
-                control,
+                lkey_ctrl: control,
             };
             tamper(&mut descriptor);
-            let offset = u64::from(*posted % DEPTH) * size_of::<RecvDescriptor>() as u64;
-            self.ram[end.nic].write(end.made.1.rq_base.get() + offset, descriptor.as_bytes());
+            let offset = u64::from(*posted % DEPTH) * size_of::<RxDesc>() as u64;
+            self.ram[end.nic].write(
+                end.made.1.rq_base_addr.get() + offset,
+                descriptor.as_bytes(),
+            );
             *posted += 1;
         }
         let count = *posted;
-        self.ring(end.nic, end.qp.rq_doorbell, count);
+        self.ring(end.nic, end.qp.rq_db_offset, count);
     }
 
     /// Posts the end's buffer.
@@ -318,11 +322,14 @@ impl Rig {
 
     /// Posts a request, and says how it ended.
     #[track_caller]
-    pub fn perform(&mut self, end: &End, request: SendDescriptor) -> Outcome {
+    pub fn perform(&mut self, end: &End, request: TxWqe) -> CompStatus {
         self.post(end, request);
         let entry = self.wait(end);
-        assert_eq!((entry.id, entry.qpn), (request.id, end.qp.qpn));
-        assert_eq!(entry.queue(), Some(Queue::Send));
-        Outcome::from_raw(entry.outcome).unwrap()
+        assert_eq!(
+            (entry.req_id, entry.qp_num),
+            (request.req_id, end.qp.qp_num)
+        );
+        assert_eq!(entry.queue_type(), Some(QueueType::Send));
+        CompStatus::from_raw(entry.status).unwrap()
     }
 }

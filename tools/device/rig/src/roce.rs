@@ -6,16 +6,16 @@ use crate::{PAGE, Ram, Rig, gid};
 use ferry_abi::{
     Split64,
     admin::{
-        AllocPd, AllocUar, Buffer, CqId, CreateEq, EqId, Key, PdId, QpState, RegMr, Submission,
+        AllocPd, AllocUar, AqEntry, CqId, CreateEq, CtrlBuffInfo, EqId, Key, PdId, QpState, RegMr,
         UarId,
     },
-    event::Group,
+    event::AenqGroup,
     roce::{
         self, access,
         admin::*,
         event::ObjectEvent,
-        io::{Address, Cqe, Operation, Remote, SendDescriptor, Sge},
-        queue::{Barrier, CompletionRing, Memory, Shape, WorkRing},
+        io::{AddressVector, Cqe, RdmaSegment, SendWqe, Sge, WqeOpcode},
+        queue::{Barrier, CompletionRing, CqeFormat, QueueMemory, RingLayout, WorkRing},
     },
 };
 use zerocopy::IntoBytes;
@@ -28,7 +28,7 @@ pub const ALL_ACCESS: u8 = !(access::FLUSH_PERSISTENT | access::ON_DEMAND);
 /// A queue's pages, which are contiguous.
 pub struct Words<'a>(pub &'a Ram, pub u64);
 
-impl Memory for Words<'_> {
+impl QueueMemory for Words<'_> {
     fn get(&self, word: usize) -> u64 {
         self.0.get(self.1 + 8 * word as u64)
     }
@@ -48,7 +48,7 @@ pub struct End {
     pub uar: UarId,
     pub cq: CqId,
     pub qp: QpNumber,
-    pub transport: Transport,
+    pub transport: QpType,
     /// All of its region.
     pub buffer: Sge,
     pub cq_page: u64,
@@ -59,32 +59,32 @@ pub struct End {
 }
 
 /// A queue of one page.
-pub fn page(address: u64) -> Buffer {
-    Buffer {
+pub fn page(address: u64) -> CtrlBuffInfo {
+    CtrlBuffInfo {
         length: 0,
         address: Split64::new(address),
     }
 }
 
-pub fn address_of(nic: usize) -> Address {
-    Address {
-        gid: gid(nic),
-        mac: ferry_device::mac_address(nic),
+pub fn address_of(nic: usize) -> AddressVector {
+    AddressVector {
+        dgid: gid(nic),
+        dmac: ferry_device::mac_address(nic),
         hop_limit: 64,
         ..Default::default()
     }
 }
 
 /// A signaled request at `range`, which is the peer's.
-pub fn request(operation: Operation, range: Sge) -> SendDescriptor {
-    let mut descriptor = SendDescriptor {
-        operation: operation as u8,
-        flags: SendDescriptor::SIGNALED,
+pub fn request(operation: WqeOpcode, range: Sge) -> SendWqe {
+    let mut descriptor = SendWqe {
+        opcode: operation as u8,
+        flags: SendWqe::SIGNALED,
         ..Default::default()
     };
-    descriptor.aim(&Remote {
-        address: range.address.get(),
-        key: range.key,
+    descriptor.set_segment(&RdmaSegment {
+        remote_addr: range.addr.get(),
+        rkey: range.key,
         ..Default::default()
     });
     descriptor
@@ -99,12 +99,14 @@ impl Rig {
     }
 
     pub fn start_port(&mut self, nic: usize) {
-        self.enable_events(nic, roce::event::GROUPS & !Group::KeepAlive.bit());
+        self.enable_events(nic, roce::event::GROUPS & !AenqGroup::KeepAlive.bit());
         self.admin(
             nic,
             SetGid {
                 gid: gid(nic),
                 index: 0,
+                mac: ferry_device::mac_address(nic),
+                vlan_id: 0,
             },
         );
         let base = Split64::new(self.ram[nic].alloc(PAGE));
@@ -112,10 +114,10 @@ impl Rig {
             nic,
             CreateEq {
                 depth: 4,
-                vector: 1,
-                entry_words: 4,
-                base,
-                events: CreateEq::COMPLETION_EVENTS,
+                msix_vec: 1,
+                entry_size_words: 4,
+                base_addr: base,
+                event_bitmask: CreateEq::COMPLETION_EVENTS,
             },
         );
         self.arm_eq(nic, EqId(0));
@@ -129,7 +131,7 @@ impl Rig {
         let events = self
             .take_events(nic)
             .into_iter()
-            .filter(|event| event.group == Group::Object as u16);
+            .filter(|event| event.group == AenqGroup::Object as u16);
         events
             .map(|event| {
                 (
@@ -148,22 +150,22 @@ impl Rig {
             .collect();
         let mut command = RegMr {
             pd,
-            access,
-            page_shift: 12,
+            permissions: access,
+            phys_page_size_shift: 12,
             iova: Split64::new(address),
-            length: Split64::new(size.into()),
+            mr_length: Split64::new(size.into()),
             ..Default::default()
         };
         let list = Split64::new(self.ram[nic].place(pages.as_bytes()));
-        command.set_buffer(Buffer {
+        command.set_control_buffer(CtrlBuffInfo {
             length: pages.as_bytes().len() as u32,
             address: list,
         });
-        let key: Key = self.command(nic, command, Submission::BUFFER).unwrap().lkey;
+        let key: Key = self.command(nic, command, AqEntry::CTRL_DATA).unwrap().lkey;
         Sge {
             length: size,
             key,
-            address: Split64::new(address),
+            addr: Split64::new(address),
         }
     }
 
@@ -171,7 +173,7 @@ impl Rig {
     pub fn roce_end(
         &mut self,
         nic: usize,
-        transport: Transport,
+        transport: QpType,
         size: u32,
         change: impl FnOnce(&mut Self, &mut CreateQp),
     ) -> End {
@@ -182,25 +184,25 @@ impl Rig {
             CreateCq {
                 memory: page(cq_page),
                 depth: 2 * DEPTH,
-                eq: EqId(0),
-                options: 0,
+                eqn: EqId(0),
+                flags: 0,
             },
         );
         let (send, recv) = (
-            Shape::for_sends(DEPTH, 3, 64).unwrap(),
-            Shape::for_receives(DEPTH, 3).unwrap(),
+            RingLayout::for_send_queue(DEPTH, 3, 64).unwrap(),
+            RingLayout::for_recv_queue(DEPTH, 3).unwrap(),
         );
         let mut command = CreateQp {
             memory: page(qp_page),
-            send,
-            recv,
+            sq: send,
+            rq: recv,
             send_cookie: 1,
             recv_cookie: 2,
             send_cq: cq,
             recv_cq: cq,
             pd,
             uar,
-            transport: transport as u8,
+            qp_type: transport as u8,
             ..Default::default()
         };
         change(self, &mut command);
@@ -214,25 +216,27 @@ impl Rig {
             qp_page,
             qp: self.admin(nic, command),
             buffer: self.roce_region(nic, pd, size, ALL_ACCESS),
-            completions: CompletionRing::new(Shape::for_completions(2 * DEPTH, false).unwrap()),
+            completions: CompletionRing::new(
+                RingLayout::for_cq(2 * DEPTH, CqeFormat::Plain).unwrap(),
+            ),
             sends: WorkRing::new(0, send),
-            receives: WorkRing::new(send.bytes(), recv),
+            receives: WorkRing::new(send.queue_size(), recv),
         }
     }
 
     /// Takes a QP from the reset state to RTS, towards `peer` on NIC `to`.
     pub fn start_qp(&mut self, nic: usize, qp: QpNumber, to: usize, peer: QpNumber) {
-        let attributes = QpAttributes {
-            mask: QpAttributes::DRAINING - 1,
-            path: address_of(to),
+        let attributes = QpAttr {
+            attr_mask: QpAttr::EN_SQD_ASYNC_NOTIFY - 1,
+            av: address_of(to),
             qkey: QKEY,
-            peer,
-            access: access::REMOTE,
-            mtu: 3,
+            dest_qp_num: peer,
+            qp_access_flags: access::REMOTE,
+            path_mtu: 3,
             timeout: 10,
-            retry: 2,
+            retry_cnt: 2,
             rnr_retry: 2,
-            rnr_timer: 14,
+            min_rnr_timer: 14,
             max_rd_atomic: 1,
             max_dest_rd_atomic: 1,
             ..Default::default()
@@ -241,9 +245,9 @@ impl Rig {
             self.admin(
                 nic,
                 ModifyQp {
-                    qp,
-                    attributes: QpAttributes {
-                        state: state as u8,
+                    qp_num: qp,
+                    attr: QpAttr {
+                        qp_state: state as u8,
                         ..attributes
                     },
                 },
@@ -252,18 +256,18 @@ impl Rig {
     }
 
     /// Changes the attributes that `attributes.mask` names.
-    pub fn modify_qp(&mut self, end: &End, attributes: QpAttributes) {
+    pub fn modify_qp(&mut self, end: &End, attributes: QpAttr) {
         self.admin(
             end.nic,
             ModifyQp {
-                qp: end.qp,
-                attributes,
+                qp_num: end.qp,
+                attr: attributes,
             },
         );
     }
 
     /// Two ends, on NICs 0 and 1, that are ready to send to each other.
-    pub fn roce_pair(&mut self, transport: Transport, size: u32) -> [End; 2] {
+    pub fn roce_pair(&mut self, transport: QpType, size: u32) -> [End; 2] {
         let ends = [0, 1].map(|nic| self.roce_end(nic, transport, size, |_, _| {}));
         (0..2).for_each(|nic| self.start_qp(nic, ends[nic].qp, 1 - nic, ends[1 - nic].qp));
         ends
@@ -279,18 +283,13 @@ impl Rig {
     }
 
     /// Posts a request, and says whether that took a doorbell.
-    pub fn roce_send(
-        &mut self,
-        end: &mut End,
-        mut descriptor: SendDescriptor,
-        buffers: &[Sge],
-    ) -> bool {
+    pub fn roce_send(&mut self, end: &mut End, mut descriptor: SendWqe, buffers: &[Sge]) -> bool {
         let memory = Words(&self.ram[end.nic], end.qp_page);
         descriptor.count |= end
             .sends
-            .put_buffers(&memory, buffers.iter().copied())
+            .write_sg_list(&memory, buffers.iter().copied())
             .unwrap();
-        end.sends.put_send(&memory, descriptor);
+        end.sends.write_send_wqe(&memory, descriptor);
         end.sends.advance();
         self.announce(end, &end.sends)
     }
@@ -298,7 +297,7 @@ impl Rig {
     pub fn roce_receive(&mut self, end: &mut End, buffers: &[Sge]) {
         let memory = Words(&self.ram[end.nic], end.qp_page);
         end.receives
-            .put_receive(&memory, end.receives.head(), buffers.iter().copied())
+            .write_recv_wqe(&memory, end.receives.head(), buffers.iter().copied())
             .unwrap();
         end.receives.advance();
         self.announce(end, &end.receives);
@@ -307,7 +306,7 @@ impl Rig {
     /// Reads the new completions, without running the model.
     pub fn roce_poll(&self, end: &mut End) -> Vec<Cqe> {
         let memory = Words(&self.ram[end.nic], end.cq_page);
-        let entries = std::iter::from_fn(|| end.completions.take(&memory))
+        let entries = std::iter::from_fn(|| end.completions.next_cqe(&memory))
             .take(2 * DEPTH as usize)
             .collect();
         end.completions.release(&memory);

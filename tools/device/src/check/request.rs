@@ -69,14 +69,14 @@ impl Post {
                     offset = rest;
                     None
                 }
-                None => Some(sge.address.get().wrapping_add(offset as u64)),
+                None => Some(sge.addr.get().wrapping_add(offset as u64)),
             })
     }
 
     pub(super) fn party(&self, nic: NicName) -> Party {
         let (qp, address) = (
             self.id.qp,
-            self.buffers.first().map_or(0, |sge| sge.address.get()),
+            self.buffers.first().map_or(0, |sge| sge.addr.get()),
         );
         let (verb, [near, far]) = match self.verb {
             Verb::Send => ("a send", ["from", "to"]),
@@ -88,9 +88,7 @@ impl Post {
         if !self.buffers.is_empty() {
             let _ = write!(text, " {near} {address:#x}");
         }
-        let remote = self
-            .remote
-            .map(|sge| format!("{:#x} of ", sge.address.get()));
+        let remote = self.remote.map(|sge| format!("{:#x} of ", sge.addr.get()));
         let _ = write!(
             text,
             " {far} {}qp {:#x}",
@@ -173,7 +171,7 @@ impl Request {
     /// The address of the byte at `offset` of what it writes, in the program that owns it.
     pub(super) fn target_address(&self, offset: usize) -> u64 {
         match self.post.remote.filter(|_| self.post.verb.sends_data()) {
-            Some(remote) => remote.address.get().wrapping_add(offset as u64),
+            Some(remote) => remote.addr.get().wrapping_add(offset as u64),
             None => self.post.local_address(offset).unwrap_or(0),
         }
     }

@@ -235,7 +235,7 @@ impl Checker {
         {
             return;
         }
-        let (key, address) = (range.key.0, range.address.get());
+        let (key, address) = (range.key.0, range.addr.get());
         let text = format!("region {key:#x}");
         let parties = vec![
             request.party(),

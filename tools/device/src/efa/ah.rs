@@ -34,7 +34,7 @@ impl Ahs {
     /// The network has so many `nics`.
     pub(super) fn create(
         &mut self,
-        &CreateAh { gid, pd }: &CreateAh,
+        &CreateAh { dest_addr: gid, pd }: &CreateAh,
         nic: &mut Nic,
         nics: usize,
     ) -> Result<AhId, Refusal> {

@@ -48,10 +48,10 @@ impl EventCounters {
 
     pub(super) fn create(
         &mut self,
-        command: &CreateCounter,
+        command: &CreateEventCounter,
         nic: &mut Nic,
     ) -> Result<CounterId, Refusal> {
-        let (uar, address) = (command.uar, command.address.get());
+        let (uar, address) = (command.uar, command.paddr.get());
         check_reserved(command.reserved == 0)?;
         check("a counter's address", address, address % 8 == 0)?;
         nic.uars.check(uar.0)?;
@@ -66,32 +66,46 @@ impl EventCounters {
 
     pub(super) fn destroy(
         &mut self,
-        command: &DestroyCounter,
+        command: &DestroyEventCounter,
         nic: &mut Nic,
     ) -> Result<(), Refusal> {
-        if self.0.get(command.counter.0)?.users > 0 {
+        if self.0.get(command.cntr_handle.0)?.users > 0 {
             return Err(Refusal::Busy("counter"));
         }
-        nic.uars.count(self.0.remove(command.counter.0)?.uar.0, -1)
+        nic.uars
+            .count(self.0.remove(command.cntr_handle.0)?.uar.0, -1)
     }
 
-    pub(super) fn modify(&mut self, command: &ModifyCounter, nic: &Nic) -> Result<(), Refusal> {
+    pub(super) fn modify(
+        &mut self,
+        command: &ModifyEventCounter,
+        nic: &Nic,
+    ) -> Result<(), Refusal> {
         check_reserved(command.reserved == [0; 7])?;
-        let (counter, value) = (self.0.get_mut(command.counter.0)?, command.value.get());
+        let (counter, value) = (self.0.get_mut(command.cntr_handle.0)?, command.value.get());
         check("a counter's value", value, value <= MAX_COUNT)?;
-        match CounterChange::from_raw(command.change) {
-            Some(CounterChange::Set) => counter.set(value, nic),
-            Some(CounterChange::Add) => counter.set(counter.value + value, nic),
-            None => return Err(Refusal::Value("a counter's change", command.change.into())),
+        match CounterModifyOp::from_raw(command.operation) {
+            Some(CounterModifyOp::Set) => counter.set(value, nic),
+            Some(CounterModifyOp::Add) => counter.set(counter.value + value, nic),
+            None => {
+                return Err(Refusal::Value(
+                    "a counter's change",
+                    command.operation.into(),
+                ));
+            }
         }
         Ok(())
     }
 
     /// The counter of an attachment to a QP of `uar`.
-    fn find(&mut self, attachment: &Attachment, uar: UarId) -> Result<&mut EventCounter, Refusal> {
-        let Attachment {
-            counter,
-            kind,
+    fn find(
+        &mut self,
+        attachment: &CounterAttachment,
+        uar: UarId,
+    ) -> Result<&mut EventCounter, Refusal> {
+        let CounterAttachment {
+            cntr_handle: counter,
+            attach_type: kind,
             reserved,
             events,
             ..
@@ -107,7 +121,7 @@ impl EventCounters {
 
     pub(super) fn attach(
         &mut self,
-        attachment: &Attachment,
+        attachment: &CounterAttachment,
         uar: UarId,
         attached: &mut Attachments,
     ) -> Result<(), Refusal> {
@@ -120,21 +134,21 @@ impl EventCounters {
         }
         attached
             .select(attachment.events)
-            .for_each(|place| *place = Some(attachment.counter));
+            .for_each(|place| *place = Some(attachment.cntr_handle));
         counter.users += attachment.events.count_ones();
         Ok(())
     }
 
     pub(super) fn detach(
         &mut self,
-        attachment: &Attachment,
+        attachment: &CounterAttachment,
         uar: UarId,
         attached: &mut Attachments,
     ) -> Result<(), Refusal> {
         let counter = self.find(attachment, uar)?;
         if attached
             .select(attachment.events)
-            .any(|place| *place != Some(attachment.counter))
+            .any(|place| *place != Some(attachment.cntr_handle))
         {
             return Err(Refusal::Illegal(
                 "one of the events does not have that counter",

@@ -11,7 +11,7 @@ use crate::{
     table::Table,
 };
 use ferry_abi::{
-    admin::{CqCreated, CqId, CreateCq, DestroyCq, EqId, UarId, caps},
+    admin::{CqId, CreateCq, CreateCqResp, DestroyCq, EqId, UarId, caps},
     io::{self, Cqe},
 };
 use zerocopy::IntoBytes;
@@ -62,27 +62,29 @@ impl Cqs {
         &mut self,
         command: &CreateCq,
         nic: &mut Nic,
-    ) -> Result<CqCreated, Refusal> {
+    ) -> Result<CreateCqResp, Refusal> {
         let CreateCq {
-            mode,
-            entry,
-            depth,
-            sub_cqs,
+            cq_caps_1: mode,
+            cq_caps_2: entry,
+            sub_cq_depth: depth,
+            num_sub_cqs: sub_cqs,
             uar,
             ..
         } = *command;
-        let ids = if nic.config.has(caps::WIDE_IDS) {
-            CreateCq::WIDE_IDS
+        let ids = if nic.config.has(caps::SQ_64_BIT_REQ_ID) {
+            CreateCq::SQ_COMP_64_BIT_REQ_ID
         } else {
             0
         };
-        let known = CreateCq::ENTRY_WORDS.mask() as u8 | CreateCq::SOURCE_GID | ids;
+        let known = CreateCq::CQ_ENTRY_SIZE_WORDS.mask() as u8 | CreateCq::SET_SRC_ADDR | ids;
         check_reserved(
-            command.reserved == 0 && mode & !CreateCq::INTERRUPTS == 0 && entry & !known == 0,
+            command.reserved == 0
+                && mode & !CreateCq::INTERRUPT_MODE_ENABLED == 0
+                && entry & !known == 0,
         )?;
-        let source_gid = entry & CreateCq::SOURCE_GID != 0;
-        let size = CreateCq::ENTRY_WORDS.get(entry) as usize * 4;
-        let valid = size == size_of::<Cqe>() || (size == Cqe::SHORT_SIZE && !source_gid);
+        let source_gid = entry & CreateCq::SET_SRC_ADDR != 0;
+        let size = CreateCq::CQ_ENTRY_SIZE_WORDS.get(entry) as usize * 4;
+        let valid = size == size_of::<Cqe>() || (size == Cqe::BASE_SIZE && !source_gid);
         check("the entry size", size as u64, valid)?;
         check(
             "the depth",
@@ -98,13 +100,13 @@ impl Cqs {
         let rings = (0..sub_cqs.into())
             .map(|ring: u64| {
                 Ring::new(
-                    command.base.get().saturating_add(ring * ring_size),
+                    command.base_addr.get().saturating_add(ring * ring_size),
                     depth.into(),
                     size,
                 )
             })
             .collect::<Result<_, _>>()?;
-        let eq = (mode & CreateCq::INTERRUPTS != 0).then_some(command.eq);
+        let eq = (mode & CreateCq::INTERRUPT_MODE_ENABLED != 0).then_some(command.eqn);
         nic.uars.check(uar.0)?;
         eq.map_or(Ok(()), |eq| nic.eqs.check(eq))?;
 
@@ -124,26 +126,27 @@ impl Cqs {
         };
         let id = self.0.insert(cq)?;
         nic.uars.count(uar.0, 1)?;
-        let mut reply = CqCreated {
-            cq: CqId(id as u16),
-            depth,
+        let mut reply = CreateCqResp {
+            cq_idx: CqId(id as u16),
+            sub_cq_actual_depth: depth,
             ..Default::default()
         };
         if let Some(eq) = eq {
             nic.eqs.attach_cq(eq)?;
-            reply.doorbell = Doorbell::Cq(id).offset(uar, &nic.config);
-            reply.flags = CqCreated::HAS_DOORBELL;
+            reply.db_offset = Doorbell::Cq(id).offset(uar, &nic.config);
+            reply.flags = CreateCqResp::DB_VALID;
         }
         Ok(reply)
     }
 
     pub(super) fn destroy(&mut self, command: &DestroyCq, nic: &mut Nic) -> Result<(), Refusal> {
-        if self.0.get(command.cq.0)?.users > 0 {
+        if self.0.get(command.cq_idx.0)?.users > 0 {
             return Err(Refusal::Busy("CQ"));
         }
-        let cq = self.0.remove(command.cq.0)?;
+        let cq = self.0.remove(command.cq_idx.0)?;
         nic.uars.count(cq.uar.0, -1)?;
-        cq.eq.map_or(Ok(()), |eq| nic.eqs.detach_cq(eq, command.cq))
+        cq.eq
+            .map_or(Ok(()), |eq| nic.eqs.detach_cq(eq, command.cq_idx))
     }
 
     pub(super) fn uar_of(&self, id: u32) -> Result<UarId, Refusal> {
@@ -167,10 +170,10 @@ impl Cqs {
     /// A write without the arm bit leaves the queue armed: pollers write the doorbell too.
     pub(super) fn ring(&mut self, id: u32, value: u32, nic: &mut Nic) {
         let Ok(cq) = self.0.get_mut(id) else { return };
-        if value & io::CQ_DOORBELL_ARM != 0 {
+        if value & io::CQ_DB_ARM != 0 {
             cq.armed = true;
             // The doorbell may have crossed entries that its writer has not seen.
-            let unread = cq.produced as u16 != io::CQ_DOORBELL_CONSUMED.get(value) as u16;
+            let unread = cq.produced as u16 != io::CQ_DB_CONSUMER_INDEX.get(value) as u16;
             if unread && cq.produced != cq.announced {
                 cq.announce(CqId(id as u16), nic);
             }

@@ -11,8 +11,8 @@ use crate::{
     nic::{Counter, Device, Ticket, owner_of},
 };
 use ferry_abi::{
-    admin::{CounterEvent, ModifyQp, Transport},
-    io::Operation,
+    admin::{CounterEvent, ModifyQp, QpType},
+    io::SendOpType,
 };
 use std::time::Duration;
 
@@ -130,10 +130,10 @@ impl Turn<'_, '_> {
     fn attempt(&mut self) -> Result<Progress, Failure> {
         let (local, packet) = (self.gather()?, self.request.packet);
         let nic = self.link.lock(self.from).nic_mut();
-        if packet.operation != Operation::Read {
+        if packet.operation != SendOpType::RdmaRead {
             nic.counters.count_traffic(Counter::TX, self.length);
         }
-        if packet.transport == Transport::Ud {
+        if packet.transport == QpType::Ud {
             let lost = nic.faults.strike(Site::Datagram).is_some();
             let arrival = if lost {
                 Ok(Arrival::Unanswered)
@@ -156,7 +156,10 @@ impl Turn<'_, '_> {
         let (request, adapter) = (&mut self.request, &mut self.link.lock(self.from).adapter);
         adapter.ahs.note_answer(request.ah);
         request.silent_since = None;
-        let (nic, may_wait) = (&mut adapter.nic, request.rnr_retry == ModifyQp::RNR_FOREVER);
+        let (nic, may_wait) = (
+            &mut adapter.nic,
+            request.rnr_retry == ModifyQp::RNR_RETRY_INFINITE,
+        );
         match arrival {
             Ok(Arrival::Placed) if std::mem::take(&mut request.twice) => {
                 trace!(nic.host, "the write will be placed again");
@@ -176,7 +179,7 @@ impl Turn<'_, '_> {
             }
             Err(why) => return Err(why),
         }
-        if packet.operation == Operation::Read {
+        if packet.operation == SendOpType::RdmaRead {
             nic.counters.count_traffic(Counter::RX, self.length);
         }
         let is_between_pieces = request.done == packet.length - request.cut;
@@ -196,7 +199,7 @@ impl Turn<'_, '_> {
         if let Some(probe) = nic
             .probe
             .as_ref()
-            .filter(|_| self.request.packet.operation != Operation::Read)
+            .filter(|_| self.request.packet.operation != SendOpType::RdmaRead)
         {
             probe.read(
                 self.id,
@@ -208,9 +211,11 @@ impl Turn<'_, '_> {
         Ok(
             match (self.request.packet.operation, self.request.inline()) {
                 (_, Some(bytes)) => payloads.push(bytes),
-                (Operation::Read, _) => Payload::Reference(nic.host.memory.lease(spans, true)?),
+                (SendOpType::RdmaRead, _) => {
+                    Payload::Reference(nic.host.memory.lease(spans, true)?)
+                }
                 // Receives are taken and completed in one step, since any QP may send to them.
-                (Operation::Send, _) => payloads.read(&nic.host.memory, spans)?,
+                (SendOpType::Send, _) => payloads.read(&nic.host.memory, spans)?,
                 _ => payloads.gather(&nic.host.memory, spans)?,
             },
         )
@@ -279,11 +284,11 @@ impl Turn<'_, '_> {
         // The first of two placements completes nothing, as when an acknowledgement is lost.
         let is_last = done + self.length == packet.length && !twice;
         let completes =
-            packet.operation == Operation::Send || (packet.immediate.is_some() && is_last);
+            packet.operation == SendOpType::Send || (packet.immediate.is_some() && is_last);
         let Efa { adapter, qps, .. } = self.link.lock(to);
         let qp = qps.find(packet.qpn)?;
         qp.accept(&packet, &mut adapter.nic)?;
-        if packet.operation != Operation::Send {
+        if packet.operation != SendOpType::Send {
             qp.locate(
                 &packet,
                 (self.request.next_piece().0, self.length),
@@ -297,12 +302,12 @@ impl Turn<'_, '_> {
 
         let (memory, mut message) = (&adapter.nic.host.memory, &[][..]);
         match local {
-            Payload::Value(range) if packet.operation == Operation::Send => {
+            Payload::Value(range) if packet.operation == SendOpType::Send => {
                 message = payloads.get(range)
             }
             Payload::Value(range) => memory.scatter(payloads.get(range), spans)?,
             Payload::Reference(local) => {
-                let is_read = packet.operation == Operation::Read;
+                let is_read = packet.operation == SendOpType::RdmaRead;
                 let remote = memory.lease(spans, !is_read)?;
                 let (source, target) = if is_read {
                     (&remote, local)
@@ -326,8 +331,8 @@ impl Turn<'_, '_> {
             qp.receive(&packet, message, spans, adapter)?;
         }
         let served = match packet.operation {
-            Operation::Read if is_last => Some(CounterEvent::ReadServed),
-            Operation::Write if is_last => Some(CounterEvent::WriteServed),
+            SendOpType::RdmaRead if is_last => Some(CounterEvent::RemoteReadComp),
+            SendOpType::RdmaWrite if is_last => Some(CounterEvent::RemoteWriteComp),
             _ => None,
         };
         if let (Some(event), Ok(qp)) = (served, qps.find(packet.qpn)) {
@@ -335,8 +340,8 @@ impl Turn<'_, '_> {
         }
         if !twice {
             let (traffic, bytes) = match packet.operation {
-                Operation::Read => (Counter::TX, Counter::READ_SERVED_BYTES),
-                Operation::Write => (Counter::RX, Counter::WRITE_SERVED_BYTES),
+                SendOpType::RdmaRead => (Counter::TX, Counter::READ_SERVED_BYTES),
+                SendOpType::RdmaWrite => (Counter::RX, Counter::WRITE_SERVED_BYTES),
                 _ => (Counter::RX, Counter::RECV_BYTES),
             };
             adapter.nic.counters.count_traffic(traffic, self.length);

@@ -7,7 +7,7 @@ use crate::{
     config::{Config, PAGE_SIZE},
     error::Refusal,
 };
-use ferry_abi::{admin::UarId, io::WideDescriptor};
+use ferry_abi::{admin::UarId, io::TxWqe128};
 use std::{ops::Range, sync::Arc};
 use vm_memory::{Bytes, MmapRegion, VolatileMemory};
 use zerocopy::IntoBytes;
@@ -96,8 +96,8 @@ impl DescriptorBar {
     }
 
     /// Reads a descriptor of `size` bytes.
-    pub(super) fn read(&self, offset: usize, size: usize) -> WideDescriptor {
-        let mut descriptor = WideDescriptor::default();
+    pub(super) fn read(&self, offset: usize, size: usize) -> TxWqe128 {
+        let mut descriptor = TxWqe128::default();
         if let Some(bar) = &self.memory {
             let _ = bar
                 .as_volatile_slice()

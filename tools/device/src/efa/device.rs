@@ -65,7 +65,7 @@ impl Device for Efa {
             event_counters,
             ..
         } = adapter;
-        let counts = nic.config.has(caps::COUNTERS);
+        let counts = nic.config.has(caps::EVENT_COUNTERS);
         match opcode {
             Opcode::CreateAh => exchange.serve(|c| ahs.create(c, nic, self.nics)),
             Opcode::DestroyAh => exchange.serve(|c: &DestroyAh| {
@@ -84,26 +84,38 @@ impl Device for Efa {
             Opcode::DestroyCq => exchange.serve(|c| cqs.destroy(c, nic)),
             Opcode::CreateQp => exchange.serve(|c| qps.create(c, adapter)),
             Opcode::ModifyQp => {
-                exchange.serve(|c: &ModifyQp| qps.get_mut(c.handle.0)?.modify(c, adapter))
+                exchange.serve(|c: &ModifyQp| qps.get_mut(c.qp_handle.0)?.modify(c, adapter))
             }
-            Opcode::QueryQp => exchange.serve(|c: &QueryQp| Ok(qps.get_mut(c.handle.0)?.query())),
+            Opcode::QueryQp => {
+                exchange.serve(|c: &QueryQp| Ok(qps.get_mut(c.qp_handle.0)?.query()))
+            }
             Opcode::DestroyQp => exchange.serve(|c| qps.destroy(c, adapter)),
-            Opcode::CreateCounter if counts => exchange.serve(|c| event_counters.create(c, nic)),
-            Opcode::DestroyCounter if counts => exchange.serve(|c| event_counters.destroy(c, nic)),
-            Opcode::ModifyCounter if counts => exchange.serve(|c| event_counters.modify(c, nic)),
-            Opcode::AttachCounter if counts => exchange.serve(|AttachCounter { attachment }| {
-                let qp = qps.get_mut(attachment.qp.0)?;
-                if qp.state > QpState::Init {
-                    return Err(Refusal::Illegal(
-                        "a counter is attached only in reset or init",
-                    ));
-                }
-                event_counters.attach(attachment, qp.uar, &mut qp.counters)
-            }),
-            Opcode::DetachCounter if counts => exchange.serve(|DetachCounter { attachment }| {
-                let qp = qps.get_mut(attachment.qp.0)?;
-                event_counters.detach(attachment, qp.uar, &mut qp.counters)
-            }),
+            Opcode::CreateEventCounter if counts => {
+                exchange.serve(|c| event_counters.create(c, nic))
+            }
+            Opcode::DestroyEventCounter if counts => {
+                exchange.serve(|c| event_counters.destroy(c, nic))
+            }
+            Opcode::ModifyEventCounter if counts => {
+                exchange.serve(|c| event_counters.modify(c, nic))
+            }
+            Opcode::AttachEventCounter if counts => {
+                exchange.serve(|AttachEventCounter { attachment }| {
+                    let qp = qps.get_mut(attachment.qp_handle.0)?;
+                    if qp.state > QpState::Init {
+                        return Err(Refusal::Illegal(
+                            "a counter is attached only in reset or init",
+                        ));
+                    }
+                    event_counters.attach(attachment, qp.uar, &mut qp.counters)
+                })
+            }
+            Opcode::DetachEventCounter if counts => {
+                exchange.serve(|DetachEventCounter { attachment }| {
+                    let qp = qps.get_mut(attachment.qp_handle.0)?;
+                    event_counters.detach(attachment, qp.uar, &mut qp.counters)
+                })
+            }
             Opcode::DeallocUar => exchange.serve(|&DeallocUar { uar }| {
                 nic.uars
                     .dealloc(uar.0)

@@ -5,7 +5,7 @@
 use crate::{error::KeyError, memory::DmaFault};
 use ferry_abi::{
     admin::{AhId, Key, QpState, Qpn},
-    io::Outcome,
+    io::CompStatus,
 };
 
 /// Why a work request fails.
@@ -50,28 +50,30 @@ pub(super) enum Failure {
     #[error("only one of the two QPs has unsolicited writes")]
     FeatureMismatch,
     #[error("a fault was injected")]
-    Injected(Outcome),
+    Injected(CompStatus),
 }
 
 impl Failure {
-    pub(super) fn outcome(self) -> Outcome {
+    pub(super) fn outcome(self) -> CompStatus {
         match self {
-            Self::Flushed | Self::AhDestroyed => Outcome::Flushed,
-            Self::Malformed(_) | Self::State(_) | Self::Dma(_) => Outcome::Internal,
-            Self::Unsupported(_) => Outcome::Unsupported,
-            Self::Ah(_) => Outcome::BadAh,
-            Self::Lkey(..) => Outcome::BadLkey,
-            Self::TooLong(..) => Outcome::TooLong,
-            Self::Rkey(..) => Outcome::BadRkey,
-            Self::PeerReset => Outcome::RemoteReset,
-            Self::Destination(..) => Outcome::BadDestination,
-            Self::NotReady => Outcome::ReceiverNotReady,
-            Self::ReceiveTooShort(..) => Outcome::ReceiveTooShort,
-            Self::BadReceive => Outcome::BadResponse,
-            Self::Unresponsive => Outcome::Unresponsive,
-            Self::UnknownPeer => Outcome::UnknownPeer,
-            Self::Unreachable => Outcome::Unreachable,
-            Self::FeatureMismatch => Outcome::FeatureMismatch,
+            Self::Flushed | Self::AhDestroyed => CompStatus::Flushed,
+            Self::Malformed(_) | Self::State(_) | Self::Dma(_) => {
+                CompStatus::LocalErrorQpInternalError
+            }
+            Self::Unsupported(_) => CompStatus::LocalErrorUnsupportedOp,
+            Self::Ah(_) => CompStatus::LocalErrorInvalidAh,
+            Self::Lkey(..) => CompStatus::LocalErrorInvalidLkey,
+            Self::TooLong(..) => CompStatus::LocalErrorBadLength,
+            Self::Rkey(..) => CompStatus::RemoteErrorBadAddress,
+            Self::PeerReset => CompStatus::RemoteErrorAbort,
+            Self::Destination(..) => CompStatus::RemoteErrorBadDestQpn,
+            Self::NotReady => CompStatus::RemoteErrorRnr,
+            Self::ReceiveTooShort(..) => CompStatus::RemoteErrorBadLength,
+            Self::BadReceive => CompStatus::RemoteErrorBadStatus,
+            Self::Unresponsive => CompStatus::LocalErrorUnrespRemote,
+            Self::UnknownPeer => CompStatus::RemoteErrorUnknownPeer,
+            Self::Unreachable => CompStatus::LocalErrorUnreachRemote,
+            Self::FeatureMismatch => CompStatus::RemoteErrorFeatureMismatch,
             Self::Injected(outcome) => outcome,
         }
     }

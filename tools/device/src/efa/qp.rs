@@ -15,7 +15,7 @@ use crate::{
     error::{Refusal, check, check_reserved},
     nic::{Host, may_go},
 };
-use ferry_abi::{admin::*, io::Outcome};
+use ferry_abi::{admin::*, io::CompStatus};
 
 pub(super) struct Qp {
     /// Its place in its table.
@@ -23,7 +23,7 @@ pub(super) struct Qp {
     pub(super) qpn: Qpn,
     pub(super) pd: PdId,
     pub(super) uar: UarId,
-    pub(super) transport: Transport,
+    pub(super) transport: QpType,
     pub(super) unsolicited_writes: bool,
     pub(super) wide_ids: bool,
     pub(super) counters: Attachments,
@@ -42,12 +42,12 @@ fn state_from(raw: u32) -> Result<QpState, Refusal> {
 }
 
 impl Qp {
-    pub(super) fn query(&self) -> QpAttributes {
-        QpAttributes {
-            state: self.state as u32,
+    pub(super) fn query(&self) -> QueryQpResp {
+        QueryQpResp {
+            qp_state: self.state as u32,
             qkey: self.qkey,
             sq_psn: self.sq_psn,
-            draining: (self.state == QpState::Sqd && !self.sq.pending.is_empty()).into(),
+            sq_draining: (self.state == QpState::Sqd && !self.sq.pending.is_empty()).into(),
             rnr_retry: self.rnr_retry,
             reserved: 0,
         }
@@ -58,12 +58,12 @@ impl Qp {
         command: &ModifyQp,
         adapter: &mut Adapter,
     ) -> Result<(), Refusal> {
-        check_reserved(command.reserved == 0 && command.mask & !ModifyQp::ALL == 0)?;
-        let given = |bit| command.mask & bit != 0;
+        check_reserved(command.reserved == 0 && command.modify_mask & !ModifyQp::ALL == 0)?;
+        let given = |bit| command.modify_mask & bit != 0;
         let mut next = None;
-        if given(ModifyQp::STATE) {
-            let to = state_from(command.state)?;
-            let stated = given(ModifyQp::CURRENT_STATE).then(|| state_from(command.current_state));
+        if given(ModifyQp::QP_STATE) {
+            let to = state_from(command.qp_state)?;
+            let stated = given(ModifyQp::CUR_QP_STATE).then(|| state_from(command.cur_qp_state));
             // Only a reset leaves the error state, whatever the driver believes.
             let from = stated
                 .transpose()?
@@ -75,11 +75,15 @@ impl Qp {
             next = Some(to);
         }
         if given(ModifyQp::RNR_RETRY) {
-            if !adapter.nic.config.has(caps::RNR_RETRY) || self.transport != Transport::Srd {
+            if !adapter.nic.config.has(caps::RNR_RETRY) || self.transport != QpType::Srd {
                 return Err(Refusal::Unsupported("an RNR retry count for this QP"));
             }
             let count = command.rnr_retry;
-            check("the RNR retry count", count, count <= ModifyQp::RNR_FOREVER)?;
+            check(
+                "the RNR retry count",
+                count,
+                count <= ModifyQp::RNR_RETRY_INFINITE,
+            )?;
             self.rnr_retry = count;
         }
         if given(ModifyQp::QKEY) {
@@ -106,7 +110,7 @@ impl Qp {
                     .for_each(|it| it.forget(Some(self.qpn.0.into())));
                 self.sq.reset();
                 self.rq.reset();
-                self.rnr_retry = ModifyQp::RNR_FOREVER;
+                self.rnr_retry = ModifyQp::RNR_RETRY_INFINITE;
                 self.clear_doorbells(adapter);
             }
             QpState::Error => {
@@ -158,10 +162,10 @@ impl Qp {
         id: u64,
         result: Result<(), Failure>,
         host: &Host,
-    ) -> Outcome {
+    ) -> CompStatus {
         let (qpn, outcome) = (
             self.qpn,
-            result.map_or_else(Failure::outcome, |()| Outcome::Success),
+            result.map_or_else(Failure::outcome, |()| CompStatus::Ok),
         );
         match result {
             Ok(()) => trace!(host, "qp {qpn:?} {what} {id} completed"),

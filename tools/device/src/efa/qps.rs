@@ -18,7 +18,7 @@ use crate::{
 };
 use ferry_abi::{
     admin::*,
-    io::{RecvDescriptor, SendDescriptor, WideDescriptor},
+    io::{RxDesc, TxWqe, TxWqe128},
     ring::Cursor,
 };
 
@@ -33,19 +33,21 @@ pub(super) struct Qps {
 
 /// The size of its descriptors. No flag says it.
 fn descriptor_size(command: &CreateQp, config: &Config) -> Result<u32, Refusal> {
-    let wide = size_of::<WideDescriptor>() as u32;
-    match command.sq_depth.checked_mul(wide) == Some(command.sq_bytes) && command.sq_depth > 0 {
+    let wide = size_of::<TxWqe128>() as u32;
+    match command.send_queue_depth.checked_mul(wide) == Some(command.send_queue_ring_size)
+        && command.send_queue_depth > 0
+    {
         true if config.wide_descriptors == 0 => Err(Refusal::Unsupported("wide descriptors")),
         true => Ok(wide),
-        false => Ok(size_of::<SendDescriptor>() as u32),
+        false => Ok(size_of::<TxWqe>() as u32),
     }
 }
 
 fn send_ring(command: &CreateQp, size: u32, config: &Config) -> Result<Cursor, Refusal> {
-    let most = config.max_sq_depth * size_of::<SendDescriptor>() as u32 / size;
+    let most = config.max_sq_depth * size_of::<TxWqe>() as u32 / size;
     let (bytes, depths) = (
-        command.sq_bytes,
-        command.sq_depth.max(config.min_sq_depth)..=most,
+        command.send_queue_ring_size,
+        command.send_queue_depth.max(config.min_sq_depth)..=most,
     );
     Cursor::new(bytes / size)
         .filter(|_| bytes % size == 0 && depths.contains(&(bytes / size)))
@@ -53,15 +55,18 @@ fn send_ring(command: &CreateQp, size: u32, config: &Config) -> Result<Cursor, R
 }
 
 fn recv_ring(command: &CreateQp, config: &Config) -> Result<Option<Ring>, Refusal> {
-    let (bytes, size) = (command.rq_bytes, size_of::<RecvDescriptor>());
-    let (depth, depths) = (bytes / size as u32, command.rq_depth..=config.max_rq_depth);
+    let (bytes, size) = (command.recv_queue_ring_size, size_of::<RxDesc>());
+    let (depth, depths) = (
+        bytes / size as u32,
+        command.recv_queue_depth..=config.max_rq_depth,
+    );
     check(
         "the receive ring's size",
         bytes,
         bytes as usize % size == 0 && depths.contains(&depth),
     )?;
     (depth > 0)
-        .then(|| Ring::new(command.rq_base.get(), depth, size))
+        .then(|| Ring::new(command.rq_base_addr.get(), depth, size))
         .transpose()
 }
 
@@ -86,30 +91,32 @@ impl Qps {
         &mut self,
         command: &CreateQp,
         adapter: &mut Adapter,
-    ) -> Result<QpCreated, Refusal> {
+    ) -> Result<CreateQpResp, Refusal> {
         let CreateQp {
             pd,
             uar,
             flags,
-            send_cq,
-            recv_cq,
-            service_level,
+            send_cq_idx: send_cq,
+            recv_cq_idx: recv_cq,
+            sl: service_level,
             ..
         } = *command;
         let config = &adapter.nic.config;
-        let ids = if config.has(caps::WIDE_IDS) {
-            CreateQp::WIDE_IDS
+        let ids = if config.has(caps::SQ_64_BIT_REQ_ID) {
+            CreateQp::SQ_64_BIT_REQ_ID
         } else {
             0
         };
         check_reserved(
-            command.reserved == 0 && flags & !(CreateQp::UNSOLICITED_WRITES | ids) == 0,
+            command.reserved == 0 && flags & !(CreateQp::UNSOLICITED_WRITE_RECV | ids) == 0,
         )?;
-        let transport = Transport::from_raw(command.transport)
-            .ok_or(Refusal::Value("the transport", command.transport.into()))?;
-        let (unsolicited_writes, wide_ids) =
-            (flags & CreateQp::UNSOLICITED_WRITES != 0, flags & ids != 0);
-        if unsolicited_writes && !config.has(caps::UNSOLICITED_WRITES) {
+        let transport = QpType::from_raw(command.qp_type)
+            .ok_or(Refusal::Value("the transport", command.qp_type.into()))?;
+        let (unsolicited_writes, wide_ids) = (
+            flags & CreateQp::UNSOLICITED_WRITE_RECV != 0,
+            flags & ids != 0,
+        );
+        if unsolicited_writes && !config.has(caps::UNSOLICITED_WRITE_RECV) {
             return Err(Refusal::Unsupported("unsolicited writes"));
         }
         check(
@@ -136,21 +143,23 @@ impl Qps {
 
         let (index, generation) = self.table.vacancy()?;
         let qpn = Qpn((generation.wrapping_mul(self.qpn_span) | index) as u16);
-        let offset = adapter.descriptors.claim(uar, command.sq_bytes)?;
+        let offset = adapter
+            .descriptors
+            .claim(uar, command.send_queue_ring_size)?;
         let sink = |cq, ring| Sink {
             cq: CqId(cq as u16),
             ring: (ring % config.sub_cqs) as u16,
         };
         let (send, recv) = (sink(send_cq, index), sink(recv_cq, index + 1));
-        let reply = QpCreated {
-            handle: QpHandle(index),
-            qpn,
+        let reply = CreateQpResp {
+            qp_handle: QpHandle(index),
+            qp_num: qpn,
             reserved: 0,
-            send_sub_cq: send.ring,
-            recv_sub_cq: recv.ring,
-            sq_doorbell: Doorbell::Send(index).offset(uar, config),
-            rq_doorbell: Doorbell::Recv(index).offset(uar, config),
-            sq_offset: offset,
+            send_sub_cq_idx: send.ring,
+            recv_sub_cq_idx: recv.ring,
+            sq_db_offset: Doorbell::Send(index).offset(uar, config),
+            rq_db_offset: Doorbell::Recv(index).offset(uar, config),
+            llq_descriptors_offset: offset,
         };
         let qp = Qp {
             index,
@@ -163,9 +172,9 @@ impl Qps {
             counters: Attachments::default(),
             state: QpState::Reset,
             qkey: 0,
-            rnr_retry: ModifyQp::RNR_FOREVER,
+            rnr_retry: ModifyQp::RNR_RETRY_INFINITE,
             sq_psn: 0,
-            doorbells: [reply.sq_doorbell, reply.rq_doorbell],
+            doorbells: [reply.sq_db_offset, reply.rq_db_offset],
             sq: SendQueue::new(send, offset, cursor, size as usize),
             rq: RecvQueue::new(recv, ring),
         };
@@ -179,7 +188,7 @@ impl Qps {
         command: &DestroyQp,
         adapter: &mut Adapter,
     ) -> Result<(), Refusal> {
-        let qp = self.table.remove(command.handle.0)?;
+        let qp = self.table.remove(command.qp_handle.0)?;
         qp.suspect_overruns(true, adapter);
         adapter
             .nic

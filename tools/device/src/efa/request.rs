@@ -5,8 +5,8 @@
 use super::failure::Failure;
 use crate::{config::Config, memory::Span, nic::Nic};
 use ferry_abi::{
-    admin::{AhId, PdId, Qpn, Transport, access, caps},
-    io::{self, Operation, SendDescriptor, Sge, WideDescriptor},
+    admin::{AhId, PdId, QpType, Qpn, access, caps},
+    io::{self, SendOpType, Sge, TxWqe, TxWqe128},
 };
 use std::{fmt, mem::offset_of, net::Ipv6Addr, time::Duration};
 use zerocopy::IntoBytes;
@@ -21,8 +21,8 @@ pub(super) struct Format {
 /// What a responder learns of a request.
 #[derive(Clone, Copy)]
 pub(super) struct Packet {
-    pub(super) transport: Transport,
-    pub(super) operation: Operation,
+    pub(super) transport: QpType,
+    pub(super) operation: SendOpType,
     pub(super) length: u32,
     pub(super) source_gid: [u8; 16],
     pub(super) source_qpn: Qpn,
@@ -38,8 +38,8 @@ pub(super) struct Packet {
 impl Packet {
     /// The bytes of a receive that are left free in front of the message.
     pub(super) fn headroom(&self) -> u32 {
-        if self.transport == Transport::Ud {
-            io::UD_HEADROOM
+        if self.transport == QpType::Ud {
+            io::GRH_SIZE
         } else {
             0
         }
@@ -50,7 +50,7 @@ impl Packet {
 #[derive(Clone, Copy)]
 pub(super) struct Request {
     /// A narrow one is filled up with zeros.
-    pub(super) descriptor: WideDescriptor,
+    pub(super) descriptor: TxWqe128,
     pub(super) pd: PdId,
     pub(super) packet: Packet,
     pub(super) ah: AhId,
@@ -72,20 +72,24 @@ pub(super) struct Request {
     pub(super) result: Option<Result<(), Failure>>,
 }
 
-pub(super) fn sges(descriptor: &SendDescriptor) -> [Sge; io::SEND_SGES] {
-    zerocopy::transmute!(descriptor.body)
+pub(super) fn sges(descriptor: &TxWqe) -> [Sge; io::TX_DESC_NUM_BUFS] {
+    zerocopy::transmute!(descriptor.data)
 }
 
 impl Request {
     pub(super) fn inline(&self) -> Option<&[u8]> {
-        let SendDescriptor { control, count, .. } = self.descriptor.head;
-        let remote = if self.packet.operation == Operation::Write {
+        let TxWqe {
+            ctrl: control,
+            length: count,
+            ..
+        } = self.descriptor.head;
+        let remote = if self.packet.operation == SendOpType::RdmaWrite {
             size_of::<Sge>()
         } else {
             0
         };
-        let bytes = &self.descriptor.as_bytes()[offset_of!(SendDescriptor, body) + remote..];
-        (control & SendDescriptor::INLINE != 0).then(|| &bytes[..usize::from(count)])
+        let bytes = &self.descriptor.as_bytes()[offset_of!(TxWqe, data) + remote..];
+        (control & TxWqe::INLINE_MSG != 0).then(|| &bytes[..usize::from(count)])
     }
 
     /// Its local buffers.
@@ -93,9 +97,9 @@ impl Request {
         let count = if self.inline().is_some() {
             0
         } else {
-            self.descriptor.head.count
+            self.descriptor.head.length
         };
-        let remote = usize::from(self.packet.operation != Operation::Send);
+        let remote = usize::from(self.packet.operation != SendOpType::Send);
         sges(&self.descriptor.head)
             .into_iter()
             .skip(remote)
@@ -134,15 +138,15 @@ impl Request {
         };
         let (sges, count) = (
             sges(&self.descriptor.head),
-            usize::from(self.descriptor.head.count),
+            usize::from(self.descriptor.head.length),
         );
         let part = (self.next_piece().0, length);
         match self.packet.operation {
             _ if self.inline().is_some() || count == 0 => Ok(()),
-            Operation::Send => sges[..count]
+            SendOpType::Send => sges[..count]
                 .iter()
                 .try_for_each(|sge| add(sge, 0, (0, sge.length))),
-            Operation::Read => add(&sges[1], access::LOCAL_WRITE, part),
+            SendOpType::RdmaRead => add(&sges[1], access::LOCAL_WRITE, part),
             _ if sges[1].length == 0 && nic.config.check_empty_write != 0 => {
                 let key = sges[1].key;
                 nic.mrs
@@ -170,8 +174,8 @@ impl fmt::Display for Request {
             f,
             "{operation:?} of {length} bytes, peer {gid} qp {qpn:?} qkey {qkey:#x}"
         )?;
-        if operation != Operation::Send {
-            write!(f, ", rkey {:?} at {:?}", remote.key, remote.address)?;
+        if operation != SendOpType::Send {
+            write!(f, ", rkey {:?} at {:?}", remote.key, remote.addr)?;
         }
         if let Some(immediate) = self.packet.immediate {
             write!(f, ", immediate {immediate:#x}")?;
@@ -185,32 +189,29 @@ impl fmt::Display for Request {
 }
 
 /// Checks what all descriptors have in common, and returns the operation.
-pub(super) fn operation_of(
-    descriptor: &SendDescriptor,
-    format: Format,
-) -> Result<Operation, Failure> {
-    let control = descriptor.control;
-    if control & SendDescriptor::REQUIRED != SendDescriptor::REQUIRED {
+pub(super) fn operation_of(descriptor: &TxWqe, format: Format) -> Result<SendOpType, Failure> {
+    let control = descriptor.ctrl;
+    if control & TxWqe::REQUIRED != TxWqe::REQUIRED {
         return Err(Failure::Malformed("a required flag is clear"));
     }
-    let reserved = descriptor.hints >> 2 != 0
+    let reserved = descriptor.ctrl3 >> 2 != 0
         || descriptor.reserved != 0
         || descriptor.reserved2 != [0; 3]
-        || (!format.wide_ids && descriptor.id_high != [0; 3]);
-    if reserved || control & SendDescriptor::RESERVED != 0 {
+        || (!format.wide_ids && descriptor.req_id_ex != [0; 3]);
+    if reserved || control & TxWqe::RESERVED != 0 {
         return Err(Failure::Malformed("a reserved bit is set"));
     }
-    let operation = Operation::from_raw(SendDescriptor::OPERATION.get(control) as u8)
+    let operation = SendOpType::from_raw(TxWqe::OP_TYPE.get(control) as u8)
         .ok_or(Failure::Unsupported("that operation"))?;
     let may_be_inline =
-        operation == Operation::Send || (operation == Operation::Write && format.wide);
-    if control & SendDescriptor::INLINE != 0 && !may_be_inline {
+        operation == SendOpType::Send || (operation == SendOpType::RdmaWrite && format.wide);
+    if control & TxWqe::INLINE_MSG != 0 && !may_be_inline {
         return Err(Failure::Malformed(
             "only a send, or a write in a wide descriptor, can be inline",
         ));
     }
-    if control & SendDescriptor::IMMEDIATE != 0
-        && !matches!(operation, Operation::Send | Operation::Write)
+    if control & TxWqe::HAS_IMM != 0
+        && !matches!(operation, SendOpType::Send | SendOpType::RdmaWrite)
     {
         return Err(Failure::Malformed(
             "only a send or a write can have immediate data",
@@ -222,35 +223,35 @@ pub(super) fn operation_of(
 /// The length of a send, read or write.
 pub(super) fn measure(
     config: &Config,
-    transport: Transport,
-    descriptor: &SendDescriptor,
+    transport: QpType,
+    descriptor: &TxWqe,
     format: Format,
-    operation: Operation,
+    operation: SendOpType,
 ) -> Result<u32, Failure> {
-    let count = descriptor.count;
+    let count = descriptor.length;
     let [first, second] = sges(descriptor);
-    let is_inline = descriptor.control & SendDescriptor::INLINE != 0;
+    let is_inline = descriptor.ctrl & TxWqe::INLINE_MSG != 0;
     let max_inline = if format.wide {
-        io::WIDE_INLINE_SIZE as u32
+        io::TX_DESC_INLINE_MAX_SIZE_128 as u32
     } else {
         config.max_inline
     };
     let (length, limit) = match operation {
-        Operation::Send if is_inline => (count.into(), max_inline),
-        Operation::Send if u32::from(count) > config.max_send_sge => {
+        SendOpType::Send if is_inline => (count.into(), max_inline),
+        SendOpType::Send if u32::from(count) > config.max_send_sge => {
             return Err(Failure::Malformed("it has too many buffers"));
         }
-        Operation::Send => {
+        SendOpType::Send => {
             let used = [first, second].into_iter().take(count.into());
             (used.map(|sge| u64::from(sge.length)).sum(), config.mtu)
         }
-        _ if transport != Transport::Srd => {
+        _ if transport != QpType::Srd => {
             return Err(Failure::Unsupported("RDMA over UD"));
         }
-        Operation::Read if !config.has(caps::RDMA_READ) => {
+        SendOpType::RdmaRead if !config.has(caps::RDMA_READ) => {
             return Err(Failure::Unsupported("RDMA read"));
         }
-        Operation::Write if !config.has(caps::RDMA_WRITE) => {
+        SendOpType::RdmaWrite if !config.has(caps::RDMA_WRITE) => {
             return Err(Failure::Unsupported("RDMA write"));
         }
         _ if is_inline && first.length == u32::from(count) => (count.into(), max_inline),

@@ -3,7 +3,7 @@
 //! The words that describe a fault.
 
 use super::{Fault, Kind};
-use ferry_abi::{admin::Opcode, io::Outcome};
+use ferry_abi::{admin::Opcode, io::CompStatus};
 use std::{fmt::Write, ops::Range, time::Duration};
 
 /// What is wrong with a fault's description.
@@ -194,10 +194,14 @@ const KEYS: &[(&str, &str)] = &[
     ("peer", "a guest's number"),
 ];
 
-/// `CreateQp` as `create-qp`.
+/// The name that `op=` has for an admin command: `create-qp` for `CreateQp`.
 fn opcode_name(opcode: Opcode) -> String {
+    // `op=` calls an event counter a counter, and a multicast group a group.
+    let camel_case = format!("{opcode:?}")
+        .replace("EventCounter", "Counter")
+        .replace("Mcast", "Group");
     let mut name = String::new();
-    for letter in format!("{opcode:?}").chars() {
+    for letter in camel_case.chars() {
         if letter.is_uppercase() && !name.is_empty() {
             name.push('-');
         }
@@ -247,7 +251,9 @@ impl Fault {
             "count" => self.count = Some(positive()?),
             "percent" => self.percent = value.parse().ok().filter(|p| *p > 0.0 && *p <= 100.0)?,
             "ms" => self.delay = Duration::from_millis(positive().filter(|&ms| ms <= 3_600_000)?),
-            "err" => self.outcome = Outcome::from_raw(positive().filter(|&err| err <= 15)? as u8)?,
+            "err" => {
+                self.outcome = CompStatus::from_raw(positive().filter(|&err| err <= 15)? as u8)?
+            }
             _ => self.opcode = Some(*Opcode::ALL.iter().find(|&&op| opcode_name(op) == value)?),
         }
         Some(())
@@ -275,7 +281,7 @@ impl Fault {
             unit: None,
             peer: guests.start,
             delay: Duration::ZERO,
-            outcome: Outcome::Internal,
+            outcome: CompStatus::LocalErrorQpInternalError,
             opcode: None,
             nth: None,
             count: Some(1),

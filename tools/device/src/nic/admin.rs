@@ -19,7 +19,7 @@ const MAX_LATE: usize = 4096;
 pub(super) struct AdminQueue {
     submissions: Option<Ring>,
     completions: Option<Ring>,
-    late: Vec<(Duration, Completion)>,
+    late: Vec<(Duration, AcqEntry)>,
     /// The timeout that the register named when the queue was set up.
     timeout_units: u32,
 }
@@ -36,8 +36,8 @@ impl AdminQueue {
 
 /// A command on its way through the device.
 pub(crate) struct Exchange<'a> {
-    submission: &'a Submission,
-    completion: Completion,
+    submission: &'a AqEntry,
+    completion: AcqEntry,
     reply_size: usize,
     trace: Option<Trace>,
     now: Duration,
@@ -71,7 +71,7 @@ impl Exchange<'_> {
             FeatureHeader::read_from_prefix(&self.submission.payload)
                 .ok()?
                 .0
-                .id,
+                .feature_id,
         )
     }
 }
@@ -86,7 +86,7 @@ pub(super) fn take_commands(device: &mut dyn Device, doorbell: u16) {
     }
 }
 
-fn answer(device: &mut dyn Device, submission: &Submission, verdict: Result<(), Refusal>) {
+fn answer(device: &mut dyn Device, submission: &AqEntry, verdict: Result<(), Refusal>) {
     let nic = device.nic_mut();
     nic.counters.add(Counter::ADMIN_COMMANDS, 1);
     let (opcode, host) = (submission.opcode(), &nic.host);
@@ -97,8 +97,8 @@ fn answer(device: &mut dyn Device, submission: &Submission, verdict: Result<(), 
     }
     let mut exchange = Exchange {
         submission,
-        completion: Completion {
-            id: submission.id,
+        completion: AcqEntry {
+            command_id: submission.command_id,
             ..Default::default()
         },
         reply_size: 0,
@@ -131,20 +131,20 @@ fn answer(device: &mut dyn Device, submission: &Submission, verdict: Result<(), 
 impl Nic {
     pub(super) fn set_up_admin_queue(&mut self, caps: usize) {
         if caps == regs::AQ_CAPS {
-            let size = self.config.format().entry_size();
+            let size = self.config.format().aq_entry_size();
             self.admin.timeout_units = self.admin_timeout_units();
             self.admin.submissions = self.registers.ring(regs::AQ_BASE, caps, size, &self.host);
         } else {
-            let size = size_of::<Completion>();
+            let size = size_of::<AcqEntry>();
             self.admin.completions = self.registers.ring(regs::ACQ_BASE, caps, size, &self.host);
         }
     }
 
     /// The next command up to `doorbell`, and whether its framing is right.
-    fn fetch_command(&mut self, doorbell: u16) -> Option<(Submission, Result<(), Refusal>)> {
+    fn fetch_command(&mut self, doorbell: u16) -> Option<(AqEntry, Result<(), Refusal>)> {
         let (format, ring) = (self.config.format(), self.admin.submissions.as_mut()?);
         let waiting = Some(ring.cursor.distance_to(doorbell)).filter(|&waiting| waiting > 0)?;
-        let mut entry = [0; MAX_ENTRY_SIZE];
+        let mut entry = [0; MAX_AQ_ENTRY_SIZE];
         let fetched = check(
             "the admin doorbell",
             doorbell,
@@ -154,15 +154,15 @@ impl Nic {
             Ok(self
                 .host
                 .memory
-                .read(ring.address(0), &mut entry[..format.entry_size()])?)
+                .read(ring.address(0), &mut entry[..format.aq_entry_size()])?)
         });
         if let Err(why) = fetched {
             failure!(self.host, "the admin queue is broken: {why}");
             self.fail();
             return None;
         }
-        let (submission, verdict) = Submission::decode(&entry, format);
-        let in_phase = ring.cursor.phase() == (submission.flags & Submission::PHASE != 0);
+        let (submission, verdict) = AqEntry::decode(&entry, format);
+        let in_phase = ring.cursor.phase() == (submission.flags & AqEntry::PHASE != 0);
         ring.cursor.advance();
         let verdict = match verdict {
             Err(BadEntry::Checksum) => Err(Refusal::Checksum),
@@ -207,7 +207,7 @@ impl Nic {
                 return self.admin.late.push((self.host.now + delay, completion));
             }
             Kind::AdminRepeat => self.complete_command(completion, false),
-            Kind::AdminWrongId => completion.id ^= 1 << (strike.random::<1>()[0] % 12),
+            Kind::AdminWrongId => completion.command_id ^= 1 << (strike.random::<1>()[0] % 12),
             Kind::AdminWild => {
                 strike.scramble(&mut completion.payload.as_mut_bytes()[..exchange.reply_size]);
             }
@@ -216,7 +216,7 @@ impl Nic {
         self.complete_command(completion, strike.kind == Kind::AdminCorrupt);
     }
 
-    fn complete_command(&mut self, completion: Completion, corrupt: bool) {
+    fn complete_command(&mut self, completion: AcqEntry, corrupt: bool) {
         let Some(ring) = &mut self.admin.completions else {
             return;
         };

@@ -7,8 +7,8 @@ use crate::{
     error::Refusal,
 };
 use ferry_abi::{
-    admin::{GetStats, StatsKind},
-    roce::stats::{GetPortStats, PortStats},
+    admin::{GetStats, StatsType},
+    roce::stats::{GetPortStats, PortStatsType},
 };
 
 /// A counter's set, and its place in the set.
@@ -31,7 +31,7 @@ pub(crate) struct Requests {
     errors: Option<Counter>,
 }
 
-const OWN_SET: usize = StatsKind::ALL.len();
+const OWN_SET: usize = StatsType::ALL.len();
 const PORT_SETS: usize = OWN_SET + 1;
 const OWN_NAMES: [&str; 6] = [
     "admin_commands",
@@ -43,38 +43,38 @@ const OWN_NAMES: [&str; 6] = [
 ];
 
 impl Counter {
-    pub(crate) const TX: Traffic = Traffic(Self::of(StatsKind::Basic, 0));
-    pub(crate) const RX: Traffic = Traffic(Self::of(StatsKind::Basic, 2));
-    pub(crate) const RX_DROPS: Self = Self::of(StatsKind::Basic, 4);
-    pub(crate) const QKEY_VIOLATIONS: Self = Self::of(StatsKind::Basic, 5);
+    pub(crate) const TX: Traffic = Traffic(Self::of(StatsType::Basic, 0));
+    pub(crate) const RX: Traffic = Traffic(Self::of(StatsType::Basic, 2));
+    pub(crate) const RX_DROPS: Self = Self::of(StatsType::Basic, 4);
+    pub(crate) const QKEY_VIOLATIONS: Self = Self::of(StatsType::Basic, 5);
     pub(crate) const SENDS: Requests = Requests {
-        count: Self::of(StatsKind::Messages, 1),
-        bytes: Self::of(StatsKind::Messages, 0),
+        count: Self::of(StatsType::Messages, 1),
+        bytes: Self::of(StatsType::Messages, 0),
         errors: None,
     };
-    pub(crate) const RECV_BYTES: Self = Self::of(StatsKind::Messages, 2);
-    pub(crate) const RECV_WRS: Self = Self::of(StatsKind::Messages, 3);
-    pub(crate) const READS: Requests = Self::rdma(StatsKind::RdmaRead);
-    pub(crate) const READ_SERVED_BYTES: Self = Self::of(StatsKind::RdmaRead, 3);
-    pub(crate) const WRITES: Requests = Self::rdma(StatsKind::RdmaWrite);
-    pub(crate) const WRITE_SERVED_BYTES: Self = Self::of(StatsKind::RdmaWrite, 3);
-    pub(crate) const RETRANSMITTED: Traffic = Traffic(Self::of(StatsKind::Network, 0));
-    pub(crate) const RETRANSMIT_TIMEOUTS: Self = Self::of(StatsKind::Network, 2);
-    pub(crate) const UNRESPONSIVE: Self = Self::of(StatsKind::Network, 3);
+    pub(crate) const RECV_BYTES: Self = Self::of(StatsType::Messages, 2);
+    pub(crate) const RECV_WRS: Self = Self::of(StatsType::Messages, 3);
+    pub(crate) const READS: Requests = Self::rdma(StatsType::RdmaRead);
+    pub(crate) const READ_SERVED_BYTES: Self = Self::of(StatsType::RdmaRead, 3);
+    pub(crate) const WRITES: Requests = Self::rdma(StatsType::RdmaWrite);
+    pub(crate) const WRITE_SERVED_BYTES: Self = Self::of(StatsType::RdmaWrite, 3);
+    pub(crate) const RETRANSMITTED: Traffic = Traffic(Self::of(StatsType::Network, 0));
+    pub(crate) const RETRANSMIT_TIMEOUTS: Self = Self::of(StatsType::Network, 2);
+    pub(crate) const UNRESPONSIVE: Self = Self::of(StatsType::Network, 3);
     pub(crate) const ADMIN_COMMANDS: Self = Self(OWN_SET, 0);
     pub(crate) const ADMIN_FAILURES: Self = Self(OWN_SET, 1);
     pub(crate) const FAILED_WRS: Self = Self(OWN_SET, 2);
     pub(crate) const REORDERED_WRS: Self = Self(OWN_SET, 3);
     pub(crate) const CQ_EVENTS: Self = Self(OWN_SET, 4);
     pub(crate) const PAGE_FAULTS: Self = Self(OWN_SET, 5);
-    pub(crate) const FRAMES_OUT: Frames = Frames(Self::of_port(PortStats::Traffic, 0));
-    pub(crate) const FRAMES_IN: Frames = Frames(Self::of_port(PortStats::Traffic, 3));
-    pub(crate) const DUPLICATE_REQUESTS: Self = Self::of_port(PortStats::Errors, 0);
-    pub(crate) const OUT_OF_SEQUENCE: Self = Self::of_port(PortStats::Errors, 1);
-    pub(crate) const ICRC_ERRORS: Self = Self::of_port(PortStats::Errors, 2);
-    pub(crate) const MALFORMED_PACKETS: Self = Self::of_port(PortStats::Errors, 3);
-    pub(crate) const PKEY_VIOLATIONS: Self = Self::of_port(PortStats::Errors, 4);
-    pub(crate) const LINK_DOWNED: Self = Self::of_port(PortStats::Errors, 5);
+    pub(crate) const FRAMES_OUT: Frames = Frames(Self::of_port(PortStatsType::Traffic, 0));
+    pub(crate) const FRAMES_IN: Frames = Frames(Self::of_port(PortStatsType::Traffic, 3));
+    pub(crate) const DUPLICATE_REQUESTS: Self = Self::of_port(PortStatsType::Errors, 0);
+    pub(crate) const OUT_OF_SEQUENCE: Self = Self::of_port(PortStatsType::Errors, 1);
+    pub(crate) const ICRC_ERRORS: Self = Self::of_port(PortStatsType::Errors, 2);
+    pub(crate) const MALFORMED_PACKETS: Self = Self::of_port(PortStatsType::Errors, 3);
+    pub(crate) const PKEY_VIOLATIONS: Self = Self::of_port(PortStatsType::Errors, 4);
+    pub(crate) const LINK_DOWNED: Self = Self::of_port(PortStatsType::Errors, 5);
     /// Those sent, and those received.
     pub(crate) const RNR_NAKS: [Self; 2] = Self::naks(0);
     pub(crate) const SEQUENCE_NAKS: [Self; 2] = Self::naks(2);
@@ -82,16 +82,16 @@ impl Counter {
 
     const fn naks(place: usize) -> [Self; 2] {
         [
-            Self::of_port(PortStats::Naks, place),
-            Self::of_port(PortStats::Naks, place + 1),
+            Self::of_port(PortStatsType::Naks, place),
+            Self::of_port(PortStatsType::Naks, place + 1),
         ]
     }
 
-    const fn of_port(set: PortStats, place: usize) -> Self {
+    const fn of_port(set: PortStatsType, place: usize) -> Self {
         Self(PORT_SETS + set as usize, place)
     }
 
-    const fn rdma(kind: StatsKind) -> Requests {
+    const fn rdma(kind: StatsType) -> Requests {
         Requests {
             count: Self::of(kind, 0),
             bytes: Self::of(kind, 1),
@@ -99,13 +99,13 @@ impl Counter {
         }
     }
 
-    const fn of(kind: StatsKind, place: usize) -> Self {
+    const fn of(kind: StatsType, place: usize) -> Self {
         Self(kind as usize, place)
     }
 }
 
 pub(crate) struct Counters {
-    sets: [[u64; 6]; PORT_SETS + PortStats::ALL.len()],
+    sets: [[u64; 6]; PORT_SETS + PortStatsType::ALL.len()],
     mtu: u32,
 }
 
@@ -139,7 +139,7 @@ impl Counters {
     }
 
     pub(super) fn list(&self, model: Model) -> Vec<(&'static str, u64)> {
-        let hardware = StatsKind::ALL.iter().flat_map(|&kind| {
+        let hardware = StatsType::ALL.iter().flat_map(|&kind| {
             let names = kind.names().iter().filter_map(|name| name.to_str().ok());
             names.zip(self.sets[kind as usize])
         });
@@ -174,7 +174,7 @@ impl Counters {
     }
 
     pub(super) fn list_port(&self) -> impl Iterator<Item = (&'static str, u64)> {
-        let names = PortStats::ALL
+        let names = PortStatsType::ALL
             .iter()
             .flat_map(|set| set.names())
             .filter_map(|name| name.to_str().ok());
@@ -183,10 +183,10 @@ impl Counters {
 
     pub(crate) fn get_port_stats(
         &self,
-        &GetPortStats { set }: &GetPortStats,
+        &GetPortStats { stats_type: set }: &GetPortStats,
     ) -> Result<[u64; 6], Refusal> {
         let known =
-            PortStats::from_raw(set).ok_or(Refusal::Value("the counter set", set.into()))?;
+            PortStatsType::from_raw(set).ok_or(Refusal::Value("the counter set", set.into()))?;
         Ok(self.sets[PORT_SETS + known as usize])
     }
 
@@ -194,7 +194,8 @@ impl Counters {
         if command.scope != 0 {
             return Err(Refusal::Unsupported("counters of one queue"));
         }
-        let kind = StatsKind::from_raw(command.kind);
-        Ok(self.sets[kind.ok_or(Refusal::Value("the counter set", command.kind.into()))? as usize])
+        let kind = StatsType::from_raw(command.stats_type);
+        Ok(self.sets
+            [kind.ok_or(Refusal::Value("the counter set", command.stats_type.into()))? as usize])
     }
 }

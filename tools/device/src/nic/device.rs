@@ -88,15 +88,15 @@ fn write_register(device: &mut dyn Device, offset: usize, value: u32) {
     if offset % 4 != 0 || offset >= regs::SIZE {
         return trace!(host, "ignored a write to {offset:#x}, which is no register");
     }
-    if offset == regs::CONTROL && value & regs::CONTROL_RESET != 0 {
-        match regs::ResetReason::from_raw(regs::CONTROL_RESET_REASON.get(value) as u8) {
+    if offset == regs::DEV_CTL && value & regs::DEV_CTL_DEV_RESET != 0 {
+        match regs::ResetReason::from_raw(regs::DEV_CTL_RESET_REASON.get(value) as u8) {
             Some(reason) => trace!(host, "reset: {reason:?}"),
             None => trace!(host, "reset"),
         }
         reset(device);
     }
     device.nic_mut().set_register(offset, value);
-    if offset == regs::AQ_DOORBELL && device.nic().is_working() {
+    if offset == regs::AQ_PROD_DB && device.nic().is_working() {
         admin::take_commands(device, value as u16);
     }
 }

@@ -10,7 +10,7 @@ use crate::{
 };
 use ferry_abi::{
     admin::{CqId, CreateEq, DestroyEq, EqId},
-    event::Event,
+    event::Eqe,
 };
 use std::collections::BTreeSet;
 
@@ -30,10 +30,10 @@ struct Eq {
 
 pub(crate) struct Eqs(Table<Eq>);
 
-fn completion_event(cq: CqId) -> Event {
-    Event {
-        control: Event::KIND.put(Event::COMPLETION),
-        cq,
+fn completion_event(cq: CqId) -> Eqe {
+    Eqe {
+        common: Eqe::EVENT_TYPE.put(Eqe::EVENT_TYPE_COMPLETION),
+        cqn: cq,
         ..Default::default()
     }
 }
@@ -46,21 +46,21 @@ impl Eqs {
     pub(super) fn create(&mut self, command: &CreateEq, config: &Config) -> Result<EqId, Refusal> {
         let CreateEq {
             depth,
-            vector,
-            entry_words,
-            base,
-            events,
+            msix_vec: vector,
+            entry_size_words: entry_words,
+            base_addr: base,
+            event_bitmask: events,
         } = *command;
         check(
             "the entry size",
             entry_words,
-            usize::from(entry_words) * 4 == size_of::<Event>(),
+            usize::from(entry_words) * 4 == size_of::<Eqe>(),
         )?;
         check("the events", events, events == CreateEq::COMPLETION_EVENTS)?;
         check("the vector", vector, u32::from(vector) < config.vectors())?;
         check("the depth", depth, u32::from(depth) <= MAX_EQ_DEPTH)?;
         let eq = Eq {
-            ring: Ring::new(base.get(), depth.into(), size_of::<Event>())?,
+            ring: Ring::new(base.get(), depth.into(), size_of::<Eqe>())?,
             vector: vector.into(),
             armed: false,
             deferred: BTreeSet::new(),
@@ -71,10 +71,10 @@ impl Eqs {
     }
 
     pub(super) fn destroy(&mut self, command: &DestroyEq) -> Result<(), Refusal> {
-        if self.0.get(command.eq.0)?.users > 0 {
+        if self.0.get(command.eqn.0)?.users > 0 {
             return Err(Refusal::Busy("EQ"));
         }
-        self.0.remove(command.eq.0).map(drop)
+        self.0.remove(command.eqn.0).map(drop)
     }
 
     pub(crate) fn check(&self, eq: EqId) -> Result<(), Refusal> {
@@ -105,7 +105,7 @@ impl Eqs {
         })
     }
 
-    pub(super) fn write(&mut self, number: u32, event: Event, host: &Host) {
+    pub(super) fn write(&mut self, number: u32, event: Eqe, host: &Host) {
         let Ok(eq) = self.0.get_mut(number) else {
             return;
         };

@@ -5,7 +5,7 @@
 use super::{Nic, Ring};
 use crate::fault::Strike;
 use ferry_abi::{
-    event::{AsyncEvent, Event, Group},
+    event::{AenqEntry, AenqGroup, Eqe},
     regs,
 };
 use std::time::Duration;
@@ -28,7 +28,8 @@ impl AsyncEvents {
 
     pub(super) fn enable(&mut self, groups: u32, now: Duration) {
         self.enabled = groups;
-        self.keep_alive = (groups & Group::KeepAlive.bit() != 0).then(|| now + KEEP_ALIVE_INTERVAL);
+        self.keep_alive =
+            (groups & AenqGroup::KeepAlive.bit() != 0).then(|| now + KEEP_ALIVE_INTERVAL);
     }
 
     pub(super) fn deadline(&self) -> Option<Duration> {
@@ -38,7 +39,7 @@ impl AsyncEvents {
 
 impl Nic {
     pub(super) fn set_up_async_events(&mut self) {
-        let size = size_of::<AsyncEvent>();
+        let size = size_of::<AenqEntry>();
         self.events.ring = self
             .registers
             .ring(regs::AENQ_BASE, regs::AENQ_CAPS, size, &self.host);
@@ -46,12 +47,12 @@ impl Nic {
 
     /// Raises the vector that the register `caps` names.
     pub(super) fn raise_admin_interrupt(&mut self, caps: usize) {
-        self.events.held = Some(regs::QUEUE_VECTOR.get(self.registers.get(caps)));
+        self.events.held = Some(regs::QUEUE_MSIX_VECTOR.get(self.registers.get(caps)));
         self.raise_held_interrupt();
     }
 
     pub(super) fn raise_held_interrupt(&mut self) {
-        if self.registers.get(regs::INTERRUPT_MASK) & 1 == 0 {
+        if self.registers.get(regs::INTR_MASK) & 1 == 0 {
             if let Some(vector) = self
                 .events
                 .held
@@ -63,10 +64,10 @@ impl Nic {
         }
     }
 
-    pub(crate) fn report(&mut self, group: Group, event: AsyncEvent) {
+    pub(crate) fn report(&mut self, group: AenqGroup, event: AenqEntry) {
         if self.events.enabled & group.bit() != 0 {
             let timestamp = self.host.now.as_micros() as u64;
-            self.write_async_event(AsyncEvent {
+            self.write_async_event(AenqEntry {
                 group: group as u16,
                 timestamp,
                 ..event
@@ -77,7 +78,7 @@ impl Nic {
     /// How many events the driver's doorbell says that it has yet to consume, and the queue's depth.
     fn unconsumed_events(&self) -> Option<(u32, u32)> {
         let cursor = self.events.ring.as_ref()?.cursor;
-        let consumed = self.registers.get(regs::AENQ_DOORBELL);
+        let consumed = self.registers.get(regs::AENQ_CONS_DB);
         Some((
             (cursor.count() as u32).wrapping_sub(consumed),
             cursor.depth() as u32,
@@ -103,7 +104,7 @@ impl Nic {
         }
     }
 
-    fn write_async_event(&mut self, event: AsyncEvent) {
+    fn write_async_event(&mut self, event: AenqEntry) {
         let (working, has_room) = (self.is_working(), self.has_room_for_event());
         let Some(ring) = self.events.ring.as_mut().filter(|_| working) else {
             return;
@@ -127,35 +128,35 @@ impl Nic {
             .is_some_and(|due| due <= self.host.now)
         {
             self.events.keep_alive = Some(self.host.now + KEEP_ALIVE_INTERVAL);
-            self.report(Group::KeepAlive, AsyncEvent::default());
+            self.report(AenqGroup::KeepAlive, AenqEntry::default());
         }
     }
 
     /// Stops the device until it is reset.
     pub(crate) fn fail(&mut self) {
         self.host.memory.revoke_leases();
-        self.report(Group::Fatal, AsyncEvent::default());
+        self.report(AenqGroup::FatalError, AenqEntry::default());
         self.registers.fatal = true;
     }
 
     pub(crate) fn warn(&mut self) {
-        self.report(Group::Warning, AsyncEvent::default());
-        self.report(Group::Notification, AsyncEvent::default());
+        self.report(AenqGroup::Warning, AenqEntry::default());
+        self.report(AenqGroup::Notification, AenqEntry::default());
     }
 
     /// Writes an event of no known group, and to each EQ events of any kind and for any CQ.
     pub(crate) fn report_wild_events(&mut self, strike: &mut Strike) {
-        let mut event: AsyncEvent = zerocopy::transmute!(strike.random::<64>());
+        let mut event: AenqEntry = zerocopy::transmute!(strike.random::<64>());
         event.group |= 8;
         self.write_async_event(event);
         if self.is_working() {
             for eq in 0..self.config.max_eq {
-                let event: Event = zerocopy::transmute!(strike.random::<16>());
+                let event: Eqe = zerocopy::transmute!(strike.random::<16>());
                 self.eqs.write(eq, event, &self.host);
                 self.eqs.write(
                     eq,
-                    Event {
-                        control: Event::COMPLETION,
+                    Eqe {
+                        common: Eqe::EVENT_TYPE_COMPLETION,
                         ..event
                     },
                     &self.host,

@@ -14,6 +14,9 @@ pub type Clock = Arc<dyn Fn() -> Duration + Send + Sync>;
 /// Raises the MSI-X vector that it is given.
 pub type InterruptLine = Box<dyn Fn(u32) + Send>;
 
+/// Shows a line of text to the user.
+pub type MessageSink = Arc<dyn Fn(&str) + Send + Sync>;
+
 pub(crate) struct Host {
     /// The NIC's number in its network.
     pub(crate) index: usize,
@@ -25,6 +28,8 @@ pub(crate) struct Host {
     pub(crate) interrupt: InterruptLine,
     pub(crate) trace: Option<Trace>,
     pub(crate) failures: Failures,
+    /// Is told once if the guest's driver is built for another version of the interface.
+    pub(crate) report_driver_mismatch: Option<MessageSink>,
 }
 
 impl Host {
@@ -41,6 +46,7 @@ impl Host {
             interrupt,
             trace: None,
             failures: Failures::default(),
+            report_driver_mismatch: None,
         }
     }
 

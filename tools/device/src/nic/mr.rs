@@ -151,7 +151,7 @@ impl Mrs {
         if sge.length == 0 {
             return Ok(());
         }
-        let ((_, contents), start) = (self.open(pd, sge.key, needed)?, sge.address.get());
+        let ((_, contents), start) = (self.open(pd, sge.key, needed)?, sge.addr.get());
         contents.check_range(start, sge.length.into())?;
         if length == 0 {
             return Ok(());

@@ -8,7 +8,7 @@ use crate::{
     memory::GuestMemory,
 };
 use ferry_abi::{
-    admin::{Buffer, Submission},
+    admin::{AqEntry, CtrlBuffInfo},
     page_list::{self, ADDRESS_SIZE, BLOCKS_PER_CHUNK, PAGES_PER_BLOCK},
 };
 use zerocopy::IntoBytes;
@@ -54,7 +54,7 @@ pub(crate) fn read_direct(
 
 fn read_indirect(
     memory: &GuestMemory,
-    mut chunk: Buffer,
+    mut chunk: CtrlBuffInfo,
     count: usize,
 ) -> Result<Vec<u64>, Refusal> {
     let mut pages = vec![0u64; count];
@@ -83,7 +83,7 @@ fn read_indirect(
 pub(crate) fn read(
     memory: &GuestMemory,
     inline: Option<&[u64]>,
-    list: Buffer,
+    list: CtrlBuffInfo,
     flags: u8,
     count: usize,
     shift: u32,
@@ -93,7 +93,7 @@ pub(crate) fn read(
             .get(..count)
             .ok_or(Refusal::Value("an inline list's length", count as u64))?
             .into()
-    } else if flags & Submission::INDIRECT == 0 {
+    } else if flags & AqEntry::CTRL_DATA_INDIRECT == 0 {
         check(
             "the list's length",
             list.length,

@@ -30,7 +30,7 @@ impl Registers {
     }
 
     fn is_resetting(&self) -> bool {
-        self.get(regs::CONTROL) & regs::CONTROL_RESET != 0
+        self.get(regs::DEV_CTL) & regs::DEV_CTL_DEV_RESET != 0
     }
 
     pub(super) fn is_ready(&self) -> bool {
@@ -44,13 +44,13 @@ impl Registers {
             regs::CONTROLLER_VERSION => 1,
             regs::CAPS => {
                 regs::CAPS_RESET_TIMEOUT.put(RESET_TIMEOUT)
-                    | regs::CAPS_DMA_WIDTH.put(config.dma_width)
-                    | regs::CAPS_ADMIN_TIMEOUT.put(admin_timeout_units)
+                    | regs::CAPS_DMA_ADDR_WIDTH.put(config.dma_width)
+                    | regs::CAPS_ADMIN_CMD_TO.put(admin_timeout_units)
             }
-            regs::STATUS if self.is_resetting() => regs::STATUS_RESETTING,
+            regs::DEV_STS if self.is_resetting() => regs::DEV_STS_RESET_IN_PROGRESS,
             // Drivers do not reset a device that is not ready, so a failed one stays ready.
-            regs::STATUS if self.fatal => regs::STATUS_READY | regs::STATUS_FATAL,
-            regs::STATUS => regs::STATUS_READY,
+            regs::DEV_STS if self.fatal => regs::DEV_STS_READY | regs::DEV_STS_FATAL_ERROR,
+            regs::DEV_STS => regs::DEV_STS_READY,
             _ => self.get(offset),
         }
     }

@@ -15,12 +15,12 @@ use crate::{
     table::Table,
 };
 use ferry_abi::{
-    admin::{Buffer, CqId, DestroyCq, EqId},
+    admin::{CqId, CtrlBuffInfo, DestroyCq, EqId},
     roce::{
         admin::{CreateCq, ModerateCq, ResizeCq},
         event::ObjectEvent,
         io::Cqe,
-        queue::{Shape, header},
+        queue::{CqeFormat, RingLayout, header},
     },
 };
 use std::{
@@ -32,7 +32,7 @@ use zerocopy::IntoBytes;
 /// Where an entry's timestamp is, from its start.
 const TIMESTAMP: u64 = size_of::<Cqe>() as u64;
 /// The two ways to be armed, which index what is kept for each.
-const ARMS: [usize; 2] = [header::ARM_ANY, header::ARM_SOLICITED];
+const ARMS: [usize; 2] = [header::ARM_NEXT_COMP, header::ARM_SOLICITED];
 
 struct Cq {
     queue: Queue,
@@ -143,19 +143,19 @@ impl Cq {
 }
 
 fn read_ring(
-    memory: Buffer,
+    memory: CtrlBuffInfo,
     flags: u8,
     (depth, timestamps): (u32, bool),
     nic: &Nic,
     pages: &QueuePages,
 ) -> Result<Queue, Refusal> {
-    let shape = Shape {
+    let shape = RingLayout {
         depth,
-        stride: Shape::completion_stride(timestamps),
+        stride: CqeFormat::new(timestamps).stride(),
     };
     check_shape::<Cqe>(shape, nic.config.max_cq_depth)?;
     Ok(Queue::new(
-        pages.read(memory, flags, shape.bytes(), nic)?,
+        pages.read(memory, flags, shape.queue_size(), nic)?,
         0,
         shape,
     ))
@@ -185,16 +185,16 @@ impl Cqs {
         nic: &mut Nic,
         pages: &mut QueuePages,
     ) -> Result<CqId, Refusal> {
-        check_reserved(command.options & !CreateCq::TIMESTAMPS == 0)?;
+        check_reserved(command.flags & !CreateCq::TIMESTAMPS == 0)?;
         let (queue, eq) = (
             read_ring(
                 command.memory,
                 flags,
-                (command.depth, command.options != 0),
+                (command.depth, command.flags != 0),
                 nic,
                 pages,
             )?,
-            command.eq,
+            command.eqn,
         );
         nic.eqs.check(eq).and(self.table.vacancy())?;
         nic.eqs.attach_cq(eq)?;
@@ -221,7 +221,7 @@ impl Cqs {
         pages: &mut QueuePages,
     ) -> Result<(), Refusal> {
         check_reserved(command.reserved == 0)?;
-        let (cq, memory) = (self.table.get_mut(command.cq.0)?, &nic.host.memory);
+        let (cq, memory) = (self.table.get_mut(command.cqn.0)?, &nic.host.memory);
         let mut new = read_ring(
             command.memory,
             flags,
@@ -249,9 +249,9 @@ impl Cqs {
     pub(super) fn moderate(
         &mut self,
         &ModerateCq {
-            cq,
-            count,
-            period,
+            cqn: cq,
+            cq_count: count,
+            cq_period: period,
             reserved,
         }: &ModerateCq,
     ) -> Result<(), Refusal> {
@@ -272,7 +272,7 @@ impl Cqs {
 
     pub(super) fn destroy(
         &mut self,
-        &DestroyCq { cq: id }: &DestroyCq,
+        &DestroyCq { cq_idx: id }: &DestroyCq,
         nic: &mut Nic,
         pages: &mut QueuePages,
         notices: &mut Notices,
@@ -282,7 +282,7 @@ impl Cqs {
         }
         let cq = self.table.remove(id.0)?;
         pages.count(&cq.queue, -1);
-        notices.forget(id.0.into(), &[ObjectEvent::CqOverrun]);
+        notices.forget(id.0.into(), &[ObjectEvent::CqErr]);
         nic.eqs.detach_cq(cq.eq, id)
     }
 
@@ -311,7 +311,7 @@ impl Cqs {
         let solicited = origin == Origin::Receive { solicited: true };
         let (request, qp) = (
             (origin == Origin::Request).then_some(entry.tag.into()),
-            entry.qp.0,
+            entry.qp_num.0,
         );
         let (memory, ways) = (
             &nic.host.memory,
@@ -342,7 +342,7 @@ impl Cqs {
             if let Some(probe) = nic.probe.as_ref().filter(|_| !has_room) {
                 probe.overrun((sink.cq.0, cq.queue.shape.depth), qp, request);
             }
-            notices.notify(ObjectEvent::CqOverrun, sink.cq.0.into());
+            notices.notify(ObjectEvent::CqErr, sink.cq.0.into());
             return false;
         }
         cq.moderation.since = cq.moderation.since.saturating_add(1);

@@ -10,13 +10,13 @@ use super::{
 };
 use crate::{
     check::{Path, QpAddress},
-    error::{Refusal, check_reserved},
+    error::Refusal,
     memory::Span,
     nic::{Counter, Device, Exchange, Nic, Wait, give_feature},
 };
 use ferry_abi::{
     admin::{FeatureId, Opcode, UarId},
-    event::{AsyncEvent, Group},
+    event::{AenqEntry, AenqGroup},
     io::Sge,
     roce::{CLOCK_OFFSET, UAR_SIZE, admin::*},
 };
@@ -25,8 +25,6 @@ use std::time::Duration;
 pub(crate) struct Roce {
     pub(super) adapter: Adapter,
     pub(super) qps: Qps,
-    /// The driver has asked for [`SetOptions::BUSY_REGIONS`].
-    has_busy_regions: bool,
 }
 
 impl Roce {
@@ -34,7 +32,6 @@ impl Roce {
         Self {
             qps: Qps::new(&nic.config),
             adapter: Adapter::new(nic),
-            has_busy_regions: false,
         }
     }
 
@@ -55,18 +52,12 @@ impl Device for Roce {
 
     fn reset(&mut self) {
         self.adapter.reset();
-        (self.qps, self.has_busy_regions) = (Qps::new(&self.adapter.nic.config), false);
+        self.qps = Qps::new(&self.adapter.nic.config);
     }
 
     fn execute(&mut self, opcode: Opcode, exchange: &mut Exchange<'_>) -> Result<(), Refusal> {
-        let (
-            Self {
-                adapter,
-                qps,
-                has_busy_regions: refuses,
-            },
-            flags,
-        ) = (self, exchange.flags());
+        let Self { adapter, qps } = self;
+        let flags = exchange.flags();
         let Adapter {
             nic,
             port,
@@ -79,55 +70,48 @@ impl Device for Roce {
             ..
         } = adapter;
         match opcode {
-            Opcode::GetFeature if exchange.feature() == Some(FeatureId::Roce) => {
+            Opcode::GetFeature if exchange.feature() == Some(FeatureId::RoceAttr) => {
                 give_feature(exchange, port::feature(&nic.config, nic.host.name))
             }
-            Opcode::SetFeature if exchange.feature() == Some(FeatureId::Events) => nic
+            Opcode::SetFeature if exchange.feature() == Some(FeatureId::AenqConfig) => nic
                 .execute(opcode, exchange)
                 .map(|()| notices.add(Notice::Port)),
-            Opcode::SetOptions => exchange.serve(|&SetOptions { options }| {
-                check_reserved(options & !SetOptions::BUSY_REGIONS == 0)
-                    .map(|()| *refuses = options != 0)
-            }),
             Opcode::SetMtu => exchange.serve(|c| port.set_mtu(c, &nic.config)),
-            Opcode::SetGid => exchange.serve(|c| port.set_gid(c, nic.host.name)),
-            Opcode::SetSource => exchange.serve(|c| port.set_source(c)),
+            Opcode::SetGid => exchange.serve(|c| port.set_gid(c)),
             Opcode::GetPortStats => exchange.serve(|c| nic.counters.get_port_stats(c)),
-            Opcode::AttachGroup => exchange.serve(|&AttachGroup { gid, qp }| {
-                match qps.find(qp)?.transport == Transport::Ud && ip(gid).is_multicast() {
+            Opcode::AttachMcast => exchange.serve(|&AttachMcast { gid, qp_num: qp }| {
+                match qps.find(qp)?.transport == QpType::Ud && ip(gid).is_multicast() {
                     true => port.join(gid, qp),
                     false => Err(Refusal::Illegal(
                         "only a UD QP can join, and only a multicast address",
                     )),
                 }
             }),
-            Opcode::DetachGroup => exchange
-                .serve(|&DetachGroup { gid, qp }| qps.find(qp).map(|_| port.leave(Some(gid), qp))),
+            Opcode::DetachMcast => exchange.serve(|&DetachMcast { gid, qp_num: qp }| {
+                qps.find(qp).map(|_| port.leave(Some(gid), qp))
+            }),
             Opcode::CreateCq => exchange.serve(|c| cqs.create(c, flags, nic, pages)),
             Opcode::ResizeCq => exchange.serve(|c| cqs.resize(c, flags, nic, pages)),
             Opcode::ModerateCq => exchange.serve(|c| cqs.moderate(c)),
             Opcode::DestroyCq => exchange.serve(|c| cqs.destroy(c, nic, pages, notices)),
             Opcode::CreateQp => exchange.serve(|c| qps.create(c, flags, adapter)),
             Opcode::ModifyQp => {
-                exchange.serve(|c: &ModifyQp| qps.find(c.qp)?.modify(&c.attributes, adapter))
+                exchange.serve(|c: &ModifyQp| qps.find(c.qp_num)?.modify(&c.attr, adapter))
             }
-            Opcode::QueryQp => exchange.serve(|c: &QueryQp| Ok(qps.find(c.qp)?.query())),
+            Opcode::QueryQp => exchange.serve(|c: &QueryQp| Ok(qps.find(c.qp_num)?.query())),
             Opcode::DestroyQp => exchange.serve(|c| qps.destroy(c, adapter)),
             Opcode::CreateSrq => exchange.serve(|c| srqs.create(c, flags, (nic, cqs, pages))),
             Opcode::ModifySrq => exchange.serve(|c| srqs.modify(c, flags, nic, pages)),
-            Opcode::QuerySrq => exchange.serve(|c: &QuerySrq| Ok(srqs.find(c.srq)?.limit)),
+            Opcode::QuerySrq => exchange.serve(|c: &QuerySrq| Ok(srqs.find(c.srqn)?.limit)),
             Opcode::DestroySrq => exchange.serve(|c| srqs.destroy(c, (nic, cqs, pages), notices)),
             Opcode::AllocXrcd => exchange.serve(|_: &AllocXrcd| srqs.xrcds.alloc().map(XrcdId)),
             Opcode::DeallocXrcd => exchange.serve(|c: &DeallocXrcd| srqs.xrcds.dealloc(c.xrcd.0)),
             Opcode::AllocMw => exchange.serve(|c| mws.alloc(c, nic)),
             Opcode::DeallocMw => exchange.serve(|c| mws.dealloc(c, nic)),
-            Opcode::DeregMr => {
-                exchange.serve(|c| nic.deregister(c, |mr, _| *refuses && mr.windows > 0))
+            Opcode::DeregMr => exchange.serve(|c| nic.deregister(c, |mr, _| mr.windows > 0)),
+            Opcode::ModifyMr => {
+                exchange.serve(|c| nic.mrs.modify(c, &mut nic.pds, |mr| mr.windows > 0))
             }
-            Opcode::ModifyMr => exchange.serve(|c| {
-                nic.mrs
-                    .modify(c, &mut nic.pds, |mr| *refuses && mr.windows > 0)
-            }),
             Opcode::MapPages => exchange.serve(|c| nic.mrs.map_pages(c, &nic.host.memory)),
             Opcode::UnmapPages => exchange.serve(|c| nic.mrs.unmap_pages(c)),
             Opcode::ResolveFault => exchange.serve(|c| page_faults.resolve(c)),
@@ -182,20 +166,20 @@ impl Device for Roce {
         cqs.announce(nic);
         while let Some(notice) = nic.has_room_for_event().then(|| notices.take()).flatten() {
             let (group, syndrome, data) = match notice {
-                Notice::Port => (Group::Port, port.is_up.into(), [0; 12]),
+                Notice::Port => (AenqGroup::Port, port.is_up.into(), [0; 12]),
                 Notice::Object(event, number) => {
                     trace!(nic.host, "event {event:?} of {number:#x}");
                     let data = std::array::from_fn(|word| if word == 0 { number } else { 0 });
-                    (Group::Object, event as u16, data)
+                    (AenqGroup::Object, event as u16, data)
                 }
                 Notice::PageFault(slot) => match page_faults.unanswered(slot) {
-                    Some(fault) => (Group::PageFault, 0, zerocopy::transmute!(fault)),
+                    Some(fault) => (AenqGroup::PageFault, 0, zerocopy::transmute!(fault)),
                     None => continue,
                 },
             };
             nic.report(
                 group,
-                AsyncEvent {
+                AenqEntry {
                     syndrome,
                     data,
                     ..Default::default()

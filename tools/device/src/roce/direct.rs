@@ -121,7 +121,7 @@ pub(super) fn take_turn(
     } = sender;
     let next_hop = framed
         .last()
-        .map(|&index| requests.envelopes[index].route.address.mac);
+        .map(|&index| requests.envelopes[index].route.address.dmac);
     let mut cost = responses.clear();
     if !framed.is_empty() {
         cost += Wire::new(link).send_requests(buffers, from, &framed);
@@ -199,7 +199,8 @@ impl Sender<'_, '_> {
             return false;
         };
         let way_back = qp.route(adapter).address;
-        if to != self.from && way_back.gid == route.origin.gid && way_back.mac != route.origin.mac {
+        if to != self.from && way_back.dgid == route.origin.gid && way_back.dmac != route.origin.mac
+        {
             qp.plan_responses(Duration::ZERO, adapter);
             feedback
                 .loss
@@ -234,7 +235,7 @@ impl Sender<'_, '_> {
     }
 
     fn next_hop(&mut self, route: &Route) -> NextHop {
-        let destination = (route.address.gid, route.address.mac, route.origin.vlan);
+        let destination = (route.address.dgid, route.address.dmac, route.origin.vlan);
         if let Some((_, hop)) = self.known.filter(|(known, _)| *known == destination) {
             return hop;
         }
@@ -252,7 +253,7 @@ impl Sender<'_, '_> {
             address, origin, ..
         }: &Route,
     ) -> NextHop {
-        if ip(address.gid).is_multicast() {
+        if ip(address.dgid).is_multicast() {
             return NextHop::Group;
         }
         // A NIC loops back what is for its own GIDs, whatever the Ethernet address.
@@ -261,7 +262,7 @@ impl Sender<'_, '_> {
             .lock(self.from)
             .adapter
             .port
-            .has_gid(address.gid, origin.vlan)
+            .has_gid(address.dgid, origin.vlan)
         {
             return NextHop::Neighbour(self.from);
         }
@@ -270,7 +271,7 @@ impl Sender<'_, '_> {
             let port = &self.link.lock(nic).adapter.port;
             if port.takes(address, origin.vlan) {
                 return NextHop::Neighbour(nic);
-            } else if port.has_gid_on_any_vlan(address.gid) {
+            } else if port.has_gid_on_any_vlan(address.dgid) {
                 hop = NextHop::Indirect;
             }
         }

@@ -15,8 +15,8 @@ use crate::{
     nic::{Counter, Frames, Nic},
 };
 use ferry_abi::roce::{
-    admin::{QpNumber, Transport},
-    io::Address,
+    admin::{QpNumber, QpType},
+    io::AddressVector,
 };
 
 /// What a request costs of its queue's turn, however little it moves.
@@ -26,10 +26,10 @@ const REQUEST_COST: u32 = 1024;
 #[derive(Clone, Copy)]
 pub(super) struct Route {
     /// The sender's.
-    pub(super) transport: Transport,
+    pub(super) transport: QpType,
     /// The sender's entry of its GID table, which may be empty.
     pub(super) origin: Source,
-    pub(super) address: Address,
+    pub(super) address: AddressVector,
     pub(super) destination: QpNumber,
     /// Only a datagram carries these two.
     pub(super) source: QpNumber,
@@ -40,13 +40,13 @@ pub(super) struct Route {
 
 impl Route {
     pub(super) fn is_ipv4(&self) -> bool {
-        ip(self.origin.gid).is_ipv4() && ip(self.address.gid).is_ipv4()
+        ip(self.origin.gid).is_ipv4() && ip(self.address.dgid).is_ipv4()
     }
 
     /// What a frame carries of the service level: three bits in its VLAN tag, if it has one.
     pub(super) fn priority(&self) -> u8 {
         self.origin.vlan.map_or(0, |_| {
-            Address::SERVICE_LEVEL.get(self.address.flow) as u8 & 7
+            AddressVector::SL.get(self.address.sl_tclass_flowlabel) as u8 & 7
         })
     }
 }
@@ -72,7 +72,7 @@ impl Envelope {
             direction,
             frames,
             bytes,
-            ip(self.route.address.gid).is_multicast(),
+            ip(self.route.address.dgid).is_multicast(),
         );
     }
 }

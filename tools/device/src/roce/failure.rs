@@ -3,7 +3,7 @@
 //! How a request on the RoCE device can go wrong, in the words that the trace uses.
 
 use crate::{error::KeyError, memory::DmaFault};
-use ferry_abi::{admin::Key, roce::io::Status};
+use ferry_abi::{admin::Key, roce::io::WcStatus};
 
 /// Why a request or a receive fails.
 #[derive(Clone, Copy, Debug, thiserror::Error)]
@@ -46,18 +46,18 @@ impl Failure {
     /// A [`Status`].
     pub(super) fn status(self) -> u8 {
         (match self {
-            Self::Flushed => Status::Flushed,
-            Self::Malformed(_) | Self::Dma(_) | Self::BrokenCq => Status::LocalQpOperation,
-            Self::Lkey(..) => Status::LocalProtection,
-            Self::Management(..) => Status::WindowBind,
-            Self::TooLong(..) => Status::LocalLength,
-            Self::Rkey(..) | Self::Denied => Status::RemoteAccess,
-            Self::Access(..) => Status::LocalAccess,
-            Self::BadResponse => Status::BadResponse,
-            Self::Invalid(_) => Status::RemoteInvalidRequest,
-            Self::BadReceive => Status::RemoteOperation,
-            Self::NotReady => Status::RnrRetryExceeded,
-            Self::Unanswered(_) => Status::RetryExceeded,
+            Self::Flushed => WcStatus::WrFlushErr,
+            Self::Malformed(_) | Self::Dma(_) | Self::BrokenCq => WcStatus::LocQpOpErr,
+            Self::Lkey(..) => WcStatus::LocProtErr,
+            Self::Management(..) => WcStatus::MwBindErr,
+            Self::TooLong(..) => WcStatus::LocLenErr,
+            Self::Rkey(..) | Self::Denied => WcStatus::RemAccessErr,
+            Self::Access(..) => WcStatus::LocAccessErr,
+            Self::BadResponse => WcStatus::BadRespErr,
+            Self::Invalid(_) => WcStatus::RemInvReqErr,
+            Self::BadReceive => WcStatus::RemOpErr,
+            Self::NotReady => WcStatus::RnrRetryExcErr,
+            Self::Unanswered(_) => WcStatus::RetryExcErr,
             Self::Injected(status) => return status,
         }) as u8
     }

@@ -14,7 +14,7 @@ use ferry_abi::{
     roce::{
         access,
         admin::{AllocMw, DeallocMw, QpNumber},
-        io::{Binding, Sge},
+        io::{BindMwSegment, Sge},
         key,
     },
 };
@@ -27,7 +27,7 @@ struct Window {
 }
 
 struct Bound {
-    binding: Binding,
+    binding: BindMwSegment,
     region: RegionId,
     /// A window of type 2 serves only the QP that bound it.
     qp: QpNumber,
@@ -45,11 +45,11 @@ pub(super) struct Mws(Table<Window>);
 /// What the region must allow for a window to allow `remote`.
 fn beneath(remote: u8) -> u8 {
     let writes = remote & (access::REMOTE_WRITE | access::REMOTE_ATOMIC) != 0;
-    access::BIND | if writes { access::LOCAL_WRITE } else { 0 }
+    access::MW_BIND | if writes { access::LOCAL_WRITE } else { 0 }
 }
 
 fn is_window(key: Key) -> bool {
-    key.0 & key::WINDOW != 0
+    key.0 & key::IS_MW != 0
 }
 
 impl Mws {
@@ -59,13 +59,13 @@ impl Mws {
 
     pub(super) fn alloc(
         &mut self,
-        &AllocMw { pd, kind }: &AllocMw,
+        &AllocMw { pd, mw_type: kind }: &AllocMw,
         nic: &mut Nic,
     ) -> Result<Key, Refusal> {
         check("the window's type", kind, kind == 1 || kind == 2)?;
         nic.pds.check(pd.0)?;
         let (index, generation) = self.0.vacancy()?;
-        let key = Key(key::WINDOW | key::INDEX.put(index) | key::VARIANT.put(generation));
+        let key = Key(key::IS_MW | key::INDEX.put(index) | key::VARIANT.put(generation));
         self.0.insert(Window {
             pd,
             key,
@@ -77,7 +77,7 @@ impl Mws {
 
     pub(super) fn dealloc(
         &mut self,
-        &DeallocMw { key }: &DeallocMw,
+        &DeallocMw { rkey: key }: &DeallocMw,
         nic: &mut Nic,
     ) -> Result<(), Refusal> {
         check("a window's key", key.0, is_window(key))?;
@@ -114,16 +114,16 @@ impl Mws {
     pub(super) fn bind(
         &mut self,
         User { pd, qp }: User,
-        binding: &Binding,
+        binding: &BindMwSegment,
         nic: &mut Nic,
     ) -> Result<(), KeyError> {
-        let (window, length) = (self.find(pd, binding.window)?, binding.length.get());
+        let (window, length) = (self.find(pd, binding.mw_rkey)?, binding.length.get());
         let faults = [
             (
                 binding.reserved != [0; 13] || binding.access & !access::REMOTE != 0,
                 "a reserved bit is set",
             ),
-            (binding.kind != window.kind, "it is of the other type"),
+            (binding.mw_type != window.kind, "it is of the other type"),
             (binding.zero_based >= window.kind, "it cannot be zero-based"),
             (
                 window.kind == 2 && window.bound.is_some(),
@@ -134,25 +134,31 @@ impl Mws {
         if let Some((_, why)) = faults.into_iter().find(|fault| fault.0) {
             return Err(KeyError::Pages(Refusal::Illegal(why)));
         }
-        let (needed, range) = (beneath(binding.access), (binding.address.get(), length));
-        let region = (length > 0).then(|| nic.mrs.check_range(pd, binding.region, needed, range));
+        let (needed, range) = (beneath(binding.access), (binding.addr.get(), length));
+        let region = (length > 0).then(|| nic.mrs.check_range(pd, binding.mr_lkey, needed, range));
         let bound = region.transpose()?.map(|region| Bound {
             binding: *binding,
             region,
             qp,
         });
-        self.set(binding.window, bound, nic);
+        self.set(binding.mw_rkey, bound, nic);
         Ok(())
     }
 
     /// What the window `key` is bound to, if a peer may use it as `needed`.
-    fn open(&self, user: User, key: Key, needed: u8, mrs: &Mrs) -> Result<&Binding, KeyError> {
+    fn open(
+        &self,
+        user: User,
+        key: Key,
+        needed: u8,
+        mrs: &Mrs,
+    ) -> Result<&BindMwSegment, KeyError> {
         let window = self.find(user.pd, key)?;
         match &window.bound {
             _ if window.key != key => Err(KeyError::Stale(window.key)),
             Some(bound) if window.kind == 2 && bound.qp != user.qp => Err(KeyError::ForeignQp),
             Some(bound) if bound.binding.access & needed != needed => Err(KeyError::lacks(needed)),
-            Some(bound) if mrs.check(user.pd, bound.binding.region, 0)?.0 == bound.region => {
+            Some(bound) if mrs.check(user.pd, bound.binding.mr_lkey, 0)?.0 == bound.region => {
                 Ok(&bound.binding)
             }
             _ => Err(KeyError::Empty),
@@ -186,21 +192,21 @@ impl Mws {
         }
         let binding = self.open(user, range.key, needed, mrs)?;
         let start = if binding.zero_based == 0 {
-            binding.address.get()
+            binding.addr.get()
         } else {
             0
         };
         let skip = KeyError::check_range(
             start,
             binding.length.get(),
-            range.address.get(),
+            range.addr.get(),
             range.length.into(),
         )?;
-        let address = Split64::new(binding.address.get() + skip);
+        let address = Split64::new(binding.addr.get() + skip);
         Ok((
             Sge {
-                address,
-                key: binding.region,
+                addr: address,
+                key: binding.mr_lkey,
                 ..range
             },
             beneath(needed),
@@ -254,7 +260,7 @@ impl Mws {
             )| {
                 let region = bound
                     .as_ref()
-                    .map_or(String::new(), |it| format!(" mr={:?}", it.binding.region));
+                    .map_or(String::new(), |it| format!(" mr={:?}", it.binding.mr_lkey));
                 format!("mw {key:?} pd={pd:?} type={kind}{region}")
             },
         )

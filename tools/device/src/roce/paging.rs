@@ -76,8 +76,8 @@ impl PageFaults {
         };
         let (slot, now) = (slot(qp, role), nic.host.now);
         let covers = |PageFault {
-                          key: its_key,
-                          address: start,
+                          lkey: its_key,
+                          iova: start,
                           length,
                           write: writes,
                           ..
@@ -104,8 +104,8 @@ impl PageFaults {
                 let (address, write) = (Split64::new(address), write.into());
                 let fault = PageFault {
                     token,
-                    key,
-                    address,
+                    lkey: key,
+                    iova: address,
                     length,
                     write,
                     ..Default::default()

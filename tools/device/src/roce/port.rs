@@ -9,9 +9,9 @@ use crate::{
     trace::NicName,
 };
 use ferry_abi::roce::{
-    MAJOR_VERSION, MINOR_VERSION,
-    admin::{QpNumber, RoceFeature, SetGid, SetMtu, SetSource},
-    io::Address,
+    VERSION,
+    admin::{QpNumber, RoceAttrDesc, SetGid, SetMtu},
+    io::AddressVector,
 };
 use std::{
     collections::BTreeMap,
@@ -51,19 +51,19 @@ pub(super) fn ip(gid: [u8; 16]) -> IpAddr {
     Ipv6Addr::from(gid).to_canonical()
 }
 
-pub(super) fn feature(config: &Config, name: NicName) -> RoceFeature {
-    RoceFeature {
-        major_version: MAJOR_VERSION,
-        minor_version: MINOR_VERSION,
+pub(super) fn feature(config: &Config, name: NicName) -> RoceAttrDesc {
+    RoceAttrDesc {
+        version: VERSION,
+        reserved: 0,
         mac: mac_address_of(name),
         max_srq: config.max_srq,
         max_xrcd: config.max_xrcd,
         max_mw: config.max_mw,
-        max_groups: MAX_GROUPS,
-        max_group_qps: MAX_GROUP_QPS,
-        gids: GIDS,
-        max_rd_atomic: MAX_RD_ATOMIC,
-        reserved: [0; 9],
+        max_mcast_grp: MAX_GROUPS,
+        max_mcast_qp_attach: MAX_GROUP_QPS,
+        gid_tbl_len: GIDS,
+        max_qp_rd_atom: MAX_RD_ATOMIC,
+        reserved2: [0; 9],
     }
 }
 
@@ -106,25 +106,12 @@ impl Port {
 
     pub(super) fn set_gid(
         &mut self,
-        &SetGid { gid, index }: &SetGid,
-        name: NicName,
-    ) -> Result<(), Refusal> {
-        self.set_source(&SetSource {
-            gid,
-            index,
-            mac: mac_address_of(name),
-            vlan: 0,
-        })
-    }
-
-    pub(super) fn set_source(
-        &mut self,
-        &SetSource {
+        &SetGid {
             gid,
             index,
             mac,
-            vlan,
-        }: &SetSource,
+            vlan_id: vlan,
+        }: &SetGid,
     ) -> Result<(), Refusal> {
         check("the VLAN", vlan, vlan <= MAX_VLAN)?;
         check("the GID's index", index, index < GIDS.into())?;
@@ -159,8 +146,12 @@ impl Port {
 
     /// Whether a frame to `destination` is for the NIC, and not for the interface that shares its
     /// port. Both links decide by this.
-    pub(super) fn takes(&self, destination: &Address, vlan: Vlan) -> bool {
-        let Address { gid, mac, .. } = *destination;
+    pub(super) fn takes(&self, destination: &AddressVector, vlan: Vlan) -> bool {
+        let AddressVector {
+            dgid: gid,
+            dmac: mac,
+            ..
+        } = *destination;
         match ip(gid).is_multicast() {
             true => self.groups.contains_key(&gid),
             // A guest may answer ARP for one interface's address with another's Ethernet address.
@@ -195,7 +186,7 @@ impl Port {
             .iter()
             .any(|own| own.gid != [0; 16] && own.vlan == route.origin.vlan);
         self.groups
-            .get(&route.address.gid)
+            .get(&route.address.dgid)
             .filter(|_| is_heard)
             .cloned()
             .unwrap_or_default()

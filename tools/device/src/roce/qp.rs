@@ -30,7 +30,7 @@ use ferry_abi::{
     admin::QpState,
     roce::{
         MULTICAST_QPN, access,
-        admin::{QpAttributes, QpNumber, Transport},
+        admin::{QpAttr, QpNumber, QpType},
         event::ObjectEvent,
         queue::header,
     },
@@ -44,9 +44,9 @@ pub(super) struct Qp {
     /// Its place in its table.
     pub(super) index: u32,
     pub(super) number: QpNumber,
-    pub(super) transport: Transport,
+    pub(super) transport: QpType,
     state: QpState,
-    attributes: QpAttributes,
+    attributes: QpAttr,
     limits: Limits,
     /// An XRC target has none.
     pub(super) send: Option<SendQueue>,
@@ -120,10 +120,10 @@ fn count_nak(response: &Response, is_received: bool, nic: &mut Nic) {
 }
 
 /// `present` with what `given` names, if all of that is valid.
-fn merge(mut present: QpAttributes, given: &QpAttributes) -> Result<QpAttributes, Refusal> {
+fn merge(mut present: QpAttr, given: &QpAttr) -> Result<QpAttr, Refusal> {
     macro_rules! take {
         ($($bit:ident $field:ident $range:expr;)*) => {$(
-            if given.mask & QpAttributes::$bit != 0 {
+            if given.attr_mask & QpAttr::$bit != 0 {
                 check(stringify!($field), given.$field, $range.contains(&given.$field))?;
                 present.$field = given.$field;
             }
@@ -133,27 +133,32 @@ fn merge(mut present: QpAttributes, given: &QpAttributes) -> Result<QpAttributes
         QKEY qkey 0..=u32::MAX;
         SQ_PSN sq_psn 0..=Psn::MAX;
         RQ_PSN rq_psn 0..=Psn::MAX;
-        ACCESS access 0..=u8::MAX;
-        MTU mtu 1..=5;
+        ACCESS_FLAGS qp_access_flags 0..=u8::MAX;
+        PATH_MTU path_mtu 1..=5;
         TIMEOUT timeout 0..=31;
-        RETRY retry 0..=7;
+        RETRY_CNT retry_cnt 0..=7;
         RNR_RETRY rnr_retry 0..=7;
-        RNR_TIMER rnr_timer 0..=31;
+        MIN_RNR_TIMER min_rnr_timer 0..=31;
         MAX_RD_ATOMIC max_rd_atomic 0..=MAX_RD_ATOMIC;
         MAX_DEST_RD_ATOMIC max_dest_rd_atomic 0..=MAX_RD_ATOMIC;
-        DRAINING draining 0..=1;
+        EN_SQD_ASYNC_NOTIFY sq_draining 0..=1;
     }
-    if given.mask & QpAttributes::PEER != 0 {
-        check("the peer", given.peer.0, given.peer.0 <= MULTICAST_QPN)?;
-        present.peer = given.peer;
+    if given.attr_mask & QpAttr::DEST_QPN != 0 {
+        check(
+            "the peer",
+            given.dest_qp_num.0,
+            given.dest_qp_num.0 <= MULTICAST_QPN,
+        )?;
+        present.dest_qp_num = given.dest_qp_num;
     }
-    if given.mask & QpAttributes::PATH != 0 {
-        let index = given.path.source_index;
+    if given.attr_mask & QpAttr::AV != 0 {
+        let index = given.av.sgid_index;
         check("the source GID's index", index, u16::from(index) < GIDS)?;
-        present.path = given.path;
+        present.av = given.av;
     }
     check_reserved(
-        given.mask < QpAttributes::DRAINING << 1 && present.access & !access::REMOTE == 0,
+        given.attr_mask < QpAttr::EN_SQD_ASYNC_NOTIFY << 1
+            && present.qp_access_flags & !access::REMOTE == 0,
     )?;
     Ok(present)
 }
@@ -162,11 +167,11 @@ impl Qp {
     pub(super) fn new(
         index: u32,
         number: QpNumber,
-        transport: Transport,
+        transport: QpType,
         send: Option<SendQueue>,
         source: Source,
     ) -> Self {
-        let attributes = QpAttributes::default();
+        let attributes = QpAttr::default();
         Self {
             index,
             number,
@@ -191,11 +196,11 @@ impl Qp {
         self.send.as_ref().is_some_and(SendQueue::is_busy)
     }
 
-    pub(super) fn query(&self) -> QpAttributes {
+    pub(super) fn query(&self) -> QpAttr {
         let own = self.attributes;
-        QpAttributes {
-            state: self.state as u8,
-            draining: (self.state == QpState::Sqd && self.is_sending()).into(),
+        QpAttr {
+            qp_state: self.state as u8,
+            sq_draining: (self.state == QpState::Sqd && self.is_sending()).into(),
             sq_psn: self
                 .send
                 .as_ref()
@@ -209,15 +214,13 @@ impl Qp {
         }
     }
 
-    pub(super) fn modify(
-        &mut self,
-        given: &QpAttributes,
-        adapter: &mut Adapter,
-    ) -> Result<(), Refusal> {
-        let (merged, has) = (merge(self.attributes, given)?, |bit| given.mask & bit != 0);
-        let to = QpState::from_raw(given.state.into())
-            .ok_or(Refusal::Value("a QP's state", given.state.into()));
-        let to = has(QpAttributes::STATE).then_some(to).transpose()?;
+    pub(super) fn modify(&mut self, given: &QpAttr, adapter: &mut Adapter) -> Result<(), Refusal> {
+        let (merged, has) = (merge(self.attributes, given)?, |bit| {
+            given.attr_mask & bit != 0
+        });
+        let to = QpState::from_raw(given.qp_state.into())
+            .ok_or(Refusal::Value("a QP's state", given.qp_state.into()));
+        let to = has(QpAttr::STATE).then_some(to).transpose()?;
         if let Some(to) = to.filter(|&to| !may_go(self.state, to)) {
             return Err(Refusal::Transition(self.state, to));
         }
@@ -225,15 +228,15 @@ impl Qp {
         if let Some(send) = self
             .send
             .as_mut()
-            .filter(|it| has(QpAttributes::SQ_PSN) && !it.is_busy())
+            .filter(|it| has(QpAttr::SQ_PSN) && !it.is_busy())
         {
             send.requester = Requester::new(Psn::new(merged.sq_psn.into()));
         }
-        if has(QpAttributes::RQ_PSN) {
+        if has(QpAttr::RQ_PSN) {
             self.restart_responder(Psn::new(merged.rq_psn.into()));
         }
         self.attributes = merged;
-        if has(QpAttributes::PATH) {
+        if has(QpAttr::AV) {
             self.has_neighbour = false;
         }
         self.update_limits(adapter);
@@ -295,7 +298,11 @@ impl Qp {
             _ => None,
         };
         if let Some(queue) = &mut recv {
-            queue.set(memory, header::WATCHED, (state != QpState::Error).into());
+            queue.set(
+                memory,
+                header::DEVICE_POLLING,
+                (state != QpState::Error).into(),
+            );
         }
         for queue in self
             .send
@@ -308,11 +315,11 @@ impl Qp {
                 queue.restart(queue.get(memory, header::COUNT).unwrap_or(queue.count));
                 queue.set(memory, header::SUCCEEDED, queue.count);
             }
-            queue.set(memory, header::STATE, state as u32);
+            queue.set(memory, header::QP_STATE, state as u32);
         }
         match state {
             QpState::Reset => {
-                self.attributes = QpAttributes::default();
+                self.attributes = QpAttr::default();
                 self.limits = Limits::new(self.transport, &self.attributes, true);
                 self.send
                     .iter_mut()
@@ -329,7 +336,7 @@ impl Qp {
                 if matches!(self.receives.source, Source::Shared(..)) {
                     adapter
                         .notices
-                        .notify(ObjectEvent::QpLastReceive, self.number.0);
+                        .notify(ObjectEvent::QpLastWqeReached, self.number.0);
                 }
                 self.flush_sends(adapter);
             }
@@ -344,11 +351,11 @@ impl Qp {
     fn note_drained(&mut self, adapter: &mut Adapter) {
         if self.state == QpState::Sqd
             && !self.is_sending()
-            && std::mem::take(&mut self.attributes.draining) != 0
+            && std::mem::take(&mut self.attributes.sq_draining) != 0
         {
             adapter
                 .notices
-                .notify(ObjectEvent::QpDrained, self.number.0);
+                .notify(ObjectEvent::SqDrained, self.number.0);
         }
     }
 
@@ -375,10 +382,14 @@ impl Qp {
 
     /// The way to its peer, if it is connected.
     pub(super) fn route(&self, adapter: &Adapter) -> Route {
-        let QpAttributes { path, peer, .. } = self.attributes;
+        let QpAttr {
+            av: path,
+            dest_qp_num: peer,
+            ..
+        } = self.attributes;
         Route {
             transport: self.transport,
-            origin: adapter.port.source(path.source_index),
+            origin: adapter.port.source(path.sgid_index),
             address: path,
             destination: peer,
             source: self.number,
@@ -390,17 +401,17 @@ impl Qp {
     /// Why it takes no notice of a burst, if it does not.
     fn ignores(&self, route: &Route, role: Role, adapter: &Adapter) -> Option<&'static str> {
         let suits = match (self.transport, role) {
-            (Transport::Gsi | Transport::Ud, _) => route.transport.is_datagram(),
-            (Transport::XrcTarget, Role::Responder) => route.transport == Transport::XrcInitiator,
-            (Transport::XrcInitiator, Role::Requester) => route.transport == Transport::XrcTarget,
-            (Transport::XrcTarget | Transport::XrcInitiator, _) => false,
+            (QpType::Gsi | QpType::Ud, _) => route.transport.is_datagram(),
+            (QpType::XrcTarget, Role::Responder) => route.transport == QpType::XrcInitiator,
+            (QpType::XrcInitiator, Role::Requester) => route.transport == QpType::XrcTarget,
+            (QpType::XrcTarget | QpType::XrcInitiator, _) => false,
             (transport, _) => route.transport == transport,
         };
         let (own, datagram) = (&self.attributes, self.transport.is_datagram());
         let on_path = || {
-            let source = adapter.port.source(own.path.source_index);
-            (route.origin.gid, route.address.gid, route.origin.vlan)
-                == (own.path.gid, source.gid, source.vlan)
+            let source = adapter.port.source(own.av.sgid_index);
+            (route.origin.gid, route.address.dgid, route.origin.vlan)
+                == (own.av.dgid, source.gid, source.vlan)
         };
         [
             (!suits, "the peer's QP has another transport"),
@@ -511,7 +522,7 @@ impl Qp {
             .map_or(String::new(), |send| format!(" pd={:?}", send.pd));
         let peer = match transport.is_datagram() {
             true => format!("qkey={:#x}", own.qkey),
-            false => format!("peer={} peer_qp={:?}", ip(own.path.gid), own.peer),
+            false => format!("peer={} peer_qp={:?}", ip(own.av.dgid), own.dest_qp_num),
         };
         format!("qp {number:?}{pd} transport={transport:?} state={state:?} {peer}").to_lowercase()
     }

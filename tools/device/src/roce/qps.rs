@@ -17,10 +17,10 @@ use ferry_abi::{
     admin::DestroyQp,
     roce::{
         GSI_QPN,
-        admin::{CreateQp, QpNumber, Transport},
+        admin::{CreateQp, QpNumber, QpType},
         event::ObjectEvent,
-        io::{RecvDescriptor, SendDescriptor},
-        queue::Shape,
+        io::{RecvWqe, SendWqe},
+        queue::RingLayout,
     },
 };
 
@@ -31,7 +31,7 @@ pub(super) struct Qps {
 
 fn queues_of(
     command: &CreateQp,
-    transport: Transport,
+    transport: QpType,
     flags: u8,
     Adapter {
         nic,
@@ -42,21 +42,21 @@ fn queues_of(
     }: &mut Adapter,
 ) -> Result<(Option<SendQueue>, Source), Refusal> {
     let CreateQp {
-        send,
-        recv,
-        srq,
+        sq: send,
+        rq: recv,
+        srqn: srq,
         pd,
         uar,
         xrcd,
         ..
     } = *command;
-    if transport == Transport::XrcTarget {
-        let transport = command.transport;
+    if transport == QpType::XrcTarget {
+        let transport = command.qp_type;
         check_reserved(
             *command
                 == CreateQp {
                     xrcd,
-                    transport,
+                    qp_type: transport,
                     ..Default::default()
                 },
         )?;
@@ -64,17 +64,22 @@ fn queues_of(
     }
     nic.pds.check(pd.0).and(nic.uars.check(uar.0))?;
     let recv_sink = || cqs.sink(command.recv_cq, command.recv_cookie);
-    let has_own = transport != Transport::XrcInitiator && srq.0 == 0;
-    check_shape::<SendDescriptor>(send, nic.config.max_sq_depth)?;
+    let has_own = transport != QpType::XrcInitiator && srq.0 == 0;
+    check_shape::<SendWqe>(send, nic.config.max_sq_depth)?;
     match has_own {
-        true => check_shape::<RecvDescriptor>(recv, nic.config.max_rq_depth)?,
-        false => check_reserved(recv == Shape::default())?,
+        true => check_shape::<RecvWqe>(recv, nic.config.max_rq_depth)?,
+        false => check_reserved(recv == RingLayout::default())?,
     }
-    let pages = queue_pages.read(command.memory, flags, send.bytes() + recv.bytes(), nic)?;
+    let pages = queue_pages.read(
+        command.memory,
+        flags,
+        send.queue_size() + recv.queue_size(),
+        nic,
+    )?;
     let source = match transport {
-        Transport::XrcInitiator => Source::None,
+        QpType::XrcInitiator => Source::None,
         _ if has_own => Source::Own(
-            Queue::new(pages.clone(), send.bytes(), recv),
+            Queue::new(pages.clone(), send.queue_size(), recv),
             pd,
             recv_sink()?,
         ),
@@ -131,13 +136,13 @@ impl Qps {
         adapter: &mut Adapter,
     ) -> Result<QpNumber, Refusal> {
         check_reserved(command.reserved == 0)?;
-        let transport = Transport::from_raw(command.transport)
-            .ok_or(Refusal::Value("the transport", command.transport.into()))?;
+        let transport = QpType::from_raw(command.qp_type)
+            .ok_or(Refusal::Value("the transport", command.qp_type.into()))?;
         let (send, source) = queues_of(command, transport, flags, adapter)?;
         let vacancy = self.table.vacancy()?;
         let number = match transport {
-            Transport::Gsi if self.gsi.is_some() => return Err(Refusal::Busy("GSI QP")),
-            Transport::Gsi => {
+            QpType::Gsi if self.gsi.is_some() => return Err(Refusal::Busy("GSI QP")),
+            QpType::Gsi => {
                 self.gsi = Some(vacancy.0);
                 QpNumber(GSI_QPN)
             }
@@ -154,20 +159,20 @@ impl Qps {
         adapter: &mut Adapter,
     ) -> Result<(), Refusal> {
         use ObjectEvent::*;
-        let index = self.find(QpNumber(command.handle.0))?.index;
+        let index = self.find(QpNumber(command.qp_handle.0))?.index;
         let mut qp = self.table.remove(index)?;
         qp.abandon_work(adapter);
         self.gsi.take_if(|gsi| *gsi == index);
         let events = [
             QpFatal,
-            QpInvalidRequest,
-            QpAccess,
-            QpEstablished,
-            QpDrained,
-            QpLastReceive,
+            QpReqErr,
+            QpAccessErr,
+            CommEst,
+            SqDrained,
+            QpLastWqeReached,
         ];
         adapter.notices.forget(qp.number.0, &events);
-        if qp.transport == Transport::Ud {
+        if qp.transport == QpType::Ud {
             adapter.port.leave(None, qp.number);
         }
         count_users(&qp, -1, adapter)

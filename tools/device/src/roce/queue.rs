@@ -10,8 +10,8 @@ use crate::{
 };
 use ferry_abi::{
     Field,
-    admin::{Buffer, Submission},
-    roce::queue::{PAGE_SIZE, Shape, header},
+    admin::{AqEntry, CtrlBuffInfo},
+    roce::queue::{PAGE_SIZE, RingLayout, header},
 };
 use std::sync::Arc;
 
@@ -28,7 +28,7 @@ pub(super) struct Queue {
     pages: Arc<[u64]>,
     /// Where in them the header is.
     base: usize,
-    pub(super) shape: Shape,
+    pub(super) shape: RingLayout,
     /// The descriptors that have been taken, or the completions that have been written.
     pub(super) count: u32,
     /// The descriptors that the checker has been shown.
@@ -37,7 +37,7 @@ pub(super) struct Queue {
 
 impl Queue {
     /// `pages` must hold all of `shape` from `base` on.
-    pub(super) fn new(pages: Arc<[u64]>, base: usize, shape: Shape) -> Self {
+    pub(super) fn new(pages: Arc<[u64]>, base: usize, shape: RingLayout) -> Self {
         Self {
             pages,
             base,
@@ -114,7 +114,7 @@ impl Queue {
 }
 
 /// Checks a shape whose entries start with a `T`, and of which there may be `most`.
-pub(super) fn check_shape<T>(shape: Shape, most: u32) -> Result<(), Refusal> {
+pub(super) fn check_shape<T>(shape: RingLayout, most: u32) -> Result<(), Refusal> {
     check(
         "a ring's depth",
         shape.depth,
@@ -132,7 +132,7 @@ impl QueuePages {
     /// Reads the pages that hold `bytes` of queues. The caller counts them once it keeps them.
     pub(super) fn read(
         &self,
-        memory: Buffer,
+        memory: CtrlBuffInfo,
         flags: u8,
         bytes: usize,
         nic: &Nic,
@@ -142,7 +142,7 @@ impl QueuePages {
             return Err(Refusal::Exhausted("room in the page budget of queues"));
         }
         let only = [memory.address.get()];
-        let inline = (flags & Submission::BUFFER == 0).then_some(&only[..]);
+        let inline = (flags & AqEntry::CTRL_DATA == 0).then_some(&only[..]);
         Ok(pages::read(
             &nic.host.memory,
             inline,

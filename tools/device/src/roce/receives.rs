@@ -14,7 +14,7 @@ use ferry_abi::{
     roce::{
         admin::{QpNumber, SrqNumber, XrcdId},
         event::ObjectEvent,
-        io::{Cqe, RecvDescriptor, Sge},
+        io::{Cqe, RecvWqe, Sge},
     },
 };
 use zerocopy::IntoBytes;
@@ -44,19 +44,19 @@ pub(super) struct Receive {
 
 impl Receive {
     fn read(&mut self, queue: &Queue, count: u32, memory: &GuestMemory) -> Result<(), Failure> {
-        let mut descriptor = RecvDescriptor::default();
+        let mut descriptor = RecvWqe::default();
         queue.read(memory, (count, 0), descriptor.as_mut_bytes())?;
         self.tag = descriptor.tag;
-        if descriptor.reserved != 0 || descriptor.count > queue.shape.recv_buffers() {
+        if descriptor.reserved != 0 || descriptor.num_sge > queue.shape.max_recv_sge() {
             return Err(Failure::Malformed(
                 "a reserved bit is set, or it has too many buffers",
             ));
         }
         self.buffers
-            .resize(descriptor.count as usize, Sge::default());
+            .resize(descriptor.num_sge as usize, Sge::default());
         Ok(queue.read(
             memory,
-            (count, size_of::<RecvDescriptor>()),
+            (count, size_of::<RecvWqe>()),
             self.buffers.as_mut_bytes(),
         )?)
     }
@@ -116,11 +116,13 @@ impl Receives {
         receive.sink = sink.or(srq.xrc.map(|(_, sink)| sink)).unwrap_or_default();
         let posted = receive.take(&mut srq.queue, memory).inspect_err(|_| {
             srq.broken = true;
-            adapter.notices.notify(ObjectEvent::SrqFatal, number.0);
+            adapter.notices.notify(ObjectEvent::SrqErr, number.0);
         })?;
         if (1..=srq.limit).contains(&posted) {
             srq.limit = 0;
-            adapter.notices.notify(ObjectEvent::SrqLimit, number.0);
+            adapter
+                .notices
+                .notify(ObjectEvent::SrqLimitReached, number.0);
         }
         Ok(posted > 0)
     }
@@ -152,7 +154,11 @@ impl Receives {
         }
         cqs.complete(
             sink,
-            Cqe { tag, qp, ..entry },
+            Cqe {
+                tag,
+                qp_num: qp,
+                ..entry
+            },
             Origin::Receive { solicited },
             nic,
             notices,

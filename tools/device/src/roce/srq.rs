@@ -14,12 +14,12 @@ use crate::{
     table::Table,
 };
 use ferry_abi::{
-    admin::{Buffer, PdId},
+    admin::{CtrlBuffInfo, PdId},
     roce::{
         admin::{CreateSrq, DestroySrq, ModifySrq, SrqNumber, XrcdId},
         event::ObjectEvent,
-        io::RecvDescriptor,
-        queue::{Shape, header},
+        io::RecvWqe,
+        queue::{RingLayout, header},
     },
 };
 
@@ -40,15 +40,19 @@ pub(super) struct Srqs {
 }
 
 fn read_ring(
-    memory: Buffer,
+    memory: CtrlBuffInfo,
     flags: u8,
-    shape: Shape,
+    shape: RingLayout,
     nic: &Nic,
     pages: &QueuePages,
 ) -> Result<Queue, Refusal> {
-    check_shape::<RecvDescriptor>(shape, nic.config.max_rq_depth)?;
-    let queue = Queue::new(pages.read(memory, flags, shape.bytes(), nic)?, 0, shape);
-    queue.set(&nic.host.memory, header::WATCHED, 1);
+    check_shape::<RecvWqe>(shape, nic.config.max_rq_depth)?;
+    let queue = Queue::new(
+        pages.read(memory, flags, shape.queue_size(), nic)?,
+        0,
+        shape,
+    );
+    queue.set(&nic.host.memory, header::DEVICE_POLLING, 1);
     Ok(queue)
 }
 
@@ -77,7 +81,7 @@ impl Srqs {
     ) -> Result<SrqNumber, Refusal> {
         let CreateSrq {
             pd,
-            cq,
+            cqn: cq,
             cookie,
             xrcd,
             ..
@@ -87,7 +91,7 @@ impl Srqs {
         let xrc = (command.xrc == 1).then(|| self.xrcds.check(xrcd.0).and(cqs.sink(cq, cookie)));
         let xrc = xrc.transpose()?.map(|sink| (xrcd, sink));
         let number = SrqNumber(number_of(self.table.vacancy()?));
-        let queue = read_ring(command.memory, flags, command.shape, nic, pages)?;
+        let queue = read_ring(command.memory, flags, command.layout, nic, pages)?;
         let srq = Srq {
             number,
             pd,
@@ -125,17 +129,23 @@ impl Srqs {
     ) -> Result<(), Refusal> {
         let ModifySrq {
             depth,
-            limit,
+            srq_limit: limit,
             set_limit,
             ..
         } = *command;
-        let srq = self.find(command.srq)?;
+        let srq = self.find(command.srqn)?;
         let shape = srq.queue.shape;
         check_reserved(set_limit <= 1)?;
         check("the new depth", depth, depth == 0 || depth >= shape.depth)?;
         check("the limit", limit, limit <= depth.max(shape.depth))?;
         if depth != 0 {
-            let mut ring = read_ring(command.memory, flags, Shape { depth, ..shape }, nic, pages)?;
+            let mut ring = read_ring(
+                command.memory,
+                flags,
+                RingLayout { depth, ..shape },
+                nic,
+                pages,
+            )?;
             ring.restart(srq.queue.count);
             pages.count(&ring, 1);
             pages.count(&std::mem::replace(&mut srq.queue, ring), -1);
@@ -146,14 +156,14 @@ impl Srqs {
 
     pub(super) fn destroy(
         &mut self,
-        &DestroySrq { srq }: &DestroySrq,
+        &DestroySrq { srqn: srq }: &DestroySrq,
         used: Used<'_>,
         notices: &mut Notices,
     ) -> Result<(), Refusal> {
         if self.find(srq)?.users > 0 {
             return Err(Refusal::Busy("SRQ"));
         }
-        notices.forget(srq.0, &[ObjectEvent::SrqLimit, ObjectEvent::SrqFatal]);
+        notices.forget(srq.0, &[ObjectEvent::SrqLimitReached, ObjectEvent::SrqErr]);
         let srq = self.table.remove(INDEX.get(srq.0))?;
         self.count(&srq, -1, used)
     }

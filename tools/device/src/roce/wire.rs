@@ -89,7 +89,7 @@ impl<'a, 'l> Wire<'a, 'l> {
         qp.next_hop = requests
             .envelopes
             .last()
-            .map_or(qp.next_hop, |it| it.route.address.mac);
+            .map_or(qp.next_hop, |it| it.route.address.dmac);
         let loss = self.send_all(nic, requests, &requests.envelopes, frame);
         let answer = requests.last_unreliable.map(Response::Ack);
         let cost = requests.clear() + self.follow_up(buffers);
@@ -159,7 +159,7 @@ impl<'a, 'l> Wire<'a, 'l> {
         if self
             .ethernet
             .switch
-            .is_congested(nic, qp.route(adapter).address.mac)
+            .is_congested(nic, qp.route(adapter).address.dmac)
         {
             qp.plan_responses(PAUSE, adapter);
             return 0;
@@ -200,7 +200,7 @@ impl<'a, 'l> Wire<'a, 'l> {
                 loss.get_or_insert(why);
                 continue;
             }
-            let (gid, port) = (route.address.gid, &self.runner.lock(from).adapter.port);
+            let (gid, port) = (route.address.dgid, &self.runner.lock(from).adapter.port);
             // A group that the interface has joined can be in the table of GIDs too.
             let is_multicast = ip(gid).is_multicast();
             let is_local = !is_multicast && port.has_gid(gid, route.origin.vlan);

@@ -17,10 +17,11 @@ use crate::{
 use ferry_abi::{
     admin::{Key, PdId},
     roce::{
-        MAX_MESSAGE,
-        admin::{QpAttributes, Transport},
+        MAX_MSG_SIZE,
+        admin::{QpAttr, QpType},
         io::{
-            Binding, Datagram, MaskedAtomic, Operation, Registration, Remote, SendDescriptor, Sge,
+            BindMwSegment, DatagramSegment, FastMrRegReq, MaskedAtomicSegment, RdmaSegment,
+            SendWqe, Sge, WqeOpcode,
         },
     },
 };
@@ -32,7 +33,7 @@ const CONTROLLED_QKEY: u32 = 1 << 31;
 
 /// A request that has been taken from its ring, and has not ended.
 pub(super) struct Work {
-    pub(super) descriptor: SendDescriptor,
+    pub(super) descriptor: SendWqe,
     /// Buffers, or inline bytes.
     pub(super) body: Vec<Sge>,
     /// The descriptor's count.
@@ -47,7 +48,7 @@ pub(super) enum Task {
     /// It goes to the peer.
     Transmit(Message),
     /// It changes a key of this NIC.
-    Local(Operation),
+    Local(WqeOpcode),
 }
 
 /// A request that waits to be begun.
@@ -86,7 +87,7 @@ impl Work {
     /// The request with this count, before it has been read. `body` is only room.
     pub(super) fn new(tag: u32, body: Vec<Sge>) -> Self {
         Self {
-            descriptor: SendDescriptor::default(),
+            descriptor: SendWqe::default(),
             body,
             tag,
             length: 0,
@@ -98,28 +99,28 @@ impl Work {
     }
 
     pub(super) fn inline(&self) -> Option<&[u8]> {
-        self.has(SendDescriptor::INLINE)
+        self.has(SendWqe::INLINE)
             .then(|| &self.body.as_bytes()[..self.descriptor.count.into()])
     }
 
     /// The start of the descriptor's target, as a `T`.
     fn target<T: FromBytes + Default>(&self) -> T {
-        T::read_from_prefix(self.descriptor.target.as_bytes()).map_or(T::default(), |(it, _)| it)
+        T::read_from_prefix(self.descriptor.segment.as_bytes()).map_or(T::default(), |(it, _)| it)
     }
 
     /// Where it goes from a QP with these attributes.
-    pub(super) fn destination(&self, transport: Transport, own: &QpAttributes) -> Datagram {
+    pub(super) fn destination(&self, transport: QpType, own: &QpAttr) -> DatagramSegment {
         match self.target() {
-            _ if !transport.is_datagram() => Datagram {
-                address: own.path,
-                qp: own.peer,
+            _ if !transport.is_datagram() => DatagramSegment {
+                av: own.av,
+                remote_qpn: own.dest_qp_num,
                 ..Default::default()
             },
-            to @ Datagram {
-                qkey: CONTROLLED_QKEY..,
+            to @ DatagramSegment {
+                remote_qkey: CONTROLLED_QKEY..,
                 ..
-            } => Datagram {
-                qkey: own.qkey,
+            } => DatagramSegment {
+                remote_qkey: own.qkey,
                 ..to
             },
             to => to,
@@ -131,48 +132,47 @@ impl Work {
         &mut self,
         queue: &Queue,
         memory: &GuestMemory,
-    ) -> Result<Operation, Failure> {
+    ) -> Result<WqeOpcode, Failure> {
         queue.read(memory, (self.tag, 0), self.descriptor.as_mut_bytes())?;
-        let SendDescriptor {
-            operation,
+        let SendWqe {
+            opcode: operation,
             flags,
             count,
             ..
         } = self.descriptor;
         let operation =
-            Operation::from_raw(operation).ok_or(Failure::Malformed("no such operation"))?;
-        let mut allowed =
-            SendDescriptor::SIGNALED | SendDescriptor::FENCE | SendDescriptor::SOLICITED;
+            WqeOpcode::from_raw(operation).ok_or(Failure::Malformed("no such operation"))?;
+        let mut allowed = SendWqe::SIGNALED | SendWqe::FENCE | SendWqe::SOLICITED;
         if operation.sends_data() {
-            allowed |= SendDescriptor::INLINE | SendDescriptor::IMMEDIATE;
+            allowed |= SendWqe::INLINE | SendWqe::WITH_IMM;
         }
-        if operation == Operation::Send && !self.has(SendDescriptor::IMMEDIATE) {
-            allowed |= SendDescriptor::INVALIDATE;
+        if operation == WqeOpcode::Send && !self.has(SendWqe::WITH_IMM) {
+            allowed |= SendWqe::WITH_INV;
         }
         if flags & !allowed != 0 {
             return Err(Failure::Malformed("a flag does not suit the operation"));
         }
         let bytes = usize::from(count)
-            * if self.has(SendDescriptor::INLINE) {
+            * if self.has(SendWqe::INLINE) {
                 1
             } else {
                 size_of::<Sge>()
             };
-        if bytes > queue.shape.inline() as usize {
+        if bytes > queue.shape.max_inline_data() as usize {
             return Err(Failure::Malformed("its buffers do not fit in it"));
         }
         self.body
             .resize(bytes.div_ceil(size_of::<Sge>()), Sge::default());
         queue.read(
             memory,
-            (self.tag, size_of::<SendDescriptor>()),
+            (self.tag, size_of::<SendWqe>()),
             &mut self.body.as_mut_bytes()[..bytes],
         )?;
         Ok(operation)
     }
 
     /// The bytes that it moves, if they are at most `limit`.
-    fn measure(&self, operation: Operation, limit: u32) -> Result<u32, Failure> {
+    fn measure(&self, operation: WqeOpcode, limit: u32) -> Result<u32, Failure> {
         let listed = || self.body.iter().map(|sge| u64::from(sge.length)).sum();
         let length = self
             .inline()
@@ -182,10 +182,10 @@ impl Work {
                 Err(Failure::TooLong(ATOMIC_SIZE.into(), length))
             }
             _ if operation.is_atomic() => Ok(ATOMIC_SIZE),
-            Operation::AtomicWrite | Operation::Flush if self.descriptor.count != 0 => {
+            WqeOpcode::AtomicWrite | WqeOpcode::Flush if self.descriptor.count != 0 => {
                 Err(Failure::Malformed("it must have no buffers"))
             }
-            Operation::AtomicWrite => Ok(ATOMIC_SIZE),
+            WqeOpcode::AtomicWrite => Ok(ATOMIC_SIZE),
             _ if length > limit.into() => Err(Failure::TooLong(length, limit.into())),
             _ => Ok(length as u32),
         }
@@ -194,31 +194,33 @@ impl Work {
     /// What it asks of a QP with this `transport`, on a port with this `mtu`.
     pub(super) fn decode(
         &mut self,
-        operation: Operation,
-        transport: Transport,
+        operation: WqeOpcode,
+        transport: QpType,
         mtu: u32,
     ) -> Result<Task, Failure> {
         let is_datagram = transport.is_datagram();
-        if !operation.suits(transport) || (self.has(SendDescriptor::INVALIDATE) && is_datagram) {
+        if !operation.is_supported_on(transport) || (self.has(SendWqe::WITH_INV) && is_datagram) {
             return Err(Failure::Malformed(
                 "the QP's transport does not have that operation",
             ));
         }
         if matches!(
             operation,
-            Operation::Register | Operation::Invalidate | Operation::Bind
+            WqeOpcode::RegMr | WqeOpcode::LocalInv | WqeOpcode::BindMw
         ) {
             return Ok(Task::Local(operation));
         }
-        self.length = self.measure(operation, if is_datagram { mtu } else { MAX_MESSAGE })?;
-        if is_datagram && self.target::<Datagram>().reserved != 0 {
+        self.length = self.measure(operation, if is_datagram { mtu } else { MAX_MSG_SIZE })?;
+        if is_datagram && self.target::<DatagramSegment>().reserved != 0 {
             return Err(Failure::Malformed("a reserved bit is set"));
         }
-        let SendDescriptor {
-            flags, immediate, ..
+        let SendWqe {
+            flags,
+            imm_data: immediate,
+            ..
         } = self.descriptor;
         let remote = if is_datagram {
-            Remote::default()
+            RdmaSegment::default()
         } else {
             self.target()
         };
@@ -240,21 +242,21 @@ impl Work {
 
     /// With masks that change nothing it becomes a plain operation, which any peer has.
     fn with_masks(&self, message: Message) -> Message {
-        let MaskedAtomic {
-            address,
+        let MaskedAtomicSegment {
+            remote_addr: address,
             compare,
             operand,
             compare_mask,
             operand_mask,
         } = self.target();
         let operation = match (message.operation, compare_mask, operand_mask) {
-            (Operation::MaskedCompareSwap, u64::MAX, u64::MAX) => Operation::CompareSwap,
-            (Operation::MaskedFetchAdd, _, 0) => Operation::FetchAdd,
+            (WqeOpcode::MaskedCompareSwap, u64::MAX, u64::MAX) => WqeOpcode::CompareSwap,
+            (WqeOpcode::MaskedFetchAdd, _, 0) => WqeOpcode::FetchAdd,
             (operation, ..) => operation,
         };
-        let remote = Remote {
-            address,
-            key: Key(message.immediate),
+        let remote = RdmaSegment {
+            remote_addr: address,
+            rkey: Key(message.immediate),
             compare,
             operand,
             ..Default::default()
@@ -275,26 +277,26 @@ impl Work {
     /// Carries out a request that changes a key.
     pub(super) fn run_locally(
         &self,
-        operation: Operation,
+        operation: WqeOpcode,
         user: User,
         mws: &mut Mws,
         nic: &mut Nic,
     ) -> Result<(), Failure> {
         let (key, result): (Key, Result<(), KeyError>) = match operation {
-            Operation::Register => {
-                let registration: Registration = self.target();
+            WqeOpcode::RegMr => {
+                let registration: FastMrRegReq = self.target();
                 (
-                    registration.key,
+                    registration.lkey,
                     nic.mrs
                         .fast_register(user.pd, &registration, &nic.host.memory),
                 )
             }
-            Operation::Bind => {
-                let binding: Binding = self.target();
-                (binding.window, mws.bind(user, &binding, nic))
+            WqeOpcode::BindMw => {
+                let binding: BindMwSegment = self.target();
+                (binding.mw_rkey, mws.bind(user, &binding, nic))
             }
             _ => {
-                let key = Key(self.descriptor.immediate);
+                let key = Key(self.descriptor.imm_data);
                 (key, mws.invalidate(user, key, false, nic))
             }
         };
@@ -302,7 +304,7 @@ impl Work {
     }
 
     /// For the trace.
-    pub(super) fn describe(&self, task: &Task, transport: Transport, own: &QpAttributes) -> String {
+    pub(super) fn describe(&self, task: &Task, transport: QpType, own: &QpAttr) -> String {
         let Message {
             operation,
             length,
@@ -316,23 +318,27 @@ impl Work {
         let to = self.destination(transport, own);
         let mut text = format!(
             "{operation:?} of {length} bytes, peer {} qp {:?}",
-            ip(to.address.gid),
-            to.qp
+            ip(to.av.dgid),
+            to.remote_qpn
         );
         if transport.is_datagram() {
-            let _ = write!(text, " qkey {:#x}", to.qkey);
-        } else if *operation != Operation::Send {
-            let _ = write!(text, ", rkey {:?} at {:#x}", remote.key, remote.address);
+            let _ = write!(text, " qkey {:#x}", to.remote_qkey);
+        } else if *operation != WqeOpcode::Send {
+            let _ = write!(
+                text,
+                ", rkey {:?} at {:#x}",
+                remote.rkey, remote.remote_addr
+            );
         }
         for (flag, word) in [
-            (SendDescriptor::IMMEDIATE, "immediate"),
-            (SendDescriptor::INVALIDATE, "invalidate"),
+            (SendWqe::WITH_IMM, "immediate"),
+            (SendWqe::WITH_INV, "invalidate"),
         ] {
             if self.has(flag) {
                 let _ = write!(text, ", {word} {immediate:#x}");
             }
         }
-        text + if self.has(SendDescriptor::INLINE) {
+        text + if self.has(SendWqe::INLINE) {
             ", inline"
         } else {
             ""

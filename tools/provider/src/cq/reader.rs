@@ -8,7 +8,7 @@ use crate::{
     memory::{Pages, Words},
 };
 use ferry_abi::roce::{
-    io::{Cqe, Operation, Status},
+    io::{Cqe, WcStatus, WqeOpcode},
     queue::CompletionRing,
 };
 
@@ -40,7 +40,7 @@ impl Reader {
     pub(super) fn next(&mut self, wants_timestamp: bool) -> Option<(c::ibv_wc, u64)> {
         let words = self.words;
         loop {
-            let entry = self.ring.take(&words)?;
+            let entry = self.ring.next_cqe(&words)?;
             let timestamp = if wants_timestamp {
                 self.ring.timestamp(&words)
             } else {
@@ -68,23 +68,23 @@ impl Reader {
 #[inline(always)]
 fn opcode(operation: u8, is_receive: bool) -> c::ibv_wc_opcode {
     if is_receive {
-        let is_write = operation == Operation::Write as u8;
+        let is_write = operation == WqeOpcode::RdmaWrite as u8;
         return if is_write {
             c::IBV_WC_RECV_RDMA_WITH_IMM
         } else {
             c::IBV_WC_RECV
         };
     }
-    match Operation::from_raw(operation) {
-        Some(Operation::Write) => c::IBV_WC_RDMA_WRITE,
-        Some(Operation::Read) => c::IBV_WC_RDMA_READ,
-        Some(Operation::CompareSwap | Operation::MaskedCompareSwap) => c::IBV_WC_COMP_SWAP,
-        Some(Operation::FetchAdd | Operation::MaskedFetchAdd) => c::IBV_WC_FETCH_ADD,
-        Some(Operation::AtomicWrite) => c::IBV_WC_ATOMIC_WRITE,
-        Some(Operation::Flush) => c::IBV_WC_FLUSH,
-        Some(Operation::Invalidate) => c::IBV_WC_LOCAL_INV,
-        Some(Operation::Bind) => c::IBV_WC_BIND_MW,
-        Some(Operation::Send | Operation::Register) | None => c::IBV_WC_SEND,
+    match WqeOpcode::from_raw(operation) {
+        Some(WqeOpcode::RdmaWrite) => c::IBV_WC_RDMA_WRITE,
+        Some(WqeOpcode::RdmaRead) => c::IBV_WC_RDMA_READ,
+        Some(WqeOpcode::CompareSwap | WqeOpcode::MaskedCompareSwap) => c::IBV_WC_COMP_SWAP,
+        Some(WqeOpcode::FetchAdd | WqeOpcode::MaskedFetchAdd) => c::IBV_WC_FETCH_ADD,
+        Some(WqeOpcode::AtomicWrite) => c::IBV_WC_ATOMIC_WRITE,
+        Some(WqeOpcode::Flush) => c::IBV_WC_FLUSH,
+        Some(WqeOpcode::LocalInv) => c::IBV_WC_LOCAL_INV,
+        Some(WqeOpcode::BindMw) => c::IBV_WC_BIND_MW,
+        Some(WqeOpcode::Send | WqeOpcode::RegMr) | None => c::IBV_WC_SEND,
     }
 }
 
@@ -95,7 +95,7 @@ fn service_level(entry: &Cqe) -> u8 {
     const IPV6: u8 = 1;
     const IPV4: u8 = 2;
     match (entry.flags & Cqe::GRH != 0, entry.flags & Cqe::IPV4 != 0) {
-        (false, _) => entry.service_level,
+        (false, _) => entry.sl,
         (true, false) => IPV6,
         (true, true) => IPV4,
     }
@@ -104,24 +104,25 @@ fn service_level(entry: &Cqe) -> u8 {
 #[inline(always)]
 fn translate(entry: &Cqe, wr_id: u64, is_receive: bool) -> c::ibv_wc {
     let flag = |ours: u8, theirs: u32| if entry.flags & ours != 0 { theirs } else { 0 };
-    let has_immediate = entry.flags & Cqe::IMMEDIATE != 0;
+    let has_immediate = entry.flags & Cqe::WITH_IMM != 0;
     let imm_data = if has_immediate {
-        entry.immediate.to_be()
+        entry.imm_data.to_be()
     } else {
-        entry.immediate
+        entry.imm_data
     };
     c::ibv_wc {
         wr_id,
-        status: Status::from_raw(entry.status).map_or(c::IBV_WC_GENERAL_ERR, |known| known as u32),
-        opcode: opcode(entry.operation, is_receive),
+        status: WcStatus::from_raw(entry.status)
+            .map_or(c::IBV_WC_GENERAL_ERR, |known| known as u32),
+        opcode: opcode(entry.opcode, is_receive),
         vendor_err: 0,
-        byte_len: entry.length,
+        byte_len: entry.byte_len,
         __bindgen_anon_1: c::ibv_wc__bindgen_ty_1 { imm_data },
-        qp_num: entry.qp.0,
-        src_qp: entry.source.0,
+        qp_num: entry.qp_num.0,
+        src_qp: entry.src_qp.0,
         wc_flags: flag(Cqe::GRH, c::IBV_WC_GRH)
-            | flag(Cqe::IMMEDIATE, c::IBV_WC_WITH_IMM)
-            | flag(Cqe::INVALIDATED, c::IBV_WC_WITH_INV),
+            | flag(Cqe::WITH_IMM, c::IBV_WC_WITH_IMM)
+            | flag(Cqe::WITH_INV, c::IBV_WC_WITH_INV),
         pkey_index: 0,
         slid: 0,
         sl: service_level(entry),

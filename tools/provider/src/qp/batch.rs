@@ -15,7 +15,7 @@ use crate::{
     object::Object,
     request::{buffer, buffers},
 };
-use ferry_abi::roce::{admin::Transport, io::Operation, queue::WorkRing};
+use ferry_abi::roce::{admin::QpType, io::WqeOpcode, queue::WorkRing};
 use std::{
     ffi::{c_int, c_void},
     iter,
@@ -47,7 +47,7 @@ impl Batch {
 }
 
 /// The `send_ops_flags` that a QP of `transport` can have.
-pub(super) fn operations(transport: Transport) -> u64 {
+pub(super) fn operations(transport: QpType) -> u64 {
     let with_invalidate = if transport.is_datagram() {
         0
     } else {
@@ -55,23 +55,23 @@ pub(super) fn operations(transport: Transport) -> u64 {
     };
     [
         (
-            Operation::Send,
+            WqeOpcode::Send,
             c::IBV_QP_EX_WITH_SEND | c::IBV_QP_EX_WITH_SEND_WITH_IMM | with_invalidate,
         ),
         (
-            Operation::Write,
+            WqeOpcode::RdmaWrite,
             c::IBV_QP_EX_WITH_RDMA_WRITE | c::IBV_QP_EX_WITH_RDMA_WRITE_WITH_IMM,
         ),
-        (Operation::Read, c::IBV_QP_EX_WITH_RDMA_READ),
-        (Operation::CompareSwap, c::IBV_QP_EX_WITH_ATOMIC_CMP_AND_SWP),
-        (Operation::FetchAdd, c::IBV_QP_EX_WITH_ATOMIC_FETCH_AND_ADD),
-        (Operation::AtomicWrite, c::IBV_QP_EX_WITH_ATOMIC_WRITE),
-        (Operation::Flush, c::IBV_QP_EX_WITH_FLUSH),
-        (Operation::Invalidate, c::IBV_QP_EX_WITH_LOCAL_INV),
-        (Operation::Bind, c::IBV_QP_EX_WITH_BIND_MW),
+        (WqeOpcode::RdmaRead, c::IBV_QP_EX_WITH_RDMA_READ),
+        (WqeOpcode::CompareSwap, c::IBV_QP_EX_WITH_ATOMIC_CMP_AND_SWP),
+        (WqeOpcode::FetchAdd, c::IBV_QP_EX_WITH_ATOMIC_FETCH_AND_ADD),
+        (WqeOpcode::AtomicWrite, c::IBV_QP_EX_WITH_ATOMIC_WRITE),
+        (WqeOpcode::Flush, c::IBV_QP_EX_WITH_FLUSH),
+        (WqeOpcode::LocalInv, c::IBV_QP_EX_WITH_LOCAL_INV),
+        (WqeOpcode::BindMw, c::IBV_QP_EX_WITH_BIND_MW),
     ]
     .into_iter()
-    .filter(|(operation, _)| operation.suits(transport))
+    .filter(|(operation, _)| operation.is_supported_on(transport))
     .fold(0, |all, (_, flags)| all | u64::from(flags))
 }
 
@@ -175,7 +175,7 @@ unsafe extern "C" fn complete(qp: Verbs) -> c_int {
         .error
         .or_else(|| batch.finish_request(sender, ring).err())
     {
-        ring.retract(batch.first);
+        ring.rewind_to(batch.first);
         return error.0;
     }
     if ring.head() != batch.first {
@@ -188,7 +188,7 @@ unsafe extern "C" fn abort(qp: Verbs) {
     // SAFETY: The verbs' contract.
     let (_, mut guard) = unsafe { resume(qp) };
     let (ring, batch) = &mut *guard;
-    ring.retract(batch.first);
+    ring.rewind_to(batch.first);
 }
 
 /// Defines verbs that are steps in a batch, and `install_steps`, which gives them to a QP.
@@ -205,25 +205,25 @@ macro_rules! steps {
 }
 
 steps! {
-    wr_send(qp: Verbs) => begin(qp, Ok(Request::new(Operation::Send)));
+    wr_send(qp: Verbs) => begin(qp, Ok(Request::new(WqeOpcode::Send)));
     wr_send_imm(qp: Verbs, data: u32) =>
-        begin(qp, Ok(Request::new(Operation::Send).with_immediate(data)));
+        begin(qp, Ok(Request::new(WqeOpcode::Send).with_immediate(data)));
     wr_send_inv(qp: Verbs, key: u32) => begin(qp, Ok(Request::send_and_invalidate(key)));
     wr_send_tso(qp: Verbs, _header: *mut c_void, _size: u16, _segment: u16) =>
         begin(qp, Err(EOPNOTSUPP));
     wr_rdma_write(qp: Verbs, key: u32, address: u64) =>
-        begin(qp, Ok(Request::rdma(Operation::Write, key, address)));
+        begin(qp, Ok(Request::rdma(WqeOpcode::RdmaWrite, key, address)));
     wr_rdma_write_imm(qp: Verbs, key: u32, address: u64, data: u32) =>
-        begin(qp, Ok(Request::rdma(Operation::Write, key, address).with_immediate(data)));
+        begin(qp, Ok(Request::rdma(WqeOpcode::RdmaWrite, key, address).with_immediate(data)));
     wr_rdma_read(qp: Verbs, key: u32, address: u64) =>
-        begin(qp, Ok(Request::rdma(Operation::Read, key, address)));
+        begin(qp, Ok(Request::rdma(WqeOpcode::RdmaRead, key, address)));
     wr_atomic_cmp_swp(qp: Verbs, key: u32, address: u64, compare: u64, swap: u64) =>
         begin(qp, Ok(Request::compare_swap(key, address, compare, swap)));
     wr_atomic_fetch_add(qp: Verbs, key: u32, address: u64, addend: u64) =>
-        begin(qp, Ok(Request::atomic(Operation::FetchAdd, key, address, addend)));
+        begin(qp, Ok(Request::atomic(WqeOpcode::FetchAdd, key, address, addend)));
     wr_atomic_write(qp: Verbs, key: u32, address: u64, value: *const c_void) => {
         let value = value.cast::<u64>().read_unaligned();
-        begin(qp, Ok(Request::atomic(Operation::AtomicWrite, key, address, value)))
+        begin(qp, Ok(Request::atomic(WqeOpcode::AtomicWrite, key, address, value)))
     };
     wr_flush(qp: Verbs, key: u32, address: u64, length: usize, kinds: u8, level: u8) =>
         begin(qp, Request::flush(key, address, length as u64, kinds.into(), level.into()));
@@ -239,7 +239,7 @@ steps! {
         });
     wr_set_xrc_srqn(qp: Verbs, srq: u32) =>
         step(qp, |sender, _, batch| {
-            ensure(sender.rules.transport == Transport::XrcInitiator, EINVAL)?;
+            ensure(sender.rules.transport == QpType::XrcInitiator, EINVAL)?;
             batch.open.as_mut().ok_or(EINVAL).map(|request| request.set_srq(srq))
         });
     wr_set_sge(qp: Verbs, key: u32, address: u64, length: u32) =>

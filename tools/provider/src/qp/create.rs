@@ -20,9 +20,9 @@ use crate::{
     xrcd,
 };
 use ferry_abi::roce::{
-    admin::Transport,
-    queue::{Shape, WorkRing},
-    user::QpRequest,
+    admin::QpType,
+    queue::{RingLayout, WorkRing},
+    user::CreateQpCmd,
 };
 use std::{ffi::c_int, ptr};
 
@@ -31,28 +31,32 @@ const XRCD: u32 = c::IBV_QP_INIT_ATTR_XRCD;
 const CREATE_FLAGS: u32 = c::IBV_QP_INIT_ATTR_CREATE_FLAGS;
 const SEND_OPS: u32 = c::IBV_QP_INIT_ATTR_SEND_OPS_FLAGS;
 
-fn transport(kind: c::ibv_qp_type) -> Result<Transport> {
+fn transport(kind: c::ibv_qp_type) -> Result<QpType> {
     match kind {
-        c::IBV_QPT_RC => Ok(Transport::Rc),
-        c::IBV_QPT_UC => Ok(Transport::Uc),
-        c::IBV_QPT_UD => Ok(Transport::Ud),
-        c::IBV_QPT_XRC_SEND => Ok(Transport::XrcInitiator),
-        c::IBV_QPT_XRC_RECV => Ok(Transport::XrcTarget),
+        c::IBV_QPT_RC => Ok(QpType::Rc),
+        c::IBV_QPT_UC => Ok(QpType::Uc),
+        c::IBV_QPT_UD => Ok(QpType::Ud),
+        c::IBV_QPT_XRC_SEND => Ok(QpType::XrcInitiator),
+        c::IBV_QPT_XRC_RECV => Ok(QpType::XrcTarget),
         c::IBV_QPT_RAW_PACKET | c::IBV_QPT_DRIVER => Err(EOPNOTSUPP),
         _ => Err(EINVAL),
     }
 }
 
 /// The shapes of the send queue and, if there is to be one, the receive queue.
-fn shapes(context: &Context, cap: &c::ibv_qp_cap, receives: bool) -> Result<(Shape, Shape)> {
+fn shapes(
+    context: &Context,
+    cap: &c::ibv_qp_cap,
+    receives: bool,
+) -> Result<(RingLayout, RingLayout)> {
     let limits = &context.attributes;
     ensure_within(cap.max_send_wr.max(cap.max_recv_wr), limits.max_qp_wr)?;
     ensure_within(cap.max_send_sge.max(cap.max_recv_sge), limits.max_sge)?;
     ensure(cap.max_inline_data <= context.max_inline, EINVAL)?;
-    let send = Shape::for_sends(cap.max_send_wr, cap.max_send_sge, cap.max_inline_data);
+    let send = RingLayout::for_send_queue(cap.max_send_wr, cap.max_send_sge, cap.max_inline_data);
     let recv = match receives {
-        true => Shape::for_receives(cap.max_recv_wr, cap.max_recv_sge),
-        false => Some(Shape::default()),
+        true => RingLayout::for_recv_queue(cap.max_recv_wr, cap.max_recv_sge),
+        false => Some(RingLayout::default()),
     };
     send.zip(recv).ok_or(EINVAL)
 }
@@ -65,10 +69,10 @@ fn shapes(context: &Context, cap: &c::ibv_qp_cap, receives: bool) -> Result<(Sha
 unsafe fn with_queues(
     verbs: *mut c::ibv_context,
     init: &mut c::ibv_qp_init_attr_ex,
-    transport: Transport,
-) -> Result<(Qp, QpRequest)> {
+    transport: QpType,
+) -> Result<(Qp, CreateQpCmd)> {
     ensure(init.comp_mask & PD != 0, EINVAL)?;
-    let only_sends = transport == Transport::XrcInitiator;
+    let only_sends = transport == QpType::XrcInitiator;
     if only_sends {
         init.srq = ptr::null_mut();
     }
@@ -91,7 +95,7 @@ unsafe fn with_queues(
         (init.cap.max_recv_wr, init.cap.max_recv_sge) = (0, 0);
     }
     let (send, recv) = shapes(context, &init.cap, receives)?;
-    let pages = Pages::new(send.bytes() + recv.bytes(), Some(pd), Purpose::Qp)?;
+    let pages = Pages::new(send.queue_size() + recv.queue_size(), Some(pd), Purpose::Qp)?;
     // SAFETY: The pages hold both rings and go to the QP, which does not outlive its context.
     let home = unsafe {
         Home {
@@ -103,7 +107,7 @@ unsafe fn with_queues(
 
     let queue = WorkQueue::new(&home, WorkRing::new(0, send), send_cq, Source::Sends)?;
     let send_cookie = queue.subscription.cookie();
-    let mut request = QpRequest {
+    let mut request = CreateQpCmd {
         memory: pages.address(),
         send_cookie,
         recv_cookie: 0,
@@ -125,7 +129,7 @@ unsafe fn with_queues(
             qp.shared = Some((subscription, Held::new(srq)));
         }
         (Some(cq), None) => {
-            let ring = WorkRing::new(send.bytes(), recv);
+            let ring = WorkRing::new(send.queue_size(), recv);
             let queue = WorkQueue::new(&home, ring, cq, Source::Receives)?;
             request.recv_cookie = queue.subscription.cookie();
             qp.recv = Some(queue);
@@ -192,7 +196,7 @@ unsafe fn make(
 
     // SAFETY: By the caller's promise. Nothing else has the new QP while its verbs are set.
     unsafe {
-        if transport == Transport::XrcTarget {
+        if transport == QpType::XrcTarget {
             ensure(mask & XRCD != 0, EINVAL)?;
             xrcd::ensure_of(context, init.xrcd)?;
             let c::ibv_qp_init_attr_ex {

@@ -15,8 +15,10 @@ use ferry_abi::{
     admin::{Key, QpState},
     roce::{
         access,
-        admin::{QpNumber, SrqNumber, Transport},
-        io::{Binding, Datagram, MAX_INLINE, Operation, Remote, SendDescriptor, Sge},
+        admin::{QpNumber, QpType, SrqNumber},
+        io::{
+            BindMwSegment, DatagramSegment, MAX_INLINE_DATA, RdmaSegment, SendWqe, Sge, WqeOpcode,
+        },
         queue::WorkRing,
     },
 };
@@ -34,9 +36,9 @@ const PLACEMENTS: [(u32, u8); 2] = [
     (c::IBV_FLUSH_PERSISTENT, access::FLUSH_PERSISTENT),
 ];
 const SEND_FLAGS: [(u32, u8); 3] = [
-    (c::IBV_SEND_FENCE, SendDescriptor::FENCE),
-    (c::IBV_SEND_SIGNALED, SendDescriptor::SIGNALED),
-    (c::IBV_SEND_SOLICITED, SendDescriptor::SOLICITED),
+    (c::IBV_SEND_FENCE, SendWqe::FENCE),
+    (c::IBV_SEND_SIGNALED, SendWqe::SIGNALED),
+    (c::IBV_SEND_SOLICITED, SendWqe::SOLICITED),
 ];
 
 /// The device's bits for those of verbs.
@@ -58,7 +60,7 @@ pub(super) fn takes_sends(state: Option<QpState>) -> bool {
 
 /// What a QP allows and adds, worked out when it is made.
 pub(super) struct Rules {
-    pub(super) transport: Transport,
+    pub(super) transport: QpType,
     /// A bit for each operation that suits.
     operations: u32,
     /// The descriptor's flags for each combination of [`SEND_FLAGS`].
@@ -66,15 +68,11 @@ pub(super) struct Rules {
 }
 
 impl Rules {
-    pub(super) fn new(transport: Transport, signal_all: bool) -> Self {
-        let suitable = Operation::ALL
+    pub(super) fn new(transport: QpType, signal_all: bool) -> Self {
+        let suitable = WqeOpcode::ALL
             .iter()
-            .filter(|operation| operation.suits(transport));
-        let always = if signal_all {
-            SendDescriptor::SIGNALED
-        } else {
-            0
-        };
+            .filter(|operation| operation.is_supported_on(transport));
+        let always = if signal_all { SendWqe::SIGNALED } else { 0 };
         Self {
             transport,
             operations: suitable.fold(0, |all, &operation| all | (1 << operation as u32)),
@@ -100,15 +98,15 @@ impl Rules {
 /// A send descriptor in the making.
 #[derive(Clone, Copy)]
 pub(super) struct Request {
-    operation: Operation,
-    descriptor: SendDescriptor,
+    operation: WqeOpcode,
+    descriptor: SendWqe,
 }
 
 impl Request {
     #[inline(always)]
-    pub(super) fn new(operation: Operation) -> Self {
-        let descriptor = SendDescriptor {
-            operation: operation as u8,
+    pub(super) fn new(operation: WqeOpcode) -> Self {
+        let descriptor = SendWqe {
+            opcode: operation as u8,
             ..Default::default()
         };
         Self {
@@ -118,39 +116,39 @@ impl Request {
     }
 
     #[inline(always)]
-    fn remote(operation: Operation, key: u32, address: u64, rest: Remote) -> Self {
+    fn remote(operation: WqeOpcode, key: u32, address: u64, rest: RdmaSegment) -> Self {
         let mut request = Self::new(operation);
-        request.descriptor.aim(&Remote {
-            address,
-            key: Key(key),
+        request.descriptor.set_segment(&RdmaSegment {
+            remote_addr: address,
+            rkey: Key(key),
             ..rest
         });
         request
     }
 
     #[inline(always)]
-    pub(super) fn rdma(operation: Operation, key: u32, address: u64) -> Self {
-        Self::remote(operation, key, address, Remote::default())
+    pub(super) fn rdma(operation: WqeOpcode, key: u32, address: u64) -> Self {
+        Self::remote(operation, key, address, RdmaSegment::default())
     }
 
     #[inline(always)]
     pub(super) fn compare_swap(key: u32, address: u64, compare: u64, operand: u64) -> Self {
-        let rest = Remote {
+        let rest = RdmaSegment {
             compare,
             operand,
             ..Default::default()
         };
-        Self::remote(Operation::CompareSwap, key, address, rest)
+        Self::remote(WqeOpcode::CompareSwap, key, address, rest)
     }
 
     /// An atomic operation that has one operand.
     #[inline(always)]
-    pub(super) fn atomic(operation: Operation, key: u32, address: u64, operand: u64) -> Self {
+    pub(super) fn atomic(operation: WqeOpcode, key: u32, address: u64, operand: u64) -> Self {
         Self::remote(
             operation,
             key,
             address,
-            Remote {
+            RdmaSegment {
                 operand,
                 ..Default::default()
             },
@@ -169,27 +167,27 @@ impl Request {
             kinds != 0 && kinds & !known == 0 && level <= c::IBV_FLUSH_MR,
             EINVAL,
         )?;
-        let rest = Remote {
+        let rest = RdmaSegment {
             operand: length,
-            placement: translate(kinds, &PLACEMENTS).into(),
-            whole_region: (level == c::IBV_FLUSH_MR).into(),
+            placement_type: translate(kinds, &PLACEMENTS).into(),
+            whole_mr: (level == c::IBV_FLUSH_MR).into(),
             ..Default::default()
         };
-        Ok(Self::remote(Operation::Flush, key, address, rest))
+        Ok(Self::remote(WqeOpcode::Flush, key, address, rest))
     }
 
     #[inline(always)]
     pub(super) fn invalidate(key: u32) -> Self {
-        let mut request = Self::new(Operation::Invalidate);
-        request.descriptor.immediate = key;
+        let mut request = Self::new(WqeOpcode::LocalInv);
+        request.descriptor.imm_data = key;
         request
     }
 
     #[inline(always)]
     pub(super) fn send_and_invalidate(key: u32) -> Self {
-        let mut request = Self::new(Operation::Send);
-        request.descriptor.immediate = key;
-        request.descriptor.flags = SendDescriptor::INVALIDATE;
+        let mut request = Self::new(WqeOpcode::Send);
+        request.descriptor.imm_data = key;
+        request.descriptor.flags = SendWqe::WITH_INV;
         request
     }
 
@@ -205,14 +203,14 @@ impl Request {
         // SAFETY: By the caller's promise.
         let (mw, mr) = unsafe { (mw.as_ref().ok_or(EINVAL)?, info.mr.as_ref()) };
         ensure(mr.is_some() || info.length == 0, EINVAL)?;
-        let mut request = Self::new(Operation::Bind);
-        request.descriptor.aim(&Binding {
-            window: Key(mw::with_variant(mw.rkey, key)),
-            region: Key(mr.map_or(0, |mr| mr.lkey)),
-            address: Split64::new(info.addr),
+        let mut request = Self::new(WqeOpcode::BindMw);
+        request.descriptor.set_segment(&BindMwSegment {
+            mw_rkey: Key(mw::with_variant(mw.rkey, key)),
+            mr_lkey: Key(mr.map_or(0, |mr| mr.lkey)),
+            addr: Split64::new(info.addr),
             length: Split64::new(info.length),
             access: translate(info.mw_access_flags, &WINDOW_ACCESS),
-            kind: mw.type_ as u8,
+            mw_type: mw.type_ as u8,
             zero_based: (info.mw_access_flags & c::IBV_ACCESS_ZERO_BASED != 0).into(),
             reserved: Default::default(),
         });
@@ -222,29 +220,29 @@ impl Request {
     /// Adds immediate data, which verbs give in network order.
     #[inline(always)]
     pub(super) fn with_immediate(mut self, data: u32) -> Self {
-        self.descriptor.immediate = u32::from_be(data);
-        self.descriptor.flags |= SendDescriptor::IMMEDIATE;
+        self.descriptor.imm_data = u32::from_be(data);
+        self.descriptor.flags |= SendWqe::WITH_IMM;
         self
     }
 
     #[inline(always)]
     fn is_local(&self) -> bool {
-        matches!(self.operation, Operation::Invalidate | Operation::Bind)
+        matches!(self.operation, WqeOpcode::LocalInv | WqeOpcode::BindMw)
     }
 
     /// Whether the operation has any use for buffers.
     #[inline(always)]
     pub(super) fn has_data(&self) -> bool {
-        !self.is_local() && !matches!(self.operation, Operation::AtomicWrite | Operation::Flush)
+        !self.is_local() && !matches!(self.operation, WqeOpcode::AtomicWrite | WqeOpcode::Flush)
     }
 
     /// Names the peer's queue, on an XRC QP.
     #[inline(always)]
     pub(super) fn set_srq(&mut self, srq: u32) {
         if !self.is_local() {
-            let remote: Remote = zerocopy::transmute!(self.descriptor.target);
-            self.descriptor.aim(&Remote {
-                srq: SrqNumber(srq),
+            let remote: RdmaSegment = zerocopy::transmute!(self.descriptor.segment);
+            self.descriptor.set_segment(&RdmaSegment {
+                remote_srqn: SrqNumber(srq),
                 ..remote
             });
         }
@@ -263,15 +261,15 @@ impl Request {
         qkey: u32,
     ) -> Result {
         ensure(
-            !ah.is_null() && self.descriptor.flags & SendDescriptor::INVALIDATE == 0,
+            !ah.is_null() && self.descriptor.flags & SendWqe::WITH_INV == 0,
             EINVAL,
         )?;
         // SAFETY: By the caller's promise.
         let address = unsafe { Ah::from_verbs(ah) }.address();
-        self.descriptor.aim(&Datagram {
-            address,
-            qp: QpNumber(qp),
-            qkey,
+        self.descriptor.set_segment(&DatagramSegment {
+            av: address,
+            remote_qpn: QpNumber(qp),
+            remote_qkey: qkey,
             reserved: 0,
         });
         Ok(())
@@ -285,8 +283,8 @@ impl Request {
         words: Words,
         buffers: impl ExactSizeIterator<Item = Sge>,
     ) -> Result {
-        self.descriptor.count = ring.put_buffers(&words, buffers).ok_or(EINVAL)?;
-        self.descriptor.flags &= !SendDescriptor::INLINE;
+        self.descriptor.count = ring.write_sg_list(&words, buffers).ok_or(EINVAL)?;
+        self.descriptor.flags &= !SendWqe::INLINE;
         Ok(())
     }
 
@@ -306,19 +304,19 @@ impl Request {
         let pieces = pieces
             .filter(|&(_, length)| length > 0)
             .map(|(address, length)| {
-                let length = length.min(MAX_INLINE + 1);
+                let length = length.min(MAX_INLINE_DATA + 1);
                 // SAFETY: By the caller's promise.
                 unsafe { slice::from_raw_parts(ptr::with_exposed_provenance(address), length) }
             });
-        self.descriptor.count = ring.put_inline(&words, pieces).ok_or(EINVAL)?;
-        self.descriptor.flags |= SendDescriptor::INLINE;
+        self.descriptor.count = ring.write_inline_data(&words, pieces).ok_or(EINVAL)?;
+        self.descriptor.flags |= SendWqe::INLINE;
         Ok(())
     }
 
     /// Writes the descriptor, and moves the head on.
     #[inline(always)]
     pub(super) fn put(self, ring: &mut WorkRing, words: Words) {
-        ring.put_send(&words, self.descriptor);
+        ring.write_send_wqe(&words, self.descriptor);
         ring.advance();
     }
 }

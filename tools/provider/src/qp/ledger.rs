@@ -3,7 +3,7 @@
 //! What a work queue's poster and its poller share.
 
 use crate::error::{ENOMEM, Result, ensure};
-use ferry_abi::roce::queue::{Shape, WorkRing};
+use ferry_abi::roce::queue::{RingLayout, WorkRing};
 use std::sync::atomic::{AtomicU32, AtomicU64, Ordering};
 
 /// The `wr_id`s of a queue's requests.
@@ -11,7 +11,7 @@ use std::sync::atomic::{AtomicU32, AtomicU64, Ordering};
 /// The poller holds its CQ's lock and never the queue's, so it does not wait for a poster, and a
 /// program may post in the middle of a poll and poll in the middle of a batch.
 pub(crate) struct Ledger {
-    shape: Shape,
+    shape: RingLayout,
     ids: Vec<AtomicU64>,
     /// By the poster: the count after the last request that the device has been given.
     posted: AtomicU32,
@@ -20,7 +20,7 @@ pub(crate) struct Ledger {
 }
 
 impl Ledger {
-    pub(super) fn new(shape: Shape) -> Result<Self> {
+    pub(super) fn new(shape: RingLayout) -> Result<Self> {
         let mut ids = Vec::new();
         ids.try_reserve_exact(shape.depth as usize)?;
         ids.resize_with(shape.depth as usize, AtomicU64::default);
@@ -41,7 +41,7 @@ impl Ledger {
             ensure(ring.retire(last).is_some(), ENOMEM)?;
         }
         self.ids
-            .get(ring.shape().slot(ring.head()))
+            .get(ring.layout().slot(ring.head()))
             .ok_or(ENOMEM)?
             .store(id, Ordering::Relaxed);
         Ok(())

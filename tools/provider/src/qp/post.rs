@@ -16,7 +16,7 @@ use crate::{
 };
 use ferry_abi::{
     admin::QpState,
-    roce::{admin::Transport, io::Operation, queue::WorkRing},
+    roce::{admin::QpType, io::WqeOpcode, queue::WorkRing},
 };
 use std::ffi::c_int;
 
@@ -69,12 +69,14 @@ unsafe fn operation(wr: &c::ibv_send_wr) -> Result<Request> {
         let rdma = |operation| Request::rdma(operation, wr.wr.rdma.rkey, wr.wr.rdma.remote_addr);
         let (word, atomic) = (&wr.__bindgen_anon_1, &wr.wr.atomic);
         Ok(match wr.opcode {
-            c::IBV_WR_SEND => Request::new(Operation::Send),
-            c::IBV_WR_SEND_WITH_IMM => Request::new(Operation::Send).with_immediate(word.imm_data),
+            c::IBV_WR_SEND => Request::new(WqeOpcode::Send),
+            c::IBV_WR_SEND_WITH_IMM => Request::new(WqeOpcode::Send).with_immediate(word.imm_data),
             c::IBV_WR_SEND_WITH_INV => Request::send_and_invalidate(word.invalidate_rkey),
-            c::IBV_WR_RDMA_WRITE => rdma(Operation::Write),
-            c::IBV_WR_RDMA_WRITE_WITH_IMM => rdma(Operation::Write).with_immediate(word.imm_data),
-            c::IBV_WR_RDMA_READ => rdma(Operation::Read),
+            c::IBV_WR_RDMA_WRITE => rdma(WqeOpcode::RdmaWrite),
+            c::IBV_WR_RDMA_WRITE_WITH_IMM => {
+                rdma(WqeOpcode::RdmaWrite).with_immediate(word.imm_data)
+            }
+            c::IBV_WR_RDMA_READ => rdma(WqeOpcode::RdmaRead),
             c::IBV_WR_ATOMIC_CMP_AND_SWP => Request::compare_swap(
                 atomic.rkey,
                 atomic.remote_addr,
@@ -82,7 +84,7 @@ unsafe fn operation(wr: &c::ibv_send_wr) -> Result<Request> {
                 atomic.swap,
             ),
             c::IBV_WR_ATOMIC_FETCH_AND_ADD => Request::atomic(
-                Operation::FetchAdd,
+                WqeOpcode::FetchAdd,
                 atomic.rkey,
                 atomic.remote_addr,
                 atomic.compare_add,
@@ -112,10 +114,10 @@ unsafe fn put_send(
         let mut request = operation(wr)?;
         rules.admit(&mut request, wr.send_flags)?;
         match rules.transport {
-            Transport::Ud => {
+            QpType::Ud => {
                 request.set_destination(wr.wr.ud.ah, wr.wr.ud.remote_qpn, wr.wr.ud.remote_qkey)?
             }
-            Transport::XrcInitiator => request.set_srq(wr.qp_type.xrc.remote_srqn),
+            QpType::XrcInitiator => request.set_srq(wr.qp_type.xrc.remote_srqn),
             _ => {}
         }
         if request.has_data() {
@@ -124,7 +126,7 @@ unsafe fn put_send(
                 request.put_buffers(ring, words, buffers(wr.sg_list, count))?;
             } else {
                 let pieces = buffers(wr.sg_list, count)
-                    .map(|piece| (piece.address.get() as usize, piece.length as usize));
+                    .map(|piece| (piece.addr.get() as usize, piece.length as usize));
                 request.put_inline(ring, words, pieces)?;
             }
         }
@@ -171,7 +173,7 @@ pub(crate) unsafe extern "C" fn post_recv(
         post((qp, queue), (list, bad), takes_receives, |ring, wr| {
             queue.ledger.enter(ring, wr.wr_id)?;
             let (words, buffers) = (queue.words, buffers(wr.sg_list, wr.num_sge as usize));
-            ring.put_receive(&words, ring.head(), buffers)
+            ring.write_recv_wqe(&words, ring.head(), buffers)
                 .ok_or(EINVAL)?;
             ring.advance();
             Ok(())

@@ -46,7 +46,7 @@ impl<T: Default> WorkQueue<T> {
             // SAFETY: With a thread domain, the program promises to do the locking.
             unsafe { poster.elide() };
         }
-        let ledger = Heap::new(Ledger::new(ring.shape())?)?;
+        let ledger = Heap::new(Ledger::new(ring.layout())?)?;
         // SAFETY: `Self` drops the subscription before the ledger.
         let subscription = unsafe { Subscription::new(cq, source(ledger.as_ptr())) }?;
         let Home {
@@ -66,7 +66,7 @@ impl<T: Default> WorkQueue<T> {
 impl<T> WorkQueue<T> {
     #[inline]
     pub(super) fn state(&self) -> Option<QpState> {
-        self.origin.state(&self.words)
+        self.origin.qp_state(&self.words)
     }
 
     /// Gives the device what has been written to the poster's `ring`.
@@ -81,7 +81,7 @@ impl<T> WorkQueue<T> {
     pub(super) fn reset(&self) {
         self.subscription.purge();
         let (ring, _) = &mut *self.poster.lock();
-        ring.forget(&self.words);
+        ring.reset(&self.words);
         self.ledger.forget();
     }
 }

@@ -11,7 +11,7 @@ use crate::{
     pd::Pd,
     request::{buffers, post_each},
 };
-use ferry_abi::roce::queue::{Shape, WorkRing};
+use ferry_abi::roce::queue::{RingLayout, WorkRing};
 use std::ffi::c_int;
 
 /// Its lock comes after those of the CQs, which give tags back.
@@ -27,8 +27,8 @@ struct State {
 }
 
 impl SharedQueue {
-    pub(super) fn new(shape: Shape, pd: &Pd) -> Result<Self> {
-        let pages = Pages::new(shape.bytes(), Some(pd), Purpose::Srq)?;
+    pub(super) fn new(shape: RingLayout, pd: &Pd) -> Result<Self> {
+        let pages = Pages::new(shape.queue_size(), Some(pd), Purpose::Srq)?;
         // SAFETY: The pages are of the ring's size, and are kept for as long as the ring.
         let words = unsafe { pages.words() };
         let mut tags = Tags::default();
@@ -62,7 +62,7 @@ impl SharedQueue {
             let tag = state.tags.take(request.wr_id).ok_or(ENOMEM)?;
             // SAFETY: By the caller's promise.
             let buffers = unsafe { buffers(request.sg_list, request.num_sge as usize) };
-            if ring.put_receive(&words, tag, buffers).is_none() {
+            if ring.write_recv_wqe(&words, tag, buffers).is_none() {
                 state.tags.give_back(tag);
                 return Err(EINVAL);
             }
@@ -91,13 +91,17 @@ impl SharedQueue {
         command: impl FnOnce(u64) -> Result,
     ) -> Result<u32> {
         let state = &mut *self.0.lock();
-        let old = state.ring.shape();
+        let old = state.ring.layout();
         if receives <= old.depth {
             ensure(receives as usize >= state.tags.outstanding(), EINVAL)?;
             return command(state.pages.address()).map(|()| old.depth);
         }
-        let depth = Shape::for_receives(receives, 0).ok_or(EINVAL)?.depth;
-        let pages = Pages::new(Shape { depth, ..old }.bytes(), Some(pd), Purpose::Srq)?;
+        let depth = RingLayout::for_recv_queue(receives, 0).ok_or(EINVAL)?.depth;
+        let pages = Pages::new(
+            RingLayout { depth, ..old }.queue_size(),
+            Some(pd),
+            Purpose::Srq,
+        )?;
         // SAFETY: As in `new`.
         let words = unsafe { pages.words() };
         state.tags.reserve(depth)?;

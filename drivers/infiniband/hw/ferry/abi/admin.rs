@@ -1,35 +1,39 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 
-//! The admin queue: commands, their replies, and the three formats that frame them.
+//! The admin queue, through which the driver creates, modifies and destroys the device's objects.
 //!
-//! The layouts follow `efa_admin_defs.h` and `efa_admin_cmds_defs.h` in
-//! `drivers/infiniband/hw/efa`.
+//! The driver writes an [`AqEntry`] that holds a [`Command`] to the admin queue (AQ), and the
+//! device answers with an [`AcqEntry`] on the admin completion queue (ACQ).
+//!
+//! C headers: [`efa_admin_defs.h`](srctree/drivers/infiniband/hw/efa/efa_admin_defs.h) and
+//! [`efa_admin_cmds_defs.h`](srctree/drivers/infiniband/hw/efa/efa_admin_cmds_defs.h)
 
 mod command;
 mod counter;
+mod entry;
 mod feature;
-mod frame;
 mod stats;
 
 pub use command::*;
 pub use counter::*;
+pub use entry::*;
 pub use feature::*;
-pub use frame::*;
 pub use stats::*;
 
-use crate::Split64;
+use crate::{Field, Split64};
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
-/// A command's payload. Its type fixes the opcode and the reply.
+/// The payload of an admin command. Its type determines the opcode and the type of the reply.
 pub trait Command: FromBytes + IntoBytes + Immutable + core::fmt::Debug {
-    /// The opcode.
+    /// The opcode that is sent with this payload.
     const OPCODE: Opcode;
-    /// What a successful completion carries.
+    /// The payload of a successful completion.
     type Reply: FromBytes + IntoBytes + Immutable + core::fmt::Debug;
 }
 
 codes! {
-    /// What a command does.
+    /// The opcode of an admin command: `enum efa_admin_aq_opcode`, and from 128 on the opcodes of
+    /// the [RoCE device](crate::roce::admin).
     Opcode(u8) {
         CreateQp = 1,
         ModifyQp = 2,
@@ -51,12 +55,11 @@ codes! {
         CreateEq = 18,
         DestroyEq = 19,
         AllocMr = 20,
-        CreateCounter = 25,
-        DestroyCounter = 26,
-        AttachCounter = 27,
-        ModifyCounter = 28,
-        DetachCounter = 29,
-        /// This and the rest are the RoCE device's.
+        CreateEventCounter = 25,
+        DestroyEventCounter = 26,
+        AttachEventCounter = 27,
+        ModifyEventCounter = 28,
+        DetachEventCounter = 29,
         SetGid = 128,
         ResizeCq = 129,
         CreateSrq = 130,
@@ -67,69 +70,70 @@ codes! {
         DeallocXrcd = 135,
         AllocMw = 136,
         DeallocMw = 137,
-        AttachGroup = 138,
-        DetachGroup = 139,
+        AttachMcast = 138,
+        DetachMcast = 139,
         MapPages = 140,
         UnmapPages = 141,
         ResolveFault = 142,
         ModifyMr = 143,
-        SetOptions = 144,
         SetMtu = 145,
-        SetSource = 146,
         GetPortStats = 147,
         ModerateCq = 148,
     }
 
-    /// How a command ended.
+    /// The result of an admin command: `enum efa_admin_aq_completion_status`.
     Status(u8) {
         Success = 0,
-        NoResources = 1,
+        ResourceAllocationFailure = 1,
         BadOpcode = 2,
-        Unsupported = 3,
-        Malformed = 4,
+        UnsupportedOpcode = 3,
+        MalformedRequest = 4,
         IllegalParameter = 5,
-        Unknown = 6,
-        Busy = 7,
+        UnknownError = 6,
+        ResourceBusy = 7,
     }
 }
 
 ids! {
-    /// A protection domain.
+    /// The number of a protection domain (PD).
     PdId(u16);
-    /// A user access region: the doorbell and descriptor pages of one process.
+    /// The number of a user access region (UAR): the pages of the device's BARs that one process
+    /// may map.
     UarId(u16);
-    /// An address handle.
+    /// The number of an address handle (AH).
     AhId(u16);
-    /// A completion queue.
+    /// The number of a completion queue (CQ).
     CqId(u16);
-    /// An event queue.
+    /// The number of an event queue (EQ), on which armed CQs report new completions.
     EqId(u16);
-    /// A queue pair, as admin commands name it.
+    /// The handle by which admin commands refer to a queue pair (QP).
     QpHandle(u32);
-    /// A queue pair, as the network and completions name it.
+    /// The number by which peers and CQEs refer to an EFA QP.
     Qpn(u16);
-    /// An event counter.
+    /// The handle of an event counter.
     CounterId(u32);
-    /// A memory region's key.
+    /// An lkey or an rkey.
     Key(u32);
 }
 
 impl AhId {
-    /// In a completion: the receiver has no address handle for the sender.
+    /// In a receive CQE, this means that the receiver has no AH for the sender.
     pub const UNKNOWN: Self = Self(0xffff);
 }
 
 impl Key {
-    /// Names the region.
-    pub const INDEX: crate::Field = crate::Field::new(19, 0);
-    /// Tells a region's registrations apart.
-    pub const GENERATION: crate::Field = crate::Field::new(23, 20);
+    /// The bits of an EFA key that identify the MR.
+    pub const INDEX: Field = Field::new(19, 0);
+    /// The bits of an EFA key that differ between successive registrations of the MR.
+    pub const GENERATION: Field = Field::new(23, 20);
 }
 
 layout! {
-    /// Memory that a command refers to.
-    Buffer[12] {
+    /// A control buffer, which is host memory that a command refers to:
+    /// `struct efa_admin_ctrl_buff_info`.
+    CtrlBuffInfo[12] {
         length: u32,
+        /// A DMA address.
         address: Split64,
     }
 }

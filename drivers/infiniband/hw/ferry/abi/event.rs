@@ -1,69 +1,80 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 
-//! What the device reports on its own: asynchronous events and completion events.
+//! What the device reports without being asked: asynchronous events, on the asynchronous event
+//! notification queue (AENQ), and completion events, on event queues (EQs).
 //!
-//! The layouts follow `efa_admin_defs.h` and `efa_admin_cmds_defs.h` in
-//! `drivers/infiniband/hw/efa`.
+//! C headers: [`efa_admin_defs.h`](srctree/drivers/infiniband/hw/efa/efa_admin_defs.h) and
+//! [`efa_admin_cmds_defs.h`](srctree/drivers/infiniband/hw/efa/efa_admin_cmds_defs.h)
 
 use crate::{admin::CqId, ring::Phased, Field};
+use core::mem::offset_of;
 
 codes! {
-    /// The kind of an [`AsyncEvent`].
-    Group(u16) {
-        Fatal = 1,
+    /// The kind of an asynchronous event: `enum efa_admin_aenq_group`, and from 5 on the groups of
+    /// the [RoCE device](crate::roce::event).
+    AenqGroup(u16) {
+        FatalError = 1,
         Warning = 2,
         Notification = 3,
         KeepAlive = 4,
-        /// This and the rest are the [RoCE device's](crate::roce::event).
+        /// An event of a CQ, a QP or an SRQ.
         Object = 5,
+        /// A request needs a page of an on-demand paging MR.
         PageFault = 6,
-        /// The syndrome is 1 if the link is up. Enabling the group raises one.
+        /// The syndrome is 1 if the link is up, and 0 if it is down. Enabling this group raises an
+        /// event with the present state.
         Port = 7,
     }
 }
 
-impl Group {
-    /// The bits of all of EFA's groups.
-    pub const ALL_BITS: u32 = 0x1e;
+impl AenqGroup {
+    /// The set of all the groups that EFA has.
+    pub const EFA_GROUPS: u32 = Self::FatalError.bit()
+        | Self::Warning.bit()
+        | Self::Notification.bit()
+        | Self::KeepAlive.bit();
 
-    /// The group's bit in a set of groups.
+    /// Returns the group's bit in a set of groups.
     pub const fn bit(self) -> u32 {
         1 << self as u16
     }
 }
 
 layout! {
-    /// An entry of the asynchronous event queue.
-    AsyncEvent[64] {
+    /// An asynchronous event: `struct efa_admin_aenq_entry`.
+    AenqEntry[64] {
+        /// An [`AenqGroup`].
         group: u16,
+        /// Which event of the group this is.
         syndrome: u16,
+        /// Bit 0 is the [phase bit](crate::ring::Cursor).
         phase: u8,
         reserved: [u8; 3],
         timestamp: u64,
         data: [u32; 12],
     }
 
-    /// An entry of an event queue.
-    Event[16] {
-        /// The phase and [`Event::KIND`].
-        control: u32,
+    /// An entry of an EQ: `struct efa_admin_eqe`.
+    Eqe[16] {
+        /// The [phase bit](crate::ring::Cursor) in bit 0, and [`Eqe::EVENT_TYPE`].
+        common: u32,
         reserved: u32,
-        cq: CqId,
+        cqn: CqId,
         reserved2: [u16; 3],
     }
 }
 
-impl Event {
-    /// What happened.
-    pub const KIND: Field = Field::new(8, 1);
-    /// The only kind: an armed completion queue has a new entry.
-    pub const COMPLETION: u32 = 0;
+impl Eqe {
+    /// The type of the event.
+    pub const EVENT_TYPE: Field = Field::new(8, 1);
+    /// The only type of event: an armed CQ has a new CQE.
+    pub const EVENT_TYPE_COMPLETION: u32 = 0;
 }
 
-impl Phased for AsyncEvent {
-    const PHASE_BYTE: usize = 4;
+impl Phased for AenqEntry {
+    const PHASE_BYTE: usize = offset_of!(Self, phase);
 }
 
-impl Phased for Event {
-    const PHASE_BYTE: usize = 0;
+impl Phased for Eqe {
+    const PHASE_BYTE: usize = offset_of!(Self, common);
 }

@@ -1,15 +1,21 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 
-//! The interface between the devices and their driver: registers, commands, events, descriptors
-//! and the arithmetic of their rings. All is EFA's, except for what the other device adds in
-//! [`roce`].
+//! The interface between Ferry's two devices and the software that drives them: registers, admin
+//! commands, events, work queue entries (WQEs), completion queue entries (CQEs) and the logic of
+//! their rings.
 //!
-//! Kbuild builds this crate for the driver and cargo builds it for the emulated device, so it
-//! uses only `core` and `zerocopy`. Every layout is little-endian and has no padding; fields named
-//! `reserved` must be zero.
+//! The top-level modules describe AWS's Elastic Fabric Adapter (EFA), with the names that the C
+//! driver in `drivers/infiniband/hw/efa` uses, less their `efa_admin_`, `efa_io_` or `EFA_REGS_`
+//! prefix. Ferry's RoCE device shares EFA's registers, admin queue and page lists, and [`roce`]
+//! describes what it adds.
+//!
+//! Kbuild builds this crate for the driver, and cargo builds it for the emulated devices and for
+//! `libferry`, the RoCE device's libibverbs provider. It therefore uses only `core` and `zerocopy`,
+//! and allocates nothing. Every layout is little-endian and has no padding. Fields named `reserved`
+//! must be zero.
 
 // Kbuild adds `no_std` itself.
-#![cfg_attr(not(MODULE), no_std)]
+#![cfg_attr(not(CONFIG_RUST), no_std)]
 #![forbid(unsafe_code)]
 
 #[macro_use]
@@ -23,6 +29,7 @@ pub mod page_list;
 pub mod regs;
 pub mod ring;
 pub mod roce;
+pub mod tag_table;
 pub mod user;
 
 pub use field::{Field, Split64};

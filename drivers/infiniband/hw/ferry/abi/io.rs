@@ -1,250 +1,275 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 
-//! The data path: send and receive descriptors, completions and doorbells.
+//! EFA's data path: send WQEs, receive descriptors, CQEs and the CQ doorbell.
 //!
-//! The layouts follow `drivers/infiniband/hw/efa/efa_io_defs.h`.
+//! C header: [`efa_io_defs.h`](srctree/drivers/infiniband/hw/efa/efa_io_defs.h)
 
 use crate::{
     admin::{AhId, Key, Qpn},
     ring::Phased,
-    Field, Split64,
+    Field,
+    Split64, //
 };
 
-/// The most buffers in a send descriptor.
-pub const SEND_SGES: usize = 2;
-/// The most inline bytes in a send descriptor.
-pub const INLINE_SIZE: usize = 32;
-/// The most inline bytes in a [`WideDescriptor`].
-pub const WIDE_INLINE_SIZE: usize = 80;
-/// The bytes in front of a message that a UD receive leaves alone.
-pub const UD_HEADROOM: u32 = 40;
-/// The bits of a key that a descriptor carries.
-pub const KEY: Field = Field::new(23, 0);
+/// The most SGEs in a send WQE.
+pub const TX_DESC_NUM_BUFS: usize = 2;
+/// The most bytes of inline data in a [`TxWqe`].
+pub const TX_DESC_INLINE_MAX_SIZE: usize = 32;
+/// The most bytes of inline data in a [`TxWqe128`].
+pub const TX_DESC_INLINE_MAX_SIZE_128: usize = 80;
+/// The bytes at the start of a UD receive buffer that are set aside for a global route header
+/// (GRH). EFA does not write to them.
+pub const GRH_SIZE: u32 = 40;
+/// The bits of an lkey that a WQE carries.
+pub const LKEY: Field = Field::new(23, 0);
 
-/// In a completion queue's doorbell: the entries consumed, in all sub-queues.
-pub const CQ_DOORBELL_CONSUMED: Field = Field::new(15, 0);
-/// In a completion queue's doorbell: the events seen.
-pub const CQ_DOORBELL_SEQUENCE: Field = Field::new(30, 29);
-/// In a completion queue's doorbell: asks for an event.
-pub const CQ_DOORBELL_ARM: u32 = 1 << 31;
+/// In a CQ's doorbell: the number of CQEs consumed, summed over the sub-CQs.
+pub const CQ_DB_CONSUMER_INDEX: Field = Field::new(15, 0);
+/// In a CQ's doorbell: the number of completion events seen.
+pub const CQ_DB_CMD_SN: Field = Field::new(30, 29);
+/// In a CQ's doorbell: asks for a completion event.
+pub const CQ_DB_ARM: u32 = 1 << 31;
 
 codes! {
-    /// What a send descriptor asks for.
-    Operation(u8) {
+    /// The operation of a send WQE: `enum efa_io_send_op_type`.
+    SendOpType(u8) {
         Send = 0,
-        Read = 1,
-        Write = 2,
-        Register = 3,
-        Invalidate = 4,
+        RdmaRead = 1,
+        RdmaWrite = 2,
+        FastReg = 3,
+        FastInv = 4,
     }
 
-    /// Which half of a queue pair.
-    Queue(u8) {
+    /// One of the two work queues of a QP: `enum efa_io_queue_type`.
+    QueueType(u8) {
         Send = 1,
         Recv = 2,
     }
 
-    /// How a request ended. Verbs show it as `vendor_err`.
-    Outcome(u8) {
-        Success = 0,
+    /// The status in a CQE: `enum efa_io_comp_status`. Verbs report it as `vendor_err`.
+    CompStatus(u8) {
+        Ok = 0,
         Flushed = 1,
-        Internal = 2,
-        Unsupported = 3,
-        BadAh = 4,
-        BadLkey = 5,
-        TooLong = 6,
-        BadRkey = 7,
-        RemoteReset = 8,
-        BadDestination = 9,
-        ReceiverNotReady = 10,
-        ReceiveTooShort = 11,
-        BadResponse = 12,
-        Unresponsive = 13,
-        UnknownPeer = 14,
-        Unreachable = 15,
-        FeatureMismatch = 18,
+        LocalErrorQpInternalError = 2,
+        LocalErrorUnsupportedOp = 3,
+        LocalErrorInvalidAh = 4,
+        LocalErrorInvalidLkey = 5,
+        LocalErrorBadLength = 6,
+        /// The rkey or the remote address is wrong.
+        RemoteErrorBadAddress = 7,
+        /// The peer has reset the connection.
+        RemoteErrorAbort = 8,
+        RemoteErrorBadDestQpn = 9,
+        /// The receiver was not ready: it had no receive posted.
+        RemoteErrorRnr = 10,
+        /// The receive buffer was too short.
+        RemoteErrorBadLength = 11,
+        RemoteErrorBadStatus = 12,
+        /// A peer that has answered before does not answer.
+        LocalErrorUnrespRemote = 13,
+        /// The peer has no AH for the sender.
+        RemoteErrorUnknownPeer = 14,
+        /// The peer has never answered.
+        LocalErrorUnreachRemote = 15,
+        RemoteErrorFeatureMismatch = 18,
     }
 }
 
 layout! {
-    /// A send descriptor.
-    SendDescriptor[64] {
-        /// Repeated by the completion.
-        id: u16,
-        /// [`SendDescriptor::OPERATION`] and the flags after it.
-        control: u16,
-        qpn: Qpn,
-        /// The number of inline bytes, or else of buffers.
-        count: u16,
-        immediate: u32,
+    /// A send WQE: `struct efa_io_tx_wqe`, with the fields of its `struct efa_io_tx_meta_desc`.
+    TxWqe[64] {
+        /// Software's id for the WR, which the CQE repeats.
+        req_id: u16,
+        /// C's `ctrl1` in the low byte and `ctrl2` in the high byte: [`TxWqe::OP_TYPE`] and the
+        /// flags that are declared with it.
+        ctrl: u16,
+        dest_qp_num: Qpn,
+        /// The number of inline bytes with [`TxWqe::INLINE_MSG`], and otherwise of SGEs.
+        length: u16,
+        immediate_data: u32,
         ah: AhId,
-        hints: u8,
+        /// Processing hints, which do not change the result.
+        ctrl3: u8,
         reserved: u8,
         qkey: u32,
         reserved2: [u16; 3],
-        /// The rest of an id of 64 bits, from low to high.
-        id_high: [u16; 3],
-        /// Inline bytes; two [`Sge`]s, of which a read's or write's first is the remote one; a
-        /// [`Registration`]; or the key to invalidate.
-        body: [u8; 32],
+        /// The upper 48 bits of a 64-bit request id, lowest word first.
+        req_id_ex: [u16; 3],
+        /// For a send, the inline data or up to two [`Sge`]s. For an RDMA read or write, the remote
+        /// [`Sge`] and then the local one. Otherwise a [`FastMrRegReq`], or the lkey to invalidate.
+        data: [u8; 32],
     }
 
-    /// A send descriptor whose inline bytes run on past its body. A write can be inline too: its
-    /// bytes follow the remote [`Sge`].
-    WideDescriptor[128] {
-        head: SendDescriptor,
+    /// A send WQE of 128 bytes, whose inline data continues past `head.data`. An RDMA write can be
+    /// inline too, with its data after the remote [`Sge`].
+    TxWqe128[128] {
+        head: TxWqe,
         tail: [u32; 16],
     }
 
-    /// A buffer in a send descriptor.
+    /// A scatter/gather element (SGE): a range of registered memory. This is the layout of both
+    /// `struct efa_io_tx_buf_desc` and `struct efa_io_remote_mem_addr`.
     Sge[16] {
         length: u32,
+        /// The lkey of local memory, or the rkey of remote memory.
         key: Key,
-        address: Split64,
+        addr: Split64,
     }
 
-    /// The body of a descriptor that fills a memory region.
-    Registration[32] {
-        /// The region's key from now on.
-        key: Key,
+    /// The part of a WQE that describes a fast registration: `struct efa_io_fast_mr_reg_req`.
+    FastMrRegReq[32] {
+        /// The key that the MR has after the registration.
+        lkey: Key,
         /// Bits of [`access`](crate::admin::access).
-        access: u8,
-        /// [`Registration::PAGE_SHIFT`] and [`Registration::DIRECT`].
+        permissions: u8,
+        /// [`FastMrRegReq::PHYS_PAGE_SIZE_SHIFT`] and [`FastMrRegReq::DIRECT_PBL`].
         flags: u8,
         reserved: u16,
         iova: Split64,
-        length: Split64,
-        /// The only page, or the address of a direct list.
-        pages: Split64,
+        mr_length: Split64,
+        /// The DMA address of the MR's only page, or of a direct [page list](crate::page_list).
+        pbl: Split64,
     }
 
-    /// A buffer of a receive, which takes one descriptor for each.
-    RecvDescriptor[16] {
-        address: Split64,
-        /// In the first descriptor: repeated by the completion.
-        id: u16,
+    /// One SGE of a receive WR: `struct efa_io_rx_desc`. A WR takes one descriptor for each SGE.
+    RxDesc[16] {
+        buf_addr: Split64,
+        /// In a WR's first descriptor: software's id for the WR, which the CQE repeats.
+        req_id: u16,
         length: u16,
-        /// [`KEY`], [`RecvDescriptor::FIRST`] and [`RecvDescriptor::LAST`].
-        control: u32,
+        /// [`LKEY`], [`RxDesc::FIRST`] and [`RxDesc::LAST`].
+        lkey_ctrl: u32,
     }
 
-    /// An entry of a completion queue. Queues of short entries leave out `extra`.
+    /// A CQE: `struct efa_io_rx_cdesc_ex`, whose start is also a `struct efa_io_tx_cdesc`. A CQ of
+    /// 16-byte entries leaves out `extension`.
     Cqe[32] {
-        id: u16,
-        /// An [`Outcome`].
-        outcome: u8,
-        /// The phase, [`Cqe::QUEUE`] and the flags after it.
+        req_id: u16,
+        /// A [`CompStatus`].
+        status: u8,
+        /// The [phase bit](crate::ring::Cursor) in bit 0, [`Cqe::Q_TYPE`], [`Cqe::HAS_IMM`],
+        /// [`Cqe::OP_TYPE`] and [`Cqe::UNSOLICITED`].
         flags: u8,
-        qpn: Qpn,
-        /// The low half of a receive's length.
+        qp_num: Qpn,
+        /// The low 16 bits of the number of bytes received.
         length: u16,
-        /// The receiver's handle for the sender.
+        /// The receiver's AH for the sender.
         ah: AhId,
-        source_qpn: Qpn,
-        immediate: u32,
-        /// The high half of a write's length, or the address of a message's unknown sender.
-        extra: [u8; 16],
+        src_qp_num: Qpn,
+        imm: u32,
+        /// For an RDMA write, `length_hi`: the high 16 bits of the length. For a send from a peer
+        /// that the receiver has no AH for, `src_addr`: that peer's GID.
+        extension: [u8; 16],
     }
 }
 
-impl SendDescriptor {
-    /// An [`Operation`].
-    pub const OPERATION: Field = Field::new(3, 0);
-    /// `immediate` goes with the message.
-    pub const IMMEDIATE: u16 = 1 << 4;
-    /// `body` holds the message.
-    pub const INLINE: u16 = 1 << 5;
-    /// Flips with each lap of the ring, from 0.
+impl TxWqe {
+    /// A [`SendOpType`].
+    pub const OP_TYPE: Field = Field::new(3, 0);
+    /// `immediate_data` is sent with the message.
+    pub const HAS_IMM: u16 = 1 << 4;
+    /// `data` holds the message itself.
+    pub const INLINE_MSG: u16 = 1 << 5;
+    /// The phase bit, which is 0 in the first pass over the ring and flips with each pass.
     pub const PHASE: u16 = 1 << 8;
-    /// Asks for a completion even on success.
-    pub const SIGNALED: u16 = 1 << 12;
-    /// Set in every descriptor: it has metadata, and is the first and last of its request.
+    /// Asks for a CQE even if the WR succeeds.
+    pub const COMP_REQ: u16 = 1 << 12;
+    /// The bits that every WQE must set: `META_DESC`, `FIRST` and `LAST`.
     pub const REQUIRED: u16 = (1 << 7) | (1 << 10) | (1 << 11);
-    /// Clear in every descriptor.
+    /// The bits that every WQE must leave clear.
     pub const RESERVED: u16 = (1 << 6) | (1 << 9) | (0b111 << 13);
 
-    /// A signaled descriptor for `operation`.
-    pub fn new(operation: Operation) -> Self {
+    /// Creates a signaled WQE for `op_type`.
+    pub fn new(op_type: SendOpType) -> Self {
         Self {
-            control: Self::REQUIRED | Self::SIGNALED | operation as u16,
+            ctrl: Self::REQUIRED | Self::COMP_REQ | op_type as u16,
             ..Self::default()
         }
     }
 
-    /// The id with its high part.
-    pub fn wide_id(&self) -> u64 {
-        let [a, b, c] = self.id_high.map(u64::from);
-        u64::from(self.id) | (a << 16) | (b << 32) | (c << 48)
+    /// Returns the 64-bit request id that `req_id` and `req_id_ex` make up.
+    pub fn req_id_64(&self) -> u64 {
+        let [second, third, fourth] = self.req_id_ex.map(u64::from);
+        u64::from(self.req_id) | (second << 16) | (third << 32) | (fourth << 48)
     }
 }
 
-impl Registration {
-    /// The logarithm of the page size.
-    pub const PAGE_SHIFT: Field = Field::new(4, 0);
-    /// `pages` points to a list.
-    pub const DIRECT: u8 = 1 << 5;
+impl FastMrRegReq {
+    /// The base-2 logarithm of the page size.
+    pub const PHYS_PAGE_SIZE_SHIFT: Field = Field::new(4, 0);
+    /// `pbl` points to a page list, and not to the only page.
+    pub const DIRECT_PBL: u8 = 1 << 5;
 }
 
-impl RecvDescriptor {
-    /// Starts a receive.
+impl RxDesc {
+    /// This is the first descriptor of its WR.
     pub const FIRST: u32 = 1 << 30;
-    /// Ends a receive.
+    /// This is the last descriptor of its WR.
     pub const LAST: u32 = 1 << 31;
 }
 
 impl Cqe {
-    /// The size of an entry without `extra`.
-    pub const SHORT_SIZE: usize = 16;
-    /// A [`Queue`].
-    pub const QUEUE: Field = Field::new(2, 1);
-    /// `immediate` is valid.
-    pub const IMMEDIATE: u8 = 1 << 3;
-    /// An [`Operation`].
-    pub const OPERATION: Field = Field::new(6, 4);
-    /// No receive was consumed, and `id` means nothing.
+    /// The size of a CQE without `extension`.
+    pub const BASE_SIZE: usize = core::mem::offset_of!(Self, extension);
+    /// A [`QueueType`].
+    pub const Q_TYPE: Field = Field::new(2, 1);
+    /// `imm` is valid.
+    pub const HAS_IMM: u8 = 1 << 3;
+    /// A [`SendOpType`].
+    pub const OP_TYPE: Field = Field::new(6, 4);
+    /// No receive WQE was consumed, so `req_id` has no meaning.
     pub const UNSOLICITED: u8 = 1 << 7;
 
-    /// An entry for request `id`.
-    pub fn new(qpn: Qpn, queue: Queue, id: u16, operation: u8, outcome: Outcome) -> Self {
+    /// Creates the CQE for the WR `req_id`. `op_type` is raw, because the CQE of a malformed WQE
+    /// repeats whatever that WQE held.
+    pub fn new(
+        qp_num: Qpn,
+        queue_type: QueueType,
+        req_id: u16,
+        op_type: u8,
+        status: CompStatus,
+    ) -> Self {
         Self {
-            id,
-            outcome: outcome as u8,
-            flags: (Self::QUEUE.put(queue as u8) | Self::OPERATION.put(operation)) as u8,
-            qpn,
+            req_id,
+            status: status as u8,
+            flags: (Self::Q_TYPE.put(queue_type as u8) | Self::OP_TYPE.put(op_type)) as u8,
+            qp_num,
             ..Self::default()
         }
     }
 
-    /// Puts the high part of a request's id where a receive has its length and its sender.
-    pub fn with_id_high(self, [length, ah, qpn]: [u16; 3]) -> Self {
+    /// Adds the upper 48 bits of a 64-bit request id to a send CQE. They overlay three fields that
+    /// only a receive CQE uses.
+    pub fn with_req_id_ex(self, req_id_ex: [u16; 3]) -> Self {
         Self {
-            length,
-            ah: AhId(ah),
-            source_qpn: Qpn(qpn),
+            length: req_id_ex[0],
+            ah: AhId(req_id_ex[1]),
+            src_qp_num: Qpn(req_id_ex[2]),
             ..self
         }
     }
 
-    /// The queue that the request was posted to.
-    pub fn queue(&self) -> Option<Queue> {
-        Queue::from_raw(Self::QUEUE.get(self.flags) as u8)
+    /// Returns the queue that the WR was posted to.
+    pub fn queue_type(&self) -> Option<QueueType> {
+        QueueType::from_raw(Self::Q_TYPE.get(self.flags) as u8)
     }
 
-    /// What the request, or the peer's request, asked for.
-    pub fn operation(&self) -> Option<Operation> {
-        Operation::from_raw(Self::OPERATION.get(self.flags) as u8)
+    /// Returns the WR's operation or, for a receive, the operation of the peer's WR.
+    pub fn op_type(&self) -> Option<SendOpType> {
+        SendOpType::from_raw(Self::OP_TYPE.get(self.flags) as u8)
     }
 
-    /// The number of bytes that arrived.
+    /// Returns the number of bytes received.
     pub fn byte_len(&self) -> u32 {
-        let high = match self.operation() {
-            Some(Operation::Write) => u16::from_le_bytes([self.extra[0], self.extra[1]]),
+        let [low, high, ..] = self.extension;
+        let length_hi = match self.op_type() {
+            Some(SendOpType::RdmaWrite) => u16::from_le_bytes([low, high]),
             _ => 0,
         };
-        (u32::from(high) << 16) | u32::from(self.length)
+        (u32::from(length_hi) << 16) | u32::from(self.length)
     }
 }
 
 impl Phased for Cqe {
-    const PHASE_BYTE: usize = 3;
+    const PHASE_BYTE: usize = core::mem::offset_of!(Self, flags);
 }

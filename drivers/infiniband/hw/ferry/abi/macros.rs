@@ -1,8 +1,11 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 
-//! Shorthands for declaring layouts.
+//! The macros with which this crate declares its structures, identifiers and enums.
 
-/// Declares structures that are exchanged as bytes, and checks each one's size.
+/// Declares `repr(C)` structures that are exchanged as bytes, with all their fields public.
+///
+/// The number in brackets after a structure's name is its size in bytes, which is checked at
+/// compile time.
 macro_rules! layout {
     ($(
         $(#[$doc:meta])*
@@ -20,7 +23,8 @@ macro_rules! layout {
     )*};
 }
 
-/// Declares integers that name something, so that one kind cannot be passed for another.
+/// Declares a newtype for each kind of object number, so that one kind cannot be passed for
+/// another.
 macro_rules! ids {
     ($($(#[$doc:meta])* $name:ident($ty:ty);)*) => {$(
         $(#[$doc])*
@@ -38,7 +42,10 @@ macro_rules! ids {
     )*};
 }
 
-/// Declares an enum of the values that an integer on the wire may take.
+/// Declares enums of the values that an integer field may take.
+///
+/// The field itself stays an integer, because the other side can write any value to it. Each enum
+/// gets a `from_raw` function that checks such a value.
 macro_rules! codes {
     ($(
         $(#[$doc:meta])*
@@ -51,10 +58,10 @@ macro_rules! codes {
         pub enum $name { $($(#[$variant_doc])* $variant = $value,)* }
 
         impl $name {
-            /// Every value.
+            /// Every variant, in the order of declaration.
             pub const ALL: &'static [Self] = &[$(Self::$variant),*];
 
-            /// Returns the value that `raw` stands for, if any.
+            /// Returns the variant whose value is `raw`, if there is one.
             pub const fn from_raw(raw: $ty) -> Option<Self> {
                 match raw {
                     $($value => Some(Self::$variant),)*
@@ -65,7 +72,8 @@ macro_rules! codes {
     )*};
 }
 
-/// Ties commands to the opcodes of their names, and to their replies.
+/// Implements [`Command`](crate::admin::Command) for each `Payload -> Reply` pair. The opcode is
+/// the variant of [`Opcode`](crate::admin::Opcode) that has the payload's name.
 macro_rules! commands {
     ($($name:ident -> $reply:ty,)*) => {$(
         impl Command for $name {

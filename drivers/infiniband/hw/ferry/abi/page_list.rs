@@ -1,38 +1,41 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 
-//! How the pages of a memory region are described to the device.
+//! Page lists, which tell the device the pages of an MR. The C driver calls them physical buffer
+//! lists (PBLs).
 //!
-//! A list is an array of 64-bit page addresses. A short one is *inline* in the command. A *direct*
-//! one is contiguous in memory. An *indirect* one is cut into blocks, whose addresses are listed
-//! in chunks; each chunk ends with a [`Buffer`] that points to the next.
+//! A page list is an array of 64-bit DMA addresses, in one of three forms:
 //!
-//! The layouts follow `drivers/infiniband/hw/efa/efa_admin_cmds_defs.h`, and for chunks
-//! `efa_verbs.c` there.
+//! - An *inline* list is in the command itself, and has at most
+//!   [`INLINE_PBL_SIZE`](crate::admin::INLINE_PBL_SIZE) entries.
+//! - A *direct* list is contiguous in DMA address space.
+//! - An *indirect* list is cut into *blocks*. The addresses of the blocks are listed in *chunks*,
+//!   and each chunk ends with a [`CtrlBuffInfo`] that links to the next chunk.
+//!
+//! C source: [`efa_verbs.c`](srctree/drivers/infiniband/hw/efa/efa_verbs.c)
 
-use crate::admin::Buffer;
+use crate::admin::CtrlBuffInfo;
 
-/// The longest inline list.
-pub const INLINE_PAGES: usize = 4;
-/// The size of a block and of a chunk, whatever the kernel's page size.
+/// The size of a block and of a chunk, whatever the kernel's page size is.
 pub const BLOCK_SIZE: usize = 4096;
-/// The size of an address.
+/// The size of one address in a block or a chunk.
 pub const ADDRESS_SIZE: usize = core::mem::size_of::<u64>();
-/// The page addresses in a full block.
+/// The number of page addresses in a full block.
 pub const PAGES_PER_BLOCK: usize = BLOCK_SIZE / ADDRESS_SIZE;
-/// The block addresses in a full chunk.
+/// The number of block addresses in a full chunk.
 pub const BLOCKS_PER_CHUNK: usize = (BLOCK_SIZE - LINK_SIZE) / ADDRESS_SIZE;
 
-const LINK_SIZE: usize = core::mem::size_of::<Buffer>();
+const LINK_SIZE: usize = core::mem::size_of::<CtrlBuffInfo>();
 
-/// The length of a chunk that lists `blocks` blocks, its link included.
+/// Returns the length in bytes of a chunk that lists `blocks` blocks, including its link.
 pub const fn chunk_length(blocks: usize) -> usize {
     blocks * ADDRESS_SIZE + LINK_SIZE
 }
 
-/// The number of pages of `1 << shift` bytes that `length` bytes at `iova` touch.
-///
-/// `None` if the range is empty or wraps.
-pub fn pages_spanned(iova: u64, length: u64, shift: u32) -> Option<u64> {
-    let last = iova.checked_add(length.checked_sub(1)?)?;
-    Some(last.checked_shr(shift)? - (iova >> shift) + 1)
+/// Returns the number of pages of `1 << page_shift` bytes that `length` bytes at `iova` touch, or
+/// `None` if the range is empty or wraps around.
+pub fn pages_spanned(iova: u64, length: u64, page_shift: u32) -> Option<u64> {
+    let last_byte = iova.checked_add(length.checked_sub(1)?)?;
+    let last_page = last_byte.checked_shr(page_shift)?;
+    let first_page = iova >> page_shift;
+    Some(last_page - first_page + 1)
 }

@@ -1,11 +1,13 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 
-//! Positions in rings whose entries carry a phase bit.
+//! Positions in rings whose entries carry a phase bit: the admin queues, the event queues, and
+//! EFA's work queues and CQs.
 
-/// A position in a ring of a power-of-two number of entries.
+/// A position in a ring whose number of entries is a power of two.
 ///
-/// The ring starts zeroed. Its producer marks the entries of the first lap with phase 1, those of
-/// the second with 0, and so on; an entry whose phase matches the consumer's lap is new.
+/// The ring starts out zeroed. The producer sets the *phase bit* of each entry to 1 in its first
+/// pass over the ring, to 0 in the second, and so on. The consumer thus recognises a new entry by
+/// its phase bit being equal to [`Cursor::phase`], and needs no producer index.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Cursor {
     count: u64,
@@ -13,7 +15,7 @@ pub struct Cursor {
 }
 
 impl Cursor {
-    /// The start of a ring of `depth` entries, if that is a power of two.
+    /// Returns the start of a ring of `depth` entries, or `None` if that is not a power of two.
     pub fn new(depth: u32) -> Option<Self> {
         depth.is_power_of_two().then_some(Self {
             count: 0,
@@ -21,32 +23,32 @@ impl Cursor {
         })
     }
 
-    /// The ring's number of entries.
+    /// Returns the number of entries in the ring.
     pub fn depth(self) -> usize {
         self.depth as usize
     }
 
-    /// The entry at this position; always less than the depth.
+    /// Returns the index of the entry at this position, which is always less than the depth.
     pub fn index(self) -> usize {
         (self.count & (self.depth - 1)) as usize
     }
 
-    /// The phase of this lap.
+    /// Returns the phase bit of the present pass over the ring.
     pub fn phase(self) -> bool {
         self.count & self.depth == 0
     }
 
-    /// The number of entries passed.
+    /// Returns the number of entries passed since the start.
     pub fn count(self) -> u64 {
         self.count
     }
 
-    /// The number of entries passed, as doorbells carry it.
+    /// Returns the low 16 bits of the count, which is what a doorbell carries.
     pub fn doorbell(self) -> u16 {
         self.count as u16
     }
 
-    /// How far a doorbell's count is ahead of this position.
+    /// Returns the number of entries by which the value of a doorbell is ahead of this position.
     pub fn distance_to(self, doorbell: u16) -> usize {
         doorbell.wrapping_sub(self.doorbell()).into()
     }
@@ -56,14 +58,14 @@ impl Cursor {
         self.count = self.count.wrapping_add(1);
     }
 
-    /// Moves back to the start.
+    /// Moves back to the start of the first pass.
     pub fn rewind(&mut self) {
         self.count = 0;
     }
 }
 
-/// An entry that the device publishes by writing its phase bit last.
+/// A ring entry that the device publishes by writing its phase bit last.
 pub trait Phased: zerocopy::FromBytes + zerocopy::IntoBytes + zerocopy::Immutable + Copy {
-    /// The byte whose lowest bit is the phase.
+    /// The offset of the byte whose lowest bit is the phase bit.
     const PHASE_BYTE: usize;
 }

@@ -12,7 +12,7 @@ use crate::{
 };
 use ferry_abi::{
     admin::{AhId, CreateAh, DeallocPd, DestroyAh},
-    user::AhResponse, //
+    user::CreateAhResp, //
 };
 use kernel::prelude::*;
 use rdma::{Gid, Udata};
@@ -45,7 +45,7 @@ impl<'a> Ah<'a> {
     pub(crate) fn new(efa: &Efa<'a>, pd: &Pd<'a>, gid: Gid, udata: Option<&Udata>) -> Result<Self> {
         udata.map_or(Ok(()), Udata::no_request)?;
         let command = CreateAh {
-            gid: gid.0,
+            dest_addr: gid.0,
             pd: pd.id()?,
         };
         let create = || {
@@ -57,8 +57,8 @@ impl<'a> Ah<'a> {
             .specific
             .lease(gid, create, |handle| Ok(handle.live()?.ah))?;
         udata.map_or(Ok(()), |udata| {
-            udata.respond(&AhResponse {
-                ah,
+            udata.respond(&CreateAhResp {
+                efa_address_handle: ah,
                 ..Default::default()
             })
         })?;

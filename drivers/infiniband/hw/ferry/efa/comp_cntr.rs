@@ -20,25 +20,27 @@ use rdma::{
 const EVENTS: [(Operation, [u32; 2]); 6] = {
     use CounterEvent::*;
     [
-        (Operation::Send, [Sent.bit(), SendFailed.bit()]),
-        (Operation::Recv, [Received.bit(), ReceiveFailed.bit()]),
-        (Operation::Read, [Read.bit(), ReadFailed.bit()]),
-        (Operation::Write, [Written.bit(), WriteFailed.bit()]),
-        (Operation::RemoteRead, [ReadServed.bit(), 0]),
-        (Operation::RemoteWrite, [WriteServed.bit(), 0]),
+        (Operation::Send, [SendComp.bit(), SendCompErr.bit()]),
+        (Operation::Recv, [RecvComp.bit(), RecvCompErr.bit()]),
+        (Operation::Read, [ReadComp.bit(), ReadCompErr.bit()]),
+        (Operation::Write, [WriteComp.bit(), WriteCompErr.bit()]),
+        (Operation::RemoteRead, [RemoteReadComp.bit(), 0]),
+        (Operation::RemoteWrite, [RemoteWriteComp.bit(), 0]),
     ]
 };
 
-type EventCounter<'a> = Handle<'a, DestroyCounter, Umem>;
+type EventCounter<'a> = Handle<'a, DestroyEventCounter, Umem>;
 
 /// An event counter for each [`Entry`].
 pub(crate) struct CompletionCounter<'a>([EventCounter<'a>; 2]);
 
-impl Create for CreateCounter {
-    type Destroy = DestroyCounter;
+impl Create for CreateEventCounter {
+    type Destroy = DestroyEventCounter;
 
-    fn undo(&self, &counter: &CounterId) -> DestroyCounter {
-        DestroyCounter { counter }
+    fn undo(&self, &counter: &CounterId) -> DestroyEventCounter {
+        DestroyEventCounter {
+            cntr_handle: counter,
+        }
     }
 
     fn parents(&self) -> Names {
@@ -54,10 +56,10 @@ impl<'a> CompletionCounter<'a> {
             if memory.start() % size_of::<u64>() as u64 != 0 {
                 return Err(EINVAL);
             }
-            let command = CreateCounter {
+            let command = CreateEventCounter {
                 uar,
                 reserved: 0,
-                address: Split64::new(memory.start()),
+                paddr: Split64::new(memory.start()),
             };
             Ok(Handle::create(&efa.hardware, &command, memory)?.0)
         };
@@ -66,21 +68,21 @@ impl<'a> CompletionCounter<'a> {
     }
 
     fn id(&self, entry: Entry) -> Result<CounterId> {
-        Ok(self.0[entry as usize].live()?.counter)
+        Ok(self.0[entry as usize].live()?.cntr_handle)
     }
 }
 
 impl<'a> CompletionCounters for Efa<'a> {
-    const BUFFERS: [u16; 2] = user::COUNTER_BUFFERS;
+    const BUFFERS: [u16; 2] = user::COMP_CNTR_BUFFER_ATTRS;
     type Counter = CompletionCounter<'a>;
 
     fn counter_limits(&self) -> Limits {
         let device = &self.features.more_queues;
         let mut limits = Limits::default();
-        limits.max_counters = device.max_counters / 2;
-        limits.max_value = device.max_count;
+        limits.max_counters = device.max_event_counters / 2;
+        limits.max_value = device.event_counter_max_val;
         for (operation, [done, failed]) in EVENTS {
-            if (done | failed) & !device.counter_events == 0 {
+            if (done | failed) & !device.supported_event_counter_qp_events == 0 {
                 limits.operations |= operation;
             }
         }
@@ -103,18 +105,20 @@ impl<'a> CompletionCounters for Efa<'a> {
     ) -> Result {
         let of = |entry| {
             let wanted = EVENTS.iter().filter(|row| operations.contains(row.0));
-            Ok::<_, Error>(Attachment {
-                counter: counter.id(entry)?,
-                qp: qp.id()?,
+            Ok::<_, Error>(CounterAttachment {
+                cntr_handle: counter.id(entry)?,
+                qp_handle: qp.id()?,
                 events: wanted.map(|row| row.1[entry as usize]).sum(),
                 ..Default::default()
             })
         };
         let (attachment, errors) = (of(Entry::Completions)?, of(Entry::Errors)?);
-        self.hardware.run(&AttachCounter { attachment })?;
-        let second = self.hardware.run(&AttachCounter { attachment: errors });
+        self.hardware.run(&AttachEventCounter { attachment })?;
+        let second = self
+            .hardware
+            .run(&AttachEventCounter { attachment: errors });
         // If this fails too, the device keeps the counter in use, and so it is parked at its end.
-        second.inspect_err(|_| _ = self.hardware.run(&DetachCounter { attachment }))
+        second.inspect_err(|_| _ = self.hardware.run(&DetachEventCounter { attachment }))
     }
 
     fn modify_counter(
@@ -124,11 +128,11 @@ impl<'a> CompletionCounters for Efa<'a> {
         change: Change,
         value: u64,
     ) -> Result {
-        self.hardware.run(&ModifyCounter {
-            counter: counter.id(entry)?,
-            change: match change {
-                Change::Set => CounterChange::Set,
-                Change::Add => CounterChange::Add,
+        self.hardware.run(&ModifyEventCounter {
+            cntr_handle: counter.id(entry)?,
+            operation: match change {
+                Change::Set => CounterModifyOp::Set,
+                Change::Add => CounterModifyOp::Add,
             } as u8,
             reserved: [0; 7],
             value: Split64::new(value),

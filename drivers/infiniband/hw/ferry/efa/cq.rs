@@ -16,9 +16,9 @@ use crate::{
     verbs::uar::KernelUarLease, //
 };
 use ferry_abi::{
-    admin::{CqCreated, CqId, CreateCq, DeallocUar, DestroyCq, DestroyEq, UarId},
+    admin::{CqId, CreateCq, CreateCqResp, DeallocUar, DestroyCq, DestroyEq, UarId},
     io::Cqe,
-    user::{CqRequest, CqResponse},
+    user::{self, CreateCqCmd},
     Split64, //
 };
 use kernel::{page::PAGE_SIZE, prelude::*, sync::Arc};
@@ -57,12 +57,15 @@ pub(crate) struct Cq<'a> {
 impl Create for CreateCq {
     type Destroy = DestroyCq;
 
-    fn undo(&self, reply: &CqCreated) -> DestroyCq {
-        DestroyCq { cq: reply.cq }
+    fn undo(&self, reply: &CreateCqResp) -> DestroyCq {
+        DestroyCq {
+            cq_idx: reply.cq_idx,
+        }
     }
 
     fn parents(&self) -> Names {
-        let eq = (self.mode & Self::INTERRUPTS != 0).then(|| Name::of(&DestroyEq { eq: self.eq }));
+        let eq = (self.cq_caps_1 & Self::INTERRUPT_MODE_ENABLED != 0)
+            .then(|| Name::of(&DestroyEq { eqn: self.eqn }));
         Name::list([
             Name::of(&DeallocUar { uar: self.uar }),
             eq.unwrap_or_default(),
@@ -82,25 +85,25 @@ struct Shape<'s, 'a> {
 
 impl<'a> Shape<'_, 'a> {
     fn bytes(&self, efa: &Efa<'a>) -> usize {
-        usize::from(self.depth) * self.entry_size * usize::from(efa.features.queues.sub_cqs)
+        usize::from(self.depth) * self.entry_size * usize::from(efa.features.queues.sub_cqs_per_cq)
     }
 
     fn create(
         &self,
         efa: &Efa<'a>,
         ring: Ring,
-    ) -> Result<(Handle<'a, DestroyCq, Ring>, CqCreated)> {
+    ) -> Result<(Handle<'a, DestroyCq, Ring>, CreateCqResp)> {
         let command = CreateCq {
-            mode: self.eq.map_or(0, |_| CreateCq::INTERRUPTS),
-            entry: (self.entry_size / size_of::<u32>()) as u8 | self.flags,
-            depth: self.depth,
-            eq: self.eq.map(|eq| eq.id()).unwrap_or_default(),
-            base: Split64::new(match &ring {
+            cq_caps_1: self.eq.map_or(0, |_| CreateCq::INTERRUPT_MODE_ENABLED),
+            cq_caps_2: (self.entry_size / size_of::<u32>()) as u8 | self.flags,
+            sub_cq_depth: self.depth,
+            eqn: self.eq.map(|eq| eq.id()).unwrap_or_default(),
+            base_addr: Split64::new(match &ring {
                 Ring::User(pages) => pages.dma_address(),
                 Ring::Pinned(memory) => memory.start(),
                 Ring::Kernel(memory) => memory.dma_address(),
             }),
-            sub_cqs: efa.features.queues.sub_cqs,
+            num_sub_cqs: efa.features.queues.sub_cqs_per_cq,
             uar: self.uar,
             ..Default::default()
         };
@@ -131,46 +134,49 @@ impl<'a> Cq<'a> {
         user: &mut User<'_, Efa<'a>>,
         buffer: Option<UserBuffer<'_>>,
     ) -> Result<Self> {
-        let request: CqRequest = user.udata().request(CqRequest::MINIMUM)?;
+        let request: CreateCqCmd = user.udata().request(CreateCqCmd::MIN_SIZE)?;
         if request.comp_mask != 0 {
             return Err(EOPNOTSUPP);
         }
         let (entry_size, source_gid) = (
-            request.entry_size as usize,
-            request.flags & CqRequest::SOURCE_GID != 0,
+            request.cq_entry_size as usize,
+            request.flags & CreateCqCmd::WITH_SGID != 0,
         );
         if request.reserved != [0; 5]
-            || request.sub_cqs != efa.features.queues.sub_cqs
-            || !(entry_size == size_of::<Cqe>() || (entry_size == Cqe::SHORT_SIZE && !source_gid))
+            || request.num_sub_cqs != efa.features.queues.sub_cqs_per_cq
+            || !(entry_size == size_of::<Cqe>() || (entry_size == Cqe::BASE_SIZE && !source_gid))
         {
             return Err(EINVAL);
         }
-        let eq = (request.flags & CqRequest::CHANNEL != 0)
+        let eq = (request.flags & CreateCqCmd::WITH_COMPLETION_CHANNEL != 0)
             .then(|| efa.event_queue(init))
             .transpose()?;
         let with = |flag, bit| if request.flags & flag != 0 { bit } else { 0 };
         let shape = Shape {
             depth: init.entries as u16,
             entry_size,
-            flags: with(CqRequest::SOURCE_GID, CreateCq::SOURCE_GID)
-                | with(CqRequest::WIDE_IDS, CreateCq::WIDE_IDS),
+            flags: with(CreateCqCmd::WITH_SGID, CreateCq::SET_SRC_ADDR)
+                | with(
+                    CreateCqCmd::WITH_SQ_COMP_64_BIT_REQ_ID,
+                    CreateCq::SQ_COMP_64_BIT_REQ_ID,
+                ),
             eq,
             uar: user.context().uar(),
         };
 
         let (handle, reply) = shape.create(efa, Ring::for_user(efa, shape.bytes(efa), buffer)?)?;
-        let mut response = CqResponse {
-            cq: reply.cq,
+        let mut response = user::CreateCqResp {
+            cq_idx: reply.cq_idx,
             ..Default::default()
         };
         if let Ring::User(pages) = handle.memory()? {
-            response.ring_size = pages.size() as u64;
-            response.ring_key = user.share(pages.clone())?;
+            response.q_mmap_size = pages.size() as u64;
+            response.q_mmap_key = user.share(pages.clone())?;
         }
-        if reply.flags & CqCreated::HAS_DOORBELL != 0 {
-            let doorbell = efa.doorbells.share(user, reply.doorbell, DOORBELL)?;
-            response.comp_mask = CqResponse::HAS_DOORBELL;
-            (response.doorbell_key, response.doorbell_offset) = (doorbell.key, doorbell.offset);
+        if reply.flags & CreateCqResp::DB_VALID != 0 {
+            let doorbell = efa.doorbells.share(user, reply.db_offset, DOORBELL)?;
+            response.comp_mask = user::CreateCqResp::DB_OFF;
+            (response.db_mmap_key, response.db_off) = (doorbell.key, doorbell.offset);
         }
         let subscribe = |eq: &Arc<EventQueue<'a>>| eq.subscribe(&handle, init.notifier.clone());
         let cq = Self {
@@ -199,11 +205,11 @@ impl<'a> Cq<'a> {
             GFP_KERNEL,
         )?;
         let (handle, reply) = shape.create(efa, Ring::Kernel(memory.clone()))?;
-        if reply.flags & CqCreated::HAS_DOORBELL == 0 {
+        if reply.flags & CreateCqResp::DB_VALID == 0 {
             return Err(efa.hardware.reject_reply("CQ without a doorbell"));
         }
-        let doorbell = efa.doorbells.map(reply.doorbell, DOORBELL)?;
-        let rings = efa.features.queues.sub_cqs.into();
+        let doorbell = efa.doorbells.map(reply.db_offset, DOORBELL)?;
+        let rings = efa.features.queues.sub_cqs_per_cq.into();
         let poller = Poller::new(memory, init.entries, rings, doorbell)?;
         let cq = KernelCq::new(poller, init.notifier.clone())?;
         let subscription = eq.subscribe(&handle, cq.clone())?;
@@ -215,7 +221,7 @@ impl<'a> Cq<'a> {
     }
 
     pub(crate) fn id(&self) -> Result<CqId> {
-        Ok(self.handle.live()?.cq)
+        Ok(self.handle.live()?.cq_idx)
     }
 
     pub(crate) fn try_destroy(&self) -> Result {

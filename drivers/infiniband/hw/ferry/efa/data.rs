@@ -23,7 +23,7 @@ use crate::{
     kverbs::{cq, work::Mode},
     verbs::mr::Mr, //
 };
-use ferry_abi::io::SendDescriptor;
+use ferry_abi::io::TxWqe;
 use kernel::{prelude::*, sync::Arc};
 use poll::{Member, MemberKey, Poller};
 use rdma::{
@@ -36,13 +36,13 @@ use work::WorkQueue;
 /// A send queue's ring in the device.
 pub(crate) trait DescriptorRing {
     /// Writes a descriptor. Only a write barrier makes sure that it arrives.
-    fn put(&self, index: usize, descriptor: &SendDescriptor) -> Result;
+    fn put(&self, index: usize, descriptor: &TxWqe) -> Result;
 }
 
 impl DescriptorRing for IoMapping<'_> {
-    fn put(&self, index: usize, descriptor: &SendDescriptor) -> Result {
+    fn put(&self, index: usize, descriptor: &TxWqe) -> Result {
         let words: [u64; 8] = zerocopy::transmute!(*descriptor);
-        self.write_burst(index * size_of::<SendDescriptor>(), &words)
+        self.write_burst(index * size_of::<TxWqe>(), &words)
     }
 }
 

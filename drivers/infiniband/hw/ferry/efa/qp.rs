@@ -11,7 +11,7 @@ use crate::{
     verbs::{qp_handle::QpHandle, uar::KernelUarLease}, //
 };
 use create::RecvRing;
-use ferry_abi::admin::{self, QueryQp, Transport};
+use ferry_abi::admin::{self, QpType, QueryQp};
 use kernel::{
     prelude::*,
     sync::{new_mutex, Mutex}, //
@@ -28,7 +28,7 @@ pub(crate) struct Qp<'a> {
     kernel: Option<KBox<KernelQp<'a>>>,
     handle: QpHandle<'a, RecvRing>,
     _client: Option<KBox<KernelUarLease<'a>>>,
-    transport: Transport,
+    transport: QpType,
     capacity: Capacity,
     /// Held through a whole change: the core lets several run at once.
     #[pin]
@@ -64,7 +64,7 @@ impl<'a> Qp<'a> {
     pub(crate) fn modify(&self, attr: &Attr, mask: Mask) -> Result {
         let mut current = self.state.lock();
         let (mut command, next) = state::plan(self.transport, *current, attr, mask)?;
-        command.handle = self.handle.destroy.handle;
+        command.qp_handle = self.handle.destroy.qp_handle;
         self.handle
             .modify(&command, mask.contains(Field::State).then_some(next))?;
         *current = next;
@@ -75,7 +75,7 @@ impl<'a> Qp<'a> {
     }
 
     pub(crate) fn id(&self) -> Result<admin::QpHandle> {
-        Ok(self.handle.live()?.handle)
+        Ok(self.handle.live()?.qp_handle)
     }
 
     pub(crate) fn try_destroy(&self) -> Result {
@@ -88,15 +88,17 @@ impl<'a> Qp<'a> {
             return Err(EOPNOTSUPP);
         }
         let hardware = &self.handle.hardware;
-        let reply = hardware.run(&QueryQp { handle: self.id()? })?;
+        let reply = hardware.run(&QueryQp {
+            qp_handle: self.id()?,
+        })?;
         let mut attr = Attr::default();
         attr.state = reply
-            .state
+            .qp_state
             .try_into()
             .map_err(|_| hardware.reject_reply("QP state"))?;
         attr.qkey = reply.qkey;
         attr.sq_psn = reply.sq_psn;
-        attr.draining = reply.draining != 0;
+        attr.draining = reply.sq_draining != 0;
         attr.rnr_retry = reply.rnr_retry;
         attr.port = 1;
         attr.capacity = self.capacity;

@@ -4,7 +4,7 @@
 
 use super::ring::Memory;
 use ferry_abi::{
-    admin::{Completion, Format, Submission, ID_MASK},
+    admin::{AcqEntry, AdminApiVersion, AqEntry, COMMAND_ID_MASK},
     ring::Cursor, //
 };
 use kernel::{
@@ -24,7 +24,7 @@ enum State {
     Idle,
     /// With the id that the completion must have.
     Waiting(u16),
-    Done(Completion),
+    Done(AcqEntry),
 }
 
 /// Why a completion was ignored.
@@ -37,7 +37,7 @@ pub(crate) enum Stray {
 
 /// The rings' positions, and which commands wait for what.
 pub(crate) struct Commands {
-    format: Format,
+    format: AdminApiVersion,
     submissions: Cursor,
     completions: Cursor,
     slots: KVec<State>,
@@ -45,7 +45,7 @@ pub(crate) struct Commands {
 }
 
 impl Commands {
-    pub(crate) fn new(format: Format) -> Result<Self> {
+    pub(crate) fn new(format: AdminApiVersion) -> Result<Self> {
         let start = Cursor::new(DEPTH as u32).ok_or(EINVAL)?;
         let slots = KVec::from_elem(State::Idle, DEPTH, GFP_KERNEL)?;
         Ok(Self {
@@ -62,20 +62,21 @@ impl Commands {
         &mut self,
         ring: &impl Memory,
         slot: usize,
-        mut submission: Submission,
+        mut submission: AqEntry,
     ) -> Result<u16> {
         if self.closed {
             return Err(ENODEV);
         }
         let cursor = &mut self.submissions;
         // The upper bits tell a command from the slot's earlier ones.
-        submission.id = (cursor.doorbell().wrapping_mul(DEPTH as u16) | slot as u16) & ID_MASK;
-        submission.flags |= if cursor.phase() { Submission::PHASE } else { 0 };
+        submission.command_id =
+            (cursor.doorbell().wrapping_mul(DEPTH as u16) | slot as u16) & COMMAND_ID_MASK;
+        submission.flags |= if cursor.phase() { AqEntry::PHASE } else { 0 };
         ring.put(
             *cursor,
-            &submission.encode(self.format)[..self.format.entry_size()],
+            &submission.encode(self.format)[..self.format.aq_entry_size()],
         )?;
-        *self.slots.get_mut(slot).ok_or(EINVAL)? = State::Waiting(submission.id);
+        *self.slots.get_mut(slot).ok_or(EINVAL)? = State::Waiting(submission.command_id);
         cursor.advance();
         Ok(cursor.doorbell())
     }
@@ -86,8 +87,8 @@ impl Commands {
         ring: &impl Memory,
         mut report: impl FnMut(Result<usize, Stray>),
     ) {
-        ring.drain(&mut self.completions, |completion: Completion| {
-            let id = completion.id & ID_MASK;
+        ring.drain(&mut self.completions, |completion: AcqEntry| {
+            let id = completion.command_id & COMMAND_ID_MASK;
             let index = usize::from(id) % DEPTH;
             report(match self.slots[index] {
                 _ if completion.checksum != completion.expected_checksum(self.format) => {
@@ -103,7 +104,7 @@ impl Commands {
     }
 
     /// The completion of the last command of `slot`, if that has come.
-    pub(crate) fn answer(&self, slot: usize) -> Option<Completion> {
+    pub(crate) fn answer(&self, slot: usize) -> Option<AcqEntry> {
         match *self.slots.get(slot)? {
             State::Done(completion) => Some(completion),
             _ => None,
@@ -144,7 +145,7 @@ pub(crate) struct Slot {
 }
 
 impl AdminQueue {
-    pub(crate) fn new(format: Format) -> Result<Arc<Self>> {
+    pub(crate) fn new(format: AdminApiVersion) -> Result<Arc<Self>> {
         const_assert!(DEPTH == u32::BITS as usize);
         let queue = try_pin_init!(Self {
             commands <- new_spinlock_irq!(Commands::new(format)?),
@@ -215,7 +216,7 @@ impl AdminQueue {
     }
 
     /// The answer for a slot that has been through [`Slot::into_raw`].
-    pub(crate) fn answer(&self, slot: u8) -> Option<Completion> {
+    pub(crate) fn answer(&self, slot: u8) -> Option<AcqEntry> {
         self.commands.lock().answer(slot.into())
     }
 }
@@ -240,7 +241,7 @@ impl Slot {
     pub(crate) fn submit(
         &self,
         ring: &impl Memory,
-        submission: Submission,
+        submission: AqEntry,
         ring_doorbell: impl Fn(u16),
     ) -> Result {
         self.queue.signals[self.index].clear();
@@ -267,7 +268,7 @@ impl Slot {
         self.queue.signals[self.index].wait(milliseconds)
     }
 
-    pub(crate) fn answer(&self) -> Option<Completion> {
+    pub(crate) fn answer(&self) -> Option<AcqEntry> {
         self.queue.answer(self.index as u8)
     }
 

@@ -32,7 +32,7 @@ impl<'a> Bar<'a> {
     pub(crate) fn descriptors(hardware: &Arc<Hardware<'a>>) -> Result<Self> {
         Self::open(
             hardware,
-            regs::DESCRIPTOR_BAR,
+            regs::MEM_BAR,
             true,
             Caching::WriteCombining,
             size_of::<u64>(),
@@ -41,7 +41,7 @@ impl<'a> Bar<'a> {
 
     /// The doorbells can be in a BAR of their own, or in one of the other two.
     pub(crate) fn doorbells(hardware: &Arc<Hardware<'a>>, number: u32) -> Result<Self> {
-        let own = number != regs::REGISTER_BAR && number != regs::DESCRIPTOR_BAR;
+        let own = number != regs::REG_BAR && number != regs::MEM_BAR;
         Self::open(hardware, number, own, Caching::Uncached, size_of::<u32>())
     }
 
@@ -54,7 +54,7 @@ impl<'a> Bar<'a> {
     ) -> Result<Self> {
         let window = BarWindow::new(hardware.pci, number, claim.then_some(c"ferry"))
             .inspect_err(|why| dev_err!(hardware.pci, "cannot use BAR {}: {:?}\n", number, why))?;
-        let first = if number == regs::REGISTER_BAR {
+        let first = if number == regs::REG_BAR {
             regs::SIZE.next_multiple_of(PAGE_SIZE)
         } else {
             0

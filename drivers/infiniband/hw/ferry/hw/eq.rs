@@ -11,7 +11,7 @@ use super::{
 };
 use ferry_abi::{
     admin::{CqId, CreateEq, DestroyCq, DestroyEq, EqId},
-    event::Event,
+    event::Eqe,
     regs,
     ring::Cursor,
     Split64, //
@@ -55,7 +55,7 @@ impl Create for CreateEq {
     type Destroy = DestroyEq;
 
     fn undo(&self, &eq: &EqId) -> DestroyEq {
-        DestroyEq { eq }
+        DestroyEq { eqn: eq }
     }
 }
 
@@ -66,13 +66,13 @@ impl<'a> EventQueue<'a> {
         vector: usize,
     ) -> Result<Arc<Self>> {
         let cursor = Cursor::new(features.eq_depth.into()).ok_or(EINVAL)?;
-        let ring = ring::allocate(hardware.pci.as_ref(), cursor.depth() * size_of::<Event>())?;
+        let ring = ring::allocate(hardware.pci.as_ref(), cursor.depth() * size_of::<Eqe>())?;
         let command = CreateEq {
             depth: features.eq_depth,
-            vector: vector.try_into()?,
-            entry_words: (size_of::<Event>() / size_of::<u32>()) as u8,
-            base: Split64::new(ring.dma_address()),
-            events: CreateEq::COMPLETION_EVENTS,
+            msix_vec: vector.try_into()?,
+            entry_size_words: (size_of::<Eqe>() / size_of::<u32>()) as u8,
+            base_addr: Split64::new(ring.dma_address()),
+            event_bitmask: CreateEq::COMPLETION_EVENTS,
         };
         let listeners = Routes::new(kernel::static_lock_class!())?;
         let (handle, _) = Handle::create(hardware, &command, ring)?;
@@ -81,27 +81,27 @@ impl<'a> EventQueue<'a> {
     }
 
     pub(crate) fn id(&self) -> EqId {
-        self.handle.destroy.eq
+        self.handle.destroy.eqn
     }
 
     pub(crate) fn arm(&self) {
-        let doorbell = regs::EQ_DOORBELL_NUMBER.put(self.id().0) | regs::EQ_DOORBELL_ARM;
-        self.handle
-            .hardware
-            .registers
-            .write(regs::EQ_DOORBELL, doorbell);
+        let doorbell = regs::EQ_DB_EQN.put(self.id().0) | regs::EQ_DB_ARM;
+        self.handle.hardware.registers.write(regs::EQ_DB, doorbell);
     }
 
     pub(super) fn handle_interrupt(&self) {
         let Ok(ring) = self.handle.memory() else {
             return;
         };
-        ring.drain(&mut self.cursor.lock(), |event: Event| {
-            match Event::KIND.get(event.control) {
-                Event::COMPLETION => self.listeners.with(event.cq, |it| it.handle_event()),
+        ring.drain(
+            &mut self.cursor.lock(),
+            |event: Eqe| match Eqe::EVENT_TYPE.get(event.common) {
+                Eqe::EVENT_TYPE_COMPLETION => {
+                    self.listeners.with(event.cqn, |it| it.handle_event())
+                }
                 kind => complain!(self.handle.hardware, "ignored an event of kind {}\n", kind),
-            }
-        });
+            },
+        );
         self.arm();
     }
 
@@ -111,7 +111,7 @@ impl<'a> EventQueue<'a> {
         handle: &Handle<'a, DestroyCq, M>,
         listener: Arc<dyn Listener + 'a>,
     ) -> Result<Subscription<'a>> {
-        Routes::add(&self.listeners, handle.destroy.cq, listener, || {
+        Routes::add(&self.listeners, handle.destroy.cq_idx, listener, || {
             handle.abandon("CQ number")
         })
     }

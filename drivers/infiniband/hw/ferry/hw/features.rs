@@ -18,10 +18,10 @@ const MAX_EQS: u32 = u8::MAX as u32;
 const SPEC_VERSION: u16 = 0x0200;
 
 pub(crate) struct Features {
-    pub(crate) device: DeviceFeature,
-    pub(crate) queues: QueuesFeature,
-    pub(crate) more_queues: MoreQueuesFeature,
-    pub(crate) network: NetworkFeature,
+    pub(crate) device: DeviceAttrDesc,
+    pub(crate) queues: QueueAttrDesc1,
+    pub(crate) more_queues: QueueAttrDesc2,
+    pub(crate) network: NetworkAttrDesc,
     pub(crate) dma_width: u32,
     pub(crate) max_eq: usize,
     /// A power of two, if `max_eq` is not 0.
@@ -30,25 +30,32 @@ pub(crate) struct Features {
 
 impl Features {
     /// Reads the features, and turns on those of the event `groups` that the device has.
-    pub(crate) fn read(hardware: &Hardware<'_>, dma_width: u32, groups: u32) -> Result<Self> {
-        let device: DeviceFeature = hardware.run(&GetFeature::default())?;
-        let offers = |id: FeatureId| device.features & id.bit() != 0;
+    ///
+    /// `driver_major` is the major number that the driver reports in [`HostInfo::driver_ver`].
+    pub(crate) fn read(
+        hardware: &Hardware<'_>,
+        dma_width: u32,
+        groups: u32,
+        driver_major: u8,
+    ) -> Result<Self> {
+        let device: DeviceAttrDesc = hardware.run(&GetFeature::default())?;
+        let offers = |id: FeatureId| device.supported_features & id.bit() != 0;
         let needed = [
-            FeatureId::Events,
-            FeatureId::Network,
-            FeatureId::Queues,
-            FeatureId::Hints,
+            FeatureId::AenqConfig,
+            FeatureId::NetworkAttr,
+            FeatureId::QueueAttr1,
+            FeatureId::HwHints,
         ];
-        if device.admin_version < 1 || !needed.into_iter().all(offers) {
+        if device.admin_api_version < 1 || !needed.into_iter().all(offers) {
             dev_err!(
                 hardware.pci,
                 "the device lacks features: it has {:#x}\n",
-                device.features
+                device.supported_features
             );
             return Err(EOPNOTSUPP);
         }
         hardware.take_hints(&hardware.run(&GetFeature::default())?);
-        let eqs: EventQueuesFeature = match offers(FeatureId::EventQueues) {
+        let eqs: EventQueueAttrDesc = match offers(FeatureId::EventQueueAttr) {
             true => hardware.run(&GetFeature::default())?,
             false => Default::default(),
         };
@@ -57,11 +64,11 @@ impl Features {
             .min(MAX_DEPTH)
             .checked_ilog2()
             .map_or(0, |shift| 1 << shift);
-        let queues: QueuesFeature = hardware.run(&GetFeature::default())?;
-        let more_queues = match offers(FeatureId::MoreQueues) {
+        let queues: QueueAttrDesc1 = hardware.run(&GetFeature::default())?;
+        let more_queues = match offers(FeatureId::QueueAttr2) {
             true => hardware.run(&GetFeature::default())?,
-            false => MoreQueuesFeature {
-                max_inline_wide: queues.max_inline as u16,
+            false => QueueAttrDesc2 {
+                inline_buf_size_ex: queues.inline_buf_size as u16,
                 ..Default::default()
             },
         };
@@ -79,18 +86,18 @@ impl Features {
             eq_depth,
         };
 
-        let events: EventsFeature = hardware.run(&GetFeature::default())?;
-        let events = EventsFeature {
-            supported: 0,
-            enabled: events.supported & groups,
+        let events: AenqDesc = hardware.run(&GetFeature::default())?;
+        let events = AenqDesc {
+            supported_groups: 0,
+            enabled_groups: events.supported_groups & groups,
         };
         hardware.run(&SetFeature {
-            header: FeatureHeader::new(FeatureId::Events),
-            events,
+            header: FeatureHeader::new(FeatureId::AenqConfig),
+            aenq: events,
         })?;
         // The device works without it, unless it has stopped answering.
         if offers(FeatureId::HostInfo)
-            && describe_host(hardware).is_err()
+            && describe_host(hardware, driver_major).is_err()
             && hardware.admin.is_closed()
         {
             return Err(ENODEV);
@@ -100,40 +107,41 @@ impl Features {
 
     /// Whether the device has one of [`caps`].
     pub(crate) fn has(&self, cap: u32) -> bool {
-        self.device.caps & cap != 0
+        self.device.device_caps & cap != 0
     }
 }
 
-fn describe_host(hardware: &Hardware<'_>) -> Result {
+fn describe_host(hardware: &Hardware<'_>, driver_major: u8) -> Result {
     let copy = |text: &CStr, field: &mut [u8]| {
         let length = text.count_bytes().min(field.len() - 1);
         field[..length].copy_from_slice(&text.to_bytes()[..length]);
     };
     let kernel = KernelName::get();
     let mut info = HostInfo {
-        kernel_version: kernel.code,
-        pci_address: hardware.pci.dev_id(),
-        spec_version: SPEC_VERSION,
+        kernel_ver: kernel.code,
+        driver_ver: HostInfo::DRIVER_MAJOR.put(driver_major),
+        bdf: hardware.pci.dev_id(),
+        spec_ver: SPEC_VERSION,
         ..Default::default()
     };
-    copy(kernel.release, info.distribution.as_flattened_mut());
-    copy(kernel.version, &mut info.kernel_name);
+    copy(kernel.release, info.os_dist_str.as_flattened_mut());
+    copy(kernel.version, &mut info.kernel_ver_str);
 
     let memory = ring::allocate(hardware.pci.as_ref(), size_of::<HostInfo>())?;
     memory.store(0, &info)?;
-    let buffer = Buffer {
+    let buffer = CtrlBuffInfo {
         length: size_of::<HostInfo>() as u32,
         address: Split64::new(memory.dma_address()),
     };
     let header = FeatureHeader {
-        buffer,
+        control_buffer: buffer,
         ..FeatureHeader::new(FeatureId::HostInfo)
     };
     let command = SetFeature {
         header,
         ..Default::default()
     };
-    match hardware.execute(Submission::new(&command, Submission::BUFFER)) {
+    match hardware.execute(AqEntry::new(&command, AqEntry::CTRL_DATA)) {
         Ok(_) => Ok(()),
         Err(Failure::Late(slot, why)) => {
             hardware.park(Step::Reading(slot), Default::default(), memory);

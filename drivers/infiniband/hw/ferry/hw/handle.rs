@@ -7,7 +7,7 @@ use super::{
     hardware::{succeeded, Failure, Hardware, Names, Step},
     routes::Retire, //
 };
-use ferry_abi::admin::{Command, Completion, Submission};
+use ferry_abi::admin::{AcqEntry, AqEntry, Command};
 use kernel::{
     prelude::*,
     sync::{
@@ -29,9 +29,9 @@ pub(crate) trait Create: Command {
 }
 
 /// The command that destroys what `submission`, a `C`, has made.
-fn undo<C: Create>(submission: &Submission, answer: &Completion) -> Option<Submission> {
+fn undo<C: Create>(submission: &AqEntry, answer: &AcqEntry) -> Option<AqEntry> {
     let destroy = submission.command::<C>().ok()?.undo(&answer.reply::<C>());
-    Some(Submission::new(&destroy, 0))
+    Some(AqEntry::new(&destroy, 0))
 }
 
 /// How a handle remembers [`Create::parents`].
@@ -88,7 +88,7 @@ impl<'a, D: Command, M: Send + 'static, P: Parents> Handle<'a, D, M, P> {
         memory: M,
         parents: P,
     ) -> Result<(Self, C::Reply)> {
-        let submission = Submission::new(command, flags);
+        let submission = AqEntry::new(command, flags);
         let reply = match hardware.execute(submission) {
             Ok(completion) => completion.reply::<C>(),
             Err(Failure::Late(slot, why)) => {
@@ -117,7 +117,7 @@ impl<'a, D: Command, M: Send + 'static, P: Parents> Handle<'a, D, M, P> {
     }
 
     /// The answer to a destroy that has timed out, if that has come since.
-    fn late_answer(&self) -> Option<Completion> {
+    fn late_answer(&self) -> Option<AcqEntry> {
         let slot = u8::try_from(self.state.load(Relaxed)).ok()?;
         self.hardware.admin.answer(slot)
     }
@@ -161,7 +161,7 @@ impl<'a, D: Command, M: Send + 'static, P: Parents> Handle<'a, D, M, P> {
                 }
             }
         }
-        self.hardware.destroy(Submission::new(&self.destroy, 0))
+        self.hardware.destroy(AqEntry::new(&self.destroy, 0))
     }
 
     /// Destroys the object for a caller that can be told of a failure.
@@ -227,7 +227,7 @@ impl<'a, D: Command, M: Send + 'static, P: Parents> Handle<'a, D, M, P> {
 
 impl<D: Command, M: Send + 'static, P: Parents> Drop for Handle<'_, D, M, P> {
     fn drop(&mut self) {
-        let destroy = Submission::new(&self.destroy, 0);
+        let destroy = AqEntry::new(&self.destroy, 0);
         let step = match self.attempt() {
             Some(Ok(())) => return,
             Some(Err(failure)) => Step::after(destroy, failure),

@@ -20,8 +20,8 @@ use super::{
     ring::{self, Dma}, //
 };
 use ferry_abi::{
-    admin::{Completion, Format, HintsFeature},
-    event::AsyncEvent,
+    admin::{AcqEntry, AdminApiVersion, HwHints},
+    event::AenqEntry,
     regs::{self, ResetReason}, //
 };
 use health::AsyncEvents;
@@ -74,7 +74,7 @@ pub(crate) struct Hardware<'a> {
     pub(crate) registers: Registers<'a>,
     pub(crate) counters: Counters,
     pub(crate) admin: Arc<AdminQueue>,
-    format: Format,
+    format: AdminApiVersion,
     rings: Leakable<Rings>,
     timeouts: command::Timeouts,
     events: Pin<KBox<AsyncEvents>>,
@@ -93,9 +93,12 @@ impl<'a> Hardware<'a> {
         basics: &Basics,
     ) -> Result<Arc<Self>> {
         let rings = Rings {
-            submissions: ring::allocate(pci.as_ref(), admin::DEPTH * basics.format.entry_size())?,
-            completions: ring::allocate(pci.as_ref(), admin::DEPTH * size_of::<Completion>())?,
-            events: ring::allocate(pci.as_ref(), AsyncEvents::DEPTH * size_of::<AsyncEvent>())?,
+            submissions: ring::allocate(
+                pci.as_ref(),
+                admin::DEPTH * basics.format.aq_entry_size(),
+            )?,
+            completions: ring::allocate(pci.as_ref(), admin::DEPTH * size_of::<AcqEntry>())?,
+            events: ring::allocate(pci.as_ref(), AsyncEvents::DEPTH * size_of::<AenqEntry>())?,
         };
         let hardware = Self {
             pci,
@@ -121,22 +124,27 @@ impl<'a> Hardware<'a> {
             regs::QUEUE_DEPTH.put(depth as u32) | regs::QUEUE_ENTRY_SIZE.put(size as u32)
         };
         registers.write_address(regs::AQ_BASE, rings.submissions.dma_address());
-        registers.write(regs::AQ_CAPS, shape(admin::DEPTH, self.format.entry_size()));
+        registers.write(
+            regs::AQ_CAPS,
+            shape(admin::DEPTH, self.format.aq_entry_size()),
+        );
         registers.write_address(regs::ACQ_BASE, rings.completions.dma_address());
-        registers.write(regs::ACQ_CAPS, shape(admin::DEPTH, size_of::<Completion>()));
+        registers.write(regs::ACQ_CAPS, shape(admin::DEPTH, size_of::<AcqEntry>()));
         registers.write_address(regs::AENQ_BASE, rings.events.dma_address());
         registers.write(
             regs::AENQ_CAPS,
-            shape(AsyncEvents::DEPTH, size_of::<AsyncEvent>()),
+            shape(AsyncEvents::DEPTH, size_of::<AenqEntry>()),
         );
-        registers.write(regs::AENQ_DOORBELL, 0);
-        registers.write(regs::INTERRUPT_MASK, 0);
+        registers.write(regs::AENQ_CONS_DB, 0);
+        registers.write(regs::INTR_MASK, 0);
     }
 
-    pub(crate) fn take_hints(&self, hints: &HintsFeature) {
-        self.registers.set_read_timeout(hints.register_read.into());
-        self.events.set_watchdog(hints.watchdog.into());
-        self.timeouts.extend(hints.admin.into());
+    pub(crate) fn take_hints(&self, hints: &HwHints) {
+        self.registers
+            .set_read_timeout(hints.mmio_read_timeout.into());
+        self.events
+            .set_watchdog(hints.driver_watchdog_timeout.into());
+        self.timeouts.extend(hints.admin_completion_timeout.into());
     }
 
     pub(crate) fn set_fence_listeners(&self, mut listeners: FenceListeners<'a>) {
@@ -144,7 +152,7 @@ impl<'a> Hardware<'a> {
     }
 
     /// `own` gets the events that only one kind of device has, and says whether it knows them.
-    pub(crate) fn handle_interrupt(&self, own: impl Fn(&AsyncEvent) -> bool) {
+    pub(crate) fn handle_interrupt(&self, own: impl Fn(&AenqEntry) -> bool) {
         self.reap();
         self.events.handle(self, &self.rings.events, own);
     }
@@ -214,7 +222,7 @@ impl<'a> Hardware<'a> {
     pub(crate) fn fence(&self, did: Arguments<'_>) {
         self.fence_locked(
             &mut self.condition.lock(),
-            ResetReason::InvalidState,
+            ResetReason::DriverInvalidState,
             Some(did),
         );
     }
@@ -280,8 +288,8 @@ impl<'a> Hardware<'a> {
         if !failed && self.events.is_overdue() && !self.admin.is_closed() {
             // Missing keep-alives alone may only mean that this machine was paused.
             let asked = Instant::now();
-            let status = self.registers.read(regs::STATUS);
-            failed = status.is_ok_and(|status| status & regs::STATUS_FATAL != 0);
+            let status = self.registers.read(regs::DEV_STS);
+            failed = status.is_ok_and(|status| status & regs::DEV_STS_FATAL_ERROR != 0);
             let silence = self.events.note_probe(asked, status.is_ok());
             if silence >= Delta::from_millis(self.timeouts.milliseconds().into()) {
                 self.lose_admin_queue(ResetReason::KeepAliveTimeout, fmt!("shows no sign of life"));

@@ -3,7 +3,7 @@
 //! The handlers of the device's vectors.
 
 use super::{eq::EventQueue, hardware::Hardware};
-use ferry_abi::event::AsyncEvent;
+use ferry_abi::event::AenqEntry;
 use kernel::{
     irq::{Handler, IrqReturn},
     sync::Arc, //
@@ -12,7 +12,7 @@ use kernel::{
 /// Takes the asynchronous events that only one kind of device has.
 pub(crate) trait EventHandler: Send + Sync {
     /// Says whether the event makes sense. It must not sleep.
-    fn handle(&self, event: &AsyncEvent) -> bool;
+    fn handle(&self, event: &AenqEntry) -> bool;
 }
 
 /// What a vector is for.

@@ -4,10 +4,8 @@
 
 use super::ring::Memory;
 use ferry_abi::{
-    admin::{Buffer, RegMr, Submission},
-    page_list::{
-        chunk_length, ADDRESS_SIZE, BLOCKS_PER_CHUNK, BLOCK_SIZE, INLINE_PAGES, PAGES_PER_BLOCK,
-    },
+    admin::{AqEntry, CtrlBuffInfo, RegMr, INLINE_PBL_SIZE},
+    page_list::{chunk_length, ADDRESS_SIZE, BLOCKS_PER_CHUNK, BLOCK_SIZE, PAGES_PER_BLOCK},
     Split64, //
 };
 use kernel::{page::PAGE_SIZE, prelude::*};
@@ -27,16 +25,16 @@ impl<M: Memory> PageList<M> {
         pages: impl ExactSizeIterator<Item = u64>,
         allocate: impl FnMut() -> Result<(M, u64)>,
     ) -> Result<(Self, u8)> {
-        if pages.len() <= INLINE_PAGES {
+        if pages.len() <= INLINE_PBL_SIZE {
             command
-                .pages
+                .pbl
                 .iter_mut()
                 .zip(pages)
                 .for_each(|(field, page)| *field = Split64::new(page));
             return Ok((Self(KVVec::new()), 0));
         }
         let (list, buffer, flags) = Self::new(pages, allocate)?;
-        command.set_buffer(buffer);
+        command.set_control_buffer(buffer);
         Ok((list, flags))
     }
 
@@ -44,7 +42,7 @@ impl<M: Memory> PageList<M> {
     pub(crate) fn new(
         mut pages: impl ExactSizeIterator<Item = u64>,
         mut allocate: impl FnMut() -> Result<(M, u64)>,
-    ) -> Result<(Self, Buffer, u8)> {
+    ) -> Result<(Self, CtrlBuffInfo, u8)> {
         let (count, mut list) = (pages.len(), Self(KVVec::new()));
         let blocks = count.div_ceil(PAGES_PER_BLOCK);
         let chunks = if blocks == 1 {
@@ -64,11 +62,11 @@ impl<M: Memory> PageList<M> {
         }
         if chunks == 0 {
             let buffer = list.buffer(0, count * ADDRESS_SIZE)?;
-            return Ok((list, buffer, Submission::BUFFER));
+            return Ok((list, buffer, AqEntry::CTRL_DATA));
         }
 
         // Last chunk first, since each ends with the place and the length of the next.
-        let mut next = Buffer::default();
+        let mut next = CtrlBuffInfo::default();
         for chunk in (0..chunks).rev() {
             let (memory, first) = list.block(blocks + chunk)?;
             let listed = chunk * BLOCKS_PER_CHUNK..blocks.min((chunk + 1) * BLOCKS_PER_CHUNK);
@@ -78,7 +76,7 @@ impl<M: Memory> PageList<M> {
             memory.store(first + listed.len(), &next)?;
             next = list.buffer(blocks + chunk, chunk_length(listed.len()))?;
         }
-        Ok((list, next, Submission::BUFFER | Submission::INDIRECT))
+        Ok((list, next, AqEntry::CTRL_DATA | AqEntry::CTRL_DATA_INDIRECT))
     }
 
     /// A block's page, and its first word there.
@@ -87,10 +85,10 @@ impl<M: Memory> PageList<M> {
         Ok((memory, block * BLOCK_SIZE % PAGE_SIZE / ADDRESS_SIZE))
     }
 
-    fn buffer(&self, block: usize, length: usize) -> Result<Buffer> {
+    fn buffer(&self, block: usize, length: usize) -> Result<CtrlBuffInfo> {
         let (_, page) = self.0.get(block / BLOCKS_PER_PAGE).ok_or(EINVAL)?;
         let address = Split64::new(page + (block * BLOCK_SIZE % PAGE_SIZE) as u64);
-        Ok(Buffer {
+        Ok(CtrlBuffInfo {
             length: length as u32,
             address,
         })

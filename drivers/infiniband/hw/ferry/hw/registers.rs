@@ -4,8 +4,8 @@
 
 use super::ring::{self, Dma, Memory};
 use ferry_abi::{
-    admin::Format,
-    regs::{self, ReadResponse, ResetReason},
+    admin::AdminApiVersion,
+    regs::{self, MmioReadResp, ResetReason},
     Split64, //
 };
 use kernel::{
@@ -66,7 +66,7 @@ impl<'a> Function<'a> {
 
 /// What the registers say about the device.
 pub(crate) struct Basics {
-    pub(crate) format: Format,
+    pub(crate) format: AdminApiVersion,
     pub(crate) dma_width: u32,
     pub(crate) admin_timeout_ms: u32,
 }
@@ -86,8 +86,8 @@ impl<'a> Registers<'a> {
         let pci = function.pci;
         Ok(Self {
             function: function.clone(),
-            bar: pci.iomap_region_sized(regs::REGISTER_BAR, c"ferry")?,
-            response: Leakable::new(ring::allocate(pci.as_ref(), size_of::<ReadResponse>())?),
+            bar: pci.iomap_region_sized(regs::REG_BAR, c"ferry")?,
+            response: Leakable::new(ring::allocate(pci.as_ref(), size_of::<MmioReadResp>())?),
             sequence: KBox::pin_init(new_mutex!(0), GFP_KERNEL)?,
             read_timeout_ms: Atomic::new(READ_TIMEOUT_MS),
             pci,
@@ -110,8 +110,8 @@ impl<'a> Registers<'a> {
     /// The halves are in the C driver's order, which for this address alone is the high one first.
     fn write_response_address(&self) {
         let [low, high] = Split64::new(self.response.dma_address()).halves();
-        self.write(regs::READ_RESPONSE_BASE + size_of::<u32>(), high);
-        self.write(regs::READ_RESPONSE_BASE, low);
+        self.write(regs::MMIO_RESP + size_of::<u32>(), high);
+        self.write(regs::MMIO_RESP, low);
     }
 
     pub(crate) fn read(&self, offset: usize) -> Result<u32> {
@@ -120,28 +120,28 @@ impl<'a> Registers<'a> {
         let (id, offset) = (*sequence, offset as u16);
         self.response.store(
             0,
-            &ReadResponse {
-                id: !id,
+            &MmioReadResp {
+                req_id: !id,
                 ..Default::default()
             },
         )?;
         self.write(
-            regs::READ_REQUEST,
-            regs::READ_REQUEST_ID.put(id) | regs::READ_REQUEST_OFFSET.put(offset),
+            regs::MMIO_REG_READ,
+            regs::MMIO_REG_READ_REQ_ID.put(id) | regs::MMIO_REG_READ_REG_OFF.put(offset),
         );
 
-        let fetch = || -> Result<ReadResponse> { Ok(zerocopy::transmute!(self.response.word(0)?)) };
+        let fetch = || -> Result<MmioReadResp> { Ok(zerocopy::transmute!(self.response.word(0)?)) };
         let timeout = Delta::from_millis(self.read_timeout_ms.load(Relaxed).into());
         read_poll_timeout(
             fetch,
-            |response| response.id == id,
+            |response| response.req_id == id,
             Delta::from_micros(50),
             timeout,
         )?;
         dma_mb(Read);
         let response = fetch()?;
-        if response.offset == offset {
-            Ok(response.value)
+        if response.reg_off == offset {
+            Ok(response.reg_val)
         } else {
             Err(EIO)
         }
@@ -157,8 +157,10 @@ impl<'a> Registers<'a> {
     /// A device need not answer reads while it resets, so an unanswered one means that it does.
     fn await_resetting(&self, wanted: bool, units: u32) -> Result {
         for _ in 0..=units {
-            let status = self.read(regs::STATUS).unwrap_or(regs::STATUS_RESETTING);
-            if (status & regs::STATUS_RESETTING != 0) == wanted {
+            let status = self
+                .read(regs::DEV_STS)
+                .unwrap_or(regs::DEV_STS_RESET_IN_PROGRESS);
+            if (status & regs::DEV_STS_RESET_IN_PROGRESS != 0) == wanted {
                 return Ok(());
             }
             fsleep(Delta::from_millis(regs::CAPS_TIME_UNIT_MS.into()));
@@ -171,12 +173,12 @@ impl<'a> Registers<'a> {
         // As in the C driver, the time that unanswered reads take is not part of the timeout.
         let units = regs::CAPS_RESET_TIMEOUT.get(self.read(regs::CAPS)?).max(1);
         self.write(
-            regs::CONTROL,
-            regs::CONTROL_RESET | regs::CONTROL_RESET_REASON.put(reason as u8),
+            regs::DEV_CTL,
+            regs::DEV_CTL_DEV_RESET | regs::DEV_CTL_RESET_REASON.put(reason as u8),
         );
         self.write_response_address();
         self.await_resetting(true, units)?;
-        self.write(regs::CONTROL, 0);
+        self.write(regs::DEV_CTL, 0);
         self.await_resetting(false, units)?;
         self.function.has_addresses.store(false, Relaxed);
         Ok(())
@@ -188,7 +190,7 @@ impl<'a> Registers<'a> {
     }
 
     fn check_ready(&self) -> Result {
-        if self.read(regs::STATUS)? & regs::STATUS_READY == 0 {
+        if self.read(regs::DEV_STS)? & regs::DEV_STS_READY == 0 {
             dev_err!(self.pci, "the device is not ready\n");
             return Err(ENODEV);
         }
@@ -207,7 +209,8 @@ impl<'a> Registers<'a> {
 
         let (version, caps) = (self.read(regs::VERSION)?, self.read(regs::CAPS)?);
         let controller = self.read(regs::CONTROLLER_VERSION)? & 0xff_ffff;
-        let Some(format) = Format::from_version(version).filter(|_| controller > 0) else {
+        let Some(format) = AdminApiVersion::from_register(version).filter(|_| controller > 0)
+        else {
             dev_err!(
                 self.pci,
                 "interface {:#x} of controller {:#x} is too old\n",
@@ -216,12 +219,12 @@ impl<'a> Registers<'a> {
             );
             return Err(EOPNOTSUPP);
         };
-        let dma_width = regs::CAPS_DMA_WIDTH.get(caps);
+        let dma_width = regs::CAPS_DMA_ADDR_WIDTH.get(caps);
         if !(32..=64).contains(&dma_width) {
             dev_err!(self.pci, "the device claims {} address bits\n", dma_width);
             return Err(EINVAL);
         }
-        let admin_timeout_ms = match regs::CAPS_ADMIN_TIMEOUT.get(caps) {
+        let admin_timeout_ms = match regs::CAPS_ADMIN_CMD_TO.get(caps) {
             0 => DEFAULT_ADMIN_TIMEOUT_MS,
             units => units * regs::CAPS_TIME_UNIT_MS,
         };

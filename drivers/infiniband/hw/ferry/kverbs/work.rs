@@ -5,7 +5,7 @@
 use crate::verbs::mr::{access_bits, FastRegion};
 use ferry_abi::{
     admin::Key,
-    io::{Registration, Sge},
+    io::{FastMrRegReq, Sge},
     Field,
     Split64, //
 };
@@ -97,7 +97,7 @@ pub(crate) fn sge(buffer: &wr::Sge) -> Sge {
     Sge {
         length: buffer.length,
         key: Key(buffer.key),
-        address: Split64::new(buffer.address),
+        addr: Split64::new(buffer.address),
     }
 }
 
@@ -106,22 +106,23 @@ pub(crate) fn registration<M: FastRegion>(
     request: &wr::Registration<'_, M>,
     access: u8,
     variant: Field,
-) -> Result<Registration> {
+) -> Result<FastMrRegReq> {
     let same_region = (request.key ^ request.mr.key().0) & !variant.mask() == 0;
     if !same_region || !request.page_size.is_power_of_two() || request.pages == 0 {
         return Err(EINVAL);
     }
     let (pages, form) = match request.pages {
         1 => (request.mr.first_page()?, 0),
-        _ => (request.mr.list_address()?, Registration::DIRECT),
+        _ => (request.mr.list_address()?, FastMrRegReq::DIRECT_PBL),
     };
-    Ok(Registration {
-        key: Key(request.key),
-        access: access_bits(request.access, access)?,
-        flags: Registration::PAGE_SHIFT.put(request.page_size.trailing_zeros()) as u8 | form,
+    Ok(FastMrRegReq {
+        lkey: Key(request.key),
+        permissions: access_bits(request.access, access)?,
+        flags: FastMrRegReq::PHYS_PAGE_SIZE_SHIFT.put(request.page_size.trailing_zeros()) as u8
+            | form,
         reserved: 0,
         iova: Split64::new(request.iova),
-        length: Split64::new(request.length),
-        pages: Split64::new(pages),
+        mr_length: Split64::new(request.length),
+        pbl: Split64::new(pages),
     })
 }

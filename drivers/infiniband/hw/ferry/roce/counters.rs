@@ -4,22 +4,24 @@
 
 use super::{Roce, Specific};
 use crate::{hw::hardware::Hardware, verbs::counters::OwnCounters};
-use ferry_abi::roce::stats::{GetPortStats, PortStats};
+use ferry_abi::roce::stats::{GetPortStats, PortStatsType};
 use kernel::prelude::*;
 use rdma::pma::{PerformanceManagement, PortCounters, Traffic};
 
-fn read(hardware: &Hardware<'_>, set: PortStats) -> Result<[u64; 6]> {
-    hardware.run(&GetPortStats { set: set as u32 })
+fn read(hardware: &Hardware<'_>, set: PortStatsType) -> Result<[u64; 6]> {
+    hardware.run(&GetPortStats {
+        stats_type: set as u32,
+    })
 }
 
 impl OwnCounters for Specific {
     fn names(&self) -> impl Iterator<Item = &'static CStr> {
-        let sets = PortStats::ALL.iter().filter(|_| self.has_sources());
+        let sets = PortStatsType::ALL.iter();
         sets.flat_map(|set| set.names()).copied()
     }
 
     fn read(&self, hardware: &Hardware<'_>, values: &mut [u64]) -> Result {
-        for (values, &set) in values.chunks_exact_mut(6).zip(PortStats::ALL) {
+        for (values, &set) in values.chunks_exact_mut(6).zip(PortStatsType::ALL) {
             values.copy_from_slice(&read(hardware, set)?);
         }
         Ok(())
@@ -35,9 +37,9 @@ fn traffic(bytes: u64, frames: u64, multicast: u64) -> Traffic {
 impl PerformanceManagement for Roce<'_> {
     fn query_counters(&self, _: u32) -> Result<PortCounters> {
         let [tx_bytes, tx_frames, tx_multicast, rx_bytes, rx_frames, rx_multicast] =
-            read(&self.hardware, PortStats::Traffic)?;
+            read(&self.hardware, PortStatsType::Traffic)?;
         let [_, _, icrc_errors, malformed, pkey_violations, link_downed] =
-            read(&self.hardware, PortStats::Errors)?;
+            read(&self.hardware, PortStatsType::Errors)?;
         let mut counters = PortCounters::default();
         counters.transmitted = traffic(tx_bytes, tx_frames, tx_multicast);
         counters.received = traffic(rx_bytes, rx_frames, rx_multicast);

@@ -17,8 +17,8 @@ use ferry_abi::{
     admin::{CqId, DestroyCq, DestroyEq},
     roce::{
         admin::{CreateCq, ResizeCq},
-        queue::Shape,
-        user::RingRequest, //
+        queue::{CqeFormat, RingLayout},
+        user::RingCmd, //
     },
 };
 use kernel::{
@@ -42,23 +42,23 @@ impl Create for CreateCq {
     type Destroy = DestroyCq;
 
     fn undo(&self, &cq: &CqId) -> DestroyCq {
-        DestroyCq { cq }
+        DestroyCq { cq_idx: cq }
     }
 
     fn parents(&self) -> Names {
-        Name::list([Name::of(&DestroyEq { eq: self.eq })])
+        Name::list([Name::of(&DestroyEq { eqn: self.eqn })])
     }
 }
 
-fn shape_for(roce: &Roce<'_>, entries: u32, timestamps: bool) -> Result<Shape> {
-    Shape::for_completions(entries, timestamps)
+fn shape_for(roce: &Roce<'_>, entries: u32, timestamps: bool) -> Result<RingLayout> {
+    RingLayout::for_cq(entries, CqeFormat::new(timestamps))
         .filter(|shape| shape.depth <= roce.features.queues.max_cq_depth)
         .ok_or(EINVAL)
 }
 
-fn pin_ring(udata: &Udata, shape: Shape) -> Result<Backing> {
-    let request: RingRequest = udata.request(size_of::<RingRequest>())?;
-    Backing::of_user(udata, request.memory, shape.bytes())
+fn pin_ring(udata: &Udata, shape: RingLayout) -> Result<Backing> {
+    let request: RingCmd = udata.request(size_of::<RingCmd>())?;
+    Backing::of_user(udata, request.memory, shape.queue_size())
 }
 
 impl<'a> Cq<'a> {
@@ -71,7 +71,7 @@ impl<'a> Cq<'a> {
         let (backing, kernel) = match udata {
             Some(udata) => (pin_ring(udata, shape)?, None),
             None => {
-                let pages = Backing::allocate(hardware, shape.bytes())?;
+                let pages = Backing::allocate(hardware, shape.queue_size())?;
                 (
                     Backing::Kernel(pages.clone()),
                     Some(KernelCq::new(
@@ -84,15 +84,15 @@ impl<'a> Cq<'a> {
         let command = |memory| CreateCq {
             memory,
             depth: shape.depth,
-            eq: eq.id(),
-            options: if init.timestamps {
+            eqn: eq.id(),
+            flags: if init.timestamps {
                 CreateCq::TIMESTAMPS
             } else {
                 0
             },
         };
         let hold = |backing| KBox::pin_init(new_mutex!(Ring::new(backing, shape)), GFP_KERNEL);
-        let (handle, cq) = backing.lend(hardware, shape.bytes(), command, hold)?;
+        let (handle, cq) = backing.lend(hardware, shape.queue_size(), command, hold)?;
         let listener: Arc<dyn Listener> = match &kernel {
             Some(kernel) => kernel.clone(),
             None => init.notifier.clone(),
@@ -118,14 +118,14 @@ impl<'a> Cq<'a> {
         ring.move_to(&roce.hardware, backing, shape, |memory| ResizeCq {
             memory,
             depth: shape.depth,
-            cq,
+            cqn: cq,
             reserved: 0,
         })?;
         Ok(shape.depth)
     }
 
     pub(super) fn id(&self) -> Result<CqId> {
-        Ok(self.handle.live()?.cq)
+        Ok(self.handle.live()?.cq_idx)
     }
 
     pub(super) fn try_destroy(&self) -> Result {

@@ -22,8 +22,8 @@ use crate::{
 };
 use encode::SendRules;
 use ferry_abi::roce::{
-    admin::{CreateQp, Transport},
-    io::Address, //
+    admin::{CreateQp, QpType},
+    io::AddressVector, //
 };
 use kernel::{
     prelude::*,
@@ -67,18 +67,18 @@ impl<'a> KernelQp<'a> {
         doorbell: IoMapping<'a>,
         init: &Init<'_, Roce<'a>>,
     ) -> Result<Self> {
-        let send = Work::queue(pages.clone(), 0, command.send)?;
+        let send = Work::queue(pages.clone(), 0, command.sq)?;
         let (recv, source) = match shared {
             Some(shared) => (None, Source::Shared(shared.clone())),
             None => {
-                let recv = Work::queue(pages.clone(), command.send.bytes(), command.recv)?;
+                let recv = Work::queue(pages.clone(), command.sq.queue_size(), command.rq)?;
                 (Some(recv.clone()), Source::Own(recv))
             }
         };
         let sender = join(send_cq, Source::Own(send.clone()), &init.reference)?;
         let receiver = join(recv_cq, source, &init.reference)?;
         (command.send_cookie, command.recv_cookie) = (sender.key, receiver.key);
-        let transport = Transport::from_raw(command.transport).ok_or(EINVAL)?;
+        let transport = QpType::from_raw(command.qp_type).ok_or(EINVAL)?;
         Ok(Self {
             rules: SendRules {
                 transport,
@@ -121,7 +121,7 @@ impl<'a> KernelQp<'a> {
 
     pub(super) fn post_send<'r>(
         &self,
-        requests: impl Iterator<Item = wr::Send<'r, Address, Mr<'a>>>,
+        requests: impl Iterator<Item = wr::Send<'r, AddressVector, Mr<'a>>>,
     ) -> Result
     where
         'a: 'r,

@@ -7,19 +7,18 @@
 use super::{address, cq::Cq, qp::Qp, srq::Srq, Roce};
 use crate::verbs::mr::Mr;
 use core::fmt;
-use ferry_abi::roce::io::Address;
+use ferry_abi::roce::io::AddressVector;
 use kernel::prelude::*;
 use rdma::{AhAttr, Details};
 
 impl rdma::Firmware for Roce<'_> {
     fn firmware_version(&self, out: &mut dyn fmt::Write) -> fmt::Result {
-        let own = &self.specific.feature;
-        write!(out, "{}.{}.0", own.major_version, own.minor_version)
+        write!(out, "{}.0.0", self.specific.feature.version)
     }
 }
 
 impl rdma::AhQuery for Roce<'_> {
-    fn query_ah(&self, ah: &Address) -> AhAttr {
+    fn query_ah(&self, ah: &AddressVector) -> AhAttr {
         address::decode(ah)
     }
 }

@@ -10,7 +10,7 @@ use crate::hw::{
 };
 use ferry_abi::{
     admin::Command,
-    event::{AsyncEvent, Group},
+    event::{AenqEntry, AenqGroup},
     roce::event::ObjectEvent, //
 };
 use kernel::{prelude::*, sync::Arc};
@@ -83,34 +83,34 @@ impl Events {
             })
         };
         match event {
-            ObjectEvent::CqOverrun => self.owners.with((Kind::Cq, number), |owner| {
+            ObjectEvent::CqErr => self.owners.with((Kind::Cq, number), |owner| {
                 if let Owner::Cq(cq) = owner {
                     cq.report_overrun();
                 }
             }),
             ObjectEvent::QpFatal => of_qp(qp::Event::Fatal),
-            ObjectEvent::QpInvalidRequest => of_qp(qp::Event::InvalidRequest),
-            ObjectEvent::QpAccess => of_qp(qp::Event::AccessError),
-            ObjectEvent::QpEstablished => of_qp(qp::Event::Established),
-            ObjectEvent::QpDrained => of_qp(qp::Event::Drained),
-            ObjectEvent::QpLastReceive => of_qp(qp::Event::LastReceive),
-            ObjectEvent::SrqLimit => of_srq(srq::Event::LimitReached),
-            ObjectEvent::SrqFatal => of_srq(srq::Event::Fatal),
+            ObjectEvent::QpReqErr => of_qp(qp::Event::InvalidRequest),
+            ObjectEvent::QpAccessErr => of_qp(qp::Event::AccessError),
+            ObjectEvent::CommEst => of_qp(qp::Event::Established),
+            ObjectEvent::SqDrained => of_qp(qp::Event::Drained),
+            ObjectEvent::QpLastWqeReached => of_qp(qp::Event::LastReceive),
+            ObjectEvent::SrqLimitReached => of_srq(srq::Event::LimitReached),
+            ObjectEvent::SrqErr => of_srq(srq::Event::Fatal),
         }
     }
 }
 
 impl EventHandler for Events {
     /// An event whose object is gone has only crossed its end.
-    fn handle(&self, event: &AsyncEvent) -> bool {
+    fn handle(&self, event: &AenqEntry) -> bool {
         match (
-            Group::from_raw(event.group),
+            AenqGroup::from_raw(event.group),
             ObjectEvent::from_raw(event.syndrome),
         ) {
-            (Some(Group::Object), Some(what)) => self.report(what, event.data[0]),
-            (Some(Group::Port), _) => self.port.set_link(event.syndrome == 1),
+            (Some(AenqGroup::Object), Some(what)) => self.report(what, event.data[0]),
+            (Some(AenqGroup::Port), _) => self.port.set_link(event.syndrome == 1),
             #[cfg(CONFIG_INFINIBAND_ON_DEMAND_PAGING)]
-            (Some(Group::PageFault), _) => self.regions.fault(super::paging::fault(event)),
+            (Some(AenqGroup::PageFault), _) => self.regions.fault(super::paging::fault(event)),
             _ => return false,
         }
         true

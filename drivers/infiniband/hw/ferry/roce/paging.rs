@@ -8,7 +8,7 @@ use crate::verbs::{
     pd::Pd,
 };
 use ferry_abi::{
-    event::AsyncEvent,
+    event::AenqEntry,
     roce::{
         access,
         admin::{MapPages, ResolveFault},
@@ -22,14 +22,14 @@ use rdma::{
     Keys, //
 };
 
-static_assert!(odp::MAX_PAGES <= MapPages::MOST);
+static_assert!(odp::MAX_PAGES <= MapPages::MAX_PAGES);
 
-pub(super) fn fault(event: &AsyncEvent) -> Fault {
+pub(super) fn fault(event: &AenqEntry) -> Fault {
     let fault: PageFault = zerocopy::transmute!(event.data);
     Fault {
         token: fault.token,
-        key: fault.key.0,
-        iova: fault.address.get(),
+        key: fault.lkey.0,
+        iova: fault.iova.get(),
         length: fault.length,
         write: fault.write != 0,
     }

@@ -53,7 +53,7 @@ impl<'a> Qp<'a> {
     }
 
     pub(super) fn number(&self) -> Result<QpNumber> {
-        Ok(QpNumber(self.parts.handle.live()?.handle.0))
+        Ok(QpNumber(self.parts.handle.live()?.qp_handle.0))
     }
 
     pub(super) fn try_destroy(&self) -> Result {
@@ -73,8 +73,8 @@ impl<'a> Qp<'a> {
         let mut settings = self.settings.lock();
         let attributes = state::plan(self.parts.kind, settings.state, attr, mask)?;
         let command = ModifyQp {
-            qp: self.number()?,
-            attributes,
+            qp_num: self.number()?,
+            attr: attributes,
         };
         let next = mask.contains(Field::State).then_some(attr.state);
         let confirmed = self.parts.handle.modify(&command, next)?;
@@ -97,7 +97,9 @@ impl<'a> Qp<'a> {
 
     pub(super) fn query(&self) -> Result<Attr> {
         let hardware = &self.parts.handle.hardware;
-        let reply = hardware.run(&QueryQp { qp: self.number()? })?;
+        let reply = hardware.run(&QueryQp {
+            qp_num: self.number()?,
+        })?;
         let mut attr = state::describe(&reply).map_err(|_| hardware.reject_reply("QP state"))?;
         attr.access = self.settings.lock().access;
         (attr.capacity, attr.signal_selectively) = (self.parts.capacity, !self.parts.signal_all);

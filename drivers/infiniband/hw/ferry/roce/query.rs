@@ -3,7 +3,7 @@
 //! What the device and its port look like to verbs.
 
 use super::Roce;
-use ferry_abi::roce::{io::MAX_SGES, CLOCK_KHZ, MAX_MESSAGE};
+use ferry_abi::roce::{io::MAX_SGE, CLOCK_KHZ, MAX_MSG_SIZE};
 use rdma::{Capability::*, DeviceAttr, PagingUse, PortAttr};
 
 /// A descriptor names its source address in one byte.
@@ -18,26 +18,24 @@ pub(super) fn device(roce: &Roce<'_>) -> DeviceAttr {
         &mut attr.max_recv_sge,
         &mut attr.max_sge_rd,
     ] {
-        *buffers = (*buffers).min(MAX_SGES as u32);
+        *buffers = (*buffers).min(MAX_SGE as u32);
     }
-    // The interface's version, where programs show a major and a minor number.
-    attr.fw_ver = (u64::from(own.major_version) << 32) | (u64::from(own.minor_version) << 16);
+    // The interface's version, where programs show the firmware's major number.
+    attr.fw_ver = u64::from(own.version) << 32;
     // They take nothing of the device.
     attr.max_ah = i32::MAX as u32;
-    attr.max_qp_rd_atom = own.max_rd_atomic.into();
+    attr.max_qp_rd_atom = own.max_qp_rd_atom.into();
     attr.max_mw = own.max_mw;
-    (attr.max_mcast_grp, attr.max_mcast_qp_attach) = (own.max_groups, own.max_group_qps);
+    (attr.max_mcast_grp, attr.max_mcast_qp_attach) = (own.max_mcast_grp, own.max_mcast_qp_attach);
     (attr.max_srq, attr.max_srq_sge) = (own.max_srq, attr.max_recv_sge);
     attr.max_srq_wr = roce.features.queues.max_rq_depth;
     attr.local_ca_ack_delay = ACK_DELAY;
     attr.atomics = true;
-    if roce.specific.has_sources() {
-        (attr.timestamp_mask, attr.hca_core_clock) = (u64::MAX, CLOCK_KHZ);
-    }
-    if roce.specific.has_masks() {
-        attr.masked_atomics = true;
-        (attr.max_cq_moderation_count, attr.max_cq_moderation_period) = (u16::MAX, u16::MAX);
-    }
+    attr.timestamp_mask = u64::MAX;
+    attr.hca_core_clock = CLOCK_KHZ;
+    attr.masked_atomics = true;
+    attr.max_cq_moderation_count = u16::MAX;
+    attr.max_cq_moderation_period = u16::MAX;
     attr.capabilities = CurrentQpState
         | PortActiveEvent
         | SystemImageGuid
@@ -59,7 +57,7 @@ pub(super) fn device(roce: &Roce<'_>) -> DeviceAttr {
 pub(super) fn port(roce: &Roce<'_>) -> PortAttr {
     let mut attr = crate::verbs::query::port(&roce.features);
     attr.active = !roce.hardware.is_stopped();
-    attr.max_message = MAX_MESSAGE;
-    attr.gids = roce.specific.feature.gids.clamp(1, MAX_GIDS);
+    attr.max_message = MAX_MSG_SIZE;
+    attr.gids = roce.specific.feature.gid_tbl_len.clamp(1, MAX_GIDS);
     attr
 }

@@ -10,8 +10,8 @@ use crate::hw::{
     ring::{self, Dma, Memory as _},
 };
 use ferry_abi::{
-    admin::{Buffer, Command, Submission},
-    roce::queue::{self, Barrier, Shape},
+    admin::{AqEntry, Command, CtrlBuffInfo},
+    roce::queue::{self, Barrier, RingLayout},
     Split64, //
 };
 use kernel::{
@@ -29,7 +29,7 @@ const WORDS_PER_PAGE: usize = PAGE_SIZE / size_of::<u64>();
 /// A kernel client's queue. It is made of single pages, so no size can make it hard to allocate.
 pub(crate) struct Pages(KVVec<Dma>);
 
-impl queue::Memory for Pages {
+impl queue::QueueMemory for Pages {
     fn get(&self, word: usize) -> u64 {
         let page = self.0.get(word / WORDS_PER_PAGE);
         page.and_then(|page| page.word(word % WORDS_PER_PAGE).ok())
@@ -66,9 +66,9 @@ type List = (Option<PageList<Dma>>, u8);
 fn name(
     hardware: &Hardware<'_>,
     mut pages: impl ExactSizeIterator<Item = u64>,
-) -> Result<(Buffer, List)> {
+) -> Result<(CtrlBuffInfo, List)> {
     if pages.len() == 1 {
-        let memory = Buffer {
+        let memory = CtrlBuffInfo {
             length: 0,
             address: Split64::new(pages.next().ok_or(EINVAL)?),
         };
@@ -99,7 +99,7 @@ impl Backing {
     }
 
     /// The first `bytes` of this, as a command names them.
-    fn name(&mut self, hardware: &Hardware<'_>, bytes: usize) -> Result<(Buffer, List)> {
+    fn name(&mut self, hardware: &Hardware<'_>, bytes: usize) -> Result<(CtrlBuffInfo, List)> {
         match self {
             Self::None => Ok(Default::default()),
             Self::User(umem) => name(
@@ -123,7 +123,7 @@ impl Backing {
         mut self,
         hardware: &Arc<Hardware<'a>>,
         bytes: usize,
-        command: impl FnOnce(Buffer) -> C,
+        command: impl FnOnce(CtrlBuffInfo) -> C,
         hold: impl FnOnce(Self) -> Result<M>,
     ) -> Result<Created<'a, C, M>> {
         let (memory, list) = self.name(hardware, bytes)?;
@@ -136,19 +136,19 @@ impl Backing {
 struct Move {
     slot: Slot,
     backing: Backing,
-    shape: Shape,
+    shape: RingLayout,
     _list: List,
 }
 
 /// A queue that can be moved to other pages.
 pub(super) struct Ring {
     backing: Backing,
-    pub(super) shape: Shape,
+    pub(super) shape: RingLayout,
     late: Option<KBox<Move>>,
 }
 
 impl Ring {
-    pub(super) fn new(backing: Backing, shape: Shape) -> Self {
+    pub(super) fn new(backing: Backing, shape: RingLayout) -> Self {
         Self {
             backing,
             shape,
@@ -179,12 +179,12 @@ impl Ring {
         &mut self,
         hardware: &Hardware<'_>,
         mut backing: Backing,
-        shape: Shape,
-        command: impl FnOnce(Buffer) -> C,
+        shape: RingLayout,
+        command: impl FnOnce(CtrlBuffInfo) -> C,
     ) -> Result {
-        let (memory, list) = backing.name(hardware, shape.bytes())?;
+        let (memory, list) = backing.name(hardware, shape.queue_size())?;
         let room = KBox::<Move>::new_uninit(GFP_KERNEL)?;
-        match hardware.execute(Submission::new(&command(memory), list.1)) {
+        match hardware.execute(AqEntry::new(&command(memory), list.1)) {
             Ok(_) => (self.backing, self.shape) = (backing, shape),
             Err(Failure::Late(slot, why)) => {
                 self.late = Some(room.write(Move {

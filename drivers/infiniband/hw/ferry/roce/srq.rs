@@ -16,8 +16,8 @@ use ferry_abi::{
     admin::{CqId, DeallocPd, DestroyCq},
     roce::{
         admin::{CreateSrq, DeallocXrcd, DestroySrq, ModifySrq, QuerySrq, SrqNumber, XrcdId},
-        queue::Shape,
-        user::{RingRequest, SrqRequest, SrqResponse}, //
+        queue::RingLayout,
+        user::{CreateSrqCmd, CreateSrqResp, RingCmd}, //
     },
 };
 use kernel::{
@@ -48,7 +48,7 @@ impl Create for CreateSrq {
     type Destroy = DestroySrq;
 
     fn undo(&self, &srq: &SrqNumber) -> DestroySrq {
-        DestroySrq { srq }
+        DestroySrq { srqn: srq }
     }
 
     fn parents(&self) -> Names {
@@ -57,7 +57,7 @@ impl Create for CreateSrq {
             0 => Name::list([pd]),
             _ => Name::list([
                 pd,
-                Name::of(&DestroyCq { cq: self.cq }),
+                Name::of(&DestroyCq { cq_idx: self.cqn }),
                 Name::of(&DeallocXrcd { xrcd: self.xrcd }),
             ]),
         }
@@ -65,13 +65,13 @@ impl Create for CreateSrq {
 }
 
 /// The shape of a receive queue, shared or not, if the device's limits allow it.
-pub(super) fn shape_for(roce: &Roce<'_>, requests: u32, buffers: u32) -> Result<Shape> {
+pub(super) fn shape_for(roce: &Roce<'_>, requests: u32, buffers: u32) -> Result<RingLayout> {
     let limits = &roce.features.queues;
-    let allowed = |shape: &Shape| {
+    let allowed = |shape: &RingLayout| {
         shape.depth <= limits.max_rq_depth
-            && (0..=shape.recv_buffers().min(limits.max_recv_sge.into())).contains(&buffers)
+            && (0..=shape.max_recv_sge().min(limits.max_wr_recv_sges.into())).contains(&buffers)
     };
-    Shape::for_receives(requests, buffers)
+    RingLayout::for_recv_queue(requests, buffers)
         .filter(allowed)
         .ok_or(EINVAL)
 }
@@ -89,13 +89,13 @@ impl<'a> Srq<'a> {
         );
         let (backing, cookie, kernel) = match udata {
             _ if init.attr.requests == 0 => return Err(EINVAL),
-            Some(udata) => match udata.request(size_of::<SrqRequest>())? {
-                SrqRequest {
+            Some(udata) => match udata.request(size_of::<CreateSrqCmd>())? {
+                CreateSrqCmd {
                     memory,
                     cookie,
                     reserved: 0,
                 } => (
-                    Backing::of_user(udata, memory, shape.bytes())?,
+                    Backing::of_user(udata, memory, shape.queue_size())?,
                     cookie,
                     None,
                 ),
@@ -104,7 +104,7 @@ impl<'a> Srq<'a> {
             // The kernel's requests have no place for an SRQ's number, so nothing there uses XRC.
             None if xrc.is_some() => return Err(EOPNOTSUPP),
             None => {
-                let pages = Backing::allocate(hardware, shape.bytes())?;
+                let pages = Backing::allocate(hardware, shape.queue_size())?;
                 (
                     Backing::Kernel(pages.clone()),
                     0,
@@ -115,10 +115,10 @@ impl<'a> Srq<'a> {
         let (pd, (xrcd, cq)) = (init.pd.id()?, xrc.unwrap_or_default());
         let command = |memory| CreateSrq {
             memory,
-            shape,
+            layout: shape,
             cookie,
             pd,
-            cq,
+            cqn: cq,
             xrcd,
             xrc: xrc.is_some().into(),
             reserved: 0,
@@ -130,7 +130,7 @@ impl<'a> Srq<'a> {
             };
             KBox::pin_init(new_mutex!(queue), GFP_KERNEL)
         };
-        let (handle, number) = backing.lend(hardware, shape.bytes(), command, hold)?;
+        let (handle, number) = backing.lend(hardware, shape.queue_size(), command, hold)?;
         let watch =
             roce.specific
                 .events
@@ -141,10 +141,10 @@ impl<'a> Srq<'a> {
             kernel,
         };
         (init.attr.requests, init.attr.buffers, init.number) =
-            (shape.depth, shape.recv_buffers(), number.0);
+            (shape.depth, shape.max_recv_sge(), number.0);
         udata.map_or(Ok(()), |udata| {
-            udata.respond(&SrqResponse {
-                number: number.0,
+            udata.respond(&CreateSrqResp {
+                srqn: number.0,
                 reserved: 0,
             })
         })?;
@@ -174,8 +174,8 @@ impl<'a> Srq<'a> {
     ) -> Result {
         let (hardware, queue) = (&roce.hardware, &mut *self.handle.memory()?.lock());
         let command = ModifySrq {
-            srq: self.number()?,
-            limit: limit.unwrap_or(0),
+            srqn: self.number()?,
+            srq_limit: limit.unwrap_or(0),
             set_limit: limit.is_some().into(),
             ..Default::default()
         };
@@ -184,20 +184,20 @@ impl<'a> Srq<'a> {
             return hardware.run(&command);
         };
         settled?;
-        let shape = Shape {
+        let shape = RingLayout {
             depth: shape_for(roce, requests, 0)?.depth,
             ..queue.ring.shape
         };
         let backing = match (&self.kernel, udata) {
             (Some(kernel), _) => {
-                let pages = Backing::allocate(hardware, shape.bytes())?;
+                let pages = Backing::allocate(hardware, shape.queue_size())?;
                 queue.next_slots = Some(Slots::new(shape.depth)?);
                 kernel.lock().begin_move(pages.clone(), shape.depth);
                 Backing::Kernel(pages)
             }
             (None, Some(udata)) => {
-                let request: RingRequest = udata.request(size_of::<RingRequest>())?;
-                Backing::of_user(udata, request.memory, shape.bytes())?
+                let request: RingCmd = udata.request(size_of::<RingCmd>())?;
+                Backing::of_user(udata, request.memory, shape.queue_size())?
             }
             (None, None) => return Err(EINVAL),
         };
@@ -223,17 +223,17 @@ impl<'a> Srq<'a> {
             queue.ring.shape
         };
         let limit = self.handle.hardware.run(&QuerySrq {
-            srq: self.number()?,
+            srqn: self.number()?,
         })?;
         Ok(Attr {
             requests: shape.depth,
-            buffers: shape.recv_buffers(),
+            buffers: shape.max_recv_sge(),
             limit,
         })
     }
 
     pub(super) fn number(&self) -> Result<SrqNumber> {
-        Ok(self.handle.live()?.srq)
+        Ok(self.handle.live()?.srqn)
     }
 
     pub(super) fn try_destroy(&self) -> Result {

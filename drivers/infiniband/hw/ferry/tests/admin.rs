@@ -4,7 +4,7 @@
 
 use super::*;
 use crate::hw::admin::{Commands, Stray, DEPTH};
-use ferry_abi::admin::{checksum, AhId, Completion, DestroyAh, Format, PdId, Submission};
+use ferry_abi::admin::{checksum, AcqEntry, AdminApiVersion, AhId, AqEntry, DestroyAh, PdId};
 
 const COMMAND: DestroyAh = DestroyAh {
     ah: AhId(0x1122),
@@ -12,7 +12,7 @@ const COMMAND: DestroyAh = DestroyAh {
 };
 
 struct Rig {
-    format: Format,
+    format: AdminApiVersion,
     commands: Commands,
     submissions: KVVec<Cell<u64>>,
     completions: KVVec<Cell<u64>>,
@@ -20,7 +20,7 @@ struct Rig {
 }
 
 impl Rig {
-    fn new(format: Format) -> Result<Self> {
+    fn new(format: AdminApiVersion) -> Result<Self> {
         Ok(Self {
             format,
             commands: Commands::new(format)?,
@@ -32,14 +32,14 @@ impl Rig {
 
     /// Returns the id that the device finds in the ring.
     fn submit(&mut self, slot: usize) -> Result<u16> {
-        let (ring, command) = (&self.submissions[..], Submission::new(&COMMAND, 0));
+        let (ring, command) = (&self.submissions[..], AqEntry::new(&COMMAND, 0));
         let count = self.commands.submit(&ring, slot, command)?;
         let index = usize::from(count.wrapping_sub(1)) % DEPTH;
-        Ok(ring.word(index * self.format.entry_size() / 8)? as u16)
+        Ok(ring.word(index * self.format.aq_entry_size() / 8)? as u16)
     }
 
     /// Produces `entry` with `damage` in its checksum, and returns what the driver makes of it.
-    fn deliver(&mut self, mut entry: Completion, damage: u16) -> Result<Result<usize, Stray>> {
+    fn deliver(&mut self, mut entry: AcqEntry, damage: u16) -> Result<Result<usize, Stray>> {
         (entry.phase, entry.checksum) = (u8::from(self.produced & DEPTH == 0), 0);
         entry.checksum = checksum(entry.as_bytes()) ^ damage;
         produce(&self.completions, DEPTH.ilog2(), self.produced, entry)?;
@@ -59,9 +59,9 @@ impl Rig {
     }
 }
 
-fn completion(id: u16, status: u8) -> Completion {
-    Completion {
-        id,
+fn completion(id: u16, status: u8) -> AcqEntry {
+    AcqEntry {
+        command_id: id,
         status,
         ..Default::default()
     }
@@ -78,7 +78,7 @@ mod suite {
 
     #[test]
     fn short_entries() -> Result {
-        for format in [Format::V1, Format::V2] {
+        for format in [AdminApiVersion::V1, AdminApiVersion::V2] {
             let mut rig = Rig::new(format)?;
             rig.submit(3)?;
             rig.submit(4)?;
@@ -91,7 +91,7 @@ mod suite {
 
     #[test]
     fn long_entries() -> Result {
-        let mut rig = Rig::new(Format::V3)?;
+        let mut rig = Rig::new(AdminApiVersion::V3)?;
         rig.submit(3)?;
         let start = [0x0000_3ab3_0106_0003, 0x3344_1122_0000_0000];
         assert!(holds(&rig.submissions, 0, &start));
@@ -102,7 +102,7 @@ mod suite {
 
     #[test]
     fn completions_in_any_order() -> Result {
-        let (mut rig, mut ids) = (Rig::new(Format::V3)?, [0; DEPTH]);
+        let (mut rig, mut ids) = (Rig::new(AdminApiVersion::V3)?, [0; DEPTH]);
         for (slot, id) in ids.iter_mut().enumerate() {
             *id = rig.submit(slot)?;
         }
@@ -115,7 +115,7 @@ mod suite {
 
     #[test]
     fn a_late_completion_does_not_end_the_next_command() -> Result {
-        let mut rig = Rig::new(Format::V2)?;
+        let mut rig = Rig::new(AdminApiVersion::V2)?;
         let abandoned = rig.submit(0)?;
         assert_eq!(rig.status(0), None);
         let next = rig.submit(0)?;
@@ -127,7 +127,7 @@ mod suite {
 
     #[test]
     fn wrong_and_repeated_ids() -> Result {
-        let mut rig = Rig::new(Format::V2)?;
+        let mut rig = Rig::new(AdminApiVersion::V2)?;
         let id = rig.submit(5)?;
         for bit in 0..12 {
             assert_eq!(rig.answer(id ^ 1 << bit, 1)?, Err(Stray::Unexpected));
@@ -141,7 +141,11 @@ mod suite {
     #[test]
     fn checksums_count_from_the_second_format() -> Result {
         let bad = Err(Stray::Checksum);
-        for (format, report) in [(Format::V1, Ok(0)), (Format::V2, bad), (Format::V3, bad)] {
+        for (format, report) in [
+            (AdminApiVersion::V1, Ok(0)),
+            (AdminApiVersion::V2, bad),
+            (AdminApiVersion::V3, bad),
+        ] {
             let mut rig = Rig::new(format)?;
             let id = rig.submit(0)?;
             assert_eq!(rig.deliver(completion(id, 0), 0x100)?, report);
@@ -152,7 +156,7 @@ mod suite {
 
     #[test]
     fn counters_wrap() -> Result {
-        let mut rig = Rig::new(Format::V1)?;
+        let mut rig = Rig::new(AdminApiVersion::V1)?;
         for count in 0..66_000 {
             let id = rig.submit(count % 3)?;
             let phase = rig.submissions[count % DEPTH * 8].get() >> 24 & 1;
@@ -164,20 +168,25 @@ mod suite {
 
     #[test]
     fn random_completions_end_only_their_own_command() -> Result {
-        for (seed, format) in [(1, Format::V1), (2, Format::V2), (3, Format::V3)] {
+        for (seed, format) in [
+            (1, AdminApiVersion::V1),
+            (2, AdminApiVersion::V2),
+            (3, AdminApiVersion::V3),
+        ] {
             let (mut rig, mut random) = (Rig::new(format)?, Random(seed));
             let (mut waiting, mut ended) = ([None; DEPTH], 0);
             for _ in 0..5000 {
                 let slot = random.bits(5);
                 let id = rig.submit(slot)?;
                 waiting[slot] = Some(id);
-                let mut entry: Completion = random.bytes();
+                let mut entry: AcqEntry = random.bytes();
                 if random.bits(1) == 0 {
-                    entry.id = waiting[random.bits(5)].unwrap_or(id);
+                    entry.command_id = waiting[random.bits(5)].unwrap_or(id);
                 }
-                let (id, damage) = (entry.id & 0xfff, random.bits(1) as u16);
+                let (id, damage) = (entry.command_id & 0xfff, random.bits(1) as u16);
                 let slot = usize::from(id) % DEPTH;
-                let due = waiting[slot] == Some(id) && (damage == 0 || format == Format::V1);
+                let due =
+                    waiting[slot] == Some(id) && (damage == 0 || format == AdminApiVersion::V1);
                 assert_eq!(rig.deliver(entry, damage)?.ok(), due.then_some(slot));
                 if due {
                     assert_eq!(rig.status(slot), Some(entry.status));
@@ -191,7 +200,7 @@ mod suite {
 
     #[test]
     fn a_ring_of_noise_takes_bounded_work() -> Result {
-        let (mut rig, mut random) = (Rig::new(Format::V1)?, Random(4));
+        let (mut rig, mut random) = (Rig::new(AdminApiVersion::V1)?, Random(4));
         let mut total = 0;
         for _ in 0..500 {
             rig.completions

@@ -15,12 +15,12 @@ use crate::{
 };
 use ferry_abi::{
     admin::Qpn,
-    io::{Cqe, Outcome, Queue}, //
+    io::{CompStatus, Cqe, QueueType}, //
 };
 use kernel::sync::Arc;
 use rdma::wc::{Completion, Opcode, Status};
 
-const KEY: MemberKey = (Qpn(9), Queue::Recv);
+const KEY: MemberKey = (Qpn(9), QueueType::Recv);
 const ORDER: u32 = 4;
 const DEPTH: usize = 1 << ORDER;
 const BYTES: usize = 2 * DEPTH * size_of::<Cqe>();
@@ -100,7 +100,7 @@ impl<'a> Rig<'a> {
 }
 
 fn entry(number: u16) -> Cqe {
-    Cqe::new(KEY.0, KEY.1, number, 0, Outcome::Success)
+    Cqe::new(KEY.0, KEY.1, number, 0, CompStatus::Ok)
 }
 
 #[kunit_tests(ferry_poll)]
@@ -124,9 +124,9 @@ mod suite {
         let mut rig = Rig::new(&memory, &bell)?;
         rig.post(0..4)?;
         let mut entries = [0, 1, 2, 3].map(entry);
-        (entries[0].length, entries[0].immediate) = (100, 0xabcd);
-        (entries[0].flags, entries[0].source_qpn) = (0b1100, Qpn(3));
-        (entries[1].length, entries[2].outcome, entries[3].outcome) = (101, 5, 200);
+        (entries[0].length, entries[0].imm) = (100, 0xabcd);
+        (entries[0].flags, entries[0].src_qp_num) = (0b1100, Qpn(3));
+        (entries[1].length, entries[2].status, entries[3].status) = (101, 5, 200);
         entries
             .into_iter()
             .try_for_each(|entry| rig.write(0, entry))?;
@@ -148,7 +148,7 @@ mod suite {
         let mut rig = Rig::new(&memory, &bell)?;
         rig.post(10..12)?;
         let mut strays = [entry(0); 3];
-        (strays[0].qpn, strays[1].flags, strays[2].flags) = (Qpn(8), 0b010, 0x84);
+        (strays[0].qp_num, strays[1].flags, strays[2].flags) = (Qpn(8), 0b010, 0x84);
         strays
             .into_iter()
             .try_for_each(|entry| rig.write(0, entry))?;
@@ -240,8 +240,8 @@ mod suite {
                     let mut entry: Cqe = random.bytes();
                     // Pure noise would hardly ever get past the first check.
                     if random.bits(2) != 0 {
-                        (entry.qpn, entry.id) = (KEY.0, entry.id & 15);
-                        (entry.flags, entry.outcome) = (entry.flags & 0x78 | 4, entry.outcome & 1);
+                        (entry.qp_num, entry.req_id) = (KEY.0, entry.req_id & 15);
+                        (entry.flags, entry.status) = (entry.flags & 0x78 | 4, entry.status & 1);
                     }
                     rig.write(usize::from(random.bits(2) == 0), entry)?;
                 }

@@ -7,7 +7,7 @@ use crate::{
     efa::data::{RecvQueue, SendQueue, SendRules},
     kverbs::work::Mode, //
 };
-use ferry_abi::admin::{caps, AhId, QueuesFeature, Transport};
+use ferry_abi::admin::{caps, AhId, QpType, QueueAttrDesc1};
 use kernel::sync::Arc;
 use rdma::{
     qp::Capacity,
@@ -70,8 +70,8 @@ fn registration(key: u32, pages: usize) -> Request {
     request(Op::Register(registration), &[])
 }
 
-fn sender<'a>(ring: Plain<'a>, bell: &'a Bell, kind: Transport, batch: u16) -> Result<Sender<'a>> {
-    let limits = QueuesFeature {
+fn sender<'a>(ring: Plain<'a>, bell: &'a Bell, kind: QpType, batch: u16) -> Result<Sender<'a>> {
+    let limits = QueueAttrDesc1 {
         max_tx_batch: batch,
         ..Default::default()
     };
@@ -90,7 +90,7 @@ fn post(queue: &Sender<'_>, count: usize) -> (Result, bool) {
 }
 
 /// The descriptor that `request` becomes in a new queue.
-fn descriptor(kind: Transport, request: Request) -> Result<[u64; 8]> {
+fn descriptor(kind: QpType, request: Request) -> Result<[u64; 8]> {
     let (ring, bell) = (zeroed(8 * 64)?, Bell::default());
     let queue = sender(&ring, &bell, kind, 0)?;
     queue.post(core::iter::once(request)).0?;
@@ -100,7 +100,7 @@ fn descriptor(kind: Transport, request: Request) -> Result<[u64; 8]> {
 #[kunit_tests(ferry_post)]
 mod suite {
     use super::*;
-    use Transport::{Srd, Ud};
+    use QpType::{Srd, Ud};
 
     #[test]
     fn send_descriptor() -> Result {

@@ -7,7 +7,7 @@ use ferry_abi::{io::Cqe, ring::Cursor};
 
 fn entry(number: usize) -> Cqe {
     Cqe {
-        immediate: number as u32,
+        imm: number as u32,
         ..Default::default()
     }
 }
@@ -43,7 +43,7 @@ mod suite {
             assert!(ring.peek::<Cqe>(0, cursor).is_none());
             produce(ring, 2, count, entry(count))?;
             let found = ring.peek::<Cqe>(0, cursor).ok_or(ENOENT)?;
-            assert_eq!(found.immediate as usize, count);
+            assert_eq!(found.imm as usize, count);
             cursor.advance();
         }
         assert_eq!(cursor.doorbell(), 4464);
@@ -55,7 +55,7 @@ mod suite {
         let memory = zeroed(2 * 4 * 32)?;
         let (rings, cursor) = (&memory[..], Cursor::new(4).ok_or(EINVAL)?);
         produce(&rings[16..], 2, 0, entry(7))?;
-        let at = |ring| rings.peek::<Cqe>(ring, cursor).map(|found| found.immediate);
+        let at = |ring| rings.peek::<Cqe>(ring, cursor).map(|found| found.imm);
         assert_eq!([at(0), at(1), at(2)], [None, Some(7), None]);
         Ok(())
     }

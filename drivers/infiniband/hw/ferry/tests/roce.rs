@@ -17,9 +17,9 @@ use crate::{
     }, //
 };
 use ferry_abi::roce::{
-    admin::Transport,
-    io::{Address, Cqe},
-    queue::{self, Barrier, Shape, WorkRing}, //
+    admin::QpType,
+    io::{AddressVector, Cqe},
+    queue::{self, Barrier, CqeFormat, RingLayout, WorkRing}, //
 };
 use kernel::{rbtree::RBTreeNodeReservation, sync::Arc};
 use rdma::{
@@ -38,7 +38,7 @@ const REMOTE: Remote = Remote {
     key: 0x88,
 };
 const RC: SendRules = SendRules {
-    transport: Transport::Rc,
+    transport: QpType::Rc,
     signal_all: false,
 };
 /// The first word of a ring, and the words of the header that the device writes.
@@ -48,7 +48,7 @@ const SUCCEEDED: usize = 10;
 
 struct Words(KVVec<Cell<u64>>);
 
-impl queue::Memory for Words {
+impl queue::QueueMemory for Words {
     fn get(&self, word: usize) -> u64 {
         self.0[word].get()
     }
@@ -60,11 +60,11 @@ impl queue::Memory for Words {
     fn barrier(&self, _: Barrier) {}
 }
 
-fn words(shape: Shape) -> Result<Arc<Words>> {
-    Ok(Arc::new(Words(zeroed(shape.bytes())?), GFP_KERNEL)?)
+fn words(shape: RingLayout) -> Result<Arc<Words>> {
+    Ok(Arc::new(Words(zeroed(shape.queue_size())?), GFP_KERNEL)?)
 }
 
-type Request = wr::Send<'static, Address, Region>;
+type Request = wr::Send<'static, AddressVector, Region>;
 
 fn request(id: u64, op: Op<'static, Region>, signaled: bool) -> Request {
     let mut request = Request::new(id, op, Data::Buffers(&[BUFFER]));
@@ -92,9 +92,9 @@ struct Bench {
 impl Bench {
     fn new() -> Result<Self> {
         let shapes = [
-            Shape::for_completions(8, false),
-            Shape::for_sends(4, 1, 0),
-            Shape::for_receives(2, 1),
+            RingLayout::for_cq(8, CqeFormat::Plain),
+            RingLayout::for_send_queue(4, 1, 0),
+            RingLayout::for_recv_queue(2, 1),
         ];
         let [cq_shape, shape, shared_shape] = shapes.map(Option::unwrap_or_default);
         let (cq, ring) = (words(cq_shape)?, words(shape)?);
@@ -185,17 +185,20 @@ mod tests {
 
     #[test]
     fn inline_pieces_are_packed() -> Result {
-        let shape = Shape::for_sends(1, 0, 16).ok_or(EINVAL)?;
+        let shape = RingLayout::for_send_queue(1, 0, 16).ok_or(EINVAL)?;
         let (memory, ring) = (words(shape)?, WorkRing::new(0, shape));
         let pieces: [&[u8]; 3] = [b"abc", b"defghijklm", b"no"];
-        assert_eq!(ring.put_inline(&*memory, pieces.into_iter()), Some(15));
+        assert_eq!(
+            ring.write_inline_data(&*memory, pieces.into_iter()),
+            Some(15)
+        );
         assert!(holds(
             &memory.0,
             RING + 6,
             &[*b"abcdefgh", *b"ijklmno\0"].map(u64::from_le_bytes)
         ));
         assert_eq!(
-            ring.put_inline(&*memory, [&[0u8; 9][..]; 2].into_iter()),
+            ring.write_inline_data(&*memory, [&[0u8; 9][..]; 2].into_iter()),
             None
         );
         Ok(())
@@ -205,7 +208,7 @@ mod tests {
     fn posts_that_do_not_fit_are_refused() -> Result {
         let bench = Bench::new()?;
         let uc = SendRules {
-            transport: Transport::Uc,
+            transport: QpType::Uc,
             ..RC
         };
         let mut long = request(0, Op::Send(None), true);
@@ -282,7 +285,7 @@ mod tests {
     fn a_shared_queue_grows_under_posts() -> Result {
         let mut bench = Bench::new()?;
         let (larger, slots) = (
-            words(Shape::for_receives(4, 1).ok_or(EINVAL)?)?,
+            words(RingLayout::for_recv_queue(4, 1).ok_or(EINVAL)?)?,
             Slots::new(4)?,
         );
         bench.shared.lock().post(receives(10..11))?;
@@ -346,7 +349,10 @@ mod tests {
         );
         let to_init = Field::State | Field::PkeyIndex | Field::Port | Field::Access;
         let planned = plan(Type::Rc, State::Reset, &attr, to_init)?;
-        assert_eq!((planned.mask, planned.state, planned.access), (0x41, 1, 8));
+        assert_eq!(
+            (planned.attr_mask, planned.qp_state, planned.qp_access_flags),
+            (0x41, 1, 8)
+        );
         assert_eq!(plan(Type::Ud, State::Reset, &attr, to_init), Err(EINVAL));
         assert_eq!(plan(Type::Rc, State::Rts, &attr, to_init), Err(EINVAL));
         attr.port = 2;
@@ -363,7 +369,7 @@ mod tests {
             attr.traffic_class,
             attr.service_level,
         ) = (1, 0xabcde, 0x12, 3);
-        assert_eq!(address::encode(&attr)?.flow, 0x312a_bcde);
+        assert_eq!(address::encode(&attr)?.sl_tclass_flowlabel, 0x312a_bcde);
         attr.service_level = 16;
         assert_eq!(address::encode(&attr), Err(EINVAL));
         Ok(())

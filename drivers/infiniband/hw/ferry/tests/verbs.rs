@@ -7,7 +7,7 @@ use crate::{
     efa::{qp::state::plan, query::user_caps},
     verbs::shared::Shared, //
 };
-use ferry_abi::admin::{ModifyQp, Transport};
+use ferry_abi::admin::{ModifyQp, QpType};
 use rdma::qp::{Attr, Field, Mask, State};
 
 fn attr(state: State) -> Attr {
@@ -34,7 +34,7 @@ mod states {
         ];
         for (from, row) in states.into_iter().zip(allowed) {
             for (to, &mark) in states.into_iter().zip(row) {
-                let next = plan(Transport::Srd, from, &attr(to), Field::State.into());
+                let next = plan(QpType::Srd, from, &attr(to), Field::State.into());
                 let expected = if mark == b'x' { Ok(to) } else { Err(EINVAL) };
                 assert_eq!(next.map(|(_, state)| state), expected);
             }
@@ -44,37 +44,40 @@ mod states {
     #[test]
     fn a_command_holds_only_what_the_mask_names() {
         let expected = ModifyQp {
-            mask: 0b111,
-            state: 1,
+            modify_mask: 0b111,
+            qp_state: 1,
             qkey: 0x11,
             ..Default::default()
         };
-        let planned = plan(Transport::Ud, Reset, &attr(Init), to_init());
+        let planned = plan(QpType::Ud, Reset, &attr(Init), to_init());
         assert_eq!(planned, Ok((expected, Init)));
     }
 
     #[test]
     fn the_state_stays_unless_it_is_named() -> Result {
-        let (command, next) = plan(Transport::Ud, Rts, &attr(Reset), Field::Qkey.into())?;
-        assert_eq!((command.mask, command.state, next), (0b100, 0, Rts));
+        let (command, next) = plan(QpType::Ud, Rts, &attr(Reset), Field::Qkey.into())?;
+        assert_eq!(
+            (command.modify_mask, command.qp_state, next),
+            (0b100, 0, Rts)
+        );
         Ok(())
     }
 
     #[test]
     fn only_srd_takes_a_retry_count() -> Result {
         let mask = Field::State | Field::SqPsn | Field::RnrRetry;
-        let (command, _) = plan(Transport::Srd, Rtr, &attr(Rts), mask)?;
-        assert_eq!((command.mask, command.current_state), (0b10_1011, 2));
+        let (command, _) = plan(QpType::Srd, Rtr, &attr(Rts), mask)?;
+        assert_eq!((command.modify_mask, command.cur_qp_state), (0b10_1011, 2));
         assert_eq!((command.sq_psn, command.rnr_retry), (0x22, 3));
-        assert_eq!(plan(Transport::Ud, Rtr, &attr(Rts), mask), Err(EINVAL));
+        assert_eq!(plan(QpType::Ud, Rtr, &attr(Rts), mask), Err(EINVAL));
         let later = Field::State | Field::RnrRetry;
-        assert_eq!(plan(Transport::Srd, Rts, &attr(Rts), later), Err(EINVAL));
+        assert_eq!(plan(QpType::Srd, Rts, &attr(Rts), later), Err(EINVAL));
         Ok(())
     }
 
     #[test]
     fn what_the_device_lacks() {
-        let refusal = |attr: &Attr, mask| plan(Transport::Ud, Reset, attr, mask).err();
+        let refusal = |attr: &Attr, mask| plan(QpType::Ud, Reset, attr, mask).err();
         let (mut port, mut pkey) = (attr(Init), attr(Init));
         (port.port, pkey.pkey_index) = (2, 1);
         assert_eq!(refusal(&port, to_init()), Some(EOPNOTSUPP));

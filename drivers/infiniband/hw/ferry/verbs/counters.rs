@@ -4,7 +4,7 @@
 
 use super::device::Ferry;
 use crate::hw::{counters::NAMES, hardware::Hardware};
-use ferry_abi::admin::{caps, GetStats, StatsKind};
+use ferry_abi::admin::{caps, GetStats, StatsType};
 use kernel::prelude::*;
 use rdma::Scope;
 
@@ -29,7 +29,7 @@ where
     }
 
     fn port_counters(&self) -> impl Iterator<Item = &'static CStr> {
-        let shared = StatsKind::ALL.iter().flat_map(|kind| kind.names());
+        let shared = StatsType::ALL.iter().flat_map(|kind| kind.names());
         Iterator::chain(shared.copied(), self.specific.names())
     }
 
@@ -41,11 +41,11 @@ where
                 .for_each(|(value, counter)| *value = counter);
             return Ok(());
         }
-        for &kind in StatsKind::ALL {
+        for &kind in StatsType::ALL {
             let set = match kind {
-                StatsKind::RdmaWrite if !self.features.has(caps::RDMA_WRITE) => Default::default(),
+                StatsType::RdmaWrite if !self.features.has(caps::RDMA_WRITE) => Default::default(),
                 _ => self.hardware.run(&GetStats {
-                    kind: kind as u8,
+                    stats_type: kind as u8,
                     ..Default::default()
                 })?,
             };

@@ -32,7 +32,7 @@ impl<'a, O> Ferry<'a, O> {
         specific: O,
     ) -> Result<Self> {
         Ok(Self {
-            doorbells: Bar::doorbells(&hardware, features.device.doorbell_bar.into())?,
+            doorbells: Bar::doorbells(&hardware, features.device.db_bar.into())?,
             kernel_uar: KernelUar::new()?,
             hardware,
             features,

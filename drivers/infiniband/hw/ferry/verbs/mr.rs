@@ -17,7 +17,7 @@ use crate::hw::{
     ring::{self, Dma, Memory},
 };
 use ferry_abi::{
-    admin::{AllocMr, Command, DeallocPd, DeregMr, Key, MrCreated, PdId, RegMr},
+    admin::{AllocMr, Command, DeallocPd, DeregMr, Key, PdId, RegMr, RegMrResp},
     page_list::ADDRESS_SIZE,
     roce::access,
     Split64, //
@@ -62,7 +62,7 @@ impl Parents for Domain {
 impl Create for RegMr {
     type Destroy = DeregMr;
 
-    fn undo(&self, reply: &MrCreated) -> DeregMr {
+    fn undo(&self, reply: &RegMrResp) -> DeregMr {
         DeregMr { lkey: reply.lkey }
     }
 }
@@ -70,7 +70,7 @@ impl Create for RegMr {
 impl Create for AllocMr {
     type Destroy = DeregMr;
 
-    fn undo(&self, reply: &MrCreated) -> DeregMr {
+    fn undo(&self, reply: &RegMrResp) -> DeregMr {
         DeregMr { lkey: reply.lkey }
     }
 }
@@ -99,7 +99,7 @@ pub(crate) fn known_access(flags: AccessFlags) -> (AccessFlags, u8) {
         (Access::RemoteWrite, access::REMOTE_WRITE),
         (Access::RemoteRead, access::REMOTE_READ),
         (Access::RemoteAtomic, access::REMOTE_ATOMIC),
-        (Access::Bind, access::BIND),
+        (Access::Bind, access::MW_BIND),
         (Access::FlushGlobal, access::FLUSH_GLOBAL),
         (Access::FlushPersistent, access::FLUSH_PERSISTENT),
     ];
@@ -141,7 +141,7 @@ impl<'a> Mr<'a> {
     fn create<O>(
         ferry: &Ferry<'a, O>,
         pd: PdId,
-        command: &impl Create<Reply = MrCreated, Destroy = DeregMr>,
+        command: &impl Create<Reply = RegMrResp, Destroy = DeregMr>,
         list: (impl Send + 'static, u8),
         backing: Backing,
     ) -> Made<'a> {
@@ -149,7 +149,7 @@ impl<'a> Mr<'a> {
         let (mut handle, reply) =
             Handle::create_listed(&ferry.hardware, command, list, backing, domain)?;
         if let Backing::User { interconnects, .. } = handle.memory_mut()? {
-            *interconnects = (reply.validity & 0b111, reply.interconnects);
+            *interconnects = (reply.validity & 0b111, reply.ic_ids);
         }
         Ok((
             Self { handle },
@@ -170,14 +170,14 @@ impl<'a> Mr<'a> {
         let (length, iova_field) = (Split64::new(umem.length()), Split64::new(iova));
         // A page shift of 0 would ask for a region of DMA addresses.
         let pages = umem
-            .blocks(ferry.features.device.page_sizes & !1, iova)
+            .blocks(ferry.features.device.page_size_cap & !1, iova)
             .ok_or(EOPNOTSUPP)?;
         let page_shift = pages.shift() as u8;
         let mut command = RegMr {
             pd,
-            length,
-            page_shift,
-            access,
+            mr_length: length,
+            phys_page_size_shift: page_shift,
+            permissions: access,
             iova: iova_field,
             ..Default::default()
         };
@@ -194,8 +194,8 @@ impl<'a> Mr<'a> {
     pub(crate) fn empty<O>(ferry: &Ferry<'a, O>, pd: PdId, iova: u64, access: u8) -> Made<'a> {
         let command = RegMr {
             pd,
-            page_shift: kernel::page::PAGE_SHIFT as u8,
-            access,
+            phys_page_size_shift: kernel::page::PAGE_SHIFT as u8,
+            permissions: access,
             iova: Split64::new(iova),
             ..Default::default()
         };
@@ -214,8 +214,8 @@ impl<'a> Mr<'a> {
         );
         let command = RegMr {
             pd: pd.kernel_id()?,
-            length,
-            access: access_bits(flags, access::LOCAL_WRITE)?,
+            mr_length: length,
+            permissions: access_bits(flags, access::LOCAL_WRITE)?,
             ..Default::default()
         };
         Self::create(ferry, command.pd, &command, ((), 0), Backing::Dma)

@@ -4,7 +4,7 @@
 
 use crate::hw::{handle::Handle, routes::Retire};
 use core::ops::Deref;
-use ferry_abi::admin::{Command, DestroyQp, Submission};
+use ferry_abi::admin::{AqEntry, Command, DestroyQp};
 use kernel::{
     prelude::*,
     sync::atomic::{Atomic, Relaxed}, //
@@ -12,7 +12,7 @@ use kernel::{
 use rdma::qp::State;
 
 /// Makes the command that moves a QP to the error state.
-pub(crate) type ToError = fn(&DestroyQp) -> Submission;
+pub(crate) type ToError = fn(&DestroyQp) -> AqEntry;
 
 /// A QP that the device may be working on is parked only if no one takes it for stopped.
 ///
@@ -80,7 +80,7 @@ impl<'a, M: Send + 'static> QpHandle<'a, M> {
     /// Runs a `command` that moves the QP to the error state or to reset.
     fn stop(&self, command: &impl Command) -> Result<bool> {
         let result = match self.to_error {
-            Some(_) => Ok(self.hardware.revoke(Submission::new(command, 0))),
+            Some(_) => Ok(self.hardware.revoke(AqEntry::new(command, 0))),
             None => self.hardware.run(command).map(|_| true),
         };
         if result.is_ok() {

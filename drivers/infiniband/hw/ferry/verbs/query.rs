@@ -35,12 +35,12 @@ pub(crate) fn device<O>(ferry: &Ferry<'_, O>) -> DeviceAttr {
     attr.vendor_part_id = pci.device_id().into();
     attr.hw_ver = pci.subsystem_device_id().into();
     attr.max_mr_size = u64::from(queues.max_mr_pages) * PAGE_SIZE as u64;
-    attr.page_size_cap = device.page_sizes;
+    attr.page_size_cap = device.page_size_cap;
     attr.max_qp = queues.max_qp;
     attr.max_qp_wr = queues.max_sq_depth.min(queues.max_rq_depth);
-    attr.max_send_sge = queues.max_send_sge.into();
-    attr.max_recv_sge = queues.max_recv_sge.into();
-    attr.max_sge_rd = queues.max_rdma_sge.into();
+    attr.max_send_sge = queues.max_wr_send_sges.into();
+    attr.max_recv_sge = queues.max_wr_recv_sges.into();
+    attr.max_sge_rd = queues.max_wr_rdma_sges.into();
     attr.max_cq = queues.max_cq;
     attr.max_cqe = queues.max_cq_depth;
     attr.max_mr = queues.max_mr;
@@ -52,7 +52,7 @@ pub(crate) fn device<O>(ferry: &Ferry<'_, O>) -> DeviceAttr {
 }
 
 pub(crate) fn port(features: &Features) -> PortAttr {
-    let gbps = Some(features.device.link_gbps)
+    let gbps = Some(features.device.max_link_speed_gbps)
         .filter(|&gbps| gbps != 0)
         .unwrap_or(DEFAULT_GBPS);
     let link = LINKS.iter().find(|(least, ..)| gbps >= *least);

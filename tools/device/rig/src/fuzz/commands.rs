@@ -6,8 +6,8 @@ use super::{Guest, PAGE};
 use crate::gid;
 use ferry_abi::{Split64, admin::*, page_list};
 
-fn plain<C: Command>(command: C) -> Submission {
-    Submission::new(&command, 0)
+fn plain<C: Command>(command: C) -> AqEntry {
+    AqEntry::new(&command, 0)
 }
 
 impl Guest<'_> {
@@ -24,7 +24,7 @@ impl Guest<'_> {
         });
     }
 
-    fn valid_command(&mut self) -> Submission {
+    fn valid_command(&mut self) -> AqEntry {
         let input = &mut self.input;
         let opcode =
             input.pick(&Opcode::ALL[..=Opcode::ALL.partition_point(|&it| it < Opcode::SetGid)]);
@@ -32,9 +32,9 @@ impl Guest<'_> {
         let (pd, uar, eq, handle) = (PdId(id), UarId(other), EqId(id % 2), QpHandle(id.into()));
         let counter = CounterId(other.into());
         let events = CounterEvent::ALL_BITS >> input.below(11);
-        let attachment = Attachment {
-            counter,
-            qp: handle,
+        let attachment = CounterAttachment {
+            cntr_handle: counter,
+            qp_handle: handle,
             events,
             ..Default::default()
         };
@@ -44,7 +44,7 @@ impl Guest<'_> {
             Opcode::AllocUar => plain(AllocUar {}),
             Opcode::DeallocUar => plain(DeallocUar { uar }),
             Opcode::CreateAh => plain(CreateAh {
-                gid: gid(other.into()),
+                dest_addr: gid(other.into()),
                 pd,
             }),
             Opcode::DestroyAh => plain(DestroyAh {
@@ -62,73 +62,84 @@ impl Guest<'_> {
             }),
             Opcode::CreateEq => plain(CreateEq {
                 depth: 1 << input.below(13),
-                vector: other as u8,
-                entry_words: 4,
-                base: Split64::new(input.address()),
-                events: CreateEq::COMPLETION_EVENTS,
+                msix_vec: other as u8,
+                entry_size_words: 4,
+                base_addr: Split64::new(input.address()),
+                event_bitmask: CreateEq::COMPLETION_EVENTS,
             }),
-            Opcode::DestroyEq => plain(DestroyEq { eq }),
+            Opcode::DestroyEq => plain(DestroyEq { eqn: eq }),
             Opcode::CreateCq => plain(CreateCq {
-                mode: input.pick(&[0, CreateCq::INTERRUPTS]),
-                entry: input.pick(&[4, 8, 8 | CreateCq::SOURCE_GID, 8 | CreateCq::WIDE_IDS]),
-                depth: 1 << input.below(16),
-                eq,
-                base: Split64::new(input.address()),
-                sub_cqs: input.pick(&[2, 2, 1, 3]),
+                cq_caps_1: input.pick(&[0, CreateCq::INTERRUPT_MODE_ENABLED]),
+                cq_caps_2: input.pick(&[
+                    4,
+                    8,
+                    8 | CreateCq::SET_SRC_ADDR,
+                    8 | CreateCq::SQ_COMP_64_BIT_REQ_ID,
+                ]),
+                sub_cq_depth: 1 << input.below(16),
+                eqn: eq,
+                base_addr: Split64::new(input.address()),
+                num_sub_cqs: input.pick(&[2, 2, 1, 3]),
                 uar,
                 ..Default::default()
             }),
-            Opcode::DestroyCq => plain(DestroyCq { cq: CqId(id) }),
+            Opcode::DestroyCq => plain(DestroyCq { cq_idx: CqId(id) }),
             Opcode::CreateQp => plain(CreateQp {
                 pd,
-                transport: input.pick(Transport::ALL) as u8,
-                flags: input.pick(&[0, CreateQp::UNSOLICITED_WRITES, CreateQp::WIDE_IDS]),
-                rq_base: Split64::new(input.address()),
-                send_cq: other.into(),
-                recv_cq: input.pick(&[other, id]).into(),
-                sq_bytes: 64 << input.below(13),
-                sq_depth: input.pick(&[0, 1, 16]),
-                rq_bytes: (8 << input.below(17)) & !15,
+                qp_type: input.pick(QpType::ALL) as u8,
+                flags: input.pick(&[
+                    0,
+                    CreateQp::UNSOLICITED_WRITE_RECV,
+                    CreateQp::SQ_64_BIT_REQ_ID,
+                ]),
+                rq_base_addr: Split64::new(input.address()),
+                send_cq_idx: other.into(),
+                recv_cq_idx: input.pick(&[other, id]).into(),
+                send_queue_ring_size: 64 << input.below(13),
+                send_queue_depth: input.pick(&[0, 1, 16]),
+                recv_queue_ring_size: (8 << input.below(17)) & !15,
                 uar,
                 ..Default::default()
             }),
             Opcode::ModifyQp => plain(ModifyQp {
-                mask: u32::from(input.byte()) & ModifyQp::ALL,
-                handle,
-                state: input.pick(QpState::ALL) as u32,
-                current_state: input.pick(QpState::ALL) as u32,
+                modify_mask: u32::from(input.byte()) & ModifyQp::ALL,
+                qp_handle: handle,
+                qp_state: input.pick(QpState::ALL) as u32,
+                cur_qp_state: input.pick(QpState::ALL) as u32,
                 qkey: crate::QKEY,
                 rnr_retry: input.below(8) as u8,
                 ..Default::default()
             }),
-            Opcode::QueryQp => plain(QueryQp { handle }),
-            Opcode::DestroyQp => plain(DestroyQp { handle }),
-            Opcode::CreateCounter => plain(CreateCounter {
+            Opcode::QueryQp => plain(QueryQp { qp_handle: handle }),
+            Opcode::DestroyQp => plain(DestroyQp { qp_handle: handle }),
+            Opcode::CreateEventCounter => plain(CreateEventCounter {
                 uar,
                 reserved: 0,
-                address: Split64::new(input.address()),
+                paddr: Split64::new(input.address()),
             }),
-            Opcode::DestroyCounter => plain(DestroyCounter { counter }),
-            Opcode::AttachCounter => plain(AttachCounter { attachment }),
-            Opcode::DetachCounter => plain(DetachCounter { attachment }),
-            Opcode::ModifyCounter => plain(ModifyCounter {
-                counter,
-                change: input.below(2) as u8,
+            Opcode::DestroyEventCounter => plain(DestroyEventCounter {
+                cntr_handle: counter,
+            }),
+            Opcode::AttachEventCounter => plain(AttachEventCounter { attachment }),
+            Opcode::DetachEventCounter => plain(DetachEventCounter { attachment }),
+            Opcode::ModifyEventCounter => plain(ModifyEventCounter {
+                cntr_handle: counter,
+                operation: input.below(2) as u8,
                 reserved: [0; 7],
                 value: Split64::new(input.number()),
             }),
             Opcode::GetStats => plain(GetStats {
-                kind: input.below(6) as u8,
+                stats_type: input.below(6) as u8,
                 ..Default::default()
             }),
             Opcode::GetFeature | Opcode::SetFeature => {
-                let buffer = Buffer {
+                let buffer = CtrlBuffInfo {
                     length: 180,
                     address: Split64::new(input.address()),
                 };
                 let header = FeatureHeader {
-                    buffer,
-                    id: input.below(11) as u8,
+                    control_buffer: buffer,
+                    feature_id: input.below(11) as u8,
                     ..Default::default()
                 };
                 let enabled = if opcode == Opcode::SetFeature {
@@ -136,49 +147,52 @@ impl Guest<'_> {
                 } else {
                     0
                 };
-                let events = EventsFeature {
-                    supported: 0,
-                    enabled,
+                let events = AenqDesc {
+                    supported_groups: 0,
+                    enabled_groups: enabled,
                 };
-                Submission {
+                AqEntry {
                     opcode: opcode as u8,
-                    ..plain(SetFeature { header, events })
+                    ..plain(SetFeature {
+                        header,
+                        aenq: events,
+                    })
                 }
             }
-            _ => Submission {
+            _ => AqEntry {
                 opcode: opcode as u8,
                 ..plain(AllocPd {})
             },
         }
     }
 
-    fn registration(&mut self, pd: PdId) -> Submission {
+    fn registration(&mut self, pd: PdId) -> AqEntry {
         let input = &mut self.input;
         let count = input.pick(&[1, 4, 5, 512, 513, 2048]);
         let mut command = RegMr {
             pd,
-            pages: [Split64::new(input.address()); 4],
-            length: Split64::new(count as u64 * PAGE),
-            page_shift: input.pick(&[12, 12, 12, 0, 21, 30]),
-            access: input.byte() & access::ALL,
+            pbl: [Split64::new(input.address()); 4],
+            mr_length: Split64::new(count as u64 * PAGE),
+            phys_page_size_shift: input.pick(&[12, 12, 12, 0, 21, 30]),
+            permissions: input.byte() & access::ALL,
             iova: Split64::new(input.address()),
             ..Default::default()
         };
         let (flags, length) = match input.below(3) {
             0 => return plain(command),
-            1 => (Submission::BUFFER, count * page_list::ADDRESS_SIZE),
+            1 => (AqEntry::CTRL_DATA, count * page_list::ADDRESS_SIZE),
             _ => {
                 let blocks = count.div_ceil(page_list::PAGES_PER_BLOCK);
                 (
-                    Submission::BUFFER | Submission::INDIRECT,
+                    AqEntry::CTRL_DATA | AqEntry::CTRL_DATA_INDIRECT,
                     page_list::chunk_length(blocks),
                 )
             }
         };
-        command.set_buffer(Buffer {
+        command.set_control_buffer(CtrlBuffInfo {
             length: length as u32,
             address: Split64::new(self.list),
         });
-        Submission::new(&command, flags)
+        AqEntry::new(&command, flags)
     }
 }

@@ -15,25 +15,26 @@ impl Guest<'_> {
         let [(eq, _), _] = [0, 1].map(|nic| self.rig.event_queue(nic, 1));
         let may_be_unsolicited = self
             .rig
-            .admin(0, GetFeature::<DeviceFeature>::default())
-            .caps
-            & caps::UNSOLICITED_WRITES
+            .admin(0, GetFeature::<DeviceAttrDesc>::default())
+            .device_caps
+            & caps::UNSOLICITED_WRITE_RECV
             != 0;
         for (far, transport) in [
-            (1, Transport::Srd),
-            (self.input.below(2), self.input.pick(Transport::ALL)),
+            (1, QpType::Srd),
+            (self.input.below(2), self.input.pick(QpType::ALL)),
         ] {
             let unsolicited = may_be_unsolicited && self.input.below(2) == 1;
-            let entry = self.input.pick(&[8, 8 | CreateCq::SOURCE_GID, 4]);
+            let entry = self.input.pick(&[8, 8 | CreateCq::SET_SRC_ADDR, 4]);
             let wide = self.input.below(2) == 1;
             let (a, b) = self.rig.pair_with(far, |cq, qp| {
-                (cq.mode, cq.eq, cq.entry) = (CreateCq::INTERRUPTS, eq, entry);
+                (cq.cq_caps_1, cq.eqn, cq.cq_caps_2) =
+                    (CreateCq::INTERRUPT_MODE_ENABLED, eq, entry);
                 if wide {
                     crate::widen(qp);
                 }
-                qp.transport = transport as u8;
+                qp.qp_type = transport as u8;
                 qp.flags = if unsolicited {
-                    CreateQp::UNSOLICITED_WRITES
+                    CreateQp::UNSOLICITED_WRITE_RECV
                 } else {
                     0
                 };
@@ -52,19 +53,19 @@ impl Guest<'_> {
         let mut command = RegMr {
             pd,
             iova,
-            length: Split64::new(length),
-            page_shift: 12,
-            access: access::ALL,
+            mr_length: Split64::new(length),
+            phys_page_size_shift: 12,
+            permissions: access::ALL,
             ..Default::default()
         };
         let address = Split64::new(self.list + 8);
-        command.set_buffer(Buffer {
+        command.set_control_buffer(CtrlBuffInfo {
             length: 8 * LARGE_PAGES as u32,
             address,
         });
         let key = self
             .rig
-            .command(end.nic, command, Submission::BUFFER)
+            .command(end.nic, command, AqEntry::CTRL_DATA)
             .unwrap()
             .lkey;
         let fast = self
@@ -83,7 +84,7 @@ impl Guest<'_> {
             large: Sge {
                 length: length as u32,
                 key,
-                address: iova,
+                addr: iova,
             },
             fast,
         }
@@ -95,7 +96,7 @@ impl Guest<'_> {
         let end = &party.end;
         match self.input.below(24) {
             0 => {
-                let doorbells = [end.qp.sq_doorbell, end.qp.rq_doorbell, end.cq.doorbell];
+                let doorbells = [end.qp.sq_db_offset, end.qp.rq_db_offset, end.cq.db_offset];
                 self.rig.ring(
                     end.nic,
                     self.input.pick(&doorbells),
@@ -103,7 +104,7 @@ impl Guest<'_> {
                 );
             }
             1 => {
-                self.rig.ring(end.nic, end.cq.doorbell, CQ_DOORBELL_ARM);
+                self.rig.ring(end.nic, end.cq.db_offset, CQ_DB_ARM);
                 self.rig.arm_eq(end.nic, EqId(0));
             }
             2 => {
@@ -128,11 +129,11 @@ impl Guest<'_> {
                 self.input.mutate(request.as_mut_bytes());
                 let mut count = 0;
                 for _ in 0..self.input.pick(&[1, 1, 1, 1, 1, 2, 5, 40]) {
-                    request.id = request.id.wrapping_add(1);
+                    request.req_id = request.req_id.wrapping_add(1);
                     count = self.rig.stage(end, request);
                 }
                 if kind != 11 {
-                    self.rig.ring(end.nic, end.qp.sq_doorbell, count);
+                    self.rig.ring(end.nic, end.qp.sq_db_offset, count);
                 }
             }
         }
@@ -140,8 +141,7 @@ impl Guest<'_> {
 
     fn modify(&mut self, end: &End, commands: &[ModifyQp]) {
         for command in commands {
-            self.rig
-                .submit(end.nic, Submission::new(command, 0), |_| {});
+            self.rig.submit(end.nic, AqEntry::new(command, 0), |_| {});
         }
     }
 
@@ -149,7 +149,7 @@ impl Guest<'_> {
         let fast = Sge {
             length,
             key: party.fast,
-            address: Split64::new(0),
+            addr: Split64::new(0),
         };
         let whole = self
             .input
@@ -158,48 +158,50 @@ impl Guest<'_> {
         part(whole, self.input.pick(&[0, 1, PAGE - 1, last]), length)
     }
 
-    fn request(&mut self, party: &Party, peer: &Party) -> SendDescriptor {
+    fn request(&mut self, party: &Party, peer: &Party) -> TxWqe {
         let length = self.input.pick(&[8, 0, 200, 4096, 8928, 300_000]);
         let (near, far) = (self.buffer(party, length), self.buffer(peer, length));
         let input = &mut self.input;
-        let mut request = match input.pick(Operation::ALL) {
-            Operation::Send => match input.below(4) {
+        let mut request = match input.pick(SendOpType::ALL) {
+            SendOpType::Send => match input.below(4) {
                 3 => {
-                    let empty = party.end.request(Operation::Send, &[]);
-                    let control = empty.control | SendDescriptor::INLINE;
-                    SendDescriptor {
-                        control,
-                        count: input.below(34) as u16,
+                    let empty = party.end.request(SendOpType::Send, &[]);
+                    let control = empty.ctrl | TxWqe::INLINE_MSG;
+                    TxWqe {
+                        ctrl: control,
+                        length: input.below(34) as u16,
                         ..empty
                     }
                 }
-                count => party.end.request(Operation::Send, &[near; 2][..count]),
+                count => party.end.request(SendOpType::Send, &[near; 2][..count]),
             },
-            Operation::Write if input.below(4) == 0 => {
+            SendOpType::RdmaWrite if input.below(4) == 0 => {
                 let count = input.pick(&[8, 80, 81]);
                 let write = party
                     .end
-                    .request(Operation::Write, &[part(far, 0, count.into())]);
-                SendDescriptor {
-                    control: write.control | SendDescriptor::INLINE,
-                    count,
+                    .request(SendOpType::RdmaWrite, &[part(far, 0, count.into())]);
+                TxWqe {
+                    ctrl: write.ctrl | TxWqe::INLINE_MSG,
+                    length: count,
                     ..write
                 }
             }
-            rdma @ (Operation::Read | Operation::Write) => party.end.request(rdma, &[far, near]),
+            rdma @ (SendOpType::RdmaRead | SendOpType::RdmaWrite) => {
+                party.end.request(rdma, &[far, near])
+            }
             local => {
-                let registration = Registration {
-                    key: party.fast,
-                    access: access::ALL,
-                    flags: 12 | input.pick(&[Registration::DIRECT, 0]),
-                    length: Split64::new(input.pick(&[8 * PAGE, PAGE])),
-                    pages: Split64::new(self.list),
+                let registration = FastMrRegReq {
+                    lkey: party.fast,
+                    permissions: access::ALL,
+                    flags: 12 | input.pick(&[FastMrRegReq::DIRECT_PBL, 0]),
+                    mr_length: Split64::new(input.pick(&[8 * PAGE, PAGE])),
+                    pbl: Split64::new(self.list),
                     ..Default::default()
                 };
                 End::local(local, registration)
             }
         };
-        request.control ^= input.pick(&[0, 0, SendDescriptor::IMMEDIATE, SendDescriptor::SIGNALED]);
+        request.ctrl ^= input.pick(&[0, 0, TxWqe::HAS_IMM, TxWqe::COMP_REQ]);
         request
     }
 }

@@ -10,16 +10,19 @@ use crate::{
 use ferry_abi::{
     Split64,
     admin::{
-        AllocMr, Buffer, Command, CqId, DeregMr, DestroyCq, DestroyQp, EqId, Key, Opcode, QpHandle,
-        QpState, RegMr, Submission,
+        AllocMr, AqEntry, Command, CqId, CtrlBuffInfo, DeregMr, DestroyCq, DestroyQp, EqId, Key,
+        Opcode, QpHandle, QpState, RegMr,
     },
-    event::Group,
+    event::AenqGroup,
     roce::{
         MULTICAST_QPN, access,
         admin::*,
         event::PageFault,
-        io::{Address, Binding, Datagram, Operation, Registration, Remote, SendDescriptor, Sge},
-        queue::{Memory, Shape, WorkRing},
+        io::{
+            AddressVector, BindMwSegment, DatagramSegment, FastMrRegReq, RdmaSegment, SendWqe, Sge,
+            WqeOpcode,
+        },
+        queue::{QueueMemory, RingLayout, WorkRing},
         stats::GetPortStats,
     },
 };
@@ -38,20 +41,20 @@ pub(super) struct Party {
     srq: (SrqNumber, u64, WorkRing),
 }
 
-fn plain<C: Command>(command: C) -> Submission {
-    Submission::new(&command, 0)
+fn plain<C: Command>(command: C) -> AqEntry {
+    AqEntry::new(&command, 0)
 }
 
 impl Guest<'_> {
-    fn roce_party(&mut self, nic: usize, transport: Transport) -> (Party, QpNumber) {
+    fn roce_party(&mut self, nic: usize, transport: QpType) -> (Party, QpNumber) {
         let (rig, shared) = (&mut self.rig, self.input.below(2) == 0);
         let (memory, shape, mut srq) = (
             rig.ram[nic].alloc(PAGE),
-            Shape::for_receives(8, 3).unwrap(),
+            RingLayout::for_recv_queue(8, 3).unwrap(),
             SrqNumber(0),
         );
-        let xrcd = (transport == Transport::XrcInitiator).then(|| rig.admin(nic, AllocXrcd {}));
-        let size = if transport == Transport::Rc {
+        let xrcd = (transport == QpType::XrcInitiator).then(|| rig.admin(nic, AllocXrcd {}));
+        let size = if transport == QpType::Rc {
             300 << 10
         } else {
             8 << 10
@@ -62,22 +65,25 @@ impl Guest<'_> {
                 nic,
                 CreateSrq {
                     memory: page(memory),
-                    shape,
+                    layout: shape,
                     cookie: 3,
                     pd: qp.pd,
-                    cq: qp.recv_cq,
+                    cqn: qp.recv_cq,
                     xrcd,
                     xrc,
                     reserved: 0,
                 },
             );
             if shared || xrc == 1 {
-                (qp.recv, qp.srq) = (Shape::default(), if xrc == 1 { SrqNumber(0) } else { srq });
+                (qp.rq, qp.srqn) = (
+                    RingLayout::default(),
+                    if xrc == 1 { SrqNumber(0) } else { srq },
+                );
             }
         });
         let target = |xrcd| CreateQp {
             xrcd,
-            transport: Transport::XrcTarget as u8,
+            qp_type: QpType::XrcTarget as u8,
             ..Default::default()
         };
         let responder = xrcd.map_or(end.qp, |xrcd| rig.admin(nic, target(xrcd)));
@@ -86,9 +92,9 @@ impl Guest<'_> {
             nic,
             RegMr {
                 pd,
-                access: ALL_ACCESS | access::ON_DEMAND,
-                page_shift: 12,
-                length,
+                permissions: ALL_ACCESS | access::ON_DEMAND,
+                phys_page_size_shift: 12,
+                mr_length: length,
                 ..Default::default()
             },
         );
@@ -112,7 +118,7 @@ impl Guest<'_> {
                 nic,
                 AllocMw {
                     pd,
-                    kind: 1 + u16::from(shared),
+                    mw_type: 1 + u16::from(shared),
                 },
             ),
             srq: (srq, memory, WorkRing::new(0, shape)),
@@ -123,9 +129,9 @@ impl Guest<'_> {
     pub(super) fn roce_connect(&mut self) {
         (0..2).for_each(|nic| self.rig.start_port(nic));
         for transport in [
-            Transport::Rc,
+            QpType::Rc,
             self.input
-                .pick(&[Transport::Ud, Transport::Uc, Transport::XrcInitiator]),
+                .pick(&[QpType::Ud, QpType::Uc, QpType::XrcInitiator]),
         ] {
             let pair = [0, self.input.below(2)].map(|nic| self.roce_party(nic, transport));
             for ((party, responder), (peer, its_responder)) in
@@ -160,31 +166,25 @@ impl Guest<'_> {
         buffer
     }
 
-    fn roce_descriptor(&mut self, party: &Party, peer: &Party) -> SendDescriptor {
+    fn roce_descriptor(&mut self, party: &Party, peer: &Party) -> SendWqe {
         let (range, own) = (self.roce_buffer(peer), self.roce_buffer(party));
         let input = &mut self.input;
-        let operation = input.pick(Operation::ALL);
-        let operation = if operation.suits(party.end.transport) {
+        let operation = input.pick(WqeOpcode::ALL);
+        let operation = if operation.is_supported_on(party.end.transport) {
             operation
         } else {
-            Operation::Send
+            WqeOpcode::Send
         };
-        let extra = input.pick(&[
-            0,
-            0,
-            SendDescriptor::IMMEDIATE,
-            SendDescriptor::INLINE,
-            SendDescriptor::INVALIDATE,
-        ]);
-        let mut descriptor = SendDescriptor {
-            operation: operation as u8,
+        let extra = input.pick(&[0, 0, SendWqe::WITH_IMM, SendWqe::INLINE, SendWqe::WITH_INV]);
+        let mut descriptor = SendWqe {
+            opcode: operation as u8,
             flags: (input.byte() & 7)
-                | if operation == Operation::Send {
+                | if operation == WqeOpcode::Send {
                     extra
                 } else {
                     0
                 },
-            immediate: input
+            imm_data: input
                 .pick(&[party.fast, party.window, peer.fast, peer.window])
                 .0,
             ..Default::default()
@@ -192,41 +192,41 @@ impl Guest<'_> {
         match operation {
             _ if party.end.transport.is_datagram() => {
                 let group = (
-                    Address {
-                        gid: GROUP,
+                    AddressVector {
+                        dgid: GROUP,
                         ..Default::default()
                     },
                     QpNumber(MULTICAST_QPN),
                 );
                 let (address, qp) = input.pick(&[(address_of(peer.end.nic), peer.end.qp), group]);
-                descriptor.aim(&Datagram {
-                    address,
-                    qp,
-                    qkey: QKEY,
+                descriptor.set_segment(&DatagramSegment {
+                    av: address,
+                    remote_qpn: qp,
+                    remote_qkey: QKEY,
                     reserved: 0,
                 });
             }
-            Operation::Register => descriptor.aim(&Registration {
-                key: party.fast,
-                access: ALL_ACCESS,
+            WqeOpcode::RegMr => descriptor.set_segment(&FastMrRegReq {
+                lkey: party.fast,
+                permissions: ALL_ACCESS,
                 flags: 12,
                 reserved: 0,
-                iova: party.end.buffer.address,
-                length: Split64::new(PAGE),
-                pages: party.end.buffer.address,
+                iova: party.end.buffer.addr,
+                mr_length: Split64::new(PAGE),
+                pbl: party.end.buffer.addr,
             }),
-            Operation::Bind => descriptor.aim(&Binding {
-                window: party.window,
-                region: own.key,
-                address: own.address,
+            WqeOpcode::BindMw => descriptor.set_segment(&BindMwSegment {
+                mw_rkey: party.window,
+                mr_lkey: own.key,
+                addr: own.addr,
                 length: Split64::new(own.length.into()),
                 access: access::REMOTE,
-                kind: input.pick(&[1, 2]),
+                mw_type: input.pick(&[1, 2]),
                 ..Default::default()
             }),
-            _ => descriptor.aim(&Remote {
-                address: range.address.get(),
-                key: input.pick(&[
+            _ => descriptor.set_segment(&RdmaSegment {
+                remote_addr: range.addr.get(),
+                rkey: input.pick(&[
                     range.key,
                     range.key,
                     range.key,
@@ -234,9 +234,9 @@ impl Guest<'_> {
                     peer.fast,
                     peer.window,
                 ]),
-                srq: peer.srq.0,
+                remote_srqn: peer.srq.0,
                 operand: 8,
-                placement: access::FLUSH_GLOBAL.into(),
+                placement_type: access::FLUSH_GLOBAL.into(),
                 ..Default::default()
             }),
         }
@@ -275,14 +275,14 @@ impl Guest<'_> {
                 let whole = party.end.buffer;
                 self.rig.roce_receive(&mut party.end, &[whole]);
                 let (memory, ring) = (Words(&self.rig.ram[nic], party.srq.1), &mut party.srq.2);
-                ring.put_receive(&memory, self.input.byte().into(), buffers.into_iter());
+                ring.write_recv_wqe(&memory, self.input.byte().into(), buffers.into_iter());
                 ring.advance();
                 ring.publish(&memory);
             }
             _ => {
                 let descriptor = self.roce_descriptor(&party, &peer);
-                let takes_none = [Operation::AtomicWrite as u8, Operation::Flush as u8]
-                    .contains(&descriptor.operation);
+                let takes_none = [WqeOpcode::AtomicWrite as u8, WqeOpcode::Flush as u8]
+                    .contains(&descriptor.opcode);
                 self.rig.roce_send(
                     &mut party.end,
                     descriptor,
@@ -299,12 +299,12 @@ impl Guest<'_> {
             .rig
             .take_events(nic)
             .iter()
-            .filter(|event| event.group == Group::PageFault as u16)
+            .filter(|event| event.group == AenqGroup::PageFault as u16)
         {
             let PageFault {
                 token,
-                key,
-                address,
+                lkey: key,
+                iova: address,
                 ..
             } = zerocopy::transmute!(event.data);
             let entries = [0, 1, 2].map(|n| {
@@ -313,12 +313,19 @@ impl Guest<'_> {
             });
             let place = self.list + PAGE / 2;
             self.rig.ram[nic].write(place, entries.as_bytes());
-            let list = Buffer {
+            let list = CtrlBuffInfo {
                 length: size_of_val(&entries) as u32,
                 address: Split64::new(place),
             };
-            self.rig
-                .submit(nic, plain(MapPages { list, key, address }), |_| {});
+            self.rig.submit(
+                nic,
+                plain(MapPages {
+                    list,
+                    lkey: key,
+                    iova: address,
+                }),
+                |_| {},
+            );
             self.rig.submit(
                 nic,
                 plain(ResolveFault {
@@ -349,7 +356,7 @@ impl Guest<'_> {
             1 << input.below(7),
             XrcdId(input.below(2) as u16),
         );
-        let shape = Shape {
+        let shape = RingLayout {
             depth,
             stride: input.pick(&[64, 16, 48, 576]),
         };
@@ -357,52 +364,48 @@ impl Guest<'_> {
             Opcode::CreateCq => plain(CreateCq {
                 memory,
                 depth,
-                eq: EqId(0),
-                options: input.below(2) as u16,
+                eqn: EqId(0),
+                flags: input.below(2) as u16,
             }),
             Opcode::ResizeCq => plain(ResizeCq {
                 memory,
                 depth,
-                cq,
+                cqn: cq,
                 reserved: 0,
             }),
             Opcode::DestroyCq => plain(DestroyCq {
-                cq: CqId(input.below(6) as u16),
+                cq_idx: CqId(input.below(6) as u16),
             }),
             Opcode::CreateQp => plain(CreateQp {
                 memory,
-                send: shape,
-                recv: shape,
+                sq: shape,
+                rq: shape,
                 send_cq: cq,
                 recv_cq: cq,
                 pd,
                 uar,
-                transport: input.pick(Transport::ALL) as u8,
+                qp_type: input.pick(QpType::ALL) as u8,
                 ..Default::default()
             }),
-            Opcode::QueryQp => plain(QueryQp { qp }),
+            Opcode::QueryQp => plain(QueryQp { qp_num: qp }),
             Opcode::DestroyQp => plain(DestroyQp {
-                handle: QpHandle(qp.0),
+                qp_handle: QpHandle(qp.0),
             }),
             Opcode::DeregMr => plain(DeregMr {
                 lkey: input.pick(&[party.end.buffer.key, party.on_demand.key, party.fast]),
             }),
             Opcode::ModifyMr => plain(ModifyMr {
-                key: party.end.buffer.key,
+                lkey: party.end.buffer.key,
                 pd,
                 access: input.byte(),
                 reserved: 0,
             }),
-            Opcode::SetGid => plain(SetGid {
-                gid: crate::gid(input.below(3)),
-                index: input.below(3) as u32,
-            }),
             Opcode::CreateSrq => plain(CreateSrq {
                 memory,
-                shape,
+                layout: shape,
                 cookie: 0,
                 pd,
-                cq,
+                cqn: cq,
                 xrcd,
                 xrc: input.below(2) as u8,
                 reserved: 0,
@@ -410,47 +413,50 @@ impl Guest<'_> {
             Opcode::ModifySrq => plain(ModifySrq {
                 memory,
                 depth: input.pick(&[0, depth]),
-                srq,
-                limit: 2,
+                srqn: srq,
+                srq_limit: 2,
                 set_limit: 1,
             }),
-            Opcode::QuerySrq => plain(QuerySrq { srq }),
-            Opcode::DestroySrq => plain(DestroySrq { srq }),
+            Opcode::QuerySrq => plain(QuerySrq { srqn: srq }),
+            Opcode::DestroySrq => plain(DestroySrq { srqn: srq }),
             Opcode::AllocXrcd => plain(AllocXrcd {}),
             Opcode::DeallocXrcd => plain(DeallocXrcd { xrcd }),
-            Opcode::AllocMw => plain(AllocMw { pd, kind: 2 }),
-            Opcode::DeallocMw => plain(DeallocMw { key: party.window }),
-            Opcode::AttachGroup | Opcode::CreateAh => plain(AttachGroup { gid: GROUP, qp }),
-            Opcode::DetachGroup => plain(DetachGroup { gid: GROUP, qp }),
+            Opcode::AllocMw => plain(AllocMw { pd, mw_type: 2 }),
+            Opcode::DeallocMw => plain(DeallocMw { rkey: party.window }),
+            Opcode::AttachMcast | Opcode::CreateAh => plain(AttachMcast {
+                gid: GROUP,
+                qp_num: qp,
+            }),
+            Opcode::DetachMcast => plain(DetachMcast {
+                gid: GROUP,
+                qp_num: qp,
+            }),
             Opcode::MapPages => plain(MapPages {
-                list: Buffer {
+                list: CtrlBuffInfo {
                     length: 8 << input.below(11),
                     address: Split64::new(self.list),
                 },
-                key: party.on_demand.key,
-                address: Split64::new(input.address()),
+                lkey: party.on_demand.key,
+                iova: Split64::new(input.address()),
             }),
             Opcode::UnmapPages => plain(UnmapPages {
-                key: party.on_demand.key,
-                address: Split64::new(input.address()),
+                lkey: party.on_demand.key,
+                iova: Split64::new(input.address()),
                 length: Split64::new(input.number()),
             }),
-            Opcode::SetOptions => plain(SetOptions {
-                options: SetOptions::BUSY_REGIONS,
-            }),
-            Opcode::SetSource => plain(SetSource {
+            Opcode::SetGid => plain(SetGid {
                 gid: crate::gid(input.below(3)),
                 index: input.below(3) as u32,
                 mac: ferry_device::mac_address(nic),
-                vlan: input.pick(&[0, 5]),
+                vlan_id: input.pick(&[0, 5]),
             }),
             Opcode::GetPortStats => plain(GetPortStats {
-                set: input.below(4) as u32,
+                stats_type: input.below(4) as u32,
             }),
             Opcode::ModerateCq => plain(ModerateCq {
-                cq,
-                count: input.below(5) as u16,
-                period: input.pick(&[0, 200]),
+                cqn: cq,
+                cq_count: input.below(5) as u16,
+                cq_period: input.pick(&[0, 200]),
                 reserved: 0,
             }),
             Opcode::SetMtu => plain(SetMtu {
@@ -462,15 +468,15 @@ impl Guest<'_> {
             }),
             _ => {
                 let (mask, state) = (
-                    QpAttributes::STATE | QpAttributes::DRAINING,
+                    QpAttr::STATE | QpAttr::EN_SQD_ASYNC_NOTIFY,
                     input.pick(QpState::ALL) as u8,
                 );
                 plain(ModifyQp {
-                    qp,
-                    attributes: QpAttributes {
-                        mask,
-                        state,
-                        draining: 1,
+                    qp_num: qp,
+                    attr: QpAttr {
+                        attr_mask: mask,
+                        qp_state: state,
+                        sq_draining: 1,
                         ..Default::default()
                     },
                 })

@@ -14,7 +14,7 @@ use crate::{
     },
     nic::Nic,
 };
-use ferry_abi::{admin::Transport, io::Operation};
+use ferry_abi::{admin::QpType, io::SendOpType};
 
 impl Qp {
     pub(super) fn request_id(&self, serial: u64) -> RequestId {
@@ -50,8 +50,8 @@ impl Qp {
         }
         let Some(probe) = &mut nic.probe else { return };
         let verb = match operation {
-            Operation::Read => Verb::Read,
-            Operation::Write => Verb::Write,
+            SendOpType::RdmaRead => Verb::Read,
+            SendOpType::RdmaWrite => Verb::Write,
             _ => Verb::Send,
         };
         let post = Post {
@@ -91,13 +91,13 @@ impl Qp {
         let Some(probe) = nic
             .probe
             .as_ref()
-            .filter(|_| packet.transport == Transport::Ud)
+            .filter(|_| packet.transport == QpType::Ud)
         else {
             return;
         };
         let (mistake, detail) = match why {
             Failure::Destination(..)
-                if self.transport == Transport::Ud && self.qkey != packet.qkey =>
+                if self.transport == QpType::Ud && self.qkey != packet.qkey =>
             {
                 (
                     &WRONG_QKEY,

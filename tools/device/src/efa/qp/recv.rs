@@ -10,8 +10,8 @@ use crate::{
     nic::{Counter, Nic, Ring},
 };
 use ferry_abi::{
-    admin::{AhId, CounterEvent, Key, QpState, Transport, access},
-    io::{self, Cqe, Operation, Queue, RecvDescriptor, Sge},
+    admin::{AhId, CounterEvent, Key, QpState, QpType, access},
+    io::{self, Cqe, QueueType, RxDesc, SendOpType, Sge},
 };
 use zerocopy::IntoBytes;
 
@@ -53,7 +53,7 @@ impl RecvQueue {
     /// Whether a posted receive names the region of `key`.
     pub(in crate::efa) fn names(&self, key: Key, memory: &GuestMemory) -> bool {
         let Some(ring) = &self.ring else { return false };
-        let mut posted = vec![RecvDescriptor::default(); self.posted()];
+        let mut posted = vec![RxDesc::default(); self.posted()];
         let to_end = posted.len().min(ring.cursor.depth() - ring.cursor.index());
         let (near, wrapped) = posted.split_at_mut(to_end);
         memory.read(ring.address(0), near.as_mut_bytes()).is_ok()
@@ -62,42 +62,39 @@ impl RecvQueue {
                 .is_ok()
             && posted
                 .iter()
-                .any(|descriptor| io::KEY.get(descriptor.control) == key.0)
+                .any(|descriptor| io::LKEY.get(descriptor.lkey_ctrl) == key.0)
     }
 
     /// Takes the next receive off the ring, and leaves its buffers in `buffers`.
     fn take(&mut self, nic: &Nic) -> Option<(u16, Result<(), Failure>)> {
         let posted = self.posted();
         let ring = self.ring.as_mut().filter(|_| posted > 0)?;
-        let (mut id, known) = (
-            0,
-            io::KEY.mask() | RecvDescriptor::FIRST | RecvDescriptor::LAST,
-        );
+        let (mut id, known) = (0, io::LKEY.mask() | RxDesc::FIRST | RxDesc::LAST);
         self.buffers.clear();
         while self.buffers.len() < posted.min(nic.config.max_recv_sge as usize) {
             let read = nic.host.memory.read_value(ring.address(0));
             ring.cursor.advance();
-            let RecvDescriptor {
-                address,
+            let RxDesc {
+                buf_addr: address,
                 length,
-                control,
-                id: its_id,
+                lkey_ctrl: control,
+                req_id: its_id,
             } = match read {
                 Ok(descriptor) => descriptor,
                 Err(why) => return Some((id, Err(Failure::Dma(why)))),
             };
             let first = self.buffers.is_empty();
             id = if first { its_id } else { id };
-            if control & !known != 0 || (control & RecvDescriptor::FIRST != 0) != first {
+            if control & !known != 0 || (control & RxDesc::FIRST != 0) != first {
                 return Some((id, Err(Failure::Malformed("its flags are wrong"))));
             }
-            let key = Key(io::KEY.get(control));
+            let key = Key(io::LKEY.get(control));
             self.buffers.push(Sge {
                 length: length.into(),
                 key,
-                address,
+                addr: address,
             });
-            if control & RecvDescriptor::LAST != 0 {
+            if control & RxDesc::LAST != 0 {
                 return Some((id, Ok(())));
             }
         }
@@ -144,9 +141,15 @@ impl Qp {
         let Adapter { nic, cqs, .. } = adapter;
         let outcome = self.trace_outcome("receive", id.into(), Err(why), &nic.host);
         nic.counters.add(Counter::FAILED_WRS, 1);
-        let entry = Cqe::new(self.qpn, Queue::Recv, id, Operation::Send as u8, outcome);
+        let entry = Cqe::new(
+            self.qpn,
+            QueueType::Recv,
+            id,
+            SendOpType::Send as u8,
+            outcome,
+        );
         cqs.write(self.rq.sink, entry, nic);
-        self.count(CounterEvent::ReceiveFailed, adapter);
+        self.count(CounterEvent::RecvCompErr, adapter);
     }
 
     /// Whether the QP takes notice of a peer's request. The error is the one that the peer sees.
@@ -179,7 +182,7 @@ impl Qp {
             return Err(Failure::FeatureMismatch);
         }
         let needed = match packet.operation {
-            Operation::Read => access::REMOTE_READ,
+            SendOpType::RdmaRead => access::REMOTE_READ,
             _ => access::REMOTE_WRITE,
         };
         spans.clear();
@@ -190,7 +193,7 @@ impl Qp {
     }
 
     fn takes_receive(&self, packet: &Packet) -> bool {
-        packet.operation == Operation::Send || !self.unsolicited_writes
+        packet.operation == SendOpType::Send || !self.unsolicited_writes
     }
 
     /// Whether a send, or a write with immediate data, could be completed now.
@@ -199,7 +202,7 @@ impl Qp {
         packet: &Packet,
         adapter: &mut Adapter,
     ) -> Result<(), Failure> {
-        let is_srd = packet.transport == Transport::Srd;
+        let is_srd = packet.transport == QpType::Srd;
         let is_ready = !self.takes_receive(packet)
             || !(is_srd && adapter.nic.faults.strike(Site::Arrival).is_some())
                 && self.has_receive(adapter);
@@ -224,7 +227,7 @@ impl Qp {
         }
         let (id, taken) = self.rq.take(&adapter.nic).ok_or(Failure::NotReady)?;
         let placed = taken.and_then(|()| match packet.operation {
-            Operation::Send => self.scatter(packet, message, spans, &adapter.nic),
+            SendOpType::Send => self.scatter(packet, message, spans, &adapter.nic),
             _ => Ok(()),
         });
         match placed {
@@ -285,31 +288,31 @@ impl Qp {
         let mut entry = Cqe {
             length: length as u16,
             ah: ah.unwrap_or(AhId::UNKNOWN),
-            source_qpn: packet.source_qpn,
-            immediate: packet.immediate.unwrap_or(0),
+            src_qp_num: packet.source_qpn,
+            imm: packet.immediate.unwrap_or(0),
             ..Cqe::new(
                 self.qpn,
-                Queue::Recv,
+                QueueType::Recv,
                 id.unwrap_or(0),
                 packet.operation as u8,
                 outcome,
             )
         };
         if packet.immediate.is_some() {
-            entry.flags |= Cqe::IMMEDIATE;
+            entry.flags |= Cqe::HAS_IMM;
         }
         match id {
             Some(_) => nic.counters.add(Counter::RECV_WRS, 1),
             None => entry.flags |= Cqe::UNSOLICITED,
         }
-        if packet.operation == Operation::Write {
-            entry.extra[..2].copy_from_slice(&((length >> 16) as u16).to_le_bytes());
+        if packet.operation == SendOpType::RdmaWrite {
+            entry.extension[..2].copy_from_slice(&((length >> 16) as u16).to_le_bytes());
         } else if ah.is_none() && cqs.wants_source_gid(self.rq.sink) {
-            entry.extra = packet.source_gid;
+            entry.extension = packet.source_gid;
         }
         cqs.write(self.rq.sink, entry, nic);
         if id.is_some() {
-            self.count(CounterEvent::Received, adapter);
+            self.count(CounterEvent::RecvComp, adapter);
         }
     }
 }

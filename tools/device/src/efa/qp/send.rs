@@ -14,8 +14,8 @@ use crate::{
     nic::{Counter, Ticket},
 };
 use ferry_abi::{
-    admin::{CounterEvent, Key, QpState, Transport},
-    io::{Cqe, Operation, Outcome, Queue, Registration, SendDescriptor, WideDescriptor},
+    admin::{CounterEvent, Key, QpState, QpType},
+    io::{CompStatus, Cqe, FastMrRegReq, QueueType, SendOpType, TxWqe, TxWqe128},
     ring::Cursor,
 };
 use std::{collections::BTreeMap, time::Duration};
@@ -81,7 +81,7 @@ impl SendQueue {
 impl Qp {
     pub(in crate::efa) fn ring_send(&mut self, doorbell: u16, adapter: &mut Adapter) {
         let (sq, nic) = (&mut self.sq, &adapter.nic);
-        let units = (sq.size / size_of::<SendDescriptor>()) as u32;
+        let units = (sq.size / size_of::<TxWqe>()) as u32;
         let batch = u32::from(doorbell.wrapping_sub(sq.doorbell)) * units;
         if self.state == QpState::Reset {
             trace!(
@@ -115,7 +115,7 @@ impl Qp {
     }
 
     /// Starts on a descriptor, and says whether it is now pending.
-    fn start(&mut self, whole: &WideDescriptor, adapter: &mut Adapter) -> Result<bool, Failure> {
+    fn start(&mut self, whole: &TxWqe128, adapter: &mut Adapter) -> Result<bool, Failure> {
         match self.state {
             QpState::Rts => {}
             QpState::Error => return Err(Failure::Flushed),
@@ -131,16 +131,16 @@ impl Qp {
         }
 
         let descriptor = &whole.head;
-        let (qpn, id) = (self.qpn, descriptor.wide_id());
-        let registration: Registration = zerocopy::transmute!(descriptor.body);
-        let key: Key = registration.key;
+        let (qpn, id) = (self.qpn, descriptor.req_id_64());
+        let registration: FastMrRegReq = zerocopy::transmute!(descriptor.data);
+        let key: Key = registration.lkey;
         let local = match operation_of(descriptor, self.format())? {
-            Operation::Register => {
+            SendOpType::FastReg => {
                 trace!(nic.host, "qp {qpn:?} request {id}: {registration:?}");
                 nic.mrs
                     .fast_register(self.pd, &registration, &nic.host.memory)
             }
-            Operation::Invalidate => {
+            SendOpType::FastInv => {
                 trace!(nic.host, "qp {qpn:?} request {id}: Invalidate {key:?}");
                 nic.mrs.invalidate(self.pd, key, &nic.host.memory)
             }
@@ -156,19 +156,19 @@ impl Qp {
 
     fn format(&self) -> Format {
         Format {
-            wide: self.sq.size == size_of::<WideDescriptor>(),
+            wide: self.sq.size == size_of::<TxWqe128>(),
             wide_ids: self.wide_ids,
         }
     }
 
     fn decode(
         &self,
-        whole: &WideDescriptor,
-        operation: Operation,
+        whole: &TxWqe128,
+        operation: SendOpType,
         adapter: &Adapter,
     ) -> Result<Request, Failure> {
         let descriptor = &whole.head;
-        let has_immediate = descriptor.control & SendDescriptor::IMMEDIATE != 0;
+        let has_immediate = descriptor.ctrl & TxWqe::HAS_IMM != 0;
         Ok(Request {
             descriptor: *whole,
             pd: self.pd,
@@ -184,9 +184,9 @@ impl Qp {
                 )?,
                 source_gid: adapter.nic.gid(),
                 source_qpn: self.qpn,
-                qpn: descriptor.qpn,
+                qpn: descriptor.dest_qp_num,
                 qkey: descriptor.qkey,
-                immediate: has_immediate.then_some(descriptor.immediate),
+                immediate: has_immediate.then_some(descriptor.immediate_data),
                 unsolicited: self.unsolicited_writes,
                 remote: sges(descriptor)[0],
             },
@@ -208,7 +208,7 @@ impl Qp {
     }
 
     fn reorders(&self, adapter: &Adapter) -> bool {
-        adapter.nic.config.reorder != 0 && self.transport == Transport::Srd
+        adapter.nic.config.reorder != 0 && self.transport == QpType::Srd
     }
 
     fn launch(&mut self, mut request: Request, delay: Option<Duration>, adapter: &mut Adapter) {
@@ -220,7 +220,7 @@ impl Qp {
         if adapter.nic.probe.is_some() {
             self.check_post(ticket.serial, &mut request, reorders, &mut adapter.nic);
         }
-        let (sq, id) = (&mut self.sq, request.descriptor.head.wide_id());
+        let (sq, id) = (&mut self.sq, request.descriptor.head.req_id_64());
         let hold = if reorders && sq.has_company(id, now) {
             adapter.draw_hold()
         } else {
@@ -239,7 +239,7 @@ impl Qp {
                 .scheduler
                 .schedule(ticket, now, delay.unwrap_or(hold));
         }
-        request.twice = request.packet.operation == Operation::Write && adapter.draw_repeat();
+        request.twice = request.packet.operation == SendOpType::RdmaWrite && adapter.draw_repeat();
         sq.last = Some((id, now));
         request.not_before = now + delay.unwrap_or_default();
         sq.pending.insert(ticket.serial, request);
@@ -300,32 +300,38 @@ impl Qp {
 
     fn complete_send(
         &self,
-        descriptor: &SendDescriptor,
+        descriptor: &TxWqe,
         length: u32,
         result: Result<(), Failure>,
         adapter: &mut Adapter,
     ) {
         use CounterEvent::*;
         let Adapter { nic, cqs, .. } = adapter;
-        let operation = SendDescriptor::OPERATION.get(descriptor.control) as u8;
-        let (kind, events) = match Operation::from_raw(operation) {
-            Some(Operation::Send) => Some((Counter::SENDS, [Sent, SendFailed])),
-            Some(Operation::Read) => Some((Counter::READS, [Read, ReadFailed])),
-            Some(Operation::Write) => Some((Counter::WRITES, [Written, WriteFailed])),
+        let operation = TxWqe::OP_TYPE.get(descriptor.ctrl) as u8;
+        let (kind, events) = match SendOpType::from_raw(operation) {
+            Some(SendOpType::Send) => Some((Counter::SENDS, [SendComp, SendCompErr])),
+            Some(SendOpType::RdmaRead) => Some((Counter::READS, [ReadComp, ReadCompErr])),
+            Some(SendOpType::RdmaWrite) => Some((Counter::WRITES, [WriteComp, WriteCompErr])),
             _ => None,
         }
         .unzip();
         nic.counters
             .count_request(kind, result.is_ok().then_some(length));
-        let outcome = self.trace_outcome("request", descriptor.wide_id(), result, &nic.host);
-        if outcome != Outcome::Success || descriptor.control & SendDescriptor::SIGNALED != 0 {
-            let entry = Cqe::new(self.qpn, Queue::Send, descriptor.id, operation, outcome);
+        let outcome = self.trace_outcome("request", descriptor.req_id_64(), result, &nic.host);
+        if outcome != CompStatus::Ok || descriptor.ctrl & TxWqe::COMP_REQ != 0 {
+            let entry = Cqe::new(
+                self.qpn,
+                QueueType::Send,
+                descriptor.req_id,
+                operation,
+                outcome,
+            );
             let id_high = if self.wide_ids {
-                descriptor.id_high
+                descriptor.req_id_ex
             } else {
                 [0; 3]
             };
-            cqs.write(self.sq.sink, entry.with_id_high(id_high), nic);
+            cqs.write(self.sq.sink, entry.with_req_id_ex(id_high), nic);
         }
         if let Some([done, failed]) = events {
             self.count(if result.is_ok() { done } else { failed }, adapter);

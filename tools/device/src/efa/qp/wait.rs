@@ -4,7 +4,7 @@
 
 use super::Qp;
 use crate::{check::QpAddress, efa::failure::Failure, nic::Wait};
-use ferry_abi::io::Operation;
+use ferry_abi::io::SendOpType;
 
 impl Qp {
     pub(in crate::efa) fn wait(&self) -> Option<Wait> {
@@ -14,8 +14,8 @@ impl Qp {
             return (receives > 0).then_some(Wait::Message { qp, receives });
         };
         let operation = match request.packet.operation {
-            Operation::Read => "a read",
-            Operation::Write => "a write",
+            SendOpType::RdmaRead => "a read",
+            SendOpType::RdmaWrite => "a write",
             _ => "a send",
         };
         let cause = match (request.silent_since, request.rnr_count) {

@@ -13,8 +13,8 @@ use crate::{
     nic::{UseCounts, pages},
 };
 use ferry_abi::{
-    admin::{AllocMr, Key, MrCreated, PdId, RegMr, Submission, access, caps},
-    io::Registration,
+    admin::{AllocMr, AqEntry, Key, PdId, RegMr, RegMrResp, access, caps},
+    io::FastMrRegReq,
     page_list::ADDRESS_SIZE,
     roce::{
         access::{FLUSH_PERSISTENT, ON_DEMAND},
@@ -47,7 +47,7 @@ impl Mrs {
         (pd, pds): (PdId, &mut UseCounts),
         charge: u32,
         fill: impl FnOnce() -> Result<Option<Contents>, Refusal>,
-    ) -> Result<MrCreated, Refusal> {
+    ) -> Result<RegMrResp, Refusal> {
         pds.check(pd.0)?;
         let (index, generation) = self.table.vacancy()?;
         if self.pages + u64::from(charge) > self.config.page_budget.into() {
@@ -67,11 +67,11 @@ impl Mrs {
         self.pages += u64::from(charge);
         pds.count(pd.0, 1)?;
         // All memory is behind one interconnect, number 0.
-        Ok(MrCreated {
+        Ok(RegMrResp {
             lkey: key,
             rkey: key,
             validity: 0b111,
-            interconnects: [0; 3],
+            ic_ids: [0; 3],
         })
     }
 
@@ -81,21 +81,21 @@ impl Mrs {
         flags: u8,
         pds: &mut UseCounts,
         memory: &GuestMemory,
-    ) -> Result<MrCreated, Refusal> {
+    ) -> Result<RegMrResp, Refusal> {
         check_reserved(command.reserved == 0 && command.reserved2 == 0)?;
-        self.check_access(command.access)?;
-        let (iova, length) = (command.iova.get(), command.length.get());
-        let page_shift = command.page_shift.into();
+        self.check_access(command.permissions)?;
+        let (iova, length) = (command.iova.get(), command.mr_length.get());
+        let page_shift = command.phys_page_size_shift.into();
         let contents = |pages| {
             Some(Contents {
-                access: command.access,
+                access: command.permissions,
                 iova,
                 length,
                 page_shift,
                 pages,
             })
         };
-        let on_demand = command.access & ON_DEMAND != 0;
+        let on_demand = command.permissions & ON_DEMAND != 0;
         let is_empty = length == 0 && self.config.model == Model::Roce;
         if page_shift == 0 || on_demand || is_empty {
             let fits = length
@@ -117,16 +117,23 @@ impl Mrs {
             page_shift,
             self.config.max_mr_pages,
         )?;
-        let stated = command.page_count;
+        let stated = command.page_num;
         check(
             "the page count",
             stated,
             stated == 0 || stated as usize == count,
         )?;
         self.add((command.pd, pds), count as u32, || {
-            let inline = command.pages.map(|page| page.get());
-            let inline = (flags & Submission::BUFFER == 0).then_some(&inline[..]);
-            let pages = pages::read(memory, inline, command.buffer(), flags, count, page_shift)?;
+            let inline = command.pbl.map(|page| page.get());
+            let inline = (flags & AqEntry::CTRL_DATA == 0).then_some(&inline[..]);
+            let pages = pages::read(
+                memory,
+                inline,
+                command.control_buffer(),
+                flags,
+                count,
+                page_shift,
+            )?;
             Ok(contents(Pages::Listed(pages)))
         })
     }
@@ -139,7 +146,7 @@ impl Mrs {
             max_pages,
         }: &AllocMr,
         pds: &mut UseCounts,
-    ) -> Result<MrCreated, Refusal> {
+    ) -> Result<RegMrResp, Refusal> {
         check_reserved(reserved == 0)?;
         let fits = (1..=self.config.max_mr_pages).contains(&max_pages);
         check("the number of pages", max_pages, fits)?;
@@ -149,7 +156,7 @@ impl Mrs {
     pub(crate) fn modify(
         &mut self,
         &ModifyMr {
-            key,
+            lkey: key,
             pd,
             access,
             reserved,
@@ -174,47 +181,47 @@ impl Mrs {
     pub(crate) fn fast_register(
         &mut self,
         pd: PdId,
-        request: &Registration,
+        request: &FastMrRegReq,
         memory: &GuestMemory,
     ) -> Result<(), KeyError> {
-        let mr = Some(self.find(pd, request.key)?)
+        let mr = Some(self.find(pd, request.lkey)?)
             .filter(|mr| mr.fast)
             .ok_or(KeyError::NotFast)?;
         let contents = self
             .read_registration(request, mr, memory)
             .map_err(KeyError::Pages)?;
-        self.set_contents(request.key, Some(contents));
+        self.set_contents(request.lkey, Some(contents));
         Ok(())
     }
 
     fn read_registration(
         &self,
-        request: &Registration,
+        request: &FastMrRegReq,
         mr: &Mr,
         memory: &GuestMemory,
     ) -> Result<Contents, Refusal> {
-        let known = Registration::PAGE_SHIFT.mask() as u8 | Registration::DIRECT;
+        let known = FastMrRegReq::PHYS_PAGE_SIZE_SHIFT.mask() as u8 | FastMrRegReq::DIRECT_PBL;
         check_reserved(
             request.reserved == 0
                 && request.flags & !known == 0
-                && request.access & ON_DEMAND == 0
-                && (self.config.model == Model::Roce || request.key.0 >> 24 == 0),
+                && request.permissions & ON_DEMAND == 0
+                && (self.config.model == Model::Roce || request.lkey.0 >> 24 == 0),
         )?;
-        self.check_access(request.access)?;
+        self.check_access(request.permissions)?;
         if mr.contents.is_some() {
             return Err(Refusal::Illegal("it has not been invalidated"));
         }
-        let (iova, length) = (request.iova.get(), request.length.get());
-        let page_shift = Registration::PAGE_SHIFT.get(request.flags);
-        let direct = request.flags & Registration::DIRECT != 0;
+        let (iova, length) = (request.iova.get(), request.mr_length.get());
+        let page_shift = FastMrRegReq::PHYS_PAGE_SIZE_SHIFT.get(request.flags);
+        let direct = request.flags & FastMrRegReq::DIRECT_PBL != 0;
         let most = if direct { mr.charge } else { 1 };
         let count = pages::count(&self.config, iova, length, page_shift, most)?;
         let pages = match direct {
-            true => pages::read_direct(memory, request.pages.get(), count)?,
-            false => vec![request.pages.get()],
+            true => pages::read_direct(memory, request.pbl.get(), count)?,
+            false => vec![request.pbl.get()],
         };
         pages::check_aligned(&pages, page_shift)?;
-        let (access, pages) = (request.access, Pages::Listed(pages));
+        let (access, pages) = (request.permissions, Pages::Listed(pages));
         Ok(Contents {
             access,
             iova,
@@ -268,11 +275,15 @@ impl Mrs {
 
     pub(crate) fn map_pages(
         &mut self,
-        &MapPages { list, key, address }: &MapPages,
+        &MapPages {
+            list,
+            lkey: key,
+            iova: address,
+        }: &MapPages,
         memory: &GuestMemory,
     ) -> Result<(), Refusal> {
         let count = list.length as usize / ADDRESS_SIZE;
-        let is_valid = count * ADDRESS_SIZE == list.length as usize && count <= MapPages::MOST;
+        let is_valid = count * ADDRESS_SIZE == list.length as usize && count <= MapPages::MAX_PAGES;
         check("the list's length", list.length, is_valid)?;
         let entries = pages::read_direct(memory, list.address.get(), count)?;
         let room = u64::from(self.config.page_budget).saturating_sub(self.pages);
@@ -298,9 +309,9 @@ impl Mrs {
     }
 
     pub(crate) fn unmap_pages(&mut self, command: &UnmapPages) -> Result<(), Refusal> {
-        let (address, length) = (command.address.get(), command.length.get());
+        let (address, length) = (command.iova.get(), command.length.get());
         check("the length", length, length > 0)?;
-        self.change_table(command.key, |table, shift| {
+        self.change_table(command.lkey, |table, shift| {
             let pages = address >> shift..=address.saturating_add(length - 1) >> shift;
             while let Some((&page, _)) = table.range(pages.clone()).next() {
                 table.remove(&page);

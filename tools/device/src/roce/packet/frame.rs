@@ -10,7 +10,7 @@ use etherparse::{
     EtherType, Ethernet2Header, IpNumber, Ipv4Header, Ipv6Header, LinkExtSlice, LinkSlice,
     NetSlice, SingleVlanHeader, SlicedPacket, TransportSlice, UdpHeader,
 };
-use ferry_abi::roce::io::{Address, GRH_SIZE};
+use ferry_abi::roce::io::{AddressVector, GRH_SIZE};
 use std::{net::Ipv4Addr, ops::Range};
 
 const UDP_PORT: u16 = 4791;
@@ -38,18 +38,24 @@ pub(super) fn overhead(route: &Route) -> u32 {
 
 /// The IP header, at the end of a GRH, for a transport's part of `length` bytes.
 pub(super) fn network_header(route: &Route, length: u32) -> [u8; GRH_SIZE] {
-    let Address {
-        gid,
-        flow,
+    let AddressVector {
+        dgid: gid,
+        sl_tclass_flowlabel: flow,
         hop_limit,
         ..
     } = route.address;
     let payload = (UdpHeader::LEN + length as usize + ICRC) as u16;
-    let (source, class) = (route.origin.gid, Address::TRAFFIC_CLASS.get(flow) as u8);
+    let (source, class) = (
+        route.origin.gid,
+        AddressVector::TRAFFIC_CLASS.get(flow) as u8,
+    );
     if !route.is_ipv4() {
         return Ipv6Header {
             traffic_class: class,
-            flow_label: Address::FLOW_LABEL.get(flow).try_into().unwrap_or_default(),
+            flow_label: AddressVector::FLOW_LABEL
+                .get(flow)
+                .try_into()
+                .unwrap_or_default(),
             payload_length: payload,
             next_header: IpNumber::UDP,
             hop_limit,
@@ -125,7 +131,7 @@ pub(super) fn build(
     frame.extend(
         Ethernet2Header {
             source: origin.mac,
-            destination: address.mac,
+            destination: address.dmac,
             ether_type,
         }
         .to_bytes(),
@@ -149,7 +155,7 @@ pub(super) fn build(
     );
     frame.extend(&network_header(route, length)[GRH_SIZE - ip..]);
     // Routers keep a flow on one path by its source port.
-    let entropy = match Address::FLOW_LABEL.get(address.flow) {
+    let entropy = match AddressVector::FLOW_LABEL.get(address.sl_tclass_flowlabel) {
         0 => route.source.0 ^ route.destination.0.rotate_left(7),
         label => label,
     };
@@ -169,7 +175,7 @@ pub(super) fn build(
 pub(in crate::roce) struct Frame<'a> {
     pub(in crate::roce) bytes: &'a [u8],
     pub(in crate::roce) origin: Source,
-    pub(in crate::roce) address: Address,
+    pub(in crate::roce) address: AddressVector,
     /// Where the IP header starts, and where UDP's payload is.
     ip: usize,
     payload: Range<usize>,
@@ -225,9 +231,9 @@ impl<'a> Frame<'a> {
             }
             NetSlice::Arp(_) => return None,
         };
-        let flow = Address::FLOW_LABEL.put(label)
-            | Address::TRAFFIC_CLASS.put(class)
-            | Address::SERVICE_LEVEL.put(priority);
+        let flow = AddressVector::FLOW_LABEL.put(label)
+            | AddressVector::TRAFFIC_CLASS.put(class)
+            | AddressVector::SL.put(priority);
         let offset = |part: &[u8]| part.as_ptr().addr() - bytes.as_ptr().addr();
         Some(Self {
             bytes,
@@ -236,11 +242,11 @@ impl<'a> Frame<'a> {
                 mac: link.source(),
                 vlan: vlan.try_into().ok(),
             },
-            address: Address {
-                gid: gids[1],
-                flow,
-                mac: link.destination(),
-                source_index: 0,
+            address: AddressVector {
+                dgid: gids[1],
+                sl_tclass_flowlabel: flow,
+                dmac: link.destination(),
+                sgid_index: 0,
                 hop_limit,
             },
             ip: offset(header),
@@ -250,7 +256,7 @@ impl<'a> Frame<'a> {
     }
 
     pub(in crate::roce) fn is_multicast(&self) -> bool {
-        ip(self.address.gid).is_multicast()
+        ip(self.address.dgid).is_multicast()
     }
 
     /// Where its transport's part is, if that can have a BTH.

@@ -3,8 +3,8 @@
 //! Opcodes, and the headers that each calls for. `include/rdma/ib_pack.h` has their numbers.
 
 use ferry_abi::roce::{
-    admin::Transport,
-    io::{Operation, SendDescriptor},
+    admin::QpType,
+    io::{SendWqe, WqeOpcode},
 };
 
 /// An opcode's upper bits.
@@ -18,7 +18,7 @@ pub(super) enum Service {
 
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Kind {
-    Request(Operation),
+    Request(WqeOpcode),
     ReadResponse,
     Acknowledge,
     AtomicAcknowledge,
@@ -30,15 +30,15 @@ pub(super) struct Opcode {
     pub(super) kind: Kind,
     pub(super) first: bool,
     pub(super) last: bool,
-    /// [`SendDescriptor::IMMEDIATE`], [`SendDescriptor::INVALIDATE`] or 0.
+    /// [`SendWqe::WITH_IMM`], [`SendWqe::WITH_INV`] or 0.
     pub(super) flags: u8,
 }
 
 const LOWER_BITS: u8 = 0x1f;
 /// InfiniBand has no masked atomic operations. These are from the range that it leaves to makers.
-const MASKED: [(u8, Operation); 2] = [
-    (0xd3, Operation::MaskedCompareSwap),
-    (0xd4, Operation::MaskedFetchAdd),
+const MASKED: [(u8, WqeOpcode); 2] = [
+    (0xd3, WqeOpcode::MaskedCompareSwap),
+    (0xd4, WqeOpcode::MaskedFetchAdd),
 ];
 /// Whether a packet is its message's first, and whether its last.
 const FIRST: (bool, bool) = (true, false);
@@ -48,8 +48,8 @@ const ONLY: (bool, bool) = (true, true);
 
 /// What an opcode's lower bits stand for.
 fn meaning(bits: u8) -> Option<(Kind, (bool, bool), u8)> {
-    use {Kind::*, Operation::*};
-    const IMMEDIATE: u8 = SendDescriptor::IMMEDIATE;
+    use {Kind::*, WqeOpcode::*};
+    const IMMEDIATE: u8 = SendWqe::WITH_IMM;
     const PARTS: [((bool, bool), u8); 6] = [
         (FIRST, 0),
         (MIDDLE, 0),
@@ -64,8 +64,8 @@ fn meaning(bits: u8) -> Option<(Kind, (bool, bool), u8)> {
     };
     Some(match bits {
         0x00..=0x05 => part(Send, bits),
-        0x06..=0x0b => part(Write, bits - 0x06),
-        0x0c => (Request(Read), ONLY, 0),
+        0x06..=0x0b => part(RdmaWrite, bits - 0x06),
+        0x0c => (Request(RdmaRead), ONLY, 0),
         0x0d..=0x10 => (
             ReadResponse,
             [FIRST, MIDDLE, LAST, ONLY][usize::from(bits - 0x0d)],
@@ -75,8 +75,8 @@ fn meaning(bits: u8) -> Option<(Kind, (bool, bool), u8)> {
         0x12 => (AtomicAcknowledge, ONLY, 0),
         0x13 => (Request(CompareSwap), ONLY, 0),
         0x14 => (Request(FetchAdd), ONLY, 0),
-        0x16 => (Request(Send), LAST, SendDescriptor::INVALIDATE),
-        0x17 => (Request(Send), ONLY, SendDescriptor::INVALIDATE),
+        0x16 => (Request(Send), LAST, SendWqe::WITH_INV),
+        0x17 => (Request(Send), ONLY, SendWqe::WITH_INV),
         0x1c => (Request(Flush), ONLY, 0),
         0x1d => (Request(AtomicWrite), ONLY, 0),
         _ => return None,
@@ -84,12 +84,12 @@ fn meaning(bits: u8) -> Option<(Kind, (bool, bool), u8)> {
 }
 
 impl Service {
-    pub(super) fn of(transport: Transport) -> Self {
+    pub(super) fn of(transport: QpType) -> Self {
         match transport {
-            Transport::Rc => Self::Rc,
-            Transport::Uc => Self::Uc,
-            Transport::Ud | Transport::Gsi => Self::Ud,
-            Transport::XrcInitiator | Transport::XrcTarget => Self::Xrc,
+            QpType::Rc => Self::Rc,
+            QpType::Uc => Self::Uc,
+            QpType::Ud | QpType::Gsi => Self::Ud,
+            QpType::XrcInitiator | QpType::XrcTarget => Self::Xrc,
         }
     }
 }
@@ -115,8 +115,8 @@ impl Opcode {
             (Service::Rc | Service::Xrc, _) => true,
             // InfiniBand has no UC send that invalidates. The device does, with RC's lower bits.
             (Service::Uc, Kind::Request(operation)) => operation.sends_data(),
-            (Service::Ud, Kind::Request(Operation::Send)) => {
-                first && last && flags != SendDescriptor::INVALIDATE
+            (Service::Ud, Kind::Request(WqeOpcode::Send)) => {
+                first && last && flags != SendWqe::WITH_INV
             }
             _ => false,
         };
@@ -142,23 +142,27 @@ impl Opcode {
     }
 
     /// That of the QP which sends it.
-    pub(super) fn transport(self) -> Transport {
+    pub(super) fn transport(self) -> QpType {
         match (self.service, self.kind) {
-            (Service::Rc, _) => Transport::Rc,
-            (Service::Uc, _) => Transport::Uc,
-            (Service::Ud, _) => Transport::Ud,
-            (Service::Xrc, Kind::Request(_)) => Transport::XrcInitiator,
-            (Service::Xrc, _) => Transport::XrcTarget,
+            (Service::Rc, _) => QpType::Rc,
+            (Service::Uc, _) => QpType::Uc,
+            (Service::Ud, _) => QpType::Ud,
+            (Service::Xrc, Kind::Request(_)) => QpType::XrcInitiator,
+            (Service::Xrc, _) => QpType::XrcTarget,
         }
     }
 
     pub(super) fn has_xrceth(self) -> bool {
-        self.transport() == Transport::XrcInitiator
+        self.transport() == QpType::XrcInitiator
     }
 
     pub(super) fn has_reth(self) -> bool {
-        use Operation::*;
-        self.first && matches!(self.kind, Kind::Request(Write | Read | Flush | AtomicWrite))
+        use WqeOpcode::*;
+        self.first
+            && matches!(
+                self.kind,
+                Kind::Request(RdmaWrite | RdmaRead | Flush | AtomicWrite)
+            )
     }
 
     pub(super) fn has_aeth(self) -> bool {
@@ -168,17 +172,17 @@ impl Opcode {
     pub(super) fn has_payload(self) -> bool {
         matches!(
             self.kind,
-            Kind::ReadResponse | Kind::Request(Operation::Send | Operation::Write)
+            Kind::ReadResponse | Kind::Request(WqeOpcode::Send | WqeOpcode::RdmaWrite)
         )
     }
 
     /// The bytes of its transport headers. An atomic write's operand counts among them.
     pub(super) fn headers(self) -> u32 {
         let own = match self.kind {
-            Kind::Request(Operation::CompareSwap | Operation::FetchAdd) => 28,
+            Kind::Request(WqeOpcode::CompareSwap | WqeOpcode::FetchAdd) => 28,
             Kind::Request(operation) if operation.is_masked() => 44,
-            Kind::Request(Operation::AtomicWrite) | Kind::AtomicAcknowledge => 8,
-            Kind::Request(Operation::Flush) => 4,
+            Kind::Request(WqeOpcode::AtomicWrite) | Kind::AtomicAcknowledge => 8,
+            Kind::Request(WqeOpcode::Flush) => 4,
             _ => 0,
         };
         let optional = [

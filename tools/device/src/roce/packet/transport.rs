@@ -20,7 +20,7 @@ use ferry_abi::{
     roce::{
         access,
         admin::{QpNumber, SrqNumber},
-        io::{GRH_SIZE, Operation, Remote, SendDescriptor, Status},
+        io::{GRH_SIZE, RdmaSegment, SendWqe, WcStatus, WqeOpcode},
     },
 };
 
@@ -108,7 +108,7 @@ fn opcode_of(route: &Route, burst: &Burst, index: u32, count: u32) -> Opcode {
         Burst::Response(_) => (Kind::Acknowledge, 0),
     };
     let carried = if last {
-        SendDescriptor::IMMEDIATE | SendDescriptor::INVALIDATE
+        SendWqe::WITH_IMM | SendWqe::WITH_INV
     } else {
         0
     };
@@ -152,26 +152,26 @@ fn put_request(frame: &mut Vec<u8>, opcode: Opcode, route: &Route, message: &Mes
     if opcode.service == Service::Ud {
         put(&[route.qkey, route.source.0]);
     } else if opcode.has_xrceth() {
-        put(&[remote.srq.0]);
+        put(&[remote.remote_srqn.0]);
     }
     let mut length = length;
-    if operation == Operation::Flush {
+    if operation == WqeOpcode::Flush {
         // What the header has no room for must stay invalid.
         let kinds = remote
-            .placement
+            .placement_type
             .rotate_right(PLACEMENT_SHIFT)
             .min(PLACEMENT.mask());
-        put(&[kinds | SELECTIVITY.put(remote.whole_region != 0)]);
+        put(&[kinds | SELECTIVITY.put(remote.whole_mr != 0)]);
         length = remote.operand.try_into().unwrap_or(u32::MAX);
     }
     if opcode.has_reth() {
-        put(&halves(remote.address));
-        put(&[remote.key.0, length]);
+        put(&halves(remote.remote_addr));
+        put(&[remote.rkey.0, length]);
     }
     match operation {
         _ if operation.is_atomic() => {
-            put(&halves(remote.address));
-            put(&[remote.key.0]);
+            put(&halves(remote.remote_addr));
+            put(&[remote.rkey.0]);
             put(&halves(remote.operand));
             put(&halves(remote.compare));
             if operation.is_masked() {
@@ -179,7 +179,7 @@ fn put_request(frame: &mut Vec<u8>, opcode: Opcode, route: &Route, message: &Mes
             }
         }
         // It is a payload, and so is as it will be in memory.
-        Operation::AtomicWrite => put(&halves(remote.operand.swap_bytes())),
+        WqeOpcode::AtomicWrite => put(&halves(remote.operand.swap_bytes())),
         _ if opcode.flags != 0 => put(&[immediate]),
         _ => {}
     }
@@ -190,9 +190,9 @@ fn put_response(frame: &mut Vec<u8>, route: &Route, response: &Response) {
         Response::Nak(_, Nak::NotReady(timer)) => (RNR_NAK, timer.into()),
         Response::Nak(_, Nak::PageFault) => (RNR_NAK, PAGE_FAULT_TIMER),
         Response::Nak(_, Nak::Sequence) => (NAK, 0),
-        Response::Nak(_, Nak::Error(why)) => match Status::from_raw(why.status()) {
-            Some(Status::RemoteInvalidRequest) => (NAK, 1),
-            Some(Status::RemoteAccess) => (NAK, 2),
+        Response::Nak(_, Nak::Error(why)) => match WcStatus::from_raw(why.status()) {
+            Some(WcStatus::RemInvReqErr) => (NAK, 1),
+            Some(WcStatus::RemAccessErr) => (NAK, 2),
             _ => (NAK, 3),
         },
         _ => (ACK, NO_CREDITS),
@@ -225,8 +225,8 @@ pub(in crate::roce) fn encode(
         let mut third = psn;
         match burst {
             Burst::Request(_, message) => {
-                let completes = message.operation == Operation::Send || opcode.flags != 0;
-                if opcode.last && completes && message.has(SendDescriptor::SOLICITED) {
+                let completes = message.operation == WqeOpcode::Send || opcode.flags != 0;
+                if opcode.last && completes && message.has(SendWqe::SOLICITED) {
                     first |= SOLICITED;
                 }
                 if route.transport.is_reliable() && (index + 1 == count || psn % ACK_INTERVAL == 0)
@@ -280,38 +280,39 @@ impl Words<'_> {
 fn take_request(
     words: &mut Words<'_>,
     opcode: Opcode,
-    operation: Operation,
+    operation: WqeOpcode,
 ) -> Result<Message, Defect> {
-    let (mut remote, mut masks, mut length) = (Remote::default(), Masks::default(), 0);
+    let (mut remote, mut masks, mut length) = (RdmaSegment::default(), Masks::default(), 0);
     if opcode.has_xrceth() {
-        remote.srq = SrqNumber(NUMBER.get(words.word()));
+        remote.remote_srqn = SrqNumber(NUMBER.get(words.word()));
     }
-    if operation == Operation::Flush {
+    if operation == WqeOpcode::Flush {
         let word = words.word();
-        (remote.placement, remote.whole_region) = (
+        (remote.placement_type, remote.whole_mr) = (
             PLACEMENT.get(word) << PLACEMENT_SHIFT,
             SELECTIVITY.get(word),
         );
-        if remote.whole_region > 1 {
+        if remote.whole_mr > 1 {
             return Err(Defect::Malformed("a flush has no such selectivity"));
         }
     }
     if opcode.has_reth() {
-        (remote.address, remote.key, length) = (words.pair(), Key(words.word()), words.word());
+        (remote.remote_addr, remote.rkey, length) = (words.pair(), Key(words.word()), words.word());
     }
     match operation {
         _ if operation.is_atomic() => {
-            (remote.address, remote.key, length) = (words.pair(), Key(words.word()), ATOMIC_SIZE);
+            (remote.remote_addr, remote.rkey, length) =
+                (words.pair(), Key(words.word()), ATOMIC_SIZE);
             (remote.operand, remote.compare) = (words.pair(), words.pair());
             if operation.is_masked() {
                 (masks.operand, masks.compare) = (words.pair(), words.pair());
             }
         }
-        Operation::AtomicWrite if length != ATOMIC_SIZE => {
+        WqeOpcode::AtomicWrite if length != ATOMIC_SIZE => {
             return Err(Defect::Malformed("an atomic write must have 8 bytes"));
         }
-        Operation::AtomicWrite => remote.operand = words.pair().swap_bytes(),
-        Operation::Flush => remote.operand = std::mem::take(&mut length).into(),
+        WqeOpcode::AtomicWrite => remote.operand = words.pair().swap_bytes(),
+        WqeOpcode::Flush => remote.operand = std::mem::take(&mut length).into(),
         _ => {}
     }
     let immediate = if opcode.flags != 0 { words.word() } else { 0 };
@@ -406,7 +407,7 @@ pub(in crate::roce) fn decode(frame: &Frame<'_>) -> Result<Packet, Defect> {
         Kind::Request(operation) => {
             let mut message = take_request(&mut words, opcode, operation)?;
             message.flags |= if first & SOLICITED != 0 {
-                SendDescriptor::SOLICITED
+                SendWqe::SOLICITED
             } else {
                 0
             };

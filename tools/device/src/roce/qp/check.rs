@@ -19,8 +19,8 @@ use ferry_abi::{
     Split64,
     admin::QpState,
     roce::{
-        admin::Transport,
-        io::{Operation, SendDescriptor, Sge},
+        admin::QpType,
+        io::{SendWqe, Sge, WqeOpcode},
     },
 };
 
@@ -34,7 +34,7 @@ impl Qp {
 
     /// The kernel's management traffic is left alone.
     fn is_checked(&self, nic: &Nic) -> bool {
-        nic.probe.is_some() && self.transport != Transport::Gsi
+        nic.probe.is_some() && self.transport != QpType::Gsi
     }
 
     /// Shows the requests that have been posted since the last call, without taking them.
@@ -48,10 +48,10 @@ impl Qp {
             };
             let (mut work, depth) = (Work::new(tag, Vec::new()), send.queue.shape.depth);
             let operation = work.read(&send.queue, memory);
-            let verb = match Operation::from_raw(work.descriptor.operation) {
-                Some(Operation::Send) => Some(Verb::Send),
-                Some(Operation::Write) => Some(Verb::Write),
-                Some(Operation::Read) => Some(Verb::Read),
+            let verb = match WqeOpcode::from_raw(work.descriptor.opcode) {
+                Some(WqeOpcode::Send) => Some(Verb::Send),
+                Some(WqeOpcode::RdmaWrite) => Some(Verb::Write),
+                Some(WqeOpcode::RdmaRead) => Some(Verb::Read),
                 Some(operation) if operation.is_atomic() => Some(Verb::Atomic),
                 _ => None,
             };
@@ -63,26 +63,24 @@ impl Qp {
             }
             let task = operation.and_then(|it| work.decode(it, self.transport, adapter.port.mtu));
             if let (Some(verb), Ok(Task::Transmit(message))) = (verb, task) {
-                let (key, address) = (message.remote.key, Split64::new(message.remote.address));
+                let (key, address) = (
+                    message.remote.rkey,
+                    Split64::new(message.remote.remote_addr),
+                );
                 let remote = (verb != Verb::Send).then_some(Sge {
                     length: work.length,
                     key,
-                    address,
+                    addr: address,
                 });
                 self.check_post(&work, (verb, ordinal), remote, adapter);
             }
             if let Some(probe) = &mut adapter.nic.probe {
                 // One that changes a key waits for all before it, as if it had a fence.
-                let is_fence =
-                    work.has(SendDescriptor::FENCE) || matches!(task, Ok(Task::Local(_)));
+                let is_fence = work.has(SendWqe::FENCE) || matches!(task, Ok(Task::Local(_)));
                 if verb.is_none() && is_fence {
                     probe.fence(self.number.0);
                 }
-                probe.count_signal(
-                    self.request_id(tag),
-                    work.has(SendDescriptor::SIGNALED),
-                    depth,
-                );
+                probe.count_signal(self.request_id(tag), work.has(SendWqe::SIGNALED), depth);
             }
         }
     }
@@ -116,13 +114,13 @@ impl Qp {
             verb,
             length: work.length,
             ordering: Ordering::Queue {
-                is_fenced: work.has(SendDescriptor::FENCE),
+                is_fenced: work.has(SendWqe::FENCE),
             },
             buffers,
             remote,
             peer: QpAddress {
-                gid: to.address.gid,
-                qp: to.qp.0,
+                gid: to.av.dgid,
+                qp: to.remote_qpn.0,
             },
             path,
             ah: None,
@@ -144,12 +142,12 @@ impl Qp {
             !self.transport.is_datagram() && (QpState::Rtr..QpState::Error).contains(&self.state);
         is_connected.then(|| Path {
             own: QpAddress {
-                gid: adapter.port.source(own.path.source_index).gid,
+                gid: adapter.port.source(own.av.sgid_index).gid,
                 qp: self.number.0,
             },
             peer: QpAddress {
-                gid: own.path.gid,
-                qp: own.peer.0,
+                gid: own.av.dgid,
+                qp: own.dest_qp_num.0,
             },
             is_reliable: self.limits.reliable,
             mtu: self.limits.mtu,
@@ -199,7 +197,7 @@ impl Qp {
             let from = if self.transport.is_datagram() {
                 route.source
             } else {
-                self.attributes.peer
+                self.attributes.dest_qp_num
             };
             probe.lose(mistake, self.number.0, (from.0, Some(psn.get())), detail);
         }

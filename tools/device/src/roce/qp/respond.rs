@@ -28,7 +28,7 @@ use ferry_abi::{
     roce::{
         GSI_QPN, access,
         event::ObjectEvent,
-        io::{Cqe, GRH_SIZE, Operation, SendDescriptor, Sge},
+        io::{Cqe, GRH_SIZE, SendWqe, Sge, WqeOpcode},
     },
 };
 use std::cmp::Ordering;
@@ -74,13 +74,13 @@ impl Rejection {
 /// The permissions that a request needs, of the QP and of the region.
 fn needs(message: &Message) -> Result<u8, Failure> {
     const FLUSHES: u8 = access::FLUSH_GLOBAL | access::FLUSH_PERSISTENT;
-    let aligned = message.remote.address % u64::from(ATOMIC_SIZE) == 0;
+    let aligned = message.remote.remote_addr % u64::from(ATOMIC_SIZE) == 0;
     match message.operation {
-        Operation::Write => Ok(access::REMOTE_WRITE),
-        Operation::Read => Ok(access::REMOTE_READ),
-        Operation::AtomicWrite if aligned => Ok(access::REMOTE_WRITE),
+        WqeOpcode::RdmaWrite => Ok(access::REMOTE_WRITE),
+        WqeOpcode::RdmaRead => Ok(access::REMOTE_READ),
+        WqeOpcode::AtomicWrite if aligned => Ok(access::REMOTE_WRITE),
         operation if operation.is_atomic() && aligned => Ok(access::REMOTE_ATOMIC),
-        Operation::Flush => u8::try_from(message.remote.placement)
+        WqeOpcode::Flush => u8::try_from(message.remote.placement_type)
             .ok()
             .filter(|&kinds| kinds != 0 && kinds & !FLUSHES == 0)
             .ok_or(Failure::Invalid("there is no such kind of flush")),
@@ -107,17 +107,17 @@ fn list_remote(
     ) = (step.message, &adapter.nic.mrs);
     spans.clear();
     let (length, part) = match operation {
-        Operation::Flush if remote.whole_region != 0 => {
-            return adapter.mws.allows(user, remote.key, needed, mrs);
+        WqeOpcode::Flush if remote.whole_mr != 0 => {
+            return adapter.mws.allows(user, remote.rkey, needed, mrs);
         }
-        Operation::Flush => (remote.operand.try_into().unwrap_or(u32::MAX), 0),
-        Operation::Read | Operation::Write => (length, step.extent.length),
+        WqeOpcode::Flush => (remote.operand.try_into().unwrap_or(u32::MAX), 0),
+        WqeOpcode::RdmaRead | WqeOpcode::RdmaWrite => (length, step.extent.length),
         _ => (ATOMIC_SIZE, ATOMIC_SIZE),
     };
     let range = Sge {
         length,
-        key: remote.key,
-        address: Split64::new(remote.address),
+        key: remote.rkey,
+        addr: Split64::new(remote.remote_addr),
     };
     let (range, needed) = adapter.mws.resolve(user, range, needed, mrs)?;
     mrs.translate(user.pd, &range, needed, (step.offset, part), spans)
@@ -125,8 +125,7 @@ fn list_remote(
 
 fn completes_receive(step: &Step) -> bool {
     let message = &step.message;
-    step.extent.last
-        && (message.operation == Operation::Send || message.has(SendDescriptor::IMMEDIATE))
+    step.extent.last && (message.operation == WqeOpcode::Send || message.has(SendWqe::WITH_IMM))
 }
 
 fn headroom(route: &Route) -> u32 {
@@ -147,8 +146,8 @@ fn completion_of(
 ) -> Cqe {
     let datagram = route.transport.is_datagram();
     let flags = [
-        (message.has(SendDescriptor::IMMEDIATE), Cqe::IMMEDIATE),
-        (message.has(SendDescriptor::INVALIDATE), Cqe::INVALIDATED),
+        (message.has(SendWqe::WITH_IMM), Cqe::WITH_IMM),
+        (message.has(SendWqe::WITH_INV), Cqe::WITH_INV),
         (datagram, Cqe::GRH),
         (datagram && route.is_ipv4(), Cqe::IPV4),
     ];
@@ -156,12 +155,12 @@ fn completion_of(
         flags: flags
             .into_iter()
             .fold(0, |all, (set, flag)| if set { all | flag } else { all }),
-        operation: message.operation as u8,
-        service_level: route.priority(),
-        length: headroom(route) + offset + extent.length,
-        immediate: message.immediate,
-        source: route.source,
-        vlan: route
+        opcode: message.operation as u8,
+        sl: route.priority(),
+        byte_len: headroom(route) + offset + extent.length,
+        imm_data: message.immediate,
+        src_qp: route.source,
+        vlan_id: route
             .origin
             .vlan
             .filter(|_| datagram)
@@ -181,9 +180,7 @@ impl Qp {
     ) -> Result<Option<(Lease, Purpose)>, Loss> {
         let is_first = !std::mem::replace(&mut self.established, true);
         if is_first && self.state == QpState::Rtr && !self.transport.is_datagram() {
-            adapter
-                .notices
-                .notify(ObjectEvent::QpEstablished, self.number.0);
+            adapter.notices.notify(ObjectEvent::CommEst, self.number.0);
         }
         match self.responder.place_of(extent.psn) {
             Ordering::Less if self.limits.reliable => adapter
@@ -208,7 +205,7 @@ impl Qp {
             let update = || memory.update(word, |old| step.message.apply(old));
             let old = match (step.message.operation, &arrival.envelope.payload) {
                 (operation, _) if operation.is_atomic() => Some(update()?),
-                (Operation::AtomicWrite, _) => update().map(|_| None)?,
+                (WqeOpcode::AtomicWrite, _) => update().map(|_| None)?,
                 // A flush has none, and every earlier write is in memory already.
                 (_, Payload::Value(range)) => memory
                     .scatter(&arrival.payloads[range.clone()], spans)
@@ -252,7 +249,7 @@ impl Qp {
     fn user(&self, message: &Message, adapter: &mut Adapter) -> Result<User, Failure> {
         let pd = match (&self.send, &self.receives.source) {
             (Some(send), _) => Some(send.pd),
-            (None, &Source::Xrc(own)) => (adapter.srqs.find(message.remote.srq).ok())
+            (None, &Source::Xrc(own)) => (adapter.srqs.find(message.remote.remote_srqn).ok())
                 .filter(|srq| srq.xrc.is_some_and(|(xrcd, _)| xrcd == own))
                 .map(|srq| srq.pd),
             _ => None,
@@ -285,9 +282,9 @@ impl Qp {
         let (user, needed, key) = (
             self.user(message, adapter)?,
             needs(message)?,
-            message.remote.key,
+            message.remote.rkey,
         );
-        if self.attributes.access & needed != needed {
+        if self.attributes.qp_access_flags & needed != needed {
             return Err(Failure::Invalid("its QP does not allow the operation").into());
         }
         let Err(why) = list_remote(step, user, needed, spans, adapter) else {
@@ -295,13 +292,16 @@ impl Qp {
         };
         // Only a write's last packet tells of its immediate data.
         let has_immediate = self.limits.reliable
-            && message.has(SendDescriptor::IMMEDIATE)
+            && message.has(SendWqe::WITH_IMM)
             && step.extent.last
             && step.extent.packets() == 1;
         Err(if self.awaits_page(why, waiter, adapter) {
             Rejection(Nak::PageFault, None)
         } else if has_immediate
-            && matches!(self.receives.hold(message.remote.srq, adapter), Ok(true))
+            && matches!(
+                self.receives.hold(message.remote.remote_srqn, adapter),
+                Ok(true)
+            )
         {
             Rejection::of_receive(Failure::Access(key, why))
         } else {
@@ -314,7 +314,7 @@ impl Qp {
         let Ok(user) = self.user(&read.message, adapter) else {
             return false;
         };
-        self.attributes.access & access::REMOTE_READ != 0
+        self.attributes.qp_access_flags & access::REMOTE_READ != 0
             && list_remote(read, user, access::REMOTE_READ, spans, adapter).is_ok()
             && spans
                 .iter()
@@ -337,7 +337,7 @@ impl Qp {
             }
             self.responder.note_readable(&read);
         }
-        let is_send = step.message.operation == Operation::Send;
+        let is_send = step.message.operation == WqeOpcode::Send;
         if is_send {
             self.user(&step.message, adapter)?;
         } else {
@@ -354,7 +354,7 @@ impl Qp {
         if injected
             || !self
                 .receives
-                .hold(step.message.remote.srq, adapter)
+                .hold(step.message.remote.remote_srqn, adapter)
                 .map_err(Rejection::fatal)?
         {
             self.check_drop(&NO_RECEIVE, packet, String::new(), &adapter.nic);
@@ -434,8 +434,8 @@ impl Qp {
         adapter: &mut Adapter,
     ) -> Result<(), Loss> {
         let (bytes, length) = match step.message.operation {
-            Operation::Send => (Counter::RECV_BYTES, step.extent.length),
-            Operation::Write => (Counter::WRITE_SERVED_BYTES, step.extent.length),
+            WqeOpcode::Send => (Counter::RECV_BYTES, step.extent.length),
+            WqeOpcode::RdmaWrite => (Counter::WRITE_SERVED_BYTES, step.extent.length),
             _ => (Counter::WRITE_SERVED_BYTES, step.message.length),
         };
         adapter.nic.counters.count_traffic(Counter::RX, length);
@@ -455,12 +455,12 @@ impl Qp {
         adapter: &mut Adapter,
     ) -> Result<(), Rejection> {
         let (message, key) = (&step.message, Key(step.message.immediate));
-        if message.has(SendDescriptor::INVALIDATE) {
+        if message.has(SendWqe::WITH_INV) {
             let user = self.user(message, adapter)?;
             let invalidated = adapter.mws.invalidate(user, key, true, &mut adapter.nic);
             invalidated.map_err(|why| Rejection::of_receive(Failure::Management(key, why)))?;
         }
-        let solicited = message.has(SendDescriptor::SOLICITED);
+        let solicited = message.has(SendWqe::SOLICITED);
         match self
             .receives
             .complete(completion_of(step, route), solicited, adapter)
@@ -536,10 +536,10 @@ impl Qp {
                     self.make_report(report, adapter)
                 }
                 (Response::Nak(_, Nak::Error(why @ Failure::Rkey(..))), None) => {
-                    self.fail(ObjectEvent::QpAccess, &why, adapter)
+                    self.fail(ObjectEvent::QpAccessErr, &why, adapter)
                 }
                 (Response::Nak(_, Nak::Error(why)), None) => {
-                    self.fail(ObjectEvent::QpInvalidRequest, &why, adapter)
+                    self.fail(ObjectEvent::QpReqErr, &why, adapter)
                 }
                 _ => {}
             }

@@ -25,9 +25,9 @@ use ferry_abi::{
     admin::{PdId, QpState, UarId},
     roce::{
         access,
-        admin::Transport,
+        admin::QpType,
         event::ObjectEvent,
-        io::{Cqe, Operation, SendDescriptor},
+        io::{Cqe, SendWqe, WqeOpcode},
         queue::header,
     },
 };
@@ -113,7 +113,7 @@ impl SendQueue {
         let is_watched = is_watched && nic.probe.is_none();
         if std::mem::replace(&mut self.is_watched, is_watched) != is_watched {
             self.queue
-                .set(&nic.host.memory, header::WATCHED, is_watched.into());
+                .set(&nic.host.memory, header::DEVICE_POLLING, is_watched.into());
         }
     }
 
@@ -255,12 +255,12 @@ impl Qp {
             nic.counters
                 .count_traffic(Counter::RETRANSMITTED, extent.length);
         }
-        if self.transport == Transport::Ud && nic.faults.strike(Site::Datagram).is_some() {
+        if self.transport == QpType::Ud && nic.faults.strike(Site::Datagram).is_some() {
             failure!(nic.host, "message dropped: a fault was injected");
             return outbox.skip(extent.psn);
         }
-        let origin = adapter.port.source(to.address.source_index);
-        let (address, destination, qkey) = (to.address, to.qp, to.qkey);
+        let origin = adapter.port.source(to.av.sgid_index);
+        let (address, destination, qkey) = (to.av, to.remote_qpn, to.remote_qkey);
         let route = Route {
             transport: self.transport,
             origin,
@@ -310,7 +310,7 @@ impl Qp {
     }
 
     /// Copies the next descriptor out of the ring.
-    fn take_work(&mut self, adapter: &mut Adapter) -> Option<(Work, Result<Operation, Failure>)> {
+    fn take_work(&mut self, adapter: &mut Adapter) -> Option<(Work, Result<WqeOpcode, Failure>)> {
         let posted = self.send.as_ref()?.queue.posted(&adapter.nic.host.memory);
         // Its doorbell may be yet to come.
         self.check_posts(adapter);
@@ -346,7 +346,7 @@ impl Qp {
         }
         let mut not_before = Duration::ZERO;
         // The kernel's management traffic would make the occasions hard to count.
-        match (self.transport != Transport::Gsi)
+        match (self.transport != QpType::Gsi)
             .then(|| nic.faults.strike(Site::Request))
             .flatten()
         {
@@ -582,7 +582,7 @@ impl Qp {
         else {
             return;
         };
-        let (qp, tag, operation) = (self.number, work.tag, work.descriptor.operation);
+        let (qp, tag, operation) = (self.number, work.tag, work.descriptor.opcode);
         send.last_work = nic.host.now;
         match result {
             Ok(()) => {
@@ -595,10 +595,10 @@ impl Qp {
             }
             Err(why) => failure!(nic.host, "qp {qp:?} request {tag} failed: {why}"),
         }
-        let kind = match Operation::from_raw(operation) {
-            Some(Operation::Send) => Some(Counter::SENDS),
-            Some(Operation::Read) => Some(Counter::READS),
-            Some(Operation::Write) => Some(Counter::WRITES),
+        let kind = match WqeOpcode::from_raw(operation) {
+            Some(WqeOpcode::Send) => Some(Counter::SENDS),
+            Some(WqeOpcode::RdmaRead) => Some(Counter::READS),
+            Some(WqeOpcode::RdmaWrite) => Some(Counter::WRITES),
             _ => None,
         };
         let (status, length) = result.map_or_else(|why| (why.status(), 0), |()| (0, work.length));
@@ -616,17 +616,18 @@ impl Qp {
         };
         if stops {
             // The state comes first, so that whoever sees the completion sees it too.
-            send.queue.set(&nic.host.memory, header::STATE, next as u32);
+            send.queue
+                .set(&nic.host.memory, header::QP_STATE, next as u32);
         }
         let entry = Cqe {
             status,
-            operation,
+            opcode: operation,
             tag,
-            length,
-            qp,
+            byte_len: length,
+            qp_num: qp,
             ..Default::default()
         };
-        let is_lost = (work.has(SendDescriptor::SIGNALED) || status != 0)
+        let is_lost = (work.has(SendWqe::SIGNALED) || status != 0)
             && !cqs.complete(send.sink, entry, Origin::Request, nic, notices);
         nic.probe.iter().for_each(|probe| {
             probe.end(RequestId {

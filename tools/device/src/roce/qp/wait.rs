@@ -6,28 +6,28 @@ use super::Qp;
 use crate::{check::QpAddress, memory::GuestMemory, nic::Wait, roce::receives::Source};
 use ferry_abi::{
     admin::QpState,
-    roce::{admin::Transport, io::Operation},
+    roce::{admin::QpType, io::WqeOpcode},
 };
 
 impl Qp {
     pub(in crate::roce) fn wait(&self, memory: &GuestMemory) -> Option<Wait> {
         // The kernel's management QP always has receives posted.
-        if self.transport == Transport::Gsi || self.state == QpState::Reset {
+        if self.transport == QpType::Gsi || self.state == QpState::Reset {
             return None;
         }
         let (qp, send) = (self.number.0, self.send.as_ref()?);
         if let Some(work) = send.in_flight.front() {
             let to = work.destination(self.transport, &self.attributes);
             let (retries, cause) = send.requester.setback();
-            let operation = match Operation::from_raw(work.descriptor.operation) {
-                Some(Operation::Send) => "a send",
-                Some(Operation::Read) => "a read",
-                Some(Operation::Write) => "a write",
+            let operation = match WqeOpcode::from_raw(work.descriptor.opcode) {
+                Some(WqeOpcode::Send) => "a send",
+                Some(WqeOpcode::RdmaRead) => "a read",
+                Some(WqeOpcode::RdmaWrite) => "a write",
                 _ => "a request",
             };
             let peer = QpAddress {
-                gid: to.address.gid,
-                qp: to.qp.0,
+                gid: to.av.dgid,
+                qp: to.remote_qpn.0,
             };
             return Some(Wait::Request {
                 qp,

@@ -3,7 +3,7 @@
 //! What requesters and responders say to each other.
 
 use crate::roce::failure::Failure;
-use ferry_abi::roce::io::{Operation, Remote};
+use ferry_abi::roce::io::{RdmaSegment, WqeOpcode};
 
 /// The bytes that an atomic operation works on.
 pub(crate) const ATOMIC_SIZE: u32 = 8;
@@ -47,13 +47,13 @@ pub(super) fn packets(length: u32, mtu: u32) -> u32 {
 /// The headers of a request.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Message {
-    pub(crate) operation: Operation,
+    pub(crate) operation: WqeOpcode,
     /// A responder may not rely on that of a send, which packets do not carry.
     pub(crate) length: u32,
     /// As in a send descriptor.
     pub(crate) flags: u8,
     pub(crate) immediate: u32,
-    pub(crate) remote: Remote,
+    pub(crate) remote: RdmaSegment,
     pub(crate) masks: Masks,
 }
 
@@ -81,20 +81,20 @@ impl Message {
     /// What an atomic operation or an atomic write makes of a word.
     pub(crate) fn apply(&self, old: u64) -> u64 {
         let (
-            Remote {
+            RdmaSegment {
                 compare, operand, ..
             },
             mask,
         ) = (self.remote, self.masks.operand);
         match self.operation {
-            Operation::FetchAdd => old.wrapping_add(operand),
-            Operation::CompareSwap if old != compare => old,
+            WqeOpcode::FetchAdd => old.wrapping_add(operand),
+            WqeOpcode::CompareSwap if old != compare => old,
             // Nothing carries out of a bit that is clear in both, and then its sum is put in.
-            Operation::MaskedFetchAdd => {
+            WqeOpcode::MaskedFetchAdd => {
                 (old & !mask).wrapping_add(operand & !mask) ^ ((old ^ operand) & mask)
             }
-            Operation::MaskedCompareSwap if (old ^ compare) & self.masks.compare != 0 => old,
-            Operation::MaskedCompareSwap => (old & !mask) | (operand & mask),
+            WqeOpcode::MaskedCompareSwap if (old ^ compare) & self.masks.compare != 0 => old,
+            WqeOpcode::MaskedCompareSwap => (old & !mask) | (operand & mask),
             _ => operand,
         }
     }

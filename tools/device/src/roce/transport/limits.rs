@@ -2,7 +2,7 @@
 
 //! A QP's attributes, as the transport needs them.
 
-use ferry_abi::roce::admin::{QpAttributes, Transport};
+use ferry_abi::roce::admin::{QpAttr, QpType};
 use std::time::Duration;
 
 /// The shortest wait for an answer, as on hardware.
@@ -48,10 +48,10 @@ impl Limits {
     /// A datagram is one packet, which only the port limits.
     const DATAGRAM_MTU: u32 = 4096;
 
-    pub(crate) fn new(transport: Transport, attributes: &QpAttributes, always_fence: bool) -> Self {
-        let QpAttributes {
+    pub(crate) fn new(transport: QpType, attributes: &QpAttr, always_fence: bool) -> Self {
+        let QpAttr {
             timeout,
-            retry,
+            retry_cnt: retry,
             rnr_retry,
             ..
         } = *attributes;
@@ -60,13 +60,13 @@ impl Limits {
             mtu: if transport.is_datagram() {
                 Self::DATAGRAM_MTU
             } else {
-                128 << attributes.mtu.max(1)
+                128 << attributes.path_mtu.max(1)
             },
             timeout: (transport.is_reliable() && timeout != 0)
                 .then(|| Duration::from_nanos(4096 << timeout).max(LEAST_TIMEOUT)),
             retries: retry,
             rnr_retries: (rnr_retry != RNR_FOREVER).then_some(rnr_retry),
-            rnr_timer: attributes.rnr_timer,
+            rnr_timer: attributes.min_rnr_timer,
             // Hardware keeps it as a power of two.
             max_rd_atomic: attributes.max_rd_atomic.max(1),
             max_dest_rd_atomic: attributes.max_dest_rd_atomic,

@@ -10,7 +10,7 @@ use super::{
     limits::{PAGE_WAIT, rnr_delay},
 };
 use crate::roce::failure::Failure;
-use ferry_abi::roce::io::{Operation, SendDescriptor};
+use ferry_abi::roce::io::{SendWqe, WqeOpcode};
 use std::{collections::VecDeque, time::Duration};
 
 /// The most messages that are under way.
@@ -167,8 +167,8 @@ impl Requester {
         let entry = self.entries.get(self.sent_entries)?;
         let (mut message, offset, psn) =
             (entry.message, entry.offset(self.next), Psn::new(self.next));
-        let has_fence = message.has(SendDescriptor::FENCE)
-            || (limits.always_fence && message.operation != Operation::Read);
+        let has_fence = message.has(SendWqe::FENCE)
+            || (limits.always_fence && message.operation != WqeOpcode::RdmaRead);
         if self.pause.is_some()
             || self.failure.is_some_and(|(start, _)| start <= entry.start)
             || self.credit(limits) == 0
@@ -179,7 +179,7 @@ impl Requester {
         }
         let extent = if message.awaits_response() {
             // A read asks again only for what is missing.
-            message.remote.address = message.remote.address.wrapping_add(offset.into());
+            message.remote.remote_addr = message.remote.remote_addr.wrapping_add(offset.into());
             message.length -= offset;
             Extent::empty(psn, entry.mtu)
         } else {
@@ -354,7 +354,7 @@ impl Requester {
         };
         let (index, entry) = (self.acked_entries, &self.entries[self.acked_entries]);
         let (message, offset) = (&entry.message, entry.offset(at));
-        let left = if message.operation == Operation::Read {
+        let left = if message.operation == WqeOpcode::RdmaRead {
             message.length - offset
         } else {
             0

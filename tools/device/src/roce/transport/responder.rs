@@ -4,7 +4,7 @@
 
 use super::{Extent, Limits, Message, Nak, Psn, Response, burst::packets};
 use crate::roce::failure::Failure;
-use ferry_abi::roce::{MAX_MESSAGE, io::Operation};
+use ferry_abi::roce::{MAX_MSG_SIZE, io::WqeOpcode};
 use std::{cmp::Ordering, collections::VecDeque};
 
 /// A part of a message for the owner to carry out. It starts `offset` bytes into the message.
@@ -121,7 +121,7 @@ impl Responder {
         let step = self.check(extent, message, limits).inspect_err(|why| {
             self.reject(Nak::Error(Failure::Invalid(why)), limits);
         })?;
-        if message.operation != Operation::Read {
+        if message.operation != WqeOpcode::RdmaRead {
             return Ok(Some(step));
         }
         // Its memory is checked as the response goes out, or when another request would pass it.
@@ -189,15 +189,15 @@ impl Responder {
             message.length.into(),
         );
         let has_its_length = match message.operation {
-            Operation::Send => true,
-            Operation::Write => end <= stated && extent.last == (end == stated),
+            WqeOpcode::Send => true,
+            WqeOpcode::RdmaWrite => end <= stated && extent.last == (end == stated),
             _ => extent.last && extent.length == 0,
         };
         if !extent.fits(limits.mtu) {
             return Err("its packets do not have the size of the path's MTU");
         } else if !has_its_length {
             return Err("it does not have the length that it states");
-        } else if end.max(stated) > MAX_MESSAGE.into() {
+        } else if end.max(stated) > MAX_MSG_SIZE.into() {
             return Err("it is longer than any message may be");
         } else if message.awaits_response() && !self.has_resources(limits) {
             self.pending.retain(|pending| !pending.is_repeat);
@@ -230,13 +230,13 @@ impl Responder {
     fn repeat(&mut self, psn: Psn, message: &Message, limits: &Limits) {
         let age = self.expected.since(psn);
         let answer = match message.operation {
-            Operation::Send | Operation::Write => {
+            WqeOpcode::Send | WqeOpcode::RdmaWrite => {
                 self.acknowledgement
                     .get_or_insert(Response::Ack(self.expected.previous()));
                 return;
             }
-            Operation::Read if packets(message.length, limits.mtu) > age => return,
-            Operation::Read => Answer::Read(*message, 0),
+            WqeOpcode::RdmaRead if packets(message.length, limits.mtu) > age => return,
+            WqeOpcode::RdmaRead => Answer::Read(*message, 0),
             _ => match self.saved.iter().rfind(|saved| saved.0 == psn) {
                 Some(&(_, result)) => Answer::Result(result),
                 None => return,

@@ -5,7 +5,7 @@
 use super::*;
 use crate::roce::failure::Failure;
 use fastrand::Rng;
-use ferry_abi::roce::io::{Operation, Remote, SendDescriptor, Status};
+use ferry_abi::roce::io::{RdmaSegment, SendWqe, WcStatus, WqeOpcode};
 use std::{collections::VecDeque, time::Duration};
 
 const MEMORY: usize = 8192;
@@ -62,15 +62,15 @@ struct Connection {
     most_in_flight: usize,
 }
 
-fn post(id: u32, operation: Operation, length: u32, rng: &mut Rng) -> Post {
+fn post(id: u32, operation: WqeOpcode, length: u32, rng: &mut Rng) -> Post {
     let length = match operation {
-        Operation::FetchAdd => ATOMIC_SIZE,
-        Operation::Flush => 0,
+        WqeOpcode::FetchAdd => ATOMIC_SIZE,
+        WqeOpcode::Flush => 0,
         _ => length,
     };
     let address = rng.u64(..=(MEMORY as u64 - u64::from(length)) / 8) * 8;
-    let remote = Remote {
-        address,
+    let remote = RdmaSegment {
+        remote_addr: address,
         operand: 1 + u64::from(id),
         ..Default::default()
     };
@@ -96,7 +96,7 @@ fn post(id: u32, operation: Operation, length: u32, rng: &mut Rng) -> Post {
     }
 }
 
-fn random_posts(rng: &mut Rng, operations: &[Operation]) -> Vec<Post> {
+fn random_posts(rng: &mut Rng, operations: &[WqeOpcode]) -> Vec<Post> {
     let lengths = [0, 1, 255, 256, 257, 512, 1000, 3000, 8192];
     let mut draw = |id| {
         let (operation, length) = (
@@ -110,11 +110,11 @@ fn random_posts(rng: &mut Rng, operations: &[Operation]) -> Vec<Post> {
 
 /// Carries out a whole message on `memory`, and returns what comes back.
 fn apply(message: &Message, data: &[u8], memory: &mut [u8]) -> Vec<u8> {
-    let target = &mut memory[message.remote.address as usize..][..message.length as usize];
+    let target = &mut memory[message.remote.remote_addr as usize..][..message.length as usize];
     let old = target.to_vec();
     match message.operation {
-        Operation::Write => target.copy_from_slice(data),
-        Operation::FetchAdd => {
+        WqeOpcode::RdmaWrite => target.copy_from_slice(data),
+        WqeOpcode::FetchAdd => {
             let sum = u64::from_le_bytes(old[..].try_into().unwrap())
                 .wrapping_add(message.remote.operand);
             target.copy_from_slice(&sum.to_le_bytes());
@@ -225,7 +225,7 @@ impl Connection {
             offset,
             extent,
         } = *step;
-        if message.operation == Operation::Send
+        if message.operation == WqeOpcode::Send
             && extent.first
             && self.chance(self.faults.not_ready)
         {
@@ -264,7 +264,7 @@ impl Connection {
                     offset,
                     extent,
                 }) => {
-                    let start = message.remote.address as usize + offset as usize;
+                    let start = message.remote.remote_addr as usize + offset as usize;
                     let payload = self.memory[start..][..extent.length as usize].to_vec();
                     self.send(Burst::Response(response), &payload);
                 }
@@ -331,7 +331,7 @@ impl Connection {
                 apply(message, data, &mut memory) == *data,
                 "seed {seed}: {message:?} has other data"
             );
-            if message.operation != Operation::Read {
+            if message.operation != WqeOpcode::RdmaRead {
                 let sent = if message.awaits_response() {
                     &[][..]
                 } else {
@@ -357,12 +357,12 @@ impl Connection {
     }
 }
 
-const ALL: &[Operation] = &[
-    Operation::Send,
-    Operation::Write,
-    Operation::Read,
-    Operation::FetchAdd,
-    Operation::Flush,
+const ALL: &[WqeOpcode] = &[
+    WqeOpcode::Send,
+    WqeOpcode::RdmaWrite,
+    WqeOpcode::RdmaRead,
+    WqeOpcode::FetchAdd,
+    WqeOpcode::Flush,
 ];
 const ROUGH: Faults = Faults {
     loss: 10,
@@ -372,7 +372,7 @@ const ROUGH: Faults = Faults {
     page_fault: 2,
 };
 
-fn same(operation: Operation, length: u32, count: u32) -> Vec<Post> {
+fn same(operation: WqeOpcode, length: u32, count: u32) -> Vec<Post> {
     (0..count)
         .map(|id| post(id, operation, length, &mut Rng::with_seed(1)))
         .collect()
@@ -421,9 +421,9 @@ fn with_few_retries_a_message_arrives_or_fails_with_their_status() {
     assert_eq!(
         seen,
         [
-            Status::Success,
-            Status::RetryExceeded,
-            Status::RnrRetryExceeded
+            WcStatus::Success,
+            WcStatus::RetryExcErr,
+            WcStatus::RnrRetryExcErr
         ]
         .map(|it| it as u8)
     );
@@ -432,7 +432,7 @@ fn with_few_retries_a_message_arrives_or_fails_with_their_status() {
 #[test]
 fn a_fence_holds_where_others_may_pass() {
     let mut passed = 0;
-    for (seed, flags) in (0..200).zip([SendDescriptor::FENCE, 0].into_iter().cycle()) {
+    for (seed, flags) in (0..200).zip([SendWqe::FENCE, 0].into_iter().cycle()) {
         let mut connection = Connection::new(
             seed,
             [Limits {
@@ -442,8 +442,8 @@ fn a_fence_holds_where_others_may_pass() {
             ROUGH,
         );
         let mut posts = vec![
-            post(0, Operation::Read, 8192, &mut connection.rng),
-            post(1, Operation::Write, 8192, &mut connection.rng),
+            post(0, WqeOpcode::RdmaRead, 8192, &mut connection.rng),
+            post(1, WqeOpcode::RdmaWrite, 8192, &mut connection.rng),
         ];
         posts[1].message.flags = flags;
         assert_eq!(connection.run(posts), [0, 0]);
@@ -473,7 +473,7 @@ fn an_unreliable_message_arrives_whole_or_not_at_all() {
                 ..ROUGH
             },
         );
-        let posts = random_posts(&mut connection.rng, &[Operation::Send]);
+        let posts = random_posts(&mut connection.rng, &[WqeOpcode::Send]);
         assert_eq!(connection.run(posts), [0; 40]);
         for (id, data) in &connection.received {
             assert!(
@@ -490,7 +490,7 @@ fn an_unreliable_message_arrives_whole_or_not_at_all() {
 
 #[test]
 fn many_requests_are_in_flight_and_reads_keep_to_their_limit() {
-    for (operation, most) in [(Operation::Write, 100), (Operation::Read, 4 + 1)] {
+    for (operation, most) in [(WqeOpcode::RdmaWrite, 100), (WqeOpcode::RdmaRead, 4 + 1)] {
         let mut connection = Connection::new(1, [RC; 2], Faults::default());
         assert_eq!(connection.run(same(operation, 8, 100)), [0; 100]);
         assert!(
@@ -517,8 +517,8 @@ fn retries_are_counted_exactly() {
         },
     );
     assert_eq!(
-        silent.run(same(Operation::Send, 8, 2)),
-        [Status::RetryExceeded as u8]
+        silent.run(same(WqeOpcode::Send, 8, 2)),
+        [WcStatus::RetryExcErr as u8]
     );
     assert_eq!(silent.now, TIMEOUT * 4 + TICK);
     let mut busy = Connection::new(
@@ -530,8 +530,8 @@ fn retries_are_counted_exactly() {
         },
     );
     assert_eq!(
-        busy.run(same(Operation::Send, 8, 2)),
-        [Status::RnrRetryExceeded as u8]
+        busy.run(same(WqeOpcode::Send, 8, 2)),
+        [WcStatus::RnrRetryExcErr as u8]
     );
     assert_eq!(
         busy.now,
@@ -558,19 +558,16 @@ fn page_faults_spend_no_retry() {
 
 #[test]
 fn ends_that_disagree_on_the_mtu_fail_as_packets_would() {
-    let (invalid, bad_response) = (
-        Status::RemoteInvalidRequest as u8,
-        Status::BadResponse as u8,
-    );
+    let (invalid, bad_response) = (WcStatus::RemInvReqErr as u8, WcStatus::BadRespErr as u8);
     for (near, far, operation, length, status) in [
-        (1024, 256, Operation::Send, 256, 0),
-        (1024, 256, Operation::Send, 257, invalid),
-        (1024, 256, Operation::Write, 2048, invalid),
-        (256, 1024, Operation::Write, 256, 0),
-        (256, 1024, Operation::Write, 257, invalid),
-        (1024, 256, Operation::Read, 256, 0),
-        (1024, 256, Operation::Read, 257, bad_response),
-        (256, 1024, Operation::Read, 257, bad_response),
+        (1024, 256, WqeOpcode::Send, 256, 0),
+        (1024, 256, WqeOpcode::Send, 257, invalid),
+        (1024, 256, WqeOpcode::RdmaWrite, 2048, invalid),
+        (256, 1024, WqeOpcode::RdmaWrite, 256, 0),
+        (256, 1024, WqeOpcode::RdmaWrite, 257, invalid),
+        (1024, 256, WqeOpcode::RdmaRead, 256, 0),
+        (1024, 256, WqeOpcode::RdmaRead, 257, bad_response),
+        (256, 1024, WqeOpcode::RdmaRead, 257, bad_response),
     ] {
         let [near, far] = [near, far].map(|mtu| Limits { mtu, ..RC });
         assert_eq!(
@@ -583,7 +580,7 @@ fn ends_that_disagree_on_the_mtu_fail_as_packets_would() {
 
 #[test]
 fn more_reads_than_the_responder_takes_are_an_invalid_request() {
-    for operation in [Operation::Read, Operation::FetchAdd] {
+    for operation in [WqeOpcode::RdmaRead, WqeOpcode::FetchAdd] {
         for takes in 0..4 {
             let near = Limits {
                 always_fence: false,
@@ -594,7 +591,7 @@ fn more_reads_than_the_responder_takes_are_an_invalid_request() {
                 ..RC
             };
             let mut expected = vec![0; takes.into()];
-            expected.push(Status::RemoteInvalidRequest as u8);
+            expected.push(WcStatus::RemInvReqErr as u8);
             assert_eq!(
                 statuses(near, far, Faults::default(), same(operation, 8, 8)),
                 expected

@@ -1,11 +1,15 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 
-//! The commands that make, change and destroy objects.
+//! EFA's admin commands for PDs, UARs, AHs, MRs, EQs, CQs and QPs.
 //!
-//! The layouts follow `drivers/infiniband/hw/efa/efa_admin_cmds_defs.h`.
+//! `CreateQp` stands for `struct efa_admin_create_qp_cmd`, `CreateQpResp` for
+//! `struct efa_admin_create_qp_resp`, and so on. A reply that holds only the new object's number
+//! has no structure here.
+//!
+//! C header: [`efa_admin_cmds_defs.h`](srctree/drivers/infiniband/hw/efa/efa_admin_cmds_defs.h)
 
-use super::{AhId, Buffer, Command, CqId, EqId, Key, Opcode, PdId, QpHandle, Qpn, UarId};
-use crate::{page_list::INLINE_PAGES, Field, Split64};
+use super::{AhId, Command, CqId, CtrlBuffInfo, EqId, Key, Opcode, PdId, QpHandle, Qpn, UarId};
+use crate::{Field, Split64};
 
 commands! {
     AllocPd -> PdId,
@@ -14,39 +18,44 @@ commands! {
     DeallocUar -> (),
     CreateAh -> AhId,
     DestroyAh -> (),
-    RegMr -> MrCreated,
-    AllocMr -> MrCreated,
+    RegMr -> RegMrResp,
+    AllocMr -> RegMrResp,
     DeregMr -> (),
     CreateEq -> EqId,
     DestroyEq -> (),
-    CreateCq -> CqCreated,
+    CreateCq -> CreateCqResp,
     DestroyCq -> (),
-    CreateQp -> QpCreated,
+    CreateQp -> CreateQpResp,
     ModifyQp -> (),
-    QueryQp -> QpAttributes,
+    QueryQp -> QueryQpResp,
     DestroyQp -> (),
 }
 
-/// The bits of a memory region's permissions.
+/// The number of page addresses that fit in a [`RegMr`] command itself.
+pub const INLINE_PBL_SIZE: usize = 4;
+
+/// The bits of an MR's permissions.
 pub mod access {
-    /// The device may write for a receive or a read.
+    /// The device may write to the MR, for a receive or for the response to an RDMA read.
     pub const LOCAL_WRITE: u8 = 1 << 0;
-    /// Peers may write.
+    /// The MR may be the target of RDMA writes.
     pub const REMOTE_WRITE: u8 = 1 << 1;
-    /// Peers may read.
+    /// The MR may be the target of RDMA reads.
     pub const REMOTE_READ: u8 = 1 << 2;
-    /// All that are defined.
+    /// All the permissions that EFA defines.
     pub const ALL: u8 = LOCAL_WRITE | REMOTE_WRITE | REMOTE_READ;
 }
 
 codes! {
-    /// A queue pair's transport.
-    Transport(u8) {
+    /// The type of an EFA QP: `enum efa_admin_qp_type`.
+    QpType(u8) {
+        /// Unreliable datagram.
         Ud = 1,
+        /// Scalable reliable datagram: reliable, but not ordered.
         Srd = 2,
     }
 
-    /// A queue pair's state, numbered as in verbs.
+    /// The state of a QP: `enum efa_admin_qp_state`, which is numbered as `enum ib_qp_state` is.
     QpState(u32) {
         Reset = 0,
         Init = 1,
@@ -59,253 +68,275 @@ codes! {
 }
 
 layout! {
-    /// Makes a protection domain.
+    /// Allocates a PD.
     AllocPd[0] {}
 
-    /// Destroys a protection domain.
+    /// Deallocates a PD.
     DeallocPd[2] {
         pd: PdId,
     }
 
-    /// Makes a user access region.
+    /// Allocates a UAR.
     AllocUar[0] {}
 
-    /// Destroys a user access region.
+    /// Deallocates a UAR.
     DeallocUar[2] {
         uar: UarId,
     }
 
-    /// Makes an address handle. A domain may have only one for each address.
+    /// Creates an AH. A PD may have only one AH for each destination.
     CreateAh[18] {
-        gid: [u8; 16],
+        /// The destination's GID.
+        dest_addr: [u8; 16],
         pd: PdId,
     }
 
-    /// Destroys an address handle.
+    /// Destroys an AH.
     DestroyAh[4] {
         ah: AhId,
         pd: PdId,
     }
 
-    /// Registers memory.
+    /// Registers an MR.
     RegMr[60] {
         pd: PdId,
         reserved: u16,
-        /// An inline page list, or a [`Buffer`] if the submission says so.
-        pages: [Split64; INLINE_PAGES],
-        length: Split64,
-        /// 0 makes a region without pages, whose addresses are DMA addresses.
-        page_shift: u8,
+        /// The physical buffer list, in one of the forms that [`page_list`](crate::page_list)
+        /// describes. It is inline unless the entry has
+        /// [`AqEntry::CTRL_DATA`](super::AqEntry::CTRL_DATA); see [`RegMr::control_buffer`].
+        pbl: [Split64; INLINE_PBL_SIZE],
+        mr_length: Split64,
+        /// The base-2 logarithm of the page size. 0 registers a DMA MR, which has no pages and is
+        /// accessed by DMA address.
+        phys_page_size_shift: u8,
         /// Bits of [`access`].
-        access: u8,
+        permissions: u8,
         reserved2: u16,
-        /// Redundant, and may be 0.
-        page_count: u32,
+        /// The number of pages. The device can work that out, so it may be 0.
+        page_num: u32,
         iova: Split64,
     }
 
-    /// Makes an empty memory region, for send descriptors to fill and invalidate.
+    /// Allocates an empty MR for fast registration.
     AllocMr[8] {
         pd: PdId,
         reserved: u16,
         max_pages: u32,
     }
 
-    /// The reply to [`RegMr`] and [`AllocMr`].
-    MrCreated[12] {
+    /// The reply to [`RegMr`] and to [`AllocMr`].
+    RegMrResp[12] {
         lkey: Key,
         rkey: Key,
-        /// A bit for each valid element of `interconnects`.
+        /// Bit `n` is set if `ic_ids[n]` is valid.
         validity: u8,
-        /// The path to the memory for receives, for reads, and for incoming writes.
-        interconnects: [u8; 3],
+        /// The interconnects by which the device reaches the MR: C's `recv_ic_id`,
+        /// `rdma_read_ic_id` and `rdma_recv_ic_id`.
+        ic_ids: [u8; 3],
     }
 
-    /// Destroys a memory region.
+    /// Deregisters an MR.
     DeregMr[4] {
         lkey: Key,
     }
 
-    /// Makes an event queue.
+    /// Creates an EQ.
     CreateEq[16] {
         depth: u16,
-        vector: u8,
-        entry_words: u8,
-        base: Split64,
+        msix_vec: u8,
+        /// The size of an entry, in 32-bit words.
+        entry_size_words: u8,
+        /// The DMA address of the ring: C's `ba`.
+        base_addr: Split64,
         /// Must be [`CreateEq::COMPLETION_EVENTS`].
-        events: u32,
+        event_bitmask: u32,
     }
 
-    /// Destroys an event queue.
+    /// Destroys an EQ.
     DestroyEq[2] {
-        eq: EqId,
+        eqn: EqId,
     }
 
-    /// Makes a completion queue: `sub_cqs` rings of `depth` entries, one after the other.
+    /// Creates a CQ, which consists of `num_sub_cqs` rings that follow each other in memory.
     CreateCq[24] {
-        /// [`CreateCq::INTERRUPTS`].
-        mode: u8,
-        /// [`CreateCq::ENTRY_WORDS`] and the flags after it.
-        entry: u8,
-        depth: u16,
-        eq: EqId,
+        /// [`CreateCq::INTERRUPT_MODE_ENABLED`], or 0.
+        cq_caps_1: u8,
+        /// [`CreateCq::CQ_ENTRY_SIZE_WORDS`], [`CreateCq::SET_SRC_ADDR`] and
+        /// [`CreateCq::SQ_COMP_64_BIT_REQ_ID`].
+        cq_caps_2: u8,
+        sub_cq_depth: u16,
+        eqn: EqId,
         reserved: u16,
-        base: Split64,
-        /// Only for rings at a virtual address.
+        /// The DMA address of the first ring: C's `cq_ba`.
+        base_addr: Split64,
+        /// Only used for rings that are given by virtual address.
         lkey: Key,
-        sub_cqs: u16,
+        num_sub_cqs: u16,
         uar: UarId,
     }
 
     /// The reply to [`CreateCq`].
-    CqCreated[12] {
-        cq: CqId,
-        depth: u16,
-        /// An offset in the doorbell BAR.
-        doorbell: u32,
-        /// [`CqCreated::HAS_DOORBELL`].
+    CreateCqResp[12] {
+        cq_idx: CqId,
+        sub_cq_actual_depth: u16,
+        /// The offset of the CQ's doorbell in the doorbell BAR.
+        db_offset: u32,
+        /// [`CreateCqResp::DB_VALID`], or 0.
         flags: u32,
     }
 
-    /// Destroys a completion queue.
+    /// Destroys a CQ.
     DestroyCq[2] {
-        cq: CqId,
+        cq_idx: CqId,
     }
 
-    /// Makes a queue pair.
+    /// Creates a QP.
     CreateQp[56] {
         pd: PdId,
-        /// A [`Transport`].
-        transport: u8,
-        /// [`CreateQp::UNSOLICITED_WRITES`] and [`CreateQp::WIDE_IDS`].
+        /// A [`QpType`].
+        qp_type: u8,
+        /// [`CreateQp::UNSOLICITED_WRITE_RECV`] and [`CreateQp::SQ_64_BIT_REQ_ID`].
         flags: u8,
-        /// Unused: send descriptors live in the device.
-        sq_base: Split64,
-        rq_base: Split64,
-        send_cq: u32,
-        recv_cq: u32,
-        /// Only for rings at a virtual address.
-        ring_keys: [Key; 2],
-        /// If that is 128 times `sq_depth`, the descriptors are wide ones.
-        sq_bytes: u32,
-        sq_depth: u32,
-        rq_bytes: u32,
-        rq_depth: u32,
+        /// Unused, because the send queue is a low-latency queue (LLQ): it is in device memory.
+        sq_base_addr: Split64,
+        rq_base_addr: Split64,
+        send_cq_idx: u32,
+        recv_cq_idx: u32,
+        /// C's `sq_l_key` and `rq_l_key`, only used for rings that are given by virtual address.
+        ring_lkeys: [Key; 2],
+        /// In bytes. If it is 128 times the depth, the WQEs are [`TxWqe128`](crate::io::TxWqe128).
+        send_queue_ring_size: u32,
+        send_queue_depth: u32,
+        /// In bytes.
+        recv_queue_ring_size: u32,
+        recv_queue_depth: u32,
         uar: UarId,
-        service_level: u8,
+        /// The service level.
+        sl: u8,
         reserved: u8,
     }
 
     /// The reply to [`CreateQp`].
-    QpCreated[24] {
-        handle: QpHandle,
-        qpn: Qpn,
+    CreateQpResp[24] {
+        qp_handle: QpHandle,
+        qp_num: Qpn,
         reserved: u16,
-        send_sub_cq: u16,
-        recv_sub_cq: u16,
-        /// An offset in the doorbell BAR.
-        sq_doorbell: u32,
-        /// An offset in the doorbell BAR.
-        rq_doorbell: u32,
-        /// An offset in the descriptor BAR.
-        sq_offset: u32,
+        /// The ring of the send CQ on which this QP's sends complete.
+        send_sub_cq_idx: u16,
+        /// The ring of the receive CQ on which this QP's receives complete.
+        recv_sub_cq_idx: u16,
+        /// The offset of the send queue's doorbell in the doorbell BAR.
+        sq_db_offset: u32,
+        /// The offset of the receive queue's doorbell in the doorbell BAR.
+        rq_db_offset: u32,
+        /// The offset of the send queue in [`MEM_BAR`](crate::regs::MEM_BAR).
+        llq_descriptors_offset: u32,
     }
 
-    /// Changes the attributes of a queue pair that `mask` names.
+    /// Changes those attributes of a QP that `modify_mask` selects.
     ModifyQp[28] {
-        mask: u32,
-        handle: QpHandle,
-        state: u32,
-        current_state: u32,
+        /// [`ModifyQp::QP_STATE`] and the other constants of this type that name a field.
+        modify_mask: u32,
+        qp_handle: QpHandle,
+        /// A [`QpState`].
+        qp_state: u32,
+        /// A [`QpState`].
+        cur_qp_state: u32,
         qkey: u32,
         sq_psn: u32,
-        notify_drained: u8,
+        /// 1 asks for an event when the send queue has drained.
+        sq_drained_async_notify: u8,
         rnr_retry: u8,
         reserved: u16,
     }
 
-    /// Reads a queue pair's attributes.
+    /// Reads the attributes of a QP.
     QueryQp[4] {
-        handle: QpHandle,
+        qp_handle: QpHandle,
     }
 
     /// The reply to [`QueryQp`].
-    QpAttributes[16] {
-        state: u32,
+    QueryQpResp[16] {
+        /// A [`QpState`].
+        qp_state: u32,
         qkey: u32,
         sq_psn: u32,
-        draining: u8,
+        /// 1 while the send queue is draining.
+        sq_draining: u8,
         rnr_retry: u8,
         reserved: u16,
     }
 
-    /// Destroys a queue pair.
+    /// Destroys a QP.
     DestroyQp[4] {
-        handle: QpHandle,
+        qp_handle: QpHandle,
     }
 }
 
+// In C, `pbl` is a union of the inline list and a control buffer. The buffer's three 32-bit words
+// overlay the first one and a half entries of the list.
 impl RegMr {
-    /// Puts `buffer` in place of the inline list.
-    pub fn set_buffer(&mut self, buffer: Buffer) {
-        let [low, high] = buffer.address.halves();
-        self.pages[0] = Split64::from_halves(buffer.length, low);
-        self.pages[1] = Split64::from_halves(high, 0);
+    /// Makes `pbl` refer to a page list in `buffer`, instead of holding the list itself.
+    pub fn set_control_buffer(&mut self, buffer: CtrlBuffInfo) {
+        let [address_low, address_high] = buffer.address.halves();
+        self.pbl[0] = Split64::from_halves(buffer.length, address_low);
+        self.pbl[1] = Split64::from_halves(address_high, 0);
     }
 
-    /// Reads the inline list as a buffer.
-    pub fn buffer(&self) -> Buffer {
-        let ([length, low], [high, _]) = (self.pages[0].halves(), self.pages[1].halves());
-        Buffer {
+    /// Reads `pbl` as a reference to a page list in host memory.
+    pub fn control_buffer(&self) -> CtrlBuffInfo {
+        let [length, address_low] = self.pbl[0].halves();
+        let [address_high, _] = self.pbl[1].halves();
+        CtrlBuffInfo {
             length,
-            address: Split64::from_halves(low, high),
+            address: Split64::from_halves(address_low, address_high),
         }
     }
 }
 
 impl CreateEq {
-    /// The queue takes completion events.
+    /// The EQ receives completion events.
     pub const COMPLETION_EVENTS: u32 = 1 << 0;
 }
 
 impl CreateCq {
-    /// The queue can be armed, and reports to `eq`.
-    pub const INTERRUPTS: u8 = 1 << 5;
-    /// The size of an entry in 32-bit words: 4 or 8.
-    pub const ENTRY_WORDS: Field = Field::new(4, 0);
-    /// Receives from unknown senders carry the sender's address. Needs 8 words.
-    pub const SOURCE_GID: u8 = 1 << 5;
-    /// Send completions carry ids of 64 bits.
-    pub const WIDE_IDS: u8 = 1 << 6;
+    /// The CQ can be armed, and reports its completion events to `eqn`.
+    pub const INTERRUPT_MODE_ENABLED: u8 = 1 << 5;
+    /// The size of a CQE in 32-bit words: 4 or 8.
+    pub const CQ_ENTRY_SIZE_WORDS: Field = Field::new(4, 0);
+    /// A CQE carries the sender's GID if the receiver has no AH for it. This needs CQEs of 8 words.
+    pub const SET_SRC_ADDR: u8 = 1 << 5;
+    /// Send CQEs carry 64-bit request ids.
+    pub const SQ_COMP_64_BIT_REQ_ID: u8 = 1 << 6;
 }
 
-impl CqCreated {
-    /// `doorbell` is valid.
-    pub const HAS_DOORBELL: u32 = 1 << 0;
+impl CreateCqResp {
+    /// `db_offset` is valid.
+    pub const DB_VALID: u32 = 1 << 0;
 }
 
 impl CreateQp {
-    /// Incoming writes with immediate data consume no receive.
-    pub const UNSOLICITED_WRITES: u8 = 1 << 2;
-    /// Send requests have ids of 64 bits. Their CQ must have such ids too.
-    pub const WIDE_IDS: u8 = 1 << 3;
+    /// An incoming RDMA write with immediate data consumes no receive WQE.
+    pub const UNSOLICITED_WRITE_RECV: u8 = 1 << 2;
+    /// Send WQEs have 64-bit request ids. The send CQ needs [`CreateCq::SQ_COMP_64_BIT_REQ_ID`].
+    pub const SQ_64_BIT_REQ_ID: u8 = 1 << 3;
 }
 
 impl ModifyQp {
-    /// Sets `state`.
-    pub const STATE: u32 = 1 << 0;
-    /// The transition starts from `current_state`.
-    pub const CURRENT_STATE: u32 = 1 << 1;
-    /// Sets `qkey`.
+    /// Selects `qp_state`.
+    pub const QP_STATE: u32 = 1 << 0;
+    /// Selects `cur_qp_state`, the state from which the transition starts.
+    pub const CUR_QP_STATE: u32 = 1 << 1;
+    /// Selects `qkey`.
     pub const QKEY: u32 = 1 << 2;
-    /// Sets `sq_psn`.
+    /// Selects `sq_psn`.
     pub const SQ_PSN: u32 = 1 << 3;
-    /// Sets `notify_drained`.
-    pub const NOTIFY_DRAINED: u32 = 1 << 4;
-    /// Sets `rnr_retry`.
+    /// Selects `sq_drained_async_notify`.
+    pub const SQ_DRAINED_ASYNC_NOTIFY: u32 = 1 << 4;
+    /// Selects `rnr_retry`.
     pub const RNR_RETRY: u32 = 1 << 5;
-    /// All that are defined.
+    /// All the bits that `modify_mask` may have.
     pub const ALL: u32 = (1 << 6) - 1;
-    /// The retry count that means for ever.
-    pub const RNR_FOREVER: u8 = 7;
+    /// The value of `rnr_retry` that means retrying without limit.
+    pub const RNR_RETRY_INFINITE: u8 = 7;
 }

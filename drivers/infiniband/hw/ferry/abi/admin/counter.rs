@@ -1,93 +1,99 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 
-//! Event counters: words in memory that the device counts a queue pair's events in.
+//! EFA's admin commands for event counters, which verbs call completion counters.
 //!
-//! The layouts follow `drivers/infiniband/hw/efa/efa_admin_cmds_defs.h`.
+//! An event counter is a 64-bit word in host memory, in which the device counts chosen events of
+//! the QPs that the counter is attached to.
+//!
+//! C header: [`efa_admin_cmds_defs.h`](srctree/drivers/infiniband/hw/efa/efa_admin_cmds_defs.h)
 
 use super::{Command, CounterId, Opcode, QpHandle, UarId};
 use crate::Split64;
 
 commands! {
-    CreateCounter -> CounterId,
-    DestroyCounter -> (),
-    AttachCounter -> (),
-    DetachCounter -> (),
-    ModifyCounter -> (),
+    CreateEventCounter -> CounterId,
+    DestroyEventCounter -> (),
+    AttachEventCounter -> (),
+    DetachEventCounter -> (),
+    ModifyEventCounter -> (),
 }
 
 codes! {
-    /// What can be counted.
+    /// An event that can be counted: the successful or failed completion of an operation. The value
+    /// is the number of its bit in [`CounterAttachment::events`].
     CounterEvent(u8) {
-        Sent = 0,
-        SendFailed = 1,
-        Received = 2,
-        ReceiveFailed = 3,
-        Read = 4,
-        ReadFailed = 5,
-        Written = 6,
-        WriteFailed = 7,
-        /// A peer's read has ended.
-        ReadServed = 8,
-        /// A peer's write has ended.
-        WriteServed = 9,
+        SendComp = 0,
+        SendCompErr = 1,
+        RecvComp = 2,
+        RecvCompErr = 3,
+        ReadComp = 4,
+        ReadCompErr = 5,
+        WriteComp = 6,
+        WriteCompErr = 7,
+        /// A peer's RDMA read has completed.
+        RemoteReadComp = 8,
+        /// A peer's RDMA write has completed.
+        RemoteWriteComp = 9,
     }
 
-    /// What [`ModifyCounter`] does with its value.
-    CounterChange(u8) {
+    /// What [`ModifyEventCounter`] does with its value: `enum efa_admin_event_counter_modify_ops`.
+    CounterModifyOp(u8) {
         Set = 0,
         Add = 1,
     }
 }
 
 impl CounterEvent {
-    /// The bits of all events.
+    /// The set of all events.
     pub const ALL_BITS: u32 = (1 << Self::ALL.len()) - 1;
 
-    /// The event's bit in a set.
+    /// Returns the event's bit in a set of events.
     pub const fn bit(self) -> u32 {
         1 << self as u8
     }
 }
 
 layout! {
-    /// Makes a counter, whose value the device writes to an aligned 64-bit word.
-    CreateCounter[12] {
+    /// Creates an event counter.
+    CreateEventCounter[12] {
         uar: UarId,
         reserved: u16,
-        address: Split64,
+        /// The DMA address of the aligned 64-bit word to which the device writes the count.
+        paddr: Split64,
     }
 
-    /// Destroys a counter.
-    DestroyCounter[4] {
-        counter: CounterId,
+    /// Destroys an event counter.
+    DestroyEventCounter[4] {
+        cntr_handle: CounterId,
     }
 
-    /// Ties some events of a queue pair to a counter.
-    Attachment[16] {
-        counter: CounterId,
-        /// 0, for a queue pair's events.
-        kind: u8,
+    /// A counter, a QP and the events of that QP to count:
+    /// `struct efa_admin_attach_detach_event_counter_cmd`.
+    CounterAttachment[16] {
+        cntr_handle: CounterId,
+        /// 0, for a QP's events, is the only type.
+        attach_type: u8,
         reserved: [u8; 3],
-        qp: QpHandle,
-        /// Bits of [`CounterEvent`].
+        qp_handle: QpHandle,
+        /// A set of [`CounterEvent`]s.
         events: u32,
     }
 
-    /// Starts counting. That ends with the queue pair, at the latest.
-    AttachCounter[16] {
-        attachment: Attachment,
+    /// Starts counting a QP's events, until the counter is detached or the QP is destroyed.
+    AttachEventCounter[16] {
+        attachment: CounterAttachment,
     }
 
-    /// Undoes an [`AttachCounter`].
-    DetachCounter[16] {
-        attachment: Attachment,
+    /// Stops counting a QP's events.
+    DetachEventCounter[16] {
+        attachment: CounterAttachment,
     }
 
-    /// Changes a counter's value.
-    ModifyCounter[20] {
-        counter: CounterId,
-        /// A [`CounterChange`].
-        change: u8,
+    /// Sets a counter's value, or adds to it.
+    ModifyEventCounter[20] {
+        cntr_handle: CounterId,
+        /// A [`CounterModifyOp`].
+        operation: u8,
         reserved: [u8; 7],
         value: Split64,
     }

@@ -1,14 +1,18 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 
-//! The device's counters.
+//! The admin command `GET_STATS`, which reads the counters behind `hw_counters` in sysfs.
 //!
-//! The layouts follow `drivers/infiniband/hw/efa/efa_admin_cmds_defs.h`.
+//! C header: [`efa_admin_cmds_defs.h`](srctree/drivers/infiniband/hw/efa/efa_admin_cmds_defs.h)
 
-use super::{Buffer, Command, Opcode};
+use super::{Command, CtrlBuffInfo, Opcode};
+
+commands! {
+    GetStats -> [u64; 6],
+}
 
 codes! {
-    /// A set of counters that one command reads.
-    StatsKind(u8) {
+    /// A set of counters that one [`GetStats`] reads: `enum efa_admin_get_stats_type`.
+    StatsType(u8) {
         Basic = 0,
         Messages = 1,
         RdmaRead = 2,
@@ -17,10 +21,10 @@ codes! {
     }
 }
 
-impl StatsKind {
-    /// The counters' names in sysfs, in the order of the reply.
+impl StatsType {
+    /// Returns the names that the counters have in sysfs, in the order of the reply.
     ///
-    /// The basic set has one more counter, of queue key violations, which sysfs does not show.
+    /// The basic set ends with one more counter, `qkey_viol`, which `hw_counters` does not show.
     pub const fn names(self) -> &'static [&'static core::ffi::CStr] {
         match self {
             Self::Basic => &[
@@ -55,18 +59,14 @@ impl StatsKind {
 }
 
 layout! {
-    /// Reads a set of counters.
+    /// Reads a set of counters: `struct efa_admin_aq_get_stats_cmd`.
     GetStats[16] {
-        buffer: Buffer,
-        /// A [`StatsKind`].
-        kind: u8,
-        /// 0 is the whole device.
+        /// Unused, because the counters fit in the reply.
+        control_buffer: CtrlBuffInfo,
+        /// A [`StatsType`].
+        stats_type: u8,
+        /// 0 asks for the counters of the whole device.
         scope: u8,
-        scope_id: u16,
+        scope_modifier: u16,
     }
-}
-
-impl Command for GetStats {
-    const OPCODE: Opcode = Opcode::GetStats;
-    type Reply = [u64; 6];
 }

@@ -1,24 +1,31 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 
-//! The RoCE device's own commands.
+//! The admin commands that only the RoCE device has.
 //!
-//! Those for QPs and CQs have EFA's opcodes but not its payloads, except for the two that destroy.
+//! Its commands that create, modify and query QPs and CQs have EFA's opcodes, with the payloads
+//! given here. It shares [EFA's commands](crate::admin) for PDs, UARs, MRs and EQs, and those that
+//! destroy a QP or a CQ.
 //!
-//! The layouts follow `Documentation/reference/roce-device.rst`.
+//! A *cookie* is a number that software gives to a work queue, and that the device repeats in each
+//! of that queue's CQEs.
 
-use super::{io::Address, queue::Shape};
+use super::{io::AddressVector, queue::RingLayout};
 use crate::{
-    admin::{Buffer, Command, CqId, EqId, Feature, FeatureId, Key, Opcode, PdId, UarId},
-    Split64,
+    admin::{Command, CqId, CtrlBuffInfo, EqId, Feature, FeatureId, Key, Opcode, PdId, UarId},
+    Split64, //
 };
+
+pub use super::io::{QpNumber, QpType, SrqNumber};
 
 commands! {
     SetGid -> (),
+    SetMtu -> (),
     CreateCq -> CqId,
     ResizeCq -> (),
+    ModerateCq -> (),
     CreateQp -> QpNumber,
     ModifyQp -> (),
-    QueryQp -> QpAttributes,
+    QueryQp -> QpAttr,
     CreateSrq -> SrqNumber,
     ModifySrq -> (),
     QuerySrq -> u32,
@@ -27,331 +34,318 @@ commands! {
     DeallocXrcd -> (),
     AllocMw -> Key,
     DeallocMw -> (),
-    AttachGroup -> (),
-    DetachGroup -> (),
+    AttachMcast -> (),
+    DetachMcast -> (),
+    ModifyMr -> (),
     MapPages -> (),
     UnmapPages -> (),
     ResolveFault -> (),
-    ModifyMr -> (),
-    SetOptions -> (),
-    SetMtu -> (),
-    SetSource -> (),
-    ModerateCq -> (),
 }
 
 ids! {
-    /// A queue pair, to commands and to the network. It has 24 bits.
-    QpNumber(u32);
-    /// A shared receive queue, to commands and to XRC senders. It has 24 bits.
-    SrqNumber(u32);
-    /// An XRC domain.
+    /// The number of an XRC domain (XRCD).
     XrcdId(u16);
 }
 
-codes! {
-    /// A queue pair's transport.
-    Transport(u8) {
-        Gsi = 1,
-        Rc = 2,
-        Uc = 3,
-        Ud = 4,
-        XrcInitiator = 9,
-        XrcTarget = 10,
-    }
-}
-
-impl Transport {
-    /// Whether each request says where it goes.
-    pub fn is_datagram(self) -> bool {
-        matches!(self, Self::Gsi | Self::Ud)
-    }
-
-    /// Whether requests are acknowledged.
-    pub fn is_reliable(self) -> bool {
-        matches!(self, Self::Rc | Self::XrcInitiator | Self::XrcTarget)
-    }
-}
-
 layout! {
-    /// What only this device has to say about itself.
-    RoceFeature[40] {
-        major_version: u8,
-        minor_version: u8,
-        /// The Ethernet address of the port's network interface.
+    /// The attributes and limits that only the RoCE device has.
+    RoceAttrDesc[40] {
+        /// The device's [`VERSION`](super::VERSION) of the interface.
+        version: u8,
+        reserved: u8,
+        /// The permanent MAC address of the Ethernet interface that the port is paired with.
         mac: [u8; 6],
         max_srq: u32,
         max_xrcd: u32,
         max_mw: u32,
-        /// Multicast groups.
-        max_groups: u32,
-        /// QPs in one group.
-        max_group_qps: u32,
-        /// The length of the GID table.
-        gids: u16,
-        /// Reads and atomics that a QP may have under way.
-        max_rd_atomic: u8,
-        reserved: [u8; 9],
+        max_mcast_grp: u32,
+        /// The most QPs that can be attached to one multicast group.
+        max_mcast_qp_attach: u32,
+        gid_tbl_len: u16,
+        /// The most RDMA reads and atomic operations that a QP can have outstanding.
+        max_qp_rd_atom: u8,
+        reserved2: [u8; 9],
     }
 
-    /// Sets an entry of the GID table. Zeros empty it.
-    SetGid[20] {
+    /// Sets an entry of the port's GID table. A GID of all zeros empties the entry.
+    SetGid[28] {
         gid: [u8; 16],
         index: u32,
-    }
-
-    /// Like [`SetGid`], for an address of any interface that is stacked on the paired one.
-    SetSource[28] {
-        gid: [u8; 16],
-        index: u32,
-        /// That interface's Ethernet address.
+        /// The source MAC address of packets from this GID. It is that of the paired interface, or
+        /// of the interface stacked on it that has the IP address.
         mac: [u8; 6],
-        /// Its VLAN, or 0 for no tag.
-        vlan: u16,
+        /// The VLAN of those packets, or 0 if they are untagged.
+        vlan_id: u16,
     }
 
-    /// Lets the device refuse commands that it carries out for a driver of version 1.0.
-    SetOptions[4] {
-        /// [`SetOptions::BUSY_REGIONS`], or 0.
-        options: u32,
-    }
-
-    /// Tells the device what fits in a frame of the paired interface.
+    /// Sets the port's active MTU, which follows from the MTU of the paired interface.
     SetMtu[4] {
-        /// The bytes of payload in a packet.
+        /// The most bytes of payload in a packet.
         mtu: u32,
     }
 
-    /// Makes a completion queue.
+    /// Creates a CQ.
     CreateCq[20] {
-        /// Its [memory](super::queue).
-        memory: Buffer,
+        /// The CQ's [pages](super::queue).
+        memory: CtrlBuffInfo,
         depth: u32,
-        eq: EqId,
+        eqn: EqId,
         /// [`CreateCq::TIMESTAMPS`], or 0.
-        options: u16,
+        flags: u16,
     }
 
-    /// Moves a completion queue's unread entries to the start of a new ring.
+    /// Moves a CQ to a new ring. The device copies the CQEs that have not been polled to its start.
     ResizeCq[20] {
-        memory: Buffer,
+        /// The new ring's [pages](super::queue).
+        memory: CtrlBuffInfo,
         depth: u32,
-        cq: CqId,
+        cqn: CqId,
         reserved: u16,
     }
 
-    /// Has a completion queue's events wait for more completions.
+    /// Sets a CQ's event moderation, as `ibv_modify_cq()` does.
     ModerateCq[8] {
-        cq: CqId,
-        /// An event waits until there have been so many since the last.
-        count: u16,
-        /// But for no more microseconds than these.
-        period: u16,
+        cqn: CqId,
+        /// A completion event is delayed until there have been this many CQEs since the last event.
+        cq_count: u16,
+        /// The longest such delay, in microseconds.
+        cq_period: u16,
         reserved: u16,
     }
 
-    /// Makes a queue pair. What its transport does not have is left at 0.
+    /// Creates a QP. The fields that do not apply to its type are 0.
     CreateQp[52] {
-        /// The send queue, then the receive queue.
-        memory: Buffer,
-        send: Shape,
-        recv: Shape,
-        /// Repeated by the send queue's completions.
+        /// The [pages](super::queue) of the send queue, followed by the receive queue.
+        memory: CtrlBuffInfo,
+        sq: RingLayout,
+        rq: RingLayout,
+        /// The cookie of the QP's send CQEs.
         send_cookie: u32,
-        /// Repeated by the completions of receives, also of those from `srq`.
+        /// The cookie of the QP's receive CQEs, including those for WQEs of its SRQ.
         recv_cookie: u32,
-        /// In place of a receive queue, unless it is 0.
-        srq: SrqNumber,
+        /// The SRQ that takes the place of the receive queue, or 0.
+        srqn: SrqNumber,
         send_cq: CqId,
         recv_cq: CqId,
         pd: PdId,
         uar: UarId,
         xrcd: XrcdId,
-        /// A [`Transport`].
-        transport: u8,
+        /// A [`QpType`].
+        qp_type: u8,
         reserved: u8,
     }
 
-    /// A queue pair's attributes.
-    QpAttributes[56] {
-        /// Where a connected QP's requests go.
-        path: Address,
+    /// The attributes of a QP, named and encoded as in `struct ib_qp_attr`.
+    QpAttr[56] {
+        /// The path to a connected QP's peer.
+        av: AddressVector,
         qkey: u32,
-        peer: QpNumber,
+        dest_qp_num: QpNumber,
         sq_psn: u32,
         rq_psn: u32,
-        /// In [`ModifyQp`]: which of the others to set, as [`QpAttributes::STATE`] and the next.
-        mask: u16,
+        /// For [`ModifyQp`]: the attributes to set, as a combination of this type's constants.
+        attr_mask: u16,
         /// A [`QpState`](crate::admin::QpState).
-        state: u8,
-        /// What peers may do, as bits of [`access`](super::access).
-        access: u8,
-        /// The path's MTU is `128 << mtu` bytes, from 256 to 4096.
-        mtu: u8,
-        /// An answer is waited for 4.096 µs times 2 to this power; 0 is for ever.
+        qp_state: u8,
+        /// Bits of [`access::REMOTE`](super::access::REMOTE).
+        qp_access_flags: u8,
+        /// The path MTU is `128 << path_mtu` bytes, from 256 to 4096.
+        path_mtu: u8,
+        /// The ACK timeout is 4.096 µs times 2 to this power. 0 means no timeout.
         timeout: u8,
-        retry: u8,
-        /// 7 is for ever.
+        retry_cnt: u8,
+        /// 7 means retrying without limit.
         rnr_retry: u8,
-        /// InfiniBand's code for how long a peer waits when no receive is posted.
-        rnr_timer: u8,
+        /// InfiniBand's code for how long a peer is asked to wait when no receive is posted.
+        min_rnr_timer: u8,
         max_rd_atomic: u8,
         max_dest_rd_atomic: u8,
-        /// Set: report when the send queue has drained. Read: it has not drained yet.
-        draining: u8,
+        /// In [`ModifyQp`], 1 asks for an event when the send queue has drained
+        /// (`en_sqd_async_notify`). In the reply to [`QueryQp`], 1 means that it is still draining.
+        sq_draining: u8,
     }
 
-    /// Changes a queue pair's attributes: all that are named, or none.
+    /// Sets the attributes of a QP that `attr.attr_mask` selects. If it fails, none has changed.
     ModifyQp[60] {
-        qp: QpNumber,
-        attributes: QpAttributes,
+        qp_num: QpNumber,
+        attr: QpAttr,
     }
 
-    /// Reads a queue pair's attributes.
+    /// Reads the attributes of a QP.
     QueryQp[4] {
-        qp: QpNumber,
+        qp_num: QpNumber,
     }
 
-    /// Makes a shared receive queue.
+    /// Creates a shared receive queue (SRQ).
     CreateSrq[32] {
-        memory: Buffer,
-        shape: Shape,
-        /// For XRC: repeated by its completions.
+        /// The SRQ's [pages](super::queue).
+        memory: CtrlBuffInfo,
+        layout: RingLayout,
+        /// For an XRC SRQ: the cookie of its CQEs.
         cookie: u32,
         pd: PdId,
-        /// For XRC: where its receives complete.
-        cq: CqId,
-        /// For XRC: the domain whose QPs may use it.
+        /// For an XRC SRQ: the CQ on which its WQEs complete.
+        cqn: CqId,
+        /// For an XRC SRQ: the XRCD whose QPs may use it.
         xrcd: XrcdId,
-        /// 1 for XRC.
+        /// 1 for an XRC SRQ; see [`CreateSrq::is_xrc`].
         xrc: u8,
         reserved: u8,
     }
 
-    /// Changes a shared receive queue.
+    /// Moves an SRQ to a larger ring, sets its limit, or both.
     ModifySrq[28] {
-        /// A ring of the same stride, which already holds the posted receives at their counts.
-        memory: Buffer,
-        /// That ring's depth, or 0 to keep the present ring.
+        /// The pages of the new ring. It has the old ring's stride, and software has already copied
+        /// the posted WQEs to the same counts in it.
+        memory: CtrlBuffInfo,
+        /// The depth of the new ring, or 0 to keep the present ring.
         depth: u32,
-        srq: SrqNumber,
-        /// Report once when fewer receives than this are left; 0 is never.
-        limit: u32,
-        /// 1 to set `limit`.
+        srqn: SrqNumber,
+        /// The device raises one event when fewer WQEs than this are left. 0 disarms that event.
+        srq_limit: u32,
+        /// 1 if `srq_limit` is valid; see [`ModifySrq::sets_limit`].
         set_limit: u32,
     }
 
-    /// Reads a shared receive queue's limit.
+    /// Reads the limit of an SRQ.
     QuerySrq[4] {
-        srq: SrqNumber,
+        srqn: SrqNumber,
     }
 
-    /// Destroys a shared receive queue.
+    /// Destroys an SRQ.
     DestroySrq[4] {
-        srq: SrqNumber,
+        srqn: SrqNumber,
     }
 
-    /// Makes an XRC domain.
+    /// Allocates an XRCD.
     AllocXrcd[0] {}
 
-    /// Destroys an XRC domain.
+    /// Deallocates an XRCD.
     DeallocXrcd[2] {
         xrcd: XrcdId,
     }
 
-    /// Makes a memory window that is bound to nothing.
+    /// Allocates an unbound memory window (MW). The reply is its rkey.
     AllocMw[4] {
         pd: PdId,
-        /// 1 or 2.
-        kind: u16,
+        /// 1 or 2, as in `enum ib_mw_type`.
+        mw_type: u16,
     }
 
-    /// Destroys a memory window. The key's variant is ignored.
+    /// Deallocates an MW.
     DeallocMw[4] {
-        key: Key,
+        /// The key's [variant](super::key::VARIANT) is ignored.
+        rkey: Key,
     }
 
-    /// Adds a UD QP to a multicast group, unless it is in it.
-    AttachGroup[20] {
+    /// Attaches a UD QP to a multicast group. Attaching it twice is not an error.
+    AttachMcast[20] {
         gid: [u8; 16],
-        qp: QpNumber,
+        qp_num: QpNumber,
     }
 
-    /// Takes a QP out of a multicast group.
-    DetachGroup[20] {
+    /// Detaches a QP from a multicast group.
+    DetachMcast[20] {
         gid: [u8; 16],
-        qp: QpNumber,
+        qp_num: QpNumber,
     }
 
-    /// Moves a region to another domain, or changes what it allows. Its key stays.
+    /// Changes the PD and the access flags of an MR, which keeps its keys. Like
+    /// [`DeregMr`](crate::admin::DeregMr), this is refused while an MW is bound to the MR.
     ModifyMr[8] {
-        key: Key,
+        lkey: Key,
         pd: PdId,
-        /// Bits of [`access`](super::access). Whether it is on demand does not change.
+        /// Bits of [`access`](super::access). `ON_DEMAND` cannot be changed.
         access: u8,
         reserved: u8,
     }
 
-    /// Gives an on-demand region pages.
+    /// Adds pages to the device's page table for an on-demand paging MR.
     MapPages[24] {
-        /// A page's address with [`MapPages::PRESENT`], or else 0, for each page from `address` on.
-        list: Buffer,
-        key: Key,
-        address: Split64,
+        /// A 64-bit entry for each page from `iova` on: the page's DMA address with
+        /// [`MapPages::PRESENT`] and perhaps [`MapPages::WRITABLE`], or 0 for no page.
+        list: CtrlBuffInfo,
+        lkey: Key,
+        iova: Split64,
     }
 
-    /// Takes from an on-demand region the pages that a range touches.
+    /// Removes the pages that a range touches from the page table of an on-demand paging MR.
     UnmapPages[20] {
-        key: Key,
-        address: Split64,
+        lkey: Key,
+        iova: Split64,
         length: Split64,
     }
 
-    /// Answers a [page fault](super::event::PageFault).
+    /// Answers a [page fault](super::event::PageFault), so that the request behind it continues.
     ResolveFault[8] {
         token: u32,
-        /// 1 if the pages cannot be had, which fails the request.
+        /// 1 if the driver could not get the pages; see [`ResolveFault::has_failed`].
         failed: u32,
     }
 }
 
-impl Feature for RoceFeature {
-    const ID: FeatureId = FeatureId::Roce;
-}
-
-#[allow(missing_docs, reason = "each names the field that it sets")]
-impl QpAttributes {
-    pub const STATE: u16 = 1 << 0;
-    pub const PATH: u16 = 1 << 1;
-    pub const QKEY: u16 = 1 << 2;
-    pub const PEER: u16 = 1 << 3;
-    pub const SQ_PSN: u16 = 1 << 4;
-    pub const RQ_PSN: u16 = 1 << 5;
-    pub const ACCESS: u16 = 1 << 6;
-    pub const MTU: u16 = 1 << 7;
-    pub const TIMEOUT: u16 = 1 << 8;
-    pub const RETRY: u16 = 1 << 9;
-    pub const RNR_RETRY: u16 = 1 << 10;
-    pub const RNR_TIMER: u16 = 1 << 11;
-    pub const MAX_RD_ATOMIC: u16 = 1 << 12;
-    pub const MAX_DEST_RD_ATOMIC: u16 = 1 << 13;
-    pub const DRAINING: u16 = 1 << 14;
-}
-
-impl SetOptions {
-    /// A region cannot be deregistered or modified while a window is bound to it.
-    pub const BUSY_REGIONS: u32 = 1 << 0;
+impl Feature for RoceAttrDesc {
+    const ID: FeatureId = FeatureId::RoceAttr;
 }
 
 impl CreateCq {
-    /// Each entry has 64 bytes, and its [`Cqe`](super::io::Cqe) is followed by the clock's value.
+    /// The CQ's entries are [`CqeFormat::Timestamped`](super::queue::CqeFormat::Timestamped).
     pub const TIMESTAMPS: u16 = 1 << 0;
+}
+
+impl CreateQp {
+    /// Returns the type of the QP, if it is a known one.
+    pub fn qp_type(&self) -> Option<QpType> {
+        QpType::from_raw(self.qp_type)
+    }
+}
+
+#[allow(missing_docs, reason = "each is named after the field that it selects")]
+impl QpAttr {
+    pub const STATE: u16 = 1 << 0;
+    pub const AV: u16 = 1 << 1;
+    pub const QKEY: u16 = 1 << 2;
+    pub const DEST_QPN: u16 = 1 << 3;
+    pub const SQ_PSN: u16 = 1 << 4;
+    pub const RQ_PSN: u16 = 1 << 5;
+    pub const ACCESS_FLAGS: u16 = 1 << 6;
+    pub const PATH_MTU: u16 = 1 << 7;
+    pub const TIMEOUT: u16 = 1 << 8;
+    pub const RETRY_CNT: u16 = 1 << 9;
+    pub const RNR_RETRY: u16 = 1 << 10;
+    pub const MIN_RNR_TIMER: u16 = 1 << 11;
+    pub const MAX_RD_ATOMIC: u16 = 1 << 12;
+    pub const MAX_DEST_RD_ATOMIC: u16 = 1 << 13;
+    /// Selects `sq_draining`.
+    pub const EN_SQD_ASYNC_NOTIFY: u16 = 1 << 14;
+}
+
+impl CreateSrq {
+    /// Returns whether the command creates an XRC SRQ.
+    pub fn is_xrc(&self) -> bool {
+        self.xrc != 0
+    }
+}
+
+impl ModifySrq {
+    /// Returns whether the command sets the SRQ's limit.
+    pub fn sets_limit(&self) -> bool {
+        self.set_limit != 0
+    }
 }
 
 impl MapPages {
     /// The entry holds a page.
     pub const PRESENT: u64 = 1 << 0;
-    /// The device may write to that page.
+    /// The device may write to the page.
     pub const WRITABLE: u64 = 1 << 1;
-    /// The most entries in a list.
-    pub const MOST: usize = 512;
+    /// The most entries that one command can have.
+    pub const MAX_PAGES: usize = 512;
+}
+
+impl ResolveFault {
+    /// Returns whether the pages are not to be had, so that the request must fail.
+    pub fn has_failed(&self) -> bool {
+        self.failed != 0
+    }
 }

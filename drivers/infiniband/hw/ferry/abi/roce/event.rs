@@ -1,50 +1,60 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 
-//! The RoCE device's own asynchronous events.
-//!
-//! The layouts follow `Documentation/reference/roce-device.rst`.
+//! The asynchronous events that only the RoCE device has. They arrive on the same queue as
+//! [EFA's](crate::event).
 
-use crate::{admin::Key, event::Group, Split64};
+use crate::{admin::Key, event::AenqGroup, Split64};
 
-/// The bits of all the device's [groups](Group).
-pub const GROUPS: u32 =
-    Group::ALL_BITS | Group::Object.bit() | Group::PageFault.bit() | Group::Port.bit();
+/// The set of all the groups of events that the RoCE device has.
+pub const GROUPS: u32 = AenqGroup::EFA_GROUPS
+    | AenqGroup::Object.bit()
+    | AenqGroup::PageFault.bit()
+    | AenqGroup::Port.bit();
 
 codes! {
-    /// The syndrome in [`Group::Object`]. The first word of data is the object's number.
+    /// The syndrome of an event in [`AenqGroup::Object`], named as in `enum ib_event_type`. The
+    /// first word of the event's data is the number of the CQ, the QP or the SRQ.
     ObjectEvent(u16) {
-        /// A completion did not fit. The CQ takes no more.
-        CqOverrun = 0,
-        /// A QP has entered the error state with no completion that says why.
+        /// The CQ has overrun, and takes no more CQEs.
+        CqErr = 0,
+        /// The QP has entered the error state, and no CQE gives the reason.
         QpFatal = 1,
-        /// The same, because a peer's request was invalid.
-        QpInvalidRequest = 2,
-        /// The same, because a peer's request had no access.
-        QpAccess = 3,
-        /// A connected QP that is ready to receive has had its first request.
-        QpEstablished = 4,
-        QpDrained = 5,
-        /// A QP in the error state takes no more receives from its shared queue.
-        QpLastReceive = 6,
-        SrqLimit = 7,
-        /// The queue's ring makes no sense, and nothing more is taken from it.
-        SrqFatal = 8,
+        /// The QP has entered the error state because a peer's request was invalid.
+        QpReqErr = 2,
+        /// The QP has entered the error state because a peer's request violated access rights.
+        QpAccessErr = 3,
+        /// Communication is established: a connected QP in RTR has received its first request.
+        CommEst = 4,
+        SqDrained = 5,
+        /// The QP is in the error state, and takes no more WQEs from its SRQ.
+        QpLastWqeReached = 6,
+        SrqLimitReached = 7,
+        /// The SRQ's ring is corrupt, and the device takes no more WQEs from it.
+        SrqErr = 8,
     }
 }
 
 layout! {
-    /// The data in [`Group::PageFault`]. A request waits until the driver answers.
+    /// The data of an event in [`AenqGroup::PageFault`]. The request that needs the page waits
+    /// until the driver sends [`ResolveFault`](super::admin::ResolveFault).
     PageFault[48] {
-        /// For the answer.
+        /// Identifies the fault in the driver's answer.
         token: u32,
-        /// The region.
-        key: Key,
-        /// The first byte that is missing.
-        address: Split64,
-        /// How much the request needs from there on.
+        /// The key of the on-demand paging MR.
+        lkey: Key,
+        /// The first byte that the device cannot access.
+        iova: Split64,
+        /// The number of bytes that the request needs from `iova` on.
         length: u32,
-        /// 1 if the device wants to write.
+        /// 1 for a write access; see [`PageFault::is_write`].
         write: u32,
         reserved: [u32; 6],
+    }
+}
+
+impl PageFault {
+    /// Returns whether the device needs the pages to be writable.
+    pub fn is_write(&self) -> bool {
+        self.write != 0
     }
 }

@@ -1,245 +1,301 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 
-//! The RoCE device's descriptors and completions.
+//! The layouts of the RoCE device's WQEs and CQEs.
 //!
-//! The layouts follow `Documentation/reference/roce-device.rst`.
+//! [`wqe`](super::wqe) builds send WQEs, and [`queue`](super::queue) works the rings that WQEs and
+//! CQEs are in.
 
-use super::admin::{QpNumber, SrqNumber, Transport};
 use crate::{admin::Key, ring::Phased, Field, Split64};
+use core::mem::size_of;
+use zerocopy::{Immutable, IntoBytes};
 
-pub use crate::io::{Registration, Sge};
+pub use crate::io::{FastMrRegReq, Sge};
 
-/// The most buffers that a descriptor can have.
-pub const MAX_SGES: usize = 32;
-/// The most inline bytes that a send descriptor can have.
-pub const MAX_INLINE: usize = MAX_SGES * core::mem::size_of::<Sge>();
-/// The bytes of network header in front of a received datagram.
+/// The most SGEs that a WQE can have.
+pub const MAX_SGE: usize = 32;
+/// The most bytes of inline data that a send WQE can have.
+pub const MAX_INLINE_DATA: usize = MAX_SGE * size_of::<Sge>();
+/// The size of the global route header (GRH) that precedes a datagram in its receive buffer.
 pub const GRH_SIZE: usize = 40;
 
+/// The size of [`SendWqe::segment`] in 64-bit words.
+const SEGMENT_WORDS: usize = 5;
+
+ids! {
+    /// The number of a QP, in admin commands and on the wire. It has 24 bits.
+    QpNumber(u32);
+    /// The number of an SRQ, in admin commands and on the wire for XRC. It has 24 bits.
+    SrqNumber(u32);
+}
+
 codes! {
-    /// What a send descriptor asks for.
-    Operation(u8) {
+    /// The type of a QP, numbered as in `enum ib_qp_type`.
+    QpType(u8) {
+        Gsi = 1,
+        Rc = 2,
+        Uc = 3,
+        Ud = 4,
+        XrcInitiator = 9,
+        XrcTarget = 10,
+    }
+
+    /// The operation of a send WQE. Immediate data and remote invalidation are flags of the WQE.
+    WqeOpcode(u8) {
         Send = 0,
-        Write = 1,
-        Read = 2,
+        RdmaWrite = 1,
+        RdmaRead = 2,
         CompareSwap = 3,
         FetchAdd = 4,
         AtomicWrite = 5,
         Flush = 6,
-        Register = 7,
-        Invalidate = 8,
-        Bind = 9,
+        RegMr = 7,
+        LocalInv = 8,
+        BindMw = 9,
         MaskedCompareSwap = 10,
         MaskedFetchAdd = 11,
     }
 
-    /// How a request ended, numbered as in verbs.
-    Status(u8) {
+    /// The status in a CQE, named and numbered as in `enum ib_wc_status`.
+    WcStatus(u8) {
         Success = 0,
-        LocalLength = 1,
-        LocalQpOperation = 2,
-        LocalProtection = 4,
-        Flushed = 5,
-        WindowBind = 6,
-        BadResponse = 7,
-        LocalAccess = 8,
-        RemoteInvalidRequest = 9,
-        RemoteAccess = 10,
-        RemoteOperation = 11,
-        RetryExceeded = 12,
-        RnrRetryExceeded = 13,
+        LocLenErr = 1,
+        LocQpOpErr = 2,
+        LocProtErr = 4,
+        WrFlushErr = 5,
+        MwBindErr = 6,
+        BadRespErr = 7,
+        LocAccessErr = 8,
+        RemInvReqErr = 9,
+        RemAccessErr = 10,
+        RemOpErr = 11,
+        RetryExcErr = 12,
+        RnrRetryExcErr = 13,
     }
 }
 
-impl Operation {
-    /// Whether a QP of `transport` can be asked for it.
-    pub fn suits(self, transport: Transport) -> bool {
-        match transport {
-            Transport::Rc => true,
-            Transport::XrcInitiator => !self.is_masked(),
-            Transport::Uc => matches!(
+impl QpType {
+    /// Returns whether the QP is unconnected, so that each WQE names its own destination.
+    pub fn is_datagram(self) -> bool {
+        matches!(self, Self::Gsi | Self::Ud)
+    }
+
+    /// Returns whether the QP's requests are acknowledged and retransmitted.
+    pub fn is_reliable(self) -> bool {
+        matches!(self, Self::Rc | Self::XrcInitiator | Self::XrcTarget)
+    }
+}
+
+impl WqeOpcode {
+    /// Returns whether the operation can be posted to a QP of `qp_type`.
+    pub fn is_supported_on(self, qp_type: QpType) -> bool {
+        match qp_type {
+            QpType::Rc => true,
+            QpType::XrcInitiator => !self.is_masked(),
+            QpType::Uc => matches!(
                 self,
-                Self::Send | Self::Write | Self::Register | Self::Invalidate | Self::Bind
+                Self::Send | Self::RdmaWrite | Self::RegMr | Self::LocalInv | Self::BindMw
             ),
-            Transport::Ud | Transport::Gsi => self == Self::Send,
-            Transport::XrcTarget => false,
+            QpType::Ud | QpType::Gsi => self == Self::Send,
+            QpType::XrcTarget => false,
         }
     }
 
-    /// Whether its target is a [`MaskedAtomic`].
+    /// Returns whether this is a masked atomic operation, which has a [`MaskedAtomicSegment`].
     pub fn is_masked(self) -> bool {
         matches!(self, Self::MaskedCompareSwap | Self::MaskedFetchAdd)
     }
 
-    /// Whether it changes a peer's word, and reads what that held.
+    /// Returns whether the operation changes a remote word and returns the value that it had.
     pub fn is_atomic(self) -> bool {
         matches!(self, Self::CompareSwap | Self::FetchAdd) || self.is_masked()
     }
 
-    /// Whether its buffers are read, and so can be inline.
+    /// Returns whether the operation sends local data to the peer. Only such data can be inline.
     pub fn sends_data(self) -> bool {
-        matches!(self, Self::Send | Self::Write)
+        matches!(self, Self::Send | Self::RdmaWrite)
     }
 }
 
 layout! {
-    /// A way to a peer.
-    Address[28] {
-        gid: [u8; 16],
-        /// [`Address::FLOW_LABEL`] and the fields after it.
-        flow: u32,
-        /// The next hop.
-        mac: [u8; 6],
-        /// The entry of the GID table to send from.
-        source_index: u8,
+    /// An address vector (AV): the path to a peer. It has the contents of a `struct rdma_ah_attr`.
+    AddressVector[28] {
+        dgid: [u8; 16],
+        /// [`AddressVector::FLOW_LABEL`], [`AddressVector::TRAFFIC_CLASS`] and
+        /// [`AddressVector::SL`].
+        sl_tclass_flowlabel: u32,
+        /// The MAC address of the next hop.
+        dmac: [u8; 6],
+        sgid_index: u8,
         hop_limit: u8,
     }
 
-    /// Starts a send descriptor. Buffers or inline bytes follow.
-    SendDescriptor[48] {
-        /// An [`Operation`].
-        operation: u8,
-        /// [`SendDescriptor::SIGNALED`] and the flags after it.
+    /// The fixed part of a send WQE. Its [`Sge`]s or its inline data follow.
+    SendWqe[48] {
+        /// A [`WqeOpcode`].
+        opcode: u8,
+        /// [`SendWqe::SIGNALED`] and the other flags that this type declares.
         flags: u8,
-        /// The number of inline bytes, or else of buffers.
+        /// The number of inline bytes with [`SendWqe::INLINE`], and otherwise of SGEs.
         count: u16,
-        /// Immediate data, or the key to invalidate.
-        immediate: u32,
-        /// A [`Datagram`] on a datagram QP. Else a [`Registration`], a [`Binding`] or a [`Remote`].
-        target: [u64; 5],
+        /// The immediate data in host order, the key to invalidate, or the rkey of a masked atomic
+        /// operation.
+        imm_data: u32,
+        /// On a datagram QP, a [`DatagramSegment`]. On other QPs the opcode determines whether this
+        /// is a [`FastMrRegReq`], a [`BindMwSegment`], a [`MaskedAtomicSegment`] or an
+        /// [`RdmaSegment`].
+        segment: [u64; SEGMENT_WORDS],
     }
 
-    /// The peer's side of a request on a connected QP.
-    Remote[40] {
-        address: u64,
-        key: Key,
-        /// For XRC: the peer's queue.
-        srq: SrqNumber,
-        /// What a compare-and-swap expects.
+    /// The remote side of an operation on a connected QP.
+    RdmaSegment[40] {
+        remote_addr: u64,
+        rkey: Key,
+        /// On an XRC QP: the SRQ at the peer.
+        remote_srqn: SrqNumber,
+        /// The value that a compare-and-swap expects.
         compare: u64,
-        /// What an atomic operation swaps in, adds or writes; or the length of a flush.
+        /// The value that an atomic operation swaps in, adds or writes, or the length of a flush.
         operand: u64,
-        /// For a flush: its kinds, as bits of [`access`](super::access).
-        placement: u32,
-        /// For a flush: 1 if it is of the whole region.
-        whole_region: u32,
+        /// For a flush: `FLUSH_GLOBAL`, `FLUSH_PERSISTENT` or both, of [`access`](super::access).
+        placement_type: u32,
+        /// For a flush: 1 if it covers the whole MR; see [`RdmaSegment::flushes_whole_mr`].
+        whole_mr: u32,
     }
 
-    /// The peer's side of a masked atomic operation. Its key is in the descriptor's `immediate`.
-    MaskedAtomic[40] {
-        address: u64,
+    /// The remote side of a masked atomic operation. The rkey is in [`SendWqe::imm_data`].
+    MaskedAtomicSegment[40] {
+        remote_addr: u64,
+        /// The value that a compare-and-swap expects.
         compare: u64,
+        /// The value to swap in or to add.
         operand: u64,
-        /// The bits that are compared.
+        /// The bits that a compare-and-swap compares.
         compare_mask: u64,
-        /// The bits that are swapped, or those from which an addition does not carry.
+        /// The bits that a compare-and-swap replaces, or out of which an addition does not carry.
         operand_mask: u64,
     }
 
-    /// Where a datagram goes.
-    Datagram[40] {
-        address: Address,
-        qp: QpNumber,
-        /// With its top bit set, it stands for the sending QP's own.
-        qkey: u32,
+    /// The destination of a datagram.
+    DatagramSegment[40] {
+        av: AddressVector,
+        remote_qpn: QpNumber,
+        /// If the top bit is set, the device sends the QP's own Q_Key instead.
+        remote_qkey: u32,
         reserved: u32,
     }
 
-    /// Points a window at part of a region.
-    Binding[40] {
-        /// The window's key from now on.
-        window: Key,
-        region: Key,
-        address: Split64,
-        /// 0 unbinds a window of type 1.
+    /// The range of an MR that a memory window (MW) is to be bound to.
+    BindMwSegment[40] {
+        /// The rkey that the MW has after the bind.
+        mw_rkey: Key,
+        mr_lkey: Key,
+        addr: Split64,
+        /// 0 unbinds an MW of type 1.
         length: Split64,
-        /// Bits of [`access`](super::access).
+        /// Bits of [`access::REMOTE`](super::access::REMOTE).
         access: u8,
-        /// The window's type.
-        kind: u8,
-        /// 1 if peers address the window from 0.
+        /// 1 or 2, as in `enum ib_mw_type`.
+        mw_type: u8,
+        /// 1 for a zero-based MW; see [`BindMwSegment::is_zero_based`].
         zero_based: u8,
         reserved: [u8; 13],
     }
 
-    /// Starts a receive descriptor. Buffers follow.
-    RecvDescriptor[16] {
-        /// Repeated by the completion.
+    /// The fixed part of a receive WQE. Its [`Sge`]s follow.
+    RecvWqe[16] {
+        /// Software's number for the WR, which the CQE repeats.
         tag: u32,
-        /// The number of buffers.
-        count: u32,
+        num_sge: u32,
         reserved: u64,
     }
 
-    /// An entry of a completion queue.
+    /// A CQE. Fields that `struct ib_wc` also has mean the same as there.
     Cqe[32] {
-        /// The phase, and [`Cqe::IMMEDIATE`] and the flags after it.
+        /// The [phase bit](crate::ring::Cursor) in bit 0, and the flags that this type declares.
         flags: u8,
-        /// A [`Status`].
+        /// A [`WcStatus`].
         status: u8,
-        /// The request's [`Operation`]; for a receive, the peer's.
-        operation: u8,
-        service_level: u8,
-        /// The queue, as its maker named it.
+        /// The [`WqeOpcode`] of the WQE or, for a receive, of the peer's WQE.
+        opcode: u8,
+        sl: u8,
+        /// Identifies the work queue, by the number that software gave it at its creation.
         cookie: u32,
-        /// A send descriptor's count, or a receive descriptor's tag.
+        /// Identifies the WR: the [count](super::queue) of a send WQE, or [`RecvWqe::tag`].
         tag: u32,
-        /// The bytes that were moved.
-        length: u32,
-        /// Immediate data, or the key that was invalidated.
-        immediate: u32,
-        qp: QpNumber,
-        source: QpNumber,
-        /// A datagram's VLAN, or 0.
-        vlan: u16,
+        byte_len: u32,
+        /// The immediate data in host order, or the rkey that was invalidated.
+        imm_data: u32,
+        qp_num: QpNumber,
+        src_qp: QpNumber,
+        /// The VLAN on which a datagram arrived, or 0.
+        vlan_id: u16,
         reserved: u16,
     }
 }
 
-impl Address {
+impl AddressVector {
     /// The flow label.
     pub const FLOW_LABEL: Field = Field::new(19, 0);
     /// The traffic class.
     pub const TRAFFIC_CLASS: Field = Field::new(27, 20);
     /// The service level.
-    pub const SERVICE_LEVEL: Field = Field::new(31, 28);
+    pub const SL: Field = Field::new(31, 28);
 }
 
-impl SendDescriptor {
-    /// Asks for a completion even on success.
+impl SendWqe {
+    /// Asks for a CQE even if the WR succeeds.
     pub const SIGNALED: u8 = 1 << 0;
-    /// Waits for earlier reads and atomic operations.
+    /// The WR waits for earlier RDMA reads and atomic operations.
     pub const FENCE: u8 = 1 << 1;
-    /// Wakes a receiver that waits for solicited completions.
+    /// The message raises an event at a receiver that waits for solicited completions.
     pub const SOLICITED: u8 = 1 << 2;
-    /// The message itself follows.
+    /// The data itself follows, in place of SGEs.
     pub const INLINE: u8 = 1 << 3;
-    /// `immediate` goes with the message.
-    pub const IMMEDIATE: u8 = 1 << 4;
-    /// The receiver invalidates the key in `immediate`.
-    pub const INVALIDATE: u8 = 1 << 5;
+    /// `imm_data` is sent with the message.
+    pub const WITH_IMM: u8 = 1 << 4;
+    /// The receiver invalidates the rkey in `imm_data`.
+    pub const WITH_INV: u8 = 1 << 5;
 
-    /// Sets `target`, and fills it up with zeros.
+    /// Stores `segment` in the WQE, padded with zeros.
     #[inline]
-    pub fn aim<T: zerocopy::IntoBytes + zerocopy::Immutable>(&mut self, target: &T) {
-        use zerocopy::IntoBytes;
-        const { assert!(core::mem::size_of::<T>() <= core::mem::size_of::<[u64; 5]>()) };
-        self.target = [0; 5];
-        self.target.as_mut_bytes()[..core::mem::size_of::<T>()].copy_from_slice(target.as_bytes());
+    pub fn set_segment<T: IntoBytes + Immutable>(&mut self, segment: &T) {
+        const { assert!(size_of::<T>() <= size_of::<[u64; SEGMENT_WORDS]>()) };
+        self.segment = [0; SEGMENT_WORDS];
+        self.segment.as_mut_bytes()[..size_of::<T>()].copy_from_slice(segment.as_bytes());
+    }
+}
+
+impl RdmaSegment {
+    /// Returns whether a flush covers the whole MR, and not just the given range.
+    pub fn flushes_whole_mr(&self) -> bool {
+        self.whole_mr != 0
+    }
+}
+
+impl BindMwSegment {
+    /// Returns whether peers address the MW by offsets from its start.
+    pub fn is_zero_based(&self) -> bool {
+        self.zero_based != 0
     }
 }
 
 impl Cqe {
-    /// `immediate` is immediate data.
-    pub const IMMEDIATE: u8 = 1 << 1;
-    /// `immediate` is a key that has been invalidated.
-    pub const INVALIDATED: u8 = 1 << 2;
-    /// The message starts with a network header.
+    /// `imm_data` holds immediate data.
+    pub const WITH_IMM: u8 = 1 << 1;
+    /// `imm_data` holds an rkey that the message has invalidated.
+    pub const WITH_INV: u8 = 1 << 2;
+    /// The receive buffer starts with a GRH.
     pub const GRH: u8 = 1 << 3;
-    /// That header is IPv4's, in its last 20 bytes.
+    /// The last 20 bytes of that GRH are an IPv4 header.
     pub const IPV4: u8 = 1 << 4;
+
+    /// Returns whether the CQE has `flag`.
+    #[inline]
+    pub fn has_flag(&self, flag: u8) -> bool {
+        self.flags & flag != 0
+    }
 }
 
 impl Phased for Cqe {
-    const PHASE_BYTE: usize = 0;
+    const PHASE_BYTE: usize = core::mem::offset_of!(Self, flags);
 }

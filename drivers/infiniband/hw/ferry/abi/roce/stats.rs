@@ -1,8 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 
-//! The counters of the RoCE device's port.
-//!
-//! The layouts follow `Documentation/reference/roce-device.rst`.
+//! The RoCE device's admin command that reads the packet counters of its port. The driver shows
+//! them in `hw_counters` in sysfs, and derives the port's standard counters from them.
 
 use crate::admin::{Command, Opcode};
 
@@ -11,16 +10,16 @@ commands! {
 }
 
 codes! {
-    /// A set of counters that one command reads.
-    PortStats(u32) {
+    /// A set of counters that one [`GetPortStats`] reads.
+    PortStatsType(u32) {
         Traffic = 0,
         Naks = 1,
         Errors = 2,
     }
 }
 
-impl PortStats {
-    /// The counters' names, in the order of the reply.
+impl PortStatsType {
+    /// Returns the names that the counters have in sysfs, in the order of the reply.
     pub const fn names(self) -> &'static [&'static core::ffi::CStr; 6] {
         match self {
             Self::Traffic => &[
@@ -54,7 +53,7 @@ impl PortStats {
 layout! {
     /// Reads a set of counters.
     GetPortStats[4] {
-        /// A [`PortStats`].
-        set: u32,
+        /// A [`PortStatsType`].
+        stats_type: u32,
     }
 }

@@ -1,59 +1,79 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 
-//! What the driver exchanges with `libferry`, as `include/uapi/rdma/ferry-abi.h` lays it out.
+//! The driver-specific data of uverbs commands on the RoCE device: what the driver exchanges with
+//! `libferry`.
 //!
-//! A process allocates its own [queues](super::queue): zeroed, and starting at a page. Their shapes
-//! follow from the verb's own sizes, by [`Shape`](super::queue::Shape)'s functions.
+//! A process allocates its own [queues](super::queue), zeroed and page-aligned, and the driver pins
+//! them. Both work out a queue's [`RingLayout`](super::queue::RingLayout) from the sizes in the
+//! verb's attributes, so no command carries one.
+//!
+//! C header: [`include/uapi/rdma/ferry-abi.h`](srctree/include/uapi/rdma/ferry-abi.h)
 
-use super::io::Address;
+use super::io::AddressVector;
 
-/// The version of these structures.
-pub const VERSION: u32 = 1;
-/// A private `RDMA_DRIVER_*` number, far above the kernel's list.
+/// The version by which libibverbs matches a provider with the driver.
+///
+/// It does not follow [`VERSION`](super::VERSION), because libibverbs would then hide the device
+/// from a mismatched `libferry` before the driver could log what has to be rebuilt.
+pub const UVERBS_ABI_VERSION: u32 = 1;
+/// A private `RDMA_DRIVER_*` number, far above those in the kernel's list.
 pub const DRIVER_ID: u32 = 0x4652;
 
-/// The attribute in which a query of a context gives its [`ContextResponse`].
-pub const CONTEXT_ANSWER: u16 = 0x1000;
+/// The attribute of `UVERBS_METHOD_QUERY_CONTEXT` that returns an [`AllocUcontextResp`].
+pub const ATTR_QUERY_CONTEXT_RESP: u16 = 0x1000;
 
 layout! {
-    /// A new or an imported context.
-    ContextResponse[16] {
-        /// For `mmap`: one page, whose first word is the doorbell.
-        doorbell_key: u64,
-        max_inline: u32,
+    /// Opens a user context.
+    AllocUcontextCmd[8] {
+        /// The [`VERSION`](super::VERSION) of the device's interface that the provider is built
+        /// for. The driver refuses any but its own with `EPROTONOSUPPORT`.
+        interface_version: u32,
         reserved: u32,
     }
 
-    /// A new address handle.
-    AhResponse[32] {
-        address: Address,
+    /// The response to [`AllocUcontextCmd`], and to the query of an imported context.
+    AllocUcontextResp[16] {
+        /// The offset to pass to `mmap()` for the context's page of its UAR.
+        db_mmap_key: u64,
+        max_inline_data: u32,
         reserved: u32,
     }
 
-    /// Makes or resizes a completion queue, or resizes a shared receive queue.
-    RingRequest[8] {
+    /// The driver's part of the response to `ibv_create_ah()`.
+    CreateAhResp[32] {
+        /// What the provider copies into each WQE that uses the AH.
+        av: AddressVector,
+        reserved: u32,
+    }
+
+    /// Creates or resizes a CQ, or resizes an SRQ.
+    RingCmd[8] {
+        /// The virtual address of the queue.
         memory: u64,
     }
 
-    /// Makes a queue pair. An XRC target has none.
-    QpRequest[16] {
-        /// The send queue, and then the receive queue if it has one.
+    /// Creates a QP. An XRC target QP has no queues, and is created without this structure.
+    CreateQpCmd[16] {
+        /// The virtual address of the send queue. The receive queue follows, if the QP has one.
         memory: u64,
+        /// The [cookie](super::io::Cqe::cookie) of the QP's send CQEs.
         send_cookie: u32,
+        /// The cookie of the QP's receive CQEs.
         recv_cookie: u32,
     }
 
-    /// Makes a shared receive queue.
-    SrqRequest[16] {
+    /// Creates an SRQ.
+    CreateSrqCmd[16] {
+        /// The virtual address of the queue.
         memory: u64,
-        /// For XRC.
+        /// For an XRC SRQ: the [cookie](super::io::Cqe::cookie) of its CQEs.
         cookie: u32,
         reserved: u32,
     }
 
-    /// The response to an [`SrqRequest`].
-    SrqResponse[8] {
-        number: u32,
+    /// The response to [`CreateSrqCmd`].
+    CreateSrqResp[8] {
+        srqn: u32,
         reserved: u32,
     }
 }

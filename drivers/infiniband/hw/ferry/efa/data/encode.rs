@@ -8,8 +8,8 @@ use crate::{
     verbs::mr::FastRegion, //
 };
 use ferry_abi::{
-    admin::{caps, AhId, Key, Qpn, QueuesFeature, Transport},
-    io::{self, Operation, SendDescriptor, Sge},
+    admin::{caps, AhId, Key, QpType, Qpn, QueueAttrDesc1},
+    io::{self, SendOpType, Sge, TxWqe},
     Split64, //
 };
 use kernel::prelude::*;
@@ -35,10 +35,10 @@ pub(crate) struct SendRules {
 
 impl SendRules {
     pub(crate) fn new(
-        transport: Transport,
+        transport: QpType,
         capacity: &Capacity,
         signal_all: bool,
-        limits: &QueuesFeature,
+        limits: &QueueAttrDesc1,
         device_caps: u32,
     ) -> Self {
         let depth = capacity.send_wr;
@@ -55,10 +55,10 @@ impl SendRules {
             } else {
                 whole.min(limits.max_tx_batch.into())
             },
-            buffers: (capacity.send_sge as usize).min(io::SEND_SGES),
-            inline: (capacity.inline as usize).min(io::INLINE_SIZE),
+            buffers: (capacity.send_sge as usize).min(io::TX_DESC_NUM_BUFS),
+            inline: (capacity.inline as usize).min(io::TX_DESC_INLINE_MAX_SIZE),
             signal_all,
-            caps: if transport == Transport::Srd {
+            caps: if transport == QpType::Srd {
                 device_caps
             } else {
                 0
@@ -71,7 +71,7 @@ impl SendRules {
     pub(crate) fn encode<A: AsRef<AhId>, M: FastRegion>(
         &self,
         request: &wr::Send<'_, A, M>,
-    ) -> Result<SendDescriptor> {
+    ) -> Result<TxWqe> {
         // Requests end in any order, so a later completion would say nothing of an unsignaled
         // one, and no request can wait for another.
         if !(request.signaled || self.signal_all) || request.fence {
@@ -82,41 +82,42 @@ impl SendRules {
                 // The low byte, which other devices let a client choose, is part of the region's
                 // number.
                 let body = registration(request, self.access, Key::GENERATION)?;
-                return Ok(with_body(Operation::Register, 0, &body));
+                return Ok(with_body(SendOpType::FastReg, 0, &body));
             }
-            Op::Invalidate(key) => return Ok(with_body(Operation::Invalidate, 0, &Key(*key))),
+            Op::Invalidate(key) => return Ok(with_body(SendOpType::FastInv, 0, &Key(*key))),
             Op::Send(immediate) => (self.send(request.data)?, *immediate),
             Op::Read(remote) if self.caps & caps::RDMA_READ != 0 => {
-                (rdma(Operation::Read, remote, request.data)?, None)
+                (rdma(SendOpType::RdmaRead, remote, request.data)?, None)
             }
-            Op::Write(remote, immediate) if self.caps & caps::RDMA_WRITE != 0 => {
-                (rdma(Operation::Write, remote, request.data)?, *immediate)
-            }
+            Op::Write(remote, immediate) if self.caps & caps::RDMA_WRITE != 0 => (
+                rdma(SendOpType::RdmaWrite, remote, request.data)?,
+                *immediate,
+            ),
             _ => return Err(EINVAL),
         };
         let destination = request.destination.as_ref().ok_or(EINVAL)?;
         descriptor.ah = *destination.ah.as_ref();
-        descriptor.qpn = Qpn(destination.qpn.try_into()?);
+        descriptor.dest_qp_num = Qpn(destination.qpn.try_into()?);
         descriptor.qkey = destination.qkey;
         if let Some(immediate) = immediate {
-            descriptor.control |= SendDescriptor::IMMEDIATE;
-            descriptor.immediate = immediate;
+            descriptor.ctrl |= TxWqe::HAS_IMM;
+            descriptor.immediate_data = immediate;
         }
         Ok(descriptor)
     }
 
-    fn send(&self, data: Data<'_>) -> Result<SendDescriptor> {
+    fn send(&self, data: Data<'_>) -> Result<TxWqe> {
         match data {
             Data::Inline(inline) => {
-                let mut descriptor = SendDescriptor::new(Operation::Send);
-                descriptor.count = inline.copy_to(&mut descriptor.body[..self.inline])? as u16;
-                descriptor.control |= SendDescriptor::INLINE;
+                let mut descriptor = TxWqe::new(SendOpType::Send);
+                descriptor.length = inline.copy_to(&mut descriptor.data[..self.inline])? as u16;
+                descriptor.ctrl |= TxWqe::INLINE_MSG;
                 Ok(descriptor)
             }
             Data::Buffers(buffers) if buffers.len() <= self.buffers => {
-                let list: [Sge; io::SEND_SGES] =
+                let list: [Sge; io::TX_DESC_NUM_BUFS] =
                     core::array::from_fn(|index| buffers.get(index).map(sge).unwrap_or_default());
-                Ok(with_body(Operation::Send, buffers.len() as u16, &list))
+                Ok(with_body(SendOpType::Send, buffers.len() as u16, &list))
             }
             Data::Buffers(_) => Err(EINVAL),
         }
@@ -124,20 +125,20 @@ impl SendRules {
 }
 
 fn with_body<B: IntoBytes + zerocopy::Immutable>(
-    operation: Operation,
+    operation: SendOpType,
     count: u16,
     body: &B,
-) -> SendDescriptor {
-    const { assert!(size_of::<B>() <= io::INLINE_SIZE) };
-    let mut descriptor = SendDescriptor {
-        count,
-        ..SendDescriptor::new(operation)
+) -> TxWqe {
+    const { assert!(size_of::<B>() <= io::TX_DESC_INLINE_MAX_SIZE) };
+    let mut descriptor = TxWqe {
+        length: count,
+        ..TxWqe::new(operation)
     };
-    descriptor.body[..size_of::<B>()].copy_from_slice(body.as_bytes());
+    descriptor.data[..size_of::<B>()].copy_from_slice(body.as_bytes());
     descriptor
 }
 
-fn rdma(operation: Operation, remote: &Remote, data: Data<'_>) -> Result<SendDescriptor> {
+fn rdma(operation: SendOpType, remote: &Remote, data: Data<'_>) -> Result<TxWqe> {
     // The device checks the key even of an empty buffer.
     let (count, buffer) = match data {
         Data::Buffers([]) => (0, Sge::default()),
@@ -150,7 +151,7 @@ fn rdma(operation: Operation, remote: &Remote, data: Data<'_>) -> Result<SendDes
         &[
             Sge {
                 key: Key(remote.key),
-                address: Split64::new(remote.address),
+                addr: Split64::new(remote.address),
                 ..buffer
             },
             buffer,

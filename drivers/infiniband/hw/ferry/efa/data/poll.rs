@@ -12,7 +12,7 @@ use crate::{
 };
 use ferry_abi::{
     admin::Qpn,
-    io::{self, Cqe, Operation, Outcome, Queue},
+    io::{self, CompStatus, Cqe, QueueType, SendOpType},
     ring::Cursor, //
 };
 use kernel::{
@@ -22,7 +22,7 @@ use kernel::{
 };
 use rdma::wc::{Completion, Opcode, Status};
 
-pub(crate) type MemberKey = (Qpn, Queue);
+pub(crate) type MemberKey = (Qpn, QueueType);
 type Node<Q> = RBTreeNode<MemberKey, Member<Q>>;
 
 /// A work queue that completes here. `Q` names its QP to the client.
@@ -62,44 +62,47 @@ pub(crate) struct Poller<M, D, Q> {
 }
 
 fn status_of(outcome: u8) -> Status {
-    use Outcome::*;
-    match Outcome::from_raw(outcome) {
-        Some(Success) => Status::Success,
+    use CompStatus::*;
+    match CompStatus::from_raw(outcome) {
+        Some(Ok) => Status::Success,
         Some(Flushed) => Status::Flushed,
-        Some(Internal | Unsupported | BadAh) => Status::LocalQpOperation,
-        Some(BadLkey) => Status::LocalProtection,
-        Some(TooLong) => Status::LocalLength,
-        Some(BadRkey) => Status::RemoteAccess,
-        Some(RemoteReset) => Status::RemoteAborted,
-        Some(BadDestination) => Status::RemoteInvalidDatagram,
-        Some(ReceiverNotReady) => Status::RnrRetryExceeded,
-        Some(ReceiveTooShort | FeatureMismatch) => Status::RemoteInvalidRequest,
-        Some(BadResponse) => Status::BadResponse,
-        Some(Unresponsive | Unreachable) => Status::ResponseTimeout,
-        Some(UnknownPeer) => Status::RemoteOperation,
+        Some(LocalErrorQpInternalError | LocalErrorUnsupportedOp | LocalErrorInvalidAh) => {
+            Status::LocalQpOperation
+        }
+        Some(LocalErrorInvalidLkey) => Status::LocalProtection,
+        Some(LocalErrorBadLength) => Status::LocalLength,
+        Some(RemoteErrorBadAddress) => Status::RemoteAccess,
+        Some(RemoteErrorAbort) => Status::RemoteAborted,
+        Some(RemoteErrorBadDestQpn) => Status::RemoteInvalidDatagram,
+        Some(RemoteErrorRnr) => Status::RnrRetryExceeded,
+        Some(RemoteErrorBadLength | RemoteErrorFeatureMismatch) => Status::RemoteInvalidRequest,
+        Some(RemoteErrorBadStatus) => Status::BadResponse,
+        Some(LocalErrorUnrespRemote | LocalErrorUnreachRemote) => Status::ResponseTimeout,
+        Some(RemoteErrorUnknownPeer) => Status::RemoteOperation,
         None => Status::General,
     }
 }
 
 /// What the client learns of `request`. Only the outcome and the sender are the device's word.
 fn completion_of(request: Request, entry: &Cqe) -> Completion {
-    let mut completion = Completion::new(request.id, request.opcode, status_of(entry.outcome));
-    completion.vendor_error = entry.outcome.into();
+    let mut completion = Completion::new(request.id, request.opcode, status_of(entry.status));
+    completion.vendor_error = entry.status.into();
     match request.opcode {
         _ if completion.status != Status::Success => {}
         Opcode::Recv
-            if entry.operation() != Some(Operation::Write) && entry.byte_len() > request.length =>
+            if entry.op_type() != Some(SendOpType::RdmaWrite)
+                && entry.byte_len() > request.length =>
         {
             // The client would read beyond its buffers.
             completion.status = Status::General;
         }
         Opcode::Recv => {
-            if entry.operation() == Some(Operation::Write) {
+            if entry.op_type() == Some(SendOpType::RdmaWrite) {
                 completion.opcode = Opcode::RecvWrite;
             }
             completion.length = entry.byte_len();
-            completion.immediate = (entry.flags & Cqe::IMMEDIATE != 0).then_some(entry.immediate);
-            completion.source_qpn = entry.source_qpn.0.into();
+            completion.immediate = (entry.flags & Cqe::HAS_IMM != 0).then_some(entry.imm);
+            completion.source_qpn = entry.src_qp_num.0.into();
             completion.source_lid = entry.ah.0.into();
         }
         _ => completion.length = request.length,
@@ -150,9 +153,7 @@ impl<M: Memory, D: Doorbell + Unpin, Q: Unpin> Poller<M, D, Q> {
 
     fn ring_doorbell(&self, arm: u32) {
         self.doorbell.ring(
-            io::CQ_DOORBELL_CONSUMED.put(self.consumed)
-                | io::CQ_DOORBELL_SEQUENCE.put(self.events)
-                | arm,
+            io::CQ_DB_CONSUMER_INDEX.put(self.consumed) | io::CQ_DB_CMD_SN.put(self.events) | arm,
         );
     }
 
@@ -174,21 +175,21 @@ impl<M: Memory, D: Doorbell + Unpin, Q: Unpin> Poller<M, D, Q> {
 
     /// The request that an entry ends. An entry that ends none is stale, or made up.
     fn claim(&self, entry: &Cqe, ring: usize, position: u64) -> Option<(&Q, Request)> {
-        let member = self.members.get(&(entry.qpn, entry.queue()?))?;
+        let member = self.members.get(&(entry.qp_num, entry.queue_type()?))?;
         if member.ring != ring
             || position < member.fresh_from
             || entry.flags & Cqe::UNSOLICITED != 0
         {
             return None;
         }
-        let request = member.work.lock().slots.complete(entry.id)?;
+        let request = member.work.lock().slots.complete(entry.req_id)?;
         Some((&member.qp, request))
     }
 
     /// Flushes in the order of posting, and says whether it got to the end.
     fn flush(&self, deliver: &mut impl FnMut(&Q, &Completion) -> bool) -> bool {
         let flushed = Cqe {
-            outcome: Outcome::Flushed as u8,
+            status: CompStatus::Flushed as u8,
             ..Default::default()
         };
         self.members.values().all(|member| {
@@ -240,7 +241,7 @@ impl<M: Memory, D: Doorbell + Unpin, Q: Unpin> Poll for Poller<M, D, Q> {
             return Err(EOPNOTSUPP);
         }
         self.watch.armed = true;
-        self.ring_doorbell(io::CQ_DOORBELL_ARM);
+        self.ring_doorbell(io::CQ_DB_ARM);
         let mut rings = self.rings.iter().enumerate();
         Ok(self.watch.to_flush
             || rings.any(|(ring, &cursor)| self.memory.peek::<Cqe>(ring, cursor).is_some()))

@@ -8,7 +8,7 @@ use crate::{
     kverbs::work::{Doorbell, Mode, Request}, //
 };
 use ferry_abi::{
-    io::{self, RecvDescriptor},
+    io::{self, RxDesc},
     Split64, //
 };
 use kernel::{prelude::*, sync::Arc};
@@ -45,21 +45,21 @@ impl<M: Memory, D: Doorbell> RecvQueue<M, D> {
         let buffers = if buffers.is_empty() { &empty } else { buffers };
         for (index, buffer) in buffers.iter().enumerate() {
             let (id, first) = if index == 0 {
-                (id, RecvDescriptor::FIRST)
+                (id, RxDesc::FIRST)
             } else {
                 (0, 0)
             };
             let last = if index + 1 == buffers.len() {
-                RecvDescriptor::LAST
+                RxDesc::LAST
             } else {
                 0
             };
-            let control = io::KEY.put(buffer.key) | first | last;
-            let descriptor = RecvDescriptor {
-                address: Split64::new(buffer.address),
-                id,
+            let control = io::LKEY.put(buffer.key) | first | last;
+            let descriptor = RxDesc {
+                buf_addr: Split64::new(buffer.address),
+                req_id: id,
                 length: usable(buffer),
-                control,
+                lkey_ctrl: control,
             };
             self.ring.put(work.cursor, &descriptor)?;
             work.cursor.advance();

@@ -10,7 +10,7 @@ use crate::{
     kverbs::work::{Doorbell, Mode, Request},
     verbs::mr::FastRegion, //
 };
-use ferry_abi::{admin::AhId, io::SendDescriptor};
+use ferry_abi::{admin::AhId, io::TxWqe};
 use kernel::{
     prelude::*,
     sync::{
@@ -59,11 +59,11 @@ impl<R: DescriptorRing, D: Doorbell> SendQueue<R, D> {
         let mut unannounced = 0;
         let result = requests.try_for_each(|request| {
             work.take(Request::of_send(&request), |work, id| {
-                let mut descriptor = SendDescriptor {
-                    id,
+                let mut descriptor = TxWqe {
+                    req_id: id,
                     ..self.rules.encode(&request)?
                 };
-                descriptor.control |= if work.phase { SendDescriptor::PHASE } else { 0 };
+                descriptor.ctrl |= if work.phase { TxWqe::PHASE } else { 0 };
                 self.ring.put(work.cursor.index(), &descriptor)?;
                 work.cursor.advance();
                 work.phase ^= work.cursor.index() == 0;

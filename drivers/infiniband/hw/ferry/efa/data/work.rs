@@ -3,111 +3,60 @@
 //! The requests that a send or receive queue has outstanding.
 
 use crate::kverbs::work::{Mode, Request};
-use ferry_abi::ring::Cursor;
+use ferry_abi::{
+    ring::Cursor,
+    tag_table::{OrderedSlot, OrderedTagTable}, //
+};
 use kernel::{
     prelude::*,
     sync::{new_spinlock_irq, Arc, SpinLockIrq}, //
 };
 
 #[derive(Clone, Copy)]
-struct Slot {
-    /// With whether the device has it.
-    request: Option<(Request, bool)>,
-    older: u16,
-    newer: u16,
+struct OutstandingWr {
+    request: Request,
+    /// The WR was given to the device, and was not posted only to be flushed.
+    in_device: bool,
 }
 
-/// Requests by the number that the device knows them by, which it returns in any order.
-///
-/// Those in use form a ring in the order of posting, through a last slot that holds none. Free
-/// ones are a stack, linked through `newer`, whose end is that same slot.
-pub(crate) struct Slots {
-    slots: KVVec<Slot>,
-    free: u16,
-}
+/// A queue's outstanding WRs by their 16-bit `req_id`s, which the device returns in any order.
+pub(crate) struct Slots(OrderedTagTable<KVVec<OrderedSlot<OutstandingWr>>>);
 
 impl Slots {
-    pub(crate) fn new(count: u32) -> Result<Self> {
-        let empty = Slot {
-            request: None,
-            older: 0,
-            newer: 0,
-        };
-        let mut slots = Self {
-            slots: KVVec::from_elem(empty, usize::from(u16::try_from(count)?) + 1, GFP_KERNEL)?,
-            free: 0,
-        };
-        slots.clear();
-        Ok(slots)
-    }
-
-    fn anchor(&self) -> u16 {
-        (self.slots.len() - 1) as u16
-    }
-
-    fn at(&mut self, number: u16) -> &mut Slot {
-        &mut self.slots[usize::from(number)]
+    pub(crate) fn new(max_wr: u32) -> Result<Self> {
+        let max_wr = u16::try_from(max_wr)?;
+        let slots = KVVec::from_elem(OrderedSlot::default(), max_wr.into(), GFP_KERNEL)?;
+        Ok(Self(OrderedTagTable::new(slots)))
     }
 
     fn clear(&mut self) {
-        let anchor = self.anchor();
-        for number in 0..=anchor {
-            *self.at(number) = Slot {
-                request: None,
-                older: anchor,
-                newer: anchor.min(number.saturating_add(1)),
-            };
-        }
-        self.free = 0;
+        self.0.clear();
     }
 
-    /// The number that the next request will get; `ENOMEM` if the queue is full.
+    /// Returns the `req_id` that the next WR will get, or `ENOMEM` if the queue is full.
     pub(crate) fn vacancy(&self) -> Result<u16> {
-        Some(self.free)
-            .filter(|&free| free != self.anchor())
-            .ok_or(ENOMEM)
+        let tag = self.0.next_tag().ok_or(ENOMEM)?;
+        // `new` has checked that every tag fits.
+        Ok(tag as u16)
     }
 
     pub(crate) fn add(&mut self, request: Request, in_device: bool) -> Result {
-        let (number, anchor) = (self.vacancy()?, self.anchor());
-        let older = core::mem::replace(&mut self.at(anchor).older, number);
-        self.at(older).newer = number;
-        let slot = Slot {
-            request: Some((request, in_device)),
-            older,
-            newer: anchor,
-        };
-        self.free = core::mem::replace(self.at(number), slot).newer;
+        let wr = OutstandingWr { request, in_device };
+        self.0.insert(wr).ok_or(ENOMEM)?;
         Ok(())
     }
 
-    fn remove(&mut self, number: u16) -> Option<Request> {
-        let Slot {
-            request,
-            older,
-            newer,
-        } = *self.at(number);
-        let (request, _) = request?;
-        self.at(older).newer = newer;
-        self.at(newer).older = older;
-        *self.at(number) = Slot {
-            request: None,
-            older,
-            newer: self.free,
-        };
-        self.free = number;
-        Some(request)
-    }
-
-    /// Ends the request that the device names, if the device has one of that number.
-    pub(crate) fn complete(&mut self, number: u16) -> Option<Request> {
-        let (_, in_device) = self.slots.get(usize::from(number))?.request?;
-        in_device.then(|| self.remove(number))?
+    /// Removes the WR that a CQE names, if the device has a WR with that `req_id`.
+    pub(crate) fn complete(&mut self, req_id: u16) -> Option<Request> {
+        let tag = u32::from(req_id);
+        if !self.0.get(tag)?.in_device {
+            return None;
+        }
+        Some(self.0.remove(tag)?.request)
     }
 
     pub(crate) fn take_oldest(&mut self) -> Option<Request> {
-        let oldest = self.at(self.anchor()).newer;
-        self.remove(oldest)
+        Some(self.0.remove_oldest()?.request)
     }
 }
 

@@ -16,11 +16,11 @@ use crate::{
 };
 use ferry_abi::{
     admin::{
-        caps, CqId, CreateQp, DeallocPd, DeallocUar, DestroyCq, DestroyQp, ModifyQp, QpCreated,
-        QpState, QueuesFeature, Submission, Transport,
+        caps, AqEntry, CqId, CreateQp, CreateQpResp, DeallocPd, DeallocUar, DestroyCq, DestroyQp,
+        ModifyQp, QpState, QpType, QueueAttrDesc1,
     },
-    io::{self, Queue, RecvDescriptor, SendDescriptor},
-    user::{QpRequest, QpResponse},
+    io::{self, QueueType, RxDesc, TxWqe},
+    user::{self, CreateQpCmd},
     Split64, //
 };
 use kernel::{prelude::*, sync::Arc};
@@ -40,52 +40,56 @@ pub(super) struct Parts<'a> {
     pub(super) kernel: Option<KBox<KernelQp<'a>>>,
     pub(super) handle: QpHandle<'a, RecvRing>,
     pub(super) client: Option<KBox<KernelUarLease<'a>>>,
-    pub(super) transport: Transport,
+    pub(super) transport: QpType,
 }
 
 impl Create for CreateQp {
     type Destroy = DestroyQp;
 
-    fn undo(&self, reply: &QpCreated) -> DestroyQp {
+    fn undo(&self, reply: &CreateQpResp) -> DestroyQp {
         DestroyQp {
-            handle: reply.handle,
+            qp_handle: reply.qp_handle,
         }
     }
 
     fn parents(&self) -> Names {
         let cq = |cq: u32| {
             Name::of(&DestroyCq {
-                cq: CqId(cq as u16),
+                cq_idx: CqId(cq as u16),
             })
         };
         Name::list([
             Name::of(&DeallocPd { pd: self.pd }),
             Name::of(&DeallocUar { uar: self.uar }),
-            cq(self.send_cq),
-            cq(self.recv_cq),
+            cq(self.send_cq_idx),
+            cq(self.recv_cq_idx),
         ])
     }
 }
 
-fn to_error(&DestroyQp { handle }: &DestroyQp) -> Submission {
+fn to_error(&DestroyQp { qp_handle: handle }: &DestroyQp) -> AqEntry {
     let command = ModifyQp {
-        mask: ModifyQp::STATE | ModifyQp::CURRENT_STATE,
-        handle,
-        state: QpState::Error as u32,
-        current_state: QpState::Rts as u32,
+        modify_mask: ModifyQp::QP_STATE | ModifyQp::CUR_QP_STATE,
+        qp_handle: handle,
+        qp_state: QpState::Error as u32,
+        cur_qp_state: QpState::Rts as u32,
         ..Default::default()
     };
-    Submission::new(&command, 0)
+    AqEntry::new(&command, 0)
 }
 
 /// A process's flags, each with the capability that it needs and its bit in the command.
 const FLAGS: [(u16, u32, u8); 2] = [
     (
-        QpRequest::UNSOLICITED_WRITES,
-        caps::UNSOLICITED_WRITES,
-        CreateQp::UNSOLICITED_WRITES,
+        CreateQpCmd::WITH_UNSOLICITED_WRITE_RECV,
+        caps::UNSOLICITED_WRITE_RECV,
+        CreateQp::UNSOLICITED_WRITE_RECV,
     ),
-    (QpRequest::WIDE_IDS, caps::WIDE_IDS, CreateQp::WIDE_IDS),
+    (
+        CreateQpCmd::WITH_SQ_64_BIT_REQ_ID,
+        caps::SQ_64_BIT_REQ_ID,
+        CreateQp::SQ_64_BIT_REQ_ID,
+    ),
 ];
 
 fn command_flags(efa: &Efa<'_>, mut wanted: u16) -> Result<u8> {
@@ -102,14 +106,14 @@ fn check_capacity(
     capacity: &Capacity,
     sq_bytes: u32,
     max_inline: u32,
-    limits: &QueuesFeature,
+    limits: &QueueAttrDesc1,
 ) -> Result {
     let fits = capacity.send_wr <= limits.max_sq_depth
         && capacity.recv_wr <= limits.max_rq_depth
-        && capacity.send_sge <= limits.max_send_sge.into()
-        && capacity.recv_sge <= limits.max_recv_sge.into()
+        && capacity.send_sge <= limits.max_wr_send_sges.into()
+        && capacity.recv_sge <= limits.max_wr_recv_sges.into()
         && capacity.inline <= max_inline
-        && sq_bytes <= limits.max_sq_bytes;
+        && sq_bytes <= limits.max_llq_size;
     if fits {
         Ok(())
     } else {
@@ -123,24 +127,24 @@ fn create<'a>(
     init: &mut Init<'_, Efa<'a>>,
     command: CreateQp,
     ring: RecvRing,
-) -> Result<(Handle<'a, DestroyQp, RecvRing>, QpCreated)> {
+) -> Result<(Handle<'a, DestroyQp, RecvRing>, CreateQpResp)> {
     let command = CreateQp {
         pd: init.pd.id()?,
-        send_cq: init.send_cq.id()?.0.into(),
-        recv_cq: init.recv_cq.id()?.0.into(),
-        sq_depth: init.capacity.send_wr,
-        rq_depth: init.capacity.recv_wr,
-        rq_base: Split64::new(match &ring {
+        send_cq_idx: init.send_cq.id()?.0.into(),
+        recv_cq_idx: init.recv_cq.id()?.0.into(),
+        send_queue_depth: init.capacity.send_wr,
+        recv_queue_depth: init.capacity.recv_wr,
+        rq_base_addr: Split64::new(match &ring {
             RecvRing::User(pages) => pages.as_ref().map_or(0, |pages| pages.dma_address()),
             RecvRing::Kernel(memory) => memory.dma_address(),
         }),
         ..command
     };
     let (handle, reply) = Handle::create(&efa.hardware, &command, ring)?;
-    if reply.send_sub_cq.max(reply.recv_sub_cq) >= efa.features.queues.sub_cqs {
+    if reply.send_sub_cq_idx.max(reply.recv_sub_cq_idx) >= efa.features.queues.sub_cqs_per_cq {
         return Err(efa.hardware.reject_reply("sub-CQ"));
     }
-    init.number = reply.qpn.0.into();
+    init.number = reply.qp_num.0.into();
     Ok((handle, reply))
 }
 
@@ -149,7 +153,7 @@ pub(super) fn for_user<'a>(
     init: &mut Init<'_, Efa<'a>>,
     user: &mut User<'_, Efa<'a>>,
 ) -> Result<Parts<'a>> {
-    let request: QpRequest = user.udata().request(QpRequest::MINIMUM)?;
+    let request: CreateQpCmd = user.udata().request(CreateQpCmd::MIN_SIZE)?;
     let flags = command_flags(efa, request.flags)?;
     if request.comp_mask != 0 {
         return Err(EOPNOTSUPP);
@@ -157,59 +161,60 @@ pub(super) fn for_user<'a>(
     if request.reserved != [0; 5] {
         return Err(EINVAL);
     }
-    let max_inline = efa.features.more_queues.max_inline_wide.into();
+    let max_inline = efa.features.more_queues.inline_buf_size_ex.into();
     check_capacity(
         &init.capacity,
-        request.sq_bytes,
+        request.sq_ring_size,
         max_inline,
         &efa.features.queues,
     )?;
     let transport = match init.kind {
-        Type::Ud => Transport::Ud,
-        Type::Driver if request.transport == QpRequest::SRD => Transport::Srd,
+        Type::Ud => QpType::Ud,
+        Type::Driver if request.driver_qp_type == CreateQpCmd::DRIVER_TYPE_SRD => QpType::Srd,
         _ => return Err(EOPNOTSUPP),
     };
 
     let allocate = || {
         Ok::<_, Error>(Arc::new(
-            SharedPages::new(efa.hardware.pci.as_ref(), request.rq_bytes as usize)?,
+            SharedPages::new(efa.hardware.pci.as_ref(), request.rq_ring_size as usize)?,
             GFP_KERNEL,
         )?)
     };
-    let pages = (request.rq_bytes > 0).then(allocate).transpose()?;
+    let pages = (request.rq_ring_size > 0).then(allocate).transpose()?;
     // An empty ring is the process's mistake, and must not be blamed on the device's offset.
-    if request.sq_bytes == 0 {
+    if request.sq_ring_size == 0 {
         return Err(EINVAL);
     }
     let command = CreateQp {
-        transport: transport as u8,
+        qp_type: transport as u8,
         flags,
-        sq_bytes: request.sq_bytes,
-        rq_bytes: request.rq_bytes,
+        send_queue_ring_size: request.sq_ring_size,
+        recv_queue_ring_size: request.rq_ring_size,
         uar: user.context().uar(),
-        service_level: request.service_level,
+        sl: request.sl,
         ..Default::default()
     };
     let (handle, reply) = create(efa, init, command, RecvRing::User(pages.clone()))?;
 
-    let doorbell = efa.doorbells.share(user, reply.sq_doorbell, DOORBELL)?;
-    let descriptors =
-        efa.specific
-            .descriptors
-            .share(user, reply.sq_offset, request.sq_bytes as usize)?;
-    let mut response = QpResponse {
-        sq_doorbell_key: doorbell.key,
-        sq_doorbell_offset: doorbell.offset,
-        sq_key: descriptors.key,
-        sq_offset: descriptors.offset,
-        send_sub_cq: reply.send_sub_cq,
-        recv_sub_cq: reply.recv_sub_cq,
+    let doorbell = efa.doorbells.share(user, reply.sq_db_offset, DOORBELL)?;
+    let descriptors = efa.specific.descriptors.share(
+        user,
+        reply.llq_descriptors_offset,
+        request.sq_ring_size as usize,
+    )?;
+    let mut response = user::CreateQpResp {
+        sq_db_mmap_key: doorbell.key,
+        sq_db_offset: doorbell.offset,
+        llq_desc_mmap_key: descriptors.key,
+        llq_desc_offset: descriptors.offset,
+        send_sub_cq_idx: reply.send_sub_cq_idx,
+        recv_sub_cq_idx: reply.recv_sub_cq_idx,
         ..Default::default()
     };
     if let Some(pages) = pages {
-        let doorbell = efa.doorbells.share(user, reply.rq_doorbell, DOORBELL)?;
-        (response.rq_doorbell_key, response.rq_doorbell_offset) = (doorbell.key, doorbell.offset);
-        (response.rq_size, response.rq_key) = (pages.size() as u64, user.share(pages)?);
+        let doorbell = efa.doorbells.share(user, reply.rq_db_offset, DOORBELL)?;
+        (response.rq_db_mmap_key, response.rq_db_offset) = (doorbell.key, doorbell.offset);
+        (response.rq_mmap_size, response.rq_mmap_key) = (pages.size() as u64, user.share(pages)?);
     }
     user.udata().respond(&response)?;
     Ok(Parts {
@@ -230,8 +235,8 @@ fn depth_for(entries: Option<u32>) -> Result<u32> {
 
 pub(super) fn for_kernel<'a>(efa: &Efa<'a>, init: &mut Init<'_, Efa<'a>>) -> Result<Parts<'a>> {
     let transport = match init.kind {
-        Type::Ud => Transport::Ud,
-        Type::DriverDatagram => Transport::Srd,
+        Type::Ud => QpType::Ud,
+        Type::DriverDatagram => QpType::Srd,
         _ => return Err(EOPNOTSUPP),
     };
     let (send_cq, recv_cq) = init
@@ -250,24 +255,26 @@ pub(super) fn for_kernel<'a>(efa: &Efa<'a>, init: &mut Init<'_, Efa<'a>>) -> Res
         recv_sge,
         ..wanted
     };
-    let sq_bytes = sq_depth * size_of::<SendDescriptor>() as u32;
-    check_capacity(&capacity, sq_bytes, limits.max_inline, limits)?;
-    if capacity.send_sge as usize > io::SEND_SGES || capacity.inline as usize > io::INLINE_SIZE {
+    let sq_bytes = sq_depth * size_of::<TxWqe>() as u32;
+    check_capacity(&capacity, sq_bytes, limits.inline_buf_size, limits)?;
+    if capacity.send_sge as usize > io::TX_DESC_NUM_BUFS
+        || capacity.inline as usize > io::TX_DESC_INLINE_MAX_SIZE
+    {
         return Err(EINVAL);
     }
     init.capacity = capacity;
 
     let (lease, uar) = efa.kernel_uar()?;
     let client = KBox::new(lease, GFP_KERNEL)?;
-    let rq_bytes = rq_depth * size_of::<RecvDescriptor>() as u32;
+    let rq_bytes = rq_depth * size_of::<RxDesc>() as u32;
     let memory = Arc::new(
         ring::allocate(efa.hardware.pci.as_ref(), rq_bytes as usize)?,
         GFP_KERNEL,
     )?;
     let command = CreateQp {
-        transport: transport as u8,
-        sq_bytes,
-        rq_bytes,
+        qp_type: transport as u8,
+        send_queue_ring_size: sq_bytes,
+        recv_queue_ring_size: rq_bytes,
         uar,
         ..Default::default()
     };
@@ -278,27 +285,27 @@ pub(super) fn for_kernel<'a>(efa: &Efa<'a>, init: &mut Init<'_, Efa<'a>>) -> Res
         &capacity,
         init.signal_all,
         limits,
-        efa.features.device.caps,
+        efa.features.device.device_caps,
     );
     let descriptors = efa
         .specific
         .descriptors
-        .map(reply.sq_offset, sq_bytes as usize)?;
+        .map(reply.llq_descriptors_offset, sq_bytes as usize)?;
     let send = SendQueue::new(
         rules,
         descriptors,
-        efa.doorbells.map(reply.sq_doorbell, DOORBELL)?,
+        efa.doorbells.map(reply.sq_db_offset, DOORBELL)?,
     )?;
     let recv = RecvQueue::new(
         &capacity,
         rq_depth,
         memory,
-        efa.doorbells.map(reply.rq_doorbell, DOORBELL)?,
+        efa.doorbells.map(reply.rq_db_offset, DOORBELL)?,
     )?;
     let join = |cq, queue, ring: u16, work| {
         let joined = data::join(
             cq,
-            (reply.qpn, queue),
+            (reply.qp_num, queue),
             ring.into(),
             work,
             init.reference.clone(),
@@ -311,8 +318,18 @@ pub(super) fn for_kernel<'a>(efa: &Efa<'a>, init: &mut Init<'_, Efa<'a>>) -> Res
             }
         })
     };
-    let send_member = join(send_cq, Queue::Send, reply.send_sub_cq, send.work.clone())?;
-    let recv_member = join(recv_cq, Queue::Recv, reply.recv_sub_cq, recv.work.clone())?;
+    let send_member = join(
+        send_cq,
+        QueueType::Send,
+        reply.send_sub_cq_idx,
+        send.work.clone(),
+    )?;
+    let recv_member = join(
+        recv_cq,
+        QueueType::Recv,
+        reply.recv_sub_cq_idx,
+        recv.work.clone(),
+    )?;
     let kernel = KBox::new(
         KernelQp::new((send, send_member), (recv, recv_member)),
         GFP_KERNEL,

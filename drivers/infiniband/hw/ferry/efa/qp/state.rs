@@ -2,14 +2,14 @@
 
 //! Which changes a queue pair allows, and the command for each.
 
-use ferry_abi::admin::{ModifyQp, Transport};
+use ferry_abi::admin::{ModifyQp, QpType};
 use kernel::prelude::*;
 use rdma::qp::{self, Attr, Field, Mask, State};
 
 /// Checks a change to a QP in state `current`. Returns the command, without its handle, and the
 /// state after it.
 pub(crate) fn plan(
-    transport: Transport,
+    transport: QpType,
     current: State,
     attr: &Attr,
     mask: Mask,
@@ -28,7 +28,7 @@ pub(crate) fn plan(
     let (from, to) = attr.transition(current, mask);
 
     // SRD has the states of UD, and a retry count that can be set as it becomes ready to send.
-    let takes_retry = transport == Transport::Srd && (from, to) == (State::Rtr, State::Rts);
+    let takes_retry = transport == QpType::Srd && (from, to) == (State::Rtr, State::Rts);
     let as_for_ud = if takes_retry {
         mask & !Field::RnrRetry
     } else {
@@ -45,11 +45,11 @@ pub(crate) fn plan(
 
     let mut command = ModifyQp::default();
     let mut sets = |field, bits| {
-        command.mask |= if mask.contains(field) { bits } else { 0 };
+        command.modify_mask |= if mask.contains(field) { bits } else { 0 };
         mask.contains(field)
     };
-    if sets(Field::State, ModifyQp::STATE | ModifyQp::CURRENT_STATE) {
-        (command.current_state, command.state) = (from as u32, to as u32);
+    if sets(Field::State, ModifyQp::QP_STATE | ModifyQp::CUR_QP_STATE) {
+        (command.cur_qp_state, command.qp_state) = (from as u32, to as u32);
     }
     if sets(Field::Qkey, ModifyQp::QKEY) {
         command.qkey = attr.qkey;
@@ -57,8 +57,8 @@ pub(crate) fn plan(
     if sets(Field::SqPsn, ModifyQp::SQ_PSN) {
         command.sq_psn = attr.sq_psn;
     }
-    if sets(Field::NotifyDrained, ModifyQp::NOTIFY_DRAINED) {
-        command.notify_drained = attr.notify_drained.into();
+    if sets(Field::NotifyDrained, ModifyQp::SQ_DRAINED_ASYNC_NOTIFY) {
+        command.sq_drained_async_notify = attr.notify_drained.into();
     }
     if sets(Field::RnrRetry, ModifyQp::RNR_RETRY) {
         command.rnr_retry = attr.rnr_retry;

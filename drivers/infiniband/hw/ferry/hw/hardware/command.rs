@@ -8,7 +8,7 @@ use crate::hw::{
     counters::Counter,
 };
 use ferry_abi::{
-    admin::{Command, Completion, Opcode, Status, Submission},
+    admin::{AcqEntry, AqEntry, Command, Opcode, Status},
     regs::{self, ResetReason}, //
 };
 use kernel::{
@@ -47,9 +47,9 @@ impl Failure {
             Self::NotSent => ENODEV,
             Self::Late(_, why) => why,
             Self::Refused(status) => match Status::from_raw(status) {
-                Some(Status::NoResources) => ENOMEM,
-                Some(Status::Unsupported) => EOPNOTSUPP,
-                Some(Status::Busy) => busy,
+                Some(Status::ResourceAllocationFailure) => ENOMEM,
+                Some(Status::UnsupportedOpcode) => EOPNOTSUPP,
+                Some(Status::ResourceBusy) => busy,
                 _ => EINVAL,
             },
         }
@@ -63,7 +63,7 @@ impl From<Failure> for Error {
     }
 }
 
-pub(crate) fn succeeded(completion: &Completion) -> bool {
+pub(crate) fn succeeded(completion: &AcqEntry) -> bool {
     completion.status == Status::Success as u8
 }
 
@@ -119,12 +119,12 @@ impl Timeouts {
 impl Hardware<'_> {
     /// Runs a command whose late answer needs nothing done.
     pub(crate) fn run<C: Command>(&self, command: &C) -> Result<C::Reply> {
-        Ok(self.execute(Submission::new(command, 0))?.reply::<C>())
+        Ok(self.execute(AqEntry::new(command, 0))?.reply::<C>())
     }
 
     /// Runs a command that takes from the device memory which is not ours to keep. Unless that is
     /// confirmed, the device is fenced. Says whether it was confirmed.
-    pub(crate) fn revoke(&self, submission: Submission) -> bool {
+    pub(crate) fn revoke(&self, submission: AqEntry) -> bool {
         let confirmed = self.execute_patiently(submission).is_ok();
         if !confirmed {
             self.fence_for(submission.opcode);
@@ -133,7 +133,7 @@ impl Hardware<'_> {
     }
 
     /// Runs a command whose failure would cost a fence, and so allows it a second timeout.
-    pub(crate) fn execute_patiently(&self, submission: Submission) -> Result<Completion, Failure> {
+    pub(crate) fn execute_patiently(&self, submission: AqEntry) -> Result<AcqEntry, Failure> {
         match self.execute(submission) {
             Err(Failure::Late(slot, why)) => match self.await_late_answer(&slot) {
                 Some(answer) if succeeded(&answer) => Ok(answer),
@@ -145,7 +145,7 @@ impl Hardware<'_> {
     }
 
     /// Waits for one more timeout for the answer to a command that has timed out.
-    pub(crate) fn await_late_answer(&self, slot: &Slot) -> Option<Completion> {
+    pub(crate) fn await_late_answer(&self, slot: &Slot) -> Option<AcqEntry> {
         if slot.answer().is_none() && !self.admin.is_closed() {
             slot.wait(self.timeouts.milliseconds());
             // Only the interrupt may be late.
@@ -162,7 +162,7 @@ impl Hardware<'_> {
     }
 
     /// Runs a command. This allocates nothing.
-    pub(crate) fn execute(&self, submission: Submission) -> Result<Completion, Failure> {
+    pub(crate) fn execute(&self, submission: AqEntry) -> Result<AcqEntry, Failure> {
         let result = self.exchange(submission).and_then(|completion| {
             if succeeded(&completion) {
                 return Ok(completion);
@@ -180,7 +180,7 @@ impl Hardware<'_> {
 
     /// A quick answer comes sooner than a sleeper could be woken. Unless the command is `alone`
     /// this looks only once, since other senders need the CPU.
-    fn watch(&self, slot: &Slot, alone: bool) -> Option<Completion> {
+    fn watch(&self, slot: &Slot, alone: bool) -> Option<AcqEntry> {
         let mut start = None;
         loop {
             self.reap();
@@ -198,13 +198,13 @@ impl Hardware<'_> {
         }
     }
 
-    fn exchange(&self, submission: Submission) -> Result<Completion, Failure> {
+    fn exchange(&self, submission: AqEntry) -> Result<AcqEntry, Failure> {
         let (slot, alone) = AdminQueue::acquire(&self.admin).ok_or(Failure::NotSent)?;
         let Timeouts {
             in_a_row, strays, ..
         } = &self.timeouts;
         let (timeouts_before, strays_before) = (in_a_row.load(Relaxed), strays.load(Relaxed));
-        let ring = |count: u16| self.registers.write(regs::AQ_DOORBELL, count.into());
+        let ring = |count: u16| self.registers.write(regs::AQ_PROD_DB, count.into());
         slot.submit(&self.rings.submissions, submission, ring)
             .map_err(|_| Failure::NotSent)?;
         self.counters.add(Counter::Submitted, 1);

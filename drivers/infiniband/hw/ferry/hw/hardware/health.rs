@@ -8,7 +8,7 @@ use crate::hw::{
     ring::{Dma, Memory},
 };
 use ferry_abi::{
-    event::{AsyncEvent, Group},
+    event::{AenqEntry, AenqGroup},
     regs,
     ring::Cursor, //
 };
@@ -62,7 +62,7 @@ impl AsyncEvents {
         &self,
         hardware: &Hardware<'_>,
         ring: &Dma,
-        own: impl Fn(&AsyncEvent) -> bool,
+        own: impl Fn(&AenqEntry) -> bool,
     ) {
         let mut state = self.state.lock();
         let Liveness {
@@ -73,13 +73,13 @@ impl AsyncEvents {
             ..
         } = &mut *state;
         let before = *cursor;
-        ring.drain(cursor, |event: AsyncEvent| {
-            match Group::from_raw(event.group) {
-                Some(Group::KeepAlive) => {
+        ring.drain(cursor, |event: AenqEntry| {
+            match AenqGroup::from_raw(event.group) {
+                Some(AenqGroup::KeepAlive) => {
                     (*last_sign, *silent_since) = (Instant::now(), None);
                     hardware.counters.add(Counter::KeepAlives, 1);
                 }
-                Some(Group::Fatal) => *failed = true,
+                Some(AenqGroup::FatalError) => *failed = true,
                 _ if own(&event) => {}
                 Some(group) => complain!(
                     hardware,
@@ -93,7 +93,7 @@ impl AsyncEvents {
         if *cursor != before {
             // Unlike the other doorbells, this one carries a count of 32 bits.
             let consumed = cursor.count() as u32;
-            hardware.registers.write(regs::AENQ_DOORBELL, consumed);
+            hardware.registers.write(regs::AENQ_CONS_DB, consumed);
         }
     }
 

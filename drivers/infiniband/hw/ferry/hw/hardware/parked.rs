@@ -8,7 +8,7 @@
 
 use super::{succeeded, Failure, Hardware};
 use crate::hw::admin::Slot;
-use ferry_abi::admin::{Command, Completion, Opcode, Status, Submission};
+use ferry_abi::admin::{AcqEntry, AqEntry, Command, Opcode, Status};
 use kernel::{
     prelude::*,
     sync::{
@@ -28,10 +28,10 @@ pub(crate) type Names = [Name; 5];
 impl Name {
     /// The object that `destroy` destroys.
     pub(crate) fn of(destroy: &impl Command) -> Self {
-        Self::destroyed_by(&Submission::new(destroy, 0)).unwrap_or_default()
+        Self::destroyed_by(&AqEntry::new(destroy, 0)).unwrap_or_default()
     }
 
-    fn destroyed_by(submission: &Submission) -> Option<Self> {
+    fn destroyed_by(submission: &AqEntry) -> Option<Self> {
         use Opcode::*;
         let [low, middle, high, ..] = submission.payload;
         matches!(
@@ -55,24 +55,20 @@ impl Name {
 /// What a record waits for.
 pub(crate) enum Step {
     /// The answer to a create, which the function turns into its destroy.
-    Creating(
-        Slot,
-        Submission,
-        fn(&Submission, &Completion) -> Option<Submission>,
-    ),
+    Creating(Slot, AqEntry, fn(&AqEntry, &AcqEntry) -> Option<AqEntry>),
     /// The answer to a command that only reads the memory.
     Reading(Slot),
     /// A chance for its destroy: when no record names it, and something else has been destroyed.
-    Due(Submission),
+    Due(AqEntry),
     /// The answer to its destroy. That is never sent twice, since the number may be another's.
-    Destroying(Slot, Submission),
+    Destroying(Slot, AqEntry),
     /// The next reset.
     Reset,
 }
 
 impl Step {
     /// What follows once `destroy` has failed.
-    pub(crate) fn after(destroy: Submission, failure: Failure) -> Self {
+    pub(crate) fn after(destroy: AqEntry, failure: Failure) -> Self {
         match failure {
             Failure::Late(slot, _) => Self::Destroying(slot, destroy),
             Failure::NotSent => Self::Reset,
@@ -99,7 +95,7 @@ pub(super) struct Parked {
     retry: Atomic<bool>,
 }
 
-fn is_named(records: &[Record], destroy: &Submission) -> bool {
+fn is_named(records: &[Record], destroy: &AqEntry) -> bool {
     Name::destroyed_by(destroy)
         .is_some_and(|name| records.iter().any(|record| record.parents.contains(&name)))
 }
@@ -145,7 +141,7 @@ impl Hardware<'_> {
     }
 
     /// Sends `destroy`, unless a parked object names what it destroys: `None`.
-    pub(crate) fn destroy(&self, destroy: Submission) -> Option<Result<(), Failure>> {
+    pub(crate) fn destroy(&self, destroy: AqEntry) -> Option<Result<(), Failure>> {
         let any = self.parked.any.load(Relaxed);
         if any && Name::destroyed_by(&destroy).is_some() && !self.admin.is_closed() {
             self.retry_parked();

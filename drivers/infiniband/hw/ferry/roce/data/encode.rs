@@ -1,20 +1,17 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Checks a send request and writes its descriptor.
+//! Translates a kernel client's send WR into calls of the WQE builder that `libferry` also uses.
 
 use crate::{
     kverbs::work::{registration, sge},
     roce::ACCESS,
     verbs::mr::FastRegion, //
 };
-use ferry_abi::{
-    admin::Key,
-    roce::{
-        admin::{QpNumber, Transport},
-        io::{Address, Datagram, MaskedAtomic, Operation, Remote, SendDescriptor},
-        key,
-        queue::{Memory, WorkRing}, //
-    },
+use ferry_abi::roce::{
+    io::{AddressVector, QpType, SendWqe},
+    key,
+    queue::{QueueMemory, WorkRing},
+    wqe::{InvalidWr, MaskedOperand, RemoteMemory, SendWqeBuilder}, //
 };
 use kernel::prelude::*;
 use rdma::wr::{self, Data, Masked, Op};
@@ -22,123 +19,89 @@ use rdma::wr::{self, Data, Masked, Op};
 /// What a QP's send requests may be.
 #[derive(Clone, Copy)]
 pub(crate) struct SendRules {
-    pub(crate) transport: Transport,
+    pub(crate) transport: QpType,
     pub(crate) signal_all: bool,
 }
 
-fn remote(peer: &wr::Remote, compare: u64, operand: u64) -> Remote {
-    Remote {
-        address: peer.address,
-        key: Key(peer.key),
-        compare,
-        operand,
-        ..Default::default()
+fn remote_memory(remote: &wr::Remote) -> RemoteMemory {
+    RemoteMemory {
+        remote_addr: remote.address,
+        rkey: remote.key,
     }
 }
 
-fn masked(peer: &wr::Remote, compare: Masked, operand: Masked) -> MaskedAtomic {
-    MaskedAtomic {
-        address: peer.address,
-        compare: compare.value,
-        operand: operand.value,
-        compare_mask: compare.mask,
-        operand_mask: operand.mask,
+fn masked_operand(operand: &Masked) -> MaskedOperand {
+    MaskedOperand {
+        value: operand.value,
+        mask: operand.mask,
     }
+}
+
+/// Starts the WQE for the operation `op`.
+fn start_wqe<M: FastRegion>(op: &Op<'_, M>) -> Result<SendWqeBuilder> {
+    Ok(match op {
+        Op::Send(None) => SendWqeBuilder::send(),
+        Op::Send(Some(imm_data)) => SendWqeBuilder::send().with_imm(*imm_data),
+        Op::SendInvalidate(rkey) => SendWqeBuilder::send_with_inv(*rkey),
+        Op::Write(remote, None) => SendWqeBuilder::rdma_write(remote_memory(remote)),
+        Op::Write(remote, Some(imm_data)) => {
+            SendWqeBuilder::rdma_write(remote_memory(remote)).with_imm(*imm_data)
+        }
+        Op::Read(remote) => SendWqeBuilder::rdma_read(remote_memory(remote)),
+        Op::CompareSwap(remote, compare, swap) => {
+            SendWqeBuilder::compare_swap(remote_memory(remote), *compare, *swap)
+        }
+        Op::FetchAdd(remote, add) => SendWqeBuilder::fetch_add(remote_memory(remote), *add),
+        Op::MaskedCompareSwap(remote, compare, swap) => SendWqeBuilder::masked_compare_swap(
+            remote_memory(remote),
+            masked_operand(compare),
+            masked_operand(swap),
+        ),
+        Op::MaskedFetchAdd(remote, add) => {
+            SendWqeBuilder::masked_fetch_add(remote_memory(remote), masked_operand(add))
+        }
+        Op::Invalidate(rkey) => SendWqeBuilder::local_inv(*rkey),
+        Op::Register(wr) => SendWqeBuilder::reg_mr(&registration(wr, ACCESS, key::VARIANT)?),
+        _ => return Err(EINVAL),
+    })
 }
 
 impl SendRules {
-    fn describe<M: FastRegion>(
-        &self,
-        request: &wr::Send<'_, Address, M>,
-    ) -> Result<(Operation, SendDescriptor)> {
-        let mut descriptor = SendDescriptor::default();
-        let with =
-            |immediate: &Option<u32>| immediate.map(|data| (SendDescriptor::IMMEDIATE, data));
-        let (operation, peer, extra) = match &request.op {
-            Op::Send(immediate) => (Operation::Send, None, with(immediate)),
-            Op::SendInvalidate(key) if !self.transport.is_datagram() => (
-                Operation::Send,
-                None,
-                Some((SendDescriptor::INVALIDATE, *key)),
-            ),
-            Op::Write(peer, immediate) => {
-                (Operation::Write, Some(remote(peer, 0, 0)), with(immediate))
-            }
-            Op::Read(peer) => (Operation::Read, Some(remote(peer, 0, 0)), None),
-            Op::CompareSwap(peer, compare, swap) => (
-                Operation::CompareSwap,
-                Some(remote(peer, *compare, *swap)),
-                None,
-            ),
-            Op::FetchAdd(peer, addend) => {
-                (Operation::FetchAdd, Some(remote(peer, 0, *addend)), None)
-            }
-            Op::MaskedCompareSwap(peer, compare, swap) => {
-                descriptor.aim(&masked(peer, *compare, *swap));
-                (Operation::MaskedCompareSwap, None, Some((0, peer.key)))
-            }
-            Op::MaskedFetchAdd(peer, addend) => {
-                descriptor.aim(&masked(peer, Masked { value: 0, mask: 0 }, *addend));
-                (Operation::MaskedFetchAdd, None, Some((0, peer.key)))
-            }
-            Op::Invalidate(key) => (Operation::Invalidate, None, Some((0, *key))),
-            Op::Register(request) => {
-                descriptor.aim(&registration(request, ACCESS, key::VARIANT)?);
-                (Operation::Register, None, None)
-            }
-            _ => return Err(EINVAL),
-        };
-        if self.transport.is_datagram() {
-            let to = request.destination.as_ref().ok_or(EINVAL)?;
-            descriptor.aim(&Datagram {
-                address: *to.ah,
-                qp: QpNumber(to.qpn),
-                qkey: to.qkey,
-                reserved: 0,
-            });
-        } else if let Some(peer) = peer {
-            descriptor.aim(&peer);
-        }
-        (descriptor.flags, descriptor.immediate) = extra.unwrap_or_default();
-        descriptor.operation = operation as u8;
-        operation
-            .suits(self.transport)
-            .then_some((operation, descriptor))
-            .ok_or(EINVAL)
+    pub(crate) fn is_signaled<M>(&self, wr: &wr::Send<'_, AddressVector, M>) -> bool {
+        wr.signaled || self.signal_all
     }
 
-    pub(crate) fn is_signaled<M>(&self, request: &wr::Send<'_, Address, M>) -> bool {
-        request.signaled || self.signal_all
-    }
-
-    /// Writes `request` at the head of `ring`.
+    /// Writes the WQE for `wr` at the head of `ring`.
     pub(crate) fn write<M: FastRegion>(
         &self,
         ring: &WorkRing,
-        memory: &impl Memory,
-        request: &wr::Send<'_, Address, M>,
+        memory: &impl QueueMemory,
+        wr: &wr::Send<'_, AddressVector, M>,
     ) -> Result {
-        let (operation, mut descriptor) = self.describe(request)?;
-        let count = match request.data {
-            Data::Buffers(buffers) => ring.put_buffers(memory, buffers.iter().map(sge)),
-            Data::Inline(inline) if operation.sends_data() => {
-                ring.put_inline(memory, inline.pieces())
-            }
-            Data::Inline(_) => None,
-        };
-        descriptor.count = count.ok_or(EINVAL)?;
-        for (set, flag) in [
-            (self.is_signaled(request), SendDescriptor::SIGNALED),
-            (request.fence, SendDescriptor::FENCE),
-            (request.solicited, SendDescriptor::SOLICITED),
-            (
-                matches!(request.data, Data::Inline(_)),
-                SendDescriptor::INLINE,
-            ),
-        ] {
-            descriptor.flags |= if set { flag } else { 0 };
+        let mut wqe = start_wqe(&wr.op)?;
+        if !wqe.opcode().is_supported_on(self.transport) {
+            return Err(EINVAL);
         }
-        ring.put_send(memory, descriptor);
+        if self.transport.is_datagram() {
+            let destination = wr.destination.as_ref().ok_or(EINVAL)?;
+            wqe.set_ud_addr(*destination.ah, destination.qpn, destination.qkey)
+                .map_err(|InvalidWr| EINVAL)?;
+        }
+        let written = match wr.data {
+            Data::Buffers(sg_list) => wqe.set_sg_list(ring, memory, sg_list.iter().map(sge)),
+            Data::Inline(inline) => wqe.set_inline_data(ring, memory, inline.pieces()),
+        };
+        written.map_err(|InvalidWr| EINVAL)?;
+        if self.is_signaled(wr) {
+            wqe.add_flags(SendWqe::SIGNALED);
+        }
+        if wr.fence {
+            wqe.add_flags(SendWqe::FENCE);
+        }
+        if wr.solicited {
+            wqe.add_flags(SendWqe::SOLICITED);
+        }
+        wqe.finish(ring, memory);
         Ok(())
     }
 }

@@ -8,8 +8,8 @@ use crate::kverbs::{
     work::{Mode, Request},
 };
 use ferry_abi::roce::{
-    io::{self, Cqe, Operation},
-    queue::{CompletionRing, Memory, Shape}, //
+    io::{self, Cqe, WqeOpcode},
+    queue::{CompletionRing, QueueMemory, RingLayout}, //
 };
 use kernel::{
     prelude::*,
@@ -48,14 +48,14 @@ fn completion_of(request: Request, entry: &Cqe) -> Completion {
     let mut completion = Completion::new(request.id, request.opcode, status);
     let (has, written) = (
         |flag| entry.flags & flag != 0,
-        entry.operation == Operation::Write as u8,
+        entry.opcode == WqeOpcode::RdmaWrite as u8,
     );
     match request.opcode {
         _ if status != Status::Success => {}
         // The client would read beyond its buffers, or take a header from where there is none.
         Opcode::Recv
-            if (!written && entry.length > request.length)
-                || (has(Cqe::GRH) && (written || entry.length < io::GRH_SIZE as u32)) =>
+            if (!written && entry.byte_len > request.length)
+                || (has(Cqe::GRH) && (written || entry.byte_len < io::GRH_SIZE as u32)) =>
         {
             completion.status = Status::General;
         }
@@ -65,23 +65,23 @@ fn completion_of(request: Request, entry: &Cqe) -> Completion {
             } else {
                 Opcode::Recv
             };
-            (completion.length, completion.source_qpn) = (entry.length, entry.source.0);
-            completion.immediate = has(Cqe::IMMEDIATE).then_some(entry.immediate);
-            completion.invalidated = has(Cqe::INVALIDATED).then_some(entry.immediate);
+            (completion.length, completion.source_qpn) = (entry.byte_len, entry.src_qp.0);
+            completion.immediate = has(Cqe::WITH_IMM).then_some(entry.imm_data);
+            completion.invalidated = has(Cqe::WITH_INV).then_some(entry.imm_data);
             completion.network = has(Cqe::GRH).then_some(if has(Cqe::IPV4) {
                 Network::Ipv4
             } else {
                 Network::Ipv6
             });
-            completion.service_level = entry.service_level & 0xf;
-            completion.vlan = Some(entry.vlan & 0xfff).filter(|&vlan| vlan != 0);
+            completion.service_level = entry.sl & 0xf;
+            completion.vlan = Some(entry.vlan_id & 0xfff).filter(|&vlan| vlan != 0);
         }
         _ => completion.length = request.length,
     }
     completion
 }
 
-impl<M: Memory, Q> Member<M, Q> {
+impl<M: QueueMemory, Q> Member<M, Q> {
     /// The next completion that `entry` calls for, and whether the entry is used up by that.
     fn settle(&self, entry: &Cqe) -> (Option<Completion>, bool) {
         let ended = match &self.source {
@@ -105,8 +105,8 @@ impl<M: Memory, Q> Member<M, Q> {
     }
 }
 
-impl<M: Memory, Q> Poller<M, Q> {
-    pub(crate) fn new(memory: Arc<M>, shape: Shape) -> Self {
+impl<M: QueueMemory, Q> Poller<M, Q> {
+    pub(crate) fn new(memory: Arc<M>, shape: RingLayout) -> Self {
         Self {
             ring: CompletionRing::new(shape),
             memory,
@@ -161,7 +161,7 @@ impl<M: Memory, Q> Poller<M, Q> {
     }
 }
 
-impl<M: Memory, Q: Unpin> Poll for Poller<M, Q> {
+impl<M: QueueMemory, Q: Unpin> Poll for Poller<M, Q> {
     type Key = u32;
     type Qp = Q;
     type Removed = RBTreeNode<u32, Member<M, Q>>;
@@ -202,7 +202,7 @@ impl<M: Memory, Q: Unpin> Poll for Poller<M, Q> {
     fn arm(&mut self, solicited_only: bool) -> Result<bool> {
         self.watch.armed = true;
         self.ring.arm(&*self.memory, solicited_only);
-        Ok(self.watch.to_flush || self.ring.has_entry(&*self.memory))
+        Ok(self.watch.to_flush || self.ring.has_cqe(&*self.memory))
     }
 
     fn poll(&mut self, mut deliver: impl FnMut(&Q, &Completion) -> bool) {
@@ -210,7 +210,7 @@ impl<M: Memory, Q: Unpin> Poll for Poller<M, Q> {
         // One lap at most: a device could write entries that end nothing for ever.
         while entries <= self.ring.depth() {
             let mut after = self.ring;
-            let Some(entry) = after.take(&*self.memory) else {
+            let Some(entry) = after.next_cqe(&*self.memory) else {
                 // Only now, so that what the device did complete comes out as it ended.
                 self.watch.to_flush = self.watch.to_flush && !self.flush(&mut deliver);
                 break;

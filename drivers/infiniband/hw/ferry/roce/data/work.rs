@@ -8,8 +8,8 @@ use crate::{
     verbs::mr::FastRegion, //
 };
 use ferry_abi::roce::{
-    io::Address,
-    queue::{Memory, Shape, WorkRing}, //
+    io::AddressVector,
+    queue::{QueueMemory, RetiredWqe, RingLayout, WorkRing}, //
 };
 use kernel::{
     prelude::*,
@@ -47,9 +47,13 @@ pub(super) fn receive(request: &wr::Recv<'_>) -> Request {
     }
 }
 
-impl<M: Memory> Work<M> {
+impl<M: QueueMemory> Work<M> {
     /// A queue that starts `offset` bytes into `memory`.
-    pub(crate) fn queue(memory: Arc<M>, offset: usize, shape: Shape) -> Result<Arc<WorkQueue<M>>> {
+    pub(crate) fn queue(
+        memory: Arc<M>,
+        offset: usize,
+        shape: RingLayout,
+    ) -> Result<Arc<WorkQueue<M>>> {
         let blank = (
             Request {
                 id: 0,
@@ -75,7 +79,7 @@ impl<M: Memory> Work<M> {
     pub(crate) fn set_mode(&mut self, mode: Mode) {
         self.mode = mode;
         if mode == Mode::Reset {
-            self.ring.forget(&*self.memory);
+            self.ring.reset(&*self.memory);
         }
     }
 
@@ -91,7 +95,7 @@ impl<M: Memory> Work<M> {
             Mode::Open => write(&self.ring, &self.memory)?,
             Mode::Flushing => {}
         }
-        self.requests[self.ring.shape().slot(self.ring.head())] = request;
+        self.requests[self.ring.layout().slot(self.ring.head())] = request;
         self.ring.advance();
         Ok(())
     }
@@ -108,7 +112,7 @@ impl<M: Memory> Work<M> {
     pub(crate) fn post_sends<'r, R: FastRegion + 'r>(
         &mut self,
         rules: &SendRules,
-        mut requests: impl Iterator<Item = wr::Send<'r, Address, R>>,
+        mut requests: impl Iterator<Item = wr::Send<'r, AddressVector, R>>,
     ) -> (Result, Posted) {
         let result = requests.try_for_each(|request| {
             self.take(
@@ -126,7 +130,7 @@ impl<M: Memory> Work<M> {
     ) -> (Result, Posted) {
         let result = requests.try_for_each(|request| {
             self.take((receive(&request), true), |ring, memory| {
-                ring.put_receive(memory, ring.head(), request.buffers.iter().map(sge))
+                ring.write_recv_wqe(memory, ring.head(), request.buffers.iter().map(sge))
                     .ok_or(EINVAL)
             })
         });
@@ -153,7 +157,7 @@ impl<M: Memory> Work<M> {
     /// Ends the oldest request that is still owed a completion, if the queue is being flushed.
     pub(super) fn flush(&mut self) -> Option<Request> {
         while self.mode == Mode::Flushing {
-            let (slot, succeeded) = self.ring.retire_oldest(&*self.memory)?;
+            let RetiredWqe { slot, succeeded } = self.ring.retire_oldest(&*self.memory)?;
             let (request, signaled) = self.requests[slot];
             if signaled || !succeeded {
                 return Some(request);

@@ -20,11 +20,11 @@ use crate::{
     verbs::qp_handle::{QpHandle, ToError}, //
 };
 use ferry_abi::{
-    admin::{self, DeallocPd, DeallocUar, DestroyCq, DestroyQp, QpState, Submission},
+    admin::{self, AqEntry, DeallocPd, DeallocUar, DestroyCq, DestroyQp, QpState},
     roce::{
         admin::*,
-        queue::Shape,
-        user::QpRequest,
+        queue::RingLayout,
+        user::CreateQpCmd,
         GSI_QPN,
         MULTICAST_QPN, //
     },
@@ -40,35 +40,39 @@ impl Create for CreateQp {
 
     fn undo(&self, number: &QpNumber) -> DestroyQp {
         DestroyQp {
-            handle: admin::QpHandle(number.0),
+            qp_handle: admin::QpHandle(number.0),
         }
     }
 
     fn parents(&self) -> Names {
-        if self.transport == Transport::XrcTarget as u8 {
+        if self.qp_type == QpType::XrcTarget as u8 {
             return Name::list([Name::of(&DeallocXrcd { xrcd: self.xrcd })]);
         }
         Name::list([
             Name::of(&DeallocPd { pd: self.pd }),
             Name::of(&DeallocUar { uar: self.uar }),
-            Name::of(&DestroyCq { cq: self.send_cq }),
-            Name::of(&DestroyCq { cq: self.recv_cq }),
+            Name::of(&DestroyCq {
+                cq_idx: self.send_cq,
+            }),
+            Name::of(&DestroyCq {
+                cq_idx: self.recv_cq,
+            }),
             // No SRQ has the number 0, which stands for none.
-            Name::of(&DestroySrq { srq: self.srq }),
+            Name::of(&DestroySrq { srqn: self.srqn }),
         ])
     }
 }
 
-fn to_error(qp: &DestroyQp) -> Submission {
+fn to_error(qp: &DestroyQp) -> AqEntry {
     let command = ModifyQp {
-        qp: QpNumber(qp.handle.0),
-        attributes: QpAttributes {
-            mask: QpAttributes::STATE,
-            state: QpState::Error as u8,
+        qp_num: QpNumber(qp.qp_handle.0),
+        attr: QpAttr {
+            attr_mask: QpAttr::STATE,
+            qp_state: QpState::Error as u8,
             ..Default::default()
         },
     };
-    Submission::new(&command, 0)
+    AqEntry::new(&command, 0)
 }
 
 /// Runs `command`, and has the new QP's events go to `reference`.
@@ -79,10 +83,10 @@ fn run<'a>(
     reference: Ref,
 ) -> Result<(Watch, Handle<'a, DestroyQp, Backing>)> {
     let hardware = &roce.hardware;
-    let bytes = command.send.bytes() + command.recv.bytes();
+    let bytes = command.sq.queue_size() + command.rq.queue_size();
     let (handle, number) =
         backing.lend(hardware, bytes, |memory| CreateQp { memory, ..command }, Ok)?;
-    let possible = match command.transport == Transport::Gsi as u8 {
+    let possible = match command.qp_type == QpType::Gsi as u8 {
         true => number.0 == GSI_QPN,
         false => (GSI_QPN + 1..MULTICAST_QPN).contains(&number.0),
     };
@@ -97,14 +101,14 @@ fn run<'a>(
     ))
 }
 
-fn send_shape(roce: &Roce<'_>, wanted: &Capacity) -> Result<Shape> {
+fn send_shape(roce: &Roce<'_>, wanted: &Capacity) -> Result<RingLayout> {
     let limits = &roce.features.queues;
-    let allowed = |shape: &Shape| {
+    let allowed = |shape: &RingLayout| {
         shape.depth <= limits.max_sq_depth
-            && wanted.send_sge <= shape.send_buffers().min(limits.max_send_sge.into())
-            && wanted.inline <= shape.inline().min(limits.max_inline)
+            && wanted.send_sge <= shape.max_send_sge().min(limits.max_wr_send_sges.into())
+            && wanted.inline <= shape.max_inline_data().min(limits.inline_buf_size)
     };
-    Shape::for_sends(wanted.send_wr, wanted.send_sge, wanted.inline)
+    RingLayout::for_send_queue(wanted.send_wr, wanted.send_sge, wanted.inline)
         .filter(allowed)
         .ok_or(EINVAL)
 }
@@ -116,31 +120,31 @@ pub(in crate::roce) fn create<'a>(
     user: Option<&mut User<'_, Roce<'a>>>,
 ) -> Result<Parts<'a>> {
     let transport = match (init.kind, &user) {
-        (Type::Rc, _) => Transport::Rc,
-        (Type::Uc, _) => Transport::Uc,
-        (Type::Ud, _) => Transport::Ud,
-        (Type::Gsi, None) => Transport::Gsi,
-        (Type::XrcInitiator, Some(_)) => Transport::XrcInitiator,
+        (Type::Rc, _) => QpType::Rc,
+        (Type::Uc, _) => QpType::Uc,
+        (Type::Ud, _) => QpType::Ud,
+        (Type::Gsi, None) => QpType::Gsi,
+        (Type::XrcInitiator, Some(_)) => QpType::XrcInitiator,
         _ => return Err(EOPNOTSUPP),
     };
     let send = send_shape(roce, &init.capacity)?;
-    let recv = match srq.is_some() || transport == Transport::XrcInitiator {
-        true => Shape::default(),
+    let recv = match srq.is_some() || transport == QpType::XrcInitiator {
+        true => RingLayout::default(),
         false => srq::shape_for(roce, init.capacity.recv_wr, init.capacity.recv_sge)?,
     };
     let mut command = CreateQp {
-        send,
-        recv,
-        srq: srq.map(Srq::number).transpose()?.unwrap_or_default(),
+        sq: send,
+        rq: recv,
+        srqn: srq.map(Srq::number).transpose()?.unwrap_or_default(),
         send_cq: init.send_cq.id()?,
         recv_cq: init.recv_cq.id()?,
         pd: init.pd.id()?,
-        transport: transport as u8,
+        qp_type: transport as u8,
         ..Default::default()
     };
-    let (bytes, mut kernel) = (send.bytes() + recv.bytes(), None);
+    let (bytes, mut kernel) = (send.queue_size() + recv.queue_size(), None);
     let backing = if let Some(user) = user {
-        let request: QpRequest = user.udata().request(size_of::<QpRequest>())?;
+        let request: CreateQpCmd = user.udata().request(size_of::<CreateQpCmd>())?;
         (command.send_cookie, command.recv_cookie) = (request.send_cookie, request.recv_cookie);
         command.uar = user.context().uar.id();
         Backing::of_user(user.udata(), request.memory, bytes)?
@@ -162,16 +166,16 @@ pub(in crate::roce) fn create<'a>(
         Backing::Kernel(pages)
     };
     let (watch, handle) = run(roce, command, backing, init.reference.clone())?;
-    init.number = handle.destroy.handle.0;
+    init.number = handle.destroy.qp_handle.0;
     if let Some(kernel) = &mut kernel {
         kernel.0.set_number(init.number);
     }
     init.capacity = Capacity {
         send_wr: send.depth,
         recv_wr: recv.depth,
-        send_sge: send.send_buffers(),
-        recv_sge: recv.recv_buffers(),
-        inline: send.inline(),
+        send_sge: send.max_send_sge(),
+        recv_sge: recv.max_recv_sge(),
+        inline: send.max_inline_data(),
     };
     Ok(Parts {
         watch,
@@ -191,11 +195,11 @@ pub(in crate::roce) fn create_target<'a>(
 ) -> Result<Parts<'a>> {
     let command = CreateQp {
         xrcd,
-        transport: Transport::XrcTarget as u8,
+        qp_type: QpType::XrcTarget as u8,
         ..Default::default()
     };
     let (watch, handle) = run(roce, command, Backing::None, reference)?;
-    *number = handle.destroy.handle.0;
+    *number = handle.destroy.qp_handle.0;
     Ok(Parts {
         watch,
         handle: QpHandle::new(handle, None),

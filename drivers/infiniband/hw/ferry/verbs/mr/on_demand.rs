@@ -13,7 +13,7 @@ use crate::{
     verbs::device::Ferry, //
 };
 use ferry_abi::{
-    admin::{Buffer, PdId, RegMr, Status, Submission},
+    admin::{AqEntry, CtrlBuffInfo, PdId, RegMr, Status},
     page_list::ADDRESS_SIZE,
     roce::admin::{MapPages, UnmapPages},
     Split64, //
@@ -45,9 +45,9 @@ impl<'a> Mr<'a> {
     ) -> Made<'a> {
         let command = RegMr {
             pd,
-            length: Split64::new(length),
-            page_shift: kernel::page::PAGE_SHIFT as u8,
-            access,
+            mr_length: Split64::new(length),
+            phys_page_size_shift: kernel::page::PAGE_SHIFT as u8,
+            permissions: access,
             iova: Split64::new(iova),
             ..Default::default()
         };
@@ -71,7 +71,7 @@ impl<'a> Mr<'a> {
 
     /// Gives the device the first `count` pages of the list, from `iova` on.
     pub(crate) fn map_pages(&self, iova: u64, count: usize) -> Result {
-        let list = Buffer {
+        let list = CtrlBuffInfo {
             length: (count * ADDRESS_SIZE) as u32,
             address: Split64::new(self.list_address()?),
         };
@@ -79,8 +79,8 @@ impl<'a> Mr<'a> {
         // Commands are carried out in order, so the unmap that follows a late one also ends that.
         self.hardware().run(&MapPages {
             list,
-            key: self.handle.live()?.lkey,
-            address: Split64::new(iova),
+            lkey: self.handle.live()?.lkey,
+            iova: Split64::new(iova),
         })
     }
 
@@ -92,11 +92,11 @@ impl<'a> Mr<'a> {
         }
         let is_deregistering = self.handle.live().is_err();
         let command = UnmapPages {
-            key: self.key(),
-            address: Split64::new(iova),
+            lkey: self.key(),
+            iova: Split64::new(iova),
             length: Split64::new(length),
         };
-        let submission = Submission::new(&command, 0);
+        let submission = AqEntry::new(&command, 0);
         let Err(failure) = self.hardware().execute_patiently(submission) else {
             return;
         };
