@@ -1,5 +1,15 @@
 /* SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause */
-/* Named tests, their checks, and their way to the emulated device. */
+/*
+ * The test harness of the `verbs` program, which is built from all the files in this directory and
+ * runs in a guest as `verbs NAME [ARGUMENT...]`.
+ *
+ * This header has the macros that define and check tests, helpers for processes and memory, and the
+ * calls that inject faults into the emulated device and read its state. endpoint.h adds the helpers
+ * for verbs.
+ *
+ * Each test runs in a process of its own, and the first check that fails ends that process. So a test
+ * need not destroy what it has created.
+ */
 #ifndef HARNESS_H
 #define HARNESS_H
 
@@ -11,9 +21,22 @@
 #include <string.h>
 #include <unistd.h>
 
+/* The number of elements in an array. */
 #define COUNT(array) (sizeof(array) / sizeof(*(array)))
 
-/* A program that scripts run as `verbs NAME ARGUMENT...`. */
+/* Defines a test case: a program without arguments, which `verbs --list` reports to the runner. */
+#define TEST(name)                                                \
+	static void run_##name(void);                             \
+	__attribute__((constructor)) static void add_##name(void) \
+	{                                                         \
+		add_test(__FILE__, __LINE__, #name, run_##name);  \
+	}                                                         \
+	static void run_##name(void)
+
+/*
+ * Defines a tool: a program that is only a part of a test. A script in tools/tests/guest or the
+ * runner starts it as `verbs NAME [ARGUMENT...]`, and provides the rest.
+ */
 #define TOOL(name)                                                \
 	static void run_##name(void);                             \
 	__attribute__((constructor)) static void add_##name(void) \
@@ -22,14 +45,13 @@
 	}                                                         \
 	static void run_##name(void)
 
-/* A tool without arguments that is a test case by itself. The runner finds these in the source. */
-#define TEST(name) TOOL(name)
-
+/* Fails the test unless the condition holds. */
 #define CHECK(condition) ((condition) ? (void)0 : fail(__FILE__, __LINE__, "%s", #condition))
 
+/* Fails the test unless the two integers are equal. */
 #define EQUAL(actual, expected) check_equal(__FILE__, __LINE__, #actual, (actual), (expected))
 
-/* The object that a verb returns, which must exist. */
+/* Evaluates to the object that `call` creates, and fails the test if that is NULL. */
 #define MADE(call)                                             \
 	({                                                     \
 		__auto_type made_ = (call);                    \
@@ -38,59 +60,92 @@
 		made_;                                         \
 	})
 
-/* 0 if a verb returns an object, and else its errno. */
+/* Evaluates to errno if `call` returns NULL, and to 0 if it returns an object. */
 #define ERRNO(call) ((call) ? 0 : errno)
 
-/* Waits for a condition, which must come true. */
-#define EVENTUALLY(condition)                                          \
-	for (double end_ = seconds() + 30; !(condition); usleep(1000)) \
-		if (seconds() > end_)                                  \
+/* How long a test waits for something that must happen. Emulated guests can be very slow. */
+#define TIMEOUT_SECONDS 30
+
+/* Evaluates the condition every millisecond until it holds, and fails the test after the timeout. */
+#define EVENTUALLY(condition)                                                       \
+	for (double end_ = seconds() + TIMEOUT_SECONDS; !(condition); usleep(1000)) \
+		if (seconds() > end_)                                               \
 	fail(__FILE__, __LINE__, "waiting for %s", #condition)
 
-/* The guest's only RDMA device. */
-extern enum device {
+enum device {
+	/* AWS EFA, under Ferry's driver or the kernel's C driver. */
 	EFA,
+	/* Ferry's RoCE device. */
 	ROCE,
+	/* The kernel's Soft-RoCE. */
 	RXE
-} device_kind;
+};
+
+/* The kind of the guest's only RDMA device, and its name in /sys/class/infiniband. */
+extern enum device device_kind;
 extern const char *device_name;
 
+/* The functions behind the macros above. */
+
+void add_test(const char *file, int line, const char *name, void (*run)(void));
 void add_program(const char *name, void (*run)(void));
 __attribute__((noreturn, format(printf, 3, 4))) void fail(const char *file, int line,
 							  const char *format, ...);
-void check_equal(const char *file, int line, const char *what, long long actual,
+void check_equal(const char *file, int line, const char *expression, long long actual,
 		 long long expected);
 
-/* Names the row of a table that is being tried, in case it fails. */
-__attribute__((format(printf, 1, 2))) void trying(const char *format, ...);
+/* Running a test. */
 
-/* A tool's argument, counted from 0. */
+/* Describes the case that a test's loop has reached. The text is printed if a check then fails. */
+__attribute__((format(printf, 1, 2))) void trying(const char *format, ...);
+/* Returns one of a tool's command-line arguments. Index 0 is the one after the tool's name. */
 const char *argument(int index);
-/* `quick`, or `thorough` under `make stress`. */
+/* Chooses how often a test repeats itself: `thorough` under `make stress`, and else `quick`. */
 int rounds(int quick, int thorough);
+/* Returns the time of the monotonic clock, in seconds. */
 double seconds(void);
-/* Runs a function in a child process. Only its checks can fail the wait. */
-pid_t spawn(void (*run)(void));
-void await(pid_t child);
-/* Runs a function in `count` threads, each with its number, and waits for them. */
-void in_threads(int count, void (*run)(int));
-/* Untouched anonymous memory. */
-uint8_t *fresh_memory(size_t length);
-/* A dma-buf of zeros, and a mapping of it. With `huge`, it is one piece of memory. */
-int make_dma_buf(size_t length, bool huge, uint8_t **view);
-/* Tells the script that started this tool that it is under way. */
+/* Prints "ready". The script that has started the tool waits for that line. */
 void announce(void);
 
-/* Runs a shell command, which must succeed, and returns the number that it prints, or 0. */
+/* Processes and threads. */
+
+/* Runs a function in a child process, which exits with 0 unless one of its checks fails. */
+pid_t spawn(void (*run)(void));
+/* Waits for a child process, and fails the test unless the child exits with 0. */
+void await(pid_t child);
+/* Runs a function in `count` threads, passing each its index, and waits for all of them. */
+void in_threads(int count, void (*run)(int));
+/*
+ * Runs a shell command, and fails the test unless it succeeds. Returns the number at the end of the
+ * command's output, or 0 if there is none.
+ */
 __attribute__((format(printf, 1, 2))) long long shell(const char *format, ...);
+/* Writes to an existing file, such as one in /proc or /sys. */
 void write_file(const char *path, const char *text);
-/* These concern guest0's device. */
+
+/* The emulated device of guest0, reached through `ferry ctl`. */
+
+/* Injects a fault, written as for `ferry ctl fault`: for example "admin-fail,op=destroy-qp". */
 void inject(const char *fault);
+/* Returns the value of one of the counters that `ferry ctl counters` lists. */
 long long counter(const char *name);
+/* Returns how many objects of a kind, such as "qp" or "mr", exist in the device. */
 long long live(const char *kind);
 
+/* Memory, and data to check it by. */
+
+/* Maps anonymous memory that has not been touched, so it has no pages yet and reads as zeros. */
+uint8_t *fresh_memory(size_t length);
+/*
+ * Creates a dma-buf of zeros, stores a mapping of it in `view`, and returns its file descriptor.
+ * With `huge`, it is made of huge pages, and so physically contiguous.
+ */
+int make_dma_buf(size_t length, bool huge, uint8_t **view);
+/* Returns whether every byte of the buffer equals `byte`. */
 bool all_are(const void *buffer, size_t length, uint8_t byte);
+/* Fills the buffer with a pseudo-random test pattern. Each seed gives a different pattern. */
 void fill(void *buffer, size_t length, uint32_t seed);
+/* Returns whether the buffer holds the pattern that fill() writes for `seed`. */
 bool filled(const void *buffer, size_t length, uint32_t seed);
 
 #endif
