@@ -1,37 +1,45 @@
 # SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 #
-# scripts/root builds the ferry command. Everything else but `make KDIR=... modules` is built in the
-# Debian roots that the ferry command sets up.
+# `make help` lists the targets, from the comments that begin with ##.
+#
+# scripts/root makes the toolchain, a Debian root in ~/.cache/ferry, and builds the ferry command with
+# it. That command sets up the guests' root and their kernel, and runs every other compiler in a
+# sandbox. Only `make modules`, `make provider-install RDMA_CORE=...` and build/host/verbs use the
+# host's own compilers.
 
 MAKEFLAGS += --no-print-directory --no-builtin-rules
 .DELETE_ON_ERROR:
 
 KDIR ?= /lib/modules/$(shell uname -r)/build
 
+# Runs a command in the toolchain, with the checkout as its working directory.
 TOOLCHAIN := build/ferry toolchain --
-# Programs for the guests are built with the guests' own compilers and libraries.
+# Runs a command in the guests' root, whose compilers and libraries build the guests' programs.
 GUEST_TOOLS := build/ferry toolchain --offline --guest-root --
 CARGO := $(TOOLCHAIN) env -C tools cargo
 CARGO_OUT := build/cargo/x86_64-unknown-linux-gnu/release
+# A change to any of these files may change build/ferry.
 FERRY_SOURCES := $(wildcard scripts/packages/*.txt) \
 	$(shell find tools drivers/infiniband/hw/ferry/abi -type f ! -path 'tools/tests/*' ! -path 'tools/fuzz/*' 2>/dev/null)
 BUNDLE = build/ferry-$(shell scripts/version)-x86_64
+BUNDLE_DOC = $(BUNDLE)/share/doc/ferry
 
-# The tests lay the user ABI's structs over byte buffers.
+# Strict aliasing is off because the tests cast byte buffers to the structs of the user ABI.
 GUEST_CFLAGS := -O2 -g -std=gnu17 -fno-strict-aliasing -D_GNU_SOURCE -Wall -Wextra -Wshadow -Wformat=2
 GUEST_CFLAGS += -Iinclude -Iinclude/uapi
 GUEST_LIBS := -lferry -lefa -libverbs -lpthread
 SAMPLES := $(patsubst samples/%.c,build/samples/%,$(wildcard samples/*.c))
 TEST_OBJECTS := $(patsubst tools/tests/verbs/%.c,build/tests/%.o,$(wildcard tools/tests/verbs/*.c))
 MPI_TESTS := $(patsubst tools/tests/mpi/%.c,build/tests/%,$(wildcard tools/tests/mpi/*.c))
-MINIMAL := build/ferry module --output build/minimal samples/minimal -- -s
+BUILD_MINIMAL := build/ferry module --output build/minimal samples/minimal -- -s
 
 all: parts $(SAMPLES) ## Build build/ferry, and set up the guests' root, their kernel, ferry.ko and libferry
 
-# cargo is asked only if a source has changed, since on some hosts that takes sudo.
+# cargo runs only if a source has changed, because on some hosts running it takes sudo.
 build/ferry: $(FERRY_SOURCES)
 	@scripts/root ferry
 
+# The parts of a run: the guests' root, their kernel, ferry.ko and libferry.
 parts: build/ferry
 	@build/ferry prepare
 
@@ -46,8 +54,8 @@ build/tests/%.o: tools/tests/verbs/%.c $(wildcard tools/tests/verbs/*.h) Makefil
 build/tests/verbs: $(TEST_OBJECTS) | parts
 	@$(GUEST_TOOLS) gcc -o $@ $^ $(GUEST_LIBS)
 
-# For scripts/efa-report, with the host's tools, and for arm64. They have no libferry, and run no
-# test that calls it.
+# The tests' verbs program for scripts/efa-report, built by the host's compiler, and for the arm64
+# guests. Neither has libferry, or runs a test that calls it, so its functions are declared weak.
 build/arm64/verbs: CC := $(TOOLCHAIN) clang --target=aarch64-linux-gnu --sysroot=build/arm64/root -fuse-ld=lld -w
 build/host/verbs build/arm64/verbs: $(wildcard tools/tests/verbs/*.[ch])
 	@mkdir -p $(@D)
@@ -62,6 +70,7 @@ build/bench/verbs: $(wildcard tools/bench/guest/*.[ch]) | parts
 	@mkdir -p $(@D)
 	@$(GUEST_TOOLS) gcc $(GUEST_CFLAGS) -o $@ $(filter %.c,$^) $(GUEST_LIBS)
 
+# Some tests run the toolchain's programs, such as bubblewrap, through the link build/tests/toolchain.
 test-programs: all build/tests/verbs $(MPI_TESTS)
 	@ln -sfn "$$(build/ferry path toolchain)" build/tests/toolchain
 	@$(CARGO) build --locked --release --quiet --package ferry-tests
@@ -69,7 +78,8 @@ test-programs: all build/tests/verbs $(MPI_TESTS)
 demo: all ## Boot two guests and measure SRD latency between them
 	@build/ferry run --guests 2 --timeout 300 --share samples -- sh demo.sh
 
-# With no source, a test that asks for a built kernel fails, even if the cache has that kernel.
+# With a kernel source that does not exist, a test that asks for --kernel fast or debug fails, even if
+# the cache has that kernel. This keeps the build of a kernel out of `make quick` and `make test`.
 NO_KERNEL := FERRY_KERNEL_SOURCE=/dev/null/this-test-belongs-in-make-test-debug
 
 quick: test-programs ## Run the host's tests and a few boots on both devices; for before a commit
@@ -102,14 +112,14 @@ bench: all build/bench/verbs ## Measure speed into build/bench; BENCH=word picks
 	@$(CARGO_OUT)/ferry-bench $(BENCH)
 
 minimal: build/ferry ## Build the sample driver, build/minimal/rdma_minimal.ko, for the guests
-	@$(MINIMAL)
+	@$(BUILD_MINIMAL)
 
 doc: build/ferry ## Build the manual and the rdma crate's documentation into build/doc
-	@rm -rf build/doc && mkdir -p build/doc
+	@rm -rf build/doc
 	@$(TOOLCHAIN) scripts/build-manual build/doc
-	@$(MINIMAL) RDMA_RUSTDOC=/run/output/doc
+	@$(BUILD_MINIMAL) RDMA_RUSTDOC=/run/output/doc
 	@mv build/minimal/doc build/doc/rust
-	@echo "ferry: built build/doc/*.html and build/doc/rust/rdma/index.html" >&2
+	@echo "ferry: built build/doc/index.html and build/doc/rust/rdma/index.html" >&2
 
 lint: all ## Run rustfmt, clippy and the other linters, with warnings as errors
 	@scripts/lint
@@ -117,11 +127,16 @@ lint: all ## Run rustfmt, clippy and the other linters, with warnings as errors
 fmt: build/ferry ## Format the Rust and C sources
 	@scripts/lint --fix
 
+# The bundle as a directory, which the targets bundle, install and deb pack or copy.
 bundle-files: parts
 	@rm -rf $(BUNDLE)
 	@build/ferry bundle $(BUNDLE)
+	@$(CARGO) run --locked --release --quiet --package ferry-licenses -- \
+		notices ../$(BUNDLE_DOC)/third-party
+	$(if $(wildcard Documentation/conf.py),@$(TOOLCHAIN) scripts/build-manual $(BUNDLE_DOC)/html)
+	@chmod -R u+w,go=rX $(BUNDLE_DOC)
 
-# A long window finds the code that the kernel's many modules have in common.
+# With a window of 2^27 bytes, zstd finds the code that the kernel's many modules have in common.
 bundle: bundle-files ## Make build/ferry-VERSION-x86_64.tar.zst, which runs on any x86-64 Linux
 	@echo "ferry: compressing $(BUNDLE).tar.zst" >&2
 	@$(TOOLCHAIN) tar -C build --sort=name --owner=0 --group=0 --numeric-owner \
@@ -130,10 +145,10 @@ bundle: bundle-files ## Make build/ferry-VERSION-x86_64.tar.zst, which runs on a
 	@echo "ferry: built $(BUNDLE).tar.zst" >&2
 
 # Under sudo nothing is built, since that would set up a second cache for root.
-install: $(if $(SUDO_USER),,bundle-files) ## Install the ferry command by PREFIX and DESTDIR
+install: $(if $(SUDO_USER),,bundle-files) ## Install the ferry command under DESTDIR and PREFIX
 	@scripts/install install
 
-uninstall: ## Remove what install put there; the cache stays
+uninstall: ## Remove the files that install has copied; the cache stays
 	@scripts/install uninstall
 
 deb: bundle-files ## Make build/ferry_VERSION_amd64.deb and build/ferry-dkms_VERSION_all.deb
@@ -142,7 +157,7 @@ deb: bundle-files ## Make build/ferry_VERSION_amd64.deb and build/ferry-dkms_VER
 modules: ## Build build/module/ferry.ko for the kernel in KDIR, with the host's tools
 	@scripts/build-module "$(KDIR)" $(MAKE) modules
 
-modules_install: ## Install the ferry.ko that modules built, by KDIR and INSTALL_MOD_PATH
+modules_install: ## Install build/module/ferry.ko for the kernel in KDIR, under INSTALL_MOD_PATH
 	@test -f build/module/ferry.ko || { echo "ferry: run 'make modules' first" >&2; exit 1; }
 	@scripts/build-module "$(KDIR)" $(MAKE) modules_install
 
@@ -152,9 +167,13 @@ check-arm64: build/ferry ## Compile the module for arm64
 patches: build/ferry ## Write build/patches, a series for the kernel's source
 	@scripts/patches/make
 
-provider-install: $(if $(RDMA_CORE),,parts) ## Install libferry by PREFIX and DESTDIR; RDMA_CORE=source builds it on the host
-	$(if $(RDMA_CORE),@scripts/provider build build/provider-host)
-	@scripts/provider install build/provider$(if $(RDMA_CORE),-host)
+# Without RDMA_CORE, this installs the libferry that was built for the guests.
+provider-install: $(if $(RDMA_CORE),,parts) ## Install libferry under DESTDIR and PREFIX; RDMA_CORE=source builds it on the host
+ifdef RDMA_CORE
+	@scripts/provider build-and-install build/provider-host
+else
+	@scripts/provider install build/provider
+endif
 
 rust-analyzer: all ## Write rust-project.json for the kernel crates
 	@build/ferry prepare --rust-analyzer
@@ -165,6 +184,7 @@ clean: ## Remove build/; the cache stays
 help: ## List the targets
 	@sed -n 's/^\([a-z-]*\):.*## /\1\t/p' Makefile | expand -t 18
 
-.PHONY: bundle bundle-files provider-install install uninstall deb minimal doc modules_install check-arm64
-.PHONY: patches test-debug test-arm64 test-cfi test-patches
-.PHONY: all parts test-programs demo quick test stress compare-faults bench lint fmt modules rust-analyzer clean help
+.PHONY: all parts demo minimal doc lint fmt bench rust-analyzer clean help
+.PHONY: test-programs quick test test-debug test-arm64 test-cfi test-patches stress compare-faults
+.PHONY: bundle-files bundle install uninstall deb provider-install
+.PHONY: modules modules_install check-arm64 patches

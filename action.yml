@@ -1,4 +1,5 @@
 # SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
+# The GitHub action with which another project's workflow installs a released bundle of Ferry.
 name: Set up Ferry
 description: Downloads a bundle of Ferry, checks it, and puts ferry on the PATH
 
@@ -24,17 +25,12 @@ runs:
         "$GITHUB_ACTION_PATH/scripts/fetch-bundle" "$BUNDLE_URL" "$BUNDLE_SHA256" "$bundle"
         echo "$bundle/bin" >>"$GITHUB_PATH"
 
-    # GitHub's runners keep /dev/kvm for a group that the job's user is not in. udev would undo a
-    # chmod at the device's next event, so this is a rule. A self-hosted runner outlasts the job,
-    # and is left as its owner has set it up.
+    # GitHub's runners reserve /dev/kvm for a group that the job's user is not in. A self-hosted
+    # runner outlasts the job, so it is left as its owner has set it up.
     - name: Open /dev/kvm to the job
       if: runner.environment == 'github-hosted'
       shell: bash
       run: |
-        if [ -c /dev/kvm ] && [ ! -w /dev/kvm ]; then
-          echo "KERNEL==\"kvm\", OWNER=\"$(id -un)\"" |
-            sudo -n tee /etc/udev/rules.d/99-ferry-kvm.rules >/dev/null &&
-            sudo -n udevadm control --reload &&
-            sudo -n udevadm trigger --settle /dev/kvm ||
-            echo "::notice::Cannot open /dev/kvm, so Ferry will emulate the guests' CPUs"
+        if ! "$GITHUB_ACTION_PATH/scripts/open-kvm"; then
+          echo "::notice::Cannot open /dev/kvm, so Ferry will emulate the guests' CPUs"
         fi

@@ -1,4 +1,5 @@
 # SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
+# For each version tag, builds and tests the bundle, and publishes it as a GitHub release.
 name: Release
 
 on:

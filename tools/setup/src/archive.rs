@@ -1,21 +1,28 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 
-//! Finds Debian's kernel packages in a mirror, a snapshot or a folder, and keeps them in the cache.
+//! Fetches packages from Debian's archive: those of the guests' kernel, and rdma-core's source.
+//!
+//! The kernel comes from backports, which keep only their newest series of Linux. So it is looked
+//! for in the user's mirror or folder first, and then in Debian's snapshot archive at a date when
+//! backports had it.
 
+mod apt;
 mod origin;
 mod rdma_core;
 mod release;
 
+pub(crate) use apt::DEBS_MOUNT;
 pub(crate) use rdma_core::fetch_rdma_core;
 pub(crate) use release::{Part, Release};
 
 use crate::{
-    entry::{key, made_once},
+    cache_entry::{create_once, key},
     lock_file::LockFile,
     setup::Setup,
 };
-use anyhow::{Context, Result, anyhow};
-use origin::{Origin, WAY_OUT};
+use anyhow::{Context, Result, bail};
+use origin::{ORIGIN_ADVICE, Origin};
+use release::{Index, Missing, deb_file_name};
 use serde::{Deserialize, Serialize};
 use std::{
     fs,
@@ -23,136 +30,141 @@ use std::{
     time::SystemTime,
 };
 
-/// Holds a [`Record`] beside the packages.
+/// The file beside the fetched packages that holds a [`Record`].
 const RECORD_FILE: &str = "packages.json";
 
+/// The fields of [`KernelPackages`] that are stored in its cache entry.
 #[derive(Serialize, Deserialize)]
 struct Record {
     release: Release,
-    /// A date at which Debian had the release, as the snapshot archive writes it.
     date: String,
 }
 
-/// The packages of one release of Debian's kernel.
-pub(crate) struct Packages {
+/// The cache entry with the `.deb` files of one release of Debian's kernel.
+pub(crate) struct KernelPackages {
     pub(crate) dir: PathBuf,
     pub(crate) release: Release,
+    /// A date at which Debian had the release, in the form of the snapshot archive's URLs.
     pub(crate) date: String,
 }
 
-/// A bundle needs the very release that it boots, and a checkout any of the series.
-fn wanted_version(setup: &Setup) -> Option<&str> {
-    setup
-        .bundle
-        .as_ref()
-        .map(|bundle| bundle.manifest.linux.as_str())
+/// Returns the version that the kernel's packages must have. A bundle needs the version that it
+/// boots, and a checkout takes any of the series.
+fn required_version(setup: &Setup) -> Option<&str> {
+    let bundle = setup.bundle.as_ref()?;
+    Some(&bundle.manifest.linux)
 }
 
-fn place_in_cache(setup: &Setup) -> Result<PathBuf> {
-    let mut parts = vec![RECORD_FILE.into(), setup.series()?];
-    parts.extend(wanted_version(setup).map(String::from));
-    parts.extend(Origin::chosen(setup)?.identity()?);
-    Ok(setup.cache_path()?.join(format!("debs-{}", key(parts))))
-}
-
-/// Has `pick` choose from the index of the user's origin. If that lacks what is wanted, `pick`
-/// chooses from the snapshot of `date` instead. Its error names the package that is lacking.
-///
-/// Returns the origin and its index, with which `pick` succeeds.
-fn find_origin(
-    setup: &Setup,
-    dir: &Path,
-    date: &str,
-    pick: impl Fn(&str) -> Result<(), String>,
-) -> Result<(Origin, String)> {
-    let chosen = Origin::chosen(setup)?;
-    let index = chosen.index(setup, dir)?;
-    let Err(lacking) = pick(&index) else {
-        return Ok((chosen, index));
-    };
-    let lack = format!("{} has no {lacking}", chosen.name());
-    if matches!(chosen, Origin::Folder(_)) {
-        return Err(anyhow!("{lack}; {WAY_OUT}"));
+/// Returns the path of the packages' cache entry, which may not exist.
+fn entry_path(setup: &Setup) -> Result<PathBuf> {
+    let mut inputs = vec![RECORD_FILE.into(), setup.kernel_series()?];
+    if let Some(version) = required_version(setup) {
+        inputs.push(version.into());
     }
-    let snapshot = Origin::snapshot(setup, date)?;
-    let index = snapshot.index(setup, dir).context(lack.clone())?;
-    pick(&index).map_err(|_| anyhow!("{lack}, nor has {}; {WAY_OUT}", snapshot.name()))?;
-    print_notice!("{lack}; taking Debian as it was, from {}", snapshot.name());
-    Ok((snapshot, index))
+    inputs.extend(Origin::chosen(setup)?.key_inputs()?);
+    Ok(setup.cache_path()?.join(format!("debs-{}", key(inputs))))
 }
 
+/// Calls `select` on the index of the user's mirror or folder. If a mirror lacks a package, it
+/// calls `select` again on the index of Debian's snapshot of `snapshot_date`.
+///
+/// Returns the origin for which `select` succeeded, and the selection. apt works in `work_dir`.
+fn select_packages<T>(
+    setup: &Setup,
+    work_dir: &Path,
+    snapshot_date: &str,
+    select: impl Fn(&Index) -> Result<T, Missing>,
+) -> Result<(Origin, T)> {
+    let chosen = Origin::chosen(setup)?;
+    let index = chosen.read_index(setup, work_dir)?;
+    let problem = match select(&index) {
+        Ok(selection) => return Ok((chosen, selection)),
+        Err(Missing(package)) => format!("{chosen} has no {package}"),
+    };
+    if let Origin::Folder(_) = chosen {
+        bail!("{problem}; {ORIGIN_ADVICE}");
+    }
+
+    let snapshot = Origin::snapshot(setup, snapshot_date)?;
+    let index = snapshot
+        .read_index(setup, work_dir)
+        .context(problem.clone())?;
+    let Ok(selection) = select(&index) else {
+        bail!("{problem}, nor has {snapshot}; {ORIGIN_ADVICE}");
+    };
+    print_notice!("{problem}; taking Debian as it was, from {snapshot}");
+    Ok((snapshot, selection))
+}
+
+/// Returns the present time in the form of the snapshot archive's URLs, such as `20270101T070000Z`.
+fn snapshot_date_now() -> String {
+    let rfc3339 = humantime::format_rfc3339_seconds(SystemTime::now()).to_string();
+    rfc3339.replace(['-', ':'], "")
+}
+
+/// Fills `dir` with the packages of the newest suitable release, and with its [`Record`].
 fn fetch_into(setup: &Setup, dir: &Path) -> Result<()> {
-    let series = setup.series()?;
-    let lock = LockFile::read(&setup.sources)?;
-    let locked_date = match &setup.bundle {
+    let series = setup.kernel_series()?;
+    let lock_file = LockFile::read(&setup.sources)?;
+    let known_date = match &setup.bundle {
         Some(bundle) => bundle.manifest.date.as_str(),
-        None => lock.get("date")?,
+        None => lock_file.get("date")?,
     };
-    let version = wanted_version(setup);
-    let has_release = |index: &str| Release::newest(index, &series, version).map(drop);
-    let (origin, index) = find_origin(setup, dir, locked_date, has_release)?;
-    let (release, packages) =
-        Release::newest(&index, &series, version).map_err(|why| anyhow!(why))?;
-    origin.fetch(
-        setup,
-        dir,
-        &packages,
-        &format!("Debian's Linux {}", release.version),
-    )?;
+    let version = required_version(setup);
+    let (origin, (release, packages)) = select_packages(setup, dir, known_date, |index| {
+        index.newest_release(&series, version)
+    })?;
+    let description = format!("Debian's Linux {}", release.version);
+    origin.fetch(setup, dir, &packages, &description)?;
 
-    let date = if version.is_some() || release.version == lock.get("linux")? {
-        locked_date.into()
+    let is_release_of_known_date =
+        version.is_some() || release.version == lock_file.get("linux")?;
+    let date = if is_release_of_known_date {
+        known_date.into()
     } else {
-        humantime::format_rfc3339_seconds(SystemTime::now())
-            .to_string()
-            .replace(['-', ':'], "")
+        snapshot_date_now()
     };
-    Ok(fs::write(
-        dir.join(RECORD_FILE),
-        serde_json::to_vec(&Record { release, date })?,
-    )?)
+    let record = serde_json::to_vec(&Record { release, date })?;
+    Ok(fs::write(dir.join(RECORD_FILE), record)?)
 }
 
-impl Packages {
-    /// What has been fetched already from where the user's variables point.
+impl KernelPackages {
+    /// Returns the packages from the user's mirror or folder, if they are in the cache already.
     pub(crate) fn locate(setup: &Setup) -> Result<Option<Self>> {
-        let dir = place_in_cache(setup)?;
-        let Ok(text) = fs::read(dir.join(RECORD_FILE)) else {
+        let dir = entry_path(setup)?;
+        let Ok(record) = fs::read(dir.join(RECORD_FILE)) else {
             return Ok(None);
         };
-        let Record { release, date } = serde_json::from_slice(&text)?;
+        let Record { release, date } = serde_json::from_slice(&record)?;
         Ok(Some(Self { dir, release, date }))
     }
 
-    /// Fetches the release, once. It then stays, whatever the archive does.
+    /// Returns the packages, and fetches them at first use. Ferry then keeps to that release, even
+    /// when the archive has a newer one.
     pub(crate) fn fetch(setup: &Setup) -> Result<Self> {
+        // Creates the cache, and keeps it from being cleaned.
         setup.cache()?;
-        made_once(&place_in_cache(setup)?, |dir| fetch_into(setup, dir))?;
+        create_once(&entry_path(setup)?, |dir| fetch_into(setup, dir))?;
         Self::locate(setup)?.context("the kernel's packages are gone")
     }
 
-    /// The name of the file in `dir` that holds this part.
-    pub(crate) fn file(&self, part: Part) -> Result<String> {
-        let mut files = self
-            .release
-            .names(part)
-            .into_iter()
-            .map(|name| format!("{name}.deb"));
-        files
-            .find(|name| self.dir.join(name).exists())
+    /// Returns the name of the file in [`Self::dir`] that holds `part`.
+    pub(crate) fn file_name(&self, part: Part) -> Result<String> {
+        let candidates = self.release.package_names(part);
+        candidates
+            .iter()
+            .map(|package| deb_file_name(package))
+            .find(|file_name| self.dir.join(file_name).exists())
             .context("a kernel's package is gone")
     }
 
-    /// Fetches the package of debugging symbols into `dir`, and returns its file's name.
+    /// Fetches the package of debugging symbols into `dir`, and returns the name of its file.
     pub(crate) fn fetch_symbols(&self, setup: &Setup, dir: &Path) -> Result<String> {
-        let has_symbols = |index: &str| self.release.find(index, Part::Symbols).map(drop);
-        let (origin, index) = find_origin(setup, dir, &self.date, has_symbols)?;
-        let package = self
-            .release
-            .find(&index, Part::Symbols)
-            .map_err(|why| anyhow!(why))?;
-        let name = format!("{}.deb", package.name);
+        let (origin, package) = select_packages(setup, dir, &self.date, |index| {
+            index.find(&self.release, Part::Symbols)
+        })?;
+        let file_name = deb_file_name(&package.name);
         origin.fetch(setup, dir, &[package], "the kernel's symbols")?;
-        Ok(name)
+        Ok(file_name)
     }
 }

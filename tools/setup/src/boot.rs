@@ -1,12 +1,16 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 
-//! A kernel as a run boots it: one directory, which is the same in a checkout and in a bundle.
+//! The kernel as `ferry run` boots it: one directory with its image, configuration and modules.
+//!
+//! The directory has the same layout in a checkout and in a bundle, so there is one way to start a
+//! guest.
 
 use crate::{
-    entry::{key, refresh},
+    cache_entry::{key, rebuild_if_changed},
+    host_tools::Owners,
     kernel::{BOOT_MODULES, Config, Kernel, KernelTree},
     manifest,
-    modules::Built,
+    modules::ModuleSet,
     setup::Setup,
 };
 use anyhow::Result;
@@ -19,125 +23,136 @@ use std::{
 const IMAGE: &str = "image";
 const CONFIG: &str = "config";
 const RELEASE: &str = "release";
-/// The modules for the initramfs, to be loaded in the order of their names.
-const BOOT_DIR: &str = "initramfs-modules";
-/// Images of `/lib/modules`. The first lies over the second, which only Debian's kernel has.
-const MODULE_IMAGES: [&str; 2] = ["modules.erofs", "debian-modules.erofs"];
-/// The kernel with its symbols. Those of Debian's are fetched when they are needed.
+/// The directory of the modules for the initramfs. A guest loads them in the order of their names.
+const INITRAMFS_MODULES: &str = "initramfs-modules";
+/// An erofs image of `/lib/modules`.
+const MODULES_IMAGE: &str = "modules.erofs";
+/// Debian's own modules, which a guest mounts under [`MODULES_IMAGE`]. Other kernels lack this file.
+const DEBIAN_MODULES_IMAGE: &str = "debian-modules.erofs";
+/// The kernel with its symbols. Debian's kernel lacks this file, because its symbols are large.
 const SYMBOLS: &str = "vmlinux";
 
+/// A kernel and its modules, ready for QEMU.
 pub struct BootKernel {
     pub(crate) dir: PathBuf,
+    /// The kernel's configuration.
     pub config: Config,
 }
 
-/// Copies the modules that a guest needs to reach its root, and those that they need, into `to`.
-fn copy_boot_modules(kernel: &KernelTree<'_>, modules: &Path, to: &Path) -> Result<()> {
-    let own = modules.join(&kernel.release);
-    let stock = kernel
-        .debian
-        .as_ref()
-        .map(|entry| entry.modules().join(&kernel.release));
-    let dependencies = fs::read_to_string(own.join("modules.dep"))?;
-    let mut files = Vec::new();
-    for name in BOOT_MODULES
-        .map(|(name, _)| name)
-        .into_iter()
-        .chain(["virtiofs"])
-    {
-        for file in ferry_protocol::module_files(&dependencies, name) {
-            if !files.contains(&file) {
-                files.push(file);
+/// Fills `destination` with the modules that a guest needs to mount its root, and with their
+/// dependencies. `lib_modules` is the guests' `/lib/modules`.
+fn copy_initramfs_modules(
+    kernel: &KernelTree<'_>,
+    lib_modules: &Path,
+    destination: &Path,
+) -> Result<()> {
+    let installed = lib_modules.join(&kernel.release);
+    let modules_dep = fs::read_to_string(installed.join("modules.dep"))?;
+    let mut names = BOOT_MODULES.map(|module| module.name).to_vec();
+    // Only a root that is a directory needs virtiofs, so a kernel may lack it.
+    names.push("virtiofs");
+
+    let mut load_order = Vec::new();
+    for name in names {
+        for file in ferry_protocol::module_files(&modules_dep, name) {
+            if !load_order.contains(&file) {
+                load_order.push(file);
             }
         }
     }
-    let _ = fs::remove_dir_all(to);
-    fs::create_dir(to)?;
-    for (index, file) in files.into_iter().enumerate() {
-        let name = file.rsplit('/').next().unwrap_or(file);
-        fs::copy(
-            stock.as_ref().unwrap_or(&own).join(file),
-            to.join(format!("{index:02}-{name}")),
-        )?;
+
+    let modules_dir = match kernel.debian() {
+        Some(debian) => debian.modules_dir(),
+        None => installed,
+    };
+    let _ = fs::remove_dir_all(destination);
+    fs::create_dir(destination)?;
+    for (position, file) in load_order.into_iter().enumerate() {
+        let file_name = file.rsplit('/').next().unwrap_or(file);
+        let copy = destination.join(format!("{position:02}-{file_name}"));
+        fs::copy(modules_dir.join(file), copy)?;
     }
     Ok(())
 }
 
-fn fill(kernel: &KernelTree<'_>, parts: &[Built], dir: &Path) -> Result<()> {
-    let modules = dir.with_extension("modules");
-    kernel.install_modules(&modules, parts)?;
+fn replace_symlink(target: &Path, link: &Path) -> Result<()> {
+    let _ = fs::remove_file(link);
+    Ok(symlink(target, link)?)
+}
+
+/// Writes the files of a [`BootKernel`] into `dir`. The large ones are symbolic links.
+fn fill(kernel: &KernelTree<'_>, modules: &ModuleSet, dir: &Path) -> Result<()> {
+    let lib_modules = dir.with_extension("modules");
+    kernel.install_modules(modules, &lib_modules)?;
     let tools = kernel.setup.host_tools()?;
-    tools.make_image(&modules, &dir.join(MODULE_IMAGES[0]), &["--all-root"])?;
-    copy_boot_modules(kernel, &modules, &dir.join(BOOT_DIR))?;
-    fs::remove_dir_all(modules)?;
+    tools.make_image(&lib_modules, &dir.join(MODULES_IMAGE), Owners::Discard)?;
+    copy_initramfs_modules(kernel, &lib_modules, &dir.join(INITRAMFS_MODULES))?;
+    fs::remove_dir_all(lib_modules)?;
 
     fs::write(dir.join(RELEASE), &kernel.release)?;
-    fs::copy(Config::file(&kernel.tree), dir.join(CONFIG))?;
-    let last = match &kernel.debian {
-        Some(entry) => (entry.modules_image(), MODULE_IMAGES[1]),
-        None => (kernel.tree.join("vmlinux"), SYMBOLS),
-    };
-    for (target, name) in [(kernel.image.clone(), IMAGE), last] {
-        let _ = fs::remove_file(dir.join(name));
-        symlink(target, dir.join(name))?;
+    fs::copy(Config::file_in(&kernel.objtree), dir.join(CONFIG))?;
+    replace_symlink(&kernel.image, &dir.join(IMAGE))?;
+    match kernel.debian() {
+        Some(debian) => replace_symlink(&debian.modules_image(), &dir.join(DEBIAN_MODULES_IMAGE)),
+        None => replace_symlink(&kernel.objtree.join("vmlinux"), &dir.join(SYMBOLS)),
     }
-    Ok(())
 }
 
 impl BootKernel {
+    /// Opens a directory that [`Self::build`] has filled, or a bundle's copy of one.
     pub(crate) fn open(dir: PathBuf) -> Result<Self> {
-        Ok(Self {
-            config: Config::read(&dir.join(CONFIG))?,
-            dir,
-        })
+        let config = Config::read(&dir.join(CONFIG))?;
+        Ok(Self { dir, config })
     }
 
-    pub(crate) fn of_tree(kernel: &KernelTree<'_>, drivers: &[&str]) -> Result<Self> {
-        // Guests may be reading one set of modules, so another set has a directory of its own.
-        let (name, parts) = kernel.build_modules(drivers)?;
-        let dir = kernel.build_dir(&name)?;
-        // The links in the directory lead into the cache, which may be another one by now.
-        let image = kernel.image.to_string_lossy().into_owned();
-        let key = key(parts.iter().map(|part| &part.key).chain([&image]));
-        refresh(&dir, &key, || fill(kernel, &parts, &dir))?;
+    /// Builds the modules that guests with any of `drivers` need, and lays them out with `kernel`.
+    pub(crate) fn build(kernel: &KernelTree<'_>, drivers: &[&str]) -> Result<Self> {
+        let modules = kernel.build_modules(drivers)?;
+        // Running guests may be reading one set of modules, so each set has its own directory.
+        let dir = kernel.output_dir(&modules.name)?;
+        // The directory has links into the cache, so it is stale once the cache is elsewhere.
+        let image_path = kernel.image.to_string_lossy();
+        let key = key(modules.keys().chain([&*image_path]));
+        rebuild_if_changed(&dir, &key, || fill(kernel, &modules, &dir))?;
         Self::open(dir)
     }
 
-    /// Fetches or builds whatever is missing. `driver` is the module that the guests need.
+    /// Fetches or builds whatever is missing for guests that boot `kernel` and load `driver`.
     pub fn prepare(setup: &Setup, kernel: &Kernel, driver: &str) -> Result<Self> {
-        match &setup.bundle {
-            Some(bundle) if *kernel == Kernel::Debian => {
-                Self::open(bundle.dir.join(manifest::KERNEL))
-            }
-            _ => Self::of_tree(&KernelTree::prepare(setup, kernel, driver)?, &[driver]),
+        if let (Some(bundle), Kernel::Debian) = (&setup.bundle, kernel) {
+            return Self::open(bundle.dir.join(manifest::KERNEL));
         }
+        let tree = KernelTree::prepare(setup, kernel, Some(driver))?;
+        Self::build(&tree, &[driver])
     }
 
-    /// For QEMU's `-kernel`.
+    /// Returns the file for QEMU's `-kernel` option.
     pub fn image(&self) -> PathBuf {
         self.dir.join(IMAGE)
     }
 
-    /// The erofs images that make up `/lib/modules`, the uppermost first.
+    /// Returns the erofs images that are the layers of `/lib/modules`, the uppermost first.
     pub fn module_images(&self) -> Vec<PathBuf> {
-        MODULE_IMAGES
+        [MODULES_IMAGE, DEBIAN_MODULES_IMAGE]
             .iter()
             .map(|name| self.dir.join(name))
             .filter(|path| path.exists())
             .collect()
     }
 
-    /// The directory of the modules that a guest loads before it has its root.
+    /// Returns the directory of the modules that a guest loads before it mounts its root.
     pub fn boot_modules(&self) -> PathBuf {
-        self.dir.join(BOOT_DIR)
+        self.dir.join(INITRAMFS_MODULES)
     }
 
-    /// What `uname -r` says.
+    /// Returns the kernel's release, as `uname -r` prints it.
     pub(crate) fn release(&self) -> Result<String> {
         Ok(fs::read_to_string(self.dir.join(RELEASE))?)
     }
 
+    /// Returns the kernel with its symbols, or `None` for Debian's kernel.
     pub(crate) fn symbols(&self) -> Option<PathBuf> {
-        Some(self.dir.join(SYMBOLS)).filter(|path| path.exists())
+        let path = self.dir.join(SYMBOLS);
+        path.exists().then_some(path)
     }
 }

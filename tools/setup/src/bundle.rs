@@ -1,33 +1,37 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 
-//! Writes a bundle: a directory with all that a run needs, which can be moved and is never written.
+//! `ferry bundle`: writes a bundle, a directory with all that a run needs. A bundle can be moved, and
+//! is never written again.
+//!
+//! `make bundle` then adds the manual as HTML and the licences of the Rust crates, which take tools
+//! that are not part of `ferry`.
 
-mod host;
+mod copy;
+mod host_programs;
+mod notices;
 
 use crate::{
-    archive::Packages,
+    archive::KernelPackages,
     boot::BootKernel,
+    cache_entry::{key, key_of_files},
     dpkg,
-    entry::{key, key_of_files},
-    kernel::{Kernel, KernelTree},
+    kernel::{FERRY_DRIVER, Kernel, KernelTree},
     manifest::{self, Manifest},
-    provider,
-    roots::{self, Suite},
+    provider, roots,
     setup::Setup,
     toolchain,
 };
-use anyhow::{Context, Result, ensure};
-use std::{
-    fs::{self, Permissions},
-    os::unix::fs::{PermissionsExt, symlink},
-    path::Path,
-};
-use walkdir::WalkDir;
+use anyhow::{Result, ensure};
+use copy::{copy_file, copy_tree};
+use notices::Shipped;
+use rustix::{fs::Mode, process::umask};
+use std::{env, fs, path::Path};
 
 /// The drivers that a run can ask for, and that Debian's kernel lacks.
-const DRIVERS: [&str; 3] = ["ferry", "efa", "siw"];
-/// What it takes to add packages, and to build kernels, modules and `libferry`.
-const SOURCES: [&str; 10] = [
+const DRIVERS: [&str; 3] = [FERRY_DRIVER, "efa", "siw"];
+
+/// The sources with which a bundle adds packages, and builds kernels, modules and `libferry`.
+const SOURCES: &[&str] = &[
     ".config.debug.fragment",
     ".config.fragment",
     "Documentation/man",
@@ -39,106 +43,88 @@ const SOURCES: [&str; 10] = [
     "scripts",
     "tools",
 ];
-/// Where cargo leaves what it builds or finds, if it is run by hand.
-const NOT_SOURCES: [&str; 3] = ["target", "corpus", "artifacts"];
-/// What goes in `share/doc/ferry`, beside the manual's pages and the samples in C.
-const DOCUMENTS: [(&str, &str); 6] = [
+
+const DOCUMENTS_DIR: &str = "share/doc/ferry";
+/// The directory in [`DOCUMENTS_DIR`] with the licences of other projects' code.
+const NOTICES_DIR: &str = "third-party";
+/// Paths in the checkout, each with the name of its copy in [`DOCUMENTS_DIR`].
+const DOCUMENTS: &[(&str, &str)] = &[
     ("README.md", "README.md"),
     ("CHANGELOG.md", "CHANGELOG.md"),
     ("COPYING", "copyright"),
+    ("Documentation", "Documentation"),
+    ("LICENSES", "LICENSES"),
     ("samples/clients", "examples/clients"),
     ("samples/minimal/Kbuild", "examples/minimal/Kbuild"),
     ("samples/minimal/minimal.rs", "examples/minimal/minimal.rs"),
 ];
 
-/// Copies a file, or what a link leads to, so that every user can read the copy.
-fn copy_file(from: &Path, to: &Path) -> Result<()> {
-    fs::create_dir_all(to.parent().unwrap_or(to))?;
-    fs::copy(from, to).with_context(|| format!("cannot copy {}", from.display()))?;
-    let is_program = fs::metadata(from)?.permissions().mode() & 0o100 != 0;
-    Ok(fs::set_permissions(
-        to,
-        Permissions::from_mode(if is_program { 0o755 } else { 0o644 }),
-    )?)
-}
-
-/// Copies a file or a directory. A link to an absolute path becomes the file that it leads to.
-fn copy(from: &Path, to: &Path) -> Result<()> {
-    let is_source =
-        |entry: &walkdir::DirEntry| !NOT_SOURCES.iter().any(|it| entry.file_name() == *it);
-    for entry in WalkDir::new(from).into_iter().filter_entry(is_source) {
+/// Fills `destination` with [`DOCUMENTS`], and with the files directly in `samples`.
+fn copy_documents(checkout: &Path, destination: &Path) -> Result<()> {
+    for (original, copy) in DOCUMENTS {
+        copy_tree(&checkout.join(original), &destination.join(copy))?;
+    }
+    let examples = destination.join("examples");
+    for entry in fs::read_dir(checkout.join("samples"))? {
         let entry = entry?;
-        let to = if entry.depth() == 0 {
-            to.into()
-        } else {
-            to.join(entry.path().strip_prefix(from)?)
-        };
-        match fs::read_link(entry.path()) {
-            Ok(target) if target.is_relative() => symlink(target, to)?,
-            _ if entry.file_type().is_dir() => fs::create_dir_all(to)?,
-            _ => copy_file(entry.path(), &to)?,
+        let path = entry.path();
+        let extension = path.extension().unwrap_or_default();
+        if extension == "c" || extension == "h" || extension == "sh" {
+            copy_file(&path, &examples.join(entry.file_name()))?;
         }
     }
     Ok(())
 }
 
-fn copy_documents(sources: &Path, to: &Path) -> Result<()> {
-    for (from, name) in DOCUMENTS {
-        copy(&sources.join(from), &to.join(name))?;
-    }
-    for (dir, endings, place) in [
-        ("Documentation", ["rst", "svg"], ""),
-        ("samples", ["c", "sh"], "examples"),
-    ] {
-        for entry in fs::read_dir(sources.join(dir))? {
-            let entry = entry?;
-            if entry
-                .path()
-                .extension()
-                .is_some_and(|ending| endings.iter().any(|it| ending == *it))
-            {
-                copy_file(&entry.path(), &to.join(place).join(entry.file_name()))?;
-            }
-        }
-    }
-    Ok(())
-}
-
-/// Fills `dir`, which must not exist, with `bin/ferry`, `lib/ferry` and the documents.
+/// Writes a bundle into `dir`, which must not exist: `bin/ferry`, `lib/ferry` and `share/doc/ferry`.
 pub fn write(setup: &Setup, dir: &Path) -> Result<()> {
     ensure!(setup.bundle.is_none(), "a bundle is made from a checkout");
     ensure!(!dir.exists(), "{} exists already", dir.display());
-    let root = roots::of_suite(setup, Suite::Trixie)?;
-    let provider = provider::own(setup)?;
-    let kernel = BootKernel::of_tree(&KernelTree::prepare(setup, &Kernel::Debian, "")?, &DRIVERS)?;
-    let packages = Packages::fetch(setup)?;
+    let root = roots::default_root(setup)?;
+    let libferry = provider::for_default_root(setup)?;
+    let kernel_tree = KernelTree::prepare(setup, &Kernel::Debian, None)?;
+    let kernel = BootKernel::build(&kernel_tree, &DRIVERS)?;
+    let kernel_packages = KernelPackages::fetch(setup)?;
+    let host_files = host_programs::needed_files(&setup.host_tools()?)?;
+    let toolchain_dir = toolchain::prepare(setup)?;
+    let guest_root_dir = root.unpacked(setup)?;
 
-    // Whoever unpacks or installs it, all users must be able to enter its directories.
-    rustix::process::umask(rustix::fs::Mode::from_raw_mode(0o022));
-    let lib = dir.join("lib/ferry");
-    copy_file(&std::env::current_exe()?, &dir.join("bin/ferry"))?;
+    // Whoever unpacks or installs the bundle, all users must be able to enter its directories.
+    umask(Mode::WGRP | Mode::WOTH);
+    let lib = dir.join(manifest::BUNDLE_DIR);
+    copy_file(&env::current_exe()?, &dir.join("bin/ferry"))?;
     copy_file(&root.image, &lib.join(manifest::ROOT_IMAGE))?;
-    copy(&provider, &lib.join(manifest::PROVIDER))?;
-    copy(&kernel.dir, &lib.join(manifest::KERNEL))?;
-    host::copy_tools(&setup.host_tools()?, &lib.join(manifest::HOST_TOOLS))?;
-    for name in SOURCES {
-        copy(
-            &setup.sources.join(name),
-            &lib.join(manifest::SOURCES).join(name),
-        )?;
+    copy_tree(&libferry, &lib.join(manifest::PROVIDER))?;
+    copy_tree(&kernel.dir, &lib.join(manifest::KERNEL))?;
+    for file in &host_files {
+        let copy = lib.join(manifest::HOST_TOOLS).join(file);
+        copy_file(&toolchain_dir.join(file), &copy)?;
     }
-    copy_documents(&setup.sources, &dir.join("share/doc/ferry"))?;
+    for name in SOURCES {
+        let copy = lib.join(manifest::SOURCES).join(name);
+        copy_tree(&setup.sources.join(name), &copy)?;
+    }
 
-    let guests = dpkg::installed(&root.files(setup)?)?;
-    let linux = packages.release.version;
-    let sources = key_of_files(&lib, &[manifest::SOURCES])?;
+    let documents = dir.join(DOCUMENTS_DIR);
+    copy_documents(&setup.sources, &documents)?;
+    let shipped = Shipped {
+        toolchain: &toolchain_dir,
+        host_files: &host_files,
+        guest_root: &guest_root_dir,
+        kernel: &kernel_packages,
+    };
+    notices::write(setup, &shipped, &documents.join(NOTICES_DIR))?;
+
+    let guests = dpkg::installed_versions(&guest_root_dir)?;
+    let linux = kernel_packages.release.version;
+    let sources_key = key_of_files(&lib, &[manifest::SOURCES])?;
     let manifest = Manifest {
         format: manifest::FORMAT,
         ferry: env!("CARGO_PKG_VERSION").into(),
-        id: key([&sources, &linux, &serde_json::to_string(&guests)?]),
+        id: key([&sources_key, &linux, &serde_json::to_string(&guests)?]),
         linux,
-        date: packages.date,
-        toolchain: dpkg::installed(&toolchain::files(setup)?)?,
+        date: kernel_packages.date,
+        toolchain: dpkg::installed_versions(&toolchain_dir)?,
         guests,
     };
     manifest.write(&lib)

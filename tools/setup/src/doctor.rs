@@ -1,37 +1,40 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 
-//! What `ferry doctor` finds of the parts of a run, and of setup. It changes nothing.
+//! The checks of `ferry doctor` that concern setup: which parts of a run exist, and whether the host
+//! can build the others. Nothing is changed.
 
 use crate::{
-    host_tools::output,
     kernel,
     roots::{self, Suite},
-    sandbox::{Privilege, has_namespaces},
+    sandbox::{Privilege, Users, has_namespaces},
     setup::Setup,
+    subprocess::capture,
     toolchain,
 };
 use anyhow::Result;
 use rustix::fs::{Access, access};
-use std::process::Command;
+use std::{path::Path, process::Command};
 
+/// One line of `ferry doctor`'s report.
 pub enum Finding {
-    /// The host has this.
+    /// The host has what the text names.
     Ok(String),
-    /// Runs work without this, and the text says what does not.
+    /// Something is missing, but runs work. The text names what does not work.
     Note(String),
-    /// No run can work, and the text says how to fix that.
+    /// No run can work. The text explains how to fix that.
     Lacks(String),
 }
 
-/// `Ok` if it `holds`, and else a note of the `consequence`.
-fn optional(holds: bool, what: &str, consequence: &str) -> Finding {
-    match holds {
-        true => Finding::Ok(what.into()),
-        false => Finding::Note(format!("no {what}: {consequence}")),
+/// Reports on `subject`, which runs can do without. `consequence` is what follows if it is absent.
+fn optional(is_present: bool, subject: &str, consequence: &str) -> Finding {
+    if is_present {
+        Finding::Ok(subject.into())
+    } else {
+        Finding::Note(format!("no {subject}: {consequence}"))
     }
 }
 
-/// What `ferry exec`, `--package` and the building of kernels and modules need.
+/// Checks the privileges that `ferry exec`, `--package` and builds of kernels and modules need.
 fn examine_privileges(setup: &Setup) -> Result<Vec<Finding>> {
     let tools = setup.host_tools()?;
     let namespaces = optional(
@@ -39,56 +42,67 @@ fn examine_privileges(setup: &Setup) -> Result<Vec<Finding>> {
         "namespaces",
         "`ferry exec` runs in a guest",
     );
-    let privilege = match Privilege::without_sudo(&tools, true) {
+    let adding_packages = match Privilege::without_sudo(&tools, Users::Many) {
         Ok(_) => Finding::Ok("the privilege to add packages".into()),
-        Err(lack) => Finding::Note(format!("--package needs sudo, since {lack}")),
+        Err(reason) => Finding::Note(format!("--package needs sudo, since {reason}")),
     };
-    Ok(vec![namespaces, privilege])
+    Ok(vec![namespaces, adding_packages])
+}
+
+/// Whether `dir` is a writable directory, or could be created as one.
+fn can_write(dir: &Path) -> bool {
+    match dir.ancestors().find(|ancestor| ancestor.exists()) {
+        Some(existing) => existing.is_dir() && access(existing, Access::WRITE_OK).is_ok(),
+        None => false,
+    }
 }
 
 fn examine_bundle(setup: &Setup) -> Result<Vec<Finding>> {
-    let mut findings = vec![Finding::Ok("a bundle, with all that a run needs".into())];
-    let cache = setup.cache_path().ok();
-    let nearest = cache
-        .as_ref()
-        .and_then(|cache| cache.ancestors().find(|dir| dir.exists()));
-    let is_writable =
-        nearest.is_some_and(|dir| dir.is_dir() && access(dir, Access::WRITE_OK).is_ok());
-    let consequence = "--package, --kernel and `ferry exec` need one; set FERRY_CACHE";
-    findings.push(optional(
-        is_writable,
-        "cache that can be written",
-        consequence,
-    ));
-    findings.extend(examine_privileges(setup)?);
-    Ok(findings)
-}
-
-fn examine_checkout(setup: &Setup) -> Result<Vec<Finding>> {
-    let cache = setup.cache_path()?;
-    let later = "the first run makes it";
-    if !toolchain::path(setup)?.is_dir() {
-        let mut check = Command::new(setup.sources.join("scripts/check-host"));
-        let host = match output(check.arg(&cache)) {
-            Ok(_) => Finding::Ok("a host that can set Ferry up".into()),
-            Err(why) => Finding::Lacks(why.to_string().trim_start_matches("ferry: ").into()),
-        };
-        return Ok(vec![host, optional(false, "toolchain", later)]);
-    }
-    let has_root = cache.join(roots::entry(setup, Suite::Trixie)?).is_dir();
+    let has_cache = setup.cache_path().is_ok_and(|cache| can_write(&cache));
     let mut findings = vec![
-        optional(true, "toolchain", later),
-        optional(has_root, "root for the guests", later),
+        Finding::Ok("a bundle, with all that a run needs".into()),
         optional(
-            kernel::fetched(setup)?.is_some(),
-            "guest kernel",
-            "the first run fetches it",
+            has_cache,
+            "cache that can be written",
+            "--package, --kernel and `ferry exec` need one; set FERRY_CACHE",
         ),
     ];
     findings.extend(examine_privileges(setup)?);
     Ok(findings)
 }
 
+/// Checks whether this host can make a toolchain in `cache`, as `scripts/check-host` decides.
+fn examine_host(setup: &Setup, cache: &Path) -> Finding {
+    let mut script = Command::new(setup.sources.join("scripts/check-host"));
+    match capture(script.arg(cache)) {
+        Ok(_) => Finding::Ok("a host that can set Ferry up".into()),
+        Err(error) => Finding::Lacks(error.to_string().trim_start_matches("ferry: ").into()),
+    }
+}
+
+fn examine_checkout(setup: &Setup) -> Result<Vec<Finding>> {
+    const MADE_LATER: &str = "the first run makes it";
+    let cache = setup.cache_path()?;
+    let has_toolchain = toolchain::path(setup)?.is_dir();
+    let toolchain = optional(has_toolchain, "toolchain", MADE_LATER);
+    if !has_toolchain {
+        // The other checks run programs of the toolchain.
+        return Ok(vec![examine_host(setup, &cache), toolchain]);
+    }
+
+    let root_entry = roots::entry_name(setup, Suite::Trixie)?;
+    let has_root = cache.join(root_entry).is_dir();
+    let has_kernel = kernel::fetched_packages(setup)?.is_some();
+    let mut findings = vec![
+        toolchain,
+        optional(has_root, "root for the guests", MADE_LATER),
+        optional(has_kernel, "guest kernel", "the first run fetches it"),
+    ];
+    findings.extend(examine_privileges(setup)?);
+    Ok(findings)
+}
+
+/// Returns the findings about the bundle or the checkout, in the order in which to print them.
 pub fn examine(setup: &Setup) -> Result<Vec<Finding>> {
     if setup.bundle.is_some() {
         examine_bundle(setup)

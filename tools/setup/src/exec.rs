@@ -1,119 +1,135 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 
-//! Commands on the host's own CPUs: `ferry exec` among the guests' files, and the Makefile's in the
-//! toolchain.
+//! Commands that run in a sandbox on the host, and not in a guest.
+//!
+//! `ferry exec` runs a user's command among the guests' files, to build a program for the guests.
+//! `ferry toolchain` runs a command of the Makefile in the toolchain.
 
 use crate::{
     guest_files::{GuestFiles, RootChoice},
     sandbox::{Sandbox, has_namespaces},
     setup::Setup,
-    toolchain::{self, SOURCES},
+    toolchain::{self, SOURCES_MOUNT},
 };
 use anyhow::{Context, Result, ensure};
 use ferry_protocol::{PATH, SHELL};
 use std::{
+    env,
     ffi::OsString,
     path::{Path, PathBuf},
     process::Command,
 };
 
-/// The root is read-only, so `libferry` cannot be linked into it as it is in a guest.
-const PROVIDER: &str = "/opt/ferry";
-const SEARCH_PATHS: [(&str, &str); 4] = [
+/// Where the files of `libferry` are mounted. A guest links them into `/usr`, but the sandbox's root
+/// is read-only.
+const LIBFERRY_MOUNT: &str = "/opt/ferry";
+/// The environment variables with which compilers and the loader find `libferry`, each with its
+/// directory under `usr` in [`LIBFERRY_MOUNT`].
+const LIBFERRY_SEARCH_PATHS: [(&str, &str); 4] = [
     ("CPATH", "include"),
     ("LD_LIBRARY_PATH", "lib/x86_64-linux-gnu"),
     ("LIBRARY_PATH", "lib/x86_64-linux-gnu"),
     ("PKG_CONFIG_PATH", "lib/x86_64-linux-gnu/pkgconfig"),
 ];
+/// The directories that cannot be mounted over the guests' files without breaking them.
+const SYSTEM_DIRS: [&str; 3] = ["/", "/etc", "/usr"];
 
-fn among_guest_files(setup: &Setup, choice: &RootChoice<'_>) -> Result<Sandbox> {
-    let files = GuestFiles::prepare(setup, choice, false)?;
-    let mut sandbox = setup
-        .sandbox(&files.directory(setup)?)?
-        .variable("PATH", PATH);
-    if let Some(provider) = &files.provider {
-        sandbox = sandbox.read_only(provider, PROVIDER);
+/// Returns a sandbox that has the guests' root, and `libferry` if that can be built for it.
+fn guest_root_sandbox(setup: &Setup, choice: &RootChoice<'_>) -> Result<Sandbox> {
+    let needs_libferry = false;
+    let files = GuestFiles::prepare(setup, choice, needs_libferry)?;
+    let mut sandbox = setup.sandbox(&files.root_dir(setup)?)?.env("PATH", PATH);
+    if let Some(libferry) = &files.provider {
+        sandbox = sandbox.read_only(libferry, LIBFERRY_MOUNT);
     }
-    for (name, path) in SEARCH_PATHS {
-        sandbox = sandbox.variable(name, format!("{PROVIDER}/usr/{path}"));
+    for (variable, dir) in LIBFERRY_SEARCH_PATHS {
+        sandbox = sandbox.env(variable, format!("{LIBFERRY_MOUNT}/usr/{dir}"));
     }
     Ok(sandbox)
 }
 
-/// The shell gives its usual statuses for a command that cannot be run.
-fn through_shell(sandbox: &Sandbox, words: &[OsString]) -> Result<Command> {
-    let script = if words.is_empty() {
+/// Returns a command that runs `argv` in `sandbox`, or an interactive shell if `argv` is empty.
+///
+/// `sh` starts the program, so that the exit status is the usual 126 or 127 if it cannot be run.
+fn command_through_shell(sandbox: &Sandbox, argv: &[OsString]) -> Result<Command> {
+    let script = if argv.is_empty() {
         SHELL
     } else {
         r#"exec "$@""#
     };
     let mut command = sandbox.command("/bin/sh")?;
-    command.args(["-c", script, "ferry"]).args(words);
+    command.args(["-c", script, "ferry"]).args(argv);
     Ok(command)
 }
 
-/// The current directory, if a command can have it at the same path among the guests' files.
+/// Returns the current directory. Fails if it cannot be mounted at the same path among the guests'
+/// files.
 pub fn working_directory() -> Result<PathBuf> {
-    let here = std::env::current_dir().context("the current directory is gone")?;
+    let dir = env::current_dir().context("the current directory is gone")?;
     ensure!(
-        !["/", "/etc", "/usr"]
-            .map(Path::new)
-            .contains(&here.as_path()),
+        !SYSTEM_DIRS.map(Path::new).contains(&dir.as_path()),
         "the current directory, {}, would hide the guests' own files",
-        here.display()
+        dir.display()
     );
-    Ok(here)
+    Ok(dir)
 }
 
-/// `ferry exec`'s command, or `None` if the host has no namespaces to confine it with.
+/// Returns the command with which `ferry exec` runs `argv` on the host, or `None` if the host has no
+/// namespaces to confine it with.
 pub fn on_host(
     setup: &Setup,
     choice: &RootChoice<'_>,
-    words: &[OsString],
+    argv: &[OsString],
 ) -> Result<Option<Command>> {
-    let here = working_directory()?;
+    let dir = working_directory()?;
     if !has_namespaces(&setup.host_tools()?) {
         return Ok(None);
     }
-    // The directory keeps its path, as with --share: build systems write it into what they make.
-    let sandbox = among_guest_files(setup, choice)?
-        .writable(&here, &here)
-        .directory(&here);
-    through_shell(&sandbox.online(&setup.sources)?, words).map(Some)
+    // The directory keeps its path, as with `--share`, because build systems write that path into
+    // their output.
+    let sandbox = guest_root_sandbox(setup, choice)?
+        .writable(&dir, &dir)
+        .current_dir(&dir)
+        .with_network(&setup.sources)?;
+    Ok(Some(command_through_shell(&sandbox, argv)?))
 }
 
-/// A command of the checkout's own build. It sees the checkout at `/src`.
+/// The options of `ferry toolchain`, which runs a command of the checkout's own build with the
+/// checkout at `/src`.
 #[derive(Default)]
 pub struct BuildCommand<'a> {
-    /// It uses the guests' compilers and libraries, and not the toolchain's.
+    /// Whether to use the compilers and libraries of the guests' root, and not the toolchain's.
     pub in_guest_root: bool,
-    /// Packages to add to the guests' root.
+    /// Debian packages to add to the guests' root.
     pub packages: &'a [String],
+    /// Whether the command is kept from the network, and from the host's settings for it.
     pub is_offline: bool,
-    /// Each is a path on the host, and then its place in the sandbox.
+    /// Read-only mounts, as pairs: a path on the host, and then its mount point.
     pub read_only: &'a [PathBuf],
+    /// Writable mounts, as pairs of the same kind.
     pub writable: &'a [PathBuf],
+    /// The command's working directory in the sandbox. The default is `/src`.
     pub directory: Option<&'a Path>,
+    /// The program and its arguments.
     pub words: &'a [OsString],
 }
 
 impl BuildCommand<'_> {
+    /// Returns a command that enters the sandbox and runs the program there.
     pub fn command(&self, setup: &Setup) -> Result<Command> {
         let mut sandbox = if self.in_guest_root {
-            among_guest_files(
-                setup,
-                &RootChoice {
-                    packages: self.packages,
-                    ..Default::default()
-                },
-            )?
+            let choice = RootChoice {
+                packages: self.packages,
+                ..Default::default()
+            };
+            guest_root_sandbox(setup, &choice)?
         } else {
-            toolchain::with_crates(setup, toolchain::sandbox(setup)?)?
+            toolchain::sandbox_for_cargo(setup)?
         };
         sandbox = sandbox
-            .writable(&setup.sources, SOURCES)
-            .variable("CARGO_TARGET_DIR", format!("{SOURCES}/build/cargo"))
-            .directory(self.directory.unwrap_or(SOURCES.as_ref()));
+            .writable(&setup.sources, SOURCES_MOUNT)
+            .env("CARGO_TARGET_DIR", format!("{SOURCES_MOUNT}/build/cargo"))
+            .current_dir(self.directory.unwrap_or(Path::new(SOURCES_MOUNT)));
         for pair in self.read_only.chunks_exact(2) {
             sandbox = sandbox.read_only(&pair[0], &pair[1]);
         }
@@ -121,8 +137,8 @@ impl BuildCommand<'_> {
             sandbox = sandbox.writable(&pair[0], &pair[1]);
         }
         if !self.is_offline {
-            sandbox = sandbox.online(&setup.sources)?;
+            sandbox = sandbox.with_network(&setup.sources)?;
         }
-        through_shell(&sandbox, self.words)
+        command_through_shell(&sandbox, self.words)
     }
 }

@@ -1,12 +1,14 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 
-//! `ferry gdb`: the gdb of the guests' root, attached to the kernel of a running guest.
+//! `ferry gdb`: attaches gdb to the kernel of a running guest.
+//!
+//! The gdb is that of the guests' root. It runs in a sandbox on the host, and connects to the gdb
+//! stub of the guest's QEMU.
 
 use crate::{
     boot::BootKernel,
-    entry::{key, made_once},
-    kernel, root_image,
-    roots::{self, Suite},
+    cache_entry::{create_once, key},
+    kernel, root_image, roots,
     setup::Setup,
 };
 use anyhow::{Context, Result, bail, ensure};
@@ -18,80 +20,88 @@ use std::{
     process::Command,
 };
 
-/// The link in a run's directory that leads to its kernel.
-const KERNEL: &str = "kernel";
+/// The link in a run's directory that leads to the run's [`BootKernel`].
+const KERNEL_LINK: &str = "kernel";
+const SOCKET_MOUNT: &str = "/run/gdb";
+const VMLINUX_MOUNT: &str = "/run/vmlinux";
 
-/// Lets `ferry gdb` find the kernel of the run whose directory is `dir`.
+/// Records in `dir`, the directory of a run, which kernel its guests boot, for `ferry gdb` to find.
 pub fn offer(dir: &Path, kernel: &BootKernel) -> Result<()> {
-    Ok(symlink(&kernel.dir, dir.join(KERNEL))?)
+    Ok(symlink(&kernel.dir, dir.join(KERNEL_LINK))?)
 }
 
+/// Returns the directory of the `ferry run` with process id `pid`, or else of the user's only run.
 fn find_run(pid: Option<u32>) -> Result<PathBuf> {
     let mut runs = run_dir::live()?;
-    runs.retain(|dir| dir.join(KERNEL).exists() && (pid.is_none() || run_dir::owner(dir) == pid));
+    runs.retain(|dir| dir.join(KERNEL_LINK).exists());
+    if pid.is_some() {
+        runs.retain(|dir| run_dir::owner(dir) == pid);
+    }
     match (runs.as_slice(), pid) {
         ([], None) => bail!("no `ferry run` is running"),
         ([], Some(pid)) => bail!("process {pid} is not a `ferry run` of this user"),
         ([dir], _) => Ok(dir.clone()),
         (several, _) => {
-            let pids = several
+            let pids: Vec<String> = several
                 .iter()
-                .filter_map(|dir| Some(run_dir::owner(dir)?.to_string()));
-            bail!(
-                "several are running; give --pid one of: {}",
-                Vec::from_iter(pids).join(" ")
-            )
+                .filter_map(|dir| run_dir::owner(dir))
+                .map(|pid| pid.to_string())
+                .collect();
+            bail!("several are running; give --pid one of: {}", pids.join(" "))
         }
     }
 }
 
-/// The guests' `/lib/modules`, unpacked in the cache.
-fn module_files(setup: &Setup, kernel: &BootKernel) -> Result<Vec<PathBuf>> {
-    let mut layers = Vec::new();
-    for image in kernel.module_images() {
-        let identity = format!(
-            "{:?} {:?}",
-            image.canonicalize()?,
-            image.metadata()?.modified()?
-        );
-        let path = setup.cache()?.join(format!("modules-{}", key([identity])));
-        made_once(&path, |dir| {
-            root_image::unpack(&setup.host_tools()?, &image, dir)
-        })?;
-        layers.push(path);
-    }
-    Ok(layers)
+/// Unpacks `image`, a layer of the guests' `/lib/modules`, into the cache, and returns its directory.
+fn unpack_modules(setup: &Setup, image: &Path) -> Result<PathBuf> {
+    let real_path = image.canonicalize()?;
+    let modified = image.metadata()?.modified()?;
+    let entry = format!("modules-{}", key([format!("{real_path:?} {modified:?}")]));
+    let path = setup.cache()?.join(entry);
+    create_once(&path, |dir| {
+        root_image::unpack(&setup.host_tools()?, image, dir)
+    })?;
+    Ok(path)
 }
 
-/// Becomes gdb with `arguments`. `pid` is that of the run, if the user has named it.
+/// Replaces this process by a gdb that is attached to guest number `guest`, and returns only on
+/// failure.
+///
+/// `pid` is the process id of the run, if the user has given one. `arguments` are passed to gdb.
 pub fn attach(setup: &Setup, pid: Option<u32>, guest: usize, arguments: &[OsString]) -> Result<u8> {
-    let dir = find_run(pid)?;
-    let socket = dir.join(run_dir::gdb_socket(guest));
+    let run = find_run(pid)?;
+    let socket = run.join(run_dir::gdb_socket(guest));
     ensure!(socket.exists(), "the run has no guest{guest}");
-    let kernel = BootKernel::open(dir.join(KERNEL))?;
+    let kernel = BootKernel::open(run.join(KERNEL_LINK))?;
     let release = kernel.release()?;
-    let symbols = match kernel.symbols() {
-        Some(symbols) => symbols,
+    let vmlinux = match kernel.symbols() {
+        Some(vmlinux) => vmlinux,
         None => kernel::fetch_symbols(setup, &release)?,
     };
-    let root = roots::of_suite(setup, Suite::Trixie)?.files(setup)?;
+
+    let root = roots::default_root(setup)?.unpacked(setup)?;
     let mut sandbox = setup
         .sandbox(&root)?
-        .read_only(socket, "/run/gdb")
-        .read_only(symbols, "/run/vmlinux");
-    // The lower image, if there is one, has Debian's own modules.
-    for (layer, part) in module_files(setup, &kernel)?.iter().zip(["", "kernel"]) {
-        let path = Path::new(&release).join(part);
-        sandbox = sandbox.read_only(layer.join(&path), Path::new("/usr/lib/modules").join(path));
+        .read_only(socket, SOCKET_MOUNT)
+        .read_only(vmlinux, VMLINUX_MOUNT);
+    // The upper layer is all of /lib/modules/RELEASE. Debian's kernel has a lower layer too, which
+    // fills the subdirectory `kernel`.
+    let layer_dirs = [PathBuf::from(&release), Path::new(&release).join("kernel")];
+    for (image, dir) in kernel.module_images().iter().zip(layer_dirs) {
+        let layer = unpack_modules(setup, image)?;
+        sandbox = sandbox.read_only(layer.join(&dir), Path::new("/usr/lib/modules").join(&dir));
     }
+
     let mut gdb = sandbox.command("gdb")?;
-    gdb.args(["-q", "/run/vmlinux", "-ex", "target remote /run/gdb"])
-        .args(arguments);
-    // Ctrl-C is for gdb, which stops the guest with it. It would end the sandbox.
-    let mut shielded = Command::new("env");
-    shielded
+    gdb.args(["--quiet", VMLINUX_MOUNT]);
+    gdb.arg("-ex").arg(format!("target remote {SOCKET_MOUNT}"));
+    gdb.args(arguments);
+
+    // In gdb, Ctrl-C stops the guest. The sandbox's own processes must not die of the signal.
+    let error = Command::new("env")
         .arg("--ignore-signal=INT")
         .arg(gdb.get_program())
-        .args(gdb.get_args());
-    Err(shielded.exec()).context("cannot run gdb")
+        .args(gdb.get_args())
+        .exec();
+    Err(error).context("cannot run gdb")
 }

@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 
-//! The guests' files, as the user's options choose them: a root, and the `libferry` that suits it.
+//! The guests' userspace, as `--suite`, `--package` and `--root` choose it: a root file system, and a
+//! `libferry` that the root's libibverbs can load.
 
 use crate::{
     libibverbs::Libibverbs,
@@ -11,58 +12,57 @@ use crate::{
     user_root,
 };
 use anyhow::{Context, Result};
+use ferry_protocol::wire::DEBIAN_LIBIBVERBS;
 use std::path::{Path, PathBuf};
 
+/// The options that choose the guests' root.
 #[derive(Default)]
 pub struct RootChoice<'a> {
+    /// The release of Debian.
     pub suite: Suite,
+    /// Debian packages to add to the root.
     pub packages: &'a [String],
-    /// The user's own directory or archive, in place of Debian.
+    /// A directory or tar archive of the user's, which takes the place of Debian.
     pub path: Option<&'a Path>,
 }
 
+/// The guests' root file system, on the host.
 pub enum GuestRoot {
-    /// An erofs image.
+    /// An erofs image, which a guest gets as a disk.
     Image(PathBuf),
+    /// A directory, which a guest mounts through virtiofs.
     Directory(PathBuf),
 }
 
+/// A root file system for the guests, and the `libferry` that goes with it.
 pub struct GuestFiles {
+    /// The root file system.
     pub root: GuestRoot,
-    /// The image's entry in the cache.
-    entry: String,
-    /// In the root: libibverbs' directory, and that of the files which name providers.
+    /// The name of the cache entry of a root that is an image. It is empty for a directory.
+    cache_entry: String,
+    /// Two directories in the root: that of libibverbs, and then that of its `.driver` files.
     pub libibverbs: [PathBuf; 2],
-    /// `libferry` and all that goes with it, laid out as it is installed.
+    /// A directory with `libferry`, its headers and its manual pages, laid out as they are
+    /// installed. It is `None` if `libferry` cannot be built for this root.
     pub provider: Option<PathBuf>,
 }
 
-/// A root of the user's, with its libibverbs.
-fn open_user_root(setup: &Setup, path: &Path) -> Result<(GuestRoot, String, Libibverbs)> {
-    if path.is_dir() {
-        return Ok((
-            GuestRoot::Directory(path.into()),
-            String::new(),
-            user_root::examine(path)?,
-        ));
-    }
-    let root = user_root::unpack(setup, path)?;
-    let libibverbs = user_root::examine(&root.files(setup)?)?;
-    Ok((GuestRoot::Image(root.image), root.entry, libibverbs))
-}
-
-/// Only the RoCE device needs `libferry`, so others go on without one.
-fn unless_needed(
-    provider: Result<PathBuf>,
+/// Builds `libferry` for `libibverbs`, whose source is in `rdma_core_source` or else is fetched.
+///
+/// Only the RoCE device needs `libferry`, so a failure is an error only with `needs_libferry`.
+fn try_build_libferry(
+    setup: &Setup,
     libibverbs: &Libibverbs,
-    has_roce: bool,
+    rdma_core_source: Option<&Path>,
+    needs_libferry: bool,
 ) -> Result<Option<PathBuf>> {
-    match provider {
-        Ok(provider) => Ok(Some(provider)),
-        Err(why) if has_roce => Err(why.context("the RoCE device needs libferry")),
-        Err(why) => {
-            if libibverbs.is_supported() {
-                print_notice!("going on without libferry: {why:#}");
+    match provider::for_libibverbs(setup, libibverbs, rdma_core_source) {
+        Ok(libferry) => Ok(Some(libferry)),
+        Err(error) if needs_libferry => Err(error.context("the RoCE device needs libferry")),
+        Err(error) => {
+            // With an unsupported rdma-core the failure is expected, and not worth a message.
+            if libibverbs.supported_release().is_some() {
+                print_notice!("going on without libferry: {error:#}");
             }
             Ok(None)
         }
@@ -70,51 +70,67 @@ fn unless_needed(
 }
 
 impl GuestFiles {
-    /// Makes whatever of the files is missing.
-    pub fn prepare(setup: &Setup, choice: &RootChoice<'_>, has_roce: bool) -> Result<Self> {
-        if let Some(path) = choice.path {
-            let (root, entry, libibverbs) = open_user_root(setup, path)
-                .with_context(|| format!("--root {}", path.display()))?;
-            let provider = provider::for_library(setup, &libibverbs, None);
-            let provider = unless_needed(provider, &libibverbs, has_roce)?;
-            let libibverbs = [libibverbs.directory, libibverbs.drivers];
-            return Ok(Self {
-                root,
-                entry,
-                libibverbs,
-                provider,
-            });
+    /// Builds whatever is missing of the files that `choice` asks for. `needs_libferry` is true if a
+    /// guest has the RoCE device.
+    pub fn prepare(setup: &Setup, choice: &RootChoice<'_>, needs_libferry: bool) -> Result<Self> {
+        match choice.path {
+            Some(path) => Self::of_user(setup, path, needs_libferry),
+            None => Self::of_debian(setup, choice, needs_libferry),
+        }
+    }
+
+    fn of_user(setup: &Setup, path: &Path, needs_libferry: bool) -> Result<Self> {
+        let option = || format!("--root {}", path.display());
+        let mut root = GuestRoot::Directory(path.into());
+        let mut root_dir = path.to_owned();
+        let mut cache_entry = String::new();
+        if !path.is_dir() {
+            let image = user_root::unpack_archive(setup, path).with_context(option)?;
+            root_dir = image.unpacked(setup).with_context(option)?;
+            root = GuestRoot::Image(image.image);
+            cache_entry = image.entry;
         }
 
-        let base = roots::of_suite(setup, choice.suite)?;
-        let provider = if choice.suite == Suite::Trixie {
-            Some(provider::own(setup)?)
-        } else {
-            let files = base.files(setup)?;
-            let libibverbs = Libibverbs::find(&files)?;
-            let source = files.join(provider::RDMA_CORE);
-            let provider = provider::for_library(setup, &libibverbs, Some(&source));
-            unless_needed(provider, &libibverbs, has_roce)?
-        };
-        let RootImage { image, entry } = roots::with_packages(setup, base, choice.packages)?;
-        let libibverbs = ferry_protocol::wire::DEBIAN_LIBIBVERBS.map(PathBuf::from);
+        let libibverbs = user_root::check(&root_dir).with_context(option)?;
+        let provider = try_build_libferry(setup, &libibverbs, None, needs_libferry)?;
         Ok(Self {
-            root: GuestRoot::Image(image),
-            entry,
-            libibverbs,
+            root,
+            cache_entry,
+            libibverbs: [libibverbs.library_dir, libibverbs.config_dir],
             provider,
         })
     }
 
-    /// The root as a directory, for a command on the host.
-    pub(crate) fn directory(&self, setup: &Setup) -> Result<PathBuf> {
+    fn of_debian(setup: &Setup, choice: &RootChoice<'_>, needs_libferry: bool) -> Result<Self> {
+        let base = roots::of_suite(setup, choice.suite)?;
+        let provider = if choice.suite == Suite::Trixie {
+            Some(provider::for_default_root(setup)?)
+        } else {
+            let root_dir = base.unpacked(setup)?;
+            let libibverbs = Libibverbs::find(&root_dir)?;
+            let source = root_dir.join(provider::RDMA_CORE_SOURCE);
+            try_build_libferry(setup, &libibverbs, Some(&source), needs_libferry)?
+        };
+        let root = roots::with_packages(setup, base, choice.packages)?;
+        Ok(Self {
+            root: GuestRoot::Image(root.image),
+            cache_entry: root.entry,
+            libibverbs: DEBIAN_LIBIBVERBS.map(PathBuf::from),
+            provider,
+        })
+    }
+
+    /// Returns the root as a directory, for a sandbox on the host. An image is unpacked at first use.
+    pub(crate) fn root_dir(&self, setup: &Setup) -> Result<PathBuf> {
         match &self.root {
             GuestRoot::Directory(path) => Ok(path.clone()),
-            GuestRoot::Image(image) => RootImage {
-                image: image.clone(),
-                entry: self.entry.clone(),
+            GuestRoot::Image(image) => {
+                let root = RootImage {
+                    image: image.clone(),
+                    entry: self.cache_entry.clone(),
+                };
+                root.unpacked(setup)
             }
-            .files(setup),
         }
     }
 }

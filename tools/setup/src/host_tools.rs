@@ -1,91 +1,108 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 
-//! Debian's programs that Ferry runs on the host, whatever distribution that is.
+//! The programs that Ferry runs directly on the host, such as QEMU and virtiofsd.
+//!
+//! They are Debian's builds, and start through Debian's dynamic loader with Debian's libraries. So
+//! they work whatever distribution the host has.
 
-use anyhow::{Context, Result, ensure};
+use crate::subprocess::capture;
+use anyhow::{Context, Result};
 use serde::{Deserialize, Serialize};
-use std::{ffi::OsString, path::Path, process::Command};
+use std::{ffi::OsString, fs, path::Path, process::Command};
 
-pub(crate) const LIBRARIES: &str = "usr/lib/x86_64-linux-gnu";
+// These paths are relative to `HostTools::prefix`.
+pub(crate) const LIBRARY_DIR: &str = "usr/lib/x86_64-linux-gnu";
 pub(crate) const LOADER: &str = "usr/lib/x86_64-linux-gnu/ld-linux-x86-64.so.2";
-
+pub(crate) const BSDTAR: &str = "usr/bin/bsdtar";
 pub(crate) const BUBBLEWRAP: &str = "usr/bin/bwrap";
 pub(crate) const CHROOT: &str = "usr/sbin/chroot";
-pub(crate) const MAKE_IMAGE: &str = "usr/bin/mkfs.erofs";
-pub(crate) const TAR: &str = "usr/bin/bsdtar";
-pub(crate) const UNPACK_IMAGE: &str = "usr/bin/fsck.erofs";
+pub(crate) const FSCK_EROFS: &str = "usr/bin/fsck.erofs";
+pub(crate) const MKFS_EROFS: &str = "usr/bin/mkfs.erofs";
 pub(crate) const UNSHARE: &str = "usr/bin/unshare";
 
-/// A directory that is laid out as Debian is: a checkout's toolchain, or a bundle's `host`.
+/// What becomes of the owners of files when an erofs image is made or unpacked.
+#[derive(Clone, Copy)]
+pub(crate) enum Owners {
+    /// Each file keeps its owner. Unpacking in this way takes root, at least of a user namespace.
+    Preserve,
+    /// All files belong to root in an image, and to the calling user when they are unpacked.
+    Discard,
+}
+
+/// A directory with the programs, laid out as a Debian root: a checkout's toolchain, or a bundle's
+/// `lib/ferry/host`.
 #[derive(Clone, Serialize, Deserialize)]
-pub struct HostTools(OsString);
+pub struct HostTools {
+    /// This is an `OsString` because serde refuses a `PathBuf` that is not UTF-8.
+    prefix: OsString,
+}
 
 impl HostTools {
+    /// QEMU, relative to [`Self::prefix`].
     pub const QEMU: &str = "usr/bin/qemu-system-x86_64";
+    /// virtiofsd, relative to [`Self::prefix`].
     pub const VIRTIOFSD: &str = "usr/libexec/virtiofsd";
-    /// The directory that has QEMU's firmware.
+    /// The directory of QEMU's firmware, relative to [`Self::prefix`].
     pub const FIRMWARE: &str = "usr/share/qemu";
 
     pub(crate) fn new(prefix: &Path) -> Self {
-        Self(prefix.into())
+        Self {
+            prefix: prefix.into(),
+        }
     }
 
+    /// Returns the directory under which the programs and their libraries lie.
     pub fn prefix(&self) -> &Path {
-        self.0.as_ref()
+        Path::new(&self.prefix)
     }
 
-    /// Starts `program` through the prefix's own loader, so that it uses no library of the host's.
+    /// Returns a command that runs `program`, a path relative to the prefix, with no library of the
+    /// host's.
     ///
-    /// It starts in the prefix, since the loader would split a longer path of libraries at a colon.
-    /// So the paths in its arguments must be absolute.
+    /// The command's working directory is the prefix, so paths in its arguments must be absolute.
     pub fn command(&self, program: &str) -> Command {
-        self.loader(&[program])
+        let mut command = self.loader();
+        command.arg(program);
+        command
     }
 
-    pub(crate) fn loader(&self, arguments: &[&str]) -> Command {
+    /// Returns a command that runs the prefix's dynamic loader, for the caller to add arguments to.
+    pub(crate) fn loader(&self) -> Command {
         let mut command = Command::new(self.prefix().join(LOADER));
-        command
-            .current_dir(self.prefix())
-            .env_remove("LD_PRELOAD")
-            .env_remove("LD_AUDIT");
-        command
-            .args(["--inhibit-cache", "--library-path", LIBRARIES])
-            .args(arguments);
+        // The library path is relative, because the loader would split the prefix at any colon in it.
+        command.current_dir(self.prefix());
+        command.args(["--inhibit-cache", "--library-path", LIBRARY_DIR]);
+        command.env_remove("LD_PRELOAD").env_remove("LD_AUDIT");
         command
     }
 
     /// Writes an erofs image of `dir`. It is not compressed, since an emulated CPU would have to
     /// decompress it.
-    pub(crate) fn make_image(&self, dir: &Path, image: &Path, options: &[&str]) -> Result<()> {
-        // A guest may be reading the last image.
-        let part = image.with_extension("part");
-        let mut mkfs = self.command(MAKE_IMAGE);
-        mkfs.arg("--quiet").args(options).arg(&part).arg(dir);
-        output(&mut mkfs).with_context(|| format!("cannot write {}", image.display()))?;
-        Ok(std::fs::rename(part, image)?)
+    pub(crate) fn make_image(&self, dir: &Path, image: &Path, owners: Owners) -> Result<()> {
+        // A guest may be reading an earlier image of the same name, so that is replaced by a rename.
+        let partial = image.with_extension("part");
+        let mut mkfs = self.command(MKFS_EROFS);
+        mkfs.arg("--quiet");
+        if let Owners::Discard = owners {
+            mkfs.arg("--all-root");
+        }
+        mkfs.arg(&partial).arg(dir);
+        capture(&mut mkfs).with_context(|| format!("cannot write {}", image.display()))?;
+        Ok(fs::rename(partial, image)?)
     }
 
-    pub(crate) fn unpack_image(&self, image: &Path, dir: &Path, options: &[&str]) -> Result<()> {
-        let mut extract = OsString::from("--extract=");
-        extract.push(dir);
-        let mut fsck = self.command(UNPACK_IMAGE);
-        fsck.arg(extract).args(options).arg(image);
-        output(&mut fsck)
-            .map(drop)
-            .with_context(|| format!("cannot unpack {}", image.display()))
+    /// Unpacks the erofs `image` into `dir`. The files keep their modes.
+    pub(crate) fn unpack_image(&self, image: &Path, dir: &Path, owners: Owners) -> Result<()> {
+        let mut extract_option = OsString::from("--extract=");
+        extract_option.push(dir);
+        let mut fsck = self.command(FSCK_EROFS);
+        fsck.arg(extract_option);
+        match owners {
+            Owners::Preserve => fsck.arg("--preserve"),
+            Owners::Discard => fsck.args(["--no-preserve-owner", "--preserve-perms"]),
+        };
+        fsck.arg(image);
+        capture(&mut fsck).with_context(|| format!("cannot unpack {}", image.display()))?;
+        Ok(())
     }
-}
-
-/// Runs a short command, and returns what it prints. The error is the first line of its complaints.
-pub(crate) fn output(command: &mut Command) -> Result<String> {
-    let output = command.output()?;
-    let errors = String::from_utf8_lossy(&output.stderr);
-    let is_warning = |line: &&str| line.starts_with("W: ") || line.contains("Removing leading");
-    let cause = errors.lines().find(|line| !is_warning(line));
-    ensure!(
-        output.status.success(),
-        "{}",
-        cause.unwrap_or(&output.status.to_string())
-    );
-    Ok(String::from_utf8_lossy(&output.stdout).into_owned())
 }

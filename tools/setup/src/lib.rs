@@ -1,9 +1,17 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 
-//! Makes what a run needs: the guests' root, their kernel and modules, and `libferry`.
+//! Builds and finds the files that `ferry run` needs: the guests' root file system, their kernel and
+//! its modules, and `libferry`.
 //!
-//! A checkout makes those parts when they are first asked for, and keeps them in the cache. A bundle
-//! has the default ones ready, so that a run from it needs no privilege, network or cache.
+//! The `ferry` program runs from one of two places:
+//!
+//! - A *checkout* of the source builds each of those parts when it is first asked for, and keeps it
+//!   in the *cache*, which is `~/.cache/ferry` by default.
+//! - A *bundle* is a directory that has the default parts ready, so a run from it needs no
+//!   privilege, network or cache. It builds other parts as a checkout does.
+//!
+//! Everything is compiled in the *toolchain*, a Debian root in the cache, and never with the host's
+//! compilers. Commands enter the toolchain, or any other root, through a *sandbox*.
 
 #[macro_use]
 extern crate ferry_protocol;
@@ -12,10 +20,10 @@ pub mod analyzer;
 mod archive;
 pub mod boot;
 pub mod bundle;
+mod cache_entry;
 pub mod cleaning;
 pub mod doctor;
 mod dpkg;
-mod entry;
 pub mod exec;
 pub mod gdb;
 mod guest_files;
@@ -28,11 +36,13 @@ mod mirror;
 mod modules;
 pub mod prepare;
 mod provider;
+mod root_file;
 mod root_image;
 mod roots;
 mod sandbox;
 mod setup;
-mod step;
+mod subprocess;
+pub mod test_kernel;
 mod toolchain;
 pub mod user_module;
 mod user_root;

@@ -1,19 +1,20 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 
-//! The libibverbs of a root: where it is, which release it is, and where it looks for providers.
+//! Finds the libibverbs of a root: its file, its release of rdma-core, and where it looks for
+//! providers.
+//!
+//! A provider uses a private ABI of libibverbs, so `libferry` is built for each release.
 
+use crate::{cache_entry::name_of, root_file::RootFile};
 use anyhow::{Context, Result};
-use rustix::fs::{Mode, OFlags, ResolveFlags, openat2};
 use std::{
-    fs::{self, File},
-    io::{self, Read},
-    os::fd::AsRawFd,
     path::{Path, PathBuf},
+    str,
 };
 
-const NAME: &str = "libibverbs.so.1";
-/// Where the loader looks for what is not in its cache.
-const DIRECTORIES: [&str; 6] = [
+const SONAME: &str = "libibverbs.so.1";
+/// The directories in which the dynamic loader looks for a library that is not in `ld.so.cache`.
+const DEFAULT_LIBRARY_DIRS: [&str; 6] = [
     "/usr/lib/x86_64-linux-gnu",
     "/lib/x86_64-linux-gnu",
     "/usr/lib64",
@@ -21,87 +22,79 @@ const DIRECTORIES: [&str; 6] = [
     "/usr/lib",
     "/lib",
 ];
-const RELEASES: &str = include_str!("../../provider/releases");
-/// Of a file in a root, no more than this is read.
-const LONGEST: u64 = 64 << 20;
+const DEFAULT_CONFIG_DIR: &str = "/etc/libibverbs.d";
+/// Apart from comments, each line begins with a release of rdma-core that `libferry` supports.
+const SUPPORTED_RELEASES: &str = include_str!("../../provider/releases");
 
+/// The libibverbs of a root.
 pub(crate) struct Libibverbs {
-    /// On the host.
-    pub(crate) file: PathBuf,
-    /// rdma-core's, such as 56.
+    /// The library's path on the host.
+    pub(crate) host_path: PathBuf,
+    /// The release of rdma-core, such as 56, if the library's name gives it.
     pub(crate) release: Option<u32>,
-    /// In the root: the library's directory, and that of the files which name providers.
-    pub(crate) directory: PathBuf,
-    pub(crate) drivers: PathBuf,
+    /// The library's directory in the root.
+    pub(crate) library_dir: PathBuf,
+    /// The directory in the root whose `.driver` files name the providers to load.
+    pub(crate) config_dir: PathBuf,
 }
 
-/// The releases that `libferry` builds for.
-pub(crate) fn supported() -> impl Iterator<Item = u32> {
-    RELEASES
+/// Returns the releases of rdma-core that `libferry` can be built for.
+pub(crate) fn supported_releases() -> impl Iterator<Item = u32> {
+    SUPPORTED_RELEASES
         .lines()
         .filter_map(|line| line.split(' ').next()?.parse().ok())
 }
 
-/// Reads a file of a root, whose links lead nowhere else. Returns its path on the host too.
-pub(crate) fn read_in(root: &Path, path: &Path) -> io::Result<(PathBuf, Vec<u8>)> {
-    let flags = OFlags::PATH | OFlags::CLOEXEC;
-    let found = openat2(
-        File::open(root)?,
-        path,
-        flags,
-        Mode::empty(),
-        ResolveFlags::IN_ROOT,
-    )?;
-    let path = fs::read_link(format!("/proc/self/fd/{}", found.as_raw_fd()))?;
-    if !path.is_file() {
-        return Err(io::ErrorKind::NotFound.into());
-    }
-    let mut bytes = Vec::new();
-    File::open(&path)?.take(LONGEST).read_to_end(&mut bytes)?;
-    Ok((path, bytes))
-}
-
-/// Whether `bytes` are those of an ELF file for x86-64.
-pub(crate) fn is_native(bytes: &[u8]) -> bool {
-    bytes.starts_with(b"\x7fELF\x02") && bytes.get(18..20) == Some(&[62, 0])
-}
-
-/// The C strings in `bytes` that are whole paths to a `name`.
-fn paths_to<'a>(name: &'a str, bytes: &'a [u8]) -> impl Iterator<Item = PathBuf> + 'a {
-    let strings = bytes
+/// Returns the C strings in the contents of a `binary` file that are absolute paths ending in `name`.
+fn embedded_paths(binary: &[u8], name: &str) -> Vec<PathBuf> {
+    binary
         .split(|&byte| byte == 0)
-        .filter_map(|it| std::str::from_utf8(it).ok());
-    let paths = strings.map(Path::new).filter(|path| path.is_absolute());
-    paths
-        .filter(move |path| path.ends_with(name))
+        .filter_map(|string| str::from_utf8(string).ok())
+        .map(Path::new)
+        .filter(|path| path.is_absolute() && path.ends_with(name))
         .map(Path::to_owned)
+        .collect()
+}
+
+/// Returns the release in a file name of the form `libibverbs.so.1.ABI.RELEASE.PATCH`.
+fn release_in_name(file_name: &str) -> Option<u32> {
+    let numbers = file_name.strip_prefix("libibverbs.so.")?;
+    numbers.split('.').nth(2)?.parse().ok()
 }
 
 impl Libibverbs {
+    /// Finds the library that the dynamic loader of the directory `root` would load.
     pub(crate) fn find(root: &Path) -> Result<Self> {
-        let (_, cache) = read_in(root, Path::new("/etc/ld.so.cache")).unwrap_or_default();
-        let usual = DIRECTORIES.iter().map(|dir| Path::new(dir).join(NAME));
-        let found = paths_to(NAME, &cache).chain(usual).find_map(|path| {
-            let (file, bytes) = read_in(root, &path)
-                .ok()
-                .filter(|(_, bytes)| is_native(bytes))?;
-            // The name is libibverbs.so.1.ABI.RELEASE.PATCH.
-            let name = file.file_name()?.to_string_lossy().into_owned();
-            Some(Self {
-                file,
-                release: name
-                    .split('.')
-                    .nth(4)
-                    .and_then(|number| number.parse().ok()),
-                directory: path.parent()?.into(),
-                drivers: (paths_to("libibverbs.d", &bytes).next())
-                    .unwrap_or("/etc/libibverbs.d".into()),
-            })
-        });
-        found.context("it has no libibverbs.so.1 where its loader looks; install rdma-core in it")
+        let mut candidates = match RootFile::read(root, Path::new("/etc/ld.so.cache")) {
+            Ok(loader_cache) => embedded_paths(&loader_cache.contents, SONAME),
+            Err(_) => Vec::new(),
+        };
+        candidates.extend(DEFAULT_LIBRARY_DIRS.map(|dir| Path::new(dir).join(SONAME)));
+        candidates
+            .iter()
+            .find_map(|path| Self::read(root, path))
+            .context("it has no libibverbs.so.1 where its loader looks; install rdma-core in it")
     }
 
-    pub(crate) fn is_supported(&self) -> bool {
-        supported().any(|release| Some(release) == self.release)
+    /// Reads the library at `path` in `root`, if there is one for x86-64.
+    fn read(root: &Path, path: &Path) -> Option<Self> {
+        let library = RootFile::read(root, path).ok()?;
+        if !library.is_x86_64_elf() {
+            return None;
+        }
+        // The directory is compiled into the library.
+        let config_dirs = embedded_paths(&library.contents, "libibverbs.d");
+        let config_dir = config_dirs.into_iter().next();
+        Some(Self {
+            release: release_in_name(&name_of(&library.host_path)),
+            host_path: library.host_path,
+            library_dir: path.parent()?.into(),
+            config_dir: config_dir.unwrap_or(DEFAULT_CONFIG_DIR.into()),
+        })
+    }
+
+    /// Returns the library's release of rdma-core, if `libferry` can be built for it.
+    pub(crate) fn supported_release(&self) -> Option<u32> {
+        supported_releases().find(|&release| Some(release) == self.release)
     }
 }

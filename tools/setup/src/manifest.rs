@@ -1,44 +1,57 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 
-//! A bundle's `manifest`, which says what the bundle was made of.
+//! The layout of a bundle's `lib/ferry`, and the `manifest` there, a JSON file that records what the
+//! bundle was made from.
 
 use crate::dpkg::Versions;
 use anyhow::{Context, Result, ensure};
 use serde::{Deserialize, Serialize};
 use std::{fs, path::Path};
 
+/// The directory of a bundle, or of an installation's prefix, that has the files named below.
+pub(crate) const BUNDLE_DIR: &str = "lib/ferry";
+/// The manifest itself.
 pub(crate) const NAME: &str = "manifest";
-pub(crate) const FORMAT: u64 = 1;
-
-/// The other parts of a bundle's `lib/ferry`.
+/// QEMU and the other programs that run on the host.
 pub(crate) const HOST_TOOLS: &str = "host";
+/// The guests' kernel and its modules.
 pub(crate) const KERNEL: &str = "kernel";
+/// `libferry` for the guests' root.
 pub(crate) const PROVIDER: &str = "provider";
+/// The guests' root. The image has the same name in a root's cache entry.
 pub(crate) const ROOT_IMAGE: &str = "root.erofs";
+/// The parts of Ferry's source from which a bundle builds what it does not have ready.
 pub(crate) const SOURCES: &str = "source";
 
+/// The version of the bundle's layout that this program writes, and the only one that it reads.
+pub(crate) const FORMAT: u64 = 1;
+
+/// The contents of a bundle's manifest.
 #[derive(Serialize, Deserialize)]
 pub(crate) struct Manifest {
+    /// The version of the bundle's layout.
     pub(crate) format: u64,
     /// Ferry's own version.
     pub(crate) ferry: String,
-    /// Differs between any two bundles that differ. It names what this one puts in the cache.
+    /// The key of the bundle's contents. It is part of the names of the bundle's cache entries.
     pub(crate) id: String,
-    /// The version of the kernel's packages.
+    /// The version of the packages of Debian's kernel.
     pub(crate) linux: String,
-    /// A date, as the snapshot archive writes it, at which Debian had that kernel.
+    /// A date at which Debian had that kernel, in the form of the snapshot archive's URLs.
     pub(crate) date: String,
-    /// The packages that built the bundle. Its programs for the host come from them.
+    /// The packages of the toolchain that built the bundle, and that its host programs come from.
     pub(crate) toolchain: Versions,
     /// The packages in the guests' root.
     pub(crate) guests: Versions,
 }
 
 impl Manifest {
+    /// Reads the manifest in `dir`, a bundle's `lib/ferry`.
     pub(crate) fn read(dir: &Path) -> Result<Self> {
         let file = dir.join(NAME);
         let cannot_read = || format!("cannot read {}", file.display());
         let text = fs::read(&file).with_context(cannot_read)?;
+        // The format is checked first, because another format may have other fields.
         let fields: serde_json::Value = serde_json::from_slice(&text).with_context(cannot_read)?;
         let format = &fields["format"];
         ensure!(
@@ -49,10 +62,9 @@ impl Manifest {
         serde_json::from_value(fields).with_context(cannot_read)
     }
 
+    /// Writes the manifest into `dir`, a bundle's `lib/ferry`.
     pub(crate) fn write(&self, dir: &Path) -> Result<()> {
-        Ok(fs::write(
-            dir.join(NAME),
-            serde_json::to_string_pretty(self)? + "\n",
-        )?)
+        let text = serde_json::to_string_pretty(self)? + "\n";
+        Ok(fs::write(dir.join(NAME), text)?)
     }
 }

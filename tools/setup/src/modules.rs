@@ -1,12 +1,13 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 
-//! The guests' modules. Each is built again whenever its source or the kernel changes.
+//! Builds the out-of-tree modules that the guests load, and lays them out as `/lib/modules`.
+//!
+//! A module is built again whenever its source or the kernel changes.
 
 use crate::{
-    entry::{key, key_of_files, refresh},
-    host_tools::output,
-    kernel::{KernelTree, OUTPUT},
-    step::{self, Progress},
+    cache_entry::{key, key_of_files, rebuild_if_changed},
+    kernel::{Builder, FERRY_DRIVER, KernelTree, MODULE_OUTPUT_MOUNT, ModuleFile},
+    subprocess::{Progress, capture, run_step},
     toolchain,
 };
 use anyhow::{Context, Result, ensure};
@@ -16,8 +17,8 @@ use std::{
     path::{Path, PathBuf},
 };
 
-/// What `ferry.ko` and the test modules beside it are built from.
-pub(crate) const SOURCES: [&str; 7] = [
+/// The files and directories from which `ferry.ko`, the sample client and the test modules are built.
+pub(crate) const FERRY_SOURCES: &[&str] = &[
     "Kbuild",
     "drivers",
     "include",
@@ -26,155 +27,219 @@ pub(crate) const SOURCES: [&str; 7] = [
     "scripts/extract-examples",
     "tools/tests/kernel",
 ];
-const FERRY_STEPS: usize = 28;
-const RETRANSLATE: &str = "tools/retranslate";
-/// What `depmod` reads beside the modules.
-const LISTS: [&str; 3] = [
+/// About how many lines make prints while it builds [`FERRY_SOURCES`].
+const FERRY_BUILD_LINES: usize = 28;
+/// The source of the module that works around a race in QEMU's emulation of several CPUs.
+const RETRANSLATE_SOURCE: &str = "tools/retranslate";
+/// As a list of names in a directory, this stands for the directory itself.
+const WHOLE_DIRECTORY: &[&str] = &[""];
+/// The files that `depmod` reads beside the modules themselves.
+const DEPMOD_INPUTS: [&str; 3] = [
     "modules.order",
     "modules.builtin",
     "modules.builtin.modinfo",
 ];
 
-/// A directory of modules that is up to date, and the key of what it was made from.
-pub(crate) struct Built {
+/// What one call of Kbuild is to build.
+struct ModuleBuild<'a> {
+    /// The name of the output directory, and of the module in messages.
+    name: &'a str,
+    /// The source consists of the files and directories `source_names` in `source_dir`.
+    source_dir: &'a Path,
+    source_names: &'a [&'a str],
+    /// A `CONFIG_NAME=value` argument for make.
+    setting: Option<&'a str>,
+    progress: Progress<'a>,
+}
+
+/// The up-to-date output directory of a [`ModuleBuild`].
+struct ModuleOutput {
     dir: PathBuf,
-    pub(crate) key: String,
+    /// The key of the modules' source and of the kernel.
+    key: String,
 }
 
-/// The modules that Kbuild has built in `dir`, relative to it.
-pub(crate) fn built_in(dir: &Path) -> Result<Vec<PathBuf>> {
-    let order = fs::read_to_string(dir.join("modules.order"))?;
-    Ok(order
+/// All out-of-tree modules that the guests of one run have.
+pub(crate) struct ModuleSet {
+    /// A name for this combination of modules, such as `boot-ferry-efa`.
+    pub(crate) name: String,
+    outputs: Vec<ModuleOutput>,
+}
+
+impl ModuleSet {
+    /// Returns the key of each build in the set.
+    pub(crate) fn keys(&self) -> impl Iterator<Item = &str> {
+        self.outputs.iter().map(|output| output.key.as_str())
+    }
+}
+
+/// Returns the modules that Kbuild has built in `dir`, as paths relative to `dir`.
+pub(crate) fn modules_built_in(dir: &Path) -> Result<Vec<PathBuf>> {
+    let modules_order = fs::read_to_string(dir.join("modules.order"))?;
+    let modules = modules_order
         .lines()
-        .map(|object| Path::new(object).with_extension("ko"))
-        .collect())
+        .map(|object| Path::new(object).with_extension("ko"));
+    Ok(modules.collect())
 }
 
-/// The files in `dir` that have these `names`, for [`KernelTree::make_modules`].
-pub(crate) fn files_in(dir: &Path, names: &[&str]) -> Vec<(PathBuf, PathBuf)> {
-    names
-        .iter()
-        .map(|name| (dir.join(name), name.into()))
-        .collect()
+/// Returns the files and directories `names` in `dir`, for [`KernelTree::make_modules`].
+pub(crate) fn module_files(dir: &Path, names: &[&str]) -> Vec<ModuleFile> {
+    let to_file = |name: &&str| ModuleFile {
+        host_path: dir.join(name),
+        name: name.into(),
+    };
+    names.iter().map(to_file).collect()
 }
 
-fn copy_modules(from: &Path, to: &Path) -> Result<()> {
-    fs::create_dir_all(to)?;
-    for module in built_in(from)? {
-        let file = from.join(&module);
-        let copy = to.join(&module);
-        fs::create_dir_all(copy.parent().unwrap_or(to))?;
-        fs::copy(&file, copy).with_context(|| format!("cannot copy {}", file.display()))?;
+/// Copies the modules that Kbuild has built in `build_dir` to the same paths under `destination`.
+fn copy_modules(build_dir: &Path, destination: &Path) -> Result<()> {
+    fs::create_dir_all(destination)?;
+    for module in modules_built_in(build_dir)? {
+        let original = build_dir.join(&module);
+        let copy = destination.join(&module);
+        fs::create_dir_all(copy.parent().unwrap_or(destination))?;
+        fs::copy(&original, copy).with_context(|| format!("cannot copy {}", original.display()))?;
     }
     Ok(())
 }
 
 impl KernelTree<'_> {
-    /// Where what is called `name` is built for this kernel.
-    pub(crate) fn build_dir(&self, name: &str) -> Result<PathBuf> {
+    /// Returns the directory for the output `name` of a build against this kernel.
+    pub(crate) fn output_dir(&self, name: &str) -> Result<PathBuf> {
         Ok(self.setup.build_dir()?.join(&self.name).join(name))
     }
 
-    /// Builds the modules that the `files` in `source` make up.
-    fn build(
-        &self,
-        name: &str,
-        source: &Path,
-        files: &[&str],
-        setting: Option<&str>,
-        progress: Progress<'_>,
-    ) -> Result<Built> {
-        let key = key([&key_of_files(source, files)?, &self.identity]);
-        let dir = self.build_dir(name)?;
-        refresh(&dir, &key, || {
-            let mut make = self.make_modules(&files_in(source, files), &dir)?;
-            // A guest reads the whole file to load it, and debugging information is most of it.
-            make.args(setting).args(["CONFIG_DEBUG_INFO=", "modules"]);
-            let what = format!("building the module {name} for Linux {}", self.release);
-            step::run(&what, &mut make, &dir.with_extension("log"), progress)
+    /// Runs Kbuild for `build`, unless its output is up to date.
+    fn build(&self, build: &ModuleBuild<'_>) -> Result<ModuleOutput> {
+        let source_key = key_of_files(build.source_dir, build.source_names)?;
+        let key = key([&source_key, &self.identity]);
+        let dir = self.output_dir(build.name)?;
+        rebuild_if_changed(&dir, &key, || {
+            let files = module_files(build.source_dir, build.source_names);
+            let mut make = self.make_modules(&files, &dir)?;
+            make.args(build.setting);
+            // A guest reads the whole of a module to load it, and debugging information would be
+            // most of the file.
+            make.args(["CONFIG_DEBUG_INFO=", "modules"]);
+            let description = format!(
+                "building the module {} for Linux {}",
+                build.name, self.release
+            );
+            let log = dir.with_extension("log");
+            run_step(&description, &mut make, &log, build.progress)
         })?;
-        Ok(Built { dir, key })
+        Ok(ModuleOutput { dir, key })
     }
 
-    fn build_ferry(&self, name: &str, setting: &str) -> Result<Built> {
-        self.build(
+    /// Builds Ferry's driver with `setting`, into the output directory `name`.
+    fn build_ferry(&self, name: &str, setting: &str) -> Result<ModuleOutput> {
+        self.build(&ModuleBuild {
             name,
-            &self.setup.sources,
-            &SOURCES,
-            Some(setting),
-            Progress::Lines(FERRY_STEPS),
-        )
+            source_dir: &self.setup.sources,
+            source_names: FERRY_SOURCES,
+            setting: Some(setting),
+            progress: Progress::Lines(FERRY_BUILD_LINES),
+        })
+    }
+
+    /// Builds the C module `name`, whose source is the whole of `source_dir`.
+    fn build_c_module(
+        &self,
+        name: &str,
+        source_dir: &Path,
+        setting: Option<&str>,
+    ) -> Result<ModuleOutput> {
+        self.build(&ModuleBuild {
+            name,
+            source_dir,
+            source_names: WHOLE_DIRECTORY,
+            setting,
+            progress: Progress::Time,
+        })
     }
 
     /// Builds a `ferry.ko` that runs its KUnit suites when it is loaded.
-    pub(crate) fn kunit_module(&self) -> Result<()> {
+    pub(crate) fn build_kunit_module(&self) -> Result<()> {
         ensure!(
             self.config.is_on("KUNIT"),
             "this kernel has no KUnit; --kernel debug has"
         );
-        self.build_ferry("ferry-kunit", "CONFIG_FERRY_KUNIT_TEST=y")
-            .map(drop)
+        self.build_ferry("ferry-kunit", "CONFIG_FERRY_KUNIT_TEST=y")?;
+        Ok(())
     }
 
-    /// Builds Ferry's modules, and those of `drivers` that the kernel lacks. Returns them with a
-    /// name for this set of modules.
-    pub(crate) fn build_modules(&self, drivers: &[&str]) -> Result<(String, Vec<Built>)> {
+    /// Whether guests that load one of `drivers` get a `ferry.ko` that is built out of tree.
+    fn needs_ferry_module(&self, drivers: &[&str]) -> bool {
+        // A kernel with Ferry's series of patches has the driver already.
+        if self.config.is_on("INFINIBAND_FERRY") {
+            return false;
+        }
+        match self.builder {
+            // A user's kernel is only known to suit the driver that was asked for.
+            Builder::User => drivers.contains(&FERRY_DRIVER),
+            Builder::Debian(_) | Builder::Ferry => true,
+        }
+    }
+
+    /// Builds Ferry's own modules, and those of `drivers` that this kernel lacks.
+    pub(crate) fn build_modules(&self, drivers: &[&str]) -> Result<ModuleSet> {
         let mut name = String::from("boot");
-        let mut parts = Vec::new();
-        // A user's tree has been checked only against the driver that was asked for.
-        let wants_ferry = drivers.contains(&"ferry") || !self.name.starts_with("tree-");
-        // A tree with Ferry's patches brings its own.
-        if wants_ferry && !self.config.is_on("INFINIBAND_FERRY") {
-            parts.push(self.build_ferry("ferry", "CONFIG_FERRY_CLIENTS=m")?);
+        let mut outputs = Vec::new();
+        if self.needs_ferry_module(drivers) {
+            outputs.push(self.build_ferry(FERRY_DRIVER, "CONFIG_FERRY_CLIENTS=m")?);
             name += "-ferry";
         }
-        let source = self.setup.sources.join(RETRANSLATE);
-        parts.push(self.build("retranslate", &source, &[""], None, Progress::Time)?);
-        for driver in drivers {
-            if let Some((source, setting)) = self.debian.as_ref().and_then(|it| it.driver(driver)) {
-                parts.push(self.build(driver, &source, &[""], Some(setting), Progress::Time)?);
-                name += &format!("-{driver}");
+
+        let retranslate_source = self.setup.sources.join(RETRANSLATE_SOURCE);
+        outputs.push(self.build_c_module("retranslate", &retranslate_source, None)?);
+
+        if let Some(debian) = self.debian() {
+            for module in drivers {
+                if let Some(driver) = debian.omitted_driver(module) {
+                    let source = debian.source_of(driver);
+                    outputs.push(self.build_c_module(module, &source, Some(driver.setting))?);
+                    name += &format!("-{module}");
+                }
             }
         }
-        Ok((name, parts))
+        Ok(ModuleSet { name, outputs })
     }
 
-    /// Fills `modules` as `/lib/modules`. Debian's own modules are too large to copy, so they are
-    /// only listed there.
-    pub(crate) fn install_modules(&self, modules: &Path, parts: &[Built]) -> Result<()> {
-        let _ = fs::remove_dir_all(modules);
-        let dir = modules.join(&self.release);
-        fs::create_dir_all(dir.join("kernel"))?;
-        for part in parts {
-            copy_modules(&part.dir, &dir.join("updates"))?;
-        }
-        let stock = self
-            .debian
-            .as_ref()
-            .map(|entry| entry.modules().join(&self.release));
-        for list in LISTS {
-            fs::copy(
-                stock.as_ref().unwrap_or(&self.tree).join(list),
-                dir.join(list),
-            )?;
+    /// Fills `lib_modules` as a guest's `/lib/modules`, with `modules` and the kernel's own modules.
+    ///
+    /// Debian's own modules are too large to copy. They are only listed in `depmod`'s files, and a
+    /// guest mounts them from an image of their own.
+    pub(crate) fn install_modules(&self, modules: &ModuleSet, lib_modules: &Path) -> Result<()> {
+        let _ = fs::remove_dir_all(lib_modules);
+        let release_dir = lib_modules.join(&self.release);
+        fs::create_dir_all(release_dir.join("kernel"))?;
+        for output in &modules.outputs {
+            copy_modules(&output.dir, &release_dir.join("updates"))?;
         }
 
-        let inside = format!("{OUTPUT}/lib/modules");
-        let mut sandbox = toolchain::sandbox(self.setup)?.writable(modules, &inside);
-        if let Some(stock) = stock {
-            let place = format!("{inside}/{}/kernel", self.release);
-            sandbox = sandbox.read_only(stock.join("kernel"), place);
-            // For DKMS and its like, once `--package` has brought the headers.
-            symlink(
-                format!("/usr/src/linux-headers-{}", self.release),
-                dir.join("build"),
-            )?;
-        } else {
-            copy_modules(&self.tree, &dir.join("kernel"))?;
+        let in_tree_modules = match self.debian() {
+            Some(debian) => debian.modules_dir(),
+            None => self.objtree.clone(),
+        };
+        for file in DEPMOD_INPUTS {
+            fs::copy(in_tree_modules.join(file), release_dir.join(file))?;
         }
+
+        let mount_point = format!("{MODULE_OUTPUT_MOUNT}/lib/modules");
+        let mut sandbox = toolchain::sandbox(self.setup)?.writable(lib_modules, &mount_point);
+        if self.debian().is_some() {
+            let kernel_mount_point = format!("{mount_point}/{}/kernel", self.release);
+            sandbox = sandbox.read_only(in_tree_modules.join("kernel"), kernel_mount_point);
+            // DKMS in a guest follows this link, once `--package` has installed the headers.
+            let headers = format!("/usr/src/linux-headers-{}", self.release);
+            symlink(headers, release_dir.join("build"))?;
+        } else {
+            copy_modules(&in_tree_modules, &release_dir.join("kernel"))?;
+        }
+
         let mut depmod = sandbox.command("depmod")?;
-        output(depmod.args(["-b", OUTPUT, &self.release]))
-            .map(drop)
-            .context("depmod failed")
+        depmod.args(["--basedir", MODULE_OUTPUT_MOUNT, &self.release]);
+        capture(&mut depmod).context("depmod failed")?;
+        Ok(())
     }
 }

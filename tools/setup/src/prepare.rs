@@ -1,67 +1,71 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 
-//! `ferry prepare` and `ferry path`, with which the Makefile and the tests make and find things.
+//! `ferry prepare` and `ferry path`: the hidden subcommands with which the Makefile and the tests
+//! build the parts of a run, and find them in the cache.
 
 use crate::{
     boot::BootKernel,
     guest_files::{GuestFiles, RootChoice},
-    kernel::{self, Kernel, KernelTree},
-    roots::{self, Suite},
+    kernel::{FERRY_DRIVER, Kernel, KernelTree, Source},
+    roots,
     setup::Setup,
-    toolchain::{self, SOURCES},
+    toolchain::{self, SOURCES_MOUNT},
 };
 use anyhow::{Result, ensure};
 use clap::ValueEnum;
 use std::path::PathBuf;
 
+/// Something whose path `ferry path` prints.
 #[derive(Clone, Copy, ValueEnum)]
 pub enum Place {
+    /// The cache itself
     Cache,
+    /// The Debian root that has the compilers
     Toolchain,
-    /// The guests' root
+    /// The guests' root, as an erofs image
     RootImage,
-    /// The same as a directory
+    /// The guests' root, as a directory
     RootFiles,
 }
 
-/// Makes what is at `place`, unless it is there.
+/// Returns the path of `place`. A missing toolchain or root is made first.
 pub fn path(setup: &Setup, place: Place) -> Result<PathBuf> {
     match place {
         Place::Cache => setup.cache_path(),
-        Place::Toolchain => toolchain::files(setup),
-        Place::RootImage => Ok(roots::of_suite(setup, Suite::Trixie)?.image),
-        Place::RootFiles => roots::of_suite(setup, Suite::Trixie)?.files(setup),
+        Place::Toolchain => toolchain::prepare(setup),
+        Place::RootImage => Ok(roots::default_root(setup)?.image),
+        Place::RootFiles => roots::default_root(setup)?.unpacked(setup),
     }
 }
 
-/// The whole source of the kernels that Ferry builds.
+/// Returns the whole source of the kernels that Ferry builds, and unpacks it at first use.
 pub fn kernel_source(setup: &Setup) -> Result<PathBuf> {
-    kernel::unpack_source(setup)
+    Ok(Source::prepare(setup)?.path)
 }
 
-/// The directory of `kernel` that modules are built against.
+/// Returns the build directory of `kernel`, against which modules are built.
 pub fn kernel_tree(setup: &Setup, kernel: &Kernel, driver: &str) -> Result<PathBuf> {
-    Ok(KernelTree::prepare(setup, kernel, driver)?.tree)
+    Ok(KernelTree::prepare(setup, kernel, Some(driver))?.objtree)
 }
 
-/// Runs make in the kernel's tree, with the checkout at `/src`.
+/// Runs make with `arguments` in the build directory of `kernel`, with the checkout at `/src`.
 pub fn kbuild(setup: &Setup, kernel: &Kernel, arguments: &[String]) -> Result<()> {
-    let kernel = KernelTree::prepare(setup, kernel, "")?;
-    let sandbox = kernel.sandbox.clone().writable(&setup.sources, SOURCES);
-    ensure!(
-        kernel.make(&sandbox)?.args(arguments).status()?.success(),
-        "make failed"
-    );
+    let tree = KernelTree::prepare(setup, kernel, None)?;
+    let sandbox = tree.sandbox.clone().writable(&setup.sources, SOURCES_MOUNT);
+    let status = tree.make(&sandbox)?.args(arguments).status()?;
+    ensure!(status.success(), "make failed");
     Ok(())
 }
 
-/// Makes all that a run of the default root on `kernel` needs.
+/// Builds all that a run needs with the default root, `kernel` and `driver`.
 pub fn run_parts(setup: &Setup, kernel: &Kernel, driver: &str) -> Result<()> {
-    GuestFiles::prepare(setup, &RootChoice::default(), true)?;
-    BootKernel::prepare(setup, kernel, driver).map(drop)
+    let needs_libferry = true;
+    GuestFiles::prepare(setup, &RootChoice::default(), needs_libferry)?;
+    BootKernel::prepare(setup, kernel, driver)?;
+    Ok(())
 }
 
-/// Builds a `ferry.ko` that runs its KUnit suites when it is loaded.
+/// Builds a `ferry.ko` for `kernel` that runs its KUnit suites when it is loaded.
 pub fn kunit_module(setup: &Setup, kernel: &Kernel) -> Result<()> {
-    KernelTree::prepare(setup, kernel, "ferry")?.kunit_module()
+    KernelTree::prepare(setup, kernel, Some(FERRY_DRIVER))?.build_kunit_module()
 }

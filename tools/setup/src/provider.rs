@@ -1,140 +1,152 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 
-//! `libferry`, for the release of rdma-core that the guests have.
+//! Builds `libferry`, the RoCE device's libibverbs provider, for the guests' release of rdma-core.
 
 use crate::{
     archive,
-    entry::{key, key_of_files, made_once, refresh},
+    cache_entry::{create_once, key, key_of_files, rebuild_if_changed},
     libibverbs::{self, Libibverbs},
-    manifest,
-    roots::{self, Suite},
+    manifest, roots,
     setup::Setup,
-    step::{self, Progress},
-    toolchain,
+    subprocess::{Progress, run_step},
+    toolchain::{self, SOURCES_MOUNT},
 };
-use anyhow::{Result, bail};
-use std::path::{Path, PathBuf};
+use anyhow::{Error, Result, anyhow};
+use std::{
+    fs,
+    path::{Path, PathBuf},
+};
 
-/// Where a Debian root has the source of its rdma-core.
-pub(crate) const RDMA_CORE: &str = "usr/src/rdma-core";
+/// Where each of Ferry's Debian roots has the source of its rdma-core. A provider is built against
+/// headers that rdma-core does not install.
+pub(crate) const RDMA_CORE_SOURCE: &str = "usr/src/rdma-core";
 
-const SOURCES: [&str; 6] = [
+/// The files and directories from which `libferry` is built and installed.
+const SOURCES: &[&str] = &[
     "Documentation/man",
     "drivers/infiniband/hw/ferry/abi",
     "include",
     "scripts/check_abi.rs",
     "scripts/provider",
+    "scripts/version",
     "tools/provider",
 ];
-/// What cargo reads beside those: every member of the workspace.
+/// The directory of the cargo workspace. cargo reads the manifest of every member.
 const WORKSPACE: &str = "tools";
-/// The directory of a build that has the files as they are installed.
-const INSTALLED: &str = "guest";
-const BUILD: &str = "export RDMA_CORE=/run/rdma-core LIBIBVERBS=/run/libibverbs.so \
-    DESTDIR=/run/output/guest PREFIX=/usr LIBDIR=/usr/lib/x86_64-linux-gnu
-    scripts/provider build /run/output && scripts/provider install /run/output";
+/// The subdirectory of a build that has the files laid out as they are installed in a guest.
+const INSTALLED_DIR: &str = "guest";
 
-/// Builds it in `dir`, against `library` and the `source` of that.
-fn build(setup: &Setup, library: &Libibverbs, source: &Path, dir: &Path) -> Result<()> {
-    let mut sandbox = toolchain::with_crates(setup, toolchain::sandbox(setup)?)?;
-    for name in SOURCES
-        .iter()
-        .filter(|name| !name.starts_with(WORKSPACE))
-        .chain([&WORKSPACE])
-    {
-        sandbox = sandbox.read_only(
-            setup.sources.join(name),
-            Path::new(toolchain::SOURCES).join(name),
-        );
+const RDMA_CORE_MOUNT: &str = "/run/rdma-core";
+const LIBIBVERBS_MOUNT: &str = "/run/libibverbs.so";
+const OUTPUT_MOUNT: &str = "/run/output";
+
+/// Builds `libferry` in `dir`, against `libibverbs` and its source `rdma_core_source`.
+fn build(
+    setup: &Setup,
+    libibverbs: &Libibverbs,
+    rdma_core_source: &Path,
+    dir: &Path,
+) -> Result<()> {
+    let mut sandbox = toolchain::sandbox_for_cargo(setup)?;
+    let outside_workspace = SOURCES.iter().filter(|name| !name.starts_with(WORKSPACE));
+    for name in outside_workspace.chain([&WORKSPACE]) {
+        let mount_point = Path::new(SOURCES_MOUNT).join(name);
+        sandbox = sandbox.read_only(setup.sources.join(name), mount_point);
     }
     let sandbox = sandbox
-        .read_only(source, "/run/rdma-core")
-        .read_only(&library.file, "/run/libibverbs.so")
-        .writable(dir, "/run/output")
-        .directory(toolchain::SOURCES)
-        .online(&setup.sources)?;
-    let what = format!(
-        "building libferry for rdma-core {}",
-        library.release.unwrap_or_default()
-    );
+        .read_only(rdma_core_source, RDMA_CORE_MOUNT)
+        .read_only(&libibverbs.host_path, LIBIBVERBS_MOUNT)
+        .writable(dir, OUTPUT_MOUNT)
+        .env("RDMA_CORE", RDMA_CORE_MOUNT)
+        .env("LIBIBVERBS", LIBIBVERBS_MOUNT)
+        .env("DESTDIR", Path::new(OUTPUT_MOUNT).join(INSTALLED_DIR))
+        .env("PREFIX", "/usr")
+        .env("LIBDIR", "/usr/lib/x86_64-linux-gnu")
+        .current_dir(SOURCES_MOUNT)
+        .with_network(&setup.sources)?;
+
+    let mut script = sandbox.command("scripts/provider")?;
+    script.args(["build-and-install", OUTPUT_MOUNT]);
+    let release = libibverbs.release.unwrap_or_default();
+    let description = format!("building libferry for rdma-core {release}");
     let log = dir.with_extension("log");
-    step::run(
-        &what,
-        sandbox.command("sh")?.args(["-c", BUILD]),
-        &log,
-        Progress::Time,
-    )
+    run_step(&description, &mut script, &log, Progress::Time)
 }
 
-/// The files of the `libferry` for Debian 13, which a bundle has ready.
-pub(crate) fn own(setup: &Setup) -> Result<PathBuf> {
+/// Returns the installed files of `libferry` for the guests' default root, Debian 13. A bundle has
+/// them ready, and a checkout builds them again whenever their source changes.
+pub(crate) fn for_default_root(setup: &Setup) -> Result<PathBuf> {
     if let Some(bundle) = &setup.bundle {
         return Ok(bundle.dir.join(manifest::PROVIDER));
     }
-    let root = roots::of_suite(setup, Suite::Trixie)?;
+    let root = roots::default_root(setup)?;
     let dir = setup.build_dir()?.join("provider");
-    refresh(
-        &dir,
-        &key([&root.entry, &key_of_files(&setup.sources, &SOURCES)?]),
-        || {
-            let files = root.files(setup)?;
-            build(
-                setup,
-                &Libibverbs::find(&files)?,
-                &files.join(RDMA_CORE),
-                &dir,
-            )
-        },
-    )?;
-    Ok(dir.join(INSTALLED))
-}
-
-/// The release of rdma-core that [`own`] is for.
-fn own_release(setup: &Setup) -> Result<Option<u32>> {
-    Ok(match &setup.bundle {
-        Some(bundle) => {
-            let version = bundle.manifest.guests.get("libibverbs1");
-            version.and_then(|version| version.split('.').next()?.parse().ok())
-        }
-        None => Libibverbs::find(&roots::of_suite(setup, Suite::Trixie)?.files(setup)?)?.release,
-    })
-}
-
-/// The name in the cache of the `libferry` for another release.
-pub(crate) fn entry(setup: &Setup, release: u32) -> Result<String> {
-    let sources = key_of_files(&setup.sources, &SOURCES)?;
-    Ok(format!("libferry-{}", key([release.to_string(), sources])))
-}
-
-/// The files of a `libferry` that `library` will load. Without its `source`, that is fetched.
-pub(crate) fn for_library(
-    setup: &Setup,
-    library: &Libibverbs,
-    source: Option<&Path>,
-) -> Result<PathBuf> {
-    let Some(release) = library.release.filter(|_| library.is_supported()) else {
-        let known = Vec::from_iter(libibverbs::supported().map(|it| it.to_string()));
-        let found = library
-            .release
-            .map_or("an unknown release".into(), |it| it.to_string());
-        bail!(
-            "it builds for rdma-core {}, but the guests have {found}",
-            known.join(" and ")
-        );
-    };
-    if library.release == own_release(setup)? {
-        return own(setup);
-    }
-    let path = setup.cache()?.join(entry(setup, release)?);
-    made_once(&path, |dir| {
-        let work = tempfile::tempdir_in(setup.cache()?)?;
-        let source = match source {
-            Some(source) => source.into(),
-            None => archive::fetch_rdma_core(setup, release, work.path())?,
-        };
-        build(setup, library, &source, dir)?;
-        // cargo's objects are of no further use.
-        Ok(std::fs::remove_dir_all(dir.join("cargo"))?)
+    let key = key([&root.entry, &key_of_files(&setup.sources, SOURCES)?]);
+    rebuild_if_changed(&dir, &key, || {
+        let root_dir = root.unpacked(setup)?;
+        let libibverbs = Libibverbs::find(&root_dir)?;
+        build(setup, &libibverbs, &root_dir.join(RDMA_CORE_SOURCE), &dir)
     })?;
-    Ok(path.join(INSTALLED))
+    Ok(dir.join(INSTALLED_DIR))
+}
+
+/// Returns the release of rdma-core in the guests' default root.
+fn default_release(setup: &Setup) -> Result<Option<u32>> {
+    let Some(bundle) = &setup.bundle else {
+        let root_dir = roots::default_root(setup)?.unpacked(setup)?;
+        return Ok(Libibverbs::find(&root_dir)?.release);
+    };
+    // The package's version is such as 56.1-1.
+    let version = bundle.manifest.guests.get("libibverbs1");
+    Ok(version.and_then(|version| version.split('.').next()?.parse().ok()))
+}
+
+/// Returns the name of the cache entry of `libferry` for a `release` of rdma-core other than that of
+/// the default root.
+pub(crate) fn entry_name(setup: &Setup, release: u32) -> Result<String> {
+    let sources_key = key_of_files(&setup.sources, SOURCES)?;
+    let key = key([release.to_string(), sources_key]);
+    Ok(format!("libferry-{key}"))
+}
+
+fn unsupported_release_error(libibverbs: &Libibverbs) -> Error {
+    let supported: Vec<String> = libibverbs::supported_releases()
+        .map(|release| release.to_string())
+        .collect();
+    let found = match libibverbs.release {
+        Some(release) => release.to_string(),
+        None => "an unknown release".into(),
+    };
+    anyhow!(
+        "it builds for rdma-core {}, but the guests have {found}",
+        supported.join(" and ")
+    )
+}
+
+/// Returns the installed files of a `libferry` that `libibverbs` can load, and builds them at first
+/// use. Without `rdma_core_source`, the source of that library is fetched from Debian.
+pub(crate) fn for_libibverbs(
+    setup: &Setup,
+    libibverbs: &Libibverbs,
+    rdma_core_source: Option<&Path>,
+) -> Result<PathBuf> {
+    let Some(release) = libibverbs.supported_release() else {
+        return Err(unsupported_release_error(libibverbs));
+    };
+    if default_release(setup)? == Some(release) {
+        return for_default_root(setup);
+    }
+
+    let entry = setup.cache()?.join(entry_name(setup, release)?);
+    create_once(&entry, |dir| {
+        let download_dir = tempfile::tempdir_in(setup.cache()?)?;
+        let source = match rdma_core_source {
+            Some(source) => source.into(),
+            None => archive::fetch_rdma_core(setup, release, download_dir.path())?,
+        };
+        build(setup, libibverbs, &source, dir)?;
+        // The entry is never built again, so cargo's intermediate files are of no further use.
+        Ok(fs::remove_dir_all(dir.join("cargo"))?)
+    })?;
+    Ok(entry.join(INSTALLED_DIR))
 }

@@ -1,13 +1,17 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 
-//! A Debian root as an erofs image, which keeps the owners of its files, whoever made it.
+//! A root file system as an erofs image.
+//!
+//! Roots are kept as images because an image records the owners and modes of its files, even though
+//! an unprivileged user owns the image itself.
 
 use crate::{
-    entry::{made_once, need_space},
-    host_tools::HostTools,
+    cache_entry::{create_once, ensure_free_space},
+    host_tools::{HostTools, Owners},
     manifest::ROOT_IMAGE,
+    mirror::{self, MIRROR_VARIABLE},
     setup::Setup,
-    step::{self, Progress},
+    subprocess::{Progress, run_step},
 };
 use anyhow::Result;
 use std::{
@@ -15,104 +19,114 @@ use std::{
     os::unix::fs::PermissionsExt,
     path::{Path, PathBuf},
 };
-use walkdir::WalkDir;
 
-/// GiB for an image and its unpacked files, with room for packages.
-const SPACE_TO_EXTEND: u64 = 3;
+/// The subdirectory of a root's cache entry that has the image's files, unpacked.
+pub(crate) const UNPACKED_DIR: &str = "files";
+/// The disk space for a new image and its unpacked files, with room for the added packages.
+const GIB_TO_ADD_PACKAGES: u64 = 3;
 
+// The bits of a file's mode.
+const PERMISSION_BITS: u32 = 0o777;
+const STICKY: u32 = 0o1000;
+const OWNER_READ_WRITE: u32 = 0o600;
+const OWNER_ALL: u32 = 0o700;
+
+/// A root file system in an erofs image.
 pub(crate) struct RootImage {
     pub(crate) image: PathBuf,
-    /// Its entry in the cache. A bundle's image has one too, for its unpacked files.
+    /// The name of the root's cache entry. A bundle's image lies in the bundle, and its entry has
+    /// only the unpacked files.
     pub(crate) entry: String,
 }
 
-/// Sees to it that the cache's owner can read and remove every file, and that no one gains by one.
-pub(crate) fn make_harmless(dir: &Path) -> Result<()> {
-    let mode = fs::symlink_metadata(dir)?.permissions().mode();
-    fs::set_permissions(dir, Permissions::from_mode(mode & 0o1777 | 0o700))?;
-    // One level at a time, since a directory cannot be read before it has its new mode.
-    for entry in WalkDir::new(dir).min_depth(1).max_depth(1) {
+/// Makes the unpacked root `dir` safe to keep in the cache.
+///
+/// The set-user-id and set-group-id bits are cleared, and devices, FIFOs and sockets are removed.
+/// The owner is given the right to read and to remove every file.
+pub(crate) fn sanitize(dir: &Path) -> Result<()> {
+    // The directory comes first, since it may not be readable until it has its new mode.
+    let dir_mode = fs::symlink_metadata(dir)?.permissions().mode();
+    let dir_mode = (dir_mode & (PERMISSION_BITS | STICKY)) | OWNER_ALL;
+    fs::set_permissions(dir, Permissions::from_mode(dir_mode))?;
+
+    for entry in fs::read_dir(dir)? {
         let entry = entry?;
-        let kind = entry.file_type();
-        if kind.is_dir() {
-            make_harmless(entry.path())?;
-        } else if kind.is_file() {
+        let file_type = entry.file_type()?;
+        if file_type.is_dir() {
+            sanitize(&entry.path())?;
+        } else if file_type.is_file() {
             let mode = entry.metadata()?.permissions().mode();
-            fs::set_permissions(entry.path(), Permissions::from_mode(mode & 0o777 | 0o600))?;
-        } else if !kind.is_symlink() {
+            let mode = (mode & PERMISSION_BITS) | OWNER_READ_WRITE;
+            fs::set_permissions(entry.path(), Permissions::from_mode(mode))?;
+        } else if !file_type.is_symlink() {
             fs::remove_file(entry.path())?;
         }
     }
     Ok(())
 }
 
-/// Unpacks `image` into `dir` as the user's own files.
+/// Unpacks `image` into `dir`, as files of the calling user.
 pub(crate) fn unpack(tools: &HostTools, image: &Path, dir: &Path) -> Result<()> {
-    tools.unpack_image(image, dir, &["--no-preserve-owner", "--preserve-perms"])?;
-    make_harmless(dir)
+    tools.unpack_image(image, dir, Owners::Discard)?;
+    sanitize(dir)
 }
 
 impl RootImage {
-    /// The guests' root that a bundle brings.
+    /// Returns the guests' root that the bundle has, or `None` in a checkout.
     pub(crate) fn of_bundle(setup: &Setup) -> Option<Self> {
-        let image = setup.bundle.as_ref()?.dir.join(ROOT_IMAGE);
         Some(Self {
-            image,
+            image: setup.bundle.as_ref()?.dir.join(ROOT_IMAGE),
             entry: setup.bundle_entry("root")?,
         })
     }
 
-    /// Has `make` write the image that it is given the path of, unless the cache has `entry`.
-    pub(crate) fn made_once(
+    /// Returns the root in the cache entry named `entry`. If the entry is missing, `write_image` is
+    /// called with the path at which to write the image.
+    pub(crate) fn cached(
         setup: &Setup,
         entry: String,
-        make: impl FnOnce(&Path) -> Result<()>,
+        write_image: impl FnOnce(&Path) -> Result<()>,
     ) -> Result<Self> {
-        let dir = setup.cache()?.join(&entry);
-        made_once(&dir, |part| make(&part.join(ROOT_IMAGE)))?;
+        let entry_path = setup.cache()?.join(&entry);
+        create_once(&entry_path, |dir| write_image(&dir.join(ROOT_IMAGE)))?;
         Ok(Self {
-            image: dir.join(ROOT_IMAGE),
+            image: entry_path.join(ROOT_IMAGE),
             entry,
         })
     }
 
-    /// Where [`Self::files`] puts them.
-    pub(crate) fn files_path(cache: &Path, entry: &str) -> PathBuf {
-        cache.join(entry).join("files")
-    }
-
-    /// The same files as a directory, for commands on the host. They are unpacked at first use.
-    pub(crate) fn files(&self, setup: &Setup) -> Result<PathBuf> {
-        let path = Self::files_path(setup.cache()?, &self.entry);
-        made_once(&path, |dir| unpack(&setup.host_tools()?, &self.image, dir))?;
+    /// Returns the root as a directory, for a sandbox on the host. It is unpacked at first use.
+    pub(crate) fn unpacked(&self, setup: &Setup) -> Result<PathBuf> {
+        let path = setup.cache()?.join(&self.entry).join(UNPACKED_DIR);
+        create_once(&path, |dir| unpack(&setup.host_tools()?, &self.image, dir))?;
         Ok(path)
     }
 
-    /// Writes an image that has `packages` too. `what` names them for the user.
-    pub(crate) fn extend(
+    /// Writes `new_image`, a copy of this root in which apt has installed `packages`. `description`
+    /// names the packages for the user.
+    pub(crate) fn add_packages(
         &self,
         setup: &Setup,
-        what: &str,
+        description: &str,
         packages: &[String],
-        new: &Path,
+        new_image: &Path,
     ) -> Result<()> {
-        let dir = new.parent().unwrap_or(new);
-        need_space(setup.cache()?, SPACE_TO_EXTEND)?;
+        let dir = new_image.parent().unwrap_or(new_image);
+        ensure_free_space(setup.cache()?, GIB_TO_ADD_PACKAGES)?;
         let mut sandbox = setup
             .sandbox(&dir.join("work"))?
-            .changing_image(&self.image, new);
-        if let Some(mirror) = crate::mirror::chosen()? {
-            sandbox = sandbox.variable("FERRY_MIRROR", mirror);
+            .editing_image(&self.image, new_image)
+            .with_network(&setup.sources)?;
+        if let Some(url) = mirror::chosen()? {
+            sandbox = sandbox.env(MIRROR_VARIABLE, url);
         }
+
+        // The script is passed as text, since this kind of sandbox has no mounts.
         let script = fs::read_to_string(setup.sources.join("scripts/add-packages"))?;
-        let mut shell = sandbox.online(&setup.sources)?.command("sh")?;
+        let mut shell = sandbox.command("sh")?;
         shell.args(["-c", &script, "add-packages"]).args(packages);
+        let description = format!("installing {description}");
         let log = dir.with_extension("log");
-        step::run(
-            &format!("installing {what}"),
-            &mut shell,
-            &log,
-            Progress::Time,
-        )
+        run_step(&description, &mut shell, &log, Progress::Time)
     }
 }

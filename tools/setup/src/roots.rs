@@ -1,26 +1,30 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 
-//! The guests' Debian roots: one for each suite, and one for each set of packages added to that.
+//! The guests' Debian roots: one for each suite, and one for each set of packages added to a suite.
 
 use crate::{
-    entry::{key, key_of_files, need_space},
-    lock_file, mirror,
+    cache_entry::{ensure_free_space, key, key_of_files},
+    lock_file,
+    manifest::ROOT_IMAGE,
+    mirror::{self, MIRROR_VARIABLE, SNAPSHOT_VARIABLE},
     root_image::RootImage,
     setup::Setup,
-    step::{self, Progress},
-    toolchain::{self, SCRIPTS},
+    subprocess::{Progress, run_step},
+    toolchain::{self, SCRIPTS_MOUNT},
 };
 use anyhow::{Context, Result};
 use clap::ValueEnum;
-use std::{collections::BTreeSet, path::Path};
+use std::path::Path;
 
-const LIST: &str = "scripts/packages/guests.txt";
-const SCRIPT: &str = "scripts/make-guest-root";
-/// GiB for the root while it is made, and its image.
-const SPACE: u64 = 3;
-/// The lines that mmdebstrap writes.
-const STEPS: usize = 17;
+const PACKAGE_LIST: &str = "scripts/packages/guests.txt";
+const BOOTSTRAP_SCRIPT: &str = "scripts/make-guest-root";
+/// The disk space for a root while it is bootstrapped, and for its image.
+const GIB_TO_BOOTSTRAP: u64 = 3;
+/// About how many lines mmdebstrap prints.
+const BOOTSTRAP_LINES: usize = 17;
+const OUTPUT_MOUNT: &str = "/run/output";
 
+/// The value of the `--suite` option: the release of Debian that the guests run.
 #[derive(Clone, Copy, Default, PartialEq, ValueEnum)]
 pub enum Suite {
     /// Debian 13
@@ -33,6 +37,7 @@ pub enum Suite {
 }
 
 impl Suite {
+    /// Returns Debian's code name for the suite.
     pub fn name(self) -> &'static str {
         match self {
             Self::Trixie => "trixie",
@@ -42,56 +47,59 @@ impl Suite {
     }
 }
 
-/// The name of a suite's root in the cache. Those with added packages begin with it.
-pub(crate) fn entry(setup: &Setup, suite: Suite) -> Result<String> {
-    let key = key_of_files(&setup.sources, &[LIST, SCRIPT])?;
-    Ok(match suite {
-        Suite::Trixie => setup.bundle_entry("root").unwrap_or(format!("root-{key}")),
-        _ => format!("root-{}-{key}", suite.name()),
-    })
+/// Returns the name of the cache entry of `suite`'s root. The names of the roots with added packages
+/// begin with the same text.
+pub(crate) fn entry_name(setup: &Setup, suite: Suite) -> Result<String> {
+    let key = key_of_files(&setup.sources, &[PACKAGE_LIST, BOOTSTRAP_SCRIPT])?;
+    if suite != Suite::Trixie {
+        return Ok(format!("root-{}-{key}", suite.name()));
+    }
+    Ok(setup.bundle_entry("root").unwrap_or(format!("root-{key}")))
 }
 
+/// Installs Debian's `suite` from nothing, and writes it to `image`, whose name is [`ROOT_IMAGE`].
 fn bootstrap(setup: &Setup, suite: Suite, image: &Path) -> Result<()> {
     let dir = image.parent().unwrap_or(image);
+    // The scripts look for the lock file beside their directory, as in a checkout.
+    let lock_file_mount = Path::new(SCRIPTS_MOUNT).with_file_name(lock_file::NAME);
     let mut sandbox = toolchain::sandbox(setup)?
-        .many_users()
-        .writable(dir, "/run/output");
-    need_space(setup.cache()?, SPACE)?;
-    sandbox = sandbox.read_only(
-        setup.sources.join(lock_file::NAME),
-        "/run/ferry/debian.lock",
-    );
-    for name in [mirror::MIRROR_VARIABLE, mirror::SNAPSHOT_VARIABLE] {
-        if let Some(url) = mirror::url_in(name)? {
-            sandbox = sandbox.variable(name, url);
+        .with_many_users()
+        .writable(dir, OUTPUT_MOUNT)
+        .read_only(setup.sources.join(lock_file::NAME), lock_file_mount);
+    ensure_free_space(setup.cache()?, GIB_TO_BOOTSTRAP)?;
+    for variable in [MIRROR_VARIABLE, SNAPSHOT_VARIABLE] {
+        if let Some(url) = mirror::url_in(variable)? {
+            sandbox = sandbox.env(variable, url);
         }
     }
-    let mut script = sandbox
-        .online(&setup.sources)?
-        .command(&format!("{SCRIPTS}/make-guest-root"))?;
-    script
-        .arg(suite.name())
-        .arg(Path::new("/run/output").join(crate::manifest::ROOT_IMAGE));
-    script.args(setup.packages(LIST)?);
-    let what = format!("making the guests' root of Debian {}, once", suite.name());
-    step::run(
-        &what,
-        &mut script,
-        &dir.with_extension("log"),
-        Progress::Lines(STEPS),
-    )
+    let sandbox = sandbox.with_network(&setup.sources)?;
+
+    let mut script = sandbox.command(&toolchain::script("make-guest-root"))?;
+    script.arg(suite.name());
+    script.arg(Path::new(OUTPUT_MOUNT).join(ROOT_IMAGE));
+    script.args(setup.read_package_list(PACKAGE_LIST)?);
+    let description = format!("making the guests' root of Debian {}, once", suite.name());
+    let log = dir.with_extension("log");
+    let progress = Progress::Lines(BOOTSTRAP_LINES);
+    run_step(&description, &mut script, &log, progress)
 }
 
+/// Returns the root of `suite`, and bootstraps it at first use. A bundle has Debian 13's ready.
 pub(crate) fn of_suite(setup: &Setup, suite: Suite) -> Result<RootImage> {
-    match RootImage::of_bundle(setup) {
-        Some(root) if suite == Suite::Trixie => Ok(root),
-        _ => RootImage::made_once(setup, entry(setup, suite)?, |new| {
-            bootstrap(setup, suite, new)
-        }),
+    if let (Some(root), Suite::Trixie) = (RootImage::of_bundle(setup), suite) {
+        return Ok(root);
     }
+    let entry = entry_name(setup, suite)?;
+    RootImage::cached(setup, entry, |image| bootstrap(setup, suite, image))
 }
 
-/// `base` with `packages`. Each set of them is installed once.
+/// Returns the root that the guests have without `--suite`, `--package` and `--root`.
+pub(crate) fn default_root(setup: &Setup) -> Result<RootImage> {
+    of_suite(setup, Suite::default())
+}
+
+/// Returns `base` with `packages` added. Each set of packages is installed only once, in whatever
+/// order it is given.
 pub(crate) fn with_packages(
     setup: &Setup,
     base: RootImage,
@@ -100,11 +108,12 @@ pub(crate) fn with_packages(
     if packages.is_empty() {
         return Ok(base);
     }
-    let packages = Vec::from_iter(BTreeSet::from_iter(packages.iter().cloned()));
+    let mut packages = packages.to_vec();
+    packages.sort();
+    packages.dedup();
+
     let names = packages.join(", ");
     let entry = format!("{}-{}", base.entry, key(&packages));
-    RootImage::made_once(setup, entry, |new| {
-        base.extend(setup, &names, &packages, new)
-    })
-    .with_context(|| format!("cannot add {names}"))
+    let write_image = |image: &Path| base.add_packages(setup, &names, &packages, image);
+    RootImage::cached(setup, entry, write_image).with_context(|| format!("cannot add {names}"))
 }

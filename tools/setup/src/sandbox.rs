@@ -1,13 +1,15 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 
-//! Runs a command of setup among another root's files. No run of guests needs this.
+//! Runs a command of a build with another directory as its root. Running guests needs none of this.
 //!
-//! The command is `ferry sandbox`, which is given the privilege that it needs. It then uses
-//! bubblewrap, or a plain chroot in a container that allows no namespaces.
+//! A [`Sandbox`] describes the root, the mounts and the environment. [`Sandbox::command`] writes that
+//! description to a file, and starts this program again as `ferry sandbox FILE`, with the privilege
+//! that it needs (`privilege`). That process (`process`) enters the sandbox with bubblewrap, or with a
+//! plain chroot in a container that allows no namespaces.
 
 mod bubblewrap;
 mod chroot;
-mod mirror;
+mod linked_tree;
 mod privilege;
 mod process;
 
@@ -15,7 +17,7 @@ pub(crate) use bubblewrap::has_namespaces;
 pub(crate) use privilege::Privilege;
 pub use process::enter_sandbox;
 
-use crate::host_tools::{HostTools, output};
+use crate::{host_tools::HostTools, subprocess::capture};
 use anyhow::{Context, Result};
 use rustix::process::{getegid, geteuid};
 use serde::{Deserialize, Serialize};
@@ -24,17 +26,18 @@ use std::{
     env,
     ffi::{OsStr, OsString},
     fs,
-    path::Path,
+    path::{Path, PathBuf},
     process::Command,
 };
+use tempfile::NamedTempFile;
 use walkdir::WalkDir;
 
-const ENVIRONMENT: [(&str, &str); 3] = [
+const DEFAULT_ENVIRONMENT: [(&str, &str); 3] = [
     ("PATH", "/usr/sbin:/usr/bin"),
     ("HOME", "/tmp"),
     ("LANG", "C.UTF-8"),
 ];
-const PROXIES: [&str; 6] = [
+const PROXY_VARIABLES: [&str; 6] = [
     "http_proxy",
     "https_proxy",
     "no_proxy",
@@ -42,161 +45,226 @@ const PROXIES: [&str; 6] = [
     "HTTPS_PROXY",
     "NO_PROXY",
 ];
+/// The directories that are made anew in each sandbox, whatever the root has in them.
+const PRIVATE_DIRS: [&str; 4] = ["/dev", "/proc", "/run", "/tmp"];
 
-/// The paths in here are `OsString`, since serde refuses a `PathBuf` that is not UTF-8.
+// The paths in the types below are `OsString`s, because serde refuses a `PathBuf` that is not UTF-8.
+
+/// A file or directory of the host's that appears in the sandbox.
 #[derive(Clone, Serialize, Deserialize)]
 struct Mount {
-    from: OsString,
-    to: OsString,
+    host_path: OsString,
+    mount_point: OsString,
     is_writable: bool,
 }
 
-/// Has the root be a copy of an image that the command can change, and that becomes a new image.
+/// A file that the sandbox has in place of the root's, such as the host's `/etc/resolv.conf`.
 #[derive(Clone, Serialize, Deserialize)]
-struct Images {
-    old: OsString,
-    new: OsString,
+struct InjectedFile {
+    /// The file's path in the sandbox.
+    path: OsString,
+    contents: Vec<u8>,
 }
 
+/// The erofs images of a sandbox whose command changes the root itself.
+#[derive(Clone, Serialize, Deserialize)]
+struct ImageEdit {
+    /// The image from which the root is unpacked before the command runs.
+    input: OsString,
+    /// The image into which the root is packed if the command succeeds.
+    output: OsString,
+}
+
+/// A user id and a group id.
+#[derive(Clone, Copy, Serialize, Deserialize)]
+struct Ids {
+    uid: u32,
+    gid: u32,
+}
+
+/// How many users can own files in a sandbox.
+#[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
+pub(crate) enum Users {
+    One,
+    /// The command gives files to other users, as installing packages does. That takes more
+    /// privilege.
+    Many,
+}
+
+/// The description of a sandbox.
 #[derive(Clone, Serialize, Deserialize)]
 pub(crate) struct Sandbox {
     tools: HostTools,
-    /// Where a chroot is put together.
+    /// The cache, in which a chroot's directory is put together.
     cache: OsString,
+    /// The host's directory that becomes `/`.
     root: OsString,
-    images: Option<Images>,
+    image_edit: Option<ImageEdit>,
     mounts: Vec<Mount>,
-    /// Files that take the place of the root's, each with its contents.
-    files: Vec<(OsString, Vec<u8>)>,
+    injected_files: Vec<InjectedFile>,
     environment: BTreeMap<OsString, OsString>,
-    directory: OsString,
+    /// The command's working directory, as a path in the sandbox.
+    current_dir: OsString,
     has_network: bool,
-    /// The command gives files to other users, as installing packages does.
-    has_many_users: bool,
-    /// The caller's user and group, if the sandbox is entered through sudo.
-    caller: Option<(u32, u32)>,
+    users: Users,
+    /// The user who runs Ferry, if the sandbox is entered through sudo.
+    sudo_caller: Option<Ids>,
 }
 
 impl Sandbox {
-    /// It has the files of `root` to read, an empty `/tmp` and `/run`, and no network.
+    /// Describes a sandbox with the files of `root` read-only, an empty `/tmp` and `/run`, and no
+    /// network.
     pub(crate) fn new(tools: HostTools, cache: &Path, root: &Path) -> Self {
-        let mut environment =
-            BTreeMap::from(ENVIRONMENT.map(|(name, it)| (name.into(), it.into())));
-        environment.extend(env::var_os("TERM").map(|term| ("TERM".into(), term)));
-        Self {
+        let environment = DEFAULT_ENVIRONMENT.map(|(name, value)| (name.into(), value.into()));
+        let sandbox = Self {
             tools,
             cache: cache.into(),
             root: root.into(),
-            images: None,
+            image_edit: None,
             mounts: Vec::new(),
-            files: Vec::new(),
-            environment,
-            directory: "/".into(),
+            injected_files: Vec::new(),
+            environment: environment.into(),
+            current_dir: "/".into(),
             has_network: false,
-            has_many_users: false,
-            caller: None,
-        }
+            users: Users::One,
+            sudo_caller: None,
+        };
+        sandbox.inherit_env(&["TERM"])
     }
 
-    fn mount(mut self, from: &Path, to: &Path, is_writable: bool) -> Self {
-        let from = std::path::absolute(from).unwrap_or(from.into());
+    /// Mounts `host_path` at `mount_point`, read-only.
+    pub(crate) fn read_only(
+        mut self,
+        host_path: impl AsRef<Path>,
+        mount_point: impl AsRef<Path>,
+    ) -> Self {
         self.mounts.push(Mount {
-            from: from.into(),
-            to: to.into(),
-            is_writable,
+            host_path: absolute(host_path.as_ref()),
+            mount_point: mount_point.as_ref().into(),
+            is_writable: false,
         });
         self
     }
 
-    pub(crate) fn read_only(self, from: impl AsRef<Path>, to: impl AsRef<Path>) -> Self {
-        self.mount(from.as_ref(), to.as_ref(), false)
+    /// Mounts `host_path` at `mount_point`, and lets the command change it.
+    pub(crate) fn writable(
+        mut self,
+        host_path: impl AsRef<Path>,
+        mount_point: impl AsRef<Path>,
+    ) -> Self {
+        self.mounts.push(Mount {
+            host_path: absolute(host_path.as_ref()),
+            mount_point: mount_point.as_ref().into(),
+            is_writable: true,
+        });
+        self
     }
 
-    pub(crate) fn writable(self, from: impl AsRef<Path>, to: impl AsRef<Path>) -> Self {
-        self.mount(from.as_ref(), to.as_ref(), true)
-    }
-
-    pub(crate) fn variable(mut self, name: impl AsRef<OsStr>, value: impl AsRef<OsStr>) -> Self {
+    /// Sets an environment variable of the command.
+    pub(crate) fn env(mut self, name: impl AsRef<OsStr>, value: impl AsRef<OsStr>) -> Self {
         self.environment
             .insert(name.as_ref().into(), value.as_ref().into());
         self
     }
 
-    /// Passes on those of these variables that this process has.
-    pub(crate) fn inherit(mut self, names: &[&str]) -> Self {
+    /// Passes on each of the environment variables `names` that this process has.
+    fn inherit_env(mut self, names: &[&str]) -> Self {
         for name in names {
-            self.environment
-                .extend(env::var_os(name).map(|value| (name.into(), value)));
+            if let Some(value) = env::var_os(name) {
+                self = self.env(name, value);
+            }
         }
         self
     }
 
-    pub(crate) fn directory(mut self, directory: impl AsRef<Path>) -> Self {
-        self.directory = directory.as_ref().into();
+    /// Sets the command's working directory, as a path in the sandbox.
+    pub(crate) fn current_dir(mut self, dir: impl AsRef<Path>) -> Self {
+        self.current_dir = dir.as_ref().into();
         self
     }
 
-    pub(crate) fn many_users(mut self) -> Self {
-        self.has_many_users = true;
+    /// Lets the command give files to other users. See [`Users::Many`].
+    pub(crate) fn with_many_users(mut self) -> Self {
+        self.users = Users::Many;
         self
     }
 
-    /// Has the root be unpacked from `old`, and packed into `new` if the command succeeds.
-    pub(crate) fn changing_image(mut self, old: &Path, new: &Path) -> Self {
-        self.images = Some(Images {
-            old: old.into(),
-            new: new.into(),
+    /// Makes the root a writable copy of the erofs image `input`. If the command succeeds, the
+    /// changed root becomes the image `output`. The root's directory is removed in any case.
+    pub(crate) fn editing_image(mut self, input: &Path, output: &Path) -> Self {
+        self.image_edit = Some(ImageEdit {
+            input: input.into(),
+            output: output.into(),
         });
-        self.many_users()
+        self.with_many_users()
     }
 
-    /// Gives it the host's network, with the settings that `scripts/host-settings` finds.
-    pub(crate) fn online(mut self, sources: &Path) -> Result<Self> {
-        let dir = tempfile::tempdir()?;
+    /// Gives the sandbox the host's network, with the host's settings for DNS, proxies, certificates,
+    /// apt and cargo. `scripts/host-settings` in the directory `sources` collects those.
+    pub(crate) fn with_network(mut self, sources: &Path) -> Result<Self> {
+        let settings_dir = tempfile::tempdir()?;
         let mut script = Command::new(sources.join("scripts/host-settings"));
-        output(script.arg(dir.path())).context("cannot read the host's network settings")?;
-        for entry in WalkDir::new(dir.path()) {
+        script.arg(settings_dir.path());
+        capture(&mut script).context("cannot read the host's network settings")?;
+
+        for entry in WalkDir::new(settings_dir.path()) {
             let entry = entry?;
             if entry.file_type().is_file() {
-                let place = Path::new("/").join(entry.path().strip_prefix(dir.path())?);
-                self.files.push((place.into(), fs::read(entry.path())?));
+                let relative_path = entry.path().strip_prefix(settings_dir.path())?;
+                self.injected_files.push(InjectedFile {
+                    path: Path::new("/").join(relative_path).into(),
+                    contents: fs::read(entry.path())?,
+                });
             }
         }
         self.has_network = true;
-        Ok(self.inherit(&PROXIES))
+        Ok(self.inherit_env(&PROXY_VARIABLES))
     }
 
-    /// A command that runs `program` in the sandbox. It fails if the host allows no sandbox.
+    /// Returns a command that runs `program` in the sandbox, for the caller to add arguments to. The
+    /// command can be run only once. Fails if the host does not give the privilege for a sandbox.
     pub(crate) fn command(&self, program: &str) -> Result<Command> {
-        let privilege = Privilege::acquire(&self.tools, self.has_many_users)?;
+        let privilege = Privilege::acquire(&self.tools, self.users)?;
         let mut sandbox = self.clone();
         if privilege == Privilege::Sudo {
-            sandbox.caller = Some((geteuid().as_raw(), getegid().as_raw()));
+            sandbox.sudo_caller = Some(Ids {
+                uid: geteuid().as_raw(),
+                gid: getegid().as_raw(),
+            });
         }
-        // The settings may hold passwords, so they go in a private file and on no command line.
-        // The sandbox's process removes the file once it has read it.
-        let (file, path) = tempfile::NamedTempFile::with_prefix("ferry-sandbox-")?.keep()?;
+
+        // The network settings may hold passwords, so the description goes into a private file and
+        // not onto a command line. `ferry sandbox` removes the file once it has read it.
+        let (file, path) = NamedTempFile::with_prefix("ferry-sandbox-")?.keep()?;
         postcard::to_io(&sandbox, file)?;
+
         let mut command = privilege.command(&self.tools, &env::current_exe()?);
-        command
-            .arg("sandbox")
-            .arg(std::path::absolute(path)?)
-            .args(["--", program]);
+        command.arg("sandbox").arg(std::path::absolute(path)?);
+        command.args(["--", program]);
         Ok(command)
     }
 
     fn root(&self) -> &Path {
-        self.root.as_ref()
+        Path::new(&self.root)
     }
 
-    /// The user and group that the command runs as, if those are not the sandbox's own.
-    fn user(&self) -> Option<(u32, u32)> {
-        self.caller.filter(|_| !self.has_many_users)
+    /// Returns the user to whom the command must drop from root. Under sudo that is the caller,
+    /// unless the command needs to be root to give files to other users.
+    fn unprivileged_user(&self) -> Option<Ids> {
+        match self.users {
+            Users::One => self.sudo_caller,
+            Users::Many => None,
+        }
     }
 }
 
-/// Where `place`, which is a path in `root`, is on the host.
-fn on_host(root: &Path, place: impl AsRef<Path>) -> std::path::PathBuf {
-    let place = place.as_ref();
-    root.join(place.strip_prefix("/").unwrap_or(place))
+/// Makes `path` absolute, because the programs that enter a sandbox have another working directory.
+fn absolute(path: &Path) -> OsString {
+    std::path::absolute(path).unwrap_or(path.into()).into()
+}
+
+/// Returns the host's path of the file that is at `path` when the directory `root` is `/`.
+fn path_on_host(root: &Path, path: impl AsRef<Path>) -> PathBuf {
+    let path = path.as_ref();
+    root.join(path.strip_prefix("/").unwrap_or(path))
 }

@@ -1,13 +1,13 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 
-//! The toolchain: the Debian root that has Rust, clang and all else that builds for the guests.
+//! The toolchain: the Debian root with rustc, clang and all else that builds code for the guests.
 //!
-//! A checkout's is the one that built `ferry`. A bundle has none, and makes one at first need by
-//! adding the compilers to its guests' root.
+//! A checkout's toolchain is the one that built `ferry`. A bundle comes without one, and makes it
+//! when it is first needed, by adding the compilers to a copy of the guests' root.
 
 use crate::{
+    cache_entry::{create_once, ensure_free_space},
     dpkg,
-    entry::{made_once, need_space},
     root_image::{self, RootImage},
     sandbox::Sandbox,
     setup::{COMPILERS_LIST, Setup},
@@ -18,16 +18,18 @@ use std::{
     path::{Path, PathBuf},
 };
 
-/// The entry of the cache that has the crates which cargo has downloaded.
-pub(crate) const CARGO: &str = "cargo";
-/// Where Ferry's sources are in a sandbox.
-pub(crate) const SOURCES: &str = "/src";
-/// Where Ferry's scripts are in every sandbox of the toolchain.
-pub(crate) const SCRIPTS: &str = "/run/ferry/scripts";
-/// GiB for a bundle's toolchain, and the kernel's packages that come next.
-const SPACE: u64 = 8;
+/// The cache entry that is cargo's home directory, with the crates that cargo has downloaded.
+pub(crate) const CARGO_ENTRY: &str = "cargo";
+/// The directory of a sandbox in which cache entries are mounted, each under its own name.
+pub(crate) const CACHE_MOUNT: &str = "/cache";
+/// Where Ferry's sources are mounted in the sandboxes that need them.
+pub(crate) const SOURCES_MOUNT: &str = "/src";
+/// Where Ferry's `scripts` directory is mounted in every sandbox of the toolchain.
+pub(crate) const SCRIPTS_MOUNT: &str = "/run/ferry/scripts";
+/// The disk space for a bundle's toolchain, and for the kernel's packages, which are fetched next.
+const GIB_FOR_TOOLCHAIN: u64 = 8;
 
-/// Where the toolchain's files are, whether they are there yet or not.
+/// Returns the toolchain's directory, which may not exist.
 pub(crate) fn path(setup: &Setup) -> Result<PathBuf> {
     match setup.bundle_entry("toolchain") {
         Some(entry) => Ok(setup.cache_path()?.join(entry)),
@@ -35,47 +37,54 @@ pub(crate) fn path(setup: &Setup) -> Result<PathBuf> {
     }
 }
 
-/// The toolchain's files, made if need be.
-pub(crate) fn files(setup: &Setup) -> Result<PathBuf> {
-    let Some(guests) = RootImage::of_bundle(setup) else {
+/// Fills `dir` with the files of `guest_root` and the compilers.
+fn add_compilers(setup: &Setup, guest_root: &RootImage, dir: &Path) -> Result<()> {
+    ensure_free_space(setup.cache()?, GIB_FOR_TOOLCHAIN)?;
+    let compilers = setup.read_package_list(COMPILERS_LIST)?;
+    let image = dir.join("toolchain.erofs");
+    guest_root.add_packages(setup, "the compilers", &compilers, &image)?;
+    root_image::unpack(&setup.host_tools()?, &image, dir)?;
+    Ok(fs::remove_file(image)?)
+}
+
+/// Returns the toolchain's directory, and makes the toolchain at first use.
+pub(crate) fn prepare(setup: &Setup) -> Result<PathBuf> {
+    let Some(guest_root) = RootImage::of_bundle(setup) else {
         return setup.checkout_toolchain();
     };
-    let make = |dir: &Path| {
-        need_space(setup.cache()?, SPACE)?;
-        let image = dir.join("toolchain.erofs");
-        guests.extend(
-            setup,
-            "the compilers",
-            &setup.packages(COMPILERS_LIST)?,
-            &image,
-        )?;
-        root_image::unpack(&setup.host_tools()?, &image, dir)?;
-        Ok(fs::remove_file(image)?)
-    };
+    // Creates the cache, and keeps it from being cleaned.
     setup.cache()?;
     let path = path(setup)?;
-    made_once(&path, make).context("cannot add the compilers, which a bundle lacks")?;
+    create_once(&path, |dir| add_compilers(setup, &guest_root, dir))
+        .context("cannot add the compilers, which a bundle lacks")?;
     Ok(path)
 }
 
-/// The version of the toolchain's Rust compiler, which a kernel and its modules must share.
+/// Returns the version of the toolchain's rustc. A kernel and its modules need the same one.
 pub(crate) fn rustc_version(setup: &Setup) -> Result<String> {
-    dpkg::installed(&files(setup)?)?
-        .remove("rustc")
-        .context("the toolchain lacks rustc")
+    let mut versions = dpkg::installed_versions(&prepare(setup)?)?;
+    let version = versions.remove("rustc");
+    version.context("the toolchain lacks rustc")
 }
 
+/// Returns the path of `scripts/NAME` in a sandbox of the toolchain.
+pub(crate) fn script(name: &str) -> String {
+    format!("{SCRIPTS_MOUNT}/{name}")
+}
+
+/// Returns a sandbox that has the toolchain as its root, and Ferry's scripts.
 pub(crate) fn sandbox(setup: &Setup) -> Result<Sandbox> {
-    Ok(setup
-        .sandbox(&files(setup)?)?
-        .read_only(setup.sources.join("scripts"), SCRIPTS))
+    let sandbox = setup.sandbox(&prepare(setup)?)?;
+    Ok(sandbox.read_only(setup.sources.join("scripts"), SCRIPTS_MOUNT))
 }
 
-/// Lets cargo in `sandbox` keep its downloads in the cache.
-pub(crate) fn with_crates(setup: &Setup, sandbox: Sandbox) -> Result<Sandbox> {
-    let crates = setup.cache()?.join(CARGO);
-    fs::create_dir_all(&crates)?;
+/// Returns a sandbox of the toolchain in which cargo keeps its downloads in the cache.
+pub(crate) fn sandbox_for_cargo(setup: &Setup) -> Result<Sandbox> {
+    let sandbox = sandbox(setup)?;
+    let cargo_home = setup.cache()?.join(CARGO_ENTRY);
+    fs::create_dir_all(&cargo_home)?;
+    let mount_point = Path::new(CACHE_MOUNT).join(CARGO_ENTRY);
     Ok(sandbox
-        .writable(crates, "/cache/cargo")
-        .variable("CARGO_HOME", "/cache/cargo"))
+        .writable(cargo_home, &mount_point)
+        .env("CARGO_HOME", &mount_point))
 }

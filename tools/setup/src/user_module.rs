@@ -1,21 +1,48 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 
-//! `ferry module`: builds a user's kernel module for the guests.
+//! `ferry module`: builds a user's out-of-tree module for the guests' kernel.
 
 use crate::{
-    kernel::{Kernel, KernelTree},
-    modules::built_in,
+    kernel::{Kernel, KernelTree, ModuleFile},
+    modules::modules_built_in,
     setup::Setup,
 };
 use anyhow::{Context, Result, ensure};
 use ferry_protocol::{FAILED, Stream};
-use std::{ffi::OsString, fs, path::Path};
+use std::{ffi::OsString, fs, io, path::Path};
 
-/// The `rdma` crate, and the name that a module's Kbuild knows it by.
-const CRATE: &str = "drivers/infiniband/rust";
-const CRATE_NAME: &str = "rdma";
+/// The directory of the `rdma` crate in Ferry's sources.
+const RDMA_CRATE_SOURCE: &str = "drivers/infiniband/rust";
+/// The subdirectory in which a module's Kbuild finds the `rdma` crate.
+const RDMA_CRATE_DIR: &str = "rdma";
 
-/// Builds the modules in `source` into `output`, and prints their paths. The status is make's.
+/// Returns the files in the directory `source`, plus the `rdma` crate unless `source` has its own.
+///
+/// Each file is mounted by itself. That follows links, and lets the crate appear among the files
+/// without a change to the user's directory.
+fn source_files(setup: &Setup, source: &Path) -> Result<Vec<ModuleFile>> {
+    let mut files = Vec::new();
+    for entry in fs::read_dir(source)? {
+        let entry = entry?;
+        // A dangling link cannot be mounted.
+        if entry.path().exists() {
+            files.push(ModuleFile {
+                host_path: entry.path(),
+                name: entry.file_name().into(),
+            });
+        }
+    }
+    if !source.join(RDMA_CRATE_DIR).exists() {
+        files.push(ModuleFile {
+            host_path: setup.sources.join(RDMA_CRATE_SOURCE),
+            name: RDMA_CRATE_DIR.into(),
+        });
+    }
+    Ok(files)
+}
+
+/// Builds the modules in `source` into `output`, prints their paths, and returns make's exit status.
+/// `arguments` are passed to make.
 pub fn build(
     setup: &Setup,
     kernel: &Kernel,
@@ -24,34 +51,25 @@ pub fn build(
     arguments: &[OsString],
 ) -> Result<u8> {
     ensure!(
-        ["Kbuild", "Makefile"]
-            .iter()
-            .any(|file| source.join(file).is_file()),
+        source.join("Kbuild").is_file() || source.join("Makefile").is_file(),
         "{} has no Kbuild or Makefile; one line such as 'obj-m += hello.o' will do",
         source.display()
     );
     fs::create_dir_all(output).with_context(|| format!("cannot make {}", output.display()))?;
-    let kernel = KernelTree::prepare(setup, kernel, "")?;
+    let tree = KernelTree::prepare(setup, kernel, None)?;
 
-    // Entry by entry, so that links are followed, and the crate can stand among them.
-    let mut files = Vec::new();
-    for entry in fs::read_dir(source)? {
-        let entry = entry?;
-        if entry.path().exists() {
-            files.push((entry.path(), entry.file_name().into()));
-        }
+    let files = source_files(setup, source)?;
+    let mut make = tree.make_modules(&files, &output.canonicalize()?)?;
+    // Standard output is kept for the modules' paths.
+    let status = make.args(arguments).stdout(io::stderr()).status()?;
+    if !status.success() {
+        return Ok(status.code().map_or(FAILED, |code| code as u8));
     }
-    if !source.join(CRATE_NAME).exists() {
-        files.push((setup.sources.join(CRATE), CRATE_NAME.into()));
+
+    // After `make clean` there is no list of modules.
+    for module in modules_built_in(output).unwrap_or_default() {
+        let line = format!("{}\n", output.join(module).display());
+        Stream::Out.write(line.as_bytes())?;
     }
-    let mut make = kernel.make_modules(&files, &output.canonicalize()?)?;
-    make.args(arguments).stdout(std::io::stderr());
-    let status = make.status()?.code().unwrap_or(FAILED.into());
-    if status == 0 {
-        // After `clean` there is none.
-        for module in built_in(output).unwrap_or_default() {
-            Stream::Out.write(format!("{}\n", output.join(module).display()).as_bytes())?;
-        }
-    }
-    Ok(status as u8)
+    Ok(0)
 }

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 
-//! The versions of Debian's packages that this `ferry` uses.
+//! The versions of Debian's packages that `ferry --version` prints.
 
 use crate::{
     dpkg::{self, Versions},
@@ -10,7 +10,7 @@ use crate::{
 };
 use anyhow::Result;
 
-/// What `debian.lock` calls each, and its package in the toolchain.
+/// The name that is printed for each tool, as in `debian.lock`, and its package in the toolchain.
 const TOOLS: [(&str, &str); 7] = [
     ("qemu", "qemu-system-x86"),
     ("virtiofsd", "virtiofsd"),
@@ -21,20 +21,39 @@ const TOOLS: [(&str, &str); 7] = [
     ("rdma-core", "libibverbs1"),
 ];
 
-/// Each name with its version. It sets nothing up, so what a checkout has yet to fetch is left out.
+/// Returns the version of the packages of Debian's kernel, unless a checkout has yet to fetch them.
+fn linux_version(setup: &Setup) -> Result<Option<String>> {
+    if let Some(bundle) = &setup.bundle {
+        return Ok(Some(bundle.manifest.linux.clone()));
+    }
+    let packages = kernel::fetched_packages(setup)?;
+    Ok(packages.map(|packages| packages.release.version))
+}
+
+/// Returns the versions of the toolchain's packages, or none if a checkout has no toolchain yet.
+fn toolchain_versions(setup: &Setup) -> Result<Versions> {
+    if let Some(bundle) = &setup.bundle {
+        return Ok(bundle.manifest.toolchain.clone());
+    }
+    let toolchain = toolchain::path(setup)?;
+    if !toolchain.is_dir() {
+        return Ok(Versions::new());
+    }
+    dpkg::installed_versions(&toolchain)
+}
+
+/// Returns the name and the version of the kernel and of each tool. Nothing is fetched or built, so
+/// whatever a checkout does not have yet is left out.
 pub fn in_use(setup: &Setup) -> Result<Vec<(&'static str, String)>> {
     let mut versions = Vec::new();
-    let tools = if let Some(bundle) = &setup.bundle {
-        versions.push(("linux", bundle.manifest.linux.clone()));
-        bundle.manifest.toolchain.clone()
-    } else if toolchain::path(setup)?.is_dir() {
-        versions.extend(kernel::fetched(setup)?.map(|it| ("linux", it.release.version)));
-        dpkg::installed(&toolchain::path(setup)?)?
-    } else {
-        Versions::new()
-    };
+    if let Some(version) = linux_version(setup)? {
+        versions.push(("linux", version));
+    }
+    let installed = toolchain_versions(setup)?;
     for (name, package) in TOOLS {
-        versions.extend(tools.get(package).map(|version| (name, version.clone())));
+        if let Some(version) = installed.get(package) {
+            versions.push((name, version.clone()));
+        }
     }
     Ok(versions)
 }

@@ -1,203 +1,186 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 
-//! A place that has Debian's kernel packages: an archive that apt reads, or a folder.
+//! A place that has the packages of Debian's kernel: an apt archive, or a folder of `.deb` files.
 
-use super::release::Package;
+use super::{
+    apt::{Apt, file_names_in, mirror_url},
+    release::{Index, Package, deb_file_name},
+};
 use crate::{
-    host_tools::output,
+    cache_entry::name_of,
     lock_file::LockFile,
     mirror::{self, SNAPSHOT_VARIABLE},
     setup::Setup,
-    step::{self, Progress},
+    subprocess::{Progress, capture, run_step},
     toolchain,
 };
-use anyhow::{Context, Result, anyhow};
+use anyhow::{Context, Result, bail};
 use std::{
-    ffi::OsStr,
-    fs,
+    fmt, fs,
     path::{Path, PathBuf},
-    process::Command,
 };
 
+/// The environment variable that names a folder with the kernel's `.deb` files.
 const FOLDER_VARIABLE: &str = "FERRY_KERNEL_DEBS";
-pub(super) const WAY_OUT: &str = "set FERRY_MIRROR to a mirror that has it, such as a dated \
+/// The end of each error about kernel packages that cannot be found.
+pub(super) const ORIGIN_ADVICE: &str = "set FERRY_MIRROR to a mirror that has it, such as a dated \
     snapshot, or FERRY_KERNEL_DEBS to a folder of its .debs";
-const SUITE: &str = "trixie-backports";
-/// Where apt and dpkg see the directory that they work in.
-const WORK: &str = "/run/debs";
-/// What apt says of a mirror that is there, and has no such suite.
-const NO_SUCH_SUITE: [&str; 2] = ["does not have a Release file", "404"];
+const KERNEL_SUITE: &str = "trixie-backports";
+/// apt's error has one of these texts if a mirror answers, but does not have the suite.
+const MISSING_SUITE_ERRORS: [&str; 2] = ["does not have a Release file", "404"];
 
+/// Where the kernel's packages are fetched from.
 pub(super) enum Origin {
-    /// An archive's URL.
-    Apt(String),
+    Apt { url: String },
     Folder(PathBuf),
 }
 
-fn debs_in(folder: &Path) -> Result<Vec<PathBuf>> {
-    let listing = fs::read_dir(folder)
-        .with_context(|| format!("{FOLDER_VARIABLE}: cannot read {}", folder.display()))?;
-    let mut files = Vec::from_iter(listing.flatten().map(|entry| entry.path()));
-    files.retain(|file| {
-        file.extension()
-            .is_some_and(|end| end.eq_ignore_ascii_case("deb"))
-    });
-    files.sort();
-    Ok(files)
-}
-
-/// The URL of the user's mirror, or else of the one that the toolchain came from.
-pub(super) fn mirror_url(setup: &Setup) -> Result<String> {
-    if let Some(url) = mirror::chosen()? {
-        return Ok(url);
+impl fmt::Display for Origin {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Apt { url } => write!(formatter, "{KERNEL_SUITE} at {url}"),
+            Self::Folder(folder) => write!(formatter, "{}", folder.display()),
+        }
     }
-    let file = toolchain::files(setup)?.join("etc/apt/sources.list.d/backports.list");
-    let line = fs::read_to_string(file)?;
-    let url = line.split_whitespace().find(|word| word.contains("://"));
-    Ok(url.context("the toolchain names no mirror")?.into())
-}
-
-/// Runs `program` in `dir`, with the host's network.
-pub(super) fn in_dir(setup: &Setup, dir: &Path, program: &str) -> Result<Command> {
-    let sandbox = toolchain::sandbox(setup)?
-        .writable(dir, WORK)
-        .directory(WORK);
-    sandbox.online(&setup.sources)?.command(program)
-}
-
-/// One of apt's programs, which knows only the sources that [`update`] was given in `dir`.
-pub(super) fn apt(setup: &Setup, dir: &Path, program: &str) -> Result<Command> {
-    let mut command = in_dir(setup, dir, program)?;
-    command.args([
-        &format!("-oDir::State::Lists={WORK}/lists"),
-        &format!("-oDir::Etc::SourceList={WORK}/sources.list"),
-        "-oDir::Etc::SourceParts=/dev/null",
-        "-oDir::Cache=/tmp",
-        "-oAcquire::Languages=none",
-        // The archive may be a snapshot, whose dates have passed. Its signature still counts.
-        "-oAcquire::Check-Valid-Until=false",
-    ]);
-    Ok(command)
-}
-
-/// Fetches the indexes of `sources`, which are the lines of a `sources.list`, into `dir`.
-pub(super) fn update(setup: &Setup, dir: &Path, sources: &str) -> Result<()> {
-    let _ = fs::remove_dir_all(dir.join("lists"));
-    fs::create_dir_all(dir.join("lists/partial"))?;
-    fs::write(dir.join("sources.list"), sources)?;
-    output(apt(setup, dir, "apt-get")?.args(["-qq", "--error-on=any", "update"])).map(drop)
 }
 
 impl Origin {
+    /// Returns the folder or the mirror that the user has named, or else the toolchain's mirror.
     pub(super) fn chosen(setup: &Setup) -> Result<Self> {
         match mirror::variable(FOLDER_VARIABLE) {
             Some(folder) => Ok(Self::Folder(std::path::absolute(folder)?)),
-            None => mirror_url(setup).map(Self::Apt),
+            None => Ok(Self::Apt {
+                url: mirror_url(setup)?,
+            }),
         }
     }
 
-    /// Debian's archive as it was at `date`.
+    /// Returns Debian's archive as it was at `date`.
     pub(super) fn snapshot(setup: &Setup, date: &str) -> Result<Self> {
-        let base = match mirror::url_in(SNAPSHOT_VARIABLE)? {
+        let base_url = match mirror::url_in(SNAPSHOT_VARIABLE)? {
             Some(url) => url,
             None => LockFile::read(&setup.sources)?.get("snapshot")?.into(),
         };
-        Ok(Self::Apt(format!("{}/{date}", base.trim_end_matches('/'))))
+        let url = format!("{}/{date}", base_url.trim_end_matches('/'));
+        Ok(Self::Apt { url })
     }
 
-    /// What tells this origin from others.
-    pub(super) fn identity(&self) -> Result<Vec<String>> {
-        let describe = |file: &PathBuf| {
-            format!(
-                "{} {:?}",
-                file.display(),
-                fs::metadata(file).map(|its| its.len()).ok()
-            )
-        };
-        Ok(match self {
-            Self::Apt(url) => vec![url.clone()],
-            Self::Folder(folder) => debs_in(folder)?.iter().map(describe).collect(),
-        })
-    }
-
-    pub(super) fn name(&self) -> String {
+    /// Returns texts that tell this origin from any other, for the key of the packages' cache entry.
+    pub(super) fn key_inputs(&self) -> Result<Vec<String>> {
         match self {
-            Self::Apt(url) => format!("{SUITE} at {url}"),
-            Self::Folder(folder) => folder.display().to_string(),
-        }
-    }
-
-    /// The control paragraphs of all that is on offer. `dir` is to work in.
-    pub(super) fn index(&self, setup: &Setup, dir: &Path) -> Result<String> {
-        match self {
-            Self::Apt(url) => {
-                match update(setup, dir, &format!("deb {url} {SUITE} main\n")) {
-                    // Backports close some years after their Debian's release.
-                    Err(why) if NO_SUCH_SUITE.iter().any(|it| why.to_string().contains(it)) => {
-                        return Ok(String::new());
-                    }
-                    Err(why) => {
-                        return Err(anyhow!("cannot read {} ({why}); {WAY_OUT}", self.name()));
-                    }
-                    Ok(()) => {}
-                }
-                let list = "for list in lists/*_Packages*; do \
-                    [ ! -e \"$list\" ] || /usr/lib/apt/apt-helper cat-file \"$list\"; done";
-                output(in_dir(setup, dir, "sh")?.args(["-ec", list]))
-                    .context("cannot read apt's lists")
-            }
+            Self::Apt { url } => Ok(vec![url.clone()]),
             Self::Folder(folder) => {
-                let mut index = String::new();
-                for file in debs_in(folder)? {
-                    let sandbox = toolchain::sandbox(setup)?.read_only(&file, "/run/deb");
-                    let fields = output(sandbox.command("dpkg-deb")?.args(["--field", "/run/deb"]))
-                        .with_context(|| format!("cannot read {}", file.display()))?;
-                    let name = file.file_name().unwrap_or_default().to_string_lossy();
-                    index += &format!("{}\nFilename: {name}\n\n", fields.trim_end());
+                let mut inputs = Vec::new();
+                for deb in debs_in(folder)? {
+                    let size = fs::metadata(&deb).map(|metadata| metadata.len());
+                    inputs.push(format!("{} {:?}", deb.display(), size.ok()));
                 }
-                Ok(index)
+                Ok(inputs)
             }
         }
     }
 
-    /// Puts the packages into `dir`, each under its own name.
+    /// Returns the list of the packages that this origin offers. apt works in `work_dir`.
+    pub(super) fn read_index(&self, setup: &Setup, work_dir: &Path) -> Result<Index> {
+        let url = match self {
+            Self::Apt { url } => url,
+            Self::Folder(folder) => return index_of_folder(setup, folder),
+        };
+        let apt = Apt { setup, work_dir };
+        if let Err(error) = apt.update(&format!("deb {url} {KERNEL_SUITE} main\n")) {
+            // Mirrors drop a release's backports some years after the release.
+            let message = error.to_string();
+            if MISSING_SUITE_ERRORS
+                .iter()
+                .any(|text| message.contains(text))
+            {
+                return Ok(Index::default());
+            }
+            bail!("cannot read {self} ({error}); {ORIGIN_ADVICE}");
+        }
+        let text = apt.packages_indexes().context("cannot read apt's lists")?;
+        Index::parse(&text)
+    }
+
+    /// Puts `packages` into `dir`, each as `NAME.deb`. `description` names them for the user.
+    ///
+    /// The last call of [`Self::read_index`] with `dir` must have been for this origin.
     pub(super) fn fetch(
         &self,
         setup: &Setup,
         dir: &Path,
-        wanted: &[Package<'_>],
-        what: &str,
+        packages: &[Package],
+        description: &str,
     ) -> Result<()> {
-        let place = |package: &Package<'_>| dir.join(format!("{}.deb", package.name));
-        if let Self::Folder(folder) = self {
-            for package in wanted {
-                fs::copy(folder.join(package.file), place(package))?;
+        match self {
+            Self::Apt { .. } => download(setup, dir, packages, description),
+            Self::Folder(folder) => {
+                for package in packages {
+                    let copy = dir.join(deb_file_name(&package.name));
+                    fs::copy(folder.join(&package.filename), copy)?;
+                }
+                Ok(())
             }
-            return Ok(());
         }
-        let mut download = apt(setup, dir, "apt-get")?;
-        download.args(["-q", "download"]);
-        download.args(
-            wanted
-                .iter()
-                .map(|it| format!("{}={}", it.name, it.version)),
-        );
-        let progress = Progress::Bytes(dir, wanted.iter().map(|package| package.size).sum());
-        step::run(
-            &format!("fetching {what}"),
-            &mut download,
-            &dir.join("log"),
-            progress,
-        )?;
-        let files = debs_in(dir)?;
-        for package in wanted {
-            let start = format!("{}_", package.name);
-            let is_it = |name: &OsStr| name.as_encoded_bytes().starts_with(start.as_bytes());
-            let file = files
-                .iter()
-                .find(|file| file.file_name().is_some_and(is_it));
-            fs::rename(file.context("apt left a package out")?, place(package))?;
-        }
-        Ok(())
     }
+}
+
+/// Returns the `.deb` files in the user's `folder`, in order.
+fn debs_in(folder: &Path) -> Result<Vec<PathBuf>> {
+    let entries = fs::read_dir(folder)
+        .with_context(|| format!("{FOLDER_VARIABLE}: cannot read {}", folder.display()))?;
+    let is_deb = |path: &PathBuf| {
+        path.extension()
+            .is_some_and(|extension| extension.eq_ignore_ascii_case("deb"))
+    };
+    let mut debs: Vec<PathBuf> = entries
+        .flatten()
+        .map(|entry| entry.path())
+        .filter(is_deb)
+        .collect();
+    debs.sort();
+    Ok(debs)
+}
+
+/// Makes an index from the control files of the packages in `folder`, whatever the files are called.
+fn index_of_folder(setup: &Setup, folder: &Path) -> Result<Index> {
+    const DEB_MOUNT: &str = "/run/deb";
+    let mut text = String::new();
+    for deb in debs_in(folder)? {
+        let sandbox = toolchain::sandbox(setup)?.read_only(&deb, DEB_MOUNT);
+        let mut dpkg_deb = sandbox.command("dpkg-deb")?;
+        let control = capture(dpkg_deb.args(["--field", DEB_MOUNT]))
+            .with_context(|| format!("cannot read {}", deb.display()))?;
+        text += &format!("{}\nFilename: {}\n\n", control.trim_end(), name_of(&deb));
+    }
+    Index::parse(&text)
+}
+
+/// Downloads `packages` into apt's working directory `dir`, and renames each to `NAME.deb`.
+fn download(setup: &Setup, dir: &Path, packages: &[Package], description: &str) -> Result<()> {
+    let apt = Apt {
+        setup,
+        work_dir: dir,
+    };
+    let mut apt_get = apt.command("apt-get")?;
+    apt_get.args(["-q", "download"]);
+    for package in packages {
+        apt_get.arg(format!("{}={}", package.name, package.version));
+    }
+    let total_bytes = packages.iter().map(|package| package.size).sum();
+    let progress = Progress::Download { dir, total_bytes };
+    let description = format!("fetching {description}");
+    run_step(&description, &mut apt_get, &dir.join("log"), progress)?;
+
+    // apt calls each file NAME_VERSION_ARCHITECTURE.deb.
+    let downloaded = file_names_in(dir)?;
+    for package in packages {
+        let prefix = format!("{}_", package.name);
+        let file_name = downloaded
+            .iter()
+            .find(|file_name| file_name.starts_with(&prefix))
+            .context("apt left a package out")?;
+        fs::rename(dir.join(file_name), dir.join(deb_file_name(&package.name)))?;
+    }
+    Ok(())
 }

@@ -1,12 +1,15 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 
-//! Picks a release of Debian's kernel from an index of packages.
+//! Picks a release of Debian's kernel, and the packages that make it up, from an index of packages.
 
-use crate::dpkg::field;
+use crate::dpkg;
+use anyhow::Result;
 use serde::{Deserialize, Serialize};
 
-const FLAVOUR: &str = "-amd64";
+/// Debian's name for its generic x86-64 configuration of the kernel.
+const FLAVOR: &str = "amd64";
 
+/// One of the packages into which Debian splits a release of its kernel.
 #[derive(Clone, Copy)]
 pub(crate) enum Part {
     Base,
@@ -19,121 +22,156 @@ pub(crate) enum Part {
     Symbols,
 }
 
-/// All but the symbols, which are four times the size of the rest.
-const NEEDED: [Part; 7] = {
-    use Part::*;
-    [Base, Image, Modules, Headers, CommonHeaders, Kbuild, Source]
-};
+/// The parts that are always fetched. The symbols are four times the size of all of these.
+const REQUIRED_PARTS: [Part; 7] = [
+    Part::Base,
+    Part::Image,
+    Part::Modules,
+    Part::Headers,
+    Part::CommonHeaders,
+    Part::Kbuild,
+    Part::Source,
+];
 
-#[derive(Debug, PartialEq)]
-pub(crate) struct Package<'a> {
-    pub(crate) name: &'a str,
-    pub(crate) version: &'a str,
-    pub(crate) file: &'a str,
-    pub(crate) size: u64,
-}
-
+/// A release of Debian's kernel.
 #[derive(Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Release {
-    /// Such as 7.3.
+    /// The series of Linux, such as `7.3`.
     pub(crate) series: String,
-    /// As `uname -r` has it, without the flavour.
+    /// Debian's name for the release's ABI, such as `7.3.8+deb13`.
     pub(crate) abi: String,
-    /// Of its packages.
+    /// The version of the release's packages, such as `7.3.8-1~bpo13+1`.
     pub(crate) version: String,
 }
 
-fn packages(index: &str) -> impl Iterator<Item = Package<'_>> {
-    index.split("\n\n").filter_map(|paragraph| {
-        Some(Package {
-            name: field(paragraph, "Package")?,
-            version: field(paragraph, "Version")?,
-            file: field(paragraph, "Filename")?,
-            size: field(paragraph, "Size")
-                .and_then(|size| size.parse().ok())
-                .unwrap_or(0),
-        })
-    })
-}
-
-fn numbers(version: &str) -> Vec<u64> {
-    version
-        .split(|it: char| !it.is_ascii_digit())
-        .filter_map(|run| run.parse().ok())
-        .collect()
-}
-
 impl Release {
-    /// As `uname -r` has it.
+    /// Returns what `uname -r` prints on this kernel.
     pub(crate) fn name(&self) -> String {
-        format!("{}{FLAVOUR}", self.abi)
+        format!("{}-{FLAVOR}", self.abi)
     }
 
-    /// The packages that have the part. Any one of them will do.
-    pub(crate) fn names(&self, part: Part) -> Vec<String> {
-        let Self { series, abi, .. } = self;
+    /// Returns the names of the packages that hold `part`, the preferred one first. Any one will do.
+    pub(crate) fn package_names(&self, part: Part) -> Vec<String> {
         let name = self.name();
-        vec![match part {
-            Part::Image => {
-                return vec![
-                    format!("linux-binary-unsigned-{name}"),
-                    format!("linux-binary-{name}"),
-                ];
-            }
-            Part::Base => format!("linux-base-{name}"),
-            Part::Modules => format!("linux-modules-{name}"),
-            Part::Headers => format!("linux-headers-{name}"),
-            Part::CommonHeaders => format!("linux-headers-{abi}-common"),
-            Part::Kbuild => format!("linux-kbuild-{abi}"),
-            Part::Source => format!("linux-source-{series}"),
-            Part::Symbols => format!("linux-image-{name}-dbg"),
-        }]
+        match part {
+            Part::Base => vec![format!("linux-base-{name}")],
+            Part::Image => vec![
+                format!("linux-binary-unsigned-{name}"),
+                format!("linux-binary-{name}"),
+            ],
+            Part::Modules => vec![format!("linux-modules-{name}")],
+            Part::Headers => vec![format!("linux-headers-{name}")],
+            Part::CommonHeaders => vec![format!("linux-headers-{}-common", self.abi)],
+            Part::Kbuild => vec![format!("linux-kbuild-{}", self.abi)],
+            Part::Source => vec![format!("linux-source-{}", self.series)],
+            Part::Symbols => vec![format!("linux-image-{name}-dbg")],
+        }
     }
 
-    /// The error names the package.
-    pub(crate) fn find<'a>(&self, index: &'a str, part: Part) -> Result<Package<'a>, String> {
-        let names = self.names(part);
-        let named = |name| packages(index).find(|it| it.name == name && it.version == self.version);
-        names
-            .iter()
-            .find_map(named)
-            .ok_or_else(|| format!("{} {}", names[0], self.version))
+    /// Returns the release that `package` belongs to, if that is the package of common headers of a
+    /// release in `series`. Each release has exactly one such package.
+    fn of_common_headers(package: &Package, series: &str) -> Option<Self> {
+        let suffixed_abi = package.name.strip_prefix("linux-headers-")?;
+        let abi = suffixed_abi.strip_suffix("-common")?;
+        let after_series = abi.strip_prefix(series)?;
+        // 7.30 is not in the series 7.3.
+        if after_series.starts_with(|next: char| next.is_ascii_digit()) {
+            return None;
+        }
+        Some(Self {
+            series: series.into(),
+            abi: abi.into(),
+            version: package.version.clone(),
+        })
+    }
+}
+
+/// A binary package in an index.
+#[derive(Clone, Debug)]
+pub(super) struct Package {
+    pub(super) name: String,
+    pub(super) version: String,
+    /// The path of the package's file, relative to its archive or folder.
+    pub(super) filename: String,
+    /// The file's size in bytes, or 0 if the index does not give it.
+    pub(super) size: u64,
+}
+
+impl Package {
+    fn from_paragraph(paragraph: &dpkg::Paragraph) -> Option<Self> {
+        let size = paragraph.get("Size").and_then(|size| size.parse().ok());
+        Some(Self {
+            name: paragraph.get("Package")?.into(),
+            version: paragraph.get("Version")?.into(),
+            filename: paragraph.get("Filename")?.into(),
+            size: size.unwrap_or(0),
+        })
+    }
+}
+
+/// Returns the name under which the cache keeps the file of `package`.
+pub(super) fn deb_file_name(package: &str) -> String {
+    format!("{package}.deb")
+}
+
+/// Names, for the user, a package or a release that an index does not have.
+#[derive(Debug)]
+pub(super) struct Missing(pub(super) String);
+
+/// The packages that an archive or a folder offers.
+#[derive(Default)]
+pub(super) struct Index {
+    packages: Vec<Package>,
+}
+
+impl Index {
+    /// Parses the text of a `Packages` file.
+    pub(super) fn parse(text: &str) -> Result<Self> {
+        let paragraphs = dpkg::parse_control(text)?;
+        let packages = paragraphs.iter().filter_map(Package::from_paragraph);
+        Ok(Self {
+            packages: packages.collect(),
+        })
     }
 
-    /// The newest release that is whole, and its packages. With a `version`, only that one will do.
-    /// The error says what is lacking.
-    pub(crate) fn newest<'a>(
-        index: &'a str,
-        series: &str,
-        version: Option<&str>,
-    ) -> Result<(Self, Vec<Package<'a>>), String> {
-        let release = |package: Package<'_>| {
-            let abi = package
-                .name
-                .strip_prefix("linux-headers-")?
-                .strip_suffix("-common")?;
-            let rest = abi.strip_prefix(series)?;
-            (!rest.starts_with(|it: char| it.is_ascii_digit())).then(|| Self {
-                series: series.into(),
-                abi: abi.into(),
-                version: package.version.into(),
-            })
-        };
-        let mut releases = Vec::from_iter(packages(index).filter_map(release));
-        releases.retain(|release| version.is_none_or(|version| release.version == version));
-        releases.sort_by_key(|release| numbers(&release.version));
-        let mut lacking = None;
-        for release in releases.into_iter().rev() {
-            match NEEDED
-                .iter()
-                .map(|&part| release.find(index, part))
-                .collect()
-            {
-                Ok(found) => return Ok((release, found)),
-                Err(package) => drop(lacking.get_or_insert(package)),
+    /// Returns the package that holds `part` of `release`.
+    pub(super) fn find(&self, release: &Release, part: Part) -> Result<Package, Missing> {
+        let names = release.package_names(part);
+        for name in &names {
+            let is_wanted =
+                |package: &&Package| package.name == *name && package.version == release.version;
+            if let Some(package) = self.packages.iter().find(is_wanted) {
+                return Ok(package.clone());
             }
         }
-        Err(lacking.unwrap_or_else(|| format!("Linux {}", version.unwrap_or(series))))
+        Err(Missing(format!("{} {}", names[0], release.version)))
+    }
+
+    /// Returns the newest release of `series` of which the index has all required parts, and the
+    /// packages of those parts. With a `version`, only the release of that version is considered.
+    pub(super) fn newest_release(
+        &self,
+        series: &str,
+        version: Option<&str>,
+    ) -> Result<(Release, Vec<Package>), Missing> {
+        let mut releases: Vec<Release> = self
+            .packages
+            .iter()
+            .filter_map(|package| Release::of_common_headers(package, series))
+            .filter(|release| version.is_none_or(|version| release.version == version))
+            .collect();
+        releases.sort_by(|a, b| deb_version::compare_versions(&a.version, &b.version));
+
+        let mut missing_from_newest = None;
+        for release in releases.into_iter().rev() {
+            let packages = REQUIRED_PARTS.iter().map(|&part| self.find(&release, part));
+            match packages.collect() {
+                Ok(packages) => return Ok((release, packages)),
+                Err(missing) => missing_from_newest = missing_from_newest.or(Some(missing)),
+            }
+        }
+        let whole_release = Missing(format!("Linux {}", version.unwrap_or(series)));
+        Err(missing_from_newest.unwrap_or(whole_release))
     }
 }
 
@@ -141,68 +179,82 @@ impl Release {
 mod tests {
     use super::*;
 
-    fn index(releases: &[&str], without: &str) -> String {
+    /// Returns an index with all required packages of each upstream version in `upstream_versions`.
+    fn index_of(upstream_versions: &[&str]) -> Index {
         let mut text = String::new();
-        for number in releases {
-            let series = number.rsplit_once('.').unwrap().0.into();
-            let (abi, version) = (format!("{number}+deb13"), format!("{number}-1~bpo13+1"));
+        for upstream in upstream_versions {
+            let (series, _) = upstream.rsplit_once('.').unwrap();
             let release = Release {
-                series,
-                abi,
-                version,
+                series: series.into(),
+                abi: format!("{upstream}+deb13"),
+                version: format!("{upstream}-1~bpo13+1"),
             };
-            for name in NEEDED.iter().flat_map(|&part| release.names(part)) {
-                if !format!("{name} {}", release.version).contains(without) {
+            for part in REQUIRED_PARTS {
+                for name in release.package_names(part) {
                     text += &format!("Package: {name}\nVersion: {}\n", release.version);
                     text += "Filename: a.deb\nSize: 5\n\n";
                 }
             }
         }
-        text
+        Index::parse(&text).unwrap()
     }
 
-    fn newest(releases: &[&str], without: &str) -> Result<String, String> {
-        Release::newest(&index(releases, without), "7.3", None).map(|(release, _)| release.name())
+    /// Removes the packages whose `NAME VERSION` contains `pattern`.
+    fn without(mut index: Index, pattern: &str) -> Index {
+        index
+            .packages
+            .retain(|package| !format!("{} {}", package.name, package.version).contains(pattern));
+        index
+    }
+
+    /// Returns the name of the release of Linux 7.3 that is picked, or else of what is missing.
+    fn pick(index: &Index, version: Option<&str>) -> Result<String, String> {
+        match index.newest_release("7.3", version) {
+            Ok((release, _)) => Ok(release.name()),
+            Err(Missing(name)) => Err(name),
+        }
     }
 
     #[test]
-    fn the_newest_of_the_series_is_chosen_by_number() {
-        let releases = ["7.3.9", "7.3.10", "7.3.4", "7.4.1", "7.30.2"];
-        assert_eq!(newest(&releases, "none").unwrap(), "7.3.10+deb13-amd64");
+    fn the_newest_release_of_the_series_is_picked() {
+        let index = index_of(&["7.3.9", "7.3.10", "7.3.4", "7.4.1", "7.30.2"]);
+        assert_eq!(pick(&index, None).unwrap(), "7.3.10+deb13-amd64");
     }
 
     #[test]
-    fn a_release_that_is_not_whole_is_passed_over() {
-        assert_eq!(
-            newest(&["7.3.4", "7.3.8"], "source-7.3 7.3.8").unwrap(),
-            "7.3.4+deb13-amd64"
-        );
+    fn a_release_candidate_is_older_than_its_release() {
+        let index = index_of(&["7.3.0", "7.3.0~rc7"]);
+        assert_eq!(pick(&index, None).unwrap(), "7.3.0+deb13-amd64");
+    }
+
+    #[test]
+    fn a_release_with_a_missing_package_is_skipped() {
+        let index = without(index_of(&["7.3.4", "7.3.8"]), "source-7.3 7.3.8");
+        assert_eq!(pick(&index, None).unwrap(), "7.3.4+deb13-amd64");
     }
 
     #[test]
     fn a_bundle_takes_only_its_own_version() {
-        let index = index(&["7.3.4", "7.3.8"], "none");
-        let find = |version| Release::newest(&index, "7.3", Some(version)).map(|(it, _)| it.name());
-        assert_eq!(find("7.3.4-1~bpo13+1").unwrap(), "7.3.4+deb13-amd64");
-        assert_eq!(
-            find("7.3.6-1~bpo13+1").unwrap_err(),
-            "Linux 7.3.6-1~bpo13+1"
-        );
+        let index = index_of(&["7.3.4", "7.3.8"]);
+        let present = pick(&index, Some("7.3.4-1~bpo13+1"));
+        assert_eq!(present.unwrap(), "7.3.4+deb13-amd64");
+        let absent = pick(&index, Some("7.3.6-1~bpo13+1"));
+        assert_eq!(absent.unwrap_err(), "Linux 7.3.6-1~bpo13+1");
     }
 
     #[test]
-    fn the_signed_image_will_do() {
-        assert_eq!(newest(&["7.3.8"], "unsigned").unwrap(), "7.3.8+deb13-amd64");
+    fn the_signed_image_stands_in_for_the_unsigned_one() {
+        let index = without(index_of(&["7.3.8"]), "unsigned");
+        assert_eq!(pick(&index, None).unwrap(), "7.3.8+deb13-amd64");
     }
 
     #[test]
-    fn what_is_lacking_is_named() {
+    fn the_error_names_the_missing_series_or_package() {
+        let other_series = index_of(&["7.4.1", "7.30.2"]);
+        assert_eq!(pick(&other_series, None).unwrap_err(), "Linux 7.3");
+        let incomplete = without(index_of(&["7.3.4", "7.3.8"]), "kbuild");
         assert_eq!(
-            newest(&["7.4.1", "7.30.2"], "none").unwrap_err(),
-            "Linux 7.3"
-        );
-        assert_eq!(
-            newest(&["7.3.4", "7.3.8"], "kbuild").unwrap_err(),
+            pick(&incomplete, None).unwrap_err(),
             "linux-kbuild-7.3.8+deb13 7.3.8-1~bpo13+1"
         );
     }

@@ -1,202 +1,202 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 
-//! Debian's binary kernel, unpacked in the cache beside what it takes to build modules for it.
+//! Debian's binary kernel, unpacked in the cache with all that building modules for it takes.
+//!
+//! Its cache entry holds:
+//!
+//! - `vmlinux`: the kernel, decompressed.
+//! - `modules` and `modules.erofs`: Debian's modules, as a directory and as an image for the guests.
+//! - `source`: the few parts of the kernel's source that are needed.
+//! - `tree`: Debian's headers, plus the metadata of the kernel's Rust crates, which Debian omits.
 
-use super::{Config, KernelTree, built::WHOLE, user::check_kernel};
+mod speed_up;
+
+use super::{Builder, KernelTree, LINUX_MOUNT, build_dir, config::Config};
 use crate::{
-    archive::Packages,
-    entry::{key, made_once},
-    host_tools::output,
+    archive::{DEBS_MOUNT, KernelPackages, Release},
+    cache_entry::{create_once, key},
+    host_tools::Owners,
+    sandbox::Sandbox,
     setup::Setup,
-    step::{self, Progress},
-    toolchain::{self, SCRIPTS},
+    subprocess::{Progress, capture, run_step},
+    toolchain,
 };
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use std::{
-    fs::{self, File},
+    fs,
     path::{Path, PathBuf},
 };
-use walkdir::WalkDir;
 
-/// Changes with the entry's layout.
-const LAYOUT: &str = "2";
-const METADATA_STEPS: usize = 23;
+/// Part of the entry's key. Raise it when the entry's contents change.
+const LAYOUT_VERSION: &str = "2";
+const MODULES_DIR: &str = "modules";
 const MODULES_IMAGE: &str = "modules.erofs";
-/// The drivers that Debian leaves out: each one's module, directory and setting.
-const LEFT_OUT: [(&str, &str, &str); 2] = [
-    (
-        "efa",
-        "drivers/infiniband/hw/efa",
-        "CONFIG_INFINIBAND_EFA=m",
-    ),
-    ("siw", "drivers/infiniband/sw/siw", "CONFIG_RDMA_SIW=m"),
+const SOURCE_DIR: &str = "source";
+const OBJTREE_DIR: &str = "tree";
+/// About how many lines `scripts/rust-metadata` prints.
+const METADATA_LINES: usize = 23;
+
+/// An RDMA driver in the kernel's source that Debian's configuration does not build.
+pub(crate) struct OmittedDriver {
+    module: &'static str,
+    /// The driver's directory in the kernel's source.
+    dir: &'static str,
+    /// The argument for make that builds the driver as a module.
+    pub(crate) setting: &'static str,
+}
+
+const OMITTED_DRIVERS: &[OmittedDriver] = &[
+    OmittedDriver {
+        module: "efa",
+        dir: "drivers/infiniband/hw/efa",
+        setting: "CONFIG_INFINIBAND_EFA=m",
+    },
+    OmittedDriver {
+        module: "siw",
+        dir: "drivers/infiniband/sw/siw",
+        setting: "CONFIG_RDMA_SIW=m",
+    },
 ];
 
-/// The kernel's directory in the cache.
-pub(crate) struct Entry(PathBuf);
+/// The cache entry of Debian's kernel.
+pub(crate) struct DebianKernel {
+    dir: PathBuf,
+    release: String,
+}
 
-impl Entry {
-    /// As `/lib/modules` would be before `depmod`.
-    pub(crate) fn modules(&self) -> PathBuf {
-        self.0.join("modules")
+impl DebianKernel {
+    /// Returns the directory of Debian's modules. It is `/lib/modules/RELEASE` before `depmod`.
+    pub(crate) fn modules_dir(&self) -> PathBuf {
+        self.dir.join(MODULES_DIR).join(&self.release)
     }
 
-    /// The same as an image.
+    /// Returns an erofs image of `/lib/modules` with Debian's modules.
     pub(crate) fn modules_image(&self) -> PathBuf {
-        self.0.join(MODULES_IMAGE)
+        self.dir.join(MODULES_IMAGE)
     }
 
-    /// The source of a driver that Debian leaves out, and the setting that builds it.
-    pub(crate) fn driver(&self, module: &str) -> Option<(PathBuf, &'static str)> {
-        let (_, dir, setting) = LEFT_OUT.iter().find(|(name, ..)| *name == module)?;
-        Some((self.0.join("source").join(dir), setting))
+    /// Returns the driver named `module`, if Debian does not build it and Ferry has to.
+    pub(crate) fn omitted_driver(&self, module: &str) -> Option<&'static OmittedDriver> {
+        OMITTED_DRIVERS
+            .iter()
+            .find(|driver| driver.module == module)
+    }
+
+    /// Returns the directory with the source of `driver`.
+    pub(crate) fn source_of(&self, driver: &OmittedDriver) -> PathBuf {
+        self.dir.join(SOURCE_DIR).join(driver.dir)
     }
 }
 
-/// The kernel's name in the cache.
-pub(super) fn entry(setup: &Setup, packages: &Packages) -> Result<String> {
-    // Metadata is good only for the compiler that made it.
-    let rustc = toolchain::rustc_version(setup)?;
-    Ok(format!(
-        "debian-{}",
-        key([LAYOUT, &packages.release.version, &rustc])
-    ))
+/// Returns the name of the kernel's cache entry.
+pub(super) fn entry_name(setup: &Setup, packages: &KernelPackages) -> Result<String> {
+    // Only the version of rustc that wrote a crate's metadata can read it.
+    let rustc_version = toolchain::rustc_version(setup)?;
+    let key = key([LAYOUT_VERSION, &packages.release.version, &rustc_version]);
+    Ok(format!("debian-{key}"))
 }
 
-/// The compressed ELF file in a bzImage, by the x86 boot protocol. Its length follows it.
-fn payload(image: &[u8]) -> Option<&[u8]> {
-    let word = |at: usize| Some(u32::from_le_bytes(*image.get(at..)?.first_chunk()?) as usize);
-    let start = (usize::from(*image.get(0x1f1)?) + 1) * 512 + word(0x248)?;
-    image.get(start..start + word(0x24c)?.checked_sub(4)?)
-}
-
-/// The length of a signed module without its signature.
-fn unsigned_length(module: &[u8]) -> Option<usize> {
-    let signed = module.strip_suffix(b"~Module signature appended~\n")?;
-    let (rest, [.., a, b, c, d]) = signed.split_last_chunk::<12>()?;
-    rest.len()
-        .checked_sub(u32::from_be_bytes([*a, *b, *c, *d]) as usize)
-}
-
-/// An emulated CPU takes as long to check a module's signature as to load the module. The package's
-/// own signature has been checked.
-fn remove_signatures(modules: &Path) -> Result<()> {
-    for entry in WalkDir::new(modules) {
-        let path = entry?.into_path();
-        if path.extension().is_none_or(|ending| ending != "ko") {
-            continue;
-        }
-        if let Some(length) = unsigned_length(&fs::read(&path)?) {
-            File::options()
-                .write(true)
-                .open(&path)?
-                .set_len(length as u64)?;
-        }
-    }
+/// Writes `vmlinux` from the `vmlinuz` in `dir`, which is the working directory of `sandbox`.
+fn decompress_kernel(sandbox: &Sandbox, dir: &Path) -> Result<()> {
+    let bzimage = fs::read(dir.join("vmlinuz"))?;
+    let compressed =
+        speed_up::compressed_vmlinux(&bzimage).context("the kernel is not a bzImage")?;
+    fs::write(dir.join("vmlinux.zst"), compressed)?;
+    let mut zstd = sandbox.command("zstd")?;
+    zstd.args(["--decompress", "--quiet", "--rm", "vmlinux.zst"]);
+    capture(&mut zstd).context("cannot decompress the kernel")?;
     Ok(())
 }
 
-/// Fills `dir`, which will be renamed to `place`.
-fn unpack(setup: &Setup, packages: &Packages, dir: &Path, place: &Path) -> Result<()> {
+/// Makes the kernel's build directory from the headers that are unpacked in the working directory of
+/// `sandbox`.
+fn make_objtree(sandbox: &Sandbox, release: &Release, log: &Path) -> Result<()> {
+    let flavor_headers = format!("usr/src/linux-headers-{}", release.name());
+    let common_headers = format!("usr/src/linux-headers-{}-common", release.abi);
+    build_dir::check_suits_ferry(sandbox, flavor_headers.as_ref(), Some(SOURCE_DIR.as_ref()))?;
+
+    let mut script = sandbox.command(&toolchain::script("rust-metadata"))?;
+    script.args([OBJTREE_DIR, SOURCE_DIR, &flavor_headers, &common_headers]);
+    let description = "making the Rust metadata that Debian's headers lack, once";
+    let progress = Progress::Lines(METADATA_LINES);
+    run_step(description, &mut script, log, progress)
+}
+
+/// Fills the temporary directory `dir`, which is then renamed to the cache entry `entry`.
+fn unpack(setup: &Setup, packages: &KernelPackages, dir: &Path, entry: &Path) -> Result<()> {
     let release = &packages.release;
     let log = dir.with_extension("log");
     let sandbox = toolchain::sandbox(setup)?
-        .read_only(&packages.dir, "/run/debs")
-        .writable(dir, "/linux")
-        .directory("/linux");
+        .read_only(&packages.dir, DEBS_MOUNT)
+        .writable(dir, LINUX_MOUNT)
+        .current_dir(LINUX_MOUNT);
 
-    let mut files = sandbox.command(&format!("{SCRIPTS}/unpack-kernel"))?;
-    files
-        .arg(release.name())
-        .args(LEFT_OUT.map(|(_, dir, _)| dir));
-    step::run(
-        &format!("unpacking Linux {}", release.name()),
-        &mut files,
-        &log,
-        Progress::Time,
-    )?;
-    remove_signatures(&dir.join("modules"))?;
-    setup.host_tools()?.make_image(
-        &dir.join("modules"),
-        &dir.join(MODULES_IMAGE),
-        &["--all-root"],
-    )?;
+    let mut script = sandbox.command(&toolchain::script("unpack-kernel"))?;
+    script.arg(DEBS_MOUNT).arg(release.name());
+    script.args(OMITTED_DRIVERS.iter().map(|driver| driver.dir));
+    let description = format!("unpacking Linux {}", release.name());
+    run_step(&description, &mut script, &log, Progress::Time)?;
 
-    // An emulated CPU would take seconds over this at each boot.
-    let image = fs::read(dir.join("vmlinuz"))?;
-    fs::write(
-        dir.join("vmlinux.zst"),
-        payload(&image).context("the kernel is not a bzImage")?,
-    )?;
-    output(
-        sandbox
-            .command("zstd")?
-            .args(["-dq", "--rm", "vmlinux.zst"]),
-    )
-    .context("cannot decompress the kernel")?;
+    let modules = dir.join(MODULES_DIR);
+    speed_up::remove_module_signatures(&modules)?;
+    let tools = setup.host_tools()?;
+    tools.make_image(&modules, &dir.join(MODULES_IMAGE), Owners::Discard)?;
 
-    let headers = [release.name(), format!("{}-common", release.abi)]
-        .map(|name| format!("usr/src/linux-headers-{name}"));
-    check_kernel(&sandbox, &[headers[0].as_ref(), "source".as_ref()])?;
-    let mut metadata = sandbox.command(&format!("{SCRIPTS}/rust-metadata"))?;
-    metadata.args(["tree", "source"]).args(headers);
-    let what = "making the Rust metadata that Debian's headers lack, once";
-    step::run(what, &mut metadata, &log, Progress::Lines(METADATA_STEPS))?;
-    // Tells `make modules` to use the toolchain, as for the kernels that Ferry builds.
-    fs::write(
-        dir.join("tree").join(WHOLE),
-        place.as_os_str().as_encoded_bytes(),
-    )?;
+    decompress_kernel(&sandbox, dir)?;
+    make_objtree(&sandbox, release, &log)?;
+    // This makes `make KDIR=... modules` use the toolchain, whose rustc wrote the metadata.
+    build_dir::mark_complete(&dir.join(OBJTREE_DIR), entry)?;
+    // All that is needed of the unpacked packages has been moved or copied out of `usr`.
     Ok(fs::remove_dir_all(dir.join("usr"))?)
 }
 
+/// Returns Debian's kernel, and fetches and unpacks it at first use.
 pub(super) fn prepare(setup: &Setup) -> Result<KernelTree<'_>> {
-    let packages = Packages::fetch(setup)?;
-    let identity = entry(setup, &packages)?;
-    let place = setup.cache()?.join(&identity);
-    made_once(&place, |dir| unpack(setup, &packages, dir, &place))?;
-    let tree = place.join("tree");
+    let packages = KernelPackages::fetch(setup)?;
+    let identity = entry_name(setup, &packages)?;
+    let entry = setup.cache()?.join(&identity);
+    create_once(&entry, |dir| unpack(setup, &packages, dir, &entry))?;
+
+    let objtree = entry.join(OBJTREE_DIR);
+    let objtree_mount = Path::new(LINUX_MOUNT).join(OBJTREE_DIR);
     Ok(KernelTree {
         setup,
+        builder: Builder::Debian(DebianKernel {
+            dir: entry.clone(),
+            release: packages.release.name(),
+        }),
         name: "debian".into(),
         identity,
         release: packages.release.name(),
-        config: Config::of_tree(&tree)?,
-        image: place.join("vmlinux"),
-        sandbox: toolchain::sandbox(setup)?.read_only(&tree, "/linux/tree"),
-        tree_inside: "/linux/tree".into(),
-        source: place.clone(),
-        tree,
-        debian: Some(Entry(place)),
+        config: Config::of_objtree(&objtree)?,
+        image: entry.join("vmlinux"),
+        sandbox: toolchain::sandbox(setup)?.read_only(&objtree, &objtree_mount),
+        objtree_mount,
+        objtree,
+        srctree: entry,
     })
 }
 
-/// The kernel that `uname -r` calls `release`, with its symbols. It is fetched at first use.
+/// Returns a `vmlinux` with debugging symbols for Debian's kernel, and fetches it at first use.
+///
+/// `release` is what `uname -r` prints in the guest that is to be debugged.
 pub(crate) fn fetch_symbols(setup: &Setup, release: &str) -> Result<PathBuf> {
-    let packages = Packages::fetch(setup)?;
-    anyhow::ensure!(
+    let packages = KernelPackages::fetch(setup)?;
+    ensure!(
         packages.release.name() == release,
         "that run has another kernel; set the variables that it was started with"
     );
-    let place = packages.dir.join("symbols");
-    made_once(&place, |dir| {
+    let symbols_dir = packages.dir.join("symbols");
+    create_once(&symbols_dir, |dir| {
         let deb = packages.fetch_symbols(setup, dir)?;
-        // The package has the kernel once, and links to it under similar names. Of a link, tar
-        // prints nothing.
-        let take = "dpkg-deb --fsys-tarfile \"$0\" | tar -xO --wildcards '*/vmlinux*' >vmlinux && \
-            test -s vmlinux";
         let sandbox = toolchain::sandbox(setup)?
-            .writable(dir, "/linux")
-            .directory("/linux");
-        let mut shell = sandbox.command("sh")?;
-        shell.args(["-c", take, &deb]);
-        step::run(
-            "unpacking them",
-            &mut shell,
-            &dir.join("log"),
-            Progress::Time,
-        )?;
+            .writable(dir, LINUX_MOUNT)
+            .current_dir(LINUX_MOUNT);
+        let mut script = sandbox.command(&toolchain::script("unpack-kernel-symbols"))?;
+        script.args([&deb, "vmlinux"]);
+        let description = "unpacking the kernel's symbols";
+        run_step(description, &mut script, &dir.join("log"), Progress::Time)?;
         Ok(fs::remove_file(dir.join(deb))?)
     })?;
-    Ok(place.join("vmlinux"))
+    Ok(symbols_dir.join("vmlinux"))
 }

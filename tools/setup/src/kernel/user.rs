@@ -1,144 +1,162 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 
-//! A kernel tree that the user has built. It is only read.
+//! `--kernel DIR`: a kernel that the user has built. Ferry never writes to its directory.
 
-use super::{Config, KernelTree, built};
+use super::{Builder, FERRY_DRIVER, KernelTree, LINUX_MOUNT, build_dir, config::Config};
 use crate::{
-    entry::key,
+    cache_entry::key,
     sandbox::Sandbox,
     setup::Setup,
-    toolchain::{self, SCRIPTS},
+    toolchain::{self, SCRIPTS_MOUNT},
 };
-use anyhow::{Context, Result, ensure};
+use anyhow::{Result, bail, ensure};
 use std::{
-    ffi::OsString,
-    fs,
-    os::unix::ffi::OsStringExt,
+    env, fs,
     path::{Path, PathBuf},
 };
 
-pub(crate) fn release(tree: &Path) -> Result<String> {
-    Ok(
-        fs::read_to_string(tree.join("include/config/kernel.release"))?
-            .trim()
-            .into(),
-    )
+/// The Makefile that Kbuild generates for an `O=` build sets `KBUILD_OUTPUT` within this many lines.
+const GENERATED_MAKEFILE_LINES: usize = 4;
+
+/// Whether the toolchain's `compiler` prints `version_text` as its version.
+fn toolchain_has(setup: &Setup, compiler: &str, version_text: &str) -> Result<bool> {
+    let mut command = toolchain::sandbox(setup)?.command(compiler)?;
+    let output = command.arg("--version").output()?;
+    let printed = String::from_utf8_lossy(&output.stdout);
+    Ok(printed.lines().any(|line| line == version_text))
 }
 
-/// Runs `scripts/check-kernel`. The error has all that it says, on one line.
-pub(super) fn check_kernel(sandbox: &Sandbox, arguments: &[&Path]) -> Result<()> {
-    let result = sandbox
-        .command(&format!("{SCRIPTS}/check-kernel"))?
-        .args(arguments)
-        .output()?;
-    let text = String::from_utf8_lossy(&result.stderr);
-    let complaints = Vec::from_iter(text.lines().map(|line| line.trim_start_matches("ferry: ")));
-    ensure!(result.status.success(), "{}", complaints.join("; "));
-    Ok(())
-}
-
-/// Whether the toolchain has the compilers that built the kernel, as after `ferry exec -- make`.
-fn toolchain_has_compilers(setup: &Setup, config: &Config) -> Result<bool> {
-    let ask = "gcc --version; clang --version; rustc --version";
-    let versions = toolchain::sandbox(setup)?
-        .command("sh")?
-        .args(["-c", ask])
-        .output()?
-        .stdout;
-    let versions = String::from_utf8_lossy(&versions);
-    let has = |setting| versions.lines().any(|line| line == config.value(setting));
-    Ok(has("CC_VERSION_TEXT") && (!config.is_on("RUST") || has("RUSTC_VERSION_TEXT")))
-}
-
-/// Where the tree was when it was built with `O=`. Its Makefile still goes there.
-fn built_at(tree: &Path) -> Result<PathBuf> {
-    let makefile = fs::read_to_string(tree.join("Makefile"))?;
-    let mut first_lines = makefile.lines().take(4);
-    let output = first_lines.find_map(|line| line.strip_prefix("export KBUILD_OUTPUT = "));
-    Ok(output.map_or(tree.into(), PathBuf::from))
-}
-
-/// The tree's source, and a sandbox in which both are where Kbuild expects them.
-fn sandbox(setup: &Setup, tree: &Path, config: &Config) -> Result<(PathBuf, Sandbox)> {
-    // Ferry's own trees were built with their source at this path.
-    let own_source = fs::read(tree.join(built::WHOLE))
-        .ok()
-        .map(OsString::from_vec);
-    let (source, source_inside) = match own_source {
-        Some(source) => (source.into(), "/linux".into()),
-        None => {
-            let source = tree.join("source").canonicalize().unwrap_or(tree.into());
-            (source.clone(), source)
-        }
+/// Whether the toolchain has the very compilers that built the kernel with `config`.
+fn was_built_by_toolchain(setup: &Setup, config: &Config) -> Result<bool> {
+    let cc = if config.is_on("CC_IS_CLANG") {
+        "clang"
+    } else {
+        "gcc"
     };
-    let mut sandbox = toolchain::sandbox(setup)?;
-    if !toolchain_has_compilers(setup, config)? {
-        sandbox = setup
-            .sandbox("/".as_ref())?
-            .read_only(setup.sources.join("scripts"), SCRIPTS);
-        sandbox = sandbox.writable("/tmp", "/tmp");
-        for (name, value) in std::env::vars_os() {
-            sandbox = sandbox.variable(name, value);
-        }
+    if !toolchain_has(setup, cc, config.value("CC_VERSION_TEXT"))? {
+        return Ok(false);
     }
-    let sandbox = sandbox
-        .read_only(&source, source_inside)
-        .read_only(tree, built_at(tree)?);
-    Ok((source, sandbox))
+    if !config.is_on("RUST") {
+        return Ok(true);
+    }
+    toolchain_has(setup, "rustc", config.value("RUSTC_VERSION_TEXT"))
 }
 
-/// Changes when the kernel or one of its modules is built again.
-fn identity(tree: &Path, image: &Path) -> Result<String> {
-    let order = fs::read_to_string(tree.join("modules.order"))?;
-    let modules = order
+/// Returns a sandbox with the compilers that built the kernel with `config`, since its modules need
+/// the same ones. That is the toolchain if it has them, and otherwise the host's own files.
+fn sandbox_with_compilers(setup: &Setup, config: &Config) -> Result<Sandbox> {
+    if was_built_by_toolchain(setup, config)? {
+        return toolchain::sandbox(setup);
+    }
+    let mut sandbox = setup
+        .sandbox(Path::new("/"))?
+        .read_only(setup.sources.join("scripts"), SCRIPTS_MOUNT)
+        .writable("/tmp", "/tmp");
+    for (name, value) in env::vars_os() {
+        sandbox = sandbox.env(name, value);
+    }
+    Ok(sandbox)
+}
+
+/// Returns the path that `objtree` had when the kernel was built. After a build with `O=`, the
+/// directory's Makefile still refers to that path, so the sandbox must have the directory there.
+fn original_objtree_path(objtree: &Path) -> Result<PathBuf> {
+    let makefile = fs::read_to_string(objtree.join("Makefile"))?;
+    let kbuild_output = makefile
         .lines()
-        .map(|object| tree.join(object).with_extension("ko"));
-    let files = modules.chain([image.into(), tree.join("Module.symvers")]);
-    Ok(key(files.map(|file| {
-        format!(
-            "{file:?} {:?}",
-            fs::metadata(&file).and_then(|its| its.modified()).ok()
-        )
-    })))
+        .take(GENERATED_MAKEFILE_LINES)
+        .find_map(|line| line.strip_prefix("export KBUILD_OUTPUT = "));
+    Ok(kbuild_output.map_or(objtree.into(), PathBuf::from))
 }
 
-pub(crate) fn examine<'a>(setup: &'a Setup, tree: &Path, driver: &str) -> Result<KernelTree<'a>> {
-    let name = format!("the kernel in {}", tree.display());
-    let config = Config::of_tree(tree)
-        .ok()
-        .with_context(|| format!("{name} is not built"))?;
-    let lacking = config.lacks(driver);
-    ensure!(lacking.is_empty(), "{name} needs {}", lacking.join(", "));
-    // Without PVH's entry point QEMU cannot start an ELF file.
-    let image = if config.is_on("PVH") {
+/// The source of a built kernel.
+struct Srctree {
+    host_path: PathBuf,
+    /// The path that the source had when the kernel was built.
+    mount_point: PathBuf,
+}
+
+fn find_srctree(objtree: &Path) -> Srctree {
+    // The user may name a kernel that Ferry has built, as the slow tests do.
+    if let Some(host_path) = build_dir::recorded_srctree(objtree) {
+        return Srctree {
+            host_path,
+            mount_point: LINUX_MOUNT.into(),
+        };
+    }
+    // After a build with `O=` there is a link to the source. Otherwise this is the source.
+    let link = objtree.join("source");
+    let host_path = link.canonicalize().unwrap_or(objtree.into());
+    Srctree {
+        mount_point: host_path.clone(),
+        host_path,
+    }
+}
+
+/// Returns a key that changes whenever the kernel or one of its modules is built again.
+fn identity(objtree: &Path, image: &Path) -> Result<String> {
+    let modules_order = fs::read_to_string(objtree.join("modules.order"))?;
+    let mut files: Vec<PathBuf> = modules_order
+        .lines()
+        .map(|object| objtree.join(object).with_extension("ko"))
+        .collect();
+    files.push(image.into());
+    files.push(objtree.join("Module.symvers"));
+
+    let mut descriptions = Vec::new();
+    for file in files {
+        let modified = fs::metadata(&file).and_then(|metadata| metadata.modified());
+        descriptions.push(format!("{file:?} {:?}", modified.ok()));
+    }
+    Ok(key(descriptions))
+}
+
+/// Returns the kernel that was built in `objtree`, if a guest can boot it and load `driver`.
+pub(super) fn open<'a>(
+    setup: &'a Setup,
+    objtree: &Path,
+    driver: Option<&str>,
+) -> Result<KernelTree<'a>> {
+    let subject = format!("the kernel in {}", objtree.display());
+    let Ok(config) = Config::of_objtree(objtree) else {
+        bail!("{subject} is not built");
+    };
+    let missing = config.missing_settings(driver);
+    ensure!(missing.is_empty(), "{subject} needs {}", missing.join(", "));
+
+    // QEMU can start an ELF file only through the PVH entry point.
+    let image_name = if config.is_on("PVH") {
         "vmlinux"
     } else {
         "arch/x86/boot/bzImage"
     };
-    for file in [image, "Module.symvers", "modules.order"] {
+    for file in [image_name, "Module.symvers", "modules.order"] {
         ensure!(
-            tree.join(file).exists(),
-            "{name} lacks {file}: run make there"
+            objtree.join(file).exists(),
+            "{subject} lacks {file}: run make there"
         );
     }
 
-    let image = tree.join(image);
-    let (source, sandbox) = sandbox(setup, tree, &config)?;
-    let kernel = KernelTree {
+    let image = objtree.join(image_name);
+    let srctree = find_srctree(objtree);
+    let objtree_mount = original_objtree_path(objtree)?;
+    let sandbox = sandbox_with_compilers(setup, &config)?
+        .read_only(&srctree.host_path, &srctree.mount_point)
+        .read_only(objtree, &objtree_mount);
+    if driver == Some(FERRY_DRIVER) {
+        build_dir::check_suits_ferry(&sandbox, &objtree_mount, None)?;
+    }
+    Ok(KernelTree {
         setup,
-        name: format!("tree-{}", key([tree.as_os_str().as_encoded_bytes()])),
-        identity: identity(tree, &image)?,
-        release: release(tree)?,
+        builder: Builder::User,
+        name: format!("tree-{}", key([objtree.as_os_str().as_encoded_bytes()])),
+        identity: identity(objtree, &image)?,
+        release: build_dir::release(objtree)?,
         config,
         image,
-        tree: tree.into(),
-        source,
+        objtree: objtree.into(),
+        srctree: srctree.host_path,
         sandbox,
-        tree_inside: built_at(tree)?,
-        debian: None,
-    };
-    if driver == "ferry" {
-        check_kernel(&kernel.sandbox, &[&kernel.tree_inside])?;
-    }
-    Ok(kernel)
+        objtree_mount,
+    })
 }

@@ -1,9 +1,12 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 
-//! A sandbox that is made of namespaces.
+//! Enters a sandbox with bubblewrap, which uses mount, PID, network and user namespaces.
 
-use super::{Sandbox, on_host};
-use crate::host_tools::{BUBBLEWRAP, HostTools, output};
+use super::{InjectedFile, Mount, PRIVATE_DIRS, Sandbox, Users, path_on_host};
+use crate::{
+    host_tools::{BUBBLEWRAP, HostTools},
+    subprocess::capture,
+};
 use anyhow::Result;
 use rustix::{
     fs::{MemfdFlags, memfd_create},
@@ -18,63 +21,143 @@ use std::{
     sync::OnceLock,
 };
 
-/// What the sandbox has of its own, whatever the root has there.
-const OWN_MOUNTS: &str = "--dev /dev --proc /proc --perms 1777 --tmpfs /tmp --tmpfs /run";
-const OWN_PLACES: [&str; 4] = ["/dev", "/proc", "/tmp", "/run"];
-/// With these, root can work in another user's directory, and can change no mount.
-const ROOT_CAPABILITIES: &str = "--cap-drop ALL --cap-add CAP_DAC_OVERRIDE --cap-add CAP_FOWNER \
-    --cap-add CAP_CHOWN --cap-add CAP_SETUID --cap-add CAP_SETGID";
+/// The capabilities that root keeps in a sandbox with one user. With these it can work in another
+/// user's directory and switch to that user, but cannot change a mount.
+const ROOT_CAPABILITIES: [&str; 5] = [
+    "CAP_DAC_OVERRIDE",
+    "CAP_FOWNER",
+    "CAP_CHOWN",
+    "CAP_SETUID",
+    "CAP_SETGID",
+];
 
-/// Whether bubblewrap can make all the namespaces that a sandbox has.
+/// Whether the host lets bubblewrap make all the namespaces of a sandbox. It is tried only once.
 pub(crate) fn has_namespaces(tools: &HostTools) -> bool {
-    static ANSWER: OnceLock<bool> = OnceLock::new();
-    let trial = "--unshare-pid --unshare-net --ro-bind / / --dev /dev --proc /proc true";
-    *ANSWER.get_or_init(|| output(tools.command(BUBBLEWRAP).args(trial.split(' '))).is_ok())
+    static HAS_NAMESPACES: OnceLock<bool> = OnceLock::new();
+    *HAS_NAMESPACES.get_or_init(|| {
+        let mut bwrap = tools.command(BUBBLEWRAP);
+        bwrap.args(["--unshare-pid", "--unshare-net", "--ro-bind", "/", "/"]);
+        bwrap.args(["--dev", "/dev", "--proc", "/proc", "true"]);
+        capture(&mut bwrap).is_ok()
+    })
 }
 
-/// Shows what `from` holds at `to`, piece by piece along `places`, so that those can be made.
-fn mount_around(bwrap: &mut Command, from: &Path, to: &Path, places: &[&Path]) -> io::Result<()> {
-    for entry in fs::read_dir(from)? {
+/// Creates the directory `path` in the sandbox. Left to itself, bubblewrap would create directories
+/// that only the sandbox's root can enter.
+fn create_dir(bwrap: &mut Command, path: &Path) {
+    bwrap.args(["--perms", "755", "--dir"]).arg(path);
+}
+
+/// Mounts the contents of `host_dir` in `sandbox_dir`, read-only, and leaves room for the paths in
+/// `reserved`.
+///
+/// A mount point cannot be created inside a read-only mount. So each directory on the way to a
+/// reserved path is made anew in the sandbox's tmpfs, and its other entries are mounted one by one.
+fn mount_contents(
+    bwrap: &mut Command,
+    host_dir: &Path,
+    sandbox_dir: &Path,
+    reserved: &[&Path],
+) -> io::Result<()> {
+    for entry in fs::read_dir(host_dir)? {
         let entry = entry?;
-        let kind = entry.file_type()?;
-        let to = to.join(entry.file_name());
-        if places.contains(&to.as_path()) {
+        let file_type = entry.file_type()?;
+        let path = sandbox_dir.join(entry.file_name());
+        if reserved.contains(&path.as_path()) {
             continue;
-        } else if places.iter().any(|place| place.starts_with(&to)) {
-            // A link is left out, since bubblewrap would follow it to make the place.
-            if kind.is_dir() {
-                bwrap.args(["--perms", "755", "--dir"]).arg(&to);
-                mount_around(bwrap, &entry.path(), &to, places)?;
+        }
+        let leads_to_reserved = reserved.iter().any(|reserved| reserved.starts_with(&path));
+        if leads_to_reserved {
+            // A link is left out, since bubblewrap would follow it to create the mount point.
+            if file_type.is_dir() {
+                create_dir(bwrap, &path);
+                mount_contents(bwrap, &entry.path(), &path, reserved)?;
             }
-        } else if kind.is_symlink() {
-            bwrap
-                .arg("--symlink")
-                .arg(fs::read_link(entry.path())?)
-                .arg(to);
+        } else if file_type.is_symlink() {
+            let target = fs::read_link(entry.path())?;
+            bwrap.arg("--symlink").arg(target).arg(path);
         } else {
-            bwrap.arg("--ro-bind").arg(entry.path()).arg(to);
+            bwrap.arg("--ro-bind").arg(entry.path()).arg(path);
         }
     }
     Ok(())
 }
 
+/// Whether the directory `root` lacks a file or directory at `mount_point` to mount something over.
+fn needs_new_mount_point(root: &Path, mount_point: &Path) -> bool {
+    // The private directories are writable, so bubblewrap can create anything in them.
+    if PRIVATE_DIRS.iter().any(|dir| mount_point.starts_with(dir)) {
+        return false;
+    }
+    match fs::symlink_metadata(path_on_host(root, mount_point)) {
+        Ok(metadata) => metadata.is_symlink(),
+        Err(_) => true,
+    }
+}
+
 fn mount_root(bwrap: &mut Command, sandbox: &Sandbox) -> io::Result<()> {
     let root = sandbox.root();
-    if sandbox.images.is_some() {
+    if sandbox.image_edit.is_some() {
         bwrap.arg("--bind").arg(root).arg("/");
         return Ok(());
     }
-    let mounts = sandbox.mounts.iter().map(|mount| &mount.to);
-    let files = sandbox.files.iter().map(|(place, _)| place);
-    let mut places = Vec::from_iter(mounts.chain(files).map(Path::new));
-    places.retain(|place| !OWN_PLACES.iter().any(|own| place.starts_with(own)));
-    places.retain(|place| {
-        !fs::symlink_metadata(on_host(root, place)).is_ok_and(|it| !it.is_symlink())
-    });
-    places.extend(OWN_PLACES.map(Path::new));
-    mount_around(bwrap, root, Path::new("/"), &places)
+    let mount_points = sandbox.mounts.iter().map(|mount| &mount.mount_point);
+    let injected_paths = sandbox.injected_files.iter().map(|file| &file.path);
+    let mut reserved: Vec<&Path> = mount_points
+        .chain(injected_paths)
+        .map(Path::new)
+        .filter(|path| needs_new_mount_point(root, path))
+        .collect();
+    reserved.extend(PRIVATE_DIRS.map(Path::new));
+    mount_contents(bwrap, root, Path::new("/"), &reserved)
 }
 
+/// Mounts the file systems of [`PRIVATE_DIRS`].
+fn mount_private_dirs(bwrap: &mut Command) {
+    bwrap.args(["--dev", "/dev"]);
+    bwrap.args(["--proc", "/proc"]);
+    bwrap.args(["--perms", "1777", "--tmpfs", "/tmp"]);
+    bwrap.args(["--tmpfs", "/run"]);
+}
+
+/// Passes `file` to bubblewrap in memory, so that a password in it is never on a command line.
+fn inject_file(bwrap: &mut Command, file: &InjectedFile) -> io::Result<()> {
+    let memfd = File::from(memfd_create("settings", MemfdFlags::empty())?);
+    memfd.write_all_at(&file.contents, 0)?;
+    // bubblewrap inherits the file descriptor, and closes it.
+    let fd = memfd.into_raw_fd().to_string();
+    bwrap.args(["--perms", "644", "--ro-bind-data", &fd]);
+    bwrap.arg(&file.path);
+    Ok(())
+}
+
+fn add_mount(bwrap: &mut Command, mount: &Mount) {
+    if let Some(parent) = Path::new(&mount.mount_point).parent() {
+        create_dir(bwrap, parent);
+    }
+    if mount.is_writable {
+        bwrap.arg("--bind");
+    } else {
+        bwrap.arg("--ro-bind");
+    }
+    bwrap.arg(&mount.host_path).arg(&mount.mount_point);
+}
+
+/// Makes the command root in the sandbox, with no more capabilities than it needs.
+fn set_privileges(bwrap: &mut Command, users: Users) {
+    if !geteuid().is_root() {
+        bwrap.args(["--unshare-user", "--uid", "0", "--gid", "0"]);
+    } else if users == Users::Many {
+        bwrap.args(["--cap-add", "ALL"]);
+    } else {
+        bwrap.args(["--cap-drop", "ALL"]);
+        for capability in ROOT_CAPABILITIES {
+            bwrap.args(["--cap-add", capability]);
+        }
+    }
+}
+
+/// Returns a command that enters `sandbox`, for the caller to add a program and its arguments to.
 pub(super) fn command(sandbox: &Sandbox) -> Result<Command> {
     let mut bwrap = sandbox.tools.command(BUBBLEWRAP);
     bwrap.env_clear().envs(&sandbox.environment);
@@ -82,44 +165,26 @@ pub(super) fn command(sandbox: &Sandbox) -> Result<Command> {
     if !sandbox.has_network {
         bwrap.arg("--unshare-net");
     }
-    if !geteuid().is_root() {
-        bwrap.args(["--unshare-user", "--uid", "0", "--gid", "0"]);
-    } else if sandbox.has_many_users {
-        bwrap.args(["--cap-add", "ALL"]);
-    } else {
-        bwrap.args(ROOT_CAPABILITIES.split_whitespace());
-    }
+    set_privileges(&mut bwrap, sandbox.users);
 
     mount_root(&mut bwrap, sandbox)?;
-    bwrap.args(OWN_MOUNTS.split(' '));
-    for (place, contents) in &sandbox.files {
-        // bubblewrap inherits the descriptor, and closes it.
-        let file = File::from(memfd_create("settings", MemfdFlags::empty())?);
-        file.write_all_at(contents, 0)?;
-        let descriptor = file.into_raw_fd().to_string();
-        bwrap
-            .args(["--perms", "644", "--ro-bind-data", &descriptor])
-            .arg(place);
+    mount_private_dirs(&mut bwrap);
+    for file in &sandbox.injected_files {
+        inject_file(&mut bwrap, file)?;
     }
     for mount in &sandbox.mounts {
-        // By itself bubblewrap would make directories that only the sandbox's root can enter.
-        if let Some(parent) = Path::new(&mount.to).parent() {
-            bwrap.args(["--perms", "755", "--dir"]).arg(parent);
-        }
-        let kind = if mount.is_writable {
-            "--bind"
-        } else {
-            "--ro-bind"
-        };
-        bwrap.arg(kind).arg(&mount.from).arg(&mount.to);
+        add_mount(&mut bwrap, mount);
     }
-    if sandbox.images.is_none() {
+    if sandbox.image_edit.is_none() {
         bwrap.args(["--remount-ro", "/"]);
     }
-    bwrap.arg("--chdir").arg(&sandbox.directory).arg("--");
-    if let Some((user, group)) = sandbox.user() {
-        bwrap.args(["setpriv", "--clear-groups", &format!("--reuid={user}")]);
-        bwrap.args([&format!("--regid={group}"), "--"]);
+
+    bwrap.arg("--chdir").arg(&sandbox.current_dir).arg("--");
+    if let Some(user) = sandbox.unprivileged_user() {
+        bwrap.args(["setpriv", "--clear-groups"]);
+        bwrap.arg(format!("--reuid={}", user.uid));
+        bwrap.arg(format!("--regid={}", user.gid));
+        bwrap.arg("--");
     }
     Ok(bwrap)
 }

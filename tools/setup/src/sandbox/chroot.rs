@@ -1,10 +1,11 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 
-//! A sandbox for root in a container, which can call `chroot` but can mount nothing.
+//! Enters a sandbox with `chroot` alone. This is for root in a container, which can mount nothing.
 //!
-//! It shows a command the right files, and does not confine it. It has the host's network.
+//! The chroot shows a command the right files, but does not confine it, and always has the host's
+//! network. Its directory is called the *jail*.
 
-use super::{Sandbox, mirror::Mirror, on_host};
+use super::{PRIVATE_DIRS, Sandbox, linked_tree::LinkedTree, path_on_host};
 use crate::host_tools::CHROOT;
 use anyhow::{Context, Result, ensure};
 use rustix::fs::{CWD, FileType, Mode, makedev, mknodat};
@@ -15,100 +16,112 @@ use std::{
     process::Command,
 };
 
-/// The memory devices, each with its minor number.
-const DEVICES: [(&str, u32); 5] = [
+/// The major number of the kernel's memory devices.
+const MEM_MAJOR: u32 = 1;
+/// The memory devices that a jail has in `/dev`, each with its minor number.
+const MEM_DEVICES: [(&str, u32); 5] = [
     ("null", 3),
     ("zero", 5),
     ("full", 7),
     ("random", 8),
     ("urandom", 9),
 ];
-/// What is made anew in each chroot.
-const OWN_PLACES: [&str; 4] = ["dev", "proc", "run", "tmp"];
-/// objtool refuses to start unless it finds its stack here, which it needs only to report a crash.
-const MAPS: &str = "7ffffffde000-7ffffffff000 rw-p 00000000 00:00 0 [stack]\n";
+/// The directories that programs expect, each with its mode.
+const SYSTEM_DIRS: [(&str, u32); 4] = [
+    ("dev/shm", 0o1777),
+    ("proc/self", 0o755),
+    ("run", 0o755),
+    ("tmp", 0o1777),
+];
+/// A stand-in for `/proc/self/maps`. The kernel's objtool refuses to start unless it finds a stack in
+/// that file, though it needs the address only to report a crash.
+const FAKE_MAPS: &str = "7ffffffde000-7ffffffff000 rw-p 00000000 00:00 0 [stack]\n";
 
-/// Gives `root` what programs expect of `/dev`, `/proc` and `/tmp`.
-pub(super) fn furnish(root: &Path) -> Result<()> {
-    for (dir, mode) in [
-        ("dev/shm", 0o1777),
-        ("proc/self", 0o755),
-        ("run", 0o755),
-        ("tmp", 0o1777),
-    ] {
-        fs::create_dir_all(root.join(dir))?;
-        fs::set_permissions(root.join(dir), Permissions::from_mode(mode))?;
+/// Creates in `jail` what programs expect of `/dev`, `/proc`, `/run` and `/tmp`.
+pub(super) fn create_system_files(jail: &Path) -> Result<()> {
+    for (dir, mode) in SYSTEM_DIRS {
+        fs::create_dir_all(jail.join(dir))?;
+        fs::set_permissions(jail.join(dir), Permissions::from_mode(mode))?;
     }
-    for (name, minor) in DEVICES {
-        let path = root.join("dev").join(name);
-        mknodat(
-            CWD,
-            &path,
-            FileType::CharacterDevice,
-            Mode::empty(),
-            makedev(1, minor),
-        )
-        .with_context(|| format!("setup needs namespaces, or CAP_MKNOD to make /dev/{name}"))?;
+    for (name, minor) in MEM_DEVICES {
+        let path = jail.join("dev").join(name);
+        let device = makedev(MEM_MAJOR, minor);
+        mknodat(CWD, &path, FileType::CharacterDevice, Mode::empty(), device)
+            .with_context(|| format!("setup needs namespaces, or CAP_MKNOD to make /dev/{name}"))?;
         fs::set_permissions(path, Permissions::from_mode(0o666))?;
     }
-    Ok(fs::write(root.join("proc/self/maps"), MAPS)?)
+    Ok(fs::write(jail.join("proc/self/maps"), FAKE_MAPS)?)
 }
 
-/// Removes what [`furnish`] has made, from a root that is to be kept.
-pub(super) fn unfurnish(root: &Path) -> Result<()> {
+/// Empties `/dev` and `/proc` again, in a jail that is to become an image.
+pub(super) fn remove_system_files(jail: &Path) -> Result<()> {
     for dir in ["dev", "proc"] {
-        fs::remove_dir_all(root.join(dir))?;
-        fs::create_dir(root.join(dir))?;
+        fs::remove_dir_all(jail.join(dir))?;
+        fs::create_dir(jail.join(dir))?;
     }
     Ok(())
 }
 
-/// The mounts of a sandbox, mirrored in a directory.
-pub(super) struct Mounts {
-    places: Vec<PathBuf>,
-    writable: Vec<Mirror>,
+/// A sandbox's root and mounts, imitated by hard links and copies in a jail.
+pub(super) struct LinkedMounts {
+    /// The host's path of each mount point in the jail.
+    mount_points: Vec<PathBuf>,
+    /// The mounts whose changes must be carried back to the host.
+    writable: Vec<LinkedTree>,
 }
 
-impl Mounts {
-    /// Mirrors the sandbox's root at `jail`, unless that is the root, and then its mounts.
-    pub(super) fn new(sandbox: &Sandbox, jail: &Path) -> Result<Self> {
+impl LinkedMounts {
+    /// Creates the directory `jail` with the root and the mounts of `sandbox`.
+    pub(super) fn create(sandbox: &Sandbox, jail: &Path) -> Result<Self> {
         ensure!(
             sandbox.root != "/",
             "building with the host's compilers needs namespaces"
         );
-        let places = Vec::from_iter(sandbox.mounts.iter().map(|mount| on_host(jail, &mount.to)));
-        let is_mounted = |path: &Path| places.iter().any(|place| place == path);
-        if sandbox.root() != jail {
-            let own = OWN_PLACES.map(|place| jail.join(place));
-            let is_hidden = |path: &Path| is_mounted(path) || own.iter().any(|it| it == path);
-            Mirror::new(sandbox.root(), jail, is_hidden)?;
-        }
+        let mount_points: Vec<PathBuf> = sandbox
+            .mounts
+            .iter()
+            .map(|mount| path_on_host(jail, &mount.mount_point))
+            .collect();
+
+        // As with real mounts, a mount point hides whatever lies under it.
+        let mut hidden_in_root = mount_points.clone();
+        hidden_in_root.extend(PRIVATE_DIRS.map(|dir| path_on_host(jail, dir)));
+        LinkedTree::create(sandbox.root(), jail, &hidden_in_root)?;
+
         let mut writable = Vec::new();
-        for (mount, place) in sandbox.mounts.iter().zip(&places) {
-            let mirror = Mirror::new(mount.from.as_ref(), place, is_mounted)?;
-            writable.extend(mount.is_writable.then_some(mirror));
+        for (mount, mount_point) in sandbox.mounts.iter().zip(&mount_points) {
+            let tree = LinkedTree::create(mount.host_path.as_ref(), mount_point, &mount_points)?;
+            if mount.is_writable {
+                writable.push(tree);
+            }
         }
-        Ok(Self { places, writable })
+        Ok(Self {
+            mount_points,
+            writable,
+        })
     }
 
+    /// Carries the command's changes in the writable mounts back to the host's files.
     pub(super) fn write_back(self) -> Result<()> {
-        for mirror in self.writable {
-            mirror.write_back(|path| self.places.iter().any(|place| place == path))?;
+        for tree in self.writable {
+            tree.write_back(&self.mount_points)?;
         }
         Ok(())
     }
 }
 
+/// Returns a command that enters `jail` with the environment and the user of `sandbox`, for the
+/// caller to add a program and its arguments to.
 pub(super) fn command(sandbox: &Sandbox, jail: &Path) -> Command {
     let mut chroot = sandbox.tools.command(CHROOT);
     chroot.env_clear().envs(&sandbox.environment);
-    if let Some((user, group)) = sandbox.user() {
-        chroot.args([&format!("--userspec=+{user}:+{group}"), "--groups="]);
+    if let Some(user) = sandbox.unprivileged_user() {
+        // The plus signs keep chroot from looking the numbers up as names.
+        chroot.arg(format!("--userspec=+{}:+{}", user.uid, user.gid));
+        chroot.arg("--groups=");
     }
-    chroot
-        .arg(jail)
-        .args(["env", "--chdir"])
-        .arg(&sandbox.directory)
-        .arg("--");
+    chroot.arg(jail);
+    chroot.args(["env", "--chdir"]).arg(&sandbox.current_dir);
+    chroot.arg("--");
     chroot
 }

@@ -1,9 +1,12 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 
-//! How a sandbox's process comes by the privilege that it needs.
+//! Decides how `ferry sandbox` gets the privilege to enter a sandbox. sudo is the last resort.
 
-use super::has_namespaces;
-use crate::host_tools::{HostTools, UNSHARE, output};
+use super::{Users, bubblewrap::has_namespaces};
+use crate::{
+    host_tools::{HostTools, UNSHARE},
+    subprocess::capture,
+};
 use anyhow::{Result, ensure};
 use rustix::process::geteuid;
 use std::{
@@ -13,66 +16,80 @@ use std::{
     sync::Once,
 };
 
-const SUBORDINATE_IDS: [&str; 2] = ["--map-auto", "--map-root-user"];
-
+/// A way to start `ferry sandbox` with enough privilege.
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum Privilege {
-    /// The caller is root, or can make a user namespace.
-    Own,
-    /// A user namespace that also has the caller's ids from `/etc/subuid`.
+    /// Directly, because the user is root or bubblewrap can make a user namespace.
+    Direct,
+    /// In a user namespace that also maps the user's ids from `/etc/subuid` and `/etc/subgid`.
     SubordinateIds,
+    /// As root, through sudo.
     Sudo,
 }
 
 impl Privilege {
-    /// What will do without sudo. The error says what the host lacks for that.
-    pub(crate) fn without_sudo(tools: &HostTools, many_users: bool) -> Result<Self, &'static str> {
+    /// Returns a way into a sandbox with `users` that needs no sudo. The error tells the user why
+    /// there is none.
+    pub(crate) fn without_sudo(tools: &HostTools, users: Users) -> Result<Self, &'static str> {
         if geteuid().is_root() {
-            Ok(Self::Own)
-        } else if !has_namespaces(tools) {
-            Err("this host refuses user namespaces")
-        } else if !many_users {
-            Ok(Self::Own)
-        } else if output(&mut Self::SubordinateIds.command(tools, "true".as_ref())).is_ok() {
-            Ok(Self::SubordinateIds)
-        } else {
-            Err("this host lacks newuidmap, or your ids in /etc/subuid and /etc/subgid")
+            return Ok(Self::Direct);
+        }
+        if !has_namespaces(tools) {
+            return Err("this host refuses user namespaces");
+        }
+        if users == Users::One {
+            return Ok(Self::Direct);
+        }
+        let mut trial = Self::SubordinateIds.command(tools, Path::new("true"));
+        match capture(&mut trial) {
+            Ok(_) => Ok(Self::SubordinateIds),
+            Err(_) => Err("this host lacks newuidmap, or your ids in /etc/subuid and /etc/subgid"),
         }
     }
 
-    /// Falls back on sudo, which may ask for a password now.
-    pub(super) fn acquire(tools: &HostTools, many_users: bool) -> Result<Self> {
-        static EXPLAINED: Once = Once::new();
-        let lack = match Self::without_sudo(tools, many_users) {
+    /// Returns a way into a sandbox with `users`. If that is sudo, the user is told why, and is asked
+    /// for any password during this call.
+    pub(super) fn acquire(tools: &HostTools, users: Users) -> Result<Self> {
+        static SUDO_EXPLAINED: Once = Once::new();
+        let reason = match Self::without_sudo(tools, users) {
             Ok(privilege) => return Ok(privilege),
-            Err(lack) => lack,
+            Err(reason) => reason,
         };
-        let quietly = Command::new("sudo")
+        let refusal = format!("setup needs root or sudo, since {reason}");
+
+        let trial = Command::new("sudo")
             .args(["--non-interactive", "true"])
             .output();
-        let is_allowed = quietly.as_ref().is_ok_and(|it| it.status.success());
-        let can_ask = quietly.is_ok() && io::stderr().is_terminal();
-        let refusal = format!("setup needs root or sudo, since {lack}");
-        ensure!(is_allowed || can_ask, refusal);
-        EXPLAINED
-            .call_once(|| print_notice!("using sudo for setup, because {lack}; a run needs none"));
-        ensure!(
-            is_allowed || Command::new("sudo").arg("true").status()?.success(),
-            refusal
-        );
+        let has_sudo = trial.is_ok();
+        let works_without_password = trial.is_ok_and(|output| output.status.success());
+        let can_ask_for_password = has_sudo && io::stderr().is_terminal();
+        ensure!(works_without_password || can_ask_for_password, refusal);
+
+        SUDO_EXPLAINED.call_once(|| {
+            print_notice!("using sudo for setup, because {reason}; a run needs none");
+        });
+        if !works_without_password {
+            let status = Command::new("sudo").arg("true").status()?;
+            ensure!(status.success(), refusal);
+        }
         Ok(Self::Sudo)
     }
 
+    /// Returns a command that runs `program` with this privilege.
     pub(super) fn command(self, tools: &HostTools, program: &Path) -> Command {
-        let mut command = match self {
-            Self::Own => return Command::new(program),
-            Self::SubordinateIds => tools.command(UNSHARE),
-            Self::Sudo => Command::new("sudo"),
-        };
-        if self == Self::SubordinateIds {
-            command.args(SUBORDINATE_IDS);
+        match self {
+            Self::Direct => Command::new(program),
+            Self::SubordinateIds => {
+                let mut unshare = tools.command(UNSHARE);
+                unshare.args(["--map-auto", "--map-root-user", "--"]);
+                unshare.arg(program);
+                unshare
+            }
+            Self::Sudo => {
+                let mut sudo = Command::new("sudo");
+                sudo.arg("--").arg(program);
+                sudo
+            }
         }
-        command.arg("--").arg(program);
-        command
     }
 }

@@ -1,8 +1,15 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 
-//! `ferry sandbox`: the process that enters a sandbox, once it has the privilege to.
+//! `ferry sandbox`: the process that has the privilege to enter a sandbox. It runs the command there,
+//! and cleans up what the unprivileged `ferry` could not.
 
-use super::{Images, Sandbox, bubblewrap, chroot, has_namespaces, on_host};
+use super::{
+    ImageEdit, Sandbox, Users,
+    bubblewrap::{self, has_namespaces},
+    chroot::{self, LinkedMounts},
+    path_on_host,
+};
+use crate::{cache_entry::key, host_tools::Owners};
 use anyhow::{Context, Result};
 use ferry_protocol::FAILED;
 use rustix::process::{Signal, set_parent_process_death_signal};
@@ -25,125 +32,170 @@ use std::{
 };
 use walkdir::WalkDir;
 
-/// Runs `command`, and kills it if this process is told to end, which then can clear up.
-fn run(command: &mut Command, must_end: &AtomicBool) -> Result<u8> {
-    let mut child = command.spawn().context("cannot enter the sandbox")?;
-    loop {
-        if let Some(status) = child.try_wait()? {
-            return Ok(status.code().map_or(FAILED, |code| code as u8));
-        } else if must_end.load(Ordering::Relaxed) {
-            child.kill()?;
+const POLL_INTERVAL: Duration = Duration::from_millis(10);
+
+/// The command to run in the sandbox, as a child of this process.
+struct Job<'a> {
+    argv: &'a [OsString],
+    /// Set when this process gets a signal to end, or when its parent dies.
+    is_interrupted: Arc<AtomicBool>,
+}
+
+impl<'a> Job<'a> {
+    /// Catches the signals that would end this process before it has cleaned up.
+    fn new(argv: &'a [OsString]) -> Result<Self> {
+        let is_interrupted = Arc::new(AtomicBool::new(false));
+        for signal in [SIGHUP, SIGINT, SIGTERM] {
+            signal_hook::flag::register(signal, is_interrupted.clone())?;
         }
-        thread::sleep(Duration::from_millis(10));
+        set_parent_process_death_signal(Some(Signal::TERM))?;
+        Ok(Self {
+            argv,
+            is_interrupted,
+        })
+    }
+
+    /// Runs the job through `wrapper`, which is bubblewrap or chroot, and returns its exit status.
+    /// The job is killed if this process is interrupted.
+    fn run(&self, mut wrapper: Command) -> Result<u8> {
+        wrapper.args(self.argv);
+        let mut child = wrapper.spawn().context("cannot enter the sandbox")?;
+        loop {
+            if let Some(status) = child.try_wait()? {
+                return Ok(status.code().map_or(FAILED, |code| code as u8));
+            }
+            if self.is_interrupted.load(Ordering::Relaxed) {
+                child.kill()?;
+            }
+            thread::sleep(POLL_INTERVAL);
+        }
     }
 }
 
-/// Writes the sandbox's files into `root`, and returns what they have replaced.
-fn write_files(sandbox: &Sandbox, root: &Path) -> Result<Vec<(PathBuf, Option<Vec<u8>>)>> {
+/// A file of a root that an injected file has replaced.
+struct ReplacedFile {
+    host_path: PathBuf,
+    /// `None` if the root had no such file.
+    old_contents: Option<Vec<u8>>,
+}
+
+impl ReplacedFile {
+    fn restore(self) -> Result<()> {
+        match self.old_contents {
+            Some(contents) => fs::write(self.host_path, contents)?,
+            None => fs::remove_file(self.host_path)?,
+        }
+        Ok(())
+    }
+}
+
+/// Writes the injected files of `sandbox` into the directory `root`.
+fn write_injected_files(sandbox: &Sandbox, root: &Path) -> Result<Vec<ReplacedFile>> {
     let mut replaced = Vec::new();
-    for (place, contents) in &sandbox.files {
-        let path = on_host(root, place);
-        let old = fs::read(&path).ok();
-        // The old file may be a link to one in the cache.
-        let _ = fs::remove_file(&path);
-        fs::create_dir_all(path.parent().unwrap_or(root))?;
-        fs::write(&path, contents)?;
-        replaced.push((path, old));
+    for file in &sandbox.injected_files {
+        let host_path = path_on_host(root, &file.path);
+        let old_contents = fs::read(&host_path).ok();
+        // The old file may be a hard link to a file in the cache, which must not change.
+        let _ = fs::remove_file(&host_path);
+        fs::create_dir_all(host_path.parent().unwrap_or(root))?;
+        fs::write(&host_path, &file.contents)?;
+        replaced.push(ReplacedFile {
+            host_path,
+            old_contents,
+        });
     }
     Ok(replaced)
 }
 
-fn run_in_chroot(sandbox: &Sandbox, words: &[OsString], must_end: &AtomicBool) -> Result<u8> {
-    // The name is that of an entry, so that cleaning the cache removes one that is left behind.
-    let name = format!("chroot-{:012x}", fastrand::u64(..1 << 48));
-    let mut builder = tempfile::Builder::new();
-    builder
+/// Runs `job` in a temporary chroot that imitates the mounts of `sandbox`.
+fn run_in_chroot(sandbox: &Sandbox, job: &Job<'_>) -> Result<u8> {
+    // The directory is named like a cache entry, so that `ferry cache clean` removes a leftover one.
+    let name = format!("chroot-{}", key([fastrand::u64(..).to_ne_bytes()]));
+    let private_dir = tempfile::Builder::new()
         .prefix(&name)
         .rand_bytes(0)
-        .permissions(Permissions::from_mode(0o700));
-    let private = builder.tempdir_in(&sandbox.cache)?;
-    let jail = private.path().join("root");
-    let mounts = chroot::Mounts::new(sandbox, &jail)?;
-    chroot::furnish(&jail)?;
-    write_files(sandbox, &jail)?;
-    let status = run(chroot::command(sandbox, &jail).args(words), must_end)?;
-    mounts.write_back().map(|()| status)
+        .permissions(Permissions::from_mode(0o700))
+        .tempdir_in(&sandbox.cache)?;
+    let jail = private_dir.path().join("root");
+
+    let mounts = LinkedMounts::create(sandbox, &jail)?;
+    chroot::create_system_files(&jail)?;
+    write_injected_files(sandbox, &jail)?;
+    let status = job.run(chroot::command(sandbox, &jail))?;
+    mounts.write_back()?;
+    Ok(status)
 }
 
-fn change_image(
-    mut sandbox: Sandbox,
-    images: &Images,
-    words: &[OsString],
-    must_end: &AtomicBool,
-) -> Result<u8> {
+/// Unpacks the input image as the root of `sandbox`, and runs `job` there. If that succeeds, it
+/// packs the root into the output image.
+fn edit_image(mut sandbox: Sandbox, edit: &ImageEdit, job: &Job<'_>) -> Result<u8> {
     let root = sandbox.root().to_owned();
-    sandbox
-        .tools
-        .unpack_image(images.old.as_ref(), &root, &["--preserve"])?;
-    let replaced = write_files(&sandbox, &root)?;
-    sandbox.files.clear();
-    let status = if has_namespaces(&sandbox.tools) {
-        run(bubblewrap::command(&sandbox)?.args(words), must_end)?
+    let tools = sandbox.tools.clone();
+    tools.unpack_image(Path::new(&edit.input), &root, Owners::Preserve)?;
+    // The injected files are written and not mounted, so that packages can replace them.
+    let replaced_files = write_injected_files(&sandbox, &root)?;
+    sandbox.injected_files.clear();
+
+    let status = if has_namespaces(&tools) {
+        job.run(bubblewrap::command(&sandbox)?)?
     } else {
-        chroot::furnish(&root)?;
-        let status = run(chroot::command(&sandbox, &root).args(words), must_end)?;
-        chroot::unfurnish(&root)?;
+        chroot::create_system_files(&root)?;
+        let status = job.run(chroot::command(&sandbox, &root))?;
+        chroot::remove_system_files(&root)?;
         status
     };
+
     if status == 0 {
-        // Guests read the image, so it keeps none of the host's settings.
-        for (path, old) in replaced {
-            match old {
-                Some(contents) => fs::write(path, contents)?,
-                None => fs::remove_file(path)?,
-            }
+        // Guests can read the image, so it must keep none of the host's settings.
+        for file in replaced_files {
+            file.restore()?;
         }
-        sandbox.tools.make_image(&root, images.new.as_ref(), &[])?;
+        tools.make_image(&root, Path::new(&edit.output), Owners::Preserve)?;
     }
     Ok(status)
 }
 
-/// Gives what root has written through sudo to the user who called that.
-fn give_back(sandbox: &Sandbox) -> Result<()> {
-    let Some((user, group)) = sandbox.caller.filter(|_| sandbox.has_many_users) else {
+/// Gives the files that the command has written as root to the user who called sudo.
+fn chown_output_to_caller(sandbox: &Sandbox) -> Result<()> {
+    // With one user, the command has run as the caller.
+    let (Some(caller), Users::Many) = (sandbox.sudo_caller, sandbox.users) else {
         return Ok(());
     };
-    let mounts = sandbox
-        .mounts
-        .iter()
-        .filter(|mount| mount.is_writable)
-        .map(|mount| &mount.from);
-    for path in mounts.chain(sandbox.images.iter().map(|images| &images.new)) {
-        for entry in WalkDir::new(path).into_iter().flatten() {
-            lchown(entry.path(), Some(user), Some(group))?;
+    let writable_mounts = sandbox.mounts.iter().filter(|mount| mount.is_writable);
+    let mut outputs: Vec<&OsString> = writable_mounts.map(|mount| &mount.host_path).collect();
+    if let Some(edit) = &sandbox.image_edit {
+        outputs.push(&edit.output);
+    }
+    for output in outputs {
+        for entry in WalkDir::new(output).into_iter().flatten() {
+            lchown(entry.path(), Some(caller.uid), Some(caller.gid))?;
         }
     }
     Ok(())
 }
 
-/// Runs the command `words` in the sandbox that `file` describes, and returns its status.
-pub fn enter_sandbox(file: &Path, words: &[OsString]) -> Result<u8> {
-    let sandbox: Sandbox = postcard::from_bytes(&fs::read(file)?)?;
-    fs::remove_file(file)?;
-    if !sandbox.has_many_users && has_namespaces(&sandbox.tools) {
-        return Err(bubblewrap::command(&sandbox)?.args(words).exec()).context("cannot run bwrap");
+/// Runs `argv` in the sandbox that `description_file` describes, and returns its exit status.
+pub fn enter_sandbox(description_file: &Path, argv: &[OsString]) -> Result<u8> {
+    let sandbox: Sandbox = postcard::from_bytes(&fs::read(description_file)?)?;
+    fs::remove_file(description_file)?;
+
+    // In the usual case there is nothing to clean up, and this process can become bubblewrap.
+    if sandbox.users == Users::One && has_namespaces(&sandbox.tools) {
+        let error = bubblewrap::command(&sandbox)?.args(argv).exec();
+        return Err(error).context("cannot run bwrap");
     }
 
-    let must_end = Arc::new(AtomicBool::new(false));
-    for signal in [SIGHUP, SIGINT, SIGTERM] {
-        signal_hook::flag::register(signal, must_end.clone())?;
-    }
-    set_parent_process_death_signal(Some(Signal::TERM))?;
-    let status = if let Some(images) = &sandbox.images {
-        let status = change_image(sandbox.clone(), images, words, &must_end);
-        // The caller could not remove the files of other owners.
+    let job = Job::new(argv)?;
+    let result = if let Some(edit) = &sandbox.image_edit {
+        let result = edit_image(sandbox.clone(), edit, &job);
+        // The unprivileged caller could not remove the files of other owners.
         let _ = fs::remove_dir_all(sandbox.root());
-        status
+        result
     } else if has_namespaces(&sandbox.tools) {
-        run(bubblewrap::command(&sandbox)?.args(words), &must_end)
+        job.run(bubblewrap::command(&sandbox)?)
     } else {
-        run_in_chroot(&sandbox, words, &must_end)
+        run_in_chroot(&sandbox, &job)
     };
-    give_back(&sandbox)?;
-    status
+    chown_output_to_caller(&sandbox)?;
+    result
 }
