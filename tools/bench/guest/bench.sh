@@ -1,164 +1,260 @@
 #!/bin/bash
 # SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 #
-# bench.sh PART RUNS: prints lines of a figure's name and a value. guest0 does all the talking.
+# Usage: bench.sh PART RUNS
+#
+# The guests' side of `make bench`. It calls the function part_PART, which takes RUNS samples of each
+# of its figures and prints each as a line "FIGURE VALUE". Only guest0 runs the part, and starts what
+# it needs on the other guests through ferry-rsh.
 set -eu -o pipefail
-[ "$FERRY_RANK" = 0 ] || exit 0
-[ "$1" != nothing ] || exit 0
-runs=$(seq "$2")
+part=$1
+run_count=$2
+
+# The part "nothing" only lets the guests boot.
+if [ "$FERRY_RANK" != 0 ] || [ "$part" = nothing ]; then
+	exit 0
+fi
+
+# The program of tools/bench/guest/*.c. guest0 runs a copy, to keep the share out of the figures.
+shared_verbs=$PWD/build/bench/verbs
+verbs=/tmp/verbs
+cp "$shared_verbs" $verbs
+
 devices=(/sys/class/infiniband/*)
 device=${devices[0]##*/}
-cp build/bench/verbs /tmp
-
 case $device in
-efa*) flags=(-c SRD -x 0) ;;
-siw*) flags=(-R) ;;
-*) flags=(-x 1) ;;
+efa*) device_options=(--connection SRD --gid-index 0) ;;
+siw*) device_options=(--rdma_cm) ;;
+# On RoCE, GID 1 is that of the interface's IPv4 address.
+*) device_options=(--gid-index 1) ;;
 esac
 
-# perftest FIELDS PROGRAM ARGUMENT...: prints fields of the line of results.
+# repeat COMMAND...: runs COMMAND once for each sample.
+repeat() {
+	for _ in $(seq "$run_count"); do
+		"$@"
+	done
+}
+
+# perftest PROGRAM OPTION...: runs a program of perftest, with its server on guest1. The line of
+# results is left in the array `results`, whose first column is the size of a message.
 perftest() {
-	local fields=$1
-	shift
-	set -- "$@" "${flags[@]}" -F
-	ferry-rsh guest1 "$@" </dev/null >/dev/null 2>&1 &
-	# With rdma_cm there may be no socket to look for, so the client tries until it is heard.
+	local command=("$@" "${device_options[@]}" --CPU-freq)
+	ferry-rsh guest1 "${command[@]}" </dev/null >/dev/null 2>&1 &
+	local server=$!
+	# With the RDMA CM there is no socket to wait for, so the client tries until the server listens.
 	for _ in $(seq 50); do
 		sleep 0.3
-		"$@" guest1 >/tmp/out 2>&1 && break
+		if "${command[@]}" guest1 >/tmp/perftest.out 2>&1; then
+			break
+		fi
 	done
-	wait $!
-	awk "\$1 ~ /^[0-9]+\$/ { $fields; found = 1 } END { exit !found }" /tmp/out
+	wait $server
+
+	local line
+	line=$(grep -E '^\s*[0-9]+\s' /tmp/perftest.out)
+	read -r -a results <<<"$line"
 }
 
-# write_rate NAME COUNT
-write_rate() { perftest "print \"$1\", \$5 * 1e6" ib_write_bw -s 64 -N -n "$2"; }
-
-# small COUNT: the latency, and the rate of so many writes.
-small() {
-	# shellcheck disable=SC2016
-	perftest 'print "latency", $5; print "p99", $8' ib_send_lat -s 64 -n 1000
-	write_rate rate "$1"
+# Prints the median and the 99th percentile of the latency of 64-byte sends, in microseconds.
+send_latency() {
+	perftest ib_send_lat --size 64 --iters 1000
+	echo "latency ${results[4]}"
+	echo "p99 ${results[7]}"
 }
 
-# bandwidth SUFFIX ARGUMENT...
+# write_rate FIGURE COUNT: prints the rate per second of COUNT RDMA writes of 64 bytes.
+write_rate() {
+	local figure=$1
+	local count=$2
+	perftest ib_write_bw --size 64 --noPeak --iters "$count"
+	# perftest's unit is a million messages per second.
+	echo "$figure ${results[4]}e6"
+}
+
+# small_messages COUNT: prints the latency of sends, and the rate of COUNT writes.
+small_messages() {
+	local count=$1
+	send_latency
+	write_rate rate "$count"
+}
+
+# bandwidth SUFFIX OPTION...: prints the MiB/s of 1 MiB RDMA writes and reads, as the figures
+# writeSUFFIX and readSUFFIX.
 bandwidth() {
-	local verb
-	for verb in write read; do
-		perftest "print \"$verb$1\", \$4" "ib_${verb}_bw" -N -s 1048576 "${@:2}"
+	local suffix=$1
+	local operation
+	shift
+	for operation in write read; do
+		perftest "ib_${operation}_bw" --noPeak --size $((1 << 20)) "$@"
+		echo "$operation$suffix ${results[3]}"
 	done
 }
 
-part_small() { for _ in $runs; do small 10000; done; }
+# The slower a device is, the fewer iterations each of the following parts gives it.
+
+part_small_messages() {
+	repeat small_messages 10000
+}
 
 part_bandwidth() {
-	for _ in $runs; do
-		case $device in rxe*) bandwidth '' -n 50 ;; *) bandwidth '' -n 500 ;; esac
+	case $device in
+	rxe*) repeat bandwidth '' --iters 50 ;;
+	*) repeat bandwidth '' --iters 500 ;;
+	esac
+}
+
+part_transfers() {
+	for _ in $(seq "$run_count"); do
+		small_messages 500000
+		bandwidth '' --iters 10000
+		# Each QP has its own buffer. With one WR at a time the QPs take turns, so the data is
+		# never in the CPU's cache.
+		bandwidth /far --qp 128 --tx-depth 1 --iters 200
 	done
 }
 
-part_transfer() {
-	for _ in $runs; do
-		small 500000
-		bandwidth '' -n 10000
-		# Each QP has its own MiB, and with one request at a time they take turns.
-		bandwidth /far -q 128 -t 1 -n 200
-	done
-}
-
-part_trapped() {
-	for _ in $runs; do
-		case $device in efa*) small 20000 ;; *) small 500000 ;; esac
-		bandwidth '' -n 10000
+part_trapped_doorbells() {
+	for _ in $(seq "$run_count"); do
+		# On EFA every post traps. On RoCE only a post to an empty queue does.
+		case $device in
+		efa*) small_messages 20000 ;;
+		*) small_messages 500000 ;;
+		esac
+		bandwidth '' --iters 10000
 	done
 }
 
 part_floor() {
-	ferry-rsh guest1 "$PWD/build/bench/verbs floor 1" </dev/null &
-	/tmp/verbs floor 0
-	wait $!
+	ferry-rsh guest1 "$shared_verbs floor 1" </dev/null &
+	local peer=$!
+	$verbs floor 0
+	wait $peer
 }
 
-# One NIC has each driver, so that they can take short turns and whatever the host does hits both.
+# rebind NIC DRIVER: binds the PCI device with the address NIC to DRIVER.
+rebind() {
+	local nic=$1
+	local driver=$2
+	echo "$nic" >"/sys/bus/pci/devices/$nic/driver/unbind"
+	echo "$nic" >"/sys/bus/pci/drivers/$driver/bind"
+}
+
+# Compares ferry.ko with the C driver. Each has one of the guest's two NICs, and they take short
+# turns, so that any load on the host slows both alike. Between runs they swap NICs.
 part_control() {
-	local nics=(/sys/bus/pci/drivers/efa/0*) drivers=(efa ferry) work place name
+	local nic_paths=(/sys/bus/pci/drivers/efa/0*)
+	local nics=("${nic_paths[@]##*/}")
+	local drivers=(efa ferry)
+	local workloads=()
+	local workload index ib_device
+
+	# The times vary much, so each run takes three samples of each.
+	for workload in pd cq qp ah context mr4k mr2m mr1g; do
+		workloads+=("$workload" "$workload" "$workload")
+	done
+	workloads+=(bytes)
+
 	modprobe ferry
-	nics=("${nics[@]##*/}")
-	for _ in $runs; do
+	for _ in $(seq "$run_count"); do
 		drivers=("${drivers[1]}" "${drivers[0]}")
-		for place in 0 1; do
-			echo "${nics[place]}" >"/sys/bus/pci/devices/${nics[place]}/driver/unbind"
-			echo "${nics[place]}" >"/sys/bus/pci/drivers/${drivers[place]}/bind"
+		for index in 0 1; do
+			rebind "${nics[index]}" "${drivers[index]}"
 		done
-		for work in {pd,cq,qp,ah,context,mr4k,mr2m,mr1g}{,,} bytes; do
-			for place in 0 1; do
-				name=$(ls "/sys/bus/pci/devices/${nics[place]}/infiniband")
-				DEVICE=$name /tmp/verbs control "$work" | sed "s|^|${drivers[place]}/|"
+		for workload in "${workloads[@]}"; do
+			for index in 0 1; do
+				ib_device=$(ls "/sys/bus/pci/devices/${nics[index]}/infiniband")
+				DEVICE=$ib_device $verbs control "$workload" | sed "s|^|${drivers[index]}/|"
 			done
 		done
 	done
 }
 
-part_neighbours() { for _ in $runs; do /tmp/verbs neighbours; done; }
-
-# Every guest holds QPs, which the device has to watch.
-part_guests() {
-	local rank
-	for rank in $(seq "$((FERRY_GUESTS - 1))"); do
-		read -r < <(ferry-rsh "guest$rank" "sleep inf | $PWD/build/bench/verbs hold 10" </dev/null)
-	done
-	for _ in $runs; do small 500000; done
-	/tmp/verbs hold 10
+part_neighbours() {
+	repeat $verbs neighbours
 }
 
-part_scale() { for _ in $runs; do /tmp/verbs scale; done; }
-part_provider() { for _ in $runs; do /tmp/verbs provider; done; }
-part_idle() { /tmp/verbs hold 100; }
+# Measures two guests while every guest holds QPs, which the device has to poll.
+part_many_guests() {
+	local rank
+	for rank in $(seq $((FERRY_GUESTS - 1))); do
+		# This waits for the line "ready". sleep keeps the program's input open, and so its QPs.
+		read -r < <(ferry-rsh "guest$rank" "sleep inf | $shared_verbs hold 10" </dev/null)
+	done
+	repeat small_messages 500000
+	# Once this has printed "ready", the host measures the idle run.
+	$verbs hold 10
+}
 
-part_crowd() {
-	for _ in $runs; do write_rate none 200000; done
-	coproc /tmp/verbs hold 2000
+part_scale() {
+	repeat $verbs scale
+}
+
+part_odp() {
+	repeat $verbs odp
+}
+
+part_idle() {
+	$verbs hold 100
+}
+
+part_beside_idle_qps() {
+	repeat write_rate none 200000
+	coproc $verbs hold 2000
+	# This waits for the line "ready".
 	read -r -u "${COPROC[0]}"
-	for _ in $runs; do write_rate many 200000; done
+	repeat write_rate many 200000
+}
+
+# Prints the rate of random 4 KiB reads from the NVMe disk.
+nvme_read_rate() {
+	# In fio's terse output, the eighth field is the IOPS of reads.
+	fio --name=reads --filename=/dev/nvme0n1 --direct=1 --rw=randread --bs=4k --iodepth=32 \
+		--ioengine=libaio --time_based --runtime=2 --minimal | awk -F';' '{ print "reads", $8 }'
 }
 
 part_nvme() {
+	local guest1_address=192.0.2.2
 	ferry-rsh guest1 ". tools/tests/guest/nvme.sh; export_disk 0" </dev/null >&2
 	modprobe nvme_rdma
-	nvme connect -t rdma -a 192.0.2.2 -s 4420 -n ferry --hostnqn nqn.2014-08.org.example:guest >&2
-	until [ -b /dev/nvme0n1 ]; do sleep 0.1; done
-	for _ in $runs; do
-		fio --name=reads --filename=/dev/nvme0n1 --direct=1 --rw=randread --bs=4k --iodepth=32 \
-			--ioengine=libaio --time_based --runtime=2 --minimal | awk -F';' '{ print "reads", $8 }'
+	nvme connect --transport rdma --traddr $guest1_address --trsvcid 4420 --nqn ferry \
+		--hostnqn nqn.2014-08.org.example:guest >&2
+	until [ -b /dev/nvme0n1 ]; do
+		sleep 0.1
 	done
-	nvme disconnect -n ferry >&2
+	repeat nvme_read_rate
+	nvme disconnect --nqn ferry >&2
 }
 
-# milliseconds NAME COMMAND...
-milliseconds() {
+# time_in_ms FIGURE COMMAND...: prints the milliseconds that COMMAND takes.
+time_in_ms() {
+	local figure=$1
+	shift
+	# Without its decimal point, EPOCHREALTIME is in microseconds.
 	local start=${EPOCHREALTIME/./}
-	"${@:2}"
-	echo "$1 $(((${EPOCHREALTIME/./} - start) / 1000))"
+	"$@"
+	local end=${EPOCHREALTIME/./}
+	echo "$figure $(((end - start) / 1000))"
 }
 
-# The same work in the shared checkout and in the guest's own memory.
+# Does the same work in the checkout, which is shared with the host, and in the guest's own memory.
 part_share() {
-	local -A places=([shared]=$PWD/build/bench/files [tmpfs]=/tmp/files)
-	local place
-	for place in "${places[@]}"; do
-		mkdir -p "$place"
-		cp tools/tests/verbs/*.[ch] "$place"
+	local -A dirs=([shared]=$PWD/build/bench/files [tmpfs]=/tmp/files)
+	local dir kind
+	for dir in "${dirs[@]}"; do
+		mkdir -p "$dir"
+		cp tools/bench/guest/*.[ch] "$dir"
 	done
-	for _ in $runs; do
-		for place in shared tmpfs; do
-			cd "${places[$place]}"
-			milliseconds $place/compile gcc -D_GNU_SOURCE -c harness.c endpoint.c connection.c states.c
-			milliseconds $place/write dd if=/dev/zero of=large bs=128k count=2048 status=none
-			milliseconds $place/read dd if=large of=/dev/null bs=128k status=none
+	for _ in $(seq "$run_count"); do
+		for kind in shared tmpfs; do
+			cd "${dirs[$kind]}"
+			time_in_ms $kind/compile gcc -D_GNU_SOURCE -c common.c control.c neighbours.c odp.c
+			time_in_ms $kind/write dd if=/dev/zero of=large bs=128k count=2048 status=none
+			time_in_ms $kind/read dd if=large of=/dev/null bs=128k status=none
 			rm large
 		done
 	done
-	rm -r "${places[@]}"
+	rm -r "${dirs[@]}"
 }
 
-"part_$1"
+"part_$part"

@@ -1,207 +1,216 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 
-/* What it costs to make and destroy objects, in time and in the kernel's memory. */
-#include "verbs.h"
+/*
+ * Measures the control path: the time to create and destroy each kind of object, the kernel's memory
+ * for QPs and MRs, and how both grow with the number of objects. A "cycle" creates one object and
+ * destroys it again.
+ */
+#include "bench.h"
 
-#include <glob.h>
 #include <pthread.h>
 #include <string.h>
 
-struct work {
+#define MANY_THREADS 8
+
+struct worker;
+
+/* One kind of cycle, and how often it is repeated for one sample. */
+struct workload {
 	const char *name;
-	void (*cycle)(size_t size, int thread);
-	size_t size;
-	int rounds;
+	void (*cycle)(const struct worker *worker);
+	int cycles;
+	/* The length of the MR, if the cycle registers one. */
+	size_t mr_length;
 };
 
+/* A thread that runs its share of a workload's cycles. */
 struct worker {
-	pthread_t id;
-	const struct work *work;
-	int thread, rounds;
+	pthread_t thread;
+	int index;
+	const struct workload *workload;
+	int cycles;
 };
 
-static void *memory;
+/* The memory that all MRs cover. */
+static void *mr_memory;
+/* The workers and the main thread meet here twice: after the warm-up, and once the clock runs. */
 static pthread_barrier_t barrier;
 
-static void cycle_pd(size_t, int)
+static void cycle_pd(const struct worker *)
 {
-	DONE(ibv_dealloc_pd(MADE(ibv_alloc_pd(context))));
+	struct ibv_pd *new_pd = CHECK_PTR(ibv_alloc_pd(context));
+
+	CHECK_ZERO(ibv_dealloc_pd(new_pd));
 }
 
-static void cycle_cq(size_t, int)
+static void cycle_cq(const struct worker *)
 {
-	DONE(ibv_destroy_cq(MADE(ibv_create_cq(context, 64, NULL, NULL, 0))));
+	struct ibv_cq *new_cq = CHECK_PTR(ibv_create_cq(context, 64, NULL, NULL, 0));
+
+	CHECK_ZERO(ibv_destroy_cq(new_cq));
 }
 
-static void cycle_qp(size_t, int)
+static void cycle_qp(const struct worker *)
 {
-	DONE(ibv_destroy_qp(make_qp(IBV_QPT_UD)));
+	struct ibv_qp *qp = create_qp(IBV_QPT_UD);
+
+	CHECK_ZERO(ibv_destroy_qp(qp));
 }
 
-/* Each thread has its own address, so that no cache serves it. */
-static void cycle_ah(size_t, int thread)
+/* Each thread has its own GID, so that the driver cannot reuse another thread's AH. */
+static void cycle_ah(const struct worker *worker)
 {
-	struct ibv_ah_attr attr = { .is_global = 1,
-				    .port_num = 1,
-				    .grh.dgid.raw = { 0xfe, 0x80, [15] = thread + 1 } };
+	struct ibv_ah_attr attr = {
+		.is_global = 1,
+		.port_num = PORT_NUM,
+		.grh.dgid.raw = { 0xfe, 0x80, [15] = worker->index + 1 },
+	};
+	struct ibv_ah *ah = CHECK_PTR(ibv_create_ah(pd, &attr));
 
-	DONE(ibv_destroy_ah(MADE(ibv_create_ah(pd, &attr))));
+	CHECK_ZERO(ibv_destroy_ah(ah));
 }
 
-static void cycle_context(size_t, int)
+static void cycle_context(const struct worker *)
 {
-	DONE(ibv_close_device(MADE(ibv_open_device(device))));
+	struct ibv_context *new_context = CHECK_PTR(ibv_open_device(device));
+
+	CHECK_ZERO(ibv_close_device(new_context));
 }
 
-static void cycle_mr(size_t size, int)
+static void cycle_mr(const struct worker *worker)
 {
-	DONE(ibv_dereg_mr(MADE(ibv_reg_mr(pd, memory, size, ACCESS))));
+	size_t length = worker->workload->mr_length;
+	struct ibv_mr *mr = CHECK_PTR(ibv_reg_mr(pd, mr_memory, length, MR_ACCESS));
+
+	CHECK_ZERO(ibv_dereg_mr(mr));
+}
+
+static const struct workload workloads[] = {
+	{ .name = "pd", .cycle = cycle_pd, .cycles = 800 },
+	{ .name = "cq", .cycle = cycle_cq, .cycles = 400 },
+	{ .name = "qp", .cycle = cycle_qp, .cycles = 200 },
+	{ .name = "ah", .cycle = cycle_ah, .cycles = 800 },
+	{ .name = "context", .cycle = cycle_context, .cycles = 200 },
+	{ .name = "mr4k", .cycle = cycle_mr, .cycles = 800, .mr_length = GUEST_PAGE_SIZE },
+	{ .name = "mr2m", .cycle = cycle_mr, .cycles = 200, .mr_length = 2 * MIB },
+	{ .name = "mr1g", .cycle = cycle_mr, .cycles = 3, .mr_length = 1024 * MIB },
+};
+
+static const struct workload *find_workload(const char *name)
+{
+	for (size_t i = 0; i < ARRAY_SIZE(workloads); i++) {
+		if (strcmp(name, workloads[i].name) == 0)
+			return &workloads[i];
+	}
+	errx(2, "there is no workload named %s", name);
 }
 
 static void *run_worker(void *argument)
 {
-	struct worker *worker = argument;
+	const struct worker *worker = argument;
 
-	/* A first cycle has the guest's code translated, and the host map the memory that it takes. */
-	worker->work->cycle(worker->work->size, worker->thread);
+	/* In a first cycle QEMU translates the guest's code, and the host maps the memory it touches. */
+	worker->workload->cycle(worker);
 	pthread_barrier_wait(&barrier);
+
 	pthread_barrier_wait(&barrier);
-	for (int round = 0; round < worker->rounds; round++)
-		worker->work->cycle(worker->work->size, worker->thread);
+	for (int i = 0; i < worker->cycles; i++)
+		worker->workload->cycle(worker);
 	return NULL;
 }
 
-/* The microseconds for each cycle, with the rounds shared among the threads. */
-static double time_cycles(struct work work, int threads)
+/* Shares the cycles of @workload among threads, and returns the elapsed microseconds per cycle. */
+static double time_cycles(const struct workload *workload, int thread_count)
 {
-	int rounds = work.rounds / threads ?: 1;
-	struct worker workers[threads];
+	int cycles_per_thread = workload->cycles / thread_count;
+	struct worker workers[thread_count];
 	double start;
 
-	pthread_barrier_init(&barrier, NULL, threads + 1);
-	for (int i = 0; i < threads; i++) {
-		workers[i] = (struct worker){ .work = &work, .thread = i, .rounds = rounds };
-		DONE(pthread_create(&workers[i].id, NULL, run_worker, &workers[i]));
+	if (cycles_per_thread == 0)
+		cycles_per_thread = 1;
+	pthread_barrier_init(&barrier, NULL, thread_count + 1);
+	for (int i = 0; i < thread_count; i++) {
+		workers[i].index = i;
+		workers[i].workload = workload;
+		workers[i].cycles = cycles_per_thread;
+		CHECK_ZERO(pthread_create(&workers[i].thread, NULL, run_worker, &workers[i]));
 	}
+
 	pthread_barrier_wait(&barrier);
-	start = microseconds();
+	start = now_us();
 	pthread_barrier_wait(&barrier);
-	for (int i = 0; i < threads; i++)
-		pthread_join(workers[i].id, NULL);
-	return (microseconds() - start) / (rounds * threads);
+	for (int i = 0; i < thread_count; i++)
+		pthread_join(workers[i].thread, NULL);
+	return (now_us() - start) / (cycles_per_thread * thread_count);
 }
 
-/* Adds up the numbers after `label` in a file. */
-static long sum_of(const char *path, const char *label)
+/* Creates a QP that stays until the process ends. */
+static void add_qp(void)
 {
-	FILE *file = MADE(fopen(path, "r"));
-	char line[256], *found;
-	long sum = 0;
-
-	while (fgets(line, sizeof(line), file))
-		if ((found = strstr(line, label)))
-			sum += atol(found + strlen(label));
-	fclose(file);
-	return sum;
+	create_qp(IBV_QPT_UD);
 }
 
-/* Objects that a slab cache keeps in stock would seem to cost nothing when they are taken. */
-static void shrink_slabs(void)
+/* Registers an MR of one page that stays until the process ends. */
+static void add_mr(void)
 {
-	glob_t found;
-
-	DONE(glob("/sys/kernel/slab/*/shrink", 0, NULL, &found));
-	for (size_t i = 0; i < found.gl_pathc; i++) {
-		FILE *file = MADE(fopen(found.gl_pathv[i], "w"));
-
-		fputs("1", file);
-		DONE(fclose(file));
-	}
-	globfree(&found);
+	CHECK_PTR(ibv_reg_mr(pd, mr_memory, GUEST_PAGE_SIZE, MR_ACCESS));
 }
 
-/* Goes up by the bytes that the kernel takes. Pages on the CPUs' own lists are free too. */
-static long kernel_bytes(void)
+/* Times one workload with one thread and with many. The name "bytes" measures memory instead. */
+void measure_control_path(const char *workload_name)
 {
-	long pages;
+	const struct workload *workload;
 
-	shrink_slabs();
-	pages = sum_of("/proc/zoneinfo", "pages free") + sum_of("/proc/zoneinfo", "count:");
-	return -4096 * pages - 1024 * sum_of("/proc/self/status", "RssAnon:");
-}
-
-static void make_qps(int count)
-{
-	while (count--)
-		make_qp(IBV_QPT_UD);
-}
-
-static void make_mrs(int count)
-{
-	while (count--)
-		(void)MADE(ibv_reg_mr(pd, memory, 4096, ACCESS));
-}
-
-static double bytes_for_each(void (*make)(int count), int count)
-{
-	long before;
-
-	/* A first shrinking frees objects of other caches, whose pages only the next one gives back. */
-	kernel_bytes();
-	/* These use up the room that slabs have left from earlier objects. */
-	make(count / 2);
-	before = kernel_bytes();
-	make(count);
-	return (double)(kernel_bytes() - before) / count;
-}
-
-void control(const char *name)
-{
-	static const struct work works[] = {
-		{ "pd", cycle_pd, 0, 800 },	      { "cq", cycle_cq, 0, 400 },
-		{ "qp", cycle_qp, 0, 200 },	      { "ah", cycle_ah, 0, 800 },
-		{ "context", cycle_context, 0, 200 }, { "mr4k", cycle_mr, 4096, 800 },
-		{ "mr2m", cycle_mr, 2 * MIB, 200 },   { "mr1g", cycle_mr, 1024 * MIB, 3 },
-	};
-
-	if (!strcmp(name, "bytes")) {
-		memory = touched(4096);
-		printf("mr_bytes %f\n", bytes_for_each(make_mrs, 3000));
-		printf("qp_bytes %f\n", bytes_for_each(make_qps, 1000));
+	if (strcmp(workload_name, "bytes") == 0) {
+		mr_memory = alloc_populated(GUEST_PAGE_SIZE);
+		printf("mr_bytes %f\n", kernel_bytes_per_object(add_mr, 3000));
+		printf("qp_bytes %f\n", kernel_bytes_per_object(add_qp, 1000));
 		return;
 	}
-	for (size_t i = 0; i < sizeof(works) / sizeof(*works); i++) {
-		if (strcmp(name, works[i].name))
-			continue;
-		memory = touched(works[i].size ?: 1);
-		for (int threads = 1; threads <= 8; threads *= 8)
-			printf("%s/%d %f\n", name, threads, time_cycles(works[i], threads));
-		return;
-	}
-	errx(2, "there is no work named %s", name);
+
+	workload = find_workload(workload_name);
+	if (workload->mr_length)
+		mr_memory = alloc_populated(workload->mr_length);
+	printf("%s/1 %f\n", workload_name, time_cycles(workload, 1));
+	printf("%s/%d %f\n", workload_name, MANY_THREADS, time_cycles(workload, MANY_THREADS));
 }
 
-void scale(void)
+/* Returns the microseconds per MiB of a cycle with an MR of @mib MiB. */
+static double time_per_mib(size_t mib)
 {
-	static const char *const names[] = { "few", "many" };
-	static const int more[] = { 1, 9 };
+	/* For any length, the cycles register about 1000 MiB in all. */
+	struct workload workload = { .cycle = cycle_mr,
+				     .cycles = 1000 / mib,
+				     .mr_length = mib * MIB };
 
-	memory = touched(250 * MIB);
-	for (int i = 0; i < 2; i++) {
-		size_t size = i ? 250 : 25;
+	return time_cycles(&workload, 1) / mib;
+}
 
-		printf("size/%s %f\n", names[i],
-		       time_cycles((struct work){ NULL, cycle_mr, size * MIB, 1000 / size }, 1) /
-			       size);
-	}
-	for (int i = 0; i < 2; i++) {
-		printf("mr_bytes/%s %f\n", names[i], bytes_for_each(make_mrs, 4000 * more[i] / 3));
-		printf("mr/%s %f\n", names[i],
-		       time_cycles((struct work){ NULL, cycle_mr, 4096, 800 }, 1));
-	}
-	for (int i = 0; i < 2; i++) {
-		printf("qp_bytes/%s %f\n", names[i], bytes_for_each(make_qps, 800 * more[i] / 3));
-		printf("qp/%s %f\n", names[i],
-		       time_cycles((struct work){ NULL, cycle_qp, 0, 200 }, 1));
-	}
+/* Creates @count more objects, and returns the kernel's bytes for each. */
+static double add_objects(void (*add_object)(void), int count)
+{
+	/* The measurement itself creates half as many again as it is asked for. */
+	return kernel_bytes_per_object(add_object, count * 2 / 3);
+}
+
+/* Prints each cost twice: as FIGURE/few, and as FIGURE/many with ten times the size or number. */
+void measure_scaling(void)
+{
+	const size_t large_mr_mib = 250;
+	const int few_mrs = 2000;
+	const int few_qps = 400;
+
+	mr_memory = alloc_populated(large_mr_mib * MIB);
+	printf("size/few %f\n", time_per_mib(large_mr_mib / 10));
+	printf("size/many %f\n", time_per_mib(large_mr_mib));
+
+	printf("mr_bytes/few %f\n", add_objects(add_mr, few_mrs));
+	printf("mr/few %f\n", time_cycles(find_workload("mr4k"), 1));
+	printf("mr_bytes/many %f\n", add_objects(add_mr, 9 * few_mrs));
+	printf("mr/many %f\n", time_cycles(find_workload("mr4k"), 1));
+
+	printf("qp_bytes/few %f\n", add_objects(add_qp, few_qps));
+	printf("qp/few %f\n", time_cycles(find_workload("qp"), 1));
+	printf("qp_bytes/many %f\n", add_objects(add_qp, 9 * few_qps));
+	printf("qp/many %f\n", time_cycles(find_workload("qp"), 1));
 }

@@ -1,115 +1,156 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 
-/* Small sends between two EFAs of a guest, alone and while a third writes to a fourth without a pause. */
-#include "verbs.h"
+/*
+ * Measures whether busy NICs slow down the other NICs of the same emulator process. One guest has four
+ * EFAs. The latency of small sends from the first to the second is measured twice: alone, and beside a
+ * steady stream of large RDMA writes from the third to the fourth.
+ */
+#include "bench.h"
 
 #include <infiniband/efadv.h>
 
-enum {
-	NICS = 4,
-	QKEY = 1,
-	DEPTH = 16,
-	SMALL = 64,
-	SENDS = 20000,
-	BULK = 16 << 20
-};
+#define QKEY 1
+#define QP_DEPTH 16
+#define SEND_LENGTH 64
+#define WRITE_LENGTH (16 * MIB)
+#define SENDS_PER_SAMPLE 20000
 
-struct end {
+/* An SRD QP on a NIC of its own, with all that it needs to reach its peer. */
+struct endpoint {
 	struct ibv_cq *cq;
 	struct ibv_qp *qp;
 	struct ibv_mr *mr;
-	struct ibv_ah *ah;
-	struct end *peer;
+	struct ibv_ah *peer_ah;
+	struct endpoint *peer;
 };
 
-static void open_end(struct end *end, struct ibv_device *its_device, size_t length)
+static void open_endpoint(struct endpoint *endpoint, struct ibv_device *nic, size_t mr_length)
 {
-	struct ibv_context *own = MADE(ibv_open_device(its_device));
-	struct efadv_qp_init_attr srd = { .driver_qp_type = EFADV_QP_DRIVER_TYPE_SRD };
+	struct ibv_context *nic_context = CHECK_PTR(ibv_open_device(nic));
+	struct ibv_pd *nic_pd = CHECK_PTR(ibv_alloc_pd(nic_context));
+	struct ibv_cq *nic_cq = CHECK_PTR(ibv_create_cq(nic_context, 2 * QP_DEPTH, NULL, NULL, 0));
+	struct efadv_qp_init_attr efa_attr = { .driver_qp_type = EFADV_QP_DRIVER_TYPE_SRD };
 	struct ibv_qp_init_attr_ex attr = {
 		.qp_type = IBV_QPT_DRIVER,
-		.cap = { DEPTH, DEPTH, 1, 1, 0 },
+		.send_cq = nic_cq,
+		.recv_cq = nic_cq,
+		.cap.max_send_wr = QP_DEPTH,
+		.cap.max_recv_wr = QP_DEPTH,
+		.cap.max_send_sge = 1,
+		.cap.max_recv_sge = 1,
 		.comp_mask = IBV_QP_INIT_ATTR_PD | IBV_QP_INIT_ATTR_SEND_OPS_FLAGS,
+		.pd = nic_pd,
 		.send_ops_flags = IBV_QP_EX_WITH_SEND | IBV_QP_EX_WITH_RDMA_WRITE,
-		.pd = MADE(ibv_alloc_pd(own)),
 	};
+	void *buffer = alloc_populated(mr_length);
 
-	attr.send_cq = attr.recv_cq = end->cq = MADE(ibv_create_cq(own, 2 * DEPTH, NULL, NULL, 0));
-	end->qp = MADE(efadv_create_qp_ex(own, &attr, &srd, sizeof(srd)));
-	end->mr = MADE(ibv_reg_mr(attr.pd, touched(length), length, ACCESS));
-	make_ready(end->qp, QKEY);
+	endpoint->cq = nic_cq;
+	endpoint->qp =
+		CHECK_PTR(efadv_create_qp_ex(nic_context, &attr, &efa_attr, sizeof(efa_attr)));
+	endpoint->mr = CHECK_PTR(ibv_reg_mr(nic_pd, buffer, mr_length, MR_ACCESS));
+	datagram_qp_to_rts(endpoint->qp, QKEY);
 }
 
-static void introduce(struct end *end, struct end *peer)
+static void set_peer(struct endpoint *endpoint, struct endpoint *peer)
 {
-	struct ibv_ah_attr attr = { .is_global = 1, .port_num = 1 };
+	struct ibv_ah_attr attr = { .is_global = 1, .port_num = PORT_NUM };
 
-	DONE(ibv_query_gid(peer->qp->context, 1, 0, &attr.grh.dgid));
-	end->ah = MADE(ibv_create_ah(end->qp->pd, &attr));
-	end->peer = peer;
+	CHECK_ZERO(ibv_query_gid(peer->qp->context, PORT_NUM, 0, &attr.grh.dgid));
+	endpoint->peer_ah = CHECK_PTR(ibv_create_ah(endpoint->qp->pd, &attr));
+	endpoint->peer = peer;
 }
 
-/* Sends or writes all of its region. */
-static void post(struct end *end, int is_write)
+/* Opens an endpoint on each of the two devices in @nics, and makes them each other's peers. */
+static void open_pair(struct endpoint pair[2], struct ibv_device *nics[2], size_t mr_length)
 {
-	struct ibv_qp_ex *qp = ibv_qp_to_qp_ex(end->qp);
+	open_endpoint(&pair[0], CHECK_PTR(nics[0]), mr_length);
+	open_endpoint(&pair[1], CHECK_PTR(nics[1]), mr_length);
+	set_peer(&pair[0], &pair[1]);
+	set_peer(&pair[1], &pair[0]);
+}
+
+/* Posts a signaled IBV_WR_SEND or IBV_WR_RDMA_WRITE of the endpoint's whole MR to its peer. */
+static void post_to_peer(struct endpoint *endpoint, enum ibv_wr_opcode opcode)
+{
+	struct ibv_qp_ex *qp = ibv_qp_to_qp_ex(endpoint->qp);
+	struct endpoint *peer = endpoint->peer;
+	struct ibv_mr *mr = endpoint->mr;
 
 	ibv_wr_start(qp);
 	qp->wr_flags = IBV_SEND_SIGNALED;
-	if (is_write)
-		ibv_wr_rdma_write(qp, end->peer->mr->rkey, (uintptr_t)end->peer->mr->addr);
+	if (opcode == IBV_WR_RDMA_WRITE)
+		ibv_wr_rdma_write(qp, peer->mr->rkey, (uintptr_t)peer->mr->addr);
 	else
 		ibv_wr_send(qp);
-	ibv_wr_set_sge(qp, end->mr->lkey, (uintptr_t)end->mr->addr, end->mr->length);
-	ibv_wr_set_ud_addr(qp, end->ah, end->peer->qp->qp_num, QKEY);
-	DONE(ibv_wr_complete(qp));
+	ibv_wr_set_sge(qp, mr->lkey, (uintptr_t)mr->addr, mr->length);
+	ibv_wr_set_ud_addr(qp, endpoint->peer_ah, peer->qp->qp_num, QKEY);
+	CHECK_ZERO(ibv_wr_complete(qp));
 }
 
-static int has_completion(struct end *end)
+/* Polls for one completion, and returns whether there was one. Exits if it is an error. */
+static bool poll_once(struct endpoint *endpoint)
 {
 	struct ibv_wc wc;
-	int count = ibv_poll_cq(end->cq, 1, &wc);
+	int count = ibv_poll_cq(endpoint->cq, 1, &wc);
 
-	DONE(count < 0 || (count && wc.status));
-	return count;
+	if (count < 0)
+		errx(1, "ibv_poll_cq failed");
+	if (count == 0)
+		return false;
+	if (wc.status != IBV_WC_SUCCESS)
+		errx(1, "a WR failed: %s", ibv_wc_status_str(wc.status));
+	return true;
 }
 
-/* The median from a post to its receive's completion. `bulk` may be NULL. */
-static double time_sends(struct end *from, struct end *bulk)
+static void wait_for_completion(struct endpoint *endpoint)
 {
-	struct ibv_mr *mr = from->peer->mr;
-	struct ibv_sge sge = { (uintptr_t)mr->addr, SMALL, mr->lkey };
-	struct ibv_recv_wr wr = { .sg_list = &sge, .num_sge = 1 }, *bad;
-	static double times[SENDS];
+	while (!poll_once(endpoint))
+		continue;
+}
 
-	for (int i = 0; i < SENDS; i++) {
+/*
+ * Returns the median microseconds from posting a send on @sender to the completion of its receive.
+ * Unless @writer is NULL, each of its completed RDMA writes is replaced by a new one between sends.
+ */
+static double time_sends(struct endpoint *sender, struct endpoint *writer)
+{
+	static double latencies[SENDS_PER_SAMPLE];
+	struct endpoint *receiver = sender->peer;
+	struct ibv_sge sge = {
+		.addr = (uintptr_t)receiver->mr->addr,
+		.length = SEND_LENGTH,
+		.lkey = receiver->mr->lkey,
+	};
+	struct ibv_recv_wr wr = { .sg_list = &sge, .num_sge = 1 };
+	struct ibv_recv_wr *bad_wr;
+
+	for (int i = 0; i < SENDS_PER_SAMPLE; i++) {
 		double start;
 
-		DONE(ibv_post_recv(from->peer->qp, &wr, &bad));
-		start = microseconds();
-		post(from, 0);
-		while (!has_completion(from->peer))
-			;
-		times[i] = microseconds() - start;
-		while (!has_completion(from))
-			;
-		while (bulk && has_completion(bulk))
-			post(bulk, 1);
+		CHECK_ZERO(ibv_post_recv(receiver->qp, &wr, &bad_wr));
+		start = now_us();
+		post_to_peer(sender, IBV_WR_SEND);
+		wait_for_completion(receiver);
+		latencies[i] = now_us() - start;
+
+		wait_for_completion(sender);
+		while (writer && poll_once(writer))
+			post_to_peer(writer, IBV_WR_RDMA_WRITE);
 	}
-	return median(times, SENDS);
+	return median(latencies, SENDS_PER_SAMPLE);
 }
 
-void neighbours(void)
+void measure_busy_neighbours(void)
 {
-	struct ibv_device **devices = MADE(ibv_get_device_list(NULL));
-	struct end ends[NICS];
+	struct ibv_device **nics = CHECK_PTR(ibv_get_device_list(NULL));
+	struct endpoint senders[2];
+	struct endpoint writers[2];
 
-	for (int i = 0; i < NICS; i++)
-		open_end(&ends[i], MADE(devices[i]), i < 2 ? SMALL : BULK);
-	for (int i = 0; i < NICS; i++)
-		introduce(&ends[i], &ends[i ^ 1]);
-	printf("alone %f\n", time_sends(&ends[0], NULL));
-	for (int i = 0; i < DEPTH; i++)
-		post(&ends[2], 1);
-	printf("beside %f\n", time_sends(&ends[0], &ends[2]));
+	open_pair(senders, &nics[0], SEND_LENGTH);
+	open_pair(writers, &nics[2], WRITE_LENGTH);
+	printf("alone %f\n", time_sends(&senders[0], NULL));
+
+	for (int i = 0; i < QP_DEPTH; i++)
+		post_to_peer(&writers[0], IBV_WR_RDMA_WRITE);
+	printf("beside %f\n", time_sends(&senders[0], &writers[0]));
 }

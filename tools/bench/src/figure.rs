@@ -1,30 +1,35 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 
-//! A figure with its spread, and how that stands to a target.
+//! A measured figure with its spread, and the verdict on a ratio of two figures.
 
 use serde::Serialize;
 
-/// The median of some samples, between their quartiles.
+/// The median and the quartiles of some samples.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize)]
 pub(crate) struct Figure {
+    /// The lower quartile.
     pub(crate) low: f64,
     pub(crate) median: f64,
+    /// The upper quartile.
     pub(crate) high: f64,
 }
 
 impl Figure {
+    /// Summarizes `samples`, or returns `None` if there are none.
     pub(crate) fn of(samples: &[f64]) -> Option<Self> {
         let mut sorted = samples.to_vec();
         sorted.sort_by(f64::total_cmp);
-        let (last, quarter) = (sorted.len().checked_sub(1)?, sorted.len() / 4);
-        let median = (sorted[last / 2] + sorted[last.div_ceil(2)]) / 2.0;
+        let last = sorted.len().checked_sub(1)?;
+        let quarter = sorted.len() / 4;
         Some(Self {
             low: sorted[quarter],
-            median,
+            // With an odd number of samples, both indexes are that of the middle one.
+            median: (sorted[last / 2] + sorted[last.div_ceil(2)]) / 2.0,
             high: sorted[last - quarter],
         })
     }
 
+    /// Returns a figure with no spread, such as a fixed limit.
     pub(crate) fn exactly(value: f64) -> Self {
         Self {
             low: value,
@@ -33,118 +38,95 @@ impl Figure {
         }
     }
 
-    /// Its range holds every ratio of the two ranges.
-    pub(crate) fn over(self, other: Self) -> Self {
+    /// Returns the ratio of two figures. Its range covers every ratio of values in their two ranges.
+    pub(crate) fn divided_by(self, divisor: Self) -> Self {
         Self {
-            low: self.low / other.high,
-            median: self.median / other.median,
-            high: self.high / other.low,
+            low: self.low / divisor.high,
+            median: self.median / divisor.median,
+            high: self.high / divisor.low,
         }
     }
 }
 
-/// What a ratio of our figure to the other should be.
+/// The goal for the ratio of Ferry's figure to a reference.
 #[derive(Clone, Copy, Serialize)]
 #[serde(rename_all = "snake_case")]
 pub(crate) enum Target {
     AtMost(f64),
     Below(f64),
     AtLeast(f64),
-    /// It is only reported.
+    /// The ratio is only reported.
     None,
 }
 
+/// Whether a ratio meets its [`Target`].
 #[derive(Clone, Copy, Debug, PartialEq, Serialize)]
 #[serde(rename_all = "snake_case")]
 pub(crate) enum Verdict {
     Met,
-    /// The ratio's range includes the target.
+    /// The ratio's range includes the target, so the samples cannot decide.
     Level,
     Missed,
 }
 
 impl Target {
+    /// Returns the verdict on `ratio`, or `None` if there is no target.
     pub(crate) fn judge(self, ratio: Figure) -> Option<Verdict> {
-        let (limit, is_low_good) = match self {
-            Self::AtMost(limit) | Self::Below(limit) => (limit, true),
-            Self::AtLeast(limit) => (limit, false),
+        let (limit, is_median_good) = match self {
+            Self::AtMost(limit) | Self::Below(limit) => (limit, ratio.median < limit),
+            Self::AtLeast(limit) => (limit, ratio.median >= limit),
             Self::None => return None,
         };
-        Some(match (ratio.low..=ratio.high).contains(&limit) {
-            true => Verdict::Level,
-            false if (ratio.median < limit) == is_low_good => Verdict::Met,
-            false => Verdict::Missed,
-        })
+        if (ratio.low..=ratio.high).contains(&limit) {
+            Some(Verdict::Level)
+        } else if is_median_good {
+            Some(Verdict::Met)
+        } else {
+            Some(Verdict::Missed)
+        }
     }
 }
 
-/// Three digits, or all that stand before the point.
+/// Formats `value` with about three significant digits, and never rounds its integer part away.
 pub(crate) fn rounded(value: f64) -> String {
-    let digits = [100.0, 10.0, 0.1]
-        .iter()
-        .filter(|&&step| value.abs() < step)
-        .count();
-    format!("{value:.digits$}")
+    let decimals = match value.abs() {
+        ..0.1 => 3,
+        ..10.0 => 2,
+        ..100.0 => 1,
+        _ => 0,
+    };
+    format!("{value:.decimals$}")
 }
 
 #[cfg(test)]
 mod tests {
-    use super::{Target::*, Verdict::*, *};
+    use super::*;
+
+    fn figure(low: f64, median: f64, high: f64) -> Figure {
+        Figure { low, median, high }
+    }
 
     #[test]
-    fn a_figure_leaves_out_a_quarter_at_each_end() {
-        let figure = Figure::of(&[9.0, 1.0, 4.0, 2.0, 3.0]);
-        assert_eq!(
-            figure,
-            Some(Figure {
-                low: 2.0,
-                median: 3.0,
-                high: 4.0
-            })
-        );
-        assert_eq!(
-            Figure::of(&[2.0, 1.0]),
-            Some(Figure {
-                low: 1.0,
-                median: 1.5,
-                high: 2.0
-            })
-        );
+    fn a_figure_leaves_out_a_quarter_of_the_samples_at_each_end() {
+        let of_five = Figure::of(&[9.0, 1.0, 4.0, 2.0, 3.0]);
+        assert_eq!(of_five, Some(figure(2.0, 3.0, 4.0)));
+        assert_eq!(Figure::of(&[2.0, 1.0]), Some(figure(1.0, 1.5, 2.0)));
         assert!(Figure::of(&[]).is_none());
     }
 
     #[test]
     fn a_good_median_is_only_level_while_the_range_includes_the_target() {
-        let ratio = Figure {
-            low: 6.0,
-            median: 7.0,
-            high: 8.0,
+        let ratio = figure(6.0, 7.0, 8.0).divided_by(figure(8.0, 10.0, 12.0));
+        assert_eq!(ratio, figure(0.5, 0.7, 1.0));
+        for (target, verdict) in [
+            (Target::AtMost(1.1), Verdict::Met),
+            (Target::AtMost(1.0), Verdict::Level),
+            (Target::AtMost(0.4), Verdict::Missed),
+            (Target::AtLeast(0.4), Verdict::Met),
+            (Target::AtLeast(0.6), Verdict::Level),
+            (Target::AtLeast(1.1), Verdict::Missed),
+        ] {
+            assert_eq!(target.judge(ratio), Some(verdict));
         }
-        .over(Figure {
-            low: 8.0,
-            median: 10.0,
-            high: 12.0,
-        });
-        assert_eq!(
-            ratio,
-            Figure {
-                low: 0.5,
-                median: 0.7,
-                high: 1.0
-            }
-        );
-        let targets = [
-            AtMost(1.1),
-            AtMost(1.0),
-            AtMost(0.4),
-            AtLeast(0.4),
-            AtLeast(0.6),
-            AtLeast(1.1),
-        ];
-        let verdicts = [Met, Level, Missed, Met, Level, Missed];
-        assert_eq!(
-            targets.map(|target| target.judge(ratio)),
-            verdicts.map(Some)
-        );
     }
 }

@@ -1,8 +1,8 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 
-//! How soon a user has a result: from the bundle's archive, and in a fresh guest.
+//! Measures how soon a user has a first result: from the bundle's archive, and in a fresh guest.
 
-use crate::samples::{Add, RUNS};
+use crate::samples::{RUNS, Recorder};
 use anyhow::{Context, Result, ensure};
 use std::{
     fs::File,
@@ -12,17 +12,73 @@ use std::{
 };
 
 const ARCHIVE: &str = concat!("build/ferry-", env!("CARGO_PKG_VERSION"), "-x86_64.tar.zst");
-const SAMPLE: &str = "samples/srd_transfer.c";
+const SAMPLE_PROGRAM: &str = "samples/srd_transfer.c";
+/// The script that times a guest's first command. It is passed as text, since the guest has no share.
+const TIME_COMMAND: &str = include_str!("../guest/time-command.sh");
 
-/// Each figure's name, and the command that is the first in its guest.
-const FIRST_COMMANDS: [(&str, &str); 3] = [
-    ("python", "python3 -c 'import pyverbs.device'"),
-    ("cc", "cc -O2 -o sample sample.c -lefa -libverbs"),
-    ("mpirun", "mpirun -n 2 hostname"),
+/// A command that is timed as the first in a fresh guest.
+struct FirstCommand {
+    figure: &'static str,
+    argv: &'static [&'static str],
+}
+
+const FIRST_COMMANDS: [FirstCommand; 3] = [
+    FirstCommand {
+        figure: "python",
+        argv: &["python3", "-c", "import pyverbs.device"],
+    },
+    FirstCommand {
+        figure: "cc",
+        argv: &[
+            "cc",
+            "-O2",
+            "-o",
+            "sample",
+            "sample.c",
+            "-lefa",
+            "-libverbs",
+        ],
+    },
+    FirstCommand {
+        figure: "mpirun",
+        argv: &["mpirun", "-n", "2", "hostname"],
+    },
 ];
 
-/// The output of a command that must succeed.
-fn output(command: &mut Command) -> Result<String> {
+/// One of the two builds of `ferry` that are compared.
+struct Build<'a> {
+    name: &'static str,
+    program: &'a Path,
+}
+
+impl Build<'_> {
+    /// Returns a `ferry run` of one guest, for the caller to add the guest's command to.
+    fn one_guest(&self) -> Command {
+        let mut command = Command::new(self.program);
+        command.args(["run", "--timeout", "300", "--"]);
+        command
+    }
+
+    /// Returns the seconds of a whole run whose guest does nothing.
+    fn time_boot(&self) -> Result<f64> {
+        let start = Instant::now();
+        stdout_of(self.one_guest().arg("true"))?;
+        Ok(start.elapsed().as_secs_f64())
+    }
+
+    /// Returns the seconds that `argv` takes as the first command of a fresh guest.
+    fn time_first_command(&self, argv: &[&str]) -> Result<f64> {
+        let mut run = self.one_guest();
+        run.args(["bash", "-c", TIME_COMMAND, "time-command"]);
+        run.args(argv).stdin(File::open(SAMPLE_PROGRAM)?);
+        let printed = stdout_of(&mut run)?;
+        let seconds = printed.trim().parse();
+        seconds.with_context(|| format!("'{printed}' is not a number"))
+    }
+}
+
+/// Runs a command that must succeed, and returns its standard output.
+fn stdout_of(command: &mut Command) -> Result<String> {
     let output = command.stderr(Stdio::inherit()).output();
     let output = output.with_context(|| format!("cannot run {command:?}"))?;
     ensure!(
@@ -33,79 +89,59 @@ fn output(command: &mut Command) -> Result<String> {
     Ok(String::from_utf8(output.stdout)?)
 }
 
-/// The seconds from the archive to the end of the demo, with an empty cache and without KVM.
-pub(crate) fn from_the_archive(add: Add<'_>) -> Result<()> {
-    output(Command::new("make").arg("bundle"))?;
+/// Measures the seconds from unpacking the bundle's archive to the end of the demo, with an empty
+/// cache and without KVM.
+pub(crate) fn archive_to_demo(recorder: &mut Recorder<'_>) -> Result<()> {
+    stdout_of(Command::new("make").arg("bundle"))?;
     for _ in 0..RUNS {
         let dir = tempfile::tempdir_in("build")?;
         let start = Instant::now();
 
         let mut tar = Command::new("tar");
-        tar.args([
-            "--extract",
-            "--file",
-            ARCHIVE,
-            "--strip-components",
-            "1",
-            "--directory",
-        ]);
-        output(tar.arg(dir.path()))?;
+        tar.args(["--extract", "--file", ARCHIVE, "--strip-components=1"]);
+        tar.arg("--directory").arg(dir.path());
+        stdout_of(&mut tar)?;
 
         let mut demo = Command::new(dir.path().join("bin/ferry"));
         demo.env("FERRY_CACHE", dir.path().join("cache"));
         demo.args(["run", "--accel", "tcg", "--guests", "2", "--timeout", "300"]);
-        let printed = output(demo.args(["--share", "samples", "--", "sh", "demo.sh"]))?;
+        demo.args(["--share", "samples", "--", "sh", "demo.sh"]);
+        let printed = stdout_of(&mut demo)?;
+        // This is a column heading of perftest's latency results.
         ensure!(printed.contains("t_typical"), "the demo printed no latency");
 
-        add("demo", start.elapsed().as_secs_f64());
+        recorder.record("demo", start.elapsed().as_secs_f64());
     }
     Ok(())
 }
 
-fn one_guest(ferry: &Path) -> Command {
-    let mut command = Command::new(ferry);
-    command.args(["run", "--timeout", "300", "--"]);
-    command
-}
-
-/// The seconds of a whole run that does nothing.
-fn boot(ferry: &Path) -> Result<f64> {
-    let start = Instant::now();
-    output(one_guest(ferry).arg("true"))?;
-    Ok(start.elapsed().as_secs_f64())
-}
-
-/// The seconds of a fresh guest's first command. The sample comes by standard input, so that the
-/// figure has nothing of a share's speed in it.
-fn first_command(ferry: &Path, command: &str) -> Result<f64> {
-    let script = format!(
-        "cd /tmp; cat >sample.c; TIMEFORMAT=%R; {{ time {command} >/dev/null 2>&3; }} 3>&2 2>&1"
-    );
-    let printed = output(
-        one_guest(ferry)
-            .args(["bash", "-ec", &script])
-            .stdin(File::open(SAMPLE)?),
-    )?;
-    printed
-        .trim()
-        .parse()
-        .with_context(|| format!("'{printed}' is no figure"))
-}
-
-/// This build and `baseline` take turns, sample by sample.
-pub(crate) fn against(baseline: &Path, add: Add<'_>) -> Result<()> {
-    let mut builds = [("ours", Path::new("build/ferry")), ("baseline", baseline)];
-    // A build's first run may have to set up, and finds its files outside the page cache.
-    for (_, ferry) in builds {
-        boot(ferry)?;
+/// Measures a guest's boot and its first commands, with this build of `ferry` and with `baseline`.
+/// The two take turns, sample by sample.
+pub(crate) fn fresh_guest(baseline: &Path, recorder: &mut Recorder<'_>) -> Result<()> {
+    let mut builds = [
+        Build {
+            name: "ours",
+            program: Path::new("build/ferry"),
+        },
+        Build {
+            name: "baseline",
+            program: baseline,
+        },
+    ];
+    // A build's first run is not counted. It may have to set up, and its files are not yet in the
+    // page cache.
+    for build in &builds {
+        build.time_boot()?;
     }
+
     for _ in 0..RUNS {
-        for (build, ferry) in builds {
-            add(&format!("{build}/boot"), boot(ferry)?);
+        for build in &builds {
+            recorder.record(&format!("{}/boot", build.name), build.time_boot()?);
         }
-        for (figure, command) in FIRST_COMMANDS {
-            for (build, ferry) in builds {
-                add(&format!("{build}/{figure}"), first_command(ferry, command)?);
+        for command in &FIRST_COMMANDS {
+            for build in &builds {
+                let seconds = build.time_first_command(command.argv)?;
+                recorder.record(&format!("{}/{}", build.name, command.figure), seconds);
             }
         }
         // Neither build always goes first.

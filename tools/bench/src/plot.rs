@@ -1,78 +1,106 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 
-//! A bar for each ratio, on a logarithmic scale, with a line for its range and a mark at its target.
+//! Draws the results as SVG, on a logarithmic scale. Each ratio is a bar, with a line for its range
+//! and a triangle at its target.
 
 use crate::{
     figure::{Target, Verdict, rounded},
-    rows::Row,
+    row::Row,
 };
-use std::fmt::Write;
 
-const LINE: usize = 18;
-const TOP: usize = 50;
-/// Where a ratio of 1 is, and how wide a factor of 10.
-const ONE: f64 = 580.0;
-const DECADE: f64 = 100.0;
+// These are in pixels.
+const WIDTH: usize = 930;
+const ROW_HEIGHT: usize = 18;
+/// The top of the first row. The caption and the scale are above it.
+const ROWS_TOP: usize = 50;
+const LABELS_LEFT: usize = 10;
+const RATIOS_RIGHT: usize = 370;
+const X_OF_RATIO_ONE: f64 = 580.0;
+const DECADE_WIDTH: f64 = 100.0;
 
-fn place(ratio: f64) -> f64 {
-    ONE + DECADE * ratio.clamp(0.01, 1000.0).log10()
+const MIN_RATIO: f64 = 0.01;
+const MAX_RATIO: f64 = 1000.0;
+const GRID_RATIOS: [f64; 6] = [MIN_RATIO, 0.1, 1.0, 10.0, 100.0, MAX_RATIO];
+
+const ORANGE: &str = "#e69f00";
+const GREY: &str = "#aaa";
+const BLUE: &str = "#56a0d3";
+const CAPTION: &str = "Ferry's figure divided by the other. A triangle is the target, and points to \
+    its good side; orange bars miss it, and grey ones are level with it.";
+
+/// Returns the horizontal position of `ratio`. A ratio beyond the scale is drawn at its end.
+fn x_of(ratio: f64) -> f64 {
+    X_OF_RATIO_ONE + DECADE_WIDTH * ratio.clamp(MIN_RATIO, MAX_RATIO).log10()
 }
 
-pub(crate) fn svg(rows: &[Row]) -> String {
-    let bottom = TOP + LINE * rows.len();
-    let mut text = format!(
-        "<!-- SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause -->\n\
-         <svg xmlns='http://www.w3.org/2000/svg' width='930' height='{}' font-family='sans-serif' font-size='12'>\n\
-         <rect width='100%' height='100%' fill='white'/>\n\
-         <text x='10' y='18'>Ferry's figure divided by the other. A triangle is the target, and points to its good side; \
-         orange bars miss it, and grey ones are level with it.</text>\n",
-        bottom + LINE
-    );
-    for ratio in [0.01, 0.1, 1.0, 10.0, 100.0, 1000.0] {
-        let x = place(ratio);
-        let _ = writeln!(text, "<path d='M{x} {TOP}V{bottom}' stroke='#ccc'/>");
-        let _ = writeln!(
-            text,
-            "<text x='{x}' y='{}' text-anchor='middle'>{ratio}</text>",
-            TOP - 6
-        );
+/// Returns the elements of a labelled vertical line at `ratio`, which reaches down to `bottom`.
+fn grid_line(ratio: f64, bottom: usize) -> [String; 2] {
+    let x = x_of(ratio);
+    let baseline = ROWS_TOP - 6;
+    [
+        format!("<path d='M{x} {ROWS_TOP}V{bottom}' stroke='#ccc'/>"),
+        format!("<text x='{x}' y='{baseline}' text-anchor='middle'>{ratio}</text>"),
+    ]
+}
+
+/// Returns a triangle at `target` that points to its good side, centred on the height `middle`.
+fn target_marker(target: Target, middle: usize) -> Option<String> {
+    let (limit, tip_offset) = match target {
+        Target::AtMost(limit) | Target::Below(limit) => (limit, -6),
+        Target::AtLeast(limit) => (limit, 6),
+        Target::None => return None,
+    };
+    let x = x_of(limit);
+    let top = middle - 5;
+    Some(format!("<path d='M{x:.1} {top}v10l{tip_offset} -5z'/>"))
+}
+
+/// Returns the elements of `row`, whose upper edge is at `top`.
+fn row_elements(row: &Row, top: usize) -> Vec<String> {
+    let middle = top + ROW_HEIGHT / 2;
+    let baseline = middle + 4;
+    let label = format!("{}; {}", row.work, row.against);
+    let ratio = rounded(row.ratio.median);
+    let x_low = x_of(row.ratio.low);
+    let x_median = x_of(row.ratio.median);
+    let x_high = x_of(row.ratio.high);
+    let colour = match row.verdict {
+        Some(Verdict::Missed) => ORANGE,
+        Some(Verdict::Level) => GREY,
+        Some(Verdict::Met) | None => BLUE,
+    };
+
+    let bar = format!("M{X_OF_RATIO_ONE} {middle}H{x_median:.1}");
+    let mut elements = vec![
+        format!("<text x='{LABELS_LEFT}' y='{baseline}'>{label}</text>"),
+        format!("<text x='{RATIOS_RIGHT}' y='{baseline}' text-anchor='end'>{ratio}</text>"),
+        format!("<path d='{bar}' stroke='{colour}' stroke-width='12'/>"),
+        format!("<path d='M{x_low:.1} {middle}H{x_high:.1}' stroke='black'/>"),
+    ];
+    elements.extend(target_marker(row.target, middle));
+    elements
+}
+
+/// Returns the text of an SVG file that shows `rows`.
+pub(crate) fn render(rows: &[Row]) -> String {
+    let rows_bottom = ROWS_TOP + ROW_HEIGHT * rows.len();
+    let height = rows_bottom + ROW_HEIGHT;
+    let mut elements = vec![
+        // The file is copied into the manual, where every file has this line.
+        "<!-- SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause -->".into(),
+        format!(
+            "<svg xmlns='http://www.w3.org/2000/svg' width='{WIDTH}' height='{height}' \
+             font-family='sans-serif' font-size='12'>"
+        ),
+        "<rect width='100%' height='100%' fill='white'/>".into(),
+        format!("<text x='{LABELS_LEFT}' y='{ROW_HEIGHT}'>{CAPTION}</text>"),
+    ];
+    for ratio in GRID_RATIOS {
+        elements.extend(grid_line(ratio, rows_bottom));
     }
-    for (row, y) in rows.iter().zip((TOP..).step_by(LINE)) {
-        let [low, x, high] = [row.ratio.low, row.ratio.median, row.ratio.high].map(place);
-        let work = format!("{}; {}", row.work, row.against);
-        let colour = match row.verdict {
-            Some(Verdict::Missed) => "#e69f00",
-            Some(Verdict::Level) => "#aaa",
-            _ => "#56a0d3",
-        };
-        let _ = writeln!(text, "<text x='10' y='{}'>{work}</text>", y + 13);
-        let _ = writeln!(
-            text,
-            "<text x='370' y='{}' text-anchor='end'>{}</text>",
-            y + 13,
-            rounded(row.ratio.median)
-        );
-        let _ = writeln!(
-            text,
-            "<path d='M{ONE} {}H{x:.1}' stroke='{colour}' stroke-width='12'/>",
-            y + 9
-        );
-        let _ = writeln!(
-            text,
-            "<path d='M{low:.1} {}H{high:.1}' stroke='black'/>",
-            y + 9
-        );
-        let (limit, point) = match row.target {
-            Target::AtMost(limit) | Target::Below(limit) => (limit, -6),
-            Target::AtLeast(limit) => (limit, 6),
-            Target::None => continue,
-        };
-        let _ = writeln!(
-            text,
-            "<path d='M{:.1} {}v10l{point} -5z'/>",
-            place(limit),
-            y + 4
-        );
+    for (index, row) in rows.iter().enumerate() {
+        elements.extend(row_elements(row, ROWS_TOP + ROW_HEIGHT * index));
     }
-    text + "</svg>\n"
+    elements.push("</svg>\n".into());
+    elements.join("\n")
 }

@@ -1,95 +1,81 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 
-//! Collects measurements by name.
+//! Collects the samples of all measurements.
+//!
+//! A *measurement*, such as `transfer/efa/auto`, is one experiment. It yields several *figures*, such
+//! as `latency`, and takes several *samples* of each.
 
 use crate::figure::Figure;
-use anyhow::{Context, Result, ensure};
-use std::{
-    collections::BTreeMap,
-    process::{Command, Stdio},
-};
+use anyhow::Result;
+use std::collections::BTreeMap;
 
-/// How often each figure is measured.
+/// How many samples of each figure a measurement usually takes.
 pub(crate) const RUNS: usize = 5;
 
-/// Takes a figure's name and one of its values.
-pub(crate) type Add<'a> = &'a mut dyn FnMut(&str, f64);
+/// The samples of each figure, by the figure's full name: `MEASUREMENT/FIGURE`.
+type Values = BTreeMap<String, Vec<f64>>;
 
+/// Takes the samples of the measurement that is running.
+pub(crate) struct Recorder<'a> {
+    measurement: &'a str,
+    values: &'a mut Values,
+}
+
+impl Recorder<'_> {
+    /// Adds one sample of `figure`.
+    pub(crate) fn record(&mut self, figure: &str, sample: f64) {
+        let full_name = format!("{}/{figure}", self.measurement);
+        self.values.entry(full_name).or_default().push(sample);
+    }
+}
+
+/// The results of the measurements that the user has selected.
 pub(crate) struct Samples {
-    words: Vec<String>,
-    /// By the measurement's name, a slash and the figure's.
-    pub(crate) values: BTreeMap<String, Vec<f64>>,
+    /// A measurement is taken if its name contains one of these, or if there are none.
+    filters: Vec<String>,
+    pub(crate) values: Values,
+    /// The names of the measurements that have failed.
     pub(crate) failed: Vec<String>,
 }
 
-/// `ferry run` with `options`, running a part of the guests' script.
-pub(crate) fn ferry(options: &str, part: &str) -> Command {
-    let mut command = Command::new("build/ferry");
-    command.args(["run", "--timeout", "900", "--share", "."]);
-    command.args(options.split_whitespace());
-    command.args([
-        "--",
-        "bash",
-        "tools/bench/guest/bench.sh",
-        part,
-        &RUNS.to_string(),
-    ]);
-    command.stdin(Stdio::null()).stderr(Stdio::inherit());
-    command
-}
-
 impl Samples {
-    pub(crate) fn new(words: Vec<String>) -> Self {
+    pub(crate) fn new(filters: Vec<String>) -> Self {
         Self {
-            words,
-            values: BTreeMap::new(),
+            filters,
+            values: Values::new(),
             failed: Vec::new(),
         }
     }
 
-    pub(crate) fn on_host(&mut self, name: &str, measure: impl FnOnce(Add<'_>) -> Result<()>) {
-        if !self.words.is_empty() && !self.words.iter().any(|word| name.contains(word)) {
+    fn is_selected(&self, measurement: &str) -> bool {
+        let matches = |filter: &String| measurement.contains(filter);
+        self.filters.is_empty() || self.filters.iter().any(matches)
+    }
+
+    /// Calls `run` to take `measurement`, if the user has selected it.
+    ///
+    /// A failure is only noted, because the other measurements take too long to be lost with it.
+    pub(crate) fn measure(
+        &mut self,
+        measurement: &str,
+        run: impl FnOnce(&mut Recorder<'_>) -> Result<()>,
+    ) {
+        if !self.is_selected(measurement) {
             return;
         }
-        eprintln!("bench: {name}");
-        let result = measure(&mut |figure, value| {
-            self.values
-                .entry(format!("{name}/{figure}"))
-                .or_default()
-                .push(value)
-        });
-        // The other measurements are too long to lose.
-        if let Err(why) = result {
-            eprintln!("bench: cannot measure {name}: {why:#}");
-            self.failed.push(name.into());
+        eprintln!("bench: {measurement}");
+        let mut recorder = Recorder {
+            measurement,
+            values: &mut self.values,
+        };
+        if let Err(error) = run(&mut recorder) {
+            eprintln!("bench: cannot measure {measurement}: {error:#}");
+            self.failed.push(measurement.into());
         }
     }
 
-    pub(crate) fn in_guests(&mut self, name: &str, options: &str, part: &str) {
-        self.on_host(name, |add| {
-            let output = ferry(options, part).output()?;
-            ensure!(
-                output.status.success(),
-                "the guests ended with {}",
-                output.status
-            );
-            String::from_utf8_lossy(&output.stdout)
-                .lines()
-                .try_for_each(|line| take(line, add))
-        });
+    /// Returns the figure with the full name `MEASUREMENT/FIGURE`, if it has any samples.
+    pub(crate) fn figure(&self, full_name: &str) -> Option<Figure> {
+        Figure::of(self.values.get(full_name)?)
     }
-
-    pub(crate) fn figure(&self, name: &str) -> Option<Figure> {
-        Figure::of(self.values.get(name)?)
-    }
-}
-
-/// The script prints lines of a figure's name and a value.
-pub(crate) fn take(line: &str, add: Add<'_>) -> Result<()> {
-    let parsed = line
-        .split_once(' ')
-        .and_then(|(name, value)| Some((name, value.parse().ok()?)));
-    parsed
-        .map(|(name, value)| add(name, value))
-        .with_context(|| format!("'{line}' is no figure"))
 }

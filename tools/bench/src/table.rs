@@ -1,23 +1,29 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 
-//! The rows as a table in reStructuredText.
+//! Formats the results as a simple table of reStructuredText, as the manual shows them.
 
 use crate::{
     figure::{Figure, Target, Verdict, rounded},
-    rows::Row,
+    row::Row,
 };
-use std::fmt::Write;
 
-/// How far the farther quartile is from the median.
-fn spread(Figure { low, median, high }: Figure) -> String {
-    match (high - median).max(median - low) / median {
-        share if share > 0.0 => format!(" ±{:.0}%", (100.0 * share).ceil()),
-        _ => String::new(),
+const HEADINGS: [&str; 5] = ["Work", "Ferry", "Against", "Ratio", "Target"];
+
+/// The text of each column in one line.
+type Cells = [String; HEADINGS.len()];
+
+/// Formats the distance from the median to the farther quartile as ` ±N%`, unless that is zero.
+fn spread(figure: Figure) -> String {
+    let distance = f64::max(figure.high - figure.median, figure.median - figure.low);
+    let fraction = distance / figure.median;
+    if fraction > 0.0 {
+        format!(" ±{:.0}%", (100.0 * fraction).ceil())
+    } else {
+        String::new()
     }
 }
 
-fn cells(row: &Row) -> [String; 5] {
-    let (ours, theirs, ratio) = (row.ours, row.theirs, row.ratio);
+fn target_cell(row: &Row) -> String {
     let target = match row.target {
         Target::AtMost(limit) => format!("≤ {limit}"),
         Target::Below(limit) => format!("< {limit}"),
@@ -30,49 +36,58 @@ fn cells(row: &Row) -> [String; 5] {
         Some(Verdict::Missed) => ", missed",
         None => "",
     };
-    [
-        row.work.clone(),
-        format!("{} {}{}", rounded(ours.median), row.unit, spread(ours)).replace(" 1/s", "/s"),
-        format!(
-            "{} {}{}",
-            row.against,
-            rounded(theirs.median),
-            spread(theirs)
-        ),
-        format!(
-            "{} ({}–{})",
-            rounded(ratio.median),
-            rounded(ratio.low),
-            rounded(ratio.high)
-        ),
-        target + verdict,
-    ]
+    target + verdict
 }
 
-pub(crate) fn text(rows: &[Row]) -> String {
-    let heading = ["Work", "Ferry", "Against", "Ratio", "Target"].map(String::from);
-    let mut lines: Vec<[String; 5]> = [heading]
-        .into_iter()
-        .chain(rows.iter().map(cells))
-        .collect();
-    let width = |column: usize| {
-        lines
-            .iter()
-            .map(|line| line[column].chars().count())
-            .max()
-            .unwrap_or(0)
+fn cells(row: &Row) -> Cells {
+    // A rate reads as "5/s", and not as "5 1/s".
+    let unit = match row.unit {
+        "1/s" => "/s".into(),
+        unit => format!(" {unit}"),
     };
-    let widths: [usize; 5] = std::array::from_fn(width);
-    for place in [lines.len(), 1, 0] {
-        lines.insert(place, widths.map(|width| "=".repeat(width)));
+    let ours = format!("{}{unit}{}", rounded(row.ours.median), spread(row.ours));
+    let theirs = format!(
+        "{} {}{}",
+        row.against,
+        rounded(row.theirs.median),
+        spread(row.theirs)
+    );
+    let ratio = format!(
+        "{} ({}–{})",
+        rounded(row.ratio.median),
+        rounded(row.ratio.low),
+        rounded(row.ratio.high)
+    );
+    [row.work.clone(), ours, theirs, ratio, target_cell(row)]
+}
+
+/// Joins `cells` into a line in which each is padded to the width of its column.
+fn format_line(cells: &Cells, widths: &[usize]) -> String {
+    let padded: Vec<String> = cells
+        .iter()
+        .zip(widths)
+        .map(|(cell, &width)| format!("{cell:width$}"))
+        .collect();
+    format!("{}\n", padded.join(" ").trim_end())
+}
+
+/// Returns the text of the table of `rows`.
+pub(crate) fn render(rows: &[Row]) -> String {
+    let headings = HEADINGS.map(String::from);
+    let body: Vec<Cells> = rows.iter().map(cells).collect();
+    let mut widths = HEADINGS.map(str::len);
+    for cells in &body {
+        for (width, cell) in widths.iter_mut().zip(cells) {
+            *width = usize::max(*width, cell.chars().count());
+        }
     }
-    lines.iter().fold(String::new(), |mut text, line| {
-        let padded: Vec<String> = line
-            .iter()
-            .zip(widths)
-            .map(|(cell, width)| format!("{cell:width$}"))
-            .collect();
-        let _ = writeln!(text, "{}", padded.join(" ").trim_end());
-        text
-    })
+    let rule = widths.map(|width| "=".repeat(width));
+
+    let mut lines = vec![&rule, &headings, &rule];
+    lines.extend(&body);
+    lines.push(&rule);
+    lines
+        .into_iter()
+        .map(|cells| format_line(cells, &widths))
+        .collect()
 }
