@@ -1,29 +1,36 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 
-//! Finds mistakes in how programs use their NICs.
+//! The checker of `--check`, which finds mistakes in how programs use their NICs.
 //!
-//! Every request is held for a while before it is carried out. That gives its program the time to
-//! make a mistake. It also proves that two requests have no order: neither can have been posted
-//! because of the other, if both are still waiting.
+//! With the checker on, a NIC *holds* each send WR for a while before it executes the WR. That
+//! gives a faulty program the time to make its mistake, such as reusing the buffer. It also proves
+//! that two WRs are unordered: while both are held, neither can have been posted in response to the
+//! other.
+//!
+//! One [`Checker`] tracks the outstanding WRs of the whole network. Each NIC reports to it through
+//! a [`NicChecker`]. A mistake becomes a [`Finding`] for the owner of the model, which asks the
+//! guests which call in which program has made the mistake.
 
 mod access;
 mod backlog;
 mod budget;
+mod checker;
+mod connection;
 mod finding;
 mod mistakes;
-mod path;
-mod probe;
+mod nic_checker;
 mod race;
-mod request;
-mod state;
+mod wr;
+mod wr_kind;
 
-pub use finding::{Call, Check, Condition, Finding, Mistake, Party, Reporter};
-pub use mistakes::STALE_REGION;
+pub(crate) use checker::{Checker, PeerState, RemoteBuffer, UnexaminedWr};
+pub(crate) use connection::{ConnectionAttr, QpAddress};
+pub use finding::{Call, Check, Condition, Finding, Mistake, Participant, Reporter};
+pub use mistakes::STALE_MR;
 pub(crate) use mistakes::{NO_RECEIVE, SHORT_RECEIVE, WRONG_QKEY};
-pub(crate) use path::{Path, QpAddress};
-pub(crate) use probe::Probe;
-pub(crate) use request::{Ordering, Post, RequestId, Verb};
-pub(crate) use state::{Checker, Target};
+pub(crate) use nic_checker::{CqUsage, NicChecker};
+pub(crate) use wr::{PostedWr, WrHandle, WrOrdering};
+pub(crate) use wr_kind::WrKind;
 
-/// Of a longer request, only so many bytes are looked at.
-pub(crate) const LONGEST: u32 = 64 << 20;
+/// The checker looks at no more than the first so many bytes of a WR.
+pub(crate) const MAX_CHECKED_BYTES: u32 = 64 << 20;

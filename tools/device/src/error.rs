@@ -1,8 +1,9 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 
-//! The mistakes that a guest can make on either device, in the words that the trace uses.
+//! The errors that a guest can cause on either device: in an admin command, or with a memory key.
+//! Each error's text is what the trace prints.
 
-use crate::memory::DmaFault;
+use crate::memory::{DmaDirection, DmaFault};
 use ferry_abi::{
     admin::{Key, QpState, Status},
     roce::access,
@@ -10,29 +11,31 @@ use ferry_abi::{
 
 /// Why an admin command fails.
 #[derive(Clone, Copy, Debug, thiserror::Error)]
-pub(crate) enum Refusal {
+pub(crate) enum AdminError {
     #[error("there is no opcode {0}")]
-    Opcode(u8),
+    BadOpcode(u8),
     #[error("the command's checksum is wrong")]
-    Checksum,
+    BadChecksum,
     #[error("the command's phase is wrong")]
-    Phase,
+    BadPhase,
     #[error("a reserved bit is set")]
-    Reserved,
+    ReservedBitSet,
     #[error("the device does not support {0}")]
     Unsupported(&'static str),
+    /// Holds the kind of object, and its number.
     #[error("{0} {1:#x} does not exist")]
-    Missing(&'static str, u32),
+    NotFound(&'static str, u32),
     #[error("no {0} is left")]
     Exhausted(&'static str),
     #[error("the {0} is still in use")]
     Busy(&'static str),
+    /// Holds the name of a field, and its value.
     #[error("{0} cannot be {1}")]
-    Value(&'static str, u64),
+    BadValue(&'static str, u64),
     #[error("{0}")]
     Illegal(&'static str),
     #[error("a QP cannot go from {0:?} to {1:?}")]
-    Transition(QpState, QpState),
+    BadTransition(QpState, QpState),
     #[error(transparent)]
     Dma(#[from] DmaFault),
     #[error("a fault was injected")]
@@ -45,108 +48,119 @@ pub(crate) enum Refusal {
     DriverVersion,
 }
 
-impl Refusal {
+impl AdminError {
+    /// Returns the status that the driver finds in the command's completion.
     pub(crate) fn status(self) -> Status {
         match self {
-            Self::Opcode(_) => Status::BadOpcode,
-            Self::Checksum | Self::Phase | Self::Reserved => Status::MalformedRequest,
+            Self::BadOpcode(_) => Status::BadOpcode,
+            Self::BadChecksum | Self::BadPhase | Self::ReservedBitSet => Status::MalformedRequest,
             Self::Unsupported(_) | Self::DriverVersion => Status::UnsupportedOpcode,
             Self::Exhausted(_) => Status::ResourceAllocationFailure,
             Self::Busy(_) => Status::ResourceBusy,
-            Self::Missing(..) | Self::Value(..) | Self::Illegal(_) | Self::Transition(..) => {
-                Status::IllegalParameter
-            }
+            Self::NotFound(..)
+            | Self::BadValue(..)
+            | Self::Illegal(_)
+            | Self::BadTransition(..) => Status::IllegalParameter,
             Self::Dma(_) | Self::Injected => Status::UnknownError,
         }
     }
 }
 
-/// Refuses `value` for the field `name` unless it is `allowed`.
-pub(crate) fn check(
-    name: &'static str,
+/// Fails with an error that names a command's `field` and its `value`, unless the value `is_valid`.
+pub(crate) fn check_value(
+    field: &'static str,
     value: impl Into<u64>,
-    allowed: bool,
-) -> Result<(), Refusal> {
-    if allowed {
+    is_valid: bool,
+) -> Result<(), AdminError> {
+    if is_valid {
         Ok(())
     } else {
-        Err(Refusal::Value(name, value.into()))
+        Err(AdminError::BadValue(field, value.into()))
     }
 }
 
-/// Refuses a command unless its reserved fields are `clear`.
-pub(crate) fn check_reserved(clear: bool) -> Result<(), Refusal> {
-    if clear {
+/// Fails unless a command's reserved fields `are_zero`.
+pub(crate) fn check_reserved(are_zero: bool) -> Result<(), AdminError> {
+    if are_zero {
         Ok(())
     } else {
-        Err(Refusal::Reserved)
+        Err(AdminError::ReservedBitSet)
     }
 }
 
-/// Why a key does not give access.
+/// Why an lkey or an rkey does not give access. Each text follows the key, as in "rkey 0x100
+/// belongs to another PD".
 #[derive(Clone, Copy, Debug, thiserror::Error)]
 pub(crate) enum KeyError {
     #[error("names no memory region")]
     Unknown,
-    #[error("is stale: its region is now {0:?}")]
+    /// Holds the key that the MR or MW with the same index has instead.
+    #[error("is stale: the key with its index is {0:?}")]
     Stale(Key),
     #[error("belongs to another PD")]
-    ForeignPd,
+    WrongPd,
     #[error("does not allow {0}")]
     Access(&'static str),
+    /// The key covers `size` bytes from `start`, and the access is to `length` bytes at `address`.
     #[error("covers {start:#x}+{size:#x}, not {address:#x}+{length:#x}")]
-    Range {
+    OutOfRange {
         start: u64,
         size: u64,
         address: u64,
         length: u64,
     },
+    /// The key is that of a fast-registration MR that is invalid, or of an MW that is not bound.
     #[error("holds no registration")]
-    Empty,
+    NotRegistered,
     #[error("was not made for fast registration")]
-    NotFast,
+    NotFastReg,
+    /// A WR that registers an MR or binds an MW has a bad parameter.
     #[error("cannot be registered: {0}")]
-    Pages(Refusal),
+    BadRegistration(AdminError),
     #[error("is bound to another QP")]
-    ForeignQp,
+    WrongQp,
+    /// An on-demand MR has no page for `address`. `length` is what remains of the SGE from there.
     #[error("has no page at {address:#x}, and the driver can get none")]
-    Absent {
+    PageNotPresent {
         key: Key,
         address: u64,
         length: u32,
-        write: bool,
+        direction: DmaDirection,
     },
 }
 
 impl KeyError {
-    /// The error for a key that does not have the permissions `missing`.
-    pub(crate) fn lacks(missing: u8) -> Self {
+    /// Returns the error for a key that lacks the access flags `missing`.
+    pub(crate) fn missing_access(missing: u8) -> Self {
         Self::Access(match missing {
             access::LOCAL_WRITE => "local writes",
             access::REMOTE_WRITE => "remote writes",
             access::REMOTE_READ => "remote reads",
             access::REMOTE_ATOMIC => "atomic operations",
-            _ if missing & access::MW_BIND != 0 => "windows",
+            _ if missing & access::MW_BIND != 0 => "binding an MW",
             _ => "that kind of flush",
         })
     }
 
-    /// How far a range starts into one of `size` bytes at `start`, if it lies within that.
+    /// Checks that the `length` bytes at `address` lie within the `size` bytes at `start`, and
+    /// returns their offset from `start`.
     pub(crate) fn check_range(
         start: u64,
         size: u64,
         address: u64,
         length: u64,
     ) -> Result<u64, Self> {
-        let inside = |skip: &u64| skip.checked_add(length).is_some_and(|end| end <= size);
-        address
-            .checked_sub(start)
-            .filter(inside)
-            .ok_or(Self::Range {
-                start,
-                size,
-                address,
-                length,
-            })
+        let error = Self::OutOfRange {
+            start,
+            size,
+            address,
+            length,
+        };
+        let offset = address.checked_sub(start).ok_or(error)?;
+        let end = offset.checked_add(length).ok_or(error)?;
+        if end > size {
+            return Err(error);
+        }
+        Ok(offset)
     }
 }

@@ -1,16 +1,20 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 
-//! A model of the AWS Elastic Fabric Adapter and of Ferry's RoCE device, and of the network between
-//! several of one kind.
+//! A model of two RDMA NICs, the AWS Elastic Fabric Adapter (EFA) and Ferry's RoCE device, and of
+//! the network between several NICs of one kind.
 //!
-//! The model knows nothing of sockets or QEMU, and starts no thread. Its owner builds a [`Network`]
-//! from a [`Config`] and a clock, gives each NIC [guest memory](GuestMemory) and an interrupt line,
-//! passes on the guests' accesses, and calls [`Network::run_nic`] after each and [`Network::run`]
-//! whenever a time that one of them returned has come. From one thread, the same seed, accesses and
-//! times give the same results.
+//! The model does no I/O and starts no thread. The program that embeds it, called its *owner*:
 //!
-//! RoCE NICs exchange packets once the owner has given them a [`Switch`]. It then passes the frames
-//! of the switch's ports to [`Network::forward`].
+//! 1. builds a [`Network`] from a [`Config`], a clock, and an interrupt line for each NIC;
+//! 2. maps each guest's RAM into its NIC's [`GuestMemory`];
+//! 3. passes the guests' PCI accesses to [`Network::read`] and [`Network::write`];
+//! 4. calls [`Network::run_nic`] after each write, and [`Network::run`] whenever a wait that one of
+//!    these two has returned is over.
+//!
+//! With one thread, the same seed, accesses and times always give the same results.
+//!
+//! RoCE NICs exchange Ethernet frames once the owner has given them a [`Switch`]. The owner then
+//! passes the frames that arrive at the switch's ports to [`Network::forward`].
 
 #![warn(missing_docs)]
 
@@ -32,11 +36,11 @@ mod roce;
 mod table;
 
 pub use bar::Region;
-pub use check::{Call, Check, Condition, Finding, Mistake, Party, Reporter, STALE_REGION};
+pub use check::{Call, Check, Condition, Finding, Mistake, Participant, Reporter, STALE_MR};
 pub use config::{Config, Model, Profile, SettingError};
 pub use fault::{Fault, FaultError};
 pub use link::{Activity, Interface, Switch};
-pub use memory::{DmaFault, GuestMemory};
+pub use memory::{DmaDirection, DmaFault, DmaFaults, GuestMemory, Protection};
 pub use network::Network;
 pub use nic::{Clock, InterruptLine, MessageSink};
 pub use roce::{mac_address, mac_address_of};

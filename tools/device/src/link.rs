@@ -1,6 +1,11 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 
-//! How NICs reach each other.
+//! How the NICs of a network reach each other.
+//!
+//! On the *direct link*, the thread that runs a sender locks the receiver and hands the message
+//! over, with no packets. On the *packet link*, which only RoCE has, messages become Ethernet frames
+//! and pass through a [`Switch`]. This module has what both devices need for either link; each
+//! device implements [`Transmit`] with its own protocol.
 
 mod activity;
 mod ethernet;
@@ -12,6 +17,6 @@ mod topology;
 pub use activity::Activity;
 pub(crate) use ethernet::Ethernet;
 pub(crate) use payload::{Payload, PayloadBuffer};
-pub(crate) use runner::{BURST, Endpoint, RETRY_INTERVAL, Runner, Transmit};
+pub(crate) use runner::{Endpoint, MAX_TURN_BYTES, RETRY_INTERVAL, Runner, Transmit};
 pub use switch::{Interface, Switch};
 pub(crate) use topology::Topology;

@@ -1,198 +1,258 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 
-//! Guest memory as a NIC sees it: the ranges that are mapped for DMA.
+//! Guest memory as a NIC sees it: the ranges that are mapped for DMA, and the NIC's accesses to
+//! them.
+//!
+//! The model reaches guest memory only through [`GuestMemory`]. An access to an address that is not
+//! mapped touches nothing, and is recorded as a [`DmaFault`], as behind an IOMMU.
 
-mod lease;
-mod ordered;
-mod watch;
+mod grant;
+mod order;
+mod write_log;
 
-pub(crate) use lease::{Lease, Revoked};
+pub(crate) use grant::{DmaGrant, Revoked};
+pub(crate) use order::WriteOrder;
 
 use ferry_abi::ring::Phased;
-use ordered::Order;
 use std::{
     cell::{Cell, RefCell},
     collections::BTreeMap,
+    fmt,
     ops::Range,
     sync::Arc,
     sync::atomic::{AtomicU64, Ordering},
 };
 use vm_memory::{Bytes, MmapRegion, VolatileMemory, VolatileSlice};
+use write_log::WriteLog;
 use zerocopy::{FromBytes, IntoBytes};
 
-/// An access to memory that is not mapped for it.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
-#[error("DMA {} unmapped address {address:#x}", if *.write { "write to" } else { "read of" })]
+const U32_SIZE: usize = size_of::<u32>();
+const U64_SIZE: usize = size_of::<u64>();
+
+/// What a device does to guest memory.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum DmaDirection {
+    /// The device reads guest memory.
+    Read,
+    /// The device writes guest memory.
+    Write,
+}
+
+/// The accesses that a DMA mapping allows.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Protection {
+    /// The device may only read.
+    ReadOnly,
+    /// The device may read and write.
+    ReadWrite,
+}
+
+/// An access to an address that is not mapped, or a write to one that is mapped read-only.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct DmaFault {
     /// The first address that could not be reached.
     pub address: u64,
-    /// Whether the device was writing.
-    pub write: bool,
+    /// Whether the device was reading or writing.
+    pub direction: DmaDirection,
 }
 
-/// A range of DMA addresses.
+impl fmt::Display for DmaFault {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let access = match self.direction {
+            DmaDirection::Read => "read of",
+            DmaDirection::Write => "write to",
+        };
+        write!(f, "DMA {access} unmapped address {:#x}", self.address)
+    }
+}
+
+impl std::error::Error for DmaFault {}
+
+/// The DMA faults that a NIC has had.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct DmaFaults {
+    /// The number of faults.
+    pub count: u64,
+    /// The earliest fault.
+    pub first: Option<DmaFault>,
+}
+
+/// A range of DMA addresses. An SGE translates to a list of these.
 #[derive(Clone, Copy, Debug)]
-pub(crate) struct Span {
+pub(crate) struct DmaRange {
     pub(crate) address: u64,
     pub(crate) length: usize,
 }
 
+/// A range of DMA addresses, and the host memory behind it.
 #[derive(Clone)]
 struct Mapping {
-    region: Arc<MmapRegion>,
-    offset: usize,
+    /// The first DMA address.
+    address: u64,
     length: usize,
-    writable: bool,
+    backing: Arc<MmapRegion>,
+    /// Where the mapping starts in `backing`.
+    offset: usize,
+    protection: Protection,
 }
 
 impl Mapping {
-    /// The bytes of the region from `skip` bytes into the mapping, at most `length` of them.
-    fn part(&self, skip: u64, length: usize) -> Range<usize> {
-        let start = self.offset + skip as usize;
-        start..start + length.min(self.length - skip as usize)
+    /// Returns the offsets in the backing of the `length` bytes at `address`, or of as many of them
+    /// as lie in this mapping. `address` must lie in this mapping.
+    fn clipped_offsets(&self, address: u64, length: usize) -> Range<usize> {
+        let skipped = (address - self.address) as usize;
+        let start = self.offset + skipped;
+        start..start + length.min(self.length - skipped)
     }
 
-    /// The bytes of the region that `span` is, if all lie in this mapping, which is at `start`.
-    fn whole(&self, start: u64, span: &Span) -> Option<Range<usize>> {
-        let skip = span.address.wrapping_sub(start) as usize;
-        let room = self.length.checked_sub(skip)?;
-        (span.length <= room).then(|| self.offset + skip..self.offset + skip + span.length)
+    /// Returns the offsets in the backing of `range`, if the whole range lies in this mapping.
+    fn offsets(&self, range: &DmaRange) -> Option<Range<usize>> {
+        let skipped = range.address.wrapping_sub(self.address) as usize;
+        let available = self.length.checked_sub(skipped)?;
+        if range.length > available {
+            return None;
+        }
+        let start = self.offset + skipped;
+        Some(start..start + range.length)
     }
 }
 
-/// The memory that one NIC can reach.
+/// The guest memory that one NIC can reach.
 #[derive(Default)]
 pub struct GuestMemory {
+    /// By first DMA address. No two mappings overlap.
     mappings: BTreeMap<u64, Mapping>,
-    faults: Cell<u64>,
-    first_fault: Cell<Option<DmaFault>>,
-    generation: lease::Generation,
-    order: Order,
-    watch: Option<Box<RefCell<watch::Watch>>>,
+    faults: Cell<DmaFaults>,
+    grant_generation: grant::Generation,
+    write_order: WriteOrder,
+    /// `None` unless the checker is on.
+    write_log: Option<Box<RefCell<WriteLog>>>,
 }
 
 impl GuestMemory {
-    /// Makes `length` bytes of `region`, from `offset`, appear at `address`.
+    /// Maps `length` bytes of `backing`, from `offset`, at the DMA address `address`. The new
+    /// mapping replaces whatever was mapped there.
     pub fn map(
         &mut self,
         address: u64,
-        region: Arc<MmapRegion>,
+        backing: Arc<MmapRegion>,
         offset: usize,
         length: usize,
-        writable: bool,
+        protection: Protection,
     ) {
         self.unmap(address, length as u64);
-        let length = length.min(region.size().saturating_sub(offset));
-        if length > 0 && address.checked_add(length as u64).is_some() {
-            let mapping = Mapping {
-                region,
-                offset,
-                length,
-                writable,
-            };
-            self.mappings.insert(address, mapping);
+        let length = length.min(backing.size().saturating_sub(offset));
+        if length == 0 || address.checked_add(length as u64).is_none() {
+            return;
         }
-    }
-
-    /// Sets whether bytes become visible in the order of their addresses, or in any.
-    pub(crate) fn set_ordered(&mut self, ordered: bool) {
-        self.order = if ordered {
-            Order::Ascending
-        } else {
-            Order::Any
+        let mapping = Mapping {
+            address,
+            length,
+            backing,
+            offset,
+            protection,
         };
+        self.mappings.insert(address, mapping);
     }
 
-    /// From now on, the last byte of a scatter or of a lease's copy becomes visible last.
-    pub(crate) fn place_last_byte_last(&mut self) {
-        self.order = Order::LastByteLast;
-    }
-
-    /// Removes whatever is mapped in a range.
+    /// Unmaps a range of DMA addresses, and waits for any copy that may still be using it.
     pub fn unmap(&mut self, address: u64, length: u64) {
-        self.split(address);
         let end = address.saturating_add(length);
-        self.split(end);
+        self.split_mapping_at(address);
+        self.split_mapping_at(end);
         while let Some((&start, _)) = self.mappings.range(address..end).next() {
             self.mappings.remove(&start);
-            self.revoke_leases();
+            self.revoke_grants();
         }
     }
 
-    /// Makes `address` a boundary between mappings.
-    fn split(&mut self, address: u64) {
-        let Some((&start, head)) = self.mappings.range_mut(..address).next_back() else {
+    /// Splits the mapping that has addresses on both sides of `address`, if there is one.
+    fn split_mapping_at(&mut self, address: u64) {
+        let Some((_, head)) = self.mappings.range_mut(..address).next_back() else {
             return;
         };
-        let kept = (address - start) as usize;
-        if kept < head.length {
-            let mut tail = head.clone();
-            tail.offset += kept;
-            tail.length -= kept;
-            head.length = kept;
-            self.mappings.insert(address, tail);
+        let head_length = (address - head.address) as usize;
+        if head_length >= head.length {
+            return;
+        }
+        let tail = Mapping {
+            address,
+            length: head.length - head_length,
+            offset: head.offset + head_length,
+            ..head.clone()
+        };
+        head.length = head_length;
+        self.mappings.insert(address, tail);
+    }
+
+    /// Sets the order in which the guest's CPUs see the bytes of a payload.
+    pub(crate) fn set_write_order(&mut self, order: WriteOrder) {
+        self.write_order = order;
+    }
+
+    /// Returns the DMA faults that the NIC has had.
+    pub fn faults(&self) -> DmaFaults {
+        self.faults.get()
+    }
+
+    fn record_fault(&self, address: u64, direction: DmaDirection) -> DmaFault {
+        let fault = DmaFault { address, direction };
+        let mut faults = self.faults.get();
+        faults.count += 1;
+        faults.first.get_or_insert(fault);
+        self.faults.set(faults);
+        fault
+    }
+
+    fn find_mapping(&self, address: u64) -> Option<&Mapping> {
+        let (_, mapping) = self.mappings.range(..=address).next_back()?;
+        (address - mapping.address < mapping.length as u64).then_some(mapping)
+    }
+
+    /// Returns the mapping for an access to `address`, or records a fault if none allows the access.
+    fn mapping_for(&self, address: u64, direction: DmaDirection) -> Result<&Mapping, DmaFault> {
+        let is_read = direction == DmaDirection::Read;
+        match self.find_mapping(address) {
+            Some(mapping) if is_read || mapping.protection == Protection::ReadWrite => Ok(mapping),
+            _ => Err(self.record_fault(address, direction)),
         }
     }
 
-    /// How many accesses have missed, and the first of them.
-    pub fn faults(&self) -> (u64, Option<DmaFault>) {
-        (self.faults.get(), self.first_fault.get())
-    }
-
-    /// The mapping that holds `address`, and where it starts.
-    fn find_mapping(&self, address: u64) -> Option<(u64, &Mapping)> {
-        let (&start, mapping) = self.mappings.range(..=address).next_back()?;
-        (address - start < mapping.length as u64).then_some((start, mapping))
-    }
-
-    /// The same for an access, which faults if the mapping is missing or does not allow it.
-    fn mapping(&self, address: u64, write: bool) -> Result<(u64, &Mapping), DmaFault> {
-        self.find_mapping(address)
-            .filter(|(_, mapping)| mapping.writable || !write)
-            .ok_or_else(|| self.fault(address, write))
-    }
-
-    /// The longest piece, of at most `length` bytes, that starts at `address`.
-    fn piece(
+    /// Returns the host memory of the `length` bytes at `address`. The slice is shorter than
+    /// `length` if the mapping ends first.
+    fn slice(
         &self,
         address: u64,
         length: usize,
-        write: bool,
+        direction: DmaDirection,
     ) -> Result<VolatileSlice<'_>, DmaFault> {
-        let (start, mapping) = self.mapping(address, write)?;
-        let bytes = mapping.part(address - start, length);
-        mapping
-            .region
-            .get_slice(bytes.start, bytes.len())
-            .map_err(|_| self.fault(address, write))
-    }
-
-    fn fault(&self, address: u64, write: bool) -> DmaFault {
-        let fault = DmaFault { address, write };
-        self.faults.set(self.faults.get() + 1);
-        self.first_fault.set(self.first_fault.get().or(Some(fault)));
-        fault
+        let mapping = self.mapping_for(address, direction)?;
+        let offsets = mapping.clipped_offsets(address, length);
+        let slice = mapping.backing.get_slice(offsets.start, offsets.len());
+        slice.map_err(|_| self.record_fault(address, direction))
     }
 
     pub(crate) fn read(&self, mut address: u64, mut bytes: &mut [u8]) -> Result<(), DmaFault> {
         while !bytes.is_empty() {
-            let done = self.piece(address, bytes.len(), false)?.copy_to(bytes);
-            (address, bytes) = (address + done as u64, &mut bytes[done..]);
+            let source = self.slice(address, bytes.len(), DmaDirection::Read)?;
+            let copied = source.copy_to(bytes);
+            address += copied as u64;
+            bytes = &mut bytes[copied..];
         }
         Ok(())
     }
 
-    /// Whether all of `span` is mapped. Asking is no access, and so no fault.
-    pub(crate) fn is_readable(&self, span: &Span) -> bool {
-        let mut address = span.address;
-        let mut left = span.length;
-        while left > 0 {
-            let Some((start, mapping)) = self.find_mapping(address) else {
+    /// Returns whether all of `range` is mapped. No fault is recorded if it is not.
+    pub(crate) fn is_readable(&self, range: &DmaRange) -> bool {
+        let mut address = range.address;
+        let mut remaining = range.length;
+        while remaining > 0 {
+            let Some(mapping) = self.find_mapping(address) else {
                 return false;
             };
-            let length = mapping.part(address - start, left).len();
+            let length = mapping.clipped_offsets(address, remaining).len();
             address += length as u64;
-            left -= length;
+            remaining -= length;
         }
         true
     }
@@ -203,133 +263,136 @@ impl GuestMemory {
         Ok(value)
     }
 
-    fn note_write(&self, address: u64, length: usize) {
-        if let Some(watch) = &self.watch {
-            watch.borrow_mut().note_write(Span { address, length });
-        }
-    }
-
+    /// Writes bytes that are not the end of a payload. [`Self::scatter`] writes whole payloads.
     pub(crate) fn write(&self, address: u64, bytes: &[u8]) -> Result<(), DmaFault> {
-        self.write_in(self.order.before_the_end(), address, bytes)
+        self.write_in_order(self.write_order.before_last_chunk(), address, bytes)
     }
 
-    fn write_in(&self, order: Order, mut address: u64, mut bytes: &[u8]) -> Result<(), DmaFault> {
-        self.note_write(address, bytes.len());
+    fn write_in_order(
+        &self,
+        order: WriteOrder,
+        mut address: u64,
+        mut bytes: &[u8],
+    ) -> Result<(), DmaFault> {
+        self.log_write(address, bytes.len());
         while !bytes.is_empty() {
-            let piece = self.piece(address, bytes.len(), true)?;
-            let (now, later) = bytes.split_at(piece.len());
-            let order = if later.is_empty() {
-                order
-            } else {
-                order.before_the_end()
-            };
-            order.write(now, piece);
-            address += now.len() as u64;
-            bytes = later;
+            let target = self.slice(address, bytes.len(), DmaDirection::Write)?;
+            let (chunk, remaining) = bytes.split_at(target.len());
+            order.for_chunk_before(remaining).write(chunk, target);
+            address += chunk.len() as u64;
+            bytes = remaining;
         }
         Ok(())
     }
 
-    /// Writes a payload to `spans`, until either ends.
-    pub(crate) fn scatter(&self, mut bytes: &[u8], spans: &[Span]) -> Result<(), DmaFault> {
-        for span in spans {
-            let (now, later) = bytes.split_at(span.length.min(bytes.len()));
-            let order = if later.is_empty() {
-                self.order
-            } else {
-                self.order.before_the_end()
-            };
-            self.write_in(order, span.address, now)?;
-            bytes = later;
+    /// Writes `payload` to `ranges`, and stops where the shorter of the two ends.
+    pub(crate) fn scatter(&self, mut payload: &[u8], ranges: &[DmaRange]) -> Result<(), DmaFault> {
+        for range in ranges {
+            let (chunk, remaining) = payload.split_at(range.length.min(payload.len()));
+            let order = self.write_order.for_chunk_before(remaining);
+            self.write_in_order(order, range.address, chunk)?;
+            payload = remaining;
         }
         Ok(())
     }
 
-    /// Reads an aligned word, before all later reads.
+    /// Reads an aligned 32-bit word, with acquire ordering.
     pub(crate) fn load(&self, address: u64) -> Result<u32, DmaFault> {
-        (self.piece(address, 4, false)?.load(0, Ordering::Acquire))
-            .map_err(|_| self.fault(address, false))
+        let source = self.slice(address, U32_SIZE, DmaDirection::Read)?;
+        let loaded = source.load(0, Ordering::Acquire);
+        loaded.map_err(|_| self.record_fault(address, DmaDirection::Read))
     }
 
-    /// Writes an aligned word, after all earlier writes.
+    /// Writes an aligned 32-bit word, with release ordering.
     pub(crate) fn store(&self, address: u64, word: u32) -> Result<(), DmaFault> {
-        (self
-            .piece(address, 4, true)?
-            .store(word, 0, Ordering::Release))
-        .map_err(|_| self.fault(address, true))
+        let target = self.slice(address, U32_SIZE, DmaDirection::Write)?;
+        let stored = target.store(word, 0, Ordering::Release);
+        stored.map_err(|_| self.record_fault(address, DmaDirection::Write))
     }
 
-    /// Changes an aligned 64-bit word atomically, and returns what it was.
+    /// Changes an aligned 64-bit word atomically, and returns its old value.
     pub(crate) fn update(
         &self,
         address: u64,
         change: impl Fn(u64) -> u64,
     ) -> Result<u64, DmaFault> {
-        self.note_write(address, 8);
-        let piece = self.piece(address, 8, true)?;
-        let word = piece
-            .get_atomic_ref::<AtomicU64>(0)
-            .map_err(|_| self.fault(address, true))?;
+        self.log_write(address, U64_SIZE);
+        let target = self.slice(address, U64_SIZE, DmaDirection::Write)?;
+        let Ok(word) = target.get_atomic_ref::<AtomicU64>(0) else {
+            return Err(self.record_fault(address, DmaDirection::Write));
+        };
+        // The update cannot fail, since the closure always returns a value.
         let (Ok(old) | Err(old)) =
             word.fetch_update(Ordering::SeqCst, Ordering::SeqCst, |old| Some(change(old)));
         Ok(old)
     }
 
-    /// Writes `bytes` so that whoever sees the 32-bit word at `last` also sees the rest.
-    pub(crate) fn publish(&self, address: u64, bytes: &[u8], last: usize) -> Result<(), DmaFault> {
-        let at = |offset: usize| address.wrapping_add(offset as u64);
-        self.write(address, &bytes[..last])?;
-        self.write(at(last + 4), &bytes[last + 4..])?;
-        self.store(
-            at(last),
-            u32::from_le_bytes([0, 1, 2, 3].map(|byte| bytes[last + byte])),
-        )
+    /// Writes `bytes` for a guest that polls the 32-bit word at offset `flag_offset` in them. That
+    /// word is written last, so a guest that sees the word sees all the bytes.
+    pub(crate) fn publish(
+        &self,
+        address: u64,
+        bytes: &[u8],
+        flag_offset: usize,
+    ) -> Result<(), DmaFault> {
+        let address_of = |offset: usize| address.wrapping_add(offset as u64);
+        let flag_end = flag_offset + U32_SIZE;
+        self.write(address, &bytes[..flag_offset])?;
+        self.write(address_of(flag_end), &bytes[flag_end..])?;
+        let mut flag = [0; U32_SIZE];
+        flag.copy_from_slice(&bytes[flag_offset..flag_end]);
+        self.store(address_of(flag_offset), u32::from_le_bytes(flag))
     }
 
-    /// Writes the first `size` bytes of a ring's entry, its phase last.
+    /// Writes the first `size` bytes of a ring's entry, such as a CQE. The word with the phase bit
+    /// is written last.
     pub(crate) fn publish_entry<T: Phased>(
         &self,
         address: u64,
         entry: &T,
         size: usize,
     ) -> Result<(), DmaFault> {
-        self.publish(address, &entry.as_bytes()[..size], T::PHASE_BYTE & !3)
+        let phase_word = T::PHASE_BYTE / U32_SIZE * U32_SIZE;
+        self.publish(address, &entry.as_bytes()[..size], phase_word)
     }
 
-    /// Checks that all of `spans` is mapped, for a copy that runs outside the NIC's lock.
-    pub(crate) fn lease(&self, spans: &[Span], write: bool) -> Result<Lease, DmaFault> {
-        let mut lease = Lease::new(&self.generation, spans.len(), self.order);
-        let watch = self.watch.as_ref().filter(|_| write);
-        lease._token = watch.map(|watch| watch.borrow_mut().note_lease(spans));
-        let mut rest = spans;
-        while let Some((
-            &Span {
-                mut address,
-                mut length,
-            },
-            after,
-        )) = rest.split_first()
-        {
-            rest = after;
-            while length > 0 {
-                let (start, mapping) = self.mapping(address, write)?;
-                let bytes = mapping.part(address - start, length);
-                (address, length) = (address + bytes.len() as u64, length - bytes.len());
-                let pieces = lease.pieces_in(&mapping.region);
-                pieces.push(bytes);
-                // Most spans lie in the mapping of the one before.
-                if length == 0 {
-                    let before = pieces.len();
-                    pieces.extend(rest.iter().map_while(|span| mapping.whole(start, span)));
-                    rest = &rest[pieces.len() - before..];
+    /// Checks that all of `ranges` is mapped for `direction`, and grants access to that memory for
+    /// one copy that runs without the NIC's lock.
+    pub(crate) fn grant(
+        &self,
+        ranges: &[DmaRange],
+        direction: DmaDirection,
+    ) -> Result<DmaGrant, DmaFault> {
+        let mut grant = DmaGrant::new(&self.grant_generation, ranges.len(), self.write_order);
+        if let (Some(log), DmaDirection::Write) = (&self.write_log, direction) {
+            grant.write_in_progress = Some(log.borrow_mut().begin_writes(ranges));
+        }
+        let mut unchecked = ranges;
+        while let Some((range, following)) = unchecked.split_first() {
+            unchecked = following;
+            let mut address = range.address;
+            let mut remaining = range.length;
+            while remaining > 0 {
+                let mapping = self.mapping_for(address, direction)?;
+                let offsets = mapping.clipped_offsets(address, remaining);
+                address += offsets.len() as u64;
+                remaining -= offsets.len();
+                let segments = grant.segments_for(&mapping.backing);
+                segments.push(offsets);
+                if remaining == 0 {
+                    // The next ranges usually lie in the same mapping, and need no lookup.
+                    let old_count = segments.len();
+                    segments.extend(unchecked.iter().map_while(|next| mapping.offsets(next)));
+                    unchecked = &unchecked[segments.len() - old_count..];
                 }
             }
         }
-        Ok(lease)
+        Ok(grant)
     }
 
-    /// Waits for the copies that are running, and voids the leases of those that have not begun.
-    pub(crate) fn revoke_leases(&self) {
-        self.generation.advance();
+    /// Revokes every [`DmaGrant`] of this NIC. Waits for the copies that are running, and makes
+    /// those that have not begun fail.
+    pub(crate) fn revoke_grants(&self) {
+        self.grant_generation.advance();
     }
 }

@@ -1,14 +1,20 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 
-//! What both devices share. Each part owns its objects and the commands that concern them.
+//! What the EFA and the RoCE device have in common: the PCI function, its registers, the admin
+//! queue, events, PDs, UARs and MRs.
+//!
+//! Each device holds a [`Nic`], adds its own QPs and CQs, and implements [`Device`] so that the
+//! shared code can call it.
 
 mod admin;
+mod command;
 mod counters;
 mod device;
 mod eq;
 mod events;
 mod features;
 mod host;
+pub(crate) mod mmio;
 mod mr;
 pub(crate) mod pages;
 mod pci;
@@ -18,65 +24,63 @@ mod scheduler;
 mod use_counts;
 mod wait;
 
-pub(crate) use admin::Exchange;
-pub(crate) use counters::{Counter, Frames};
-pub(crate) use device::{Device, power_cycle, write};
-pub(crate) use features::give_feature;
+pub(crate) use command::AdminCommand;
+pub(crate) use counters::{Counter, FrameCounters};
+pub(crate) use device::{Device, LinkState, PollScope};
+pub(crate) use features::reply_with_feature;
 pub(crate) use host::Host;
 pub use host::{Clock, InterruptLine, MessageSink};
-pub(crate) use mr::{Mr, Mrs, RegionId};
+pub(crate) use mr::{LOCAL_READ, Mr, MrId, MrTable};
 pub(crate) use ring::Ring;
-pub(crate) use scheduler::{Scheduler, Ticket};
+pub(crate) use scheduler::{Scheduler, WorkItem};
 pub(crate) use use_counts::UseCounts;
-pub(crate) use wait::Wait;
+pub(crate) use wait::{PendingSend, QpWait};
 
 use crate::{
-    bar::Region,
-    check::Probe,
+    check::NicChecker,
     config::{Config, Model},
-    error::Refusal,
-    fault::{Faults, Site},
+    error::AdminError,
+    fault::FaultInjector,
     random::Seed,
 };
-use ferry_abi::{
-    admin::{DeregMr, QpState},
-    regs,
-};
+use ferry_abi::admin::{DeregMr, QpState};
 use std::time::Duration;
-use zerocopy::IntoBytes;
 
-/// The start of every NIC's address: link-local, then a locally administered interface.
+/// The start of every NIC's built-in GID, `fe80::fe:44ff:fe00:X`: a link-local address with a
+/// locally administered interface ID. X is the NIC's index plus 1.
 const GID_PREFIX: [u8; 14] = [0xfe, 0x80, 0, 0, 0, 0, 0, 0, 0, 0xfe, 0x44, 0xff, 0xfe, 0];
-/// A wait that lasts only until the NIC is next run.
+/// The shortest wait, which lasts until the NIC's next run. A wait of zero would be served within
+/// the present run.
 pub(crate) const NEXT_RUN: Duration = Duration::from_nanos(1);
 
+/// The state that a NIC of either kind has.
 pub(crate) struct Nic {
     pub(crate) host: Host,
     pub(crate) config: Config,
     pub(crate) counters: counters::Counters,
-    pub(crate) faults: Faults,
-    /// `None` unless programs are checked.
-    pub(crate) probe: Option<Probe>,
-    /// How long after its last work a queue is still watched without a pause.
-    pub(crate) linger: Duration,
-    /// The number of resets so far.
-    pub(crate) epoch: u32,
-    serial: u64,
+    pub(crate) faults: FaultInjector,
+    /// `None` without `--check`.
+    pub(crate) checker: Option<NicChecker>,
+    /// How long after its last WR a send queue is polled without a pause.
+    pub(crate) busy_poll_time: Duration,
+    pub(crate) reset_count: u32,
+    last_serial: u64,
     pci: pci::ConfigSpace,
 
-    // A reset forgets the rest.
+    // A reset clears the remaining fields.
     registers: registers::Registers,
     admin: admin::AdminQueue,
     events: events::AsyncEvents,
-    pub(crate) eqs: eq::Eqs,
+    pub(crate) eqs: eq::EqTable,
+    /// The user access regions. Each is one process's part of the doorbell BAR.
     pub(crate) uars: UseCounts,
     pub(crate) pds: UseCounts,
-    pub(crate) mrs: Mrs,
+    pub(crate) mrs: MrTable,
     pub(crate) scheduler: Scheduler,
 }
 
-/// Whether a driver may move a QP between two states.
-pub(crate) fn may_go(from: QpState, to: QpState) -> bool {
+/// Returns whether a driver may move a QP from the state `from` to the state `to`.
+pub(crate) fn is_valid_transition(from: QpState, to: QpState) -> bool {
     use QpState::*;
     matches!(
         (from, to),
@@ -89,10 +93,14 @@ pub(crate) fn may_go(from: QpState, to: QpState) -> bool {
     )
 }
 
-/// The number that the NIC with this built-in address has, if the network has so many.
-pub(crate) fn owner_of(gid: [u8; 16]) -> Option<usize> {
-    let number = usize::from(u16::from_be_bytes([gid[14], gid[15]])).checked_sub(1)?;
-    gid.starts_with(&GID_PREFIX).then_some(number)
+/// Returns the index of the NIC whose built-in GID is `gid`. The caller has to check that the
+/// network has so many NICs.
+pub(crate) fn nic_index_of_gid(gid: [u8; 16]) -> Option<usize> {
+    let [prefix @ .., high, low] = gid;
+    if prefix != GID_PREFIX {
+        return None;
+    }
+    usize::from(u16::from_be_bytes([high, low])).checked_sub(1)
 }
 
 impl Nic {
@@ -107,156 +115,118 @@ impl Nic {
             host: Host::new(index, interrupt, clock),
             config: config.clone(),
             counters: counters::Counters::new(config),
-            faults: Faults::new(seed),
-            probe: None,
-            linger: Duration::ZERO,
-            epoch: 0,
-            serial: 0,
+            faults: FaultInjector::new(seed),
+            checker: None,
+            busy_poll_time: Duration::ZERO,
+            reset_count: 0,
+            last_serial: 0,
             pci: pci::ConfigSpace::new(config),
             registers: Default::default(),
             admin: Default::default(),
             events: Default::default(),
-            eqs: eq::Eqs::new(config),
+            eqs: eq::EqTable::new(config),
             uars: UseCounts::new("UAR", config.max_uar),
             pds: UseCounts::new("PD", config.max_pd),
-            mrs: Mrs::new(config),
+            mrs: MrTable::new(config),
             scheduler: Default::default(),
         }
     }
 
     fn reset(&mut self) {
-        self.host.memory.revoke_leases();
-        self.probe.iter_mut().for_each(|probe| probe.forget(None));
-        self.epoch = self.epoch.wrapping_add(1);
-        (self.registers, self.admin, self.events, self.scheduler) = Default::default();
-        (self.eqs, self.mrs) = (eq::Eqs::new(&self.config), Mrs::new(&self.config));
+        self.host.memory.revoke_grants();
+        if let Some(checker) = &mut self.checker {
+            checker.forget_all();
+        }
+        self.reset_count = self.reset_count.wrapping_add(1);
+        self.registers = Default::default();
+        self.admin = Default::default();
+        self.events = Default::default();
+        self.scheduler = Default::default();
+        self.eqs = eq::EqTable::new(&self.config);
+        self.mrs = MrTable::new(&self.config);
         self.uars.clear();
         self.pds.clear();
     }
 
-    /// Its built-in address.
+    /// Returns the NIC's built-in GID. It is an EFA's only address, and gives both devices their
+    /// node GUID.
     pub(crate) fn gid(&self) -> [u8; 16] {
         let mut gid = [0; 16];
-        gid[..14].copy_from_slice(&GID_PREFIX);
-        gid[14..].copy_from_slice(&(self.host.index as u16 + 1).to_be_bytes());
+        let (prefix, number) = gid.split_at_mut(GID_PREFIX.len());
+        prefix.copy_from_slice(&GID_PREFIX);
+        number.copy_from_slice(&(self.host.index as u16 + 1).to_be_bytes());
         gid
     }
 
-    /// A number that this NIC has not given before, even before a reset.
+    /// Returns a number that this NIC has never returned before, not even before a reset.
     pub(crate) fn next_serial(&mut self) -> u64 {
-        self.serial += 1;
-        self.serial
+        self.last_serial += 1;
+        self.last_serial
     }
 
-    /// Whether the NIC may touch memory, and so do anything at all.
+    /// Returns whether the NIC can work: it may do DMA, is not being reset, and has not failed.
     pub(crate) fn is_working(&self) -> bool {
         self.pci.is_bus_master() && self.registers.is_ready()
     }
 
-    /// Whether the NIC has stopped, but goes on without a reset once it may touch memory again.
+    /// Returns whether only bus mastering keeps the NIC from working. The NIC then resumes its work,
+    /// without a reset, once bus mastering is on again.
     pub(crate) fn is_paused(&self) -> bool {
         !self.pci.is_bus_master() && self.registers.is_ready()
     }
 
-    /// Whether the NIC answers peers.
+    /// Returns whether the NIC answers its peers, which it does once a driver has set it up.
     pub(crate) fn is_online(&self) -> bool {
         self.is_working() && self.admin.is_set_up()
     }
 
-    /// Deregisters a region, unless it `is_busy`.
-    pub(crate) fn deregister(
+    /// Deregisters an MR, unless the device's `is_busy` returns true for it.
+    pub(crate) fn dereg_mr(
         &mut self,
         command: &DeregMr,
         is_busy: impl FnOnce(&Mr, &Host) -> bool,
-    ) -> Result<(), Refusal> {
+    ) -> Result<(), AdminError> {
         self.mrs
             .deregister(command, &mut self.pds, |mr| is_busy(mr, &self.host))?;
-        self.probe
-            .iter_mut()
-            .for_each(|probe| probe.deregister(command.lkey.0));
+        if let Some(checker) = &mut self.checker {
+            checker.on_dereg_mr(command.lkey.0);
+        }
         Ok(())
     }
 
-    fn admin_timeout_units(&self) -> u32 {
-        self.config
-            .admin_timeout_units(self.faults.has_had_admin_faults())
-    }
-
-    fn register(&self, offset: usize) -> u32 {
-        self.registers
-            .read(offset, &self.config, self.admin_timeout_units())
-    }
-
-    pub(crate) fn read(&self, region: Region, offset: usize, data: &mut [u8]) {
-        match (region, data.len()) {
-            (Region::Config, _) => self.pci.read(offset, data),
-            (Region::Registers, 4) => data.copy_from_slice(&self.register(offset).to_le_bytes()),
-            _ => {}
-        }
-    }
-
-    /// Stores a register, and does what that starts, unless it involves a device's own objects.
-    fn set_register(&mut self, offset: usize, value: u32) {
-        self.registers.set(offset, value);
-        match offset {
-            regs::MMIO_REG_READ if self.pci.is_bus_master() => self.answer_read(value),
-            regs::AQ_CAPS | regs::ACQ_CAPS => self.set_up_admin_queue(offset),
-            regs::AENQ_CAPS => self.set_up_async_events(),
-            _ if !self.is_working() => {}
-            regs::AENQ_CONS_DB => self.check_event_doorbell(value),
-            regs::INTR_MASK => self.raise_held_interrupt(),
-            regs::EQ_DB if value & regs::EQ_DB_ARM != 0 => {
-                self.eqs.arm(regs::EQ_DB_EQN.get(value), &self.host);
-            }
-            _ => {}
-        }
-    }
-
-    fn answer_read(&mut self, request: u32) {
-        let offset = regs::MMIO_REG_READ_REG_OFF.get(request);
-        if self.faults.strike(Site::RegisterRead).is_some() {
-            return trace!(self.host, "fault: the read of {offset:#x} is not answered");
-        }
-        let response = regs::MmioReadResp {
-            req_id: regs::MMIO_REG_READ_REQ_ID.get(request) as u16,
-            reg_off: offset as u16,
-            reg_val: self.register(offset as usize),
-        };
-        let address = self.registers.address(regs::MMIO_RESP);
-        if let Err(why) = self.host.memory.publish(address, response.as_bytes(), 0) {
-            trace!(self.host, "cannot answer a register read: {why}");
-        }
-    }
-
     pub(crate) fn run_timers(&mut self) {
-        self.send_late_completions();
-        self.keep_alive();
+        self.send_delayed_completions();
+        self.send_keep_alive_if_due();
     }
 
-    /// When a timer or a queue is next due.
+    /// Returns when the next timer or send queue is due.
     pub(crate) fn deadline(&self) -> Option<Duration> {
-        let timers = [self.admin.deadline(), self.events.deadline()];
-        let timers = timers.into_iter().flatten().filter(|_| self.is_working());
-        timers.chain(self.scheduler.deadline(self.host.now)).min()
+        let queues = self.scheduler.deadline(self.host.now);
+        if !self.is_working() {
+            return queues;
+        }
+        let deadlines = [queues, self.admin.deadline(), self.events.deadline()];
+        deadlines.into_iter().flatten().min()
     }
 
+    /// Returns every counter with its name, for `ferry ctl counters`.
     pub(crate) fn list_counters(&self) -> Vec<(&'static str, u64)> {
         let mut counters = self.counters.list(self.config.model);
-        counters.push(("dma_faults", self.host.memory.faults().0));
-        counters.push(("injected_faults", self.faults.struck()));
+        counters.push(("dma_faults", self.host.memory.faults().count));
+        counters.push(("injected_faults", self.faults.injection_count()));
         if self.config.model == Model::Roce {
             counters.extend(self.counters.list_port());
         }
         counters
     }
 
-    /// The counts of UARs, PDs, regions, their pages and event queues.
-    pub(crate) fn census(&self) -> [(&'static str, usize); 5] {
+    /// Returns how many UARs, PDs, MRs, pages of MRs and EQs the NIC has, each with its name.
+    pub(crate) fn object_counts(&self) -> [(&'static str, usize); 5] {
         [
             ("uar", self.uars.len()),
             ("pd", self.pds.len()),
             ("mr", self.mrs.len()),
-            ("mr_pages", self.mrs.pages() as usize),
+            ("mr_pages", self.mrs.total_pages() as usize),
             ("eq", self.eqs.len()),
         ]
     }

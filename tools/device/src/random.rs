@@ -1,18 +1,24 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 
-//! Random streams that do not depend on each other.
+//! Seeds for random streams that do not depend on each other.
+//!
+//! Each random decision of the model has a stream of its own. So an extra fault, or a feature that
+//! is turned off, does not change what a given seed decides elsewhere.
 
 use fastrand::Rng;
 
-/// A place in a tree of streams, whose root is the run's seed.
+/// A node in a tree of seeds, whose root is the seed of the run.
 #[derive(Clone, Copy)]
 pub(crate) struct Seed(pub(crate) u64);
 
 impl Seed {
+    /// Derives the child seed with the number `label`.
     pub(crate) fn branch(self, label: u64) -> Self {
-        Self(Rng::with_seed(self.stream().u64(..) ^ label).u64(..))
+        let mixed = self.stream().u64(..) ^ label;
+        Self(Rng::with_seed(mixed).u64(..))
     }
 
+    /// Returns a random generator that starts from this seed.
     pub(crate) fn stream(self) -> Rng {
         Rng::with_seed(self.0)
     }

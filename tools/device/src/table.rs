@@ -1,29 +1,40 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 
-//! Objects by number.
+//! The table in which a NIC keeps its objects of one kind, such as its QPs, by number.
 
-use crate::error::Refusal;
+use crate::error::AdminError;
 use std::{cmp::Reverse, collections::BinaryHeap};
+
+/// Identifies one object among all that a [`Table`] has ever held. An index alone does not, since
+/// indices are reused.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) struct SlotId {
+    pub(crate) index: u32,
+    /// How many objects have had this index before.
+    pub(crate) generation: u32,
+}
 
 struct Slot<T> {
     object: Option<T>,
-    /// How many objects the slot has held before this one.
     generation: u32,
 }
 
-/// Hands out the lowest free number, up to a limit.
+/// Objects by index. A new object gets the lowest free index.
 pub(crate) struct Table<T> {
+    /// What error messages call the objects, such as "QP".
     kind: &'static str,
-    limit: u32,
+    capacity: u32,
     slots: Vec<Slot<T>>,
+    /// The indices of the empty slots, lowest first.
     free: BinaryHeap<Reverse<u32>>,
 }
 
 impl<T> Table<T> {
-    pub(crate) fn new(kind: &'static str, limit: u32) -> Self {
+    /// Makes a table for at most `capacity` objects, which error messages call `kind`.
+    pub(crate) fn new(kind: &'static str, capacity: u32) -> Self {
         Self {
             kind,
-            limit,
+            capacity,
             slots: Vec::new(),
             free: BinaryHeap::new(),
         }
@@ -34,63 +45,67 @@ impl<T> Table<T> {
     }
 
     pub(crate) fn clear(&mut self) {
-        *self = Self::new(self.kind, self.limit);
+        *self = Self::new(self.kind, self.capacity);
     }
 
-    /// The number and the generation that the next object will get.
-    pub(crate) fn vacancy(&self) -> Result<(u32, u32), Refusal> {
-        match self.free.peek() {
-            Some(&Reverse(id)) => Ok((id, self.slots[id as usize].generation)),
-            None if self.slots.len() < self.limit as usize => Ok((self.slots.len() as u32, 0)),
-            None => Err(Refusal::Exhausted(self.kind)),
+    /// Returns the slot that the next [`Self::insert`] will fill, or fails if the table is full.
+    pub(crate) fn next_slot(&self) -> Result<SlotId, AdminError> {
+        if let Some(&Reverse(index)) = self.free.peek() {
+            let generation = self.slots[index as usize].generation;
+            return Ok(SlotId { index, generation });
         }
+        if self.slot_count() == self.capacity {
+            return Err(AdminError::Exhausted(self.kind));
+        }
+        Ok(SlotId {
+            index: self.slot_count(),
+            generation: 0,
+        })
     }
 
-    pub(crate) fn insert(&mut self, object: T) -> Result<u32, Refusal> {
-        let (id, _) = self.vacancy()?;
+    /// Adds an object, and returns its index.
+    pub(crate) fn insert(&mut self, object: T) -> Result<u32, AdminError> {
+        let index = self.next_slot()?.index;
         match self.free.pop() {
-            Some(_) => self.slots[id as usize].object = Some(object),
+            Some(_) => self.slots[index as usize].object = Some(object),
             None => self.slots.push(Slot {
                 object: Some(object),
                 generation: 0,
             }),
         }
-        Ok(id)
+        Ok(index)
     }
 
-    pub(crate) fn get(&self, id: impl Into<u32>) -> Result<&T, Refusal> {
-        let id = id.into();
-        (self
-            .slots
-            .get(id as usize)
-            .and_then(|slot| slot.object.as_ref()))
-        .ok_or(Refusal::Missing(self.kind, id))
+    pub(crate) fn get(&self, index: impl Into<u32>) -> Result<&T, AdminError> {
+        let index = index.into();
+        let slot = self.slots.get(index as usize);
+        let object = slot.and_then(|slot| slot.object.as_ref());
+        object.ok_or(AdminError::NotFound(self.kind, index))
     }
 
-    pub(crate) fn get_mut(&mut self, id: impl Into<u32>) -> Result<&mut T, Refusal> {
-        let id = id.into();
-        (self
-            .slots
-            .get_mut(id as usize)
-            .and_then(|slot| slot.object.as_mut()))
-        .ok_or(Refusal::Missing(self.kind, id))
+    pub(crate) fn get_mut(&mut self, index: impl Into<u32>) -> Result<&mut T, AdminError> {
+        let index = index.into();
+        let slot = self.slots.get_mut(index as usize);
+        let object = slot.and_then(|slot| slot.object.as_mut());
+        object.ok_or(AdminError::NotFound(self.kind, index))
     }
 
-    pub(crate) fn remove(&mut self, id: impl Into<u32>) -> Result<T, Refusal> {
-        let id = id.into();
-        let missing = Refusal::Missing(self.kind, id);
-        let slot = self.slots.get_mut(id as usize).ok_or(missing)?;
-        let object = slot.object.take().ok_or(missing)?;
+    pub(crate) fn remove(&mut self, index: impl Into<u32>) -> Result<T, AdminError> {
+        let index = index.into();
+        let not_found = AdminError::NotFound(self.kind, index);
+        let slot = self.slots.get_mut(index as usize).ok_or(not_found)?;
+        let object = slot.object.take().ok_or(not_found)?;
         slot.generation = slot.generation.wrapping_add(1);
-        self.free.push(Reverse(id));
+        self.free.push(Reverse(index));
         Ok(object)
     }
 
-    /// One more than the highest number that has been used.
-    pub(crate) fn span(&self) -> u32 {
+    /// Returns one more than the highest index that has ever been used.
+    pub(crate) fn slot_count(&self) -> u32 {
         self.slots.len() as u32
     }
 
+    /// Returns the number of objects.
     pub(crate) fn len(&self) -> usize {
         self.slots.len() - self.free.len()
     }
@@ -101,9 +116,10 @@ impl<T> Table<T> {
             .filter_map(|slot| slot.object.as_mut())
     }
 
+    /// Returns each object with its index, lowest first.
     pub(crate) fn iter(&self) -> impl Iterator<Item = (u32, &T)> {
         (0..)
             .zip(&self.slots)
-            .filter_map(|(id, slot)| Some((id, slot.object.as_ref()?)))
+            .filter_map(|(index, slot)| Some((index, slot.object.as_ref()?)))
     }
 }

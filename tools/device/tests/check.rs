@@ -3,7 +3,7 @@
 //! The checker's timing and counting. Guests' programs test what it finds.
 
 use ferry_abi::{admin::*, io::*};
-use ferry_device::{Call, Check, Party};
+use ferry_device::{Call, Check, Participant};
 use ferry_rig::{End, Rig, part};
 use std::time::Duration;
 
@@ -70,14 +70,14 @@ fn a_request_is_reported_with_each_that_it_races_with() {
         rig.post(&a, a.request(SendOpType::RdmaWrite, &buffers));
     }
     rig.pass(1_000_000);
-    let ordinal = |party: &Party| match party.call {
-        Call::Post { ordinal, .. } => ordinal,
+    let ordinal = |party: &Participant| match party.call {
+        Call::PostSend { ordinal, .. } => ordinal,
         call => panic!("{call:?} is no post"),
     };
     let found = rig.findings();
     let pairs = found
         .iter()
-        .map(|finding| Vec::from_iter(finding.parties.iter().map(ordinal)));
+        .map(|finding| Vec::from_iter(finding.participants.iter().map(ordinal)));
     assert_eq!(Vec::from_iter(pairs), [[1, 0], [2, 1], [2, 0]]);
 }
 

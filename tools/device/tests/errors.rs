@@ -98,7 +98,7 @@ fn err_2_a_malformed_descriptor() {
                 length: 3,
                 ..a.message(8)
             },
-            "it has too many buffers",
+            "it has too many SGEs",
         ),
         (uneven, "its local and remote buffers differ"),
     ] {
@@ -107,7 +107,7 @@ fn err_2_a_malformed_descriptor() {
             &a,
             request,
             2,
-            &format!("the descriptor is malformed: {words}"),
+            &format!("the WQE is malformed: {words}"),
         );
     }
 }

@@ -179,11 +179,11 @@ fn each_profile_has_its_identity_and_limits() {
 }
 
 #[test]
-fn the_admin_timeout_is_short_only_under_an_admin_fault_or_by_choice() {
+fn only_its_key_sets_the_admin_timeout() {
     // The register's units of 100 ms, and the hint.
     for (settings, fault, expected) in [
         ("", "rnr", (0, 0)),
-        ("", "admin-fail,op=reg-mr", (15, 0)),
+        ("", "admin-fail,op=reg-mr", (0, 0)),
         ("admin-timeout-ms=30000", "admin-fail,op=reg-mr", (0, 0)),
         ("admin-timeout-ms=250", "rnr", (3, 0)),
         ("roce admin-timeout-ms=5000", "rnr", (15, 5000)),
@@ -204,10 +204,10 @@ fn the_admin_timeout_is_short_only_under_an_admin_fault_or_by_choice() {
 }
 
 #[test]
-fn a_long_delay_is_too_late_also_for_a_driver_that_is_running() {
+fn admin_delay_lasts_its_own_time_whatever_the_timeout() {
     for (settings, ms, seconds) in [
         ("", 1000, 1),
-        ("", 5000, 40),
+        ("", 5000, 5),
         ("admin-timeout-ms=1500", 5000, 5),
     ] {
         let mut rig = Rig::new(settings);

@@ -13,7 +13,7 @@ fn exhaust<C: Command, D: Command>(
     make: impl Fn(usize) -> C,
     destroy: impl Fn(C::Reply) -> D,
 ) {
-    let before = rig.network.census(0);
+    let before = rig.network.object_counts(0);
     for _ in 0..2 {
         let made: Vec<_> = (0..room).map(|n| rig.admin(0, make(n))).collect();
         assert_eq!(
@@ -23,7 +23,7 @@ fn exhaust<C: Command, D: Command>(
         for reply in made {
             rig.admin(0, destroy(reply));
         }
-        assert_eq!(rig.network.census(0), before);
+        assert_eq!(rig.network.object_counts(0), before);
     }
 }
 
@@ -103,7 +103,7 @@ fn an_object_in_use_is_busy_until_its_users_go() {
     rig.admin(0, DestroyAh { ah, pd });
     rig.admin(0, DeallocPd { pd });
     assert_eq!(rig.refusal(0, DeallocPd { pd }), Status::IllegalParameter);
-    assert!(rig.network.objects(0).is_empty());
+    assert!(rig.network.describe_objects(0).is_empty());
 }
 
 #[test]

@@ -215,9 +215,9 @@ fn failures_and_waits_are_explained() {
         "guest0 qp {near:#x}: a send has been retried 3 times, \
          because guest1 qp {far:#x} has no receive posted"
     );
-    assert_eq!(rig.network.waits(), [line]);
+    assert_eq!(rig.network.describe_waits(), [line]);
     rig.receive(&b, 0);
     rig.pass(1000);
     let line = format!("guest0 qp {near:#x}: a receive is waiting for a message");
-    assert_eq!(rig.network.waits(), [line]);
+    assert_eq!(rig.network.describe_waits(), [line]);
 }

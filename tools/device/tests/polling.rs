@@ -16,7 +16,7 @@ fn polled(settings: &str) -> (Rig, End, End) {
 #[test]
 fn looking_never_pauses_after_work_and_then_becomes_rare() {
     let (mut rig, a, b) = polled("");
-    rig.network.set_linger(Duration::from_millis(1));
+    rig.network.set_busy_poll_time(Duration::from_millis(1));
     rig.receive(&b, 1);
     rig.post(&a, a.message(8));
     assert!(
@@ -48,7 +48,7 @@ fn a_datagram_finds_a_receive_whose_doorbell_has_not_been_polled() {
     for _ in 0..20 {
         rig.open(1, |_, _| {});
     }
-    rig.network.set_linger(Duration::from_secs(1));
+    rig.network.set_busy_poll_time(Duration::from_secs(1));
     rig.step();
     rig.receive(&b, 7);
     rig.post(&a, a.message(8));

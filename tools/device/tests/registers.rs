@@ -53,7 +53,7 @@ fn a_reset_forgets_every_object_and_request() {
     rig.expect_trace("reset: AdminTimeout");
     rig.set_register(0, regs::DEV_CTL, 0);
     assert_eq!(rig.register(0, regs::DEV_STS), regs::DEV_STS_READY);
-    assert!(rig.network.objects(0).is_empty());
+    assert!(rig.network.describe_objects(0).is_empty());
     assert_eq!((rig.step(), rig.count(1, "qp")), (None, 1));
 }
 

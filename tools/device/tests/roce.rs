@@ -69,7 +69,7 @@ fn only_a_queue_that_is_not_watched_needs_a_doorbell() {
     assert!(write(&mut rig, &mut one, &other));
     assert!(!write(&mut rig, &mut one, &other));
     assert_eq!(rig.statuses(&mut one, 1), [0, 0]);
-    rig.network.set_linger(Duration::from_micros(100));
+    rig.network.set_busy_poll_time(Duration::from_micros(100));
     assert!(write(&mut rig, &mut one, &other));
     rig.step();
     rig.skip(Duration::from_micros(99));

@@ -4,7 +4,7 @@
 
 use super::engine::Engine;
 use anyhow::Result;
-use ferry_device::{Condition, Mistake, NicName, Reporter, STALE_REGION};
+use ferry_device::{Condition, Mistake, NicName, Reporter, STALE_MR};
 use ferry_protocol::{
     channel,
     check::{BATCH, Call, Caller, Finding, Identity, Lookup, Place, Question, Source, StaleUse},
@@ -88,7 +88,7 @@ impl Findings {
     }
 
     pub(super) fn take(&self, engine: &Engine) -> Vec<Finding> {
-        engine.network.check_objects();
+        engine.network.suspect_cq_overruns();
         let (reply, answer) = mpsc::channel();
         let _ = self.0.send(Message::Take(reply));
         answer.recv().unwrap_or_default()
@@ -121,19 +121,19 @@ fn by(
 
 fn verb(call: ferry_device::Call) -> &'static str {
     match call {
-        ferry_device::Call::Post { .. } => "posted",
-        ferry_device::Call::Modify(_) => "set up",
-        ferry_device::Call::Deregister(_) => "deregistered",
+        ferry_device::Call::PostSend { .. } => "posted",
+        ferry_device::Call::ModifyQp(_) => "set up",
+        ferry_device::Call::DeregMr(_) => "deregistered",
         ferry_device::Call::DestroyAh { .. } => "destroyed",
-        ferry_device::Call::Register(_) => "registered",
+        ferry_device::Call::RegMr(_) => "registered",
     }
 }
 
 /// A call in the form that a guest's agent knows.
 fn message(call: ferry_device::Call) -> Call {
     match call {
-        ferry_device::Call::Post {
-            qp,
+        ferry_device::Call::PostSend {
+            qp_num: qp,
             ordinal,
             address,
         } => Call::Post {
@@ -141,16 +141,18 @@ fn message(call: ferry_device::Call) -> Call {
             ordinal,
             address,
         },
-        ferry_device::Call::Modify(qp) => Call::Modify(qp),
-        ferry_device::Call::Deregister(key) => Call::Deregister(key),
-        ferry_device::Call::DestroyAh { ah, qp } => Call::DestroyAh { ah, qp },
-        ferry_device::Call::Register(key) => Call::Register(key),
+        ferry_device::Call::ModifyQp(qp) => Call::Modify(qp),
+        ferry_device::Call::DeregMr(key) => Call::Deregister(key),
+        ferry_device::Call::DestroyAh { ah, qp_num: qp } => Call::DestroyAh { ah, qp },
+        ferry_device::Call::RegMr(key) => Call::Register(key),
     }
 }
 
 fn qp_of(call: ferry_device::Call) -> Option<u32> {
     match call {
-        ferry_device::Call::Post { qp, .. } | ferry_device::Call::Modify(qp) => Some(qp),
+        ferry_device::Call::PostSend { qp_num: qp, .. } | ferry_device::Call::ModifyQp(qp) => {
+            Some(qp)
+        }
         _ => None,
     }
 }
@@ -160,7 +162,7 @@ fn unmapped(address: u64) -> String {
 }
 
 /// A request or an object that is involved, with what its guest knows of it.
-struct Party {
+struct Participant {
     nic: NicName,
     text: String,
     qp: Option<u32>,
@@ -169,7 +171,7 @@ struct Party {
     source: Source,
 }
 
-impl Party {
+impl Participant {
     fn caller(&self) -> Option<&Caller> {
         match &self.source {
             Source::Known(caller) => Some(caller),
@@ -194,8 +196,8 @@ impl Party {
     }
 }
 
-fn identify(mistake: &Mistake, parties: &[Party]) -> Identity {
-    let places = Vec::from_iter(parties.iter().map(Party::place));
+fn identify(mistake: &Mistake, parties: &[Participant]) -> Identity {
+    let places = Vec::from_iter(parties.iter().map(Participant::place));
     let unplaced = parties.first().filter(|_| places[0].file.is_empty());
     let qp = unplaced.and_then(|party| Some((party.nic.to_string(), party.qp?)));
     Identity {
@@ -206,7 +208,7 @@ fn identify(mistake: &Mistake, parties: &[Party]) -> Identity {
 }
 
 /// The finding, before any occurrence has been counted.
-fn compose(mistake: &Mistake, parties: &[Party], detail: String) -> Finding {
+fn compose(mistake: &Mistake, parties: &[Participant], detail: String) -> Finding {
     let mut details = Vec::new();
     for party in parties {
         let id = party
@@ -224,7 +226,7 @@ fn compose(mistake: &Mistake, parties: &[Party], detail: String) -> Finding {
     if !detail.is_empty() {
         details.push(detail);
     }
-    details.push(format!("to fix it: {}", mistake.cure));
+    details.push(format!("to fix it: {}", mistake.fix));
     Finding {
         kind: mistake.check.name().into(),
         summary: mistake.summary.into(),
@@ -232,7 +234,11 @@ fn compose(mistake: &Mistake, parties: &[Party], detail: String) -> Finding {
             .first()
             .map_or(String::new(), |party| format!("guest{}", party.nic.guest)),
         details,
-        callers: parties.iter().filter_map(Party::caller).cloned().collect(),
+        callers: parties
+            .iter()
+            .filter_map(Participant::caller)
+            .cloned()
+            .collect(),
         count: 0,
         identity: identify(mistake, parties),
     }
@@ -240,12 +246,12 @@ fn compose(mistake: &Mistake, parties: &[Party], detail: String) -> Finding {
 
 /// For each party of a finding: the guest to ask, and what to ask it.
 fn lookups(finding: &ferry_device::Finding) -> impl Iterator<Item = (usize, Lookup)> {
-    use ferry_device::Call::{Deregister, DestroyAh, Post};
+    use ferry_device::Call::{DeregMr as Deregister, DestroyAh, PostSend as Post};
     let post = finding
-        .parties
+        .participants
         .first()
         .filter(|first| matches!(first.call, Post { .. }));
-    finding.parties.iter().map(move |party| {
+    finding.participants.iter().map(move |party| {
         let destroys = matches!(party.call, Deregister(_) | DestroyAh { .. });
         let after = post
             .filter(|post| destroys && post.nic == party.nic)
@@ -270,7 +276,7 @@ impl Collector {
         channel::receive(&mut stream).inspect(|_| *agent = Some(stream))
     }
 
-    fn add(&mut self, mistake: &Mistake, parties: &[Party], detail: String, count: u64) {
+    fn add(&mut self, mistake: &Mistake, parties: &[Participant], detail: String, count: u64) {
         let index = *self
             .indices
             .entry(identify(mistake, parties))
@@ -290,13 +296,13 @@ impl Collector {
         let Some(condition) = finding.condition.take() else {
             return Some(finding);
         };
-        let guest = finding.parties.last()?.nic.guest;
+        let guest = finding.participants.last()?.nic.guest;
         finding.detail = match condition {
             Condition::Unmapped {
-                request,
+                wr_number: request,
                 key,
                 address,
-                parts,
+                dma_ranges: parts,
             } => {
                 let page: Option<u64> = self
                     .ask(
@@ -308,10 +314,14 @@ impl Collector {
                         },
                     )
                     .flatten();
-                let has_waited = engine.network.release(request);
+                let has_waited = engine.network.release_wr(request);
                 page.filter(|_| has_waited).map(unmapped)?
             }
-            Condition::Unpolled { qp, is_send, least } => {
+            Condition::Unpolled {
+                qp_num: qp,
+                is_send_cq: is_send,
+                min_polled: least,
+            } => {
                 let polled: Option<u64> = self.ask(guest, Question::Polled { qp, is_send })?;
                 let polled = polled.filter(|&polled| polled < least)?;
                 format!("{}, of which {polled} were polled", finding.detail)
@@ -342,15 +352,20 @@ impl Collector {
     fn take_in(&mut self, findings: Vec<ferry_device::Finding>) {
         let sources = self.find_sources(&findings);
         for finding in findings {
-            let describe = |(party, lookup): (&ferry_device::Party, _)| Party {
+            let describe = |(party, lookup): (&ferry_device::Participant, _)| Participant {
                 nic: party.nic,
                 text: party.text.clone(),
                 qp: qp_of(party.call),
                 verb: verb(party.call),
                 source: sources.get(&lookup).cloned().unwrap_or(Source::Unknown),
             };
-            let parties =
-                Vec::from_iter(finding.parties.iter().zip(lookups(&finding)).map(describe));
+            let parties = Vec::from_iter(
+                finding
+                    .participants
+                    .iter()
+                    .zip(lookups(&finding))
+                    .map(describe),
+            );
             // A process that ends, or is killed, may leave requests outstanding.
             if !parties
                 .iter()
@@ -378,21 +393,21 @@ impl Collector {
             format!("qp {qp:#x}")
         };
         let what = if is_receive { "a receive" } else { "a request" };
-        let request = Party {
+        let request = Participant {
             nic,
             text: format!("{queue}: {what}"),
             qp: Some(qp),
             verb: "posted",
             source: Source::Known(poster),
         };
-        let region = Party {
+        let region = Participant {
             nic,
-            text: format!("region {key:#x}"),
+            text: format!("mr {key:#x}"),
             qp: None,
             verb: "registered",
             source: Source::Known(registrar),
         };
-        self.add(&STALE_REGION, &[request, region], unmapped(address), count);
+        self.add(&STALE_MR, &[request, region], unmapped(address), count);
     }
 
     fn take_stale_uses(&mut self, guest: usize, is_wanted: bool) {

@@ -89,7 +89,7 @@ impl Server {
             };
         }
         let network = &self.engine.network;
-        let explanation = [network.take_failures(), network.waits()].concat();
+        let explanation = [network.take_failures(), network.describe_waits()].concat();
         let findings = self
             .findings
             .iter()
@@ -103,7 +103,7 @@ impl Server {
         found.recording_failure = recording::failure();
         for &nic in &self.served {
             let name = network.name(nic).to_string();
-            if let Some(fault) = network.memory(nic).faults().1 {
+            if let Some(fault) = network.memory(nic).faults().first {
                 found
                     .dma_faults
                     .push((name.clone(), format!("made its device try a {fault}")));
@@ -148,9 +148,9 @@ impl Server {
             }
             Question::User(Action::Objects { guest, count }) => self.per_guest(*guest, |nic| {
                 if *count {
-                    figures(network.census(nic))
+                    figures(network.object_counts(nic))
                 } else {
-                    network.objects(nic)
+                    network.describe_objects(nic)
                 }
             }),
             Question::User(Action::Fault { specs }) => self.inject(specs),

@@ -55,7 +55,7 @@ impl Engine {
         } else {
             Duration::ZERO
         };
-        network.set_linger(crowded_linger);
+        network.set_busy_poll_time(crowded_linger);
         let load = polls.then(|| Mutex::new(HostLoad::new()));
         let timer = Timer {
             alarm: None,
@@ -150,14 +150,14 @@ impl Engine {
             let wait = network.run_nic(nic);
             // Its copies would hold up the others' messages.
             let hinders = wait == Some(Duration::ZERO)
-                && (0..network.nics()).any(|other| other != nic && is_busy(other));
+                && (0..network.nic_count()).any(|other| other != nic && is_busy(other));
             if hinders && workers.take(nic) {
                 Some(SHORTEST_SLEEP)
             } else {
                 wait
             }
         };
-        (0..network.nics())
+        (0..network.nic_count())
             .filter(|&nic| !workers.has(nic))
             .filter_map(each)
             .min()
@@ -169,7 +169,7 @@ impl Engine {
             return;
         };
         if let Some(is_crowded) = load.change(now) {
-            self.network.set_linger(if is_crowded {
+            self.network.set_busy_poll_time(if is_crowded {
                 self.crowded_linger
             } else {
                 LINGER
@@ -179,7 +179,7 @@ impl Engine {
 
     /// The timer thread.
     pub(super) fn keep_time(self: Arc<Self>) {
-        let (engine, nics) = (self.clone(), self.network.nics());
+        let (engine, nics) = (self.clone(), self.network.nic_count());
         // One core is left to this thread.
         let workers = Workers::start(cores().min(nics) - 1, nics, move |nic, release| {
             engine.drain(nic);
@@ -190,7 +190,7 @@ impl Engine {
         let _ = rustix::thread::set_current_timer_slack(NonZero::new(1000));
         let mut is_short = false;
         loop {
-            let wait = self.run_due(!is_short || self.network.needs_whole_runs(), &workers);
+            let wait = self.run_due(!is_short || self.network.must_run_all_nics(), &workers);
             let now = Instant::now();
             is_short = wait.is_some_and(|wait| wait < SHORT_WAIT);
             if is_short {

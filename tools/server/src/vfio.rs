@@ -100,10 +100,10 @@ impl ServerBackend for Backend {
                 .note_driver(|| self.engine.network.name(self.nic));
         }
         // Told before the write, whose own time is no pause.
-        let is_behind = region != Region::Descriptors && !self.polls && self.backlog.is_behind();
+        let is_behind = region != Region::SendQueues && !self.polls && self.backlog.is_behind();
         self.engine.network.write(self.nic, region, offset, data);
         match region {
-            Region::Descriptors => {}
+            Region::SendQueues => {}
             // Polled doorbells are not queued, and their poller must not be held up.
             _ if is_behind => self.engine.run_later(),
             _ => self.engine.run(self.nic),
@@ -137,7 +137,11 @@ impl ServerBackend for Backend {
                 region
             }
         };
-        let writable = flags.contains(DmaMapFlags::WRITE);
+        let writable = if flags.contains(DmaMapFlags::WRITE) {
+            ferry_device::Protection::ReadWrite
+        } else {
+            ferry_device::Protection::ReadOnly
+        };
         let mut memory = self.engine.network.memory(self.nic);
         memory.map(address, region, offset as usize, size as usize, writable);
         Ok(())
@@ -291,11 +295,11 @@ pub(super) fn serve(
             mmap_fd: None,
         };
         // A descriptor is read only after its doorbell, so its own writes need not trap.
-        let is_shared = |region: &Region| polls || *region == Region::Descriptors;
+        let is_shared = |region: &Region| polls || *region == Region::SendQueues;
         if let Some(region) =
-            region_of(index).filter(|it| is_shared(it) && it.shareable(config) > 0)
+            region_of(index).filter(|it| is_shared(it) && it.shareable_size(config) > 0)
         {
-            let memory = share(&mut served, region.shareable(config).into())?;
+            let memory = share(&mut served, region.shareable_size(config).into())?;
             engine.network.share_bar(nic, region, memory);
         }
         regions.push(served);

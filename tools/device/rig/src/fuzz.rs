@@ -80,7 +80,7 @@ const FAULTS: &[&str] = &[
 
 /// An end, and more memory of its PD.
 #[derive(Clone, Copy)]
-struct Party {
+struct Participant {
     end: End,
     /// Longer than a segment, and made of pages.
     large: Sge,
@@ -90,8 +90,8 @@ struct Party {
 struct Guest<'a> {
     rig: Rig,
     input: Input<'a>,
-    parties: Vec<Party>,
-    roce_parties: Vec<roce::Party>,
+    parties: Vec<Participant>,
+    roce_parties: Vec<roce::Participant>,
     /// On both NICs, a list of pages whose first is the list itself, so it also serves as a chunk.
     list: u64,
     /// The latest frames.
@@ -145,7 +145,7 @@ pub fn roce(bytes: &[u8]) -> Rig {
     guest
         .rig
         .network
-        .set_linger(Duration::from_micros(guest.input.pick(&[0, 200])));
+        .set_busy_poll_time(Duration::from_micros(guest.input.pick(&[0, 200])));
     guest.roce_connect();
     guest.play(|guest| match guest.input.below(32) {
         0 => guest.upset(),
@@ -230,7 +230,7 @@ impl<'a> Guest<'a> {
         let mut rig = self.rig;
         for nic in 0..2 {
             rig.ram[nic].check_canaries();
-            let census = rig.network.census(nic);
+            let census = rig.network.object_counts(nic);
             for &(kind, count) in &census {
                 assert!(count <= most(kind), "{count} of {kind}");
             }
@@ -240,7 +240,7 @@ impl<'a> Guest<'a> {
                 .map(|line| line.1);
             let listed = rig
                 .network
-                .objects(nic)
+                .describe_objects(nic)
                 .into_iter()
                 .filter(|line| !line.starts_with("gid"));
             assert_eq!(listed.count() as u64, counted.sum::<u64>());
@@ -249,7 +249,12 @@ impl<'a> Guest<'a> {
         rig.step();
         for nic in 0..2 {
             rig.boot(nic);
-            assert!(rig.network.census(nic).iter().all(|line| line.1 == 0));
+            assert!(
+                rig.network
+                    .object_counts(nic)
+                    .iter()
+                    .all(|line| line.1 == 0)
+            );
             assert_eq!(rig.register(nic, regs::DEV_STS), regs::DEV_STS_READY);
         }
         if rig.network.has_packets() {
@@ -310,7 +315,7 @@ impl<'a> Guest<'a> {
         let regions = [
             Region::Config,
             Region::Registers,
-            Region::Descriptors,
+            Region::SendQueues,
             Region::Doorbells,
         ];
         let (nic, region) = (self.input.below(2), self.input.pick(&regions));

@@ -213,7 +213,7 @@ impl Rig {
     pub fn share_doorbells(&mut self) {
         for nic in 0..2 {
             let memory =
-                vm_memory::MmapRegion::new(Region::Doorbells.shareable(&self.config) as usize);
+                vm_memory::MmapRegion::new(Region::Doorbells.shareable_size(&self.config) as usize);
             self.network
                 .share_bar(nic, Region::Doorbells, Arc::new(memory.unwrap()));
         }
@@ -234,7 +234,7 @@ impl Rig {
             .network
             .counters(nic)
             .into_iter()
-            .chain(self.network.census(nic));
+            .chain(self.network.object_counts(nic));
         all.find(|entry| entry.0 == name)
             .expect("no such counter")
             .1
@@ -258,7 +258,9 @@ impl Rig {
         // There is no process to ask about its memory.
         for finding in self.findings.with(take) {
             match finding.condition {
-                Some(Condition::Unmapped { request, .. }) => drop(self.network.release(request)),
+                Some(Condition::Unmapped { wr_number, .. }) => {
+                    self.network.release_wr(wr_number);
+                }
                 _ => self.findings.with(|found| found.push(finding)),
             }
         }

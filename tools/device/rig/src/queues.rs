@@ -236,7 +236,7 @@ impl Rig {
             + *sent % DEPTH * (end.made.1.send_queue_ring_size / DEPTH);
         self.network.write(
             end.nic,
-            Region::Descriptors,
+            Region::SendQueues,
             offset.into(),
             request.as_bytes(),
         );

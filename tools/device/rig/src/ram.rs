@@ -2,7 +2,7 @@
 
 //! A guest's memory, with canaries wherever the NIC must not write.
 
-use ferry_device::GuestMemory;
+use ferry_device::{GuestMemory, Protection};
 use std::{
     collections::BTreeSet,
     sync::{Arc, atomic::Ordering},
@@ -31,7 +31,13 @@ fn offset(address: u64) -> usize {
 impl Ram {
     pub(crate) fn new(size: usize, memory: &mut GuestMemory) -> Self {
         let region = Arc::new(MmapRegion::new(size + 2 * PAGE as usize).unwrap());
-        memory.map(RAM_BASE, region.clone(), offset(RAM_BASE), size, true);
+        memory.map(
+            RAM_BASE,
+            region.clone(),
+            offset(RAM_BASE),
+            size,
+            Protection::ReadWrite,
+        );
         let mut ram = Self {
             region,
             free: RAM_BASE,
@@ -109,7 +115,7 @@ impl Ram {
                 self.region.clone(),
                 offset(page),
                 PAGE as usize,
-                false,
+                Protection::ReadOnly,
             ),
             false => memory.unmap(page, PAGE),
         }

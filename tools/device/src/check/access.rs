@@ -1,77 +1,108 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 
-//! The memory that a request reads or writes, and where that of two overlaps.
+//! The memory that a WR reads or writes, and the bytes that two such accesses have in common.
 
-use crate::memory::Span;
+use crate::memory::DmaRange;
 
+/// A contiguous part of an [`Access`].
 #[derive(Clone, Copy, PartialEq)]
-struct Piece {
-    address: u64,
+struct Segment {
+    start: u64,
     end: u64,
-    /// How far into the message it starts.
+    /// The offset of the segment's first byte in the WR's message.
     offset: usize,
 }
 
-/// Bytes that two accesses have in common.
+impl Segment {
+    /// Returns the offset in the message of the byte at `address`.
+    fn offset_of(&self, address: u64) -> usize {
+        self.offset + (address - self.start) as usize
+    }
+}
+
+/// A run of bytes that two accesses have in common.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(super) struct Overlap {
-    /// How far into each one's message they start.
-    pub(super) offsets: [usize; 2],
+    /// Where the run starts in the message of the first access.
+    pub(super) first_offset: usize,
+    /// Where the run starts in the message of the second access.
+    pub(super) second_offset: usize,
     pub(super) length: usize,
 }
 
-/// In DMA addresses, so that two regions of the same memory are seen to be that.
+/// The memory of one side of a WR. It is kept as DMA addresses, so that an overlap shows even
+/// between two MRs for the same memory.
 #[derive(PartialEq)]
 pub(super) struct Access {
-    nic: usize,
-    /// By address.
-    pieces: Vec<Piece>,
+    /// The NIC whose DMA addresses these are.
+    pub(super) nic: usize,
+    /// Sorted by address.
+    segments: Vec<Segment>,
 }
 
 impl Access {
-    pub(super) fn new(nic: usize, spans: &[Span]) -> Self {
-        let mut pieces = Vec::from_iter(spans.iter().scan(0, |next, span| {
-            let (offset, end) = (*next, span.address.saturating_add(span.length as u64));
-            *next += span.length;
-            Some(Piece {
-                address: span.address,
-                end,
+    pub(super) fn new(nic: usize, ranges: &[DmaRange]) -> Self {
+        let mut segments = Vec::with_capacity(ranges.len());
+        let mut offset = 0;
+        for range in ranges {
+            segments.push(Segment {
+                start: range.address,
+                end: range.address.saturating_add(range.length as u64),
                 offset,
-            })
-        }));
-        pieces.sort_unstable_by_key(|piece| piece.address);
-        Self { nic, pieces }
+            });
+            offset += range.length;
+        }
+        segments.sort_unstable_by_key(|segment| segment.start);
+        Self { nic, segments }
     }
 
-    /// The bytes that it takes to keep.
-    pub(super) fn size(&self) -> usize {
-        size_of_val(&self.pieces[..])
+    /// Returns the bytes of host memory that the list of segments takes.
+    pub(super) fn heap_size(&self) -> usize {
+        size_of_val(self.segments.as_slice())
     }
 
-    pub(super) fn overlaps<'a>(&'a self, other: &'a Self) -> impl Iterator<Item = Overlap> + 'a {
-        let mut rest = [
-            &self.pieces[..],
-            if self.nic == other.nic {
-                &other.pieces
+    /// Returns the bytes that this access has in common with `other`, in the order of addresses.
+    pub(super) fn overlaps<'a>(&'a self, other: &'a Self) -> Overlaps<'a> {
+        Overlaps {
+            first: &self.segments,
+            second: if self.nic == other.nic {
+                &other.segments
             } else {
                 &[]
             },
-        ];
-        std::iter::from_fn(move || {
-            loop {
-                let both @ [own, its] = [rest[0].first()?, rest[1].first()?];
-                let behind = &mut rest[usize::from(its.end < own.end)];
-                *behind = &behind[1..];
-                let (start, end) = (own.address.max(its.address), own.end.min(its.end));
-                if start < end {
-                    let offsets = both.map(|it| it.offset + (start - it.address) as usize);
-                    return Some(Overlap {
-                        offsets,
-                        length: (end - start) as usize,
-                    });
-                }
+        }
+    }
+}
+
+/// The iterator of [`Access::overlaps`], which merges two sorted lists of segments.
+pub(super) struct Overlaps<'a> {
+    first: &'a [Segment],
+    second: &'a [Segment],
+}
+
+impl Iterator for Overlaps<'_> {
+    type Item = Overlap;
+
+    fn next(&mut self) -> Option<Overlap> {
+        loop {
+            let first = self.first.first()?;
+            let second = self.second.first()?;
+            // The segment that ends sooner can overlap no later segment of the other list.
+            if second.end < first.end {
+                self.second = &self.second[1..];
+            } else {
+                self.first = &self.first[1..];
             }
-        })
+            let start = first.start.max(second.start);
+            let end = first.end.min(second.end);
+            if start < end {
+                return Some(Overlap {
+                    first_offset: first.offset_of(start),
+                    second_offset: second.offset_of(start),
+                    length: (end - start) as usize,
+                });
+            }
+        }
     }
 }
 
@@ -79,38 +110,47 @@ impl Access {
 mod tests {
     use super::*;
 
-    /// Disjoint spans in any order, and the address of each of their bytes.
-    fn random(rng: &mut fastrand::Rng) -> (Access, Vec<u64>) {
-        let mut spans = Vec::from_iter((0..8).map(|page| {
-            let skip = rng.usize(..8);
-            Span {
-                address: page * 8 + skip as u64,
-                length: rng.usize(..=8 - skip),
-            }
-        }));
-        rng.shuffle(&mut spans);
-        let bytes = spans
+    /// Returns an access of disjoint ranges in random order, and the address of each of its bytes.
+    fn random_access(rng: &mut fastrand::Rng) -> (Access, Vec<u64>) {
+        // Each range lies in a block of its own, so that no two overlap.
+        const BLOCK_SIZE: usize = 8;
+        let mut ranges = Vec::new();
+        for block in 0..8 {
+            let skipped = rng.usize(..BLOCK_SIZE);
+            ranges.push(DmaRange {
+                address: (block * BLOCK_SIZE + skipped) as u64,
+                length: rng.usize(..=BLOCK_SIZE - skipped),
+            });
+        }
+        rng.shuffle(&mut ranges);
+        let addresses = ranges
             .iter()
-            .flat_map(|span| (span.address..).take(span.length));
-        (Access::new(0, &spans), bytes.collect())
+            .flat_map(|range| (range.address..).take(range.length))
+            .collect();
+        (Access::new(0, &ranges), addresses)
     }
 
     #[test]
-    fn overlaps_are_the_common_bytes() {
+    fn overlaps_are_exactly_the_common_bytes_on_one_nic() {
         let mut rng = fastrand::Rng::with_seed(1);
         for _ in 0..1000 {
-            let ((one, own), (other, its)) = (random(&mut rng), random(&mut rng));
-            let mut found = 0;
-            for Overlap {
-                offsets: [a, b],
-                length,
-            } in one.overlaps(&other)
-            {
-                assert_eq!(own[a..a + length], its[b..b + length]);
-                found += length;
+            let (first, first_addresses) = random_access(&mut rng);
+            let (second, second_addresses) = random_access(&mut rng);
+            let mut total_length = 0;
+            for overlap in first.overlaps(&second) {
+                assert_eq!(
+                    first_addresses[overlap.first_offset..][..overlap.length],
+                    second_addresses[overlap.second_offset..][..overlap.length]
+                );
+                total_length += overlap.length;
             }
-            assert_eq!(found, own.iter().filter(|byte| its.contains(byte)).count());
-            assert_eq!(one.overlaps(&Access { nic: 1, ..other }).next(), None);
+            let common = first_addresses
+                .iter()
+                .filter(|address| second_addresses.contains(address));
+            assert_eq!(total_length, common.count());
+
+            let on_another_nic = Access { nic: 1, ..second };
+            assert_eq!(first.overlaps(&on_another_nic).next(), None);
         }
     }
 }

@@ -1,51 +1,57 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 
-//! The findings that have been reported, and whose callers are still being looked up in the guests.
+//! Counts the findings that the owner of the model has been given, but has not yet acknowledged.
+//!
+//! The owner asks the guests which calls have caused each finding, and a process remembers only its
+//! recent calls. So the checker holds new WRs while this backlog is long.
 
 use super::finding::{Finding, Mistake};
 use std::collections::{BTreeMap, VecDeque};
 
-/// With more findings than this, the backlog is long.
-const LONG: usize = 1024;
-/// The backlog is also long once so many requests have been posted since its oldest finding. A
-/// process keeps the records of four times as many.
-const LONG_AGO: u64 = 4096;
-/// A guest that answers no question cannot make the reporter keep more findings than this.
+/// The backlog is long if it has more findings than this.
+const MAX_FINDINGS: usize = 1024;
+/// The backlog is also long if more WRs than this have been posted since its oldest finding. A
+/// process remembers four times as many.
+const MAX_AGE_IN_WRS: u64 = 4096;
+/// Findings beyond this many are only counted. That bounds the memory that a guest can take up by
+/// answering no questions.
 const CAPACITY: usize = 1 << 17;
 
+/// The findings that have not been acknowledged.
 #[derive(Default)]
 pub(crate) struct Backlog {
-    /// For each finding, oldest first: how many requests had been posted when it was reported.
-    posted: VecDeque<u64>,
-    /// The occurrences for which there was no room.
+    /// For each finding, oldest first: how many WRs had been posted when it was reported.
+    posted_wrs: VecDeque<u64>,
+    /// How often each mistake has occurred while the backlog was full.
     overflow: BTreeMap<&'static Mistake, u64>,
 }
 
 impl Backlog {
-    /// Says whether there is room for the finding. If not, it is counted, unless it is a suspicion.
-    pub(super) fn add(&mut self, finding: &Finding, posted: u64) -> bool {
-        let has_room = self.posted.len() < CAPACITY;
+    /// Adds a finding, and returns whether there was room. `posted_wrs` is the number of WRs so
+    /// far. A finding for which there is no room is counted, unless it is only a suspicion.
+    pub(super) fn try_add(&mut self, finding: &Finding, posted_wrs: u64) -> bool {
+        let has_room = self.posted_wrs.len() < CAPACITY;
         if has_room {
-            self.posted.push_back(posted);
+            self.posted_wrs.push_back(posted_wrs);
         } else if finding.condition.is_none() {
             *self.overflow.entry(finding.mistake).or_default() += 1;
         }
         has_room
     }
 
-    pub(super) fn is_long(&self, posted: u64) -> bool {
-        self.posted.len() > LONG
-            || self
-                .posted
-                .front()
-                .is_some_and(|then| posted - then > LONG_AGO)
+    pub(super) fn is_long(&self, posted_wrs: u64) -> bool {
+        let Some(oldest) = self.posted_wrs.front() else {
+            return false;
+        };
+        self.posted_wrs.len() > MAX_FINDINGS || posted_wrs - oldest > MAX_AGE_IN_WRS
     }
 
     /// Removes the oldest `count` findings.
     pub(crate) fn acknowledge(&mut self, count: usize) {
-        self.posted.drain(..count.min(self.posted.len()));
+        self.posted_wrs.drain(..count.min(self.posted_wrs.len()));
     }
 
+    /// Returns, and resets, the counts of the findings for which there was no room.
     pub(crate) fn take_overflow(&mut self) -> BTreeMap<&'static Mistake, u64> {
         std::mem::take(&mut self.overflow)
     }
@@ -53,34 +59,35 @@ impl Backlog {
 
 #[cfg(test)]
 mod tests {
-    use super::{super::mistakes::NO_RECEIVE, *};
+    use super::*;
+    use crate::check::mistakes::NO_RECEIVE;
 
     fn finding() -> Finding {
         Finding {
             mistake: &NO_RECEIVE,
-            parties: Vec::new(),
+            participants: Vec::new(),
             detail: String::new(),
             condition: None,
         }
     }
 
     #[test]
-    fn one_finding_makes_a_long_backlog_once_many_requests_have_followed_it() {
+    fn one_finding_makes_a_long_backlog_once_many_wrs_have_followed_it() {
         let mut backlog = Backlog::default();
-        backlog.add(&finding(), 7);
-        assert!(!backlog.is_long(7 + LONG_AGO));
-        assert!(backlog.is_long(8 + LONG_AGO));
+        backlog.try_add(&finding(), 7);
+        assert!(!backlog.is_long(7 + MAX_AGE_IN_WRS));
+        assert!(backlog.is_long(8 + MAX_AGE_IN_WRS));
         backlog.acknowledge(1);
-        assert!(!backlog.is_long(8 + LONG_AGO));
+        assert!(!backlog.is_long(8 + MAX_AGE_IN_WRS));
     }
 
     #[test]
-    fn what_finds_no_room_is_counted() {
+    fn findings_beyond_the_capacity_are_only_counted() {
         let mut backlog = Backlog::default();
-        let taken = (0..CAPACITY + 5)
-            .filter(|_| backlog.add(&finding(), 0))
-            .count();
-        assert_eq!(taken, CAPACITY);
+        for index in 0..CAPACITY + 5 {
+            let was_added = backlog.try_add(&finding(), 0);
+            assert_eq!(was_added, index < CAPACITY);
+        }
         assert_eq!(backlog.take_overflow(), [(&NO_RECEIVE, 5)].into());
     }
 }

@@ -1,41 +1,45 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 
-//! Keeps the time that requests are made to wait to a share of all time.
+//! A token bucket of time, which limits how much the checker slows programs down.
 
 use std::time::Duration;
 
-pub(super) struct Budget {
+/// The time for which the checker may still make WRs wait. It grows by a share of the time that
+/// passes, up to a limit.
+pub(super) struct TimeBudget {
     percent: u32,
-    most: Duration,
+    max_credit: Duration,
     credit: Duration,
+    /// When `credit` was last brought up to date.
     updated: Duration,
-    /// The end of the last wait that has been paid for. Waits that overlap cost only once.
+    /// The end of the latest wait that has been paid for.
     paid_until: Duration,
 }
 
-impl Budget {
-    /// It earns `percent` of the time that passes, and saves up to `most`.
-    pub(super) fn new(percent: u32, most: Duration) -> Self {
+impl TimeBudget {
+    /// Makes a full budget, which earns `percent` of the time that passes, up to `max_credit`.
+    pub(super) fn new(percent: u32, max_credit: Duration) -> Self {
         Self {
             percent,
-            most,
-            credit: most,
+            max_credit,
+            credit: max_credit,
             updated: Duration::ZERO,
             paid_until: Duration::ZERO,
         }
     }
 
+    /// Returns the time that is available at `now`.
     pub(super) fn credit(&mut self, now: Duration) -> Duration {
         let earned = now.saturating_sub(self.updated) * self.percent / 100;
-        (self.credit, self.updated) =
-            ((self.credit + earned).min(self.most), self.updated.max(now));
+        self.credit = (self.credit + earned).min(self.max_credit);
+        self.updated = self.updated.max(now);
         self.credit
     }
 
-    pub(super) fn pay(&mut self, from: Duration, until: Duration) {
-        self.credit = self
-            .credit
-            .saturating_sub(until.saturating_sub(self.paid_until.max(from)));
-        self.paid_until = self.paid_until.max(until);
+    /// Pays for a wait from `start` to `end`. Time in which several WRs wait is paid for only once.
+    pub(super) fn pay(&mut self, start: Duration, end: Duration) {
+        let unpaid = end.saturating_sub(self.paid_until.max(start));
+        self.credit = self.credit.saturating_sub(unpaid);
+        self.paid_until = self.paid_until.max(end);
     }
 }

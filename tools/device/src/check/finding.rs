@@ -1,12 +1,12 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 
-//! What the checker says of a mistake.
+//! The types in which the checker reports a mistake to the owner of the model.
 
 use crate::trace::NicName;
 
-/// A kind of mistake.
+/// A kind of mistake, as `--check=KIND` selects it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-#[allow(missing_docs, reason = "`ALL` says it")]
+#[allow(missing_docs, reason = "`Check::ALL` describes each kind")]
 pub enum Check {
     BufferChanged,
     RegionInUse,
@@ -20,149 +20,156 @@ pub enum Check {
 }
 
 impl Check {
-    /// Each kind, with its name and what it finds.
+    /// Each kind, in the order of the variants, with the name that users type and its help text.
     pub const ALL: [(Self, &str, &str); 9] = [
         (
             Self::BufferChanged,
             "buffer-changed",
-            "a buffer is written while its request is outstanding",
+            "a buffer is written while its WR is outstanding",
         ),
         (
             Self::RegionInUse,
             "region-in-use",
-            "a region or an AH is destroyed under a request",
+            "an MR or an AH is destroyed while a WR uses it",
         ),
         (
             Self::StaleRegion,
             "stale-region",
-            "a request uses pinned memory that has been unmapped",
+            "a WR uses an MR whose memory has been unmapped",
         ),
         (
             Self::CqOverrun,
             "cq-overrun",
-            "more completions than the CQ holds",
+            "a CQ gets more completions than it holds",
         ),
         (
             Self::MissingFence,
             "missing-fence",
-            "a request reads what an earlier read has yet to deliver",
+            "a WR sends data that an earlier read has yet to deliver",
         ),
         (
             Self::DataRace,
             "data-race",
-            "two requests with no order use the same bytes",
+            "two unordered WRs use the same bytes, and one writes them",
         ),
         (
             Self::PathMismatch,
             "path-mismatch",
-            "the ends of a connection disagree",
+            "the attributes of two connected QPs disagree",
         ),
         (
             Self::LostMessage,
             "lost-message",
-            "a datagram is dropped for its qkey or its receive",
+            "a message is dropped for a wrong qkey, or a missing or short receive",
         ),
         (
             Self::QueueStuck,
             "queue-stuck",
-            "a send queue is full of unsignalled requests",
+            "a send queue is full of unsignalled WRs",
         ),
     ];
 
-    /// As users write it.
+    /// Returns the name that users type, such as `data-race`.
     pub fn name(self) -> &'static str {
-        Self::ALL[self as usize].1
+        let (_, name, _) = Self::ALL[self as usize];
+        name
     }
 }
 
-/// One way to make a kind of mistake.
+/// A specific mistake. One [`Check`] may find several.
 #[derive(Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Mistake {
-    /// Its kind.
+    /// The check that finds the mistake.
     pub check: Check,
     /// What has happened.
     pub summary: &'static str,
-    /// What to do about it.
-    pub cure: &'static str,
+    /// How to fix the program.
+    pub fix: &'static str,
 }
 
-/// The call by which a program has taken part in a mistake.
+/// A program's call of a verb, as far as the device can identify it. The guest's agent looks the
+/// call up, and returns the process and the function that made it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Call {
-    /// It has posted a send, a write, a read or an atomic operation.
-    Post {
-        /// The QP's number.
-        qp: u32,
-        /// How many of those the QP has had before.
+    /// The post of a send, an RDMA write, an RDMA read or an atomic operation.
+    PostSend {
+        /// The QP that the WR was posted to.
+        qp_num: u32,
+        /// How many WRs of those kinds had been posted to the QP before.
         ordinal: u64,
-        /// That of its first buffer, or 0 if it has none.
+        /// The address in the WR's first SGE, or 0 if the WR has none.
         address: u64,
     },
-    /// It has set up the QP with this number.
-    Modify(u32),
-    /// It has deregistered the region with this key.
-    Deregister(u32),
-    /// It has destroyed an AH.
+    /// `ibv_modify_qp()` on the QP with this number.
+    ModifyQp(u32),
+    /// `ibv_dereg_mr()` of the MR with this key.
+    DeregMr(u32),
+    /// `ibv_destroy_ah()`.
     DestroyAh {
         /// The AH's number.
         ah: u16,
-        /// The number of a QP that was using the AH.
-        qp: u32,
+        /// A QP that was using the AH.
+        qp_num: u32,
     },
-    /// It has registered the region with this key.
-    Register(u32),
+    /// `ibv_reg_mr()` of the MR with this key.
+    RegMr(u32),
 }
 
-/// A request or an object that is involved.
+/// A WR or an object that is involved in a mistake.
 #[derive(Clone, Debug)]
-pub struct Party {
-    /// Where it is.
+pub struct Participant {
+    /// The NIC that has the WR or the object.
     pub nic: NicName,
-    /// What it is.
+    /// A description for the report, such as "mr 0x100".
     pub text: String,
-    /// Where it comes from.
+    /// The call to name in the report.
     pub call: Call,
 }
 
-/// What only the last party's guest can tell, and what makes a suspicion a finding.
+/// A fact that only a guest knows, and that has to be true for a suspicion to be a mistake. The
+/// guest to ask is that of the finding's last participant.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Condition {
-    /// The process no longer has the pages that its region has.
+    /// The process has unmapped or replaced some of the pages that its MR pins.
     Unmapped {
-        /// For [`Network::release`](crate::Network::release): the request waits for the answer.
-        request: u64,
-        /// The region's.
+        /// The WR that is held until the guest has answered. The owner of the model passes this
+        /// number to [`Network::release_wr`](crate::Network::release_wr).
+        wr_number: u64,
+        /// The MR's key.
         key: u32,
-        /// Where the request starts, in the region's addresses.
+        /// The address in the MR at which the WR's access starts.
         address: u64,
-        /// The DMA address and the length of each part of it.
-        parts: Vec<(u64, u64)>,
+        /// The DMA address and the length of each contiguous part of the access.
+        dma_ranges: Vec<(u64, u64)>,
     },
-    /// The program has polled too few completions. The lost ones can never be polled, so the
-    /// answer may come at any later time.
+    /// The program has polled fewer than `min_polled` completions from a CQ, so the CQ has overrun.
+    /// Overwritten CQEs can never be polled, so the guest may be asked at any later time.
     Unpolled {
-        /// A QP that has the CQ.
-        qp: u32,
-        /// For its sends, and else for its receives.
-        is_send: bool,
-        /// The fewest that leave no more than the CQ holds.
-        least: u64,
+        /// A QP that uses the CQ.
+        qp_num: u32,
+        /// Whether the CQ is the QP's send CQ, and not its receive CQ.
+        is_send_cq: bool,
+        /// The number of CQEs that have been written, less the depth of the CQ.
+        min_polled: u64,
     },
 }
 
-/// One occurrence of a mistake.
+/// One occurrence of a mistake, or a suspicion of one.
 #[derive(Clone, Debug)]
 pub struct Finding {
-    /// What it is.
+    /// The mistake.
     pub mistake: &'static Mistake,
-    /// The first is the one that the mistake is counted for.
-    pub parties: Vec<Party>,
-    /// The bytes or the values that it is about.
+    /// The WRs and objects that are involved. The finding is attributed to the first.
+    pub participants: Vec<Participant>,
+    /// The addresses or values in question, for the report. It may be empty.
     pub detail: String,
-    /// If there is one, it is only a suspicion.
+    /// If there is a condition, the finding is only a suspicion until a guest has confirmed it.
     pub condition: Option<Condition>,
 }
 
-/// Takes every occurrence of a mistake, since only a guest can tell which come from one place in a
-/// program. It is called with locks held, so it must neither wait nor call the network.
+/// The owner's callback for findings.
+///
+/// The callback gets every occurrence of a mistake, since only a guest can tell which occurrences
+/// come from the same place in a program. It is called with locks held, so it must neither block nor
+/// call the network.
 pub type Reporter = Box<dyn Fn(Finding) + Send>;

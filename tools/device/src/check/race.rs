@@ -1,61 +1,86 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 
-//! What two requests that are both waiting may do to each other's bytes.
+//! The checks `data-race` and `missing-fence`: whether the result of two WRs that are both held
+//! depends on which one executes first.
 
 use super::{
-    access::Overlap,
     finding::Mistake,
     mistakes::{MISSING_FENCE, NO_FENCE_ON_SRD, WRITE_AND_READ, WRITE_PASSES_READ, WRITES_DIFFER},
-    request::{Ordering, Request, Verb},
+    wr::{TrackedWr, WrOrdering},
+    wr_kind::WrKind,
 };
 
-/// The first byte that `writer` writes and `reader` reads.
-fn written_and_read(writer: &Request, reader: &Request) -> Option<u64> {
+/// A conflict between two WRs.
+pub(super) struct Race {
+    pub(super) mistake: &'static Mistake,
+    /// The program's address of the first byte in conflict.
+    pub(super) address: u64,
+}
+
+/// Returns the address of the first byte that `writer` writes and `reader` reads.
+fn written_and_read(writer: &TrackedWr, reader: &TrackedWr) -> Option<u64> {
     let overlap = writer.target()?.overlaps(reader.source()?).next()?;
-    Some(writer.target_address(overlap.offsets[0]))
+    Some(writer.target_address(overlap.first_offset))
 }
 
-/// The first byte to which they are known to write different values.
-fn written_differently(one: &Request, other: &Request) -> Option<u64> {
-    let is_same_source = one.source().is_some() && one.source() == other.source();
-    one.target()?.overlaps(other.target()?).find_map(
-        |Overlap {
-             offsets: [a, b],
-             length,
-         }| {
-            let (own, its) = (one.data.get(a..)?, other.data.get(b..)?);
-            let length = length.min(own.len()).min(its.len());
-            if (is_same_source && a == b) || own[..length] == its[..length] {
-                return None;
-            }
-            let at = own.iter().zip(its).position(|(own, its)| own != its)?;
-            Some(one.target_address(a + at))
-        },
-    )
+/// Returns the address of the first byte to which two WRs are known to write different values.
+fn written_differently(first: &TrackedWr, second: &TrackedWr) -> Option<u64> {
+    let has_same_source = first.source().is_some() && first.source() == second.source();
+    for overlap in first.target()?.overlaps(second.target()?) {
+        if has_same_source && overlap.first_offset == overlap.second_offset {
+            continue;
+        }
+        // A snapshot may end before its message does.
+        let first_data = first
+            .snapshot
+            .get(overlap.first_offset..)
+            .unwrap_or_default();
+        let second_data = second
+            .snapshot
+            .get(overlap.second_offset..)
+            .unwrap_or_default();
+        let length = overlap.length.min(first_data.len()).min(second_data.len());
+        // Comparing whole slices is much faster than the search below.
+        if first_data[..length] == second_data[..length] {
+            continue;
+        }
+        let index = (0..length).find(|&index| first_data[index] != second_data[index])?;
+        return Some(first.target_address(overlap.first_offset + index));
+    }
+    None
 }
 
-/// The mistake between two requests, and the first byte that it is about. `earlier` has `number`.
-pub(super) fn between(
-    (number, earlier): (u64, &Request),
-    later: &Request,
-) -> Option<(&'static Mistake, u64)> {
-    let is_one_qp = (earlier.nic, earlier.post.id.qp) == (later.nic, later.post.id.qp);
-    let is_queued = is_one_qp && later.post.ordering != Ordering::None;
-    if is_queued && (earlier.post.verb.sends_data() || later.fence > number) {
+/// Returns the race between two WRs, if there is one. `earlier` was posted first, and has the
+/// number `earlier_number`.
+pub(super) fn between(earlier_number: u64, earlier: &TrackedWr, later: &TrackedWr) -> Option<Race> {
+    let race = |mistake, address| Some(Race { mistake, address });
+    let is_same_qp =
+        earlier.nic == later.nic && earlier.posted.handle.qp_num == later.posted.handle.qp_num;
+    let is_in_order = is_same_qp && later.posted.ordering != WrOrdering::Unordered;
+    // In one ordered queue, a WR can pass only a read or an atomic, and only without a fence.
+    if is_in_order && (earlier.posted.kind.sends_data() || later.last_fence > earlier_number) {
         return None;
     }
-    let takes_undelivered =
-        is_one_qp && !earlier.post.verb.sends_data() && later.post.verb.sends_data();
-    let with = |mistake, address: Option<u64>| Some((mistake, address?));
-    match written_and_read(earlier, later) {
-        Some(at) if takes_undelivered && is_queued => Some((&MISSING_FENCE, at)),
-        Some(at) if takes_undelivered => Some((&NO_FENCE_ON_SRD, at)),
-        _ if is_queued && later.post.verb != Verb::Write => None,
-        _ if is_queued => with(&WRITE_PASSES_READ, written_and_read(later, earlier)),
-        found => with(
-            &WRITE_AND_READ,
-            found.or_else(|| written_and_read(later, earlier)),
-        )
-        .or_else(|| with(&WRITES_DIFFER, written_differently(earlier, later))),
+
+    let later_reads_result = written_and_read(earlier, later);
+    if let Some(address) = later_reads_result {
+        if is_same_qp && !earlier.posted.kind.sends_data() && later.posted.kind.sends_data() {
+            let mistake = if is_in_order {
+                &MISSING_FENCE
+            } else {
+                &NO_FENCE_ON_SRD
+            };
+            return race(mistake, address);
+        }
     }
+    if is_in_order {
+        if later.posted.kind != WrKind::Write {
+            return None;
+        }
+        return race(&WRITE_PASSES_READ, written_and_read(later, earlier)?);
+    }
+    if let Some(address) = later_reads_result.or_else(|| written_and_read(later, earlier)) {
+        return race(&WRITE_AND_READ, address);
+    }
+    race(&WRITES_DIFFER, written_differently(earlier, later)?)
 }

@@ -31,7 +31,11 @@ fn streams(seed: Seed) -> (Rng, Rng) {
 
 impl Adapter {
     pub(super) fn new(mut nic: Nic, seed: Seed) -> Self {
-        nic.host.memory.set_ordered(nic.config.in_order != 0);
+        nic.host.memory.set_write_order(if nic.config.in_order_128 {
+            crate::memory::WriteOrder::Ascending
+        } else {
+            crate::memory::WriteOrder::Any
+        });
         let (order, repeats) = streams(seed);
         Self {
             ahs: Ahs::new(&nic.config),
@@ -67,7 +71,7 @@ impl Adapter {
 
     /// Whether a write is placed twice.
     pub(super) fn draw_repeat(&mut self) -> bool {
-        let one_in = self.nic.config.write_twice;
-        one_in != 0 && self.nic.config.in_order == 0 && self.repeats.u32(..one_in) == 0
+        let one_in = self.nic.config.write_twice_one_in;
+        one_in != 0 && !self.nic.config.in_order_128 && self.repeats.u32(..one_in) == 0
     }
 }

@@ -4,8 +4,8 @@
 
 use crate::{
     config::Config,
-    error::Refusal,
-    nic::{Nic, owner_of},
+    error::AdminError,
+    nic::{Nic, nic_index_of_gid},
     table::Table,
 };
 use ferry_abi::admin::{AhId, CreateAh, DestroyAh, PdId};
@@ -37,13 +37,13 @@ impl Ahs {
         &CreateAh { dest_addr: gid, pd }: &CreateAh,
         nic: &mut Nic,
         nics: usize,
-    ) -> Result<AhId, Refusal> {
-        nic.pds.check(pd.0)?;
-        if nic.config.check_ah_gid != 0 && owner_of(gid).is_none_or(|owner| owner >= nics) {
-            return Err(Refusal::Illegal("no device has that address"));
+    ) -> Result<AhId, AdminError> {
+        nic.pds.check_exists(pd.0)?;
+        if nic.config.check_ah_gid && nic_index_of_gid(gid).is_none_or(|owner| owner >= nics) {
+            return Err(AdminError::Illegal("no device has that address"));
         }
         if self.find(pd, gid).is_some() {
-            return Err(Refusal::Illegal(
+            return Err(AdminError::Illegal(
                 "the PD already has an AH for that address",
             ));
         }
@@ -53,20 +53,20 @@ impl Ahs {
             answered: false,
         })? as u16);
         self.by_address.insert((pd.0, gid), ah);
-        nic.pds.count(pd.0, 1).map(|()| ah)
+        nic.pds.add_users(pd.0, 1).map(|()| ah)
     }
 
     pub(super) fn destroy(
         &mut self,
         &DestroyAh { ah, pd }: &DestroyAh,
         nic: &mut Nic,
-    ) -> Result<(), Refusal> {
+    ) -> Result<(), AdminError> {
         if self.table.get(ah.0)?.pd != pd {
-            return Err(Refusal::Illegal("the AH belongs to another PD"));
+            return Err(AdminError::Illegal("the AH belongs to another PD"));
         }
         self.by_address
             .remove(&(pd.0, self.table.remove(ah.0)?.gid));
-        nic.pds.count(pd.0, -1)
+        nic.pds.add_users(pd.0, -1)
     }
 
     pub(super) fn find(&self, pd: PdId, gid: [u8; 16]) -> Option<AhId> {

@@ -3,8 +3,8 @@
 //! Event counters, of which drivers make completion counters.
 
 use crate::{
-    config::{Config, MAX_COUNT},
-    error::{Refusal, check, check_reserved},
+    config::{Config, MAX_EVENT_COUNT},
+    error::{AdminError, check_reserved, check_value},
     nic::Nic,
     table::Table,
 };
@@ -27,7 +27,7 @@ pub(super) struct EventCounters(Table<EventCounter>);
 
 impl EventCounter {
     fn set(&mut self, value: u64, nic: &Nic) {
-        self.value = value & MAX_COUNT;
+        self.value = value & MAX_EVENT_COUNT;
         if let Err(why) = nic.host.memory.update(self.address, |_| self.value) {
             trace!(nic.host, "cannot write a counter: {why}");
         }
@@ -50,45 +50,45 @@ impl EventCounters {
         &mut self,
         command: &CreateEventCounter,
         nic: &mut Nic,
-    ) -> Result<CounterId, Refusal> {
+    ) -> Result<CounterId, AdminError> {
         let (uar, address) = (command.uar, command.paddr.get());
         check_reserved(command.reserved == 0)?;
-        check("a counter's address", address, address % 8 == 0)?;
-        nic.uars.check(uar.0)?;
+        check_value("a counter's address", address, address % 8 == 0)?;
+        nic.uars.check_exists(uar.0)?;
         let id = self.0.insert(EventCounter {
             uar,
             address,
             value: 0,
             users: 0,
         })?;
-        nic.uars.count(uar.0, 1).map(|()| CounterId(id))
+        nic.uars.add_users(uar.0, 1).map(|()| CounterId(id))
     }
 
     pub(super) fn destroy(
         &mut self,
         command: &DestroyEventCounter,
         nic: &mut Nic,
-    ) -> Result<(), Refusal> {
+    ) -> Result<(), AdminError> {
         if self.0.get(command.cntr_handle.0)?.users > 0 {
-            return Err(Refusal::Busy("counter"));
+            return Err(AdminError::Busy("counter"));
         }
         nic.uars
-            .count(self.0.remove(command.cntr_handle.0)?.uar.0, -1)
+            .add_users(self.0.remove(command.cntr_handle.0)?.uar.0, -1)
     }
 
     pub(super) fn modify(
         &mut self,
         command: &ModifyEventCounter,
         nic: &Nic,
-    ) -> Result<(), Refusal> {
+    ) -> Result<(), AdminError> {
         check_reserved(command.reserved == [0; 7])?;
         let (counter, value) = (self.0.get_mut(command.cntr_handle.0)?, command.value.get());
-        check("a counter's value", value, value <= MAX_COUNT)?;
+        check_value("a counter's value", value, value <= MAX_EVENT_COUNT)?;
         match CounterModifyOp::from_raw(command.operation) {
             Some(CounterModifyOp::Set) => counter.set(value, nic),
             Some(CounterModifyOp::Add) => counter.set(counter.value + value, nic),
             None => {
-                return Err(Refusal::Value(
+                return Err(AdminError::BadValue(
                     "a counter's change",
                     command.operation.into(),
                 ));
@@ -102,7 +102,7 @@ impl EventCounters {
         &mut self,
         attachment: &CounterAttachment,
         uar: UarId,
-    ) -> Result<&mut EventCounter, Refusal> {
+    ) -> Result<&mut EventCounter, AdminError> {
         let CounterAttachment {
             cntr_handle: counter,
             attach_type: kind,
@@ -111,10 +111,10 @@ impl EventCounters {
             ..
         } = *attachment;
         check_reserved(reserved == [0; 3] && events & !CounterEvent::ALL_BITS == 0)?;
-        check("the kind of attachment", kind, kind == 0)?;
+        check_value("the kind of attachment", kind, kind == 0)?;
         let counter = self.0.get_mut(counter.0)?;
         if counter.uar != uar {
-            return Err(Refusal::Illegal("the counter belongs to another UAR"));
+            return Err(AdminError::Illegal("the counter belongs to another UAR"));
         }
         Ok(counter)
     }
@@ -124,13 +124,13 @@ impl EventCounters {
         attachment: &CounterAttachment,
         uar: UarId,
         attached: &mut Attachments,
-    ) -> Result<(), Refusal> {
+    ) -> Result<(), AdminError> {
         let counter = self.find(attachment, uar)?;
         if attached
             .select(attachment.events)
             .any(|place| place.is_some())
         {
-            return Err(Refusal::Illegal("one of the events has a counter"));
+            return Err(AdminError::Illegal("one of the events has a counter"));
         }
         attached
             .select(attachment.events)
@@ -144,13 +144,13 @@ impl EventCounters {
         attachment: &CounterAttachment,
         uar: UarId,
         attached: &mut Attachments,
-    ) -> Result<(), Refusal> {
+    ) -> Result<(), AdminError> {
         let counter = self.find(attachment, uar)?;
         if attached
             .select(attachment.events)
             .any(|place| *place != Some(attachment.cntr_handle))
         {
-            return Err(Refusal::Illegal(
+            return Err(AdminError::Illegal(
                 "one of the events does not have that counter",
             ));
         }
@@ -161,7 +161,7 @@ impl EventCounters {
         Ok(())
     }
 
-    pub(super) fn detach_all(&mut self, attached: &Attachments) -> Result<(), Refusal> {
+    pub(super) fn detach_all(&mut self, attached: &Attachments) -> Result<(), AdminError> {
         attached
             .0
             .iter()

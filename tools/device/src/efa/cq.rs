@@ -5,8 +5,8 @@
 use super::doorbell::Doorbell;
 use crate::{
     config::Config,
-    error::{Refusal, check, check_reserved},
-    fault::Site,
+    error::{AdminError, check_reserved, check_value},
+    fault::InjectionPoint,
     nic::{Counter, Nic, Ring},
     table::Table,
 };
@@ -48,7 +48,7 @@ impl Cq {
         if let (true, Some(eq)) = (std::mem::take(&mut self.armed), self.eq) {
             self.announced = self.produced;
             nic.counters.add(Counter::CQ_EVENTS, 1);
-            nic.eqs.report(eq, id, &nic.host);
+            nic.eqs.report_completion(eq, id, &nic.host);
         }
     }
 }
@@ -62,7 +62,7 @@ impl Cqs {
         &mut self,
         command: &CreateCq,
         nic: &mut Nic,
-    ) -> Result<CreateCqResp, Refusal> {
+    ) -> Result<CreateCqResp, AdminError> {
         let CreateCq {
             cq_caps_1: mode,
             cq_caps_2: entry,
@@ -71,7 +71,7 @@ impl Cqs {
             uar,
             ..
         } = *command;
-        let ids = if nic.config.has(caps::SQ_64_BIT_REQ_ID) {
+        let ids = if nic.config.has_cap(caps::SQ_64_BIT_REQ_ID) {
             CreateCq::SQ_COMP_64_BIT_REQ_ID
         } else {
             0
@@ -85,13 +85,13 @@ impl Cqs {
         let source_gid = entry & CreateCq::SET_SRC_ADDR != 0;
         let size = CreateCq::CQ_ENTRY_SIZE_WORDS.get(entry) as usize * 4;
         let valid = size == size_of::<Cqe>() || (size == Cqe::BASE_SIZE && !source_gid);
-        check("the entry size", size as u64, valid)?;
-        check(
+        check_value("the entry size", size as u64, valid)?;
+        check_value(
             "the depth",
             depth,
             u32::from(depth) <= nic.config.max_cq_depth,
         )?;
-        check(
+        check_value(
             "the number of sub-CQs",
             sub_cqs,
             u32::from(sub_cqs) == nic.config.sub_cqs,
@@ -107,8 +107,8 @@ impl Cqs {
             })
             .collect::<Result<_, _>>()?;
         let eq = (mode & CreateCq::INTERRUPT_MODE_ENABLED != 0).then_some(command.eqn);
-        nic.uars.check(uar.0)?;
-        eq.map_or(Ok(()), |eq| nic.eqs.check(eq))?;
+        nic.uars.check_exists(uar.0)?;
+        eq.map_or(Ok(()), |eq| nic.eqs.check_exists(eq))?;
 
         let (users, produced, announced, wide_ids) = (0, 0, 0, entry & ids != 0);
         let cq = Cq {
@@ -125,7 +125,7 @@ impl Cqs {
             checked: Some(0),
         };
         let id = self.0.insert(cq)?;
-        nic.uars.count(uar.0, 1)?;
+        nic.uars.add_users(uar.0, 1)?;
         let mut reply = CreateCqResp {
             cq_idx: CqId(id as u16),
             sub_cq_actual_depth: depth,
@@ -139,21 +139,21 @@ impl Cqs {
         Ok(reply)
     }
 
-    pub(super) fn destroy(&mut self, command: &DestroyCq, nic: &mut Nic) -> Result<(), Refusal> {
+    pub(super) fn destroy(&mut self, command: &DestroyCq, nic: &mut Nic) -> Result<(), AdminError> {
         if self.0.get(command.cq_idx.0)?.users > 0 {
-            return Err(Refusal::Busy("CQ"));
+            return Err(AdminError::Busy("CQ"));
         }
         let cq = self.0.remove(command.cq_idx.0)?;
-        nic.uars.count(cq.uar.0, -1)?;
+        nic.uars.add_users(cq.uar.0, -1)?;
         cq.eq
             .map_or(Ok(()), |eq| nic.eqs.detach_cq(eq, command.cq_idx))
     }
 
-    pub(super) fn uar_of(&self, id: u32) -> Result<UarId, Refusal> {
+    pub(super) fn uar_of(&self, id: u32) -> Result<UarId, AdminError> {
         self.0.get(id).map(|cq| cq.uar)
     }
 
-    pub(super) fn count(&mut self, sink: Sink, change: i32) -> Result<(), Refusal> {
+    pub(super) fn count(&mut self, sink: Sink, change: i32) -> Result<(), AdminError> {
         self.0
             .get_mut(sink.cq.0)
             .map(|cq| cq.users = cq.users.wrapping_add_signed(change))
@@ -181,8 +181,8 @@ impl Cqs {
     }
 
     pub(super) fn write(&mut self, sink: Sink, mut entry: Cqe, nic: &mut Nic) {
-        if let Some(mut strike) = nic.faults.strike(Site::Completion) {
-            strike.scramble(&mut entry.as_mut_bytes()[..8]);
+        if let Some(mut injection) = nic.faults.inject_at(InjectionPoint::Cqe) {
+            injection.corrupt_field(&mut entry.as_mut_bytes()[..8]);
         }
         let Ok(cq) = self.0.get_mut(sink.cq.0) else {
             return;

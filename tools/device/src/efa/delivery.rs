@@ -4,11 +4,11 @@
 
 use super::{device::Efa, failure::Failure, request::Request};
 use crate::{
-    check::RequestId,
-    fault::Site,
-    link::{BURST, Payload, PayloadBuffer, RETRY_INTERVAL, Runner, Transmit},
-    memory::Span,
-    nic::{Counter, Device, Ticket, owner_of},
+    check::WrHandle,
+    fault::InjectionPoint,
+    link::{MAX_TURN_BYTES, Payload, PayloadBuffer, RETRY_INTERVAL, Runner, Transmit},
+    memory::DmaRange,
+    nic::{Counter, Device, WorkItem, nic_index_of_gid},
 };
 use ferry_abi::{
     admin::{CounterEvent, ModifyQp, QpType},
@@ -38,7 +38,7 @@ enum Arrival {
 
 #[derive(Default)]
 pub(crate) struct Buffers {
-    spans: Vec<Span>,
+    spans: Vec<DmaRange>,
     payloads: PayloadBuffer,
 }
 
@@ -46,7 +46,7 @@ struct Turn<'a, 'l> {
     link: &'a mut Runner<'l, Efa>,
     buffers: &'a mut Buffers,
     from: usize,
-    id: RequestId,
+    id: WrHandle,
     request: Request,
     /// The bytes that are to move.
     length: u32,
@@ -59,27 +59,27 @@ impl Transmit for Efa {
         link: &mut Runner<'_, Self>,
         buffers: &mut Buffers,
         from: usize,
-        ticket: Ticket,
+        item: WorkItem,
     ) -> u32 {
         let own = link.lock(from);
         own.poller.last_work = own.adapter.nic.host.now;
-        let Some(&mut request) = pending(own, ticket) else {
+        let Some(&mut request) = pending(own, item) else {
             return 0;
         };
-        let id = RequestId {
-            qp: request.packet.source_qpn.0.into(),
-            serial: ticket.serial,
+        let id = WrHandle {
+            qp_num: request.packet.source_qpn.0.into(),
+            serial: item.serial,
         };
         let nic = own.nic_mut();
         if let Some(left) = nic
-            .probe
+            .checker
             .as_ref()
-            .and_then(|probe| probe.hold(id, nic.host.now))
+            .and_then(|checker| checker.remaining_hold(id, nic.host.now))
         {
-            nic.scheduler.schedule(ticket, nic.host.now, left);
+            nic.scheduler.schedule(item, nic.host.now, left);
             return 0;
         }
-        let length = request.next_piece().1.min(BURST);
+        let length = request.next_piece().1.min(MAX_TURN_BYTES);
         let mut turn = Turn {
             link,
             buffers,
@@ -92,37 +92,37 @@ impl Transmit for Efa {
             .result
             .map_or_else(|| turn.attempt(), |it| it.map(|()| Progress::Done));
         let after = turn.request;
-        settle(link.lock(from), ticket, after, result);
+        settle(link.lock(from), item, after, result);
         after.done - request.done
     }
 }
 
-fn pending(own: &mut Efa, ticket: Ticket) -> Option<&mut Request> {
+fn pending(own: &mut Efa, item: WorkItem) -> Option<&mut Request> {
     own.qps
-        .get_mut(ticket.qp)
+        .get_mut(item.qp_index)
         .ok()?
         .sq
         .pending
-        .get_mut(&ticket.serial)
+        .get_mut(&item.serial)
 }
 
 /// Stores what a turn has done, unless the request has ended in another way meanwhile.
-fn settle(own: &mut Efa, ticket: Ticket, request: Request, result: Result<Progress, Failure>) {
+fn settle(own: &mut Efa, item: WorkItem, request: Request, result: Result<Progress, Failure>) {
     let (delay, ended) = match result {
         Ok(Progress::Again(delay)) => (delay, None),
         result => (Duration::ZERO, Some(result.map(drop))),
     };
     if let Some(result) = ended.filter(|_| own.nic().is_working()) {
-        if let Ok(qp) = own.qps.get_mut(ticket.qp) {
-            qp.retire(ticket.serial, result, &mut own.adapter);
+        if let Ok(qp) = own.qps.get_mut(item.qp_index) {
+            qp.retire(item.serial, result, &mut own.adapter);
         }
-    } else if let Some(stored) = pending(own, ticket) {
+    } else if let Some(stored) = pending(own, item) {
         *stored = Request {
             result: ended,
             ..request
         };
         let nic = own.nic_mut();
-        nic.scheduler.schedule(ticket, nic.host.now, delay);
+        nic.scheduler.schedule(item, nic.host.now, delay);
     }
 }
 
@@ -134,7 +134,7 @@ impl Turn<'_, '_> {
             nic.counters.count_traffic(Counter::TX, self.length);
         }
         if packet.transport == QpType::Ud {
-            let lost = nic.faults.strike(Site::Datagram).is_some();
+            let lost = nic.faults.inject_at(InjectionPoint::Datagram).is_some();
             let arrival = if lost {
                 Ok(Arrival::Unanswered)
             } else {
@@ -175,7 +175,7 @@ impl Turn<'_, '_> {
                 }
                 let delay = RNR_DELAY * (1 << request.rnr_count.min(RNR_DOUBLINGS));
                 request.rnr_count = request.rnr_count.saturating_add(1);
-                return Ok(Progress::Again(delay.max(nic.scheduler.retry_pace())));
+                return Ok(Progress::Again(delay.max(nic.scheduler.min_retry_delay())));
             }
             Err(why) => return Err(why),
         }
@@ -183,9 +183,9 @@ impl Turn<'_, '_> {
             nic.counters.count_traffic(Counter::RX, self.length);
         }
         let is_between_pieces = request.done == packet.length - request.cut;
-        Ok(match &nic.probe {
+        Ok(match &nic.checker {
             _ if request.done == packet.length => Progress::Done,
-            Some(probe) if is_between_pieces => Progress::Again(probe.gap(nic.host.now)),
+            Some(checker) if is_between_pieces => Progress::Again(checker.split_gap(nic.host.now)),
             _ => Progress::Again(Duration::ZERO),
         })
     }
@@ -196,12 +196,12 @@ impl Turn<'_, '_> {
             (&mut *self.buffers, self.link.lock(self.from).nic());
         payloads.clear();
         self.request.gather(self.length, nic, spans)?;
-        if let Some(probe) = nic
-            .probe
+        if let Some(checker) = nic
+            .checker
             .as_ref()
             .filter(|_| self.request.packet.operation != SendOpType::RdmaRead)
         {
-            probe.read(
+            checker.check_buffer_unchanged(
                 self.id,
                 self.request.next_piece().0,
                 spans,
@@ -211,9 +211,11 @@ impl Turn<'_, '_> {
         Ok(
             match (self.request.packet.operation, self.request.inline()) {
                 (_, Some(bytes)) => payloads.push(bytes),
-                (SendOpType::RdmaRead, _) => {
-                    Payload::Reference(nic.host.memory.lease(spans, true)?)
-                }
+                (SendOpType::RdmaRead, _) => Payload::Reference(
+                    nic.host
+                        .memory
+                        .grant(spans, crate::memory::DmaDirection::Write)?,
+                ),
                 // Receives are taken and completed in one step, since any QP may send to them.
                 (SendOpType::Send, _) => payloads.read(&nic.host.memory, spans)?,
                 _ => payloads.gather(&nic.host.memory, spans)?,
@@ -250,7 +252,7 @@ impl Turn<'_, '_> {
             return Ok(false);
         }
         peer.poller.last_work = nic.host.now;
-        let is_same = *self.request.peer_epoch.get_or_insert(nic.epoch) == nic.epoch;
+        let is_same = *self.request.peer_epoch.get_or_insert(nic.reset_count) == nic.reset_count;
         if is_same {
             Ok(true)
         } else {
@@ -260,8 +262,8 @@ impl Turn<'_, '_> {
 
     fn deliver(&mut self, local: &Payload) -> Result<Arrival, Failure> {
         let is_linked =
-            |&to: &usize| to < self.link.nics() && self.link.topology.connects(self.from, to);
-        match owner_of(self.request.gid).filter(is_linked) {
+            |&to: &usize| to < self.link.nic_count() && self.link.topology.connects(self.from, to);
+        match nic_index_of_gid(self.request.gid).filter(is_linked) {
             Some(to) if self.reaches(to)? => self.place(to, local).inspect_err(|&why| {
                 let (Efa { adapter, qps, .. }, packet) = (self.link.lock(to), &self.request.packet);
                 adapter.nic.counters.add(Counter::RX_DROPS, 1);
@@ -308,7 +310,14 @@ impl Turn<'_, '_> {
             Payload::Value(range) => memory.scatter(payloads.get(range), spans)?,
             Payload::Reference(local) => {
                 let is_read = packet.operation == SendOpType::RdmaRead;
-                let remote = memory.lease(spans, !is_read)?;
+                let remote = memory.grant(
+                    spans,
+                    if is_read {
+                        crate::memory::DmaDirection::Read
+                    } else {
+                        crate::memory::DmaDirection::Write
+                    },
+                )?;
                 let (source, target) = if is_read {
                     (&remote, local)
                 } else {
@@ -340,8 +349,8 @@ impl Turn<'_, '_> {
         }
         if !twice {
             let (traffic, bytes) = match packet.operation {
-                SendOpType::RdmaRead => (Counter::TX, Counter::READ_SERVED_BYTES),
-                SendOpType::RdmaWrite => (Counter::RX, Counter::WRITE_SERVED_BYTES),
+                SendOpType::RdmaRead => (Counter::TX, Counter::READ_RESP_BYTES),
+                SendOpType::RdmaWrite => (Counter::RX, Counter::WRITE_RECV_BYTES),
                 _ => (Counter::RX, Counter::RECV_BYTES),
             };
             adapter.nic.counters.count_traffic(traffic, self.length);

@@ -5,7 +5,7 @@
 use crate::{
     bar::Region,
     config::{Config, PAGE_SIZE},
-    error::Refusal,
+    error::AdminError,
 };
 use ferry_abi::{admin::UarId, io::TxWqe128};
 use std::{ops::Range, sync::Arc};
@@ -35,7 +35,7 @@ fn pages_of(offset: u32, bytes: u32) -> Range<usize> {
 
 impl DescriptorBar {
     pub(super) fn new(config: &Config) -> Self {
-        let size = Region::Descriptors.size(config) as usize;
+        let size = Region::SendQueues.size(config) as usize;
         let memory = MmapRegion::new(size).ok().map(Arc::new);
         Self {
             memory,
@@ -53,13 +53,13 @@ impl DescriptorBar {
     }
 
     /// Finds room for a ring of a power-of-two number of bytes, and returns its offset.
-    pub(super) fn claim(&mut self, uar: UarId, bytes: u32) -> Result<u32, Refusal> {
+    pub(super) fn claim(&mut self, uar: UarId, bytes: u32) -> Result<u32, AdminError> {
         let count = pages_of(0, bytes).len();
         let usable = |page: &Page| !page.used && page.owner.is_none_or(|owner| owner == uar);
         let first = (0..self.limit)
             .step_by(count)
             .find(|&first| self.pages.iter().skip(first).take(count).all(usable))
-            .ok_or(Refusal::Exhausted("descriptor memory"))?;
+            .ok_or(AdminError::Exhausted("descriptor memory"))?;
         self.pages
             .resize(self.pages.len().max(first + count), Page::default());
         self.pages[first..first + count].fill(Page {

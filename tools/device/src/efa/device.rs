@@ -11,10 +11,9 @@ use super::{
 };
 use crate::{
     bar::Region,
-    check::LONGEST,
-    error::Refusal,
-    memory::Span,
-    nic::{Device, Exchange, Nic, Wait},
+    check::MAX_CHECKED_BYTES,
+    error::AdminError,
+    nic::{AdminCommand, Device, Nic, QpWait},
     random::Seed,
 };
 use ferry_abi::{admin::*, io::Sge};
@@ -55,7 +54,7 @@ impl Device for Efa {
         self.qps = Qps::new(&self.adapter.nic.config);
     }
 
-    fn execute(&mut self, opcode: Opcode, exchange: &mut Exchange<'_>) -> Result<(), Refusal> {
+    fn execute(&mut self, opcode: Opcode, admin: &mut AdminCommand<'_>) -> Result<(), AdminError> {
         let Self { adapter, qps, .. } = self;
         let Adapter {
             nic,
@@ -65,45 +64,39 @@ impl Device for Efa {
             event_counters,
             ..
         } = adapter;
-        let counts = nic.config.has(caps::EVENT_COUNTERS);
+        let counts = nic.config.has_cap(caps::EVENT_COUNTERS);
         match opcode {
-            Opcode::CreateAh => exchange.serve(|c| ahs.create(c, nic, self.nics)),
-            Opcode::DestroyAh => exchange.serve(|c: &DestroyAh| {
+            Opcode::CreateAh => admin.handle(|c| ahs.create(c, nic, self.nics)),
+            Opcode::DestroyAh => admin.handle(|c: &DestroyAh| {
                 adapter.ahs.destroy(c, &mut adapter.nic)?;
                 adapter
                     .nic
-                    .probe
+                    .checker
                     .iter()
-                    .for_each(|probe| probe.destroy_ah(c.ah.0));
+                    .for_each(|checker| checker.on_destroy_ah(c.ah.0));
                 for qp in qps.iter_mut() {
                     qp.fail_requests(|request| request.ah == c.ah, Failure::AhDestroyed, adapter);
                 }
                 Ok(())
             }),
-            Opcode::CreateCq => exchange.serve(|c| cqs.create(c, nic)),
-            Opcode::DestroyCq => exchange.serve(|c| cqs.destroy(c, nic)),
-            Opcode::CreateQp => exchange.serve(|c| qps.create(c, adapter)),
+            Opcode::CreateCq => admin.handle(|c| cqs.create(c, nic)),
+            Opcode::DestroyCq => admin.handle(|c| cqs.destroy(c, nic)),
+            Opcode::CreateQp => admin.handle(|c| qps.create(c, adapter)),
             Opcode::ModifyQp => {
-                exchange.serve(|c: &ModifyQp| qps.get_mut(c.qp_handle.0)?.modify(c, adapter))
+                admin.handle(|c: &ModifyQp| qps.get_mut(c.qp_handle.0)?.modify(c, adapter))
             }
-            Opcode::QueryQp => {
-                exchange.serve(|c: &QueryQp| Ok(qps.get_mut(c.qp_handle.0)?.query()))
-            }
-            Opcode::DestroyQp => exchange.serve(|c| qps.destroy(c, adapter)),
-            Opcode::CreateEventCounter if counts => {
-                exchange.serve(|c| event_counters.create(c, nic))
-            }
+            Opcode::QueryQp => admin.handle(|c: &QueryQp| Ok(qps.get_mut(c.qp_handle.0)?.query())),
+            Opcode::DestroyQp => admin.handle(|c| qps.destroy(c, adapter)),
+            Opcode::CreateEventCounter if counts => admin.handle(|c| event_counters.create(c, nic)),
             Opcode::DestroyEventCounter if counts => {
-                exchange.serve(|c| event_counters.destroy(c, nic))
+                admin.handle(|c| event_counters.destroy(c, nic))
             }
-            Opcode::ModifyEventCounter if counts => {
-                exchange.serve(|c| event_counters.modify(c, nic))
-            }
+            Opcode::ModifyEventCounter if counts => admin.handle(|c| event_counters.modify(c, nic)),
             Opcode::AttachEventCounter if counts => {
-                exchange.serve(|AttachEventCounter { attachment }| {
+                admin.handle(|AttachEventCounter { attachment }| {
                     let qp = qps.get_mut(attachment.qp_handle.0)?;
                     if qp.state > QpState::Init {
-                        return Err(Refusal::Illegal(
+                        return Err(AdminError::Illegal(
                             "a counter is attached only in reset or init",
                         ));
                     }
@@ -111,37 +104,37 @@ impl Device for Efa {
                 })
             }
             Opcode::DetachEventCounter if counts => {
-                exchange.serve(|DetachEventCounter { attachment }| {
+                admin.handle(|DetachEventCounter { attachment }| {
                     let qp = qps.get_mut(attachment.qp_handle.0)?;
                     event_counters.detach(attachment, qp.uar, &mut qp.counters)
                 })
             }
-            Opcode::DeallocUar => exchange.serve(|&DeallocUar { uar }| {
+            Opcode::DeallocUar => admin.handle(|&DeallocUar { uar }| {
                 nic.uars
                     .dealloc(uar.0)
                     .map(|()| descriptors.release_uar(uar))
             }),
-            Opcode::DeregMr if nic.config.busy_mr != 0 => exchange.serve(|c: &DeregMr| {
+            Opcode::DeregMr if nic.config.busy_mr => admin.handle(|c: &DeregMr| {
                 let mut users = Vec::new();
-                let result = nic.deregister(c, |mr, host| {
+                let result = nic.dereg_mr(c, |mr, host| {
                     let names_it = qps
                         .iter()
                         .filter(|qp| qp.pd == mr.pd && qp.rq.names(mr.key, &host.memory));
                     users.extend(names_it.map(|qp| qp.qpn));
                     !users.is_empty()
                 });
-                if let Some(probe) = &nic.probe {
+                if let Some(checker) = &nic.checker {
                     for qpn in users {
-                        probe.report_receive(qpn.0.into(), c.lkey.0);
+                        checker.report_mr_in_use_by_receive(qpn.0.into(), c.lkey.0);
                     }
                 }
                 result
             }),
-            _ => nic.execute(opcode, exchange),
+            _ => nic.execute(opcode, admin),
         }
     }
 
-    fn ring(&mut self, offset: usize, value: u32) {
+    fn write_doorbell(&mut self, offset: usize, value: u32) {
         let Self { adapter, qps, .. } = self;
         match Doorbell::at(offset, &adapter.nic.config) {
             Some((uar, Doorbell::Cq(cq))) if adapter.cqs.uar_of(cq).ok() == Some(uar) => {
@@ -164,19 +157,20 @@ impl Device for Efa {
         );
     }
 
-    fn write_descriptors(&mut self, offset: usize, data: &[u8]) {
+    fn write_send_queue_bar(&mut self, offset: usize, data: &[u8]) {
         self.adapter.descriptors.write(offset, data);
     }
 
     fn share_bar(&mut self, region: Region, memory: Arc<MmapRegion>) {
         match region {
-            Region::Descriptors => self.adapter.descriptors.share(memory),
+            Region::SendQueues => self.adapter.descriptors.share(memory),
             Region::Doorbells => self.adapter.doorbells = Some(SharedDoorbells::new(memory)),
             _ => {}
         }
     }
 
-    fn poll_doorbells(&mut self, all: bool) {
+    fn poll_doorbells(&mut self, scope: crate::nic::PollScope) {
+        let all = scope == crate::nic::PollScope::All;
         let Self {
             adapter,
             qps,
@@ -187,7 +181,7 @@ impl Device for Efa {
             poller.poll(
                 all,
                 qps.span(),
-                (adapter.nic.host.now, adapter.nic.linger),
+                (adapter.nic.host.now, adapter.nic.busy_poll_time),
                 |range| {
                     let (index, changes) = adapter.doorbells.as_mut()?.poll(range)?;
                     qps.get_mut(index)
@@ -201,35 +195,47 @@ impl Device for Efa {
 
     fn next_poll(&self) -> Option<Duration> {
         let Adapter { nic, doorbells, .. } = &self.adapter;
-        (doorbells.is_some() && self.qps.len() > 0)
-            .then(|| self.poller.wait(nic.host.now, nic.linger, self.nics))
+        (doorbells.is_some() && self.qps.len() > 0).then(|| {
+            self.poller
+                .wait(nic.host.now, nic.busy_poll_time, self.nics)
+        })
     }
 
     fn reseed(&mut self, seed: Seed) {
         self.adapter.reseed(seed);
     }
 
-    fn waits(&self) -> Vec<Wait> {
+    fn waits(&self) -> Vec<QpWait> {
         self.qps.iter().filter_map(|qp| qp.wait()).collect()
     }
 
-    fn locate(&mut self, qp: u32, range: Sge) -> Option<(Sge, Vec<Span>)> {
+    fn resolve_remote_buffer(&mut self, qp: u32, range: Sge) -> Option<crate::check::RemoteBuffer> {
         let (pd, mut spans) = (self.qps.find(Qpn(qp as u16)).ok()?.pd, Vec::new());
         self.adapter
             .nic
             .mrs
-            .translate(pd, &range, 0, (0, range.length.min(LONGEST)), &mut spans)
+            .translate(
+                pd,
+                &range,
+                crate::nic::LOCAL_READ,
+                0,
+                range.length.min(MAX_CHECKED_BYTES),
+                &mut spans,
+            )
             .ok()?;
-        Some((range, spans))
+        Some(crate::check::RemoteBuffer {
+            sge: range,
+            dma_ranges: spans,
+        })
     }
 
-    fn suspect_overruns(&mut self) {
+    fn suspect_cq_overruns(&mut self) {
         self.qps
             .iter()
             .for_each(|qp| qp.suspect_overruns(false, &mut self.adapter));
     }
 
-    fn census(&self) -> Vec<(&'static str, usize)> {
+    fn object_counts(&self) -> Vec<(&'static str, usize)> {
         let Adapter {
             nic,
             ahs,
@@ -237,7 +243,7 @@ impl Device for Efa {
             event_counters,
             ..
         } = &self.adapter;
-        let [uars, pds, mrs, pages, eqs] = nic.census();
+        let [uars, pds, mrs, pages, eqs] = nic.object_counts();
         let (ahs, cqs, qps) = (("ah", ahs.len()), ("cq", cqs.len()), ("qp", self.qps.len()));
         vec![
             uars,
@@ -252,7 +258,7 @@ impl Device for Efa {
         ]
     }
 
-    fn describe(&self) -> Vec<String> {
+    fn describe_objects(&self) -> Vec<String> {
         let Adapter {
             nic,
             ahs,

@@ -4,13 +4,20 @@
 //!
 //! A CQ's doorbell is a command that the next write would overwrite, so it can never be polled.
 
-use crate::{bar::doorbell_strides, config::Config};
+use crate::{bar, config::Config};
 use ferry_abi::admin::UarId;
 use std::{
     ops::Range,
     sync::{Arc, atomic::Ordering},
 };
 use vm_memory::{Bytes, MmapRegion, VolatileMemory};
+
+fn doorbell_strides(config: &Config) -> [u32; 2] {
+    [
+        bar::qp_doorbell_stride(config),
+        bar::cq_doorbell_stride(config),
+    ]
+}
 
 #[derive(Clone, Copy, Debug)]
 pub(super) enum Doorbell {

@@ -15,7 +15,7 @@ pub(super) enum Failure {
     Flushed,
     #[error("its AH was destroyed")]
     AhDestroyed,
-    #[error("the descriptor is malformed: {0}")]
+    #[error("the WQE is malformed: {0}")]
     Malformed(&'static str),
     #[error("the QP is in state {0:?}, not ready to send")]
     State(QpState),

@@ -12,8 +12,8 @@ pub(super) use send::SendQueue;
 
 use super::{adapter::Adapter, counters::Attachments, doorbell::Changes, failure::Failure};
 use crate::{
-    error::{Refusal, check, check_reserved},
-    nic::{Host, may_go},
+    error::{AdminError, check_reserved, check_value},
+    nic::{Host, is_valid_transition},
 };
 use ferry_abi::{admin::*, io::CompStatus};
 
@@ -37,8 +37,8 @@ pub(super) struct Qp {
     pub(super) rq: RecvQueue,
 }
 
-fn state_from(raw: u32) -> Result<QpState, Refusal> {
-    QpState::from_raw(raw).ok_or(Refusal::Value("a QP's state", raw.into()))
+fn state_from(raw: u32) -> Result<QpState, AdminError> {
+    QpState::from_raw(raw).ok_or(AdminError::BadValue("a QP's state", raw.into()))
 }
 
 impl Qp {
@@ -57,7 +57,7 @@ impl Qp {
         &mut self,
         command: &ModifyQp,
         adapter: &mut Adapter,
-    ) -> Result<(), Refusal> {
+    ) -> Result<(), AdminError> {
         check_reserved(command.reserved == 0 && command.modify_mask & !ModifyQp::ALL == 0)?;
         let given = |bit| command.modify_mask & bit != 0;
         let mut next = None;
@@ -69,17 +69,17 @@ impl Qp {
                 .transpose()?
                 .filter(|_| self.state != QpState::Error)
                 .unwrap_or(self.state);
-            if !may_go(from, to) {
-                return Err(Refusal::Transition(from, to));
+            if !is_valid_transition(from, to) {
+                return Err(AdminError::BadTransition(from, to));
             }
             next = Some(to);
         }
         if given(ModifyQp::RNR_RETRY) {
-            if !adapter.nic.config.has(caps::RNR_RETRY) || self.transport != QpType::Srd {
-                return Err(Refusal::Unsupported("an RNR retry count for this QP"));
+            if !adapter.nic.config.has_cap(caps::RNR_RETRY) || self.transport != QpType::Srd {
+                return Err(AdminError::Unsupported("an RNR retry count for this QP"));
             }
             let count = command.rnr_retry;
-            check(
+            check_value(
                 "the RNR retry count",
                 count,
                 count <= ModifyQp::RNR_RETRY_INFINITE,
@@ -105,16 +105,16 @@ impl Qp {
                 self.suspect_overruns(true, adapter);
                 adapter
                     .nic
-                    .probe
+                    .checker
                     .iter_mut()
-                    .for_each(|it| it.forget(Some(self.qpn.0.into())));
+                    .for_each(|it| it.forget_qp(self.qpn.0.into()));
                 self.sq.reset();
                 self.rq.reset();
                 self.rnr_retry = ModifyQp::RNR_RETRY_INFINITE;
                 self.clear_doorbells(adapter);
             }
             QpState::Error => {
-                adapter.nic.host.memory.revoke_leases();
+                adapter.nic.host.memory.revoke_grants();
                 self.fail_requests(|_| true, Failure::Flushed, adapter);
                 self.take_requests(adapter);
                 self.flush_receives(adapter);

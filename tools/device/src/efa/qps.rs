@@ -12,7 +12,7 @@ use super::{
 };
 use crate::{
     config::Config,
-    error::{Refusal, check, check_reserved},
+    error::{AdminError, check_reserved, check_value},
     nic::Ring,
     table::Table,
 };
@@ -32,18 +32,18 @@ pub(super) struct Qps {
 }
 
 /// The size of its descriptors. No flag says it.
-fn descriptor_size(command: &CreateQp, config: &Config) -> Result<u32, Refusal> {
+fn descriptor_size(command: &CreateQp, config: &Config) -> Result<u32, AdminError> {
     let wide = size_of::<TxWqe128>() as u32;
     match command.send_queue_depth.checked_mul(wide) == Some(command.send_queue_ring_size)
         && command.send_queue_depth > 0
     {
-        true if config.wide_descriptors == 0 => Err(Refusal::Unsupported("wide descriptors")),
+        true if !config.wide_wqes => Err(AdminError::Unsupported("wide descriptors")),
         true => Ok(wide),
         false => Ok(size_of::<TxWqe>() as u32),
     }
 }
 
-fn send_ring(command: &CreateQp, size: u32, config: &Config) -> Result<Cursor, Refusal> {
+fn send_ring(command: &CreateQp, size: u32, config: &Config) -> Result<Cursor, AdminError> {
     let most = config.max_sq_depth * size_of::<TxWqe>() as u32 / size;
     let (bytes, depths) = (
         command.send_queue_ring_size,
@@ -51,16 +51,16 @@ fn send_ring(command: &CreateQp, size: u32, config: &Config) -> Result<Cursor, R
     );
     Cursor::new(bytes / size)
         .filter(|_| bytes % size == 0 && depths.contains(&(bytes / size)))
-        .ok_or(Refusal::Value("the send ring's size", bytes.into()))
+        .ok_or(AdminError::BadValue("the send ring's size", bytes.into()))
 }
 
-fn recv_ring(command: &CreateQp, config: &Config) -> Result<Option<Ring>, Refusal> {
+fn recv_ring(command: &CreateQp, config: &Config) -> Result<Option<Ring>, AdminError> {
     let (bytes, size) = (command.recv_queue_ring_size, size_of::<RxDesc>());
     let (depth, depths) = (
         bytes / size as u32,
         command.recv_queue_depth..=config.max_rq_depth,
     );
-    check(
+    check_value(
         "the receive ring's size",
         bytes,
         bytes as usize % size == 0 && depths.contains(&depth),
@@ -71,9 +71,9 @@ fn recv_ring(command: &CreateQp, config: &Config) -> Result<Option<Ring>, Refusa
 }
 
 /// Changes the counts of all that a QP uses.
-fn count_users(qp: &Qp, change: i32, adapter: &mut Adapter) -> Result<(), Refusal> {
-    adapter.nic.pds.count(qp.pd.0, change)?;
-    adapter.nic.uars.count(qp.uar.0, change)?;
+fn count_users(qp: &Qp, change: i32, adapter: &mut Adapter) -> Result<(), AdminError> {
+    adapter.nic.pds.add_users(qp.pd.0, change)?;
+    adapter.nic.uars.add_users(qp.uar.0, change)?;
     [qp.sq.sink, qp.rq.sink]
         .into_iter()
         .try_for_each(|sink| adapter.cqs.count(sink, change))
@@ -91,7 +91,7 @@ impl Qps {
         &mut self,
         command: &CreateQp,
         adapter: &mut Adapter,
-    ) -> Result<CreateQpResp, Refusal> {
+    ) -> Result<CreateQpResp, AdminError> {
         let CreateQp {
             pd,
             uar,
@@ -102,7 +102,7 @@ impl Qps {
             ..
         } = *command;
         let config = &adapter.nic.config;
-        let ids = if config.has(caps::SQ_64_BIT_REQ_ID) {
+        let ids = if config.has_cap(caps::SQ_64_BIT_REQ_ID) {
             CreateQp::SQ_64_BIT_REQ_ID
         } else {
             0
@@ -110,16 +110,18 @@ impl Qps {
         check_reserved(
             command.reserved == 0 && flags & !(CreateQp::UNSOLICITED_WRITE_RECV | ids) == 0,
         )?;
-        let transport = QpType::from_raw(command.qp_type)
-            .ok_or(Refusal::Value("the transport", command.qp_type.into()))?;
+        let transport = QpType::from_raw(command.qp_type).ok_or(AdminError::BadValue(
+            "the transport",
+            command.qp_type.into(),
+        ))?;
         let (unsolicited_writes, wide_ids) = (
             flags & CreateQp::UNSOLICITED_WRITE_RECV != 0,
             flags & ids != 0,
         );
-        if unsolicited_writes && !config.has(caps::UNSOLICITED_WRITE_RECV) {
-            return Err(Refusal::Unsupported("unsolicited writes"));
+        if unsolicited_writes && !config.has_cap(caps::UNSOLICITED_WRITE_RECV) {
+            return Err(AdminError::Unsupported("unsolicited writes"));
         }
-        check(
+        check_value(
             "the service level",
             service_level,
             SERVICE_LEVELS.contains(&service_level),
@@ -129,19 +131,19 @@ impl Qps {
             send_ring(command, size, config)?,
             recv_ring(command, config)?,
         );
-        adapter.nic.pds.check(pd.0)?;
+        adapter.nic.pds.check_exists(pd.0)?;
         for cq in [send_cq, recv_cq] {
             if adapter.cqs.uar_of(cq)? != uar {
-                return Err(Refusal::Illegal("a CQ belongs to another UAR"));
+                return Err(AdminError::Illegal("a CQ belongs to another UAR"));
             }
         }
         if wide_ids && !adapter.cqs.has_wide_ids(send_cq) {
-            return Err(Refusal::Illegal(
+            return Err(AdminError::Illegal(
                 "its ids have 64 bits, and those of its CQ do not",
             ));
         }
 
-        let (index, generation) = self.table.vacancy()?;
+        let crate::table::SlotId { index, generation } = self.table.next_slot()?;
         let qpn = Qpn((generation.wrapping_mul(self.qpn_span) | index) as u16);
         let offset = adapter
             .descriptors
@@ -187,21 +189,21 @@ impl Qps {
         &mut self,
         command: &DestroyQp,
         adapter: &mut Adapter,
-    ) -> Result<(), Refusal> {
+    ) -> Result<(), AdminError> {
         let qp = self.table.remove(command.qp_handle.0)?;
         qp.suspect_overruns(true, adapter);
         adapter
             .nic
-            .probe
+            .checker
             .iter_mut()
-            .for_each(|probe| probe.forget(Some(qp.qpn.0.into())));
+            .for_each(|checker| checker.forget_qp(qp.qpn.0.into()));
         adapter.nic.scheduler.cancel(qp.index);
         adapter.descriptors.release(qp.sq.offset, qp.sq.bytes());
         adapter.event_counters.detach_all(&qp.counters)?;
         count_users(&qp, -1, adapter)
     }
 
-    pub(super) fn get_mut(&mut self, index: u32) -> Result<&mut Qp, Refusal> {
+    pub(super) fn get_mut(&mut self, index: u32) -> Result<&mut Qp, AdminError> {
         self.table.get_mut(index)
     }
 
@@ -227,6 +229,6 @@ impl Qps {
 
     /// One more than the highest index that has been used.
     pub(super) fn span(&self) -> u32 {
-        self.table.span()
+        self.table.slot_count()
     }
 }

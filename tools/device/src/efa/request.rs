@@ -3,7 +3,7 @@
 //! A send descriptor, checked and decoded.
 
 use super::failure::Failure;
-use crate::{config::Config, memory::Span, nic::Nic};
+use crate::{config::Config, memory::DmaRange, nic::Nic};
 use ferry_abi::{
     admin::{AhId, PdId, QpType, Qpn, access, caps},
     io::{self, SendOpType, Sge, TxWqe, TxWqe128},
@@ -128,12 +128,12 @@ impl Request {
         &self,
         length: u32,
         nic: &Nic,
-        spans: &mut Vec<Span>,
+        spans: &mut Vec<DmaRange>,
     ) -> Result<(), Failure> {
         spans.clear();
-        let mut add = |sge: &Sge, needed, part| {
+        let mut add = |sge: &Sge, needed, part: (u32, u32)| {
             nic.mrs
-                .translate(self.pd, sge, needed, part, spans)
+                .translate(self.pd, sge, needed, part.0, part.1, spans)
                 .map_err(|why| Failure::Lkey(sge.key, why))
         };
         let (sges, count) = (
@@ -147,10 +147,10 @@ impl Request {
                 .iter()
                 .try_for_each(|sge| add(sge, 0, (0, sge.length))),
             SendOpType::RdmaRead => add(&sges[1], access::LOCAL_WRITE, part),
-            _ if sges[1].length == 0 && nic.config.check_empty_write != 0 => {
+            _ if sges[1].length == 0 && nic.config.check_empty_write => {
                 let key = sges[1].key;
                 nic.mrs
-                    .check(self.pd, key, 0)
+                    .check_key(self.pd, key, 0)
                     .map(drop)
                     .map_err(|why| Failure::Lkey(key, why))
             }
@@ -239,7 +239,7 @@ pub(super) fn measure(
     let (length, limit) = match operation {
         SendOpType::Send if is_inline => (count.into(), max_inline),
         SendOpType::Send if u32::from(count) > config.max_send_sge => {
-            return Err(Failure::Malformed("it has too many buffers"));
+            return Err(Failure::Malformed("it has too many SGEs"));
         }
         SendOpType::Send => {
             let used = [first, second].into_iter().take(count.into());
@@ -248,10 +248,10 @@ pub(super) fn measure(
         _ if transport != QpType::Srd => {
             return Err(Failure::Unsupported("RDMA over UD"));
         }
-        SendOpType::RdmaRead if !config.has(caps::RDMA_READ) => {
+        SendOpType::RdmaRead if !config.has_cap(caps::RDMA_READ) => {
             return Err(Failure::Unsupported("RDMA read"));
         }
-        SendOpType::RdmaWrite if !config.has(caps::RDMA_WRITE) => {
+        SendOpType::RdmaWrite if !config.has_cap(caps::RDMA_WRITE) => {
             return Err(Failure::Unsupported("RDMA write"));
         }
         _ if is_inline && first.length == u32::from(count) => (count.into(), max_inline),

@@ -1,14 +1,24 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 
-//! The words that describe a fault.
+//! The text that describes a fault, `KIND[,KEY=VALUE...]`: its parser and its help.
 
-use super::{Fault, Kind};
+use super::{Fault, FaultKind};
 use ferry_abi::{admin::Opcode, io::CompStatus};
-use std::{fmt::Write, ops::Range, time::Duration};
+use std::{
+    fmt::{self, Write},
+    ops::Range,
+    time::Duration,
+};
 
-/// What is wrong with a fault's description.
+/// An hour.
+const MAX_DELAY_MS: u64 = 3_600_000;
+/// The highest value of the key `err`.
+const MAX_STATUS: u64 = 15;
+const OPCODES_PER_HELP_LINE: usize = 7;
+
+/// What is wrong with the text that describes a fault.
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
-#[allow(missing_docs, reason = "the messages say it")]
+#[allow(missing_docs, reason = "each variant's message documents it")]
 pub enum FaultError {
     #[error("there is no fault '{0}'; --fault help lists them")]
     Kind(String),
@@ -30,171 +40,237 @@ pub enum FaultError {
     Nic(usize),
 }
 
-/// Each kind's name, the key that it cannot do without, and its meaning.
-const KINDS: &[(&str, Kind, Option<&str>, &str)] = &[
-    (
-        "admin-fail",
-        Kind::AdminFail,
-        None,
-        "an admin command fails, and does nothing",
-    ),
-    (
-        "admin-delay",
-        Kind::AdminDelay,
-        Some("ms"),
-        "its completion comes late",
-    ),
-    (
-        "admin-drop",
-        Kind::AdminDrop,
-        None,
-        "it is neither carried out nor completed",
-    ),
-    (
-        "admin-repeat",
-        Kind::AdminRepeat,
-        None,
-        "its completion comes twice",
-    ),
-    (
-        "admin-corrupt",
-        Kind::AdminCorrupt,
-        None,
-        "its completion has a bad checksum",
-    ),
-    (
-        "admin-wrong-id",
-        Kind::AdminWrongId,
-        None,
-        "its completion names another command",
-    ),
-    (
-        "admin-wild",
-        Kind::AdminWild,
-        None,
-        "a field of its reply holds a wild value",
-    ),
-    (
-        "read-drop",
-        Kind::ReadDrop,
-        None,
-        "a register read is not answered",
-    ),
-    (
-        "completion-wild",
-        Kind::CompletionWild,
-        None,
-        "a field of a CQ entry holds a wild value",
-    ),
-    (
-        "request-fail",
-        Kind::RequestFail,
-        Some("err"),
-        "a send request fails",
-    ),
-    (
-        "delay",
-        Kind::Delay,
-        Some("ms"),
-        "a send request is held back",
-    ),
-    (
-        "rnr",
-        Kind::Rnr,
-        None,
-        "an arriving reliable message finds the receiver not ready",
-    ),
-    ("ud-loss", Kind::UdLoss, None, "a UD message is lost"),
-    (
-        "packet-loss",
-        Kind::PacketLoss,
-        None,
-        "a RoCE packet that the guest sends is lost",
-    ),
-    (
-        "packet-duplicate",
-        Kind::PacketDuplicate,
-        None,
-        "it arrives twice",
-    ),
-    (
-        "packet-reorder",
-        Kind::PacketReorder,
-        None,
-        "it arrives after the next one",
-    ),
-    (
-        "packet-corrupt",
-        Kind::PacketCorrupt,
-        None,
-        "it arrives with a bit flipped",
-    ),
-    (
-        "event-wild",
-        Kind::EventWild,
-        None,
-        "the device reports events that make no sense",
-    ),
-    (
-        "warning",
-        Kind::Warning,
-        None,
-        "the device reports a warning and a notification",
-    ),
-    (
-        "link-down",
-        Kind::LinkDown,
-        None,
-        "the guest can reach no one",
-    ),
-    (
-        "unreachable",
-        Kind::Unreachable,
-        Some("peer"),
-        "the guest and one peer lose each other",
-    ),
-    (
-        "link-up",
-        Kind::LinkUp,
-        None,
-        "ends link-down and unreachable",
-    ),
-    (
-        "fatal",
-        Kind::Fatal,
-        None,
-        "the device fails, until it is reset",
-    ),
-    (
-        "clear",
-        Kind::Clear,
-        None,
-        "drops the faults that are waiting",
-    ),
+/// A kind of fault, as users know it.
+struct KindSpec {
+    name: &'static str,
+    kind: FaultKind,
+    required_key: Option<&'static str>,
+    help: &'static str,
+}
+
+const KINDS: &[KindSpec] = &[
+    KindSpec {
+        name: "admin-fail",
+        kind: FaultKind::AdminFail,
+        required_key: None,
+        help: "an admin command fails, and has no effect",
+    },
+    KindSpec {
+        name: "admin-delay",
+        kind: FaultKind::AdminDelay,
+        required_key: Some("ms"),
+        help: "an admin command's completion is delayed",
+    },
+    KindSpec {
+        name: "admin-drop",
+        kind: FaultKind::AdminDrop,
+        required_key: None,
+        help: "an admin command is neither executed nor completed",
+    },
+    KindSpec {
+        name: "admin-repeat",
+        kind: FaultKind::AdminRepeat,
+        required_key: None,
+        help: "an admin command is completed twice",
+    },
+    KindSpec {
+        name: "admin-corrupt",
+        kind: FaultKind::AdminCorrupt,
+        required_key: None,
+        help: "an admin command's completion has a bad checksum",
+    },
+    KindSpec {
+        name: "admin-wrong-id",
+        kind: FaultKind::AdminWrongId,
+        required_key: None,
+        help: "an admin command's completion has the wrong command id",
+    },
+    KindSpec {
+        name: "admin-wild",
+        kind: FaultKind::GarbageReply,
+        required_key: None,
+        help: "a field of an admin command's reply is overwritten with garbage",
+    },
+    KindSpec {
+        name: "read-drop",
+        kind: FaultKind::ReadDrop,
+        required_key: None,
+        help: "a register read is not answered",
+    },
+    KindSpec {
+        name: "completion-wild",
+        kind: FaultKind::GarbageCqe,
+        required_key: None,
+        help: "a field of a CQE is overwritten with garbage",
+    },
+    KindSpec {
+        name: "request-fail",
+        kind: FaultKind::RequestFail,
+        required_key: Some("err"),
+        help: "a send WR completes with an error",
+    },
+    KindSpec {
+        name: "delay",
+        kind: FaultKind::Delay,
+        required_key: Some("ms"),
+        help: "a send WR is delayed",
+    },
+    KindSpec {
+        name: "rnr",
+        kind: FaultKind::Rnr,
+        required_key: None,
+        help: "an arriving reliable message finds the receiver not ready (RNR)",
+    },
+    KindSpec {
+        name: "ud-loss",
+        kind: FaultKind::UdLoss,
+        required_key: None,
+        help: "a UD message is lost",
+    },
+    KindSpec {
+        name: "packet-loss",
+        kind: FaultKind::PacketLoss,
+        required_key: None,
+        help: "a RoCE packet that the guest sends is lost",
+    },
+    KindSpec {
+        name: "packet-duplicate",
+        kind: FaultKind::PacketDuplicate,
+        required_key: None,
+        help: "a RoCE packet that the guest sends arrives twice",
+    },
+    KindSpec {
+        name: "packet-reorder",
+        kind: FaultKind::PacketReorder,
+        required_key: None,
+        help: "a RoCE packet that the guest sends arrives after the next one",
+    },
+    KindSpec {
+        name: "packet-corrupt",
+        kind: FaultKind::PacketCorrupt,
+        required_key: None,
+        help: "a RoCE packet that the guest sends arrives with a bit flipped",
+    },
+    KindSpec {
+        name: "event-wild",
+        kind: FaultKind::GarbageEvents,
+        required_key: None,
+        help: "the device reports events that are filled with garbage",
+    },
+    KindSpec {
+        name: "warning",
+        kind: FaultKind::Warning,
+        required_key: None,
+        help: "the device reports a warning event and a notification event",
+    },
+    KindSpec {
+        name: "link-down",
+        kind: FaultKind::LinkDown,
+        required_key: None,
+        help: "the guest's link goes down",
+    },
+    KindSpec {
+        name: "unreachable",
+        kind: FaultKind::Unreachable,
+        required_key: Some("peer"),
+        help: "the guest and one peer cannot reach each other",
+    },
+    KindSpec {
+        name: "link-up",
+        kind: FaultKind::LinkUp,
+        required_key: None,
+        help: "link-down and unreachable end",
+    },
+    KindSpec {
+        name: "fatal",
+        kind: FaultKind::Fatal,
+        required_key: None,
+        help: "the device reports a fatal error, and stops until it is reset",
+    },
+    KindSpec {
+        name: "clear",
+        kind: FaultKind::Clear,
+        required_key: None,
+        help: "all faults that are still armed are removed",
+    },
 ];
 
-const KEYS: &[(&str, &str)] = &[
-    ("guest", "a guest's number; by default every guest"),
-    ("nic", "a NIC's number in its guest; by default every NIC"),
-    ("nth", "the first occasion to strike at, counted from 1"),
-    (
-        "count",
-        "how often to strike, or 'all'; by default once, or all with percent",
-    ),
-    (
-        "percent",
-        "the chance of striking at an occasion, above 0 and up to 100",
-    ),
-    ("op", "an admin command's name, such as create-qp"),
-    ("ms", "milliseconds, up to an hour"),
-    (
-        "err",
-        "1 to 15: a vendor_err on efa, an ibv_wc_status on roce",
-    ),
-    ("peer", "a guest's number"),
+/// A key that a fault can be given.
+struct KeySpec {
+    name: &'static str,
+    help: &'static str,
+}
+
+const KEYS: &[KeySpec] = &[
+    KeySpec {
+        name: "guest",
+        help: "the number of a guest; by default every guest",
+    },
+    KeySpec {
+        name: "nic",
+        help: "the number of a NIC within its guest; by default every NIC",
+    },
+    KeySpec {
+        name: "nth",
+        help: "the first matching operation to inject into, counted from 1",
+    },
+    KeySpec {
+        name: "count",
+        help: "how many times to inject, or 'all'; by default 1, or all with percent",
+    },
+    KeySpec {
+        name: "percent",
+        help: "the chance for each matching operation, above 0 and up to 100",
+    },
+    KeySpec {
+        name: "op",
+        help: "the name of an admin command, such as create-qp",
+    },
+    KeySpec {
+        name: "ms",
+        help: "milliseconds, up to an hour",
+    },
+    KeySpec {
+        name: "err",
+        help: "1 to 15: a vendor_err on efa, an ibv_wc_status on roce",
+    },
+    KeySpec {
+        name: "peer",
+        help: "the number of a guest",
+    },
 ];
 
-/// The name that `op=` has for an admin command: `create-qp` for `CreateQp`.
+impl KindSpec {
+    fn allowed_keys(&self) -> Vec<&'static str> {
+        let mut keys = vec!["guest", "nic", "nth"];
+        if !self.kind.is_device_wide() {
+            keys.extend(["count", "percent"]);
+        }
+        if self.kind.is_admin() {
+            keys.push("op");
+        }
+        keys.extend(self.required_key);
+        keys
+    }
+
+    fn help_line(&self) -> String {
+        let usage = match self.required_key {
+            Some(key) => format!("{},{key}=N", self.name),
+            None => self.name.into(),
+        };
+        format!("  {usage:20}{}\n", self.help)
+    }
+}
+
+/// Prints the name that users type, such as `link-down`.
+impl fmt::Display for FaultKind {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let spec = KINDS.iter().find(|spec| spec.kind == *self);
+        f.write_str(spec.map_or("unnamed", |spec| spec.name))
+    }
+}
+
+/// Returns the name that users type for an admin command: `create-qp` for `CreateQp`.
 fn opcode_name(opcode: Opcode) -> String {
     // `op=` calls an event counter a counter, and a multicast group a group.
     let camel_case = format!("{opcode:?}")
@@ -210,109 +286,122 @@ fn opcode_name(opcode: Opcode) -> String {
     name
 }
 
+/// Parses a whole number from 1 to `max`.
+fn parse_positive(text: &str, max: u64) -> Option<u64> {
+    let number = text.parse().ok()?;
+    (1..=max).contains(&number).then_some(number)
+}
+
+fn parse_percent(text: &str) -> Option<f64> {
+    let percent = text.parse().ok()?;
+    (percent > 0.0 && percent <= 100.0).then_some(percent)
+}
+
+fn parse_opcode(text: &str) -> Option<Opcode> {
+    let mut opcodes = Opcode::ALL.iter().copied();
+    opcodes.find(|&opcode| opcode_name(opcode) == text)
+}
+
+/// Turns a guest's number into its position among the network's `guests`.
+fn guest_index(number: usize, guests: &Range<usize>) -> Result<usize, FaultError> {
+    if !guests.contains(&number) {
+        return Err(FaultError::Guest(number));
+    }
+    Ok(number - guests.start)
+}
+
 impl Fault {
-    /// Lists the kinds and the keys.
+    /// Returns the text of `--fault help`.
     pub fn help() -> String {
         let mut text = String::from("A fault is KIND[,KEY=VALUE...].\n");
-        let headings = [
-            (false, "Kinds that wait for an occasion:"),
-            (
-                true,
-                "Kinds that happen at once, or with nth= at that send request:",
-            ),
-        ];
-        for (event, heading) in headings {
-            let _ = writeln!(text, "\n{heading}");
-            for (name, _, needs, help) in KINDS.iter().filter(|kind| kind.1.is_event() == event) {
-                let usage = needs.map_or(name.to_string(), |key| format!("{name},{key}=N"));
-                let _ = writeln!(text, "  {usage:20}{help}");
-            }
+        text.push_str("\nKinds that are armed, and then injected into a matching operation:\n");
+        for spec in KINDS.iter().filter(|spec| !spec.kind.is_device_wide()) {
+            text.push_str(&spec.help_line());
+        }
+        text.push_str("\nKinds that happen at once, or with nth=N at the Nth send WR:\n");
+        for spec in KINDS.iter().filter(|spec| spec.kind.is_device_wide()) {
+            text.push_str(&spec.help_line());
         }
         text.push_str("\nKeys:\n");
-        for (key, help) in KEYS {
-            let _ = writeln!(text, "  {key:20}{help}");
+        for key in KEYS {
+            let _ = writeln!(text, "  {:20}{}", key.name, key.help);
         }
         text.push_str("\nAdmin commands:\n");
-        for line in Opcode::ALL.chunks(7) {
+        for line in Opcode::ALL.chunks(OPCODES_PER_HELP_LINE) {
             let names: Vec<String> = line.iter().copied().map(opcode_name).collect();
             let _ = writeln!(text, "  {}", names.join(" "));
         }
         text
     }
 
+    /// Sets one of [`KEYS`]. Returns `None` if `value` is not valid for the key.
     fn set(&mut self, key: &str, value: &str) -> Option<()> {
-        let positive = || value.parse().ok().filter(|&number: &u64| number > 0);
         match key {
             "guest" => self.guest = Some(value.parse().ok()?),
             "nic" => self.unit = Some(value.parse().ok()?),
             "peer" => self.peer = value.parse().ok()?,
-            "nth" => self.nth = Some(positive()?),
+            "nth" => self.nth = Some(parse_positive(value, u64::MAX)?),
             "count" if value == "all" => self.count = None,
-            "count" => self.count = Some(positive()?),
-            "percent" => self.percent = value.parse().ok().filter(|p| *p > 0.0 && *p <= 100.0)?,
-            "ms" => self.delay = Duration::from_millis(positive().filter(|&ms| ms <= 3_600_000)?),
-            "err" => {
-                self.outcome = CompStatus::from_raw(positive().filter(|&err| err <= 15)? as u8)?
-            }
-            _ => self.opcode = Some(*Opcode::ALL.iter().find(|&&op| opcode_name(op) == value)?),
+            "count" => self.count = Some(parse_positive(value, u64::MAX)?),
+            "percent" => self.percent = parse_percent(value)?,
+            "ms" => self.delay = Duration::from_millis(parse_positive(value, MAX_DELAY_MS)?),
+            "err" => self.status = CompStatus::from_raw(parse_positive(value, MAX_STATUS)? as u8)?,
+            "op" => self.opcode = Some(parse_opcode(value)?),
+            _ => return None,
         }
         Some(())
     }
 
-    /// Reads a fault for a network whose NICs belong to `guests`.
+    /// Parses a fault for a network whose guests have the numbers `guests`.
     pub fn parse(text: &str, guests: Range<usize>) -> Result<Self, FaultError> {
         let text = text.to_lowercase();
-        let mut words = text.split(',').map(str::trim);
-        let first = words.next().unwrap_or_default();
-        let &(name, kind, needs, _) = (KINDS.iter().find(|kind| kind.0 == first))
-            .ok_or_else(|| FaultError::Kind(first.into()))?;
-        let mut allowed = vec!["guest", "nic", "nth"];
-        allowed.extend(
-            (!kind.is_event())
-                .then_some(["count", "percent"])
-                .into_iter()
-                .flatten(),
-        );
-        allowed.extend(kind.is_admin().then_some("op").into_iter().chain(needs));
-
+        let mut fields = text.split(',').map(str::trim);
+        let kind_name = fields.next().unwrap_or_default();
+        let Some(spec) = KINDS.iter().find(|spec| spec.name == kind_name) else {
+            return Err(FaultError::Kind(kind_name.into()));
+        };
         let mut fault = Self {
-            kind,
+            kind: spec.kind,
             guest: None,
             unit: None,
             peer: guests.start,
             delay: Duration::ZERO,
-            outcome: CompStatus::LocalErrorQpInternalError,
+            status: CompStatus::LocalErrorQpInternalError,
             opcode: None,
             nth: None,
             count: Some(1),
             percent: 100.0,
         };
-        let mut given = Vec::new();
-        for word in words {
-            let (key, value) = word
-                .split_once('=')
-                .ok_or_else(|| FaultError::Form(word.into()))?;
-            let &(key, expected) = (KEYS.iter().find(|k| k.0 == key && allowed.contains(&key)))
-                .ok_or_else(|| FaultError::Key(name, key.into(), allowed.join(", ")))?;
-            (fault.set(key, value)).ok_or_else(|| FaultError::Value {
-                key,
-                value: value.into(),
-                expected,
-            })?;
-            given.push(key);
+
+        let allowed_keys = spec.allowed_keys();
+        let mut given_keys = Vec::new();
+        for assignment in fields {
+            let Some((name, value)) = assignment.split_once('=') else {
+                return Err(FaultError::Form(assignment.into()));
+            };
+            let known_key = KEYS.iter().find(|key| key.name == name);
+            let Some(key) = known_key.filter(|key| allowed_keys.contains(&key.name)) else {
+                let allowed = allowed_keys.join(", ");
+                return Err(FaultError::Key(spec.name, name.into(), allowed));
+            };
+            fault
+                .set(key.name, value)
+                .ok_or_else(|| FaultError::Value {
+                    key: key.name,
+                    value: value.into(),
+                    expected: key.help,
+                })?;
+            given_keys.push(key.name);
         }
-        if given.contains(&"percent") && !given.contains(&"count") {
+        if given_keys.contains(&"percent") && !given_keys.contains(&"count") {
             fault.count = None;
         }
-        let nic = |guest| {
-            guests
-                .contains(&guest)
-                .then(|| guest - guests.start)
-                .ok_or(FaultError::Guest(guest))
-        };
-        (fault.guest, fault.peer) = (fault.guest.map(nic).transpose()?, nic(fault.peer)?);
-        match needs {
-            Some(key) if !given.contains(&key) => Err(FaultError::Missing(name, key)),
+        if let Some(number) = fault.guest {
+            fault.guest = Some(guest_index(number, &guests)?);
+        }
+        fault.peer = guest_index(fault.peer, &guests)?;
+        match spec.required_key {
+            Some(key) if !given_keys.contains(&key) => Err(FaultError::Missing(spec.name, key)),
             _ => Ok(fault),
         }
     }

@@ -1,43 +1,48 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 
-//! What a NIC's last run has left, for threads that do not hold its lock.
+//! When a NIC next has work, and when it last sent. A timer thread reads these times to choose the
+//! NICs to run, without taking their locks.
 
 use std::{
     sync::atomic::{AtomicU64, Ordering::Relaxed},
     time::Duration,
 };
 
+/// The value of `Activity::due` while the NIC has no work planned.
 const NEVER: u64 = u64::MAX;
 
-/// Times on the network's clock. They are written under the NIC's lock.
+/// Two times on the network's clock, which are written under a NIC's lock and read without it.
 #[derive(Default)]
 pub struct Activity {
+    /// In nanoseconds.
     due: AtomicU64,
+    /// In nanoseconds.
     last_traffic: AtomicU64,
 }
 
 impl Activity {
-    /// When the NIC is next to be run.
+    /// Returns when the NIC has to be run next, or `None` if it has no work planned.
     pub fn due(&self) -> Option<Duration> {
-        Some(self.due.load(Relaxed))
-            .filter(|&due| due != NEVER)
-            .map(Duration::from_nanos)
+        match self.due.load(Relaxed) {
+            NEVER => None,
+            nanos => Some(Duration::from_nanos(nanos)),
+        }
     }
 
-    /// When one of its send queues last moved anything.
+    /// Returns when one of the NIC's send queues last moved data.
     pub fn last_traffic(&self) -> Duration {
         Duration::from_nanos(self.last_traffic.load(Relaxed))
     }
 
     pub(crate) fn set_due(&self, due: Option<Duration>) {
-        self.due.store(
-            due.and_then(|due| due.as_nanos().try_into().ok())
-                .unwrap_or(NEVER),
-            Relaxed,
-        );
+        let nanos = match due {
+            Some(due) => due.as_nanos().try_into().unwrap_or(NEVER),
+            None => NEVER,
+        };
+        self.due.store(nanos, Relaxed);
     }
 
-    pub(crate) fn note_traffic(&self, now: Duration) {
+    pub(crate) fn set_last_traffic(&self, now: Duration) {
         self.last_traffic.store(now.as_nanos() as u64, Relaxed);
     }
 }

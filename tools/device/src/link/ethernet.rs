@@ -1,75 +1,77 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 
-//! The Ethernet that carries frames between RoCE NICs.
+//! The Ethernet that carries frames between RoCE NICs: a switch, and the frames that the fault
+//! `packet-reorder` holds back in front of the switch.
 
-use super::Switch;
+use super::switch::Switch;
 use parking_lot::Mutex;
 use std::{
     sync::atomic::{AtomicBool, Ordering::Relaxed},
     time::Duration,
 };
 
-/// How long a reordered frame waits for another to pass it.
+/// How long a frame that is held back waits for a later frame to overtake it.
 const REORDER_WAIT: Duration = Duration::from_millis(1);
 
-/// A frame that a fault holds back.
-struct Delayed {
+/// A frame that `packet-reorder` holds back.
+struct DelayedFrame {
     until: Duration,
     frame: Vec<u8>,
 }
 
-/// A switch whose first ports are the NICs' guests'.
+/// A switch whose port N belongs to NIC N. One further port may be an uplink.
 pub(crate) struct Ethernet {
     pub(crate) switch: Switch,
-    /// For each guest.
-    delayed: Vec<Mutex<Option<Delayed>>>,
-    /// Without a fault, a frame can do without its sender's lock.
+    /// The frame that is held back at each NIC's port.
+    delayed: Vec<Mutex<Option<DelayedFrame>>>,
+    /// Whether a packet fault has ever been injected. Until then, forwarding a frame need not lock
+    /// the sending NIC to look for faults.
     has_faults: AtomicBool,
 }
 
 impl Ethernet {
-    pub(crate) fn new(switch: Switch, guests: usize) -> Self {
-        let delayed = (0..guests).map(|_| Mutex::default()).collect();
+    pub(crate) fn new(switch: Switch, nic_count: usize) -> Self {
         Self {
             switch,
-            delayed,
-            has_faults: false.into(),
+            delayed: (0..nic_count).map(|_| Mutex::default()).collect(),
+            has_faults: AtomicBool::new(false),
         }
     }
 
-    pub(crate) fn expect_faults(&self) {
+    /// Records that a packet fault has been injected.
+    pub(crate) fn enable_faults(&self) {
         self.has_faults.store(true, Relaxed);
     }
 
-    /// Whether a fault may strike at what comes in at `port`.
+    /// Returns whether a packet fault may apply to frames that enter at `port`. None applies to the
+    /// uplink.
     pub(crate) fn has_faults(&self, port: usize) -> bool {
         self.has_faults.load(Relaxed) && port < self.delayed.len()
     }
 
-    /// Holds a guest's frame back, and returns the one that was held before.
-    pub(crate) fn delay(&self, guest: usize, frame: &[u8], now: Duration) -> Option<Vec<u8>> {
-        let delayed = Delayed {
+    /// Holds `frame` back at `port`, and returns the frame that was held there before.
+    pub(crate) fn delay(&self, port: usize, frame: &[u8], now: Duration) -> Option<Vec<u8>> {
+        let delayed = DelayedFrame {
             until: now + REORDER_WAIT,
             frame: frame.into(),
         };
-        self.delayed[guest]
-            .lock()
-            .replace(delayed)
-            .map(|earlier| earlier.frame)
+        let earlier = self.delayed[port].lock().replace(delayed)?;
+        Some(earlier.frame)
     }
 
-    /// The frame that is held back, if it is due by `time`.
-    pub(crate) fn release(&self, guest: usize, time: Duration) -> Option<Vec<u8>> {
-        self.delayed[guest]
-            .lock()
-            .take_if(|it| it.until <= time)
-            .map(|it| it.frame)
+    /// Takes the frame that is held back at `port`, if its wait has ended by `time`.
+    pub(crate) fn release(&self, port: usize, time: Duration) -> Option<Vec<u8>> {
+        let mut slot = self.delayed[port].lock();
+        let delayed = slot.take_if(|delayed| delayed.until <= time)?;
+        Some(delayed.frame)
     }
 
-    pub(crate) fn deadline(&self, guest: usize) -> Option<Duration> {
-        if !self.has_faults(guest) {
+    /// Returns when the wait ends for the frame that is held back at `port`.
+    pub(crate) fn deadline(&self, port: usize) -> Option<Duration> {
+        if !self.has_faults(port) {
             return None;
         }
-        self.delayed[guest].lock().as_ref().map(|it| it.until)
+        let slot = self.delayed[port].lock();
+        slot.as_ref().map(|delayed| delayed.until)
     }
 }

@@ -1,30 +1,35 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 
-//! The bytes that go from one NIC to another: by value if they are few, and else by reference.
+//! The data that goes from one NIC to another.
+//!
+//! A short payload goes *by value*: it is copied into a buffer, and from there to the receiver. A
+//! long one goes *by reference*, and is copied once, from one guest's memory to the other's.
 
-use crate::memory::{DmaFault, GuestMemory, Lease, Span};
+use crate::memory::{DmaDirection, DmaFault, DmaGrant, DmaRange, GuestMemory};
 use std::ops::Range;
 
-/// Copying so many bytes twice costs less than a lease.
-const LONGEST_BY_VALUE: usize = 2048;
+/// Up to this length, copying a payload twice costs less than making a [`DmaGrant`].
+const MAX_BYTES_BY_VALUE: usize = 2048;
 
+/// Where the receiver finds the data of a message.
 pub(crate) enum Payload {
-    /// A part of the turn's [`PayloadBuffer`], or of a frame.
+    /// In this range of the sender's [`PayloadBuffer`], or of an Ethernet frame.
     Value(Range<usize>),
-    Reference(Lease),
+    /// In the sending guest's memory.
+    Reference(DmaGrant),
 }
 
 impl Payload {
     pub(crate) const EMPTY: Self = Self::Value(0..0);
 }
 
-/// Holds a turn's payloads that go by value.
+/// Holds the payloads that go by value during one turn of a send queue.
 #[derive(Default)]
 pub(crate) struct PayloadBuffer {
-    /// It is never shortened, so that it need not be zeroed again.
+    /// The vector never shrinks, so that its bytes need not be zeroed again.
     bytes: Vec<u8>,
     used: usize,
-    /// Nothing goes by reference, as on the packet link.
+    /// Makes [`Self::gather`] take even long payloads by value, as Ethernet frames need.
     pub(crate) by_value: bool,
 }
 
@@ -33,6 +38,7 @@ impl PayloadBuffer {
         self.used = 0;
     }
 
+    /// Returns the bytes that the ranges of [`Payload::Value`] refer to.
     pub(crate) fn bytes(&self) -> &[u8] {
         &self.bytes
     }
@@ -41,42 +47,47 @@ impl PayloadBuffer {
         &self.bytes[range.clone()]
     }
 
+    /// Appends `length` bytes, for the caller to fill.
     fn extend(&mut self, length: usize) -> &mut [u8] {
+        let start = self.used;
         self.used += length;
         if self.bytes.len() < self.used {
             self.bytes.resize(self.used, 0);
         }
-        &mut self.bytes[self.used - length..self.used]
+        &mut self.bytes[start..self.used]
     }
 
+    /// Makes a payload of a copy of `bytes`.
     pub(crate) fn push(&mut self, bytes: &[u8]) -> Payload {
+        let start = self.used;
         self.extend(bytes.len()).copy_from_slice(bytes);
-        Payload::Value(self.used - bytes.len()..self.used)
+        Payload::Value(start..self.used)
     }
 
-    /// Takes `spans` by value, however long they are.
+    /// Makes a payload of a copy of the guest memory in `ranges`, however long that is.
     pub(crate) fn read(
         &mut self,
         memory: &GuestMemory,
-        spans: &[Span],
+        ranges: &[DmaRange],
     ) -> Result<Payload, DmaFault> {
         let start = self.used;
-        spans
-            .iter()
-            .try_for_each(|span| memory.read(span.address, self.extend(span.length)))?;
+        for range in ranges {
+            memory.read(range.address, self.extend(range.length))?;
+        }
         Ok(Payload::Value(start..self.used))
     }
 
+    /// Makes a payload of the guest memory in `ranges`: by value if it is short, else by reference.
     pub(crate) fn gather(
         &mut self,
         memory: &GuestMemory,
-        spans: &[Span],
+        ranges: &[DmaRange],
     ) -> Result<Payload, DmaFault> {
-        match self.by_value
-            || spans.iter().map(|span| span.length).sum::<usize>() <= LONGEST_BY_VALUE
-        {
-            true => self.read(memory, spans),
-            false => memory.lease(spans, false).map(Payload::Reference),
+        let length: usize = ranges.iter().map(|range| range.length).sum();
+        if self.by_value || length <= MAX_BYTES_BY_VALUE {
+            return self.read(memory, ranges);
         }
+        let grant = memory.grant(ranges, DmaDirection::Read)?;
+        Ok(Payload::Reference(grant))
     }
 }

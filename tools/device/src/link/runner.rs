@@ -1,46 +1,53 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 
-//! Runs a NIC. The thread that does hands its traffic to the peers itself.
+//! Runs a NIC: does a bounded amount of the work that the NIC's scheduler holds.
+//!
+//! A NIC's send queues are served round robin. A *turn* is the share that one queue gets at a time.
+//! The thread that runs a NIC also delivers the NIC's messages to the peers, by locking each peer in
+//! place of the sender.
 
-use super::{Activity, Ethernet, Topology};
+use super::{activity::Activity, ethernet::Ethernet, topology::Topology};
 use crate::{
-    memory::{Lease, Revoked},
-    nic::{Device, Ticket},
+    memory::{DmaGrant, Revoked},
+    nic::{Device, PollScope, WorkItem},
 };
 use parking_lot::{Mutex, MutexGuard};
 use std::time::Duration;
 
-/// The most bytes that a queue sends in one turn.
-pub(crate) const BURST: u32 = 256 << 10;
-/// How often a request looks again at what gives no sign when it changes.
+/// The most bytes that a send queue moves in one turn.
+pub(crate) const MAX_TURN_BYTES: u32 = 256 << 10;
+/// How often a WR is retried while it waits for something that signals no change, such as a peer
+/// that is down.
 pub(crate) const RETRY_INTERVAL: Duration = Duration::from_millis(50);
 /// The most work that one run of a NIC does, in bytes moved.
 const RUN_BUDGET: u32 = 1 << 20;
-/// What a turn costs, however little it moves.
+/// What each turn takes of [`RUN_BUDGET`], in addition to the bytes that it moves.
 const TURN_COST: u32 = 4096;
 
-/// A kind of NIC that can send over the link.
+/// A device's protocol for sending to other devices of its kind.
 pub(crate) trait Transmit: Device + Sized {
-    /// What a turn keeps for the next, so that it need not allocate.
+    /// Scratch space that is reused from turn to turn, so that a turn need not allocate.
     type Buffers: Default;
 
-    /// Passes on what peers have been waiting for from `nic`.
-    fn wake_peers(_link: &mut Runner<'_, Self>, _nic: usize) {}
+    /// Resumes the send queues, of any NIC, that have been waiting for something from NIC `nic`.
+    /// This is called at the start of each run of that NIC.
+    fn wake_peers(_runner: &mut Runner<'_, Self>, _nic: usize) {}
 
-    /// Moves a queue of `nic` along, and returns what that cost, in bytes.
+    /// Gives one turn to the queue of NIC `nic` that `item` names. Returns the work done, in bytes.
     fn take_turn(
-        link: &mut Runner<'_, Self>,
+        runner: &mut Runner<'_, Self>,
         buffers: &mut Self::Buffers,
         nic: usize,
-        ticket: Ticket,
+        item: WorkItem,
     ) -> u32;
 }
 
-/// A NIC and its lock.
+/// A NIC as the threads of a network share it.
 pub(crate) struct Endpoint<D: Transmit> {
     pub(crate) device: Mutex<D>,
     pub(crate) activity: Activity,
-    /// Whoever holds these runs the NIC. They are only ever tried, under the NIC's lock.
+    /// The thread that holds this lock is the one that runs the NIC. No thread ever waits for the
+    /// lock: it is taken with `try_lock`, while `device` is locked.
     buffers: Mutex<D::Buffers>,
 }
 
@@ -54,14 +61,16 @@ impl<D: Transmit> Endpoint<D> {
     }
 }
 
-/// One thread's way to all NICs. It holds at most one lock, so there is no order to keep.
+/// One thread's access to all NICs of a network. A runner holds at most one NIC's lock at a time,
+/// so the NICs need no lock order.
 pub(crate) struct Runner<'a, D: Transmit> {
     endpoints: &'a [Endpoint<D>],
     pub(crate) topology: &'a Topology,
     pub(crate) ethernet: &'a Ethernet,
     now: Duration,
-    held: Option<(usize, MutexGuard<'a, D>)>,
-    /// The NICs that may have been given news or work.
+    /// The index and the lock of the NIC that is locked.
+    locked: Option<(usize, MutexGuard<'a, D>)>,
+    /// The NICs that [`Self::visit`] has locked, which may have interrupts to raise or new work.
     visited: Vec<usize>,
 }
 
@@ -77,27 +86,30 @@ impl<'a, D: Transmit> Runner<'a, D> {
             topology,
             ethernet,
             now,
-            held: None,
+            locked: None,
             visited: Vec::new(),
         }
     }
 
-    pub(crate) fn nics(&self) -> usize {
+    pub(crate) fn nic_count(&self) -> usize {
         self.endpoints.len()
     }
 
-    /// Locks `nic` in place of the last one, which other threads may change from then on.
+    /// Locks NIC `nic`. Any other NIC is unlocked first, and other threads may then change it.
     pub(crate) fn lock(&mut self, nic: usize) -> &mut D {
-        self.held.take_if(|(held, _)| *held != nic);
-        let lock = || {
+        if matches!(self.locked, Some((other, _)) if other != nic) {
+            self.locked = None;
+        }
+        let (_, device) = self.locked.get_or_insert_with(|| {
             let mut device = self.endpoints[nic].device.lock();
             device.nic_mut().host.advance(self.now);
             (nic, device)
-        };
-        &mut self.held.get_or_insert_with(lock).1
+        });
+        device
     }
 
-    /// The same for a peer that is given something.
+    /// Locks a peer in order to deliver something to it. The peer's interrupts are raised at the
+    /// end of the run.
     pub(crate) fn visit(&mut self, nic: usize) -> &mut D {
         if !self.visited.contains(&nic) {
             self.visited.push(nic);
@@ -105,78 +117,95 @@ impl<'a, D: Transmit> Runner<'a, D> {
         self.lock(nic)
     }
 
-    /// Copies with no NIC locked.
-    pub(crate) fn copy(&mut self, from: &Lease, to: &Lease) -> Result<(), Revoked> {
-        self.held = None;
-        from.copy_to(to)
+    /// Copies between guests with no NIC locked, so that a long copy delays no other thread.
+    pub(crate) fn copy(&mut self, source: &DmaGrant, target: &DmaGrant) -> Result<(), Revoked> {
+        self.locked = None;
+        source.copy_to(target)
     }
 
-    /// Raises a NIC's interrupts, and says how long it is until it has work.
-    fn conclude(&mut self, nic: usize) -> Option<Duration> {
-        let delayed = self.ethernet.deadline(nic);
-        let activity = &self.endpoints[nic].activity;
-        let device = self.lock(nic);
-        if device.nic().is_working() {
-            device.announce();
-        }
-        let own = device.nic();
-        let timer = own
-            .deadline()
-            .into_iter()
-            .chain(delayed)
-            .map(|due| due.saturating_sub(own.host.now));
-        let wait = timer
-            .chain(device.next_poll().filter(|_| own.is_working()))
-            .min();
-        activity.set_due(wait.map(|wait| own.host.now + wait));
-        wait
-    }
-
-    /// The NICs that need a run, after something has been done outside of one.
+    /// Returns the NICs that have been visited. A caller that has delivered frames outside of
+    /// [`Self::run`] has to run each of them.
     pub(crate) fn into_visited(self) -> Vec<usize> {
         self.visited
     }
 
-    /// Does a bounded amount of a NIC's work, and says how long it is until it or a peer has more.
+    /// Does a bounded amount of the work of NIC `nic`. Returns how long it is until that NIC, or a
+    /// peer that it has sent to, has more work.
+    ///
+    /// Returns `None` at once if another thread is running the NIC.
     pub(crate) fn run(mut self, nic: usize) -> Option<Duration> {
         self.lock(nic);
-        // A thread that is running the NIC already looks for work once more before it stops.
+        // Giving up loses no work: the other thread looks at the NIC once more, under the NIC's
+        // lock, before it stops.
         let mut buffers = self.endpoints[nic].buffers.try_lock()?;
         let device = self.lock(nic);
         if device.nic().is_working() {
-            device.poll_doorbells(false);
+            device.poll_doorbells(PollScope::Likely);
             device.nic_mut().run_timers();
         }
         D::wake_peers(&mut self, nic);
-        let (mut spent, mut moved) = (0, 0);
-        while spent + moved < RUN_BUDGET {
-            let own = self.lock(nic).nic_mut();
-            let now = own.host.now;
-            let Some(ticket) = own.scheduler.next(now) else {
-                break;
-            };
-            spent += TURN_COST;
-            if own.is_paused() {
-                own.scheduler.schedule(ticket, now, RETRY_INTERVAL);
-            } else if own.is_working() {
-                moved += D::take_turn(&mut self, &mut buffers, nic, ticket);
+        self.take_turns(nic, &mut buffers);
+
+        let mut wait = None;
+        for peer in std::mem::take(&mut self.visited) {
+            if peer != nic {
+                wait = shorter(wait, self.finish_run(peer));
             }
         }
-        if moved > 0 {
-            self.endpoints[nic].activity.note_traffic(self.now);
-        }
-        let peers = std::mem::take(&mut self.visited)
-            .into_iter()
-            .filter(|&peer| peer != nic);
-        let wait = peers
-            .chain([nic])
-            .filter_map(|each| self.conclude(each))
-            .min();
+        wait = shorter(wait, self.finish_run(nic));
         drop(buffers);
-        // A thread that polls comes straight back, and must not keep a guest's access waiting.
-        self.held
-            .into_iter()
-            .for_each(|(_, device)| MutexGuard::unlock_fair(device));
+        if let Some((_, device)) = self.locked {
+            // A polling thread locks the NIC again at once. A fair unlock lets a thread that is
+            // waiting with a guest's MMIO access go first.
+            MutexGuard::unlock_fair(device);
+        }
         wait
     }
+
+    /// Gives turns to the queues of NIC `index`, until none is ready or the budget is spent.
+    fn take_turns(&mut self, index: usize, buffers: &mut D::Buffers) {
+        let mut overhead = 0;
+        let mut bytes_moved = 0;
+        while overhead + bytes_moved < RUN_BUDGET {
+            let nic = self.lock(index).nic_mut();
+            let now = nic.host.now;
+            let Some(item) = nic.scheduler.next(now) else {
+                break;
+            };
+            overhead += TURN_COST;
+            if nic.is_paused() {
+                nic.scheduler.schedule(item, now, RETRY_INTERVAL);
+            } else if nic.is_working() {
+                bytes_moved += D::take_turn(self, buffers, index, item);
+            }
+        }
+        if bytes_moved > 0 {
+            self.endpoints[index].activity.set_last_traffic(self.now);
+        }
+    }
+
+    /// Raises the pending interrupts of NIC `index`. Publishes and returns how long it is until the
+    /// NIC has more work.
+    fn finish_run(&mut self, index: usize) -> Option<Duration> {
+        let frame_deadline = self.ethernet.deadline(index);
+        let activity = &self.endpoints[index].activity;
+        let device = self.lock(index);
+        if device.nic().is_working() {
+            device.raise_events();
+        }
+        let nic = device.nic();
+        let now = nic.host.now;
+        let deadline = shorter(nic.deadline(), frame_deadline);
+        let mut wait = deadline.map(|deadline| deadline.saturating_sub(now));
+        if nic.is_working() {
+            wait = shorter(wait, device.next_poll());
+        }
+        activity.set_due(wait.map(|wait| now + wait));
+        wait
+    }
+}
+
+/// Returns the shorter of two times, where `None` means forever.
+fn shorter(first: Option<Duration>, second: Option<Duration>) -> Option<Duration> {
+    first.into_iter().chain(second).min()
 }

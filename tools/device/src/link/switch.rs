@@ -1,20 +1,25 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 
-//! An Ethernet switch that learns where addresses are.
+//! A learning Ethernet switch, which joins the guests' network interfaces and their RoCE NICs.
 
 use parking_lot::Mutex;
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, ops::Range};
 
-/// The most addresses that are remembered. A full table is emptied, and learnt anew.
-const TABLE_SIZE: usize = 4096;
-const HEADER: usize = 14;
+/// The most addresses that the switch remembers. A full table is emptied, and learnt again.
+const MAX_LEARNT_ADDRESSES: usize = 4096;
+const ETH_ALEN: usize = 6;
+const ETH_HLEN: usize = 14;
+/// The bit of an address's first byte that marks a multicast or broadcast address.
+const GROUP_BIT: u8 = 1;
 
-/// What a port of a [`Switch`] leads to.
+type MacAddress = [u8; ETH_ALEN];
+
+/// What is plugged into a port of a [`Switch`].
 pub trait Interface: Send + Sync {
-    /// Takes a frame, or drops it. It must not wait for the frame's receiver.
+    /// Accepts a frame, or drops it. The method must not wait for the frame's receiver.
     fn deliver(&self, frame: &[u8]);
 
-    /// Whether senders that can wait should, as on a lossless Ethernet.
+    /// Returns whether senders that can pause should do so, as on a lossless Ethernet.
     fn is_congested(&self) -> bool {
         false
     }
@@ -24,73 +29,95 @@ pub trait Interface: Send + Sync {
 struct Unplugged;
 
 impl Interface for Unplugged {
-    fn deliver(&self, _: &[u8]) {}
+    fn deliver(&self, _frame: &[u8]) {}
 }
 
-/// Ports, numbered from 0. It passes VLAN tags through.
+/// An Ethernet switch, with ports that are numbered from 0. VLAN tags pass through unchanged.
 pub struct Switch {
     ports: Vec<Box<dyn Interface>>,
     monitor: Option<Box<dyn Interface>>,
-    table: Mutex<BTreeMap<[u8; 6], usize>>,
+    /// The port at which each source address was last seen.
+    learnt: Mutex<BTreeMap<MacAddress, usize>>,
 }
 
 impl Switch {
-    /// `monitor` gets a copy of every frame.
+    /// Makes a switch. The interface `monitor` gets a copy of every frame.
     pub fn new(ports: Vec<Box<dyn Interface>>, monitor: Option<Box<dyn Interface>>) -> Self {
         Self {
             ports,
             monitor,
-            table: Mutex::default(),
+            learnt: Mutex::default(),
         }
     }
 
-    /// One whose ports lead to no network interface.
-    pub fn unplugged(ports: usize, monitor: Option<Box<dyn Interface>>) -> Self {
-        Self::new(
-            (0..ports).map(|_| Box::new(Unplugged) as _).collect(),
-            monitor,
-        )
+    /// Makes a switch whose ports lead to no network interface.
+    pub fn unplugged(port_count: usize, monitor: Option<Box<dyn Interface>>) -> Self {
+        let mut ports: Vec<Box<dyn Interface>> = Vec::new();
+        ports.resize_with(port_count, || Box::new(Unplugged));
+        Self::new(ports, monitor)
     }
 
-    /// Passes on a frame that has come in at port `from`.
-    pub fn forward(&self, from: usize, frame: &[u8]) {
-        self.admit(from, frame)
-            .for_each(|to| self.deliver(to, frame));
+    /// Forwards a frame that has entered at port `ingress`.
+    pub fn forward(&self, ingress: usize, frame: &[u8]) {
+        for egress in self.route(ingress, frame) {
+            self.deliver(egress, frame);
+        }
     }
 
-    /// Takes note of a frame, and returns the ports that it goes to.
-    pub(crate) fn admit(&self, from: usize, frame: &[u8]) -> impl Iterator<Item = usize> + use<> {
-        let ports = frame.first_chunk::<HEADER>().map_or(0..0, |header| {
-            self.mirror(frame);
-            let [destination, source] = [0, 6].map(|at| std::array::from_fn(|n| header[at + n]));
-            let mut table = self.table.lock();
-            if source[0] & 1 == 0
-                && table.insert(source, from).is_none()
-                && table.len() > TABLE_SIZE
-            {
-                table.clear();
+    /// Mirrors a frame that has entered at port `ingress`, learns its source address, and returns
+    /// the ports to deliver it to. A frame that is shorter than its header goes nowhere.
+    pub(crate) fn route(
+        &self,
+        ingress: usize,
+        frame: &[u8],
+    ) -> impl Iterator<Item = usize> + use<> {
+        let ports = match frame.first_chunk::<ETH_HLEN>() {
+            Some(header) => {
+                self.mirror(frame);
+                self.learn_and_look_up(ingress, header)
             }
-            table
-                .get(&destination)
-                .map_or(0..self.ports.len(), |&port| port..port + 1)
-        });
-        ports.filter(move |&to| to != from)
+            None => 0..0,
+        };
+        ports.filter(move |&egress| egress != ingress)
     }
 
+    /// Learns the source address in `header`, and returns the ports for its destination address.
+    fn learn_and_look_up(&self, ingress: usize, header: &[u8; ETH_HLEN]) -> Range<usize> {
+        let destination: MacAddress = std::array::from_fn(|index| header[index]);
+        let source: MacAddress = std::array::from_fn(|index| header[ETH_ALEN + index]);
+        let mut learnt = self.learnt.lock();
+        if source[0] & GROUP_BIT == 0 {
+            learnt.insert(source, ingress);
+            if learnt.len() > MAX_LEARNT_ADDRESSES {
+                learnt.clear();
+            }
+        }
+        self.egress_ports(learnt.get(&destination).copied())
+    }
+
+    /// Returns the port that has been learnt for an address, or else all ports.
+    fn egress_ports(&self, learnt_port: Option<usize>) -> Range<usize> {
+        match learnt_port {
+            Some(port) => port..port + 1,
+            None => 0..self.ports.len(),
+        }
+    }
+
+    /// Gives a copy of a frame to the monitor.
     pub(crate) fn mirror(&self, frame: &[u8]) {
-        self.monitor
-            .iter()
-            .for_each(|monitor| monitor.deliver(frame));
+        if let Some(monitor) = &self.monitor {
+            monitor.deliver(frame);
+        }
     }
 
-    pub(crate) fn deliver(&self, to: usize, frame: &[u8]) {
-        self.ports[to].deliver(frame);
+    pub(crate) fn deliver(&self, egress: usize, frame: &[u8]) {
+        self.ports[egress].deliver(frame);
     }
 
-    /// Whether a frame from port `from` to `mac` would meet congestion.
-    pub(crate) fn is_congested(&self, from: usize, mac: [u8; 6]) -> bool {
-        let known = self.table.lock().get(&mac).copied();
-        let mut ports = known.map_or(0..self.ports.len(), |port| port..port + 1);
-        ports.any(|to| to != from && self.ports[to].is_congested())
+    /// Returns whether a frame from port `ingress` to `destination` would reach a congested port.
+    pub(crate) fn is_congested(&self, ingress: usize, destination: MacAddress) -> bool {
+        let learnt_port = self.learnt.lock().get(&destination).copied();
+        self.egress_ports(learnt_port)
+            .any(|egress| egress != ingress && self.ports[egress].is_congested())
     }
 }

@@ -1,46 +1,53 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 
-//! Who can reach whom.
+//! Which NICs can reach each other. The faults `link-down`, `unreachable` and `link-up` change this.
 
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
+/// The state of each NIC's link, and of the path between each pair of NICs. It needs no lock.
 pub(crate) struct Topology {
-    down: Vec<AtomicBool>,
-    /// For each NIC, a flag for its path to each other.
-    cut: Vec<Vec<AtomicBool>>,
+    is_down: Vec<AtomicBool>,
+    /// A symmetric matrix, with a row and a column for each NIC.
+    is_cut: Vec<Vec<AtomicBool>>,
+}
+
+fn cleared_flags(count: usize) -> Vec<AtomicBool> {
+    (0..count).map(|_| AtomicBool::new(false)).collect()
 }
 
 impl Topology {
-    pub(crate) fn new(nics: usize) -> Self {
-        let flags = || {
-            (0..nics)
-                .map(|_| AtomicBool::new(false))
-                .collect::<Vec<_>>()
-        };
+    /// Makes a topology in which every NIC reaches every other.
+    pub(crate) fn new(nic_count: usize) -> Self {
         Self {
-            down: flags(),
-            cut: (0..nics).map(|_| flags()).collect(),
+            is_down: cleared_flags(nic_count),
+            is_cut: (0..nic_count).map(|_| cleared_flags(nic_count)).collect(),
         }
     }
 
+    /// Takes a NIC's link down.
     pub(crate) fn take_down(&self, nic: usize) {
-        self.down[nic].store(true, Relaxed);
+        self.is_down[nic].store(true, Relaxed);
     }
 
-    pub(crate) fn set_cut(&self, one: usize, other: usize, cut: bool) {
-        self.cut[one][other].store(cut, Relaxed);
-        self.cut[other][one].store(cut, Relaxed);
+    /// Cuts the path between two NICs, in both directions.
+    pub(crate) fn cut(&self, nic: usize, peer: usize) {
+        self.is_cut[nic][peer].store(true, Relaxed);
+        self.is_cut[peer][nic].store(true, Relaxed);
     }
 
-    /// Brings a NIC's link up, and restores its paths to others.
+    /// Brings a NIC's link up, and restores its paths to all other NICs.
     pub(crate) fn bring_up(&self, nic: usize) {
-        self.down[nic].store(false, Relaxed);
-        (0..self.down.len()).for_each(|other| self.set_cut(nic, other, false));
+        self.is_down[nic].store(false, Relaxed);
+        for peer in 0..self.is_down.len() {
+            self.is_cut[nic][peer].store(false, Relaxed);
+            self.is_cut[peer][nic].store(false, Relaxed);
+        }
     }
 
+    /// Returns whether NIC `from` can reach NIC `to`.
     pub(crate) fn connects(&self, from: usize, to: usize) -> bool {
-        [&self.down[from], &self.down[to], &self.cut[from][to]]
-            .iter()
-            .all(|it| !it.load(Relaxed))
+        !self.is_down[from].load(Relaxed)
+            && !self.is_down[to].load(Relaxed)
+            && !self.is_cut[from][to].load(Relaxed)
     }
 }

@@ -1,98 +1,108 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 
-//! Turns the checker on, and shows it the far ends of requests.
+//! The owner's interface to the checker of `--check`, and the lookup of each new WR's peer for it.
 
-use super::Network;
-use crate::{
-    check::{Check, Checker, Mistake, Probe, Reporter, Target},
-    random::Seed,
-};
+use super::{Network, nic_seed};
+use crate::check::{Check, Checker, Mistake, NicChecker, PeerState, Reporter, UnexaminedWr};
 use parking_lot::Mutex;
 use std::{collections::BTreeMap, sync::Arc};
 
 impl Network {
-    /// Has programs' mistakes of the kinds `checks` reported, and makes the NICs as unkind as their
-    /// contracts allow. `seed` is the network's.
+    /// Turns the checker on, which passes mistakes of the kinds `checks` to `reporter`. The NICs then
+    /// delay and reorder as much as their specifications allow. `seed` is the network's.
     ///
-    /// A poster has to wait until its doorbell has been [written](Self::write), and each
-    /// [`Condition::Unmapped`](crate::Condition::Unmapped) must be followed by [`Self::release`].
-    /// All that the reporter gets must be [acknowledged](Self::acknowledge_findings).
-    pub fn with_checks(self, checks: &[Check], seed: u64, reporter: Reporter) -> Self {
+    /// The owner has three duties:
+    ///
+    /// - A guest's doorbell write must not return before [`Self::write`] has.
+    /// - Each [`Condition::Unmapped`](crate::Condition::Unmapped) needs a call of
+    ///   [`Self::release_wr`].
+    /// - Each finding has to be [acknowledged](Self::acknowledge_findings).
+    pub fn with_checks(mut self, checks: &[Check], seed: u64, reporter: Reporter) -> Self {
         let checker = Arc::new(Mutex::new(Checker::new(checks, reporter)));
-        for index in 0..self.nics() {
-            let (mut device, seed) = (self.lock(index), Seed(seed).branch(index as u64));
+        for index in 0..self.nic_count() {
+            let mut device = self.lock(index);
             let nic = device.nic_mut();
-            nic.probe = Some(Probe::new(checker.clone(), index, nic.host.name, seed));
-            nic.host.memory.start_watching();
-            nic.config.always_fence = 0;
+            let seed = nic_seed(seed, index);
+            nic.checker = Some(NicChecker::new(checker.clone(), index, nic.host.name, seed));
+            nic.host.memory.enable_write_log();
+            nic.config.always_fence = false;
         }
-        Self {
-            checker: Some(checker),
-            ..self
+        self.checker = Some(checker);
+        self
+    }
+
+    /// Lets a WR proceed that has been held for a guest's answer. Returns whether the WR was still
+    /// held. If it was not, the answer proves nothing: the WR may have completed before the memory
+    /// was unmapped.
+    pub fn release_wr(&self, wr_number: u64) -> bool {
+        match &self.checker {
+            Some(checker) => checker.lock().release_wr(wr_number, self.now()),
+            None => false,
         }
     }
 
-    /// Lets a request go on that has waited for a guest's answer. Says whether it was still waiting,
-    /// without which the answer proves nothing.
-    pub fn release(&self, request: u64) -> bool {
-        self.checker
-            .as_ref()
-            .is_some_and(|checker| checker.lock().release(request, (self.clock)()))
+    /// Reports a suspicion for each existing CQ that may have overrun without the device noticing.
+    pub fn suspect_cq_overruns(&self) {
+        for nic in 0..self.nic_count() {
+            self.lock(nic).suspect_cq_overruns();
+        }
     }
 
-    /// Reports what is suspected of the objects that are still there.
-    pub fn check_objects(&self) {
-        (0..self.nics()).for_each(|nic| self.lock(nic).suspect_overruns());
-    }
-
-    /// The oldest `count` findings have been dealt with. New requests are held while many findings
-    /// are waiting for this, or one has been waiting for long.
+    /// Tells the checker that the oldest `count` findings have been dealt with. New WRs are held
+    /// while many findings are unacknowledged, or one has been for long.
     pub fn acknowledge_findings(&self, count: usize) {
         if let Some(checker) = &self.checker {
             checker.lock().backlog.acknowledge(count);
         }
     }
 
-    /// How often each mistake was only counted since the last call, because the reporter had
-    /// stopped acknowledging.
+    /// Returns how often each mistake was counted but not reported since the last call, because too
+    /// many findings were unacknowledged.
     pub fn take_unreported(&self) -> BTreeMap<&'static Mistake, u64> {
-        let overflow = self
-            .checker
-            .as_ref()
-            .map(|checker| checker.lock().backlog.take_overflow());
-        overflow.unwrap_or_default()
+        match &self.checker {
+            Some(checker) => checker.lock().backlog.take_overflow(),
+            None => BTreeMap::new(),
+        }
     }
 
-    /// A doorbell holds only its own NIC's lock, so the peers' are taken here.
-    pub(super) fn examine_requests(&self, checker: &Mutex<Checker>) {
-        let next = || checker.lock().next_unexamined();
-        while let Some(request) = next() {
-            let mut nics = [request.nic].into_iter().chain(0..self.nics());
-            let to = nics
-                .find(|&nic| self.lock(nic).has_address(request.peer.gid))
-                .map(|nic| {
-                    let mut device = self.lock(nic);
-                    let range = request
-                        .remote
-                        .and_then(|range| device.locate(request.peer.qp, range));
-                    let path = request
-                        .path
-                        .and_then(|path| device.path(path.peer, path.own));
-                    let host = &device.nic().host;
-                    let data = range
-                        .as_ref()
-                        .map(|(_, spans)| host.memory.peek(spans, request.wanted));
-                    (
-                        nic,
-                        host.name,
-                        Target {
-                            range,
-                            data: data.unwrap_or_default(),
-                            path,
-                        },
-                    )
-                });
-            checker.lock().examine(request.number, to, (self.clock)());
+    /// Shows the checker the peer of each newly posted WR. The doorbell could not, since a thread
+    /// holds only one NIC's lock at a time.
+    pub(super) fn examine_posted_wrs(&self) {
+        let Some(checker) = &self.checker else {
+            return;
+        };
+        loop {
+            // The checker must be unlocked before a NIC is locked.
+            let Some(wr) = checker.lock().next_unexamined() else {
+                return;
+            };
+            let peer = self.look_up_peer(&wr);
+            checker.lock().examine(wr.number, peer, self.now());
         }
+    }
+
+    fn look_up_peer(&self, wr: &UnexaminedWr) -> Option<PeerState> {
+        // The WR's own NIC comes first, since a NIC loops back what is for one of its own GIDs.
+        let mut candidates = [wr.nic].into_iter().chain(0..self.nic_count());
+        let nic = candidates.find(|&nic| self.lock(nic).has_gid(wr.peer.gid))?;
+        let mut device = self.lock(nic);
+        let buffer = wr
+            .remote
+            .and_then(|sge| device.resolve_remote_buffer(wr.peer.qp_num, sge));
+        let connection = wr
+            .connection
+            .and_then(|sender| device.connection_attr(sender.remote, sender.local));
+        let host = &device.nic().host;
+        let snapshot = match &buffer {
+            Some(buffer) => host.memory.peek(&buffer.dma_ranges, wr.snapshot_length),
+            None => Vec::new(),
+        };
+        Some(PeerState {
+            nic,
+            nic_name: host.name,
+            buffer,
+            snapshot,
+            connection,
+        })
     }
 }

@@ -1,104 +1,120 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 
-//! A few lines on what has failed in a network, and on what is still waiting.
+//! The lines that explain a run which has failed or timed out: the NICs' latest failures, and what
+//! their QPs are still waiting for.
 
 use super::Network;
-use crate::{check::QpAddress, nic::Wait, trace::NicName};
-use std::net::Ipv6Addr;
+use crate::{
+    check::QpAddress,
+    nic::{PendingSend, QpWait},
+    trace::NicName,
+};
+use std::{cmp::Reverse, net::Ipv6Addr};
 
-const FAILURES: usize = 6;
-const REQUESTS: usize = 6;
-const MESSAGES: usize = 4;
+const MAX_FAILURE_LINES: usize = 6;
+const MAX_SEND_LINES: usize = 6;
+const MAX_RECEIVE_LINES: usize = 4;
 
-/// 4100 as `4,100`.
-fn grouped(number: u64) -> String {
-    match number {
-        ..1000 => number.to_string(),
-        _ => format!("{},{:03}", grouped(number / 1000), number % 1000),
+/// Formats 4100 as `4,100`.
+fn with_commas(number: u64) -> String {
+    if number < 1000 {
+        return number.to_string();
     }
+    format!("{},{:03}", with_commas(number / 1000), number % 1000)
+}
+
+fn describe_receives(name: NicName, qp_num: u32, count: u32) -> String {
+    if count == 1 {
+        return format!("{name} qp {qp_num:#x}: a receive is waiting for a message");
+    }
+    let count = with_commas(count.into());
+    format!("{name} qp {qp_num:#x}: {count} receives are waiting for messages")
 }
 
 impl Network {
-    /// The latest failed requests and commands, oldest first. They are forgotten by this.
+    /// Returns the latest failures of WRs and commands, oldest first, and forgets all failures.
     pub fn take_failures(&self) -> Vec<String> {
-        let mut all = Vec::new();
-        for nic in 0..self.nics() {
+        let mut failures = Vec::new();
+        for nic in 0..self.nic_count() {
             let device = self.lock(nic);
             let host = &device.nic().host;
-            let own = host.failures.take().into_iter();
-            all.extend(own.map(|(time, text)| (time, format!("{} {text}", host.name))));
+            for failure in host.failures.take() {
+                failures.push((host.name, failure));
+            }
         }
-        all.sort_by_key(|&(time, _)| time);
-        all.drain(all.len().saturating_sub(FAILURES)..)
-            .map(|(_, line)| line)
+        failures.sort_by_key(|(_, failure)| failure.time);
+        let latest = &failures[failures.len().saturating_sub(MAX_FAILURE_LINES)..];
+        latest
+            .iter()
+            .map(|(name, failure)| format!("{name} {}", failure.text))
             .collect()
     }
 
-    fn peer_name(&self, QpAddress { gid, qp }: QpAddress) -> String {
-        match (0..self.nics()).find(|&nic| self.lock(nic).has_address(gid)) {
-            Some(nic) => format!("{} qp {qp:#x}", self.name(nic)),
-            None => format!("{} qp {qp:#x}", Ipv6Addr::from(gid).to_canonical()),
+    /// Names a QP by its NIC, or by its GID if no NIC has that.
+    fn name_qp(&self, QpAddress { gid, qp_num }: QpAddress) -> String {
+        match (0..self.nic_count()).find(|&nic| self.lock(nic).has_gid(gid)) {
+            Some(nic) => format!("{} qp {qp_num:#x}", self.name(nic)),
+            None => format!("{} qp {qp_num:#x}", Ipv6Addr::from(gid).to_canonical()),
         }
     }
 
-    fn describe_wait(&self, name: NicName, wait: &Wait) -> String {
-        let (qp, operation, peer, retries, cause) = match *wait {
-            Wait::Message { qp, receives: 1 } => {
-                return format!("{name} qp {qp:#x}: a receive is waiting for a message");
-            }
-            Wait::Message { qp, receives } => {
-                let count = grouped(receives.into());
-                return format!("{name} qp {qp:#x}: {count} receives are waiting for messages");
-            }
-            Wait::Request {
-                qp,
-                operation,
-                peer,
-                retries,
-                ref cause,
-            } => (qp, operation, self.peer_name(peer), retries, cause),
-        };
-        let state = match retries {
+    fn describe_send(&self, name: NicName, send: &PendingSend) -> String {
+        let peer = self.name_qp(send.peer);
+        let state = match send.retries {
             0 => "has not ended".into(),
             1 => "has been retried once".into(),
-            _ => format!("has been retried {} times", grouped(retries)),
+            retries => format!("has been retried {} times", with_commas(retries)),
         };
-        let cause = cause
-            .as_ref()
-            .map_or(String::new(), |cause| format!(", because {cause}"));
-        let cause = cause
-            .replace("the peer's QP", &peer)
-            .replace("the peer", &peer);
-        let to = if cause.contains(&peer) {
+        let mut cause = String::new();
+        if let Some(text) = &send.cause {
+            let text = text
+                .replace("the peer's QP", &peer)
+                .replace("the peer", &peer);
+            cause = format!(", because {text}");
+        }
+        // The line names the peer once.
+        let destination = if cause.contains(&peer) {
             String::new()
         } else {
             format!(" to {peer}")
         };
-        format!("{name} qp {qp:#x}: {operation}{to} {state}{cause}")
+        format!(
+            "{name} qp {:#x}: {}{destination} {state}{cause}",
+            send.qp_num, send.operation
+        )
     }
 
-    /// What QPs are waiting for: the requests that have been retried most, and then receives.
-    pub fn waits(&self) -> Vec<String> {
-        let (mut requests, mut messages) = (Vec::new(), Vec::new());
-        for nic in 0..self.nics() {
-            let (name, waits) = (self.name(nic), self.lock(nic).waits());
+    /// Returns lines on what QPs are waiting for: first the send WRs that have been retried most
+    /// often, and then posted receives.
+    pub fn describe_waits(&self) -> Vec<String> {
+        let mut sends = Vec::new();
+        let mut receive_lines = Vec::new();
+        for nic in 0..self.nic_count() {
+            let name = self.name(nic);
+            let waits = self.lock(nic).waits();
             for wait in waits {
                 match wait {
-                    Wait::Request { retries, .. } => requests.push((retries, name, wait)),
-                    Wait::Message { .. } => messages.push((0, name, wait)),
+                    QpWait::Send(send) => sends.push((name, send)),
+                    QpWait::Receives { qp_num, count } => {
+                        receive_lines.push(describe_receives(name, qp_num, count))
+                    }
                 }
             }
         }
-        requests.sort_by_key(|&(retries, ..)| std::cmp::Reverse(retries));
-        let shown = requests
-            .iter()
-            .take(REQUESTS)
-            .chain(messages.iter().take(MESSAGES));
-        let mut lines =
-            Vec::from_iter(shown.map(|(_, name, wait)| self.describe_wait(*name, wait)));
-        match requests.len() + messages.len() - lines.len() {
-            0 => {}
-            more => lines.push(format!("more QPs are waiting: {}", grouped(more as u64))),
+        let waiting_qps = sends.len() + receive_lines.len();
+        sends.sort_by_key(|(_, send)| Reverse(send.retries));
+
+        let mut lines = Vec::new();
+        for (name, send) in sends.iter().take(MAX_SEND_LINES) {
+            lines.push(self.describe_send(*name, send));
+        }
+        lines.extend(receive_lines.into_iter().take(MAX_RECEIVE_LINES));
+        let omitted = waiting_qps - lines.len();
+        if omitted > 0 {
+            lines.push(format!(
+                "more QPs are waiting: {}",
+                with_commas(omitted as u64)
+            ));
         }
         lines
     }

@@ -1,27 +1,43 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 
-//! The admin queue: takes commands, has them carried out, and completes them.
+//! The admin queue: fetches commands, has the device execute them, and writes their completions.
+//! The `admin-*` faults are injected here.
 
-use super::{Counter, Device, Nic, Ring, features};
+use super::{
+    Nic,
+    command::AdminCommand,
+    counters::Counter,
+    device::{Device, PollScope},
+    features,
+    ring::Ring,
+};
 use crate::{
-    error::{Refusal, check},
-    fault::{Kind, Site, Strike},
-    trace::{NicName, Trace},
+    error::{AdminError, check_value},
+    fault::{FaultKind, Injection, InjectionPoint},
+    memory::GuestMemory,
 };
 use ferry_abi::{admin::*, regs};
 use std::time::Duration;
-use zerocopy::{FromBytes, IntoBytes};
+use zerocopy::IntoBytes;
 
-/// The most completions that faults may hold back at once.
-const MAX_LATE: usize = 4096;
+/// The most completions that `admin-delay` holds back at once. Further ones are not delayed.
+const MAX_DELAYED_COMPLETIONS: usize = 4096;
+/// The number of bits in a command's ID.
+const COMMAND_ID_BITS: u8 = 12;
 
+/// A completion that `admin-delay` holds back.
+struct DelayedCompletion {
+    due: Duration,
+    completion: AcqEntry,
+}
+
+/// The admin queue (AQ) and its completion queue (ACQ). A ring is `None` until the driver has set
+/// it up.
 #[derive(Default)]
 pub(super) struct AdminQueue {
     submissions: Option<Ring>,
     completions: Option<Ring>,
-    late: Vec<(Duration, AcqEntry)>,
-    /// The timeout that the register named when the queue was set up.
-    timeout_units: u32,
+    delayed: Vec<DelayedCompletion>,
 }
 
 impl AdminQueue {
@@ -29,212 +45,213 @@ impl AdminQueue {
         self.submissions.is_some() && self.completions.is_some()
     }
 
+    /// Returns when the next delayed completion is due.
     pub(super) fn deadline(&self) -> Option<Duration> {
-        self.late.iter().map(|&(due, _)| due).min()
+        self.delayed.iter().map(|delayed| delayed.due).min()
     }
 }
 
-/// A command on its way through the device.
-pub(crate) struct Exchange<'a> {
-    submission: &'a AqEntry,
-    completion: AcqEntry,
-    reply_size: usize,
-    trace: Option<Trace>,
-    now: Duration,
-    name: NicName,
+/// An entry of the admin queue.
+struct FetchedCommand {
+    submission: AqEntry,
+    /// What is wrong with the entry's checksum, phase or reserved bits, if anything.
+    framing: Result<(), AdminError>,
 }
 
-impl Exchange<'_> {
-    /// Decodes the command as a `C`, lets `act` carry it out, and encodes the reply.
-    pub(crate) fn serve<C: Command>(
-        &mut self,
-        act: impl FnOnce(&C) -> Result<C::Reply, Refusal>,
-    ) -> Result<(), Refusal> {
-        let command: C = self.submission.command().map_err(|_| Refusal::Reserved)?;
-        trace!(self, "admin {command:?}");
-        let reply = act(&command)?;
-        self.reply_size = size_of::<C::Reply>();
-        if self.reply_size > 0 {
-            trace!(self, "admin {:?} gives {reply:?}", C::OPCODE);
-        }
-        self.completion.payload.as_mut_bytes()[..self.reply_size].copy_from_slice(reply.as_bytes());
-        Ok(())
-    }
+/// The checksum that a completion is written with.
+#[derive(Clone, Copy, PartialEq)]
+enum Checksum {
+    Correct,
+    Wrong,
+}
 
-    pub(crate) fn flags(&self) -> u8 {
-        self.submission.flags
-    }
-
-    /// The feature that it names, if it gets or sets one.
-    pub(crate) fn feature(&self) -> Option<FeatureId> {
-        FeatureId::from_raw(
-            FeatureHeader::read_from_prefix(&self.submission.payload)
-                .ok()?
-                .0
-                .feature_id,
-        )
+/// Executes the commands that the driver has submitted, up to the producer count `doorbell`.
+pub(super) fn run_commands(device: &mut dyn Device, doorbell: u16) {
+    // A command must take effect after every WR that was posted before it.
+    device.poll_doorbells(PollScope::All);
+    // A command may take away access to memory that a copy is about to use.
+    device.nic().host.memory.revoke_grants();
+    while let Some(fetched) = device.nic_mut().fetch_command(doorbell) {
+        run_command(device, &fetched);
     }
 }
 
-pub(super) fn take_commands(device: &mut dyn Device, doorbell: u16) {
-    // A command must come after all that was posted before it.
-    device.poll_doorbells(true);
-    // It may take away what a lease was granted on.
-    device.nic().host.memory.revoke_leases();
-    while let Some((submission, verdict)) = device.nic_mut().fetch_command(doorbell) {
-        answer(device, &submission, verdict);
-    }
-}
-
-fn answer(device: &mut dyn Device, submission: &AqEntry, verdict: Result<(), Refusal>) {
+fn run_command(device: &mut dyn Device, fetched: &FetchedCommand) {
+    let submission = &fetched.submission;
+    let opcode = submission.opcode();
     let nic = device.nic_mut();
     nic.counters.add(Counter::ADMIN_COMMANDS, 1);
-    let (opcode, host) = (submission.opcode(), &nic.host);
-    let strike = nic.faults.strike(Site::Admin(opcode));
-    let kind = strike.as_ref().map(|strike| strike.kind);
-    if let Some(kind) = kind {
-        failure!(host, "fault {kind:?} on opcode {}", submission.opcode);
+    let injection = nic.faults.inject_at(InjectionPoint::AdminCommand(opcode));
+    let fault = injection.as_ref().map(|injection| injection.kind);
+    if let Some(fault) = fault {
+        failure!(nic.host, "fault {fault} on opcode {}", submission.opcode);
     }
-    let mut exchange = Exchange {
-        submission,
-        completion: AcqEntry {
-            command_id: submission.command_id,
-            ..Default::default()
-        },
-        reply_size: 0,
-        trace: host.trace.clone(),
-        now: host.now,
-        name: host.name,
+
+    let mut command = AdminCommand::new(submission, &nic.host);
+    let result = match (fault, fetched.framing, opcode) {
+        (Some(FaultKind::AdminDrop), _, _) => return,
+        (Some(FaultKind::AdminFail), _, _) => Err(AdminError::Injected),
+        (_, Err(error), _) => Err(error),
+        (_, Ok(()), None) => Err(AdminError::BadOpcode(submission.opcode)),
+        (_, Ok(()), Some(opcode)) => device.execute(opcode, &mut command),
     };
-    let result = match kind {
-        Some(Kind::AdminDrop) => return,
-        Some(Kind::AdminFail) => Err(Refusal::Injected),
-        _ => verdict
-            .and(opcode.ok_or(Refusal::Opcode(submission.opcode)))
-            .and_then(|opcode| device.execute(opcode, &mut exchange)),
-    };
+
     let nic = device.nic_mut();
-    if let Err(why) = result {
+    if let Err(error) = result {
         nic.counters.add(Counter::ADMIN_FAILURES, 1);
-        exchange.completion.status = why.status() as u8;
+        command.completion.status = error.status() as u8;
         match opcode {
-            Some(opcode) => failure!(nic.host, "admin {opcode:?} failed: {why}"),
-            None => failure!(nic.host, "admin command failed: {why}"),
+            Some(opcode) => failure!(nic.host, "admin {opcode:?} failed: {error}"),
+            None => failure!(nic.host, "admin command failed: {error}"),
         }
     }
-    match strike {
-        Some(strike) => nic.complete_faultily(&exchange, strike),
-        None => nic.complete_command(exchange.completion, false),
+    match injection {
+        Some(injection) => nic.complete_with_fault(&command, injection),
+        None => nic.write_completion(command.completion, Checksum::Correct),
     }
+}
+
+/// Reads the entry at the cursor of `ring`, after a check that `doorbell` does not overrun the ring.
+fn read_entry(
+    ring: &Ring,
+    doorbell: u16,
+    format: AdminApiVersion,
+    memory: &GuestMemory,
+) -> Result<[u8; MAX_AQ_ENTRY_SIZE], AdminError> {
+    let fits = ring.cursor.distance_to(doorbell) <= ring.cursor.depth();
+    check_value("the admin doorbell", doorbell, fits)?;
+    let mut entry = [0; MAX_AQ_ENTRY_SIZE];
+    memory.read(ring.address(0), &mut entry[..format.aq_entry_size()])?;
+    Ok(entry)
 }
 
 impl Nic {
-    pub(super) fn set_up_admin_queue(&mut self, caps: usize) {
-        if caps == regs::AQ_CAPS {
-            let size = self.config.format().aq_entry_size();
-            self.admin.timeout_units = self.admin_timeout_units();
-            self.admin.submissions = self.registers.ring(regs::AQ_BASE, caps, size, &self.host);
-        } else {
-            let size = size_of::<AcqEntry>();
-            self.admin.completions = self.registers.ring(regs::ACQ_BASE, caps, size, &self.host);
-        }
+    /// Sets the admin queue up, as the driver has described it in the registers.
+    pub(super) fn set_up_aq(&mut self) {
+        let entry_size = self.config.admin_format().aq_entry_size();
+        self.admin.submissions =
+            self.registers
+                .ring(regs::AQ_BASE, regs::AQ_CAPS, entry_size, &self.host);
     }
 
-    /// The next command up to `doorbell`, and whether its framing is right.
-    fn fetch_command(&mut self, doorbell: u16) -> Option<(AqEntry, Result<(), Refusal>)> {
-        let (format, ring) = (self.config.format(), self.admin.submissions.as_mut()?);
-        let waiting = Some(ring.cursor.distance_to(doorbell)).filter(|&waiting| waiting > 0)?;
-        let mut entry = [0; MAX_AQ_ENTRY_SIZE];
-        let fetched = check(
-            "the admin doorbell",
-            doorbell,
-            waiting <= ring.cursor.depth(),
-        )
-        .and_then(|()| {
-            Ok(self
-                .host
-                .memory
-                .read(ring.address(0), &mut entry[..format.aq_entry_size()])?)
-        });
-        if let Err(why) = fetched {
-            failure!(self.host, "the admin queue is broken: {why}");
-            self.fail();
+    /// Sets the admin completion queue up, as the driver has described it in the registers.
+    pub(super) fn set_up_acq(&mut self) {
+        let entry_size = size_of::<AcqEntry>();
+        self.admin.completions =
+            self.registers
+                .ring(regs::ACQ_BASE, regs::ACQ_CAPS, entry_size, &self.host);
+    }
+
+    /// Fetches the next command before the producer count `doorbell`. The NIC enters the fatal
+    /// state if the command cannot be read.
+    fn fetch_command(&mut self, doorbell: u16) -> Option<FetchedCommand> {
+        let format = self.config.admin_format();
+        let ring = self.admin.submissions.as_mut()?;
+        if ring.cursor.distance_to(doorbell) == 0 {
             return None;
         }
-        let (submission, verdict) = AqEntry::decode(&entry, format);
-        let in_phase = ring.cursor.phase() == (submission.flags & AqEntry::PHASE != 0);
+        let entry = match read_entry(ring, doorbell, format, &self.host.memory) {
+            Ok(entry) => entry,
+            Err(error) => {
+                failure!(self.host, "the admin queue is broken: {error}");
+                self.enter_fatal_state();
+                return None;
+            }
+        };
+        let (submission, decoded) = AqEntry::decode(&entry, format);
+        let is_in_phase = ring.cursor.phase() == (submission.flags & AqEntry::PHASE != 0);
         ring.cursor.advance();
-        let verdict = match verdict {
-            Err(BadEntry::Checksum) => Err(Refusal::Checksum),
-            Err(BadEntry::Reserved) => Err(Refusal::Reserved),
-            Ok(()) if !in_phase => Err(Refusal::Phase),
+        let framing = match decoded {
+            Err(BadEntry::Checksum) => Err(AdminError::BadChecksum),
+            Err(BadEntry::Reserved) => Err(AdminError::ReservedBitSet),
+            Ok(()) if !is_in_phase => Err(AdminError::BadPhase),
             Ok(()) => Ok(()),
         };
-        Some((submission, verdict))
+        Some(FetchedCommand {
+            submission,
+            framing,
+        })
     }
 
-    /// Carries out a command that both devices have.
+    /// Executes a command that both devices have.
     pub(crate) fn execute(
         &mut self,
         opcode: Opcode,
-        exchange: &mut Exchange<'_>,
-    ) -> Result<(), Refusal> {
-        let (flags, memory) = (exchange.flags(), &self.host.memory);
+        admin: &mut AdminCommand<'_>,
+    ) -> Result<(), AdminError> {
+        let flags = admin.flags();
+        let memory = &self.host.memory;
         match opcode {
-            Opcode::GetFeature => features::get(self, exchange),
-            Opcode::SetFeature => exchange.serve(|c| features::set(self, c)),
-            Opcode::GetStats => exchange.serve(|c| self.counters.get_stats(c)),
-            Opcode::AllocPd => exchange.serve(|_: &AllocPd| self.pds.alloc().map(PdId)),
-            Opcode::DeallocPd => exchange.serve(|c: &DeallocPd| self.pds.dealloc(c.pd.0)),
-            Opcode::AllocUar => exchange.serve(|_: &AllocUar| self.uars.alloc().map(UarId)),
-            Opcode::DeallocUar => exchange.serve(|c: &DeallocUar| self.uars.dealloc(c.uar.0)),
-            Opcode::RegMr => exchange.serve(|c| self.mrs.register(c, flags, &mut self.pds, memory)),
-            Opcode::AllocMr => exchange.serve(|c| self.mrs.alloc(c, &mut self.pds)),
-            Opcode::DeregMr => exchange.serve(|c| self.deregister(c, |_, _| false)),
-            Opcode::CreateEq => exchange.serve(|c| self.eqs.create(c, &self.config)),
-            Opcode::DestroyEq => exchange.serve(|c| self.eqs.destroy(c)),
-            _ => Err(Refusal::Opcode(opcode as u8)),
+            Opcode::GetFeature => features::get(self, admin),
+            Opcode::SetFeature => admin.handle(|command| features::set(self, command)),
+            Opcode::GetStats => admin.handle(|command| self.counters.get_stats(command)),
+            Opcode::AllocPd => admin.handle(|_: &AllocPd| self.pds.alloc().map(PdId)),
+            Opcode::DeallocPd => admin.handle(|command: &DeallocPd| self.pds.dealloc(command.pd.0)),
+            Opcode::AllocUar => admin.handle(|_: &AllocUar| self.uars.alloc().map(UarId)),
+            Opcode::DeallocUar => {
+                admin.handle(|command: &DeallocUar| self.uars.dealloc(command.uar.0))
+            }
+            Opcode::RegMr => {
+                admin.handle(|command| self.mrs.register(command, flags, &mut self.pds, memory))
+            }
+            Opcode::AllocMr => admin.handle(|command| self.mrs.alloc(command, &mut self.pds)),
+            Opcode::DeregMr => admin.handle(|command| self.dereg_mr(command, |_, _| false)),
+            Opcode::CreateEq => admin.handle(|command| self.eqs.create(command, &self.config)),
+            Opcode::DestroyEq => admin.handle(|command| self.eqs.destroy(command)),
+            _ => Err(AdminError::BadOpcode(opcode as u8)),
         }
     }
 
-    fn complete_faultily(&mut self, exchange: &Exchange<'_>, mut strike: Strike) {
-        let mut completion = exchange.completion;
-        match strike.kind {
-            Kind::AdminDelay if self.admin.late.len() < MAX_LATE => {
-                let delay = self
-                    .config
-                    .admin_delay(strike.delay, self.admin.timeout_units);
-                return self.admin.late.push((self.host.now + delay, completion));
+    /// Completes a command in the way that an injected fault asks for.
+    fn complete_with_fault(&mut self, command: &AdminCommand<'_>, mut injection: Injection) {
+        let mut completion = command.completion;
+        let mut checksum = Checksum::Correct;
+        match injection.kind {
+            FaultKind::AdminDelay if self.admin.delayed.len() < MAX_DELAYED_COMPLETIONS => {
+                let due = self.host.now + injection.delay;
+                self.admin
+                    .delayed
+                    .push(DelayedCompletion { due, completion });
+                return;
             }
-            Kind::AdminRepeat => self.complete_command(completion, false),
-            Kind::AdminWrongId => completion.command_id ^= 1 << (strike.random::<1>()[0] % 12),
-            Kind::AdminWild => {
-                strike.scramble(&mut completion.payload.as_mut_bytes()[..exchange.reply_size]);
+            FaultKind::AdminRepeat => self.write_completion(completion, Checksum::Correct),
+            FaultKind::AdminCorrupt => checksum = Checksum::Wrong,
+            FaultKind::AdminWrongId => {
+                let [random] = injection.random_bytes();
+                completion.command_id ^= 1 << (random % COMMAND_ID_BITS);
+            }
+            FaultKind::GarbageReply => {
+                injection
+                    .corrupt_field(&mut completion.payload.as_mut_bytes()[..command.reply_size]);
             }
             _ => {}
         }
-        self.complete_command(completion, strike.kind == Kind::AdminCorrupt);
+        self.write_completion(completion, checksum);
     }
 
-    fn complete_command(&mut self, completion: AcqEntry, corrupt: bool) {
+    fn write_completion(&mut self, completion: AcqEntry, checksum: Checksum) {
         let Some(ring) = &mut self.admin.completions else {
             return;
         };
-        let mut completion = ring.stamp(completion);
-        completion.checksum =
-            completion.expected_checksum(self.config.format()) ^ u16::from(corrupt);
+        // The checksum covers the phase bit.
+        let mut completion = ring.with_phase(completion);
+        completion.checksum = completion.expected_checksum(self.config.admin_format());
+        if checksum == Checksum::Wrong {
+            completion.checksum ^= 1;
+        }
         match ring.push(&self.host.memory, completion) {
             Ok(()) => self.raise_admin_interrupt(regs::ACQ_CAPS),
-            Err(why) => trace!(self.host, "cannot complete an admin command: {why}"),
+            Err(error) => trace!(self.host, "cannot complete an admin command: {error}"),
         }
     }
 
-    pub(super) fn send_late_completions(&mut self) {
-        for (due, completion) in std::mem::take(&mut self.admin.late) {
-            if due <= self.host.now {
-                self.complete_command(completion, false);
+    /// Writes the delayed completions that are due.
+    pub(super) fn send_delayed_completions(&mut self) {
+        for delayed in std::mem::take(&mut self.admin.delayed) {
+            if delayed.due <= self.host.now {
+                self.write_completion(delayed.completion, Checksum::Correct);
             } else {
-                self.admin.late.push((due, completion));
+                self.admin.delayed.push(delayed);
             }
         }
     }

@@ -1,111 +1,158 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 
-//! Counters: the hardware's, which admin commands read, and a few of the emulator's own.
+//! A NIC's statistics: the hardware's counters, which drivers read with admin commands, and a few
+//! that only the emulator has. `ferry ctl counters` shows both.
+//!
+//! Counters are kept in sets of six, since one admin command returns one set. A counter's position
+//! in its set is that of its name in `ferry_abi`.
 
 use crate::{
     config::{Config, Model},
-    error::Refusal,
+    error::AdminError,
 };
 use ferry_abi::{
     admin::{GetStats, StatsType},
     roce::stats::{GetPortStats, PortStatsType},
 };
 
-/// A counter's set, and its place in the set.
-#[derive(Clone, Copy)]
-pub(crate) struct Counter(usize, usize);
+type CounterSet = [u64; 6];
 
-/// A counter of bytes, followed by one of packets.
-#[derive(Clone, Copy)]
-pub(crate) struct Traffic(Counter);
+// The sets of `StatsType` come first, then the emulator's own, and then those of `PortStatsType`.
+const EMULATOR_SET: usize = StatsType::ALL.len();
+const FIRST_PORT_SET: usize = EMULATOR_SET + 1;
+const SET_COUNT: usize = FIRST_PORT_SET + PortStatsType::ALL.len();
 
-/// The set for the frames that go one way: their bytes, their number, and the multicast ones.
+/// Identifies one counter.
 #[derive(Clone, Copy)]
-pub(crate) struct Frames(Counter);
+pub(crate) struct Counter {
+    set: usize,
+    position: usize,
+}
 
-/// The counters of one kind of request.
+/// The counters of one kind of traffic.
 #[derive(Clone, Copy)]
-pub(crate) struct Requests {
-    count: Counter,
+pub(crate) struct TrafficCounters {
+    bytes: Counter,
+    packets: Counter,
+}
+
+/// The counters of the Ethernet frames that go one way through a RoCE port.
+#[derive(Clone, Copy)]
+pub(crate) struct FrameCounters {
+    bytes: Counter,
+    frames: Counter,
+    multicast_frames: Counter,
+}
+
+/// The counters of one kind of send WR.
+#[derive(Clone, Copy)]
+pub(crate) struct WrCounters {
+    wrs: Counter,
     bytes: Counter,
     errors: Option<Counter>,
 }
 
-const OWN_SET: usize = StatsType::ALL.len();
-const PORT_SETS: usize = OWN_SET + 1;
-const OWN_NAMES: [&str; 6] = [
-    "admin_commands",
-    "admin_failures",
-    "failed_wrs",
-    "reordered_wrs",
-    "cq_events",
-    "page_faults",
-];
+/// The counters of one kind of NAK.
+#[derive(Clone, Copy)]
+pub(crate) struct NakCounters {
+    pub(crate) sent: Counter,
+    pub(crate) received: Counter,
+}
 
 impl Counter {
-    pub(crate) const TX: Traffic = Traffic(Self::of(StatsType::Basic, 0));
-    pub(crate) const RX: Traffic = Traffic(Self::of(StatsType::Basic, 2));
-    pub(crate) const RX_DROPS: Self = Self::of(StatsType::Basic, 4);
-    pub(crate) const QKEY_VIOLATIONS: Self = Self::of(StatsType::Basic, 5);
-    pub(crate) const SENDS: Requests = Requests {
-        count: Self::of(StatsType::Messages, 1),
-        bytes: Self::of(StatsType::Messages, 0),
+    pub(crate) const TX: TrafficCounters = Self::traffic(StatsType::Basic, 0);
+    pub(crate) const RX: TrafficCounters = Self::traffic(StatsType::Basic, 2);
+    pub(crate) const RX_DROPS: Self = Self::device(StatsType::Basic, 4);
+    pub(crate) const QKEY_VIOLATIONS: Self = Self::device(StatsType::Basic, 5);
+    pub(crate) const SENDS: WrCounters = WrCounters {
+        bytes: Self::device(StatsType::Messages, 0),
+        wrs: Self::device(StatsType::Messages, 1),
         errors: None,
     };
-    pub(crate) const RECV_BYTES: Self = Self::of(StatsType::Messages, 2);
-    pub(crate) const RECV_WRS: Self = Self::of(StatsType::Messages, 3);
-    pub(crate) const READS: Requests = Self::rdma(StatsType::RdmaRead);
-    pub(crate) const READ_SERVED_BYTES: Self = Self::of(StatsType::RdmaRead, 3);
-    pub(crate) const WRITES: Requests = Self::rdma(StatsType::RdmaWrite);
-    pub(crate) const WRITE_SERVED_BYTES: Self = Self::of(StatsType::RdmaWrite, 3);
-    pub(crate) const RETRANSMITTED: Traffic = Traffic(Self::of(StatsType::Network, 0));
-    pub(crate) const RETRANSMIT_TIMEOUTS: Self = Self::of(StatsType::Network, 2);
-    pub(crate) const UNRESPONSIVE: Self = Self::of(StatsType::Network, 3);
-    pub(crate) const ADMIN_COMMANDS: Self = Self(OWN_SET, 0);
-    pub(crate) const ADMIN_FAILURES: Self = Self(OWN_SET, 1);
-    pub(crate) const FAILED_WRS: Self = Self(OWN_SET, 2);
-    pub(crate) const REORDERED_WRS: Self = Self(OWN_SET, 3);
-    pub(crate) const CQ_EVENTS: Self = Self(OWN_SET, 4);
-    pub(crate) const PAGE_FAULTS: Self = Self(OWN_SET, 5);
-    pub(crate) const FRAMES_OUT: Frames = Frames(Self::of_port(PortStatsType::Traffic, 0));
-    pub(crate) const FRAMES_IN: Frames = Frames(Self::of_port(PortStatsType::Traffic, 3));
-    pub(crate) const DUPLICATE_REQUESTS: Self = Self::of_port(PortStatsType::Errors, 0);
-    pub(crate) const OUT_OF_SEQUENCE: Self = Self::of_port(PortStatsType::Errors, 1);
-    pub(crate) const ICRC_ERRORS: Self = Self::of_port(PortStatsType::Errors, 2);
-    pub(crate) const MALFORMED_PACKETS: Self = Self::of_port(PortStatsType::Errors, 3);
-    pub(crate) const PKEY_VIOLATIONS: Self = Self::of_port(PortStatsType::Errors, 4);
-    pub(crate) const LINK_DOWNED: Self = Self::of_port(PortStatsType::Errors, 5);
-    /// Those sent, and those received.
-    pub(crate) const RNR_NAKS: [Self; 2] = Self::naks(0);
-    pub(crate) const SEQUENCE_NAKS: [Self; 2] = Self::naks(2);
-    pub(crate) const ERROR_NAKS: [Self; 2] = Self::naks(4);
+    pub(crate) const RECV_BYTES: Self = Self::device(StatsType::Messages, 2);
+    pub(crate) const RECV_WRS: Self = Self::device(StatsType::Messages, 3);
+    pub(crate) const READS: WrCounters = Self::rdma(StatsType::RdmaRead);
+    pub(crate) const READ_RESP_BYTES: Self = Self::device(StatsType::RdmaRead, 3);
+    pub(crate) const WRITES: WrCounters = Self::rdma(StatsType::RdmaWrite);
+    pub(crate) const WRITE_RECV_BYTES: Self = Self::device(StatsType::RdmaWrite, 3);
+    pub(crate) const RETRANSMITTED: TrafficCounters = Self::traffic(StatsType::Network, 0);
+    pub(crate) const RETRANSMIT_TIMEOUTS: Self = Self::device(StatsType::Network, 2);
+    pub(crate) const UNRESPONSIVE: Self = Self::device(StatsType::Network, 3);
 
-    const fn naks(place: usize) -> [Self; 2] {
-        [
-            Self::of_port(PortStatsType::Naks, place),
-            Self::of_port(PortStatsType::Naks, place + 1),
-        ]
-    }
+    pub(crate) const ADMIN_COMMANDS: Self = Self::emulator(0);
+    pub(crate) const ADMIN_FAILURES: Self = Self::emulator(1);
+    pub(crate) const FAILED_WRS: Self = Self::emulator(2);
+    pub(crate) const REORDERED_WRS: Self = Self::emulator(3);
+    pub(crate) const CQ_EVENTS: Self = Self::emulator(4);
+    pub(crate) const PAGE_FAULTS: Self = Self::emulator(5);
 
-    const fn of_port(set: PortStatsType, place: usize) -> Self {
-        Self(PORT_SETS + set as usize, place)
-    }
+    pub(crate) const FRAMES_OUT: FrameCounters = Self::frames(0);
+    pub(crate) const FRAMES_IN: FrameCounters = Self::frames(3);
+    pub(crate) const DUPLICATE_REQUESTS: Self = Self::port(PortStatsType::Errors, 0);
+    pub(crate) const OUT_OF_SEQUENCE: Self = Self::port(PortStatsType::Errors, 1);
+    pub(crate) const ICRC_ERRORS: Self = Self::port(PortStatsType::Errors, 2);
+    pub(crate) const MALFORMED_PACKETS: Self = Self::port(PortStatsType::Errors, 3);
+    pub(crate) const PKEY_VIOLATIONS: Self = Self::port(PortStatsType::Errors, 4);
+    pub(crate) const LINK_DOWNED: Self = Self::port(PortStatsType::Errors, 5);
+    pub(crate) const RNR_NAKS: NakCounters = Self::naks(0);
+    pub(crate) const SEQUENCE_NAKS: NakCounters = Self::naks(2);
+    pub(crate) const ERROR_NAKS: NakCounters = Self::naks(4);
 
-    const fn rdma(kind: StatsType) -> Requests {
-        Requests {
-            count: Self::of(kind, 0),
-            bytes: Self::of(kind, 1),
-            errors: Some(Self::of(kind, 2)),
+    const fn device(set: StatsType, position: usize) -> Self {
+        Self {
+            set: set as usize,
+            position,
         }
     }
 
-    const fn of(kind: StatsType, place: usize) -> Self {
-        Self(kind as usize, place)
+    const fn emulator(position: usize) -> Self {
+        Self {
+            set: EMULATOR_SET,
+            position,
+        }
+    }
+
+    const fn port(set: PortStatsType, position: usize) -> Self {
+        Self {
+            set: FIRST_PORT_SET + set as usize,
+            position,
+        }
+    }
+
+    const fn traffic(set: StatsType, first: usize) -> TrafficCounters {
+        TrafficCounters {
+            bytes: Self::device(set, first),
+            packets: Self::device(set, first + 1),
+        }
+    }
+
+    const fn rdma(set: StatsType) -> WrCounters {
+        WrCounters {
+            wrs: Self::device(set, 0),
+            bytes: Self::device(set, 1),
+            errors: Some(Self::device(set, 2)),
+        }
+    }
+
+    const fn frames(first: usize) -> FrameCounters {
+        FrameCounters {
+            bytes: Self::port(PortStatsType::Traffic, first),
+            frames: Self::port(PortStatsType::Traffic, first + 1),
+            multicast_frames: Self::port(PortStatsType::Traffic, first + 2),
+        }
+    }
+
+    const fn naks(first: usize) -> NakCounters {
+        NakCounters {
+            sent: Self::port(PortStatsType::Naks, first),
+            received: Self::port(PortStatsType::Naks, first + 1),
+        }
     }
 }
 
+/// The values of all counters of one NIC.
 pub(crate) struct Counters {
-    sets: [[u64; 6]; PORT_SETS + PortStatsType::ALL.len()],
+    sets: [CounterSet; SET_COUNT],
     mtu: u32,
 }
 
@@ -117,85 +164,102 @@ impl Counters {
         }
     }
 
-    pub(crate) fn add(&mut self, Counter(set, place): Counter, amount: u32) {
-        self.sets[set][place] = self.sets[set][place].wrapping_add(amount.into());
+    fn get(&self, counter: Counter) -> u64 {
+        self.sets[counter.set][counter.position]
     }
 
-    /// Counts a request that has moved `length` bytes, or has failed.
-    pub(crate) fn count_request(&mut self, kind: Option<Requests>, length: Option<u32>) {
-        match (kind, length) {
-            (Some(kind), Some(length)) => {
-                self.add(kind.count, 1);
-                self.add(kind.bytes, length);
-            }
-            (None, Some(_)) => {}
-            (_, None) => {
-                self.add(Counter::FAILED_WRS, 1);
-                kind.and_then(|kind| kind.errors)
-                    .into_iter()
-                    .for_each(|errors| self.add(errors, 1));
-            }
+    pub(crate) fn add(&mut self, counter: Counter, amount: u32) {
+        let value = &mut self.sets[counter.set][counter.position];
+        *value = value.wrapping_add(amount.into());
+    }
+
+    /// Counts a send WR that has moved `length` bytes. `counters` is `None` for a kind of WR that
+    /// has no counters of its own.
+    pub(crate) fn count_successful_wr(&mut self, counters: Option<WrCounters>, length: u32) {
+        if let Some(counters) = counters {
+            self.add(counters.wrs, 1);
+            self.add(counters.bytes, length);
         }
     }
 
-    pub(super) fn list(&self, model: Model) -> Vec<(&'static str, u64)> {
-        let hardware = StatsType::ALL.iter().flat_map(|&kind| {
-            let names = kind.names().iter().filter_map(|name| name.to_str().ok());
-            names.zip(self.sets[kind as usize])
-        });
-        let Counter(set, place) = Counter::QKEY_VIOLATIONS;
-        (hardware.chain([("qkey_violations", self.sets[set][place])]))
-            .chain(OWN_NAMES.into_iter().zip(self.sets[OWN_SET]))
-            .filter(|&(name, _)| model == Model::Roce || name != "page_faults")
-            .collect()
+    /// Counts a send WR that has failed or has been flushed.
+    pub(crate) fn count_failed_wr(&mut self, counters: Option<WrCounters>) {
+        self.add(Counter::FAILED_WRS, 1);
+        if let Some(errors) = counters.and_then(|counters| counters.errors) {
+            self.add(errors, 1);
+        }
     }
 
-    pub(crate) fn count_traffic(&mut self, Traffic(bytes): Traffic, length: u32) {
-        self.add(bytes, length);
-        self.add(
-            Counter(bytes.0, bytes.1 + 1),
-            length.div_ceil(self.mtu).max(1),
-        );
+    /// Counts `length` bytes, and the packets of the device's MTU that they would take.
+    pub(crate) fn count_traffic(&mut self, counters: TrafficCounters, length: u32) {
+        self.add(counters.bytes, length);
+        self.add(counters.packets, length.div_ceil(self.mtu).max(1));
     }
 
+    /// Counts a number of `frames`, which have so many `bytes` together.
     pub(crate) fn count_frames(
         &mut self,
-        Frames(Counter(set, place)): Frames,
+        counters: FrameCounters,
         frames: u32,
         bytes: u32,
         is_multicast: bool,
     ) {
-        for (ahead, amount) in [bytes, frames, frames * u32::from(is_multicast)]
-            .into_iter()
-            .enumerate()
-        {
-            self.add(Counter(set, place + ahead), amount);
+        self.add(counters.bytes, bytes);
+        self.add(counters.frames, frames);
+        if is_multicast {
+            self.add(counters.multicast_frames, frames);
         }
     }
 
+    /// Returns the device's and the emulator's counters, each with its name.
+    pub(super) fn list(&self, model: Model) -> Vec<(&'static str, u64)> {
+        let mut list = Vec::new();
+        for &set in StatsType::ALL {
+            let names = set.names().iter().filter_map(|name| name.to_str().ok());
+            list.extend(names.zip(self.sets[set as usize]));
+        }
+        list.extend([
+            ("qkey_violations", self.get(Counter::QKEY_VIOLATIONS)),
+            ("admin_commands", self.get(Counter::ADMIN_COMMANDS)),
+            ("admin_failures", self.get(Counter::ADMIN_FAILURES)),
+            ("failed_wrs", self.get(Counter::FAILED_WRS)),
+            ("reordered_wrs", self.get(Counter::REORDERED_WRS)),
+            ("cq_events", self.get(Counter::CQ_EVENTS)),
+        ]);
+        if model == Model::Roce {
+            list.push(("page_faults", self.get(Counter::PAGE_FAULTS)));
+        }
+        list
+    }
+
+    /// Returns the counters of a RoCE port, each with its name.
     pub(super) fn list_port(&self) -> impl Iterator<Item = (&'static str, u64)> {
-        let names = PortStatsType::ALL
-            .iter()
-            .flat_map(|set| set.names())
-            .filter_map(|name| name.to_str().ok());
-        names.zip(self.sets[PORT_SETS..].as_flattened().iter().copied())
+        let names = PortStatsType::ALL.iter().flat_map(|set| set.names());
+        let names = names.filter_map(|name| name.to_str().ok());
+        let values = self.sets[FIRST_PORT_SET..].as_flattened();
+        names.zip(values.iter().copied())
     }
 
-    pub(crate) fn get_port_stats(
-        &self,
-        &GetPortStats { stats_type: set }: &GetPortStats,
-    ) -> Result<[u64; 6], Refusal> {
-        let known =
-            PortStatsType::from_raw(set).ok_or(Refusal::Value("the counter set", set.into()))?;
-        Ok(self.sets[PORT_SETS + known as usize])
+    pub(crate) fn get_port_stats(&self, command: &GetPortStats) -> Result<CounterSet, AdminError> {
+        let Some(set) = PortStatsType::from_raw(command.stats_type) else {
+            return Err(AdminError::BadValue(
+                "the counter set",
+                command.stats_type.into(),
+            ));
+        };
+        Ok(self.sets[FIRST_PORT_SET + set as usize])
     }
 
-    pub(super) fn get_stats(&self, command: &GetStats) -> Result<[u64; 6], Refusal> {
+    pub(super) fn get_stats(&self, command: &GetStats) -> Result<CounterSet, AdminError> {
         if command.scope != 0 {
-            return Err(Refusal::Unsupported("counters of one queue"));
+            return Err(AdminError::Unsupported("counters of one queue"));
         }
-        let kind = StatsType::from_raw(command.stats_type);
-        Ok(self.sets
-            [kind.ok_or(Refusal::Value("the counter set", command.stats_type.into()))? as usize])
+        let Some(set) = StatsType::from_raw(command.stats_type) else {
+            return Err(AdminError::BadValue(
+                "the counter set",
+                command.stats_type.into(),
+            ));
+        };
+        Ok(self.sets[set as usize])
     }
 }

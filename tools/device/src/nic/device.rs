@@ -1,126 +1,101 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 
-//! What each kind of device adds to a [`Nic`], and the guest's writes that reach it.
+//! The trait through which the shared code calls the EFA or the RoCE device.
 
-use super::{Exchange, Nic, Wait, admin, pci::ConfigSpace};
+use super::{Nic, command::AdminCommand, wait::QpWait};
 use crate::{
     bar::Region,
-    check::{Path, QpAddress},
-    error::Refusal,
-    memory::Span,
+    check::{ConnectionAttr, QpAddress, RemoteBuffer},
+    error::AdminError,
     random::Seed,
 };
-use ferry_abi::{admin::Opcode, io::Sge, regs};
+use ferry_abi::{admin::Opcode, io::Sge};
 use std::{sync::Arc, time::Duration};
 use vm_memory::MmapRegion;
 
+/// Which of the doorbells in shared memory a device reads.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum PollScope {
+    All,
+    /// The doorbells that are likely to have changed. The device gets to the others in later runs.
+    Likely,
+}
+
+/// The state of a NIC's link.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum LinkState {
+    Up,
+    Down,
+}
+
+/// What a kind of device adds to its [`Nic`]. Every method is called with the NIC locked.
 pub(crate) trait Device {
     fn nic(&self) -> &Nic;
 
     fn nic_mut(&mut self) -> &mut Nic;
 
-    /// Forgets its own objects.
+    /// Destroys the device's own objects. The [`Nic`] has been reset already.
     fn reset(&mut self);
 
-    /// Carries out its own commands, and passes the rest to [`Nic::execute`].
-    fn execute(&mut self, opcode: Opcode, exchange: &mut Exchange<'_>) -> Result<(), Refusal>;
+    /// Executes an admin command. A device passes those that it does not handle to [`Nic::execute`].
+    fn execute(&mut self, opcode: Opcode, admin: &mut AdminCommand<'_>) -> Result<(), AdminError>;
 
-    fn ring(&mut self, offset: usize, value: u32);
+    /// Handles a write at `offset` in the doorbell BAR.
+    fn write_doorbell(&mut self, offset: usize, value: u32);
 
-    fn read_doorbells(&self, _offset: usize, _data: &mut [u8]) {}
+    /// Handles a read of the doorbell BAR. `data` has been zeroed.
+    fn read_doorbell_bar(&self, _offset: usize, _data: &mut [u8]) {}
 
-    fn write_descriptors(&mut self, _offset: usize, _data: &[u8]) {}
+    /// Handles a write to the BAR with the send queues.
+    fn write_send_queue_bar(&mut self, _offset: usize, _data: &[u8]) {}
 
+    /// Backs a BAR with memory that the guest writes without a trap.
     fn share_bar(&mut self, _region: Region, _memory: Arc<MmapRegion>) {}
 
-    /// Looks at doorbells that are shared memory: at all, or at those likely to have changed.
-    fn poll_doorbells(&mut self, _all: bool) {}
+    /// Reads the doorbells that are shared memory, and acts on those that have changed.
+    fn poll_doorbells(&mut self, _scope: PollScope) {}
 
-    /// How long until it wants to be run, apart from what its [`Nic`] has scheduled.
+    /// Returns how long it is until the device needs a run, apart from the work that its [`Nic`]
+    /// has scheduled.
     fn next_poll(&self) -> Option<Duration>;
 
-    /// Raises the events for all that has happened since the last call, so one interrupt does.
-    fn announce(&mut self) {}
+    /// Raises the events that have built up since the last call. This is called at the end of a
+    /// run, so that one interrupt serves many completions.
+    fn raise_events(&mut self) {}
 
-    fn set_link(&mut self, _up: bool) {}
+    fn set_link(&mut self, _state: LinkState) {}
 
-    /// Starts its own random streams anew.
+    /// Restarts the device's own random streams from `seed`.
     fn reseed(&mut self, _seed: Seed) {}
 
-    fn has_address(&self, gid: [u8; 16]) -> bool {
+    /// Returns whether `gid` is one of the device's addresses.
+    fn has_gid(&self, gid: [u8; 16]) -> bool {
         self.nic().gid() == gid
     }
 
-    /// What its QPs are waiting for.
-    fn waits(&self) -> Vec<Wait>;
+    /// Returns what each QP is waiting for, to explain a run that hangs.
+    fn waits(&self) -> Vec<QpWait>;
 
-    /// For the checker: what a peer's request to `qp` names, as a range of a region, and its memory.
-    fn locate(&mut self, qp: u32, range: Sge) -> Option<(Sge, Vec<Span>)>;
+    /// For the checker: returns the memory that a peer's WR would access through the QP `qp_num`.
+    /// `remote` has the WR's remote address, rkey and length.
+    fn resolve_remote_buffer(&mut self, qp_num: u32, remote: Sge) -> Option<RemoteBuffer>;
 
-    /// For the checker: the path of the connected QP at `to`, or else of one that names `from`.
-    fn path(&mut self, _to: QpAddress, _from: QpAddress) -> Option<Path> {
+    /// For the checker: returns the attributes of the QP `destination` if that is connected, or
+    /// else those of a QP that is connected to `sender`.
+    fn connection_attr(
+        &mut self,
+        _destination: QpAddress,
+        _sender: QpAddress,
+    ) -> Option<ConnectionAttr> {
         None
     }
 
-    /// Tells the checker of the CQs that may have overrun unnoticed.
-    fn suspect_overruns(&mut self) {}
+    /// Tells the checker of the CQs that may have overrun without the device noticing.
+    fn suspect_cq_overruns(&mut self) {}
 
-    /// How many objects of each kind it holds.
-    fn census(&self) -> Vec<(&'static str, usize)>;
+    /// Returns how many objects of each kind the device has, for `ferry ctl objects --count`.
+    fn object_counts(&self) -> Vec<(&'static str, usize)>;
 
-    /// A line about each object.
-    fn describe(&self) -> Vec<String>;
-}
-
-fn reset(device: &mut dyn Device) {
-    device.nic_mut().reset();
-    device.reset();
-}
-
-pub(crate) fn power_cycle(device: &mut dyn Device) {
-    reset(device);
-    let nic = device.nic_mut();
-    nic.pci = ConfigSpace::new(&nic.config);
-}
-
-fn write_register(device: &mut dyn Device, offset: usize, value: u32) {
-    let host = &device.nic().host;
-    if offset % 4 != 0 || offset >= regs::SIZE {
-        return trace!(host, "ignored a write to {offset:#x}, which is no register");
-    }
-    if offset == regs::DEV_CTL && value & regs::DEV_CTL_DEV_RESET != 0 {
-        match regs::ResetReason::from_raw(regs::DEV_CTL_RESET_REASON.get(value) as u8) {
-            Some(reason) => trace!(host, "reset: {reason:?}"),
-            None => trace!(host, "reset"),
-        }
-        reset(device);
-    }
-    device.nic_mut().set_register(offset, value);
-    if offset == regs::AQ_PROD_DB && device.nic().is_working() {
-        admin::take_commands(device, value as u16);
-    }
-}
-
-pub(crate) fn write(device: &mut dyn Device, region: Region, offset: usize, data: &[u8]) {
-    let nic = device.nic_mut();
-    match (region, data.try_into().map(u32::from_le_bytes)) {
-        (Region::Config, _) if nic.pci.starts_reset(offset, data) => {
-            trace!(nic.host, "reset: function level");
-            power_cycle(device);
-        }
-        (Region::Config, _) => {
-            // It may turn bus mastering off.
-            nic.host.memory.revoke_leases();
-            nic.pci.write(offset, data);
-        }
-        (Region::Descriptors, _) => device.write_descriptors(offset, data),
-        (Region::Registers, Ok(value)) => write_register(device, offset, value),
-        (Region::Doorbells, Ok(_)) if !nic.is_working() => {}
-        (Region::Doorbells, Ok(value)) => device.ring(offset, value),
-        (_, Err(_)) => trace!(
-            nic.host,
-            "ignored a write of {} bytes to {region:?}",
-            data.len()
-        ),
-    }
+    /// Returns a line about each object, for `ferry ctl objects`.
+    fn describe_objects(&self) -> Vec<String>;
 }

@@ -1,11 +1,12 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 
-//! Event queues, which say which CQs have news.
+//! Event queues (EQs). An EQ tells the driver which CQs have new completions, and has an MSI-X
+//! vector of its own.
 
-use super::{Host, Ring};
+use super::{host::Host, ring::Ring};
 use crate::{
     config::Config,
-    error::{Refusal, check},
+    error::{AdminError, check_value},
     table::Table,
 };
 use ferry_abi::{
@@ -14,124 +15,163 @@ use ferry_abi::{
 };
 use std::collections::BTreeSet;
 
-/// Holds an event from every CQ that an EFA can be configured with.
+/// An EQ of this depth holds an event from each of the most CQs that an EFA can have.
 pub(super) const MAX_EQ_DEPTH: u32 = 4096;
 
 struct Eq {
     ring: Ring,
-    vector: u32,
-    armed: bool,
-    /// Events that are written only while the queue is armed, so that they cannot overflow it.
+    msix_vector: u32,
+    /// Whether the driver waits for an interrupt. Raising one disarms the EQ.
+    is_armed: bool,
+    /// The CQs whose events are written when the EQ is next armed. The driver has emptied the ring
+    /// by then, so these events cannot overflow it.
     deferred: BTreeSet<CqId>,
-    /// Events were written that no interrupt has announced.
-    unannounced: bool,
+    /// Whether events have been written since the last interrupt.
+    needs_interrupt: bool,
+    /// The number of CQs that use the EQ.
     users: u32,
 }
 
-pub(crate) struct Eqs(Table<Eq>);
+impl Eq {
+    /// Writes an event to the ring. `eqn` is the EQ's number, for the trace.
+    fn push(&mut self, eqn: u32, eqe: Eqe, host: &Host) -> Result<(), ()> {
+        if let Err(error) = self.ring.push(&host.memory, eqe) {
+            trace!(host, "cannot write to EQ {eqn}: {error}");
+            return Err(());
+        }
+        self.needs_interrupt = true;
+        Ok(())
+    }
+}
 
-fn completion_event(cq: CqId) -> Eqe {
+/// A NIC's EQs.
+pub(crate) struct EqTable(Table<Eq>);
+
+fn completion_event(cqn: CqId) -> Eqe {
     Eqe {
         common: Eqe::EVENT_TYPE.put(Eqe::EVENT_TYPE_COMPLETION),
-        cqn: cq,
+        cqn,
         ..Default::default()
     }
 }
 
-impl Eqs {
+impl EqTable {
     pub(super) fn new(config: &Config) -> Self {
         Self(Table::new("EQ", config.max_eq))
     }
 
-    pub(super) fn create(&mut self, command: &CreateEq, config: &Config) -> Result<EqId, Refusal> {
+    pub(super) fn create(
+        &mut self,
+        command: &CreateEq,
+        config: &Config,
+    ) -> Result<EqId, AdminError> {
         let CreateEq {
             depth,
-            msix_vec: vector,
-            entry_size_words: entry_words,
-            base_addr: base,
-            event_bitmask: events,
+            msix_vec,
+            entry_size_words,
+            base_addr,
+            event_bitmask,
         } = *command;
-        check(
+        let entry_size = usize::from(entry_size_words) * size_of::<u32>();
+        check_value(
             "the entry size",
-            entry_words,
-            usize::from(entry_words) * 4 == size_of::<Eqe>(),
+            entry_size_words,
+            entry_size == size_of::<Eqe>(),
         )?;
-        check("the events", events, events == CreateEq::COMPLETION_EVENTS)?;
-        check("the vector", vector, u32::from(vector) < config.vectors())?;
-        check("the depth", depth, u32::from(depth) <= MAX_EQ_DEPTH)?;
-        let eq = Eq {
-            ring: Ring::new(base.get(), depth.into(), size_of::<Eqe>())?,
-            vector: vector.into(),
-            armed: false,
+        check_value(
+            "the events",
+            event_bitmask,
+            event_bitmask == CreateEq::COMPLETION_EVENTS,
+        )?;
+        check_value(
+            "the vector",
+            msix_vec,
+            u32::from(msix_vec) < config.vectors(),
+        )?;
+        check_value("the depth", depth, u32::from(depth) <= MAX_EQ_DEPTH)?;
+        let eqn = self.0.insert(Eq {
+            ring: Ring::new(base_addr.get(), depth.into(), entry_size)?,
+            msix_vector: msix_vec.into(),
+            is_armed: false,
             deferred: BTreeSet::new(),
-            unannounced: false,
+            needs_interrupt: false,
             users: 0,
-        };
-        Ok(EqId(self.0.insert(eq)? as u16))
+        })?;
+        Ok(EqId(eqn as u16))
     }
 
-    pub(super) fn destroy(&mut self, command: &DestroyEq) -> Result<(), Refusal> {
+    pub(super) fn destroy(&mut self, command: &DestroyEq) -> Result<(), AdminError> {
         if self.0.get(command.eqn.0)?.users > 0 {
-            return Err(Refusal::Busy("EQ"));
+            return Err(AdminError::Busy("EQ"));
         }
-        self.0.remove(command.eqn.0).map(drop)
-    }
-
-    pub(crate) fn check(&self, eq: EqId) -> Result<(), Refusal> {
-        self.0.get(eq.0).map(drop)
-    }
-
-    pub(crate) fn attach_cq(&mut self, eq: EqId) -> Result<(), Refusal> {
-        self.0.get_mut(eq.0).map(|eq| eq.users += 1)
-    }
-
-    pub(crate) fn detach_cq(&mut self, eq: EqId, cq: CqId) -> Result<(), Refusal> {
-        let eq = self.0.get_mut(eq.0)?;
-        eq.users -= 1;
-        eq.deferred.remove(&cq);
+        self.0.remove(command.eqn.0)?;
         Ok(())
     }
 
-    /// Writes a CQ's event now.
-    pub(crate) fn report(&mut self, eq: EqId, cq: CqId, host: &Host) {
-        self.write(eq.0.into(), completion_event(cq), host);
+    pub(crate) fn check_exists(&self, eqn: EqId) -> Result<(), AdminError> {
+        self.0.get(eqn.0)?;
+        Ok(())
     }
 
-    /// Keeps a CQ's event until the next [`Self::arm`], and says whether the queue is armed already.
-    pub(crate) fn defer(&mut self, eq: EqId, cq: CqId) -> bool {
-        self.0.get_mut(eq.0).is_ok_and(|eq| {
-            eq.deferred.insert(cq);
-            eq.armed
-        })
+    /// Counts a new CQ as a user of the EQ `eqn`.
+    pub(crate) fn attach_cq(&mut self, eqn: EqId) -> Result<(), AdminError> {
+        self.0.get_mut(eqn.0)?.users += 1;
+        Ok(())
     }
 
-    pub(super) fn write(&mut self, number: u32, event: Eqe, host: &Host) {
-        let Ok(eq) = self.0.get_mut(number) else {
+    /// Undoes [`Self::attach_cq`] for a CQ that is destroyed, and drops the CQ's deferred event.
+    pub(crate) fn detach_cq(&mut self, eqn: EqId, cqn: CqId) -> Result<(), AdminError> {
+        let eq = self.0.get_mut(eqn.0)?;
+        eq.users -= 1;
+        eq.deferred.remove(&cqn);
+        Ok(())
+    }
+
+    /// Writes a CQ's completion event at once.
+    pub(crate) fn report_completion(&mut self, eqn: EqId, cqn: CqId, host: &Host) {
+        self.write(eqn.0.into(), completion_event(cqn), host);
+    }
+
+    /// Keeps a CQ's completion event until the next [`Self::arm`]. Returns whether the EQ is armed
+    /// already, in which case the caller has to make that call itself.
+    pub(crate) fn defer(&mut self, eqn: EqId, cqn: CqId) -> bool {
+        let Ok(eq) = self.0.get_mut(eqn.0) else {
+            return false;
+        };
+        eq.deferred.insert(cqn);
+        eq.is_armed
+    }
+
+    /// Writes an event, and raises the interrupt if the EQ is armed.
+    pub(super) fn write(&mut self, eqn: u32, eqe: Eqe, host: &Host) {
+        let Ok(eq) = self.0.get_mut(eqn) else {
             return;
         };
-        if let Err(why) = eq.ring.push(&host.memory, event) {
-            return trace!(host, "cannot write to EQ {number}: {why}");
-        }
-        eq.unannounced = true;
-        if eq.armed {
-            self.arm(number, host);
+        let written = eq.push(eqn, eqe, host);
+        if written.is_ok() && eq.is_armed {
+            self.arm(eqn, host);
         }
     }
 
-    /// Raises an EQ's interrupt now if it has news, or else when it next does.
-    pub(crate) fn arm(&mut self, number: u32, host: &Host) {
-        let Ok(eq) = self.0.get_mut(number) else {
+    /// Writes an EQ's deferred events. Then raises the interrupt if the EQ has new events, and
+    /// otherwise leaves the EQ armed for the next one.
+    pub(crate) fn arm(&mut self, eqn: u32, host: &Host) {
+        let Ok(eq) = self.0.get_mut(eqn) else {
             return;
         };
-        for cq in std::iter::from_fn(|| eq.deferred.pop_first()).take(eq.ring.cursor.depth()) {
-            match eq.ring.push(&host.memory, completion_event(cq)) {
-                Ok(()) => eq.unannounced = true,
-                Err(why) => trace!(host, "cannot write to EQ {number}: {why}"),
-            }
+        for _ in 0..eq.ring.cursor.depth() {
+            let Some(cqn) = eq.deferred.pop_first() else {
+                break;
+            };
+            // An event that cannot be written is lost, and the trace has the reason.
+            let _ = eq.push(eqn, completion_event(cqn), host);
         }
-        eq.armed = !std::mem::take(&mut eq.unannounced);
-        if !eq.armed {
-            (host.interrupt)(eq.vector);
+        if eq.needs_interrupt {
+            eq.needs_interrupt = false;
+            eq.is_armed = false;
+            (host.interrupt)(eq.msix_vector);
+        } else {
+            eq.is_armed = true;
         }
     }
 
@@ -142,6 +182,6 @@ impl Eqs {
     pub(crate) fn describe(&self) -> impl Iterator<Item = String> {
         self.0
             .iter()
-            .map(|(id, eq)| format!("eq {id:#x} vector={}", eq.vector))
+            .map(|(eqn, eq)| format!("eq {eqn:#x} vector={}", eq.msix_vector))
     }
 }

@@ -1,9 +1,10 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 
-//! Asynchronous events, and the interrupt that announces them and admin completions.
+//! The asynchronous event notification queue (AENQ), and the interrupt that it shares with the admin
+//! completion queue.
 
-use super::{Nic, Ring};
-use crate::fault::Strike;
+use super::{Nic, ring::Ring};
+use crate::fault::Injection;
 use ferry_abi::{
     event::{AenqEntry, AenqGroup, Eqe},
     regs,
@@ -11,157 +12,164 @@ use ferry_abi::{
 use std::time::Duration;
 
 const KEEP_ALIVE_INTERVAL: Duration = Duration::from_secs(1);
+/// The bit of `INTR_MASK` that masks the admin interrupt.
+const ADMIN_INTERRUPT_MASKED: u32 = 1;
+/// No [`AenqGroup`] has this bit in its number.
+const UNKNOWN_GROUP_BIT: u16 = 8;
 
+/// The state of the AENQ.
 #[derive(Default)]
 pub(super) struct AsyncEvents {
+    /// `None` until the driver has set the queue up.
     ring: Option<Ring>,
-    enabled: u32,
-    keep_alive: Option<Duration>,
-    /// A vector that was to be raised while it was masked.
-    held: Option<u32>,
+    /// A bit for each group of events that the driver has asked for.
+    enabled_groups: u32,
+    next_keep_alive: Option<Duration>,
+    /// The vector that is raised once the admin interrupt is unmasked.
+    pending_vector: Option<u32>,
 }
 
 impl AsyncEvents {
-    pub(super) fn enabled(&self) -> u32 {
-        self.enabled
+    pub(super) fn enabled_groups(&self) -> u32 {
+        self.enabled_groups
     }
 
     pub(super) fn enable(&mut self, groups: u32, now: Duration) {
-        self.enabled = groups;
-        self.keep_alive =
-            (groups & AenqGroup::KeepAlive.bit() != 0).then(|| now + KEEP_ALIVE_INTERVAL);
+        self.enabled_groups = groups;
+        let wants_keep_alives = groups & AenqGroup::KeepAlive.bit() != 0;
+        self.next_keep_alive = wants_keep_alives.then(|| now + KEEP_ALIVE_INTERVAL);
     }
 
+    /// Returns when the next keep-alive event is due.
     pub(super) fn deadline(&self) -> Option<Duration> {
-        self.keep_alive
+        self.next_keep_alive
     }
 }
 
 impl Nic {
-    pub(super) fn set_up_async_events(&mut self) {
-        let size = size_of::<AenqEntry>();
-        self.events.ring = self
-            .registers
-            .ring(regs::AENQ_BASE, regs::AENQ_CAPS, size, &self.host);
+    /// Sets the AENQ up, as the driver has described it in the registers.
+    pub(super) fn set_up_aenq(&mut self) {
+        let entry_size = size_of::<AenqEntry>();
+        self.events.ring =
+            self.registers
+                .ring(regs::AENQ_BASE, regs::AENQ_CAPS, entry_size, &self.host);
     }
 
-    /// Raises the vector that the register `caps` names.
-    pub(super) fn raise_admin_interrupt(&mut self, caps: usize) {
-        self.events.held = Some(regs::QUEUE_MSIX_VECTOR.get(self.registers.get(caps)));
-        self.raise_held_interrupt();
+    /// Raises the vector that the driver has put into `caps_register`, which is `ACQ_CAPS` or
+    /// `AENQ_CAPS`. If the interrupt is masked, it stays pending.
+    pub(super) fn raise_admin_interrupt(&mut self, caps_register: usize) {
+        let vector = regs::QUEUE_MSIX_VECTOR.get(self.registers.get(caps_register));
+        self.events.pending_vector = Some(vector);
+        self.raise_pending_interrupt();
     }
 
-    pub(super) fn raise_held_interrupt(&mut self) {
-        if self.registers.get(regs::INTR_MASK) & 1 == 0 {
-            if let Some(vector) = self
-                .events
-                .held
-                .take()
-                .filter(|&v| v < self.config.vectors())
-            {
-                (self.host.interrupt)(vector);
-            }
+    pub(super) fn raise_pending_interrupt(&mut self) {
+        if self.registers.get(regs::INTR_MASK) & ADMIN_INTERRUPT_MASKED != 0 {
+            return;
+        }
+        let Some(vector) = self.events.pending_vector.take() else {
+            return;
+        };
+        if vector < self.config.vectors() {
+            (self.host.interrupt)(vector);
         }
     }
 
-    pub(crate) fn report(&mut self, group: AenqGroup, event: AenqEntry) {
-        if self.events.enabled & group.bit() != 0 {
-            let timestamp = self.host.now.as_micros() as u64;
-            self.write_async_event(AenqEntry {
+    /// Writes `event` to the AENQ, if the driver has enabled its `group`.
+    pub(crate) fn report_async_event(&mut self, group: AenqGroup, event: AenqEntry) {
+        if self.events.enabled_groups & group.bit() != 0 {
+            self.write_aenq_entry(AenqEntry {
                 group: group as u16,
-                timestamp,
+                timestamp: self.host.now.as_micros() as u64,
                 ..event
             });
         }
     }
 
-    /// How many events the driver's doorbell says that it has yet to consume, and the queue's depth.
-    fn unconsumed_events(&self) -> Option<(u32, u32)> {
-        let cursor = self.events.ring.as_ref()?.cursor;
+    /// Returns how many events the driver has yet to consume, according to its doorbell.
+    fn unconsumed_events(&self, ring: &Ring) -> usize {
         let consumed = self.registers.get(regs::AENQ_CONS_DB);
-        Some((
-            (cursor.count() as u32).wrapping_sub(consumed),
-            cursor.depth() as u32,
-        ))
+        (ring.cursor.count() as u32).wrapping_sub(consumed) as usize
     }
 
     pub(crate) fn has_room_for_event(&self) -> bool {
-        self.unconsumed_events()
-            .is_some_and(|(unconsumed, depth)| unconsumed < depth)
+        let ring = self.events.ring.as_ref();
+        ring.is_some_and(|ring| self.unconsumed_events(ring) < ring.cursor.depth())
     }
 
-    /// Fails the device if the doorbell's count, which has 32 bits, is of no event in the queue.
-    pub(super) fn check_event_doorbell(&mut self, consumed: u32) {
-        if self
-            .unconsumed_events()
-            .is_some_and(|(unconsumed, depth)| unconsumed > depth)
-        {
+    /// Enters the fatal state if the 32-bit count that the driver has written to the AENQ's doorbell
+    /// cannot be right, because it is ahead of the device or more than a ring behind.
+    pub(super) fn check_aenq_doorbell(&mut self, consumed: u32) {
+        let Some(ring) = &self.events.ring else {
+            return;
+        };
+        if self.unconsumed_events(ring) > ring.cursor.depth() {
             failure!(
                 self.host,
                 "the asynchronous event queue is broken: its doorbell cannot be {consumed}"
             );
-            self.fail();
+            self.enter_fatal_state();
         }
     }
 
-    fn write_async_event(&mut self, event: AenqEntry) {
-        let (working, has_room) = (self.is_working(), self.has_room_for_event());
-        let Some(ring) = self.events.ring.as_mut().filter(|_| working) else {
+    fn write_aenq_entry(&mut self, event: AenqEntry) {
+        if !self.is_working() {
+            return;
+        }
+        let has_room = self.has_room_for_event();
+        let Some(ring) = &mut self.events.ring else {
             return;
         };
         if !has_room {
-            return trace!(
+            trace!(
                 self.host,
                 "dropped an asynchronous event: the queue is full"
             );
+            return;
         }
         match ring.push(&self.host.memory, event) {
             Ok(()) => self.raise_admin_interrupt(regs::AENQ_CAPS),
-            Err(why) => trace!(self.host, "cannot report an asynchronous event: {why}"),
+            Err(error) => trace!(self.host, "cannot report an asynchronous event: {error}"),
         }
     }
 
-    pub(super) fn keep_alive(&mut self) {
-        if self
-            .events
-            .keep_alive
-            .is_some_and(|due| due <= self.host.now)
-        {
-            self.events.keep_alive = Some(self.host.now + KEEP_ALIVE_INTERVAL);
-            self.report(AenqGroup::KeepAlive, AenqEntry::default());
+    pub(super) fn send_keep_alive_if_due(&mut self) {
+        let now = self.host.now;
+        if self.events.next_keep_alive.is_some_and(|due| due <= now) {
+            self.events.next_keep_alive = Some(now + KEEP_ALIVE_INTERVAL);
+            self.report_async_event(AenqGroup::KeepAlive, AenqEntry::default());
         }
     }
 
-    /// Stops the device until it is reset.
-    pub(crate) fn fail(&mut self) {
-        self.host.memory.revoke_leases();
-        self.report(AenqGroup::FatalError, AenqEntry::default());
-        self.registers.fatal = true;
+    /// Reports a fatal error, and stops the device until it is reset.
+    pub(crate) fn enter_fatal_state(&mut self) {
+        self.host.memory.revoke_grants();
+        self.report_async_event(AenqGroup::FatalError, AenqEntry::default());
+        self.registers.has_fatal_error = true;
     }
 
-    pub(crate) fn warn(&mut self) {
-        self.report(AenqGroup::Warning, AenqEntry::default());
-        self.report(AenqGroup::Notification, AenqEntry::default());
+    /// Carries out the fault `warning`.
+    pub(crate) fn report_warning(&mut self) {
+        self.report_async_event(AenqGroup::Warning, AenqEntry::default());
+        self.report_async_event(AenqGroup::Notification, AenqEntry::default());
     }
 
-    /// Writes an event of no known group, and to each EQ events of any kind and for any CQ.
-    pub(crate) fn report_wild_events(&mut self, strike: &mut Strike) {
-        let mut event: AenqEntry = zerocopy::transmute!(strike.random::<64>());
-        event.group |= 8;
-        self.write_async_event(event);
-        if self.is_working() {
-            for eq in 0..self.config.max_eq {
-                let event: Eqe = zerocopy::transmute!(strike.random::<16>());
-                self.eqs.write(eq, event, &self.host);
-                self.eqs.write(
-                    eq,
-                    Eqe {
-                        common: Eqe::EVENT_TYPE_COMPLETION,
-                        ..event
-                    },
-                    &self.host,
-                );
-            }
+    /// Carries out the fault `event-wild`. The AENQ gets an event of an unknown group. Each EQ gets
+    /// an event of a random type, and a completion event for a random CQ.
+    pub(crate) fn report_garbage_events(&mut self, injection: &mut Injection) {
+        let bytes: [u8; size_of::<AenqEntry>()] = injection.random_bytes();
+        let mut event: AenqEntry = zerocopy::transmute!(bytes);
+        event.group |= UNKNOWN_GROUP_BIT;
+        self.write_aenq_entry(event);
+        if !self.is_working() {
+            return;
+        }
+        for eqn in 0..self.config.max_eq {
+            let bytes: [u8; size_of::<Eqe>()] = injection.random_bytes();
+            let mut eqe: Eqe = zerocopy::transmute!(bytes);
+            self.eqs.write(eqn, eqe, &self.host);
+            eqe.common = Eqe::EVENT_TYPE.put(Eqe::EVENT_TYPE_COMPLETION);
+            self.eqs.write(eqn, eqe, &self.host);
         }
     }
 }

@@ -1,95 +1,107 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 
-//! What the device says about itself.
+//! The admin commands `GetFeature` and `SetFeature`, with which a driver learns the device's
+//! attributes and limits, and configures the device.
 
-use super::{Exchange, Nic, eq::MAX_EQ_DEPTH};
+use super::{Nic, command::AdminCommand, eq::MAX_EQ_DEPTH};
 use crate::{
     bar::DOORBELL_BAR,
-    config::{Config, MAX_COUNT, Model},
-    error::{Refusal, check, check_reserved},
+    config::{Config, MAX_EVENT_COUNT, Model},
+    error::{AdminError, check_reserved, check_value},
 };
 use ferry_abi::{
     admin::*,
     io::{TX_DESC_INLINE_MAX_SIZE_128, TxWqe},
 };
 
-/// In milliseconds, and generous: the host may be too busy to run the device for a while.
-const REGISTER_READ_TIMEOUT: u16 = 2000;
-const WATCHDOG_TIMEOUT: u16 = 3000;
+// The timeouts that the device suggests to drivers are generous, since the host may be too busy to
+// run the device for a while.
+const REGISTER_READ_TIMEOUT_MS: u16 = 2000;
+const WATCHDOG_TIMEOUT_MS: u16 = 3000;
 
-pub(crate) fn give_feature<F: Feature>(
-    exchange: &mut Exchange<'_>,
+/// Answers a `GetFeature` command with `feature`.
+pub(crate) fn reply_with_feature<F: Feature>(
+    admin: &mut AdminCommand<'_>,
     feature: F,
-) -> Result<(), Refusal> {
-    exchange.serve(|command: &GetFeature<F>| {
-        check_reserved(command.0.reserved == 0 && command.0.reserved2 == 0)?;
+) -> Result<(), AdminError> {
+    admin.handle(|command: &GetFeature<F>| {
+        check_header(&command.0)?;
         Ok(feature)
     })
 }
 
-fn has(config: &Config, id: FeatureId) -> bool {
+fn check_header(header: &FeatureHeader) -> Result<(), AdminError> {
+    check_reserved(header.reserved == 0 && header.reserved2 == 0)
+}
+
+fn is_supported(config: &Config, id: FeatureId) -> bool {
     match id {
         FeatureId::EventQueueAttr => config.max_eq > 0,
-        FeatureId::QueueAttr2 => config.wide_descriptors != 0 || config.max_counter > 0,
+        FeatureId::QueueAttr2 => config.wide_wqes || config.max_counter > 0,
         FeatureId::RoceAttr => config.model == Model::Roce,
         _ => true,
     }
 }
 
-pub(super) fn get(nic: &Nic, exchange: &mut Exchange<'_>) -> Result<(), Refusal> {
+/// Executes `GetFeature`, for the features that both devices have.
+pub(super) fn get(nic: &Nic, admin: &mut AdminCommand<'_>) -> Result<(), AdminError> {
     let config = &nic.config;
-    match exchange.feature().filter(|&id| has(config, id)) {
-        Some(FeatureId::DeviceAttr) => give_feature(exchange, device(config, nic.gid())),
-        Some(FeatureId::QueueAttr1) => give_feature(exchange, queues(config)),
-        Some(FeatureId::QueueAttr2) => give_feature(exchange, more_queues(config)),
-        Some(FeatureId::NetworkAttr) => give_feature(
-            exchange,
-            NetworkAttrDesc {
+    match admin.feature().filter(|&id| is_supported(config, id)) {
+        Some(FeatureId::DeviceAttr) => reply_with_feature(admin, device_attr(nic)),
+        Some(FeatureId::QueueAttr1) => reply_with_feature(admin, queue_attr_1(config)),
+        Some(FeatureId::QueueAttr2) => reply_with_feature(admin, queue_attr_2(config)),
+        Some(FeatureId::HwHints) => reply_with_feature(admin, hw_hints(config)),
+        Some(FeatureId::NetworkAttr) => {
+            let attr = NetworkAttrDesc {
                 addr: nic.gid(),
                 mtu: config.mtu,
-            },
-        ),
-        Some(FeatureId::AenqConfig) => {
-            let (supported, enabled) = (config.model.event_groups(), nic.events.enabled());
-            give_feature(
-                exchange,
-                AenqDesc {
-                    supported_groups: supported,
-                    enabled_groups: enabled,
-                },
-            )
-        }
-        Some(FeatureId::HwHints) => {
-            let hints = HwHints {
-                mmio_read_timeout: REGISTER_READ_TIMEOUT,
-                driver_watchdog_timeout: WATCHDOG_TIMEOUT,
-                admin_completion_timeout: if config.hints_admin_timeout() {
-                    config.admin_timeout_ms as u16
-                } else {
-                    0
-                },
-                ..Default::default()
             };
-            give_feature(exchange, hints)
+            reply_with_feature(admin, attr)
+        }
+        Some(FeatureId::AenqConfig) => {
+            let attr = AenqDesc {
+                supported_groups: config.model.event_groups(),
+                enabled_groups: nic.events.enabled_groups(),
+            };
+            reply_with_feature(admin, attr)
         }
         Some(FeatureId::EventQueueAttr) => {
-            let queues = EventQueueAttrDesc {
+            let attr = EventQueueAttrDesc {
                 max_eq: config.max_eq,
                 max_eq_depth: MAX_EQ_DEPTH,
                 event_bitmask: CreateEq::COMPLETION_EVENTS,
             };
-            give_feature(exchange, queues)
+            reply_with_feature(admin, attr)
         }
-        _ => Err(Refusal::Unsupported("reading that feature")),
+        _ => Err(AdminError::Unsupported("reading that feature")),
     }
 }
 
-fn device(config: &Config, gid: [u8; 16]) -> DeviceAttrDesc {
-    let has_guid = config.model == Model::Roce || config.node_guid != 0;
-    let features = FeatureId::ALL.iter().filter(|&&id| has(config, id));
+fn hw_hints(config: &Config) -> HwHints {
+    let mut hints = HwHints {
+        mmio_read_timeout: REGISTER_READ_TIMEOUT_MS,
+        driver_watchdog_timeout: WATCHDOG_TIMEOUT_MS,
+        ..Default::default()
+    };
+    if config.hints_admin_timeout() {
+        hints.admin_completion_timeout = config.admin_timeout_ms as u16;
+    }
+    hints
+}
+
+fn device_attr(nic: &Nic) -> DeviceAttrDesc {
+    let config = &nic.config;
+    let mut guid = [0; 8];
+    if config.model == Model::Roce || config.node_guid {
+        // The GUID is the interface ID, which is the second half of the GID.
+        guid.copy_from_slice(&nic.gid()[8..]);
+    }
+    let features = FeatureId::ALL
+        .iter()
+        .filter(|&&id| is_supported(config, id));
     DeviceAttrDesc {
         supported_features: features.map(|id| id.bit()).sum(),
-        page_size_cap: config.page_sizes(),
+        page_size_cap: config.page_size_cap(),
         fw_version: 1,
         admin_api_version: config.admin_version,
         device_version: 1,
@@ -98,14 +110,14 @@ fn device(config: &Config, gid: [u8; 16]) -> DeviceAttrDesc {
         virt_addr_width: 64,
         device_caps: config.caps(),
         max_rdma_size: config.max_rdma_size,
-        guid: std::array::from_fn(|byte| if has_guid { gid[8 + byte] } else { 0 }),
+        guid,
         max_link_speed_gbps: config.link_gbps as u16,
         reserved: [0; 3],
     }
 }
 
-fn queues(config: &Config) -> QueueAttrDesc1 {
-    let common = QueueAttrDesc1 {
+fn queue_attr_1(config: &Config) -> QueueAttrDesc1 {
+    let efa = QueueAttrDesc1 {
         max_qp: config.max_qp,
         max_sq_depth: config.max_sq_depth,
         inline_buf_size: config.max_inline,
@@ -125,83 +137,75 @@ fn queues(config: &Config) -> QueueAttrDesc1 {
         max_tx_batch: config.max_tx_batch as u16,
     };
     match config.model {
-        Model::Efa => common,
+        Model::Efa => efa,
+        // The RoCE device has no sub-CQs, no AH objects, and no send queues in a BAR.
         Model::Roce => QueueAttrDesc1 {
             sub_cqs_per_cq: 0,
             max_ah: 0,
             max_llq_size: 0,
-            max_wr_rdma_sges: common.max_wr_send_sges,
-            ..common
+            max_wr_rdma_sges: efa.max_wr_send_sges,
+            ..efa
         },
     }
 }
 
-fn more_queues(config: &Config) -> QueueAttrDesc2 {
-    let (is_wide, counts) = (
-        config.wide_descriptors != 0,
-        config.has(caps::EVENT_COUNTERS),
-    );
-    QueueAttrDesc2 {
-        inline_buf_size_ex: if is_wide {
-            TX_DESC_INLINE_MAX_SIZE_128 as u16
-        } else {
-            config.max_inline as u16
-        },
-        reserved: [0; 6],
-        supported_event_counter_qp_events: if counts { CounterEvent::ALL_BITS } else { 0 },
+fn queue_attr_2(config: &Config) -> QueueAttrDesc2 {
+    let mut attr = QueueAttrDesc2 {
+        inline_buf_size_ex: config.max_inline as u16,
         max_event_counters: config.max_event_counters(),
-        event_counter_max_val: if counts { MAX_COUNT } else { 0 },
+        ..Default::default()
+    };
+    if config.wide_wqes {
+        attr.inline_buf_size_ex = TX_DESC_INLINE_MAX_SIZE_128 as u16;
     }
+    if config.has_cap(caps::EVENT_COUNTERS) {
+        attr.supported_event_counter_qp_events = CounterEvent::ALL_BITS;
+        attr.event_counter_max_val = MAX_EVENT_COUNT;
+    }
+    attr
 }
 
-pub(super) fn set(nic: &mut Nic, command: &SetFeature) -> Result<(), Refusal> {
+/// Executes `SetFeature`.
+pub(super) fn set(nic: &mut Nic, command: &SetFeature) -> Result<(), AdminError> {
     let header = &command.header;
-    check_reserved(header.reserved == 0 && header.reserved2 == 0)?;
+    check_header(header)?;
     match FeatureId::from_raw(header.feature_id) {
         Some(FeatureId::AenqConfig) => {
             let groups = command.aenq.enabled_groups;
-            check(
-                "the event groups",
-                groups,
-                groups & !nic.config.model.event_groups() == 0,
-            )?;
+            let unsupported = groups & !nic.config.model.event_groups();
+            check_value("the event groups", groups, unsupported == 0)?;
             nic.events.enable(groups, nic.host.now);
             Ok(())
         }
-        Some(FeatureId::HostInfo) => {
-            let length = header.control_buffer.length;
-            let is_whole = length as usize >= size_of::<HostInfo>();
-            check("the host's description's length", length, is_whole)?;
-            let info: HostInfo = nic
-                .host
-                .memory
-                .read_value(header.control_buffer.address.get())?;
-            let name = info
-                .os_dist_str
-                .as_flattened()
-                .split(|&byte| byte == 0)
-                .next();
-            trace!(
-                nic.host,
-                "host runs {}",
-                name.unwrap_or_default().escape_ascii()
-            );
-            check_driver_version(nic, &info)
-        }
-        _ => Err(Refusal::Unsupported("writing that feature")),
+        Some(FeatureId::HostInfo) => set_host_info(nic, header.control_buffer),
+        _ => Err(AdminError::Unsupported("writing that feature")),
     }
+}
+
+/// Reads the driver's description of itself and of its operating system.
+fn set_host_info(nic: &mut Nic, buffer: CtrlBuffInfo) -> Result<(), AdminError> {
+    let is_complete = buffer.length as usize >= size_of::<HostInfo>();
+    check_value("the length of the host info", buffer.length, is_complete)?;
+    let info: HostInfo = nic.host.memory.read_value(buffer.address.get())?;
+    let padded_name = info.os_dist_str.as_flattened();
+    let name = padded_name
+        .split(|&byte| byte == 0)
+        .next()
+        .unwrap_or_default();
+    trace!(nic.host, "host runs {}", name.escape_ascii());
+    check_driver_version(nic, &info)
 }
 
 /// Refuses a RoCE driver that is built for another version of the interface, and tells the user to
 /// rebuild it. The driver then gives up by itself, when it reads the device's version.
-fn check_driver_version(nic: &mut Nic, info: &HostInfo) -> Result<(), Refusal> {
+fn check_driver_version(nic: &mut Nic, info: &HostInfo) -> Result<(), AdminError> {
     let version = HostInfo::DRIVER_MAJOR.get(info.driver_ver);
     if nic.config.model != Model::Roce || version == u32::from(ferry_abi::roce::VERSION) {
         return Ok(());
     }
     // Taking the callback limits each NIC to one message, however often its guest tries.
     if let Some(report) = nic.host.report_driver_mismatch.take() {
-        report(&format!("{}: {}", nic.host.name, Refusal::DriverVersion));
+        report(&format!("{}: {}", nic.host.name, AdminError::DriverVersion));
     }
-    Err(Refusal::DriverVersion)
+    Err(AdminError::DriverVersion)
 }

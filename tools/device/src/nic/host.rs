@@ -1,34 +1,35 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 
-//! What a NIC is plugged into.
+//! What a NIC is plugged into: its guest's memory, an interrupt line, a clock and the trace.
 
 use crate::{
     memory::GuestMemory,
-    trace::{Failures, NicName, Trace},
+    trace::{NicName, RecentFailures, Trace},
 };
 use std::{sync::Arc, time::Duration};
 
-/// Tells the time since any fixed moment.
+/// A monotonic clock, which returns the time since any fixed moment.
 pub type Clock = Arc<dyn Fn() -> Duration + Send + Sync>;
 
-/// Raises the MSI-X vector that it is given.
+/// A callback that raises the MSI-X vector which it is given.
 pub type InterruptLine = Box<dyn Fn(u32) + Send>;
 
-/// Shows a line of text to the user.
+/// A callback that shows a line of text to the user.
 pub type MessageSink = Arc<dyn Fn(&str) + Send + Sync>;
 
+/// A NIC's connections to the world outside the model.
 pub(crate) struct Host {
-    /// The NIC's number in its network.
+    /// The NIC's index in its network.
     pub(crate) index: usize,
     pub(crate) name: NicName,
-    /// When the present piece of work began.
+    /// When the present run or MMIO access began. It saves reading the clock for each WR.
     pub(crate) now: Duration,
     clock: Clock,
     pub(crate) memory: GuestMemory,
     pub(crate) interrupt: InterruptLine,
     pub(crate) trace: Option<Trace>,
-    pub(crate) failures: Failures,
-    /// Is told once if the guest's driver is built for another version of the interface.
+    pub(crate) failures: RecentFailures,
+    /// Is called once if the guest's driver is built for another version of the interface.
     pub(crate) report_driver_mismatch: Option<MessageSink>,
 }
 
@@ -45,17 +46,19 @@ impl Host {
             memory: GuestMemory::default(),
             interrupt,
             trace: None,
-            failures: Failures::default(),
+            failures: RecentFailures::default(),
             report_driver_mismatch: None,
         }
     }
 
-    /// The nanoseconds that guests see. They must not lag, as `now` does.
+    /// Returns the device's clock as guests see it, in nanoseconds. This reads the clock, since a
+    /// timestamp must not lag as [`Self::now`] does.
     pub(crate) fn timestamp(&self) -> u64 {
         (self.clock)().as_nanos() as u64
     }
 
-    /// A thread may have read the clock before another that got the NIC's lock first.
+    /// Moves [`Self::now`] forward, but never back: a thread may have read the clock before another
+    /// that got the NIC's lock first.
     pub(crate) fn advance(&mut self, now: Duration) {
         self.now = self.now.max(now);
     }

@@ -1,176 +1,218 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 
-//! Memory regions: their registration, and the checks of every access through a key.
+//! Memory regions (MRs): a NIC's table of them, and the check of every access through an lkey or an
+//! rkey. An MR's lkey and rkey are the same number.
 
-mod contents;
+mod on_demand;
 mod registration;
+mod translation;
 
-use super::UseCounts;
+use super::use_counts::UseCounts;
 use crate::{
     config::{Config, Model},
-    error::{KeyError, Refusal},
-    memory::Span,
-    table::Table,
+    error::{AdminError, KeyError},
+    memory::{DmaDirection, DmaRange},
+    table::{SlotId, Table},
 };
-use contents::Contents;
 use ferry_abi::{
     admin::{DeregMr, Key, PdId, access},
     io::Sge,
     roce,
 };
+use translation::Translation;
+
+/// The access flags that a local read needs. Every MR allows it.
+pub(crate) const LOCAL_READ: u8 = 0;
+/// The access flags under which the device writes to an MR.
+const WRITE_ACCESS: u8 = access::LOCAL_WRITE | access::REMOTE_WRITE | roce::access::REMOTE_ATOMIC;
+/// The highest value of the part of a key that changes when an index is reused.
+const MAX_EFA_KEY_GENERATION: u32 = 15;
+const MAX_ROCE_KEY_VARIANT: u32 = 255;
+
+/// Identifies one MR among all that a NIC has had. A key does not, since keys are reused.
+pub(crate) type MrId = SlotId;
 
 pub(crate) struct Mr {
     pub(crate) pd: PdId,
     pub(crate) key: Key,
-    /// `None` while a fast-registration region is invalid.
-    contents: Option<Contents>,
-    /// What it takes of the page budget.
-    charge: u32,
-    fast: bool,
-    id: RegionId,
-    /// How many windows are bound to it.
-    pub(crate) windows: u32,
+    id: MrId,
+    /// `None` while a fast-registration MR is invalid.
+    translation: Option<Translation>,
+    /// How many pages the MR takes of the page budget.
+    charged_pages: u32,
+    /// Whether WRs register and invalidate the MR, as for one from `ib_alloc_mr()`.
+    is_fast_reg: bool,
+    pub(crate) bound_mws: u32,
 }
 
-/// Tells a region from all others of its NIC, which a key does not: it comes round again.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) struct RegionId {
-    index: u32,
-    generation: u32,
+/// The MR that a key has given access to.
+pub(crate) struct MrAccess {
+    pub(crate) id: MrId,
+    /// All access flags of the MR.
+    pub(crate) access: u8,
 }
 
-pub(crate) struct Mrs {
+/// A NIC's MRs.
+pub(crate) struct MrTable {
     config: Config,
     table: Table<Mr>,
-    /// What all take of the page budget.
-    pages: u64,
+    /// The sum of the MRs' charged pages.
+    total_pages: u64,
 }
 
-impl Mrs {
+impl MrTable {
     pub(super) fn new(config: &Config) -> Self {
         Self {
             config: config.clone(),
             table: Table::new("MR", config.max_mr),
-            pages: 0,
+            total_pages: 0,
         }
     }
 
-    /// The place in the table of the region that `key` names.
+    /// Returns the index in the table that `key` refers to.
     fn index_of(&self, key: Key) -> u32 {
         match self.config.model {
             Model::Efa => Key::INDEX.get(key.0),
-            // With the bit of windows, so that a window's key names no region.
+            // The bit that marks an MW's key stays in the index, so that such a key finds no MR.
             Model::Roce => key.0 >> roce::key::INDEX.mask().trailing_zeros(),
         }
     }
 
-    /// Generations start at 1, so that a key left at zero is at first no key.
-    fn key_of(&self, RegionId { index, generation }: RegionId) -> Key {
+    /// Returns the key of a new MR. No key is 0, so that one that a program has not set is invalid.
+    fn key_of(&self, MrId { index, generation }: MrId) -> Key {
         Key(match self.config.model {
-            Model::Efa => Key::INDEX.put(index) | Key::GENERATION.put(generation % 15 + 1),
+            Model::Efa => {
+                Key::INDEX.put(index) | Key::GENERATION.put(generation % MAX_EFA_KEY_GENERATION + 1)
+            }
             Model::Roce => {
-                roce::key::INDEX.put(index) | roce::key::VARIANT.put(generation % 255 + 1)
+                roce::key::INDEX.put(index)
+                    | roce::key::VARIANT.put(generation % MAX_ROCE_KEY_VARIANT + 1)
             }
         })
     }
 
-    pub(crate) fn deregister(
+    /// Destroys an MR, unless `is_busy` returns true for it.
+    pub(super) fn deregister(
         &mut self,
         &DeregMr { lkey }: &DeregMr,
         pds: &mut UseCounts,
         is_busy: impl FnOnce(&Mr) -> bool,
-    ) -> Result<(), Refusal> {
+    ) -> Result<(), AdminError> {
         let index = self.index_of(lkey);
         let mr = self.table.get(index)?;
-        // Fast registration changes a key's generation without the driver's control path.
-        if mr.key != lkey && !mr.fast {
-            return Err(Refusal::Missing("MR", lkey.0));
+        // A WR can change the key of a fast-registration MR without the driver's knowledge.
+        if mr.key != lkey && !mr.is_fast_reg {
+            return Err(AdminError::NotFound("MR", lkey.0));
         }
         if is_busy(mr) {
-            return Err(Refusal::Busy("MR"));
+            return Err(AdminError::Busy("MR"));
         }
         let mr = self.table.remove(index)?;
-        self.pages -= u64::from(mr.charge);
-        pds.count(mr.pd.0, -1)
+        self.total_pages -= u64::from(mr.charged_pages);
+        pds.add_users(mr.pd.0, -1)
     }
 
-    /// The region that `key` names, whatever its generation.
-    fn find(&self, pd: PdId, key: Key) -> Result<&Mr, KeyError> {
-        let mr = self
-            .table
-            .get(self.index_of(key))
-            .map_err(|_| KeyError::Unknown)?;
-        if mr.pd == pd {
-            Ok(mr)
-        } else {
-            Err(KeyError::ForeignPd)
+    /// Returns the MR of `pd` that has the index of `key`, even if the rest of its key differs.
+    fn find_by_index(&self, pd: PdId, key: Key) -> Result<&Mr, KeyError> {
+        let Ok(mr) = self.table.get(self.index_of(key)) else {
+            return Err(KeyError::Unknown);
+        };
+        if mr.pd != pd {
+            return Err(KeyError::WrongPd);
         }
+        Ok(mr)
     }
 
-    fn open(&self, pd: PdId, key: Key, needed: u8) -> Result<(&Mr, &Contents), KeyError> {
-        let mr = self.find(pd, key)?;
-        match &mr.contents {
-            _ if mr.key != key => Err(KeyError::Stale(mr.key)),
-            None => Err(KeyError::Empty),
-            Some(contents) if contents.access & needed != needed => {
-                Err(KeyError::lacks(needed & !contents.access))
-            }
-            Some(contents) => Ok((mr, contents)),
+    /// Returns the valid MR of `pd` that has exactly `key`, and all the access flags `required`.
+    fn find_valid(
+        &self,
+        pd: PdId,
+        key: Key,
+        required: u8,
+    ) -> Result<(MrId, &Translation), KeyError> {
+        let mr = self.find_by_index(pd, key)?;
+        if mr.key != key {
+            return Err(KeyError::Stale(mr.key));
         }
+        let translation = mr.translation.as_ref().ok_or(KeyError::NotRegistered)?;
+        let missing = required & !translation.access;
+        if missing != 0 {
+            return Err(KeyError::missing_access(missing));
+        }
+        Ok((mr.id, translation))
     }
 
-    /// The region that `key` names and all that it allows, if that includes what is `needed`.
-    pub(crate) fn check(&self, pd: PdId, key: Key, needed: u8) -> Result<(RegionId, u8), KeyError> {
-        self.open(pd, key, needed)
-            .map(|(mr, contents)| (mr.id, contents.access))
+    /// Checks that `key` is that of a valid MR of `pd`, with the access flags `required`.
+    pub(crate) fn check_key(&self, pd: PdId, key: Key, required: u8) -> Result<MrAccess, KeyError> {
+        let (id, translation) = self.find_valid(pd, key, required)?;
+        Ok(MrAccess {
+            id,
+            access: translation.access,
+        })
     }
 
-    /// The region that `key` names, if it has a range and allows what is `needed`.
+    /// Makes the checks of [`Self::check_key`], and checks that the MR has the `length` bytes at
+    /// `address`.
     pub(crate) fn check_range(
         &self,
         pd: PdId,
         key: Key,
-        needed: u8,
-        (address, length): (u64, u64),
-    ) -> Result<RegionId, KeyError> {
-        let (mr, contents) = self.open(pd, key, needed)?;
-        contents.check_range(address, length).map(|()| mr.id)
+        required: u8,
+        address: u64,
+        length: u64,
+    ) -> Result<MrId, KeyError> {
+        let (id, translation) = self.find_valid(pd, key, required)?;
+        translation.check_range(address, length)?;
+        Ok(id)
     }
 
-    /// Checks all of `sge` for the access `needed`, and appends the DMA ranges of `length` bytes of
-    /// it from `offset`. An empty buffer needs no key.
+    /// Checks the whole of `sge` for the access flags `required`. Then appends to `dma_ranges` the
+    /// memory of `length` bytes of the SGE, from `offset`. An SGE of 0 bytes needs no valid key.
     pub(crate) fn translate(
         &self,
         pd: PdId,
         sge: &Sge,
-        needed: u8,
-        (offset, length): (u32, u32),
-        spans: &mut Vec<Span>,
+        required: u8,
+        offset: u32,
+        length: u32,
+        dma_ranges: &mut Vec<DmaRange>,
     ) -> Result<(), KeyError> {
-        const WRITES: u8 = access::LOCAL_WRITE | access::REMOTE_WRITE | roce::access::REMOTE_ATOMIC;
         if sge.length == 0 {
             return Ok(());
         }
-        let ((_, contents), start) = (self.open(pd, sge.key, needed)?, sge.addr.get());
-        contents.check_range(start, sge.length.into())?;
+        let (_, translation) = self.find_valid(pd, sge.key, required)?;
+        let start = sge.addr.get();
+        translation.check_range(start, sge.length.into())?;
         if length == 0 {
             return Ok(());
         }
-        let write = needed & WRITES != 0;
-        contents
-            .translate(start + u64::from(offset), length as usize, write, spans)
-            .map_err(|address| KeyError::Absent {
+        let direction = if required & WRITE_ACCESS != 0 {
+            DmaDirection::Write
+        } else {
+            DmaDirection::Read
+        };
+        translation
+            .translate(
+                start + u64::from(offset),
+                length as usize,
+                direction,
+                dma_ranges,
+            )
+            .map_err(|address| KeyError::PageNotPresent {
                 key: sge.key,
                 address,
                 length: sge.length - (address - start) as u32,
-                write,
+                direction,
             })
     }
 
-    /// Counts a window that is bound to a region, or no longer is. The region may be gone.
-    pub(crate) fn count_window(&mut self, id: RegionId, change: i32) {
-        if let Some(mr) = self.table.get_mut(id.index).ok().filter(|mr| mr.id == id) {
-            mr.windows = mr.windows.wrapping_add_signed(change);
+    /// Adds `change`, which is 1 or -1, to the number of MWs that are bound to an MR. Does nothing
+    /// if the MR has been deregistered.
+    pub(crate) fn add_bound_mws(&mut self, id: MrId, change: i32) {
+        if let Ok(mr) = self.table.get_mut(id.index) {
+            if mr.id == id {
+                mr.bound_mws = mr.bound_mws.wrapping_add_signed(change);
+            }
         }
     }
 
@@ -178,19 +220,33 @@ impl Mrs {
         self.table.len()
     }
 
-    pub(super) fn pages(&self) -> u64 {
-        self.pages
+    pub(super) fn total_pages(&self) -> u64 {
+        self.total_pages
     }
 
     pub(crate) fn describe(&self) -> impl Iterator<Item = String> {
-        self.table.iter().map(|(_, mr)| {
-            let range = mr.contents.as_ref().map_or(String::new(), |contents| {
-                format!(
-                    " iova={:#x} length={} page_shift={} access={:#x}",
-                    contents.iova, contents.length, contents.page_shift, contents.access
-                )
-            });
-            format!("mr {:?} pd={:?} pages={}{range}", mr.key, mr.pd, mr.charge)
-        })
+        self.table.iter().map(|(_, mr)| mr.describe())
+    }
+}
+
+impl Mr {
+    fn describe(&self) -> String {
+        let summary = format!(
+            "mr {:?} pd={:?} pages={}",
+            self.key, self.pd, self.charged_pages
+        );
+        let Some(Translation {
+            iova,
+            length,
+            page_shift,
+            access,
+            ..
+        }) = &self.translation
+        else {
+            return summary;
+        };
+        format!(
+            "{summary} iova={iova:#x} length={length} page_shift={page_shift} access={access:#x}"
+        )
     }
 }

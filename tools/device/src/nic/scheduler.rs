@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 
-//! Which of a NIC's send queues has the next turn.
+//! Decides which of a NIC's QPs gets the next turn to send. QPs are served round robin, so that a
+//! busy one cannot starve another.
 
 use std::{
     collections::{BTreeMap, BTreeSet, VecDeque},
@@ -8,76 +9,87 @@ use std::{
     time::Duration,
 };
 
-/// Of the time between two retries of a request, each other one that waits takes so much.
-const RETRY_SLOT: Duration = Duration::from_micros(10);
+/// Each delayed work item adds this much to the least time between two retries of a WR.
+const RETRY_DELAY_PER_ITEM: Duration = Duration::from_micros(10);
 
-/// A claim to a turn. The work itself stays in its QP, and may be gone by then.
+/// A QP's request for a turn. The work itself stays in the QP, and may be gone when the turn comes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) struct Ticket {
-    /// The QP's place in its table.
-    pub(crate) qp: u32,
-    /// Tells a QP's tickets apart.
+pub(crate) struct WorkItem {
+    /// The QP's index in its device's table.
+    pub(crate) qp_index: u32,
+    /// Tells the work items of one QP apart. Its meaning is up to the device.
     pub(crate) serial: u64,
 }
 
 #[derive(Default)]
 pub(crate) struct Scheduler {
-    waiting: BTreeSet<(Duration, Ticket)>,
-    /// Queues take turns, so that a busy one cannot starve another.
+    /// The items that are not due yet, each with the time at which it is.
+    delayed: BTreeSet<(Duration, WorkItem)>,
+    /// The serials of the items that are due, by QP index.
     ready: BTreeMap<u32, VecDeque<u64>>,
-    last: u32,
+    /// The index of the QP that had the last turn.
+    last_served: u32,
 }
 
 impl Scheduler {
-    pub(crate) fn schedule(&mut self, ticket: Ticket, now: Duration, delay: Duration) {
+    /// Adds a work item, which is due after `delay`.
+    pub(crate) fn schedule(&mut self, item: WorkItem, now: Duration, delay: Duration) {
         if delay.is_zero() {
-            self.ready
-                .entry(ticket.qp)
-                .or_default()
-                .push_back(ticket.serial);
+            self.make_ready(item);
         } else {
-            self.waiting.insert((now + delay, ticket));
+            self.delayed.insert((now + delay, item));
         }
     }
 
-    /// Drops a ticket that waits until `due`.
-    pub(crate) fn withdraw(&mut self, ticket: Ticket, due: Duration) {
-        self.waiting.remove(&(due, ticket));
+    fn make_ready(&mut self, item: WorkItem) {
+        let queue = self.ready.entry(item.qp_index).or_default();
+        queue.push_back(item.serial);
     }
 
-    /// Drops all tickets of a QP.
-    pub(crate) fn cancel(&mut self, qp: u32) {
-        self.waiting.retain(|(_, ticket)| ticket.qp != qp);
-        self.ready.remove(&qp);
+    /// Removes a work item that has been delayed until `due`.
+    pub(crate) fn unschedule(&mut self, item: WorkItem, due: Duration) {
+        self.delayed.remove(&(due, item));
     }
 
-    /// The least wait before a retry, which keeps a storm of them from taking all of the time.
-    pub(crate) fn retry_pace(&self) -> Duration {
-        RETRY_SLOT * self.waiting.len() as u32
+    /// Removes all work items of a QP.
+    pub(crate) fn cancel(&mut self, qp_index: u32) {
+        self.delayed.retain(|(_, item)| item.qp_index != qp_index);
+        self.ready.remove(&qp_index);
     }
 
-    /// The ticket whose turn it is.
-    pub(crate) fn next(&mut self, now: Duration) -> Option<Ticket> {
-        while let Some(&(_, ticket)) = self.waiting.first().filter(|(due, _)| *due <= now) {
-            self.waiting.pop_first();
-            self.schedule(ticket, now, Duration::ZERO);
+    /// Returns the least delay before a retry. It grows with the number of delayed items, so that a
+    /// storm of retries cannot take all of the NIC's time.
+    pub(crate) fn min_retry_delay(&self) -> Duration {
+        RETRY_DELAY_PER_ITEM * self.delayed.len() as u32
+    }
+
+    /// Removes and returns the work item whose turn it is.
+    pub(crate) fn next(&mut self, now: Duration) -> Option<WorkItem> {
+        while let Some(&(due, item)) = self.delayed.first() {
+            if due > now {
+                break;
+            }
+            self.delayed.pop_first();
+            self.make_ready(item);
         }
-        let after = self
+        // After the QP with the highest index, the round starts again with the lowest.
+        let later_qps = self
             .ready
-            .range((Bound::Excluded(self.last), Bound::Unbounded));
-        let qp = *after.chain(&self.ready).next()?.0;
-        let queue = self.ready.get_mut(&qp)?;
+            .range((Bound::Excluded(self.last_served), Bound::Unbounded));
+        let (&qp_index, _) = later_qps.chain(&self.ready).next()?;
+        let queue = self.ready.get_mut(&qp_index)?;
         let serial = queue.pop_front()?;
         if queue.is_empty() {
-            self.ready.remove(&qp);
+            self.ready.remove(&qp_index);
         }
-        self.last = qp;
-        Some(Ticket { qp, serial })
+        self.last_served = qp_index;
+        Some(WorkItem { qp_index, serial })
     }
 
+    /// Returns when the next work item is due.
     pub(super) fn deadline(&self, now: Duration) -> Option<Duration> {
         if self.ready.is_empty() {
-            self.waiting.first().map(|&(due, _)| due)
+            self.delayed.first().map(|&(due, _)| due)
         } else {
             Some(now)
         }

@@ -1,36 +1,42 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 
-//! Objects that are only a number, and cannot be destroyed while others use them.
+//! The table for objects that are only a number with a count of users: PDs, UARs and XRC domains.
 
-use crate::{error::Refusal, table::Table};
+use crate::{error::AdminError, table::Table};
 
+/// Objects that cannot be deallocated while other objects use them.
 pub(crate) struct UseCounts(Table<u32>);
 
 impl UseCounts {
-    pub(crate) fn new(kind: &'static str, limit: u32) -> Self {
-        Self(Table::new(kind, limit))
+    /// Makes a table for at most `capacity` objects, which error messages call `kind`.
+    pub(crate) fn new(kind: &'static str, capacity: u32) -> Self {
+        Self(Table::new(kind, capacity))
     }
 
-    pub(crate) fn alloc(&mut self) -> Result<u16, Refusal> {
-        self.0.insert(0).map(|id| id as u16)
+    pub(crate) fn alloc(&mut self) -> Result<u16, AdminError> {
+        let id = self.0.insert(0)?;
+        Ok(id as u16)
     }
 
-    pub(crate) fn dealloc(&mut self, id: u16) -> Result<(), Refusal> {
-        match self.0.get(id)? {
-            0 => self.0.remove(id).map(drop),
-            _ => Err(Refusal::Busy(self.0.kind())),
+    pub(crate) fn dealloc(&mut self, id: u16) -> Result<(), AdminError> {
+        let users = *self.0.get(id)?;
+        if users > 0 {
+            return Err(AdminError::Busy(self.0.kind()));
         }
+        self.0.remove(id)?;
+        Ok(())
     }
 
-    pub(crate) fn check(&self, id: u16) -> Result<(), Refusal> {
-        self.0.get(id).map(drop)
+    pub(crate) fn check_exists(&self, id: u16) -> Result<(), AdminError> {
+        self.0.get(id)?;
+        Ok(())
     }
 
-    /// Adds a user, or takes one away.
-    pub(crate) fn count(&mut self, id: u16, change: i32) -> Result<(), Refusal> {
-        self.0
-            .get_mut(id)
-            .map(|users| *users = users.wrapping_add_signed(change))
+    /// Adds `change`, which is 1 or -1, to an object's number of users.
+    pub(crate) fn add_users(&mut self, id: u16, change: i32) -> Result<(), AdminError> {
+        let users = self.0.get_mut(id)?;
+        *users = users.wrapping_add_signed(change);
+        Ok(())
     }
 
     pub(crate) fn len(&self) -> usize {
@@ -42,8 +48,7 @@ impl UseCounts {
     }
 
     pub(crate) fn describe(&self) -> impl Iterator<Item = String> {
-        self.0
-            .iter()
-            .map(|(id, _)| format!("{} {id:#x}", self.0.kind().to_lowercase()))
+        let kind = self.0.kind().to_lowercase();
+        self.0.iter().map(move |(id, _)| format!("{kind} {id:#x}"))
     }
 }

@@ -1,18 +1,26 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 
-//! What a QP is waiting for.
+//! What a QP is waiting for, as a device reports it to explain a run that hangs.
 
 use crate::check::QpAddress;
 
-pub(crate) enum Wait {
-    /// Its oldest request that has not ended. `cause` speaks of "the peer".
-    Request {
-        qp: u32,
-        operation: &'static str,
-        peer: QpAddress,
-        retries: u64,
-        cause: Option<String>,
+pub(crate) enum QpWait {
+    Send(PendingSend),
+    /// The QP has no send WR outstanding, and has `count` receive WRs posted.
+    Receives {
+        qp_num: u32,
+        count: u32,
     },
-    /// It has so many receives posted.
-    Message { qp: u32, receives: u32 },
+}
+
+/// A QP's oldest send WR that has not completed.
+pub(crate) struct PendingSend {
+    pub(crate) qp_num: u32,
+    /// The kind of WR, with its article: "a send", "a read".
+    pub(crate) operation: &'static str,
+    pub(crate) peer: QpAddress,
+    pub(crate) retries: u64,
+    /// Why the WR is being retried. The words "the peer" and "the peer's QP" in this text are
+    /// replaced with the peer's name.
+    pub(crate) cause: Option<String>,
 }

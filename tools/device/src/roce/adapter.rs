@@ -27,7 +27,9 @@ pub(super) struct Adapter {
 
 impl Adapter {
     pub(super) fn new(mut nic: Nic) -> Self {
-        nic.host.memory.place_last_byte_last();
+        nic.host
+            .memory
+            .set_write_order(crate::memory::WriteOrder::LastByteLast);
         Self {
             port: Port::new(&nic.config),
             cqs: Cqs::new(&nic.config),

@@ -8,8 +8,8 @@ use super::{
 };
 use crate::{
     config::Config,
-    error::{Refusal, check_reserved},
-    fault::Site,
+    error::{AdminError, check_reserved},
+    fault::InjectionPoint,
     memory::{DmaFault, GuestMemory},
     nic::{Counter, Nic},
     table::Table,
@@ -148,7 +148,7 @@ fn read_ring(
     (depth, timestamps): (u32, bool),
     nic: &Nic,
     pages: &QueuePages,
-) -> Result<Queue, Refusal> {
+) -> Result<Queue, AdminError> {
     let shape = RingLayout {
         depth,
         stride: CqeFormat::new(timestamps).stride(),
@@ -184,7 +184,7 @@ impl Cqs {
         flags: u8,
         nic: &mut Nic,
         pages: &mut QueuePages,
-    ) -> Result<CqId, Refusal> {
+    ) -> Result<CqId, AdminError> {
         check_reserved(command.flags & !CreateCq::TIMESTAMPS == 0)?;
         let (queue, eq) = (
             read_ring(
@@ -196,7 +196,7 @@ impl Cqs {
             )?,
             command.eqn,
         );
-        nic.eqs.check(eq).and(self.table.vacancy())?;
+        nic.eqs.check_exists(eq).and(self.table.next_slot())?;
         nic.eqs.attach_cq(eq)?;
         pages.count(&queue, 1);
         let (served, fresh, moderation) = Default::default();
@@ -219,7 +219,7 @@ impl Cqs {
         flags: u8,
         nic: &Nic,
         pages: &mut QueuePages,
-    ) -> Result<(), Refusal> {
+    ) -> Result<(), AdminError> {
         check_reserved(command.reserved == 0)?;
         let (cq, memory) = (self.table.get_mut(command.cqn.0)?, &nic.host.memory);
         let mut new = read_ring(
@@ -231,7 +231,7 @@ impl Cqs {
         )?;
         let unread = cq.queue.unread(memory)?;
         if cq.broken || unread > new.shape.depth.min(cq.queue.shape.depth) {
-            return Err(Refusal::Illegal("the CQ's entries do not fit"));
+            return Err(AdminError::Illegal("the CQ's entries do not fit"));
         }
         for back in (1..=unread).rev() {
             let old = cq.queue.entry(cq.queue.count.wrapping_sub(back));
@@ -254,7 +254,7 @@ impl Cqs {
             cq_period: period,
             reserved,
         }: &ModerateCq,
-    ) -> Result<(), Refusal> {
+    ) -> Result<(), AdminError> {
         check_reserved(reserved == 0)?;
         let moderation = &mut self.table.get_mut(cq.0)?.moderation;
         (moderation.count, moderation.period, moderation.since) =
@@ -276,9 +276,9 @@ impl Cqs {
         nic: &mut Nic,
         pages: &mut QueuePages,
         notices: &mut Notices,
-    ) -> Result<(), Refusal> {
+    ) -> Result<(), AdminError> {
         if self.table.get(id.0)?.users > 0 {
-            return Err(Refusal::Busy("CQ"));
+            return Err(AdminError::Busy("CQ"));
         }
         let cq = self.table.remove(id.0)?;
         pages.count(&cq.queue, -1);
@@ -286,11 +286,11 @@ impl Cqs {
         nic.eqs.detach_cq(cq.eq, id)
     }
 
-    pub(super) fn sink(&self, cq: CqId, cookie: u32) -> Result<Sink, Refusal> {
+    pub(super) fn sink(&self, cq: CqId, cookie: u32) -> Result<Sink, AdminError> {
         self.table.get(cq.0).map(|_| Sink { cq, cookie })
     }
 
-    pub(super) fn count(&mut self, sink: Sink, change: i32) -> Result<(), Refusal> {
+    pub(super) fn count(&mut self, sink: Sink, change: i32) -> Result<(), AdminError> {
         self.table
             .get_mut(sink.cq.0)
             .map(|cq| cq.users = cq.users.wrapping_add_signed(change))
@@ -321,8 +321,8 @@ impl Cqs {
             cookie: sink.cookie,
             ..entry
         };
-        if let Some(mut strike) = nic.faults.strike(Site::Completion) {
-            strike.scramble(&mut entry.as_mut_bytes()[..16]);
+        if let Some(mut injection) = nic.faults.inject_at(InjectionPoint::Cqe) {
+            injection.corrupt_field(&mut entry.as_mut_bytes()[..16]);
         }
         if !cq.owes_event && ways.clone().any(|way| cq.is_armed(memory, way)) {
             cq.disarm(memory);
@@ -339,8 +339,8 @@ impl Cqs {
         {
             cq.broken = true;
             failure!(nic.host, "cq {:?} has overrun", sink.cq);
-            if let Some(probe) = nic.probe.as_ref().filter(|_| !has_room) {
-                probe.overrun((sink.cq.0, cq.queue.shape.depth), qp, request);
+            if let Some(checker) = nic.checker.as_ref().filter(|_| !has_room) {
+                checker.report_cq_overrun(sink.cq.0, cq.queue.shape.depth, qp, request);
             }
             notices.notify(ObjectEvent::CqErr, sink.cq.0.into());
             return false;

@@ -9,10 +9,9 @@ use super::{
     qps::Qps,
 };
 use crate::{
-    check::{Path, QpAddress},
-    error::Refusal,
-    memory::Span,
-    nic::{Counter, Device, Exchange, Nic, Wait, give_feature},
+    check::{ConnectionAttr, QpAddress},
+    error::AdminError,
+    nic::{AdminCommand, Counter, Device, Nic, QpWait, reply_with_feature},
 };
 use ferry_abi::{
     admin::{FeatureId, Opcode, UarId},
@@ -55,9 +54,9 @@ impl Device for Roce {
         self.qps = Qps::new(&self.adapter.nic.config);
     }
 
-    fn execute(&mut self, opcode: Opcode, exchange: &mut Exchange<'_>) -> Result<(), Refusal> {
+    fn execute(&mut self, opcode: Opcode, admin: &mut AdminCommand<'_>) -> Result<(), AdminError> {
         let Self { adapter, qps } = self;
-        let flags = exchange.flags();
+        let flags = admin.flags();
         let Adapter {
             nic,
             port,
@@ -70,56 +69,56 @@ impl Device for Roce {
             ..
         } = adapter;
         match opcode {
-            Opcode::GetFeature if exchange.feature() == Some(FeatureId::RoceAttr) => {
-                give_feature(exchange, port::feature(&nic.config, nic.host.name))
+            Opcode::GetFeature if admin.feature() == Some(FeatureId::RoceAttr) => {
+                reply_with_feature(admin, port::feature(&nic.config, nic.host.name))
             }
-            Opcode::SetFeature if exchange.feature() == Some(FeatureId::AenqConfig) => nic
-                .execute(opcode, exchange)
+            Opcode::SetFeature if admin.feature() == Some(FeatureId::AenqConfig) => nic
+                .execute(opcode, admin)
                 .map(|()| notices.add(Notice::Port)),
-            Opcode::SetMtu => exchange.serve(|c| port.set_mtu(c, &nic.config)),
-            Opcode::SetGid => exchange.serve(|c| port.set_gid(c)),
-            Opcode::GetPortStats => exchange.serve(|c| nic.counters.get_port_stats(c)),
-            Opcode::AttachMcast => exchange.serve(|&AttachMcast { gid, qp_num: qp }| {
+            Opcode::SetMtu => admin.handle(|c| port.set_mtu(c, &nic.config)),
+            Opcode::SetGid => admin.handle(|c| port.set_gid(c)),
+            Opcode::GetPortStats => admin.handle(|c| nic.counters.get_port_stats(c)),
+            Opcode::AttachMcast => admin.handle(|&AttachMcast { gid, qp_num: qp }| {
                 match qps.find(qp)?.transport == QpType::Ud && ip(gid).is_multicast() {
                     true => port.join(gid, qp),
-                    false => Err(Refusal::Illegal(
+                    false => Err(AdminError::Illegal(
                         "only a UD QP can join, and only a multicast address",
                     )),
                 }
             }),
-            Opcode::DetachMcast => exchange.serve(|&DetachMcast { gid, qp_num: qp }| {
+            Opcode::DetachMcast => admin.handle(|&DetachMcast { gid, qp_num: qp }| {
                 qps.find(qp).map(|_| port.leave(Some(gid), qp))
             }),
-            Opcode::CreateCq => exchange.serve(|c| cqs.create(c, flags, nic, pages)),
-            Opcode::ResizeCq => exchange.serve(|c| cqs.resize(c, flags, nic, pages)),
-            Opcode::ModerateCq => exchange.serve(|c| cqs.moderate(c)),
-            Opcode::DestroyCq => exchange.serve(|c| cqs.destroy(c, nic, pages, notices)),
-            Opcode::CreateQp => exchange.serve(|c| qps.create(c, flags, adapter)),
+            Opcode::CreateCq => admin.handle(|c| cqs.create(c, flags, nic, pages)),
+            Opcode::ResizeCq => admin.handle(|c| cqs.resize(c, flags, nic, pages)),
+            Opcode::ModerateCq => admin.handle(|c| cqs.moderate(c)),
+            Opcode::DestroyCq => admin.handle(|c| cqs.destroy(c, nic, pages, notices)),
+            Opcode::CreateQp => admin.handle(|c| qps.create(c, flags, adapter)),
             Opcode::ModifyQp => {
-                exchange.serve(|c: &ModifyQp| qps.find(c.qp_num)?.modify(&c.attr, adapter))
+                admin.handle(|c: &ModifyQp| qps.find(c.qp_num)?.modify(&c.attr, adapter))
             }
-            Opcode::QueryQp => exchange.serve(|c: &QueryQp| Ok(qps.find(c.qp_num)?.query())),
-            Opcode::DestroyQp => exchange.serve(|c| qps.destroy(c, adapter)),
-            Opcode::CreateSrq => exchange.serve(|c| srqs.create(c, flags, (nic, cqs, pages))),
-            Opcode::ModifySrq => exchange.serve(|c| srqs.modify(c, flags, nic, pages)),
-            Opcode::QuerySrq => exchange.serve(|c: &QuerySrq| Ok(srqs.find(c.srqn)?.limit)),
-            Opcode::DestroySrq => exchange.serve(|c| srqs.destroy(c, (nic, cqs, pages), notices)),
-            Opcode::AllocXrcd => exchange.serve(|_: &AllocXrcd| srqs.xrcds.alloc().map(XrcdId)),
-            Opcode::DeallocXrcd => exchange.serve(|c: &DeallocXrcd| srqs.xrcds.dealloc(c.xrcd.0)),
-            Opcode::AllocMw => exchange.serve(|c| mws.alloc(c, nic)),
-            Opcode::DeallocMw => exchange.serve(|c| mws.dealloc(c, nic)),
-            Opcode::DeregMr => exchange.serve(|c| nic.deregister(c, |mr, _| mr.windows > 0)),
+            Opcode::QueryQp => admin.handle(|c: &QueryQp| Ok(qps.find(c.qp_num)?.query())),
+            Opcode::DestroyQp => admin.handle(|c| qps.destroy(c, adapter)),
+            Opcode::CreateSrq => admin.handle(|c| srqs.create(c, flags, (nic, cqs, pages))),
+            Opcode::ModifySrq => admin.handle(|c| srqs.modify(c, flags, nic, pages)),
+            Opcode::QuerySrq => admin.handle(|c: &QuerySrq| Ok(srqs.find(c.srqn)?.limit)),
+            Opcode::DestroySrq => admin.handle(|c| srqs.destroy(c, (nic, cqs, pages), notices)),
+            Opcode::AllocXrcd => admin.handle(|_: &AllocXrcd| srqs.xrcds.alloc().map(XrcdId)),
+            Opcode::DeallocXrcd => admin.handle(|c: &DeallocXrcd| srqs.xrcds.dealloc(c.xrcd.0)),
+            Opcode::AllocMw => admin.handle(|c| mws.alloc(c, nic)),
+            Opcode::DeallocMw => admin.handle(|c| mws.dealloc(c, nic)),
+            Opcode::DeregMr => admin.handle(|c| nic.dereg_mr(c, |mr, _| mr.bound_mws > 0)),
             Opcode::ModifyMr => {
-                exchange.serve(|c| nic.mrs.modify(c, &mut nic.pds, |mr| mr.windows > 0))
+                admin.handle(|c| nic.mrs.modify(c, &mut nic.pds, |mr| mr.bound_mws > 0))
             }
-            Opcode::MapPages => exchange.serve(|c| nic.mrs.map_pages(c, &nic.host.memory)),
-            Opcode::UnmapPages => exchange.serve(|c| nic.mrs.unmap_pages(c)),
-            Opcode::ResolveFault => exchange.serve(|c| page_faults.resolve(c)),
-            _ => nic.execute(opcode, exchange),
+            Opcode::MapPages => admin.handle(|c| nic.mrs.map_pages(c, &nic.host.memory)),
+            Opcode::UnmapPages => admin.handle(|c| nic.mrs.unmap_pages(c)),
+            Opcode::ResolveFault => admin.handle(|c| page_faults.resolve(c)),
+            _ => nic.execute(opcode, admin),
         }
     }
 
-    fn ring(&mut self, offset: usize, value: u32) {
+    fn write_doorbell(&mut self, offset: usize, value: u32) {
         let is_its = |uar: UarId| usize::from(uar.0) * UAR_SIZE as usize == offset;
         match self.qps.find(QpNumber(value)) {
             Ok(qp) if qp.send.as_ref().is_some_and(|send| is_its(send.uar)) => {
@@ -132,7 +131,7 @@ impl Device for Roce {
         }
     }
 
-    fn read_doorbells(&self, offset: usize, data: &mut [u8]) {
+    fn read_doorbell_bar(&self, offset: usize, data: &mut [u8]) {
         if offset % UAR_SIZE as usize == CLOCK_OFFSET && data.len() == size_of::<u64>() {
             data.copy_from_slice(&self.adapter.nic.host.timestamp().to_le_bytes());
         }
@@ -154,7 +153,7 @@ impl Device for Roce {
             .or_else(held)
     }
 
-    fn announce(&mut self) {
+    fn raise_events(&mut self) {
         let Adapter {
             nic,
             port,
@@ -177,7 +176,7 @@ impl Device for Roce {
                     None => continue,
                 },
             };
-            nic.report(
+            nic.report_async_event(
                 group,
                 AenqEntry {
                     syndrome,
@@ -188,7 +187,8 @@ impl Device for Roce {
         }
     }
 
-    fn set_link(&mut self, up: bool) {
+    fn set_link(&mut self, state: crate::nic::LinkState) {
+        let up = state == crate::nic::LinkState::Up;
         if std::mem::replace(&mut self.adapter.port.is_up, up) != up {
             self.adapter.notices.add(Notice::Port);
             self.adapter
@@ -198,35 +198,35 @@ impl Device for Roce {
         }
     }
 
-    fn has_address(&self, gid: [u8; 16]) -> bool {
+    fn has_gid(&self, gid: [u8; 16]) -> bool {
         self.adapter.port.has_gid_on_any_vlan(gid)
     }
 
-    fn waits(&self) -> Vec<Wait> {
+    fn waits(&self) -> Vec<QpWait> {
         self.qps
             .iter()
             .filter_map(|qp| qp.wait(&self.adapter.nic.host.memory))
             .collect()
     }
 
-    fn locate(&mut self, qp: u32, range: Sge) -> Option<(Sge, Vec<Span>)> {
+    fn resolve_remote_buffer(&mut self, qp: u32, range: Sge) -> Option<crate::check::RemoteBuffer> {
         self.qps
             .find(QpNumber(qp))
             .ok()?
             .locate_range(range, &self.adapter)
     }
 
-    fn path(&mut self, to: QpAddress, from: QpAddress) -> Option<Path> {
+    fn connection_attr(&mut self, to: QpAddress, from: QpAddress) -> Option<ConnectionAttr> {
         let named = self
             .qps
-            .find(QpNumber(to.qp))
+            .find(QpNumber(to.qp_num))
             .ok()
             .and_then(|qp| qp.path(&self.adapter));
         let mut others = self.qps.iter().filter_map(|qp| qp.path(&self.adapter));
-        named.or_else(|| others.find(|path| path.peer == from))
+        named.or_else(|| others.find(|path| path.remote == from))
     }
 
-    fn census(&self) -> Vec<(&'static str, usize)> {
+    fn object_counts(&self) -> Vec<(&'static str, usize)> {
         let Adapter {
             nic,
             port,
@@ -245,10 +245,10 @@ impl Device for Roce {
             ("group", port.group_count()),
             ("queue_pages", queue_pages.total()),
         ];
-        nic.census().into_iter().chain(own).collect()
+        nic.object_counts().into_iter().chain(own).collect()
     }
 
-    fn describe(&self) -> Vec<String> {
+    fn describe_objects(&self) -> Vec<String> {
         let Adapter {
             nic,
             port,

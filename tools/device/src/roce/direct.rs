@@ -20,8 +20,8 @@ use super::{
 };
 use crate::{
     link::{Payload, Runner},
-    memory::{Revoked, Span},
-    nic::{Counter, Device, Ticket},
+    memory::{DmaRange, Revoked},
+    nic::{Counter, Device, WorkItem},
 };
 use ferry_abi::roce::admin::QpNumber;
 use std::time::Duration;
@@ -48,7 +48,7 @@ type Destination = ([u8; 16], [u8; 6], Vlan);
 /// Carries one NIC's bursts.
 struct Sender<'a, 'l> {
     link: &'a mut Runner<'l, Roce>,
-    spans: &'a mut Vec<Span>,
+    spans: &'a mut Vec<DmaRange>,
     from: usize,
     /// The queue whose turn it is.
     waiter: Waiter,
@@ -65,7 +65,7 @@ pub(super) fn take_turn(
     link: &mut Runner<'_, Roce>,
     buffers: &mut Buffers,
     from: usize,
-    ticket: Ticket,
+    item: WorkItem,
 ) -> u32 {
     let Buffers {
         requests,
@@ -75,7 +75,7 @@ pub(super) fn take_turn(
     } = buffers;
     let switch = &link.ethernet.switch;
     let Roce { adapter, qps, .. } = link.lock(from);
-    let Some(qp) = qps.at(ticket.qp) else {
+    let Some(qp) = qps.at(item.qp_index) else {
         return 0;
     };
     if qp.uses_frames && switch.is_congested(from, qp.next_hop) {
@@ -86,7 +86,7 @@ pub(super) fn take_turn(
     let path = (!qp.has_neighbour && !qp.transport.is_datagram()).then(|| qp.route(adapter));
     let waiter = Waiter {
         nic: from,
-        qp: ticket.qp,
+        qp: item.qp_index,
     };
     let mut sender = Sender {
         link,
@@ -102,7 +102,7 @@ pub(super) fn take_turn(
     let needs_frames = path.is_some_and(|path| sender.neighbour(&path).is_none());
     requests.payloads.by_value = needs_frames;
     let Roce { adapter, qps, .. } = sender.link.lock(from);
-    let Some(qp) = qps.at(ticket.qp) else {
+    let Some(qp) = qps.at(item.qp_index) else {
         return 0;
     };
     if needs_frames {
@@ -127,7 +127,7 @@ pub(super) fn take_turn(
         cost += Wire::new(link).send_requests(buffers, from, &framed);
     }
     let Roce { adapter, qps, .. } = link.lock(from);
-    if let Some(qp) = qps.at(ticket.qp) {
+    if let Some(qp) = qps.at(item.qp_index) {
         if let Some(send) = &mut qp.send {
             send.last_peer = peer;
         }
@@ -267,7 +267,7 @@ impl Sender<'_, '_> {
             return NextHop::Neighbour(self.from);
         }
         let mut hop = NextHop::Unknown;
-        for nic in [self.peer].into_iter().chain(0..self.link.nics()) {
+        for nic in [self.peer].into_iter().chain(0..self.link.nic_count()) {
             let port = &self.link.lock(nic).adapter.port;
             if port.takes(address, origin.vlan) {
                 return NextHop::Neighbour(nic);

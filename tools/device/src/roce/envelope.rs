@@ -10,9 +10,9 @@ use super::{
     transport::{Burst, Psn},
 };
 use crate::{
-    link::{BURST, Payload, PayloadBuffer},
-    memory::Span,
-    nic::{Counter, Frames, Nic},
+    link::{MAX_TURN_BYTES, Payload, PayloadBuffer},
+    memory::DmaRange,
+    nic::{Counter, FrameCounters, Nic},
 };
 use ferry_abi::roce::{
     admin::{QpNumber, QpType},
@@ -66,7 +66,7 @@ impl Envelope {
     }
 
     /// Counts the frames that it has on a wire, whether or not the link is one.
-    pub(super) fn count(&self, direction: Frames, nic: &mut Nic) {
+    pub(super) fn count(&self, direction: FrameCounters, nic: &mut Nic) {
         let (frames, bytes) = packet::measure(&self.route, &self.burst);
         nic.counters.count_frames(
             direction,
@@ -82,7 +82,7 @@ impl Envelope {
 pub(crate) struct Buffers {
     pub(super) requests: Outbox,
     pub(super) responses: Outbox,
-    pub(super) spans: Vec<Span>,
+    pub(super) spans: Vec<DmaRange>,
     pub(super) frame: Vec<u8>,
 }
 
@@ -92,7 +92,7 @@ pub(super) struct Outbox {
     pub(super) envelopes: Vec<Envelope>,
     pub(super) payloads: PayloadBuffer,
     /// For listing a payload's memory.
-    pub(super) spans: Vec<Span>,
+    pub(super) spans: Vec<DmaRange>,
     /// That of the sender's port.
     pub(super) mtu: u32,
     /// The last packet of an unreliable QP, which the link acknowledges once it has taken all.
@@ -112,7 +112,9 @@ impl Outbox {
 
     /// The bytes that may still be added, if any.
     pub(super) fn room(&self) -> Option<u32> {
-        BURST.checked_sub(self.cost).filter(|&room| room > 0)
+        MAX_TURN_BYTES
+            .checked_sub(self.cost)
+            .filter(|&room| room > 0)
     }
 
     pub(super) fn charge_request(&mut self) {

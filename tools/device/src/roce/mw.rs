@@ -4,8 +4,8 @@
 
 use crate::{
     config::Config,
-    error::{KeyError, Refusal, check},
-    nic::{Mrs, Nic, RegionId},
+    error::{AdminError, KeyError, check_value},
+    nic::{MrId, MrTable, Nic},
     table::Table,
 };
 use ferry_abi::{
@@ -28,7 +28,7 @@ struct Window {
 
 struct Bound {
     binding: BindMwSegment,
-    region: RegionId,
+    region: MrId,
     /// A window of type 2 serves only the QP that bound it.
     qp: QpNumber,
 }
@@ -61,10 +61,10 @@ impl Mws {
         &mut self,
         &AllocMw { pd, mw_type: kind }: &AllocMw,
         nic: &mut Nic,
-    ) -> Result<Key, Refusal> {
-        check("the window's type", kind, kind == 1 || kind == 2)?;
-        nic.pds.check(pd.0)?;
-        let (index, generation) = self.0.vacancy()?;
+    ) -> Result<Key, AdminError> {
+        check_value("the window's type", kind, kind == 1 || kind == 2)?;
+        nic.pds.check_exists(pd.0)?;
+        let crate::table::SlotId { index, generation } = self.0.next_slot()?;
         let key = Key(key::IS_MW | key::INDEX.put(index) | key::VARIANT.put(generation));
         self.0.insert(Window {
             pd,
@@ -72,18 +72,18 @@ impl Mws {
             kind: kind as u8,
             bound: None,
         })?;
-        nic.pds.count(pd.0, 1).map(|()| key)
+        nic.pds.add_users(pd.0, 1).map(|()| key)
     }
 
     pub(super) fn dealloc(
         &mut self,
         &DeallocMw { rkey: key }: &DeallocMw,
         nic: &mut Nic,
-    ) -> Result<(), Refusal> {
-        check("a window's key", key.0, is_window(key))?;
+    ) -> Result<(), AdminError> {
+        check_value("a window's key", key.0, is_window(key))?;
         self.set(key, None, nic);
         let window = self.0.remove(key::INDEX.get(key.0))?;
-        nic.pds.count(window.pd.0, -1)
+        nic.pds.add_users(window.pd.0, -1)
     }
 
     /// The window that `key` names, whatever its variant.
@@ -93,7 +93,7 @@ impl Mws {
         if window.pd == pd {
             Ok(window)
         } else {
-            Err(KeyError::ForeignPd)
+            Err(KeyError::WrongPd)
         }
     }
 
@@ -103,11 +103,11 @@ impl Mws {
         };
         bound
             .iter()
-            .for_each(|bound| nic.mrs.count_window(bound.region, 1));
+            .for_each(|bound| nic.mrs.add_bound_mws(bound.region, 1));
         window.key = key;
         if let Some(before) = std::mem::replace(&mut window.bound, bound) {
-            nic.mrs.count_window(before.region, -1);
-            nic.host.memory.revoke_leases();
+            nic.mrs.add_bound_mws(before.region, -1);
+            nic.host.memory.revoke_grants();
         }
     }
 
@@ -132,10 +132,13 @@ impl Mws {
             (window.kind == 2 && length == 0, "the range is empty"),
         ];
         if let Some((_, why)) = faults.into_iter().find(|fault| fault.0) {
-            return Err(KeyError::Pages(Refusal::Illegal(why)));
+            return Err(KeyError::BadRegistration(AdminError::Illegal(why)));
         }
         let (needed, range) = (beneath(binding.access), (binding.addr.get(), length));
-        let region = (length > 0).then(|| nic.mrs.check_range(pd, binding.mr_lkey, needed, range));
+        let region = (length > 0).then(|| {
+            nic.mrs
+                .check_range(pd, binding.mr_lkey, needed, range.0, range.1)
+        });
         let bound = region.transpose()?.map(|region| Bound {
             binding: *binding,
             region,
@@ -151,17 +154,19 @@ impl Mws {
         user: User,
         key: Key,
         needed: u8,
-        mrs: &Mrs,
+        mrs: &MrTable,
     ) -> Result<&BindMwSegment, KeyError> {
         let window = self.find(user.pd, key)?;
         match &window.bound {
             _ if window.key != key => Err(KeyError::Stale(window.key)),
-            Some(bound) if window.kind == 2 && bound.qp != user.qp => Err(KeyError::ForeignQp),
-            Some(bound) if bound.binding.access & needed != needed => Err(KeyError::lacks(needed)),
-            Some(bound) if mrs.check(user.pd, bound.binding.mr_lkey, 0)?.0 == bound.region => {
+            Some(bound) if window.kind == 2 && bound.qp != user.qp => Err(KeyError::WrongQp),
+            Some(bound) if bound.binding.access & needed != needed => {
+                Err(KeyError::missing_access(needed))
+            }
+            Some(bound) if mrs.check_key(user.pd, bound.binding.mr_lkey, 0)?.id == bound.region => {
                 Ok(&bound.binding)
             }
-            _ => Err(KeyError::Empty),
+            _ => Err(KeyError::NotRegistered),
         }
     }
 
@@ -171,11 +176,11 @@ impl Mws {
         user: User,
         key: Key,
         needed: u8,
-        mrs: &Mrs,
+        mrs: &MrTable,
     ) -> Result<(), KeyError> {
         match is_window(key) {
             true => self.open(user, key, needed, mrs).map(drop),
-            false => mrs.check(user.pd, key, needed).map(drop),
+            false => mrs.check_key(user.pd, key, needed).map(drop),
         }
     }
 
@@ -185,7 +190,7 @@ impl Mws {
         user: User,
         range: Sge,
         needed: u8,
-        mrs: &Mrs,
+        mrs: &MrTable,
     ) -> Result<(Sge, u8), KeyError> {
         if !is_window(range.key) || range.length == 0 {
             return Ok((range, needed));
@@ -226,8 +231,8 @@ impl Mws {
             if for_peer
                 && nic
                     .mrs
-                    .check(pd, key, 0)
-                    .is_ok_and(|(_, bits)| bits & access::REMOTE == 0)
+                    .check_key(pd, key, 0)
+                    .is_ok_and(|mr| mr.access & access::REMOTE == 0)
             {
                 return Err(KeyError::Access("remote access"));
             }
@@ -235,9 +240,9 @@ impl Mws {
         }
         let window = self.find(pd, key)?;
         match &window.bound {
-            _ if window.kind != 2 => return Err(KeyError::NotFast),
+            _ if window.kind != 2 => return Err(KeyError::NotFastReg),
             _ if window.key != key => return Err(KeyError::Stale(window.key)),
-            Some(bound) if bound.qp != qp => return Err(KeyError::ForeignQp),
+            Some(bound) if bound.qp != qp => return Err(KeyError::WrongQp),
             _ => self.set(key, None, nic),
         }
         Ok(())

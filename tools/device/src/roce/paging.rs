@@ -4,7 +4,7 @@
 
 use super::notices::{Notice, Notices};
 use crate::{
-    error::{KeyError, Refusal, check},
+    error::{AdminError, KeyError, check_value},
     nic::{Counter, Nic},
 };
 use ferry_abi::{
@@ -65,15 +65,16 @@ impl PageFaults {
         nic: &mut Nic,
         notices: &mut Notices,
     ) -> bool {
-        let KeyError::Absent {
+        let KeyError::PageNotPresent {
             key,
             address,
             length,
-            write,
+            direction,
         } = why
         else {
             return false;
         };
+        let write = direction == crate::memory::DmaDirection::Write;
         let (slot, now) = (slot(qp, role), nic.host.now);
         let covers = |PageFault {
                           lkey: its_key,
@@ -137,8 +138,8 @@ impl PageFaults {
     pub(super) fn resolve(
         &mut self,
         &ResolveFault { token, failed }: &ResolveFault,
-    ) -> Result<(), Refusal> {
-        check("failed", failed, failed <= 1)?;
+    ) -> Result<(), AdminError> {
+        check_value("failed", failed, failed <= 1)?;
         let slot = TOKEN_SLOT.get(token);
         if let Some(wait) = self
             .waits

@@ -5,7 +5,7 @@
 use super::envelope::Route;
 use crate::{
     config::Config,
-    error::{Refusal, check},
+    error::{AdminError, check_value},
     trace::NicName,
 };
 use ferry_abi::roce::{
@@ -100,8 +100,8 @@ impl Port {
         &mut self,
         &SetMtu { mtu }: &SetMtu,
         config: &Config,
-    ) -> Result<(), Refusal> {
-        check("the MTU", mtu, mtu <= config.mtu).map(|()| self.mtu = mtu)
+    ) -> Result<(), AdminError> {
+        check_value("the MTU", mtu, mtu <= config.mtu).map(|()| self.mtu = mtu)
     }
 
     pub(super) fn set_gid(
@@ -112,9 +112,9 @@ impl Port {
             mac,
             vlan_id: vlan,
         }: &SetGid,
-    ) -> Result<(), Refusal> {
-        check("the VLAN", vlan, vlan <= MAX_VLAN)?;
-        check("the GID's index", index, index < GIDS.into())?;
+    ) -> Result<(), AdminError> {
+        check_value("the VLAN", vlan, vlan <= MAX_VLAN)?;
+        check_value("the GID's index", index, index < GIDS.into())?;
         self.gids
             .resize(self.gids.len().max(index as usize + 1), Source::default());
         self.gids[index as usize] = Source {
@@ -159,14 +159,14 @@ impl Port {
         }
     }
 
-    pub(super) fn join(&mut self, gid: [u8; 16], qp: QpNumber) -> Result<(), Refusal> {
+    pub(super) fn join(&mut self, gid: [u8; 16], qp: QpNumber) -> Result<(), AdminError> {
         if self.groups.len() == MAX_GROUPS as usize && !self.groups.contains_key(&gid) {
-            return Err(Refusal::Exhausted("multicast group"));
+            return Err(AdminError::Exhausted("multicast group"));
         }
         match self.groups.entry(gid).or_default() {
             members if members.contains(&qp) => {}
             members if members.len() < MAX_GROUP_QPS as usize => members.push(qp),
-            _ => return Err(Refusal::Exhausted("place in the group")),
+            _ => return Err(AdminError::Exhausted("place in the group")),
         }
         Ok(())
     }

@@ -22,9 +22,9 @@ use super::{
 };
 use crate::{
     check::WRONG_QKEY,
-    error::{Refusal, check, check_reserved},
-    memory::{Lease, Span},
-    nic::{Counter, Nic, may_go},
+    error::{AdminError, check_reserved, check_value},
+    memory::{DmaGrant, DmaRange},
+    nic::{Counter, Nic, is_valid_transition},
 };
 use ferry_abi::{
     admin::QpState,
@@ -68,7 +68,7 @@ pub(super) struct Qp {
 
 /// A copy that has to run outside the NIC's lock, before [`Qp::finish`].
 pub(super) struct Transfer {
-    pub(super) target: Lease,
+    pub(super) target: DmaGrant,
     serial: u64,
     purpose: Purpose,
 }
@@ -116,15 +116,20 @@ fn count_nak(response: &Response, is_received: bool, nic: &mut Nic) {
         Response::Nak(_, Nak::Error(_)) => Counter::ERROR_NAKS,
         _ => return,
     };
-    nic.counters.add(counters[usize::from(is_received)], 1);
+    let counter = if is_received {
+        counters.received
+    } else {
+        counters.sent
+    };
+    nic.counters.add(counter, 1);
 }
 
 /// `present` with what `given` names, if all of that is valid.
-fn merge(mut present: QpAttr, given: &QpAttr) -> Result<QpAttr, Refusal> {
+fn merge(mut present: QpAttr, given: &QpAttr) -> Result<QpAttr, AdminError> {
     macro_rules! take {
         ($($bit:ident $field:ident $range:expr;)*) => {$(
             if given.attr_mask & QpAttr::$bit != 0 {
-                check(stringify!($field), given.$field, $range.contains(&given.$field))?;
+                check_value(stringify!($field), given.$field, $range.contains(&given.$field))?;
                 present.$field = given.$field;
             }
         )*};
@@ -144,7 +149,7 @@ fn merge(mut present: QpAttr, given: &QpAttr) -> Result<QpAttr, Refusal> {
         EN_SQD_ASYNC_NOTIFY sq_draining 0..=1;
     }
     if given.attr_mask & QpAttr::DEST_QPN != 0 {
-        check(
+        check_value(
             "the peer",
             given.dest_qp_num.0,
             given.dest_qp_num.0 <= MULTICAST_QPN,
@@ -153,7 +158,7 @@ fn merge(mut present: QpAttr, given: &QpAttr) -> Result<QpAttr, Refusal> {
     }
     if given.attr_mask & QpAttr::AV != 0 {
         let index = given.av.sgid_index;
-        check("the source GID's index", index, u16::from(index) < GIDS)?;
+        check_value("the source GID's index", index, u16::from(index) < GIDS)?;
         present.av = given.av;
     }
     check_reserved(
@@ -214,15 +219,19 @@ impl Qp {
         }
     }
 
-    pub(super) fn modify(&mut self, given: &QpAttr, adapter: &mut Adapter) -> Result<(), Refusal> {
+    pub(super) fn modify(
+        &mut self,
+        given: &QpAttr,
+        adapter: &mut Adapter,
+    ) -> Result<(), AdminError> {
         let (merged, has) = (merge(self.attributes, given)?, |bit| {
             given.attr_mask & bit != 0
         });
         let to = QpState::from_raw(given.qp_state.into())
-            .ok_or(Refusal::Value("a QP's state", given.qp_state.into()));
+            .ok_or(AdminError::BadValue("a QP's state", given.qp_state.into()));
         let to = has(QpAttr::STATE).then_some(to).transpose()?;
-        if let Some(to) = to.filter(|&to| !may_go(self.state, to)) {
-            return Err(Refusal::Transition(self.state, to));
+        if let Some(to) = to.filter(|&to| !is_valid_transition(self.state, to)) {
+            return Err(AdminError::BadTransition(self.state, to));
         }
         // Requests that are under way keep their numbers.
         if let Some(send) = self
@@ -245,7 +254,7 @@ impl Qp {
     }
 
     fn update_limits(&mut self, adapter: &Adapter) {
-        let always_fence = adapter.nic.config.always_fence != 0;
+        let always_fence = adapter.nic.config.always_fence;
         let limits = Limits::new(self.transport, &self.attributes, always_fence);
         let is_on_a_wire = adapter.port.has_wire || self.uses_frames;
         self.limits = if is_on_a_wire {
@@ -282,9 +291,9 @@ impl Qp {
         adapter.page_faults.forget(self.index);
         adapter
             .nic
-            .probe
+            .checker
             .iter_mut()
-            .for_each(|probe| probe.forget(Some(self.number.0)));
+            .for_each(|checker| checker.forget_qp(self.number.0));
     }
 
     /// In the error state, all that is outstanding has been flushed when this returns.
@@ -327,7 +336,7 @@ impl Qp {
                 return self.abandon_work(adapter);
             }
             QpState::Error if before != QpState::Error => {
-                memory.revoke_leases();
+                memory.revoke_grants();
                 self.restart_responder(self.responder.psn());
                 self.transfers = [None; 2];
                 // Posters that still saw the queue watched have stored their count by now.
@@ -441,7 +450,7 @@ impl Qp {
     pub(super) fn receive(
         &mut self,
         arrival: &Arrival<'_>,
-        spans: &mut Vec<Span>,
+        spans: &mut Vec<DmaRange>,
         adapter: &mut Adapter,
     ) -> Result<Option<Transfer>, Loss> {
         let (route, burst) = (&arrival.envelope.route, &arrival.envelope.burst);

@@ -10,7 +10,7 @@ use super::{
 };
 use crate::{
     config::Config,
-    error::{Refusal, check_reserved},
+    error::{AdminError, check_reserved},
     table::Table,
 };
 use ferry_abi::{
@@ -40,7 +40,7 @@ fn queues_of(
         queue_pages,
         ..
     }: &mut Adapter,
-) -> Result<(Option<SendQueue>, Source), Refusal> {
+) -> Result<(Option<SendQueue>, Source), AdminError> {
     let CreateQp {
         sq: send,
         rq: recv,
@@ -60,9 +60,14 @@ fn queues_of(
                     ..Default::default()
                 },
         )?;
-        return srqs.xrcds.check(xrcd.0).map(|()| (None, Source::Xrc(xrcd)));
+        return srqs
+            .xrcds
+            .check_exists(xrcd.0)
+            .map(|()| (None, Source::Xrc(xrcd)));
     }
-    nic.pds.check(pd.0).and(nic.uars.check(uar.0))?;
+    nic.pds
+        .check_exists(pd.0)
+        .and(nic.uars.check_exists(uar.0))?;
     let recv_sink = || cqs.sink(command.recv_cq, command.recv_cookie);
     let has_own = transport != QpType::XrcInitiator && srq.0 == 0;
     check_shape::<SendWqe>(send, nic.config.max_sq_depth)?;
@@ -84,7 +89,7 @@ fn queues_of(
             recv_sink()?,
         ),
         _ if srqs.find(srq)?.xrc.is_none() => Source::Shared(srq, recv_sink()?),
-        _ => return Err(Refusal::Illegal("the SRQ is for XRC")),
+        _ => return Err(AdminError::Illegal("the SRQ is for XRC")),
     };
     let sink = cqs.sink(command.send_cq, command.send_cookie)?;
     Ok((
@@ -94,7 +99,7 @@ fn queues_of(
 }
 
 /// Changes the counts of all that a QP uses.
-fn count_users(qp: &Qp, change: i32, adapter: &mut Adapter) -> Result<(), Refusal> {
+fn count_users(qp: &Qp, change: i32, adapter: &mut Adapter) -> Result<(), AdminError> {
     let Adapter {
         nic,
         cqs,
@@ -104,8 +109,8 @@ fn count_users(qp: &Qp, change: i32, adapter: &mut Adapter) -> Result<(), Refusa
     } = adapter;
     if let Some(send) = &qp.send {
         nic.pds
-            .count(send.pd.0, change)
-            .and(nic.uars.count(send.uar.0, change))?;
+            .add_users(send.pd.0, change)
+            .and(nic.uars.add_users(send.uar.0, change))?;
         cqs.count(send.sink, change)?;
         queue_pages.count(&send.queue, change);
     }
@@ -117,7 +122,7 @@ fn count_users(qp: &Qp, change: i32, adapter: &mut Adapter) -> Result<(), Refusa
             srq.users = srq.users.wrapping_add_signed(change);
             cqs.count(sink, change)
         }
-        Source::Xrc(xrcd) => srqs.xrcds.count(xrcd.0, change),
+        Source::Xrc(xrcd) => srqs.xrcds.add_users(xrcd.0, change),
     }
 }
 
@@ -134,21 +139,23 @@ impl Qps {
         command: &CreateQp,
         flags: u8,
         adapter: &mut Adapter,
-    ) -> Result<QpNumber, Refusal> {
+    ) -> Result<QpNumber, AdminError> {
         check_reserved(command.reserved == 0)?;
-        let transport = QpType::from_raw(command.qp_type)
-            .ok_or(Refusal::Value("the transport", command.qp_type.into()))?;
+        let transport = QpType::from_raw(command.qp_type).ok_or(AdminError::BadValue(
+            "the transport",
+            command.qp_type.into(),
+        ))?;
         let (send, source) = queues_of(command, transport, flags, adapter)?;
-        let vacancy = self.table.vacancy()?;
+        let vacancy = self.table.next_slot()?;
         let number = match transport {
-            QpType::Gsi if self.gsi.is_some() => return Err(Refusal::Busy("GSI QP")),
+            QpType::Gsi if self.gsi.is_some() => return Err(AdminError::Busy("GSI QP")),
             QpType::Gsi => {
-                self.gsi = Some(vacancy.0);
+                self.gsi = Some(vacancy.index);
                 QpNumber(GSI_QPN)
             }
             _ => QpNumber(number_of(vacancy)),
         };
-        let qp = Qp::new(vacancy.0, number, transport, send, source);
+        let qp = Qp::new(vacancy.index, number, transport, send, source);
         count_users(&qp, 1, adapter)?;
         self.table.insert(qp).map(|_| number)
     }
@@ -157,7 +164,7 @@ impl Qps {
         &mut self,
         command: &DestroyQp,
         adapter: &mut Adapter,
-    ) -> Result<(), Refusal> {
+    ) -> Result<(), AdminError> {
         use ObjectEvent::*;
         let index = self.find(QpNumber(command.qp_handle.0))?.index;
         let mut qp = self.table.remove(index)?;
@@ -178,7 +185,7 @@ impl Qps {
         count_users(&qp, -1, adapter)
     }
 
-    pub(super) fn find(&mut self, number: QpNumber) -> Result<&mut Qp, Refusal> {
+    pub(super) fn find(&mut self, number: QpNumber) -> Result<&mut Qp, AdminError> {
         let index = if number.0 == GSI_QPN {
             self.gsi
         } else {
@@ -187,7 +194,7 @@ impl Qps {
         let found = index.and_then(|index| self.at(index));
         found
             .filter(|qp| qp.number == number)
-            .ok_or(Refusal::Missing("QP", number.0))
+            .ok_or(AdminError::NotFound("QP", number.0))
     }
 
     /// The QP that is in a place of the table now.

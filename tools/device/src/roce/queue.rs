@@ -4,7 +4,7 @@
 
 use super::failure::Failure;
 use crate::{
-    error::{Refusal, check},
+    error::{AdminError, check_value},
     memory::{DmaFault, GuestMemory},
     nic::{Nic, pages},
 };
@@ -20,7 +20,7 @@ pub(super) const INDEX: Field = Field::new(15, 0);
 
 /// The number of a QP or an SRQ. Its top byte tells it from earlier ones in the same place, and is
 /// neither 0 nor 0xff, so that it is none of the numbers that have a meaning.
-pub(super) fn number_of((index, generation): (u32, u32)) -> u32 {
+pub(super) fn number_of(crate::table::SlotId { index, generation }: crate::table::SlotId) -> u32 {
     ((generation % 254 + 1) << 16) | index
 }
 
@@ -114,14 +114,14 @@ impl Queue {
 }
 
 /// Checks a shape whose entries start with a `T`, and of which there may be `most`.
-pub(super) fn check_shape<T>(shape: RingLayout, most: u32) -> Result<(), Refusal> {
-    check(
+pub(super) fn check_shape<T>(shape: RingLayout, most: u32) -> Result<(), AdminError> {
+    check_value(
         "a ring's depth",
         shape.depth,
         shape.depth.is_power_of_two() && shape.depth <= most,
     )?;
     let valid = shape.is_valid() && shape.stride as usize >= size_of::<T>();
-    check("a ring's stride", shape.stride, valid)
+    check_value("a ring's stride", shape.stride, valid)
 }
 
 /// The pages of all queues, which have a budget of their own.
@@ -136,10 +136,10 @@ impl QueuePages {
         flags: u8,
         bytes: usize,
         nic: &Nic,
-    ) -> Result<Arc<[u64]>, Refusal> {
+    ) -> Result<Arc<[u64]>, AdminError> {
         let count = bytes.div_ceil(PAGE_SIZE);
         if self.0 + count > nic.config.page_budget as usize {
-            return Err(Refusal::Exhausted("room in the page budget of queues"));
+            return Err(AdminError::Exhausted("room in the page budget of queues"));
         }
         let only = [memory.address.get()];
         let inline = (flags & AqEntry::CTRL_DATA == 0).then_some(&only[..]);

@@ -168,8 +168,8 @@ impl Receives {
     /// Likewise, with an error.
     pub(super) fn fail(&mut self, why: Failure, adapter: &mut Adapter) -> bool {
         let (host, qp, tag) = (&adapter.nic.host, self.qp, self.current.tag);
-        if let (Failure::Lkey(key, error), Some(probe)) = (why, &adapter.nic.probe) {
-            probe.miss_region(qp.0, key.0, error);
+        if let (Failure::Lkey(key, error), Some(checker)) = (why, &adapter.nic.checker) {
+            checker.on_bad_receive_lkey(qp.0, key.0, error);
         }
         match why {
             _ if !self.current.is_held => {}

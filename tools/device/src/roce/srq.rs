@@ -9,7 +9,7 @@ use super::{
 };
 use crate::{
     config::Config,
-    error::{Refusal, check, check_reserved},
+    error::{AdminError, check_reserved, check_value},
     nic::{Nic, UseCounts},
     table::Table,
 };
@@ -45,7 +45,7 @@ fn read_ring(
     shape: RingLayout,
     nic: &Nic,
     pages: &QueuePages,
-) -> Result<Queue, Refusal> {
+) -> Result<Queue, AdminError> {
     check_shape::<RecvWqe>(shape, nic.config.max_rq_depth)?;
     let queue = Queue::new(
         pages.read(memory, flags, shape.queue_size(), nic)?,
@@ -67,10 +67,10 @@ impl Srqs {
         }
     }
 
-    pub(super) fn find(&mut self, number: SrqNumber) -> Result<&mut Srq, Refusal> {
+    pub(super) fn find(&mut self, number: SrqNumber) -> Result<&mut Srq, AdminError> {
         let srq = self.table.get_mut(INDEX.get(number.0)).ok();
         srq.filter(|srq| srq.number == number)
-            .ok_or(Refusal::Missing("SRQ", number.0))
+            .ok_or(AdminError::NotFound("SRQ", number.0))
     }
 
     pub(super) fn create(
@@ -78,7 +78,7 @@ impl Srqs {
         command: &CreateSrq,
         flags: u8,
         (nic, cqs, pages): Used<'_>,
-    ) -> Result<SrqNumber, Refusal> {
+    ) -> Result<SrqNumber, AdminError> {
         let CreateSrq {
             pd,
             cqn: cq,
@@ -87,10 +87,11 @@ impl Srqs {
             ..
         } = *command;
         check_reserved(command.reserved == 0 && command.xrc <= 1)?;
-        nic.pds.check(pd.0)?;
-        let xrc = (command.xrc == 1).then(|| self.xrcds.check(xrcd.0).and(cqs.sink(cq, cookie)));
+        nic.pds.check_exists(pd.0)?;
+        let xrc =
+            (command.xrc == 1).then(|| self.xrcds.check_exists(xrcd.0).and(cqs.sink(cq, cookie)));
         let xrc = xrc.transpose()?.map(|sink| (xrcd, sink));
-        let number = SrqNumber(number_of(self.table.vacancy()?));
+        let number = SrqNumber(number_of(self.table.next_slot()?));
         let queue = read_ring(command.memory, flags, command.layout, nic, pages)?;
         let srq = Srq {
             number,
@@ -110,14 +111,14 @@ impl Srqs {
         srq: &Srq,
         change: i32,
         (nic, cqs, pages): Used<'_>,
-    ) -> Result<(), Refusal> {
+    ) -> Result<(), AdminError> {
         pages.count(&srq.queue, change);
         if let Some((xrcd, sink)) = srq.xrc {
             self.xrcds
-                .count(xrcd.0, change)
+                .add_users(xrcd.0, change)
                 .and(cqs.count(sink, change))?;
         }
-        nic.pds.count(srq.pd.0, change)
+        nic.pds.add_users(srq.pd.0, change)
     }
 
     pub(super) fn modify(
@@ -126,7 +127,7 @@ impl Srqs {
         flags: u8,
         nic: &Nic,
         pages: &mut QueuePages,
-    ) -> Result<(), Refusal> {
+    ) -> Result<(), AdminError> {
         let ModifySrq {
             depth,
             srq_limit: limit,
@@ -136,8 +137,8 @@ impl Srqs {
         let srq = self.find(command.srqn)?;
         let shape = srq.queue.shape;
         check_reserved(set_limit <= 1)?;
-        check("the new depth", depth, depth == 0 || depth >= shape.depth)?;
-        check("the limit", limit, limit <= depth.max(shape.depth))?;
+        check_value("the new depth", depth, depth == 0 || depth >= shape.depth)?;
+        check_value("the limit", limit, limit <= depth.max(shape.depth))?;
         if depth != 0 {
             let mut ring = read_ring(
                 command.memory,
@@ -159,9 +160,9 @@ impl Srqs {
         &DestroySrq { srqn: srq }: &DestroySrq,
         used: Used<'_>,
         notices: &mut Notices,
-    ) -> Result<(), Refusal> {
+    ) -> Result<(), AdminError> {
         if self.find(srq)?.users > 0 {
-            return Err(Refusal::Busy("SRQ"));
+            return Err(AdminError::Busy("SRQ"));
         }
         notices.forget(srq.0, &[ObjectEvent::SrqLimitReached, ObjectEvent::SrqErr]);
         let srq = self.table.remove(INDEX.get(srq.0))?;

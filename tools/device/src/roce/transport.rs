@@ -2,7 +2,7 @@
 
 //! InfiniBand's transport layer: two state machines with no I/O, clock or lock of their own.
 //!
-//! They exchange [bursts](Burst), and know a payload only by its length. Their owner moves the
+//! They admin [bursts](Burst), and know a payload only by its length. Their owner moves the
 //! bytes, between asking what to do and saying that it has been done.
 
 mod burst;

@@ -5,7 +5,7 @@
 use super::{device::Roce, direct, envelope::Buffers, qp::RESPONDER, wire::Wire};
 use crate::{
     link::{Runner, Transmit},
-    nic::Ticket,
+    nic::WorkItem,
 };
 
 impl Transmit for Roce {
@@ -27,13 +27,13 @@ impl Transmit for Roce {
         runner: &mut Runner<'_, Self>,
         buffers: &mut Buffers,
         nic: usize,
-        ticket: Ticket,
+        item: WorkItem,
     ) -> u32 {
         // On the direct link a responder has turns only for what it sends or receives as frames.
-        if ticket.serial == RESPONDER || runner.lock(nic).adapter.port.has_wire {
-            Wire::new(runner).take_turn(buffers, nic, ticket)
+        if item.serial == RESPONDER || runner.lock(nic).adapter.port.has_wire {
+            Wire::new(runner).take_turn(buffers, nic, item)
         } else {
-            direct::take_turn(runner, buffers, nic, ticket)
+            direct::take_turn(runner, buffers, nic, item)
         }
     }
 }

@@ -17,10 +17,10 @@ use super::{
     transport::{Burst, Nak, Response},
 };
 use crate::{
-    fault::{Kind, Site},
+    fault::{FaultKind, InjectionPoint},
     link::{Ethernet, Payload, Runner},
-    memory::Span,
-    nic::{Counter, Device, Ticket},
+    memory::DmaRange,
+    nic::{Counter, Device, WorkItem},
 };
 use ferry_abi::roce::{MULTICAST_QPN, admin::QpNumber};
 use std::time::Duration;
@@ -32,7 +32,7 @@ pub(super) const PAUSE: Duration = Duration::from_micros(500);
 pub(crate) struct Wire<'a, 'l> {
     runner: &'a mut Runner<'l, Roce>,
     ethernet: &'l Ethernet,
-    spans: Vec<Span>,
+    spans: Vec<DmaRange>,
     /// The NICs and the places of the QPs that have been given requests, and responses.
     responders: Vec<(usize, u32)>,
     requesters: Vec<(usize, u32)>,
@@ -67,15 +67,15 @@ impl<'a, 'l> Wire<'a, 'l> {
     }
 
     /// Returns what the turn has cost.
-    pub(super) fn take_turn(mut self, buffers: &mut Buffers, nic: usize, ticket: Ticket) -> u32 {
+    pub(super) fn take_turn(mut self, buffers: &mut Buffers, nic: usize, item: WorkItem) -> u32 {
         let Roce { adapter, qps, .. } = self.runner.lock(nic);
-        let Some(qp) = qps.at(ticket.qp) else {
+        let Some(qp) = qps.at(item.qp_index) else {
             return 0;
         };
-        if ticket.serial == RESPONDER {
+        if item.serial == RESPONDER {
             qp.responses.is_scheduled = false;
-            self.retry_held(nic, ticket.qp);
-            return self.respond(buffers, nic, ticket.qp) + self.follow_up(buffers);
+            self.retry_held(nic, item.qp_index);
+            return self.respond(buffers, nic, item.qp_index) + self.follow_up(buffers);
         }
         if self.ethernet.switch.is_congested(nic, qp.next_hop) {
             qp.postpone(PAUSE, adapter);
@@ -94,7 +94,7 @@ impl<'a, 'l> Wire<'a, 'l> {
         let answer = requests.last_unreliable.map(Response::Ack);
         let cost = requests.clear() + self.follow_up(buffers);
         let Roce { adapter, qps, .. } = self.runner.lock(nic);
-        if let Some(qp) = qps.at(ticket.qp) {
+        if let Some(qp) = qps.at(item.qp_index) {
             qp.end_turn(
                 &Feedback {
                     answer,
@@ -221,7 +221,7 @@ impl<'a, 'l> Wire<'a, 'l> {
         loss
     }
 
-    /// Puts a frame on the Ethernet, past the faults that strike at a guest's RoCE packets.
+    /// Puts a frame on the Ethernet, past the faults that injection at a guest's RoCE packets.
     fn send_frame(&mut self, from: usize, bytes: &[u8]) {
         let Some(frame) = self
             .ethernet
@@ -232,15 +232,20 @@ impl<'a, 'l> Wire<'a, 'l> {
             return self.switch(from, bytes);
         };
         let nic = self.runner.visit(from).nic_mut();
-        let (strike, now) = (nic.faults.strike(Site::Packet), nic.host.now);
-        if let Some(strike) = &strike {
-            trace!(nic.host, "fault {:?}", strike.kind);
+        let (injection, now) = (nic.faults.inject_at(InjectionPoint::Packet), nic.host.now);
+        if let Some(injection) = &injection {
+            trace!(nic.host, "fault {}", injection.kind);
         }
-        match strike.map(|mut strike| (strike.kind, usize::from_le_bytes(strike.random()))) {
+        match injection.map(|mut injection| {
+            (
+                injection.kind,
+                usize::from_le_bytes(injection.random_bytes()),
+            )
+        }) {
             None => self.switch(from, bytes),
-            Some((Kind::PacketDuplicate, _)) => (0..2).for_each(|_| self.switch(from, bytes)),
-            Some((Kind::PacketCorrupt, choice)) => self.switch(from, &frame.corrupted(choice)),
-            Some((Kind::PacketReorder, _)) => {
+            Some((FaultKind::PacketDuplicate, _)) => (0..2).for_each(|_| self.switch(from, bytes)),
+            Some((FaultKind::PacketCorrupt, choice)) => self.switch(from, &frame.corrupted(choice)),
+            Some((FaultKind::PacketReorder, _)) => {
                 return self
                     .ethernet
                     .delay(from, bytes, now)
@@ -260,11 +265,11 @@ impl<'a, 'l> Wire<'a, 'l> {
         if frame.is_some() && !self.runner.topology.connects(from, from) {
             return;
         }
-        for to in switch.admit(from, bytes) {
+        for to in switch.route(from, bytes) {
             match &frame {
                 Some(_) if !self.runner.topology.connects(from, to) => {}
                 Some(frame)
-                    if to < self.runner.nics()
+                    if to < self.runner.nic_count()
                         && self
                             .runner
                             .lock(to)

@@ -11,8 +11,8 @@ use super::{
 };
 use crate::{
     error::KeyError,
-    memory::{GuestMemory, Span},
-    nic::{Mrs, Nic},
+    memory::{DmaRange, GuestMemory},
+    nic::{MrTable, Nic},
 };
 use ferry_abi::{
     admin::{Key, PdId},
@@ -62,11 +62,11 @@ pub(super) struct Staged {
 /// Appends the DMA ranges of `length` bytes of `buffers` from `skip`, for a message that ends at
 /// `end`. What it does not reach is not checked.
 pub(super) fn list_buffers(
-    (pd, mrs): (PdId, &Mrs),
+    (pd, mrs): (PdId, &MrTable),
     buffers: &[Sge],
     needed: u8,
     (mut skip, mut length, mut end): (u32, u32, u32),
-    spans: &mut Vec<Span>,
+    spans: &mut Vec<DmaRange>,
 ) -> Result<(), Failure> {
     spans.clear();
     for buffer in buffers {
@@ -77,7 +77,7 @@ pub(super) fn list_buffers(
         let offset = skip.min(used.length);
         let part = length.min(used.length - offset);
         (skip, length, end) = (skip - offset, length - part, end - used.length);
-        mrs.translate(pd, &used, needed, (offset, part), spans)
+        mrs.translate(pd, &used, needed, offset, part, spans)
             .map_err(|why| Failure::Lkey(used.key, why))?;
     }
     Ok(())

@@ -2,7 +2,7 @@
 
 //! Work for connected QPs, valid until it is mutated.
 
-use super::{Guest, PAGE, Party};
+use super::{Guest, PAGE, Participant};
 use crate::{End, part};
 use ferry_abi::{Split64, admin::*, io::*};
 use zerocopy::IntoBytes;
@@ -46,7 +46,7 @@ impl Guest<'_> {
         }
     }
 
-    fn equip(&mut self, end: End) -> Party {
+    fn equip(&mut self, end: End) -> Participant {
         // The region ends where addresses do.
         let (pd, length) = (end.pd, LARGE_PAGES * PAGE);
         let iova = Split64::new(length.wrapping_neg());
@@ -79,7 +79,7 @@ impl Guest<'_> {
                 },
             )
             .lkey;
-        Party {
+        Participant {
             end,
             large: Sge {
                 length: length as u32,
@@ -145,7 +145,7 @@ impl Guest<'_> {
         }
     }
 
-    fn buffer(&mut self, party: &Party, length: u32) -> Sge {
+    fn buffer(&mut self, party: &Participant, length: u32) -> Sge {
         let fast = Sge {
             length,
             key: party.fast,
@@ -158,7 +158,7 @@ impl Guest<'_> {
         part(whole, self.input.pick(&[0, 1, PAGE - 1, last]), length)
     }
 
-    fn request(&mut self, party: &Party, peer: &Party) -> TxWqe {
+    fn request(&mut self, party: &Participant, peer: &Participant) -> TxWqe {
         let length = self.input.pick(&[8, 0, 200, 4096, 8928, 300_000]);
         let (near, far) = (self.buffer(party, length), self.buffer(peer, length));
         let input = &mut self.input;

@@ -32,7 +32,7 @@ const GROUP: [u8; 16] = [0xff; 16];
 
 /// An end, and more objects of its PD.
 #[derive(Clone, Copy)]
-pub(super) struct Party {
+pub(super) struct Participant {
     end: End,
     on_demand: Sge,
     fast: Key,
@@ -46,7 +46,7 @@ fn plain<C: Command>(command: C) -> AqEntry {
 }
 
 impl Guest<'_> {
-    fn roce_party(&mut self, nic: usize, transport: QpType) -> (Party, QpNumber) {
+    fn roce_party(&mut self, nic: usize, transport: QpType) -> (Participant, QpNumber) {
         let (rig, shared) = (&mut self.rig, self.input.below(2) == 0);
         let (memory, shape, mut srq) = (
             rig.ram[nic].alloc(PAGE),
@@ -98,7 +98,7 @@ impl Guest<'_> {
                 ..Default::default()
             },
         );
-        let party = Party {
+        let party = Participant {
             end,
             on_demand: Sge {
                 key: paged.lkey,
@@ -148,7 +148,7 @@ impl Guest<'_> {
         }
     }
 
-    fn roce_buffer(&mut self, party: &Party) -> Sge {
+    fn roce_buffer(&mut self, party: &Participant) -> Sge {
         let whole = self
             .input
             .pick(&[party.end.buffer, party.end.buffer, party.on_demand]);
@@ -166,7 +166,7 @@ impl Guest<'_> {
         buffer
     }
 
-    fn roce_descriptor(&mut self, party: &Party, peer: &Party) -> SendWqe {
+    fn roce_descriptor(&mut self, party: &Participant, peer: &Participant) -> SendWqe {
         let (range, own) = (self.roce_buffer(peer), self.roce_buffer(party));
         let input = &mut self.input;
         let operation = input.pick(WqeOpcode::ALL);

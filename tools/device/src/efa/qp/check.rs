@@ -5,7 +5,8 @@
 use super::Qp;
 use crate::{
     check::{
-        LONGEST, NO_RECEIVE, Ordering, Post, QpAddress, RequestId, SHORT_RECEIVE, Verb, WRONG_QKEY,
+        MAX_CHECKED_BYTES, NO_RECEIVE, PostedWr, QpAddress, SHORT_RECEIVE, WRONG_QKEY, WrHandle,
+        WrKind, WrOrdering,
     },
     efa::{
         adapter::Adapter,
@@ -17,9 +18,9 @@ use crate::{
 use ferry_abi::{admin::QpType, io::SendOpType};
 
 impl Qp {
-    pub(super) fn request_id(&self, serial: u64) -> RequestId {
-        RequestId {
-            qp: self.qpn.0.into(),
+    pub(super) fn request_id(&self, serial: u64) -> WrHandle {
+        WrHandle {
+            qp_num: self.qpn.0.into(),
             serial,
         }
     }
@@ -43,53 +44,59 @@ impl Qp {
             mut spans,
         ) = (request.packet, Vec::new());
         if request
-            .gather(length.min(LONGEST), nic, &mut spans)
+            .gather(length.min(MAX_CHECKED_BYTES), nic, &mut spans)
             .is_err()
         {
             spans.clear();
         }
-        let Some(probe) = &mut nic.probe else { return };
-        let verb = match operation {
-            SendOpType::RdmaRead => Verb::Read,
-            SendOpType::RdmaWrite => Verb::Write,
-            _ => Verb::Send,
+        let Some(checker) = &mut nic.checker else {
+            return;
         };
-        let post = Post {
-            id: self.request_id(serial),
+        let verb = match operation {
+            SendOpType::RdmaRead => WrKind::Read,
+            SendOpType::RdmaWrite => WrKind::Write,
+            _ => WrKind::Send,
+        };
+        let post = PostedWr {
+            handle: self.request_id(serial),
             ordinal: self.sq.taken - 1,
-            verb,
+            kind: verb,
             length,
             ordering: if reorders {
-                Ordering::None
+                WrOrdering::Unordered
             } else {
-                Ordering::Queue { is_fenced: true }
+                WrOrdering::InOrder { is_fenced: true }
             },
-            buffers: request.buffers(),
-            remote: (verb != Verb::Send).then_some(remote),
+            sg_list: request.buffers(),
+            remote: (verb != WrKind::Send).then_some(remote),
             peer: QpAddress {
                 gid: request.gid,
-                qp: qpn.0.into(),
+                qp_num: qpn.0.into(),
             },
-            path: None,
+            connection: None,
             ah: Some(request.ah.0),
         };
-        probe.post(
+        checker.on_post_send(
             post,
-            (request.inline(), &spans),
+            request.inline(),
+            &spans,
             &nic.host.memory,
             nic.host.now,
         );
         // A send is one packet, and so is what is inline.
-        if reorders && nic.config.in_order == 0 && verb != Verb::Send && request.inline().is_none()
+        if reorders
+            && !nic.config.in_order_128
+            && verb != WrKind::Send
+            && request.inline().is_none()
         {
-            request.cut = probe.draw_cut(length).unwrap_or(0);
+            request.cut = checker.draw_split(length).unwrap_or(0);
         }
     }
 
     /// It has not taken a packet.
     pub(in crate::efa) fn check_drop(&self, packet: &Packet, why: Failure, nic: &Nic) {
-        let Some(probe) = nic
-            .probe
+        let Some(checker) = nic
+            .checker
             .as_ref()
             .filter(|_| packet.transport == QpType::Ud)
         else {
@@ -114,10 +121,11 @@ impl Qp {
             ),
             _ => return,
         };
-        probe.lose(
+        checker.report_lost_message(
             mistake,
             self.qpn.0.into(),
-            (packet.source_qpn.0.into(), None),
+            packet.source_qpn.0.into(),
+            None,
             detail,
         );
     }
@@ -125,12 +133,23 @@ impl Qp {
     /// Tells the checker how many completions its CQs have had. Once it is gone, a provider may
     /// skip those that were its, so they are not counted on any more if it `is_leaving`.
     pub(in crate::efa) fn suspect_overruns(&self, is_leaving: bool, adapter: &mut Adapter) {
-        let Some(probe) = &adapter.nic.probe else {
+        let Some(checker) = &adapter.nic.checker else {
             return;
         };
-        for (sink, is_send) in [(self.sq.sink, true), (self.rq.sink, false)] {
+        for (sink, is_send) in [
+            (self.sq.sink, ferry_abi::io::QueueType::Send),
+            (self.rq.sink, ferry_abi::io::QueueType::Recv),
+        ] {
             if let Some((depth, written)) = adapter.cqs.take_load(sink, is_leaving) {
-                probe.suspect_overrun((sink.cq.0, depth), (self.qpn.0.into(), is_send), written);
+                checker.suspect_cq_overrun(
+                    crate::check::CqUsage {
+                        cqn: sink.cq.0,
+                        depth,
+                        written,
+                    },
+                    self.qpn.0.into(),
+                    is_send,
+                );
             }
         }
     }

@@ -5,8 +5,8 @@
 use super::Qp;
 use crate::{
     efa::{adapter::Adapter, cq::Sink, failure::Failure, request::Packet},
-    fault::Site,
-    memory::{GuestMemory, Span},
+    fault::InjectionPoint,
+    memory::{DmaRange, GuestMemory},
     nic::{Counter, Nic, Ring},
 };
 use ferry_abi::{
@@ -172,12 +172,12 @@ impl Qp {
         &self,
         packet: &Packet,
         part: (u32, u32),
-        spans: &mut Vec<Span>,
+        spans: &mut Vec<DmaRange>,
         Adapter { nic, ahs, .. }: &Adapter,
     ) -> Result<(), Failure> {
         ahs.find(self.pd, packet.source_gid)
             .ok_or(Failure::UnknownPeer)?;
-        let must_agree = packet.immediate.is_some() && nic.config.check_unsolicited != 0;
+        let must_agree = packet.immediate.is_some() && nic.config.check_unsolicited;
         if must_agree && self.unsolicited_writes != packet.unsolicited {
             return Err(Failure::FeatureMismatch);
         }
@@ -188,7 +188,7 @@ impl Qp {
         spans.clear();
         let listed = nic
             .mrs
-            .translate(self.pd, &packet.remote, needed, part, spans);
+            .translate(self.pd, &packet.remote, needed, part.0, part.1, spans);
         listed.map_err(|why| Failure::Rkey(packet.remote.key, why))
     }
 
@@ -204,7 +204,12 @@ impl Qp {
     ) -> Result<(), Failure> {
         let is_srd = packet.transport == QpType::Srd;
         let is_ready = !self.takes_receive(packet)
-            || !(is_srd && adapter.nic.faults.strike(Site::Arrival).is_some())
+            || !(is_srd
+                && adapter
+                    .nic
+                    .faults
+                    .inject_at(InjectionPoint::MessageArrival)
+                    .is_some())
                 && self.has_receive(adapter);
         if is_ready {
             Ok(())
@@ -218,7 +223,7 @@ impl Qp {
         &mut self,
         packet: &Packet,
         message: &[u8],
-        spans: &mut Vec<Span>,
+        spans: &mut Vec<DmaRange>,
         adapter: &mut Adapter,
     ) -> Result<(), Failure> {
         if !self.takes_receive(packet) {
@@ -233,8 +238,8 @@ impl Qp {
         match placed {
             Ok(()) => self.complete_receive(packet, Some(id), adapter),
             Err(why) => {
-                if let (Failure::Lkey(key, error), Some(probe)) = (why, &adapter.nic.probe) {
-                    probe.miss_region(self.qpn.0.into(), key.0, error);
+                if let (Failure::Lkey(key, error), Some(checker)) = (why, &adapter.nic.checker) {
+                    checker.on_bad_receive_lkey(self.qpn.0.into(), key.0, error);
                 }
                 self.fail_receive(id, why, adapter)
             }
@@ -250,7 +255,7 @@ impl Qp {
         &self,
         packet: &Packet,
         message: &[u8],
-        spans: &mut Vec<Span>,
+        spans: &mut Vec<DmaRange>,
         nic: &Nic,
     ) -> Result<(), Failure> {
         let (mut skip, mut left) = (packet.headroom(), packet.length);
@@ -265,7 +270,7 @@ impl Qp {
             (skip, left) = (skip - offset, left - length);
             if length > 0 {
                 (nic.mrs
-                    .translate(self.pd, sge, access::LOCAL_WRITE, (offset, length), spans))
+                    .translate(self.pd, sge, access::LOCAL_WRITE, offset, length, spans))
                 .map_err(|why| Failure::Lkey(sge.key, why))?;
             }
         }

@@ -10,8 +10,8 @@ use crate::{
         failure::Failure,
         request::{Format, Packet, Request, measure, operation_of, sges},
     },
-    fault::{Kind, Site},
-    nic::{Counter, Ticket},
+    fault::{FaultKind, InjectionPoint},
+    nic::{Counter, WorkItem},
 };
 use ferry_abi::{
     admin::{CounterEvent, Key, QpState, QpType},
@@ -122,12 +122,12 @@ impl Qp {
             state => return Err(Failure::State(state)),
         }
         let nic = &mut adapter.nic;
-        let strike = nic.faults.strike(Site::Request);
-        if let Some(strike) = strike
+        let injection = nic.faults.inject_at(InjectionPoint::SendWr);
+        if let Some(injection) = injection
             .as_ref()
-            .filter(|strike| strike.kind == Kind::RequestFail)
+            .filter(|injection| injection.kind == FaultKind::RequestFail)
         {
-            return Err(Failure::Injected(strike.outcome));
+            return Err(Failure::Injected(injection.status));
         }
 
         let descriptor = &whole.head;
@@ -147,7 +147,7 @@ impl Qp {
             operation => {
                 let request = self.decode(whole, operation, adapter)?;
                 trace!(adapter.nic.host, "qp {qpn:?} request {id}: {request}");
-                self.launch(request, strike.map(|strike| strike.delay), adapter);
+                self.launch(request, injection.map(|injection| injection.delay), adapter);
                 return Ok(true);
             }
         };
@@ -208,17 +208,17 @@ impl Qp {
     }
 
     fn reorders(&self, adapter: &Adapter) -> bool {
-        adapter.nic.config.reorder != 0 && self.transport == QpType::Srd
+        adapter.nic.config.reorder && self.transport == QpType::Srd
     }
 
     fn launch(&mut self, mut request: Request, delay: Option<Duration>, adapter: &mut Adapter) {
         let (reorders, now) = (self.reorders(adapter), adapter.nic.host.now);
-        let ticket = Ticket {
-            qp: self.index,
+        let item = WorkItem {
+            qp_index: self.index,
             serial: adapter.nic.next_serial(),
         };
-        if adapter.nic.probe.is_some() {
-            self.check_post(ticket.serial, &mut request, reorders, &mut adapter.nic);
+        if adapter.nic.checker.is_some() {
+            self.check_post(item.serial, &mut request, reorders, &mut adapter.nic);
         }
         let (sq, id) = (&mut self.sq, request.descriptor.head.req_id_64());
         let hold = if reorders && sq.has_company(id, now) {
@@ -226,7 +226,7 @@ impl Qp {
         } else {
             Duration::ZERO
         };
-        // In order, a request gets its ticket when the one before it on its path ends.
+        // In order, a request gets its item when the one before it on its path ends.
         if reorders
             || !sq
                 .pending
@@ -237,12 +237,12 @@ impl Qp {
             adapter
                 .nic
                 .scheduler
-                .schedule(ticket, now, delay.unwrap_or(hold));
+                .schedule(item, now, delay.unwrap_or(hold));
         }
         request.twice = request.packet.operation == SendOpType::RdmaWrite && adapter.draw_repeat();
         sq.last = Some((id, now));
         request.not_before = now + delay.unwrap_or_default();
-        sq.pending.insert(ticket.serial, request);
+        sq.pending.insert(item.serial, request);
     }
 
     /// Ends the pending requests that `pick` wants.
@@ -270,17 +270,17 @@ impl Qp {
         };
         adapter
             .nic
-            .probe
+            .checker
             .iter()
-            .for_each(|probe| probe.end(self.request_id(serial)));
+            .for_each(|checker| checker.on_completion(self.request_id(serial)));
         let (pending, now) = (&self.sq.pending, adapter.nic.host.now);
         let on_its_path = |(_, other): &(&u64, &Request)| other.shares_path(&request);
         if !self.reorders(adapter) {
             if let Some((&serial, next)) = pending.range(serial..).find(on_its_path) {
                 let delay = next.not_before.saturating_sub(now);
                 adapter.nic.scheduler.schedule(
-                    Ticket {
-                        qp: self.index,
+                    WorkItem {
+                        qp_index: self.index,
                         serial,
                     },
                     now,
@@ -315,8 +315,10 @@ impl Qp {
             _ => None,
         }
         .unzip();
-        nic.counters
-            .count_request(kind, result.is_ok().then_some(length));
+        match result {
+            Ok(()) => nic.counters.count_successful_wr(kind, length),
+            Err(_) => nic.counters.count_failed_wr(kind),
+        }
         let outcome = self.trace_outcome("request", descriptor.req_id_64(), result, &nic.host);
         if outcome != CompStatus::Ok || descriptor.ctrl & TxWqe::COMP_REQ != 0 {
             let entry = Cqe::new(

@@ -3,15 +3,18 @@
 //! What a QP is waiting for.
 
 use super::Qp;
-use crate::{check::QpAddress, efa::failure::Failure, nic::Wait};
+use crate::{check::QpAddress, efa::failure::Failure, nic::QpWait};
 use ferry_abi::io::SendOpType;
 
 impl Qp {
-    pub(in crate::efa) fn wait(&self) -> Option<Wait> {
+    pub(in crate::efa) fn wait(&self) -> Option<QpWait> {
         let qp = self.qpn.0.into();
         let Some(request) = self.sq.pending.values().next() else {
             let receives = self.rq.posted() as u32;
-            return (receives > 0).then_some(Wait::Message { qp, receives });
+            return (receives > 0).then_some(QpWait::Receives {
+                qp_num: qp,
+                count: receives,
+            });
         };
         let operation = match request.packet.operation {
             SendOpType::RdmaRead => "a read",
@@ -25,14 +28,14 @@ impl Qp {
         };
         let peer = QpAddress {
             gid: request.gid,
-            qp: request.packet.qpn.0.into(),
+            qp_num: request.packet.qpn.0.into(),
         };
-        Some(Wait::Request {
-            qp,
+        Some(QpWait::Send(crate::nic::PendingSend {
+            qp_num: qp,
             operation,
             peer,
             retries: request.rnr_count.into(),
             cause,
-        })
+        }))
     }
 }

@@ -1,115 +1,122 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 
-//! The commands and requests that give a region its pages and its permissions.
+//! The admin commands that create and modify MRs, and the WRs that register and invalidate
+//! fast-registration MRs.
 
 use super::{
-    Mr, Mrs, RegionId,
-    contents::{Contents, Pages},
+    Mr, MrTable,
+    translation::{OnDemandPages, PageTable, Translation},
 };
 use crate::{
     config::Model,
-    error::{KeyError, Refusal, check, check_reserved},
+    error::{AdminError, KeyError, check_reserved, check_value},
     memory::GuestMemory,
-    nic::{UseCounts, pages},
+    nic::{pages, use_counts::UseCounts},
 };
 use ferry_abi::{
     admin::{AllocMr, AqEntry, Key, PdId, RegMr, RegMrResp, access, caps},
-    io::FastMrRegReq,
-    page_list::ADDRESS_SIZE,
+    io::{self, FastMrRegReq},
     roce::{
         access::{FLUSH_PERSISTENT, ON_DEMAND},
-        admin::{MapPages, ModifyMr, UnmapPages},
+        admin::ModifyMr,
     },
 };
-use std::collections::BTreeMap;
 
-impl Mrs {
-    fn check_access(&self, bits: u8) -> Result<(), Refusal> {
-        let lacks = |bit, cap| bits & bit != 0 && !self.config.has(cap);
-        match self.config.model {
-            Model::Roce if bits & FLUSH_PERSISTENT != 0 => {
-                Err(Refusal::Unsupported("persistent memory"))
-            }
-            Model::Efa if bits & !access::ALL != 0 => Err(Refusal::Reserved),
-            _ if lacks(access::REMOTE_READ, caps::RDMA_READ) => {
-                Err(Refusal::Unsupported("remote reads"))
-            }
-            _ if lacks(access::REMOTE_WRITE, caps::RDMA_WRITE) => {
-                Err(Refusal::Unsupported("remote writes"))
-            }
-            _ => Ok(()),
+/// Marks the interconnect IDs for receives, RDMA reads and RDMA writes as valid.
+const ALL_IC_IDS_VALID: u8 = 0b111;
+
+impl MrTable {
+    /// Checks that the device supports the access flags `flags`.
+    fn check_access_flags(&self, flags: u8) -> Result<(), AdminError> {
+        let config = &self.config;
+        if config.model == Model::Roce && flags & FLUSH_PERSISTENT != 0 {
+            return Err(AdminError::Unsupported("persistent memory"));
         }
+        if config.model == Model::Efa {
+            check_reserved(flags & !access::ALL == 0)?;
+        }
+        if flags & access::REMOTE_READ != 0 && !config.has_cap(caps::RDMA_READ) {
+            return Err(AdminError::Unsupported("remote reads"));
+        }
+        if flags & access::REMOTE_WRITE != 0 && !config.has_cap(caps::RDMA_WRITE) {
+            return Err(AdminError::Unsupported("remote writes"));
+        }
+        Ok(())
     }
 
-    /// Makes a region that takes `charge` pages of the budget, with what `fill` returns.
-    fn add(
+    /// Creates an MR that takes `charged_pages` of the page budget.
+    ///
+    /// `translate` is called only once the MR is known to fit, since it may read a long page list.
+    /// It returns `None` for a fast-registration MR.
+    fn create(
         &mut self,
-        (pd, pds): (PdId, &mut UseCounts),
-        charge: u32,
-        fill: impl FnOnce() -> Result<Option<Contents>, Refusal>,
-    ) -> Result<RegMrResp, Refusal> {
-        pds.check(pd.0)?;
-        let (index, generation) = self.table.vacancy()?;
-        if self.pages + u64::from(charge) > self.config.page_budget.into() {
-            return Err(Refusal::Exhausted("room in the page budget"));
+        pd: PdId,
+        pds: &mut UseCounts,
+        charged_pages: u32,
+        translate: impl FnOnce() -> Result<Option<Translation>, AdminError>,
+    ) -> Result<RegMrResp, AdminError> {
+        pds.check_exists(pd.0)?;
+        let id = self.table.next_slot()?;
+        if self.total_pages + u64::from(charged_pages) > self.config.page_budget.into() {
+            return Err(AdminError::Exhausted("room in the page budget"));
         }
-        let (id, contents) = (RegionId { index, generation }, fill()?);
-        let (key, fast) = (self.key_of(id), contents.is_none());
+        let translation = translate()?;
+        let key = self.key_of(id);
         self.table.insert(Mr {
             pd,
             key,
-            contents,
-            charge,
-            fast,
             id,
-            windows: 0,
+            is_fast_reg: translation.is_none(),
+            translation,
+            charged_pages,
+            bound_mws: 0,
         })?;
-        self.pages += u64::from(charge);
-        pds.count(pd.0, 1)?;
-        // All memory is behind one interconnect, number 0.
+        self.total_pages += u64::from(charged_pages);
+        pds.add_users(pd.0, 1)?;
         Ok(RegMrResp {
             lkey: key,
             rkey: key,
-            validity: 0b111,
+            validity: ALL_IC_IDS_VALID,
+            // All memory is behind one interconnect, number 0.
             ic_ids: [0; 3],
         })
     }
 
+    /// Executes `RegMr`. `flags` are those of the command's header.
     pub(in crate::nic) fn register(
         &mut self,
         command: &RegMr,
         flags: u8,
         pds: &mut UseCounts,
         memory: &GuestMemory,
-    ) -> Result<RegMrResp, Refusal> {
+    ) -> Result<RegMrResp, AdminError> {
         check_reserved(command.reserved == 0 && command.reserved2 == 0)?;
-        self.check_access(command.permissions)?;
-        let (iova, length) = (command.iova.get(), command.mr_length.get());
+        self.check_access_flags(command.permissions)?;
+        let iova = command.iova.get();
+        let length = command.mr_length.get();
         let page_shift = command.phys_page_size_shift.into();
-        let contents = |pages| {
-            Some(Contents {
-                access: command.permissions,
-                iova,
-                length,
-                page_shift,
-                pages,
-            })
+        let mut translation = Translation {
+            access: command.permissions,
+            iova,
+            length,
+            page_shift,
+            pages: PageTable::Pinned(Vec::new()),
         };
-        let on_demand = command.permissions & ON_DEMAND != 0;
+
+        // These three kinds of MR come without a page list.
+        let is_dma_mr = page_shift == 0;
+        let is_on_demand = command.permissions & ON_DEMAND != 0;
         let is_empty = length == 0 && self.config.model == Model::Roce;
-        if page_shift == 0 || on_demand || is_empty {
-            let fits = length
-                .checked_sub(1)
-                .and_then(|last| iova.checked_add(last))
-                .is_some();
-            check("the length", length, fits || is_empty)?;
-            let pages = match on_demand {
-                true => pages::check_shift(&self.config, page_shift)
-                    .map(|()| Pages::OnDemand(BTreeMap::new()))?,
-                false => Pages::Listed(Vec::new()),
-            };
-            return self.add((command.pd, pds), 0, || Ok(contents(pages)));
+        if is_dma_mr || is_on_demand || is_empty {
+            let has_last_byte = length > 0 && iova.checked_add(length - 1).is_some();
+            check_value("the length", length, has_last_byte || is_empty)?;
+            if is_on_demand {
+                pages::check_shift(&self.config, page_shift)?;
+                translation.pages = PageTable::OnDemand(OnDemandPages::new());
+            }
+            return self.create(command.pd, pds, 0, || Ok(Some(translation)));
         }
+
         let count = pages::count(
             &self.config,
             iova,
@@ -117,15 +124,16 @@ impl Mrs {
             page_shift,
             self.config.max_mr_pages,
         )?;
-        let stated = command.page_num;
-        check(
+        let page_num = command.page_num;
+        check_value(
             "the page count",
-            stated,
-            stated == 0 || stated as usize == count,
+            page_num,
+            page_num == 0 || page_num as usize == count,
         )?;
-        self.add((command.pd, pds), count as u32, || {
-            let inline = command.pbl.map(|page| page.get());
-            let inline = (flags & AqEntry::CTRL_DATA == 0).then_some(&inline[..]);
+        self.create(command.pd, pds, count as u32, || {
+            let pbl = command.pbl.map(|page| page.get());
+            let is_inline = flags & AqEntry::CTRL_DATA == 0;
+            let inline = is_inline.then_some(pbl.as_slice());
             let pages = pages::read(
                 memory,
                 inline,
@@ -134,189 +142,137 @@ impl Mrs {
                 count,
                 page_shift,
             )?;
-            Ok(contents(Pages::Listed(pages)))
+            translation.pages = PageTable::Pinned(pages);
+            Ok(Some(translation))
         })
     }
 
+    /// Executes `AllocMr`, which creates a fast-registration MR in the invalid state.
     pub(in crate::nic) fn alloc(
         &mut self,
-        &AllocMr {
-            pd,
-            reserved,
-            max_pages,
-        }: &AllocMr,
+        command: &AllocMr,
         pds: &mut UseCounts,
-    ) -> Result<RegMrResp, Refusal> {
-        check_reserved(reserved == 0)?;
-        let fits = (1..=self.config.max_mr_pages).contains(&max_pages);
-        check("the number of pages", max_pages, fits)?;
-        self.add((pd, pds), max_pages, || Ok(None))
+    ) -> Result<RegMrResp, AdminError> {
+        check_reserved(command.reserved == 0)?;
+        let fits = (1..=self.config.max_mr_pages).contains(&command.max_pages);
+        check_value("the number of pages", command.max_pages, fits)?;
+        self.create(command.pd, pds, command.max_pages, || Ok(None))
     }
 
+    /// Changes an MR's PD and access flags, unless `is_busy` returns true for the MR.
     pub(crate) fn modify(
         &mut self,
-        &ModifyMr {
-            lkey: key,
+        command: &ModifyMr,
+        pds: &mut UseCounts,
+        is_busy: impl FnOnce(&Mr) -> bool,
+    ) -> Result<(), AdminError> {
+        let ModifyMr {
+            lkey,
             pd,
             access,
             reserved,
-        }: &ModifyMr,
-        pds: &mut UseCounts,
-        is_busy: impl FnOnce(&Mr) -> bool,
-    ) -> Result<(), Refusal> {
+        } = *command;
         check_reserved(reserved == 0 && access & ON_DEMAND == 0)?;
-        self.check_access(access)?;
-        let mr = self.table.get_mut(self.index_of(key))?;
-        let busy = is_busy(mr);
-        let contents = mr.contents.as_mut().filter(|_| mr.key == key && !mr.fast);
-        let contents = contents.ok_or(Refusal::Missing("MR", key.0))?;
-        if busy {
-            return Err(Refusal::Busy("MR"));
+        self.check_access_flags(access)?;
+        let mr = self.table.get_mut(self.index_of(lkey))?;
+        let is_busy = is_busy(mr);
+        let translation = match &mut mr.translation {
+            Some(translation) if mr.key == lkey && !mr.is_fast_reg => translation,
+            _ => return Err(AdminError::NotFound("MR", lkey.0)),
+        };
+        if is_busy {
+            return Err(AdminError::Busy("MR"));
         }
-        pds.count(pd.0, 1)?;
-        contents.access = access | (contents.access & ON_DEMAND);
-        pds.count(std::mem::replace(&mut mr.pd, pd).0, -1)
+        pds.add_users(pd.0, 1)?;
+        translation.access = access | (translation.access & ON_DEMAND);
+        let old_pd = mr.pd;
+        mr.pd = pd;
+        pds.add_users(old_pd.0, -1)
     }
 
+    /// Executes a fast-registration WR of a QP in `pd`. The MR gets the key that the WR gives.
     pub(crate) fn fast_register(
         &mut self,
         pd: PdId,
-        request: &FastMrRegReq,
+        wr: &FastMrRegReq,
         memory: &GuestMemory,
     ) -> Result<(), KeyError> {
-        let mr = Some(self.find(pd, request.lkey)?)
-            .filter(|mr| mr.fast)
-            .ok_or(KeyError::NotFast)?;
-        let contents = self
-            .read_registration(request, mr, memory)
-            .map_err(KeyError::Pages)?;
-        self.set_contents(request.lkey, Some(contents));
+        let mr = self.find_by_index(pd, wr.lkey)?;
+        if !mr.is_fast_reg {
+            return Err(KeyError::NotFastReg);
+        }
+        let translation = self
+            .read_fast_reg_wr(wr, mr, memory)
+            .map_err(KeyError::BadRegistration)?;
+        self.set_translation(wr.lkey, Some(translation));
         Ok(())
     }
 
-    fn read_registration(
+    /// Checks a fast-registration WR for `mr`, and reads its page list.
+    fn read_fast_reg_wr(
         &self,
-        request: &FastMrRegReq,
+        wr: &FastMrRegReq,
         mr: &Mr,
         memory: &GuestMemory,
-    ) -> Result<Contents, Refusal> {
-        let known = FastMrRegReq::PHYS_PAGE_SIZE_SHIFT.mask() as u8 | FastMrRegReq::DIRECT_PBL;
+    ) -> Result<Translation, AdminError> {
+        let known_flags =
+            FastMrRegReq::PHYS_PAGE_SIZE_SHIFT.mask() as u8 | FastMrRegReq::DIRECT_PBL;
         check_reserved(
-            request.reserved == 0
-                && request.flags & !known == 0
-                && request.permissions & ON_DEMAND == 0
-                && (self.config.model == Model::Roce || request.lkey.0 >> 24 == 0),
+            wr.reserved == 0 && wr.flags & !known_flags == 0 && wr.permissions & ON_DEMAND == 0,
         )?;
-        self.check_access(request.permissions)?;
-        if mr.contents.is_some() {
-            return Err(Refusal::Illegal("it has not been invalidated"));
+        if self.config.model == Model::Efa {
+            check_reserved(wr.lkey.0 & !io::LKEY.mask() == 0)?;
         }
-        let (iova, length) = (request.iova.get(), request.mr_length.get());
-        let page_shift = FastMrRegReq::PHYS_PAGE_SIZE_SHIFT.get(request.flags);
-        let direct = request.flags & FastMrRegReq::DIRECT_PBL != 0;
-        let most = if direct { mr.charge } else { 1 };
-        let count = pages::count(&self.config, iova, length, page_shift, most)?;
-        let pages = match direct {
-            true => pages::read_direct(memory, request.pbl.get(), count)?,
-            false => vec![request.pbl.get()],
+        self.check_access_flags(wr.permissions)?;
+        if mr.translation.is_some() {
+            return Err(AdminError::Illegal("it has not been invalidated"));
+        }
+
+        let iova = wr.iova.get();
+        let length = wr.mr_length.get();
+        let page_shift = FastMrRegReq::PHYS_PAGE_SIZE_SHIFT.get(wr.flags);
+        // The field `pbl` has the address of a page list, or else that of the only page.
+        let has_list = wr.flags & FastMrRegReq::DIRECT_PBL != 0;
+        let max_pages = if has_list { mr.charged_pages } else { 1 };
+        let count = pages::count(&self.config, iova, length, page_shift, max_pages)?;
+        let pages = if has_list {
+            pages::read_direct(memory, wr.pbl.get(), count)?
+        } else {
+            vec![wr.pbl.get()]
         };
         pages::check_aligned(&pages, page_shift)?;
-        let (access, pages) = (request.permissions, Pages::Listed(pages));
-        Ok(Contents {
-            access,
+        Ok(Translation {
+            access: wr.permissions,
             iova,
             length,
             page_shift,
-            pages,
+            pages: PageTable::Pinned(pages),
         })
     }
 
+    /// Invalidates a fast-registration MR of `pd`, and waits for the copies that may be using it.
     pub(crate) fn invalidate(
         &mut self,
         pd: PdId,
         key: Key,
         memory: &GuestMemory,
     ) -> Result<(), KeyError> {
-        match self.find(pd, key)? {
-            mr if !mr.fast => return Err(KeyError::NotFast),
-            mr if mr.key != key => return Err(KeyError::Stale(mr.key)),
-            _ => self.set_contents(key, None),
+        let mr = self.find_by_index(pd, key)?;
+        if !mr.is_fast_reg {
+            return Err(KeyError::NotFastReg);
         }
-        memory.revoke_leases();
+        if mr.key != key {
+            return Err(KeyError::Stale(mr.key));
+        }
+        self.set_translation(key, None);
+        memory.revoke_grants();
         Ok(())
     }
 
-    fn set_contents(&mut self, key: Key, contents: Option<Contents>) {
+    fn set_translation(&mut self, key: Key, translation: Option<Translation>) {
         if let Ok(mr) = self.table.get_mut(self.index_of(key)) {
-            (mr.key, mr.contents) = (key, contents);
+            mr.key = key;
+            mr.translation = translation;
         }
-    }
-
-    /// Changes an on-demand region's table, which is given with its page shift.
-    fn change_table(
-        &mut self,
-        key: Key,
-        change: impl FnOnce(&mut BTreeMap<u64, u64>, u32) -> Result<(), Refusal>,
-    ) -> Result<(), Refusal> {
-        let mr = self.table.get_mut(self.index_of(key))?;
-        let contents = mr
-            .contents
-            .as_mut()
-            .filter(|_| mr.key == key)
-            .ok_or(Refusal::Missing("MR", key.0))?;
-        let Pages::OnDemand(table) = &mut contents.pages else {
-            return Err(Refusal::Illegal("the region is not on demand"));
-        };
-        change(table, contents.page_shift)?;
-        self.pages = self.pages - u64::from(mr.charge) + table.len() as u64;
-        mr.charge = table.len() as u32;
-        Ok(())
-    }
-
-    pub(crate) fn map_pages(
-        &mut self,
-        &MapPages {
-            list,
-            lkey: key,
-            iova: address,
-        }: &MapPages,
-        memory: &GuestMemory,
-    ) -> Result<(), Refusal> {
-        let count = list.length as usize / ADDRESS_SIZE;
-        let is_valid = count * ADDRESS_SIZE == list.length as usize && count <= MapPages::MAX_PAGES;
-        check("the list's length", list.length, is_valid)?;
-        let entries = pages::read_direct(memory, list.address.get(), count)?;
-        let room = u64::from(self.config.page_budget).saturating_sub(self.pages);
-        self.change_table(key, |table, shift| {
-            let stray = ((1 << shift) - 1) & !(MapPages::PRESENT | MapPages::WRITABLE);
-            entries
-                .iter()
-                .try_for_each(|&entry| check("a page's entry", entry, entry & stray == 0))?;
-            let present = (address.get() >> shift..)
-                .zip(entries)
-                .filter(|(_, entry)| entry & MapPages::PRESENT != 0);
-            if present
-                .clone()
-                .filter(|(page, _)| !table.contains_key(page))
-                .count() as u64
-                > room
-            {
-                return Err(Refusal::Exhausted("room in the page budget"));
-            }
-            table.extend(present);
-            Ok(())
-        })
-    }
-
-    pub(crate) fn unmap_pages(&mut self, command: &UnmapPages) -> Result<(), Refusal> {
-        let (address, length) = (command.iova.get(), command.length.get());
-        check("the length", length, length > 0)?;
-        self.change_table(command.lkey, |table, shift| {
-            let pages = address >> shift..=address.saturating_add(length - 1) >> shift;
-            while let Some((&page, _)) = table.range(pages.clone()).next() {
-                table.remove(&page);
-            }
-            Ok(())
-        })
     }
 }

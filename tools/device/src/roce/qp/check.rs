@@ -4,8 +4,10 @@
 
 use super::Qp;
 use crate::{
-    check::{LONGEST, Mistake, Ordering, Path, Post, QpAddress, RequestId, Verb},
-    memory::Span,
+    check::{
+        ConnectionAttr, MAX_CHECKED_BYTES, Mistake, PostedWr, QpAddress, WrHandle, WrKind,
+        WrOrdering,
+    },
     nic::Nic,
     roce::{
         adapter::Adapter,
@@ -25,16 +27,16 @@ use ferry_abi::{
 };
 
 impl Qp {
-    pub(super) fn request_id(&self, tag: u32) -> RequestId {
-        RequestId {
-            qp: self.number.0,
+    pub(super) fn request_id(&self, tag: u32) -> WrHandle {
+        WrHandle {
+            qp_num: self.number.0,
             serial: tag.into(),
         }
     }
 
     /// The kernel's management traffic is left alone.
     fn is_checked(&self, nic: &Nic) -> bool {
-        nic.probe.is_some() && self.transport != QpType::Gsi
+        nic.checker.is_some() && self.transport != QpType::Gsi
     }
 
     /// Shows the requests that have been posted since the last call, without taking them.
@@ -49,10 +51,10 @@ impl Qp {
             let (mut work, depth) = (Work::new(tag, Vec::new()), send.queue.shape.depth);
             let operation = work.read(&send.queue, memory);
             let verb = match WqeOpcode::from_raw(work.descriptor.opcode) {
-                Some(WqeOpcode::Send) => Some(Verb::Send),
-                Some(WqeOpcode::RdmaWrite) => Some(Verb::Write),
-                Some(WqeOpcode::RdmaRead) => Some(Verb::Read),
-                Some(operation) if operation.is_atomic() => Some(Verb::Atomic),
+                Some(WqeOpcode::Send) => Some(WrKind::Send),
+                Some(WqeOpcode::RdmaWrite) => Some(WrKind::Write),
+                Some(WqeOpcode::RdmaRead) => Some(WrKind::Read),
+                Some(operation) if operation.is_atomic() => Some(WrKind::Atomic),
                 _ => None,
             };
             let ordinal = send.checked;
@@ -67,20 +69,20 @@ impl Qp {
                     message.remote.rkey,
                     Split64::new(message.remote.remote_addr),
                 );
-                let remote = (verb != Verb::Send).then_some(Sge {
+                let remote = (verb != WrKind::Send).then_some(Sge {
                     length: work.length,
                     key,
                     addr: address,
                 });
                 self.check_post(&work, (verb, ordinal), remote, adapter);
             }
-            if let Some(probe) = &mut adapter.nic.probe {
+            if let Some(checker) = &mut adapter.nic.checker {
                 // One that changes a key waits for all before it, as if it had a fence.
                 let is_fence = work.has(SendWqe::FENCE) || matches!(task, Ok(Task::Local(_)));
                 if verb.is_none() && is_fence {
-                    probe.fence(self.number.0);
+                    checker.on_fence(self.number.0);
                 }
-                probe.count_signal(self.request_id(tag), work.has(SendWqe::SIGNALED), depth);
+                checker.check_signaling(self.request_id(tag), work.has(SendWqe::SIGNALED), depth);
             }
         }
     }
@@ -88,7 +90,7 @@ impl Qp {
     fn check_post(
         &self,
         work: &Work,
-        (verb, ordinal): (Verb, u64),
+        (verb, ordinal): (WrKind, u64),
         remote: Option<Sge>,
         adapter: &mut Adapter,
     ) {
@@ -104,53 +106,51 @@ impl Qp {
         } else {
             work.body.clone()
         };
-        let (whole, mut spans) = ((0, work.length.min(LONGEST), work.length), Vec::new());
+        let (whole, mut spans) = (
+            (0, work.length.min(MAX_CHECKED_BYTES), work.length),
+            Vec::new(),
+        );
         if list_buffers((send.pd, &nic.mrs), &buffers, 0, whole, &mut spans).is_err() {
             spans.clear();
         }
-        let post = Post {
-            id: self.request_id(work.tag),
+        let post = PostedWr {
+            handle: self.request_id(work.tag),
             ordinal,
-            verb,
+            kind: verb,
             length: work.length,
-            ordering: Ordering::Queue {
+            ordering: WrOrdering::InOrder {
                 is_fenced: work.has(SendWqe::FENCE),
             },
-            buffers,
+            sg_list: buffers,
             remote,
             peer: QpAddress {
                 gid: to.av.dgid,
-                qp: to.remote_qpn.0,
+                qp_num: to.remote_qpn.0,
             },
-            path,
+            connection: path,
             ah: None,
         };
-        if let Some(probe) = &mut nic.probe {
-            probe.post(
-                post,
-                (work.inline(), &spans),
-                &nic.host.memory,
-                nic.host.now,
-            );
+        if let Some(checker) = &mut nic.checker {
+            checker.on_post_send(post, work.inline(), &spans, &nic.host.memory, nic.host.now);
         }
     }
 
     /// What it has been told, if it is connected.
-    pub(in crate::roce) fn path(&self, adapter: &Adapter) -> Option<Path> {
+    pub(in crate::roce) fn path(&self, adapter: &Adapter) -> Option<ConnectionAttr> {
         let own = &self.attributes;
         let is_connected =
             !self.transport.is_datagram() && (QpState::Rtr..QpState::Error).contains(&self.state);
-        is_connected.then(|| Path {
-            own: QpAddress {
+        is_connected.then(|| ConnectionAttr {
+            local: QpAddress {
                 gid: adapter.port.source(own.av.sgid_index).gid,
-                qp: self.number.0,
+                qp_num: self.number.0,
             },
-            peer: QpAddress {
+            remote: QpAddress {
                 gid: own.av.dgid,
-                qp: own.dest_qp_num.0,
+                qp_num: own.dest_qp_num.0,
             },
             is_reliable: self.limits.reliable,
-            mtu: self.limits.mtu,
+            path_mtu: self.limits.mtu,
             sq_psn: own.sq_psn,
             rq_psn: own.rq_psn,
             max_rd_atomic: own.max_rd_atomic,
@@ -163,7 +163,7 @@ impl Qp {
         &self,
         range: Sge,
         adapter: &Adapter,
-    ) -> Option<(Sge, Vec<Span>)> {
+    ) -> Option<crate::check::RemoteBuffer> {
         let (user, mrs) = (
             User {
                 pd: self.send.as_ref()?.pd,
@@ -176,11 +176,15 @@ impl Qp {
             user.pd,
             &range,
             0,
-            (0, range.length.min(LONGEST)),
+            0,
+            range.length.min(MAX_CHECKED_BYTES),
             &mut spans,
         )
         .ok()?;
-        Some((range, spans))
+        Some(crate::check::RemoteBuffer {
+            sge: range,
+            dma_ranges: spans,
+        })
     }
 
     /// It has dropped an unreliable message. Members of a group are free to.
@@ -193,13 +197,13 @@ impl Qp {
     ) {
         let is_own =
             !self.limits.reliable && self.is_checked(nic) && route.destination == self.number;
-        if let Some(probe) = nic.probe.as_ref().filter(|_| is_own) {
+        if let Some(checker) = nic.checker.as_ref().filter(|_| is_own) {
             let from = if self.transport.is_datagram() {
                 route.source
             } else {
                 self.attributes.dest_qp_num
             };
-            probe.lose(mistake, self.number.0, (from.0, Some(psn.get())), detail);
+            checker.report_lost_message(mistake, self.number.0, from.0, Some(psn.get()), detail);
         }
     }
 }

@@ -6,9 +6,9 @@ use super::{Loss, Purpose, Qp, count_nak};
 use crate::{
     check::{NO_RECEIVE, SHORT_RECEIVE},
     error::KeyError,
-    fault::Site,
+    fault::InjectionPoint,
     link::Payload,
-    memory::{DmaFault, Lease, Span},
+    memory::{DmaFault, DmaGrant, DmaRange},
     nic::Counter,
     roce::{
         adapter::Adapter,
@@ -93,7 +93,7 @@ fn list_remote(
     step: &Step,
     user: User,
     needed: u8,
-    spans: &mut Vec<Span>,
+    spans: &mut Vec<DmaRange>,
     adapter: &Adapter,
 ) -> Result<(), KeyError> {
     let (
@@ -120,7 +120,7 @@ fn list_remote(
         addr: Split64::new(remote.remote_addr),
     };
     let (range, needed) = adapter.mws.resolve(user, range, needed, mrs)?;
-    mrs.translate(user.pd, &range, needed, (step.offset, part), spans)
+    mrs.translate(user.pd, &range, needed, step.offset, part, spans)
 }
 
 fn completes_receive(step: &Step) -> bool {
@@ -175,9 +175,9 @@ impl Qp {
         extent: &Extent,
         message: &Message,
         arrival: &Arrival<'_>,
-        spans: &mut Vec<Span>,
+        spans: &mut Vec<DmaRange>,
         adapter: &mut Adapter,
-    ) -> Result<Option<(Lease, Purpose)>, Loss> {
+    ) -> Result<Option<(DmaGrant, Purpose)>, Loss> {
         let is_first = !std::mem::replace(&mut self.established, true);
         if is_first && self.state == QpState::Rtr && !self.transport.is_datagram() {
             adapter.notices.notify(ObjectEvent::CommEst, self.number.0);
@@ -210,7 +210,12 @@ impl Qp {
                 (_, Payload::Value(range)) => memory
                     .scatter(&arrival.payloads[range.clone()], spans)
                     .map(|()| None)?,
-                (_, Payload::Reference(_)) => return Ok((Some(memory.lease(spans, true)?), None)),
+                (_, Payload::Reference(_)) => {
+                    return Ok((
+                        Some(memory.grant(spans, crate::memory::DmaDirection::Write)?),
+                        None,
+                    ));
+                }
             };
             Ok((None, old))
         });
@@ -275,7 +280,7 @@ impl Qp {
         &mut self,
         step: &Step,
         waiter: Waiter,
-        spans: &mut Vec<Span>,
+        spans: &mut Vec<DmaRange>,
         adapter: &mut Adapter,
     ) -> Result<(), Rejection> {
         let message = &step.message;
@@ -310,7 +315,7 @@ impl Qp {
     }
 
     /// Whether all of a read could be answered now. It reports nothing, and raises no page fault.
-    fn can_serve(&self, read: &Step, spans: &mut Vec<Span>, adapter: &mut Adapter) -> bool {
+    fn can_serve(&self, read: &Step, spans: &mut Vec<DmaRange>, adapter: &mut Adapter) -> bool {
         let Ok(user) = self.user(&read.message, adapter) else {
             return false;
         };
@@ -326,7 +331,7 @@ impl Qp {
         &mut self,
         step: &Step,
         arrival: &Arrival<'_>,
-        spans: &mut Vec<Span>,
+        spans: &mut Vec<DmaRange>,
         adapter: &mut Adapter,
     ) -> Result<(), Rejection> {
         while let Some(read) = self.responder.unchecked_read() {
@@ -350,7 +355,11 @@ impl Qp {
         let packet = (route, psn);
         let injected = self.limits.reliable
             && (step.extent.first || !is_send)
-            && adapter.nic.faults.strike(Site::Arrival).is_some();
+            && adapter
+                .nic
+                .faults
+                .inject_at(InjectionPoint::MessageArrival)
+                .is_some();
         if injected
             || !self
                 .receives
@@ -391,7 +400,7 @@ impl Qp {
         &self,
         step: &Step,
         route: &Route,
-        spans: &mut Vec<Span>,
+        spans: &mut Vec<DmaRange>,
         Adapter { nic, .. }: &Adapter,
     ) -> Result<(), Failure> {
         let (receive, length) = (&self.receives.current, step.extent.length);
@@ -406,7 +415,7 @@ impl Qp {
         }
         // Where the sender has said how long it is, one page fault covers the rest.
         let end = (start + length).max(step.message.length);
-        let list = |skip, length, spans: &mut Vec<Span>| {
+        let list = |skip, length, spans: &mut Vec<DmaRange>| {
             list_buffers(
                 (receive.pd, &nic.mrs),
                 &receive.buffers,
@@ -435,8 +444,8 @@ impl Qp {
     ) -> Result<(), Loss> {
         let (bytes, length) = match step.message.operation {
             WqeOpcode::Send => (Counter::RECV_BYTES, step.extent.length),
-            WqeOpcode::RdmaWrite => (Counter::WRITE_SERVED_BYTES, step.extent.length),
-            _ => (Counter::WRITE_SERVED_BYTES, step.message.length),
+            WqeOpcode::RdmaWrite => (Counter::WRITE_RECV_BYTES, step.extent.length),
+            _ => (Counter::WRITE_RECV_BYTES, step.message.length),
         };
         adapter.nic.counters.count_traffic(Counter::RX, length);
         adapter.nic.counters.add(bytes, length);
@@ -490,7 +499,7 @@ impl Qp {
         adapter
             .nic
             .counters
-            .add(Counter::READ_SERVED_BYTES, step.extent.length);
+            .add(Counter::READ_RESP_BYTES, step.extent.length);
         Ok(payload)
     }
 

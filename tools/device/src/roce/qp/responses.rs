@@ -4,7 +4,7 @@
 
 use super::Qp;
 use crate::{
-    nic::Ticket,
+    nic::WorkItem,
     roce::{adapter::Adapter, transport::UNRELIABLE_PAGE_WAIT},
 };
 use std::{collections::VecDeque, sync::Arc, time::Duration};
@@ -49,8 +49,8 @@ impl Qp {
         };
         if !std::mem::replace(&mut self.responses.is_scheduled, true) {
             nic.scheduler.schedule(
-                Ticket {
-                    qp: self.index,
+                WorkItem {
+                    qp_index: self.index,
                     serial: RESPONDER,
                 },
                 nic.host.now,

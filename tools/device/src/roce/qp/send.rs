@@ -4,11 +4,11 @@
 
 use super::{Loss, Purpose, Qp};
 use crate::{
-    check::RequestId,
-    fault::{Kind, Site},
+    check::WrHandle,
+    fault::{FaultKind, InjectionPoint},
     link::Payload,
-    memory::{GuestMemory, Lease, Span},
-    nic::{Counter, NEXT_RUN, Nic, Ticket},
+    memory::{DmaGrant, DmaRange, GuestMemory},
+    nic::{Counter, NEXT_RUN, Nic, WorkItem},
     roce::{
         adapter::Adapter,
         cq::{Origin, Sink},
@@ -65,7 +65,7 @@ pub(in crate::roce) struct SendQueue {
     /// How many of its requests the checker has counted.
     pub(super) checked: u64,
     staged: Option<Staged>,
-    /// When its ticket is due, if it has one.
+    /// When its item is due, if it has one.
     due: Option<Duration>,
     is_watched: bool,
     last_work: Duration,
@@ -110,7 +110,7 @@ impl SendQueue {
 
     /// Tells posters whether they can do without a doorbell. The checker wants one for each post.
     pub(super) fn watch(&mut self, is_watched: bool, nic: &Nic) {
-        let is_watched = is_watched && nic.probe.is_none();
+        let is_watched = is_watched && nic.checker.is_none();
         if std::mem::replace(&mut self.is_watched, is_watched) != is_watched {
             self.queue
                 .set(&nic.host.memory, header::DEVICE_POLLING, is_watched.into());
@@ -119,14 +119,20 @@ impl SendQueue {
 
     /// Makes sure of a turn by `due`.
     fn schedule(&mut self, qp: u32, due: Duration, nic: &mut Nic) {
-        let (ticket, now) = (Ticket { qp, serial: 0 }, nic.host.now);
+        let (item, now) = (
+            WorkItem {
+                qp_index: qp,
+                serial: 0,
+            },
+            nic.host.now,
+        );
         let due = due.max(now);
         if self.due.is_none_or(|later| due < later) {
             self.due
                 .replace(due)
                 .into_iter()
-                .for_each(|later| nic.scheduler.withdraw(ticket, later));
-            nic.scheduler.schedule(ticket, now, due - now);
+                .for_each(|later| nic.scheduler.unschedule(item, later));
+            nic.scheduler.schedule(item, now, due - now);
         }
     }
 
@@ -134,11 +140,11 @@ impl SendQueue {
     fn staged_due(&self, limits: &Limits) -> Option<Duration> {
         let staged = self.staged.as_ref()?;
         // What does not go to the peer ends at once, and completions come in order.
-        let may_go = match staged.task {
+        let is_valid_transition = match staged.task {
             Ok(Task::Transmit(_)) => self.requester.wants_more(limits),
             _ => self.requester.is_idle(),
         };
-        may_go.then_some(staged.not_before)
+        is_valid_transition.then_some(staged.not_before)
     }
 
     fn has_posts(&self, memory: &GuestMemory) -> bool {
@@ -214,8 +220,8 @@ impl Qp {
             return;
         };
         let (work, memory) = (&send.in_flight[index], &nic.host.memory);
-        let id = RequestId {
-            qp,
+        let id = WrHandle {
+            qp_num: qp,
             serial: work.tag.into(),
         };
         let (spans, payloads, part) = (
@@ -229,9 +235,9 @@ impl Qp {
             _ if !message.operation.sends_data() => Ok(Payload::EMPTY),
             Some(bytes) => Ok(payloads.push(&bytes[offset as usize..][..extent.length as usize])),
             None => list_buffers((send.pd, &nic.mrs), &work.body, 0, part, spans).and_then(|()| {
-                nic.probe
+                nic.checker
                     .iter()
-                    .for_each(|probe| probe.read(id, offset, spans, memory));
+                    .for_each(|checker| checker.check_buffer_unchanged(id, offset, spans, memory));
                 // A datagram's receive is taken and completed in one step, since any QP may send to it.
                 Ok(if self.transport.is_datagram() {
                     payloads.read(memory, spans)?
@@ -244,9 +250,9 @@ impl Qp {
             Ok(payload) => payload,
             Err(why) => return self.fail_locally(index, why, adapter),
         };
-        nic.probe
+        nic.checker
             .iter()
-            .for_each(|probe| probe.send(id, extent.psn.get()));
+            .for_each(|checker| checker.on_packet_sent(id, extent.psn.get()));
         let to = work.destination(self.transport, &self.attributes);
         send.requester
             .transmitted(transmission, &self.limits, nic.host.now);
@@ -255,7 +261,8 @@ impl Qp {
             nic.counters
                 .count_traffic(Counter::RETRANSMITTED, extent.length);
         }
-        if self.transport == QpType::Ud && nic.faults.strike(Site::Datagram).is_some() {
+        if self.transport == QpType::Ud && nic.faults.inject_at(InjectionPoint::Datagram).is_some()
+        {
             failure!(nic.host, "message dropped: a fault was injected");
             return outbox.skip(extent.psn);
         }
@@ -347,13 +354,13 @@ impl Qp {
         let mut not_before = Duration::ZERO;
         // The kernel's management traffic would make the occasions hard to count.
         match (self.transport != QpType::Gsi)
-            .then(|| nic.faults.strike(Site::Request))
+            .then(|| nic.faults.inject_at(InjectionPoint::SendWr))
             .flatten()
         {
-            Some(strike) if strike.kind == Kind::RequestFail => {
-                task = Err(Failure::Injected(strike.outcome as u8))
+            Some(injection) if injection.kind == FaultKind::RequestFail => {
+                task = Err(Failure::Injected(injection.status as u8))
             }
-            Some(strike) => not_before = nic.host.now + strike.delay,
+            Some(injection) => not_before = nic.host.now + injection.delay,
             None => {}
         }
         Some(Staged {
@@ -379,15 +386,15 @@ impl Qp {
         let send = self.send.as_mut()?;
         send.staged_due(&self.limits)
             .filter(|&due| due <= adapter.nic.host.now)?;
-        if let Some((probe, staged)) = adapter.nic.probe.as_ref().zip(send.staged.as_mut()) {
+        if let Some((checker, staged)) = adapter.nic.checker.as_ref().zip(send.staged.as_mut()) {
             let (id, now) = (
-                RequestId {
-                    qp: self.number.0,
+                WrHandle {
+                    qp_num: self.number.0,
                     serial: staged.work.tag.into(),
                 },
                 adapter.nic.host.now,
             );
-            if let Some(left) = probe.hold(id, now) {
+            if let Some(left) = checker.remaining_hold(id, now) {
                 staged.not_before = now + left;
                 return None;
             }
@@ -419,9 +426,9 @@ impl Qp {
         &mut self,
         response: &Response,
         arrival: &Arrival<'_>,
-        spans: &mut Vec<Span>,
+        spans: &mut Vec<DmaRange>,
         adapter: &mut Adapter,
-    ) -> Option<(Lease, Purpose)> {
+    ) -> Option<(DmaGrant, Purpose)> {
         let (send, nic) = (self.send.as_mut()?, &adapter.nic);
         if let Some(placement) = send.requester.receive(response, &self.limits, nic.host.now) {
             let (work, memory) = (&send.in_flight[placement.index], &nic.host.memory);
@@ -441,7 +448,9 @@ impl Qp {
                     (_, Payload::Value(range)) => memory
                         .scatter(&arrival.payloads[range.clone()], spans)
                         .map(|()| None),
-                    (_, Payload::Reference(_)) => memory.lease(spans, true).map(Some),
+                    (_, Payload::Reference(_)) => memory
+                        .grant(spans, crate::memory::DmaDirection::Write)
+                        .map(Some),
                 }?)
             });
             match placed {
@@ -536,7 +545,10 @@ impl Qp {
             || (can_take && send.has_posts(memory))
         {
             due = Some(now);
-        } else if can_take && self.state == QpState::Rts && now - send.last_work < nic.linger {
+        } else if can_take
+            && self.state == QpState::Rts
+            && now - send.last_work < nic.busy_poll_time
+        {
             due = Some(now + NEXT_RUN);
         } else if can_take || due.is_none() {
             send.watch(false, nic);
@@ -602,8 +614,10 @@ impl Qp {
             _ => None,
         };
         let (status, length) = result.map_or_else(|why| (why.status(), 0), |()| (0, work.length));
-        nic.counters
-            .count_request(kind, result.is_ok().then_some(length));
+        match result {
+            Ok(()) => nic.counters.count_successful_wr(kind, length),
+            Err(_) => nic.counters.count_failed_wr(kind),
+        }
         nic.counters.add(
             Counter::UNRESPONSIVE,
             matches!(result, Err(Failure::Unanswered(_))).into(),
@@ -629,9 +643,9 @@ impl Qp {
         };
         let is_lost = (work.has(SendWqe::SIGNALED) || status != 0)
             && !cqs.complete(send.sink, entry, Origin::Request, nic, notices);
-        nic.probe.iter().for_each(|probe| {
-            probe.end(RequestId {
-                qp: qp.0,
+        nic.checker.iter().for_each(|checker| {
+            checker.on_completion(WrHandle {
+                qp_num: qp.0,
                 serial: tag.into(),
             })
         });

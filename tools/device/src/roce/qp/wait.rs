@@ -3,14 +3,14 @@
 //! What a QP is waiting for.
 
 use super::Qp;
-use crate::{check::QpAddress, memory::GuestMemory, nic::Wait, roce::receives::Source};
+use crate::{check::QpAddress, memory::GuestMemory, nic::QpWait, roce::receives::Source};
 use ferry_abi::{
     admin::QpState,
     roce::{admin::QpType, io::WqeOpcode},
 };
 
 impl Qp {
-    pub(in crate::roce) fn wait(&self, memory: &GuestMemory) -> Option<Wait> {
+    pub(in crate::roce) fn wait(&self, memory: &GuestMemory) -> Option<QpWait> {
         // The kernel's management QP always has receives posted.
         if self.transport == QpType::Gsi || self.state == QpState::Reset {
             return None;
@@ -27,20 +27,23 @@ impl Qp {
             };
             let peer = QpAddress {
                 gid: to.av.dgid,
-                qp: to.remote_qpn.0,
+                qp_num: to.remote_qpn.0,
             };
-            return Some(Wait::Request {
-                qp,
+            return Some(QpWait::Send(crate::nic::PendingSend {
+                qp_num: qp,
                 operation,
                 peer,
                 retries,
                 cause,
-            });
+            }));
         }
         let Source::Own(queue, ..) = &self.receives.source else {
             return None;
         };
         let receives = queue.posted(memory).ok().filter(|&posted| posted > 0)?;
-        Some(Wait::Message { qp, receives })
+        Some(QpWait::Receives {
+            qp_num: qp,
+            count: receives,
+        })
     }
 }

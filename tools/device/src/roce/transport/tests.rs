@@ -37,7 +37,7 @@ struct Faults {
 }
 
 /// A message, with the bytes that it sends or has received.
-struct Post {
+struct PostedWr {
     message: Message,
     data: Vec<u8>,
 }
@@ -51,9 +51,9 @@ struct Connection {
     responder: Responder,
     /// Bursts on their way, each with when it arrives.
     wire: Vec<(Duration, Burst, Vec<u8>)>,
-    posted: VecDeque<Post>,
-    begun: VecDeque<Post>,
-    ended: Vec<(Post, u8)>,
+    posted: VecDeque<PostedWr>,
+    begun: VecDeque<PostedWr>,
+    ended: Vec<(PostedWr, u8)>,
     /// The responder's memory, the send that it is receiving, and the ids of all it has carried out.
     memory: Vec<u8>,
     partial: Vec<u8>,
@@ -62,7 +62,7 @@ struct Connection {
     most_in_flight: usize,
 }
 
-fn post(id: u32, operation: WqeOpcode, length: u32, rng: &mut Rng) -> Post {
+fn post(id: u32, operation: WqeOpcode, length: u32, rng: &mut Rng) -> PostedWr {
     let length = match operation {
         WqeOpcode::FetchAdd => ATOMIC_SIZE,
         WqeOpcode::Flush => 0,
@@ -83,7 +83,7 @@ fn post(id: u32, operation: WqeOpcode, length: u32, rng: &mut Rng) -> Post {
             }
         })
         .collect();
-    Post {
+    PostedWr {
         message: Message {
             operation,
             length,
@@ -96,7 +96,7 @@ fn post(id: u32, operation: WqeOpcode, length: u32, rng: &mut Rng) -> Post {
     }
 }
 
-fn random_posts(rng: &mut Rng, operations: &[WqeOpcode]) -> Vec<Post> {
+fn random_posts(rng: &mut Rng, operations: &[WqeOpcode]) -> Vec<PostedWr> {
     let lengths = [0, 1, 255, 256, 257, 512, 1000, 3000, 8192];
     let mut draw = |id| {
         let (operation, length) = (
@@ -301,7 +301,7 @@ impl Connection {
     }
 
     /// Runs until all have ended, and returns their statuses up to the first failure.
-    fn run(&mut self, posts: Vec<Post>) -> Vec<u8> {
+    fn run(&mut self, posts: Vec<PostedWr>) -> Vec<u8> {
         self.posted = posts.into();
         while !(self.posted.is_empty() && self.begun.is_empty() && self.wire.is_empty()) {
             assert!(self.now < Duration::from_secs(100), "it hangs");
@@ -326,7 +326,8 @@ impl Connection {
     /// What has succeeded was carried out once, in order and intact, and has returned what it should.
     fn check_successes(&self, seed: u64) {
         let (mut memory, mut received) = (vec![0; MEMORY], self.received.iter());
-        for (Post { message, data }, _) in self.ended.iter().filter(|(_, status)| *status == 0) {
+        for (PostedWr { message, data }, _) in self.ended.iter().filter(|(_, status)| *status == 0)
+        {
             assert!(
                 apply(message, data, &mut memory) == *data,
                 "seed {seed}: {message:?} has other data"
@@ -372,13 +373,13 @@ const ROUGH: Faults = Faults {
     page_fault: 2,
 };
 
-fn same(operation: WqeOpcode, length: u32, count: u32) -> Vec<Post> {
+fn same(operation: WqeOpcode, length: u32, count: u32) -> Vec<PostedWr> {
     (0..count)
         .map(|id| post(id, operation, length, &mut Rng::with_seed(1)))
         .collect()
 }
 
-fn statuses(near: Limits, far: Limits, faults: Faults, posts: Vec<Post>) -> Vec<u8> {
+fn statuses(near: Limits, far: Limits, faults: Faults, posts: Vec<PostedWr>) -> Vec<u8> {
     Connection::new(1, [near, far], faults).run(posts)
 }
 
