@@ -1,5 +1,8 @@
 /* SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause */
-/* Direct verbs for Ferry's RoCE device; see ferrydv(7). */
+/*
+ * Direct verbs for Ferry's RoCE device: functions that a program calls in libferry itself, and not
+ * through libibverbs' table of operations. They take ordinary verbs objects. See ferrydv(7).
+ */
 #ifndef INFINIBAND_FERRYDV_H
 #define INFINIBAND_FERRYDV_H
 
@@ -9,12 +12,12 @@
 extern "C" {
 #endif
 
-/* The resource_type that a parent domain's allocator is given. */
+/* The resource_type that a parent domain's allocator is called with, for each kind of queue. */
 #define FERRYDV_RES_TYPE_CQ 0x465200000001ULL
 #define FERRYDV_RES_TYPE_QP 0x465200000002ULL
 #define FERRYDV_RES_TYPE_SRQ 0x465200000003ULL
 
-/* A jump through the PLT would cost what a direct call saves. */
+/* Calls skip the PLT where the compiler can, since its jump costs what a direct call saves. */
 #ifdef __has_attribute
 #if __has_attribute(__noplt__)
 #define FERRYDV_CALL __attribute__((__noplt__))
@@ -24,7 +27,10 @@ extern "C" {
 #define FERRYDV_CALL
 #endif
 
-/* These must be given objects of a ferry device. */
+/*
+ * The same as ibv_post_send(), ibv_post_recv(), ibv_post_srq_recv(), ibv_poll_cq() and
+ * ibv_req_notify_cq(). The object must belong to a ferry device, which is not checked.
+ */
 FERRYDV_CALL int ferrydv_post_send(struct ibv_qp *qp, struct ibv_send_wr *wr,
 				   struct ibv_send_wr **bad_wr);
 FERRYDV_CALL int ferrydv_post_recv(struct ibv_qp *qp, struct ibv_recv_wr *wr,
@@ -34,7 +40,11 @@ FERRYDV_CALL int ferrydv_post_srq_recv(struct ibv_srq *srq, struct ibv_recv_wr *
 FERRYDV_CALL int ferrydv_poll_cq_array(struct ibv_cq *cq, int num_entries, struct ibv_wc *wc);
 FERRYDV_CALL int ferrydv_arm_cq(struct ibv_cq *cq, int solicited_only);
 
-/* These return EOPNOTSUPP for another device's. */
+/*
+ * These return 0 or an error number, which is EOPNOTSUPP for an object of another device.
+ * ferrydv_get_qp_state() needs no system call, except for an XRC target QP. ferrydv_query_device()
+ * needs none either: it returns the attributes that the device had when it was opened.
+ */
 FERRYDV_CALL int ferrydv_modify_qp(struct ibv_qp *qp, struct ibv_qp_attr *attr, int attr_mask);
 FERRYDV_CALL int ferrydv_get_qp_state(struct ibv_qp *qp, enum ibv_qp_state *state);
 FERRYDV_CALL int ferrydv_query_device(struct ibv_context *context,

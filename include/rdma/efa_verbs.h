@@ -1,6 +1,6 @@
 /* SPDX-License-Identifier: GPL-2.0 */
 /*
- * SRD and fast registration on EFA, for kernel clients.
+ * Scalable reliable datagram (SRD) QPs and fast registration on EFA, for kernel clients.
  *
  * The names and the layouts are those of the header of this name in Amazon's efa driver, so a
  * client can be built against either header and run under either driver.
@@ -41,7 +41,7 @@ struct ib_srd_wr {
 
 /**
  * struct ib_srd_rdma_wr - An RDMA read or write on an SRD QP.
- * @wr: The request and its destination.
+ * @wr: The WR and its destination.
  * @remote_addr: The address in the destination's MR.
  * @rkey: The key of that MR.
  */
@@ -52,10 +52,10 @@ struct ib_srd_rdma_wr {
 };
 
 /**
- * srd_wr() - Find the SRD request that a send WR is the start of.
- * @wr: A send, a read or a write for an SRD QP.
+ * srd_wr() - Get the &struct ib_srd_wr that contains a send WR.
+ * @wr: A send, an RDMA read or an RDMA write for an SRD QP.
  *
- * Return: The whole request.
+ * Return: The containing structure.
  */
 static inline const struct ib_srd_wr *srd_wr(const struct ib_send_wr *wr)
 {
@@ -63,10 +63,10 @@ static inline const struct ib_srd_wr *srd_wr(const struct ib_send_wr *wr)
 }
 
 /**
- * srd_rdma_wr() - Find the SRD read or write that a send WR is the start of.
- * @wr: A read or a write for an SRD QP.
+ * srd_rdma_wr() - Get the &struct ib_srd_rdma_wr that contains a send WR.
+ * @wr: An RDMA read or write for an SRD QP.
  *
- * Return: The whole request.
+ * Return: The containing structure.
  */
 static inline const struct ib_srd_rdma_wr *srd_rdma_wr(const struct ib_send_wr *wr)
 {

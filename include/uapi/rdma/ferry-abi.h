@@ -30,7 +30,7 @@
 #define FERRY_ATTR_QUERY_CONTEXT_RESP 0x1000
 
 struct ferry_context_cmd {
-	/* FERRY_INTERFACE_VERSION. The driver refuses any other with EPROTONOSUPPORT. */
+	/* FERRY_INTERFACE_VERSION. The driver refuses any other with EPROTO. */
 	__u32 interface_version;
 	__u32 reserved;
 };

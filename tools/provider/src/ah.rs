@@ -1,12 +1,15 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 
-//! Address handles.
+//! Address handles (AHs).
+//!
+//! The device has no AH objects. The kernel resolves the route to an address vector, and the
+//! provider copies that into the WQE of each datagram.
 
 use crate::{
     bindings as c,
-    command::Message,
-    error::{check, check_destroyed, pointer, status},
-    object::{Heap, Object},
+    command::UverbsBuffer,
+    error::{destroy_result, return_pointer, return_status, to_result},
+    object::{HeapBox, VerbsObject},
 };
 use ferry_abi::roce::{io::AddressVector, user::CreateAhResp};
 use std::{
@@ -14,43 +17,61 @@ use std::{
     ffi::c_int,
 };
 
+/// An address handle.
 #[repr(C)]
 #[derive(Default)]
 pub(crate) struct Ah {
     verbs: UnsafeCell<c::ibv_ah>,
-    /// Set once, before the program has the handle.
-    address: Cell<AddressVector>,
+    /// Set once, before the program gets the AH.
+    av: Cell<AddressVector>,
 }
 
-// SAFETY: See its definition.
-unsafe impl Object for Ah {
+// SAFETY: `Ah` is `repr(C)`, and its first field is an `ibv_ah` in an `UnsafeCell`.
+unsafe impl VerbsObject for Ah {
     type Verbs = c::ibv_ah;
 }
 
 impl Ah {
-    /// The route that the kernel found, which each datagram's descriptor repeats.
+    /// Returns the address vector that the kernel has resolved.
     #[inline]
-    pub(crate) fn address(&self) -> AddressVector {
-        self.address.get()
+    pub(crate) fn av(&self) -> AddressVector {
+        self.av.get()
     }
 }
 
-pub(crate) unsafe extern "C" fn create(
+/// Implements `ibv_create_ah()`.
+///
+/// # Safety
+///
+/// `pd` must be a live PD of this provider, and `attr` must be readable.
+pub(crate) unsafe extern "C" fn create_ah(
     pd: *mut c::ibv_pd,
-    route: *mut c::ibv_ah_attr,
+    attr: *mut c::ibv_ah_attr,
 ) -> *mut c::ibv_ah {
-    pointer(|| {
-        let ah = Heap::new(Ah::default())?;
-        let mut response = Message::new(CreateAhResp::default());
-        let room = response.size();
-        // SAFETY: The verbs' contract, and the buffer has this size.
-        check(unsafe { c::ibv_cmd_create_ah(pd, ah.verbs(), route, response.as_ptr(), room) })?;
-        ah.address.set(response.driver.av);
+    return_pointer(|| {
+        let ah = HeapBox::new(Ah::default())?;
+        let mut resp = UverbsBuffer::new(CreateAhResp::default());
+        // SAFETY: `pd` is live, `attr` is readable, `ah` is new, and `resp` is passed with its
+        // size.
+        to_result(unsafe {
+            c::ibv_cmd_create_ah(pd, ah.verbs_ptr(), attr, resp.as_mut_ptr(), resp.size())
+        })?;
+        ah.av.set(resp.driver.av);
         Ok(ah.into_verbs())
     })
 }
 
-pub(crate) unsafe extern "C" fn destroy(ah: *mut c::ibv_ah) -> c_int {
-    // SAFETY: The verbs' contract.
-    status(|| unsafe { check_destroyed(c::ibv_cmd_destroy_ah(ah)).map(|()| Ah::free(ah)) })
+/// Implements `ibv_destroy_ah()`.
+///
+/// # Safety
+///
+/// `ah` must come from [`create_ah`], and must not be used again if this succeeds.
+pub(crate) unsafe extern "C" fn destroy_ah(ah: *mut c::ibv_ah) -> c_int {
+    return_status(|| {
+        // SAFETY: `ah` is live.
+        destroy_result(unsafe { c::ibv_cmd_destroy_ah(ah) })?;
+        // SAFETY: `create_ah` got `ah` from `into_verbs`, and the program does not use it again.
+        unsafe { Ah::free(ah) };
+        Ok(())
+    })
 }

@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 
-//! libibverbs' interface to providers, as `build.rs` generates it.
+//! libibverbs' interface to providers, and the functions of `helpers.c`, as bindgen translates them
+//! in `build.rs`. The other modules import this one as `c`.
 
 #![allow(
     dead_code,
@@ -12,6 +13,7 @@
 #![allow(
     clippy::all,
     clippy::indexing_slicing,
+    clippy::multiple_unsafe_ops_per_block,
     clippy::undocumented_unsafe_blocks
 )]
 

@@ -1,11 +1,12 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 
-//! Error numbers, and the ways in which verbs report them.
+//! Error numbers, and their conversion from and to the return values of C functions.
 
+use ferry_abi::roce::wqe::InvalidWr;
 use std::{collections::TryReserveError, ffi::c_int, ptr};
 
 /// A positive error number.
-#[derive(Clone, Copy, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Errno(pub(crate) c_int);
 
 pub(crate) type Result<T = ()> = std::result::Result<T, Errno>;
@@ -15,18 +16,21 @@ pub(crate) const EINVAL: Errno = Errno(libc::EINVAL);
 pub(crate) const ENOENT: Errno = Errno(libc::ENOENT);
 pub(crate) const ENOMEM: Errno = Errno(libc::ENOMEM);
 pub(crate) const EOPNOTSUPP: Errno = Errno(libc::EOPNOTSUPP);
+pub(crate) const EPROTO: Errno = Errno(libc::EPROTO);
 
 impl Errno {
-    /// What `errno` holds.
+    /// Reads this thread's `errno`.
     pub(crate) fn last() -> Self {
-        std::io::Error::last_os_error()
-            .raw_os_error()
-            .map_or(EINVAL, Self)
+        let error = std::io::Error::last_os_error();
+        error.raw_os_error().map_or(EINVAL, Self)
     }
 
+    /// Writes this thread's `errno`.
     fn set(self) {
-        // SAFETY: The location is this thread's own.
-        unsafe { *libc::__errno_location() = self.0 };
+        // SAFETY: `__errno_location` has no preconditions.
+        let errno = unsafe { libc::__errno_location() };
+        // SAFETY: `errno` points to a variable that only this thread uses.
+        unsafe { *errno = self.0 };
     }
 }
 
@@ -36,33 +40,50 @@ impl From<TryReserveError> for Errno {
     }
 }
 
+impl From<InvalidWr> for Errno {
+    #[inline]
+    fn from(_: InvalidWr) -> Self {
+        EINVAL
+    }
+}
+
+/// Fails with `error` unless `condition` holds.
 #[inline]
 pub(crate) fn ensure(condition: bool, error: Errno) -> Result {
     if condition { Ok(()) } else { Err(error) }
 }
 
-/// Reads what an `ibv_cmd_*` function returned.
-pub(crate) fn check(status: c_int) -> Result {
+/// Converts the status of a function that returns 0 or an error number, as `ibv_cmd_*()` do.
+pub(crate) fn to_result(status: c_int) -> Result {
     ensure(status == 0, Errno(status))
 }
 
-/// The same for a destroy command. A device that has been removed took the object with it.
-pub(crate) fn check_destroyed(status: c_int) -> Result {
+/// Converts the status of a destroy command. `EIO` counts as success: it means that the device has
+/// been removed, and that the kernel has destroyed the object already.
+pub(crate) fn destroy_result(status: c_int) -> Result {
     ensure(status == 0 || status == libc::EIO, Errno(status))
 }
 
-/// Runs a verb that returns 0 or an error number. Some programs look for that in `errno` too.
+/// Runs the body of a verb that returns 0 or an error number. An error also goes to `errno`, where
+/// some programs look for it.
 #[inline]
-pub(crate) fn status(verb: impl FnOnce() -> Result) -> c_int {
-    verb()
-        .inspect_err(|error| error.set())
-        .err()
-        .map_or(0, |error| error.0)
+pub(crate) fn return_status(body: impl FnOnce() -> Result) -> c_int {
+    match body() {
+        Ok(()) => 0,
+        Err(error) => {
+            error.set();
+            error.0
+        }
+    }
 }
 
-/// Runs a verb that returns an object, or else null with `errno` set.
-pub(crate) fn pointer<T>(verb: impl FnOnce() -> Result<*mut T>) -> *mut T {
-    verb()
-        .inspect_err(|error| error.set())
-        .unwrap_or(ptr::null_mut())
+/// Runs the body of a verb that returns an object, or null with the error in `errno`.
+pub(crate) fn return_pointer<T>(body: impl FnOnce() -> Result<*mut T>) -> *mut T {
+    match body() {
+        Ok(object) => object,
+        Err(error) => {
+            error.set();
+            ptr::null_mut()
+        }
+    }
 }

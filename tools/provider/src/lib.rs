@@ -2,15 +2,25 @@
 
 //! `libferry`, the libibverbs provider for Ferry's RoCE device.
 //!
-//! libibverbs finds it through [`device`], and calls the verbs that [`context`] lists. Each kind of
-//! object has a module. Rings are worked by [`ferry_abi::roce::queue`], as they are in the kernel.
+//! libibverbs finds the provider through [`device`], and calls the verbs that [`ops`] lists. Each
+//! kind of verbs object has a module, whose functions have the names that they have in
+//! `struct verbs_context_ops`. Control verbs go to the kernel through libibverbs' `ibv_cmd_*()`
+//! functions. Posting and polling need no system call: they work on rings that the device shares,
+//! with the code of [`ferry_abi::roce`] that the kernel driver uses too.
 //!
-//! # The verbs' contract
+//! # What the verbs rely on
 //!
-//! Every `extern "C"` function here is a verb, and relies on what its manual page asks of callers:
-//! the object that it is called on is this provider's, objects are alive and nothing uses one
-//! while it is destroyed, and other pointers are valid unless the page lets them be null. Sizes,
-//! flags and numbers are not relied on, and neither is anything that the device writes.
+//! A verb relies on what its manual page asks of the program. Its `# Safety` section repeats that,
+//! and calls an object *live* if it has been created, and is not destroyed before the verb returns.
+//! A verb checks all sizes, flags and numbers, and trusts nothing that the device writes.
+//!
+//! # Locks
+//!
+//! A CQ's locks are taken in the order of its fields, and an SRQ's lock after those. Polling never
+//! takes the lock of a QP's work queue; see [`wr_ids`].
+
+// The unit tests do not register the provider, so the verbs that they leave out are unused.
+#![cfg_attr(test, allow(dead_code))]
 
 mod ah;
 mod bindings;
@@ -23,12 +33,18 @@ mod device;
 mod direct;
 mod error;
 mod lock;
-mod memory;
+mod mapping;
 mod mr;
 mod mw;
 mod object;
+mod ops;
 mod pd;
 mod qp;
-mod request;
+mod queue_pages;
 mod srq;
+mod srq_ring;
+#[cfg(test)]
+mod tests;
+mod wr_ids;
+mod wr_list;
 mod xrcd;

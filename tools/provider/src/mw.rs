@@ -1,72 +1,106 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 
-//! Memory windows.
+//! Memory windows (MWs). The provider keeps no state of its own for them.
 
 use crate::{
     bindings as c,
-    command::Message,
-    error::{check, check_destroyed, pointer, status},
-    object::{Heap, Object},
+    command::UverbsBuffer,
+    error::{destroy_result, return_pointer, return_status, to_result},
+    object::{HeapBox, VerbsObject},
     qp,
 };
 use ferry_abi::roce::key;
 use std::{cell::UnsafeCell, ffi::c_int, ptr};
 
+/// A memory window.
 #[repr(C)]
 #[derive(Default)]
 struct Mw(UnsafeCell<c::ibv_mw>);
 
-// SAFETY: See its definition.
-unsafe impl Object for Mw {
+// SAFETY: `Mw` is `repr(C)`, and its only field is an `ibv_mw` in an `UnsafeCell`.
+unsafe impl VerbsObject for Mw {
     type Verbs = c::ibv_mw;
 }
 
-/// The key of the window that `key` names, with the variant that `wanted` has.
-pub(crate) fn with_variant(key: u32, wanted: u32) -> u32 {
-    (key & !key::VARIANT.mask()) | (wanted & key::VARIANT.mask())
-}
-
-pub(crate) unsafe extern "C" fn alloc(pd: *mut c::ibv_pd, kind: c::ibv_mw_type) -> *mut c::ibv_mw {
-    pointer(|| {
-        let mw = Heap::new(Mw::default())?;
-        let (mut command, mut response) = (Message::new(()), Message::new(()));
-        let (size, room) = (command.size(), response.size());
-        let (command, response) = (command.as_ptr(), response.as_ptr());
-        // SAFETY: The verbs' contract, and the buffers have these sizes.
-        check(unsafe { c::ibv_cmd_alloc_mw(pd, kind, mw.verbs(), command, size, response, room) })?;
+/// Implements `ibv_alloc_mw()`.
+///
+/// # Safety
+///
+/// `pd` must be a live PD of this provider.
+pub(crate) unsafe extern "C" fn alloc_mw(
+    pd: *mut c::ibv_pd,
+    mw_type: c::ibv_mw_type,
+) -> *mut c::ibv_mw {
+    return_pointer(|| {
+        let mw = HeapBox::new(Mw::default())?;
+        let mut cmd = UverbsBuffer::core_only();
+        let mut resp = UverbsBuffer::core_only();
+        // SAFETY: `pd` is live, `mw` is new, and each buffer is passed with its size.
+        to_result(unsafe {
+            c::ibv_cmd_alloc_mw(
+                pd,
+                mw_type,
+                mw.verbs_ptr(),
+                cmd.as_mut_ptr(),
+                cmd.size(),
+                resp.as_mut_ptr(),
+                resp.size(),
+            )
+        })?;
         Ok(mw.into_verbs())
     })
 }
 
-pub(crate) unsafe extern "C" fn dealloc(mw: *mut c::ibv_mw) -> c_int {
-    // SAFETY: The verbs' contract.
-    status(|| unsafe { check_destroyed(c::ibv_cmd_dealloc_mw(mw)).map(|()| Mw::free(mw)) })
+/// Implements `ibv_dealloc_mw()`.
+///
+/// # Safety
+///
+/// `mw` must come from [`alloc_mw`], and must not be used again if this succeeds.
+pub(crate) unsafe extern "C" fn dealloc_mw(mw: *mut c::ibv_mw) -> c_int {
+    return_status(|| {
+        // SAFETY: `mw` is live.
+        destroy_result(unsafe { c::ibv_cmd_dealloc_mw(mw) })?;
+        // SAFETY: `alloc_mw` got `mw` from `into_verbs`, and the program does not use it again.
+        unsafe { Mw::free(mw) };
+        Ok(())
+    })
 }
 
-/// Binds a window of type 1, whose next key is ours to choose.
-pub(crate) unsafe extern "C" fn bind(
+/// Implements `ibv_bind_mw()`, for an MW of type 1: chooses the MW's next rkey, and posts a bind
+/// WR.
+///
+/// # Safety
+///
+/// `qp` must be a live QP of this provider, and `mw` a live MW that no other thread uses. `mw_bind`
+/// must be readable, and the MR in it null or live.
+pub(crate) unsafe extern "C" fn bind_mw(
     qp: *mut c::ibv_qp,
     mw: *mut c::ibv_mw,
-    bind: *mut c::ibv_mw_bind,
+    mw_bind: *mut c::ibv_mw_bind,
 ) -> c_int {
-    // SAFETY: The verbs' contract.
-    let (key, bind) = unsafe { ((*mw).rkey, &*bind) };
-    let rkey = with_variant(key, key.wrapping_add(1));
-    let mut request = c::ibv_send_wr {
-        wr_id: bind.wr_id,
+    // SAFETY: `mw` is live.
+    let old_rkey = unsafe { (*mw).rkey };
+    // SAFETY: `mw_bind` is readable.
+    let mw_bind = unsafe { &*mw_bind };
+    let rkey = key::with_variant(old_rkey, old_rkey.wrapping_add(1));
+    let mut wr = c::ibv_send_wr {
+        wr_id: mw_bind.wr_id,
         opcode: c::IBV_WR_BIND_MW,
-        send_flags: bind.send_flags,
+        send_flags: mw_bind.send_flags,
         ..Default::default()
     };
-    request.__bindgen_anon_2.bind_mw = c::ibv_send_wr__bindgen_ty_4__bindgen_ty_1 {
+    wr.__bindgen_anon_2.bind_mw = c::ibv_send_wr__bindgen_ty_4__bindgen_ty_1 {
         mw,
         rkey,
-        bind_info: bind.bind_info,
+        bind_info: mw_bind.bind_info,
     };
-    // SAFETY: The verbs' contract, which covers all that the request points to.
-    status(|| unsafe {
-        check(qp::post_send(qp, &mut request, &mut ptr::null_mut()))?;
-        (*mw).rkey = rkey;
+    return_status(|| {
+        let mut bad_wr = ptr::null_mut();
+        // SAFETY: `qp` is live, and `wr` is a list of one WR whose MW is live and whose MR is null
+        // or live.
+        to_result(unsafe { qp::post_send(qp, &mut wr, &mut bad_wr) })?;
+        // SAFETY: `mw` is live, and no other thread uses it.
+        unsafe { (*mw).rkey = rkey };
         Ok(())
     })
 }

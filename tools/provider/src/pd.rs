@@ -1,13 +1,19 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 
-//! Protection domains, and the parent and thread domains that only this library knows of.
+//! Protection domains (PDs), parent domains and thread domains.
+//!
+//! The kernel knows only PDs. A *parent domain* can be used wherever its PD can, and adds two
+//! optional things: an allocator for the memory of queues, and a *thread domain*, by which the
+//! program promises to use the domain's objects from one thread at a time.
 
 use crate::{
     bindings as c,
-    command::Message,
-    error::{EINVAL, ENOMEM, EOPNOTSUPP, Result, check, check_destroyed, ensure, pointer, status},
-    memory::Purpose,
-    object::{Counted, Heap, Held, Object, Users},
+    command::UverbsBuffer,
+    error::{
+        EINVAL, ENOMEM, EOPNOTSUPP, Result, destroy_result, ensure, return_pointer, return_status,
+        to_result,
+    },
+    object::{HeapBox, UseCount, UseCounted, UseRef, VerbsObject},
 };
 use std::{
     cell::UnsafeCell,
@@ -15,234 +21,328 @@ use std::{
     ptr,
 };
 
-/// `IBV_ALLOCATOR_USE_DEFAULT`.
-const USE_DEFAULT: usize = usize::MAX;
+/// What a parent domain's allocator returns to leave the allocation to the provider. bindgen cannot
+/// translate the macro.
+const IBV_ALLOCATOR_USE_DEFAULT: usize = usize::MAX;
 
-/// A protection domain, or a parent domain that stands for one.
+/// The `resource_type` that tells a parent domain's allocator what the memory is for.
+#[derive(Clone, Copy)]
+#[repr(u64)]
+pub(crate) enum ResourceType {
+    Cq = c::FERRYDV_RES_TYPE_CQ,
+    Qp = c::FERRYDV_RES_TYPE_QP,
+    Srq = c::FERRYDV_RES_TYPE_SRQ,
+}
+
+/// A PD, or a parent domain, which has the kernel's handle of its PD.
 #[repr(C)]
 pub(crate) struct Pd {
     verbs: UnsafeCell<c::ibv_pd>,
-    users: Users,
-    parent: Option<Parent>,
+    use_count: UseCount,
+    parent_domain: Option<ParentDomain>,
 }
 
-struct Parent {
-    _pd: Held<Pd>,
-    td: Option<Held<Td>>,
+/// What a parent domain has beyond a PD.
+struct ParentDomain {
+    /// Keeps the PD from being deallocated.
+    _pd: UseRef<Pd>,
+    td: Option<UseRef<Td>>,
     allocator: Option<Allocator>,
 }
 
+/// The program's callbacks from `struct ibv_parent_domain_init_attr`.
 struct Allocator {
-    alloc: unsafe extern "C" fn(*mut c::ibv_pd, *mut c_void, usize, usize, u64) -> *mut c_void,
-    free: unsafe extern "C" fn(*mut c::ibv_pd, *mut c_void, *mut c_void, u64),
-    context: *mut c_void,
+    alloc: unsafe extern "C" fn(
+        pd: *mut c::ibv_pd,
+        pd_context: *mut c_void,
+        size: usize,
+        alignment: usize,
+        resource_type: u64,
+    ) -> *mut c_void,
+    free: unsafe extern "C" fn(
+        pd: *mut c::ibv_pd,
+        pd_context: *mut c_void,
+        memory: *mut c_void,
+        resource_type: u64,
+    ),
+    pd_context: *mut c_void,
 }
 
+/// A thread domain.
 #[repr(C)]
 struct Td {
     verbs: UnsafeCell<c::ibv_td>,
-    users: Users,
+    use_count: UseCount,
 }
 
-// SAFETY: See its definition.
-unsafe impl Object for Pd {
+// SAFETY: `Pd` is `repr(C)`, and its first field is an `ibv_pd` in an `UnsafeCell`.
+unsafe impl VerbsObject for Pd {
     type Verbs = c::ibv_pd;
 }
 
-// SAFETY: See its definition.
-unsafe impl Object for Td {
+// SAFETY: `Td` is `repr(C)`, and its first field is an `ibv_td` in an `UnsafeCell`.
+unsafe impl VerbsObject for Td {
     type Verbs = c::ibv_td;
 }
 
-// SAFETY: It is on the heap, and `dealloc` and `unimport` check.
-unsafe impl Counted for Pd {
-    fn users(&self) -> &Users {
-        &self.users
+// SAFETY: A `Pd` exists only in a `HeapBox`. `dealloc_pd` and `unimport_pd` check the count before
+// they free it.
+unsafe impl UseCounted for Pd {
+    fn use_count(&self) -> &UseCount {
+        &self.use_count
     }
 }
 
-// SAFETY: It is on the heap, and `dealloc_td` checks.
-unsafe impl Counted for Td {
-    fn users(&self) -> &Users {
-        &self.users
+// SAFETY: A `Td` exists only in a `HeapBox`, and `dealloc_td` checks the count before it frees it.
+unsafe impl UseCounted for Td {
+    fn use_count(&self) -> &UseCount {
+        &self.use_count
     }
 }
 
 impl Pd {
-    fn new(context: *mut c::ibv_context, handle: u32, parent: Option<Parent>) -> Result<Heap<Pd>> {
-        let verbs = UnsafeCell::new(c::ibv_pd { context, handle });
-        Heap::new(Self {
-            verbs,
-            users: Users::default(),
-            parent,
+    fn new(
+        context: *mut c::ibv_context,
+        handle: u32,
+        parent_domain: Option<ParentDomain>,
+    ) -> Result<HeapBox<Pd>> {
+        HeapBox::new(Self {
+            verbs: UnsafeCell::new(c::ibv_pd { context, handle }),
+            use_count: UseCount::default(),
+            parent_domain,
         })
     }
 
-    /// The domain that an argument names, which must be of `context`.
+    /// Returns the PD that a verb's argument points to. Fails with `EINVAL` if `pd` is null or does
+    /// not belong to `context`.
     ///
     /// # Safety
     ///
-    /// `context` is this provider's, and `pd` is null or lives for `'a`.
-    pub(crate) unsafe fn of<'a>(
+    /// `context` must belong to this provider, and `pd` must be null or a PD of any provider that
+    /// is live for `'a`.
+    pub(crate) unsafe fn in_context<'a>(
         context: *mut c::ibv_context,
         pd: *mut c::ibv_pd,
     ) -> Result<&'a Pd> {
-        // SAFETY: By the caller's promise; and what is of our context is ours.
-        unsafe {
-            ensure(!pd.is_null() && (*pd).context == context, EINVAL)?;
-            Ok(Self::from_verbs(pd))
+        ensure(!pd.is_null(), EINVAL)?;
+        // SAFETY: `pd` is not null, so it is live.
+        ensure(unsafe { (*pd).context } == context, EINVAL)?;
+        // SAFETY: `pd` is live, and belongs to a context of this provider.
+        Ok(unsafe { Self::from_verbs(pd) })
+    }
+
+    /// Returns whether this is a parent domain with a thread domain.
+    pub(crate) fn has_thread_domain(&self) -> bool {
+        match &self.parent_domain {
+            Some(parent_domain) => parent_domain.td.is_some(),
+            None => false,
         }
     }
 
-    /// Whether the program has promised to use its objects from one thread at a time.
-    pub(crate) fn has_thread_domain(&self) -> bool {
-        self.parent
-            .as_ref()
-            .is_some_and(|parent| parent.td.is_some())
-    }
-
     fn allocator(&self) -> Option<&Allocator> {
-        self.parent.as_ref()?.allocator.as_ref()
+        self.parent_domain.as_ref()?.allocator.as_ref()
     }
 
-    /// Asks the program's allocator for memory. `None` leaves it to us.
+    /// Asks the program's allocator for memory. Returns `None` if there is no allocator, or if it
+    /// leaves the allocation to the provider.
     pub(crate) fn allocate(
         &self,
         size: usize,
         alignment: usize,
-        purpose: Purpose,
+        resource_type: ResourceType,
     ) -> Result<Option<*mut c_void>> {
-        let Some(&Allocator { alloc, context, .. }) = self.allocator() else {
+        let Some(allocator) = self.allocator() else {
             return Ok(None);
         };
-        // SAFETY: The program gave us the function to be called so.
-        let start = unsafe { alloc(self.head(), context, size, alignment, purpose as u64) };
-        ensure(!start.is_null(), ENOMEM)?;
-        Ok((start.addr() != USE_DEFAULT).then_some(start))
+        let pd = self.as_verbs();
+        let pd_context = allocator.pd_context;
+        // SAFETY: The program has registered `alloc` to be called with this parent domain and its
+        // `pd_context`.
+        let memory =
+            unsafe { (allocator.alloc)(pd, pd_context, size, alignment, resource_type as u64) };
+        ensure(!memory.is_null(), ENOMEM)?;
+        if memory.addr() == IBV_ALLOCATOR_USE_DEFAULT {
+            return Ok(None);
+        }
+        Ok(Some(memory))
     }
 
+    /// Gives memory back to the program's allocator.
+    ///
     /// # Safety
     ///
-    /// `start` came from [`Self::allocate`] for `purpose`, and is not used again.
-    pub(crate) unsafe fn release(&self, start: *mut c_void, purpose: Purpose) {
-        if let Some(&Allocator { free, context, .. }) = self.allocator() {
-            // SAFETY: The program gave us the function to be called so.
-            unsafe { free(self.head(), context, start, purpose as u64) };
-        }
+    /// `memory` must come from [`Self::allocate`] on this PD for `resource_type`, and must not be
+    /// used again.
+    pub(crate) unsafe fn release(&self, memory: *mut c_void, resource_type: ResourceType) {
+        let Some(allocator) = self.allocator() else {
+            return;
+        };
+        let pd = self.as_verbs();
+        // SAFETY: The program has registered `free` for the memory that its `alloc` returns, and
+        // `memory` is such memory.
+        unsafe { (allocator.free)(pd, allocator.pd_context, memory, resource_type as u64) };
     }
 }
 
-pub(crate) unsafe extern "C" fn alloc(context: *mut c::ibv_context) -> *mut c::ibv_pd {
-    pointer(|| {
+impl Allocator {
+    /// Returns the allocator that `attr` asks for, if any.
+    fn from_attr(attr: &c::ibv_parent_domain_init_attr) -> Result<Option<Self>> {
+        if attr.comp_mask & c::IBV_PARENT_DOMAIN_INIT_ATTR_ALLOCATORS == 0 {
+            return Ok(None);
+        }
+        let pd_context = if attr.comp_mask & c::IBV_PARENT_DOMAIN_INIT_ATTR_PD_CONTEXT != 0 {
+            attr.pd_context
+        } else {
+            ptr::null_mut()
+        };
+        Ok(Some(Self {
+            alloc: attr.alloc.ok_or(EINVAL)?,
+            free: attr.free.ok_or(EINVAL)?,
+            pd_context,
+        }))
+    }
+}
+
+/// Implements `ibv_alloc_pd()`.
+///
+/// # Safety
+///
+/// `context` must be an open context of this provider.
+pub(crate) unsafe extern "C" fn alloc_pd(context: *mut c::ibv_context) -> *mut c::ibv_pd {
+    return_pointer(|| {
+        // The command fills in the handle.
         let pd = Pd::new(context, 0, None)?;
-        let (mut command, mut response) = (Message::new(()), Message::new(()));
-        let (size, room) = (command.size(), response.size());
-        // SAFETY: The verbs' contract, and the buffers have these sizes.
-        check(unsafe {
+        let mut cmd = UverbsBuffer::core_only();
+        let mut resp = UverbsBuffer::core_only();
+        // SAFETY: `context` is open, `pd` is new, and each buffer is passed with its size.
+        to_result(unsafe {
             c::ibv_cmd_alloc_pd(
                 context,
-                pd.verbs(),
-                command.as_ptr(),
-                size,
-                response.as_ptr(),
-                room,
+                pd.verbs_ptr(),
+                cmd.as_mut_ptr(),
+                cmd.size(),
+                resp.as_mut_ptr(),
+                resp.size(),
             )
         })?;
         Ok(pd.into_verbs())
     })
 }
 
-pub(crate) unsafe extern "C" fn alloc_parent(
+/// Implements `ibv_alloc_parent_domain()`.
+///
+/// # Safety
+///
+/// `context` must be an open context of this provider. `attr` must be readable, and the PD and the
+/// thread domain in it null or live.
+pub(crate) unsafe extern "C" fn alloc_parent_domain(
     context: *mut c::ibv_context,
-    init: *mut c::ibv_parent_domain_init_attr,
+    attr: *mut c::ibv_parent_domain_init_attr,
 ) -> *mut c::ibv_pd {
-    const ALLOCATORS: u32 = c::IBV_PARENT_DOMAIN_INIT_ATTR_ALLOCATORS;
-    const PD_CONTEXT: u32 = c::IBV_PARENT_DOMAIN_INIT_ATTR_PD_CONTEXT;
-    pointer(|| {
-        // SAFETY: The verbs' contract.
-        let (init, pd) = unsafe { (&*init, Pd::of(context, (*init).pd)?) };
-        ensure(init.comp_mask & !(ALLOCATORS | PD_CONTEXT) == 0, EOPNOTSUPP)?;
-        // SAFETY: The verbs' contract.
-        let td = match unsafe { init.td.as_ref() } {
-            Some(td) if td.context != context => return Err(EINVAL),
-            // SAFETY: What is of our context is ours.
-            Some(_) => Some(Held::new(unsafe { Td::from_verbs(init.td) })),
-            None => None,
-        };
-        let has = |field| init.comp_mask & field != 0;
-        let allocator = match has(ALLOCATORS) {
-            true => Some(Allocator {
-                alloc: init.alloc.ok_or(EINVAL)?,
-                free: init.free.ok_or(EINVAL)?,
-                context: if has(PD_CONTEXT) {
-                    init.pd_context
-                } else {
-                    ptr::null_mut()
-                },
-            }),
-            false => None,
-        };
-        // SAFETY: A live domain's handle does not change.
-        let handle = unsafe { (*init.pd).handle };
-        let parent = Parent {
-            _pd: Held::new(pd),
+    const SUPPORTED_COMP_MASK: u32 =
+        c::IBV_PARENT_DOMAIN_INIT_ATTR_ALLOCATORS | c::IBV_PARENT_DOMAIN_INIT_ATTR_PD_CONTEXT;
+
+    // SAFETY: `attr` is readable.
+    let attr = unsafe { &*attr };
+    return_pointer(|| {
+        // SAFETY: `context` belongs to this provider, and `attr.pd` is null or live.
+        let pd = unsafe { Pd::in_context(context, attr.pd) }?;
+        ensure(attr.comp_mask & !SUPPORTED_COMP_MASK == 0, EOPNOTSUPP)?;
+        let mut td = None;
+        if !attr.td.is_null() {
+            // SAFETY: `attr.td` is not null, so it is live.
+            ensure(unsafe { (*attr.td).context } == context, EINVAL)?;
+            // SAFETY: `attr.td` is live, and belongs to a context of this provider.
+            td = Some(UseRef::new(unsafe { Td::from_verbs(attr.td) }));
+        }
+        let allocator = Allocator::from_attr(attr)?;
+        // SAFETY: `attr.pd` is live, and its handle never changes.
+        let handle = unsafe { (*attr.pd).handle };
+        let parent_domain = ParentDomain {
+            _pd: UseRef::new(pd),
             td,
             allocator,
         };
-        Ok(Pd::new(context, handle, Some(parent))?.into_verbs())
+        Ok(Pd::new(context, handle, Some(parent_domain))?.into_verbs())
     })
 }
 
-pub(crate) unsafe extern "C" fn dealloc(verbs: *mut c::ibv_pd) -> c_int {
-    // SAFETY: The verbs' contract. It is freed once neither we nor the kernel have a use for it.
-    status(|| unsafe {
-        let pd = Pd::from_verbs(verbs);
-        pd.users.ensure_none()?;
-        if pd.parent.is_none() {
-            check_destroyed(c::ibv_cmd_dealloc_pd(verbs))?;
+/// Implements `ibv_dealloc_pd()`, for a PD or a parent domain.
+///
+/// # Safety
+///
+/// `ibv_pd` must be a live PD of this provider, and must not be used again if this succeeds.
+pub(crate) unsafe extern "C" fn dealloc_pd(ibv_pd: *mut c::ibv_pd) -> c_int {
+    return_status(|| {
+        // SAFETY: `ibv_pd` is a live PD of this provider.
+        let pd = unsafe { Pd::from_verbs(ibv_pd) };
+        pd.use_count.ensure_unused()?;
+        if pd.parent_domain.is_none() {
+            // SAFETY: `ibv_pd` is live.
+            destroy_result(unsafe { c::ibv_cmd_dealloc_pd(ibv_pd) })?;
         }
-        Pd::free(verbs);
+        // SAFETY: `ibv_pd` comes from `into_verbs`. No other object uses it, and the program does
+        // not use it again.
+        unsafe { Pd::free(ibv_pd) };
         Ok(())
     })
 }
 
-/// The kernel has no query for a domain, so a wrong handle shows only when it is used.
-pub(crate) extern "C" fn import(context: *mut c::ibv_context, handle: u32) -> *mut c::ibv_pd {
-    pointer(|| Ok(Pd::new(context, handle, None)?.into_verbs()))
+/// Implements `ibv_import_pd()`. The kernel has no command that queries a PD, so a wrong handle is
+/// noticed only when the PD is used.
+pub(crate) extern "C" fn import_pd(context: *mut c::ibv_context, pd_handle: u32) -> *mut c::ibv_pd {
+    return_pointer(|| Ok(Pd::new(context, pd_handle, None)?.into_verbs()))
 }
 
-/// This verb cannot fail, so a domain that is still in use is leaked.
-pub(crate) unsafe extern "C" fn unimport(pd: *mut c::ibv_pd) {
-    // SAFETY: The verbs' contract.
-    unsafe {
-        if Pd::from_verbs(pd).users.ensure_none().is_ok() {
-            Pd::free(pd);
-        }
+/// Implements `ibv_unimport_pd()`. That verb cannot fail, so a PD that is still in use is leaked.
+///
+/// # Safety
+///
+/// `ibv_pd` must be a live PD of this provider, and must not be used again.
+pub(crate) unsafe extern "C" fn unimport_pd(ibv_pd: *mut c::ibv_pd) {
+    // SAFETY: `ibv_pd` is a live PD of this provider.
+    let pd = unsafe { Pd::from_verbs(ibv_pd) };
+    if pd.use_count.ensure_unused().is_ok() {
+        // SAFETY: `ibv_pd` comes from `into_verbs`. No other object uses it, and the program does
+        // not use it again.
+        unsafe { Pd::free(ibv_pd) };
     }
 }
 
+/// Implements `ibv_alloc_td()`.
+///
+/// # Safety
+///
+/// `attr` must be readable.
 pub(crate) unsafe extern "C" fn alloc_td(
     context: *mut c::ibv_context,
-    init: *mut c::ibv_td_init_attr,
+    attr: *mut c::ibv_td_init_attr,
 ) -> *mut c::ibv_td {
-    pointer(|| {
-        // SAFETY: The verbs' contract.
-        ensure(unsafe { (*init).comp_mask } == 0, EOPNOTSUPP)?;
-        let verbs = UnsafeCell::new(c::ibv_td { context });
-        Ok(Heap::new(Td {
-            verbs,
-            users: Users::default(),
-        })?
-        .into_verbs())
+    // SAFETY: `attr` is readable.
+    let comp_mask = unsafe { (*attr).comp_mask };
+    return_pointer(|| {
+        ensure(comp_mask == 0, EOPNOTSUPP)?;
+        let td = HeapBox::new(Td {
+            verbs: UnsafeCell::new(c::ibv_td { context }),
+            use_count: UseCount::default(),
+        })?;
+        Ok(td.into_verbs())
     })
 }
 
-pub(crate) unsafe extern "C" fn dealloc_td(td: *mut c::ibv_td) -> c_int {
-    // SAFETY: The verbs' contract.
-    status(|| unsafe {
-        Td::from_verbs(td)
-            .users
-            .ensure_none()
-            .map(|()| Td::free(td))
+/// Implements `ibv_dealloc_td()`.
+///
+/// # Safety
+///
+/// `ibv_td` must come from [`alloc_td`], and must not be used again if this succeeds.
+pub(crate) unsafe extern "C" fn dealloc_td(ibv_td: *mut c::ibv_td) -> c_int {
+    return_status(|| {
+        // SAFETY: `ibv_td` is a live thread domain of this provider.
+        let td = unsafe { Td::from_verbs(ibv_td) };
+        td.use_count.ensure_unused()?;
+        // SAFETY: `alloc_td` got `ibv_td` from `into_verbs`. No parent domain uses it, and the
+        // program does not use it again.
+        unsafe { Td::free(ibv_td) };
+        Ok(())
     })
 }

@@ -1,117 +1,159 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 
-//! Queue pairs.
+//! Queue pairs (QPs), and the verbs that modify, query and destroy them.
+//!
+//! [`create`] builds a QP out of [`work_queue`]s. [`post`] and [`batch`] are the two ways to post
+//! to them, and share the translation of send WRs in [`send_wqe`].
 
 mod batch;
 mod create;
-mod descriptor;
-mod ledger;
 mod post;
-mod queue;
+mod send_wqe;
+mod work_queue;
 
-pub(crate) use create::{create, create_ex, open};
-pub(crate) use ledger::Ledger;
+pub(crate) use create::{create_qp, create_qp_ex, open_qp};
 pub(crate) use post::{post_recv, post_send};
 
 use crate::{
     bindings as c,
-    command::Message,
-    cq::Subscription,
-    error::{check, check_destroyed, status},
-    memory::Pages,
-    object::{Held, Object},
+    command::UverbsBuffer,
+    cq::CqAttachment,
+    error::{destroy_result, return_status, to_result},
+    object::{UseRef, VerbsObject},
     pd::Pd,
+    queue_pages::QueuePages,
     srq::Srq,
 };
-use batch::Batch;
-use descriptor::Rules;
+use batch::BatchState;
 use ferry_abi::admin::QpState;
-use queue::WorkQueue;
+use send_wqe::SendRules;
 use std::{cell::UnsafeCell, ffi::c_int};
+use work_queue::WorkQueue;
 
-/// An XRC target has only libibverbs' part.
+/// A queue pair. In an XRC target QP, all the optional fields are `None`.
+///
+/// The fields are dropped in order, so the queues go before the pages that they lie in.
 #[repr(C)]
 #[derive(Default)]
 pub(crate) struct Qp {
     verbs: UnsafeCell<c::verbs_qp>,
-    send: Option<Sender>,
-    recv: Option<WorkQueue<()>>,
-    /// In place of `recv`. The subscription is dropped first.
-    shared: Option<(Subscription, Held<Srq>)>,
-    /// What the two queues lie in.
-    pages: Option<Pages>,
-    pd: Option<Held<Pd>>,
+    sq: Option<SendQueue>,
+    /// The QP's own receive queue. A QP with an SRQ has none, nor does an XRC initiator QP.
+    rq: Option<WorkQueue<()>>,
+    srq: Option<AttachedSrq>,
+    /// The memory of `sq` and `rq`.
+    pages: Option<QueuePages>,
+    pd: Option<UseRef<Pd>>,
 }
 
-struct Sender {
-    queue: WorkQueue<Batch>,
-    rules: Rules,
+/// A QP's send queue.
+struct SendQueue {
+    queue: WorkQueue<BatchState>,
+    rules: SendRules,
 }
 
-// SAFETY: See its definition. A `verbs_qp` starts with an `ibv_qp`.
-unsafe impl Object for Qp {
+/// The SRQ from which a QP takes its receive WRs.
+struct AttachedSrq {
+    /// Completes the SRQ's WRs on the QP's receive CQ. It points into the SRQ, so it must be
+    /// dropped first.
+    recv_cq: CqAttachment,
+    _srq: UseRef<Srq>,
+}
+
+// SAFETY: `Qp` is `repr(C)`, and its first field is a `verbs_qp` in an `UnsafeCell`. That starts
+// with an `ibv_qp`.
+unsafe impl VerbsObject for Qp {
     type Verbs = c::ibv_qp;
 }
 
 impl Qp {
     #[inline]
-    fn number(&self) -> u32 {
-        // SAFETY: It does not change once the QP has been made.
-        unsafe { (*self.head()).qp_num }
+    fn qp_num(&self) -> u32 {
+        // SAFETY: `self` starts with an `ibv_qp`, whose `qp_num` is not written after its creation.
+        unsafe { (*self.as_verbs()).qp_num }
     }
 
-    /// The state as the device last wrote it, if the QP has a queue for it to write to.
+    /// Returns the state that the device has last written to the send queue's header, or `None` for
+    /// a QP without a send queue.
     #[inline]
     pub(crate) fn state(&self) -> Option<QpState> {
-        self.send.as_ref()?.queue.state()
+        self.sq.as_ref()?.queue.qp_state()
     }
 
-    /// Drops all requests and completions, as the device has done.
+    /// Discards the QP's outstanding WRs and unpolled CQEs, after it has entered the reset state.
     #[cold]
     fn reset(&self) {
-        self.send.iter().for_each(|sender| sender.queue.reset());
-        self.recv.iter().for_each(WorkQueue::reset);
-        self.shared
-            .iter()
-            .for_each(|(subscription, _)| subscription.purge());
+        if let Some(sq) = &self.sq {
+            sq.queue.reset();
+        }
+        if let Some(rq) = &self.rq {
+            rq.reset();
+        }
+        if let Some(srq) = &self.srq {
+            srq.recv_cq.purge();
+        }
     }
 }
 
+/// Implements `ibv_modify_qp()`.
+///
+/// # Safety
+///
+/// `ibv_qp` must be a live QP of this provider, and `attr` must be readable.
 #[inline(always)]
-pub(crate) unsafe extern "C" fn modify(
-    qp: *mut c::ibv_qp,
-    attributes: *mut c::ibv_qp_attr,
-    mask: c_int,
+pub(crate) unsafe extern "C" fn modify_qp(
+    ibv_qp: *mut c::ibv_qp,
+    attr: *mut c::ibv_qp_attr,
+    attr_mask: c_int,
 ) -> c_int {
-    let mut command = Message::new(());
-    // SAFETY: The verbs' contract.
-    status(|| unsafe {
-        check(c::ibv_cmd_modify_qp(
-            qp,
-            attributes,
-            mask,
-            command.as_ptr(),
-            command.size(),
-        ))?;
-        if mask as u32 & c::IBV_QP_STATE != 0 && (*attributes).qp_state == c::IBV_QPS_RESET {
-            Qp::from_verbs(qp).reset();
+    return_status(|| {
+        let mut cmd = UverbsBuffer::core_only();
+        // SAFETY: `ibv_qp` is live, `attr` is readable, and `cmd` is passed with its size.
+        to_result(unsafe {
+            c::ibv_cmd_modify_qp(ibv_qp, attr, attr_mask, cmd.as_mut_ptr(), cmd.size())
+        })?;
+        if attr_mask as u32 & c::IBV_QP_STATE == 0 {
+            return Ok(());
+        }
+        // SAFETY: `attr` is readable.
+        let qp_state = unsafe { (*attr).qp_state };
+        if qp_state == c::IBV_QPS_RESET {
+            // SAFETY: `ibv_qp` is a live QP of this provider.
+            let qp = unsafe { Qp::from_verbs(ibv_qp) };
+            qp.reset();
         }
         Ok(())
     })
 }
 
-pub(crate) unsafe extern "C" fn query(
+/// Implements `ibv_query_qp()`.
+///
+/// # Safety
+///
+/// `qp` must be a live QP of this provider, and `attr` and `init_attr` must be valid for writing.
+pub(crate) unsafe extern "C" fn query_qp(
     qp: *mut c::ibv_qp,
-    attributes: *mut c::ibv_qp_attr,
-    mask: c_int,
-    init: *mut c::ibv_qp_init_attr,
+    attr: *mut c::ibv_qp_attr,
+    attr_mask: c_int,
+    init_attr: *mut c::ibv_qp_init_attr,
 ) -> c_int {
-    let mut command = Message::new(());
-    // SAFETY: The verbs' contract.
-    unsafe { c::ibv_cmd_query_qp(qp, attributes, mask, init, command.as_ptr(), command.size()) }
+    let mut cmd = UverbsBuffer::core_only();
+    // SAFETY: `qp` is live, both structures are writable, and `cmd` is passed with its size.
+    unsafe { c::ibv_cmd_query_qp(qp, attr, attr_mask, init_attr, cmd.as_mut_ptr(), cmd.size()) }
 }
 
-pub(crate) unsafe extern "C" fn destroy(qp: *mut c::ibv_qp) -> c_int {
-    // SAFETY: The verbs' contract. It is freed once the device has no use for it.
-    status(|| unsafe { check_destroyed(c::ibv_cmd_destroy_qp(qp)).map(|()| Qp::free(qp)) })
+/// Implements `ibv_destroy_qp()`.
+///
+/// # Safety
+///
+/// `qp` must be a live QP of this provider, and must not be used again if this succeeds.
+pub(crate) unsafe extern "C" fn destroy_qp(qp: *mut c::ibv_qp) -> c_int {
+    return_status(|| {
+        // SAFETY: `qp` is live.
+        destroy_result(unsafe { c::ibv_cmd_destroy_qp(qp) })?;
+        // SAFETY: `qp` comes from `into_verbs`. The device has stopped using its queues, and the
+        // program does not use it again.
+        unsafe { Qp::free(qp) };
+        Ok(())
+    })
 }

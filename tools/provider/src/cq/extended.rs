@@ -1,18 +1,25 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 
-//! `ibv_start_poll` and its kin. The current completion stays locked from a start that succeeds to the end.
+//! The extended way to poll a CQ: `ibv_start_poll()`, `ibv_next_poll()`, `ibv_end_poll()` and the
+//! `ibv_wc_read_*()` functions.
+//!
+//! A thread is *polling* a CQ from an `ibv_start_poll()` that succeeds until its `ibv_end_poll()`.
+//! For all that time it holds the lock of the CQ's current completion.
 
-use super::Cq;
+use super::{
+    Cq,
+    poller::{Completion, Timestamp},
+};
 use crate::{
     bindings as c,
     error::{EINVAL, ENOENT},
     lock::Guard,
-    object::Object,
+    object::VerbsObject,
 };
-use std::ffi::c_int;
+use std::{ffi::c_int, mem::ManuallyDrop};
 
-/// The fields that can be asked for.
-pub(super) const FIELDS: u64 = (c::IBV_WC_EX_WITH_BYTE_LEN
+/// The fields of a completion that `ibv_create_cq_ex()` can ask for.
+pub(super) const SUPPORTED_WC_FLAGS: u64 = (c::IBV_WC_EX_WITH_BYTE_LEN
     | c::IBV_WC_EX_WITH_IMM
     | c::IBV_WC_EX_WITH_QP_NUM
     | c::IBV_WC_EX_WITH_SRC_QP
@@ -21,102 +28,136 @@ pub(super) const FIELDS: u64 = (c::IBV_WC_EX_WITH_BYTE_LEN
     | c::IBV_WC_EX_WITH_DLID_PATH_BITS
     | c::IBV_WC_EX_WITH_COMPLETION_TIMESTAMP) as u64;
 
-#[derive(Default)]
-pub(super) struct Current {
-    wc: c::ibv_wc,
-    timestamp: u64,
-}
-
+/// Returns the current completion of a CQ that this thread is polling.
+///
 /// # Safety
 ///
-/// `cq` is this provider's, and the caller is in the middle of polling it.
+/// `cq_ex` must be a CQ of this provider that is live for `'a`, and this thread must be polling it.
 #[inline]
-unsafe fn resume<'a>(cq: *mut c::ibv_cq_ex) -> Guard<'a, Current> {
-    // SAFETY: Each verb of a poll but the last keeps the lock.
-    unsafe { Cq::from_verbs(cq.cast()).current.resume() }
+unsafe fn current_completion<'a>(cq_ex: *mut c::ibv_cq_ex) -> ManuallyDrop<Guard<'a, Completion>> {
+    // SAFETY: `cq_ex` is a live CQ of this provider, and an `ibv_cq_ex` overlays its `ibv_cq`.
+    let cq = unsafe { Cq::from_verbs(cq_ex.cast()) };
+    // SAFETY: `start_poll` has left the lock held by this thread, and no guard outlives its verb.
+    unsafe { cq.current.resume() }
 }
 
+/// Polls the next completion into `current`. Returns 0, or `ENOENT` if there is none.
+///
 /// # Safety
 ///
-/// `cq` is this provider's, and `current` is its locked completion.
+/// `cq_ex` must be a live CQ of this provider, and `current` must be its locked current completion.
 #[inline(always)]
-unsafe fn advance(cq: *mut c::ibv_cq_ex, current: &mut Current) -> c_int {
-    // SAFETY: By the caller's promise.
-    let next = unsafe { Cq::from_verbs(cq.cast()) }
-        .reader
-        .lock()
-        .next(true);
-    let Some((wc, timestamp)) = next else {
+unsafe fn advance(cq_ex: *mut c::ibv_cq_ex, current: &mut Completion) -> c_int {
+    // SAFETY: `cq_ex` is a live CQ of this provider, and an `ibv_cq_ex` overlays its `ibv_cq`.
+    let cq = unsafe { Cq::from_verbs(cq_ex.cast()) };
+    let polled = cq.poller.lock().poll_one(Timestamp::Read);
+    let Some(completion) = polled else {
         return ENOENT.0;
     };
-    *current = Current { wc, timestamp };
-    // SAFETY: These fields are the poller's, who has the lock of `current`.
-    unsafe { ((*cq).wr_id, (*cq).status) = (wc.wr_id, wc.status) };
+    *current = completion;
+    // SAFETY: Only the thread that holds the lock of `current` accesses `wr_id`.
+    unsafe { (*cq_ex).wr_id = completion.wc.wr_id };
+    // SAFETY: Only the thread that holds the lock of `current` accesses `status`.
+    unsafe { (*cq_ex).status = completion.wc.status };
     0
 }
 
-unsafe extern "C" fn start(cq: *mut c::ibv_cq_ex, options: *mut c::ibv_poll_cq_attr) -> c_int {
-    // SAFETY: The verbs' contract.
-    unsafe {
-        if options
-            .as_ref()
-            .is_some_and(|options| options.comp_mask != 0)
-        {
-            return EINVAL.0;
-        }
-        let mut current = Cq::from_verbs(cq.cast()).current.lock();
-        let status = advance(cq, &mut current);
-        if status == 0 {
-            current.keep();
-        }
-        status
+/// Implements `ibv_start_poll()`.
+///
+/// # Safety
+///
+/// `cq_ex` must be a live CQ of this provider, and `attr` must be null or readable.
+unsafe extern "C" fn start_poll(cq_ex: *mut c::ibv_cq_ex, attr: *mut c::ibv_poll_cq_attr) -> c_int {
+    // SAFETY: `attr` is null or readable.
+    let attr = unsafe { attr.as_ref() };
+    if attr.is_some_and(|attr| attr.comp_mask != 0) {
+        return EINVAL.0;
     }
-}
-
-unsafe extern "C" fn next(cq: *mut c::ibv_cq_ex) -> c_int {
-    // SAFETY: The verbs' contract.
-    unsafe {
-        let mut current = resume(cq);
-        let status = advance(cq, &mut current);
-        current.keep();
-        status
+    // SAFETY: `cq_ex` is a live CQ of this provider, and an `ibv_cq_ex` overlays its `ibv_cq`.
+    let cq = unsafe { Cq::from_verbs(cq_ex.cast()) };
+    let mut current = cq.current.lock();
+    // SAFETY: `cq_ex` is live, and `current` has just been locked.
+    let status = unsafe { advance(cq_ex, &mut current) };
+    // After a failure the program does not call `ibv_end_poll()`.
+    if status == 0 {
+        current.keep_locked();
     }
+    status
 }
 
-unsafe extern "C" fn end(cq: *mut c::ibv_cq_ex) {
-    // SAFETY: The verbs' contract.
-    drop(unsafe { resume(cq) });
+/// Implements `ibv_next_poll()`.
+///
+/// # Safety
+///
+/// This thread must be polling `cq_ex`.
+unsafe extern "C" fn next_poll(cq_ex: *mut c::ibv_cq_ex) -> c_int {
+    // SAFETY: This thread is polling `cq_ex`.
+    let mut current = unsafe { current_completion(cq_ex) };
+    // SAFETY: A CQ that is being polled is live, and `current` is its locked completion.
+    unsafe { advance(cq_ex, &mut current) }
 }
 
-/// Makes a verb that reads a field of the current completion.
-macro_rules! reader {
-    ($type:ty, $($field:ident).+) => {{
-        unsafe extern "C" fn read(cq: *mut c::ibv_cq_ex) -> $type {
-            // SAFETY: The verbs' contract. A union's members here are all plain numbers.
-            unsafe {
-                let current = resume(cq);
-                let value = current.$($field).+;
-                current.keep();
-                value.into()
-            }
+/// Implements `ibv_end_poll()`.
+///
+/// # Safety
+///
+/// This thread must be polling `cq_ex`.
+unsafe extern "C" fn end_poll(cq_ex: *mut c::ibv_cq_ex) {
+    // SAFETY: This thread is polling `cq_ex`.
+    let current = unsafe { current_completion(cq_ex) };
+    drop(ManuallyDrop::into_inner(current));
+}
+
+/// Defines the functions behind `ibv_wc_read_*()`, each of which returns a field of the current
+/// completion.
+macro_rules! read_functions {
+    ($($name:ident -> $type:ty = |$completion:ident| $value:expr;)*) => {$(
+        /// # Safety
+        ///
+        /// This thread must be polling `cq_ex`.
+        unsafe extern "C" fn $name(cq_ex: *mut c::ibv_cq_ex) -> $type {
+            // SAFETY: This thread is polling `cq_ex`.
+            let $completion = unsafe { current_completion(cq_ex) };
+            $value
         }
-        Some(read)
-    }};
+    )*};
 }
 
-pub(super) fn install(cq: &mut c::ibv_cq_ex) {
-    cq.start_poll = Some(start);
-    cq.next_poll = Some(next);
-    cq.end_poll = Some(end);
-    cq.read_opcode = reader!(c::ibv_wc_opcode, wc.opcode);
-    cq.read_vendor_err = reader!(u32, wc.vendor_err);
-    cq.read_byte_len = reader!(u32, wc.byte_len);
-    cq.read_imm_data = reader!(u32, wc.__bindgen_anon_1.imm_data);
-    cq.read_qp_num = reader!(u32, wc.qp_num);
-    cq.read_src_qp = reader!(u32, wc.src_qp);
-    cq.read_wc_flags = reader!(u32, wc.wc_flags);
-    cq.read_slid = reader!(u32, wc.slid);
-    cq.read_sl = reader!(u8, wc.sl);
-    cq.read_dlid_path_bits = reader!(u8, wc.dlid_path_bits);
-    cq.read_completion_ts = reader!(u64, timestamp);
+read_functions! {
+    read_opcode -> c::ibv_wc_opcode = |current| current.wc.opcode;
+    read_vendor_err -> u32 = |current| current.wc.vendor_err;
+    read_byte_len -> u32 = |current| current.wc.byte_len;
+    read_imm_data -> u32 = |current| imm_data(&current.wc);
+    read_qp_num -> u32 = |current| current.wc.qp_num;
+    read_src_qp -> u32 = |current| current.wc.src_qp;
+    read_wc_flags -> u32 = |current| current.wc.wc_flags;
+    read_slid -> u32 = |current| current.wc.slid.into();
+    read_sl -> u8 = |current| current.wc.sl;
+    read_dlid_path_bits -> u8 = |current| current.wc.dlid_path_bits;
+    read_completion_ts -> u64 = |current| current.timestamp;
+}
+
+/// Returns the immediate data of `wc`, or the rkey that was invalidated.
+#[inline]
+fn imm_data(wc: &c::ibv_wc) -> u32 {
+    // SAFETY: Both members of the union are 32-bit integers.
+    unsafe { wc.__bindgen_anon_1.imm_data }
+}
+
+/// Gives a new CQ the functions of this module.
+pub(super) fn set_ops(cq_ex: &mut c::ibv_cq_ex) {
+    cq_ex.start_poll = Some(start_poll);
+    cq_ex.next_poll = Some(next_poll);
+    cq_ex.end_poll = Some(end_poll);
+    cq_ex.read_opcode = Some(read_opcode);
+    cq_ex.read_vendor_err = Some(read_vendor_err);
+    cq_ex.read_byte_len = Some(read_byte_len);
+    cq_ex.read_imm_data = Some(read_imm_data);
+    cq_ex.read_qp_num = Some(read_qp_num);
+    cq_ex.read_src_qp = Some(read_src_qp);
+    cq_ex.read_wc_flags = Some(read_wc_flags);
+    cq_ex.read_slid = Some(read_slid);
+    cq_ex.read_sl = Some(read_sl);
+    cq_ex.read_dlid_path_bits = Some(read_dlid_path_bits);
+    cq_ex.read_completion_ts = Some(read_completion_ts);
 }

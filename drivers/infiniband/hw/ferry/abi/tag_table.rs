@@ -62,6 +62,11 @@ impl<T: Copy, S: DerefMut<Target = [Slot<T>]>> TagTable<S> {
         }
     }
 
+    /// Returns the number of WRs that the table has room for.
+    pub fn capacity(&self) -> usize {
+        self.slots.len()
+    }
+
     /// Counts the outstanding WRs, by looking at every slot.
     pub fn outstanding(&self) -> usize {
         let is_used = |slot: &&Slot<T>| matches!(slot.0, SlotState::Used(_));
@@ -89,9 +94,17 @@ impl<T: Copy, S: DerefMut<Target = [Slot<T>]>> TagTable<S> {
         Some(tag)
     }
 
-    /// Returns the outstanding WR that has this `tag`.
+    /// Returns a copy of the outstanding WR that has this `tag`.
     #[inline]
-    pub fn get_mut(&mut self, tag: u32) -> Option<&mut T> {
+    pub fn get(&self, tag: u32) -> Option<T> {
+        match self.slots.get(tag as usize)?.0 {
+            SlotState::Used(wr) => Some(wr),
+            SlotState::Free { .. } => None,
+        }
+    }
+
+    #[inline]
+    fn get_mut(&mut self, tag: u32) -> Option<&mut T> {
         match &mut self.slots.get_mut(tag as usize)?.0 {
             SlotState::Used(wr) => Some(wr),
             SlotState::Free { .. } => None,
@@ -197,10 +210,7 @@ impl<T: Copy, S: DerefMut<Target = [OrderedSlot<T>]>> OrderedTagTable<S> {
     /// Returns a copy of the outstanding WR that has this `tag`.
     #[inline]
     pub fn get(&self, tag: u32) -> Option<T> {
-        match self.table.slots.get(tag as usize)?.0 {
-            SlotState::Used(linked) => Some(linked.wr),
-            SlotState::Free { .. } => None,
-        }
+        Some(self.table.get(tag)?.wr)
     }
 
     /// Removes and returns the outstanding WR that has this `tag`.

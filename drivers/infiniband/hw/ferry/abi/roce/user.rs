@@ -26,7 +26,7 @@ layout! {
     /// Opens a user context.
     AllocUcontextCmd[8] {
         /// The [`VERSION`](super::VERSION) of the device's interface that the provider is built
-        /// for. The driver refuses any but its own with `EPROTONOSUPPORT`.
+        /// for. The driver refuses any but its own with `EPROTO`.
         interface_version: u32,
         reserved: u32,
     }
