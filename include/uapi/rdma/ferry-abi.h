@@ -1,3 +1,4 @@
+/* SPDX-License-Identifier: ((GPL-2.0 WITH Linux-syscall-note) OR BSD-2-Clause) */
 /*
  * The driver-specific data of uverbs commands on Ferry's RoCE device: what the
  * driver exchanges with a provider such as libferry.
