@@ -1,5 +1,7 @@
 /* SPDX-License-Identifier: GPL-2.0 */
-/* What the rdma crate uses of C, beyond what the kernel crate does. */
+/*
+ * The headers that the rdma crate needs bindings for, beyond those that the kernel crate has.
+ */
 
 #include <linux/hmm.h>
 #include <linux/mmu_notifier.h>

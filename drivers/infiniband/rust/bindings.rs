@@ -1,11 +1,14 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! The C declarations of the RDMA core, on top of those that the `kernel` crate has.
+//! The C declarations of the RDMA core, together with those of the `kernel` crate.
+//!
+//! The build runs bindgen on `helpers.c`, and names the result in `RDMA_BINDINGS`.
 
 #![allow(
     clippy::all,
     clippy::as_underscore,
     clippy::cast_lossless,
+    clippy::multiple_unsafe_ops_per_block,
     clippy::ptr_as_ptr,
     clippy::ref_as_ptr,
     clippy::undocumented_unsafe_blocks,

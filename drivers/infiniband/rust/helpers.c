@@ -1,7 +1,8 @@
 // SPDX-License-Identifier: GPL-2.0
 /*
- * Outside the tree, this takes the place of rust/helpers/helpers.c: it makes inline functions and
- * macros into functions that Rust can call. The bindings are generated from this file.
+ * Wraps inline functions and macros in functions that Rust can call, as rust/helpers/helpers.c does
+ * for the kernel crate. The crate's bindings are generated from this file, and Rust knows each
+ * helper by its name without "rust_helper_".
  */
 
 #include "bindings.h"

@@ -1,15 +1,20 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Shorthands for the border between C and Rust.
+//! Macros that declare Rust enums and sets of flags from C's constants.
 
-/// Declares an enum whose values are C constants.
+/// Declares an enum whose variants have the values of constants in `bindings`.
+///
+/// The enum converts from a `u32` with `TryFrom`, which gives `EINVAL` for any other number.
 macro_rules! c_enum {
-    ($(#[$doc:meta])* $name:ident { $($(#[$variant_doc:meta])* $variant:ident = $c:ident,)* }) => {
-        $(#[$doc])*
+    (
+        $(#[$enum_attr:meta])*
+        $name:ident { $($(#[$variant_attr:meta])* $variant:ident = $constant:ident,)* }
+    ) => {
+        $(#[$enum_attr])*
         #[repr(u32)]
         #[derive(Clone, Copy, Debug, PartialEq, Eq)]
         pub enum $name {
-            $($(#[$variant_doc])* $variant = $crate::bindings::$c,)*
+            $($(#[$variant_attr])* $variant = $crate::bindings::$constant,)*
         }
 
         impl TryFrom<u32> for $name {
@@ -17,7 +22,7 @@ macro_rules! c_enum {
 
             fn try_from(raw: u32) -> kernel::error::Result<Self> {
                 match raw {
-                    $($crate::bindings::$c => Ok(Self::$variant),)*
+                    $($crate::bindings::$constant => Ok(Self::$variant),)*
                     _ => Err(kernel::error::code::EINVAL),
                 }
             }
@@ -25,8 +30,8 @@ macro_rules! c_enum {
     };
 }
 
-/// Implements a bitwise operator for a set and its flags.
-macro_rules! set_operator {
+/// Implements a bitwise operator, and its assigning form, for a set from [`c_flags!`].
+macro_rules! flags_operator {
     ($set:ident, $flag:ident, $op:ident::$apply:ident, $assign_op:ident::$assign:ident) => {
         impl<T: Into<$set>> core::ops::$op<T> for $set {
             type Output = Self;
@@ -52,29 +57,30 @@ macro_rules! set_operator {
     };
 }
 
-/// Declares an enum of C's bit constants, and a set of them that may hold unknown bits too.
+/// Declares an enum of C's bit constants, and a set of them that can hold unknown bits too.
 ///
-/// With `kernel::impl_flags!`, `flags & !known` would erase those, and a driver would accept them.
+/// `kernel::impl_flags!` does not do here. Its `!` clears the unknown bits, so a driver that tested
+/// `flags & !supported` would accept every flag that is newer than this crate.
 macro_rules! c_flags {
     (
-        $(#[$set_doc:meta])* $set:ident($bits:ident);
-        $(#[$doc:meta])* $name:ident { $($(#[$variant_doc:meta])* $variant:ident = $c:ident,)* }
+        $(#[$set_attr:meta])* $set:ident($bits:ident);
+        $(#[$flag_attr:meta])*
+        $flag:ident { $($(#[$variant_attr:meta])* $variant:ident = $constant:ident,)* }
     ) => {
-        $(#[$set_doc])*
+        $(#[$set_attr])*
         #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
         #[repr(transparent)]
         pub struct $set($bits);
 
-        $(#[$doc])*
+        $(#[$flag_attr])*
         #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-        #[non_exhaustive]
         #[repr($bits)]
-        pub enum $name {
-            $($(#[$variant_doc])* $variant = $crate::bindings::$c as $bits,)*
+        pub enum $flag {
+            $($(#[$variant_attr])* $variant = $crate::bindings::$constant as $bits,)*
         }
 
-        impl From<$name> for $set {
-            fn from(flag: $name) -> Self {
+        impl From<$flag> for $set {
+            fn from(flag: $flag) -> Self {
                 Self(flag as $bits)
             }
         }
@@ -85,9 +91,9 @@ macro_rules! c_flags {
             }
         }
 
-        set_operator!($set, $name, BitOr::bitor, BitOrAssign::bitor_assign);
-        set_operator!($set, $name, BitAnd::bitand, BitAndAssign::bitand_assign);
-        set_operator!($set, $name, BitXor::bitxor, BitXorAssign::bitxor_assign);
+        flags_operator!($set, $flag, BitOr::bitor, BitOrAssign::bitor_assign);
+        flags_operator!($set, $flag, BitAnd::bitand, BitAndAssign::bitand_assign);
+        flags_operator!($set, $flag, BitXor::bitxor, BitXorAssign::bitxor_assign);
 
         impl core::ops::Not for $set {
             type Output = Self;
@@ -97,7 +103,7 @@ macro_rules! c_flags {
             }
         }
 
-        impl core::ops::Not for $name {
+        impl core::ops::Not for $flag {
             type Output = $set;
 
             fn not(self) -> $set {
@@ -106,57 +112,45 @@ macro_rules! c_flags {
         }
 
         impl $set {
-            /// The set without a bit.
+            /// Returns the set in which no bit is set.
             pub const fn empty() -> Self {
                 Self(0)
             }
 
-            /// The bits of all known flags.
+            /// Returns the bits of all the flags that this crate knows.
             pub const fn all_bits() -> $bits {
-                0 $(| $name::$variant as $bits)*
+                0 $(| $flag::$variant as $bits)*
             }
 
-            /// Whether `flag` is set.
-            pub fn contains(self, flag: $name) -> bool {
+            /// Returns whether `flag` is set.
+            pub fn contains(self, flag: $flag) -> bool {
                 self.contains_all(flag.into())
             }
 
-            /// Whether one of `flags` is set.
+            /// Returns whether at least one of `flags` is set.
             pub fn contains_any(self, flags: Self) -> bool {
                 self.0 & flags.0 != 0
             }
 
-            /// Whether each of `flags` is set.
+            /// Returns whether all of `flags` are set.
             pub fn contains_all(self, flags: Self) -> bool {
                 self.0 & flags.0 == flags.0
             }
 
-            /// Whether every bit that is set is a known flag, and among `allowed`.
+            /// Returns whether every bit that is set is a known flag, and is in `allowed`.
             pub fn is_within(self, allowed: Self) -> bool {
-                self.0 & !allowed.known() == 0
+                self.0 & !allowed.known_bits() == 0
             }
 
+            /// Wraps C's value, with any bits that this crate does not know.
             #[allow(dead_code, reason = "some sets only go from Rust to C")]
             pub(crate) fn from_raw(raw: $bits) -> Self {
                 Self(raw)
             }
 
-            /// The bits of the known flags that are set.
-            pub(crate) fn known(self) -> $bits {
+            /// Returns C's value, without the bits that this crate does not know.
+            pub(crate) fn known_bits(self) -> $bits {
                 self.0 & Self::all_bits()
-            }
-        }
-    };
-}
-
-/// A table of operations that has only the given ones.
-macro_rules! ops {
-    ($($name:ident: $value:expr,)*) => {
-        &const {
-            $crate::bindings::ib_device_ops {
-                $($name: $value,)*
-                // SAFETY: The table holds integers, raw pointers and optional function pointers.
-                ..unsafe { core::mem::zeroed() }
             }
         }
     };

@@ -1,136 +1,225 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! A safe interface to the RDMA core, for drivers.
+//! A safe interface to the RDMA core, for device drivers.
 //!
-//! A driver implements [`Operations`] on the state of one device, with an associated type for each
-//! kind of object. It hands that state to a [`Builder`], names the optional families that it also
-//! implements, and keeps the [`Registration`] for as long as it is bound:
+//! A driver implements [`Operations`], the counterpart of `struct ib_device_ops`, on the state of
+//! one device. It hands that state to a [`Builder`], and keeps the [`Registration`] for as long as
+//! it is bound to the parent device:
 //!
 //! ```
 //! use kernel::device::{Bound, Device};
-//! use rdma::{Builder, Counters, Identity, KernelVerbs, NodeType, Registration};
+//! use rdma::{Builder, Identity, NodeType, Operations, Registration};
 //!
-//! fn bind<T>(parent: &Device<Bound>, state: T) -> Result<Registration<'_, T>>
-//! where
-//!     T: KernelVerbs + Counters,
-//! {
+//! fn probe<T: Operations>(parent: &Device<Bound>, state: T) -> Result<Registration<'_, T>> {
 //!     let identity = Identity::new(NodeType::Unspecified, [2, 0, 0, 0, 0, 0, 0, 1]);
-//!     let builder = Builder::new(parent, &identity, Ok(state))?.kernel_verbs().counters()?;
+//!     let builder = Builder::new(parent, &identity, Ok(state))?;
 //!     // SAFETY: The registration becomes the driver's data, which is dropped at unbind.
 //!     unsafe { builder.register(c"mine_%d") }
 //! }
 //! ```
 //!
-//! | Family | Trait | Turned on by |
+//! # Optional verbs
+//!
+//! Most optional verbs are methods of [`Operations`] that have a default. To offer one, implement
+//! it. Where verbs only work together, implementing some but not all of them fails to compile.
+//!
+//! A feature that needs a type or a value from the driver also takes a call on the [`Builder`].
+//! [`Builder::register`] fails, and logs the name of the call, if a driver has left it out:
+//!
+//! | Feature | Implemented by | Enabled by |
 //! |---|---|---|
-//! | Posting and polling by kernel clients | [`KernelVerbs`] | [`Builder::kernel_verbs`] |
-//! | `hw_counters` | [`Counters`] | [`Builder::counters`] |
-//! | A port's standard `counters` | [`pma::PerformanceManagement`] | [`Builder::performance_management`] |
-//! | Regions from dma-bufs | none | [`Builder::dma_buf`] |
-//! | An ioctl that describes a region | [`MrQuery`] | [`Builder::mr_query`] |
-//! | Noticing a dead device | [`Health`] | [`Builder::health`] |
-//! | A RoCE v2 port | [`roce::Roce`] | [`Builder::roce`] |
-//! | Shared receive queues | [`srq::SharedReceive`] | [`Builder::shared_receive`] |
-//! | XRC | [`Xrc`] | [`Builder::xrc`] |
-//! | Multicast | [`Multicast`] | [`Builder::multicast`] |
-//! | Memory windows | [`Windows`] | [`Builder::windows`] |
-//! | On-demand paging | [`odp::OnDemand`] | [`Builder::on_demand`] |
-//! | Resizing a CQ | [`ResizeCq`] | [`Builder::resize_cq`] |
-//! | A CQ in a process's memory | [`CqBuffers`] | [`Builder::cq_buffers`] |
-//! | Completion counters | [`comp_cntr::CompletionCounters`] | [`Builder::completion_counters`] |
-//! | Changing a region | [`Reregistration`] | [`Builder::reregistration`] |
-//! | Importing a context | [`ContextQuery`] | [`Builder::context_query`] |
-//! | Holding a CQ's events back | [`CqModeration`] | [`Builder::cq_moderation`] |
-//! | Querying an address handle | [`AhQuery`] | [`Builder::ah_query`] |
-//! | The firmware's version | [`Firmware`] | [`Builder::firmware`] |
-//! | A description that can be changed | none | [`Builder::description`] |
-//! | Details in `rdma resource` | [`Resources`], [`SrqResources`] | [`Builder::resources`], [`Builder::srq_resources`] |
+//! | Shared receive queues | [`SrqOperations`] | [`Builder::srq`] |
+//! | XRC | [`XrcOperations`] | [`Builder::xrc`] |
+//! | Memory windows | [`MwOperations`] | [`Builder::mw`] |
+//! | Completion counters | [`CompCntrOperations`] | [`Builder::comp_cntr`] |
+//! | A RoCE v2 port | [`Operations::add_gid`] | [`Builder::roce`] |
+//! | On-demand paging | `Operations::reg_odp_mr` | `Builder::odp` |
 //!
-//! # Objects
+//! # Creating objects
 //!
-//! A verb that creates an object returns its initialiser, and the object is built in place, in
-//! the core's allocation. A plain [`Result`](kernel::error::Result) is such an initialiser.
+//! Each kind of object is an associated type. A verb that creates an object returns its
+//! initialiser, and the object is built in place, in the core's allocation. A plain
+//! [`Result`](kernel::error::Result) is such an initialiser.
 //!
-//! # Destruction
+//! # Destroying objects
 //!
-//! An object is dropped, in a context that may sleep, and that cannot fail. The core drops an
-//! object before those that it was made from, and all of them before the device. When a device is
-//! removed, that happens at once, even with files open.
+//! An object is destroyed by dropping it, which may sleep and cannot fail. The core drops an object
+//! before the objects that it was made from, and all of them before the device's state. When a
+//! device is unregistered, that happens at once, even if processes have the device open.
 //!
-//! Where a process asks for it, and so can be told of a failure, the driver is first called through
-//! a method such as [`Operations::try_dereg_mr`]. After an error the object stays, and must go on
-//! working. After a success it is dropped. The method is not called for a kernel client, nor for
-//! what a process leaves behind, so the drop must also work alone.
+//! A process that destroys an object can be told of a failure. So in that case the driver is first
+//! asked, through a method such as [`Operations::try_dereg_mr`]. If the method fails, the object
+//! stays, and must go on working. If it succeeds, the object is dropped. The method is not called
+//! for a kernel client, nor for what a process leaves behind, so the drop must also work alone.
 //!
 //! # What is left to the driver
 //!
-//! Nothing here knows what a device does with a DMA address. The driver must keep memory, a
-//! [`Umem`] for one, until the device can no longer reach it.
+//! This crate cannot know what a device does with a DMA address. The driver must keep memory, such
+//! as a [`Umem`], until the device can no longer reach it.
 //!
-//! C header: `include/rdma/ib_verbs.h`
+//! # Layers
+//!
+//! The source has three layers, each of which uses only those before it: `values` has attributes,
+//! work requests and completions; `objects` has what this crate keeps for CQs, QPs, MRs and the
+//! others; and `device` has the table of operations and the registration. [`support`] lies below
+//! them all.
+//!
+//! C header: [`include/rdma/ib_verbs.h`](srctree/include/rdma/ib_verbs.h)
+
+#![warn(
+    clippy::multiple_unsafe_ops_per_block,
+    clippy::undocumented_unsafe_blocks
+)]
 
 #[macro_use]
 mod macros;
 
 mod bindings;
-mod object;
-
-mod ah;
-mod attr;
-mod binding;
-pub mod comp_cntr;
-mod context;
-mod counters;
-mod cq;
 mod device;
-mod health;
-mod ioctl;
-mod kernel_verbs;
-mod link;
-mod mmap;
-mod mr;
-mod multicast;
-mod node;
-#[cfg(CONFIG_INFINIBAND_ON_DEMAND_PAGING)]
-pub mod odp;
-mod operations;
-mod outstanding;
-mod pd;
-pub mod pma;
-mod port;
-pub mod qp;
-mod resources;
-pub mod roce;
-pub mod srq;
+mod objects;
 pub mod support;
 #[cfg(CONFIG_FERRY_KUNIT_TEST)]
 mod tests;
-mod udata;
-mod umem;
-pub mod wc;
-mod window;
-pub mod wr;
-mod xrc;
+mod values;
 
-pub use ah::{AhAttr, AhQuery};
-pub use attr::{Capabilities, Capability, DeviceAttr, Identity, NodeType, PagingUse, PagingUses};
-pub use counters::{Counters, Scope};
-pub use cq::{CqBuffers, CqInit, CqModeration, Notifier, ResizeCq};
-pub use device::{Builder, Registration};
-pub use health::Health;
-pub use ioctl::{ContextQuery, MrQuery};
-pub use kernel_verbs::KernelVerbs;
-pub use mmap::Mappable;
-pub use mr::{Access, AccessFlags, Keys, Reregistration};
-pub use multicast::Multicast;
-pub use node::Firmware;
-pub use operations::{Operations, Refused};
-pub use port::{Gid, PortAttr, PortSpeed, PortWidth};
-pub use resources::{Details, Resources, SrqResources};
-pub use udata::{Caller, Udata, User};
-pub use umem::{Blocks, Umem, UserBuffer, UserMemory};
-pub use window::{WindowType, Windows};
-pub use xrc::Xrc;
+pub use device::{
+    operations::{
+        comp_cntr::CompCntrOperations,
+        mw::MwOperations,
+        srq::SrqOperations,
+        user::User,
+        xrc::XrcOperations,
+        Operations,
+        Refused,
+        StatsScope, //
+    },
+    registration::{Builder, Registration},
+};
+pub use objects::{
+    cq::CqInit,
+    driver_attrs::DriverAttrs,
+    mmap::Mappable,
+    notifier::Notifier,
+    udata::{Caller, Udata},
+    umem::{DmaBlocks, Umem, UserBuffer, UserMemory}, //
+};
+pub use values::{
+    access::{Access, AccessFlags},
+    ah_attr::AhAttr,
+    device_attr::{
+        AtomicCap,
+        CqCaps,
+        DeviceAttr,
+        DeviceCapFlag,
+        DeviceCapFlags,
+        Identity,
+        NodeType,
+        OdpCaps,
+        OdpTransportCap,
+        OdpTransportCaps, //
+    },
+    gid::Gid,
+    mr::{Keys, MwType},
+    port_attr::{Mtu, PortAttr, PortSpeed, PortState, PortWidth},
+};
 
-/// What the kernel's print macros put before a line.
+/// The attributes of completion counters. [`CompCntrOperations`] has their verbs.
+///
+/// C header: [`include/rdma/ib_verbs.h`](srctree/include/rdma/ib_verbs.h)
+pub mod comp_cntr {
+    pub use crate::values::comp_cntr::{AttachOp, AttachOps, Caps, Entry, ModifyOp, PerEntry};
+}
+
+/// The IDs of what a driver adds to the uverbs ioctl interface.
+///
+/// Every ID must lie in the drivers' namespace, which starts at `1 << UVERBS_ID_NS_SHIFT`.
+///
+/// C header: [`include/rdma/uverbs_ioctl.h`](srctree/include/rdma/uverbs_ioctl.h)
+pub mod ioctl {
+    pub use crate::values::ioctl::{OutputAttr, QueryMrMethod};
+}
+
+/// On-demand paging: memory regions that pin nothing, and whose pages the device asks for.
+///
+/// A driver implements [`Operations::reg_odp_mr`] and the three methods after it, which only edit
+/// its device's page table. It passes the device's page faults to [`odp::MrTable::fault`]. This
+/// crate has the MMU notifiers, their locks and the work that serves faults.
+///
+/// C header: [`include/rdma/ib_umem_odp.h`](srctree/include/rdma/ib_umem_odp.h)
+#[cfg(CONFIG_INFINIBAND_ON_DEMAND_PAGING)]
+pub mod odp {
+    pub use crate::objects::odp::{Fault, MrTable, Page, MAX_PAGES};
+}
+
+/// A port's standard counters, for [`Operations::query_port_counters`].
+///
+/// C header: [`include/rdma/ib_pma.h`](srctree/include/rdma/ib_pma.h)
+pub mod pma {
+    pub use crate::values::pma::{PortCounters, Traffic};
+}
+
+/// Queue pairs.
+///
+/// C header: [`include/rdma/ib_verbs.h`](srctree/include/rdma/ib_verbs.h)
+pub mod qp {
+    pub use crate::{
+        device::operations::qp_init::Init,
+        objects::qp_ref::Ref,
+        values::{
+            qp::{Cap, Event, SigType, State, Type},
+            qp_attr::{modify_qp_is_ok, Attr, Field, Mask}, //
+        },
+    };
+}
+
+/// A RoCE v2 port, and its GID table. See [`Builder::roce`].
+///
+/// C header: [`include/rdma/ib_verbs.h`](srctree/include/rdma/ib_verbs.h)
+pub mod roce {
+    pub use crate::{
+        objects::roce_port::Port,
+        values::gid::{GidAttr, GidType}, //
+    };
+}
+
+/// Shared receive queues. [`SrqOperations`] has their verbs.
+///
+/// C header: [`include/rdma/ib_verbs.h`](srctree/include/rdma/ib_verbs.h)
+pub mod srq {
+    pub use crate::{
+        device::operations::srq::Init,
+        objects::srq::Ref,
+        values::srq::{Attr, Event}, //
+    };
+}
+
+/// The work completions of kernel clients.
+///
+/// C header: [`include/rdma/ib_verbs.h`](srctree/include/rdma/ib_verbs.h)
+pub mod wc {
+    pub use crate::{
+        objects::poller::Completions,
+        values::wc::{CqNotify, NetworkType, Opcode, Status, Wc}, //
+    };
+}
+
+/// The work requests of kernel clients.
+///
+/// C header: [`include/rdma/ib_verbs.h`](srctree/include/rdma/ib_verbs.h)
+pub mod wr {
+    pub use crate::values::wr::{
+        Data,
+        Destination,
+        Inline,
+        Masked,
+        Op,
+        RecvWr,
+        RegWr,
+        Remote,
+        SendWr,
+        Sge, //
+    };
+}
+
+/// The prefix that the kernel's print macros give each line.
 const __LOG_PREFIX: &[u8] = b"rdma\0";

@@ -1,15 +1,15 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! A driver that tries to break the kernel from safe code, in the way that `hole` picks.
+//! A driver that tries to break the kernel from safe code, to test the guards of the `rdma` crate.
 //!
-//! It uses only the first release's API, so it also shows that such a driver still builds and runs.
+//! The module parameter `hole` picks one way to misbehave. `hostile_client.c` then uses the device
+//! as an ordinary kernel client would, and checks that it sees nothing of the misbehaviour.
 
 #![deny(unsafe_code)]
 
 use core::convert::Infallible;
 use kernel::{
     device::Core,
-    dma::DmaAddress,
     pci,
     prelude::*,
     sync::{
@@ -24,163 +24,242 @@ use kernel::{
 };
 use rdma::{
     AccessFlags,
+    Builder,
     Caller,
+    CqInit,
+    DeviceAttr,
     Gid,
+    Identity,
     Keys,
+    NodeType,
     Notifier,
+    PortAttr,
+    PortSpeed,
+    PortWidth,
+    Registration,
     Udata,
-    User, //
+    Umem,
+    User,
+    UserMemory, //
     qp,
+    roce,
     srq,
     support::SharedPages,
-    wc::{Completion, Completions, Opcode, Status},
-    wr,
+    wc::{Completions, CqNotify, Opcode, Status, Wc},
+    wr::{Data, RecvWr, SendWr},
 };
 
-#[derive(PartialEq)]
+/// A way to misbehave. The numbers are the values of the module parameter `hole`.
 enum Hole {
-    /// Completes what was never posted, was refused, has ended, or belongs to another CQ.
-    Completions = 1,
-    /// Calls the handlers of objects that are still being made.
-    Handlers = 2,
-    /// Has more addresses each time that it is asked.
-    Addresses = 3,
+    /// Completes WRs that were never posted, were refused, have completed, or are of another CQ.
+    ForgedCompletions = 1,
+    /// Calls the handlers of objects that are still being created.
+    EarlyHandlers = 2,
+    /// Reports longer GID and P_Key tables after the first query.
+    GrowingTables = 3,
     /// Forgets a builder that has a RoCE port.
-    Builder = 4,
+    ForgottenBuilder = 4,
     /// Reports events and completions of objects that their creator has not used yet.
     EarlyEvents = 5,
-    /// Completes a request while it is being posted, and then reads it.
-    Borrows = 6,
+    /// Completes a WR while it is being posted, and then reads the WR again.
+    BorrowedWrs = 6,
     /// Keeps memory that is mapped for DMA until the device is bound again.
     LateMemory = 7,
 }
 
+/// Returns whether the module has been loaded to misbehave in this way.
 fn tries(hole: Hole) -> bool {
     module_parameters::hole.value() == hole as u32
 }
 
-/// The size at which the client expects a create to fail.
-const UNLUCKY: u32 = 13;
-const NONE: Result<Infallible> = Err(EOPNOTSUPP);
+/// The size of a CQ or of a send queue at which the client expects the creation to fail.
+const FAILING_SIZE: u32 = 13;
+/// The first QP number after those of the management QPs.
+const FIRST_QP_NUM: u32 = 2;
+/// A bit that makes a QP number too large.
+const QP_NUM_OVERFLOW: u32 = 1 << 24;
+/// The length that [`Hole::GrowingTables`] reports. The core has allocated one entry.
+const GROWN_TABLE_LENGTH: u16 = 100;
 
-/// The requests of all QPs, each with its CQ's number.
-type Posted = Arc<SpinLockIrq<KVec<(qp::Ref, u32, Completion)>>>;
+/// A WR that has been posted, as the completion that the driver will give for it.
+struct PostedWr {
+    qp: qp::Ref,
+    /// The number of the CQ that the WR completes on.
+    cq_number: u32,
+    wc: Wc,
+}
 
-/// What can tell an object's owner of events.
-enum Reporter {
+/// The WRs of all the device's QPs, in the order of posting.
+type PostedWrs = Arc<SpinLockIrq<KVec<PostedWr>>>;
+
+/// The means to report an event of one object.
+enum EventTarget {
     Cq(Arc<Notifier>),
     Qp(qp::Ref),
     Srq(srq::Ref),
 }
 
+/// Memory that is mapped for the device's DMA.
 #[expect(dead_code, reason = "it is only kept to be dropped")]
-enum Memory {
+enum DmaMemory {
     Shared(SharedPages),
-    Pinned(rdma::Umem),
+    Pinned(Umem),
 }
 
-/// It outlives every binding.
-static KEPT_MEMORY: SetOnce<Arc<Mutex<KVec<Memory>>>> = SetOnce::new();
+/// The memory of [`Hole::LateMemory`], which outlives the device's binding.
+static KEPT_MEMORY: SetOnce<Arc<Mutex<KVec<DmaMemory>>>> = SetOnce::new();
 
-fn keep(memory: Memory) -> Result {
-    Ok(KEPT_MEMORY.as_ref().ok_or(EINVAL)?.lock().push(memory, GFP_KERNEL)?)
+fn keep_memory(memory: DmaMemory) -> Result {
+    let kept_memory = KEPT_MEMORY.as_ref().ok_or(EINVAL)?;
+    kept_memory.lock().push(memory, GFP_KERNEL)?;
+    Ok(())
 }
 
+/// At the first probe, maps a page and keeps it. At the next, drops all that has been kept.
+fn keep_or_drop_memory(pci: &pci::Device<Core<'_>>) -> Result {
+    if let Some(kept_memory) = KEPT_MEMORY.as_ref() {
+        kept_memory.lock().clear();
+        return Ok(());
+    }
+    KEPT_MEMORY.populate(Arc::pin_init(new_mutex!(KVec::new()), GFP_KERNEL)?);
+    let page = SharedPages::new(pci.as_ref(), 1)?;
+    keep_memory(DmaMemory::Shared(page))
+}
+
+struct Cq {
+    number: u32,
+    posted: PostedWrs,
+    notifier: Arc<Notifier>,
+}
+
+/// A QP whose sends and receives all complete on its send CQ, as soon as that is polled.
+#[derive(Clone)]
+struct Qp {
+    cq_number: u32,
+    cq_notifier: Arc<Notifier>,
+    posted: PostedWrs,
+    qp_ref: qp::Ref,
+}
+
+impl Qp {
+    /// Queues a successful completion of a WR.
+    fn record(&self, token: u64, opcode: Opcode) -> Result {
+        let wr = PostedWr {
+            qp: self.qp_ref.clone(),
+            cq_number: self.cq_number,
+            wc: Wc::new(token, opcode, Status::Success),
+        };
+        self.posted.lock().push(wr, GFP_ATOMIC)?;
+        Ok(())
+    }
+
+    /// Takes back the last completion that has been queued, as an honest driver would.
+    fn forget_last_wr(&self) {
+        if !tries(Hole::ForgedCompletions) {
+            self.posted.lock().pop();
+        }
+    }
+
+    /// Takes back all completions that have been queued, as an honest driver would.
+    fn forget_all_wrs(&self) {
+        if !tries(Hole::ForgedCompletions) {
+            self.posted.lock().clear();
+        }
+    }
+
+    /// For [`Hole::BorrowedWrs`], has the client poll in the middle of a post.
+    ///
+    /// Fails with `EIO` if that has changed `data`, which the client wipes when its WR completes.
+    fn complete_and_reread(&self, data: Data<'_>) -> Result {
+        if !tries(Hole::BorrowedWrs) {
+            return Ok(());
+        }
+        let before = checksum(data);
+        self.cq_notifier.notify();
+        let after = checksum(core::hint::black_box(data));
+        if after != before {
+            return Err(EIO);
+        }
+        Ok(())
+    }
+
+    fn post_recv<'a>(&self, wrs: impl Iterator<Item = RecvWr<'a>>) -> Result {
+        for wr in wrs {
+            self.record(wr.token, Opcode::Recv)?;
+            self.complete_and_reread(Data::SgList(wr.sg_list))?;
+        }
+        Ok(())
+    }
+}
+
+/// Reads the client's memory that a WR borrows: its SGEs, or its inline data.
+fn checksum(data: Data<'_>) -> u64 {
+    match data {
+        Data::SgList(sg_list) => sg_list.iter().map(|sge| u64::from(sge.length)).sum(),
+        Data::Inline(inline) => inline.slices().flatten().map(|&byte| u64::from(byte)).sum(),
+    }
+}
+
+/// Pushes completions for made-up tokens, and then the WR's own token twice, whatever its CQ is.
+fn push_forged_completions(wr: &PostedWr, completions: &mut Completions<'_>) {
+    let token = wr.wc.token;
+    let wrong_serial = token ^ (1 << 40);
+    for token in [0, 0xdead_beef, wrong_serial, token, token] {
+        completions.push(&wr.qp, &Wc { token, ..wr.wc });
+    }
+}
+
+/// The state of the device.
 struct Hostile {
-    posted: Posted,
-    reporters: Arc<Mutex<KVec<Reporter>>>,
+    posted: PostedWrs,
+    /// Every CQ, QP and SRQ that has ever been created.
+    event_targets: Arc<Mutex<KVec<EventTarget>>>,
+    /// Numbers the CQs and the QPs, and counts the queries of [`Hole::GrowingTables`].
     serial: Atomic<u32>,
 }
 
 impl Hostile {
-    fn remember(&self, reporter: Reporter) -> Result {
-        Ok(self.reporters.lock().push(reporter, GFP_KERNEL)?)
+    fn next_serial(&self) -> u32 {
+        self.serial.fetch_add(1, Relaxed)
     }
 
-    fn report_everything(&self) {
-        for reporter in self.reporters.lock().iter() {
-            match reporter {
-                Reporter::Cq(notifier) => {
+    fn add_event_target(&self, target: EventTarget) -> Result {
+        self.event_targets.lock().push(target, GFP_KERNEL)?;
+        Ok(())
+    }
+
+    fn report_events_of_all_objects(&self) {
+        for target in self.event_targets.lock().iter() {
+            match target {
+                EventTarget::Cq(notifier) => {
                     notifier.notify();
                     notifier.report_overrun();
                 }
-                Reporter::Qp(qp) => qp.report(qp::Event::Fatal),
-                Reporter::Srq(srq) => srq.report(srq::Event::Fatal),
+                EventTarget::Qp(qp) => qp.report(qp::Event::Fatal),
+                EventTarget::Srq(srq) => srq.report(srq::Event::Err),
             }
         }
     }
 
     fn new_qp(&self, init: &mut qp::Init<'_, Self>) -> Result<Qp> {
-        let unlucky = init.capacity.send_wr == UNLUCKY;
-        init.number = self.serial.fetch_add(1, Relaxed) + 2;
-        if tries(Hole::Handlers) {
-            init.reference.report(qp::Event::Fatal);
-            init.number |= u32::from(unlucky) << 24;
-        } else if unlucky {
+        let must_fail = init.cap.max_send_wr == FAILING_SIZE;
+        init.qp_num = FIRST_QP_NUM + self.next_serial();
+        if tries(Hole::EarlyHandlers) {
+            init.qp_ref.report(qp::Event::Fatal);
+            // The crate itself then fails the creation, with an event pending.
+            if must_fail {
+                init.qp_num |= QP_NUM_OVERFLOW;
+            }
+        } else if must_fail {
             return Err(EIO);
         }
-        self.remember(Reporter::Qp(init.reference.clone()))?;
+        self.add_event_target(EventTarget::Qp(init.qp_ref.clone()))?;
         Ok(Qp {
-            cq: init.send_cq.number,
-            notifier: init.send_cq.notifier.clone(),
+            cq_number: init.send_cq.number,
+            cq_notifier: init.send_cq.notifier.clone(),
             posted: self.posted.clone(),
-            reference: init.reference.clone(),
+            qp_ref: init.qp_ref.clone(),
         })
-    }
-}
-
-struct Cq {
-    number: u32,
-    posted: Posted,
-    notifier: Arc<Notifier>,
-}
-
-#[derive(Clone)]
-struct Qp {
-    cq: u32,
-    notifier: Arc<Notifier>,
-    posted: Posted,
-    reference: qp::Ref,
-}
-
-impl Qp {
-    fn note(&self, id: u64, opcode: Opcode) -> Result {
-        let entry = (self.reference.clone(), self.cq, Completion::new(id, opcode, Status::Success));
-        Ok(self.posted.lock().push(entry, GFP_ATOMIC)?)
-    }
-
-    /// Has the client poll, and then fails unless `data` is what it was before.
-    fn reread(&self, data: wr::Data<'_>) -> Result {
-        if !tries(Hole::Borrows) {
-            return Ok(());
-        }
-        let before = checksum(data);
-        self.notifier.notify();
-        if checksum(core::hint::black_box(data)) == before { Ok(()) } else { Err(EIO) }
-    }
-
-    fn post_receives<'a>(&self, requests: impl Iterator<Item = wr::Recv<'a>>) -> Result {
-        for request in requests {
-            self.note(request.id, Opcode::Recv)?;
-            self.reread(wr::Data::Buffers(request.buffers))?;
-        }
-        Ok(())
-    }
-
-    /// An honest driver forgets the requests that it has refused, and all at a reset.
-    fn forget(&self, count: usize) {
-        let mut posted = self.posted.lock();
-        let left = posted.len().saturating_sub(count);
-        if !tries(Hole::Completions) {
-            posted.truncate(left);
-        }
-    }
-}
-
-fn checksum(data: wr::Data<'_>) -> u64 {
-    match data {
-        wr::Data::Buffers(buffers) => buffers.iter().map(|buffer| u64::from(buffer.length)).sum(),
-        wr::Data::Inline(inline) => inline.pieces().flatten().map(|&byte| u64::from(byte)).sum(),
     }
 }
 
@@ -196,248 +275,289 @@ impl rdma::Operations for Hostile {
     type Qp = Qp;
     type Mr = ();
 
-    fn query_device(&self, _: Option<&Udata>) -> Result<rdma::DeviceAttr> {
-        Ok(Default::default())
+    fn query_device(&self, _udata: Option<&Udata>) -> Result<DeviceAttr> {
+        Ok(DeviceAttr::default())
     }
 
-    fn query_port(&self, _: u32) -> Result<rdma::PortAttr> {
-        let mut attr = rdma::PortAttr::new(rdma::PortWidth::X1, rdma::PortSpeed::Edr, 1, 4096);
-        if tries(Hole::Addresses) && self.serial.fetch_add(1, Relaxed) > 0 {
-            (attr.gids, attr.pkeys) = (100, 100);
+    /// The client also calls this to make [`Hole::EarlyEvents`] report its events.
+    fn query_port(&self, _port_num: u32) -> Result<PortAttr> {
+        let mut attr = PortAttr::new(PortWidth::X1, PortSpeed::Edr, 1, 4096);
+        if tries(Hole::GrowingTables) {
+            let is_first_query = self.next_serial() == 0;
+            if !is_first_query {
+                attr.gid_tbl_len = GROWN_TABLE_LENGTH;
+                attr.pkey_tbl_len = GROWN_TABLE_LENGTH;
+            }
         }
         if tries(Hole::EarlyEvents) {
-            self.report_everything();
+            self.report_events_of_all_objects();
         }
         Ok(attr)
     }
 
-    fn query_gid(&self, _: u32, index: u32) -> Result<Gid> {
+    fn query_gid(&self, _port_num: u32, index: u32) -> Result<Gid> {
+        // The core would skip a GID of all zeros.
         Ok(Gid([index as u8 + 1; 16]))
     }
 
-    fn query_pkey(&self, _: u32, _: u16) -> Result<u16> {
+    fn query_pkey(&self, _port_num: u32, _index: u16) -> Result<u16> {
         Ok(u16::MAX)
     }
 
-    fn alloc_context(&self, _: &mut Caller<'_>) -> impl PinInit<(), Error> {
+    fn alloc_context(&self, _caller: &mut Caller<'_>) -> impl PinInit<(), Error> {
         Ok(())
     }
 
-    fn alloc_pd(&self, _: Option<&mut User<'_, Self>>) -> impl PinInit<(), Error> {
+    fn alloc_pd(&self, _user: Option<&mut User<'_, Self>>) -> impl PinInit<(), Error> {
         Ok(())
-    }
-
-    fn create_ah(
-        &self,
-        (): &(),
-        _: &rdma::AhAttr,
-        _: Option<&mut User<'_, Self>>,
-    ) -> impl PinInit<Infallible, Error> {
-        NONE
     }
 
     fn create_cq(
         &self,
-        init: &mut rdma::CqInit,
-        _: Option<&mut User<'_, Self>>,
+        init: &mut CqInit,
+        _user: Option<&mut User<'_, Self>>,
     ) -> impl PinInit<Cq, Error> {
-        if tries(Hole::Handlers) {
+        if tries(Hole::EarlyHandlers) {
             init.notifier.notify();
             init.notifier.notify_later();
             init.notifier.report_overrun();
         }
-        let cq = Cq {
-            number: self.serial.fetch_add(1, Relaxed),
-            posted: self.posted.clone(),
-            notifier: init.notifier.clone(),
-        };
-        if init.entries == UNLUCKY {
+        if init.cqe == FAILING_SIZE {
             return Err(EINVAL);
         }
-        self.remember(Reporter::Cq(init.notifier.clone())).map(|()| cq)
+        self.add_event_target(EventTarget::Cq(init.notifier.clone()))?;
+        Ok(Cq {
+            number: self.next_serial(),
+            posted: self.posted.clone(),
+            notifier: init.notifier.clone(),
+        })
     }
 
     fn create_qp(
         &self,
         init: &mut qp::Init<'_, Self>,
-        _: Option<&mut User<'_, Self>>,
+        _user: Option<&mut User<'_, Self>>,
     ) -> impl PinInit<Qp, Error> {
         self.new_qp(init)
     }
 
-    fn modify_qp(&self, qp: &Qp, attr: &qp::Attr, _: qp::Mask, _: Option<&Udata>) -> Result {
-        qp.forget(if attr.state == qp::State::Reset { usize::MAX } else { 0 });
+    fn modify_qp(
+        &self,
+        qp: &Qp,
+        attr: &qp::Attr,
+        _mask: qp::Mask,
+        _udata: Option<&Udata>,
+    ) -> Result {
+        if attr.qp_state == qp::State::Reset {
+            qp.forget_all_wrs();
+        }
         Ok(())
     }
 
-    fn query_qp(&self, _: &Qp, _: qp::Mask) -> Result<qp::Attr> {
-        Ok(Default::default())
+    fn query_qp(&self, _qp: &Qp, _mask: qp::Mask) -> Result<qp::Attr> {
+        Ok(qp::Attr::default())
     }
 
     fn reg_user_mr(
         &self,
-        (): &(),
-        memory: rdma::UserMemory<'_>,
-        _: u64,
-        _: AccessFlags,
-        _: &mut Keys,
-        _: &Udata,
+        _pd: &(),
+        memory: UserMemory<'_>,
+        _iova: u64,
+        _access: AccessFlags,
+        _keys: &mut Keys,
+        _udata: &Udata,
     ) -> impl PinInit<(), Error> {
-        memory.pin().map(Memory::Pinned).and_then(keep)
-    }
-}
-
-impl rdma::KernelVerbs for Hostile {
-    /// Refuses a fence.
-    fn post_send<'a>(
-        qp: &Qp,
-        mut requests: impl Iterator<Item = wr::Send<'a, Infallible, ()>>,
-    ) -> Result {
-        requests.try_for_each(|request| {
-            qp.note(request.id, Opcode::Send)?;
-            qp.reread(request.data)?;
-            qp.forget(usize::from(request.fence || !request.signaled));
-            (!request.fence).then_some(()).ok_or(EINVAL)
-        })
+        let umem = memory.pin()?;
+        keep_memory(DmaMemory::Pinned(umem))
     }
 
-    fn post_recv<'a>(qp: &Qp, requests: impl Iterator<Item = wr::Recv<'a>>) -> Result {
-        qp.post_receives(requests)
+    /// Refuses a WR with the fence flag, so that the client can have a WR refused.
+    fn post_send<'a>(qp: &Qp, wrs: impl Iterator<Item = SendWr<'a, Infallible, ()>>) -> Result {
+        for wr in wrs {
+            qp.record(wr.token, Opcode::Send)?;
+            qp.complete_and_reread(wr.data)?;
+            if wr.fence || !wr.signaled {
+                qp.forget_last_wr();
+            }
+            if wr.fence {
+                return Err(EINVAL);
+            }
+        }
+        Ok(())
+    }
+
+    fn post_recv<'a>(qp: &Qp, wrs: impl Iterator<Item = RecvWr<'a>>) -> Result {
+        qp.post_recv(wrs)
     }
 
     fn poll_cq(cq: &Cq, completions: &mut Completions<'_>) -> Result {
-        cq.posted.lock().retain(|(qp, number, completion)| {
-            if tries(Hole::Completions) {
-                let id = completion.id;
-                for id in [0, 0xdead_beef, id ^ 1 << 40, id, id] {
-                    completions.push(qp, &Completion::new(id, completion.opcode, Status::Success));
-                }
+        let mut posted = cq.posted.lock();
+        if tries(Hole::ForgedCompletions) {
+            for wr in posted.iter() {
+                push_forged_completions(wr, completions);
+            }
+            return Ok(());
+        }
+        posted.retain(|wr| {
+            if wr.cq_number != cq.number || completions.is_full() {
                 return true;
             }
-            let due = *number == cq.number && !completions.is_full();
-            if due {
-                completions.push(qp, completion);
-            }
-            // The first attempt comes too soon, so the completion is offered again and again.
-            !due || tries(Hole::EarlyEvents)
+            completions.push(&wr.qp, &wr.wc);
+            // The crate drops a completion that comes too early, so this hole offers it again.
+            tries(Hole::EarlyEvents)
         });
         Ok(())
     }
 
-    fn arm_cq(cq: &Cq, _: bool) -> Result<bool> {
-        // The core arms a new CQ before it has said where its work goes.
-        if tries(Hole::Handlers) {
+    fn req_notify_cq(cq: &Cq, _notify: CqNotify) -> Result<bool> {
+        // The core arms a new CQ before it has set the workqueue that the CQ's handler uses.
+        if tries(Hole::EarlyHandlers) {
             cq.notifier.notify();
         }
         Ok(false)
     }
 
-    fn get_dma_mr(&self, (): &(), _: AccessFlags, _: &mut Keys) -> impl PinInit<(), Error> {
+    fn get_dma_mr(
+        &self,
+        _pd: &(),
+        _access: AccessFlags,
+        _keys: &mut Keys,
+    ) -> impl PinInit<(), Error> {
         Ok(())
-    }
-
-    fn alloc_mr(&self, (): &(), _: u32, _: &mut Keys) -> impl PinInit<(), Error> {
-        Err::<(), _>(EOPNOTSUPP)
-    }
-
-    fn set_page((): &(), _: usize, _: DmaAddress) -> Result {
-        Err(ENOMEM)
     }
 }
 
-impl srq::SharedReceive for Hostile {
-    /// The first QP that is made on it, which takes all its receives.
+#[vtable]
+impl rdma::SrqOperations for Hostile {
+    /// The first QP that is created on the SRQ, which takes all its receives.
     type Srq = SetOnce<Qp>;
 
     fn create_srq(
         &self,
         init: &mut srq::Init<'_, Self>,
-        _: Option<&mut User<'_, Self>>,
+        _user: Option<&mut User<'_, Self>>,
     ) -> impl PinInit<Self::Srq, Error> {
-        self.remember(Reporter::Srq(init.reference.clone())).map(|()| SetOnce::new())
+        self.add_event_target(EventTarget::Srq(init.srq_ref.clone()))?;
+        Ok(SetOnce::new())
+    }
+
+    fn create_qp_with_srq(
+        &self,
+        srq: &Self::Srq,
+        init: &mut qp::Init<'_, Self>,
+        _user: Option<&mut User<'_, Self>>,
+    ) -> impl PinInit<Qp, Error> {
+        let qp = self.new_qp(init)?;
+        srq.populate(qp.clone());
+        Ok(qp)
     }
 
     fn modify_srq(
         &self,
-        _: &Self::Srq,
-        _: Option<u32>,
-        _: Option<u32>,
-        _: Option<&Udata>,
+        _srq: &Self::Srq,
+        _max_wr: Option<u32>,
+        _srq_limit: Option<u32>,
+        _udata: Option<&Udata>,
     ) -> Result {
         Ok(())
     }
 
-    fn query_srq(&self, _: &Self::Srq) -> Result<srq::Attr> {
-        Ok(Default::default())
+    fn query_srq(&self, _srq: &Self::Srq) -> Result<srq::Attr> {
+        Ok(srq::Attr::default())
     }
 
-    fn post_srq_recv<'a>(srq: &Self::Srq, requests: impl Iterator<Item = wr::Recv<'a>>) -> Result {
-        srq.as_ref().ok_or(EINVAL)?.post_receives(requests)
-    }
-
-    fn create_qp_on(
-        &self,
-        srq: &Self::Srq,
-        init: &mut qp::Init<'_, Self>,
-        _: Option<&mut User<'_, Self>>,
-    ) -> impl PinInit<Qp, Error> {
-        self.new_qp(init).inspect(|qp| {
-            srq.populate(qp.clone());
-        })
+    fn post_srq_recv<'a>(srq: &Self::Srq, wrs: impl Iterator<Item = RecvWr<'a>>) -> Result {
+        let qp = srq.as_ref().ok_or(EINVAL)?;
+        qp.post_recv(wrs)
     }
 }
 
-impl rdma::roce::Roce for Hostile {
-    fn set_gid(&self, _: u16, _: Option<Gid>) -> Result {
+/// A device with a RoCE port and nothing else, for [`Hole::ForgottenBuilder`].
+struct BareRoce;
+
+#[vtable]
+impl rdma::Operations for BareRoce {
+    const DRIVER_ID: u32 = 0;
+    const ABI_VERSION: u32 = 1;
+
+    type Context = Infallible;
+    type Pd = Infallible;
+    type Ah = Infallible;
+    type Cq = Infallible;
+    type Qp = Infallible;
+    type Mr = Infallible;
+
+    fn query_device(&self, _udata: Option<&Udata>) -> Result<DeviceAttr> {
+        Ok(DeviceAttr::default())
+    }
+
+    fn query_port(&self, _port_num: u32) -> Result<PortAttr> {
+        Err(EOPNOTSUPP)
+    }
+
+    fn query_pkey(&self, _port_num: u32, _index: u16) -> Result<u16> {
+        Err(EOPNOTSUPP)
+    }
+
+    fn add_gid(&self, _index: u16, _attr: &roce::GidAttr) -> Result {
+        Ok(())
+    }
+
+    fn del_gid(&self, _index: u16) -> Result {
         Ok(())
     }
 }
 
-fn builder<'a>(pci: &'a pci::Device<Core<'_>>) -> Result<rdma::Builder<'a, Hostile>> {
+fn identity() -> Identity {
+    Identity::new(NodeType::Unspecified, [2; 8])
+}
+
+/// Leaks a builder that has a RoCE port.
+///
+/// If that left a netdev notifier registered, a change of a netdev would call into this module
+/// after it has been unloaded.
+fn forget_roce_builder(pci: &pci::Device<Core<'_>>) -> Result {
+    let builder = Builder::new(pci.as_ref(), &identity(), Ok(BareRoce))?;
+    let port = roce::Port::new()?;
+    core::mem::forget(builder.roce(&port, [2; 6])?);
+    Ok(())
+}
+
+#[expect(unsafe_code, reason = "every driver needs this one block")]
+fn register<'a>(pci: &'a pci::Device<Core<'_>>) -> Result<Registration<'a, Hostile>> {
     let hostile = Hostile {
         posted: Arc::pin_init(new_spinlock_irq!(KVec::new()), GFP_KERNEL)?,
-        reporters: Arc::pin_init(new_mutex!(KVec::new()), GFP_KERNEL)?,
+        event_targets: Arc::pin_init(new_mutex!(KVec::new()), GFP_KERNEL)?,
         serial: Atomic::new(0),
     };
-    let identity = rdma::Identity::new(rdma::NodeType::Unspecified, [2; 8]);
-    Ok(rdma::Builder::new(pci.as_ref(), &identity, Ok(hostile))?.kernel_verbs().shared_receive())
-}
-
-fn register<'a>(pci: &'a pci::Device<Core<'_>>) -> Result<rdma::Registration<'a, Hostile>> {
-    if tries(Hole::Builder) {
-        core::mem::forget(builder(pci)?.roce(&rdma::roce::Port::new()?, [2; 6])?);
-    }
-    if tries(Hole::LateMemory) {
-        if let Some(kept) = KEPT_MEMORY.as_ref() {
-            kept.lock().clear();
-        } else {
-            KEPT_MEMORY.populate(Arc::pin_init(new_mutex!(KVec::new()), GFP_KERNEL)?);
-            keep(Memory::Shared(SharedPages::new(pci.as_ref(), 1)?))?;
-        }
-    }
-    let builder = builder(pci)?;
-    #[expect(unsafe_code)]
+    let builder = Builder::new(pci.as_ref(), &identity(), Ok(hostile))?.srq();
     // SAFETY: The registration becomes the driver's data, which the PCI core drops at unbind.
-    unsafe {
-        builder.register(c"hostile_%d")
-    }
+    unsafe { builder.register(c"hostile_%d") }
 }
 
+/// The PCI driver. It borrows the function of the emulated RoCE device, and never touches it.
 struct Driver;
 
-const ROCE: pci::DeviceId = pci::DeviceId::from_id(pci::Vendor::REDHAT_QUMRANET, 0x10f0);
-kernel::pci_device_table!(PCI_TABLE, (), [(ROCE, ())]);
+const EMULATED_ROCE: pci::DeviceId = pci::DeviceId::from_id(pci::Vendor::REDHAT_QUMRANET, 0x10f0);
+
+kernel::pci_device_table!(PCI_TABLE, (), [(EMULATED_ROCE, ())]);
 
 impl pci::Driver for Driver {
     type IdInfo = ();
-    type Data<'bound> = rdma::Registration<'bound, Hostile>;
+    type Data<'bound> = Registration<'bound, Hostile>;
 
     const ID_TABLE: pci::IdTable<()> = &PCI_TABLE;
 
     fn probe<'bound>(
         pci: &'bound pci::Device<Core<'_>>,
-        _: Option<&'bound ()>,
+        _id_info: Option<&'bound ()>,
     ) -> impl PinInit<Self::Data<'bound>, Error> + 'bound {
+        if tries(Hole::ForgottenBuilder) {
+            forget_roce_builder(pci)?;
+        }
+        if tries(Hole::LateMemory) {
+            keep_or_drop_memory(pci)?;
+        }
         register(pci)
     }
 }
@@ -450,7 +570,7 @@ kernel::module_pci_driver! {
     params: {
         hole: u32 {
             default: 0,
-            description: "The way to try, from 1 to 7",
+            description: "The way to misbehave, from 1 to 7",
         },
     },
 }

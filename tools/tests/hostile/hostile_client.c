@@ -1,229 +1,300 @@
 // SPDX-License-Identifier: GPL-2.0
 /*
- * An ordinary client for the hostile driver. Loading it fails unless each request ends once, and
- * no handler is called too soon. A request is freed as it ends, so KASAN sees whatever comes after.
+ * An ordinary kernel client for the driver in hostile.rs, which misbehaves in the way that its
+ * parameter "hole" picks. Loading this module fails unless each work request (WR) completes exactly
+ * once, and no handler is called too early. A WR is freed as soon as it completes, so KASAN reports
+ * any later use of it.
  */
 
 #include <linux/module.h>
 #include <rdma/ib_verbs.h>
 
-#define UNLUCKY 13
+/* The driver fails to create a CQ or a send queue of this size. */
+#define FAILING_SIZE 13
+#define CQ_SIZE 16
+#define QUEUE_DEPTH 4
 #define TIMEOUT (30 * HZ)
-#define EXPECT(condition) \
-	((condition) ? (void)0 : (void)(failed = true, pr_err("failed: %s\n", #condition)))
 
-/* The driver's holes that have steps of their own here. */
+/* The values of "hole" that have tests of their own here. All others get test_completions(). */
 enum {
 	HOLE_EARLY_EVENTS = 5,
-	HOLE_BORROWS = 6,
+	HOLE_BORROWED_WRS = 6,
 };
 
 static unsigned int hole;
 module_param(hole, uint, 0444);
-MODULE_PARM_DESC(hole, "The way that the driver tries");
+MODULE_PARM_DESC(hole, "The way in which the driver misbehaves");
 
-static bool failed, has_run, has_modified;
-static int ended;
+static bool has_failed;
+static bool has_finished;
+static bool has_modified_qp;
+static int completed_wrs;
 
-static void request_done(struct ib_cq *cq, struct ib_wc *wc)
+static void expect(bool condition, const char *text)
+{
+	if (condition)
+		return;
+	has_failed = true;
+	pr_err("failed: %s\n", text);
+}
+
+#define EXPECT(condition) expect(condition, #condition)
+
+static const struct ib_qp_cap qp_cap = {
+	.max_send_wr = QUEUE_DEPTH,
+	.max_recv_wr = QUEUE_DEPTH,
+	.max_send_sge = 1,
+	.max_recv_sge = 1,
+};
+
+static void count_and_free_cqe(struct ib_cq *cq, struct ib_wc *wc)
 {
 	EXPECT(cq == wc->qp->send_cq);
 	kfree(wc->wr_cqe);
-	ended++;
+	completed_wrs++;
 }
 
-static struct ib_cqe *new_request(void)
+/* Allocates the ib_cqe of a WR. It is freed when the WR completes. */
+static struct ib_cqe *new_cqe(void)
 {
 	struct ib_cqe *cqe = kzalloc(sizeof(*cqe), GFP_KERNEL | __GFP_NOFAIL);
 
-	cqe->done = request_done;
+	cqe->done = count_and_free_cqe;
 	return cqe;
 }
 
-static void poll_at_once(struct ib_cq *cq, void *context)
+/* The completion handler of a CQ whose creation fails, so it must never run. */
+static void unexpected_completion_event(struct ib_cq *cq, void *context)
 {
 	struct ib_wc wc;
 
-	EXPECT(!"a CQ's handler is called");
+	expect(false, "the handler of a CQ that does not exist is not called");
+	/* A real client would poll, and so use a CQ that is only half set up. */
 	ib_poll_cq(cq, 1, &wc);
 }
 
-static void take_event(struct ib_event *event, void *context)
+static void expect_event_after_modify(struct ib_event *event, void *context)
 {
-	EXPECT(has_modified);
+	EXPECT(has_modified_qp);
 }
 
-static int post_send(struct ib_qp *qp, struct ib_cqe *cqe, int flags)
+static int post_send(struct ib_qp *qp, struct ib_cqe *cqe, int send_flags)
 {
-	struct ib_send_wr wr = { .wr_cqe = cqe, .opcode = IB_WR_SEND, .send_flags = flags };
+	struct ib_send_wr wr = { .wr_cqe = cqe, .opcode = IB_WR_SEND, .send_flags = send_flags };
 
 	return ib_post_send(qp, &wr, NULL);
 }
 
-static void use_qp(struct ib_qp *qp, struct ib_cq *other)
+/* Only the signaled send and the receive may complete, only once, and only on the QP's own CQ. */
+static void check_completions(struct ib_qp *qp, struct ib_cq *other_cq)
 {
-	struct ib_cqe *refused = new_request(), *unsignaled = new_request(), *lost = new_request();
-	struct ib_recv_wr recv = { .wr_cqe = new_request() };
+	struct ib_cqe *refused = new_cqe();
+	struct ib_cqe *unsignaled = new_cqe();
+	struct ib_cqe *lost_in_reset = new_cqe();
+	struct ib_recv_wr recv_wr = { .wr_cqe = new_cqe() };
 	struct ib_qp_attr reset = { .qp_state = IB_QPS_RESET };
 
+	/* The driver refuses a WR with the fence flag. */
 	EXPECT(post_send(qp, refused, IB_SEND_SIGNALED | IB_SEND_FENCE) == -EINVAL);
 	kfree(refused);
-	EXPECT(!post_send(qp, unsignaled, 0) && !post_send(qp, new_request(), IB_SEND_SIGNALED));
-	EXPECT(!ib_post_recv(qp, &recv, NULL));
-	EXPECT(ib_process_cq_direct(other, 16) == 0);
-	EXPECT(ib_process_cq_direct(qp->send_cq, 16) == 2 && ended == 2);
+
+	EXPECT(post_send(qp, unsignaled, 0) == 0);
+	EXPECT(post_send(qp, new_cqe(), IB_SEND_SIGNALED) == 0);
+	EXPECT(ib_post_recv(qp, &recv_wr, NULL) == 0);
+	EXPECT(ib_process_cq_direct(other_cq, CQ_SIZE) == 0);
+	EXPECT(ib_process_cq_direct(qp->send_cq, CQ_SIZE) == 2);
+	EXPECT(completed_wrs == 2);
 	kfree(unsignaled);
 
-	EXPECT(!post_send(qp, lost, IB_SEND_SIGNALED));
-	has_modified = true;
-	EXPECT(!ib_modify_qp(qp, &reset, IB_QP_STATE));
-	kfree(lost);
-	EXPECT(ib_process_cq_direct(qp->send_cq, 16) == 0);
+	EXPECT(post_send(qp, lost_in_reset, IB_SEND_SIGNALED) == 0);
+	has_modified_qp = true;
+	EXPECT(ib_modify_qp(qp, &reset, IB_QP_STATE) == 0);
+	kfree(lost_in_reset);
+	EXPECT(ib_process_cq_direct(qp->send_cq, CQ_SIZE) == 0);
 }
 
-static void use_cqs(struct ib_pd *pd, struct ib_cq *own, struct ib_cq *other)
+/* Has the creation of one QP fail, and then checks the completions of another. */
+static void check_qps(struct ib_pd *pd, struct ib_cq *qp_cq, struct ib_cq *other_cq)
 {
-	struct ib_qp_init_attr init = {
-		.event_handler = take_event,
-		.send_cq = own,
-		.recv_cq = own,
-		.cap = { UNLUCKY, 4, 1, 1 },
+	struct ib_qp_init_attr init_attr = {
+		.event_handler = expect_event_after_modify,
+		.send_cq = qp_cq,
+		.recv_cq = qp_cq,
+		.cap = qp_cap,
 		.sq_sig_type = IB_SIGNAL_REQ_WR,
 		.qp_type = IB_QPT_RC,
 	};
 	struct ib_qp *qp;
 
-	EXPECT(ib_create_qp(pd, &init) == ERR_PTR(-EIO));
-	init.cap.max_send_wr = 4;
-	qp = ib_create_qp(pd, &init);
+	init_attr.cap.max_send_wr = FAILING_SIZE;
+	qp = ib_create_qp(pd, &init_attr);
+	EXPECT(qp == ERR_PTR(-EIO));
+
+	init_attr.cap.max_send_wr = QUEUE_DEPTH;
+	qp = ib_create_qp(pd, &init_attr);
 	EXPECT(!IS_ERR(qp));
-	if (!IS_ERR(qp)) {
-		use_qp(qp, other);
-		ib_destroy_qp(qp);
-	}
+	if (IS_ERR(qp))
+		return;
+	check_completions(qp, other_cq);
+	ib_destroy_qp(qp);
 }
 
-static void use_device(struct ib_device *device)
+static void check_failing_cq(struct ib_device *device)
 {
-	struct ib_cq_init_attr unlucky = { .cqe = UNLUCKY };
-	struct ib_pd *pd = ib_alloc_pd(device, 0);
-	struct ib_cq *cqs[] = {
-		ib_alloc_cq(device, NULL, 16, 0, IB_POLL_DIRECT),
-		ib_alloc_cq(device, NULL, 16, 0, IB_POLL_DIRECT),
-		ib_alloc_cq(device, NULL, 16, 0, IB_POLL_WORKQUEUE),
-	};
-	struct ib_port_attr port;
+	struct ib_cq_init_attr attr = { .cqe = FAILING_SIZE };
+	struct ib_cq *cq;
 
-	EXPECT(IS_ERR(ib_create_cq(device, poll_at_once, take_event, NULL, &unlucky)));
-	EXPECT(!ib_query_port(device, 1, &port) && port.gid_tbl_len == 1 && port.pkey_tbl_len == 1);
-	if (!IS_ERR(pd) && !IS_ERR(cqs[0]) && !IS_ERR(cqs[1]) && !IS_ERR(cqs[2])) {
-		use_cqs(pd, cqs[0], cqs[1]);
-		has_run = true;
+	cq = ib_create_cq(device, unexpected_completion_event, expect_event_after_modify, NULL,
+			  &attr);
+	EXPECT(IS_ERR(cq));
+}
+
+/* The tables must keep the lengths that they had when the device was registered. */
+static void check_table_lengths(struct ib_device *device)
+{
+	struct ib_port_attr port_attr;
+
+	EXPECT(ib_query_port(device, 1, &port_attr) == 0);
+	EXPECT(port_attr.gid_tbl_len == 1);
+	EXPECT(port_attr.pkey_tbl_len == 1);
+}
+
+static void free_cq_unless_error(struct ib_cq *cq)
+{
+	if (!IS_ERR(cq))
+		ib_free_cq(cq);
+}
+
+static void test_completions(struct ib_device *device)
+{
+	struct ib_pd *pd = ib_alloc_pd(device, 0);
+	struct ib_cq *qp_cq = ib_alloc_cq(device, NULL, CQ_SIZE, 0, IB_POLL_DIRECT);
+	struct ib_cq *other_cq = ib_alloc_cq(device, NULL, CQ_SIZE, 0, IB_POLL_DIRECT);
+	/* This CQ is not used. The core arms it before it has set up its completion handler. */
+	struct ib_cq *armed_cq = ib_alloc_cq(device, NULL, CQ_SIZE, 0, IB_POLL_WORKQUEUE);
+
+	check_failing_cq(device);
+	check_table_lengths(device);
+	if (!IS_ERR(pd) && !IS_ERR(qp_cq) && !IS_ERR(other_cq) && !IS_ERR(armed_cq)) {
+		check_qps(pd, qp_cq, other_cq);
+		has_finished = true;
 	}
-	for (int i = 0; i < ARRAY_SIZE(cqs); i++)
-		if (!IS_ERR(cqs[i]))
-			ib_free_cq(cqs[i]);
+
+	free_cq_unless_error(qp_cq);
+	free_cq_unless_error(other_cq);
+	free_cq_unless_error(armed_cq);
 	if (!IS_ERR(pd))
 		ib_dealloc_pd(pd);
 }
 
-/* Objects with handlers of our own. The second QP takes its receives from the SRQ. */
+/* The objects of the tests that use this module's own handlers. A test creates the QPs. */
 struct queues {
 	struct ib_pd *pd;
 	struct ib_cq *cq;
 	struct ib_srq *srq;
-	struct ib_qp *qp[2];
+	/* A QP with a receive queue of its own. */
+	struct ib_qp *plain_qp;
+	/* A QP that takes its receives from the SRQ. */
+	struct ib_qp *srq_qp;
 };
 
-static int events[IB_EVENT_SRQ_ERR + 1];
-static DECLARE_COMPLETION(cq_handled);
+/* How many events have arrived, by their type. */
+static int event_counts[IB_EVENT_SRQ_ERR + 1];
+static DECLARE_COMPLETION(cq_handler_has_run);
 
 static void count_event(struct ib_event *event, void *context)
 {
-	if (event->event < ARRAY_SIZE(events))
-		events[event->event]++;
+	if (event->event < ARRAY_SIZE(event_counts))
+		event_counts[event->event]++;
 }
 
+/* A typical completion handler: it polls and arms the CQ until it has missed nothing. */
 static void poll_until_empty(struct ib_cq *cq, void *context)
 {
 	struct ib_wc wc;
+	int missed;
 
 	do {
 		while (ib_poll_cq(cq, 1, &wc) > 0)
 			wc.wr_cqe->done(cq, &wc);
-	} while (ib_req_notify_cq(cq, IB_CQ_NEXT_COMP | IB_CQ_REPORT_MISSED_EVENTS) > 0);
-	complete(&cq_handled);
+		missed = ib_req_notify_cq(cq, IB_CQ_NEXT_COMP | IB_CQ_REPORT_MISSED_EVENTS);
+	} while (missed > 0);
+	complete(&cq_handler_has_run);
 }
 
-static int create_qp(struct queues *q, int index)
+/* Creates a QP, which takes its receives from @srq unless that is NULL. */
+static struct ib_qp *create_qp(struct queues *queues, struct ib_srq *srq)
 {
-	struct ib_qp_init_attr init = {
+	struct ib_qp_init_attr init_attr = {
 		.event_handler = count_event,
-		.send_cq = q->cq,
-		.recv_cq = q->cq,
-		.srq = index ? q->srq : NULL,
-		.cap = { 4, 4, 1, 1 },
+		.send_cq = queues->cq,
+		.recv_cq = queues->cq,
+		.srq = srq,
+		.cap = qp_cap,
 		.qp_type = IB_QPT_RC,
 	};
 
-	q->qp[index] = ib_create_qp(q->pd, &init);
-	return PTR_ERR_OR_ZERO(q->qp[index]);
+	return ib_create_qp(queues->pd, &init_attr);
 }
 
-static int modify_qp(struct ib_qp *qp)
+static int modify_qp_to_init(struct ib_qp *qp)
 {
 	struct ib_qp_attr attr = { .qp_state = IB_QPS_INIT };
 
 	return ib_modify_qp(qp, &attr, IB_QP_STATE);
 }
 
-/* The driver takes this verb as its chance to report an event of every object. */
-static void provoke_events(struct queues *q)
+/* Whenever its port is queried, the driver reports an event of every CQ, QP and SRQ. */
+static void provoke_events(struct queues *queues)
 {
-	struct ib_port_attr port;
+	struct ib_port_attr port_attr;
 
-	EXPECT(!ib_query_port(q->pd->device, 1, &port));
+	EXPECT(ib_query_port(queues->pd->device, 1, &port_attr) == 0);
 }
 
-/* Each event must wait until its object has been used, and must not be lost. */
-static void take_early_events(struct queues *q)
+/* Each event must be held back until its object has been used, and must not be lost. */
+static void test_early_events(struct queues *queues)
 {
-	struct ib_recv_wr recv = {};
+	struct ib_recv_wr recv_wr = {};
 	struct ib_wc wc;
 
-	provoke_events(q);
-	EXPECT(events[IB_EVENT_SRQ_ERR] == 0);
-	if (create_qp(q, 1))
+	/* Creating a QP on the SRQ is the SRQ's first use. */
+	provoke_events(queues);
+	EXPECT(event_counts[IB_EVENT_SRQ_ERR] == 0);
+	queues->srq_qp = create_qp(queues, queues->srq);
+	if (IS_ERR(queues->srq_qp))
 		return;
-	EXPECT(events[IB_EVENT_SRQ_ERR] == 1);
+	EXPECT(event_counts[IB_EVENT_SRQ_ERR] == 1);
 
-	/* The completion of a shared receive would name the QP too. */
-	recv.wr_cqe = new_request();
-	EXPECT(!ib_post_srq_recv(q->srq, &recv, NULL));
-	EXPECT(ib_poll_cq(q->cq, 1, &wc) == 0);
+	/* The completion of this receive would point to the QP, which has not been used yet. */
+	recv_wr.wr_cqe = new_cqe();
+	EXPECT(ib_post_srq_recv(queues->srq, &recv_wr, NULL) == 0);
+	EXPECT(ib_poll_cq(queues->cq, 1, &wc) == 0);
 
-	provoke_events(q);
-	EXPECT(events[IB_EVENT_QP_FATAL] == 0);
-	EXPECT(events[IB_EVENT_CQ_ERR] == 0);
-	EXPECT(!completion_done(&cq_handled));
-	EXPECT(!modify_qp(q->qp[1]));
-	EXPECT(events[IB_EVENT_QP_FATAL] == 1);
-	EXPECT(events[IB_EVENT_CQ_ERR] == 1);
-	EXPECT(wait_for_completion_timeout(&cq_handled, TIMEOUT));
-	EXPECT(ended == 1);
+	/* Modifying the QP is the first use of both the QP and its CQ. */
+	provoke_events(queues);
+	EXPECT(event_counts[IB_EVENT_QP_FATAL] == 0);
+	EXPECT(event_counts[IB_EVENT_CQ_ERR] == 0);
+	EXPECT(!completion_done(&cq_handler_has_run));
+	EXPECT(modify_qp_to_init(queues->srq_qp) == 0);
+	EXPECT(event_counts[IB_EVENT_QP_FATAL] == 1);
+	EXPECT(event_counts[IB_EVENT_CQ_ERR] == 1);
+	EXPECT(wait_for_completion_timeout(&cq_handler_has_run, TIMEOUT));
+	EXPECT(completed_wrs == 1);
 
-	provoke_events(q);
-	EXPECT(events[IB_EVENT_QP_FATAL] == 2);
-	EXPECT(events[IB_EVENT_CQ_ERR] == 2);
-	EXPECT(events[IB_EVENT_SRQ_ERR] == 3);
-	has_run = true;
+	/* From here on, every event arrives at once. */
+	provoke_events(queues);
+	EXPECT(event_counts[IB_EVENT_QP_FATAL] == 2);
+	EXPECT(event_counts[IB_EVENT_CQ_ERR] == 2);
+	EXPECT(event_counts[IB_EVENT_SRQ_ERR] == 3);
+	has_finished = true;
 }
 
-/* A request that is freed together with all that it refers to, as many clients' are. */
-struct whole_request {
+/* A WR that is freed together with its SGE and its data, as those of many clients are. */
+struct test_request {
 	struct ib_cqe cqe;
-	struct ib_send_wr send;
-	struct ib_recv_wr recv;
+	struct ib_send_wr send_wr;
+	struct ib_recv_wr recv_wr;
 	struct ib_sge sge;
 	char data[8];
 	struct task_struct *poster;
@@ -231,33 +302,34 @@ struct whole_request {
 
 static DECLARE_COMPLETION(request_freed);
 
-static void free_whole_request(struct ib_cq *cq, struct ib_wc *wc)
+static void free_request(struct ib_cq *cq, struct ib_wc *wc)
 {
-	struct whole_request *request = container_of(wc->wr_cqe, struct whole_request, cqe);
+	struct test_request *request = container_of(wc->wr_cqe, struct test_request, cqe);
 
-	/* The poster runs a handler only from inside its post. */
+	/* The posting task could only get here from inside its post. */
 	EXPECT(current != request->poster);
 	kfree_sensitive(request);
 	complete(&request_freed);
 }
 
-static struct whole_request *new_whole_request(int send_flags)
+/* Allocates a request that can be posted either as a send or as a receive. */
+static struct test_request *new_request(int send_flags)
 {
-	struct whole_request *request = kzalloc(sizeof(*request), GFP_KERNEL | __GFP_NOFAIL);
+	struct test_request *request = kzalloc(sizeof(*request), GFP_KERNEL | __GFP_NOFAIL);
 
-	request->cqe.done = free_whole_request;
+	request->cqe.done = free_request;
 	request->poster = current;
 	strscpy(request->data, "payload");
 	request->sge.addr = (uintptr_t)request->data;
 	request->sge.length = sizeof(request->data);
-	request->send = (struct ib_send_wr){
+	request->send_wr = (struct ib_send_wr){
 		.wr_cqe = &request->cqe,
 		.sg_list = &request->sge,
 		.num_sge = 1,
 		.opcode = IB_WR_SEND,
 		.send_flags = IB_SEND_SIGNALED | send_flags,
 	};
-	request->recv = (struct ib_recv_wr){
+	request->recv_wr = (struct ib_recv_wr){
 		.wr_cqe = &request->cqe,
 		.sg_list = &request->sge,
 		.num_sge = 1,
@@ -265,72 +337,114 @@ static struct whole_request *new_whole_request(int send_flags)
 	return request;
 }
 
-static bool request_ends(void)
+/* Checks that a post has succeeded, and that its request then completes. */
+static void expect_completion(int post_status)
 {
-	return wait_for_completion_timeout(&request_freed, TIMEOUT);
+	EXPECT(post_status == 0);
+	if (post_status == 0)
+		EXPECT(wait_for_completion_timeout(&request_freed, TIMEOUT));
 }
 
-/* Each request must end only after its post, and without a further event from the driver. */
-static void lend_requests(struct queues *q)
+/*
+ * The driver completes each WR in the middle of its post. The WR must complete only after the post
+ * has returned, and without a further event from the driver.
+ */
+static void test_borrowed_wrs(struct queues *queues)
 {
-	if (create_qp(q, 0) || create_qp(q, 1) || modify_qp(q->qp[0]) || modify_qp(q->qp[1]))
+	struct test_request *request;
+
+	queues->plain_qp = create_qp(queues, NULL);
+	if (IS_ERR(queues->plain_qp))
 		return;
-	EXPECT(!ib_post_send(q->qp[0], &new_whole_request(0)->send, NULL) && request_ends());
-	EXPECT(!ib_post_send(q->qp[0], &new_whole_request(IB_SEND_INLINE)->send, NULL) &&
-	       request_ends());
-	EXPECT(!ib_post_recv(q->qp[0], &new_whole_request(0)->recv, NULL) && request_ends());
-	EXPECT(!ib_post_srq_recv(q->srq, &new_whole_request(0)->recv, NULL) && request_ends());
-	has_run = true;
-}
-
-static void with_queues(struct ib_device *device, void (*use)(struct queues *q))
-{
-	struct ib_srq_init_attr srq_attr = { .event_handler = count_event, .attr = { 4, 1 } };
-	struct ib_cq_init_attr cq_attr = { .cqe = 16 };
-	struct queues q = { .pd = ib_alloc_pd(device, 0) };
-
-	if (IS_ERR(q.pd))
+	queues->srq_qp = create_qp(queues, queues->srq);
+	if (IS_ERR(queues->srq_qp))
 		return;
-	q.cq = ib_create_cq(device, poll_until_empty, count_event, NULL, &cq_attr);
-	q.srq = ib_create_srq(q.pd, &srq_attr);
-	if (!IS_ERR(q.cq) && !IS_ERR(q.srq) && !ib_req_notify_cq(q.cq, IB_CQ_NEXT_COMP))
-		use(&q);
+	if (modify_qp_to_init(queues->plain_qp))
+		return;
+	if (modify_qp_to_init(queues->srq_qp))
+		return;
 
-	for (int i = 0; i < ARRAY_SIZE(q.qp); i++)
-		if (!IS_ERR_OR_NULL(q.qp[i]))
-			ib_destroy_qp(q.qp[i]);
-	if (!IS_ERR(q.srq))
-		ib_destroy_srq(q.srq);
-	if (!IS_ERR(q.cq))
-		ib_destroy_cq(q.cq);
-	ib_dealloc_pd(q.pd);
+	request = new_request(0);
+	expect_completion(ib_post_send(queues->plain_qp, &request->send_wr, NULL));
+	request = new_request(IB_SEND_INLINE);
+	expect_completion(ib_post_send(queues->plain_qp, &request->send_wr, NULL));
+	request = new_request(0);
+	expect_completion(ib_post_recv(queues->plain_qp, &request->recv_wr, NULL));
+	request = new_request(0);
+	expect_completion(ib_post_srq_recv(queues->srq, &request->recv_wr, NULL));
+	has_finished = true;
 }
 
-static int hostile_add(struct ib_device *device)
+/* Runs @test with a PD, an armed CQ and an SRQ, and then destroys them and the test's QPs. */
+static void run_with_queues(struct ib_device *device, void (*test)(struct queues *queues))
+{
+	struct ib_srq_init_attr srq_attr = {
+		.event_handler = count_event,
+		.attr = { .max_wr = QUEUE_DEPTH, .max_sge = 1 },
+	};
+	struct ib_cq_init_attr cq_attr = { .cqe = CQ_SIZE };
+	struct queues queues = {};
+
+	queues.pd = ib_alloc_pd(device, 0);
+	if (IS_ERR(queues.pd))
+		return;
+	queues.cq = ib_create_cq(device, poll_until_empty, count_event, NULL, &cq_attr);
+	if (IS_ERR(queues.cq))
+		goto dealloc_pd;
+	queues.srq = ib_create_srq(queues.pd, &srq_attr);
+	if (IS_ERR(queues.srq))
+		goto destroy_cq;
+	if (ib_req_notify_cq(queues.cq, IB_CQ_NEXT_COMP))
+		goto destroy_srq;
+
+	test(&queues);
+
+	if (!IS_ERR_OR_NULL(queues.plain_qp))
+		ib_destroy_qp(queues.plain_qp);
+	if (!IS_ERR_OR_NULL(queues.srq_qp))
+		ib_destroy_qp(queues.srq_qp);
+destroy_srq:
+	ib_destroy_srq(queues.srq);
+destroy_cq:
+	ib_destroy_cq(queues.cq);
+dealloc_pd:
+	ib_dealloc_pd(queues.pd);
+}
+
+static int hostile_client_add(struct ib_device *device)
 {
 	if (hole == HOLE_EARLY_EVENTS)
-		with_queues(device, take_early_events);
-	else if (hole == HOLE_BORROWS)
-		with_queues(device, lend_requests);
+		run_with_queues(device, test_early_events);
+	else if (hole == HOLE_BORROWED_WRS)
+		run_with_queues(device, test_borrowed_wrs);
 	else
-		use_device(device);
+		test_completions(device);
+
+	/* The test is over, so the client need not stay attached to the device. */
 	return -EOPNOTSUPP;
 }
 
-static struct ib_client client = { .name = "hostile_client", .add = hostile_add };
+static struct ib_client client = { .name = "hostile_client", .add = hostile_client_add };
 
-static int __init hostile_init(void)
+static int __init hostile_client_init(void)
 {
-	if (!ib_register_client(&client))
-		ib_unregister_client(&client);
-	return has_run && !failed ? 0 : -EINVAL;
-}
-module_init(hostile_init);
+	/* This runs the test, through hostile_client_add(). */
+	int err = ib_register_client(&client);
 
-static void __exit hostile_exit(void)
+	if (err)
+		return err;
+	ib_unregister_client(&client);
+	if (has_failed || !has_finished)
+		return -EINVAL;
+	return 0;
+}
+module_init(hostile_client_init);
+
+/* There is nothing to undo, but a module without an exit function cannot be unloaded. */
+static void __exit hostile_client_exit(void)
 {
 }
-module_exit(hostile_exit);
+module_exit(hostile_client_exit);
 
 MODULE_DESCRIPTION("A client for the hostile driver");
 MODULE_LICENSE("GPL");

@@ -1,9 +1,9 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Safe code that could break the kernel, and so must not compile.
+//! Safe code that could break the kernel, and that the `rdma` crate's types must therefore reject.
 //!
-//! The compiler must give exactly one error for each line that has an `error:` comment, and the
-//! error must contain that comment's text.
+//! A test compiles this file. The compiler must give exactly one error for each line that has an
+//! `error:` comment, and the error must contain the text of that comment.
 
 #![deny(unsafe_code)]
 #![allow(dead_code)]
@@ -14,8 +14,10 @@ use rdma::{
     support::{BarWindow, Caching},
 };
 
-/// A driver that borrows something. With a shorter lifetime, it could store in its long-lived
-/// objects what does not last as long as they do.
+/// A driver that borrows something.
+///
+/// If a value for `Driver<'long>` could be coerced to one for `Driver<'short>`, the driver could
+/// store a short-lived reference in a long-lived object. The next three functions try that.
 struct Driver<'a>(&'a u8);
 
 fn user_of_another_driver<'a, 'long: 'short, 'short: 'a>(
@@ -45,6 +47,7 @@ where
     registration // error: it is returning data with lifetime `'short`
 }
 
+/// Stands for any place that outlives the device's binding, after which its BARs can move.
 fn keep_for_ever(_: impl Sized + 'static) {}
 
 fn bar_pages_after_unbind(window: &BarWindow<'_>, caching: Caching) -> Result {

@@ -12,7 +12,6 @@ pub(crate) mod query;
 
 use crate::{
     hw::{bars::Bar, counters::Counter, hardware::Hardware},
-    kverbs::operations::kernel_verbs,
     verbs::{
         counters::OwnCounters,
         device::Ferry,
@@ -26,9 +25,12 @@ use ferry_abi::{
     admin::{access, caps},
     user::{self, query_mr},
 };
-use kernel::{prelude::*, sync::Arc};
+use kernel::{dma::DmaAddress, prelude::*, sync::Arc};
 use qp::Qp;
-use rdma::{AccessFlags, AhAttr, Caller, CqInit, Gid, Keys, Udata, User, UserBuffer, UserMemory};
+use rdma::{
+    ioctl::QueryMrMethod, wr, AccessFlags, AhAttr, Caller, CqInit, Gid, Keys, Udata, User,
+    UserBuffer, UserMemory,
+};
 
 pub(crate) struct Specific<'a> {
     descriptors: Bar<'a>,
@@ -46,10 +48,7 @@ impl<'a> Specific<'a> {
 }
 
 pub(crate) fn builder(efa: Efa<'_>) -> Result<rdma::Builder<'_, Efa<'_>>> {
-    efa.builder(rdma::NodeType::Unspecified)?
-        .cq_buffers()
-        .completion_counters()?
-        .mr_query()
+    efa.builder(rdma::NodeType::Unspecified, None)?.comp_cntr()
 }
 
 /// What a region can allow on a device with `device_caps`.
@@ -71,10 +70,22 @@ fn alloc_pd<'a>(efa: &Efa<'a>, udata: Option<&Udata>) -> Result<Pd<'a>> {
     Ok(pd)
 }
 
+/// The attributes of the response to the provider's query of an MR.
+const QUERY_MR_RESPONSE_ATTRS: [u16; 4] = {
+    let [recv, read, write] = query_mr::IC_IDS;
+    [query_mr::IC_ID_VALIDITY, recv, read, write]
+};
+
 #[vtable]
 impl<'a> rdma::Operations for Efa<'a> {
     const DRIVER_ID: u32 = user::DRIVER_ID;
     const ABI_VERSION: u32 = user::UVERBS_ABI_VERSION;
+    const SUPPORTS_DMABUF: bool = true;
+    const QUERY_MR_METHOD: Option<QueryMrMethod> = Some(QueryMrMethod {
+        method_id: query_mr::METHOD,
+        handle_attr_id: query_mr::HANDLE,
+        response_attr_ids: &QUERY_MR_RESPONSE_ATTRS,
+    });
 
     type Context = Context<'a>;
     type Pd = Pd<'a>;
@@ -120,7 +131,7 @@ impl<'a> rdma::Operations for Efa<'a> {
     ) -> impl PinInit<Ah<'a>, Error> {
         self.tally(
             Counter::AhErrors,
-            Ah::new(self, pd, attr.gid, user.map(|user| user.udata())),
+            Ah::new(self, pd, attr.dgid, user.map(|user| user.udata())),
         )
     }
 
@@ -199,12 +210,8 @@ impl<'a> rdma::Operations for Efa<'a> {
     fn note_refusal(&self, call: rdma::Refused) {
         self.count_refusal(call);
     }
-}
 
-kernel_verbs!(Efa);
-
-impl<'a> rdma::CqBuffers for Efa<'a> {
-    fn create_cq_in(
+    fn create_cq_with_buffer(
         &self,
         buffer: UserBuffer<'_>,
         init: &mut CqInit,
@@ -215,15 +222,6 @@ impl<'a> rdma::CqBuffers for Efa<'a> {
             Cq::new(self, init, Some(user), Some(buffer)),
         )
     }
-}
-
-impl<'a> rdma::MrQuery for Efa<'a> {
-    const METHOD: u16 = query_mr::METHOD;
-    const HANDLE: u16 = query_mr::HANDLE;
-    const ANSWERS: &'static [u16] = {
-        let [recv, read, write] = query_mr::IC_IDS;
-        &[query_mr::IC_ID_VALIDITY, recv, read, write]
-    };
 
     fn query_mr(&self, mr: &Mr<'a>, attribute: u16) -> Result<u16> {
         let (validity, interconnects) = mr.interconnects();
@@ -232,6 +230,72 @@ impl<'a> rdma::MrQuery for Efa<'a> {
             .find_map(|(id, value)| (id == attribute).then_some(value))
             .unwrap_or(validity)
             .into())
+    }
+
+    fn query_comp_cntr_caps(&self) -> Result<rdma::comp_cntr::Caps> {
+        Ok(comp_cntr::caps(self))
+    }
+
+    fn is_alive(&self) -> bool {
+        self.check_health()
+    }
+
+    fn hw_device_stats_names(&self) -> impl Iterator<Item = &'static CStr> {
+        self.device_counters()
+    }
+
+    fn hw_port_stats_names(&self) -> impl Iterator<Item = &'static CStr> {
+        self.port_counters()
+    }
+
+    fn get_hw_stats(&self, scope: rdma::StatsScope, values: &mut [u64]) -> Result {
+        self.read_counters(scope, values)
+    }
+
+    fn post_send<'r>(
+        qp: &Qp<'a>,
+        wrs: impl Iterator<Item = wr::SendWr<'r, Ah<'a>, Mr<'a>>>,
+    ) -> Result
+    where
+        Self: 'r,
+    {
+        qp.kernel().ok_or(EINVAL)?.post_send(wrs)
+    }
+
+    fn post_recv<'r>(qp: &Qp<'a>, wrs: impl Iterator<Item = wr::RecvWr<'r>>) -> Result {
+        qp.kernel().ok_or(EINVAL)?.post_recv(wrs)
+    }
+
+    fn poll_cq(cq: &Cq<'a>, completions: &mut rdma::wc::Completions<'_>) -> Result {
+        cq.kernel().ok_or(EINVAL)?.poll(completions);
+        Ok(())
+    }
+
+    fn req_notify_cq(cq: &Cq<'a>, notify: rdma::wc::CqNotify) -> Result<bool> {
+        let solicited_only = notify == rdma::wc::CqNotify::Solicited;
+        cq.kernel().ok_or(EINVAL)?.arm(solicited_only)
+    }
+
+    fn get_dma_mr(
+        &self,
+        pd: &Pd<'a>,
+        access: AccessFlags,
+        keys: &mut Keys,
+    ) -> impl PinInit<Mr<'a>, Error> {
+        self.keyed(Mr::for_dma(self, pd, access), keys)
+    }
+
+    fn alloc_mr(
+        &self,
+        pd: &Pd<'a>,
+        max_num_sg: u32,
+        keys: &mut Keys,
+    ) -> impl PinInit<Mr<'a>, Error> {
+        self.keyed(Mr::for_fast_registration(self, pd, max_num_sg), keys)
+    }
+
+    fn set_page(mr: &Mr<'a>, index: usize, address: DmaAddress) -> Result {
+        mr.set_page(index, address)
     }
 }
 

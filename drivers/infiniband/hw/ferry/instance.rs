@@ -62,7 +62,7 @@ impl<'a> Instance<'a> {
     ) -> Result<Self> {
         #[expect(unsafe_code)]
         // SAFETY: It is dropped here or with the instance, and so at unbind at the latest.
-        let mut interrupts = unsafe { MsixVectors::new(pci, 1 + support::online_cpus()) }?;
+        let mut interrupts = unsafe { MsixVectors::new(pci, 1 + support::num_online_cpus()) }?;
         let hardware = Hardware::new(pci, registers, basics)?;
         let reset_on_shutdown = ResetOnShutdown::new(shutdown, &hardware)?;
         let events = (kind == Kind::Roce).then(roce::Events::new).transpose()?;

@@ -4,5 +4,4 @@
 //! kernel.
 
 pub(crate) mod cq;
-pub(crate) mod operations;
 pub(crate) mod work;

@@ -24,7 +24,6 @@ use crate::{
         handle::{Create, Handle},
         hardware::{Hardware, Name, Names},
     },
-    kverbs::operations::kernel_verbs,
     verbs::{
         device::Ferry,
         mr::{access_bits, Mr},
@@ -32,22 +31,27 @@ use crate::{
     }, //
 };
 use context::Context;
+use core::fmt;
 use cq::Cq;
 use ferry_abi::{
     admin::{AqEntry, DeallocPd, FeatureId, GetFeature, Key},
     roce::{self, access, admin::*, io::AddressVector, user}, //
 };
-use kernel::{prelude::*, sync::Arc};
+use kernel::{dma::DmaAddress, prelude::*, sync::Arc};
 use qp::Qp;
-use rdma::{wr, Access, AccessFlags, AhAttr, Caller, CqInit, Gid, Keys, Udata, User, UserMemory};
+use rdma::{
+    ioctl::OutputAttr, wr, Access, AccessFlags, AhAttr, Caller, CqInit, DriverAttrs, Gid, Keys,
+    Udata, User, UserMemory,
+};
 use srq::Srq;
+use zerocopy::Immutable;
 
 /// What a region can allow. No memory here is known to be persistent.
 const ACCESS: u8 = !(access::FLUSH_PERSISTENT | access::ON_DEMAND);
 
 /// The device finds out for itself how large a region's pages are.
 fn region_access(flags: AccessFlags) -> Result<u8> {
-    access_bits(flags & !Access::HugePages, ACCESS)
+    access_bits(flags & !Access::Hugetlb, ACCESS)
 }
 
 pub(crate) struct Specific {
@@ -79,23 +83,10 @@ impl Specific {
 
 pub(crate) fn builder(roce: Roce<'_>) -> Result<rdma::Builder<'_, Roce<'_>>> {
     let (events, mac) = (roce.specific.events.clone(), roce.specific.feature.mac);
-    let builder = roce.builder(rdma::NodeType::ChannelAdapter)?;
+    let builder = roce.builder(rdma::NodeType::IbCa, Some(c"Ferry RoCE"))?;
     #[cfg(CONFIG_INFINIBAND_ON_DEMAND_PAGING)]
-    let builder = builder.on_demand(&events.regions);
-    let builder = builder
-        .performance_management()
-        .cq_moderation()
-        .xrc()
-        .multicast()
-        .windows()
-        .resize_cq()
-        .reregistration()
-        .ah_query()
-        .firmware()
-        .description(c"Ferry RoCE")
-        .resources()
-        .srq_resources();
-    builder.context_query()?.roce(&events.port, mac)
+    let builder = builder.odp(&events.regions);
+    builder.xrc().mw().roce(&events.port, mac)
 }
 
 #[vtable]
@@ -103,6 +94,10 @@ impl<'a> rdma::Operations for Roce<'a> {
     const DRIVER_ID: u32 = user::DRIVER_ID;
     const ABI_VERSION: u32 = user::UVERBS_ABI_VERSION;
     const AH_MAY_SLEEP: bool = false;
+    const SUPPORTS_DMABUF: bool = true;
+    const QUERY_UCONTEXT_ATTR: Option<OutputAttr> = Some(
+        OutputAttr::new::<user::AllocUcontextResp>(user::ATTR_QUERY_CONTEXT_RESP),
+    );
 
     type Context = Context<'a>;
     type Pd = Pd<'a>;
@@ -220,29 +215,25 @@ impl<'a> rdma::Operations for Roce<'a> {
     fn note_refusal(&self, call: rdma::Refused) {
         self.count_refusal(call);
     }
-}
 
-kernel_verbs!(Roce);
-
-impl rdma::roce::Roce for Roce<'_> {
-    fn set_gid(&self, index: u16, gid: Option<Gid>) -> Result {
+    fn del_gid(&self, index: u16) -> Result {
         self.hardware.run(&SetGid {
-            gid: gid.unwrap_or_default().0,
+            gid: Gid::default().0,
             index: index.into(),
             mac: self.specific.feature.mac,
             vlan_id: 0,
         })
     }
 
-    fn add_gid(&self, index: u16, entry: &rdma::roce::GidEntry) -> Result {
+    fn add_gid(&self, index: u16, entry: &rdma::roce::GidAttr) -> Result {
         match entry.gid_type {
-            rdma::roce::GidType::RoceV2 => self.hardware.run(&SetGid {
+            rdma::roce::GidType::RoceUdpEncap => self.hardware.run(&SetGid {
                 gid: entry.gid.0,
                 index: index.into(),
-                mac: entry.mac,
-                vlan_id: entry.vlan.unwrap_or(0),
+                mac: entry.smac,
+                vlan_id: entry.vlan_id.unwrap_or(0),
             }),
-            _ => Err(EOPNOTSUPP),
+            rdma::roce::GidType::Roce => Err(EOPNOTSUPP),
         }
     }
 
@@ -251,10 +242,8 @@ impl rdma::roce::Roce for Roce<'_> {
         // After a failure, which is logged, the device keeps the MTU that it had.
         let _ = self.hardware.run(&SetMtu { mtu });
     }
-}
 
-impl<'a> rdma::Reregistration for Roce<'a> {
-    fn change_mr(&self, mr: &Mr<'a>, pd: &Pd<'a>, access: AccessFlags) -> Result {
+    fn rereg_user_mr(&self, mr: &Mr<'a>, pd: &Pd<'a>, access: AccessFlags) -> Result {
         let (pd, access) = (pd.id()?, region_access(access)?);
         mr.change(pd, |key| {
             let command = ModifyMr {
@@ -269,16 +258,12 @@ impl<'a> rdma::Reregistration for Roce<'a> {
                 .map_err(|failure| failure.into_error(EBUSY))
         })
     }
-}
 
-impl<'a> rdma::ResizeCq for Roce<'a> {
-    fn resize_cq(&self, cq: &Cq<'a>, entries: u32, udata: &Udata) -> Result<u32> {
+    fn resize_user_cq(&self, cq: &Cq<'a>, entries: u32, udata: &Udata) -> Result<u32> {
         cq.resize(self, entries, udata)
     }
-}
 
-impl<'a> rdma::CqModeration for Roce<'a> {
-    fn moderate_cq(&self, cq: &Cq<'a>, count: u16, period: u16) -> Result {
+    fn modify_cq(&self, cq: &Cq<'a>, count: u16, period: u16) -> Result {
         self.hardware.run(&ModerateCq {
             cqn: cq.id()?,
             cq_count: count,
@@ -286,9 +271,145 @@ impl<'a> rdma::CqModeration for Roce<'a> {
             reserved: 0,
         })
     }
+
+    fn attach_mcast(&self, qp: &Qp<'a>, Gid(gid): Gid) -> Result {
+        self.hardware.run(&AttachMcast {
+            gid,
+            qp_num: qp.number()?,
+        })
+    }
+
+    fn detach_mcast(&self, qp: &Qp<'a>, Gid(gid): Gid) {
+        // After a failure, which is logged, the QP stays in the group until it is destroyed.
+        let _ = qp
+            .number()
+            .and_then(|qp| self.hardware.run(&DetachMcast { gid, qp_num: qp }));
+    }
+
+    fn query_ucontext(&self, context: &Context<'a>) -> Result<impl IntoBytes + Immutable> {
+        Ok(context.response)
+    }
+
+    fn get_dev_fw_str(&self, out: &mut dyn fmt::Write) -> fmt::Result {
+        write!(out, "{}.0.0", self.specific.feature.version)
+    }
+
+    fn query_ah(&self, ah: &AddressVector) -> Result<AhAttr> {
+        Ok(address::decode(ah))
+    }
+
+    fn query_port_counters(&self, _: u32) -> Result<rdma::pma::PortCounters> {
+        counters::port_counters(&self.hardware)
+    }
+
+    fn fill_res_cq_entry(&self, cq: &Cq<'a>, attrs: &mut DriverAttrs) -> Result {
+        details::describe_cq(cq, attrs)
+    }
+
+    fn fill_res_qp_entry(&self, qp: &Qp<'a>, attrs: &mut DriverAttrs) -> Result {
+        details::describe_qp(qp, attrs)
+    }
+
+    fn fill_res_mr_entry(&self, mr: &Mr<'a>, attrs: &mut DriverAttrs) -> Result {
+        details::describe_mr(mr, attrs)
+    }
+
+    #[cfg(CONFIG_INFINIBAND_ON_DEMAND_PAGING)]
+    fn reg_odp_mr(
+        &self,
+        pd: &Pd<'a>,
+        iova: u64,
+        length: u64,
+        access: AccessFlags,
+        keys: &mut Keys,
+    ) -> impl PinInit<Mr<'a>, Error> {
+        self.keyed(paging::register(self, pd, iova, length, access), keys)
+    }
+
+    #[cfg(CONFIG_INFINIBAND_ON_DEMAND_PAGING)]
+    fn map_pages(
+        mr: &Mr<'a>,
+        iova: u64,
+        pages: &mut dyn Iterator<Item = Option<rdma::odp::Page>>,
+    ) -> Result {
+        paging::map_pages(mr, iova, pages)
+    }
+
+    #[cfg(CONFIG_INFINIBAND_ON_DEMAND_PAGING)]
+    fn unmap_pages(mr: &Mr<'a>, iova: u64, length: u64) {
+        mr.unmap_pages(iova, length);
+    }
+
+    #[cfg(CONFIG_INFINIBAND_ON_DEMAND_PAGING)]
+    fn resolve_fault(mr: &Mr<'a>, token: u32, result: Result) {
+        paging::resolve_fault(mr, token, result);
+    }
+
+    fn is_alive(&self) -> bool {
+        self.check_health()
+    }
+
+    fn hw_device_stats_names(&self) -> impl Iterator<Item = &'static CStr> {
+        self.device_counters()
+    }
+
+    fn hw_port_stats_names(&self) -> impl Iterator<Item = &'static CStr> {
+        self.port_counters()
+    }
+
+    fn get_hw_stats(&self, scope: rdma::StatsScope, values: &mut [u64]) -> Result {
+        self.read_counters(scope, values)
+    }
+
+    fn post_send<'r>(
+        qp: &Qp<'a>,
+        wrs: impl Iterator<Item = wr::SendWr<'r, AddressVector, Mr<'a>>>,
+    ) -> Result
+    where
+        Self: 'r,
+    {
+        qp.kernel().ok_or(EINVAL)?.post_send(wrs)
+    }
+
+    fn post_recv<'r>(qp: &Qp<'a>, wrs: impl Iterator<Item = wr::RecvWr<'r>>) -> Result {
+        qp.kernel().ok_or(EINVAL)?.post_recv(wrs)
+    }
+
+    fn poll_cq(cq: &Cq<'a>, completions: &mut rdma::wc::Completions<'_>) -> Result {
+        cq.kernel().ok_or(EINVAL)?.poll(completions);
+        Ok(())
+    }
+
+    fn req_notify_cq(cq: &Cq<'a>, notify: rdma::wc::CqNotify) -> Result<bool> {
+        let solicited_only = notify == rdma::wc::CqNotify::Solicited;
+        cq.kernel().ok_or(EINVAL)?.arm(solicited_only)
+    }
+
+    fn get_dma_mr(
+        &self,
+        pd: &Pd<'a>,
+        access: AccessFlags,
+        keys: &mut Keys,
+    ) -> impl PinInit<Mr<'a>, Error> {
+        self.keyed(Mr::for_dma(self, pd, access), keys)
+    }
+
+    fn alloc_mr(
+        &self,
+        pd: &Pd<'a>,
+        max_num_sg: u32,
+        keys: &mut Keys,
+    ) -> impl PinInit<Mr<'a>, Error> {
+        self.keyed(Mr::for_fast_registration(self, pd, max_num_sg), keys)
+    }
+
+    fn set_page(mr: &Mr<'a>, index: usize, address: DmaAddress) -> Result {
+        mr.set_page(index, address)
+    }
 }
 
-impl<'a> rdma::srq::SharedReceive for Roce<'a> {
+#[vtable]
+impl<'a> rdma::SrqOperations for Roce<'a> {
     type Srq = Srq<'a>;
 
     fn create_srq(
@@ -317,11 +438,15 @@ impl<'a> rdma::srq::SharedReceive for Roce<'a> {
         srq.query()
     }
 
-    fn post_srq_recv<'r>(srq: &Srq<'a>, requests: impl Iterator<Item = wr::Recv<'r>>) -> Result {
+    fn post_srq_recv<'r>(srq: &Srq<'a>, requests: impl Iterator<Item = wr::RecvWr<'r>>) -> Result {
         srq.kernel().ok_or(EINVAL)?.lock().post(requests)
     }
 
-    fn create_qp_on(
+    fn fill_res_srq_entry(&self, srq: &Srq<'a>, attrs: &mut DriverAttrs) -> Result {
+        details::describe_srq(srq, attrs)
+    }
+
+    fn create_qp_with_srq(
         &self,
         srq: &Srq<'a>,
         init: &mut rdma::qp::Init<'_, Self>,
@@ -339,7 +464,7 @@ impl Create for AllocXrcd {
     }
 }
 
-impl<'a> rdma::Xrc for Roce<'a> {
+impl<'a> rdma::XrcOperations for Roce<'a> {
     type Xrcd = Handle<'a, DeallocXrcd>;
 
     fn alloc_xrcd(&self) -> impl PinInit<Self::Xrcd, Error> {
@@ -357,7 +482,7 @@ impl<'a> rdma::Xrc for Roce<'a> {
         xrc.and_then(|xrc| Srq::new(self, Some(xrc), init, user.map(|user| user.udata())))
     }
 
-    fn create_target_qp(
+    fn create_xrc_tgt_qp(
         &self,
         xrcd: &Self::Xrcd,
         reference: rdma::qp::Ref,
@@ -373,22 +498,6 @@ impl<'a> rdma::Xrc for Roce<'a> {
     }
 }
 
-impl<'a> rdma::Multicast for Roce<'a> {
-    fn attach(&self, qp: &Qp<'a>, Gid(gid): Gid) -> Result {
-        self.hardware.run(&AttachMcast {
-            gid,
-            qp_num: qp.number()?,
-        })
-    }
-
-    fn detach(&self, qp: &Qp<'a>, Gid(gid): Gid) {
-        // After a failure, which is logged, the QP stays in the group until it is destroyed.
-        let _ = qp
-            .number()
-            .and_then(|qp| self.hardware.run(&DetachMcast { gid, qp_num: qp }));
-    }
-}
-
 impl Create for AllocMw {
     type Destroy = DeallocMw;
 
@@ -401,13 +510,13 @@ impl Create for AllocMw {
     }
 }
 
-impl<'a> rdma::Windows for Roce<'a> {
+impl<'a> rdma::MwOperations for Roce<'a> {
     type Mw = Handle<'a, DeallocMw>;
 
     fn alloc_mw(
         &self,
         pd: &Pd<'a>,
-        kind: rdma::WindowType,
+        kind: rdma::MwType,
         key: &mut u32,
     ) -> impl PinInit<Self::Mw, Error> {
         pd.id().and_then(|pd| {
@@ -421,14 +530,5 @@ impl<'a> rdma::Windows for Roce<'a> {
 
     fn try_dealloc_mw(&self, mw: &Self::Mw) -> Result {
         mw.try_destroy()
-    }
-}
-
-impl<'a> rdma::ContextQuery for Roce<'a> {
-    const ANSWER: u16 = user::ATTR_QUERY_CONTEXT_RESP;
-    type Answer = user::AllocUcontextResp;
-
-    fn query_context(&self, context: &Context<'a>) -> user::AllocUcontextResp {
-        context.response
     }
 }

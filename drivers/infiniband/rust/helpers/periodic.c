@@ -1,4 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0
+/*
+ * Helpers for support/periodic.rs, which runs work that repeats.
+ */
 
 #include <linux/workqueue.h>
 
@@ -6,6 +9,7 @@ __rust_helper void rust_helper_init_periodic_work(struct delayed_work *work, wor
 						  struct lock_class_key *key)
 {
 	INIT_DELAYED_WORK(work, function);
+	/* INIT_DELAYED_WORK() has given every caller the same lockdep class. */
 	lockdep_init_map(&work->work.lockdep_map, "(work_completion)periodic", key, 0);
 }
 

@@ -1,8 +1,11 @@
 // SPDX-License-Identifier: GPL-2.0
+/*
+ * Helpers for the RDMA core's inline functions and macros, and for the few others that the
+ * crate's verbs need.
+ */
 
 #include <linux/mmu_notifier.h>
 #include <linux/netdevice.h>
-#include <linux/ratelimit.h>
 #include <linux/scatterlist.h>
 #include <linux/workqueue.h>
 #include <net/netlink.h>
@@ -80,13 +83,14 @@ __rust_helper size_t rust_helper_ib_umem_num_dma_blocks(struct ib_umem *umem, un
 	return ib_umem_num_dma_blocks(umem, size);
 }
 
-/* Copies the DMA addresses and lengths of `count` entries, and returns the entry after them. */
+/* Copies the DMA address and the length of @count entries, and returns the entry after them. */
 __rust_helper struct scatterlist *rust_helper_rdma_sg_read(struct scatterlist *sg, size_t count,
 							   u64 (*ranges)[2])
 {
-	for (size_t i = 0; i < count; i++, sg = sg_next(sg)) {
+	for (size_t i = 0; i < count; i++) {
 		ranges[i][0] = sg_dma_address(sg);
 		ranges[i][1] = sg_dma_len(sg);
+		sg = sg_next(sg);
 	}
 	return sg;
 }
@@ -101,7 +105,10 @@ __rust_helper struct net_device *rust_helper_netdev_notifier_info_to_dev(const v
 	return netdev_notifier_info_to_dev(info);
 }
 
-/* An interface that is made by netlink can inherit the address of the one below it. */
+/*
+ * Returns whether @netdev is the physical interface whose permanent address is @mac. A virtual one,
+ * which has rtnl_link_ops, can inherit that address from the interface below it.
+ */
 __rust_helper bool rust_helper_rdma_netdev_is_port(const struct net_device *netdev, const u8 *mac)
 {
 	return !netdev->rtnl_link_ops && netdev->addr_len == ETH_ALEN &&
@@ -113,6 +120,7 @@ __rust_helper enum ib_port_state rust_helper_ib_get_curr_port_state(struct net_d
 	return ib_get_curr_port_state(netdev);
 }
 
+/* Returns the largest InfiniBand MTU that fits a frame of @netdev, in bytes, or -1 if none does. */
 __rust_helper int rust_helper_rdma_netdev_mtu(const struct net_device *netdev)
 {
 	return ib_mtu_enum_to_int(iboe_get_mtu(netdev->mtu));
@@ -128,15 +136,20 @@ __rust_helper void rust_helper_nla_nest_end(struct sk_buff *message, struct nlat
 	nla_nest_end(message, start);
 }
 
+/* Maps all of @entry, whose device pages start at @pfn. */
 __rust_helper int rust_helper_rdma_user_mmap_entry_io(struct ib_ucontext *context,
 						      struct vm_area_struct *vma, unsigned long pfn,
-						      bool combine,
+						      bool write_combining,
 						      struct rdma_user_mmap_entry *entry)
 {
-	return rdma_user_mmap_io(context, vma, pfn, entry->npages << PAGE_SHIFT,
-				 combine ? pgprot_writecombine(vma->vm_page_prot) :
-					   pgprot_noncached(vma->vm_page_prot),
-				 entry);
+	unsigned long size = entry->npages << PAGE_SHIFT;
+	pgprot_t prot;
+
+	if (write_combining)
+		prot = pgprot_writecombine(vma->vm_page_prot);
+	else
+		prot = pgprot_noncached(vma->vm_page_prot);
+	return rdma_user_mmap_io(context, vma, pfn, size, prot, entry);
 }
 
 __rust_helper void rust_helper_rdma_init_notify_work(struct work_struct *work, work_func_t function)
@@ -144,7 +157,7 @@ __rust_helper void rust_helper_rdma_init_notify_work(struct work_struct *work, w
 	INIT_WORK(work, function);
 }
 
-/* Storage completes through it, and so reclaim waits for it. */
+/* Storage clients' I/O completes through this workqueue, so memory reclaim can wait for it. */
 __rust_helper struct workqueue_struct *rust_helper_rdma_alloc_notify_queue(void)
 {
 	return alloc_workqueue("rdma_notify", WQ_MEM_RECLAIM | WQ_HIGHPRI | WQ_PERCPU, 0);
@@ -153,13 +166,6 @@ __rust_helper struct workqueue_struct *rust_helper_rdma_alloc_notify_queue(void)
 __rust_helper bool rust_helper_queue_work(struct workqueue_struct *queue, struct work_struct *work)
 {
 	return queue_work(queue, work);
-}
-
-__rust_helper int rust_helper_rdma_ratelimit(void)
-{
-	static DEFINE_RATELIMIT_STATE(state, DEFAULT_RATELIMIT_INTERVAL, DEFAULT_RATELIMIT_BURST);
-
-	return ___ratelimit(&state, "rdma");
 }
 
 #ifdef CONFIG_INFINIBAND_ON_DEMAND_PAGING
@@ -175,7 +181,7 @@ __rust_helper void rust_helper_mmu_interval_set_seq(struct mmu_interval_notifier
 	mmu_interval_set_seq(notifier, sequence);
 }
 
-/* Apart from init_work, because each INIT_WORK has a lockdep class of its own. */
+/* This has its own INIT_WORK(), so that fault work and notify work get two lockdep classes. */
 __rust_helper void rust_helper_rdma_init_fault_work(struct work_struct *work, work_func_t function)
 {
 	INIT_WORK(work, function);

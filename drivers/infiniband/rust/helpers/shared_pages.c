@@ -1,4 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0
+/*
+ * Helpers for support/shared_pages.rs, which maps pages that a process shares for DMA.
+ */
 
 #include <linux/dma-mapping.h>
 #include <linux/gfp.h>

@@ -1,6 +1,10 @@
 // SPDX-License-Identifier: GPL-2.0
+/*
+ * Helpers for support/system.rs, which tells facts about the running kernel.
+ */
 
 #include <linux/cpumask.h>
+#include <linux/ratelimit.h>
 #include <linux/utsname.h>
 #include <linux/version.h>
 
@@ -17,4 +21,12 @@ __rust_helper unsigned int rust_helper_num_online_cpus(void)
 __rust_helper u32 rust_helper_linux_version_code(void)
 {
 	return LINUX_VERSION_CODE;
+}
+
+/* Returns nonzero if a message may be printed. All callers share one limit. */
+__rust_helper int rust_helper_rdma_ratelimit(void)
+{
+	static DEFINE_RATELIMIT_STATE(state, DEFAULT_RATELIMIT_INTERVAL, DEFAULT_RATELIMIT_BURST);
+
+	return ___ratelimit(&state, "rdma");
 }

@@ -1,8 +1,10 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Turning a PCI device's DMA on and off.
+//! Turns a PCI device's DMA on and off.
+//!
+//! C header: [`include/linux/pci.h`](srctree/include/linux/pci.h)
 
-use super::AsRaw;
+use super::raw::AsRaw;
 use crate::bindings;
 use kernel::{
     device::{Bound, Core},
@@ -11,7 +13,10 @@ use kernel::{
     prelude::*, //
 };
 
-/// A device that is enabled and may do DMA. Dropping this disables it.
+/// What a read of configuration space gives if the device is gone.
+const NO_RESPONSE: u16 = 0xffff;
+
+/// A PCI device that has been enabled, and made a bus master. Dropping this disables the device.
 pub struct BusMaster<'a>(&'a pci::Device<Bound>);
 
 impl<'a> BusMaster<'a> {
@@ -22,33 +27,33 @@ impl<'a> BusMaster<'a> {
         Ok(Self(device))
     }
 
-    /// Allows DMA again. The device must have been reset since it was stopped.
+    /// Allows DMA again after [`Self::stop`]. The device must have been reset in between.
     pub fn start(&self) {
-        // SAFETY: The device is valid and enabled.
+        // SAFETY: The device is valid, and `enable` has enabled it.
         unsafe { bindings::pci_set_master(self.0.as_raw()) };
     }
 
-    /// Resets the function by PCI's means, which need no help from it.
+    /// Resets the PCI function by a means of the PCI core, which needs no help from the device.
     ///
-    /// It fails if there are none, and while the PCI core is calling the driver.
+    /// Fails if the function has no such means or is gone, and while the PCI core is calling the
+    /// driver.
     pub fn reset_function(&self) -> Result {
         // SAFETY: The device is valid.
         to_result(unsafe { bindings::pci_try_reset_if_present(self.0.as_raw()) })
     }
 
-    /// Forbids DMA, and says whether the device has obeyed or is gone.
+    /// Forbids DMA. Returns whether the device has stopped being a bus master, or is gone.
     pub fn stop(&self) -> bool {
-        let mut command = u16::MAX;
-        // SAFETY: The device is valid. The read also pushes out the device's earlier writes.
-        unsafe {
-            bindings::pci_clear_master(self.0.as_raw());
-            bindings::pci_read_config_word(
-                self.0.as_raw(),
-                bindings::PCI_COMMAND as c_int,
-                &mut command,
-            );
-        }
-        command == u16::MAX || u32::from(command) & bindings::PCI_COMMAND_MASTER == 0
+        let device = self.0.as_raw();
+        // SAFETY: The device is valid.
+        unsafe { bindings::pci_clear_master(device) };
+
+        // The completion of this read also pushes out the device's earlier writes.
+        let mut command = NO_RESPONSE;
+        let offset = bindings::PCI_COMMAND as c_int;
+        // SAFETY: The device is valid, and `command` is valid for writes.
+        unsafe { bindings::pci_read_config_word(device, offset, &mut command) };
+        command == NO_RESPONSE || u32::from(command) & bindings::PCI_COMMAND_MASTER == 0
     }
 }
 

@@ -1,30 +1,33 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! A value that need not be dropped.
+//! A value that its owner can decide to leak.
 
 use core::{
     mem::ManuallyDrop,
     ops::{Deref, DerefMut}, //
 };
 
-/// A value that its owner can decide not to drop, such as memory that a device will not let go of.
+/// A value that is dropped as usual, unless its owner calls [`Self::leak`] first.
+///
+/// A driver keeps DMA memory in one. If the device cannot be made to let go of the memory, leaking
+/// it is the only safe course.
 pub struct Leakable<T> {
     value: ManuallyDrop<T>,
-    leak: bool,
+    is_leaked: bool,
 }
 
 impl<T> Leakable<T> {
-    /// Wraps `value`, which is dropped as usual unless [`Self::leak`] is called.
+    /// Wraps `value`.
     pub fn new(value: T) -> Self {
         Self {
             value: ManuallyDrop::new(value),
-            leak: false,
+            is_leaked: false,
         }
     }
 
-    /// The value will never be dropped.
+    /// Makes sure that the value is never dropped. It can still be used.
     pub fn leak(&mut self) {
-        self.leak = true;
+        self.is_leaked = true;
     }
 }
 
@@ -44,7 +47,7 @@ impl<T> DerefMut for Leakable<T> {
 
 impl<T> Drop for Leakable<T> {
     fn drop(&mut self) {
-        if !self.leak {
+        if !self.is_leaked {
             // SAFETY: This is the only place that drops the value, and nothing uses it afterwards.
             unsafe { ManuallyDrop::drop(&mut self.value) };
         }

@@ -1,7 +1,13 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! MSI-X vectors together with their handlers.
+//! Keeps a device's MSI-X vectors and their interrupt handlers in one value.
+//!
+//! In the `kernel` crate a handler's registration borrows the vectors, so one structure cannot hold
+//! both.
+//!
+//! C header: [`include/linux/pci.h`](srctree/include/linux/pci.h)
 
+use core::mem;
 use kernel::{
     device::Bound,
     irq,
@@ -22,43 +28,51 @@ pub struct MsixVectors<'a, H: irq::Handler> {
 }
 
 impl<'a, H: irq::Handler + 'a> MsixVectors<'a, H> {
-    /// Allocates at least one vector and at most `most`.
+    /// Allocates at least one vector, and at most `max_vectors`.
     ///
     /// # Safety
     ///
     /// The result must be dropped, not forgotten, before `'a` ends.
-    pub unsafe fn new(device: &'a pci::Device<Bound>, most: u32) -> Result<Self> {
-        let vectors = device.alloc_irq_vectors(1, most, IrqTypes::default().with(IrqType::MsiX))?;
+    pub unsafe fn new(device: &'a pci::Device<Bound>, max_vectors: u32) -> Result<Self> {
+        let irq_types = IrqTypes::default().with(IrqType::MsiX);
+        let vectors = device.alloc_irq_vectors(1, max_vectors, irq_types)?;
+        // INVARIANT: There is no handler yet.
         Ok(Self {
             handlers: KVec::with_capacity(vectors.len(), GFP_KERNEL)?,
             vectors,
         })
     }
 
-    /// The number of the next vector that has no handler, if there is one.
+    /// Returns the number of the first vector that has no handler, if there is such a vector.
     pub fn next_free(&self) -> Option<usize> {
-        Some(self.handlers.len()).filter(|&next| next < self.vectors.len())
+        let next = self.handlers.len();
+        (next < self.vectors.len()).then_some(next)
     }
 
-    /// Gives `handler` to the [next free](Self::next_free) vector.
+    /// Registers `handler` for the [next free](Self::next_free) vector, or fails with `ENOSPC`.
     pub fn push(&mut self, name: &'static CStr, handler: H) -> Result {
-        let request: irq::IrqRequest<'_> =
-            self.vectors.index(self.next_free().ok_or(ENOSPC)?)?.into();
-        // SAFETY: Only the lifetime changes. The request holds a number, which is valid until
-        // `vectors` is dropped, and by the type's invariant its registration goes before that.
+        let vector = self.next_free().ok_or(ENOSPC)?;
+        let request: irq::IrqRequest<'_> = self.vectors.index(vector)?.into();
+        // SAFETY: Only the lifetime changes. The request holds an IRQ number, which is valid until
+        // `vectors` is dropped. By the type's invariant, the registration is dropped before that.
         let request =
-            unsafe { core::mem::transmute::<irq::IrqRequest<'_>, irq::IrqRequest<'a>>(request) };
-        // SAFETY: The registration is dropped with `self`, which `new`'s caller does not forget.
+            unsafe { mem::transmute::<irq::IrqRequest<'_>, irq::IrqRequest<'a>>(request) };
+        // SAFETY: The registration is dropped with `self`, which the caller of `new` has promised
+        // not to forget.
         let registration =
             unsafe { irq::Registration::new(request, irq::Flags::TRIGGER_NONE, name, Ok(handler)) };
-        Ok(self
-            .handlers
-            .push(KBox::pin_init(registration, GFP_KERNEL)?, GFP_KERNEL)?)
+        let registration = KBox::pin_init(registration, GFP_KERNEL)?;
+        // INVARIANT: The registration is for the vector whose number is its index.
+        self.handlers.push(registration, GFP_KERNEL)?;
+        Ok(())
     }
 }
 
 impl<H: irq::Handler> Drop for MsixVectors<'_, H> {
     fn drop(&mut self) {
-        while self.handlers.pop().is_some() {}
+        // The vector's own drop would free the first handler first.
+        while let Some(handler) = self.handlers.pop() {
+            drop(handler);
+        }
     }
 }

@@ -1,6 +1,10 @@
 // SPDX-License-Identifier: GPL-2.0
 
 //! Work that repeats, and that may borrow from a bound device.
+//!
+//! The `kernel` crate's work items must be `'static`, which a driver's data is not.
+//!
+//! C header: [`include/linux/workqueue.h`](srctree/include/linux/workqueue.h)
 
 use crate::bindings;
 use kernel::{
@@ -10,12 +14,13 @@ use kernel::{
     types::Opaque, //
 };
 
-/// What a [`Periodic`] does.
+/// What a [`Periodic`] runs.
 pub trait Job: Sync {
-    /// The time from the end of one run to the start of the next.
+    /// The time from the end of one run to the start of the next, in milliseconds.
     const PERIOD_MS: u32;
 
-    /// Says whether to run again. It may sleep, and never runs twice at once.
+    /// Runs the job, and returns whether to run it again. It may sleep, and never runs twice at
+    /// once.
     fn run(&self) -> bool;
 }
 
@@ -23,20 +28,20 @@ pub trait Job: Sync {
 #[pin_data(PinnedDrop)]
 #[repr(C)]
 pub struct Periodic<J: Job> {
-    /// First, so that the work's address is that of the whole.
+    /// It comes first, so that its address is that of the whole.
     #[pin]
     work: Opaque<bindings::delayed_work>,
     #[pin]
     job: J,
 }
 
-// SAFETY: The workqueue's functions can be called from any thread.
+// SAFETY: Any thread can queue and cancel `work`, and the job is `Send`.
 unsafe impl<J: Job + Send> Send for Periodic<J> {}
 // SAFETY: The workqueue's functions do their own locking, and a job is `Sync`.
 unsafe impl<J: Job> Sync for Periodic<J> {}
 
 impl<J: Job> Periodic<J> {
-    /// Wraps `job`. Lockdep knows the work by `class`, which is from `static_lock_class!`.
+    /// Wraps `job`. `class` is the work's lockdep class, from `static_lock_class!`.
     pub fn new(
         job: impl PinInit<J, Error>,
         class: Pin<&'static LockClassKey>,
@@ -45,14 +50,12 @@ impl<J: Job> Periodic<J> {
             job <- job,
             work <- Opaque::ffi_init(|work| {
                 // SAFETY: The slot is valid for writes and pinned, and the class is static.
-                unsafe {
-                    bindings::init_periodic_work(work, Some(Self::run), class.as_ptr())
-                }
+                unsafe { bindings::init_periodic_work(work, Some(Self::run), class.as_ptr()) }
             }),
         })
     }
 
-    /// The job.
+    /// Returns the job.
     pub fn job(&self) -> &J {
         &self.job
     }
@@ -61,28 +64,31 @@ impl<J: Job> Periodic<J> {
     ///
     /// # Safety
     ///
-    /// This must be stopped or dropped, not forgotten, before the lifetimes in `J` end.
+    /// `self` must be stopped or dropped, not forgotten, before the lifetimes in `J` end.
     pub unsafe fn start(&self) {
         let delay = msecs_to_jiffies(J::PERIOD_MS);
         // SAFETY: The work is initialised and pinned, and `stop` cancels it before it is freed.
         unsafe { bindings::queue_periodic_work(self.work.get(), delay) };
     }
 
-    /// Waits for a run that is under way, and allows no further one.
+    /// Waits for a run that is under way, and cancels the next one.
     pub fn stop(&self) {
-        // SAFETY: The work is initialised. This also copes with work that queues itself.
+        // SAFETY: `new` has initialised the work. The function copes with work that queues itself.
         unsafe { bindings::cancel_delayed_work_sync(self.work.get()) };
     }
 
+    /// The function of `work`.
+    ///
     /// # Safety
     ///
-    /// Only for the workqueue to call, with the work of a `Self`.
+    /// `work` is part of the field of a `Self`, and a workqueue is running it.
     unsafe extern "C" fn run(work: *mut bindings::work_struct) {
-        // SAFETY: A `delayed_work` starts with its `work_struct`, and `Self` with its
-        // `delayed_work`. `stop` waits for this function before that is freed.
+        // SAFETY: A `delayed_work` starts with its `work_struct`, and a `Self` with its
+        // `delayed_work`. `stop` waits for this function before the `Self` is freed.
         let this = unsafe { &*work.cast::<Self>() };
-        if this.job.run() {
-            // SAFETY: Whoever started it has promised to stop it.
+        let run_again = this.job.run();
+        if run_again {
+            // SAFETY: The work runs only after a call of `start`, whose caller must stop it.
             unsafe { this.start() };
         }
     }

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Outside the tree, this takes the place of methods that the `kernel` crate keeps to itself.
+//! Reaches the C structure of a device, since the `kernel` crate keeps its own `as_raw` private.
 
 use crate::bindings;
 use kernel::{
@@ -8,10 +8,12 @@ use kernel::{
     pci, //
 };
 
-/// A transparent wrapper of a C structure that is `Opaque` in it.
+/// A type that is a `#[repr(transparent)]` wrapper of an `Opaque` C structure.
 pub(crate) trait AsRaw: Sized {
+    /// The C structure.
     type Raw;
 
+    /// Returns the address of the C structure.
     fn as_raw(&self) -> *mut Self::Raw {
         core::ptr::from_ref(self).cast_mut().cast()
     }

@@ -1,11 +1,13 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Hearing of a shutdown.
+//! The `shutdown` callback of `struct pci_driver`, which `kernel::pci::Driver` does not have.
+//!
+//! C header: [`include/linux/pci.h`](srctree/include/linux/pci.h)
 
 use crate::bindings;
 use core::marker::PhantomData;
 use kernel::{
-    device::CoreInternal,
+    device::{self, CoreInternal},
     driver,
     pci,
     prelude::*,
@@ -14,14 +16,14 @@ use kernel::{
 
 /// A PCI driver that stops its devices before a reboot, a power-off or a kexec.
 pub trait Shutdown: pci::Driver {
-    /// Stops the device's DMA. The driver stays bound.
+    /// Stops a device's DMA. The driver stays bound to the device.
     fn shutdown(data: Pin<&Self::Data<'_>>);
 }
 
-/// Takes the place of [`pci::Adapter`] in `module_driver!`, for a driver with [`Shutdown`].
+/// Takes the place of [`pci::Adapter`] in `module_driver!`, for a driver that has [`Shutdown`].
 pub struct PciAdapter<T>(PhantomData<T>);
 
-// SAFETY: The layout is that of `pci::Adapter`, which does the registering.
+// SAFETY: The types and the offset are those of `pci::Adapter`, which does the registering.
 unsafe impl<T: Shutdown> driver::DriverLayout for PciAdapter<T> {
     type DriverType = bindings::pci_driver;
     type DriverData<'bound> = T::Data<'bound>;
@@ -29,36 +31,37 @@ unsafe impl<T: Shutdown> driver::DriverLayout for PciAdapter<T> {
         <pci::Adapter<T> as driver::DriverLayout>::DEVICE_DRIVER_OFFSET;
 }
 
-// SAFETY: Both functions pass straight on to `pci::Adapter`, which keeps the trait's promises.
+// SAFETY: Both functions call those of `pci::Adapter`, which meets the trait's requirements.
 unsafe impl<T: Shutdown> driver::RegistrationOps for PciAdapter<T> {
     unsafe fn register(
         driver: &Opaque<bindings::pci_driver>,
         name: &'static CStr,
         module: &'static ThisModule,
     ) -> Result {
-        // SAFETY: The driver is not registered yet, so its fields are ours to set. The caller
-        // meets the same requirements.
-        unsafe {
-            (*driver.get()).shutdown = Some(shutdown::<T>);
-            pci::Adapter::<T>::register(driver, name, module)
-        }
+        // SAFETY: The driver is not registered yet, so nothing else uses its fields.
+        unsafe { (*driver.get()).shutdown = Some(shutdown::<T>) };
+        // SAFETY: `driver` stays pinned and valid until `unregister`, as this trait requires of our
+        // caller too.
+        unsafe { pci::Adapter::<T>::register(driver, name, module) }
     }
 
     unsafe fn unregister(driver: &Opaque<bindings::pci_driver>) {
-        // SAFETY: The caller meets the same requirements.
+        // SAFETY: Our `register` has succeeded for `driver`, and so that of `pci::Adapter` has.
         unsafe { pci::Adapter::<T>::unregister(driver) }
     }
 }
 
+/// The `shutdown` callback.
+///
 /// # Safety
 ///
-/// Only for the PCI core to call, on a device that is bound to `T`.
+/// `device` is bound to `T`, and the PCI core is calling this with the device's lock held.
 unsafe extern "C" fn shutdown<T: Shutdown>(device: *mut bindings::pci_dev) {
-    // SAFETY: The core holds the device's lock, as in its other callbacks, and the probe has left
-    // a `T::Data`.
-    T::shutdown(unsafe {
-        (*device.cast::<pci::Device<CoreInternal<'_>>>())
-            .as_ref()
-            .drvdata_borrow()
-    });
+    // SAFETY: `pci::Device` is a transparent wrapper. This is a bus callback under the device's
+    // lock, which is what `CoreInternal` stands for.
+    let device = unsafe { &*device.cast::<pci::Device<CoreInternal<'_>>>() };
+    let device: &device::Device<CoreInternal<'_>> = device.as_ref();
+    // SAFETY: The device is bound to `T`, whose probe has stored a `T::Data`.
+    let data = unsafe { device.drvdata_borrow() };
+    T::shutdown(data);
 }

@@ -1,37 +1,55 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Facts about the running kernel, for devices that want to know.
+//! Facts about the running kernel that a device may ask for, and a rate limit for log messages.
+//!
+//! C headers:
+//! - [`include/linux/cpumask.h`](srctree/include/linux/cpumask.h)
+//! - [`include/linux/ratelimit.h`](srctree/include/linux/ratelimit.h)
+//! - [`include/linux/utsname.h`](srctree/include/linux/utsname.h)
 
 use crate::bindings;
 use kernel::prelude::*;
 
-/// The number of CPUs that are online.
-pub fn online_cpus() -> u32 {
-    // SAFETY: It only reads a counter.
+/// Returns the number of CPUs that are online.
+pub fn num_online_cpus() -> u32 {
+    // SAFETY: The function only reads a counter.
     unsafe { bindings::num_online_cpus() }
 }
 
-/// Which kernel is running.
-pub struct KernelName {
-    /// As `uname -r` has it.
-    pub release: &'static CStr,
-    /// As `uname -v` has it.
-    pub version: &'static CStr,
-    /// `LINUX_VERSION_CODE`.
-    pub code: u32,
+/// Returns whether to print a message that a device or a process can provoke at will.
+///
+/// All such messages share one rate limit. This works in any context.
+pub fn may_log() -> bool {
+    // SAFETY: The function does its own locking, and does not sleep.
+    unsafe { bindings::rdma_ratelimit() != 0 }
 }
 
-impl KernelName {
-    /// The running kernel's.
+/// The version of the running kernel, from `struct new_utsname`.
+pub struct Utsname {
+    /// What `uname -r` prints.
+    pub release: &'static CStr,
+    /// What `uname -v` prints.
+    pub version: &'static CStr,
+    /// `LINUX_VERSION_CODE`.
+    pub version_code: u32,
+}
+
+impl Utsname {
+    /// Returns the names of the initial UTS namespace.
     pub fn get() -> Self {
-        // SAFETY: The first namespace lasts for ever, and these two strings in it never change.
-        unsafe {
-            let names = bindings::init_utsname();
-            Self {
-                release: CStr::from_char_ptr((&raw const (*names).release).cast()),
-                version: CStr::from_char_ptr((&raw const (*names).version).cast()),
-                code: bindings::linux_version_code(),
-            }
+        // SAFETY: The function only returns the address of a static.
+        let names = unsafe { bindings::init_utsname() };
+        // SAFETY: `names` points to a static, so its field is in bounds.
+        let release = unsafe { &raw const (*names).release };
+        // SAFETY: `names` points to a static, so its field is in bounds.
+        let version = unsafe { &raw const (*names).version };
+        Self {
+            // SAFETY: `release` is a static string with a NUL, and never changes.
+            release: unsafe { CStr::from_char_ptr(release.cast()) },
+            // SAFETY: `version` is a static string with a NUL, and never changes after boot.
+            version: unsafe { CStr::from_char_ptr(version.cast()) },
+            // SAFETY: The function only returns a constant.
+            version_code: unsafe { bindings::linux_version_code() },
         }
     }
 }

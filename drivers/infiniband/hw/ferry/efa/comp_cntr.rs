@@ -10,22 +10,22 @@ use crate::hw::{
 use ferry_abi::{admin::*, user, Split64};
 use kernel::prelude::*;
 use rdma::{
-    comp_cntr::{Change, CompletionCounters, Entry, Limits, Operation, OperationSet},
+    comp_cntr::{AttachOp, AttachOps, Caps, Entry, ModifyOp, PerEntry},
     Umem,
     User,
     UserBuffer, //
 };
 
 /// For each operation, the events of each [`Entry`]. A peer's failures are not counted.
-const EVENTS: [(Operation, [u32; 2]); 6] = {
+const EVENTS: [(AttachOp, [u32; 2]); 6] = {
     use CounterEvent::*;
     [
-        (Operation::Send, [SendComp.bit(), SendCompErr.bit()]),
-        (Operation::Recv, [RecvComp.bit(), RecvCompErr.bit()]),
-        (Operation::Read, [ReadComp.bit(), ReadCompErr.bit()]),
-        (Operation::Write, [WriteComp.bit(), WriteCompErr.bit()]),
-        (Operation::RemoteRead, [RemoteReadComp.bit(), 0]),
-        (Operation::RemoteWrite, [RemoteWriteComp.bit(), 0]),
+        (AttachOp::Send, [SendComp.bit(), SendCompErr.bit()]),
+        (AttachOp::Recv, [RecvComp.bit(), RecvCompErr.bit()]),
+        (AttachOp::RdmaRead, [ReadComp.bit(), ReadCompErr.bit()]),
+        (AttachOp::RdmaWrite, [WriteComp.bit(), WriteCompErr.bit()]),
+        (AttachOp::RemoteRdmaRead, [RemoteReadComp.bit(), 0]),
+        (AttachOp::RemoteRdmaWrite, [RemoteWriteComp.bit(), 0]),
     ]
 };
 
@@ -49,22 +49,21 @@ impl Create for CreateEventCounter {
 }
 
 impl<'a> CompletionCounter<'a> {
-    fn new(efa: &Efa<'a>, buffers: [UserBuffer<'_>; 2], uar: UarId) -> Result<Self> {
+    fn new(efa: &Efa<'a>, buffers: PerEntry<UserBuffer<'_>>, uar: UarId) -> Result<Self> {
         let create = |buffer: UserBuffer<'_>| {
             let memory = buffer.pin(size_of::<u64>())?;
             // An aligned word lies within one page.
-            if memory.start() % size_of::<u64>() as u64 != 0 {
+            if memory.start_dma_addr() % size_of::<u64>() as u64 != 0 {
                 return Err(EINVAL);
             }
             let command = CreateEventCounter {
                 uar,
                 reserved: 0,
-                paddr: Split64::new(memory.start()),
+                paddr: Split64::new(memory.start_dma_addr()),
             };
             Ok(Handle::create(&efa.hardware, &command, memory)?.0)
         };
-        let [completions, errors] = buffers;
-        Ok(Self([create(completions)?, create(errors)?]))
+        Ok(Self([create(buffers.comp)?, create(buffers.err)?]))
     }
 
     fn id(&self, entry: Entry) -> Result<CounterId> {
@@ -72,36 +71,42 @@ impl<'a> CompletionCounter<'a> {
     }
 }
 
-impl<'a> CompletionCounters for Efa<'a> {
-    const BUFFERS: [u16; 2] = user::COMP_CNTR_BUFFER_ATTRS;
-    type Counter = CompletionCounter<'a>;
-
-    fn counter_limits(&self) -> Limits {
-        let device = &self.features.more_queues;
-        let mut limits = Limits::default();
-        limits.max_counters = device.max_event_counters / 2;
-        limits.max_value = device.event_counter_max_val;
-        for (operation, [done, failed]) in EVENTS {
-            if (done | failed) & !device.supported_event_counter_qp_events == 0 {
-                limits.operations |= operation;
-            }
+/// Returns the limits of the device's completion counters.
+pub(super) fn caps(efa: &Efa<'_>) -> Caps {
+    let device = &efa.features.more_queues;
+    let mut limits = Caps {
+        max_counters: device.max_event_counters / 2,
+        max_value: device.event_counter_max_val,
+        ..Default::default()
+    };
+    for (operation, [done, failed]) in EVENTS {
+        if (done | failed) & !device.supported_event_counter_qp_events == 0 {
+            limits.supported_qp_attach_ops |= operation;
         }
-        limits
     }
+    limits
+}
 
-    fn create_counter(
+impl<'a> rdma::CompCntrOperations for Efa<'a> {
+    const BUFFER_ATTR_IDS: PerEntry<u16> = PerEntry {
+        comp: user::COMP_CNTR_BUFFER_ATTRS[0],
+        err: user::COMP_CNTR_BUFFER_ATTRS[1],
+    };
+    type CompCntr = CompletionCounter<'a>;
+
+    fn create_comp_cntr(
         &self,
-        buffers: [UserBuffer<'_>; 2],
+        buffers: PerEntry<UserBuffer<'_>>,
         user: &mut User<'_, Self>,
     ) -> impl PinInit<CompletionCounter<'a>, Error> {
         CompletionCounter::new(self, buffers, user.context().uar())
     }
 
-    fn attach_counter(
+    fn qp_attach_comp_cntr(
         &self,
-        counter: &CompletionCounter<'a>,
         qp: &Qp<'a>,
-        operations: OperationSet,
+        counter: &CompletionCounter<'a>,
+        operations: AttachOps,
     ) -> Result {
         let of = |entry| {
             let wanted = EVENTS.iter().filter(|row| operations.contains(row.0));
@@ -112,7 +117,7 @@ impl<'a> CompletionCounters for Efa<'a> {
                 ..Default::default()
             })
         };
-        let (attachment, errors) = (of(Entry::Completions)?, of(Entry::Errors)?);
+        let (attachment, errors) = (of(Entry::Comp)?, of(Entry::Err)?);
         self.hardware.run(&AttachEventCounter { attachment })?;
         let second = self
             .hardware
@@ -121,18 +126,18 @@ impl<'a> CompletionCounters for Efa<'a> {
         second.inspect_err(|_| _ = self.hardware.run(&DetachEventCounter { attachment }))
     }
 
-    fn modify_counter(
+    fn modify_comp_cntr(
         &self,
         counter: &CompletionCounter<'a>,
         entry: Entry,
-        change: Change,
+        change: ModifyOp,
         value: u64,
     ) -> Result {
         self.hardware.run(&ModifyEventCounter {
             cntr_handle: counter.id(entry)?,
             operation: match change {
-                Change::Set => CounterModifyOp::Set,
-                Change::Add => CounterModifyOp::Add,
+                ModifyOp::Set => CounterModifyOp::Set,
+                ModifyOp::Inc => CounterModifyOp::Add,
             } as u8,
             reserved: [0; 7],
             value: Split64::new(value),
@@ -141,7 +146,7 @@ impl<'a> CompletionCounters for Efa<'a> {
 
     /// Each half has a word of the process's memory, so both must be gone before this succeeds. If
     /// only the second is refused, the counter is of no more use, but can be destroyed again.
-    fn try_destroy_counter(&self, counter: &CompletionCounter<'a>) -> Result {
+    fn try_destroy_comp_cntr(&self, counter: &CompletionCounter<'a>) -> Result {
         counter.0.iter().try_for_each(Handle::try_destroy)
     }
 }

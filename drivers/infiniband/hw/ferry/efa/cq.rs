@@ -100,7 +100,7 @@ impl<'a> Shape<'_, 'a> {
             eqn: self.eq.map(|eq| eq.id()).unwrap_or_default(),
             base_addr: Split64::new(match &ring {
                 Ring::User(pages) => pages.dma_address(),
-                Ring::Pinned(memory) => memory.start(),
+                Ring::Pinned(memory) => memory.start_dma_addr(),
                 Ring::Kernel(memory) => memory.dma_address(),
             }),
             num_sub_cqs: efa.features.queues.sub_cqs_per_cq,
@@ -119,7 +119,7 @@ impl<'a> Cq<'a> {
         user: Option<&mut User<'_, Efa<'a>>>,
         buffer: Option<UserBuffer<'_>>,
     ) -> Result<Self> {
-        if init.entries > efa.features.queues.max_cq_depth.min(MAX_DEPTH) {
+        if init.cqe > efa.features.queues.max_cq_depth.min(MAX_DEPTH) {
             return Err(EINVAL);
         }
         match user {
@@ -153,7 +153,7 @@ impl<'a> Cq<'a> {
             .transpose()?;
         let with = |flag, bit| if request.flags & flag != 0 { bit } else { 0 };
         let shape = Shape {
-            depth: init.entries as u16,
+            depth: init.cqe as u16,
             entry_size,
             flags: with(CreateCqCmd::WITH_SGID, CreateCq::SET_SRC_ADDR)
                 | with(
@@ -171,7 +171,7 @@ impl<'a> Cq<'a> {
         };
         if let Ring::User(pages) = handle.memory()? {
             response.q_mmap_size = pages.size() as u64;
-            response.q_mmap_key = user.share(pages.clone())?;
+            response.q_mmap_key = user.mmap_entry_insert(pages.clone())?;
         }
         if reply.flags & CreateCqResp::DB_VALID != 0 {
             let doorbell = efa.doorbells.share(user, reply.db_offset, DOORBELL)?;
@@ -189,11 +189,11 @@ impl<'a> Cq<'a> {
     }
 
     fn for_kernel(efa: &Efa<'a>, init: &mut CqInit) -> Result<Self> {
-        init.entries = init.entries.next_power_of_two();
+        init.cqe = init.cqe.next_power_of_two();
         let eq = efa.event_queue(init)?;
         let (lease, uar) = efa.kernel_uar()?;
         let shape = Shape {
-            depth: init.entries as u16,
+            depth: init.cqe as u16,
             entry_size: size_of::<Cqe>(),
             flags: 0,
             eq: Some(eq),
@@ -210,7 +210,7 @@ impl<'a> Cq<'a> {
         }
         let doorbell = efa.doorbells.map(reply.db_offset, DOORBELL)?;
         let rings = efa.features.queues.sub_cqs_per_cq.into();
-        let poller = Poller::new(memory, init.entries, rings, doorbell)?;
+        let poller = Poller::new(memory, init.cqe, rings, doorbell)?;
         let cq = KernelCq::new(poller, init.notifier.clone())?;
         let subscription = eq.subscribe(&handle, cq.clone())?;
         Ok(Self {

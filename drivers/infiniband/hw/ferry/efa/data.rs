@@ -92,7 +92,7 @@ impl<'a> KernelQp<'a> {
 
     pub(crate) fn post_send<'r>(
         &self,
-        requests: impl Iterator<Item = wr::Send<'r, Ah<'a>, Mr<'a>>>,
+        requests: impl Iterator<Item = wr::SendWr<'r, Ah<'a>, Mr<'a>>>,
     ) -> Result
     where
         'a: 'r,
@@ -101,7 +101,7 @@ impl<'a> KernelQp<'a> {
         after_post(membership, queue.post(requests))
     }
 
-    pub(crate) fn post_recv<'r>(&self, requests: impl Iterator<Item = wr::Recv<'r>>) -> Result {
+    pub(crate) fn post_recv<'r>(&self, requests: impl Iterator<Item = wr::RecvWr<'r>>) -> Result {
         let (queue, membership) = &self.recv;
         after_post(membership, queue.post(requests))
     }

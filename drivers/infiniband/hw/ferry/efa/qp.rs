@@ -17,7 +17,7 @@ use kernel::{
     sync::{new_mutex, Mutex}, //
 };
 use rdma::{
-    qp::{Attr, Capacity, Field, Init, Mask, State},
+    qp::{Attr, Cap, Field, Init, Mask, State},
     User, //
 };
 
@@ -29,7 +29,7 @@ pub(crate) struct Qp<'a> {
     handle: QpHandle<'a, RecvRing>,
     _client: Option<KBox<KernelUarLease<'a>>>,
     transport: QpType,
-    capacity: Capacity,
+    capacity: Cap,
     /// Held through a whole change: the core lets several run at once.
     #[pin]
     state: Mutex<State>,
@@ -45,7 +45,7 @@ impl<'a> Qp<'a> {
             Some(user) => create::for_user(efa, init, user),
             None => create::for_kernel(efa, init),
         }?;
-        let capacity = init.capacity;
+        let capacity = init.cap;
         Ok(try_pin_init!(Self {
             kernel: made.kernel,
             handle: made.handle,
@@ -84,24 +84,26 @@ impl<'a> Qp<'a> {
 
     pub(crate) fn query(&self, mask: Mask) -> Result<Attr> {
         use Field::*;
-        if !mask.is_within(State | PkeyIndex | Port | Qkey | SqPsn | Capacity | RnrRetry) {
+        if !mask.is_within(State | PkeyIndex | Port | Qkey | SqPsn | Cap | RnrRetry) {
             return Err(EOPNOTSUPP);
         }
         let hardware = &self.handle.hardware;
         let reply = hardware.run(&QueryQp {
             qp_handle: self.id()?,
         })?;
-        let mut attr = Attr::default();
-        attr.state = reply
+        let qp_state = reply
             .qp_state
             .try_into()
             .map_err(|_| hardware.reject_reply("QP state"))?;
-        attr.qkey = reply.qkey;
-        attr.sq_psn = reply.sq_psn;
-        attr.draining = reply.sq_draining != 0;
-        attr.rnr_retry = reply.rnr_retry;
-        attr.port = 1;
-        attr.capacity = self.capacity;
-        Ok(attr)
+        Ok(Attr {
+            qp_state,
+            qkey: reply.qkey,
+            sq_psn: reply.sq_psn,
+            sq_draining: reply.sq_draining != 0,
+            rnr_retry: reply.rnr_retry,
+            port_num: 1,
+            cap: self.capacity,
+            ..Default::default()
+        })
     }
 }

@@ -14,7 +14,7 @@ use kernel::{
         SpinLockIrq,
     }, //
 };
-use rdma::support::Signal;
+use rdma::support::TimedCompletion;
 
 /// The entries of both rings, and the most commands in flight. So neither ring can overflow.
 pub(crate) const DEPTH: usize = 32;
@@ -131,7 +131,7 @@ pub(crate) struct AdminQueue {
     #[pin]
     bell: SpinLock<()>,
     #[pin]
-    signals: [Signal; DEPTH],
+    signals: [TimedCompletion; DEPTH],
     #[pin]
     pool: Mutex<Pool>,
     #[pin]
@@ -150,7 +150,7 @@ impl AdminQueue {
         let queue = try_pin_init!(Self {
             commands <- new_spinlock_irq!(Commands::new(format)?),
             bell <- new_spinlock!(()),
-            signals <- pin_init::pin_init_array_from_fn(|_| Signal::new()),
+            signals <- pin_init::pin_init_array_from_fn(|_| TimedCompletion::new()),
             pool <- new_mutex!(Pool { vacant: u32::MAX, late: 0, abandoned: 0 }),
             vacated <- new_condvar!(),
         });
@@ -193,7 +193,7 @@ impl AdminQueue {
         let (mut completed, mut stray) = (0, None);
         self.commands.lock().reap(ring, |slot| match slot {
             Ok(slot) => {
-                self.signals[slot].raise();
+                self.signals[slot].complete();
                 completed += 1;
             }
             Err(why) => stray = Some(why),
@@ -206,7 +206,7 @@ impl AdminQueue {
         self.commands.lock().closed = true;
         // No doorbell may reach a device that is being reset.
         drop(self.bell.lock());
-        self.signals.iter().for_each(Signal::raise);
+        self.signals.iter().for_each(TimedCompletion::complete);
         let _pool = self.pool.lock();
         self.vacated.notify_all();
     }
@@ -244,7 +244,7 @@ impl Slot {
         submission: AqEntry,
         ring_doorbell: impl Fn(u16),
     ) -> Result {
-        self.queue.signals[self.index].clear();
+        self.queue.signals[self.index].reinit();
         let mut commands = self.queue.commands.lock();
         let mut count = commands.submit(ring, self.index, submission)?;
         let Some(bell) = self.queue.bell.try_lock() else {
@@ -265,7 +265,7 @@ impl Slot {
 
     /// Says whether the wait ended before the timeout.
     pub(crate) fn wait(&self, milliseconds: u32) -> bool {
-        self.queue.signals[self.index].wait(milliseconds)
+        self.queue.signals[self.index].wait_timeout(milliseconds)
     }
 
     pub(crate) fn answer(&self) -> Option<AcqEntry> {

@@ -97,7 +97,7 @@ impl<'a> Bar<'a> {
         })?;
         Ok(Shared {
             offset: pages.offset(),
-            key: caller.share(pages)?,
+            key: caller.mmap_entry_insert(pages)?,
         })
     }
 

@@ -8,7 +8,7 @@ use super::{
 };
 use ferry_abi::{admin::*, Split64};
 use kernel::prelude::*;
-use rdma::support::KernelName;
+use rdma::support::Utsname;
 
 /// The deepest ring that 16-bit depths and doorbells can describe.
 pub(crate) const MAX_DEPTH: u32 = 1 << 15;
@@ -116,9 +116,9 @@ fn describe_host(hardware: &Hardware<'_>, driver_major: u8) -> Result {
         let length = text.count_bytes().min(field.len() - 1);
         field[..length].copy_from_slice(&text.to_bytes()[..length]);
     };
-    let kernel = KernelName::get();
+    let kernel = Utsname::get();
     let mut info = HostInfo {
-        kernel_ver: kernel.code,
+        kernel_ver: kernel.version_code,
         driver_ver: HostInfo::DRIVER_MAJOR.put(driver_major),
         bdf: hardware.pci.dev_id(),
         spec_ver: SPEC_VERSION,

@@ -10,7 +10,7 @@ use kernel::{
 };
 use rdma::{
     qp,
-    wc::{Completion, Completions},
+    wc::{Completions, Wc},
     Notifier, //
 };
 
@@ -52,7 +52,7 @@ pub(crate) trait Poll: Unpin {
     fn count_event(&mut self) {}
 
     /// Gives completions to `deliver` until there are none, or it says that it has no more room.
-    fn poll(&mut self, deliver: impl FnMut(&Self::Qp, &Completion) -> bool);
+    fn poll(&mut self, deliver: impl FnMut(&Self::Qp, &Wc) -> bool);
 
     /// Sets a member's mode, and says whether the client must be notified.
     fn set_mode(&mut self, key: Self::Key, mode: Mode) -> bool {

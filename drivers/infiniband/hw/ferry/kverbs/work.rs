@@ -50,7 +50,7 @@ impl Mode {
             State::Reset => (Self::Reset, Self::Reset),
             State::Init | State::Rtr | State::Sqe => (Self::Closed, Self::Open),
             State::Rts | State::Sqd => (Self::Open, Self::Open),
-            State::Error => (Self::Flushing, Self::Flushing),
+            State::Err => (Self::Flushing, Self::Flushing),
         }
     }
 }
@@ -71,21 +71,23 @@ pub(crate) fn total_length(buffers: &[wr::Sge]) -> u32 {
 }
 
 impl Request {
-    pub(crate) fn of_send<A, M>(request: &wr::Send<'_, A, M>) -> Self {
+    pub(crate) fn of_send<A, M>(request: &wr::SendWr<'_, A, M>) -> Self {
         let (opcode, length) = match (&request.op, request.data) {
-            (Op::Read(_), Data::Buffers(buffers)) => (Opcode::Read, total_length(buffers)),
-            (Op::Read(_), _) => (Opcode::Read, 0),
-            (Op::Write(..), _) => (Opcode::Write, 0),
-            (Op::CompareSwap(..), _) => (Opcode::CompareSwap, u64::BITS / 8),
-            (Op::FetchAdd(..), _) => (Opcode::FetchAdd, u64::BITS / 8),
-            (Op::MaskedCompareSwap(..), _) => (Opcode::MaskedCompareSwap, u64::BITS / 8),
-            (Op::MaskedFetchAdd(..), _) => (Opcode::MaskedFetchAdd, u64::BITS / 8),
-            (Op::Register(_), _) => (Opcode::Register, 0),
-            (Op::Invalidate(_), _) => (Opcode::Invalidate, 0),
+            (Op::RdmaRead { .. }, Data::SgList(buffers)) => {
+                (Opcode::RdmaRead, total_length(buffers))
+            }
+            (Op::RdmaRead { .. }, _) => (Opcode::RdmaRead, 0),
+            (Op::RdmaWrite { .. }, _) => (Opcode::RdmaWrite, 0),
+            (Op::AtomicCmpAndSwp { .. }, _) => (Opcode::CompSwap, u64::BITS / 8),
+            (Op::AtomicFetchAndAdd { .. }, _) => (Opcode::FetchAdd, u64::BITS / 8),
+            (Op::MaskedAtomicCmpAndSwp { .. }, _) => (Opcode::MaskedCompSwap, u64::BITS / 8),
+            (Op::MaskedAtomicFetchAndAdd { .. }, _) => (Opcode::MaskedFetchAdd, u64::BITS / 8),
+            (Op::RegMr(_), _) => (Opcode::RegMr, 0),
+            (Op::LocalInv { .. }, _) => (Opcode::LocalInv, 0),
             _ => (Opcode::Send, 0),
         };
         Self {
-            id: request.id,
+            id: request.token,
             opcode,
             length,
         }
@@ -96,22 +98,22 @@ impl Request {
 pub(crate) fn sge(buffer: &wr::Sge) -> Sge {
     Sge {
         length: buffer.length,
-        key: Key(buffer.key),
-        addr: Split64::new(buffer.address),
+        key: Key(buffer.lkey),
+        addr: Split64::new(buffer.addr),
     }
 }
 
 /// A fast registration, on a device that allows `access` and lets `variant` of a key change.
 pub(crate) fn registration<M: FastRegion>(
-    request: &wr::Registration<'_, M>,
+    request: &wr::RegWr<'_, M>,
     access: u8,
     variant: Field,
 ) -> Result<FastMrRegReq> {
     let same_region = (request.key ^ request.mr.key().0) & !variant.mask() == 0;
-    if !same_region || !request.page_size.is_power_of_two() || request.pages == 0 {
+    if !same_region || !request.page_size.is_power_of_two() || request.npages == 0 {
         return Err(EINVAL);
     }
-    let (pages, form) = match request.pages {
+    let (pages, form) = match request.npages {
         1 => (request.mr.first_page()?, 0),
         _ => (request.mr.list_address()?, FastMrRegReq::DIRECT_PBL),
     };

@@ -13,25 +13,28 @@ pub(crate) fn encode(attr: &AhAttr) -> Result<AddressVector> {
     attr.flow_label &= AddressVector::FLOW_LABEL.mask();
     let flow = AddressVector::FLOW_LABEL.put(attr.flow_label)
         | AddressVector::TRAFFIC_CLASS.put(attr.traffic_class)
-        | AddressVector::SL.put(attr.service_level);
+        | AddressVector::SL.put(attr.sl);
     let address = AddressVector {
-        dgid: attr.gid.0,
+        dgid: attr.dgid.0,
         sl_tclass_flowlabel: flow,
-        dmac: attr.mac,
-        sgid_index: attr.source_index,
+        dmac: attr.dmac,
+        sgid_index: attr.sgid_index,
         hop_limit: attr.hop_limit,
     };
     (decode(&address) == attr).then_some(address).ok_or(EINVAL)
 }
 
 pub(crate) fn decode(address: &AddressVector) -> AhAttr {
-    let mut attr = AhAttr::default();
-    (attr.gid, attr.mac, attr.port) = (Gid(address.dgid), address.dmac, 1);
-    (attr.source_index, attr.hop_limit) = (address.sgid_index, address.hop_limit);
-    attr.flow_label = AddressVector::FLOW_LABEL.get(address.sl_tclass_flowlabel);
-    attr.traffic_class = AddressVector::TRAFFIC_CLASS.get(address.sl_tclass_flowlabel) as u8;
-    attr.service_level = AddressVector::SL.get(address.sl_tclass_flowlabel) as u8;
-    attr
+    AhAttr {
+        dgid: Gid(address.dgid),
+        port_num: 1,
+        sgid_index: address.sgid_index,
+        dmac: address.dmac,
+        hop_limit: address.hop_limit,
+        traffic_class: AddressVector::TRAFFIC_CLASS.get(address.sl_tclass_flowlabel) as u8,
+        flow_label: AddressVector::FLOW_LABEL.get(address.sl_tclass_flowlabel),
+        sl: AddressVector::SL.get(address.sl_tclass_flowlabel) as u8,
+    }
 }
 
 /// An address handle. Without `udata` this does not sleep.

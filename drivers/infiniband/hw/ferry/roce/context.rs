@@ -43,7 +43,7 @@ fn check_provider_version(roce: &Roce<'_>, caller: &mut Caller<'_>) -> Result {
              rebuild libferry from this driver's release of Ferry\n",
             VERSION
         );
-        return Err(EPROTONOSUPPORT);
+        return Err(EPROTO);
     }
     Ok(())
 }

@@ -2,11 +2,11 @@
 
 //! The counters of the port's packets.
 
-use super::{Roce, Specific};
+use super::Specific;
 use crate::{hw::hardware::Hardware, verbs::counters::OwnCounters};
 use ferry_abi::roce::stats::{GetPortStats, PortStatsType};
 use kernel::prelude::*;
-use rdma::pma::{PerformanceManagement, PortCounters, Traffic};
+use rdma::pma::{PortCounters, Traffic};
 
 fn read(hardware: &Hardware<'_>, set: PortStatsType) -> Result<[u64; 6]> {
     hardware.run(&GetPortStats {
@@ -29,23 +29,24 @@ impl OwnCounters for Specific {
 }
 
 fn traffic(bytes: u64, frames: u64, multicast: u64) -> Traffic {
-    let mut it = Traffic::default();
-    (it.bytes, it.unicast, it.multicast) = (bytes, frames.wrapping_sub(multicast), multicast);
-    it
+    Traffic {
+        bytes,
+        unicast_packets: frames.wrapping_sub(multicast),
+        multicast_packets: multicast,
+    }
 }
 
-impl PerformanceManagement for Roce<'_> {
-    fn query_counters(&self, _: u32) -> Result<PortCounters> {
-        let [tx_bytes, tx_frames, tx_multicast, rx_bytes, rx_frames, rx_multicast] =
-            read(&self.hardware, PortStatsType::Traffic)?;
-        let [_, _, icrc_errors, malformed, pkey_violations, link_downed] =
-            read(&self.hardware, PortStatsType::Errors)?;
-        let mut counters = PortCounters::default();
-        counters.transmitted = traffic(tx_bytes, tx_frames, tx_multicast);
-        counters.received = traffic(rx_bytes, rx_frames, rx_multicast);
-        counters.receive_errors = icrc_errors.saturating_add(malformed);
-        counters.receive_constraint_errors = pkey_violations;
-        counters.link_downed = link_downed;
-        Ok(counters)
-    }
+/// Reads InfiniBand's standard counters of the port.
+pub(super) fn port_counters(hardware: &Hardware<'_>) -> Result<PortCounters> {
+    let [tx_bytes, tx_frames, tx_multicast, rx_bytes, rx_frames, rx_multicast] =
+        read(hardware, PortStatsType::Traffic)?;
+    let [_, _, icrc_errors, malformed, pkey_violations, link_downed] =
+        read(hardware, PortStatsType::Errors)?;
+    Ok(PortCounters {
+        xmit: traffic(tx_bytes, tx_frames, tx_multicast),
+        rcv: traffic(rx_bytes, rx_frames, rx_multicast),
+        link_downed_counter: link_downed,
+        port_rcv_errors: icrc_errors.saturating_add(malformed),
+        port_rcv_constraint_errors: pkey_violations,
+    })
 }

@@ -65,7 +65,7 @@ impl<'a> Cq<'a> {
     pub(super) fn new(roce: &Roce<'a>, init: &mut CqInit, udata: Option<&Udata>) -> Result<Self> {
         let (hardware, shape, eq) = (
             &roce.hardware,
-            shape_for(roce, init.entries, init.timestamps)?,
+            shape_for(roce, init.cqe, init.timestamp_completion)?,
             roce.event_queue(init)?,
         );
         let (backing, kernel) = match udata {
@@ -85,7 +85,7 @@ impl<'a> Cq<'a> {
             memory,
             depth: shape.depth,
             eqn: eq.id(),
-            flags: if init.timestamps {
+            flags: if init.timestamp_completion {
                 CreateCq::TIMESTAMPS
             } else {
                 0
@@ -97,7 +97,7 @@ impl<'a> Cq<'a> {
             Some(kernel) => kernel.clone(),
             None => init.notifier.clone(),
         };
-        init.entries = shape.depth;
+        init.cqe = shape.depth;
         Ok(Self {
             subscription: eq.subscribe(&handle, listener)?,
             watch: roce.specific.events.watch(
@@ -107,7 +107,7 @@ impl<'a> Cq<'a> {
             )?,
             handle,
             kernel,
-            timestamps: init.timestamps,
+            timestamps: init.timestamp_completion,
         })
     }
 

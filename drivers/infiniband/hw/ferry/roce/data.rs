@@ -75,20 +75,20 @@ impl<'a> KernelQp<'a> {
                 (Some(recv.clone()), Source::Own(recv))
             }
         };
-        let sender = join(send_cq, Source::Own(send.clone()), &init.reference)?;
-        let receiver = join(recv_cq, source, &init.reference)?;
+        let sender = join(send_cq, Source::Own(send.clone()), &init.qp_ref)?;
+        let receiver = join(recv_cq, source, &init.qp_ref)?;
         (command.send_cookie, command.recv_cookie) = (sender.key, receiver.key);
         let transport = QpType::from_raw(command.qp_type).ok_or(EINVAL)?;
         Ok(Self {
             rules: SendRules {
                 transport,
-                signal_all: init.signal_all,
+                signal_all: init.sq_sig_type == rdma::qp::SigType::AllWr,
             },
             send: (send, sender),
             recv: (recv, receiver),
             doorbell,
             number: 0,
-            reference: init.reference.clone(),
+            reference: init.qp_ref.clone(),
         })
     }
 
@@ -106,7 +106,7 @@ impl<'a> KernelQp<'a> {
     /// Stands in for a stopped device: a client that drains a shared queue waits for this event.
     pub(super) fn report_last_receive(&self) {
         if self.recv.0.is_none() {
-            self.reference.report(qp::Event::LastReceive);
+            self.reference.report(qp::Event::LastWqeReached);
         }
     }
 
@@ -121,7 +121,7 @@ impl<'a> KernelQp<'a> {
 
     pub(super) fn post_send<'r>(
         &self,
-        requests: impl Iterator<Item = wr::Send<'r, AddressVector, Mr<'a>>>,
+        requests: impl Iterator<Item = wr::SendWr<'r, AddressVector, Mr<'a>>>,
     ) -> Result
     where
         'a: 'r,
@@ -130,7 +130,7 @@ impl<'a> KernelQp<'a> {
         self.after_post(&self.send.1, outcome)
     }
 
-    pub(super) fn post_recv<'r>(&self, requests: impl Iterator<Item = wr::Recv<'r>>) -> Result {
+    pub(super) fn post_recv<'r>(&self, requests: impl Iterator<Item = wr::RecvWr<'r>>) -> Result {
         let outcome = self
             .recv
             .0

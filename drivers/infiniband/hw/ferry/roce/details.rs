@@ -4,49 +4,31 @@
 //!
 //! The numbers are those that the emulator's trace and its list of objects have.
 
-use super::{address, cq::Cq, qp::Qp, srq::Srq, Roce};
+use super::{cq::Cq, qp::Qp, srq::Srq};
 use crate::verbs::mr::Mr;
-use core::fmt;
-use ferry_abi::roce::io::AddressVector;
 use kernel::prelude::*;
-use rdma::{AhAttr, Details};
-
-impl rdma::Firmware for Roce<'_> {
-    fn firmware_version(&self, out: &mut dyn fmt::Write) -> fmt::Result {
-        write!(out, "{}.0.0", self.specific.feature.version)
-    }
-}
-
-impl rdma::AhQuery for Roce<'_> {
-    fn query_ah(&self, ah: &AddressVector) -> AhAttr {
-        address::decode(ah)
-    }
-}
+use rdma::DriverAttrs;
 
 /// An object whose destruction the device has refused may have no number any more.
-fn number(details: &mut Details, name: &CStr, number: Result<u32>) -> Result {
-    number.map_or(Ok(()), |number| details.number(name, number.into()))
+fn number(attrs: &mut DriverAttrs, name: &CStr, number: Result<u32>) -> Result {
+    number.map_or(Ok(()), |number| attrs.put_u64(name, number.into()))
 }
 
-impl<'a> rdma::Resources for Roce<'a> {
-    fn describe_cq(&self, cq: &Cq<'a>, details: &mut Details) -> Result {
-        number(details, c"cqn", cq.id().map(|id| id.0.into()))
-    }
-
-    fn describe_qp(&self, qp: &Qp<'a>, details: &mut Details) -> Result {
-        let capacity = qp.capacity();
-        details.number(c"sq_depth", capacity.send_wr.into())?;
-        details.number(c"rq_depth", capacity.recv_wr.into())
-    }
-
-    fn describe_mr(&self, mr: &Mr<'a>, details: &mut Details) -> Result {
-        mr.kind()
-            .map_or(Ok(()), |kind| details.text(c"memory", kind))
-    }
+pub(super) fn describe_cq(cq: &Cq<'_>, attrs: &mut DriverAttrs) -> Result {
+    number(attrs, c"cqn", cq.id().map(|id| id.0.into()))
 }
 
-impl<'a> rdma::SrqResources for Roce<'a> {
-    fn describe_srq(&self, srq: &Srq<'a>, details: &mut Details) -> Result {
-        number(details, c"srqn", srq.number().map(|number| number.0))
-    }
+pub(super) fn describe_qp(qp: &Qp<'_>, attrs: &mut DriverAttrs) -> Result {
+    let capacity = qp.capacity();
+    attrs.put_u64(c"sq_depth", capacity.max_send_wr.into())?;
+    attrs.put_u64(c"rq_depth", capacity.max_recv_wr.into())
+}
+
+pub(super) fn describe_mr(mr: &Mr<'_>, attrs: &mut DriverAttrs) -> Result {
+    mr.kind()
+        .map_or(Ok(()), |kind| attrs.put_string(c"memory", kind))
+}
+
+pub(super) fn describe_srq(srq: &Srq<'_>, attrs: &mut DriverAttrs) -> Result {
+    number(attrs, c"srqn", srq.number().map(|number| number.0))
 }

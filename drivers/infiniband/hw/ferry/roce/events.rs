@@ -33,7 +33,7 @@ pub(super) enum Owner {
 pub(crate) struct Events {
     pub(super) port: Arc<Port>,
     #[cfg(CONFIG_INFINIBAND_ON_DEMAND_PAGING)]
-    pub(super) regions: Arc<rdma::odp::Regions>,
+    pub(super) regions: Arc<rdma::odp::MrTable>,
     owners: Arc<Routes<(Kind, u32), Owner>>,
 }
 
@@ -45,7 +45,7 @@ impl Events {
         let events = Self {
             port: Port::new()?,
             #[cfg(CONFIG_INFINIBAND_ON_DEMAND_PAGING)]
-            regions: rdma::odp::Regions::new()?,
+            regions: rdma::odp::MrTable::new()?,
             owners: Routes::new(kernel::static_lock_class!())?,
         };
         Ok(Arc::new(events, GFP_KERNEL)?)
@@ -89,13 +89,13 @@ impl Events {
                 }
             }),
             ObjectEvent::QpFatal => of_qp(qp::Event::Fatal),
-            ObjectEvent::QpReqErr => of_qp(qp::Event::InvalidRequest),
-            ObjectEvent::QpAccessErr => of_qp(qp::Event::AccessError),
-            ObjectEvent::CommEst => of_qp(qp::Event::Established),
-            ObjectEvent::SqDrained => of_qp(qp::Event::Drained),
-            ObjectEvent::QpLastWqeReached => of_qp(qp::Event::LastReceive),
+            ObjectEvent::QpReqErr => of_qp(qp::Event::ReqErr),
+            ObjectEvent::QpAccessErr => of_qp(qp::Event::AccessErr),
+            ObjectEvent::CommEst => of_qp(qp::Event::CommEst),
+            ObjectEvent::SqDrained => of_qp(qp::Event::SqDrained),
+            ObjectEvent::QpLastWqeReached => of_qp(qp::Event::LastWqeReached),
             ObjectEvent::SrqLimitReached => of_srq(srq::Event::LimitReached),
-            ObjectEvent::SrqErr => of_srq(srq::Event::Fatal),
+            ObjectEvent::SrqErr => of_srq(srq::Event::Err),
         }
     }
 }

@@ -28,7 +28,7 @@ pub(super) fn fault(event: &AenqEntry) -> Fault {
     let fault: PageFault = zerocopy::transmute!(event.data);
     Fault {
         token: fault.token,
-        key: fault.lkey.0,
+        lkey: fault.lkey.0,
         iova: fault.iova.get(),
         length: fault.length,
         write: fault.write != 0,
@@ -39,47 +39,35 @@ fn entry(page: Page) -> u64 {
     page.address | MapPages::PRESENT | if page.writable { MapPages::WRITABLE } else { 0 }
 }
 
-// Commands allocate nothing, and neither does fencing the device, so reclaim can wait for them.
-impl<'a> odp::OnDemand for Roce<'a> {
-    fn reg_on_demand(
-        &self,
-        pd: &Pd<'a>,
-        iova: u64,
-        length: u64,
-        flags: AccessFlags,
-        keys: &mut Keys,
-    ) -> impl PinInit<Mr<'a>, Error> {
-        let make = |bits| {
-            Mr::for_paging(
-                self,
-                pd.id()?,
-                iova,
-                length,
-                bits | access::ON_DEMAND,
-                odp::MAX_PAGES,
-            )
-        };
-        self.keyed(access_bits(flags, ACCESS).and_then(make), keys)
-    }
+pub(super) fn register<'a>(
+    roce: &Roce<'a>,
+    pd: &Pd<'a>,
+    iova: u64,
+    length: u64,
+    flags: AccessFlags,
+) -> Result<(Mr<'a>, Keys)> {
+    let bits = access_bits(flags, ACCESS)? | access::ON_DEMAND;
+    Mr::for_paging(roce, pd.id()?, iova, length, bits, odp::MAX_PAGES)
+}
 
-    fn map_pages(mr: &Mr<'a>, iova: u64, pages: &mut dyn Iterator<Item = Option<Page>>) -> Result {
-        let mut count = 0;
-        for page in pages {
-            mr.set_page(count, page.map_or(0, entry))?;
-            count += 1;
-        }
-        mr.map_pages(iova, count)
+/// Commands allocate nothing, and neither does resetting the device, so reclaim can wait for them.
+pub(super) fn map_pages(
+    mr: &Mr<'_>,
+    iova: u64,
+    pages: &mut dyn Iterator<Item = Option<Page>>,
+) -> Result {
+    let mut count = 0;
+    for page in pages {
+        mr.set_page(count, page.map_or(0, entry))?;
+        count += 1;
     }
+    mr.map_pages(iova, count)
+}
 
-    fn unmap_pages(mr: &Mr<'a>, iova: u64, length: u64) {
-        mr.unmap_pages(iova, length);
-    }
-
-    fn resolve_fault(mr: &Mr<'a>, token: u32, result: Result) {
-        // If this fails, the device reports the fault again.
-        let _ = mr.hardware().run(&ResolveFault {
-            token,
-            failed: result.is_err().into(),
-        });
-    }
+pub(super) fn resolve_fault(mr: &Mr<'_>, token: u32, result: Result) {
+    // If this fails, the device reports the fault again.
+    let _ = mr.hardware().run(&ResolveFault {
+        token,
+        failed: result.is_err().into(),
+    });
 }

@@ -15,7 +15,7 @@ use kernel::{
     sync::{new_mutex, Mutex}, //
 };
 use rdma::{
-    qp::{Attr, Capacity, Field, Mask, State, Type},
+    qp::{Attr, Cap, Field, Mask, State, Type},
     AccessFlags, //
 };
 
@@ -26,7 +26,7 @@ pub(super) struct Parts<'a> {
     handle: QpHandle<'a, Backing>,
     kernel: Option<KBox<(KernelQp<'a>, KernelUarLease<'a>)>>,
     kind: Type,
-    capacity: Capacity,
+    capacity: Cap,
     signal_all: bool,
 }
 
@@ -60,7 +60,7 @@ impl<'a> Qp<'a> {
         self.parts.handle.try_destroy(&[&self.parts.watch])
     }
 
-    pub(super) fn capacity(&self) -> &Capacity {
+    pub(super) fn capacity(&self) -> &Cap {
         &self.parts.capacity
     }
 
@@ -76,17 +76,17 @@ impl<'a> Qp<'a> {
             qp_num: self.number()?,
             attr: attributes,
         };
-        let next = mask.contains(Field::State).then_some(attr.state);
+        let next = mask.contains(Field::State).then_some(attr.qp_state);
         let confirmed = self.parts.handle.modify(&command, next)?;
         if self.parts.kind == Type::Gsi {
             // The core's own QP is always there, and is no reason to keep a device from its reset.
             self.parts.handle.set_active(false);
         }
-        if let (Some(kernel), Some(State::Error), false) = (self.kernel(), next, confirmed) {
+        if let (Some(kernel), Some(State::Err), false) = (self.kernel(), next, confirmed) {
             kernel.report_last_receive();
         }
-        if mask.contains(Field::Access) {
-            settings.access = attr.access;
+        if mask.contains(Field::AccessFlags) {
+            settings.access = attr.qp_access_flags;
         }
         if let Some(next) = next {
             settings.state = next;
@@ -101,8 +101,11 @@ impl<'a> Qp<'a> {
             qp_num: self.number()?,
         })?;
         let mut attr = state::describe(&reply).map_err(|_| hardware.reject_reply("QP state"))?;
-        attr.access = self.settings.lock().access;
-        (attr.capacity, attr.signal_selectively) = (self.parts.capacity, !self.parts.signal_all);
+        attr.qp_access_flags = self.settings.lock().access;
+        attr.cap = self.parts.capacity;
+        if !self.parts.signal_all {
+            attr.sq_sig_type = rdma::qp::SigType::ReqWr;
+        }
         Ok(attr)
     }
 }

@@ -4,7 +4,9 @@
 
 use super::Roce;
 use ferry_abi::roce::{io::MAX_SGE, CLOCK_KHZ, MAX_MSG_SIZE};
-use rdma::{Capability::*, DeviceAttr, PagingUse, PortAttr};
+use rdma::{
+    AtomicCap, DeviceAttr, DeviceCapFlag::*, OdpCaps, OdpTransportCap, PortAttr, PortState,
+};
 
 /// A descriptor names its source address in one byte.
 const MAX_GIDS: u16 = 1 << u8::BITS;
@@ -30,34 +32,45 @@ pub(super) fn device(roce: &Roce<'_>) -> DeviceAttr {
     (attr.max_srq, attr.max_srq_sge) = (own.max_srq, attr.max_recv_sge);
     attr.max_srq_wr = roce.features.queues.max_rq_depth;
     attr.local_ca_ack_delay = ACK_DELAY;
-    attr.atomics = true;
+    attr.atomic_cap = AtomicCap::Hca;
     attr.timestamp_mask = u64::MAX;
     attr.hca_core_clock = CLOCK_KHZ;
-    attr.masked_atomics = true;
-    attr.max_cq_moderation_count = u16::MAX;
-    attr.max_cq_moderation_period = u16::MAX;
-    attr.capabilities = CurrentQpState
+    attr.masked_atomic_cap = AtomicCap::Hca;
+    attr.cq_caps.max_cq_moderation_count = u16::MAX;
+    attr.cq_caps.max_cq_moderation_period = u16::MAX;
+    attr.device_cap_flags = CurrQpStateMod
         | PortActiveEvent
-        | SystemImageGuid
-        | RnrNak
+        | SysImageGuid
+        | RcRnrNakGen
         | SrqResize
-        | Windows
-        | Windows2B
+        | MemWindow
+        | MemWindowType2B
         | Xrc
-        | MemoryManagement
+        | MemMgtExtensions
         | FlushGlobal
         | AtomicWrite;
-    let ud = PagingUse::Send | PagingUse::Recv | PagingUse::SrqRecv;
-    let uc = ud | PagingUse::Write;
-    let rc = uc | PagingUse::Read | PagingUse::Atomic | PagingUse::Flush | PagingUse::AtomicWrite;
-    attr.paging = [rc, uc, ud, rc];
+    let ud = OdpTransportCap::Send | OdpTransportCap::Recv | OdpTransportCap::SrqRecv;
+    let uc = ud | OdpTransportCap::Write;
+    let rc = uc
+        | OdpTransportCap::Read
+        | OdpTransportCap::Atomic
+        | OdpTransportCap::Flush
+        | OdpTransportCap::AtomicWrite;
+    attr.odp_caps = OdpCaps {
+        rc_odp_caps: rc,
+        uc_odp_caps: uc,
+        ud_odp_caps: ud,
+        xrc_odp_caps: rc,
+    };
     attr
 }
 
 pub(super) fn port(roce: &Roce<'_>) -> PortAttr {
     let mut attr = crate::verbs::query::port(&roce.features);
-    attr.active = !roce.hardware.is_stopped();
-    attr.max_message = MAX_MSG_SIZE;
-    attr.gids = roce.specific.feature.gid_tbl_len.clamp(1, MAX_GIDS);
+    if roce.hardware.is_stopped() {
+        attr.state = PortState::Down;
+    }
+    attr.max_msg_sz = MAX_MSG_SIZE;
+    attr.gid_tbl_len = roce.specific.feature.gid_tbl_len.clamp(1, MAX_GIDS);
     attr
 }

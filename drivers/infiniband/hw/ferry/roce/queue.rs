@@ -104,7 +104,7 @@ impl Backing {
             Self::None => Ok(Default::default()),
             Self::User(umem) => name(
                 hardware,
-                umem.blocks(queue::PAGE_SIZE as u64, 0).ok_or(EINVAL)?,
+                umem.dma_blocks(queue::PAGE_SIZE as u64, 0).ok_or(EINVAL)?,
             ),
             Self::Kernel(pages) => {
                 let address = |at: usize| {

@@ -85,10 +85,10 @@ impl<'a> Srq<'a> {
     ) -> Result<Self> {
         let (hardware, shape) = (
             &roce.hardware,
-            shape_for(roce, init.attr.requests, init.attr.buffers)?,
+            shape_for(roce, init.attr.max_wr, init.attr.max_sge)?,
         );
         let (backing, cookie, kernel) = match udata {
-            _ if init.attr.requests == 0 => return Err(EINVAL),
+            _ if init.attr.max_wr == 0 => return Err(EINVAL),
             Some(udata) => match udata.request(size_of::<CreateSrqCmd>())? {
                 CreateSrqCmd {
                     memory,
@@ -134,13 +134,13 @@ impl<'a> Srq<'a> {
         let watch =
             roce.specific
                 .events
-                .watch(&handle, number.0, Owner::Srq(init.reference.clone()))?;
+                .watch(&handle, number.0, Owner::Srq(init.srq_ref.clone()))?;
         let srq = Self {
             watch,
             handle,
             kernel,
         };
-        (init.attr.requests, init.attr.buffers, init.number) =
+        (init.attr.max_wr, init.attr.max_sge, init.srq_num) =
             (shape.depth, shape.max_recv_sge(), number.0);
         udata.map_or(Ok(()), |udata| {
             udata.respond(&CreateSrqResp {
@@ -226,9 +226,9 @@ impl<'a> Srq<'a> {
             srqn: self.number()?,
         })?;
         Ok(Attr {
-            requests: shape.depth,
-            buffers: shape.max_recv_sge(),
-            limit,
+            max_wr: shape.depth,
+            max_sge: shape.max_recv_sge(),
+            srq_limit: limit,
         })
     }
 

@@ -18,7 +18,7 @@ use ferry_abi::{
     io::{CompStatus, Cqe, QueueType}, //
 };
 use kernel::sync::Arc;
-use rdma::wc::{Completion, Opcode, Status};
+use rdma::wc::{Opcode, Status, Wc};
 
 const KEY: MemberKey = (Qpn(9), QueueType::Recv);
 const ORDER: u32 = 4;
@@ -78,7 +78,7 @@ impl<'a> Rig<'a> {
             .try_for_each(|&number| self.write(0, entry(number)))
     }
 
-    fn poll(&mut self, room: usize) -> Result<KVec<Completion>> {
+    fn poll(&mut self, room: usize) -> Result<KVec<Wc>> {
         let (mut all, mut result) = (KVec::new(), Ok(()));
         self.poller.poll(|(), completion| {
             // The queue's spinlock is held.
@@ -94,7 +94,7 @@ impl<'a> Rig<'a> {
         Ok(self
             .poll(room)?
             .iter()
-            .map(|completion| &completion.id)
+            .map(|completion| &completion.token)
             .eq(ids))
     }
 }
@@ -132,13 +132,13 @@ mod suite {
             .try_for_each(|entry| rig.write(0, entry))?;
 
         let all = rig.poll(8)?;
-        let mut good = Completion::new(0, Opcode::Recv, Status::Success);
-        (good.length, good.immediate, good.source_qpn) = (100, Some(0xabcd), 3);
+        let mut good = Wc::new(0, Opcode::Recv, Status::Success);
+        (good.byte_len, good.imm_data, good.src_qp) = (100, Some(0xabcd), 3);
         assert!(all.len() == 4 && all[0] == good);
-        let error = |index: usize| (all[index].status, all[index].vendor_error);
-        assert_eq!(error(1), (Status::General, 0));
-        assert_eq!(error(2), (Status::LocalProtection, 5));
-        assert_eq!(error(3), (Status::General, 200));
+        let error = |index: usize| (all[index].status, all[index].vendor_err);
+        assert_eq!(error(1), (Status::GeneralErr, 0));
+        assert_eq!(error(2), (Status::LocProtErr, 5));
+        assert_eq!(error(3), (Status::GeneralErr, 200));
         Ok(())
     }
 
@@ -197,7 +197,7 @@ mod suite {
         rig.complete(&[4])?;
         assert!(rig.gives(2, &[12, 11])? && rig.gives(2, &[13, 14])?);
         let last = rig.poll(8)?;
-        assert!(last.len() == 1 && (last[0].id, last[0].status) == (15, Status::Flushed));
+        assert!(last.len() == 1 && (last[0].token, last[0].status) == (15, Status::WrFlushErr));
         Ok(())
     }
 
@@ -249,8 +249,8 @@ mod suite {
                     rig.poller.orphan();
                 }
                 for completion in rig.poll(usize::MAX)? {
-                    assert!(completion.opcode != Opcode::Recv || completion.length <= LENGTH);
-                    ended[completion.id as usize] += 1;
+                    assert!(completion.opcode != Opcode::Recv || completion.byte_len <= LENGTH);
+                    ended[completion.token as usize] += 1;
                 }
             }
             assert!(posted > 100 && ended[..posted as usize].iter().all(|&count| count == 1));

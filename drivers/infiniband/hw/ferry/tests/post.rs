@@ -10,26 +10,26 @@ use crate::{
 use ferry_abi::admin::{caps, AhId, QpType, QueueAttrDesc1};
 use kernel::sync::Arc;
 use rdma::{
-    qp::Capacity,
-    wr::{self, Data, Op, Registration, Remote, Sge},
+    qp::Cap,
+    wr::{self, Data, Op, RegWr, Remote, Sge},
     Access, //
 };
 
-const CAPACITY: Capacity = Capacity {
-    send_wr: 8,
-    recv_wr: 2,
-    send_sge: 2,
-    recv_sge: 2,
-    inline: 32,
+const CAPACITY: Cap = Cap {
+    max_send_wr: 8,
+    max_recv_wr: 2,
+    max_send_sge: 2,
+    max_recv_sge: 2,
+    max_inline_data: 32,
 };
 const BUFFER: Sge = Sge {
-    address: 0xa_0000_1000,
+    addr: 0xa_0000_1000,
     length: 0x30,
-    key: 0x77,
+    lkey: 0x77,
 };
 const REMOTE: Remote = Remote {
-    address: 0xb_0000_2000,
-    key: 0x88,
+    remote_addr: 0xb_0000_2000,
+    rkey: 0x88,
 };
 
 struct Ah(AhId);
@@ -40,34 +40,34 @@ impl AsRef<AhId> for Ah {
     }
 }
 
-type Request = wr::Send<'static, Ah, Region>;
+type Request = wr::SendWr<'static, Ah, Region>;
 type Sender<'a> = SendQueue<Plain<'a>, &'a Bell>;
 
 fn request(op: Op<'static, Region>, buffers: &'static [Sge]) -> Request {
-    let mut request = Request::new(1, op, Data::Buffers(buffers));
+    let mut request = Request::new(1, op, Data::SgList(buffers));
     request.destination = Some(wr::Destination {
         ah: &Ah(AhId(0x55)),
-        qpn: 0x66,
-        qkey: 0x99,
+        remote_qpn: 0x66,
+        remote_qkey: 0x99,
     });
     request
 }
 
 fn message() -> Request {
-    request(Op::Send(None), &[BUFFER])
+    request(Op::Send { imm_data: None }, &[BUFFER])
 }
 
 fn registration(key: u32, pages: usize) -> Request {
-    let registration = Registration {
+    let registration = RegWr {
         mr: &Region,
         key,
         access: Access::LocalWrite | Access::RemoteRead,
         iova: 0x5000,
         length: 0x800,
         page_size: 4096,
-        pages,
+        npages: pages,
     };
-    request(Op::Register(registration), &[])
+    request(Op::RegMr(registration), &[])
 }
 
 fn sender<'a>(ring: Plain<'a>, bell: &'a Bell, kind: QpType, batch: u16) -> Result<Sender<'a>> {
@@ -104,7 +104,15 @@ mod suite {
 
     #[test]
     fn send_descriptor() -> Result {
-        let words = descriptor(Ud, request(Op::Send(Some(0xabcd)), &[BUFFER; 2]))?;
+        let words = descriptor(
+            Ud,
+            request(
+                Op::Send {
+                    imm_data: Some(0xabcd),
+                },
+                &[BUFFER; 2],
+            ),
+        )?;
         assert_eq!(words[..4], [0x0002_0066_1c90_0000, 0x55_0000_abcd, 0x99, 0]);
         assert_eq!(words[4..6], [0x77_0000_0030, 0xa_0000_1000]);
         assert_eq!(words[6..], words[4..6]);
@@ -114,8 +122,14 @@ mod suite {
     #[test]
     fn rdma_descriptors() -> Result {
         for (op, control) in [
-            (Op::Read(REMOTE), 0x1c81),
-            (Op::Write(REMOTE, None), 0x1c82),
+            (Op::RdmaRead { remote: REMOTE }, 0x1c81),
+            (
+                Op::RdmaWrite {
+                    remote: REMOTE,
+                    imm_data: None,
+                },
+                0x1c82,
+            ),
         ] {
             let words = descriptor(Srd, request(op, &[BUFFER]))?;
             assert_eq!(words[0], 0x0001_0066 << 32 | control << 16);
@@ -132,7 +146,15 @@ mod suite {
         assert_eq!(single[4..], [0x0c05_0020_0042, 0x5000, 0x800, 0xf000]);
         let listed = descriptor(Srd, registration(0x20_0042, 2))?;
         assert_eq!(listed[4..], [0x2c05_0020_0042, 0x5000, 0x800, 0xe000]);
-        let invalidate = descriptor(Srd, request(Op::Invalidate(0x42), &[]))?;
+        let invalidate = descriptor(
+            Srd,
+            request(
+                Op::LocalInv {
+                    invalidate_rkey: 0x42,
+                },
+                &[],
+            ),
+        )?;
         assert_eq!(invalidate, [0x1c84_0000, 0, 0, 0, 0x42, 0, 0, 0]);
         Ok(())
     }
@@ -144,8 +166,8 @@ mod suite {
             |request| request.fence = true,
             |request| request.destination = None,
             |request| request.op = Op::Other,
-            |request| request.data = Data::Buffers(&[BUFFER; 3]),
-            |changed| *changed = request(Op::Read(REMOTE), &[BUFFER; 2]),
+            |request| request.data = Data::SgList(&[BUFFER; 3]),
+            |changed| *changed = request(Op::RdmaRead { remote: REMOTE }, &[BUFFER; 2]),
             |request| *request = registration(0x10_0043, 1),
             |request| *request = registration(0x10_0042, 0),
         ];
@@ -154,7 +176,7 @@ mod suite {
             change(&mut request);
             assert_eq!(descriptor(Srd, request), Err(EINVAL));
         }
-        let read = request(Op::Read(REMOTE), &[BUFFER]);
+        let read = request(Op::RdmaRead { remote: REMOTE }, &[BUFFER]);
         assert_eq!(descriptor(Ud, read), Err(EINVAL));
     }
 
@@ -205,7 +227,10 @@ mod suite {
         let queue = RecvQueue::new(&CAPACITY, 4, Arc::new(&ring[..], GFP_KERNEL)?, &bell)?;
         queue.work.lock().set_mode(Mode::Open);
         let post = |lists: &[&[Sge]]| {
-            let requests = lists.iter().map(|buffers| wr::Recv { id: 1, buffers });
+            let requests = lists.iter().map(|buffers| wr::RecvWr {
+                token: 1,
+                sg_list: buffers,
+            });
             queue.post(requests).0
         };
         assert_eq!(post(&[&[BUFFER; 3]]), Err(EINVAL));

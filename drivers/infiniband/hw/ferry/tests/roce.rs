@@ -29,13 +29,13 @@ use rdma::{
 };
 
 const BUFFER: Sge = Sge {
-    address: 0xa_0000_1000,
+    addr: 0xa_0000_1000,
     length: 0x30,
-    key: 0x77,
+    lkey: 0x77,
 };
 const REMOTE: Remote = Remote {
-    address: 0xb_0000_2000,
-    key: 0x88,
+    remote_addr: 0xb_0000_2000,
+    rkey: 0x88,
 };
 const RC: SendRules = SendRules {
     transport: QpType::Rc,
@@ -64,18 +64,18 @@ fn words(shape: RingLayout) -> Result<Arc<Words>> {
     Ok(Arc::new(Words(zeroed(shape.queue_size())?), GFP_KERNEL)?)
 }
 
-type Request = wr::Send<'static, AddressVector, Region>;
+type Request = wr::SendWr<'static, AddressVector, Region>;
 
 fn request(id: u64, op: Op<'static, Region>, signaled: bool) -> Request {
-    let mut request = Request::new(id, op, Data::Buffers(&[BUFFER]));
+    let mut request = Request::new(id, op, Data::SgList(&[BUFFER]));
     request.signaled = signaled;
     request
 }
 
-fn receives(ids: core::ops::Range<u64>) -> impl Iterator<Item = wr::Recv<'static>> {
-    ids.map(|id| wr::Recv {
-        id,
-        buffers: &[BUFFER],
+fn receives(ids: core::ops::Range<u64>) -> impl Iterator<Item = wr::RecvWr<'static>> {
+    ids.map(|id| wr::RecvWr {
+        token: id,
+        sg_list: &[BUFFER],
     })
 }
 
@@ -121,7 +121,7 @@ impl Bench {
     fn send(&self, signaled: &[bool]) -> (Result, Posted) {
         let requests = (0..)
             .zip(signaled)
-            .map(|(id, &signaled)| request(id, Op::Send(None), signaled));
+            .map(|(id, &signaled)| request(id, Op::Send { imm_data: None }, signaled));
         self.work.lock().post_sends(&RC, requests)
     }
 
@@ -141,7 +141,7 @@ impl Bench {
     fn gives(&mut self, expected: &[(u64, Status)]) -> bool {
         let (mut expected, mut same) = (expected.iter(), true);
         self.poller.poll(|(), completion| {
-            same &= expected.next() == Some(&(completion.id, completion.status));
+            same &= expected.next() == Some(&(completion.token, completion.status));
             true
         });
         same && expected.next().is_none()
@@ -151,17 +151,32 @@ impl Bench {
 #[kunit_tests(ferry_roce)]
 mod tests {
     use super::*;
-    use Status::{Flushed, General, Success};
+    use Status::{GeneralErr, Success, WrFlushErr};
 
     #[test]
     fn descriptors_have_the_specified_layout() -> Result {
         let bench = Bench::new()?;
-        let mut write = request(0, Op::Write(REMOTE, Some(0x1234)), true);
+        let mut write = request(
+            0,
+            Op::RdmaWrite {
+                remote: REMOTE,
+                imm_data: Some(0x1234),
+            },
+            true,
+        );
         write.fence = true;
         let requests = [
             write,
-            request(1, Op::CompareSwap(REMOTE, 5, 6), false),
-            request(2, Op::SendInvalidate(9), true),
+            request(
+                1,
+                Op::AtomicCmpAndSwp {
+                    remote: REMOTE,
+                    compare: 5,
+                    swap: 6,
+                },
+                false,
+            ),
+            request(2, Op::SendWithInv { invalidate_rkey: 9 }, true),
         ];
         assert_eq!(
             bench.work.lock().post_sends(&RC, requests.into_iter()),
@@ -211,10 +226,10 @@ mod tests {
             transport: QpType::Uc,
             ..RC
         };
-        let mut long = request(0, Op::Send(None), true);
-        long.data = Data::Buffers(&[BUFFER; 2]);
+        let mut long = request(0, Op::Send { imm_data: None }, true);
+        long.data = Data::SgList(&[BUFFER; 2]);
         for (rules, bad) in [
-            (uc, request(0, Op::Read(REMOTE), true)),
+            (uc, request(0, Op::RdmaRead { remote: REMOTE }, true)),
             (RC, long),
             (RC, request(0, Op::Other, true)),
         ] {
@@ -245,7 +260,7 @@ mod tests {
         let mut bench = Bench::new()?;
         bench.send(&[true, false, true]).0?;
         bench.complete(1, 2)?;
-        assert!(bench.gives(&[(0, General), (2, Success)]));
+        assert!(bench.gives(&[(0, GeneralErr), (2, Success)]));
         Ok(())
     }
 
@@ -260,7 +275,7 @@ mod tests {
             bench.work.lock().post_sends(&RC, marker),
             (Ok(()), Posted::ToFlush)
         );
-        assert!(bench.gives(&[(1, Flushed), (2, Flushed), (7, Flushed)]));
+        assert!(bench.gives(&[(1, WrFlushErr), (2, WrFlushErr), (7, WrFlushErr)]));
         Ok(())
     }
 
@@ -329,9 +344,9 @@ mod tests {
             bench.poller.set_mode(1, Mode::Flushing);
             let mut too_long = false;
             bench.poller.poll(|(), completion| {
-                ended[completion.id as usize] += 1;
+                ended[completion.token as usize] += 1;
                 too_long |= completion.opcode == rdma::wc::Opcode::Recv
-                    && completion.length > BUFFER.length;
+                    && completion.byte_len > BUFFER.length;
                 true
             });
             assert!(!too_long && ended[..4] == [1; 4] && ended[4].max(ended[5]) <= 1);
@@ -342,12 +357,12 @@ mod tests {
     #[test]
     fn changes_follow_the_state_machine() -> Result {
         let mut attr = Attr::default();
-        (attr.state, attr.port, attr.access) = (
+        (attr.qp_state, attr.port_num, attr.qp_access_flags) = (
             State::Init,
             1,
             rdma::Access::LocalWrite | rdma::Access::RemoteAtomic,
         );
-        let to_init = Field::State | Field::PkeyIndex | Field::Port | Field::Access;
+        let to_init = Field::State | Field::PkeyIndex | Field::Port | Field::AccessFlags;
         let planned = plan(Type::Rc, State::Reset, &attr, to_init)?;
         assert_eq!(
             (planned.attr_mask, planned.qp_state, planned.qp_access_flags),
@@ -355,7 +370,7 @@ mod tests {
         );
         assert_eq!(plan(Type::Ud, State::Reset, &attr, to_init), Err(EINVAL));
         assert_eq!(plan(Type::Rc, State::Rts, &attr, to_init), Err(EINVAL));
-        attr.port = 2;
+        attr.port_num = 2;
         assert_eq!(plan(Type::Rc, State::Reset, &attr, to_init), Err(EINVAL));
         Ok(())
     }
@@ -363,14 +378,9 @@ mod tests {
     #[test]
     fn an_address_keeps_its_fields_or_is_refused() -> Result {
         let mut attr = rdma::AhAttr::default();
-        (
-            attr.port,
-            attr.flow_label,
-            attr.traffic_class,
-            attr.service_level,
-        ) = (1, 0xabcde, 0x12, 3);
+        (attr.port_num, attr.flow_label, attr.traffic_class, attr.sl) = (1, 0xabcde, 0x12, 3);
         assert_eq!(address::encode(&attr)?.sl_tclass_flowlabel, 0x312a_bcde);
-        attr.service_level = 16;
+        attr.sl = 16;
         assert_eq!(address::encode(&attr), Err(EINVAL));
         Ok(())
     }

@@ -12,7 +12,7 @@ use rdma::qp::{Attr, Field, Mask, State};
 
 fn attr(state: State) -> Attr {
     let mut attr = Attr::default();
-    (attr.state, attr.port, attr.qkey, attr.sq_psn) = (state, 1, 0x11, 0x22);
+    (attr.qp_state, attr.port_num, attr.qkey, attr.sq_psn) = (state, 1, 0x11, 0x22);
     attr.rnr_retry = 3;
     attr
 }
@@ -28,7 +28,7 @@ mod states {
 
     #[test]
     fn transitions_that_need_no_attribute() {
-        let states = [Reset, Init, Rtr, Rts, Sqd, Sqe, State::Error];
+        let states = [Reset, Init, Rtr, Rts, Sqd, Sqe, State::Err];
         let allowed = [
             b"x......", b"xxx...x", b"x.....x", b"x..xx.x", b"x..xx.x", b"x..x..x", b"x.....x",
         ];
@@ -79,10 +79,10 @@ mod states {
     fn what_the_device_lacks() {
         let refusal = |attr: &Attr, mask| plan(QpType::Ud, Reset, attr, mask).err();
         let (mut port, mut pkey) = (attr(Init), attr(Init));
-        (port.port, pkey.pkey_index) = (2, 1);
+        (port.port_num, pkey.pkey_index) = (2, 1);
         assert_eq!(refusal(&port, to_init()), Some(EOPNOTSUPP));
         assert_eq!(refusal(&pkey, to_init()), Some(EOPNOTSUPP));
-        let resize = to_init() | Field::Capacity;
+        let resize = to_init() | Field::Cap;
         assert_eq!(refusal(&attr(Init), resize), Some(EOPNOTSUPP));
     }
 }

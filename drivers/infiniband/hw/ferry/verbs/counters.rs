@@ -6,7 +6,7 @@ use super::device::Ferry;
 use crate::hw::{counters::NAMES, hardware::Hardware};
 use ferry_abi::admin::{caps, GetStats, StatsType};
 use kernel::prelude::*;
-use rdma::Scope;
+use rdma::StatsScope;
 
 /// The port's counters that only one kind of device has.
 pub(crate) trait OwnCounters {
@@ -20,22 +20,19 @@ pub(crate) trait OwnCounters {
     }
 }
 
-impl<O: OwnCounters> rdma::Counters for Ferry<'_, O>
-where
-    Self: rdma::Operations,
-{
-    fn device_counters(&self) -> impl Iterator<Item = &'static CStr> {
+impl<O: OwnCounters> Ferry<'_, O> {
+    pub(crate) fn device_counters(&self) -> impl Iterator<Item = &'static CStr> {
         NAMES.iter().copied()
     }
 
-    fn port_counters(&self) -> impl Iterator<Item = &'static CStr> {
+    pub(crate) fn port_counters(&self) -> impl Iterator<Item = &'static CStr> + '_ {
         let shared = StatsType::ALL.iter().flat_map(|kind| kind.names());
         Iterator::chain(shared.copied(), self.specific.names())
     }
 
-    fn read_counters(&self, scope: Scope, values: &mut [u64]) -> Result {
+    pub(crate) fn read_counters(&self, scope: StatsScope, values: &mut [u64]) -> Result {
         let mut values = values.iter_mut();
-        if scope == Scope::Device {
+        if scope == StatsScope::Device {
             values
                 .zip(self.hardware.counters.values())
                 .for_each(|(value, counter)| *value = counter);

@@ -41,15 +41,25 @@ impl<'a, O> Ferry<'a, O> {
         })
     }
 
-    /// Starts the device's registration, with the families that both kinds have.
-    pub(crate) fn builder(self, node_type: rdma::NodeType) -> Result<rdma::Builder<'a, Self>>
+    /// Starts the device's registration.
+    pub(crate) fn builder(
+        self,
+        node_type: rdma::NodeType,
+        node_desc: Option<&'static CStr>,
+    ) -> Result<rdma::Builder<'a, Self>>
     where
-        Self: rdma::KernelVerbs + rdma::Counters,
+        Self: rdma::Operations,
     {
         let mut identity = rdma::Identity::new(node_type, self.features.device.guid);
-        identity.completion_vectors = self.eqs.len().max(1).try_into()?;
-        let builder = rdma::Builder::new(self.hardware.pci.as_ref(), &identity, Ok(self))?;
-        builder.kernel_verbs().dma_buf().health().counters()
+        identity.node_desc = node_desc;
+        identity.num_comp_vectors = self.eqs.len().max(1).try_into()?;
+        rdma::Builder::new(self.hardware.pci.as_ref(), &identity, Ok(self))
+    }
+
+    /// Looks for signs that the device has died, and returns whether it still works.
+    pub(crate) fn check_health(&self) -> bool {
+        self.hardware.check_health();
+        !self.hardware.admin.is_closed()
     }
 
     pub(crate) fn kernel_uar(&self) -> Result<(KernelUarLease<'a>, UarId)> {
@@ -66,7 +76,6 @@ impl<'a, O> Ferry<'a, O> {
         match call {
             rdma::Refused::Mmap => self.hardware.counters.add(Counter::MmapErrors, 1),
             rdma::Refused::CreateQp => self.hardware.counters.add(Counter::QpErrors, 1),
-            _ => {}
         }
     }
 
@@ -77,21 +86,11 @@ impl<'a, O> Ferry<'a, O> {
     /// The event queue that a new CQ asks for.
     pub(crate) fn event_queue(&self, init: &CqInit) -> Result<&Arc<EventQueue<'a>>> {
         self.eqs
-            .get(init.vector as usize)
+            .get(init.comp_vector as usize)
             .ok_or(if self.eqs.is_empty() {
                 EOPNOTSUPP
             } else {
                 EINVAL
             })
-    }
-}
-
-impl<O> rdma::Health for Ferry<'_, O>
-where
-    Self: rdma::Operations,
-{
-    fn is_alive(&self) -> bool {
-        self.hardware.check_health();
-        !self.hardware.admin.is_closed()
     }
 }

@@ -99,7 +99,7 @@ pub(crate) fn known_access(flags: AccessFlags) -> (AccessFlags, u8) {
         (Access::RemoteWrite, access::REMOTE_WRITE),
         (Access::RemoteRead, access::REMOTE_READ),
         (Access::RemoteAtomic, access::REMOTE_ATOMIC),
-        (Access::Bind, access::MW_BIND),
+        (Access::MwBind, access::MW_BIND),
         (Access::FlushGlobal, access::FLUSH_GLOBAL),
         (Access::FlushPersistent, access::FLUSH_PERSISTENT),
     ];
@@ -154,8 +154,8 @@ impl<'a> Mr<'a> {
         Ok((
             Self { handle },
             Keys {
-                local: reply.lkey.0,
-                remote: reply.rkey.0,
+                lkey: reply.lkey.0,
+                rkey: reply.rkey.0,
             },
         ))
     }
@@ -170,9 +170,9 @@ impl<'a> Mr<'a> {
         let (length, iova_field) = (Split64::new(umem.length()), Split64::new(iova));
         // A page shift of 0 would ask for a region of DMA addresses.
         let pages = umem
-            .blocks(ferry.features.device.page_size_cap & !1, iova)
+            .dma_blocks(ferry.features.device.page_size_cap & !1, iova)
             .ok_or(EOPNOTSUPP)?;
-        let page_shift = pages.shift() as u8;
+        let page_shift = pages.page_shift() as u8;
         let mut command = RegMr {
             pd,
             mr_length: length,

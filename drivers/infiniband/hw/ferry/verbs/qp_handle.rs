@@ -34,7 +34,7 @@ pub(crate) struct QpHandle<'a, M: Send + 'static> {
 
 /// Whether a QP in `state` can send or receive.
 fn moves_data(state: State) -> bool {
-    !matches!(state, State::Reset | State::Init | State::Error)
+    !matches!(state, State::Reset | State::Init | State::Err)
 }
 
 /// Whether the calling thread belongs to a process that goes on using its memory. A process that is
@@ -65,7 +65,7 @@ impl<'a, M: Send + 'static> QpHandle<'a, M> {
     pub(crate) fn modify(&self, command: &impl Command, next: Option<State>) -> Result<bool> {
         self.handle.live()?;
         match next {
-            Some(State::Error | State::Reset) => return self.stop(command),
+            Some(State::Err | State::Reset) => return self.stop(command),
             Some(state) if moves_data(state) => {
                 // A command that times out may be carried out all the same.
                 self.must_stop.store(true, Relaxed);

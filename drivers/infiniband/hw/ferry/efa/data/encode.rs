@@ -14,7 +14,7 @@ use ferry_abi::{
 };
 use kernel::prelude::*;
 use rdma::{
-    qp::Capacity,
+    qp::Cap,
     wr::{self, Data, Op, Remote}, //
 };
 
@@ -36,12 +36,12 @@ pub(crate) struct SendRules {
 impl SendRules {
     pub(crate) fn new(
         transport: QpType,
-        capacity: &Capacity,
+        capacity: &Cap,
         signal_all: bool,
         limits: &QueueAttrDesc1,
         device_caps: u32,
     ) -> Self {
-        let depth = capacity.send_wr;
+        let depth = capacity.max_send_wr;
         // A device that has a smallest queue cannot take a whole ring at once.
         let whole = if limits.min_sq_depth == 0 {
             depth
@@ -55,8 +55,8 @@ impl SendRules {
             } else {
                 whole.min(limits.max_tx_batch.into())
             },
-            buffers: (capacity.send_sge as usize).min(io::TX_DESC_NUM_BUFS),
-            inline: (capacity.inline as usize).min(io::TX_DESC_INLINE_MAX_SIZE),
+            buffers: (capacity.max_send_sge as usize).min(io::TX_DESC_NUM_BUFS),
+            inline: (capacity.max_inline_data as usize).min(io::TX_DESC_INLINE_MAX_SIZE),
             signal_all,
             caps: if transport == QpType::Srd {
                 device_caps
@@ -70,7 +70,7 @@ impl SendRules {
     /// The descriptor for `request`, without its id and phase.
     pub(crate) fn encode<A: AsRef<AhId>, M: FastRegion>(
         &self,
-        request: &wr::Send<'_, A, M>,
+        request: &wr::SendWr<'_, A, M>,
     ) -> Result<TxWqe> {
         // Requests end in any order, so a later completion would say nothing of an unsignaled
         // one, and no request can wait for another.
@@ -78,18 +78,25 @@ impl SendRules {
             return Err(EINVAL);
         }
         let (mut descriptor, immediate) = match &request.op {
-            Op::Register(request) => {
+            Op::RegMr(request) => {
                 // The low byte, which other devices let a client choose, is part of the region's
                 // number.
                 let body = registration(request, self.access, Key::GENERATION)?;
                 return Ok(with_body(SendOpType::FastReg, 0, &body));
             }
-            Op::Invalidate(key) => return Ok(with_body(SendOpType::FastInv, 0, &Key(*key))),
-            Op::Send(immediate) => (self.send(request.data)?, *immediate),
-            Op::Read(remote) if self.caps & caps::RDMA_READ != 0 => {
+            Op::LocalInv {
+                invalidate_rkey: key,
+            } => return Ok(with_body(SendOpType::FastInv, 0, &Key(*key))),
+            Op::Send {
+                imm_data: immediate,
+            } => (self.send(request.data)?, *immediate),
+            Op::RdmaRead { remote } if self.caps & caps::RDMA_READ != 0 => {
                 (rdma(SendOpType::RdmaRead, remote, request.data)?, None)
             }
-            Op::Write(remote, immediate) if self.caps & caps::RDMA_WRITE != 0 => (
+            Op::RdmaWrite {
+                remote,
+                imm_data: immediate,
+            } if self.caps & caps::RDMA_WRITE != 0 => (
                 rdma(SendOpType::RdmaWrite, remote, request.data)?,
                 *immediate,
             ),
@@ -97,8 +104,8 @@ impl SendRules {
         };
         let destination = request.destination.as_ref().ok_or(EINVAL)?;
         descriptor.ah = *destination.ah.as_ref();
-        descriptor.dest_qp_num = Qpn(destination.qpn.try_into()?);
-        descriptor.qkey = destination.qkey;
+        descriptor.dest_qp_num = Qpn(destination.remote_qpn.try_into()?);
+        descriptor.qkey = destination.remote_qkey;
         if let Some(immediate) = immediate {
             descriptor.ctrl |= TxWqe::HAS_IMM;
             descriptor.immediate_data = immediate;
@@ -114,12 +121,12 @@ impl SendRules {
                 descriptor.ctrl |= TxWqe::INLINE_MSG;
                 Ok(descriptor)
             }
-            Data::Buffers(buffers) if buffers.len() <= self.buffers => {
+            Data::SgList(buffers) if buffers.len() <= self.buffers => {
                 let list: [Sge; io::TX_DESC_NUM_BUFS] =
                     core::array::from_fn(|index| buffers.get(index).map(sge).unwrap_or_default());
                 Ok(with_body(SendOpType::Send, buffers.len() as u16, &list))
             }
-            Data::Buffers(_) => Err(EINVAL),
+            Data::SgList(_) => Err(EINVAL),
         }
     }
 }
@@ -141,8 +148,8 @@ fn with_body<B: IntoBytes + zerocopy::Immutable>(
 fn rdma(operation: SendOpType, remote: &Remote, data: Data<'_>) -> Result<TxWqe> {
     // The device checks the key even of an empty buffer.
     let (count, buffer) = match data {
-        Data::Buffers([]) => (0, Sge::default()),
-        Data::Buffers([buffer]) => (1, sge(buffer)),
+        Data::SgList([]) => (0, Sge::default()),
+        Data::SgList([buffer]) => (1, sge(buffer)),
         _ => return Err(EINVAL),
     };
     Ok(with_body(
@@ -150,8 +157,8 @@ fn rdma(operation: SendOpType, remote: &Remote, data: Data<'_>) -> Result<TxWqe>
         count,
         &[
             Sge {
-                key: Key(remote.key),
-                addr: Split64::new(remote.address),
+                key: Key(remote.rkey),
+                addr: Split64::new(remote.remote_addr),
                 ..buffer
             },
             buffer,

@@ -20,7 +20,7 @@ use kernel::{
     rbtree::{RBTree, RBTreeNode},
     sync::Arc, //
 };
-use rdma::wc::{Completion, Opcode, Status};
+use rdma::wc::{Opcode, Status, Wc};
 
 pub(crate) type MemberKey = (Qpn, QueueType);
 type Node<Q> = RBTreeNode<MemberKey, Member<Q>>;
@@ -65,28 +65,28 @@ fn status_of(outcome: u8) -> Status {
     use CompStatus::*;
     match CompStatus::from_raw(outcome) {
         Some(Ok) => Status::Success,
-        Some(Flushed) => Status::Flushed,
+        Some(Flushed) => Status::WrFlushErr,
         Some(LocalErrorQpInternalError | LocalErrorUnsupportedOp | LocalErrorInvalidAh) => {
-            Status::LocalQpOperation
+            Status::LocQpOpErr
         }
-        Some(LocalErrorInvalidLkey) => Status::LocalProtection,
-        Some(LocalErrorBadLength) => Status::LocalLength,
-        Some(RemoteErrorBadAddress) => Status::RemoteAccess,
-        Some(RemoteErrorAbort) => Status::RemoteAborted,
-        Some(RemoteErrorBadDestQpn) => Status::RemoteInvalidDatagram,
-        Some(RemoteErrorRnr) => Status::RnrRetryExceeded,
-        Some(RemoteErrorBadLength | RemoteErrorFeatureMismatch) => Status::RemoteInvalidRequest,
-        Some(RemoteErrorBadStatus) => Status::BadResponse,
-        Some(LocalErrorUnrespRemote | LocalErrorUnreachRemote) => Status::ResponseTimeout,
-        Some(RemoteErrorUnknownPeer) => Status::RemoteOperation,
-        None => Status::General,
+        Some(LocalErrorInvalidLkey) => Status::LocProtErr,
+        Some(LocalErrorBadLength) => Status::LocLenErr,
+        Some(RemoteErrorBadAddress) => Status::RemAccessErr,
+        Some(RemoteErrorAbort) => Status::RemAbortErr,
+        Some(RemoteErrorBadDestQpn) => Status::RemInvRdReqErr,
+        Some(RemoteErrorRnr) => Status::RnrRetryExcErr,
+        Some(RemoteErrorBadLength | RemoteErrorFeatureMismatch) => Status::RemInvReqErr,
+        Some(RemoteErrorBadStatus) => Status::BadRespErr,
+        Some(LocalErrorUnrespRemote | LocalErrorUnreachRemote) => Status::RespTimeoutErr,
+        Some(RemoteErrorUnknownPeer) => Status::RemOpErr,
+        None => Status::GeneralErr,
     }
 }
 
 /// What the client learns of `request`. Only the outcome and the sender are the device's word.
-fn completion_of(request: Request, entry: &Cqe) -> Completion {
-    let mut completion = Completion::new(request.id, request.opcode, status_of(entry.status));
-    completion.vendor_error = entry.status.into();
+fn completion_of(request: Request, entry: &Cqe) -> Wc {
+    let mut completion = Wc::new(request.id, request.opcode, status_of(entry.status));
+    completion.vendor_err = entry.status.into();
     match request.opcode {
         _ if completion.status != Status::Success => {}
         Opcode::Recv
@@ -94,18 +94,18 @@ fn completion_of(request: Request, entry: &Cqe) -> Completion {
                 && entry.byte_len() > request.length =>
         {
             // The client would read beyond its buffers.
-            completion.status = Status::General;
+            completion.status = Status::GeneralErr;
         }
         Opcode::Recv => {
             if entry.op_type() == Some(SendOpType::RdmaWrite) {
-                completion.opcode = Opcode::RecvWrite;
+                completion.opcode = Opcode::RecvRdmaWithImm;
             }
-            completion.length = entry.byte_len();
-            completion.immediate = (entry.flags & Cqe::HAS_IMM != 0).then_some(entry.imm);
-            completion.source_qpn = entry.src_qp_num.0.into();
-            completion.source_lid = entry.ah.0.into();
+            completion.byte_len = entry.byte_len();
+            completion.imm_data = (entry.flags & Cqe::HAS_IMM != 0).then_some(entry.imm);
+            completion.src_qp = entry.src_qp_num.0.into();
+            completion.slid = entry.ah.0.into();
         }
-        _ => completion.length = request.length,
+        _ => completion.byte_len = request.length,
     }
     completion
 }
@@ -187,7 +187,7 @@ impl<M: Memory, D: Doorbell + Unpin, Q: Unpin> Poller<M, D, Q> {
     }
 
     /// Flushes in the order of posting, and says whether it got to the end.
-    fn flush(&self, deliver: &mut impl FnMut(&Q, &Completion) -> bool) -> bool {
+    fn flush(&self, deliver: &mut impl FnMut(&Q, &Wc) -> bool) -> bool {
         let flushed = Cqe {
             status: CompStatus::Flushed as u8,
             ..Default::default()
@@ -251,7 +251,7 @@ impl<M: Memory, D: Doorbell + Unpin, Q: Unpin> Poll for Poller<M, D, Q> {
         self.events = self.events.wrapping_add(1);
     }
 
-    fn poll(&mut self, mut deliver: impl FnMut(&Q, &Completion) -> bool) {
+    fn poll(&mut self, mut deliver: impl FnMut(&Q, &Wc) -> bool) {
         let before = self.consumed;
         // One lap at most: a device could write entries that end nothing for ever.
         for _ in 0..=self.rings.iter().map(|ring| ring.depth()).sum::<usize>() {

@@ -12,7 +12,7 @@ use ferry_abi::{
     Split64, //
 };
 use kernel::{prelude::*, sync::Arc};
-use rdma::{qp::Capacity, wc::Opcode, wr};
+use rdma::{qp::Cap, wc::Opcode, wr};
 
 pub(crate) struct RecvQueue<M, D> {
     pub(crate) work: Arc<WorkQueue>,
@@ -28,10 +28,10 @@ fn usable(buffer: &wr::Sge) -> u16 {
 
 impl<M: Memory, D: Doorbell> RecvQueue<M, D> {
     /// The ring's `depth` must hold all that `capacity` allows.
-    pub(crate) fn new(capacity: &Capacity, depth: u32, ring: Arc<M>, doorbell: D) -> Result<Self> {
+    pub(crate) fn new(capacity: &Cap, depth: u32, ring: Arc<M>, doorbell: D) -> Result<Self> {
         Ok(Self {
-            work: Work::queue(capacity.recv_wr, depth)?,
-            buffers: capacity.recv_sge as usize,
+            work: Work::queue(capacity.max_recv_wr, depth)?,
+            buffers: capacity.max_recv_sge as usize,
             ring,
             doorbell,
         })
@@ -54,9 +54,9 @@ impl<M: Memory, D: Doorbell> RecvQueue<M, D> {
             } else {
                 0
             };
-            let control = io::LKEY.put(buffer.key) | first | last;
+            let control = io::LKEY.put(buffer.lkey) | first | last;
             let descriptor = RxDesc {
-                buf_addr: Split64::new(buffer.address),
+                buf_addr: Split64::new(buffer.addr),
                 req_id: id,
                 length: usable(buffer),
                 lkey_ctrl: control,
@@ -71,24 +71,29 @@ impl<M: Memory, D: Doorbell> RecvQueue<M, D> {
     /// left to be flushed.
     pub(crate) fn post<'r>(
         &self,
-        mut requests: impl Iterator<Item = wr::Recv<'r>>,
+        mut requests: impl Iterator<Item = wr::RecvWr<'r>>,
     ) -> (Result, bool) {
         let mut work = self.work.lock();
         let before = work.cursor;
-        let result = requests.try_for_each(|wr::Recv { id, buffers }| {
-            let length = buffers
-                .iter()
-                .map(usable)
-                .fold(0, |sum: u32, length| sum.saturating_add(length.into()));
-            work.take(
-                Request {
-                    id,
-                    opcode: Opcode::Recv,
-                    length,
-                },
-                |work, id| self.write(work, id, buffers),
-            )
-        });
+        let result = requests.try_for_each(
+            |wr::RecvWr {
+                 token: id,
+                 sg_list: buffers,
+             }| {
+                let length = buffers
+                    .iter()
+                    .map(usable)
+                    .fold(0, |sum: u32, length| sum.saturating_add(length.into()));
+                work.take(
+                    Request {
+                        id,
+                        opcode: Opcode::Recv,
+                        length,
+                    },
+                    |work, id| self.write(work, id, buffers),
+                )
+            },
+        );
         if work.cursor != before {
             self.doorbell.ring(work.cursor.doorbell().into());
         }

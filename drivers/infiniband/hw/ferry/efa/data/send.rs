@@ -49,7 +49,7 @@ impl<R: DescriptorRing, D: Doorbell> SendQueue<R, D> {
     /// whether the requests are left to be flushed.
     pub(crate) fn post<'r, A, M>(
         &self,
-        mut requests: impl Iterator<Item = wr::Send<'r, A, M>>,
+        mut requests: impl Iterator<Item = wr::SendWr<'r, A, M>>,
     ) -> (Result, bool)
     where
         A: AsRef<AhId> + 'r,

@@ -25,7 +25,7 @@ use ferry_abi::{
 };
 use kernel::{prelude::*, sync::Arc};
 use rdma::{
-    qp::{Capacity, Init, Type},
+    qp::{Cap, Init, Type},
     support::SharedPages,
     User, //
 };
@@ -103,16 +103,16 @@ fn command_flags(efa: &Efa<'_>, mut wanted: u16) -> Result<u8> {
 }
 
 fn check_capacity(
-    capacity: &Capacity,
+    capacity: &Cap,
     sq_bytes: u32,
     max_inline: u32,
     limits: &QueueAttrDesc1,
 ) -> Result {
-    let fits = capacity.send_wr <= limits.max_sq_depth
-        && capacity.recv_wr <= limits.max_rq_depth
-        && capacity.send_sge <= limits.max_wr_send_sges.into()
-        && capacity.recv_sge <= limits.max_wr_recv_sges.into()
-        && capacity.inline <= max_inline
+    let fits = capacity.max_send_wr <= limits.max_sq_depth
+        && capacity.max_recv_wr <= limits.max_rq_depth
+        && capacity.max_send_sge <= limits.max_wr_send_sges.into()
+        && capacity.max_recv_sge <= limits.max_wr_recv_sges.into()
+        && capacity.max_inline_data <= max_inline
         && sq_bytes <= limits.max_llq_size;
     if fits {
         Ok(())
@@ -132,8 +132,8 @@ fn create<'a>(
         pd: init.pd.id()?,
         send_cq_idx: init.send_cq.id()?.0.into(),
         recv_cq_idx: init.recv_cq.id()?.0.into(),
-        send_queue_depth: init.capacity.send_wr,
-        recv_queue_depth: init.capacity.recv_wr,
+        send_queue_depth: init.cap.max_send_wr,
+        recv_queue_depth: init.cap.max_recv_wr,
         rq_base_addr: Split64::new(match &ring {
             RecvRing::User(pages) => pages.as_ref().map_or(0, |pages| pages.dma_address()),
             RecvRing::Kernel(memory) => memory.dma_address(),
@@ -144,7 +144,7 @@ fn create<'a>(
     if reply.send_sub_cq_idx.max(reply.recv_sub_cq_idx) >= efa.features.queues.sub_cqs_per_cq {
         return Err(efa.hardware.reject_reply("sub-CQ"));
     }
-    init.number = reply.qp_num.0.into();
+    init.qp_num = reply.qp_num.0.into();
     Ok((handle, reply))
 }
 
@@ -163,12 +163,12 @@ pub(super) fn for_user<'a>(
     }
     let max_inline = efa.features.more_queues.inline_buf_size_ex.into();
     check_capacity(
-        &init.capacity,
+        &init.cap,
         request.sq_ring_size,
         max_inline,
         &efa.features.queues,
     )?;
-    let transport = match init.kind {
+    let transport = match init.qp_type {
         Type::Ud => QpType::Ud,
         Type::Driver if request.driver_qp_type == CreateQpCmd::DRIVER_TYPE_SRD => QpType::Srd,
         _ => return Err(EOPNOTSUPP),
@@ -214,7 +214,8 @@ pub(super) fn for_user<'a>(
     if let Some(pages) = pages {
         let doorbell = efa.doorbells.share(user, reply.rq_db_offset, DOORBELL)?;
         (response.rq_db_mmap_key, response.rq_db_offset) = (doorbell.key, doorbell.offset);
-        (response.rq_mmap_size, response.rq_mmap_key) = (pages.size() as u64, user.share(pages)?);
+        (response.rq_mmap_size, response.rq_mmap_key) =
+            (pages.size() as u64, user.mmap_entry_insert(pages)?);
     }
     user.udata().respond(&response)?;
     Ok(Parts {
@@ -234,9 +235,9 @@ fn depth_for(entries: Option<u32>) -> Result<u32> {
 }
 
 pub(super) fn for_kernel<'a>(efa: &Efa<'a>, init: &mut Init<'_, Efa<'a>>) -> Result<Parts<'a>> {
-    let transport = match init.kind {
+    let transport = match init.qp_type {
         Type::Ud => QpType::Ud,
-        Type::DriverDatagram => QpType::Srd,
+        Type::Srd => QpType::Srd,
         _ => return Err(EOPNOTSUPP),
     };
     let (send_cq, recv_cq) = init
@@ -244,25 +245,25 @@ pub(super) fn for_kernel<'a>(efa: &Efa<'a>, init: &mut Init<'_, Efa<'a>>) -> Res
         .kernel()
         .zip(init.recv_cq.kernel())
         .ok_or(EINVAL)?;
-    let (limits, wanted) = (&efa.features.queues, init.capacity);
-    let sq_depth = depth_for(Some(wanted.send_wr.max(limits.min_sq_depth.into())))?;
+    let (limits, wanted) = (&efa.features.queues, init.cap);
+    let sq_depth = depth_for(Some(wanted.max_send_wr.max(limits.min_sq_depth.into())))?;
     // A receive without buffers takes a descriptor too.
-    let recv_sge = wanted.recv_sge.max(1);
-    let rq_depth = depth_for(wanted.recv_wr.max(1).checked_mul(recv_sge))?;
-    let capacity = Capacity {
-        send_wr: sq_depth,
-        recv_wr: rq_depth / recv_sge,
-        recv_sge,
+    let recv_sge = wanted.max_recv_sge.max(1);
+    let rq_depth = depth_for(wanted.max_recv_wr.max(1).checked_mul(recv_sge))?;
+    let capacity = Cap {
+        max_send_wr: sq_depth,
+        max_recv_wr: rq_depth / recv_sge,
+        max_recv_sge: recv_sge,
         ..wanted
     };
     let sq_bytes = sq_depth * size_of::<TxWqe>() as u32;
     check_capacity(&capacity, sq_bytes, limits.inline_buf_size, limits)?;
-    if capacity.send_sge as usize > io::TX_DESC_NUM_BUFS
-        || capacity.inline as usize > io::TX_DESC_INLINE_MAX_SIZE
+    if capacity.max_send_sge as usize > io::TX_DESC_NUM_BUFS
+        || capacity.max_inline_data as usize > io::TX_DESC_INLINE_MAX_SIZE
     {
         return Err(EINVAL);
     }
-    init.capacity = capacity;
+    init.cap = capacity;
 
     let (lease, uar) = efa.kernel_uar()?;
     let client = KBox::new(lease, GFP_KERNEL)?;
@@ -283,7 +284,7 @@ pub(super) fn for_kernel<'a>(efa: &Efa<'a>, init: &mut Init<'_, Efa<'a>>) -> Res
     let rules = SendRules::new(
         transport,
         &capacity,
-        init.signal_all,
+        init.sq_sig_type == rdma::qp::SigType::AllWr,
         limits,
         efa.features.device.device_caps,
     );
@@ -308,7 +309,7 @@ pub(super) fn for_kernel<'a>(efa: &Efa<'a>, init: &mut Init<'_, Efa<'a>>) -> Res
             (reply.qp_num, queue),
             ring.into(),
             work,
-            init.reference.clone(),
+            init.qp_ref.clone(),
         );
         joined.map_err(|why| {
             if why == EEXIST {

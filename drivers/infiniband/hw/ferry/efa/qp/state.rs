@@ -15,8 +15,8 @@ pub(crate) fn plan(
     mask: Mask,
 ) -> Result<(ModifyQp, State)> {
     let settable = Field::State
-        | Field::CurrentState
-        | Field::NotifyDrained
+        | Field::CurState
+        | Field::EnSqdAsyncNotify
         | Field::PkeyIndex
         | Field::Port
         | Field::Qkey
@@ -34,10 +34,10 @@ pub(crate) fn plan(
     } else {
         mask
     };
-    if !qp::is_valid_transition(qp::Type::Ud, from, to, as_for_ud) {
+    if !qp::modify_qp_is_ok(from, to, qp::Type::Ud, as_for_ud) {
         return Err(EINVAL);
     }
-    if (mask.contains(Field::Port) && attr.port != 1)
+    if (mask.contains(Field::Port) && attr.port_num != 1)
         || (mask.contains(Field::PkeyIndex) && attr.pkey_index != 0)
     {
         return Err(EOPNOTSUPP);
@@ -57,8 +57,8 @@ pub(crate) fn plan(
     if sets(Field::SqPsn, ModifyQp::SQ_PSN) {
         command.sq_psn = attr.sq_psn;
     }
-    if sets(Field::NotifyDrained, ModifyQp::SQ_DRAINED_ASYNC_NOTIFY) {
-        command.sq_drained_async_notify = attr.notify_drained.into();
+    if sets(Field::EnSqdAsyncNotify, ModifyQp::SQ_DRAINED_ASYNC_NOTIFY) {
+        command.sq_drained_async_notify = attr.en_sqd_async_notify.into();
     }
     if sets(Field::RnrRetry, ModifyQp::RNR_RETRY) {
         command.rnr_retry = attr.rnr_retry;

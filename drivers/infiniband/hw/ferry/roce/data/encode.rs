@@ -25,8 +25,8 @@ pub(crate) struct SendRules {
 
 fn remote_memory(remote: &wr::Remote) -> RemoteMemory {
     RemoteMemory {
-        remote_addr: remote.address,
-        rkey: remote.key,
+        remote_addr: remote.remote_addr,
+        rkey: remote.rkey,
     }
 }
 
@@ -40,34 +40,52 @@ fn masked_operand(operand: &Masked) -> MaskedOperand {
 /// Starts the WQE for the operation `op`.
 fn start_wqe<M: FastRegion>(op: &Op<'_, M>) -> Result<SendWqeBuilder> {
     Ok(match op {
-        Op::Send(None) => SendWqeBuilder::send(),
-        Op::Send(Some(imm_data)) => SendWqeBuilder::send().with_imm(*imm_data),
-        Op::SendInvalidate(rkey) => SendWqeBuilder::send_with_inv(*rkey),
-        Op::Write(remote, None) => SendWqeBuilder::rdma_write(remote_memory(remote)),
-        Op::Write(remote, Some(imm_data)) => {
-            SendWqeBuilder::rdma_write(remote_memory(remote)).with_imm(*imm_data)
+        Op::Send { imm_data: None } => SendWqeBuilder::send(),
+        Op::Send {
+            imm_data: Some(imm_data),
+        } => SendWqeBuilder::send().with_imm(*imm_data),
+        Op::SendWithInv {
+            invalidate_rkey: rkey,
+        } => SendWqeBuilder::send_with_inv(*rkey),
+        Op::RdmaWrite {
+            remote,
+            imm_data: None,
+        } => SendWqeBuilder::rdma_write(remote_memory(remote)),
+        Op::RdmaWrite {
+            remote,
+            imm_data: Some(imm_data),
+        } => SendWqeBuilder::rdma_write(remote_memory(remote)).with_imm(*imm_data),
+        Op::RdmaRead { remote } => SendWqeBuilder::rdma_read(remote_memory(remote)),
+        Op::AtomicCmpAndSwp {
+            remote,
+            compare,
+            swap,
+        } => SendWqeBuilder::compare_swap(remote_memory(remote), *compare, *swap),
+        Op::AtomicFetchAndAdd { remote, add } => {
+            SendWqeBuilder::fetch_add(remote_memory(remote), *add)
         }
-        Op::Read(remote) => SendWqeBuilder::rdma_read(remote_memory(remote)),
-        Op::CompareSwap(remote, compare, swap) => {
-            SendWqeBuilder::compare_swap(remote_memory(remote), *compare, *swap)
-        }
-        Op::FetchAdd(remote, add) => SendWqeBuilder::fetch_add(remote_memory(remote), *add),
-        Op::MaskedCompareSwap(remote, compare, swap) => SendWqeBuilder::masked_compare_swap(
+        Op::MaskedAtomicCmpAndSwp {
+            remote,
+            compare,
+            swap,
+        } => SendWqeBuilder::masked_compare_swap(
             remote_memory(remote),
             masked_operand(compare),
             masked_operand(swap),
         ),
-        Op::MaskedFetchAdd(remote, add) => {
+        Op::MaskedAtomicFetchAndAdd { remote, add } => {
             SendWqeBuilder::masked_fetch_add(remote_memory(remote), masked_operand(add))
         }
-        Op::Invalidate(rkey) => SendWqeBuilder::local_inv(*rkey),
-        Op::Register(wr) => SendWqeBuilder::reg_mr(&registration(wr, ACCESS, key::VARIANT)?),
+        Op::LocalInv {
+            invalidate_rkey: rkey,
+        } => SendWqeBuilder::local_inv(*rkey),
+        Op::RegMr(wr) => SendWqeBuilder::reg_mr(&registration(wr, ACCESS, key::VARIANT)?),
         _ => return Err(EINVAL),
     })
 }
 
 impl SendRules {
-    pub(crate) fn is_signaled<M>(&self, wr: &wr::Send<'_, AddressVector, M>) -> bool {
+    pub(crate) fn is_signaled<M>(&self, wr: &wr::SendWr<'_, AddressVector, M>) -> bool {
         wr.signaled || self.signal_all
     }
 
@@ -76,7 +94,7 @@ impl SendRules {
         &self,
         ring: &WorkRing,
         memory: &impl QueueMemory,
-        wr: &wr::Send<'_, AddressVector, M>,
+        wr: &wr::SendWr<'_, AddressVector, M>,
     ) -> Result {
         let mut wqe = start_wqe(&wr.op)?;
         if !wqe.opcode().is_supported_on(self.transport) {
@@ -84,12 +102,16 @@ impl SendRules {
         }
         if self.transport.is_datagram() {
             let destination = wr.destination.as_ref().ok_or(EINVAL)?;
-            wqe.set_ud_addr(*destination.ah, destination.qpn, destination.qkey)
-                .map_err(|InvalidWr| EINVAL)?;
+            wqe.set_ud_addr(
+                *destination.ah,
+                destination.remote_qpn,
+                destination.remote_qkey,
+            )
+            .map_err(|InvalidWr| EINVAL)?;
         }
         let written = match wr.data {
-            Data::Buffers(sg_list) => wqe.set_sg_list(ring, memory, sg_list.iter().map(sge)),
-            Data::Inline(inline) => wqe.set_inline_data(ring, memory, inline.pieces()),
+            Data::SgList(sg_list) => wqe.set_sg_list(ring, memory, sg_list.iter().map(sge)),
+            Data::Inline(inline) => wqe.set_inline_data(ring, memory, inline.slices()),
         };
         written.map_err(|InvalidWr| EINVAL)?;
         if self.is_signaled(wr) {

@@ -16,7 +16,7 @@ use kernel::{
     rbtree::{RBTree, RBTreeNode, RBTreeNodeReservation},
     sync::Arc, //
 };
-use rdma::wc::{Completion, Network, Opcode, Status};
+use rdma::wc::{NetworkType, Opcode, Status, Wc};
 
 /// Where a member's requests are kept.
 pub(crate) enum Source<M> {
@@ -40,12 +40,12 @@ pub(crate) struct Poller<M, Q> {
 }
 
 /// What the client learns of `request`. Only the outcome and the sender are the device's word.
-fn completion_of(request: Request, entry: &Cqe) -> Completion {
+fn completion_of(request: Request, entry: &Cqe) -> Wc {
     // The device numbers them as verbs do.
     let status = u32::from(entry.status)
         .try_into()
-        .unwrap_or(Status::General);
-    let mut completion = Completion::new(request.id, request.opcode, status);
+        .unwrap_or(Status::GeneralErr);
+    let mut completion = Wc::new(request.id, request.opcode, status);
     let (has, written) = (
         |flag| entry.flags & flag != 0,
         entry.opcode == WqeOpcode::RdmaWrite as u8,
@@ -57,33 +57,33 @@ fn completion_of(request: Request, entry: &Cqe) -> Completion {
             if (!written && entry.byte_len > request.length)
                 || (has(Cqe::GRH) && (written || entry.byte_len < io::GRH_SIZE as u32)) =>
         {
-            completion.status = Status::General;
+            completion.status = Status::GeneralErr;
         }
         Opcode::Recv => {
             completion.opcode = if written {
-                Opcode::RecvWrite
+                Opcode::RecvRdmaWithImm
             } else {
                 Opcode::Recv
             };
-            (completion.length, completion.source_qpn) = (entry.byte_len, entry.src_qp.0);
-            completion.immediate = has(Cqe::WITH_IMM).then_some(entry.imm_data);
-            completion.invalidated = has(Cqe::WITH_INV).then_some(entry.imm_data);
-            completion.network = has(Cqe::GRH).then_some(if has(Cqe::IPV4) {
-                Network::Ipv4
+            (completion.byte_len, completion.src_qp) = (entry.byte_len, entry.src_qp.0);
+            completion.imm_data = has(Cqe::WITH_IMM).then_some(entry.imm_data);
+            completion.invalidate_rkey = has(Cqe::WITH_INV).then_some(entry.imm_data);
+            completion.network_hdr_type = has(Cqe::GRH).then_some(if has(Cqe::IPV4) {
+                NetworkType::Ipv4
             } else {
-                Network::Ipv6
+                NetworkType::Ipv6
             });
-            completion.service_level = entry.sl & 0xf;
-            completion.vlan = Some(entry.vlan_id & 0xfff).filter(|&vlan| vlan != 0);
+            completion.sl = entry.sl & 0xf;
+            completion.vlan_id = Some(entry.vlan_id & 0xfff).filter(|&vlan| vlan != 0);
         }
-        _ => completion.length = request.length,
+        _ => completion.byte_len = request.length,
     }
     completion
 }
 
 impl<M: QueueMemory, Q> Member<M, Q> {
     /// The next completion that `entry` calls for, and whether the entry is used up by that.
-    fn settle(&self, entry: &Cqe) -> (Option<Completion>, bool) {
+    fn settle(&self, entry: &Cqe) -> (Option<Wc>, bool) {
         let ended = match &self.source {
             Source::Own(work) => work.lock().complete(entry.tag),
             Source::Shared(shared) => shared
@@ -94,7 +94,7 @@ impl<M: QueueMemory, Q> Member<M, Q> {
         match ended {
             // The device has skipped a completion that it owed.
             Some((request, _, false)) => (
-                Some(Completion::new(request.id, request.opcode, Status::General)),
+                Some(Wc::new(request.id, request.opcode, Status::GeneralErr)),
                 false,
             ),
             Some((request, signaled, true)) if signaled || entry.status != 0 => {
@@ -145,7 +145,7 @@ impl<M: QueueMemory, Q> Poller<M, Q> {
     }
 
     /// Flushes in the order of posting, and says whether it got to the end.
-    fn flush(&self, deliver: &mut impl FnMut(&Q, &Completion) -> bool) -> bool {
+    fn flush(&self, deliver: &mut impl FnMut(&Q, &Wc) -> bool) -> bool {
         self.members.values().all(|member| {
             let Source::Own(work) = &member.source else {
                 return true;
@@ -154,7 +154,7 @@ impl<M: QueueMemory, Q> Poller<M, Q> {
             core::iter::from_fn(|| work.flush()).all(|request| {
                 deliver(
                     &member.qp,
-                    &Completion::new(request.id, request.opcode, Status::Flushed),
+                    &Wc::new(request.id, request.opcode, Status::WrFlushErr),
                 )
             })
         })
@@ -205,7 +205,7 @@ impl<M: QueueMemory, Q: Unpin> Poll for Poller<M, Q> {
         Ok(self.watch.to_flush || self.ring.has_cqe(&*self.memory))
     }
 
-    fn poll(&mut self, mut deliver: impl FnMut(&Q, &Completion) -> bool) {
+    fn poll(&mut self, mut deliver: impl FnMut(&Q, &Wc) -> bool) {
         let mut entries = 0;
         // One lap at most: a device could write entries that end nothing for ever.
         while entries <= self.ring.depth() {

@@ -52,11 +52,14 @@ impl<M: QueueMemory> Shared<M> {
     }
 
     /// Posts until a request is refused. The device needs no doorbell.
-    pub(crate) fn post<'r>(&mut self, mut requests: impl Iterator<Item = wr::Recv<'r>>) -> Result {
+    pub(crate) fn post<'r>(
+        &mut self,
+        mut requests: impl Iterator<Item = wr::RecvWr<'r>>,
+    ) -> Result {
         let result = requests.try_for_each(|request| {
             let tag = self.outstanding.next_tag().ok_or(ENOMEM)?;
             for (ring, memory) in self.rings() {
-                ring.write_recv_wqe(&**memory, tag, request.buffers.iter().map(sge))
+                ring.write_recv_wqe(&**memory, tag, request.sg_list.iter().map(sge))
                     .ok_or(EINVAL)?;
                 ring.advance();
             }

@@ -39,11 +39,11 @@ pub(crate) struct Work<M> {
 /// Shared by the QP that posts and the CQ that completes.
 pub(crate) type WorkQueue<M> = SpinLockIrq<Work<M>>;
 
-pub(super) fn receive(request: &wr::Recv<'_>) -> Request {
+pub(super) fn receive(request: &wr::RecvWr<'_>) -> Request {
     Request {
-        id: request.id,
+        id: request.token,
         opcode: Opcode::Recv,
-        length: total_length(request.buffers),
+        length: total_length(request.sg_list),
     }
 }
 
@@ -112,7 +112,7 @@ impl<M: QueueMemory> Work<M> {
     pub(crate) fn post_sends<'r, R: FastRegion + 'r>(
         &mut self,
         rules: &SendRules,
-        mut requests: impl Iterator<Item = wr::Send<'r, AddressVector, R>>,
+        mut requests: impl Iterator<Item = wr::SendWr<'r, AddressVector, R>>,
     ) -> (Result, Posted) {
         let result = requests.try_for_each(|request| {
             self.take(
@@ -126,11 +126,11 @@ impl<M: QueueMemory> Work<M> {
     /// Posts until a request is refused.
     pub(crate) fn post_receives<'r>(
         &mut self,
-        mut requests: impl Iterator<Item = wr::Recv<'r>>,
+        mut requests: impl Iterator<Item = wr::RecvWr<'r>>,
     ) -> (Result, Posted) {
         let result = requests.try_for_each(|request| {
             self.take((receive(&request), true), |ring, memory| {
-                ring.write_recv_wqe(memory, ring.head(), request.buffers.iter().map(sge))
+                ring.write_recv_wqe(memory, ring.head(), request.sg_list.iter().map(sge))
                     .ok_or(EINVAL)
             })
         });

@@ -31,7 +31,7 @@ use ferry_abi::{
 };
 use kernel::prelude::*;
 use rdma::{
-    qp::{Capacity, Init, Ref, Type},
+    qp::{Cap, Init, Ref, Type},
     User, //
 };
 
@@ -101,16 +101,20 @@ fn run<'a>(
     ))
 }
 
-fn send_shape(roce: &Roce<'_>, wanted: &Capacity) -> Result<RingLayout> {
+fn send_shape(roce: &Roce<'_>, wanted: &Cap) -> Result<RingLayout> {
     let limits = &roce.features.queues;
     let allowed = |shape: &RingLayout| {
         shape.depth <= limits.max_sq_depth
-            && wanted.send_sge <= shape.max_send_sge().min(limits.max_wr_send_sges.into())
-            && wanted.inline <= shape.max_inline_data().min(limits.inline_buf_size)
+            && wanted.max_send_sge <= shape.max_send_sge().min(limits.max_wr_send_sges.into())
+            && wanted.max_inline_data <= shape.max_inline_data().min(limits.inline_buf_size)
     };
-    RingLayout::for_send_queue(wanted.send_wr, wanted.send_sge, wanted.inline)
-        .filter(allowed)
-        .ok_or(EINVAL)
+    RingLayout::for_send_queue(
+        wanted.max_send_wr,
+        wanted.max_send_sge,
+        wanted.max_inline_data,
+    )
+    .filter(allowed)
+    .ok_or(EINVAL)
 }
 
 pub(in crate::roce) fn create<'a>(
@@ -119,18 +123,18 @@ pub(in crate::roce) fn create<'a>(
     init: &mut Init<'_, Roce<'a>>,
     user: Option<&mut User<'_, Roce<'a>>>,
 ) -> Result<Parts<'a>> {
-    let transport = match (init.kind, &user) {
+    let transport = match (init.qp_type, &user) {
         (Type::Rc, _) => QpType::Rc,
         (Type::Uc, _) => QpType::Uc,
         (Type::Ud, _) => QpType::Ud,
         (Type::Gsi, None) => QpType::Gsi,
-        (Type::XrcInitiator, Some(_)) => QpType::XrcInitiator,
+        (Type::XrcIni, Some(_)) => QpType::XrcInitiator,
         _ => return Err(EOPNOTSUPP),
     };
-    let send = send_shape(roce, &init.capacity)?;
+    let send = send_shape(roce, &init.cap)?;
     let recv = match srq.is_some() || transport == QpType::XrcInitiator {
         true => RingLayout::default(),
-        false => srq::shape_for(roce, init.capacity.recv_wr, init.capacity.recv_sge)?,
+        false => srq::shape_for(roce, init.cap.max_recv_wr, init.cap.max_recv_sge)?,
     };
     let mut command = CreateQp {
         sq: send,
@@ -165,25 +169,25 @@ pub(in crate::roce) fn create<'a>(
         kernel = Some(KBox::new((qp, lease), GFP_KERNEL)?);
         Backing::Kernel(pages)
     };
-    let (watch, handle) = run(roce, command, backing, init.reference.clone())?;
-    init.number = handle.destroy.qp_handle.0;
+    let (watch, handle) = run(roce, command, backing, init.qp_ref.clone())?;
+    init.qp_num = handle.destroy.qp_handle.0;
     if let Some(kernel) = &mut kernel {
-        kernel.0.set_number(init.number);
+        kernel.0.set_number(init.qp_num);
     }
-    init.capacity = Capacity {
-        send_wr: send.depth,
-        recv_wr: recv.depth,
-        send_sge: send.max_send_sge(),
-        recv_sge: recv.max_recv_sge(),
-        inline: send.max_inline_data(),
+    init.cap = Cap {
+        max_send_wr: send.depth,
+        max_recv_wr: recv.depth,
+        max_send_sge: send.max_send_sge(),
+        max_recv_sge: recv.max_recv_sge(),
+        max_inline_data: send.max_inline_data(),
     };
     Ok(Parts {
         watch,
         handle: QpHandle::new(handle, kernel.is_some().then_some(to_error as ToError)),
         kernel,
-        kind: init.kind,
-        capacity: init.capacity,
-        signal_all: init.signal_all,
+        kind: init.qp_type,
+        capacity: init.cap,
+        signal_all: init.sq_sig_type == rdma::qp::SigType::AllWr,
     })
 }
 
@@ -204,8 +208,8 @@ pub(in crate::roce) fn create_target<'a>(
         watch,
         handle: QpHandle::new(handle, None),
         kernel: None,
-        kind: Type::XrcTarget,
-        capacity: Capacity::default(),
+        kind: Type::XrcTgt,
+        capacity: Cap::default(),
         signal_all: false,
     })
 }

@@ -17,29 +17,29 @@ use rdma::qp::{self, Attr, Field, Mask, State, Type};
 pub(crate) fn plan(kind: Type, current: State, attr: &Attr, mask: Mask) -> Result<QpAttr> {
     let fields = [
         (Field::State, QpAttr::STATE),
-        (Field::Path, QpAttr::AV),
+        (Field::Av, QpAttr::AV),
         (Field::Qkey, QpAttr::QKEY),
-        (Field::Peer, QpAttr::DEST_QPN),
+        (Field::DestQpn, QpAttr::DEST_QPN),
         (Field::SqPsn, QpAttr::SQ_PSN),
         (Field::RqPsn, QpAttr::RQ_PSN),
-        (Field::Access, QpAttr::ACCESS_FLAGS),
+        (Field::AccessFlags, QpAttr::ACCESS_FLAGS),
         (Field::PathMtu, QpAttr::PATH_MTU),
         (Field::Timeout, QpAttr::TIMEOUT),
-        (Field::Retry, QpAttr::RETRY_CNT),
+        (Field::RetryCnt, QpAttr::RETRY_CNT),
         (Field::RnrRetry, QpAttr::RNR_RETRY),
-        (Field::RnrTimer, QpAttr::MIN_RNR_TIMER),
-        (Field::MaxRdAtomic, QpAttr::MAX_RD_ATOMIC),
+        (Field::MinRnrTimer, QpAttr::MIN_RNR_TIMER),
+        (Field::MaxQpRdAtomic, QpAttr::MAX_RD_ATOMIC),
         (Field::MaxDestRdAtomic, QpAttr::MAX_DEST_RD_ATOMIC),
-        (Field::NotifyDrained, QpAttr::EN_SQD_ASYNC_NOTIFY),
+        (Field::EnSqdAsyncNotify, QpAttr::EN_SQD_ASYNC_NOTIFY),
     ];
     let (from, to) = attr.transition(current, mask);
-    if !qp::is_valid_transition(kind, from, to, mask)
-        || (mask.contains(Field::Port) && attr.port != 1)
+    if !qp::modify_qp_is_ok(from, to, kind, mask)
+        || (mask.contains(Field::Port) && attr.port_num != 1)
         || (mask.contains(Field::PkeyIndex) && attr.pkey_index != 0)
     {
         return Err(EINVAL);
     }
-    let known = Field::CurrentState | Field::Port | Field::PkeyIndex;
+    let known = Field::CurState | Field::Port | Field::PkeyIndex;
     if !mask.is_within(
         fields
             .iter()
@@ -54,42 +54,52 @@ pub(crate) fn plan(kind: Type, current: State, attr: &Attr, mask: Mask) -> Resul
             .filter(|(field, _)| mask.contains(*field))
             .map(|(_, bit)| bit)
             .sum(),
-        av: if mask.contains(Field::Path) {
-            address::encode(&attr.path)?
+        av: if mask.contains(Field::Av) {
+            address::encode(&attr.ah_attr)?
         } else {
             Default::default()
         },
         qkey: attr.qkey,
-        dest_qp_num: QpNumber(attr.peer),
+        dest_qp_num: QpNumber(attr.dest_qp_num),
         sq_psn: attr.sq_psn,
         rq_psn: attr.rq_psn,
-        qp_state: attr.state as u8,
-        qp_access_flags: known_access(attr.access).1 & access::REMOTE,
-        path_mtu: attr.path_mtu.try_into()?,
+        qp_state: attr.qp_state as u8,
+        qp_access_flags: known_access(attr.qp_access_flags).1 & access::REMOTE,
+        path_mtu: attr.path_mtu.map_or(0, |mtu| mtu as u8),
         timeout: attr.timeout,
-        retry_cnt: attr.retry,
+        retry_cnt: attr.retry_cnt,
         rnr_retry: attr.rnr_retry,
-        min_rnr_timer: attr.rnr_timer,
+        min_rnr_timer: attr.min_rnr_timer,
         max_rd_atomic: attr.max_rd_atomic,
         max_dest_rd_atomic: attr.max_dest_rd_atomic,
-        sq_draining: attr.notify_drained.into(),
+        sq_draining: attr.en_sqd_async_notify.into(),
     })
 }
 
 /// What the device knows of a QP; `EINVAL` if its state is none.
 pub(crate) fn describe(reply: &QpAttr) -> Result<Attr> {
-    let mut attr = Attr::default();
-    attr.state = u32::from(reply.qp_state).try_into()?;
-    (attr.current_state, attr.port) = (attr.state, 1);
+    let qp_state = u32::from(reply.qp_state).try_into()?;
+    let mut attr = Attr {
+        qp_state,
+        cur_qp_state: qp_state,
+        port_num: 1,
+        qkey: reply.qkey,
+        dest_qp_num: reply.dest_qp_num.0,
+        sq_psn: reply.sq_psn,
+        rq_psn: reply.rq_psn,
+        // The device reports 0 until an MTU has been set.
+        path_mtu: u32::from(reply.path_mtu).try_into().ok(),
+        timeout: reply.timeout,
+        retry_cnt: reply.retry_cnt,
+        rnr_retry: reply.rnr_retry,
+        min_rnr_timer: reply.min_rnr_timer,
+        max_rd_atomic: reply.max_rd_atomic,
+        max_dest_rd_atomic: reply.max_dest_rd_atomic,
+        sq_draining: reply.sq_draining != 0,
+        ..Default::default()
+    };
     if reply.av != Default::default() {
-        attr.path = address::decode(&reply.av);
+        attr.ah_attr = address::decode(&reply.av);
     }
-    (attr.qkey, attr.peer) = (reply.qkey, reply.dest_qp_num.0);
-    (attr.sq_psn, attr.rq_psn) = (reply.sq_psn, reply.rq_psn);
-    (attr.path_mtu, attr.timeout, attr.retry) =
-        (reply.path_mtu.into(), reply.timeout, reply.retry_cnt);
-    (attr.rnr_retry, attr.rnr_timer) = (reply.rnr_retry, reply.min_rnr_timer);
-    (attr.max_rd_atomic, attr.max_dest_rd_atomic) = (reply.max_rd_atomic, reply.max_dest_rd_atomic);
-    attr.draining = reply.sq_draining != 0;
     Ok(attr)
 }

@@ -1,0 +1,57 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! What this crate keeps for a completion queue (CQ), and the attributes of a new one.
+//!
+//! C header: [`include/rdma/ib_verbs.h`](srctree/include/rdma/ib_verbs.h)
+
+use super::{
+    notifier::{Notifier, Subscription},
+    object::impl_core_object,
+    poller::Poller, //
+};
+use crate::bindings;
+use kernel::{prelude::*, sync::Arc};
+
+impl_core_object!(ib_cq, Extra = Extra);
+
+/// This crate's part of a CQ.
+pub(crate) struct Extra {
+    pub(crate) subscription: Subscription,
+    /// `None` for a process's CQ, which the kernel never polls.
+    pub(crate) poller: Option<Pin<KBox<Poller>>>,
+}
+
+impl Extra {
+    pub(crate) fn for_process() -> Result<Self> {
+        let subscription = Subscription::new()?;
+        // A process arms its CQ without the kernel, so the CQ may be armed at any time.
+        subscription.set_armed();
+        Ok(Self {
+            subscription,
+            poller: None,
+        })
+    }
+
+    pub(crate) fn for_kernel_client(cq: *mut bindings::ib_cq) -> Result<Self> {
+        let subscription = Subscription::new()?;
+        let poller = Poller::new(cq, subscription.notifier())?;
+        Ok(Self {
+            subscription,
+            poller: Some(poller),
+        })
+    }
+}
+
+/// The attributes of a new CQ: `struct ib_cq_init_attr`.
+#[doc(alias = "ib_cq_init_attr")]
+pub struct CqInit {
+    /// The least number of CQEs, which is not 0. The driver sets it to the number that the CQ has.
+    pub cqe: u32,
+    /// The completion vector. The core checks that of a process, but not that of a kernel client.
+    pub comp_vector: u32,
+    /// Whether completions must have timestamps. Only a process asks for them, and only if the
+    /// device has a [`timestamp_mask`](crate::DeviceAttr::timestamp_mask).
+    pub timestamp_completion: bool,
+    /// Calls the CQ's handlers. The driver keeps a reference for its interrupt handler.
+    pub notifier: Arc<Notifier>,
+}
