@@ -78,7 +78,7 @@ mod bindings;
 mod device;
 mod objects;
 pub mod support;
-#[cfg(CONFIG_FERRY_KUNIT_TEST)]
+#[cfg(CONFIG_RUST_RDMA_KUNIT_TEST)]
 mod tests;
 mod values;
 

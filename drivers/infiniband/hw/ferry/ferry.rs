@@ -30,7 +30,7 @@ mod instance;
 mod kverbs;
 mod recovery;
 mod roce;
-#[cfg(CONFIG_FERRY_KUNIT_TEST)]
+#[cfg(CONFIG_INFINIBAND_FERRY_KUNIT_TEST)]
 mod tests;
 mod verbs;
 

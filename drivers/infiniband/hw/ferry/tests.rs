@@ -6,7 +6,6 @@
 //! in `ferry_abi` does not agree with itself.
 
 mod admin;
-mod examples;
 mod page_list;
 mod poll;
 mod post;

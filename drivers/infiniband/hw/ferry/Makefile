@@ -1,0 +1,14 @@
+# SPDX-License-Identifier: GPL-2.0
+#
+# Builds the driver in the kernel's tree. It consists of two crates: ferry_abi and ferry.
+
+obj-$(CONFIG_INFINIBAND_FERRY) += ferry.o
+ferry-y := abi/ferry_abi.o ferry_main.o
+
+RUSTFLAGS_abi/ferry_abi.o += --emit=metadata=$(obj)/abi/libferry_abi.rmeta
+clean-files += abi/libferry_abi.rmeta
+
+# ferry.o is the whole module, so the object that is compiled from ferry.rs needs another name.
+RUSTFLAGS_ferry_main.o += $(RDMA_RUSTFLAGS) -L $(obj)/abi --extern ferry_abi
+$(obj)/ferry_main.o: $(src)/ferry.rs $(obj)/abi/ferry_abi.o FORCE
+	$(call if_changed_rule,rustc_o_rs)

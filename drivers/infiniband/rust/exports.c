@@ -1,0 +1,19 @@
+// SPDX-License-Identifier: GPL-2.0
+/*
+ * Exports the rdma crate to the drivers in the kernel's tree.
+ *
+ * Most of the crate is generic, and so is compiled into each driver. From there it may call any
+ * function of the crate and any C helper. So Kbuild.module lists all of their global symbols in
+ * exports_generated.h.
+ */
+
+#include <linux/export.h>
+#include <linux/module.h>
+
+/* An export needs a declaration, but the declared type is never used. */
+#define EXPORT_RDMA_SYMBOL(name) extern int name; EXPORT_SYMBOL_GPL(name)
+
+#include "exports_generated.h"
+
+MODULE_DESCRIPTION("Rust abstractions for RDMA drivers");
+MODULE_LICENSE("GPL");

@@ -1,0 +1,9 @@
+# SPDX-License-Identifier: GPL-2.0
+#
+# The Makefile that samples/minimal has as a driver in the kernel's tree. The tests of the series
+# build it whenever they build ferry.
+
+obj-$(CONFIG_INFINIBAND_FERRY) += rdma_minimal.o
+rdma_minimal-y := minimal.o
+
+RUSTFLAGS_minimal.o += $(RDMA_RUSTFLAGS)
