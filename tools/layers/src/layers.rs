@@ -14,7 +14,30 @@ pub(crate) struct Layers {
 }
 
 /// The layers that `Documentation/internals/architecture.rst` draws.
-pub(crate) const ALL: [Layers; 2] = [
+pub(crate) const ALL: [Layers; 3] = [
+    Layers {
+        root_file: "drivers/infiniband/rust/rdma.rs",
+        order: &[
+            &["bindings"],
+            &["macros", "support"],
+            &["values"],
+            &["objects"],
+            &["device"],
+            // These are the crate's public modules, which only re-export items of the lower layers.
+            &[
+                "comp_cntr",
+                "ioctl",
+                "odp",
+                "pma",
+                "qp",
+                "roce",
+                "srq",
+                "wc",
+                "wr",
+            ],
+            &["tests"],
+        ],
+    },
     Layers {
         root_file: "drivers/infiniband/hw/ferry/ferry.rs",
         order: &[

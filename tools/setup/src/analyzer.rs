@@ -62,7 +62,11 @@ fn add_ferry_crates(crates: &mut Vec<Value>) -> Result<()> {
     let kernel_index = index_of(crates, "kernel").context("the kernel's project has no kernel")?;
     let kernel_cfg = crates[kernel_index]["cfg"].as_array();
     let mut cfg = kernel_cfg.cloned().unwrap_or_default();
-    cfg.extend([json!("MODULE"), json!("CONFIG_FERRY_KUNIT_TEST")]);
+    cfg.extend([
+        json!("MODULE"),
+        json!("CONFIG_INFINIBAND_FERRY_KUNIT_TEST"),
+        json!("CONFIG_RUST_RDMA_KUNIT_TEST"),
+    ]);
 
     let bindings = format!("{MODULE_OUTPUT_MOUNT}/drivers/infiniband/rust/bindings_generated.rs");
     let include_dirs =

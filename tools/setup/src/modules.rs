@@ -24,7 +24,6 @@ pub(crate) const FERRY_SOURCES: &[&str] = &[
     "include",
     "samples/kernel",
     "scripts/check_abi.rs",
-    "scripts/extract-examples",
     "tools/tests/kernel",
 ];
 /// About how many lines make prints while it builds [`FERRY_SOURCES`].
