@@ -41,10 +41,11 @@ impl Model {
     }
 }
 
-/// The identity, limits and capabilities that all NICs of a network have. [`Config::new`] makes one.
+/// The identity, limits and capabilities that all NICs of a network have. [`Config::new`] makes
+/// one.
 ///
-/// Each field but `model` has a key in `config/keys.rs`, whose help text explains the field. A field
-/// whose key the model does not have is 0 or false.
+/// Each field but `model` has a key in `config/keys.rs`, whose help text explains the field. A
+/// field whose key the model does not have is 0 or false.
 #[derive(Clone, Debug, Default)]
 pub struct Config {
     /// The kind of NIC.

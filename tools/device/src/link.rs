@@ -3,9 +3,9 @@
 //! How the NICs of a network reach each other.
 //!
 //! On the *direct link*, the thread that runs a sender locks the receiver and hands the message
-//! over, with no packets. On the *packet link*, which only RoCE has, messages become Ethernet frames
-//! and pass through a [`Switch`]. This module has what both devices need for either link; each
-//! device implements [`Transmit`] with its own protocol.
+//! over, with no packets. On the *packet link*, which only RoCE has, messages become Ethernet
+//! frames and pass through a [`Switch`]. This module has what both devices need for either link;
+//! each device implements [`Transmit`] with its own protocol.
 
 mod activity;
 mod ethernet;

@@ -209,7 +209,8 @@ impl GuestMemory {
         (address - mapping.address < mapping.length as u64).then_some(mapping)
     }
 
-    /// Returns the mapping for an access to `address`, or records a fault if none allows the access.
+    /// Returns the mapping for an access to `address`, or records a fault if none allows the
+    /// access.
     fn mapping_for(&self, address: u64, direction: DmaDirection) -> Result<&Mapping, DmaFault> {
         let is_read = direction == DmaDirection::Read;
         match self.find_mapping(address) {

@@ -119,7 +119,8 @@ impl Network {
         }
     }
 
-    /// Puts RoCE NICs on the packet link, where all their traffic goes through the switch as frames.
+    /// Puts RoCE NICs on the packet link, where all their traffic goes through the switch as
+    /// frames.
     ///
     /// # Panics
     ///
@@ -214,7 +215,8 @@ impl Network {
     }
 
     /// Backs the [shareable](Region::shareable_size) start of a BAR with `memory`, which the guest
-    /// writes without a call of [`Self::write`]. The call must come before the guest's first access.
+    /// writes without a call of [`Self::write`]. The call must come before the guest's first
+    /// access.
     pub fn share_bar(&self, nic: usize, region: Region, memory: Arc<MmapRegion>) {
         self.lock(nic).share_bar(region, memory);
     }

@@ -169,8 +169,8 @@ impl Nic {
         self.pci.is_bus_master() && self.registers.is_ready()
     }
 
-    /// Returns whether only bus mastering keeps the NIC from working. The NIC then resumes its work,
-    /// without a reset, once bus mastering is on again.
+    /// Returns whether only bus mastering keeps the NIC from working. The NIC then resumes its
+    /// work, without a reset, once bus mastering is on again.
     pub(crate) fn is_paused(&self) -> bool {
         !self.pci.is_bus_master() && self.registers.is_ready()
     }

@@ -1,33 +1,43 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 
-//! Notices when a guest writes faster than its NIC works.
+//! Notices when a guest rings doorbells faster than its NIC does the work.
+//!
+//! QEMU then queues the writes in the vfio-user socket, and an admin command may be among them. The
+//! server cannot see that queue, so it infers the queue from the pauses between writes.
 
 use std::time::{Duration, Instant};
 
-/// Tells from the pauses between a guest's writes whether QEMU has more of them queued.
+/// A write that arrives within this time after the last was handled has been waiting in the queue.
+const MAX_PAUSE: Duration = Duration::from_micros(20);
+/// A burst of up to this many queued writes is not yet a backlog.
+const MAX_BURST: u32 = 16;
+/// The limit of the score, so that a few pauses end even a long backlog.
+const MAX_SCORE: u32 = 16 * MAX_BURST;
+
+/// The recent history of one NIC's MMIO writes.
 #[derive(Default)]
-pub(super) struct Backlog {
-    pub(super) last_done: Option<Instant>,
-    /// The writes in a row that were there at once.
-    prompt: u32,
+pub(super) struct WriteBacklog {
+    last_write_handled: Option<Instant>,
+    /// Each write that has been queued adds 1, and each that follows a pause halves the score.
+    score: u32,
 }
 
-impl Backlog {
-    /// Reading a write that is waiting takes less than this.
-    const PAUSE: Duration = Duration::from_micros(20);
-    /// A burst of up to so many is served write by write.
-    const BURST: u32 = 16;
-
-    pub(super) fn is_behind(&mut self) -> bool {
-        let prompt = self
-            .last_done
-            .is_some_and(|done| done.elapsed() < Self::PAUSE);
-        self.prompt = if prompt {
-            self.prompt.saturating_add(1)
+impl WriteBacklog {
+    /// Records the arrival of a write. Returns whether more writes are probably queued behind it.
+    pub(super) fn write_arrived(&mut self) -> bool {
+        let was_queued = self
+            .last_write_handled
+            .is_some_and(|time| time.elapsed() < MAX_PAUSE);
+        self.score = if was_queued {
+            MAX_SCORE.min(self.score + 1)
         } else {
-            self.prompt / 2
-        }
-        .min(16 * Self::BURST);
-        self.prompt > Self::BURST
+            self.score / 2
+        };
+        self.score > MAX_BURST
+    }
+
+    /// Records that a write has been handled, and the server is about to wait for the next.
+    pub(super) fn write_handled(&mut self) {
+        self.last_write_handled = Some(Instant::now());
     }
 }

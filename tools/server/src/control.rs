@@ -1,12 +1,13 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 
-//! Answers `ferry ctl`.
+//! The control socket, on which the server answers `ferry ctl` and the supervisor of a run.
 
 use super::{check::Findings, engine::Engine, recording, vfio};
 use anyhow::{Context, Result};
 use ferry_device::{Fault, FaultError};
 use ferry_protocol::control::{self, Action, Answer, Inspection, Question, Tagged};
 use std::{
+    fmt::Write,
     io::BufReader,
     ops::Range,
     os::unix::net::{UnixListener, UnixStream},
@@ -19,102 +20,59 @@ use std::{
     time::Duration,
 };
 
-/// How long the answer to `kill` is given to reach a guest, before its channel breaks.
-const LAST_WORDS: Duration = Duration::from_millis(200);
+/// How long the process lives on after `kill`, so that the answer can reach a guest that has asked.
+const EXIT_DELAY: Duration = Duration::from_millis(200);
 
+/// The state that the control socket's connections share.
 pub(super) struct Server {
     pub(super) engine: Arc<Engine>,
-    /// The numbers of the NICs' guests.
-    pub(super) guests: Range<usize>,
-    pub(super) per_guest: usize,
-    /// The NICs that their guests have.
-    pub(super) served: Vec<usize>,
+    pub(super) guest_numbers: Range<usize>,
+    pub(super) nics_per_guest: usize,
+    /// The indices of the NICs that a QEMU has.
+    pub(super) served_nics: Vec<usize>,
+    /// `None` without `--check`.
     pub(super) findings: Option<Findings>,
-    /// The process is also a run's switch, so `kill` ends only the NICs.
-    pub(super) has_ethernet_of_a_run: bool,
+    /// Whether `kill` ends only the NICs, because the process is also the Ethernet switch of a run.
+    pub(super) outlives_kill: bool,
     pub(super) is_killed: AtomicBool,
 }
 
-fn figures(figures: impl IntoIterator<Item = (&'static str, u64)>) -> Vec<String> {
-    figures
+/// Returns a line `NAME VALUE` for each count.
+fn count_lines(counts: Vec<(&'static str, u64)>) -> Vec<String> {
+    counts
         .into_iter()
         .map(|(name, value)| format!("{name} {value}"))
         .collect()
 }
 
 impl Server {
-    /// The lines that `describe` gives for one guest's NICs or for all, each with its NIC's name.
-    fn per_guest(&self, wanted: Option<usize>, describe: impl Fn(usize) -> Vec<String>) -> Answer {
-        let mut nics: Vec<_> = self
-            .served
-            .iter()
-            .map(|&nic| (nic, self.engine.network.name(nic)))
-            .collect();
-        if let Some(wanted) = wanted {
-            nics.retain(|(_, name)| name.guest == wanted);
-            if !self.guests.contains(&wanted) {
-                return Err(FaultError::Guest(wanted).to_string());
-            } else if nics.is_empty() {
-                return Err(format!("guest{wanted} has no emulated device"));
+    /// Listens at `socket`, and answers each connection on a thread of its own.
+    pub(super) fn serve(self, socket: &Path) -> Result<()> {
+        let listener = UnixListener::bind(socket)
+            .with_context(|| format!("cannot listen at {}", socket.display()))?;
+        let server = Arc::new(self);
+        thread::spawn(move || {
+            for stream in listener.incoming().flatten() {
+                let server = server.clone();
+                thread::spawn(move || server.serve_connection(&stream));
             }
-        }
-        let lines = nics.into_iter().flat_map(|(nic, name)| {
-            describe(nic)
-                .into_iter()
-                .map(move |line| format!("{name} {line}\n"))
         });
-        Ok(lines.collect())
+        Ok(())
     }
 
-    fn inject(&self, specs: &[String]) -> Answer {
-        let network = &self.engine.network;
-        let faults = specs
-            .iter()
-            .map(|spec| Fault::parse(spec, self.guests.clone())?.check_nics(self.per_guest));
-        let faults: Vec<_> = faults
-            .collect::<Result<_, _>>()
-            .map_err(|why| why.to_string())?;
-        if faults.iter().any(Fault::needs_packets) && !network.has_packets() {
-            return Err("a packet fault needs a run with --device roce --link packets".into());
-        }
-        faults.iter().for_each(|fault| network.inject(fault));
-        Ok(String::new())
-    }
-
-    fn inspect(&self) -> Inspection {
-        if self.is_killed.load(Relaxed) {
-            return Inspection {
-                recording_failure: recording::failure(),
-                ..Default::default()
-            };
-        }
-        let network = &self.engine.network;
-        let explanation = [network.take_failures(), network.describe_waits()].concat();
-        let findings = self
-            .findings
-            .iter()
-            .flat_map(|it| it.take(&self.engine))
-            .collect();
-        let mut found = Inspection {
-            explanation,
-            findings,
-            ..Default::default()
-        };
-        found.recording_failure = recording::failure();
-        for &nic in &self.served {
-            let name = network.name(nic).to_string();
-            if let Some(fault) = network.memory(nic).faults().first {
-                found
-                    .dma_faults
-                    .push((name.clone(), format!("made its device try a {fault}")));
+    fn serve_connection(&self, stream: &UnixStream) {
+        let mut reader = BufReader::new(stream);
+        while let Some(Tagged { id, body: question }) = control::receive(&mut reader) {
+            let answer = self.answer(&question);
+            // An injected fault may have given the model work.
+            self.engine.wake();
+            let sent = control::send(stream, &Tagged { id, body: answer });
+            if matches!(question, Question::User(Action::Kill)) {
+                self.kill();
+            } else if sent.is_err() {
+                return;
             }
-            let counters = network.counters(nic).into_iter();
-            found.counters.insert(
-                name,
-                counters.map(|(key, value)| (key.into(), value)).collect(),
-            );
         }
-        found
     }
 
     fn answer(&self, question: &Question) -> Answer {
@@ -124,79 +82,139 @@ impl Server {
         }
         match question {
             Question::Prepare { seed, faults } => {
-                seed.iter().for_each(|&seed| network.reseed(seed));
+                if let Some(seed) = *seed {
+                    network.reseed(seed);
+                }
+                // Failures from before the command starts would not explain the command's own.
                 network.take_failures();
                 self.inject(faults)
             }
             Question::Inspect => {
-                serde_json::to_string(&self.inspect()).map_err(|why| why.to_string())
+                serde_json::to_string(&self.inspect()).map_err(|error| error.to_string())
             }
-            Question::User(Action::Counters { guest, names }) => {
-                let known = network.counters(0);
-                if let Some(name) = names
-                    .iter()
-                    .find(|name| known.iter().all(|counter| counter.0 != *name))
-                {
-                    return Err(format!("there is no counter '{name}'"));
-                }
-                let wanted = |counter: &(&str, u64)| {
-                    names.is_empty() || names.iter().any(|name| name == counter.0)
-                };
-                self.per_guest(*guest, |nic| {
-                    figures(network.counters(nic).into_iter().filter(wanted))
-                })
+            Question::User(Action::Counters { guest, names }) => self.counters(*guest, names),
+            Question::User(Action::Objects { guest, count: true }) => {
+                self.lines_for_nics(*guest, |nic| count_lines(network.object_counts(nic)))
             }
-            Question::User(Action::Objects { guest, count }) => self.per_guest(*guest, |nic| {
-                if *count {
-                    figures(network.object_counts(nic))
-                } else {
-                    network.describe_objects(nic)
-                }
-            }),
+            Question::User(Action::Objects {
+                guest,
+                count: false,
+            }) => self.lines_for_nics(*guest, |nic| network.describe_objects(nic)),
             Question::User(Action::Fault { specs }) => self.inject(specs),
+            // The NICs are killed once this answer has been sent.
             Question::User(Action::Kill) => Ok(String::new()),
         }
     }
 
+    /// Joins the lines that `describe` returns for each NIC of `guest`, or of all guests. Each line
+    /// gets its NIC's name in front.
+    fn lines_for_nics(
+        &self,
+        guest: Option<usize>,
+        describe: impl Fn(usize) -> Vec<String>,
+    ) -> Answer {
+        let network = &self.engine.network;
+        let mut nics = self.served_nics.clone();
+        if let Some(guest) = guest {
+            if !self.guest_numbers.contains(&guest) {
+                return Err(FaultError::Guest(guest).to_string());
+            }
+            nics.retain(|&nic| network.name(nic).guest == guest);
+            if nics.is_empty() {
+                return Err(format!("guest{guest} has no emulated device"));
+            }
+        }
+        let mut text = String::new();
+        for nic in nics {
+            let name = network.name(nic);
+            for line in describe(nic) {
+                let _ = writeln!(text, "{name} {line}");
+            }
+        }
+        Ok(text)
+    }
+
+    /// Lists the counters `names`, or all counters if there are no names.
+    fn counters(&self, guest: Option<usize>, names: &[String]) -> Answer {
+        let network = &self.engine.network;
+        // All NICs have the same counters.
+        let known_counters = network.counters(0);
+        for name in names {
+            if !known_counters.iter().any(|(known, _)| known == name) {
+                return Err(format!("there is no counter '{name}'"));
+            }
+        }
+        self.lines_for_nics(guest, |nic| {
+            let mut counters = network.counters(nic);
+            if !names.is_empty() {
+                counters.retain(|(counter, _)| names.iter().any(|name| name == counter));
+            }
+            count_lines(counters)
+        })
+    }
+
+    /// Injects all the faults that `specs` describe, or none if one of them is not valid.
+    fn inject(&self, specs: &[String]) -> Answer {
+        let network = &self.engine.network;
+        let mut faults = Vec::new();
+        for spec in specs {
+            let fault = Fault::parse(spec, self.guest_numbers.clone())
+                .and_then(|fault| fault.check_nics(self.nics_per_guest))
+                .map_err(|error| error.to_string())?;
+            faults.push(fault);
+        }
+        if faults.iter().any(Fault::needs_packets) && !network.has_packets() {
+            return Err("a packet fault needs a run with --device roce --link packets".into());
+        }
+        for fault in &faults {
+            network.inject(fault);
+        }
+        Ok(String::new())
+    }
+
+    /// Returns all that the supervisor needs to judge and to explain a round of its command.
+    fn inspect(&self) -> Inspection {
+        let mut inspection = Inspection::default();
+        if !self.is_killed.load(Relaxed) {
+            self.inspect_nics(&mut inspection);
+        }
+        inspection.recording_failure = recording::failure();
+        inspection
+    }
+
+    fn inspect_nics(&self, inspection: &mut Inspection) {
+        let network = &self.engine.network;
+        inspection.explanation = network.take_failures();
+        inspection.explanation.extend(network.describe_waits());
+        if let Some(findings) = &self.findings {
+            inspection.findings = findings.take(network);
+        }
+        for &nic in &self.served_nics {
+            let name = network.name(nic).to_string();
+            let first_dma_fault = network.memory(nic).faults().first;
+            if let Some(fault) = first_dma_fault {
+                let text = format!("made its device try a {fault}");
+                inspection.dma_faults.push((name.clone(), text));
+            }
+            let counters = network.counters(nic).into_iter();
+            let counters = counters.map(|(counter, value)| (counter.into(), value));
+            inspection.counters.insert(name, counters.collect());
+        }
+    }
+
+    /// Carries out `ferry ctl kill`: disconnects all NICs from their QEMUs, and exits if it may.
     fn kill(&self) {
         self.is_killed.store(true, Relaxed);
         let _ = vfio::hang_up();
-        if !self.has_ethernet_of_a_run {
-            thread::sleep(LAST_WORDS);
-            // No inspection can follow, so the status has to tell of an incomplete trace.
-            if let Some(why) = recording::failure() {
-                print_notice!("{why}");
-                std::process::exit(ferry_protocol::FAILED.into());
-            }
-            std::process::exit(0);
+        if self.outlives_kill {
+            return;
         }
-    }
-
-    fn converse(&self, stream: &UnixStream) {
-        let mut reader = BufReader::new(stream);
-        while let Some(Tagged { id, body: question }) = control::receive(&mut reader) {
-            let body = self.answer(&question);
-            // A fault may have made work.
-            self.engine.wake();
-            let sent = control::send(stream, &Tagged { id, body });
-            if matches!(question, Question::User(Action::Kill)) {
-                self.kill();
-            } else if sent.is_err() {
-                return;
-            }
+        thread::sleep(EXIT_DELAY);
+        // No inspection can follow, so the exit status has to tell of an incomplete trace.
+        if let Some(failure) = recording::failure() {
+            print_notice!("{failure}");
+            std::process::exit(ferry_protocol::FAILED.into());
         }
-    }
-
-    pub(super) fn serve(self, socket: &Path) -> Result<()> {
-        let listener = UnixListener::bind(socket)
-            .with_context(|| format!("cannot listen at {}", socket.display()))?;
-        let server = Arc::new(self);
-        thread::spawn(move || {
-            for stream in listener.incoming().flatten() {
-                let server = server.clone();
-                thread::spawn(move || server.converse(&stream));
-            }
-        });
-        Ok(())
+        std::process::exit(0);
     }
 }

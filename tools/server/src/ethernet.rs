@@ -1,8 +1,10 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 
-//! The Ethernet between the guests. It leads nowhere else, unless to the user's tap interface.
+//! The Ethernet between the guests. It leads nowhere else, except to a tap interface that the user
+//! names.
 //!
-//! Its switch is in the device's process if RoCE NICs are on it, and else in that of `ferry run`.
+//! The switch runs in the device's process if RoCE NICs are on it, and otherwise in the process of
+//! `ferry run`.
 
 mod capture;
 mod socket;
@@ -19,67 +21,78 @@ use std::{
 };
 use tap::Tap;
 
-/// The guests' MTU, unless a tap's is less.
+/// The guests' MTU, unless a tap interface has a smaller one.
 const MTU: usize = 9000;
-/// A longer frame is dropped. None comes from an interface whose MTU is within Ethernet's.
-const LONGEST_FRAME: usize = 1 << 17;
+/// The size of the buffers for one frame. No interface with a valid Ethernet MTU sends a longer
+/// one.
+const MAX_FRAME_SIZE: usize = 1 << 17;
 
-/// What is joined to the switch.
+/// What is connected to the switch.
 pub struct Settings {
-    /// The number of network interfaces that the guests have in all.
+    /// The number of network interfaces that all guests have together.
     pub interfaces: usize,
-    /// The name of the uplink.
+    /// The name of the tap interface that is the uplink.
     pub tap: Option<String>,
     /// The file that records every frame.
     pub pcap: Option<PathBuf>,
 }
 
-/// The switch's ports, as frames come in at them.
+/// The sources of the frames that enter the switch.
 pub(crate) struct Ports {
     sockets: Vec<Socket>,
     tap: Option<Tap>,
     pub(crate) mtu: usize,
 }
 
-/// Makes a port in `dir` for each of the guests' interfaces, and after those one for the tap.
+/// Makes a switch with a port for each of the guests' interfaces, whose sockets are in `dir`, and a
+/// last port for the tap interface. No frame enters the switch before [`Ports::serve`].
 pub(crate) fn open(settings: &Settings, dir: &Path) -> Result<(Switch, Ports)> {
-    let tap = settings
-        .tap
-        .as_deref()
-        .map(|name| Tap::open(name).with_context(|| format!("--tap {name}")));
-    let tap = tap.transpose()?;
-    let capture = settings.pcap.as_deref().map(Capture::create);
-    let monitor = capture.transpose()?.map(|capture| Box::new(capture) as _);
-    let sockets = (0..settings.interfaces)
-        .map(|index| Socket::bind(&dir.join(run_dir::ethernet_socket(index))));
-    let sockets: Vec<Socket> = sockets.collect::<Result<_, _>>()?;
+    let tap = match &settings.tap {
+        Some(name) => Some(Tap::open(name).with_context(|| format!("--tap {name}"))?),
+        None => None,
+    };
+    let monitor: Option<Box<dyn Interface>> = match &settings.pcap {
+        Some(path) => Some(Box::new(Capture::create(path)?)),
+        None => None,
+    };
+    let mut sockets = Vec::new();
+    for index in 0..settings.interfaces {
+        sockets.push(Socket::bind(&dir.join(run_dir::ethernet_socket(index)))?);
+    }
     let mut interfaces: Vec<Box<dyn Interface>> = sockets.iter().map(Socket::interface).collect();
-    interfaces.extend(tap.clone().map(|tap| Box::new(tap) as _));
-    let mtu = tap.as_ref().map_or(MTU, |tap| tap.mtu.min(MTU));
-    Ok((
-        Switch::new(interfaces, monitor),
-        Ports { sockets, tap, mtu },
-    ))
+    let mut mtu = MTU;
+    if let Some(tap) = &tap {
+        interfaces.push(Box::new(tap.clone()));
+        mtu = mtu.min(tap.mtu);
+    }
+    let switch = Switch::new(interfaces, monitor);
+    Ok((switch, Ports { sockets, tap, mtu }))
 }
 
 impl Ports {
-    /// Starts the threads that give `forward` a port's number, and the frames that have come there.
+    /// Starts the ports' threads. Each calls `forward` with the number of its port, and with the
+    /// frames that have arrived there.
     pub(crate) fn serve(self, forward: impl Fn(usize, &[&[u8]]) + Send + Sync + 'static) {
-        let (forward, uplink) = (Arc::new(forward), self.sockets.len());
+        let forward = Arc::new(forward);
+        let uplink_port = self.sockets.len();
         for (port, socket) in self.sockets.into_iter().enumerate() {
             let forward = forward.clone();
             socket.serve(move |frames| forward(port, frames));
         }
         if let Some(tap) = self.tap {
-            tap.serve(move |frames| forward(uplink, frames));
+            tap.serve(move |frames| forward(uplink_port, frames));
         }
     }
 }
 
-/// Runs an Ethernet that has no NICs on it, and returns its MTU.
+/// Starts an Ethernet that has no emulated NICs on it, and returns its MTU.
 pub fn start(settings: &Settings, dir: &Path) -> Result<usize> {
     let (switch, ports) = open(settings, dir)?;
     let mtu = ports.mtu;
-    ports.serve(move |port, frames| frames.iter().for_each(|frame| switch.forward(port, frame)));
+    ports.serve(move |port, frames| {
+        for frame in frames {
+            switch.forward(port, frame);
+        }
+    });
     Ok(mtu)
 }

@@ -1,7 +1,15 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 
-//! Runs the model for every NIC of a network, serves the NICs to QEMU over vfio-user, and switches
-//! the guests' Ethernet.
+//! The process that holds the device model: `ferry device`.
+//!
+//! The server presents each NIC of the model to a QEMU over vfio-user (`vfio`), runs the model on
+//! its threads (`engine`), answers `ferry ctl` (`control`), completes the findings of `--check`
+//! with what the guests know (`check`), and switches the guests' Ethernet ([`ethernet`]).
+
+#![warn(
+    clippy::multiple_unsafe_ops_per_block,
+    clippy::undocumented_unsafe_blocks
+)]
 
 #[macro_use]
 extern crate ferry_protocol;
@@ -20,15 +28,15 @@ mod workers;
 pub use load::cores;
 
 use anyhow::Result;
-use check::Findings;
 use engine::Engine;
 use ferry_device::{Check, Config, Fault, InterruptLine, Model, Network};
 use ferry_protocol::run_dir;
 use recording::Recording;
 use std::{
     io::LineWriter,
+    ops::Range,
     path::{Path, PathBuf},
-    sync::Arc,
+    sync::{Arc, atomic::AtomicBool},
     thread,
     time::Instant,
 };
@@ -36,118 +44,133 @@ use std::{
 /// The network to serve.
 pub struct Settings {
     pub config: Config,
+    /// The faults to inject before any guest starts.
     pub faults: Vec<Fault>,
+    /// The checker is off if there are none.
     pub checks: Vec<Check>,
     pub seed: u64,
-    /// The first guest's number.
+    /// The number of the first guest. The others follow.
     pub first_guest: usize,
-    /// For each guest, whether its NICs are emulated ones.
+    /// For each guest, whether it has emulated NICs, and not a software driver such as `rxe`.
     pub is_emulated: Vec<bool>,
     pub nics_per_guest: usize,
     pub ethernet: ethernet::Settings,
-    /// The NICs are on the packet link, and not on the direct one.
+    /// Whether the NICs are on the packet link, and not on the direct link.
     pub has_packets: bool,
-    /// The doorbells are polled, and not trapped.
+    /// Whether the device polls the doorbells, instead of having QEMU trap each write.
     pub polls: bool,
+    /// The file of `--trace`.
     pub trace: Option<PathBuf>,
-    /// The guests are those of a run, which needs their Ethernet even after `ferry ctl kill`.
+    /// Whether the guests are those of `ferry run`, which need their Ethernet even after
+    /// `ferry ctl kill`.
     pub is_for_run: bool,
 }
 
-/// Starts the threads that serve the sockets in `dir`. Returns the Ethernet's MTU, if it has one.
-pub fn start(settings: &Settings, dir: &Path) -> Result<Option<usize>> {
-    let &Settings {
-        ref config,
-        seed,
-        first_guest,
-        nics_per_guest,
-        polls,
-        ..
-    } = settings;
-    let numbers = first_guest..first_guest + settings.is_emulated.len();
-    let all_nics = numbers.len() * nics_per_guest;
-    // A guest with rxe has a NIC too, for the faults of its packets. It is never served.
-    let vectors: Vec<_> = (0..all_nics).map(|_| vfio::Vectors::new(config)).collect();
-    let lines = vectors
-        .iter()
-        .cloned()
-        .map(|vectors| -> InterruptLine { Box::new(move |vector| vectors.raise(vector)) });
-    let epoch = Instant::now();
-    let mut network = Network::new(
-        config,
-        seed,
-        Arc::new(move || epoch.elapsed()),
-        lines.collect(),
-    )
-    .with_guests(first_guest, nics_per_guest);
+impl Settings {
+    fn guest_numbers(&self) -> Range<usize> {
+        self.first_guest..self.first_guest + self.is_emulated.len()
+    }
+
+    /// Returns the number of NICs in the model. A guest with `rxe` has NICs there too, which hold
+    /// the faults for its packets, but which no QEMU sees.
+    fn nic_count(&self) -> usize {
+        self.is_emulated.len() * self.nics_per_guest
+    }
+
+    /// Returns the indices of the NICs that are served to a QEMU.
+    fn served_nics(&self) -> Vec<usize> {
+        (0..self.nic_count())
+            .filter(|nic| self.is_emulated[nic / self.nics_per_guest])
+            .collect()
+    }
+}
+
+/// Makes the model, whose NIC N raises its interrupts on `vectors[N]`. With RoCE NICs, also opens
+/// the Ethernet in `dir`, and returns its ports.
+fn build_network(
+    settings: &Settings,
+    vectors: &[vfio::Vectors],
+    dir: &Path,
+) -> Result<(Network, Option<ethernet::Ports>)> {
+    let mut lines: Vec<InterruptLine> = Vec::new();
+    for nic_vectors in vectors {
+        let nic_vectors = nic_vectors.clone();
+        lines.push(Box::new(move |vector| nic_vectors.raise(vector)));
+    }
+    let start = Instant::now();
+    let clock = Arc::new(move || start.elapsed());
+    let mut network = Network::new(&settings.config, settings.seed, clock, lines)
+        .with_guests(settings.first_guest, settings.nics_per_guest);
+    network.on_driver_mismatch(Arc::new(|message| print_notice!("{message}")));
+
     let mut ports = None;
-    // On either link, a RoCE NIC shares its port of the switch with its guest's interface.
-    if config.model == Model::Roce {
-        let (switch, its_ports) = ethernet::open(&settings.ethernet, dir)?;
+    // On either link, a RoCE NIC shares its port of the switch with its guest's network interface.
+    if settings.config.model == Model::Roce {
+        let (switch, switch_ports) = ethernet::open(&settings.ethernet, dir)?;
         network = network.with_ethernet(switch);
-        ports = Some(its_ports);
+        ports = Some(switch_ports);
     }
     if settings.has_packets {
         network = network.with_packets();
     }
     if let Some(path) = &settings.trace {
-        network.set_trace(Box::new(LineWriter::new(Recording::create(
-            "--trace", path,
-        )?)));
+        let file = Recording::create("--trace", path)?;
+        network.set_trace(Box::new(LineWriter::new(file)));
     }
-    network.on_driver_mismatch(Arc::new(|message| print_notice!("{message}")));
     for fault in &settings.faults {
         network.inject(fault);
     }
-    let checks = &settings.checks;
-    let guests = numbers
-        .clone()
-        .enumerate()
-        .filter(|&(index, _)| settings.is_emulated[index]);
-    let (findings, collector) = (!checks.is_empty())
-        .then(|| Findings::new(dir, guests))
-        .transpose()?
-        .unzip();
-    if let Some(findings) = &findings {
-        network = network.with_checks(checks, seed, findings.reporter());
+    Ok((network, ports))
+}
+
+/// Starts the threads that serve the sockets in `dir`. Returns the MTU of the guests' Ethernet, if
+/// this process is its switch.
+pub fn start(settings: &Settings, dir: &Path) -> Result<Option<usize>> {
+    let config = &settings.config;
+    let vectors: Vec<_> = (0..settings.nic_count())
+        .map(|_| vfio::Vectors::new(config))
+        .collect();
+    let (mut network, ports) = build_network(settings, &vectors, dir)?;
+
+    let mut findings = None;
+    let mut collector = None;
+    if !settings.checks.is_empty() {
+        let (handle, new_collector) = check::open(
+            dir,
+            settings.first_guest,
+            &settings.is_emulated,
+            &settings.checks,
+        )?;
+        network = network.with_checks(&settings.checks, settings.seed, handle.reporter());
+        findings = Some(handle);
+        collector = Some(new_collector);
     }
 
-    let engine = Arc::new(Engine::new(network, config.model, polls));
+    let engine = Arc::new(Engine::new(network, config.model, settings.polls));
     if let Some(collector) = collector {
-        let (engine, wants_stale) = (engine.clone(), checks.contains(&Check::StaleRegion));
-        thread::spawn(move || collector.run(&engine, wants_stale));
+        let engine = engine.clone();
+        thread::spawn(move || collector.run(&engine.network));
     }
-    let is_served = |nic: usize| settings.is_emulated[nic / nics_per_guest];
-    for (nic, vectors) in vectors
-        .into_iter()
-        .enumerate()
-        .filter(|(nic, _)| is_served(*nic))
-    {
-        vfio::serve(
-            &dir.join(run_dir::nic_socket(nic)),
-            config,
-            engine.clone(),
-            nic,
-            vectors,
-            polls,
-        )?;
+    let served_nics = settings.served_nics();
+    for &nic in &served_nics {
+        let socket = dir.join(run_dir::nic_socket(nic));
+        vfio::serve(&socket, config, engine.clone(), nic, vectors[nic].clone())?;
     }
-    let served = (0..all_nics).filter(|&nic| is_served(nic)).collect();
-    let server = control::Server {
+    let control = control::Server {
         engine: engine.clone(),
-        guests: numbers,
-        per_guest: nics_per_guest,
-        served,
+        guest_numbers: settings.guest_numbers(),
+        nics_per_guest: settings.nics_per_guest,
+        served_nics,
         findings,
-        has_ethernet_of_a_run: ports.is_some() && settings.is_for_run,
-        is_killed: false.into(),
+        outlives_kill: ports.is_some() && settings.is_for_run,
+        is_killed: AtomicBool::new(false),
     };
-    server.serve(&dir.join(run_dir::CONTROL_SOCKET))?;
+    control.serve(&dir.join(run_dir::CONTROL_SOCKET))?;
     let mtu = ports.as_ref().map(|ports| ports.mtu);
     if let Some(ports) = ports {
         let engine = engine.clone();
         ports.serve(move |port, frames| engine.forward(port, frames));
     }
-    thread::spawn(move || engine.keep_time());
+    thread::spawn(move || engine.run_timer_thread());
     Ok(mtu)
 }

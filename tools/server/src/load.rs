@@ -1,66 +1,90 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 
-//! Whether the host has a core for each thread that wants one.
+//! Watches whether the host has a core for every runnable thread. The device busy-polls for long
+//! only while it has.
 
+use procfs::{FromRead, LoadAverage};
 use std::{
     fs::File,
     os::unix::fs::FileExt,
     time::{Duration, Instant},
 };
 
-/// Asking takes a few microseconds.
-const INTERVAL: Duration = Duration::from_micros(500);
-/// A guest that has only halted for a moment must not be taken for gone.
-const FREE_LOOKS: u32 = 4;
+/// The least time between two samples, each of which takes a few microseconds.
+const SAMPLE_INTERVAL: Duration = Duration::from_micros(500);
+/// So many samples in a row must find a spare core before the host counts as having one. A guest
+/// that has halted only for a moment will want its core back.
+const REQUIRED_GOOD_SAMPLES: u32 = 4;
+/// The one line of `/proc/loadavg` is shorter than this.
+const LOADAVG_SIZE: usize = 128;
 
+/// Returns the number of cores that this process may use.
 pub fn cores() -> usize {
     std::thread::available_parallelism().map_or(1, usize::from)
 }
 
-/// The threads that could run at this moment, from the text of `/proc/loadavg`.
-fn runnable(text: &str) -> Option<usize> {
-    text.split([' ', '/']).nth(3)?.parse().ok()
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(super) enum Load {
+    /// The host has more runnable threads than cores.
+    Crowded,
+    CoreToSpare,
 }
 
-/// At first the host counts as crowded.
+/// The host's load, which starts as [`Load::Crowded`].
 pub(super) struct HostLoad {
-    file: Option<File>,
+    /// `/proc/loadavg`, which stays open because it is read so often.
+    loadavg: Option<File>,
     cores: usize,
-    asked: Instant,
-    /// The looks in a row that found a core for each thread.
-    free: u32,
+    last_sample: Instant,
+    /// How many samples in a row have found a core for each thread.
+    good_samples: u32,
+}
+
+/// Returns the number of runnable threads, from the contents of `/proc/loadavg`. In a container
+/// those are the threads of the whole machine, which errs towards less polling.
+fn runnable_threads(loadavg: &[u8]) -> Option<usize> {
+    let load = LoadAverage::from_read(loadavg).ok()?;
+    Some(load.cur as usize)
 }
 
 impl HostLoad {
     pub(super) fn new() -> Self {
         Self {
-            file: File::open("/proc/loadavg").ok(),
+            loadavg: File::open("/proc/loadavg").ok(),
             cores: cores(),
-            asked: Instant::now(),
-            free: 0,
+            last_sample: Instant::now(),
+            good_samples: 0,
         }
     }
 
-    /// Whether the host is crowded, if that has changed. In a container the threads are those of the
-    /// whole machine, which errs towards sleeping.
-    pub(super) fn change(&mut self, now: Instant) -> Option<bool> {
-        if now.saturating_duration_since(self.asked) < INTERVAL {
+    /// Takes a sample if one is due, and returns the load if that has changed.
+    pub(super) fn poll_change(&mut self, now: Instant) -> Option<Load> {
+        if now.saturating_duration_since(self.last_sample) < SAMPLE_INTERVAL {
             return None;
         }
-        self.asked = now;
-        let mut bytes = [0; 128];
-        let length = self.file.as_ref()?.read_at(&mut bytes, 0).ok()?;
-        self.note(runnable(&String::from_utf8_lossy(&bytes[..length]))?)
+        self.last_sample = now;
+        let mut contents = [0; LOADAVG_SIZE];
+        let length = self.loadavg.as_ref()?.read_at(&mut contents, 0).ok()?;
+        self.add_sample(runnable_threads(&contents[..length])?)
     }
 
-    fn note(&mut self, threads: usize) -> Option<bool> {
-        let was_crowded = self.free < FREE_LOOKS;
-        self.free = if threads > self.cores {
-            0
+    fn load(&self) -> Load {
+        if self.good_samples < REQUIRED_GOOD_SAMPLES {
+            Load::Crowded
         } else {
-            FREE_LOOKS.min(self.free + 1)
-        };
-        Some(self.free < FREE_LOOKS).filter(|&is_crowded| is_crowded != was_crowded)
+            Load::CoreToSpare
+        }
+    }
+
+    /// Records a sample, and returns the load if the sample has changed it.
+    fn add_sample(&mut self, runnable_threads: usize) -> Option<Load> {
+        let old_load = self.load();
+        if runnable_threads > self.cores {
+            self.good_samples = 0;
+        } else if self.good_samples < REQUIRED_GOOD_SAMPLES {
+            self.good_samples += 1;
+        }
+        (self.load() != old_load).then_some(self.load())
     }
 }
 
@@ -69,31 +93,29 @@ mod tests {
     use super::*;
 
     #[test]
-    fn the_count_is_that_before_the_slash() {
-        assert_eq!(runnable("0.52 10.58 0.59 13/1207 4242\n"), Some(13));
-        let own = runnable(&std::fs::read_to_string("/proc/loadavg").unwrap());
-        assert!(own.is_some_and(|threads| threads > 0));
+    fn the_runnable_threads_are_the_number_before_the_slash() {
+        assert_eq!(
+            runnable_threads(b"0.52 10.58 0.59 13/1207 4242\n"),
+            Some(13)
+        );
+        // This test's own thread is runnable.
+        let contents = std::fs::read("/proc/loadavg").unwrap();
+        assert!(runnable_threads(&contents).is_some_and(|threads| threads > 0));
     }
 
     #[test]
-    fn a_host_is_crowded_at_once_and_free_only_after_a_while() {
+    fn a_host_is_crowded_at_once_and_has_a_spare_core_only_after_four_samples() {
         let mut load = HostLoad {
             cores: 2,
             ..HostLoad::new()
         };
-        let changes = [2, 2, 3, 1, 2, 2, 2, 2, 3, 3].map(|threads| load.note(threads));
-        let expected = [
-            None,
-            None,
-            None,
-            None,
-            None,
-            None,
-            Some(false),
-            None,
-            Some(true),
-            None,
-        ];
-        assert_eq!(changes, expected);
+        // The 3 restarts the count of good samples.
+        for threads in [2, 2, 3, 1, 2, 2] {
+            assert_eq!(load.add_sample(threads), None);
+        }
+        assert_eq!(load.add_sample(2), Some(Load::CoreToSpare));
+        assert_eq!(load.add_sample(2), None);
+        assert_eq!(load.add_sample(3), Some(Load::Crowded));
+        assert_eq!(load.add_sample(3), None);
     }
 }

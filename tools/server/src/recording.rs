@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 
-//! The files of `--trace` and `--pcap`. The guests go on when one cannot be written, but the run
-//! must not then end as a success.
+//! The files of `--trace` and `--pcap`. If one cannot be written, the guests go on, but the run
+//! must not end as a success.
 
 use anyhow::{Context, Result};
 use ferry_protocol::stdio::{self, Blocking};
@@ -12,16 +12,18 @@ use std::{
     path::Path,
 };
 
-/// What has gone wrong with this process's recordings.
+/// A message for each of this process's recordings that is incomplete.
 static FAILURES: Mutex<Vec<String>> = Mutex::new(Vec::new());
 
-/// Says which of this process's recordings have been cut short, and why.
+/// Returns a message that tells which of this process's recordings are incomplete, and why. Returns
+/// `None` if all are complete.
 pub fn failure() -> Option<String> {
     let failures = FAILURES.lock();
     (!failures.is_empty()).then(|| failures.join("; "))
 }
 
-/// A file that ends at its first failed write, so that it has no gaps.
+/// A file that ends at its first failed write, so that it has no gaps. Its writer gets no error:
+/// [`failure`] reports that instead.
 pub(crate) struct Recording {
     /// `None` once a write has failed.
     file: Option<Blocking<File>>,
@@ -30,6 +32,7 @@ pub(crate) struct Recording {
 }
 
 impl Recording {
+    /// Creates the file at `path`, which the user has given with the command-line `option`.
     pub(crate) fn create(option: &str, path: &Path) -> Result<Self> {
         let file = stdio::create(path)
             .with_context(|| format!("{option}: cannot write {}", path.display()))?;
@@ -38,21 +41,25 @@ impl Recording {
             name: format!("{option}: {}", path.display()),
         })
     }
+
+    fn stop(&mut self, error: &io::Error) {
+        self.file = None;
+        let message = format!("{} is incomplete: {error}", self.name);
+        // The reader of a pipe, such as Wireshark or `head`, leaves once it has seen enough. That
+        // does not fail the run.
+        if error.kind() == ErrorKind::BrokenPipe {
+            print_notice!("{message}");
+        } else {
+            FAILURES.lock().push(message);
+        }
+    }
 }
 
 impl Write for Recording {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        let Some(file) = &mut self.file else {
-            return Ok(bytes.len());
-        };
-        if let Err(why) = file.write_all(bytes) {
-            self.file = None;
-            let words = format!("{} is incomplete: {why}", self.name);
-            // A pipe's reader, such as Wireshark or `head`, leaves once it has seen enough.
-            if why.kind() == ErrorKind::BrokenPipe {
-                print_notice!("{words}");
-            } else {
-                FAILURES.lock().push(words);
+        if let Some(file) = &mut self.file {
+            if let Err(error) = file.write_all(bytes) {
+                self.stop(&error);
             }
         }
         Ok(bytes.len())

@@ -1,58 +1,87 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 
-//! Notices a QEMU whose RAM the device cannot see.
+//! Warns of a QEMU whose RAM the device cannot reach.
+//!
+//! The device does DMA by mapping the file that backs the guest's RAM. A user who starts QEMU by
+//! hand may give it RAM without a file, or a file without `share=on`. The driver would then only
+//! time out, so the server looks for both mistakes.
 
 use ferry_device::NicName;
 use std::{fs::File, os::unix::fs::FileExt};
 
-/// By the time that a driver runs, firmware and kernel have written to this much of low memory.
-const LOW_MEMORY: usize = 640 << 10;
+/// By the time that a driver runs, the firmware and the kernel have written to this much low
+/// memory.
+const LOW_MEMORY_SIZE: usize = 640 << 10;
 
-/// What is known of one QEMU.
+/// How far the check of one QEMU has got.
 #[derive(Default)]
-pub(super) struct Sharing {
-    is_known: bool,
-    /// The file that has the guest's address 0, and where.
-    low_memory: Option<(File, u64)>,
-}
-
-fn complain(name: NicName) {
-    print_notice!(
-        "the device cannot reach the RAM of guest{}: its QEMU needs -machine memory-backend=ram \
-         -object memory-backend-memfd,id=ram,size=SIZE,share=on",
-        name.guest
-    );
-}
-
-impl Sharing {
-    /// QEMU has mapped address 0, which is RAM. Plain memory comes without a file.
-    pub(super) fn note_ram(
-        &mut self,
-        file: Option<&File>,
+enum State {
+    #[default]
+    AwaitingRam,
+    /// The guest's address 0 is at `offset` in `file`.
+    AwaitingDriver {
+        file: File,
         offset: u64,
-        name: impl Fn() -> NicName,
-    ) {
-        match file {
-            _ if self.is_known || self.low_memory.is_some() => {}
-            Some(file) => self.low_memory = file.try_clone().ok().map(|file| (file, offset)),
-            None => self.conclude(false, name),
+    },
+    Done,
+}
+
+/// The check of the QEMU that is connected to one NIC.
+pub(super) struct RamSharingCheck {
+    nic: NicName,
+    state: State,
+}
+
+impl RamSharingCheck {
+    pub(super) fn new(nic: NicName) -> Self {
+        Self {
+            nic,
+            state: State::default(),
         }
     }
 
-    /// A driver has written a register. A file that QEMU has mapped privately is still empty.
-    pub(super) fn note_driver(&mut self, name: impl Fn() -> NicName) {
-        if let Some((file, offset)) = self.low_memory.take() {
-            let mut bytes = vec![0; LOW_MEMORY];
-            let is_read = file.read_exact_at(&mut bytes, offset).is_ok();
-            self.conclude(!is_read || bytes.iter().any(|&byte| byte != 0), name);
+    /// Starts the check again, for the next QEMU.
+    pub(super) fn restart(&mut self) {
+        self.state = State::default();
+    }
+
+    /// Handles QEMU's DMA mapping of address 0, which is RAM at `offset` in `file`.
+    pub(super) fn on_ram_mapped(&mut self, file: Option<&File>, offset: u64) {
+        if !matches!(self.state, State::AwaitingRam) {
+            return;
+        }
+        let Some(file) = file else {
+            self.state = State::Done;
+            self.warn();
+            return;
+        };
+        if let Ok(file) = file.try_clone() {
+            self.state = State::AwaitingDriver { file, offset };
         }
     }
 
-    fn conclude(&mut self, is_shared: bool, name: impl Fn() -> NicName) {
-        self.is_known = true;
-        // One line for a guest, however many NICs it has.
-        if !is_shared && name().unit.unwrap_or(0) == 0 {
-            complain(name());
+    /// Handles a write to a register, which shows that a driver is running. If the RAM's file is
+    /// still all zeros, QEMU has mapped it privately.
+    pub(super) fn on_register_write(&mut self) {
+        let State::AwaitingDriver { file, offset } = &self.state else {
+            return;
+        };
+        let mut low_memory = vec![0; LOW_MEMORY_SIZE];
+        let read = file.read_exact_at(&mut low_memory, *offset);
+        self.state = State::Done;
+        if read.is_ok() && low_memory.iter().all(|&byte| byte == 0) {
+            self.warn();
+        }
+    }
+
+    fn warn(&self) {
+        // Only a guest's first NIC warns, so that each guest gets one line.
+        if self.nic.unit.unwrap_or(0) == 0 {
+            print_notice!(
+                "the device cannot reach the RAM of guest{}: its QEMU needs -machine memory-backend=ram \
+                 -object memory-backend-memfd,id=ram,size=SIZE,share=on",
+                self.nic.guest
+            );
         }
     }
 }

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 
-//! Threads that each take one NIC's backlog off the timer thread.
+//! A pool of threads, each of which takes over one busy NIC at a time from the timer thread.
 
 use std::{
     sync::{
@@ -12,47 +12,58 @@ use std::{
 };
 
 pub(super) struct Workers {
-    /// A send succeeds only if its worker is waiting.
-    inboxes: Vec<SyncSender<usize>>,
+    /// A channel to each worker, for the index of a NIC. The channels have no buffer, so a send
+    /// succeeds only if its worker is idle.
+    channels: Vec<SyncSender<usize>>,
     /// For each NIC, whether a worker has it.
-    taken: Arc<[AtomicBool]>,
+    is_taken: Arc<[AtomicBool]>,
 }
 
 impl Workers {
-    /// `work` is given a NIC, and a function that gives it back.
+    /// Starts `worker_count` threads, for a network of `nic_count` NICs.
+    ///
+    /// A worker calls `work` with the index of its NIC, and with a function that gives the NIC
+    /// back.
     pub(super) fn start(
-        count: usize,
-        nics: usize,
+        worker_count: usize,
+        nic_count: usize,
         work: impl Fn(usize, &dyn Fn()) + Clone + Send + 'static,
     ) -> Self {
-        let taken: Arc<[AtomicBool]> = (0..nics).map(|_| AtomicBool::new(false)).collect();
-        let start = |_| {
-            let ((inbox, jobs), work, taken) =
-                (sync_channel::<usize>(0), work.clone(), taken.clone());
+        let is_taken: Arc<[AtomicBool]> = (0..nic_count).map(|_| AtomicBool::new(false)).collect();
+        let mut channels = Vec::new();
+        for _ in 0..worker_count {
+            let (sender, receiver) = sync_channel::<usize>(0);
+            channels.push(sender);
+            let work = work.clone();
+            let is_taken = is_taken.clone();
             thread::spawn(move || {
-                jobs.iter()
-                    .for_each(|nic| work(nic, &|| taken[nic].store(false, SeqCst)))
+                for nic in receiver {
+                    let give_back = || is_taken[nic].store(false, SeqCst);
+                    work(nic, &give_back);
+                }
             });
-            inbox
-        };
-        Self {
-            inboxes: (0..count).map(start).collect(),
-            taken,
         }
+        Self { channels, is_taken }
     }
 
+    /// Returns whether a worker has `nic`.
     pub(super) fn has(&self, nic: usize) -> bool {
-        self.taken[nic].load(SeqCst)
+        self.is_taken[nic].load(SeqCst)
     }
 
-    /// Says whether a worker was free for `nic`.
-    pub(super) fn take(&self, nic: usize) -> bool {
-        self.taken[nic].store(true, SeqCst);
-        let is_taken = self.inboxes.iter().any(|inbox| inbox.try_send(nic).is_ok());
-        if !is_taken {
-            self.taken[nic].store(false, SeqCst);
+    /// Hands `nic` to an idle worker, and returns whether there was one.
+    pub(super) fn try_hand_over(&self, nic: usize) -> bool {
+        // The flag is set first, since the worker may clear it again before `try_send` has
+        // returned.
+        self.is_taken[nic].store(true, SeqCst);
+        for channel in &self.channels {
+            let sent = channel.try_send(nic);
+            if sent.is_ok() {
+                return true;
+            }
         }
-        is_taken
+        self.is_taken[nic].store(false, SeqCst);
+        false
     }
 }
 
@@ -62,19 +73,23 @@ mod tests {
     use std::sync::{Barrier, mpsc::channel};
 
     #[test]
-    fn a_nic_is_taken_only_by_a_free_worker_and_until_that_gives_it_back() {
-        let (gate, (ended, ends)) = (Arc::new(Barrier::new(2)), channel());
-        let its_gate = gate.clone();
-        let workers = Workers::start(1, 3, move |nic, release| {
-            its_gate.wait();
-            release();
-            ended.send(nic).unwrap();
+    fn only_an_idle_worker_takes_a_nic_and_has_it_until_it_gives_it_back() {
+        let may_finish = Arc::new(Barrier::new(2));
+        let (finished_sender, finished) = channel();
+        let workers = Workers::start(1, 3, {
+            let may_finish = may_finish.clone();
+            move |nic, give_back| {
+                may_finish.wait();
+                give_back();
+                finished_sender.send(nic).unwrap();
+            }
         });
-        while !workers.take(2) {}
-        assert!(!workers.take(0));
+        // The worker's thread may not be waiting yet.
+        while !workers.try_hand_over(2) {}
+        assert!(!workers.try_hand_over(0));
         assert_eq!([0, 1, 2].map(|nic| workers.has(nic)), [false, false, true]);
-        gate.wait();
-        assert_eq!(ends.recv(), Ok(2));
+        may_finish.wait();
+        assert_eq!(finished.recv(), Ok(2));
         assert!(!workers.has(2));
     }
 }

@@ -170,6 +170,6 @@ pub struct Finding {
 /// The owner's callback for findings.
 ///
 /// The callback gets every occurrence of a mistake, since only a guest can tell which occurrences
-/// come from the same place in a program. It is called with locks held, so it must neither block nor
-/// call the network.
+/// come from the same place in a program. It is called with locks held, so it must neither block
+/// nor call the network.
 pub type Reporter = Box<dyn Fn(Finding) + Send>;

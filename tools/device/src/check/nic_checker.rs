@@ -397,8 +397,8 @@ impl NicChecker {
 
     /// Reports that this NIC's QP `qp_num` has dropped a message from the QP `src_qp_num`.
     ///
-    /// The sender's WR is the one that was sent as the packet `psn`. On a device without PSNs, it is
-    /// the oldest WR between the two QPs that has begun.
+    /// The sender's WR is the one that was sent as the packet `psn`. On a device without PSNs, it
+    /// is the oldest WR between the two QPs that has begun.
     pub(crate) fn report_lost_message(
         &self,
         mistake: &'static Mistake,

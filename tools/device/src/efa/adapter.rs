@@ -1,77 +1,79 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 
-//! All of an EFA that its QPs work with.
+//! All parts of an EFA other than its QPs. They are in one struct so that a QP's methods can borrow
+//! them while the QP itself is borrowed from its table.
 
 use super::{
-    ah::Ahs, counters::EventCounters, cq::Cqs, descriptors::DescriptorBar,
-    doorbell::SharedDoorbells,
+    ah::AhTable, counters::EventCounters, cq::CqTable, doorbell::SharedDoorbells,
+    sq_bar::SendQueueBar,
 };
-use crate::{nic::Nic, random::Seed};
+use crate::{memory::WriteOrder, nic::Nic, random::Seed};
 use fastrand::Rng;
 use std::time::Duration;
 
-/// The longest that a request is held so that others can overtake it.
-const LONGEST_HOLD_MICROS: u64 = 200;
+/// The longest that an SRD WR is delayed so that others can overtake it.
+const MAX_REORDER_DELAY_MICROS: u64 = 200;
+// The branches of the NIC's seed. They differ, so that `write-twice=0` does not change the order
+// that a seed gives.
+const REORDER_BRANCH: u64 = 1;
+const WRITE_TWICE_BRANCH: u64 = 2;
 
 pub(super) struct Adapter {
     pub(super) nic: Nic,
-    pub(super) ahs: Ahs,
-    pub(super) cqs: Cqs,
+    pub(super) ahs: AhTable,
+    pub(super) cqs: CqTable,
     pub(super) event_counters: EventCounters,
-    pub(super) descriptors: DescriptorBar,
+    pub(super) sq_bar: SendQueueBar,
+    /// `None` if each write to a QP's doorbell traps, instead of being polled.
     pub(super) doorbells: Option<SharedDoorbells>,
-    order: Rng,
-    /// Apart from `order`, so that turning repeats off leaves a seed's order as it is.
-    repeats: Rng,
-}
-
-fn streams(seed: Seed) -> (Rng, Rng) {
-    (seed.branch(1).stream(), seed.branch(2).stream())
+    reorder_rng: Rng,
+    write_twice_rng: Rng,
 }
 
 impl Adapter {
     pub(super) fn new(mut nic: Nic, seed: Seed) -> Self {
-        nic.host.memory.set_write_order(if nic.config.in_order_128 {
-            crate::memory::WriteOrder::Ascending
-        } else {
-            crate::memory::WriteOrder::Any
-        });
-        let (order, repeats) = streams(seed);
+        if nic.config.in_order_128 {
+            nic.host.memory.set_write_order(WriteOrder::Ascending);
+        }
         Self {
-            ahs: Ahs::new(&nic.config),
-            cqs: Cqs::new(&nic.config),
+            ahs: AhTable::new(&nic.config),
+            cqs: CqTable::new(&nic.config),
             event_counters: EventCounters::new(&nic.config),
-            descriptors: DescriptorBar::new(&nic.config),
+            sq_bar: SendQueueBar::new(&nic.config),
             doorbells: None,
-            order,
-            repeats,
+            reorder_rng: seed.branch(REORDER_BRANCH).stream(),
+            write_twice_rng: seed.branch(WRITE_TWICE_BRANCH).stream(),
             nic,
         }
     }
 
     pub(super) fn reset(&mut self) {
-        (self.ahs, self.cqs) = (Ahs::new(&self.nic.config), Cqs::new(&self.nic.config));
+        self.ahs = AhTable::new(&self.nic.config);
+        self.cqs = CqTable::new(&self.nic.config);
         self.event_counters = EventCounters::new(&self.nic.config);
-        self.descriptors.reset();
+        self.sq_bar.reset();
     }
 
     pub(super) fn reseed(&mut self, seed: Seed) {
-        (self.order, self.repeats) = streams(seed);
+        self.reorder_rng = seed.branch(REORDER_BRANCH).stream();
+        self.write_twice_rng = seed.branch(WRITE_TWICE_BRANCH).stream();
     }
 
-    /// How long to hold a request that others might overtake: half of them go at once.
-    pub(super) fn draw_hold(&mut self) -> Duration {
-        let micros = if self.order.bool() {
-            self.order.u64(1..=LONGEST_HOLD_MICROS)
-        } else {
-            0
-        };
-        Duration::from_micros(micros)
+    /// Draws the delay of a WR that others could overtake. Half of all such WRs have none.
+    pub(super) fn draw_reorder_delay(&mut self) -> Duration {
+        let is_delayed = self.reorder_rng.bool();
+        if !is_delayed {
+            return Duration::ZERO;
+        }
+        Duration::from_micros(self.reorder_rng.u64(1..=MAX_REORDER_DELAY_MICROS))
     }
 
-    /// Whether a write is placed twice.
-    pub(super) fn draw_repeat(&mut self) -> bool {
+    /// Draws whether an RDMA write is placed twice, as when its acknowledgement is lost.
+    pub(super) fn draw_write_twice(&mut self) -> bool {
         let one_in = self.nic.config.write_twice_one_in;
-        one_in != 0 && !self.nic.config.in_order_128 && self.repeats.u32(..one_in) == 0
+        if one_in == 0 || self.nic.config.in_order_128 {
+            return false;
+        }
+        self.write_twice_rng.u32(..one_in) == 0
     }
 }

@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 
-//! Address handles.
+//! Address handles (AHs). On an EFA an AH is an object of the device, and a PD has at most one for
+//! each GID. A receiver's CQE names the sender by the receiver's own AH for the sender's GID.
 
 use crate::{
     config::Config,
@@ -14,32 +15,36 @@ use std::{collections::BTreeMap, net::Ipv6Addr};
 struct Ah {
     pd: PdId,
     gid: [u8; 16],
-    /// The peer has answered a request that used this handle.
-    answered: bool,
+    /// Whether the peer has ever answered a WR that used this AH. That decides the status of a WR
+    /// that times out: the peer is either unresponsive or unreachable.
+    has_answered: bool,
 }
 
-pub(super) struct Ahs {
+/// An EFA's AHs.
+pub(super) struct AhTable {
     table: Table<Ah>,
-    by_address: BTreeMap<(u16, [u8; 16]), AhId>,
+    by_pd_and_gid: BTreeMap<(u16, [u8; 16]), AhId>,
 }
 
-impl Ahs {
+impl AhTable {
     pub(super) fn new(config: &Config) -> Self {
         Self {
             table: Table::new("AH", config.max_ah),
-            by_address: BTreeMap::new(),
+            by_pd_and_gid: BTreeMap::new(),
         }
     }
 
-    /// The network has so many `nics`.
+    /// Executes `CreateAh`, in a network of `nic_count` NICs.
     pub(super) fn create(
         &mut self,
-        &CreateAh { dest_addr: gid, pd }: &CreateAh,
+        command: &CreateAh,
         nic: &mut Nic,
-        nics: usize,
+        nic_count: usize,
     ) -> Result<AhId, AdminError> {
+        let CreateAh { dest_addr: gid, pd } = *command;
         nic.pds.check_exists(pd.0)?;
-        if nic.config.check_ah_gid && nic_index_of_gid(gid).is_none_or(|owner| owner >= nics) {
+        let peer_exists = nic_index_of_gid(gid).is_some_and(|index| index < nic_count);
+        if nic.config.check_ah_gid && !peer_exists {
             return Err(AdminError::Illegal("no device has that address"));
         }
         if self.find(pd, gid).is_some() {
@@ -47,48 +52,44 @@ impl Ahs {
                 "the PD already has an AH for that address",
             ));
         }
-        let ah = AhId(self.table.insert(Ah {
+        let index = self.table.insert(Ah {
             pd,
             gid,
-            answered: false,
-        })? as u16);
-        self.by_address.insert((pd.0, gid), ah);
-        nic.pds.add_users(pd.0, 1).map(|()| ah)
+            has_answered: false,
+        })?;
+        let id = AhId(index as u16);
+        self.by_pd_and_gid.insert((pd.0, gid), id);
+        nic.pds.add_users(pd.0, 1)?;
+        Ok(id)
     }
 
-    pub(super) fn destroy(
-        &mut self,
-        &DestroyAh { ah, pd }: &DestroyAh,
-        nic: &mut Nic,
-    ) -> Result<(), AdminError> {
-        if self.table.get(ah.0)?.pd != pd {
+    pub(super) fn destroy(&mut self, command: &DestroyAh, nic: &mut Nic) -> Result<(), AdminError> {
+        if self.table.get(command.ah.0)?.pd != command.pd {
             return Err(AdminError::Illegal("the AH belongs to another PD"));
         }
-        self.by_address
-            .remove(&(pd.0, self.table.remove(ah.0)?.gid));
-        nic.pds.add_users(pd.0, -1)
+        let ah = self.table.remove(command.ah.0)?;
+        self.by_pd_and_gid.remove(&(ah.pd.0, ah.gid));
+        nic.pds.add_users(ah.pd.0, -1)
     }
 
     pub(super) fn find(&self, pd: PdId, gid: [u8; 16]) -> Option<AhId> {
-        self.by_address.get(&(pd.0, gid)).copied()
+        self.by_pd_and_gid.get(&(pd.0, gid)).copied()
     }
 
-    pub(super) fn address(&self, pd: PdId, ah: AhId) -> Option<[u8; 16]> {
-        self.table
-            .get(ah.0)
-            .ok()
-            .filter(|ah| ah.pd == pd)
-            .map(|ah| ah.gid)
+    /// Returns the GID of the AH `id`, if the AH exists in `pd`.
+    pub(super) fn gid(&self, pd: PdId, id: AhId) -> Option<[u8; 16]> {
+        let ah = self.table.get(id.0).ok()?;
+        (ah.pd == pd).then_some(ah.gid)
     }
 
-    pub(super) fn note_answer(&mut self, ah: AhId) {
-        if let Ok(ah) = self.table.get_mut(ah.0) {
-            ah.answered = true;
+    pub(super) fn record_answer(&mut self, id: AhId) {
+        if let Ok(ah) = self.table.get_mut(id.0) {
+            ah.has_answered = true;
         }
     }
 
-    pub(super) fn has_answered(&self, ah: AhId) -> bool {
-        self.table.get(ah.0).is_ok_and(|ah| ah.answered)
+    pub(super) fn has_answered(&self, id: AhId) -> bool {
+        self.table.get(id.0).is_ok_and(|ah| ah.has_answered)
     }
 
     pub(super) fn len(&self) -> usize {
@@ -96,7 +97,8 @@ impl Ahs {
     }
 
     pub(super) fn describe(&self) -> impl Iterator<Item = String> {
-        let ahs = self.table.iter();
-        ahs.map(|(id, ah)| format!("ah {id:#x} pd={:?} gid={}", ah.pd, Ipv6Addr::from(ah.gid)))
+        self.table
+            .iter()
+            .map(|(id, ah)| format!("ah {id:#x} pd={:?} gid={}", ah.pd, Ipv6Addr::from(ah.gid)))
     }
 }

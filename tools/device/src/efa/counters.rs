@@ -1,6 +1,9 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 
-//! Event counters, of which drivers make completion counters.
+//! Event counters, from which drivers make the completion counters of `ibv_create_comp_cntr()`.
+//!
+//! A counter is attached to some events of a QP, such as successful sends. For each such event the
+//! device increments the counter, and writes its value to a word in the program's memory.
 
 use crate::{
     config::{Config, MAX_EVENT_COUNT},
@@ -12,34 +15,49 @@ use ferry_abi::admin::*;
 
 struct EventCounter {
     uar: UarId,
+    /// The DMA address of the word that shows the value.
     address: u64,
-    /// What a program writes to `address` does not change it.
+    /// The device never reads the word back, so a program cannot change the value by writing it.
     value: u64,
-    /// The events that it counts, in all QPs.
+    /// The number of events, over all QPs, that the counter is attached to.
     users: u32,
 }
-
-/// A QP's counter for each event.
-#[derive(Default)]
-pub(super) struct Attachments([Option<CounterId>; CounterEvent::ALL.len()]);
-
-pub(super) struct EventCounters(Table<EventCounter>);
 
 impl EventCounter {
     fn set(&mut self, value: u64, nic: &Nic) {
         self.value = value & MAX_EVENT_COUNT;
-        if let Err(why) = nic.host.memory.update(self.address, |_| self.value) {
-            trace!(nic.host, "cannot write a counter: {why}");
+        if let Err(error) = nic.host.memory.update(self.address, |_| self.value) {
+            trace!(nic.host, "cannot write a counter: {error}");
         }
     }
 }
 
-impl Attachments {
-    fn select(&mut self, events: u32) -> impl Iterator<Item = &mut Option<CounterId>> {
-        let all = self.0.iter_mut().zip(CounterEvent::ALL);
-        all.filter_map(move |(place, event)| (events & event.bit() != 0).then_some(place))
+/// The counter that is attached to each [`CounterEvent`] of one QP.
+#[derive(Default)]
+pub(super) struct AttachedCounters([Option<CounterId>; CounterEvent::ALL.len()]);
+
+impl AttachedCounters {
+    /// Returns whether each event in the mask `events` has exactly `counter`.
+    fn all_are(&self, events: u32, counter: Option<CounterId>) -> bool {
+        events_in(events).all(|event| self.0[event as usize] == counter)
+    }
+
+    fn set(&mut self, events: u32, counter: Option<CounterId>) {
+        for event in events_in(events) {
+            self.0[event as usize] = counter;
+        }
     }
 }
+
+fn events_in(mask: u32) -> impl Iterator<Item = CounterEvent> {
+    CounterEvent::ALL
+        .iter()
+        .copied()
+        .filter(move |event| mask & event.bit() != 0)
+}
+
+/// An EFA's event counters.
+pub(super) struct EventCounters(Table<EventCounter>);
 
 impl EventCounters {
     pub(super) fn new(config: &Config) -> Self {
@@ -51,17 +69,23 @@ impl EventCounters {
         command: &CreateEventCounter,
         nic: &mut Nic,
     ) -> Result<CounterId, AdminError> {
-        let (uar, address) = (command.uar, command.paddr.get());
+        let uar = command.uar;
+        let address = command.paddr.get();
         check_reserved(command.reserved == 0)?;
-        check_value("a counter's address", address, address % 8 == 0)?;
+        check_value(
+            "a counter's address",
+            address,
+            address % size_of::<u64>() as u64 == 0,
+        )?;
         nic.uars.check_exists(uar.0)?;
-        let id = self.0.insert(EventCounter {
+        let index = self.0.insert(EventCounter {
             uar,
             address,
             value: 0,
             users: 0,
         })?;
-        nic.uars.add_users(uar.0, 1).map(|()| CounterId(id))
+        nic.uars.add_users(uar.0, 1)?;
+        Ok(CounterId(index))
     }
 
     pub(super) fn destroy(
@@ -72,8 +96,8 @@ impl EventCounters {
         if self.0.get(command.cntr_handle.0)?.users > 0 {
             return Err(AdminError::Busy("counter"));
         }
-        nic.uars
-            .add_users(self.0.remove(command.cntr_handle.0)?.uar.0, -1)
+        let counter = self.0.remove(command.cntr_handle.0)?;
+        nic.uars.add_users(counter.uar.0, -1)
     }
 
     pub(super) fn modify(
@@ -82,14 +106,15 @@ impl EventCounters {
         nic: &Nic,
     ) -> Result<(), AdminError> {
         check_reserved(command.reserved == [0; 7])?;
-        let (counter, value) = (self.0.get_mut(command.cntr_handle.0)?, command.value.get());
+        let counter = self.0.get_mut(command.cntr_handle.0)?;
+        let value = command.value.get();
         check_value("a counter's value", value, value <= MAX_EVENT_COUNT)?;
         match CounterModifyOp::from_raw(command.operation) {
             Some(CounterModifyOp::Set) => counter.set(value, nic),
             Some(CounterModifyOp::Add) => counter.set(counter.value + value, nic),
             None => {
                 return Err(AdminError::BadValue(
-                    "a counter's change",
+                    "a counter's operation",
                     command.operation.into(),
                 ));
             }
@@ -97,80 +122,80 @@ impl EventCounters {
         Ok(())
     }
 
-    /// The counter of an attachment to a QP of `uar`.
-    fn find(
+    /// Checks an attachment to a QP of `qp_uar`, and returns the attachment's counter.
+    fn counter_of(
         &mut self,
         attachment: &CounterAttachment,
-        uar: UarId,
+        qp_uar: UarId,
     ) -> Result<&mut EventCounter, AdminError> {
-        let CounterAttachment {
-            cntr_handle: counter,
-            attach_type: kind,
-            reserved,
-            events,
-            ..
-        } = *attachment;
-        check_reserved(reserved == [0; 3] && events & !CounterEvent::ALL_BITS == 0)?;
-        check_value("the kind of attachment", kind, kind == 0)?;
-        let counter = self.0.get_mut(counter.0)?;
-        if counter.uar != uar {
+        check_reserved(
+            attachment.reserved == [0; 3] && attachment.events & !CounterEvent::ALL_BITS == 0,
+        )?;
+        check_value(
+            "the type of attachment",
+            attachment.attach_type,
+            attachment.attach_type == 0,
+        )?;
+        let counter = self.0.get_mut(attachment.cntr_handle.0)?;
+        if counter.uar != qp_uar {
             return Err(AdminError::Illegal("the counter belongs to another UAR"));
         }
         Ok(counter)
     }
 
+    /// Attaches a counter to events of the QP that has `qp_uar` and `attached`.
     pub(super) fn attach(
         &mut self,
         attachment: &CounterAttachment,
-        uar: UarId,
-        attached: &mut Attachments,
+        qp_uar: UarId,
+        attached: &mut AttachedCounters,
     ) -> Result<(), AdminError> {
-        let counter = self.find(attachment, uar)?;
-        if attached
-            .select(attachment.events)
-            .any(|place| place.is_some())
-        {
+        let counter = self.counter_of(attachment, qp_uar)?;
+        if !attached.all_are(attachment.events, None) {
             return Err(AdminError::Illegal("one of the events has a counter"));
         }
-        attached
-            .select(attachment.events)
-            .for_each(|place| *place = Some(attachment.cntr_handle));
+        attached.set(attachment.events, Some(attachment.cntr_handle));
         counter.users += attachment.events.count_ones();
         Ok(())
     }
 
+    /// Detaches a counter from events of the QP that has `qp_uar` and `attached`.
     pub(super) fn detach(
         &mut self,
         attachment: &CounterAttachment,
-        uar: UarId,
-        attached: &mut Attachments,
+        qp_uar: UarId,
+        attached: &mut AttachedCounters,
     ) -> Result<(), AdminError> {
-        let counter = self.find(attachment, uar)?;
-        if attached
-            .select(attachment.events)
-            .any(|place| *place != Some(attachment.cntr_handle))
-        {
+        let counter = self.counter_of(attachment, qp_uar)?;
+        if !attached.all_are(attachment.events, Some(attachment.cntr_handle)) {
             return Err(AdminError::Illegal(
                 "one of the events does not have that counter",
             ));
         }
-        attached
-            .select(attachment.events)
-            .for_each(|place| *place = None);
+        attached.set(attachment.events, None);
         counter.users -= attachment.events.count_ones();
         Ok(())
     }
 
-    pub(super) fn detach_all(&mut self, attached: &Attachments) -> Result<(), AdminError> {
-        attached
-            .0
-            .iter()
-            .flatten()
-            .try_for_each(|id| self.0.get_mut(id.0).map(|it| it.users -= 1))
+    /// Releases the counters of a QP that is being destroyed.
+    pub(super) fn detach_all(&mut self, attached: &AttachedCounters) -> Result<(), AdminError> {
+        for id in attached.0.iter().flatten() {
+            self.0.get_mut(id.0)?.users -= 1;
+        }
+        Ok(())
     }
 
-    pub(super) fn count(&mut self, attached: &Attachments, event: CounterEvent, nic: &Nic) {
-        if let Some(Ok(counter)) = attached.0[event as usize].map(|id| self.0.get_mut(id.0)) {
+    /// Increments the counter that is attached to a QP's `event`, if there is one.
+    pub(super) fn increment(
+        &mut self,
+        attached: &AttachedCounters,
+        event: CounterEvent,
+        nic: &Nic,
+    ) {
+        let Some(id) = attached.0[event as usize] else {
+            return;
+        };
+        if let Ok(counter) = self.0.get_mut(id.0) {
             counter.set(counter.value + 1, nic);
         }
     }
@@ -180,8 +205,11 @@ impl EventCounters {
     }
 
     pub(super) fn describe(&self) -> impl Iterator<Item = String> {
-        self.0
-            .iter()
-            .map(|(id, it)| format!("counter {id:#x} uar={:?} value={}", it.uar, it.value))
+        self.0.iter().map(|(id, counter)| {
+            format!(
+                "counter {id:#x} uar={:?} value={}",
+                counter.uar, counter.value
+            )
+        })
     }
 }

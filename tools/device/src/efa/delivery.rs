@@ -1,13 +1,17 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 
-//! A request's turn on the direct link: the only place where two EFAs meet.
+//! Executes a send WR: moves its data between its own NIC and its peer's. This is the only place
+//! where two EFAs meet.
+//!
+//! Each *turn* that the scheduler gives a WR moves one chunk of at most [`MAX_TURN_BYTES`]. A
+//! thread locks only one NIC at a time, so the turn works on a copy of the WR. It stores the copy
+//! back at its end, unless the WR has been flushed in the meantime.
 
-use super::{device::Efa, failure::Failure, request::Request};
+use super::{device::Efa, failure::Failure, wr::SendWr};
 use crate::{
-    check::WrHandle,
     fault::InjectionPoint,
     link::{MAX_TURN_BYTES, Payload, PayloadBuffer, RETRY_INTERVAL, Runner, Transmit},
-    memory::DmaRange,
+    memory::{DmaDirection, DmaRange},
     nic::{Counter, Device, WorkItem, nic_index_of_gid},
 };
 use ferry_abi::{
@@ -16,346 +20,394 @@ use ferry_abi::{
 };
 use std::time::Duration;
 
-/// The first wait for a receiver that is not ready. It doubles, [`RNR_DOUBLINGS`] times at most.
-const RNR_DELAY: Duration = Duration::from_micros(200);
-const RNR_DOUBLINGS: u32 = 6;
-/// Between the two times that a write is placed.
-const REPEAT_DELAY: Duration = Duration::from_micros(200);
+/// The delay before the first retry for a receiver that is not ready (RNR). Each further retry
+/// doubles the delay, [`MAX_RNR_DOUBLINGS`] times at most.
+const FIRST_RNR_DELAY: Duration = Duration::from_micros(200);
+const MAX_RNR_DOUBLINGS: u32 = 6;
+/// The delay between the two placements of a write that is placed twice.
+const WRITE_TWICE_DELAY: Duration = Duration::from_micros(200);
 
-/// How a request's turn ends, short of failure.
+/// How a turn ends, if the WR has not failed.
 enum Progress {
     Done,
+    /// The WR needs another turn, after this delay.
     Again(Duration),
 }
 
-/// What has become of a part of a request at its peer.
-enum Arrival {
+/// What has become of a chunk, if the peer has not refused it.
+enum Delivery {
     Placed,
-    /// Its memory has to be looked up again.
+    /// A NIC has revoked its grant before the copy, so the keys have to be checked again.
     Revoked,
+    /// The peer is down, or cannot be reached.
     Unanswered,
 }
 
+/// Scratch space that is reused from turn to turn.
 #[derive(Default)]
 pub(crate) struct Buffers {
-    spans: Vec<DmaRange>,
+    dma_ranges: Vec<DmaRange>,
     payloads: PayloadBuffer,
 }
 
-struct Turn<'a, 'l> {
-    link: &'a mut Runner<'l, Efa>,
+/// One turn of one WR.
+struct Turn<'a, 'r> {
+    runner: &'a mut Runner<'r, Efa>,
     buffers: &'a mut Buffers,
-    from: usize,
-    id: WrHandle,
-    request: Request,
-    /// The bytes that are to move.
-    length: u32,
+    /// The index of the NIC that the WR was posted to.
+    requester: usize,
+    serial: u64,
+    /// The turn's copy of the WR.
+    wr: SendWr,
+    /// The number of bytes that this turn is to move.
+    chunk_length: u32,
 }
 
 impl Transmit for Efa {
     type Buffers = Buffers;
 
     fn take_turn(
-        link: &mut Runner<'_, Self>,
+        runner: &mut Runner<'_, Self>,
         buffers: &mut Buffers,
-        from: usize,
+        requester: usize,
         item: WorkItem,
     ) -> u32 {
-        let own = link.lock(from);
-        own.poller.last_work = own.adapter.nic.host.now;
-        let Some(&mut request) = pending(own, item) else {
+        let efa = runner.lock(requester);
+        efa.poller.last_work = efa.adapter.nic.host.now;
+        let Some(&mut wr) = pending_wr(efa, item) else {
             return 0;
         };
-        let id = WrHandle {
-            qp_num: request.packet.source_qpn.0.into(),
-            serial: item.serial,
-        };
-        let nic = own.nic_mut();
-        if let Some(left) = nic
-            .checker
-            .as_ref()
-            .and_then(|checker| checker.remaining_hold(id, nic.host.now))
-        {
-            nic.scheduler.schedule(item, nic.host.now, left);
-            return 0;
+        let nic = efa.nic_mut();
+        if let Some(checker) = &nic.checker {
+            if let Some(hold) = checker.remaining_hold(wr.handle(item.serial), nic.host.now) {
+                nic.scheduler.schedule(item, nic.host.now, hold);
+                return 0;
+            }
         }
-        let length = request.next_piece().1.min(MAX_TURN_BYTES);
+
         let mut turn = Turn {
-            link,
+            runner,
             buffers,
-            from,
-            id,
-            request,
-            length,
+            requester,
+            serial: item.serial,
+            wr,
+            chunk_length: wr.next_bytes().len().min(MAX_TURN_BYTES as usize) as u32,
         };
-        let result = request
-            .result
-            .map_or_else(|| turn.attempt(), |it| it.map(|()| Progress::Done));
-        let after = turn.request;
-        settle(link.lock(from), item, after, result);
-        after.done - request.done
+        let progress = match wr.unreported_result {
+            Some(result) => result.map(|()| Progress::Done),
+            None => turn.attempt(),
+        };
+        let updated_wr = turn.wr;
+        end_turn(runner.lock(requester), item, updated_wr, progress);
+        updated_wr.bytes_done - wr.bytes_done
     }
 }
 
-fn pending(own: &mut Efa, item: WorkItem) -> Option<&mut Request> {
-    own.qps
-        .get_mut(item.qp_index)
-        .ok()?
-        .sq
-        .pending
-        .get_mut(&item.serial)
+fn pending_wr(efa: &mut Efa, item: WorkItem) -> Option<&mut SendWr> {
+    let qp = efa.qps.get_mut(item.qp_index).ok()?;
+    qp.sq.pending.get_mut(&item.serial)
 }
 
-/// Stores what a turn has done, unless the request has ended in another way meanwhile.
-fn settle(own: &mut Efa, item: WorkItem, request: Request, result: Result<Progress, Failure>) {
-    let (delay, ended) = match result {
-        Ok(Progress::Again(delay)) => (delay, None),
-        result => (Duration::ZERO, Some(result.map(drop))),
+/// Completes a WR that has ended, or else stores the turn's copy `wr` and schedules the next turn.
+/// Does nothing if the WR has been flushed or its QP destroyed during the turn.
+fn end_turn(efa: &mut Efa, item: WorkItem, mut wr: SendWr, progress: Result<Progress, Failure>) {
+    let result = match progress {
+        Ok(Progress::Again(delay)) => return reschedule(efa, item, wr, delay),
+        Ok(Progress::Done) => Ok(()),
+        Err(failure) => Err(failure),
     };
-    if let Some(result) = ended.filter(|_| own.nic().is_working()) {
-        if let Ok(qp) = own.qps.get_mut(item.qp_index) {
-            qp.retire(item.serial, result, &mut own.adapter);
-        }
-    } else if let Some(stored) = pending(own, item) {
-        *stored = Request {
-            result: ended,
-            ..request
-        };
-        let nic = own.nic_mut();
-        nic.scheduler.schedule(item, nic.host.now, delay);
+    if !efa.nic().is_working() {
+        // The NIC cannot write the CQE until it may do DMA again.
+        wr.unreported_result = Some(result);
+        reschedule(efa, item, wr, Duration::ZERO);
+    } else if let Ok(qp) = efa.qps.get_mut(item.qp_index) {
+        qp.retire(item.serial, result, &mut efa.adapter);
     }
 }
 
+fn reschedule(efa: &mut Efa, item: WorkItem, wr: SendWr, delay: Duration) {
+    let Some(stored) = pending_wr(efa, item) else {
+        return;
+    };
+    *stored = wr;
+    let nic = efa.nic_mut();
+    nic.scheduler.schedule(item, nic.host.now, delay);
+}
+
+// The requester's side.
 impl Turn<'_, '_> {
+    /// Tries to move the WR's next chunk.
     fn attempt(&mut self) -> Result<Progress, Failure> {
-        let (local, packet) = (self.gather()?, self.request.packet);
-        let nic = self.link.lock(self.from).nic_mut();
-        if packet.operation != SendOpType::RdmaRead {
-            nic.counters.count_traffic(Counter::TX, self.length);
+        let local = self.local_payload()?;
+        let header = self.wr.header;
+        if header.op_type != SendOpType::RdmaRead {
+            let nic = self.runner.lock(self.requester).nic_mut();
+            nic.counters.count_traffic(Counter::TX, self.chunk_length);
         }
-        if packet.transport == QpType::Ud {
-            let lost = nic.faults.inject_at(InjectionPoint::Datagram).is_some();
-            let arrival = if lost {
-                Ok(Arrival::Unanswered)
-            } else {
-                self.deliver(&local)
-            };
-            let host = &self.link.lock(self.from).nic().host;
-            match arrival {
-                Ok(Arrival::Placed) => {}
-                Ok(_) => failure!(host, "datagram lost"),
-                Err(why) => failure!(host, "datagram dropped: {why}"),
+        match header.qp_type {
+            QpType::Ud => {
+                self.send_datagram(&local);
+                Ok(Progress::Done)
             }
-            return Ok(Progress::Done);
+            QpType::Srd => self.send_reliably(&local),
         }
-
-        let arrival = self.deliver(&local);
-        if matches!(arrival, Ok(Arrival::Unanswered)) {
-            return self.await_peer();
-        }
-        let (request, adapter) = (&mut self.request, &mut self.link.lock(self.from).adapter);
-        adapter.ahs.note_answer(request.ah);
-        request.silent_since = None;
-        let (nic, may_wait) = (
-            &mut adapter.nic,
-            request.rnr_retry == ModifyQp::RNR_RETRY_INFINITE,
-        );
-        match arrival {
-            Ok(Arrival::Placed) if std::mem::take(&mut request.twice) => {
-                trace!(nic.host, "the write will be placed again");
-                nic.counters
-                    .count_traffic(Counter::RETRANSMITTED, self.length);
-                return Ok(Progress::Again(REPEAT_DELAY));
-            }
-            Ok(Arrival::Placed) => request.done += self.length,
-            Ok(_) => return Ok(Progress::Again(Duration::ZERO)),
-            Err(Failure::NotReady) if may_wait || request.rnr_count < request.rnr_retry.into() => {
-                if request.rnr_count == 0 {
-                    trace!(nic.host, "retrying: {}", Failure::NotReady);
-                }
-                let delay = RNR_DELAY * (1 << request.rnr_count.min(RNR_DOUBLINGS));
-                request.rnr_count = request.rnr_count.saturating_add(1);
-                return Ok(Progress::Again(delay.max(nic.scheduler.min_retry_delay())));
-            }
-            Err(why) => return Err(why),
-        }
-        if packet.operation == SendOpType::RdmaRead {
-            nic.counters.count_traffic(Counter::RX, self.length);
-        }
-        let is_between_pieces = request.done == packet.length - request.cut;
-        Ok(match &nic.checker {
-            _ if request.done == packet.length => Progress::Done,
-            Some(checker) if is_between_pieces => Progress::Again(checker.split_gap(nic.host.now)),
-            _ => Progress::Again(Duration::ZERO),
-        })
     }
 
-    /// What a send or a write carries, or where a read's bytes go.
-    fn gather(&mut self) -> Result<Payload, Failure> {
-        let (Buffers { spans, payloads }, nic) =
-            (&mut *self.buffers, self.link.lock(self.from).nic());
+    /// Returns the data that a send or a write carries, or the memory that a read fills.
+    fn local_payload(&mut self) -> Result<Payload, Failure> {
+        let Buffers {
+            dma_ranges,
+            payloads,
+        } = &mut *self.buffers;
+        let nic = self.runner.lock(self.requester).nic();
+        let memory = &nic.host.memory;
+        let wr = &self.wr;
+        let op_type = wr.header.op_type;
         payloads.clear();
-        self.request.gather(self.length, nic, spans)?;
-        if let Some(checker) = nic
-            .checker
-            .as_ref()
-            .filter(|_| self.request.packet.operation != SendOpType::RdmaRead)
-        {
-            checker.check_buffer_unchanged(
-                self.id,
-                self.request.next_piece().0,
-                spans,
-                &nic.host.memory,
-            );
+        wr.translate_local(self.chunk_length, nic, dma_ranges)?;
+        if let Some(checker) = &nic.checker {
+            if op_type != SendOpType::RdmaRead {
+                checker.check_buffer_unchanged(
+                    wr.handle(self.serial),
+                    wr.next_bytes().start,
+                    dma_ranges,
+                    memory,
+                );
+            }
         }
-        Ok(
-            match (self.request.packet.operation, self.request.inline()) {
-                (_, Some(bytes)) => payloads.push(bytes),
-                (SendOpType::RdmaRead, _) => Payload::Reference(
-                    nic.host
-                        .memory
-                        .grant(spans, crate::memory::DmaDirection::Write)?,
-                ),
-                // Receives are taken and completed in one step, since any QP may send to them.
-                (SendOpType::Send, _) => payloads.read(&nic.host.memory, spans)?,
-                _ => payloads.gather(&nic.host.memory, spans)?,
-            },
-        )
+        if let Some(bytes) = wr.inline_data() {
+            return Ok(payloads.push(bytes));
+        }
+        let payload = match op_type {
+            SendOpType::RdmaRead => {
+                Payload::Reference(memory.grant(dma_ranges, DmaDirection::Write)?)
+            }
+            // Any QP may send to the receiver, so a receive WR has to be taken, filled and
+            // completed under one hold of the receiver's lock. That needs the data by value.
+            SendOpType::Send => payloads.read(memory, dma_ranges)?,
+            _ => payloads.gather(memory, dma_ranges)?,
+        };
+        Ok(payload)
     }
 
-    fn await_peer(&mut self) -> Result<Progress, Failure> {
-        let (request, adapter) = (&mut self.request, &mut self.link.lock(self.from).adapter);
-        let nic = &mut adapter.nic;
-        let (timeout, now) = (
-            Duration::from_millis(nic.config.peer_timeout_ms.into()),
-            nic.host.now,
-        );
-        let left = timeout.saturating_sub(now - *request.silent_since.get_or_insert(now));
-        nic.counters.add(Counter::RETRANSMIT_TIMEOUTS, 1);
-        if !left.is_zero() {
+    /// Sends a UD message. The WR succeeds whatever becomes of the message, so a loss is only
+    /// logged.
+    fn send_datagram(&mut self, local: &Payload) {
+        let nic = self.runner.lock(self.requester).nic_mut();
+        let delivery = match nic.faults.inject_at(InjectionPoint::Datagram) {
+            Some(_) => Ok(Delivery::Unanswered),
+            None => self.deliver(local),
+        };
+        let host = &self.runner.lock(self.requester).nic().host;
+        match delivery {
+            Ok(Delivery::Placed) => {}
+            Ok(Delivery::Revoked | Delivery::Unanswered) => failure!(host, "datagram lost"),
+            Err(failure) => failure!(host, "datagram dropped: {failure}"),
+        }
+    }
+
+    /// Sends a chunk over SRD, and acts on the peer's answer.
+    fn send_reliably(&mut self, local: &Payload) -> Result<Progress, Failure> {
+        let delivery = self.deliver(local);
+        if !matches!(delivery, Ok(Delivery::Unanswered)) {
+            self.runner
+                .lock(self.requester)
+                .adapter
+                .ahs
+                .record_answer(self.wr.ah);
+            self.wr.unanswered_since = None;
+        }
+        match delivery {
+            Ok(Delivery::Placed) => Ok(self.advance()),
+            Ok(Delivery::Revoked) => Ok(Progress::Again(Duration::ZERO)),
+            Ok(Delivery::Unanswered) => self.retry_unanswered(),
+            Err(Failure::ReceiverNotReady) => self.retry_after_rnr(),
+            Err(failure) => Err(failure),
+        }
+    }
+
+    /// Moves the WR past the chunk that has just been placed.
+    fn advance(&mut self) -> Progress {
+        let wr = &mut self.wr;
+        let nic = self.runner.lock(self.requester).nic_mut();
+        if wr.repeats_next_chunk {
+            wr.repeats_next_chunk = false;
+            trace!(nic.host, "the write will be placed again");
             nic.counters
-                .count_traffic(Counter::RETRANSMITTED, self.length);
-            Ok(Progress::Again(left.min(RETRY_INTERVAL)))
-        } else if adapter.ahs.has_answered(request.ah) {
-            nic.counters.add(Counter::UNRESPONSIVE, 1);
-            Err(Failure::Unresponsive)
-        } else {
-            Err(Failure::Unreachable)
+                .count_traffic(Counter::RETRANSMITTED, self.chunk_length);
+            return Progress::Again(WRITE_TWICE_DELAY);
+        }
+        wr.bytes_done += self.chunk_length;
+        if wr.header.op_type == SendOpType::RdmaRead {
+            nic.counters.count_traffic(Counter::RX, self.chunk_length);
+        }
+        if wr.bytes_done == wr.header.length {
+            return Progress::Done;
+        }
+        let is_between_parts = wr.bytes_done == wr.header.length - wr.split_offset;
+        match &nic.checker {
+            Some(checker) if is_between_parts => Progress::Again(checker.split_gap(nic.host.now)),
+            _ => Progress::Again(Duration::ZERO),
         }
     }
 
-    /// Whether the peer answers, and has not been reset since it first did.
-    fn reaches(&mut self, to: usize) -> Result<bool, Failure> {
-        let peer = self.link.visit(to);
+    /// Plans the retry for a receiver that is not ready, or fails the WR once `rnr_retry` is used
+    /// up.
+    fn retry_after_rnr(&mut self) -> Result<Progress, Failure> {
+        let wr = &mut self.wr;
+        let is_limited = wr.rnr_retry != ModifyQp::RNR_RETRY_INFINITE;
+        if is_limited && wr.rnr_retries_done >= wr.rnr_retry.into() {
+            return Err(Failure::ReceiverNotReady);
+        }
+        let nic = self.runner.lock(self.requester).nic();
+        if wr.rnr_retries_done == 0 {
+            trace!(nic.host, "retrying: {}", Failure::ReceiverNotReady);
+        }
+        let delay = FIRST_RNR_DELAY * (1 << wr.rnr_retries_done.min(MAX_RNR_DOUBLINGS));
+        wr.rnr_retries_done = wr.rnr_retries_done.saturating_add(1);
+        Ok(Progress::Again(delay.max(nic.scheduler.min_retry_delay())))
+    }
+
+    /// Plans a retransmit to a peer that does not answer, or fails the WR after `peer-timeout-ms`.
+    fn retry_unanswered(&mut self) -> Result<Progress, Failure> {
+        let adapter = &mut self.runner.lock(self.requester).adapter;
+        let nic = &mut adapter.nic;
+        let timeout = Duration::from_millis(nic.config.peer_timeout_ms.into());
+        let unanswered_since = *self.wr.unanswered_since.get_or_insert(nic.host.now);
+        let remaining = timeout.saturating_sub(nic.host.now - unanswered_since);
+        nic.counters.add(Counter::RETRANSMIT_TIMEOUTS, 1);
+        if !remaining.is_zero() {
+            nic.counters
+                .count_traffic(Counter::RETRANSMITTED, self.chunk_length);
+            return Ok(Progress::Again(remaining.min(RETRY_INTERVAL)));
+        }
+        if !adapter.ahs.has_answered(self.wr.ah) {
+            return Err(Failure::Unreachable);
+        }
+        nic.counters.add(Counter::UNRESPONSIVE, 1);
+        Err(Failure::Unresponsive)
+    }
+}
+
+// The responder's side.
+impl Turn<'_, '_> {
+    /// Returns the index of the NIC with the WR's destination GID, if the link reaches that NIC.
+    fn find_responder(&self) -> Option<usize> {
+        let responder = nic_index_of_gid(self.wr.dest_gid)?;
+        let is_reachable = responder < self.runner.nic_count()
+            && self.runner.topology.connects(self.requester, responder);
+        is_reachable.then_some(responder)
+    }
+
+    /// Takes the chunk to the peer. An error is the peer's refusal.
+    fn deliver(&mut self, local: &Payload) -> Result<Delivery, Failure> {
+        let Some(responder) = self.find_responder() else {
+            return Ok(Delivery::Unanswered);
+        };
+        let peer = self.runner.visit(responder);
         let nic = &peer.adapter.nic;
         if !nic.is_online() {
-            return Ok(false);
+            return Ok(Delivery::Unanswered);
         }
         peer.poller.last_work = nic.host.now;
-        let is_same = *self.request.peer_epoch.get_or_insert(nic.reset_count) == nic.reset_count;
-        if is_same {
-            Ok(true)
-        } else {
-            Err(Failure::PeerReset)
+        let first_reset_count = *self.wr.peer_reset_count.get_or_insert(nic.reset_count);
+        if first_reset_count != nic.reset_count {
+            return Err(Failure::PeerReset);
         }
+
+        let delivery = self.place(responder, local);
+        if let Err(failure) = delivery {
+            let Efa { adapter, qps, .. } = self.runner.lock(responder);
+            adapter.nic.counters.add(Counter::RX_DROPS, 1);
+            if let Ok(qp) = qps.find(self.wr.header.dest_qp_num) {
+                qp.report_dropped_datagram(&self.wr.header, failure, &adapter.nic);
+            }
+        }
+        delivery
     }
 
-    fn deliver(&mut self, local: &Payload) -> Result<Arrival, Failure> {
-        let is_linked =
-            |&to: &usize| to < self.link.nic_count() && self.link.topology.connects(self.from, to);
-        match nic_index_of_gid(self.request.gid).filter(is_linked) {
-            Some(to) if self.reaches(to)? => self.place(to, local).inspect_err(|&why| {
-                let (Efa { adapter, qps, .. }, packet) = (self.link.lock(to), &self.request.packet);
-                adapter.nic.counters.add(Counter::RX_DROPS, 1);
-                qps.find(packet.qpn)
-                    .into_iter()
-                    .for_each(|qp| qp.check_drop(packet, why, &adapter.nic));
-            }),
-            _ => Ok(Arrival::Unanswered),
-        }
-    }
-
-    fn place(&mut self, to: usize, local: &Payload) -> Result<Arrival, Failure> {
-        let Request {
-            packet,
-            done,
-            twice,
-            ..
-        } = self.request;
-        let Buffers { spans, payloads } = &mut *self.buffers;
+    /// Has the destination QP check the chunk, moves the data, and completes the receive if the
+    /// message has one.
+    fn place(&mut self, responder: usize, local: &Payload) -> Result<Delivery, Failure> {
+        let header = self.wr.header;
+        let Buffers {
+            dma_ranges,
+            payloads,
+        } = &mut *self.buffers;
+        let is_send = header.op_type == SendOpType::Send;
         // The first of two placements completes nothing, as when an acknowledgement is lost.
-        let is_last = done + self.length == packet.length && !twice;
-        let completes =
-            packet.operation == SendOpType::Send || (packet.immediate.is_some() && is_last);
-        let Efa { adapter, qps, .. } = self.link.lock(to);
-        let qp = qps.find(packet.qpn)?;
-        qp.accept(&packet, &mut adapter.nic)?;
-        if packet.operation != SendOpType::Send {
-            qp.locate(
-                &packet,
-                (self.request.next_piece().0, self.length),
-                spans,
-                adapter,
-            )?;
+        let is_last_chunk =
+            self.wr.bytes_done + self.chunk_length == header.length && !self.wr.repeats_next_chunk;
+        let has_recv_cqe = is_send || (header.imm_data.is_some() && is_last_chunk);
+
+        let Efa { adapter, qps, .. } = self.runner.lock(responder);
+        let qp = qps.find(header.dest_qp_num)?;
+        qp.check_header(&header, &mut adapter.nic)?;
+        if !is_send {
+            let offset = self.wr.next_bytes().start;
+            qp.translate_remote(&header, offset, self.chunk_length, dma_ranges, adapter)?;
         }
-        if completes {
-            qp.check_ready(&packet, adapter)?;
+        if has_recv_cqe {
+            qp.check_ready(&header, adapter)?;
         }
 
-        let (memory, mut message) = (&adapter.nic.host.memory, &[][..]);
+        let memory = &adapter.nic.host.memory;
+        let mut send_data: &[u8] = &[];
         match local {
-            Payload::Value(range) if packet.operation == SendOpType::Send => {
-                message = payloads.get(range)
-            }
-            Payload::Value(range) => memory.scatter(payloads.get(range), spans)?,
+            Payload::Value(range) if is_send => send_data = payloads.get(range),
+            Payload::Value(range) => memory.scatter(payloads.get(range), dma_ranges)?,
             Payload::Reference(local) => {
-                let is_read = packet.operation == SendOpType::RdmaRead;
-                let remote = memory.grant(
-                    spans,
-                    if is_read {
-                        crate::memory::DmaDirection::Read
-                    } else {
-                        crate::memory::DmaDirection::Write
-                    },
-                )?;
-                let (source, target) = if is_read {
-                    (&remote, local)
+                let copied = if header.op_type == SendOpType::RdmaRead {
+                    let remote = memory.grant(dma_ranges, DmaDirection::Read)?;
+                    self.runner.copy(&remote, local)
                 } else {
-                    (local, &remote)
+                    let remote = memory.grant(dma_ranges, DmaDirection::Write)?;
+                    self.runner.copy(local, &remote)
                 };
-                if self.link.copy(source, target).is_err() {
-                    return Ok(Arrival::Revoked);
+                if copied.is_err() {
+                    return Ok(Delivery::Revoked);
                 }
-                if completes && !self.link.lock(to).nic().is_online() {
-                    return Ok(Arrival::Unanswered);
+                if has_recv_cqe && !self.runner.lock(responder).nic().is_online() {
+                    return Ok(Delivery::Unanswered);
                 }
             }
         }
 
-        let Efa { adapter, qps, .. } = self.link.lock(to);
-        if completes {
-            // The QP may have changed during a copy.
-            let qp = qps.find(packet.qpn)?;
-            qp.accept(&packet, &mut adapter.nic)?;
-            qp.receive(&packet, message, spans, adapter)?;
+        let peer = self.runner.lock(responder);
+        if has_recv_cqe {
+            // The QP is looked up and checked again, since its NIC was unlocked during a copy.
+            let qp = peer.qps.find(header.dest_qp_num)?;
+            qp.check_header(&header, &mut peer.adapter.nic)?;
+            qp.receive(&header, send_data, dma_ranges, &mut peer.adapter)?;
         }
-        let served = match packet.operation {
-            SendOpType::RdmaRead if is_last => Some(CounterEvent::RemoteReadComp),
-            SendOpType::RdmaWrite if is_last => Some(CounterEvent::RemoteWriteComp),
-            _ => None,
-        };
-        if let (Some(event), Ok(qp)) = (served, qps.find(packet.qpn)) {
-            qp.count(event, adapter);
+        if is_last_chunk && !is_send {
+            count_remote_completion(peer, &self.wr);
         }
-        if !twice {
-            let (traffic, bytes) = match packet.operation {
-                SendOpType::RdmaRead => (Counter::TX, Counter::READ_RESP_BYTES),
-                SendOpType::RdmaWrite => (Counter::RX, Counter::WRITE_RECV_BYTES),
-                _ => (Counter::RX, Counter::RECV_BYTES),
-            };
-            adapter.nic.counters.count_traffic(traffic, self.length);
-            adapter.nic.counters.add(bytes, self.length);
+        if !self.wr.repeats_next_chunk {
+            count_responder_traffic(peer, header.op_type, self.chunk_length);
         }
-        Ok(Arrival::Placed)
+        Ok(Delivery::Placed)
     }
+}
+
+/// Increments the responder's event counter for an RDMA read or write that has ended.
+fn count_remote_completion(responder: &mut Efa, wr: &SendWr) {
+    let event = match wr.header.op_type {
+        SendOpType::RdmaRead => CounterEvent::RemoteReadComp,
+        _ => CounterEvent::RemoteWriteComp,
+    };
+    if let Ok(qp) = responder.qps.find(wr.header.dest_qp_num) {
+        qp.count_event(event, &mut responder.adapter);
+    }
+}
+
+fn count_responder_traffic(responder: &mut Efa, op_type: SendOpType, length: u32) {
+    let (traffic, bytes) = match op_type {
+        SendOpType::RdmaRead => (Counter::TX, Counter::READ_RESP_BYTES),
+        SendOpType::RdmaWrite => (Counter::RX, Counter::WRITE_RECV_BYTES),
+        _ => (Counter::RX, Counter::RECV_BYTES),
+    };
+    let counters = &mut responder.adapter.nic.counters;
+    counters.count_traffic(traffic, length);
+    counters.add(bytes, length);
 }

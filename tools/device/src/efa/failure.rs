@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 
-//! How a request on an EFA can go wrong, in the words that the trace uses.
+//! The ways in which a WR can fail on an EFA. Each has a text for the trace, and a CQE status,
+//! which programs see as `vendor_err`.
 
 use crate::{error::KeyError, memory::DmaFault};
 use ferry_abi::{
@@ -8,7 +9,7 @@ use ferry_abi::{
     io::CompStatus,
 };
 
-/// Why a work request fails.
+/// Why a WR fails.
 #[derive(Clone, Copy, Debug, thiserror::Error)]
 pub(super) enum Failure {
     #[error("the QP is in the error state")]
@@ -18,27 +19,28 @@ pub(super) enum Failure {
     #[error("the WQE is malformed: {0}")]
     Malformed(&'static str),
     #[error("the QP is in state {0:?}, not ready to send")]
-    State(QpState),
+    BadState(QpState),
     #[error(transparent)]
     Dma(#[from] DmaFault),
     #[error("the QP does not support {0}")]
     Unsupported(&'static str),
     #[error("AH {0:?} does not exist in the QP's PD")]
-    Ah(AhId),
+    BadAh(AhId),
     #[error("lkey {0:?} {1}")]
-    Lkey(Key, KeyError),
-    #[error("{0} bytes are more than the {1} that fit")]
-    TooLong(u64, u32),
+    BadLkey(Key, KeyError),
+    #[error("{length} bytes are more than the {limit} that fit")]
+    TooLong { length: u64, limit: u32 },
     #[error("rkey {0:?} {1}")]
-    Rkey(Key, KeyError),
+    BadRkey(Key, KeyError),
     #[error("the peer's device was reset")]
     PeerReset,
+    /// Holds the destination QP's number, and what is wrong with that QP.
     #[error("the peer's QP {0:?} {1}")]
-    Destination(Qpn, &'static str),
+    BadDestQp(Qpn, &'static str),
     #[error("the peer has no receive posted")]
-    NotReady,
-    #[error("{0} bytes are more than the {1} of the peer's receive")]
-    ReceiveTooShort(u64, u32),
+    ReceiverNotReady,
+    #[error("{length} bytes are more than the {limit} of the peer's receive")]
+    ReceiveTooShort { length: u64, limit: u32 },
     #[error("the peer's receive is faulty")]
     BadReceive,
     #[error("the peer stopped answering")]
@@ -54,27 +56,28 @@ pub(super) enum Failure {
 }
 
 impl Failure {
-    pub(super) fn outcome(self) -> CompStatus {
+    /// Returns the status in the WR's CQE.
+    pub(super) fn status(self) -> CompStatus {
         match self {
             Self::Flushed | Self::AhDestroyed => CompStatus::Flushed,
-            Self::Malformed(_) | Self::State(_) | Self::Dma(_) => {
+            Self::Malformed(_) | Self::BadState(_) | Self::Dma(_) => {
                 CompStatus::LocalErrorQpInternalError
             }
             Self::Unsupported(_) => CompStatus::LocalErrorUnsupportedOp,
-            Self::Ah(_) => CompStatus::LocalErrorInvalidAh,
-            Self::Lkey(..) => CompStatus::LocalErrorInvalidLkey,
-            Self::TooLong(..) => CompStatus::LocalErrorBadLength,
-            Self::Rkey(..) => CompStatus::RemoteErrorBadAddress,
+            Self::BadAh(_) => CompStatus::LocalErrorInvalidAh,
+            Self::BadLkey(..) => CompStatus::LocalErrorInvalidLkey,
+            Self::TooLong { .. } => CompStatus::LocalErrorBadLength,
+            Self::BadRkey(..) => CompStatus::RemoteErrorBadAddress,
             Self::PeerReset => CompStatus::RemoteErrorAbort,
-            Self::Destination(..) => CompStatus::RemoteErrorBadDestQpn,
-            Self::NotReady => CompStatus::RemoteErrorRnr,
-            Self::ReceiveTooShort(..) => CompStatus::RemoteErrorBadLength,
+            Self::BadDestQp(..) => CompStatus::RemoteErrorBadDestQpn,
+            Self::ReceiverNotReady => CompStatus::RemoteErrorRnr,
+            Self::ReceiveTooShort { .. } => CompStatus::RemoteErrorBadLength,
             Self::BadReceive => CompStatus::RemoteErrorBadStatus,
             Self::Unresponsive => CompStatus::LocalErrorUnrespRemote,
             Self::UnknownPeer => CompStatus::RemoteErrorUnknownPeer,
             Self::Unreachable => CompStatus::LocalErrorUnreachRemote,
             Self::FeatureMismatch => CompStatus::RemoteErrorFeatureMismatch,
-            Self::Injected(outcome) => outcome,
+            Self::Injected(status) => status,
         }
     }
 }

@@ -1,87 +1,110 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 
-//! When to look at which of the doorbells that are shared memory.
+//! Decides when to poll which QP's doorbells, if the doorbells are shared memory.
 //!
-//! An EFA's driver cannot be asked to trap, so the looking never stops while there are QPs. It only
-//! becomes rarer.
+//! A program on an EFA cannot be asked to ring a doorbell that traps. So polling never stops while
+//! the NIC has QPs, and only slows down. A *hot* QP has rung lately, and is polled in every run of
+//! the NIC. The *cold* ones are polled a few at a time while the NIC is busy, and all at once, in a
+//! *sweep*, while it is idle.
 
-use crate::nic::NEXT_RUN;
+use crate::nic::{NEXT_RUN, PollScope};
 use std::{ops::Range, time::Duration};
 
-/// How long after its last doorbell a QP is looked at in every run.
+/// How long a QP stays hot after its last doorbell.
 const HOT_TIME: Duration = Duration::from_millis(10);
-/// How many others are looked at in a run, while there is work.
-const COLD_PER_RUN: u32 = 4;
-/// Times the number of QPs, the least time between two looks at all of them. So those looks take a
-/// small share of the time, however many QPs are idle.
-const SWEEP_PAUSE: Duration = Duration::from_nanos(500);
-/// The sleeps between looks, which are an eighth of the time since there was work. Shorter ones
-/// would cost a guest on the same core more than they last.
-const SHORTEST_SLEEP: Duration = Duration::from_micros(30);
-const LONGEST_SLEEP: Duration = Duration::from_millis(4);
-/// That is for so many NICs. More are looked at as much more rarely, so that they cost no more.
-const NICS_PER_SLEEP: usize = 8;
+/// How many cold QPs are polled in a run that is no sweep.
+const COLD_QPS_PER_RUN: u32 = 4;
+/// The least time between two sweeps, for each QP. It keeps the sweeps to a small share of all
+/// time, however many QPs are idle.
+const SWEEP_INTERVAL_PER_QP: Duration = Duration::from_nanos(500);
+/// An idle NIC sleeps between polls for the time that it has been idle, divided by this.
+const SLEEP_DIVISOR: u32 = 8;
+/// A shorter sleep would cost a guest on the same core more time than the sleep lasts.
+const MIN_SLEEP: Duration = Duration::from_micros(30);
+/// The longest sleep in a network of up to [`NICS_PER_MAX_SLEEP`] NICs. It grows in step with
+/// larger networks, so that their idle NICs cost no more in total.
+const MAX_SLEEP: Duration = Duration::from_millis(4);
+const NICS_PER_MAX_SLEEP: usize = 8;
 
+struct HotQp {
+    index: u32,
+    last_doorbell: Duration,
+}
+
+/// The polling schedule of one NIC.
 #[derive(Default)]
 pub(super) struct Poller {
-    /// QPs, each with when it last rang.
-    hot: Vec<(u32, Duration)>,
-    next_cold: u32,
-    /// When all were last looked at.
-    swept: Duration,
-    /// When a doorbell last changed, or a request last left or arrived.
+    hot_qps: Vec<HotQp>,
+    /// The QP index at which the next run starts to poll.
+    next_cold_index: u32,
+    last_sweep: Duration,
+    /// When a doorbell last changed, or a WR last left or arrived.
     pub(super) last_work: Duration,
 }
 
 impl Poller {
-    /// Has `take_up` look at ranges of the QPs below `span`. It acts on the first whose doorbells
-    /// have changed, and names it.
+    /// Polls the QPs that are due, among those with an index below `qp_count`.
+    ///
+    /// `serve_first` is given a range of QP indices. It serves the first QP in the range whose
+    /// doorbells have changed, and returns that QP's index.
     pub(super) fn poll(
         &mut self,
-        all: bool,
-        span: u32,
-        (now, linger): (Duration, Duration),
-        mut take_up: impl FnMut(Range<u32>) -> Option<u32>,
+        scope: PollScope,
+        qp_count: u32,
+        now: Duration,
+        busy_poll_time: Duration,
+        mut serve_first: impl FnMut(Range<u32>) -> Option<u32>,
     ) {
-        let due = now - self.last_work >= linger && now - self.swept >= SWEEP_PAUSE * span;
-        let (first, count) = (
-            self.next_cold,
-            if all || due {
-                span
-            } else {
-                COLD_PER_RUN.min(span)
-            },
-        );
-        if count == span {
-            self.swept = now;
+        let is_idle = now - self.last_work >= busy_poll_time;
+        let is_sweep_due = is_idle && now - self.last_sweep >= SWEEP_INTERVAL_PER_QP * qp_count;
+        let cold_count = if scope == PollScope::All || is_sweep_due {
+            qp_count
+        } else {
+            COLD_QPS_PER_RUN.min(qp_count)
+        };
+        if cold_count == qp_count {
+            self.last_sweep = now;
         }
-        self.next_cold = (first + count).checked_rem(span).unwrap_or(0);
-        self.hot.retain_mut(|(index, rung)| {
-            if take_up(*index..*index + 1).is_some() {
-                (*rung, self.last_work) = (now, now);
-            }
-            now - *rung < HOT_TIME
-        });
-        for mut range in [
-            first..span.min(first + count),
-            0..(first + count).saturating_sub(span),
-        ] {
-            while let Some(index) = take_up(range.clone()) {
-                range.start = index + 1;
+        let start = self.next_cold_index;
+        let end = start + cold_count;
+        self.next_cold_index = end.checked_rem(qp_count).unwrap_or(0);
+
+        for qp in &mut self.hot_qps {
+            let served = serve_first(qp.index..qp.index + 1);
+            if served.is_some() {
+                qp.last_doorbell = now;
                 self.last_work = now;
-                self.hot.retain(|&(other, _)| other != index);
-                self.hot.push((index, now));
+            }
+        }
+        self.hot_qps.retain(|qp| now - qp.last_doorbell < HOT_TIME);
+
+        // The second range is for the indices that wrap around.
+        for mut indices in [start..end.min(qp_count), 0..end.saturating_sub(qp_count)] {
+            while let Some(index) = serve_first(indices.clone()) {
+                indices.start = index + 1;
+                self.last_work = now;
+                self.hot_qps.retain(|qp| qp.index != index);
+                self.hot_qps.push(HotQp {
+                    index,
+                    last_doorbell: now,
+                });
             }
         }
     }
 
-    /// How long until the next look, in a network of so many `nics`.
-    pub(super) fn wait(&self, now: Duration, linger: Duration, nics: usize) -> Duration {
-        let longest = LONGEST_SLEEP * nics.div_ceil(NICS_PER_SLEEP) as u32;
-        match now - self.last_work {
-            idle if idle < linger => NEXT_RUN,
-            idle => (idle / 8).clamp(SHORTEST_SLEEP, longest),
+    /// Returns how long it is until the next poll, in a network of `nic_count` NICs.
+    pub(super) fn time_to_next_poll(
+        &self,
+        now: Duration,
+        busy_poll_time: Duration,
+        nic_count: usize,
+    ) -> Duration {
+        let idle_time = now - self.last_work;
+        if idle_time < busy_poll_time {
+            return NEXT_RUN;
         }
+        let max_sleep = MAX_SLEEP * nic_count.div_ceil(NICS_PER_MAX_SLEEP) as u32;
+        (idle_time / SLEEP_DIVISOR).clamp(MIN_SLEEP, max_sleep)
     }
 }
 
@@ -89,11 +112,17 @@ impl Poller {
 mod tests {
     use super::*;
 
+    fn sleep_after(idle_ms: u64, nic_count: usize) -> Duration {
+        let now = Duration::from_millis(idle_ms);
+        Poller::default().time_to_next_poll(now, Duration::ZERO, nic_count)
+    }
+
     #[test]
-    fn many_idle_nics_are_looked_at_more_rarely() {
-        let wait = |idle, nics| Poller::default().wait(idle, Duration::ZERO, nics);
-        let long = [1, 8, 9, 20].map(|nics| wait(Duration::from_secs(1), nics).as_millis());
-        assert_eq!(long, [4, 4, 8, 12]);
-        assert_eq!(wait(Duration::from_millis(8), 20), Duration::from_millis(1));
+    fn idle_nics_sleep_longer_in_a_larger_network() {
+        let after_a_second =
+            [1, 8, 9, 20].map(|nic_count| sleep_after(1000, nic_count).as_millis());
+        assert_eq!(after_a_second, [4, 4, 8, 12]);
+        // Below the limit, the sleep is an eighth of the idle time whatever the network's size.
+        assert_eq!(sleep_after(8, 20), Duration::from_millis(1));
     }
 }

@@ -1,16 +1,19 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 
-//! A queue pair: its attributes and states.
+//! A queue pair (QP): its attributes and its state machine. The child modules have its two queues.
 
 mod check;
 mod recv;
+mod recv_queue;
 mod send;
 mod wait;
 
-pub(super) use recv::RecvQueue;
+pub(super) use recv_queue::RecvQueue;
 pub(super) use send::SendQueue;
 
-use super::{adapter::Adapter, counters::Attachments, doorbell::Changes, failure::Failure};
+use super::{
+    adapter::Adapter, counters::AttachedCounters, doorbell::DoorbellChange, failure::Failure,
+};
 use crate::{
     error::{AdminError, check_reserved, check_value},
     nic::{Host, is_valid_transition},
@@ -18,36 +21,40 @@ use crate::{
 use ferry_abi::{admin::*, io::CompStatus};
 
 pub(super) struct Qp {
-    /// Its place in its table.
+    /// The QP's index in its table, which is also its handle in admin commands.
     pub(super) index: u32,
-    pub(super) qpn: Qpn,
+    pub(super) qp_num: Qpn,
     pub(super) pd: PdId,
     pub(super) uar: UarId,
-    pub(super) transport: QpType,
-    pub(super) unsolicited_writes: bool,
-    pub(super) wide_ids: bool,
-    pub(super) counters: Attachments,
+    pub(super) qp_type: QpType,
+    /// Whether an RDMA write with immediate data completes without consuming a receive WR.
+    pub(super) has_unsolicited_writes: bool,
+    pub(super) counters: AttachedCounters,
     pub(super) state: QpState,
     pub(super) qkey: u32,
     pub(super) rnr_retry: u8,
+    /// The device has no packets, and keeps this only for queries.
     pub(super) sq_psn: u32,
-    /// Where its send and receive doorbells are in their BAR.
-    pub(super) doorbells: [u32; 2],
+    /// The offset of the send doorbell in the doorbell BAR.
+    pub(super) sq_db_offset: u32,
+    /// The offset of the receive doorbell in the doorbell BAR.
+    pub(super) rq_db_offset: u32,
     pub(super) sq: SendQueue,
     pub(super) rq: RecvQueue,
 }
 
-fn state_from(raw: u32) -> Result<QpState, AdminError> {
+fn parse_state(raw: u32) -> Result<QpState, AdminError> {
     QpState::from_raw(raw).ok_or(AdminError::BadValue("a QP's state", raw.into()))
 }
 
 impl Qp {
     pub(super) fn query(&self) -> QueryQpResp {
+        let is_draining = self.state == QpState::Sqd && !self.sq.pending.is_empty();
         QueryQpResp {
             qp_state: self.state as u32,
             qkey: self.qkey,
             sq_psn: self.sq_psn,
-            sq_draining: (self.state == QpState::Sqd && !self.sq.pending.is_empty()).into(),
+            sq_draining: is_draining.into(),
             rnr_retry: self.rnr_retry,
             reserved: 0,
         }
@@ -58,142 +65,154 @@ impl Qp {
         command: &ModifyQp,
         adapter: &mut Adapter,
     ) -> Result<(), AdminError> {
-        check_reserved(command.reserved == 0 && command.modify_mask & !ModifyQp::ALL == 0)?;
-        let given = |bit| command.modify_mask & bit != 0;
-        let mut next = None;
-        if given(ModifyQp::QP_STATE) {
-            let to = state_from(command.qp_state)?;
-            let stated = given(ModifyQp::CUR_QP_STATE).then(|| state_from(command.cur_qp_state));
-            // Only a reset leaves the error state, whatever the driver believes.
-            let from = stated
-                .transpose()?
-                .filter(|_| self.state != QpState::Error)
-                .unwrap_or(self.state);
-            if !is_valid_transition(from, to) {
-                return Err(AdminError::BadTransition(from, to));
-            }
-            next = Some(to);
-        }
-        if given(ModifyQp::RNR_RETRY) {
-            if !adapter.nic.config.has_cap(caps::RNR_RETRY) || self.transport != QpType::Srd {
+        let mask = command.modify_mask;
+        check_reserved(command.reserved == 0 && mask & !ModifyQp::ALL == 0)?;
+        let new_state = self.check_transition(command)?;
+        if mask & ModifyQp::RNR_RETRY != 0 {
+            if !adapter.nic.config.has_cap(caps::RNR_RETRY) || self.qp_type != QpType::Srd {
                 return Err(AdminError::Unsupported("an RNR retry count for this QP"));
             }
-            let count = command.rnr_retry;
+            let rnr_retry = command.rnr_retry;
             check_value(
                 "the RNR retry count",
-                count,
-                count <= ModifyQp::RNR_RETRY_INFINITE,
+                rnr_retry,
+                rnr_retry <= ModifyQp::RNR_RETRY_INFINITE,
             )?;
-            self.rnr_retry = count;
+            self.rnr_retry = rnr_retry;
         }
-        if given(ModifyQp::QKEY) {
+        if mask & ModifyQp::QKEY != 0 {
             self.qkey = command.qkey;
         }
-        if given(ModifyQp::SQ_PSN) {
+        if mask & ModifyQp::SQ_PSN != 0 {
             self.sq_psn = command.sq_psn;
         }
-        if let Some(state) = next {
-            self.enter(state, adapter);
+        if let Some(state) = new_state {
+            self.enter_state(state, adapter);
         }
         Ok(())
     }
 
-    fn enter(&mut self, state: QpState, adapter: &mut Adapter) {
+    /// Returns the state that `command` asks for, if any, after a check that the QP may enter it.
+    fn check_transition(&self, command: &ModifyQp) -> Result<Option<QpState>, AdminError> {
+        if command.modify_mask & ModifyQp::QP_STATE == 0 {
+            return Ok(None);
+        }
+        let to = parse_state(command.qp_state)?;
+        let mut from = self.state;
+        if command.modify_mask & ModifyQp::CUR_QP_STATE != 0 {
+            let assumed = parse_state(command.cur_qp_state)?;
+            // Only a reset leaves the error state, whatever state the driver assumes.
+            if self.state != QpState::Error {
+                from = assumed;
+            }
+        }
+        if !is_valid_transition(from, to) {
+            return Err(AdminError::BadTransition(from, to));
+        }
+        Ok(Some(to))
+    }
+
+    fn enter_state(&mut self, state: QpState, adapter: &mut Adapter) {
         self.state = state;
         match state {
             QpState::Reset => {
-                self.suspect_overruns(true, adapter);
-                adapter
-                    .nic
-                    .checker
-                    .iter_mut()
-                    .for_each(|it| it.forget_qp(self.qpn.0.into()));
+                self.leave_checker(adapter);
                 self.sq.reset();
                 self.rq.reset();
                 self.rnr_retry = ModifyQp::RNR_RETRY_INFINITE;
                 self.clear_doorbells(adapter);
+                adapter.nic.scheduler.cancel(self.index);
             }
             QpState::Error => {
+                // No copy may touch a buffer after its WR has been flushed.
                 adapter.nic.host.memory.revoke_grants();
-                self.fail_requests(|_| true, Failure::Flushed, adapter);
-                self.take_requests(adapter);
+                self.fail_pending_wrs(|_| true, Failure::Flushed, adapter);
+                // This flushes the WQEs that were posted in the SQD state.
+                self.fetch_wqes(adapter);
                 self.flush_receives(adapter);
+                adapter.nic.scheduler.cancel(self.index);
             }
-            QpState::Rts => return self.take_requests(adapter),
-            _ => return,
+            QpState::Rts => self.fetch_wqes(adapter),
+            _ => {}
         }
-        adapter.nic.scheduler.cancel(self.index);
     }
 
-    /// Enters the error state, because a doorbell makes no sense.
-    fn fail(&mut self, why: &str, adapter: &mut Adapter) {
+    /// Enters the error state because of an invalid doorbell, and logs the `reason`.
+    fn reject_doorbell(&mut self, reason: &str, adapter: &mut Adapter) {
         failure!(
             adapter.nic.host,
-            "qp {:?} enters the error state: {why}",
-            self.qpn
+            "qp {:?} enters the error state: {reason}",
+            self.qp_num
         );
-        self.enter(QpState::Error, adapter);
+        self.enter_state(QpState::Error, adapter);
     }
 
+    /// Zeroes the QP's doorbells, if they are shared memory.
     pub(super) fn clear_doorbells(&self, adapter: &mut Adapter) {
-        adapter
-            .doorbells
-            .iter_mut()
-            .for_each(|shared| shared.clear(self.index, self.doorbells));
+        if let Some(doorbells) = &mut adapter.doorbells {
+            doorbells.clear(self.index, self.sq_db_offset);
+        }
     }
 
-    /// Acts on the counts that polling has found changed.
-    pub(super) fn ring(&mut self, [send, recv]: Changes, adapter: &mut Adapter) {
-        recv.into_iter()
-            .for_each(|count| self.ring_recv(count, adapter));
-        send.into_iter()
-            .for_each(|count| self.ring_send(count, adapter));
+    /// Acts on the doorbells that polling has found changed.
+    pub(super) fn ring_doorbells(&mut self, change: &DoorbellChange, adapter: &mut Adapter) {
+        if let Some(count) = change.recv {
+            self.ring_recv_doorbell(count, adapter);
+        }
+        if let Some(count) = change.send {
+            self.ring_send_doorbell(count, adapter);
+        }
     }
 
-    pub(super) fn count(&self, event: CounterEvent, adapter: &mut Adapter) {
+    /// Increments the event counter that is attached to `event`, if there is one.
+    pub(super) fn count_event(&self, event: CounterEvent, adapter: &mut Adapter) {
         adapter
             .event_counters
-            .count(&self.counters, event, &adapter.nic);
+            .increment(&self.counters, event, &adapter.nic);
     }
 
-    fn trace_outcome(
+    /// Logs how a WR has ended, and returns the status for its CQE. `kind` is what the trace calls
+    /// the WR, such as "receive".
+    fn log_completion(
         &self,
-        what: &str,
-        id: u64,
+        kind: &str,
+        req_id: u64,
         result: Result<(), Failure>,
         host: &Host,
     ) -> CompStatus {
-        let (qpn, outcome) = (
-            self.qpn,
-            result.map_or_else(Failure::outcome, |()| CompStatus::Ok),
+        let qp_num = self.qp_num;
+        let Err(failure) = result else {
+            trace!(host, "qp {qp_num:?} {kind} {req_id} completed");
+            return CompStatus::Ok;
+        };
+        let status = failure.status();
+        let line = format!(
+            "qp {qp_num:?} {kind} {req_id} failed, vendor_err {}: {failure}",
+            status as u8
         );
-        match result {
-            Ok(()) => trace!(host, "qp {qpn:?} {what} {id} completed"),
-            Err(why) => {
-                let words = format!("{what} {id} failed, vendor_err {}: {why}", outcome as u8);
-                match why {
-                    Failure::Flushed => trace!(host, "qp {qpn:?} {words}"),
-                    _ => failure!(host, "qp {qpn:?} {words}"),
-                }
-            }
+        match failure {
+            // A flush is only a consequence, and would push its cause out of the recent failures.
+            Failure::Flushed => trace!(host, "{line}"),
+            _ => failure!(host, "{line}"),
         }
-        outcome
+        status
     }
 
     pub(super) fn describe(&self) -> String {
         let Self {
-            qpn,
+            qp_num,
             pd,
-            transport,
+            qp_type,
             state,
             qkey,
             ..
         } = self;
-        let (sends, receives) = (self.sq.pending.len(), self.rq.posted());
-        format!(
-            "qp {qpn:?} pd={pd:?} transport={transport:?} state={state:?} qkey={qkey:#x} \
+        let sends = self.sq.pending.len();
+        let receives = self.rq.posted();
+        let line = format!(
+            "qp {qp_num:?} pd={pd:?} transport={qp_type:?} state={state:?} qkey={qkey:#x} \
              sends={sends} receives={receives}"
-        )
-        .to_lowercase()
+        );
+        line.to_lowercase()
     }
 }

@@ -3,8 +3,8 @@
 //! Runs a NIC: does a bounded amount of the work that the NIC's scheduler holds.
 //!
 //! A NIC's send queues are served round robin. A *turn* is the share that one queue gets at a time.
-//! The thread that runs a NIC also delivers the NIC's messages to the peers, by locking each peer in
-//! place of the sender.
+//! The thread that runs a NIC also delivers the NIC's messages to the peers, by locking each peer
+//! in place of the sender.
 
 use super::{activity::Activity, ethernet::Ethernet, topology::Topology};
 use crate::{

@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 
-//! Access to guest memory that outlasts a NIC's lock, so that a long copy can run with no NIC locked.
+//! Access to guest memory that outlasts a NIC's lock, so that a long copy can run with no NIC
+//! locked.
 //!
 //! Each of the two NICs checks its side of the copy under its own lock, and issues a [`DmaGrant`].
 //! Anything that can take access away, such as an admin command or a reset, revokes all grants of

@@ -3,8 +3,8 @@
 //! The checker's view of guest memory.
 //!
 //! The checker reports a buffer that changes while its WR is outstanding. The NIC itself may change
-//! the buffer, as when an earlier RDMA read lands there, and that is no mistake of the program's. So
-//! while the checker is on, each NIC logs its own writes.
+//! the buffer, as when an earlier RDMA read lands there, and that is no mistake of the program's.
+//! So while the checker is on, each NIC logs its own writes.
 
 use super::{DmaRange, GuestMemory};
 use std::{

@@ -8,8 +8,8 @@ use parking_lot::Mutex;
 use std::{collections::BTreeMap, sync::Arc};
 
 impl Network {
-    /// Turns the checker on, which passes mistakes of the kinds `checks` to `reporter`. The NICs then
-    /// delay and reorder as much as their specifications allow. `seed` is the network's.
+    /// Turns the checker on, which passes mistakes of the kinds `checks` to `reporter`. The NICs
+    /// then delay and reorder as much as their specifications allow. `seed` is the network's.
     ///
     /// The owner has three duties:
     ///

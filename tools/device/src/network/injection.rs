@@ -56,7 +56,8 @@ impl Network {
         }
     }
 
-    /// Carries out the device-wide faults that a NIC's send WRs have triggered. Returns their number.
+    /// Carries out the device-wide faults that a NIC's send WRs have triggered. Returns their
+    /// number.
     pub(super) fn apply_deferred_faults(&self, nic: usize) -> usize {
         if !self.has_deferred_faults.load(Ordering::Relaxed) {
             return 0;

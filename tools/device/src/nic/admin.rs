@@ -111,7 +111,8 @@ fn run_command(device: &mut dyn Device, fetched: &FetchedCommand) {
     }
 }
 
-/// Reads the entry at the cursor of `ring`, after a check that `doorbell` does not overrun the ring.
+/// Reads the entry at the cursor of `ring`, after a check that `doorbell` does not overrun the
+/// ring.
 fn read_entry(
     ring: &Ring,
     doorbell: u16,

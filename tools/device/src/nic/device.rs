@@ -37,7 +37,8 @@ pub(crate) trait Device {
     /// Destroys the device's own objects. The [`Nic`] has been reset already.
     fn reset(&mut self);
 
-    /// Executes an admin command. A device passes those that it does not handle to [`Nic::execute`].
+    /// Executes an admin command. A device passes those that it does not handle to
+    /// [`Nic::execute`].
     fn execute(&mut self, opcode: Opcode, admin: &mut AdminCommand<'_>) -> Result<(), AdminError>;
 
     /// Handles a write at `offset` in the doorbell BAR.

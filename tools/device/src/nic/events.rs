@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 
-//! The asynchronous event notification queue (AENQ), and the interrupt that it shares with the admin
-//! completion queue.
+//! The asynchronous event notification queue (AENQ), and the interrupt that it shares with the
+//! admin completion queue.
 
 use super::{Nic, ring::Ring};
 use crate::fault::Injection;
@@ -97,8 +97,8 @@ impl Nic {
         ring.is_some_and(|ring| self.unconsumed_events(ring) < ring.cursor.depth())
     }
 
-    /// Enters the fatal state if the 32-bit count that the driver has written to the AENQ's doorbell
-    /// cannot be right, because it is ahead of the device or more than a ring behind.
+    /// Enters the fatal state if the 32-bit count that the driver has written to the AENQ's
+    /// doorbell cannot be right, because it is ahead of the device or more than a ring behind.
     pub(super) fn check_aenq_doorbell(&mut self, consumed: u32) {
         let Some(ring) = &self.events.ring else {
             return;

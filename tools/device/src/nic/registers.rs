@@ -54,7 +54,8 @@ impl Registers {
                     | regs::CAPS_ADMIN_CMD_TO.put(config.admin_timeout_units())
             }
             regs::DEV_STS if self.is_resetting() => regs::DEV_STS_RESET_IN_PROGRESS,
-            // Drivers do not reset a device that is not ready, so a failed device still reports ready.
+            // Drivers do not reset a device that is not ready, so a failed device still reports
+            // ready.
             regs::DEV_STS if self.has_fatal_error => {
                 regs::DEV_STS_READY | regs::DEV_STS_FATAL_ERROR
             }

@@ -2,8 +2,8 @@
 
 //! A ring of fixed-size entries in contiguous guest memory, and the device's position in it.
 //!
-//! In a ring that the device fills, each entry has a phase bit, which flips on each pass through the
-//! ring. From that bit the guest can tell that an entry is new.
+//! In a ring that the device fills, each entry has a phase bit, which flips on each pass through
+//! the ring. From that bit the guest can tell that an entry is new.
 
 use crate::{
     error::{AdminError, check_value},

@@ -1,8 +1,9 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 
-//! A guest's port: the socket of QEMU's `stream` network backend.
+//! A guest's port of the switch: the Unix socket of QEMU's `stream` network backend. In both
+//! directions, each frame follows its length, as a big-endian 32-bit number.
 
-use super::LONGEST_FRAME;
+use super::MAX_FRAME_SIZE;
 use ferry_device::Interface;
 use parking_lot::{Condvar, Mutex};
 use std::{
@@ -14,117 +15,142 @@ use std::{
     time::{Duration, Instant},
 };
 
-/// Frames that may wait for a guest. More are dropped, as a switch would.
-const QUEUE: usize = 4096;
-/// With more than these, senders that can wait do.
-const CONGESTION: usize = 256;
-/// A guest that takes nothing for so long holds up no one any more.
-const WATCHDOG: Duration = Duration::from_secs(1);
-/// QEMU sends each frame after its length.
-const HEADER: usize = 4;
+/// The most frames that wait for a guest. Further ones are dropped, as a real switch would do.
+const MAX_QUEUED_FRAMES: usize = 4096;
+/// With more frames than this waiting, the port is congested, and RoCE senders pause.
+const CONGESTION_THRESHOLD: usize = 256;
+/// A guest that reads nothing for this long no longer makes senders pause.
+const STALL_TIMEOUT: Duration = Duration::from_secs(1);
+const LENGTH_PREFIX_SIZE: usize = size_of::<u32>();
 
-/// What is on its way to the guest.
+/// The frames on their way to a guest.
 #[derive(Default)]
 struct Queue {
+    /// The frames that the writer thread has not taken yet, each with its length prefix.
     bytes: Vec<u8>,
-    /// Those in `bytes`, and those that are being written.
-    frames: usize,
+    /// The number of frames in `bytes`, plus those that are being written.
+    frame_count: usize,
     writing_since: Option<Instant>,
+    /// `None` while no QEMU is connected.
     stream: Option<Arc<UnixStream>>,
 }
 
-#[derive(Clone, Default)]
-struct Outgoing(Arc<(Mutex<Queue>, Condvar)>);
+/// The direction towards the guest. A thread of its own writes the frames, so that a guest that
+/// does not read blocks no sender.
+#[derive(Default)]
+struct Egress {
+    queue: Mutex<Queue>,
+    frame_queued: Condvar,
+}
 
-impl Interface for Outgoing {
-    fn deliver(&self, frame: &[u8]) {
-        let (mut queue, filled) = (self.0.0.lock(), &self.0.1);
-        if queue.frames < QUEUE && queue.stream.is_some() {
-            queue.bytes.extend((frame.len() as u32).to_be_bytes());
-            queue.bytes.extend(frame);
-            queue.frames += 1;
-            filled.notify_one();
+impl Egress {
+    /// The main loop of the writer thread.
+    fn write_frames(&self) {
+        let mut bytes = Vec::new();
+        loop {
+            let mut queue = self.queue.lock();
+            self.frame_queued
+                .wait_while(&mut queue, |queue| queue.frame_count == 0);
+            std::mem::swap(&mut bytes, &mut queue.bytes);
+            queue.writing_since = Some(Instant::now());
+            let frame_count = queue.frame_count;
+            let stream = queue.stream.clone();
+            drop(queue);
+
+            if let Some(mut stream) = stream.as_deref() {
+                // If the guest is gone, the reader thread notices that too.
+                let _ = stream.write_all(&bytes);
+            }
+            bytes.clear();
+
+            let mut queue = self.queue.lock();
+            queue.frame_count -= frame_count;
+            queue.writing_since = None;
         }
+    }
+}
+
+/// What the switch has of a guest's port.
+struct GuestInterface(Arc<Egress>);
+
+impl Interface for GuestInterface {
+    fn deliver(&self, frame: &[u8]) {
+        let mut queue = self.0.queue.lock();
+        if queue.frame_count >= MAX_QUEUED_FRAMES || queue.stream.is_none() {
+            return;
+        }
+        queue.bytes.extend((frame.len() as u32).to_be_bytes());
+        queue.bytes.extend(frame);
+        queue.frame_count += 1;
+        self.0.frame_queued.notify_one();
     }
 
     fn is_congested(&self) -> bool {
-        let queue = self.0.0.lock();
-        queue.frames > CONGESTION
+        let queue = self.0.queue.lock();
+        queue.frame_count > CONGESTION_THRESHOLD
             && queue
                 .writing_since
-                .is_none_or(|since| since.elapsed() < WATCHDOG)
+                .is_none_or(|since| since.elapsed() < STALL_TIMEOUT)
     }
 }
 
-impl Outgoing {
-    fn drain(&self) {
-        let ((queue, filled), mut bytes) = (&*self.0, Vec::new());
-        loop {
-            let mut waiting = queue.lock();
-            filled.wait_while(&mut waiting, |it| it.frames == 0);
-            std::mem::swap(&mut bytes, &mut waiting.bytes);
-            waiting.writing_since = Some(Instant::now());
-            let (frames, stream) = (waiting.frames, waiting.stream.clone());
-            drop(waiting);
-            // The reader learns of a guest's end too.
-            let _ = stream.as_deref().map(|mut stream| stream.write_all(&bytes));
-            bytes.clear();
-            let mut waiting = queue.lock();
-            (waiting.frames, waiting.writing_since) = (waiting.frames - frames, None);
-        }
-    }
+/// Splits the first frame off `bytes`, and returns it with the bytes after it. Returns `None` if
+/// the frame is not complete.
+fn split_frame(bytes: &[u8]) -> Option<(&[u8], &[u8])> {
+    let (prefix, after_prefix) = bytes.split_first_chunk::<LENGTH_PREFIX_SIZE>()?;
+    after_prefix.split_at_checked(u32::from_be_bytes(*prefix) as usize)
 }
 
-pub(super) struct Socket {
-    listener: UnixListener,
-    outgoing: Outgoing,
-}
-
-/// The whole frames at the start of `bytes`, and what is left.
-fn split(mut bytes: &[u8]) -> (Vec<&[u8]>, &[u8]) {
-    let frames = std::iter::from_fn(|| {
-        let (header, rest) = bytes.split_first_chunk::<HEADER>()?;
-        let frame;
-        (frame, bytes) = rest.split_at_checked(u32::from_be_bytes(*header) as usize)?;
-        Some(frame)
-    });
-    (frames.collect(), bytes)
-}
-
-/// Ends with the stream, or at a frame that is longer than QEMU makes them.
+/// Passes the frames from `stream` to `forward`, as many at a time as have arrived. Returns when
+/// the stream ends, or at a frame that is too long to come from QEMU.
 fn read_frames(mut stream: &UnixStream, forward: impl Fn(&[&[u8]])) {
-    let (mut buffer, mut filled) = (vec![0; HEADER + LONGEST_FRAME], 0);
+    let mut buffer = vec![0; LENGTH_PREFIX_SIZE + MAX_FRAME_SIZE];
+    let mut filled = 0;
     while let Ok(length @ 1..) = stream.read(&mut buffer[filled..]) {
         let end = filled + length;
-        let (frames, rest) = split(&buffer[..end]);
+        let mut unparsed = &buffer[..end];
+        let mut frames = Vec::new();
+        while let Some((frame, following)) = split_frame(unparsed) {
+            frames.push(frame);
+            unparsed = following;
+        }
         forward(&frames);
-        filled = rest.len();
+        // The start of an incomplete frame moves to the front, for the next read to complete.
+        filled = unparsed.len();
         buffer.copy_within(end - filled..end, 0);
     }
+}
+
+/// The socket for one of a guest's network interfaces.
+pub(super) struct Socket {
+    listener: UnixListener,
+    egress: Arc<Egress>,
 }
 
 impl Socket {
     pub(super) fn bind(path: &Path) -> io::Result<Self> {
         Ok(Self {
             listener: UnixListener::bind(path)?,
-            outgoing: Outgoing::default(),
+            egress: Arc::default(),
         })
     }
 
+    /// Returns the interface through which the switch sends frames to the guest.
     pub(super) fn interface(&self) -> Box<dyn Interface> {
-        Box::new(self.outgoing.clone())
+        Box::new(GuestInterface(self.egress.clone()))
     }
 
+    /// Starts the writer thread, and a reader thread that passes the guest's frames to `forward`.
     pub(super) fn serve(self, forward: impl Fn(&[&[u8]]) + Send + 'static) {
-        let outgoing = self.outgoing.clone();
-        thread::spawn(move || outgoing.drain());
+        let egress = self.egress.clone();
+        thread::spawn(move || egress.write_frames());
         thread::spawn(move || {
-            let queue = &self.outgoing.0.0;
             // A guest that is booted again connects again.
-            for stream in self.listener.incoming().map_while(Result::ok).map(Arc::new) {
-                queue.lock().stream = Some(stream.clone());
+            while let Ok((stream, _)) = self.listener.accept() {
+                let stream = Arc::new(stream);
+                self.egress.queue.lock().stream = Some(stream.clone());
                 read_frames(&stream, &forward);
-                queue.lock().stream = None;
+                self.egress.queue.lock().stream = None;
             }
         });
     }

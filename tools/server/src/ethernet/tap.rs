@@ -1,9 +1,9 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 
-//! The uplink: a tap interface that the user has made.
+//! `--tap`: the switch's uplink, which is a tap interface that the user has created on the host.
 
-use super::LONGEST_FRAME;
-use anyhow::{Context, Result, anyhow};
+use super::MAX_FRAME_SIZE;
+use anyhow::{Result, anyhow, bail};
 use ferry_device::Interface;
 use rustix::{io::Errno, net::netdevice::name_to_index};
 use std::{
@@ -14,10 +14,11 @@ use std::{
 };
 use tun::AbstractDevice;
 
-/// Frames that have been read and not yet passed on. Beyond these the interface's own queue fills.
-const BACKLOG: usize = 1024;
-/// The most that are passed on together, and so answered with one acknowledgement.
-const BATCH: usize = 32;
+/// The most frames that have been read and not yet forwarded. Beyond these, the kernel's own queue
+/// for the interface fills.
+const MAX_QUEUED_FRAMES: usize = 1024;
+/// The most frames that are forwarded together. A RoCE NIC answers them with one acknowledgement.
+const MAX_BATCH: usize = 32;
 
 #[derive(Clone)]
 pub(super) struct Tap {
@@ -26,7 +27,8 @@ pub(super) struct Tap {
     pub(super) mtu: usize,
 }
 
-fn explain(error: io::Error) -> anyhow::Error {
+/// Turns the error of opening a tap interface into one that tells the user what is wrong.
+fn explain_open_error(error: io::Error) -> anyhow::Error {
     match Errno::from_io_error(&error) {
         Some(Errno::INVAL) => anyhow!("it is not a tap interface with one queue"),
         Some(Errno::BUSY) => anyhow!("another program has it open"),
@@ -37,20 +39,20 @@ fn explain(error: io::Error) -> anyhow::Error {
 
 impl Tap {
     pub(super) fn open(name: &str) -> Result<Self> {
-        // Root would otherwise make a new one, which leads nowhere.
-        name_to_index(UnixDatagram::unbound()?, name).ok().with_context(|| {
-            format!(
+        // For root, opening an unknown name would create an interface that leads nowhere. The
+        // lookup works on any socket.
+        if name_to_index(UnixDatagram::unbound()?, name).is_err() {
+            bail!(
                 "there is no such interface; make it with: ip tuntap add {name} mode tap user $USER"
-            )
-        })?;
+            );
+        }
         let mut config = tun::Configuration::default();
-        config
-            .tun_name(name)
-            .layer(tun::Layer::L2)
-            .platform_config(|it| {
-                it.ensure_root_privileges(false);
-            });
-        let device = tun::create(&config).map_err(|why| explain(why.into()))?;
+        config.tun_name(name);
+        config.layer(tun::Layer::L2);
+        config.platform_config(|platform| {
+            platform.ensure_root_privileges(false);
+        });
+        let device = tun::create(&config).map_err(|error| explain_open_error(error.into()))?;
         Ok(Self {
             mtu: device.mtu()?.into(),
             device: Arc::new(device),
@@ -58,38 +60,45 @@ impl Tap {
         })
     }
 
+    /// Starts two threads. One reads frames from the interface, and the other passes them to
+    /// `forward` in batches.
     pub(super) fn serve(self, forward: impl Fn(&[&[u8]]) + Send + 'static) {
-        let (sender, frames) = mpsc::sync_channel::<Vec<u8>>(BACKLOG);
+        let (sender, receiver) = mpsc::sync_channel(MAX_QUEUED_FRAMES);
+        thread::spawn(move || self.read_frames(&sender));
         thread::spawn(move || {
-            let mut buffer = vec![0; LONGEST_FRAME];
-            loop {
-                match self.device.recv(&mut buffer) {
-                    Ok(length) => drop(sender.send(buffer[..length].into())),
-                    Err(why) => break print_notice!("{} is gone: {why}", self.name),
+            while let Ok(first) = receiver.recv() {
+                let mut batch = vec![first];
+                batch.extend(receiver.try_iter().take(MAX_BATCH - 1));
+                let frames: Vec<&[u8]> = batch.iter().map(Vec::as_slice).collect();
+                forward(&frames);
+            }
+        });
+    }
+
+    /// Sends each frame of the interface to `sender`, until the interface is deleted.
+    fn read_frames(&self, sender: &mpsc::SyncSender<Vec<u8>>) {
+        let mut buffer = vec![0; MAX_FRAME_SIZE];
+        loop {
+            match self.device.recv(&mut buffer) {
+                Ok(length) => {
+                    let _ = sender.send(buffer[..length].to_vec());
+                }
+                Err(error) => {
+                    print_notice!("{} is gone: {error}", self.name);
+                    return;
                 }
             }
-        });
-        thread::spawn(move || {
-            while let Ok(first) = frames.recv() {
-                let batch: Vec<_> = [first]
-                    .into_iter()
-                    .chain(frames.try_iter())
-                    .take(BATCH)
-                    .collect();
-                forward(&batch.iter().map(Vec::as_slice).collect::<Vec<_>>());
-            }
-        });
+        }
     }
 }
 
 impl Interface for Tap {
     fn deliver(&self, frame: &[u8]) {
         static WARNING: Once = Once::new();
-        if self
-            .device
-            .send(frame)
-            .is_err_and(|why| Errno::from_io_error(&why) == Some(Errno::IO))
-        {
+        let Err(error) = self.device.send(frame) else {
+            return;
+        };
+        if Errno::from_io_error(&error) == Some(Errno::IO) {
             WARNING.call_once(|| print_notice!("{} is down, so frames to it are lost", self.name));
         }
     }

@@ -1,156 +1,140 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 
-//! What a QP shows the checker.
+//! What an EFA's QP tells the checker of `--check`. Each method does nothing if the checker is off.
 
 use super::Qp;
 use crate::{
     check::{
-        MAX_CHECKED_BYTES, NO_RECEIVE, PostedWr, QpAddress, SHORT_RECEIVE, WRONG_QKEY, WrHandle,
-        WrKind, WrOrdering,
+        MAX_CHECKED_BYTES, NO_RECEIVE, PostedWr, SHORT_RECEIVE, WRONG_QKEY, WrKind, WrOrdering,
     },
     efa::{
         adapter::Adapter,
         failure::Failure,
-        request::{Packet, Request},
+        wr::{Header, SendWr},
     },
     nic::Nic,
 };
-use ferry_abi::{admin::QpType, io::SendOpType};
+use ferry_abi::{
+    admin::QpType,
+    io::{QueueType, SendOpType},
+};
 
 impl Qp {
-    pub(super) fn request_id(&self, serial: u64) -> WrHandle {
-        WrHandle {
-            qp_num: self.qpn.0.into(),
-            serial,
-        }
-    }
-
-    /// Shows a request that has just been taken, which may be told to place its end first.
-    pub(super) fn check_post(
-        &self,
-        serial: u64,
-        request: &mut Request,
-        reorders: bool,
-        nic: &mut Nic,
-    ) {
-        let (
-            Packet {
-                operation,
-                length,
-                remote,
-                qpn,
-                ..
-            },
-            mut spans,
-        ) = (request.packet, Vec::new());
-        if request
-            .gather(length.min(MAX_CHECKED_BYTES), nic, &mut spans)
-            .is_err()
-        {
-            spans.clear();
-        }
-        let Some(checker) = &mut nic.checker else {
+    /// Tells the checker of a WR that has just been fetched. The checker may split the WR.
+    pub(super) fn report_post(&self, serial: u64, wr: &mut SendWr, nic: &mut Nic) {
+        if nic.checker.is_none() {
             return;
-        };
-        let verb = match operation {
+        }
+        let header = wr.header;
+        let mut dma_ranges = Vec::new();
+        let translated =
+            wr.translate_local(header.length.min(MAX_CHECKED_BYTES), nic, &mut dma_ranges);
+        if translated.is_err() {
+            // The WR will fail when it is executed, and touches no memory.
+            dma_ranges.clear();
+        }
+        let kind = match header.op_type {
             SendOpType::RdmaRead => WrKind::Read,
             SendOpType::RdmaWrite => WrKind::Write,
             _ => WrKind::Send,
         };
-        let post = PostedWr {
-            handle: self.request_id(serial),
-            ordinal: self.sq.taken - 1,
-            kind: verb,
-            length,
-            ordering: if reorders {
+        let is_unordered = self.is_unordered(&nic.config);
+        let posted = PostedWr {
+            handle: wr.handle(serial),
+            ordinal: self.sq.fetched_wqes - 1,
+            kind,
+            length: header.length,
+            // In order, an EFA finishes each WR before it starts the next, as if all had a fence.
+            ordering: if is_unordered {
                 WrOrdering::Unordered
             } else {
                 WrOrdering::InOrder { is_fenced: true }
             },
-            sg_list: request.buffers(),
-            remote: (verb != WrKind::Send).then_some(remote),
-            peer: QpAddress {
-                gid: request.gid,
-                qp_num: qpn.0.into(),
-            },
+            sg_list: wr.sg_list(),
+            remote: (kind != WrKind::Send).then_some(header.remote),
+            peer: wr.destination(),
             connection: None,
-            ah: Some(request.ah.0),
+            ah: Some(wr.ah.0),
+        };
+        let Some(checker) = &mut nic.checker else {
+            return;
         };
         checker.on_post_send(
-            post,
-            request.inline(),
-            &spans,
+            posted,
+            wr.inline_data(),
+            &dma_ranges,
             &nic.host.memory,
             nic.host.now,
         );
-        // A send is one packet, and so is what is inline.
-        if reorders
-            && !nic.config.in_order_128
-            && verb != WrKind::Send
-            && request.inline().is_none()
-        {
-            request.cut = checker.draw_split(length).unwrap_or(0);
+
+        // A send is a single packet, and so is an inline write.
+        let is_one_packet = kind == WrKind::Send || wr.inline_data().is_some();
+        if is_unordered && !nic.config.in_order_128 && !is_one_packet {
+            wr.split_offset = checker.draw_split(header.length).unwrap_or(0);
         }
     }
 
-    /// It has not taken a packet.
-    pub(in crate::efa) fn check_drop(&self, packet: &Packet, why: Failure, nic: &Nic) {
-        let Some(checker) = nic
-            .checker
-            .as_ref()
-            .filter(|_| packet.transport == QpType::Ud)
-        else {
+    /// Reports a UD message that this QP has dropped with `failure`, if that is a program's
+    /// mistake.
+    pub(in crate::efa) fn report_dropped_datagram(
+        &self,
+        header: &Header,
+        failure: Failure,
+        nic: &Nic,
+    ) {
+        let Some(checker) = &nic.checker else {
             return;
         };
-        let (mistake, detail) = match why {
-            Failure::Destination(..)
-                if self.transport == QpType::Ud && self.qkey != packet.qkey =>
-            {
-                (
-                    &WRONG_QKEY,
-                    format!(
-                        "it has {:#x}, and the receiver {:#x}",
-                        packet.qkey, self.qkey
-                    ),
-                )
+        if header.qp_type != QpType::Ud {
+            return;
+        }
+        let has_wrong_qkey = self.qp_type == QpType::Ud && self.qkey != header.qkey;
+        let (mistake, detail) = match failure {
+            Failure::BadDestQp(..) if has_wrong_qkey => {
+                let detail = format!(
+                    "the datagram has qkey {:#x}, and the receiver {:#x}",
+                    header.qkey, self.qkey
+                );
+                (&WRONG_QKEY, detail)
             }
-            Failure::NotReady => (&NO_RECEIVE, String::new()),
-            Failure::ReceiveTooShort(length, room) => (
-                &SHORT_RECEIVE,
-                format!("it needs {length} bytes, and the receive has {room}"),
-            ),
+            Failure::ReceiverNotReady => (&NO_RECEIVE, String::new()),
+            Failure::ReceiveTooShort { length, limit } => {
+                let detail =
+                    format!("the message needs {length} bytes, and the receive has {limit}");
+                (&SHORT_RECEIVE, detail)
+            }
             _ => return,
         };
-        checker.report_lost_message(
-            mistake,
-            self.qpn.0.into(),
-            packet.source_qpn.0.into(),
-            None,
-            detail,
-        );
+        let src_qp_num = header.src_qp_num.0.into();
+        checker.report_lost_message(mistake, self.qp_num.0.into(), src_qp_num, None, detail);
     }
 
-    /// Tells the checker how many completions its CQs have had. Once it is gone, a provider may
-    /// skip those that were its, so they are not counted on any more if it `is_leaving`.
-    pub(in crate::efa) fn suspect_overruns(&self, is_leaving: bool, adapter: &mut Adapter) {
+    /// Tells the checker how many CQEs the QP's CQs have had, so that it can look for an overrun.
+    pub(in crate::efa) fn suspect_cq_overruns(&self, adapter: &mut Adapter) {
         let Some(checker) = &adapter.nic.checker else {
             return;
         };
-        for (sink, is_send) in [
-            (self.sq.sink, ferry_abi::io::QueueType::Send),
-            (self.rq.sink, ferry_abi::io::QueueType::Recv),
+        for (queue, sub_cq) in [
+            (QueueType::Send, self.sq.sub_cq),
+            (QueueType::Recv, self.rq.sub_cq),
         ] {
-            if let Some((depth, written)) = adapter.cqs.take_load(sink, is_leaving) {
-                checker.suspect_cq_overrun(
-                    crate::check::CqUsage {
-                        cqn: sink.cq.0,
-                        depth,
-                        written,
-                    },
-                    self.qpn.0.into(),
-                    is_send,
-                );
+            if let Some(usage) = adapter.cqs.take_new_usage(sub_cq.cqn) {
+                checker.suspect_cq_overrun(usage, self.qp_num.0.into(), queue);
             }
         }
+    }
+
+    /// Makes the last checks of a QP that is being reset or destroyed, and has the checker forget
+    /// it.
+    pub(in crate::efa) fn leave_checker(&self, adapter: &mut Adapter) {
+        self.suspect_cq_overruns(adapter);
+        let Some(checker) = &mut adapter.nic.checker else {
+            return;
+        };
+        // A provider may skip the CQEs of a QP that is gone. From here on, the number of
+        // completions that the program has polled proves nothing.
+        adapter.cqs.stop_checking_usage(self.sq.sub_cq.cqn);
+        adapter.cqs.stop_checking_usage(self.rq.sub_cq.cqn);
+        checker.forget_qp(self.qp_num.0.into());
     }
 }

@@ -1,342 +1,412 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 
-//! Send queues: from the doorbell to the scheduler, and from delivery to the completion.
+//! A QP as a requester: fetches send WQEs at the doorbell, gives them to the scheduler, and
+//! completes them. In between, `delivery.rs` executes them.
 
 use super::Qp;
 use crate::{
+    config::Config,
     efa::{
         adapter::Adapter,
-        cq::Sink,
+        cq::SubCq,
         failure::Failure,
-        request::{Format, Packet, Request, measure, operation_of, sges},
+        wqe::{self, WqeFormat},
+        wr::{Header, SendWr},
     },
     fault::{FaultKind, InjectionPoint},
-    nic::{Counter, WorkItem},
+    nic::{Counter, Nic, WorkItem},
 };
 use ferry_abi::{
-    admin::{CounterEvent, Key, QpState, QpType},
+    admin::{CounterEvent, QpState, QpType},
     io::{CompStatus, Cqe, FastMrRegReq, QueueType, SendOpType, TxWqe, TxWqe128},
     ring::Cursor,
 };
 use std::{collections::BTreeMap, time::Duration};
 
-/// Requests this close together are part of a burst.
-const BURST_GAP: Duration = Duration::from_micros(500);
+/// Two WRs that are fetched within this time count as posted in one burst.
+const MAX_BURST_GAP: Duration = Duration::from_micros(500);
+
+/// The WR that a send queue has scheduled last.
+#[derive(Clone, Copy)]
+struct LastWr {
+    req_id: u64,
+    fetched_at: Duration,
+}
 
 pub(in crate::efa) struct SendQueue {
-    pub(in crate::efa) sink: Sink,
-    /// Where the ring is in the descriptor BAR.
-    pub(in crate::efa) offset: u32,
-    /// By serial number, which is the order of posting.
-    pub(in crate::efa) pending: BTreeMap<u64, Request>,
-    /// How many descriptors it has ever had.
-    pub(super) taken: u64,
+    pub(in crate::efa) sub_cq: SubCq,
+    /// The offset of the ring in the BAR with the send queues.
+    pub(in crate::efa) bar_offset: u32,
+    /// The WRs that have been fetched and not completed. The key is a serial number, so they are in
+    /// the order of posting.
+    pub(in crate::efa) pending: BTreeMap<u64, SendWr>,
+    /// The number of WQEs that have ever been fetched, even before a reset of the QP.
+    pub(super) fetched_wqes: u64,
+    format: WqeFormat,
+    /// The next WQE to fetch.
     cursor: Cursor,
-    /// The size of a descriptor.
-    size: usize,
+    /// The count of posted WQEs that the program has last written to the doorbell.
     doorbell: u16,
-    /// The id of the last request, and when it was taken up.
-    last: Option<(u64, Duration)>,
+    last_wr: Option<LastWr>,
 }
 
 impl SendQueue {
-    pub(in crate::efa) fn new(sink: Sink, offset: u32, cursor: Cursor, size: usize) -> Self {
+    pub(in crate::efa) fn new(
+        sub_cq: SubCq,
+        bar_offset: u32,
+        cursor: Cursor,
+        format: WqeFormat,
+    ) -> Self {
         Self {
-            sink,
-            offset,
+            sub_cq,
+            bar_offset,
             pending: BTreeMap::new(),
-            taken: 0,
+            fetched_wqes: 0,
+            format,
             cursor,
-            size,
             doorbell: 0,
-            last: None,
+            last_wr: None,
         }
     }
 
-    pub(in crate::efa) fn bytes(&self) -> u32 {
-        (self.cursor.depth() * self.size) as u32
+    /// Returns the size of the ring, in bytes.
+    pub(in crate::efa) fn ring_size(&self) -> u32 {
+        (self.cursor.depth() * self.format.wqe_size()) as u32
     }
 
     pub(super) fn reset(&mut self) {
+        self.pending.clear();
         self.cursor.rewind();
-        *self = Self {
-            taken: self.taken,
-            ..Self::new(self.sink, self.offset, self.cursor, self.size)
-        };
+        self.doorbell = 0;
+        self.last_wr = None;
     }
 
-    /// Whether the poster has other requests outstanding beside request `id`.
+    fn has_unfetched_wqes(&self) -> bool {
+        self.cursor.distance_to(self.doorbell) > 0
+    }
+
+    /// Guesses whether the program has other WRs outstanding beside the WR `req_id`. Only then is
+    /// it worth delaying the WR for others to overtake it.
     ///
-    /// The device completes a request long before the next is posted, so it often cannot see them.
-    /// But a poster that has reaped its last request reuses that one's id, and one in a burst cannot.
-    fn has_company(&self, id: u64, now: Duration) -> bool {
-        !self.pending.is_empty()
-            || self.cursor.distance_to(self.doorbell) > 0
-            || self
-                .last
-                .is_some_and(|(last, then)| last != id && now - then < BURST_GAP)
+    /// The device often completes a WR before the next is posted, so its own queue does not show
+    /// them all. But a program that has polled its last WR reuses that WR's request ID, and one
+    /// that posts a burst cannot.
+    fn has_concurrent_wrs(&self, req_id: u64, now: Duration) -> bool {
+        let is_in_burst = self
+            .last_wr
+            .is_some_and(|last| last.req_id != req_id && now - last.fetched_at < MAX_BURST_GAP);
+        !self.pending.is_empty() || self.has_unfetched_wqes() || is_in_burst
     }
 }
 
+/// What has become of a WQE that has not failed.
+enum Started {
+    /// The WR is pending, and completes later.
+    Scheduled,
+    /// The WR was a local operation, and needs only its CQE.
+    Finished,
+}
+
 impl Qp {
-    pub(in crate::efa) fn ring_send(&mut self, doorbell: u16, adapter: &mut Adapter) {
-        let (sq, nic) = (&mut self.sq, &adapter.nic);
-        let units = (sq.size / size_of::<TxWqe>()) as u32;
-        let batch = u32::from(doorbell.wrapping_sub(sq.doorbell)) * units;
+    /// Handles the send doorbell, whose value `count` is the number of WQEs ever posted.
+    pub(in crate::efa) fn ring_send_doorbell(&mut self, count: u16, adapter: &mut Adapter) {
+        let sq = &mut self.sq;
         if self.state == QpState::Reset {
             trace!(
-                nic.host,
-                "qp {:?} ignored a send doorbell: it is in reset", self.qpn
+                adapter.nic.host,
+                "qp {:?} ignored a send doorbell: it is in reset", self.qp_num
             );
-        } else if sq.cursor.distance_to(doorbell) + sq.pending.len() > sq.cursor.depth() {
-            self.fail("its send doorbell overruns the ring", adapter);
-        } else if (1..batch).contains(&nic.config.max_tx_batch) && adapter.doorbells.is_none() {
-            // Polling cannot tell one doorbell from several.
-            self.fail("one doorbell has too many requests", adapter);
-        } else {
-            sq.doorbell = doorbell;
-            self.take_requests(adapter);
+            return;
         }
+        if sq.cursor.distance_to(count) + sq.pending.len() > sq.cursor.depth() {
+            self.reject_doorbell("its send doorbell overruns the ring", adapter);
+            return;
+        }
+        // A wide WQE counts twice towards the limit. The limit is not enforced on polled doorbells,
+        // since polling cannot tell one write from several.
+        let slots_per_wqe = (sq.format.wqe_size() / size_of::<TxWqe>()) as u32;
+        let batch = u32::from(count.wrapping_sub(sq.doorbell)) * slots_per_wqe;
+        let config = &adapter.nic.config;
+        if config.limits_batches() && batch > config.max_tx_batch && adapter.doorbells.is_none() {
+            self.reject_doorbell("one doorbell has too many requests", adapter);
+            return;
+        }
+        sq.doorbell = count;
+        self.fetch_wqes(adapter);
     }
 
-    /// Copies every descriptor that has been rung out of the ring, in order.
-    pub(super) fn take_requests(&mut self, adapter: &mut Adapter) {
-        while self.state != QpState::Sqd && self.sq.cursor.distance_to(self.sq.doorbell) > 0 {
+    /// Copies each WQE that the doorbell has announced out of the ring, and starts it. In the SQD
+    /// state the WQEs stay in the ring.
+    pub(super) fn fetch_wqes(&mut self, adapter: &mut Adapter) {
+        while self.state != QpState::Sqd && self.sq.has_unfetched_wqes() {
             let sq = &mut self.sq;
-            let offset = sq.offset as usize + sq.cursor.index() * sq.size;
+            let wqe_size = sq.format.wqe_size();
+            let offset = sq.bar_offset as usize + sq.cursor.index() * wqe_size;
             sq.cursor.advance();
-            sq.taken += 1;
-            let descriptor = adapter.descriptors.read(offset, sq.size);
-            match self.start(&descriptor, adapter) {
-                Ok(true) => {}
-                result => self.complete_send(&descriptor.head, 0, result.map(drop), adapter),
+            sq.fetched_wqes += 1;
+            let wqe = adapter.sq_bar.read_wqe(offset, wqe_size);
+            match self.start(&wqe, adapter) {
+                Ok(Started::Scheduled) => {}
+                Ok(Started::Finished) => self.complete_send(&wqe.head, 0, Ok(()), adapter),
+                Err(failure) => self.complete_send(&wqe.head, 0, Err(failure), adapter),
             }
         }
     }
 
-    /// Starts on a descriptor, and says whether it is now pending.
-    fn start(&mut self, whole: &TxWqe128, adapter: &mut Adapter) -> Result<bool, Failure> {
+    /// Checks a WQE. Executes a local operation at once, and schedules any other.
+    fn start(&mut self, wqe: &TxWqe128, adapter: &mut Adapter) -> Result<Started, Failure> {
         match self.state {
             QpState::Rts => {}
             QpState::Error => return Err(Failure::Flushed),
-            state => return Err(Failure::State(state)),
+            state => return Err(Failure::BadState(state)),
         }
-        let nic = &mut adapter.nic;
-        let injection = nic.faults.inject_at(InjectionPoint::SendWr);
-        if let Some(injection) = injection
-            .as_ref()
-            .filter(|injection| injection.kind == FaultKind::RequestFail)
-        {
-            return Err(Failure::Injected(injection.status));
-        }
-
-        let descriptor = &whole.head;
-        let (qpn, id) = (self.qpn, descriptor.req_id_64());
-        let registration: FastMrRegReq = zerocopy::transmute!(descriptor.data);
-        let key: Key = registration.lkey;
-        let local = match operation_of(descriptor, self.format())? {
-            SendOpType::FastReg => {
-                trace!(nic.host, "qp {qpn:?} request {id}: {registration:?}");
-                nic.mrs
-                    .fast_register(self.pd, &registration, &nic.host.memory)
+        let injected_delay = match adapter.nic.faults.inject_at(InjectionPoint::SendWr) {
+            Some(injection) if injection.kind == FaultKind::RequestFail => {
+                return Err(Failure::Injected(injection.status));
             }
-            SendOpType::FastInv => {
-                trace!(nic.host, "qp {qpn:?} request {id}: Invalidate {key:?}");
-                nic.mrs.invalidate(self.pd, key, &nic.host.memory)
-            }
-            operation => {
-                let request = self.decode(whole, operation, adapter)?;
-                trace!(adapter.nic.host, "qp {qpn:?} request {id}: {request}");
-                self.launch(request, injection.map(|injection| injection.delay), adapter);
-                return Ok(true);
-            }
+            Some(injection) => Some(injection.delay),
+            None => None,
         };
-        local.map(|()| false).map_err(|why| Failure::Lkey(key, why))
-    }
-
-    fn format(&self) -> Format {
-        Format {
-            wide: self.sq.size == size_of::<TxWqe128>(),
-            wide_ids: self.wide_ids,
+        let op_type = wqe::check_control(&wqe.head, self.sq.format)?;
+        if matches!(op_type, SendOpType::FastReg | SendOpType::FastInv) {
+            self.execute_local(&wqe.head, op_type, &mut adapter.nic)?;
+            return Ok(Started::Finished);
         }
+        let wr = self.decode(wqe, op_type, adapter)?;
+        trace!(
+            adapter.nic.host,
+            "qp {:?} request {}: {wr}",
+            self.qp_num,
+            wqe.head.req_id_64()
+        );
+        self.schedule(wr, injected_delay, adapter);
+        Ok(Started::Scheduled)
     }
 
+    /// Executes a fast registration or an invalidation. Both have their lkey in the same place.
+    fn execute_local(
+        &self,
+        wqe: &TxWqe,
+        op_type: SendOpType,
+        nic: &mut Nic,
+    ) -> Result<(), Failure> {
+        let qp_num = self.qp_num;
+        let req_id = wqe.req_id_64();
+        let registration: FastMrRegReq = zerocopy::transmute!(wqe.data);
+        let lkey = registration.lkey;
+        let result = if op_type == SendOpType::FastReg {
+            trace!(nic.host, "qp {qp_num:?} request {req_id}: {registration:?}");
+            nic.mrs
+                .fast_register(self.pd, &registration, &nic.host.memory)
+        } else {
+            trace!(
+                nic.host,
+                "qp {qp_num:?} request {req_id}: Invalidate {lkey:?}"
+            );
+            nic.mrs.invalidate(self.pd, lkey, &nic.host.memory)
+        };
+        result.map_err(|error| Failure::BadLkey(lkey, error))
+    }
+
+    /// Checks the WQE of a send, a read or a write, and turns it into a WR.
     fn decode(
         &self,
-        whole: &TxWqe128,
-        operation: SendOpType,
+        wqe: &TxWqe128,
+        op_type: SendOpType,
         adapter: &Adapter,
-    ) -> Result<Request, Failure> {
-        let descriptor = &whole.head;
-        let has_immediate = descriptor.ctrl & TxWqe::HAS_IMM != 0;
-        Ok(Request {
-            descriptor: *whole,
+    ) -> Result<SendWr, Failure> {
+        let head = &wqe.head;
+        let length = wqe::message_length(
+            head,
+            op_type,
+            self.sq.format,
+            self.qp_type,
+            &adapter.nic.config,
+        )?;
+        let dest_gid = adapter
+            .ahs
+            .gid(self.pd, head.ah)
+            .ok_or(Failure::BadAh(head.ah))?;
+        let has_imm = head.ctrl & TxWqe::HAS_IMM != 0;
+        let header = Header {
+            qp_type: self.qp_type,
+            op_type,
+            length,
+            src_gid: adapter.nic.gid(),
+            src_qp_num: self.qp_num,
+            dest_qp_num: head.dest_qp_num,
+            qkey: head.qkey,
+            imm_data: has_imm.then_some(head.immediate_data),
+            has_unsolicited_writes: self.has_unsolicited_writes,
+            remote: wqe::remote_sge(head),
+        };
+        Ok(SendWr {
+            wqe: *wqe,
+            header,
             pd: self.pd,
-            packet: Packet {
-                transport: self.transport,
-                operation,
-                length: measure(
-                    &adapter.nic.config,
-                    self.transport,
-                    descriptor,
-                    self.format(),
-                    operation,
-                )?,
-                source_gid: adapter.nic.gid(),
-                source_qpn: self.qpn,
-                qpn: descriptor.dest_qp_num,
-                qkey: descriptor.qkey,
-                immediate: has_immediate.then_some(descriptor.immediate_data),
-                unsolicited: self.unsolicited_writes,
-                remote: sges(descriptor)[0],
-            },
-            ah: descriptor.ah,
-            gid: adapter
-                .ahs
-                .address(self.pd, descriptor.ah)
-                .ok_or(Failure::Ah(descriptor.ah))?,
-            done: 0,
-            cut: 0,
-            twice: false,
+            ah: head.ah,
+            dest_gid,
+            bytes_done: 0,
+            split_offset: 0,
+            repeats_next_chunk: false,
             not_before: Duration::ZERO,
             rnr_retry: self.rnr_retry,
-            rnr_count: 0,
-            silent_since: None,
-            peer_epoch: None,
-            result: None,
+            rnr_retries_done: 0,
+            unanswered_since: None,
+            peer_reset_count: None,
+            unreported_result: None,
         })
     }
 
-    fn reorders(&self, adapter: &Adapter) -> bool {
-        adapter.nic.config.reorder && self.transport == QpType::Srd
+    /// Returns whether the QP's WRs may overtake each other.
+    pub(super) fn is_unordered(&self, config: &Config) -> bool {
+        config.reorder && self.qp_type == QpType::Srd
     }
 
-    fn launch(&mut self, mut request: Request, delay: Option<Duration>, adapter: &mut Adapter) {
-        let (reorders, now) = (self.reorders(adapter), adapter.nic.host.now);
-        let item = WorkItem {
-            qp_index: self.index,
-            serial: adapter.nic.next_serial(),
-        };
-        if adapter.nic.checker.is_some() {
-            self.check_post(item.serial, &mut request, reorders, &mut adapter.nic);
-        }
-        let (sq, id) = (&mut self.sq, request.descriptor.head.req_id_64());
-        let hold = if reorders && sq.has_company(id, now) {
-            adapter.draw_hold()
+    /// Adds a WR to the pending ones, and asks for its first turn.
+    fn schedule(
+        &mut self,
+        mut wr: SendWr,
+        injected_delay: Option<Duration>,
+        adapter: &mut Adapter,
+    ) {
+        let is_unordered = self.is_unordered(&adapter.nic.config);
+        let now = adapter.nic.host.now;
+        let serial = adapter.nic.next_serial();
+        self.report_post(serial, &mut wr, &mut adapter.nic);
+
+        let sq = &mut self.sq;
+        let req_id = wr.wqe.head.req_id_64();
+        let reorder_delay = if is_unordered && sq.has_concurrent_wrs(req_id, now) {
+            adapter.draw_reorder_delay()
         } else {
             Duration::ZERO
         };
-        // In order, a request gets its item when the one before it on its path ends.
-        if reorders
-            || !sq
+        // On an ordered QP, a WR behind another to the same destination is scheduled by `retire`.
+        let must_wait = !is_unordered
+            && sq
                 .pending
                 .values()
                 .rev()
-                .any(|other| other.shares_path(&request))
-        {
-            adapter
-                .nic
-                .scheduler
-                .schedule(item, now, delay.unwrap_or(hold));
+                .any(|other| other.has_same_destination(&wr));
+        if !must_wait {
+            let item = WorkItem {
+                qp_index: self.index,
+                serial,
+            };
+            let delay = injected_delay.unwrap_or(reorder_delay);
+            adapter.nic.scheduler.schedule(item, now, delay);
         }
-        request.twice = request.packet.operation == SendOpType::RdmaWrite && adapter.draw_repeat();
-        sq.last = Some((id, now));
-        request.not_before = now + delay.unwrap_or_default();
-        sq.pending.insert(item.serial, request);
+        if wr.header.op_type == SendOpType::RdmaWrite {
+            wr.repeats_next_chunk = adapter.draw_write_twice();
+        }
+        wr.not_before = now + injected_delay.unwrap_or_default();
+        sq.last_wr = Some(LastWr {
+            req_id,
+            fetched_at: now,
+        });
+        sq.pending.insert(serial, wr);
     }
 
-    /// Ends the pending requests that `pick` wants.
-    pub(in crate::efa) fn fail_requests(
+    /// Completes with `failure` each pending WR for which `is_affected` returns true.
+    pub(in crate::efa) fn fail_pending_wrs(
         &mut self,
-        pick: impl Fn(&Request) -> bool,
-        why: Failure,
+        is_affected: impl Fn(&SendWr) -> bool,
+        failure: Failure,
         adapter: &mut Adapter,
     ) {
-        let picked = self.sq.pending.iter().filter(|(_, request)| pick(request));
-        for serial in Vec::from_iter(picked.map(|(&serial, _)| serial)) {
-            self.retire(serial, Err(why), adapter);
+        let affected = self.sq.pending.iter().filter(|(_, wr)| is_affected(wr));
+        let serials: Vec<u64> = affected.map(|(&serial, _)| serial).collect();
+        for serial in serials {
+            self.retire(serial, Err(failure), adapter);
         }
     }
 
-    /// Ends a request, if it is still pending.
+    /// Completes the WR `serial`, if it is still pending. On an ordered QP, also schedules the next
+    /// WR to the same destination.
     pub(in crate::efa) fn retire(
         &mut self,
         serial: u64,
         result: Result<(), Failure>,
         adapter: &mut Adapter,
     ) {
-        let Some(request) = self.sq.pending.remove(&serial) else {
+        let Some(wr) = self.sq.pending.remove(&serial) else {
             return;
         };
-        adapter
-            .nic
-            .checker
-            .iter()
-            .for_each(|checker| checker.on_completion(self.request_id(serial)));
-        let (pending, now) = (&self.sq.pending, adapter.nic.host.now);
-        let on_its_path = |(_, other): &(&u64, &Request)| other.shares_path(&request);
-        if !self.reorders(adapter) {
-            if let Some((&serial, next)) = pending.range(serial..).find(on_its_path) {
-                let delay = next.not_before.saturating_sub(now);
-                adapter.nic.scheduler.schedule(
-                    WorkItem {
-                        qp_index: self.index,
-                        serial,
-                    },
-                    now,
-                    delay,
-                );
-            }
-        } else if result.is_ok() && pending.range(..serial).any(|older| on_its_path(&older)) {
-            adapter.nic.counters.add(Counter::REORDERED_WRS, 1);
+        let nic = &mut adapter.nic;
+        if let Some(checker) = &nic.checker {
+            checker.on_completion(wr.handle(serial));
         }
-        self.complete_send(
-            &request.descriptor.head,
-            request.packet.length,
-            result,
-            adapter,
-        );
+        if self.is_unordered(&nic.config) {
+            let mut older_wrs = self.sq.pending.range(..serial);
+            if result.is_ok() && older_wrs.any(|(_, older)| older.has_same_destination(&wr)) {
+                nic.counters.add(Counter::REORDERED_WRS, 1);
+            }
+        } else {
+            let mut later_wrs = self.sq.pending.range(serial..);
+            if let Some((&serial, next)) =
+                later_wrs.find(|(_, later)| later.has_same_destination(&wr))
+            {
+                let now = nic.host.now;
+                let item = WorkItem {
+                    qp_index: self.index,
+                    serial,
+                };
+                nic.scheduler
+                    .schedule(item, now, next.not_before.saturating_sub(now));
+            }
+        }
+        self.complete_send(&wr.wqe.head, wr.header.length, result, adapter);
     }
 
+    /// Counts and logs a send WR that has ended. Writes its CQE if the WR is signalled or has
+    /// failed.
     fn complete_send(
         &self,
-        descriptor: &TxWqe,
+        wqe: &TxWqe,
         length: u32,
         result: Result<(), Failure>,
         adapter: &mut Adapter,
     ) {
-        use CounterEvent::*;
         let Adapter { nic, cqs, .. } = adapter;
-        let operation = TxWqe::OP_TYPE.get(descriptor.ctrl) as u8;
-        let (kind, events) = match SendOpType::from_raw(operation) {
-            Some(SendOpType::Send) => Some((Counter::SENDS, [SendComp, SendCompErr])),
-            Some(SendOpType::RdmaRead) => Some((Counter::READS, [ReadComp, ReadCompErr])),
-            Some(SendOpType::RdmaWrite) => Some((Counter::WRITES, [WriteComp, WriteCompErr])),
+        // The WQE may be malformed, and its CQE then repeats the unknown operation.
+        let raw_op_type = TxWqe::OP_TYPE.get(wqe.ctrl) as u8;
+        let op_type = SendOpType::from_raw(raw_op_type);
+        let counters = match op_type {
+            Some(SendOpType::Send) => Some(Counter::SENDS),
+            Some(SendOpType::RdmaRead) => Some(Counter::READS),
+            Some(SendOpType::RdmaWrite) => Some(Counter::WRITES),
             _ => None,
-        }
-        .unzip();
+        };
         match result {
-            Ok(()) => nic.counters.count_successful_wr(kind, length),
-            Err(_) => nic.counters.count_failed_wr(kind),
+            Ok(()) => nic.counters.count_successful_wr(counters, length),
+            Err(_) => nic.counters.count_failed_wr(counters),
         }
-        let outcome = self.trace_outcome("request", descriptor.req_id_64(), result, &nic.host);
-        if outcome != CompStatus::Ok || descriptor.ctrl & TxWqe::COMP_REQ != 0 {
-            let entry = Cqe::new(
-                self.qpn,
+
+        let status = self.log_completion("request", wqe.req_id_64(), result, &nic.host);
+        if status != CompStatus::Ok || wqe.ctrl & TxWqe::COMP_REQ != 0 {
+            let mut cqe = Cqe::new(
+                self.qp_num,
                 QueueType::Send,
-                descriptor.req_id,
-                operation,
-                outcome,
+                wqe.req_id,
+                raw_op_type,
+                status,
             );
-            let id_high = if self.wide_ids {
-                descriptor.req_id_ex
-            } else {
-                [0; 3]
-            };
-            cqs.write(self.sq.sink, entry.with_req_id_ex(id_high), nic);
+            if self.sq.format.has_64_bit_req_ids {
+                cqe = cqe.with_req_id_ex(wqe.req_id_ex);
+            }
+            cqs.write_cqe(self.sq.sub_cq, cqe, nic);
         }
-        if let Some([done, failed]) = events {
-            self.count(if result.is_ok() { done } else { failed }, adapter);
-        }
+
+        let event = match (op_type, result) {
+            (Some(SendOpType::Send), Ok(())) => CounterEvent::SendComp,
+            (Some(SendOpType::Send), Err(_)) => CounterEvent::SendCompErr,
+            (Some(SendOpType::RdmaRead), Ok(())) => CounterEvent::ReadComp,
+            (Some(SendOpType::RdmaRead), Err(_)) => CounterEvent::ReadCompErr,
+            (Some(SendOpType::RdmaWrite), Ok(())) => CounterEvent::WriteComp,
+            (Some(SendOpType::RdmaWrite), Err(_)) => CounterEvent::WriteCompErr,
+            _ => return,
+        };
+        self.count_event(event, adapter);
     }
 }

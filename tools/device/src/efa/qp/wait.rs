@@ -1,40 +1,39 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 
-//! What a QP is waiting for.
+//! Reports what an EFA's QP is waiting for, to explain a run that hangs.
 
 use super::Qp;
-use crate::{check::QpAddress, efa::failure::Failure, nic::QpWait};
+use crate::{
+    efa::failure::Failure,
+    nic::{PendingSend, QpWait},
+};
 use ferry_abi::io::SendOpType;
 
 impl Qp {
+    /// Returns the QP's oldest pending send WR, or else its posted receives, if it has either.
     pub(in crate::efa) fn wait(&self) -> Option<QpWait> {
-        let qp = self.qpn.0.into();
-        let Some(request) = self.sq.pending.values().next() else {
-            let receives = self.rq.posted() as u32;
-            return (receives > 0).then_some(QpWait::Receives {
-                qp_num: qp,
-                count: receives,
-            });
+        let qp_num = self.qp_num.0.into();
+        let Some(wr) = self.sq.pending.values().next() else {
+            let count = self.rq.posted() as u32;
+            return (count > 0).then_some(QpWait::Receives { qp_num, count });
         };
-        let operation = match request.packet.operation {
+        let operation = match wr.header.op_type {
             SendOpType::RdmaRead => "a read",
             SendOpType::RdmaWrite => "a write",
             _ => "a send",
         };
-        let cause = match (request.silent_since, request.rnr_count) {
-            (Some(_), _) => Some("the peer does not answer".into()),
-            (None, 0) => None,
-            (None, _) => Some(Failure::NotReady.to_string()),
+        let cause = if wr.unanswered_since.is_some() {
+            Some("the peer does not answer".into())
+        } else if wr.rnr_retries_done > 0 {
+            Some(Failure::ReceiverNotReady.to_string())
+        } else {
+            None
         };
-        let peer = QpAddress {
-            gid: request.gid,
-            qp_num: request.packet.qpn.0.into(),
-        };
-        Some(QpWait::Send(crate::nic::PendingSend {
-            qp_num: qp,
+        Some(QpWait::Send(PendingSend {
+            qp_num,
             operation,
-            peer,
-            retries: request.rnr_count.into(),
+            peer: wr.destination(),
+            retries: wr.rnr_retries_done.into(),
             cause,
         }))
     }

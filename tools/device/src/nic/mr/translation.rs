@@ -20,8 +20,8 @@ pub(super) struct Translation {
     pub(super) pages: PageTable,
 }
 
-/// The pages of an on-demand MR that are present. A key is an address in the MR, divided by the page
-/// size. A value is a DMA address with the flags of [`MapPages`].
+/// The pages of an on-demand MR that are present. A key is an address in the MR, divided by the
+/// page size. A value is a DMA address with the flags of [`MapPages`].
 pub(super) type OnDemandPages = BTreeMap<u64, u64>;
 
 pub(super) enum PageTable {
