@@ -1,19 +1,21 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 
-//! Builds the library that virtiofsd needs for a path that is not UTF-8, which the program holds.
+//! Compiles `src/share/realpath.c`, which virtiofsd needs to serve a path that is not UTF-8.
+//! `src/share.rs` embeds the result.
 
-use std::{env, path::Path, process::Command};
+use std::{env, error::Error, path::Path, process::Command};
 
 const SOURCE: &str = "src/share/realpath.c";
 
-fn main() -> Result<(), Box<dyn std::error::Error>> {
+fn main() -> Result<(), Box<dyn Error>> {
     println!("cargo::rerun-if-changed={SOURCE}");
     let library = Path::new(&env::var("OUT_DIR")?).join("realpath.so");
-    let mut gcc = Command::new("gcc");
-    gcc.args(["-O2", "-shared", "-fPIC", "-s", SOURCE, "-o"])
-        .arg(library);
-    gcc.status()?
-        .success()
-        .then_some(())
-        .ok_or("gcc has failed".into())
+    let status = Command::new("gcc")
+        .args(["-O2", "-shared", "-fPIC", "-s", SOURCE, "-o"])
+        .arg(library)
+        .status()?;
+    if !status.success() {
+        return Err("gcc has failed".into());
+    }
+    Ok(())
 }

@@ -1,26 +1,52 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 
-//! Builds the library that `--check` preloads, which the program then holds.
+//! Compiles `preload/`, the library that `--check` loads into the guests' programs. `src/check.rs`
+//! embeds the result.
 
-use std::{env, fs, path::Path, process::Command};
+use std::{env, error::Error, fs, path::Path, process::Command};
 
-/// It names no C library and binds late, so that it loads under any glibc, and into any program.
-const FLAGS: &str = "-O2 -std=gnu17 -D_GNU_SOURCE -shared -fPIC -fvisibility=hidden -nostdlib -s \
-    -fno-omit-frame-pointer -fno-optimize-sibling-calls -fno-stack-protector -Wl,-z,lazy";
+const SOURCE_DIR: &str = "preload";
 
-fn main() -> Result<(), Box<dyn std::error::Error>> {
-    println!("cargo::rerun-if-changed=preload");
-    let mut sources = Vec::from_iter(fs::read_dir("preload")?.flatten().map(|entry| entry.path()));
-    sources.retain(|path| path.extension().is_some_and(|ending| ending == "c"));
+const GCC_FLAGS: &[&str] = &[
+    "-O2",
+    "-std=gnu17",
+    "-D_GNU_SOURCE",
+    "-shared",
+    "-fPIC",
+    "-fvisibility=hidden",
+    "-s",
+    // The library names no C library and binds its symbols lazily, so that it loads under any
+    // version of glibc, and into programs that do not use libibverbs.
+    "-nostdlib",
+    "-fno-stack-protector",
+    "-Wl,-z,lazy",
+    // Each wrapper finds its caller through its own stack frame.
+    "-fno-omit-frame-pointer",
+    "-fno-optimize-sibling-calls",
+];
+
+fn main() -> Result<(), Box<dyn Error>> {
+    println!("cargo::rerun-if-changed={SOURCE_DIR}");
+
+    let mut sources = Vec::new();
+    for entry in fs::read_dir(SOURCE_DIR)? {
+        let path = entry?.path();
+        if path.extension().is_some_and(|extension| extension == "c") {
+            sources.push(path);
+        }
+    }
+    // A fixed order makes the build reproducible.
     sources.sort();
+
     let library = Path::new(&env::var("OUT_DIR")?).join("preload.so");
-    let mut gcc = Command::new("gcc");
-    gcc.args(FLAGS.split_whitespace())
+    let status = Command::new("gcc")
+        .args(GCC_FLAGS)
         .arg("-o")
         .arg(library)
-        .args(sources);
-    gcc.status()?
-        .success()
-        .then_some(())
-        .ok_or("gcc has failed".into())
+        .args(sources)
+        .status()?;
+    if !status.success() {
+        return Err("gcc has failed".into());
+    }
+    Ok(())
 }

@@ -1,28 +1,32 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 
-//! The kinds of `--check`, as the user names them.
+//! The names of the kinds of check, which `--check=KIND` and suppression files use.
 
 use ferry_device::Check;
 
+/// Returns the text of `--check=help`.
 pub(crate) fn help() -> String {
-    Check::ALL
-        .iter()
-        .flat_map(|(_, name, text)| [format!("{name:16}"), format!("{text}\n")])
-        .collect()
+    let mut text = String::new();
+    for (_, name, description) in Check::ALL {
+        text += &format!("{name:16}{description}\n");
+    }
+    text
 }
 
-/// The kinds that a word names: one, or `all`.
-pub(crate) fn kinds(word: &str) -> Result<Vec<Check>, String> {
-    let name = word.trim().to_lowercase().replace('_', "-");
-    let named = Check::ALL
-        .iter()
-        .filter(|(_, its, _)| *its == name || name == "all");
-    Some(Vec::from_iter(named.map(|&(check, ..)| check)))
-        .filter(|found| !found.is_empty())
-        .ok_or_else(|| {
-            format!(
-                "there is no check '{}'; --check=help lists them",
-                word.escape_debug()
-            )
-        })
+/// Parses the name of one kind, or `all`. Case does not matter, and `_` stands for `-`.
+pub(crate) fn parse_kinds(text: &str) -> Result<Vec<Check>, String> {
+    let wanted = text.trim().to_lowercase().replace('_', "-");
+    let mut kinds = Vec::new();
+    for (kind, name, _) in Check::ALL {
+        if wanted == name || wanted == "all" {
+            kinds.push(kind);
+        }
+    }
+    if kinds.is_empty() {
+        let text = text.escape_debug();
+        return Err(format!(
+            "there is no check '{text}'; --check=help lists them"
+        ));
+    }
+    Ok(kinds)
 }

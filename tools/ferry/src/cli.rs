@@ -1,30 +1,39 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 
-//! The command line.
+//! The command line: its subcommands, and the checks that clap cannot make by itself.
+//!
+//! clap turns the doc comments of subcommands and options into `--help` and the man pages. Hidden
+//! subcommands are for the Makefile, the scripts and Ferry's own child processes.
 
 mod cluster;
+mod device;
 mod guests;
 mod model;
 mod run;
+mod setup;
 mod values;
 
 pub(crate) use cluster::ClusterOptions;
-pub(crate) use guests::{Accel, GuestOptions, KernelOptions, RootOptions};
-pub(crate) use model::ModelOptions;
-pub(crate) use run::{NameOptions, OnOptions, RunOptions, UpOptions, shell};
-pub(crate) use values::Format;
+pub(crate) use device::{CtlAction, CtlOptions, DeviceOptions};
+pub(crate) use guests::{Accel, GuestOptions};
+pub(crate) use model::ModelSetup;
+pub(crate) use run::{NameOptions, OnOptions, RunOptions, UpOptions, interactive_shell};
+pub(crate) use setup::{
+    CacheAction, ExecOptions, GdbOptions, ModuleOptions, PrepareOptions, TestKernelOptions,
+    ToolchainOptions,
+};
+pub(crate) use values::{ReportFile, ReportFormat};
 
-use clap::{Args, Parser, Subcommand, error::ErrorKind};
-use ferry_device::Fault;
+use clap::{Parser, Subcommand, error::ErrorKind};
 use ferry_guest::ALIASES;
 use ferry_protocol::wire::INIT_VARIABLE;
 use ferry_setup::prepare::Place;
-use model::offer_help;
 use std::{
+    env,
     ffi::OsString,
     path::{Path, PathBuf},
 };
-use values::{directory, guest_port};
+use values::GuestPort;
 
 /// Runs RDMA programs in QEMU guests, on an emulated AWS Elastic Fabric Adapter or RoCE device.
 #[derive(Parser)]
@@ -36,38 +45,38 @@ pub(crate) struct Cli {
 
 #[derive(Subcommand)]
 pub(crate) enum Command {
-    /// Boot guests and run COMMAND in each; without one, a shell on the first
+    /// Boot guests and run COMMAND in each, or without COMMAND open a shell in the first guest
     Run(RunOptions),
-    /// Boot guests that stay, for `ferry on`
+    /// Boot a cluster of guests and leave it running, for `ferry on`
     Up(UpOptions),
-    /// Run COMMAND in one of the guests that `ferry up` has booted
+    /// Run COMMAND in one guest of the cluster that `ferry up` has booted
     On(OnOptions),
-    /// End the guests that `ferry up` has booted
+    /// Shut down the cluster that `ferry up` has booted
     Down(NameOptions),
-    /// Serve emulated NICs to QEMUs of your own, and print their arguments
+    /// Serve emulated NICs to your own QEMU processes, and print the QEMU arguments to use
     Device(DeviceOptions),
     /// Show a running device's counters and objects, or inject a fault; works in a guest too
     Ctl(CtlOptions),
-    /// Run COMMAND on the host among the guests' files, to build a program for them
+    /// Run COMMAND on the host in the guests' root file system, to build a program for the guests
     Exec(ExecOptions),
     /// Build a kernel module for the guests, in C or in Rust on the rdma crate, and print its path
     Module(ModuleOptions),
     /// Attach gdb to the kernel of a running guest
     Gdb(GdbOptions),
-    /// List what is in the cache, or clean it
+    /// List the contents of Ferry's cache, or clean it
     Cache {
         #[command(subcommand)]
         action: Option<CacheAction>,
     },
-    /// Say what this host lacks, and how to fix it
+    /// Check that this host can run Ferry, and print how to fix what is missing
     Doctor,
-    /// Write a bundle into a new directory
+    /// Write a bundle, a relocatable installation of Ferry, into a new directory
     #[command(hide = true)]
     Bundle { dir: PathBuf },
-    /// Print where something is in the cache, and make it if it is missing
+    /// Print the path of an item in the cache, and build the item if it is missing
     #[command(hide = true)]
     Path { place: Place },
-    /// Run COMMAND in the toolchain, with the checkout at /src
+    /// Run COMMAND in the build container, with the checkout at /src
     #[command(hide = true)]
     Toolchain(ToolchainOptions),
     /// Run COMMAND in the sandbox that FILE describes
@@ -77,242 +86,108 @@ pub(crate) enum Command {
         #[arg(last = true)]
         command: Vec<OsString>,
     },
-    /// What --version does
+    /// Print the versions of Ferry and of the packages that it uses, as --version does
     #[command(hide = true)]
     Version,
-    /// Build a guest kernel and the modules for it, unless they are up to date
+    /// Build a guest kernel and its modules, unless they are up to date
     #[command(hide = true)]
     Prepare(PrepareOptions),
-    /// Wait for the end of standard input, as a child for `ferry doctor` to examine
+    /// Build one of the kernels that only the slow tests boot, in build/kernels/NAME
+    #[command(hide = true)]
+    TestKernel(TestKernelOptions),
+    /// Wait for the end of standard input; `ferry doctor` needs a child process to examine
     #[command(hide = true)]
     Idle,
+    /// Run as a guest's process 1
     #[command(hide = true)]
     Init,
+    /// Run as a guest's agent, which init starts
     #[command(hide = true)]
     Agent,
+    /// Run a shell command in another guest
     #[command(hide = true)]
     Rsh {
         host: String,
         #[arg(required = true, trailing_var_arg = true, allow_hyphen_values = true)]
         command: Vec<OsString>,
     },
-    /// Return once every guest has called this
+    /// Wait until every guest has called this command
     #[command(hide = true)]
     Barrier,
-    /// Wait until something listens at a guest's port, by TCP or RDMA CM, and then run COMMAND
+    /// Wait until a guest listens on a TCP or RDMA CM port, and then run COMMAND
     #[command(hide = true)]
     Wait {
-        #[arg(value_name = "[GUEST:]PORT", value_parser = guest_port)]
-        place: (String, u16),
+        #[arg(value_name = "[GUEST:]PORT", value_parser = values::guest_port)]
+        server: GuestPort,
         #[arg(trailing_var_arg = true, allow_hyphen_values = true)]
         command: Vec<OsString>,
     },
 }
 
-#[derive(Args)]
-pub(crate) struct ModuleOptions {
-    #[command(flatten)]
-    pub(crate) kernel: KernelOptions,
-    /// Where the module and its objects go [default: DIRECTORY/build]
-    #[arg(long, value_name = "DIR")]
-    pub(crate) output: Option<PathBuf>,
-    /// Holds the module's sources, and its Kbuild or Makefile
-    #[arg(default_value = ".", value_parser = directory)]
-    pub(crate) directory: PathBuf,
-    /// For make, such as W=1 or clean
-    #[arg(last = true)]
-    pub(crate) arguments: Vec<OsString>,
-}
-
-#[derive(Args)]
-pub(crate) struct ExecOptions {
-    #[command(flatten)]
-    pub(crate) root: RootOptions,
-    /// Runs in the current directory, and can write only there and in /tmp [default: bash]
-    #[arg(last = true)]
-    pub(crate) command: Vec<OsString>,
-}
-
-#[derive(Args)]
-pub(crate) struct ToolchainOptions {
-    /// Use the guests' compilers and libraries instead
-    #[arg(long)]
-    pub(crate) guest_root: bool,
-    /// Add a Debian package to those
-    #[arg(long = "package", value_name = "NAME", requires = "guest_root")]
-    pub(crate) packages: Vec<String>,
-    /// Give it no network, and none of the host's settings for one
-    #[arg(long)]
-    pub(crate) offline: bool,
-    /// Show a path of the host's
-    #[arg(long, num_args = 2, value_names = ["FROM", "TO"])]
-    pub(crate) read_only: Vec<PathBuf>,
-    /// The same for one that it may change
-    #[arg(long, num_args = 2, value_names = ["FROM", "TO"])]
-    pub(crate) writable: Vec<PathBuf>,
-    /// Where it starts [default: /src]
-    #[arg(long, value_name = "DIR")]
-    pub(crate) directory: Option<PathBuf>,
-    #[arg(last = true)]
-    pub(crate) command: Vec<OsString>,
-}
-
-#[derive(Args)]
-pub(crate) struct GdbOptions {
-    /// The guest to attach to
-    #[arg(long, value_name = "N", default_value = "0")]
-    pub(crate) guest: usize,
-    /// The process of 'ferry run'; needed only while several run
-    #[arg(long)]
-    pub(crate) pid: Option<u32>,
-    /// For gdb
-    #[arg(last = true)]
-    pub(crate) arguments: Vec<OsString>,
-}
-
-#[derive(Subcommand)]
-pub(crate) enum CacheAction {
-    /// Remove what this ferry does not use
-    Clean {
-        /// Remove the rest too
-        #[arg(long)]
-        all: bool,
-    },
-}
-
-#[derive(Args)]
-pub(crate) struct DeviceOptions {
-    #[command(flatten)]
-    pub(crate) cluster: ClusterOptions,
-    #[command(flatten)]
-    pub(crate) model: ModelOptions,
-    /// Serve the run that owns this directory, until standard input ends.
-    #[arg(long, hide = true)]
-    pub(crate) run_dir: Option<PathBuf>,
-    /// That run's checks.
-    #[arg(long = "run-check", hide = true, requires = "run_dir")]
-    checks: Vec<String>,
-}
-
-#[derive(Args)]
-pub(crate) struct CtlOptions {
-    /// The device's control socket; needed only while several run
-    #[arg(long, value_name = "PATH", global = true)]
-    pub(crate) socket: Option<PathBuf>,
-    #[command(subcommand)]
-    pub(crate) action: Action,
-}
-
-#[derive(Subcommand)]
-pub(crate) enum Action {
-    /// Print counters as 'guestN NAME VALUE'
-    Counters {
-        /// Only this guest's
-        #[arg(long, value_name = "N")]
-        guest: Option<usize>,
-        /// Only these
-        names: Vec<String>,
-    },
-    /// Print live objects as 'guestN KIND ID KEY=VALUE...'
-    Objects {
-        /// Only this guest's
-        #[arg(long, value_name = "N")]
-        guest: Option<usize>,
-        /// Print only how many there are, as 'guestN KIND COUNT'
-        #[arg(long)]
-        count: bool,
-    },
-    /// Inject faults; 'help' lists them
-    Fault {
-        #[arg(value_name = "SPEC", required = true)]
-        specs: Vec<String>,
-    },
-    /// End the device's process at once, under its guests
-    Kill,
-}
-
-#[derive(Args)]
-pub(crate) struct PrepareOptions {
-    #[command(flatten)]
-    pub(crate) kernel: KernelOptions,
-    /// The module that the guests will need.
-    #[arg(long, default_value = "ferry", value_parser = ["ferry", "efa", "siw"])]
-    pub(crate) driver: String,
-    /// Only unpack the kernel's whole source, and print its path.
-    #[arg(long)]
-    pub(crate) source: bool,
-    /// Also build the module with its KUnit suites.
-    #[arg(long)]
-    pub(crate) kunit: bool,
-    /// Also write rust-project.json.
-    #[arg(long)]
-    pub(crate) rust_analyzer: bool,
-    /// Print the path of the kernel's tree.
-    #[arg(long)]
-    pub(crate) print: bool,
-    /// Instead of building the modules, run make in the kernel's tree with these arguments.
-    #[arg(last = true)]
-    pub(crate) kbuild: Vec<String>,
-}
-
-/// The gist of one of clap's errors, on one line.
+/// Reduces one of clap's error messages to one line, without the usage text.
 fn one_line(error: &clap::Error) -> String {
     let text = error.render().to_string();
-    let wanted = text
+    let lines: Vec<&str> = text
         .lines()
         .map(str::trim)
-        .take_while(|line| !line.starts_with("Usage:"));
-    let parts: Vec<&str> = wanted
+        .take_while(|line| !line.starts_with("Usage:"))
         .filter(|line| !line.is_empty() && !line.starts_with("For more"))
         .collect();
-    parts
+    lines
         .join(" ")
         .trim_start_matches("error: ")
         .replace(" tip: ", "; ")
 }
 
-/// Reads the command line. The error is one line.
+/// Returns the process's arguments, with an alias such as `ferry-rsh` expanded to `ferry rsh`.
+fn arguments() -> Vec<OsString> {
+    let mut arguments: Vec<OsString> = env::args_os().collect();
+    let program = arguments.first().cloned().unwrap_or_default();
+    let alias = ALIASES
+        .into_iter()
+        .find(|alias| Path::new(&program).ends_with(alias.name));
+    if let Some(alias) = alias {
+        arguments.splice(..1, ["ferry".into(), alias.subcommand.into()]);
+    }
+    arguments
+}
+
+/// Recognises the command lines that must not go through clap.
+fn parse_without_clap(arguments: &[OsString]) -> Option<Command> {
+    // Init's arguments are arbitrary: the kernel passes it every boot parameter that it does not
+    // know.
+    if rustix::process::getpid().is_init() && env::var_os(INIT_VARIABLE).is_some() {
+        return Some(Command::Init);
+    }
+    match arguments {
+        // On an emulated CPU, setting clap up would be a noticeable part of a boot.
+        [_, subcommand] if subcommand == "agent" => Some(Command::Agent),
+        // clap would print only Ferry's own version, as it does for -V.
+        [_, option, ..] if option == "--version" => Some(Command::Version),
+        _ => None,
+    }
+}
+
+/// Parses and validates the command line. An error is one line. A request for help prints the help
+/// and exits the process.
 pub(crate) fn parse() -> Result<Command, String> {
-    let mut words: Vec<OsString> = std::env::args_os().collect();
-    let is_called = |alias| {
-        words
-            .first()
-            .is_some_and(|name| Path::new(name).ends_with(alias))
-    };
-    if let Some((_, subcommand)) = ALIASES.into_iter().find(|&(alias, _)| is_called(alias)) {
-        words.splice(..1, ["ferry".into(), subcommand.into()]);
+    let arguments = arguments();
+    if let Some(command) = parse_without_clap(&arguments) {
+        return Ok(command);
     }
-    // The kernel hands init each word of its command line that it does not know itself.
-    if rustix::process::getpid().is_init() && std::env::var_os(INIT_VARIABLE).is_some() {
-        return Ok(Command::Init);
-    }
-    // Setting clap up takes an emulated CPU a noticeable part of a boot.
-    if words.get(1..).is_some_and(|rest| rest == ["agent"]) {
-        return Ok(Command::Agent);
-    }
-    // clap prints Ferry's own version for -V. The long option adds those of the parts in use.
-    if words.get(1).is_some_and(|word| word == "--version") {
-        return Ok(Command::Version);
-    }
-    let mut command = match Cli::try_parse_from(words) {
+    let mut command = match Cli::try_parse_from(arguments) {
         Ok(cli) => cli.command,
-        Err(error) if error.kind() == ErrorKind::DisplayHelpOnMissingArgumentOrSubcommand => {
-            error.exit()
+        Err(help) if help.kind() == ErrorKind::DisplayHelpOnMissingArgumentOrSubcommand => {
+            help.exit()
         }
         Err(error) if error.use_stderr() => return Err(one_line(&error)),
         Err(help) => help.exit(),
     };
     match &mut command {
-        Command::Run(options) => options.check()?,
-        Command::Up(options) => options.guests.check()?,
-        Command::Device(options) => {
-            options.model.set_checks(&options.checks)?;
-            options.model.parse(&options.cluster)?;
-        }
-        Command::Ctl(CtlOptions {
-            action: Action::Fault { specs },
-            ..
-        }) => offer_help(specs, Fault::help),
+        Command::Run(options) => options.validate()?,
+        Command::Up(options) => options.guests.validate()?,
+        Command::Device(options) => options.validate()?,
+        Command::Ctl(options) => options.exit_if_help_requested(),
         _ => {}
     }
     Ok(command)

@@ -1,16 +1,20 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 
-//! Confines a program to the files of its run, by means that need no privilege and no namespace.
+//! Confines QEMU and virtiofsd to the files of their run, in case a guest takes one of them over.
+//!
+//! Nothing here needs privileges or namespaces. Between fork and exec, the child drops its
+//! [`capabilities`], enforces a Landlock ruleset ([`paths`]), and loads a seccomp filter for what
+//! Landlock does not cover ([`syscalls`]).
 
-mod capabilities;
+pub(crate) mod capabilities;
+mod filter;
 mod paths;
 mod syscalls;
 #[cfg(test)]
 pub(crate) mod tests;
 
-pub(crate) use capabilities::{held, to_read_any};
+pub(crate) use filter::{Filter, argument_has_bits, argument_masked_eq};
 pub(crate) use paths::{RENAME_ABI, SOCKET_ABI, landlock_abi};
-pub(crate) use syscalls::{Filter, has_bits};
 
 use anyhow::{Context, Result};
 use rustix::{
@@ -30,73 +34,77 @@ use std::{
     process::Command,
 };
 
-/// The lowest descriptor that is not a standard stream.
-const FIRST_FREE_DESCRIPTOR: i32 = 3;
+/// The lowest file descriptor that is not a standard stream.
+const FIRST_OTHER_FD: i32 = 3;
 
-/// What a program may do. By default that is nothing outside its own memory.
+/// What a confined program may do. The default allows nothing outside the program's own memory.
 #[derive(Default)]
 pub(crate) struct Confinement {
-    /// The files and trees that it may read and execute.
+    /// The files and directory trees that the program may read and execute.
     pub(crate) readable: Vec<PathBuf>,
-    /// Those that it may also change.
+    /// The files and directory trees that the program may also change.
     pub(crate) writable: Vec<PathBuf>,
     pub(crate) role: Role,
-    /// The capabilities that root's program keeps, as far as root has them. By default it keeps
-    /// none, or one to read with if a readable path is private to another user.
+    /// The capabilities that the program keeps, as far as this process has them.
+    ///
+    /// With `None` the program keeps none, unless a path in `readable` is private to another user.
+    /// In that case it keeps the capability to read any file.
     pub(crate) capabilities: Option<CapabilitySet>,
-    /// Is added to its niceness.
+    /// The amount to add to the program's nice value.
     pub(crate) niceness: i32,
-    /// The only descriptors that it gets beside its standard streams.
+    /// The only file descriptors that the program gets besides its standard streams.
     inherited: Vec<OwnedFd>,
 }
 
-/// What a program needs beyond opening files.
+/// Selects the system calls that a program may make besides opening files.
 #[derive(Clone, Copy, Default, PartialEq)]
 pub(crate) enum Role {
+    /// The program needs nothing more. QEMU has this role.
     #[default]
     Plain,
-    /// It looks names up with `openat2`, which keeps a lookup below its directory.
+    /// The program may call `openat2`, with which virtiofsd keeps a lookup inside its directory.
     ReadOnlyFileServer,
-    /// It sets modes and times, and moves files between directories.
+    /// The program may set modes and times, and move files between directories.
     FileServer,
 }
 
 impl Confinement {
-    /// Passes an open file on, and returns the path by which the program can open it again.
+    /// Passes an open file to the program, and returns the path by which the program can open it.
     pub(crate) fn inherit(&mut self, file: impl AsFd) -> io::Result<String> {
-        let copy = fcntl_dupfd_cloexec(file, FIRST_FREE_DESCRIPTOR)?;
+        let copy = fcntl_dupfd_cloexec(file, FIRST_OTHER_FD)?;
         let path = format!("/proc/self/fd/{}", copy.as_raw_fd());
         self.inherited.push(copy);
         Ok(path)
     }
 
-    /// The same for a file that the program may read.
+    /// Opens `path`, allows the program to read it, and passes it on as [`Self::inherit`] does.
     pub(crate) fn inherit_readable(&mut self, path: &Path) -> Result<String> {
         let file = File::open(path).with_context(|| format!("cannot open {}", path.display()))?;
         self.readable.push(path.into());
         Ok(self.inherit(file)?)
     }
 
-    /// Has `command` start confined, with only the variables that have been set on it. The kernel
-    /// kills the program when the thread that has spawned it ends.
+    /// Makes `command` start confined, with only the environment variables that were set on it.
+    ///
+    /// The kernel kills the program when the *thread* that spawns it exits.
     #[expect(unsafe_code)]
-    pub(crate) fn apply(mut self, command: &mut Command) -> Result<()> {
-        keep_only_own_variables(command);
-        let abi = paths::usable_abi(landlock_abi(), self.role == Role::FileServer);
+    pub(crate) fn apply(self, command: &mut Command) -> Result<()> {
+        clear_inherited_environment(command);
+        let abi = paths::usable_abi(landlock_abi(), self.role);
         let ruleset = paths::ruleset(abi, &self.readable, &self.writable)?;
-        if !capabilities::are_readable_without(&self.readable) {
-            self.capabilities = Some(self.capabilities.unwrap_or(to_read_any()));
-        }
+        let kept_capabilities = self.kept_capabilities();
         let parent = getpid();
         let confine = move || {
-            // A niceness that cannot be had only costs speed.
+            // Failing to change the nice value only costs speed.
             let _ = rustix::process::nice(self.niceness);
-            self.close_other_descriptors()?;
+            self.pass_only_inherited_fds()?;
             set_no_new_privs(true)?;
-            capabilities::keep_only(self.capabilities)?;
-            die_with(parent)?;
-            paths::enforce(ruleset.as_ref())?;
-            syscalls::enforce(self.role, abi >= paths::TRUNCATE_ABI)
+            capabilities::keep_only(kept_capabilities)?;
+            die_with_parent(parent)?;
+            if let Some(ruleset) = &ruleset {
+                paths::enforce(ruleset)?;
+            }
+            syscalls::enforce(self.role, abi)
         };
         // SAFETY: Between fork and exec the closure makes system calls and allocates. It takes no
         // lock but malloc's, which glibc's fork leaves usable in the child.
@@ -104,42 +112,45 @@ impl Confinement {
         Ok(())
     }
 
-    /// Ferry's own descriptors close at exec anyway, but its caller may have left it others.
+    /// Resolves the default of [`Self::capabilities`].
+    fn kept_capabilities(&self) -> CapabilitySet {
+        match self.capabilities {
+            Some(requested) => requested,
+            None if capabilities::can_read_without_any(&self.readable) => CapabilitySet::empty(),
+            None => capabilities::to_read_any_file(),
+        }
+    }
+
+    /// Marks every descriptor close-on-exec, except for the standard streams and `inherited`.
+    /// Ferry's own descriptors are marked already, but its caller may have left it others.
     #[expect(unsafe_code)]
-    fn close_other_descriptors(&self) -> io::Result<()> {
+    fn pass_only_inherited_fds(&self) -> io::Result<()> {
         let flags = libc::CLOSE_RANGE_CLOEXEC;
-        // SAFETY: The call takes no pointer, and with this flag closes nothing before exec. Where
-        // a container refuses it, the program only keeps what Ferry's caller has passed on.
-        unsafe {
-            libc::syscall(
-                libc::SYS_close_range,
-                FIRST_FREE_DESCRIPTOR,
-                u32::MAX,
-                flags,
-            )
-        };
-        for file in &self.inherited {
-            fcntl_setfd(file, FdFlags::empty())?;
+        // A container may refuse this call. The program then keeps what Ferry's caller passed on.
+        // SAFETY: The call takes no pointer, and with this flag it closes nothing before exec.
+        unsafe { libc::syscall(libc::SYS_close_range, FIRST_OTHER_FD, u32::MAX, flags) };
+        for fd in &self.inherited {
+            fcntl_setfd(fd, FdFlags::empty())?;
         }
         Ok(())
     }
 }
 
-/// The user's environment may hold secrets, and settings for the host's libraries.
-fn keep_only_own_variables(command: &mut Command) {
-    let own = command
+/// Leaves `command` only the variables that were set on it. The user's environment may hold
+/// secrets, and settings that are meant for the host's libraries.
+fn clear_inherited_environment(command: &mut Command) {
+    let explicit: Vec<(OsString, OsString)> = command
         .get_envs()
-        .filter_map(|(name, value)| Some((name.into(), value?.into())));
-    let own: Vec<(OsString, OsString)> = own.collect();
-    command.env_clear().envs(own);
+        .filter_map(|(name, value)| Some((name.into(), value?.into())))
+        .collect();
+    command.env_clear().envs(explicit);
 }
 
-fn die_with(parent: Pid) -> io::Result<()> {
+/// Asks for `SIGKILL` when the parent exits, and fails if `parent` has exited already.
+fn die_with_parent(parent: Pid) -> io::Result<()> {
     set_parent_process_death_signal(Some(Signal::KILL))?;
-    // No signal comes for a parent that has ended already.
-    if getppid() == Some(parent) {
-        Ok(())
-    } else {
-        Err(Errno::SRCH.into())
+    if getppid() != Some(parent) {
+        return Err(Errno::SRCH.into());
     }
+    Ok(())
 }

@@ -1,51 +1,89 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 
-//! The guests' CPUs: the host's own under KVM, and else emulated ones.
+//! The guests' CPUs: whether the host offers KVM, and what QEMU emulates without it.
 
+use procfs::{CpuInfo, Current};
 use std::{
-    fs::{self, File},
+    fs::File,
     thread,
     time::{Duration, Instant},
 };
 
-/// x86-64-v3, which some of Debian's libraries take for granted, and a source of randomness.
-/// Emulating more would only make programs choose slower instructions.
-pub(crate) const EMULATED: &str = "qemu64,+pdpe1gb,+popcnt,+ssse3,+sse4.1,+sse4.2,+xsave,+xsaveopt,+avx,\
-    +avx2,+bmi1,+bmi2,+f16c,+fma,+abm,+movbe,+rdrand";
+/// QEMU's `-cpu` for emulation: x86-64-v3, which some of Debian's libraries assume, and RDRAND.
+/// With more features, programs would only choose instructions that are slower to emulate.
+pub(crate) const EMULATED_MODEL: &str = "qemu64,+pdpe1gb,+popcnt,+ssse3,+sse4.1,+sse4.2,+xsave,\
+    +xsaveopt,+avx,+avx2,+bmi1,+bmi2,+f16c,+fma,+abm,+movbe,+rdrand";
 
 pub(crate) const KVM_DEVICE: &str = "/dev/kvm";
 
-/// `/dev/kvm` can open on a host where no guest would boot, so the CPU has to say so too.
-pub(crate) fn has_kvm() -> bool {
-    let flags = fs::read_to_string("/proc/cpuinfo").unwrap_or_default();
-    flags
-        .split_whitespace()
-        .any(|flag| flag == "vmx" || flag == "svm")
-        && File::options()
-            .read(true)
-            .write(true)
-            .open(KVM_DEVICE)
-            .is_ok()
+/// What runs the guests' CPUs.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Accelerator {
+    Kvm,
+    /// QEMU's emulation.
+    Tcg,
 }
 
-/// The time and the time-stamp counter, from the least disturbed of a few readings.
-fn sample() -> (Instant, u64) {
-    let read = || {
-        let before = Instant::now();
-        // SAFETY: Every x86-64 CPU has the instruction, and it touches no memory.
-        #[expect(unsafe_code)]
-        let ticks = unsafe { std::arch::x86_64::_rdtsc() };
-        (before.elapsed(), before, ticks)
+fn has_virtualization_flag() -> bool {
+    let Ok(cpu_info) = CpuInfo::current() else {
+        return false;
     };
-    let (_, time, ticks) = (0..4).fold(read(), |best, _| best.min(read()));
-    (time, ticks)
+    let flags = cpu_info.flags(0).unwrap_or_default();
+    flags.contains(&"vmx") || flags.contains(&"svm")
 }
 
-/// The rate of the host's time-stamp counter, which is also an emulated CPU's. A guest that
-/// measures it for itself is misled whenever the host is busy.
+/// Returns whether this user can run guests under KVM. On some hosts `/dev/kvm` opens although no
+/// guest would boot, so the CPU's flags are checked too.
+pub(crate) fn has_kvm() -> bool {
+    if !has_virtualization_flag() {
+        return false;
+    }
+    let device = File::options().read(true).write(true).open(KVM_DEVICE);
+    device.is_ok()
+}
+
+/// The time-stamp counter and the clock, read together.
+struct TscSample {
+    time: Instant,
+    ticks: u64,
+    /// How long the reading took. A long one was interrupted, and is inaccurate.
+    latency: Duration,
+}
+
+impl TscSample {
+    #[expect(unsafe_code)]
+    fn read() -> Self {
+        let time = Instant::now();
+        // SAFETY: Every x86-64 CPU has RDTSC, and the instruction touches no memory.
+        let ticks = unsafe { std::arch::x86_64::_rdtsc() };
+        let latency = time.elapsed();
+        Self {
+            time,
+            ticks,
+            latency,
+        }
+    }
+
+    /// Returns the quickest of five readings.
+    fn read_accurately() -> Self {
+        let mut best = Self::read();
+        for _ in 0..4 {
+            let sample = Self::read();
+            if sample.latency < best.latency {
+                best = sample;
+            }
+        }
+        best
+    }
+}
+
+/// Measures the frequency of the host's time-stamp counter, which an emulated CPU shares. A guest
+/// that calibrated the counter itself would get it wrong whenever the host is busy.
 pub(crate) fn tsc_khz() -> u64 {
-    let (start, first) = sample();
+    let first = TscSample::read_accurately();
     thread::sleep(Duration::from_millis(10));
-    let (end, last) = sample();
-    (last.wrapping_sub(first) as f64 / (end - start).as_secs_f64() / 1000.0) as u64
+    let last = TscSample::read_accurately();
+    let ticks = last.ticks.wrapping_sub(first.ticks);
+    let seconds = (last.time - first.time).as_secs_f64();
+    (ticks as f64 / seconds / 1000.0) as u64
 }

@@ -1,43 +1,38 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 
-//! `ferry ctl`: the client of the device's control socket.
+//! `ferry ctl`: shows a running device's counters and objects, and injects faults. It is a client
+//! of the device server's control socket, and works both on the host and in a guest.
 
-use crate::cli::{Action, CtlOptions};
+use crate::cli::{CtlAction, CtlOptions};
 use anyhow::{Context, Result, bail};
 use ferry_protocol::{
     Stream,
-    control::{self, Question, ask, connect},
+    control::{self, Action, Question},
     run_dir, wire,
 };
-use std::fs::File;
+use std::{fs::File, io::ErrorKind};
 
-fn question(action: Action) -> Question {
+fn to_question(action: CtlAction) -> Question {
     Question::User(match action {
-        Action::Counters { guest, names } => control::Action::Counters { guest, names },
-        Action::Objects { guest, count } => control::Action::Objects { guest, count },
-        Action::Fault { specs } => control::Action::Fault { specs },
-        Action::Kill => control::Action::Kill,
+        CtlAction::Counters { guest, names } => Action::Counters { guest, names },
+        CtlAction::Objects { guest, count } => Action::Objects { guest, count },
+        CtlAction::Fault { specs } => Action::Fault { specs },
+        CtlAction::Kill => Action::Kill,
     })
 }
 
-fn find_device() -> Result<File> {
+/// Connects to this guest's device server, or on the host to the only one that is running.
+fn connect_to_default_device() -> Result<File> {
     if ferry_guest::is_guest() {
         return ferry_guest::open_port(wire::CONTROL_PORT)
             .context("this run has no emulated device");
     }
-    let mut sockets = run_dir::live()?;
-    sockets
-        .iter_mut()
-        .for_each(|dir| dir.push(run_dir::CONTROL_SOCKET));
-    sockets.retain(|socket| socket.exists());
+    let sockets = run_dir::find_sockets(run_dir::CONTROL_SOCKET)?;
     match sockets.as_slice() {
         [] => bail!("no emulated device is running"),
-        [socket] => connect(socket),
+        [socket] => control::connect(socket),
         several => {
-            let paths: Vec<_> = several
-                .iter()
-                .map(|socket| socket.to_string_lossy())
-                .collect();
+            let paths: Vec<_> = several.iter().map(|path| path.to_string_lossy()).collect();
             bail!(
                 "several devices are running; give --socket one of: {}",
                 paths.join(" ")
@@ -47,12 +42,14 @@ fn find_device() -> Result<File> {
 }
 
 pub(crate) fn ctl(options: CtlOptions) -> Result<()> {
-    let channel = options
-        .socket
-        .map_or_else(find_device, |socket| connect(&socket))?;
-    let text = ask(&channel, question(options.action))?;
+    let channel = match &options.socket {
+        Some(socket) => control::connect(socket)?,
+        None => connect_to_default_device()?,
+    };
+    let text = control::ask(&channel, to_question(options.action))?;
     match Stream::Out.write(text.as_bytes()) {
-        Err(why) if why.kind() != std::io::ErrorKind::BrokenPipe => Err(why.into()),
-        _ => Ok(()),
+        // A reader such as `head` may stop early.
+        Err(error) if error.kind() == ErrorKind::BrokenPipe => Ok(()),
+        result => Ok(result?),
     }
 }

@@ -1,33 +1,43 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 
-//! `ferry device`: the server's process, for a run or for the user's own QEMUs.
+//! `ferry device`: the process that serves the emulated NICs to QEMU over vfio-user.
+//!
+//! `ferry run` starts this process for its guests. A user can also start it for QEMUs of their own.
+//! The server itself is the crate `ferry-server`.
 
-use crate::{cli::DeviceOptions, limits, pci};
+use crate::{
+    cli::{ClusterOptions, DeviceOptions, ModelSetup},
+    limits,
+    pci::{self, NicWiring},
+    qemu_options::QemuOptions,
+};
 use anyhow::{Result, bail};
-use ferry_protocol::{Stream, run_dir::RunDir};
+use ferry_protocol::{FAILED, Stream, run_dir::RunDir};
 use ferry_server::{Settings, recording};
 use signal_hook::{consts::TERM_SIGNALS, iterator::Signals};
 use std::{
     fs::File,
     io::{self, Write},
+    panic,
     path::Path,
-    thread,
+    process, thread,
 };
 
-/// Starts to serve the sockets in `dir`. Returns the Ethernet's MTU, if the server has one.
-fn start(options: &DeviceOptions, seed: u64, dir: &Path) -> Result<Option<usize>> {
+/// Starts the server's threads, with its sockets in `dir`. Returns the MTU of the guests' Ethernet
+/// if the server is also their switch, as it is for RoCE.
+fn start_server(options: &DeviceOptions, seed: u64, dir: &Path) -> Result<Option<usize>> {
     let DeviceOptions { cluster, model, .. } = options;
-    let (config, faults) = model.parse(cluster).map_err(anyhow::Error::msg)?;
+    let ModelSetup { config, faults } = model.resolve(cluster).map_err(anyhow::Error::msg)?;
     let settings = Settings {
         checks: model.checks.clone(),
         seed,
-        first_guest: cluster.number(0),
-        is_emulated: (0..cluster.count())
+        first_guest: cluster.guest_number(0),
+        is_emulated: (0..cluster.guest_count())
             .map(|index| cluster.device(index).is_emulated())
             .collect(),
         nics_per_guest: cluster.nics,
         ethernet: cluster.ethernet(),
-        has_packets: cluster.has_packets(&faults),
+        has_packets: cluster.uses_packets(&faults),
         polls: model.polls(&config),
         trace: model.trace.clone(),
         is_for_run: options.run_dir.is_some(),
@@ -37,55 +47,77 @@ fn start(options: &DeviceOptions, seed: u64, dir: &Path) -> Result<Option<usize>
     ferry_server::start(&settings, dir)
 }
 
-pub(crate) fn serve(options: &DeviceOptions) -> Result<()> {
-    // With one thread gone the guests would hang. With the process gone they see a dead device.
-    let report = std::panic::take_hook();
-    std::panic::set_hook(Box::new(move |panic| {
-        report(panic);
-        std::process::exit(ferry_protocol::FAILED.into());
+/// Makes a panic in any thread end the process. With only one thread gone the guests would hang,
+/// but with the process gone they see a dead device.
+fn exit_on_panic() {
+    let print_panic = panic::take_hook();
+    panic::set_hook(Box::new(move |info| {
+        print_panic(info);
+        process::exit(FAILED.into());
     }));
+}
 
-    let seed = options
-        .model
-        .seed
-        .unwrap_or_else(|| fastrand::u32(..).into());
-    // Each NIC takes a descriptor for each of its interrupts.
-    limits::allow_most_files()?;
-    if let Some(dir) = &options.run_dir {
-        // Standard input is a socket to the run. It is watched at once, since a start can block.
-        let watcher = thread::spawn(|| {
-            let _ = io::copy(&mut io::stdin(), &mut io::sink());
-            std::process::exit(0)
-        });
-        let mtu = start(options, seed, dir)?.map_or(String::new(), |mtu| mtu.to_string());
-        writeln!(
-            File::from(rustix::stdio::stdin().try_clone_to_owned()?),
-            "{mtu}"
-        )?;
-        let _ = watcher.join();
-        return Ok(());
+/// Serves the guests of a `ferry run`, whose directory is `dir`.
+///
+/// Standard input is a socket to the run. Once the server is ready, this function writes one line
+/// there: the Ethernet's MTU, or nothing. When the socket closes, the process exits.
+fn serve_run(options: &DeviceOptions, seed: u64, dir: &Path) -> Result<()> {
+    // The watcher starts first, since the server's start can block on opening a FIFO.
+    let watcher = thread::spawn(|| {
+        let _ = io::copy(&mut io::stdin(), &mut io::sink());
+        process::exit(0)
+    });
+    let mtu = start_server(options, seed, dir)?;
+    let line = mtu.map(|mtu| mtu.to_string()).unwrap_or_default();
+    let mut run_socket = File::from(rustix::stdio::stdin().try_clone_to_owned()?);
+    writeln!(run_socket, "{line}")?;
+    let _ = watcher.join();
+    Ok(())
+}
+
+/// Returns the options that the user's own QEMU needs to be the guest at `index`.
+fn qemu_options(
+    cluster: &ClusterOptions,
+    index: usize,
+    dir: &Path,
+    mtu: Option<usize>,
+) -> Result<QemuOptions> {
+    let mut options = QemuOptions::default();
+    // The server maps the guest's memory, which must therefore be shared.
+    options.add("-machine", "q35,memory-backend=ram");
+    options.add("-object", "memory-backend-memfd,id=ram,size=1G,share=on");
+    pci::add_nics(&mut options, cluster, index, dir, NicWiring::default())?;
+    if let Some(mtu) = mtu {
+        pci::add_interfaces(&mut options, cluster, index, dir, mtu);
     }
+    Ok(options)
+}
 
+/// Prints the options for the user's own QEMUs, and serves them until a signal arrives.
+fn serve_standalone(options: &DeviceOptions, seed: u64) -> Result<()> {
     let mut signals = Signals::new(TERM_SIGNALS)?;
     let dir = RunDir::new()?;
-    let mtu = start(options, seed, dir.path())?;
-    let cluster = &options.cluster;
-    for index in 0..cluster.count() {
-        let mut line = String::from(
-            "-machine q35,memory-backend=ram -object memory-backend-memfd,id=ram,size=1G,share=on",
-        );
-        let interfaces = mtu.map(|mtu| pci::interfaces(cluster, index, dir.path(), mtu));
-        let nics = pci::nics(cluster, index, dir.path(), false, false);
-        for (option, value) in nics.into_iter().chain(interfaces.unwrap_or_default()) {
-            let quote = if value.contains('"') { "'" } else { "" };
-            line += &format!(" {option} {quote}{value}{quote}");
-        }
+    let mtu = start_server(options, seed, dir.path())?;
+    for index in 0..options.cluster.guest_count() {
+        let line = qemu_options(&options.cluster, index, dir.path(), mtu)?.to_shell_line();
         Stream::Out.write(format!("{line}\n").as_bytes())?;
     }
     print_notice!("serving with --seed {seed}; each line above is for one QEMU, and Ctrl-C ends");
+
     signals.forever().next();
-    if let Some(why) = recording::failure() {
-        bail!(why);
+    if let Some(message) = recording::failure() {
+        bail!(message);
     }
     Ok(())
+}
+
+pub(crate) fn serve(options: &DeviceOptions) -> Result<()> {
+    exit_on_panic();
+    let seed = options.model.choose_seed();
+    // Each interrupt vector of each NIC takes a file descriptor.
+    limits::raise_open_file_limit()?;
+    match &options.run_dir {
+        Some(dir) => serve_run(options, seed, dir),
+        None => serve_standalone(options, seed),
+    }
 }

@@ -1,10 +1,13 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 
-//! `ferry doctor`: what the host lacks, and what is not confined on it. It changes nothing.
+//! `ferry doctor`: reports what the host lacks for a run, and what a run cannot confine on it.
+//!
+//! Each line begins with `ok`, `note` or `lacks`. Only `lacks` means that no run can work. The
+//! command changes nothing.
 
 use crate::{
     confinement::{self, Filter, RENAME_ABI, SOCKET_ABI},
-    share,
+    cpu, share,
 };
 use anyhow::Result;
 use ferry_protocol::Stream;
@@ -12,120 +15,111 @@ use ferry_setup::{Setup, doctor::Finding};
 use landlock::ABI;
 use std::thread;
 
-#[derive(Default)]
-struct Report {
-    text: String,
-    is_lacking: bool,
+fn note(missing: &str, consequence: &str) -> Finding {
+    Finding::Note(format!("no {missing}: {consequence}"))
 }
 
-impl Report {
-    fn line(&mut self, verdict: &str, what: &str) {
-        self.text += &format!("{verdict:<8}{what}\n");
+fn check_kvm() -> Finding {
+    if cpu::has_kvm() {
+        return Finding::Ok("KVM".into());
     }
+    note(
+        "KVM",
+        "guests are slower; it takes a CPU with vmx or svm, and access to /dev/kvm",
+    )
+}
 
-    fn need(&mut self, holds: bool, what: &str, remedy: &str) {
-        match holds {
-            true => self.line("ok", what),
-            false => self.line("lacks", &format!("{what}: {remedy}")),
-        }
-        self.is_lacking |= !holds;
+fn check_seccomp() -> Finding {
+    // A filter cannot be removed, so a short-lived thread loads it.
+    let probe = thread::spawn(|| Filter::new()?.load());
+    match probe.join() {
+        Ok(Ok(())) => Finding::Ok("seccomp".into()),
+        _ => Finding::Lacks("seccomp: a run takes a kernel with CONFIG_SECCOMP_FILTER".into()),
     }
+}
 
-    fn like(&mut self, holds: bool, what: &str, consequence: &str) {
-        match holds {
-            true => self.line("ok", what),
-            false => self.line("note", &format!("no {what}: {consequence}")),
-        }
+/// Names only the oldest Landlock ABI that is missing, since its consequences include the others'.
+fn check_landlock(abi: ABI) -> Finding {
+    if abi < ABI::V1 {
+        note(
+            "Landlock",
+            "QEMU and virtiofsd are not confined to their run's files",
+        )
+    } else if abi < RENAME_ABI {
+        note(
+            "Landlock ABI 2",
+            "the virtiofsd of a writable share is not confined to it, \
+            and QEMU and virtiofsd can connect to your Unix sockets",
+        )
+    } else if abi < SOCKET_ABI {
+        note(
+            "Landlock ABI 9",
+            "QEMU and virtiofsd can connect to your Unix sockets",
+        )
+    } else {
+        Finding::Ok("Landlock".into())
     }
+}
 
-    /// Names only the first thing that Landlock lacks, since that includes the others.
-    fn examine_landlock(&mut self, abi: ABI) {
-        let steps = [
+fn check_share_names() -> Finding {
+    const FEATURE: &str = "check of the names in a share";
+    if share::can_check_names() {
+        return Finding::Ok(FEATURE.into());
+    }
+    note(
+        FEATURE,
+        "a changed guest kernel can leave a writable share, where only Landlock stops it, \
+        and not from changing modes and times; a guest cannot make a set-group-id directory",
+    )
+}
+
+fn format_line(finding: &Finding) -> String {
+    match finding {
+        Finding::Ok(text) => format!("ok      {text}\n"),
+        Finding::Note(text) => format!("note    {text}\n"),
+        Finding::Lacks(text) => format!("lacks   {text}\n"),
+    }
+}
+
+/// Runs `ferry doctor`. The exit status is 1 if the host lacks something that every run needs.
+pub(crate) fn doctor() -> Result<u8> {
+    let mut findings = ferry_setup::doctor::examine(&Setup::locate()?)?;
+    findings.push(check_kvm());
+    findings.push(check_seccomp());
+    findings.push(check_landlock(confinement::landlock_abi()));
+    findings.push(check_share_names());
+
+    let text: String = findings.iter().map(format_line).collect();
+    Stream::Out.write(text.as_bytes())?;
+    let is_lacking = findings
+        .iter()
+        .any(|finding| matches!(finding, Finding::Lacks(_)));
+    Ok(is_lacking.into())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_older_landlock_gets_a_note_on_what_is_not_confined() {
+        for (abi, expected_start) in [
+            (
+                ABI::Unsupported,
+                "note    no Landlock: QEMU and virtiofsd are not confined",
+            ),
             (
                 ABI::V1,
-                "Landlock",
-                "QEMU and virtiofsd are not confined to their run's files",
+                "note    no Landlock ABI 2: the virtiofsd of a writable share",
             ),
             (
-                RENAME_ABI,
-                "Landlock ABI 2",
-                "the virtiofsd of a writable share is not confined to it, and QEMU and virtiofsd can connect to your Unix sockets",
+                ABI::V6,
+                "note    no Landlock ABI 9: QEMU and virtiofsd can connect",
             ),
-            (
-                SOCKET_ABI,
-                "Landlock ABI 9",
-                "QEMU and virtiofsd can connect to your Unix sockets",
-            ),
-        ];
-        match steps.into_iter().find(|(needed, ..)| abi < *needed) {
-            Some((_, what, consequence)) => self.like(false, what, consequence),
-            None => self.line("ok", "Landlock"),
+            (ABI::V9, "ok      Landlock\n"),
+        ] {
+            let line = format_line(&check_landlock(abi));
+            assert!(line.starts_with(expected_start), "{line}");
         }
-    }
-
-    fn examine_confinement(&mut self) {
-        let has_seccomp = thread::spawn(|| Filter::new()?.load())
-            .join()
-            .is_ok_and(|it| it.is_ok());
-        self.need(
-            has_seccomp,
-            "seccomp",
-            "a run takes a kernel with CONFIG_SECCOMP_FILTER",
-        );
-        self.examine_landlock(confinement::landlock_abi());
-        let unchecked = "a changed guest kernel can leave a writable share, where only Landlock stops it, \
-            and not from changing modes and times; a guest cannot make a set-group-id directory";
-        self.like(
-            share::can_check_names(),
-            "check of the names in a share",
-            unchecked,
-        );
-    }
-}
-
-/// The status is 1 if something that is needed is lacking.
-pub(crate) fn examine() -> Result<u8> {
-    let mut report = Report::default();
-    for finding in ferry_setup::doctor::examine(&Setup::locate()?)? {
-        match finding {
-            Finding::Ok(what) => report.line("ok", &what),
-            Finding::Note(what) => report.line("note", &what),
-            Finding::Lacks(what) => {
-                report.line("lacks", &what);
-                report.is_lacking = true;
-            }
-        }
-    }
-    let slow = "guests are slower; it takes a CPU with vmx or svm, and access to /dev/kvm";
-    report.like(crate::cpu::has_kvm(), "KVM", slow);
-    report.examine_confinement();
-    Stream::Out.write(report.text.as_bytes())?;
-    Ok(report.is_lacking.into())
-}
-
-#[test]
-fn the_doctor_says_what_an_older_landlock_leaves_open() {
-    for (abi, words) in [
-        (
-            ABI::Unsupported,
-            "note    no Landlock: QEMU and virtiofsd are not confined",
-        ),
-        (
-            ABI::V1,
-            "note    no Landlock ABI 2: the virtiofsd of a writable share",
-        ),
-        (
-            ABI::V6,
-            "note    no Landlock ABI 9: QEMU and virtiofsd can connect",
-        ),
-        (ABI::V9, "ok      Landlock\n"),
-    ] {
-        let mut report = Report::default();
-        report.examine_landlock(abi);
-        assert!(
-            report.text.starts_with(words) && !report.is_lacking,
-            "{}",
-            report.text
-        );
     }
 }

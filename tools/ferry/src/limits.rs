@@ -1,18 +1,14 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 
-//! This process's resource limits.
+//! Raises the resource limits that a run with many guests, NICs or shares would exceed.
 
-use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+use rustix::process::{Resource, getrlimit, setrlimit};
 use std::io;
 
-/// Raises the limit on open files, which is usually 1024, as far as the user may.
-pub(crate) fn allow_most_files() -> io::Result<()> {
-    let most = getrlimit(Resource::Nofile).maximum;
-    Ok(setrlimit(
-        Resource::Nofile,
-        Rlimit {
-            current: most,
-            maximum: most,
-        },
-    )?)
+/// Raises the soft limit on open files, which is usually 1024, to the hard limit.
+pub(crate) fn raise_open_file_limit() -> io::Result<()> {
+    let mut limit = getrlimit(Resource::Nofile);
+    limit.current = limit.maximum;
+    setrlimit(Resource::Nofile, limit)?;
+    Ok(())
 }

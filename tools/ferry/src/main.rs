@@ -1,6 +1,15 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 
-//! The `ferry` command. The same binary is the emulated device's process and the guests' init.
+//! The `ferry` command, which runs RDMA programs in QEMU guests on an emulated RDMA device.
+//!
+//! One static binary is several programs: the launcher on the host, the server of the emulated
+//! devices, and the init, agent and helper commands of each guest. This crate parses the command
+//! line for all of them, and holds the launcher. To read the launcher, start at [`run`].
+
+#![warn(
+    clippy::multiple_unsafe_ops_per_block,
+    clippy::undocumented_unsafe_blocks
+)]
 
 #[macro_use]
 extern crate ferry_protocol;
@@ -15,64 +24,81 @@ mod doctor;
 mod limits;
 mod manual;
 mod pci;
+mod qemu_options;
 mod run;
 mod setup;
 mod share;
 mod suppressions;
 mod up;
 
+use anyhow::Result;
 use cli::{Command, RunOptions, UpOptions};
 use ferry_protocol::FAILED;
-use std::process::ExitCode;
+use std::{io, process::ExitCode};
 
-/// The status when the command line is wrong.
-const MISUSED: u8 = 2;
+/// The exit status for a wrong command line.
+const USAGE_ERROR: u8 = 2;
 
-fn dispatch(command: Command) -> anyhow::Result<u8> {
+/// Gives options a `'static` lifetime, so that the threads of a run can borrow them.
+fn leak<T>(options: T) -> &'static T {
+    Box::leak(Box::new(options))
+}
+
+/// Runs a subcommand, and returns the exit status.
+fn dispatch(command: Command) -> Result<u8> {
+    let success = |()| 0;
     match command {
         Command::Run(RunOptions { guests, .. }) | Command::Up(UpOptions { guests, .. })
             if guests.cpu.as_deref() == Some("help") =>
         {
-            run::list_cpus()
+            run::list_cpus().map(success)
         }
-        Command::Run(options) => run::run(Box::leak(Box::new(options))),
-        Command::Up(options) if options.serve => run::serve(Box::leak(Box::new(options))),
+        Command::Run(options) => run::run(leak(options)),
+        Command::Up(options) if options.serve => run::serve(leak(options)),
         Command::Up(options) => up::up(&options),
         Command::On(options) => up::on(options),
         Command::Down(options) => up::down(&options),
-        Command::Device(options) => device::serve(&options).map(|()| 0),
-        Command::Ctl(options) => ctl::ctl(options).map(|()| 0),
+        Command::Device(options) => device::serve(&options).map(success),
+        Command::Ctl(options) => ctl::ctl(options).map(success),
         Command::Exec(options) => setup::exec(&options),
         Command::Module(options) => setup::module(&options),
         Command::Gdb(options) => setup::gdb(&options),
-        Command::Cache { action } => setup::cache(action).map(|()| 0),
-        Command::Doctor => doctor::examine(),
-        Command::Bundle { dir } => setup::bundle(&dir).map(|()| 0),
-        Command::Prepare(options) => setup::prepare(&options).map(|()| 0),
-        Command::Path { place } => setup::path(place).map(|()| 0),
+        Command::Cache { action } => setup::cache(action).map(success),
+        Command::Doctor => doctor::doctor(),
+        Command::Bundle { dir } => setup::bundle(&dir).map(success),
+        Command::Prepare(options) => setup::prepare(&options).map(success),
+        Command::TestKernel(options) => setup::test_kernel(&options).map(success),
+        Command::Path { place } => setup::path(place).map(success),
         Command::Toolchain(options) => setup::toolchain(&options),
         Command::Sandbox { file, command } => ferry_setup::enter_sandbox(&file, &command),
-        Command::Version => setup::version().map(|()| 0),
-        Command::Idle => Ok(std::io::copy(&mut std::io::stdin(), &mut std::io::sink()).map(|_| 0)?),
+        Command::Version => setup::version().map(success),
+        Command::Idle => {
+            io::copy(&mut io::stdin(), &mut io::sink())?;
+            Ok(0)
+        }
         Command::Init => ferry_guest::init(),
         Command::Agent => ferry_guest::agent(),
         Command::Rsh { host, command } => ferry_guest::rsh(&host, &command),
         Command::Barrier => ferry_guest::barrier(),
-        Command::Wait { place, command } => ferry_guest::wait_for_port(&place, &command),
+        Command::Wait { server, command } => {
+            ferry_guest::wait_for_port(&server.host, server.port, &command)
+        }
     }
 }
 
 fn main() -> ExitCode {
     let command = match cli::parse() {
         Ok(command) => command,
-        Err(why) => {
-            print_notice!("{why}");
-            return MISUSED.into();
+        Err(message) => {
+            print_notice!("{message}");
+            return USAGE_ERROR.into();
         }
     };
-    let status = dispatch(command).unwrap_or_else(|why| {
-        print_notice!("{why:#}");
-        FAILED
-    });
-    status.into()
+    match dispatch(command) {
+        Ok(status) => status.into(),
+        Err(error) => {
+            print_notice!("{error:#}");
+            FAILED.into()
+        }
+    }
 }

@@ -1,45 +1,57 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 
-//! The manual pages and the shells' completions, which are made from the command line's definition.
+//! Generates the man pages and the shell completions of a bundle from the command line's
+//! definition.
 
 use crate::cli::Cli;
 use anyhow::{Context, Result};
 use clap::{Command, CommandFactory};
 use clap_complete::Shell;
-use std::{fs, path::Path};
+use std::{fs, io, path::Path};
 
+/// Each shell, and the path under `share/` at which it looks for Ferry's completions.
 const COMPLETIONS: [(Shell, &str); 3] = [
     (Shell::Bash, "bash-completion/completions/ferry"),
     (Shell::Fish, "fish/vendor_completions.d/ferry.fish"),
     (Shell::Zsh, "zsh/site-functions/_ferry"),
 ];
 
-/// The completions would offer hidden subcommands too.
-fn public() -> Command {
-    let all = Cli::command();
+/// Returns the command line without its hidden subcommands, which the completions would offer.
+fn public_command() -> Command {
+    let full = Cli::command();
+    let public_subcommands = full
+        .get_subcommands()
+        .filter(|subcommand| !subcommand.is_hide_set());
     Command::new("ferry")
         .version(env!("CARGO_PKG_VERSION"))
-        .about(all.get_about().cloned().unwrap_or_default())
-        .after_help("The whole manual is in share/doc/ferry, under the prefix of this page.")
-        .subcommand_required(true)
-        .subcommands(
-            all.get_subcommands()
-                .filter(|command| !command.is_hide_set())
-                .cloned(),
+        .about(full.get_about().cloned().unwrap_or_default())
+        .after_help(
+            "The whole manual is share/doc/ferry/html/index.html, under the prefix of this page.",
         )
+        .subcommand_required(true)
+        .subcommands(public_subcommands.cloned())
 }
 
-pub(crate) fn write(share: &Path) -> Result<()> {
-    let write_all = || {
-        let pages = share.join("man/man1");
-        fs::create_dir_all(&pages)?;
-        clap_mangen::generate_to(public(), pages)?;
-        COMPLETIONS.into_iter().try_for_each(|(shell, name)| {
-            let (path, mut text) = (share.join(name), Vec::new());
-            clap_complete::generate(shell, &mut public(), "ferry", &mut text);
-            fs::create_dir_all(path.parent().unwrap_or(share))?;
-            fs::write(path, text)
-        })
-    };
-    write_all().with_context(|| format!("cannot write in {}", share.display()))
+fn write_man_pages(share_dir: &Path) -> io::Result<()> {
+    let dir = share_dir.join("man/man1");
+    fs::create_dir_all(&dir)?;
+    clap_mangen::generate_to(public_command(), dir)
+}
+
+fn write_completions(share_dir: &Path) -> io::Result<()> {
+    for (shell, relative_path) in COMPLETIONS {
+        let mut script = Vec::new();
+        clap_complete::generate(shell, &mut public_command(), "ferry", &mut script);
+        let path = share_dir.join(relative_path);
+        fs::create_dir_all(path.parent().unwrap_or(share_dir))?;
+        fs::write(path, script)?;
+    }
+    Ok(())
+}
+
+/// Writes the man pages and the completions into a bundle's `share` directory.
+pub(crate) fn write(share_dir: &Path) -> Result<()> {
+    let context = || format!("cannot write in {}", share_dir.display());
+    write_man_pages(share_dir).with_context(context)?;
+    write_completions(share_dir).with_context(context)
 }

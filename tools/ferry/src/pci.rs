@@ -1,112 +1,156 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 
-//! QEMU's options for a guest's RDMA NICs and network interfaces.
+//! QEMU's options for a guest's RDMA NICs and Ethernet interfaces, and their places on the PCI bus.
+//!
+//! Both `ferry run` and `ferry device` need these options. A *unit* is the number of a NIC or an
+//! interface within its guest.
 
-use crate::cli::ClusterOptions;
+use crate::{cli::ClusterOptions, qemu_options::QemuOptions};
+use anyhow::Result;
 use ferry_device::{Config, NicName, Region, mac_address_of};
 use ferry_protocol::run_dir;
-use std::path::Path;
+use serde::Serialize;
+use std::path::{Path, PathBuf};
 
-/// The first of the slots of the root bus that hold the NICs or their ports, and the further interfaces.
-/// QEMU fills the lower ones by itself.
-const NIC_SLOTS: usize = 0x10;
-const INTERFACE_SLOTS: usize = 0x14;
-/// How much of the space below 4 GiB the ports' windows may take.
-const LOW_WINDOWS: u64 = 512 << 20;
+/// The first slot of the root bus for the NICs or their root ports. QEMU assigns the lower slots
+/// itself.
+const FIRST_NIC_SLOT: usize = 0x10;
+/// The first slot for `eth1` and the later interfaces.
+const FIRST_INTERFACE_SLOT: usize = 0x14;
+const FUNCTIONS_PER_SLOT: usize = 8;
+/// How much address space below 4 GiB the memory windows of all root ports may take.
+const MAX_BRIDGE_WINDOW_BYTES: u64 = 512 << 20;
+/// How long QEMU waits for the device server's reply. A timeout breaks the connection for good, and
+/// a busy host can delay a reply for long.
+const VFIO_USER_TIMEOUT_MS: u32 = 60_000;
 
-/// Options, each with its value.
-pub(crate) type Options = Vec<(&'static str, String)>;
-
-/// Eight to a slot, since the bus has too few.
-fn address(first_slot: usize, unit: usize) -> String {
-    format!("{:#x}.{}", first_slot + unit / 8, unit % 8)
+/// How a guest's emulated NICs are attached.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct NicWiring {
+    /// Whether each NIC is behind a PCIe root port, rather than on the root bus.
+    pub(crate) has_root_ports: bool,
+    /// Whether a guest's CPU waits until the device has handled each MMIO write. `--check` needs
+    /// that, to see a buffer as it was when the doorbell was rung.
+    pub(crate) waits_for_writes: bool,
 }
 
-/// Whether a guest's NICs go behind root ports. On the root bus, QEMU would hide an endpoint's link.
-/// But only there can all of its BARs lie above 4 GiB, as they must if there are many.
-pub(crate) fn wants_ports(config: &Config, nics: usize) -> bool {
-    // The registers take a port's window to twice the doorbells' size.
-    let window = 2 * u64::from(Region::Doorbells.size(config));
-    config.is_express() && (nics == 1 || window * nics as u64 <= LOW_WINDOWS)
+/// The value of `-device` for an emulated NIC. It must be JSON, because `socket` is a structure.
+#[derive(Serialize)]
+struct VfioUserDevice {
+    driver: &'static str,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    bus: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    addr: Option<String>,
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    multifunction: bool,
+    #[serde(rename = "x-no-posted-writes")]
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    no_posted_writes: bool,
+    #[serde(rename = "x-msg-timeout")]
+    timeout_ms: u32,
+    socket: SocketAddress,
 }
 
-/// Those for a guest's emulated NICs, whose sockets QEMU sees in `dir`. A guest that `waits`
-/// for each of its writes lets the checker see a buffer as it was posted.
-pub(crate) fn nics(
+/// QEMU's type of the same name.
+#[derive(Serialize)]
+#[serde(tag = "type", rename_all = "lowercase")]
+enum SocketAddress {
+    Unix { path: PathBuf },
+}
+
+/// Returns `SLOT.FUNCTION` for one of a series of devices. They share slots, since the bus has too
+/// few.
+fn pci_address(first_slot: usize, position: usize) -> String {
+    let slot = first_slot + position / FUNCTIONS_PER_SLOT;
+    let function = position % FUNCTIONS_PER_SLOT;
+    format!("{slot:#x}.{function}")
+}
+
+/// Returns whether a guest with `nics` NICs should have them behind root ports.
+///
+/// On the root bus, QEMU hides a PCIe endpoint's link. But only there can all of a NIC's BARs lie
+/// above 4 GiB, as they must if there are many NICs.
+pub(crate) fn wants_root_ports(config: &Config, nics: usize) -> bool {
+    // The register BAR rounds a port's window up to twice the size of the doorbell BAR.
+    let window_bytes = 2 * u64::from(Region::Doorbells.size(config));
+    let windows_fit = nics == 1 || window_bytes * nics as u64 <= MAX_BRIDGE_WINDOW_BYTES;
+    config.is_express() && windows_fit
+}
+
+/// Adds the emulated NICs of the guest at `index`, if it has any. Their sockets are in `dir`.
+pub(crate) fn add_nics(
+    options: &mut QemuOptions,
     cluster: &ClusterOptions,
     index: usize,
     dir: &Path,
-    has_ports: bool,
-    waits: bool,
-) -> Options {
-    let mut options = Options::new();
-    for unit in (0..cluster.nics).filter(|_| cluster.device(index).is_emulated()) {
-        let address = (cluster.nics > 1).then(|| address(NIC_SLOTS, unit));
-        let place = if has_ports {
-            let place = address.map(|at| format!(",slot={unit},addr={at},multifunction=on"));
-            let port = format!("pcie-root-port,id=port{unit},hotplug=off,io-reserve=0");
-            options.push(("-device", port + &place.unwrap_or_default()));
-            format!(r#""bus":"port{unit}","#)
-        } else {
-            address
-                .map(|at| format!(r#""addr":"{at}","multifunction":true,"#))
-                .unwrap_or_default()
-        };
-        let socket = dir.join(run_dir::nic_socket(index * cluster.nics + unit));
-        let socket = format!(r#"{{"type":"unix","path":"{}"}}"#, socket.display());
-        let posting = if waits {
-            r#""x-no-posted-writes":true,"#
-        } else {
-            ""
-        };
-        // A device that is late breaks the connection for good, and a busy host can make it late.
-        let device = format!(
-            r#"{{"driver":"vfio-user-pci",{place}{posting}"x-msg-timeout":60000,"socket":{socket}}}"#
-        );
-        options.push(("-device", device));
+    wiring: NicWiring,
+) -> Result<()> {
+    if !cluster.device(index).is_emulated() {
+        return Ok(());
     }
-    options
+    // QEMU finds a slot for a single NIC by itself.
+    let needs_address = cluster.nics > 1;
+    for unit in 0..cluster.nics {
+        let path = dir.join(run_dir::nic_socket(index * cluster.nics + unit));
+        let mut device = VfioUserDevice {
+            driver: "vfio-user-pci",
+            bus: None,
+            addr: None,
+            multifunction: false,
+            no_posted_writes: wiring.waits_for_writes,
+            timeout_ms: VFIO_USER_TIMEOUT_MS,
+            socket: SocketAddress::Unix { path },
+        };
+        let address = pci_address(FIRST_NIC_SLOT, unit);
+        if wiring.has_root_ports {
+            let mut port = format!("pcie-root-port,id=port{unit},hotplug=off,io-reserve=0");
+            if needs_address {
+                port += &format!(",slot={unit},addr={address},multifunction=on");
+            }
+            options.add("-device", port);
+            device.bus = Some(format!("port{unit}"));
+        } else if needs_address {
+            device.addr = Some(address);
+            device.multifunction = true;
+        }
+        options.add("-device", serde_json::to_string(&device)?);
+    }
+    Ok(())
 }
 
-/// Those for a guest's network interfaces.
-pub(crate) fn interfaces(
+/// Adds the virtio-net interfaces of the guest at `index`. The switch's sockets are in `dir`.
+pub(crate) fn add_interfaces(
+    options: &mut QemuOptions,
     cluster: &ClusterOptions,
     index: usize,
     dir: &Path,
     mtu: usize,
-) -> Options {
-    let each = |unit: usize| {
-        let socket = dir.join(run_dir::ethernet_socket(
-            index * cluster.interfaces() + unit,
-        ));
+) {
+    for unit in 0..cluster.interfaces() {
+        let id = match unit {
+            0 => "net".into(),
+            _ => format!("net{unit}"),
+        };
+        let switch_port = index * cluster.interfaces() + unit;
+        let socket = dir.join(run_dir::ethernet_socket(switch_port));
+        let socket = socket.display();
+        options.add(
+            "-netdev",
+            format!("stream,id={id},addr.type=unix,addr.path={socket}"),
+        );
+
+        // The driver pairs a RoCE NIC with the interface that has the same MAC address.
         let mac = mac_address_of(NicName {
-            guest: cluster.number(index),
+            guest: cluster.guest_number(index),
             unit: Some(unit),
         });
         let mac = mac.map(|byte| format!("{byte:02x}")).join(":");
-        let (id, place) = match unit {
-            0 => ("net".into(), String::new()),
-            _ => (
-                format!("net{unit}"),
-                format!(
-                    ",addr={},multifunction=on",
-                    address(INTERFACE_SLOTS, unit - 1)
-                ),
-            ),
-        };
-        [
-            (
-                "-netdev",
-                format!(
-                    "stream,id={id},addr.type=unix,addr.path={}",
-                    socket.display()
-                ),
-            ),
-            (
-                "-device",
-                format!("virtio-net-pci,netdev={id},mac={mac},host_mtu={mtu},romfile={place}"),
-            ),
-        ]
-    };
-    (0..cluster.interfaces()).flat_map(each).collect()
+        let mut device = format!("virtio-net-pci,netdev={id},mac={mac},host_mtu={mtu},romfile=");
+        if unit > 0 {
+            let address = pci_address(FIRST_INTERFACE_SLOT, unit - 1);
+            device += &format!(",addr={address},multifunction=on");
+        }
+        options.add("-device", device);
+    }
 }

@@ -1,285 +1,279 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 
-//! `ferry run`, and the process of `ferry up`: makes what the guests need, has them supervised, and
-//! says what has come of it.
+//! `ferry run`, and the background process of `ferry up`: the launcher proper.
+//!
+//! A run goes through these steps:
+//!
+//! 1. It builds or finds the guests' kernel, modules and root file system.
+//! 2. It starts the device server, and then a QEMU for each guest.
+//! 3. [`cluster`] runs the main loop. It passes each event to the [`supervisor`], a state machine
+//!    that decides what happens next, and carries out the supervisor's actions.
+//! 4. It writes the reports and prints a summary of what went wrong.
+//!
+//! Anything that can block has a thread of its own, which reports to the main thread's [`queue`].
+//! So a stuck guest or a slow reader cannot keep a run from noticing a signal or its timeout.
 
+mod captures;
 mod cluster;
 mod commands;
 mod console;
 mod device;
 mod disks;
-mod group;
 mod guest;
 mod initramfs;
-mod input;
 mod join_key;
 mod kernel_arguments;
+mod machine;
+mod merger;
 mod outcome;
-mod output;
 mod printer;
+mod process_group;
 mod qemu;
+mod qmp;
+mod queue;
 mod report;
 mod sessions;
-mod share;
+mod signals;
 mod supervisor;
+mod virtiofsd;
 
 use crate::{
     cli::{Accel, GuestOptions, RunOptions, UpOptions},
-    cpu, limits,
+    cpu::{self, Accelerator},
+    limits,
 };
-use anyhow::{Result, ensure};
-use cluster::{Cluster, Work};
+use anyhow::Result;
+use cluster::{Cluster, Workload};
 use commands::Commands;
 use device::DeviceProcess;
-use ferry_device::Model;
 use ferry_protocol::{FAILED, run_dir::RunDir, stdio::Stream};
 use ferry_server::ethernet;
-use ferry_setup::{GuestFiles, GuestRoot, HostTools, Setup, boot::BootKernel, gdb};
-use input::{EarlyExit, Queue};
+use ferry_setup::{HostTools, Setup, gdb};
+use machine::{Artifacts, Machine};
 use outcome::{Abort, Outcome};
 use printer::Printer;
-use qemu::{Machine, Parts};
+use queue::Queue;
 use report::{Reports, Results};
 use sessions::Sessions;
-use std::time::Duration;
+use signals::EarlySignals;
+use std::{path::Path, time::Duration};
 use supervisor::Plan;
 
-/// For the reader of Ferry's last words, after a signal or the timeout.
-const LAST_WORDS_TIME: Duration = Duration::from_secs(1);
+/// After a signal or the timeout, how long a run waits for someone to read its summary.
+const SUMMARY_GRACE: Duration = Duration::from_secs(1);
 
-impl From<anyhow::Error> for Abort {
-    fn from(why: anyhow::Error) -> Self {
-        Self::new(FAILED, format!("{why:#}"))
+/// A run whose guests and device server are gone.
+struct Finished {
+    outcome: Outcome,
+    /// The text to print to standard error. It is empty after a success.
+    summary: String,
+}
+
+/// Formats a line of Ferry's own for standard error.
+fn notice(text: &str) -> String {
+    format!("ferry: {text}\n")
+}
+
+impl Finished {
+    /// Describes a run that ended before any guest was started.
+    fn never_started(plan: &Plan, abort: Abort) -> Self {
+        let outcome = Outcome {
+            seed: plan.seed,
+            abort: Some(abort),
+            ..Default::default()
+        };
+        let summary = outcome.summary().iter().map(|line| notice(line)).collect();
+        Self { outcome, summary }
     }
 }
 
-fn build(options: &GuestOptions) -> Result<Parts> {
-    let join_key = join_key::choose(&options.cluster)?;
+/// Prints QEMU's CPU models, for `--cpu help`.
+pub(crate) fn list_cpus() -> Result<()> {
     let setup = Setup::locate()?;
-    let has_roce = options.cluster.model() == Some(Model::Roce);
-    let files = GuestFiles::prepare(&setup, &options.root.choice(), has_roce)?;
-    // Beside an emulated device there can only be rxe, which comes with the kernel.
-    let emulated = options
-        .cluster
-        .devices
-        .iter()
-        .position(|device| device.is_emulated());
-    let driver = options.module(emulated.unwrap_or(0));
-    let kernel = BootKernel::prepare(&setup, &options.kernel.kernel, driver)?;
-    if !kernel.config.is_on("VIRTIO_FS") {
-        let is_image = matches!(files.root, GuestRoot::Image(_));
-        ensure!(
-            is_image,
-            "a directory as --root needs a kernel with CONFIG_VIRTIO_FS"
-        );
-        ensure!(
-            options.shares.is_empty(),
-            "--share needs a kernel with CONFIG_VIRTIO_FS"
-        );
-    }
-    Ok(Parts {
-        tools: setup.host_tools()?,
-        kernel,
-        files,
-        join_key,
-        _setup: setup,
-    })
+    let mut qemu = setup.host_tools()?.command(HostTools::QEMU);
+    qemu.args(["-cpu", "help"]).status()?;
+    Ok(())
 }
 
-pub(crate) fn list_cpus() -> Result<u8> {
-    Setup::locate()?
-        .host_tools()?
-        .command(HostTools::QEMU)
-        .args(["-cpu", "help"])
-        .status()?;
-    Ok(0)
-}
-
-fn plan(options: &GuestOptions) -> Plan {
+/// Returns the parts of the plan that `ferry run` and `ferry up` have in common.
+fn base_plan(options: &GuestOptions) -> Plan {
+    let numbers = options.cluster.guest_numbers();
     Plan {
-        names: options
-            .cluster
-            .numbers()
-            .map(|number| format!("guest{number}"))
-            .collect(),
-        seed: options
-            .model
-            .seed
-            .unwrap_or_else(|| fastrand::u32(..).into()),
-        may_leave_kvm: options.accel == Accel::Auto && cpu::has_kvm(),
-        // With more, a guest's CPUs spend their turns waiting for each other.
-        boots_at_once: Some(ferry_server::cores()),
+        names: numbers.map(|number| format!("guest{number}")).collect(),
+        seed: options.model.choose_seed(),
+        has_emulated_device: options.cluster.model().is_some(),
+        can_fall_back_to_tcg: options.accel == Accel::Auto && cpu::has_kvm(),
+        // With more guests booting than cores, each guest's CPUs would mostly wait for each other.
+        max_parallel_boots: Some(ferry_server::cores()),
         ..Default::default()
     }
 }
 
-/// Returns the outcome and the last words, once the guests and the device are gone.
-fn supervise(
-    (options, parts): (&'static GuestOptions, &Parts),
-    (plan, has_prefix): (&Plan, bool),
+/// Waits until the device server and the guests' Ethernet switch are ready, and returns the MTU.
+/// The switch runs in this process, unless the device server runs it.
+fn start_network(
+    options: &'static GuestOptions,
+    device: Option<&DeviceProcess>,
+    dir: &Path,
+    timeout: Option<Duration>,
     queue: &mut Queue,
-    work: &mut Work,
-) -> Result<(Outcome, String), Abort> {
-    // Each share of each guest takes three descriptors.
-    limits::allow_most_files().map_err(anyhow::Error::from)?;
-    let dir = RunDir::new()?;
-    gdb::offer(dir.path(), &parts.kernel)?;
-    let start = |_| DeviceProcess::start(options, plan.seed, dir.path());
-    let device = options.cluster.model().map(start).transpose()?;
-    let readiness = device.as_ref().map(DeviceProcess::readiness).transpose()?;
-    if let Work::Sessions(sessions) = work {
-        sessions.offer_device(dir.path())?;
-    }
-    let path = dir.path().to_owned();
-    // A trace or a capture may be a pipe that no one has opened yet.
-    let mtu = queue.wait_for(plan.timeout, move || {
-        let mtu = readiness.map_or(Ok(None), |wait| wait())?;
-        mtu.map_or_else(|| ethernet::start(&options.cluster.ethernet(), &path), Ok)
-    })??;
-    let kvm = plan.may_leave_kvm || options.accel == Accel::Kvm;
-    let machine = Machine::new(options, parts, dir.path(), mtu, kvm)?;
-    let prefix = |name| {
-        if has_prefix {
-            format!("{name}: ")
-        } else {
-            String::new()
+) -> Result<usize, Abort> {
+    let readiness = device.map(DeviceProcess::readiness).transpose()?;
+    let dir = dir.to_owned();
+    // This can block: `--trace` or `--pcap` may name a FIFO that has no reader yet.
+    let mtu = queue.run_interruptibly(timeout, move || {
+        if let Some(readiness) = readiness {
+            if let Some(mtu) = readiness.wait()? {
+                return Ok(mtu);
+            }
         }
+        ethernet::start(&options.cluster.ethernet(), &dir)
+    })?;
+    Ok(mtu?)
+}
+
+/// Starts the device server and the guests, and supervises them to the end.
+fn supervise(
+    options: &'static GuestOptions,
+    artifacts: &Artifacts,
+    plan: &Plan,
+    queue: &mut Queue,
+    workload: &mut Workload,
+) -> Result<Finished, Abort> {
+    // Each share of each guest takes three file descriptors.
+    limits::raise_open_file_limit().map_err(anyhow::Error::from)?;
+    let dir = RunDir::new()?;
+    gdb::offer(dir.path(), &artifacts.kernel)?;
+    let device = if plan.has_emulated_device {
+        Some(DeviceProcess::start(options, plan.seed, dir.path())?)
+    } else {
+        None
     };
-    let writers = plan.has_command.iter().filter(|&&it| it).count();
-    let printer = Printer::start(
-        plan.names.iter().map(prefix).collect(),
-        writers,
-        queue.inputs.clone(),
-    );
+    if let Workload::Sessions(sessions) = workload {
+        sessions.link_device_socket(dir.path())?;
+    }
+    let mtu = start_network(options, device.as_ref(), dir.path(), plan.timeout, queue)?;
+
+    let accelerator = if plan.can_fall_back_to_tcg || options.accel == Accel::Kvm {
+        Accelerator::Kvm
+    } else {
+        Accelerator::Tcg
+    };
     let mut cluster = Cluster {
-        machine,
+        machine: Machine::new(options, artifacts, dir.path(), mtu, accelerator)?,
         guests: Vec::new(),
         device,
-        printer,
+        printer: Printer::start(plan, queue.sender()),
+        recording_failure: None,
         queue,
-        work,
+        workload,
     };
-    let (mut outcome, recording_failure) = cluster.supervise(plan.clone());
+    let outcome = cluster.supervise(plan.clone());
+    Ok(summarize(outcome, &cluster))
+}
 
-    let mut words = String::new();
-    match recording_failure {
-        Some(why) if outcome.status() == 0 => outcome.abort = Some(Abort::new(FAILED, why)),
-        Some(why) => words += &lines(vec![why]),
-        None => {}
+/// Adds a failure of `--trace` or `--pcap` to the outcome, and composes the summary.
+fn summarize(mut outcome: Outcome, cluster: &Cluster<'_>) -> Finished {
+    let mut summary = String::new();
+    if let Some(message) = &cluster.recording_failure {
+        if outcome.status() == 0 {
+            outcome.abort = Some(Abort::new(FAILED, message));
+        } else {
+            summary += &notice(message);
+        }
     }
-    for &guest in outcome
-        .abort
-        .iter()
-        .filter(|it| !it.is_signal)
-        .flat_map(|it| &it.suspects)
-    {
-        let log = cluster
-            .guests
-            .get(guest)
-            .map(|it| it.log.text())
-            .unwrap_or_default();
-        words += &format!(
-            "ferry: the kernel log of {} ends:\n{log}",
-            plan.names[guest]
-        );
+    for &index in outcome.guests_to_log() {
+        let name = &outcome.names[index];
+        summary += &notice(&format!("the kernel log of {name} ends:"));
+        if let Some(guest) = cluster.guests.get(index) {
+            summary += &guest.log.text();
+        }
     }
-    words += &lines(outcome.last_words(cluster.device.is_some()));
-    Ok((outcome, words))
+    for line in outcome.summary() {
+        summary += &notice(&line);
+    }
+    Finished { outcome, summary }
 }
 
-fn lines(words: Vec<String>) -> String {
-    words
-        .iter()
-        .flat_map(|line| ["ferry: ", line, "\n"])
-        .collect()
-}
-
-/// What has come of a run in which no guest was started.
-fn never_started(plan: &Plan, abort: Abort) -> (Outcome, String) {
-    let outcome = Outcome {
-        seed: plan.seed,
-        abort: Some(abort),
-        ..Default::default()
-    };
-    let words = lines(outcome.last_words(false));
-    (outcome, words)
-}
-
+/// Runs `ferry run`, and returns its exit status.
 pub(crate) fn run(options: &'static RunOptions) -> Result<u8> {
-    let (early_exit, guests) = (EarlyExit::new()?, &options.guests);
+    let guests = &options.guests;
+    let signals = EarlySignals::install()?;
     let reports = Reports::create(&options.reports)?;
     let plan = Plan {
-        has_command: (0..guests.cluster.count())
-            .map(|it| options.command(it).is_some())
+        has_command: (0..guests.cluster.guest_count())
+            .map(|index| options.command(index).is_some())
             .collect(),
+        prefixes_output: options.prefix,
         rounds: options.repeat,
         fail_fast: options.fail_fast,
         suppressions: options.suppressions.clone(),
         timeout: options.timeout,
-        ..plan(guests)
+        ..base_plan(guests)
     };
-    let parts = build(guests);
-    let (mut queue, mut work) = (
-        early_exit.into_queue()?,
-        Work::Commands(Commands::new(options)),
-    );
-    let result = parts.map_err(Abort::from).and_then(|parts| {
-        supervise(
-            (guests, &parts),
-            (&plan, options.prefix),
-            &mut queue,
-            &mut work,
-        )
-    });
-    let (outcome, words) = result.unwrap_or_else(|abort| never_started(&plan, abort));
+    // The queue starts the run's clock, so building does not count towards the timeout.
+    let artifacts = Artifacts::prepare(guests);
+    let mut queue = signals.into_queue()?;
+    let mut workload = Workload::Commands(Commands::new(options));
 
-    let is_signal = outcome.abort.as_ref().is_some_and(|abort| abort.is_signal);
-    let deadline = if is_signal {
-        Some(Duration::ZERO)
-    } else {
-        plan.timeout
+    let result = match artifacts {
+        Ok(artifacts) => supervise(guests, &artifacts, &plan, &mut queue, &mut workload),
+        // A failure to build belongs in the reports too.
+        Err(error) => Err(error.into()),
     };
-    let deadline = deadline.map(|deadline| deadline.max(queue.now() + LAST_WORDS_TIME));
-    let (status, captures) = (outcome.status(), work.into_captures());
+    let Finished {
+        outcome,
+        mut summary,
+    } = result.unwrap_or_else(|abort| Finished::never_started(&plan, abort));
+
+    let earliest_deadline = queue.now() + SUMMARY_GRACE;
+    let summary_deadline = if outcome.was_interrupted() {
+        Some(earliest_deadline)
+    } else {
+        plan.timeout.map(|timeout| timeout.max(earliest_deadline))
+    };
+
+    // The reports come first, since printing the summary may block.
+    let mut status = outcome.status();
     let results = Results {
         outcome,
-        captures,
+        captures: workload.into_captures(),
         has_command: plan.has_command,
     };
-    // The reports come first, since no one may be reading the words.
-    let unwritten = reports.write(&results).err().map(|why| format!("{why:#}"));
-    let status = if unwritten.is_some() && status == 0 {
-        FAILED
-    } else {
-        status
-    };
-    let words = words + &lines(Vec::from_iter(unwritten));
-    let _ = queue.wait_for(deadline, move || Stream::Err.write(words.as_bytes()));
+    if let Err(error) = reports.write(&results) {
+        summary += &notice(&format!("{error:#}"));
+        if status == 0 {
+            status = FAILED;
+        }
+    }
+    let print_summary = move || Stream::Err.write(summary.as_bytes());
+    let _ = queue.run_interruptibly(summary_deadline, print_summary);
     Ok(status)
 }
 
+/// Runs `ferry up --serve`, the background process of a cluster, and returns its exit status.
 pub(crate) fn serve(options: &'static UpOptions) -> Result<u8> {
-    let (early_exit, guests) = (EarlyExit::new()?, &options.guests);
+    let guests = &options.guests;
+    let signals = EarlySignals::install()?;
+    // The cluster must survive the terminal from which `ferry up` was run.
     rustix::process::setsid()?;
-    let (is_open, parts) = (Sessions::watch_parent(), build(guests)?);
-    let (plan, mut queue) = (
-        Plan {
-            idle: Some(options.idle),
-            ..plan(guests)
-        },
-        early_exit.into_queue()?,
-    );
-    let mut work = Work::Sessions(Sessions::listen(
-        options,
-        plan.seed,
-        is_open,
-        &queue.inputs,
-    )?);
-    let result = supervise((guests, &parts), (&plan, false), &mut queue, &mut work);
-    let (outcome, words) = result.unwrap_or_else(|abort| never_started(&plan, abort));
-    let _ = Stream::Err.write(words.as_bytes());
-    if let Work::Sessions(sessions) = work {
-        sessions.close(&words, outcome.status(), &queue);
+    let is_ready = sessions::exit_with_parent_until_ready();
+    let artifacts = Artifacts::prepare(guests)?;
+    let plan = Plan {
+        idle_timeout: Some(options.idle),
+        ..base_plan(guests)
+    };
+    let mut queue = signals.into_queue()?;
+    let sessions = Sessions::listen(options, plan.seed, is_ready, queue.sender())?;
+    let mut workload = Workload::Sessions(sessions);
+
+    let Finished { outcome, summary } =
+        supervise(guests, &artifacts, &plan, &mut queue, &mut workload)
+            .unwrap_or_else(|abort| Finished::never_started(&plan, abort));
+    // `ferry up` is still reading standard error if the guests never became ready.
+    let _ = Stream::Err.write(summary.as_bytes());
+    if let Workload::Sessions(sessions) = workload {
+        sessions.close(&summary, outcome.status(), &queue);
     }
     Ok(outcome.status())
 }

@@ -1,31 +1,37 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 
-//! The subcommands that `ferry-setup` carries out.
+//! The subcommands that build things or manage the cache. Each passes its options to `ferry-setup`.
 
-use crate::cli::{
-    CacheAction, ExecOptions, GdbOptions, ModuleOptions, PrepareOptions, ToolchainOptions,
+use crate::{
+    cli::{
+        CacheAction, ExecOptions, GdbOptions, ModuleOptions, PrepareOptions, TestKernelOptions,
+        ToolchainOptions,
+    },
+    manual,
 };
 use anyhow::{Context, Result};
 use ferry_protocol::Stream;
-use ferry_setup::{Setup, analyzer, cleaning, exec, gdb, prepare, user_module, versions};
-use std::{os::unix::process::CommandExt, path::Path, process::Command};
+use ferry_setup::{
+    Setup, analyzer, cleaning, exec, gdb, prepare, test_kernel, user_module, versions,
+};
+use std::{env, os::unix::process::CommandExt, path::Path, process::Command};
 
-/// What a compiler is likely to need, for `ferry exec` in a guest.
-const EXEC_MEMORY: &str = "4G";
+/// The memory of the guest that `ferry exec` may fall back to. It has to be enough for a compiler.
+const EXEC_GUEST_MEMORY: &str = "4G";
 
+/// Prints a path byte for byte, so that a script can use it even if it is not UTF-8.
 fn print_path(path: &Path) -> Result<()> {
-    Ok(Stream::Out.write(&[path.as_os_str().as_encoded_bytes(), b"\n"].concat())?)
+    let line = [path.as_os_str().as_encoded_bytes(), b"\n"].concat();
+    Stream::Out.write(&line)?;
+    Ok(())
 }
 
-/// A `ferry run` that does what `ferry exec` would, on a host that has no namespaces.
+/// Returns a `ferry run` command that does the work of `ferry exec`, for a host without namespaces.
 fn exec_in_guest(options: &ExecOptions) -> Result<Command> {
-    print_notice!(
-        "this host allows no namespaces, so the command runs in a guest, which has no network"
-    );
     let root = &options.root;
-    let mut run = Command::new(std::env::current_exe()?);
-    run.args(["run", "--memory", EXEC_MEMORY, "--share"])
-        .arg(exec::working_directory()?);
+    let mut run = Command::new(env::current_exe()?);
+    run.args(["run", "--memory", EXEC_GUEST_MEMORY]);
+    run.arg("--share").arg(exec::working_directory()?);
     match &root.path {
         Some(path) => run.arg("--root").arg(path),
         None => run.args(["--suite", root.suite.name()]),
@@ -37,16 +43,27 @@ fn exec_in_guest(options: &ExecOptions) -> Result<Command> {
     Ok(run)
 }
 
+/// Runs `ferry exec`. The command replaces this process, so the function returns only on failure.
 pub(crate) fn exec(options: &ExecOptions) -> Result<u8> {
     let setup = Setup::locate()?;
-    let on_host = exec::on_host(&setup, &options.root.choice(), &options.command)?;
-    let mut command = on_host.map_or_else(|| exec_in_guest(options), Ok)?;
+    let mut command = match exec::on_host(&setup, &options.root.choice(), &options.command)? {
+        Some(command) => command,
+        None => {
+            print_notice!(
+                "this host allows no namespaces, so the command runs in a guest, \
+                which has no network"
+            );
+            exec_in_guest(options)?
+        }
+    };
     Err(command.exec()).context("cannot run the command")
 }
 
+/// Runs `ferry toolchain`. The command replaces this process, so the function returns only on
+/// failure.
 pub(crate) fn toolchain(options: &ToolchainOptions) -> Result<u8> {
     let setup = Setup::locate()?;
-    let command = exec::BuildCommand {
+    let build_command = exec::BuildCommand {
         in_guest_root: options.guest_root,
         packages: &options.packages,
         is_offline: options.offline,
@@ -55,56 +72,57 @@ pub(crate) fn toolchain(options: &ToolchainOptions) -> Result<u8> {
         directory: options.directory.as_deref(),
         words: &options.command,
     };
-    Err(command.command(&setup)?.exec()).context("cannot enter the toolchain")
+    let mut command = build_command.command(&setup)?;
+    Err(command.exec()).context("cannot enter the toolchain")
 }
 
+/// Runs `ferry module`.
 pub(crate) fn module(options: &ModuleOptions) -> Result<u8> {
+    let setup = Setup::locate()?;
     let source = &options.directory;
-    let output = options
-        .output
-        .clone()
-        .unwrap_or_else(|| source.join("build"));
+    let output = match &options.output {
+        Some(dir) => dir.clone(),
+        None => source.join("build"),
+    };
     let kernel = &options.kernel.kernel;
-    user_module::build(
-        &Setup::locate()?,
-        kernel,
-        source,
-        &output,
-        &options.arguments,
-    )
+    user_module::build(&setup, kernel, source, &output, &options.arguments)
 }
 
+/// Runs `ferry gdb`.
 pub(crate) fn gdb(options: &GdbOptions) -> Result<u8> {
-    gdb::attach(
-        &Setup::locate()?,
-        options.pid,
-        options.guest,
-        &options.arguments,
-    )
+    let setup = Setup::locate()?;
+    gdb::attach(&setup, options.pid, options.guest, &options.arguments)
 }
 
+/// Runs `ferry cache`.
 pub(crate) fn cache(action: Option<CacheAction>) -> Result<()> {
+    let setup = Setup::locate()?;
     match action {
-        None => cleaning::list(&Setup::locate()?),
-        Some(CacheAction::Clean { all }) => cleaning::clean(Setup::locate()?, all),
+        None => cleaning::list(&setup),
+        Some(CacheAction::Clean { all }) => cleaning::clean(setup, all),
     }
 }
 
+/// Runs `ferry path`.
 pub(crate) fn path(place: prepare::Place) -> Result<()> {
-    print_path(&prepare::path(&Setup::locate()?, place)?)
+    let setup = Setup::locate()?;
+    print_path(&prepare::path(&setup, place)?)
 }
 
+/// Runs `ferry bundle`.
 pub(crate) fn bundle(dir: &Path) -> Result<()> {
     ferry_setup::bundle::write(&Setup::locate()?, dir)?;
-    crate::manual::write(&dir.join("share"))
+    manual::write(&dir.join("share"))
 }
 
+/// Runs `ferry prepare`.
 pub(crate) fn prepare(options: &PrepareOptions) -> Result<()> {
     let setup = Setup::locate()?;
     let kernel = &options.kernel.kernel;
     if options.source {
         return print_path(&prepare::kernel_source(&setup)?);
-    } else if !options.kbuild.is_empty() {
+    }
+    if !options.kbuild.is_empty() {
         return prepare::kbuild(&setup, kernel, &options.kbuild);
     }
     prepare::run_parts(&setup, kernel, &options.driver)?;
@@ -120,11 +138,22 @@ pub(crate) fn prepare(options: &PrepareOptions) -> Result<()> {
     Ok(())
 }
 
-/// Prints Ferry's version, and then those of the Debian packages in use.
+/// Runs `ferry test-kernel`.
+pub(crate) fn test_kernel(options: &TestKernelOptions) -> Result<()> {
+    let setup = Setup::locate()?;
+    test_kernel::build(
+        &setup,
+        options.name,
+        &options.settings,
+        &options.make_arguments,
+    )
+}
+
+/// Runs `ferry --version`: prints Ferry's version, and then those of the Debian packages in use.
 pub(crate) fn version() -> Result<()> {
     Stream::Out.write(concat!("ferry ", env!("CARGO_PKG_VERSION"), "\n").as_bytes())?;
-    for (name, version) in versions::in_use(&Setup::locate()?)? {
-        Stream::Out.write(format!("{name} {version}\n").as_bytes())?;
+    for (package, version) in versions::in_use(&Setup::locate()?)? {
+        Stream::Out.write(format!("{package} {version}\n").as_bytes())?;
     }
     Ok(())
 }

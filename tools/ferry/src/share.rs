@@ -1,22 +1,22 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 
-//! Has a confined virtiofsd serve one of the host's directories to one guest.
+//! Starts a confined virtiofsd that serves one of the host's directories to one guest.
+//!
+//! virtiofsd normally isolates itself with namespaces or a chroot, which need privileges that a run
+//! may not have. Here [`confinement`](crate::confinement) and [`syscall_checks`] take their place.
 
-mod guard;
 mod identity;
+mod syscall_checks;
 #[cfg(test)]
 mod tests;
 
-pub(crate) use guard::is_possible as can_check_names;
+pub(crate) use syscall_checks::can_check_names;
 
-use crate::confinement::{self, Confinement, Role};
+use crate::confinement::{Confinement, Role, capabilities};
 use anyhow::{Context, Result};
 use ferry_protocol::wire::Share;
 use identity::Identity;
-use rustix::{
-    fs::{MemfdFlags, Mode, OFlags, memfd_create},
-    process::{getegid, geteuid},
-};
+use rustix::fs::{MemfdFlags, Mode, OFlags, memfd_create};
 use std::{
     fs::File,
     io::Write,
@@ -28,22 +28,19 @@ use std::{
     process::{Child, Command, Stdio},
 };
 
-/// The guest caches neither data nor names, so every read and write goes to the host's file.
-/// That keeps the guests and the host coherent, and leaves nothing to lose when a guest is killed.
-const COHERENCE: [&str; 2] = ["--cache=never", "--allow-mmap"];
-
+/// What a guest may do with an exported directory, and how it sees the directory.
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum Access {
-    /// A share that the guest can change. Every file appears as root's.
+    /// A `--share` that the guest can change. Every file appears to belong to root.
     Writable,
-    /// The same, read-only.
+    /// A `--share` that the guest can only read. Every file appears to belong to root.
     ReadOnly,
-    /// The guest's root, which is read-only, and which the guest caches. The user's own files
-    /// appear as root's, and all others with the owners that they have on the host.
+    /// The guest's root file system, which is read-only and which the guest caches. The user's own
+    /// files appear to belong to root, and all others keep the owners that they have on the host.
     Root,
 }
 
-/// A directory to serve.
+/// A directory of the host to serve to a guest.
 #[derive(Clone)]
 pub(crate) struct Export {
     pub(crate) path: PathBuf,
@@ -57,30 +54,12 @@ impl From<&Share> for Export {
         } else {
             Access::Writable
         };
-        Self {
-            path: share.path.clone(),
-            access,
-        }
+        let path = share.path.clone();
+        Self { path, access }
     }
 }
 
-/// The options by which every host file appears as root's, and every guest user acts as `identity`.
-fn squashed_ids(identity: &Identity) -> [String; 4] {
-    let all = u32::MAX;
-    [
-        format!(
-            "--translate-uid=squash-guest:0:{}:{all}",
-            identity.uid.as_raw()
-        ),
-        format!(
-            "--translate-gid=squash-guest:0:{}:{all}",
-            identity.gid.as_raw()
-        ),
-        format!("--translate-uid=squash-host:0:0:{all}"),
-        format!("--translate-gid=squash-host:0:0:{all}"),
-    ]
-}
-
+/// Returns the library built from `share/realpath.c`, as a file in memory.
 fn realpath_library() -> Result<File> {
     let mut file = File::from(memfd_create("realpath.so", MemfdFlags::CLOEXEC)?);
     file.write_all(include_bytes!(concat!(env!("OUT_DIR"), "/realpath.so")))?;
@@ -88,8 +67,55 @@ fn realpath_library() -> Result<File> {
 }
 
 impl Export {
-    /// Starts `virtiofsd`, whose files are under `prefix`, for the QEMU that connects to `listener`.
-    /// It leads a process group, has its standard error piped, and dies with this process.
+    /// Returns the confinement of this directory's virtiofsd, whose own files are under `prefix`.
+    fn confinement(&self, prefix: &Path) -> Confinement {
+        let mut confinement = Confinement::default();
+        confinement.readable.push(prefix.into());
+        // virtiofsd raises its limit on open files to the number in this file.
+        confinement.readable.push("/proc/sys/fs/nr_open".into());
+        if self.access == Access::Writable {
+            confinement.role = Role::FileServer;
+            confinement.writable.push(self.path.clone());
+            confinement.capabilities = Some(identity::FILE_CAPABILITIES);
+        } else {
+            confinement.role = Role::ReadOnlyFileServer;
+            confinement.readable.push(self.path.clone());
+            confinement.capabilities = Some(capabilities::to_read_any_file());
+        }
+        confinement
+    }
+
+    /// Adds the options for write access, caching and ownership to a virtiofsd that runs as
+    /// `identity`.
+    fn add_access_options(&self, virtiofsd: &mut Command, identity: &Identity) {
+        let uid = identity.uid.as_raw();
+        let gid = identity.gid.as_raw();
+        if self.access != Access::Writable {
+            virtiofsd.arg("--readonly");
+        }
+        if self.access == Access::Root {
+            virtiofsd.arg("--cache=always");
+            // overlayfs refuses to enter a submount of its lower layer.
+            virtiofsd.arg("--no-announce-submounts");
+            virtiofsd.arg(format!("--translate-uid=host:{uid}:0:1"));
+            virtiofsd.arg(format!("--translate-gid=host:{gid}:0:1"));
+            return;
+        }
+        // The guest caches neither data nor names. That keeps the guests and the host coherent, and
+        // leaves nothing to lose when a guest is killed.
+        virtiofsd.args(["--cache=never", "--allow-mmap"]);
+        // Every user of the guest acts as `identity`, and every file appears to belong to root.
+        let all_ids = u32::MAX;
+        virtiofsd.arg(format!("--translate-uid=squash-guest:0:{uid}:{all_ids}"));
+        virtiofsd.arg(format!("--translate-gid=squash-guest:0:{gid}:{all_ids}"));
+        virtiofsd.arg(format!("--translate-uid=squash-host:0:0:{all_ids}"));
+        virtiofsd.arg(format!("--translate-gid=squash-host:0:0:{all_ids}"));
+    }
+
+    /// Starts `virtiofsd`, whose own files are under `prefix`, for the QEMU that connects to
+    /// `listener`.
+    ///
+    /// The child leads a process group, has its standard error piped, and dies with this process.
     pub(crate) fn serve(
         &self,
         mut virtiofsd: Command,
@@ -98,56 +124,30 @@ impl Export {
     ) -> Result<Child> {
         let directory = rustix::fs::open(&self.path, OFlags::PATH | OFlags::CLOEXEC, Mode::empty())
             .with_context(|| format!("cannot open {}", self.path.display()))?;
-        let mut confinement = Confinement::default();
-        confinement.readable.push(prefix.into());
-        // virtiofsd takes only paths in UTF-8, and does not follow a link at the end of one.
-        let shared = confinement.inherit(directory)? + "/.";
-        virtiofsd.args([
-            "--fd=0",
-            "--log-level=error",
-            "--sandbox=none",
-            "--shared-dir",
-            &shared,
-        ]);
+        let mut confinement = self.confinement(prefix);
+        // virtiofsd accepts only a UTF-8 path, so it gets the directory as /proc/self/fd/N. The
+        // "/." is needed because it does not follow a link at the end of a path.
+        let shared_dir = confinement.inherit(directory)? + "/.";
         if self.path.to_str().is_none() {
             virtiofsd.env("LD_PRELOAD", confinement.inherit(realpath_library()?)?);
         }
-        // It uses openat2 only if that can open its working directory.
-        virtiofsd.current_dir(prefix);
-        // It raises its limit on open files to this one.
-        confinement.readable.push("/proc/sys/fs/nr_open".into());
+        virtiofsd.args(["--fd=0", "--log-level=error", "--sandbox=none"]);
+        virtiofsd.args(["--shared-dir", &shared_dir]);
 
-        let is_writable = self.access == Access::Writable;
-        let identity = if is_writable {
-            Identity::for_new_files(&self.path)
-        } else {
-            Identity::own()
+        let identity = match self.access {
+            Access::Writable => Identity::for_writable_share(&self.path),
+            Access::ReadOnly | Access::Root => Identity::current(),
         };
-        if is_writable {
-            confinement.role = Role::FileServer;
-            confinement.writable.push(self.path.clone());
-            confinement.capabilities = Some(identity::TO_CHANGE_FILES);
-        } else {
-            confinement.role = Role::ReadOnlyFileServer;
-            confinement.readable.push(self.path.clone());
-            confinement.capabilities = Some(confinement::to_read_any());
-            virtiofsd.arg("--readonly");
-        }
-        if self.access == Access::Root {
-            // overlayfs refuses to enter a submount of its lower layer.
-            virtiofsd.args(["--cache=always", "--no-announce-submounts"]);
-            virtiofsd.arg(format!("--translate-uid=host:{}:0:1", geteuid().as_raw()));
-            virtiofsd.arg(format!("--translate-gid=host:{}:0:1", getegid().as_raw()));
-        } else {
-            virtiofsd.args(COHERENCE).args(squashed_ids(&identity));
-        }
+        self.add_access_options(&mut virtiofsd, &identity);
 
+        // virtiofsd tests for openat2 by opening its working directory, so that must be readable.
         virtiofsd
+            .current_dir(prefix)
             .stdin(OwnedFd::from(listener))
             .stdout(Stdio::null())
-            .stderr(Stdio::piped());
-        virtiofsd.process_group(0);
+            .stderr(Stdio::piped())
+            .process_group(0);
         confinement.apply(&mut virtiofsd)?;
-        guard::spawn(virtiofsd, is_writable, identity).context("cannot start virtiofsd")
+        syscall_checks::spawn(virtiofsd, self.access, identity).context("cannot start virtiofsd")
     }
 }

@@ -1,64 +1,101 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 
-//! Files of known findings, in the format of the compilers' sanitizers: `KIND:PATTERN` on each line.
+//! The files of `--suppress`, which list known findings of `--check`.
+//!
+//! The format is that of the compilers' sanitizers: one `KIND:PATTERN` on each line, and `#` begins
+//! a comment. A pattern matches a part of a function's, file's or process's name. `*` is a
+//! wildcard, and `^` and `$` anchor the pattern.
 
-use crate::checks::kinds;
+use crate::checks::parse_kinds;
 use ferry_device::Check;
 use ferry_protocol::check::Finding;
+use std::fs;
 use wildmatch::WildMatch;
 
-#[derive(Clone, Debug, Default)]
-pub(crate) struct Suppressions(Vec<(Vec<Check>, WildMatch)>);
+const BYTE_ORDER_MARK: char = '\u{feff}';
 
-fn rule(line: &str) -> Result<(Vec<Check>, WildMatch), String> {
-    let (kind, pattern) = line
-        .split_once(':')
-        .ok_or("it is not of the form KIND:PATTERN")?;
-    let (kinds, pattern) = (
-        kinds(if kind.trim() == "*" { "all" } else { kind })?,
-        pattern.trim(),
-    );
-    if pattern.is_empty() {
-        return Err("it has no pattern; * matches all".into());
+/// One line of a suppression file.
+#[derive(Clone, Debug)]
+struct Rule {
+    kinds: Vec<Check>,
+    pattern: WildMatch,
+}
+
+/// The rules of one suppression file.
+#[derive(Clone, Debug)]
+pub(crate) struct Suppressions(Vec<Rule>);
+
+/// Converts a pattern to a glob that has to match a whole name.
+fn to_glob(pattern: &str) -> String {
+    let glob = match pattern.strip_prefix('^') {
+        Some(anchored) => anchored.into(),
+        None => format!("*{pattern}"),
+    };
+    match glob.strip_suffix('$') {
+        Some(anchored) => anchored.into(),
+        None => format!("{glob}*"),
     }
-    let start = pattern
-        .strip_prefix('^')
-        .map_or(format!("*{pattern}"), Into::into);
-    Ok((
-        kinds,
-        WildMatch::new(
-            &start
-                .strip_suffix('$')
-                .map_or(format!("{start}*"), Into::into),
-        ),
-    ))
+}
+
+impl Rule {
+    fn parse(line: &str) -> Result<Self, String> {
+        let Some((kind, pattern)) = line.split_once(':') else {
+            return Err("it is not of the form KIND:PATTERN".into());
+        };
+        let kinds = match kind.trim() {
+            "*" => parse_kinds("all")?,
+            _ => parse_kinds(kind)?,
+        };
+        let pattern = pattern.trim();
+        if pattern.is_empty() {
+            return Err("it has no pattern; * matches all".into());
+        }
+        let pattern = WildMatch::new(&to_glob(pattern));
+        Ok(Self { kinds, pattern })
+    }
+
+    fn matches(&self, finding: &Finding) -> bool {
+        if !self.kinds.iter().any(|kind| kind.name() == finding.kind) {
+            return false;
+        }
+        // With the empty name, `*` also matches a finding that has no caller.
+        let mut names = vec![""];
+        for caller in &finding.callers {
+            names.push(&caller.process);
+            names.push(&caller.file);
+            names.extend(caller.function.as_deref());
+        }
+        names.iter().any(|name| self.pattern.matches(name))
+    }
 }
 
 impl Suppressions {
+    /// Parses a file's text, with any editor's line endings.
     fn parse(text: &str) -> Result<Self, String> {
-        let text = text.trim_start_matches('\u{feff}').replace("\r\n", "\n");
-        let lines = text
-            .split(['\n', '\r'])
-            .map(|line| line.split('#').next().unwrap_or(line).trim());
-        let rules = (1..).zip(lines).filter(|(_, line)| !line.is_empty());
-        let rules =
-            rules.map(|(number, line)| rule(line).map_err(|why| format!("line {number}: {why}")));
-        rules.collect::<Result<_, _>>().map(Self)
+        let text = text
+            .trim_start_matches(BYTE_ORDER_MARK)
+            .replace("\r\n", "\n");
+        let mut rules = Vec::new();
+        for (number, line) in (1..).zip(text.split(['\n', '\r'])) {
+            let without_comment = line.split('#').next().unwrap_or_default().trim();
+            if !without_comment.is_empty() {
+                let rule = Rule::parse(without_comment)
+                    .map_err(|error| format!("line {number}: {error}"))?;
+                rules.push(rule);
+            }
+        }
+        Ok(Self(rules))
     }
 
+    /// Reads and parses the file at `path`.
     pub(crate) fn read(path: &str) -> Result<Self, String> {
-        Self::parse(&std::fs::read_to_string(path).map_err(|why| why.to_string())?)
+        let text = fs::read_to_string(path).map_err(|error| error.to_string())?;
+        Self::parse(&text)
     }
 
-    pub(crate) fn cover(&self, finding: &Finding) -> bool {
-        let callers = finding.callers.iter();
-        let names = callers.flat_map(|it| [&it.process, &it.file].into_iter().chain(&it.function));
-        // `*` also matches a finding that has no caller.
-        let names = Vec::from_iter(names.map(String::as_str).chain([""]));
-        self.0.iter().any(|(kinds, pattern)| {
-            kinds.iter().any(|kind| kind.name() == finding.kind)
-                && names.iter().any(|name| pattern.matches(name))
-        })
+    /// Returns whether any rule suppresses `finding`.
+    pub(crate) fn matches(&self, finding: &Finding) -> bool {
+        self.0.iter().any(|rule| rule.matches(finding))
     }
 }
 
@@ -67,34 +104,33 @@ mod tests {
     use super::*;
     use ferry_protocol::check::Caller;
 
-    fn covers(text: &str) -> Result<bool, String> {
-        let (process, file, function) =
-            ("app".into(), "/lib/libx.so.1".into(), Some("x_send".into()));
-        let callers = vec![Caller {
-            process,
-            file,
-            function,
-            ..Default::default()
-        }];
-        let finding = Finding {
-            kind: "data-race".into(),
-            callers,
+    /// Returns whether the file `text` suppresses a data race in `x_send` of `libx.so.1`, in `app`.
+    fn suppresses(text: &str) -> Result<bool, String> {
+        let caller = Caller {
+            process: "app".into(),
+            file: "/lib/libx.so.1".into(),
+            function: Some("x_send".into()),
             ..Default::default()
         };
-        Suppressions::parse(text).map(|rules| rules.cover(&finding))
+        let finding = Finding {
+            kind: "data-race".into(),
+            callers: vec![caller],
+            ..Default::default()
+        };
+        Ok(Suppressions::parse(text)?.matches(&finding))
     }
 
     #[test]
-    fn a_rule_names_a_kind_and_a_function_a_file_or_a_process() {
-        let typed = "\u{feff}# known\r\n\r\n Data_Race : libx.so  # theirs\r\n";
+    fn a_rule_matches_a_kind_and_a_function_a_file_or_a_process() {
+        let from_windows_editor = "\u{feff}# known\r\n\r\n Data_Race : libx.so  # theirs\r\n";
         for text in [
             "data-race:send",
             "data-race:^app$",
             "*:x_*d$",
             "data-race:*",
-            typed,
+            from_windows_editor,
         ] {
-            assert_eq!(covers(text), Ok(true), "{text}");
+            assert_eq!(suppresses(text), Ok(true), "{text}");
         }
         for text in [
             "",
@@ -103,19 +139,20 @@ mod tests {
             "data-race:libx.so$",
             "# data-race:*",
         ] {
-            assert_eq!(covers(text), Ok(false), "{text}");
+            assert_eq!(suppresses(text), Ok(false), "{text}");
         }
     }
 
     #[test]
-    fn a_wrong_line_is_named() {
-        for (text, words) in [
+    fn an_error_has_the_line_number_and_the_reason() {
+        for (line, reason) in [
             ("data-race", "form"),
             ("race:x", "no check 'race'"),
             ("data-race:", "pattern"),
         ] {
-            let why = covers(&format!("\r\n{text}")).expect_err(text);
-            assert!(why.starts_with("line 2: ") && why.contains(words), "{why}");
+            let error = suppresses(&format!("\r\n{line}")).expect_err(line);
+            assert!(error.starts_with("line 2: "), "{error}");
+            assert!(error.contains(reason), "{error}");
         }
     }
 }

@@ -1,131 +1,161 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 
-//! `ferry up`, `on` and `down`: the clients of a cluster that stays.
+//! `ferry up`, `ferry on` and `ferry down`: the clients of a cluster that outlives one command.
+//!
+//! `ferry up` leaves a background process, `ferry up --serve`, which supervises the guests and
+//! listens on a Unix socket. `run/sessions.rs` is that process's side of the protocol. A client
+//! sends [`PROTOCOL_VERSION`] and a [`Request`], and then exchanges the messages of one job.
 
 use crate::cli::{self, NameOptions, OnOptions, UpOptions};
 use anyhow::{Context, Result, ensure};
 use ferry_protocol::{
-    FAILED, channel, client, control, run_dir,
+    FAILED, channel,
+    client::{self, Stdin},
+    control, run_dir,
     stdio::Stream,
     terminal,
     wire::{Start, ToJob},
 };
 use serde::{Deserialize, Serialize};
 use std::{
-    io::{BufRead, BufReader, IsTerminal, Read},
+    env,
+    io::{self, BufRead, BufReader, Read},
     os::{fd::OwnedFd, unix::net::UnixStream},
     path::{Path, PathBuf},
     process::{Command, Stdio},
     thread,
 };
 
-/// Of the messages between a cluster and its clients, which may be of a later `ferry`.
-pub(crate) const VERSION: u32 = 2;
-/// Beside a cluster's socket, a link to its device's.
-pub(crate) const DEVICE: &str = "device";
+/// Changes with the encoding of any message between a cluster and its clients. A cluster may
+/// outlive an upgrade of Ferry, and refuses a client of another version.
+pub(crate) const PROTOCOL_VERSION: u32 = 2;
+/// The name of a link, beside a cluster's socket, to the control socket of its device server.
+pub(crate) const DEVICE_LINK: &str = "device";
 
-/// What a client says first. All answers end with a status.
+/// What a client wants of the cluster. The answer to each request ends with an exit status.
 #[derive(Serialize, Deserialize)]
 pub(crate) enum Request {
-    /// A job follows, for the guest with this number.
+    /// Run the job that follows in the guest with this number.
     On(usize),
+    /// Answer with status 0 if the cluster is healthy.
     Ping,
+    /// Shut the cluster down.
     Down,
 }
 
-pub(crate) fn sockets(name: &str) -> Result<Vec<PathBuf>> {
-    let all = run_dir::live()?
-        .into_iter()
-        .map(|dir| dir.join(run_dir::cluster_socket(name)));
-    Ok(all.filter(|socket| socket.exists()).collect())
+/// Returns the sockets of the running clusters called `name`. There are several only while two
+/// `ferry up` commands race.
+pub(crate) fn cluster_sockets(name: &str) -> Result<Vec<PathBuf>> {
+    run_dir::find_sockets(&run_dir::cluster_socket(name))
 }
 
-fn ask(socket: &Path, request: &Request, job: ToJob, has_input: bool) -> Result<u8> {
-    const LOST: &str = "the cluster's process has ended";
-    let stream = UnixStream::connect(socket).context(LOST)?;
-    channel::send(&stream, &VERSION)
-        .and_then(|()| channel::send(&stream, request))
-        .context(LOST)?;
-    client::run((stream.try_clone()?, stream), job, has_input, LOST)
+/// Sends a request and the first message of its job, relays the streams, and returns the exit
+/// status.
+fn send_request(socket: &Path, request: &Request, job: ToJob, stdin: Stdin) -> Result<u8> {
+    const CLUSTER_GONE: &str = "the cluster's process has ended";
+    let stream = UnixStream::connect(socket).context(CLUSTER_GONE)?;
+    channel::send(&stream, &PROTOCOL_VERSION).context(CLUSTER_GONE)?;
+    channel::send(&stream, request).context(CLUSTER_GONE)?;
+    client::run(stream.try_clone()?, stream, job, stdin, CLUSTER_GONE)
 }
 
-/// Returns once the guests are ready. They are left to a process of their own.
+/// Sends a request that runs no command, and returns the exit status.
+fn send_bare_request(socket: &Path, request: &Request) -> Result<u8> {
+    send_request(socket, request, ToJob::HangUp, Stdin::Empty)
+}
+
+/// Copies `source` to standard error, in whole lines.
+fn relay_to_stderr(source: impl Read) -> io::Result<()> {
+    for line in BufReader::new(source).split(b'\n') {
+        let mut line = line?;
+        line.push(b'\n');
+        Stream::Err.write(&line)?;
+    }
+    Ok(())
+}
+
+/// Runs `ferry up`: starts the cluster's background process, and returns once the guests are ready.
 pub(crate) fn up(options: &UpOptions) -> Result<u8> {
     let name = &options.cluster.name;
-    if let Some(socket) = sockets(name)?.pop() {
-        // One that has failed says so, and ends.
-        let is_up = ask(&socket, &Request::Ping, ToJob::HangUp, false).is_ok_and(|it| it == 0);
+    if let Some(socket) = cluster_sockets(name)?.pop() {
+        // A cluster that has failed answers with its error and exits, which frees the name.
+        let status = send_bare_request(&socket, &Request::Ping);
         ensure!(
-            !is_up,
+            !matches!(status, Ok(0)),
             "the cluster '{name}' is up already; `ferry down` ends it"
         );
     }
-    let (mut ready, its_input) = UnixStream::pair()?;
-    // It gets none of the caller's streams, whose readers would wait for its end.
-    let mut child = Command::new(std::env::current_exe()?)
+
+    // The process must not inherit this one's streams, or their readers would wait until it exits.
+    let (mut ready_socket, child_socket) = UnixStream::pair()?;
+    let options_after_up = env::args_os().skip(2);
+    let mut child = Command::new(env::current_exe()?)
         .args(["up", "--serve"])
-        .args(std::env::args_os().skip(2))
-        .stdin(OwnedFd::from(its_input))
+        .args(options_after_up)
+        .stdin(OwnedFd::from(child_socket))
         .stdout(Stdio::null())
         .stderr(Stdio::piped())
         .spawn()?;
-    let words = BufReader::new(child.stderr.take().context("the cluster has no output")?);
-    let relay = thread::spawn(move || {
-        let mut lines = words.split(b'\n').map_while(Result::ok);
-        lines.try_for_each(|line| Stream::Err.write(&[&line, &b"\n"[..]].concat()))
-    });
-    if ready.read_exact(&mut [0]).is_ok() {
+    let child_stderr = child.stderr.take().context("the cluster has no output")?;
+    let relay = thread::spawn(move || relay_to_stderr(child_stderr));
+
+    // The process sends one byte when the guests are ready, or else exits.
+    if ready_socket.read_exact(&mut [0]).is_ok() {
         return Ok(0);
     }
-    let status = child.wait()?.code().filter(|&status| status != 0);
+    let status = child.wait()?;
     let _ = relay.join();
-    Ok(status.map_or(FAILED, |status| status as u8))
+    match status.code() {
+        None | Some(0) => Ok(FAILED),
+        Some(code) => Ok(code as u8),
+    }
 }
 
+/// Runs `ferry on`, and returns the command's exit status.
 pub(crate) fn on(options: OnOptions) -> Result<u8> {
     let name = &options.cluster.name;
-    let socket = sockets(name)?.pop();
-    let socket =
-        socket.with_context(|| format!("the cluster '{name}' is not up; `ferry up` boots it"))?;
-    let is_shell = options.command.is_empty();
-    let start = Start {
-        command: if is_shell {
-            cli::shell()
-        } else {
-            options.command
-        },
-        terminal: terminal::describe().filter(|_| is_shell),
+    let socket = cluster_sockets(name)?
+        .pop()
+        .with_context(|| format!("the cluster '{name}' is not up; `ferry up` boots it"))?;
+
+    let mut start = Start {
+        command: options.command,
+        terminal: None,
         environment: options.env.into_iter().flatten().collect(),
-        directory: std::env::current_dir().ok().map(Into::into),
+        directory: env::current_dir().ok().map(Into::into),
         is_main: false,
     };
-    // Reading a terminal would stop a command that is in the background.
-    let has_input = start.terminal.is_some() || !std::io::stdin().is_terminal();
-    let status = ask(
-        &socket,
-        &Request::On(options.guest),
-        ToJob::Start(start),
-        has_input,
-    )?;
-    // Also after a success, so that its failures are not laid to the next command.
-    let found = control::inspect(&socket.with_file_name(DEVICE)).unwrap_or_default();
-    found
-        .explanation
-        .iter()
-        .filter(|_| status != 0)
-        .for_each(|line| print_notice!("{line}"));
-    if let Some(why) = found.recording_failure {
-        print_notice!("{why}");
-        return Ok(if status == 0 { FAILED } else { status });
+    if start.command.is_empty() {
+        start.command = cli::interactive_shell();
+        start.terminal = terminal::current();
+    }
+    let stdin = Stdin::for_command(start.terminal.as_ref());
+    let request = Request::On(options.guest);
+    let status = send_request(&socket, &request, ToJob::Start(start), stdin)?;
+
+    // An inspection clears the device's list of errors. It is needed after a success too, or this
+    // command's errors would be shown for the next one.
+    let inspection = control::inspect(&socket.with_file_name(DEVICE_LINK)).unwrap_or_default();
+    if status != 0 {
+        for line in &inspection.explanation {
+            print_notice!("{line}");
+        }
+    }
+    if let Some(message) = inspection.recording_failure {
+        print_notice!("{message}");
+        if status == 0 {
+            return Ok(FAILED);
+        }
     }
     Ok(status)
 }
 
-/// It is no error if there is no cluster, so that a script can always end with this.
-pub(crate) fn down(NameOptions { name }: &NameOptions) -> Result<u8> {
-    let Some(socket) = sockets(name)?.pop() else {
+/// Runs `ferry down`. It succeeds if there is no cluster, so that a script can always end with it.
+pub(crate) fn down(options: &NameOptions) -> Result<u8> {
+    let name = &options.name;
+    let Some(socket) = cluster_sockets(name)?.pop() else {
         print_notice!("the cluster '{name}' is not up");
         return Ok(0);
     };
-    ask(&socket, &Request::Down, ToJob::HangUp, false)
+    send_bare_request(&socket, &Request::Down)
 }

@@ -1,58 +1,73 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
-/* Counts the completions that are polled. An EFA is not told, so it cannot see a CQ overrun. */
+/*
+ * Counts the CQEs that the program polls from each CQ of an EFA.
+ *
+ * An EFA has no consumer index, so the device cannot tell a CQ overrun by itself. When it suspects
+ * one, it asks for this count.
+ */
 
 #include "preload.h"
 
 #include <dlfcn.h>
 
-struct cq {
+struct tracked_cq {
 	struct object object;
+	/* Names the CQ in the journal. */
 	uint64_t id;
-	int (*start_poll)(struct ibv_cq_ex *cq, struct ibv_poll_cq_attr *attr);
-	int (*next_poll)(struct ibv_cq_ex *cq);
+	/* The provider's functions, for an extended CQ. */
+	int (*real_start_poll)(struct ibv_cq_ex *cq, struct ibv_poll_cq_attr *attr);
+	int (*real_next_poll)(struct ibv_cq_ex *cq);
 };
 
-static int (*real_poll_cq)(struct ibv_cq *cq, int most, struct ibv_wc *wc);
+static int (*real_poll_cq)(struct ibv_cq *cq, int num_entries, struct ibv_wc *wc);
 
-/* A `count` of UNKNOWN ends the counting. */
-static void count_polled(const struct cq *own, uint64_t count)
+/* Adds to a CQ's count of polled CQEs. A count of POLLED_UNKNOWN ends the counting for good. */
+static void count_polled(const struct tracked_cq *tracked, uint64_t count)
 {
 	struct record *record;
 
-	if (!own || !count)
+	if (!tracked)
 		return;
+
 	lock_objects();
-	record = kept_record(own->object.slot);
-	if (record && record->cq.polled != UNKNOWN)
-		record->cq.polled = count == UNKNOWN ? UNKNOWN : record->cq.polled + count;
+	record = slot_record(tracked->object.slot);
+	if (record && record->cq.polled != POLLED_UNKNOWN) {
+		if (count == POLLED_UNKNOWN)
+			record->cq.polled = POLLED_UNKNOWN;
+		else
+			record->cq.polled += count;
+	}
 	unlock_objects();
 }
 
-static int poll_cq(struct ibv_cq *cq, int most, struct ibv_wc *wc)
+static int poll_cq(struct ibv_cq *cq, int num_entries, struct ibv_wc *wc)
 {
-	int count = real_poll_cq(cq, most, wc);
+	int result = real_poll_cq(cq, num_entries, wc);
+	/* A poll that fails has consumed one CQE too. */
+	uint64_t consumed = result < 0 ? 1 : result;
 
-	/* An error takes an entry too. */
-	if (count)
-		count_polled(find_object(cq, BY_ADDRESS), count < 0 ? 1 : count);
-	return count;
+	if (consumed)
+		count_polled(find_object(cq, BY_ADDRESS), consumed);
+	return result;
 }
 
 static int start_poll(struct ibv_cq_ex *cq, struct ibv_poll_cq_attr *attr)
 {
-	struct cq *own = find_object(cq, BY_ADDRESS);
-	int error = own->start_poll(cq, attr);
+	struct tracked_cq *tracked = find_object(cq, BY_ADDRESS);
+	int error = tracked->real_start_poll(cq, attr);
 
-	count_polled(own, error != ENOENT);
+	if (error != ENOENT)
+		count_polled(tracked, 1);
 	return error;
 }
 
 static int next_poll(struct ibv_cq_ex *cq)
 {
-	struct cq *own = find_object(cq, BY_ADDRESS);
-	int error = own->next_poll(cq);
+	struct tracked_cq *tracked = find_object(cq, BY_ADDRESS);
+	int error = tracked->real_next_poll(cq);
 
-	count_polled(own, error != ENOENT);
+	if (error != ENOENT)
+		count_polled(tracked, 1);
 	return error;
 }
 
@@ -60,53 +75,82 @@ bool is_efa(struct ibv_context *context)
 {
 	Dl_info info;
 
-	return context->ops.poll_cq == poll_cq ||
-	       (dladdr(context->ops.poll_cq, &info) && strstr(info.dli_fname, "libefa"));
+	/* Only an EFA's context gets the wrapper. */
+	if (context->ops.poll_cq == poll_cq)
+		return true;
+	if (!dladdr(context->ops.poll_cq, &info))
+		return false;
+	return strstr(info.dli_fname, "libefa") != NULL;
 }
 
-uint64_t watch_cq(struct ibv_cq *cq)
+/* Adds a CQ to the table and to the journal. Returns NULL if there is no memory. */
+static struct tracked_cq *add_cq(struct ibv_cq *cq)
 {
+	static uint64_t next_id;
+	/* libefa allocates every CQ as an extended one. In a plain CQ, start_poll is NULL. */
+	struct ibv_cq_ex *cq_ex = (struct ibv_cq_ex *)cq;
+	struct tracked_cq *tracked = malloc(sizeof(*tracked));
+
+	if (!tracked)
+		return NULL;
+	*tracked = (struct tracked_cq){
+		.object = { .owner = cq, .key = BY_ADDRESS },
+		.id = next_id,
+		.real_start_poll = cq_ex->start_poll,
+		.real_next_poll = cq_ex->next_poll,
+	};
+	next_id++;
+	slot_write(&tracked->object.slot,
+		   (struct record){ .kind = RECORD_CQ, .cq.id = tracked->id });
+	add_object(&tracked->object);
+
+	if (tracked->real_start_poll) {
+		cq_ex->start_poll = start_poll;
+		cq_ex->next_poll = next_poll;
+	}
+	return tracked;
+}
+
+uint64_t track_cq(struct ibv_cq *cq)
+{
+	/* Keeps two threads from wrapping the same functions twice, and protects add_cq()'s ids. */
 	static pthread_mutex_t mutex = PTHREAD_MUTEX_INITIALIZER;
-	static uint64_t ids;
-	/* Its provider makes every CQ with room for an extended one. */
-	struct ibv_cq_ex *extended = (struct ibv_cq_ex *)cq;
-	struct cq *own;
+	struct tracked_cq *tracked;
 
 	if (!cq || !is_efa(cq->context))
-		return UNKNOWN;
+		return CQ_ID_NONE;
+
 	pthread_mutex_lock(&mutex);
-	own = find_object(cq, BY_ADDRESS);
-	if (!own && (own = malloc(sizeof(*own)))) {
-		*own = (struct cq){ { .owner = cq, .key = BY_ADDRESS },
-				    ids++,
-				    extended->start_poll,
-				    extended->next_poll };
-		keep_record(&own->object.slot, (struct record){ CQ, .cq.id = own->id });
-		add_object(&own->object);
-		if (own->start_poll) {
-			extended->start_poll = start_poll;
-			extended->next_poll = next_poll;
-		}
-	}
+	tracked = find_object(cq, BY_ADDRESS);
+	if (!tracked)
+		tracked = add_cq(cq);
 	if (cq->context->ops.poll_cq != poll_cq) {
 		real_poll_cq = cq->context->ops.poll_cq;
 		cq->context->ops.poll_cq = poll_cq;
 	}
 	pthread_mutex_unlock(&mutex);
-	return own ? own->id : UNKNOWN;
+
+	return tracked ? tracked->id : CQ_ID_NONE;
 }
 
 EXPORTED int ibv_destroy_cq(struct ibv_cq *cq)
 {
-	return DESTROY(ibv_destroy_cq, cq);
+	struct object *object = remove_object(cq, BY_ADDRESS);
+	int error = REAL_VERB(ibv_destroy_cq)(cq);
+
+	finish_destroy(object, error);
+	return error;
 }
 
-/* Its caller is going to read the ring itself. */
-EXPORTED int efadv_query_cq(struct ibv_cq *cq, void *attr, uint32_t size)
+/* A program calls this to read the CQ's ring directly, where its polls cannot be counted. */
+EXPORTED int efadv_query_cq(struct ibv_cq *cq, void *attr, uint32_t inlen)
 {
-	typeof(efadv_query_cq) *real = REAL("libefa.so.1", efadv_query_cq);
+	typeof(efadv_query_cq) *real_query_cq = REAL_EFADV(efadv_query_cq);
+	uint64_t id = track_cq(cq);
 
-	if (watch_cq(cq) != UNKNOWN)
-		count_polled(find_object(cq, BY_ADDRESS), UNKNOWN);
-	return real ? real(cq, attr, size) : EOPNOTSUPP;
+	if (id != CQ_ID_NONE)
+		count_polled(find_object(cq, BY_ADDRESS), POLLED_UNKNOWN);
+	if (!real_query_cq)
+		return EOPNOTSUPP;
+	return real_query_cq(cq, attr, inlen);
 }

@@ -1,5 +1,10 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
-/* The journal: a file in the guest's memory, which the process maps. */
+/*
+ * Writes the process's journal, a file in the guest's memory that the process maps. preload.h has
+ * the layout. The journal is created at the first verbs call that is recorded.
+ *
+ * These functions run inside the program's verbs calls, so they preserve errno.
+ */
 
 #include "preload.h"
 
@@ -15,296 +20,353 @@
 #include <time.h>
 #include <unistd.h>
 
-#define DIRECTORY "/run/ferry/check/journals"
+#define JOURNAL_DIRECTORY "/run/ferry/check/journals"
+
 /*
- * The file is sparse, and has its whole size from the start. So the slots grow without a file
+ * The file is sparse, and has its full size from the start. So the slots can grow without a file
  * descriptor, which the program might close, and without the path, to which it might lose access.
  */
-#define FILE_SIZE (1ull << 34)
+#define JOURNAL_FILE_SIZE (1ull << 34)
 
-enum {
-	FIRST_SLOTS = 256,
-	CACHED_SITES = 1021,
-	/* This slot counts the stale uses that could get none of their own. */
-	SPARE_SLOT = 0,
-};
+#define INITIAL_SLOTS 256
+#define SITE_CACHE_SIZE 1021
+#define NSEC_PER_SEC 1000000000ull
 
-/* It has pages of its own, which a child gets zeroed, so that the child opens another journal. */
-static struct __attribute__((aligned(4096))) {
-	bool is_open;
+/*
+ * Slot 0 is never allocated, so its index stands for "no slot". The slot itself counts the uses of
+ * stale MRs for which there was no memory to allocate one.
+ */
+#define NO_SLOT 0
+
+/*
+ * This structure fills whole pages, which MADV_WIPEONFORK zeroes in a child. So a child opens a
+ * journal of its own.
+ */
+static struct __attribute__((aligned(PAGE_BYTES))) {
+	/* Set once open_journal() has been tried. `journal` is NULL if that failed. */
+	bool is_initialized;
 	struct journal *journal;
-	/* Return addresses that are known to have a site. */
-	uint64_t sites[CACHED_SITES];
-	/* The rest is used under lock_objects(). The slots move when they grow. */
+	/* A cache of the return addresses that have a RECORD_CALL_SITE. */
+	uint64_t known_sites[SITE_CACHE_SIZE];
+
+	/* lock_objects() protects the members below. The slots move when they grow. */
 	struct record *slots;
-	size_t mapped_slots, most_slots;
-	/* The first of a list that is linked through `time`, or else SPARE_SLOT. */
-	size_t free_slot;
-} own;
+	size_t mapped_slots;
+	size_t max_slots;
+	/* The head of the list of free slots, or NO_SLOT. */
+	size_t first_free;
+} state;
 
-void *find_real(const char *library, const char *name)
-{
-	void *function = dlsym(RTLD_NEXT, name), *handle;
-
-	/* That does not see what a plugin has loaded for itself. */
-	if (!function && (handle = dlopen(library, RTLD_LAZY | RTLD_NOLOAD)))
-		function = dlsym(handle, name);
-	return function;
-}
-
-uint64_t now(void)
+uint64_t now_ns(void)
 {
 	struct timespec time;
 
 	clock_gettime(CLOCK_MONOTONIC, &time);
-	return time.tv_sec * 1000000000ull + time.tv_nsec;
+	return time.tv_sec * NSEC_PER_SEC + time.tv_nsec;
 }
 
-static void *map(int file, size_t offset, size_t size)
+static void *map_shared(int fd, size_t offset, size_t size)
 {
-	return mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_SHARED, file, offset);
+	return mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_SHARED, fd, offset);
 }
 
-static struct journal *open_journal(void)
+/* Returns the size to give the file. One above RLIMIT_FSIZE would kill the program with SIGXFSZ. */
+static uint64_t allowed_file_size(void)
 {
-	const size_t first_size = FIRST_SLOTS * sizeof(struct record);
-	struct journal *new = MAP_FAILED;
-	struct record *slots = MAP_FAILED;
 	struct rlimit limit;
-	uint64_t size = FILE_SIZE;
+
+	if (getrlimit(RLIMIT_FSIZE, &limit))
+		return JOURNAL_FILE_SIZE;
+	return limit.rlim_cur < JOURNAL_FILE_SIZE ? limit.rlim_cur : JOURNAL_FILE_SIZE;
+}
+
+/* Creates and maps the journal. On failure, state.journal stays NULL. */
+static void open_journal(void)
+{
+	const size_t slots_size = INITIAL_SLOTS * sizeof(struct record);
+	uint64_t file_size = allowed_file_size();
+	struct journal *journal;
+	struct record *slots;
 	char path[80];
-	int file;
+	int fd;
 
-	/* A larger file would end the program with SIGXFSZ. */
-	if (!getrlimit(RLIMIT_FSIZE, &limit) && limit.rlim_cur < size)
-		size = limit.rlim_cur;
-	if (size < sizeof(*new) + first_size)
-		return NULL;
-	snprintf(path, sizeof(path), DIRECTORY "/%020lu-%d", now(), getpid());
-	file = open(path, O_RDWR | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
-	if (file < 0)
-		return NULL;
-	if (!ftruncate(file, size)) {
-		new = map(file, 0, sizeof(*new));
-		slots = map(file, sizeof(*new), first_size);
+	if (file_size < sizeof(*journal) + slots_size)
+		return;
+
+	/* The names sort by age. */
+	snprintf(path, sizeof(path), JOURNAL_DIRECTORY "/%020lu-%d", now_ns(), getpid());
+	fd = open(path, O_RDWR | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
+	if (fd < 0)
+		return;
+	if (ftruncate(fd, file_size)) {
+		close(fd);
+		return;
 	}
-	close(file);
-	if (new == MAP_FAILED || slots == MAP_FAILED)
-		return NULL;
-	prctl(PR_GET_NAME, new->name);
-	new->pid = getpid();
-	new->slot_count = SPARE_SLOT + 1;
-	own.slots = slots;
-	own.mapped_slots = FIRST_SLOTS;
-	own.most_slots = (size - sizeof(*new)) / sizeof(*slots);
-	return new;
+	journal = map_shared(fd, 0, sizeof(*journal));
+	slots = map_shared(fd, sizeof(*journal), slots_size);
+	close(fd);
+	if (journal == MAP_FAILED || slots == MAP_FAILED)
+		return;
+
+	prctl(PR_GET_NAME, journal->process_name);
+	journal->pid = getpid();
+	journal->slot_count = NO_SLOT + 1;
+	state.slots = slots;
+	state.mapped_slots = INITIAL_SLOTS;
+	state.max_slots = (file_size - sizeof(*journal)) / sizeof(*slots);
+	state.journal = journal;
 }
 
-/* NULL if the process cannot have one. */
-static struct journal *journal(void)
+/* Opens the journal, unless that has been tried before. */
+static void open_journal_once(void)
 {
-	if (!__atomic_load_n(&own.is_open, __ATOMIC_ACQUIRE)) {
-		int error = errno;
+	int saved_errno;
 
-		lock_objects();
-		if (!own.is_open) {
-			madvise(&own, sizeof(own), MADV_WIPEONFORK);
-			own.journal = open_journal();
-			__atomic_store_n(&own.is_open, true, __ATOMIC_RELEASE);
-		}
-		unlock_objects();
-		errno = error;
+	if (__atomic_load_n(&state.is_initialized, __ATOMIC_ACQUIRE))
+		return;
+
+	saved_errno = errno;
+	lock_objects();
+	if (!state.is_initialized) {
+		madvise(&state, sizeof(state), MADV_WIPEONFORK);
+		open_journal();
+		__atomic_store_n(&state.is_initialized, true, __ATOMIC_RELEASE);
 	}
-	return own.journal;
+	unlock_objects();
+	errno = saved_errno;
 }
 
-static bool grow_slots(void)
+/* Doubles the number of mapped slots, if it can. The caller holds lock_objects(). */
+static void grow_slots(void)
 {
-	size_t size = own.mapped_slots * sizeof(*own.slots);
-	int error = errno;
-	void *moved = MAP_FAILED;
+	size_t size = state.mapped_slots * sizeof(*state.slots);
+	int saved_errno = errno;
+	void *slots;
+
+	if (2 * state.mapped_slots > state.max_slots)
+		return;
 
 	/* A registration cache hooks the C library's mremap(), and its hook may call verbs. */
-	if (2 * own.mapped_slots <= own.most_slots)
-		moved = (void *)syscall(SYS_mremap, own.slots, size, 2 * size, MREMAP_MAYMOVE);
-	errno = error;
-	if (moved == MAP_FAILED)
-		return false;
-	own.slots = moved;
-	own.mapped_slots *= 2;
-	return true;
+	slots = (void *)syscall(SYS_mremap, state.slots, size, 2 * size, MREMAP_MAYMOVE);
+	errno = saved_errno;
+	if (slots == MAP_FAILED)
+		return;
+	state.slots = slots;
+	state.mapped_slots *= 2;
 }
 
-/* Returns the new slot, or SPARE_SLOT if the process has no memory for one. */
-static size_t append(struct record record)
+/*
+ * Puts a record in a new slot, and returns its index or NO_SLOT. The caller holds lock_objects().
+ */
+static size_t append_slot(struct record record)
 {
-	size_t index = own.journal->slot_count;
+	size_t index = state.journal->slot_count;
 
-	if (index == own.mapped_slots && !grow_slots())
-		return SPARE_SLOT;
-	own.slots[index] = record;
-	__atomic_store_n(&own.journal->slot_count, index + 1, __ATOMIC_RELEASE);
+	if (index == state.mapped_slots)
+		grow_slots();
+	if (index == state.mapped_slots)
+		return NO_SLOT;
+
+	state.slots[index] = record;
+	/* The agent reads the journal while the process runs, so the count comes last. */
+	__atomic_store_n(&state.journal->slot_count, index + 1, __ATOMIC_RELEASE);
 	return index;
 }
 
-static void add_site(uint64_t address, uint64_t base, const char *path)
+/* Writes the records of a call site, unless they exist. The caller holds lock_objects(). */
+static void append_site(uint64_t return_address, uint64_t load_base, const char *path)
 {
-	struct record record = { SITE, .caller = { { address, base } } };
+	struct record record = {
+		.kind = RECORD_CALL_SITE,
+		.site = { .return_address = return_address, .load_base = load_base },
+	};
+	const size_t fragment_size = sizeof(record.path_fragment);
 	size_t length = strlen(path);
 
-	for (size_t i = 0; i < own.journal->slot_count; i++)
-		if (own.slots[i].kind == SITE && own.slots[i].caller.addresses[0] == address)
-			return;
-	for (size_t done = 0; done < length; done += sizeof(record.piece)) {
-		size_t left = length - done;
+	for (size_t i = 0; i < state.journal->slot_count; i++) {
+		const struct record *slot = &state.slots[i];
 
-		memset(record.piece, 0, sizeof(record.piece));
-		memcpy(record.piece, path + done,
-		       left < sizeof(record.piece) ? left : sizeof(record.piece));
-		append(record);
+		if (slot->kind == RECORD_CALL_SITE && slot->site.return_address == return_address)
+			return;
+	}
+
+	for (size_t offset = 0; offset < length; offset += fragment_size) {
+		size_t remaining = length - offset;
+
+		memset(record.path_fragment, 0, fragment_size);
+		memcpy(record.path_fragment, path + offset,
+		       remaining < fragment_size ? remaining : fragment_size);
+		append_slot(record);
 	}
 }
 
-/* Says whether the address lies in a file. */
-static bool describe_site(uint64_t address)
+/* Returns the path of a loaded ELF file, or NULL. The caller holds lock_objects(). */
+static const char *path_of(const struct link_map *file)
 {
-	/* The stack of a program's thread or coroutine may have no room for this. */
-	static char program[PATH_MAX];
+	/* Static, because the stack of a program's thread or coroutine may be too small for it. */
+	static char executable[PATH_MAX];
+	ssize_t length;
+
+	/* Only the executable has an empty name. */
+	if (file->l_name[0])
+		return file->l_name;
+	if (executable[0])
+		return executable;
+	length = readlink("/proc/self/exe", executable, sizeof(executable) - 1);
+	return length > 0 ? executable : NULL;
+}
+
+/*
+ * Records which ELF file a return address lies in, since the process may be gone when the agent
+ * needs to know. Returns the address, or 0 if it lies in no file.
+ */
+static uint64_t record_site(uint64_t address)
+{
+	uint64_t *cached = &state.known_sites[address % SITE_CACHE_SIZE];
 	struct link_map *file;
-	int error = errno;
+	const char *path;
+	int saved_errno;
 	Dl_info info;
 
+	if (!address || __atomic_load_n(cached, __ATOMIC_ACQUIRE) == address)
+		return address;
+
+	saved_errno = errno;
 	if (!dladdr1((void *)address, &info, (void **)&file, RTLD_DL_LINKMAP))
-		return false;
+		return 0;
 	lock_objects();
-	if (program[0] || file->l_name[0] ||
-	    readlink("/proc/self/exe", program, sizeof(program) - 1) > 0)
-		add_site(address, file->l_addr, file->l_name[0] ? file->l_name : program);
+	path = path_of(file);
+	if (path)
+		append_site(address, file->l_addr, path);
 	unlock_objects();
-	errno = error;
-	return true;
+	errno = saved_errno;
+
+	__atomic_store_n(cached, address, __ATOMIC_RELEASE);
+	return address;
 }
 
-/* The process may be gone when its addresses are wanted. Those that are in no file become 0. */
-static void note_sites(struct caller *caller)
+static void record_sites(struct caller *caller)
 {
-	for (size_t i = 0; i < 2; i++) {
-		uint64_t address = caller->addresses[i];
-		uint64_t *cached = &own.sites[address % CACHED_SITES];
-
-		if (!address || __atomic_load_n(cached, __ATOMIC_ACQUIRE) == address)
-			continue;
-		if (describe_site(address))
-			__atomic_store_n(cached, address, __ATOMIC_RELEASE);
-		else
-			caller->addresses[i] = 0;
-	}
+	caller->return_address = record_site(caller->return_address);
+	caller->outer_return_address = record_site(caller->outer_return_address);
 }
 
-/* Makes a record ready to be stored, and says whether there is a journal for it. */
-static bool prepare(struct record *record)
+/* Gives a record its time, and records its call sites. Returns false if there is no journal. */
+static bool prepare_record(struct record *record)
 {
-	if (!journal())
+	open_journal_once();
+	if (!state.journal)
 		return false;
-	note_sites(&record->caller);
-	record->time = now();
+	record_sites(&record->caller);
+	record->time_ns = now_ns();
 	return true;
 }
 
-static uint64_t next(uint64_t *count)
+static void push_call(struct record record)
 {
-	return __atomic_fetch_add(count, 1, __ATOMIC_RELAXED);
+	uint64_t count = __atomic_fetch_add(&state.journal->call_count, 1, __ATOMIC_RELAXED);
+
+	state.journal->calls[count % CALL_RING_SIZE] = record;
 }
 
-static void store_call(struct record record)
+void journal_add_call(struct record record)
 {
-	own.journal->calls[next(&own.journal->call_count) % CALLS] = record;
+	if (!prepare_record(&record))
+		return;
+	push_call(record);
 }
 
-void note_call(struct record record)
+void journal_add_post(struct record record)
 {
-	if (prepare(&record))
-		store_call(record);
+	uint64_t count;
+
+	if (!prepare_record(&record))
+		return;
+	count = __atomic_fetch_add(&state.journal->post_count, 1, __ATOMIC_RELAXED);
+	state.journal->posts[count % POST_RING_SIZE] = record;
 }
 
-void note_post(struct record record)
+static bool is_same_caller(struct caller first, struct caller second)
 {
-	if (prepare(&record))
-		own.journal->posts[next(&own.journal->post_count) % POSTS] = record;
+	return first.return_address == second.return_address &&
+	       first.outer_return_address == second.outer_return_address;
 }
 
-static bool is_same_caller(struct caller one, struct caller other)
+/* Returns the slot that counts uses like this one, or NO_SLOT. The caller holds lock_objects(). */
+static size_t find_stale_slot(const struct record *use)
 {
-	return one.addresses[0] == other.addresses[0] && one.addresses[1] == other.addresses[1];
-}
+	for (size_t i = NO_SLOT + 1; i < state.journal->slot_count; i++) {
+		const struct record *slot = &state.slots[i];
 
-static size_t find_stale_slot(struct record record)
-{
-	for (size_t i = SPARE_SLOT + 1; i < own.journal->slot_count; i++) {
-		const struct record *other = &own.slots[i];
-
-		if (other->kind == record.kind && is_same_caller(other->caller, record.caller) &&
-		    is_same_caller(other->stale.registrar, record.stale.registrar))
+		if (slot->kind == use->kind && is_same_caller(slot->caller, use->caller) &&
+		    is_same_caller(slot->stale.registrar, use->stale.registrar))
 			return i;
 	}
-	return append(record);
+	return NO_SLOT;
 }
 
-void note_stale(struct record record)
+void journal_count_stale(struct record record)
 {
 	size_t index;
 
-	if (!prepare(&record))
+	if (!prepare_record(&record))
 		return;
-	note_sites(&record.stale.registrar);
+	record_sites(&record.stale.registrar);
+
 	lock_objects();
-	index = find_stale_slot(record);
-	if (!own.slots[index].kind) {
-		/* The spare slot names no caller, so that no caller's suppression hides the others. */
-		record.caller = record.stale.registrar = (struct caller){};
-		own.slots[index] = record;
+	index = find_stale_slot(&record);
+	if (index == NO_SLOT)
+		index = append_slot(record);
+	if (index == NO_SLOT && state.slots[NO_SLOT].kind == RECORD_NONE) {
+		/* Many callers share this slot. Suppressing one must not hide the others. */
+		record.caller = (struct caller){};
+		record.stale.registrar = (struct caller){};
+		state.slots[NO_SLOT] = record;
 	}
-	own.slots[index].stale.count++;
+	state.slots[index].stale.count++;
 	unlock_objects();
 }
 
-struct record *kept_record(struct slot slot)
+struct record *slot_record(struct slot slot)
 {
-	return slot.journal && slot.journal == own.journal ? &own.slots[slot.index] : NULL;
+	if (!slot.journal || slot.journal != state.journal)
+		return NULL;
+	return &state.slots[slot.index];
 }
 
-void keep_record(struct slot *slot, struct record record)
+void slot_write(struct slot *slot, struct record record)
 {
 	size_t index;
 
-	if (!prepare(&record))
+	if (!prepare_record(&record))
 		return;
+
 	lock_objects();
-	if (kept_record(*slot)) {
+	if (slot_record(*slot)) {
 		index = slot->index;
-		own.slots[index] = record;
-	} else if (own.free_slot != SPARE_SLOT) {
-		index = own.free_slot;
-		own.free_slot = own.slots[index].time;
-		own.slots[index] = record;
+		state.slots[index] = record;
+	} else if (state.first_free != NO_SLOT) {
+		index = state.first_free;
+		state.first_free = state.slots[index].next_free;
+		state.slots[index] = record;
 	} else {
-		index = append(record);
+		index = append_slot(record);
 	}
-	if (index != SPARE_SLOT)
-		*slot = (struct slot){ own.journal, index };
+	if (index != NO_SLOT)
+		*slot = (struct slot){ .journal = state.journal, .index = index };
 	unlock_objects();
 }
 
-void retire_record(struct slot slot)
+void slot_free(struct slot slot)
 {
 	struct record *record;
 
 	lock_objects();
-	record = kept_record(slot);
+	record = slot_record(slot);
 	if (record) {
-		store_call(*record);
-		*record = (struct record){ .time = own.free_slot };
-		own.free_slot = slot.index;
+		push_call(*record);
+		*record = (struct record){ .kind = RECORD_NONE, .next_free = state.first_free };
+		state.first_free = slot.index;
 	}
 	unlock_objects();
 }

@@ -1,39 +1,42 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
-/* A table of what is kept for QPs, CQs and regions. */
+/* A hash table that maps each QP, CQ and MR of the program to the state that is kept for it. */
 
 #include "preload.h"
 
-enum {
-	BUCKETS = 4093
-};
+/* A prime, since the addresses that are hashed are aligned. */
+#define BUCKET_COUNT 4093
 
-static struct object *buckets[BUCKETS];
-/* No memory is allocated or freed under it, since a registration cache's hooks call verbs. */
-static pthread_mutex_t mutex = PTHREAD_MUTEX_INITIALIZER;
+static struct object *buckets[BUCKET_COUNT];
+
+/*
+ * Never call malloc() or free() with this mutex held. A registration cache, such as that of UCX or
+ * libfabric, hooks those functions and may call verbs from its hooks.
+ */
+static pthread_mutex_t objects_mutex = PTHREAD_MUTEX_INITIALIZER;
 
 void lock_objects(void)
 {
-	pthread_mutex_lock(&mutex);
+	pthread_mutex_lock(&objects_mutex);
 }
 
 void unlock_objects(void)
 {
-	pthread_mutex_unlock(&mutex);
+	pthread_mutex_unlock(&objects_mutex);
 }
 
-/* The link that leads to an object, or the null one at the end of its chain. */
-static struct object **link_to(const void *owner, uint64_t key)
+/* Returns the pointer that points to an object, or else the NULL pointer that ends its chain. */
+static struct object **find_link(const void *owner, uint64_t key)
 {
-	struct object **link = &buckets[((uintptr_t)owner + key) % BUCKETS];
+	struct object **link = &buckets[((uintptr_t)owner + key) % BUCKET_COUNT];
 
 	while (*link && ((*link)->owner != owner || (*link)->key != key))
 		link = &(*link)->next;
 	return link;
 }
 
-void *find_locked(const void *owner, uint64_t key)
+void *find_object_locked(const void *owner, uint64_t key)
 {
-	return *link_to(owner, key);
+	return *find_link(owner, key);
 }
 
 void *find_object(const void *owner, uint64_t key)
@@ -41,26 +44,30 @@ void *find_object(const void *owner, uint64_t key)
 	void *object;
 
 	lock_objects();
-	object = find_locked(owner, key);
+	object = find_object_locked(owner, key);
 	unlock_objects();
 	return object;
 }
 
 void add_object(struct object *object)
 {
-	free_object(take_object(object->owner, object->key));
+	struct object *replaced = remove_object(object->owner, object->key);
+
+	free_object(replaced);
+
 	lock_objects();
 	object->next = NULL;
-	*link_to(object->owner, object->key) = object;
+	*find_link(object->owner, object->key) = object;
 	unlock_objects();
 }
 
-void *take_object(const void *owner, uint64_t key)
+struct object *remove_object(const void *owner, uint64_t key)
 {
-	struct object **link, *object;
+	struct object **link;
+	struct object *object;
 
 	lock_objects();
-	link = link_to(owner, key);
+	link = find_link(owner, key);
 	object = *link;
 	if (object)
 		*link = object->next;
@@ -70,7 +77,16 @@ void *take_object(const void *owner, uint64_t key)
 
 void free_object(struct object *object)
 {
-	if (object)
-		retire_record(object->slot);
+	if (!object)
+		return;
+	slot_free(object->slot);
 	free(object);
+}
+
+void finish_destroy(struct object *object, int error)
+{
+	if (object && error)
+		add_object(object);
+	else
+		free_object(object);
 }

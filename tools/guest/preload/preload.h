@@ -1,7 +1,20 @@
 /* SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause */
 /*
- * The library that --check preloads into a guest's programs. It notes what only a process knows in
- * a journal, which outlives the process and which the guest's agent reads.
+ * libferry-check.so, the library that --check preloads into every program of a guest.
+ *
+ * The emulated device finds RDMA mistakes, but cannot tell which process or function made a verbs
+ * call, nor whether a process still maps the pages of an MR. This library wraps the verbs, and
+ * writes those facts to the process's journal: a file in the guest's memory that outlives the
+ * process. The guest's agent reads the journals when the device asks about a call.
+ *
+ * journal.c   writes the journal
+ * objects.c   maps a QP, CQ or MR to the state that this library keeps for it
+ * qps.c       wraps the verbs of QPs and AHs, and the posting of WRs
+ * cqs.c       wraps the polling of CQs
+ * mrs.c       wraps the verbs of MRs, and detects stale MRs
+ * symbols.c   finds the real functions behind the wrappers
+ *
+ * An MR is stale if the process has unmapped or replaced its pages since it registered them.
  */
 #ifndef PRELOAD_H
 #define PRELOAD_H
@@ -10,126 +23,180 @@
 #include <stdbool.h>
 #include <stdlib.h>
 
+/* Marks a function that takes the place of the one in libibverbs or libefa. */
 #define EXPORTED __attribute__((visibility("default")))
 
-/* The journal's layout is also in src/guest/check/journal.rs. */
-enum kind {
-	POST = 1,
-	MODIFY,
-	REGISTER,
-	DEREGISTER,
-	DESTROY_AH,
-	STALE_REQUEST,
-	STALE_RECEIVE,
-	CQ,
-	SITE,
+#define PAGE_BYTES 4096
+
+/* The journal's layout, from here to struct journal, must match ../src/check/record.rs. */
+
+enum record_kind {
+	RECORD_NONE,
+	RECORD_POST_SEND,
+	RECORD_MODIFY_QP,
+	RECORD_REG_MR,
+	RECORD_DEREG_MR,
+	RECORD_DESTROY_AH,
+	RECORD_STALE_SEND,
+	RECORD_STALE_RECV,
+	RECORD_CQ,
+	RECORD_CALL_SITE,
 };
 
-enum {
-	CALLS = 4096,
-	POSTS = 16384,
-};
+#define CALL_RING_SIZE 4096
+#define POST_RING_SIZE 16384
 
-/* For a CQ's id, and for the count of what has been polled from it. */
-#define UNKNOWN UINT64_MAX
+/* The id of a CQ that is not tracked. */
+#define CQ_ID_NONE UINT64_MAX
+/* The count of polled CQEs, for a CQ whose ring the program reads directly. */
+#define POLLED_UNKNOWN UINT64_MAX
 
-/* A return address, and a guess at the one above it. */
+/* Where in the program a verb was called. */
 struct caller {
-	uint64_t addresses[2];
+	uint64_t return_address;
+	/* A guess at the return address of the next frame up, or 0. See CALLER(). */
+	uint64_t outer_return_address;
 };
 
+/* One entry of the journal. */
 struct record {
-	uint32_t kind, qp;
-	uint64_t time;
-	struct caller caller;
+	uint32_t kind; /* enum record_kind */
+	uint32_t qp_num;
 	union {
+		uint64_t time_ns;
+		/* In a free slot: the index of the next free slot. */
+		uint64_t next_free;
+	};
+	union {
+		struct caller caller;
+		/* RECORD_CALL_SITE: a return address, and where its ELF file is loaded. */
 		struct {
-			uint64_t wr_id, ordinal, address;
+			uint64_t return_address;
+			uint64_t load_base;
+		} site;
+	};
+	union {
+		/* RECORD_POST_SEND */
+		struct {
+			uint64_t wr_id;
+			/* How many WRs were posted to the QP before. See is_counted() in qps.c. */
+			uint64_t ordinal;
+			/* The address in the first SGE, or 0. */
+			uint64_t addr;
 		} post;
+		/* RECORD_MODIFY_QP */
 		struct {
-			uint64_t cqs[2];
-		} modify;
+			uint64_t send_cq_id;
+			uint64_t recv_cq_id;
+		} qp;
+		/* RECORD_REG_MR. RECORD_DEREG_MR has only the lkey. */
 		struct {
-			uint64_t key, iova, address, is_pinned;
-		} region;
+			uint64_t lkey;
+			uint64_t iova;
+			uint64_t addr;
+			bool is_pinned;
+		} mr;
+		/* RECORD_DESTROY_AH */
 		struct {
-			uint64_t number;
+			uint64_t ahn;
 		} ah;
+		/* RECORD_CQ */
 		struct {
-			uint64_t id, polled;
+			uint64_t id;
+			uint64_t polled;
 		} cq;
-		/* All uses from one place, of regions that were registered at one place. */
+		/*
+		 * RECORD_STALE_SEND and RECORD_STALE_RECV. One record counts all WRs that have the
+		 * same caller and the same registrar, and describes the first of them.
+		 */
 		struct {
-			uint64_t wr_id, key, address, count;
+			uint64_t wr_id;
+			uint64_t lkey;
+			/* The first address whose page has changed. */
+			uint64_t addr;
+			uint64_t count;
+			/* Where the MR was registered. */
 			struct caller registrar;
 		} stale;
-		/*
-		 * A site's `caller` has a return address, and the base of the file that it lies in.
-		 * The file's path is the pieces of all such records, in their order.
-		 */
-		char piece[48];
+		/* RECORD_CALL_SITE: the ELF file's path, continued in the site's next record. */
+		char path_fragment[48];
 	};
 };
 
 /*
- * The rings hold the latest history. They are followed by any number of slots, for the records
- * that must never be overwritten: sites, stale uses, and the objects that the process still has.
+ * The start of a journal file. The two rings hold the latest history, and overwrite their oldest
+ * records. An array of slots follows this structure. Slots hold the records that must not be
+ * overwritten: call sites, uses of stale MRs, and the objects that the process still has.
  */
-struct __attribute__((aligned(4096))) journal {
-	char name[16];
-	uint64_t pid, call_count, post_count, slot_count;
-	struct record calls[CALLS];
-	struct record posts[POSTS];
+struct __attribute__((aligned(PAGE_BYTES))) journal {
+	char process_name[16];
+	uint64_t pid;
+	/* How many records have ever been written to each ring. */
+	uint64_t call_count;
+	uint64_t post_count;
+	uint64_t slot_count;
+	struct record calls[CALL_RING_SIZE];
+	struct record posts[POST_RING_SIZE];
 };
 
-/* Where an object's record is kept. After a fork, that may be in the parent's journal. */
+/* Refers to one slot. All zeros refer to none. After a fork, the journal may be the parent's. */
 struct slot {
 	const struct journal *journal;
 	size_t index;
 };
 
 /*
- * Without optimisation, the inline functions of verbs.h are real ones. Then there are also frame
- * pointers, which lead on to their caller.
+ * Returns the caller of the wrapper in which this macro is used.
+ *
+ * In a program built without optimisation, ibv_post_send() and the other inline functions of
+ * verbs.h are real functions, so the return address lies in one of them and tells the user nothing.
+ * But such a program has frame pointers, which lead to the return address one frame further up.
  */
 #define CALLER() find_caller(__builtin_frame_address(0))
 
-static inline struct caller find_caller(const uint64_t *frame)
+/* What a frame pointer points to on x86-64. */
+struct stack_frame {
+	const struct stack_frame *outer;
+	uint64_t return_address;
+};
+
+static inline struct caller find_caller(const struct stack_frame *frame)
 {
-	const uint64_t *above = (const uint64_t *)frame[0];
-	bool is_frame = above > frame && above < frame + 32;
+	/* The inline functions have small frames. A value further away is no frame pointer. */
+	const uintptr_t max_frame_bytes = 256;
+	struct caller caller = { .return_address = frame->return_address };
+	uintptr_t outer = (uintptr_t)frame->outer;
 
-	return (struct caller){ { frame[1], is_frame ? above[1] : 0 } };
+	if (outer > (uintptr_t)frame && outer < (uintptr_t)frame + max_frame_bytes)
+		caller.outer_return_address = frame->outer->return_address;
+	return caller;
 }
-
-/* What the program would have called without this library. */
-#define REAL(library, name)                                \
-	({                                                 \
-		static typeof(name) *real_;                \
-		if (!real_)                                \
-			real_ = find_real(library, #name); \
-		real_;                                     \
-	})
-#define VERB(name) REAL("libibverbs.so.1", name)
 
 /* journal.c */
 
-void *find_real(const char *library, const char *name);
-/* In nanoseconds. */
-uint64_t now(void);
-/* Each call of these adds to the journal. The last counts those from one place together. */
-void note_call(struct record record);
-void note_post(struct record record);
-void note_stale(struct record record);
-/* Keeps a record in place of the slot's last. A slot starts as zeros. */
-void keep_record(struct slot *slot, struct record record);
-/* The slot's record or NULL, for as long as the caller holds lock_objects(). */
-struct record *kept_record(struct slot slot);
-/* Moves the slot's record to the ring of calls, since its object is gone. */
-void retire_record(struct slot slot);
+/* Returns CLOCK_MONOTONIC in nanoseconds. */
+uint64_t now_ns(void);
+/* Adds a record to the ring of calls. */
+void journal_add_call(struct record record);
+/* Adds a record to the ring of posted send WRs. */
+void journal_add_post(struct record record);
+/* Counts one use of a stale MR. */
+void journal_count_stale(struct record record);
+/* Writes a live object's record to its slot, and allocates the slot first if there is none. */
+void slot_write(struct slot *slot, struct record record);
+/* Returns the slot's record or NULL. The pointer is valid while the caller holds lock_objects(). */
+struct record *slot_record(struct slot slot);
+/*
+ * Frees the slot of an object that has been destroyed, and moves its record to the ring of calls.
+ */
+void slot_free(struct slot slot);
 
-/* objects.c: what is kept for a QP, a CQ or a region. It starts with an `object`. */
+/* objects.c */
 
+/*
+ * The first member of the state that is kept for a QP, CQ or MR. `owner` and `key` identify it: for
+ * an MR they are its ibv_context and its lkey, and for a QP or CQ its own address and BY_ADDRESS.
+ */
 struct object {
 	const void *owner;
 	uint64_t key;
@@ -137,43 +204,59 @@ struct object {
 	struct slot slot;
 };
 
-/* Held while an object is used that another thread may destroy. */
-void lock_objects(void);
-void unlock_objects(void);
-void *find_locked(const void *owner, uint64_t key);
-void *find_object(const void *owner, uint64_t key);
-/* It takes the place of any other of its name. */
-void add_object(struct object *object);
-/* Returns it, for the caller to free or to add again. */
-void *take_object(const void *owner, uint64_t key);
-/* It may be NULL. */
-void free_object(struct object *object);
-
-/* The key of an object that its address names. */
 #define BY_ADDRESS UINT64_MAX
 
-/* What is kept is taken out first, since another thread's new object may get the same address. */
-#define DESTROY(verb, address)                                          \
-	({                                                              \
-		struct object *own_ = take_object(address, BY_ADDRESS); \
-		int error_ = VERB(verb)(address);                       \
-		if (error_ && own_)                                     \
-			add_object(own_);                               \
-		else                                                    \
-			free_object(own_);                              \
-		error_;                                                 \
+/* Protects the table of objects and the journal's slots. */
+void lock_objects(void);
+void unlock_objects(void);
+/* Returns the object, or NULL. */
+void *find_object(const void *owner, uint64_t key);
+/* As find_object(), for a caller that holds lock_objects() lest another thread free the object. */
+void *find_object_locked(const void *owner, uint64_t key);
+/* Adds an object from malloc() to the table, and frees any other with the same owner and key. */
+void add_object(struct object *object);
+/* Removes an object from the table and returns it, or returns NULL. */
+struct object *remove_object(const void *owner, uint64_t key);
+/* Frees an object that is not in the table, and its slot. The object may be NULL. */
+void free_object(struct object *object);
+/*
+ * Frees a removed object if its destroy verb has succeeded, and otherwise puts it back.
+ *
+ * A wrapper removes the object before it calls the verb. Afterwards would be too late, since
+ * another thread may by then have created a new QP or CQ at the same address.
+ */
+void finish_destroy(struct object *object, int error);
+
+/* symbols.c */
+
+/* Returns the function `name` of `library` that this library hides from the program, or NULL. */
+void *find_real_function(const char *library, const char *name);
+
+/* As find_real_function(), with the function's type. Each use looks the function up only once. */
+#define REAL(library, name)                                         \
+	({                                                          \
+		static typeof(name) *real_;                         \
+		if (!real_)                                         \
+			real_ = find_real_function(library, #name); \
+		real_;                                              \
 	})
+#define REAL_VERB(name) REAL("libibverbs.so.1", name)
+#define REAL_EFADV(name) REAL("libefa.so.1", name)
 
-/* regions.c */
+/* mrs.c */
 
-/* Notes `use` if a buffer's pages are no longer those that were registered. */
-void check_buffers(struct ibv_context *context, const struct ibv_sge *buffers, size_t count,
+/*
+ * Counts a use of a stale MR for each SGE of a WR whose pages have changed since registration.
+ * `use` is the record to count, with the kind, QP number, caller and wr_id filled in.
+ */
+void check_sg_list(struct ibv_context *context, const struct ibv_sge *sg_list, size_t num_sge,
 		   struct record use);
 
 /* cqs.c */
 
+/* Returns whether the context's provider is libefa. */
 bool is_efa(struct ibv_context *context);
-/* Returns the id that the CQ has in the journal. */
-uint64_t watch_cq(struct ibv_cq *cq);
+/* Starts to count the CQEs polled from an EFA's CQ. Returns the CQ's id, or CQ_ID_NONE. */
+uint64_t track_cq(struct ibv_cq *cq);
 
 #endif

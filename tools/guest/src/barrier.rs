@@ -1,65 +1,71 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 
-//! `ferry-barrier`: returns once every guest has called it. The host counts the callers.
+//! `ferry-barrier`, which returns once every guest has called it.
+//!
+//! The command connects to its guest's agent and waits there. The agent reports each waiter to the
+//! launcher, which counts the waiters of all guests and decides when to release them.
 
-use super::{job::Reply, marker::is_guest};
+use crate::{files, job::Reply, marker::is_guest};
 use anyhow::{Context, Result, ensure};
 use ferry_protocol::{channel, wire::FromGuest};
 use parking_lot::Mutex;
-use std::{
-    collections::HashMap,
-    fs::{self, Permissions},
-    io::Read,
-    os::unix::{
-        fs::PermissionsExt,
-        net::{UnixListener, UnixStream},
-    },
-    sync::Arc,
-    thread,
-};
+use std::{collections::HashMap, io::Read, os::unix::net::UnixStream, sync::Arc, thread};
 
 const SOCKET: &str = "/run/ferry-barrier";
 
-/// Those of this guest that wait.
+/// The connections of the `ferry-barrier` processes that are waiting in this guest, by id.
 #[derive(Clone, Default)]
-pub(super) struct Callers(Arc<Mutex<HashMap<u64, Arc<UnixStream>>>>);
+pub(crate) struct Waiters(Arc<Mutex<HashMap<u64, Arc<UnixStream>>>>);
 
-impl Callers {
-    pub(super) fn release(&self, id: u64, result: &Result<(), String>) {
-        let _ = self
-            .0
-            .lock()
-            .remove(&id)
-            .map(|stream| channel::send(&*stream, result));
+impl Waiters {
+    /// Sends a waiter the barrier's result, which ends its wait.
+    pub(crate) fn release(&self, id: u64, result: &Result<(), String>) {
+        if let Some(stream) = self.0.lock().remove(&id) {
+            let _ = channel::send(&*stream, result);
+        }
+    }
+
+    /// Reports a new waiter to the launcher, and starts a thread that reports its early exit.
+    fn add(&self, id: u64, stream: UnixStream, launcher: Reply<FromGuest>) {
+        let stream = Arc::new(stream);
+        self.0.lock().insert(id, stream.clone());
+        launcher.send(FromGuest::BarrierEnter(id));
+
+        let waiters = self.clone();
+        thread::spawn(move || {
+            // A waiter sends nothing, so this read returns when the waiter exits.
+            let _ = (&*stream).read(&mut [0]);
+            let unreleased = waiters.0.lock().remove(&id);
+            if unreleased.is_some() {
+                launcher.send(FromGuest::BarrierLeave(id));
+            }
+        });
     }
 }
 
-pub(super) fn listen(reply: Reply<FromGuest>) -> Result<Callers> {
-    let (listener, callers) = (UnixListener::bind(SOCKET)?, Callers::default());
-    fs::set_permissions(SOCKET, Permissions::from_mode(0o666))?;
-    let own = callers.clone();
+/// Starts the agent's thread that accepts waiters.
+pub(crate) fn listen(launcher: Reply<FromGuest>) -> Result<Waiters> {
+    let listener = files::listen_for_all_users(SOCKET)?;
+    let waiters = Waiters::default();
+    let thread_waiters = waiters.clone();
     thread::spawn(move || {
-        for (id, stream) in (0..).zip(listener.incoming().flatten().map(Arc::new)) {
-            let (callers, reply) = (own.clone(), reply.clone());
-            callers.0.lock().insert(id, stream.clone());
-            reply(FromGuest::Arrived(id));
-            thread::spawn(move || {
-                let _ = (&*stream).read(&mut [0]);
-                if callers.0.lock().remove(&id).is_some() {
-                    reply(FromGuest::Left(id));
-                }
-            });
+        for (id, stream) in (0..).zip(listener.incoming().flatten()) {
+            thread_waiters.add(id, stream, launcher.clone());
         }
     });
-    Ok(callers)
+    Ok(waiters)
 }
 
+/// Runs `ferry-barrier`. The exit status is 1 if some guest can never reach the barrier.
 pub fn barrier() -> Result<u8> {
     ensure!(is_guest(), "ferry-barrier works only in a guest");
     let mut stream = UnixStream::connect(SOCKET)?;
     let result: Result<(), String> = channel::receive(&mut stream).context("lost the agent")?;
-    Ok(result
-        .inspect_err(|why| print_notice!("barrier: {why}"))
-        .is_err()
-        .into())
+    match result {
+        Ok(()) => Ok(0),
+        Err(reason) => {
+            print_notice!("barrier: {reason}");
+            Ok(1)
+        }
+    }
 }

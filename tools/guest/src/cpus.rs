@@ -1,16 +1,17 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 
-//! Starts the CPUs that the kernel was told to leave off.
+//! Brings the guest's secondary CPUs online. Without KVM, the kernel boots with `maxcpus=1`.
 
 use anyhow::{Context, Result};
 use std::{fs, path::PathBuf};
 
-pub(super) fn start() -> Result<()> {
-    let switches =
-        (1..).map(|cpu| PathBuf::from(format!("/sys/devices/system/cpu/cpu{cpu}/online")));
-    switches
-        .take_while(|switch| switch.exists())
-        .try_for_each(|switch| {
-            fs::write(&switch, "1").with_context(|| format!("cannot write {}", switch.display()))
-        })
+pub(crate) fn bring_online() -> Result<()> {
+    for cpu in 1.. {
+        let path = PathBuf::from(format!("/sys/devices/system/cpu/cpu{cpu}/online"));
+        if !path.exists() {
+            break;
+        }
+        fs::write(&path, "1").with_context(|| format!("cannot write {}", path.display()))?;
+    }
+    Ok(())
 }

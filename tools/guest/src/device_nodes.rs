@@ -1,71 +1,72 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 
-//! Makes the device nodes whose modules are not loaded yet, as udev does on a stock system.
-//! Opening such a node has the kernel load its module.
+//! Creates the device nodes of modules that are not loaded yet, as udev does on a stock system.
+//!
+//! When a program opens such a node, such as `/dev/net/tun`, the kernel loads the module.
 
-use super::modules;
+use crate::{files, modules};
 use anyhow::{Context, Result};
 use rustix::{
-    fs::{CWD, FileType, Mode, chmod, makedev, mknodat},
+    fs::{CWD, Dev, FileType, Mode, chmod, makedev, mknodat},
     io::Errno,
 };
 use std::{fs, path::Path};
 
 /// Distributions let every user open this node, since its driver checks privileges itself.
-const PUBLIC_NODE: &str = "net/tun";
+const WORLD_WRITABLE_NODE: &str = "net/tun";
 
-/// A line of `modules.devname`, such as `tun net/tun c10:200`.
-#[derive(Debug, PartialEq)]
+/// A device node that `modules.devname` lists.
 struct Node<'a> {
+    /// The path below `/dev`.
     name: &'a str,
-    kind: FileType,
-    major: u32,
-    minor: u32,
+    file_type: FileType,
+    number: Dev,
 }
 
 impl<'a> Node<'a> {
-    /// `None` for a comment.
+    /// Parses a line such as `tun net/tun c10:200`. Returns `None` for a comment.
     fn parse(line: &'a str) -> Option<Self> {
-        let [_module, name, number] = Vec::from_iter(line.split(' '))[..] else {
+        let fields: Vec<&str> = line.split(' ').collect();
+        let [_module, name, device] = fields[..] else {
             return None;
         };
-        let (kind, number) = match number.split_at_checked(1)? {
-            ("b", number) => (FileType::BlockDevice, number),
-            ("c", number) => (FileType::CharacterDevice, number),
+        let (letter, numbers) = device.split_at_checked(1)?;
+        let file_type = match letter {
+            "b" => FileType::BlockDevice,
+            "c" => FileType::CharacterDevice,
             _ => return None,
         };
-        let (major, minor) = number.split_once(':')?;
+        let (major, minor) = numbers.split_once(':')?;
         Some(Self {
             name,
-            kind,
-            major: major.parse().ok()?,
-            minor: minor.parse().ok()?,
+            file_type,
+            number: makedev(major.parse().ok()?, minor.parse().ok()?),
         })
     }
 
-    fn make(&self) -> Result<()> {
+    fn create(&self) -> Result<()> {
         let path = Path::new("/dev").join(self.name);
-        fs::create_dir_all(path.parent().unwrap_or(&path))?;
-        let mode = Mode::from(if self.name == PUBLIC_NODE {
-            0o666
-        } else {
-            0o600
-        });
-        match mknodat(CWD, &path, self.kind, mode, makedev(self.major, self.minor)) {
-            // Its module is loaded already, and the kernel has made it.
+        files::create_parent_dirs(&path)?;
+        let mode = match self.name {
+            WORLD_WRITABLE_NODE => Mode::from(0o666),
+            _ => Mode::from(0o600),
+        };
+        match mknodat(CWD, &path, self.file_type, mode, self.number) {
+            // The module is loaded already, and devtmpfs has made the node.
             Err(Errno::EXIST) => return Ok(()),
             result => result?,
         }
-        // The umask has taken bits from the mode.
-        Ok(chmod(&path, mode)?)
+        // `mknodat` applies the umask.
+        chmod(&path, mode)?;
+        Ok(())
     }
 }
 
-pub(super) fn make() -> Result<()> {
+pub(crate) fn create_all() -> Result<()> {
     let list = fs::read_to_string(modules::directory().join("modules.devname"))
         .context("cannot read modules.devname")?;
     for node in list.lines().filter_map(Node::parse) {
-        node.make()
+        node.create()
             .with_context(|| format!("cannot make /dev/{}", node.name))?;
     }
     Ok(())

@@ -1,33 +1,35 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 
-//! Keeps a root that is a directory within the number of files that the host can have open.
+//! Limits the guest's inode cache when the root file system is virtiofs.
 //!
-//! virtiofsd holds a descriptor for each file that the guest has cached, and the guest would keep
-//! them all until its memory runs short.
+//! virtiofsd on the host holds a file descriptor for each inode that the guest has cached. The
+//! guest would keep inodes until its memory ran short, and virtiofsd would run out of descriptors
+//! first.
 
+use procfs::sys::vm::{DropCache, drop_caches};
 use std::{fs, thread, time::Duration};
 
-const INTERVAL: Duration = Duration::from_millis(100);
+const POLL_INTERVAL: Duration = Duration::from_millis(100);
 
-/// How many inodes the kernel has, of all file systems.
-fn count() -> u64 {
+/// Returns how many inodes the kernel has allocated, over all file systems.
+fn inode_count() -> u64 {
     let text = fs::read_to_string("/proc/sys/fs/inode-nr").unwrap_or_default();
-    text.split_whitespace()
-        .next()
-        .and_then(|number| number.parse().ok())
-        .unwrap_or(0)
+    let first_field = text.split_whitespace().next().unwrap_or_default();
+    first_field.parse().unwrap_or(0)
 }
 
-/// Drops the unused inodes whenever they have grown by half of `open_files`. Each file of the root
-/// has two, the overlay's and its own, so that leaves room for those that come between two looks.
-pub(super) fn limit(open_files: u64) {
+/// Starts a thread that drops unused inodes before virtiofsd has `max_open_files` files open.
+pub(crate) fn start_limiter(max_open_files: u64) {
+    // Each file has two inodes, the overlay's and virtiofs's. So this threshold is a quarter of the
+    // limit, which leaves room for the files that are opened between two polls.
+    let max_growth = max_open_files / 2;
     thread::spawn(move || {
-        let mut floor = count();
+        let mut baseline = inode_count();
         loop {
-            thread::sleep(INTERVAL);
-            if count() > floor + open_files / 2 {
-                let _ = fs::write("/proc/sys/vm/drop_caches", "2");
-                floor = count();
+            thread::sleep(POLL_INTERVAL);
+            if inode_count() > baseline + max_growth {
+                let _ = drop_caches(DropCache::Inodes);
+                baseline = inode_count();
             }
         }
     });

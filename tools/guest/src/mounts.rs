@@ -1,7 +1,12 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 
-//! A guest's file systems.
+//! Mounts a guest's file systems.
+//!
+//! The root and `/lib/modules` are overlays. Their lower layers come read-only from the host, as
+//! erofs disks or over virtiofs, and their upper layers are in the guest's memory. Init assembles
+//! them in the initramfs, under `/lower`, `/upper` and `/merged`.
 
+use crate::{commands, files, provider};
 use anyhow::{Context, Result};
 use ferry_protocol::wire::{
     INITRAMFS_PROGRAM, INITRAMFS_PROVIDER, MODULES_VARIABLE, ROOT_TAG, ROOT_VARIABLE, Share,
@@ -12,143 +17,153 @@ use std::{
     env,
     ffi::{CStr, CString},
     fs::{self, File},
-    os::{fd::AsRawFd, unix::fs::symlink},
+    io,
+    os::{
+        fd::AsRawFd,
+        unix::fs::{chroot, symlink},
+    },
     path::Path,
 };
 
-fn mount_new(source: &str, target: &Path, kind: &str, options: &CStr) -> Result<()> {
-    fs::create_dir_all(target)
-        .and_then(|()| Ok(mount(source, target, kind, MountFlags::empty(), options)?))
-        .with_context(|| format!("cannot mount {}", target.display()))
+/// Creates the directory `target`, and mounts a file system on it.
+fn create_and_mount(
+    source: &str,
+    target: &Path,
+    fs_type: &str,
+    flags: MountFlags,
+    options: &CStr,
+) -> Result<()> {
+    let context = || format!("cannot mount {}", target.display());
+    fs::create_dir_all(target).with_context(context)?;
+    mount(source, target, fs_type, flags, options).with_context(context)
 }
 
-/// Mounts the image on `disk`, or else the directory that the host serves as the root. Returns where.
-fn mount_lower(disk: Option<&str>) -> Result<String> {
-    let target = format!("/lower/{}", disk.unwrap_or(ROOT_TAG));
-    fs::create_dir_all(&target)?;
-    let mounted = match disk {
-        Some(disk) => mount(
-            format!("/dev/{disk}"),
-            &target,
-            "erofs",
-            MountFlags::RDONLY,
-            c"",
-        ),
-        None => mount(ROOT_TAG, &target, "virtiofs", MountFlags::RDONLY, c""),
-    };
-    mounted.with_context(|| format!("cannot mount {target}"))?;
+/// Mounts a file system that has no backing device, such as proc or tmpfs.
+fn mount_virtual(fs_type: &str, target: &str, options: &CStr) -> Result<()> {
+    let target = Path::new(target);
+    create_and_mount(fs_type, target, fs_type, MountFlags::empty(), options)
+}
+
+/// Mounts the lower layer of an overlay, and returns its mount point.
+fn mount_lower(name: &str, source: &str, fs_type: &str) -> Result<String> {
+    let target = format!("/lower/{name}");
+    create_and_mount(source, target.as_ref(), fs_type, MountFlags::RDONLY, c"")?;
     Ok(target)
 }
 
-/// Puts a writable layer in memory over the directories `lower`, at `/merged/NAME`.
-fn mount_overlay(name: &str, lower: &[String]) -> Result<()> {
+/// Mounts the image on a disk such as `vda` as a lower layer, and returns its mount point.
+fn mount_lower_disk(disk: &str) -> Result<String> {
+    mount_lower(disk, &format!("/dev/{disk}"), "erofs")
+}
+
+/// Puts a writable layer over `lower_dirs`, and returns the overlay's mount point.
+fn mount_overlay(name: &str, lower_dirs: &[String]) -> Result<String> {
+    let lower = lower_dirs.join(":");
     let upper = format!("/upper/{name}");
     let work = format!("{upper}.work");
     fs::create_dir(&upper)?;
     fs::create_dir(&work)?;
-    // With metacopy a change of owner copies no data.
-    let layers = format!(
-        "lowerdir={},upperdir={upper},workdir={work},xino=off,metacopy=on",
-        lower.join(":")
-    );
-    mount_new(
-        "overlay",
-        &Path::new("/merged").join(name),
-        "overlay",
-        &CString::new(layers)?,
-    )
+    // With metacopy, `chown` does not copy a file's data into memory.
+    let options = format!("lowerdir={lower},upperdir={upper},workdir={work},xino=off,metacopy=on");
+    let target = format!("/merged/{name}");
+    mount_virtual("overlay", &target, &CString::new(options)?)?;
+    Ok(target)
 }
 
-/// Makes the guest's files the root in place of the initramfs, and mounts what programs expect.
-pub(super) fn make_root() -> Result<()> {
-    mount_new("devtmpfs", Path::new("/dev"), "devtmpfs", c"")?;
-    mount_new("tmpfs", Path::new("/upper"), "tmpfs", c"mode=755")?;
-    mount_overlay(
-        "root",
-        &[mount_lower(env::var(ROOT_VARIABLE).ok().as_deref())?],
-    )?;
-    let disks = env::var(MODULES_VARIABLE)?;
-    let modules: Result<Vec<String>> = disks.split(',').map(|it| mount_lower(Some(it))).collect();
-    mount_overlay("modules", &modules?)?;
+/// Mounts the file systems, and makes the links in `/dev`, that every program expects.
+fn mount_standard() -> Result<()> {
+    mount_virtual("proc", "/proc", c"")?;
+    mount_virtual("sysfs", "/sys", c"")?;
+    mount_virtual("devtmpfs", "/dev", c"")?;
+    mount_virtual("devpts", "/dev/pts", c"")?;
+    mount_virtual("tmpfs", "/dev/shm", c"")?;
+    mount_virtual("tmpfs", "/run", c"mode=755")?;
+    mount_virtual("tmpfs", "/run/lock", c"")?;
+    mount_virtual("tmpfs", "/tmp", c"")?;
+    symlink("/proc/self/fd", "/dev/fd")?;
+    symlink("/proc/self/fd/0", "/dev/stdin")?;
+    symlink("/proc/self/fd/1", "/dev/stdout")?;
+    symlink("/proc/self/fd/2", "/dev/stderr")?;
+    Ok(())
+}
 
+/// Bind-mounts a file or a directory, and first creates a mount point of the same type.
+fn bind(source: &Path, target: &Path) -> io::Result<()> {
+    if source.is_dir() {
+        fs::create_dir_all(target)?;
+    } else {
+        files::create_parent_dirs(target)?;
+        let _ = fs::remove_file(target);
+        File::create(target)?;
+    }
+    mount_bind(source, target)?;
+    Ok(())
+}
+
+/// Replaces the initramfs with the guest's real root, and mounts what programs expect in that root.
+pub(crate) fn switch_root() -> Result<()> {
+    mount_virtual("devtmpfs", "/dev", c"")?;
+    mount_virtual("tmpfs", "/upper", c"mode=755")?;
+
+    let root_layer = match env::var(ROOT_VARIABLE) {
+        Ok(disk) => mount_lower_disk(&disk)?,
+        Err(_) => mount_lower(ROOT_TAG, ROOT_TAG, "virtiofs")?,
+    };
+    let root = mount_overlay("root", &[root_layer])?;
+
+    let mut module_layers = Vec::new();
+    for disk in env::var(MODULES_VARIABLE)?.split(',') {
+        module_layers.push(mount_lower_disk(disk)?);
+    }
+    let modules = mount_overlay("modules", &module_layers)?;
+
+    // After the switch, only this descriptor leads to the initramfs.
     let initramfs = File::open("/")?;
-    env::set_current_dir("/merged/root")?;
+    env::set_current_dir(root)?;
     mount_move(".", "/")?;
-    std::os::unix::fs::chroot(".")?;
+    chroot(".")?;
+    mount_standard()?;
 
-    for (target, kind, options) in [
-        ("/proc", "proc", c""),
-        ("/sys", "sysfs", c""),
-        ("/dev", "devtmpfs", c""),
-        ("/dev/pts", "devpts", c""),
-        ("/dev/shm", "tmpfs", c""),
-        ("/run", "tmpfs", c"mode=755"),
-        ("/run/lock", "tmpfs", c""),
-        ("/tmp", "tmpfs", c""),
+    for (initramfs_path, target) in [
+        (modules.as_str(), "/lib/modules"),
+        (INITRAMFS_PROVIDER, provider::MOUNT_POINT),
+        (INITRAMFS_PROGRAM, commands::FERRY_BINARY),
     ] {
-        mount_new(kind, Path::new(target), kind, options)?;
-    }
-    for (name, target) in [
-        ("fd", ""),
-        ("stdin", "/0"),
-        ("stdout", "/1"),
-        ("stderr", "/2"),
-    ] {
-        symlink(format!("/proc/self/fd{target}"), format!("/dev/{name}"))?;
-    }
-    for (from, to) in [
-        ("/merged/modules", "/lib/modules"),
-        (INITRAMFS_PROVIDER, "/opt/ferry"),
-        (INITRAMFS_PROGRAM, "/usr/local/bin/ferry"),
-    ] {
-        let from = format!("/proc/self/fd/{}{from}", initramfs.as_raw_fd());
-        bind(from.as_ref(), to.as_ref()).with_context(|| format!("cannot mount {to}"))?;
+        let source = format!("/proc/self/fd/{}{initramfs_path}", initramfs.as_raw_fd());
+        bind(source.as_ref(), target.as_ref()).with_context(|| format!("cannot mount {target}"))?;
     }
     Ok(())
 }
 
-/// Shows the file or directory `from` at `to`, whatever the root has there.
-fn bind(from: &Path, to: &Path) -> std::io::Result<()> {
-    if from.is_dir() {
-        fs::create_dir_all(to)?;
-    } else {
-        fs::create_dir_all(to.parent().unwrap_or(to))?;
-        let _ = fs::remove_file(to);
-        File::create(to)?;
+/// Mounts debugfs and the other file systems that a kernel may lack, as far as this one has them.
+pub(crate) fn mount_optional() -> Result<()> {
+    let supported = fs::read_to_string("/proc/filesystems")?;
+    for (fs_type, target) in [
+        ("debugfs", "/sys/kernel/debug"),
+        ("configfs", "/sys/kernel/config"),
+        ("cgroup2", "/sys/fs/cgroup"),
+        ("hugetlbfs", "/dev/hugepages"),
+        ("mqueue", "/dev/mqueue"),
+    ] {
+        if supported.split_whitespace().any(|word| word == fs_type) {
+            mount_virtual(fs_type, target, c"")?;
+        }
     }
-    Ok(mount_bind(from, to)?)
+    Ok(())
 }
 
-/// Mounts those of the other file systems that the kernel has.
-pub(super) fn add_optional() -> Result<()> {
-    let known = fs::read_to_string("/proc/filesystems")?;
-    [
-        ("/sys/kernel/debug", "debugfs"),
-        ("/sys/kernel/config", "configfs"),
-        ("/sys/fs/cgroup", "cgroup2"),
-        ("/dev/hugepages", "hugetlbfs"),
-        ("/dev/mqueue", "mqueue"),
-    ]
-    .into_iter()
-    .filter(|(_, kind)| known.split_whitespace().any(|word| word == *kind))
-    .try_for_each(|(target, kind)| mount_new(kind, Path::new(target), kind, c""))
-}
-
-/// Mounts the shared directories at the paths that they have on the host.
-pub(super) fn share(shares: &[Share]) -> Result<()> {
-    let mut shares = Vec::from_iter(shares.iter().enumerate());
-    // One that lies in another goes on top of it.
-    shares.sort_by_key(|(_, share)| &share.path);
-    shares
-        .into_iter()
-        .try_for_each(|(index, Share { path, read_only })| {
-            let flags = if *read_only {
-                MountFlags::RDONLY
-            } else {
-                MountFlags::empty()
-            };
-            fs::create_dir_all(path)
-                .and_then(|()| Ok(mount(share_tag(index), path, "virtiofs", flags, c"")?))
-                .with_context(|| format!("cannot mount {}", path.display()))
-        })
+/// Mounts the directories of `--share` at the paths that they have on the host.
+pub(crate) fn mount_shares(shares: &[Share]) -> Result<()> {
+    // A share that lies inside another must be mounted after it.
+    let mut sorted: Vec<(usize, &Share)> = shares.iter().enumerate().collect();
+    sorted.sort_by_key(|(_, share)| &share.path);
+    for (index, share) in sorted {
+        let flags = if share.read_only {
+            MountFlags::RDONLY
+        } else {
+            MountFlags::empty()
+        };
+        create_and_mount(&share_tag(index), &share.path, "virtiofs", flags, c"")?;
+    }
+    Ok(())
 }

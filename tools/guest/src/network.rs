@@ -1,74 +1,93 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 
-//! Gives a guest its name, its addresses and its Ethernet.
+//! Sets up a guest's host name, `/etc/hosts` and Ethernet interfaces.
 
-use super::{netlink, retry::retry};
+use crate::{netlink::route::Interface, retry::retry_on};
 use anyhow::{Context, Result};
 use ferry_protocol::wire::Boot;
 use std::{fs, io, net::Ipv4Addr};
 
-/// In `/proc/net/if_inet6`, the flag of an address that cannot be used yet.
-const TENTATIVE: u8 = 0x40;
+const PREFIX_LEN: u8 = 24;
 
-/// Each interface has a subnet. They are from ranges that are reserved for examples and for
-/// benchmarks, and so are no real network's.
-fn address(rank: usize, interface: usize) -> Ipv4Addr {
-    match interface {
-        0 => Ipv4Addr::new(192, 0, 2, rank as u8 + 1),
-        _ => Ipv4Addr::new(198, 18, interface as u8, rank as u8 + 1),
+/// Returns the address of `eth{unit}` in the guest with `rank`.
+///
+/// Each unit has a subnet of its own. The subnets come from the ranges that are reserved for
+/// documentation and for benchmarks, so they collide with no real network.
+fn address(rank: usize, unit: usize) -> Ipv4Addr {
+    let host = rank as u8 + 1;
+    match unit {
+        0 => Ipv4Addr::new(192, 0, 2, host),
+        _ => Ipv4Addr::new(198, 18, unit as u8, host),
     }
 }
 
-/// In a user's root the file may be a link to nowhere.
-fn replace(path: &str, text: &str) -> Result<()> {
-    let _ = (fs::create_dir_all("/etc"), fs::remove_file(path));
+/// Returns the text of `/etc/hosts`. `guestN` names a guest's `eth0`, and `guestN-K` its `ethK`.
+fn hosts_file(boot: &Boot) -> String {
+    let mut text = String::from("127.0.0.1 localhost\n::1 localhost\n");
+    for unit in 0..boot.interfaces {
+        for rank in 0..boot.total_guests {
+            let address = address(rank, unit);
+            text += &match unit {
+                0 => format!("{address} guest{rank}\n"),
+                _ => format!("{address} guest{rank}-{unit}\n"),
+            };
+        }
+    }
+    text
+}
+
+/// Replaces a file in `/etc`. In the user's root, the old one may be a dangling symbolic link.
+fn replace_etc_file(path: &str, text: &str) -> Result<()> {
+    let _ = fs::create_dir_all("/etc");
+    let _ = fs::remove_file(path);
     fs::write(path, text).with_context(|| format!("cannot write {path}"))
 }
 
-/// The kernel attends to a new carrier only once a second. Until then the interface counts as down
-/// and has no link-local address, so nothing can be sent to or from a RoCE port's first GID.
-fn check_ready(name: &str) -> io::Result<()> {
-    let read = |file: &str| fs::read_to_string(format!("/sys/class/net/{name}/{file}"));
+/// Fails with `NetworkDown` until the interface is up and its IPv6 link-local address is usable.
+/// Before that, nothing can be sent to or from a RoCE port's first GID.
+fn check_ready(name: &str, interface: &Interface) -> io::Result<()> {
+    let read = |attribute: &str| fs::read_to_string(format!("/sys/class/net/{name}/{attribute}"));
     let is_down = read("operstate")? == "down\n";
-    // Reading this makes the kernel do that work at once, or waits for it if it has begun.
+    // The kernel handles a new carrier only once a second. Reading this attribute makes it do so at
+    // once, or waits for it to finish.
     read("carrier")?;
-    let addresses = fs::read_to_string("/proc/net/if_inet6").unwrap_or_default();
-    let is_tentative = |line: &str| {
-        matches!(Vec::from_iter(line.split_whitespace())[..], [.., flags, its] if its == name
-            && u8::from_str_radix(flags, 16).is_ok_and(|flags| flags & TENTATIVE != 0))
-    };
-    match is_down || addresses.lines().any(is_tentative) {
-        true => Err(io::ErrorKind::NetworkDown.into()),
-        false => Ok(()),
+    if is_down || interface.has_tentative_address()? {
+        return Err(io::ErrorKind::NetworkDown.into());
     }
+    Ok(())
 }
 
-pub(super) fn set_up(boot: &Boot) -> Result<()> {
+/// Gives an Ethernet interface its address, brings it up, and waits until it is usable.
+fn set_up_ethernet(name: &str, address: Ipv4Addr, mtu: usize) -> io::Result<()> {
+    // Duplicate address detection takes a second, and no other guest can have the same address.
+    // A kernel without IPv6 has no such file.
+    let _ = fs::write(format!("/proc/sys/net/ipv6/conf/{name}/accept_dad"), "0");
+    let interface = Interface::open(name)?;
+    interface.add_address(address, PREFIX_LEN)?;
+    interface.set_up(Some(mtu))?;
+    retry_on(io::ErrorKind::NetworkDown, || check_ready(name, &interface))
+}
+
+fn set_up_loopback() -> io::Result<()> {
+    Interface::open("lo")?.set_up(None)
+}
+
+pub(crate) fn set_up(boot: &Boot) -> Result<()> {
     rustix::system::sethostname(format!("guest{}", boot.rank).as_bytes())?;
-    let mut hosts = String::from("127.0.0.1 localhost\n::1 localhost\n");
-    hosts.extend((0..boot.guests).map(|rank| format!("{} guest{rank}\n", address(rank, 0))));
-    for unit in 1..boot.interfaces {
-        let line = |rank| format!("{} guest{rank}-{unit}\n", address(rank, unit));
-        hosts.extend((0..boot.guests).map(line));
-    }
-    replace("/etc/hosts", &hosts)?;
-    replace("/etc/resolv.conf", "")?;
+    replace_etc_file("/etc/hosts", &hosts_file(boot))?;
+    replace_etc_file("/etc/resolv.conf", "")?;
     if boot.interfaces > 1 {
-        // They are on one switch, and each must answer for its own address only.
+        // The interfaces are on one switch, so each must answer ARP only for its own address.
         fs::write("/proc/sys/net/ipv4/conf/all/arp_ignore", "1")?;
-        // One NIC finds another of the same guest by ARP. Without this the kernel drops that
-        // request, because its source is one of the guest's own addresses.
+        // One NIC finds another in the same guest by ARP. By default the kernel drops that request,
+        // because its source is one of the guest's own addresses.
         fs::write("/proc/sys/net/ipv4/conf/all/accept_local", "1")?;
     }
-    netlink::bring_up("lo", None).context("cannot set lo up")?;
-    (0..boot.interfaces).try_for_each(|unit| {
+    set_up_loopback().context("cannot set lo up")?;
+    for unit in 0..boot.interfaces {
         let name = format!("eth{unit}");
-        // No other guest can have these addresses, and looking for one takes a second.
-        // A kernel without IPv6 has no such file.
-        let _ = fs::write(format!("/proc/sys/net/ipv6/conf/{name}/accept_dad"), "0");
-        netlink::add_address(&name, address(boot.rank, unit), 24)
-            .and_then(|()| netlink::bring_up(&name, Some(boot.mtu)))
-            .and_then(|()| retry(io::ErrorKind::NetworkDown, || check_ready(&name)))
-            .with_context(|| format!("cannot set {name} up"))
-    })
+        set_up_ethernet(&name, address(boot.rank, unit), boot.mtu)
+            .with_context(|| format!("cannot set {name} up"))?;
+    }
+    Ok(())
 }

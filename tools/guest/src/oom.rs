@@ -1,27 +1,32 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 
-//! Sees to it that memory which runs out costs a program its life, and not the run.
+//! Makes sure that a guest which runs out of memory kills the user's program, rather than hang or
+//! lose its agent.
 
 use anyhow::Result;
 use rustix::fs::{FallocateFlags, MemfdFlags, fallocate, ftruncate, memfd_create};
 use std::{fs, thread, time::Duration};
 
-const INTERVAL: Duration = Duration::from_secs(5);
-/// The largest allocation that the kernel retries without end: 8 pages.
-const SIZE: u64 = 32 << 10;
+/// Low enough that the OOM killer chooses any of the user's programs first.
+const AGENT_OOM_SCORE_ADJ: &str = "-900";
+const PROBE_INTERVAL: Duration = Duration::from_secs(5);
+/// Eight pages: the largest allocation that the kernel retries forever.
+const PROBE_SIZE: u64 = 32 << 10;
 
-/// Keeps the OOM killer from the agent, and has it called whenever it is due.
+/// Protects the agent from the OOM killer, and starts a thread that triggers the killer when
+/// needed.
 ///
-/// An allocation under `GFP_NOFS`, as in reading a program's evicted code from its file system, does
-/// not call the killer. It retries until another allocation has, and a quiet guest makes no other.
-pub(super) fn set_up() -> Result<()> {
-    fs::write("/proc/self/oom_score_adj", "-900")?;
-    let file = memfd_create("oom", MemfdFlags::CLOEXEC)?;
+/// An allocation with `GFP_NOFS`, such as one to read a program's evicted code back in, does not
+/// invoke the OOM killer. It retries until some other allocation does, and an idle guest makes no
+/// other. So the thread allocates and frees a few pages at intervals.
+pub(crate) fn set_up() -> Result<()> {
+    fs::write("/proc/self/oom_score_adj", AGENT_OOM_SCORE_ADJ)?;
+    let probe = memfd_create("oom", MemfdFlags::CLOEXEC)?;
     thread::spawn(move || {
         loop {
-            thread::sleep(INTERVAL);
-            let _ = fallocate(&file, FallocateFlags::empty(), 0, SIZE);
-            let _ = ftruncate(&file, 0);
+            thread::sleep(PROBE_INTERVAL);
+            let _ = fallocate(&probe, FallocateFlags::empty(), 0, PROBE_SIZE);
+            let _ = ftruncate(&probe, 0);
         }
     });
     Ok(())

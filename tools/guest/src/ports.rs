@@ -1,27 +1,26 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 
-//! Tells whether something listens at a port, without connecting: many servers take one client only.
+//! Tells `ferry-wait` whether a server is listening on a port.
+//!
+//! It asks the kernel instead of connecting, because many RDMA test servers accept only one client.
 
-use super::netlink;
-use std::fs;
+use crate::netlink;
+use procfs::net::{TcpState, tcp, tcp6};
 
-const TCP_LISTEN: &str = "0A";
-
-fn has_tcp_listener(table: &str, port: u16) -> bool {
-    let end = format!(":{port:04X}");
-    table.lines().any(
-        |line| match Vec::from_iter(line.split_whitespace().take(4))[..] {
-            [_, local, _, state] => state == TCP_LISTEN && local.ends_with(&end),
-            _ => false,
-        },
-    )
+fn has_tcp_listener(port: u16) -> bool {
+    // A kernel without IPv6 has no table for it.
+    let mut sockets = tcp().unwrap_or_default();
+    sockets.extend(tcp6().unwrap_or_default());
+    sockets
+        .iter()
+        .any(|socket| socket.state == TcpState::Listen && socket.local_address.port() == port)
 }
 
-/// By TCP, or by the RDMA connection manager.
-pub(super) fn is_listening(port: u16) -> bool {
-    let mut tables = ["/proc/net/tcp", "/proc/net/tcp6"]
-        .into_iter()
-        .flat_map(fs::read_to_string);
-    tables.any(|table| has_tcp_listener(&table, port))
-        || netlink::rdma_listeners().is_ok_and(|ports| ports.contains(&port))
+fn has_rdma_cm_listener(port: u16) -> bool {
+    netlink::rdma::listening_ports().is_ok_and(|ports| ports.contains(&port))
+}
+
+/// Returns whether a TCP socket or an RDMA CM ID is listening on `port`.
+pub(crate) fn is_listening(port: u16) -> bool {
+    has_tcp_listener(port) || has_rdma_cm_listener(port)
 }

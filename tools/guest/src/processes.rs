@@ -1,94 +1,95 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 
-//! The user's processes in a guest.
+//! Lists the user's processes to explain a timeout, and kills them between the rounds of
+//! `--repeat`.
 
 use anyhow::{Result, bail};
-use ferry_protocol::wire::Process;
-use rustix::process::{Pid, Signal, kill_process};
+use ferry_protocol::wire;
+use procfs::process::{ProcState, Process, Stat, all_processes};
+use rustix::process::{Pid, Signal, getpid, kill_process};
 use std::{
-    fs, thread,
+    thread,
     time::{Duration, Instant},
 };
 
-/// The parent of the kernel's threads.
-const KTHREADD: i32 = 2;
-const MOST_LISTED: usize = 4;
-const KILL_TIMEOUT: Duration = Duration::from_secs(50);
-/// A process counts as blocked if it is at both ends of this time.
+const INIT_PID: i32 = 1;
+/// The parent of all kernel threads.
+const KTHREADD_PID: i32 = 2;
+
+const MAX_LISTED: usize = 4;
+/// A process counts as blocked if it is in uninterruptible sleep both before and after this time.
 const BLOCKED_TIME: Duration = Duration::from_millis(200);
+const KILL_TIMEOUT: Duration = Duration::from_secs(50);
+const KILL_POLL_INTERVAL: Duration = Duration::from_millis(10);
 
-struct Status {
-    pid: i32,
-    parent: i32,
-    state: char,
-    threads: usize,
+fn is_uninterruptible(stat: &Stat) -> bool {
+    matches!(stat.state(), Ok(ProcState::Waiting))
 }
 
-fn status(pid: i32) -> Option<Status> {
-    let text = fs::read(format!("/proc/{pid}/stat")).ok()?;
-    let text = String::from_utf8_lossy(&text);
-    let fields = Vec::from_iter(text.rsplit_once(") ")?.1.split(' '));
-    let (state, parent) = (
-        fields.first()?.chars().next()?,
-        fields.get(1)?.parse().ok()?,
-    );
-    Some(Status {
-        pid,
-        parent,
-        state,
-        threads: fields.get(17)?.parse().ok()?,
-    })
+/// Returns whether a process has released everything that it held. A zombie whose other threads are
+/// still exiting has not.
+fn has_exited(stat: &Stat) -> bool {
+    matches!(stat.state(), Ok(ProcState::Zombie)) && stat.num_threads <= 1
 }
 
-/// All that still hold anything, but for init, the agent and the kernel's threads.
-fn all() -> Vec<Status> {
-    let names = fs::read_dir("/proc").into_iter().flatten().flatten();
-    let pids = names.filter_map(|entry| entry.file_name().to_str()?.parse().ok());
-    let others = pids.filter(|&pid| pid > KTHREADD && pid != std::process::id() as i32);
-    let is_alive = |it: &Status| it.state != 'Z' || it.threads > 1;
-    others
-        .filter_map(status)
-        .filter(|it| it.parent != KTHREADD && is_alive(it))
+/// Returns the live processes, except for init, the agent and the kernel's threads.
+///
+/// Only `/proc/PID/stat` is read. Reading `cmdline` would block on a process that is stuck while it
+/// holds its `mmap_lock`.
+fn user_processes() -> Vec<Stat> {
+    let Ok(processes) = all_processes() else {
+        return Vec::new();
+    };
+    let system_pids = [INIT_PID, KTHREADD_PID, getpid().as_raw_nonzero().get()];
+    processes
+        .flatten()
+        .filter(|process| !system_pids.contains(&process.pid))
+        .filter_map(|process| process.stat().ok())
+        .filter(|stat| stat.ppid != KTHREADD_PID && !has_exited(stat))
         .collect()
 }
 
-fn command(pid: i32) -> String {
-    // Unlike its command line, a process's name can be read while it holds the lock of its memory.
-    let name = fs::read(format!("/proc/{pid}/comm")).unwrap_or_default();
-    String::from_utf8_lossy(&name).trim_end().into()
+fn is_still_uninterruptible(pid: i32) -> bool {
+    let stat = Process::new(pid).and_then(|process| process.stat());
+    stat.is_ok_and(|stat| is_uninterruptible(&stat))
 }
 
-/// A few of those that have no children, the blocked ones first.
-pub(super) fn list() -> Vec<Process> {
-    let all = all();
-    let is_leaf = |it: &&Status| it.state == 'D' || all.iter().all(|other| other.parent != it.pid);
-    if all.iter().any(|it| it.state == 'D') {
+/// Returns a few processes that may explain a timeout: first those that are blocked in the kernel,
+/// and then those that have no children. A parent is usually just waiting for its child.
+pub(crate) fn list() -> Vec<wire::Process> {
+    let processes = user_processes();
+    if processes.iter().any(is_uninterruptible) {
         thread::sleep(BLOCKED_TIME);
     }
-    let describe = |it: &Status| Process {
-        command: command(it.pid),
-        is_blocked: it.state == 'D' && status(it.pid).is_some_and(|now| now.state == 'D'),
-    };
-    let mut found = Vec::from_iter(all.iter().filter(is_leaf).map(describe));
-    found.sort_by_key(|process| !process.is_blocked);
-    found.truncate(MOST_LISTED);
-    found
+    let mut listed = Vec::new();
+    for stat in &processes {
+        let has_children = processes.iter().any(|other| other.ppid == stat.pid);
+        if is_uninterruptible(stat) || !has_children {
+            listed.push(wire::Process {
+                command: stat.comm.clone(),
+                is_blocked: is_uninterruptible(stat) && is_still_uninterruptible(stat.pid),
+            });
+        }
+    }
+    listed.sort_by_key(|process| !process.is_blocked);
+    listed.truncate(MAX_LISTED);
+    listed
 }
 
-/// Returns once they have let go of their ports and their RDMA objects.
-pub(super) fn kill_all() -> Result<()> {
+/// Kills the user's processes, and returns once they have released their ports and RDMA objects.
+pub(crate) fn kill_all() -> Result<()> {
     let start = Instant::now();
     loop {
-        let left = all();
-        let Some(first) = left.first() else {
+        let remaining = user_processes();
+        let Some(first) = remaining.first() else {
             return Ok(());
         };
         if start.elapsed() > KILL_TIMEOUT {
-            bail!("{} cannot be killed", command(first.pid));
+            bail!("{} cannot be killed", first.comm);
         }
-        for pid in left.iter().filter_map(|it| Pid::from_raw(it.pid)) {
+        for pid in remaining.iter().filter_map(|stat| Pid::from_raw(stat.pid)) {
             let _ = kill_process(pid, Signal::KILL);
         }
-        thread::sleep(Duration::from_millis(10));
+        thread::sleep(KILL_POLL_INTERVAL);
     }
 }

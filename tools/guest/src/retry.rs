@@ -1,24 +1,25 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 
-//! Waits for what a guest's kernel is still setting up.
+//! Waits for something that the guest's kernel is still setting up, such as a port or a link.
 
 use std::{
     io, thread,
     time::{Duration, Instant},
 };
 
-const RETRY_TIMEOUT: Duration = Duration::from_secs(30);
+const TIMEOUT: Duration = Duration::from_secs(30);
+const INTERVAL: Duration = Duration::from_millis(10);
 
-/// Repeats `attempt` for a while, for as long as its error is one that `passes`.
-pub(crate) fn retry<T>(
-    passes: io::ErrorKind,
+/// Repeats `attempt` for as long as it fails with `transient_error`, up to a timeout.
+pub(crate) fn retry_on<T>(
+    transient_error: io::ErrorKind,
     mut attempt: impl FnMut() -> io::Result<T>,
 ) -> io::Result<T> {
     let start = Instant::now();
     loop {
         match attempt() {
-            Err(why) if why.kind() == passes && start.elapsed() < RETRY_TIMEOUT => {
-                thread::sleep(Duration::from_millis(10))
+            Err(error) if error.kind() == transient_error && start.elapsed() < TIMEOUT => {
+                thread::sleep(INTERVAL);
             }
             result => return result,
         }

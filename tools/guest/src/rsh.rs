@@ -1,27 +1,33 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 
-//! `ferry-rsh GUEST COMMAND...`: runs a shell command on another guest, as `mpirun` needs to.
+//! `ferry-rsh` and `ferry-wait`, and the agent's server for both.
 //!
-//! The server sends a challenge. The client answers with a credential for its request, and then
-//! with the request. The command runs as the user that the credential names.
+//! `ferry-rsh GUEST COMMAND...` runs a shell command in another guest, as `mpirun` needs to.
+//! `ferry-wait GUEST:PORT` waits until a server in another guest is listening. Each is one job over
+//! a TCP connection to that guest's agent:
+//!
+//! 1. The server sends a random challenge.
+//! 2. The client sends a [`Credential`] for the challenge and the request, then the request.
+//! 3. The server runs the job as the user that the credential names.
 
 mod credential;
 
-use super::{
-    job::{Context, Job, Reply},
+use crate::{
+    job::{Job, JobContext, Reply, exec_failure_status},
     marker::is_guest,
 };
-use anyhow::{Context as _, Result, ensure};
+use anyhow::{Context, Result, ensure};
 use credential::{Challenge, Credential};
 use ferry_protocol::{
-    FAILED, channel, client,
+    FAILED, channel,
+    client::{self, Stdin},
     wire::{FromJob, SEED_VARIABLE, Start, ToJob},
 };
-use parking_lot::Mutex;
 use rustix::rand::{GetRandomFlags, getrandom};
 use std::{
+    env,
     ffi::{OsStr, OsString},
-    io::{self, BufReader, ErrorKind},
+    io::{self, BufReader},
     net::{Ipv4Addr, TcpListener, TcpStream},
     os::unix::process::CommandExt,
     process::Command,
@@ -30,43 +36,44 @@ use std::{
     time::Duration,
 };
 
+/// The traditional port of rsh.
 const PORT: u16 = 514;
-/// How long a connection may stay silent before it has shown a credential.
+/// How long a client may take to send its credential.
 const CREDENTIAL_TIMEOUT: Duration = Duration::from_secs(120);
-/// The caller's variables that its command gets too.
+/// The variables that `ferry-rsh` passes from its own environment to the remote command.
 const FORWARDED_VARIABLES: [&str; 4] = [SEED_VARIABLE, "HOME", "USER", "LOGNAME"];
-const REFUSAL: &str = "refused: that guest's run has another key; \
+const WRONG_KEY: &str = "refused: that guest's run has another key; \
     give joined runs the same FERRY_JOIN_KEY or ~/.config/ferry/join-key";
 
 fn new_challenge() -> io::Result<Challenge> {
     let mut challenge = Challenge::default();
-    // A challenge has to be new, but need not be secret. Waiting for entropy would take a young
-    // guest seconds.
+    // A challenge must not repeat, but need not be secret. Soon after boot, waiting for entropy
+    // would take seconds.
     getrandom(&mut challenge, GetRandomFlags::INSECURE)?;
     Ok(challenge)
 }
 
-fn serve(stream: TcpStream, context: &Arc<Context>, key: &str) -> Result<()> {
+/// Authenticates one client, and runs its job.
+fn serve(stream: TcpStream, context: &Arc<JobContext>, join_key: &str) -> Result<()> {
     stream.set_nodelay(true)?;
     stream.set_read_timeout(Some(CREDENTIAL_TIMEOUT))?;
     let challenge = new_challenge()?;
     channel::send(&stream, &challenge)?;
-    let writer = Mutex::new(stream.try_clone()?);
-    let reply: Reply<FromJob> =
-        Arc::new(move |message| drop(channel::send(&*writer.lock(), &message)));
+    let reply = Reply::to_stream(stream.try_clone()?);
     let mut reader = BufReader::new(stream);
 
     let credential: Credential = channel::receive(&mut reader).context("no credential")?;
     let mut request: ToJob = channel::receive(&mut reader).context("no request")?;
-    let Ok(user) = credential.verify(key, &challenge, &request) else {
-        reply(FromJob::Note(REFUSAL.into()));
-        reply(FromJob::Exit(FAILED));
-        // Closing with input unread would reset the connection, and could lose the refusal.
+    let Ok(user) = credential.verify(join_key, &challenge, &request) else {
+        reply.send(FromJob::Notice(WRONG_KEY.into()));
+        reply.send(FromJob::Exit(FAILED));
+        // Closing with unread input would reset the connection, and could lose those two messages.
         io::copy(&mut reader, &mut io::sink())?;
         return Ok(());
     };
     reader.get_ref().set_read_timeout(None)?;
     if let ToJob::Start(start) = &mut request {
+        // Only the launcher starts the run's main command.
         start.is_main = false;
     }
 
@@ -74,69 +81,67 @@ fn serve(stream: TcpStream, context: &Arc<Context>, key: &str) -> Result<()> {
     job.handle(request, context);
     while let Some(message) = channel::receive(&mut reader) {
         // The credential covers only the first request.
-        ensure!(
-            !matches!(message, ToJob::Start(_) | ToJob::AwaitPort(_)),
-            "a second request"
-        );
+        let is_request = matches!(message, ToJob::Start(_) | ToJob::AwaitPort(_));
+        ensure!(!is_request, "a second request");
         job.handle(message, context);
     }
     Ok(())
 }
 
-/// Starts serving the guests that have `key`.
-pub(super) fn listen(context: Arc<Context>, key: Arc<str>) -> Result<()> {
-    credential::listen(key.clone())?;
+/// Starts the agent's threads that serve clients from any guest with the same `join_key`.
+pub(crate) fn listen(context: Arc<JobContext>, join_key: Arc<str>) -> Result<()> {
+    credential::listen(join_key.clone())?;
     let listener = TcpListener::bind((Ipv4Addr::UNSPECIFIED, PORT))?;
     thread::spawn(move || {
         for stream in listener.incoming().flatten() {
             let context = context.clone();
-            let key = key.clone();
-            thread::spawn(move || serve(stream, &context, &key));
+            let join_key = join_key.clone();
+            thread::spawn(move || serve(stream, &context, &join_key));
         }
     });
     Ok(())
 }
 
-fn ask(host: &str, request: ToJob) -> Result<u8> {
+/// Has the agent of `host` run a job, and returns the job's exit status.
+fn run_remote_job(host: &str, request: ToJob, stdin: Stdin) -> Result<u8> {
     ensure!(is_guest(), "this works only in a guest");
     let mut stream =
         TcpStream::connect((host, PORT)).with_context(|| format!("cannot reach {host}"))?;
     stream.set_nodelay(true)?;
-    let lost = format!("lost {host}");
-    let challenge = channel::receive(&mut stream).context(lost.clone())?;
-    channel::send(&stream, &Credential::obtain(&challenge, &request)?).context(lost.clone())?;
-    let has_input = matches!(request, ToJob::Start(_));
-    client::run((stream.try_clone()?, stream), request, has_input, &lost)
+    let disconnected = format!("lost {host}");
+    let challenge = channel::receive(&mut stream).context(disconnected.clone())?;
+    let credential = Credential::request(&challenge, &request)?;
+    channel::send(&stream, &credential).context(disconnected.clone())?;
+    client::run(stream.try_clone()?, stream, request, stdin, &disconnected)
 }
 
-pub fn rsh(host: &str, words: &[OsString]) -> Result<u8> {
-    let command = vec!["/bin/sh".into(), "-c".into(), words.join(OsStr::new(" "))];
-    let forward = |name: &str| Some((name.into(), std::env::var_os(name)?));
-    let environment = FORWARDED_VARIABLES
-        .into_iter()
-        .filter_map(forward)
-        .collect();
-    ask(
-        host,
-        ToJob::Start(Start {
-            command,
-            environment,
-            ..Default::default()
-        }),
-    )
-}
-
-/// `ferry-wait`: becomes `command`, if there is one, once something listens at a guest's port.
-pub fn wait_for_port((host, port): &(String, u16), command: &[OsString]) -> Result<u8> {
-    let status = ask(host, ToJob::AwaitPort(*port))?;
-    let (0, Some((program, arguments))) = (status, command.split_first()) else {
-        return Ok(status);
+/// Runs `ferry-rsh`. As with rsh and ssh, the words of `command` are joined and given to a shell.
+pub fn rsh(host: &str, command: &[OsString]) -> Result<u8> {
+    let mut environment = Vec::new();
+    for name in FORWARDED_VARIABLES {
+        if let Some(value) = env::var_os(name) {
+            environment.push((name.into(), value));
+        }
+    }
+    let start = Start {
+        command: vec!["/bin/sh".into(), "-c".into(), command.join(OsStr::new(" "))],
+        environment,
+        ..Default::default()
     };
-    let why = Command::new(program).args(arguments).exec();
-    print_notice!("cannot run {}: {why}", program.to_string_lossy());
-    Ok(if why.kind() == ErrorKind::NotFound {
-        127
-    } else {
-        126
-    })
+    run_remote_job(host, ToJob::Start(start), Stdin::Forward)
+}
+
+/// Runs `ferry-wait`: waits until something listens on `port` of `host`, and then executes
+/// `command` in this guest, unless it is empty.
+pub fn wait_for_port(host: &str, port: u16, command: &[OsString]) -> Result<u8> {
+    let status = run_remote_job(host, ToJob::AwaitPort(port), Stdin::Empty)?;
+    if status != 0 {
+        return Ok(status);
+    }
+    let Some((program, arguments)) = command.split_first() else {
+        return Ok(0);
+    };
+    let error = Command::new(program).args(arguments).exec();
+    print_notice!("cannot run {}: {error}", program.to_string_lossy());
+    Ok(exec_failure_status(&error))
 }

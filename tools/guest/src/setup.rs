@@ -1,95 +1,143 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 
-//! Makes a guest ready for commands: its network, its RDMA device and their environment.
+//! Makes a freshly booted guest ready for commands: its modules, network, RDMA devices, shares and
+//! environment. The agent does this once, when the launcher has sent it a [`Boot`].
 
-use super::{
-    check, cpus, device_nodes, inode_cache, job::Context, modules, mounts, mpi, netlink, network,
-    provider, retry::retry,
+use crate::{
+    check, commands, cpus, device_nodes, inode_cache, job::JobContext, modules, mounts, mpi,
+    netlink, network, provider, retry::retry_on,
 };
-use anyhow::{Context as _, Result, anyhow, ensure};
-use ferry_protocol::wire::{Boot, Device, PATH};
+use anyhow::{Context, Result, anyhow, ensure};
+use ferry_protocol::wire::{Boot, PATH};
 use rustix::process::{Resource, Rlimit, setrlimit};
-use std::{ffi::OsString, fs, io, path::PathBuf, thread};
+use std::{
+    ffi::OsString,
+    fs, io,
+    path::{Path, PathBuf},
+    thread,
+};
 
-const DEVICES: &str = "/sys/class/infiniband";
-/// Emulated, the string functions that use AVX2 are slower than the older ones.
-const PREFER_SSE: &str = "glibc.cpu.hwcaps=-AVX_Fast_Unaligned_Load";
+const RDMA_DEVICES_DIR: &str = "/sys/class/infiniband";
+/// The console log level that shows everything but `KERN_DEBUG`.
+const CONSOLE_LOG_LEVEL: &str = "7";
+const UNLIMITED: Rlimit = Rlimit {
+    current: None,
+    maximum: None,
+};
 
-fn set_up_devices(boot: &Boot) -> Result<()> {
-    modules::load(&[boot.module.clone()])?;
-    let kind = boot.device.name();
-    for unit in (0..boot.nics).filter(|_| matches!(boot.device, Device::Rxe | Device::Siw)) {
-        netlink::add_rdma_link(&format!("{kind}{unit}"), kind, &format!("eth{unit}"))
-            .with_context(|| format!("cannot add {kind}{unit}"))?;
+/// Fails with `NotConnected` until the first port of the RDMA device in sysfs at `device` is
+/// active.
+fn check_port_active(device: &Path) -> io::Result<()> {
+    let state = fs::read_to_string(device.join("ports/1/state"))?;
+    if !state.contains("ACTIVE") {
+        return Err(io::ErrorKind::NotConnected.into());
     }
-    let devices = Vec::from_iter(fs::read_dir(DEVICES)?.flatten());
-    ensure!(!devices.is_empty(), "the driver made no RDMA device");
-    let (made, wanted) = (devices.len(), boot.nics);
-    ensure!(
-        made >= wanted,
-        "the driver made only {made} of {wanted} RDMA devices"
-    );
-    devices.iter().try_for_each(|device| {
-        let active =
-            || match fs::read_to_string(device.path().join("ports/1/state"))?.contains("ACTIVE") {
-                true => Ok(()),
-                false => Err(io::ErrorKind::NotConnected.into()),
-            };
-        retry(io::ErrorKind::NotConnected, active).context("the RDMA port did not become active")
-    })
+    Ok(())
 }
 
-pub(super) fn set_up(boot: &Boot) -> Result<Context> {
-    // Booting was kept quiet for speed. From here on the host sees all but debugging messages.
-    fs::write("/proc/sys/kernel/printk", "7")?;
-    setrlimit(
-        Resource::Memlock,
-        Rlimit {
-            current: None,
-            maximum: None,
-        },
-    )?;
-    modules::load(&boot.modules)?;
+/// Loads the RDMA driver, and waits until each of its devices has an active port.
+fn set_up_rdma_devices(boot: &Boot) -> Result<()> {
+    modules::load(&boot.driver_module)?;
+    if !boot.device.is_emulated() {
+        let link_type = boot.device.name();
+        for unit in 0..boot.nics {
+            let name = format!("{link_type}{unit}");
+            netlink::rdma::add_link(&name, link_type, &format!("eth{unit}"))
+                .with_context(|| format!("cannot add {name}"))?;
+        }
+    }
+
+    let entries = fs::read_dir(RDMA_DEVICES_DIR)?.flatten();
+    let devices: Vec<PathBuf> = entries.map(|entry| entry.path()).collect();
+    ensure!(!devices.is_empty(), "the driver made no RDMA device");
+    ensure!(
+        devices.len() >= boot.nics,
+        "the driver made only {} of {} RDMA devices",
+        devices.len(),
+        boot.nics
+    );
+    for device in devices {
+        retry_on(io::ErrorKind::NotConnected, || check_port_active(&device))
+            .context("the RDMA port did not become active")?;
+    }
+    Ok(())
+}
+
+/// Returns the default environment of a command. Of two entries with one name, the later one
+/// counts.
+fn environment(boot: &Boot, mpi_variables: &[(&str, &str)]) -> Vec<(OsString, OsString)> {
+    let path = format!("{PATH}:{}", commands::FALLBACK_DIR);
+    let rank = boot.rank.to_string();
+    let total_guests = boot.total_guests.to_string();
+
+    let mut variables = mpi_variables.to_vec();
+    if boot.is_checked {
+        variables.push(check::ASAN_OPTIONS);
+    }
+    variables.extend([
+        ("PATH", path.as_str()),
+        ("HOME", "/root"),
+        ("USER", "root"),
+        ("LANG", "C.UTF-8"),
+        ("FERRY_RANK", &rank),
+        ("FERRY_GUESTS", &total_guests),
+    ]);
+    if !boot.has_kvm {
+        // On an emulated CPU, glibc's AVX2 string functions are slower than its SSE ones.
+        let prefer_sse = "glibc.cpu.hwcaps=-AVX_Fast_Unaligned_Load";
+        variables.push(("GLIBC_TUNABLES", prefer_sse));
+    }
+
+    let defaults = variables
+        .into_iter()
+        .map(|(name, value)| (name.into(), value.into()));
+    defaults.chain(boot.environment.iter().cloned()).collect()
+}
+
+/// Sets the guest up, and returns what its jobs start with.
+pub(crate) fn set_up(boot: &Boot) -> Result<JobContext> {
+    // The kernel boots quietly, since the serial console is slow.
+    fs::write("/proc/sys/kernel/printk", CONSOLE_LOG_LEVEL)?;
+    // Registered memory counts against this limit, which every command inherits.
+    setrlimit(Resource::Memlock, UNLIMITED)?;
+    modules::load_all(&boot.machine_modules)?;
+
+    // Both the RDMA core and the network spend time waiting, so they are set up side by side.
     let rdma_modules = boot.rdma_modules.clone();
-    let libibverbs = boot.libibverbs.clone().map(PathBuf::from);
-    let core = thread::spawn(move || {
-        modules::load(&rdma_modules)?;
+    let libibverbs = boot.libibverbs.clone();
+    let rdma_core = thread::spawn(move || {
+        modules::load_all(&rdma_modules)?;
+        commands::install()?;
         provider::install(&libibverbs)
     });
-    if let Some(open_files) = boot.root_open_files {
-        inode_cache::limit(open_files);
+    if let Some(max_open_files) = boot.root_max_open_files {
+        inode_cache::start_limiter(max_open_files);
     }
-    mounts::add_optional()?;
-    device_nodes::make()?;
+    mounts::mount_optional()?;
+    device_nodes::create_all()?;
     network::set_up(boot)?;
-    core.join()
-        .map_err(|_| anyhow!("cannot load the RDMA core"))??;
-    // Loading a module waits for every CPU many times, and on a busy host each has to wait for a
-    // core. Only the driver needs to see them all, since it has a completion vector for each.
-    cpus::start()?;
-    set_up_devices(boot)?;
+    let rdma_core_result = rdma_core
+        .join()
+        .map_err(|_| anyhow!("cannot load the RDMA core"))?;
+    rdma_core_result?;
+
+    // The other CPUs start as late as possible: loading a module waits many times for every CPU,
+    // which is slow on a busy host. But the driver must see them all, since it allocates a
+    // completion vector for each.
+    cpus::bring_online()?;
+    set_up_rdma_devices(boot)?;
+
     fs::create_dir_all("/root")?;
-    let mut environment = mpi::set_up(boot)?;
+    let mpi_variables = mpi::set_up(boot)?;
     if boot.is_checked {
-        environment.extend(check::start().context("cannot set --check up")?);
+        check::start().context("cannot set --check up")?;
     }
-    mounts::share(&boot.shares)?;
-    environment.extend([
-        ("PATH", format!("{PATH}:{}", provider::COMMANDS)),
-        ("HOME", "/root".into()),
-        ("USER", "root".into()),
-        ("LANG", "C.UTF-8".into()),
-        ("FERRY_RANK", boot.rank.to_string()),
-        ("FERRY_GUESTS", boot.guests.to_string()),
-    ]);
-    environment.extend((!boot.kvm).then(|| ("GLIBC_TUNABLES", PREFER_SSE.into())));
-    let own = environment
-        .into_iter()
-        .map(|(name, value)| (name.into(), OsString::from(value)));
-    let environment = own.chain(boot.environment.iter().cloned()).collect();
-    Ok(Context {
-        environment,
+    // The shares come last, so that none of the files above is written to the host.
+    mounts::mount_shares(&boot.shares)?;
+
+    Ok(JobContext {
+        environment: environment(boot, &mpi_variables),
         shares: boot.shares.clone(),
-        has_failed: false.into(),
+        main_command_failed: false.into(),
     })
 }

@@ -1,24 +1,34 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 
-//! The virtio ports that lead to the host.
+//! Opens the virtio serial ports that connect a guest to the host.
 
-use crate::retry::retry;
+use crate::retry::retry_on;
 use std::{
     fs::{self, File},
     io,
-    path::Path,
+    path::{Path, PathBuf},
 };
 
-const PORTS: &str = "/sys/class/virtio-ports";
+/// Returns the device node of the port that QEMU has given `name`.
+fn find_node(name: &str) -> io::Result<PathBuf> {
+    for port in fs::read_dir("/sys/class/virtio-ports")?.flatten() {
+        let port_name = fs::read_to_string(port.path().join("name")).unwrap_or_default();
+        if port_name.trim() == name {
+            return Ok(Path::new("/dev").join(port.file_name()));
+        }
+    }
+    Err(io::ErrorKind::NotFound.into())
+}
 
-/// Opens a virtio port, once no other program has it open.
+/// Opens the port `name`. Only one process can have a port open, so this call waits for its turn.
 pub fn open_port(name: &str) -> io::Result<File> {
-    let mut ports = fs::read_dir(PORTS)?.flatten();
-    let port = ports.find(|port| {
-        fs::read_to_string(port.path().join("name")).is_ok_and(|its| its.trim() == name)
-    });
-    let path = Path::new("/dev").join(port.ok_or(io::ErrorKind::NotFound)?.file_name());
-    retry(io::ErrorKind::ResourceBusy, || {
-        File::options().read(true).write(true).open(&path)
+    let node = find_node(name)?;
+    retry_on(io::ErrorKind::ResourceBusy, || {
+        File::options().read(true).write(true).open(&node)
     })
+}
+
+/// Like [`open_port`], but also waits for the port to appear, as it does some time after boot.
+pub(crate) fn wait_and_open(name: &str) -> io::Result<File> {
+    retry_on(io::ErrorKind::NotFound, || open_port(name))
 }

@@ -1,66 +1,73 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 
-//! Gets what only the guest's page cache holds to the host: the stores to a share's mapped files,
-//! and the writes to a file system whose image is in a share.
+//! Writes the dirty pages of the shares back to the host before the guest is killed.
+//!
+//! A `write()` to a share goes straight to the host. Two things stay in the guest's page cache:
+//! stores to a mapped file, and writes to a file system whose image lies in a share.
 
 use ferry_protocol::wire::Share;
+use procfs::process::all_processes;
 use std::{
     fs::{self, File},
     io,
-    path::Path,
     sync::mpsc,
     thread,
     time::Duration,
 };
 
-/// Whether the kernel holds changed pages of any file. In doubt it does.
+/// Returns whether any file has dirty pages. If that cannot be found out, the answer is yes.
 fn has_dirty_pages() -> bool {
-    // Each CPU keeps a part of the counts to itself until it is asked.
+    // The counters are per CPU, and are exact only after this write has folded them.
     let _ = fs::write("/proc/sys/vm/stat_refresh", "1");
-    let counts = fs::read_to_string("/proc/vmstat").unwrap_or_default();
-    !(counts.contains("\nnr_dirty 0\n") && counts.contains("\nnr_writeback 0\n"))
+    let vmstat = procfs::vmstat().unwrap_or_default();
+    vmstat.get("nr_dirty") != Some(&0) || vmstat.get("nr_writeback") != Some(&0)
 }
 
-/// Writes back the files of `shares` that a process has mapped for writing.
-fn flush_mappings(process: &Path, shares: &[Share]) -> io::Result<()> {
-    for mapping in fs::read_dir(process.join("map_files"))?.flatten() {
+/// Writes back each file in `shares` that the process `pid` has mapped for writing.
+fn flush_mappings(pid: i32, shares: &[Share]) -> io::Result<()> {
+    for mapping in fs::read_dir(format!("/proc/{pid}/map_files"))?.flatten() {
         let Ok(file) = fs::read_link(mapping.path()) else {
             continue;
         };
-        let is_shared = shares.iter().any(|share| file.starts_with(&share.path));
+        let is_in_share = shares.iter().any(|share| file.starts_with(&share.path));
+        // The link's own permissions show how the file was opened.
         let is_writable = mapping
             .metadata()
             .is_ok_and(|link| !link.permissions().readonly());
-        if is_shared && is_writable {
-            // The mapping may have gone meanwhile, and that has written it back.
+        if is_in_share && is_writable {
+            // This fails if the file has been unmapped meanwhile, which has written it back too.
             let _ = File::open(mapping.path()).and_then(|file| file.sync_data());
         }
     }
     Ok(())
 }
 
-pub(super) fn flush(shares: &[Share]) {
+/// Returns once the host has all data that has been written to `shares`.
+pub(crate) fn flush(shares: &[Share]) {
     if shares.is_empty() || !has_dirty_pages() {
         return;
     }
-    // `sync` only starts the writeback of a FUSE file, and does not wait for it.
-    for entry in fs::read_dir("/proc").into_iter().flatten().flatten() {
-        let _ = flush_mappings(&entry.path(), shares);
+    // `sync()` starts the writeback of a FUSE file but does not wait for it, so each file is
+    // synced.
+    if let Ok(processes) = all_processes() {
+        for process in processes.flatten() {
+            let _ = flush_mappings(process.pid, shares);
+        }
     }
-    // virtiofsd answers `sync` by flushing the host's whole file system, which can take many
-    // seconds. So it is called only if something is left.
+    // virtiofsd handles `sync()` by flushing the host's whole file system, which can take many
+    // seconds. So that is the last resort.
     if has_dirty_pages() {
         rustix::fs::sync();
     }
 }
 
-/// The same for a guest that may be stuck.
-pub(super) fn flush_within(shares: &[Share], limit: Duration) {
+/// Like [`flush`], but gives up after `timeout`, for a guest whose kernel may be stuck.
+pub(crate) fn flush_with_timeout(shares: &[Share], timeout: Duration) {
     let shares = shares.to_vec();
-    let (done, wait) = mpsc::channel();
+    let (sender, finished) = mpsc::channel();
     thread::spawn(move || {
         flush(&shares);
-        done.send(())
+        sender.send(())
     });
-    let _ = wait.recv_timeout(limit);
+    let _ = finished.recv_timeout(timeout);
 }

@@ -1,89 +1,124 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 
-//! `--check`: what the device's process asks a guest's agent, and what it tells the run.
+//! The messages of `--check`, which finds mistakes in the way a program uses RDMA.
+//!
+//! The emulated device detects a mistake, but knows only QP numbers, keys and addresses. So the
+//! device server sends a [`Question`] to the guest's agent, which can tell which process and which
+//! function made each verbs call. The server combines both into a [`Finding`] for the launcher.
 
 use serde::{Deserialize, Serialize};
 
-/// The virtio port between a guest's agent and the device's process.
+/// The name of the virtio port between a guest's agent and the device server.
 pub const PORT: &str = "ferry.check";
-/// The status of a run that has findings, and has not failed otherwise.
+/// The exit status of a run that has findings and no other failure.
 pub const FOUND: u8 = 123;
-/// Longer lists are split over several messages, since the length of a message is limited.
+/// The number of list entries at which a message is split, since a message's length is limited.
 pub const BATCH: usize = 512;
 
-/// A program's call of a verb, by what the device has seen of it. The model has the same type.
+/// Identifies one verbs call of a guest's program by values that the device can see.
+///
+/// `ferry-device` has a type of the same shape, since the model does not depend on this crate.
 #[derive(Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub enum Call {
-    Post { qp: u32, ordinal: u64, address: u64 },
+    /// The posting of a send WR, by `ibv_post_send()` or the `ibv_wr_*()` functions.
+    Post {
+        /// The QP's number.
+        qp: u32,
+        /// How many sends, RDMA writes, RDMA reads and atomics were posted to the QP before.
+        ordinal: u64,
+        /// The address in the WR's first SGE, or 0 if the WR has none or is inline.
+        address: u64,
+    },
+    /// The latest `ibv_modify_qp()` of the QP with this number.
     Modify(u32),
+    /// `ibv_dereg_mr()` of the MR with this lkey.
     Deregister(u32),
+    /// `ibv_destroy_ah()` of the AH with number `ah`, which a WR on the QP `qp` was using.
     DestroyAh { ah: u16, qp: u32 },
+    /// `ibv_reg_mr()` of the MR with this lkey.
     Register(u32),
 }
 
-/// A call whose [`Source`] is wanted.
+/// A verbs call whose [`Source`] the device server asks for.
 #[derive(Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Lookup {
     pub call: Call,
-    /// For a call that has destroyed an object: the post, in the same guest, of a request that was
-    /// using the object. Only a call after that post can be the one to blame.
+    /// If `call` destroyed an object: the posting, in the same guest, of a WR that was using the
+    /// object. Object numbers are reused, so only a call made after that posting matches.
     pub after: Option<Call>,
 }
 
+/// A request from the device server to a guest's agent.
 #[derive(Serialize, Deserialize)]
 pub enum Question {
-    /// The [`Source`] of each.
+    /// Who made these calls? The answer is a `Vec<Source>` in the same order.
     Sources(Vec<Lookup>),
-    /// The first address of a region that is no longer mapped to its part, if any.
+    /// Does the process still map the pages that it registered for a buffer? The answer is an
+    /// `Option<u64>`: the first virtual address whose page has been unmapped or replaced.
     Unmapped {
+        /// The lkey of the MR that holds the buffer.
         key: u32,
+        /// The buffer's start, as an IOVA of the MR.
         address: u64,
+        /// The buffer's DMA segments, each as an address and a length.
         parts: Vec<(u64, u64)>,
     },
-    /// How many completions have been polled from a QP's CQ, if that is known.
+    /// How many CQEs has the program polled from the send CQ or the receive CQ of the QP `qp`? The
+    /// answer is an `Option<u64>`, which is `None` if the agent cannot tell.
     Polled { qp: u32, is_send: bool },
-    /// Each [`StaleUse`], which the guest then forgets with the rest of its process's journal. If
-    /// the answer has [`BATCH`] or more, there may be others.
+    /// Which WRs have used stale MRs? The answer is a `Vec<StaleUse>`. If it has [`BATCH`] entries
+    /// or more, others may remain. The agent deletes the record of each process that it has read.
     StaleUses,
-    /// The device has asked all that it wants to know of the time before the last `Sweep`. This has
-    /// no answer.
+    /// Lets the agent delete its records of processes that had exited before the previous `Sweep`.
+    /// There is no answer.
     Sweep,
 }
 
-/// Who has made a call.
+/// Who made a verbs call.
 #[derive(Clone, Serialize, Deserialize)]
 pub enum Source {
     Known(Caller),
-    /// The kernel has, since the process has ended or closed its device.
+    /// The kernel destroyed the object, because its process exited or closed the device.
     CleanUp,
     Unknown,
 }
 
+/// The process that made a verbs call, and the call site.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Caller {
+    /// The process's name, as in `/proc/PID/comm`.
     pub process: String,
     pub pid: u64,
-    /// The program or the library, and the address in that.
+    /// The executable or library that holds the call site. Empty if the site is unknown.
     pub file: String,
+    /// The call site's address relative to where `file` is loaded, as `addr2line` takes it.
     pub address: u64,
+    /// The function around the call site, if `file` has a symbol for it.
     pub function: Option<String>,
+    /// The WR's `wr_id`, if the call posted one.
     pub wr_id: Option<u64>,
 }
 
-/// Posts, from one place in a program, of buffers whose pages are not those of their region.
+/// The WRs, posted at one call site, that used a *stale* MR: one whose pages the process had
+/// unmapped or replaced since it registered them. `key`, `address` and `qp` describe the first WR.
 #[derive(Serialize, Deserialize)]
 pub struct StaleUse {
     pub is_receive: bool,
-    /// 0 for a shared queue.
+    /// The QP's number, or 0 for an SRQ.
     pub qp: u32,
+    /// The MR's lkey.
     pub key: u32,
+    /// The first virtual address whose page had changed.
     pub address: u64,
     pub count: u64,
+    /// Who posted the WRs.
     pub poster: Caller,
+    /// Who registered the MR.
     pub registrar: Caller,
 }
 
-/// Where a party to a mistake comes from. It holds all that a suppression can match.
+/// A call site: the fields of a [`Caller`] that stay the same from one execution to the next. They
+/// include everything that a suppression can match.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Place {
     pub process: String,
@@ -92,40 +127,43 @@ pub struct Place {
     pub function: Option<String>,
 }
 
-/// Occurrences are merged only if this is the same, in whichever guests and rounds they are.
+/// The key by which occurrences of a mistake are merged into one [`Finding`], across guests and
+/// across the rounds of `--repeat`.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Identity {
     pub summary: String,
-    /// One for each party.
+    /// The call site of each WR or object that is involved.
     pub places: Vec<Place>,
-    /// The NIC and the QP of the first party, if its place in the code is not known. Nothing else
-    /// then tells two mistakes apart.
+    /// The NIC's name and the QP's number, if the first call site is unknown. In that case nothing
+    /// else tells two mistakes apart.
     pub qp: Option<(String, u32)>,
 }
 
 /// All occurrences of one mistake at one place in a program.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Finding {
+    /// The name that `--check=KIND` takes.
     pub kind: String,
     pub summary: String,
+    /// The name of the guest in which the mistake first occurred.
     pub guest: String,
-    /// The lines about the first.
+    /// The lines that describe the first occurrence.
     pub details: Vec<String>,
     pub callers: Vec<Caller>,
+    /// The number of occurrences.
     pub count: u64,
     pub identity: Identity,
 }
 
 impl Finding {
-    pub fn lines(&self) -> impl Iterator<Item = String> {
-        let times = if self.count == 1 {
-            "once".into()
-        } else {
-            format!("{} times", self.count)
+    /// Formats the finding for the user: a headline, and then the indented details.
+    pub fn lines(&self) -> Vec<String> {
+        let times = match self.count {
+            1 => "once".into(),
+            count => format!("{count} times"),
         };
-        let first = format!("check: {}: {} ({times})", self.kind, self.summary);
-        [first]
-            .into_iter()
-            .chain(self.details.iter().map(|line| format!("  {line}")))
+        let mut lines = vec![format!("check: {}: {} ({times})", self.kind, self.summary)];
+        lines.extend(self.details.iter().map(|detail| format!("  {detail}")));
+        lines
     }
 }

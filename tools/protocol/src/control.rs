@@ -1,9 +1,15 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 
-//! The messages of the device's control socket, and the way to ask there.
+//! The protocol of the device server's control socket, and its client side.
+//!
+//! The launcher and `ferry ctl` send a [`Question`], and get an [`Answer`]. In a guest, all
+//! programs reach the socket through one virtio port, where a program that was killed may have left
+//! half a message or an unread answer. So frames end with a zero byte (COBS), which lets a reader
+//! find the next frame, and each carries an id.
 
 use crate::check::Finding;
-use anyhow::{Context, Result, anyhow, bail};
+use anyhow::{Context, Result, bail};
+use rustix::event::{PollFd, PollFlags, poll};
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use std::{
     collections::BTreeMap,
@@ -13,112 +19,122 @@ use std::{
     path::Path,
 };
 
-/// What `ferry ctl` asks for. Without a guest, a question is about all of them.
+const MAX_FRAME_LEN: u64 = 64 << 20;
+const FRAME_END: u8 = 0;
+
+/// A subcommand of `ferry ctl`. A `guest` of `None` stands for all guests.
 #[derive(Serialize, Deserialize)]
 pub enum Action {
+    /// Lists the counters in `names`, or all counters if `names` is empty.
     Counters {
         guest: Option<usize>,
         names: Vec<String>,
     },
-    Objects {
-        guest: Option<usize>,
-        count: bool,
-    },
-    Fault {
-        specs: Vec<String>,
-    },
+    /// Lists the live objects, or with `count` only how many there are of each kind.
+    Objects { guest: Option<usize>, count: bool },
+    /// Injects faults, each written as for `--fault`.
+    Fault { specs: Vec<String> },
+    /// Stops the emulated devices while their guests run.
     Kill,
 }
 
+/// A request to the device server.
 #[derive(Serialize, Deserialize)]
 pub enum Question {
+    /// A request from `ferry ctl`. The answer is the text to print.
     User(Action),
-    /// A command is about to start. If it is not the first, it has a seed of its own.
+    /// The launcher is about to start the user's command in the guests.
     Prepare {
+        /// The new random seed, for every round of `--repeat` but the first.
         seed: Option<u64>,
+        /// The faults to inject, each written as for `--fault`.
         faults: Vec<String>,
     },
-    /// Asks for an [`Inspection`], as JSON.
+    /// The answer is an [`Inspection`], as JSON.
     Inspect,
 }
 
-/// What the device has to say of a command that has ended, or should have.
+/// The device server's report on a command that has exited or timed out.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Inspection {
-    /// Each NIC that has reached for memory that was not mapped, and how.
+    /// For each NIC that has tried DMA to unmapped memory: its name, and a description of the
+    /// access.
     pub dma_faults: Vec<(String, String)>,
-    /// The failures since the last inspection, and what QPs are waiting for.
+    /// Lines that may explain a failure: the errors since the last inspection, and what each
+    /// stalled QP is waiting for.
     pub explanation: Vec<String>,
     /// What `--check` has found since the last inspection.
     pub findings: Vec<Finding>,
-    /// Why the file of `--trace` or `--pcap` is incomplete, if one is.
+    /// The error, if the file of `--trace` or `--pcap` could not be written in full.
     pub recording_failure: Option<String>,
-    /// By NIC, and by name.
+    /// The counters' values, by the NIC's name and then by the counter's.
     pub counters: BTreeMap<String, BTreeMap<String, u64>>,
 }
 
-/// A question or its answer. A guest's programs share one channel, so each picks an id.
+/// A [`Question`] or an [`Answer`], with the random id that pairs the two.
 #[derive(Serialize, Deserialize)]
 pub struct Tagged<T> {
     pub id: u64,
     pub body: T,
 }
 
+/// The server's output, or its error message.
 pub type Answer = Result<String, String>;
 
-const LONGEST_MESSAGE: u64 = 64 << 20;
-
-/// Writes a message. A zero byte ends each, so a reader that starts in mid-stream finds the next.
+/// Writes one message.
 pub fn send(mut channel: impl Write, message: &impl Serialize) -> io::Result<()> {
-    channel.write_all(&postcard::to_stdvec_cobs(message).map_err(io::Error::other)?)
+    let frame = postcard::to_stdvec_cobs(message).map_err(io::Error::other)?;
+    channel.write_all(&frame)
 }
 
-/// Reads a message, skipping what is none. `None` at the channel's end.
+/// Reads the next well-formed message. Returns `None` once the channel has ended.
 pub fn receive<T: DeserializeOwned>(channel: &mut impl BufRead) -> Option<T> {
     loop {
         let mut frame = Vec::new();
-        channel
-            .take(LONGEST_MESSAGE)
-            .read_until(0, &mut frame)
-            .ok()
-            .filter(|&length| length > 0)?;
+        let mut limited = channel.take(MAX_FRAME_LEN);
+        limited.read_until(FRAME_END, &mut frame).ok()?;
+        if frame.is_empty() {
+            return None;
+        }
         if let Ok(message) = postcard::from_bytes_cobs(&mut frame) {
             return Some(message);
         }
     }
 }
 
+/// Connects to a control socket. The result is a `File`, so that [`ask`] can take either it or a
+/// guest's virtio port.
 pub fn connect(socket: &Path) -> Result<File> {
     let stream = UnixStream::connect(socket)
         .with_context(|| format!("no device answers at {}", socket.display()))?;
     Ok(OwnedFd::from(stream).into())
 }
 
+/// Sends `question`, and waits for its answer.
 pub fn ask(channel: &File, question: Question) -> Result<String> {
-    const GONE: &str = "the device's process has ended";
-    let id = fastrand::u64(..);
-    // A virtio port with no one at the other end would block the write for ever.
-    let mut state = [rustix::event::PollFd::new(
-        channel,
-        rustix::event::PollFlags::OUT,
-    )];
-    rustix::event::poll(&mut state, None)?;
-    if state[0].revents().contains(rustix::event::PollFlags::HUP) {
-        bail!(GONE);
+    const SERVER_GONE: &str = "the device's process has ended";
+
+    // A write to a virtio port whose other end is closed would block forever.
+    let mut poll_fds = [PollFd::new(channel, PollFlags::OUT)];
+    poll(&mut poll_fds, None)?;
+    if poll_fds[0].revents().contains(PollFlags::HUP) {
+        bail!(SERVER_GONE);
     }
-    send(channel, &Tagged { id, body: question }).context(GONE)?;
+
+    let id = fastrand::u64(..);
+    send(channel, &Tagged { id, body: question }).context(SERVER_GONE)?;
     let mut reader = BufReader::new(channel);
     loop {
-        let answer: Tagged<Answer> = receive(&mut reader).context(GONE)?;
+        let answer: Tagged<Answer> = receive(&mut reader).context(SERVER_GONE)?;
         if answer.id == id {
-            return answer.body.map_err(|why| anyhow!(why));
+            return answer.body.map_err(anyhow::Error::msg);
         }
     }
 }
 
+/// Gets an [`Inspection`] from the device server that listens at `socket`.
 pub fn inspect(socket: &Path) -> Result<Inspection> {
-    Ok(serde_json::from_str(&ask(
-        &connect(socket)?,
-        Question::Inspect,
-    )?)?)
+    let channel = connect(socket)?;
+    let json = ask(&channel, Question::Inspect)?;
+    Ok(serde_json::from_str(&json)?)
 }

@@ -1,18 +1,22 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 
-//! Reads a kernel's `modules.dep`, for the host and for the guests.
+//! Looks a kernel module up in `modules.dep`. Both the host and the guests need to.
 
-/// The files to load for the module `name`, in order. There are none if it is built in or absent.
-pub fn module_files<'a>(dependencies: &'a str, name: &str) -> Vec<&'a str> {
-    let Some(at) = dependencies.find(&format!("/{name}.ko:")) else {
+/// Returns the files to load for the module `name`, dependencies first. The list is empty if the
+/// module is built in or does not exist.
+///
+/// Each line of `modules_dep` has the form `DIR/NAME.ko: DEPENDENCY...`, and is loaded from right
+/// to left.
+pub fn module_files<'a>(modules_dep: &'a str, name: &str) -> Vec<&'a str> {
+    // The file has thousands of lines, and one search is quicker than a look at each.
+    let Some(position) = modules_dep.find(&format!("/{name}.ko:")) else {
         return Vec::new();
     };
-    let start = dependencies[..at]
-        .rfind('\n')
-        .map_or(0, |before| before + 1);
-    let line = dependencies[start..].lines().next().unwrap_or_default();
-    line.split([':', ' '])
-        .filter(|file| !file.is_empty())
-        .rev()
-        .collect()
+    let line_start = match modules_dep[..position].rfind('\n') {
+        Some(newline) => newline + 1,
+        None => 0,
+    };
+    let line = modules_dep[line_start..].lines().next().unwrap_or_default();
+    let files = line.split([':', ' ']).filter(|file| !file.is_empty());
+    files.rev().collect()
 }

@@ -1,107 +1,137 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 
-//! The private directory that holds a run's sockets.
+//! The private directory that holds a run's Unix sockets, and the names of those sockets.
+//!
+//! Each run has a directory `/tmp/ferry-UID/PID-RANDOM`, and holds a `flock` on it for as long as
+//! it lives. `ferry ctl`, `ferry gdb` and `ferry on` find a run by listing the locked directories.
 
 use anyhow::{Context, Result, ensure};
 use rustix::fs::{FlockOperation, flock};
 use std::{
     fs::{self, DirBuilder, File},
+    io,
     os::unix::fs::{DirBuilderExt, MetadataExt},
     path::{Path, PathBuf},
 };
 use tempfile::TempDir;
 
-/// The device's control socket.
+/// The device server's control socket; see [`control`](crate::control).
 pub const CONTROL_SOCKET: &str = "control";
 
 const NIC_PREFIX: &str = "nic";
 
-/// The socket of a NIC.
+/// Names the vfio-user socket of an emulated NIC. `nic` counts over all guests of the run.
 pub fn nic_socket(nic: usize) -> String {
     format!("{NIC_PREFIX}{nic}")
 }
 
+/// Returns whether `path` ends in a name from [`nic_socket`].
 pub fn is_nic_socket(path: &Path) -> bool {
     path.file_name()
         .is_some_and(|name| name.to_string_lossy().starts_with(NIC_PREFIX))
 }
 
-/// The socket of a guest's network interface.
+/// Names the socket that connects a network interface to the Ethernet switch. `index` counts over
+/// all guests of the run.
 pub fn ethernet_socket(index: usize) -> String {
     format!("net{index}")
 }
 
-/// The socket on which the device asks a guest about its programs.
+/// Names the socket over which the device server sends a guest the questions of `--check`. `index`
+/// counts the guests of this run from 0.
 pub fn check_socket(index: usize) -> String {
     format!("check{index}")
 }
 
-/// The socket of a guest's debugger.
+/// Names the socket of QEMU's gdb stub. `rank` is the number in the guest's name.
 pub fn gdb_socket(rank: usize) -> String {
     format!("gdb{rank}")
 }
 
-/// The socket of a cluster that stays.
+/// Names the socket on which the cluster of `ferry up --name NAME` accepts clients.
 pub fn cluster_socket(name: &str) -> String {
     format!("cluster-{name}")
 }
 
-/// The process that made a run's directory.
+/// Returns the id of the process that created the run directory `dir`.
 pub fn owner(dir: &Path) -> Option<u32> {
-    dir.file_name()?.to_str()?.split_once('-')?.0.parse().ok()
+    let name = dir.file_name()?.to_str()?;
+    let (pid, _random) = name.split_once('-')?;
+    pid.parse().ok()
 }
 
-/// Removed on drop. If its owner is killed, the next run removes it.
+/// A run's directory, which is removed on drop. If the process is killed, the next run removes it.
 pub struct RunDir {
     dir: TempDir,
+    /// Shows other processes that the run is alive.
     _lock: File,
 }
 
-/// Where this user's runs are. A socket's path must be short, so `TMPDIR` is no candidate.
-fn parent() -> Result<PathBuf> {
-    let user = rustix::process::geteuid().as_raw();
-    let path = PathBuf::from(format!("/tmp/ferry-{user}"));
+/// Returns the directory that holds this user's run directories, and creates it if need be.
+///
+/// `TMPDIR` is ignored, because the path of a Unix socket must be short.
+fn parent_dir() -> Result<PathBuf> {
+    const GROUP_AND_OTHER_BITS: u32 = 0o077;
+
+    let uid = rustix::process::geteuid().as_raw();
+    let path = PathBuf::from(format!("/tmp/ferry-{uid}"));
+    // The directory usually exists. Any other error shows in the next step.
     let _ = DirBuilder::new().mode(0o700).create(&path);
-    let found =
+    let metadata =
         fs::symlink_metadata(&path).with_context(|| format!("cannot make {}", path.display()))?;
-    let private = found.is_dir() && found.uid() == user && found.mode() & 0o077 == 0;
+    let is_private =
+        metadata.is_dir() && metadata.uid() == uid && metadata.mode() & GROUP_AND_OTHER_BITS == 0;
     ensure!(
-        private,
+        is_private,
         "{} is not a private directory of this user",
         path.display()
     );
     Ok(path)
 }
 
-fn lock(path: &Path, operation: FlockOperation) -> std::io::Result<File> {
+/// Locks `path` until the result is dropped.
+fn lock(path: &Path, operation: FlockOperation) -> io::Result<File> {
     let file = File::open(path)?;
     flock(&file, operation)?;
     Ok(file)
 }
 
-/// The directories of the runs that are alive. Those of dead ones are removed.
+/// Returns the directories of this user's live runs, and removes those of dead runs.
 pub fn live() -> Result<Vec<PathBuf>> {
-    let parent = parent()?;
-    let _alone = lock(&parent, FlockOperation::LockExclusive)?;
-    let mut paths = Vec::new();
-    for path in fs::read_dir(parent)?.flatten().map(|entry| entry.path()) {
+    let parent = parent_dir()?;
+    let _parent_lock = lock(&parent, FlockOperation::LockExclusive)?;
+    let mut live_dirs = Vec::new();
+    for entry in fs::read_dir(parent)?.flatten() {
+        let path = entry.path();
         match lock(&path, FlockOperation::NonBlockingLockExclusive) {
-            Ok(_dead) => drop(fs::remove_dir_all(path)),
-            Err(_) => paths.push(path),
+            // Nobody held the lock, so the run is dead.
+            Ok(_lock) => {
+                let _ = fs::remove_dir_all(path);
+            }
+            Err(_) => live_dirs.push(path),
         }
     }
-    Ok(paths)
+    Ok(live_dirs)
+}
+
+/// Returns the path of the socket called `name` in each live run that has one.
+pub fn find_sockets(name: &str) -> Result<Vec<PathBuf>> {
+    let paths = live()?.into_iter().map(|dir| dir.join(name));
+    Ok(paths.filter(|path| path.exists()).collect())
 }
 
 impl RunDir {
+    /// Creates a directory for this process, after removing the directories of dead runs.
     pub fn new() -> Result<Self> {
         live()?;
-        let parent = parent()?;
-        let _alone = lock(&parent, FlockOperation::LockExclusive)?;
+        let parent = parent_dir()?;
+        // Until the new directory is locked, `live` in another process would take it for dead.
+        let _parent_lock = lock(&parent, FlockOperation::LockExclusive)?;
         let dir = TempDir::with_prefix_in(format!("{}-", std::process::id()), parent)?;
+        let dir_lock = lock(dir.path(), FlockOperation::LockExclusive)?;
         Ok(Self {
-            _lock: lock(dir.path(), FlockOperation::LockExclusive)?,
             dir,
+            _lock: dir_lock,
         })
     }
 

@@ -1,6 +1,9 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 
-//! Standard streams and output files, however the caller has set them up.
+//! Unbuffered access to the standard streams and to output files.
+//!
+//! Unlike `std::io::stdout`, these functions also work on a descriptor that another process has
+//! made non-blocking, as some CI runners do.
 
 use rustix::{
     event::{PollFd, PollFlags, poll},
@@ -16,35 +19,49 @@ use std::{
     path::Path,
 };
 
+/// Standard output or standard error.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Stream {
     Out,
     Err,
 }
 
-/// Repeats `attempt` until it neither is interrupted nor would block.
-fn blocking<T>(
+impl Stream {
+    /// Writes all of `bytes` to this process's standard output or standard error.
+    pub fn write(self, bytes: &[u8]) -> io::Result<()> {
+        let fd = match self {
+            Self::Out => stdout(),
+            Self::Err => stderr(),
+        };
+        Blocking(fd).write_all(bytes)
+    }
+}
+
+/// Repeats `operation` until it gives neither `EINTR` nor `EAGAIN`. After `EAGAIN` it first waits
+/// for `events` on `fd`.
+fn retry_until_ready<T>(
     fd: BorrowedFd<'_>,
-    ready: PollFlags,
-    mut attempt: impl FnMut() -> rustix::io::Result<T>,
+    events: PollFlags,
+    mut operation: impl FnMut() -> rustix::io::Result<T>,
 ) -> io::Result<T> {
     loop {
-        match attempt() {
-            Err(Errno::AGAIN) => drop(poll(&mut [PollFd::new(&fd, ready)], None)),
+        match operation() {
+            Err(Errno::AGAIN) => {
+                let _ = poll(&mut [PollFd::new(&fd, events)], None);
+            }
             Err(Errno::INTR) => {}
             result => return Ok(result?),
         }
     }
 }
 
-/// Waits for room, even if another process has made the descriptor non-blocking.
+/// A writer that blocks until there is room, even if its descriptor is non-blocking.
 pub struct Blocking<F>(F);
 
 impl<F: AsFd> Write for Blocking<F> {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        blocking(self.0.as_fd(), PollFlags::OUT, || {
-            rustix::io::write(&self.0, bytes)
-        })
+        let fd = self.0.as_fd();
+        retry_until_ready(fd, PollFlags::OUT, || rustix::io::write(fd, bytes))
     }
 
     fn flush(&mut self) -> io::Result<()> {
@@ -52,44 +69,36 @@ impl<F: AsFd> Write for Blocking<F> {
     }
 }
 
-impl Stream {
-    /// Writes to this process's stream of the same name.
-    pub fn write(self, bytes: &[u8]) -> io::Result<()> {
-        Blocking(if self == Self::Out {
-            stdout()
-        } else {
-            stderr()
-        })
-        .write_all(bytes)
+/// Reads from standard input, and returns the length. An error counts as the end of file.
+pub fn read(buffer: &mut [u8]) -> usize {
+    let read_once = || rustix::io::read(stdin(), &mut *buffer);
+    retry_until_ready(stdin(), PollFlags::IN, read_once).unwrap_or(0)
+}
+
+/// Creates or truncates an output file.
+///
+/// If `path` is the file behind standard output or standard error, the result shares that stream's
+/// descriptor. A second descriptor would have its own offset, and the two would overwrite each
+/// other.
+pub fn create(path: &Path) -> io::Result<Blocking<File>> {
+    if let Ok(target) = rustix::fs::stat(path) {
+        for stream in [stdout(), stderr()] {
+            if fstat(stream).is_ok_and(|stat| is_same_file(&stat, &target)) {
+                return Ok(Blocking(stream.try_clone_to_owned()?.into()));
+            }
+        }
+    }
+    Ok(Blocking(File::create(path)?))
+}
+
+/// Returns whether standard output and standard error are the same file, as after `2>&1`.
+pub fn stderr_is_stdout() -> bool {
+    match (fstat(stdout()), fstat(stderr())) {
+        (Ok(stdout), Ok(stderr)) => is_same_file(&stdout, &stderr),
+        _ => false,
     }
 }
 
-/// Reads from standard input. An input that cannot be read has ended.
-pub fn read(buffer: &mut [u8]) -> usize {
-    blocking(stdin(), PollFlags::IN, || {
-        rustix::io::read(stdin(), &mut *buffer)
-    })
-    .unwrap_or(0)
-}
-
-/// Opens a file to write anew. One that is a standard stream is shared with that, since opening it
-/// again would have the two overwrite each other.
-pub fn create(path: &Path) -> io::Result<Blocking<File>> {
-    let wanted = identity(rustix::fs::stat(path));
-    let is_it = |fd: &BorrowedFd<'_>| wanted.is_some() && identity(fstat(fd)) == wanted;
-    Ok(Blocking(
-        match [stdout(), stderr()].into_iter().find(is_it) {
-            Some(stream) => stream.try_clone_to_owned()?.into(),
-            None => File::create(path)?,
-        },
-    ))
-}
-
-/// Whether standard output and standard error lead to the same file.
-pub fn is_one_file() -> bool {
-    identity(fstat(stdout())) == identity(fstat(stderr()))
-}
-
-fn identity(found: rustix::io::Result<Stat>) -> Option<(u64, u64)> {
-    found.ok().map(|its| (its.st_dev, its.st_ino))
+fn is_same_file(first: &Stat, second: &Stat) -> bool {
+    first.st_dev == second.st_dev && first.st_ino == second.st_ino
 }

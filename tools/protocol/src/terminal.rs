@@ -1,13 +1,13 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 
-//! The user's terminal, while it is a guest's.
+//! The user's terminal, while an interactive shell in a guest is using it.
 
 use crate::wire::Terminal;
 use rustix::termios::{OptionalActions, Termios, tcgetattr, tcgetwinsize, tcsetattr};
 use std::io::stdin;
 
-/// `None` unless standard input is a terminal.
-pub fn describe() -> Option<Terminal> {
+/// Returns the type and size of the terminal on standard input, or `None` if that is no terminal.
+pub fn current() -> Option<Terminal> {
     let size = tcgetwinsize(stdin()).ok()?;
     let name = std::env::var_os("TERM").unwrap_or("dumb".into());
     Some(Terminal {
@@ -17,24 +17,27 @@ pub fn describe() -> Option<Terminal> {
     })
 }
 
-/// Passes every key on, until it is dropped.
-pub struct Raw(Option<Termios>);
+/// Keeps the terminal in raw mode until dropped, so that every key, Ctrl-C too, reaches the guest.
+pub struct RawMode {
+    /// The settings to restore. `None` if standard input is no terminal.
+    saved: Option<Termios>,
+}
 
-impl Raw {
+impl RawMode {
     pub fn enter() -> Self {
-        let before = tcgetattr(stdin()).ok();
-        if let Some(mut raw) = before.clone() {
-            raw.make_raw();
-            let _ = tcsetattr(stdin(), OptionalActions::Now, &raw);
+        let saved = tcgetattr(stdin()).ok();
+        if let Some(mut settings) = saved.clone() {
+            settings.make_raw();
+            let _ = tcsetattr(stdin(), OptionalActions::Now, &settings);
         }
-        Self(before)
+        Self { saved }
     }
 }
 
-impl Drop for Raw {
+impl Drop for RawMode {
     fn drop(&mut self) {
-        if let Some(before) = &self.0 {
-            let _ = tcsetattr(stdin(), OptionalActions::Now, before);
+        if let Some(saved) = &self.saved {
+            let _ = tcsetattr(stdin(), OptionalActions::Now, saved);
         }
     }
 }

@@ -1,56 +1,68 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 
-//! Messages between `ferry` on the host and its agent in each guest.
+//! The messages between the launcher on the host and the agent in each guest, and the names that
+//! the two agree on. [`channel`](crate::channel) frames the messages.
+//!
+//! A boot goes [`FromGuest::Hello`], [`ToGuest::Boot`], [`FromGuest::Ready`]. After that the
+//! launcher starts *jobs*. A job is one command with its input, output and exit status. `ferry on`
+//! and `ferry-rsh` exchange the same [`ToJob`] and [`FromJob`] messages over their own connections.
 
 use crate::stdio::Stream;
-use serde::{Deserialize, Deserializer, Serialize, Serializer};
-use std::{
-    ffi::OsString,
-    path::{Path, PathBuf},
-};
+use serde::{Deserialize, Serialize};
+use std::{ffi::OsString, path::PathBuf};
 
-/// The virtio port between the host and a guest's agent.
+/// The name of the virtio port between the launcher and a guest's agent.
 pub const AGENT_PORT: &str = "ferry.agent";
-/// The virtio port between a guest and the device's control socket.
+/// The name of the virtio port that leads from a guest to the device server's control socket.
 pub const CONTROL_PORT: &str = "ferry.control";
-/// Set for init: the disks that make up `/lib/modules`, the uppermost first, joined by commas.
-pub const MODULES_VARIABLE: &str = "FERRY_MODULES";
-/// Set for init if the root is an image: its disk.
-pub const ROOT_VARIABLE: &str = "FERRY_ROOT";
-/// The virtiofs tag of a root that is a directory.
-pub const ROOT_TAG: &str = "root";
-/// Where Debian has libibverbs, and the files which name its providers.
-pub const DEBIAN_LIBIBVERBS: [&str; 2] = ["/usr/lib/x86_64-linux-gnu", "/etc/libibverbs.d"];
-/// Where the guests' commands are.
-pub const PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
-/// A script that becomes the best shell which a root has.
-pub const SHELL: &str = "command -v bash >/dev/null && exec bash; exec sh";
-/// Set for every command of a run.
-pub const SEED_VARIABLE: &str = "FERRY_SEED";
-/// Set for a guest's first process.
+
+/// Set on the kernel's command line, so that `ferry` knows that it is a guest's init.
 pub const INIT_VARIABLE: &str = "FERRY_INIT";
-/// In the initramfs: `ferry` itself.
+/// Set on the kernel's command line: the disks that are overlaid to make `/lib/modules`, separated
+/// by commas, the top layer first.
+pub const MODULES_VARIABLE: &str = "FERRY_MODULES";
+/// Set on the kernel's command line if the root file system is an image: the disk that holds it.
+pub const ROOT_VARIABLE: &str = "FERRY_ROOT";
+/// The virtiofs tag of the root file system, if that is a directory of the host.
+pub const ROOT_TAG: &str = "root";
+
+/// The path of the `ferry` binary in the initramfs.
 pub const INITRAMFS_PROGRAM: &str = "/init";
-/// There too: the modules that reach the root, to be loaded in the order of their names.
+/// The directory in the initramfs with the kernel modules that are needed to mount the root file
+/// system. Init loads them in the order of their names.
 pub const INITRAMFS_MODULES: &str = "/modules";
-/// There too: `libferry`, laid out as it is installed.
+/// The directory in the initramfs with `libferry`, the RoCE device's libibverbs provider. The files
+/// lie at the paths where Debian would install them.
 pub const INITRAMFS_PROVIDER: &str = "/provider";
-/// A line that a guest writes to its kernel's log on request. Whatever the kernel had to report
-/// stands before it.
-pub const LOG_END: &str = "ferry: end of run";
 
-/// The most bytes in one message of input or output.
-pub const CHUNK: usize = 256 << 10;
-/// The messages of a job's input, and of its output, that may be unconfirmed. So a stream that no one
-/// reads holds up only its writer, and not the channel.
-pub const INPUT_WINDOW: usize = 2;
-pub const OUTPUT_WINDOW: usize = 8;
-/// How many messages of output one [`ToJob::Written`] confirms.
-pub const OUTPUT_BATCH: usize = 4;
+/// Debian's directory for libibverbs, and the directory of the files that list its providers.
+pub const DEBIAN_LIBIBVERBS: [&str; 2] = ["/usr/lib/x86_64-linux-gnu", "/etc/libibverbs.d"];
+/// The search path for commands in a guest.
+pub const PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
+/// A script for `sh -c` that starts an interactive shell.
+pub const SHELL: &str = include_str!("shell.sh");
+/// The environment variable that gives every command the run's random seed.
+pub const SEED_VARIABLE: &str = "FERRY_SEED";
+/// The line that the agent writes to the kernel log on [`ToGuest::Sync`]. Once the launcher has
+/// read this line from the console, it has also read all earlier kernel messages.
+pub const LOG_MARKER: &str = "ferry: end of run";
 
-/// Sends a path as its bytes. serde's own form for a path refuses one that is not UTF-8.
+/// The most bytes in one [`ToJob::Input`] or [`FromJob::Output`].
+pub const MAX_CHUNK_LEN: usize = 256 << 10;
+/// How many [`ToJob::Input`] messages of a job may be unacknowledged.
+pub const INPUT_CREDITS: usize = 2;
+/// How many [`FromJob::Output`] messages of a job may be unacknowledged.
+pub const OUTPUT_CREDITS: usize = 8;
+/// How many [`FromJob::Output`] messages one [`ToJob::OutputAck`] acknowledges.
+pub const OUTPUT_ACK_BATCH: usize = 4;
+
+/// Serializes a path as bytes, because serde's own form refuses a path that is not UTF-8.
 mod path_bytes {
-    use super::*;
+    use serde::{Deserialize, Deserializer, Serialize, Serializer};
+    use std::{
+        ffi::OsString,
+        path::{Path, PathBuf},
+    };
 
     pub(super) fn serialize<S: Serializer>(path: &Path, serializer: S) -> Result<S::Ok, S::Error> {
         path.as_os_str().serialize(serializer)
@@ -61,17 +73,21 @@ mod path_bytes {
     }
 }
 
-/// A guest's RDMA device.
+/// The kind of RDMA device that a guest has.
 #[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
 pub enum Device {
+    /// Ferry's emulated AWS Elastic Fabric Adapter.
     Efa,
+    /// Ferry's emulated RoCE adapter.
     Roce,
+    /// The kernel's Soft-RoCE.
     Rxe,
+    /// The kernel's Soft-iWARP.
     Siw,
 }
 
 impl Device {
-    /// As the user writes it. For a software device it is also the kernel's type of link.
+    /// Returns the name that `--device` takes. For rxe and siw, `rdma link add` takes it too.
     pub fn name(self) -> &'static str {
         match self {
             Self::Efa => "efa",
@@ -81,12 +97,13 @@ impl Device {
         }
     }
 
+    /// Returns whether the device server provides this device, rather than the guest's kernel.
     pub fn is_emulated(self) -> bool {
         matches!(self, Self::Efa | Self::Roce)
     }
 }
 
-/// A directory of the host's, at the same path in the guests.
+/// A directory of the host that the guests see at the same path, as `--share` asks.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Share {
     #[serde(with = "path_bytes")]
@@ -94,112 +111,161 @@ pub struct Share {
     pub read_only: bool,
 }
 
-/// The virtiofs tag of a shared directory.
+/// Returns the virtiofs tag of the share at `index` in [`Boot::shares`].
 pub fn share_tag(index: usize) -> String {
     format!("share{index}")
 }
 
-/// How to set a guest up.
+/// Where the libibverbs of the guests' root file system looks for providers.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct LibibverbsDirs {
+    /// The directory that holds `libibverbs.so`.
+    #[serde(with = "path_bytes")]
+    pub library: PathBuf,
+    /// The directory of the `*.driver` files, which list the providers to load.
+    #[serde(with = "path_bytes")]
+    pub config: PathBuf,
+}
+
+/// Everything that the agent needs to set its guest up.
 #[derive(Serialize, Deserialize)]
 pub struct Boot {
+    /// The number in the guest's name: 1 for `guest1`.
     pub rank: usize,
-    /// Those of joined runs too.
-    pub guests: usize,
-    /// That of its Ethernet.
+    /// The number of guests, including those of other runs that `--tap` joins to this one.
+    pub total_guests: usize,
+    /// The MTU of the guests' Ethernet.
     pub mtu: usize,
     pub device: Device,
+    /// The number of RDMA devices in the guest.
     pub nics: usize,
+    /// The number of Ethernet interfaces in the guest.
     pub interfaces: usize,
-    /// The modules for the machine's devices.
-    pub modules: Vec<String>,
-    /// Those of the RDMA core, which load while the network comes up.
+    /// The kernel modules to load first, such as `virtio_net`.
+    pub machine_modules: Vec<String>,
+    /// The kernel modules of the RDMA core, which load while the network comes up.
     pub rdma_modules: Vec<String>,
-    /// The kernel module that drives the device.
-    pub module: String,
+    /// The kernel module that drives the RDMA device.
+    pub driver_module: String,
     pub shares: Vec<Share>,
+    /// The variables of `--env`.
     pub environment: Vec<(OsString, OsString)>,
-    /// If the root is a directory: how many files its server on the host can have open.
-    pub root_open_files: Option<u64>,
-    pub kvm: bool,
+    /// If the root file system is virtiofs: how many files its virtiofsd can have open.
+    pub root_max_open_files: Option<u64>,
+    /// Whether the guest runs under KVM, rather than on emulated CPUs.
+    pub has_kvm: bool,
+    /// Whether `--check` applies to this guest.
     pub is_checked: bool,
-    /// libibverbs' directory, and the one in which it looks for the names of providers.
-    pub libibverbs: [OsString; 2],
-    /// Signs the requests of `ferry-rsh`. All guests that may call each other have the same.
+    pub libibverbs: LibibverbsDirs,
+    /// The secret that signs `ferry-rsh` requests. Guests that may call each other share it.
     pub join_key: String,
 }
 
+/// The user's terminal, which a job's pseudo-terminal imitates.
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Terminal {
+    /// The value of `TERM`.
     pub name: OsString,
     pub rows: u16,
     pub columns: u16,
 }
 
+/// The command that a job runs.
 #[derive(Default, Serialize, Deserialize)]
 pub struct Start {
+    /// The program and its arguments.
     pub command: Vec<OsString>,
+    /// If set, the command gets a pseudo-terminal instead of pipes.
     pub terminal: Option<Terminal>,
-    /// On top of the guest's.
+    /// Variables that add to or override the guest's default environment.
     pub environment: Vec<(OsString, OsString)>,
-    /// Where it starts, if that is in a shared directory.
+    /// The working directory. The agent ignores it unless it lies in a share.
     pub directory: Option<OsString>,
-    /// It is the guest's one command of a run.
+    /// Whether this is the command of `ferry run`. If that command fails, a `ferry-wait` for one of
+    /// the guest's ports gives up.
     pub is_main: bool,
 }
 
-/// To one command in a guest.
+/// A message to one job. The first is `Start` or `AwaitPort`.
 #[derive(Serialize, Deserialize)]
 pub enum ToJob {
     Start(Start),
-    /// In place of a command: end once something listens at this port.
+    /// Runs no command, but exits once something listens on this TCP or RDMA CM port.
     AwaitPort(u16),
-    /// Empty at the input's end.
+    /// Bytes for the command's standard input.
     Input(#[serde(with = "serde_bytes")] Vec<u8>),
+    /// The user's terminal has a new size.
     Resize(Terminal),
-    Written,
-    /// No one listens any more. If it is still running, it is killed.
+    /// Acknowledges [`OUTPUT_ACK_BATCH`] messages of output.
+    OutputAck,
+    /// The client has gone. The agent kills the command if it is still running.
     HangUp,
 }
 
+impl ToJob {
+    /// Closes the command's standard input.
+    pub const END_OF_INPUT: Self = Self::Input(Vec::new());
+}
+
+/// A message from one job.
+///
+/// `Notice` and `Exit` must keep their positions, which are their encoding: with them a cluster
+/// refuses a client from any other version of Ferry.
 #[derive(Serialize, Deserialize)]
 pub enum FromJob {
     Output(Stream, #[serde(with = "serde_bytes")] Vec<u8>),
-    /// A message of input has been passed on.
-    Read,
-    /// Words of Ferry's own.
-    Note(String),
+    /// Acknowledges one message of input.
+    InputAck,
+    /// A line for the user from Ferry, rather than from the command.
+    Notice(String),
+    /// The command's exit status.
     Exit(u8),
 }
 
+/// A message from the launcher to an agent.
 #[derive(Serialize, Deserialize)]
 pub enum ToGuest {
+    /// Sets the guest up. The agent answers with [`FromGuest::Ready`].
     Boot(Boot),
+    /// A message for the job with this id. An unknown id creates a job.
     Job(u64, ToJob),
-    /// Lets a caller of `ferry-barrier` go on, or says why it has waited in vain.
-    Release(u64, Result<(), String>),
-    /// Write [`LOG_END`].
-    Settle,
-    /// Kill every process, and answer with `Ready`.
-    Clean,
+    /// Ends the wait of one `ferry-barrier` process. An error says why the barrier cannot complete.
+    BarrierRelease {
+        waiter: u64,
+        result: Result<(), String>,
+    },
+    /// Writes the shares' dirty pages back, and then writes [`LOG_MARKER`] to the kernel log.
+    Sync,
+    /// Kills all of the user's processes. The agent answers with [`FromGuest::Ready`].
+    KillProcesses,
+    /// The agent answers with [`FromGuest::Processes`].
     ListProcesses,
 }
 
+/// A process that was still running when the run timed out.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Process {
+    /// The process's name, as in `/proc/PID/comm`.
     pub command: String,
-    /// It has been waiting in the kernel, where no signal reaches it.
+    /// Whether the process is stuck in uninterruptible sleep (state `D`).
     pub is_blocked: bool,
 }
 
+/// A message from an agent to the launcher.
 #[derive(Serialize, Deserialize)]
 pub enum FromGuest {
+    /// The agent has started, and waits for [`ToGuest::Boot`].
     Hello,
+    /// The guest is ready for commands.
     Ready,
+    /// The agent cannot go on, because of this error.
     Failed(String),
+    /// A message from the job with this id.
     Job(u64, FromJob),
-    /// A caller of `ferry-barrier` has come, or has given up.
-    Arrived(u64),
-    Left(u64),
-    /// Those that have no children.
+    /// A `ferry-barrier` process has begun to wait. The agent has given it this id.
+    BarrierEnter(u64),
+    /// The `ferry-barrier` process with this id has exited before its release.
+    BarrierLeave(u64),
+    /// A few of the running processes, to explain a timeout.
     Processes(Vec<Process>),
 }

@@ -1,8 +1,12 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 
-//! The options that say which guests there are, and what is between them.
+//! The options that define the cluster: how many guests there are, which RDMA devices they have,
+//! and the network between them.
+//!
+//! A guest has an *index*, which counts the guests of this run from 0, and a *number*, which is in
+//! its name and its address. The two differ only with `--first-guest`.
 
-use super::values::{count, device, interface, name};
+use super::values;
 use clap::{ArgAction, Args, ValueEnum, builder::RangedU64ValueParser};
 use ferry_device::{Fault, Model};
 use ferry_protocol::wire::Device;
@@ -14,93 +18,98 @@ use std::{
     path::{self, PathBuf},
 };
 
-const MAX_GUESTS: u64 = 64;
-const MAX_NICS: u64 = 32;
-/// Each has threads and descriptors in the device's process.
-const MAX_ALL_NICS: usize = 256;
-/// As many as their subnet has addresses.
-const MAX_TOTAL_GUESTS: u64 = 254;
+const MAX_GUESTS: usize = 64;
+const MAX_NICS_PER_GUEST: usize = 32;
+/// Each NIC takes threads and file descriptors in the device server.
+const MAX_TOTAL_NICS: usize = 256;
+/// The guests of all joined runs share one /24 subnet.
+const MAX_TOTAL_GUESTS: usize = 254;
 
+/// How the emulated RoCE devices reach each other.
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
 enum Link {
-    /// The device copies from one guest's memory to the other's
+    /// The device copies straight from one guest's memory to the other's
     Direct,
-    /// RoCE v2 packets on the guests' Ethernet
+    /// The device sends RoCE v2 packets over the guests' Ethernet
     Packets,
 }
 
 #[derive(Args)]
 pub(crate) struct ClusterOptions {
-    /// Each guest's RDMA device. In a list, such as roce,rxe, the last is for all further guests
-    #[arg(long = "device", value_name = "DEVICE", default_value = "efa", value_delimiter = ',', value_parser = device(), ignore_case = true, action = ArgAction::Set)]
+    /// The guests' RDMA device, or a list such as roce,rxe with one for each guest; the last
+    /// repeats
+    #[arg(long = "device", value_name = "DEVICE", default_value = "efa")]
+    #[arg(value_delimiter = ',', value_parser = values::device())]
+    #[arg(ignore_case = true, action = ArgAction::Set)]
     pub(crate) devices: Vec<Device>,
     /// The number of guests [default: one for each device in the list]
-    #[arg(long, value_name = "N", value_parser = count(MAX_GUESTS))]
+    #[arg(long, value_name = "N", value_parser = values::count(MAX_GUESTS))]
     guests: Option<usize>,
-    /// RDMA devices in each guest
-    #[arg(long, value_name = "N", default_value = "1", value_parser = count(MAX_NICS))]
+    /// The number of RDMA devices in each guest
+    #[arg(long, value_name = "N", default_value = "1")]
+    #[arg(value_parser = values::count(MAX_NICS_PER_GUEST))]
     pub(crate) nics: usize,
-    /// What carries the RoCE device's traffic [default: direct, unless an option needs packets]
+    /// How the RoCE device carries its traffic [default: direct, unless an option needs packets]
     #[arg(long, ignore_case = true)]
     link: Option<Link>,
-    /// Record every frame of the guests' Ethernet in FILE, for Wireshark
+    /// Capture every frame of the guests' Ethernet in FILE, for Wireshark
     #[arg(long, value_name = "FILE")]
     pub(crate) pcap: Option<PathBuf>,
-    /// Join the guests' Ethernet to a tap interface, and so to runs on other machines
-    #[arg(long, value_name = "NAME", value_parser = interface)]
+    /// Connect the guests' Ethernet to a tap interface, to join runs on other machines
+    #[arg(long, value_name = "NAME", value_parser = values::interface)]
     pub(crate) tap: Option<String>,
-    /// The first guest's number, which keeps names and addresses apart between joined runs
-    #[arg(long, value_name = "N", default_value = "0", requires = "tap", value_parser = RangedU64ValueParser::<usize>::new().range(0..MAX_TOTAL_GUESTS))]
+    /// The number of this run's first guest, so that joined runs have distinct names and addresses
+    #[arg(long, value_name = "N", default_value = "0", requires = "tap")]
+    #[arg(value_parser = RangedU64ValueParser::<usize>::new().range(0..MAX_TOTAL_GUESTS as u64))]
     first_guest: usize,
-    /// The number of guests in all joined runs [default: up to this run's last]
-    #[arg(long, value_name = "N", requires = "tap", value_parser = count(MAX_TOTAL_GUESTS))]
+    /// The number of guests in all joined runs [default: up to this run's last guest]
+    #[arg(long, value_name = "N", requires = "tap")]
+    #[arg(value_parser = values::count(MAX_TOTAL_GUESTS))]
     total_guests: Option<usize>,
 }
 
 impl ClusterOptions {
-    pub(crate) fn count(&self) -> usize {
+    /// Returns the number of guests in this run.
+    pub(crate) fn guest_count(&self) -> usize {
         self.guests.unwrap_or(self.devices.len())
     }
 
-    /// Those of all guests. A guest's are numbered in a row.
-    pub(crate) fn all_nics(&self) -> usize {
-        self.count() * self.nics
+    /// Returns the number of guests in all runs that `--tap` joins.
+    pub(crate) fn total_guests(&self) -> usize {
+        self.total_guests.unwrap_or(self.guest_numbers().end)
     }
 
-    /// A guest's network interfaces. Every device but an EFA goes with one.
-    pub(crate) fn interfaces(&self) -> usize {
-        if self.device(0) == Device::Efa {
-            1
-        } else {
-            self.nics
-        }
+    pub(crate) fn guest_numbers(&self) -> Range<usize> {
+        self.first_guest..self.first_guest + self.guest_count()
     }
 
-    /// Unless the user has said how many guests there are, makes them enough for one `number`.
-    pub(super) fn reach(&mut self, number: usize) {
-        let wanted = number.saturating_sub(self.first_guest).saturating_add(1);
-        self.guests
-            .get_or_insert(wanted.min(MAX_GUESTS as usize).max(self.devices.len()));
-    }
-
-    /// The guests' numbers. An index counts from 0 instead.
-    pub(crate) fn numbers(&self) -> Range<usize> {
-        self.first_guest..self.first_guest + self.count()
-    }
-
-    pub(crate) fn number(&self, index: usize) -> usize {
+    pub(crate) fn guest_number(&self, index: usize) -> usize {
         self.first_guest + index
     }
 
-    pub(crate) fn total(&self) -> usize {
-        self.total_guests.unwrap_or(self.numbers().end)
+    /// Makes the run large enough to have a guest with `number`, unless `--guests` was given.
+    pub(super) fn grow_to_include(&mut self, number: usize) {
+        if self.guests.is_none() {
+            let needed = number.saturating_sub(self.first_guest).saturating_add(1);
+            self.guests = Some(needed.min(MAX_GUESTS).max(self.devices.len()));
+        }
     }
 
+    /// Returns the kind of RDMA device that the guest at `index` has.
     pub(crate) fn device(&self, index: usize) -> Device {
         self.devices[index.min(self.devices.len() - 1)]
     }
 
-    /// That of the guests which have an emulated device.
+    /// Returns the number of Ethernet interfaces in each guest. An EFA needs none of its own, but
+    /// every other RDMA device is paired with one.
+    pub(crate) fn interfaces(&self) -> usize {
+        match self.device(0) {
+            Device::Efa => 1,
+            _ => self.nics,
+        }
+    }
+
+    /// Returns the device to emulate, or `None` if all guests use the kernel's software devices.
     pub(crate) fn model(&self) -> Option<Model> {
         self.devices.iter().find_map(|device| match device {
             Device::Efa => Some(Model::Efa),
@@ -109,93 +118,115 @@ impl ClusterOptions {
         })
     }
 
+    /// Returns the settings of the guests' Ethernet switch.
     pub(crate) fn ethernet(&self) -> ethernet::Settings {
         ethernet::Settings {
-            interfaces: self.count() * self.interfaces(),
+            interfaces: self.guest_count() * self.interfaces(),
             tap: self.tap.clone(),
             pcap: self.pcap.clone(),
         }
     }
 
-    /// The first option that the direct link cannot serve.
-    fn need_for_packets(&self, faults: &[Fault]) -> Option<&'static str> {
-        let needs = [
-            ("--pcap", self.pcap.is_some()),
-            ("--tap", self.tap.is_some()),
-            ("a packet fault", faults.iter().any(Fault::needs_packets)),
-            ("rxe", self.devices.contains(&Device::Rxe)),
-            ("--link packets", self.link == Some(Link::Packets)),
-        ];
-        needs
-            .into_iter()
-            .find_map(|(option, given)| given.then_some(option))
+    /// Names, for an error message, the first option that works only with `--link packets`.
+    fn option_needing_packets(&self, faults: &[Fault]) -> Option<&'static str> {
+        if self.pcap.is_some() {
+            Some("--pcap")
+        } else if self.tap.is_some() {
+            Some("--tap")
+        } else if faults.iter().any(Fault::needs_packets) {
+            Some("a packet fault")
+        } else if self.devices.contains(&Device::Rxe) {
+            Some("rxe")
+        } else if self.link == Some(Link::Packets) {
+            Some("--link packets")
+        } else {
+            None
+        }
     }
 
-    /// Whether emulated NICs are on the packet link.
-    pub(crate) fn has_packets(&self, faults: &[Fault]) -> bool {
-        self.model().is_some() && self.need_for_packets(faults).is_some()
+    /// Returns whether the emulated NICs send real packets.
+    pub(crate) fn uses_packets(&self, faults: &[Fault]) -> bool {
+        self.model().is_some() && self.option_needing_packets(faults).is_some()
     }
 
-    pub(super) fn check(&self, faults: &[Fault]) -> Result<(), String> {
-        let (devices, end) = (&self.devices, self.numbers().end);
-        let is_roce = |device: &Device| matches!(device, Device::Roce | Device::Rxe);
-        if devices.iter().any(|device| *device != devices[0]) && !devices.iter().all(is_roce) {
+    /// Rejects options that contradict each other or exceed a limit.
+    pub(super) fn validate(&self, faults: &[Fault]) -> Result<(), String> {
+        self.validate_guests()?;
+        self.validate_link(faults)
+    }
+
+    fn validate_guests(&self) -> Result<(), String> {
+        let devices = &self.devices;
+        let is_mixed = devices.iter().any(|device| *device != devices[0]);
+        let speaks_roce = |device: &Device| matches!(device, Device::Roce | Device::Rxe);
+        if is_mixed && !devices.iter().all(speaks_roce) {
             return Err("--device: only roce and rxe can talk to each other".into());
-        } else if devices.len() > self.count().min(MAX_GUESTS as usize) {
+        }
+        if devices.len() > self.guest_count().min(MAX_GUESTS) {
             return Err("--device lists more devices than there are guests".into());
-        } else if self.all_nics() > MAX_ALL_NICS {
+        }
+        if self.guest_count() * self.nics > MAX_TOTAL_NICS {
             return Err(format!(
-                "--nics: the guests can have at most {MAX_ALL_NICS} in all"
-            ));
-        } else if end > MAX_TOTAL_GUESTS as usize {
-            return Err(format!(
-                "--first-guest: no guest can have a number above {}",
-                MAX_TOTAL_GUESTS - 1
-            ));
-        } else if end > self.total() {
-            return Err(format!(
-                "--total-guests: this run has guest{}, so there are at least {end}",
-                end - 1
+                "--nics: the guests can have at most {MAX_TOTAL_NICS} in all"
             ));
         }
-        match (self.model(), self.need_for_packets(faults), self.link) {
-            (Some(Model::Efa), Some(option), _) => Err(format!(
-                "{option} needs --device roce: EFA's packets are not public, but --trace shows its traffic"
+        let end = self.guest_numbers().end;
+        if end > MAX_TOTAL_GUESTS {
+            let highest = MAX_TOTAL_GUESTS - 1;
+            return Err(format!(
+                "--first-guest: no guest can have a number above {highest}"
+            ));
+        }
+        if end > self.total_guests() {
+            let last = end - 1;
+            return Err(format!(
+                "--total-guests: this run has guest{last}, so there are at least {end}"
+            ));
+        }
+        Ok(())
+    }
+
+    fn validate_link(&self, faults: &[Fault]) -> Result<(), String> {
+        let wants_direct = self.link == Some(Link::Direct);
+        match (self.model(), self.option_needing_packets(faults)) {
+            (Some(Model::Efa), Some(option)) => Err(format!(
+                "{option} needs --device roce: EFA's packets are not public, \
+                but --trace shows its traffic"
             )),
-            (Some(_), Some(option), Some(Link::Direct)) => Err(format!(
+            (Some(_), Some(option)) if wants_direct => Err(format!(
                 "{option} needs packets, which --link direct does not have"
             )),
-            (None, _, Some(Link::Direct)) => {
+            (None, _) if wants_direct => {
                 Err("--link direct is only for --device efa and --device roce".into())
             }
             _ => Ok(()),
         }
     }
 
-    /// The same options for the device's process, on the link that `faults` need.
-    pub(crate) fn arguments(&self, faults: &[Fault]) -> io::Result<Vec<OsString>> {
-        let devices: Vec<_> = self.devices.iter().map(|device| device.name()).collect();
-        let link = if self.has_packets(faults) {
-            Link::Packets
+    /// Turns the options back into arguments, for the run's `ferry device` process.
+    ///
+    /// The link is explicit, since some of `faults` may need packets and be injected only later.
+    pub(crate) fn to_arguments(&self, faults: &[Fault]) -> io::Result<Vec<OsString>> {
+        let devices: Vec<&str> = self.devices.iter().map(|device| device.name()).collect();
+        let link = if self.uses_packets(faults) {
+            "packets"
         } else {
-            Link::Direct
+            "direct"
         };
-        let mut words = vec![
-            format!("--device={}", devices.join(",")),
-            format!("--guests={}", self.count()),
-            format!("--nics={}", self.nics),
-            format!("--link={}", name(&link)),
+        let mut arguments: Vec<OsString> = vec![
+            format!("--device={}", devices.join(",")).into(),
+            format!("--guests={}", self.guest_count()).into(),
+            format!("--nics={}", self.nics).into(),
+            format!("--link={link}").into(),
         ];
         if let Some(tap) = &self.tap {
-            words.extend([
-                format!("--tap={tap}"),
-                format!("--first-guest={}", self.first_guest),
-            ]);
+            arguments.push(format!("--tap={tap}").into());
+            arguments.push(format!("--first-guest={}", self.first_guest).into());
         }
-        let mut words: Vec<OsString> = words.into_iter().map(Into::into).collect();
         if let Some(path) = &self.pcap {
-            words.extend(["--pcap".into(), path::absolute(path)?.into()]);
+            arguments.push("--pcap".into());
+            arguments.push(path::absolute(path)?.into());
         }
-        Ok(words)
+        Ok(arguments)
     }
 }

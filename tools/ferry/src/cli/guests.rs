@@ -1,10 +1,11 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 
-//! The options that say what the guests are like.
+//! The options that `ferry run` and `ferry up` share: the guests' hardware, kernel and files.
 
 use super::{
-    ClusterOptions, ModelOptions,
-    values::{Variable, count, kernel, mebibytes, package, root, share, variable},
+    cluster::ClusterOptions,
+    model::ModelOptions,
+    values::{self, Variable},
 };
 use clap::{
     Args, ValueEnum,
@@ -15,12 +16,11 @@ use ferry_protocol::wire::{Device, Share};
 use ferry_setup::{Kernel, RootChoice, Suite};
 use std::{ffi::OsString, path::PathBuf};
 
-/// Each takes a slot of the guests' PCI bus.
+const MAX_CPUS: usize = 64;
+/// Each share takes a slot on the guests' PCI bus.
 const MAX_SHARES: usize = 10;
-/// The device can name any other only in a hint, whose milliseconds that takes for microseconds.
-const C_DRIVERS_TIMEOUTS: &str =
-    "--set: with --driver efa, admin-timeout-ms takes 0 to 1500, or 30000";
 
+/// The kernel driver for an emulated EFA.
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
 pub(crate) enum Driver {
     /// Ferry's driver, in Rust
@@ -29,13 +29,14 @@ pub(crate) enum Driver {
     Efa,
 }
 
+/// The QEMU accelerator that the user asks for.
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
 pub(crate) enum Accel {
-    /// KVM if the host has it and the guests start under it, and else tcg
+    /// KVM if the host has it and the guests boot under it, and otherwise tcg
     Auto,
-    /// The host's own CPUs
+    /// Hardware virtualization
     Kvm,
-    /// QEMU's emulation
+    /// QEMU's CPU emulation
     Tcg,
 }
 
@@ -43,30 +44,35 @@ pub(crate) enum Accel {
 pub(crate) struct GuestOptions {
     #[command(flatten)]
     pub(crate) cluster: ClusterOptions,
-    /// The driver of an EFA [default: ferry]
+    /// The kernel driver for --device efa [default: ferry]
     #[arg(long, ignore_case = true)]
     pub(crate) driver: Option<Driver>,
-    /// CPUs for each guest
-    #[arg(long, value_name = "N", default_value = "2", value_parser = count(64))]
+    /// The number of CPUs in each guest
+    #[arg(long, value_name = "N", default_value = "2", value_parser = values::count(MAX_CPUS))]
     pub(crate) cpus: usize,
-    /// Memory for each guest, such as 512M or 4G
-    #[arg(long, value_name = "SIZE", default_value = "1G", value_parser = mebibytes)]
-    pub(crate) memory: u64,
-    /// The guests' CPU, as for QEMU; 'help' lists them [default: the host's under KVM, else x86-64-v3]
+    /// The memory of each guest, such as 512M or 4G
+    #[arg(long = "memory", value_name = "SIZE", default_value = "1G")]
+    #[arg(value_parser = values::mebibytes)]
+    pub(crate) memory_mib: u64,
+    /// QEMU's CPU model; 'help' lists them [default: host under KVM, otherwise x86-64-v3]
     #[arg(long, value_name = "MODEL")]
     pub(crate) cpu: Option<String>,
-    /// What runs the guests' CPUs
+    /// QEMU's accelerator
     #[arg(long, default_value = "auto", ignore_case = true)]
     pub(crate) accel: Accel,
     #[command(flatten)]
     pub(crate) kernel: KernelOptions,
-    /// A directory that the guests see at the same path; they start in the first; repeatable
-    #[arg(long = "share", value_name = "DIR[:ro]", value_parser = OsStringValueParser::new().try_map(share))]
+    /// Mount a host directory in the guests at the same path; the first is the working directory;
+    /// repeatable
+    #[arg(long = "share", value_name = "DIR[:ro]")]
+    #[arg(value_parser = OsStringValueParser::new().try_map(values::share))]
     pub(crate) shares: Vec<Share>,
-    /// Set a variable in the guests; KEY alone passes on this one's value, if it has one; repeatable
-    #[arg(long, value_name = "KEY=VALUE", value_parser = OsStringValueParser::new().try_map(variable))]
+    /// Set an environment variable in the guests; KEY alone passes on its value from the host;
+    /// repeatable
+    #[arg(long, value_name = "KEY=VALUE")]
+    #[arg(value_parser = OsStringValueParser::new().try_map(values::variable))]
     env: Vec<Variable>,
-    /// For the benchmark's floor: a PCI device whose page all guests share.
+    /// Add a PCI device with one page that all guests share, for the benchmark's baseline latency
     #[arg(long, hide = true)]
     pub(crate) shared_page: bool,
     #[command(flatten)]
@@ -77,25 +83,28 @@ pub(crate) struct GuestOptions {
 
 #[derive(Args)]
 pub(crate) struct KernelOptions {
-    /// The guests' kernel: debian; fast or debug, which are built on first use; or a built tree
-    #[arg(long, value_name = "NAME|DIR", default_value = "debian", value_parser = kernel)]
+    /// The guests' kernel: debian; fast or debug, which are built on first use; or your own build
+    /// tree
+    #[arg(long, value_name = "NAME|DIR", default_value = "debian", value_parser = values::kernel)]
     pub(crate) kernel: Kernel,
 }
 
 #[derive(Args)]
 pub(crate) struct RootOptions {
-    /// Add a Debian package to the guests' files; repeatable
-    #[arg(long = "package", value_name = "NAME", value_parser = package)]
+    /// Add a Debian package to the guests' root file system; repeatable
+    #[arg(long = "package", value_name = "NAME", value_parser = values::package)]
     pub(crate) packages: Vec<String>,
-    /// The Debian that the guests' files come from
+    /// The Debian release of the guests' root file system
     #[arg(long, default_value = "trixie", ignore_case = true)]
     pub(crate) suite: Suite,
-    /// The guests' files instead: a directory or a tar archive, such as `docker export` gives
-    #[arg(long = "root", value_name = "PATH", value_parser = root, conflicts_with_all = ["packages", "suite"])]
+    /// Use your own root file system: a directory, or a tar archive such as `docker export` writes
+    #[arg(long = "root", value_name = "PATH", value_parser = values::root)]
+    #[arg(conflicts_with_all = ["packages", "suite"])]
     pub(crate) path: Option<PathBuf>,
 }
 
 impl RootOptions {
+    /// Returns the options in the form that `ferry-setup` takes.
     pub(crate) fn choice(&self) -> RootChoice<'_> {
         RootChoice {
             suite: self.suite,
@@ -106,39 +115,72 @@ impl RootOptions {
 }
 
 impl GuestOptions {
-    /// The kernel module that drives a guest's device.
-    pub(crate) fn module(&self, index: usize) -> &'static str {
-        match (self.cluster.device(index), self.driver) {
-            (Device::Efa, Some(Driver::Efa)) => "efa",
-            (Device::Efa | Device::Roce, _) => "ferry",
-            (Device::Rxe, _) => "rdma_rxe",
-            (Device::Siw, _) => "siw",
+    /// Returns the kernel module that drives the RDMA device of the guest at `index`.
+    pub(crate) fn driver_module(&self, index: usize) -> &'static str {
+        match self.cluster.device(index) {
+            Device::Efa if self.driver == Some(Driver::Efa) => "efa",
+            Device::Efa | Device::Roce => "ferry",
+            Device::Rxe => "rdma_rxe",
+            Device::Siw => "siw",
         }
     }
 
+    /// Returns whether `--check` applies to the guest at `index`.
     pub(crate) fn is_checked(&self, index: usize) -> bool {
         !self.model.checks.is_empty() && self.cluster.device(index).is_emulated()
     }
 
+    /// Returns the variables of `--env`.
     pub(crate) fn environment(&self) -> Vec<(OsString, OsString)> {
         self.env.iter().flatten().cloned().collect()
     }
 
-    pub(super) fn check(&self) -> Result<(), String> {
-        let shares = &self.shares;
-        if shares.len() > MAX_SHARES {
+    /// Rejects options that contradict each other or exceed a limit.
+    pub(super) fn validate(&self) -> Result<(), String> {
+        self.validate_shares()?;
+        let uses_c_driver = self.driver == Some(Driver::Efa);
+        if uses_c_driver && self.cluster.model() != Some(Model::Efa) {
+            return Err("--driver efa is only for --device efa".into());
+        }
+
+        if self.cluster.model().is_none() {
+            if let Some(option) = self.option_needing_emulation() {
+                return Err(format!(
+                    "{option} is only for --device efa and --device roce"
+                ));
+            }
+            return self.cluster.validate(&[]);
+        }
+
+        let setup = self.model.resolve(&self.cluster)?;
+        // The device reports any other timeout through EFA's "hardware hints", whose milliseconds
+        // the C driver takes for microseconds.
+        if uses_c_driver && setup.config.hints_admin_timeout() {
+            return Err(
+                "--set: with --driver efa, admin-timeout-ms takes 0 to 1500, or 30000".into(),
+            );
+        }
+        Ok(())
+    }
+
+    fn validate_shares(&self) -> Result<(), String> {
+        if self.shares.len() > MAX_SHARES {
             return Err(format!(
                 "--share: at most {MAX_SHARES} directories can be shared"
             ));
         }
-        let is_twice = |one: &&Share| shares.iter().filter(|it| it.path == one.path).count() > 1;
-        if let Some(share) = shares.iter().find(is_twice) {
-            return Err(format!("--share: {} is given twice", share.path.display()));
+        for (index, share) in self.shares.iter().enumerate() {
+            let later_shares = &self.shares[index + 1..];
+            if later_shares.iter().any(|other| other.path == share.path) {
+                return Err(format!("--share: {} is given twice", share.path.display()));
+            }
         }
-        if self.driver == Some(Driver::Efa) && self.cluster.model() != Some(Model::Efa) {
-            return Err("--driver efa is only for --device efa".into());
-        }
-        let emulated_only = [
+        Ok(())
+    }
+
+    /// Names the first option given that makes sense only for an emulated device.
+    fn option_needing_emulation(&self) -> Option<&'static str> {
+        let options = [
             ("--driver", self.driver.is_some()),
             ("--doorbell", self.model.doorbell.is_some()),
             ("--profile", self.model.profile.is_some()),
@@ -147,18 +189,7 @@ impl GuestOptions {
             ("--trace", self.model.trace.is_some()),
             ("--check", !self.model.checks.is_empty()),
         ];
-        match emulated_only.iter().find(|(_, given)| *given) {
-            _ if self.cluster.model().is_some() => {
-                let (config, _) = self.model.parse(&self.cluster)?;
-                match self.driver == Some(Driver::Efa) && config.hints_admin_timeout() {
-                    true => Err(C_DRIVERS_TIMEOUTS.into()),
-                    false => Ok(()),
-                }
-            }
-            Some((option, _)) => Err(format!(
-                "{option} is only for --device efa and --device roce"
-            )),
-            None => self.cluster.check(&[]),
-        }
+        let (option, _) = options.into_iter().find(|&(_, is_given)| is_given)?;
+        Some(option)
     }
 }

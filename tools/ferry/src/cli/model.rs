@@ -1,117 +1,137 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 
-//! The options of the emulated device.
+//! The options of the emulated device: its limits and capabilities, faults to inject, and tracing.
 
-use super::{
-    ClusterOptions,
-    values::{profile, setting},
-};
+use super::{cluster::ClusterOptions, values};
 use crate::checks;
 use clap::{Args, ValueEnum};
 use ferry_device::{Check, Config, Fault, Model, Profile};
-use std::{io::Write, path::PathBuf};
+use std::{
+    io::{self, Write},
+    path::PathBuf,
+    process,
+};
 
+/// How the emulated device notices that a program has posted WRs.
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
 pub(crate) enum Doorbell {
-    /// poll, unless --check or a limit on batches needs each doorbell seen
+    /// poll, unless --check or a limit on the WRs per doorbell needs to see each doorbell write
     Auto,
-    /// Each doorbell is a message from QEMU
+    /// QEMU traps each doorbell write and forwards it to the device
     Trap,
-    /// The device watches busy queues in shared memory
+    /// The device polls busy queues in shared memory
     Poll,
 }
 
 #[derive(Args)]
 pub(crate) struct ModelOptions {
-    /// How the device learns of posted work [default: auto]
+    /// How the device notices posted work requests [default: auto]
     #[arg(long, ignore_case = true)]
     pub(super) doorbell: Option<Doorbell>,
-    /// The generation of EFA: efa0, efa1, efa2 or efa3 [default: efa2]
-    #[arg(long, value_name = "NAME", value_parser = profile)]
+    /// The generation of EFA to emulate: efa0, efa1, efa2 or efa3 [default: efa2]
+    #[arg(long, value_name = "NAME", value_parser = values::profile)]
     pub(super) profile: Option<Profile>,
-    /// Change a limit, capability or identity of the device; 'help' lists the keys
-    #[arg(long, value_name = "KEY=VALUE", value_parser = setting)]
+    /// Change a limit, capability or ID of the device; 'help' lists the keys; repeatable
+    #[arg(long, value_name = "KEY=VALUE", value_parser = values::setting)]
     pub(super) set: Vec<String>,
-    /// Inject a fault; 'help' lists them
+    /// Inject a fault, as KIND[,KEY=VALUE...]; 'help' lists the kinds; repeatable
     #[arg(long, value_name = "SPEC")]
     pub(crate) fault: Vec<String>,
-    /// Decides the order of deliveries and the chances of faults [default: random]
+    /// The random seed for the order of delivery and for probabilistic faults [default: random]
     #[arg(long, value_name = "N")]
-    pub(crate) seed: Option<u64>,
+    seed: Option<u64>,
     /// Write decoded admin commands, work requests and completions to FILE
     #[arg(long, value_name = "FILE")]
     pub(crate) trace: Option<PathBuf>,
-    /// Those of `ferry run --check`.
+    /// The kinds of `ferry run --check`, which [`Self::set_checks`] fills in.
     #[arg(skip)]
     pub(crate) checks: Vec<Check>,
 }
 
-/// Prints `text` and ends the program if one of `words` is `help`.
-pub(super) fn offer_help(words: &[String], text: impl Fn() -> String) {
-    if words.iter().any(|word| word.eq_ignore_ascii_case("help")) {
-        let _ = std::io::stdout().write_all(text().as_bytes());
-        std::process::exit(0);
+/// The parsed form of `--profile`, `--set` and `--fault`.
+pub(crate) struct ModelSetup {
+    pub(crate) config: Config,
+    /// In the order of [`ModelOptions::fault`].
+    pub(crate) faults: Vec<Fault>,
+}
+
+/// If one of an option's `values` is `help`, prints the help text and exits the process.
+pub(super) fn exit_if_help_requested(values: &[String], help: impl Fn() -> String) {
+    if values.iter().any(|text| text.eq_ignore_ascii_case("help")) {
+        let _ = io::stdout().write_all(help().as_bytes());
+        process::exit(0);
     }
 }
 
 impl ModelOptions {
-    /// Whether the doorbells of a device with `config` are polled.
+    /// Returns the value of `--seed`, or else a new random seed that is short enough to type.
+    pub(crate) fn choose_seed(&self) -> u64 {
+        self.seed.unwrap_or_else(|| fastrand::u32(..).into())
+    }
+
+    /// Returns whether a device with `config` polls its queues, rather than wait for doorbells.
     pub(crate) fn polls(&self, config: &Config) -> bool {
         match self.doorbell.unwrap_or(Doorbell::Auto) {
             Doorbell::Auto => self.checks.is_empty() && !config.limits_batches(),
-            chosen => chosen == Doorbell::Poll,
+            Doorbell::Trap => false,
+            Doorbell::Poll => true,
         }
     }
 
-    /// Takes the words of `--check`.
-    pub(super) fn set_checks(&mut self, words: &[String]) -> Result<(), String> {
-        offer_help(words, checks::help);
-        for word in words {
-            self.checks
-                .extend(checks::kinds(word).map_err(|why| format!("--check: {why}"))?);
+    /// Parses the values of `--check` into [`Self::checks`].
+    pub(super) fn set_checks(&mut self, names: &[String]) -> Result<(), String> {
+        exit_if_help_requested(names, checks::help);
+        for name in names {
+            let kinds = checks::parse_kinds(name).map_err(|error| format!("--check: {error}"))?;
+            self.checks.extend(kinds);
         }
-        match !self.checks.is_empty() && self.doorbell == Some(Doorbell::Poll) {
-            true => Err(
+        if !self.checks.is_empty() && self.doorbell == Some(Doorbell::Poll) {
+            return Err(
                 "--check needs to see each doorbell, so it cannot go with --doorbell poll".into(),
-            ),
-            false => Ok(()),
+            );
         }
+        Ok(())
     }
 
-    /// The profile's settings, and on top of those the user's.
+    /// Returns the device's settings as `KEY=VALUE`: first those of `--profile`, then those of
+    /// `--set`, which override them.
     pub(crate) fn settings(&self) -> Vec<&str> {
-        let mut all: Vec<&str> = self
-            .profile
-            .into_iter()
-            .flat_map(Profile::settings)
-            .collect();
-        all.extend(
-            self.set
-                .iter()
-                .map(String::as_str)
-                .filter(|&word| word != "help"),
-        );
-        all
+        let mut settings: Vec<&str> = Vec::new();
+        if let Some(profile) = self.profile {
+            for setting in profile.settings() {
+                settings.push(setting);
+            }
+        }
+        for setting in &self.set {
+            if setting != "help" {
+                settings.push(setting);
+            }
+        }
+        settings
     }
 
-    /// The settings and the faults, checked together with `cluster`.
-    pub(crate) fn parse(&self, cluster: &ClusterOptions) -> Result<(Config, Vec<Fault>), String> {
-        let model = cluster
-            .model()
-            .ok_or("--device: only efa and roce are emulated")?;
+    /// Parses the settings and the faults, and validates them together with `cluster`.
+    pub(crate) fn resolve(&self, cluster: &ClusterOptions) -> Result<ModelSetup, String> {
+        let Some(model) = cluster.model() else {
+            return Err("--device: only efa and roce are emulated".into());
+        };
         if self.profile.is_some() && model != Model::Efa {
             return Err("--profile is only for --device efa".into());
         }
-        offer_help(&self.fault, Fault::help);
-        let config = Config::new(model, &self.settings()).map_err(|why| format!("--set: {why}"))?;
-        offer_help(&self.set, || config.clone().help());
-        let faults = self
-            .fault
-            .iter()
-            .map(|spec| Fault::parse(spec, cluster.numbers())?.check_nics(cluster.nics));
-        let faults: Vec<_> = faults
-            .collect::<Result<_, _>>()
-            .map_err(|why| format!("--fault: {why}"))?;
-        cluster.check(&faults).map(|()| (config, faults))
+        exit_if_help_requested(&self.fault, Fault::help);
+        let config =
+            Config::new(model, &self.settings()).map_err(|error| format!("--set: {error}"))?;
+        // This help shows the values that the other settings have given.
+        exit_if_help_requested(&self.set, || config.clone().help());
+
+        let mut faults = Vec::new();
+        for spec in &self.fault {
+            let fault = Fault::parse(spec, cluster.guest_numbers())
+                .and_then(|fault| fault.check_nics(cluster.nics))
+                .map_err(|error| format!("--fault: {error}"))?;
+            faults.push(fault);
+        }
+        cluster.validate(&faults)?;
+        Ok(ModelSetup { config, faults })
     }
 }

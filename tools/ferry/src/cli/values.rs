@@ -1,16 +1,14 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 
-//! Reads the values of options.
+//! The parsers of option values. Each error says what was expected; clap adds the option's name.
 
-use clap::{
-    ValueEnum,
-    builder::{PossibleValue, PossibleValuesParser, RangedU64ValueParser, TypedValueParser},
-};
+use clap::builder::{PossibleValue, PossibleValuesParser, RangedU64ValueParser, TypedValueParser};
 use ferry_device::Profile;
 use ferry_protocol::wire::{Device, Share};
 use ferry_setup::Kernel;
 use std::{
     convert::Infallible,
+    env,
     ffi::{OsStr, OsString},
     os::unix::ffi::OsStrExt,
     path::{Path, PathBuf},
@@ -18,8 +16,10 @@ use std::{
 };
 
 const MIN_MEMORY_MIB: u64 = 128;
-/// What no shared directory may hide, since the guests' programs do not run without it.
-const NEEDED: [&str; 14] = [
+const MAX_CLUSTER_NAME_LEN: usize = 40;
+
+/// The directories that no share may cover, since the guests' programs do not run without them.
+const ESSENTIAL_DIRS: [&str; 14] = [
     "/usr/bin",
     "/usr/sbin",
     "/usr/lib/x86_64-linux-gnu/libibverbs",
@@ -35,29 +35,40 @@ const NEEDED: [&str; 14] = [
     "/dev/pts",
     "/run/ferry",
 ];
+/// The kernel's own file systems, inside which no share may be mounted.
+const KERNEL_DIRS: [&str; 2] = ["/proc", "/sys"];
 
-/// A name and its value; `None` for a name alone that is not set here.
+/// The name and the value from `--env`. `None` stands for a bare `KEY` that is unset on the host.
 pub(crate) type Variable = Option<(OsString, OsString)>;
 
-/// Of a report.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub(crate) enum Format {
+/// The format of a `--report` file.
+#[derive(Clone, Copy)]
+pub(crate) enum ReportFormat {
     Json,
     Junit,
 }
 
-/// How `value` is written on the command line.
-pub(crate) fn name(value: &impl ValueEnum) -> String {
-    value
-        .to_possible_value()
-        .map(|value| value.get_name().into())
-        .unwrap_or_default()
+/// The value of `--report`.
+#[derive(Clone)]
+pub(crate) struct ReportFile {
+    pub(crate) path: PathBuf,
+    pub(crate) format: ReportFormat,
 }
 
-pub(super) fn count(most: u64) -> RangedU64ValueParser<usize> {
-    RangedU64ValueParser::new().range(1..=most)
+/// The server that `ferry-wait` waits for.
+#[derive(Clone)]
+pub(crate) struct GuestPort {
+    pub(crate) host: String,
+    pub(crate) port: u16,
 }
 
+/// Returns a parser for a number from 1 to `max`.
+pub(super) fn count(max: usize) -> RangedU64ValueParser<usize> {
+    RangedU64ValueParser::new().range(1..=max as u64)
+}
+
+/// Returns the parser of `--device`. [`Device`] cannot derive one, since its crate does not use
+/// clap.
 pub(super) fn device() -> impl TypedValueParser<Value = Device> {
     const DEVICES: [(Device, &str); 4] = [
         (Device::Efa, "The emulated EFA"),
@@ -65,198 +76,211 @@ pub(super) fn device() -> impl TypedValueParser<Value = Device> {
         (Device::Rxe, "The kernel's Soft-RoCE"),
         (Device::Siw, "The kernel's Soft-iWARP, for comparison"),
     ];
-    let values = DEVICES.map(|(device, help)| PossibleValue::new(device.name()).help(help));
-    PossibleValuesParser::new(values).try_map(|word| {
-        let mut devices = DEVICES.into_iter().map(|(device, _)| device);
+    let names = DEVICES.map(|(device, help)| PossibleValue::new(device.name()).help(help));
+    PossibleValuesParser::new(names).try_map(|name| {
+        let mut devices = DEVICES.into_iter().map(|(device, _help)| device);
         devices
-            .find(|device| device.name().eq_ignore_ascii_case(&word))
+            .find(|device| device.name().eq_ignore_ascii_case(&name))
             .ok_or("no such device")
     })
 }
 
+/// Parses a guest's memory size, such as `512M` or `1.5 GiB`, into MiB. A bare number is in MiB.
 pub(super) fn mebibytes(text: &str) -> Result<u64, String> {
+    const EXPECTED: &str = "expected a size such as 512M or 1.5G";
+
     let text = text.trim();
     let number = text.trim_end_matches(char::is_alphabetic);
-    let unit = match text[number.len()..].to_uppercase().as_str() {
-        "" | "M" | "MB" | "MI" | "MIB" => Some(1.0),
-        "G" | "GB" | "GI" | "GIB" => Some(1024.0),
-        _ => None,
+    let unit = text[number.len()..].to_uppercase();
+    let mib_per_unit = match unit.as_str() {
+        "" | "M" | "MB" | "MI" | "MIB" => 1.0,
+        "G" | "GB" | "GI" | "GIB" => 1024.0,
+        _ => return Err(EXPECTED.into()),
     };
-    let size = number
-        .trim_end()
-        .parse::<f64>()
-        .ok()
-        .zip(unit)
-        .map(|(it, unit)| (it * unit).ceil());
-    match size
-        .filter(|size| (0.0..=f64::from(u32::MAX)).contains(size))
-        .map(|size| size as u64)
-    {
-        Some(size) if size >= MIN_MEMORY_MIB => Ok(size),
-        Some(_) => Err(format!("a guest needs at least {MIN_MEMORY_MIB}M")),
-        None => Err("expected a size such as 512M or 1.5G".into()),
+    let number: f64 = number.trim_end().parse().map_err(|_| EXPECTED)?;
+    let mib = (number * mib_per_unit).ceil();
+    if !(0.0..=f64::from(u32::MAX)).contains(&mib) {
+        return Err(EXPECTED.into());
     }
+    if (mib as u64) < MIN_MEMORY_MIB {
+        return Err(format!("a guest needs at least {MIN_MEMORY_MIB}M"));
+    }
+    Ok(mib as u64)
 }
 
-/// A bare number is seconds, and `M` is minutes too.
+/// Parses a time such as `90s` or `1h30m`. A bare number is in seconds.
 pub(super) fn duration(text: &str) -> Result<Duration, String> {
+    // humantime would read `M` as months.
     let text = text.trim().to_lowercase();
-    let time = match text.parse() {
+    let duration = match text.parse() {
         Ok(seconds) => Duration::try_from_secs_f64(seconds).ok(),
         Err(_) => humantime::parse_duration(&text).ok(),
     };
-    time.filter(|time| !time.is_zero() && time.as_secs() <= u32::MAX.into())
-        .ok_or("expected seconds, or a time such as 90s, 5m or 1h30m".into())
-}
-
-pub(super) fn setting(text: &str) -> Result<String, Infallible> {
-    Ok(text
-        .split('=')
-        .map(str::trim)
-        .collect::<Vec<_>>()
-        .join("=")
-        .to_lowercase())
-}
-
-/// `guest1`, or `1`.
-pub(super) fn guest(text: &str) -> Result<usize, String> {
-    let lower = text.trim().to_lowercase();
-    let number = lower.strip_prefix("guest").unwrap_or(&lower).parse();
-    number.map_err(|_| format!("expected a guest such as guest1 or 1, not '{text}'"))
-}
-
-pub(super) fn guest_port(text: &str) -> Result<(String, u16), String> {
-    let (host, port) = text.rsplit_once(':').unwrap_or(("localhost", text));
-    let host = guest(host).map_or(host.into(), |number| format!("guest{number}"));
-    let port = port.parse().ok().filter(|&port| port > 0);
-    Ok((
-        host,
-        port.ok_or("expected a guest and its port, such as guest0:18515")?,
-    ))
-}
-
-pub(super) fn cluster_name(text: &str) -> Result<String, String> {
-    let is_plain = |letter: char| letter.is_ascii_alphanumeric() || "-_.".contains(letter);
-    let valid = (1..=40).contains(&text.len()) && text.chars().all(is_plain);
-    valid
-        .then(|| text.into())
-        .ok_or("expected up to 40 letters, digits, dots and dashes".into())
-}
-
-pub(super) fn variable(text: OsString) -> Result<Variable, &'static str> {
-    let mut parts = text
-        .as_bytes()
-        .splitn(2, |&byte| byte == b'=')
-        .map(OsStr::from_bytes);
-    let is_name = |key: &&OsStr| !key.is_empty() && key.as_bytes().iter().all(u8::is_ascii_graphic);
-    let key = parts
-        .next()
-        .filter(is_name)
-        .ok_or("expected KEY=VALUE or KEY, with no blank in KEY")?;
-    let value = parts
-        .next()
-        .map(OsString::from)
-        .or_else(|| std::env::var_os(key));
-    Ok(value.map(|value| (key.into(), value)))
-}
-
-pub(super) fn report(text: &str) -> Result<(PathBuf, Format), String> {
-    match text.to_lowercase().rsplit_once('.') {
-        Some((_, "json")) => Ok((text.into(), Format::Json)),
-        Some((_, "xml")) => Ok((text.into(), Format::Junit)),
-        _ => Err("expected a name that ends in .json, or in .xml for JUnit".into()),
+    match duration {
+        Some(duration) if !duration.is_zero() && duration.as_secs() <= u32::MAX.into() => {
+            Ok(duration)
+        }
+        _ => Err("expected seconds, or a time such as 90s, 5m or 1h30m".into()),
     }
 }
 
-/// A directory whose own name ends in `:ro` is taken as it is.
-pub(super) fn share(text: OsString) -> Result<Share, String> {
-    let split = text
-        .as_bytes()
-        .split_last_chunk::<3>()
-        .filter(|_| !Path::new(&text).exists());
-    let (dir, read_only) = match split {
-        Some((dir, mode)) if mode.eq_ignore_ascii_case(b":ro") => (dir, true),
-        Some((dir, mode)) if mode.eq_ignore_ascii_case(b":rw") => (dir, false),
-        _ => (text.as_bytes(), false),
+/// Normalises a value of `--set` to lower case, with no spaces around `=`. The model validates it.
+pub(super) fn setting(text: &str) -> Result<String, Infallible> {
+    let parts: Vec<&str> = text.split('=').map(str::trim).collect();
+    Ok(parts.join("=").to_lowercase())
+}
+
+/// Parses `guest1` or `1` into the guest's number.
+pub(super) fn guest(text: &str) -> Result<usize, String> {
+    let name = text.trim().to_lowercase();
+    let number = name.strip_prefix("guest").unwrap_or(&name);
+    number
+        .parse()
+        .map_err(|_| format!("expected a guest such as guest1 or 1, not '{text}'"))
+}
+
+/// Parses `[GUEST:]PORT`. GUEST is a guest's number or any host name, and defaults to this guest.
+pub(super) fn guest_port(text: &str) -> Result<GuestPort, String> {
+    let (host, port) = text.rsplit_once(':').unwrap_or(("localhost", text));
+    let host = match guest(host) {
+        Ok(number) => format!("guest{number}"),
+        Err(_) => host.into(),
     };
+    match port.parse() {
+        Ok(port) if port > 0 => Ok(GuestPort { host, port }),
+        _ => Err("expected a guest and its port, such as guest0:18515".into()),
+    }
+}
+
+/// Accepts a name that can be a part of a socket's path.
+pub(super) fn cluster_name(text: &str) -> Result<String, String> {
+    let is_allowed = |letter: char| letter.is_ascii_alphanumeric() || "-_.".contains(letter);
+    if text.is_empty() || text.len() > MAX_CLUSTER_NAME_LEN || !text.chars().all(is_allowed) {
+        return Err(format!(
+            "expected up to {MAX_CLUSTER_NAME_LEN} letters, digits, dots and dashes"
+        ));
+    }
+    Ok(text.into())
+}
+
+/// Parses `KEY=VALUE`, or a bare `KEY`, whose value comes from this process's environment.
+pub(super) fn variable(text: OsString) -> Result<Variable, &'static str> {
+    let mut parts = text.as_bytes().splitn(2, |&byte| byte == b'=');
+    let key = parts.next().unwrap_or_default();
+    if key.is_empty() || !key.iter().all(u8::is_ascii_graphic) {
+        return Err("expected KEY=VALUE or KEY, with no blank in KEY");
+    }
+    let key = OsStr::from_bytes(key);
+    let value = match parts.next() {
+        Some(value) => Some(OsStr::from_bytes(value).into()),
+        None => env::var_os(key),
+    };
+    Ok(value.map(|value| (key.into(), value)))
+}
+
+/// Parses the path of a report, whose extension gives the format.
+pub(super) fn report(text: &str) -> Result<ReportFile, String> {
+    let format = match text.to_lowercase().rsplit_once('.') {
+        Some((_, "json")) => ReportFormat::Json,
+        Some((_, "xml")) => ReportFormat::Junit,
+        _ => return Err("expected a name that ends in .json, or in .xml for JUnit".into()),
+    };
+    let path = text.into();
+    Ok(ReportFile { path, format })
+}
+
+/// Parses `DIR`, `DIR:ro` or `DIR:rw`. If a directory's own name ends that way, it is taken whole.
+pub(super) fn share(text: OsString) -> Result<Share, String> {
+    let mut dir = text.as_bytes();
+    let mut read_only = false;
+    if !Path::new(&text).exists() {
+        if let Some((prefix, suffix)) = dir.split_last_chunk::<3>() {
+            read_only = suffix.eq_ignore_ascii_case(b":ro");
+            if read_only || suffix.eq_ignore_ascii_case(b":rw") {
+                dir = prefix;
+            }
+        }
+    }
     let path = existing_directory(OsStr::from_bytes(dir).as_ref())?;
-    let is_kernels = ["/proc", "/sys"]
+
+    let covered = ESSENTIAL_DIRS
         .into_iter()
-        .find(|dir| path.starts_with(dir));
-    match NEEDED
-        .into_iter()
-        .find(|dir| Path::new(dir).starts_with(&path))
-        .or(is_kernels)
-    {
+        .find(|dir| Path::new(dir).starts_with(&path));
+    let entered = KERNEL_DIRS.into_iter().find(|dir| path.starts_with(dir));
+    match covered.or(entered) {
         Some(dir) => Err(format!("it would hide the guests' own {dir}")),
         None => Ok(Share { path, read_only }),
     }
 }
 
+/// Parses the path of an existing directory other than `/`, and makes it absolute.
 pub(super) fn directory(text: &str) -> Result<PathBuf, String> {
     existing_directory(text.as_ref())
 }
 
 fn existing_directory(path: &Path) -> Result<PathBuf, String> {
-    match path.canonicalize().map_err(|why| why.to_string())? {
-        path if !path.is_dir() => Err("not a directory".into()),
-        path if path.parent().is_none() => Err("it would hide the guests' own files".into()),
-        path => Ok(path),
+    let path = path.canonicalize().map_err(|error| error.to_string())?;
+    if !path.is_dir() {
+        return Err("not a directory".into());
     }
+    if path.parent().is_none() {
+        return Err("it would hide the guests' own files".into());
+    }
+    Ok(path)
 }
 
+/// Parses the path of `--root`, and makes it absolute.
 pub(super) fn root(text: &str) -> Result<PathBuf, String> {
-    let found = Path::new(text).metadata().map_err(|why| why.to_string())?;
-    match found.is_dir() || found.is_file() {
-        true => Path::new(text)
-            .canonicalize()
-            .map_err(|why| why.to_string()),
-        false => Err("expected a directory or a tar archive in a file".into()),
+    let path = Path::new(text);
+    let metadata = path.metadata().map_err(|error| error.to_string())?;
+    if !metadata.is_dir() && !metadata.is_file() {
+        return Err("expected a directory or a tar archive in a file".into());
     }
+    path.canonicalize().map_err(|error| error.to_string())
 }
 
+/// Accepts the name of a Debian package, and nothing that apt would read as an option or a pattern.
 pub(super) fn package(text: &str) -> Result<String, String> {
-    let plain = |letter: char| letter.is_ascii_lowercase() || letter.is_ascii_digit();
+    let is_alphanumeric = |letter: char| letter.is_ascii_lowercase() || letter.is_ascii_digit();
+    let is_allowed = |letter: char| is_alphanumeric(letter) || "+-.".contains(letter);
     // To apt, a minus at the end asks for removal.
-    let valid = text.starts_with(plain)
-        && !text.ends_with('-')
-        && text
-            .chars()
-            .all(|letter| plain(letter) || "+-.".contains(letter));
-    valid
-        .then(|| text.into())
-        .ok_or("expected the name of one Debian package".into())
+    if !text.starts_with(is_alphanumeric) || text.ends_with('-') || !text.chars().all(is_allowed) {
+        return Err("expected the name of one Debian package".into());
+    }
+    Ok(text.into())
 }
 
-/// A directory that has one of the names is `./debug`, as with a program.
+/// Parses a kernel's name, or else the path of a build tree. A tree called `debug` is `./debug`.
 pub(super) fn kernel(text: &str) -> Result<Kernel, String> {
     match text.to_lowercase().as_str() {
         "debian" => Ok(Kernel::Debian),
         "fast" => Ok(Kernel::Fast),
         "debug" => Ok(Kernel::Debug),
-        _ => directory(text).map(Kernel::Tree).map_err(|why| {
-            format!("expected debian, fast, debug or a built kernel's directory: {why}")
+        _ => directory(text).map(Kernel::Tree).map_err(|error| {
+            format!("expected debian, fast, debug or a built kernel's directory: {error}")
         }),
     }
 }
 
+/// Parses the name of a generation of EFA.
 pub(super) fn profile(text: &str) -> Result<Profile, String> {
-    let known = Profile::ALL
-        .into_iter()
-        .find(|(name, _)| name.eq_ignore_ascii_case(text.trim()));
+    for (name, profile) in Profile::ALL {
+        if name.eq_ignore_ascii_case(text.trim()) {
+            return Ok(profile);
+        }
+    }
     let names = Profile::ALL.map(|(name, _)| name);
-    known
-        .map(|(_, profile)| profile)
-        .ok_or(format!("expected one of {}", names.join(", ")))
+    Err(format!("expected one of {}", names.join(", ")))
 }
 
-/// By the kernel's rules. It would also replace a `%d` by a number.
+/// Accepts what the kernel accepts as an interface's name, except for `%`: the kernel would replace
+/// a `%d` with a number.
 pub(super) fn interface(text: &str) -> Result<String, String> {
-    let is_plain = |letter: char| letter.is_ascii_graphic() && !"/:%".contains(letter);
-    let valid = (1..16).contains(&text.len()) && text.chars().all(is_plain);
-    valid
-        .then(|| text.into())
-        .ok_or("expected the name of a network interface".into())
+    let is_allowed = |letter: char| letter.is_ascii_graphic() && !"/:%".contains(letter);
+    if text.is_empty() || text.len() >= libc::IFNAMSIZ || !text.chars().all(is_allowed) {
+        return Err("expected the name of a network interface".into());
+    }
+    Ok(text.into())
 }
 
 #[cfg(test)]
@@ -264,8 +288,8 @@ mod tests {
     use super::*;
 
     #[test]
-    fn sizes_and_times_as_people_type_them() {
-        for (text, size) in [
+    fn memory_sizes_take_units_and_fractions() {
+        for (text, mib) in [
             ("1.5G", 1536),
             ("1.5 GiB", 1536),
             ("512", 512),
@@ -273,11 +297,15 @@ mod tests {
             ("1Gi", 1024),
             ("128.5m", 129),
         ] {
-            assert_eq!(mebibytes(text), Ok(size), "{text}");
+            assert_eq!(mebibytes(text), Ok(mib), "{text}");
         }
         for text in ["", "G", "-1G", "1,5G", "nan", "inf", "1e30G", "0.1G", "1X"] {
             assert!(mebibytes(text).is_err(), "{text}");
         }
+    }
+
+    #[test]
+    fn durations_take_units_and_fractions() {
         for (text, seconds) in [
             ("20", 20.0),
             ("0.5", 0.5),
@@ -287,11 +315,8 @@ mod tests {
             (" 2 min ", 120.0),
             ("1h30m", 5400.0),
         ] {
-            assert_eq!(
-                duration(text),
-                Ok(Duration::from_secs_f64(seconds)),
-                "{text}"
-            );
+            let expected = Duration::from_secs_f64(seconds);
+            assert_eq!(duration(text), Ok(expected), "{text}");
         }
         for text in [
             "", "0", "0s", "-1", "inf", "nan", "soon", "1e30", "999years",
@@ -301,15 +326,15 @@ mod tests {
     }
 
     #[test]
-    fn variables_keep_their_values() {
-        let pair = |key: &str, value: &str| Ok(Some((key.into(), value.into())));
-        assert_eq!(variable("A= b=c\n".into()), pair("A", " b=c\n"));
-        assert_eq!(variable("A=".into()), pair("A", ""));
-        assert_eq!(
-            variable("CARGO_PKG_NAME".into()),
-            pair("CARGO_PKG_NAME", "ferry")
-        );
+    fn variables_keep_their_values_unchanged() {
+        let set = |key: &str, value: &str| Ok(Some((key.into(), value.into())));
+        assert_eq!(variable("A= b=c\n".into()), set("A", " b=c\n"));
+        assert_eq!(variable("A=".into()), set("A", ""));
+        // Cargo sets this variable for its tests.
+        let inherited = variable("CARGO_PKG_NAME".into());
+        assert_eq!(inherited, set("CARGO_PKG_NAME", "ferry"));
         assert_eq!(variable("NO_SUCH_VARIABLE".into()), Ok(None));
-        assert!(variable("=b".into()).is_err() && variable("A = b".into()).is_err());
+        assert!(variable("=b".into()).is_err());
+        assert!(variable("A = b".into()).is_err());
     }
 }

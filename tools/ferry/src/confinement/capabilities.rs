@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 
-//! Takes root's capabilities from a confined program.
+//! Drops the capabilities that a confined program would inherit when Ferry runs as root.
 
 use rustix::{
     fs::{Access, AtFlags, CWD, accessat},
@@ -8,38 +8,44 @@ use rustix::{
 };
 use std::{io, path::PathBuf, thread};
 
-/// The capabilities that the calling thread has.
-pub(crate) fn held() -> CapabilitySet {
+/// Returns the calling thread's permitted capabilities.
+pub(crate) fn permitted() -> CapabilitySet {
     capabilities(None).map_or(CapabilitySet::empty(), |sets| sets.permitted)
 }
 
-/// For the calling thread. Once that has `no_new_privs`, not even root regains any at exec.
-pub(super) fn keep_only(wanted: Option<CapabilitySet>) -> io::Result<()> {
-    let kept = wanted.unwrap_or(CapabilitySet::empty()) & held();
-    // A user other than root keeps an ambient capability only while it is inheritable.
-    let inheritable = kept & capabilities(None)?.inheritable;
-    Ok(set_capabilities(
-        None,
-        CapabilitySets {
-            effective: kept,
-            permitted: kept,
-            inheritable,
-        },
-    )?)
+/// Drops all of the calling thread's capabilities but `wanted`. If the thread has `no_new_privs`,
+/// not even root regains any at exec.
+pub(super) fn keep_only(wanted: CapabilitySet) -> io::Result<()> {
+    let kept = wanted & permitted();
+    let sets = CapabilitySets {
+        effective: kept,
+        permitted: kept,
+        // A user other than root keeps an ambient capability only while it is inheritable.
+        inheritable: kept & capabilities(None)?.inheritable,
+    };
+    set_capabilities(None, sets)?;
+    Ok(())
 }
 
-/// The least capability with which root reads any file. A container's root lacks the weaker one.
-pub(crate) fn to_read_any() -> CapabilitySet {
-    match held().contains(CapabilitySet::DAC_READ_SEARCH) {
-        true => CapabilitySet::DAC_READ_SEARCH,
-        false => CapabilitySet::DAC_OVERRIDE,
+/// Returns the weakest capability with which this process can read any file. In a container, root
+/// usually lacks `CAP_DAC_READ_SEARCH`.
+pub(crate) fn to_read_any_file() -> CapabilitySet {
+    if permitted().contains(CapabilitySet::DAC_READ_SEARCH) {
+        CapabilitySet::DAC_READ_SEARCH
+    } else {
+        CapabilitySet::DAC_OVERRIDE
     }
 }
 
-/// Whether this user can read all of `paths` without a capability.
-pub(super) fn are_readable_without(paths: &[PathBuf]) -> bool {
+/// Returns whether this user can read all of `paths` without any capability.
+pub(super) fn can_read_without_any(paths: &[PathBuf]) -> bool {
     let is_readable = |path| accessat(CWD, path, Access::READ_OK, AtFlags::EACCESS).is_ok();
-    // Capabilities belong to a thread, so a new one can try without.
-    let probe = || keep_only(None).is_ok() && paths.iter().all(is_readable);
+    let probe = || {
+        if keep_only(CapabilitySet::empty()).is_err() {
+            return false;
+        }
+        paths.iter().all(is_readable)
+    };
+    // Capabilities belong to a thread, so a short-lived one can drop them and try.
     thread::scope(|scope| scope.spawn(probe).join().unwrap_or(false))
 }

@@ -1,7 +1,11 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 
-//! Landlock: the files that a confined program can open, and the sockets that it can reach.
+//! The Landlock ruleset of a confined program: the files that it can open, and on a recent kernel
+//! the sockets that it can reach.
+//!
+//! Each version of Landlock's ABI restricts more. An older kernel confines less, but a run works.
 
+use super::Role;
 use anyhow::{Context, Result};
 use landlock::{
     ABI, Access, AccessFs, CompatLevel, Compatible, PathBeneath, Ruleset, RulesetAttr,
@@ -10,35 +14,38 @@ use landlock::{
 use rustix::fs::{Mode, OFlags};
 use std::{io, path::PathBuf};
 
-/// Under an earlier ABI, no file can be moved or linked to another directory.
+/// The first ABI that can allow a file to be moved or linked to another directory.
 pub(crate) const RENAME_ABI: ABI = ABI::V2;
-/// The first that restricts truncation.
+/// The first ABI that restricts truncation.
 pub(super) const TRUNCATE_ABI: ABI = ABI::V3;
-/// The first that restricts signals and abstract Unix sockets.
+/// The first ABI that restricts signals and abstract Unix sockets.
 const SCOPE_ABI: ABI = ABI::V6;
-/// The first that restricts connections to the Unix sockets in the file system.
+/// The first ABI that restricts connections to the Unix sockets in the file system.
 pub(crate) const SOCKET_ABI: ABI = ABI::V9;
 
-/// The newest of the ABIs that matter here which the kernel has.
+/// Returns the newest of the ABIs above that the running kernel supports.
 pub(crate) fn landlock_abi() -> ABI {
-    let is_there = |&abi: &ABI| {
+    for abi in [SOCKET_ABI, SCOPE_ABI, TRUNCATE_ABI, RENAME_ABI, ABI::V1] {
         let ruleset = Ruleset::default().set_compatibility(CompatLevel::HardRequirement);
-        handle_all(ruleset, abi).is_ok()
-    };
-    let known = [SOCKET_ABI, SCOPE_ABI, TRUNCATE_ABI, RENAME_ABI, ABI::V1];
-    known.into_iter().find(is_there).unwrap_or(ABI::Unsupported)
+        if deny_everything(ruleset, abi).is_ok() {
+            return abi;
+        }
+    }
+    ABI::Unsupported
 }
 
-/// A program that `renames` between directories has to go without the first ABI.
-pub(super) fn usable_abi(abi: ABI, renames: bool) -> ABI {
-    if renames && abi < RENAME_ABI {
+/// Returns the ABI to use for a program with `role`, on a kernel that supports `abi`. The first ABI
+/// forbids every rename between directories, so a writable share must do without Landlock there.
+pub(super) fn usable_abi(abi: ABI, role: Role) -> ABI {
+    if role == Role::FileServer && abi < RENAME_ABI {
         ABI::Unsupported
     } else {
         abi
     }
 }
 
-fn handle_all(ruleset: Ruleset, abi: ABI) -> Result<RulesetCreated> {
+/// Creates a ruleset that denies every kind of file access that `abi` knows, until rules are added.
+fn deny_everything(ruleset: Ruleset, abi: ABI) -> Result<RulesetCreated> {
     let mut ruleset = ruleset.handle_access(AccessFs::from_all(abi))?;
     if abi >= SCOPE_ABI {
         ruleset = ruleset.scope(Scope::from_all(abi))?;
@@ -46,7 +53,7 @@ fn handle_all(ruleset: Ruleset, abi: ABI) -> Result<RulesetCreated> {
     Ok(ruleset.create()?)
 }
 
-/// `None` without Landlock.
+/// Creates the ruleset that allows only these paths. Returns `None` if there is no Landlock.
 pub(super) fn ruleset(
     abi: ABI,
     readable: &[PathBuf],
@@ -55,27 +62,25 @@ pub(super) fn ruleset(
     if abi == ABI::Unsupported {
         return Ok(None);
     }
-    let mut ruleset = handle_all(Ruleset::default(), abi)?;
-    let writing = AccessFs::from_all(abi) & !(AccessFs::MakeChar | AccessFs::MakeBlock);
-    for (paths, access) in [(readable, AccessFs::from_read(abi)), (writable, writing)] {
+    let read_access = AccessFs::from_read(abi);
+    let write_access = AccessFs::from_all(abi) & !(AccessFs::MakeChar | AccessFs::MakeBlock);
+    let mut ruleset = deny_everything(Ruleset::default(), abi)?;
+    for (paths, access) in [(readable, read_access), (writable, write_access)] {
         for path in paths {
-            let file = rustix::fs::open(path, OFlags::PATH | OFlags::CLOEXEC, Mode::empty());
-            let file = file.with_context(|| format!("cannot open {}", path.display()))?;
-            // For a file, the library leaves out the rights that only a directory has.
-            ruleset = ruleset.add_rule(PathBeneath::new(file, access))?;
+            let fd = rustix::fs::open(path, OFlags::PATH | OFlags::CLOEXEC, Mode::empty())
+                .with_context(|| format!("cannot open {}", path.display()))?;
+            // For a file, the library drops the rights that apply only to a directory.
+            ruleset = ruleset.add_rule(PathBeneath::new(fd, access))?;
         }
     }
     Ok(Some(ruleset))
 }
 
-/// For the calling thread.
-pub(super) fn enforce(ruleset: Option<&RulesetCreated>) -> io::Result<()> {
-    if let Some(ruleset) = ruleset {
-        // Only an errno gets from a child to its parent.
-        ruleset
-            .try_clone()?
-            .restrict_self()
-            .map_err(|_| io::Error::last_os_error())?;
+/// Restricts the calling thread, and the program that it executes.
+pub(super) fn enforce(ruleset: &RulesetCreated) -> io::Result<()> {
+    match ruleset.try_clone()?.restrict_self() {
+        Ok(_status) => Ok(()),
+        // Between fork and exec, only an errno can be reported to the parent.
+        Err(_) => Err(io::Error::last_os_error()),
     }
-    Ok(())
 }

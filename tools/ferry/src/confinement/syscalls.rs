@@ -1,24 +1,19 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 
-//! seccomp: refuses what Landlock does not restrict, or restricts only on a recent kernel.
+//! The seccomp rules of a confined program. They deny what Landlock does not restrict, or restricts
+//! only on a recent kernel.
 
-use super::Role;
+use super::{
+    Role,
+    filter::{Filter, argument_eq, argument_has_bits, argument_masked_eq, argument_ne},
+    paths::TRUNCATE_ABI,
+};
+use landlock::ABI;
 use libc::*;
-use libseccomp::{
-    ScmpAction, ScmpArgCompare, ScmpCompareOp, ScmpFilterContext, error::SeccompError,
-};
-use rustix::{
-    fs::{MemfdFlags, memfd_create},
-    process::getpid,
-    thread::set_no_new_privs,
-};
-use std::{
-    fs::File,
-    io::{self, Read, Seek},
-    os::fd::{FromRawFd, OwnedFd},
-};
+use rustix::process::getpid;
+use std::io;
 
-/// These are newer than the `libc` crate.
+// The `libc` crate lacks these numbers.
 const SYS_SETXATTRAT: c_long = 463;
 const SYS_REMOVEXATTRAT: c_long = 466;
 const SYS_FILE_SETATTR: c_long = 469;
@@ -27,9 +22,9 @@ const FIOSETOWN: u64 = 0x8901;
 const SIOCSPGRP: u64 = 0x8902;
 const F_SETOWN_EX: c_int = 15;
 
-/// Only a file server may make these calls.
+/// The calls with which virtiofsd sets modes and times. Only [`Role::FileServer`] may make them.
 const MODES_AND_TIMES: &[c_long] = &[SYS_fchmod, SYS_fchmodat, SYS_utimensat];
-/// The other ways to change a file without opening it for writing.
+/// The other calls that change a file without opening it for writing.
 const FILE_ATTRIBUTES: &[c_long] = &[
     SYS_chmod,
     SYS_fchmodat2,
@@ -50,6 +45,7 @@ const FILE_ATTRIBUTES: &[c_long] = &[
     SYS_REMOVEXATTRAT,
     SYS_FILE_SETATTR,
 ];
+/// The calls that inspect or control another process.
 const OTHER_PROCESSES: &[c_long] = &[
     SYS_ptrace,
     SYS_process_vm_readv,
@@ -61,14 +57,15 @@ const OTHER_PROCESSES: &[c_long] = &[
     SYS_setpriority,
     SYS_perf_event_open,
 ];
-/// These name a process in their first argument, which has to be the caller.
+/// The calls that send a signal to the process in their first argument.
 const SIGNALS: &[c_long] = &[
     SYS_kill,
     SYS_tgkill,
     SYS_rt_sigqueueinfo,
     SYS_rt_tgsigqueueinfo,
 ];
-/// What all processes of a user share, outside the file system.
+/// System V IPC, message queues and keyrings, which a user's processes share outside the file
+/// system.
 const SHARED_OBJECTS: &[c_long] = &[
     SYS_shmget,
     SYS_shmat,
@@ -87,9 +84,9 @@ const SHARED_OBJECTS: &[c_long] = &[
     SYS_request_key,
     SYS_keyctl,
 ];
-/// The ways to another view of the system.
+/// The calls that could get around the confinement: namespaces, file handles and BPF.
 const ESCAPES: &[c_long] = &[SYS_unshare, SYS_setns, SYS_open_by_handle_at, SYS_bpf];
-/// These type on a terminal, change a file's flags, or have signals sent to another process.
+/// The ioctls that type on a terminal, change a file's flags, or direct signals to another process.
 const IOCTLS: [u64; 6] = [
     TIOCSTI,
     TIOCLINUX,
@@ -99,104 +96,21 @@ const IOCTLS: [u64; 6] = [
     SIOCSPGRP,
 ];
 
-/// A filter that allows every system call for which it has no rule.
-pub(crate) struct Filter(ScmpFilterContext);
-
-/// Only an errno gets from a child to its parent.
-fn to_errno(error: SeccompError) -> io::Error {
-    io::Error::from_raw_os_error(error.sysrawrc().map_or(EINVAL, c_int::abs))
-}
-
-impl Filter {
-    pub(crate) fn new() -> io::Result<Self> {
-        let mut context = ScmpFilterContext::new(ScmpAction::Allow).map_err(to_errno)?;
-        context.set_api_sysrawrc(true).map_err(to_errno)?;
-        Ok(Self(context))
-    }
-
-    /// Has `action` taken on each of `calls` whose arguments meet all of `conditions`.
-    pub(crate) fn add(
-        &mut self,
-        action: ScmpAction,
-        calls: &[c_long],
-        conditions: &[ScmpArgCompare],
-    ) -> io::Result<()> {
-        for &call in calls {
-            self.0
-                .add_rule_conditional(action, call as i32, conditions)
-                .map_err(to_errno)?;
-        }
-        Ok(())
-    }
-
-    pub(crate) fn refuse(
-        &mut self,
-        calls: &[c_long],
-        conditions: &[ScmpArgCompare],
-    ) -> io::Result<()> {
-        self.add(ScmpAction::Errno(EPERM), calls, conditions)
-    }
-
-    /// For the calling thread, and the programs that it starts.
-    pub(crate) fn load(&self) -> io::Result<()> {
-        self.0.load().map_err(to_errno)
-    }
-
-    /// The same, and returns where the calls arrive whose action is to notify. libseccomp itself
-    /// would give all the filters of a process the listener of the first.
-    #[expect(unsafe_code)]
-    pub(crate) fn load_with_listener(&self) -> io::Result<OwnedFd> {
-        let mut file = File::from(memfd_create("filter", MemfdFlags::CLOEXEC)?);
-        self.0.export_bpf(&file).map_err(to_errno)?;
-        let mut bytes = Vec::new();
-        file.rewind()?;
-        file.read_to_end(&mut bytes)?;
-        let len =
-            u16::try_from(bytes.len() / size_of::<sock_filter>()).map_err(io::Error::other)?;
-        let program = sock_fprog {
-            len,
-            filter: bytes.as_mut_ptr().cast(),
-        };
-        set_no_new_privs(true)?;
-        let flags = SECCOMP_FILTER_FLAG_NEW_LISTENER;
-        // SAFETY: `program` points to `len` instructions, which the kernel only copies.
-        let listener = unsafe { syscall(SYS_seccomp, SECCOMP_SET_MODE_FILTER, flags, &program) };
-        if listener < 0 {
-            return Err(io::Error::last_os_error());
-        }
-        // SAFETY: The call has just opened the descriptor, which has no other owner.
-        Ok(unsafe { OwnedFd::from_raw_fd(listener as c_int) })
-    }
-}
-
-/// Holds if the bits of an argument under `mask` are `value`.
-pub(crate) fn has_bits(index: u32, mask: u32, value: u32) -> ScmpArgCompare {
-    ScmpArgCompare::new(index, ScmpCompareOp::MaskedEqual(mask.into()), value.into())
-}
-
-/// The kernel ignores the upper half of an `int`'s register, so the filter has to as well.
-fn is(index: u32, value: u32) -> ScmpArgCompare {
-    has_bits(index, u32::MAX, value)
-}
-
-fn is_not(index: u32, value: c_int) -> ScmpArgCompare {
-    ScmpArgCompare::new(index, ScmpCompareOp::NotEqual, value as u64)
-}
-
-fn protect_files(filter: &mut Filter, role: Role, landlock_truncates: bool) -> io::Result<()> {
-    filter.refuse(FILE_ATTRIBUTES, &[])?;
+/// Denies changes to a file's owner and extended attributes, and for most roles its mode and times.
+fn deny_attribute_changes(filter: &mut Filter, role: Role) -> io::Result<()> {
+    filter.deny(FILE_ATTRIBUTES, &[])?;
     if role == Role::FileServer {
         // No file changes its owner, but programs such as tar must not fail over that.
-        filter.add(ScmpAction::Errno(0), &[SYS_fchownat], &[])?;
+        filter.ignore(SYS_fchownat)
     } else {
-        filter.refuse(&[SYS_fchownat], &[])?;
-        filter.refuse(MODES_AND_TIMES, &[])?;
+        filter.deny(&[SYS_fchownat], &[])?;
+        filter.deny(MODES_AND_TIMES, &[])
     }
-    if role != Role::ReadOnlyFileServer {
-        // Its flags and its mode lie in memory that a filter cannot read. Programs then use openat.
-        filter.add(ScmpAction::Errno(ENOSYS), &[SYS_openat2], &[])?;
-    }
-    for (call, index) in [
+}
+
+/// Denies the creation of set-id files and of device nodes.
+fn deny_privileged_files(filter: &mut Filter) -> io::Result<()> {
+    for (syscall, mode_index) in [
         (SYS_open, 2),
         (SYS_creat, 1),
         (SYS_openat, 3),
@@ -204,53 +118,66 @@ fn protect_files(filter: &mut Filter, role: Role, landlock_truncates: bool) -> i
         (SYS_mknodat, 2),
     ] {
         for bit in [S_ISUID, S_ISGID] {
-            filter.refuse(&[call], &[has_bits(index, bit, bit)])?;
+            filter.deny(&[syscall], &[argument_has_bits(mode_index, bit)])?;
         }
     }
-    for (call, index) in [(SYS_mknod, 1), (SYS_mknodat, 2)] {
-        for kind in [S_IFCHR, S_IFBLK] {
-            filter.refuse(&[call], &[has_bits(index, S_IFMT, kind)])?;
-        }
-    }
-    if !landlock_truncates {
-        // Linux truncates even a file that is not opened for writing.
-        for (call, index) in [(SYS_open, 1), (SYS_openat, 2)] {
-            for access in [O_RDONLY, O_ACCMODE] {
-                let flags = has_bits(
-                    index,
-                    (O_ACCMODE | O_TRUNC) as u32,
-                    (access | O_TRUNC) as u32,
-                );
-                filter.refuse(&[call], &[flags])?;
-            }
+    for (syscall, mode_index) in [(SYS_mknod, 1), (SYS_mknodat, 2)] {
+        for file_type in [S_IFCHR, S_IFBLK] {
+            let is_device = argument_masked_eq(mode_index, S_IFMT, file_type);
+            filter.deny(&[syscall], &[is_device])?;
         }
     }
     Ok(())
 }
 
-fn protect_processes(filter: &mut Filter) -> io::Result<()> {
-    filter.refuse(OTHER_PROCESSES, &[])?;
-    filter.refuse(SHARED_OBJECTS, &[])?;
-    filter.refuse(SIGNALS, &[is_not(0, getpid().as_raw_nonzero().get())])?;
-    filter.refuse(&[SYS_prlimit64], &[is_not(0, 0)])?;
-    for command in [F_SETOWN, F_SETOWN_EX] {
-        filter.refuse(&[SYS_fcntl], &[is(1, command as u32)])?;
+/// Denies `O_TRUNC` on an open that does not ask to write. Linux would truncate the file all the
+/// same.
+fn deny_read_only_truncation(filter: &mut Filter) -> io::Result<()> {
+    let mask = (O_ACCMODE | O_TRUNC) as u32;
+    for (syscall, flags_index) in [(SYS_open, 1), (SYS_openat, 2)] {
+        // As an access mode, `O_ACCMODE` opens a file for neither reading nor writing.
+        for access_mode in [O_RDONLY, O_ACCMODE] {
+            let flags = (access_mode | O_TRUNC) as u32;
+            filter.deny(&[syscall], &[argument_masked_eq(flags_index, mask, flags)])?;
+        }
     }
-    filter.refuse(&[SYS_prctl], &[is(0, PR_SET_PDEATHSIG as u32)])
+    Ok(())
 }
 
-/// For the calling process, which must have no other thread. `landlock_truncates` says whether
-/// Landlock restricts truncation.
-pub(super) fn enforce(role: Role, landlock_truncates: bool) -> io::Result<()> {
-    let mut filter = Filter::new()?;
-    protect_files(&mut filter, role, landlock_truncates)?;
-    protect_processes(&mut filter)?;
-    filter.refuse(ESCAPES, &[])?;
-    for request in IOCTLS {
-        filter.refuse(&[SYS_ioctl], &[is(1, request as u32)])?;
+/// Denies all access to other processes, and keeps the program from outliving its parent.
+fn deny_other_processes(filter: &mut Filter) -> io::Result<()> {
+    filter.deny(OTHER_PROCESSES, &[])?;
+    filter.deny(SHARED_OBJECTS, &[])?;
+    let own_pid = getpid().as_raw_nonzero().get();
+    filter.deny(SIGNALS, &[argument_ne(0, own_pid)])?;
+    // To prlimit, pid 0 is the caller.
+    filter.deny(&[SYS_prlimit64], &[argument_ne(0, 0)])?;
+    for command in [F_SETOWN, F_SETOWN_EX] {
+        filter.deny(&[SYS_fcntl], &[argument_eq(1, command as u32)])?;
     }
-    filter.refuse(&[SYS_socket, SYS_socketpair], &[is_not(0, AF_UNIX)])?;
-    // What is done through a ring passes no filter.
-    filter.add(ScmpAction::Errno(ENOSYS), &[SYS_io_uring_setup], &[])?;
+    filter.deny(&[SYS_prctl], &[argument_eq(0, PR_SET_PDEATHSIG as u32)])
+}
+
+/// Loads the filter into the calling process, which must have no other thread. `landlock_abi` is
+/// that of the ruleset which the process has enforced.
+pub(super) fn enforce(role: Role, landlock_abi: ABI) -> io::Result<()> {
+    let mut filter = Filter::new()?;
+    deny_attribute_changes(&mut filter, role)?;
+    if role != Role::ReadOnlyFileServer {
+        // Its flags and mode lie in memory, which a filter cannot read.
+        filter.hide(SYS_openat2)?;
+    }
+    deny_privileged_files(&mut filter)?;
+    if landlock_abi < TRUNCATE_ABI {
+        deny_read_only_truncation(&mut filter)?;
+    }
+    deny_other_processes(&mut filter)?;
+    filter.deny(ESCAPES, &[])?;
+    for request in IOCTLS {
+        filter.deny(&[SYS_ioctl], &[argument_eq(1, request as u32)])?;
+    }
+    filter.deny(&[SYS_socket, SYS_socketpair], &[argument_ne(0, AF_UNIX)])?;
+    // Operations that go through io_uring bypass seccomp.
+    filter.hide(SYS_io_uring_setup)?;
     filter.load()
 }

@@ -1,96 +1,112 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 
-//! Each refusal is tried on the test's own files and processes, from a confined child.
+//! Tries each forbidden operation from a confined child, on the test's own files and processes.
 
 use super::*;
 use landlock::ABI;
-use libseccomp::ScmpAction;
 use rustix::{
-    fs::{AtFlags, CWD, FileType, Mode, OFlags, Timespec, Timestamps, XattrFlags},
+    fs::{AtFlags, CWD, FileType, Mode, OFlags, Timestamps, XattrFlags},
     net::{AddressFamily, SocketType},
-    process::{Pid, test_kill_process},
+    process::test_kill_process,
 };
 use std::{
-    fs::{self, File},
-    os::unix::{fs::PermissionsExt, net::UnixListener, net::UnixStream, process::ExitStatusExt},
-    path::Path,
+    fs,
+    os::unix::{
+        fs::{PermissionsExt, symlink},
+        net::{UnixListener, UnixStream},
+        process::ExitStatusExt,
+    },
     thread,
 };
 use tempfile::TempDir;
 
-/// An errno that no call here returns, by which a child reports that it has succeeded.
-const SUCCEEDED: Errno = Errno::HWPOISON;
+/// A child can report only an errno to its parent. This one, which no tested call returns, means
+/// success.
+const SUCCESS_ERRNO: Errno = Errno::HWPOISON;
 
-/// Has the directories `readable`, `writable` and `outside`, each with a `file`.
-fn tree() -> TempDir {
-    let top = tempfile::tempdir().unwrap();
-    for name in ["readable", "writable", "outside"] {
-        fs::create_dir(top.path().join(name)).unwrap();
-        fs::write(top.path().join(name).join("file"), "text").unwrap();
+/// A temporary directory with the subdirectories `readable`, `writable` and `outside`. Each holds a
+/// file called `file`.
+struct Tree(TempDir);
+
+impl Tree {
+    fn new() -> Self {
+        let tree = Self(tempfile::tempdir().unwrap());
+        for name in ["readable", "writable", "outside"] {
+            fs::create_dir(tree.path(name)).unwrap();
+            fs::write(tree.path(name).join("file"), "text").unwrap();
+        }
+        tree
     }
-    top
+
+    fn path(&self, relative: &str) -> PathBuf {
+        self.0.path().join(relative)
+    }
+
+    /// Runs `action` in a child that is confined to the tree and has it as its working directory.
+    #[expect(unsafe_code)]
+    fn attempt<T, E: Into<io::Error>>(
+        &self,
+        role: Role,
+        action: impl Fn() -> Result<T, E> + Send + Sync + 'static,
+    ) -> Result<(), Errno> {
+        let confinement = Confinement {
+            readable: vec![self.path("readable")],
+            writable: vec![self.path("writable")],
+            role,
+            ..Default::default()
+        };
+        // The action runs just before exec, and always returns an error, so nothing is executed.
+        let mut command = Command::new("/never/started");
+        command.current_dir(self.0.path());
+        confinement.apply(&mut command).unwrap();
+        let report = move || match action() {
+            Ok(_) => Err(SUCCESS_ERRNO.into()),
+            Err(error) => Err(error.into()),
+        };
+        // SAFETY: The tests' actions make system calls and allocate. They take no lock but
+        // malloc's, which glibc's fork leaves usable in the child.
+        unsafe { command.pre_exec(report) };
+
+        let error = command.spawn().unwrap_err();
+        match Errno::from_io_error(&error).unwrap() {
+            SUCCESS_ERRNO => Ok(()),
+            errno => Err(errno),
+        }
+    }
 }
 
-/// What `action` gives in `top`, in a child that is confined to that tree.
-#[expect(unsafe_code)]
-fn attempt<T, E: Into<io::Error>>(
-    top: &TempDir,
-    role: Role,
-    action: impl Fn() -> Result<T, E> + Send + Sync + 'static,
-) -> Result<(), Errno> {
-    let readable = vec![top.path().join("readable")];
-    let writable = vec![top.path().join("writable")];
-    let mut command = Command::new("/never/started");
-    command.current_dir(top.path());
-    Confinement {
-        readable,
-        writable,
-        role,
-        ..Default::default()
-    }
-    .apply(&mut command)
-    .unwrap();
-    let report = move || Err(action().map_or_else(Into::into, |_| SUCCEEDED.into()));
-    // SAFETY: The actions make system calls and allocate, as the confinement itself does.
-    unsafe { command.pre_exec(report) };
-    match Errno::from_io_error(&command.spawn().unwrap_err()).unwrap() {
-        SUCCEEDED => Ok(()),
-        errno => Err(errno),
-    }
-}
-
-/// Runs `test` on a thread for which the kernel lacks a system call.
-pub(crate) fn without_call(call: libc::c_long, test: impl FnOnce() + Send) {
+/// Runs `test` on a thread for which `syscall` fails with `ENOSYS`, as on an older kernel.
+pub(crate) fn without_syscall(syscall: libc::c_long, test: impl FnOnce() + Send) {
     thread::scope(|scope| {
         scope.spawn(|| {
             let mut filter = Filter::new().unwrap();
-            filter
-                .add(ScmpAction::Errno(libc::ENOSYS), &[call], &[])
-                .unwrap();
+            filter.hide(syscall).unwrap();
             filter.load().unwrap();
             test();
         });
     });
 }
 
+/// Runs `test` as on a kernel that has no Landlock.
 pub(crate) fn without_landlock(test: impl FnOnce() + Send) {
-    without_call(libc::SYS_landlock_create_ruleset, || {
+    without_syscall(libc::SYS_landlock_create_ruleset, || {
         assert_eq!(landlock_abi(), ABI::Unsupported);
         test();
     });
 }
 
-fn shell(script: &str, mut confinement: Confinement) -> Command {
-    let mut command = Command::new("/bin/sh");
-    command.args(["-c", script]).env("OWN", "kept");
-    confinement
-        .readable
-        .extend(["/usr", "/proc"].map(PathBuf::from));
+/// Returns a confined command that may also read the host's programs and `/proc`. Its environment
+/// has one variable, `EXPLICIT=kept`.
+fn confined(program: &str, arguments: &[&str], mut confinement: Confinement) -> Command {
+    let mut command = Command::new(Path::new("/usr/bin").join(program));
+    command.args(arguments).env("EXPLICIT", "kept");
+    confinement.readable.push("/usr".into());
+    confinement.readable.push("/proc".into());
     confinement.apply(&mut command).unwrap();
     command
 }
 
-fn output(mut command: Command) -> String {
+fn stdout_of(mut command: Command) -> String {
     String::from_utf8(command.output().unwrap().stdout).unwrap()
 }
 
@@ -100,10 +116,11 @@ fn a_confined_program_opens_only_its_own_files() {
         landlock_abi() >= RENAME_ABI,
         "this test needs Landlock's second ABI"
     );
-    let top = tree();
-    std::os::unix::fs::symlink("../outside/file", top.path().join("writable/link")).unwrap();
-    let read = |path: &'static str| attempt(&top, Role::Plain, move || fs::read(path));
-    let write = |path: &'static str| attempt(&top, Role::Plain, move || fs::write(path, "new"));
+    let tree = Tree::new();
+    symlink("../outside/file", tree.path("writable/link")).unwrap();
+    let read = |path: &'static str| tree.attempt(Role::Plain, move || fs::read(path));
+    let write = |path: &'static str| tree.attempt(Role::Plain, move || fs::write(path, "new"));
+
     assert_eq!(read("readable/file"), Ok(()));
     assert_eq!(write("writable/new"), Ok(()));
     for path in ["outside/file", "writable/../outside/file", "writable/link"] {
@@ -118,158 +135,161 @@ fn a_confined_program_opens_only_its_own_files() {
     ] {
         assert_eq!(write(path), Err(Errno::ACCESS), "{path}");
     }
-    assert_eq!(
-        attempt(&top, Role::Plain, || fs::remove_file("readable/file")),
-        Err(Errno::ACCESS)
-    );
-    assert!(
-        attempt(&top, Role::FileServer, || fs::hard_link(
-            "outside/file",
-            "writable/hard"
-        ))
-        .is_err()
-    );
-    fs::create_dir(top.path().join("writable/below")).unwrap();
-    let rename = || fs::rename("writable/file", "writable/below/file");
-    assert_eq!(attempt(&top, Role::FileServer, rename), Ok(()));
+
+    let remove = || fs::remove_file("readable/file");
+    assert_eq!(tree.attempt(Role::Plain, remove), Err(Errno::ACCESS));
+
+    let link_from_outside = || fs::hard_link("outside/file", "writable/hard");
+    assert!(tree.attempt(Role::FileServer, link_from_outside).is_err());
+
+    fs::create_dir(tree.path("writable/below")).unwrap();
+    let rename_inside = || fs::rename("writable/file", "writable/below/file");
+    assert_eq!(tree.attempt(Role::FileServer, rename_inside), Ok(()));
 }
 
-fn attributes_are_refused() {
+fn assert_attribute_changes_are_denied() {
     const FILE: &str = "readable/file";
-    let top = tree();
-    let refused = Err(Errno::PERM);
-    let epoch = Timespec {
-        tv_sec: 0,
-        tv_nsec: 0,
-    };
-    let times = Timestamps {
-        last_access: epoch,
-        last_modification: epoch,
-    };
+    const DENIED: Result<(), Errno> = Err(Errno::PERM);
+    let tree = Tree::new();
+
+    // The standard library and rustix use different system calls for this.
     let chmod = || fs::set_permissions(FILE, fs::Permissions::from_mode(0o777));
-    assert_eq!(attempt(&top, Role::Plain, chmod), refused);
-    assert_eq!(
-        attempt(&top, Role::Plain, || rustix::fs::chmod(FILE, Mode::RWXU)),
-        refused
-    );
-    assert_eq!(
-        attempt(&top, Role::Plain, || rustix::fs::chown(FILE, None, None)),
-        refused
-    );
-    let touch = move || rustix::fs::utimensat(CWD, FILE, &times, AtFlags::empty());
-    assert_eq!(attempt(&top, Role::Plain, touch), refused);
-    let label = || rustix::fs::setxattr("writable/file", "user.a", b"b", XattrFlags::empty());
-    assert_eq!(attempt(&top, Role::FileServer, label), refused);
-    let set_id = || rustix::fs::open("writable/new", OFlags::CREATE | OFlags::WRONLY, Mode::SUID);
-    assert_eq!(attempt(&top, Role::FileServer, set_id), refused);
-    let node = || {
-        rustix::fs::mknodat(
-            CWD,
-            "writable/new",
-            FileType::CharacterDevice,
-            Mode::RUSR,
-            0,
-        )
+    assert_eq!(tree.attempt(Role::Plain, chmod), DENIED);
+    let fchmodat = || rustix::fs::chmod(FILE, Mode::RWXU);
+    assert_eq!(tree.attempt(Role::Plain, fchmodat), DENIED);
+
+    let chown = || rustix::fs::chown(FILE, None, None);
+    assert_eq!(tree.attempt(Role::Plain, chown), DENIED);
+
+    let epoch = Timestamps {
+        last_access: Default::default(),
+        last_modification: Default::default(),
     };
-    assert_eq!(attempt(&top, Role::FileServer, node), refused);
+    let touch = move || rustix::fs::utimensat(CWD, FILE, &epoch, AtFlags::empty());
+    assert_eq!(tree.attempt(Role::Plain, touch), DENIED);
+
+    let set_xattr = || rustix::fs::setxattr("writable/file", "user.a", b"b", XattrFlags::empty());
+    assert_eq!(tree.attempt(Role::FileServer, set_xattr), DENIED);
+
+    let create_setuid =
+        || rustix::fs::open("writable/new", OFlags::CREATE | OFlags::WRONLY, Mode::SUID);
+    assert_eq!(tree.attempt(Role::FileServer, create_setuid), DENIED);
+
+    let create_device = || {
+        let file_type = FileType::CharacterDevice;
+        rustix::fs::mknodat(CWD, "writable/new", file_type, Mode::RUSR, 0)
+    };
+    assert_eq!(tree.attempt(Role::FileServer, create_device), DENIED);
+
     let truncate = || rustix::fs::open(FILE, OFlags::RDONLY | OFlags::TRUNC, Mode::empty());
-    assert!(attempt(&top, Role::Plain, truncate).is_err());
-    assert_eq!(fs::read(top.path().join(FILE)).unwrap(), b"text");
+    assert!(tree.attempt(Role::Plain, truncate).is_err());
+    assert_eq!(fs::read(tree.path(FILE)).unwrap(), b"text");
 }
 
 #[test]
 fn a_confined_program_changes_no_attributes_with_or_without_landlock() {
-    attributes_are_refused();
-    without_landlock(attributes_are_refused);
+    assert_attribute_changes_are_denied();
+    without_landlock(assert_attribute_changes_are_denied);
 }
 
 #[test]
 fn a_confined_program_has_no_network_and_signals_only_itself() {
     without_landlock(|| {
-        let top = tree();
-        let socket = |family| {
-            attempt(&top, Role::Plain, move || {
+        let tree = Tree::new();
+        let open_socket = |family| {
+            tree.attempt(Role::Plain, move || {
                 rustix::net::socket(family, SocketType::DGRAM, None)
             })
         };
-        assert_eq!(socket(AddressFamily::UNIX), Ok(()));
+        assert_eq!(open_socket(AddressFamily::UNIX), Ok(()));
         for family in [
             AddressFamily::INET,
             AddressFamily::INET6,
             AddressFamily::NETLINK,
         ] {
-            assert_eq!(socket(family), Err(Errno::PERM));
+            assert_eq!(open_socket(family), Err(Errno::PERM));
         }
-        let parent: Pid = getpid();
-        assert_eq!(
-            attempt(&top, Role::Plain, move || test_kill_process(parent)),
-            Err(Errno::PERM)
-        );
-        assert_eq!(
-            attempt(&top, Role::Plain, || test_kill_process(getpid())),
-            Ok(())
-        );
+
+        let parent = getpid();
+        let signal_parent = move || test_kill_process(parent);
+        assert_eq!(tree.attempt(Role::Plain, signal_parent), Err(Errno::PERM));
+        let signal_itself = || test_kill_process(getpid());
+        assert_eq!(tree.attempt(Role::Plain, signal_itself), Ok(()));
     });
 }
 
 #[test]
-fn other_unix_sockets_are_out_of_reach_just_where_the_doctor_says_so() {
-    let top = tree();
-    let _own = UnixListener::bind(top.path().join("writable/socket")).unwrap();
-    let _other = UnixListener::bind(top.path().join("outside/socket")).unwrap();
-    assert_eq!(
-        attempt(&top, Role::Plain, || UnixStream::connect("writable/socket")),
-        Ok(())
-    );
-    let other = attempt(&top, Role::Plain, || UnixStream::connect("outside/socket"));
-    assert_eq!(other.is_err(), landlock_abi() >= SOCKET_ABI);
+fn other_unix_sockets_are_unreachable_exactly_from_the_socket_abi_on() {
+    let tree = Tree::new();
+    let _inside = UnixListener::bind(tree.path("writable/socket")).unwrap();
+    let _outside = UnixListener::bind(tree.path("outside/socket")).unwrap();
+    let connect = |path: &'static str| tree.attempt(Role::Plain, move || UnixStream::connect(path));
+
+    assert_eq!(connect("writable/socket"), Ok(()));
+    let is_unreachable = connect("outside/socket").is_err();
+    assert_eq!(is_unreachable, landlock_abi() >= SOCKET_ABI);
 }
 
 #[test]
-fn a_file_server_goes_without_the_first_abi() {
-    assert_eq!(paths::usable_abi(ABI::V1, true), ABI::Unsupported);
-    assert_eq!(paths::usable_abi(ABI::V1, false), ABI::V1);
-    assert_eq!(paths::usable_abi(ABI::V2, true), ABI::V2);
+fn a_file_server_does_not_use_the_first_landlock_abi() {
+    let usable_abi = paths::usable_abi;
+    assert_eq!(usable_abi(ABI::V1, Role::FileServer), ABI::Unsupported);
+    assert_eq!(usable_abi(ABI::V1, Role::Plain), ABI::V1);
+    assert_eq!(usable_abi(ABI::V2, Role::FileServer), ABI::V2);
 }
 
 #[test]
-fn a_confined_program_inherits_only_what_it_is_given() {
-    let capabilities = output(shell(
-        "grep CapPrm /proc/self/status",
-        Confinement::default(),
-    ));
-    assert_eq!(capabilities, "CapPrm:\t0000000000000000\n");
-    // Cargo sets this variable for its tests.
+fn a_confined_program_has_no_capabilities() {
+    let arguments = ["CapPrm", "/proc/self/status"];
+    let grep = confined("grep", &arguments, Confinement::default());
+    assert_eq!(stdout_of(grep), "CapPrm:\t0000000000000000\n");
+}
+
+#[test]
+fn a_confined_program_has_only_the_variables_that_were_set_for_it() {
+    // Cargo sets this variable for its tests, so there is something not to inherit.
     assert!(std::env::var_os("CARGO_PKG_NAME").is_some());
-    assert_eq!(
-        output(shell("echo $OWN $CARGO_PKG_NAME", Confinement::default())),
-        "kept\n"
-    );
+    let env = confined("env", &[], Confinement::default());
+    assert_eq!(stdout_of(env), "EXPLICIT=kept\n");
+}
 
-    let top = tree();
-    let left_open = File::open(top.path().join("outside/file")).unwrap();
-    fcntl_setfd(&left_open, FdFlags::empty()).unwrap();
-    let mut confinement = Confinement {
+#[test]
+fn a_confined_program_has_only_the_descriptors_that_it_is_given() {
+    let tree = Tree::new();
+    let path = tree.path("outside/file");
+    // This descriptor is not close-on-exec, like one that Ferry's caller has left open.
+    let file = File::open(&path).unwrap();
+    fcntl_setfd(&file, FdFlags::empty()).unwrap();
+    let readlink = |link: &str, confinement| stdout_of(confined("readlink", &[link], confinement));
+
+    let mut confinement = Confinement::default();
+    let given = confinement.inherit(&file).unwrap();
+    let expected = format!("{}\n", path.display());
+    assert_eq!(readlink(&given, confinement), expected);
+
+    let mut confinement = Confinement::default();
+    confinement.inherit(&file).unwrap();
+    let not_given = format!("/proc/self/fd/{}", file.as_raw_fd());
+    assert!(!readlink(&not_given, confinement).contains("outside"));
+}
+
+#[test]
+fn a_confined_program_gets_its_niceness() {
+    const MAX_NICE: i32 = 19;
+    let confinement = Confinement {
         niceness: 3,
         ..Default::default()
     };
-    let given = confinement.inherit(&left_open).unwrap();
-    let other = Path::new("/proc/self/fd").join(left_open.as_raw_fd().to_string());
-    let script = format!(
-        "readlink {given}; readlink {} | grep outside; nice",
-        other.display()
-    );
-    let niceness = (rustix::process::nice(0).unwrap() + 3).min(19);
-    let expected = format!("{}/outside/file\n{niceness}\n", top.path().display());
-    assert_eq!(output(shell(&script, confinement)), expected);
+    let expected = (rustix::process::nice(0).unwrap() + 3).min(MAX_NICE);
+    let nice = confined("nice", &[], confinement);
+    assert_eq!(stdout_of(nice), format!("{expected}\n"));
 }
 
 #[test]
 fn a_confined_program_dies_with_the_thread_that_started_it() {
     let start = || {
-        shell("exec sleep 60", Confinement::default())
-            .spawn()
-            .unwrap()
+        let mut sleep = confined("sleep", &["60"], Confinement::default());
+        sleep.spawn().unwrap()
     };
     let mut child = thread::spawn(start).join().unwrap();
     assert_eq!(child.wait().unwrap().signal(), Some(libc::SIGKILL));

@@ -1,36 +1,44 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 
-//! Carries out what the supervisor decides, and tells it what happens. Nothing here waits for a
-//! guest, for the device or for a reader.
+//! The main loop of a run, which connects the supervisor to the real world.
+//!
+//! The loop turns messages from the other threads into the supervisor's events, and carries out the
+//! supervisor's actions. It never waits for a guest, for the device server or for a reader of the
+//! output; it waits only for its queue.
 
 use super::{
+    captures::Captures,
     commands::Commands,
     device::DeviceProcess,
     guest::Guest,
-    input::{Input, Queue, Source},
+    machine::Machine,
     outcome::Outcome,
-    printer::{Order, Printer},
-    qemu::Machine,
-    report::Captures,
+    printer::{PrintRequest, Printer},
+    process_group::ProcessGroup,
+    qmp,
+    queue::{BootId, Message, Queue},
     sessions::Sessions,
-    supervisor::{Action, Event, News, Plan, Supervisor},
+    supervisor::{Action, Event, GuestEvent, Plan, Supervisor},
 };
 use anyhow::Result;
 use ferry_protocol::{
     terminal,
-    wire::{ToGuest, ToJob},
+    wire::{FromJob, ToGuest, ToJob},
 };
 use ferry_server::recording;
 use rustix::process::Signal;
 use std::{collections::VecDeque, thread};
 
-/// What the guests are for.
-pub(super) enum Work {
+/// Where the guests' commands come from.
+pub(super) enum Workload {
+    /// The command line of `ferry run`.
     Commands(Commands),
+    /// The `ferry on` clients of a `ferry up`.
     Sessions(Sessions),
 }
 
-impl Work {
+impl Workload {
+    /// Returns the output that has been kept for `--report`.
     pub(super) fn into_captures(self) -> Captures {
         match self {
             Self::Commands(commands) => commands.captures,
@@ -39,174 +47,268 @@ impl Work {
     }
 }
 
+/// The processes and threads of a run. Dropping it kills the processes.
 pub(super) struct Cluster<'a> {
     pub(super) machine: Machine<'a>,
-    /// Before the device, which they must not outlive.
+    /// The guests that have been started. They are declared before the device server, so that they
+    /// are killed first.
     pub(super) guests: Vec<Guest>,
     pub(super) device: Option<DeviceProcess>,
     pub(super) printer: Printer,
+    /// The error, if the file of `--trace` or `--pcap` could not be written in full.
+    pub(super) recording_failure: Option<String>,
     pub(super) queue: &'a mut Queue,
-    pub(super) work: &'a mut Work,
+    pub(super) workload: &'a mut Workload,
 }
 
 impl Cluster<'_> {
-    /// Returns the outcome, and why the trace or the capture is incomplete if one is.
-    pub(super) fn supervise(&mut self, plan: Plan) -> (Outcome, Option<String>) {
+    /// Runs the main loop until the supervisor is done, and then kills the guests.
+    pub(super) fn supervise(&mut self, plan: Plan) -> Outcome {
         let (mut supervisor, mut actions) = Supervisor::start(plan, self.queue.now());
-        let mut events = VecDeque::new();
-        let mut recording_failure = None;
+        // The results of actions that completed at once. They go before any message in the queue.
+        let mut immediate_events = VecDeque::new();
         while !supervisor.is_done() {
             for action in actions {
-                let answer = self.act(action, &supervisor);
-                events.extend(answer.unwrap_or_else(|why| Some(Event::Failed(format!("{why:#}")))));
-                // A guest that could not be started has no place for the next to follow.
-                if matches!(events.back(), Some(Event::Failed(_))) {
-                    break;
+                match self.perform(action, &supervisor) {
+                    Ok(event) => immediate_events.extend(event),
+                    // The remaining actions may assume a guest that could not be started.
+                    Err(error) => {
+                        immediate_events.push_back(Event::Failed(format!("{error:#}")));
+                        break;
+                    }
                 }
             }
-            let event = events.pop_front().or_else(|| {
-                let input = self.queue.next(supervisor.deadline())?;
-                self.take(input, &supervisor)
-            });
-            let event = event.unwrap_or(Event::Tick);
-            if let Event::Inspected(found) = &event {
-                recording_failure = found.recording_failure.clone().or(recording_failure);
+            let event = match immediate_events.pop_front() {
+                Some(event) => event,
+                None => self.wait_for_event(&supervisor),
+            };
+            if let Event::Inspected(inspection) = &event {
+                if inspection.recording_failure.is_some() {
+                    self.recording_failure = inspection.recording_failure.clone();
+                }
             }
             actions = supervisor.handle(event, self.queue.now());
         }
-        // All at once, since each takes a while to go.
-        self.guests
-            .iter()
-            .for_each(|guest| guest.group.signal(Signal::KILL));
+
+        // Each QEMU takes a while to exit, so all get the signal before any is waited for.
+        for guest in &self.guests {
+            guest.qemu.signal(Signal::KILL);
+        }
         // Without an emulated device, this process writes the capture.
-        (
-            supervisor.into_outcome(),
-            recording_failure.or_else(recording::failure),
-        )
+        if self.recording_failure.is_none() {
+            self.recording_failure = recording::failure();
+        }
+        supervisor.into_outcome()
     }
 
-    fn boot(&mut self, guest: usize) -> Result<()> {
-        let boot = self
-            .guests
-            .get(guest)
-            .map_or(0, |last| last.source.boot + 1);
-        // Its NICs serve one QEMU at a time.
-        self.guests
-            .get(guest)
-            .into_iter()
-            .for_each(|last| last.group.signal(Signal::KILL));
-        let new = Guest::start(&self.machine, Source { guest, boot }, &self.queue.inputs)?;
-        match self.guests.get_mut(guest) {
-            Some(last) => *last = new,
-            None => self.guests.push(new),
+    /// Waits for one message, or for the supervisor's deadline.
+    fn wait_for_event(&mut self, supervisor: &Supervisor) -> Event {
+        let Some(message) = self.queue.receive(supervisor.deadline()) else {
+            return Event::Tick;
+        };
+        self.handle_message(message, supervisor)
+            .unwrap_or(Event::Tick)
+    }
+
+    /// Starts the QEMU of the guest at `index`, in place of any earlier one.
+    fn boot(&mut self, index: usize) -> Result<()> {
+        let mut attempt = 0;
+        if let Some(previous) = self.guests.get(index) {
+            attempt = previous.id.attempt + 1;
+            // An emulated NIC serves one QEMU at a time.
+            previous.qemu.signal(Signal::KILL);
+        }
+        let id = BootId {
+            guest: index,
+            attempt,
+        };
+        let guest = Guest::start(&self.machine, id, &self.queue.sender())?;
+        match self.guests.get_mut(index) {
+            Some(previous) => *previous = guest,
+            // The supervisor starts the guests in the order of their indices.
+            None => self.guests.push(guest),
         }
         Ok(())
     }
 
-    /// Returns the answer, if that is known at once.
-    fn act(&mut self, action: Action, supervisor: &Supervisor) -> Result<Option<Event>> {
-        let (guests, inputs) = (&self.guests, self.queue.inputs.clone());
-        match (action, &mut *self.work) {
-            (Action::Boot(guest), _) => self.boot(guest)?,
-            (Action::LeaveKvm, _) => self.machine = self.machine.without_kvm()?,
-            (Action::Configure(guest), _) => guests[guest].tell(self.machine.boot_message(guest)),
-            (Action::Prepare(seed), _) => match &self.device {
-                Some(device) => device.prepare(seed, inputs),
-                None => return Ok(Some(Event::Prepared)),
+    /// Carries out one action. Returns the event that answers it, if that is known at once.
+    fn perform(&mut self, action: Action, supervisor: &Supervisor) -> Result<Option<Event>> {
+        match action {
+            Action::Boot(guest) => self.boot(guest)?,
+            Action::FallBackToTcg => self.machine = self.machine.with_tcg()?,
+            Action::Configure(guest) => {
+                let boot = self.machine.boot_settings(guest);
+                self.guests[guest].send(ToGuest::Boot(boot));
+            }
+            Action::PrepareDevice { new_seed } => match &self.device {
+                Some(device) => device.prepare(new_seed, self.queue.sender()),
+                None => return Ok(Some(Event::DevicePrepared)),
             },
-            (Action::Inspect, _) => match &self.device {
-                Some(device) => device.inspect(inputs),
+            Action::InspectDevice => match &self.device {
+                Some(device) => device.inspect(self.queue.sender()),
                 None => return Ok(Some(Event::Inspected(Default::default()))),
             },
-            (Action::Start(round, seed), Work::Commands(commands)) => {
-                commands.start((round, seed), guests, &self.printer)
-            }
-            (Action::Serve, Work::Sessions(sessions)) => sessions.open(),
-            (Action::Start(..) | Action::Serve, _) => {}
-            (Action::Release(guest, id, result), _) => {
-                guests[guest].tell(ToGuest::Release(id, result))
-            }
-            (Action::Settle(guest), _) => guests[guest].tell(ToGuest::Settle),
-            (Action::Clean(guest), _) => guests[guest].tell(ToGuest::Clean),
-            (Action::ListProcesses(guest), _) => guests[guest].tell(ToGuest::ListProcesses),
-            (Action::Drain, work) => {
-                if let Work::Commands(commands) = work {
-                    commands.close();
+            Action::StartRound { round, seed } => {
+                if let Workload::Commands(commands) = self.workload {
+                    commands.start_round(round, seed, &self.guests, &self.printer);
                 }
-                let is_queued = self.printer.give(Order::Drain(supervisor.has_last_words()));
-                return Ok((!is_queued).then_some(Event::Drained));
             }
-            (Action::Say(words), Work::Sessions(sessions)) if sessions.is_open() => {
-                sessions.say(&words)
+            Action::AcceptClients => {
+                if let Workload::Sessions(sessions) = self.workload {
+                    sessions.set_ready();
+                }
             }
-            (Action::Say(words), _) => drop(self.printer.give(Order::Say(words))),
+            Action::ReleaseWaiter {
+                guest,
+                waiter,
+                result,
+            } => self.guests[guest].send(ToGuest::BarrierRelease { waiter, result }),
+            Action::Sync(guest) => self.guests[guest].send(ToGuest::Sync),
+            Action::KillProcesses(guest) => self.guests[guest].send(ToGuest::KillProcesses),
+            Action::ListProcesses(guest) => self.guests[guest].send(ToGuest::ListProcesses),
+            Action::DrainOutput => return Ok(self.drain_output(supervisor)),
+            Action::Print(text) => match self.workload {
+                Workload::Sessions(sessions) if sessions.is_ready() => sessions.broadcast(&text),
+                _ => self.printer.submit(PrintRequest::Notice(text)),
+            },
         }
         Ok(None)
     }
 
-    /// Handles an input, and returns what the supervisor has to know of it.
-    fn take(&mut self, input: Input, supervisor: &Supervisor) -> Option<Event> {
-        let guests = &self.guests;
-        match (input, &mut *self.work) {
-            (Input::Event(event), _) => return Some(event),
-            // From a QEMU that another has replaced.
-            (Input::News(source, _) | Input::Job(source, ..), _)
-                if guests
-                    .get(source.guest)
-                    .is_none_or(|guest| guest.source != source) => {}
-            (Input::News(Source { guest, .. }, news), work) => {
-                let is_taken = match (&news, work) {
-                    (News::LogEnd, Work::Sessions(it)) => it.settle(guest, supervisor.is_serving()),
-                    (News::Down(end), Work::Sessions(it)) if supervisor.is_serving() => {
-                        it.lose(guest, *end);
-                        false
-                    }
-                    _ => false,
-                };
-                return (!is_taken).then_some(Event::Guest(guest, news));
+    /// Stops taking the commands' output, and asks the printer to report when it has written all.
+    fn drain_output(&mut self, supervisor: &Supervisor) -> Option<Event> {
+        if let Workload::Commands(commands) = self.workload {
+            commands.end_round();
+        }
+        let summary_follows = supervisor.has_failed();
+        match self
+            .printer
+            .try_submit(PrintRequest::Drain { summary_follows })
+        {
+            Ok(()) => None,
+            // The printer will never answer, so the run must not wait for it.
+            Err(_) => Some(Event::OutputDrained),
+        }
+    }
+
+    /// Returns false for a QEMU that has been replaced by another boot of the same guest.
+    fn is_current(&self, id: BootId) -> bool {
+        let guest = self.guests.get(id.guest);
+        guest.is_some_and(|guest| guest.id == id)
+    }
+
+    /// Handles a message from another thread. Returns the event for the supervisor, if there is
+    /// one.
+    fn handle_message(&mut self, message: Message, supervisor: &Supervisor) -> Option<Event> {
+        match message {
+            Message::Event(event) => return Some(event),
+            Message::Guest(id, _) | Message::Job(id, ..) if !self.is_current(id) => {}
+            Message::Guest(id, event) => {
+                return self.handle_guest_event(id.guest, event, supervisor);
             }
-            (Input::Job(source, id, message), Work::Commands(commands)) => {
-                return commands.hear(source.guest, id, message, &self.printer);
+            Message::Job(id, job, message) => return self.handle_job(id.guest, job, message),
+            Message::Client(client, event) => {
+                if let Workload::Sessions(sessions) = self.workload {
+                    return sessions.handle_client(client, event, &self.guests);
+                }
             }
-            (Input::Job(source, id, message), Work::Sessions(sessions)) => {
-                sessions.hear(&guests[source.guest], id, message)
+            Message::OutputWritten(guest) => self.send_to_command(guest, ToJob::OutputAck),
+            Message::TerminalResized => {
+                // Only the first guest can have an interactive shell.
+                if let Some(terminal) = terminal::current() {
+                    self.send_to_command(0, ToJob::Resize(terminal));
+                }
             }
-            (Input::Written(guest), Work::Commands(commands)) => {
-                commands.tell(&guests[guest], ToJob::Written)
-            }
-            (Input::Client(id, visit), Work::Sessions(sessions)) => {
-                return sessions.visit(id, visit, guests);
-            }
-            (Input::Resize, Work::Commands(commands)) => {
-                commands.tell(guests.first()?, ToJob::Resize(terminal::describe()?))
-            }
-            (Input::Suspend, _) => self.suspend(),
-            _ => {}
+            Message::Suspend => self.suspend(),
         }
         None
     }
 
-    /// Ctrl-Z. QEMU stops its guest's clocks, so that no kernel takes the pause for a stall.
-    fn suspend(&mut self) {
-        let execute = |command| {
-            thread::scope(|scope| {
-                for guest in &self.guests {
-                    scope.spawn(move || guest.execute(command));
+    /// Lets the sessions of `ferry up` see a guest's event before the supervisor does.
+    fn handle_guest_event(
+        &mut self,
+        guest: usize,
+        event: GuestEvent,
+        supervisor: &Supervisor,
+    ) -> Option<Event> {
+        if let Workload::Sessions(sessions) = self.workload {
+            match event {
+                GuestEvent::Synced => {
+                    if let Some(exit) = sessions.take_pending_exit(guest) {
+                        // If the kernel has reported a fault, the client gets the cluster's summary
+                        // instead of its command's status.
+                        if supervisor.is_serving() {
+                            sessions.report_exit(exit);
+                        }
+                        return None;
+                    }
                 }
-            })
-        };
-        let groups = self
-            .guests
-            .iter()
-            .flat_map(|guest| guest.share_servers.iter().chain([&guest.group]));
-        let groups = groups.chain(self.device.as_ref().map(|device| &device.group));
-        execute("stop");
-        groups.clone().for_each(|group| group.signal(Signal::STOP));
-        match self.work {
-            Work::Commands(commands) => commands.without_terminal(|| self.queue.suspend()),
-            Work::Sessions(_) => self.queue.suspend(),
+                GuestEvent::Down(end) if supervisor.is_serving() => {
+                    sessions.handle_guest_down(guest, end);
+                }
+                _ => {}
+            }
         }
-        groups.for_each(|group| group.signal(Signal::CONT));
-        execute("cont");
+        Some(Event::Guest(guest, event))
+    }
+
+    fn handle_job(&mut self, guest: usize, job: u64, message: FromJob) -> Option<Event> {
+        match self.workload {
+            Workload::Commands(commands) => {
+                let event = commands.handle_job(guest, job, message, &self.printer)?;
+                Some(Event::Guest(guest, event))
+            }
+            Workload::Sessions(sessions) => {
+                sessions.handle_job(&self.guests[guest], job, message);
+                None
+            }
+        }
+    }
+
+    /// Sends a message to the command of `ferry run` in one guest.
+    fn send_to_command(&self, index: usize, message: ToJob) {
+        let Workload::Commands(commands) = &*self.workload else {
+            return;
+        };
+        if let Some(guest) = self.guests.get(index) {
+            commands.send(guest, message);
+        }
+    }
+
+    /// Sends a QMP command to all QEMUs at once, and waits for their answers.
+    fn execute_in_all(&self, command: &str) {
+        thread::scope(|scope| {
+            for guest in &self.guests {
+                scope.spawn(|| qmp::execute(&guest.qmp_socket, command));
+            }
+        });
+    }
+
+    fn signal_all_processes(&self, signal: Signal) {
+        let mut groups: Vec<&ProcessGroup> = Vec::new();
+        for guest in &self.guests {
+            groups.extend(&guest.virtiofsds);
+            groups.push(&guest.qemu);
+        }
+        if let Some(device) = &self.device {
+            groups.push(&device.group);
+        }
+        for group in groups {
+            group.signal(signal);
+        }
+    }
+
+    /// Handles Ctrl-Z: stops every process of the run, and returns once this one has been
+    /// continued.
+    fn suspend(&mut self) {
+        // This stops the guests' clocks, so that no kernel mistakes the pause for a stall.
+        self.execute_in_all("stop");
+        self.signal_all_processes(Signal::STOP);
+        match self.workload {
+            Workload::Commands(commands) => commands.without_raw_mode(|| self.queue.suspend()),
+            Workload::Sessions(_) => self.queue.suspend(),
+        }
+        self.signal_all_processes(Signal::CONT);
+        self.execute_in_all("cont");
     }
 }

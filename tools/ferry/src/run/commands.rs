@@ -1,27 +1,33 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 
-//! The commands of `ferry run`: starting them, their input, and their output.
+//! The workload of `ferry run`: starts the user's command in the guests, and relays its streams.
+//!
+//! With `--repeat`, the command runs several times. Each execution in all guests is one *round*.
 
 use super::{
+    captures::Captures,
     guest::Guest,
-    printer::{Order, Printer},
-    report::Captures,
-    supervisor::{Event, News},
+    printer::{PrintRequest, Printer},
+    supervisor::GuestEvent,
 };
 use crate::cli::RunOptions;
 use ferry_protocol::{
-    channel::Window,
-    client, terminal,
-    wire::{CHUNK, FromJob, SEED_VARIABLE, Start, ToGuest, ToJob},
+    client::{self, Stdin},
+    credits::Credits,
+    terminal::{self, RawMode},
+    wire::{FromJob, MAX_CHUNK_LEN, SEED_VARIABLE, Start, ToGuest, ToJob},
 };
-use std::{io::IsTerminal, sync::Arc};
+use std::sync::Arc;
 
+/// The state of the commands of the current round.
 pub(super) struct Commands {
     options: &'static RunOptions,
-    /// The round whose output is passed on. It is also the id of its jobs.
-    round: Option<u64>,
-    input: Option<Arc<Window>>,
-    raw: Option<terminal::Raw>,
+    /// The id of the round's job in each guest, which is the round's number. `None` between rounds.
+    job_id: Option<u64>,
+    /// The flow control of standard input, if that is being forwarded.
+    input_credits: Option<Arc<Credits>>,
+    /// Held while an interactive shell has the terminal.
+    raw_mode: Option<RawMode>,
     pub(super) captures: Captures,
 }
 
@@ -29,91 +35,126 @@ impl Commands {
     pub(super) fn new(options: &'static RunOptions) -> Self {
         Self {
             options,
-            round: None,
-            input: None,
-            raw: None,
+            job_id: None,
+            input_credits: None,
+            raw_mode: None,
             captures: Captures::default(),
         }
     }
 
-    pub(super) fn start(
+    /// Starts the command in each guest that has one.
+    pub(super) fn start_round(
         &mut self,
-        (round, seed): (usize, u64),
+        round: usize,
+        seed: u64,
         guests: &[Guest],
         printer: &Printer,
     ) {
-        let terminal = terminal::describe().filter(|_| self.options.is_shell());
-        self.raw = terminal.as_ref().map(|_| terminal::Raw::enter());
-        // Reading a terminal would stop a run that is in the background.
-        let has_input = round == 0 && (terminal.is_some() || !std::io::stdin().is_terminal());
-        (self.round, self.input) = (Some(round as u64), None);
-        if !self.options.reports.is_empty() {
-            self.captures.begin(round, guests.len());
+        let terminal = terminal::current().filter(|_| self.options.is_interactive());
+        if terminal.is_some() {
+            self.raw_mode = Some(RawMode::enter());
         }
-        printer.give(Order::Begin);
+        let job_id = round as u64;
+        self.job_id = Some(job_id);
+        self.input_credits = None;
+        if !self.options.reports.is_empty() {
+            self.captures.begin_round(round, guests.len());
+        }
+        printer.submit(PrintRequest::BeginRound);
+
         for (index, guest) in guests.iter().enumerate() {
             let Some(command) = self.options.command(index) else {
                 continue;
             };
-            let channel = guest.channel.clone();
-            let send = move |message| drop(channel.send(ToGuest::Job(round as u64, message)));
-            send(ToJob::Start(Start {
+            let start = Start {
                 command,
                 terminal: terminal.clone(),
                 environment: vec![(SEED_VARIABLE.into(), seed.to_string().into())],
                 directory: None,
                 is_main: true,
-            }));
-            match index == 0 && has_input {
-                true => self.input = Some(client::forward_input(send)),
-                false => send(ToJob::Input(Vec::new())),
+            };
+            self.send(guest, ToJob::Start(start));
+
+            // Standard input can be read only once, and goes to the first guest.
+            let is_first = round == 0 && index == 0;
+            if is_first && Stdin::for_command(terminal.as_ref()) == Stdin::Forward {
+                let agent = guest.agent.clone();
+                self.input_credits = Some(client::forward_stdin(move |message| {
+                    let _ = agent.send(ToGuest::Job(job_id, message));
+                }));
+            } else {
+                self.send(guest, ToJob::END_OF_INPUT);
             }
         }
     }
 
-    /// What the commands have left running is no longer heard, and the terminal is the user's again.
-    pub(super) fn close(&mut self) {
-        (self.round, self.raw) = (None, None);
+    /// Restores the terminal, and ignores further output of what the commands have left running.
+    pub(super) fn end_round(&mut self) {
+        self.job_id = None;
+        self.raw_mode = None;
     }
 
-    pub(super) fn tell(&self, guest: &Guest, message: ToJob) {
-        self.round
-            .map(|id| ToGuest::Job(id, message))
-            .into_iter()
-            .for_each(|it| guest.tell(it));
+    /// Sends a message to the current round's job in `guest`.
+    pub(super) fn send(&self, guest: &Guest, message: ToJob) {
+        if let Some(job_id) = self.job_id {
+            guest.send(ToGuest::Job(job_id, message));
+        }
     }
 
-    /// Gives the terminal back for as long as `act` takes.
-    pub(super) fn without_terminal(&mut self, act: impl FnOnce()) {
-        let was_raw = self.raw.take().is_some();
-        act();
-        self.raw = was_raw.then(terminal::Raw::enter);
+    /// Restores the terminal's normal mode while `action` runs.
+    pub(super) fn without_raw_mode(&mut self, action: impl FnOnce()) {
+        let was_raw = self.raw_mode.is_some();
+        self.raw_mode = None;
+        action();
+        if was_raw {
+            self.raw_mode = Some(RawMode::enter());
+        }
     }
 
-    pub(super) fn hear(
+    /// Handles a message from a job in the guest at `index`. Returns the event for the supervisor,
+    /// if there is one.
+    pub(super) fn handle_job(
         &mut self,
-        guest: usize,
-        id: u64,
+        index: usize,
+        job_id: u64,
         message: FromJob,
         printer: &Printer,
-    ) -> Option<Event> {
-        let has_room = match message {
-            _ if self.round != Some(id) => true,
+    ) -> Option<GuestEvent> {
+        if self.job_id != Some(job_id) {
+            return None;
+        }
+        // A guest is not trusted to respect the flow control.
+        let flooded = || GuestEvent::Failed("its agent sent too much".into());
+        let request = match message {
             FromJob::Output(stream, bytes) => {
-                self.captures.add(guest, stream, &bytes);
-                bytes.len() <= CHUNK && printer.give(Order::Output(guest, stream, bytes))
+                self.captures.add(index, stream, &bytes);
+                if bytes.len() > MAX_CHUNK_LEN {
+                    return Some(flooded());
+                }
+                PrintRequest::Output {
+                    guest: index,
+                    stream,
+                    bytes,
+                }
             }
-            FromJob::Read => {
-                self.input.iter().for_each(|window| window.give(1));
-                true
+            FromJob::Notice(text) => PrintRequest::Notice(text),
+            FromJob::InputAck => {
+                if let Some(credits) = &self.input_credits {
+                    credits.grant(1);
+                }
+                return None;
             }
-            FromJob::Note(words) => printer.give(Order::Say(words)),
             FromJob::Exit(status) => {
-                printer.give(Order::Flush(guest));
-                self.captures.keep(status != 0);
-                return Some(Event::Guest(guest, News::Exit(status)));
+                printer.submit(PrintRequest::Flush(index));
+                if status != 0 {
+                    self.captures.mark_round_failed();
+                }
+                return Some(GuestEvent::CommandExited(status));
             }
         };
-        (!has_room).then(|| Event::Guest(guest, News::Failed("its agent sent too much".into())))
+        match printer.try_submit(request) {
+            Ok(()) => None,
+            Err(_) => Some(flooded()),
+        }
     }
 }

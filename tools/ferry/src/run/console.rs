@@ -1,9 +1,13 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 
-//! Keeps and watches a guest's kernel log.
+//! Reads a guest's serial console, keeps its last lines, and picks out the kernel's *reports*.
+//!
+//! A report is a warning, an oops, a panic or a finding of one of the kernel's checkers, and it
+//! fails the run. A stack trace that comes from a lack of memory, or from a quirk of the host, does
+//! not.
 
-use super::supervisor::News;
-use ferry_protocol::wire::LOG_END;
+use super::supervisor::GuestEvent;
+use ferry_protocol::wire::LOG_MARKER;
 use parking_lot::Mutex;
 use std::{
     collections::VecDeque,
@@ -12,28 +16,31 @@ use std::{
 };
 
 const KEPT_LINES: usize = 400;
+/// The log stops growing this many lines after a report begins, so that the report stays in it.
+const KEPT_LINES_AFTER_REPORT: usize = KEPT_LINES * 3 / 4;
+/// A longer line is split.
+const MAX_LINE_LEN: u64 = 4096;
 
-/// A longer line is taken in pieces.
-const LONGEST_LINE: u64 = 4096;
-
-/// How warnings, oopses and the reports of the debug kernel's checkers begin a line.
-const REPORTS: [&str; 4] = ["WARNING:", "BUG:", "Oops:", "Kernel panic"];
-/// The same for those whose line begins with the name of a part of the kernel.
-const NAMED_REPORTS: [(&str, &str); 3] = [
+/// The starts of the first lines of most reports.
+const REPORT_PREFIXES: [&str; 4] = ["WARNING:", "BUG:", "Oops:", "Kernel panic"];
+/// The reports that start with a subsystem's name, each with a phrase that marks the line as one.
+const SUBSYSTEM_REPORTS: [(&str, &str); 3] = [
     ("kmemleak:", "suspected memory leaks"),
     ("DMAR:", "fault addr"),
     ("watchdog:", " BUG:"),
 ];
-/// Any other report has one too.
-const STACK: &str = "Call Trace:";
-/// After these the kernel shows a stack although nothing is wrong with it.
-const MEMORY_DUMPS: [&str; 2] = [" invoked oom-killer: ", ": page allocation failure: "];
+/// Catches the reports whose first line is in neither list.
+const STACK_TRACE: &str = "Call Trace:";
 
-/// The kernel shows a stack after this, and goes on as if the register were there. A hypervisor
-/// causes it, by offering a feature of the CPU without its register.
-const MISSING_REGISTER: &str = "unchecked MSR access error: ";
-/// The kernel's code that sets up the CPUs, and warns when the host's are not as it expects.
-const PLATFORM_CODE: [&str; 7] = [
+/// A stack trace follows each of these two, although the kernel is not at fault.
+const OOM_KILLER: &str = " invoked oom-killer: ";
+const ALLOCATION_FAILURE: &str = ": page allocation failure: ";
+
+/// A hypervisor causes this message and a stack trace when it offers a CPU feature without the
+/// feature's MSR. The kernel carries on.
+const MISSING_MSR: &str = "unchecked MSR access error: ";
+/// The kernel's files that set up the CPUs, and that warn if the host's CPUs are unusual.
+const CPU_SETUP_FILES: [&str; 7] = [
     "arch/x86/events/",
     "arch/x86/kernel/apic/apic.c",
     "arch/x86/kernel/cpu/",
@@ -42,17 +49,18 @@ const PLATFORM_CODE: [&str; 7] = [
     "arch/x86/kernel/smpboot.c",
     "arch/x86/kernel/tsc",
 ];
-/// The tasks that boot the kernel and its CPUs.
+/// The tasks that boot the kernel and its CPUs, as a warning names them.
 const BOOT_TASKS: [&str; 2] = [": swapper", ": cpuhp/"];
-/// These begin as warnings do, but are remarks on the host, and have no stack of their own.
-const PLATFORM_REMARKS: [&str; 3] = [
+/// Messages about the host that look like warnings, but have no stack trace.
+const HOST_REMARKS: [&str; 3] = [
     "WARNING: BIOS bug: ",
     "WARNING: This combination of AMD",
     "WARNING: SMP operation may be",
 ];
 
-/// How the two drivers begin to say that a device has stopped serving, or serves again.
-const DEVICE_NEWS: [&str; 6] = [
+/// The starts of the messages with which Ferry's driver and the C `efa` driver report that a device
+/// has stopped working, or works again. The run repeats them to the user.
+const DRIVER_MESSAGES: [&str; 6] = [
     "closing the admin queue: ",
     "stopping the device: ",
     "restarted the device ",
@@ -61,105 +69,146 @@ const DEVICE_NEWS: [&str; 6] = [
     "the device cannot be stopped",
 ];
 
-fn device_news(line: &str) -> Option<&str> {
-    DEVICE_NEWS
-        .iter()
-        .find_map(|start| Some(&line[line.find(start)?..]))
-}
-
-/// A line without the time and the task that the kernel puts in front.
-fn message(mut line: &str) -> &str {
-    while let Some((_, rest)) = line.strip_prefix('[').and_then(|line| line.split_once(']')) {
-        line = rest;
+/// Removes the bracketed timestamp and task id from the start of a line.
+fn strip_log_prefix(mut line: &str) -> &str {
+    while line.starts_with('[') {
+        match line.split_once(']') {
+            Some((_field, remainder)) => line = remainder,
+            None => break,
+        }
     }
     line.trim_start()
 }
 
-/// Whether a line begins a report with a stack that the host's CPU or hypervisor has caused.
+fn starts_with_any(text: &str, prefixes: &[&str]) -> bool {
+    prefixes.iter().any(|prefix| text.starts_with(prefix))
+}
+
+fn is_start_of_report(text: &str) -> bool {
+    let is_subsystem_report = SUBSYSTEM_REPORTS
+        .iter()
+        .any(|(subsystem, phrase)| text.starts_with(subsystem) && text.contains(phrase));
+    is_subsystem_report || text.starts_with(STACK_TRACE) || starts_with_any(text, &REPORT_PREFIXES)
+}
+
+/// Returns whether a line begins a warning, with a stack trace, that the host's CPU or hypervisor
+/// has caused.
 fn is_caused_by_host(text: &str) -> bool {
-    if let Some(place) = text.strip_prefix(MISSING_REGISTER) {
-        // The place ends in the name of its module, if it is in one.
-        return !place.ends_with("])");
+    if let Some(location) = text.strip_prefix(MISSING_MSR) {
+        // A location inside a module ends in "[MODULE])", and there the module is at fault.
+        return !location.ends_with("])");
     }
     let Some(warning) = text.strip_prefix("WARNING: ") else {
         return false;
     };
-    PLATFORM_CODE.iter().any(|file| warning.starts_with(file))
-        && BOOT_TASKS.iter().any(|task| warning.contains(task))
+    let is_during_boot = BOOT_TASKS.iter().any(|task| warning.contains(task));
+    is_during_boot && starts_with_any(warning, &CPU_SETUP_FILES)
 }
 
-/// Tells what a log's lines mean.
+/// Returns "killed process PID (NAME)", if the line is the OOM killer's.
+fn oom_victim(text: &str) -> Option<String> {
+    let details = text.strip_prefix("Out of memory")?;
+    let details = details.trim_start_matches([':', ' ']);
+    let without_statistics = details.split(" total-vm").next()?;
+    Some(without_statistics.replacen("Killed", "killed", 1))
+}
+
+/// Returns the driver's message, if the line has one of [`DRIVER_MESSAGES`].
+fn driver_message(line: &str) -> Option<&str> {
+    let start = DRIVER_MESSAGES.iter().find_map(|start| line.find(start))?;
+    Some(&line[start..])
+}
+
+/// Turns the lines of one console into events.
 #[derive(Default)]
-struct Reader {
-    /// The stacks that are yet to come for lack of memory, or because of the host.
-    harmless_stacks: usize,
-    has_report: bool,
+struct Classifier {
+    /// How many of the stack traces still to come are known to be harmless.
+    harmless_traces: usize,
+    /// Only the first report becomes an event.
+    has_seen_report: bool,
 }
 
-impl Reader {
-    fn read(&mut self, line: &str) -> Option<News> {
-        let text = message(line);
-        if line.ends_with(LOG_END) {
-            return Some(News::LogEnd);
-        } else if MEMORY_DUMPS.iter().any(|sign| text.contains(sign)) {
-            self.harmless_stacks += 1;
-            let failed = text.split_once(MEMORY_DUMPS[1]);
-            return failed
-                .map(|(name, _)| News::OutOfMemory(format!("an allocation failed in {name}")));
-        } else if let Some(rest) = text.strip_prefix("Out of memory") {
-            let words = rest
-                .trim_start_matches([':', ' '])
-                .split(" total-vm")
-                .next();
-            return words.map(|words| News::OutOfMemory(words.replacen("Killed", "killed", 1)));
-        } else if is_caused_by_host(text) {
-            self.harmless_stacks += 1;
-            return None;
-        } else if PLATFORM_REMARKS.iter().any(|start| text.starts_with(start)) {
-            return None;
-        } else if text.starts_with(STACK) && self.harmless_stacks > 0 {
-            self.harmless_stacks -= 1;
+impl Classifier {
+    fn classify(&mut self, line: &str) -> Option<GuestEvent> {
+        if line.ends_with(LOG_MARKER) {
+            return Some(GuestEvent::Synced);
+        }
+        let text = strip_log_prefix(line);
+        if let Some((task, _details)) = text.split_once(ALLOCATION_FAILURE) {
+            self.harmless_traces += 1;
+            let description = format!("an allocation failed in {task}");
+            return Some(GuestEvent::OutOfMemory(description));
+        }
+        if let Some(victim) = oom_victim(text) {
+            return Some(GuestEvent::OutOfMemory(victim));
+        }
+        if text.contains(OOM_KILLER) || is_caused_by_host(text) {
+            self.harmless_traces += 1;
             return None;
         }
-        let is_report = text.starts_with(STACK)
-            || REPORTS.iter().any(|start| text.starts_with(start))
-            || NAMED_REPORTS
-                .iter()
-                .any(|(start, sign)| text.starts_with(start) && text.contains(sign));
-        match is_report && !std::mem::replace(&mut self.has_report, true) {
-            true => Some(News::Report(text.into())),
-            false => device_news(line).map(|words| News::Driver(words.into())),
+        if starts_with_any(text, &HOST_REMARKS) {
+            return None;
         }
+        if text.starts_with(STACK_TRACE) && self.harmless_traces > 0 {
+            self.harmless_traces -= 1;
+            return None;
+        }
+        if is_start_of_report(text) && !self.has_seen_report {
+            self.has_seen_report = true;
+            return Some(GuestEvent::KernelReport(text.into()));
+        }
+        driver_message(line).map(|message| GuestEvent::DriverMessage(message.into()))
     }
 }
 
-/// The latest lines.
+/// Reads one line, without its line ending. Returns `None` at the end of the stream.
+fn read_line(source: &mut impl BufRead) -> Option<String> {
+    let mut bytes = Vec::new();
+    let mut limited = source.take(MAX_LINE_LEN);
+    limited.read_until(b'\n', &mut bytes).ok()?;
+    if bytes.is_empty() {
+        return None;
+    }
+    Some(String::from_utf8_lossy(&bytes).trim_end().into())
+}
+
+/// The last lines of a guest's console, mixed with what its QEMU and virtiofsd print. A clone
+/// refers to the same lines.
 #[derive(Clone, Default)]
 pub(super) struct Log(Arc<Mutex<VecDeque<String>>>);
 
 impl Log {
-    /// Reads `source` to its end, and tells `notify` of what matters. Of reports, the first does.
-    pub(super) fn follow(&self, source: impl Read, mut notify: impl FnMut(News)) {
-        let (mut source, mut reader) = (BufReader::new(source), Reader::default());
-        let (mut bytes, mut since_report) = (Vec::new(), 0);
-        while (&mut source)
-            .take(LONGEST_LINE)
-            .read_until(b'\n', &mut bytes)
-            .is_ok_and(|n| n > 0)
-        {
-            let line = String::from_utf8_lossy(&bytes).trim_end().to_owned();
-            bytes.clear();
-            let news = reader.read(&line);
-            since_report += usize::from(reader.has_report);
-            // What follows a report must not push it out.
-            if news != Some(News::LogEnd) && since_report < KEPT_LINES * 3 / 4 {
-                let mut lines = self.0.lock();
-                lines.push_back(line);
-                let excess = lines.len().saturating_sub(KEPT_LINES);
-                lines.drain(..excess);
-            }
-            news.into_iter().for_each(&mut notify);
+    fn push(&self, line: String) {
+        let mut lines = self.0.lock();
+        if lines.len() == KEPT_LINES {
+            lines.pop_front();
         }
+        lines.push_back(line);
+    }
+
+    /// Adds the lines of `console` to the log until it ends, and passes each event to `on_event`.
+    pub(super) fn watch(&self, console: impl Read, mut on_event: impl FnMut(GuestEvent)) {
+        let mut console = BufReader::new(console);
+        let mut classifier = Classifier::default();
+        let mut lines_since_report = 0;
+        while let Some(line) = read_line(&mut console) {
+            let event = classifier.classify(&line);
+            if classifier.has_seen_report {
+                lines_since_report += 1;
+            }
+            let is_marker = event == Some(GuestEvent::Synced);
+            if !is_marker && lines_since_report < KEPT_LINES_AFTER_REPORT {
+                self.push(line);
+            }
+            if let Some(event) = event {
+                on_event(event);
+            }
+        }
+    }
+
+    /// Adds the lines of a host process's standard error to the log, until that ends.
+    pub(super) fn append_from(&self, stderr: impl Read) {
+        self.watch(stderr, |_event| {});
     }
 
     pub(super) fn text(&self) -> String {
@@ -171,22 +220,30 @@ impl Log {
 mod tests {
     use super::*;
 
-    fn news(log: &str) -> Vec<News> {
-        let mut all = Vec::new();
-        Log::default().follow(log.as_bytes(), |news| all.push(news));
-        all
+    fn events(console: &str) -> Vec<GuestEvent> {
+        let mut events = Vec::new();
+        Log::default().watch(console.as_bytes(), |event| events.push(event));
+        events
+    }
+
+    fn report(first_line: &str) -> GuestEvent {
+        GuestEvent::KernelReport(first_line.into())
     }
 
     #[test]
-    fn only_the_kernels_reports_are_faults() {
+    fn a_line_that_only_resembles_a_report_is_ignored() {
         for line in [
             "[    1.5] mydriver: DEBUG: ready",
             "[    1.5] DEBUG: ready",
             "[    1.5] OopsTest[77]: segfault at 0",
             "[    1.5][   T77] nvme0: WARNING: no such Call Trace: here",
         ] {
-            assert_eq!(news(line), [], "{line}");
+            assert_eq!(events(line), [], "{line}");
         }
+    }
+
+    #[test]
+    fn each_kind_of_report_is_recognised_once() {
         for text in [
             "WARNING: a.c:1 at f+0x1/0x2, CPU#0: sh/1",
             "BUG: KASAN: use-after-free in f",
@@ -197,18 +254,16 @@ mod tests {
             "kmemleak: 1 new suspected memory leaks",
             "DMAR: [DMA Read NO_PASID] Request device [00:02.0] fault addr 0x1000",
         ] {
-            for start in ["", "[    1.5] ", "[    1.5][    T1] "] {
-                assert_eq!(
-                    news(&format!("{start}{text}\r\nCall Trace:\r\n")),
-                    [News::Report(text.into())]
-                );
+            for prefix in ["", "[    1.5] ", "[    1.5][    T1] "] {
+                let console = format!("{prefix}{text}\r\nCall Trace:\r\n");
+                assert_eq!(events(&console), [report(text)]);
             }
         }
     }
 
     #[test]
-    fn what_the_host_causes_is_no_fault_and_hides_none() {
-        let driver = "WARNING: hw/eq.rs:7 at probe+0x1/0x2 [ferry], CPU#0: swapper/0/1";
+    fn a_warning_that_the_host_causes_is_ignored_and_hides_no_report() {
+        let from_driver = "WARNING: hw/eq.rs:7 at probe+0x1/0x2 [ferry], CPU#0: swapper/0/1";
         for text in [
             "unchecked MSR access error: RDMSR from 0xc0010117 at rIP: 0xffff (f+0x6/0x30)",
             "unchecked MSR access error: WRMSR to 0x48 (tried to write 0x01) at rIP: 0xffff (f+0x4/0x20)",
@@ -216,44 +271,39 @@ mod tests {
             "WARNING: arch/x86/kernel/cpu/amd.c:1175 at init_amd+0x1/0x2, CPU#1: swapper/1/0",
             "WARNING: arch/x86/events/intel/core.c:1 at f+0x1/0x2, CPU#1: cpuhp/1/22",
         ] {
-            let log = format!("[ 0.1] {text}\r\n[ 0.1] Call Trace:\r\n");
-            assert_eq!(news(&log), [], "{text}");
-            for fault in [driver, "Call Trace:", "Kernel panic - not syncing: no"] {
-                assert_eq!(
-                    news(&format!("{log}{fault}\n")),
-                    [News::Report(fault.into())]
-                );
+            let console = format!("[ 0.1] {text}\r\n[ 0.1] Call Trace:\r\n");
+            assert_eq!(events(&console), [], "{text}");
+            for real in [from_driver, "Call Trace:", "Kernel panic - not syncing: no"] {
+                assert_eq!(events(&format!("{console}{real}\n")), [report(real)]);
             }
         }
-        let remark = "WARNING: BIOS bug: CPU MTRRs don't cover all of memory\n";
-        assert_eq!(
-            news(&format!("{remark}Call Trace:")),
-            [News::Report("Call Trace:".into())]
-        );
+        // A remark has no stack trace of its own, so the next one counts.
+        let console = "WARNING: BIOS bug: CPU MTRRs don't cover all of memory\nCall Trace:";
+        assert_eq!(events(console), [report("Call Trace:")]);
     }
 
     #[test]
-    fn the_same_from_a_module_or_a_program_is_a_fault() {
+    fn a_similar_warning_from_a_module_or_a_program_is_a_report() {
         for text in [
             "unchecked MSR access error: RDMSR from 0x1 at rIP: 0xffff (f+0x6/0x30 [mine])",
             "WARNING: arch/x86/kernel/cpu/common.c:470 at f+0x1/0x2, CPU#0: insmod/99",
             "WARNING: drivers/infiniband/core/device.c:1 at f+0x1/0x2, CPU#0: swapper/0/1",
         ] {
+            let events = events(&format!("{text}\nCall Trace:\n"));
             assert!(
-                matches!(
-                    news(&format!("{text}\nCall Trace:\n"))[..],
-                    [News::Report(_)]
-                ),
+                matches!(events[..], [GuestEvent::KernelReport(_)]),
                 "{text}"
             );
         }
     }
 
     #[test]
-    fn lack_of_memory_excuses_one_stack() {
-        let log = "[ 9.1] tail invoked oom-killer: gfp_mask=0x140cca\n[ 9.1] Call Trace:\n\
-            [ 9.2] Out of memory: Killed process 81 (tail) total-vm:1kB\n[ 9.9] Call Trace:\n";
-        let killed = News::OutOfMemory("killed process 81 (tail)".into());
-        assert_eq!(news(log), [killed, News::Report("Call Trace:".into())]);
+    fn the_oom_killer_excuses_exactly_one_stack_trace() {
+        let console = "[ 9.1] tail invoked oom-killer: gfp_mask=0x140cca\n\
+            [ 9.1] Call Trace:\n\
+            [ 9.2] Out of memory: Killed process 81 (tail) total-vm:1kB\n\
+            [ 9.9] Call Trace:\n";
+        let killed = GuestEvent::OutOfMemory("killed process 81 (tail)".into());
+        assert_eq!(events(console), [killed, report("Call Trace:")]);
     }
 }

@@ -1,137 +1,155 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 
-//! The process that serves a run's NICs.
+//! The launcher's handle on the device server: the `ferry device` child that emulates the run's
+//! NICs.
 
-use super::{
-    group::Group,
-    input::Inputs,
-    supervisor::{End, Event},
-};
-use crate::cli::GuestOptions;
+use super::{process_group::ProcessGroup, queue::QueueSender, supervisor::Event};
+use crate::cli::{GuestOptions, ModelSetup};
 use anyhow::{Context, Result};
 use ferry_protocol::{
     control::{self, Inspection, Question},
     run_dir::CONTROL_SOCKET,
 };
 use std::{
+    env,
     io::{BufRead, BufReader},
     os::{fd::OwnedFd, unix::net::UnixStream},
-    path::{Path, PathBuf},
+    path::{self, Path, PathBuf},
     process::Command,
     thread,
 };
 
-/// Ends when its standard input does, and so however the run ends.
+/// One `--fault`.
+struct FaultSpec {
+    text: String,
+    /// Whether the fault takes effect as soon as it is injected, rather than when some operation
+    /// triggers it. The driver's reset at probe would undo such a fault, so it is injected only
+    /// when the command starts. All other faults are injected before boot, so that they can hit the
+    /// probe.
+    is_immediate: bool,
+}
+
+/// The running device server. Dropping it kills the process.
 pub(super) struct DeviceProcess {
-    pub(super) group: Group,
-    input: UnixStream,
-    socket: PathBuf,
-    /// Each fault, and whether it happens at once. The driver's first reset would undo those, so
-    /// they wait for the command.
-    faults: Vec<(String, bool)>,
+    pub(super) group: ProcessGroup,
+    /// The other end is the server's standard input. The server exits when this socket closes, so
+    /// it does not outlive even a launcher that is killed.
+    stdin_socket: UnixStream,
+    control_socket: PathBuf,
+    faults: Vec<FaultSpec>,
+}
+
+/// Lets another thread wait until the device server is ready.
+pub(super) struct Readiness(UnixStream);
+
+impl Readiness {
+    /// Blocks until the server is ready. Returns the Ethernet's MTU if the server runs the switch.
+    pub(super) fn wait(self) -> Result<Option<usize>> {
+        let line = BufReader::new(self.0).lines().next().and_then(Result::ok);
+        let line = line.context("the emulated device did not start")?;
+        Ok(line.parse().ok())
+    }
 }
 
 impl DeviceProcess {
+    /// Starts the server, with its sockets in the run's directory `dir`.
     pub(super) fn start(options: &GuestOptions, seed: u64, dir: &Path) -> Result<Self> {
         let GuestOptions { model, cluster, .. } = options;
-        let (config, faults) = model.parse(cluster).map_err(anyhow::Error::msg)?;
-        let mut command = Command::new(std::env::current_exe()?);
-        let doorbell = if model.polls(&config) { "poll" } else { "trap" };
-        command.args([
-            "device",
-            &format!("--seed={seed}"),
-            "--doorbell",
-            doorbell,
-            "--run-dir",
-        ]);
-        command.arg(dir).args(cluster.arguments(&faults)?);
-        command.args(
-            model
-                .settings()
-                .iter()
-                .map(|setting| format!("--set={setting}")),
-        );
-        command.args(
-            model
-                .checks
-                .iter()
-                .map(|check| format!("--run-check={}", check.name())),
-        );
-        if let Some(trace) = &model.trace {
-            command.arg("--trace").arg(std::path::absolute(trace)?);
+        let ModelSetup { config, faults } = model.resolve(cluster).map_err(anyhow::Error::msg)?;
+        let mut fault_specs = Vec::new();
+        for (text, fault) in model.fault.iter().zip(&faults) {
+            fault_specs.push(FaultSpec {
+                text: text.clone(),
+                is_immediate: fault.is_immediate(),
+            });
         }
-        let faults = model
-            .fault
-            .iter()
-            .cloned()
-            .zip(faults.iter().map(|it| it.is_immediate()));
-        let faults = Vec::from_iter(faults);
-        let waiting = faults.iter().filter(|(_, is_immediate)| !is_immediate);
-        command.args(waiting.map(|(spec, _)| format!("--fault={spec}")));
-        let (input, its_input) = UnixStream::pair()?;
-        let (group, _) = Group::spawn(command.stdin(OwnedFd::from(its_input)))?;
+
+        let mut command = Command::new(env::current_exe()?);
+        command.arg("device");
+        command.arg(format!("--seed={seed}"));
+        let doorbell = if model.polls(&config) { "poll" } else { "trap" };
+        command.args(["--doorbell", doorbell]);
+        command.arg("--run-dir").arg(dir);
+        command.args(cluster.to_arguments(&faults)?);
+        for setting in model.settings() {
+            command.arg(format!("--set={setting}"));
+        }
+        for check in &model.checks {
+            command.arg(format!("--run-check={}", check.name()));
+        }
+        if let Some(trace) = &model.trace {
+            command.arg("--trace").arg(path::absolute(trace)?);
+        }
+        for fault in &fault_specs {
+            if !fault.is_immediate {
+                command.arg(format!("--fault={}", fault.text));
+            }
+        }
+
+        let (stdin_socket, child_socket) = UnixStream::pair()?;
+        command.stdin(OwnedFd::from(child_socket));
+        let (group, _child) = ProcessGroup::spawn(&mut command)?;
         Ok(Self {
             group,
-            input,
-            socket: dir.join(CONTROL_SOCKET),
-            faults,
+            stdin_socket,
+            control_socket: dir.join(CONTROL_SOCKET),
+            faults: fault_specs,
         })
     }
 
-    /// A function that waits until it serves, and gives the Ethernet's MTU if it runs that.
-    pub(super) fn readiness(&self) -> Result<impl FnOnce() -> Result<Option<usize>> + use<>> {
-        let mut lines = BufReader::new(self.input.try_clone()?).lines();
-        Ok(move || {
-            let line = lines.next().and_then(Result::ok);
-            Ok(line
-                .context("the emulated device did not start")?
-                .parse()
-                .ok())
-        })
+    pub(super) fn readiness(&self) -> Result<Readiness> {
+        Ok(Readiness(self.stdin_socket.try_clone()?))
     }
 
-    /// A new `seed` ends the faults that wait, so those are then injected again too.
+    /// Injects the faults for the next round in the background, and then sends `DevicePrepared`.
     ///
-    /// What `--check` has found between two rounds is dropped. The last round has been judged, and
-    /// the findings come from killing what it left running.
-    pub(super) fn prepare(&self, seed: Option<u64>, inputs: Inputs) {
-        let due = self
+    /// `new_seed` is set for every round but the first. A new seed clears the faults that are
+    /// waiting to be triggered, so all faults are then injected again.
+    pub(super) fn prepare(&self, new_seed: Option<u64>, sender: QueueSender) {
+        let faults = self
             .faults
             .iter()
-            .filter(|(_, is_immediate)| *is_immediate || seed.is_some());
+            .filter(|fault| fault.is_immediate || new_seed.is_some())
+            .map(|fault| fault.text.clone());
         let question = Question::Prepare {
-            seed,
-            faults: due.map(|(spec, _)| spec.clone()).collect(),
+            seed: new_seed,
+            faults: faults.collect(),
         };
-        let socket = self.socket.clone();
+        let socket = self.control_socket.clone();
         thread::spawn(move || {
-            if seed.is_some() {
-                // If the device does not answer this, the next question fails too and says why.
+            if new_seed.is_some() {
+                // This discards what `--check` has found since the last round ended, which comes
+                // from killing that round's leftover processes. If it fails, so does the next
+                // request.
                 let _ = control::inspect(&socket);
             }
-            let answer = control::connect(&socket).and_then(|it| control::ask(&it, question));
-            inputs.event(
-                answer.map_or_else(|why| Event::Failed(format!("{why:#}")), |_| Event::Prepared),
-            )
+            let answer =
+                control::connect(&socket).and_then(|channel| control::ask(&channel, question));
+            match answer {
+                Ok(_) => sender.send_event(Event::DevicePrepared),
+                Err(error) => sender.send_event(Event::Failed(format!("{error:#}"))),
+            }
         });
     }
 
-    /// A process that `ferry ctl kill` has ended has nothing to say. Any other end is a failure.
-    pub(super) fn inspect(&self, inputs: Inputs) {
-        let (socket, wait) = (self.socket.clone(), self.group.waiter());
+    /// Gets the device's counters and findings in the background, and then sends `Inspected`.
+    pub(super) fn inspect(&self, sender: QueueSender) {
+        let socket = self.control_socket.clone();
+        let waiter = self.group.waiter();
         thread::spawn(move || {
-            let found = control::inspect(&socket).unwrap_or_else(|_| {
-                let how = match wait() {
-                    End::Clean => return Inspection::default(),
-                    End::Status(status) => format!("status {status}"),
-                    End::Signal(signal) => format!("signal {signal}"),
-                };
-                inputs.event(Event::Failed(format!(
-                    "the emulated device ended with {how}"
-                )));
-                Inspection::default()
-            });
-            inputs.event(Event::Inspected(found));
+            let inspection = match control::inspect(&socket) {
+                Ok(inspection) => inspection,
+                // The server has exited. After `ferry ctl kill` its status is 0, which is no
+                // failure.
+                Err(_) => {
+                    if let Some(cause) = waiter.wait().failure() {
+                        let message = format!("the emulated device ended with {cause}");
+                        sender.send_event(Event::Failed(message));
+                    }
+                    Inspection::default()
+                }
+            };
+            sender.send_event(Event::Inspected(inspection));
         });
     }
 }

@@ -1,20 +1,24 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 
-//! The guests' read-only disks: the images of their modules, and of their root if that is one.
+//! The guests' read-only disks: the images of the kernel's modules, and of the root file system
+//! unless that is a directory.
 
+use crate::qemu_options::QemuOptions;
 use ferry_protocol::wire::{MODULES_VARIABLE, ROOT_VARIABLE};
 use ferry_setup::{GuestRoot, boot::BootKernel};
 use std::path::PathBuf;
 
-/// They are the functions of this PCI slot, so the guest names them in their order.
-const SLOT: &str = "01";
+/// The disks are the functions of this PCI slot, so the guest names them `vda`, `vdb`... in order.
+const PCI_SLOT: &str = "01";
 
+/// The disks that every guest of a run has.
 pub(super) struct Disks {
+    /// The images of the modules, and then any image of the root.
     pub(super) images: Vec<PathBuf>,
-    /// How many of the first images hold modules. The root's comes after those.
-    modules: usize,
+    module_image_count: usize,
 }
 
+/// Returns the name that the guest gives the disk at `index`.
 fn device_name(index: usize) -> String {
     format!("vd{}", char::from(b'a' + index as u8))
 }
@@ -22,35 +26,40 @@ fn device_name(index: usize) -> String {
 impl Disks {
     pub(super) fn new(kernel: &BootKernel, root: &GuestRoot) -> Self {
         let mut images = kernel.module_images();
-        let modules = images.len();
+        let module_image_count = images.len();
         if let GuestRoot::Image(image) = root {
             images.push(image.clone());
         }
-        Self { images, modules }
-    }
-
-    /// The words of the kernel's command line that tell init which disk is which.
-    pub(super) fn kernel_arguments(&self) -> String {
-        let modules = Vec::from_iter((0..self.modules).map(device_name));
-        let mut words = format!("{MODULES_VARIABLE}={}", modules.join(","));
-        if self.images.len() > self.modules {
-            words += &format!(" {ROOT_VARIABLE}={}", device_name(self.modules));
+        Self {
+            images,
+            module_image_count,
         }
-        words
     }
 
-    /// QEMU's options for the disk at `index`, whose image QEMU opens as `path`.
-    pub(super) fn options(index: usize, path: &str) -> [(&'static str, String); 2] {
-        let name = device_name(index);
-        // An image never changes, and may lie on a file system that has no locks.
-        let file = format!("driver=file,node-name={name},filename={path},read-only=on,locking=off");
-        let place = format!("addr={SLOT}.{index},multifunction=on");
-        [
-            ("-blockdev", file),
-            (
-                "-device",
-                format!("virtio-blk-pci,drive={name},num-queues=1,{place}"),
-            ),
-        ]
+    /// Returns the kernel parameters that tell init which disk holds what.
+    pub(super) fn kernel_arguments(&self) -> Vec<String> {
+        let module_disks: Vec<String> = (0..self.module_image_count).map(device_name).collect();
+        let mut arguments = vec![format!("{MODULES_VARIABLE}={}", module_disks.join(","))];
+        if self.images.len() > self.module_image_count {
+            let root_disk = device_name(self.module_image_count);
+            arguments.push(format!("{ROOT_VARIABLE}={root_disk}"));
+        }
+        arguments
     }
+}
+
+/// Adds QEMU's options for the disk at `index`, whose image QEMU opens as `path`.
+pub(super) fn add_disk(options: &mut QemuOptions, index: usize, path: &str) {
+    let name = device_name(index);
+    // An image never changes, and may lie on a file system that has no locks.
+    options.add(
+        "-blockdev",
+        format!("driver=file,node-name={name},filename={path},read-only=on,locking=off"),
+    );
+    options.add(
+        "-device",
+        format!(
+            "virtio-blk-pci,drive={name},num-queues=1,addr={PCI_SLOT}.{index},multifunction=on"
+        ),
+    );
 }

@@ -1,155 +1,148 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 
-//! One guest's QEMU, and the threads that turn what it says into inputs.
+//! One running guest: its QEMU, its virtiofsd processes, and the threads that listen to its agent
+//! and its console.
 
 use super::{
     console::Log,
-    group::Group,
-    input::{Input, Inputs, Source},
-    qemu::{self, Machine},
-    share::ShareServer,
-    supervisor::News,
+    machine::Machine,
+    process_group::ProcessGroup,
+    qemu,
+    queue::{BootId, Message, QueueSender},
+    supervisor::GuestEvent,
+    virtiofsd,
 };
 use anyhow::{Context, Result};
 use ferry_protocol::{
     channel,
     wire::{FromGuest, ToGuest},
 };
+use rustix::net::{Shutdown, shutdown};
 use std::{
     fs,
-    io::{self, BufRead, BufReader, Write},
-    os::unix::net::{UnixListener, UnixStream},
-    path::PathBuf,
+    io::{self, BufRead, BufReader},
+    os::unix::net::UnixListener,
+    path::{Path, PathBuf},
     process::Stdio,
     sync::mpsc,
     thread,
-    time::Duration,
 };
 
-const MONITOR_TIMEOUT: Duration = Duration::from_secs(2);
-
-/// Killed on drop.
+/// The launcher's handle on a guest. Dropping it kills the guest.
 pub(super) struct Guest {
-    pub(super) source: Source,
-    pub(super) group: Group,
-    /// The servers of its shares. They come after QEMU's group, which must not outlive them.
-    pub(super) share_servers: Vec<Group>,
+    pub(super) id: BootId,
+    pub(super) qemu: ProcessGroup,
+    /// These are declared after QEMU, so that QEMU is killed first.
+    pub(super) virtiofsds: Vec<ProcessGroup>,
     pub(super) log: Log,
-    pub(super) channel: mpsc::Sender<ToGuest>,
-    monitor: PathBuf,
+    /// The queue of messages to the guest's agent.
+    pub(super) agent: mpsc::Sender<ToGuest>,
+    pub(super) qmp_socket: PathBuf,
 }
 
-fn input(source: Source, message: FromGuest) -> Input {
-    let news = match message {
-        FromGuest::Job(id, message) => return Input::Job(source, id, message),
-        FromGuest::Hello => News::Hello,
-        FromGuest::Ready => News::Ready,
-        FromGuest::Failed(why) => News::Failed(why),
-        FromGuest::Arrived(id) => News::Arrived(id),
-        FromGuest::Left(id) => News::Left(id),
-        FromGuest::Processes(list) => News::Processes(list),
+fn to_message(id: BootId, from_agent: FromGuest) -> Message {
+    let event = match from_agent {
+        FromGuest::Job(job, message) => return Message::Job(id, job, message),
+        FromGuest::Hello => GuestEvent::AgentStarted,
+        FromGuest::Ready => GuestEvent::Ready,
+        FromGuest::Failed(error) => GuestEvent::Failed(error),
+        FromGuest::BarrierEnter(waiter) => GuestEvent::BarrierEnter(waiter),
+        FromGuest::BarrierLeave(waiter) => GuestEvent::BarrierLeave(waiter),
+        FromGuest::Processes(processes) => GuestEvent::Processes(processes),
     };
-    Input::News(source, news)
+    Message::Guest(id, event)
 }
 
-fn converse(
+/// Accepts QEMU's connection for the agent's port, and relays messages both ways until it closes.
+fn relay_agent(
     listener: &UnixListener,
-    orders: mpsc::Receiver<ToGuest>,
-    deliver: impl Fn(FromGuest),
+    to_agent: mpsc::Receiver<ToGuest>,
+    id: BootId,
+    sender: &QueueSender,
 ) -> io::Result<()> {
-    let (stream, _) = listener.accept()?;
+    let (stream, _address) = listener.accept()?;
     let writer = stream.try_clone()?;
-    thread::spawn(move || {
-        orders
-            .into_iter()
-            .try_for_each(|order| channel::send(&writer, &order))
-    });
+    thread::spawn(move || channel::send_all(writer, to_agent));
+
     let mut reader = BufReader::new(stream);
     while let Some(message) = channel::receive(&mut reader) {
-        deliver(message);
+        sender.send(to_message(id, message));
     }
-    // After a QEMU's end there is nothing more.
-    if !reader.fill_buf()?.is_empty() {
-        deliver(FromGuest::Failed(
-            "its agent said what cannot be understood".into(),
-        ));
+    let is_end_of_stream = reader.fill_buf()?.is_empty();
+    if !is_end_of_stream {
+        let event = GuestEvent::Failed("its agent sent a malformed message".into());
+        sender.send(Message::Guest(id, event));
     }
     Ok(())
 }
 
+/// Listens on `path`, where an earlier boot of the guest may have left a socket.
+fn listen(path: &Path) -> io::Result<UnixListener> {
+    let _ = fs::remove_file(path);
+    UnixListener::bind(path)
+}
+
 impl Guest {
-    pub(super) fn start(machine: &Machine<'_>, source: Source, inputs: &Inputs) -> Result<Self> {
-        let socket = machine.dir.join(qemu::agent_socket(source.guest));
-        let _ = fs::remove_file(&socket);
-        let listener = UnixListener::bind(&socket)?;
-        let waker = listener.try_clone()?;
-        let ((channel, orders), relay) = (mpsc::channel(), inputs.clone());
-        let agent = thread::spawn(move || {
-            converse(&listener, orders, |message| {
-                relay.send(input(source, message))
-            })
+    /// Starts the guest's processes. Everything that happens to it is reported to `sender`.
+    pub(super) fn start(machine: &Machine<'_>, id: BootId, sender: &QueueSender) -> Result<Self> {
+        let agent_listener = listen(&machine.agent_socket(id.guest))?;
+        let (agent, to_agent) = mpsc::channel();
+        let agent_thread = thread::spawn({
+            let listener = agent_listener.try_clone()?;
+            let sender = sender.clone();
+            move || relay_agent(&listener, to_agent, id, &sender)
         });
 
         let log = Log::default();
-        let mut share_servers = Vec::new();
-        for (index, (_, export)) in machine.exports.iter().enumerate() {
-            let socket = machine.dir.join(qemu::share_socket(source.guest, index));
-            let server = ShareServer::start(&machine.parts.tools, export, &socket)?;
-            share_servers.push(server.watch(source, log.clone(), inputs.clone()));
+        let mut virtiofsds = Vec::new();
+        for (index, share) in machine.exports.iter().enumerate() {
+            let listener = listen(&machine.virtiofs_socket(id.guest, index))?;
+            let tools = &machine.artifacts.tools;
+            let group = virtiofsd::start(tools, &share.export, listener, id, &log, sender)?;
+            virtiofsds.push(group);
         }
 
-        let mut command = machine.command(source.guest)?;
+        let mut command = qemu::command(machine, id.guest)?;
         command
             .stdin(Stdio::null())
             .stdout(Stdio::piped())
             .stderr(Stdio::piped());
-        let (group, mut qemu) = Group::spawn(&mut command).context("cannot start QEMU")?;
-        let (console, complaints) = qemu
-            .stdout
-            .take()
-            .zip(qemu.stderr.take())
-            .context("QEMU has no output")?;
-        let (kernel_log, qemu_log, inputs) = (log.clone(), log.clone(), inputs.clone());
-        let (complaints, wait) = (
-            thread::spawn(move || qemu_log.follow(complaints, drop)),
-            group.waiter(),
-        );
-        thread::spawn(move || {
-            kernel_log.follow(console, |news| inputs.send(Input::News(source, news)));
-            // All that the guest said comes before the news of its end, even if it never connected.
-            let _ = rustix::net::shutdown(&waker, rustix::net::Shutdown::Both);
-            let _ = (agent.join(), complaints.join());
-            inputs.send(Input::News(source, News::Down(wait())));
+        let (qemu, mut child) = ProcessGroup::spawn(&mut command).context("cannot start QEMU")?;
+        let console = child.stdout.take().context("QEMU has no output")?;
+        let stderr = child.stderr.take().context("QEMU has no output")?;
+
+        let stderr_thread = thread::spawn({
+            let log = log.clone();
+            move || log.append_from(stderr)
         });
-        let monitor = machine.dir.join(qemu::monitor_socket(source.guest));
+        thread::spawn({
+            let log = log.clone();
+            let sender = sender.clone();
+            let waiter = qemu.waiter();
+            move || {
+                log.watch(console, |event| sender.send(Message::Guest(id, event)));
+                // QEMU has exited. `Down` must be the guest's last event, so the other threads
+                // finish first. The shutdown wakes the agent's thread if QEMU never connected.
+                let _ = shutdown(&agent_listener, Shutdown::Both);
+                let _ = agent_thread.join();
+                let _ = stderr_thread.join();
+                sender.send(Message::Guest(id, GuestEvent::Down(waiter.wait())));
+            }
+        });
+
         Ok(Self {
-            source,
-            group,
-            share_servers,
+            id,
+            qemu,
+            virtiofsds,
             log,
-            channel,
-            monitor,
+            agent,
+            qmp_socket: machine.qmp_socket(id.guest),
         })
     }
 
-    /// A guest that is down misses the message; its end is news of its own.
-    pub(super) fn tell(&self, message: ToGuest) {
-        let _ = self.channel.send(message);
-    }
-
-    /// Has QEMU carry out a QMP command that has no arguments. One that is slow does so later.
-    pub(super) fn execute(&self, command: &str) -> io::Result<()> {
-        let mut stream = UnixStream::connect(&self.monitor)?;
-        stream.set_read_timeout(Some(MONITOR_TIMEOUT))?;
-        write!(
-            stream,
-            r#"{{"execute":"qmp_capabilities"}}{{"execute":"{command}","id":"last"}}"#
-        )?;
-        let mut lines = BufReader::new(stream).lines();
-        let answer = lines.find(|line| {
-            line.as_ref()
-                .map_or(true, |line| line.contains(r#""last""#))
-        });
-        answer.transpose().map(drop)
+    /// Queues a message for the agent. If the guest is down the message is lost, and the supervisor
+    /// gets a [`GuestEvent::Down`] instead of an answer.
+    pub(super) fn send(&self, message: ToGuest) {
+        let _ = self.agent.send(message);
     }
 }

@@ -1,10 +1,12 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 
-//! A guest's first files: this program, the modules that reach the root, and `libferry`.
+//! Builds the guests' initramfs for each run. It holds the `ferry` binary as init, the kernel
+//! modules that are needed to mount the root file system, and `libferry`.
 
 use anyhow::{Context, Result};
 use cpio::NewcBuilder;
 use ferry_protocol::wire::{INITRAMFS_MODULES, INITRAMFS_PROGRAM, INITRAMFS_PROVIDER};
+use libc::{S_IFDIR, S_IFLNK, S_IFREG};
 use rustix::fs::{MemfdFlags, memfd_create};
 use std::{
     fs::{self, File},
@@ -13,46 +15,57 @@ use std::{
 };
 use walkdir::WalkDir;
 
-const DIRECTORY: u32 = 0o040_755;
-const FILE: u32 = 0o100_755;
-const LINK: u32 = 0o120_777;
+const DIRECTORY_MODE: u32 = S_IFDIR | 0o755;
+const FILE_MODE: u32 = S_IFREG | 0o755;
+const SYMLINK_MODE: u32 = S_IFLNK | 0o777;
 
-type Member = (NewcBuilder, Cursor<Vec<u8>>);
+/// The members of a cpio archive, in the form that `cpio::write_cpio` takes.
+#[derive(Default)]
+struct Archive(Vec<(NewcBuilder, Cursor<Vec<u8>>)>);
 
-fn member(name: &str, mode: u32, contents: Vec<u8>) -> Member {
-    (NewcBuilder::new(name).mode(mode), Cursor::new(contents))
-}
-
-/// Adds a directory called `name`, with all that `dir` holds, if there is one.
-fn add_tree(members: &mut Vec<Member>, name: &str, dir: Option<&Path>) -> Result<()> {
-    members.push(member(name, DIRECTORY, Vec::new()));
-    let Some(dir) = dir else { return Ok(()) };
-    for entry in WalkDir::new(dir).min_depth(1) {
-        let entry = entry?;
-        let path = entry.path();
-        let name = format!("{name}/{}", path.strip_prefix(dir)?.display());
-        members.push(if entry.file_type().is_dir() {
-            member(&name, DIRECTORY, Vec::new())
-        } else if entry.file_type().is_symlink() {
-            member(
-                &name,
-                LINK,
-                fs::read_link(path)?.into_os_string().into_encoded_bytes(),
-            )
-        } else {
-            let contents =
-                fs::read(path).with_context(|| format!("cannot read {}", path.display()));
-            member(&name, FILE, contents?)
-        });
+impl Archive {
+    fn add(&mut self, name: &str, mode: u32, contents: Vec<u8>) {
+        let header = NewcBuilder::new(name).mode(mode);
+        self.0.push((header, Cursor::new(contents)));
     }
-    Ok(())
+
+    fn add_directory(&mut self, name: &str) {
+        self.add(name, DIRECTORY_MODE, Vec::new());
+    }
+
+    /// Adds everything in the host's directory `source`, below the archive's directory `name`.
+    fn add_contents(&mut self, name: &str, source: &Path) -> Result<()> {
+        for entry in WalkDir::new(source).min_depth(1) {
+            let entry = entry?;
+            let path = entry.path();
+            let member = format!("{name}/{}", path.strip_prefix(source)?.display());
+            if entry.file_type().is_dir() {
+                self.add_directory(&member);
+            } else if entry.file_type().is_symlink() {
+                let target = fs::read_link(path)?.into_os_string();
+                self.add(&member, SYMLINK_MODE, target.into_encoded_bytes());
+            } else {
+                let contents =
+                    fs::read(path).with_context(|| format!("cannot read {}", path.display()))?;
+                self.add(&member, FILE_MODE, contents);
+            }
+        }
+        Ok(())
+    }
 }
 
-/// Returns the archive as a file in memory, since `/tmp` may be small.
-pub(super) fn make(modules: &Path, provider: Option<&Path>) -> Result<File> {
-    let mut members = vec![member(INITRAMFS_PROGRAM, FILE, fs::read("/proc/self/exe")?)];
-    add_tree(&mut members, INITRAMFS_MODULES, Some(modules))?;
-    add_tree(&mut members, INITRAMFS_PROVIDER, provider)?;
-    let file = BufWriter::new(File::from(memfd_create("initramfs", MemfdFlags::CLOEXEC)?));
-    Ok(cpio::write_cpio(members.into_iter(), file)?.into_inner()?)
+/// Returns the initramfs as a file in memory, since `/tmp` may be small.
+pub(super) fn build(modules_dir: &Path, provider_dir: Option<&Path>) -> Result<File> {
+    let mut archive = Archive::default();
+    archive.add(INITRAMFS_PROGRAM, FILE_MODE, fs::read("/proc/self/exe")?);
+    archive.add_directory(INITRAMFS_MODULES);
+    archive.add_contents(INITRAMFS_MODULES, modules_dir)?;
+    archive.add_directory(INITRAMFS_PROVIDER);
+    if let Some(dir) = provider_dir {
+        archive.add_contents(INITRAMFS_PROVIDER, dir)?;
+    }
+
+    let file = File::from(memfd_create("initramfs", MemfdFlags::CLOEXEC)?);
+    let writer = cpio::write_cpio(archive.0.into_iter(), BufWriter::new(file))?;
+    Ok(writer.into_inner()?)
 }

@@ -1,67 +1,71 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 
-//! The secret by which guests know that a `ferry-rsh` request comes from one of them.
+//! Chooses the *join key*: the secret with which the guests' agents sign `ferry-rsh` requests.
+//!
+//! With `--tap`, anything on the host's network can reach the guests. The key lets in only the
+//! guests of those runs that the user means to join.
 
 use crate::cli::ClusterOptions;
 use anyhow::{Context, Result, ensure};
 use rustix::rand::{GetRandomFlags, getrandom};
-use std::{fs, io::Write, path::Path};
+use std::{env, fs, io::Write, path::Path};
 use tempfile::NamedTempFile;
 
-/// Holds the key of joined runs, in place of the file.
-const VARIABLE: &str = "FERRY_JOIN_KEY";
-/// Holds the key of joined runs, under the user's configuration directory.
-const FILE: &str = "ferry/join-key";
-/// Anyone who has seen one request can try keys offline, so a short one protects nothing.
-const MIN_LENGTH: usize = 16;
+/// The environment variable with the key of joined runs. It takes precedence over the file.
+const KEY_VARIABLE: &str = "FERRY_JOIN_KEY";
+/// The file with the key of joined runs, below the user's configuration directory.
+const KEY_FILE: &str = "ferry/join-key";
+/// Anyone who has seen one request can try keys offline, so a short key protects nothing.
+const MIN_KEY_LEN: usize = 16;
 
-fn random() -> Result<String> {
+fn random_key() -> Result<String> {
     let mut bytes = [0; 16];
     getrandom(&mut bytes, GetRandomFlags::empty())?;
     Ok(format!("{:032x}", u128::from_ne_bytes(bytes)))
 }
 
-/// Writes a new key that only the user can read. Of two runs that race, the first one's stays.
-fn create(path: &Path) -> Result<()> {
+/// Writes a new key that only the user can read. If two runs race, the first one's key stays.
+fn create_key_file(path: &Path) -> Result<()> {
     let dir = path.parent().context("it has no directory")?;
     fs::create_dir_all(dir)?;
     let mut file = NamedTempFile::new_in(dir)?;
-    writeln!(file, "{}", random()?)?;
+    writeln!(file, "{}", random_key()?)?;
     match file.persist_noclobber(path) {
-        Err(_) if path.exists() => Ok(()),
-        result => Ok(result.map(drop)?),
+        Err(error) if !path.exists() => Err(error.into()),
+        _ => Ok(()),
     }
 }
 
-/// Takes a key as editors save it: a byte order mark and surrounding white space are no part of it.
+/// Strips what an editor may add to a key, a byte order mark and white space, and checks its
+/// length.
 fn parse(text: &str) -> Result<String> {
     let key = text.trim_start_matches('\u{feff}').trim();
     ensure!(
-        key.len() >= MIN_LENGTH,
-        "the key must have at least {MIN_LENGTH} characters"
+        key.len() >= MIN_KEY_LEN,
+        "the key must have at least {MIN_KEY_LEN} characters"
     );
     Ok(key.into())
 }
 
-fn from_file(path: &Path) -> Result<String> {
+fn read_or_create(path: &Path) -> Result<String> {
     if !path.exists() {
-        create(path)?;
+        create_key_file(path)?;
     }
     parse(&fs::read_to_string(path)?)
 }
 
-/// A run on its own has a random key. Runs that a tap may join have the user's.
+/// Returns the user's key for a run with `--tap`, and a random key for any other run.
 pub(super) fn choose(cluster: &ClusterOptions) -> Result<String> {
     if cluster.tap.is_none() {
-        return random();
+        return random_key();
     }
-    if let Some(text) = std::env::var_os(VARIABLE) {
-        return parse(&text.to_string_lossy()).context(VARIABLE);
+    if let Some(text) = env::var_os(KEY_VARIABLE) {
+        return parse(&text.to_string_lossy()).context(KEY_VARIABLE);
     }
-    let dir = dirs::config_dir().with_context(|| format!("--tap needs HOME or {VARIABLE}"))?;
-    let path = dir.join(FILE);
-    from_file(&path)
-        .with_context(|| format!("--tap needs a key in {VARIABLE} or {}", path.display()))
+    let dir = dirs::config_dir().with_context(|| format!("--tap needs HOME or {KEY_VARIABLE}"))?;
+    let path = dir.join(KEY_FILE);
+    read_or_create(&path)
+        .with_context(|| format!("--tap needs a key in {KEY_VARIABLE} or {}", path.display()))
 }
 
 #[cfg(test)]
@@ -70,18 +74,18 @@ mod tests {
     use std::os::unix::fs::PermissionsExt;
 
     #[test]
-    fn the_file_is_made_once_and_is_private() -> Result<()> {
+    fn the_key_file_is_created_once_and_is_private() -> Result<()> {
         let dir = tempfile::tempdir()?;
-        let path = dir.path().join(FILE);
-        let key = from_file(&path)?;
-        assert_eq!(from_file(&path)?, key);
-        assert_ne!(from_file(&dir.path().join("another"))?, key);
+        let path = dir.path().join(KEY_FILE);
+        let key = read_or_create(&path)?;
+        assert_eq!(read_or_create(&path)?, key);
+        assert_ne!(read_or_create(&dir.path().join("another"))?, key);
         assert_eq!(fs::metadata(&path)?.permissions().mode() & 0o777, 0o600);
         Ok(())
     }
 
     #[test]
-    fn keys_as_people_save_them() {
+    fn a_key_is_trimmed_and_must_be_long_enough() {
         let key = "0123456789abcdef";
         for text in [
             key.into(),

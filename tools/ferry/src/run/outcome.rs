@@ -1,34 +1,52 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 
-//! What has come of a run, and the words for it.
+//! The result of a run, and the summary that Ferry prints at the end of one that has failed.
 
-use ferry_protocol::check;
+use ferry_protocol::{FAILED, check, signal_status};
 use serde::Serialize;
 use std::{collections::BTreeMap, time::Duration};
 
-/// Failed seeds beyond these are only counted, though a report has them all.
-const LISTED_SEEDS: usize = 50;
+/// The exit status after a timeout, as `timeout(1)` has it.
+pub(super) const TIMED_OUT: u8 = 124;
+/// The status of a command whose guest powered off or rebooted while the command ran.
+pub(super) const WENT_DOWN: u8 = 255;
 
-/// One execution of the command in the guests.
+/// The summary lists at most this many seeds of failed rounds. A report has them all.
+const MAX_LISTED_SEEDS: usize = 50;
+
+/// One execution of the command in all guests. A run has several with `--repeat`.
 #[derive(Clone, Debug, Default)]
 pub(super) struct Round {
     pub(super) seed: u64,
-    /// The run's, if it ended early in this round, and else the first that was not 0.
+    /// The run's status if the run was aborted in this round. Otherwise the first status other than
+    /// 0 from any guest, or [`check::FOUND`] if `--check` has found something.
     pub(super) status: u8,
-    /// Each guest's; `None` if it had no command, or that did not end.
+    /// The status of each guest's command. `None` if the guest had none, or it did not exit.
     pub(super) statuses: Vec<Option<u8>>,
+    /// When the round began, on the run's clock.
     pub(super) start: Duration,
-    pub(super) time: Duration,
+    pub(super) duration: Duration,
+    /// The device's lines that may explain a failure.
     pub(super) explanation: Vec<String>,
 }
 
-/// Something wrong that is not the command's status.
+/// A problem that a guest's kernel or its device has reported, as opposed to the command's status
+/// or a finding of `--check`. The fields are the keys of an entry under `findings` in the JSON
+/// report.
 #[derive(Clone, Debug, PartialEq, Serialize)]
-pub(super) struct Finding {
+pub(super) struct Incident {
+    /// `kernel`, `driver`, `out-of-memory` or `dma-fault`.
     pub(super) kind: &'static str,
     pub(super) guest: String,
     pub(super) seed: u64,
     pub(super) message: String,
+}
+
+/// A finding of `--check`, with the seed of the round in which it first occurred.
+#[derive(Debug)]
+pub(super) struct SeededFinding {
+    pub(super) seed: u64,
+    pub(super) finding: check::Finding,
 }
 
 /// Why a run has ended early.
@@ -36,25 +54,10 @@ pub(super) struct Finding {
 pub(super) struct Abort {
     pub(super) status: u8,
     pub(super) reason: String,
-    /// It needs no words.
+    /// Whether a signal has ended the run. The user knows that, so no summary is printed.
     pub(super) is_signal: bool,
-    /// The guests whose kernel logs may explain it.
-    pub(super) suspects: Vec<usize>,
-}
-
-#[derive(Debug, Default)]
-pub(super) struct Outcome {
-    pub(super) names: Vec<String>,
-    pub(super) seed: u64,
-    pub(super) rounds: Vec<Round>,
-    pub(super) abort: Option<Abort>,
-    /// What explains the abort.
-    pub(super) explanation: Vec<String>,
-    pub(super) findings: Vec<Finding>,
-    /// What `--check` has found, each with the seed of its first round.
-    pub(super) mistakes: Vec<(u64, check::Finding)>,
-    pub(super) counters: BTreeMap<String, BTreeMap<String, u64>>,
-    pub(super) time: Duration,
+    /// The indices of the guests whose kernel logs may explain the failure, and are printed.
+    pub(super) guests_to_log: Vec<usize>,
 }
 
 impl Abort {
@@ -63,99 +66,157 @@ impl Abort {
             status,
             reason: reason.into(),
             is_signal: false,
-            suspects: Vec::new(),
+            guests_to_log: Vec::new(),
         }
+    }
+
+    pub(super) fn timeout() -> Self {
+        Self::new(TIMED_OUT, "the run reached its --timeout")
     }
 
     pub(super) fn signal(signal: i32) -> Self {
         let name = signal_hook::low_level::signal_name(signal).unwrap_or("a signal");
         Self {
             is_signal: true,
-            ..Self::new(128 + signal as u8, format!("{name} ended the run"))
+            ..Self::new(signal_status(signal), format!("{name} ended the run"))
         }
     }
 }
 
-pub(super) fn failure(name: &str, status: u8) -> String {
-    format!("{name}'s command failed with status {status}")
+impl From<anyhow::Error> for Abort {
+    fn from(error: anyhow::Error) -> Self {
+        Self::new(FAILED, format!("{error:#}"))
+    }
+}
+
+/// Everything that is known about how a run went.
+#[derive(Debug, Default)]
+pub(super) struct Outcome {
+    /// The guests' names, by index.
+    pub(super) names: Vec<String>,
+    /// The first round's seed.
+    pub(super) seed: u64,
+    /// Whether the seed influences anything, as it does only with an emulated device.
+    pub(super) seed_matters: bool,
+    pub(super) rounds: Vec<Round>,
+    pub(super) abort: Option<Abort>,
+    /// The lines that may explain the abort.
+    pub(super) explanation: Vec<String>,
+    pub(super) incidents: Vec<Incident>,
+    pub(super) findings: Vec<SeededFinding>,
+    /// The device's counters, by the NIC's name and then by the counter's.
+    pub(super) counters: BTreeMap<String, BTreeMap<String, u64>>,
+    pub(super) duration: Duration,
+}
+
+/// Returns the line that reports the failure of one guest's command.
+pub(super) fn command_failure(guest_name: &str, status: u8) -> String {
+    format!("{guest_name}'s command failed with status {status}")
 }
 
 impl Outcome {
-    fn failed(&self) -> impl Iterator<Item = &Round> {
+    fn failed_rounds(&self) -> impl Iterator<Item = &Round> {
         self.rounds.iter().filter(|round| round.status != 0)
     }
 
-    /// The first round that has failed otherwise comes before those that only have findings.
-    fn worst(&self) -> Option<&Round> {
-        self.failed()
-            .min_by_key(|round| round.status == check::FOUND)
+    /// Returns the round that decides the exit status: the first in which a command failed, or else
+    /// the first with findings of `--check`.
+    fn deciding_round(&self) -> Option<&Round> {
+        let mut failed = self.failed_rounds();
+        let command_failed = failed.find(|round| round.status != check::FOUND);
+        command_failed.or(self.failed_rounds().next())
     }
 
+    /// Returns the run's exit status.
     pub(super) fn status(&self) -> u8 {
-        let first = self.worst().map(|round| round.status);
-        self.abort
-            .as_ref()
-            .map(|abort| abort.status)
-            .or(first)
-            .unwrap_or(0)
-    }
-
-    /// A line for each status that the latest round has failed with, unless there is only one guest.
-    pub(super) fn failures(&self) -> Vec<String> {
-        let statuses = self.rounds.last().map_or(&[][..], |round| &round.statuses);
-        let mut names = BTreeMap::<u8, Vec<&str>>::new();
-        for (name, status) in self
-            .names
-            .iter()
-            .zip(statuses)
-            .filter(|_| self.names.len() > 1)
-        {
-            status
-                .filter(|&it| it != 0)
-                .into_iter()
-                .for_each(|it| names.entry(it).or_default().push(name));
+        match &self.abort {
+            Some(abort) => abort.status,
+            None => self.deciding_round().map_or(0, |round| round.status),
         }
-        let line = |(status, names): (u8, Vec<&str>)| match names[..] {
-            [name] => failure(name, status),
-            _ => format!(
-                "the command failed with status {status} in {}",
-                names.join(", ")
-            ),
-        };
-        names.into_iter().map(line).collect()
     }
 
-    /// What is said last. The seed of a run that `has_device` decides something.
-    pub(super) fn last_words(&self, has_device: bool) -> Vec<String> {
-        let mut lines = Vec::new();
-        if let Some(abort) = &self.abort {
-            if abort.is_signal {
-                return lines;
+    /// Returns the seed of the latest round, or before any round the seed that the first will have.
+    pub(super) fn latest_seed(&self) -> u64 {
+        self.rounds.last().map_or(self.seed, |round| round.seed)
+    }
+
+    /// Returns whether a signal has ended the run.
+    pub(super) fn was_interrupted(&self) -> bool {
+        self.abort.as_ref().is_some_and(|abort| abort.is_signal)
+    }
+
+    /// Returns the indices of the guests whose kernel logs are printed before the summary.
+    pub(super) fn guests_to_log(&self) -> &[usize] {
+        match &self.abort {
+            Some(abort) if !abort.is_signal => &abort.guests_to_log,
+            _ => &[],
+        }
+    }
+
+    /// Returns a line for each status with which commands have failed in the latest round. A run
+    /// with one guest gets none, since its own exit status tells all.
+    pub(super) fn command_failures(&self) -> Vec<String> {
+        let Some(round) = self.rounds.last() else {
+            return Vec::new();
+        };
+        if self.names.len() == 1 {
+            return Vec::new();
+        }
+        let mut guests_by_status = BTreeMap::<u8, Vec<&str>>::new();
+        for (name, &status) in self.names.iter().zip(&round.statuses) {
+            if let Some(status @ 1..) = status {
+                guests_by_status.entry(status).or_default().push(name);
             }
-            lines.extend(self.explanation.iter().cloned().chain(self.failures()));
+        }
+        let mut lines = Vec::new();
+        for (status, guests) in guests_by_status {
+            lines.push(match guests[..] {
+                [name] => command_failure(name, status),
+                _ => {
+                    let names = guests.join(", ");
+                    format!("the command failed with status {status} in {names}")
+                }
+            });
+        }
+        lines
+    }
+
+    /// Returns the line that lists the seeds of the failed rounds, if the run had several rounds.
+    fn failed_seeds_line(&self) -> Option<String> {
+        let failed = self.failed_rounds().count();
+        let total = self.rounds.len();
+        if failed == 0 || total == 1 {
+            return None;
+        }
+        let mut line = format!("{failed} of {total} rounds failed; their seeds:");
+        for round in self.failed_rounds().take(MAX_LISTED_SEEDS) {
+            line += &format!(" {}", round.seed);
+        }
+        if failed > MAX_LISTED_SEEDS {
+            line += " ...";
+        }
+        Some(line)
+    }
+
+    /// Returns the last lines that the run prints. There are none after a success or a signal.
+    pub(super) fn summary(&self) -> Vec<String> {
+        let mut lines = Vec::new();
+        if self.was_interrupted() {
+            return lines;
+        }
+        if let Some(abort) = &self.abort {
+            lines.extend(self.explanation.iter().cloned());
+            lines.extend(self.command_failures());
             lines.push(abort.reason.clone());
         }
-        let seeds = Vec::from_iter(self.failed().map(|round| round.seed.to_string()));
-        if self.rounds.len() > 1 && !seeds.is_empty() {
-            let listed = seeds[..seeds.len().min(LISTED_SEEDS)].join(" ");
-            let more = if seeds.len() > LISTED_SEEDS {
-                " ..."
-            } else {
-                ""
-            };
-            let (failed, all) = (seeds.len(), self.rounds.len());
-            lines.push(format!(
-                "{failed} of {all} rounds failed; their seeds: {listed}{more}"
-            ));
-        }
+        lines.extend(self.failed_seeds_line());
+
         let status = self.status();
-        if status != 0 && has_device {
-            let round = if self.abort.is_some() {
-                self.rounds.last()
-            } else {
-                self.worst()
+        if status != 0 && self.seed_matters {
+            let seed = match self.deciding_round() {
+                Some(round) if self.abort.is_none() => round.seed,
+                _ => self.latest_seed(),
             };
-            let seed = round.map_or(self.seed, |round| round.seed);
             lines.push(format!(
                 "the run failed with status {status}; its --seed was {seed}"
             ));

@@ -1,317 +1,186 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 
-//! The machine that QEMU emulates for each guest.
+//! Builds the command line of one guest's QEMU. `guest` is always the guest's index in the run.
 
-use super::{disks::Disks, initramfs, kernel_arguments};
+use super::{disks, machine::Machine};
 use crate::{
-    cli::GuestOptions,
     confinement::Confinement,
-    cpu,
-    pci::{self, Options},
-    share::{Access, Export},
+    cpu::{self, Accelerator},
+    pci::{self, NicWiring},
+    qemu_options::QemuOptions,
 };
 use anyhow::Result;
 use ferry_device::Config;
-use ferry_protocol::{
-    check, run_dir,
-    wire::{self, Boot, Device, ToGuest},
-};
-use ferry_setup::{GuestFiles, GuestRoot, HostTools, Setup, boot::BootKernel};
-use rustix::process::{Resource, getrlimit};
-use std::{fs::File, path::Path, process::Command};
+use ferry_protocol::{check, run_dir, wire};
+use ferry_setup::HostTools;
+use std::{path::Path, process::Command};
 
-/// QEMU's HPET goes on ticking once the kernel has masked it, which wakes an idle guest's QEMU.
+/// A q35 without the devices that no guest needs. The HPET would keep ticking after the kernel has
+/// masked it, which wakes the QEMU of an idle guest.
 const MACHINE: &str = "q35,memory-backend=ram,sata=off,smbus=off,i8042=off,vmport=off,hpet=off";
-/// QEMU's own seccomp filter, which keeps it from starting programs, among other things.
+/// QEMU's own seccomp filter, which among other things keeps it from starting programs.
 const SANDBOX: &str = "on,obsolete=deny,elevateprivileges=deny,spawn=deny,resourcecontrol=deny";
-/// A device that polls has to get a core from a spinning guest at once, and not after its slice.
-const NICENESS: i32 = 5;
+/// QEMU's nice value when the device polls. The device must be able to preempt a guest that is
+/// busy-polling a CQ, rather than wait for the end of the guest's time slice.
+const NICENESS_WITH_POLLING: i32 = 5;
 
-/// What the guests of a run have in common.
-pub(super) struct Machine<'a> {
-    pub(super) options: &'a GuestOptions,
-    pub(super) parts: &'a Parts,
-    pub(super) dir: &'a Path,
-    mtu: usize,
-    kvm: bool,
-    initramfs: File,
-    disks: Disks,
-    /// The directories that the guests get by virtiofs, each with its tag.
-    pub(super) exports: Vec<(String, Export)>,
-    kernel_arguments: String,
+/// Returns the value of `-gdb` or `-qmp` that has QEMU listen on a Unix socket.
+fn listen_on(socket: &Path) -> String {
+    format!("unix:{},server=on,wait=off", socket.display())
 }
 
-/// All that has been built for a run.
-pub(super) struct Parts {
-    pub(super) tools: HostTools,
-    pub(super) kernel: BootKernel,
-    pub(super) files: GuestFiles,
-    pub(super) join_key: String,
-    /// Keeps the cache from being cleaned, if the parts are in it.
-    pub(super) _setup: Setup,
+/// Returns the value of `-chardev` that has QEMU connect to a Unix socket.
+fn connect_to(id: &str, socket: &Path) -> String {
+    format!("socket,id={id},path={}", socket.display())
 }
 
-fn exports(options: &GuestOptions, root: &GuestRoot) -> Vec<(String, Export)> {
-    let shares = options.shares.iter().enumerate();
-    let mut all = Vec::from_iter(shares.map(|(index, it)| (wire::share_tag(index), it.into())));
-    if let GuestRoot::Directory(path) = root {
-        all.push((
-            wire::ROOT_TAG.into(),
-            Export {
-                path: path.clone(),
-                access: Access::Root,
-            },
-        ));
+/// Adds the chipset, CPUs, memory and console, and the sockets that control QEMU.
+fn add_platform(options: &mut QemuOptions, machine: &Machine<'_>, guest: usize) {
+    let settings = machine.options;
+    let (accelerator, default_cpu) = match machine.accelerator {
+        Accelerator::Kvm => ("kvm", "host"),
+        Accelerator::Tcg => ("tcg", cpu::EMULATED_MODEL),
+    };
+    options.add("-machine", MACHINE);
+    options.add("-L", HostTools::FIRMWARE);
+    // This firmware goes straight to the kernel, and leaves the PCI devices for Linux to configure.
+    options.add("-bios", "qboot.rom");
+    options.add("-accel", accelerator);
+    options.add("-cpu", settings.cpu.as_deref().unwrap_or(default_cpu));
+    options.add("-smp", settings.cpus.to_string());
+    // The device server and virtiofsd map the guest's memory, which must therefore be shared.
+    let mib = settings.memory_mib;
+    options.add(
+        "-object",
+        format!("memory-backend-memfd,id=ram,size={mib}M,share=on"),
+    );
+    options.add("-display", "none");
+    options.add("-serial", "stdio");
+    let gdb_socket = run_dir::gdb_socket(settings.cluster.guest_number(guest));
+    options.add("-gdb", listen_on(&machine.dir.join(gdb_socket)));
+    options.add("-qmp", listen_on(&machine.qmp_socket(guest)));
+
+    let kernel_config = &machine.artifacts.kernel.config;
+    if kernel_config.is_on("INTEL_IOMMU_DEFAULT_ON") {
+        options.add("-device", "intel-iommu,caching-mode=on,intremap=off");
     }
-    all
 }
 
-impl<'a> Machine<'a> {
-    /// `dir` is the run's.
-    pub(super) fn new(
-        options: &'a GuestOptions,
-        parts: &'a Parts,
-        dir: &'a Path,
-        mtu: usize,
-        kvm: bool,
-    ) -> Result<Self> {
-        let Parts { kernel, files, .. } = parts;
-        let initramfs = initramfs::make(&kernel.boot_modules(), files.provider.as_deref())?;
-        let disks = Disks::new(kernel, &files.root);
-        let exports = exports(options, &files.root);
-        let usual = kernel_arguments::all(&kernel.config, kvm, !exports.is_empty());
-        let kernel_arguments = format!("{usual} {}", disks.kernel_arguments());
-        Ok(Self {
-            options,
-            parts,
-            dir,
-            mtu,
-            kvm,
-            initramfs,
-            disks,
-            exports,
-            kernel_arguments,
-        })
+/// Adds the kernel and the disks. QEMU inherits them as open files, so their paths need no quoting.
+fn add_images(
+    options: &mut QemuOptions,
+    machine: &Machine<'_>,
+    confinement: &mut Confinement,
+) -> Result<()> {
+    let kernel = confinement.inherit_readable(&machine.artifacts.kernel.image())?;
+    options.add("-kernel", kernel);
+    let initramfs = confinement.inherit(&machine.initramfs)?;
+    options.add("-initrd", initramfs);
+    options.add("-append", &machine.kernel_command_line);
+    for (index, image) in machine.disks.images.iter().enumerate() {
+        let path = confinement.inherit_readable(image)?;
+        disks::add_disk(options, index, &path);
     }
+    Ok(())
+}
 
-    /// Those of `modules` that the kernel has as modules. Each is a name and its setting.
-    fn modular(&self, modules: &[(&str, &str)]) -> Vec<String> {
-        let config = &self.parts.kernel.config;
-        let modular = modules
-            .iter()
-            .filter(|(_, setting)| config.is_module(setting));
-        modular.map(|&(name, _)| name.into()).collect()
-    }
-
-    /// The modules that udev would load for the machine, on a stock system.
-    fn machine_modules(&self) -> Vec<String> {
-        let mut names = self.modular(&[("virtio_net", "VIRTIO_NET"), ("configfs", "CONFIGFS_FS")]);
-        if !self.kvm && self.options.cpus > 1 {
-            names.push("ferry_retranslate".into());
-        }
-        names
-    }
-
-    /// The same for the RDMA core.
-    fn rdma_modules(&self) -> Vec<String> {
-        let mut modules = vec![("ib_uverbs", "INFINIBAND_USER_ACCESS")];
-        // EFA has neither management datagrams nor connections.
-        let is_efa = self.options.cluster.device(0) == Device::Efa;
-        if !is_efa && self.parts.kernel.config.is_on("INFINIBAND_ADDR_TRANS") {
-            modules.push(("ib_umad", "INFINIBAND_USER_MAD"));
-            modules.push(("rdma_ucm", "INFINIBAND_USER_ACCESS"));
-        }
-        self.modular(&modules)
-    }
-
-    pub(super) fn without_kvm(&self) -> Result<Self> {
-        Self::new(self.options, self.parts, self.dir, self.mtu, false)
-    }
-
-    /// What a guest's agent is told first.
-    pub(super) fn boot_message(&self, rank: usize) -> ToGuest {
-        let options = self.options;
-        ToGuest::Boot(Boot {
-            rank: options.cluster.number(rank),
-            guests: options.cluster.total(),
-            mtu: self.mtu,
-            device: options.cluster.device(rank),
-            modules: self.machine_modules(),
-            rdma_modules: self.rdma_modules(),
-            module: options.module(rank).into(),
-            nics: options.cluster.nics,
-            interfaces: options.cluster.interfaces(),
-            shares: options.shares.clone(),
-            environment: options.environment(),
-            root_open_files: match self.parts.files.root {
-                GuestRoot::Directory(_) => getrlimit(Resource::Nofile).maximum,
-                GuestRoot::Image(_) => None,
-            },
-            kvm: self.kvm,
-            is_checked: options.is_checked(rank),
-            libibverbs: self.parts.files.libibverbs.clone().map(Into::into),
-            join_key: self.parts.join_key.clone(),
-        })
-    }
-
-    /// The machine itself, its console, and the ways to control QEMU.
-    fn board(&self, rank: usize) -> Options {
-        let options = self.options;
-        let cpu = options
-            .cpu
-            .as_deref()
-            .unwrap_or(if self.kvm { "host" } else { cpu::EMULATED });
-        let server = |socket| format!("unix:{}/{socket},server=on,wait=off", self.dir.display());
-        let mut board = vec![
-            ("-machine", MACHINE.into()),
-            ("-L", HostTools::FIRMWARE.into()),
-            // This firmware goes straight to the kernel, and leaves the PCI devices to Linux.
-            ("-bios", "qboot.rom".into()),
-            ("-accel", if self.kvm { "kvm" } else { "tcg" }.into()),
-            ("-cpu", cpu.into()),
-            ("-smp", options.cpus.to_string()),
-            (
-                "-object",
-                format!(
-                    "memory-backend-memfd,id=ram,size={}M,share=on",
-                    options.memory
-                ),
-            ),
-            ("-display", "none".into()),
-            ("-serial", "stdio".into()),
-            (
-                "-gdb",
-                server(run_dir::gdb_socket(options.cluster.number(rank))),
-            ),
-            ("-qmp", server(monitor_socket(rank))),
-        ];
-        if self.parts.kernel.config.is_on("INTEL_IOMMU_DEFAULT_ON") {
-            board.push(("-device", "intel-iommu,caching-mode=on,intremap=off".into()));
-        }
-        board
-    }
-
-    /// The kernel and the disks. QEMU gets them as open files, so their paths can be anything.
-    fn images(&self, confinement: &mut Confinement) -> Result<Options> {
-        let mut images = vec![
-            (
-                "-kernel",
-                confinement.inherit_readable(&self.parts.kernel.image())?,
-            ),
-            ("-initrd", confinement.inherit(&self.initramfs)?),
-            ("-append", self.kernel_arguments.clone()),
-        ];
-        for (index, image) in self.disks.images.iter().enumerate() {
-            images.extend(Disks::options(index, &confinement.inherit_readable(image)?));
-        }
-        Ok(images)
-    }
-
-    /// The devices that are served over the run's sockets.
-    fn devices(&self, rank: usize, config: Option<&Config>) -> Options {
-        let options = self.options;
-        let cluster = &options.cluster;
-        let dir = self.dir.display();
-        let mut devices = Options::new();
-        for (index, (tag, _)) in self.exports.iter().enumerate() {
-            let socket = share_socket(rank, index);
-            devices.push(("-chardev", format!("socket,id={tag},path={dir}/{socket}")));
-            // A request has a descriptor for each page, so a longer queue allows larger requests.
-            let device = format!("vhost-user-fs-pci,chardev={tag},tag={tag},queue-size=1024");
-            devices.push(("-device", device));
-        }
-
-        let has_ports = config.is_some_and(|config| pci::wants_ports(config, cluster.nics));
-        devices.extend(pci::interfaces(cluster, rank, self.dir, self.mtu));
-        devices.extend(pci::nics(
-            cluster,
-            rank,
-            self.dir,
-            has_ports,
-            options.is_checked(rank),
-        ));
-
-        if options.shared_page {
-            let file = format!("mem-path={dir}/page,size=4K,share=on");
-            devices.push(("-object", format!("memory-backend-file,id=page,{file}")));
-            devices.push(("-device", "ivshmem-plain,memdev=page".into()));
-        }
-
-        let mut ports = vec![(wire::AGENT_PORT, agent_socket(rank))];
-        ports.extend(
-            cluster
-                .model()
-                .map(|_| (wire::CONTROL_PORT, run_dir::CONTROL_SOCKET.into())),
-        );
-        ports.extend(
-            options
-                .is_checked(rank)
-                .then(|| (check::PORT, run_dir::check_socket(rank))),
-        );
-        devices.push((
+fn add_virtiofs_devices(options: &mut QemuOptions, machine: &Machine<'_>, guest: usize) {
+    for (index, export) in machine.exports.iter().enumerate() {
+        let tag = &export.tag;
+        let socket = machine.virtiofs_socket(guest, index);
+        options.add("-chardev", connect_to(tag, &socket));
+        // A FUSE request takes one virtqueue entry per page, so a longer queue allows larger ones.
+        options.add(
             "-device",
-            format!("virtio-serial-pci,max_ports={}", ports.len() + 1),
-        ));
-        for (name, socket) in ports {
-            devices.push(("-chardev", format!("socket,id={name},path={dir}/{socket}")));
-            devices.push((
-                "-device",
-                format!("virtserialport,chardev={name},name={name}"),
-            ));
-        }
-        devices
-    }
-
-    /// A guest's QEMU, confined to the files of this run. It dies with the thread that spawns it.
-    pub(super) fn command(&self, rank: usize) -> Result<Command> {
-        let model = &self.options.model;
-        let config = model
-            .parse(&self.options.cluster)
-            .ok()
-            .map(|(config, _)| config);
-        let mut confinement = Confinement::default();
-        confinement.readable.push(self.parts.tools.prefix().into());
-        confinement.writable.push(self.dir.into());
-        if self.kvm {
-            confinement.writable.push(cpu::KVM_DEVICE.into());
-        }
-        if config.as_ref().is_some_and(|config| model.polls(config)) {
-            confinement.niceness = NICENESS;
-        }
-
-        let mut qemu = self.parts.tools.command(HostTools::QEMU);
-        qemu.args([
-            "-nodefaults",
-            "-no-user-config",
-            "-no-reboot",
-            "-sandbox",
-            SANDBOX,
-        ]);
-        // Else the process would have the loader's name.
-        qemu.args(["-name", "ferry,process=qemu-system-x86"]);
-        let images = self.images(&mut confinement)?;
-        for (option, value) in [
-            self.board(rank),
-            images,
-            self.devices(rank, config.as_ref()),
-        ]
-        .concat()
-        {
-            qemu.arg(option).arg(value);
-        }
-        confinement.apply(&mut qemu)?;
-        Ok(qemu)
+            format!("vhost-user-fs-pci,chardev={tag},tag={tag},queue-size=1024"),
+        );
     }
 }
 
-pub(super) fn agent_socket(rank: usize) -> String {
-    format!("agent{rank}")
+/// Adds a PCI device whose one page all guests share.
+fn add_shared_page(options: &mut QemuOptions, machine: &Machine<'_>) {
+    let dir = machine.dir.display();
+    options.add(
+        "-object",
+        format!("memory-backend-file,id=page,mem-path={dir}/page,size=4K,share=on"),
+    );
+    options.add("-device", "ivshmem-plain,memdev=page");
 }
 
-pub(super) fn share_socket(rank: usize, share: usize) -> String {
-    format!("share{rank}-{share}")
+/// Adds the virtio ports that lead to the launcher and to the device server.
+fn add_virtio_ports(options: &mut QemuOptions, machine: &Machine<'_>, guest: usize) {
+    let mut ports = vec![(wire::AGENT_PORT, machine.agent_socket(guest))];
+    if machine.options.cluster.model().is_some() {
+        let socket = machine.dir.join(run_dir::CONTROL_SOCKET);
+        ports.push((wire::CONTROL_PORT, socket));
+    }
+    if machine.options.is_checked(guest) {
+        let socket = machine.dir.join(run_dir::check_socket(guest));
+        ports.push((check::PORT, socket));
+    }
+
+    // Port 0 is reserved for a console.
+    let max_ports = ports.len() + 1;
+    options.add(
+        "-device",
+        format!("virtio-serial-pci,max_ports={max_ports}"),
+    );
+    for (name, socket) in ports {
+        options.add("-chardev", connect_to(name, &socket));
+        options.add(
+            "-device",
+            format!("virtserialport,chardev={name},name={name}"),
+        );
+    }
 }
 
-pub(super) fn monitor_socket(rank: usize) -> String {
-    format!("monitor{rank}")
+/// Returns QEMU's confinement, without the files that it inherits. `device_config` is that of the
+/// emulated device, if there is one.
+fn confinement(machine: &Machine<'_>, device_config: Option<&Config>) -> Confinement {
+    let mut confinement = Confinement::default();
+    let tools_prefix = machine.artifacts.tools.prefix();
+    confinement.readable.push(tools_prefix.into());
+    confinement.writable.push(machine.dir.into());
+    if machine.accelerator == Accelerator::Kvm {
+        confinement.writable.push(cpu::KVM_DEVICE.into());
+    }
+    if device_config.is_some_and(|config| machine.options.model.polls(config)) {
+        confinement.niceness = NICENESS_WITH_POLLING;
+    }
+    confinement
+}
+
+/// Returns the command of a guest's QEMU, confined to the files of the run. The process dies with
+/// the thread that spawns it.
+pub(super) fn command(machine: &Machine<'_>, guest: usize) -> Result<Command> {
+    let cluster = &machine.options.cluster;
+    // The options have been validated, so this fails only if no device is emulated.
+    let model_setup = machine.options.model.resolve(cluster).ok();
+    let device_config = model_setup.as_ref().map(|setup| &setup.config);
+    let wiring = NicWiring {
+        has_root_ports: device_config
+            .is_some_and(|config| pci::wants_root_ports(config, cluster.nics)),
+        waits_for_writes: machine.options.is_checked(guest),
+    };
+    let mut confinement = confinement(machine, device_config);
+
+    let mut options = QemuOptions::default();
+    options.add("-sandbox", SANDBOX);
+    // QEMU starts through the bundle's dynamic loader, whose name the process would otherwise have.
+    options.add("-name", "ferry,process=qemu-system-x86");
+    add_platform(&mut options, machine, guest);
+    add_images(&mut options, machine, &mut confinement)?;
+    add_virtiofs_devices(&mut options, machine, guest);
+    pci::add_interfaces(&mut options, cluster, guest, machine.dir, machine.mtu);
+    pci::add_nics(&mut options, cluster, guest, machine.dir, wiring)?;
+    if machine.options.shared_page {
+        add_shared_page(&mut options, machine);
+    }
+    add_virtio_ports(&mut options, machine, guest);
+
+    let mut qemu = machine.artifacts.tools.command(HostTools::QEMU);
+    qemu.args(["-nodefaults", "-no-user-config", "-no-reboot"]);
+    options.append_to(&mut qemu);
+    confinement.apply(&mut qemu)?;
+    Ok(qemu)
 }

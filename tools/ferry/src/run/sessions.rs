@@ -1,11 +1,15 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 
-//! The clients of a cluster that stays: passes their commands to the guests, and the results back.
+//! The workload of `ferry up`: serves the cluster's clients, such as `ferry on`.
+//!
+//! Each client's command is one job in one guest, and the client's id is the job's. This module
+//! passes the job's messages both ways. [`crate::up`] is the clients' side.
 
 use super::{
     guest::Guest,
-    input::{Input, Inputs, Queue, Visit},
-    supervisor::{End, Event, WENT_DOWN},
+    outcome::WENT_DOWN,
+    queue::{ClientEvent, Message, Queue, QueueSender},
+    supervisor::{Event, ProcessEnd},
 };
 use crate::{
     cli::UpOptions,
@@ -19,12 +23,17 @@ use ferry_protocol::{
     wire::{FromJob, SEED_VARIABLE, ToGuest, ToJob},
 };
 use ferry_server::recording;
+use signal_hook::{consts::SIGTERM, low_level::raise};
 use std::{
     collections::{BTreeMap, BTreeSet, VecDeque},
     io::{self, BufReader},
     ops::Range,
-    os::unix::{fs::symlink, net::UnixListener, net::UnixStream},
+    os::unix::{
+        fs::symlink,
+        net::{UnixListener, UnixStream},
+    },
     path::Path,
+    process,
     sync::{
         Arc,
         atomic::{AtomicBool, Ordering},
@@ -34,271 +43,323 @@ use std::{
     time::Duration,
 };
 
-/// For clients to read the last words.
-const FAREWELL_TIME: Duration = Duration::from_secs(2);
+/// How long the cluster's process waits for its clients to read its last messages.
+const DISCONNECT_TIMEOUT: Duration = Duration::from_secs(2);
 
+/// A connected client.
 struct Client {
     replies: Sender<FromJob>,
-    /// The index of its command's guest.
+    /// The index of the guest that runs the client's command. `None` if the client has no command.
     guest: Option<usize>,
 }
 
+impl Client {
+    fn new(replies: Sender<FromJob>) -> Self {
+        Self {
+            replies,
+            guest: None,
+        }
+    }
+
+    fn send(&self, message: FromJob) {
+        let _ = self.replies.send(message);
+    }
+
+    /// Makes the client print `message` and exit with `status`.
+    fn fail(&self, status: u8, message: &str) {
+        self.send(FromJob::Notice(message.into()));
+        self.send(FromJob::Exit(status));
+    }
+}
+
+/// A command's exit status, held back until its guest has synced. By then the guest's kernel has
+/// printed any report that the command has caused.
+pub(super) struct PendingExit {
+    guest: usize,
+    client_id: u64,
+    status: u8,
+}
+
+/// The clients of a cluster.
 pub(super) struct Sessions {
-    /// Apart from the run's own, so that it can stay to tell of a failure.
+    /// Holds the cluster's socket. It is apart from the run's own directory, so that it can outlive
+    /// the guests and report their failure to the next client.
     dir: Option<RunDir>,
-    numbers: Range<usize>,
+    guest_numbers: Range<usize>,
     seed: u64,
-    idle: Duration,
-    is_open: Arc<AtomicBool>,
+    idle_timeout: Duration,
+    /// Set once the guests have booted.
+    is_ready: Arc<AtomicBool>,
     clients: BTreeMap<u64, Client>,
-    /// The statuses that wait until their guests' kernels have had their say, oldest first.
-    settling: VecDeque<(usize, u64, u8)>,
-    down: BTreeSet<usize>,
+    /// Oldest first.
+    pending_exits: VecDeque<PendingExit>,
+    /// The indices of the guests that are down.
+    down_guests: BTreeSet<usize>,
 }
 
-fn receive(id: u64, stream: UnixStream, inputs: &Inputs) -> Option<()> {
-    let (replies, mut reader) = (
-        channel::sender(stream.try_clone().ok()?),
-        BufReader::new(stream),
-    );
-    let version: u32 = channel::receive(&mut reader)?;
-    if version != up::VERSION {
-        let pid = std::process::id();
-        answer(
-            &replies,
-            &format!("the cluster is another ferry's; end its process, {pid}"),
-        );
-        return None;
+/// Makes this process end if the `ferry up` that started it exits before the guests are ready, as
+/// it does on Ctrl-C. Returns the flag that [`Sessions::set_ready`] sets.
+pub(super) fn exit_with_parent_until_ready() -> Arc<AtomicBool> {
+    let is_ready = Arc::new(AtomicBool::new(false));
+    let thread_is_ready = is_ready.clone();
+    thread::spawn(move || {
+        // Standard input is a socket to `ferry up`, which sends nothing.
+        let _ = io::copy(&mut io::stdin(), &mut io::sink());
+        if !thread_is_ready.load(Ordering::SeqCst) {
+            let _ = raise(SIGTERM);
+        }
+    });
+    is_ready
+}
+
+/// Passes one client's messages to the main thread, until the client disconnects.
+fn relay_client(id: u64, stream: UnixStream, sender: &QueueSender) {
+    let Ok(writer) = stream.try_clone() else {
+        return;
+    };
+    let replies = channel::spawn_sender(writer);
+    let mut reader = BufReader::new(stream);
+
+    let Some(version) = channel::receive::<u32>(&mut reader) else {
+        return;
+    };
+    if version != up::PROTOCOL_VERSION {
+        let pid = process::id();
+        let message =
+            format!("another version of ferry started this cluster; end its process, {pid}");
+        Client::new(replies).fail(FAILED, &message);
+        return;
     }
-    inputs.send(Input::Client(
-        id,
-        Visit::Open(channel::receive(&mut reader)?, replies),
-    ));
+    let Some(request) = channel::receive(&mut reader) else {
+        return;
+    };
+
+    let report = |event| sender.send(Message::Client(id, event));
+    report(ClientEvent::Connected(request, replies));
     while let Some(message) = channel::receive(&mut reader) {
-        inputs.send(Input::Client(id, Visit::Message(message)));
+        report(ClientEvent::Job(message));
     }
-    inputs.send(Input::Client(id, Visit::Close));
-    None
-}
-
-/// Refuses a request.
-fn answer(replies: &Sender<FromJob>, why: &str) {
-    let _ = (
-        replies.send(FromJob::Note(why.into())),
-        replies.send(FromJob::Exit(FAILED)),
-    );
+    report(ClientEvent::Disconnected);
 }
 
 impl Sessions {
+    /// Creates the cluster's socket, and starts a thread that accepts clients.
     pub(super) fn listen(
         options: &UpOptions,
         seed: u64,
-        is_open: Arc<AtomicBool>,
-        inputs: &Inputs,
+        is_ready: Arc<AtomicBool>,
+        sender: QueueSender,
     ) -> Result<Self> {
-        let (dir, name) = (RunDir::new()?, &options.cluster.name);
+        let name = &options.cluster.name;
+        let dir = RunDir::new()?;
         let listener = UnixListener::bind(dir.path().join(run_dir::cluster_socket(name)))?;
         ensure!(
-            up::sockets(name)?.len() == 1,
+            up::cluster_sockets(name)?.len() == 1,
             "another `ferry up` is making the cluster '{name}'"
         );
-        let own = inputs.clone();
         thread::spawn(move || {
             for (id, stream) in (0..).zip(listener.incoming().flatten()) {
-                let inputs = own.clone();
-                thread::spawn(move || receive(id, stream, &inputs));
+                let sender = sender.clone();
+                thread::spawn(move || relay_client(id, stream, &sender));
             }
         });
-        let (clients, settling, down) = Default::default();
-        let (numbers, idle) = (options.guests.cluster.numbers(), options.idle);
         Ok(Self {
             dir: Some(dir),
-            numbers,
+            guest_numbers: options.guests.cluster.guest_numbers(),
             seed,
-            idle,
-            is_open,
-            clients,
-            settling,
-            down,
+            idle_timeout: options.idle,
+            is_ready,
+            clients: BTreeMap::new(),
+            pending_exits: VecDeque::new(),
+            down_guests: BTreeSet::new(),
         })
     }
 
-    /// Ends this process if the `ferry up` that waits for it ends before the result is set.
-    pub(super) fn watch_parent() -> Arc<AtomicBool> {
-        let is_open = Arc::new(AtomicBool::new(false));
-        let own = is_open.clone();
-        thread::spawn(move || {
-            let _ = io::copy(&mut io::stdin(), &mut io::sink());
-            if !own.load(Ordering::SeqCst) {
-                let _ = signal_hook::low_level::raise(signal_hook::consts::SIGTERM);
-            }
-        });
-        is_open
+    /// Links the control socket in `run_dir` next to the cluster's socket, so that a client can ask
+    /// the device server why its command has failed.
+    pub(super) fn link_device_socket(&self, run_dir: &Path) -> Result<()> {
+        if let Some(dir) = &self.dir {
+            let control_socket = run_dir.join(run_dir::CONTROL_SOCKET);
+            symlink(control_socket, dir.path().join(up::DEVICE_LINK))?;
+        }
+        Ok(())
     }
 
-    /// Lets clients ask the device of the run in `dir` why their commands have failed.
-    pub(super) fn offer_device(&self, dir: &Path) -> Result<()> {
-        let link = |own: &RunDir| {
-            symlink(
-                dir.join(run_dir::CONTROL_SOCKET),
-                own.path().join(up::DEVICE),
-            )
-        };
-        Ok(self.dir.as_ref().map_or(Ok(()), link)?)
-    }
-
-    pub(super) fn open(&mut self) {
-        self.is_open.store(true, Ordering::SeqCst);
+    /// Starts to accept commands, and lets `ferry up` return.
+    pub(super) fn set_ready(&self) {
+        self.is_ready.store(true, Ordering::SeqCst);
+        // Standard input is a socket to `ferry up`, which waits for one byte.
         let _ = rustix::io::write(rustix::stdio::stdin(), b"\n");
     }
 
-    pub(super) fn is_open(&self) -> bool {
-        self.is_open.load(Ordering::SeqCst)
+    pub(super) fn is_ready(&self) -> bool {
+        self.is_ready.load(Ordering::SeqCst)
     }
 
-    pub(super) fn say(&self, words: &str) {
-        self.clients
-            .values()
-            .for_each(|it| drop(it.replies.send(FromJob::Note(words.into()))));
-    }
-
-    fn admit(&self, number: usize) -> Result<usize, String> {
-        let index = number.wrapping_sub(self.numbers.start);
-        match self.numbers.contains(&number) {
-            false => Err(format!("the cluster has no guest{number}")),
-            true if !self.is_open() => Err("the cluster is still booting".into()),
-            true if self.down.contains(&index) => Err(format!("guest{number} is down")),
-            true => Ok(index),
+    /// Has every client print a line of Ferry's own.
+    pub(super) fn broadcast(&self, text: &str) {
+        for client in self.clients.values() {
+            client.send(FromJob::Notice(text.into()));
         }
     }
 
-    pub(super) fn visit(&mut self, id: u64, visit: Visit, guests: &[Guest]) -> Option<Event> {
-        let guest = self
-            .clients
-            .get(&id)
-            .and_then(|client| guests.get(client.guest?));
-        match visit {
-            Visit::Open(Request::Ping, replies) => drop(replies.send(FromJob::Exit(0))),
-            Visit::Open(Request::Down, replies) => {
-                self.clients.insert(
-                    id,
-                    Client {
-                        replies,
-                        guest: None,
+    /// Returns the index of the guest with `number`, or the reason why it cannot run a command.
+    fn usable_guest(&self, number: usize) -> Result<usize, String> {
+        if !self.guest_numbers.contains(&number) {
+            return Err(format!("the cluster has no guest{number}"));
+        }
+        if !self.is_ready() {
+            return Err("the cluster is still booting".into());
+        }
+        let index = number - self.guest_numbers.start;
+        if self.down_guests.contains(&index) {
+            return Err(format!("guest{number} is down"));
+        }
+        Ok(index)
+    }
+
+    /// Handles what a client has done. Returns the event for the supervisor, if there is one.
+    pub(super) fn handle_client(
+        &mut self,
+        id: u64,
+        event: ClientEvent,
+        guests: &[Guest],
+    ) -> Option<Event> {
+        match event {
+            ClientEvent::Connected(request, replies) => {
+                let mut client = Client::new(replies);
+                match request {
+                    Request::Ping => client.send(FromJob::Exit(0)),
+                    // The client gets its answer from `close`.
+                    Request::Down => {
+                        self.clients.insert(id, client);
+                        return Some(Event::ShutdownRequested);
+                    }
+                    Request::On(number) => match self.usable_guest(number) {
+                        Ok(index) => {
+                            client.guest = Some(index);
+                            self.clients.insert(id, client);
+                        }
+                        Err(reason) => client.fail(FAILED, &reason),
                     },
-                );
-                return Some(Event::Stop);
+                }
             }
-            Visit::Open(Request::On(number), replies) => match self.admit(number) {
-                Ok(index) => drop(self.clients.insert(
-                    id,
-                    Client {
-                        replies,
-                        guest: Some(index),
-                    },
-                )),
-                Err(why) => answer(&replies, &why),
-            },
-            Visit::Message(mut message) => {
+            ClientEvent::Job(mut message) => {
+                let guest = self.clients.get(&id)?.guest?;
                 if let ToJob::Start(start) = &mut message {
-                    start
-                        .environment
-                        .insert(0, (SEED_VARIABLE.into(), self.seed.to_string().into()));
+                    // The seed goes first, so that `--env` can override it.
+                    let seed = (SEED_VARIABLE.into(), self.seed.to_string().into());
+                    start.environment.insert(0, seed);
                 }
-                guest?.tell(ToGuest::Job(id, message));
+                guests[guest].send(ToGuest::Job(id, message));
             }
-            Visit::Close => {
-                guest
-                    .into_iter()
-                    .for_each(|guest| guest.tell(ToGuest::Job(id, ToJob::HangUp)));
-                self.clients.remove(&id)?;
-            }
-        }
-        Some(Event::Clients(self.clients.len()))
-    }
-
-    pub(super) fn hear(&mut self, guest: &Guest, id: u64, message: FromJob) {
-        match (self.clients.get(&id), message) {
-            (None, _) => {}
-            (_, FromJob::Exit(status)) => {
-                self.settling.push_back((guest.source.guest, id, status));
-                guest.tell(ToGuest::Settle);
-            }
-            (Some(client), message) => drop(client.replies.send(message)),
-        }
-    }
-
-    /// Takes the end of a guest's log, and says whether a client was waiting for it.
-    pub(super) fn settle(&mut self, guest: usize, is_healthy: bool) -> bool {
-        let at = self.settling.iter().position(|&(its, ..)| its == guest);
-        let Some((_, id, mut status)) = at.and_then(|at| self.settling.remove(at)) else {
-            return false;
-        };
-        let Some(client) = self.clients.get(&id).filter(|_| is_healthy) else {
-            return true;
-        };
-        // A client asks an emulated device about its recordings itself. Without one, this process
-        // writes the capture.
-        if let Some(why) = recording::failure() {
-            let _ = client.replies.send(FromJob::Note(why));
-            status = if status == 0 { FAILED } else { status };
-        }
-        let _ = client.replies.send(FromJob::Exit(status));
-        true
-    }
-
-    /// A QEMU that has failed ends the whole cluster instead.
-    pub(super) fn lose(&mut self, guest: usize, end: End) {
-        self.down.insert(guest);
-        let words = format!(
-            "guest{} went down before the command ended",
-            self.numbers.start + guest
-        );
-        for client in self
-            .clients
-            .values()
-            .filter(|it| end == End::Clean && it.guest == Some(guest))
-        {
-            let _ = client.replies.send(FromJob::Note(words.clone()));
-            let _ = client.replies.send(FromJob::Exit(WENT_DOWN));
-        }
-    }
-
-    /// Gives the clients the cluster's last words. A failure that no one is there to hear waits for
-    /// the next client.
-    pub(super) fn close(mut self, words: &str, status: u8, queue: &Queue) {
-        let until = queue.now() + self.idle;
-        while self.is_open() && self.clients.is_empty() && !words.is_empty() {
-            match queue.next(Some(until)) {
-                Some(Input::Client(id, Visit::Open(_, replies))) => {
-                    self.clients.insert(
-                        id,
-                        Client {
-                            replies,
-                            guest: None,
-                        },
-                    );
+            ClientEvent::Disconnected => {
+                let client = self.clients.remove(&id)?;
+                if let Some(guest) = client.guest {
+                    guests[guest].send(ToGuest::Job(id, ToJob::HangUp));
                 }
-                None | Some(Input::Event(Event::Signal(_))) => return,
+            }
+        }
+        Some(Event::ClientCount(self.clients.len()))
+    }
+
+    /// Passes a job's message on to its client. An exit status first waits for `guest` to sync.
+    pub(super) fn handle_job(&mut self, guest: &Guest, client_id: u64, message: FromJob) {
+        let Some(client) = self.clients.get(&client_id) else {
+            return;
+        };
+        if let FromJob::Exit(status) = message {
+            self.pending_exits.push_back(PendingExit {
+                guest: guest.id.guest,
+                client_id,
+                status,
+            });
+            guest.send(ToGuest::Sync);
+        } else {
+            client.send(message);
+        }
+    }
+
+    /// Removes the oldest exit status that is waiting for the guest at `index` to sync.
+    pub(super) fn take_pending_exit(&mut self, index: usize) -> Option<PendingExit> {
+        let mut pending_exits = self.pending_exits.iter();
+        let position = pending_exits.position(|exit| exit.guest == index)?;
+        self.pending_exits.remove(position)
+    }
+
+    /// Sends a command's exit status to its client.
+    pub(super) fn report_exit(&self, exit: PendingExit) {
+        let Some(client) = self.clients.get(&exit.client_id) else {
+            return;
+        };
+        // This process writes the capture only if no device is emulated. Otherwise the client asks
+        // the device server about a failed recording.
+        match recording::failure() {
+            Some(message) if exit.status == 0 => client.fail(FAILED, &message),
+            Some(message) => client.fail(exit.status, &message),
+            None => client.send(FromJob::Exit(exit.status)),
+        }
+    }
+
+    /// Ends the commands of a guest that has powered off. If its QEMU has failed instead, the
+    /// supervisor ends the whole cluster.
+    pub(super) fn handle_guest_down(&mut self, index: usize, end: ProcessEnd) {
+        self.down_guests.insert(index);
+        if end != ProcessEnd::Clean {
+            return;
+        }
+        let number = self.guest_numbers.start + index;
+        let message = format!("guest{number} went down before the command ended");
+        for client in self.clients.values() {
+            if client.guest == Some(index) {
+                client.fail(WENT_DOWN, &message);
+            }
+        }
+    }
+
+    /// Waits until one client has connected, or until the idle timeout or a signal.
+    fn wait_for_one_client(&mut self, queue: &Queue) {
+        let deadline = queue.now() + self.idle_timeout;
+        loop {
+            match queue.receive(Some(deadline)) {
+                Some(Message::Client(id, ClientEvent::Connected(_request, replies))) => {
+                    self.clients.insert(id, Client::new(replies));
+                    return;
+                }
+                None | Some(Message::Event(Event::Signal(_))) => return,
                 Some(_) => {}
             }
         }
+    }
+
+    fn wait_for_disconnects(&mut self, queue: &Queue) {
+        let deadline = queue.now() + DISCONNECT_TIMEOUT;
+        while !self.clients.is_empty() {
+            match queue.receive(Some(deadline)) {
+                Some(Message::Client(id, ClientEvent::Disconnected)) => {
+                    self.clients.remove(&id);
+                }
+                Some(_) => {}
+                None => return,
+            }
+        }
+    }
+
+    /// Sends the clients the cluster's summary and exit status, once the guests are gone.
+    pub(super) fn close(mut self, summary: &str, status: u8, queue: &Queue) {
+        // A failure must not go unseen because no client was connected at the time.
+        if self.is_ready() && self.clients.is_empty() && !summary.is_empty() {
+            self.wait_for_one_client(queue);
+        }
+        // The socket goes first, so that the cluster's name is free when `ferry down` returns.
         self.dir = None;
-        for Client { replies, guest } in self.clients.values() {
-            let _ = replies.send(FromJob::Output(Stream::Err, words.into()));
-            match guest {
-                Some(_) => answer(replies, "the cluster has ended"),
-                None => drop(replies.send(FromJob::Exit(status))),
+        for client in self.clients.values() {
+            client.send(FromJob::Output(Stream::Err, summary.into()));
+            match client.guest {
+                Some(_) => client.fail(FAILED, "the cluster has ended"),
+                None => client.send(FromJob::Exit(status)),
             }
         }
-        let until = queue.now() + FAREWELL_TIME;
-        while let Some(input) = (!self.clients.is_empty())
-            .then(|| queue.next(Some(until)))
-            .flatten()
-        {
-            if let Input::Client(id, Visit::Close) = input {
-                self.clients.remove(&id);
-            }
-        }
+        self.wait_for_disconnects(queue);
     }
 }

@@ -1,119 +1,143 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 
-//! Decides what a run does next. It has no I/O, clock or thread: it is given events and the time,
-//! and answers with actions, so that nothing can keep it from a signal or from the timeout.
+//! The state machine that decides what a run does next.
 //!
-//! After the boot each round goes from `Preparing` to `Draining`. Any phase can end in
-//! `Diagnosing`, which like all that follows a signal or the timeout has a limit.
+//! The supervisor has no I/O, clock or thread. It is given each [`Event`] with the current time,
+//! and answers with [`Action`]s. So nothing can block it, and tests can drive it through any
+//! history.
+//!
+//! ```text
+//! Booting ─► Preparing ─► Running or Serving ─► Syncing ─► Inspecting ─► Draining ─► Done
+//!                ▲                                                          │
+//!                └────────────────────────── Cleaning ◄─────────────────────┘ next round
+//!
+//! on a failure, a signal or a timeout:  any phase ─► Diagnosing ─► Flushing ─► Done
+//! ```
+//!
+//! This file has the state and the dispatch of events. [`boot`] has the first phase, [`round`] the
+//! rest of the upper path, and [`abort`] the lower path. A guest is named by its index in the run.
 
+mod abort;
 mod barrier;
 mod boot;
-mod ending;
 mod event;
 mod round;
 #[cfg(test)]
 mod tests;
 
-pub(super) use event::{Action, End, Event, News, Plan};
+pub(super) use event::{Action, Event, GuestEvent, Plan, ProcessEnd};
 
-use super::outcome::{Abort, Finding, Outcome};
+use super::outcome::{Abort, Incident, Outcome, WENT_DOWN};
 use barrier::Barrier;
 use ferry_protocol::{FAILED, check};
-use std::{collections::HashMap, time::Duration};
+use std::{collections::HashMap, mem, time::Duration};
 
-/// As `timeout` has it.
-pub(super) const TIMED_OUT: u8 = 124;
-/// For a command whose guest powered off or rebooted under it.
-pub(super) const WENT_DOWN: u8 = 255;
-pub(super) const TIMEOUT_REACHED: &str = "the run reached its --timeout";
-/// For a guest or the device to do what it is asked between commands.
+/// How long a guest or the device server may take to answer a request between commands.
 const ANSWER_TIMEOUT: Duration = Duration::from_secs(60);
-/// More findings than these are neither kept nor said, since a guest can make any number. Those of
-/// `--check` do not count, and have no limit.
-const MOST_FINDINGS: usize = 200;
+/// Further incidents are neither recorded nor printed, since a guest can cause any number of them.
+const MAX_INCIDENTS: usize = 200;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 enum Phase {
+    /// The guests boot, and their agents set them up.
     Booting,
+    /// The device gets the seed and the faults of the next round.
     Preparing,
+    /// The commands of `ferry run` are running.
     Running,
-    /// In place of `Running`, for a cluster that stays.
+    /// The cluster of `ferry up` is running its clients' commands.
     Serving,
-    /// Whatever the kernels have to report is on its way.
-    Settling,
+    /// The guests write their shares back, and the rest of their kernel logs arrives.
+    Syncing,
+    /// The device server reports its counters and findings.
     Inspecting,
+    /// The rest of the round's output is written.
     Draining,
-    /// Between two rounds.
+    /// The guests kill what the round has left running.
     Cleaning,
+    /// The run has been aborted, and collects what may explain that.
     Diagnosing,
-    /// `Draining`, after that.
+    /// The rest of an aborted run's output is written.
     Flushing,
     Done,
 }
 
+/// What the supervisor knows about one guest.
 #[derive(Clone, Default)]
-struct Guest {
-    /// How often it has been booted, until its init has spoken.
-    boots: Option<usize>,
+struct GuestState {
+    /// How many times the guest has been started. It is 0 while the guest waits for its turn.
+    boot_attempts: usize,
+    has_agent_started: bool,
     is_down: bool,
-    /// The phase waits for its answer.
+    /// Whether the current phase is waiting for this guest's answer.
     is_awaited: bool,
-    /// The first line of its kernel's report.
-    report: Option<String>,
-    /// In this round.
+    /// The first line of the kernel's first warning or oops.
+    kernel_report: Option<String>,
+    /// Whether the guest has run out of memory in the current round.
     ran_out_of_memory: bool,
 }
 
+/// The state of a run.
 pub(super) struct Supervisor {
     plan: Plan,
     phase: Phase,
-    /// When the phase ends at the latest, beside the run's timeout.
-    limit: Option<Duration>,
+    /// When the current phase times out. The run's own timeout applies as well.
+    phase_deadline: Option<Duration>,
+    /// The time of the event that is being handled.
     now: Duration,
-    guests: Vec<Guest>,
+    guests: Vec<GuestState>,
     barrier: Barrier,
-    awaits_device: bool,
+    /// Whether an [`Action::InspectDevice`] is still unanswered.
+    awaits_inspection: bool,
     outcome: Outcome,
-    /// Where each finding of `--check` is in the outcome.
-    mistake_indices: HashMap<check::Identity, usize>,
+    /// The position of each finding in `outcome.findings`.
+    finding_indices: HashMap<check::Identity, usize>,
+    /// The actions that the event which is being handled has caused so far.
     actions: Vec<Action>,
 }
 
 impl Supervisor {
-    /// Times count from the run's start.
+    /// Creates a supervisor, and returns it with its first actions. All times count from the run's
+    /// start.
     pub(super) fn start(plan: Plan, now: Duration) -> (Self, Vec<Action>) {
-        let mut new = Self {
-            phase: Phase::Booting,
-            limit: None,
-            now,
-            guests: vec![Guest::default(); plan.names.len()],
-            barrier: Barrier::new(plan.names.len()),
-            awaits_device: false,
-            outcome: Outcome {
-                names: plan.names.clone(),
-                seed: plan.seed,
-                ..Default::default()
-            },
-            mistake_indices: HashMap::new(),
-            actions: Vec::new(),
-            plan,
+        let guest_count = plan.names.len();
+        let outcome = Outcome {
+            names: plan.names.clone(),
+            seed: plan.seed,
+            seed_matters: plan.has_emulated_device,
+            ..Default::default()
         };
-        new.boot_all();
-        let actions = std::mem::take(&mut new.actions);
-        (new, actions)
+        let mut supervisor = Self {
+            plan,
+            phase: Phase::Booting,
+            phase_deadline: None,
+            now,
+            guests: vec![GuestState::default(); guest_count],
+            barrier: Barrier::new(guest_count),
+            awaits_inspection: false,
+            outcome,
+            finding_indices: HashMap::new(),
+            actions: Vec::new(),
+        };
+        supervisor.boot_all();
+        let actions = mem::take(&mut supervisor.actions);
+        (supervisor, actions)
     }
 
-    /// When it wants a [`Event::Tick`].
+    /// Returns the time at which the supervisor needs an [`Event::Tick`], if nothing else happens.
     pub(super) fn deadline(&self) -> Option<Duration> {
-        let timeout = self.plan.timeout.filter(|_| self.outcome.abort.is_none());
-        self.limit.into_iter().chain(timeout).min()
+        // After an abort, only the deadlines of the last two phases count.
+        let run_deadline = self.plan.timeout.filter(|_| self.outcome.abort.is_none());
+        let deadlines = [self.phase_deadline, run_deadline];
+        deadlines.into_iter().flatten().min()
     }
 
+    /// Returns whether this is a healthy cluster of `ferry up` that is taking commands.
     pub(super) fn is_serving(&self) -> bool {
         self.phase == Phase::Serving
     }
 
-    pub(super) fn has_last_words(&self) -> bool {
+    pub(super) fn has_failed(&self) -> bool {
         self.outcome.status() != 0
     }
 
@@ -123,166 +147,195 @@ impl Supervisor {
 
     pub(super) fn into_outcome(self) -> Outcome {
         Outcome {
-            time: self.now,
+            duration: self.now,
             ..self.outcome
         }
     }
 
+    /// Handles one event, and returns the actions to carry out. An event that does not fit the
+    /// current phase is ignored.
     pub(super) fn handle(&mut self, event: Event, now: Duration) -> Vec<Action> {
         self.now = now;
         match (event, self.phase) {
             (_, Phase::Done) => {}
-            (Event::Guest(guest, news), _) => self.hear(guest, news),
-            (Event::Prepared, Phase::Preparing) => self.start_round(),
-            (Event::Inspected(found), _) if self.awaits_device => self.take_inspection(found),
-            (Event::Drained, Phase::Draining) => self.follow_round(),
-            (Event::Drained, Phase::Flushing) => self.enter(Phase::Done, None),
-            (Event::Failed(why), _) => self.abort(Abort::new(FAILED, why)),
-            (Event::Signal(signal), _) => self.interrupt(signal),
-            (Event::Clients(count), Phase::Serving) => {
-                self.enter(Phase::Serving, self.plan.idle.filter(|_| count == 0))
+            (Event::Guest(guest, event), _) => self.handle_guest_event(guest, event),
+            (Event::DevicePrepared, Phase::Preparing) => self.start_round(),
+            (Event::Inspected(inspection), _) if self.awaits_inspection => {
+                self.handle_inspection(inspection);
             }
-            (Event::Stop, Phase::Serving) => self.settle(),
-            (Event::Stop, Phase::Booting | Phase::Preparing) => self.enter(Phase::Done, None),
+            (Event::OutputDrained, Phase::Draining) => self.continue_after_round(),
+            (Event::OutputDrained, Phase::Flushing) => self.finish(),
+            (Event::Failed(reason), _) => self.abort(Abort::new(FAILED, reason)),
+            (Event::Signal(signal), _) => self.handle_signal(signal),
+            (Event::ClientCount(0), Phase::Serving) => {
+                self.enter(Phase::Serving, self.plan.idle_timeout);
+            }
+            (Event::ClientCount(_), Phase::Serving) => self.enter(Phase::Serving, None),
+            (Event::ShutdownRequested, Phase::Serving) => self.sync_guests(),
+            (Event::ShutdownRequested, Phase::Booting | Phase::Preparing) => self.finish(),
             _ => {}
         }
-        // After every event, so that a flood of them cannot put it off.
+        // The deadline is checked after every event, so that a flood of events cannot postpone it.
         if !self.is_done() && self.deadline().is_some_and(|deadline| deadline <= now) {
-            self.expire();
+            self.handle_deadline();
         }
-        std::mem::take(&mut self.actions)
+        mem::take(&mut self.actions)
     }
 
-    fn enter(&mut self, phase: Phase, limit: Option<Duration>) {
-        (self.phase, self.limit) = (phase, limit.map(|time| self.now + time));
+    /// Switches to `phase`, which may last at most `timeout`.
+    fn enter(&mut self, phase: Phase, timeout: Option<Duration>) {
+        self.phase = phase;
+        self.phase_deadline = timeout.map(|timeout| self.now + timeout);
     }
 
-    /// Enters a phase that waits for an answer from each guest that is up.
-    fn ask_all(&mut self, phase: Phase, limit: Duration, question: fn(usize) -> Action) {
-        self.enter(phase, Some(limit));
+    fn finish(&mut self) {
+        self.enter(Phase::Done, None);
+    }
+
+    /// Enters a phase that sends `request` to each guest that is up, and waits for all their
+    /// answers.
+    fn ask_all_guests(&mut self, phase: Phase, timeout: Duration, request: fn(usize) -> Action) {
+        self.enter(phase, Some(timeout));
         for (index, guest) in self.guests.iter_mut().enumerate() {
             guest.is_awaited = !guest.is_down;
-            self.actions
-                .extend(guest.is_awaited.then(|| question(index)));
+            if guest.is_awaited {
+                self.actions.push(request(index));
+            }
         }
-        self.advance();
+        self.advance_if_complete();
     }
 
-    fn awaited(&self) -> Vec<usize> {
+    fn awaited_guests(&self) -> Vec<usize> {
         (0..self.guests.len())
             .filter(|&guest| self.guests[guest].is_awaited)
             .collect()
     }
 
-    fn answered(&mut self, guest: usize) {
+    /// Stops waiting for a guest, because it has answered or is down.
+    fn mark_answered(&mut self, guest: usize) {
         self.guests[guest].is_awaited = false;
-        self.advance();
+        self.advance_if_complete();
     }
 
-    /// Goes on if the phase has all its answers.
-    fn advance(&mut self) {
+    /// Moves on to the next phase if the current one has all of its answers.
+    fn advance_if_complete(&mut self) {
+        if self.guests.iter().any(|guest| guest.is_awaited) {
+            return;
+        }
         match self.phase {
-            _ if self.guests.iter().any(|guest| guest.is_awaited) => {}
             Phase::Booting | Phase::Cleaning => self.prepare_round(),
-            Phase::Running => self.settle(),
-            Phase::Settling => self.inspect(),
-            Phase::Diagnosing if !self.awaits_device && !self.has_report() => self.flush(),
+            Phase::Running => self.sync_guests(),
+            Phase::Syncing => self.inspect_device(),
+            // A kernel's report has no marker at its end, so that case waits for the deadline.
+            Phase::Diagnosing if !self.awaits_inspection && !self.has_kernel_report() => {
+                self.flush();
+            }
             _ => {}
         }
     }
 
-    fn has_report(&self) -> bool {
-        self.guests.iter().any(|guest| guest.report.is_some())
+    fn has_kernel_report(&self) -> bool {
+        let mut guests = self.guests.iter();
+        guests.any(|guest| guest.kernel_report.is_some())
     }
 
-    fn say(&mut self, words: String) {
-        self.actions.push(Action::Say(words));
+    fn name(&self, guest: usize) -> String {
+        self.plan.names[guest].clone()
     }
 
-    /// Says whether there was room for it.
-    fn find(&mut self, kind: &'static str, guest: &str, message: &str) -> bool {
-        let seed = self
-            .outcome
-            .rounds
-            .last()
-            .map_or(self.plan.seed, |round| round.seed);
-        let has_room = self.outcome.findings.len() < MOST_FINDINGS;
-        let finding = Finding {
-            kind,
-            guest: guest.into(),
-            seed,
-            message: message.into(),
-        };
-        self.outcome.findings.extend(has_room.then_some(finding));
-        has_room
+    fn print(&mut self, text: String) {
+        self.actions.push(Action::Print(text));
     }
 
-    fn hear(&mut self, guest: usize, news: News) {
-        let (name, is_awaited) = (
-            self.plan.names[guest].clone(),
-            self.guests[guest].is_awaited,
-        );
-        match (news, self.phase) {
-            (News::Hello, Phase::Booting) => self.greet(guest),
-            (News::Ready, _) if self.guests[guest].boots.is_some() => {}
-            (News::Ready, Phase::Booting) => {
+    fn has_room_for_incident(&self) -> bool {
+        self.outcome.incidents.len() < MAX_INCIDENTS
+    }
+
+    fn record_incident(&mut self, kind: &'static str, guest_name: &str, message: &str) {
+        if self.has_room_for_incident() {
+            self.outcome.incidents.push(Incident {
+                kind,
+                guest: guest_name.into(),
+                seed: self.outcome.latest_seed(),
+                message: message.into(),
+            });
+        }
+    }
+
+    fn handle_guest_event(&mut self, guest: usize, event: GuestEvent) {
+        let state = &self.guests[guest];
+        match (event, self.phase) {
+            (GuestEvent::AgentStarted, Phase::Booting) => self.configure(guest),
+            (GuestEvent::Ready, Phase::Booting) if state.has_agent_started => {
                 self.boot_next();
-                self.answered(guest)
+                self.mark_answered(guest);
             }
-            (News::Ready, Phase::Cleaning) | (News::LogEnd, Phase::Settling) => {
-                self.answered(guest)
+            (GuestEvent::Ready, Phase::Cleaning) => self.mark_answered(guest),
+            (GuestEvent::Synced, Phase::Syncing) => self.mark_answered(guest),
+            (GuestEvent::Failed(reason), _) => self.fail_guest(guest, &reason),
+            (GuestEvent::CommandExited(status), _) => self.handle_command_exit(guest, status),
+            (GuestEvent::BarrierEnter(waiter), _) => {
+                self.barrier.enter(guest, waiter, &mut self.actions);
             }
-            (News::Failed(why), _) => self.blame(guest, &why),
-            (News::Exit(status), _) => self.end_command(guest, status),
-            (News::Arrived(id), _) => self.barrier.arrive(guest, id, &mut self.actions),
-            (News::Left(id), _) => self.barrier.leave(guest, id),
-            (News::Processes(list), Phase::Diagnosing) if is_awaited => {
-                self.take_processes(guest, &list)
+            (GuestEvent::BarrierLeave(waiter), _) => self.barrier.leave(guest, waiter),
+            (GuestEvent::Processes(processes), Phase::Diagnosing) if state.is_awaited => {
+                self.handle_process_list(guest, &processes);
             }
-            (News::Report(line), _) => {
-                self.guests[guest].report = Some(line);
-                // Before its init has run, what comes of it is known once it has spoken, or died.
-                if self.guests[guest].boots.is_none() {
-                    self.blame_kernel(guest);
-                }
+            (GuestEvent::KernelReport(line), _) => self.handle_kernel_report(guest, line),
+            (GuestEvent::DriverMessage(message), _) if self.has_room_for_incident() => {
+                let name = self.name(guest);
+                self.record_incident("driver", &name, &message);
+                self.print(format!("{name}'s driver reports: {message}"));
             }
-            (News::Driver(words), _) if self.find("driver", &name, &words) => {
-                self.say(format!("{name}'s driver says: {words}"))
-            }
-            (News::OutOfMemory(words), _) if !self.guests[guest].ran_out_of_memory => {
+            (GuestEvent::OutOfMemory(description), _) if !state.ran_out_of_memory => {
+                let name = self.name(guest);
                 self.guests[guest].ran_out_of_memory = true;
-                self.find("out-of-memory", &name, &words);
-                self.say(format!(
-                    "{name} ran out of memory ({words}); --memory gives it more"
+                self.record_incident("out-of-memory", &name, &description);
+                self.print(format!(
+                    "{name} ran out of memory ({description}); --memory gives it more"
                 ));
             }
-            (News::Down(end), _) => self.lose(guest, end),
+            (GuestEvent::Down(end), _) => self.handle_guest_down(guest, end),
             _ => {}
         }
     }
 
-    fn lose(&mut self, guest: usize, end: End) {
-        let name = self.plan.names[guest].clone();
+    fn handle_kernel_report(&mut self, guest: usize, line: String) {
+        self.guests[guest].kernel_report = Some(line);
+        // Early in a boot the verdict waits: a guest that dies is booted again, and one whose agent
+        // starts fails the run then.
+        if self.guests[guest].has_agent_started {
+            self.fail_guest_kernel(guest);
+        }
+    }
+
+    fn handle_guest_down(&mut self, guest: usize, end: ProcessEnd) {
+        let name = self.name(guest);
         self.guests[guest].is_down = true;
         match (end, self.phase) {
-            (_, Phase::Diagnosing | Phase::Flushing) => self.answered(guest),
-            _ if self.guests[guest].boots.is_some() => self.boot_again(guest, end),
-            (End::Status(status), _) => {
-                self.blame(guest, &format!("QEMU ended with status {status}"))
+            (_, Phase::Diagnosing | Phase::Flushing) => self.mark_answered(guest),
+            _ if !self.guests[guest].has_agent_started => self.handle_failed_boot(guest, end),
+            (ProcessEnd::Status(status), _) => {
+                self.fail_guest(guest, &format!("QEMU ended with status {status}"));
             }
-            (End::Signal(signal), _) => self.blame(guest, &format!("signal {signal} ended QEMU")),
-            (_, Phase::Booting) => self.blame(guest, "it went down while the guests were booting"),
-            (_, Phase::Preparing | Phase::Cleaning) => {
-                self.blame(guest, "it went down before the command began")
+            (ProcessEnd::Signal(signal), _) => {
+                self.fail_guest(guest, &format!("signal {signal} ended QEMU"));
             }
-            (_, Phase::Running) if self.guests[guest].is_awaited => {
-                self.say(format!("{name} went down before the command ended"));
-                self.end_command(guest, WENT_DOWN);
+            (ProcessEnd::Clean, Phase::Booting) => {
+                self.fail_guest(guest, "it went down while the guests were booting");
             }
-            _ => {
-                self.barrier
-                    .lose(guest, format!("{name} is down"), &mut self.actions);
-                self.answered(guest);
+            (ProcessEnd::Clean, Phase::Preparing | Phase::Cleaning) => {
+                self.fail_guest(guest, "it went down before the command began");
+            }
+            // A command may power its guest off on purpose, so the other guests carry on.
+            (ProcessEnd::Clean, Phase::Running) if self.guests[guest].is_awaited => {
+                self.print(format!("{name} went down before the command ended"));
+                self.handle_command_exit(guest, WENT_DOWN);
+            }
+            (ProcessEnd::Clean, _) => {
+                let reason = format!("{name} is down");
+                self.barrier.exclude(guest, reason, &mut self.actions);
+                self.mark_answered(guest);
             }
         }
     }

@@ -1,8 +1,9 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 
-//! The user as whom a share's server runs, and to whom its new files therefore belong.
+//! The user that a share's virtiofsd runs as, and who therefore owns the files that a guest
+//! creates.
 
-use crate::confinement::{self, Filter};
+use crate::confinement::{Filter, capabilities};
 use rustix::{
     fs::{Mode, OFlags, fstat},
     process::{Gid, Uid, getegid, geteuid},
@@ -13,44 +14,50 @@ use rustix::{
 };
 use std::{io, path::Path};
 
-/// What root's server needs to change every user's files in a share.
-pub(super) const TO_CHANGE_FILES: CapabilitySet =
+/// The capabilities with which a virtiofsd that root has started can change every user's files.
+pub(super) const FILE_CAPABILITIES: CapabilitySet =
     CapabilitySet::DAC_OVERRIDE.union(CapabilitySet::FOWNER);
-/// What root needs to start that server as another user, and to end it.
-const TO_CHANGE_USER: CapabilitySet = TO_CHANGE_FILES
+/// The capabilities that root needs to start virtiofsd as another user, and to kill it.
+const SWITCH_USER_CAPABILITIES: CapabilitySet = FILE_CAPABILITIES
     .union(CapabilitySet::SETUID)
     .union(CapabilitySet::SETGID)
     .union(CapabilitySet::KILL);
 
+/// A user and a group of the host.
 pub(super) struct Identity {
     pub(super) uid: Uid,
     pub(super) gid: Gid,
 }
 
 impl Identity {
-    pub(super) fn own() -> Self {
+    /// Returns this process's effective user and group.
+    pub(super) fn current() -> Self {
         Self {
             uid: geteuid(),
             gid: getegid(),
         }
     }
 
-    /// Root leaves the files in another user's directory to that user, if it is able to.
-    pub(super) fn for_new_files(directory: &Path) -> Self {
-        let can_change = geteuid().is_root() && confinement::held().contains(TO_CHANGE_USER);
-        // O_NOATIME is refused for an owner who does not exist in this user namespace.
+    /// Returns who should own the files that a guest creates in `directory`.
+    ///
+    /// That is normally the current user. Root uses the directory's owner if it can, so that a run
+    /// in a container leaves no files of root's in a user's checkout.
+    pub(super) fn for_writable_share(directory: &Path) -> Self {
+        let can_switch_user =
+            geteuid().is_root() && capabilities::permitted().contains(SWITCH_USER_CAPABILITIES);
+        // With O_NOATIME, the open fails if the owner has no mapping in this user namespace.
         let flags = OFlags::RDONLY | OFlags::NOATIME | OFlags::CLOEXEC;
         match rustix::fs::open(directory, flags, Mode::empty()).and_then(fstat) {
-            Ok(found) if can_change && found.st_uid != 0 => Self {
-                uid: Uid::from_raw(found.st_uid),
-                gid: Gid::from_raw(found.st_gid),
+            Ok(stat) if can_switch_user && stat.st_uid != 0 => Self {
+                uid: Uid::from_raw(stat.st_uid),
+                gid: Gid::from_raw(stat.st_gid),
             },
-            _ => Self::own(),
+            _ => Self::current(),
         }
     }
 
-    /// Makes the calling thread this user, and so the programs that it starts. They keep
-    /// [`TO_CHANGE_FILES`], which also keeps the user from tracing them.
+    /// Switches the calling thread, and so the programs that it starts, to this user. They keep
+    /// [`FILE_CAPABILITIES`], which also prevents that user from tracing them.
     pub(super) fn assume(&self) -> io::Result<()> {
         if self.uid == geteuid() {
             return Ok(());
@@ -58,33 +65,27 @@ impl Identity {
         set_keep_capabilities(true)?;
         set_thread_res_gid(self.gid, self.gid, self.gid)?;
         set_thread_res_uid(self.uid, self.uid, self.uid)?;
-        let kept = TO_CHANGE_FILES;
-        set_capabilities(
-            None,
-            CapabilitySets {
-                effective: kept,
-                permitted: kept,
-                inheritable: kept,
-            },
-        )?;
-        for capability in kept {
+        let sets = CapabilitySets {
+            effective: FILE_CAPABILITIES,
+            permitted: FILE_CAPABILITIES,
+            inheritable: FILE_CAPABILITIES,
+        };
+        set_capabilities(None, sets)?;
+        // For a user other than root, only ambient capabilities survive exec.
+        for capability in FILE_CAPABILITIES {
             configure_capability_in_ambient_set(capability, true)?;
         }
         Ok(())
     }
 
-    /// Adds the rules under which virtiofsd works without the capabilities that it has not got.
+    /// Adds the seccomp rules that let virtiofsd work without the capabilities that it expects.
     pub(super) fn add_rules(&self, filter: &mut Filter) -> io::Result<()> {
-        // It would take on a group of the guest's user, and all of those stand for one group here.
-        filter.add(
-            libseccomp::ScmpAction::Errno(0),
-            &[libc::SYS_setgroups],
-            &[],
-        )?;
+        // virtiofsd tries to join the guest user's groups, which all map to one group of the host.
+        filter.ignore(libc::SYS_setgroups)?;
         if self.uid.is_root() {
-            // If virtiofsd finds that it is root, it insists on choosing its own capabilities, and
-            // ends unless it has CAP_SETPCAP for that. With this rule it sees a user id of -1.
-            filter.refuse(&[libc::SYS_geteuid], &[])?;
+            // A virtiofsd that finds itself to be root sets its own capabilities, and exits if it
+            // lacks CAP_SETPCAP for that. With this rule it sees a user id of -1.
+            filter.deny(&[libc::SYS_geteuid], &[])?;
         }
         Ok(())
     }

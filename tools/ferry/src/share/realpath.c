@@ -1,9 +1,10 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 /*
- * Preloaded into the virtiofsd of a directory whose path is not UTF-8.
+ * A replacement for realpath(), preloaded into the virtiofsd of a directory whose path is not
+ * UTF-8.
  *
- * virtiofsd is given the directory as /proc/self/fd/N/., resolves that, and ends unless the result
- * is UTF-8. With this function it keeps the path that it was given.
+ * virtiofsd gets the directory as /proc/self/fd/N/., resolves that path, and exits unless the
+ * result is UTF-8. With this function it keeps the path that it was given.
  */
 
 #include <stdlib.h>
@@ -11,5 +12,7 @@
 
 char *realpath(const char *path, char *resolved)
 {
-	return resolved ? strcpy(resolved, path) : strdup(path);
+	if (!resolved)
+		return strdup(path);
+	return strcpy(resolved, path);
 }

@@ -1,8 +1,19 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 
-//! Reads what the preloaded library has noted for a process. `preload/preload.h` has the meanings.
+//! Reads one journal: the file in which the preloaded library records a process's verbs calls.
+//!
+//! A journal has a ring of the latest calls, a ring of the latest send WRs, and *slots* for records
+//! that are never overwritten. The process may still be writing to the file, and may have corrupted
+//! it, so no count in it is trusted.
 
-use super::symbols::Symbols;
+use super::{
+    record::{
+        CALL_RING_SIZE, Header, Kind, Layout, POLLED_UNKNOWN, POST_RING_SIZE, Record,
+        ReturnAddresses,
+    },
+    symbols::Symbols,
+};
+use crate::files;
 use ferry_protocol::check::Caller;
 use std::{
     cell::{OnceCell, RefCell},
@@ -11,327 +22,282 @@ use std::{
     mem::offset_of,
     os::unix::fs::{FileExt, MetadataExt},
     path::{Path, PathBuf},
-    time::{Duration, Instant},
 };
 use zerocopy::{FromBytes, FromZeros, IntoBytes};
-use zerocopy_derive::{FromBytes, IntoBytes};
 
+/// Holds the journals of all processes. Their names sort by age.
 pub(super) const DIRECTORY: &str = "/run/ferry/check/journals";
-/// The journals of so many of the latest processes are kept, since a process's objects may outlive it.
-const KEPT: usize = 32;
-/// The least time between the end of a process and the removal of its journal.
-const GRACE: Duration = Duration::from_secs(1);
-const CALLS: usize = 4096;
-const POSTS: usize = 16384;
-/// Posts that are read at once.
-const BATCH: usize = 256;
 
-#[derive(Clone, Copy)]
-pub(super) enum Kind {
-    Post = 1,
-    Modify,
-    Register,
-    Deregister,
-    DestroyAh,
-    StaleRequest,
-    StaleReceive,
-    Cq,
-    Site,
+/// How many records are read at once from the ring of send WRs.
+const POST_BATCH: usize = 256;
+/// The unit of `st_blocks`.
+const BLOCK_SIZE: u64 = 512;
+
+/// Identifies a send WR, as [`ferry_protocol::check::Call::Post`] does.
+#[derive(PartialEq, Eq, Hash)]
+pub(super) struct PostKey {
+    pub(super) qp_num: u32,
+    pub(super) ordinal: u64,
+    pub(super) addr: u64,
 }
 
-#[derive(Clone, Copy, FromBytes, IntoBytes)]
-#[repr(C)]
-pub(super) struct Record {
+/// Identifies the calls of one kind on one object.
+#[derive(PartialEq, Eq, Hash)]
+struct CallKey {
     kind: u32,
-    pub(super) qp: u32,
-    pub(super) time: u64,
-    callers: [u64; 2],
-    pub(super) words: [u64; 6],
+    object_number: u64,
 }
 
-impl Record {
-    pub(super) fn is(&self, kind: Kind) -> bool {
-        self.kind == kind as u32
-    }
-
-    /// The number of the object that a call is about.
-    fn subject(&self) -> u64 {
-        if self.is(Kind::Modify) {
-            self.qp.into()
-        } else {
-            self.words[0]
-        }
-    }
-}
-
-#[derive(FromBytes, IntoBytes)]
-#[repr(C)]
-struct Header {
-    name: [u8; 16],
-    pid: u64,
-    call_count: u64,
-    post_count: u64,
-    slot_count: u64,
-}
-
-/// The slots follow this.
-#[repr(C, align(4096))]
-struct Layout {
-    header: Header,
-    calls: [Record; CALLS],
-    posts: [Record; POSTS],
-}
-
-/// The file that a return address lies in, and what that is loaded at.
+/// The ELF file that a return address lies in.
 #[derive(Default)]
-struct Site {
-    base: u64,
+struct MappedFile {
+    load_base: u64,
+    /// Padded with zero bytes.
     path: Vec<u8>,
 }
 
-/// The newest posts, by QP, ordinal and address.
+/// The part of the ring of send WRs that has been read so far, from the newest record backwards.
 #[derive(Default)]
-struct Posts {
-    records: HashMap<(u32, u64, u64), Record>,
-    /// How many have been read, from the newest back.
-    read: usize,
+struct PostCache {
+    records: HashMap<PostKey, Record>,
+    count_read: usize,
 }
 
-/// It serves for one question. Each part of the file is read when it is first needed, and only once.
+/// An open journal. It reads each part of the file at first use and then caches it, so a journal
+/// must be opened again for each question.
 pub(super) struct Journal {
     path: PathBuf,
     file: File,
+    /// The header as it was when the journal was opened.
     header: Header,
     slots: OnceCell<Vec<Record>>,
-    /// The newest for each kind and subject.
-    calls: OnceCell<HashMap<(u32, u64), Record>>,
-    /// By return address.
-    sites: OnceCell<HashMap<u64, Site>>,
-    posts: RefCell<Posts>,
+    latest_calls: OnceCell<HashMap<CallKey, Record>>,
+    files_by_return_address: OnceCell<HashMap<u64, MappedFile>>,
+    posts: RefCell<PostCache>,
 }
 
-fn text(bytes: &[u8]) -> String {
-    String::from_utf8_lossy(bytes.split(|&byte| byte == 0).next().unwrap_or(bytes)).into()
+/// Converts a string that ends at its first zero byte, or else at the end of `bytes`.
+fn from_c_string(bytes: &[u8]) -> String {
+    let length = bytes.iter().position(|&byte| byte == 0);
+    String::from_utf8_lossy(&bytes[..length.unwrap_or(bytes.len())]).into()
 }
 
-/// Oldest first.
-fn paths() -> Vec<PathBuf> {
-    let entries = fs::read_dir(DIRECTORY).into_iter().flatten().flatten();
-    let mut paths = Vec::from_iter(entries.map(|entry| entry.path()));
-    paths.sort();
-    paths
+/// Returns the paths of all journals, oldest first.
+pub(super) fn paths() -> Vec<PathBuf> {
+    files::sorted_entries(DIRECTORY).unwrap_or_default()
 }
 
-/// Removes the journals that no question can be about any more.
-#[derive(Default)]
-pub(super) struct Sweeper {
-    /// When each journal's process was first seen to have ended.
-    ended: HashMap<PathBuf, Instant>,
-}
-
-impl Sweeper {
-    /// The end of a process makes findings, so its journal is kept until a later sweep.
-    pub(super) fn sweep(&mut self) {
-        let earlier = std::mem::take(&mut self.ended);
-        for journal in paths()
-            .into_iter()
-            .rev()
-            .skip(KEPT)
-            .filter_map(Journal::open)
-        {
-            if Path::new(&format!("/proc/{}", journal.header.pid)).exists() {
-                continue;
-            }
-            let ended = earlier
-                .get(&journal.path)
-                .copied()
-                .unwrap_or_else(Instant::now);
-            if ended.elapsed() >= GRACE && journal.stale_uses().next().is_none() {
-                journal.remove();
-            } else {
-                self.ended.insert(journal.path, ended);
-            }
-        }
-    }
+/// Returns whether a call site lies in one of the inline functions of `verbs.h`.
+fn is_in_inline_verb(caller: &Caller) -> bool {
+    let function = caller.function.as_deref().unwrap_or_default();
+    function.trim_start_matches('_').starts_with("ibv_")
 }
 
 impl Journal {
-    fn open(path: PathBuf) -> Option<Self> {
+    pub(super) fn open(path: PathBuf) -> Option<Self> {
         let file = File::open(&path).ok()?;
+        let header = Header::read_from_io(&file).ok()?;
         Some(Self {
-            header: Header::read_from_io(&file).ok()?,
             path,
             file,
+            header,
             slots: OnceCell::new(),
-            calls: OnceCell::new(),
-            sites: OnceCell::new(),
+            latest_calls: OnceCell::new(),
+            files_by_return_address: OnceCell::new(),
             posts: RefCell::default(),
         })
     }
 
-    pub(super) fn all() -> Vec<Self> {
+    pub(super) fn open_all() -> Vec<Self> {
         paths().into_iter().filter_map(Self::open).collect()
     }
 
-    pub(super) fn remove(&self) {
+    pub(super) fn path(&self) -> &Path {
+        &self.path
+    }
+
+    pub(super) fn pid(&self) -> u64 {
+        self.header.pid
+    }
+
+    pub(super) fn delete(&self) {
         let _ = fs::remove_file(&self.path);
     }
 
-    /// Records of the array at `offset`, from `first`. There are none if the file is too short.
-    fn read(&self, offset: usize, first: usize, count: usize) -> Vec<Record> {
+    /// Reads `count` records from index `first` of the array at `array_offset`. Returns none at all
+    /// if the file is too short.
+    fn read_records(&self, array_offset: usize, first: usize, count: usize) -> Vec<Record> {
         let mut records = vec![Record::new_zeroed(); count];
-        let start = offset + first * size_of::<Record>();
-        let read = self
-            .file
-            .read_exact_at(records.as_mut_bytes(), start as u64);
-        read.map_or(Vec::new(), |()| records)
+        let offset = (array_offset + first * size_of::<Record>()) as u64;
+        match self.file.read_exact_at(records.as_mut_bytes(), offset) {
+            Ok(()) => records,
+            Err(_) => Vec::new(),
+        }
     }
 
-    /// The header as it is now, while the process runs on.
+    /// Reads the header again, since its counts grow while the process runs.
     fn current_header(&self) -> Header {
         let mut header = Header::new_zeroed();
-        let read = self.file.read_exact_at(header.as_mut_bytes(), 0);
-        read.map_or(Header::new_zeroed(), |()| header)
+        match self.file.read_exact_at(header.as_mut_bytes(), 0) {
+            Ok(()) => header,
+            Err(_) => Header::new_zeroed(),
+        }
     }
 
     fn slots(&self) -> &[Record] {
         self.slots.get_or_init(|| {
-            let count = self.current_header().slot_count;
-            // A program may have overwritten the count, and the file is sparse and huge.
-            let bytes = self
-                .file
-                .metadata()
-                .map_or(0, |metadata| metadata.blocks() * 512);
-            let count = count.min(bytes / size_of::<Record>() as u64);
-            self.read(size_of::<Layout>(), 0, count as usize)
+            let claimed_count = self.current_header().slot_count;
+            // The file is huge and sparse, so its allocated size bounds a corrupted count.
+            let blocks = self.file.metadata().map_or(0, |metadata| metadata.blocks());
+            let max_count = blocks * BLOCK_SIZE / size_of::<Record>() as u64;
+            let count = claimed_count.min(max_count) as usize;
+            self.read_records(size_of::<Layout>(), 0, count)
         })
     }
 
-    fn read_calls(&self) -> HashMap<(u32, u64), Record> {
-        // A record moves from its slot to the ring, so this order cannot miss one.
+    fn read_latest_calls(&self) -> HashMap<CallKey, Record> {
+        // A record moves from its slot to the ring, so reading the slots first cannot miss one.
         let slots = self.slots();
-        let count = self.current_header().call_count.min(CALLS as u64);
-        let ring = self.read(offset_of!(Layout, calls), 0, count as usize);
-        let mut calls = HashMap::new();
+        let ring_count = self.current_header().call_count.min(CALL_RING_SIZE as u64);
+        let ring = self.read_records(offset_of!(Layout, calls), 0, ring_count as usize);
+
+        let mut latest_calls = HashMap::new();
         for record in slots.iter().chain(&ring) {
-            let known = calls
-                .entry((record.kind, record.subject()))
-                .or_insert(*record);
-            if record.time >= known.time {
-                *known = *record;
+            let key = CallKey {
+                kind: record.kind,
+                object_number: record.object_number(),
+            };
+            let latest = latest_calls.entry(key).or_insert(*record);
+            if record.time_ns >= latest.time_ns {
+                *latest = *record;
             }
         }
-        calls
+        latest_calls
     }
 
-    /// The newest call of a kind that is about the object `subject`.
-    pub(super) fn call(&self, kind: Kind, subject: u64) -> Option<Record> {
-        self.calls
-            .get_or_init(|| self.read_calls())
-            .get(&(kind as u32, subject))
-            .copied()
+    /// Returns the newest record of `kind` whose [`Record::object_number`] is `object_number`.
+    pub(super) fn latest_call(&self, kind: Kind, object_number: u64) -> Option<Record> {
+        let latest_calls = self.latest_calls.get_or_init(|| self.read_latest_calls());
+        let key = CallKey {
+            kind: kind as u32,
+            object_number,
+        };
+        latest_calls.get(&key).copied()
     }
 
-    /// The registration of a region that the process has not deregistered.
-    pub(super) fn region(&self, key: u32) -> Option<Record> {
-        let is_it = |it: &&Record| it.is(Kind::Register) && it.subject() == u64::from(key);
+    /// Returns the registration of the MR with `lkey`, unless the process has deregistered the MR.
+    pub(super) fn live_mr(&self, lkey: u32) -> Option<Record> {
         self.slots()
             .iter()
-            .filter(is_it)
-            .max_by_key(|record| record.time)
+            .filter(|record| record.is(Kind::RegMr) && record.object_number() == u64::from(lkey))
+            .max_by_key(|record| record.time_ns)
             .copied()
     }
 
-    pub(super) fn post(&self, qp: u32, ordinal: u64, address: u64) -> Option<Record> {
-        let mut posts = self.posts.borrow_mut();
-        let count = self.header.post_count as usize;
-        let oldest = count.saturating_sub(POSTS);
+    /// Returns the newest record of a send WR. The ring is read backwards, only as far as needed.
+    pub(super) fn find_post(&self, key: &PostKey) -> Option<Record> {
+        let mut cache = self.posts.borrow_mut();
+        // These positions count all WRs that were ever posted, and wrap only when the ring is read.
+        let total = self.header.post_count as usize;
+        let oldest = total.saturating_sub(POST_RING_SIZE);
         loop {
-            let found = posts.records.get(&(qp, ordinal, address));
-            let end = count - posts.read;
-            if found.is_some() || end == oldest {
-                return found.copied();
+            if let Some(record) = cache.records.get(key) {
+                return Some(*record);
             }
-            let start = ((end - 1) / BATCH * BATCH).max(oldest);
-            let batch = self.read(offset_of!(Layout, posts), start % POSTS, end - start);
+            let end = total - cache.count_read;
+            if end == oldest {
+                return None;
+            }
+            // A batch that starts at a multiple of its size never crosses the end of the ring.
+            let start = ((end - 1) / POST_BATCH * POST_BATCH).max(oldest);
+            let first = start % POST_RING_SIZE;
+            let batch = self.read_records(offset_of!(Layout, posts), first, end - start);
             for record in batch.into_iter().rev() {
-                let [_, ordinal, address, ..] = record.words;
-                posts
-                    .records
-                    .entry((record.qp, ordinal, address))
-                    .or_insert(record);
+                let post = record.post();
+                let key = PostKey {
+                    qp_num: record.qp_num,
+                    ordinal: post.ordinal,
+                    addr: post.addr,
+                };
+                cache.records.entry(key).or_insert(record);
             }
-            posts.read += end - start;
+            cache.count_read += end - start;
         }
     }
 
+    /// Returns the records of the WRs that have used a stale MR.
     pub(super) fn stale_uses(&self) -> impl Iterator<Item = &Record> {
-        self.slots()
-            .iter()
-            .filter(|it| it.is(Kind::StaleRequest) || it.is(Kind::StaleReceive))
+        self.slots().iter().filter(|record| record.is_stale_use())
     }
 
-    /// How many completions have been polled from the CQ with this id, if that is known.
-    pub(super) fn polled(&self, cq: u64) -> Option<u64> {
-        let [_, count, ..] = self.call(Kind::Cq, cq)?.words;
-        (count != u64::MAX).then_some(count)
+    /// Returns how many CQEs the process has polled from a CQ, if that is known.
+    pub(super) fn polled_cqes(&self, cq_id: u64) -> Option<u64> {
+        match self.latest_call(Kind::Cq, cq_id)?.cq().polled {
+            POLLED_UNKNOWN => None,
+            count => Some(count),
+        }
     }
 
+    /// Describes the journal's process, with no call site.
     pub(super) fn process(&self) -> Caller {
         Caller {
-            process: text(&self.header.name),
+            process: from_c_string(&self.header.process_name),
             pid: self.header.pid,
             ..Default::default()
         }
     }
 
-    fn read_sites(&self) -> HashMap<u64, Site> {
-        let mut sites = HashMap::<u64, Site>::new();
-        for piece in self.slots().iter().filter(|record| record.is(Kind::Site)) {
-            let [address, base] = piece.callers;
-            let site = sites.entry(address).or_default();
-            site.base = base;
-            site.path
-                .extend(piece.words.iter().flat_map(|word| word.to_ne_bytes()));
+    fn read_mapped_files(&self) -> HashMap<u64, MappedFile> {
+        let mut files = HashMap::<u64, MappedFile>::new();
+        for record in self.slots() {
+            if record.is(Kind::CallSite) {
+                let site = record.site();
+                let file = files.entry(site.return_address).or_default();
+                file.load_base = site.load_base;
+                file.path.extend(site.path_fragment);
+            }
         }
-        sites
+        files
     }
 
-    /// The caller that a return address, and the one above it, stand for.
-    pub(super) fn locate(&self, callers: [u64; 2], symbols: &mut Symbols) -> Caller {
-        let sites = self.sites.get_or_init(|| self.read_sites());
-        let mut place = |address: u64| {
-            let site = sites.get(&address)?;
-            let file = text(&site.path);
-            // The call is just before the address that it returns to.
-            let address = address.wrapping_sub(site.base).wrapping_sub(1);
-            let function = symbols.function(&file, address);
-            Some(Caller {
-                function,
-                file,
-                address,
-                ..self.process()
-            })
-        };
-        let is_verb = |it: &Caller| {
-            it.function
-                .as_ref()
-                .is_some_and(|name| name.trim_start_matches('_').starts_with("ibv_"))
-        };
-        let found = match place(callers[0]) {
-            Some(inline) if is_verb(&inline) => place(callers[1]).or(Some(inline)),
-            found => found,
-        };
-        found.unwrap_or_else(|| self.process())
+    /// Finds the file and the function that a return address lies in.
+    fn symbolize(&self, return_address: u64, symbols: &mut Symbols) -> Option<Caller> {
+        let files = self
+            .files_by_return_address
+            .get_or_init(|| self.read_mapped_files());
+        let mapped = files.get(&return_address)?;
+        let file = from_c_string(&mapped.path);
+        // The byte before a return address belongs to the call instruction.
+        let address = return_address
+            .wrapping_sub(mapped.load_base)
+            .wrapping_sub(1);
+        Some(Caller {
+            function: symbols.function_at(&file, address),
+            file,
+            address,
+            ..self.process()
+        })
     }
 
+    /// Describes the place in the program that called a verb.
+    pub(super) fn call_site(&self, addresses: ReturnAddresses, symbols: &mut Symbols) -> Caller {
+        let Some(inner) = self.symbolize(addresses.inner, symbols) else {
+            return self.process();
+        };
+        // Without optimisation, `ibv_post_send()` is a function in the program, and its caller is
+        // the one that the user wants to see.
+        if is_in_inline_verb(&inner) {
+            self.symbolize(addresses.outer, symbols).unwrap_or(inner)
+        } else {
+            inner
+        }
+    }
+
+    /// Describes who made the call in `record`.
     pub(super) fn caller(&self, record: &Record, symbols: &mut Symbols) -> Caller {
-        let has_id = [Kind::Post, Kind::StaleRequest, Kind::StaleReceive]
-            .into_iter()
-            .any(|it| record.is(it));
         Caller {
-            wr_id: has_id.then_some(record.words[0]),
-            ..self.locate(record.callers, symbols)
+            wr_id: record.wr_id(),
+            ..self.call_site(record.caller, symbols)
         }
     }
 }

@@ -1,44 +1,44 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 
-//! The names of the functions in a program's files.
+//! Finds the function around an address in an ELF file, so that a finding can name its call site.
 
 use object::{Object, ObjectSymbol, ReadCache, SymbolKind};
 use std::{collections::HashMap, fs::File};
 
-/// Files are slow to read in a guest, and the same places come again.
+/// A cache of symbol lookups. Files are slow to read in a guest, and the same call sites recur.
 #[derive(Default)]
 pub(super) struct Symbols {
-    names: HashMap<(String, u64), Option<String>>,
-    /// What has been read of each file, since it was opened.
+    /// The results so far, by path and address.
+    functions: HashMap<(String, u64), Option<String>>,
+    /// The open files, by path. `None` marks a file that could not be opened.
     files: HashMap<String, Option<ReadCache<File>>>,
 }
 
-fn look_up(cache: &ReadCache<File>, address: u64) -> Option<String> {
-    let file = object::File::parse(cache).ok()?;
-    let mut functions = file
-        .symbols()
-        .chain(file.dynamic_symbols())
-        .filter(|it| it.kind() == SymbolKind::Text);
-    let found = functions.find(|it| address.wrapping_sub(it.address()) < it.size())?;
-    Some(found.name().ok()?.into())
+fn find_function(file: &ReadCache<File>, address: u64) -> Option<String> {
+    let elf = object::File::parse(file).ok()?;
+    let mut symbols = elf.symbols().chain(elf.dynamic_symbols());
+    let function = symbols.find(|symbol| {
+        let offset = address.wrapping_sub(symbol.address());
+        symbol.kind() == SymbolKind::Text && offset < symbol.size()
+    })?;
+    Some(function.name().ok()?.into())
 }
 
 impl Symbols {
-    pub(super) fn function(&mut self, path: &str, address: u64) -> Option<String> {
-        let name = self.names.entry((path.into(), address)).or_insert_with(|| {
-            let open = || File::open(path).ok().map(ReadCache::new);
-            look_up(
-                self.files
-                    .entry(path.into())
-                    .or_insert_with(open)
-                    .as_ref()?,
-                address,
-            )
-        });
-        name.clone()
+    /// Returns the name of the function that contains `address` in the ELF file at `path`.
+    pub(super) fn function_at(&mut self, path: &str, address: u64) -> Option<String> {
+        let key = (path.to_owned(), address);
+        if let Some(function) = self.functions.get(&key) {
+            return function.clone();
+        }
+        let open = || File::open(path).ok().map(ReadCache::new);
+        let file = self.files.entry(path.into()).or_insert_with(open);
+        let function = file.as_ref().and_then(|file| find_function(file, address));
+        self.functions.insert(key, function.clone());
+        function
     }
 
-    /// The user may rebuild a program, or unmount its file system.
+    /// Closes the ELF files, so that the user can rebuild a program or unmount its file system.
     pub(super) fn close_files(&mut self) {
         self.files.clear();
     }

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 
-//! The user that a job runs as.
+//! The user that a job runs as. `ferry-rsh` runs its command as the user who called it.
 
 use rustix::{
     fs::fchown,
@@ -15,18 +15,20 @@ use std::{
     os::{fd::AsRawFd, unix::net::UnixStream},
 };
 
-/// The kernel's limit on a process's supplementary groups.
+/// The kernel's limit on the number of a process's supplementary groups.
 const NGROUPS_MAX: usize = 65536;
 
-/// A process's ids. They mean the same in every guest, since all have the same files.
+/// A process's user and groups. The ids mean the same in every guest, since all guests have the
+/// same root file system.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) struct User {
     pub(crate) uid: u32,
     pub(crate) gid: u32,
+    /// The supplementary groups.
     pub(crate) groups: Vec<u32>,
 }
 
-/// The supplementary groups that a socket's peer had when it connected.
+/// Returns the supplementary groups that a socket's peer had when it connected.
 #[expect(unsafe_code)]
 fn peer_groups(socket: &UnixStream) -> io::Result<Vec<u32>> {
     let mut groups = vec![0; NGROUPS_MAX];
@@ -50,7 +52,7 @@ fn peer_groups(socket: &UnixStream) -> io::Result<Vec<u32>> {
 }
 
 impl User {
-    /// The user at the other end of a socket, as the kernel knows it.
+    /// Asks the kernel which user is at the other end of a Unix socket.
     pub(crate) fn of_peer(socket: &UnixStream) -> io::Result<Self> {
         let peer = socket_peercred(socket)?;
         Ok(Self {
@@ -60,12 +62,12 @@ impl User {
         })
     }
 
-    /// Returns a function that turns a new child into this user. It does not allocate, and so may
-    /// run between fork and exec.
+    /// Returns a function that makes a forked child this user. The function does not allocate, so
+    /// it can run between fork and exec.
     pub(super) fn switcher(&self) -> impl Fn() -> io::Result<()> + use<> {
         let uid = Uid::from_raw(self.uid);
         let gid = Gid::from_raw(self.gid);
-        let groups = Vec::from_iter(self.groups.iter().copied().map(Gid::from_raw));
+        let groups: Vec<Gid> = self.groups.iter().copied().map(Gid::from_raw).collect();
         move || {
             // Only a pipe's owner can open it again, as `echo >/dev/stderr` does.
             for stream in [stdin(), stdout(), stderr()] {
@@ -73,7 +75,8 @@ impl User {
             }
             set_thread_groups(&groups)?;
             set_thread_gid(gid)?;
-            Ok(set_thread_uid(uid)?)
+            set_thread_uid(uid)?;
+            Ok(())
         }
     }
 }

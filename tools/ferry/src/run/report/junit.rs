@@ -1,82 +1,106 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 
-//! The JUnit form: a suite for each round with a case for each guest, and one for the run itself.
+//! Formats a run's results as JUnit XML.
+//!
+//! The suite `ferry` has one test case for the run itself and one for each finding of `--check`.
+//! Each round is a further suite, with one test case for each guest.
 
-use super::Results;
+use super::{CommandResult, Results};
+use crate::run::outcome::{Outcome, Round, SeededFinding};
 use anyhow::Result;
 use quick_junit::{NonSuccessKind, Property, Report, TestCase, TestCaseStatus, TestSuite};
 use regex_lite::Regex;
 use std::sync::LazyLock;
 
-/// A whole escape sequence of a terminal, or else a lone escape character. The library would take
-/// everything after an unterminated sequence for a part of it, and drop that.
+/// Matches a whole terminal escape sequence, or else a lone escape character. quick-junit's own
+/// filter would drop all text after a sequence that is not terminated.
 const ESCAPE_SEQUENCE: &str = r"(?x) \x1b (?:
     \[ [0-?]* [\x20-/]* [@-~]                       # a colour, or a cursor movement
     | [\]PX^_] [^\x07\x1b\n]* (?: \x07 | \x1b\\ )   # a string, such as a window's title
     | [()] [0-~]                                    # a character set
 )?";
 
-/// The library drops tabs and carriage returns, which would join a table's columns. Each passes
-/// through it as a character that XML 1.0 does not allow, and then becomes a reference.
-const STAND_INS: [(char, char, &str); 2] =
-    [('\t', '\u{fffe}', "&#9;"), ('\r', '\u{ffff}', "&#13;")];
+/// A control character that quick-junit would drop, but without which a table's columns would run
+/// together. It passes through the library as a placeholder, and then becomes a character
+/// reference.
+struct Preserved {
+    character: char,
+    /// A character that XML 1.0 does not allow, and that therefore has no other use in a report.
+    placeholder: char,
+    reference: &'static str,
+}
 
-/// Prepares a program's output for the library, which drops the other control characters.
-fn text(text: &str) -> String {
+const PRESERVED: [Preserved; 2] = [
+    Preserved {
+        character: '\t',
+        placeholder: '\u{fffe}',
+        reference: "&#9;",
+    },
+    Preserved {
+        character: '\r',
+        placeholder: '\u{ffff}',
+        reference: "&#13;",
+    },
+];
+
+/// Prepares arbitrary text for quick-junit, which then drops the remaining control characters.
+fn sanitize(text: &str) -> String {
     static ESCAPES: LazyLock<Regex> =
         LazyLock::new(|| Regex::new(ESCAPE_SEQUENCE).expect("the pattern is valid"));
     let mut text = ESCAPES.replace_all(text, "").into_owned();
-    for (character, stand_in, _) in STAND_INS {
-        text = text
-            .replace(stand_in, "\u{fffd}")
-            .replace(character, &stand_in.to_string());
+    for preserved in PRESERVED {
+        text = text.replace(preserved.placeholder, "\u{fffd}");
+        text = text.replace(preserved.character, &preserved.placeholder.to_string());
     }
     text
 }
 
 fn to_xml(report: &Report) -> Result<String> {
     let mut xml = report.to_string()?;
-    for (_, stand_in, reference) in STAND_INS {
-        xml = xml.replace(stand_in, reference);
+    for preserved in PRESERVED {
+        xml = xml.replace(preserved.placeholder, preserved.reference);
     }
     Ok(xml)
 }
 
-fn failed(kind: NonSuccessKind, message: &str, details: &[String]) -> TestCaseStatus {
+fn non_success(kind: NonSuccessKind, message: &str, details: &[String]) -> TestCaseStatus {
     let mut status = TestCaseStatus::non_success(kind);
-    status
-        .set_message(text(message))
-        .set_description(text(&details.join("\n")));
+    status.set_message(sanitize(message));
+    status.set_description(sanitize(&details.join("\n")));
     status
 }
 
-fn run_itself(Results { outcome, .. }: &Results) -> TestSuite {
-    let status = outcome
-        .abort
-        .as_ref()
-        .map_or(TestCaseStatus::success(), |abort| {
-            failed(NonSuccessKind::Error, &abort.reason, &outcome.explanation)
-        });
+/// Returns the test case that fails if the run was aborted, and that lists the incidents.
+fn run_case(outcome: &Outcome) -> TestCase {
+    let status = match &outcome.abort {
+        Some(abort) => non_success(NonSuccessKind::Error, &abort.reason, &outcome.explanation),
+        None => TestCaseStatus::success(),
+    };
+    let mut incidents = String::new();
+    for incident in &outcome.incidents {
+        incidents += &format!(
+            "{}: {}: {}\n",
+            incident.kind, incident.guest, incident.message
+        );
+    }
     let mut case = TestCase::new("run", status);
-    let findings = outcome.findings.iter();
-    let lines = findings.map(|it| format!("{}: {}: {}\n", it.kind, it.guest, it.message));
-    case.set_classname("ferry")
-        .set_system_err(text(&Vec::from_iter(lines).concat()));
+    case.set_classname("ferry");
+    case.set_system_err(sanitize(&incidents));
+    case
+}
+
+fn run_suite(outcome: &Outcome) -> TestSuite {
     let mut suite = TestSuite::new("ferry");
     suite.add_property(Property::new("seed", outcome.seed.to_string()));
     suite.add_property(Property::new("status", outcome.status().to_string()));
     for (nic, counters) in &outcome.counters {
-        let each =
-            |(name, value): (_, &u64)| Property::new(format!("{nic}.{name}"), value.to_string());
-        suite.add_properties(counters.iter().map(each));
+        for (name, value) in counters {
+            suite.add_property(Property::new(format!("{nic}.{name}"), value.to_string()));
+        }
     }
-    suite.add_test_case(case);
-    for (number, (_, finding)) in (1..).zip(&outcome.mistakes) {
-        let status = failed(
-            NonSuccessKind::Failure,
-            &finding.summary,
-            &Vec::from_iter(finding.lines()),
-        );
+    suite.add_test_case(run_case(outcome));
+    for (number, SeededFinding { finding, .. }) in (1..).zip(&outcome.findings) {
+        let status = non_success(NonSuccessKind::Failure, &finding.summary, &finding.lines());
         let mut case = TestCase::new(format!("{} {number}", finding.kind), status);
         case.set_classname("ferry.check");
         suite.add_test_case(case);
@@ -84,41 +108,49 @@ fn run_itself(Results { outcome, .. }: &Results) -> TestSuite {
     suite
 }
 
-pub(super) fn write(results: &Results) -> Result<String> {
-    let mut report = Report::new("ferry");
-    report
-        .set_time(results.outcome.time)
-        .add_test_suite(run_itself(results));
-    for (number, round) in results.outcome.rounds.iter().enumerate() {
-        // A CI follows a test by its name, so the seed, which varies, is only a property.
-        let name = format!("ferry.round{}", number + 1);
-        let mut suite = TestSuite::new(&*name);
-        suite
-            .set_time(round.time)
-            .add_property(Property::new("seed", round.seed.to_string()));
-        for (index, guest, status) in results.guests(round) {
-            let (seed, details) = (round.seed, &round.explanation);
-            let status = match status {
-                Some(0) => TestCaseStatus::success(),
-                Some(status) => failed(
-                    NonSuccessKind::Failure,
-                    &format!("status {status}, seed {seed}"),
-                    details,
-                ),
-                None => failed(
-                    NonSuccessKind::Error,
-                    &format!("did not end, seed {seed}"),
-                    details,
-                ),
-            };
-            let mut case = TestCase::new(guest, status);
-            case.set_classname(&*name).set_time(round.time);
-            if let [Some(out), Some(err)] = results.captures.texts(number, index) {
-                case.set_system_out(text(&out)).set_system_err(text(&err));
-            }
-            suite.add_test_case(case);
+fn command_case(command: &CommandResult<'_>, round: &Round) -> TestCase {
+    let seed = round.seed;
+    let status = match command.status {
+        Some(0) => TestCaseStatus::success(),
+        Some(status) => {
+            let message = format!("status {status}, seed {seed}");
+            non_success(NonSuccessKind::Failure, &message, &round.explanation)
         }
-        report.add_test_suite(suite);
+        None => {
+            let message = format!("did not end, seed {seed}");
+            non_success(NonSuccessKind::Error, &message, &round.explanation)
+        }
+    };
+    let mut case = TestCase::new(command.guest_name, status);
+    case.set_time(round.duration);
+    if let Some(output) = command.output {
+        case.set_system_out(sanitize(&output.stdout()));
+        case.set_system_err(sanitize(&output.stderr()));
+    }
+    case
+}
+
+fn round_suite(results: &Results, index: usize) -> TestSuite {
+    let round = &results.outcome.rounds[index];
+    // A CI system follows a test by its name, so the seed, which varies, is only a property.
+    let name = format!("ferry.round{}", index + 1);
+    let mut suite = TestSuite::new(name.as_str());
+    suite.set_time(round.duration);
+    suite.add_property(Property::new("seed", round.seed.to_string()));
+    for command in results.commands(index) {
+        let mut case = command_case(&command, round);
+        case.set_classname(name.as_str());
+        suite.add_test_case(case);
+    }
+    suite
+}
+
+pub(super) fn format(results: &Results) -> Result<String> {
+    let mut report = Report::new("ferry");
+    report.set_time(results.outcome.duration);
+    report.add_test_suite(run_suite(&results.outcome));
+    for index in 0..results.outcome.rounds.len() {
+        report.add_test_suite(round_suite(results, index));
     }
     to_xml(&report)
 }
@@ -132,20 +164,21 @@ mod tests {
         for (output, expected) in [
             ("\x1b[1;31mred\x1b(B\x1b[m", "red"),
             ("\x1b]0;title\x07a\x1bPdata\x1b\\b", "ab"),
+            // The sequences in the next three are not terminated.
             ("a\x1bPb\nc", "aPb\nc"),
             ("a\x1b]b\nc\x07\x1b[0md", "a]b\ncd"),
             ("\x1bXa\x1b^b\x1b_c\x1b[1\n2\x1b", "Xa^b_c[1\n2"),
+            // Tabs and carriage returns survive, and a placeholder in the output is not taken for
+            // one.
             ("2\t1000\r\n\u{fffe}", "2&#9;1000&#13;\n\u{fffd}"),
         ] {
             let mut case = TestCase::new("case", TestCaseStatus::success());
-            case.set_system_out(text(output));
+            case.set_system_out(sanitize(output));
             let mut suite = TestSuite::new("suite");
             suite.add_test_case(case);
             let xml = to_xml(Report::new("report").add_test_suite(suite))?;
-            assert!(
-                xml.contains(&format!("<system-out>{expected}</system-out>")),
-                "{xml}"
-            );
+            let element = format!("<system-out>{expected}</system-out>");
+            assert!(xml.contains(&element), "{xml}");
         }
         Ok(())
     }

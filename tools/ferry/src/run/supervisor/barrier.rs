@@ -1,74 +1,94 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 
-//! Counts the callers of `ferry-barrier`.
+//! The launcher's side of `ferry-barrier`: releases one waiter in every guest once each guest has
+//! one.
 
-use super::Action;
+use super::event::Action;
 use std::collections::VecDeque;
 
-/// A guest that has more callers waiting is refused.
-const MOST_CALLERS: usize = 1024;
+/// Further waiters of one guest are refused, so that a guest cannot use up the host's memory.
+const MAX_WAITERS: usize = 1024;
 
+/// One guest's part in the barrier.
+#[derive(Clone, Default)]
+struct Participant {
+    /// The ids of the waiting `ferry-barrier` processes, in the order in which they are released.
+    waiters: VecDeque<u64>,
+    /// If no further waiter can come from this guest: the reason.
+    excluded_because: Option<String>,
+}
+
+/// The barrier of one round. The methods add the releases that they cause to `actions`.
 pub(super) struct Barrier {
-    /// Each guest's callers, in the order in which they are let go.
-    waiting: Vec<VecDeque<u64>>,
-    /// For each guest that will call no more, why not.
-    gone: Vec<Option<String>>,
+    guests: Vec<Participant>,
+}
+
+fn release(guest: usize, waiter: u64, result: Result<(), String>) -> Action {
+    Action::ReleaseWaiter {
+        guest,
+        waiter,
+        result,
+    }
 }
 
 impl Barrier {
-    pub(super) fn new(guests: usize) -> Self {
-        Self {
-            waiting: vec![VecDeque::new(); guests],
-            gone: vec![None; guests],
-        }
+    pub(super) fn new(guest_count: usize) -> Self {
+        let guests = vec![Participant::default(); guest_count];
+        Self { guests }
     }
 
-    fn release(&mut self, actions: &mut Vec<Action>) {
-        while self.waiting.iter().all(|callers| !callers.is_empty()) {
-            for (guest, callers) in self.waiting.iter_mut().enumerate() {
-                actions.extend(
-                    callers
-                        .pop_front()
-                        .map(|id| Action::Release(guest, id, Ok(()))),
-                );
+    /// Releases the waiters that have met, and fails those that never can.
+    fn release_waiters(&mut self, actions: &mut Vec<Action>) {
+        while self.guests.iter().all(|guest| !guest.waiters.is_empty()) {
+            for (index, guest) in self.guests.iter_mut().enumerate() {
+                if let Some(waiter) = guest.waiters.pop_front() {
+                    actions.push(release(index, waiter, Ok(())));
+                }
             }
         }
-        let mut absent = self
-            .gone
-            .iter()
-            .zip(&self.waiting)
-            .filter(|(_, it)| it.is_empty());
-        if let Some(why) = absent.find_map(|(why, _)| why.clone()) {
-            for (guest, callers) in self.waiting.iter_mut().enumerate() {
-                let refuse = |id| Action::Release(guest, id, Err(why.clone()));
-                actions.extend(callers.drain(..).map(refuse));
+
+        let mut absent = self.guests.iter().filter(|guest| guest.waiters.is_empty());
+        let Some(reason) = absent.find_map(|guest| guest.excluded_because.clone()) else {
+            return;
+        };
+        for (index, guest) in self.guests.iter_mut().enumerate() {
+            for waiter in guest.waiters.drain(..) {
+                actions.push(release(index, waiter, Err(reason.clone())));
             }
         }
     }
 
-    pub(super) fn arrive(&mut self, guest: usize, id: u64, actions: &mut Vec<Action>) {
-        if self.waiting[guest].len() == MOST_CALLERS {
-            let why = format!("{MOST_CALLERS} callers are waiting in this guest already");
-            return actions.push(Action::Release(guest, id, Err(why)));
+    /// Adds a waiter.
+    pub(super) fn enter(&mut self, guest: usize, waiter: u64, actions: &mut Vec<Action>) {
+        let waiters = &mut self.guests[guest].waiters;
+        if waiters.len() == MAX_WAITERS {
+            let reason = format!("{MAX_WAITERS} callers are waiting in this guest already");
+            actions.push(release(guest, waiter, Err(reason)));
+            return;
         }
-        self.waiting[guest].push_back(id);
-        self.release(actions);
+        waiters.push_back(waiter);
+        self.release_waiters(actions);
     }
 
-    pub(super) fn leave(&mut self, guest: usize, id: u64) {
-        self.waiting[guest].retain(|&other| other != id);
+    /// Removes a waiter that has exited before its release.
+    pub(super) fn leave(&mut self, guest: usize, waiter: u64) {
+        self.guests[guest].waiters.retain(|&other| other != waiter);
     }
 
-    pub(super) fn lose(&mut self, guest: usize, why: String, actions: &mut Vec<Action>) {
-        self.gone[guest] = Some(why);
-        self.release(actions);
+    /// Records that a guest will not reach the barrier again. Waiters for it then fail with
+    /// `reason`.
+    pub(super) fn exclude(&mut self, guest: usize, reason: String, actions: &mut Vec<Action>) {
+        self.guests[guest].excluded_because = Some(reason);
+        self.release_waiters(actions);
     }
 
-    /// The guests that others are waiting for.
-    pub(super) fn awaited(&self) -> Vec<usize> {
-        let has_callers = self.waiting.iter().any(|callers| !callers.is_empty());
-        (0..self.waiting.len())
-            .filter(|&it| has_callers && self.waiting[it].is_empty())
+    /// Returns the guests that the waiters are waiting for. There are none if nobody waits.
+    pub(super) fn missing_guests(&self) -> Vec<usize> {
+        if self.guests.iter().all(|guest| guest.waiters.is_empty()) {
+            return Vec::new();
+        }
+        (0..self.guests.len())
+            .filter(|&guest| self.guests[guest].waiters.is_empty())
             .collect()
     }
 }

@@ -1,89 +1,101 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 
-//! Booting, and what is tried when that fails.
+//! The supervisor's `Booting` phase, with its two ways to recover: it boots a guest again that dies
+//! early, and it falls back to emulation if no guest starts under KVM.
 
-use super::{Action, End, Guest, Phase, Supervisor};
+use super::{
+    GuestState, Phase, Supervisor,
+    event::{Action, ProcessEnd},
+};
 use std::time::Duration;
 
 const BOOT_TIMEOUT: Duration = Duration::from_secs(600);
-/// Under KVM an init runs within a second or two. This allows for a busy host, and for each guest.
+/// Under KVM, an agent starts within a second or two. If none has after this time, which allows for
+/// a busy host, KVM does not work here.
 const KVM_TIMEOUT: Duration = Duration::from_secs(20);
-const KVM_TIMEOUT_EACH: Duration = Duration::from_secs(1);
-/// How often a guest is booted in all, if it keeps dying before its init has run.
-const BOOTS: usize = 3;
+const KVM_TIMEOUT_PER_GUEST: Duration = Duration::from_secs(1);
+const MAX_BOOT_ATTEMPTS: usize = 3;
 
 impl Supervisor {
+    /// Enters `Booting`, and starts as many guests as may boot at the same time.
     pub(super) fn boot_all(&mut self) {
-        self.guests.fill(Guest {
-            boots: Some(0),
-            ..Default::default()
-        });
-        let limit = match self.plan.may_leave_kvm {
-            true => KVM_TIMEOUT + KVM_TIMEOUT_EACH * self.guests.len() as u32,
-            false => BOOT_TIMEOUT,
+        self.guests.fill(GuestState::default());
+        let guest_count = self.guests.len();
+        let timeout = if self.plan.can_fall_back_to_tcg {
+            KVM_TIMEOUT + KVM_TIMEOUT_PER_GUEST * guest_count as u32
+        } else {
+            BOOT_TIMEOUT
         };
-        self.enter(Phase::Booting, Some(limit));
-        (0..self.plan.boots_at_once.unwrap_or(self.guests.len())).for_each(|_| self.boot_next());
-    }
-
-    /// Boots the first guest that is still waiting for its turn.
-    pub(super) fn boot_next(&mut self) {
-        if let Some(guest) = self.guests.iter().position(|guest| guest.boots == Some(0)) {
-            self.guests[guest] = Guest {
-                boots: Some(1),
-                is_awaited: true,
-                ..Default::default()
-            };
-            self.actions.push(Action::Boot(guest));
+        self.enter(Phase::Booting, Some(timeout));
+        for _ in 0..self.plan.max_parallel_boots.unwrap_or(guest_count) {
+            self.boot_next();
         }
     }
 
-    pub(super) fn leave_kvm(&mut self, cause: &str) {
-        self.say(format!(
+    /// Starts the first guest that is still waiting for its turn, if there is one.
+    pub(super) fn boot_next(&mut self) {
+        let is_queued = |guest: &GuestState| guest.boot_attempts == 0 && !guest.has_agent_started;
+        if let Some(guest) = self.guests.iter().position(is_queued) {
+            self.boot(guest);
+        }
+    }
+
+    fn boot(&mut self, guest: usize) {
+        self.guests[guest] = GuestState {
+            boot_attempts: self.guests[guest].boot_attempts + 1,
+            is_awaited: true,
+            ..Default::default()
+        };
+        self.actions.push(Action::Boot(guest));
+    }
+
+    /// Starts all guests again, on emulated CPUs.
+    pub(super) fn fall_back_to_tcg(&mut self, cause: &str) {
+        self.print(format!(
             "no guest starts under KVM ({cause}); going on without it, as --accel tcg does"
         ));
-        self.plan.may_leave_kvm = false;
-        self.actions.push(Action::LeaveKvm);
+        self.plan.can_fall_back_to_tcg = false;
+        self.actions.push(Action::FallBackToTcg);
         self.boot_all();
     }
 
-    pub(super) fn greet(&mut self, guest: usize) {
-        if std::mem::take(&mut self.plan.may_leave_kvm) {
+    /// Sends its settings to an agent that has just started.
+    pub(super) fn configure(&mut self, guest: usize) {
+        if self.plan.can_fall_back_to_tcg {
+            // KVM works, so its short timeout no longer applies.
+            self.plan.can_fall_back_to_tcg = false;
             self.enter(Phase::Booting, Some(BOOT_TIMEOUT));
         }
-        self.guests[guest].boots = None;
-        match self.guests[guest].report {
-            Some(_) => self.blame_kernel(guest),
-            None => self.actions.push(Action::Configure(guest)),
+        self.guests[guest].has_agent_started = true;
+        if self.guests[guest].kernel_report.is_some() {
+            self.fail_guest_kernel(guest);
+        } else {
+            self.actions.push(Action::Configure(guest));
         }
     }
 
-    /// For a guest that has died before its init has run.
-    pub(super) fn boot_again(&mut self, guest: usize, end: End) {
-        let Guest { boots, report, .. } = self.guests[guest].clone();
+    /// Handles a guest whose QEMU has ended before the agent started.
+    pub(super) fn handle_failed_boot(&mut self, guest: usize, end: ProcessEnd) {
+        let state = self.guests[guest].clone();
         let cause = match end {
-            End::Clean => report.unwrap_or("it reset itself".into()),
-            End::Status(_) => "QEMU could not run it".into(),
-            End::Signal(_) => "a signal ended QEMU".into(),
+            ProcessEnd::Clean => state.kernel_report.unwrap_or("it reset itself".into()),
+            ProcessEnd::Status(_) => "QEMU could not run it".into(),
+            ProcessEnd::Signal(_) => "a signal ended QEMU".into(),
         };
-        if self.plan.may_leave_kvm {
-            self.leave_kvm(&cause);
-        } else if let End::Status(_) = end {
-            self.blame(guest, &cause);
-        } else if boots == Some(BOOTS) {
-            self.blame(guest, &format!("it died {BOOTS} times before its init ran"));
+        if self.plan.can_fall_back_to_tcg {
+            self.fall_back_to_tcg(&cause);
+        } else if let ProcessEnd::Status(_) = end {
+            // QEMU has refused its options, and would do so again.
+            self.fail_guest(guest, &cause);
+        } else if state.boot_attempts == MAX_BOOT_ATTEMPTS {
+            let reason = format!("it died {MAX_BOOT_ATTEMPTS} times before its init ran");
+            self.fail_guest(guest, &reason);
         } else {
-            let name = &self.plan.names[guest];
-            self.say(format!(
+            let name = self.name(guest);
+            self.print(format!(
                 "{name} died before its init ran ({cause}); booting it again"
             ));
-            let boots = boots.map(|count| count + 1);
-            self.guests[guest] = Guest {
-                boots,
-                is_awaited: true,
-                ..Default::default()
-            };
-            self.actions.push(Action::Boot(guest));
+            self.boot(guest);
         }
     }
 }

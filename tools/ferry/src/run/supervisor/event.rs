@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 
-//! What the supervisor is told, and what it asks for. Guests go by their index in the run.
+//! The supervisor's inputs and outputs. Each `usize` that names a guest is its index in the run.
 
 use crate::suppressions::Suppressions;
 use ferry_protocol::{control::Inspection, wire::Process};
@@ -8,98 +8,133 @@ use std::time::Duration;
 
 /// What a run is to do.
 #[derive(Clone, Default)]
-pub(in crate::run) struct Plan {
-    pub(in crate::run) names: Vec<String>,
-    /// For each guest, whether it has a command.
-    pub(in crate::run) has_command: Vec<bool>,
-    /// That of the first round.
-    pub(in crate::run) seed: u64,
-    pub(in crate::run) rounds: usize,
-    pub(in crate::run) fail_fast: bool,
-    pub(in crate::run) suppressions: Vec<Suppressions>,
-    pub(in crate::run) timeout: Option<Duration>,
-    /// The guests are under KVM, but need not be.
-    pub(in crate::run) may_leave_kvm: bool,
-    /// How many guests may boot at a time; `None` for all.
-    pub(in crate::run) boots_at_once: Option<usize>,
-    /// In place of running a command, the guests stay until they have had no client for so long.
-    pub(in crate::run) idle: Option<Duration>,
+pub(crate) struct Plan {
+    /// The guests' names.
+    pub(crate) names: Vec<String>,
+    /// For each guest, whether it has a command. The list is empty for `ferry up`.
+    pub(crate) has_command: Vec<bool>,
+    /// Whether each line of output begins with its guest's name.
+    pub(crate) prefixes_output: bool,
+    /// The seed of the first round. Each later round has the next one.
+    pub(crate) seed: u64,
+    /// How many times the command runs. It is 0 for `ferry up`.
+    pub(crate) rounds: usize,
+    pub(crate) fail_fast: bool,
+    pub(crate) suppressions: Vec<Suppressions>,
+    pub(crate) timeout: Option<Duration>,
+    pub(crate) has_emulated_device: bool,
+    /// Whether the guests start under KVM, but may be emulated if that fails.
+    pub(crate) can_fall_back_to_tcg: bool,
+    /// How many guests may boot at the same time. `None` is no limit.
+    pub(crate) max_parallel_boots: Option<usize>,
+    /// Set for `ferry up`, which serves clients until it has had none for this long.
+    pub(crate) idle_timeout: Option<Duration>,
 }
 
-/// How a QEMU has ended.
+/// How a child process has ended.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub(in crate::run) enum End {
-    /// Its guest has powered off or reset itself.
+pub(crate) enum ProcessEnd {
+    /// It exited with status 0. For a QEMU, that means that its guest has powered off or rebooted.
     Clean,
+    /// It exited with this other status.
     Status(i32),
+    /// This signal killed it.
     Signal(i32),
 }
 
-/// Of one guest.
+impl ProcessEnd {
+    /// Describes an abnormal end as "status N" or "signal N".
+    pub(crate) fn failure(self) -> Option<String> {
+        match self {
+            Self::Clean => None,
+            Self::Status(status) => Some(format!("status {status}")),
+            Self::Signal(signal) => Some(format!("signal {signal}")),
+        }
+    }
+}
+
+/// Something that has happened in or to one guest.
 #[derive(Clone, Debug, PartialEq)]
-pub(in crate::run) enum News {
-    /// Its init runs.
-    Hello,
-    /// It has been set up, or cleaned.
+pub(crate) enum GuestEvent {
+    /// The kernel has booted, and the agent waits for its settings.
+    AgentStarted,
+    /// The agent has set the guest up, or has killed the processes of the last round.
     Ready,
+    /// The guest cannot go on, for this reason.
     Failed(String),
-    /// Its command has ended.
-    Exit(u8),
-    Arrived(u64),
-    Left(u64),
+    /// The command of `ferry run` has exited with this status.
+    CommandExited(u8),
+    /// The `ferry-barrier` process with this id has begun to wait.
+    BarrierEnter(u64),
+    /// The `ferry-barrier` process with this id has exited before its release.
+    BarrierLeave(u64),
     Processes(Vec<Process>),
-    /// Its kernel has begun a warning, an oops or a sanitizer's report, with this line.
-    Report(String),
-    /// Its kernel's log has nothing more from before [`Action::Settle`].
-    LogEnd,
-    /// Its driver has stopped or restarted its device, in these words.
-    Driver(String),
+    /// The kernel has begun a warning, an oops or a sanitizer's report with this line.
+    KernelReport(String),
+    /// The shares have been written back, and all earlier kernel messages have arrived.
+    Synced,
+    /// The RDMA driver has logged that its device has stopped, or has been reset.
+    DriverMessage(String),
+    /// The kernel has killed a process or failed an allocation, as described.
     OutOfMemory(String),
-    Down(End),
+    /// QEMU has ended. No other event follows.
+    Down(ProcessEnd),
 }
 
+/// An input of the supervisor.
 #[derive(Clone, Debug)]
-pub(in crate::run) enum Event {
-    Guest(usize, News),
-    Prepared,
+pub(crate) enum Event {
+    Guest(usize, GuestEvent),
+    DevicePrepared,
     Inspected(Inspection),
-    Drained,
-    /// Something on the host has failed.
+    OutputDrained,
+    /// Something on the host has failed, for this reason.
     Failed(String),
+    /// A signal that ends the run has arrived.
     Signal(i32),
-    /// How many clients a cluster that stays has now.
-    Clients(usize),
-    /// One of them has asked it to end.
-    Stop,
-    /// Time has passed.
+    /// The cluster of `ferry up` has this many clients.
+    ClientCount(usize),
+    /// `ferry down` has connected.
+    ShutdownRequested,
+    /// Nothing has happened, but time has passed.
     Tick,
 }
 
-/// None of these may make the supervisor's caller wait. Those with an answer name it.
+/// An output of the supervisor. Carrying one out must never block; its answer comes as an event.
 #[derive(Clone, Debug, PartialEq)]
-pub(in crate::run) enum Action {
-    /// Start a guest's QEMU, in place of the last: `Hello`.
+pub(crate) enum Action {
+    /// Start a guest's QEMU, in place of any earlier one. The answer is
+    /// [`GuestEvent::AgentStarted`].
     Boot(usize),
-    /// For the boots from now on.
-    LeaveKvm,
-    /// Tell a guest what it is: `Ready`.
+    /// Use emulated CPUs for all later boots.
+    FallBackToTcg,
+    /// Send a guest's agent its settings. The answer is [`GuestEvent::Ready`].
     Configure(usize),
-    /// Give the device the faults of a round, and its seed unless it is the first: `Prepared`.
-    Prepare(Option<u64>),
-    /// Start the commands of a round, which has a number and a seed: `Exit`.
-    Start(usize, u64),
-    /// Take clients.
-    Serve,
-    Release(usize, u64, Result<(), String>),
-    /// `LogEnd`.
-    Settle(usize),
-    /// `Ready`.
-    Clean(usize),
-    /// `Processes`.
+    /// Inject the faults of the next round. The answer is [`Event::DevicePrepared`].
+    PrepareDevice {
+        /// The round's seed, or `None` for the first round, whose seed the device already has.
+        new_seed: Option<u64>,
+    },
+    /// Start the commands. Each guest's answer is [`GuestEvent::CommandExited`].
+    StartRound { round: usize, seed: u64 },
+    /// Begin to run the commands of `ferry on`.
+    AcceptClients,
+    /// End the wait of a `ferry-barrier` process. An error says why the barrier cannot complete.
+    ReleaseWaiter {
+        guest: usize,
+        waiter: u64,
+        result: Result<(), String>,
+    },
+    /// The answer is [`GuestEvent::Synced`].
+    Sync(usize),
+    /// The answer is [`GuestEvent::Ready`].
+    KillProcesses(usize),
+    /// The answer is [`GuestEvent::Processes`].
     ListProcesses(usize),
-    /// `Inspected`.
-    Inspect,
-    /// Write all output that has come: `Drained`.
-    Drain,
-    Say(String),
+    /// The answer is [`Event::Inspected`].
+    InspectDevice,
+    /// Write all output that has arrived. The answer is [`Event::OutputDrained`].
+    DrainOutput,
+    /// Print lines of Ferry's own.
+    Print(String),
 }

@@ -1,190 +1,219 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 
-//! One execution of the command, from preparing the device to judging the result.
+//! The supervisor's phases of one *round*: one execution of the command in all guests, from
+//! preparing the device to judging the result.
 
-use super::{ANSWER_TIMEOUT, Action, Barrier, Phase, Supervisor};
-use crate::run::outcome::{self, Abort, Round};
-use ferry_protocol::{FAILED, check, control::Inspection};
+use super::{ANSWER_TIMEOUT, Phase, Supervisor, barrier::Barrier, event::Action};
+use crate::run::outcome::{Abort, Round, SeededFinding, command_failure};
+use ferry_protocol::{
+    FAILED,
+    check::{self, Finding},
+    control::Inspection,
+};
 
 impl Supervisor {
     fn next_seed(&self) -> u64 {
-        self.plan
-            .seed
-            .wrapping_add(self.outcome.rounds.len() as u64)
+        let rounds_so_far = self.outcome.rounds.len() as u64;
+        self.plan.seed.wrapping_add(rounds_so_far)
     }
 
+    /// Enters `Preparing`.
     pub(super) fn prepare_round(&mut self) {
         self.enter(Phase::Preparing, Some(ANSWER_TIMEOUT));
-        let seed = (!self.outcome.rounds.is_empty()).then(|| self.next_seed());
-        self.actions.push(Action::Prepare(seed));
+        let new_seed = if self.outcome.rounds.is_empty() {
+            None
+        } else {
+            Some(self.next_seed())
+        };
+        self.actions.push(Action::PrepareDevice { new_seed });
     }
 
+    /// Enters `Running`, or for `ferry up` enters `Serving`.
     pub(super) fn start_round(&mut self) {
-        if self.plan.idle.is_some() {
-            self.enter(Phase::Serving, self.plan.idle);
-            return self.actions.push(Action::Serve);
+        if self.plan.idle_timeout.is_some() {
+            self.enter(Phase::Serving, self.plan.idle_timeout);
+            self.actions.push(Action::AcceptClients);
+            return;
         }
-        let (seed, count) = (self.next_seed(), self.guests.len());
+        let round = self.outcome.rounds.len();
+        let seed = self.next_seed();
         self.enter(Phase::Running, None);
-        self.actions
-            .push(Action::Start(self.outcome.rounds.len(), seed));
-        let statuses = vec![None; count];
+        self.actions.push(Action::StartRound { round, seed });
         self.outcome.rounds.push(Round {
             seed,
-            statuses,
+            statuses: vec![None; self.guests.len()],
             start: self.now,
             ..Default::default()
         });
-        self.barrier = Barrier::new(count);
+
+        self.barrier = Barrier::new(self.guests.len());
         for (index, guest) in self.guests.iter_mut().enumerate() {
-            (guest.is_awaited, guest.ran_out_of_memory) = (self.plan.has_command[index], false);
-            if !guest.is_awaited {
-                let why = format!("{} runs no command", self.plan.names[index]);
-                self.barrier.lose(index, why, &mut self.actions);
+            guest.is_awaited = self.plan.has_command[index];
+            guest.ran_out_of_memory = false;
+            if !self.plan.has_command[index] {
+                let reason = format!("{} runs no command", self.plan.names[index]);
+                self.barrier.exclude(index, reason, &mut self.actions);
             }
         }
     }
 
-    pub(super) fn end_command(&mut self, guest: usize, status: u8) {
-        let is_open = matches!(self.phase, Phase::Running | Phase::Settling);
-        let Some(round) = self.outcome.rounds.last_mut().filter(|_| is_open) else {
+    /// Records the exit status of a guest's command, and ends the round if that was the last one.
+    pub(super) fn handle_command_exit(&mut self, guest: usize, status: u8) {
+        // After `--fail-fast` has ended the round, other commands can still exit during `Syncing`.
+        if !matches!(self.phase, Phase::Running | Phase::Syncing) {
+            return;
+        }
+        let Some(round) = self.outcome.rounds.last_mut() else {
             return;
         };
         round.statuses[guest] = Some(status);
-        round.status = if round.status == 0 {
-            status
-        } else {
-            round.status
-        };
+        if round.status == 0 {
+            round.status = status;
+        }
         if self.phase != Phase::Running {
             return;
         }
-        let name = self.plan.names[guest].clone();
-        let has_company = self.awaited().iter().any(|&other| other != guest);
-        if status != 0 && has_company && self.plan.fail_fast {
-            self.say(format!(
-                "{}; --fail-fast ends the others",
-                outcome::failure(&name, status)
-            ));
-            return self.settle();
-        } else if status != 0 && has_company {
-            self.say(format!(
-                "{}; others are still running",
-                outcome::failure(&name, status)
-            ));
+
+        // A failure is printed at once if others are running, since they may wait for this guest
+        // forever.
+        let name = self.name(guest);
+        let others_running = self.awaited_guests().iter().any(|&other| other != guest);
+        if status != 0 && others_running {
+            let failure = command_failure(&name, status);
+            if self.plan.fail_fast {
+                self.print(format!("{failure}; --fail-fast ends the others"));
+                self.sync_guests();
+                return;
+            }
+            self.print(format!("{failure}; others are still running"));
         }
-        self.barrier.lose(
-            guest,
-            format!("{name}'s command has ended"),
-            &mut self.actions,
-        );
-        self.answered(guest);
+        let reason = format!("{name}'s command has ended");
+        self.barrier.exclude(guest, reason, &mut self.actions);
+        self.mark_answered(guest);
     }
 
-    pub(super) fn settle(&mut self) {
-        self.ask_all(Phase::Settling, ANSWER_TIMEOUT, Action::Settle);
+    /// Enters `Syncing`.
+    pub(super) fn sync_guests(&mut self) {
+        self.ask_all_guests(Phase::Syncing, ANSWER_TIMEOUT, Action::Sync);
     }
 
-    pub(super) fn inspect(&mut self) {
+    /// Enters `Inspecting`.
+    pub(super) fn inspect_device(&mut self) {
         self.enter(Phase::Inspecting, Some(ANSWER_TIMEOUT));
-        self.awaits_device = true;
-        self.actions.push(Action::Inspect);
+        self.awaits_inspection = true;
+        self.actions.push(Action::InspectDevice);
     }
 
-    /// Says those that no round has had before, and whether there are any at all.
-    fn take_findings(&mut self, mut findings: Vec<check::Finding>) -> bool {
-        let before = findings.len();
-        findings.retain(|finding| {
-            !self
-                .plan
-                .suppressions
-                .iter()
-                .any(|file| file.cover(finding))
-        });
-        let (has_any, suppressed) = (!findings.is_empty(), before - findings.len());
-        let seed = self
-            .outcome
-            .rounds
-            .last()
-            .map_or(self.plan.seed, |round| round.seed);
+    fn is_suppressed(&self, finding: &Finding) -> bool {
+        let mut files = self.plan.suppressions.iter();
+        files.any(|file| file.matches(finding))
+    }
+
+    /// Adds findings to the outcome, and prints those that no earlier round has had.
+    fn record_findings(&mut self, findings: Vec<Finding>) {
+        let seed = self.outcome.latest_seed();
         let mut lines = Vec::new();
         for finding in findings {
-            let known = &mut self.outcome.mistakes;
-            if let Some(&index) = self.mistake_indices.get(&finding.identity) {
-                known[index].1.count = known[index].1.count.saturating_add(finding.count);
+            if let Some(&index) = self.finding_indices.get(&finding.identity) {
+                let known = &mut self.outcome.findings[index].finding;
+                known.count = known.count.saturating_add(finding.count);
             } else {
-                self.mistake_indices
-                    .insert(finding.identity.clone(), known.len());
+                let index = self.outcome.findings.len();
+                self.finding_indices.insert(finding.identity.clone(), index);
                 lines.extend(finding.lines());
-                known.push((seed, finding));
+                self.outcome.findings.push(SeededFinding { seed, finding });
             }
         }
-        // They go as one message, since only so many messages may wait for a slow reader.
+        // The lines go as one action, since the printer's queue has a limited number of entries.
         if !lines.is_empty() {
-            self.say(lines.join("\n"));
+            self.print(lines.join("\n"));
         }
+    }
+
+    /// Takes the device server's report, which decides whether the round has failed.
+    pub(super) fn handle_inspection(&mut self, inspection: Inspection) {
+        let Inspection {
+            dma_faults,
+            explanation,
+            mut findings,
+            counters,
+            recording_failure: _,
+        } = inspection;
+        self.awaits_inspection = false;
+        self.outcome.counters = counters;
+
+        let mut dma_fault_lines = Vec::new();
+        for (nic, description) in dma_faults {
+            // A NIC is called `guestN`, or `guestN.nicK` if its guest has several.
+            let guest_name = nic.split('.').next().unwrap_or(&nic);
+            self.record_incident("dma-fault", guest_name, &description);
+            dma_fault_lines.push(format!("{nic} {description}"));
+        }
+
+        let total = findings.len();
+        findings.retain(|finding| !self.is_suppressed(finding));
+        let suppressed = total - findings.len();
+        let check_status = if findings.is_empty() { 0 } else { check::FOUND };
+        self.record_findings(findings);
         if suppressed > 0 {
-            self.say(format!(
-                "--suppress has left out {suppressed} of {before} findings"
+            self.print(format!(
+                "--suppress has left out {suppressed} of {total} findings"
             ));
         }
-        has_any
-    }
 
-    pub(super) fn take_inspection(&mut self, found: Inspection) {
-        (self.awaits_device, self.outcome.counters) = (false, found.counters);
-        for (nic, words) in &found.dma_faults {
-            self.find("dma-fault", nic.split('.').next().unwrap_or(nic), words);
-        }
-        let has_findings = self.take_findings(found.findings);
         if self.outcome.abort.is_some() {
-            self.outcome.explanation.splice(..0, found.explanation);
-            return self.advance();
-        } else if !found.dma_faults.is_empty() {
-            let faults = found
-                .dma_faults
-                .iter()
-                .map(|(nic, words)| format!("{nic} {words}"));
-            self.outcome.explanation = found.explanation;
-            self.record_abort(Abort::new(FAILED, Vec::from_iter(faults).join("; ")));
-            return self.flush();
+            // The device's lines go before those about the guests' processes.
+            self.outcome.explanation.splice(..0, explanation);
+            self.advance_if_complete();
+        } else if !dma_fault_lines.is_empty() {
+            self.outcome.explanation = explanation;
+            self.record_abort(Abort::new(FAILED, dma_fault_lines.join("; ")));
+            self.flush();
+        } else {
+            self.conclude_round(explanation, check_status);
         }
-        let mut lines = self.outcome.failures();
-        if let Some(round) = self.outcome.rounds.last_mut() {
-            round.time = self.now - round.start;
-            if round.status != 0 {
-                lines.splice(..0, found.explanation.iter().cloned());
-                round.explanation = found.explanation;
-            }
-            if round.status == 0 && has_findings {
-                round.status = check::FOUND;
-            }
-            if round.status != 0 && self.plan.rounds > 1 {
-                lines.push(format!(
-                    "seed {} failed with status {}",
-                    round.seed, round.status
-                ));
-            }
-        }
-        lines.into_iter().for_each(|line| self.say(line));
-        // A reader that is slow holds the next round up, so that output cannot pile up.
-        self.enter(Phase::Draining, None);
-        self.actions.push(Action::Drain);
     }
 
-    pub(super) fn follow_round(&mut self) {
+    /// Gives the round its final status, prints why it has failed if it has, and enters `Draining`.
+    /// `check_status` becomes the status of a round whose commands have all succeeded.
+    fn conclude_round(&mut self, explanation: Vec<String>, check_status: u8) {
+        let command_failures = self.outcome.command_failures();
+        let mut lines = Vec::new();
+        // `ferry up` has no round.
+        if let Some(round) = self.outcome.rounds.last_mut() {
+            round.duration = self.now - round.start;
+            if round.status == 0 {
+                round.status = check_status;
+            } else {
+                lines.clone_from(&explanation);
+                round.explanation = explanation;
+            }
+            lines.extend(command_failures);
+            if round.status != 0 && self.plan.rounds > 1 {
+                let Round { seed, status, .. } = round;
+                lines.push(format!("seed {seed} failed with status {status}"));
+            }
+        }
+        for line in lines {
+            self.print(line);
+        }
+        // A slow reader delays the next round, so that output cannot pile up in memory.
+        self.enter(Phase::Draining, None);
+        self.actions.push(Action::DrainOutput);
+    }
+
+    /// Ends the run, or enters `Cleaning` if another round follows.
+    pub(super) fn continue_after_round(&mut self) {
         let rounds = &self.outcome.rounds;
         let has_failed = rounds.last().is_some_and(|round| round.status != 0);
-        let left = self.plan.rounds - rounds.len();
-        if left == 0 || (has_failed && self.plan.fail_fast) {
-            self.enter(Phase::Done, None);
+        let rounds_left = self.plan.rounds - rounds.len();
+        if rounds_left == 0 || (has_failed && self.plan.fail_fast) {
+            self.finish();
         } else if let Some(guest) = self.guests.iter().position(|guest| guest.is_down) {
-            self.blame(
-                guest,
-                &format!("it is down, with {left} of the rounds still to run"),
-            );
+            let reason = format!("it is down, with {rounds_left} of the rounds still to run");
+            self.fail_guest(guest, &reason);
         } else {
-            self.ask_all(Phase::Cleaning, ANSWER_TIMEOUT, Action::Clean);
+            self.ask_all_guests(Phase::Cleaning, ANSWER_TIMEOUT, Action::KillProcesses);
         }
     }
 }

@@ -1,33 +1,38 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 
-//! The supervisor, given events by a script or at random.
+//! Drives the supervisor through scripted histories, with no guest and no real clock.
 
 mod random;
 
-use super::{Action::*, News::*, *};
+use super::{Action::*, GuestEvent::*, *};
 use ferry_protocol::{control::Inspection, wire::Process};
 
 const SECOND: Duration = Duration::from_secs(1);
 
-struct Rig {
-    supervisor: Supervisor,
-    now: Duration,
-    /// All so far.
-    actions: Vec<Action>,
-}
-
-fn plan(guests: usize) -> Plan {
-    let names = (0..guests).map(|index| format!("guest{index}")).collect();
+/// Returns the plan of a run with one round and the seed 40, in which every guest has a command.
+fn plan(guest_count: usize) -> Plan {
     Plan {
-        names,
-        has_command: vec![true; guests],
+        names: (0..guest_count)
+            .map(|index| format!("guest{index}"))
+            .collect(),
+        has_command: vec![true; guest_count],
         seed: 40,
         rounds: 1,
+        has_emulated_device: true,
         ..Default::default()
     }
 }
 
-impl Rig {
+/// A supervisor with a simulated clock.
+struct Simulation {
+    supervisor: Supervisor,
+    now: Duration,
+    /// Every action so far.
+    actions: Vec<Action>,
+}
+
+impl Simulation {
+    /// Returns a run whose guests are booting.
     fn new(plan: Plan) -> Self {
         let (supervisor, actions) = Supervisor::start(plan, Duration::ZERO);
         Self {
@@ -37,283 +42,321 @@ impl Rig {
         }
     }
 
+    /// Returns a run whose first round has started.
     fn running(plan: Plan) -> Self {
-        let mut rig = Self::new(plan);
-        rig.all(Hello);
-        rig.all(Ready);
-        rig.give(Event::Prepared);
-        rig
+        let mut run = Self::new(plan);
+        run.send_from_all(AgentStarted);
+        run.send_from_all(Ready);
+        run.send(Event::DevicePrepared);
+        run
     }
 
-    fn give(&mut self, event: Event) -> Vec<Action> {
+    /// Delivers an event, and returns the actions that it causes.
+    fn send(&mut self, event: Event) -> Vec<Action> {
         let actions = self.supervisor.handle(event, self.now);
         self.actions.extend(actions.clone());
         actions
     }
 
-    fn hear(&mut self, guest: usize, news: News) -> Vec<Action> {
-        self.give(Event::Guest(guest, news))
+    fn send_from(&mut self, guest: usize, event: GuestEvent) -> Vec<Action> {
+        self.send(Event::Guest(guest, event))
     }
 
-    fn all(&mut self, news: News) {
-        (0..self.supervisor.guests.len()).for_each(|guest| drop(self.hear(guest, news.clone())));
+    fn send_from_all(&mut self, event: GuestEvent) {
+        for guest in 0..self.supervisor.guests.len() {
+            self.send_from(guest, event.clone());
+        }
     }
 
-    fn wait(&mut self) -> Vec<Action> {
+    /// Advances the clock to the supervisor's deadline, and returns the actions that this causes.
+    fn reach_deadline(&mut self) -> Vec<Action> {
         self.now = self.supervisor.deadline().expect("it would wait for ever");
-        self.give(Event::Tick)
+        self.send(Event::Tick)
     }
 
+    /// Gives the usual answers that follow the exit of a round's commands.
     fn end_round(&mut self) {
-        self.all(LogEnd);
-        self.give(Event::Inspected(Inspection::default()));
-        self.give(Event::Drained);
+        self.send_from_all(Synced);
+        self.send(Event::Inspected(Inspection::default()));
+        self.send(Event::OutputDrained);
     }
 
-    /// No one answers any more.
+    /// Lets time pass, with no further answer from anyone, until the run is done.
     fn finish(mut self) -> Outcome {
         while !self.supervisor.is_done() {
-            self.wait();
+            self.reach_deadline();
         }
         self.supervisor.into_outcome()
     }
 
-    fn has_said(&self, words: &str) -> bool {
+    fn has_printed(&self, text: &str) -> bool {
         self.actions
             .iter()
-            .any(|action| matches!(action, Say(line) if line.contains(words)))
+            .any(|action| matches!(action, Print(line) if line.contains(text)))
     }
 }
 
 #[test]
-fn a_failure_is_named_when_it_happens_and_at_the_timeout() {
-    let mut rig = Rig::running(Plan {
+fn a_failed_command_is_reported_at_once_and_again_at_the_timeout() {
+    let mut run = Simulation::running(Plan {
         timeout: Some(20 * SECOND),
         ..plan(2)
     });
-    rig.hear(1, Exit(7));
-    assert!(rig.has_said("guest1's command failed with status 7; others are still running"));
-    assert_eq!(rig.wait(), [Inspect, ListProcesses(0), ListProcesses(1)]);
-    rig.hear(
-        0,
-        Processes(vec![Process {
-            command: "server".into(),
-            is_blocked: false,
-        }]),
+    run.send_from(1, CommandExited(7));
+    assert!(run.has_printed("guest1's command failed with status 7; others are still running"));
+
+    assert_eq!(
+        run.reach_deadline(),
+        [InspectDevice, ListProcesses(0), ListProcesses(1)]
     );
-    rig.hear(1, Processes(Vec::new()));
-    rig.give(Event::Inspected(Inspection {
-        explanation: vec!["why".into()],
+    let server = Process {
+        command: "server".into(),
+        is_blocked: false,
+    };
+    run.send_from(0, Processes(vec![server]));
+    run.send_from(1, Processes(Vec::new()));
+    run.send(Event::Inspected(Inspection {
+        explanation: vec!["the device's explanation".into()],
         ..Default::default()
     }));
-    let outcome = rig.finish();
-    let words = [
-        "why",
+
+    let outcome = run.finish();
+    let expected = [
+        "the device's explanation",
         "guest0 still runs: server",
         "guest1's command failed with status 7",
-        TIMEOUT_REACHED,
+        "the run reached its --timeout",
         "the run failed with status 124; its --seed was 40",
     ];
-    assert_eq!(outcome.last_words(true), words);
-    assert!(outcome.abort.unwrap().suspects.is_empty());
+    assert_eq!(outcome.summary(), expected);
+    assert!(outcome.abort.unwrap().guests_to_log.is_empty());
 }
 
 #[test]
 fn a_silent_or_blocked_guest_has_its_log_shown() {
-    let mut rig = Rig::running(Plan {
+    let mut run = Simulation::running(Plan {
         timeout: Some(SECOND),
         ..plan(3)
     });
-    rig.wait();
-    rig.hear(0, Processes(Vec::new()));
-    rig.hear(
-        1,
-        Processes(vec![Process {
-            command: "rmmod".into(),
-            is_blocked: true,
-        }]),
-    );
-    assert_eq!(rig.finish().abort.unwrap().suspects, [1, 2]);
+    run.reach_deadline();
+    let blocked = Process {
+        command: "rmmod".into(),
+        is_blocked: true,
+    };
+    run.send_from(0, Processes(Vec::new()));
+    run.send_from(1, Processes(vec![blocked]));
+    // Guest 2 does not answer.
+    assert_eq!(run.finish().guests_to_log(), [1, 2]);
 }
 
 #[test]
 fn fail_fast_gives_the_first_status_without_waiting() {
-    let mut rig = Rig::running(Plan {
+    let mut run = Simulation::running(Plan {
         fail_fast: true,
         rounds: 5,
         ..plan(2)
     });
-    assert!(rig.hear(1, Exit(7)).ends_with(&[Settle(0), Settle(1)]));
-    rig.end_round();
-    assert!(rig.supervisor.is_done());
-    let outcome = rig.finish();
-    assert_eq!(
-        (outcome.status(), &outcome.rounds[0].statuses[..]),
-        (7, &[None, Some(7)][..])
-    );
+    let actions = run.send_from(1, CommandExited(7));
+    assert!(actions.ends_with(&[Sync(0), Sync(1)]));
+    run.end_round();
+    assert!(run.supervisor.is_done());
+
+    let outcome = run.finish();
+    assert_eq!(outcome.status(), 7);
+    assert_eq!(outcome.rounds[0].statuses, [None, Some(7)]);
 }
 
 #[test]
-fn each_round_has_the_next_seed_and_failed_ones_are_named() {
-    let mut rig = Rig::running(Plan {
-        rounds: 4,
+fn each_round_has_the_next_seed_and_the_failed_seeds_are_listed() {
+    let statuses = [0, 3, 0, 4];
+    let mut run = Simulation::running(Plan {
+        rounds: statuses.len(),
         ..plan(1)
     });
-    for (round, status) in [0, 3, 0, 4].into_iter().enumerate() {
-        assert_eq!(rig.actions.last(), Some(&Start(round, 40 + round as u64)));
-        rig.hear(0, Exit(status));
-        rig.end_round();
-        if round < 3 {
-            assert_eq!(rig.actions.last(), Some(&Clean(0)));
-            assert_eq!(rig.hear(0, Ready), [Prepare(Some(41 + round as u64))]);
-            rig.give(Event::Prepared);
+    for (round, status) in statuses.into_iter().enumerate() {
+        let seed = 40 + round as u64;
+        assert_eq!(run.actions.last(), Some(&StartRound { round, seed }));
+        run.send_from(0, CommandExited(status));
+        run.end_round();
+        if round + 1 < statuses.len() {
+            assert_eq!(run.actions.last(), Some(&KillProcesses(0)));
+            let new_seed = Some(seed + 1);
+            assert_eq!(run.send_from(0, Ready), [PrepareDevice { new_seed }]);
+            run.send(Event::DevicePrepared);
         }
     }
-    let words = [
+    let expected = [
         "2 of 4 rounds failed; their seeds: 41 43",
         "the run failed with status 3; its --seed was 41",
     ];
-    assert_eq!(rig.finish().last_words(true), words);
+    assert_eq!(run.finish().summary(), expected);
 }
 
 #[test]
-fn lack_of_memory_keeps_the_commands_status() {
-    let mut rig = Rig::running(plan(1));
-    rig.hear(0, OutOfMemory("killed process 9 (tail)".into()));
-    rig.hear(0, Exit(137));
-    rig.end_round();
-    assert!(rig.has_said("--memory"));
-    let outcome = rig.finish();
-    assert_eq!(
-        (outcome.status(), outcome.findings[0].kind),
-        (137, "out-of-memory")
-    );
+fn running_out_of_memory_keeps_the_commands_status() {
+    let mut run = Simulation::running(plan(1));
+    run.send_from(0, OutOfMemory("killed process 9 (tail)".into()));
+    run.send_from(0, CommandExited(137));
+    run.end_round();
+    assert!(run.has_printed("--memory"));
+
+    let outcome = run.finish();
+    assert_eq!(outcome.status(), 137);
+    assert_eq!(outcome.incidents[0].kind, "out-of-memory");
 }
 
 #[test]
-fn a_report_after_the_exit_fails_the_run_and_gets_time_to_end() {
-    let mut rig = Rig::running(plan(1));
-    rig.hear(0, Exit(0));
-    rig.hear(0, Report("WARNING: here".into()));
-    rig.hear(0, LogEnd);
-    assert_eq!(rig.give(Event::Inspected(Inspection::default())), []);
-    assert_eq!(rig.wait(), [Drain]);
-    rig.give(Event::Drained);
-    let abort = rig.finish().abort.unwrap();
-    assert_eq!((abort.status, abort.suspects), (FAILED, vec![0]));
+fn a_kernel_report_after_the_command_fails_the_run_and_gets_time_to_finish() {
+    let mut run = Simulation::running(plan(1));
+    run.send_from(0, CommandExited(0));
+    run.send_from(0, KernelReport("WARNING: here".into()));
+    run.send_from(0, Synced);
+    // Everyone has answered, but the run still waits for the rest of the report.
+    assert_eq!(run.send(Event::Inspected(Inspection::default())), []);
+    assert_eq!(run.reach_deadline(), [DrainOutput]);
+    run.send(Event::OutputDrained);
+
+    let abort = run.finish().abort.unwrap();
+    assert_eq!(abort.status, FAILED);
+    assert_eq!(abort.guests_to_log, [0]);
 }
 
 #[test]
-fn a_dma_fault_fails_a_command_that_succeeded() {
-    let mut rig = Rig::running(plan(1));
-    rig.hear(0, Exit(0));
-    rig.hear(0, LogEnd);
-    let dma_faults = vec![("guest0.nic1".into(), "read too far".into())];
-    rig.give(Event::Inspected(Inspection {
-        dma_faults,
+fn a_dma_fault_fails_a_run_whose_command_succeeded() {
+    let mut run = Simulation::running(plan(1));
+    run.send_from(0, CommandExited(0));
+    run.send_from(0, Synced);
+    run.send(Event::Inspected(Inspection {
+        dma_faults: vec![("guest0.nic1".into(), "read too far".into())],
         ..Default::default()
     }));
-    rig.give(Event::Drained);
-    let outcome = rig.finish();
-    assert_eq!(
-        (outcome.status(), outcome.findings[0].guest.as_str()),
-        (FAILED, "guest0")
+    run.send(Event::OutputDrained);
+
+    let outcome = run.finish();
+    assert_eq!(outcome.status(), FAILED);
+    assert_eq!(outcome.incidents[0].guest, "guest0");
+}
+
+fn booting_under_kvm() -> Simulation {
+    Simulation::new(Plan {
+        can_fall_back_to_tcg: true,
+        ..plan(2)
+    })
+}
+
+fn assert_falls_back(actions: &[Action]) {
+    assert!(
+        matches!(actions, [Print(_), FallBackToTcg, Boot(0), Boot(1)]),
+        "{actions:?}"
     );
 }
 
 #[test]
-fn kvm_is_left_once_if_no_guest_starts() {
-    let kvm = || {
-        Rig::new(Plan {
-            may_leave_kvm: true,
-            ..plan(2)
-        })
-    };
-    let (mut refused, mut silent, mut working) = (kvm(), kvm(), kvm());
-    for actions in [refused.hear(1, Down(End::Status(1))), silent.wait()] {
-        assert!(
-            matches!(actions[..], [Say(_), LeaveKvm, Boot(0), Boot(1)]),
-            "{actions:?}"
-        );
-    }
-    refused.hear(1, Down(End::Status(1)));
-    assert_eq!(refused.supervisor.outcome.status(), FAILED);
-    working.hear(0, Hello);
-    working.wait();
-    assert!(!working.actions.contains(&LeaveKvm) && working.now >= 600 * SECOND);
+fn a_qemu_that_fails_under_kvm_causes_one_fall_back() {
+    let mut run = booting_under_kvm();
+    assert_falls_back(&run.send_from(1, Down(ProcessEnd::Status(1))));
+    run.send_from(1, Down(ProcessEnd::Status(1)));
+    assert_eq!(run.supervisor.outcome.status(), FAILED);
 }
 
 #[test]
-fn guests_boot_in_turns_and_only_those_begun_are_suspects() {
-    let start = || {
-        Rig::new(Plan {
-            boots_at_once: Some(2),
-            timeout: Some(SECOND),
-            ..plan(4)
-        })
-    };
-    let (mut rig, mut stuck) = (start(), start());
-    assert_eq!(rig.actions, [Boot(0), Boot(1)]);
-    for (guest, next) in [
-        (1, &[Boot(2)][..]),
-        (2, &[Boot(3)]),
-        (3, &[]),
-        (0, &[Prepare(None)]),
+fn guests_that_stay_silent_under_kvm_cause_a_fall_back() {
+    assert_falls_back(&booting_under_kvm().reach_deadline());
+}
+
+#[test]
+fn kvm_is_kept_once_any_agent_has_started() {
+    let mut run = booting_under_kvm();
+    run.send_from(0, AgentStarted);
+    run.reach_deadline();
+    assert!(!run.actions.contains(&FallBackToTcg));
+    assert!(run.now >= 600 * SECOND);
+}
+
+fn booting_two_at_a_time() -> Simulation {
+    Simulation::new(Plan {
+        max_parallel_boots: Some(2),
+        timeout: Some(SECOND),
+        ..plan(4)
+    })
+}
+
+#[test]
+fn each_guest_that_becomes_ready_lets_the_next_one_boot() {
+    let mut run = booting_two_at_a_time();
+    assert_eq!(run.actions, [Boot(0), Boot(1)]);
+    for (guest, expected) in [
+        (1, vec![Boot(2)]),
+        (2, vec![Boot(3)]),
+        (3, vec![]),
+        (0, vec![PrepareDevice { new_seed: None }]),
     ] {
-        rig.hear(guest, Hello);
-        assert_eq!(rig.hear(guest, Ready), next);
+        run.send_from(guest, AgentStarted);
+        assert_eq!(run.send_from(guest, Ready), expected);
     }
-    stuck.hear(0, Hello);
-    stuck.hear(0, Ready);
-    assert_eq!(stuck.finish().abort.unwrap().suspects, [1, 2]);
+}
+
+#[test]
+fn a_boot_that_times_out_shows_only_the_logs_of_the_guests_that_were_booting() {
+    let mut run = booting_two_at_a_time();
+    run.send_from(0, AgentStarted);
+    run.send_from(0, Ready);
+    // Guest 0 is ready, and guest 3 has not had its turn.
+    assert_eq!(run.finish().guests_to_log(), [1, 2]);
 }
 
 #[test]
 fn a_guest_that_dies_early_is_booted_three_times() {
-    let mut rig = Rig::new(plan(1));
+    let mut run = Simulation::new(plan(1));
     for _ in 0..3 {
-        rig.hear(0, Report("Kernel panic".into()));
-        rig.hear(0, Down(End::Clean));
+        run.send_from(0, KernelReport("Kernel panic".into()));
+        run.send_from(0, Down(ProcessEnd::Clean));
     }
-    assert_eq!(
-        rig.actions
-            .iter()
-            .filter(|&action| *action == Boot(0))
-            .count(),
-        3
-    );
-    assert!(rig.has_said("(Kernel panic); booting it again"));
-    assert_eq!(rig.supervisor.outcome.status(), FAILED);
+    let boots = run.actions.iter().filter(|&action| *action == Boot(0));
+    assert_eq!(boots.count(), 3);
+    assert!(run.has_printed("(Kernel panic); booting it again"));
+    assert_eq!(run.supervisor.outcome.status(), FAILED);
 }
 
 #[test]
-fn the_barrier_waits_for_all_and_not_in_vain() {
-    let mut rig = Rig::running(plan(2));
-    assert_eq!(rig.hear(0, Arrived(1)), []);
-    rig.hear(0, Left(1));
-    assert_eq!(rig.hear(1, Arrived(1)), []);
+fn the_barrier_waits_for_all_guests_and_fails_once_one_cannot_come() {
+    let release = |guest, waiter, result| ReleaseWaiter {
+        guest,
+        waiter,
+        result,
+    };
+    let mut run = Simulation::running(plan(2));
+
+    // A waiter that has left does not count.
+    assert_eq!(run.send_from(0, BarrierEnter(1)), []);
+    run.send_from(0, BarrierLeave(1));
+    assert_eq!(run.send_from(1, BarrierEnter(1)), []);
     assert_eq!(
-        rig.hear(0, Arrived(2)),
-        [Release(0, 2, Ok(())), Release(1, 1, Ok(()))]
+        run.send_from(0, BarrierEnter(2)),
+        [release(0, 2, Ok(())), release(1, 1, Ok(()))]
     );
-    assert_eq!(rig.hear(0, Arrived(3)), []);
-    let refused = |id| [Release(0, id, Err("guest1's command has ended".into()))];
-    assert_eq!(rig.hear(1, Exit(0)), refused(3));
-    assert_eq!(rig.hear(0, Arrived(4)), refused(4));
+
+    // Once guest 1's command has exited, both a present waiter and a later one fail.
+    let failure = |waiter| release(0, waiter, Err("guest1's command has ended".into()));
+    assert_eq!(run.send_from(0, BarrierEnter(3)), []);
+    assert_eq!(run.send_from(1, CommandExited(0)), [failure(3)]);
+    assert_eq!(run.send_from(0, BarrierEnter(4)), [failure(4)]);
 }
 
 #[test]
-fn a_cluster_ends_when_it_has_been_idle() {
-    let mut rig = Rig::running(Plan {
-        idle: Some(60 * SECOND),
+fn a_cluster_shuts_down_when_it_has_been_idle() {
+    let mut run = Simulation::running(Plan {
+        idle_timeout: Some(60 * SECOND),
         rounds: 0,
         ..plan(1)
     });
-    rig.give(Event::Clients(1));
-    assert_eq!(rig.supervisor.deadline(), None);
-    rig.now = 100 * SECOND;
-    rig.give(Event::Clients(0));
-    assert_eq!((rig.wait(), rig.now), (vec![Settle(0)], 160 * SECOND));
-    rig.end_round();
-    assert_eq!(rig.finish().status(), 0);
+    run.send(Event::ClientCount(1));
+    assert_eq!(run.supervisor.deadline(), None);
+
+    run.now = 100 * SECOND;
+    run.send(Event::ClientCount(0));
+    assert_eq!(run.reach_deadline(), [Sync(0)]);
+    assert_eq!(run.now, 160 * SECOND);
+    run.end_round();
+    assert_eq!(run.finish().status(), 0);
 }

@@ -1,6 +1,9 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 
-//! Stands in for QEMU and a guest's kernel, so that a test can send any FUSE request.
+//! Plays the parts of QEMU and of a guest's kernel, so that a test can send virtiofsd any FUSE
+//! request.
+//!
+//! The client sets up one split virtqueue over vhost-user, and has one request in flight at a time.
 
 use rustix::{
     event::{EventfdFlags, eventfd},
@@ -13,164 +16,184 @@ use std::{
     io::{IoSlice, Read, Write},
     mem::MaybeUninit,
     os::{
-        fd::AsFd,
+        fd::{AsFd, BorrowedFd},
         unix::{fs::FileExt, net::UnixStream},
     },
     thread,
     time::{Duration, Instant},
 };
 
-/// The messages of vhost-user.
-const GET_FEATURES: u32 = 1;
-const SET_FEATURES: u32 = 2;
-const SET_OWNER: u32 = 3;
-const SET_MEM_TABLE: u32 = 5;
-const SET_VRING_NUM: u32 = 8;
-const SET_VRING_ADDR: u32 = 9;
-const SET_VRING_KICK: u32 = 12;
+const VHOST_USER_VERSION: u32 = 1;
+const VHOST_USER_GET_FEATURES: u32 = 1;
+const VHOST_USER_SET_FEATURES: u32 = 2;
+const VHOST_USER_SET_OWNER: u32 = 3;
+const VHOST_USER_SET_MEM_TABLE: u32 = 5;
+const VHOST_USER_SET_VRING_NUM: u32 = 8;
+const VHOST_USER_SET_VRING_ADDR: u32 = 9;
+const VHOST_USER_SET_VRING_KICK: u32 = 12;
+/// A header of three words, and the 64 feature bits.
+const FEATURES_REPLY_LEN: usize = 20;
+
 const VIRTIO_F_VERSION_1: u64 = 1 << 32;
+const VRING_DESC_F_NEXT: u16 = 1;
+const VRING_DESC_F_WRITE: u16 = 2;
+/// Where the available ring and the used ring have their `idx`.
+const RING_INDEX_OFFSET: u64 = 2;
+/// Queue 0 of virtiofs is for high-priority requests.
 const REQUEST_QUEUE: u32 = 1;
 const QUEUE_SIZE: u32 = 16;
 
-/// The pages of the guest's memory. The available ring stays zero, and so names descriptor 0.
-const PAGE: u64 = 4096;
-const DESCRIPTORS: u64 = 0;
-const AVAILABLE: u64 = PAGE;
-const USED: u64 = 2 * PAGE;
-const REQUEST: u64 = 3 * PAGE;
-const REPLY: u64 = 4 * PAGE;
-const MEMORY: u64 = 5 * PAGE;
+// The guest's memory has one page for each of these.
+const PAGE_SIZE: u64 = 4096;
+const DESCRIPTOR_TABLE: u64 = 0;
+/// The ring's entries stay zero, so every request starts at descriptor 0.
+const AVAILABLE_RING: u64 = PAGE_SIZE;
+const USED_RING: u64 = 2 * PAGE_SIZE;
+const REQUEST_BUFFER: u64 = 3 * PAGE_SIZE;
+const REPLY_BUFFER: u64 = 4 * PAGE_SIZE;
+const MEMORY_SIZE: u64 = 5 * PAGE_SIZE;
 
 const FUSE_INIT: u32 = 26;
-const IN_HEADER: usize = 40;
-const OUT_HEADER: usize = 16;
+const FUSE_MAJOR: u32 = 7;
+const FUSE_MINOR: u32 = 31;
+const FUSE_IN_HEADER_LEN: usize = 40;
+const FUSE_OUT_HEADER_LEN: usize = 16;
 
-pub(super) fn words(values: &[u32]) -> Vec<u8> {
-    values
-        .iter()
-        .flat_map(|value| value.to_le_bytes())
-        .collect()
+const REPLY_TIMEOUT: Duration = Duration::from_secs(30);
+
+/// Encodes consecutive 32-bit fields.
+pub(super) fn le_u32s(fields: &[u32]) -> Vec<u8> {
+    fields.iter().copied().flat_map(u32::to_le_bytes).collect()
 }
 
-pub(super) fn quads(values: &[u64]) -> Vec<u8> {
-    values
-        .iter()
-        .flat_map(|value| value.to_le_bytes())
-        .collect()
+/// Encodes consecutive 64-bit fields.
+pub(super) fn le_u64s(fields: &[u64]) -> Vec<u8> {
+    fields.iter().copied().flat_map(u64::to_le_bytes).collect()
 }
 
+/// Encodes a `struct vring_desc`.
+fn vring_desc(addr: u64, len: u32, flags: u16, next: u16) -> Vec<u8> {
+    let mut bytes = addr.to_le_bytes().to_vec();
+    bytes.extend(len.to_le_bytes());
+    bytes.extend(flags.to_le_bytes());
+    bytes.extend(next.to_le_bytes());
+    bytes
+}
+
+/// A connection to one virtiofsd.
 pub(super) struct Client {
     socket: UnixStream,
+    /// The guest's memory, which virtiofsd maps.
     memory: File,
+    /// The eventfd that tells virtiofsd of a new request.
     kick: File,
-    sent: u16,
+    requests_sent: u16,
 }
 
 impl Client {
+    /// Sets up the virtqueue, and opens the FUSE session.
     pub(super) fn new(socket: UnixStream) -> Self {
         let memory = File::from(memfd_create("guest", MemfdFlags::CLOEXEC).unwrap());
-        memory.set_len(MEMORY).unwrap();
+        memory.set_len(MEMORY_SIZE).unwrap();
         let kick = File::from(eventfd(0, EventfdFlags::CLOEXEC).unwrap());
         let mut client = Self {
             socket,
             memory,
             kick,
-            sent: 0,
+            requests_sent: 0,
         };
-        client.tell(SET_OWNER, &[], None);
-        client.tell(SET_FEATURES, &quads(&[VIRTIO_F_VERSION_1]), None);
-        client.tell(
-            SET_MEM_TABLE,
-            &quads(&[1, 0, MEMORY, 0, 0]),
-            Some(&client.memory),
-        );
-        client.tell(SET_VRING_NUM, &words(&[REQUEST_QUEUE, QUEUE_SIZE]), None);
-        let queue = u64::from(REQUEST_QUEUE);
-        client.tell(
-            SET_VRING_ADDR,
-            &quads(&[queue, DESCRIPTORS, USED, AVAILABLE, 0]),
-            None,
-        );
-        client.tell(SET_VRING_KICK, &quads(&[queue]), Some(&client.kick));
-        // The answer shows that the server has dealt with all of those.
-        client.tell(GET_FEATURES, &[], None);
-        client.socket.read_exact(&mut [0; 20]).unwrap();
-        client
-            .request(FUSE_INIT, 0, &words(&[7, 31, 0, 0]))
-            .unwrap();
+        client.set_up_queue();
+        let init_in = le_u32s(&[FUSE_MAJOR, FUSE_MINOR, 0, 0]);
+        client.request(FUSE_INIT, 0, &init_in).unwrap();
         client
     }
 
-    fn tell(&self, message: u32, body: &[u8], file: Option<&File>) {
-        const VERSION: u32 = 1;
-        let bytes = [&words(&[message, VERSION, body.len() as u32]), body].concat();
-        let files = Vec::from_iter(file.map(File::as_fd));
+    fn set_up_queue(&mut self) {
+        self.send_vhost(VHOST_USER_SET_OWNER, &[], &[]);
+        let features = le_u64s(&[VIRTIO_F_VERSION_1]);
+        self.send_vhost(VHOST_USER_SET_FEATURES, &features, &[]);
+
+        // One region, whose guest address, user address and file offset are all 0.
+        let table = le_u64s(&[1, 0, MEMORY_SIZE, 0, 0]);
+        self.send_vhost(VHOST_USER_SET_MEM_TABLE, &table, &[self.memory.as_fd()]);
+
+        let size = le_u32s(&[REQUEST_QUEUE, QUEUE_SIZE]);
+        self.send_vhost(VHOST_USER_SET_VRING_NUM, &size, &[]);
+        let queue = u64::from(REQUEST_QUEUE);
+        let addresses = le_u64s(&[queue, DESCRIPTOR_TABLE, USED_RING, AVAILABLE_RING, 0]);
+        self.send_vhost(VHOST_USER_SET_VRING_ADDR, &addresses, &[]);
+        let kick = self.kick.as_fd();
+        self.send_vhost(VHOST_USER_SET_VRING_KICK, &le_u64s(&[queue]), &[kick]);
+
+        // The messages above have no replies. This one's shows that virtiofsd has handled them.
+        self.send_vhost(VHOST_USER_GET_FEATURES, &[], &[]);
+        let mut reply = [0; FEATURES_REPLY_LEN];
+        self.socket.read_exact(&mut reply).unwrap();
+    }
+
+    /// Sends a vhost-user message, with at most one file descriptor.
+    fn send_vhost(&self, message_type: u32, body: &[u8], fds: &[BorrowedFd<'_>]) {
+        let header = le_u32s(&[message_type, VHOST_USER_VERSION, body.len() as u32]);
+        let message = [&header, body].concat();
         let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(1))];
         let mut control = SendAncillaryBuffer::new(&mut space);
-        if file.is_some() {
-            control.push(SendAncillaryMessage::ScmRights(&files));
+        if !fds.is_empty() {
+            control.push(SendAncillaryMessage::ScmRights(fds));
         }
-        sendmsg(
-            &self.socket,
-            &[IoSlice::new(&bytes)],
-            &mut control,
-            SendFlags::empty(),
-        )
-        .unwrap();
+        let buffers = [IoSlice::new(&message)];
+        sendmsg(&self.socket, &buffers, &mut control, SendFlags::empty()).unwrap();
     }
 
-    fn answered(&self) -> u16 {
+    fn write_memory(&self, address: u64, bytes: &[u8]) {
+        self.memory.write_all_at(bytes, address).unwrap();
+    }
+
+    fn requests_answered(&self) -> u16 {
         let mut index = [0; 2];
-        self.memory.read_exact_at(&mut index, USED + 2).unwrap();
+        let address = USED_RING + RING_INDEX_OFFSET;
+        self.memory.read_exact_at(&mut index, address).unwrap();
         u16::from_le_bytes(index)
     }
 
-    /// Sends a request about `node` as the guest's root, and returns the body of the reply.
+    /// Sends a FUSE request about `node` as the guest's root, and returns the body of the reply.
     pub(super) fn request(
         &mut self,
         opcode: u32,
         node: u64,
         body: &[u8],
     ) -> Result<Vec<u8>, Errno> {
-        // The second word of a descriptor's end has its flags, and above them the next's index.
-        const CHAINED_TO_SECOND: u32 = 1 | (1 << 16);
-        const DEVICE_WRITES: u32 = 2;
-        self.sent += 1;
-        let length = (IN_HEADER + body.len()) as u32;
-        let header = [
-            words(&[length, opcode]),
-            quads(&[self.sent.into(), node, 0, 0]),
-        ]
-        .concat();
+        self.requests_sent += 1;
+        let length = (FUSE_IN_HEADER_LEN + body.len()) as u32;
+        // struct fuse_in_header has len, opcode, unique and nodeid. Its uid, gid and pid stay 0.
+        let mut request = le_u32s(&[length, opcode]);
+        request.extend(le_u64s(&[self.requests_sent.into(), node]));
+        request.resize(FUSE_IN_HEADER_LEN, 0);
+        request.extend(body);
+        self.write_memory(REQUEST_BUFFER, &request);
+
         let chain = [
-            quads(&[REQUEST]),
-            words(&[length, CHAINED_TO_SECOND]),
-            quads(&[REPLY]),
-            words(&[PAGE as u32, DEVICE_WRITES]),
+            vring_desc(REQUEST_BUFFER, length, VRING_DESC_F_NEXT, 1),
+            vring_desc(REPLY_BUFFER, PAGE_SIZE as u32, VRING_DESC_F_WRITE, 0),
         ];
-        self.memory
-            .write_all_at(&[&header, body].concat(), REQUEST)
-            .unwrap();
-        self.memory
-            .write_all_at(&chain.concat(), DESCRIPTORS)
-            .unwrap();
-        self.memory
-            .write_all_at(&self.sent.to_le_bytes(), AVAILABLE + 2)
-            .unwrap();
+        self.write_memory(DESCRIPTOR_TABLE, &chain.concat());
+        let index = self.requests_sent.to_le_bytes();
+        self.write_memory(AVAILABLE_RING + RING_INDEX_OFFSET, &index);
         self.kick.write_all(&1u64.to_ne_bytes()).unwrap();
 
         let start = Instant::now();
-        while self.answered() != self.sent {
+        while self.requests_answered() != self.requests_sent {
             assert!(
-                start.elapsed().as_secs() < 30,
+                start.elapsed() < REPLY_TIMEOUT,
                 "virtiofsd does not answer request {opcode}"
             );
             thread::sleep(Duration::from_millis(1));
         }
-        let mut reply = vec![0; PAGE as usize];
-        self.memory.read_exact_at(&mut reply, REPLY).unwrap();
+
+        let mut reply = vec![0; PAGE_SIZE as usize];
+        self.memory.read_exact_at(&mut reply, REPLY_BUFFER).unwrap();
+        // The second field of struct fuse_out_header is 0 or a negative errno.
         match i32::from_le_bytes(reply[4..8].try_into().unwrap()) {
-            0 => Ok(reply.split_off(OUT_HEADER)),
+            0 => Ok(reply.split_off(FUSE_OUT_HEADER_LEN)),
             error => Err(Errno::from_raw_os_error(-error)),
         }
     }

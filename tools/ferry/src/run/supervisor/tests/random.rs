@@ -1,91 +1,121 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 
-//! Whatever has happened, and whoever then falls silent, a signal and the timeout end a run.
+//! Drives the supervisor through random histories. Whatever has happened, and whoever then stops
+//! answering, a signal or the timeout must end the run promptly.
 
 use super::*;
+use crate::run::outcome::TIMED_OUT;
 use fastrand::Rng;
+use libc::{SIGINT, SIGKILL};
 
-/// Mostly what makes a run go on, so that every phase is reached.
-fn any_event(random: &mut Rng, guests: usize) -> Event {
-    let usual = [
-        Hello,
+const HISTORY_COUNT: u64 = 2000;
+const MAX_EVENTS: usize = 150;
+
+fn random_progress(rng: &mut Rng) -> GuestEvent {
+    let events = [
+        AgentStarted,
         Ready,
-        LogEnd,
-        Exit(random.u8(..2)),
-        Arrived(0),
-        Left(0),
+        Synced,
+        CommandExited(rng.u8(0..=1)),
+        BarrierEnter(0),
+        BarrierLeave(0),
         Processes(Vec::new()),
     ];
-    let ends = [End::Clean, End::Status(1), End::Signal(9)];
-    let rare = [
-        Down(ends[random.usize(..3)]),
-        Report("BUG:".into()),
+    rng.choice(events).unwrap()
+}
+
+fn random_failure(rng: &mut Rng) -> GuestEvent {
+    let ends = [
+        ProcessEnd::Clean,
+        ProcessEnd::Status(1),
+        ProcessEnd::Signal(SIGKILL),
+    ];
+    let events = [
+        Down(rng.choice(ends).unwrap()),
+        KernelReport("BUG:".into()),
         Failed("no".into()),
     ];
-    match random.usize(..100) {
-        0 => Event::Guest(random.usize(..guests), rare[random.usize(..3)].clone()),
-        1..10 => Event::Prepared,
+    rng.choice(events).unwrap()
+}
+
+/// Returns a failure only one time in a hundred, so that histories reach every phase.
+fn random_event(rng: &mut Rng, guest_count: usize) -> Event {
+    let guest = rng.usize(..guest_count);
+    match rng.usize(..100) {
+        0 => Event::Guest(guest, random_failure(rng)),
+        1..10 => Event::DevicePrepared,
         10..20 => Event::Inspected(Inspection::default()),
-        20..30 => Event::Drained,
-        _ => Event::Guest(
-            random.usize(..guests),
-            usual[random.usize(..usual.len())].clone(),
-        ),
+        20..30 => Event::OutputDrained,
+        _ => Event::Guest(guest, random_progress(rng)),
     }
 }
 
-/// Runs that are in the middle of something, in all phases between them.
-fn unfinished(timeout: Option<Duration>) -> Vec<Rig> {
-    let make = |seed| {
-        let mut random = Rng::with_seed(seed);
-        let (guests, rounds) = (random.usize(1..4), random.usize(1..4));
-        let (fail_fast, may_leave_kvm) = (random.bool(), random.bool());
-        let mut rig = Rig::new(Plan {
-            timeout,
-            rounds,
-            fail_fast,
-            may_leave_kvm,
-            ..plan(guests)
-        });
-        for _ in 0..random.usize(..150) {
-            rig.now += Duration::from_millis(random.u64(..100));
-            rig.give(any_event(&mut random, guests));
-        }
-        rig
-    };
-    let rigs = Vec::from_iter((0..2000).map(make).filter(|rig| !rig.supervisor.is_done()));
-    use Phase::*;
+/// Returns a run after a random history that has lasted less than 15 seconds.
+fn random_run(seed: u64, timeout: Option<Duration>) -> Simulation {
+    let mut rng = Rng::with_seed(seed);
+    let guest_count = rng.usize(1..4);
+    let mut run = Simulation::new(Plan {
+        timeout,
+        rounds: rng.usize(1..4),
+        fail_fast: rng.bool(),
+        can_fall_back_to_tcg: rng.bool(),
+        ..plan(guest_count)
+    });
+    for _ in 0..rng.usize(..MAX_EVENTS) {
+        run.now += Duration::from_millis(rng.u64(..100));
+        run.send(random_event(&mut rng, guest_count));
+    }
+    run
+}
+
+/// Returns runs that are not done, with at least one in each phase of `ferry run`.
+fn unfinished_runs(timeout: Option<Duration>) -> Vec<Simulation> {
+    let runs: Vec<Simulation> = (0..HISTORY_COUNT)
+        .map(|seed| random_run(seed, timeout))
+        .filter(|run| !run.supervisor.is_done())
+        .collect();
     for phase in [
-        Booting, Preparing, Running, Settling, Inspecting, Draining, Cleaning, Diagnosing, Flushing,
+        Phase::Booting,
+        Phase::Preparing,
+        Phase::Running,
+        Phase::Syncing,
+        Phase::Inspecting,
+        Phase::Draining,
+        Phase::Cleaning,
+        Phase::Diagnosing,
+        Phase::Flushing,
     ] {
-        assert!(
-            rigs.iter().any(|rig| rig.supervisor.phase == phase),
-            "none is {phase:?}"
-        );
+        let is_reached = runs.iter().any(|run| run.supervisor.phase == phase);
+        assert!(is_reached, "no run is {phase:?}");
     }
-    rigs
+    runs
+}
+
+/// Returns the status of a run that has been aborted already. A later signal or timeout must keep
+/// it.
+fn abort_status(run: &Simulation) -> Option<u8> {
+    let abort = run.supervisor.outcome.abort.as_ref()?;
+    Some(abort.status)
 }
 
 #[test]
-fn a_signal_ends_any_run_at_once() {
-    for mut rig in unfinished(None) {
-        let (start, earlier) = (rig.now, rig.supervisor.outcome.abort.clone());
-        rig.give(Event::Signal(2));
-        let outcome = rig.finish();
-        assert!(outcome.time <= start + SECOND / 2, "{outcome:?}");
-        assert_eq!(outcome.status(), earlier.map_or(130, |abort| abort.status));
+fn a_signal_ends_any_run_within_half_a_second() {
+    for mut run in unfinished_runs(None) {
+        let signal_time = run.now;
+        let expected_status = abort_status(&run).unwrap_or(130);
+        run.send(Event::Signal(SIGINT));
+        let outcome = run.finish();
+        assert!(outcome.duration <= signal_time + SECOND / 2, "{outcome:?}");
+        assert_eq!(outcome.status(), expected_status);
     }
 }
 
 #[test]
-fn the_timeout_ends_any_run() {
-    for rig in unfinished(Some(20 * SECOND)) {
-        let earlier = rig.supervisor.outcome.abort.clone();
-        let outcome = rig.finish();
-        assert!(outcome.time <= 23 * SECOND, "{outcome:?}");
-        assert_eq!(
-            outcome.status(),
-            earlier.map_or(TIMED_OUT, |abort| abort.status)
-        );
+fn the_timeout_ends_any_run_within_three_seconds() {
+    for run in unfinished_runs(Some(20 * SECOND)) {
+        let expected_status = abort_status(&run).unwrap_or(TIMED_OUT);
+        let outcome = run.finish();
+        assert!(outcome.duration <= 23 * SECOND, "{outcome:?}");
+        assert_eq!(outcome.status(), expected_status);
     }
 }

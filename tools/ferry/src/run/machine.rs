@@ -1,0 +1,233 @@
+// SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
+
+//! The virtual machine that every guest of a run gets: its kernel, disks, shares and settings.
+//!
+//! [`qemu`](super::qemu) turns a [`Machine`] into a command line. The methods here name a guest by
+//! its index in the run.
+
+use super::{disks::Disks, initramfs, join_key, kernel_arguments};
+use crate::{
+    cli::GuestOptions,
+    cpu::Accelerator,
+    share::{Access, Export},
+};
+use anyhow::{Result, ensure};
+use ferry_device::Model;
+use ferry_protocol::wire::{self, Boot, Device, LibibverbsDirs};
+use ferry_setup::{GuestFiles, GuestRoot, HostTools, Setup, boot::BootKernel};
+use rustix::process::{Resource, getrlimit};
+use std::{
+    fs::File,
+    path::{Path, PathBuf},
+};
+
+/// What a run needs from the bundle or the cache, and its join key.
+pub(super) struct Artifacts {
+    /// QEMU and virtiofsd.
+    pub(super) tools: HostTools,
+    pub(super) kernel: BootKernel,
+    files: GuestFiles,
+    join_key: String,
+    /// Holds a lock that keeps `ferry cache clean` from deleting the files above.
+    _setup: Setup,
+}
+
+impl Artifacts {
+    /// Finds the artifacts, and builds those that are missing or out of date.
+    pub(super) fn prepare(options: &GuestOptions) -> Result<Self> {
+        let cluster = &options.cluster;
+        let join_key = join_key::choose(cluster)?;
+        let setup = Setup::locate()?;
+        let needs_provider = cluster.model() == Some(Model::Roce);
+        let files = GuestFiles::prepare(&setup, &options.root.choice(), needs_provider)?;
+
+        // At most one driver has to be built. In a mixed cluster the other is rxe, which comes with
+        // the kernel.
+        let first_emulated = cluster.devices.iter().position(|kind| kind.is_emulated());
+        let driver = options.driver_module(first_emulated.unwrap_or(0));
+        let kernel = BootKernel::prepare(&setup, &options.kernel.kernel, driver)?;
+        if !kernel.config.is_on("VIRTIO_FS") {
+            ensure!(
+                matches!(files.root, GuestRoot::Image(_)),
+                "a directory as --root needs a kernel with CONFIG_VIRTIO_FS"
+            );
+            ensure!(
+                options.shares.is_empty(),
+                "--share needs a kernel with CONFIG_VIRTIO_FS"
+            );
+        }
+        Ok(Self {
+            tools: setup.host_tools()?,
+            kernel,
+            files,
+            join_key,
+            _setup: setup,
+        })
+    }
+}
+
+/// A directory that the guests get over virtiofs.
+pub(super) struct TaggedExport {
+    /// The name by which a guest mounts the directory.
+    pub(super) tag: String,
+    pub(super) export: Export,
+}
+
+/// Lists the shares, and then the root file system if that is a directory.
+fn exports(options: &GuestOptions, root: &GuestRoot) -> Vec<TaggedExport> {
+    let mut exports = Vec::new();
+    for (index, share) in options.shares.iter().enumerate() {
+        exports.push(TaggedExport {
+            tag: wire::share_tag(index),
+            export: share.into(),
+        });
+    }
+    if let GuestRoot::Directory(path) = root {
+        exports.push(TaggedExport {
+            tag: wire::ROOT_TAG.into(),
+            export: Export {
+                path: path.clone(),
+                access: Access::Root,
+            },
+        });
+    }
+    exports
+}
+
+/// What all guests of a run have in common.
+pub(super) struct Machine<'a> {
+    pub(super) options: &'a GuestOptions,
+    pub(super) artifacts: &'a Artifacts,
+    /// The run's directory, which holds the sockets.
+    pub(super) dir: &'a Path,
+    /// The MTU of the guests' Ethernet.
+    pub(super) mtu: usize,
+    pub(super) accelerator: Accelerator,
+    pub(super) initramfs: File,
+    pub(super) disks: Disks,
+    pub(super) exports: Vec<TaggedExport>,
+    pub(super) kernel_command_line: String,
+}
+
+impl<'a> Machine<'a> {
+    pub(super) fn new(
+        options: &'a GuestOptions,
+        artifacts: &'a Artifacts,
+        dir: &'a Path,
+        mtu: usize,
+        accelerator: Accelerator,
+    ) -> Result<Self> {
+        let Artifacts { kernel, files, .. } = artifacts;
+        let initramfs = initramfs::build(&kernel.boot_modules(), files.provider.as_deref())?;
+        let disks = Disks::new(kernel, &files.root);
+        let exports = exports(options, &files.root);
+
+        let mut arguments = kernel_arguments::common();
+        if accelerator == Accelerator::Tcg {
+            arguments.extend(kernel_arguments::for_tcg(&kernel.config, exports.len()));
+        }
+        arguments.extend(disks.kernel_arguments());
+
+        Ok(Self {
+            options,
+            artifacts,
+            dir,
+            mtu,
+            accelerator,
+            initramfs,
+            disks,
+            exports,
+            kernel_command_line: arguments.join(" "),
+        })
+    }
+
+    /// Returns the same machine with emulated CPUs.
+    pub(super) fn with_tcg(&self) -> Result<Self> {
+        let accelerator = Accelerator::Tcg;
+        Self::new(
+            self.options,
+            self.artifacts,
+            self.dir,
+            self.mtu,
+            accelerator,
+        )
+    }
+
+    /// Returns the socket behind the virtio port of a guest's agent.
+    pub(super) fn agent_socket(&self, guest: usize) -> PathBuf {
+        self.dir.join(format!("agent{guest}"))
+    }
+
+    /// Returns the socket of the virtiofsd that serves `self.exports[export]` to a guest.
+    pub(super) fn virtiofs_socket(&self, guest: usize, export: usize) -> PathBuf {
+        self.dir.join(format!("share{guest}-{export}"))
+    }
+
+    pub(super) fn qmp_socket(&self, guest: usize) -> PathBuf {
+        self.dir.join(format!("monitor{guest}"))
+    }
+
+    /// Takes pairs of a module's name and its Kconfig symbol, and returns the names whose symbol is
+    /// `m`.
+    fn built_as_modules(&self, candidates: &[(&str, &str)]) -> Vec<String> {
+        let config = &self.artifacts.kernel.config;
+        candidates
+            .iter()
+            .filter(|(_name, symbol)| config.is_module(symbol))
+            .map(|&(name, _symbol)| name.into())
+            .collect()
+    }
+
+    /// Returns the modules for the virtual machine itself. On a stock system, udev would load them.
+    fn machine_modules(&self) -> Vec<String> {
+        let candidates = [("virtio_net", "VIRTIO_NET"), ("configfs", "CONFIGFS_FS")];
+        let mut modules = self.built_as_modules(&candidates);
+        // `tools/retranslate` explains why several emulated CPUs need this module.
+        if self.accelerator == Accelerator::Tcg && self.options.cpus > 1 {
+            modules.push("ferry_retranslate".into());
+        }
+        modules
+    }
+
+    /// Returns the modules that give programs access to the RDMA core.
+    fn rdma_modules(&self) -> Vec<String> {
+        let mut candidates = vec![("ib_uverbs", "INFINIBAND_USER_ACCESS")];
+        // An EFA has neither MADs nor the RDMA CM.
+        let is_efa = self.options.cluster.device(0) == Device::Efa;
+        if !is_efa && self.artifacts.kernel.config.is_on("INFINIBAND_ADDR_TRANS") {
+            candidates.push(("ib_umad", "INFINIBAND_USER_MAD"));
+            candidates.push(("rdma_ucm", "INFINIBAND_USER_ACCESS"));
+        }
+        self.built_as_modules(&candidates)
+    }
+
+    /// Returns the settings that a guest's agent needs to set the guest up.
+    pub(super) fn boot_settings(&self, guest: usize) -> Boot {
+        let options = self.options;
+        let cluster = &options.cluster;
+        let files = &self.artifacts.files;
+        let [library, config] = files.libibverbs.clone();
+        Boot {
+            rank: cluster.guest_number(guest),
+            total_guests: cluster.total_guests(),
+            mtu: self.mtu,
+            device: cluster.device(guest),
+            nics: cluster.nics,
+            interfaces: cluster.interfaces(),
+            machine_modules: self.machine_modules(),
+            rdma_modules: self.rdma_modules(),
+            driver_module: options.driver_module(guest).into(),
+            shares: options.shares.clone(),
+            environment: options.environment(),
+            root_max_open_files: match files.root {
+                // virtiofsd inherits this process's limit.
+                GuestRoot::Directory(_) => getrlimit(Resource::Nofile).maximum,
+                GuestRoot::Image(_) => None,
+            },
+            has_kvm: self.accelerator == Accelerator::Kvm,
+            is_checked: options.is_checked(guest),
+            libibverbs: LibibverbsDirs { library, config },
+            join_key: self.artifacts.join_key.clone(),
+        }
+    }
+}

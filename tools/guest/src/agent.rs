@@ -1,0 +1,103 @@
+// SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
+
+//! The agent: init's child, which sets the guest up and then serves the launcher's requests.
+//!
+//! The requests come over a virtio port, and [`ferry_protocol::wire`] defines them.
+
+use crate::{
+    barrier,
+    job::{Job, Reply},
+    marker::is_guest,
+    oom, processes, rsh, setup, virtio_port, writeback,
+};
+use anyhow::{Context, Result, bail, ensure};
+use ferry_protocol::{
+    channel,
+    wire::{self, Boot, FromGuest, ToGuest, ToJob},
+};
+use std::{
+    collections::HashMap,
+    fs,
+    io::{BufReader, Read},
+    sync::{Arc, atomic::Ordering},
+    thread,
+    time::Duration,
+};
+
+/// How long the shares' dirty pages may take to reach the host after the run has timed out.
+const TIMEOUT_FLUSH_LIMIT: Duration = Duration::from_millis(500);
+
+/// Runs the agent. Returns only if it cannot reach the launcher.
+pub fn agent() -> Result<u8> {
+    ensure!(is_guest(), "this is only for a guest");
+    oom::set_up()?;
+    let port = virtio_port::wait_and_open(wire::AGENT_PORT)?;
+    let mut requests = BufReader::new(port.try_clone()?);
+    let reply = Reply::to_stream(port);
+
+    reply.send(FromGuest::Hello);
+    let Some(ToGuest::Boot(boot)) = channel::receive(&mut requests) else {
+        bail!("the host is gone")
+    };
+    if let Err(error) = set_up_and_serve(&boot, requests, &reply) {
+        reply.send(FromGuest::Failed(format!("{error:#}")));
+    }
+    // The launcher ends the guest. If the agent exited, so would init, and the kernel would panic.
+    loop {
+        thread::park();
+    }
+}
+
+/// Sets the guest up, and then handles requests until the port closes. The loop never waits for a
+/// command, so a command that hangs delays no request.
+fn set_up_and_serve(boot: &Boot, mut requests: impl Read, reply: &Reply<FromGuest>) -> Result<()> {
+    let context = Arc::new(setup::set_up(boot)?);
+    rsh::listen(context.clone(), boot.join_key.as_str().into())?;
+    let barrier_waiters = barrier::listen(reply.clone())?;
+    reply.send(FromGuest::Ready);
+
+    let mut jobs: HashMap<u64, Job> = HashMap::new();
+    while let Some(request) = channel::receive(&mut requests) {
+        match request {
+            ToGuest::Job(id, message) => {
+                let is_last = matches!(message, ToJob::HangUp);
+                let job = jobs.entry(id).or_insert_with(|| new_job(id, reply.clone()));
+                job.handle(message, &context);
+                if is_last {
+                    jobs.remove(&id);
+                }
+            }
+            ToGuest::BarrierRelease { waiter, result } => barrier_waiters.release(waiter, &result),
+            ToGuest::Sync => {
+                writeback::flush(&context.shares);
+                write_log_marker()?;
+            }
+            ToGuest::KillProcesses => {
+                processes::kill_all()?;
+                jobs.clear();
+                context.main_command_failed.store(false, Ordering::Relaxed);
+                reply.send(FromGuest::Ready);
+            }
+            ToGuest::ListProcesses => {
+                // The run has timed out, and the launcher kills the guest once it has the answer.
+                writeback::flush_with_timeout(&context.shares, TIMEOUT_FLUSH_LIMIT);
+                reply.send(FromGuest::Processes(processes::list()));
+            }
+            ToGuest::Boot(_) => {}
+        }
+    }
+    Ok(())
+}
+
+/// Creates a job that runs as root, and whose messages go to the launcher under `id`.
+fn new_job(id: u64, launcher: Reply<FromGuest>) -> Job {
+    let reply = Reply::new(move |message| launcher.send(FromGuest::Job(id, message)));
+    Job::new(reply, None)
+}
+
+fn write_log_marker() -> Result<()> {
+    // Level 0 reaches the console whatever its log level. The file is opened for each marker,
+    // because the kernel limits the rate of messages from each open file.
+    fs::write("/dev/kmsg", format!("<0>{}\n", wire::LOG_MARKER))
+        .context("cannot write to the kernel's log")
+}

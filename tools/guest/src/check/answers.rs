@@ -1,0 +1,199 @@
+// SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
+
+//! Answers each of the device server's questions by searching the journals of all processes.
+//!
+//! [`ferry_protocol::check::Question`] says what each question means. QP numbers and keys are
+//! reused, so where several records match, the newest one counts.
+
+use super::{
+    journal::{Journal, PostKey},
+    record::{Kind, Record},
+    symbols::Symbols,
+};
+use ferry_protocol::check::{BATCH, Call, Lookup, Source, StaleUse};
+use procfs::process::{MemoryPageFlags, PageInfo};
+use std::{
+    fs::{self, File},
+    os::unix::fs::FileExt,
+};
+use zerocopy::IntoBytes;
+
+const PAGE_SIZE: u64 = 4096;
+/// Of a longer buffer, only the first pages are compared.
+const MAX_COMPARED_PAGES: usize = 4096;
+
+/// A record, and the journal that holds it.
+struct Match<'a> {
+    journal: &'a Journal,
+    record: Record,
+}
+
+/// Applies `find` to each journal, and returns the newest of the records found.
+fn newest(journals: &[Journal], find: impl Fn(&Journal) -> Option<Record>) -> Option<Match<'_>> {
+    let matches = journals.iter().filter_map(|journal| {
+        let record = find(journal)?;
+        Some(Match { journal, record })
+    });
+    matches.max_by_key(|found| found.record.time_ns)
+}
+
+/// Finds the newest call of `kind`, by any process, on the object with this number or lkey.
+fn latest_call(journals: &[Journal], kind: Kind, object_number: u32) -> Option<Match<'_>> {
+    newest(journals, |journal| {
+        journal.latest_call(kind, object_number.into())
+    })
+}
+
+/// Finds the newest record of `call`.
+fn find_call(journals: &[Journal], call: Call) -> Option<Match<'_>> {
+    match call {
+        Call::Post {
+            qp,
+            ordinal,
+            address,
+        } => {
+            let key = PostKey {
+                qp_num: qp,
+                ordinal,
+                addr: address,
+            };
+            newest(journals, |journal| {
+                // This saves reading all the WRs of a process that never had the QP.
+                journal.latest_call(Kind::ModifyQp, qp.into())?;
+                journal.find_post(&key)
+            })
+        }
+        Call::Modify(qp_num) => latest_call(journals, Kind::ModifyQp, qp_num),
+        Call::Register(lkey) => latest_call(journals, Kind::RegMr, lkey),
+        Call::Deregister(lkey) => latest_call(journals, Kind::DeregMr, lkey),
+        Call::DestroyAh { ah, .. } => latest_call(journals, Kind::DestroyAh, ah.into()),
+    }
+}
+
+/// Works out what it can about a call that no journal records.
+fn infer_source(journals: &[Journal], call: Call) -> Option<Source> {
+    match call {
+        // The WR's record has been overwritten, but the QP's owner is the process that posted it.
+        Call::Post { qp, .. } => {
+            let owner = latest_call(journals, Kind::ModifyQp, qp)?;
+            Some(Source::Known(owner.journal.process()))
+        }
+        // If the object's owner keeps a journal, a destroy by that process would be in it. So the
+        // kernel must have destroyed the object.
+        Call::Deregister(lkey) => latest_call(journals, Kind::RegMr, lkey).map(|_| Source::CleanUp),
+        Call::DestroyAh { qp, .. } => {
+            latest_call(journals, Kind::ModifyQp, qp).map(|_| Source::CleanUp)
+        }
+        Call::Modify(_) | Call::Register(_) => None,
+    }
+}
+
+/// Returns who made a verbs call.
+pub(super) fn source(journals: &[Journal], lookup: Lookup, symbols: &mut Symbols) -> Source {
+    let earlier_post = lookup.after.and_then(|post| find_call(journals, post));
+    let not_before = earlier_post.map_or(0, |post| post.record.time_ns);
+    match find_call(journals, lookup.call) {
+        Some(Match { journal, record }) if record.time_ns >= not_before => {
+            Source::Known(journal.caller(&record, symbols))
+        }
+        _ => infer_source(journals, lookup.call).unwrap_or(Source::Unknown),
+    }
+}
+
+fn count_entries(dir: &str) -> usize {
+    fs::read_dir(dir).map_or(0, Iterator::count)
+}
+
+/// Returns, for `count` pages of a process, each page's frame number, or `None` if it is not
+/// present.
+fn read_page_frames(pid: u64, first_page: u64, count: usize) -> Option<Vec<Option<u64>>> {
+    // procfs's own reader fetches 1024 entries at a time. This one is on the path of a held WR,
+    // which usually needs one entry.
+    let pagemap = File::open(format!("/proc/{pid}/pagemap")).ok()?;
+    let mut entries = vec![0u64; count];
+    let offset = first_page * size_of::<u64>() as u64;
+    pagemap.read_exact_at(entries.as_mut_bytes(), offset).ok()?;
+
+    let frame_of = |entry| match PageInfo::parse_info(entry) {
+        PageInfo::MemoryPage(flags) if flags.contains(MemoryPageFlags::PRESENT) => {
+            Some(flags.get_page_frame_number().0)
+        }
+        _ => None,
+    };
+    Some(entries.into_iter().map(frame_of).collect())
+}
+
+/// Returns the first virtual address of a buffer at which its process no longer has the page that
+/// the device would use. The buffer starts at `iova` in the MR with `lkey`, and each of
+/// `dma_segments` is an address and a length.
+pub(super) fn first_unmapped(
+    journals: &[Journal],
+    lkey: u32,
+    iova: u64,
+    dma_segments: &[(u64, u64)],
+) -> Option<u64> {
+    let registration = newest(journals, |journal| journal.live_mr(lkey))?;
+    let mr = registration.record.mr();
+    // With several NICs, an lkey does not identify one MR.
+    if !mr.is_pinned() || count_entries("/sys/class/infiniband") != 1 {
+        return None;
+    }
+    // Behind an IOMMU, a DMA address is not a physical one, so only a missing page can be detected.
+    let dma_is_physical = count_entries("/sys/class/iommu") == 0;
+
+    let dma_frames: Vec<u64> = dma_segments
+        .iter()
+        .flat_map(|&(address, length)| {
+            address / PAGE_SIZE..address.saturating_add(length).div_ceil(PAGE_SIZE)
+        })
+        .take(MAX_COMPARED_PAGES)
+        .collect();
+    let start = iova.wrapping_sub(mr.iova).wrapping_add(mr.addr);
+    let first_page = start / PAGE_SIZE;
+    let mapped_frames = read_page_frames(registration.journal.pid(), first_page, dma_frames.len())?;
+
+    let mut frames = mapped_frames.into_iter().zip(dma_frames);
+    let index = frames.position(|(mapped_frame, dma_frame)| match mapped_frame {
+        Some(frame) => dma_is_physical && frame != dma_frame,
+        None => true,
+    })?;
+    let page_start = (first_page + index as u64) * PAGE_SIZE;
+    Some(page_start.max(start))
+}
+
+/// Returns how many CQEs have been polled from a QP's send CQ or receive CQ, if that is known.
+pub(super) fn polled_cqes(journals: &[Journal], qp_num: u32, is_send: bool) -> Option<u64> {
+    let Match { journal, record } = latest_call(journals, Kind::ModifyQp, qp_num)?;
+    let qp = record.qp();
+    let cq_id = if is_send {
+        qp.send_cq_id
+    } else {
+        qp.recv_cq_id
+    };
+    journal.polled_cqes(cq_id)
+}
+
+/// Collects the uses of stale MRs, and deletes each journal that it has read. Stops once it has
+/// enough for one message.
+pub(super) fn take_stale_uses(journals: &[Journal], symbols: &mut Symbols) -> Vec<StaleUse> {
+    let mut uses = Vec::new();
+    for journal in journals {
+        for record in journal.stale_uses() {
+            let stale = record.stale();
+            uses.push(StaleUse {
+                is_receive: record.is(Kind::StaleRecv),
+                qp: record.qp_num,
+                key: stale.lkey as u32,
+                address: stale.addr,
+                count: stale.count,
+                poster: journal.caller(record, symbols),
+                registrar: journal.call_site(stale.registrar, symbols),
+            });
+        }
+        journal.delete();
+        if uses.len() >= BATCH {
+            break;
+        }
+    }
+    uses
+}

@@ -1,0 +1,47 @@
+// SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
+
+//! Deletes the journals of processes that have exited, since journals take up the guest's memory.
+
+use super::journal::{self, Journal};
+use std::{
+    collections::HashMap,
+    path::{Path, PathBuf},
+    time::{Duration, Instant},
+};
+
+/// The newest journals are always kept, since an RDMA object can outlive the process that made it.
+const KEPT_JOURNALS: usize = 32;
+/// How long a journal stays after its process has exited. The exit itself can cause findings, about
+/// which the device server has yet to ask.
+const GRACE_PERIOD: Duration = Duration::from_secs(1);
+
+/// Remembers, from one sweep to the next, which processes have exited.
+#[derive(Default)]
+pub(super) struct Sweeper {
+    /// For each journal, when a sweep first found that its process had exited.
+    exit_times: HashMap<PathBuf, Instant>,
+}
+
+impl Sweeper {
+    /// Deletes the journals that no later question can be about.
+    pub(super) fn sweep(&mut self) {
+        let earlier_exit_times = std::mem::take(&mut self.exit_times);
+        let old_paths = journal::paths().into_iter().rev().skip(KEPT_JOURNALS);
+        for journal in old_paths.filter_map(Journal::open) {
+            let is_running = Path::new(&format!("/proc/{}", journal.pid())).exists();
+            if is_running {
+                continue;
+            }
+            let exit_time = match earlier_exit_times.get(journal.path()) {
+                Some(&time) => time,
+                None => Instant::now(),
+            };
+            // The uses of stale MRs are collected only when the command has ended.
+            if exit_time.elapsed() >= GRACE_PERIOD && journal.stale_uses().next().is_none() {
+                journal.delete();
+            } else {
+                self.exit_times.insert(journal.path().into(), exit_time);
+            }
+        }
+    }
+}
