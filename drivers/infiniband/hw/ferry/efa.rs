@@ -42,7 +42,7 @@ type Pd<'a> = crate::verbs::pd::Pd<'a, AhCache<'a>>;
 impl<'a> Specific<'a> {
     pub(crate) fn new(hardware: &Arc<Hardware<'a>>) -> Result<Self> {
         Ok(Self {
-            descriptors: Bar::descriptors(hardware)?,
+            descriptors: Bar::send_queues(hardware)?,
         })
     }
 }
@@ -113,12 +113,15 @@ impl<'a> rdma::Operations for Efa<'a> {
     }
 
     fn alloc_context(&self, caller: &mut Caller<'_>) -> impl PinInit<Context<'a>, Error> {
-        self.tally(Counter::ContextErrors, Context::new(self, caller.udata()))
+        self.tally(
+            Counter::AllocUcontextErr,
+            Context::new(self, caller.udata()),
+        )
     }
 
     fn alloc_pd(&self, user: Option<&mut User<'_, Self>>) -> impl PinInit<Pd<'a>, Error> {
         self.tally(
-            Counter::PdErrors,
+            Counter::AllocPdErr,
             alloc_pd(self, user.map(|user| user.udata())),
         )
     }
@@ -130,7 +133,7 @@ impl<'a> rdma::Operations for Efa<'a> {
         user: Option<&mut User<'_, Self>>,
     ) -> impl PinInit<Ah<'a>, Error> {
         self.tally(
-            Counter::AhErrors,
+            Counter::CreateAhErr,
             Ah::new(self, pd, attr.dgid, user.map(|user| user.udata())),
         )
     }
@@ -140,7 +143,7 @@ impl<'a> rdma::Operations for Efa<'a> {
         init: &mut CqInit,
         user: Option<&mut User<'_, Self>>,
     ) -> impl PinInit<Cq<'a>, Error> {
-        self.tally(Counter::CqErrors, Cq::new(self, init, user, None))
+        self.tally(Counter::CreateCqErr, Cq::new(self, init, user, None))
     }
 
     fn create_qp(
@@ -148,7 +151,7 @@ impl<'a> rdma::Operations for Efa<'a> {
         init: &mut rdma::qp::Init<'_, Self>,
         user: Option<&mut User<'_, Self>>,
     ) -> impl PinInit<Qp<'a>, Error> {
-        let qp = self.tally(Counter::QpErrors, Qp::new(self, init, user));
+        let qp = self.tally(Counter::CreateQpErr, Qp::new(self, init, user));
         pin_init::pin_init_scope(|| qp)
     }
 
@@ -218,7 +221,7 @@ impl<'a> rdma::Operations for Efa<'a> {
         user: &mut User<'_, Self>,
     ) -> impl PinInit<Cq<'a>, Error> {
         self.tally(
-            Counter::CqErrors,
+            Counter::CreateCqErr,
             Cq::new(self, init, Some(user), Some(buffer)),
         )
     }

@@ -1,25 +1,26 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! A driver for the AWS Elastic Fabric Adapter, and for Ferry's RoCE device.
+//! An RDMA driver for the AWS Elastic Fabric Adapter (EFA), and for Ferry's emulated RoCE device.
 //!
-//! Each layer uses only those before it, which `make lint` checks:
+//! This file is the PCI driver. The rest is in layers, each of which uses only those before it:
 //!
-//! - [`hw`] talks to a device.
-//! - [`verbs`] has the objects that both devices have, and [`kverbs`] their kernel data path.
+//! - [`hw`] talks to a device: registers, admin commands, event queues and resets.
+//! - [`verbs`] has the objects that both devices have, such as PDs and MRs.
+//! - [`kverbs`] has what both devices' data paths for kernel clients share.
 //! - [`efa`] and [`roce`] present each device to the RDMA core. They do not use each other.
-//! - An [`instance`] is all that from one reset to the next, and [`recovery`] replaces it after a
-//!   fence.
+//! - [`instance`] sets a device up and registers it. An instance lasts until the next reset.
+//! - [`recovery`] replaces the instance when the device has had to be reset.
 //!
-//! Neither the device nor a process is trusted: whatever comes from them is checked before it is
+//! Neither the device nor a process is trusted. Whatever comes from them is checked before it is
 //! used as an index, a length or an offset.
 
 #![deny(unsafe_code)]
 
-/// Logs what a device can provoke at will, at a limited rate.
-macro_rules! complain {
-    ($hardware:expr, $($words:tt)*) => {
+/// Logs a warning at a limited rate, for messages that a faulty device could provoke without end.
+macro_rules! warn_ratelimited {
+    ($hardware:expr, $($format:tt)*) => {
         if rdma::support::may_log() {
-            kernel::dev_warn!($hardware.pci, $($words)*);
+            kernel::dev_warn!($hardware.pci, $($format)*);
         }
     };
 }
@@ -36,10 +37,10 @@ mod verbs;
 
 use ferry_abi::regs;
 use hw::{
-    registers::{Function, Registers},
+    registers::{PciFunction, Registers},
     shutdown::Shutdown, //
 };
-use instance::{Instance, Kind};
+use instance::{DeviceType, Instance};
 use kernel::{
     device::Core,
     device_id::IdArray,
@@ -52,9 +53,10 @@ use recovery::Recovery;
 
 struct Driver;
 
-/// What is kept while a device is bound.
-type Binding<'a> = Pin<KBox<Periodic<Recovery<'a>>>>;
+/// The driver's data for a bound device. The periodic [`Recovery`] owns everything else.
+type DriverData<'a> = Pin<KBox<Periodic<Recovery<'a>>>>;
 
+/// Returns the PCI ID of a generation of EFA.
 const fn efa_id(generation: usize) -> pci::DeviceId {
     pci::DeviceId::from_id(pci::Vendor::AMAZON, regs::DEVICE_IDS[generation] as u32)
 }
@@ -64,62 +66,72 @@ const ROCE_ID: pci::DeviceId = pci::DeviceId::from_id(
     ferry_abi::roce::DEVICE_ID as u32,
 );
 
-/// Not a `pci_device_table!`, which would give the module aliases. With those, merely installing
-/// it would have udev load it beside `efa`, and chance would decide which gets the device.
-static PCI_TABLE: IdArray<pci::DeviceId, Kind, 6> = IdArray::new([
-    (efa_id(0), &Kind::Efa),
-    (efa_id(1), &Kind::Efa),
-    (efa_id(2), &Kind::Efa),
-    (efa_id(3), &Kind::Efa),
-    (efa_id(4), &Kind::Efa),
-    (ROCE_ID, &Kind::Roce),
+/// The devices that the driver binds.
+///
+/// This is not a `pci_device_table!`, because that would give the module aliases. Merely installing
+/// the module would then have udev load it beside `efa`, and chance would decide which of the two
+/// gets the device.
+static PCI_TABLE: IdArray<pci::DeviceId, DeviceType, 6> = IdArray::new([
+    (efa_id(0), &DeviceType::Efa),
+    (efa_id(1), &DeviceType::Efa),
+    (efa_id(2), &DeviceType::Efa),
+    (efa_id(3), &DeviceType::Efa),
+    (efa_id(4), &DeviceType::Efa),
+    (ROCE_ID, &DeviceType::Roce),
 ]);
 
-fn bind<'a>(pci: &'a pci::Device<Core<'_>>, kind: Kind) -> Result<Binding<'a>> {
-    let function = Function::enable(pci)?;
+/// Tells the DMA API that the device can address `dma_width` bits, in segments of any size.
+#[expect(unsafe_code)]
+fn set_dma_limits(pci: &pci::Device<Core<'_>>, dma_width: u32) -> Result {
+    let mask = DmaMask::try_new(dma_width)?;
+    // SAFETY: The device is being probed, and nothing has been started that could allocate or map
+    // DMA memory for it on another thread.
+    unsafe { pci.dma_set_mask_and_coherent(mask) }?;
+    // SAFETY: The device is still being probed, so no other thread maps DMA memory for it.
+    unsafe { pci.dma_set_max_seg_size(u32::MAX) };
+    Ok(())
+}
+
+/// Resets the device, registers it with the RDMA core, and starts to watch over it.
+fn bind<'a>(pci: &'a pci::Device<Core<'_>>, device_type: DeviceType) -> Result<DriverData<'a>> {
+    let function = PciFunction::enable(pci)?;
     let registers = Registers::new(&function)?;
-    let basics = registers.start()?;
-    let mask = DmaMask::try_new(basics.dma_width)?;
-    #[expect(unsafe_code)]
-    // SAFETY: Only this thread knows of the device, and it is not allocating or mapping.
-    unsafe {
-        pci.dma_set_mask_and_coherent(mask)?;
-        pci.dma_set_max_seg_size(u32::MAX);
-    }
+    let caps = registers.reset_and_read_caps()?;
+    set_dma_limits(pci, caps.dma_width)?;
 
     let shutdown = Shutdown::new(function.clone())?;
-    let instance = Instance::new(pci, kind, registers, &basics, &shutdown)?;
-    let recovery = Recovery::new(function, shutdown, kind, instance);
-    let binding = KBox::pin_init(
+    let instance = Instance::new(pci, device_type, registers, &caps, &shutdown)?;
+    let recovery = Recovery::new(function, shutdown, device_type, instance);
+    let data = KBox::pin_init(
         Periodic::new(recovery, kernel::static_lock_class!()),
         GFP_KERNEL,
     )?;
     #[expect(unsafe_code)]
-    // SAFETY: The PCI core drops the binding at unbind.
+    // SAFETY: `data` becomes the driver's data, which the PCI core drops at unbind.
     unsafe {
-        binding.start();
+        data.start();
     }
-    Ok(binding)
+    Ok(data)
 }
 
 impl pci::Driver for Driver {
-    type IdInfo = Kind;
-    type Data<'bound> = Binding<'bound>;
+    type IdInfo = DeviceType;
+    type Data<'bound> = DriverData<'bound>;
 
-    const ID_TABLE: pci::IdTable<Kind> = &PCI_TABLE;
+    const ID_TABLE: pci::IdTable<DeviceType> = &PCI_TABLE;
 
     fn probe<'bound>(
         pci: &'bound pci::Device<Core<'_>>,
-        kind: Option<&'bound Kind>,
-    ) -> impl PinInit<Binding<'bound>, Error> + 'bound {
-        // A device that was bound by hand has no entry in the table.
-        bind(pci, kind.copied().unwrap_or(Kind::Efa))
+        device_type: Option<&'bound DeviceType>,
+    ) -> impl PinInit<DriverData<'bound>, Error> + 'bound {
+        // A device that was bound through `new_id` or `driver_override` has no entry in the table.
+        bind(pci, device_type.copied().unwrap_or(DeviceType::Efa))
     }
 }
 
 impl support::Shutdown for Driver {
-    fn shutdown(binding: Pin<&Binding<'_>>) {
-        binding.job().shutdown.run();
+    fn shutdown(data: Pin<&DriverData<'_>>) {
+        data.job().shutdown.run();
     }
 }
 

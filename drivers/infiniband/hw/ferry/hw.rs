@@ -1,9 +1,10 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Talks to a device, and knows no verb.
+//! The driver's lowest layer. It talks to a device, and knows nothing of verbs.
 //!
-//! [`hardware`] joins the [`registers`] and the [`admin`] queue. It also decides when the device
-//! has let go of memory, which a [`handle`] holds until then.
+//! [`hardware`] joins the [`registers`] and the [`admin`] queue, runs commands, and resets a device
+//! that has failed. A [`handle`] owns one object in the device, and keeps the object's memory for
+//! as long as the device can reach it.
 
 pub(crate) mod admin;
 pub(crate) mod bars;

@@ -1,42 +1,68 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! The device from one reset to the next: its interrupts, its queues and its registration.
+//! A device from one reset to the next: its interrupts, its queues and its registration.
 
 use crate::{
     efa,
     hw::{
         eq::EventQueue,
         features::Features,
-        hardware::{FenceListener, Hardware},
+        hardware::{Hardware, ResetListeners},
         interrupt::{EventHandler, Interrupt},
-        registers::{Basics, Registers},
+        registers::{RegisterCaps, Registers},
         shutdown::{ResetOnShutdown, Shutdown},
     },
     roce,
     verbs::device::Ferry, //
 };
 use ferry_abi::event::AenqGroup;
-use kernel::{device::Bound, pci, prelude::*, sync::Arc};
+use kernel::{
+    device::Bound,
+    pci,
+    prelude::*,
+    sync::Arc, //
+};
 use rdma::support::{self, MsixVectors};
 
+/// Which of the two devices a PCI function is.
 #[derive(Clone, Copy, PartialEq)]
-pub(crate) enum Kind {
+pub(crate) enum DeviceType {
     Efa,
     Roce,
 }
 
-#[expect(dead_code, reason = "it is kept to keep the device registered")]
+impl DeviceType {
+    /// Returns the groups of asynchronous events that the driver handles for this device.
+    fn event_groups(self) -> u32 {
+        match self {
+            Self::Efa => AenqGroup::EFA_GROUPS,
+            Self::Roce => ferry_abi::roce::event::GROUPS,
+        }
+    }
+
+    /// Returns the version that the driver reports to the device. Only the RoCE device checks it.
+    fn driver_version(self) -> u8 {
+        match self {
+            Self::Efa => 0,
+            Self::Roce => ferry_abi::roce::VERSION,
+        }
+    }
+}
+
+#[expect(dead_code, reason = "holding it keeps the device registered")]
 enum Registration<'a> {
     Efa(rdma::Registration<'a, efa::Efa<'a>>),
     Roce(rdma::Registration<'a, roce::Roce<'a>>),
 }
 
-/// The fields are dropped in this order.
+/// A working device, registered with the RDMA core. Dropping it unregisters and resets the device.
+///
+/// The order of the fields matters, because they are dropped in that order.
 pub(crate) struct Instance<'a> {
     _registration: Registration<'a>,
     _reset_on_shutdown: ResetOnShutdown<'a>,
     pub(crate) hardware: Arc<Hardware<'a>>,
-    /// The last handler to go holds the last reference to the hardware, which is then reset.
+    /// Each handler holds a reference to the hardware. Dropping the last one resets the device.
     _interrupts: MsixVectors<'a, Interrupt<'a>>,
 }
 
@@ -45,70 +71,91 @@ fn register<'a, T: rdma::Operations>(
     name: &CStr,
 ) -> Result<rdma::Registration<'a, T>> {
     #[expect(unsafe_code)]
-    // SAFETY: It goes into an instance, which is dropped at unbind at the latest.
+    // SAFETY: The registration goes into an `Instance`, which is dropped at unbind at the latest.
     unsafe {
         builder.register(name)
     }
+}
+
+/// Creates an event queue for each free MSI-X vector, as far as the device has event queues.
+fn create_event_queues<'a>(
+    hardware: &Arc<Hardware<'a>>,
+    features: &Features,
+    interrupts: &mut MsixVectors<'a, Interrupt<'a>>,
+) -> Result<KVec<Arc<EventQueue<'a>>>> {
+    let mut eqs = KVec::new();
+    while eqs.len() < features.max_eq {
+        let Some(vector) = interrupts.next_free() else {
+            break;
+        };
+        let eq = EventQueue::new(hardware, features, vector)?;
+        interrupts.push(c"ferry-completion", Interrupt::Completion(eq.clone()))?;
+        eq.arm();
+        eqs.push(eq, GFP_KERNEL)?;
+    }
+    Ok(eqs)
 }
 
 impl<'a> Instance<'a> {
     /// Sets up and registers a device that has just been reset.
     pub(crate) fn new(
         pci: &'a pci::Device<Bound>,
-        kind: Kind,
+        device_type: DeviceType,
         registers: Registers<'a>,
-        basics: &Basics,
+        caps: &RegisterCaps,
         shutdown: &Arc<Shutdown<'a>>,
     ) -> Result<Self> {
+        // One vector is for the admin queue, and the others are for completions.
+        let max_vectors = 1 + support::num_online_cpus();
         #[expect(unsafe_code)]
-        // SAFETY: It is dropped here or with the instance, and so at unbind at the latest.
-        let mut interrupts = unsafe { MsixVectors::new(pci, 1 + support::num_online_cpus()) }?;
-        let hardware = Hardware::new(pci, registers, basics)?;
+        // SAFETY: The vectors are dropped in this function or with the instance, and so at unbind
+        // at the latest.
+        let mut interrupts = unsafe { MsixVectors::new(pci, max_vectors) }?;
+        let hardware = Hardware::new(pci, registers, caps)?;
         let reset_on_shutdown = ResetOnShutdown::new(shutdown, &hardware)?;
-        let events = (kind == Kind::Roce).then(roce::Events::new).transpose()?;
-        let handler = events.clone().map(|it| -> Arc<dyn EventHandler> { it });
-        interrupts.push(c"ferry-admin", Interrupt::Admin(hardware.clone(), handler))?;
-        hardware.start();
 
-        let groups = if kind == Kind::Roce {
-            ferry_abi::roce::event::GROUPS
-        } else {
-            AenqGroup::EFA_GROUPS
+        let roce_events = match device_type {
+            DeviceType::Efa => None,
+            DeviceType::Roce => Some(roce::Events::new()?),
         };
-        let driver_major = match kind {
-            Kind::Efa => 0,
-            Kind::Roce => ferry_abi::roce::VERSION,
+        let admin_interrupt = Interrupt::Admin {
+            hardware: hardware.clone(),
+            device_events: roce_events
+                .clone()
+                .map(|events| -> Arc<dyn EventHandler> { events }),
         };
-        let features = Features::read(&hardware, basics.dma_width, groups, driver_major)?;
-        let (mut eqs, mut listeners) = (KVec::new(), KVec::<Arc<dyn FenceListener>>::new());
-        while let Some(vector) = interrupts
-            .next_free()
-            .filter(|_| eqs.len() < features.max_eq)
-        {
-            let eq = EventQueue::new(&hardware, &features, vector)?;
-            interrupts.push(c"ferry-completion", Interrupt::Completion(eq.clone()))?;
-            eq.arm();
-            listeners.push(eq.listeners.clone(), GFP_KERNEL)?;
-            eqs.push(eq, GFP_KERNEL)?;
-        }
-        if let Some(events) = &events {
-            listeners.push(events.clone(), GFP_KERNEL)?;
-        }
-        hardware.set_fence_listeners(listeners);
+        interrupts.push(c"ferry-admin", admin_interrupt)?;
+        hardware.start_admin_queue();
 
-        let registration = if let Some(events) = events {
-            let specific =
-                roce::Specific::new(&hardware, features.device.supported_features, events)?;
-            let roce = Ferry::new(hardware.clone(), features, eqs, specific)?;
-            Registration::Roce(register(roce::builder(roce)?, c"ferry_%d")?)
-        } else {
-            let efa = Ferry::new(
-                hardware.clone(),
-                features,
-                eqs,
-                efa::Specific::new(&hardware)?,
-            )?;
-            Registration::Efa(register(efa::builder(efa)?, c"efa_%d")?)
+        let features = Features::read(
+            &hardware,
+            caps.dma_width,
+            device_type.event_groups(),
+            device_type.driver_version(),
+        )?;
+        let eqs = create_event_queues(&hardware, &features, &mut interrupts)?;
+
+        let mut reset_listeners = ResetListeners::new();
+        for eq in &eqs {
+            reset_listeners.push(eq.listeners.clone(), GFP_KERNEL)?;
+        }
+        if let Some(events) = &roce_events {
+            reset_listeners.push(events.clone(), GFP_KERNEL)?;
+        }
+        hardware.set_reset_listeners(reset_listeners);
+
+        let registration = match roce_events {
+            None => {
+                let specific = efa::Specific::new(&hardware)?;
+                let device = Ferry::new(hardware.clone(), features, eqs, specific)?;
+                Registration::Efa(register(efa::builder(device)?, c"efa_%d")?)
+            }
+            Some(events) => {
+                let supported_features = features.device.supported_features;
+                let specific = roce::Specific::new(&hardware, supported_features, events)?;
+                let device = Ferry::new(hardware.clone(), features, eqs, specific)?;
+                Registration::Roce(register(roce::builder(device)?, c"ferry_%d")?)
+            }
         };
         Ok(Self {
             _registration: registration,
@@ -121,6 +168,6 @@ impl<'a> Instance<'a> {
 
 impl Drop for Instance<'_> {
     fn drop(&mut self) {
-        self.hardware.prepare_to_leave();
+        self.hardware.prepare_to_unregister();
     }
 }

@@ -1,13 +1,16 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Looks after a bound device: acts on its late answers, and starts it again after a fence.
+//! The periodic work that looks after a bound device.
+//!
+//! It finishes the destroys that had to be deferred. And when the device has had to be reset, it
+//! unregisters the device, sets it up anew, and registers it again. That is called a *restart*.
 
 use crate::{
     hw::{
-        registers::{Function, Registers},
+        registers::{PciFunction, Registers},
         shutdown::Shutdown,
     },
-    instance::{Instance, Kind}, //
+    instance::{DeviceType, Instance}, //
 };
 use kernel::{
     prelude::*,
@@ -15,87 +18,67 @@ use kernel::{
 };
 use rdma::support::Job;
 
-/// How often one binding tries to start its device again.
+/// How many restarts are tried between one bind and the next.
 const MAX_RESTARTS: u32 = 5;
-/// The periods between a fence and the restart, in which clients hear of the fatal error.
-const DELAY: u32 = 2;
+/// How many periods pass between a reset and the restart, so that clients can first get
+/// `IB_EVENT_DEVICE_FATAL`.
+const RESTART_DELAY_PERIODS: u32 = 2;
 
 struct State<'a> {
-    /// `None` after a restart that has failed.
+    /// This is `None` after a restart that has failed.
     instance: Option<Instance<'a>>,
     restarts: u32,
-    /// The periods since the device was stopped.
-    waited: u32,
+    periods_since_reset: u32,
 }
 
+/// Owns a bound device's present [`Instance`], and replaces it after a reset.
 #[pin_data]
 pub(crate) struct Recovery<'a> {
     #[pin]
     state: Mutex<State<'a>>,
-    function: Arc<Function<'a>>,
+    function: Arc<PciFunction<'a>>,
     pub(crate) shutdown: Arc<Shutdown<'a>>,
-    kind: Kind,
+    device_type: DeviceType,
 }
 
 impl<'a> Recovery<'a> {
     pub(crate) fn new(
-        function: Arc<Function<'a>>,
+        function: Arc<PciFunction<'a>>,
         shutdown: Arc<Shutdown<'a>>,
-        kind: Kind,
+        device_type: DeviceType,
         instance: Instance<'a>,
     ) -> impl PinInit<Self, Error> {
+        let state = State {
+            instance: Some(instance),
+            restarts: 0,
+            periods_since_reset: 0,
+        };
         try_pin_init!(Self {
-            state <- new_mutex!(State { instance: Some(instance), restarts: 0, waited: 0 }),
+            state <- new_mutex!(state),
             function,
             shutdown,
-            kind,
+            device_type,
         })
     }
 
-    fn restart(&self) -> Result<Instance<'a>> {
-        self.shutdown.resume_function()?;
+    fn new_instance(&self) -> Result<Instance<'a>> {
+        self.shutdown.resume_dma()?;
         let registers = Registers::new(&self.function)?;
-        let basics = registers.start()?;
+        let caps = registers.reset_and_read_caps()?;
         Instance::new(
             self.function.pci,
-            self.kind,
+            self.device_type,
             registers,
-            &basics,
+            &caps,
             &self.shutdown,
         )
     }
-}
 
-impl Job for Recovery<'_> {
-    const PERIOD_MS: u32 = 500;
-
-    fn run(&self) -> bool {
-        if self.shutdown.has_run() {
-            return false;
-        }
-        let (state, pci) = (&mut *self.state.lock(), self.function.pci);
-        if let Some(Instance { hardware, .. }) = &state.instance {
-            hardware.retry_parked();
-            hardware.fence_if_idle();
-            if hardware.is_unfenceable() || !hardware.is_stopped() {
-                return true;
-            }
-        }
-        state.waited += 1;
-        if state.waited <= DELAY {
-            return true;
-        }
-        (state.instance, state.waited) = (None, 0);
-        if state.restarts == MAX_RESTARTS {
-            dev_err!(
-                pci,
-                "giving up on the device after {} restarts; unbind and bind it to try again\n",
-                MAX_RESTARTS
-            );
-            return false;
-        }
+    /// Tries one restart, and logs the outcome. The old instance must already be gone.
+    fn restart(&self, state: &mut State<'a>) {
+        let pci = self.function.pci;
         state.restarts += 1;
-        match self.restart() {
+        match self.new_instance() {
             Ok(instance) => {
                 dev_warn!(
                     pci,
@@ -105,8 +88,45 @@ impl Job for Recovery<'_> {
                 );
                 state.instance = Some(instance);
             }
-            Err(why) => dev_err!(pci, "cannot restart the device: {:?}\n", why),
+            Err(error) => dev_err!(pci, "cannot restart the device: {:?}\n", error),
         }
+    }
+}
+
+impl Job for Recovery<'_> {
+    const PERIOD_MS: u32 = 500;
+
+    /// Returns whether the work should run again.
+    fn run(&self) -> bool {
+        if self.shutdown.has_run() {
+            return false;
+        }
+        let mut state = self.state.lock();
+        if let Some(Instance { hardware, .. }) = &state.instance {
+            hardware.retry_deferred();
+            hardware.reset_if_idle();
+            // A device whose reset has failed may still do DMA, so it is never restarted.
+            if !hardware.is_reset() {
+                return true;
+            }
+        }
+
+        state.periods_since_reset += 1;
+        if state.periods_since_reset <= RESTART_DELAY_PERIODS {
+            return true;
+        }
+        // This unregisters the device.
+        state.instance = None;
+        state.periods_since_reset = 0;
+        if state.restarts == MAX_RESTARTS {
+            dev_err!(
+                self.function.pci,
+                "giving up on the device after {} restarts; unbind and bind it to try again\n",
+                MAX_RESTARTS
+            );
+            return false;
+        }
+        self.restart(&mut state);
         true
     }
 }

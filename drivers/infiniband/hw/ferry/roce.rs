@@ -22,7 +22,7 @@ use crate::{
     hw::{
         counters::Counter,
         handle::{Create, Handle},
-        hardware::{Hardware, Name, Names},
+        hardware::{Hardware, ObjectId, ParentIds},
     },
     verbs::{
         device::Ferry,
@@ -123,12 +123,12 @@ impl<'a> rdma::Operations for Roce<'a> {
     }
 
     fn alloc_context(&self, caller: &mut Caller<'_>) -> impl PinInit<Context<'a>, Error> {
-        self.tally(Counter::ContextErrors, Context::new(self, caller))
+        self.tally(Counter::AllocUcontextErr, Context::new(self, caller))
     }
 
     fn alloc_pd(&self, user: Option<&mut User<'_, Self>>) -> impl PinInit<Pd<'a>, Error> {
         self.tally(
-            Counter::PdErrors,
+            Counter::AllocPdErr,
             Pd::new(self, user.map(|user| user.udata()), ()),
         )
     }
@@ -140,7 +140,7 @@ impl<'a> rdma::Operations for Roce<'a> {
         user: Option<&mut User<'_, Self>>,
     ) -> impl PinInit<AddressVector, Error> {
         self.tally(
-            Counter::AhErrors,
+            Counter::CreateAhErr,
             address::handle(attr, user.map(|user| user.udata())),
         )
     }
@@ -151,7 +151,7 @@ impl<'a> rdma::Operations for Roce<'a> {
         user: Option<&mut User<'_, Self>>,
     ) -> impl PinInit<Cq<'a>, Error> {
         self.tally(
-            Counter::CqErrors,
+            Counter::CreateCqErr,
             Cq::new(self, init, user.map(|user| user.udata())),
         )
     }
@@ -161,7 +161,7 @@ impl<'a> rdma::Operations for Roce<'a> {
         init: &mut rdma::qp::Init<'_, Self>,
         user: Option<&mut User<'_, Self>>,
     ) -> impl PinInit<Qp<'a>, Error> {
-        Qp::pin(self.tally(Counter::QpErrors, qp::create(self, None, init, user)))
+        Qp::pin(self.tally(Counter::CreateQpErr, qp::create(self, None, init, user)))
     }
 
     fn modify_qp(
@@ -255,7 +255,7 @@ impl<'a> rdma::Operations for Roce<'a> {
             let result = self.hardware.execute(AqEntry::new(&command, 0));
             result
                 .map(drop)
-                .map_err(|failure| failure.into_error(EBUSY))
+                .map_err(|failure| failure.into_errno(EBUSY))
         })
     }
 
@@ -452,14 +452,17 @@ impl<'a> rdma::SrqOperations for Roce<'a> {
         init: &mut rdma::qp::Init<'_, Self>,
         user: Option<&mut User<'_, Self>>,
     ) -> impl PinInit<Qp<'a>, Error> {
-        Qp::pin(self.tally(Counter::QpErrors, qp::create(self, Some(srq), init, user)))
+        Qp::pin(self.tally(
+            Counter::CreateQpErr,
+            qp::create(self, Some(srq), init, user),
+        ))
     }
 }
 
 impl Create for AllocXrcd {
     type Destroy = DeallocXrcd;
 
-    fn undo(&self, &xrcd: &XrcdId) -> DeallocXrcd {
+    fn destroy_command(&self, &xrcd: &XrcdId) -> DeallocXrcd {
         DeallocXrcd { xrcd }
     }
 }
@@ -490,7 +493,7 @@ impl<'a> rdma::XrcOperations for Roce<'a> {
     ) -> impl PinInit<Qp<'a>, Error> {
         Qp::pin(
             self.tally(
-                Counter::QpErrors,
+                Counter::CreateQpErr,
                 xrcd.live()
                     .and_then(|xrcd| qp::create_target(self, xrcd.xrcd, reference, number)),
             ),
@@ -501,12 +504,12 @@ impl<'a> rdma::XrcOperations for Roce<'a> {
 impl Create for AllocMw {
     type Destroy = DeallocMw;
 
-    fn undo(&self, &key: &Key) -> DeallocMw {
+    fn destroy_command(&self, &key: &Key) -> DeallocMw {
         DeallocMw { rkey: key }
     }
 
-    fn parents(&self) -> Names {
-        Name::list([Name::of(&DeallocPd { pd: self.pd })])
+    fn parents(&self) -> ParentIds {
+        ObjectId::list([ObjectId::of(&DeallocPd { pd: self.pd })])
     }
 }
 

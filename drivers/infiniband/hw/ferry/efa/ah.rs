@@ -6,7 +6,7 @@ use crate::{
     efa::{Efa, Pd},
     hw::{
         handle::{Create, Handle},
-        hardware::{Name, Names},
+        hardware::{ObjectId, ParentIds},
     },
     verbs::shared::{Lease, Shared}, //
 };
@@ -28,12 +28,12 @@ pub(crate) struct Ah<'a> {
 impl Create for CreateAh {
     type Destroy = DestroyAh;
 
-    fn undo(&self, &ah: &AhId) -> DestroyAh {
+    fn destroy_command(&self, &ah: &AhId) -> DestroyAh {
         DestroyAh { ah, pd: self.pd }
     }
 
-    fn parents(&self) -> Names {
-        Name::list([Name::of(&DeallocPd { pd: self.pd })])
+    fn parents(&self) -> ParentIds {
+        ObjectId::list([ObjectId::of(&DeallocPd { pd: self.pd })])
     }
 }
 
@@ -50,7 +50,7 @@ impl<'a> Ah<'a> {
         };
         let create = || {
             // One that is parked for this address would be in the way.
-            efa.hardware.retry_parked();
+            efa.hardware.retry_deferred();
             Ok(Handle::create(&efa.hardware, &command, ())?.0)
         };
         let (lease, ah) = pd

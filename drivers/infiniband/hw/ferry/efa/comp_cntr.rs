@@ -5,7 +5,7 @@
 use super::{qp::Qp, Efa};
 use crate::hw::{
     handle::{Create, Handle},
-    hardware::{Name, Names}, //
+    hardware::{ObjectId, ParentIds}, //
 };
 use ferry_abi::{admin::*, user, Split64};
 use kernel::prelude::*;
@@ -37,14 +37,14 @@ pub(crate) struct CompletionCounter<'a>([EventCounter<'a>; 2]);
 impl Create for CreateEventCounter {
     type Destroy = DestroyEventCounter;
 
-    fn undo(&self, &counter: &CounterId) -> DestroyEventCounter {
+    fn destroy_command(&self, &counter: &CounterId) -> DestroyEventCounter {
         DestroyEventCounter {
             cntr_handle: counter,
         }
     }
 
-    fn parents(&self) -> Names {
-        Name::list([Name::of(&DeallocUar { uar: self.uar })])
+    fn parents(&self) -> ParentIds {
+        ObjectId::list([ObjectId::of(&DeallocUar { uar: self.uar })])
     }
 }
 

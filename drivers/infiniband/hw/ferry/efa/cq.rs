@@ -6,11 +6,11 @@ use crate::{
     efa::data::{poll::Poller, KernelCq},
     efa::Efa,
     hw::{
-        bars::DOORBELL,
+        bars::DOORBELL_SIZE,
         eq::{EventQueue, Subscription},
         features::MAX_DEPTH,
         handle::{Create, Handle},
-        hardware::{Name, Names},
+        hardware::{ObjectId, ParentIds},
         ring::{self, Dma},
     },
     verbs::uar::KernelUarLease, //
@@ -57,17 +57,17 @@ pub(crate) struct Cq<'a> {
 impl Create for CreateCq {
     type Destroy = DestroyCq;
 
-    fn undo(&self, reply: &CreateCqResp) -> DestroyCq {
+    fn destroy_command(&self, reply: &CreateCqResp) -> DestroyCq {
         DestroyCq {
             cq_idx: reply.cq_idx,
         }
     }
 
-    fn parents(&self) -> Names {
+    fn parents(&self) -> ParentIds {
         let eq = (self.cq_caps_1 & Self::INTERRUPT_MODE_ENABLED != 0)
-            .then(|| Name::of(&DestroyEq { eqn: self.eqn }));
-        Name::list([
-            Name::of(&DeallocUar { uar: self.uar }),
+            .then(|| ObjectId::of(&DestroyEq { eqn: self.eqn }));
+        ObjectId::list([
+            ObjectId::of(&DeallocUar { uar: self.uar }),
             eq.unwrap_or_default(),
         ])
     }
@@ -174,7 +174,7 @@ impl<'a> Cq<'a> {
             response.q_mmap_key = user.mmap_entry_insert(pages.clone())?;
         }
         if reply.flags & CreateCqResp::DB_VALID != 0 {
-            let doorbell = efa.doorbells.share(user, reply.db_offset, DOORBELL)?;
+            let doorbell = efa.doorbells.share(user, reply.db_offset, DOORBELL_SIZE)?;
             response.comp_mask = user::CreateCqResp::DB_OFF;
             (response.db_mmap_key, response.db_off) = (doorbell.key, doorbell.offset);
         }
@@ -208,7 +208,7 @@ impl<'a> Cq<'a> {
         if reply.flags & CreateCqResp::DB_VALID == 0 {
             return Err(efa.hardware.reject_reply("CQ without a doorbell"));
         }
-        let doorbell = efa.doorbells.map(reply.db_offset, DOORBELL)?;
+        let doorbell = efa.doorbells.map(reply.db_offset, DOORBELL_SIZE)?;
         let rings = efa.features.queues.sub_cqs_per_cq.into();
         let poller = Poller::new(memory, init.cqe, rings, doorbell)?;
         let cq = KernelCq::new(poller, init.notifier.clone())?;

@@ -1,6 +1,10 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! The admin queue: many commands in flight, each waited for by the thread that sent it.
+//! The admin queue, through which the driver sends commands to the device.
+//!
+//! It consists of a ring of commands (AQ) and a ring of their completions (ACQ). Many commands can
+//! be in flight, and each is waited for by the thread that sent it. A command in flight occupies a
+//! *slot*, whose index is in the low bits of the command's ID.
 
 use super::ring::Memory;
 use ferry_abi::{
@@ -10,274 +14,332 @@ use ferry_abi::{
 use kernel::{
     prelude::*,
     sync::{
-        new_condvar, new_mutex, new_spinlock, new_spinlock_irq, Arc, CondVar, Mutex, SpinLock,
-        SpinLockIrq,
-    }, //
+        new_condvar,
+        new_mutex,
+        new_spinlock,
+        new_spinlock_irq,
+        Arc,
+        CondVar,
+        Mutex,
+        SpinLock,
+        SpinLockIrq, //
+    },
 };
 use rdma::support::TimedCompletion;
 
-/// The entries of both rings, and the most commands in flight. So neither ring can overflow.
+/// The number of entries in each ring. It is also the number of slots, so neither can overflow.
 pub(crate) const DEPTH: usize = 32;
 
+/// The state of a slot's most recent command.
 #[derive(Clone, Copy)]
-enum State {
-    Idle,
-    /// With the id that the completion must have.
-    Waiting(u16),
-    Done(AcqEntry),
+enum CommandState {
+    /// The slot has never been used.
+    Unused,
+    InFlight {
+        command_id: u16,
+    },
+    Completed(AcqEntry),
 }
 
-/// Why a completion was ignored.
+/// Why a completion from the device was ignored.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub(crate) enum Stray {
+pub(crate) enum BadCompletion {
+    /// Its checksum is wrong.
     Checksum,
-    /// No command with its id is waiting: it is repeated or made up.
+    /// No command with its ID is in flight, so the device has repeated or invented it.
     Unexpected,
 }
 
-/// The rings' positions, and which commands wait for what.
-pub(crate) struct Commands {
-    format: AdminApiVersion,
-    submissions: Cursor,
-    completions: Cursor,
-    slots: KVec<State>,
+/// The positions in both rings, and the state of each slot. It has no lock, and never waits.
+pub(crate) struct AdminRings {
+    version: AdminApiVersion,
+    aq_cursor: Cursor,
+    acq_cursor: Cursor,
+    slots: KVec<CommandState>,
     closed: bool,
 }
 
-impl Commands {
-    pub(crate) fn new(format: AdminApiVersion) -> Result<Self> {
+impl AdminRings {
+    pub(crate) fn new(version: AdminApiVersion) -> Result<Self> {
         let start = Cursor::new(DEPTH as u32).ok_or(EINVAL)?;
-        let slots = KVec::from_elem(State::Idle, DEPTH, GFP_KERNEL)?;
         Ok(Self {
-            format,
-            submissions: start,
-            completions: start,
-            slots,
+            version,
+            aq_cursor: start,
+            acq_cursor: start,
+            slots: KVec::from_elem(CommandState::Unused, DEPTH, GFP_KERNEL)?,
             closed: false,
         })
     }
 
-    /// Writes a command for `slot` to `ring`, and returns the count for the doorbell.
+    /// Writes a command for `slot` to the ring `aq`, and returns the value for the doorbell.
     pub(crate) fn submit(
         &mut self,
-        ring: &impl Memory,
+        aq: &impl Memory,
         slot: usize,
-        mut submission: AqEntry,
+        mut command: AqEntry,
     ) -> Result<u16> {
         if self.closed {
             return Err(ENODEV);
         }
-        let cursor = &mut self.submissions;
-        // The upper bits tell a command from the slot's earlier ones.
-        submission.command_id =
-            (cursor.doorbell().wrapping_mul(DEPTH as u16) | slot as u16) & COMMAND_ID_MASK;
-        submission.flags |= if cursor.phase() { AqEntry::PHASE } else { 0 };
-        ring.put(
-            *cursor,
-            &submission.encode(self.format)[..self.format.aq_entry_size()],
-        )?;
-        *self.slots.get_mut(slot).ok_or(EINVAL)? = State::Waiting(submission.command_id);
-        cursor.advance();
-        Ok(cursor.doorbell())
+        // The bits above the slot's index tell this command from the slot's earlier ones.
+        let sequence = self.aq_cursor.doorbell().wrapping_mul(DEPTH as u16);
+        let command_id = (sequence | slot as u16) & COMMAND_ID_MASK;
+        command.command_id = command_id;
+        if self.aq_cursor.phase() {
+            command.flags |= AqEntry::PHASE;
+        }
+        let bytes = command.encode(self.version);
+        aq.put(self.aq_cursor, &bytes[..self.version.aq_entry_size()])?;
+
+        let state = self.slots.get_mut(slot).ok_or(EINVAL)?;
+        *state = CommandState::InFlight { command_id };
+        self.aq_cursor.advance();
+        Ok(self.aq_cursor.doorbell())
     }
 
-    /// Takes the new completions from `ring`, and gives `report` the slot of each or its fault.
-    pub(crate) fn reap(
+    /// Takes the new completions from the ring `acq`, and stores each in its slot.
+    ///
+    /// For each completion, `report` gets the slot's index, or the reason why it was ignored.
+    pub(crate) fn process_completions(
         &mut self,
-        ring: &impl Memory,
-        mut report: impl FnMut(Result<usize, Stray>),
+        acq: &impl Memory,
+        mut report: impl FnMut(Result<usize, BadCompletion>),
     ) {
-        ring.drain(&mut self.completions, |completion: AcqEntry| {
-            let id = completion.command_id & COMMAND_ID_MASK;
-            let index = usize::from(id) % DEPTH;
-            report(match self.slots[index] {
-                _ if completion.checksum != completion.expected_checksum(self.format) => {
-                    Err(Stray::Checksum)
+        acq.drain(&mut self.acq_cursor, |completion: AcqEntry| {
+            if completion.checksum != completion.expected_checksum(self.version) {
+                report(Err(BadCompletion::Checksum));
+                return;
+            }
+            let completed_id = completion.command_id & COMMAND_ID_MASK;
+            let slot = usize::from(completed_id) % DEPTH;
+            match self.slots[slot] {
+                CommandState::InFlight { command_id } if command_id == completed_id => {
+                    self.slots[slot] = CommandState::Completed(completion);
+                    report(Ok(slot));
                 }
-                State::Waiting(expected) if expected == id => {
-                    self.slots[index] = State::Done(completion);
-                    Ok(index)
-                }
-                _ => Err(Stray::Unexpected),
-            });
+                _ => report(Err(BadCompletion::Unexpected)),
+            }
         });
     }
 
-    /// The completion of the last command of `slot`, if that has come.
-    pub(crate) fn answer(&self, slot: usize) -> Option<AcqEntry> {
+    /// Returns the completion of the most recent command in `slot`, if it has arrived.
+    pub(crate) fn completion(&self, slot: usize) -> Option<AcqEntry> {
         match *self.slots.get(slot)? {
-            State::Done(completion) => Some(completion),
+            CommandState::Completed(completion) => Some(completion),
             _ => None,
         }
     }
+
+    fn is_in_flight(&self, slot: usize) -> bool {
+        matches!(self.slots[slot], CommandState::InFlight { .. })
+    }
 }
 
-/// Sets of slots, a bit for each.
-struct Pool {
-    vacant: u32,
-    /// Their commands have timed out.
-    late: u32,
-    /// No one holds them, but the device may still answer.
-    abandoned: u32,
+/// Which slots are in use. Each field is a set, with one bit for each slot.
+struct SlotPool {
+    free: u32,
+    /// The slots whose commands have timed out.
+    timed_out: u32,
+    /// The slots that their holders have dropped, but whose commands may still be in flight.
+    released: u32,
 }
 
-/// [`Commands`], with the locks and the waiting.
+/// The set of all slots.
+const ALL_SLOTS: u32 = u32::MAX;
+
+/// What [`AdminQueue::process_completions`] has found.
+#[derive(Default)]
+pub(crate) struct Processed {
+    /// The number of commands that have completed.
+    pub(crate) completed: u64,
+    /// Why a completion was ignored, if any was.
+    pub(crate) bad: Option<BadCompletion>,
+}
+
+/// The admin queue: [`AdminRings`], with the locking and the waiting that threads need to share it.
 #[pin_data]
 pub(crate) struct AdminQueue {
     #[pin]
-    commands: SpinLockIrq<Commands>,
-    /// Held by the thread that rings the doorbell, which must not be preempted while others rely on
-    /// it.
+    rings: SpinLockIrq<AdminRings>,
+    /// The thread that writes the doorbell holds this. It is a spinlock, because other threads rely
+    /// on that thread to announce their commands too, so it must not be preempted.
     #[pin]
-    bell: SpinLock<()>,
+    doorbell_lock: SpinLock<()>,
+    /// For each slot, what the sender of its command sleeps on.
     #[pin]
-    signals: [TimedCompletion; DEPTH],
+    waiters: [TimedCompletion; DEPTH],
     #[pin]
-    pool: Mutex<Pool>,
+    pool: Mutex<SlotPool>,
     #[pin]
-    vacated: CondVar,
+    slot_freed: CondVar,
 }
 
-/// A hold on a slot. It is used again only once its command has been answered.
+/// The exclusive use of a slot. Once dropped, the slot is reused only after its command completes.
 pub(crate) struct Slot {
     queue: Arc<AdminQueue>,
+    /// This is [`DEPTH`] after [`Self::into_raw`], so that the drop does not release the slot.
     index: usize,
+    /// Whether no other slot was in use when this one was acquired.
+    pub(crate) was_only_one: bool,
 }
 
 impl AdminQueue {
-    pub(crate) fn new(format: AdminApiVersion) -> Result<Arc<Self>> {
-        const_assert!(DEPTH == u32::BITS as usize);
+    pub(crate) fn new(version: AdminApiVersion) -> Result<Arc<Self>> {
+        const_assert!(DEPTH == ALL_SLOTS.count_ones() as usize);
+        let pool = SlotPool {
+            free: ALL_SLOTS,
+            timed_out: 0,
+            released: 0,
+        };
         let queue = try_pin_init!(Self {
-            commands <- new_spinlock_irq!(Commands::new(format)?),
-            bell <- new_spinlock!(()),
-            signals <- pin_init::pin_init_array_from_fn(|_| TimedCompletion::new()),
-            pool <- new_mutex!(Pool { vacant: u32::MAX, late: 0, abandoned: 0 }),
-            vacated <- new_condvar!(),
+            rings <- new_spinlock_irq!(AdminRings::new(version)?),
+            doorbell_lock <- new_spinlock!(()),
+            waiters <- pin_init::pin_init_array_from_fn(|_| TimedCompletion::new()),
+            pool <- new_mutex!(pool),
+            slot_freed <- new_condvar!(),
         });
         Arc::pin_init(queue, GFP_KERNEL)
     }
 
-    /// Frees the abandoned slots that the device is done with.
-    fn sweep(&self, pool: &mut Pool) {
-        let mut rest = pool.abandoned;
-        while rest != 0 {
-            let (index, bit) = (rest.trailing_zeros() as usize, 1 << rest.trailing_zeros());
-            rest &= !bit;
-            if !matches!(self.commands.lock().slots[index], State::Waiting(_)) {
-                pool.abandoned &= !bit;
-                pool.late &= !bit;
-                pool.vacant |= bit;
-                self.vacated.notify_one();
+    /// Frees the released slots whose commands are no longer in flight.
+    fn reclaim_slots(&self, pool: &mut SlotPool) {
+        let mut unchecked = pool.released;
+        while unchecked != 0 {
+            let index = unchecked.trailing_zeros();
+            let bit = 1 << index;
+            unchecked &= !bit;
+            if self.rings.lock().is_in_flight(index as usize) {
+                continue;
             }
+            pool.released &= !bit;
+            pool.timed_out &= !bit;
+            pool.free |= bit;
+            self.slot_freed.notify_one();
         }
     }
 
-    /// Waits for a slot, and says whether it is the only one in use. `None` once the queue is
-    /// closed.
-    pub(crate) fn acquire(queue: &Arc<Self>) -> Option<(Slot, bool)> {
+    /// Waits for a free slot. Returns `None` if there is none and the queue has been closed.
+    pub(crate) fn acquire(queue: &Arc<Self>) -> Option<Slot> {
         let mut pool = queue.pool.lock();
-        queue.sweep(&mut pool);
-        while pool.vacant == 0 {
+        queue.reclaim_slots(&mut pool);
+        while pool.free == 0 {
             if queue.is_closed() {
                 return None;
             }
-            queue.vacated.wait(&mut pool);
+            queue.slot_freed.wait(&mut pool);
         }
-        let (index, alone) = (pool.vacant.trailing_zeros(), pool.vacant == u32::MAX);
-        pool.vacant &= !(1 << index);
-        Some((Slot::from_raw(queue, index as u8), alone))
+        let was_only_one = pool.free == ALL_SLOTS;
+        let index = pool.free.trailing_zeros();
+        pool.free &= !(1 << index);
+        Some(Slot {
+            queue: queue.clone(),
+            index: index as usize,
+            was_only_one,
+        })
     }
 
-    /// Wakes the threads whose commands have completed. Returns how many, and any entry's fault.
-    pub(crate) fn reap(&self, ring: &impl Memory) -> (u64, Option<Stray>) {
-        let (mut completed, mut stray) = (0, None);
-        self.commands.lock().reap(ring, |slot| match slot {
+    /// Takes the new completions from the ring `acq`, and wakes the threads that wait for them.
+    pub(crate) fn process_completions(&self, acq: &impl Memory) -> Processed {
+        let mut processed = Processed::default();
+        let mut rings = self.rings.lock();
+        rings.process_completions(acq, |outcome| match outcome {
             Ok(slot) => {
-                self.signals[slot].complete();
-                completed += 1;
+                self.waiters[slot].complete();
+                processed.completed += 1;
             }
-            Err(why) => stray = Some(why),
+            Err(reason) => processed.bad = Some(reason),
         });
-        (completed, stray)
+        processed
     }
 
-    /// Refuses commands from now on, and ends the waits of those in flight.
+    /// Refuses all further commands, and wakes every thread that waits for a command or a slot.
     pub(crate) fn close(&self) {
-        self.commands.lock().closed = true;
-        // No doorbell may reach a device that is being reset.
-        drop(self.bell.lock());
-        self.signals.iter().for_each(TimedCompletion::complete);
+        self.rings.lock().closed = true;
+        // Wait for a doorbell write in progress, since none may reach a device that is being reset.
+        drop(self.doorbell_lock.lock());
+        for waiter in &self.waiters {
+            waiter.complete();
+        }
+        // Without the lock, a thread that has just found the queue open could miss this wake-up.
         let _pool = self.pool.lock();
-        self.vacated.notify_all();
+        self.slot_freed.notify_all();
     }
 
     pub(crate) fn is_closed(&self) -> bool {
-        self.commands.lock().closed
+        self.rings.lock().closed
     }
 
-    /// The answer for a slot that has been through [`Slot::into_raw`].
-    pub(crate) fn answer(&self, slot: u8) -> Option<AcqEntry> {
-        self.commands.lock().answer(slot.into())
+    /// Does what [`Slot::completion`] does, for an index from [`Slot::into_raw`].
+    pub(crate) fn completion(&self, index: u8) -> Option<AcqEntry> {
+        self.rings.lock().completion(index.into())
     }
 }
 
 impl Slot {
-    /// Gives up the value but not the hold, which [`Self::from_raw`] takes over.
+    /// Returns the slot's index, and keeps the slot in use until [`Self::from_raw`] takes it back.
     pub(crate) fn into_raw(mut self) -> u8 {
-        core::mem::replace(&mut self.index, DEPTH) as u8
+        let index = self.index as u8;
+        self.index = DEPTH;
+        index
     }
 
+    /// Takes back a slot whose `index` has come from [`Self::into_raw`].
     pub(crate) fn from_raw(queue: &Arc<AdminQueue>, index: u8) -> Self {
         Self {
             queue: queue.clone(),
             index: index.into(),
+            was_only_one: false,
         }
     }
 
-    /// Writes the command and sees to it that `ring_doorbell` announces it, here or on another CPU.
+    /// Writes `command` to the ring `aq`, and makes sure that the doorbell is rung for it.
     ///
-    /// A write to the device can be slow. So no lock that others wait for is held meanwhile, and
-    /// whoever is ringing rings once more for all that have come since.
+    /// A doorbell write can be slow, so no thread waits for another's. If another thread is ringing
+    /// the doorbell, this returns at once. That thread then rings again, for all the commands that
+    /// were written in the meantime.
     pub(crate) fn submit(
         &self,
-        ring: &impl Memory,
-        submission: AqEntry,
+        aq: &impl Memory,
+        command: AqEntry,
         ring_doorbell: impl Fn(u16),
     ) -> Result {
-        self.queue.signals[self.index].reinit();
-        let mut commands = self.queue.commands.lock();
-        let mut count = commands.submit(ring, self.index, submission)?;
-        let Some(bell) = self.queue.bell.try_lock() else {
+        self.queue.waiters[self.index].reinit();
+        let mut rings = self.queue.rings.lock();
+        let mut doorbell_value = rings.submit(aq, self.index, command)?;
+        let Some(doorbell_guard) = self.queue.doorbell_lock.try_lock() else {
             return Ok(());
         };
         loop {
-            drop(commands);
-            ring_doorbell(count);
-            commands = self.queue.commands.lock();
-            let rung = core::mem::replace(&mut count, commands.submissions.doorbell());
-            if rung == count {
-                // Before `commands`, or a command could be left to a thread that has finished.
-                drop(bell);
+            drop(rings);
+            ring_doorbell(doorbell_value);
+            rings = self.queue.rings.lock();
+            let newest_value = rings.aq_cursor.doorbell();
+            if newest_value == doorbell_value {
+                // This lock must be released before `rings`. Otherwise another thread could write a
+                // command, find the lock taken, and leave its doorbell to this thread, too late.
+                drop(doorbell_guard);
                 return Ok(());
             }
+            doorbell_value = newest_value;
         }
     }
 
-    /// Says whether the wait ended before the timeout.
-    pub(crate) fn wait(&self, milliseconds: u32) -> bool {
-        self.queue.signals[self.index].wait_timeout(milliseconds)
+    /// Sleeps until the command completes or the queue is closed. Returns `false` on a timeout.
+    pub(crate) fn wait(&self, timeout_ms: u32) -> bool {
+        self.queue.waiters[self.index].wait_timeout(timeout_ms)
     }
 
-    pub(crate) fn answer(&self) -> Option<AcqEntry> {
-        self.queue.answer(self.index as u8)
+    /// Returns the completion of the slot's command, if it has arrived.
+    pub(crate) fn completion(&self) -> Option<AcqEntry> {
+        self.queue.completion(self.index as u8)
     }
 
-    /// Notes that the command has timed out, and says whether that leaves no slot for another.
-    pub(crate) fn mark_late(&self) -> bool {
+    /// Records that the slot's command has timed out. Returns whether all slots' commands now have.
+    pub(crate) fn mark_timed_out(&self) -> bool {
         let mut pool = self.queue.pool.lock();
-        pool.late |= 1 << self.index;
-        self.queue.sweep(&mut pool);
-        pool.late == u32::MAX
+        pool.timed_out |= 1 << self.index;
+        self.queue.reclaim_slots(&mut pool);
+        pool.timed_out == ALL_SLOTS
     }
 }
 
@@ -285,8 +347,8 @@ impl Drop for Slot {
     fn drop(&mut self) {
         if self.index < DEPTH {
             let mut pool = self.queue.pool.lock();
-            pool.abandoned |= 1 << self.index;
-            self.queue.sweep(&mut pool);
+            pool.released |= 1 << self.index;
+            self.queue.reclaim_slots(&mut pool);
         }
     }
 }

@@ -1,60 +1,85 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! The BARs in which the device gives queues their places.
+//! The BARs that hold doorbells and EFA's send queues.
+//!
+//! When the device creates a queue, its reply has the queue's offsets in these BARs. This module
+//! checks such an offset, and maps that part of the BAR for a process or for the kernel.
 
 use super::hardware::Hardware;
 use ferry_abi::regs;
-use kernel::{page::PAGE_SIZE, prelude::*, sync::Arc};
+use kernel::{
+    page::PAGE_SIZE,
+    prelude::*,
+    sync::Arc, //
+};
 use rdma::{
     support::{BarWindow, Caching, IoMapping},
     Caller, //
 };
 
-/// A BAR, and the checks of the offsets that the device gives for it.
+/// The size of a doorbell register in bytes.
+pub(crate) const DOORBELL_SIZE: usize = size_of::<u32>();
+
+/// The name under which a BAR is reserved in `/proc/iomem`.
+const REGION_NAME: &CStr = c"ferry";
+
+/// A BAR whose parts the device assigns to queues.
 pub(crate) struct Bar<'a> {
     hardware: Arc<Hardware<'a>>,
     window: BarWindow<'a>,
     caching: Caching,
-    /// The first offset that is not the registers'.
-    first: usize,
+    /// Offsets below this one would expose the device's own registers.
+    min_offset: usize,
+    /// Every offset must be a multiple of this.
     alignment: usize,
 }
 
-/// A piece of a BAR, as a process finds it.
-pub(crate) struct Shared {
-    /// For `mmap`.
+/// Where a process finds a part of a BAR.
+pub(crate) struct MmapLocation {
+    /// The file offset that the process passes to `mmap()`.
     pub(crate) key: u64,
-    /// Within that mapping.
+    /// The offset of the part within that mapping.
     pub(crate) offset: u32,
 }
 
 impl<'a> Bar<'a> {
-    pub(crate) fn descriptors(hardware: &Arc<Hardware<'a>>) -> Result<Self> {
+    /// Opens the BAR into which software writes EFA's send WQEs.
+    pub(crate) fn send_queues(hardware: &Arc<Hardware<'a>>) -> Result<Self> {
         Self::open(
             hardware,
             regs::MEM_BAR,
-            true,
+            Some(REGION_NAME),
             Caching::WriteCombining,
             size_of::<u64>(),
         )
     }
 
-    /// The doorbells can be in a BAR of their own, or in one of the other two.
+    /// Opens the BAR `number`, in which the device has its doorbells.
     pub(crate) fn doorbells(hardware: &Arc<Hardware<'a>>, number: u32) -> Result<Self> {
-        let own = number != regs::REG_BAR && number != regs::MEM_BAR;
-        Self::open(hardware, number, own, Caching::Uncached, size_of::<u32>())
+        // The doorbells can share the BAR of the registers or that of the send queues. Those two
+        // are reserved already.
+        let is_shared = number == regs::REG_BAR || number == regs::MEM_BAR;
+        let reserve_as = if is_shared { None } else { Some(REGION_NAME) };
+        Self::open(
+            hardware,
+            number,
+            reserve_as,
+            Caching::Uncached,
+            DOORBELL_SIZE,
+        )
     }
 
     fn open(
         hardware: &Arc<Hardware<'a>>,
         number: u32,
-        claim: bool,
+        reserve_as: Option<&'static CStr>,
         caching: Caching,
         alignment: usize,
     ) -> Result<Self> {
-        let window = BarWindow::new(hardware.pci, number, claim.then_some(c"ferry"))
-            .inspect_err(|why| dev_err!(hardware.pci, "cannot use BAR {}: {:?}\n", number, why))?;
-        let first = if number == regs::REG_BAR {
+        let window = BarWindow::new(hardware.pci, number, reserve_as).inspect_err(|error| {
+            dev_err!(hardware.pci, "cannot use BAR {}: {:?}\n", number, error)
+        })?;
+        let min_offset = if number == regs::REG_BAR {
             regs::SIZE.next_multiple_of(PAGE_SIZE)
         } else {
             0
@@ -63,51 +88,45 @@ impl<'a> Bar<'a> {
             hardware: hardware.clone(),
             window,
             caching,
-            first,
+            min_offset,
             alignment,
         })
     }
 
-    /// Calls `open` with an offset that the device gave, and fails the verb if that is a bad one.
-    fn checked<T>(&self, offset: u32, open: impl FnOnce(usize) -> Result<T>) -> Result<T> {
+    /// Calls `map` with an `offset` that the device has given, unless that offset is impossible.
+    ///
+    /// `map` fails with `ERANGE` if the range goes beyond the end of the BAR.
+    fn with_offset<T>(&self, offset: u32, map: impl FnOnce(usize) -> Result<T>) -> Result<T> {
         let offset = offset as usize;
-        let result = if offset >= self.first && offset.checked_rem(self.alignment) == Some(0) {
-            open(offset)
-        } else {
-            Err(ERANGE)
-        };
-        result.map_err(|why| {
-            if why == ERANGE {
-                self.hardware.reject_reply("BAR offset")
-            } else {
-                why
-            }
-        })
+        let is_aligned = offset.checked_rem(self.alignment) == Some(0);
+        if offset < self.min_offset || !is_aligned {
+            return Err(self.hardware.reject_reply("BAR offset"));
+        }
+        match map(offset) {
+            Err(error) if error == ERANGE => Err(self.hardware.reject_reply("BAR offset")),
+            result => result,
+        }
     }
 
-    /// Lets a process map `length` bytes at `offset`.
+    /// Lets the calling process map the pages that hold `length` bytes at `offset`.
     pub(crate) fn share(
         &self,
         caller: &mut Caller<'_>,
         offset: u32,
         length: usize,
-    ) -> Result<Shared> {
-        let pages = self.checked(offset, |offset| {
+    ) -> Result<MmapLocation> {
+        let pages = self.with_offset(offset, |offset| {
             self.window.pages(offset, length, self.caching)
         })?;
-        Ok(Shared {
-            offset: pages.offset(),
-            key: caller.mmap_entry_insert(pages)?,
-        })
+        let offset = pages.offset();
+        let key = caller.mmap_entry_insert(pages)?;
+        Ok(MmapLocation { key, offset })
     }
 
     /// Maps `length` bytes at `offset` for the kernel.
     pub(crate) fn map(&self, offset: u32, length: usize) -> Result<IoMapping<'a>> {
-        self.checked(offset, |offset| {
+        self.with_offset(offset, |offset| {
             self.window.map(offset, length, self.caching)
         })
     }
 }
-
-/// The size of a doorbell.
-pub(crate) const DOORBELL: usize = size_of::<u32>();

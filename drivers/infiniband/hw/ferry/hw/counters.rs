@@ -1,40 +1,44 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! What the driver counts, under the names that the C driver has given them and monitoring tools
-//! expect.
+//! The counters that the driver itself keeps, for `hw_counters` in sysfs.
+//!
+//! They have the same names as in the C driver of EFA, because monitoring tools expect those.
 
 use kernel::{
     prelude::*,
     sync::atomic::{Atomic, Relaxed}, //
 };
 
+/// Declares [`Counter`] and [`NAMES`] together, so that their orders cannot differ.
 macro_rules! counters {
     ($($variant:ident = $name:literal,)*) => {
-        /// What the driver counts.
+        /// One of the driver's counters.
         #[derive(Clone, Copy)]
         pub(crate) enum Counter {
             $($variant,)*
         }
 
+        /// The counters' names in sysfs, in the order of [`Counter`].
         pub(crate) const NAMES: &[&CStr] = &[$($name,)*];
     };
 }
 
 counters! {
-    Submitted = c"submitted_cmds",
-    Completed = c"completed_cmds",
-    Failed = c"cmds_err",
-    Unanswered = c"no_completion_cmds",
-    KeepAlives = c"keep_alive_rcvd",
-    PdErrors = c"alloc_pd_err",
-    QpErrors = c"create_qp_err",
-    CqErrors = c"create_cq_err",
-    MrErrors = c"reg_mr_err",
-    ContextErrors = c"alloc_ucontext_err",
-    AhErrors = c"create_ah_err",
-    MmapErrors = c"mmap_err",
+    SubmittedCmds = c"submitted_cmds",
+    CompletedCmds = c"completed_cmds",
+    CmdsErr = c"cmds_err",
+    NoCompletionCmds = c"no_completion_cmds",
+    KeepAliveRcvd = c"keep_alive_rcvd",
+    AllocPdErr = c"alloc_pd_err",
+    CreateQpErr = c"create_qp_err",
+    CreateCqErr = c"create_cq_err",
+    RegMrErr = c"reg_mr_err",
+    AllocUcontextErr = c"alloc_ucontext_err",
+    CreateAhErr = c"create_ah_err",
+    MmapErr = c"mmap_err",
 }
 
+/// The values of one device's counters.
 pub(crate) struct Counters([Atomic<u64>; NAMES.len()]);
 
 impl Counters {
@@ -46,7 +50,7 @@ impl Counters {
         self.0[counter as usize].add(amount, Relaxed);
     }
 
-    /// In the order of [`NAMES`].
+    /// Returns the present values, in the order of [`NAMES`].
     pub(crate) fn values(&self) -> impl Iterator<Item = u64> + '_ {
         self.0.iter().map(|counter| counter.load(Relaxed))
     }

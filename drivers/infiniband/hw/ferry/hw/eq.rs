@@ -1,11 +1,13 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Event queues, which say which CQs have news.
+//! Event queues (EQs), through which the device tells the driver which armed CQs have new CQEs.
+//!
+//! Each completion vector has one EQ and one MSI-X interrupt.
 
 use super::{
     features::Features,
     handle::{Create, Handle},
-    hardware::{FenceListener, Hardware},
+    hardware::{Hardware, ResetListener},
     ring::{self, Dma, Memory},
     routes::{Route, Routes}, //
 };
@@ -21,30 +23,30 @@ use kernel::{
     sync::{new_spinlock_irq, Arc, SpinLockIrq}, //
 };
 
-/// Who hears of a completion queue's events.
-pub(crate) trait Listener: Send + Sync {
-    /// The queue was armed, and has a new entry.
+/// Receives the events of one CQ. Neither method may sleep.
+pub(crate) trait CqListener: Send + Sync {
+    /// The CQ was armed, and has a new CQE.
     fn handle_event(&self);
 
-    /// The device has been stopped.
-    fn orphan(&self) {}
+    /// The device has been reset, and so will never complete the CQ's outstanding WRs.
+    fn handle_reset(&self) {}
 }
 
-/// Who hears of the events of each CQ of an event queue.
-type Listeners<'a> = Routes<CqId, Arc<dyn Listener + 'a>>;
-/// A listener's place with an event queue.
-pub(crate) type Subscription<'a> = Route<CqId, Arc<dyn Listener + 'a>>;
+/// The listeners of an EQ's CQs, by CQ number.
+type Listeners<'a> = Routes<CqId, Arc<dyn CqListener + 'a>>;
+/// Keeps a CQ's listener in its EQ's table, until it is dropped.
+pub(crate) type Subscription<'a> = Route<CqId, Arc<dyn CqListener + 'a>>;
 
-/// Flushes all kernel clients' requests, which a stopped device will never complete.
-impl FenceListener for Listeners<'_> {
-    fn fenced(&self) {
-        self.for_each(|listener| listener.orphan());
+impl ResetListener for Listeners<'_> {
+    fn handle_reset(&self) {
+        self.with_each(|listener| listener.handle_reset());
     }
 }
 
-/// The completion events of one vector.
+/// The EQ of one completion vector.
 #[pin_data]
 pub(crate) struct EventQueue<'a> {
+    /// The EQ in the device, and its ring.
     handle: Handle<'a, DestroyEq, Dma>,
     #[pin]
     cursor: SpinLockIrq<Cursor>,
@@ -54,12 +56,13 @@ pub(crate) struct EventQueue<'a> {
 impl Create for CreateEq {
     type Destroy = DestroyEq;
 
-    fn undo(&self, &eq: &EqId) -> DestroyEq {
-        DestroyEq { eqn: eq }
+    fn destroy_command(&self, &eqn: &EqId) -> DestroyEq {
+        DestroyEq { eqn }
     }
 }
 
 impl<'a> EventQueue<'a> {
+    /// Creates an EQ that interrupts on the MSI-X `vector`, once it has been armed.
     pub(crate) fn new(
         hardware: &Arc<Hardware<'a>>,
         features: &Features,
@@ -75,44 +78,56 @@ impl<'a> EventQueue<'a> {
             event_bitmask: CreateEq::COMPLETION_EVENTS,
         };
         let listeners = Routes::new(kernel::static_lock_class!())?;
-        let (handle, _) = Handle::create(hardware, &command, ring)?;
-        let queue = pin_init!(Self { handle, cursor <- new_spinlock_irq!(cursor), listeners });
+        let (handle, _eqn) = Handle::create(hardware, &command, ring)?;
+        let queue = pin_init!(Self {
+            handle,
+            cursor <- new_spinlock_irq!(cursor),
+            listeners,
+        });
         Arc::pin_init(queue, GFP_KERNEL)
     }
 
+    /// Returns the EQ's number in the device.
     pub(crate) fn id(&self) -> EqId {
         self.handle.destroy.eqn
     }
 
+    /// Asks for an interrupt at the next event.
     pub(crate) fn arm(&self) {
         let doorbell = regs::EQ_DB_EQN.put(self.id().0) | regs::EQ_DB_ARM;
         self.handle.hardware.registers.write(regs::EQ_DB, doorbell);
     }
 
+    /// Passes each new event to the listener of its CQ, and arms the EQ again.
     pub(super) fn handle_interrupt(&self) {
         let Ok(ring) = self.handle.memory() else {
             return;
         };
-        ring.drain(
-            &mut self.cursor.lock(),
-            |event: Eqe| match Eqe::EVENT_TYPE.get(event.common) {
-                Eqe::EVENT_TYPE_COMPLETION => {
-                    self.listeners.with(event.cqn, |it| it.handle_event())
-                }
-                kind => complain!(self.handle.hardware, "ignored an event of kind {}\n", kind),
-            },
-        );
+        ring.drain(&mut self.cursor.lock(), |eqe: Eqe| self.dispatch(&eqe));
         self.arm();
     }
 
-    /// Has the events of the CQ of `handle` go to `listener`.
+    fn dispatch(&self, eqe: &Eqe) {
+        let event_type = Eqe::EVENT_TYPE.get(eqe.common);
+        if event_type == Eqe::EVENT_TYPE_COMPLETION {
+            self.listeners
+                .with(eqe.cqn, |listener| listener.handle_event());
+        } else {
+            let hardware = &self.handle.hardware;
+            warn_ratelimited!(hardware, "ignored an event of kind {}\n", event_type);
+        }
+    }
+
+    /// Sends the events of `cq` to `listener`, until the result is dropped.
+    ///
+    /// This fails if the device has given `cq` the number of another CQ that still exists.
     pub(crate) fn subscribe<M: Send>(
         &self,
-        handle: &Handle<'a, DestroyCq, M>,
-        listener: Arc<dyn Listener + 'a>,
+        cq: &Handle<'a, DestroyCq, M>,
+        listener: Arc<dyn CqListener + 'a>,
     ) -> Result<Subscription<'a>> {
-        Routes::add(&self.listeners, handle.destroy.cq_idx, listener, || {
-            handle.abandon("CQ number")
+        Routes::add(&self.listeners, cq.destroy.cq_idx, listener, || {
+            cq.reject_number("CQ number")
         })
     }
 }

@@ -1,11 +1,14 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! An object in the device, and the memory that the device reaches through it.
+//! [`Handle`], which owns an object in the device and the memory that the object uses.
+//!
+//! Memory must not be freed while the device can still write to it. Keeping both in one value makes
+//! that hold on every path: the memory is released only after the object's destruction is certain.
 
 use super::{
     admin::Slot,
-    hardware::{succeeded, Failure, Hardware, Names, Step},
-    routes::Retire, //
+    hardware::{succeeded, Awaiting, CommandError, Hardware, ParentIds},
+    routes::AnyRoute, //
 };
 use ferry_abi::admin::{AcqEntry, AqEntry, Command};
 use kernel::{
@@ -16,93 +19,152 @@ use kernel::{
     },
 };
 
-/// A command that makes an object.
+/// An admin command that creates an object.
 pub(crate) trait Create: Command {
+    /// The command that destroys such an object.
     type Destroy: Command;
 
-    fn undo(&self, reply: &Self::Reply) -> Self::Destroy;
+    /// Returns the command that destroys the object which this command has created.
+    fn destroy_command(&self, reply: &Self::Reply) -> Self::Destroy;
 
-    /// The objects that must outlast the new one.
-    fn parents(&self) -> Names {
-        Names::default()
+    /// Returns the objects that must outlive the new one, such as a QP's PD and CQs.
+    fn parents(&self) -> ParentIds {
+        ParentIds::default()
     }
 }
 
-/// The command that destroys what `submission`, a `C`, has made.
-fn undo<C: Create>(submission: &AqEntry, answer: &AcqEntry) -> Option<AqEntry> {
-    let destroy = submission.command::<C>().ok()?.undo(&answer.reply::<C>());
+/// Does what [`Create::destroy_command`] does, for a `C` and its completion in their raw form.
+fn raw_destroy_command<C: Create>(create: &AqEntry, completion: &AcqEntry) -> Option<AqEntry> {
+    let create = create.command::<C>().ok()?;
+    let destroy = create.destroy_command(&completion.reply::<C>());
     Some(AqEntry::new(&destroy, 0))
 }
 
-/// How a handle remembers [`Create::parents`].
+/// The form in which a [`Handle`] stores [`Create::parents`].
+///
+/// Objects of which there can be very many use a smaller form than [`ParentIds`].
 pub(crate) trait Parents {
-    fn names(&self) -> Names;
+    fn ids(&self) -> ParentIds;
 }
 
-impl Parents for Names {
-    fn names(&self) -> Names {
+impl Parents for ParentIds {
+    fn ids(&self) -> ParentIds {
         *self
     }
 }
 
-/// What the command `C` makes, and its reply.
+/// The handle of the object that the command `C` has created, and the command's reply.
 pub(crate) type Created<'a, C, M> = (Handle<'a, <C as Create>::Destroy, M>, <C as Command>::Reply);
 
-/// The states of a handle. The others are the slots of a destroy that is late.
-const LIVE: i16 = -1;
-const GONE: i16 = -2;
-/// Its number is not to be believed, so nothing may be destroyed by that.
-const ABANDONED: i16 = -3;
+/// What the driver knows of an object in the device.
+#[derive(Clone, Copy, PartialEq)]
+enum State {
+    Live,
+    /// The device has confirmed the destroy.
+    Destroyed,
+    /// The device has given the object an impossible number, such as that of another object. So no
+    /// destroy may be sent for that number.
+    BadNumber,
+    /// A destroy was sent, and has no completion yet. The handle keeps that command's admin slot,
+    /// as an index from [`Slot::into_raw`].
+    DestroyUnanswered {
+        slot: u8,
+    },
+}
 
-/// Dropping this destroys the object with the command `D`, and only then releases `M`.
+/// A [`State`] that can be changed through a shared reference.
 ///
-/// If the device does not confirm that, both are parked.
-pub(crate) struct Handle<'a, D: Command, M: Send + 'static = (), P: Parents = Names> {
+/// It needs no lock, because the RDMA core lets nothing else use an object that is being destroyed.
+struct StateCell(Atomic<i16>);
+
+impl StateCell {
+    // The values from 0 on are the slots of `State::DestroyUnanswered`.
+    const LIVE: i16 = -1;
+    const DESTROYED: i16 = -2;
+    const BAD_NUMBER: i16 = -3;
+
+    fn live() -> Self {
+        Self(Atomic::new(Self::LIVE))
+    }
+
+    fn get(&self) -> State {
+        match self.0.load(Relaxed) {
+            Self::LIVE => State::Live,
+            Self::DESTROYED => State::Destroyed,
+            Self::BAD_NUMBER => State::BadNumber,
+            slot => State::DestroyUnanswered { slot: slot as u8 },
+        }
+    }
+
+    fn set(&self, state: State) {
+        let value = match state {
+            State::Live => Self::LIVE,
+            State::Destroyed => Self::DESTROYED,
+            State::BadNumber => Self::BAD_NUMBER,
+            State::DestroyUnanswered { slot } => slot.into(),
+        };
+        self.0.store(value, Relaxed);
+    }
+}
+
+/// An object in the device, with the memory `M` that the device reaches through it.
+///
+/// Dropping the handle destroys the object with the command `D`, and only then releases the memory.
+/// If the device does not confirm the destroy, [`Hardware::defer_release`] keeps the memory.
+pub(crate) struct Handle<'a, D: Command, M: Send + 'static = (), P: Parents = ParentIds> {
     pub(crate) hardware: Arc<Hardware<'a>>,
-    /// It also serves as the object's name.
+    /// The command that destroys the object. It is also where the object's number is kept.
     pub(crate) destroy: D,
     pub(crate) parents: P,
-    /// The core lets nothing else use an object while it is being destroyed.
-    state: Atomic<i16>,
-    /// `None` only during the drop. This often takes no more room than an `M`.
+    state: StateCell,
+    /// This is `None` only during the drop, which has to move the memory out.
     memory: Option<M>,
 }
 
 impl<'a, D: Command, M: Send + 'static> Handle<'a, D, M> {
-    /// Runs `command`, which lends `memory` to the device.
+    /// Runs `command`, which creates an object that gives the device access to `memory`.
     pub(crate) fn create<C: Create<Destroy = D>>(
         hardware: &Arc<Hardware<'a>>,
         command: &C,
         memory: M,
     ) -> Result<(Self, C::Reply)> {
-        Self::create_listed(hardware, command, ((), 0), memory, command.parents())
+        Self::create_with_page_list(hardware, command, (), 0, memory, command.parents())
     }
 }
 
 impl<'a, D: Command, M: Send + 'static, P: Parents> Handle<'a, D, M, P> {
-    /// The same with a page list, which only the command needs, and the flags that go with that.
-    pub(crate) fn create_listed<C: Create<Destroy = D>>(
+    /// Does what [`Handle::create`] does, for a command that points to a `page_list`.
+    ///
+    /// The device reads the list only while it carries out the command, so the handle does not keep
+    /// it. `command_flags` tell the device which form the list has.
+    pub(crate) fn create_with_page_list<C: Create<Destroy = D>>(
         hardware: &Arc<Hardware<'a>>,
         command: &C,
-        (list, flags): (impl Send + 'static, u8),
+        page_list: impl Send + 'static,
+        command_flags: u8,
         memory: M,
         parents: P,
     ) -> Result<(Self, C::Reply)> {
-        let submission = AqEntry::new(command, flags);
-        let reply = match hardware.execute(submission) {
+        let create = AqEntry::new(command, command_flags);
+        let reply = match hardware.execute(create) {
             Ok(completion) => completion.reply::<C>(),
-            Err(Failure::Late(slot, why)) => {
-                let step = Step::Creating(slot, submission, undo::<C>);
-                hardware.park(step, parents.names(), (list, memory));
-                return Err(why);
+            Err(CommandError::Unanswered(slot, error)) => {
+                // The device may yet create the object, which must then be destroyed.
+                let awaiting = Awaiting::CreateCompletion {
+                    slot,
+                    create,
+                    destroy_command: raw_destroy_command::<C>,
+                };
+                hardware.defer_release(awaiting, parents.ids(), (page_list, memory));
+                return Err(error);
             }
-            Err(failure) => return Err(failure.into()),
+            Err(error) => return Err(error.into()),
         };
         let handle = Self {
             hardware: hardware.clone(),
-            destroy: command.undo(&reply),
+            destroy: command.destroy_command(&reply),
             parents,
-            state: Atomic::new(LIVE),
+            state: StateCell::live(),
             memory: Some(memory),
         };
         Ok((handle, reply))
@@ -116,47 +178,63 @@ impl<'a, D: Command, M: Send + 'static, P: Parents> Handle<'a, D, M, P> {
         self.memory.as_mut().ok_or(ENODEV)
     }
 
-    /// The answer to a destroy that has timed out, if that has come since.
-    fn late_answer(&self) -> Option<AcqEntry> {
-        let slot = u8::try_from(self.state.load(Relaxed)).ok()?;
-        self.hardware.admin.answer(slot)
+    /// Returns the completion of a destroy that had timed out, if it has arrived since.
+    fn late_destroy_completion(&self) -> Option<AcqEntry> {
+        match self.state.get() {
+            State::DestroyUnanswered { slot } => self.hardware.admin.completion(slot),
+            _ => None,
+        }
     }
 
-    /// The object's name, for a command. After a late destroy that may be another object's.
+    /// Returns the destroy command, and with it the object's number, for use in another command.
+    ///
+    /// This fails if the object may have been destroyed, because the device may then have given the
+    /// number to another object.
     pub(crate) fn live(&self) -> Result<&D> {
-        let is_live = self.state.load(Relaxed) == LIVE;
-        if is_live || self.late_answer().is_some_and(|answer| !succeeded(&answer)) {
+        let destroy_was_refused = self
+            .late_destroy_completion()
+            .is_some_and(|completion| !succeeded(&completion));
+        if self.state.get() == State::Live || destroy_was_refused {
             Ok(&self.destroy)
         } else {
             Err(ENOENT)
         }
     }
 
-    /// Whether the device has confirmed that the object is destroyed.
+    /// Returns whether the device has confirmed that the object is destroyed.
     #[cfg(CONFIG_INFINIBAND_ON_DEMAND_PAGING)]
     pub(crate) fn is_destroyed(&self) -> bool {
-        let is_gone = self.state.load(Relaxed) == GONE;
-        is_gone || self.late_answer().is_some_and(|answer| succeeded(&answer))
+        if self.state.get() == State::Destroyed {
+            return true;
+        }
+        self.late_destroy_completion()
+            .is_some_and(|completion| succeeded(&completion))
     }
 
-    /// Gives up an object whose number, the `what`, cannot be its own. Returns the verb's error.
-    pub(crate) fn abandon(&self, what: &str) -> Error {
-        self.state.store(ABANDONED, Relaxed);
-        self.hardware.reject_reply(what)
+    /// Records that the device has given the object an impossible number, and returns the error for
+    /// the verb. `field` names that number in the log.
+    ///
+    /// The object's memory is then kept until the next reset.
+    pub(crate) fn reject_number(&self, field: &str) -> Error {
+        self.state.set(State::BadNumber);
+        self.hardware.reject_reply(field)
     }
 
-    /// Has the device destroy the object, unless it has. `None` if it cannot be asked yet.
-    fn attempt(&self) -> Option<Result<(), Failure>> {
-        match self.state.load(Relaxed) {
-            GONE => return Some(Ok(())),
-            ABANDONED => return Some(Err(Failure::NotSent)),
-            LIVE => {}
-            late => {
-                self.state.store(LIVE, Relaxed);
-                let slot = Slot::from_raw(&self.hardware.admin, late as u8);
-                match slot.answer() {
-                    None => return Some(Err(Failure::Late(slot, ETIME))),
-                    Some(answer) if succeeded(&answer) => return Some(Ok(())),
+    /// Sends the destroy command, unless an earlier one has succeeded or is still unanswered.
+    ///
+    /// Returns `None` if the command cannot be sent yet; see [`Hardware::destroy`].
+    fn send_destroy(&self) -> Option<Result<(), CommandError>> {
+        match self.state.get() {
+            State::Live => {}
+            State::Destroyed => return Some(Ok(())),
+            State::BadNumber => return Some(Err(CommandError::NotSent)),
+            State::DestroyUnanswered { slot } => {
+                self.state.set(State::Live);
+                let slot = Slot::from_raw(&self.hardware.admin, slot);
+                match slot.completion() {
+                    None => return Some(Err(CommandError::Unanswered(slot, ETIME))),
+                    Some(completion) if succeeded(&completion) => return Some(Ok(())),
+                    // The device has refused that destroy, so it is safe to send another.
                     Some(_) => {}
                 }
             }
@@ -167,58 +245,68 @@ impl<'a, D: Command, M: Send + 'static, P: Parents> Handle<'a, D, M, P> {
     /// Destroys the object for a caller that can be told of a failure.
     ///
     /// This succeeds only once the device can reach nothing through the object, because it has
-    /// confirmed the destroy or has been fenced. The error is `EBUSY` if a parked object is in the
-    /// way, and `ENODEV` if the admin queue is lost.
+    /// confirmed the destroy or has been reset. The error is `EBUSY` if an object whose destroy was
+    /// deferred still uses this one, and `ENODEV` if the admin queue is closed.
     pub(crate) fn try_destroy(&self) -> Result {
         self.try_destroy_or(EINVAL)
     }
 
-    /// The same, with the error `busy` if the device says that the object is in use.
-    pub(crate) fn try_destroy_or(&self, busy: Error) -> Result {
-        let error = match self.attempt() {
+    /// Does what [`Self::try_destroy`] does, but fails with `busy_error` if the device reports that
+    /// the object is in use.
+    pub(crate) fn try_destroy_or(&self, busy_error: Error) -> Result {
+        let error = match self.send_destroy() {
             Some(Ok(())) => {
-                self.state.store(GONE, Relaxed);
+                self.state.set(State::Destroyed);
                 return Ok(());
             }
-            Some(Err(Failure::Late(slot, why))) => {
-                self.state.store(slot.into_raw().into(), Relaxed);
-                why
+            Some(Err(CommandError::Unanswered(slot, error))) => {
+                let slot = slot.into_raw();
+                self.state.set(State::DestroyUnanswered { slot });
+                error
             }
-            Some(Err(failure)) => failure.into_error(busy),
+            Some(Err(error)) => error.into_errno(busy_error),
             None => EBUSY,
         };
         if !self.hardware.admin.is_closed() {
             return Err(error);
         }
-        self.hardware.fence_if_idle();
-        if self.hardware.is_fenced() {
+        // With the admin queue closed, only a reset can destroy the object.
+        self.hardware.reset_if_idle();
+        if self.hardware.is_reset() {
             Ok(())
         } else {
             Err(ENODEV)
         }
     }
 
-    /// The same for an object whose events go on along `routes` unless it is destroyed.
-    pub(crate) fn try_destroy_routed(&self, routes: &[&dyn Retire]) -> Result {
-        routes.iter().for_each(|route| route.set_retiring(true));
+    /// Does what [`Self::try_destroy`] does, for an object whose events are delivered by `routes`.
+    ///
+    /// The device may reuse the object's number before this returns, so the routes must let a new
+    /// object take their place. If the destroy is refused, they go on as before.
+    pub(crate) fn try_destroy_routed(&self, routes: &[&dyn AnyRoute]) -> Result {
+        for route in routes {
+            route.set_replaceable(true);
+        }
         let result = self.try_destroy();
-        let retiring = self.live().is_err();
-        routes.iter().for_each(|route| route.set_retiring(retiring));
+        let may_be_destroyed = self.live().is_err();
+        for route in routes {
+            route.set_replaceable(may_be_destroyed);
+        }
         result
     }
 
-    /// Destroys an object that cannot be parked, and says whether that has worked.
+    /// Destroys an object whose destroy cannot be deferred, and returns whether that has worked.
     ///
-    /// A failure costs a fence, so a refused destroy is sent once more, and a late one is given a
-    /// second timeout.
+    /// After a failure the caller has to reset the device. So a refused destroy is sent once more,
+    /// and one that has timed out is given a second timeout.
     pub(crate) fn confirm_destroy(&self) -> bool {
         if self.try_destroy().is_ok() {
             return true;
         }
-        if let Ok(index) = u8::try_from(self.state.load(Relaxed)) {
-            let slot = Slot::from_raw(&self.hardware.admin, index);
-            self.hardware.await_late_answer(&slot);
-            // The state goes on holding the slot.
+        if let State::DestroyUnanswered { slot } = self.state.get() {
+            let slot = Slot::from_raw(&self.hardware.admin, slot);
+            self.hardware.wait_for_late_completion(&slot);
+            // The state still has the slot's index, so the slot must stay in use.
             slot.into_raw();
         }
         self.try_destroy().is_ok()
@@ -228,12 +316,12 @@ impl<'a, D: Command, M: Send + 'static, P: Parents> Handle<'a, D, M, P> {
 impl<D: Command, M: Send + 'static, P: Parents> Drop for Handle<'_, D, M, P> {
     fn drop(&mut self) {
         let destroy = AqEntry::new(&self.destroy, 0);
-        let step = match self.attempt() {
+        let awaiting = match self.send_destroy() {
             Some(Ok(())) => return,
-            Some(Err(failure)) => Step::after(destroy, failure),
-            None => Step::Due(destroy),
+            Some(Err(error)) => Awaiting::after_failed_destroy(destroy, error),
+            None => Awaiting::Retry(destroy),
         };
         self.hardware
-            .park(step, self.parents.names(), self.memory.take());
+            .defer_release(awaiting, self.parents.ids(), self.memory.take());
     }
 }

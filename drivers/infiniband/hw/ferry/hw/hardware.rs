@@ -1,22 +1,31 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! The device as a whole: its rings, how far it can be relied on, and how it is fenced.
+//! [`Hardware`], the device as a whole: its admin queue, its state, and its reset.
 //!
-//! A fence ends every program on the machine, so it is the last resort. A refusal or a late answer
-//! fails one verb ([`command`]), and what the device may still reach is kept ([`parked`]). A device
-//! that cannot be commanded any more loses its admin queue, and its queues run on.
+//! A reset breaks every program that uses the device, so it is the last resort. The driver reacts
+//! to trouble in three steps:
+//!
+//! 1. A command that is refused or times out fails only its own verb ([`command`]). Memory that the
+//!    device may still reach is kept ([`deferred`]).
+//! 2. If the device reports a fatal error or stops responding ([`health`]), the admin queue is
+//!    closed. The QPs keep running.
+//! 3. The device is reset once no QP is active, or at once if it could otherwise write to memory
+//!    that the driver cannot keep.
+//!
+//! A reset here is always followed by turning off bus mastering. Either of the two is enough to
+//! stop the device's DMA.
 
 mod command;
+mod deferred;
 mod health;
-mod parked;
 
-pub(crate) use command::{succeeded, Failure};
-pub(crate) use parked::{Name, Names, Step};
+pub(crate) use command::{succeeded, CommandError};
+pub(crate) use deferred::{Awaiting, ObjectId, ParentIds};
 
 use super::{
     admin::{self, AdminQueue},
     counters::{Counter, Counters},
-    registers::{Basics, Registers},
+    registers::{RegisterCaps, Registers},
     ring::{self, Dma}, //
 };
 use ferry_abi::{
@@ -38,275 +47,268 @@ use kernel::{
         Mutex,
         SpinLock, //
     },
-    time::{Delta, Instant},
 };
 use rdma::support::Leakable;
 
 #[derive(Clone, Copy, PartialEq)]
-enum Condition {
+enum State {
     Running,
-    /// The same, but the driver is leaving. Its clients must not wait for a device that has died.
-    Leaving,
-    /// It takes no commands, and its queues may still work.
-    AdminLost(ResetReason),
-    /// It has been reset or taken off the bus, and reaches no memory any more.
-    Fenced,
-    /// Neither worked. Whatever memory it was given has to be leaked.
-    Unfenceable,
+    /// The device works, and is being unregistered. If it fails now, it is reset at once, because
+    /// the RDMA core is waiting for its clients.
+    Unregistering,
+    /// The device is sent no more commands, but its QPs may still be running. The reason is for the
+    /// reset that will follow.
+    AdminQueueClosed(ResetReason),
+    /// The device has been reset or has lost bus mastering, so it can reach no memory any more.
+    Reset,
+    /// Neither of those has worked. All memory that the device was given has to be leaked.
+    ResetFailed,
 }
 
-/// Stands in for the device once that has been fenced.
-pub(crate) trait FenceListener: Send + Sync {
-    /// It must not sleep.
-    fn fenced(&self);
+/// Is told when the device has been reset, in order to flush WRs and take the port down.
+pub(crate) trait ResetListener: Send + Sync {
+    /// This is also called if the reset has failed. It must not sleep.
+    fn handle_reset(&self);
 }
 
-type FenceListeners<'a> = KVec<Arc<dyn FenceListener + 'a>>;
+pub(crate) type ResetListeners<'a> = KVec<Arc<dyn ResetListener + 'a>>;
 
+/// The memory of the three rings that the device learns of through its registers.
 struct Rings {
-    submissions: Dma,
-    completions: Dma,
-    events: Dma,
+    /// The admin queue's commands.
+    aq: Dma,
+    /// The admin queue's completions.
+    acq: Dma,
+    /// The asynchronous events.
+    aenq: Dma,
 }
 
+/// A device from one reset to the next. Dropping it resets the device.
 pub(crate) struct Hardware<'a> {
     pub(crate) pci: &'a pci::Device<Bound>,
     pub(crate) registers: Registers<'a>,
     pub(crate) counters: Counters,
     pub(crate) admin: Arc<AdminQueue>,
-    format: AdminApiVersion,
+    admin_api_version: AdminApiVersion,
     rings: Leakable<Rings>,
     timeouts: command::Timeouts,
-    events: Pin<KBox<AsyncEvents>>,
-    /// Held while the device is being fenced, so whoever asks waits for the outcome.
-    condition: Pin<KBox<Mutex<Condition>>>,
-    listeners: Pin<KBox<SpinLock<FenceListeners<'a>>>>,
-    parked: parked::Parked,
-    /// The QPs whose traffic a fence would end.
+    async_events: Pin<KBox<AsyncEvents>>,
+    /// The lock is held during a reset, so that whoever asks for the state waits for the outcome.
+    state: Pin<KBox<Mutex<State>>>,
+    reset_listeners: Pin<KBox<SpinLock<ResetListeners<'a>>>>,
+    deferred: deferred::DeferredReleases,
+    /// The number of QPs whose traffic a reset would interrupt.
     active_qps: Atomic<isize>,
+}
+
+/// Returns the value of the register that gives the device a ring's depth and entry size.
+fn queue_caps(depth: usize, entry_size: usize) -> u32 {
+    regs::QUEUE_DEPTH.put(depth as u32) | regs::QUEUE_ENTRY_SIZE.put(entry_size as u32)
 }
 
 impl<'a> Hardware<'a> {
     pub(crate) fn new(
         pci: &'a pci::Device<Bound>,
         registers: Registers<'a>,
-        basics: &Basics,
+        caps: &RegisterCaps,
     ) -> Result<Arc<Self>> {
+        let version = caps.admin_api_version;
         let rings = Rings {
-            submissions: ring::allocate(
-                pci.as_ref(),
-                admin::DEPTH * basics.format.aq_entry_size(),
-            )?,
-            completions: ring::allocate(pci.as_ref(), admin::DEPTH * size_of::<AcqEntry>())?,
-            events: ring::allocate(pci.as_ref(), AsyncEvents::DEPTH * size_of::<AenqEntry>())?,
+            aq: ring::allocate(pci.as_ref(), admin::DEPTH * version.aq_entry_size())?,
+            acq: ring::allocate(pci.as_ref(), admin::DEPTH * size_of::<AcqEntry>())?,
+            aenq: ring::allocate(pci.as_ref(), AsyncEvents::DEPTH * size_of::<AenqEntry>())?,
         };
         let hardware = Self {
             pci,
             registers,
             counters: Counters::new(),
-            admin: AdminQueue::new(basics.format)?,
-            format: basics.format,
+            admin: AdminQueue::new(version)?,
+            admin_api_version: version,
             rings: Leakable::new(rings),
-            timeouts: command::Timeouts::new(basics.admin_timeout_ms),
-            events: KBox::pin_init(AsyncEvents::new(), GFP_KERNEL)?,
-            condition: KBox::pin_init(new_mutex!(Condition::Running), GFP_KERNEL)?,
-            listeners: KBox::pin_init(new_spinlock!(KVec::new()), GFP_KERNEL)?,
-            parked: parked::Parked::new()?,
+            timeouts: command::Timeouts::new(caps.admin_timeout_ms),
+            async_events: KBox::pin_init(AsyncEvents::new(), GFP_KERNEL)?,
+            state: KBox::pin_init(new_mutex!(State::Running), GFP_KERNEL)?,
+            reset_listeners: KBox::pin_init(new_spinlock!(KVec::new()), GFP_KERNEL)?,
+            deferred: deferred::DeferredReleases::new()?,
             active_qps: Atomic::new(0),
         };
         Ok(Arc::new(hardware, GFP_KERNEL)?)
     }
 
-    /// Gives the device its admin rings. They report on vector 0, which must have its handler.
-    pub(crate) fn start(&self) {
-        let (registers, rings) = (&self.registers, &self.rings);
-        let shape = |depth: usize, size: usize| {
-            regs::QUEUE_DEPTH.put(depth as u32) | regs::QUEUE_ENTRY_SIZE.put(size as u32)
-        };
-        registers.write_address(regs::AQ_BASE, rings.submissions.dma_address());
-        registers.write(
-            regs::AQ_CAPS,
-            shape(admin::DEPTH, self.format.aq_entry_size()),
-        );
-        registers.write_address(regs::ACQ_BASE, rings.completions.dma_address());
-        registers.write(regs::ACQ_CAPS, shape(admin::DEPTH, size_of::<AcqEntry>()));
-        registers.write_address(regs::AENQ_BASE, rings.events.dma_address());
-        registers.write(
-            regs::AENQ_CAPS,
-            shape(AsyncEvents::DEPTH, size_of::<AenqEntry>()),
-        );
+    /// Gives the device the rings of the admin queue and of its asynchronous events.
+    ///
+    /// Both interrupt on MSI-X vector 0, which must already have its handler.
+    pub(crate) fn start_admin_queue(&self) {
+        let registers = &self.registers;
+
+        let aq_caps = queue_caps(admin::DEPTH, self.admin_api_version.aq_entry_size());
+        registers.write_address(regs::AQ_BASE, self.rings.aq.dma_address());
+        registers.write(regs::AQ_CAPS, aq_caps);
+
+        let acq_caps = queue_caps(admin::DEPTH, size_of::<AcqEntry>());
+        registers.write_address(regs::ACQ_BASE, self.rings.acq.dma_address());
+        registers.write(regs::ACQ_CAPS, acq_caps);
+
+        let aenq_caps = queue_caps(AsyncEvents::DEPTH, size_of::<AenqEntry>());
+        registers.write_address(regs::AENQ_BASE, self.rings.aenq.dma_address());
+        registers.write(regs::AENQ_CAPS, aenq_caps);
         registers.write(regs::AENQ_CONS_DB, 0);
+
         registers.write(regs::INTR_MASK, 0);
     }
 
-    pub(crate) fn take_hints(&self, hints: &HwHints) {
+    /// Adopts the timeouts that the device suggests.
+    pub(crate) fn apply_hints(&self, hints: &HwHints) {
         self.registers
             .set_read_timeout(hints.mmio_read_timeout.into());
-        self.events
-            .set_watchdog(hints.driver_watchdog_timeout.into());
-        self.timeouts.extend(hints.admin_completion_timeout.into());
+        self.async_events
+            .set_keep_alive_timeout(hints.driver_watchdog_timeout.into());
+        self.timeouts
+            .raise_to(hints.admin_completion_timeout.into());
     }
 
-    pub(crate) fn set_fence_listeners(&self, mut listeners: FenceListeners<'a>) {
-        core::mem::swap(&mut *self.listeners.lock(), &mut listeners);
+    pub(crate) fn set_reset_listeners(&self, mut listeners: ResetListeners<'a>) {
+        // Swapping lets the previous list be freed outside the spinlock.
+        core::mem::swap(&mut *self.reset_listeners.lock(), &mut listeners);
     }
 
-    /// `own` gets the events that only one kind of device has, and says whether it knows them.
-    pub(crate) fn handle_interrupt(&self, own: impl Fn(&AenqEntry) -> bool) {
-        self.reap();
-        self.events.handle(self, &self.rings.events, own);
+    /// Handles MSI-X vector 0: admin completions and asynchronous events.
+    ///
+    /// `handle_device_event` gets the events that only one kind of device has, and returns whether
+    /// it has recognised the event.
+    pub(crate) fn handle_interrupt(&self, handle_device_event: impl Fn(&AenqEntry) -> bool) {
+        self.process_admin_completions();
+        self.process_async_events(handle_device_event);
     }
 
-    /// A zeroed page for the device to read, and its address.
+    /// Allocates a zeroed page for the device to read, and returns it with its DMA address.
     pub(crate) fn allocate_page(&self) -> Result<(Dma, u64)> {
         let page = ring::allocate(self.pci.as_ref(), kernel::page::PAGE_SIZE)?;
         let address = page.dma_address();
         Ok((page, address))
     }
 
-    fn reap(&self) {
-        let (completed, stray) = self.admin.reap(&self.rings.completions);
-        self.counters.add(Counter::Completed, completed);
-        self.timeouts.note(completed > 0, stray.is_some());
-        if let Some(why) = stray {
-            complain!(self, "ignored an admin completion: {:?}\n", why);
+    fn process_admin_completions(&self) {
+        let processed = self.admin.process_completions(&self.rings.acq);
+        self.counters
+            .add(Counter::CompletedCmds, processed.completed);
+        self.timeouts.record(&processed);
+        if let Some(reason) = processed.bad {
+            warn_ratelimited!(self, "ignored an admin completion: {:?}\n", reason);
         }
     }
 
-    /// Sends no more commands, because of what the device `did`.
-    fn lose_admin_queue(&self, reason: ResetReason, did: Arguments<'_>) {
-        let mut condition = self.condition.lock();
-        match *condition {
-            Condition::Running => {
-                dev_err!(self.pci, "closing the admin queue: the device {}\n", did);
+    /// Sends the device no more commands. `cause` completes the logged sentence "the device ...".
+    fn close_admin_queue(&self, reason: ResetReason, cause: Arguments<'_>) {
+        let mut state = self.state.lock();
+        match *state {
+            State::Running => {
+                dev_err!(self.pci, "closing the admin queue: the device {}\n", cause);
                 self.admin.close();
-                *condition = Condition::AdminLost(reason);
+                *state = State::AdminQueueClosed(reason);
             }
-            Condition::Leaving => self.fence_locked(&mut condition, reason, Some(did)),
-            _ => {}
+            State::Unregistering => self.reset_locked(&mut state, reason, Some(cause)),
+            State::AdminQueueClosed(_) | State::Reset | State::ResetFailed => {}
         }
     }
 
-    fn fence_locked(
-        &self,
-        condition: &mut Condition,
-        reason: ResetReason,
-        did: Option<Arguments<'_>>,
-    ) {
-        if matches!(condition, Condition::Fenced | Condition::Unfenceable) {
+    /// Resets the device and turns off its bus mastering, unless that has already been tried.
+    ///
+    /// If there is a `cause`, it is logged as the end of the sentence "it ...".
+    fn reset_locked(&self, state: &mut State, reason: ResetReason, cause: Option<Arguments<'_>>) {
+        if matches!(state, State::Reset | State::ResetFailed) {
             return;
         }
-        if let Some(did) = did {
-            dev_err!(self.pci, "stopping the device: it {}\n", did);
+        if let Some(cause) = cause {
+            dev_err!(self.pci, "stopping the device: it {}\n", cause);
         }
         self.admin.close();
-        let (reset, off_the_bus) = (
-            self.registers.reset(reason).is_ok(),
-            self.registers.stop_dma(),
-        );
-        *condition = if reset || off_the_bus {
-            Condition::Fenced
+        let reset_confirmed = self.registers.reset(reason).is_ok();
+        let dma_stopped = self.registers.stop_dma();
+        if reset_confirmed || dma_stopped {
+            *state = State::Reset;
         } else {
             dev_crit!(
                 self.pci,
                 "the device cannot be stopped; its memory will be leaked\n"
             );
-            Condition::Unfenceable
-        };
-        for listener in self.listeners.lock().iter() {
-            listener.fenced();
+            *state = State::ResetFailed;
+        }
+        for listener in self.reset_listeners.lock().iter() {
+            listener.handle_reset();
         }
     }
 
-    /// Takes all memory from the device, because of what it `did`. This allocates nothing.
-    pub(crate) fn fence(&self, did: Arguments<'_>) {
-        self.fence_locked(
-            &mut self.condition.lock(),
-            ResetReason::DriverInvalidState,
-            Some(did),
-        );
+    /// Resets a device that has misbehaved, so that it can reach no memory any more.
+    ///
+    /// `cause` completes the logged sentence "it ...". This allocates nothing.
+    pub(crate) fn reset_after_error(&self, cause: Arguments<'_>) {
+        let mut state = self.state.lock();
+        self.reset_locked(&mut state, ResetReason::DriverInvalidState, Some(cause));
     }
 
-    /// The same for a device that has done nothing wrong.
-    pub(crate) fn stop(&self, reason: ResetReason) {
-        self.fence_locked(&mut self.condition.lock(), reason, None);
+    /// Resets a device that has done nothing wrong, and so logs nothing.
+    pub(crate) fn reset(&self, reason: ResetReason) {
+        let mut state = self.state.lock();
+        self.reset_locked(&mut state, reason, None);
     }
 
-    /// The driver is about to unregister the device.
-    pub(crate) fn prepare_to_leave(&self) {
-        let condition = &mut *self.condition.lock();
-        match *condition {
-            Condition::Running => *condition = Condition::Leaving,
-            Condition::AdminLost(reason) => self.fence_locked(condition, reason, None),
-            _ => {}
+    /// Makes sure that unregistering the device will not wait for a device that has failed.
+    pub(crate) fn prepare_to_unregister(&self) {
+        let mut state = self.state.lock();
+        match *state {
+            State::Running => *state = State::Unregistering,
+            State::AdminQueueClosed(reason) => self.reset_locked(&mut state, reason, None),
+            State::Unregistering | State::Reset | State::ResetFailed => {}
         }
     }
 
-    /// Counts a QP that has become `active`, or has ceased to be.
-    pub(crate) fn count_active_qp(&self, active: bool) {
-        self.active_qps.add(if active { 1 } else { -1 }, Relaxed);
+    /// Counts a QP that has become active if `is_active`, or else one that has stopped being so.
+    pub(crate) fn count_active_qp(&self, is_active: bool) {
+        let change = if is_active { 1 } else { -1 };
+        self.active_qps.add(change, Relaxed);
     }
 
-    /// Fences a device that has lost its admin queue, once that ends no QP's traffic.
-    pub(crate) fn fence_if_idle(&self) {
-        let condition = &mut *self.condition.lock();
-        let Condition::AdminLost(reason) = *condition else {
+    /// Resets the device if its admin queue is closed and none of its QPs is active.
+    pub(crate) fn reset_if_idle(&self) {
+        let mut state = self.state.lock();
+        let State::AdminQueueClosed(reason) = *state else {
             return;
         };
         if self.active_qps.load(Relaxed) == 0 {
-            let did = fmt!("has lost its admin queue, and has no active QP left");
-            self.fence_locked(condition, reason, Some(did));
+            let cause = fmt!("has lost its admin queue, and has no active QP left");
+            self.reset_locked(&mut state, reason, Some(cause));
         }
     }
 
-    /// Whether the device is known to reach no memory any more.
-    pub(crate) fn is_fenced(&self) -> bool {
-        *self.condition.lock() == Condition::Fenced
+    /// Returns whether the device has been reset, and so is known to reach no memory any more.
+    pub(crate) fn is_reset(&self) -> bool {
+        *self.state.lock() == State::Reset
     }
 
-    /// Whether it has been fenced, or that has been tried.
-    pub(crate) fn is_stopped(&self) -> bool {
-        matches!(
-            *self.condition.lock(),
-            Condition::Fenced | Condition::Unfenceable
-        )
+    /// Returns whether a reset has failed, so that the device may still reach memory.
+    pub(crate) fn reset_has_failed(&self) -> bool {
+        *self.state.lock() == State::ResetFailed
     }
 
-    pub(crate) fn is_unfenceable(&self) -> bool {
-        *self.condition.lock() == Condition::Unfenceable
+    /// Returns whether a reset has been tried, with either outcome.
+    pub(crate) fn reset_was_tried(&self) -> bool {
+        matches!(*self.state.lock(), State::Reset | State::ResetFailed)
     }
 
-    /// Logs a reply that cannot be true, and returns the error for its verb.
-    pub(crate) fn reject_reply(&self, what: &str) -> Error {
-        complain!(self, "the device gave an impossible {}\n", what);
+    /// Logs that `field` has an impossible value in a reply, and returns the error for the verb.
+    pub(crate) fn reject_reply(&self, field: &str) -> Error {
+        warn_ratelimited!(self, "the device gave an impossible {}\n", field);
         EIO
-    }
-
-    /// Closes the admin queue if the device has failed, or has gone quiet and does not answer.
-    pub(crate) fn check_health(&self) {
-        let mut failed = self.events.has_reported_failure();
-        if !failed && self.events.is_overdue() && !self.admin.is_closed() {
-            // Missing keep-alives alone may only mean that this machine was paused.
-            let asked = Instant::now();
-            let status = self.registers.read(regs::DEV_STS);
-            failed = status.is_ok_and(|status| status & regs::DEV_STS_FATAL_ERROR != 0);
-            let silence = self.events.note_probe(asked, status.is_ok());
-            if silence >= Delta::from_millis(self.timeouts.milliseconds().into()) {
-                self.lose_admin_queue(ResetReason::KeepAliveTimeout, fmt!("shows no sign of life"));
-            }
-        }
-        if failed {
-            self.lose_admin_queue(ResetReason::Generic, fmt!("reported a fatal error"));
-        }
     }
 }
 
 impl Drop for Hardware<'_> {
     fn drop(&mut self) {
-        self.stop(ResetReason::Normal);
-        if self.is_unfenceable() {
+        self.reset(ResetReason::Normal);
+        if self.reset_has_failed() {
             self.rings.leak();
-            self.parked.leak();
+            self.deferred.leak();
         }
     }
 }

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! The handlers of the device's vectors.
+//! The handlers of the device's MSI-X vectors.
 
 use super::{eq::EventQueue, hardware::Hardware};
 use ferry_abi::event::AenqEntry;
@@ -9,24 +9,33 @@ use kernel::{
     sync::Arc, //
 };
 
-/// Takes the asynchronous events that only one kind of device has.
+/// Takes the asynchronous events that only one kind of device has, such as RoCE's QP events.
 pub(crate) trait EventHandler: Send + Sync {
-    /// Says whether the event makes sense. It must not sleep.
+    /// Handles `event`, and returns whether it has recognised the event. This must not sleep.
     fn handle(&self, event: &AenqEntry) -> bool;
 }
 
-/// What a vector is for.
+/// The handler of one MSI-X vector.
 pub(crate) enum Interrupt<'a> {
-    Admin(Arc<Hardware<'a>>, Option<Arc<dyn EventHandler>>),
+    /// Vector 0, which signals admin completions and asynchronous events.
+    Admin {
+        hardware: Arc<Hardware<'a>>,
+        device_events: Option<Arc<dyn EventHandler>>,
+    },
+    /// A completion vector.
     Completion(Arc<EventQueue<'a>>),
 }
 
 impl Handler for Interrupt<'_> {
     fn handle(&self) -> IrqReturn {
         match self {
-            Self::Admin(hardware, own) => {
-                hardware.handle_interrupt(|event| own.as_ref().is_some_and(|own| own.handle(event)))
-            }
+            Self::Admin {
+                hardware,
+                device_events,
+            } => hardware.handle_interrupt(|event| match device_events {
+                Some(handler) => handler.handle(event),
+                None => false,
+            }),
             Self::Completion(eq) => eq.handle_interrupt(),
         }
         IrqReturn::Handled

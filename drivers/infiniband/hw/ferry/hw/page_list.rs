@@ -1,6 +1,15 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Writes the pages of a region or a queue in the form that suits their number.
+//! Writes the list of pages that an MR or a queue consists of, for the device to read.
+//!
+//! The list has one of three forms, according to the number of pages:
+//!
+//! - *Inline*: a few addresses fit in the admin command itself.
+//! - *Direct*: the command points to one *block*, which holds up to [`PAGES_PER_BLOCK`] addresses.
+//! - *Indirect*: the command points to a chain of *chunks*, each of which holds the addresses of up
+//!   to [`BLOCKS_PER_CHUNK`] blocks. A chunk has the same size as a block.
+//!
+//! [`ferry_abi::page_list`] has the layouts.
 
 use super::ring::Memory;
 use ferry_abi::{
@@ -10,87 +19,129 @@ use ferry_abi::{
 };
 use kernel::{page::PAGE_SIZE, prelude::*};
 
+/// This is more than 1 where the kernel's pages are larger than 4 KiB.
 const BLOCKS_PER_PAGE: usize = PAGE_SIZE / BLOCK_SIZE;
 
-/// The memory of a list, as blocks. It is made of single pages, so no length can make it hard to
-/// allocate.
-pub(crate) struct PageList<M>(KVVec<(M, u64)>);
+/// One kernel page of a list's own memory.
+struct ListPage<M> {
+    memory: M,
+    dma_address: u64,
+}
+
+/// The memory of a direct or an indirect list.
+///
+/// It consists of single pages, so that no length of list is hard to allocate. The blocks come
+/// first, and the chunks are numbered as further blocks after them.
+pub(crate) struct PageList<M>(KVVec<ListPage<M>>);
 
 impl<M: Memory> PageList<M> {
-    /// Puts `pages` in `command` or in a list that it points to, and returns the command's flags.
+    /// Puts the addresses of `pages` in `command`, or in a list to which `command` then points.
     ///
-    /// `allocate` gives a zeroed page and its DMA address.
+    /// Returns the list, which may be empty, and the flags that the admin command needs. `allocate`
+    /// must return a zeroed page and its DMA address.
     pub(crate) fn write(
         command: &mut RegMr,
         pages: impl ExactSizeIterator<Item = u64>,
         allocate: impl FnMut() -> Result<(M, u64)>,
     ) -> Result<(Self, u8)> {
         if pages.len() <= INLINE_PBL_SIZE {
-            command
-                .pbl
-                .iter_mut()
-                .zip(pages)
-                .for_each(|(field, page)| *field = Split64::new(page));
+            for (entry, page) in command.pbl.iter_mut().zip(pages) {
+                *entry = Split64::new(page);
+            }
             return Ok((Self(KVVec::new()), 0));
         }
-        let (list, buffer, flags) = Self::new(pages, allocate)?;
-        command.set_control_buffer(buffer);
+        let (list, control_buffer, flags) = Self::new(pages, allocate)?;
+        command.set_control_buffer(control_buffer);
         Ok((list, flags))
     }
 
-    /// Lists `pages`, and returns what a command names the list by, and that command's flags.
+    /// Writes a direct or an indirect list of `pages`. `allocate` is as for [`Self::write`].
+    ///
+    /// Returns the list, the control buffer by which an admin command points to it, and the flags
+    /// that this command needs.
     pub(crate) fn new(
-        mut pages: impl ExactSizeIterator<Item = u64>,
+        pages: impl ExactSizeIterator<Item = u64>,
         mut allocate: impl FnMut() -> Result<(M, u64)>,
     ) -> Result<(Self, CtrlBuffInfo, u8)> {
-        let (count, mut list) = (pages.len(), Self(KVVec::new()));
-        let blocks = count.div_ceil(PAGES_PER_BLOCK);
-        let chunks = if blocks == 1 {
+        let page_count = pages.len();
+        let block_count = page_count.div_ceil(PAGES_PER_BLOCK);
+        let chunk_count = if block_count == 1 {
             0
         } else {
-            blocks.div_ceil(BLOCKS_PER_CHUNK)
+            block_count.div_ceil(BLOCKS_PER_CHUNK)
         };
-        for _ in 0..(blocks + chunks).div_ceil(BLOCKS_PER_PAGE) {
-            list.0.push(allocate()?, GFP_KERNEL)?;
+
+        let mut list = Self(KVVec::new());
+        for _ in 0..(block_count + chunk_count).div_ceil(BLOCKS_PER_PAGE) {
+            let (memory, dma_address) = allocate()?;
+            let page = ListPage {
+                memory,
+                dma_address,
+            };
+            list.0.push(page, GFP_KERNEL)?;
         }
-        for block in 0..blocks {
-            let (memory, first) = list.block(block)?;
-            for word in first..first + PAGES_PER_BLOCK {
+        list.write_blocks(block_count, pages)?;
+
+        if chunk_count == 0 {
+            let only_block = list.control_buffer(0, page_count * ADDRESS_SIZE)?;
+            return Ok((list, only_block, AqEntry::CTRL_DATA));
+        }
+        let first_chunk = list.write_chunks(block_count, chunk_count)?;
+        let flags = AqEntry::CTRL_DATA | AqEntry::CTRL_DATA_INDIRECT;
+        Ok((list, first_chunk, flags))
+    }
+
+    /// Fills the blocks with the addresses of `pages`.
+    fn write_blocks(&self, block_count: usize, mut pages: impl Iterator<Item = u64>) -> Result {
+        for block in 0..block_count {
+            let (memory, first_word) = self.locate(block)?;
+            for word in first_word..first_word + PAGES_PER_BLOCK {
                 let Some(page) = pages.next() else { break };
                 memory.set_word(word, page)?;
             }
         }
-        if chunks == 0 {
-            let buffer = list.buffer(0, count * ADDRESS_SIZE)?;
-            return Ok((list, buffer, AqEntry::CTRL_DATA));
-        }
+        Ok(())
+    }
 
-        // Last chunk first, since each ends with the place and the length of the next.
-        let mut next = CtrlBuffInfo::default();
-        for chunk in (0..chunks).rev() {
-            let (memory, first) = list.block(blocks + chunk)?;
-            let listed = chunk * BLOCKS_PER_CHUNK..blocks.min((chunk + 1) * BLOCKS_PER_CHUNK);
-            for (word, block) in (first..).zip(listed.clone()) {
-                memory.set_word(word, list.buffer(block, BLOCK_SIZE)?.address.get())?;
+    /// Fills the chunks with the addresses of the blocks, and returns the first chunk.
+    fn write_chunks(&self, block_count: usize, chunk_count: usize) -> Result<CtrlBuffInfo> {
+        // Each chunk ends with the address and the length of the next, so write the last first.
+        let mut next_chunk = CtrlBuffInfo::default();
+        for chunk in (0..chunk_count).rev() {
+            let first_block = chunk * BLOCKS_PER_CHUNK;
+            let blocks_in_chunk = (block_count - first_block).min(BLOCKS_PER_CHUNK);
+            let (memory, first_word) = self.locate(block_count + chunk)?;
+            for index in 0..blocks_in_chunk {
+                memory.set_word(first_word + index, self.dma_address(first_block + index)?)?;
             }
-            memory.store(first + listed.len(), &next)?;
-            next = list.buffer(blocks + chunk, chunk_length(listed.len()))?;
+            memory.store(first_word + blocks_in_chunk, &next_chunk)?;
+            next_chunk = self.control_buffer(block_count + chunk, chunk_length(blocks_in_chunk))?;
         }
-        Ok((list, next, AqEntry::CTRL_DATA | AqEntry::CTRL_DATA_INDIRECT))
+        Ok(next_chunk)
     }
 
-    /// A block's page, and its first word there.
-    fn block(&self, block: usize) -> Result<(&M, usize)> {
-        let (memory, _) = self.0.get(block / BLOCKS_PER_PAGE).ok_or(EINVAL)?;
-        Ok((memory, block * BLOCK_SIZE % PAGE_SIZE / ADDRESS_SIZE))
+    /// Returns the page that holds `block`, and the block's offset there in bytes.
+    fn page_of(&self, block: usize) -> Result<(&ListPage<M>, usize)> {
+        let page = self.0.get(block / BLOCKS_PER_PAGE).ok_or(EINVAL)?;
+        Ok((page, block * BLOCK_SIZE % PAGE_SIZE))
     }
 
-    fn buffer(&self, block: usize, length: usize) -> Result<CtrlBuffInfo> {
-        let (_, page) = self.0.get(block / BLOCKS_PER_PAGE).ok_or(EINVAL)?;
-        let address = Split64::new(page + (block * BLOCK_SIZE % PAGE_SIZE) as u64);
+    /// Returns the memory that holds `block`, and the index of the block's first word there.
+    fn locate(&self, block: usize) -> Result<(&M, usize)> {
+        let (page, offset) = self.page_of(block)?;
+        Ok((&page.memory, offset / ADDRESS_SIZE))
+    }
+
+    fn dma_address(&self, block: usize) -> Result<u64> {
+        let (page, offset) = self.page_of(block)?;
+        Ok(page.dma_address + offset as u64)
+    }
+
+    /// Describes the first `length` bytes of `block` in the form that the device expects.
+    fn control_buffer(&self, block: usize, length: usize) -> Result<CtrlBuffInfo> {
         Ok(CtrlBuffInfo {
             length: length as u32,
-            address,
+            address: Split64::new(self.dma_address(block)?),
         })
     }
 }

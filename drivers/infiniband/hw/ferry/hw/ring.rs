@@ -1,6 +1,9 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Memory that is shared with the device.
+//! Coherent DMA memory, and the rings that the driver and the device keep in it.
+//!
+//! The device can change this memory at any time, so it is never borrowed as a Rust value. It is
+//! only copied in and out, one 64-bit word at a time.
 
 use ferry_abi::ring::{Cursor, Phased};
 use kernel::{
@@ -12,61 +15,71 @@ use kernel::{
 };
 use zerocopy::Immutable;
 
-const WORD: usize = size_of::<u64>();
+const WORD_SIZE: usize = size_of::<u64>();
 
-/// Memory that the device reads or writes at any time.
+/// Coherent DMA memory.
 pub(crate) type Dma = Coherent<[u64]>;
 
-/// Allocates at least `bytes` zeroed bytes. The size may be the device's idea, so failure is quiet.
+/// Allocates at least `bytes` bytes of zeroed DMA memory.
+///
+/// A failure logs no warning, because the size may have come from the device or from a process.
 pub(crate) fn allocate(device: &Device<Bound>, bytes: usize) -> Result<Dma> {
-    Coherent::zeroed_slice(device, bytes.div_ceil(WORD), GFP_KERNEL | __GFP_NOWARN)
+    Coherent::zeroed_slice(device, bytes.div_ceil(WORD_SIZE), GFP_KERNEL | __GFP_NOWARN)
 }
 
-/// Words that the other side can change at any time. Tests put plain memory behind this.
+/// An array of 64-bit words that is shared with the device.
+///
+/// This is a trait so that KUnit tests can use ordinary memory in place of [`Dma`].
 pub(crate) trait Memory {
-    /// Reads a word; `EINVAL` beyond the end.
+    /// Reads the word at `index`. Beyond the end this fails with `EINVAL`.
     fn word(&self, index: usize) -> Result<u64>;
 
-    /// Writes a word; `EINVAL` beyond the end.
+    /// Writes the word at `index`. Beyond the end this fails with `EINVAL`.
     fn set_word(&self, index: usize, value: u64) -> Result;
 
-    /// Writes `value` from the word `first` on, and fills up its last word with zeros.
-    fn store(&self, first: usize, value: &(impl IntoBytes + Immutable + ?Sized)) -> Result {
-        value
-            .as_bytes()
-            .chunks(WORD)
-            .enumerate()
-            .try_for_each(|(index, bytes)| {
-                let mut word = 0u64;
-                word.as_mut_bytes()[..bytes.len()].copy_from_slice(bytes);
-                self.set_word(first + index, word)
-            })
+    /// Writes `value` to the words from `first_word` on. Its last word is padded with zeros.
+    fn store(&self, first_word: usize, value: &(impl IntoBytes + Immutable + ?Sized)) -> Result {
+        for (index, bytes) in value.as_bytes().chunks(WORD_SIZE).enumerate() {
+            let mut word = 0u64;
+            word.as_mut_bytes()[..bytes.len()].copy_from_slice(bytes);
+            self.set_word(first_word + index, word)?;
+        }
+        Ok(())
     }
 
-    /// Writes the entry at `cursor` of a ring whose entries are the size of `entry`.
+    /// Writes `entry` at `cursor`, in a ring whose entries all have the size of `entry`.
     fn put(&self, cursor: Cursor, entry: &(impl IntoBytes + Immutable + ?Sized)) -> Result {
-        self.store(cursor.index() * size_of_val(entry) / WORD, entry)
+        let first_word = cursor.index() * size_of_val(entry) / WORD_SIZE;
+        self.store(first_word, entry)
     }
 
-    /// Copies out the entry at `cursor` of the `ring`th ring, if the device has written it.
-    fn peek<T: Phased>(&self, ring: usize, cursor: Cursor) -> Option<T> {
-        const { assert!(T::PHASE_BYTE < WORD && size_of::<T>() % WORD == 0) };
-        let first = (ring * cursor.depth() + cursor.index()) * size_of::<T>() / WORD;
-        let head = self.word(first).ok()?;
-        if (head.as_bytes()[T::PHASE_BYTE] & 1 == 1) != cursor.phase() {
+    /// Returns a copy of the entry at `cursor`, if its phase bit shows that the device has written
+    /// it.
+    ///
+    /// The memory can hold several rings of the same depth, as an EFA CQ's does. `ring_index`
+    /// selects one of them.
+    fn peek<T: Phased>(&self, ring_index: usize, cursor: Cursor) -> Option<T> {
+        const { assert!(T::PHASE_BYTE < WORD_SIZE && size_of::<T>() % WORD_SIZE == 0) };
+        let entry_index = ring_index * cursor.depth() + cursor.index();
+        let first_word = entry_index * size_of::<T>() / WORD_SIZE;
+        let head = self.word(first_word).ok()?;
+        let phase = head.as_bytes()[T::PHASE_BYTE] & 1 == 1;
+        if phase != cursor.phase() {
             return None;
         }
-        // The device writes the phase last, so the rest must not be read before it.
+        // The device writes the phase bit last, so the rest must not be read before that bit.
         dma_mb(Read);
         let mut entry = T::new_zeroed();
-        for (index, bytes) in entry.as_mut_bytes().chunks_exact_mut(WORD).enumerate() {
-            bytes.copy_from_slice(self.word(first + index).ok()?.as_bytes());
+        for (index, bytes) in entry.as_mut_bytes().chunks_exact_mut(WORD_SIZE).enumerate() {
+            let word = self.word(first_word + index).ok()?;
+            bytes.copy_from_slice(word.as_bytes());
         }
         Some(entry)
     }
 
-    /// Hands each new entry of a ring to `handle`. It stops after one lap, whatever the device
-    /// does.
+    /// Passes each new entry of a ring to `handle`, and moves `cursor` past it.
+    ///
+    /// This stops after one pass through the ring, so that a device cannot keep it going for ever.
     fn drain<T: Phased>(&self, cursor: &mut Cursor, mut handle: impl FnMut(T)) {
         for _ in 0..cursor.depth() {
             let Some(entry) = self.peek(0, *cursor) else {

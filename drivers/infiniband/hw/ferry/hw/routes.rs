@@ -1,6 +1,11 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Who hears of the events of each of the device's objects.
+//! Routes the device's events, which name an object by its number, to that object's listener.
+//!
+//! The device can reuse a number as soon as it has destroyed the object. So a new object may be
+//! added here before the thread that destroyed the old one has removed the old route. To allow
+//! that, a route is marked as *replaceable* before its object is destroyed. A second object with
+//! the number of a route that is not replaceable shows that the device is faulty.
 
 use kernel::{
     prelude::*,
@@ -14,22 +19,23 @@ use kernel::{
 };
 
 struct Entry<V> {
-    value: V,
-    /// Tells it from a later entry with the same key.
+    listener: V,
+    /// Tells this entry from a later one with the same key.
     serial: u32,
-    /// Its object is being destroyed, so the device may hand out its number again.
-    retiring: bool,
+    is_replaceable: bool,
 }
 
+/// A table from object numbers `K` to listeners `V`, which interrupt handlers can use.
 #[pin_data]
 pub(crate) struct Routes<K, V> {
-    /// Held while a value is in use, so none is once it has been removed.
+    /// The lock is held while a listener is called. So once a route has been dropped, its listener
+    /// is not running, and will not be called again.
     #[pin]
     entries: SpinLockIrq<RBTree<K, Entry<V>>>,
-    serial: Atomic<u32>,
+    next_serial: Atomic<u32>,
 }
 
-/// An object's entry, until this is dropped.
+/// Keeps one object's entry in [`Routes`], until it is dropped.
 pub(crate) struct Route<K: Ord + Unpin, V: Unpin> {
     routes: Arc<Routes<K, V>>,
     key: K,
@@ -37,35 +43,38 @@ pub(crate) struct Route<K: Ord + Unpin, V: Unpin> {
 }
 
 impl<K: Ord + Copy + Unpin, V: Unpin> Routes<K, V> {
-    /// Lockdep knows the lock by `class`.
-    pub(crate) fn new(class: Pin<&'static LockClassKey>) -> Result<Arc<Self>> {
+    /// Creates an empty table. Each kind of table needs its own `lock_class` for lockdep.
+    pub(crate) fn new(lock_class: Pin<&'static LockClassKey>) -> Result<Arc<Self>> {
         let routes = pin_init!(Self {
-            entries <- SpinLockIrq::new(RBTree::new(), c"routes", class),
-            serial: Atomic::new(0),
+            entries <- SpinLockIrq::new(RBTree::new(), c"routes", lock_class),
+            next_serial: Atomic::new(0),
         });
         Arc::pin_init(routes, GFP_KERNEL)
     }
 
-    /// Adds an entry. If the key is a live object's, the error is what `duplicate` returns.
+    /// Routes the events of the object `key` to `listener`.
+    ///
+    /// If `key` already has a route that is not replaceable, this fails with the error that
+    /// `on_duplicate` returns.
     pub(crate) fn add(
         routes: &Arc<Self>,
         key: K,
-        value: V,
-        duplicate: impl FnOnce() -> Error,
+        listener: V,
+        on_duplicate: impl FnOnce() -> Error,
     ) -> Result<Route<K, V>> {
-        let serial = routes.serial.fetch_add(1, Relaxed);
+        let serial = routes.next_serial.fetch_add(1, Relaxed);
         let entry = Entry {
-            value,
+            listener,
             serial,
-            retiring: false,
+            is_replaceable: false,
         };
         let node = RBTreeNode::new(key, entry, GFP_KERNEL)?;
         let mut entries = routes.entries.lock();
-        if entries.get(&key).is_some_and(|other| !other.retiring) {
+        if entries.get(&key).is_some_and(|other| !other.is_replaceable) {
             drop(entries);
-            return Err(duplicate());
+            return Err(on_duplicate());
         }
-        // Dropping a value may sleep, so that happens after the lock is released.
+        // Dropping a listener may sleep, so the lock is released first.
         let replaced = entries.insert(node);
         drop(entries);
         drop(replaced);
@@ -76,35 +85,37 @@ impl<K: Ord + Copy + Unpin, V: Unpin> Routes<K, V> {
         })
     }
 
-    /// Calls `act` with the value of `key`. An event can cross its object's end, so it may have
-    /// none.
-    pub(crate) fn with(&self, key: K, act: impl FnOnce(&V)) {
+    /// Calls `deliver` with the listener of the object `key`.
+    ///
+    /// An event can arrive after its object has been destroyed, so an unknown `key` is ignored.
+    pub(crate) fn with(&self, key: K, deliver: impl FnOnce(&V)) {
         if let Some(entry) = self.entries.lock().get(&key) {
-            act(&entry.value);
+            deliver(&entry.listener);
         }
     }
 
-    pub(crate) fn for_each(&self, act: impl Fn(&V)) {
-        self.entries
-            .lock()
-            .values()
-            .for_each(|entry| act(&entry.value));
+    /// Calls `deliver` with each listener in the table.
+    pub(crate) fn with_each(&self, deliver: impl Fn(&V)) {
+        for entry in self.entries.lock().values() {
+            deliver(&entry.listener);
+        }
     }
 }
 
-pub(crate) trait Retire {
-    /// Says whether the device may hand out the object's number again.
-    fn set_retiring(&self, retiring: bool);
+/// A [`Route`] in a table of any type.
+pub(crate) trait AnyRoute {
+    /// Sets whether a new object with the same number may take the route's place.
+    fn set_replaceable(&self, is_replaceable: bool);
 }
 
-impl<K: Ord + Unpin, V: Unpin> Retire for Route<K, V> {
-    fn set_retiring(&self, retiring: bool) {
+impl<K: Ord + Unpin, V: Unpin> AnyRoute for Route<K, V> {
+    fn set_replaceable(&self, is_replaceable: bool) {
         let mut entries = self.routes.entries.lock();
-        if let Some(entry) = entries
-            .get_mut(&self.key)
-            .filter(|it| it.serial == self.serial)
-        {
-            entry.retiring = retiring;
+        let Some(entry) = entries.get_mut(&self.key) else {
+            return;
+        };
+        if entry.serial == self.serial {
+            entry.is_replaceable = is_replaceable;
         }
     }
 }
@@ -112,10 +123,13 @@ impl<K: Ord + Unpin, V: Unpin> Retire for Route<K, V> {
 impl<K: Ord + Unpin, V: Unpin> Drop for Route<K, V> {
     fn drop(&mut self) {
         let mut entries = self.routes.entries.lock();
-        let own = entries
-            .get(&self.key)
-            .is_some_and(|it| it.serial == self.serial);
-        let node = own.then(|| entries.remove_node(&self.key));
+        let serial_in_table = entries.get(&self.key).map(|entry| entry.serial);
+        if serial_in_table != Some(self.serial) {
+            // A new object has taken this route's place.
+            return;
+        }
+        // Dropping a listener may sleep, so the lock is released first.
+        let node = entries.remove_node(&self.key);
         drop(entries);
         drop(node);
     }

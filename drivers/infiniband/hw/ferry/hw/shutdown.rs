@@ -1,11 +1,12 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Stops a device for a shutdown, whatever its recovery is doing.
+//! Stops the device's DMA for a reboot or a kexec, even in the middle of a restart.
 //!
-//! A restart registers and unregisters the device's clients, which may take for ever. So a shutdown
-//! does not wait for a restart, and only keeps it from giving the device the bus again.
+//! A restart unregisters and registers the device, and so waits for kernel clients, possibly for
+//! ever. Therefore a shutdown does not wait for a restart. It only keeps the restart from turning
+//! bus mastering on again.
 
-use super::{hardware::Hardware, registers::Function};
+use super::{hardware::Hardware, registers::PciFunction};
 use ferry_abi::regs::ResetReason;
 use kernel::{
     prelude::*,
@@ -14,23 +15,24 @@ use kernel::{
 
 struct State<'a> {
     has_shut_down: bool,
-    /// `None` between one instance and the next.
+    /// What a shutdown has to reset. This is `None` during a restart.
     hardware: Option<Arc<Hardware<'a>>>,
 }
 
+/// What the PCI driver's shutdown callback needs of a bound device.
 #[pin_data]
 pub(crate) struct Shutdown<'a> {
-    /// Never held while waiting for a client or for an admin command.
+    /// This lock is never held while waiting for a client or for an admin command.
     #[pin]
     state: Mutex<State<'a>>,
-    function: Arc<Function<'a>>,
+    function: Arc<PciFunction<'a>>,
 }
 
-/// Has a shutdown reset an instance's hardware, until this is dropped.
+/// While this exists, a shutdown resets the [`Hardware`] that it was created for.
 pub(crate) struct ResetOnShutdown<'a>(Arc<Shutdown<'a>>);
 
 impl<'a> Shutdown<'a> {
-    pub(crate) fn new(function: Arc<Function<'a>>) -> Result<Arc<Self>> {
+    pub(crate) fn new(function: Arc<PciFunction<'a>>) -> Result<Arc<Self>> {
         let state = State {
             has_shut_down: false,
             hardware: None,
@@ -44,7 +46,7 @@ impl<'a> Shutdown<'a> {
         let mut state = self.state.lock();
         state.has_shut_down = true;
         if let Some(hardware) = &state.hardware {
-            hardware.stop(ResetReason::Shutdown);
+            hardware.reset(ResetReason::Shutdown);
         }
         self.function.stop_dma();
     }
@@ -53,18 +55,18 @@ impl<'a> Shutdown<'a> {
         self.state.lock().has_shut_down
     }
 
-    /// Allows DMA again after a fence, unless the machine is going down.
-    pub(crate) fn resume_function(&self) -> Result {
+    /// Turns bus mastering on again for a restart, unless the machine is shutting down.
+    pub(crate) fn resume_dma(&self) -> Result {
         let state = self.state.lock();
         if state.has_shut_down {
             return Err(ENODEV);
         }
-        self.function.resume()
+        self.function.resume_dma()
     }
 }
 
 impl<'a> ResetOnShutdown<'a> {
-    /// Fails if the machine is going down already.
+    /// Fails if the machine is already shutting down.
     pub(crate) fn new(shutdown: &Arc<Shutdown<'a>>, hardware: &Arc<Hardware<'a>>) -> Result<Self> {
         let mut state = shutdown.state.lock();
         if state.has_shut_down {

@@ -3,7 +3,7 @@
 //! A kernel client's completion queue: its lock, its members, and when the client is notified.
 
 use super::work::Mode;
-use crate::hw::eq::Listener;
+use crate::hw::eq::CqListener;
 use kernel::{
     prelude::*,
     sync::{new_spinlock_irq, Arc, SpinLockIrq}, //
@@ -66,7 +66,7 @@ pub(crate) trait Poll: Unpin {
     }
 
     /// The device will complete nothing more. Says whether the client must be notified.
-    fn orphan(&mut self) -> bool {
+    fn handle_reset(&mut self) -> bool {
         self.watch().orphaned = true;
         self.start_flushing();
         self.watch().used && self.expect_flushes()
@@ -120,15 +120,15 @@ impl<P: Poll<Qp = qp::Ref>> KernelCq<P> {
     }
 }
 
-impl<P: Poll<Qp = qp::Ref> + Send> Listener for KernelCq<P> {
+impl<P: Poll<Qp = qp::Ref> + Send> CqListener for KernelCq<P> {
     fn handle_event(&self) {
         if self.poller.lock().take_event() {
             self.notifier.notify();
         }
     }
 
-    fn orphan(&self) {
-        self.change(P::orphan);
+    fn handle_reset(&self) {
+        self.change(P::handle_reset);
     }
 }
 

@@ -4,7 +4,7 @@
 
 use super::Roce;
 use crate::{
-    hw::bars::DOORBELL,
+    hw::bars::DOORBELL_SIZE,
     verbs::uar::Uar, //
 };
 use ferry_abi::{
@@ -37,7 +37,7 @@ fn check_provider_version(roce: &Roce<'_>, caller: &mut Caller<'_>) -> Result {
         return Err(EOPNOTSUPP);
     }
     if command.interface_version != u32::from(VERSION) {
-        complain!(
+        warn_ratelimited!(
             roce.hardware,
             "refused a libferry that is not built for version {} of the RoCE interface: \
              rebuild libferry from this driver's release of Ferry\n",
@@ -55,7 +55,7 @@ impl<'a> Context<'a> {
         let response = AllocUcontextResp {
             db_mmap_key: roce
                 .doorbells
-                .share(caller, doorbell_of(uar.id()), DOORBELL)?
+                .share(caller, doorbell_of(uar.id()), DOORBELL_SIZE)?
                 .key,
             max_inline_data: roce.features.queues.inline_buf_size,
             reserved: 0,

@@ -9,9 +9,9 @@ use super::{
     Roce, //
 };
 use crate::hw::{
-    eq::{Listener, Subscription},
+    eq::{CqListener, Subscription},
     handle::{Create, Handle},
-    hardware::{Name, Names},
+    hardware::{ObjectId, ParentIds},
 };
 use ferry_abi::{
     admin::{CqId, DestroyCq, DestroyEq},
@@ -41,12 +41,12 @@ pub(crate) struct Cq<'a> {
 impl Create for CreateCq {
     type Destroy = DestroyCq;
 
-    fn undo(&self, &cq: &CqId) -> DestroyCq {
+    fn destroy_command(&self, &cq: &CqId) -> DestroyCq {
         DestroyCq { cq_idx: cq }
     }
 
-    fn parents(&self) -> Names {
-        Name::list([Name::of(&DestroyEq { eqn: self.eqn })])
+    fn parents(&self) -> ParentIds {
+        ObjectId::list([ObjectId::of(&DestroyEq { eqn: self.eqn })])
     }
 }
 
@@ -93,7 +93,7 @@ impl<'a> Cq<'a> {
         };
         let hold = |backing| KBox::pin_init(new_mutex!(Ring::new(backing, shape)), GFP_KERNEL);
         let (handle, cq) = backing.lend(hardware, shape.queue_size(), command, hold)?;
-        let listener: Arc<dyn Listener> = match &kernel {
+        let listener: Arc<dyn CqListener> = match &kernel {
             Some(kernel) => kernel.clone(),
             None => init.notifier.clone(),
         };

@@ -4,7 +4,7 @@
 
 use crate::hw::{
     handle::Handle,
-    hardware::FenceListener,
+    hardware::ResetListener,
     interrupt::EventHandler,
     routes::{Route, Routes},
 };
@@ -63,7 +63,7 @@ impl Events {
             Owner::Srq(_) => Kind::Srq,
         };
         Routes::add(&self.owners, (kind, number), owner, || {
-            handle.abandon("object number")
+            handle.reject_number("object number")
         })
     }
 
@@ -117,8 +117,8 @@ impl EventHandler for Events {
     }
 }
 
-impl FenceListener for Events {
-    fn fenced(&self) {
+impl ResetListener for Events {
+    fn handle_reset(&self) {
         self.port.set_link(false);
     }
 }

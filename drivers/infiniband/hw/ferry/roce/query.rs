@@ -67,7 +67,7 @@ pub(super) fn device(roce: &Roce<'_>) -> DeviceAttr {
 
 pub(super) fn port(roce: &Roce<'_>) -> PortAttr {
     let mut attr = crate::verbs::query::port(&roce.features);
-    if roce.hardware.is_stopped() {
+    if roce.hardware.reset_was_tried() {
         attr.state = PortState::Down;
     }
     attr.max_msg_sz = MAX_MSG_SIZE;

@@ -5,7 +5,7 @@
 use crate::hw::{
     admin::Slot,
     handle::{Create, Created, Handle},
-    hardware::{succeeded, Failure, Hardware},
+    hardware::{succeeded, CommandError, Hardware},
     page_list::PageList,
     ring::{self, Dma, Memory as _},
 };
@@ -128,7 +128,14 @@ impl Backing {
     ) -> Result<Created<'a, C, M>> {
         let (memory, list) = self.name(hardware, bytes)?;
         let command = command(memory);
-        Handle::create_listed(hardware, &command, list, hold(self)?, command.parents())
+        Handle::create_with_page_list(
+            hardware,
+            &command,
+            list.0,
+            list.1,
+            hold(self)?,
+            command.parents(),
+        )
     }
 }
 
@@ -165,7 +172,7 @@ impl Ring {
         let Some(late) = &mut self.late else {
             return Ok(false);
         };
-        let moved = succeeded(&late.slot.answer().ok_or(ETIME)?);
+        let moved = succeeded(&late.slot.completion().ok_or(ETIME)?);
         if moved {
             core::mem::swap(&mut self.backing, &mut late.backing);
             self.shape = late.shape;
@@ -186,7 +193,7 @@ impl Ring {
         let room = KBox::<Move>::new_uninit(GFP_KERNEL)?;
         match hardware.execute(AqEntry::new(&command(memory), list.1)) {
             Ok(_) => (self.backing, self.shape) = (backing, shape),
-            Err(Failure::Late(slot, why)) => {
+            Err(CommandError::Unanswered(slot, why)) => {
                 self.late = Some(room.write(Move {
                     slot,
                     backing,

@@ -10,7 +10,7 @@ use super::{
 };
 use crate::hw::{
     handle::{Create, Handle},
-    hardware::{Name, Names},
+    hardware::{ObjectId, ParentIds},
 };
 use ferry_abi::{
     admin::{CqId, DeallocPd, DestroyCq},
@@ -47,18 +47,18 @@ pub(crate) struct Srq<'a> {
 impl Create for CreateSrq {
     type Destroy = DestroySrq;
 
-    fn undo(&self, &srq: &SrqNumber) -> DestroySrq {
+    fn destroy_command(&self, &srq: &SrqNumber) -> DestroySrq {
         DestroySrq { srqn: srq }
     }
 
-    fn parents(&self) -> Names {
-        let pd = Name::of(&DeallocPd { pd: self.pd });
+    fn parents(&self) -> ParentIds {
+        let pd = ObjectId::of(&DeallocPd { pd: self.pd });
         match self.xrc {
-            0 => Name::list([pd]),
-            _ => Name::list([
+            0 => ObjectId::list([pd]),
+            _ => ObjectId::list([
                 pd,
-                Name::of(&DestroyCq { cq_idx: self.cqn }),
-                Name::of(&DeallocXrcd { xrcd: self.xrcd }),
+                ObjectId::of(&DestroyCq { cq_idx: self.cqn }),
+                ObjectId::of(&DeallocXrcd { xrcd: self.xrcd }),
             ]),
         }
     }

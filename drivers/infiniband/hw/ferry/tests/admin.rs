@@ -3,7 +3,7 @@
 //! The admin queue's entries, and how completions find their commands.
 
 use super::*;
-use crate::hw::admin::{Commands, Stray, DEPTH};
+use crate::hw::admin::{AdminRings, BadCompletion, DEPTH};
 use ferry_abi::admin::{checksum, AcqEntry, AdminApiVersion, AhId, AqEntry, DestroyAh, PdId};
 
 const COMMAND: DestroyAh = DestroyAh {
@@ -13,7 +13,7 @@ const COMMAND: DestroyAh = DestroyAh {
 
 struct Rig {
     format: AdminApiVersion,
-    commands: Commands,
+    commands: AdminRings,
     submissions: KVVec<Cell<u64>>,
     completions: KVVec<Cell<u64>>,
     produced: usize,
@@ -23,7 +23,7 @@ impl Rig {
     fn new(format: AdminApiVersion) -> Result<Self> {
         Ok(Self {
             format,
-            commands: Commands::new(format)?,
+            commands: AdminRings::new(format)?,
             submissions: zeroed(DEPTH * 128)?,
             completions: zeroed(DEPTH * 64)?,
             produced: 0,
@@ -39,23 +39,27 @@ impl Rig {
     }
 
     /// Produces `entry` with `damage` in its checksum, and returns what the driver makes of it.
-    fn deliver(&mut self, mut entry: AcqEntry, damage: u16) -> Result<Result<usize, Stray>> {
+    fn deliver(
+        &mut self,
+        mut entry: AcqEntry,
+        damage: u16,
+    ) -> Result<Result<usize, BadCompletion>> {
         (entry.phase, entry.checksum) = (u8::from(self.produced & DEPTH == 0), 0);
         entry.checksum = checksum(entry.as_bytes()) ^ damage;
         produce(&self.completions, DEPTH.ilog2(), self.produced, entry)?;
         self.produced += 1;
         let mut last = None;
         self.commands
-            .reap(&&self.completions[..], |report| last = Some(report));
+            .process_completions(&&self.completions[..], |report| last = Some(report));
         last.ok_or(ENOENT)
     }
 
-    fn answer(&mut self, id: u16, status: u8) -> Result<Result<usize, Stray>> {
+    fn answer(&mut self, id: u16, status: u8) -> Result<Result<usize, BadCompletion>> {
         self.deliver(completion(id, status), 0)
     }
 
     fn status(&mut self, slot: usize) -> Option<u8> {
-        self.commands.answer(slot).map(|entry| entry.status)
+        self.commands.completion(slot).map(|entry| entry.status)
     }
 }
 
@@ -119,7 +123,7 @@ mod suite {
         let abandoned = rig.submit(0)?;
         assert_eq!(rig.status(0), None);
         let next = rig.submit(0)?;
-        assert_eq!(rig.answer(abandoned, 1)?, Err(Stray::Unexpected));
+        assert_eq!(rig.answer(abandoned, 1)?, Err(BadCompletion::Unexpected));
         assert_eq!(rig.answer(next, 2)?, Ok(0));
         assert_eq!(rig.status(0), Some(2));
         Ok(())
@@ -130,17 +134,20 @@ mod suite {
         let mut rig = Rig::new(AdminApiVersion::V2)?;
         let id = rig.submit(5)?;
         for bit in 0..12 {
-            assert_eq!(rig.answer(id ^ 1 << bit, 1)?, Err(Stray::Unexpected));
+            assert_eq!(
+                rig.answer(id ^ 1 << bit, 1)?,
+                Err(BadCompletion::Unexpected)
+            );
         }
         assert_eq!(rig.answer(id, 2)?, Ok(5));
-        assert_eq!(rig.answer(id, 3)?, Err(Stray::Unexpected));
+        assert_eq!(rig.answer(id, 3)?, Err(BadCompletion::Unexpected));
         assert_eq!(rig.status(5), Some(2));
         Ok(())
     }
 
     #[test]
     fn checksums_count_from_the_second_format() -> Result {
-        let bad = Err(Stray::Checksum);
+        let bad = Err(BadCompletion::Checksum);
         for (format, report) in [
             (AdminApiVersion::V1, Ok(0)),
             (AdminApiVersion::V2, bad),
@@ -207,10 +214,11 @@ mod suite {
                 .iter()
                 .for_each(|word| word.set(random.bytes()));
             let mut strays = 0;
-            rig.commands.reap(&&rig.completions[..], |report| {
-                strays += usize::from(report.is_err());
-                total += 1;
-            });
+            rig.commands
+                .process_completions(&&rig.completions[..], |report| {
+                    strays += usize::from(report.is_err());
+                    total += 1;
+                });
             assert!(strays <= DEPTH);
         }
         assert!(total > 0 && (0..DEPTH).all(|slot| rig.status(slot).is_none()));

@@ -206,7 +206,7 @@ mod suite {
         let (memory, bell) = (zeroed(BYTES)?, Bell::default());
         let mut rig = Rig::new(&memory, &bell)?;
         rig.post(10..12)?;
-        assert!(!rig.poller.arm(false)? && rig.poller.orphan() && rig.poller.arm(false)?);
+        assert!(!rig.poller.arm(false)? && rig.poller.handle_reset() && rig.poller.arm(false)?);
         assert!(rig.gives(8, &[10, 11])?);
         rig.poller.set_mode(KEY, Mode::Open);
         assert_eq!(rig.work.lock().mode(), Mode::Flushing);
@@ -246,7 +246,7 @@ mod suite {
                     rig.write(usize::from(random.bits(2) == 0), entry)?;
                 }
                 if round == 400 {
-                    rig.poller.orphan();
+                    rig.poller.handle_reset();
                 }
                 for completion in rig.poll(usize::MAX)? {
                     assert!(completion.opcode != Opcode::Recv || completion.byte_len <= LENGTH);

@@ -269,7 +269,7 @@ mod tests {
         let mut bench = Bench::new()?;
         bench.send(&[false, true, false]).0?;
         bench.ring.0[SUCCEEDED].set(2);
-        assert!(!bench.poller.arm(false)? && bench.poller.orphan());
+        assert!(!bench.poller.arm(false)? && bench.poller.handle_reset());
         let marker = [request(7, Op::Other, false)].into_iter();
         assert_eq!(
             bench.work.lock().post_sends(&RC, marker),

@@ -74,8 +74,8 @@ impl<'a, O> Ferry<'a, O> {
 
     pub(crate) fn count_refusal(&self, call: rdma::Refused) {
         match call {
-            rdma::Refused::Mmap => self.hardware.counters.add(Counter::MmapErrors, 1),
-            rdma::Refused::CreateQp => self.hardware.counters.add(Counter::QpErrors, 1),
+            rdma::Refused::Mmap => self.hardware.counters.add(Counter::MmapErr, 1),
+            rdma::Refused::CreateQp => self.hardware.counters.add(Counter::CreateQpErr, 1),
         }
     }
 

@@ -12,7 +12,7 @@ use super::{
 use crate::hw::{
     counters::Counter,
     handle::{Create, Handle, Parents},
-    hardware::{Name, Names},
+    hardware::{ObjectId, ParentIds},
     page_list::PageList,
     ring::{self, Dma, Memory},
 };
@@ -53,16 +53,16 @@ enum Backing {
 struct Domain(Atomic<i16>);
 
 impl Parents for Domain {
-    fn names(&self) -> Names {
+    fn ids(&self) -> ParentIds {
         let pd = PdId(self.0.load(Relaxed) as u16);
-        Name::list([Name::of(&DeallocPd { pd })])
+        ObjectId::list([ObjectId::of(&DeallocPd { pd })])
     }
 }
 
 impl Create for RegMr {
     type Destroy = DeregMr;
 
-    fn undo(&self, reply: &RegMrResp) -> DeregMr {
+    fn destroy_command(&self, reply: &RegMrResp) -> DeregMr {
         DeregMr { lkey: reply.lkey }
     }
 }
@@ -70,7 +70,7 @@ impl Create for RegMr {
 impl Create for AllocMr {
     type Destroy = DeregMr;
 
-    fn undo(&self, reply: &RegMrResp) -> DeregMr {
+    fn destroy_command(&self, reply: &RegMrResp) -> DeregMr {
         DeregMr { lkey: reply.lkey }
     }
 }
@@ -121,7 +121,7 @@ impl<'a, O> Ferry<'a, O> {
     /// Ends a verb that makes a region: gives its `keys`, or counts the failure.
     pub(crate) fn keyed(&self, made: Made<'a>, keys: &mut Keys) -> Result<Mr<'a>> {
         let mr;
-        (mr, *keys) = self.tally(Counter::MrErrors, made)?;
+        (mr, *keys) = self.tally(Counter::RegMrErr, made)?;
         Ok(mr)
     }
 }
@@ -146,8 +146,14 @@ impl<'a> Mr<'a> {
         backing: Backing,
     ) -> Made<'a> {
         let domain = Domain(Atomic::new(pd.0 as i16));
-        let (mut handle, reply) =
-            Handle::create_listed(&ferry.hardware, command, list, backing, domain)?;
+        let (mut handle, reply) = Handle::create_with_page_list(
+            &ferry.hardware,
+            command,
+            list.0,
+            list.1,
+            backing,
+            domain,
+        )?;
         if let Backing::User { interconnects, .. } = handle.memory_mut()? {
             *interconnects = (reply.validity & 0b111, reply.ic_ids);
         }
@@ -290,7 +296,9 @@ impl Drop for Mr<'_> {
         let valid =
             matches!(self.handle.memory(), Ok(Backing::Fast(_, filled)) if filled.load(Relaxed));
         if valid && !self.handle.confirm_destroy() {
-            self.handle.hardware.fence_for(DeregMr::OPCODE as u8);
+            self.handle
+                .hardware
+                .reset_after_unconfirmed(DeregMr::OPCODE as u8);
         }
     }
 }

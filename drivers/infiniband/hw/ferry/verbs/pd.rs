@@ -18,7 +18,7 @@ pub(crate) struct Pd<'a, O = ()> {
 impl Create for AllocPd {
     type Destroy = DeallocPd;
 
-    fn undo(&self, &pd: &PdId) -> DeallocPd {
+    fn destroy_command(&self, &pd: &PdId) -> DeallocPd {
         DeallocPd { pd }
     }
 }

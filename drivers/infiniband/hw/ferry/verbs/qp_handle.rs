@@ -2,7 +2,7 @@
 
 //! A queue pair in the device, and what it takes to be sure that the device has stopped it.
 
-use crate::hw::{handle::Handle, routes::Retire};
+use crate::hw::{handle::Handle, routes::AnyRoute};
 use core::ops::Deref;
 use ferry_abi::admin::{AqEntry, Command, DestroyQp};
 use kernel::{
@@ -94,7 +94,7 @@ impl<'a, M: Send + 'static> QpHandle<'a, M> {
     }
 
     /// Destroys the QP for a process. Its events go on along `routes` unless that succeeds.
-    pub(crate) fn try_destroy(&self, routes: &[&dyn Retire]) -> Result {
+    pub(crate) fn try_destroy(&self, routes: &[&dyn AnyRoute]) -> Result {
         self.must_stop.store(false, Relaxed);
         let result = self.handle.try_destroy_routed(routes);
         if result.is_ok() || !self.hardware.admin.is_closed() {
@@ -123,7 +123,9 @@ impl<M: Send + 'static> Drop for QpHandle<'_, M> {
         }
         match (self.to_error, self.live()) {
             (Some(to_error), Ok(name)) => _ = self.hardware.revoke(to_error(name)),
-            _ => self.hardware.fence_for(DestroyQp::OPCODE as u8),
+            _ => self
+                .hardware
+                .reset_after_unconfirmed(DestroyQp::OPCODE as u8),
         }
     }
 }

@@ -19,7 +19,7 @@ pub(crate) type KernelUarLease<'a> = Lease<(), Uar<'a>>;
 impl Create for AllocUar {
     type Destroy = DeallocUar;
 
-    fn undo(&self, &uar: &UarId) -> DeallocUar {
+    fn destroy_command(&self, &uar: &UarId) -> DeallocUar {
         DeallocUar { uar }
     }
 }
@@ -38,6 +38,6 @@ impl<'a> Uar<'a> {
 /// again, so that it has given back all that it had by the time that it has ended.
 impl Drop for Uar<'_> {
     fn drop(&mut self) {
-        self.0.hardware.retry_parked();
+        self.0.hardware.retry_deferred();
     }
 }

@@ -6,10 +6,10 @@ use crate::{
     efa::data::{self, KernelQp, RecvQueue, SendQueue, SendRules},
     efa::Efa,
     hw::{
-        bars::DOORBELL,
+        bars::DOORBELL_SIZE,
         features::MAX_DEPTH,
         handle::{Create, Handle},
-        hardware::{Name, Names},
+        hardware::{ObjectId, ParentIds},
         ring::{self, Dma},
     },
     verbs::{qp_handle::QpHandle, uar::KernelUarLease}, //
@@ -46,21 +46,21 @@ pub(super) struct Parts<'a> {
 impl Create for CreateQp {
     type Destroy = DestroyQp;
 
-    fn undo(&self, reply: &CreateQpResp) -> DestroyQp {
+    fn destroy_command(&self, reply: &CreateQpResp) -> DestroyQp {
         DestroyQp {
             qp_handle: reply.qp_handle,
         }
     }
 
-    fn parents(&self) -> Names {
+    fn parents(&self) -> ParentIds {
         let cq = |cq: u32| {
-            Name::of(&DestroyCq {
+            ObjectId::of(&DestroyCq {
                 cq_idx: CqId(cq as u16),
             })
         };
-        Name::list([
-            Name::of(&DeallocPd { pd: self.pd }),
-            Name::of(&DeallocUar { uar: self.uar }),
+        ObjectId::list([
+            ObjectId::of(&DeallocPd { pd: self.pd }),
+            ObjectId::of(&DeallocUar { uar: self.uar }),
             cq(self.send_cq_idx),
             cq(self.recv_cq_idx),
         ])
@@ -196,7 +196,9 @@ pub(super) fn for_user<'a>(
     };
     let (handle, reply) = create(efa, init, command, RecvRing::User(pages.clone()))?;
 
-    let doorbell = efa.doorbells.share(user, reply.sq_db_offset, DOORBELL)?;
+    let doorbell = efa
+        .doorbells
+        .share(user, reply.sq_db_offset, DOORBELL_SIZE)?;
     let descriptors = efa.specific.descriptors.share(
         user,
         reply.llq_descriptors_offset,
@@ -212,7 +214,9 @@ pub(super) fn for_user<'a>(
         ..Default::default()
     };
     if let Some(pages) = pages {
-        let doorbell = efa.doorbells.share(user, reply.rq_db_offset, DOORBELL)?;
+        let doorbell = efa
+            .doorbells
+            .share(user, reply.rq_db_offset, DOORBELL_SIZE)?;
         (response.rq_db_mmap_key, response.rq_db_offset) = (doorbell.key, doorbell.offset);
         (response.rq_mmap_size, response.rq_mmap_key) =
             (pages.size() as u64, user.mmap_entry_insert(pages)?);
@@ -295,13 +299,13 @@ pub(super) fn for_kernel<'a>(efa: &Efa<'a>, init: &mut Init<'_, Efa<'a>>) -> Res
     let send = SendQueue::new(
         rules,
         descriptors,
-        efa.doorbells.map(reply.sq_db_offset, DOORBELL)?,
+        efa.doorbells.map(reply.sq_db_offset, DOORBELL_SIZE)?,
     )?;
     let recv = RecvQueue::new(
         &capacity,
         rq_depth,
         memory,
-        efa.doorbells.map(reply.rq_db_offset, DOORBELL)?,
+        efa.doorbells.map(reply.rq_db_offset, DOORBELL_SIZE)?,
     )?;
     let join = |cq, queue, ring: u16, work| {
         let joined = data::join(

@@ -1,11 +1,14 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Runs admin commands, and tells a late device from one that has lost its queue.
+//! Runs admin commands, and handles their timeouts.
+//!
+//! One timeout fails only its own verb, because the device may merely be slow. The admin queue is
+//! closed when several commands in a row time out, or when the device sends a corrupt completion.
 
 use super::Hardware;
 use crate::hw::{
-    admin::{AdminQueue, Slot},
-    counters::Counter,
+    admin::{AdminQueue, Processed, Slot},
+    counters::Counter, //
 };
 use ferry_abi::{
     admin::{AcqEntry, AqEntry, Command, Opcode, Status},
@@ -19,58 +22,62 @@ use kernel::{
     time::{Delta, Instant, Monotonic}, //
 };
 
-/// How long a thread polls for its answer before it sleeps.
+/// How long a thread polls for its command's completion before it sleeps.
 const POLL_TIME: Delta = Delta::from_micros(100);
-/// The queue is lost after so many timeouts, one after the other, with no answer between.
-const MAX_TIMEOUTS: u32 = 3;
+/// The admin queue is closed after this many timeouts with no completion between them.
+const MAX_CONSECUTIVE_TIMEOUTS: u32 = 3;
 
-/// Why a command has no reply.
-pub(crate) enum Failure {
-    /// The admin queue is closed.
+/// Why an admin command has not succeeded.
+pub(crate) enum CommandError {
+    /// The command was not sent, because the admin queue is closed.
     NotSent,
-    /// With the device's status. It has done nothing.
+    /// The device has completed the command with this [`Status`], and has changed nothing.
     Refused(u8),
-    /// The device may have done it, or may yet. Its answer would come in the slot.
-    Late(Slot, Error),
+    /// The command has timed out, or the admin queue was closed while it was in flight.
+    ///
+    /// The device may have carried the command out, or may yet do so. A late completion will arrive
+    /// in the slot. The error is the one for the verb.
+    Unanswered(Slot, Error),
 }
 
-impl Failure {
-    /// Whether the device has refused the command with `status`.
+impl CommandError {
+    /// Returns whether the device has refused the command with `status`.
     #[cfg(CONFIG_INFINIBAND_ON_DEMAND_PAGING)]
     pub(crate) fn is_refusal(&self, status: Status) -> bool {
-        matches!(*self, Self::Refused(given) if given == status as u8)
+        matches!(*self, Self::Refused(actual) if actual == status as u8)
     }
 
-    /// The verb's error, which is `busy` if the device says that the object is in use.
-    pub(crate) fn into_error(self, busy: Error) -> Error {
+    /// Returns the error for the verb. That is `busy_error` if the object is in use.
+    pub(crate) fn into_errno(self, busy_error: Error) -> Error {
         match self {
             Self::NotSent => ENODEV,
-            Self::Late(_, why) => why,
+            Self::Unanswered(_, error) => error,
             Self::Refused(status) => match Status::from_raw(status) {
                 Some(Status::ResourceAllocationFailure) => ENOMEM,
                 Some(Status::UnsupportedOpcode) => EOPNOTSUPP,
-                Some(Status::ResourceBusy) => busy,
+                Some(Status::ResourceBusy) => busy_error,
                 _ => EINVAL,
             },
         }
     }
 }
 
-/// These are the errors that the C driver of EFA gives.
-impl From<Failure> for Error {
-    fn from(failure: Failure) -> Self {
-        failure.into_error(EINVAL)
+/// Gives the same errors as the C driver of EFA.
+impl From<CommandError> for Error {
+    fn from(error: CommandError) -> Self {
+        error.into_errno(EINVAL)
     }
 }
 
+/// Returns whether `completion` reports that its command was carried out.
 pub(crate) fn succeeded(completion: &AcqEntry) -> bool {
     completion.status == Status::Success as u8
 }
 
-/// An opcode, by its name.
-struct Shown(u8);
+/// Displays an opcode with its name, as in `CreateQp(1)`.
+struct OpcodeName(u8);
 
-impl fmt::Display for Shown {
+impl fmt::Display for OpcodeName {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match Opcode::from_raw(self.0) {
             Some(opcode) => f.write_fmt(fmt!("{:?}({})", opcode, self.0)),
@@ -79,162 +86,210 @@ impl fmt::Display for Shown {
     }
 }
 
+/// The timeout of admin commands, and the counts that tell a slow device from a broken one.
 pub(super) struct Timeouts {
-    milliseconds: Atomic<u32>,
-    /// Since the last answer. Commands that wait together count once.
-    in_a_row: Atomic<u32>,
-    /// Completions that ended no command.
-    strays: Atomic<u32>,
+    timeout_ms: Atomic<u32>,
+    /// The timeouts since the last completion. Commands that were in flight together count as one.
+    consecutive: Atomic<u32>,
+    /// This goes up whenever a completion is ignored as corrupt or unexpected.
+    bad_completions: Atomic<u32>,
+}
+
+/// The counts of [`Timeouts`] just before a command was sent.
+struct CountsAtStart {
+    consecutive: u32,
+    bad_completions: u32,
 }
 
 impl Timeouts {
-    pub(super) fn new(milliseconds: u32) -> Self {
+    pub(super) fn new(timeout_ms: u32) -> Self {
         Self {
-            milliseconds: Atomic::new(milliseconds),
-            in_a_row: Atomic::new(0),
-            strays: Atomic::new(0),
+            timeout_ms: Atomic::new(timeout_ms),
+            consecutive: Atomic::new(0),
+            bad_completions: Atomic::new(0),
         }
     }
 
-    pub(super) fn milliseconds(&self) -> u32 {
-        self.milliseconds.load(Relaxed)
+    pub(super) fn timeout_ms(&self) -> u32 {
+        self.timeout_ms.load(Relaxed)
     }
 
-    /// Takes a hint. Waiting longer than a device asks for does no harm.
-    pub(super) fn extend(&self, milliseconds: u32) {
-        self.milliseconds
-            .store(self.milliseconds().max(milliseconds), Relaxed);
+    /// Makes the timeout at least `timeout_ms`. Waiting longer than a device asks for does no harm.
+    pub(super) fn raise_to(&self, timeout_ms: u32) {
+        let longer = self.timeout_ms().max(timeout_ms);
+        self.timeout_ms.store(longer, Relaxed);
     }
 
-    pub(super) fn note(&self, answer: bool, stray: bool) {
-        if answer {
-            self.in_a_row.store(0, Relaxed);
+    /// Updates the counts after completions have been processed.
+    pub(super) fn record(&self, processed: &Processed) {
+        if processed.completed > 0 {
+            self.consecutive.store(0, Relaxed);
         }
-        if stray {
-            self.strays.add(1, Relaxed);
+        if processed.bad.is_some() {
+            self.bad_completions.add(1, Relaxed);
         }
+    }
+
+    fn counts(&self) -> CountsAtStart {
+        CountsAtStart {
+            consecutive: self.consecutive.load(Relaxed),
+            bad_completions: self.bad_completions.load(Relaxed),
+        }
+    }
+
+    /// Counts a command's timeout, and returns whether there have now been too many in a row.
+    fn count_timeout(&self, at_start: &CountsAtStart) -> bool {
+        // If the count has changed since the command was sent, then either another command has
+        // completed, or one that was in flight at the same time has been counted already.
+        let raised = at_start.consecutive + 1;
+        let exchange = self
+            .consecutive
+            .cmpxchg(at_start.consecutive, raised, Relaxed);
+        exchange.is_ok() && raised >= MAX_CONSECUTIVE_TIMEOUTS
     }
 }
 
 impl Hardware<'_> {
-    /// Runs a command whose late answer needs nothing done.
+    /// Runs `command`, and returns its reply.
+    ///
+    /// If the command times out, nothing acts on a late completion. So this is not for commands
+    /// that create an object or give the device memory.
     pub(crate) fn run<C: Command>(&self, command: &C) -> Result<C::Reply> {
-        Ok(self.execute(AqEntry::new(command, 0))?.reply::<C>())
+        let completion = self.execute(AqEntry::new(command, 0))?;
+        Ok(completion.reply::<C>())
     }
 
-    /// Runs a command that takes from the device memory which is not ours to keep. Unless that is
-    /// confirmed, the device is fenced. Says whether it was confirmed.
-    pub(crate) fn revoke(&self, submission: AqEntry) -> bool {
-        let confirmed = self.execute_patiently(submission).is_ok();
-        if !confirmed {
-            self.fence_for(submission.opcode);
+    /// Runs a command that ends the device's access to memory which the driver cannot keep.
+    ///
+    /// Returns whether the device has confirmed the command. If it has not, it is reset.
+    pub(crate) fn revoke(&self, command: AqEntry) -> bool {
+        let is_confirmed = self.execute_with_second_timeout(command).is_ok();
+        if !is_confirmed {
+            self.reset_after_unconfirmed(command.opcode);
         }
-        confirmed
+        is_confirmed
     }
 
-    /// Runs a command whose failure would cost a fence, and so allows it a second timeout.
-    pub(crate) fn execute_patiently(&self, submission: AqEntry) -> Result<AcqEntry, Failure> {
-        match self.execute(submission) {
-            Err(Failure::Late(slot, why)) => match self.await_late_answer(&slot) {
-                Some(answer) if succeeded(&answer) => Ok(answer),
-                Some(answer) => Err(Failure::Refused(answer.status)),
-                None => Err(Failure::Late(slot, why)),
-            },
-            result => result,
+    /// Runs a command whose failure would lead to a reset, and so waits for it twice as long.
+    pub(crate) fn execute_with_second_timeout(
+        &self,
+        command: AqEntry,
+    ) -> Result<AcqEntry, CommandError> {
+        let (slot, error) = match self.execute(command) {
+            Err(CommandError::Unanswered(slot, error)) => (slot, error),
+            result => return result,
+        };
+        match self.wait_for_late_completion(&slot) {
+            Some(completion) if succeeded(&completion) => Ok(completion),
+            Some(completion) => Err(CommandError::Refused(completion.status)),
+            None => Err(CommandError::Unanswered(slot, error)),
         }
     }
 
-    /// Waits for one more timeout for the answer to a command that has timed out.
-    pub(crate) fn await_late_answer(&self, slot: &Slot) -> Option<AcqEntry> {
-        if slot.answer().is_none() && !self.admin.is_closed() {
-            slot.wait(self.timeouts.milliseconds());
-            // Only the interrupt may be late.
-            self.reap();
+    /// Waits for one more timeout for the completion of a command that has timed out.
+    pub(crate) fn wait_for_late_completion(&self, slot: &Slot) -> Option<AcqEntry> {
+        if slot.completion().is_none() && !self.admin.is_closed() {
+            slot.wait(self.timeouts.timeout_ms());
+            // The completion may be in the ring even though its interrupt has not arrived.
+            self.process_admin_completions();
         }
-        slot.answer()
+        slot.completion()
     }
 
-    pub(crate) fn fence_for(&self, opcode: u8) {
-        self.fence(fmt!(
+    /// Resets the device, because it has not confirmed a command that takes memory away from it.
+    pub(crate) fn reset_after_unconfirmed(&self, opcode: u8) {
+        self.reset_after_error(fmt!(
             "did not confirm {}, and could still reach a client's memory",
-            Shown(opcode)
+            OpcodeName(opcode)
         ));
     }
 
-    /// Runs a command. This allocates nothing.
-    pub(crate) fn execute(&self, submission: AqEntry) -> Result<AcqEntry, Failure> {
-        let result = self.exchange(submission).and_then(|completion| {
-            if succeeded(&completion) {
-                return Ok(completion);
+    /// Runs a command in its raw form, and returns its successful completion.
+    ///
+    /// This allocates nothing, so it can be used during memory reclaim.
+    pub(crate) fn execute(&self, command: AqEntry) -> Result<AcqEntry, CommandError> {
+        let error = match self.submit_and_wait(command) {
+            Ok(completion) if succeeded(&completion) => return Ok(completion),
+            Ok(completion) => {
+                warn_ratelimited!(
+                    self,
+                    "admin command {} failed with status {}\n",
+                    OpcodeName(command.opcode),
+                    completion.status
+                );
+                CommandError::Refused(completion.status)
             }
-            complain!(
-                self,
-                "admin command {} failed with status {}\n",
-                Shown(submission.opcode),
-                completion.status
-            );
-            Err(Failure::Refused(completion.status))
-        });
-        result.inspect_err(|_| self.counters.add(Counter::Failed, 1))
+            Err(error) => error,
+        };
+        self.counters.add(Counter::CmdsErr, 1);
+        Err(error)
     }
 
-    /// A quick answer comes sooner than a sleeper could be woken. Unless the command is `alone`
-    /// this looks only once, since other senders need the CPU.
-    fn watch(&self, slot: &Slot, alone: bool) -> Option<AcqEntry> {
-        let mut start = None;
-        loop {
-            self.reap();
-            let answer = slot.answer();
-            if answer.is_some()
-                || !alone
-                || start
-                    .get_or_insert_with(Instant::<Monotonic>::now)
-                    .elapsed()
-                    >= POLL_TIME
-            {
-                return answer;
-            }
-            cpu_relax();
-        }
-    }
+    /// Sends a command, and returns its completion, whatever status that has.
+    fn submit_and_wait(&self, command: AqEntry) -> Result<AcqEntry, CommandError> {
+        let slot = AdminQueue::acquire(&self.admin).ok_or(CommandError::NotSent)?;
+        let counts_at_start = self.timeouts.counts();
+        let ring_doorbell = |value: u16| self.registers.write(regs::AQ_PROD_DB, value.into());
+        slot.submit(&self.rings.aq, command, ring_doorbell)
+            .map_err(|_| CommandError::NotSent)?;
+        self.counters.add(Counter::SubmittedCmds, 1);
 
-    fn exchange(&self, submission: AqEntry) -> Result<AcqEntry, Failure> {
-        let (slot, alone) = AdminQueue::acquire(&self.admin).ok_or(Failure::NotSent)?;
-        let Timeouts {
-            in_a_row, strays, ..
-        } = &self.timeouts;
-        let (timeouts_before, strays_before) = (in_a_row.load(Relaxed), strays.load(Relaxed));
-        let ring = |count: u16| self.registers.write(regs::AQ_PROD_DB, count.into());
-        slot.submit(&self.rings.submissions, submission, ring)
-            .map_err(|_| Failure::NotSent)?;
-        self.counters.add(Counter::Submitted, 1);
-
-        if let Some(completion) = self.watch(&slot, alone) {
+        if let Some(completion) = self.poll_for_completion(&slot) {
             return Ok(completion);
         }
-        let in_time = slot.wait(self.timeouts.milliseconds());
-        if !in_time {
-            // Only the interrupt may be late.
-            self.reap();
+        let was_woken = slot.wait(self.timeouts.timeout_ms());
+        if !was_woken {
+            // The completion may be in the ring even though its interrupt has not arrived.
+            self.process_admin_completions();
         }
-        match slot.answer() {
-            Some(completion) => return Ok(completion),
-            None if in_time => return Err(Failure::Late(slot, ENODEV)),
-            None => self.counters.add(Counter::Unanswered, 1),
+        if let Some(completion) = slot.completion() {
+            return Ok(completion);
         }
+        if was_woken {
+            // Without a completion, only the closing of the admin queue ends the wait early.
+            return Err(CommandError::Unanswered(slot, ENODEV));
+        }
+        self.handle_timeout(&slot, command.opcode, &counts_at_start);
+        Err(CommandError::Unanswered(slot, ETIME))
+    }
 
-        let (opcode, full) = (Shown(submission.opcode), slot.mark_late());
-        let counted = in_a_row
-            .cmpxchg(timeouts_before, timeouts_before + 1, Relaxed)
-            .is_ok();
-        let reason = ResetReason::AdminTimeout;
-        if strays.load(Relaxed) != strays_before {
-            self.lose_admin_queue(reason, fmt!("gave a corrupt answer to {}", opcode));
-        } else if full || (counted && timeouts_before + 1 >= MAX_TIMEOUTS) {
-            self.lose_admin_queue(reason, fmt!("has stopped answering commands"));
-        } else {
-            complain!(self, "admin command {} has timed out\n", opcode);
+    /// Polls briefly for a completion, since a quick one comes before a sleeper could be woken.
+    ///
+    /// If other commands are in flight, this looks only once, because their senders need the CPU.
+    fn poll_for_completion(&self, slot: &Slot) -> Option<AcqEntry> {
+        let poll = || {
+            self.process_admin_completions();
+            slot.completion()
+        };
+        let mut completion = poll();
+        if completion.is_some() || !slot.was_only_one {
+            return completion;
         }
-        Err(Failure::Late(slot, ETIME))
+        let start = Instant::<Monotonic>::now();
+        while completion.is_none() && start.elapsed() < POLL_TIME {
+            cpu_relax();
+            completion = poll();
+        }
+        completion
+    }
+
+    /// Counts and logs a command's timeout, and closes the admin queue if the device seems broken.
+    fn handle_timeout(&self, slot: &Slot, opcode: u8, counts_at_start: &CountsAtStart) {
+        self.counters.add(Counter::NoCompletionCmds, 1);
+        let all_slots_timed_out = slot.mark_timed_out();
+        let too_many_in_a_row = self.timeouts.count_timeout(counts_at_start);
+        // A bad completion while the command was in flight was probably meant for this command.
+        let got_bad_completion =
+            self.timeouts.bad_completions.load(Relaxed) != counts_at_start.bad_completions;
+
+        let opcode = OpcodeName(opcode);
+        let reason = ResetReason::AdminTimeout;
+        if got_bad_completion {
+            self.close_admin_queue(reason, fmt!("gave a corrupt answer to {}", opcode));
+        } else if all_slots_timed_out || too_many_in_a_row {
+            self.close_admin_queue(reason, fmt!("has stopped answering commands"));
+        } else {
+            warn_ratelimited!(self, "admin command {} has timed out\n", opcode);
+        }
     }
 }

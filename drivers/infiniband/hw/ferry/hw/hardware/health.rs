@@ -1,15 +1,19 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! What the device reports about itself, and its keep-alives.
+//! Finds out whether the device is still working.
+//!
+//! The device reports fatal errors, and sends a regular keep-alive, through its asynchronous event
+//! queue (AENQ). If the keep-alives stop, the driver reads a register to see whether the device is
+//! really gone.
 
 use super::Hardware;
 use crate::hw::{
     counters::Counter,
-    ring::{Dma, Memory},
+    ring::Memory, //
 };
 use ferry_abi::{
     event::{AenqEntry, AenqGroup},
-    regs,
+    regs::{self, ResetReason},
     ring::Cursor, //
 };
 use kernel::{
@@ -18,103 +22,149 @@ use kernel::{
     time::{Delta, Instant, Monotonic}, //
 };
 
-const DEFAULT_WATCHDOG_MS: u32 = 6000;
+/// How long keep-alives may be missing, if the device does not suggest a time.
+const DEFAULT_KEEP_ALIVE_TIMEOUT: Delta = Delta::from_millis(6000);
 
-struct Liveness {
-    cursor: Cursor,
-    failed: bool,
-    last_sign: Instant<Monotonic>,
-    /// The start of the first of the register reads that have gone unanswered since.
-    silent_since: Option<Instant<Monotonic>>,
-    watchdog: Delta,
+/// What is known of the device's health.
+struct Health {
+    has_reported_fatal_error: bool,
+    /// When the device last sent a keep-alive, or answered a register read.
+    last_seen: Instant<Monotonic>,
+    /// When the first of the register reads began that have gone unanswered since then.
+    unresponsive_since: Option<Instant<Monotonic>>,
+    keep_alive_timeout: Delta,
 }
 
-/// What the device reports about itself.
+impl Health {
+    fn record_sign_of_life(&mut self) {
+        self.last_seen = Instant::now();
+        self.unresponsive_since = None;
+    }
+}
+
+struct State {
+    cursor: Cursor,
+    health: Health,
+}
+
+/// The driver's position in the AENQ, and what the events so far have shown.
 #[pin_data]
 pub(super) struct AsyncEvents {
     #[pin]
-    state: SpinLockIrq<Liveness>,
+    state: SpinLockIrq<State>,
 }
 
 impl AsyncEvents {
+    /// The number of entries in the AENQ.
     pub(super) const DEPTH: usize = 16;
 
     pub(super) fn new() -> impl PinInit<Self, Error> {
         try_pin_init!(Self {
-            state <- new_spinlock_irq!(Liveness {
+            state <- new_spinlock_irq!(State {
                 cursor: Cursor::new(Self::DEPTH as u32).ok_or(EINVAL)?,
-                failed: false,
-                last_sign: Instant::now(),
-                silent_since: None,
-                watchdog: Delta::from_millis(DEFAULT_WATCHDOG_MS.into()),
+                health: Health {
+                    has_reported_fatal_error: false,
+                    last_seen: Instant::now(),
+                    unresponsive_since: None,
+                    keep_alive_timeout: DEFAULT_KEEP_ALIVE_TIMEOUT,
+                },
             }),
         })
     }
 
-    /// Sets how long keep-alives may be missing, unless `milliseconds` is 0.
-    pub(super) fn set_watchdog(&self, milliseconds: u32) {
-        if milliseconds != 0 {
-            self.state.lock().watchdog = Delta::from_millis(milliseconds.into());
+    /// Sets how long keep-alives may be missing. A `timeout_ms` of 0 keeps the default.
+    pub(super) fn set_keep_alive_timeout(&self, timeout_ms: u32) {
+        if timeout_ms != 0 {
+            self.state.lock().health.keep_alive_timeout = Delta::from_millis(timeout_ms.into());
         }
     }
 
-    pub(super) fn handle(
-        &self,
-        hardware: &Hardware<'_>,
-        ring: &Dma,
-        own: impl Fn(&AenqEntry) -> bool,
-    ) {
-        let mut state = self.state.lock();
-        let Liveness {
-            cursor,
-            failed,
-            last_sign,
-            silent_since,
-            ..
-        } = &mut *state;
-        let before = *cursor;
-        ring.drain(cursor, |event: AenqEntry| {
+    fn has_reported_fatal_error(&self) -> bool {
+        self.state.lock().health.has_reported_fatal_error
+    }
+
+    fn is_keep_alive_overdue(&self) -> bool {
+        let health = &self.state.lock().health;
+        health.last_seen.elapsed() > health.keep_alive_timeout
+    }
+
+    fn record_answered_read(&self) {
+        self.state.lock().health.record_sign_of_life();
+    }
+
+    /// Records an unanswered register read that began at `start`. Returns for how long all such
+    /// reads have gone unanswered.
+    fn record_unanswered_read(&self, start: Instant<Monotonic>) -> Delta {
+        let health = &mut self.state.lock().health;
+        health.unresponsive_since.get_or_insert(start).elapsed()
+    }
+}
+
+impl Hardware<'_> {
+    /// Takes the new events from the AENQ. See [`Hardware::handle_interrupt`] for the argument.
+    pub(super) fn process_async_events(&self, handle_device_event: impl Fn(&AenqEntry) -> bool) {
+        let mut state = self.async_events.state.lock();
+        let State { cursor, health } = &mut *state;
+        let cursor_before = *cursor;
+        self.rings.aenq.drain(cursor, |event: AenqEntry| {
             match AenqGroup::from_raw(event.group) {
                 Some(AenqGroup::KeepAlive) => {
-                    (*last_sign, *silent_since) = (Instant::now(), None);
-                    hardware.counters.add(Counter::KeepAlives, 1);
+                    health.record_sign_of_life();
+                    self.counters.add(Counter::KeepAliveRcvd, 1);
                 }
-                Some(AenqGroup::FatalError) => *failed = true,
-                _ if own(&event) => {}
-                Some(group) => complain!(
-                    hardware,
-                    "the device reports: {:?} {}\n",
-                    group,
-                    event.syndrome
-                ),
-                None => complain!(hardware, "ignored an event of group {}\n", event.group),
+                Some(AenqGroup::FatalError) => health.has_reported_fatal_error = true,
+                _ => {
+                    let is_recognised = handle_device_event(&event);
+                    if !is_recognised {
+                        self.log_event(&event);
+                    }
+                }
             }
         });
-        if *cursor != before {
+        if *cursor != cursor_before {
             // Unlike the other doorbells, this one carries a count of 32 bits.
             let consumed = cursor.count() as u32;
-            hardware.registers.write(regs::AENQ_CONS_DB, consumed);
+            self.registers.write(regs::AENQ_CONS_DB, consumed);
         }
     }
 
-    pub(super) fn has_reported_failure(&self) -> bool {
-        self.state.lock().failed
-    }
-
-    /// Whether keep-alives have been missing for too long.
-    pub(super) fn is_overdue(&self) -> bool {
-        let state = self.state.lock();
-        state.last_sign.elapsed() > state.watchdog
-    }
-
-    /// Notes how a register read that began at `asked` has ended. Returns for how long such reads
-    /// have gone unanswered.
-    pub(super) fn note_probe(&self, asked: Instant<Monotonic>, answered: bool) -> Delta {
-        let mut state = self.state.lock();
-        if answered {
-            (state.last_sign, state.silent_since) = (Instant::now(), None);
-            return Delta::ZERO;
+    /// Logs an event that the driver does not act on, such as a warning.
+    fn log_event(&self, event: &AenqEntry) {
+        match AenqGroup::from_raw(event.group) {
+            Some(group) => {
+                warn_ratelimited!(self, "the device reports: {:?} {}\n", group, event.syndrome)
+            }
+            None => warn_ratelimited!(self, "ignored an event of group {}\n", event.group),
         }
-        state.silent_since.get_or_insert(asked).elapsed()
+    }
+
+    /// Closes the admin queue if the device has reported a fatal error, or has stopped responding.
+    pub(crate) fn check_health(&self) {
+        if self.async_events.has_reported_fatal_error() {
+            self.close_after_fatal_error();
+            return;
+        }
+        if !self.async_events.is_keep_alive_overdue() || self.admin.is_closed() {
+            return;
+        }
+
+        // Missing keep-alives may only mean that this machine was paused, so ask the device.
+        let start = Instant::now();
+        let Ok(status) = self.registers.read(regs::DEV_STS) else {
+            let unresponsive_for = self.async_events.record_unanswered_read(start);
+            if unresponsive_for >= Delta::from_millis(self.timeouts.timeout_ms().into()) {
+                let cause = fmt!("shows no sign of life");
+                self.close_admin_queue(ResetReason::KeepAliveTimeout, cause);
+            }
+            return;
+        };
+        self.async_events.record_answered_read();
+        if status & regs::DEV_STS_FATAL_ERROR != 0 {
+            self.close_after_fatal_error();
+        }
+    }
+
+    fn close_after_fatal_error(&self) {
+        self.close_admin_queue(ResetReason::Generic, fmt!("reported a fatal error"));
     }
 }

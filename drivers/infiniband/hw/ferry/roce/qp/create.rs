@@ -5,9 +5,9 @@
 use super::Parts;
 use crate::{
     hw::{
-        bars::DOORBELL,
+        bars::DOORBELL_SIZE,
         handle::{Create, Handle},
-        hardware::{Name, Names},
+        hardware::{ObjectId, ParentIds},
     },
     roce::{
         context::doorbell_of,
@@ -38,27 +38,27 @@ use rdma::{
 impl Create for CreateQp {
     type Destroy = DestroyQp;
 
-    fn undo(&self, number: &QpNumber) -> DestroyQp {
+    fn destroy_command(&self, number: &QpNumber) -> DestroyQp {
         DestroyQp {
             qp_handle: admin::QpHandle(number.0),
         }
     }
 
-    fn parents(&self) -> Names {
+    fn parents(&self) -> ParentIds {
         if self.qp_type == QpType::XrcTarget as u8 {
-            return Name::list([Name::of(&DeallocXrcd { xrcd: self.xrcd })]);
+            return ObjectId::list([ObjectId::of(&DeallocXrcd { xrcd: self.xrcd })]);
         }
-        Name::list([
-            Name::of(&DeallocPd { pd: self.pd }),
-            Name::of(&DeallocUar { uar: self.uar }),
-            Name::of(&DestroyCq {
+        ObjectId::list([
+            ObjectId::of(&DeallocPd { pd: self.pd }),
+            ObjectId::of(&DeallocUar { uar: self.uar }),
+            ObjectId::of(&DestroyCq {
                 cq_idx: self.send_cq,
             }),
-            Name::of(&DestroyCq {
+            ObjectId::of(&DestroyCq {
                 cq_idx: self.recv_cq,
             }),
             // No SRQ has the number 0, which stands for none.
-            Name::of(&DestroySrq { srqn: self.srqn }),
+            ObjectId::of(&DestroySrq { srqn: self.srqn }),
         ])
     }
 }
@@ -91,7 +91,7 @@ fn run<'a>(
         false => (GSI_QPN + 1..MULTICAST_QPN).contains(&number.0),
     };
     if !possible {
-        return Err(handle.abandon("QP number"));
+        return Err(handle.reject_number("QP number"));
     }
     Ok((
         roce.specific
@@ -164,7 +164,7 @@ pub(in crate::roce) fn create<'a>(
             roce.kernel_uar()?,
         );
         command.uar = uar;
-        let doorbell = roce.doorbells.map(doorbell_of(uar), DOORBELL)?;
+        let doorbell = roce.doorbells.map(doorbell_of(uar), DOORBELL_SIZE)?;
         let qp = KernelQp::new(&mut command, &pages, cqs, shared, doorbell, init)?;
         kernel = Some(KBox::new((qp, lease), GFP_KERNEL)?);
         Backing::Kernel(pages)

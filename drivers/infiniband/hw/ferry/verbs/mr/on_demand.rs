@@ -97,13 +97,13 @@ impl<'a> Mr<'a> {
             length: Split64::new(length),
         };
         let submission = AqEntry::new(&command, 0);
-        let Err(failure) = self.hardware().execute_patiently(submission) else {
+        let Err(failure) = self.hardware().execute_with_second_timeout(submission) else {
             return;
         };
         // A device that no longer knows the key has carried out the unanswered deregistration.
         if !(is_deregistering && failure.is_refusal(Status::IllegalParameter)) {
             // The pages are not ours to leak, so a device that cannot be stopped is beyond help.
-            self.hardware().fence_for(submission.opcode);
+            self.hardware().reset_after_unconfirmed(submission.opcode);
         }
     }
 }
