@@ -57,7 +57,7 @@ enum Hole {
     EarlyHandlers = 2,
     /// Reports longer GID and P_Key tables after the first query.
     GrowingTables = 3,
-    /// Forgets a builder that has a RoCE port.
+    /// Forgets a builder that has a RoCE port, and forgets to give another builder its port.
     ForgottenBuilder = 4,
     /// Reports events and completions of objects that their creator has not used yet.
     EarlyEvents = 5,
@@ -523,16 +523,31 @@ fn forget_roce_builder(pci: &pci::Device<Core<'_>>) -> Result {
     Ok(())
 }
 
+/// Fails unless the crate refuses to register a RoCE driver that has not called `Builder::roce`.
+fn register_roce_without_port(pci: &pci::Device<Core<'_>>) -> Result {
+    let builder = Builder::new(pci.as_ref(), &identity(), Ok(BareRoce))?;
+    // Had the registration begun, `BareRoce::query_port` would have failed it with `EOPNOTSUPP`.
+    match register(builder) {
+        Err(error) if error == EINVAL => Ok(()),
+        _ => Err(EIO),
+    }
+}
+
 #[expect(unsafe_code, reason = "every driver needs this one block")]
-fn register<'a>(pci: &'a pci::Device<Core<'_>>) -> Result<Registration<'a, Hostile>> {
+fn register<T: rdma::Operations>(builder: Builder<'_, T>) -> Result<Registration<'_, T>> {
+    // SAFETY: Each caller drops the registration at once, or makes it the driver's data, which the
+    // PCI core drops at unbind.
+    unsafe { builder.register(c"hostile_%d") }
+}
+
+fn register_hostile<'a>(pci: &'a pci::Device<Core<'_>>) -> Result<Registration<'a, Hostile>> {
     let hostile = Hostile {
         posted: Arc::pin_init(new_spinlock_irq!(KVec::new()), GFP_KERNEL)?,
         event_targets: Arc::pin_init(new_mutex!(KVec::new()), GFP_KERNEL)?,
         serial: Atomic::new(0),
     };
     let builder = Builder::new(pci.as_ref(), &identity(), Ok(hostile))?.srq();
-    // SAFETY: The registration becomes the driver's data, which the PCI core drops at unbind.
-    unsafe { builder.register(c"hostile_%d") }
+    register(builder)
 }
 
 /// The PCI driver. It borrows the function of the emulated RoCE device, and never touches it.
@@ -554,11 +569,12 @@ impl pci::Driver for Driver {
     ) -> impl PinInit<Self::Data<'bound>, Error> + 'bound {
         if tries(Hole::ForgottenBuilder) {
             forget_roce_builder(pci)?;
+            register_roce_without_port(pci)?;
         }
         if tries(Hole::LateMemory) {
             keep_or_drop_memory(pci)?;
         }
-        register(pci)
+        register_hostile(pci)
     }
 }
 

@@ -20,7 +20,8 @@ __rust_helper unsigned int rust_helper_num_online_cpus(void)
 
 __rust_helper u32 rust_helper_linux_version_code(void)
 {
-	return LINUX_VERSION_CODE;
+	return KERNEL_VERSION(LINUX_VERSION_MAJOR, LINUX_VERSION_PATCHLEVEL,
+			      LINUX_VERSION_SUBLEVEL);
 }
 
 /* Returns nonzero if a message may be printed. All callers share one limit. */

@@ -184,8 +184,8 @@ impl UserBuffer<'_> {
 /// # Invariants
 ///
 /// This value owns the `ib_umem` at `raw`, which belongs to one of this crate's devices. It holds a
-/// reference to each of [`Self::devices`], and one to the device's [`Binding`]. It reaches all
-/// three through `raw`, so that it takes no more room than a pointer.
+/// reference to the `ib_device`, to its DMA device and to its parent's `Binding`. It reaches
+/// all three through `raw`, so that it takes no more room than a pointer.
 ///
 /// # Examples
 ///
