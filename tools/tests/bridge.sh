@@ -1,45 +1,60 @@
 #!/bin/bash
 # SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 #
-# bridge.sh SCRIPT [KEY]: runs SCRIPT in two runs of one guest each. Both have the user's join key,
-# unless the second is given another.
+# bridge.sh SCRIPT [KEY]: runs SCRIPT in two runs of one guest each, as if on two machines. Both have
+# the user's join key, unless the second is given KEY.
 #
-# It joins them as if they were on two machines. Each has a network namespace of its own, whose tap
-# leads through a veth pair to a bridge in a third. Nothing there leads to the host's network.
+# Each run has a network namespace of its own, and the bridge between them is in a third. Nothing
+# there leads to the host's network.
+#
+#     tap - inner bridge - veth pair - middle bridge - veth pair - inner bridge - tap
+#
+# The script calls itself in each namespace, with --middle or --machine.
 set -eu
 
-# The host need not have iproute2.
+# The host need not have iproute2, so this is the toolchain's.
 root=$(build/ferry path toolchain)
 libraries=$root/usr/lib/x86_64-linux-gnu
 ip=("$libraries/ld-linux-x86-64.so.2" --library-path "$libraries" "$root/usr/bin/ip")
 
-case $1 in
-bridge)
+be_the_middle() {
+	local second_machine
 	"${ip[@]}" link add middle up type bridge mcast_snooping 0
-	unshare --net "$0" machine 1 $$ &
-	unshare --net "$0" machine 0 $$
-	wait $!
-	;;
-machine)
+	unshare --net "$0" --machine 1 $$ &
+	second_machine=$!
+	unshare --net "$0" --machine 0 $$
+	wait $second_machine
+}
+
+# be_a_machine RANK PID: the second argument is a process in the middle's namespace.
+be_a_machine() {
+	local rank=$1 middle=$2
 	"${ip[@]}" -batch - <<-END
-		link add own up type bridge mcast_snooping 0
+		link add inner up type bridge mcast_snooping 0
 		tuntap add tap mode tap user $UID
-		link add out type veth peer name to$2 netns $3
-		link set tap master own up
-		link set out master own up
+		link add out type veth peer name to$rank netns $middle
+		link set tap master inner up
+		link set out master inner up
 	END
-	nsenter --target "$3" --net "${ip[@]}" link set "to$2" master middle up
-	[ "$2" = 0 ] || [ -z "$SECOND_KEY" ] || export FERRY_JOIN_KEY=$SECOND_KEY
+	nsenter --target "$middle" --net "${ip[@]}" link set "to$rank" master middle up
+	if [ "$rank" = 1 ] && [ -n "$SECOND_KEY" ]; then
+		export FERRY_JOIN_KEY=$SECOND_KEY
+	fi
 	# Using a tap takes no privilege.
 	exec setpriv --inh-caps=-all --ambient-caps=-all build/ferry run --device roce \
-		--tap tap --first-guest "$2" --total-guests 2 --timeout 800 \
+		--tap tap --first-guest "$rank" --total-guests 2 --timeout 800 \
 		--share . --share "$EXCHANGE" --env EXCHANGE -- "$SCRIPT" </dev/null
-	;;
+}
+
+case $1 in
+--middle) be_the_middle ;;
+--machine) be_a_machine "${@:2}" ;;
 *)
+	# Both guests share this directory. The user's join key is made in it too.
 	EXCHANGE=$(mktemp -d)
 	trap 'rm -r "$EXCHANGE"' EXIT
 	export EXCHANGE SCRIPT=$1 SECOND_KEY=${2-} XDG_CONFIG_HOME=$EXCHANGE
 	unset FERRY_JOIN_KEY
-	unshare --map-current-user --keep-caps --net "$0" bridge
+	unshare --map-current-user --keep-caps --net "$0" --middle
 	;;
 esac

@@ -1,52 +1,67 @@
 # SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
-# shellcheck shell=bash disable=SC2154 # lib.sh sets $started
-# What both drivers must do, beyond the tests of the verbs program.
+# shellcheck shell=bash
+#
+# Cases for what both of EFA's drivers must do, beyond the tests of the verbs program. Two guests.
 
+# The tool marks its posts and polls by a system call on "/start" before, and one on "/end" after.
 case_posting_makes_no_system_call() {
 	strace -o /tmp/calls verbs post_and_poll
-	expect "the calls from start to end" "$(sed -n '/"\/start"/,/"\/end"/p' /tmp/calls | wc -l)" 2
+	expect_equal "the calls from start to end" "$(sed -n '/"\/start"/,/"\/end"/p' /tmp/calls | wc -l)" 2
 }
 
+# SRD does not keep the order of messages.
 case_small_message_overtakes_large_write() {
 	(($(verbs count_overtaking) > 0))
 }
 
+reported_send_wrs() { rdma statistic show link efa_0/1 | grep -o ' send_wrs [0-9]*' | cut -d' ' -f3; }
+
 case_rdma_resource_and_statistic() {
-	local before
-	start steady_traffic
+	local qps before
+	start_tool steady_traffic
 	rdma -dd resource | grep 'pd 2 cq 2 qp 2 cm_id 0 mr 2 ctx 2'
-	expect "QPs" "$(rdma -dd resource show qp | grep -c "type DRIVER.* state RTS .*pid $started comm verbs")" 2
-	before=$(rdma statistic show link efa_0/1 | grep -o ' send_wrs [0-9]*')
+	qps=$(rdma -dd resource show qp | grep -c "type DRIVER.* state RTS .*pid $TOOL_PID comm verbs")
+	expect_equal "the number of the tool's QPs" "$qps" 2
+
+	before=$(reported_send_wrs)
 	sleep 1
-	finish "$started"
-	(($(rdma statistic show link efa_0/1 | grep -o ' send_wrs [0-9]*' | cut -c11-) > ${before##* }))
+	stop_tool "$TOOL_PID"
+	(($(reported_send_wrs) > before))
 }
 
 case_ctl_shows_live_objects() {
-	start leave_work_behind
+	start_tool leave_work_behind
 	ferry ctl objects --guest 0 | grep -E '^guest0 qp 0x.* transport=srd state=rts qkey=0x1234 sends=8 '
 	ferry ctl objects --guest 0 --count | grep -x 'guest0 mr 1'
 }
 
-keep_alives() { cat /sys/class/infiniband/efa_0/hw_counters/keep_alive_rcvd; }
-more_keep_alives() { (($(keep_alives) > $1)); }
+keep_alive_count() { cat /sys/class/infiniband/efa_0/hw_counters/keep_alive_rcvd; }
 
+# has_keep_alive_since COUNT
+has_keep_alive_since() {
+	local earlier_count=$1
+	(($(keep_alive_count) > earlier_count))
+}
+
+wait_for_keep_alive() { eventually has_keep_alive_since "$(keep_alive_count)"; }
+
+# The fault sends two events that the driver only logs. A later keep-alive shows that it has had them.
 case_keep_alive_and_notifications() {
-	local lines
-	eventually more_keep_alives "$(keep_alives)"
-	lines=$(dmesg | wc -l)
+	local log_lines
+	wait_for_keep_alive
+	log_lines=$(dmesg | wc -l)
 	ferry ctl fault warning,guest=0
-	eventually more_keep_alives "$(keep_alives)"
-	expect "new lines in the log" $(($(dmesg | wc -l) - lines)) 2
+	wait_for_keep_alive
+	expect_equal "the number of new lines in the log" $(($(dmesg | wc -l) - log_lines)) 2
 	verbs send_write_and_read
 }
 
 case_rmmod_and_insmod() {
 	local module
 	module=$(modinfo -n "$DRIVER")
-	for _ in $(seq "$(rounds 2 5)"); do
+	for _ in $(seq "$(quick_or_stress 2 5)"); do
 		rmmod "$DRIVER"
-		expect_silence ferry ctl objects --guest 0
+		expect_no_output ferry ctl objects --guest 0
 		insmod "$module"
 		verbs send_write_and_read
 	done
@@ -54,5 +69,5 @@ case_rmmod_and_insmod() {
 
 case_peer_is_unreachable() { verbs peer_is_unreachable; }
 
-# This one must be last: it takes guest1 down.
+# This case must be the last, since it takes guest1 down.
 case_peer_dies_then_its_machine() { verbs peer_dies_then_its_machine; }

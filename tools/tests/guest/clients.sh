@@ -1,96 +1,132 @@
 #!/bin/bash
 # SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
-# clients.sh CLIENT TRIAL...: puts one of samples/clients through trials, and prints a line for each.
 #
-# The client is on guest0. $NIC_GUEST is a guest that has Ferry's device.
+# clients.sh CLIENT SCENARIO...: runs one of the kernel's RDMA clients in samples/clients through
+# scenarios, and prints a line for each. A scenario is a function scenario_NAME below.
+#
+# guest0 is the client, and guest1 its server. $NIC_GUEST is a guest that has Ferry's device, and
+# $SIZE is the amount of data in a transfer.
 set -eu -o pipefail
-[ "$FERRY_RANK" = 0 ] || exit 0
+if [ "$FERRY_RANK" != 0 ]; then
+	exit 0
+fi
 # shellcheck source=lib.sh
 . tools/tests/guest/lib.sh
-client=$1 nic=${NIC_GUEST:-0}
+
+CLIENT=$1
 shift
+NIC_GUEST=${NIC_GUEST:-0}
+STATUS_OF_TIMEOUT=124
 
-step() { timeout 400 samples/clients/run.sh "$client" "$1"; }
-moved() { echo $(($(counter "$nic" tx_bytes) + $(counter "$nic" rx_bytes))); }
+# sample attach|transfer|detach
+sample() {
+	local action=$1
+	timeout 400 samples/clients/run.sh "$CLIENT" "$action"
+}
 
-# The data must have gone through the device.
-trial_transfer() {
+device_bytes() { echo $(($(counter "$NIC_GUEST" tx_bytes) + $(counter "$NIC_GUEST" rx_bytes))); }
+
+# The sample verifies its data, which must also have gone through the device.
+scenario_transfer() {
 	local before
-	before=$(moved)
-	step transfer
-	(($(moved) - before >= $(numfmt --from=iec "$SIZE"))) || die "too little has moved"
+	before=$(device_bytes)
+	sample transfer
+	(($(device_bytes) - before >= $(numfmt --from=iec "$SIZE"))) || die "the device has moved too little"
 }
 
-has_more() { (($(counter "$nic" "$1") > $2)); }
+# has_injected_since COUNT
+has_injected_since() {
+	local earlier_count=$1
+	(($(counter "$NIC_GUEST" injected_faults) > earlier_count))
+}
 
-# disturb FAULT MEND: the transfer that is hit may fail, but must neither hang nor find wrong data.
-disturb() {
-	local struck transfer status=0
-	struck=$(counter "$nic" injected_faults)
-	ferry ctl fault "$1,guest=$nic,nth=20"
-	step transfer 2>/tmp/errors &
+# transfer_with_fault FAULT RECOVER...: injects the fault in the middle of a transfer, and then runs
+# the command RECOVER. That transfer may fail, but must neither hang nor find wrong data, and the next
+# one must work. Sets $outcome.
+transfer_with_fault() {
+	local fault=$1 injected_before transfer status=0
+	shift
+	injected_before=$(counter "$NIC_GUEST" injected_faults)
+	ferry ctl fault "$fault,guest=$NIC_GUEST,nth=20"
+	sample transfer 2>/tmp/errors &
 	transfer=$!
-	eventually has_more injected_faults "$struck" || die "$1 did not strike"
-	"$2"
+	eventually has_injected_since "$injected_before" || die "$fault was not injected"
+	"$@"
+
 	wait $transfer || status=$?
-	[ $status != 124 ] || die "the transfer hangs"
-	! grep 'verify\|wrong' /tmp/errors || die "it has found wrong data"
-	if [ $status != 0 ]; then
-		outcome="ended with $(tail -n 1 /tmp/errors), and was attached again"
-		step detach || true
-		eventually step attach
-	else
-		outcome=reconnected
+	if [ $status = $STATUS_OF_TIMEOUT ]; then
+		die "the transfer hangs"
 	fi
-	trial_transfer
+	if grep 'verify\|wrong' /tmp/errors; then
+		die "the transfer has found wrong data"
+	fi
+	if [ $status = 0 ]; then
+		outcome=reconnected
+	else
+		outcome="ended with $(tail -n 1 /tmp/errors), and was attached again"
+		sample detach || true
+		eventually sample attach
+	fi
+	scenario_transfer
 }
 
-failures() { ferry ctl counters failed_wrs; }
-has_failed() { [ "$(failures)" != "$1" ]; }
+failed_wrs() { ferry ctl counters failed_wrs; }
 
-# The link stays cut until the connection has failed.
-mend_link() {
-	local failed
-	failed=$(failures)
-	eventually has_failed "$failed" || eventually has_failed "$failed" || die "no request failed"
+# has_failed_wrs_since COUNTS
+has_failed_wrs_since() {
+	local earlier_counts=$1
+	[ "$(failed_wrs)" != "$earlier_counts" ]
+}
+
+# The link stays down until the connection has failed.
+restore_link() {
+	WAIT_SECONDS=120 eventually has_failed_wrs_since "$(failed_wrs)" || die "no WR has failed"
 	ferry ctl fault link-up
 }
 
-await_restart() {
-	for _ in 1 2 3 4; do
-		! eventually has_restarted "$restarts_before" || return 0
+# wait_for_restart COUNT
+wait_for_restart() {
+	local earlier_count=$1
+	WAIT_SECONDS=240 eventually has_restarted_since "$earlier_count" || die "the device was not restarted"
+}
+
+scenario_link_down() { transfer_with_fault link-down restore_link; }
+
+scenario_reset() {
+	if [ "$CLIENT" = rds ]; then
+		# RDS has no timeout and so keeps its QP active, and then only an unbind resets the device.
+		transfer_with_fault fatal rebind
+	else
+		transfer_with_fault fatal wait_for_restart "$(restart_count)"
+	fi
+}
+
+# disable_checker FILE GUEST...: writes 0 to a file that only the debug kernel has.
+disable_checker() {
+	local file=$1 guest
+	shift
+	for guest; do
+		ferry-rsh "$guest" "[ ! -e $file ] || echo 0 >$file" </dev/null
 	done
-	die "the device was not restarted"
 }
 
-trial_cut() { disturb link-down mend_link; }
-
-trial_fence() {
-	restarts_before=$(restarts)
-	# RDS has no timeout and so keeps its QP, and then only an unbind fences the device.
-	if [ "$client" = rds ]; then disturb fatal rebind; else disturb fatal await_restart; fi
-}
-
-# silence SWITCH GUEST...: for a checker that objects to the client itself, on any device.
-silence() {
-	local guest
-	for guest in "${@:2}"; do ferry-rsh "$guest" "[ ! -e $1 ] || echo 0 >$1" </dev/null; done
-}
-
-# Documentation/guides/kernel-clients.rst has the objections.
-dma_reports=/sys/kernel/debug/dma-api/num_errors
-case $client in
-iser) silence $dma_reports guest1 ;;
+# These checkers object to the client itself, on any device. Documentation/guides/kernel-clients.rst
+# has their reports.
+DMA_DEBUG=/sys/kernel/debug/dma-api/num_errors
+LOCKDEP=/proc/sys/kernel/prove_locking
+case $CLIENT in
+iser) disable_checker $DMA_DEBUG guest1 ;;
 rds)
-	silence $dma_reports guest0 guest1
-	silence /proc/sys/kernel/prove_locking guest0 guest1
+	disable_checker $DMA_DEBUG guest0 guest1
+	disable_checker $LOCKDEP guest0 guest1
 	;;
 esac
-ferry-rsh guest1 "$PWD/samples/clients/run.sh $client serve" </dev/null
-step attach
-for trial; do
+
+ferry-rsh guest1 "$PWD/samples/clients/run.sh $CLIENT serve" </dev/null
+sample attach
+for scenario; do
 	outcome=verified
-	"trial_$trial"
-	echo "$client $trial: $outcome"
+	"scenario_$scenario"
+	echo "$CLIENT $scenario: $outcome"
 done
-step detach
+sample detach

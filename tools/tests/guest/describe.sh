@@ -1,20 +1,30 @@
 #!/bin/bash
 # SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
-# Prints all that a program or a monitoring tool can tell a driver by.
+#
+# Prints all by which a program or a monitoring tool could tell EFA's two drivers apart.
+# src/comparison.rs compares the two outputs line by line.
 set -eu -o pipefail
+
+# describe_file PATH TYPE MODE: prints these, and the contents of a regular file, on one line.
+describe_file() {
+	local path=$1 type=$2 mode=$3 contents=
+	# keep_alive_rcvd counts seconds, and so differs between any two runs.
+	if [ "$type" = f ] && [[ $path != */keep_alive_rcvd ]]; then
+		contents=$({ cat "$path" 2>&1 || true; } | tr '\n' ' ')
+	fi
+	echo "$path $type $mode $contents"
+}
 
 ibv_devinfo -v
 build/tests/verbs parity
 rdma -d dev
 rdma -d link
 rdma statistic | tr ' ' '\n'
-# The values are read after the calls above, so the error counters are compared too.
+
+# sysfs is read after the calls above, so that the counters of their errors are compared too.
 cd /sys/class
-find -H infiniband/efa_0 infiniband_verbs/uverbs0 -printf '%p %y %m\n' | sort | while read -r path kind mode; do
-	value=
-	[ "$kind" != f ] || value=$({ cat "$path" 2>&1 || true; } | tr '\n' ' ')
-	# This one counts seconds.
-	[[ $path != */keep_alive_rcvd ]] || value=
-	echo "$path $kind $mode $value"
-done
+find -H infiniband/efa_0 infiniband_verbs/uverbs0 -printf '%p %y %m\n' | sort |
+	while read -r path type mode; do
+		describe_file "$path" "$type" "$mode"
+	done
 echo "driver $(basename "$(readlink infiniband/efa_0/device/driver)")"

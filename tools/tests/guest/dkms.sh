@@ -1,21 +1,29 @@
 # SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 # shellcheck shell=bash
-# A stock system: Debian's kernel, its packages and ferry-dkms.
+#
+# The case for the package ferry-dkms, on a stock system: Debian's kernel and Debian's packages.
 
 case_dkms_installs_a_driver_that_works() {
+	local perftest=(ib_send_lat -c SRD -x 0 -F -n 200) server
+	# This removes the ferry.ko that every guest is given.
 	rmmod ferry
 	rm -r "/lib/modules/$(uname -r)/updates"
-	# Its script runs dkms build and dkms install.
-	dpkg --install build/ferry-dkms_*_all.deb ||
-		die "$(tail -n 30 /var/lib/dkms/ferry/*/build/make.log)"
+
+	# The package's script runs dkms build and dkms install.
+	dpkg --install build/ferry-dkms_*_all.deb || die "$(tail -n 30 /var/lib/dkms/ferry/*/build/make.log)"
 	dkms status | grep '^ferry/.*: installed'
 	modinfo -n ferry | grep /updates/dkms/
+
 	modprobe ferry
 	verbs send_write_and_read
-	ib_send_lat -c SRD -x 0 -F -n 200 &
-	eventually ib_send_lat -c SRD -x 0 -F -n 200 localhost
-	wait $!
+	"${perftest[@]}" &
+	server=$!
+	eventually "${perftest[@]}" localhost
+	wait $server
 	(($(counter 0 recv_wrs) >= 400))
+
 	dpkg --purge ferry-dkms
-	! modinfo ferry || die "the module outlasts its package"
+	if modinfo ferry; then
+		die "the module outlasts its package"
+	fi
 }

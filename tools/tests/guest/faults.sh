@@ -1,8 +1,13 @@
 # SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
-# shellcheck shell=bash disable=SC2154 # lib.sh sets $started
-# What the driver must survive. These run on the debug kernel, whose checkers watch them.
+# shellcheck shell=bash
+#
+# The fault cases for both devices: what the driver must survive. Most run on the debug kernel, whose
+# checkers fail the run if they report. `ferry run --fault help` describes the faults.
+#
+# src/faults.rs sets the admin timeout to 1.5 seconds. So a delay of 300 ms is in time, and one of
+# 2500 ms is late, but within a second timeout.
 
-works() { verbs send_write_and_read; }
+expect_device_works() { verbs send_write_and_read; }
 
 case_late_or_wrong_admin_completions() {
 	local fault
@@ -10,59 +15,63 @@ case_late_or_wrong_admin_completions() {
 		verbs faulty_completion "$fault" harmless
 	done
 	verbs faulty_completion admin-drop late
-	for fault in admin-corrupt $(rounds "" admin-wrong-id) admin-drop,count=all; do
-		restarted_by verbs admin_queue_is_lost "$fault"
+	for fault in admin-corrupt $(quick_or_stress "" admin-wrong-id) admin-drop,count=all; do
+		expect_restart_after verbs admin_queue_is_lost "$fault"
 	done
+	# A new binding has all of its restarts again.
 	rebind
-	works
+	expect_device_works
 }
 
 pinned_pages() {
-	# Otherwise each CPU keeps a part of the counts to itself for a while.
+	# Each CPU keeps a part of the counts to itself until it is asked.
 	echo 1 >/proc/sys/vm/stat_refresh
 	awk '/^nr_foll_pin_acquired/ { pins += $2 } /^nr_foll_pin_released/ { pins -= $2 } END { print pins }' /proc/vmstat
 }
 
 case_idle_process_does_not_delay_a_reset() {
-	local before
-	before=$(pinned_pages)
-	start stay_idle
-	restarted_by verbs end_without_admin_queue
-	expect "the pinned pages" "$(pinned_pages)" "$before"
-	slay "$started"
-	works
+	local pinned_before
+	pinned_before=$(pinned_pages)
+	start_tool stay_idle
+	expect_restart_after verbs end_without_admin_queue
+	expect_equal "the number of pinned pages" "$(pinned_pages)" "$pinned_before"
+	kill_and_wait "$TOOL_PID"
+	expect_device_works
 	rebind
 }
 
-# revoke_and_rebind TOOL ARGUMENT...
-revoke_and_rebind() {
+# run_tool_and_rebind TOOL ARGUMENT...
+run_tool_and_rebind() {
 	verbs "$@"
 	rebind
 }
 
-# The paths are in revocation.c. Those that may reset the device each have a process of their own.
+# Once a verb that takes access to memory away has returned 0, the device must not reach that memory,
+# whatever fault the verb's command has met. The tools take a list of such verbs, called paths.
 case_revoked_access_is_gone() {
-	local fault path resetting=() paths=dereg,destroy-qp,reset-qp,fail-qp,destroy-cq
+	local fault path paths=dereg,destroy-qp,reset-qp,fail-qp,destroy-cq
+	# These may reset the device, so each gets a process of its own.
+	local resetting_paths=()
 	if [ "$DEVICE" = efa ]; then
 		paths+=,destroy-ah
 	else
 		paths+=,rereg-access,rereg-pd,dealloc-mw,resize-cq,destroy-srq,resize-srq
 		paths+=,rereg-range,rereg-on-demand,dereg-on-demand
-		resetting=(unmap destroy-target close)
+		resetting_paths=(unmap destroy-target close)
 	fi
-	for path in "$paths" "${resetting[@]}"; do
-		revoke_and_rebind revoke_without_admin_queue "$path"
-		for fault in admin-fail $(rounds "" "admin-repeat admin-wild admin-delay,ms=300"); do
-			revoke_and_rebind revoke_under_fault "$fault" works "$path"
+	for path in "$paths" "${resetting_paths[@]}"; do
+		run_tool_and_rebind revoke_without_admin_queue "$path"
+		for fault in admin-fail $(quick_or_stress "" "admin-repeat admin-wild admin-delay,ms=300"); do
+			run_tool_and_rebind revoke_under_fault "$fault" works "$path"
 		done
-		for fault in $(rounds "" "admin-delay,ms=2500 admin-drop"); do
-			revoke_and_rebind revoke_under_fault "$fault" may-fail "$path"
+		for fault in $(quick_or_stress "" "admin-delay,ms=2500 admin-drop"); do
+			run_tool_and_rebind revoke_under_fault "$fault" may-fail "$path"
 		done
 	done
-	# These lose the admin queue, so they leave no room for a second path.
-	for fault in $(rounds "" "admin-corrupt admin-wrong-id"); do
-		for path in ${paths//,/ } "${resetting[@]}"; do
-			revoke_and_rebind revoke_under_fault "$fault" may-fail "$path"
+	# These faults close the admin queue, so a process can try only one path.
+	for fault in $(quick_or_stress "" "admin-corrupt admin-wrong-id"); do
+		for path in ${paths//,/ } "${resetting_paths[@]}"; do
+			run_tool_and_rebind revoke_under_fault "$fault" may-fail "$path"
 		done
 	done
 }
@@ -71,52 +80,62 @@ case_refused_and_late_commands() {
 	verbs refused_destroys_leave_objects_whole
 	verbs late_create_is_undone
 	verbs late_destroy_spares_the_next_owner
-	[ "$DEVICE" = efa ] || verbs late_resize_is_applied
+	if [ "$DEVICE" = roce ]; then
+		verbs late_resize_is_applied
+	fi
 }
 
-client_loses_the_device() { ! kernel_client ud || die "the device was not stopped"; }
+expect_client_to_lose_the_device() {
+	if kernel_client ud; then
+		die "the device was not stopped"
+	fi
+}
 
-# A client frees its buffers whatever a destroy returns.
+# A kernel client frees its buffers whatever a destroy returns. So the driver has to stop the QP in
+# some other way, and resets the device only if there is none.
 case_refusals_of_kernel_queues() {
-	local before
-	before=$(restarts)
-	start steady_traffic
-	# The client's QP is parked in the error state, and goes at a later try.
+	local restarts_before
+	restarts_before=$(restart_count)
+	start_tool steady_traffic
+	# The driver moves the QP to the error state, and destroys it at a later try.
 	under_fault admin-fail,op=destroy-qp,count=2 kernel_client ud
 	# An answer that comes within a second timeout costs no reset. The client drains as it leaves.
 	under_fault admin-delay,ms=2500,op=destroy-qp kernel_client ud
 	start_kernel_load
 	under_fault admin-delay,ms=2500,op=modify-qp rmmod ferry_kverbs_test
-	finish "$started"
-	expect "restarts" "$(restarts)" "$before"
+	stop_tool "$TOOL_PID"
+	expect_equal "the number of restarts" "$(restart_count)" "$restarts_before"
+
 	ferry ctl fault admin-drop,op=destroy-qp
-	restarted_by client_loses_the_device
-	works
+	expect_restart_after expect_client_to_lose_the_device
+	expect_device_works
 }
 
-is_gone() { [ -z "$(ls /sys/class/infiniband)" ]; }
-has_given_up() { dmesg | grep 'giving up on the device after 5 restarts'; }
+driver_has_given_up() { dmesg | grep 'giving up on the device after 5 restarts'; }
 
+# The driver restarts a device five times, and gives up at the sixth failure.
 case_restarts_are_bounded() {
-	# The third read is the first of those that wait for the reset. Six outlast its timeout.
+	# Probe's third register read is the first that waits for the reset. Six lost reads outlast its timeout.
 	unbind
 	under_fault read-drop,nth=3,count=6 bind
 	for _ in 1 2 3 4; do
-		restarted_by ferry ctl fault fatal
+		expect_restart_after ferry ctl fault fatal
 	done
-	works
-	# Only EFA has a function-level reset, for when it cannot confirm its own.
+	expect_device_works
+
+	# Only EFA has a function-level reset, for when it cannot confirm its own reset.
 	if [ "$DEVICE" = efa ]; then
-		under_fault read-drop restarted_by ferry ctl fault fatal
+		under_fault read-drop expect_restart_after ferry ctl fault fatal
 	else
-		restarted_by verbs fence_takes_the_port_down
+		expect_restart_after verbs fence_takes_the_port_down
 	fi
-	works
+	expect_device_works
+
 	ferry ctl fault fatal
-	eventually has_given_up
-	is_gone
+	eventually driver_has_given_up
+	expect_no_output ls /sys/class/infiniband
 	rebind
-	works
+	expect_device_works
 }
 
 case_failed_commands_leak_no_slot() {
@@ -124,30 +143,48 @@ case_failed_commands_leak_no_slot() {
 	verbs commands_are_in_flight_together
 }
 
-destroy_everything() {
-	slay "$started"
+kill_tool_and_unbind() {
+	kill_and_wait "$TOOL_PID"
 	unbind
 }
 
-case_failed_destroys_free_nothing_in_use() {
-	local fault dropped=destroy-qp ops="destroy-qp destroy-cq dereg-mr dealloc-pd dealloc-uar destroy-eq"
-	case $DEVICE in
-	# The short form has the objects that own memory, and on one device those whose code is the same.
-	efa) ops=$(rounds "destroy-qp dereg-mr destroy-eq" "$ops destroy-ah") ;;
-	roce) ops=$(rounds "destroy-cq destroy-srq" "$ops destroy-srq dealloc-mw dealloc-xrcd detach-group") ;;
-	esac
-	[ -z "${STRESS-}" ] || dropped=$ops
-	# shellcheck disable=SC2086
-	for fault in $(printf 'admin-fail,op=%s ' $ops) $(printf 'admin-drop,op=%s ' $dropped); do
-		start leave_work_behind
-		under_fault "$fault" destroy_everything
-		bind
-		expect "DMA faults after $fault" "$(counter 0 dma_faults)" 0
-	done
-	works
+# destroy_everything_under FAULT: the device must not be left with a way into memory that is freed.
+destroy_everything_under() {
+	local fault=$1
+	start_tool leave_work_behind
+	under_fault "$fault" kill_tool_and_unbind
+	bind
+	expect_equal "the number of DMA faults after $fault" "$(counter 0 dma_faults)" 0
 }
 
-case_half_made_objects_in_verbs() {
+case_failed_destroys_free_nothing_in_use() {
+	local common="destroy-qp destroy-cq dereg-mr dealloc-pd dealloc-uar destroy-eq" commands command
+	# The quick form has only the objects that own memory, each on one of the two devices.
+	case $DEVICE in
+	efa) commands=$(quick_or_stress "destroy-qp dereg-mr destroy-eq" "$common destroy-ah") ;;
+	roce) commands=$(quick_or_stress "destroy-cq destroy-srq" "$common destroy-srq dealloc-mw dealloc-xrcd detach-group") ;;
+	esac
+	for command in $commands; do
+		destroy_everything_under "admin-fail,op=$command"
+	done
+	for command in $(quick_or_stress destroy-qp "$commands"); do
+		destroy_everything_under "admin-drop,op=$command"
+	done
+	expect_device_works
+}
+
+# Lets the kernel's fault injection fail any allocation, quietly, once a process asks for that.
+allow_allocation_faults() {
+	local allocator
+	for allocator in failslab fail_page_alloc; do
+		echo N >"/sys/kernel/debug/$allocator/ignore-gfp-wait"
+		echo 0 >"/sys/kernel/debug/$allocator/verbose"
+	done
+	echo 0 >/sys/kernel/debug/fail_page_alloc/min-order
+}
+
+# A verb that fails halfway leaves nothing behind.
+case_error_paths_of_verbs() {
 	verbs failed_commands_in_verbs
 	verbs unwritable_responses
 	verbs oversized_receive_ring
@@ -155,154 +192,172 @@ case_half_made_objects_in_verbs() {
 	verbs failed_allocations_in_verbs
 }
 
-allow_allocation_faults() {
-	local kind
-	for kind in failslab fail_page_alloc; do
-		echo N >"/sys/kernel/debug/$kind/ignore-gfp-wait"
-		echo 0 >"/sys/kernel/debug/$kind/verbose"
-	done
-	echo 0 >/sys/kernel/debug/fail_page_alloc/min-order
-}
-
-case_half_made_devices_in_probe() {
-	local nth struck
+# A probe that fails halfway leaves nothing behind.
+case_error_paths_of_probe() {
+	local nth injected_before
 	unbind
-	for ((nth = 1; ; nth += $(rounds 6 1))); do
-		struck=$(counter 0 injected_faults)
+	# This fails each of probe's commands in turn, until there is none left to fail.
+	for ((nth = 1; ; nth += $(quick_or_stress 6 1))); do
+		injected_before=$(counter 0 injected_faults)
 		ferry ctl fault "admin-fail,nth=$nth"
 		bind 2>/dev/null || true
 		ferry ctl fault clear
-		! is_bound || unbind
-		expect_silence ferry ctl objects
-		(($(counter 0 injected_faults) > struck)) || break
+		unbind_if_bound
+		expect_no_output ferry ctl objects
+		if (($(counter 0 injected_faults) <= injected_before)); then
+			break
+		fi
 	done
 	((nth > 10))
+
+	# Then each of its allocations, but only from the caches that a driver uses. If the IRQ core cannot
+	# make an entry in /proc, it goes on without, and warns when it comes to remove that entry.
 	allow_allocation_faults
-	# Only the caches that a driver draws on. If the IRQ core cannot make an entry in /proc, it
-	# goes on without, and warns when it comes to remove it.
 	echo 1 | tee /sys/kernel/slab/{kmalloc-*,vmap_area}/failslab /sys/kernel/debug/failslab/cache-filter
-	verbs failed_allocations_in_probe "$DRIVER_DIR" "$ADDRESS"
+	verbs failed_allocations_in_probe "$DRIVER_DIR" "$PCI_ADDRESS"
 	echo 0 >/sys/kernel/debug/failslab/cache-filter
 	bind
-	works
+	expect_device_works
 }
 
 case_events_after_destroy() {
 	verbs destroy_during_interrupt_storm
-	[ "$DRIVER" != ferry ] || kernel_client storm
+	if [ "$DRIVER" = ferry ]; then
+		kernel_client storm
+	fi
 }
 
 case_teardown_order() {
 	local module
 	module=$(modinfo -n "$DRIVER")
-	for _ in $(seq "$(rounds 1 200)"); do
+	for _ in $(seq "$(quick_or_stress 1 200)"); do
 		rebind
 		rmmod "$DRIVER"
 		insmod "$module"
 	done
-	works
+	expect_device_works
 }
 
-remove() { echo 1 >"/sys/bus/pci/devices/$ADDRESS/remove"; }
+remove_from_pci_bus() { echo 1 >"/sys/bus/pci/devices/$PCI_ADDRESS/remove"; }
 
 case_removal_with_files_open() {
-	for _ in $(seq "$(rounds 1 5)"); do
+	for _ in $(seq "$(quick_or_stress 1 5)"); do
 		remove_under_load unbind
 		bind
-		remove_under_load remove
+		remove_under_load remove_from_pci_bus
 		echo 1 >/sys/bus/pci/rescan
 	done
-	works
+	expect_device_works
 }
 
 case_mapping_lifetime() { verbs "mapping_lifetime_on_$DEVICE"; }
 case_range_overflow() { verbs range_overflow; }
-case_page_lists() { verbs "$(rounds short_page_lists page_lists)"; }
+case_page_lists() { verbs "$(quick_or_stress short_page_lists page_lists)"; }
 
 case_uninitialised_bytes() {
 	verbs responses_are_initialised
-	works
+	expect_device_works
 }
 
-# The program may be misled or crash. The kernel may not.
-try_misled() { timeout 20 verbs try_once || echo "it ended in status $?"; }
+# Uses a device that replies with garbage. The program may fail, hang or crash, but the kernel may not.
+use_device_and_ignore_result() { timeout 20 verbs try_once || echo "the program ended with status $?"; }
 
-case_wild_replies() {
-	local op own=create-ah
-	[ "$DEVICE" = efa ] || own="create-srq alloc-xrcd"
-	for _ in $(seq "$(rounds 1 12)"); do
-		for op in create-qp create-cq reg-mr $own alloc-pd alloc-uar query-qp; do
-			under_fault "admin-wild,op=$op" try_misled
-			verbs try_once || rebind
+case_garbage_replies() {
+	local command device_commands=create-ah
+	if [ "$DEVICE" = roce ]; then
+		device_commands="create-srq alloc-xrcd"
+	fi
+	for _ in $(seq "$(quick_or_stress 1 12)"); do
+		for command in create-qp create-cq reg-mr $device_commands alloc-pd alloc-uar query-qp; do
+			under_fault "admin-wild,op=$command" use_device_and_ignore_result
+			if ! verbs try_once; then
+				rebind
+			fi
 		done
 	done
-	# Objects whose numbers were wild stay parked until a reset.
+	# The driver cannot destroy an object whose number was garbage, and so keeps it until a reset.
 	rebind
-	works
+	expect_device_works
 }
 
-case_wild_limits() {
-	local struck
-	struck=$(counter 0 injected_faults)
-	for _ in $(seq "$(rounds 3 80)"); do
-		! is_bound || unbind
+# The garbage is in the replies from which probe takes the device's limits.
+case_garbage_limits() {
+	local injected_before
+	injected_before=$(counter 0 injected_faults)
+	for _ in $(seq "$(quick_or_stress 3 80)"); do
+		unbind_if_bound
 		ferry ctl fault admin-wild,percent=40
 		bind 2>/dev/null || true
 		ferry ctl fault clear
-		try_misled
+		use_device_and_ignore_result
 	done
-	# One round may pass by chance.
-	(($(counter 0 injected_faults) > struck)) || die "admin-wild did not strike"
+	# By chance one round may have no injection, so all are counted together.
+	(($(counter 0 injected_faults) > injected_before)) || die "admin-wild was not injected"
 	rebind
-	works
+	expect_device_works
 }
 
-wild_traffic() {
-	sleep "$(rounds 1 10)"
+run_traffic_and_ignore_result() {
+	sleep "$(quick_or_stress 1 10)"
 	timeout 5 verbs steady_traffic || true
 }
 
-# The log is rate-limited, and the case before may have used up its allowance.
-wild_event_is_logged() { ferry ctl fault event-wild && dmesg | grep 'ignored an event of kind'; }
-
-case_wild_events_and_completions() {
-	start_kernel_load
-	for _ in $(seq "$(rounds 5 50)"); do
-		ferry ctl fault event-wild
-	done
-	[ "$DRIVER" != ferry ] || eventually wild_event_is_logged
-	works
-	under_fault completion-wild,percent=20 wild_traffic
-	ferry ctl fault clear
-	[ "$DRIVER" != ferry ] || rmmod ferry_kverbs_test
-	works
+garbage_event_is_logged() {
+	ferry ctl fault event-wild || return
+	dmesg | grep 'ignored an event of kind'
 }
 
-case_scribbled_rings() {
-	start steady_traffic
+case_garbage_events_and_completions() {
+	start_kernel_load
+	for _ in $(seq "$(quick_or_stress 5 50)"); do
+		ferry ctl fault event-wild
+	done
+	if [ "$DRIVER" = ferry ]; then
+		# The log is rate-limited, and the case before may have used up its allowance.
+		eventually garbage_event_is_logged
+	fi
+	expect_device_works
+
+	under_fault completion-wild,percent=20 run_traffic_and_ignore_result
+	ferry ctl fault clear
+	if [ "$DRIVER" = ferry ]; then
+		rmmod ferry_kverbs_test
+	fi
+	expect_device_works
+}
+
+# One process writes garbage to its own rings, and another's traffic must not notice.
+case_corrupted_rings() {
+	start_tool steady_traffic
 	verbs "scribble_on_$DEVICE"
-	finish "$started"
+	stop_tool "$TOOL_PID"
 }
 
 case_stale_completions() { kernel_client stale; }
 
 case_ring_wrap() {
 	verbs counters_wrap
-	[ "$DRIVER" != ferry ] || kernel_client wrap
+	if [ "$DRIVER" = ferry ]; then
+		kernel_client wrap
+	fi
 }
 
 case_access_checks() {
 	verbs access_matrix
-	[ "$DRIVER" = ferry ] || return 0
+	if [ "$DRIVER" != ferry ]; then
+		return
+	fi
+	# A process that knows a kernel client's keys must not reach that client's buffer, the canary.
 	modprobe ferry_kverbs_test case=key
-	verbs "misuse_kernel_keys_on_$DEVICE" "$(client_parameter lkey)" "$(client_parameter fast_key)" "$(client_parameter address)"
-	expect "the canary's state" "$(client_parameter result)" 0
+	verbs "misuse_kernel_keys_on_$DEVICE" \
+		"$(client_parameter lkey)" "$(client_parameter fast_key)" "$(client_parameter address)"
+	expect_equal "the canary's state" "$(client_parameter result)" 0
 	rmmod ferry_kverbs_test
 }
 
 case_accounting() { verbs limits_are_reached_twice; }
 
 case_fatal_error_and_restart() {
-	restarted_by remove_under_load ferry ctl fault fatal
-	works
+	expect_restart_after remove_under_load ferry ctl fault fatal
+	expect_device_works
 }

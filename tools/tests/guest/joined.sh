@@ -1,11 +1,13 @@
 #!/bin/bash
 # SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
-# shellcheck disable=SC2016 # guest1 expands them
 #
-# The command of two runs that a bridge joins, each of one guest. guest0 does the talking.
+# The command of two runs of one guest each, which bridge.sh joins. guest0 runs programs between
+# them, and guest1 prints one of its counters at the end.
 set -eu -o pipefail
 if [ "$FERRY_RANK" = 1 ]; then
-	until [ -e /tmp/done ]; do sleep 0.5; done
+	until [ -e /tmp/done ]; do
+		sleep 0.5
+	done
 	exec ferry ctl counters --guest 1 rdma_read_bytes
 fi
 # shellcheck source=lib.sh
@@ -13,11 +15,17 @@ fi
 # shellcheck source=roce_peers.sh
 . tools/tests/guest/roce_peers.sh
 
-until ferry-rsh guest1 true </dev/null 2>/dev/null; do sleep 0.5; done
+# The other run may still be booting.
+until ferry-rsh guest1 true </dev/null 2>/dev/null; do
+	sleep 0.5
+done
 trap 'ferry-rsh guest1 touch /tmp/done </dev/null || true' EXIT
+
+# shellcheck disable=SC2016 # guest1 expands them
 ferry-rsh guest1 'echo $(hostname) is $FERRY_RANK of $FERRY_GUESTS' </dev/null
 ibv_devinfo | grep -o 'active_mtu.*' | tr -s '\t' ' '
-by_cm -c -- rping -s -a 192.0.2.2 -V -C 10 -S 10000 >&2
-received=$(counter 0 rx_frame_bytes)
+cm_server_and_client -c -- rping -s -a 192.0.2.2 -V -C 10 -S 10000 >&2
+
+received_before=$(counter 0 rx_frame_bytes)
 mpirun -n 4 build/tests/collectives </dev/null
-(($(counter 0 rx_frame_bytes) - received > 1 << 20)) || die "MPI did not use the device"
+(($(counter 0 rx_frame_bytes) - received_before > 1 << 20)) || die "MPI did not use the device"

@@ -1,14 +1,18 @@
 # SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 # shellcheck shell=bash
-# Kernel clients.
+#
+# Cases for the verbs of kernel clients, on both devices. Most are cases of the module in
+# tools/tests/kernel.
 
+# samples/kernel writes from guest0 to guest1.
 case_sample_between_guests() {
-	local written
-	written=$(counter 1 rdma_write_recv_bytes)
-	ferry-rsh guest1 'cd samples/kernel && sh run.sh' </dev/null &
-	(cd samples/kernel && sh run.sh)
-	wait $!
-	(($(counter 1 rdma_write_recv_bytes) > written))
+	local written_before peer
+	written_before=$(counter 1 rdma_write_recv_bytes)
+	ferry-rsh guest1 env -C samples/kernel sh run.sh </dev/null &
+	peer=$!
+	env -C samples/kernel sh run.sh
+	wait $peer
+	(($(counter 1 rdma_write_recv_bytes) > written_before))
 }
 
 case_ud() { kernel_client ud; }

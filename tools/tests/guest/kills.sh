@@ -1,40 +1,62 @@
 # SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
-# shellcheck shell=bash disable=SC2154 # lib.sh sets $started
-# Real jobs are killed while they have receives posted, beside a verified transfer.
+# shellcheck shell=bash
+#
+# The case in which libfabric and MPI jobs are killed while they have receives posted. The driver must
+# clean up after each without a reset, and a verified transfer beside them must not notice.
 
-export FI_EFA_ENABLE_SHM_TRANSFER=0
+export FI_PROVIDER=efa FI_EFA_ENABLE_SHM_TRANSFER=0
 # The usual 8192 receives take the debug kernel minutes to set up.
-export FI_PROVIDER=efa FI_EFA_RX_SIZE=64 FI_EFA_TX_SIZE=64
+export FI_EFA_RX_SIZE=64 FI_EFA_TX_SIZE=64
 
-# Whether two QPs have more receives than the transfer's ever have.
-has_receives() { (($(ferry ctl objects | grep -cE 'receives=[0-9]{2,}' || true) >= 2)); }
-has_ended() { ! pgrep -s "$1" >/dev/null; }
+pingpong_job() {
+	local pingpong=(fi_pingpong -p efa -f efa -e rdm -I 100000000 -S 64)
+	"${pingpong[@]}" &
+	until ss -Hltn sport 47592 | grep -q .; do
+		sleep 0.1
+	done
+	"${pingpong[@]}" localhost
+}
 
-# kill_job SCRIPT
-kill_job() {
-	local job
-	setsid bash -c "$1" >/dev/null 2>&1 &
-	job=$!
-	eventually has_receives || eventually has_receives || die "'$1' did not start"
-	pkill -KILL -s "$job"
-	wait "$job" || true
-	eventually has_ended "$job"
+mpi_job() {
+	while :; do
+		mpirun -n 4 --oversubscribe /tmp/collectives
+	done
+}
+
+# Whether two QPs have ten receives or more, which those of the transfer never have.
+job_has_receives() { (($(ferry ctl objects | grep -cE 'receives=[0-9]{2,}' || true) >= 2)); }
+
+# session_has_ended SESSION
+session_has_ended() {
+	local session=$1
+	! pgrep -s "$session" >/dev/null
+}
+
+# start_and_kill FUNCTION: runs a job in a session of its own, and kills all of that session.
+start_and_kill() {
+	local function=$1 session
+	setsid bash -c "$(declare -f "$function"); $function" >/dev/null 2>&1 &
+	session=$!
+	WAIT_SECONDS=120 eventually job_has_receives || die "$function did not start"
+	pkill -KILL -s "$session"
+	wait "$session" || true
+	eventually session_has_ended "$session"
 }
 
 case_killed_jobs() {
-	local round refused pingpong="fi_pingpong -p efa -f efa -e rdm -I 100000000 -S 64"
-	refused=$(counter 0 admin_failures)
+	local round refused_before
+	refused_before=$(counter 0 admin_failures)
 	cp build/tests/collectives /tmp
-	start steady_traffic
-	for ((round = 1; round <= 100; round++)); do
-		if ((round % 5)); then
-			kill_job "$pingpong & until ss -Hltn sport 47592 | grep -q .; do sleep 0.1; done
-				$pingpong localhost"
+	start_tool steady_traffic
+	for round in $(seq 100); do
+		if ((round % 5 == 0)); then
+			start_and_kill mpi_job
 		else
-			kill_job "while :; do mpirun -n 4 --oversubscribe /tmp/collectives; done"
+			start_and_kill pingpong_job
 		fi
 	done
-	finish "$started"
-	expect "restarts" "$(restarts)" 0
-	(($(counter 0 admin_failures) > refused)) || die "the device refused nothing"
+	stop_tool "$TOOL_PID"
+	expect_equal "the number of restarts" "$(restart_count)" 0
+	# Without a refused destroy, the driver's way around one would not have been tested.
+	(($(counter 0 admin_failures) > refused_before)) || die "the device refused nothing"
 }

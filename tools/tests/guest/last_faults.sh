@@ -1,37 +1,52 @@
 # SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 # shellcheck shell=bash
-# The cases that end a boot of the debug kernel.
+#
+# The fault cases that end a boot: they judge all cases before them, and the last kills the device.
 
 # shellcheck source=nvme.sh
 . tools/tests/guest/nvme.sh
 
-# An object must have been unreferenced in two scans to be reported.
+# kmemleak reports an object only if it is five seconds old, and unreferenced in two scans.
 case_no_memory_was_leaked() {
 	sleep 5
 	echo scan >/sys/kernel/debug/kmemleak
 	echo scan >/sys/kernel/debug/kmemleak
-	expect_silence cat /sys/kernel/debug/kmemleak
+	expect_no_output cat /sys/kernel/debug/kmemleak
 }
 
-has_written() { (($(counter 0 rdma_read_bytes) > $1 + (1 << 20))); }
+# has_written_a_megabyte_since BYTES: NVMe's target fetches a write to its disk by an RDMA read.
+has_written_a_megabyte_since() {
+	local earlier_bytes=$1
+	(($(counter 0 rdma_read_bytes) > earlier_bytes + (1 << 20)))
+}
 
-case_dead_device() {
+# On the RoCE device, NVMe is among the users that lose their device.
+kill_device_under_nvme() {
 	local fio
-	expect "DMA faults in all cases so far" "$(counter 0 dma_faults)" 0
-	touch "$DEVICE_GONE"
-	if [ "$DEVICE" = roce ]; then
-		export_disk 1
-		connect_disk 192.0.2.1
-		verify_disk 2M --loops 100000 &
-		fio=$!
-		eventually has_written "$(counter 0 rdma_read_bytes)"
-	fi
+	export_disk 1
+	connect_disk 192.0.2.1
+	verify_disk 2M --loops 100000 &
+	fio=$!
+	eventually has_written_a_megabyte_since "$(counter 0 rdma_read_bytes)"
+
 	remove_under_load ferry ctl kill
-	if [ "$DEVICE" = roce ]; then
-		disconnect_disk
-		! wait "$fio" || die "fio saw no error"
+	disconnect_disk
+	if wait "$fio"; then
+		die "fio saw no error"
 	fi
 	rmmod "$DRIVER"
-	# Only now, as in link_is_cut_under_nvme.
-	[ "$DEVICE" != roce ] || withdraw_disk
+	# The target goes only after the device, for the reason given in case_link_is_cut_under_nvme.
+	withdraw_disk
+}
+
+# The device's process is killed under load. Its users get errors, and the driver can be unloaded.
+case_dead_device() {
+	expect_equal "the number of DMA faults in all cases so far" "$(counter 0 dma_faults)" 0
+	touch "$DEVICE_GONE"
+	if [ "$DEVICE" = roce ]; then
+		kill_device_under_nvme
+	else
+		remove_under_load ferry ctl kill
+		rmmod "$DRIVER"
+	fi
 }

@@ -1,11 +1,14 @@
 # SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 # shellcheck shell=bash
-# Cases for testing the leak check of run.sh. All but the first must fail it.
+#
+# Cases with which src/leak_check.rs tests the leak check of run.sh.
 
 case_leaves_nothing() { ibv_devinfo; }
 
-# The server is in a session of its own, and so outlasts the case with all its objects.
+server_has_a_qp() { rdma resource show qp | grep ibv_ud_pingpong; }
+
+# This case must fail. Its server is in a session of its own, and so outlasts it with all its objects.
 case_leaves_objects() {
 	setsid ibv_ud_pingpong -g 0 >/dev/null &
-	eventually sh -c 'rdma resource show qp | grep ibv_ud_pingpong'
+	eventually server_has_a_qp
 }

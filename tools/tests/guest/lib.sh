@@ -1,156 +1,241 @@
 # SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 # shellcheck shell=bash
-# What the guests' test scripts share.
+#
+# The variables and functions that all of the guests' test scripts have.
+#
+# The verbs program also has sh source this file, to call rebind in another guest. So it must have no
+# syntax that only bash can parse, such as arrays.
 
-# The shared directory has no cache, so running it from there would read it anew each time.
-[ -e /usr/local/bin/verbs ] || cp build/tests/verbs /usr/local/bin
-# Another build finds its libraries from its own place.
-[ -z "${VERBS-}" ] || ln -sf "$PWD/$VERBS" /usr/local/bin/verbs
-# A case makes this file if it ends the device's process.
+# A share has no cache, so running the program from there would read it anew each time.
+if [ ! -e /usr/local/bin/verbs ]; then
+	cp build/tests/verbs /usr/local/bin
+fi
+# $VERBS names another build of it, which finds its libraries from its own directory.
+if [ -n "${VERBS-}" ]; then
+	ln -sf "$PWD/$VERBS" /usr/local/bin/verbs
+fi
+
+# A case makes this file if it ends the device's process, so that run.sh does not ask the device.
 # shellcheck disable=SC2034
 DEVICE_GONE=/tmp/device-gone
-DRIVER=$([ -d /sys/module/efa ] && echo efa || echo ferry)
+
+# The module that drives the device: ferry, or efa for the kernel's C driver.
+DRIVER=ferry
+if [ -d /sys/module/efa ]; then
+	DRIVER=efa
+fi
 DRIVER_DIR=/sys/bus/pci/drivers/$DRIVER
-DEVICE=efa
-[ ! -d /sys/module/rdma_rxe ] || DEVICE=rxe
-ADDRESS=$(grep -lE 'PCI_ID=(1D0F:|1AF4:10F0)' /sys/bus/pci/devices/*/uevent || true)
-ADDRESS=${ADDRESS%/*}
-ADDRESS=${ADDRESS##*/}
+
+# The device's PCI address. 1D0F is the vendor of EFA, and 1AF4:10F0 is the RoCE device.
+PCI_ADDRESS=$(grep -lE 'PCI_ID=(1D0F:|1AF4:10F0)' /sys/bus/pci/devices/*/uevent || true)
+PCI_ADDRESS=${PCI_ADDRESS%/*}
+PCI_ADDRESS=${PCI_ADDRESS##*/}
+
+# The kind of RDMA device.
 # shellcheck disable=SC2034
-! grep -qs 0x10f0 "/sys/bus/pci/devices/$ADDRESS/device" || DEVICE=roce
+if grep -qs 0x10f0 "/sys/bus/pci/devices/$PCI_ADDRESS/device"; then
+	DEVICE=roce
+elif [ -d /sys/module/rdma_rxe ]; then
+	DEVICE=rxe
+else
+	DEVICE=efa
+fi
+
+# No one writes to this pipe. Reading it with a timeout sleeps without starting a program.
+SILENT_PIPE=/tmp/silent
+if [ ! -p $SILENT_PIPE ]; then
+	mkfifo $SILENT_PIPE
+fi
+
+# Checks
 
 die() {
 	echo "$*" >&2
 	exit 1
 }
 
-# rounds QUICK THOROUGH
-rounds() {
-	if [ -n "${STRESS-}" ]; then echo "$2"; else echo "$1"; fi
+is_stress() { [ -n "${STRESS-}" ]; }
+
+# quick_or_stress QUICK STRESS: prints the second under `make stress`, and else the first.
+quick_or_stress() {
+	local quick=$1 stress=$2
+	if is_stress; then
+		echo "$stress"
+	else
+		echo "$quick"
+	fi
 }
 
-# Like sleep, without starting a program.
-[ -p /tmp/silent ] || mkfifo /tmp/silent
-pause() { read -r -t "$1" _ <>/tmp/silent || true; }
-
-# Repeats a command until it succeeds, for a minute or for $PATIENCE seconds.
+# eventually COMMAND...: repeats the command until it succeeds. Fails after $WAIT_SECONDS, or a minute.
 eventually() {
-	IFS=. read -r since _ </proc/uptime
+	local first_try now
+	IFS=. read -r first_try _ </proc/uptime
 	until "$@"; do
-		IFS=. read -r uptime _ </proc/uptime
-		[ $((uptime - since)) -lt "${PATIENCE:-60}" ] || return 1
-		pause 0.1
+		IFS=. read -r now _ </proc/uptime
+		if [ $((now - first_try)) -ge "${WAIT_SECONDS:-60}" ]; then
+			return 1
+		fi
+		read -r -t 0.1 _ <>$SILENT_PIPE || true
 	done
 }
 
-# expect WHAT ACTUAL EXPECTED
-expect() {
-	[ "$2" = "$3" ] || die "$1 is '$2', not '$3'"
+# expect_equal DESCRIPTION ACTUAL EXPECTED
+expect_equal() {
+	local description=$1 actual=$2 expected=$3
+	[ "$actual" = "$expected" ] || die "$description is '$actual', not '$expected'"
 }
 
-# expect_silence COMMAND...: it must succeed, and print nothing.
-expect_silence() {
+# expect_no_output COMMAND...: the command must succeed, and print nothing.
+expect_no_output() {
+	local output
 	output=$("$@")
-	expect "the output of $*" "$output" ""
+	expect_equal "the output of $*" "$output" ""
 }
 
-# counter GUEST NAME: the device's own figure.
+# The emulated device
+
+# counter GUEST NAME: prints a counter of the device itself, and not the driver's copy.
 counter() {
-	line=$(ferry ctl counters --guest "$1" "$2") || return
+	local guest=$1 name=$2 line
+	line=$(ferry ctl counters --guest "$guest" "$name") || return
 	echo "${line##* }"
 }
 
-# under_fault FAULT COMMAND...: the fault must strike while the command runs. It is not cleared.
+# under_fault FAULT COMMAND...: arms a fault, which the device must inject while the command runs.
+# The fault is not cleared afterwards.
 under_fault() {
-	injected=$1 struck=$(counter 0 injected_faults)
+	local armed_fault=$1 injected_before
 	shift
-	ferry ctl fault "$injected"
+	injected_before=$(counter 0 injected_faults)
+	ferry ctl fault "$armed_fault"
 	"$@"
-	[ "$(counter 0 injected_faults)" -gt "$struck" ] || die "$injected did not strike"
+	[ "$(counter 0 injected_faults)" -gt "$injected_before" ] || die "$armed_fault was not injected"
 }
 
-is_bound() { [ -e "$DRIVER_DIR/$ADDRESS" ]; }
-unbind() { echo "$ADDRESS" >"$DRIVER_DIR/unbind"; }
-bind() { echo "$ADDRESS" >"$DRIVER_DIR/bind"; }
+# The driver
+
+is_bound() { [ -e "$DRIVER_DIR/$PCI_ADDRESS" ]; }
+bind() { echo "$PCI_ADDRESS" >"$DRIVER_DIR/bind"; }
+unbind() { echo "$PCI_ADDRESS" >"$DRIVER_DIR/unbind"; }
+
+unbind_if_bound() {
+	if is_bound; then
+		unbind
+	fi
+}
 
 rebind() {
-	! is_bound || unbind
+	unbind_if_bound
 	bind
 }
 
-restarts() { dmesg | grep -c 'restarted the device' || true; }
-has_restarted() { (($(restarts) > $1)); }
+# Prints how often the driver has reset the device and registered it again.
+restart_count() { dmesg | grep -c 'restarted the device' || true; }
 
-# restarted_by COMMAND...: the driver must register the device again by itself afterwards.
-restarted_by() {
-	restarts_before=$(restarts)
+# has_restarted_since COUNT
+has_restarted_since() {
+	local earlier_count=$1
+	[ "$(restart_count)" -gt "$earlier_count" ]
+}
+
+# expect_restart_after COMMAND...: the driver must restart the device by itself.
+expect_restart_after() {
+	local restarts_before
+	restarts_before=$(restart_count)
 	"$@"
-	eventually has_restarted "$restarts_before" || die "no restart after $*"
+	eventually has_restarted_since "$restarts_before" || die "no restart after $*"
 }
 
-is_ready() { read -r line <"$1" && [ "$line" = ready ]; }
+# Tools: the programs within the verbs program that are not tests by themselves
 
-# start NAME ARGUMENT...: starts a tool of the verbs program, and waits until it is under way.
-# Its process is $started, and its output is in /tmp/NAME.
-start() {
-	: >"/tmp/$1"
-	verbs "$@" >>"/tmp/$1" &
-	# shellcheck disable=SC2034
-	started=$!
-	eventually is_ready "/tmp/$1"
+# tool_is_ready NAME
+tool_is_ready() {
+	local name=$1 first_line
+	read -r first_line <"/tmp/$name" || return 1
+	[ "$first_line" = ready ]
 }
 
-# Ends a process that must then exit with status 0.
-finish() {
-	kill "$1"
-	wait "$1"
+# start_tool NAME ARGUMENT...: starts a tool in the background, and waits until it prints "ready".
+# Its process is $TOOL_PID, and its output is in /tmp/NAME.
+start_tool() {
+	local name=$1
+	: >"/tmp/$name"
+	verbs "$@" >>"/tmp/$name" &
+	TOOL_PID=$!
+	eventually tool_is_ready "$name"
 }
 
-slay() {
-	kill -KILL "$@"
-	wait "$@" || true
+# stop_tool PID: asks a tool to end. It must then exit with status 0.
+stop_tool() {
+	local pid=$1
+	kill "$pid"
+	wait "$pid"
 }
 
-client_parameter() { echo "$(<"/sys/module/ferry_kverbs_test/parameters/$1")"; }
+# kill_and_wait PID
+kill_and_wait() {
+	local pid=$1
+	kill -KILL "$pid"
+	wait "$pid" || true
+}
 
-# kernel_client CASE [PARAMETER...]
+# The kernel client: the module ferry_kverbs_test, from tools/tests/kernel
+
+# client_parameter NAME: prints one of the parameters through which the module reports.
+client_parameter() {
+	local name=$1
+	echo "$(<"/sys/module/ferry_kverbs_test/parameters/$name")"
+}
+
+# kernel_client CASE [PARAMETER...]: the module runs the case as it loads, and loads only if it passes.
 kernel_client() {
-	name=$1
+	local name=$1
 	shift
-	modprobe ferry_kverbs_test "case=$name" "$@" || { dmesg | tail -n 8; return 1; }
+	if ! modprobe ferry_kverbs_test "case=$name" "$@"; then
+		dmesg | tail -n 8
+		return 1
+	fi
 	rmmod ferry_kverbs_test
 }
 
-client_has_run() { [ "$(client_parameter completed)" -gt 50 ]; }
-client_has_stopped() { [ "$(client_parameter result)" != 1 ]; }
+kernel_load_has_begun() { [ "$(client_parameter completed)" -gt 50 ]; }
+# The result is 1 while the load runs.
+kernel_load_has_stopped() { [ "$(client_parameter result)" != 1 ]; }
 
-# Only ferry.ko has kernel verbs, so under the C driver these two do nothing.
+# Starts endless traffic from the kernel client. Only ferry.ko has kernel verbs, so under the C
+# driver this does nothing.
 start_kernel_load() {
-	[ "$DRIVER" = ferry ] || return 0
-	modprobe ferry_kverbs_test case=load
-	eventually client_has_run
+	if [ "$DRIVER" = ferry ]; then
+		modprobe ferry_kverbs_test case=load
+		eventually kernel_load_has_begun
+	fi
 }
 
+# The device has gone, and each WR of the kernel client must have completed.
 expect_kernel_load_flushed() {
-	[ "$DRIVER" = ferry ] || return 0
-	eventually client_has_stopped
-	expect "the kernel client's result" "$(client_parameter result)" 0
-	rmmod ferry_kverbs_test
+	if [ "$DRIVER" = ferry ]; then
+		eventually kernel_load_has_stopped
+		expect_equal "the kernel client's result" "$(client_parameter result)" 0
+		rmmod ferry_kverbs_test
+	fi
 }
 
-is_ready_again() { [ "$(grep -c ready /tmp/traffic_until_fatal)" = 2 ]; }
+# The tool prints "ready" a second time once it has seen the device go.
+traffic_has_seen_the_removal() { [ "$(grep -c ready /tmp/traffic_until_fatal)" = 2 ]; }
 
-# remove_under_load COMMAND...
+# remove_under_load COMMAND...: the command takes the device away from a kernel client, a process with
+# traffic, and processes that come and go.
 remove_under_load() {
+	local traffic forker
 	start_kernel_load
-	start traffic_until_fatal
-	traffic=$started
-	start fork_and_kill
-	forker=$started
+	start_tool traffic_until_fatal
+	traffic=$TOOL_PID
+	start_tool fork_and_kill
+	forker=$TOOL_PID
 	sleep 1
 	"$@"
-	eventually is_ready_again
+	eventually traffic_has_seen_the_removal
 	expect_kernel_load_flushed
-	slay "$forker"
-	finish "$traffic"
+	kill_and_wait "$forker"
+	stop_tool "$traffic"
 }

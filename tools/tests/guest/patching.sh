@@ -1,19 +1,24 @@
 # SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 # shellcheck shell=bash
-# The kernel patches its code under a CPU that is running it.
+#
+# The case for a kernel that patches its code while another CPU runs it. QEMU can then go on running
+# its old translation of that code, which the module ferry_retranslate repairs.
 
-REPAIRS=/sys/module/ferry_retranslate/parameters/repairs
+REPAIR_COUNT=/sys/module/ferry_retranslate/parameters/repairs
 
-# Without ferry_retranslate, each repair would have been an oops.
+# Without that module, each repair would have been an oops.
 case_code_is_patched_under_a_running_cpu() {
-	local end=$((SECONDS + $(rounds 2 1200)))
+	local deadline=$((SECONDS + $(quick_or_stress 2 1200)))
+	# CPU 1 keeps the scheduler busy, while CPU 0 flips a static key in the scheduler's code.
 	taskset -c 1 sh -c 'while :; do echo; done | cat >/dev/null' &
 	taskset -cp 0 $BASHPID
-	while ((SECONDS < end && $(<$REPAIRS) < 3)); do
+	while ((SECONDS < deadline && $(<$REPAIR_COUNT) < 3)); do
 		for _ in {1..10}; do
 			echo 1 >/proc/sys/kernel/sched_schedstats
 			echo 0 >/proc/sys/kernel/sched_schedstats
 		done
 	done
-	[ -z "${STRESS-}" ] || (($(<$REPAIRS) > 0)) || die "no translation went stale"
+	if is_stress; then
+		(($(<$REPAIR_COUNT) > 0)) || die "no translation went stale"
+	fi
 }

@@ -1,42 +1,59 @@
 # SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 # shellcheck shell=bash
-# Debian's own RDMA programs, between two guests.
+#
+# Cases for Debian's own RDMA programs on EFA, between two guests.
 
 # shellcheck source=peers.sh
 . tools/tests/guest/peers.sh
 
-perftest() { pair 18515 "$1" -c SRD -x 0 -F -n 200 -s 1024 "${@:2}"; }
+MESSAGES=200
+MESSAGE_SIZE=1024
+
+# perftest PROGRAM [OPTION...]
+perftest() {
+	local program=$1
+	shift
+	server_and_client "$PERFTEST_PORT" "$program" -c SRD -x 0 -F -n $MESSAGES -s $MESSAGE_SIZE "$@"
+}
+
+expect_writes() { expect_counters_grow $((MESSAGES * MESSAGE_SIZE)) rdma_write_bytes rdma_write_recv_bytes "$@"; }
+expect_reads() { expect_counters_grow $((MESSAGES * MESSAGE_SIZE)) rdma_read_bytes rdma_read_resp_bytes "$@"; }
 
 case_ibv_devinfo() {
 	ibv_devinfo | grep PORT_ACTIVE
-	expect "the driver" "$(basename "$(readlink /sys/class/infiniband/efa_0/device/driver)")" "$EXPECTED_DRIVER"
+	expect_equal "the driver" "$(basename "$(readlink /sys/class/infiniband/efa_0/device/driver)")" "$EXPECTED_DRIVER"
 }
 
-case_ibv_ud_pingpong() { pingpong 200 ibv_ud_pingpong -g 0 --chk; }
-case_ibv_ud_pingpong_with_events() { pingpong 200 ibv_ud_pingpong -g 0 -e; }
-case_ib_send_lat() { moves 200 send_wrs recv_wrs perftest ib_send_lat; }
-case_ib_send_bw() { moves 200 send_wrs recv_wrs perftest ib_send_bw; }
-case_ib_write_lat() { moves 204800 rdma_write_bytes rdma_write_recv_bytes perftest ib_write_lat -I 0; }
-case_ib_write_bw() { moves 204800 rdma_write_bytes rdma_write_recv_bytes perftest ib_write_bw; }
-case_ib_read_lat() { moves 204800 rdma_read_bytes rdma_read_resp_bytes perftest ib_read_lat; }
-case_ib_read_bw() { moves 204800 rdma_read_bytes rdma_read_resp_bytes perftest ib_read_bw; }
+case_ibv_ud_pingpong() { pingpong $MESSAGES ibv_ud_pingpong -g 0 --chk; }
+case_ibv_ud_pingpong_with_events() { pingpong $MESSAGES ibv_ud_pingpong -g 0 -e; }
+case_ib_send_lat() { expect_sends $MESSAGES perftest ib_send_lat; }
+case_ib_send_bw() { expect_sends $MESSAGES perftest ib_send_bw; }
+case_ib_write_lat() { expect_writes perftest ib_write_lat -I 0; }
+case_ib_write_bw() { expect_writes perftest ib_write_bw; }
+case_ib_read_lat() { expect_reads perftest ib_read_lat; }
+case_ib_read_bw() { expect_reads perftest ib_read_bw; }
+
+fi_pingpong_on_efa() { server_and_client "$FI_PINGPONG_PORT" fi_pingpong -p efa "$@"; }
 
 case_fi_pingpong_rdm() {
-	moves 20 send_wrs recv_wrs pair 47592 fi_pingpong -p efa -e rdm -c
+	expect_sends 20 fi_pingpong_on_efa -e rdm -c
 	# The default fabric, efa-direct, has no messages above the MTU.
-	moves 3145728 rx_bytes rx_bytes pair 47592 fi_pingpong -p efa -f efa -e rdm -c -I 3 -S 1048576
+	expect_bytes_both_ways $((3 << 20)) fi_pingpong_on_efa -f efa -e rdm -c -I 3 -S $((1 << 20))
 }
 
-case_fi_pingpong_dgram() { moves 20 send_wrs recv_wrs pair 47592 fi_pingpong -p efa -e dgram -c; }
+case_fi_pingpong_dgram() { expect_sends 20 fi_pingpong_on_efa -e dgram -c; }
 
-case_srd_transfer_sample() { moves 2000 recv_wrs send_wrs both_run 'verified 2000 messages' build/samples/srd_transfer; }
+# In the sample, guest0 is the receiver.
+case_srd_transfer_sample() {
+	expect_counters_grow 2000 recv_wrs send_wrs run_sample 'verified 2000 messages' build/samples/srd_transfer
+}
 
-# The program checks the order of its messages, so the device must have mixed some up.
+# The program checks the order of its messages. That shows something only if the device has reordered.
 case_open_mpi() {
-	local reordered
-	reordered=$(counter 0 reordered_wrs)
-	moves $((16 << 20)) rx_bytes rx_bytes mpi build/tests/collectives -x FI_EFA_ENABLE_SHM_TRANSFER=0
-	(($(counter 0 reordered_wrs) > reordered)) || die "nothing was reordered"
+	local reordered_before
+	reordered_before=$(counter 0 reordered_wrs)
+	expect_bytes_both_ways $((16 << 20)) run_mpi build/tests/collectives -x FI_EFA_ENABLE_SHM_TRANSFER=0
+	(($(counter 0 reordered_wrs) > reordered_before)) || die "nothing was reordered"
 }
 
-case_open_mpi_one_sided() { one_sided build/tests/windows; }
+case_open_mpi_one_sided() { expect_bytes_both_ways $((2 << 20)) run_mpi build/tests/windows; }

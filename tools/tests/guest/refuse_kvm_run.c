@@ -16,6 +16,7 @@
 
 int main(int argc, char **argv)
 {
+	/* ioctl(fd, KVM_RUN) fails with EIO, and every other system call is allowed. */
 	struct sock_filter rules[] = {
 		BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(struct seccomp_data, nr)),
 		BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, SYS_ioctl, 0, 3),

@@ -1,88 +1,104 @@
 # SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
-# shellcheck shell=bash disable=SC2154 # lib.sh sets $started
-# What the driver must survive on the RoCE device alone, on the debug kernel.
+# shellcheck shell=bash
+#
+# The fault cases that only the RoCE device has. See faults.sh for those of both devices.
 
 # shellcheck source=nvme.sh
 . tools/tests/guest/nvme.sh
 
-is_listening() { rdma resource show cm_id | grep -q LISTEN; }
+has_cm_listener() { rdma resource show cm_id | grep -q LISTEN; }
 
-# A server and a client that make so many connections at once, and use them.
-connections() {
-	local server
-	ucmatose -c "$1" -C 2 &
+# make_connections COUNT: a server and a client make so many connections at once, and use them.
+make_connections() {
+	local count=$1 server
+	ucmatose -c "$count" -C 2 &
 	server=$!
-	eventually is_listening
-	ucmatose -c "$1" -C 2 -s 192.0.2.1
+	eventually has_cm_listener
+	ucmatose -c "$count" -C 2 -s 192.0.2.1
 	wait $server
 }
 
-flap_addresses() {
-	for _ in $(seq "$(rounds 10 100)"); do
-		printf 'address %s dev eth0\n' {add,del}\ {198.51.100.1/24,2001:db8::1/64}
+# Each change of an address changes the GID table.
+add_and_delete_addresses() {
+	for _ in $(seq "$(quick_or_stress 10 100)"); do
+		printf 'address add %s dev eth0\n' 198.51.100.1/24 2001:db8::1/64
+		printf 'address del %s dev eth0\n' 198.51.100.1/24 2001:db8::1/64
 	done | ip -batch -
 }
 
+# Connections are made while addresses and multicast groups come and go.
 case_connection_storm_and_churn() {
-	local flapper churner
-	flap_addresses &
-	flapper=$!
+	local addresses groups
+	add_and_delete_addresses &
+	addresses=$!
 	verbs multicast_churn &
-	churner=$!
-	for _ in $(seq "$(rounds 1 10)"); do
-		connections 6
+	groups=$!
+	for _ in $(seq "$(quick_or_stress 1 10)"); do
+		make_connections 6
 	done
-	wait $flapper
-	wait $churner
+	wait $addresses
+	wait $groups
 }
 
 case_refused_gids() {
-	under_fault admin-fail,op=set-gid,count=2 flap_addresses
+	under_fault admin-fail,op=set-gid,count=2 add_and_delete_addresses
 	verbs gids_follow_the_addresses
 }
 
+# The port's network interface goes away under a process that has WRs posted, and comes back.
 case_netdev_is_deleted() {
-	local virtio driver=/sys/bus/virtio/drivers/virtio_net
-	virtio=$(basename "$(readlink /sys/class/net/eth0/device)")
-	for _ in $(seq "$(rounds 1 10)"); do
-		start leave_work_behind
-		echo "$virtio" >$driver/unbind
-		expect "active ports" "$(rdma link | grep ACTIVE || true)" ""
-		slay "$started"
-		echo "$virtio" >$driver/bind
+	local virtio_device virtio_net=/sys/bus/virtio/drivers/virtio_net
+	virtio_device=$(basename "$(readlink /sys/class/net/eth0/device)")
+	for _ in $(seq "$(quick_or_stress 1 10)"); do
+		start_tool leave_work_behind
+		echo "$virtio_device" >$virtio_net/unbind
+		expect_equal "the list of active ports" "$(rdma link | grep ACTIVE || true)" ""
+		kill_and_wait "$TOOL_PID"
+
+		echo "$virtio_device" >$virtio_net/bind
+		# This configures the new interface as the guest's init does.
 		echo 0 >/proc/sys/net/ipv6/conf/eth0/accept_dad
 		ip address add 192.0.2.1/24 dev eth0
 		ip link set eth0 mtu 9000 up
 		rebind
 		eventually verbs try_once
 	done
-	connections 1
+	make_connections 1
 }
 
-controller_is() { [ "$(cat /sys/class/nvme/nvme0/state)" = "$1" ]; }
+nvme_is_reconnecting() { [ "$(cat /sys/class/nvme/nvme0/state)" = connecting ]; }
 
+# NVMe's host and target are both in this guest. No data is lost across a link that goes down, and
+# the host can disconnect while it is down.
 case_link_is_cut_under_nvme() {
-	local fio host
+	local fio disconnect
 	export_disk 0
 	connect_disk 192.0.2.1
-	for _ in $(seq "$(rounds 1 10)"); do
-		# Keep-alives are too few to get this far, so it is cut in the middle of fio's work.
+	for _ in $(seq "$(quick_or_stress 1 10)"); do
+		# NVMe's keep-alives are too few to reach this count, so the link goes down during fio's work.
 		ferry ctl fault link-down,nth=40
 		verify_disk 2M &
 		fio=$!
-		eventually controller_is connecting
+		eventually nvme_is_reconnecting
 		ferry ctl fault link-up
 		wait $fio
 	done
+
 	ferry ctl fault link-down
 	disconnect_disk &
-	host=$!
-	# Left alone, the host waits a minute or more for the target.
-	if [ -n "${STRESS-}" ]; then wait $host; else sleep 2; fi
-	ferry ctl fault link-up
-	[ -n "${STRESS-}" ] || wait $host
+	disconnect=$!
+	if is_stress; then
+		# Without a link, the host waits a minute or more for the target.
+		wait $disconnect
+		ferry ctl fault link-up
+	else
+		sleep 2
+		ferry ctl fault link-up
+		wait $disconnect
+	fi
+
 	# Closing a port that still listens can make lockdep object to nvmet's own order of locks. The
-	# core's pool of CQs goes with the device too.
+	# unbind stops the listener, and also frees ib_core's pool of CQs.
 	unbind
 	withdraw_disk
 	bind
@@ -100,13 +116,14 @@ case_paging_races() {
 	verbs owner_ends_before_its_file
 }
 
+# The commands are those with which the driver keeps an on-demand MR's pages up to date.
 case_failed_paging_commands() {
-	local op
-	start steady_traffic
+	local command
+	start_tool steady_traffic
 	under_fault admin-delay,ms=2500,op=unmap-pages verbs survive_paging_once
-	finish "$started"
-	for op in map-pages resolve-fault unmap-pages; do
-		ferry ctl fault "admin-fail,op=$op"
+	stop_tool "$TOOL_PID"
+	for command in map-pages resolve-fault unmap-pages; do
+		ferry ctl fault "admin-fail,op=$command"
 		# The program may get an error, but must not be left waiting.
 		verbs survive_paging_once
 		rebind
@@ -114,28 +131,37 @@ case_failed_paging_commands() {
 	verbs paging_on_each_transport
 }
 
-refaults() { awk '/^workingset_refault_file/ { print $2 }' /proc/vmstat; }
+# Prints how many pages of files have been read again after they were reclaimed.
+refault_count() { awk '/^workingset_refault_file/ { print $2 }' /proc/vmstat; }
 
-case_paging_races_under_memory_pressure() {
-	local disk hog before
-	truncate -s 256M /dev/shm/zeros
-	modprobe loop
-	disk=$(losetup --find --show /dev/shm/zeros)
-	# Huge pages take most memory away, and the disk's cache does not fit in the rest.
-	awk '/^MemAvailable/ { print int($2 / 2048) - 80 }' /proc/meminfo >/proc/sys/vm/nr_hugepages
-	before=$(refaults)
-	# The cache lasts only while the disk is open.
-	exec 3<"$disk"
+# reclaim_for_ever DISK
+reclaim_for_ever() {
+	local disk=$1
 	while :; do
 		cat "$disk" >/dev/null
 		echo 1 >/proc/sys/vm/compact_memory
-	done &
-	hog=$!
+	done
+}
+
+case_paging_races_under_memory_pressure() {
+	local disk reclaimer refaults_before
+	truncate -s 256M /dev/shm/zeros
+	modprobe loop
+	disk=$(losetup --find --show /dev/shm/zeros)
+	# Huge pages of 2048 KiB take all memory but 160 MiB, in which the disk's cache does not fit.
+	awk '/^MemAvailable/ { print int($2 / 2048) - 80 }' /proc/meminfo >/proc/sys/vm/nr_hugepages
+	refaults_before=$(refault_count)
+	# The cache lasts only while the disk is open.
+	exec 3<"$disk"
+	reclaim_for_ever "$disk" &
+	reclaimer=$!
+
 	verbs paging_races
 	verbs read_reclaimed_file
-	slay $hog
+
+	kill_and_wait $reclaimer
 	echo 0 >/proc/sys/vm/nr_hugepages
 	losetup --detach "$disk"
 	rm /dev/shm/zeros
-	(($(refaults) > before)) || die "nothing was reclaimed"
+	(($(refault_count) > refaults_before)) || die "nothing was reclaimed"
 }

@@ -1,6 +1,8 @@
 # SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 # shellcheck shell=bash
-# What only the RoCE device offers kernel clients.
+#
+# Cases for the kernel verbs that only the RoCE device has. Each is a case of the module in
+# tools/tests/kernel.
 
 case_fast_registration() { kernel_client registration; }
 case_atomics() { kernel_client atomics; }

@@ -1,45 +1,53 @@
 # SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 # shellcheck shell=bash
-# Debian's own RDMA programs and the kernel's NVMe, between two guests with the RoCE device.
+#
+# Cases for Debian's own RDMA programs and the kernel's NVMe on the RoCE device, between two guests.
 
 # shellcheck source=roce_peers.sh
 . tools/tests/guest/roce_peers.sh
+
+QPERF_PORT=19765
 
 case_ibv_devinfo() {
 	ibv_devinfo -v >/tmp/out
 	grep 'hca_id:.*ferry_0' /tmp/out
 	grep ODP_SUPPORT_IMPLICIT /tmp/out
-	grep "GID\[  $IPV6\]:.*fe80::.*RoCE v2" /tmp/out
-	grep "GID\[  $IPV4\]:.*::ffff:192.0.2.1, RoCE v2" /tmp/out
+	grep "GID\[  $GID_IPV6\]:.*fe80::.*RoCE v2" /tmp/out
+	grep "GID\[  $GID_IPV4\]:.*::ffff:192.0.2.1, RoCE v2" /tmp/out
 	rdma link | grep 'state ACTIVE .* netdev eth0'
 }
 
+# rc_pingpong OPTION...: over IPv4, with the data checked.
+rc_pingpong() { pingpong "$ITERATIONS" ibv_rc_pingpong -c -g $GID_IPV4 "$@"; }
+
 case_ibv_rc_pingpong() {
-	pingpong "$ROUNDS" ibv_rc_pingpong -c -g $IPV4
-	pingpong "$ROUNDS" ibv_rc_pingpong -c -g $IPV6 -e
+	rc_pingpong
+	pingpong "$ITERATIONS" ibv_rc_pingpong -c -g $GID_IPV6 -e
 }
 
+# On-demand paging: plain, with an implicit MR, and with prefetching.
 case_ibv_rc_pingpong_with_paging() {
-	pingpong "$ROUNDS" ibv_rc_pingpong -c -g $IPV4 -o
-	pingpong "$ROUNDS" ibv_rc_pingpong -c -g $IPV4 -o -O
-	pingpong "$ROUNDS" ibv_rc_pingpong -c -g $IPV4 -o -P
+	rc_pingpong -o
+	rc_pingpong -o -O
+	rc_pingpong -o -P
 }
 
-case_ibv_rc_pingpong_with_new_posts() { pingpong "$ROUNDS" ibv_rc_pingpong -c -g $IPV4 -N; }
+# This posts by ibv_wr_send(), and not by ibv_post_send().
+case_ibv_rc_pingpong_with_new_posts() { rc_pingpong -N; }
 
 case_ibv_rc_pingpong_with_timestamps() {
-	pingpong "$ROUNDS" ibv_rc_pingpong -c -g $IPV4 -t | grep 'Min receive completion clock cycles = [1-9]'
+	rc_pingpong -t | grep 'Min receive completion clock cycles = [1-9]'
 }
 
-case_ibv_uc_pingpong() { pingpong "$ROUNDS" ibv_uc_pingpong -c -g $IPV4; }
+case_ibv_uc_pingpong() { pingpong "$ITERATIONS" ibv_uc_pingpong -c -g $GID_IPV4; }
 
 case_ibv_ud_pingpong() {
-	pingpong "$ROUNDS" ibv_ud_pingpong -c -g $IPV4
-	pingpong "$ROUNDS" ibv_ud_pingpong -c -g $IPV6
+	pingpong "$ITERATIONS" ibv_ud_pingpong -c -g $GID_IPV4
+	pingpong "$ITERATIONS" ibv_ud_pingpong -c -g $GID_IPV6
 }
 
-case_ibv_srq_pingpong() { pingpong "$ROUNDS" ibv_srq_pingpong -c -g $IPV4 -q 4; }
-case_ibv_xsrq_pingpong() { pingpong "$ROUNDS" ibv_xsrq_pingpong -g $IPV4; }
+case_ibv_srq_pingpong() { pingpong "$ITERATIONS" ibv_srq_pingpong -c -g $GID_IPV4 -q 4; }
+case_ibv_xsrq_pingpong() { pingpong "$ITERATIONS" ibv_xsrq_pingpong -g $GID_IPV4; }
 
 case_rping() { rping_to 192.0.2.2; }
 
@@ -49,83 +57,101 @@ case_rping_over_ipv6() {
 	rping_to 2001:db8::2
 }
 
-case_ucmatose() { moves 40 send_wrs recv_wrs by_cm -s guest1 -- ucmatose -c 4 -C 10; }
-case_udaddy() { moves 40 send_wrs recv_wrs by_cm -s guest1 -- udaddy -c 4 -C 10; }
+# Each has four connections with ten messages.
+case_ucmatose() { expect_sends 40 cm_server_and_client -s guest1 -- ucmatose -c 4 -C 10; }
+case_udaddy() { expect_sends 40 cm_server_and_client -s guest1 -- udaddy -c 4 -C 10; }
 
 xrc_through_rdma_cm() {
-	serve "$CM_LISTENS" rdma_xserver -c x
+	start_server "$CM_LISTENER" rdma_xserver -c x
 	rdma_xclient -s guest1 -c x | grep 'end 0'
-	wait "$server"
+	wait "$SERVER_PID"
 }
 
-case_rdma_xserver() { moves 1 send_wrs recv_wrs xrc_through_rdma_cm; }
-case_mckey() { moves 10 send_wrs recv_wrs multicast; }
+case_rdma_xserver() { expect_sends 1 xrc_through_rdma_cm; }
+case_mckey() { expect_sends 10 run_mckey; }
 
 case_qperf() {
-	local test counters tests="rc_bw rc_rdma_read_lat ver_rc_fetch_add"
-	[ -z "${STRESS-}" ] || tests="$tests rc_lat rc_bi_bw rc_rdma_write_bw rc_rdma_write_lat ver_rc_compare_swap"
-	serve "ss -Hltn sport 19765" qperf
-	for test in $tests; do
+	local tests=(rc_bw rc_rdma_read_lat ver_rc_fetch_add) test counters
+	if is_stress; then
+		tests+=(rc_lat rc_bi_bw rc_rdma_write_bw rc_rdma_write_lat ver_rc_compare_swap)
+	fi
+	start_server "$(listening_on $QPERF_PORT)" qperf
+	for test in "${tests[@]}"; do
 		case $test in
 		*read*) counters=(rdma_read_bytes rdma_read_resp_bytes) ;;
 		*) counters=(tx_pkts rx_pkts) ;;
 		esac
-		moves 10 "${counters[@]}" qperf guest1 --use_cm 1 --time 1 "$test"
+		expect_counters_grow 10 "${counters[@]}" qperf guest1 --use_cm 1 --time 1 "$test"
 	done
 	qperf guest1 quit
-	wait "$server"
+	wait "$SERVER_PID"
 }
 
 case_perftest() {
-	each_perftest "$(rounds bw "lat bw")" -x $IPV4
-	perftest write lat -x $IPV4
+	perftest_each_operation "$(quick_or_stress bw "lat bw")" -x $GID_IPV4
+	perftest write lat -x $GID_IPV4
 }
 
-case_perftest_through_rdma_cm() { each_perftest "$(rounds lat "lat bw")" -R; }
-case_perftest_with_paging() { each_perftest "$(rounds bw "lat bw")" -x $IPV4 --odp; }
-case_perftest_on_xrc() { each_perftest "$(rounds bw "lat bw")" -x $IPV4 -c XRC; }
+case_perftest_through_rdma_cm() { perftest_each_operation "$(quick_or_stress lat "lat bw")" -R; }
+case_perftest_with_paging() { perftest_each_operation "$(quick_or_stress bw "lat bw")" -x $GID_IPV4 --odp; }
+case_perftest_on_xrc() { perftest_each_operation "$(quick_or_stress bw "lat bw")" -x $GID_IPV4 -c XRC; }
 
-# Debian's build starts MPI unless its input is a terminal.
-ucx() {
-	local command=(ucx_perftest -x rc_verbs -d ferry_0:1 -w 2 -n "$ROUNDS" "$@")
-	serve "ss -Hltn sport 13337" "${command[@]}" "</dev/ptmx"
+# run_ucx_perftest OPTION...: Debian's build starts MPI unless its input is a terminal.
+run_ucx_perftest() {
+	local command=(ucx_perftest -x rc_verbs -d ferry_0:1 -w 2 -n "$ITERATIONS" "$@")
+	start_server "$(listening_on "$UCX_PORT")" "${command[@]}" "</dev/ptmx"
 	"${command[@]}" guest1 </dev/ptmx
-	wait "$server"
+	wait "$SERVER_PID"
 }
 
 case_ucx_perftest() {
-	moves "$ROUNDS" send_wrs recv_wrs ucx -t am_lat
-	[ -z "${STRESS-}" ] || moves $((ROUNDS * 4096)) rdma_write_bytes rdma_write_recv_bytes ucx -t put_bw -D zcopy -s 4096
+	expect_sends "$ITERATIONS" run_ucx_perftest -t am_lat
+	if is_stress; then
+		expect_counters_grow $((ITERATIONS * 4096)) rdma_write_bytes rdma_write_recv_bytes \
+			run_ucx_perftest -t put_bw -D zcopy -s 4096
+	fi
 }
 
-case_direct_transfer_sample() { moves 100 recv_wrs send_wrs both_run verified build/samples/direct_transfer; }
+# In the sample, guest0 is the receiver.
+case_direct_transfer_sample() {
+	expect_counters_grow 100 recv_wrs send_wrs run_sample verified build/samples/direct_transfer
+}
 
 case_implicit_odp_sample() {
-	local before
-	before=$(counter 0 rx_bytes)
+	local received_before
+	received_before=$(counter 0 rx_bytes)
 	build/samples/implicit_odp | grep verified
-	(($(counter 0 rx_bytes) > before))
+	(($(counter 0 rx_bytes) > received_before))
 }
 
 case_nvme() { nvme_between_guests 0 192.0.2.2; }
 case_nvme_with_srq() { nvme_between_guests 1 192.0.2.2; }
 
-port_counter() { cat /sys/class/infiniband/ferry_0/ports/1/counters/"$1"; }
-has_standard_counters() { [ "$(port_counter port_xmit_data)" = $(($(counter 0 tx_frame_bytes) / 4)) ]; }
+# InfiniBand's standard counters. Those of data count in units of four bytes.
+PORT_COUNTERS=/sys/class/infiniband/ferry_0/ports/1/counters
 
-case_port_counters() {
-	local downed
-	rping_to 192.0.2.2
-	eventually has_standard_counters
-	(($(port_counter port_xmit_data) > 2500))
-	expect port_rcv_data "$(port_counter port_rcv_data)" $(($(counter 0 rx_frame_bytes) / 4))
-	expect port_xmit_packets "$(port_counter port_xmit_packets)" "$(counter 0 tx_frames)"
-	expect port_rcv_packets "$(port_counter port_rcv_packets)" "$(counter 0 rx_frames)"
-	expect multicast_xmit_packets "$(port_counter multicast_xmit_packets)" "$(counter 0 tx_multicast_frames)"
-	downed=$(port_counter link_downed)
-	verbs port_events "ferry ctl fault link-down,guest=0" "ferry ctl fault link-up"
-	expect link_downed "$(port_counter link_downed)" $((downed + 1))
-	expect "what is no number" "$(cat /sys/class/infiniband/ferry_0/ports/1/counters/* | grep -vx '[0-9]*' || true)" ""
+# expect_port_counter NAME VALUE
+expect_port_counter() {
+	local name=$1 value=$2
+	expect_equal "$name" "$(<"$PORT_COUNTERS/$name")" "$value"
 }
 
-case_open_mpi_one_sided() { one_sided build/tests/windows; }
+port_counters_are_current() { [ "$(<$PORT_COUNTERS/port_xmit_data)" = $(($(counter 0 tx_frame_bytes) / 4)) ]; }
+
+case_port_counters() {
+	local downed_before
+	rping_to 192.0.2.2
+	eventually port_counters_are_current
+	(($(<$PORT_COUNTERS/port_xmit_data) > 10000 / 4))
+	expect_port_counter port_rcv_data $(($(counter 0 rx_frame_bytes) / 4))
+	expect_port_counter port_xmit_packets "$(counter 0 tx_frames)"
+	expect_port_counter port_rcv_packets "$(counter 0 rx_frames)"
+	expect_port_counter multicast_xmit_packets "$(counter 0 tx_multicast_frames)"
+
+	downed_before=$(<$PORT_COUNTERS/link_downed)
+	verbs port_events "ferry ctl fault link-down,guest=0" "ferry ctl fault link-up"
+	expect_port_counter link_downed $((downed_before + 1))
+	expect_equal "what is not a number" "$(grep -hvx '[0-9]*' $PORT_COUNTERS/* || true)" ""
+}
+
+case_open_mpi_one_sided() { expect_bytes_both_ways $((2 << 20)) run_mpi build/tests/windows; }

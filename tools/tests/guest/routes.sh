@@ -1,25 +1,30 @@
 # SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
-# shellcheck shell=bash disable=SC2016 # each guest expands $HOST
-# RoCE through a router, and between a guest's own NICs. Each of the two guests has two.
+# shellcheck shell=bash
+#
+# Cases for RoCE through an IP router, and between a guest's own NICs. Each of two guests has two.
+#
+# The first three cases give each guest's eth0 an address in a subnet of its own. The router between
+# those subnets is a network namespace behind guest1's eth1.
+# shellcheck disable=SC2016 # each guest expands $HOST
 
 # shellcheck source=roce_peers.sh
 . tools/tests/guest/roce_peers.sh
 
-# Each guest's eth0 gets an address in a subnet of its own. It is the first GID after the usual ones.
+# The routed address gets the first GID after the usual two.
 ROUTED_GID=2
-ROUTE='10.$((3 - HOST)).0.0/24 via 10.$HOST.0.254 dev eth0'
+ROUTE_TO_OTHER_GUEST='10.$((3 - HOST)).0.0/24 via 10.$HOST.0.254 dev eth0'
 
-# device_of INTERFACE
-device_of() {
-	local file
-	file=$(grep -lx "$1" /sys/class/infiniband/*/ports/1/gid_attrs/ndevs/0)
+# rdma_device_of INTERFACE
+rdma_device_of() {
+	local interface=$1 file
+	file=$(grep -lx "$interface" /sys/class/infiniband/*/ports/1/gid_attrs/ndevs/0)
 	cut -d / -f 5 <<<"$file"
 }
 
-# The router between those subnets is a network namespace behind guest1's eth1.
-set_up_router() {
-	on_both 'ip address add 10.$HOST.0.1/24 dev eth0'
-	ferry-rsh guest1 "set -e; ip netns add router
+make_router() {
+	on_both_guests 'ip address add 10.$HOST.0.1/24 dev eth0'
+	ferry-rsh guest1 "set -e
+		ip netns add router
 		ip link add link eth1 name both netns router type macvlan
 		ip -n router address add 10.1.0.254/24 dev both
 		ip -n router address add 10.2.0.254/24 dev both
@@ -27,50 +32,60 @@ set_up_router() {
 	touch /tmp/has-router
 }
 
-# use_router FORWARDS HOP_LIMIT
+# use_router IP_FORWARD HOP_LIMIT
 use_router() {
-	[ -e /tmp/has-router ] || set_up_router
-	ferry-rsh guest1 "ip netns exec router sh -c 'cd /proc/sys/net/ipv4; echo $1 >ip_forward
+	local ip_forward=$1 hop_limit=$2
+	if [ ! -e /tmp/has-router ]; then
+		make_router
+	fi
+	# A redirect would teach the guests to go around the router.
+	ferry-rsh guest1 "ip netns exec router sh -c 'cd /proc/sys/net/ipv4; echo $ip_forward >ip_forward
 		echo 0 | tee conf/*/send_redirects'" </dev/null
-	on_both "ip route replace $ROUTE hoplimit $2"
+	on_both_guests "ip route replace $ROUTE_TO_OTHER_GUEST hoplimit $hop_limit"
 }
 
-routed_pingpong() { echo "ibv_rc_pingpong -d $(device_of eth0) -g $ROUTED_GID -e -c -s 20000 -n $ROUNDS"; }
+# Prints the command of a ping-pong between the routed addresses.
+routed_pingpong() {
+	echo "ibv_rc_pingpong -d $(rdma_device_of eth0) -g $ROUTED_GID -e -c -s 20000 -n $ITERATIONS"
+}
 
-expect_no_answer() {
-	serve "ss -Hltn sport 18515" "echo \$\$ >/tmp/server; exec $(routed_pingpong)"
-	! $(routed_pingpong) guest1 2>/tmp/out || die "it reached the other subnet"
+expect_retries_to_run_out() {
+	start_endless_server "$(listening_on "$PERFTEST_PORT")" "$(routed_pingpong)"
+	if $(routed_pingpong) guest1 2>/tmp/out; then
+		die "the ping-pong has reached the other subnet"
+	fi
 	grep 'retry counter exceeded' /tmp/out
-	ferry-rsh guest1 'kill $(cat /tmp/server)' </dev/null
-	wait "$server" || true
+	kill_endless_server
+	wait "$SERVER_PID" || true
 }
 
 case_router_does_not_forward() {
 	use_router 0 64
-	expect_no_answer
+	expect_retries_to_run_out
 }
 
 case_hop_limit_runs_out() {
 	use_router 1 1
-	expect_no_answer
+	expect_retries_to_run_out
 }
 
 case_router_forwards() {
 	use_router 1 2
-	serve "ss -Hltn sport 18515" "$(routed_pingpong)"
+	start_server "$(listening_on "$PERFTEST_PORT")" "$(routed_pingpong)"
 	$(routed_pingpong) guest1
-	wait "$server"
-	by_cm -c -- rping -s -a 10.2.0.1 -V -C 10 -S 20000
+	wait "$SERVER_PID"
+	cm_server_and_client -c -- rping -s -a 10.2.0.1 -V -C 10 -S 20000
 }
 
-is_listening() { ss -Hltn sport 18515 | grep -q .; }
+local_server_listens() { ss -Hltn sport "$PERFTEST_PORT" | grep -q .; }
 
 case_between_own_nics() {
-	local gid
-	for gid in $IPV6 $IPV4; do
-		ibv_rc_pingpong -d "$(device_of eth1)" -g "$gid" -e -n "$ROUNDS" &
-		eventually is_listening
-		ibv_rc_pingpong -d "$(device_of eth0)" -g "$gid" -e -n "$ROUNDS" localhost
-		wait $!
+	local gid server
+	for gid in $GID_IPV6 $GID_IPV4; do
+		ibv_rc_pingpong -d "$(rdma_device_of eth1)" -g "$gid" -e -n "$ITERATIONS" &
+		server=$!
+		eventually local_server_listens
+		ibv_rc_pingpong -d "$(rdma_device_of eth0)" -g "$gid" -e -n "$ITERATIONS" localhost
+		wait $server
 	done
 }

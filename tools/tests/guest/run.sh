@@ -1,79 +1,126 @@
 #!/bin/bash
 # SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 #
-# run.sh FILE:NAME...: runs cases on guest0, which reaches the other guests through ferry-rsh.
+# run.sh FILE:NAME...: runs test cases on guest0, which reaches the other guests through ferry-rsh.
 #
-# A case is a function case_NAME of the script FILE, or a test of the verbs program. It also fails
-# if it leaves objects or pinned pages behind. A case that passes prints "ok NAME". The first that
-# fails prints its own output with "# " in front, and ends the run.
+# A case is a function case_NAME of the script FILE, or a TEST(NAME) of the verbs program if FILE is
+# a C file. A script's case ends at its first command that fails, and runs after the script's
+# function set_up_case, if there is one. A case also fails if it leaves RDMA objects or pinned pages
+# behind.
 #
-# Starting a program takes an emulated CPU longer than most cases do, so this starts few.
+# The results are KTAP, under the names FILE:NAME. The first case that fails has its output printed
+# as diagnostic lines, and ends the run.
+#
+# Starting a program takes an emulated CPU longer than most cases do, so this script starts few.
 set -u
-[ "$FERRY_RANK" = 0 ] || exit 0
+if [ "$FERRY_RANK" != 0 ]; then
+	exit 0
+fi
 # shellcheck source=lib.sh
 . tools/tests/guest/lib.sh
 
-# run_case FILE NAME
+CASE_LOG=/tmp/log
+
+# run_case FILE:NAME: runs in a subshell.
 run_case() {
-	[[ $1 = *.sh ]] || exec verbs "$2"
+	local case_file=${1%:*} case_name=${1#*:}
+	if [[ $case_file = *.c ]]; then
+		exec verbs "$case_name"
+	fi
 	set -e -o pipefail -o errtrace
 	trap 'echo "line $LINENO of ${BASH_SOURCE[0]} failed: $BASH_COMMAND" >&2' ERR
 	# shellcheck source=/dev/null
-	. "$1"
-	"case_$2"
+	. "$case_file"
+	if declare -F set_up_case >/dev/null; then
+		set_up_case
+	fi
+	"case_$case_name"
 }
 
-# Reads each case's process group as it starts, and kills it unless a line follows in time.
-watch_cases() {
-	local group limit=${CASE_TIMEOUT:-$(rounds 900 3000)}
+# Reads each case's process group as it starts, and kills that group unless a line follows in time.
+watchdog() {
+	local group seconds=${CASE_TIMEOUT:-$(quick_or_stress 900 3000)}
 	while read -r group; do
-		read -r -t "$limit" _ || kill -KILL -- "-$group"
+		if ! read -r -t "$seconds" _; then
+			kill -KILL -- "-$group"
+		fi
 	done
 }
 
-# Sets $holdings. It fails unless every source has answered, since two silences would compare equal.
-count_holdings() {
-	local pins=$'nr_foll_pin_acquired ([0-9]+)\nnr_foll_pin_released ([0-9]+)' text
+# Sets $resources to a description of the pinned pages, of ib_core's objects and of the device's.
+# Fails unless each source has answered, since two empty answers would compare equal.
+count_resources() {
+	local pin_counts=$'nr_foll_pin_acquired ([0-9]+)\nnr_foll_pin_released ([0-9]+)' text
 	# Each CPU keeps a part of the counts to itself until it is asked.
-	[ ! -e /proc/sys/vm/stat_refresh ] || echo 1 >/proc/sys/vm/stat_refresh
+	if [ -e /proc/sys/vm/stat_refresh ]; then
+		echo 1 >/proc/sys/vm/stat_refresh
+	fi
 	read -r -d '' text </proc/vmstat
-	[[ $text =~ $pins ]] || return
-	holdings="pinned $((BASH_REMATCH[1] - BASH_REMATCH[2]))"$'\n'
-	[ ! -e "$DEVICE_GONE" ] || return 0
-	text=$(rdma -dd resource) && [[ $text = *" qp "* ]] || return
-	holdings+=${text#*: *: }$'\n'
-	[ "$DEVICE" != rxe ] || return 0
-	text=$(ferry ctl objects --count --guest 0) && [[ $text = *" qp "* ]] || return
-	holdings+=$text
+	[[ $text =~ $pin_counts ]] || return 1
+	resources="pinned $((BASH_REMATCH[1] - BASH_REMATCH[2]))"$'\n'
+	if [ -e "$DEVICE_GONE" ]; then
+		return 0
+	fi
+
+	text=$(rdma -dd resource) || return 1
+	[[ $text = *" qp "* ]] || return 1
+	# This drops the device's index and name, of which a rebind changes the first.
+	resources+=${text#*: *: }$'\n'
+	if [ "$DEVICE" = rxe ]; then
+		return 0
+	fi
+
+	text=$(ferry ctl objects --count --guest 0) || return 1
+	[[ $text = *" qp "* ]] || return 1
+	resources+=$text
 }
 
-back_to_baseline() {
-	count_holdings || return
-	[ "$holdings" = "$baseline" ] || { [ -e "$DEVICE_GONE" ] && [[ $baseline = "$holdings"* ]]; }
+is_back_to_baseline() {
+	count_resources || return 1
+	if [ -e "$DEVICE_GONE" ]; then
+		# Only the pinned pages can still be counted.
+		[[ $baseline = "$resources"* ]]
+	else
+		[ "$resources" = "$baseline" ]
+	fi
 }
 
-count_holdings || die "cannot count the pinned pages and the RDMA objects"
-baseline=$holdings
-exec {watcher}> >(watch_cases >/dev/null 2>&1)
-for each; do
-	name=${each#*:}
-	# In a process group of its own, which then holds whatever it has left running.
+# run_and_check_case FILE:NAME: sets $status to the case's exit status, or to "leak".
+run_and_check_case() {
+	local id=$1 group
+	# With job control the case gets a process group, which holds whatever it leaves running.
 	set -m
-	run_case "${each%:*}" "$name" >/tmp/log 2>&1 </dev/null {watcher}>&- &
+	run_case "$id" >$CASE_LOG 2>&1 </dev/null {watchdog_fd}>&- &
+	group=$!
 	set +m
-	echo $! >&$watcher
-	wait $!
+	echo $group >&$watchdog_fd
+	wait $group
 	status=$?
-	echo >&$watcher
-	kill -KILL -- -$!
-	if [ $status = 0 ] && ! eventually back_to_baseline; then
-		diff <(echo "$baseline") <(echo "$holdings") >>/tmp/log
+	echo >&$watchdog_fd
+	kill -KILL -- -$group
+
+	if [ $status = 0 ] && ! eventually is_back_to_baseline; then
+		diff <(echo "$baseline") <(echo "$resources") >>$CASE_LOG
 		status=leak
 	fi
-	if [ $status != 0 ]; then
-		tail -n 40 /tmp/log | sed 's/^/# /'
+}
+
+count_resources || die "cannot count the pinned pages and the RDMA objects"
+baseline=$resources
+exec {watchdog_fd}> >(watchdog >/dev/null 2>&1)
+
+echo "KTAP version 1"
+echo "1..$#"
+case_number=0
+for case_id; do
+	case_number=$((case_number + 1))
+	# bash would report the jobs that are killed, and kill a group that is already empty.
+	run_and_check_case "$case_id" 2>/dev/null
+	if [ "$status" != 0 ]; then
+		tail -n 40 $CASE_LOG | awk '{ print "# " $0 }'
 		echo "# status $status"
+		echo "not ok $case_number $case_id"
 		exit 1
 	fi
-	echo "ok $name"
-done 2>/dev/null
+	echo "ok $case_number $case_id"
+done

@@ -1,24 +1,25 @@
 # SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 # shellcheck shell=bash
-# Servers from --package, which have users of their own.
+#
+# Cases for servers from --package. Each has a user of its own, whose files must keep their owner.
 
 case_valkey() {
-	expect "the owner" "$(stat -c %U:%G /var/lib/valkey)" valkey:valkey
+	expect_equal "the owner" "$(stat -c %U:%G /var/lib/valkey)" valkey:valkey
 	service valkey-server start
 	eventually valkey-cli set key value
-	expect "the value" "$(valkey-cli get key)" value
-	expect "saving" "$(valkey-cli save)" OK
+	expect_equal "the value" "$(valkey-cli get key)" value
+	expect_equal "saving" "$(valkey-cli save)" OK
 	service valkey-server stop
 }
 
 case_postgresql() {
 	service postgresql start
-	expect "the answer" "$(runuser -u postgres -- psql -Atc 'create table t as select 42; table t' | tail -n 1)" 42
+	expect_equal "the answer" "$(runuser -u postgres -- psql -Atc 'create table t as select 42; table t' | tail -n 1)" 42
 	service postgresql stop
 }
 
 case_nfs() {
-	expect "the owner" "$(stat -c %U /var/lib/nfs/sm)" statd
+	expect_equal "the owner" "$(stat -c %U /var/lib/nfs/sm)" statd
 	mkdir /tmp/export
 	echo text >/tmp/export/file
 	echo '/tmp/export guest0(ro,fsid=0,no_subtree_check)' >/etc/exports
@@ -26,6 +27,6 @@ case_nfs() {
 	service nfs-kernel-server start
 	# Version 4 would wait out the grace period first.
 	mount -o vers=3,nolock guest0:/tmp/export /mnt
-	expect "the file" "$(cat /mnt/file)" text
+	expect_equal "the file" "$(cat /mnt/file)" text
 	umount /mnt
 }

@@ -1,57 +1,71 @@
 # SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
-# shellcheck shell=bash disable=SC2016 # each guest expands $HOST
-# RoCE on the interfaces that are stacked on a guest's own, and in network namespaces.
+# shellcheck shell=bash
+#
+# Cases for RoCE on an interface that is stacked on a guest's eth0, such as a VLAN, and in a network
+# namespace. Two guests.
+# shellcheck disable=SC2016 # each guest expands $HOST
 
 # shellcheck source=roce_peers.sh
 . tools/tests/guest/roce_peers.sh
 
-# The address of an interface v is the first GID after those of eth0.
-ADDRESS_V='ip link set v addrgenmode none up; ip address add 198.51.100.$HOST/24 dev v'
+# The stacked interface is named "upper". It gets no link-local address, and so only one GID.
+CONFIGURE_UPPER='ip link set upper addrgenmode none up; ip address add 198.51.100.$HOST/24 dev upper'
 
-gid_on_v() {
+# Prints the index of that interface's GID, or fails if it has none yet.
+upper_gid() {
 	local file
-	file=$(grep -slx v /sys/class/infiniband/*/ports/1/gid_attrs/ndevs/* || true)
-	[ -n "$file" ] && echo "${file##*/}"
+	file=$(grep -slx upper /sys/class/infiniband/*/ports/1/gid_attrs/ndevs/* || true)
+	if [ -z "$file" ]; then
+		return 1
+	fi
+	echo "${file##*/}"
 }
 
-# rping_on TYPE...
-rping_on() {
-	on_both "ip link add link eth0 name v type $*; $ADDRESS_V"
-	eventually gid_on_v
+# rping_over TYPE [OPTION...]: the arguments are those of `ip link add ... type`.
+rping_over() {
+	on_both_guests "ip link add link eth0 name upper type $*; $CONFIGURE_UPPER"
+	eventually upper_gid
 	rping_to 198.51.100.2
-	on_both "ip link delete v"
+	on_both_guests "ip link delete upper"
 }
 
-case_vlan() { rping_on vlan id 5; }
-case_macvlan() { rping_on macvlan; }
-case_ipvlan() { rping_on ipvlan mode l2; }
+case_vlan() { rping_over vlan id 5; }
+case_macvlan() { rping_over macvlan; }
+case_ipvlan() { rping_over ipvlan mode l2; }
 
-# Each knows where the other is, so only the tags keep them apart.
+# The guests are in VLANs 5 and 6. Each is told the other's MAC address, so only the tags keep them apart.
 case_vlans_are_kept_apart() {
-	local index received
-	on_both "ip link add link eth0 name v type vlan id \$((4 + HOST)); $ADDRESS_V"'
-		ip neighbour add 198.51.100.$((3 - HOST)) lladdr 02:fe:44:00:00:0$((3 - HOST)) dev v'
-	index=$(eventually gid_on_v) received=$(counter 1 rx_frames)
-	serve "ss -Hltn sport 18515" "echo \$\$ >/tmp/server; exec ibv_rc_pingpong -e -g $index"
-	! ibv_rc_pingpong -g "$index" guest1 2>/tmp/out || die "it reached another VLAN"
+	local gid received_before
+	on_both_guests "ip link add link eth0 name upper type vlan id \$((4 + HOST)); $CONFIGURE_UPPER"'
+		ip neighbour add 198.51.100.$((3 - HOST)) lladdr 02:fe:44:00:00:0$((3 - HOST)) dev upper'
+	gid=$(eventually upper_gid)
+	received_before=$(counter 1 rx_frames)
+
+	start_endless_server "$(listening_on "$PERFTEST_PORT")" "ibv_rc_pingpong -e -g $gid"
+	if ibv_rc_pingpong -g "$gid" guest1 2>/tmp/out; then
+		die "the ping-pong has reached another VLAN"
+	fi
 	grep 'retry counter exceeded' /tmp/out
-	expect "guest1's rx_frames" "$(counter 1 rx_frames)" "$received"
-	ferry-rsh guest1 'kill $(cat /tmp/server)' </dev/null
-	on_both "ip link delete v"
+	expect_equal "guest1's rx_frames" "$(counter 1 rx_frames)" "$received_before"
+	kill_endless_server
+	on_both_guests "ip link delete upper"
 }
 
+# The RDMA device moves into a container's namespace, and is used there through a macvlan.
 case_device_in_a_namespace() {
 	rdma system set netns exclusive
 	ip netns add container
 	rdma dev set ferry_0 netns container
-	expect "the devices left behind" "$(rdma dev)" ""
-	ip link add link eth0 name v netns container type macvlan
-	HOST=1 ip netns exec container sh -ec "$ADDRESS_V"
-	ferry-rsh guest1 "HOST=2; ip link add link eth0 name v type macvlan; $ADDRESS_V" </dev/null
-	serve "$CM_LISTENS" rping -s -a 198.51.100.2 -V -C 10
+	expect_equal "the list of devices outside" "$(rdma dev)" ""
+	ip link add link eth0 name upper netns container type macvlan
+	HOST=1 ip netns exec container sh -ec "$CONFIGURE_UPPER"
+	ferry-rsh guest1 "HOST=2; ip link add link eth0 name upper type macvlan; $CONFIGURE_UPPER" </dev/null
+
+	start_server "$CM_LISTENER" rping -s -a 198.51.100.2 -V -C 10
 	ip netns exec container rping -c -a 198.51.100.2 -V -v -C 10 | grep rdma-ping-9
-	wait "$server"
-	ferry-rsh guest1 ip link delete v </dev/null
+	wait "$SERVER_PID"
+
+	ferry-rsh guest1 ip link delete upper </dev/null
 	# The device comes back once its namespace has gone.
 	ip netns delete container
 	eventually test -e /sys/class/infiniband/ferry_0

@@ -1,11 +1,12 @@
 # SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 # shellcheck shell=bash
-# What ordinary programs expect of a guest on the default kernel.
+#
+# Cases for what ordinary programs, which use no RDMA, expect of a guest on the default kernel.
 
 case_kernel_is_debians() { grep -E '^Linux version .*-amd64 \(debian-kernel@' /proc/version; }
 
 case_namespaces() {
-	expect "the first process" "$(unshare --user --map-root-user --pid --net --fork sh -c 'echo $$')" 1
+	expect_equal "the first process" "$(unshare --user --map-root-user --pid --net --fork sh -c 'echo $$')" 1
 }
 
 case_cgroups() {
@@ -24,7 +25,7 @@ case_packet_sockets_and_io_uring() {
 	END
 }
 
-# The kernel asks for both modules by itself.
+# The kernel loads the module for VLANs by itself, and the one for ext4 is found by its alias.
 case_vlans_and_ext4() {
 	ip link add link eth0 name eth0.5 type vlan id 5
 	ip link delete eth0.5
@@ -33,10 +34,10 @@ case_vlans_and_ext4() {
 }
 
 case_cpus() {
-	expect "the CPUs" "$(nproc)" 2
+	expect_equal "the CPUs" "$(nproc)" 2
 	/lib64/ld-linux-x86-64.so.2 --help | grep 'x86-64-v3 (supported'
 	awk '/^cpu MHz/ && ($4 < 500 || $4 > 10000) { exit 1 }' /proc/cpuinfo
-	# It loads libpsm2, whose constructor depends on both.
+	# libfabric loads libpsm2, whose constructor depends on the instruction set and on the clock rate.
 	fi_info -l | grep efa
 }
 

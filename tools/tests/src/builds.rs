@@ -1,14 +1,12 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 
-//! The tests on kernels that take too long to build for `make test-debug`: for arm64, with CFI, and with
-//! the series of patches.
+//! The tests on kernels that take too long to build for `make test-debug`: for arm64, with
+//! control-flow integrity (CFI), and with the series of patches.
 
 use crate::{
     efa,
-    ferry::{Outcome, outcome, script},
-    plan::Plan,
-    report::Report,
-    suite::Suite,
+    runner::{Plan, Results},
+    support::{Run, Suite, ferry, ferry_run, in_guests, ktap},
     units,
 };
 use std::{
@@ -16,49 +14,49 @@ use std::{
     sync::Once,
 };
 
-/// The debug kernel with CFI and the kernel's clients.
-pub(crate) const CFI: &str = "--kernel build/kernels/cfi";
-const PATCHED: &str = "--kernel build/kernels/patched";
-const ARM64: [&str; 2] = ["arm64-4k", "arm64-64k"];
-const KERNEL_VERBS: &[&str] = &["ud", "errors", "chain", "packed", "drain"];
+/// The option for the debug kernel with CFI and the kernel's RDMA clients. See [`build_cfi`].
+pub(crate) const CFI_KERNEL: &str = "--kernel build/kernels/cfi";
+const PATCHED_KERNEL: &str = "--kernel build/kernels/patched";
+/// The kernels for arm64, named by their page size.
+const ARM64_KERNELS: [&str; 2] = ["arm64-4k", "arm64-64k"];
 
+/// Builds in the tree `build/kernels/NAME`. The first of `arguments` is that name.
 #[track_caller]
-fn host(command: &str) -> Outcome {
-    let words = Vec::from_iter(command.split_whitespace());
-    outcome(Command::new(words[0]).args(&words[1..])).expect_status(0)
+fn build_kernel(arguments: &str) {
+    ferry(&format!("test-kernel {arguments}")).succeed();
 }
 
+/// Builds the kernel with CFI, once for all tests.
 pub(crate) fn build_cfi() {
     static BUILT: Once = Once::new();
-    BUILT.call_once(|| drop(host("scripts/build-kernel cfi")));
+    BUILT.call_once(|| build_kernel("cfi"));
 }
 
+/// Adds the tests of `make test-cfi`.
 pub(crate) fn cfi(plan: &mut Plan) {
-    units::add_kunit(plan, "cfi/kunit/", |only| {
+    units::add_kunit(plan, "cfi/kunit/", || {
+        let module_dir = "build/kernels/cfi.kunit";
         build_cfi();
-        host("mkdir -p build/kernels/cfi.kunit");
-        host(
-            "scripts/build-kernel cfi -- M=/src MO=/src/build/kernels/cfi.kunit \
-            CONFIG_FERRY_KUNIT_TEST=y modules",
-        );
-        script(
-            &format!("{CFI} --share ."),
-            &units::load("build/kernels/cfi.kunit", only),
-        )
+        std::fs::create_dir_all(module_dir).expect("cannot make a directory");
+        build_kernel(&format!(
+            "cfi -- M=/src MO=/src/{module_dir} CONFIG_FERRY_KUNIT_TEST=y modules"
+        ));
+        let mut run = ferry_run(&format!("{CFI_KERNEL} --share ."));
+        run.args(units::kunit_command(module_dir)).outcome()
     });
-    let efa = efa::verbs(Suite::new("cfi/efa", CFI)).after(build_cfi);
-    efa.cases("guest/kernel_verbs.sh", KERNEL_VERBS)
+    efa::with_verbs_cases(Suite::new("cfi/efa", CFI_KERNEL))
+        .set_up(build_cfi)
+        .cases("guest/kernel_verbs.sh", efa::LOOPBACK_KERNEL_VERBS)
         .add_to(plan);
-    // With these the core calls every operation that takes an enum.
-    Suite::new("cfi/roce", &format!("{CFI} --device roce"))
-        .after(build_cfi)
+    // These files make ib_core call every operation that takes an enum. CFI compares the types of
+    // such calls, and C and Rust can disagree on an enum's.
+    Suite::new("cfi/roce", &format!("{CFI_KERNEL} --device roce"))
+        .set_up(build_cfi)
         .files(&[
             "verbs/operations.c",
             "verbs/resizing.c",
             "verbs/paging.c",
             "verbs/details.c",
-        ])
-        .files(&[
             "verbs/windows.c",
             "verbs/sharing.c",
             "guest/roce_kernel_verbs.sh",
@@ -66,89 +64,108 @@ pub(crate) fn cfi(plan: &mut Plan) {
         .add_to(plan);
 }
 
-/// `options` are a kernel and a driver.
+/// A command that runs its further arguments in an arm64 guest. `options` are `KERNEL DRIVER`.
 fn arm64_guest(options: &str) -> Command {
-    static PREPARED: [Once; ARM64.len()] = [const { Once::new() }; ARM64.len()];
-    let index = ARM64
-        .iter()
-        .position(|it| options.starts_with(it))
-        .expect("no such kernel");
-    PREPARED[index]
-        .call_once(|| drop(host(&format!("tools/tests/arm64/prepare {}", ARM64[index]))));
+    static PREPARED: [Once; ARM64_KERNELS.len()] = [const { Once::new() }; ARM64_KERNELS.len()];
+
+    let (kernel, driver) = options.split_once(' ').expect("no driver is named");
+    let index = ARM64_KERNELS.iter().position(|name| *name == kernel);
+    PREPARED[index.expect("there is no such kernel")].call_once(|| {
+        Command::new("tools/tests/arm64/prepare")
+            .arg(kernel)
+            .succeed();
+    });
     let mut command = Command::new("tools/tests/arm64/run");
-    command.args(options.split(' ')).stdin(Stdio::null());
+    command.args([kernel, driver]).stdin(Stdio::null());
     command
 }
 
+/// Adds the tests of `make test-arm64`.
 pub(crate) fn arm64(plan: &mut Plan) {
-    for kernel in ARM64 {
+    for kernel in ARM64_KERNELS {
         for driver in ["ferry", "efa"] {
             let suite = Suite::new(&format!("{kernel}/{driver}"), &format!("{kernel} {driver}"));
-            let kernel_verbs = if driver == "ferry" { KERNEL_VERBS } else { &[] };
-            efa::verbs(suite.launcher(arm64_guest))
-                .cases("guest/kernel_verbs.sh", kernel_verbs)
-                // It needs libferry, which is built only for x86-64.
-                .without("no_direct_verbs_of_roce")
-                .add_to(plan);
+            let mut suite = efa::with_verbs_cases(suite.launcher(arm64_guest))
+                // The case needs libferry, which is built only for x86-64.
+                .without("no_direct_verbs_of_roce");
+            if driver == "ferry" {
+                suite = suite.cases("guest/kernel_verbs.sh", efa::LOOPBACK_KERNEL_VERBS);
+            }
+            suite.add_to(plan);
         }
-        units::add_kunit(plan, &format!("{kernel}/kunit/"), move |only| {
-            let load = units::load(&format!("build/arm64/{kernel}/ferry-kunit"), only);
-            outcome(arm64_guest(&format!("{kernel} ferry")).args(["bash", "-c", &load]))
+        units::add_kunit(plan, &format!("{kernel}/kunit/"), move || {
+            let kunit = units::kunit_command(&format!("build/arm64/{kernel}/ferry-kunit"));
+            arm64_guest(&format!("{kernel} ferry"))
+                .args(kunit)
+                .outcome()
         });
     }
 }
 
-/// The tree's own driver, as `setting` has it, passes KUnit and moves data.
-fn patched(report: &mut Report<'_>, name: &str, setting: &str) {
-    host(&format!(
-        "scripts/build-kernel patched CONFIG_WERROR=y CONFIG_RUST_RDMA_ABSTRACTIONS=y \
+/// How the patched kernel has the driver.
+#[derive(Clone, Copy)]
+enum Linkage {
+    Module,
+    BuiltIn,
+}
+
+/// Builds the patched kernel with its own copy of the driver, which must pass KUnit and move data
+/// on both devices. The tests' names start with `group`.
+fn test_patched_kernel(results: &mut Results, group: &str, linkage: Linkage) {
+    let (setting, module_file) = match linkage {
+        Linkage::Module => ("m", "kernel/drivers/infiniband/hw/ferry/"),
+        Linkage::BuiltIn => ("y", "(builtin)"),
+    };
+    build_kernel(&format!(
+        "patched CONFIG_WERROR=y CONFIG_RUST_RDMA_ABSTRACTIONS=y \
         CONFIG_INFINIBAND_FERRY={setting} CONFIG_INFINIBAND_FERRY_KUNIT_TEST=y \
         CONFIG_RUST_KUNIT_TESTS=y CONFIG_RUST_RDMA_KUNIT_TEST=y CONFIG_RUST_KERNEL_DOCTESTS=y \
         CONFIG_KUNIT_DEBUGFS=y"
     ));
-    let file = script(PATCHED, "modinfo -F filename ferry")
+    in_guests(PATCHED_KERNEL, "modinfo -F filename ferry")
         .expect_status(0)
-        .out;
-    let wanted = if setting == "y" {
-        "(builtin)"
-    } else {
-        "kernel/drivers/infiniband/hw/ferry/"
-    };
-    assert!(file.contains(wanted), "the guest's driver is {file}");
+        .expect_stdout(module_file);
 
-    let results = script(PATCHED, "cat /sys/kernel/debug/kunit/*/results");
-    units::judge_in_tree(report, &format!("{name}/kunit/"), &results);
+    let kunit = in_guests(PATCHED_KERNEL, "cat /sys/kernel/debug/kunit/*/results");
+    units::record_in_tree_kunit(results, &format!("{group}/kunit/"), &kunit);
+
     for (transport, device, case) in [
-        ("srd", "efa", "programs.sh:srd_transfer_sample"),
-        ("rc", "roce", "roce_programs.sh:ibv_rc_pingpong"),
+        (
+            "srd",
+            "efa",
+            "tools/tests/guest/programs.sh:srd_transfer_sample",
+        ),
+        (
+            "rc",
+            "roce",
+            "tools/tests/guest/roce_programs.sh:ibv_rc_pingpong",
+        ),
     ] {
-        let options = format!("{PATCHED} --device {device} --guests 2 --share .");
-        let run = script(
-            &options,
-            &format!("tools/tests/guest/run.sh tools/tests/guest/{case}"),
-        );
-        assert!(run.out.starts_with("ok "), "{run}");
-        run.expect_status(0);
-        report.record(&format!("{name}/{transport}"), Ok(()));
+        let mut run = ferry_run(&format!(
+            "{PATCHED_KERNEL} --device {device} --guests 2 --share ."
+        ));
+        let outcome = run.args(["tools/tests/guest/run.sh", case]).succeed();
+        let report = ktap::parse(&outcome.stdout).pop().unwrap_or_default();
+        let status = report.result_of(case).map(|result| result.status);
+        assert_eq!(status, Some(ktap::Status::Passed), "{outcome}");
+        results.record(&format!("{group}/{transport}"), Ok(()));
     }
 }
 
-/// These share one tree, and each builds on the one before.
+/// Adds the tests of `make test-patches`. They are one job, since they build in one tree.
 pub(crate) fn patches(plan: &mut Plan) {
-    let steps = plan.pick(
-        "patches/",
-        ["each_builds", "module", "built_in"].map(String::from),
-    );
-    plan.add("patches/", move |report| {
-        for step in steps {
-            let name = format!("patches/{step}");
-            match &*step {
-                "module" => patched(report, &name, "m"),
-                "built_in" => patched(report, &name, "y"),
-                _ => {
-                    host("scripts/patches/check");
-                    report.record(&name, Ok(()));
-                }
+    let filter = plan.filter().clone();
+    plan.discovering_job("patches/", move |results| {
+        if filter.selects("patches/each_builds") {
+            Command::new("scripts/patches/check").succeed();
+            results.record("patches/each_builds", Ok(()));
+        }
+        for (group, linkage) in [
+            ("patches/module", Linkage::Module),
+            ("patches/built_in", Linkage::BuiltIn),
+        ] {
+            if filter.selects(group) {
+                test_patched_kernel(results, group, linkage);
             }
         }
     });

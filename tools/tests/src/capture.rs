@@ -1,135 +1,180 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 
-//! `--pcap`, as Wireshark and Scapy read it.
+//! `--pcap`: Wireshark and Scapy, which share no code with Ferry, must read the RoCE device's packets
+//! as they were meant.
 
 use crate::{
-    ferry::{ferry, outcome, scratch},
-    plan::Plan,
+    runner::Plan,
+    support::{Run, ferry, scratch, source_of},
 };
 use std::{
     collections::{BTreeMap, BTreeSet},
     fs,
     path::Path,
+    process::Command,
 };
 
-const FILE: &str = "all opcodes.pcap";
-/// Prints whether each CRC is right.
-const SCAPY: &str = "
-import sys
-from scapy.all import raw, rdpcap
-from scapy.contrib.roce import BTH
-for packet in rdpcap(sys.argv[1]):
-    if BTH in packet:
-        print(packet[BTH].compute_icrc(None) == raw(packet)[-4:])
-";
-/// The reliable datagram service, which RoCE devices do not have, and congestion notifications.
-const UNUSED_SERVICES: [u64; 2] = [0x40, 0x80];
-const RESERVED: u64 = 0x15;
+const PCAP_FILE: &str = "all opcodes.pcap";
 
+/// The bits of a BTH opcode that name the transport service.
+const SERVICE_MASK: u64 = 0xe0;
+/// The reliable datagram service, which RoCE devices do not have.
+const SERVICE_RD: u64 = 0x40;
+/// Congestion notification packets, which the device does not send.
+const SERVICE_CNP: u64 = 0x80;
+/// An RC opcode that is reserved, though Wireshark has a name for it.
+const RESERVED_OPCODE: u64 = 0x15;
+
+/// A packet's header fields, by Wireshark's names without `infiniband.`.
 type Packet<'a> = BTreeMap<&'a str, u64>;
 
-fn judge(dir: &Path, words: &[&str]) -> String {
+/// Runs a command in `dir`, in a root that has tshark and Scapy. Returns its output.
+fn run_tool(dir: &Path, argv: &[&str]) -> String {
     let program = fs::canonicalize("build/ferry").expect("ferry is not built");
-    let mut command = std::process::Command::new(program);
-    command.args(ferry("exec --package tshark --package python3-scapy --").get_args());
-    outcome(command.args(words).current_dir(dir))
-        .expect_status(0)
-        .out
+    Command::new(program)
+        .args([
+            "exec",
+            "--package",
+            "tshark",
+            "--package",
+            "python3-scapy",
+            "--",
+        ])
+        .args(argv)
+        .current_dir(dir)
+        .succeed()
+        .stdout
 }
 
-/// tshark shows some fields as bytes, and repeats some.
-fn number(field: &str, text: &str) -> Option<u64> {
-    let text = text.split(',').next()?;
-    match text
-        .strip_prefix("0x")
-        .or(["immdt", "ieth"].contains(&field).then_some(text))
-    {
+/// Parses a decimal number, or a hexadecimal one with `0x`.
+fn parse_number(text: &str) -> Option<u64> {
+    match text.strip_prefix("0x") {
         Some(digits) => u64::from_str_radix(digits, 16).ok(),
         None => text.parse().ok(),
     }
 }
 
-fn posted(line: &str) -> Packet<'_> {
-    let fields = line
-        .split(' ')
-        .map(|word| word.split_once('=').expect("no field"));
-    fields
-        .map(|(name, value)| (name, value.parse().expect("no number")))
-        .collect()
+/// Parses a field as tshark prints it. Returns `None` if the packet lacks the field.
+fn parse_tshark_field(field: &str, text: &str) -> Option<u64> {
+    // tshark prints some fields twice, and these two as bare hexadecimal bytes.
+    let value = text.split(',').next()?;
+    if field == "immdt" || field == "ieth" {
+        return u64::from_str_radix(value.trim_start_matches("0x"), 16).ok();
+    }
+    parse_number(value)
 }
 
-fn decoded<'a>(dir: &Path, fields: &BTreeSet<&'a str>) -> Vec<Packet<'a>> {
+/// Parses a line of `verbs every_opcode`, which has `FIELD=VALUE` words for a packet that it expects.
+fn parse_expected_packet(line: &str) -> Packet<'_> {
+    let mut packet = Packet::new();
+    for word in line.split(' ') {
+        let (field, value) = word.split_once('=').expect("a word is not FIELD=VALUE");
+        packet.insert(field, value.parse().expect("a value is not a number"));
+    }
+    packet
+}
+
+/// Has tshark decode `fields` of each RoCE packet in the capture.
+fn decode<'a>(dir: &Path, fields: &BTreeSet<&'a str>) -> Vec<Packet<'a>> {
     let options: Vec<String> = fields
         .iter()
-        .map(|name| format!("-einfiniband.{name}"))
+        .map(|field| format!("-einfiniband.{field}"))
         .collect();
-    let mut words = vec!["tshark", "-r", FILE, "-Y", "infiniband", "-T", "fields"];
-    words.extend(options.iter().map(String::as_str));
-    let packet = |line: &str| {
-        let values = fields.iter().zip(line.split('\t'));
-        values
-            .filter_map(|(&name, text)| Some((name, number(name, text)?)))
-            .collect()
-    };
-    judge(dir, &words).lines().map(packet).collect()
+    let mut argv = vec![
+        "tshark",
+        "-r",
+        PCAP_FILE,
+        "-Y",
+        "infiniband",
+        "-T",
+        "fields",
+    ];
+    argv.extend(options.iter().map(String::as_str));
+
+    let mut packets = Vec::new();
+    for line in run_tool(dir, &argv).lines() {
+        let mut packet = Packet::new();
+        for (&field, text) in fields.iter().zip(line.split('\t')) {
+            if let Some(value) = parse_tshark_field(field, text) {
+                packet.insert(field, value);
+            }
+        }
+        packets.push(packet);
+    }
+    packets
 }
 
+/// The packets that tshark finds malformed or warns of, one to a line.
+fn faulty_packets(dir: &Path) -> String {
+    let argv = [
+        "tshark",
+        "-r",
+        PCAP_FILE,
+        "-oip.check_checksum:TRUE",
+        // RoCE has no UDP checksum, not even over IPv6.
+        "-oudp.ignore_ipv6_zero_checksum:TRUE",
+        "-Y",
+        "_ws.malformed || _ws.expert.severity >= warning",
+    ];
+    run_tool(dir, &argv)
+}
+
+/// The BTH opcodes that Wireshark knows and that a RoCE device can send.
+fn opcodes_known_to_wireshark(dir: &Path) -> BTreeSet<u64> {
+    let mut opcodes = BTreeSet::new();
+    for line in run_tool(dir, &["tshark", "-G", "values"]).lines() {
+        let columns: Vec<&str> = line.split('\t').collect();
+        if let ["V", "infiniband.bth.opcode", value, ..] = columns[..] {
+            opcodes.extend(parse_number(value));
+        }
+    }
+    opcodes.remove(&RESERVED_OPCODE);
+    opcodes.retain(|opcode| ![SERVICE_RD, SERVICE_CNP].contains(&(opcode & SERVICE_MASK)));
+    opcodes
+}
+
+/// A guest sends a packet of every opcode. Each must be in the capture with the fields that were
+/// posted, be well formed, and have the right ICRC.
 fn every_opcode() {
     let scratch = scratch();
     let dir = scratch.path();
-    let mut run = ferry("run --device roce --timeout 300 --share . --pcap");
-    run.arg(dir.join(FILE))
-        .args(["--", "build/tests/verbs", "every_opcode"]);
-    let lines = outcome(&mut run).expect_status(0).out;
-    let posted: Vec<Packet<'_>> = lines.trim().lines().map(posted).collect();
+    let outcome = ferry("run --device roce --timeout 300 --share . --pcap")
+        .arg(dir.join(PCAP_FILE))
+        .args(["--", "build/tests/verbs", "every_opcode"])
+        .succeed();
+    let expected: Vec<Packet<'_>> = outcome
+        .stdout
+        .trim()
+        .lines()
+        .map(parse_expected_packet)
+        .collect();
 
-    let decoded = decoded(
-        dir,
-        &posted
-            .iter()
-            .flat_map(|packet| packet.keys().copied())
-            .collect(),
-    );
-    for wanted in &posted {
-        let is_it = |packet: &Packet<'_>| {
+    let fields = expected
+        .iter()
+        .flat_map(|packet| packet.keys().copied())
+        .collect();
+    let captured = decode(dir, &fields);
+    for wanted in &expected {
+        let matches = |packet: &Packet<'_>| {
             wanted
                 .iter()
-                .all(|(name, value)| packet.get(name) == Some(value))
+                .all(|(field, value)| packet.get(field) == Some(value))
         };
         assert!(
-            decoded.iter().any(is_it),
-            "tshark did not find {wanted:?} in {decoded:?}"
+            captured.iter().any(matches),
+            "tshark did not find {wanted:?} in {captured:?}"
         );
     }
-    // RoCE has no UDP checksum, over IPv6 either.
-    let checks = [
-        "-oip.check_checksum:TRUE",
-        "-oudp.ignore_ipv6_zero_checksum:TRUE",
-    ];
-    let faulty = "_ws.malformed || _ws.expert.severity >= warning";
-    assert_eq!(
-        judge(
-            dir,
-            &["tshark", "-r", FILE, checks[0], checks[1], "-Y", faulty]
-        ),
-        ""
-    );
+    assert_eq!(faulty_packets(dir), "");
 
-    let values = judge(dir, &["tshark", "-G", "values"]);
-    let known = values
-        .lines()
-        .filter_map(|line| line.strip_prefix("V\tinfiniband.bth.opcode\t"));
-    let known = known.filter_map(|rest| number("", rest.split('\t').next()?));
-    let known: BTreeSet<u64> = known
-        .filter(|opcode| *opcode != RESERVED && !UNUSED_SERVICES.contains(&(opcode & 0xe0)))
-        .collect();
-    assert_eq!(
-        known,
-        posted.iter().map(|packet| packet["bth.opcode"]).collect()
-    );
+    let sent_opcodes: BTreeSet<u64> = expected.iter().map(|packet| packet["bth.opcode"]).collect();
+    assert_eq!(opcodes_known_to_wireshark(dir), sent_opcodes);
 
-    let verdicts = judge(dir, &["python3", "-c", SCAPY, FILE]);
-    assert_eq!(verdicts, "True\n".repeat(decoded.len()));
+    let icrc_is_right = run_tool(
+        dir,
+        &["python3", "-c", &source_of("check_icrc.py"), PCAP_FILE],
+    );
+    assert_eq!(icrc_is_right, "True\n".repeat(captured.len()));
 }
 
 pub(crate) fn plan(plan: &mut Plan) {

@@ -1,83 +1,123 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 
-//! The kernel's clients in `samples/clients`, on Debian's kernel and under the checkers.
+//! The kernel's own RDMA clients on the RoCE device: NFS, iSER, SRP and RDS. `samples/clients` has the
+//! scripts that set them up, and `guest/clients.sh` has the scenarios.
 
-use crate::{builds, ferry::script, plan::Plan};
+use crate::{
+    builds,
+    runner::{Plan, add_tests},
+    support::{Run, ferry_run, in_guests},
+};
 
+/// The servers and tools that NFS and iSER need. They share one root, which is so built only once.
 const PACKAGES: &str = "--package nfs-kernel-server --package open-iscsi";
-/// Each test's name, its client, and its options.
-const CLIENTS: [(&str, &str, &str); 5] = [
-    ("nfs3", "nfs", "--env VERSION=3"),
-    ("nfs4", "nfs", ""),
-    ("iser", "iser", ""),
-    ("srp", "srp", ""),
-    ("rds", "rds", ""),
+
+const TRANSFER_ONLY: &[&str] = &["transfer"];
+const WITH_FAULTS: &[&str] = &["transfer", "link_down", "reset"];
+
+struct Client {
+    /// The client's part of the tests' names.
+    name: &'static str,
+    /// Its name in `samples/clients`.
+    sample: &'static str,
+    /// Its options of `ferry run`.
+    options: &'static str,
+}
+
+const CLIENTS: &[Client] = &[
+    Client {
+        name: "nfs3",
+        sample: "nfs",
+        options: "--env VERSION=3",
+    },
+    Client {
+        name: "nfs4",
+        sample: "nfs",
+        options: "",
+    },
+    Client {
+        name: "iser",
+        sample: "iser",
+        options: "",
+    },
+    Client {
+        name: "srp",
+        sample: "srp",
+        options: "",
+    },
+    Client {
+        name: "rds",
+        sample: "rds",
+        options: "",
+    },
 ];
 
-const DISTURBANCES: &str = "transfer cut fence";
-
-fn trials(client: &str, options: &str, trials: &str) {
-    let packages = if ["nfs", "iser"].contains(&client) {
-        PACKAGES
-    } else {
-        ""
-    };
-    let options = format!("--guests 2 --share . --env SIZE=4M {packages} {options}");
-    let result = script(
-        &options,
-        &format!("tools/tests/guest/clients.sh {client} {trials}"),
-    );
-    let result = result.expect_status(0);
-    assert_eq!(
-        result.out.lines().count(),
-        trials.split(' ').count(),
-        "{result}"
-    );
-    print!("{}", result.out);
-}
-
-/// The two that need no package, through the samples' own script.
-pub(crate) fn plan(plan: &mut Plan) {
-    plan.test("clients/srp_and_rds", || {
-        let options = "--device roce --guests 2 --share samples/clients --env SIZE=1M --fail-fast";
-        let result = script(options, "./run.sh srp && ./run.sh rds").expect_status(0);
-        assert_eq!(result.out, "srp: verified\nrds: verified\n");
-    });
-}
-
-pub(crate) fn stress(plan: &mut Plan) {
-    for (name, client, own) in CLIENTS {
-        for (kind, options, list) in [
-            ("disturbed", "--device roce", DISTURBANCES),
-            ("rxe_serves", "--device roce,rxe", "transfer"),
-            (
-                "rxe_is_the_client",
-                "--device rxe,roce --env NIC_GUEST=1",
-                "transfer",
-            ),
-        ] {
-            let test = move || trials(client, &format!("{options} {own}"), list);
-            plan.test(&format!("stress/clients/{name}/{kind}"), test);
-        }
+impl Client {
+    /// Runs the scenarios in one boot, and prints how each has ended.
+    fn run(&self, options: &str, scenarios: &[&str]) {
+        let packages = match self.sample {
+            "nfs" | "iser" => PACKAGES,
+            _ => "",
+        };
+        let outcome = ferry_run(&format!(
+            "--guests 2 --share . --env SIZE=4M {packages} {options} {}",
+            self.options
+        ))
+        .args(["tools/tests/guest/clients.sh", self.sample])
+        .args(scenarios)
+        .succeed();
+        assert_eq!(outcome.stdout_lines().len(), scenarios.len(), "{outcome}");
+        print!("{}", outcome.stdout);
     }
 }
 
-/// This builds the kernel with CFI.
-fn checked(plan: &mut Plan, wanted: fn(&str) -> bool) {
-    for (name, client, own) in CLIENTS.into_iter().filter(|(_, client, _)| wanted(client)) {
-        // On a busy host the NFS client loses a race in ib_cm; see Documentation/guides/kernel-clients.rst.
-        plan.test_alone(&format!("stress/clients/{name}/checked"), move || {
-            builds::build_cfi();
-            let options = format!("--device roce {} --env SIZE=1M {own}", builds::CFI);
-            trials(client, &options, DISTURBANCES);
+/// The two clients that need no package, run as the manual shows.
+fn srp_and_rds() {
+    let options = "--device roce --guests 2 --share samples/clients --env SIZE=1M --fail-fast";
+    in_guests(options, "./run.sh srp && ./run.sh rds")
+        .expect_status(0)
+        .expect_exact_stdout("srp: verified\nrds: verified\n");
+}
+
+pub(crate) fn plan(plan: &mut Plan) {
+    add_tests!(plan, "clients", [srp_and_rds]);
+}
+
+pub(crate) fn stress(plan: &mut Plan) {
+    for client in CLIENTS {
+        let group = format!("stress/clients/{}", client.name);
+        plan.test(&format!("{group}/link_down_and_reset"), || {
+            client.run("--device roce", WITH_FAULTS)
+        });
+        plan.test(&format!("{group}/rxe_serves"), || {
+            client.run("--device roce,rxe", TRANSFER_ONLY)
+        });
+        plan.test(&format!("{group}/rxe_is_the_client"), || {
+            client.run("--device rxe,roce --env NIC_GUEST=1", TRANSFER_ONLY);
         });
     }
 }
 
+/// Adds a client's test on the debug kernel with CFI, which it builds.
+fn add_on_cfi_kernel(plan: &mut Plan, client: &'static Client) {
+    // On a busy host the NFS client loses a race in ib_cm; see Documentation/guides/kernel-clients.rst.
+    plan.test_alone(&format!("stress/clients/{}/checked", client.name), || {
+        builds::build_cfi();
+        client.run(
+            &format!("--device roce {} --env SIZE=1M", builds::CFI_KERNEL),
+            WITH_FAULTS,
+        );
+    });
+}
+
 pub(crate) fn stress_cfi_nfs(plan: &mut Plan) {
-    checked(plan, |client| client == "nfs");
+    for client in CLIENTS.iter().filter(|client| client.sample == "nfs") {
+        add_on_cfi_kernel(plan, client);
+    }
 }
 
 pub(crate) fn stress_cfi_others(plan: &mut Plan) {
-    checked(plan, |client| client != "nfs");
+    for client in CLIENTS.iter().filter(|client| client.sample != "nfs") {
+        add_on_cfi_kernel(plan, client);
+    }
 }

@@ -1,270 +1,261 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 
-//! The `ferry` command, as its users meet it.
+//! The `ferry` command as its users meet it: arguments, streams, exit statuses and messages.
 
 mod options;
 
 pub(crate) use options::quick;
 
 use crate::{
-    ferry::{self, descendants, ferry, is_running, outcome, script},
-    plan::Plan,
+    runner::{Plan, add_tests},
+    support::{
+        Run, Steps, ferry, ferry_run, in_guests,
+        process::{ProcessId, expect_success, finish_input, start_and_read_line, wait_until},
+        read,
+    },
 };
-use rustix::process::{Pid, Signal, kill_process};
+use rustix::process::Signal;
 use std::{
-    fs,
-    io::{BufRead, BufReader, Seek, Write},
-    process::{Child, Command, Stdio},
-    thread,
-    time::{Duration, Instant},
+    io::{Seek, Write},
+    process::{Child, Stdio},
+    time::Duration,
 };
+use tempfile::{NamedTempFile, TempDir};
 
+const STEPS: Steps = Steps("command.sh");
+
+/// Awkward arguments, a long input and a share with an awkward name all reach the guest unchanged.
 fn arguments_input_and_share() {
-    let dir =
-        tempfile::TempDir::with_prefix("a dir, with 'marks'").expect("cannot make a directory");
+    let share = TempDir::with_prefix("a dir, with 'marks'").expect("cannot make a directory");
     let mut input = tempfile::tempfile().expect("cannot make a file");
     input
         .write_all(&b"0123456789".repeat(50_000))
-        .and_then(|()| input.rewind())
         .expect("cannot write a file");
-    let words = ["two  spaces", "", "'\"$HOME\\`x`", "--", "line\nbreak", "é"];
-    let mut command = ferry("run --timeout 300 --share");
-    command.arg(dir.path()).args([
-        "--",
-        "sh",
-        "-c",
-        r#"printf '[%s]' "$@"; wc -c >count; pwd >&2"#,
-        "sh",
-    ]);
-    let result = outcome(command.args(words).stdin(input)).expect_status(0);
-    assert_eq!(result.out, words.map(|word| format!("[{word}]")).concat());
-    assert_eq!(result.err.trim_end(), dir.path().to_string_lossy());
+    input.rewind().expect("cannot rewind a file");
+    let arguments = ["two  spaces", "", "'\"$HOME\\`x`", "--", "line\nbreak", "é"];
+
+    let outcome = ferry("run --timeout 300 --share")
+        .arg(share.path())
+        .arg("--")
+        .args(STEPS.argv("guest_shows_arguments_input_and_directory"))
+        .args(arguments)
+        .stdin(input)
+        .succeed();
     assert_eq!(
-        fs::read_to_string(dir.path().join("count")).expect("the guest wrote no file"),
-        "500000\n"
+        outcome.stdout,
+        arguments.map(|word| format!("[{word}]")).concat()
     );
+    assert_eq!(outcome.stderr.trim_end(), share.path().to_string_lossy());
+    assert_eq!(read(share.path().join("count")), "500000\n");
 }
 
+/// The guests' lines are not mixed, and the run has the status of the one guest that fails.
 fn three_guests() {
-    let each = r#"device=$(ls /sys/class/infiniband)
-        for i in $(seq 200); do printf "$FERRY_RANK/$FERRY_GUESTS "; echo $device $HOSTNAME; done
-        ferry-rsh guest$(((FERRY_RANK + 1) % 3)) true && ! ip route | grep default && exit $((FERRY_RANK == 1 ? 7 : 0))"#;
-    let result = script("--guests 3 --cpus 1 --memory 256M --seed 42", each)
+    let outcome = STEPS
+        .in_guests(
+            "--guests 3 --cpus 1 --memory 256M --seed 42",
+            "guest_prints_lines_in_pieces",
+        )
+        .outcome()
         .expect_status(7)
-        .expect_err("--seed was 42");
+        .expect_stderr("--seed was 42");
     for rank in 0..3 {
-        let whole = result
-            .out
-            .lines()
-            .filter(|line| *line == format!("{rank}/3 efa_0 guest{rank}"));
-        assert_eq!(whole.count(), 200, "{result}");
+        let expected = format!("{rank}/3 efa_0 guest{rank}");
+        let whole_lines = outcome.stdout.lines().filter(|line| *line == expected);
+        assert_eq!(whole_lines.count(), 200, "{outcome}");
     }
 }
 
+/// With no command, a shell reads standard input. A missing program has the shell's status for that.
 fn shell_and_missing_program() {
-    let piped = "echo 'gcc -x c -o /tmp/a - -libverbs <<<\"#include <infiniband/verbs.h>
-        int main() { return ibv_get_device_list(0)[0] ? 9 : 1; }\" && /tmp/a' | build/ferry run --timeout 300";
-    outcome(Command::new("sh").args(["-c", piped])).expect_status(9);
-    outcome(ferry::run("").arg("no-such-program"))
+    STEPS
+        .command("pipe_a_script_into_a_run")
+        .outcome()
+        .expect_status(9);
+    ferry_run("")
+        .arg("no-such-program")
+        .outcome()
         .expect_status(127)
-        .expect_err("no-such-program");
+        .expect_stderr("no-such-program");
 }
 
 fn software_devices() {
     for device in ["rxe", "siw"] {
-        let result = script(&format!("--device {device}"), "rdma link").expect_status(0);
+        let outcome = in_guests(&format!("--device {device}"), "rdma link").expect_status(0);
+        assert_eq!(outcome.stdout_lines().len(), 1, "{outcome}");
         assert!(
-            result
-                .out
-                .starts_with(&format!("link {device}0/1 state ACTIVE"))
-                && result.out.lines().count() == 1
+            outcome
+                .stdout
+                .starts_with(&format!("link {device}0/1 state ACTIVE")),
+            "{outcome}"
         );
     }
 }
 
+/// A timeout during the boot shows the kernel's log.
 fn timeout() {
-    outcome(ferry::run("--timeout 0.5s").args(["sleep", "600"]))
+    ferry_run("--timeout 0.5s")
+        .args(["sleep", "600"])
+        .outcome()
         .expect_status(124)
-        .expect_err("kernel log of guest0");
+        .expect_stderr("kernel log of guest0");
 }
 
 fn kernel_warning() {
-    script("", "modprobe ferry_misbehave how=warn")
+    in_guests("", "modprobe ferry_misbehave how=warn")
         .expect_status(125)
-        .expect_err("WARNING:")
-        .expect_err("as asked");
+        .expect_stderr("WARNING:")
+        .expect_stderr("as asked");
 }
 
 fn failed_probe() {
-    script("--fault admin-fail,op=create-eq", "true")
+    in_guests("--fault admin-fail,op=create-eq", "true")
         .expect_status(125)
-        .expect_err("made no RDMA device");
+        .expect_stderr("made no RDMA device");
 }
 
+/// The launcher passes on what the driver logs as it stops a device and restarts it.
 fn stopped_device() {
-    let wait = "until dmesg | grep -q restarted; do sleep 0.2; done; ibv_devinfo";
-    script("--fault fatal", wait)
-        .expect_status(0)
-        .expect_err(
-            "guest0's driver says: closing the admin queue: the device reported a fatal error",
+    STEPS
+        .in_guests("--fault fatal", "guest_waits_for_the_restart")
+        .succeed()
+        .expect_stderr(
+            "guest0's driver reports: closing the admin queue: the device reported a fatal error",
         )
-        .expect_err("stopping the device: it has lost its admin queue")
-        .expect_err("restarted the device (1 of 5)");
+        .expect_stderr("stopping the device: it has lost its admin queue")
+        .expect_stderr("restarted the device (1 of 5)");
 }
 
+/// `--trace` has admin commands, WQEs, completions, and the cause of an error.
 fn trace() {
-    let file = tempfile::NamedTempFile::new().expect("cannot make a file");
-    let options = format!("--share . --trace {}", file.path().display());
-    script(&options, "build/tests/verbs err_7_bad_rkey").expect_status(0);
-    let trace = fs::read_to_string(file.path()).expect("cannot read the trace");
-    for words in [
+    let trace_file = NamedTempFile::new().expect("cannot make a file");
+    let options = format!("--share . --trace {}", trace_file.path().display());
+    in_guests(&options, "build/tests/verbs err_7_bad_rkey").expect_status(0);
+    let trace = read(&trace_file);
+    for text in [
         "admin CreateQp {",
         "Write of 8 bytes",
         "vendor_err 7: rkey 0x100000 belongs to another PD",
         "receive 0 completed",
     ] {
-        assert!(trace.contains(words), "no {words:?} in:\n{trace}");
+        assert!(trace.contains(text), "no {text:?} in:\n{trace}");
     }
 }
 
 fn trace_on_a_full_disk() {
-    script("--trace /dev/full", "true")
+    in_guests("--trace /dev/full", "true")
         .expect_status(125)
-        .expect_err("--trace: /dev/full is incomplete: No space left on device");
+        .expect_stderr("--trace: /dev/full is incomplete: No space left on device");
 }
 
-/// Starts a run whose command has begun, and waits for its input.
-fn started() -> Child {
-    let mut command = ferry::run("--memory 256M");
+/// Starts a run, and returns once its command is waiting for a line of input.
+fn start_waiting_run() -> Child {
+    let mut command = ferry_run("--memory 256M");
     command
         .args(["sh", "-c", "echo up; read line"])
-        .stdin(Stdio::piped())
-        .stdout(Stdio::piped());
-    let mut child = command.spawn().expect("cannot run ferry");
-    let mut line = String::new();
-    BufReader::new(child.stdout.as_mut().expect("it is piped"))
-        .read_line(&mut line)
-        .expect("cannot read");
-    assert_eq!(line, "up\n");
-    child
+        .stdin(Stdio::piped());
+    let (run, first_line) = start_and_read_line(&mut command);
+    assert_eq!(first_line, "up\n");
+    run
 }
 
+fn mount_points() -> Vec<String> {
+    let mounts = procfs::mounts().expect("cannot read the mounts");
+    mounts.into_iter().map(|mount| mount.fs_file).collect()
+}
+
+/// A run that a signal ends, even SIGKILL, leaves no process and no mount behind.
 fn signals() {
-    let mounts = || fs::read_to_string("/proc/self/mounts").expect("cannot read the mounts");
-    let before = mounts();
-    for (signal, status) in [(Signal::INT, Some(130)), (Signal::KILL, None)] {
-        let mut child = started();
-        let family = descendants(child.id());
+    let mounts_before = mount_points();
+    for (signal, expected_status) in [(Signal::INT, Some(130)), (Signal::KILL, None)] {
+        let mut run = start_waiting_run();
+        let descendants = ProcessId::of(&run).descendants();
         assert!(
-            family.len() >= 2,
-            "a device and a QEMU should run: {family:?}"
+            descendants.len() >= 2,
+            "a device and a QEMU should run: {descendants:?}"
         );
-        let _input = child.stdin.take();
-        kill_process(Pid::from_child(&child), signal).expect("cannot signal ferry");
-        assert_eq!(child.wait().expect("cannot wait").code(), status);
-        let start = Instant::now();
-        while family.iter().any(|&pid| is_running(pid)) {
-            assert!(
-                start.elapsed() < Duration::from_secs(20),
-                "{signal:?} left one of {family:?} behind"
-            );
-            thread::sleep(Duration::from_millis(50));
-        }
+        // Waiting for the run would close its input, and so end its command.
+        let _open_input = run.stdin.take();
+        ProcessId::of(&run).signal(signal);
+        assert_eq!(run.wait().expect("cannot wait").code(), expected_status);
+
+        let have_ended = || !descendants.iter().any(|process| process.is_alive());
+        assert!(
+            wait_until(Duration::from_secs(20), have_ended),
+            "{signal:?} left one of {descendants:?} behind"
+        );
     }
-    assert_eq!(mounts(), before);
+    assert_eq!(mount_points(), mounts_before);
 }
 
+/// With two runs, `ferry ctl` on the host lists their sockets, and `--socket` picks one.
 fn two_runs_and_ctl_from_the_host() {
-    let runs = [started(), started()];
-    let several = outcome(&mut ferry("ctl counters"))
+    let runs = [start_waiting_run(), start_waiting_run()];
+    let listing = ferry("ctl counters")
+        .outcome()
         .expect_status(125)
-        .expect_err("several");
-    let sockets = runs.each_ref().map(|run| {
-        let own = several
-            .err
+        .expect_stderr("several");
+    let ctl = |run: &Child, action: &str| {
+        let run_dir = format!("/{}-", run.id());
+        let socket = listing
+            .stderr
             .split_whitespace()
-            .find(|word| word.contains(&format!("/{}-", run.id())));
-        own.expect("a run's socket is not listed")
-    });
-    let ctl = |run: usize, action: &str| {
-        outcome(&mut ferry(&format!(
-            "ctl --socket {} {action}",
-            sockets[run]
-        )))
+            .find(|word| word.contains(&run_dir));
+        let socket = socket.expect("a run's socket is not listed");
+        ferry(&format!("ctl --socket {socket} {action}")).outcome()
     };
-    ctl(0, "fault warning").expect_status(0);
-    ctl(0, "fault warming")
+
+    let [first, second] = &runs;
+    ctl(first, "fault warning").expect_status(0);
+    ctl(first, "fault warming")
         .expect_status(125)
-        .expect_err("warming");
-    ctl(0, "counters tx_bites")
+        .expect_stderr("warming");
+    ctl(first, "counters tx_bites")
         .expect_status(125)
-        .expect_err("tx_bites");
-    assert_eq!(
-        ctl(1, "counters tx_bytes").expect_status(0).out,
-        "guest0 tx_bytes 0\n"
-    );
-    assert!(
-        ctl(1, "objects")
-            .expect_status(0)
-            .out
-            .contains("guest0 eq 0x0 vector=1\n")
-    );
+        .expect_stderr("tx_bites");
+    ctl(second, "counters tx_bytes")
+        .expect_status(0)
+        .expect_exact_stdout("guest0 tx_bytes 0\n");
+    ctl(second, "objects")
+        .expect_status(0)
+        .expect_stdout("guest0 eq 0x0 vector=1\n");
     for mut run in runs {
-        run.stdin
-            .take()
-            .expect("it is piped")
-            .write_all(b"\n")
-            .expect("cannot write");
-        assert!(run.wait().expect("cannot wait").success());
+        finish_input(&mut run, "\n");
+        expect_success(&mut run);
     }
 }
 
+/// `ferry device` prints the arguments with which any QEMU gets the device.
 fn device_for_another_qemu() {
-    let mut device = ferry("device")
-        .stdout(Stdio::piped())
-        .stderr(Stdio::null())
-        .spawn()
-        .expect("cannot run ferry");
-    let mut arguments = String::new();
-    BufReader::new(device.stdout.as_mut().expect("it is piped"))
-        .read_line(&mut arguments)
-        .expect("cannot read");
-    let qemu = format!(
-        "printf 'info pci\\nquit\\n' | timeout 60 qemu-system-x86_64 -S -nodefaults -display none -monitor stdio {arguments}"
-    );
-    let result = outcome(Command::new("build/ferry").args([
-        "toolchain",
-        "--writable",
-        "/tmp",
-        "/tmp",
-        "--",
-        "sh",
-        "-c",
-        &qemu,
-    ]));
-    kill_process(Pid::from_child(&device), Signal::INT).expect("cannot signal ferry");
-    assert!(device.wait().expect("cannot wait").success());
-    assert!(result.out.contains("PCI device 1d0f:efa2"), "{result}");
+    let (mut device, qemu_arguments) = start_and_read_line(ferry("device").stderr(Stdio::null()));
+    let outcome = STEPS
+        .command("list_pci_devices")
+        .arg(qemu_arguments)
+        .outcome();
+    ProcessId::of(&device).signal(Signal::INT);
+    expect_success(&mut device);
+    outcome.expect_stdout("PCI device 1d0f:efa2");
 }
 
 pub(crate) fn plan(plan: &mut Plan) {
     quick(plan);
-    macro_rules! tests {
-        ($($test:ident),*) => { $(plan.test(concat!("command/", stringify!($test)), $test);)* };
-    }
-    tests!(
-        arguments_input_and_share,
-        three_guests,
-        shell_and_missing_program,
-        software_devices,
-        timeout,
-        kernel_warning,
-        failed_probe,
-        stopped_device,
-        trace,
-        trace_on_a_full_disk,
-        signals,
-        two_runs_and_ctl_from_the_host,
-        device_for_another_qemu
+    add_tests!(
+        plan,
+        "command",
+        [
+            arguments_input_and_share,
+            three_guests,
+            shell_and_missing_program,
+            software_devices,
+            timeout,
+            kernel_warning,
+            failed_probe,
+            stopped_device,
+            trace,
+            trace_on_a_full_disk,
+            signals,
+            two_runs_and_ctl_from_the_host,
+            device_for_another_qemu,
+        ]
     );
 }

@@ -1,14 +1,17 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 
-//! Our driver beside the C driver: the same programs must see the same things.
+//! `ferry.ko` beside the kernel's C driver for EFA: programs must see the same under both.
 
 use crate::{
-    ferry::{self, outcome, under_both},
-    plan::Plan,
+    runner::{Plan, add_tests},
+    support::{Run, Steps, ferry_run, under_both_drivers},
 };
 
-/// Lines of `describe.sh` that differ, by their start. Documentation/ names each of them.
-const DIFFERENCES: [&str; 5] = [
+const STEPS: Steps = Steps("comparison.sh");
+
+/// How the lines of `guest/describe.sh` start that differ between the drivers. The manual names each
+/// of these differences.
+const KNOWN_DIFFERENCES: [&str; 5] = [
     "call create_cq(ep) raw.by_write",
     "infiniband/efa_0/hw_counters/cmds_err ",
     "infiniband/efa_0/hw_counters/completed_cmds ",
@@ -16,84 +19,101 @@ const DIFFERENCES: [&str; 5] = [
     "driver ",
 ];
 
-/// A profile and settings, and what a program sees under them.
-const VARIANTS: [(&str, &str); 4] = [
-    (
-        "efa0 admin-format=0.1 rnr-retry=off max-eq=0",
-        "id=efa0 max_qp=256 caps=0x4 remote_write=EOPNOTSUPP events=EOPNOTSUPP",
-    ),
-    (
-        "efa1 admin-format=0.2 unsolicited-write=off max-qp=5 pci-express=off",
-        "id=efa1 max_qp=5 caps=0xf remote_write=0 events=0",
-    ),
-    (
-        "efa3 max-tx-batch=2 min-sq-depth=32 dma-width=32",
-        "id=efa3 max_qp=256 caps=0x1f remote_write=0 events=0",
-    ),
-    (
-        "efa2 pci-id=efa4 dma-width=64 link-gbps=0 sub-cqs=4 max-eq=1",
-        "id=efa4 max_qp=256 caps=0x1f remote_write=0 events=0",
-    ),
+/// A device other than the default one.
+struct Variant {
+    /// A profile, and then values for `--set`.
+    settings: &'static str,
+    /// What `verbs adapt` prints of the device's abilities.
+    summary: &'static str,
+}
+
+const VARIANTS: &[Variant] = &[
+    Variant {
+        settings: "efa0 admin-format=0.1 rnr-retry=off max-eq=0",
+        summary: "id=efa0 max_qp=256 caps=0x4 remote_write=EOPNOTSUPP events=EOPNOTSUPP",
+    },
+    Variant {
+        settings: "efa1 admin-format=0.2 unsolicited-write=off max-qp=5 pci-express=off",
+        summary: "id=efa1 max_qp=5 caps=0xf remote_write=0 events=0",
+    },
 ];
 
-fn output_of(driver: &str, options: &str, command: &[&str]) -> String {
-    outcome(ferry::run(&format!("--driver {driver} --share . {options}")).args(command))
-        .expect_status(0)
-        .out
-}
+const STRESS_VARIANTS: &[Variant] = &[
+    Variant {
+        settings: "efa3 max-tx-batch=2 min-sq-depth=32 dma-width=32",
+        summary: "id=efa3 max_qp=256 caps=0x1f remote_write=0 events=0",
+    },
+    Variant {
+        settings: "efa2 pci-id=efa4 dma-width=64 link-gbps=0 sub-cqs=4 max-eq=1",
+        summary: "id=efa4 max_qp=256 caps=0x1f remote_write=0 events=0",
+    },
+];
 
-fn descriptions() {
-    let [ours, theirs] =
-        under_both(|driver| output_of(driver, "", &["tools/tests/guest/describe.sh"]));
-    let refused = ours
-        .lines()
-        .filter(|line| line.starts_with("call ") && !line.ends_with(": 0"))
-        .count();
+/// The drivers differ in nothing that `guest/describe.sh` prints, but for the known differences.
+fn devinfo_sysfs_and_errnos() {
+    let description = under_both_drivers(|driver| {
+        let mut run = ferry_run(&format!("--driver {driver} --share ."));
+        run.arg("tools/tests/guest/describe.sh").succeed()
+    });
+    let ferry = description
+        .ferry
+        .expect_stdout("hw_counters/rx_drops")
+        .expect_stdout("PORT_ACTIVE");
+    let efa = description.efa;
+    // The errnos are compared only if enough calls fail.
+    let is_refused_call = |line: &&str| line.starts_with("call ") && !line.ends_with(": 0");
     assert!(
-        refused >= 100 && ours.contains("hw_counters/rx_drops") && ours.contains("PORT_ACTIVE"),
-        "{ours}"
+        ferry.stdout.lines().filter(is_refused_call).count() >= 100,
+        "{ferry}"
     );
     assert_eq!(
-        ours.lines().count(),
-        theirs.lines().count(),
-        "ours:\n{ours}\ntheirs:\n{theirs}"
+        ferry.stdout_lines().len(),
+        efa.stdout_lines().len(),
+        "ferry: {ferry}\nefa: {efa}"
     );
-    let differing: Vec<(&str, &str)> = ours
-        .lines()
-        .zip(theirs.lines())
-        .filter(|(one, other)| one != other)
-        .collect();
-    let known = differing.len() == DIFFERENCES.len()
-        && differing
-            .iter()
-            .zip(DIFFERENCES)
-            .all(|((line, _), start)| line.starts_with(start));
-    assert!(known, "(ferry, efa): {differing:#?}");
+
+    let mut differences: Vec<(&str, &str)> = ferry.stdout.lines().zip(efa.stdout.lines()).collect();
+    differences.retain(|(ferry_line, efa_line)| ferry_line != efa_line);
+    assert_eq!(
+        differences.len(),
+        KNOWN_DIFFERENCES.len(),
+        "(ferry, efa): {differences:#?}"
+    );
+    for ((ferry_line, _), known) in differences.iter().zip(KNOWN_DIFFERENCES) {
+        assert!(
+            ferry_line.starts_with(known),
+            "(ferry, efa): {differences:#?}"
+        );
+    }
 }
 
-fn variant(settings: &str, expected: &str) {
-    let options = format!("--profile {}", settings.replace(' ', " --set "));
-    let script =
-        "build/tests/verbs adapt && ibv_devinfo -v && rdma statistic | grep -o '[a-z_]*' | xargs";
-    let [ours, theirs] = under_both(|driver| output_of(driver, &options, &["sh", "-c", script]));
-    assert_eq!(ours, theirs);
-    assert_eq!(ours.lines().next(), Some(expected));
+fn compare_variant(variant: &Variant) {
+    let settings = variant.settings.replace(' ', " --set ");
+    let description = under_both_drivers(|driver| {
+        let options = format!("--driver {driver} --share . --profile {settings}");
+        STEPS
+            .in_guests(&options, "guest_describes_the_device")
+            .succeed()
+            .stdout
+    });
+    assert_eq!(description.ferry, description.efa);
+    assert_eq!(description.ferry.lines().next(), Some(variant.summary));
 }
 
-fn variants(plan: &mut Plan, group: &str, variants: &[(&'static str, &'static str)]) {
-    for &(settings, expected) in variants {
+fn add_variants(plan: &mut Plan, group: &str, variants: &'static [Variant]) {
+    for variant in variants {
         plan.test(
-            &format!("{group}/{}", settings.replace(' ', ",")),
-            move || variant(settings, expected),
+            &format!("{group}/{}", variant.settings.replace(' ', ",")),
+            || compare_variant(variant),
         );
     }
 }
 
 pub(crate) fn plan(plan: &mut Plan) {
-    plan.test("comparison/devinfo_sysfs_and_errnos", descriptions);
-    variants(plan, "comparison", &VARIANTS[..2]);
+    add_tests!(plan, "comparison", [devinfo_sysfs_and_errnos]);
+    add_variants(plan, "comparison", VARIANTS);
 }
 
 pub(crate) fn stress(plan: &mut Plan) {
-    variants(plan, "stress/comparison", &VARIANTS[2..]);
+    add_variants(plan, "stress/comparison", STRESS_VARIANTS);
 }

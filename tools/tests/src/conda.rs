@@ -1,109 +1,120 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 
-//! Today's rdma-core, libfabric, UCX and MPIs on EFA, in conda-forge's pinned builds.
-//!
-//! Without `micromamba` these tests are skipped.
+//! Newer rdma-core, libfabric, UCX and MPIs than Debian's, on EFA. They are conda-forge's builds, and
+//! `steps/conda.sh` pins their versions. Without `micromamba` these tests are skipped.
 
 use crate::{
-    ferry::{self, outcome, under_both},
-    plan::Plan,
-    suite::Suite,
+    runner::Plan,
+    support::{Run, Steps, Suite, ferry_run, list_c_tests, under_both_drivers},
 };
-use std::{path::Path, process::Command, sync::OnceLock};
+use std::{process::Command, sync::OnceLock};
 
-/// The two MPIs cannot share an environment. Each program finds its libraries beside it.
-const SET_UP: &str = r#"
-    common="rdma-core=65.0 libfabric=2.6.0 ucx=1.22.0"
-    for mpi in openmpi=5.0.11 mpich=5.0.2; do
-        prefix=$PWD/build/conda/${mpi%=*}
-        if [ "$(cat "$prefix/made" 2>/dev/null)" != "$prefix $common $mpi" ]; then
-            rm -rf "$prefix"
-            micromamba create -q -y -p "$prefix" -c conda-forge $common $mpi
-            echo "$prefix $common $mpi" >"$prefix/made"
-        fi
-    done
-    build/ferry toolchain --guest-root -- make -s -f tools/tests/conda/Makefile
-"#;
+const STEPS: Steps = Steps("conda.sh");
 
-const VERBS: &str = "build/conda/openmpi/bin/verbs";
+/// The build of the `verbs` program that uses conda-forge's rdma-core.
+const VERBS_PROGRAM: &str = "build/conda/openmpi/bin/verbs";
 /// libfabric pins tens of megabytes for each process.
-const TWO: &str = "--guests 2 --memory 2G";
-/// With these the device has all that any generation has.
-const EVERYTHING: &str = "--set in-order-128=on --set wide-ids=on";
-const FEW_LIBRARIES: &[&str] = &["libfabric_efa", "libfabric_efa_direct"];
+const TWO_GUESTS: &str = "--guests 2 --memory 2G";
+/// With these settings the device has every feature of every generation.
+const ALL_FEATURES: &str = "--set in-order-128=on --set wide-ids=on";
 
-/// What a program is offered by each profile, and what happens if it asks for more.
-const OFFERS: [(&str, &str); 4] = [
-    (
-        "efa0",
-        "caps=0x26 inline=32 in_order=0 wide_ids=0 counters=0 create_counter=EINVAL inline_write=EOPNOTSUPP",
-    ),
-    (
-        "efa1",
-        "caps=0x3f inline=32 in_order=1 wide_ids=0 counters=0 create_counter=EINVAL inline_write=EOPNOTSUPP",
-    ),
-    (
-        "efa2",
-        "caps=0x7f inline=80 in_order=0 wide_ids=0 counters=256 create_counter=0 inline_write=0",
-    ),
-    (
-        "efa3",
-        "caps=0x7f inline=80 in_order=0 wide_ids=0 counters=256 create_counter=0 inline_write=0",
-    ),
+const NEW_VERBS_FILE: &str = "conda/efa.c";
+/// The cases of [`NEW_VERBS_FILE`]. Its program can be asked for them only after a long download, so
+/// they are listed here, and [`set_up`] checks the list.
+const NEW_VERBS_CASES: &[&str] = &[
+    "counters_count_each_operation",
+    "counters_are_changed_and_wrap",
+    "counters_refuse_bad_attachments",
+    "counters_in_own_memory",
+    "cq_in_a_dma_buf",
+    "wide_descriptors",
+    "wide_ids",
+    "blocks_of_128_bytes_in_order",
 ];
 
+/// What `verbs offers` prints on a generation of EFA: its capabilities, and the errnos of asking for
+/// features that it may lack.
+fn expected_capabilities(profile: &str) -> &'static str {
+    match profile {
+        "efa0" => {
+            "caps=0x26 inline=32 in_order=0 wide_ids=0 counters=0 create_counter=EINVAL inline_write=EOPNOTSUPP"
+        }
+        "efa1" => {
+            "caps=0x3f inline=32 in_order=1 wide_ids=0 counters=0 create_counter=EINVAL inline_write=EOPNOTSUPP"
+        }
+        _ => {
+            "caps=0x7f inline=80 in_order=0 wide_ids=0 counters=256 create_counter=0 inline_write=0"
+        }
+    }
+}
+
+/// Installs the libraries and builds the programs, once for all tests.
 pub(crate) fn set_up() {
     static DONE: OnceLock<()> = OnceLock::new();
-    DONE.get_or_init(|| drop(ferry::shell(Path::new(""), SET_UP)));
-}
-
-fn suite(name: &str, options: &str) -> Suite {
-    Suite::new(name, options)
-        .environment(&format!("VERBS={VERBS}"))
-        .after(set_up)
-}
-
-fn verbs(name: &str, options: &str) -> Suite {
-    suite(name, &format!("{EVERYTHING} {options}")).files(&["conda/efa.c"])
-}
-
-fn offers(plan: &mut Plan, start: &str, (profile, expected): (&'static str, &'static str)) {
-    plan.test(&format!("{start}/offers/{profile}"), move || {
-        set_up();
-        let answers = under_both(|driver| {
-            let mut run = ferry::run(&format!("--share . --driver {driver} --profile {profile}"));
-            outcome(run.args([VERBS, "offers"])).expect_status(0).out
-        });
-        assert_eq!(answers.each_ref().map(|it| it.trim_end()), [expected; 2]);
+    DONE.get_or_init(|| {
+        STEPS.run("install_and_build");
+        let tests = list_c_tests(VERBS_PROGRAM)
+            .into_iter()
+            .filter(|test| test.file == NEW_VERBS_FILE);
+        let names: Vec<String> = tests.map(|test| test.name).collect();
+        assert_eq!(names, NEW_VERBS_CASES, "NEW_VERBS_CASES is out of date");
     });
 }
 
-pub(crate) fn if_possible(plan: &mut Plan, add: impl FnOnce(&mut Plan)) {
+/// Calls `add`, whose tests are skipped if the host has no `micromamba`.
+pub(crate) fn with_micromamba(plan: &mut Plan, add: impl FnOnce(&mut Plan)) {
     match Command::new("micromamba").arg("--version").output() {
         Ok(_) => add(plan),
         Err(_) => plan.skip("micromamba is not installed", add),
     }
 }
 
+fn suite(name: &str, options: &str) -> Suite {
+    Suite::new(name, options)
+        .environment(&format!("VERBS={VERBS_PROGRAM}"))
+        .set_up(set_up)
+}
+
+/// A suite with the cases for the verbs that Debian's rdma-core lacks.
+fn new_verbs_suite(name: &str, options: &str) -> Suite {
+    suite(name, &format!("{ALL_FEATURES} {options}")).cases(NEW_VERBS_FILE, NEW_VERBS_CASES)
+}
+
+/// Adds a test that both drivers offer a program what its generation of EFA has.
+fn add_capabilities_test(plan: &mut Plan, group: &str, profile: &'static str) {
+    plan.test(&format!("{group}/capabilities/{profile}"), move || {
+        set_up();
+        let printed = under_both_drivers(|driver| {
+            let mut run = ferry_run(&format!("--share . --driver {driver} --profile {profile}"));
+            run.args([VERBS_PROGRAM, "offers"]).succeed().stdout
+        });
+        assert_eq!(printed.ferry.trim_end(), expected_capabilities(profile));
+        assert_eq!(printed.efa.trim_end(), expected_capabilities(profile));
+    });
+}
+
 pub(crate) fn plan(plan: &mut Plan) {
-    if_possible(plan, |plan| {
-        verbs("conda/ferry", TWO)
-            .cases("guest/conda.sh", FEW_LIBRARIES)
+    with_micromamba(plan, |plan| {
+        new_verbs_suite("conda/ferry", TWO_GUESTS)
+            .cases("guest/conda.sh", &["libfabric_efa", "libfabric_efa_direct"])
             .add_to(plan);
-        offers(plan, "conda", OFFERS[2]);
-        verbs("conda/efa", "--driver efa").add_to(plan);
+        add_capabilities_test(plan, "conda", "efa2");
+        new_verbs_suite("conda/efa", "--driver efa").add_to(plan);
     });
 }
 
 pub(crate) fn stress(plan: &mut Plan) {
-    if_possible(plan, |plan| {
-        OFFERS
-            .into_iter()
-            .for_each(|row| offers(plan, "stress/conda", row));
-        suite("stress/conda/libraries", &format!("{TWO} --timeout 3600"))
-            .files(&["guest/conda.sh"])
-            .add_to(plan);
-        verbs("stress/conda/debug", "--kernel debug")
+    with_micromamba(plan, |plan| {
+        for profile in ["efa0", "efa1", "efa2", "efa3"] {
+            add_capabilities_test(plan, "stress/conda", profile);
+        }
+        suite(
+            "stress/conda/libraries",
+            &format!("{TWO_GUESTS} --timeout 3600"),
+        )
+        .files(&["guest/conda.sh"])
+        .add_to(plan);
+        new_verbs_suite("stress/conda/debug", "--kernel debug")
             .files(&["verbs/features.c", "verbs/efa_features.c"])
             .cases("guest/last_faults.sh", &["no_memory_was_leaked"])
             .add_to(plan);

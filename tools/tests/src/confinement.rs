@@ -1,349 +1,288 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 
-//! QEMU and virtiofsd are confined to their run, and a run works where they cannot be.
-//!
-//! The launcher's unit tests try each refusal by itself.
+//! QEMU and virtiofsd are confined to the files of their run, and a run still works on a host where
+//! they cannot be. The launcher's unit tests try each rule of the confinement by itself.
+
+mod old_kernels;
 
 use crate::{
     bundle,
-    ferry::{descendants, ferry, is_running, outcome, run, scratch, shell},
-    plan::Plan,
+    runner::{Plan, add_tests},
+    support::{
+        Run, Steps, ferry, ferry_run,
+        process::{ProcessId, runs_dir, start_and_read_line, wait_until},
+        read,
+    },
 };
-use libseccomp::{
-    ScmpAction, ScmpArgCompare, ScmpCompareOp, ScmpFilterContext, ScmpNotifReq, ScmpNotifResp,
-    ScmpNotifRespFlags, ScmpSyscall,
-};
-use rustix::{io::Errno, process::geteuid};
+use rustix::process::{Signal, geteuid};
 use serde_json::{Value, json};
 use std::{
+    ffi::OsStr,
     fs,
-    io::{BufRead, BufReader, Read, Write},
+    io::{BufRead, BufReader, Write},
     os::unix::net::UnixStream,
-    panic,
     path::{Path, PathBuf},
-    process::{Child, Stdio},
-    thread,
-    time::{Duration, Instant},
+    process::{Child, Command},
+    time::Duration,
 };
 use tempfile::TempDir;
 
-/// A run with a share, whose guest is up and waits. It is killed on drop.
-struct Waiting {
-    ferry: Child,
+const STEPS: Steps = Steps("confinement.sh");
+
+/// An environment variable of the launcher's that its confined programs must not inherit.
+const SECRET_VARIABLE: &str = "SECRET";
+const CAP_DAC_OVERRIDE: u64 = 1 << 1;
+const CAP_FOWNER: u64 = 1 << 3;
+const MAX_NICENESS: i64 = 19;
+
+/// A run with a share, whose guest is up and sleeps. Dropping it kills the launcher.
+struct IdleRun {
+    launcher: Child,
     share: TempDir,
 }
 
-impl Waiting {
+impl IdleRun {
     fn start() -> Self {
         let share = tempfile::tempdir().expect("cannot make a directory");
-        let mut command = run(&format!(
+        let mut command = ferry_run(&format!(
             "--cpus 1 --doorbell poll --share {}",
             share.path().display()
         ));
         command
             .args(["sh", "-c", "echo; sleep 900"])
-            .env("SECRET", "hidden")
-            .stdout(Stdio::piped());
-        let mut ferry = command.spawn().expect("cannot run ferry");
-        ferry
-            .stdout
-            .as_mut()
-            .expect("it is piped")
-            .read_exact(&mut [0])
-            .expect("it has not booted");
-        Self { ferry, share }
+            .env(SECRET_VARIABLE, "hidden");
+        let (launcher, first_line) = start_and_read_line(&mut command);
+        assert_eq!(first_line, "\n", "the guest has not booted");
+        Self { launcher, share }
     }
 
-    fn process(&self, program: &str) -> u32 {
-        let mut all = descendants(self.ferry.id()).into_iter();
-        all.find(|&pid| proc_file(pid, "cmdline").contains(program))
-            .expect(program)
+    fn launcher(&self) -> ProcessId {
+        ProcessId::of(&self.launcher)
     }
 
+    fn qemu(&self) -> ProcessId {
+        self.launcher().descendant_running("qemu-system")
+    }
+
+    fn virtiofsd(&self) -> ProcessId {
+        self.launcher().descendant_running("virtiofsd")
+    }
+
+    /// The directory of the run's sockets.
     fn directory(&self) -> PathBuf {
-        let runs = fs::read_dir(format!("/tmp/ferry-{}", geteuid().as_raw())).expect("no runs");
-        let start = format!("{}-", self.ferry.id());
-        let own = runs
+        let prefix = format!("{}-", self.launcher.id());
+        for entry in fs::read_dir(runs_dir())
+            .expect("there are no runs")
             .flatten()
-            .find(|it| it.file_name().to_string_lossy().starts_with(&start));
-        own.expect("the run has no directory").path()
-    }
-
-    /// Has QEMU carry out a command of its monitor. Returns the text of the error, if any.
-    fn ask_qemu(&self, command: &str, arguments: Value) -> Option<String> {
-        let mut monitor =
-            UnixStream::connect(self.directory().join("monitor0")).expect("no monitor");
-        let request = json!({ "execute": command, "arguments": arguments, "id": 1 });
-        write!(monitor, r#"{{"execute":"qmp_capabilities"}}{request}"#).expect("QEMU has ended");
-        let lines = BufReader::new(monitor).lines().map_while(Result::ok);
-        let mut answers = lines.filter_map(|line| serde_json::from_str::<Value>(&line).ok());
-        let answer = answers
-            .find(|answer| answer["id"] == 1)
-            .expect("QEMU does not answer");
-        answer["error"]["desc"].as_str().map(Into::into)
-    }
-}
-
-impl Drop for Waiting {
-    fn drop(&mut self) {
-        let _ = self.ferry.kill();
-        let _ = self.ferry.wait();
-    }
-}
-
-fn proc_file(pid: u32, name: &str) -> String {
-    String::from_utf8_lossy(&fs::read(format!("/proc/{pid}/{name}")).unwrap_or_default()).into()
-}
-
-fn status(pid: u32, key: &str) -> String {
-    let text = proc_file(pid, "status");
-    let value = text
-        .lines()
-        .find_map(|line| line.strip_prefix(key)?.strip_prefix(':'));
-    value.expect(key).trim().into()
-}
-
-fn niceness(pid: u32) -> i32 {
-    let pid = rustix::process::Pid::from_raw(pid as i32);
-    rustix::process::getpriority_process(pid).expect("the process has ended")
-}
-
-fn expect_no_privilege(run: &Waiting) {
-    const DAC_OVERRIDE_AND_FOWNER: u64 = 0b1010;
-    let qemu = run.process("qemu-system");
-    for (pid, allowed) in [
-        (qemu, 0),
-        (run.process("virtiofsd"), DAC_OVERRIDE_AND_FOWNER),
-    ] {
-        let capabilities = u64::from_str_radix(&status(pid, "CapPrm"), 16).expect("no number");
-        assert_eq!(capabilities & !allowed, 0, "{}", proc_file(pid, "cmdline"));
-        assert_eq!(status(pid, "NoNewPrivs"), "1");
-        assert!(!proc_file(pid, "environ").contains("SECRET"));
-        for link in ["ns/user", "ns/mnt", "ns/pid", "ns/net", "root"] {
-            let of = |pid| fs::read_link(format!("/proc/{pid}/{link}")).expect(link);
-            assert_eq!(of(pid), of(run.ferry.id()), "{link}");
+        {
+            if entry.file_name().to_string_lossy().starts_with(&prefix) {
+                return entry.path();
+            }
         }
+        panic!("the run has no directory")
     }
-    assert_eq!(niceness(qemu), (niceness(run.ferry.id()) + 5).min(19));
-}
 
-/// The monitor stands in for a guest that has taken QEMU over.
-fn expect_qemu_to_be_refused(run: &Waiting) {
-    let write = |path: &Path| {
-        run.ask_qemu(
+    /// Has QEMU execute a QMP command. The error is QEMU's description.
+    fn qmp(&self, command: &str, arguments: Value) -> Result<(), String> {
+        let mut monitor =
+            UnixStream::connect(self.directory().join("monitor0")).expect("there is no monitor");
+        let handshake = json!({ "execute": "qmp_capabilities" });
+        let request = json!({ "execute": command, "arguments": arguments, "id": 1 });
+        write!(monitor, "{handshake}{request}").expect("QEMU has ended");
+        for line in BufReader::new(monitor).lines().map_while(Result::ok) {
+            let message: Value = serde_json::from_str(&line).unwrap_or_default();
+            if message["id"] == 1 {
+                return match message["error"]["desc"].as_str() {
+                    Some(description) => Err(description.into()),
+                    None => Ok(()),
+                };
+            }
+        }
+        panic!("QEMU does not answer")
+    }
+
+    fn qemu_writes(&self, path: &Path) -> Result<(), String> {
+        self.qmp(
             "pmemsave",
             json!({ "val": 0, "size": 512, "filename": path }),
         )
-    };
-    let read = |path: &Path| {
+    }
+
+    fn qemu_reads(&self, path: &Path) -> Result<(), String> {
         let node =
             json!({ "driver": "file", "node-name": "file", "filename": path, "read-only": true });
-        run.ask_qemu("blockdev-add", node)
-    };
-    let expect = |error: Option<String>, words: &str| {
-        assert!(
-            error.as_ref().is_some_and(|text| text.contains(words)),
-            "{error:?}"
-        );
-    };
-    let other = run.share.path().join("file");
-    fs::write(&other, "text").expect("cannot write");
-    expect(read(&other), "Permission denied");
-    expect(write(&other), "Permission denied");
-    assert_eq!(fs::read_to_string(&other).expect("cannot read"), "text");
-    // It may read its own program's files, and must not write among them.
-    let loader =
-        fs::read_link(format!("/proc/{}/exe", run.process("qemu-system"))).expect("no exe");
-    let beside = loader.with_file_name("written-by-qemu");
-    let error = write(&beside);
-    let _ = fs::remove_file(beside);
-    expect(error, "Permission denied");
-    let address = json!({ "type": "inet", "data": { "host": "127.0.0.1", "port": "0" } });
-    let listener =
-        json!({ "type": "socket", "data": { "addr": address, "server": true, "wait": false } });
-    expect(
-        run.ask_qemu("chardev-add", json!({ "id": "tcp", "backend": listener })),
-        "not permitted",
-    );
-    let own = run.directory().join("own");
-    assert_eq!(write(&own), None);
-    assert_eq!(read(&own), None);
+        self.qmp("blockdev-add", node)
+    }
+
+    fn qemu_listens_on_tcp(&self) -> Result<(), String> {
+        let address = json!({ "type": "inet", "data": { "host": "127.0.0.1", "port": "0" } });
+        let socket =
+            json!({ "type": "socket", "data": { "addr": address, "server": true, "wait": false } });
+        self.qmp("chardev-add", json!({ "id": "tcp", "backend": socket }))
+    }
 }
 
+impl Drop for IdleRun {
+    fn drop(&mut self) {
+        let _ = self.launcher.kill();
+        let _ = self.launcher.wait();
+    }
+}
+
+/// The process has no capability but the allowed ones, cannot gain any, and has not inherited the
+/// environment. It shares the launcher's namespaces and root, since confinement must need no others.
+fn expect_no_privilege(run: &IdleRun, id: ProcessId, allowed_capabilities: u64) {
+    let process = id.open();
+    let launcher = run.launcher().open();
+    let status = id.status().expect("cannot read a status");
+    assert_eq!(status.capprm & !allowed_capabilities, 0, "{:?}", id.argv());
+    assert_eq!(status.nonewprivs, Some(1));
+    let environment = process.environ().expect("cannot read an environment");
+    assert!(!format!("{environment:?}").contains(SECRET_VARIABLE));
+
+    let namespaces = process.namespaces().expect("cannot read the namespaces").0;
+    let launchers_namespaces = launcher.namespaces().expect("cannot read the namespaces").0;
+    for kind in ["user", "mnt", "pid", "net"].map(OsStr::new) {
+        assert_eq!(
+            namespaces[kind].identifier, launchers_namespaces[kind].identifier,
+            "{kind:?}"
+        );
+    }
+    assert_eq!(
+        process.root().expect("no root"),
+        launcher.root().expect("no root")
+    );
+}
+
+fn niceness(id: ProcessId) -> i64 {
+    id.open().stat().expect("the process has ended").nice
+}
+
+#[track_caller]
+fn expect_error(result: Result<(), String>, text: &str) {
+    assert!(
+        result.as_ref().is_err_and(|error| error.contains(text)),
+        "{result:?}"
+    );
+}
+
+/// QEMU reaches no file but its run's, and no network. Its monitor stands in for a guest that has
+/// taken it over.
+fn expect_qemu_to_be_confined(run: &IdleRun) {
+    let shared_file = run.share.path().join("file");
+    fs::write(&shared_file, "text").expect("cannot write");
+    expect_error(run.qemu_reads(&shared_file), "Permission denied");
+    expect_error(run.qemu_writes(&shared_file), "Permission denied");
+    assert_eq!(read(&shared_file), "text");
+
+    // QEMU may read the files of its own program, and must not write among them.
+    let loader = run.qemu().open().exe().expect("QEMU has no program file");
+    let beside_loader = loader.with_file_name("written-by-qemu");
+    let result = run.qemu_writes(&beside_loader);
+    let _ = fs::remove_file(beside_loader);
+    expect_error(result, "Permission denied");
+
+    expect_error(run.qemu_listens_on_tcp(), "not permitted");
+
+    // The same commands work in the run's own directory, so the errors above are the confinement's.
+    let allowed_file = run.directory().join("allowed");
+    assert_eq!(run.qemu_writes(&allowed_file), Ok(()));
+    assert_eq!(run.qemu_reads(&allowed_file), Ok(()));
+}
+
+/// A run's QEMU and virtiofsd have no privilege, are confined, and end with the launcher.
 fn of_a_run() {
-    let run = Waiting::start();
-    expect_no_privilege(&run);
+    let run = IdleRun::start();
+    expect_no_privilege(&run, run.qemu(), 0);
+    expect_no_privilege(&run, run.virtiofsd(), CAP_DAC_OVERRIDE | CAP_FOWNER);
+    assert_eq!(
+        niceness(run.qemu()),
+        MAX_NICENESS.min(niceness(run.launcher()) + 5)
+    );
+    // The run's directory is for sockets. Nothing large, such as an initramfs, is written there.
     for entry in fs::read_dir(run.directory())
         .expect("the run has no directory")
         .flatten()
     {
         assert!(
-            entry.metadata().is_ok_and(|it| it.len() < 64 << 10),
+            entry.metadata().is_ok_and(|file| file.len() < 64 << 10),
             "{entry:?} is large"
         );
     }
-    expect_qemu_to_be_refused(&run);
+    expect_qemu_to_be_confined(&run);
 
-    // A stopped process cannot notice by itself that its sockets have closed.
-    let confined = [run.process("qemu-system"), run.process("virtiofsd")];
-    shell(
-        Path::new(""),
-        &format!("kill -STOP {} {}", confined[0], confined[1]),
-    );
+    // A stopped process cannot notice that its sockets have closed, so only the kernel can end it.
+    let confined = [run.qemu(), run.virtiofsd()];
+    for process in confined {
+        process.signal(Signal::STOP);
+    }
     drop(run);
-    let start = Instant::now();
-    while confined.into_iter().any(is_running) {
-        assert!(
-            start.elapsed() < Duration::from_secs(60),
-            "{confined:?} outlive ferry"
-        );
-        thread::sleep(Duration::from_millis(10));
-    }
-}
-
-/// Runs `test` on a thread for which the query of Landlock's version takes `action`.
-fn with_landlock_version(action: ScmpAction, test: impl FnOnce() + Send) {
-    const LANDLOCK_CREATE_RULESET_VERSION: u64 = 1;
-    let work = || {
-        let call =
-            ScmpSyscall::from_name("landlock_create_ruleset").expect("libseccomp is too old");
-        let is_query = [ScmpArgCompare::new(
-            2,
-            ScmpCompareOp::Equal,
-            LANDLOCK_CREATE_RULESET_VERSION,
-        )];
-        let conditions = if action == ScmpAction::Notify {
-            &is_query[..]
-        } else {
-            &[]
-        };
-        let mut filter = ScmpFilterContext::new(ScmpAction::Allow).expect("cannot make a filter");
-        filter
-            .add_rule_conditional(action, call, conditions)
-            .expect("cannot add a rule");
-        filter.load().expect("cannot load the filter");
-        if action == ScmpAction::Notify {
-            let listener = filter.get_notify_fd().expect("there is no listener");
-            thread::spawn(move || answer_with_the_first_abi(listener));
-        }
-        test();
-    };
-    if let Err(panic) = thread::scope(|scope| scope.spawn(work).join()) {
-        panic::resume_unwind(panic);
-    }
-}
-
-fn answer_with_the_first_abi(listener: i32) {
-    loop {
-        if let Ok(request) = ScmpNotifReq::receive(listener) {
-            let _ = ScmpNotifResp::new_val(request.id, 1, ScmpNotifRespFlags::empty())
-                .respond(listener);
-        }
-    }
-}
-
-/// What must hold of shares on any kernel. The guest's root can make its own mount writable.
-fn use_shares() {
-    let script = r#"
-        mkdir "$dir/writable" "$dir/fixed"
-        echo text >"$dir/fixed/file"
-        build/ferry run --timeout 600 --cpus 1 --share "$dir/writable" --share "$dir/fixed:ro" -- sh -ec '
-            mkdir from to
-            cp ../fixed/file from
-            ln from/file to/linked
-            python3 -Sc "import os; os.rename(\"from/file\", \"to/moved\")"
-            chmod u+s to/moved || echo refused
-            mount -o remount,rw ../fixed
-            for change in "touch new" "rm file" "chmod 777 file" "truncate -s 0 file"; do
-                (cd ../fixed; $change) || echo refused
-            done' </dev/null
-        cat "$dir"/writable/to/{linked,moved} "$dir"/fixed/*"#;
-    let result = shell(scratch().path(), script);
-    assert_eq!(
-        result.out,
-        "refused\n".repeat(5) + &"text\n".repeat(3),
-        "{result}"
+    let have_ended = || !confined.iter().any(|process| process.is_alive());
+    assert!(
+        wait_until(Duration::from_secs(60), have_ended),
+        "{confined:?} outlive ferry"
     );
 }
 
-#[track_caller]
-fn expect_doctor_to_say(notes: &[&str]) {
-    let result = outcome(&mut ferry("doctor")).expect_status(0);
-    for note in notes {
-        assert!(
-            result.out.contains(&format!("note    {note}")),
-            "no {note:?} in {result}"
-        );
-    }
+/// What must hold of shares on any kernel: no set-id file, and no change to a read-only share.
+fn expect_shares_to_be_guarded() {
+    let expected = "refused\n".repeat(5) + &"text\n".repeat(3);
+    STEPS.run("use_shares").expect_exact_stdout(&expected);
 }
 
 fn without_landlock() {
-    with_landlock_version(ScmpAction::Errno(Errno::NOSYS.raw_os_error()), || {
-        expect_doctor_to_say(&["no Landlock: QEMU and virtiofsd are not confined"]);
-        use_shares();
+    old_kernels::without_landlock(|| {
+        ferry("doctor")
+            .succeed()
+            .expect_stdout("note    no Landlock: QEMU and virtiofsd are not confined");
+        expect_shares_to_be_guarded();
     });
 }
 
-/// As on Linux 5.15. The test holds the one seccomp listener too, as some container runtimes do.
+/// Landlock has only its first ABI, as on Linux 5.15, and the one seccomp listener that a process may
+/// have is taken, as under some container runtimes.
 fn first_abi_and_no_listener() {
-    with_landlock_version(ScmpAction::Notify, || {
-        expect_doctor_to_say(&["no Landlock ABI 2: ", "no check of the names in a share: "]);
-        use_shares();
+    old_kernels::with_first_landlock_abi(|| {
+        ferry("doctor")
+            .succeed()
+            .expect_stdout("note    no Landlock ABI 2: ")
+            .expect_stdout("note    no check of the names in a share: ");
+        expect_shares_to_be_guarded();
     });
 }
 
-/// Root has only those of Docker's capabilities that concern files and users. The bundle and the
-/// share are private to another user, under a name that is awkward for QEMU and for the loader.
-const AS_ROOT: &str = r#"
-    home="$dir/a, b:c"
-    trap 'rm -rf "$home"' EXIT
-    mkdir -p "$home"/{share/roots,own,fixed}
-    cp -al "$bundle" "$home/bundle"
-    echo host | tee "$home"/{share,own,fixed}/file >/dev/null
-    chown 1234:5678 "$home" "$home/share" "$home"/*/file
-    chmod go= "$home" "$home/share" "$home"/*/file
-    cd "$home/share"
-    setpriv --bounding-set -all,+chown,+dac_override,+fowner,+kill,+setgid,+setuid \
-        ../bundle/bin/ferry run --timeout 600 --cpus 1 --share . --share ../own \
-        --share ../fixed:ro -- sh -ec '
-            cat ../fixed/file >>../own/file
-            echo guest >>file
-            cp file roots/new
-            mkdir directory
-            chmod 2750 directory
-            chown 0:0 file directory' </dev/null
-    [ -g directory ]
-    cat ../own/file roots/new
-    stat -c '%n %u:%g' file roots roots/new directory"#;
-
+/// Root in a container runs a bundle and shares files that are private to another user. What the
+/// guest writes keeps that user as its owner.
 fn root_among_another_users_files() {
+    // The step links to the bundle's files, so this must be on the same file system.
     let dir = TempDir::with_prefix_in("confinement-", "build").expect("cannot make a directory");
-    let mut command = std::process::Command::new("timeout");
+    let mut command = Command::new("timeout");
     command.arg("900");
     if !geteuid().is_root() {
         command.args(["unshare", "--map-auto", "--map-root-user"]);
     }
-    command
-        .args(["bash", "-euc", AS_ROOT])
-        .env("bundle", bundle::directory());
-    command.env(
-        "dir",
-        fs::canonicalize(&dir).expect("the directory is gone"),
-    );
-    let result = outcome(&mut command).expect_status(0);
+    let contents = "host\nhost\nhost\nguest\n";
     let owners = "file 1234:5678\nroots 0:0\nroots/new 1234:5678\ndirectory 1234:5678\n";
-    assert_eq!(result.out, format!("host\nhost\nhost\nguest\n{owners}"));
+    command
+        .args(STEPS.argv("run_as_root_in_another_users_home"))
+        .arg(bundle::directory())
+        .env(
+            "SCRATCH",
+            fs::canonicalize(&dir).expect("the directory is gone"),
+        )
+        .succeed()
+        .expect_exact_stdout(&format!("{contents}{owners}"));
 }
 
 pub(crate) fn plan(plan: &mut Plan) {
-    plan.test("confinement/of_a_run", of_a_run);
-    plan.test("confinement/without_landlock", without_landlock);
-    plan.test(
-        "confinement/first_abi_and_no_listener",
-        first_abi_and_no_listener,
-    );
-    plan.test(
-        "confinement/root_among_another_users_files",
-        root_among_another_users_files,
+    add_tests!(
+        plan,
+        "confinement",
+        [
+            of_a_run,
+            without_landlock,
+            first_abi_and_no_listener,
+            root_among_another_users_files
+        ]
     );
 }

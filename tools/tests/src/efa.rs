@@ -1,20 +1,29 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 
-//! The black-box tests of EFA. The C driver passing them shows that the device is not bent to suit
-//! ours.
+//! The black-box tests of the emulated EFA, under `ferry.ko` and under the kernel's C driver. That
+//! the C driver passes them shows that the device is not made to suit Ferry's driver.
 
-use crate::{ferry::script, plan::Plan, suite::Suite};
+use crate::{
+    runner::Plan,
+    support::{Run, Steps, Suite, ferry_run},
+};
 
-const LIMITED: &str =
+const STEPS: Steps = Steps("efa.sh");
+
+/// The guests and settings that `guest/limited.sh` expects.
+const LIMITED_DEVICE: &str =
     "--guests 2 --set page-budget=1024 --set reorder=off --set peer-timeout-ms=60000";
 
-const VERBS: &[&str] = &[
+const VERBS_FILES: &[&str] = &[
     "verbs/features.c",
     "verbs/efa_features.c",
     "verbs/efa_errors.c",
 ];
 
-/// One of each operation, and of each library. `make stress` has the rest.
+/// The cases of `guest/kernel_verbs.sh` that need only one guest.
+pub(crate) const LOOPBACK_KERNEL_VERBS: &[&str] = &["ud", "errors", "chain", "packed", "drain"];
+
+/// A case of `guest/programs.sh` for each operation and each library.
 const FEW_PROGRAMS: &[&str] = &[
     "ib_send_lat",
     "ib_write_bw",
@@ -23,8 +32,10 @@ const FEW_PROGRAMS: &[&str] = &[
     "srd_transfer_sample",
 ];
 
-const LOAD: &[&str] = &["backlog", "rnr_storm", "busy_region"];
+/// The cases of `verbs/efa_hardware.c` that keep the send queues full.
+const HEAVY_LOAD: &[&str] = &["backlog", "rnr_storm", "busy_region"];
 
+/// A suite named `DRIVER/NAME` that boots with `--driver DRIVER`.
 fn suite(driver: &str, name: &str, options: &str) -> Suite {
     Suite::new(
         &format!("{driver}/{name}"),
@@ -33,10 +44,12 @@ fn suite(driver: &str, name: &str, options: &str) -> Suite {
     .environment(&format!("EXPECTED_DRIVER={driver}"))
 }
 
-/// Adds the tests of verbs that need only one guest.
-pub(crate) fn verbs(suite: Suite) -> Suite {
-    let suite = suite.files(VERBS).files(&["verbs/efa_hardware.c"]);
-    suite.cases("verbs/memory.c", &["page_lists", "access_matrix"])
+/// Adds the cases for EFA's user verbs that need only one guest.
+pub(crate) fn with_verbs_cases(suite: Suite) -> Suite {
+    suite
+        .files(VERBS_FILES)
+        .files(&["verbs/efa_hardware.c"])
+        .cases("verbs/memory.c", &["page_lists", "access_matrix"])
 }
 
 pub(crate) fn quick(plan: &mut Plan) {
@@ -50,73 +63,64 @@ pub(crate) fn quick(plan: &mut Plan) {
         .add_to(plan);
 }
 
-/// Follows the manual, and has the modules loaded as udev does at boot: with `ferry.ko`, and then
-/// without, as after a failed DKMS build.
+/// With the manual's `softdep` line, a boot prefers `ferry.ko`, and takes the C driver if that is
+/// missing, as it is after a failed DKMS build.
 fn c_driver_is_the_fallback() {
-    let steps = r#"set -e
-        mkdir -p /etc/modprobe.d
-        sed -n 's/^    \(softdep .*\)/\1/p' Documentation/infiniband/ferry.rst >/etc/modprobe.d/ferry.conf
-        device=$(realpath /sys/class/infiniband/efa_0/device)
-        boot() {
-            modprobe "$(cat $device/modalias)"
-            ibv_devinfo | grep -q PORT_ACTIVE
-            basename "$(readlink $device/driver)"
-        }
-        rmmod efa
-        boot
-        rmmod efa ferry
-        rm "$(modinfo -n ferry)"
-        boot"#;
-    assert_eq!(
-        script("--driver efa --share .", steps).expect_status(0).out,
-        "ferry\nefa\n"
-    );
+    STEPS
+        .in_guests("--driver efa --share .", "guest_loads_drivers_as_udev_does")
+        .succeed()
+        .expect_exact_stdout("ferry\nefa\n");
 }
 
-pub(crate) fn plan(plan: &mut Plan) {
-    plan.test("install/c_driver_is_the_fallback", c_driver_is_the_fallback);
-    for driver in ["ferry", "efa"] {
-        let group = |name| format!("{driver}/{name}");
-        let mut verbs = verbs(suite(driver, "verbs", ""));
-        let mut programs = suite(driver, "programs", "--guests 2");
-        let mut limited = suite(driver, "limited", LIMITED).files(&["guest/limited.sh"]);
-        if driver == "ferry" {
-            verbs = verbs
-                .group("kernel")
-                .files(&["guest/system.sh", "guest/patching.sh"]);
-            programs = programs.files(&["guest/programs.sh"]);
-            programs = programs
-                .group(&group("kernel_verbs"))
-                .files(&["guest/kernel_verbs.sh"]);
-        } else {
-            programs = programs.cases("guest/programs.sh", FEW_PROGRAMS);
-            // It takes a fatal error, after which the C driver cannot close a file without a WARN.
-            limited = limited.without("err_8_peer_is_reset");
-        }
-        programs = programs
-            .group(&group("behaviour"))
-            .files(&["guest/behaviour.sh"]);
-        [verbs, programs, limited]
-            .into_iter()
-            .for_each(|suite| suite.add_to(plan));
-    }
-    // The C driver has no part in the data path, which is all that the doorbell mode changes.
+fn plan_ferry_driver(plan: &mut Plan) {
+    with_verbs_cases(suite("ferry", "verbs", ""))
+        .group("kernel")
+        .files(&["guest/system.sh", "guest/patching.sh"])
+        .add_to(plan);
+    suite("ferry", "programs", "--guests 2")
+        .files(&["guest/programs.sh"])
+        .group("ferry/kernel_verbs")
+        .files(&["guest/kernel_verbs.sh"])
+        .group("ferry/behaviour")
+        .files(&["guest/behaviour.sh"])
+        .add_to(plan);
+    suite("ferry", "limited", LIMITED_DEVICE)
+        .files(&["guest/limited.sh"])
+        .add_to(plan);
+    // The doorbell mode changes only the data path, in which the C driver has no part.
     suite("ferry", "trap", "--guests 2 --doorbell trap")
-        .files(VERBS)
+        .files(VERBS_FILES)
         .files(&["guest/kernel_verbs.sh"])
         .cases("guest/programs.sh", FEW_PROGRAMS)
         .add_to(plan);
 }
 
-/// A rank in each guest, with no option for the device. One that waits has to sleep: by yielding
-/// it would give up its guest's CPU, but not the host's.
+fn plan_c_driver(plan: &mut Plan) {
+    with_verbs_cases(suite("efa", "verbs", "")).add_to(plan);
+    suite("efa", "programs", "--guests 2")
+        .cases("guest/programs.sh", FEW_PROGRAMS)
+        .group("efa/behaviour")
+        .files(&["guest/behaviour.sh"])
+        .add_to(plan);
+    suite("efa", "limited", LIMITED_DEVICE)
+        .files(&["guest/limited.sh"])
+        // The case injects a fatal error, after which the C driver cannot close a file without a WARN.
+        .without("err_8_peer_is_reset")
+        .add_to(plan);
+}
+
+pub(crate) fn plan(plan: &mut Plan) {
+    plan.test("install/c_driver_is_the_fallback", c_driver_is_the_fallback);
+    plan_ferry_driver(plan);
+    plan_c_driver(plan);
+}
+
+/// MPI with a rank in each guest works with the device's default settings.
 fn all_to_all_of_32_guests() {
-    let options = "--guests 32 --cpus 1 --memory 512M --share . --timeout 30m";
-    let job = "mpirun -n 32 --mca mpi_yield_when_idle 1 \
-        --mca threads_pthreads_yield_strategy nanosleep \
-        --mca threads_pthreads_nanosleep_time 20000000 build/tests/collectives 4096 </dev/null";
-    let result = script(options, &format!("[ $FERRY_RANK != 0 ] || {job}")).expect_status(0);
-    assert_eq!(result.out, "collectives verified\n");
+    ferry_run("--guests 32 --cpus 1 --memory 512M --share . --timeout 30m")
+        .args(STEPS.argv("guest_runs_32_ranks"))
+        .succeed()
+        .expect_exact_stdout("collectives verified\n");
 }
 
 pub(crate) fn stress(plan: &mut Plan) {
@@ -124,24 +128,31 @@ pub(crate) fn stress(plan: &mut Plan) {
         "stress/efa/all_to_all_of_32_guests",
         all_to_all_of_32_guests,
     );
-    for profile in ["efa0", "efa1", "efa3 --set wide-ids=on"] {
-        let name = &profile[..4];
-        suite("ferry", name, &format!("--guests 2 --profile {profile}"))
-            .group(&format!("stress/efa/kernel_verbs/{name}"))
-            .files(&["guest/kernel_verbs.sh"])
-            .only(|case| name != "efa0" || ["ud", "drain"].contains(&case))
-            .add_to(plan);
+    for (profile, settings) in [("efa0", ""), ("efa1", ""), ("efa3", "--set wide-ids=on")] {
+        let mut kernel_verbs = suite(
+            "ferry",
+            profile,
+            &format!("--guests 2 --profile {profile} {settings}"),
+        )
+        .group(&format!("stress/efa/kernel_verbs/{profile}"))
+        .files(&["guest/kernel_verbs.sh"]);
+        // The oldest generation has no RDMA reads and writes.
+        if profile == "efa0" {
+            kernel_verbs = kernel_verbs.only(|case| case == "ud" || case == "drain");
+        }
+        kernel_verbs.add_to(plan);
     }
-    let trapped =
-        suite("ferry", "trap/stress", "--guests 2 --doorbell trap").group("stress/efa/trap");
-    trapped
+    suite("ferry", "trap/stress", "--guests 2 --doorbell trap")
+        .group("stress/efa/trap")
         .files(&["guest/programs.sh"])
-        .cases("verbs/efa_hardware.c", LOAD)
+        .cases("verbs/efa_hardware.c", HEAVY_LOAD)
         .add_to(plan);
-    let c_driver = suite("efa", "programs/stress", "--guests 2").group("stress/efa/c_driver");
-    c_driver.files(&["guest/programs.sh"]).add_to(plan);
+    suite("efa", "programs/stress", "--guests 2")
+        .group("stress/efa/c_driver")
+        .files(&["guest/programs.sh"])
+        .add_to(plan);
     suite("efa", "trap", "--doorbell trap")
         .group("stress/efa/c_driver_trapped")
-        .cases("verbs/efa_hardware.c", LOAD)
+        .cases("verbs/efa_hardware.c", HEAVY_LOAD)
         .add_to(plan);
 }

@@ -1,212 +1,263 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 
-//! That the guests' kernels boot, and what programs expect of them.
+//! The guests' kernels: that they boot reliably and quickly, and `--kernel` with a user's own tree.
 
 use crate::{
-    ferry::{self, Outcome, descendants, ferry, outcome, scratch, script, shell},
     install,
-    plan::{Plan, cores},
-    suite::Suite,
+    runner::{Plan, add_tests, cores},
+    support::{
+        Outcome, Run, Steps, Suite, ferry, ferry_run, in_guests, join,
+        process::{ProcessId, expect_success, start_and_read_line},
+        read, scratch,
+    },
 };
-use rustix::process::{Pid, Signal, kill_process};
+use rustix::process::Signal;
 use std::{
     fs,
-    io::Read,
-    process::Stdio,
+    path::Path,
+    process::{Child, Stdio},
     sync::atomic::{AtomicUsize, Ordering},
     thread,
     time::{Duration, Instant},
 };
 
-#[track_caller]
-pub(crate) fn expect_one_line(result: Outcome, texts: &[&str]) {
-    let result = texts
-        .iter()
-        .fold(result.expect_status(125), |it, text| it.expect_err(text));
-    assert_eq!(result.err.lines().count(), 1, "{result}");
-}
+const STEPS: Steps = Steps("kernels.sh");
 
+/// The directory in which one of Ferry's kernels is built. It stands in for a user's tree.
 fn tree_of(kernel: &str) -> String {
-    let printed = outcome(&mut ferry(&format!("prepare --kernel {kernel} --print")));
-    printed.expect_status(0).out.trim_end().into()
+    let outcome = ferry(&format!("prepare --kernel {kernel} --print")).succeed();
+    outcome.stdout.trim_end().into()
 }
 
-fn own_tree_with_ferry() {
+/// `ferry.ko` is built for a user's tree, and works there.
+fn custom_tree() {
     let options = format!("--kernel {} --share .", tree_of("debug"));
-    let steps = "build/tests/verbs immediate_data && test -d /sys/module/ferry && uname -r";
-    let result = script(&options, steps).expect_status(0);
+    let release = STEPS
+        .in_guests(&options, "guest_uses_ferry_and_prints_its_release")
+        .succeed();
+    assert!(release.stdout.starts_with("7."), "{release}");
     assert!(
-        result.out.starts_with("7.") && !result.out.contains("deb"),
-        "{result}"
+        !release.stdout.contains("deb"),
+        "the kernel is Debian's: {release}"
     );
 }
 
-fn own_tree_lacks_settings() {
-    let dir = scratch();
-    let run = || outcome(ferry("run --device siw --kernel").arg(dir.path()));
-    expect_one_line(run(), &["is not built"]);
-    let config = format!(
-        r#"mkdir -p "$dir/include/config"
-        grep -vE 'EROFS_FS|SIW|_RUST=' '{}/include/config/auto.conf' >"$dir/include/config/auto.conf""#,
-        tree_of("debian")
-    );
-    shell(dir.path(), &config);
-    expect_one_line(run(), &["needs CONFIG_EROFS_FS, CONFIG_RDMA_SIW\n"]);
-}
-
-/// Kills the first QEMU of a run as soon as there is one.
-fn guest_that_dies_is_booted_again() {
-    let mut command = ferry::run("--guests 2 --cpus 1 --cpu Nehalem");
-    let each = "grep -m 1 Nehalem /proc/cpuinfo && ferry-rsh guest$((1 - FERRY_RANK)) ibv_devices";
-    command
-        .args(["sh", "-c", each])
-        .stdout(Stdio::piped())
-        .stderr(Stdio::piped());
-    let mut run = command.spawn().expect("cannot run ferry");
-    let has_started = |pid: &u32| {
-        let status = fs::read_to_string(format!("/proc/{pid}/status")).unwrap_or_default();
-        status.contains("qemu-system") && !status.contains("RssShmem:\t       0 kB")
+/// A tree that cannot be used is refused with the settings that this run needs of it. Soft-iWARP
+/// needs no `CONFIG_RUST`.
+fn custom_tree_lacks_settings() {
+    let tree = scratch();
+    let run = || {
+        ferry("run --device siw --kernel")
+            .arg(tree.path())
+            .outcome()
     };
-    let qemu = loop {
+    run().expect_one_error_line(&["is not built"]);
+
+    let mut config = String::new();
+    for line in read(Path::new(&tree_of("debian")).join("include/config/auto.conf")).lines() {
+        if !["EROFS_FS", "SIW", "_RUST="]
+            .iter()
+            .any(|setting| line.contains(setting))
+        {
+            config += &format!("{line}\n");
+        }
+    }
+    let config_dir = tree.path().join("include/config");
+    fs::create_dir_all(&config_dir).expect("cannot make a directory");
+    fs::write(config_dir.join("auto.conf"), config).expect("cannot write");
+    run().expect_one_error_line(&["needs CONFIG_EROFS_FS, CONFIG_RDMA_SIW\n"]);
+}
+
+/// Waits until a run has a QEMU that has begun to use its guest's RAM, which is shared memory.
+fn first_booting_qemu(run: &mut Child) -> ProcessId {
+    loop {
         assert!(
             run.try_wait().expect("cannot wait").is_none(),
-            "it ended too soon"
+            "the run has ended too soon"
         );
-        match descendants(run.id()).into_iter().find(has_started) {
-            Some(pid) => break Pid::from_raw(pid as i32).expect("it is no process"),
-            None => thread::sleep(Duration::from_millis(10)),
+        for process in ProcessId::of(run).descendants() {
+            let Some(status) = process.status() else {
+                continue;
+            };
+            if status.name.contains("qemu-system") && status.rssshmem > Some(0) {
+                return process;
+            }
         }
-    };
-    kill_process(qemu, Signal::KILL).expect("cannot signal QEMU");
-    let result = Outcome::from(run.wait_with_output().expect("cannot wait")).expect_status(0);
-    assert_eq!(
-        result.err.matches("booting it again").count(),
-        1,
-        "{result}"
-    );
-    assert_eq!(result.out.matches("efa_0").count(), 2, "{result}");
+        thread::sleep(Duration::from_millis(10));
+    }
+}
+
+/// A QEMU that dies during the boot is replaced by one with the same CPU, NIC and network.
+fn guest_that_dies_is_booted_again() {
+    let mut run = STEPS
+        .in_guests(
+            "--guests 2 --cpus 1 --cpu Nehalem",
+            "guest_shows_cpu_and_peers_devices",
+        )
+        .stdout(Stdio::piped())
+        .stderr(Stdio::piped())
+        .start();
+    first_booting_qemu(&mut run).signal(Signal::KILL);
+    Outcome::of_child(run)
+        .expect_status(0)
+        .expect_stderr_count("booting it again", 1)
+        .expect_stdout_count("efa_0", 2);
 }
 
 fn refused_cpu_is_not_tried_again() {
-    let result = script("--cpu Z80", "true")
+    in_guests("--cpu Z80", "true")
         .expect_status(125)
-        .expect_err("CPU model 'Z80'");
-    assert!(!result.err.contains("again"), "{result}");
+        .expect_stderr("CPU model 'Z80'")
+        .expect_no_stderr("again");
 }
 
-/// A timer that ticks on at the kernel's rate would wake QEMU's main thread 250 times a second.
+/// How often the main thread of a process goes to sleep in the next second.
+fn sleeps_in_a_second(process: ProcessId) -> u64 {
+    let sleeps = || {
+        let status = process.status().expect("the process has ended");
+        status
+            .voluntary_ctxt_switches
+            .expect("the kernel does not count context switches")
+    };
+    let before = sleeps();
+    thread::sleep(Duration::from_secs(1));
+    sleeps() - before
+}
+
+/// A timer that went on ticking in an idle guest would wake QEMU at the kernel's rate.
 fn idle_guest_lets_qemu_sleep() {
-    let mut command = ferry::run("--cpus 1");
+    const KERNEL_HZ: u64 = 250;
+
+    let mut command = ferry_run("--cpus 1");
     command
         .args(["sh", "-c", "echo; cat"])
-        .stdin(Stdio::piped())
-        .stdout(Stdio::piped());
-    let mut run = command.spawn().expect("cannot run ferry");
-    run.stdout
-        .as_mut()
-        .expect("it is piped")
-        .read_exact(&mut [0])
-        .expect("it has not booted");
-    let status = |pid: u32| fs::read_to_string(format!("/proc/{pid}/status")).unwrap_or_default();
-    let qemu = descendants(run.id())
-        .into_iter()
-        .find(|&pid| status(pid).contains("qemu-system"));
-    let sleeps = || {
-        let text = status(qemu.expect("there is no QEMU"));
-        let count = text
-            .lines()
-            .find_map(|line| line.strip_prefix("voluntary_ctxt_switches:"));
-        count
-            .and_then(|count| count.trim().parse::<u64>().ok())
-            .expect("QEMU has ended")
-    };
-    let in_a_second = |_| {
-        let before = sleeps();
-        thread::sleep(Duration::from_secs(1));
-        sleeps() - before
-    };
-    let is_quiet = (0..20).map(in_a_second).any(|count| count < 125);
-    assert!(run.wait().expect("cannot wait").success() && is_quiet);
+        .stdin(Stdio::piped());
+    let (mut run, first_line) = start_and_read_line(&mut command);
+    assert_eq!(first_line, "\n", "the guest has not booted");
+    let qemu = ProcessId::of(&run).descendant_running("qemu-system");
+
+    // The guest may still be busy after its boot, so one quiet second in twenty is enough.
+    let mut is_quiet = false;
+    for _ in 0..20 {
+        is_quiet = sleeps_in_a_second(qemu) < KERNEL_HZ / 2;
+        if is_quiet {
+            break;
+        }
+    }
+    expect_success(&mut run);
+    assert!(is_quiet);
 }
 
-/// The kernel can take a second over a new link, and the rest of a quick boot takes less.
+/// Each interface is up and has its link-local route when the command starts. The kernel can take a
+/// second over a new link, which is longer than the rest of a quick boot.
 fn network_is_ready() {
-    let first_look = r#"
-        for state in /sys/class/net/eth*/operstate; do read -r it <"$state"; echo "$it"; done
-        grep -Ec '^fe80[0-9a-f]{28} 80 .* eth[0-9]$' /proc/net/ipv6_route
-    "#;
-    let look = |options: &str| script(&format!("--cpus 1 {options}"), first_look).expect_status(0);
-    assert_eq!(look("--driver efa").out, "up\n1\n");
-    assert_eq!(look("--device siw --nics 2").out, "up\nup\n2\n");
+    for (options, expected) in [
+        ("--driver efa", "up\n1\n"),
+        ("--device siw --nics 2", "up\nup\n2\n"),
+    ] {
+        STEPS
+            .in_guests(
+                &format!("--cpus 1 {options}"),
+                "guest_shows_links_and_routes",
+            )
+            .succeed()
+            .expect_exact_stdout(expected);
+    }
 }
 
 pub(crate) fn plan(plan: &mut Plan) {
-    plan.test("kernel/network_is_ready", network_is_ready);
-    plan.test(
-        "kernel/idle_guest_lets_qemu_sleep",
-        idle_guest_lets_qemu_sleep,
+    add_tests!(
+        plan,
+        "kernel",
+        [
+            network_is_ready,
+            idle_guest_lets_qemu_sleep,
+            custom_tree_lacks_settings,
+            guest_that_dies_is_booted_again,
+            refused_cpu_is_not_tried_again,
+        ]
     );
-    plan.test("kernel/own_tree_lacks_settings", own_tree_lacks_settings);
-    plan.test(
-        "kernel/guest_that_dies_is_booted_again",
-        guest_that_dies_is_booted_again,
-    );
-    plan.test(
-        "kernel/refused_cpu_is_not_tried_again",
-        refused_cpu_is_not_tried_again,
-    );
+}
+
+fn custom_tree_under_gdb() {
+    install::gdb_reads_the_kernel(&format!(
+        "--kernel {} --driver efa --cpus 1",
+        tree_of("debug")
+    ));
 }
 
 pub(crate) fn debug(plan: &mut Plan) {
-    plan.test("kernel/own_tree_under_gdb", || {
-        install::gdb(&format!(
-            "--kernel {} --driver efa --cpus 1",
-            tree_of("debug")
-        ))
-    });
+    add_tests!(plan, "kernel", [custom_tree_under_gdb]);
 }
 
-/// With a run more than there are cores. Not one guest may need a second boot.
+/// With one run more at a time than there are cores, not one guest may need a second boot.
 fn many_boots() {
-    let started = AtomicUsize::new(0);
-    let boot = || {
-        while let number @ ..300 = started.fetch_add(1, Ordering::Relaxed) {
-            let result = script(["--device efa", "--device roce"][number % 2], "true");
+    const BOOTS: usize = 300;
+
+    let next_boot = AtomicUsize::new(0);
+    let boot_until_done = || {
+        loop {
+            let number = next_boot.fetch_add(1, Ordering::Relaxed);
+            if number >= BOOTS {
+                return;
+            }
+            let device = if number % 2 == 0 { "efa" } else { "roce" };
+            let outcome = in_guests(&format!("--device {device}"), "true");
             assert!(
-                result.status == Some(0) && result.err.is_empty(),
-                "boot {number}: {result}"
+                outcome.status == Some(0) && outcome.stderr.is_empty(),
+                "boot {number}: {outcome}"
             );
         }
     };
-    outcome(&mut ferry("prepare")).expect_status(0);
-    thread::scope(|scope| (0..=cores()).for_each(|_| drop(scope.spawn(boot))));
+    ferry("prepare").succeed();
+    thread::scope(|scope| {
+        let threads: Vec<_> = (0..=cores())
+            .map(|_| scope.spawn(boot_until_done))
+            .collect();
+        for thread in threads {
+            join(thread);
+        }
+    });
 }
 
+fn time_of_a_run(kernel: &str) -> Duration {
+    let start = Instant::now();
+    ferry_run(&format!("--kernel {kernel}"))
+        .arg("true")
+        .succeed();
+    start.elapsed()
+}
+
+fn median(mut times: Vec<Duration>) -> Duration {
+    times.sort();
+    times[times.len() / 2]
+}
+
+/// A run on Debian's kernel takes at most twice as long as on the one that is built to boot fast.
 fn boot_time() {
-    let boot = |kernel: &str| {
-        let start = Instant::now();
-        outcome(ferry::run(&format!("--kernel {kernel}")).arg("true")).expect_status(0);
-        start.elapsed().as_secs_f32()
-    };
-    // In turns, since a host's speed drifts.
-    let turns = Vec::from_iter((0..9).map(|_| ["debian", "fast"].map(boot)));
-    let [debian, fast] = [0, 1].map(|kernel| {
-        let mut times = Vec::from_iter(turns.iter().map(|turn| turn[kernel]));
-        times.sort_by(f32::total_cmp);
-        times[times.len() / 2]
-    });
-    println!("a run takes {debian:.2} s on Debian's kernel, and {fast:.2} s on the fast one");
-    assert!(debian <= 2.0 * fast);
+    let mut debian_times = Vec::new();
+    let mut fast_times = Vec::new();
+    // The kernels take turns, since a host's speed drifts.
+    for _ in 0..9 {
+        debian_times.push(time_of_a_run("debian"));
+        fast_times.push(time_of_a_run("fast"));
+    }
+    let debian = median(debian_times);
+    let fast = median(fast_times);
+    println!("a run takes {debian:.2?} on Debian's kernel, and {fast:.2?} on the fast one");
+    assert!(debian <= 2 * fast);
 }
 
 pub(crate) fn stress(plan: &mut Plan) {
     plan.test("stress/kernel/300_boots", many_boots);
-    plan.test("stress/kernel/own_tree", own_tree_with_ferry);
-    let patching = Suite::new("stress/kernel", "--timeout 1500").environment("STRESS=1");
-    patching.files(&["guest/patching.sh"]).add_to(plan);
+    add_tests!(plan, "stress/kernel", [custom_tree]);
+    Suite::new("stress/kernel", "--timeout 1500")
+        .environment("STRESS=1")
+        .files(&["guest/patching.sh"])
+        .add_to(plan);
 }
 
-/// This builds the fast kernel.
+/// Adds the one test that builds the fast kernel.
 pub(crate) fn stress_boot_time(plan: &mut Plan) {
     plan.test_alone("stress/kernel/boot_time", boot_time);
 }

@@ -1,33 +1,26 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 
-//! The leak check that follows each case in a guest can fail.
+//! After each case, `guest/run.sh` checks that no RDMA object or pinned page is left. This test shows
+//! that the check can fail.
 
-use crate::{ferry::script, plan::Plan};
+use crate::{
+    runner::{Plan, add_tests},
+    support::{Run, Steps},
+};
 
-const ATTEMPTS: &str = r#"
-    attempt() { PATIENCE=$2 tools/tests/guest/run.sh tools/tests/guest/leaks.sh:$1 >&2; echo $?; }
-    attempt leaves_nothing 60
-    # Each command that the check relies on fails in turn, and then says nothing.
-    mkdir /tmp/bin
-    for name in rdma ferry; do
-        for replacement in false true; do
-            ln -s /usr/bin/$replacement /tmp/bin/$name
-            PATH=/tmp/bin:$PATH attempt leaves_nothing 1
-            rm /tmp/bin/$name
-        done
-    done
-    attempt leaves_objects 10
-"#;
+const STEPS: Steps = Steps("leak_check.sh");
 
-fn can_fail() {
-    let result = script("--share .", ATTEMPTS).expect_status(0);
-    let statuses = Vec::from_iter(result.out.lines());
-    assert_eq!(statuses, ["0", "1", "1", "1", "1", "1"], "{result}");
-    result
-        .expect_err("cannot count")
-        .expect_err("# status leak");
+/// A clean case passes. It fails if one of the check's two sources fails or is silent, and so does a
+/// case that leaks.
+fn leak_check() {
+    STEPS
+        .in_guests("--share .", "guest_tries_the_leak_check")
+        .succeed()
+        .expect_exact_stdout("0\n1\n1\n1\n1\n1\n")
+        .expect_stderr("cannot count")
+        .expect_stderr("# status leak");
 }
 
 pub(crate) fn plan(plan: &mut Plan) {
-    plan.test("checkers/leak_check", can_fail);
+    add_tests!(plan, "checkers", [leak_check]);
 }

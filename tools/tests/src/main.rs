@@ -1,13 +1,17 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 
-//! Runs Ferry's tests, on the host and in guests, from the checkout's top directory.
+//! `ferry-tests` runs Ferry's tests, on the host and in guests. The Makefile starts it in the
+//! checkout's top directory, with one option for each make target.
 //!
-//! `ferry-tests [MODE] [WORD...]` runs the mode's tests whose names contain one of the words.
-//! Each mode has a target in the Makefile.
+//! - [`targets`] lists the tests of each make target.
+//! - [`runner`] selects tests by name, runs them and counts the results.
+//! - [`support`] has what tests use to start `ferry` and to check what it did.
+//! - Every other module is a group of tests. A group's longer shell code is in
+//!   `tools/tests/steps`, and the cases that share a boot are in `tools/tests/guest` and
+//!   `tools/tests/verbs`.
 
 mod builds;
 mod bundle;
-mod bystander;
 mod capture;
 mod check;
 mod clients;
@@ -16,196 +20,144 @@ mod command;
 mod comparison;
 mod conda;
 mod confinement;
-mod controls;
-mod disturbed;
-mod durations;
 mod efa;
 mod faults;
-mod ferry;
 mod hostile;
 mod hosts;
 mod install;
+mod isolation;
 mod kernels;
 mod kvm;
 mod leak_check;
+mod make;
 mod mirrors;
 mod no_kernel;
 mod packages;
 mod packets;
-mod plan;
 mod pyverbs;
 mod recipes;
-mod refusal;
-mod report;
+mod robustness;
 mod roce;
 mod roots;
+mod runner;
+mod scripting;
 mod secrets;
 mod shares;
-mod suite;
+mod support;
+mod targets;
 mod units;
-mod workbench;
 
-use plan::Plan;
-use report::Tally;
+use clap::{Args, Parser};
+use runner::{Filter, Plan, Runner};
 use std::process::ExitCode;
+use targets::TestSet;
 
-/// A set of tests that run side by side: its name, and the functions that add them to a plan.
-type Set = (&'static str, &'static [fn(&mut Plan)]);
+const EXIT_USAGE: u8 = 2;
 
-/// `make test`, which must stay within 15 minutes on 2 cores, and can build no kernel.
-const TEST: Set = (
-    "test",
-    &[
-        units::plan_host,
-        no_kernel::plan,
-        kernels::plan,
-        mirrors::plan,
-        packages::plan,
-        roots::plan,
-        command::plan,
-        shares::plan,
-        confinement::plan,
-        kvm::plan,
-        secrets::plan,
-        leak_check::plan,
-        disturbed::plan,
-        controls::plan,
-        cluster::plan,
-        check::plan,
-        clients::plan,
-        workbench::plan,
-        install::plan,
-        bundle::plan,
-        recipes::plan,
-        hosts::plan,
-        efa::plan,
-        conda::plan,
-        roce::plan,
-        packets::plan,
-        capture::plan,
-        comparison::plan,
-        bystander::plan,
-        pyverbs::plan,
-    ],
-);
-
-/// `make quick`, which can build no kernel either.
-const QUICK: Set = (
-    "quick",
-    &[units::plan_host, command::quick, efa::quick, roce::quick],
-);
-
-/// `make test-debug`: the fault tests, and all else that needs the debug kernel.
-const DEBUG: Set = (
-    "debug",
-    &[
-        units::plan_kunit,
-        faults::plan,
-        hostile::plan,
-        bystander::debug,
-        kernels::debug,
-    ],
-);
-
-/// The parts of `make stress`. Each must stay under 30 minutes on 2 cores, and has a row in
-/// Documentation/internals/development.rst.
-const STRESS: &[Set] = &[
-    ("efa", &[efa::stress, comparison::stress]),
-    ("roce", &[roce::stress, packets::stress]),
-    ("libraries", &[conda::stress, pyverbs::stress]),
-    ("check", &[check::stress]),
-    ("check-cost", &[check::stress_slowdown]),
-    ("clients", &[clients::stress]),
-    ("cfi-nfs", &[clients::stress_cfi_nfs]),
-    ("cfi-others", &[clients::stress_cfi_others]),
-    ("faults-efa", &[faults::stress_efa]),
-    ("faults-roce", &[faults::stress_roce]),
-    ("faults-roce-only", &[faults::stress_roce_only]),
-    ("soak", &[faults::stress_soak]),
-    ("kills", &[faults::stress_kills]),
-    ("bystander", &[bystander::stress]),
-    ("boots", &[kernels::stress]),
-    ("boot-time", &[kernels::stress_boot_time]),
-    ("command", &[disturbed::stress, controls::stress]),
-    ("roots", &[roots::stress]),
-    (
-        "install",
-        &[install::stress, packages::stress, recipes::stress],
-    ),
-    ("hosts", &[hosts::stress]),
-    ("snapshot", &[mirrors::stress]),
-    ("kvm", &[kvm::stress]),
-    ("dkms", &[packages::dkms]),
-];
-
-const USAGE: &str = "usage: ferry-tests \
-    [--quick | --debug | --stress[=PART] | --c-driver | --arm64 | --cfi | --patches] [WORD...]";
-
-fn stress_part(name: &str) -> Result<Set, String> {
-    let found = STRESS.iter().find(|(part, _)| *part == name);
-    found.copied().ok_or_else(|| {
-        let parts = Vec::from_iter(STRESS.iter().map(|(part, _)| *part));
-        format!(
-            "ferry-tests: there is no part '{name}'; the parts are {}",
-            parts.join(", ")
-        )
-    })
+/// Runs Ferry's tests. With no option, it runs those of `make test`.
+#[derive(Parser)]
+#[command(name = "ferry-tests")]
+struct CommandLine {
+    #[command(flatten)]
+    target: Target,
+    /// Print the tests' names, and run nothing
+    #[arg(long)]
+    list: bool,
+    /// Leave out the tests whose names contain WORD
+    #[arg(long, value_name = "WORD")]
+    skip: Vec<String>,
+    /// Run only the tests whose names contain one of these
+    #[arg(value_name = "WORD")]
+    words: Vec<String>,
 }
 
-/// The sets that a mode runs in turn.
-fn sets_of(mode: Option<&str>) -> Result<Vec<Set>, String> {
-    let set: Set = match mode {
-        None => TEST,
-        Some("--quick") => QUICK,
-        Some("--debug") => DEBUG,
-        Some("--stress") => return Ok(STRESS.to_vec()),
-        // This is a comparison, in which failures are to be expected.
-        Some("--c-driver") => ("c-driver", &[faults::under_c_driver]),
-        Some("--arm64") => ("arm64", &[builds::arm64]),
-        Some("--cfi") => ("cfi", &[builds::cfi]),
-        Some("--patches") => ("patches", &[builds::patches]),
-        Some(other) => stress_part(other.strip_prefix("--stress=").ok_or(USAGE)?)?,
-    };
-    Ok(vec![set])
+// The make target whose tests are run. A doc comment here would replace the program's help text.
+#[derive(Args)]
+#[group(multiple = false)]
+struct Target {
+    /// The tests of `make quick`
+    #[arg(long)]
+    quick: bool,
+    /// The tests of `make test-debug`
+    #[arg(long)]
+    debug: bool,
+    /// The tests of `make stress`, or of one of its parts
+    #[arg(long, value_name = "PART", require_equals = true)]
+    stress: Option<Option<String>>,
+    /// The tests of `make compare-faults`
+    #[arg(long)]
+    c_driver: bool,
+    /// The tests of `make test-arm64`
+    #[arg(long)]
+    arm64: bool,
+    /// The tests of `make test-cfi`
+    #[arg(long)]
+    cfi: bool,
+    /// The tests of `make test-patches`
+    #[arg(long)]
+    patches: bool,
 }
 
-fn run() -> Result<ExitCode, String> {
-    let (modes, words): (Vec<String>, Vec<String>) = std::env::args()
-        .skip(1)
-        .partition(|word| word.starts_with("--"));
-    if modes.len() > 1 {
-        return Err(USAGE.into());
+impl Target {
+    /// The sets of tests that the target runs, one after another.
+    fn sets(&self) -> Result<Vec<TestSet>, String> {
+        let set = match self {
+            Self {
+                stress: Some(None), ..
+            } => return Ok(targets::STRESS.to_vec()),
+            Self {
+                stress: Some(Some(part)),
+                ..
+            } => targets::stress_part(part)?,
+            Self { quick: true, .. } => targets::QUICK,
+            Self { debug: true, .. } => targets::DEBUG,
+            Self { c_driver: true, .. } => targets::C_DRIVER,
+            Self { arm64: true, .. } => targets::ARM64,
+            Self { cfi: true, .. } => targets::CFI,
+            Self { patches: true, .. } => targets::PATCHES,
+            _ => targets::TEST,
+        };
+        Ok(vec![set])
     }
-    let sets = sets_of(modes.first().map(String::as_str))?;
-    let tally = Tally::new();
-    let mut has_tests = false;
-    for (name, planners) in &sets {
-        let mut plan = Plan::new(words.clone());
-        for add_tests in *planners {
+}
+
+fn run(command_line: &CommandLine) -> Result<ExitCode, String> {
+    let sets = command_line.target.sets()?;
+    let filter = Filter::new(&command_line.words, &command_line.skip);
+    let mut runner = Runner::default();
+    for set in &sets {
+        let mut plan = Plan::new(filter.clone());
+        for add_tests in set.groups {
             add_tests(&mut plan);
         }
-        if plan.is_empty() {
+        if command_line.list {
+            runner::list(plan);
             continue;
         }
-        has_tests = true;
-        if sets.len() > 1 {
-            tally.announce(name);
+        if sets.len() > 1 && !plan.is_empty() {
+            println!("part {}", set.name);
         }
-        plan.run(name, &tally);
+        runner.run(set.name, plan);
     }
-    if !has_tests {
+    if command_line.list {
+        return Ok(ExitCode::SUCCESS);
+    }
+    if !runner.has_found_tests() {
         return Err(format!(
-            "ferry-tests: no test here has '{}' in its name; \
+            "no test here has '{}' in its name; \
             make test, make test-debug and make stress each have their own",
-            words.join("' or '")
+            command_line.words.join("' or '")
         ));
     }
-    Ok(tally.finish())
+    Ok(runner.finish())
 }
 
 fn main() -> ExitCode {
-    run().unwrap_or_else(|line| {
-        eprintln!("{line}");
-        ExitCode::from(2)
-    })
+    match run(&CommandLine::parse()) {
+        Ok(status) => status,
+        Err(message) => {
+            eprintln!("ferry-tests: {message}");
+            ExitCode::from(EXIT_USAGE)
+        }
+    }
 }

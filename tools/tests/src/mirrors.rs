@@ -1,305 +1,201 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 
-//! Where Debian's packages come from: a mirror, a folder, or the snapshot that `debian.lock` names.
+//! Where setup takes Debian's packages from: a mirror, a folder, or the dated snapshot that
+//! `debian.lock` names.
+
+mod http;
 
 use crate::{
-    ferry::{Outcome, ferry, outcome, scratch, shell},
-    kernels::expect_one_line,
-    plan::Plan,
+    runner::{Plan, add_tests},
+    support::{Outcome, Run, Steps, ferry, in_guests, on_host, read, scratch},
 };
-use std::{
-    fs,
-    io::{self, BufRead, BufReader, Write},
-    net::{TcpListener, TcpStream},
-    path::{Path, PathBuf},
-    process::Command,
-    thread,
-};
+use http::{LOGIN, Reply, serve};
+use std::{path::Path, process::Command};
 
-/// Lays out a cache in `$dir/cache` that has all but the kernel's packages, and has those as a
-/// dated copy of the archive in `$dir/mirror` and as a folder in `$dir/my debs`.
-const COPIES: &str = r#"
-    cache=$(build/ferry path cache) release=$(build/ferry prepare -- -s kernelrelease)
-    debs=$(dirname "$(ls -t "$cache"/debs-*/lists/*InRelease | head -n 1)")/..
-    suite=$dir/mirror/dists/trixie-backports
-    mkdir -p "$dir/cache" "$dir/my debs" "$suite/main/binary-amd64"
-    ln -s "$(build/ferry path toolchain)" "$cache"/debian-????????????/ "$dir/cache"
-    cp "$debs"/lists/*InRelease "$suite/InRelease"
-    build/ferry toolchain --read-only "$debs/lists" /mnt -- \
-        sh -c '/usr/lib/apt/apt-helper cat-file /mnt/*_Packages*' >"$suite/main/binary-amd64/Packages"
-    for deb in "$debs"/*.deb; do
-        name=$(basename "$deb" .deb)
-        ln -s "$deb" "$dir/my debs/$name (1).DEB"
-        for file in $(sed -n "s|^Filename: \(.*/${name}_.*\)|\1|p" "$suite/main/binary-amd64/Packages"); do
-            mkdir -p "$dir/mirror/${file%/*}" && ln -s "$deb" "$dir/mirror/$file"
-        done
-    done
-    mkdir "$dir/snapshots"
-    ln -s ../mirror "$dir/snapshots/$(sed -n 's/^date=//p' debian.lock)"
-    echo "$release"
-"#;
+const STEPS: Steps = Steps("mirrors.sh");
 
-/// The mirror's user and password, in a URL and in a request.
-const LOGIN: &str = "me:secret";
-const AUTHORIZATION: &str = "Authorization: Basic bWU6c2VjcmV0";
+/// What an error about the kernel's packages advises.
+const ADVICE: &str = "such as a dated snapshot, or FERRY_KERNEL_DEBS to a folder";
 
-enum Answer {
-    File(PathBuf),
-    Redirect(String),
-    NeedsLogin,
-}
-
-fn answer(mut stream: TcpStream, route: &impl Fn(&str, bool) -> Answer) -> io::Result<()> {
-    let lines = BufReader::new(&stream).lines().map_while(Result::ok);
-    let request = Vec::from_iter(lines.take_while(|line| !line.is_empty())).concat();
-    let path = request.split(' ').nth(1).unwrap_or_default();
-    let path = path
-        .trim_start_matches('/')
-        .replace("%2b", "+")
-        .replace("%7e", "~");
-    let mut body = Vec::new();
-    let head = match route(&path, request.contains(AUTHORIZATION)) {
-        Answer::NeedsLogin => "401 Unauthorized".into(),
-        Answer::Redirect(url) => format!("302 Found\r\nLocation: {url}"),
-        Answer::File(file) if file.is_file() => {
-            body = fs::read(file)?;
-            "200 OK".into()
-        }
-        Answer::File(_) => "404 Not Found".into(),
-    };
-    write!(
-        stream,
-        "HTTP/1.0 {head}\r\nContent-Length: {}\r\n\r\n",
-        body.len()
-    )?;
-    stream.write_all(&body)
-}
-
-/// Serves on the loopback interface for as long as the tests run, and returns its address. `route`
-/// is given each path, and whether the request has the login.
-fn serve(route: impl Fn(&str, bool) -> Answer + Send + 'static) -> String {
-    let listener = TcpListener::bind("127.0.0.1:0").expect("cannot listen");
-    let address = listener
-        .local_addr()
-        .expect("it has no address")
-        .to_string();
-    thread::spawn(move || {
-        for stream in listener.incoming().flatten() {
-            let _ = answer(stream, &route);
-        }
-    });
-    address
-}
-
-/// Serves `dir`, of which only `mirror` needs the login.
+/// Serves the files in `dir`, of which those under `mirror` need the login. Returns the address.
 fn serve_files(dir: &Path) -> String {
     let dir = dir.to_owned();
-    serve(
-        move |path, has_login| match path.starts_with("mirror") && !has_login {
-            true => Answer::NeedsLogin,
-            false => Answer::File(dir.join(path)),
-        },
-    )
+    serve(move |request| {
+        if request.path.starts_with("mirror") && !request.has_login {
+            return Reply::Unauthorized;
+        }
+        Reply::File(dir.join(&request.path))
+    })
 }
 
-fn locked(name: &str) -> String {
-    let lock = fs::read_to_string("debian.lock").expect("cannot read the lock file");
-    let value = lock
-        .lines()
-        .find_map(|line| line.strip_prefix(name)?.strip_prefix('='));
-    value.expect("the lock file lacks it").into()
+/// The date of the snapshot in `debian.lock`.
+fn locked_date() -> String {
+    let lock = read("debian.lock");
+    let date = lock.lines().find_map(|line| line.strip_prefix("date="));
+    date.expect("debian.lock has no date").into()
 }
 
+/// Setup has failed with one line that has `texts` and the advice, but not the mirror's password.
 #[track_caller]
-fn expect_refusal(result: Outcome, texts: &[&str]) {
-    assert!(!result.err.contains(LOGIN), "{result}");
-    expect_one_line(result, texts);
+fn expect_advice(outcome: Outcome, texts: &[&str]) {
+    outcome
+        .expect_no_stderr(LOGIN)
+        .expect_one_error_line(texts)
+        .expect_stderr(ADVICE);
 }
 
+/// The kernel's packages come from each of the three places, or the error says where else to look.
 fn kernel_origins() {
     let dir = scratch();
-    let release = shell(dir.path(), COPIES).out;
+    let release = STEPS.run_with(&dir, "copy_kernel_packages").stdout;
     let address = serve_files(dir.path());
     let mirror = format!("http://{LOGIN}@{address}/mirror");
     let snapshots = format!("http://{address}/snapshots");
-    let with = |mut command: Command, variable: &str, place: &str| {
-        command
+    let prepare_with = |program: &Path, variable: &str, value: &str| {
+        Command::new(program)
+            .args(["prepare", "--", "-s", "kernelrelease"])
             .env("FERRY_CACHE", dir.path().join("cache"))
-            .env("FERRY_SNAPSHOT", &snapshots);
-        outcome(command.env(variable, place))
+            .env("FERRY_SNAPSHOT", &snapshots)
+            .env(variable, value)
+            .outcome()
     };
-    let from = |variable, place: &str| with(ferry("prepare -- -s kernelrelease"), variable, place);
+    let prepare = |variable, value: &str| prepare_with(Path::new("build/ferry"), variable, value);
 
-    let fetched = from("FERRY_MIRROR", &mirror)
+    // From a mirror that needs a password, which the cache must not keep.
+    prepare("FERRY_MIRROR", &mirror)
         .expect_status(0)
-        .expect_err("fetching Debian's");
-    assert!(
-        fetched.out == release && !fetched.err.contains("snapshots"),
-        "{fetched}"
-    );
-    let kept = shell(
-        dir.path(),
-        &format!(r#"grep -rlI {LOGIN} "$dir"/cache/debs-* || true"#),
-    );
-    assert_eq!(kept.out, "", "the cache has the mirror's password");
+        .expect_stderr("fetching Debian's")
+        .expect_no_stderr("snapshots")
+        .expect_exact_stdout(&release);
+    let mut search = STEPS.command_with(&dir, "list_cached_files_that_contain");
+    search.arg(LOGIN).succeed().expect_exact_stdout("");
 
+    // From a folder, and then from one that lacks a package.
     let folder = dir.path().join("my debs");
-    let folder = folder.to_str().expect("it is text");
-    assert_eq!(
-        from("FERRY_KERNEL_DEBS", folder).expect_status(0).out,
-        release
-    );
-    let way_out = "such as a dated snapshot, or FERRY_KERNEL_DEBS to a folder";
-    shell(dir.path(), r#"rm "$dir/my debs"/linux-kbuild*"#);
-    expect_refusal(
-        from("FERRY_KERNEL_DEBS", folder),
-        &["has no linux-kbuild-", way_out],
+    let folder = folder.to_str().expect("a path is not text");
+    prepare("FERRY_KERNEL_DEBS", folder)
+        .expect_status(0)
+        .expect_exact_stdout(&release);
+    STEPS.run_with(&dir, "remove_kbuild_package");
+    expect_advice(
+        prepare("FERRY_KERNEL_DEBS", folder),
+        &["has no linux-kbuild-"],
     );
 
-    // This mirror has dropped its backports.
+    // From the snapshot, since this mirror has dropped its backports.
     let notice = format!(
         "has no Linux 7.3; taking Debian as it was, from trixie-backports at {snapshots}/{}",
-        locked("date")
+        locked_date()
     );
-    let fetched = from("FERRY_MIRROR", &format!("{mirror}/gone")).expect_status(0);
-    assert_eq!(fetched.expect_err(&notice).out, release);
+    prepare("FERRY_MIRROR", &format!("{mirror}/gone"))
+        .expect_status(0)
+        .expect_stderr(&notice)
+        .expect_exact_stdout(&release);
 
-    // A mirror that cannot be read may well have the series, so no snapshot takes its place.
+    // A mirror that cannot be read may well have the kernel, so no snapshot takes its place.
     let without_login = format!("http://{address}/mirror/private");
-    expect_refusal(
-        from("FERRY_MIRROR", &without_login),
-        &["cannot read", "401", way_out],
+    expect_advice(
+        prepare("FERRY_MIRROR", &without_login),
+        &["cannot read", "401"],
     );
 
-    // Neither the mirror nor the snapshot has this series.
-    let older =
-        r#"cp -a scripts debian.lock build/ferry "$dir" && echo 5.1 >"$dir/scripts/kernel-series""#;
-    shell(dir.path(), older);
-    let mut prepare = Command::new(dir.path().join("ferry"));
-    prepare.args(["prepare", "--", "kernelrelease"]);
-    expect_refusal(
-        with(prepare, "FERRY_MIRROR", &mirror),
-        &["has no Linux 5.1, nor has", way_out],
-    );
+    // Neither the mirror nor the snapshot has the kernel that this copy of Ferry wants.
+    STEPS.run_with(&dir, "copy_ferry_for_linux_5_1");
+    let outcome = prepare_with(&dir.path().join("ferry"), "FERRY_MIRROR", &mirror);
+    expect_advice(outcome, &["has no Linux 5.1, nor has"]);
 }
 
-/// Runs mmdebstrap's hook on unsigned archives, and prints where each would take the kernel from.
-const CHOICES: &str = r#"
-    archive() {
-        for suite in trixie trixie-backports; do mkdir -p "$dir/$1/dists/$suite/main/binary-amd64"; done
-        touch "$dir/$1/dists/trixie/main/binary-amd64/Packages"
-        printf 'Package: linux-source-%s\nVersion: 1\nArchitecture: all\nFilename: a.deb\nSize: 1\n' "$2" \
-            >"$dir/$1/dists/trixie-backports/main/binary-amd64/Packages"
-    }
-    archive current 7.3
-    archive later 7.30
-    archive closed 7.3
-    rm -r "$dir/closed/dists/trixie-backports"
-    archive "snapshots/$(sed -n 's/^date=//p' debian.lock)" 7.3
-    cat >"$dir/try" <<'END'
-    root=$(mktemp -d)
-    mkdir -p $root/etc/apt/sources.list.d $root/var/lib/apt/lists $root/var/cache/apt
-    echo "deb http://$1/$2 trixie main" >$root/etc/apt/sources.list
-    printf 'Dir "%s"; Acquire::AllowInsecureRepositories "1"; APT::Sandbox::User "root";' $root >$root/conf
-    export MMDEBSTRAP_APT_CONFIG=$root/conf APT_CONFIG=$root/conf FERRY_SNAPSHOT=http://$1/snapshots
-    scripts/choose-archive $root 2>&1 &&
-        apt-get --print-uris --allow-unauthenticated download linux-source-7.3 | cut -d"'" -f2
-END
-"#;
-
+/// A root is made from the mirror while that has the kernel's series, and from the snapshot after.
 fn archive_of_a_root() {
     let dir = scratch();
-    shell(dir.path(), CHOICES);
+    STEPS.run_with(&dir, "make_small_archives");
     let address = serve_files(dir.path());
     let choose = |mirror: &str| {
-        let mut hook = ferry("toolchain --read-only");
-        outcome(
-            hook.arg(dir.path())
-                .args(["/mnt", "--", "sh", "/mnt/try", &address, mirror]),
-        )
+        STEPS
+            .command("choose_archive")
+            .args([&address, mirror])
+            .outcome()
     };
-    assert_eq!(
-        choose("current").out,
-        format!("http://{address}/current/a.deb\n")
-    );
-    let snapshot = format!("http://{address}/snapshots/{}", locked("date"));
+
+    choose("current").expect_exact_stdout(&format!("http://{address}/current/a.deb\n"));
+    let snapshot = format!("http://{address}/snapshots/{}", locked_date());
     for mirror in ["later", "closed"] {
         let notice =
             format!("{mirror} no longer has Linux 7.3; taking Debian as it was, from {snapshot}");
-        assert_eq!(
-            choose(mirror).out,
-            format!("ferry: http://{address}/{notice}\n{snapshot}/a.deb\n")
-        );
+        choose(mirror).expect_exact_stdout(&format!(
+            "ferry: http://{address}/{notice}\n{snapshot}/a.deb\n"
+        ));
     }
-    let result = choose("absent").expect_status(1);
-    assert!(
-        result.out.contains("FERRY_MIRROR names another mirror"),
-        "{result}"
-    );
+    choose("absent")
+        .expect_status(1)
+        .expect_stdout("FERRY_MIRROR names another mirror");
 }
 
+/// `ferry --version` names the packages that `debian.lock` does, with the versions that are in use.
 fn versions_are_printed() {
-    let printed = outcome(&mut ferry("--version")).expect_status(0).out;
-    let mut lines = printed.lines();
+    let printed = ferry("--version").succeed();
+    let mut lines = printed.stdout.lines();
     assert_eq!(
         lines.next(),
         Some(concat!("ferry ", env!("CARGO_PKG_VERSION")))
     );
-    let versions = Vec::from_iter(lines.filter_map(|line| line.split_once(' ')));
-    let lock = fs::read_to_string("debian.lock").expect("cannot read the lock file");
-    let locked_names = lock.lines().skip_while(|line| !line.starts_with("linux="));
-    let locked_names =
-        Vec::from_iter(locked_names.filter_map(|line| Some(line.split_once('=')?.0)));
-    assert_eq!(
-        Vec::from_iter(versions.iter().map(|(name, _)| *name)),
-        locked_names
-    );
+    let (names, versions): (Vec<&str>, Vec<&str>) =
+        lines.filter_map(|line| line.split_once(' ')).unzip();
 
-    let qemu = outcome(&mut ferry("toolchain -- qemu-system-x86_64 --version")).out;
-    assert!(qemu.contains(versions[1].1), "{qemu} is not in {printed}");
-    let kernel = crate::ferry::script("--cpus 1", "uname -v").out;
-    assert!(
-        kernel.contains(versions[0].1),
-        "{kernel} is not in {printed}"
-    );
+    let lock = read("debian.lock");
+    let package_lines = lock.lines().skip_while(|line| !line.starts_with("linux="));
+    let locked_packages = package_lines.filter_map(|line| line.split_once('='));
+    let locked_names: Vec<&str> = locked_packages.map(|(name, _)| name).collect();
+    assert_eq!(names, locked_names);
+
+    let [linux_version, qemu_version, ..] = versions[..] else {
+        panic!("too few versions in {printed}")
+    };
+    ferry("toolchain -- qemu-system-x86_64 --version")
+        .outcome()
+        .expect_stdout(qemu_version);
+    in_guests("--cpus 1", "uname -v").expect_stdout(linux_version);
 }
 
-/// A whole setup from a mirror whose backports lack the kernel. Both that and the snapshot lead on
-/// to the real mirror, where another suite stands in for such backports.
+/// A whole setup works with a mirror whose backports lack the kernel.
+///
+/// The test's server redirects to the real mirror. It passes the snapshot's paths on as they are, and
+/// for the mirror `later` it has another suite stand in for the backports.
 fn whole_setup_from_the_snapshot() {
-    let find =
+    let find_mirror =
         r#"grep -om 1 '[a-z]*://[^ ]*' "$(build/ferry path toolchain)/etc/apt/sources.list""#;
-    let real = shell(Path::new(""), find).out.trim().to_owned();
-    let snapshot = format!("snapshots/{}/", locked("date"));
-    let address =
-        serve(
-            move |path, _| match (path.strip_prefix(&snapshot), path.strip_prefix("later/")) {
-                (Some(path), _) => Answer::Redirect(format!("{real}/{path}")),
-                (_, Some(path)) if path.starts_with("dists/") => {
-                    Answer::Redirect(format!("{real}/{}", path.replace("-backports", "-updates")))
-                }
-                _ => Answer::File(PathBuf::new()),
-            },
-        );
-    let setup = format!(
-        r#"git ls-files -z --cached --others --exclude-standard | xargs -0 cp -a --parents -t "$dir"
-        export FERRY_CACHE=$dir/cache FERRY_MIRROR=http://{address}/later FERRY_SNAPSHOT=http://{address}/snapshots
-        make -C "$dir" demo"#
-    );
-    let result =
-        shell(scratch().path(), &setup).expect_err("no longer has Linux 7.3; taking Debian");
-    assert!(result.out.contains("t_typical"), "{result}");
+    let real_mirror = on_host(find_mirror).stdout.trim().to_owned();
+    let snapshot = format!("snapshots/{}/", locked_date());
+    let address = serve(move |request| {
+        if let Some(path) = request.path.strip_prefix(&snapshot) {
+            return Reply::Redirect(format!("{real_mirror}/{path}"));
+        }
+        match request.path.strip_prefix("later/dists/") {
+            Some(path) => Reply::Redirect(format!(
+                "{real_mirror}/dists/{}",
+                path.replace("-backports", "-updates")
+            )),
+            None => Reply::NotFound,
+        }
+    });
+    let dir = scratch();
+    STEPS
+        .command_with(&dir, "make_demo_in_a_copy")
+        .env("FERRY_MIRROR", format!("http://{address}/later"))
+        .env("FERRY_SNAPSHOT", format!("http://{address}/snapshots"))
+        .succeed()
+        .expect_stderr("no longer has Linux 7.3; taking Debian")
+        .expect_stdout("t_typical");
 }
 
 pub(crate) fn plan(plan: &mut Plan) {
-    plan.test("mirrors/kernel_origins", kernel_origins);
-    plan.test("mirrors/archive_of_a_root", archive_of_a_root);
-    plan.test("mirrors/versions_are_printed", versions_are_printed);
+    add_tests!(
+        plan,
+        "mirrors",
+        [kernel_origins, archive_of_a_root, versions_are_printed]
+    );
 }
 
 pub(crate) fn stress(plan: &mut Plan) {
-    plan.test(
-        "stress/mirrors/whole_setup_from_the_snapshot",
-        whole_setup_from_the_snapshot,
-    );
+    add_tests!(plan, "stress/mirrors", [whole_setup_from_the_snapshot]);
 }

@@ -1,18 +1,20 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 
-//! No test of `make test` can build a kernel, or use one that was built earlier.
+//! No test of `make test` can build a kernel, or use one that was built earlier. That keeps the
+//! target quick on a host with an empty cache.
 
 use crate::{
-    ferry::{ferry, outcome},
-    plan::Plan,
+    runner::{Plan, add_tests},
+    support::{Run, ferry},
 };
+use std::env;
 
 /// Names the source of every kernel that Ferry builds. `make test` names one that does not exist.
 pub(crate) const SOURCE_VARIABLE: &str = "FERRY_KERNEL_SOURCE";
 
-fn builds_are_refused() {
+fn no_kernel_is_built() {
     assert!(
-        std::env::var_os(SOURCE_VARIABLE).is_some(),
+        env::var_os(SOURCE_VARIABLE).is_some(),
         "{SOURCE_VARIABLE} is not set"
     );
     for arguments in [
@@ -20,12 +22,13 @@ fn builds_are_refused() {
         "prepare --kernel debug",
         "prepare --kernel fast",
     ] {
-        outcome(&mut ferry(arguments))
+        ferry(arguments)
+            .outcome()
             .expect_status(125)
-            .expect_err(SOURCE_VARIABLE);
+            .expect_stderr(SOURCE_VARIABLE);
     }
 }
 
 pub(crate) fn plan(plan: &mut Plan) {
-    plan.test("checkers/no_kernel_is_built", builds_are_refused);
+    add_tests!(plan, "checkers", [no_kernel_is_built]);
 }

@@ -1,85 +1,93 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 
-//! The RoCE device on an Ethernet: with itself, with Soft-RoCE, and across a bridge.
+//! The RoCE device with real packets on an Ethernet: with itself, with Soft-RoCE, and between two
+//! runs that a bridge joins.
 
 use crate::{
-    ferry::{ferry, outcome, shell},
-    plan::Plan,
-    suite::Suite,
+    runner::{Plan, add_tests},
+    support::{Run, Steps, Suite, ferry, on_host},
 };
-use std::path::Path;
 
-/// The guests' devices, and which has Ferry's.
-const ROLES: [(&str, &str, usize); 2] = [("client", "roce,rxe", 0), ("server", "rxe,roce", 1)];
+const STEPS: Steps = Steps("packets.sh");
 
-fn against_rxe(start: &str, (role, devices, guest): (&str, &str, usize), family: u8) -> Suite {
+/// Which end of a connection Ferry's device is. Soft-RoCE is the other, and guest0 is the client.
+#[derive(Clone, Copy)]
+enum Role {
+    Client,
+    Server,
+}
+
+/// The cases of `guest/interop.sh`, over IPv4 or IPv6.
+fn against_rxe(group: &str, role: Role, ip_version: u8) -> Suite {
+    let (role_name, devices, nic_guest) = match role {
+        Role::Client => ("client", "roce,rxe", 0),
+        Role::Server => ("server", "rxe,roce", 1),
+    };
     Suite::new(
-        &format!("{start}/{role}/ipv{family}"),
+        &format!("{group}/{role_name}/ipv{ip_version}"),
         &format!("--device {devices}"),
     )
-    .environment(&format!("NIC_GUEST={guest} FAMILY={family}"))
+    .environment(&format!("NIC_GUEST={nic_guest} IP_VERSION={ip_version}"))
     .files(&["guest/interop.sh"])
 }
 
+/// Two runs with `--tap` form one cluster, whose RoCE MTU follows the bridge's 1500 bytes.
 fn two_machines() {
-    let result = shell(
-        Path::new(""),
-        "tools/tests/bridge.sh tools/tests/guest/joined.sh",
-    );
-    let wanted = [
+    let outcome = on_host("tools/tests/bridge.sh tools/tests/guest/joined.sh");
+    let lines = outcome.stdout_lines();
+    let expected = [
         "guest1 is 1 of 2",
         "active_mtu: 1024 (3)",
         "collectives verified",
     ];
-    assert_eq!(
-        Vec::from_iter(result.out.lines().take(3)),
-        wanted,
-        "{result}"
-    );
-    let read = result
-        .out
-        .lines()
+    assert!(lines.starts_with(&expected), "{outcome}");
+
+    // rping's server reads ten messages of 10,000 bytes.
+    let counter = lines
         .last()
         .and_then(|line| line.strip_prefix("guest1 rdma_read_bytes "));
-    assert!(
-        read.and_then(|bytes| bytes.parse().ok()) >= Some(100_000),
-        "{result}"
-    );
+    let read_bytes: Option<u64> = counter.and_then(|value| value.parse().ok());
+    assert!(read_bytes >= Some(100_000), "{outcome}");
 }
 
-fn stranger_is_refused() {
-    let script = "tools/tests/bridge.sh tools/tests/guest/stranger.sh the-key-of-a-stranger";
-    let result = shell(Path::new(""), script);
-    assert!(
-        result.out.starts_with("status 125: ferry: refused: "),
-        "{result}"
+/// A run on the same bridge that has another join key cannot use `ferry-rsh`.
+fn wrong_join_key_is_refused() {
+    let outcome = on_host(
+        "tools/tests/bridge.sh tools/tests/guest/wrong_join_key.sh the-key-of-another-user",
     );
-    assert_eq!(result.out.lines().count(), 1, "{result}");
+    assert!(
+        outcome.stdout.starts_with("status 125: ferry: refused: "),
+        "{outcome}"
+    );
+    assert_eq!(outcome.stdout_lines().len(), 1, "{outcome}");
 }
 
+/// The error for a capture file or a tap that cannot be opened says what is missing.
 fn what_is_missing_is_named() {
-    for (options, cause) in [
-        (
-            "--device roce --pcap /no/such/dir/file",
-            "/no/such/dir/file",
-        ),
-        ("--device rxe --pcap /no/such/dir/file", "/no/such/dir/file"),
-    ] {
-        outcome(&mut ferry(&format!("run {options} -- true")))
-            .expect_status(125)
-            .expect_err(cause);
+    for device in ["roce", "rxe"] {
+        ferry(&format!(
+            "run --device {device} --pcap /no/such/dir/file -- true"
+        ))
+        .outcome()
+        .expect_status(125)
+        .expect_stderr("/no/such/dir/file");
     }
-    let script = "for name in tap0 lo; do
-        ! FERRY_JOIN_KEY=the-key-of-this-test unshare --map-current-user --net build/ferry run --device roce --tap $name -- true; done";
-    shell(Path::new(""), script)
-        .expect_err("ip tuntap add tap0")
-        .expect_err("not a tap interface");
+    STEPS
+        .run("fail_on_missing_and_wrong_tap")
+        .expect_stderr("ip tuntap add tap0")
+        .expect_stderr("not a tap interface");
 }
 
 pub(crate) fn plan(plan: &mut Plan) {
-    plan.test("packets/two_machines", two_machines);
-    plan.test("packets/stranger_is_refused", stranger_is_refused);
-    plan.test("packets/what_is_missing_is_named", what_is_missing_is_named);
+    add_tests!(
+        plan,
+        "packets",
+        [
+            two_machines,
+            wrong_join_key_is_refused,
+            what_is_missing_is_named
+        ]
+    );
     Suite::new("packets/ferry", "--device roce --guests 2 --link packets")
         .files(&["verbs/operations.c", "guest/stacking.sh"])
         .cases("guest/roce_kernel_verbs.sh", &["masked_atomics"])
@@ -88,17 +96,19 @@ pub(crate) fn plan(plan: &mut Plan) {
             &["ibv_xsrq_pingpong", "port_counters"],
         )
         .add_to(plan);
-    against_rxe("packets/rxe", ROLES[0], 4)
+    against_rxe("packets/rxe", Role::Client, 4)
         .without("perftest_latency")
         .cases("guest/stacking.sh", &["vlan"])
         .add_to(plan);
-    against_rxe("packets/rxe", ROLES[1], 6)
+    against_rxe("packets/rxe", Role::Server, 6)
         .without("perftest_latency")
         .add_to(plan);
 }
 
 pub(crate) fn stress(plan: &mut Plan) {
-    for (role, family) in ROLES.into_iter().flat_map(|role| [(role, 4), (role, 6)]) {
-        against_rxe("stress/packets/rxe", role, family).add_to(plan);
+    for role in [Role::Client, Role::Server] {
+        for ip_version in [4, 6] {
+            against_rxe("stress/packets/rxe", role, ip_version).add_to(plan);
+        }
     }
 }

@@ -1,147 +1,172 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 
-//! rdma-core's own tests. A list names those that must pass, and any other may only skip.
+//! rdma-core's own tests, which use its Python binding, pyverbs. For each device a list names those
+//! that must pass, and any other may only skip.
 
 use crate::{
-    ferry::{self, Outcome, outcome, under_both},
-    plan::Plan,
-    report::Report,
+    runner::{Plan, Verdict},
+    support::{
+        Outcome, Run, Steps, ferry_run,
+        ktap::{self, Status},
+        under_both_drivers,
+    },
 };
 use std::collections::BTreeMap;
 
-const TESTS: usize = 201;
+const STEPS: Steps = Steps("pyverbs.sh");
+
+/// How many tests `guest/pyverbs.sh` runs of the guests' rdma-core.
+const TEST_COUNT: usize = 201;
 const PASSING_ON_EFA: &str = include_str!("../pyverbs-passing.txt");
 const PASSING_ON_ROCE: &str = include_str!("../pyverbs-passing-roce.txt");
 
-/// Each test's verdict in the output of Python's unittest.
-fn verdicts(output: &str) -> BTreeMap<String, String> {
-    let (mut verdicts, mut name) = (BTreeMap::new(), "");
-    for line in output.lines() {
-        if let Some((_, rest)) = line
-            .split_once(" (tests.")
-            .filter(|_| line.starts_with("test"))
-        {
-            name = rest.split(')').next().unwrap_or_default();
+/// The tests' statuses, by names of the form `MODULE.CLASS.METHOD`.
+type Statuses = BTreeMap<String, Status>;
+
+fn names_in(list: &str) -> Vec<&str> {
+    list.lines().filter(|line| !line.starts_with('#')).collect()
+}
+
+/// Reads the KTAP of `guest/pyverbs.sh`, which has a result for each of its processes, with that
+/// process's tests nested in it. A failed process and a short plan appear as failed tests.
+fn statuses_of(outcome: &Outcome) -> Statuses {
+    let report = ktap::parse(&outcome.stdout).pop().unwrap_or_default();
+    let mut statuses = Statuses::new();
+    for process in &report.results {
+        for test in process.subtests.iter().flat_map(|nested| &nested.results) {
+            statuses.insert(test.name.clone(), test.status);
         }
-        // What pyverbs prints during a test pushes the verdict to a line of its own.
-        let last = line.rsplit(" ... ").next().unwrap_or_default();
-        let verdict = last.split(' ').next().unwrap_or_default();
-        if ["ok", "skipped", "FAIL", "ERROR"].contains(&verdict) {
-            verdicts.insert(name.into(), verdict.into());
+        if process.status != Status::Passed {
+            statuses.insert(format!("the process of {}", process.name), Status::Failed);
         }
     }
-    verdicts
+    if !report.is_complete() {
+        statuses.insert("the plan".into(), Status::Failed);
+    }
+    statuses
 }
 
-/// With no `names`, all tests run.
-fn run(options: &str, names: &[String]) -> Outcome {
-    let mut command = ferry::run(&format!("{options} --share ."));
-    outcome(command.arg("tools/tests/guest/pyverbs.sh").args(names))
-}
-
-/// Each of `required` must have passed.
-fn judge(report: &mut Report<'_>, start: &str, required: &[String], run: &Outcome) {
-    let verdicts = verdicts(&run.out);
-    for name in required {
-        let verdict = verdicts.get(name).map(String::as_str);
-        let result = if verdict == Some("ok") {
-            Ok(())
+/// Exactly the listed tests have passed in a run of all, and the others have skipped.
+fn unlisted_tests_skip(list: &str, outcome: &Outcome) -> Verdict {
+    let listed = names_in(list);
+    let mut statuses = statuses_of(outcome);
+    let count = statuses.len();
+    statuses.retain(|name, status| {
+        let expected = if listed.contains(&name.as_str()) {
+            Status::Passed
         } else {
-            Err(format!("{verdict:?}"))
+            Status::Skipped
         };
-        report.record(&format!("{start}{name}"), result);
-    }
-}
-
-fn the_rest_skip(list: &[String], run: &Outcome) -> Result<(), String> {
-    let verdicts = verdicts(&run.out);
-    let wanted = |name| if list.contains(name) { "ok" } else { "skipped" };
-    let odd: Vec<_> = verdicts
-        .iter()
-        .filter(|&(name, got)| got != wanted(name))
-        .collect();
-    if odd.is_empty() && verdicts.len() == TESTS && run.status == Some(0) {
+        *status != expected
+    });
+    if statuses.is_empty() && count == TEST_COUNT && outcome.status == Some(0) {
         return Ok(());
     }
     Err(format!(
-        "{run}\n{} tests; unexpected: {odd:?}\n",
-        verdicts.len()
+        "{outcome}\n{count} tests; unexpected: {statuses:?}"
     ))
 }
 
-fn add(plan: &mut Plan, start: &'static str, list: &str, options: &'static str) {
-    let list = Vec::from_iter(
-        list.lines()
-            .filter(|line| !line.starts_with('#'))
-            .map(String::from),
+/// Adds each test of `list` as `PREFIXNAME`, and the test of the unlisted ones, in one boot.
+fn add_list(plan: &mut Plan, prefix: &'static str, list: &'static str, options: &'static str) {
+    let mut selected = names_in(list);
+    selected.retain(|name| plan.filter().selects(&format!("{prefix}{name}")));
+    let mut tests: Vec<String> = selected
+        .iter()
+        .map(|name| format!("{prefix}{name}"))
+        .collect();
+    let unlisted_test = format!("{prefix}unlisted_tests_skip");
+    let runs_all = plan.filter().selects(&unlisted_test);
+    if runs_all {
+        tests.push(unlisted_test.clone());
+    }
+
+    plan.job(prefix, tests, move |results| {
+        let mut run = ferry_run(&format!("{options} --share ."));
+        run.arg("tools/tests/guest/pyverbs.sh");
+        if !runs_all {
+            run.args(&selected);
+        }
+        let outcome = run.outcome();
+        let statuses = statuses_of(&outcome);
+        for name in selected {
+            let verdict = match statuses.get(name) {
+                Some(Status::Passed) => Ok(()),
+                Some(status) => Err(format!("its status is {status:?}")),
+                None => Err("the guest has reported no result for it".into()),
+            };
+            results.record(&format!("{prefix}{name}"), verdict);
+        }
+        if runs_all {
+            results.record(&unlisted_test, unlisted_tests_skip(list, &outcome));
+        }
+    });
+}
+
+fn count_passed(statuses: &Statuses) -> usize {
+    statuses
+        .values()
+        .filter(|&&status| status == Status::Passed)
+        .count()
+}
+
+/// Runs the tests of the newer rdma-core in Debian's forky. None may fail.
+fn run_in_forky(options: &str) -> Statuses {
+    let outcome = STEPS
+        .in_guests(
+            &format!("--suite forky --share . {options}"),
+            "guest_runs_tests_of_new_rdma_core",
+        )
+        .succeed();
+    let statuses = statuses_of(&outcome);
+    let failed: Vec<_> = statuses
+        .iter()
+        .filter(|&(_, &status)| status == Status::Failed)
+        .collect();
+    assert!(failed.is_empty(), "{outcome}\n{failed:?}");
+    assert!(statuses.len() >= TEST_COUNT, "{outcome}");
+    println!(
+        "{options}: {} of {} pass, and the others skip",
+        count_passed(&statuses),
+        statuses.len()
     );
-    let (names, rest) = (
-        plan.pick(start, list.clone()),
-        format!("{start}the_rest_skip"),
-    );
-    let whole = plan.wants(&rest);
-    if whole || !names.is_empty() {
-        plan.add(start, move |report| {
-            let outcome = run(options, if whole { &[] } else { &names });
-            judge(report, start, &names, &outcome);
-            if whole {
-                report.record(&rest, the_rest_skip(&list, &outcome));
-            }
-        });
+    statuses
+}
+
+/// Both drivers pass the same tests, among them all for EFA that its generation has the verbs for.
+fn forky_on_efa(profile: &str) {
+    let statuses = under_both_drivers(|driver| {
+        run_in_forky(&format!("--driver {driver} --profile {profile}"))
+    });
+    assert_eq!(statuses.ferry, statuses.efa);
+
+    let mut efa_tests = statuses.ferry;
+    efa_tests.retain(|name, _| name.starts_with("test_efa"));
+    assert!(efa_tests.len() > 20, "{efa_tests:#?}");
+    for (name, &status) in &efa_tests {
+        // The oldest generation has no RDMA reads and writes.
+        let is_supported = profile != "efa0" || !name.contains("_srd_rdma_");
+        assert_eq!(
+            status == Status::Passed,
+            is_supported,
+            "{name} in {efa_tests:#?}"
+        );
     }
 }
 
-/// The verdicts in Debian's forky, which must have rdma-core 65 or later. None may be a failure.
-fn run_in_forky(options: &str) -> BTreeMap<String, String> {
-    let script = "dpkg --compare-versions $(dpkg-query -W -f '${Version}' libibverbs1) gt 65~ && \
-        tools/tests/guest/pyverbs.sh";
-    let run = ferry::script(&format!("--suite forky --share . {options}"), script).expect_status(0);
-    let all = verdicts(&run.out);
-    let failed = Vec::from_iter(
-        all.iter()
-            .filter(|(_, it)| !["ok", "skipped"].contains(&it.as_str())),
-    );
-    assert!(failed.is_empty() && all.len() >= TESTS, "{run}\n{failed:?}");
-    println!(
-        "{options}: {} of {} pass, and the others skip",
-        passed(&all),
-        all.len()
-    );
-    all
-}
-
-fn passed(verdicts: &BTreeMap<String, String>) -> usize {
-    verdicts.values().filter(|&verdict| verdict == "ok").count()
-}
-
-fn forky_on_efa(profile: &str) {
-    let [ours, theirs] =
-        under_both(|driver| run_in_forky(&format!("--driver {driver} --profile {profile}")));
-    assert_eq!(ours, theirs);
-    let own = Vec::from_iter(ours.iter().filter(|(name, _)| name.starts_with("test_efa")));
-    // The oldest generation has no reads and writes.
-    let lacks = |name: &str| profile == "efa0" && name.contains("_srd_rdma_");
-    let as_expected = own
-        .iter()
-        .all(|(name, verdict)| (*verdict == "ok") != lacks(name));
-    assert!(own.len() > 20 && as_expected, "{own:#?}");
-}
-
+/// At least as many tests pass as with the guests' usual rdma-core.
 fn forky_on_roce() {
-    let before = PASSING_ON_ROCE
-        .lines()
-        .filter(|line| !line.starts_with('#'))
-        .count();
-    let now = run_in_forky("--device roce");
+    let usual_count = names_in(PASSING_ON_ROCE).len();
+    let statuses = run_in_forky("--device roce");
     assert!(
-        passed(&now) >= before,
-        "{before} pass under rdma-core 56, but now: {now:#?}"
+        count_passed(&statuses) >= usual_count,
+        "fewer than {usual_count} pass: {statuses:#?}"
     );
 }
 
 pub(crate) fn plan(plan: &mut Plan) {
-    add(plan, "pyverbs/efa/", PASSING_ON_EFA, "");
-    add(plan, "pyverbs/roce/", PASSING_ON_ROCE, "--device roce");
+    add_list(plan, "pyverbs/efa/", PASSING_ON_EFA, "");
+    add_list(plan, "pyverbs/roce/", PASSING_ON_ROCE, "--device roce");
 }
 
 pub(crate) fn stress(plan: &mut Plan) {
@@ -151,13 +176,13 @@ pub(crate) fn stress(plan: &mut Plan) {
         });
     }
     plan.test("stress/pyverbs/forky/roce", forky_on_roce);
-    add(
+    add_list(
         plan,
         "stress/pyverbs/c_driver/",
         PASSING_ON_EFA,
         "--driver efa",
     );
-    add(
+    add_list(
         plan,
         "stress/pyverbs/packets/",
         PASSING_ON_ROCE,

@@ -1,85 +1,77 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 
-//! The recipes for CI: the composite action, and the jobs of the manual.
+//! The recipes for using Ferry in CI: the GitHub action in `action.yml`, and the jobs in the manual.
 
 use crate::{
     bundle,
-    ferry::{Outcome, outcome, scratch, shell},
-    plan::Plan,
-    refusal::expect_refusal,
+    runner::{Plan, add_tests},
+    support::{Outcome, Run, Steps, read, scratch},
 };
-use std::{env, fs, path::Path, process::Command};
+use std::{env, fs, os::unix::fs::symlink, process::Command};
 use tempfile::TempDir;
 
-/// What a runner gives the action, and a small archive that is laid out as a bundle is.
-struct Runner {
+const STEPS: Steps = Steps("recipes.sh");
+
+/// What one of GitHub's machines gives the action, and a small archive that is laid out as a bundle.
+struct GithubRunner {
     dir: TempDir,
-    url: String,
-    sha256: String,
+    archive_url: String,
+    archive_sha256: String,
 }
 
-/// The first `run` block of the action is its download. The second changes the host, and is not run.
-const PREPARE_RUNNER: &str = r#"
-    awk '/run: \|$/ { inside = 1; next } inside && !NF { exit } inside' action.yml >"$dir/step"
-    cd "$dir"
-    mkdir -p temp ferry-1-x86_64/bin
-    printf '#!/bin/sh\necho the unpacked ferry\n' >ferry-1-x86_64/bin/ferry
-    chmod +x ferry-1-x86_64/bin/ferry
-    tar --create --zstd --file bundle.tar.zst ferry-1-x86_64
-    touch path
-    sha256sum <bundle.tar.zst | cut -c-64"#;
-
-fn file_url(path: &Path) -> String {
-    format!("file://{}", path.display()).replace(' ', "%20")
-}
-
-impl Runner {
+impl GithubRunner {
     fn new() -> Self {
         let dir = scratch();
-        let sha256 = shell(dir.path(), PREPARE_RUNNER).out.trim_end().into();
-        let url = file_url(&dir.path().join("bundle.tar.zst"));
-        Self { dir, url, sha256 }
+        let sha256 = STEPS.run_with(&dir, "prepare_github_runner").stdout;
+        let url = format!("file://{}/bundle.tar.zst", dir.path().display());
+        Self {
+            dir,
+            archive_url: url.replace(' ', "%20"),
+            archive_sha256: sha256.trim_end().into(),
+        }
     }
 
-    /// Runs the action's download step as GitHub does.
+    /// Runs the action's download step as GitHub does, with the action's two inputs.
     fn download(&self, url: &str, sha256: &str) -> Outcome {
         let dir = self.dir.path();
-        let mut step = Command::new("bash");
-        step.args(["--noprofile", "--norc", "-eo", "pipefail", "step"])
-            .current_dir(dir);
-        step.env(
-            "GITHUB_ACTION_PATH",
-            env::current_dir().expect("the checkout is gone"),
-        );
-        step.env("GITHUB_PATH", dir.join("path"))
-            .env("RUNNER_TEMP", dir.join("temp"));
-        outcome(step.env("BUNDLE_URL", url).env("BUNDLE_SHA256", sha256))
+        Command::new("bash")
+            .args(["--noprofile", "--norc", "-eo", "pipefail", "step"])
+            .current_dir(dir)
+            .env(
+                "GITHUB_ACTION_PATH",
+                env::current_dir().expect("the checkout is gone"),
+            )
+            .env("GITHUB_PATH", dir.join("path"))
+            .env("RUNNER_TEMP", dir.join("temp"))
+            .env("BUNDLE_URL", url)
+            .env("BUNDLE_SHA256", sha256)
+            .outcome()
     }
 
-    /// The step must refuse, and leave no file and no directory on the `PATH`.
+    /// The download must fail with `texts`, leave no file, and add nothing to the `PATH`.
     #[track_caller]
-    fn expect_refusal(&self, url: &str, sha256: &str, words: &[&str]) {
-        expect_refusal(&self.download(url, sha256), words);
-        let left = shell(
-            self.dir.path(),
-            r#"cat "$dir/path"; find "$dir/temp" ! -type d"#,
-        );
-        assert_eq!(left.out, "");
+    fn expect_refusal(&self, url: &str, sha256: &str, texts: &[&str]) {
+        self.download(url, sha256).expect_refusal(texts);
+        STEPS
+            .run_with(&self.dir, "print_path_and_temporary_files")
+            .expect_exact_stdout("");
     }
 }
 
 fn action_puts_ferry_on_the_path() {
-    let runner = Runner::new();
+    let runner = GithubRunner::new();
     runner
-        .download(&runner.url, &runner.sha256.to_uppercase())
+        .download(&runner.archive_url, &runner.archive_sha256.to_uppercase())
         .expect_status(0);
-    let next_step = shell(runner.dir.path(), r#"PATH=$(cat "$dir/path") ferry"#);
-    assert_eq!(next_step.out, "the unpacked ferry\n");
+    STEPS
+        .run_with(&runner.dir, "run_ferry_from_the_path")
+        .expect_exact_stdout("the unpacked ferry\n");
 }
 
 fn action_refuses_bad_input() {
-    let runner = Runner::new();
-    let Runner { url, sha256, .. } = &runner;
+    let runner = GithubRunner::new();
+    let url = &runner.archive_url;
+    let sha256 = &runner.archive_sha256;
     runner.expect_refusal(url, &"0".repeat(64), &["SHA-256", sha256]);
     runner.expect_refusal(url, "", &["64 hexadecimal digits"]);
     runner.expect_refusal(
@@ -90,66 +82,64 @@ fn action_refuses_bad_input() {
     runner.expect_refusal("", sha256, &["URL is empty"]);
     runner.expect_refusal(&format!("{url}.missing"), sha256, &["cannot download"]);
 
-    let command = "$(touch${IFS}ran)";
-    runner.expect_refusal(&format!("{url}{command}"), sha256, &["cannot download"]);
-    runner.expect_refusal(url, command, &["64 hexadecimal digits"]);
+    let substitution = "$(touch${IFS}ran)";
+    runner.expect_refusal(
+        &format!("{url}{substitution}"),
+        sha256,
+        &["cannot download"],
+    );
+    runner.expect_refusal(url, substitution, &["64 hexadecimal digits"]);
     assert!(
         !runner.dir.path().join("ran").exists(),
         "an input was run as a command"
     );
 }
 
-/// The commands of the job under `heading` in the manual.
+/// The commands of the CI job in the manual's section `heading`: the items of its YAML lists.
 fn commands_of_job(heading: &str) -> Vec<String> {
-    let manual = fs::read_to_string("Documentation/guides/ci.rst").expect("cannot read the manual");
-    let (_, section) = manual
+    let page = read("Documentation/guides/ci.rst");
+    let (_, from_underline) = page
         .split_once(&format!("\n{heading}\n="))
-        .expect("no such heading");
-    let lines = section
-        .lines()
-        .skip(1)
-        .take_while(|line| !line.starts_with('='));
-    let items = lines.filter_map(|line| line.trim_start().strip_prefix("- "));
-    let commands = items.filter(|item| !item.starts_with("uses: "));
+        .expect("the page has no such heading");
+    let mut commands = Vec::new();
+    for line in from_underline.lines().skip(1) {
+        let is_next_underline = line.starts_with('=');
+        if is_next_underline {
+            break;
+        }
+        let Some(item) = line.trim_start().strip_prefix("- ") else {
+            continue;
+        };
+        if !item.starts_with("uses: ") {
+            commands.push(item.trim_start_matches("run: ").into());
+        }
+    }
     commands
-        .map(|item| item.trim_start_matches("run: ").into())
-        .collect()
 }
 
-/// Runs GitLab's job on the real archive, in a root whose `/usr/local` and `/tmp` are the test's.
+/// GitLab's job works with the real archive. It ends with the same commands as GitHub's.
 fn jobs_of_the_manual() {
     let mut commands = commands_of_job("GitLab");
     assert!(
         commands.ends_with(&commands_of_job("GitHub Actions")),
         "the two jobs differ"
     );
+    // The sandbox has no network, and has the host's curl and zstd.
     commands.retain(|command| !command.starts_with("apt-get "));
 
     let dir = scratch();
     let job = format!("BUNDLE_URL=file:///archive\n{}\n", commands.join("\n"));
     fs::write(dir.path().join("job"), job).expect("cannot write the job");
-    std::os::unix::fs::symlink(bundle::archive(), dir.path().join("archive")).expect("cannot link");
-    let run = r#"
-        mkdir "$dir/local" "$dir/tmp" "$dir/project"
-        cp samples/srd_transfer.c "$dir/project"
-        sha256=$(cut -c-64 "$(readlink "$dir/archive").sha256")
-        tools/tests/bwrap --die-with-parent --unshare-all --unshare-user --disable-userns --uid 0 --gid 0 \
-            --ro-bind /usr /usr --ro-bind /etc /etc --symlink usr/bin /bin --symlink usr/lib /lib \
-            --symlink usr/lib64 /lib64 --dev /dev --proc /proc --dir /root \
-            --bind "$dir/local" /usr/local --bind "$dir/tmp" /tmp --bind "$dir/project" /project \
-            --ro-bind "$dir/archive" /archive --ro-bind "$dir/job" /job --chdir /project --cap-drop ALL \
-            --clearenv --setenv PATH /usr/local/bin:/usr/bin --setenv HOME /root \
-            --setenv BUNDLE_SHA256 "$sha256" bash -eo pipefail /job
-        grep -c '<testcase name="guest' "$dir/project/ferry.xml""#;
-    let result = shell(dir.path(), run);
-    assert!(
-        result.out.matches("verified 2000 messages").count() == 5,
-        "{result}"
-    );
-    assert!(result.out.ends_with("\n10\n"), "{result}");
+    symlink(bundle::archive(), dir.path().join("archive")).expect("cannot make a link");
+    // The job has five rounds of two guests.
+    let outcome = STEPS
+        .run_with(&dir, "run_job_and_count_its_test_cases")
+        .expect_stdout_count("verified 2000 messages", 5);
+    assert!(outcome.stdout.ends_with("\n10\n"), "{outcome}");
 }
 
-/// The recipes take these two programs from their CI service's image.
+/// Calls `add`, whose tests are skipped unless the host has the two programs that the recipes take
+/// from their CI service's image.
 fn with_curl_and_zstd(plan: &mut Plan, add: impl FnOnce(&mut Plan)) {
     let is_installed = |program| Command::new(program).arg("--version").output().is_ok();
     if is_installed("curl") && is_installed("zstd") {
@@ -161,16 +151,16 @@ fn with_curl_and_zstd(plan: &mut Plan, add: impl FnOnce(&mut Plan)) {
 
 pub(crate) fn plan(plan: &mut Plan) {
     with_curl_and_zstd(plan, |plan| {
-        plan.test(
-            "recipes/action_puts_ferry_on_the_path",
-            action_puts_ferry_on_the_path,
+        add_tests!(
+            plan,
+            "recipes",
+            [action_puts_ferry_on_the_path, action_refuses_bad_input]
         );
-        plan.test("recipes/action_refuses_bad_input", action_refuses_bad_input);
     });
 }
 
 pub(crate) fn stress(plan: &mut Plan) {
     with_curl_and_zstd(plan, |plan| {
-        plan.test("stress/recipes/jobs_of_the_manual", jobs_of_the_manual);
+        add_tests!(plan, "stress/recipes", [jobs_of_the_manual]);
     });
 }

@@ -2,21 +2,22 @@
 
 //! The black-box tests of the RoCE device.
 
-use crate::{plan::Plan, suite::Suite};
+use crate::{efa, runner::Plan, support::Suite};
 
-const ONE: &str = "--device roce";
-const TWO: &str = "--device roce --guests 2";
+const ONE_GUEST: &str = "--device roce";
+const TWO_GUESTS: &str = "--device roce --guests 2";
 
-/// rxe passing these shows that they ask for InfiniBand's semantics, and not just for ours.
-const SEMANTICS: &[&str] = &[
+/// These also run on Soft-RoCE, which shows that they ask for InfiniBand's semantics and not just
+/// for Ferry's.
+const SEMANTICS_FILES: &[&str] = &[
     "verbs/failures.c",
     "verbs/states.c",
     "verbs/notices.c",
     "guest/ports.sh",
 ];
 
-/// Other programs use the same verbs, so these are left to `make stress`.
-const REPEATING_PROGRAMS: &[&str] = &[
+/// Other programs use the same verbs as these, so only `make stress` runs them.
+const REDUNDANT_PROGRAMS: &[&str] = &[
     "qperf",
     "perftest_through_rdma_cm",
     "perftest_with_paging",
@@ -25,7 +26,7 @@ const REPEATING_PROGRAMS: &[&str] = &[
 ];
 
 pub(crate) fn quick(plan: &mut Plan) {
-    Suite::new("roce/quick", TWO)
+    Suite::new("roce/quick", TWO_GUESTS)
         .files(&["verbs/operations.c", "guest/roce_kernel_verbs.sh"])
         .cases("guest/roce_programs.sh", &["ibv_rc_pingpong", "rping"])
         .add_to(plan);
@@ -33,50 +34,45 @@ pub(crate) fn quick(plan: &mut Plan) {
 
 pub(crate) fn plan(plan: &mut Plan) {
     Suite::new("rxe/semantics", "--device rxe")
-        .files(SEMANTICS)
+        .files(SEMANTICS_FILES)
+        // Faults can be injected only into an emulated device.
         .without("link_is_cut")
         .add_to(plan);
-    Suite::new("roce/trap", &format!("{TWO} --doorbell trap"))
+    Suite::new("roce/trap", &format!("{TWO_GUESTS} --doorbell trap"))
         .files(&[
             "verbs/features.c",
             "verbs/operations.c",
             "verbs/resizing.c",
             "verbs/paging.c",
+            "guest/roce_kernel_verbs.sh",
         ])
-        .files(&["guest/roce_kernel_verbs.sh"])
         .cases("guest/roce_programs.sh", &["ibv_rc_pingpong", "rping"])
         .add_to(plan);
-    on_link(plan, "roce", "direct", |case| {
-        !REPEATING_PROGRAMS.contains(&case)
-    });
+    plan_link(plan, "roce", "direct", REDUNDANT_PROGRAMS);
 }
 
-/// Routers, and a guest's second NIC.
-fn routes(name: &str, options: &str) -> Suite {
+/// The cases for routers, and for a guest's second NIC.
+fn routes_suite(name: &str, options: &str) -> Suite {
     Suite::new(name, &format!("--guests 2 --nics 2 {options}")).files(&["guest/routes.sh"])
 }
 
-/// The suites that must give the same results on both links.
-fn on_link(plan: &mut Plan, start: &str, link: &str, programs: fn(&str) -> bool) {
+/// Adds the suites that must give the same results with each value of `--link`.
+fn plan_link(plan: &mut Plan, group: &str, link: &str, programs_left_out: &[&str]) {
     let suite = |name, guests| {
         Suite::new(
-            &format!("{start}/{name}"),
+            &format!("{group}/{name}"),
             &format!("{guests} --link {link}"),
         )
     };
-    suite("verbs", TWO)
+    suite("verbs", TWO_GUESTS)
         .files(&[
             "verbs/features.c",
             "verbs/addresses.c",
             "verbs/operations.c",
-        ])
-        .files(&[
             "verbs/resizing.c",
             "verbs/sharing.c",
             "verbs/windows.c",
             "verbs/paging.c",
-        ])
-        .files(&[
             "verbs/direct.c",
             "verbs/scale.c",
             "verbs/timestamps.c",
@@ -84,46 +80,47 @@ fn on_link(plan: &mut Plan, start: &str, link: &str, programs: fn(&str) -> bool)
         ])
         .cases("guest/behaviour.sh", &["posting_makes_no_system_call"])
         .add_to(plan);
-    suite("semantics", ONE)
-        .files(SEMANTICS)
+    suite("semantics", ONE_GUEST)
+        .files(SEMANTICS_FILES)
         .files(&["verbs/agreement.c"])
-        .group(&format!("{start}/kernel_verbs"))
-        .cases(
-            "guest/kernel_verbs.sh",
-            &["ud", "errors", "chain", "packed", "drain"],
-        )
+        .group(&format!("{group}/kernel_verbs"))
+        .cases("guest/kernel_verbs.sh", efa::LOOPBACK_KERNEL_VERBS)
         .files(&["guest/roce_kernel_verbs.sh"])
         .add_to(plan);
-    suite("programs", TWO)
+    suite("programs", TWO_GUESTS)
         .files(&["guest/stacking.sh", "guest/roce_programs.sh"])
-        .only(programs)
+        .only(|case| !programs_left_out.contains(&case))
         .add_to(plan);
-    // The same boot lets requests pass reads, as --check does.
+    // With always-fence=off a WR may overtake an earlier RDMA read, as it may under --check. Only
+    // the `unfenced` group needs that, and it shares the others' boot to save time.
     let unfenced = format!("--device roce --link {link} --set always-fence=off");
-    routes(&format!("{start}/routes"), &unfenced)
-        .group(&format!("{start}/unfenced"))
+    routes_suite(&format!("{group}/routes"), &unfenced)
+        .group(&format!("{group}/unfenced"))
         .cases(
             "verbs/failures.c",
             &["nothing_is_carried_out_behind_a_refused_read"],
         )
-        .group(&format!("{start}/killed"))
+        .group(&format!("{group}/killed"))
         .files(&["guest/killed.sh"])
         .add_to(plan);
 }
 
 pub(crate) fn stress(plan: &mut Plan) {
-    // rxe takes the program's retry count of 7 as for ever, so an unanswered request never fails.
-    routes("stress/rxe/routes", "--device rxe")
+    // rxe takes the program's retry_cnt of 7 as infinite, so an unanswered WR never fails.
+    routes_suite("stress/rxe/routes", "--device rxe")
         .without("router_does_not_forward")
         .without("hop_limit_runs_out")
         .add_to(plan);
-    on_link(plan, "stress/packets/ferry", "packets", |_| true);
-    Suite::new("stress/roce/trap", &format!("{TWO} --doorbell trap"))
-        .files(SEMANTICS)
+    plan_link(plan, "stress/packets/ferry", "packets", &[]);
+    Suite::new("stress/roce/trap", &format!("{TWO_GUESTS} --doorbell trap"))
+        .files(SEMANTICS_FILES)
         .cases("guest/roce_programs.sh", &["nvme"])
         .add_to(plan);
-    Suite::new("stress/roce", &format!("{TWO} --memory 2G --timeout 3600"))
-        .environment("STRESS=1")
-        .files(&["verbs/scale.c", "guest/roce_programs.sh"])
-        .add_to(plan);
+    Suite::new(
+        "stress/roce",
+        &format!("{TWO_GUESTS} --memory 2G --timeout 3600"),
+    )
+    .environment("STRESS=1")
+    .files(&["verbs/scale.c", "guest/roce_programs.sh"])
+    .add_to(plan);
 }

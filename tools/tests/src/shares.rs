@@ -3,94 +3,95 @@
 //! `--share`: what a guest writes is on the host, and what the host writes is in the guests.
 
 use crate::{
-    ferry::{outcome, run, scratch, shell},
-    plan::Plan,
-    suite::Suite,
+    runner::{Plan, add_tests},
+    support::{
+        Outcome, Run, Steps, Suite, ferry, on_host,
+        process::{ProcessId, start_and_read_line},
+        read, scratch, source_of,
+    },
 };
-use std::{
-    fs,
-    io::{BufRead, BufReader},
-    path::Path,
-    process::Stdio,
-};
+use rustix::process::Signal;
+use std::process::{Command, Stdio};
+use tempfile::TempDir;
 
-/// The file is still open when the launcher is killed, so nothing has flushed it.
+const STEPS: Steps = Steps("shares.sh");
+
+/// `ferry run --share DIR --`, to which the caller adds the guest's command.
+fn run_in(share: &TempDir) -> Command {
+    let mut command = ferry("run --timeout 900 --share");
+    command.arg(share.path()).arg("--");
+    command
+}
+
+/// A write is on the host at once: the file is still open when the launcher is killed.
 fn killed_writer() {
-    let dir = tempfile::tempdir().expect("cannot make a directory");
-    let mut command = run(&format!("--share {}", dir.path().display()));
+    let share = scratch();
+    let mut command = run_in(&share);
     command.args([
         "sh",
         "-c",
         "exec 3>log; echo hi >&3; echo written; sleep 900",
     ]);
-    let mut child = command
-        .stdout(Stdio::piped())
-        .spawn()
-        .expect("cannot run ferry");
-    let output = BufReader::new(child.stdout.take().expect("it is piped"));
-    let first_line = output.lines().map_while(Result::ok).next();
-    child.kill().expect("cannot kill ferry");
-    child.wait().expect("cannot wait");
+    let (mut run, first_line) = start_and_read_line(&mut command);
+    run.kill().expect("cannot kill ferry");
+    run.wait().expect("cannot wait");
 
-    assert_eq!(first_line.as_deref(), Some("written"));
-    assert_eq!(
-        fs::read_to_string(dir.path().join("log")).expect("there is no log"),
-        "hi\n"
-    );
+    assert_eq!(first_line, "written\n");
+    assert_eq!(read(share.path().join("log")), "hi\n");
 }
 
-/// The program still has the file mapped when the run ends.
+/// A store to a mapped file reaches the host even if its program still runs when the run ends.
 fn mapped_at_the_end() {
-    let dir = tempfile::tempdir().expect("cannot make a directory");
-    let program = "import mmap, os, time
-file = open('log', 'w+b')
-file.truncate(3)
-mapping = mmap.mmap(file.fileno(), 0)
-mapping[:] = b'hi\\n'
-os.mkdir('/tmp/stored')
-time.sleep(900)";
-    let script = r#"python3 -Sc "$0" & until [ -e /tmp/stored ]; do sleep 0.1; done"#;
-    let mut command = run(&format!("--share {}", dir.path().display()));
-    outcome(command.args(["sh", "-c", script, program])).expect_status(0);
-    assert_eq!(
-        fs::read_to_string(dir.path().join("log")).expect("there is no log"),
-        "hi\n"
-    );
+    let share = scratch();
+    run_in(&share)
+        .args(STEPS.argv("guest_leaves_a_file_mapped"))
+        .arg(source_of("store_and_sleep.py"))
+        .succeed();
+    assert_eq!(read(share.path().join("log")), "hi\n");
 }
 
+/// The guest's program gets `ENOSPC`, and the run has that program's status.
 fn full_disk() {
-    let script = r#"unshare --map-root-user --mount bash -euc '
-        mount -t tmpfs -o size=64k small "$dir"
-        build/ferry run --timeout 900 --share "$dir" -- cp /usr/bin/bash . </dev/null || echo $?'"#;
-    let result = shell(scratch().path(), script).expect_err("No space left on device");
-    assert_eq!(result.out, "1\n");
+    STEPS
+        .run("copy_to_a_small_disk")
+        .expect_stderr("No space left on device")
+        .expect_exact_stdout("1\n");
 }
 
-/// A guest would wait for ever for a server that has gone.
+/// The run fails if a virtiofsd dies, since its guest would wait for it for ever.
 fn lost_server() {
-    let script = r#"
-        mkfifo "$dir/output"
-        build/ferry run --timeout 900 --share "$dir" -- sh -c 'echo up; sleep 900' >"$dir/output" &
-        read -r _ <"$dir/output"
-        kill_server_below() {
-            for child in $(cat /proc/$1/task/*/children); do
-                if grep -q libexec/virtiofsd /proc/$child/cmdline; then kill -KILL $child; else kill_server_below $child; fi
-            done
-        }
-        kill_server_below $!
-        wait $! || echo $?"#;
-    let result = shell(scratch().path(), script).expect_err("the virtiofsd of");
-    assert_eq!(result.out, "125\n");
+    let share = scratch();
+    let mut command = run_in(&share);
+    command
+        .args(["sh", "-c", "echo up; sleep 900"])
+        .stderr(Stdio::piped());
+    let (run, first_line) = start_and_read_line(&mut command);
+    assert_eq!(first_line, "up\n");
+    ProcessId::of(&run)
+        .descendant_running("libexec/virtiofsd")
+        .signal(Signal::KILL);
+    Outcome::of_child(run)
+        .expect_status(125)
+        .expect_stderr("the virtiofsd of");
+}
+
+fn ordinary_user() {
+    on_host("tools/tests/ordinary_user.sh");
 }
 
 pub(crate) fn plan(plan: &mut Plan) {
-    plan.test("shares/killed_writer", killed_writer);
-    plan.test("shares/mapped_at_the_end", mapped_at_the_end);
-    plan.test("shares/full_disk", full_disk);
-    plan.test("shares/lost_server", lost_server);
-    plan.test("shares/ordinary_user", || {
-        drop(shell(Path::new(""), "tools/tests/ordinary_user.sh"))
-    });
+    add_tests!(
+        plan,
+        "shares",
+        [
+            killed_writer,
+            mapped_at_the_end,
+            full_disk,
+            lost_server,
+            ordinary_user
+        ]
+    );
+    // The cases of ferry-rsh need two such guests too, and so share the boot.
     Suite::new("shares/two_guests", "--guests 2 --cpus 1")
         .files(&["guest/share.sh"])
         .group("command/rsh")

@@ -1,185 +1,171 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 
-//! Unit tests: cargo's on the host, and KUnit's in a guest.
-//!
-//! Their names are read from the source, so one that is left out of a build fails.
+//! Runs the unit tests, cargo's on the host and KUnit's in a guest, and records each as a test.
 
 use crate::{
-    ferry::{Outcome, ferry, outcome, script},
-    plan::Plan,
-    report::Report,
+    runner::{Filter, Plan, Results, Verdict},
+    support::{
+        Outcome, Run, Steps, ferry, ferry_run,
+        ktap::{self, Status},
+    },
 };
-use std::{collections::BTreeMap, fs, process::Command};
-use walkdir::WalkDir;
+use std::process::Command;
 
-/// The tests under `dir`. Those of KUnit have their suite in front.
-fn tests_in(dir: &str) -> Vec<String> {
-    let files = WalkDir::new(dir).sort_by_file_name().into_iter();
-    let files = files
-        .filter_entry(|entry| entry.file_name() != "target")
-        .flatten();
-    let mut names = Vec::new();
-    for file in files.filter(|file| file.path().extension().is_some_and(|end| end == "rs")) {
-        let source = fs::read_to_string(file.path()).expect("cannot read a test's source");
-        let (mut suite, mut marked) = (String::new(), false);
-        for line in source.lines().map(str::trim) {
-            marked |= line == "#[test]";
-            if let Some(name) = line.strip_prefix("#[kunit_tests(") {
-                suite = name.replace(")]", "/");
-            } else if let Some(rest) = line.strip_prefix("fn ").filter(|_| marked) {
-                names.push(format!(
-                    "{suite}{}",
-                    rest.split('(').next().unwrap_or_default()
-                ));
-                marked = false;
+const STEPS: Steps = Steps("units.sh");
+
+const HOST_PREFIX: &str = "host/";
+
+/// What a program that runs unit tests has reported.
+struct UnitTests {
+    /// The verdicts, by the tests' names without their prefix.
+    verdicts: Vec<(String, Verdict)>,
+    /// Whether each test that the program has announced has a verdict.
+    is_complete: bool,
+}
+
+impl UnitTests {
+    /// Records the selected tests. A run that has gone wrong in another way fails as `PREFIXrun`.
+    fn record(self, results: &mut Results, filter: &Filter, prefix: &str, outcome: &Outcome) {
+        let has_failure = self.verdicts.iter().any(|(_, verdict)| verdict.is_err());
+        for (name, verdict) in self.verdicts {
+            let name = format!("{prefix}{name}");
+            if filter.selects(&name) {
+                results.record(&name, verdict);
             }
         }
-    }
-    names
-}
-
-/// Records each of `names` by its entry in `passed`, and the run itself if only that failed.
-fn judge(
-    report: &mut Report<'_>,
-    start: &str,
-    names: &[String],
-    passed: &BTreeMap<String, bool>,
-    run: &Outcome,
-) {
-    // The output comes once, with the first failure.
-    let mut output = Some(run.to_string());
-    for name in names {
-        let result = match passed.get(name) {
-            Some(true) => Ok(()),
-            Some(false) => Err(output.take().unwrap_or_default()),
-            None => Err(output.take().unwrap_or_default() + "it did not run"),
-        };
-        report.record(&format!("{start}{name}"), result);
-    }
-    if let Some(output) = output.filter(|_| run.status != Some(0)) {
-        report.record(&format!("{start}run"), Err(output));
+        let is_unexplained_failure = outcome.status != Some(0) && !has_failure;
+        if !self.is_complete || is_unexplained_failure {
+            let reason = format!("results are missing, or the run has failed; {outcome}");
+            results.record(&format!("{prefix}run"), Err(reason));
+        }
     }
 }
 
-fn cargo(report: &mut Report<'_>, names: &[String]) {
-    let arguments = "toolchain -- env -C tools cargo test --locked --release --no-fail-fast \
-        --package ferry --package ferry-bench --package ferry-device --package ferry-layers \
-        --package ferry-guest --package ferry-protocol --package ferry-server --package ferry-setup \
-        --tests --";
-    let run = outcome(
-        Command::new("build/ferry")
-            .args(arguments.split(' '))
-            .args(names),
-    );
-    let mut passed = BTreeMap::new();
-    for (path, verdict) in run
-        .out
-        .lines()
-        .filter_map(|line| line.strip_prefix("test ")?.split_once(" ... "))
-    {
-        let name = path.rsplit("::").next().unwrap_or_default();
-        *passed.entry(name.into()).or_insert(true) &= verdict == "ok";
-    }
-    judge(report, "host/", names, &passed, &run);
-}
-
-/// A guest's command that loads the `ferry.ko` in `dir`, and prints the results of `only` its tests.
-pub(crate) fn load(dir: &str, only: &str) -> String {
-    format!(
-        "printf '{only}' >/sys/module/kunit/parameters/filter_glob && rmmod ferry &&
-        insmod {dir}/ferry.ko && cat /sys/kernel/debug/kunit/{{ferry,rdma}}*/results"
-    )
-}
-
-/// Whether each test has passed, by KUnit's output.
-fn kunit_results(output: &str) -> BTreeMap<String, bool> {
-    let (mut suite, mut passed) = ("", BTreeMap::new());
-    // A suite's own lines are not indented, and its tests' are.
-    for line in output.lines().filter_map(|line| line.strip_prefix("    ")) {
-        match line.split_whitespace().collect::<Vec<_>>()[..] {
-            ["#", "Subtest:", name] => suite = name,
-            ["ok", _, name] => drop(passed.insert(format!("{suite}/{name}"), true)),
-            ["ok", _, name, ..] | ["not", "ok", _, name, ..] => {
-                passed.insert(format!("{suite}/{name}"), false);
+/// Reads the output of `cargo test`. A test is named by its function, without the modules.
+fn parse_cargo(outcome: &Outcome) -> UnitTests {
+    let mut verdicts = Vec::new();
+    let mut programs = 0;
+    let mut announced = 0;
+    for line in outcome.stdout.lines() {
+        let words: Vec<&str> = line.split(' ').collect();
+        match words[..] {
+            ["running", count, "test" | "tests"] => {
+                programs += 1;
+                announced += count.parse().unwrap_or(0);
+            }
+            ["test", path, .., "...", "ok"] => verdicts.push((function_of(path), Ok(()))),
+            // A test that is ignored has not passed either.
+            ["test", path, ..] if words.contains(&"...") => {
+                let reason = format!("{line}\n{}", captured_output(&outcome.stdout, path));
+                verdicts.push((function_of(path), Err(reason)));
             }
             _ => {}
         }
     }
-    passed
-}
-
-/// In the tree, each example of the `rdma` crate is a doctest. They are named by file and number.
-fn doctests() -> Vec<String> {
-    const CRATE: &str = "drivers/infiniband/rust/";
-    let mut names = Vec::new();
-    for file in WalkDir::new(CRATE)
-        .sort_by_file_name()
-        .into_iter()
-        .flatten()
-    {
-        let source = fs::read_to_string(file.path()).unwrap_or_default();
-        let path = file.path().to_string_lossy().replace(CRATE, "rdma/");
-        let path = path
-            .replace("rdma/rdma.rs", "rdma.rs")
-            .replace("rdma/support/sig", "sync/sig");
-        let name = |number| {
-            let path = path.replace(['/', '.'], "_");
-            format!("rust_doctests_kernel/rust_doctest_kernel_{path}_{number}")
-        };
-        names.extend((0..source.matches("```\n").count() / 2).map(name));
-    }
-    names
-}
-
-/// Judges the results of a kernel that has the series of patches.
-pub(crate) fn judge_in_tree(report: &mut Report<'_>, start: &str, run: &Outcome) {
-    let mut names = tests_in("drivers");
-    names.retain(|name| !name.starts_with("rdma_examples/"));
-    names.extend(doctests());
-    judge(report, start, &names, &kunit_results(&run.out), run);
-}
-
-type Job = Box<dyn FnOnce(&mut Report<'_>, &[String]) + Send>;
-
-fn add(plan: &mut Plan, start: &str, dir: &str, job: Job) {
-    let all = tests_in(dir);
-    assert!(!all.is_empty(), "{dir} has no tests");
-    let names = plan.pick(start, all);
-    if !names.is_empty() {
-        plan.add(start, move |report| job(report, &names));
+    UnitTests {
+        is_complete: programs > 0 && verdicts.len() == announced,
+        verdicts,
     }
 }
 
+fn function_of(test_path: &str) -> String {
+    test_path.rsplit("::").next().unwrap_or_default().into()
+}
+
+/// What `cargo test` shows of a failed test's own output.
+fn captured_output<'a>(stdout: &'a str, test_path: &str) -> &'a str {
+    let Some((_, from_start)) = stdout.split_once(&format!("---- {test_path} stdout ----\n"))
+    else {
+        return "";
+    };
+    let next_sections = ["\n---- ", "\nfailures:\n"];
+    let end = next_sections
+        .iter()
+        .filter_map(|heading| from_start.find(heading))
+        .min();
+    &from_start[..end.unwrap_or(from_start.len())]
+}
+
+/// Adds the unit tests of all packages in `tools`.
 pub(crate) fn plan_host(plan: &mut Plan) {
-    add(plan, "host/", "tools", Box::new(cargo));
+    let filter = plan.filter().clone();
+    plan.discovering_job(HOST_PREFIX, move |results| {
+        // There is no timeout, since the first run compiles all of the tests.
+        let mut cargo = Command::new("env");
+        cargo.args(STEPS.argv("cargo_test"));
+        let outcome = cargo.args(filter.filters_after(HOST_PREFIX)).outcome();
+        parse_cargo(&outcome).record(results, &filter, HOST_PREFIX, &outcome);
+    });
 }
 
-/// `boot` gets the pattern for [`load`].
+/// Reads KUnit's KTAP. A test is named `SUITE/CASE`, and `is_ours` picks the tests by that name.
+fn parse_kunit(outcome: &Outcome, is_ours: impl Fn(&str) -> bool) -> UnitTests {
+    let reports = ktap::parse(&outcome.stdout);
+    let mut verdicts = Vec::new();
+    let mut is_complete = reports.iter().all(ktap::Report::is_complete);
+    for suite in reports.iter().flat_map(|report| &report.results) {
+        let Some(cases) = &suite.subtests else {
+            is_complete = false;
+            continue;
+        };
+        for case in &cases.results {
+            let name = format!("{}/{}", suite.name, case.name);
+            let verdict = match case.status {
+                Status::Passed => Ok(()),
+                Status::Failed => Err(case.log.clone()),
+                Status::Skipped => Err(format!("KUnit has skipped it\n{}", case.log)),
+            };
+            if is_ours(&name) {
+                verdicts.push((name, verdict));
+            }
+        }
+    }
+    // The driver's suites and the crate's are built separately, and neither may be left out.
+    let has_suite = |prefix: &str| verdicts.iter().any(|(name, _)| name.starts_with(prefix));
+    UnitTests {
+        is_complete: is_complete && has_suite("ferry_") && has_suite("rdma_"),
+        verdicts,
+    }
+}
+
+/// The words of a guest's command that loads the `ferry.ko` in `module_dir`, which is built with
+/// its KUnit suites, and prints their results.
+pub(crate) fn kunit_command(module_dir: &str) -> Vec<String> {
+    let mut words = STEPS.argv("guest_runs_kunit").to_vec();
+    words.push(module_dir.into());
+    words
+}
+
+/// Adds the KUnit tests, as `PREFIXSUITE/CASE`. `boot` runs a [`kunit_command`] in a guest.
 pub(crate) fn add_kunit(
     plan: &mut Plan,
-    start: &str,
-    boot: impl FnOnce(&str) -> Outcome + Send + 'static,
+    prefix: &str,
+    boot: impl FnOnce() -> Outcome + Send + 'static,
 ) {
-    let own = start.to_owned();
-    let job = move |report: &mut Report<'_>, names: &[String]| {
-        let run = boot(&if let [name] = names {
-            name.replace('/', ".")
-        } else {
-            "*".into()
-        });
-        judge(report, &own, names, &kunit_results(&run.out), &run);
-    };
-    add(plan, start, "drivers", Box::new(job));
+    let filter = plan.filter().clone();
+    let test_prefix = prefix.to_owned();
+    plan.discovering_job(prefix, move |results| {
+        let outcome = boot();
+        parse_kunit(&outcome, |_| true).record(results, &filter, &test_prefix, &outcome);
+    });
 }
 
+/// Records Ferry's tests among all the KUnit results of a kernel that has the series of patches.
+pub(crate) fn record_in_tree_kunit(results: &mut Results, prefix: &str, outcome: &Outcome) {
+    let is_ours = |name: &str| {
+        let is_our_suite = name.starts_with("ferry_") || name.starts_with("rdma_");
+        let is_our_doctest = name.contains("_kernel_rdma_") || name.contains("_kernel_sync_sig");
+        is_our_suite || is_our_doctest
+    };
+    let all_tests = Filter::new(&[], &[]);
+    parse_kunit(outcome, is_ours).record(results, &all_tests, prefix, outcome);
+}
+
+/// Adds the KUnit tests on the debug kernel.
 pub(crate) fn plan_kunit(plan: &mut Plan) {
-    add_kunit(plan, "kunit/", |only| {
-        let built = outcome(&mut ferry("prepare --kernel debug --kunit"));
-        let load = load("build/debug/ferry-kunit", only);
-        if built.status == Some(0) {
-            script("--kernel debug --share .", &load)
-        } else {
-            built
-        }
+    add_kunit(plan, "kunit/", || {
+        ferry("prepare --kernel debug --kunit").succeed();
+        let mut run = ferry_run("--kernel debug --share .");
+        run.args(kunit_command("build/debug/ferry-kunit")).outcome()
     });
 }

@@ -1,0 +1,35 @@
+#!/bin/bash
+# SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
+#
+# reboot.sh under_load|during_blocked_removal: reboots the guest at a bad moment for the driver.
+set -eu
+# shellcheck source=lib.sh
+. tools/tests/guest/lib.sh
+
+under_load() {
+	start_kernel_load
+	start_tool leave_work_behind
+	start_tool steady_traffic
+}
+
+# A process that stays in a verb keeps ib_core from unregistering the device.
+during_blocked_removal() {
+	local unbinder
+	start_tool stay_in_a_verb
+	start_tool deregister_during_removal "$TOOL_PID"
+	unbind &
+	unbinder=$!
+	wait "$TOOL_PID"
+	wait "$unbinder"
+	bind
+
+	# This time the removal is that of the driver's own restart, and it never ends.
+	start_tool stay_in_a_verb
+	verbs fence_takes_the_port_down
+	eventually test ! -e /sys/class/infiniband_verbs/uverbs0
+}
+
+moment=$1
+"$moment"
+# This is reboot(RB_AUTOBOOT). The guests have no reboot command.
+python3 -c 'import ctypes; ctypes.CDLL(None).reboot(0x01234567)'

@@ -1,0 +1,221 @@
+// SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
+
+//! One program's trouble with the device must not harm another, the *bystander*. These tests inject
+//! admin faults and compare the damage under both drivers, and they stall the device's process.
+
+use crate::{
+    faults::SHORT_ADMIN_TIMEOUT,
+    runner::Plan,
+    support::{
+        Outcome, Run, ferry_run,
+        process::{ProcessId, finish_input, start_and_read_line},
+        under_both_drivers,
+    },
+};
+use rustix::process::Signal;
+use std::{process::Stdio, thread, time::Duration};
+
+/// The admin commands that a program's verbs cause.
+const PROGRAM_COMMANDS: &[&str] = &[
+    "alloc-uar",
+    "alloc-pd",
+    "reg-mr",
+    "create-cq",
+    "create-qp",
+    "modify-qp",
+    "create-ah",
+    "get-stats",
+    "query-qp",
+    "destroy-qp",
+    "destroy-cq",
+    "destroy-ah",
+    "dereg-mr",
+    "dealloc-pd",
+    "dealloc-uar",
+];
+/// The admin commands that only probe and unbind send.
+const PROBE_COMMANDS: &[&str] = &["get-feature", "set-feature", "create-eq", "destroy-eq"];
+
+/// Makes the device reply with random values.
+const GARBAGE_FAULT: &str = "admin-wild";
+/// The faults after which `ferry.ko` goes on using its admin queue.
+const RECOVERABLE_FAULTS: &[&str] = &[
+    "admin-fail",
+    "admin-delay,ms=300",
+    "admin-repeat",
+    "admin-delay,ms=2500",
+    "admin-drop",
+];
+/// The faults after which it may close that queue.
+const FATAL_FAULTS: &[&str] = &["admin-corrupt", "admin-wrong-id", GARBAGE_FAULT];
+
+/// A fault on one admin command.
+struct Injection {
+    fault: &'static str,
+    command: &'static str,
+}
+
+impl Injection {
+    /// The argument of `ferry ctl fault`.
+    fn spec(&self) -> String {
+        format!("{},op={}", self.fault, self.command)
+    }
+
+    /// What must still work under `ferry.ko`, even where the C driver does worse.
+    fn guaranteed(&self) -> Working {
+        if PROBE_COMMANDS.contains(&self.command) {
+            return Working::default();
+        }
+        Working {
+            traffic: self.fault != GARBAGE_FAULT,
+            verbs: RECOVERABLE_FAULTS.contains(&self.fault),
+        }
+    }
+}
+
+/// What works for the bystander after a fault.
+#[derive(Clone, Copy, Debug, Default)]
+struct Working {
+    /// Its QPs still move data.
+    traffic: bool,
+    /// Its verbs that need an admin command still succeed.
+    verbs: bool,
+}
+
+impl Working {
+    /// Parses a line of `guest/isolation.sh`.
+    fn parse(line: &str) -> Self {
+        Self {
+            traffic: line.contains("traffic=1"),
+            verbs: line.contains("verbs=1"),
+        }
+    }
+
+    fn is_at_least(self, other: Self) -> bool {
+        self.traffic >= other.traffic && self.verbs >= other.verbs
+    }
+}
+
+/// What works after each injection under `driver`, in as few boots as the kernel allows.
+fn observe(driver: &str, injections: &[Injection]) -> Vec<Working> {
+    let mut observed = Vec::new();
+    while observed.len() < injections.len() {
+        let mut batch = &injections[observed.len()..];
+        // Only a new boot with the same seed draws the same random value under both drivers.
+        if batch[0].fault == GARBAGE_FAULT {
+            batch = &batch[..1];
+        }
+        let outcome = ferry_run(&format!(
+            "--driver {driver} --share . --seed 1 {SHORT_ADMIN_TIMEOUT}"
+        ))
+        .arg("tools/tests/guest/isolation.sh")
+        .args(batch.iter().map(Injection::spec))
+        .outcome();
+        // The C driver can make ib_core warn, which ends the run. ferry.ko must not.
+        let c_driver_has_warned = driver == "efa" && outcome.stderr.contains("reported a fault");
+        assert!(
+            outcome.status == Some(0) || c_driver_has_warned,
+            "{outcome}"
+        );
+
+        if outcome.stdout.is_empty() {
+            // The batch's first injection has ended the run, so nothing works after it.
+            observed.push(Working::default());
+        }
+        observed.extend(outcome.stdout.lines().map(Working::parse));
+    }
+    observed
+}
+
+/// After each injection, `ferry.ko` leaves at least as much working as the C driver does.
+fn compare_drivers(injections: &[Injection]) {
+    let observed = under_both_drivers(|driver| observe(driver, injections));
+    let mut failures = Vec::new();
+    for (index, injection) in injections.iter().enumerate() {
+        let ferry = observed.ferry[index];
+        let efa = observed.efa[index];
+        if !ferry.is_at_least(efa) || !ferry.is_at_least(injection.guaranteed()) {
+            failures.push(format!(
+                "{}: {ferry:?} under ferry, {efa:?} under efa",
+                injection.spec()
+            ));
+        }
+    }
+    assert!(failures.is_empty(), "{failures:#?}");
+}
+
+/// Stops the device's process for `seconds` while a guest has commands and traffic in flight. The
+/// guest's program must only be delayed.
+fn stall(options: &str, seconds: u64) {
+    let mut command = ferry_run(&format!("--share . {options}"));
+    command
+        .args(["build/tests/verbs", "outlast_stall"])
+        .stdin(Stdio::piped());
+    let (mut run, first_line) = start_and_read_line(&mut command);
+    assert_eq!(first_line, "ready\n");
+
+    let is_device = |process: &ProcessId| process.argv().iter().any(|word| word == "device");
+    let device = ProcessId::of(&run)
+        .descendants()
+        .into_iter()
+        .find(is_device);
+    let device = device.expect("no device runs");
+    device.signal(Signal::STOP);
+    thread::sleep(Duration::from_secs(seconds));
+    device.signal(Signal::CONT);
+    thread::sleep(Duration::from_secs(1));
+
+    // The program then ends, and prints the longest that it had to wait, in whole seconds.
+    finish_input(&mut run, "\n");
+    let outcome = Outcome::of_child(run).expect_status(0);
+    let longest_wait: u64 = outcome
+        .stdout
+        .trim()
+        .parse()
+        .expect("the program printed no number");
+    assert!(
+        longest_wait + 1 >= seconds,
+        "the stall has not reached the program: {outcome}"
+    );
+}
+
+pub(crate) fn plan(plan: &mut Plan) {
+    plan.test("comparison/fault_isolation", || {
+        let injections = [
+            ("admin-fail", "destroy-cq"),
+            ("admin-fail", "dealloc-pd"),
+            ("admin-drop", "dereg-mr"),
+        ];
+        compare_drivers(&injections.map(|(fault, command)| Injection { fault, command }));
+    });
+}
+
+pub(crate) fn debug(plan: &mut Plan) {
+    plan.test("faults/stall", || stall("", 7));
+}
+
+fn compare_on_each_command(fault: &'static str) {
+    let mut commands = PROGRAM_COMMANDS.to_vec();
+    // A random limit at probe misleads any driver. The case `garbage_limits` covers that.
+    if fault != GARBAGE_FAULT {
+        commands.extend(PROBE_COMMANDS);
+    }
+    let injections: Vec<Injection> = commands
+        .into_iter()
+        .map(|command| Injection { fault, command })
+        .collect();
+    compare_drivers(&injections);
+}
+
+pub(crate) fn stress(plan: &mut Plan) {
+    for &fault in RECOVERABLE_FAULTS.iter().chain(FATAL_FAULTS) {
+        plan.test(&format!("stress/fault_isolation/{fault}"), move || {
+            compare_on_each_command(fault)
+        });
+    }
+    plan.test("stress/stall/efa", || stall("", 30));
+    plan.test("stress/stall/efa_trapped", || stall("--doorbell trap", 30));
+    plan.test("stress/stall/roce", || stall("--device roce", 30));
+    // The C driver's admin timeout is 30 seconds.
+    plan.test("stress/stall/c_driver", || stall("--driver efa", 28));
+}

@@ -1,0 +1,29 @@
+# SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
+# shellcheck shell=bash
+#
+# The steps of src/check.rs.
+
+guest_runs_both_builds_of_the_sample() {
+	build/samples/reused_buffer
+	gcc -O0 -o /tmp/slow samples/reused_buffer.c -libverbs
+	# The checker must not depend on the program's environment.
+	env -i /tmp/slow
+}
+
+guest_makes_a_mistake_by_seed() {
+	# Each round has a finding in a program whose name is suppressed. Round 0 has no other.
+	cp build/samples/reused_buffer /tmp/known
+	/tmp/known || true
+	case $FERRY_SEED in
+	1) build/samples/reused_buffer ;;
+	2)
+		build/samples/reused_buffer || true
+		exit 3
+		;;
+	3)
+		# A mistake of a kind that the run does not check for.
+		cp build/tests/verbs /tmp
+		FERRY_SEED=13 /tmp/verbs mistake 100 | grep region-in-use
+		;;
+	esac
+}

@@ -1,0 +1,118 @@
+# SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
+# shellcheck shell=bash
+#
+# The steps of src/cluster.rs.
+# shellcheck disable=SC2016 # the guests expand what is in single quotes
+
+# Each step has a cluster of its own.
+CLUSTER=test$$
+up() { "$FERRY" up --name $CLUSTER "$@"; }
+on() { timeout 300 "$FERRY" on --name $CLUSTER "$@"; }
+down() { "$FERRY" down --name $CLUSTER; }
+
+enter_scratch() {
+	trap down EXIT
+	exec </dev/null
+	cd "$SCRATCH" || exit
+}
+
+nanoseconds() { date +%s%N; }
+
+# Prints the nanoseconds of the quickest of 20 commands, since other tests may take the host at times.
+best_command_time() {
+	local start
+	for _ in $(seq 20); do
+		start=$(nanoseconds)
+		on 0 -- true
+		echo $(($(nanoseconds) - start))
+	done >command-times
+	sort -n command-times | head -n 1
+}
+
+# expect_rebuilt_program NAME STATUS: the guests see a program as soon as the host has replaced it.
+expect_rebuilt_program() {
+	local name=$1 status=$2
+	"$FERRY" exec -- sh -c "cat /bin/$name >program; chmod +x program"
+	expect_status "$status" on guest1 -- ./program
+}
+
+# A `ferry on` whose output no one reads holds up no other, and its command ends with it.
+expect_unread_output_to_block_nothing() {
+	local client
+	mkfifo unread
+	exec 5<>unread
+	"$FERRY" on --name $CLUSTER 0 -- yes >unread &
+	client=$!
+	until on 0 -- pidof yes; do :; done
+	on 0 -- seq 100000 | tail -n 1 | grep -qx 100000
+	kill $client
+	while on 0 -- pidof yes; do :; done
+}
+
+edit_and_run() {
+	local start boot_time
+	enter_scratch
+	mkdir below
+	start=$(nanoseconds)
+	# With cat, this shows that a reader of the output need not wait for the cluster's end.
+	up --guests 2 --cpus 1 --share . --env A=up 2>&1 | cat
+	boot_time=$(($(nanoseconds) - start))
+	expect_status 125 up
+	best_command_time >best-time
+	(($(<best-time) < boot_time / 10))
+
+	# A command starts in the caller's directory.
+	cd below || exit
+	expect_rebuilt_program true 0
+	expect_rebuilt_program false 1
+	expect_rebuilt_program true 0
+	[ "$(seq 300000 | on 1 --env B=on -- sh -c 'echo $A $B $FERRY_RANK $(wc -l)')" = "up on 1 300000" ]
+	expect_status 125 on 2 -- true
+	expect_unread_output_to_block_nothing
+
+	# One guest powers off, and then the other's kernel warns, which ends the cluster.
+	expect_status 255 on 1 -- sh -c 'echo o >/proc/sysrq-trigger; sleep 100'
+	expect_status 125 on 1 -- true
+	expect_status 125 on 0 -- modprobe ferry_misbehave how=warn
+	expect_status 125 on 0 -- true
+}
+
+# Prints /tmp/ferry-UID/PID-SUFFIX/cluster-NAME, which exists while the cluster is up.
+cluster_socket() { compgen -G "/tmp/ferry-$UID/*/cluster-$CLUSTER"; }
+
+down_and_idle() {
+	local pid
+	enter_scratch
+	expect_status 125 up --trace /no/such/dir/trace
+
+	up
+	pid=$(cluster_socket | cut -d/ -f4 | cut -d- -f1)
+	down
+	expect_status 1 compgen -G "/tmp/ferry-$UID/$pid-*"
+
+	# A cluster is not idle while a command runs, however long that takes.
+	up --idle 5s
+	on 0 -- sleep 6
+	cluster_socket >/dev/null
+	while cluster_socket >/dev/null; do
+		sleep 0.2
+	done
+}
+
+# record_on_a_full_disk OPTION...: once the disk is full, each later command has to report that.
+record_on_a_full_disk() {
+	local complaint='recording is incomplete: No space left on device'
+	# This must record more than a page, since the file's last page is already allocated.
+	local traffic='ping -qfc 20 -s 1000 guest1; for _ in $(seq 60); do ibv_devinfo; done'
+	set -o pipefail
+	enter_scratch
+	mount -t tmpfs -o size=256k small "$SCRATCH"
+	up --guests 2 --cpus 1 "$@" "$SCRATCH/recording"
+	on 0 -- true
+
+	cat /dev/zero >"$SCRATCH/filler" || true
+	expect_status 125 on 0 -- sh -c "$traffic" 2>&1 | grep "$complaint"
+	# A command's own failure takes precedence.
+	expect_status 3 on 1 -- sh -c 'exit 3'
+	expect_status 125 down 2>&1 | grep "$complaint"
+}

@@ -1,0 +1,23 @@
+# SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
+# shellcheck shell=bash
+#
+# The steps of src/conda.rs.
+
+LIBRARIES=(rdma-core=65.0 libfabric=2.6.0 ucx=1.22.0)
+# The two cannot share an environment, so each has one in build/conda.
+MPIS=(openmpi=5.0.11 mpich=5.0.2)
+
+install_and_build() {
+	local mpi prefix contents
+	for mpi in "${MPIS[@]}"; do
+		prefix=$PWD/build/conda/${mpi%=*}
+		# An environment cannot be moved, so its path is a part of what it was made from.
+		contents="$prefix ${LIBRARIES[*]} $mpi"
+		if [ "$(cat "$prefix/made" 2>/dev/null)" != "$contents" ]; then
+			rm -rf "$prefix"
+			micromamba create -q -y -p "$prefix" -c conda-forge "${LIBRARIES[@]}" "$mpi"
+			echo "$contents" >"$prefix/made"
+		fi
+	done
+	build/ferry toolchain --guest-root -- make -s -f tools/tests/conda/Makefile
+}

@@ -1,0 +1,64 @@
+# SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
+# shellcheck shell=sh
+#
+# The init of a guest in a user's own QEMU, for src/install.rs. It must not end, or the kernel panics.
+#
+# /mnt/ferry is the bundle's lib/ferry, and the two disks have its modules. /mnt/test is the test's
+# directory on the host.
+LOG=/mnt/test/log
+
+mount_modules() {
+	mount -t proc proc /proc
+	mount -t sysfs sysfs /sys
+	mount -t tmpfs tmpfs /run
+	for module in /mnt/ferry/kernel/initramfs-modules/*; do
+		insmod "$module"
+	done
+	mkdir -p /run/vda /run/vdb /run/lib/modules
+	mount -t erofs -o ro /dev/vda /run/vda
+	mount -t erofs -o ro /dev/vdb /run/vdb
+	mount -t overlay -o lowerdir=/run/vda:/run/vdb overlay /run/lib/modules
+	export MODPROBE_OPTIONS='--dirname /run'
+}
+
+# The commands of reboot(2).
+RB_AUTOBOOT=0x01234567
+RB_POWER_OFF=0x4321fedc
+
+call_reboot() { python3 -c "import ctypes; ctypes.CDLL(None).reboot($1)"; }
+
+# The first boot ends with a hard reset under the driver, and the second with an orderly reboot.
+use_efa_and_reboot() {
+	modprobe -a ib_uverbs ferry
+	if /mnt/test/verbs immediate_data; then
+		echo worked >>$LOG
+	fi
+	echo booted >>$LOG
+	case $(grep -c booted $LOG) in
+	1) echo b >/proc/sysrq-trigger ;;
+	2) call_reboot $RB_AUTOBOOT ;;
+	*) call_reboot $RB_POWER_OFF ;;
+	esac
+}
+
+wait_for_roce_port() {
+	modprobe -a virtio_net ferry
+	ip link set eth0 up
+	for _ in $(seq 300); do
+		if grep ACTIVE /sys/class/infiniband/*/ports/1/state >$LOG; then
+			break
+		fi
+		sleep 0.1
+	done
+	echo o >/proc/sysrq-trigger
+	# No program can be loaded once the root's device is shut down.
+	while :; do :; done
+}
+
+export PATH=/usr/sbin:/usr/bin LD_LIBRARY_PATH=/mnt/ferry/provider/usr/lib/x86_64-linux-gnu
+mount_modules
+read -r device </mnt/test/device
+case $device in
+efa) use_efa_and_reboot ;;
+roce) wait_for_roce_port ;;
+esac

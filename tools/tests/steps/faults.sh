@@ -1,0 +1,30 @@
+# SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
+# shellcheck shell=bash
+#
+# The steps of src/faults.rs.
+
+# Stands in for the guest's `ferry`, and drops `ferry ctl fault` for admin and completion faults.
+ferry_without_injection() {
+	case ${3-} in
+	admin-* | completion-*) exit 0 ;;
+	esac
+	exec /usr/local/bin/ferry "$@"
+}
+
+# guest_runs_cases_without_injection FILE:NAME...: prints the line in which each case complains.
+guest_runs_cases_without_injection() {
+	local test_case
+	# This directory comes before the real command's in $PATH.
+	{
+		echo '#!/bin/bash'
+		as_script ferry_without_injection
+	} >/usr/local/sbin/ferry
+	chmod +x /usr/local/sbin/ferry
+
+	# shellcheck source=../guest/lib.sh
+	. tools/tests/guest/lib.sh
+	for test_case; do
+		rebind
+		tools/tests/guest/run.sh "tools/tests/guest/$test_case" | grep 'was not injected'
+	done
+}

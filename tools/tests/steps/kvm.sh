@@ -1,0 +1,45 @@
+# SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
+# shellcheck shell=bash
+#
+# The steps of src/kvm.rs. The inner_ functions run in the guests of the outer guest's own ferry.
+
+inner_pingpong() {
+	local pingpong=(ibv_rc_pingpong -g 0 -n 100 -c -e) server
+	"${pingpong[@]}" &
+	server=$!
+	ferry-wait 18515 "${pingpong[@]}" localhost
+	wait $server
+}
+
+inner_srd_transfer() { ./srd_transfer; }
+inner_rc_transfer() { ./direct_transfer; }
+
+# The checker holds a WR back for some 20 ms, and a nested guest can take longer to reach its next
+# post. So the sample gets several tries.
+inner_reused_buffer() {
+	for _ in $(seq 20); do
+		./reused_buffer
+	done
+}
+
+# inner_describe_and_call FUNCTION
+inner_describe_and_call() {
+	echo "$(nproc) CPUs, $(dmesg | grep -o 'Hypervisor detected.*')"
+	"$@"
+}
+
+# guest_runs_inner_guests FERRY FUNCTION OPTION...
+guest_runs_inner_guests() {
+	local ferry=$1 function=$2
+	shift 2
+	modprobe kvm_amd
+	"$ferry" run --memory 512M --timeout 1200 --accel kvm --cpus 2 --share .:ro "$@" -- \
+		bash -ec "$(as_script inner_describe_and_call "$function")" bash "$function"
+}
+
+# guest_runs_on_a_stuck_kvm FERRY
+guest_runs_on_a_stuck_kvm() {
+	local ferry=$1
+	modprobe kvm_amd
+	../../tools/tests/guest/kvm_fall_back.sh "$ferry"
+}

@@ -1,0 +1,28 @@
+# SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
+# shellcheck shell=bash
+#
+# The steps of src/leak_check.rs.
+
+# print_status_of CASE SECONDS: runs a case of guest/leaks.sh, whose leak check waits for so long.
+print_status_of() {
+	local name=$1 seconds=$2 status=0
+	WAIT_SECONDS=$seconds tools/tests/guest/run.sh "tools/tests/guest/leaks.sh:$name" >&2 || status=$?
+	echo $status
+}
+
+guest_tries_the_leak_check() {
+	local program replacement
+	print_status_of leaves_nothing 60
+
+	# Each program that the check relies on first fails, and then succeeds and prints nothing.
+	mkdir /tmp/bin
+	for program in rdma ferry; do
+		for replacement in false true; do
+			ln -s /usr/bin/$replacement /tmp/bin/$program
+			PATH=/tmp/bin:$PATH print_status_of leaves_nothing 1
+			rm /tmp/bin/$program
+		done
+	done
+
+	print_status_of leaves_objects 10
+}

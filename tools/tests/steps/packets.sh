@@ -1,0 +1,13 @@
+# SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
+# shellcheck shell=bash
+#
+# The steps of src/packets.rs.
+
+# Each run is in an empty network namespace, where there is no tap0, and lo is not a tap.
+fail_on_missing_and_wrong_tap() {
+	local interface
+	export FERRY_JOIN_KEY=the-key-of-this-test
+	for interface in tap0 lo; do
+		expect_failure unshare --map-current-user --net build/ferry run --device roce --tap $interface -- true
+	done
+}

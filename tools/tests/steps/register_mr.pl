@@ -1,0 +1,23 @@
+# SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
+#
+# Runs in a guest, and registers an MR on a device that no provider knows. It so writes the commands
+# of <rdma/ib_user_verbs.h> itself.
+use constant { GET_CONTEXT => 0, ALLOC_PD => 3, REG_MR => 9 };
+use constant { O_RDWR => 2, ACCESS_LOCAL_WRITE => 1, MR_LENGTH => 64 };
+
+my $response = "\0" x 12;
+my $memory = "\0" x MR_LENGTH;
+sysopen(my $uverbs, (glob "/dev/infiniband/uverbs*")[0], O_RDWR) or die "open: $!";
+
+sub command {
+    my ($opcode, $response_words, $arguments) = @_;
+    # The header and the response's address take four 32-bit words.
+    my $words = 4 + length($arguments) / 4;
+    my $header = pack("LSSP", $opcode, $words, $response_words, $response);
+    syswrite($uverbs, $header . $arguments) or die "command $opcode: $!";
+}
+
+command(GET_CONTEXT, 2, "");
+command(ALLOC_PD, 1, "");
+my $pd_handle = unpack("L", $response);
+command(REG_MR, 3, pack("PQPLL", $memory, MR_LENGTH, $memory, $pd_handle, ACCESS_LOCAL_WRITE));

@@ -1,0 +1,80 @@
+# SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
+# shellcheck shell=bash
+#
+# The steps of src/robustness.rs.
+
+# Prints many lines, and then the word that it reads with its uptimes before and after the read.
+guest_times_its_wait_for_input() {
+	local before after word
+	seq 200000
+	read -r before _ </proc/uptime
+	echo waiting
+	read -r word
+	read -r after _ </proc/uptime
+	ibv_devinfo >/dev/null
+	echo "$word $before $after"
+}
+
+guest_runs_out_of_memory() {
+	# A daemon holds the input open, and does not read it.
+	exec 3<&0
+	setsid sleep 900 <&3 &
+	# The launcher must not take this for a kernel's "BUG:".
+	echo '<3>mine: DEBUG: all is well' >/dev/kmsg
+	tail /dev/zero
+}
+
+# The kernel's reserve is raised over what is free, and then no program allocates. To the OOM killer
+# that is the same as an allocation that retries under GFP_NOFS, which cannot be caused at will.
+guest_raises_its_reserve_over_free_memory() {
+	local kilobytes memory_hog
+	# No memory is to spare in the DMA zone, in the CPUs' own lists or in the caches.
+	echo 1 >/proc/sys/vm/lowmem_reserve_ratio
+	echo 10000 >/proc/sys/vm/percpu_pagelist_high_fraction
+	echo 3 >/proc/sys/vm/drop_caches
+
+	# dd fills a buffer of all but 30 MB, and then blocks on the pipe.
+	kilobytes=$(awk '/^MemFree/ { print $2 - 30000 }' /proc/meminfo)
+	mkfifo /tmp/pipe
+	dd if=/dev/zero of=/tmp/pipe bs="${kilobytes}K" count=1 &
+	memory_hog=$!
+	exec 3</tmp/pipe
+	head -c 1 <&3 >/dev/null
+
+	echo 32000 >/proc/sys/vm/min_free_kbytes
+	wait $memory_hog
+}
+
+# In a mount namespace, makes the CPU claim to have KVM, and /dev/kvm a second /dev/null.
+fake_kvm_and_run() {
+	local name accel
+	echo 'flags: vmx' >"$SCRATCH/cpuinfo"
+	mkdir "$SCRATCH/proc" "$SCRATCH/dev"
+	# A sandbox can mount a new /proc only while one is visible of which no part is covered.
+	mount --rbind /proc "$SCRATCH/proc"
+	mount --bind "$SCRATCH/cpuinfo" /proc/cpuinfo
+	mount -t tmpfs tmpfs "$SCRATCH/dev"
+	for name in null zero full random urandom tty kvm; do
+		touch "$SCRATCH/dev/$name"
+		mount --bind "/dev/${name/kvm/null}" "$SCRATCH/dev/$name"
+	done
+	mount --rbind "$SCRATCH/dev" /dev
+
+	for accel in auto kvm; do
+		build/ferry run --timeout 600 --accel $accel -- echo ran 2>&1 || echo "status $?"
+	done
+	build/ferry run --timeout 2 --accel tcg -- sleep 9 2>&1 | grep -c 'KVM.(' || true
+}
+
+run_with_broken_kvm() {
+	# As root of a namespace, ferry would use the real root's directory for its runs.
+	unshare --mount --map-current-user --keep-caps bash -ec "$(as_script fake_kvm_and_run)"
+}
+
+# qemu_with_qtest LINE: becomes a QEMU that has the line of `ferry device`, and that takes commands of
+# its test protocol on standard input.
+qemu_with_qtest() {
+	local quoted_arguments=$1
+	exec build/ferry toolchain --writable /tmp /tmp -- sh -c \
+		"exec timeout 60 qemu-system-x86_64 -S -nodefaults -display none -qtest stdio $quoted_arguments"
+}

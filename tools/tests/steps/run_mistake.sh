@@ -1,0 +1,16 @@
+# SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
+# shellcheck shell=sh
+#
+# run_mistake.sh VARIANTS: runs in a guest the variant of verbs/mistakes.c that the round's seed
+# picks. There are hundreds of rounds, so this is for sh, which starts sooner than bash.
+set -e
+variants=$1
+
+# All variants post from the same few call sites, and a finding is reported once for each program
+# file. So each variant runs under a name of its own.
+program=/tmp/verbs$((FERRY_SEED % variants))
+if [ ! -e /tmp/verbs ]; then
+	cp build/tests/verbs /tmp
+fi
+ln -f /tmp/verbs "$program"
+exec "$program" mistake "$variants"

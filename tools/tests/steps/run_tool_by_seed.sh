@@ -1,0 +1,12 @@
+# SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
+# shellcheck shell=sh
+#
+# run_tool_by_seed.sh TOOL...: runs in a guest one tool of the verbs program: the first in the round
+# with seed 0, the second in the next, and so on.
+set -e
+shift "$FERRY_SEED"
+tool=$1
+if [ ! -e /tmp/verbs ]; then
+	cp build/tests/verbs /tmp
+fi
+exec /tmp/verbs "$tool"

@@ -1,0 +1,58 @@
+# SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
+# shellcheck shell=bash
+#
+# The steps of src/secrets.rs. Nothing here connects to the proxy, the mirror or the registry.
+
+# in_toolchain COMMAND-LINE [OPTION...]: there the password is in the file /mnt/password.
+in_toolchain() {
+	local command_line=$1
+	shift
+	build/ferry toolchain "$@" --read-only "$SCRATCH" /mnt -- sh -c "$command_line"
+}
+
+look_for_the_password() {
+	local password name root
+	# The password must not be in this file, whose text is on a command line itself.
+	password=$(mktemp -u XXXXXXXXXXXX)
+	echo "$password" >"$SCRATCH/password"
+	export http_proxy=http://me:$password@127.0.0.1:9
+	export FERRY_MIRROR=http://me:%40$password@127.0.0.1:9/debian
+	export APT_CONFIG=$SCRATCH/apt.conf
+	echo "Acquire::http::Proxy \"$http_proxy\";" >"$APT_CONFIG"
+
+	# It is not on the command line of the sandbox's first process, which any user can read.
+	in_toolchain 'grep -q bwrap /proc/1/cmdline && ! grep -f /mnt/password /proc/1/cmdline'
+	in_toolchain 'printenv http_proxy | grep -qf /mnt/password'
+	in_toolchain 'apt-config dump | grep -qf /mnt/password'
+	[ "$(in_toolchain 'cat /etc/apt/auth.conf')" = "machine http://127.0.0.1:9/debian login me password @$password" ]
+
+	# A command without a network gets none of these settings.
+	in_toolchain '! { env; apt-config dump; cat /etc/apt/auth.conf; } | grep -f /mnt/password' --offline
+
+	# Nor have the roots themselves.
+	unset FERRY_MIRROR
+	for name in toolchain root-files; do
+		root=$(build/ferry path $name)
+		[ -d "$root/etc/apt" ]
+		[ ! -s "$root/etc/apt/auth.conf" ]
+		expect_failure grep -E '^Acquire::(Check-|Retries|http)' "$root"/etc/apt/apt.conf.d/*
+	done
+}
+
+print_cargo_configuration_of_the_toolchain() {
+	cat >"$SCRATCH/config.toml" <<-'END'
+		build.rustc-wrapper = "sccache"
+		net.offline = true
+		[target.x86_64-unknown-linux-gnu]
+		rustflags = [
+		    "-Clink-arg=-fuse-ld=mold",
+		]
+		  [source.crates-io]
+		replace-with = "own"
+		[network]
+		other = 1
+		[registries.own]
+		index = "sparse+https://127.0.0.1:9/"
+	END
+	CARGO_HOME=$SCRATCH build/ferry toolchain -- cat /.cargo/config.toml
+}

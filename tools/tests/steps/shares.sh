@@ -1,0 +1,23 @@
+# SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
+# shellcheck shell=bash
+#
+# The steps of src/shares.rs.
+
+# guest_leaves_a_file_mapped CODE: the argument is the text of store_and_sleep.py.
+guest_leaves_a_file_mapped() {
+	local code=$1
+	python3 -Sc "$code" &
+	until [ -e /tmp/stored ]; do
+		sleep 0.1
+	done
+}
+
+# Runs in a mount namespace, and prints the status of the run.
+mount_and_copy() {
+	mount -t tmpfs -o size=64k small "$SCRATCH"
+	build/ferry run --timeout 900 --share "$SCRATCH" -- cp /usr/bin/bash . </dev/null || echo $?
+}
+
+copy_to_a_small_disk() {
+	unshare --map-root-user --mount bash -ec "$(as_script mount_and_copy)"
+}
