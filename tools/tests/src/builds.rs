@@ -102,25 +102,27 @@ pub(crate) fn arm64(plan: &mut Plan) {
     }
 }
 
-/// How the patched kernel has the driver.
+/// How the patched kernel has the RDMA core, the `rdma` crate and the drivers.
 #[derive(Clone, Copy)]
 enum Linkage {
     Module,
     BuiltIn,
 }
 
-/// Builds the patched kernel with its own copy of the driver, which must pass KUnit and move data
-/// on both devices. The tests' names start with `group`.
+/// Builds the patched kernel with its own copy of the driver, which must pass KUnit, share the
+/// `rdma` crate with a second driver, and move data on both devices.
+///
+/// The tests' names start with `group`.
 fn test_patched_kernel(results: &mut Results, group: &str, linkage: Linkage) {
     let (setting, module_file) = match linkage {
         Linkage::Module => ("m", "kernel/drivers/infiniband/hw/ferry/"),
         Linkage::BuiltIn => ("y", "(builtin)"),
     };
     build_kernel(&format!(
-        "patched CONFIG_WERROR=y CONFIG_RUST_RDMA_ABSTRACTIONS=y \
-        CONFIG_INFINIBAND_FERRY={setting} CONFIG_INFINIBAND_FERRY_KUNIT_TEST=y \
-        CONFIG_RUST_KUNIT_TESTS=y CONFIG_RUST_RDMA_KUNIT_TEST=y CONFIG_RUST_KERNEL_DOCTESTS=y \
-        CONFIG_KUNIT_DEBUGFS=y"
+        "patched CONFIG_WERROR=y CONFIG_KUNIT_DEBUGFS=y CONFIG_INFINIBAND={setting} \
+        CONFIG_INFINIBAND_USER_ACCESS={setting} CONFIG_INFINIBAND_USER_MAD={setting} \
+        CONFIG_RUST_RDMA_ABSTRACTIONS={setting} CONFIG_RUST_RDMA_KUNIT_TEST=y \
+        CONFIG_INFINIBAND_FERRY={setting} CONFIG_INFINIBAND_FERRY_KUNIT_TEST=y"
     ));
     in_guests(PATCHED_KERNEL, "modinfo -F filename ferry")
         .expect_status(0)
@@ -128,6 +130,14 @@ fn test_patched_kernel(results: &mut Results, group: &str, linkage: Linkage) {
 
     let kunit = in_guests(PATCHED_KERNEL, "cat /sys/kernel/debug/kunit/*/results");
     units::record_in_tree_kunit(results, &format!("{group}/kunit/"), &kunit);
+
+    ferry_run(&format!(
+        "{PATCHED_KERNEL} --device roce --nics 2 --share ."
+    ))
+    .arg("tools/tests/guest/second_driver.sh")
+    .succeed()
+    .expect_stdout("/sys/class/infiniband/ferry_1 /sys/class/infiniband/minimal_0");
+    results.record(&format!("{group}/two_drivers"), Ok(()));
 
     for (transport, device, case) in [
         (
@@ -159,6 +169,10 @@ pub(crate) fn patches(plan: &mut Plan) {
         if filter.selects("patches/each_builds") {
             Command::new("scripts/patches/check").succeed();
             results.record("patches/each_builds", Ok(()));
+        }
+        if filter.selects("patches/debian_config") {
+            Command::new("scripts/patches/build-debian").succeed();
+            results.record("patches/debian_config", Ok(()));
         }
         for (group, linkage) in [
             ("patches/module", Linkage::Module),

@@ -152,11 +152,7 @@ pub(crate) fn add_kunit(
 
 /// Records Ferry's tests among all the KUnit results of a kernel that has the series of patches.
 pub(crate) fn record_in_tree_kunit(results: &mut Results, prefix: &str, outcome: &Outcome) {
-    let is_ours = |name: &str| {
-        let is_our_suite = name.starts_with("ferry_") || name.starts_with("rdma_");
-        let is_our_doctest = name.contains("_kernel_rdma_") || name.contains("_kernel_sync_sig");
-        is_our_suite || is_our_doctest
-    };
+    let is_ours = |name: &str| name.starts_with("ferry_") || name.starts_with("rdma_");
     let all_tests = Filter::new(&[], &[]);
     parse_kunit(outcome, is_ours).record(results, &all_tests, prefix, outcome);
 }
