@@ -52,15 +52,16 @@ fn serve(mut port: &File) -> io::Result<()> {
                 channel::send(port, &sources)?;
             }
             Question::Unmapped {
-                key,
+                lkey,
                 address,
-                parts,
+                dma_ranges,
             } => {
-                let answer = answers::first_unmapped(&Journal::open_all(), key, address, &parts);
+                let answer =
+                    answers::first_unmapped(&Journal::open_all(), lkey, address, &dma_ranges);
                 channel::send(port, &answer)?;
             }
-            Question::Polled { qp, is_send } => {
-                let answer = answers::polled_cqes(&Journal::open_all(), qp, is_send);
+            Question::Polled { qp_num, is_send_cq } => {
+                let answer = answers::polled_cqes(&Journal::open_all(), qp_num, is_send_cq);
                 channel::send(port, &answer)?;
             }
             Question::StaleUses => {

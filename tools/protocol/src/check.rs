@@ -21,22 +21,22 @@ pub const BATCH: usize = 512;
 #[derive(Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub enum Call {
     /// The posting of a send WR, by `ibv_post_send()` or the `ibv_wr_*()` functions.
-    Post {
+    PostSend {
         /// The QP's number.
-        qp: u32,
+        qp_num: u32,
         /// How many sends, RDMA writes, RDMA reads and atomics were posted to the QP before.
         ordinal: u64,
         /// The address in the WR's first SGE, or 0 if the WR has none or is inline.
         address: u64,
     },
     /// The latest `ibv_modify_qp()` of the QP with this number.
-    Modify(u32),
+    ModifyQp(u32),
     /// `ibv_dereg_mr()` of the MR with this lkey.
-    Deregister(u32),
-    /// `ibv_destroy_ah()` of the AH with number `ah`, which a WR on the QP `qp` was using.
-    DestroyAh { ah: u16, qp: u32 },
+    DeregMr(u32),
+    /// `ibv_destroy_ah()` of the AH with number `ah`, which a WR on the QP `qp_num` was using.
+    DestroyAh { ah: u16, qp_num: u32 },
     /// `ibv_reg_mr()` of the MR with this lkey.
-    Register(u32),
+    RegMr(u32),
 }
 
 /// A verbs call whose [`Source`] the device server asks for.
@@ -57,15 +57,15 @@ pub enum Question {
     /// `Option<u64>`: the first virtual address whose page has been unmapped or replaced.
     Unmapped {
         /// The lkey of the MR that holds the buffer.
-        key: u32,
+        lkey: u32,
         /// The buffer's start, as an IOVA of the MR.
         address: u64,
-        /// The buffer's DMA segments, each as an address and a length.
-        parts: Vec<(u64, u64)>,
+        /// The buffer's DMA ranges, each as an address and a length.
+        dma_ranges: Vec<(u64, u64)>,
     },
-    /// How many CQEs has the program polled from the send CQ or the receive CQ of the QP `qp`? The
+    /// How many CQEs has the program polled from the send CQ or the receive CQ of a QP? The
     /// answer is an `Option<u64>`, which is `None` if the agent cannot tell.
-    Polled { qp: u32, is_send: bool },
+    Polled { qp_num: u32, is_send_cq: bool },
     /// Which WRs have used stale MRs? The answer is a `Vec<StaleUse>`. If it has [`BATCH`] entries
     /// or more, others may remain. The agent deletes the record of each process that it has read.
     StaleUses,
@@ -100,14 +100,15 @@ pub struct Caller {
 }
 
 /// The WRs, posted at one call site, that used a *stale* MR: one whose pages the process had
-/// unmapped or replaced since it registered them. `key`, `address` and `qp` describe the first WR.
+/// unmapped or replaced since it registered them. `lkey`, `address` and `qp_num` describe the
+/// first WR.
 #[derive(Serialize, Deserialize)]
 pub struct StaleUse {
     pub is_receive: bool,
     /// The QP's number, or 0 for an SRQ.
-    pub qp: u32,
+    pub qp_num: u32,
     /// The MR's lkey.
-    pub key: u32,
+    pub lkey: u32,
     /// The first virtual address whose page had changed.
     pub address: u64,
     pub count: u64,

@@ -162,9 +162,9 @@ impl Collector {
                 dma_ranges,
             } => {
                 let question = Question::Unmapped {
-                    key,
+                    lkey: key,
                     address,
-                    parts: dma_ranges,
+                    dma_ranges,
                 };
                 let unmapped_page: Option<u64> = self.agents.ask(guest, question).flatten();
                 // The WR has to be released whatever the answer is.
@@ -179,10 +179,7 @@ impl Collector {
                 is_send_cq,
                 min_polled,
             } => {
-                let question = Question::Polled {
-                    qp: qp_num,
-                    is_send: is_send_cq,
-                };
+                let question = Question::Polled { qp_num, is_send_cq };
                 let polled: u64 = self.agents.ask(guest, question).flatten()?;
                 if polled >= min_polled {
                     return None;

@@ -47,25 +47,25 @@ fn latest_call(journals: &[Journal], kind: Kind, object_number: u32) -> Option<M
 /// Finds the newest record of `call`.
 fn find_call(journals: &[Journal], call: Call) -> Option<Match<'_>> {
     match call {
-        Call::Post {
-            qp,
+        Call::PostSend {
+            qp_num,
             ordinal,
             address,
         } => {
             let key = PostKey {
-                qp_num: qp,
+                qp_num,
                 ordinal,
                 addr: address,
             };
             newest(journals, |journal| {
                 // This saves reading all the WRs of a process that never had the QP.
-                journal.latest_call(Kind::ModifyQp, qp.into())?;
+                journal.latest_call(Kind::ModifyQp, qp_num.into())?;
                 journal.find_post(&key)
             })
         }
-        Call::Modify(qp_num) => latest_call(journals, Kind::ModifyQp, qp_num),
-        Call::Register(lkey) => latest_call(journals, Kind::RegMr, lkey),
-        Call::Deregister(lkey) => latest_call(journals, Kind::DeregMr, lkey),
+        Call::ModifyQp(qp_num) => latest_call(journals, Kind::ModifyQp, qp_num),
+        Call::RegMr(lkey) => latest_call(journals, Kind::RegMr, lkey),
+        Call::DeregMr(lkey) => latest_call(journals, Kind::DeregMr, lkey),
         Call::DestroyAh { ah, .. } => latest_call(journals, Kind::DestroyAh, ah.into()),
     }
 }
@@ -74,17 +74,17 @@ fn find_call(journals: &[Journal], call: Call) -> Option<Match<'_>> {
 fn infer_source(journals: &[Journal], call: Call) -> Option<Source> {
     match call {
         // The WR's record has been overwritten, but the QP's owner is the process that posted it.
-        Call::Post { qp, .. } => {
-            let owner = latest_call(journals, Kind::ModifyQp, qp)?;
+        Call::PostSend { qp_num, .. } => {
+            let owner = latest_call(journals, Kind::ModifyQp, qp_num)?;
             Some(Source::Known(owner.journal.process()))
         }
         // If the object's owner keeps a journal, a destroy by that process would be in it. So the
         // kernel must have destroyed the object.
-        Call::Deregister(lkey) => latest_call(journals, Kind::RegMr, lkey).map(|_| Source::CleanUp),
-        Call::DestroyAh { qp, .. } => {
-            latest_call(journals, Kind::ModifyQp, qp).map(|_| Source::CleanUp)
+        Call::DeregMr(lkey) => latest_call(journals, Kind::RegMr, lkey).map(|_| Source::CleanUp),
+        Call::DestroyAh { qp_num, .. } => {
+            latest_call(journals, Kind::ModifyQp, qp_num).map(|_| Source::CleanUp)
         }
-        Call::Modify(_) | Call::Register(_) => None,
+        Call::ModifyQp(_) | Call::RegMr(_) => None,
     }
 }
 
@@ -125,12 +125,12 @@ fn read_page_frames(pid: u64, first_page: u64, count: usize) -> Option<Vec<Optio
 
 /// Returns the first virtual address of a buffer at which its process no longer has the page that
 /// the device would use. The buffer starts at `iova` in the MR with `lkey`, and each of
-/// `dma_segments` is an address and a length.
+/// `dma_ranges` is an address and a length.
 pub(super) fn first_unmapped(
     journals: &[Journal],
     lkey: u32,
     iova: u64,
-    dma_segments: &[(u64, u64)],
+    dma_ranges: &[(u64, u64)],
 ) -> Option<u64> {
     let registration = newest(journals, |journal| journal.live_mr(lkey))?;
     let mr = registration.record.mr();
@@ -141,7 +141,7 @@ pub(super) fn first_unmapped(
     // Behind an IOMMU, a DMA address is not a physical one, so only a missing page can be detected.
     let dma_is_physical = count_entries("/sys/class/iommu") == 0;
 
-    let dma_frames: Vec<u64> = dma_segments
+    let dma_frames: Vec<u64> = dma_ranges
         .iter()
         .flat_map(|&(address, length)| {
             address / PAGE_SIZE..address.saturating_add(length).div_ceil(PAGE_SIZE)
@@ -162,10 +162,10 @@ pub(super) fn first_unmapped(
 }
 
 /// Returns how many CQEs have been polled from a QP's send CQ or receive CQ, if that is known.
-pub(super) fn polled_cqes(journals: &[Journal], qp_num: u32, is_send: bool) -> Option<u64> {
+pub(super) fn polled_cqes(journals: &[Journal], qp_num: u32, is_send_cq: bool) -> Option<u64> {
     let Match { journal, record } = latest_call(journals, Kind::ModifyQp, qp_num)?;
     let qp = record.qp();
-    let cq_id = if is_send {
+    let cq_id = if is_send_cq {
         qp.send_cq_id
     } else {
         qp.recv_cq_id
@@ -182,8 +182,8 @@ pub(super) fn take_stale_uses(journals: &[Journal], symbols: &mut Symbols) -> Ve
             let stale = record.stale();
             uses.push(StaleUse {
                 is_receive: record.is(Kind::StaleRecv),
-                qp: record.qp_num,
-                key: stale.lkey as u32,
+                qp_num: record.qp_num,
+                lkey: stale.lkey as u32,
                 address: stale.addr,
                 count: stale.count,
                 poster: journal.caller(record, symbols),

@@ -33,7 +33,7 @@ const POST_BATCH: usize = 256;
 /// The unit of `st_blocks`.
 const BLOCK_SIZE: u64 = 512;
 
-/// Identifies a send WR, as [`ferry_protocol::check::Call::Post`] does.
+/// Identifies a send WR, as [`ferry_protocol::check::Call::PostSend`] does.
 #[derive(PartialEq, Eq, Hash)]
 pub(super) struct PostKey {
     pub(super) qp_num: u32,

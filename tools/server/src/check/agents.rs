@@ -43,15 +43,15 @@ fn to_protocol(call: Call) -> protocol::Call {
             qp_num,
             ordinal,
             address,
-        } => protocol::Call::Post {
-            qp: qp_num,
+        } => protocol::Call::PostSend {
+            qp_num,
             ordinal,
             address,
         },
-        Call::ModifyQp(qp_num) => protocol::Call::Modify(qp_num),
-        Call::DeregMr(key) => protocol::Call::Deregister(key),
-        Call::DestroyAh { ah, qp_num } => protocol::Call::DestroyAh { ah, qp: qp_num },
-        Call::RegMr(key) => protocol::Call::Register(key),
+        Call::ModifyQp(qp_num) => protocol::Call::ModifyQp(qp_num),
+        Call::DeregMr(key) => protocol::Call::DeregMr(key),
+        Call::DestroyAh { ah, qp_num } => protocol::Call::DestroyAh { ah, qp_num },
+        Call::RegMr(key) => protocol::Call::RegMr(key),
     }
 }
 

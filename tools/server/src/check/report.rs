@@ -44,7 +44,7 @@ impl Participant {
     /// Returns the WR and the MR of a use of a stale MR that `guest` has found.
     pub(super) fn of_stale_use(guest: usize, stale_use: StaleUse) -> [Self; 2] {
         let nic = NicName { guest, unit: None };
-        let queue = match stale_use.qp {
+        let queue = match stale_use.qp_num {
             0 => "srq".into(),
             qp_num => format!("qp {qp_num:#x}"),
         };
@@ -56,13 +56,13 @@ impl Participant {
         let wr = Self {
             nic,
             text: format!("{queue}: {kind}"),
-            qp_num: Some(stale_use.qp),
+            qp_num: Some(stale_use.qp_num),
             action: "posted",
             source: Source::Known(stale_use.poster),
         };
         let mr = Self {
             nic,
-            text: format!("mr {:#x}", stale_use.key),
+            text: format!("mr {:#x}", stale_use.lkey),
             qp_num: None,
             action: "registered",
             source: Source::Known(stale_use.registrar),
