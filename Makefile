@@ -133,7 +133,7 @@ bundle-files: parts
 	@build/ferry bundle $(BUNDLE)
 	@$(CARGO) run --locked --release --quiet --package ferry-licenses -- \
 		notices ../$(BUNDLE_DOC)/third-party
-	$(if $(wildcard Documentation/conf.py),@$(TOOLCHAIN) scripts/build-manual $(BUNDLE_DOC)/html)
+	@$(TOOLCHAIN) scripts/build-manual $(BUNDLE_DOC)/html
 	@chmod -R u+w,go=rX $(BUNDLE_DOC)
 
 # With a window of 2^27 bytes, zstd finds the code that the kernel's many modules have in common.

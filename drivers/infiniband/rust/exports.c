@@ -10,11 +10,6 @@
 #include <linux/export.h>
 #include <linux/module.h>
 
-/* An export needs a declaration, but the declared type is never used. */
-#define EXPORT_RDMA_SYMBOL(name) \
-	extern int name;         \
-	EXPORT_SYMBOL_GPL(name)
-
 #include "exports_generated.h"
 
 MODULE_DESCRIPTION("Rust abstractions for RDMA drivers");
