@@ -1,14 +1,21 @@
 #!/bin/sh
 # SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
-# What `make demo` runs in both guests: guest0 serves, and guest1 measures and prints.
+# `make demo` runs this in two guests. It measures the latency of sends over SRD with perftest:
+# guest0 is the server, and guest1 is the client and prints the results.
 set -eu
 
+# SRD is EFA's reliable transport. -x picks the GID index, and -F allows a CPU whose frequency varies.
+send_latency() {
+	ib_send_lat -c SRD -x 0 -F "$@"
+}
+
 if [ "$FERRY_RANK" = 0 ]; then
-	ib_send_lat -c SRD -x 0 -F >/dev/null
+	send_latency >/dev/null
 else
-	echo "driver: $(basename "$(readlink /sys/class/infiniband/efa_0/device/driver)")"
+	driver=$(readlink /sys/class/infiniband/efa_0/device/driver)
+	echo "driver: $(basename "$driver")"
 	ibv_devinfo
-	# Wait until the server listens on perftest's port.
+	# Wait until the server listens on perftest's TCP port.
 	ferry-rsh guest0 'until ss -Hltn sport 18515 | grep -q .; do sleep 0.1; done'
-	ib_send_lat -c SRD -x 0 -F guest0
+	send_latency guest0
 fi

@@ -1,11 +1,14 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 /*
- * Sends messages over SRD from one guest to another, and checks every byte.
+ * Sends messages from one guest to another over SRD, and checks every byte.
  *
  *   ferry run --guests 2 --share build/samples -- ./srd_transfer
  *
- * Rank 0 receives and rank 1 sends. SRD is reliable but unordered, so each message carries its
- * number as immediate data. The two exchange their addresses over TCP.
+ * SRD (Scalable Reliable Datagram) is the transport of AWS EFA. It is reliable but keeps no order,
+ * so each message carries its number as immediate data.
+ *
+ * Ferry runs the program once in each guest, with the guest's number in FERRY_RANK. Rank 0 receives
+ * and rank 1 sends. The two first exchange their GIDs and QP numbers over TCP.
  */
 
 #include <arpa/inet.h>
@@ -21,212 +24,350 @@
 #include <unistd.h>
 
 enum {
-	MESSAGES = 2000,
-	DEPTH = 64,
-	SLOT = 8192,
-	QKEY = 0x5eed
+	NUM_MESSAGES = 2000,
+	/* The size of each queue, and the number of buffers: one for each outstanding WR. */
+	QUEUE_DEPTH = 64,
+	BUFFER_SIZE = 8192,
+	PORT_NUM = 1,
+	GID_INDEX = 0,
+	QKEY = 0x5eed,
+	/* The sender tries for 30 seconds to reach the receiver's TCP port. */
+	CONNECT_RETRIES = 300,
+	CONNECT_RETRY_US = 100000,
 };
 
-static const char tcp_port[] = "18600";
+/* Ferry names the guests guest0, guest1 and so on. */
+static const char receiver_host[] = "guest0";
+static const char receiver_tcp_port[] = "18600";
 
-struct address {
+/* What a rank must know of the other in order to send to it. */
+struct qp_address {
 	union ibv_gid gid;
-	uint32_t qpn;
+	uint32_t qp_num;
 };
 
+/* One rank's verbs objects. The MR covers all the buffers. */
 struct endpoint {
+	struct ibv_context *context;
 	struct ibv_pd *pd;
+	struct ibv_mr *mr;
 	struct ibv_cq *cq;
 	struct ibv_qp *qp;
-	struct ibv_mr *mr;
-	uint8_t slots[DEPTH][SLOT];
+	uint8_t buffers[QUEUE_DEPTH][BUFFER_SIZE];
 };
 
-static void *must(void *object, const char *what)
+/* Exits if a verb has failed. Most verbs return an error number, and leave errno alone. */
+static void exit_on_error(int error, const char *action)
 {
-	if (!object)
-		err(1, "%s", what);
-	return object;
+	if (error) {
+		errno = error;
+		err(1, "%s", action);
+	}
 }
 
-/* Verbs return the error number. */
-static void check(int error, const char *what)
+/* Both ranks compute a message's length, from 0 to BUFFER_SIZE, by hashing its number. */
+static uint32_t message_length(uint32_t message_num)
 {
-	errno = error;
-	if (error)
-		err(1, "%s", what);
+	const uint32_t hash_multiplier = 2654435761u;
+
+	return message_num * hash_multiplier % (BUFFER_SIZE + 1);
 }
 
-static uint32_t length_of(uint32_t message)
+/* The test pattern. It differs between messages, and between offsets within one. */
+static uint8_t message_byte(uint32_t message_num, uint32_t offset)
 {
-	return message * 2654435761u % (SLOT + 1);
+	return message_num * 31 + offset + (offset >> 8);
 }
 
-static uint8_t byte_of(uint32_t message, uint32_t offset)
+static struct ibv_context *open_first_device(void)
 {
-	return message * 31 + offset + (offset >> 8);
-}
-
-static void open_endpoint(struct endpoint *ep, struct address *own)
-{
-	struct ibv_device **devices = must(ibv_get_device_list(NULL), "ibv_get_device_list");
-	struct ibv_qp_init_attr init = {
-		.qp_type = IBV_QPT_DRIVER,
-		.sq_sig_all = 1,
-		.cap = { .max_send_wr = DEPTH,
-			 .max_recv_wr = DEPTH,
-			 .max_send_sge = 1,
-			 .max_recv_sge = 1 },
-	};
-	struct ibv_qp_attr attr = { .qp_state = IBV_QPS_INIT, .port_num = 1, .qkey = QKEY };
+	struct ibv_device **devices = ibv_get_device_list(NULL);
 	struct ibv_context *context;
 
+	if (!devices)
+		err(1, "ibv_get_device_list");
 	if (!devices[0])
 		errx(1, "there is no RDMA device");
-	context = must(ibv_open_device(devices[0]), "ibv_open_device");
+	context = ibv_open_device(devices[0]);
+	if (!context)
+		err(1, "ibv_open_device");
 	ibv_free_device_list(devices);
-
-	ep->pd = must(ibv_alloc_pd(context), "ibv_alloc_pd");
-	ep->mr = must(ibv_reg_mr(ep->pd, ep->slots, sizeof(ep->slots), IBV_ACCESS_LOCAL_WRITE),
-		      "ibv_reg_mr");
-	ep->cq = must(ibv_create_cq(context, DEPTH, NULL, NULL, 0), "ibv_create_cq");
-	init.send_cq = init.recv_cq = ep->cq;
-	ep->qp = must(efadv_create_driver_qp(ep->pd, &init, EFADV_QP_DRIVER_TYPE_SRD),
-		      "efadv_create_driver_qp");
-
-	check(ibv_modify_qp(ep->qp, &attr,
-			    IBV_QP_STATE | IBV_QP_PKEY_INDEX | IBV_QP_PORT | IBV_QP_QKEY),
-	      "to INIT");
-	attr.qp_state = IBV_QPS_RTR;
-	check(ibv_modify_qp(ep->qp, &attr, IBV_QP_STATE), "to RTR");
-	attr.qp_state = IBV_QPS_RTS;
-	check(ibv_modify_qp(ep->qp, &attr, IBV_QP_STATE | IBV_QP_SQ_PSN), "to RTS");
-
-	if (ibv_query_gid(context, 1, 0, &own->gid))
-		err(1, "ibv_query_gid");
-	own->qpn = ep->qp->qp_num;
+	return context;
 }
 
-/* Returns a socket that is connected to the other rank. */
-static int meet(bool receiver)
+static struct ibv_qp *create_srd_qp(struct ibv_pd *pd, struct ibv_cq *cq)
 {
-	struct addrinfo hints = { .ai_family = AF_INET, .ai_socktype = SOCK_STREAM }, *guest0;
-	int fd = socket(AF_INET, SOCK_STREAM, 0), on = 1;
+	struct ibv_qp_init_attr init_attr = {
+		.qp_type = IBV_QPT_DRIVER,
+		.send_cq = cq,
+		.recv_cq = cq,
+		.cap.max_send_wr = QUEUE_DEPTH,
+		.cap.max_recv_wr = QUEUE_DEPTH,
+		.cap.max_send_sge = 1,
+		.cap.max_recv_sge = 1,
+		.sq_sig_all = 1,
+	};
+	struct ibv_qp *qp = efadv_create_driver_qp(pd, &init_attr, EFADV_QP_DRIVER_TYPE_SRD);
 
-	if (getaddrinfo("guest0", tcp_port, &hints, &guest0))
-		errx(1, "cannot find guest0");
-	if (receiver) {
-		setsockopt(fd, SOL_SOCKET, SO_REUSEADDR, &on, sizeof(on));
-		if (bind(fd, guest0->ai_addr, guest0->ai_addrlen) || listen(fd, 1))
-			err(1, "cannot listen");
-		fd = accept(fd, NULL, NULL);
-	} else {
-		for (int tries = 0; connect(fd, guest0->ai_addr, guest0->ai_addrlen); tries++) {
-			if (tries == 300)
-				err(1, "cannot reach guest0");
-			usleep(100000);
-		}
-	}
-	freeaddrinfo(guest0);
-	return fd;
+	if (!qp)
+		err(1, "efadv_create_driver_qp");
+	return qp;
 }
 
-static struct ibv_wc next_completion(struct endpoint *ep)
+/* An SRD QP goes through its states as a UD QP does: it needs to know nothing of its peers. */
+static void move_qp_to_rts(struct ibv_qp *qp)
+{
+	const int init_mask = IBV_QP_STATE | IBV_QP_PKEY_INDEX | IBV_QP_PORT | IBV_QP_QKEY;
+	struct ibv_qp_attr attr = { .port_num = PORT_NUM, .qkey = QKEY };
+	int error;
+
+	attr.qp_state = IBV_QPS_INIT;
+	error = ibv_modify_qp(qp, &attr, init_mask);
+	exit_on_error(error, "to INIT");
+
+	attr.qp_state = IBV_QPS_RTR;
+	error = ibv_modify_qp(qp, &attr, IBV_QP_STATE);
+	exit_on_error(error, "to RTR");
+
+	attr.qp_state = IBV_QPS_RTS;
+	error = ibv_modify_qp(qp, &attr, IBV_QP_STATE | IBV_QP_SQ_PSN);
+	exit_on_error(error, "to RTS");
+}
+
+static void open_endpoint(struct endpoint *ep)
+{
+	ep->context = open_first_device();
+
+	ep->pd = ibv_alloc_pd(ep->context);
+	if (!ep->pd)
+		err(1, "ibv_alloc_pd");
+
+	ep->mr = ibv_reg_mr(ep->pd, ep->buffers, sizeof(ep->buffers), IBV_ACCESS_LOCAL_WRITE);
+	if (!ep->mr)
+		err(1, "ibv_reg_mr");
+
+	ep->cq = ibv_create_cq(ep->context, QUEUE_DEPTH, NULL, NULL, 0);
+	if (!ep->cq)
+		err(1, "ibv_create_cq");
+
+	ep->qp = create_srd_qp(ep->pd, ep->cq);
+	move_qp_to_rts(ep->qp);
+}
+
+/* The receiver's side of the TCP connection: waits for the sender, and returns the socket. */
+static int tcp_accept(const struct addrinfo *address)
+{
+	const int reuse = 1;
+	int listener = socket(AF_INET, SOCK_STREAM, 0);
+
+	setsockopt(listener, SOL_SOCKET, SO_REUSEADDR, &reuse, sizeof(reuse));
+	if (bind(listener, address->ai_addr, address->ai_addrlen))
+		err(1, "cannot listen");
+	if (listen(listener, 1))
+		err(1, "cannot listen");
+	return accept(listener, NULL, NULL);
+}
+
+/* The sender's side of the TCP connection. The receiver may not be listening yet. */
+static int tcp_connect(const struct addrinfo *address)
+{
+	int sock = socket(AF_INET, SOCK_STREAM, 0);
+
+	for (int retries = 0;; retries++) {
+		if (connect(sock, address->ai_addr, address->ai_addrlen) == 0)
+			return sock;
+		if (retries == CONNECT_RETRIES)
+			err(1, "cannot reach %s", receiver_host);
+		usleep(CONNECT_RETRY_US);
+	}
+}
+
+/* Returns a TCP socket that is connected to the other rank. */
+static int connect_ranks(bool is_receiver)
+{
+	const struct addrinfo hints = { .ai_family = AF_INET, .ai_socktype = SOCK_STREAM };
+	struct addrinfo *address;
+	int sock;
+
+	if (getaddrinfo(receiver_host, receiver_tcp_port, &hints, &address))
+		errx(1, "cannot find %s", receiver_host);
+	if (is_receiver)
+		sock = tcp_accept(address);
+	else
+		sock = tcp_connect(address);
+	freeaddrinfo(address);
+	return sock;
+}
+
+/* Sends this rank's address to the other rank, and returns the other's. */
+static struct qp_address exchange_addresses(struct endpoint *ep, int sock)
+{
+	struct qp_address local = { .qp_num = ep->qp->qp_num };
+	struct qp_address remote;
+
+	if (ibv_query_gid(ep->context, PORT_NUM, GID_INDEX, &local.gid))
+		err(1, "ibv_query_gid");
+	if (write(sock, &local, sizeof(local)) != sizeof(local))
+		errx(1, "cannot exchange addresses");
+	if (recv(sock, &remote, sizeof(remote), MSG_WAITALL) != sizeof(remote))
+		errx(1, "cannot exchange addresses");
+	return remote;
+}
+
+/* Polls until there is a completion, and exits unless it is a success. */
+static struct ibv_wc wait_for_completion(struct endpoint *ep)
 {
 	struct ibv_wc wc;
-	int count;
+	int num_polled;
 
-	while (!(count = ibv_poll_cq(ep->cq, 1, &wc)))
-		;
-	if (count < 0)
+	do {
+		num_polled = ibv_poll_cq(ep->cq, 1, &wc);
+	} while (num_polled == 0);
+
+	if (num_polled < 0)
 		errx(1, "ibv_poll_cq failed");
 	if (wc.status != IBV_WC_SUCCESS)
 		errx(1, "%s, vendor_err %u", ibv_wc_status_str(wc.status), wc.vendor_err);
 	return wc;
 }
 
-static void post_receive(struct endpoint *ep, uint64_t slot)
+/* Posts a buffer to the receive queue. The buffer's index is the wr_id. */
+static void post_recv(struct endpoint *ep, uint64_t buffer_index)
 {
-	struct ibv_sge sge = { (uintptr_t)ep->slots[slot], SLOT, ep->mr->lkey };
-	struct ibv_recv_wr wr = { .wr_id = slot, .sg_list = &sge, .num_sge = 1 }, *bad;
+	struct ibv_sge sge = {
+		.addr = (uintptr_t)ep->buffers[buffer_index],
+		.length = BUFFER_SIZE,
+		.lkey = ep->mr->lkey,
+	};
+	struct ibv_recv_wr wr = { .wr_id = buffer_index, .sg_list = &sge, .num_sge = 1 };
+	struct ibv_recv_wr *bad_wr;
+	int error;
 
-	check(ibv_post_recv(ep->qp, &wr, &bad), "ibv_post_recv");
+	error = ibv_post_recv(ep->qp, &wr, &bad_wr);
+	exit_on_error(error, "ibv_post_recv");
 }
 
-static void receive_all(struct endpoint *ep)
+static void verify_message(const uint8_t *buffer, uint32_t length, uint32_t message_num)
 {
-	static bool seen[MESSAGES];
-	uint32_t highest = 0, late = 0;
-	size_t bytes = 0;
-
-	for (int slot = 0; slot < DEPTH; slot++)
-		post_receive(ep, slot);
-	for (int count = 0; count < MESSAGES; count++) {
-		struct ibv_wc wc = next_completion(ep);
-		uint32_t message = ntohl(wc.imm_data);
-
-		if (message >= MESSAGES || seen[message] || wc.byte_len != length_of(message))
-			errx(1, "message %u of %u bytes was not expected", message, wc.byte_len);
-		for (uint32_t offset = 0; offset < wc.byte_len; offset++)
-			if (ep->slots[wc.wr_id][offset] != byte_of(message, offset))
-				errx(1, "byte %u of message %u is wrong", offset, message);
-		seen[message] = true;
-		bytes += wc.byte_len;
-		late += message < highest;
-		highest = message > highest ? message : highest;
-		post_receive(ep, wc.wr_id);
-	}
-	printf("verified %d messages, %zu bytes; %u were overtaken\n", MESSAGES, bytes, late);
+	for (uint32_t offset = 0; offset < length; offset++)
+		if (buffer[offset] != message_byte(message_num, offset))
+			errx(1, "byte %u of message %u is wrong", offset, message_num);
 }
 
-static void send_all(struct endpoint *ep, const struct address *peer)
+/* Checks that each message arrives exactly once, and counts those that a later one overtook. */
+static void receive_messages(struct endpoint *ep)
 {
-	struct ibv_ah_attr route = { .is_global = 1, .port_num = 1, .grh.dgid = peer->gid };
-	struct ibv_ah *ah = must(ibv_create_ah(ep->pd, &route), "ibv_create_ah");
+	bool received[NUM_MESSAGES] = {};
+	uint32_t highest_message_num = 0;
+	uint32_t num_overtaken = 0;
+	size_t total_bytes = 0;
 
-	for (uint32_t message = 0; message < MESSAGES; message++) {
-		/* Sends complete in any order, so only a completion says which slot is free. */
-		uint64_t slot = message < DEPTH ? message : next_completion(ep).wr_id;
-		struct ibv_sge sge = { (uintptr_t)ep->slots[slot], length_of(message),
-				       ep->mr->lkey };
-		struct ibv_send_wr *bad;
-		struct ibv_send_wr wr = {
-			.wr_id = slot,
-			.sg_list = &sge,
-			.num_sge = 1,
-			.opcode = IBV_WR_SEND_WITH_IMM,
-			.imm_data = htonl(message),
-			.wr.ud = { .ah = ah, .remote_qpn = peer->qpn, .remote_qkey = QKEY },
-		};
+	for (int buffer_index = 0; buffer_index < QUEUE_DEPTH; buffer_index++)
+		post_recv(ep, buffer_index);
 
-		for (uint32_t offset = 0; offset < sge.length; offset++)
-			ep->slots[slot][offset] = byte_of(message, offset);
-		check(ibv_post_send(ep->qp, &wr, &bad), "ibv_post_send");
+	for (int i = 0; i < NUM_MESSAGES; i++) {
+		struct ibv_wc wc = wait_for_completion(ep);
+		uint32_t message_num = ntohl(wc.imm_data);
+		uint64_t buffer_index = wc.wr_id;
+
+		if (message_num >= NUM_MESSAGES || received[message_num] ||
+		    wc.byte_len != message_length(message_num))
+			errx(1, "message %u of %u bytes was not expected", message_num,
+			     wc.byte_len);
+		verify_message(ep->buffers[buffer_index], wc.byte_len, message_num);
+
+		received[message_num] = true;
+		total_bytes += wc.byte_len;
+		if (message_num < highest_message_num)
+			num_overtaken++;
+		else
+			highest_message_num = message_num;
+
+		post_recv(ep, buffer_index);
 	}
-	for (int slot = 0; slot < DEPTH; slot++)
-		next_completion(ep);
+	printf("verified %d messages, %zu bytes; %u were overtaken\n", NUM_MESSAGES, total_bytes,
+	       num_overtaken);
+}
+
+/* Writes a message into a free buffer, and posts its send. The buffer's index is the wr_id. */
+static void post_send(struct endpoint *ep, struct ibv_ah *ah, uint32_t remote_qpn,
+		      uint64_t buffer_index, uint32_t message_num)
+{
+	uint8_t *buffer = ep->buffers[buffer_index];
+	struct ibv_sge sge = {
+		.addr = (uintptr_t)buffer,
+		.length = message_length(message_num),
+		.lkey = ep->mr->lkey,
+	};
+	struct ibv_send_wr wr = {
+		.wr_id = buffer_index,
+		.sg_list = &sge,
+		.num_sge = 1,
+		.opcode = IBV_WR_SEND_WITH_IMM,
+		.imm_data = htonl(message_num),
+		.wr.ud = { .ah = ah, .remote_qpn = remote_qpn, .remote_qkey = QKEY },
+	};
+	struct ibv_send_wr *bad_wr;
+	int error;
+
+	for (uint32_t offset = 0; offset < sge.length; offset++)
+		buffer[offset] = message_byte(message_num, offset);
+
+	error = ibv_post_send(ep->qp, &wr, &bad_wr);
+	exit_on_error(error, "ibv_post_send");
+}
+
+static void send_messages(struct endpoint *ep, const struct qp_address *remote)
+{
+	struct ibv_ah_attr ah_attr = {
+		.is_global = 1,
+		.grh.dgid = remote->gid,
+		.port_num = PORT_NUM,
+	};
+	struct ibv_ah *ah = ibv_create_ah(ep->pd, &ah_attr);
+
+	if (!ah)
+		err(1, "ibv_create_ah");
+
+	for (uint32_t message_num = 0; message_num < NUM_MESSAGES; message_num++) {
+		uint64_t buffer_index = message_num;
+
+		/* Sends complete in any order, so only a completion tells which buffer is free. */
+		if (message_num >= QUEUE_DEPTH) {
+			struct ibv_wc wc = wait_for_completion(ep);
+
+			buffer_index = wc.wr_id;
+		}
+		post_send(ep, ah, remote->qp_num, buffer_index, message_num);
+	}
+
+	/* The last sends are still outstanding. */
+	for (int i = 0; i < QUEUE_DEPTH; i++)
+		wait_for_completion(ep);
 }
 
 int main(void)
 {
-	const char *rank = getenv("FERRY_RANK"), *guests = getenv("FERRY_GUESTS");
+	const char *rank = getenv("FERRY_RANK");
+	const char *num_guests = getenv("FERRY_GUESTS");
 	static struct endpoint ep;
-	struct address own = {}, peer;
-	bool receiver;
-	int fd;
+	struct qp_address remote;
+	bool is_receiver;
+	int sock;
 
-	if (!rank || !guests || strcmp(guests, "2"))
+	if (!rank || !num_guests || strcmp(num_guests, "2") != 0)
 		errx(2, "run this with ferry run --guests 2");
-	receiver = !strcmp(rank, "0");
-	open_endpoint(&ep, &own);
-	fd = meet(receiver);
-	if (write(fd, &own, sizeof(own)) != sizeof(own) ||
-	    recv(fd, &peer, sizeof(peer), MSG_WAITALL) != sizeof(peer))
-		errx(1, "cannot exchange addresses");
+	is_receiver = strcmp(rank, "0") == 0;
 
-	if (receiver)
-		receive_all(&ep);
+	open_endpoint(&ep);
+	sock = connect_ranks(is_receiver);
+	remote = exchange_addresses(&ep, sock);
+
+	if (is_receiver)
+		receive_messages(&ep);
 	else
-		send_all(&ep, &peer);
+		send_messages(&ep, &remote);
+
+	/* The kernel destroys the verbs objects when the process exits. */
 	return 0;
 }

@@ -1,28 +1,44 @@
 # SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 # shellcheck shell=sh
-# iSCSI over RDMA. It needs --package open-iscsi.
+# The steps of run.sh for iSER, which is iSCSI over RDMA. They need --package open-iscsi.
 
-NAME=iqn.2003-01.org.example:disk
+TARGET_IQN=iqn.2003-01.org.example:disk
+ISCSI_PORT=3260
 
 serve() {
-	group=$TARGET/iscsi/$NAME/tpgt_1
+	portal_group=$TARGET_CONFIGFS/iscsi/$TARGET_IQN/tpgt_1
+	portal=$portal_group/np/$SERVER:$ISCSI_PORT
+
 	modprobe ib_isert
-	mkdir -p "$group/np/$SERVER:3260"
-	add_disk "$group"
-	echo 0 | tee "$group/attrib/authentication" >"$group/attrib/demo_mode_write_protect"
-	echo 1 | tee "$group/attrib/generate_node_acls" "$group/np/$SERVER:3260/iser" >"$group/enable"
+	mkdir -p "$portal"
+	add_disk "$portal_group"
+	# Any initiator may log in without a password, and may write.
+	echo 0 >"$portal_group/attrib/authentication"
+	echo 0 >"$portal_group/attrib/demo_mode_write_protect"
+	echo 1 >"$portal_group/attrib/generate_node_acls"
+	echo 1 >"$portal/iser"
+	echo 1 >"$portal_group/enable"
 }
 
-node() { iscsiadm --mode node --targetname $NAME --portal "$SERVER" --interface iser "$@" >/dev/null; }
+# iscsi_node OPTION...: runs iscsiadm on the initiator's record of the target.
+iscsi_node() {
+	iscsiadm --mode node --targetname $TARGET_IQN --portal "$SERVER" --interface iser "$@" >/dev/null
+}
 
 attach() {
 	modprobe -a ib_iser sd_mod
 	echo InitiatorName=iqn.2003-01.org.example:guest >/etc/iscsi/initiatorname.iscsi
-	pidof -q iscsid || iscsid
-	node --op new
-	node --login
+	if ! pidof -q iscsid; then
+		iscsid
+	fi
+	iscsi_node --op new
+	iscsi_node --login
 }
 
-transfer() { verify "$(find_disk)" --allow_file_create 0; }
+transfer() {
+	write_and_verify_disk
+}
 
-detach() { node --logout; }
+detach() {
+	iscsi_node --logout
+}

@@ -1,6 +1,9 @@
 # SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 # shellcheck shell=sh
-# NFS over RDMA. It needs --package nfs-kernel-server; --env VERSION=3 picks that version.
+# The steps of run.sh for NFS over RDMA. They need --package nfs-kernel-server.
+# The NFS version is 4.2, unless --env VERSION=3 or the like picks another.
+
+NFS_RDMA_PORT=20049
 
 serve() {
 	modprobe -a nfsd rpcrdma
@@ -9,19 +12,28 @@ serve() {
 	mount -t nfsd nfsd /proc/fs/nfsd
 	rpcbind
 	exportfs -o rw,fsid=0,no_root_squash,insecure "$CLIENT:/srv/export"
-	rpc.nfsd --rdma=20049 --grace-time 10 --lease-time 10
+	# A new server refuses to open files during its grace time, so that is kept short.
+	rpc.nfsd --rdma=$NFS_RDMA_PORT --grace-time 10 --lease-time 10
 	rpc.mountd
 }
 
 attach() {
+	version=${VERSION:-4.2}
+	options=proto=rdma,port=$NFS_RDMA_PORT,vers=$version
+
 	modprobe rpcrdma
-	# Version 4 names the export by its fsid.
-	case ${VERSION:=4.2} in
-	3) mount -o proto=rdma,port=20049,vers=3,nolock "$SERVER:/srv/export" /mnt ;;
-	*) mount -o "proto=rdma,port=20049,vers=$VERSION" "$SERVER:/" /mnt ;;
-	esac
+	if [ "$version" = 3 ]; then
+		mount -o "$options,nolock" "$SERVER:/srv/export" /mnt
+	else
+		# In version 4, the export with fsid=0 is the server's root.
+		mount -o "$options" "$SERVER:/" /mnt
+	fi
 }
 
-transfer() { verify /mnt/file; }
+transfer() {
+	write_and_verify /mnt/file
+}
 
-detach() { umount /mnt; }
+detach() {
+	umount /mnt
+}

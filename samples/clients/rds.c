@@ -1,12 +1,13 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 /*
- * Moves verified data over RDS, by messages and by RDMA.
+ * Moves data over RDS (Reliable Datagram Sockets), by messages and by RDMA, and checks every byte.
  *
- *   rds OWN              serves in the background
- *   rds OWN PEER BYTES   moves so many bytes
+ *   rds LOCAL_ADDRESS                        runs the server, in the background
+ *   rds LOCAL_ADDRESS SERVER_ADDRESS BYTES   runs the client, until about BYTES have moved
  *
- * The client sends a block, and with it the key to its region. The server writes the block into that
- * region's first half, reads the second half, and sends back what it has read.
+ * In each exchange, the client registers an MR of two blocks, and sends the server a block of data
+ * together with the MR's cookie, which is what RDS has for an rkey. The server writes that data to
+ * the MR's first block by RDMA, reads the second block by RDMA, and sends back what it has read.
  */
 
 #include <arpa/inet.h>
@@ -19,16 +20,41 @@
 #include <unistd.h>
 
 enum {
-	BLOCK = 32 << 10,
-	SERVER_PORT = 4000
+	BLOCK_SIZE = 32 << 10,
+	/* An exchange moves four blocks: the request, the write, the read and the reply. */
+	BYTES_PER_EXCHANGE = 4 * BLOCK_SIZE,
+	/* The server's reply has this length, and not BLOCK_SIZE, if an RDMA operation failed. */
+	FAILURE_REPLY_SIZE = 1,
+	SERVER_PORT = 4000,
+	/* The kernel itself answers a message to this port. */
+	PING_PORT = 0,
+	ANY_PORT = 0,
+	RECEIVE_TIMEOUT_SECONDS = 60,
 };
 
-static _Alignas(4096) uint8_t region[2][BLOCK], block[BLOCK];
-static struct sockaddr_in peer;
-static int channel, status;
-static rds_rdma_cookie_t region_key;
+/* What recvmsg() has delivered, apart from the data. */
+struct received_message {
+	struct sockaddr_in sender;
+	ssize_t length;
+	/* The cookie of the sender's MR, or 0 if the message has none. */
+	rds_rdma_cookie_t cookie;
+	/* Whether the message is the notification that an RDMA operation has succeeded. */
+	bool rdma_succeeded;
+};
 
-static struct sockaddr_in address_of(const char *text, int port)
+static int rds_socket;
+/* The data of every message, and the server's side of its RDMA operations. */
+static _Alignas(4096) uint8_t data_buffer[BLOCK_SIZE];
+
+/* The memory that the client lets the server write and read. */
+static _Alignas(4096) struct {
+	uint8_t written_block[BLOCK_SIZE];
+	uint8_t read_block[BLOCK_SIZE];
+} mr_memory;
+/* The cookie of the client's MR, or 0 while it has none. */
+static rds_rdma_cookie_t mr_cookie;
+
+static struct sockaddr_in parse_address(const char *text, int port)
 {
 	struct sockaddr_in address = { .sin_family = AF_INET, .sin_port = htons(port) };
 
@@ -37,132 +63,199 @@ static struct sockaddr_in address_of(const char *text, int port)
 	return address;
 }
 
-/* Sends `length` bytes of the block, and has RDS do what a control message of `type` says. */
-static int send_with(size_t length, int type, const void *arguments, size_t size)
+static void open_socket(const char *local_address, int port)
+{
+	struct sockaddr_in address = parse_address(local_address, port);
+
+	rds_socket = socket(AF_RDS, SOCK_SEQPACKET, 0);
+	if (rds_socket < 0)
+		err(1, "an RDS socket at %s", local_address);
+	if (bind(rds_socket, (struct sockaddr *)&address, sizeof(address)))
+		err(1, "an RDS socket at %s", local_address);
+}
+
+/* Sends the start of data_buffer, with one control message for RDS. Returns as sendmsg() does. */
+static ssize_t send_with_cmsg(struct sockaddr_in destination, size_t length, int cmsg_type,
+			      const void *cmsg_data, size_t cmsg_size)
 {
 	_Alignas(struct cmsghdr) char control[CMSG_SPACE(sizeof(struct rds_rdma_args))] = {};
-	struct iovec data = { block, length };
-	struct msghdr message = { &peer, sizeof(peer), &data, 1, control, CMSG_SPACE(size), 0 };
-	struct cmsghdr *header = CMSG_FIRSTHDR(&message);
+	struct iovec iov = { .iov_base = data_buffer, .iov_len = length };
+	struct msghdr msg = {
+		.msg_name = &destination,
+		.msg_namelen = sizeof(destination),
+		.msg_iov = &iov,
+		.msg_iovlen = 1,
+		.msg_control = control,
+		.msg_controllen = CMSG_SPACE(cmsg_size),
+	};
+	struct cmsghdr *cmsg = CMSG_FIRSTHDR(&msg);
 
-	*header = (struct cmsghdr){ .cmsg_len = CMSG_LEN(size),
-				    .cmsg_level = SOL_RDS,
-				    .cmsg_type = type };
-	memcpy(CMSG_DATA(header), arguments, size);
-	return sendmsg(channel, &message, 0) < 0 ? -1 : 0;
+	cmsg->cmsg_len = CMSG_LEN(cmsg_size);
+	cmsg->cmsg_level = SOL_RDS;
+	cmsg->cmsg_type = cmsg_type;
+	memcpy(CMSG_DATA(cmsg), cmsg_data, cmsg_size);
+	return sendmsg(rds_socket, &msg, 0);
 }
 
-/* Takes the next message into the block. Returns the key that has come with it, or 0. */
-static rds_rdma_cookie_t receive(ssize_t *length)
+/* Waits for the next message or notification. A message's data goes to data_buffer. */
+static struct received_message receive_message(void)
 {
 	_Alignas(struct cmsghdr) char control[256];
-	struct iovec data = { block, BLOCK };
-	struct msghdr message = { &peer, sizeof(peer), &data, 1, control, sizeof(control), 0 };
-	rds_rdma_cookie_t key = 0;
+	struct received_message received = {};
+	struct iovec iov = { .iov_base = data_buffer, .iov_len = BLOCK_SIZE };
+	struct msghdr msg = {
+		.msg_name = &received.sender,
+		.msg_namelen = sizeof(received.sender),
+		.msg_iov = &iov,
+		.msg_iovlen = 1,
+		.msg_control = control,
+		.msg_controllen = sizeof(control),
+	};
 
-	if ((*length = recvmsg(channel, &message, 0)) < 0)
+	received.length = recvmsg(rds_socket, &msg, 0);
+	if (received.length < 0)
 		err(1, "recvmsg");
-	for (struct cmsghdr *it = CMSG_FIRSTHDR(&message); it; it = CMSG_NXTHDR(&message, it))
-		if (it->cmsg_type == RDS_CMSG_RDMA_DEST)
-			memcpy(&key, CMSG_DATA(it), sizeof(key));
-		else if (it->cmsg_type == RDS_CMSG_RDMA_STATUS)
-			status = ((struct rds_rdma_notify *)CMSG_DATA(it))->status;
-	return key;
+
+	for (struct cmsghdr *cmsg = CMSG_FIRSTHDR(&msg); cmsg; cmsg = CMSG_NXTHDR(&msg, cmsg)) {
+		if (cmsg->cmsg_type == RDS_CMSG_RDMA_DEST) {
+			memcpy(&received.cookie, CMSG_DATA(cmsg), sizeof(received.cookie));
+		} else if (cmsg->cmsg_type == RDS_CMSG_RDMA_STATUS) {
+			struct rds_rdma_notify notify;
+
+			memcpy(&notify, CMSG_DATA(cmsg), sizeof(notify));
+			received.rdma_succeeded = notify.status == RDS_RDMA_SUCCESS;
+		}
+	}
+	return received;
 }
 
-/* Says whether it has succeeded, which RDS tells by a message that has only a status. */
-static bool transfer(rds_rdma_cookie_t key, uint64_t offset, int flags)
+/*
+ * Moves one block between data_buffer and the client's MR by RDMA, and returns whether that worked.
+ * The operation is a write if flags has RDS_RDMA_READWRITE, and otherwise a read.
+ */
+static bool run_rdma(const struct received_message *request, uint64_t mr_offset, int flags)
 {
-	struct rds_iovec local = { (uintptr_t)block, BLOCK };
-	struct rds_rdma_args rdma = { key, { offset, BLOCK },	       (uintptr_t)&local,
-				      1,   flags | RDS_RDMA_NOTIFY_ME, 0 };
-	struct sockaddr_in client = peer;
-	ssize_t length;
+	struct rds_iovec local_vec = { .addr = (uintptr_t)data_buffer, .bytes = BLOCK_SIZE };
+	struct rds_rdma_args args = {
+		.cookie = request->cookie,
+		.remote_vec = { .addr = mr_offset, .bytes = BLOCK_SIZE },
+		.local_vec_addr = (uintptr_t)&local_vec,
+		.nr_local = 1,
+		.flags = flags | RDS_RDMA_NOTIFY_ME,
+	};
+	struct received_message notification;
 
-	status = RDS_RDMA_OTHER_ERROR;
-	if (!send_with(0, RDS_CMSG_RDMA_ARGS, &rdma, sizeof(rdma)))
-		receive(&length);
-	peer = client;
-	return status == RDS_RDMA_SUCCESS;
+	/* RDS attaches an RDMA operation to a message, which here is empty. */
+	if (send_with_cmsg(request->sender, 0, RDS_CMSG_RDMA_ARGS, &args, sizeof(args)) < 0)
+		return false;
+	notification = receive_message();
+	return notification.rdma_succeeded;
 }
 
-static void serve(void)
+static void serve_request(const struct received_message *request)
 {
-	for (ssize_t length;;) {
-		rds_rdma_cookie_t key = receive(&length);
+	bool succeeded = run_rdma(request, 0, RDS_RDMA_READWRITE);
+	size_t reply_size;
 
-		if (!key)
-			continue;
-		/* One byte says that a transfer has failed. */
-		length =
-			transfer(key, 0, RDS_RDMA_READWRITE) && transfer(key, BLOCK, 0) ? BLOCK : 1;
-		sendto(channel, block, length, 0, (struct sockaddr *)&peer, sizeof(peer));
+	if (succeeded)
+		succeeded = run_rdma(request, BLOCK_SIZE, 0);
+
+	reply_size = succeeded ? BLOCK_SIZE : FAILURE_REPLY_SIZE;
+	sendto(rds_socket, data_buffer, reply_size, 0, (const struct sockaddr *)&request->sender,
+	       sizeof(request->sender));
+}
+
+static void run_server(const char *local_address)
+{
+	open_socket(local_address, SERVER_PORT);
+	if (daemon(0, 0))
+		err(1, "daemon");
+
+	for (;;) {
+		struct received_message request = receive_message();
+
+		if (request.cookie)
+			serve_request(&request);
 	}
 }
 
 /*
- * Also at an early exit. Closing the socket would leave the region valid, and a connection that is
- * going down would then wait for it for ever.
+ * Frees the client's MR, if it has one. This must also run at an early exit: closing the socket
+ * would leave the MR valid, and a connection that is going down would then wait for it for ever.
  */
-static void free_region(void)
+static void free_mr(void)
 {
-	struct rds_free_mr_args args = { region_key, RDS_RDMA_INVALIDATE };
+	struct rds_free_mr_args args = { .cookie = mr_cookie, .flags = RDS_RDMA_INVALIDATE };
 
-	if (region_key && setsockopt(channel, SOL_RDS, RDS_FREE_MR, &args, sizeof(args)))
+	if (!mr_cookie)
+		return;
+	if (setsockopt(rds_socket, SOL_RDS, RDS_FREE_MR, &args, sizeof(args)))
 		warn("RDS_FREE_MR");
-	region_key = 0;
+	mr_cookie = 0;
 }
 
-static void exchange(void)
+/* The client's side of one exchange, as the top of this file describes it. */
+static void run_exchange(struct sockaddr_in server)
 {
-	static uint8_t sent[BLOCK];
-	struct rds_get_mr_args map = { { (uintptr_t)region, sizeof(region) },
-				       (uintptr_t)&region_key,
-				       0 };
-	ssize_t length = 0;
+	static uint8_t sent_data[BLOCK_SIZE];
+	struct rds_get_mr_args args = {
+		.vec = { .addr = (uintptr_t)&mr_memory, .bytes = sizeof(mr_memory) },
+		.cookie_addr = (uintptr_t)&mr_cookie,
+	};
+	struct received_message reply;
 
-	arc4random_buf(sent, BLOCK);
-	arc4random_buf(region, sizeof(region));
-	memcpy(block, sent, BLOCK);
-	if (send_with(BLOCK, RDS_CMSG_RDMA_MAP, &map, sizeof(map)))
+	arc4random_buf(sent_data, BLOCK_SIZE);
+	arc4random_buf(&mr_memory, sizeof(mr_memory));
+	memcpy(data_buffer, sent_data, BLOCK_SIZE);
+
+	/* RDS registers the MR, stores its cookie in mr_cookie, and sends the cookie along. */
+	if (send_with_cmsg(server, BLOCK_SIZE, RDS_CMSG_RDMA_MAP, &args, sizeof(args)) < 0)
 		err(1, "sendmsg");
-	/* Each of the server's transfers is followed by an empty message. */
-	while (!length)
-		receive(&length);
-	if (length != BLOCK)
+
+	/* Skip the empty messages that carry the server's RDMA operations. */
+	do {
+		reply = receive_message();
+	} while (reply.length == 0);
+
+	if (reply.length != BLOCK_SIZE)
 		errx(1, "a transfer has failed");
-	if (memcmp(region[0], sent, BLOCK) || memcmp(block, region[1], BLOCK))
+	if (memcmp(mr_memory.written_block, sent_data, BLOCK_SIZE) != 0 ||
+	    memcmp(data_buffer, mr_memory.read_block, BLOCK_SIZE) != 0)
 		errx(1, "the data is wrong");
-	free_region();
+	free_mr();
+}
+
+/* Has RDS connect to the server's host, and waits for that. An MR needs a connection. */
+static void ping(const char *server_address)
+{
+	struct sockaddr_in address = parse_address(server_address, PING_PORT);
+
+	if (sendto(rds_socket, NULL, 0, 0, (struct sockaddr *)&address, sizeof(address)) < 0)
+		err(1, "%s", server_address);
+	receive_message();
+}
+
+static void run_client(const char *local_address, const char *server_address, long long total_bytes)
+{
+	const struct timeval timeout = { .tv_sec = RECEIVE_TIMEOUT_SECONDS };
+
+	open_socket(local_address, ANY_PORT);
+	if (setsockopt(rds_socket, SOL_SOCKET, SO_RCVTIMEO, &timeout, sizeof(timeout)))
+		err(1, "SO_RCVTIMEO");
+	ping(server_address);
+
+	atexit(free_mr);
+	for (long long moved = 0; moved < total_bytes; moved += BYTES_PER_EXCHANGE)
+		run_exchange(parse_address(server_address, SERVER_PORT));
 }
 
 int main(int argc, char **argv)
 {
-	struct sockaddr_in own;
-	ssize_t length;
-
-	if (argc != 2 && argc != 4)
-		errx(2, "usage: rds OWN [PEER BYTES]");
-	own = address_of(argv[1], argc == 2 ? SERVER_PORT : 0);
-	channel = socket(AF_RDS, SOCK_SEQPACKET, 0);
-	if (channel < 0 || bind(channel, (struct sockaddr *)&own, sizeof(own)))
-		err(1, "an RDS socket at %s", argv[1]);
-	if (argc == 2) {
-		if (daemon(0, 0))
-			err(1, "daemon");
-		serve();
-	}
-
-	/* A region needs a connection. Port 0 answers once there is one. */
-	peer = address_of(argv[2], 0);
-	if (setsockopt(channel, SOL_SOCKET, SO_RCVTIMEO, &(struct timeval){ 60, 0 },
-		       sizeof(struct timeval)) ||
-	    sendto(channel, NULL, 0, 0, (struct sockaddr *)&peer, sizeof(peer)) < 0)
-		err(1, "%s", argv[2]);
-	receive(&length);
-	peer = address_of(argv[2], SERVER_PORT);
-	atexit(free_region);
-	for (long long left = atoll(argv[3]); left > 0; left -= 4 * BLOCK)
-		exchange();
+	if (argc == 2)
+		run_server(argv[1]);
+	else if (argc == 4)
+		run_client(argv[1], argv[2], atoll(argv[3]));
+	else
+		errx(2, "usage: rds LOCAL_ADDRESS [SERVER_ADDRESS BYTES]");
 	return 0;
 }

@@ -1,21 +1,30 @@
 # SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 # shellcheck shell=sh
-# shellcheck disable=SC2154 # run.sh sets $here
-# Reliable Datagram Sockets, with the program in rds.c.
+# shellcheck disable=SC2154 # run.sh sets $script_dir
+# The steps of run.sh for RDS (Reliable Datagram Sockets). Both guests run the program in rds.c.
 
-build() {
+load_and_build() {
 	modprobe rds_rdma
-	[ -e /tmp/rds ] || gcc -O2 -o /tmp/rds "$here/rds.c"
+	if [ ! -e /tmp/rds ]; then
+		gcc -O2 -o /tmp/rds "$script_dir/rds.c"
+	fi
 }
 
 serve() {
-	build
+	load_and_build
 	/tmp/rds "$SERVER"
 }
 
-attach() { build; }
+# RDS connects by itself when the first message is sent.
+attach() {
+	load_and_build
+}
 
-transfer() { /tmp/rds "$CLIENT" "$SERVER" "$(numfmt --from=iec "$SIZE")"; }
+transfer() {
+	/tmp/rds "$CLIENT" "$SERVER" "$(numfmt --from=iec "$SIZE")"
+}
 
-# A connection stays for as long as the module does.
-detach() { :; }
+# There is nothing to do: RDS keeps a connection for as long as its module is loaded.
+detach() {
+	true
+}

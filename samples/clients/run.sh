@@ -1,23 +1,39 @@
 #!/bin/sh
 # SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
+# run.sh PROTOCOL [STEP]
+#
 # Runs one of the kernel's RDMA clients on guest0, with its server on guest1, and verifies its data:
 #
 #	ferry run --device roce --guests 2 --share samples/clients -- ./run.sh srp
 #
-# With --device roce,rxe or rxe,roce the other end is Soft-RoCE. The script of each client says what
-# else it needs. It has the steps serve, attach, transfer and detach, and a further argument runs one.
+# With --device roce,rxe or rxe,roce, one of the two guests uses Soft-RoCE.
+#
+# PROTOCOL is nfs, iser, srp or rds. PROTOCOL.sh names the packages that it needs, and defines four
+# steps as functions. With STEP, only that step is run.
+#
+#	serve      starts the server
+#	attach     connects the client to the server
+#	transfer   moves $SIZE bytes, and checks them
+#	detach     disconnects the client
 set -eu
 
-here=$(dirname "$(realpath "$0")")
-client=${1:?name a client: nfs, iser, srp or rds}
-export SERVER=192.0.2.2 CLIENT=192.0.2.1 SIZE="${SIZE:-8M}"
-# shellcheck source=storage.sh
-. "$here/storage.sh"
-# shellcheck source=/dev/null
-. "$here/$client.sh"
+script_dir=$(dirname "$(realpath "$0")")
+protocol=${1:?name a client: nfs, iser, srp or rds}
+step=${2-}
 
-if [ $# = 2 ]; then
-	"$2"
+# These are the addresses that Ferry gives guest0 and guest1.
+export CLIENT=192.0.2.1
+export SERVER=192.0.2.2
+export SIZE="${SIZE:-8M}"
+
+# shellcheck source=storage.sh
+. "$script_dir/storage.sh"
+# shellcheck source=/dev/null
+. "$script_dir/$protocol.sh"
+
+# ferry-barrier returns once both guests have called it, so the client waits for the server.
+if [ -n "$step" ]; then
+	"$step"
 elif [ "$FERRY_RANK" = 1 ]; then
 	serve
 	ferry-barrier
@@ -26,5 +42,5 @@ else
 	attach
 	transfer
 	detach
-	echo "$client: verified"
+	echo "$protocol: verified"
 fi

@@ -1,32 +1,45 @@
 # SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 # shellcheck shell=sh
-# The SCSI RDMA Protocol, through the RDMA connection manager.
+# The steps of run.sh for SRP (the SCSI RDMA Protocol), connected through the RDMA CM.
 
-PORT=5555
-# It names the target, and would else be the GUID of its first device.
-GUID=0200000000000001
+RDMA_CM_PORT=5555
+# The initiator names the target by this GUID. By default it would be that of the server's first
+# device, which the client does not know.
+SERVICE_GUID=0200000000000001
 
 serve() {
-	modprobe ib_srpt srpt_service_guid=0x$GUID
-	# A target is named by its port's GUID, and an initiator by the address that it connects to.
-	group=$TARGET/srpt/$(cut -d: -f5- /sys/class/infiniband/*/ports/1/gids/0)/tpgt_1
-	mkdir -p "$group"
-	add_disk "$group"
-	mkdir -p "$group/acls/$SERVER/lun_0"
-	ln -s "$group/lun/lun_0" "$group/acls/$SERVER/lun_0/disk"
-	echo 1 >"$group/enable"
-	echo $PORT >"$TARGET/srpt/discovery_auth/rdma_cm_port"
+	modprobe ib_srpt srpt_service_guid=0x$SERVICE_GUID
+
+	# In configfs a target is named by its port's GUID, which is the second half of its first GID.
+	port_guid=$(cut -d: -f5- /sys/class/infiniband/*/ports/1/gids/0)
+	portal_group=$TARGET_CONFIGFS/srpt/$port_guid/tpgt_1
+	mkdir -p "$portal_group"
+	add_disk "$portal_group"
+
+	# An initiator's ACL is named by the address that the initiator connects to.
+	acl=$portal_group/acls/$SERVER
+	mkdir -p "$acl/lun_0"
+	ln -s "$portal_group/lun/lun_0" "$acl/lun_0/disk"
+
+	echo 1 >"$portal_group/enable"
+	echo $RDMA_CM_PORT >"$TARGET_CONFIGFS/srpt/discovery_auth/rdma_cm_port"
 }
 
+# Here and in detach, tee takes the place of a redirection, which would not expand the wildcard.
 attach() {
+	target="id_ext=$SERVICE_GUID,ioc_guid=$SERVICE_GUID,dest=$SERVER:$RDMA_CM_PORT"
+
 	modprobe ib_srp reconnect_delay=2
 	modprobe sd_mod
-	echo "id_ext=$GUID,ioc_guid=$GUID,dest=$SERVER:$PORT" | tee /sys/class/infiniband_srp/*/add_target >/dev/null
+	echo "$target" | tee /sys/class/infiniband_srp/*/add_target >/dev/null
 }
 
-transfer() { verify "$(find_disk)" --allow_file_create 0; }
+transfer() {
+	write_and_verify_disk
+}
 
 detach() {
 	echo 1 | tee /sys/class/srp_remote_ports/*/delete >/dev/null
+	# The disk disappears a little later.
 	timeout 60 sh -c 'while ls /dev/sd? >/dev/null 2>&1; do sleep 0.2; done'
 }

@@ -1,16 +1,18 @@
 // SPDX-License-Identifier: GPL-2.0
 /*
- * A kernel client that moves verified data between two machines over SRD.
+ * A kernel client that moves data between two machines over SRD, the reliable but unordered
+ * transport of AWS EFA, and checks every byte.
  *
- * Load it on both. Give each the other's GID and "qpn" as "peer_gid" and "peer_qpn", then write to
- * "run" on both; the write returns the result. run.sh does all that. Both sides do the same:
+ * Load the module on both machines. Write the other machine's GID to the parameter "peer_gid", and
+ * the other's "qpn" to "peer_qpn". Then write to "run" on both; that write returns the result.
+ * run.sh does all of this. Both sides take the same steps:
  *
- *  1. Fast-register a region of scattered pages, and send the peer its address and key.
- *  2. Read the peer's region and check it, then overwrite it.
- *  3. Say so with an inline send. When the peer has said so too, check what it wrote.
- *  4. Invalidate the region.
+ *  1. Fast-register an MR of scattered pages, and send the peer its address and rkey.
+ *  2. Read the peer's MR by RDMA and check the data, then overwrite it by RDMA.
+ *  3. Tell the peer of that write with an inline send, and wait for the peer's like message.
+ *  4. Invalidate the MR, and check what the peer has written to it.
  *
- * SRD keeps no order, so each step waits for the completion of the one before.
+ * SRD keeps no order, so each WR is posted only after the one before has completed.
  */
 
 #define pr_fmt(fmt) KBUILD_MODNAME ": " fmt
@@ -21,29 +23,41 @@
 #include <rdma/efa_verbs.h>
 #include <rdma/ib_verbs.h>
 
-#define PORT 1
+#define PORT_NUM 1
 #define QKEY 0x46455259
 #define QUEUE_DEPTH 8
-#define REGION_PAGES 5
-#define REGION_SIZE (REGION_PAGES * PAGE_SIZE)
-#define FINISHED 0x600dda7a
-#define TIMEOUT (30 * HZ)
+#define MR_PAGES 5
+#define MR_SIZE (MR_PAGES * PAGE_SIZE)
+/* The immediate data of the MSG_WRITE_DONE message. */
+#define WRITE_DONE_IMM 0x600dda7a
+#define WR_TIMEOUT (30 * HZ)
+
+/* The two messages that each side sends, in their order. */
+enum message_type {
+	/* Gives the address and rkey of the sender's MR, and the seed of the data in it. */
+	MSG_MR_INFO,
+	/* Gives the seed of the data that the sender has written to the receiver's MR. */
+	MSG_WRITE_DONE,
+	NUM_MESSAGES,
+};
 
 struct message {
-	__be64 address;
+	__be64 remote_addr;
 	__be32 rkey;
-	/* Of the pattern that the region holds, or has been given. */
+	/* Selects a test pattern; see pattern_byte(). */
 	__be32 seed;
 };
 
-/* All that the device reaches through the PD's local_dma_lkey. */
-struct buffers {
-	struct message outbox;
-	struct message inbox[2];
-	u8 staging[REGION_SIZE];
+/* The coherent DMA memory, which the device reaches through the PD's local_dma_lkey. */
+struct dma_buffers {
+	struct message send_message;
+	struct message recv_messages[NUM_MESSAGES];
+	/* The local side of the RDMA read and of the RDMA write. */
+	u8 rdma_data[MR_SIZE];
 };
 
-struct request {
+/* Lets a thread sleep until a WR has completed, and then read the work completion. */
+struct wr_waiter {
 	struct ib_cqe cqe;
 	struct completion done;
 	struct ib_wc wc;
@@ -54,19 +68,22 @@ struct client {
 	struct ib_pd *pd;
 	struct ib_cq *cq;
 	struct ib_qp *qp;
+	/* NULL until the exchange is run. */
 	struct ib_ah *ah;
 	struct ib_mr *mr;
-	struct buffers *buffers;
+	struct dma_buffers *buffers;
 	dma_addr_t buffers_dma;
-	struct scatterlist pages[REGION_PAGES];
-	int mapped;
-	/* Not on the stack: a request that has timed out still completes, in the drain. */
-	struct request send;
-	struct request recv[2];
+	struct scatterlist mr_pages[MR_PAGES];
+	/* The result of ib_dma_map_sg() for mr_pages, or 0 while they are not mapped. */
+	int dma_nents;
+	/* The waiters are not on a stack: a WR that timed out still completes, in ib_drain_qp(). */
+	struct wr_waiter send_waiter;
+	struct wr_waiter recv_waiters[NUM_MESSAGES];
 };
 
+/* The module uses one device at most. The lock guards active_client and all that it points to. */
 static DEFINE_MUTEX(client_lock);
-static struct client *the_client;
+static struct client *active_client;
 
 static unsigned int qpn;
 module_param(qpn, uint, 0444);
@@ -76,257 +93,370 @@ static unsigned int peer_qpn;
 module_param(peer_qpn, uint, 0644);
 MODULE_PARM_DESC(peer_qpn, "The peer's QP number");
 
-static char peer_gid[48];
+static char peer_gid[INET6_ADDRSTRLEN];
 module_param_string(peer_gid, peer_gid, sizeof(peer_gid), 0644);
 MODULE_PARM_DESC(peer_gid, "The peer's GID, written like an IPv6 address");
 
-static u8 pattern(u32 seed, size_t offset)
+/* The test pattern is a hash of seed + offset, so adding n to the seed skips n bytes. */
+static u8 pattern_byte(u32 seed, size_t offset)
 {
-	return ((seed + (u32)offset) * 2654435761U) >> 24;
+	const u32 hash_multiplier = 2654435761U;
+
+	return ((seed + (u32)offset) * hash_multiplier) >> 24;
 }
 
-static void fill(u8 *bytes, size_t length, u32 seed)
+static void fill_pattern(u8 *bytes, size_t length, u32 seed)
 {
 	for (size_t i = 0; i < length; i++)
-		bytes[i] = pattern(seed, i);
+		bytes[i] = pattern_byte(seed, i);
 }
 
-static int verify(const u8 *bytes, size_t length, u32 seed)
+static int verify_pattern(const u8 *bytes, size_t length, u32 seed)
 {
 	for (size_t i = 0; i < length; i++)
-		if (bytes[i] != pattern(seed, i))
+		if (bytes[i] != pattern_byte(seed, i))
 			return -EILSEQ;
 	return 0;
 }
 
-static void request_done(struct ib_cq *cq, struct ib_wc *wc)
+/* The completion callback of every WR. It runs in softirq context. */
+static void wr_done(struct ib_cq *cq, struct ib_wc *wc)
 {
-	struct request *request = container_of(wc->wr_cqe, struct request, cqe);
+	struct wr_waiter *waiter = container_of(wc->wr_cqe, struct wr_waiter, cqe);
 
-	request->wc = *wc;
-	complete(&request->done);
+	waiter->wc = *wc;
+	complete(&waiter->done);
 }
 
-static void request_init(struct request *request)
+static void init_waiter(struct wr_waiter *waiter)
 {
-	request->cqe.done = request_done;
-	init_completion(&request->done);
+	waiter->cqe.done = wr_done;
+	init_completion(&waiter->done);
 }
 
-static int request_wait(struct request *request)
+/* Sleeps until the waiter's WR has completed. Returns 0 only if the WR succeeded. */
+static int wait_for_wr(struct wr_waiter *waiter)
 {
-	long left = wait_for_completion_killable_timeout(&request->done, TIMEOUT);
+	long time_left = wait_for_completion_killable_timeout(&waiter->done, WR_TIMEOUT);
 
-	if (left <= 0)
-		return left ?: -ETIMEDOUT;
-	if (request->wc.status == IB_WC_SUCCESS)
-		return 0;
-	pr_err("%s (vendor_err %u)\n", ib_wc_status_msg(request->wc.status),
-	       request->wc.vendor_err);
-	return -EIO;
+	if (time_left < 0)
+		return time_left;
+	if (time_left == 0)
+		return -ETIMEDOUT;
+	if (waiter->wc.status != IB_WC_SUCCESS) {
+		pr_err("%s (vendor_err %u)\n", ib_wc_status_msg(waiter->wc.status),
+		       waiter->wc.vendor_err);
+		return -EIO;
+	}
+	return 0;
 }
 
-static struct ib_sge local_sge(struct client *c, void *start, u32 length)
+/* Returns an SGE for a part of client->buffers. */
+static struct ib_sge buffer_sge(struct client *client, void *start, u32 length)
 {
+	size_t offset = start - (void *)client->buffers;
+
 	return (struct ib_sge){
-		.addr = c->buffers_dma + (start - (void *)c->buffers),
+		.addr = client->buffers_dma + offset,
 		.length = length,
-		.lkey = c->pd->local_dma_lkey,
+		.lkey = client->pd->local_dma_lkey,
 	};
 }
 
-/* Posts a request and waits for it. The driver refuses any that is not signaled. */
-static int execute(struct client *c, struct ib_send_wr *wr)
+static int post_send_and_wait(struct client *client, struct ib_send_wr *wr)
 {
-	wr->wr_cqe = &c->send.cqe;
+	int err;
+
+	wr->wr_cqe = &client->send_waiter.cqe;
+	/* On EFA, the driver refuses a WR that is not signaled. */
 	wr->send_flags |= IB_SEND_SIGNALED;
-	return ib_post_send(c->qp, wr, NULL) ?: request_wait(&c->send);
+	err = ib_post_send(client->qp, wr, NULL);
+	if (err)
+		return err;
+	return wait_for_wr(&client->send_waiter);
 }
 
-static struct ib_srd_wr to_peer(struct client *c, enum ib_wr_opcode opcode, struct ib_sge *sge)
+/* Returns a WR with one SGE, addressed to the peer's QP. */
+static struct ib_srd_wr wr_to_peer(struct client *client, enum ib_wr_opcode opcode,
+				   struct ib_sge *sge)
 {
 	return (struct ib_srd_wr){
 		.wr = { .opcode = opcode, .sg_list = sge, .num_sge = 1 },
-		.ah = c->ah,
+		.ah = client->ah,
 		.remote_qpn = peer_qpn,
 		.remote_qkey = QKEY,
 	};
 }
 
-/* The peer's device also wants a handle that points back here before it serves our RDMA. */
-static int create_ah(struct client *c)
+/*
+ * Creates the AH for the peer. Both sides need one for RDMA in either direction, since EFA serves a
+ * read or a write only if the responder has an AH for the requester.
+ */
+static int create_ah(struct client *client)
 {
-	struct rdma_ah_attr attr = { .type = rdma_ah_find_type(c->device, PORT) };
-	union ib_gid gid;
+	struct rdma_ah_attr ah_attr = { .type = rdma_ah_find_type(client->device, PORT_NUM) };
+	union ib_gid dgid;
 	struct ib_ah *ah;
 
-	if (!in6_pton(peer_gid, -1, gid.raw, '\n', NULL))
+	if (!in6_pton(peer_gid, -1, dgid.raw, '\n', NULL))
 		return -EINVAL;
-	rdma_ah_set_port_num(&attr, PORT);
-	rdma_ah_set_grh(&attr, &gid, 0, 0, 0, 0);
-	/* A handle takes an admin command, so it cannot be made in atomic context. */
-	ah = rdma_create_ah(c->pd, &attr, RDMA_CREATE_AH_SLEEPABLE);
+	rdma_ah_set_port_num(&ah_attr, PORT_NUM);
+	/* The flow label, SGID index, hop limit and traffic class are all 0. */
+	rdma_ah_set_grh(&ah_attr, &dgid, 0, 0, 0, 0);
+
+	/* EFA creates an AH by an admin command, which sleeps. */
+	ah = rdma_create_ah(client->pd, &ah_attr, RDMA_CREATE_AH_SLEEPABLE);
 	if (IS_ERR(ah))
 		return PTR_ERR(ah);
-	c->ah = ah;
+	client->ah = ah;
 	return 0;
 }
 
-static int register_region(struct client *c, u32 seed)
+/* Fills the MR's pages with a pattern, maps them for DMA, and fast-registers them. */
+static int register_mr(struct client *client, u32 seed)
 {
-	struct ib_reg_wr reg = {
+	struct ib_reg_wr reg_wr = {
 		.wr.opcode = IB_WR_REG_MR,
-		.mr = c->mr,
+		.mr = client->mr,
 		.access = IB_ACCESS_LOCAL_WRITE | IB_ACCESS_REMOTE_READ | IB_ACCESS_REMOTE_WRITE,
 	};
-	int count;
+	int mr_nents;
 
-	for (int i = 0; i < REGION_PAGES; i++)
-		fill(sg_virt(&c->pages[i]), PAGE_SIZE, seed + i * PAGE_SIZE);
-	c->mapped = ib_dma_map_sg(c->device, c->pages, REGION_PAGES, DMA_BIDIRECTIONAL);
-	if (!c->mapped)
+	for (int i = 0; i < MR_PAGES; i++)
+		fill_pattern(sg_virt(&client->mr_pages[i]), PAGE_SIZE, seed + i * PAGE_SIZE);
+
+	client->dma_nents =
+		ib_dma_map_sg(client->device, client->mr_pages, MR_PAGES, DMA_BIDIRECTIONAL);
+	if (!client->dma_nents)
 		return -ENOMEM;
-	count = ib_map_mr_sg(c->mr, c->pages, c->mapped, NULL, PAGE_SIZE);
-	if (count != c->mapped)
-		return count < 0 ? count : -EINVAL;
 
-	/* The low byte of a key is part of the MR's number, so ib_update_fast_reg_key() fails. */
-	efa_inc_fast_reg_key_gen(c->mr);
-	reg.key = c->mr->rkey;
-	return execute(c, &reg.wr);
+	mr_nents = ib_map_mr_sg(client->mr, client->mr_pages, client->dma_nents, NULL, PAGE_SIZE);
+	if (mr_nents < 0)
+		return mr_nents;
+	if (mr_nents != client->dma_nents)
+		return -EINVAL;
+
+	/*
+	 * Other devices take ib_update_fast_reg_key() here, which changes the key's low byte. On
+	 * EFA that byte is part of the MR's number, so the key's generation is changed instead.
+	 */
+	efa_inc_fast_reg_key_gen(client->mr);
+	reg_wr.key = client->mr->rkey;
+	return post_send_and_wait(client, &reg_wr.wr);
 }
 
-static void unmap_region(struct client *c)
+static void unmap_mr_pages(struct client *client)
 {
-	if (c->mapped)
-		ib_dma_unmap_sg(c->device, c->pages, REGION_PAGES, DMA_BIDIRECTIONAL);
-	c->mapped = 0;
+	if (client->dma_nents)
+		ib_dma_unmap_sg(client->device, client->mr_pages, MR_PAGES, DMA_BIDIRECTIONAL);
+	client->dma_nents = 0;
 }
 
-static int exchange_offers(struct client *c, u32 seed)
+/* Sends MSG_MR_INFO, and waits for the peer's. */
+static int exchange_mr_info(struct client *client, u32 seed)
 {
-	struct message *offer = &c->buffers->outbox;
-	struct ib_sge sge = local_sge(c, offer, sizeof(*offer));
-	struct ib_srd_wr send = to_peer(c, IB_WR_SEND, &sge);
+	struct message *message = &client->buffers->send_message;
+	struct ib_sge sge = buffer_sge(client, message, sizeof(*message));
+	struct ib_srd_wr send_wr = wr_to_peer(client, IB_WR_SEND, &sge);
+	int err;
 
-	offer->address = cpu_to_be64(c->mr->iova);
-	offer->rkey = cpu_to_be32(c->mr->rkey);
-	offer->seed = cpu_to_be32(seed);
-	return execute(c, &send.wr) ?: request_wait(&c->recv[0]);
+	message->remote_addr = cpu_to_be64(client->mr->iova);
+	message->rkey = cpu_to_be32(client->mr->rkey);
+	message->seed = cpu_to_be32(seed);
+	err = post_send_and_wait(client, &send_wr.wr);
+	if (err)
+		return err;
+	return wait_for_wr(&client->recv_waiters[MSG_MR_INFO]);
 }
 
-static int transfer(struct client *c, enum ib_wr_opcode opcode)
+/* Runs an RDMA read or write between rdma_data and the whole of the peer's MR. */
+static int run_rdma(struct client *client, enum ib_wr_opcode opcode)
 {
-	const struct message *offer = &c->buffers->inbox[0];
-	struct ib_sge sge = local_sge(c, c->buffers->staging, REGION_SIZE);
-	struct ib_srd_rdma_wr rdma = {
-		.wr = to_peer(c, opcode, &sge),
-		.remote_addr = be64_to_cpu(offer->address),
-		.rkey = be32_to_cpu(offer->rkey),
+	const struct message *peer_mr = &client->buffers->recv_messages[MSG_MR_INFO];
+	struct ib_sge sge = buffer_sge(client, client->buffers->rdma_data, MR_SIZE);
+	struct ib_srd_rdma_wr rdma_wr = {
+		.wr = wr_to_peer(client, opcode, &sge),
+		.remote_addr = be64_to_cpu(peer_mr->remote_addr),
+		.rkey = be32_to_cpu(peer_mr->rkey),
 	};
 
-	return execute(c, &rdma.wr.wr);
+	return post_send_and_wait(client, &rdma_wr.wr.wr);
 }
 
-static int read_peer(struct client *c)
+static int read_and_verify_peer_mr(struct client *client)
 {
-	u32 seed = be32_to_cpu(c->buffers->inbox[0].seed);
+	u32 seed = be32_to_cpu(client->buffers->recv_messages[MSG_MR_INFO].seed);
+	int err;
 
-	return transfer(c, IB_WR_RDMA_READ) ?: verify(c->buffers->staging, REGION_SIZE, seed);
+	err = run_rdma(client, IB_WR_RDMA_READ);
+	if (err)
+		return err;
+	return verify_pattern(client->buffers->rdma_data, MR_SIZE, seed);
 }
 
-static int write_peer(struct client *c, u32 seed)
+/* Overwrites the peer's MR with a pattern, and then sends MSG_WRITE_DONE. */
+static int write_peer_mr(struct client *client, u32 seed)
 {
-	/* Inline data is copied by the post, from a kernel address and without a key. */
-	struct message notice = { .seed = cpu_to_be32(seed) };
-	struct ib_sge sge = { .addr = (uintptr_t)&notice, .length = sizeof(notice) };
-	struct ib_srd_wr send = to_peer(c, IB_WR_SEND_WITH_IMM, &sge);
+	/* ib_post_send() copies inline data, so the SGE has a kernel address and no lkey. */
+	struct message message = { .seed = cpu_to_be32(seed) };
+	struct ib_sge sge = { .addr = (uintptr_t)&message, .length = sizeof(message) };
+	struct ib_srd_wr send_wr = wr_to_peer(client, IB_WR_SEND_WITH_IMM, &sge);
+	int err;
 
-	send.wr.send_flags = IB_SEND_INLINE;
-	send.wr.ex.imm_data = cpu_to_be32(FINISHED);
-	fill(c->buffers->staging, REGION_SIZE, seed);
-	return transfer(c, IB_WR_RDMA_WRITE) ?: execute(c, &send.wr);
+	fill_pattern(client->buffers->rdma_data, MR_SIZE, seed);
+	err = run_rdma(client, IB_WR_RDMA_WRITE);
+	if (err)
+		return err;
+
+	send_wr.wr.send_flags = IB_SEND_INLINE;
+	send_wr.wr.ex.imm_data = cpu_to_be32(WRITE_DONE_IMM);
+	return post_send_and_wait(client, &send_wr.wr);
 }
 
-static int check_region(struct client *c)
+/* Waits for the peer's MSG_WRITE_DONE, invalidates the MR, and checks what the peer wrote. */
+static int invalidate_and_verify_mr(struct client *client)
 {
-	struct ib_send_wr invalidate = {
+	struct wr_waiter *write_done = &client->recv_waiters[MSG_WRITE_DONE];
+	struct ib_send_wr invalidate_wr = {
 		.opcode = IB_WR_LOCAL_INV,
-		.ex.invalidate_rkey = c->mr->rkey,
+		.ex.invalidate_rkey = client->mr->rkey,
 	};
-	const struct ib_wc *wc = &c->recv[1].wc;
 	u32 seed;
 	int err;
 
-	err = request_wait(&c->recv[1]) ?: execute(c, &invalidate);
+	err = wait_for_wr(write_done);
 	if (err)
 		return err;
-	if (!(wc->wc_flags & IB_WC_WITH_IMM) || be32_to_cpu(wc->ex.imm_data) != FINISHED)
+
+	/* Once the rkey is invalid, the peer cannot change the data while it is checked. */
+	err = post_send_and_wait(client, &invalidate_wr);
+	if (err)
+		return err;
+
+	if (!(write_done->wc.wc_flags & IB_WC_WITH_IMM) ||
+	    be32_to_cpu(write_done->wc.ex.imm_data) != WRITE_DONE_IMM)
 		return -EPROTO;
 
-	/* With the key gone, the peer can no longer change what is checked. */
-	unmap_region(c);
-	seed = be32_to_cpu(c->buffers->inbox[1].seed);
-	for (int i = 0; i < REGION_PAGES && !err; i++)
-		err = verify(sg_virt(&c->pages[i]), PAGE_SIZE, seed + i * PAGE_SIZE);
-	return err;
+	unmap_mr_pages(client);
+	seed = be32_to_cpu(client->buffers->recv_messages[MSG_WRITE_DONE].seed);
+	for (int i = 0; i < MR_PAGES; i++) {
+		const u8 *page = sg_virt(&client->mr_pages[i]);
+
+		err = verify_pattern(page, PAGE_SIZE, seed + i * PAGE_SIZE);
+		if (err)
+			return err;
+	}
+	return 0;
 }
 
-static int run_set(const char *value, const struct kernel_param *param)
+/* Takes the steps that the top of this file lists. */
+static int run_exchange(struct client *client)
 {
-	u32 seed = get_random_u32();
-	struct client *c;
+	u32 mr_seed = get_random_u32();
+	u32 write_seed = ~mr_seed;
+	int err;
+
+	err = create_ah(client);
+	if (err)
+		return err;
+	err = register_mr(client, mr_seed);
+	if (err)
+		return err;
+	err = exchange_mr_info(client, mr_seed);
+	if (err)
+		return err;
+	err = read_and_verify_peer_mr(client);
+	if (err)
+		return err;
+	err = write_peer_mr(client, write_seed);
+	if (err)
+		return err;
+	return invalidate_and_verify_mr(client);
+}
+
+/* Handles a write to the parameter "run". */
+static int run_param_set(const char *value, const struct kernel_param *param)
+{
 	int err;
 
 	guard(mutex)(&client_lock);
-	c = the_client;
-	if (!c)
+	if (!active_client)
 		return -ENODEV;
-	if (c->ah)
+	if (active_client->ah)
 		return -EALREADY;
 
-	err = create_ah(c);
-	err = err ?: register_region(c, seed);
-	err = err ?: exchange_offers(c, seed);
-	err = err ?: read_peer(c);
-	err = err ?: write_peer(c, ~seed);
-	err = err ?: check_region(c);
+	err = run_exchange(active_client);
 	if (err)
 		pr_err("failed: %pe\n", ERR_PTR(err));
 	else
-		pr_info("verified %lu bytes read and %lu written\n", REGION_SIZE, REGION_SIZE);
+		pr_info("verified %lu bytes read and %lu written\n", MR_SIZE, MR_SIZE);
 	return err;
 }
 
-static const struct kernel_param_ops run_ops = { .set = run_set };
-module_param_cb(run, &run_ops, NULL, 0200);
+static const struct kernel_param_ops run_param_ops = { .set = run_param_set };
+module_param_cb(run, &run_param_ops, NULL, 0200);
 MODULE_PARM_DESC(run, "Write anything to run the exchange, once");
 
-static int start_qp(struct client *c)
+/* An SRD QP goes through its states as a UD QP does: it needs to know nothing of its peers. */
+static int move_qp_to_rts(struct ib_qp *qp)
 {
-	static const int masks[] = {
-		[IB_QPS_INIT] = IB_QP_PKEY_INDEX | IB_QP_PORT | IB_QP_QKEY,
-		[IB_QPS_RTS] = IB_QP_SQ_PSN,
-	};
-	struct ib_qp_attr attr = { .port_num = PORT, .qkey = QKEY };
-	int err = 0;
+	struct ib_qp_attr attr = { .port_num = PORT_NUM, .qkey = QKEY };
+	int err;
 
-	for (attr.qp_state = IB_QPS_INIT; attr.qp_state <= IB_QPS_RTS && !err; attr.qp_state++)
-		err = ib_modify_qp(c->qp, &attr, IB_QP_STATE | masks[attr.qp_state]);
+	attr.qp_state = IB_QPS_INIT;
+	err = ib_modify_qp(qp, &attr, IB_QP_STATE | IB_QP_PKEY_INDEX | IB_QP_PORT | IB_QP_QKEY);
+	if (err)
+		return err;
 
-	for (int i = 0; i < ARRAY_SIZE(c->recv) && !err; i++) {
-		struct ib_sge sge = local_sge(c, &c->buffers->inbox[i], sizeof(struct message));
-		struct ib_recv_wr wr = { .wr_cqe = &c->recv[i].cqe, .sg_list = &sge, .num_sge = 1 };
+	attr.qp_state = IB_QPS_RTR;
+	err = ib_modify_qp(qp, &attr, IB_QP_STATE);
+	if (err)
+		return err;
 
-		request_init(&c->recv[i]);
-		err = ib_post_recv(c->qp, &wr, NULL);
-	}
-	return err;
+	attr.qp_state = IB_QPS_RTS;
+	return ib_modify_qp(qp, &attr, IB_QP_STATE | IB_QP_SQ_PSN);
 }
 
-static int client_open(struct client *c)
+/* Posts one receive for each message that the peer will send. */
+static int post_recvs(struct client *client)
 {
-	struct ib_qp_init_attr init = {
+	for (int i = 0; i < NUM_MESSAGES; i++) {
+		struct message *message = &client->buffers->recv_messages[i];
+		struct wr_waiter *waiter = &client->recv_waiters[i];
+		struct ib_sge sge = buffer_sge(client, message, sizeof(*message));
+		struct ib_recv_wr wr = { .wr_cqe = &waiter->cqe, .sg_list = &sge, .num_sge = 1 };
+		int err;
+
+		init_waiter(waiter);
+		err = ib_post_recv(client->qp, &wr, NULL);
+		if (err)
+			return err;
+	}
+	return 0;
+}
+
+static int alloc_memory(struct client *client)
+{
+	sg_init_table(client->mr_pages, MR_PAGES);
+	for (int i = 0; i < MR_PAGES; i++) {
+		struct page *page = alloc_page(GFP_KERNEL);
+
+		if (!page)
+			return -ENOMEM;
+		sg_set_page(&client->mr_pages[i], page, PAGE_SIZE, 0);
+	}
+
+	client->buffers = dma_alloc_coherent(client->device->dma_device, sizeof(*client->buffers),
+					     &client->buffers_dma, GFP_KERNEL);
+	if (!client->buffers)
+		return -ENOMEM;
+	return 0;
+}
+
+/* Creates all that does not depend on the peer. After a failure, client_free() cleans up. */
+static int client_init(struct client *client)
+{
+	struct ib_qp_init_attr init_attr = {
 		.qp_type = EFA_QPT_SRD,
 		.sq_sig_type = IB_SIGNAL_REQ_WR,
 		.cap.max_send_wr = QUEUE_DEPTH,
@@ -335,89 +465,98 @@ static int client_open(struct client *c)
 		.cap.max_recv_sge = 1,
 		.cap.max_inline_data = sizeof(struct message),
 	};
+	int err;
 
-	request_init(&c->send);
-	sg_init_table(c->pages, REGION_PAGES);
-	for (int i = 0; i < REGION_PAGES; i++) {
-		struct page *page = alloc_page(GFP_KERNEL);
+	init_waiter(&client->send_waiter);
+	err = alloc_memory(client);
+	if (err)
+		return err;
 
-		if (!page)
-			return -ENOMEM;
-		sg_set_page(&c->pages[i], page, PAGE_SIZE, 0);
-	}
-	c->buffers = dma_alloc_coherent(c->device->dma_device, sizeof(*c->buffers), &c->buffers_dma,
-					GFP_KERNEL);
-	if (!c->buffers)
-		return -ENOMEM;
+	client->pd = ib_alloc_pd(client->device, 0);
+	if (IS_ERR(client->pd))
+		return PTR_ERR(client->pd);
 
-	c->pd = ib_alloc_pd(c->device, 0);
-	if (IS_ERR(c->pd))
-		return PTR_ERR(c->pd);
-	c->mr = ib_alloc_mr(c->pd, IB_MR_TYPE_MEM_REG, REGION_PAGES);
-	if (IS_ERR(c->mr))
-		return PTR_ERR(c->mr);
-	c->cq = ib_alloc_cq(c->device, c, 2 * QUEUE_DEPTH, 0, IB_POLL_SOFTIRQ);
-	if (IS_ERR(c->cq))
-		return PTR_ERR(c->cq);
-	init.send_cq = c->cq;
-	init.recv_cq = c->cq;
-	c->qp = ib_create_qp(c->pd, &init);
-	return PTR_ERR_OR_ZERO(c->qp) ?: start_qp(c);
+	client->mr = ib_alloc_mr(client->pd, IB_MR_TYPE_MEM_REG, MR_PAGES);
+	if (IS_ERR(client->mr))
+		return PTR_ERR(client->mr);
+
+	client->cq = ib_alloc_cq(client->device, client, 2 * QUEUE_DEPTH, 0, IB_POLL_SOFTIRQ);
+	if (IS_ERR(client->cq))
+		return PTR_ERR(client->cq);
+
+	init_attr.send_cq = client->cq;
+	init_attr.recv_cq = client->cq;
+	client->qp = ib_create_qp(client->pd, &init_attr);
+	if (IS_ERR(client->qp))
+		return PTR_ERR(client->qp);
+
+	err = move_qp_to_rts(client->qp);
+	if (err)
+		return err;
+	return post_recvs(client);
 }
 
-/* Undoes as much as client_open() and a run have done. */
-static void client_free(struct client *c)
+/* Frees the client, with as much as client_init() and run_exchange() have created. */
+static void client_free(struct client *client)
 {
-	if (!IS_ERR_OR_NULL(c->qp)) {
-		ib_drain_qp(c->qp);
-		ib_destroy_qp(c->qp);
+	if (!IS_ERR_OR_NULL(client->qp)) {
+		ib_drain_qp(client->qp);
+		ib_destroy_qp(client->qp);
 	}
-	if (!IS_ERR_OR_NULL(c->cq))
-		ib_free_cq(c->cq);
-	if (c->ah)
-		rdma_destroy_ah(c->ah, RDMA_DESTROY_AH_SLEEPABLE);
-	if (!IS_ERR_OR_NULL(c->mr))
-		ib_dereg_mr(c->mr);
-	if (!IS_ERR_OR_NULL(c->pd))
-		ib_dealloc_pd(c->pd);
-	if (c->buffers)
-		dma_free_coherent(c->device->dma_device, sizeof(*c->buffers), c->buffers,
-				  c->buffers_dma);
-	unmap_region(c);
-	for (int i = 0; i < REGION_PAGES && sg_page(&c->pages[i]); i++)
-		__free_page(sg_page(&c->pages[i]));
-	kfree(c);
+	if (!IS_ERR_OR_NULL(client->cq))
+		ib_free_cq(client->cq);
+	if (client->ah)
+		rdma_destroy_ah(client->ah, RDMA_DESTROY_AH_SLEEPABLE);
+	if (!IS_ERR_OR_NULL(client->mr))
+		ib_dereg_mr(client->mr);
+	if (!IS_ERR_OR_NULL(client->pd))
+		ib_dealloc_pd(client->pd);
+	if (client->buffers)
+		dma_free_coherent(client->device->dma_device, sizeof(*client->buffers),
+				  client->buffers, client->buffers_dma);
+	unmap_mr_pages(client);
+	for (int i = 0; i < MR_PAGES; i++) {
+		struct page *page = sg_page(&client->mr_pages[i]);
+
+		if (page)
+			__free_page(page);
+	}
+	kfree(client);
 }
 
-/* Takes the first EFA. The core calls client_remove() only for a device that was taken. */
+/*
+ * ib_core calls this for every RDMA device, and the first EFA is taken. ib_core later calls
+ * client_remove() only for a device for which this has returned 0.
+ */
 static int client_add(struct ib_device *device)
 {
-	struct client *c;
+	struct client *client;
 	int err;
 
 	guard(mutex)(&client_lock);
-	if (the_client || device->ops.driver_id != RDMA_DRIVER_EFA)
+	if (active_client || device->ops.driver_id != RDMA_DRIVER_EFA)
 		return -EOPNOTSUPP;
-	c = kzalloc(sizeof(*c), GFP_KERNEL);
-	if (!c)
+
+	client = kzalloc(sizeof(*client), GFP_KERNEL);
+	if (!client)
 		return -ENOMEM;
-	c->device = device;
-	err = client_open(c);
+	client->device = device;
+	err = client_init(client);
 	if (err) {
 		pr_err("cannot use %s: %pe\n", dev_name(&device->dev), ERR_PTR(err));
-		client_free(c);
+		client_free(client);
 		return err;
 	}
-	qpn = c->qp->qp_num;
-	the_client = c;
+	qpn = client->qp->qp_num;
+	active_client = client;
 	return 0;
 }
 
-static void client_remove(struct ib_device *device, void *data)
+static void client_remove(struct ib_device *device, void *client_data)
 {
 	guard(mutex)(&client_lock);
-	client_free(the_client);
-	the_client = NULL;
+	client_free(active_client);
+	active_client = NULL;
 }
 
 static struct ib_client ferry_client = {
