@@ -1,272 +1,339 @@
 // SPDX-License-Identifier: GPL-2.0
-/* The cases that are over when the module has loaded. */
+/* The cases of ferry_kverbs_test that run on both EFA and the RoCE device. */
 
 #include "kverbs.h"
 
 #include <linux/scatterlist.h>
 
-#define UD_HEADROOM 40
-#define KEY_GENERATION_ONE BIT(EFA_MR_GEN_SHIFT)
+/* Every UD receive buffer starts with room for a global routing header. */
+#define GRH_SIZE 40
+/* The lowest bit of the generation in one of EFA's keys. */
+#define KEY_GENERATION_BIT BIT(EFA_MR_GEN_SHIFT)
 
-/* Clients that were built against Amazon's header have these offsets after their ib_send_wr. */
-#define AFTER_WR(type, field) (offsetof(struct type, field) - sizeof(struct ib_send_wr))
-static_assert(AFTER_WR(ib_srd_wr, ah) == 0);
-static_assert(AFTER_WR(ib_srd_wr, remote_qpn) == 8);
-static_assert(AFTER_WR(ib_srd_wr, remote_qkey) == 12);
-static_assert(AFTER_WR(ib_srd_rdma_wr, remote_addr) == 16);
-static_assert(AFTER_WR(ib_srd_rdma_wr, rkey) == 24);
-static_assert(EFA_MR_GEN_MASK == 0xf00000 && EFA_VERBS_VERSION == 1);
+/* Clients that were built against Amazon's efa_verbs.h rely on these offsets and values. */
+#define OFFSET_AFTER_WR(type, field) (offsetof(struct type, field) - sizeof(struct ib_send_wr))
+static_assert(OFFSET_AFTER_WR(ib_srd_wr, ah) == 0);
+static_assert(OFFSET_AFTER_WR(ib_srd_wr, remote_qpn) == 8);
+static_assert(OFFSET_AFTER_WR(ib_srd_wr, remote_qkey) == 12);
+static_assert(OFFSET_AFTER_WR(ib_srd_rdma_wr, remote_addr) == 16);
+static_assert(OFFSET_AFTER_WR(ib_srd_rdma_wr, rkey) == 24);
+static_assert(EFA_MR_GEN_MASK == 0xf00000);
+static_assert(EFA_VERBS_VERSION == 1);
 
+/* Values of a work completion's vendor_err on EFA. */
 enum {
-	VENDOR_FLUSHED = 1,
-	VENDOR_BAD_LKEY = 5,
-	VENDOR_BAD_RKEY = 7
+	EFA_OK = 0,
+	EFA_ERR_FLUSHED = 1,
+	EFA_ERR_BAD_LKEY = 5,
+	EFA_ERR_BAD_RKEY = 7,
 };
 
-static int ud_message(enum cq_kind kind)
+static int check_ud_message(enum cq_kind kind, u32 seed)
 {
-	const struct request *recv = &rig.requests[1];
-	const struct ib_send_wr *bad;
-	struct request *send;
+	const struct wr_slot *send = &rig.slots[0];
+	const struct wr_slot *recv = &rig.slots[1];
+	const struct ib_send_wr *bad_wr;
 
-	TRY(open_cq(kind, 64));
-	TRY(open_qp(0, IB_QPT_UD, 4, 4));
-	TRY(open_qp(1, IB_QPT_UD, 4, 4));
-	TRY(post_recvs(rig.qp[1], 1, 1));
-	send = prepare_send(0, rig.qp[1], kind + 7);
-	TRY(post_send(rig.qp[0], &send->send.wr, &bad));
-	TRY(wait_for(0, 2, TIMEOUT));
+	CHECK_OK(open_cq(kind, 64));
+	CHECK_OK(open_qp(0, IB_QPT_UD, 4));
+	CHECK_OK(open_qp(1, IB_QPT_UD, 4));
+	CHECK_OK(post_recvs(rig.qp[1], 1, 1));
+	CHECK_OK(post_send(rig.qp[0], prepare_send(0, rig.qp[1], seed), &bad_wr));
+	CHECK_OK(wait_for_slots(0, 2, TIMEOUT));
 
 	CHECK_EQ(send->wc.status, IB_WC_SUCCESS);
 	CHECK_EQ(recv->wc.status, IB_WC_SUCCESS);
-	CHECK(send->wc.qp == rig.qp[0] && recv->wc.qp == rig.qp[1]);
+	CHECK(send->wc.qp == rig.qp[0]);
+	CHECK(recv->wc.qp == rig.qp[1]);
 	CHECK_EQ(recv->wc.src_qp, rig.qp[0]->qp_num);
-	CHECK_EQ(recv->wc.byte_len, UD_HEADROOM + MESSAGE_SIZE);
+	CHECK_EQ(recv->wc.byte_len, GRH_SIZE + MESSAGE_SIZE);
 	CHECK(recv->wc.wc_flags & IB_WC_WITH_IMM);
-	CHECK_EQ(be32_to_cpu(recv->wc.ex.imm_data), kind + 7);
-	CHECK(matches(recv->bytes + UD_HEADROOM, MESSAGE_SIZE, kind + 7));
-	CHECK(mem_is_zero(recv->bytes + recv->wc.byte_len, SLOT_SIZE - recv->wc.byte_len));
+	CHECK_EQ(be32_to_cpu(recv->wc.ex.imm_data), seed);
+	CHECK(has_pattern(recv->data + GRH_SIZE, MESSAGE_SIZE, seed));
+	CHECK(mem_is_zero(recv->data + recv->wc.byte_len, SLOT_SIZE - recv->wc.byte_len));
+
 	close_qp(0);
 	close_qp(1);
 	close_cq();
 	return 0;
 }
 
+/* A UD message arrives with the right data and work completion, whoever polls the CQ. */
 int case_ud(void)
 {
-	return ud_message(CQ_SOFTIRQ) ?: ud_message(CQ_DIRECT);
+	CHECK_OK(check_ud_message(CQ_SOFTIRQ, 7));
+	return check_ud_message(CQ_DIRECT, 9);
 }
 
-static int send_refused(struct ib_send_wr *wr, int errno)
+/* Checks that the first QP refuses a send WR with the given error, and names it in bad_wr. */
+static int expect_send_refused(struct ib_send_wr *wr, int expected_err)
 {
-	const struct ib_send_wr *bad;
+	const struct ib_send_wr *bad_wr;
 
-	CHECK_EQ(post_send(rig.qp[0], wr, &bad), errno);
-	CHECK(bad == wr);
+	CHECK_EQ(post_send(rig.qp[0], wr, &bad_wr), expected_err);
+	CHECK(bad_wr == wr);
 	return 0;
 }
 
-static int recv_refused(struct ib_recv_wr *wr, int errno)
+static int expect_recv_refused(struct ib_recv_wr *wr, int expected_err)
 {
-	const struct ib_recv_wr *bad;
+	const struct ib_recv_wr *bad_wr;
 
-	CHECK_EQ(post_recv(rig.qp[0], wr, &bad), errno);
-	CHECK(bad == wr);
+	CHECK_EQ(post_recv(rig.qp[0], wr, &bad_wr), expected_err);
+	CHECK(bad_wr == wr);
 	return 0;
 }
 
-/* Runs a request that belongs to the first of the rig's. */
-static int ends_with(struct ib_send_wr *wr, enum ib_wc_status status, u32 vendor_err)
+/* Runs a WR of slot 0 on the first QP. It must complete with the given status and vendor_err. */
+static int run_efa_wr(struct ib_send_wr *wr, enum ib_wc_status status, u32 vendor_err)
 {
-	TRY(run_request(rig.qp[0], wr, status));
-	CHECK_EQ(rig.requests[0].wc.vendor_err, vendor_err);
+	CHECK_OK(run_wr(rig.qp[0], wr, status));
+	CHECK_EQ(rig.slots[0].wc.vendor_err, vendor_err);
 	return 0;
 }
 
-static struct ib_send_wr *message(int index)
+/* Prepares a send from the first QP to itself. The slot's index is also the seed. */
+static struct ib_send_wr *prepare_loopback_send(int slot_index)
 {
-	return &prepare_send(index, rig.qp[0], index)->send.wr;
+	return prepare_send(slot_index, rig.qp[0], slot_index);
 }
 
-static int unsupported_objects(void)
+/* EFA has no RC, and cannot create an AH without sleeping. */
+static int check_objects_that_efa_lacks(void)
 {
 	struct ib_ah *ah = rdma_create_ah(rig.pd, &rig.ah_attr, 0);
 
 	if (!IS_ERR(ah))
 		rdma_destroy_ah(ah, RDMA_DESTROY_AH_SLEEPABLE);
 	CHECK_EQ(PTR_ERR_OR_ZERO(ah), -EOPNOTSUPP);
-	rig.qp[0] = create_qp(IB_QPT_RC, 4, 4);
+
+	rig.qp[0] = create_qp(IB_QPT_RC, 4);
 	CHECK_EQ(PTR_ERR_OR_ZERO(rig.qp[0]), -EOPNOTSUPP);
 	return 0;
 }
 
-static int bad_posts(void)
+/* Creates the first QP and takes it to RTS. On the way, checks what the earlier states refuse. */
+static int check_posts_before_rts(void)
 {
-	const struct ib_send_wr *bad;
-	struct ib_send_wr *wr, *good;
-	struct ib_recv_wr *recv;
+	rig.qp[0] = create_qp(rig.reliable_qp_type, 4);
+	CHECK_OK(PTR_ERR_OR_ZERO(rig.qp[0]));
+	CHECK_OK(expect_send_refused(prepare_loopback_send(0), -EINVAL));
+	CHECK_OK(expect_recv_refused(prepare_recv(0), -EINVAL));
 
-	rig.qp[0] = create_qp(rig.reliable, 4, 4);
-	TRY(PTR_ERR_OR_ZERO(rig.qp[0]));
-	TRY(send_refused(message(0), -EINVAL));
-	TRY(recv_refused(&prepare_recv(0)->recv, -EINVAL));
-	TRY(move_qp(rig.qp[0], IB_QPS_INIT));
-	TRY(send_refused(message(0), -EINVAL));
-	TRY(start_qp(rig.qp[0]));
+	CHECK_OK(move_qp(rig.qp[0], IB_QPS_INIT));
+	CHECK_OK(expect_send_refused(prepare_loopback_send(0), -EINVAL));
+	return move_to_rts(rig.qp[0]);
+}
 
-	wr = message(0);
-	wr->num_sge = on_efa() ? 3 : ARRAY_SIZE(rig.requests->sge);
-	TRY(send_refused(wr, -EINVAL));
-	recv = &prepare_recv(0)->recv;
-	recv->num_sge = on_efa() ? 4 : ARRAY_SIZE(rig.requests->sge);
-	TRY(recv_refused(recv, -EINVAL));
+/* The RoCE device may give a QP a few more SGEs than it has asked for, and EFA gives none. */
+static int check_too_many_sges(void)
+{
+	struct ib_send_wr *send_wr;
+	struct ib_recv_wr *recv_wr;
 
-	/* What comes before the bad request is posted, and what comes after it is not. */
-	TRY(post_recvs(rig.qp[0], 0, 1));
-	good = message(1);
-	wr = message(2);
-	good->next = wr;
+	send_wr = prepare_loopback_send(0);
+	send_wr->num_sge = on_efa() ? SEND_SGES + 1 : SLOT_SGES;
+	CHECK_OK(expect_send_refused(send_wr, -EINVAL));
+
+	recv_wr = prepare_recv(0);
+	recv_wr->num_sge = on_efa() ? RECV_SGES + 1 : SLOT_SGES;
+	return expect_recv_refused(recv_wr, -EINVAL);
+}
+
+/* Of a list with a bad WR, the WR before that one is posted, and the WR after it is not. */
+static int check_list_with_bad_wr(void)
+{
+	const struct ib_send_wr *bad_wr;
+	struct ib_send_wr *first_wr;
+	struct ib_send_wr *invalid_wr;
+
+	CHECK_OK(post_recvs(rig.qp[0], 0, 1));
+	first_wr = prepare_loopback_send(1);
+	invalid_wr = prepare_loopback_send(2);
+	first_wr->next = invalid_wr;
+	invalid_wr->next = prepare_loopback_send(3);
+	/* EFA refuses a WR that is not signaled, and the RoCE device has no LSO. */
 	if (on_efa())
-		wr->send_flags = 0;
+		invalid_wr->send_flags = 0;
 	else
-		wr->opcode = IB_WR_LSO;
-	wr->next = message(3);
-	CHECK_EQ(post_send(rig.qp[0], good, &bad), -EINVAL);
-	CHECK(bad == wr);
-	TRY(wait_for(0, 2, TIMEOUT));
-	CHECK(matches(rig.requests[0].bytes, MESSAGE_SIZE, 1));
+		invalid_wr->opcode = IB_WR_LSO;
+
+	CHECK_EQ(post_send(rig.qp[0], first_wr, &bad_wr), -EINVAL);
+	CHECK(bad_wr == invalid_wr);
+	CHECK_OK(wait_for_slots(0, 2, TIMEOUT));
+	CHECK(has_pattern(rig.slots[0].data, MESSAGE_SIZE, 1));
 	return 0;
 }
 
-static int bad_keys(void)
+/* Fast-registers slot 1's data for remote reads. First checks that the key must be the MR's. */
+static int register_slot_on_efa(void)
 {
-	struct request *request = &rig.requests[0];
-	struct ib_reg_wr reg = {
-		.wr.wr_cqe = &request->cqe,
+	struct ib_reg_wr reg_wr = {
+		.wr.wr_cqe = &rig.slots[0].cqe,
 		.wr.opcode = IB_WR_REG_MR,
 		.wr.send_flags = IB_SEND_SIGNALED,
 		.mr = rig.mr,
-		.key = rig.mr->rkey ^ 1,
 		.access = IB_ACCESS_REMOTE_READ,
 	};
-	struct ib_send_wr invalidate = reg.wr, *wr;
 	struct scatterlist sg;
 
 	sg_init_table(&sg, 1);
-	sg_dma_address(&sg) = rig.requests[1].dma;
+	sg_dma_address(&sg) = rig.slots[1].dma_addr;
 	sg_dma_len(&sg) = SLOT_SIZE;
 	CHECK_EQ(ib_map_mr_sg(rig.mr, &sg, 1, NULL, PAGE_SIZE), 1);
-	TRY(send_refused(&reg.wr, -EINVAL));
+
+	/* On EFA a key's low byte is part of the MR's number, and so cannot be changed. */
+	reg_wr.key = rig.mr->rkey ^ 1;
+	CHECK_OK(expect_send_refused(&reg_wr.wr, -EINVAL));
+
 	efa_inc_fast_reg_key_gen(rig.mr);
-	reg.key = rig.mr->rkey;
-	TRY(ends_with(&reg.wr, IB_WC_SUCCESS, 0));
-	CHECK_EQ(request->wc.opcode, IB_WC_REG_MR);
-
-	fill(rig.requests[1].bytes, SLOT_SIZE, 99);
-	wr = message(0);
-	wr->opcode = IB_WR_RDMA_READ;
-	wr->num_sge = 1;
-	request->send.srd_rdma.remote_addr = rig.mr->iova;
-	request->send.srd_rdma.rkey = reg.key;
-	CHECK(srd_wr(wr) == &request->send.srd && srd_rdma_wr(wr) == &request->send.srd_rdma);
-	TRY(ends_with(wr, IB_WC_SUCCESS, 0));
-	CHECK(matches(request->bytes, request->sge[0].length, 99));
-
-	invalidate.opcode = IB_WR_LOCAL_INV;
-	invalidate.ex.invalidate_rkey = reg.key;
-	TRY(ends_with(&invalidate, IB_WC_SUCCESS, 0));
-	CHECK_EQ(request->wc.opcode, IB_WC_LOCAL_INV);
-	TRY(ends_with(wr, IB_WC_REM_ACCESS_ERR, VENDOR_BAD_RKEY));
-
-	/* Last, since a local error may stop the QP. */
-	wr = message(0);
-	request->sge[1].lkey ^= KEY_GENERATION_ONE;
-	TRY(ends_with(wr, IB_WC_LOC_PROT_ERR, VENDOR_BAD_LKEY));
+	reg_wr.key = rig.mr->rkey;
+	CHECK_OK(run_efa_wr(&reg_wr.wr, IB_WC_SUCCESS, EFA_OK));
+	CHECK_EQ(rig.slots[0].wc.opcode, IB_WC_REG_MR);
 	return 0;
 }
 
-static int key_generations(void)
+/* On EFA, a fast-registered rkey works until it is invalidated, and an lkey's generation counts. */
+static int check_keys_on_efa(void)
+{
+	const u32 seed = 99;
+	struct wr_slot *slot = &rig.slots[0];
+	struct ib_send_wr invalidate_wr = {
+		.wr_cqe = &slot->cqe,
+		.opcode = IB_WR_LOCAL_INV,
+		.send_flags = IB_SEND_SIGNALED,
+	};
+	struct ib_send_wr *read_wr;
+	struct ib_send_wr *send_wr;
+
+	CHECK_OK(register_slot_on_efa());
+	fill_pattern(rig.slots[1].data, SLOT_SIZE, seed);
+
+	read_wr = prepare_loopback_send(0);
+	read_wr->opcode = IB_WR_RDMA_READ;
+	read_wr->num_sge = 1;
+	slot->send.srd_rdma.remote_addr = rig.mr->iova;
+	slot->send.srd_rdma.rkey = rig.mr->rkey;
+	CHECK(srd_wr(read_wr) == &slot->send.srd);
+	CHECK(srd_rdma_wr(read_wr) == &slot->send.srd_rdma);
+	CHECK_OK(run_efa_wr(read_wr, IB_WC_SUCCESS, EFA_OK));
+	CHECK(has_pattern(slot->data, slot->sge[0].length, seed));
+
+	invalidate_wr.ex.invalidate_rkey = rig.mr->rkey;
+	CHECK_OK(run_efa_wr(&invalidate_wr, IB_WC_SUCCESS, EFA_OK));
+	CHECK_EQ(slot->wc.opcode, IB_WC_LOCAL_INV);
+	CHECK_OK(run_efa_wr(read_wr, IB_WC_REM_ACCESS_ERR, EFA_ERR_BAD_RKEY));
+
+	/* This check comes last, since a local error may stop the QP. */
+	send_wr = prepare_loopback_send(0);
+	slot->sge[1].lkey ^= KEY_GENERATION_BIT;
+	return run_efa_wr(send_wr, IB_WC_LOC_PROT_ERR, EFA_ERR_BAD_LKEY);
+}
+
+/* The generation, in bits 23:20 of a key, wraps without a carry into the other bits. */
+static int check_key_generation_wraps(void)
 {
 	struct ib_mr mr = { .lkey = 0x01e00042, .rkey = 0x02e00042 };
 
 	efa_inc_fast_reg_key_gen(&mr);
-	CHECK(mr.lkey == 0x01f00042 && mr.rkey == 0x02f00042);
-	/* The generation wraps without a carry into the rest of the key. */
+	CHECK_EQ(mr.lkey, 0x01f00042);
+	CHECK_EQ(mr.rkey, 0x02f00042);
 	efa_inc_fast_reg_key_gen(&mr);
-	CHECK(mr.lkey == 0x01000042 && mr.rkey == 0x02000042);
+	CHECK_EQ(mr.lkey, 0x01000042);
+	CHECK_EQ(mr.rkey, 0x02000042);
 	return 0;
 }
 
-static int full_queues(void)
+/*
+ * Each queue takes exactly as many WRs as ib_query_qp() reports, and refuses the next with -ENOMEM.
+ */
+static int check_full_queues(void)
 {
-	struct ib_qp_init_attr init;
+	const u32 depth = 5;
+	struct ib_qp_init_attr init_attr;
 	struct ib_qp_attr attr;
 
-	TRY(open_qp(0, rig.reliable, 5, 5));
-	TRY(ib_query_qp(rig.qp[0], &attr, IB_QP_CAP, &init));
-	CHECK(in_range(attr.cap.max_send_wr, 5, MAX_CHAIN));
-	CHECK(in_range(attr.cap.max_recv_wr, 5, MAX_CHAIN));
+	CHECK_OK(open_qp(0, rig.reliable_qp_type, depth));
+	CHECK_OK(ib_query_qp(rig.qp[0], &attr, IB_QP_CAP, &init_attr));
+	CHECK(in_range(attr.cap.max_send_wr, depth, MAX_CHAIN));
+	CHECK(in_range(attr.cap.max_recv_wr, depth, MAX_CHAIN));
 
-	/* Nothing is polled here, so no request gives its place back. */
-	TRY(post_sends(rig.qp[0], 1, attr.cap.max_send_wr, 0));
-	TRY(send_refused(message(0), -ENOMEM));
-	TRY(post_recvs(rig.qp[0], FIRST_SPARE, attr.cap.max_recv_wr));
-	TRY(recv_refused(&prepare_recv(0)->recv, -ENOMEM));
-	TRY(move_qp(rig.qp[0], IB_QPS_ERR));
-	TRY(wait_for(0, REQUESTS, TIMEOUT));
-	return 0;
+	/* The CQ is not polled meanwhile, so no WR frees its place in a queue. */
+	CHECK_OK(post_sends(rig.qp[0], 1, attr.cap.max_send_wr, 0));
+	CHECK_OK(expect_send_refused(prepare_loopback_send(0), -ENOMEM));
+	CHECK_OK(post_recvs(rig.qp[0], FIRST_SPARE_SLOT, attr.cap.max_recv_wr));
+	CHECK_OK(expect_recv_refused(prepare_recv(0), -ENOMEM));
+
+	CHECK_OK(move_qp(rig.qp[0], IB_QPS_ERR));
+	return wait_for_slots(0, NUM_SLOTS, TIMEOUT);
 }
 
+/* The driver refuses bad objects and bad WRs, and the device refuses bad keys. */
 int case_errors(void)
 {
-	TRY(open_cq(CQ_DIRECT, REQUESTS));
+	CHECK_OK(open_cq(CQ_DIRECT, NUM_SLOTS));
 	if (on_efa())
-		TRY(unsupported_objects());
-	TRY(bad_posts());
-	if (on_efa())
-		TRY(bad_keys() ?: key_generations());
+		CHECK_OK(check_objects_that_efa_lacks());
+	CHECK_OK(check_posts_before_rts());
+	CHECK_OK(check_too_many_sges());
+	CHECK_OK(check_list_with_bad_wr());
+	if (on_efa()) {
+		CHECK_OK(check_keys_on_efa());
+		CHECK_OK(check_key_generation_wraps());
+	}
 	close_qp(0);
-	return full_queues();
+	return check_full_queues();
 }
 
+/* One call can post a list of many WRs. */
 int case_chain(void)
 {
-	TRY(open_cq(CQ_SOFTIRQ, 128));
-	TRY(open_qp(0, rig.reliable, 64, 64));
-	for (unsigned int i = 0; i < (rounds ?: 1); i++)
-		TRY(exchange(rig.qp[0], 32));
+	unsigned int num_rounds = rounds ?: 1;
+
+	CHECK_OK(open_cq(CQ_SOFTIRQ, 128));
+	CHECK_OK(open_qp(0, rig.reliable_qp_type, 64));
+	for (unsigned int i = 0; i < num_rounds; i++)
+		CHECK_OK(send_and_verify(rig.qp[0], 32));
 	return 0;
 }
 
+/* The driver reads WRs and SGEs correctly even if they are not aligned. */
 int case_packed(void)
 {
-	rig.packs = true;
+	rig.post_unaligned = true;
 	return case_chain();
 }
 
-static int drain_once(enum cq_kind kind)
+static int check_drain(enum cq_kind kind)
 {
-	const int count = 12;
-	const struct ib_send_wr *bad;
+	/* The sends have the first slots, and the receives those that follow. */
+	const int wrs_per_queue = 12;
+	const int num_wrs = 2 * wrs_per_queue;
+	const struct ib_send_wr *bad_wr;
 
-	TRY(open_cq(kind, 128));
-	TRY(open_qp(0, rig.reliable, 16, 16));
-	/* This one never gets a receive. */
-	TRY(open_qp(1, rig.reliable, 16, 16));
-	TRY(join_qps());
-	for (int i = 0; i < count; i++)
-		TRY(post_send(rig.qp[0], &prepare_send(i, rig.qp[1], i)->send.wr, &bad));
-	TRY(post_recvs(rig.qp[0], count, count));
-	CHECK_EQ(wait_for(0, count, HZ / 20), -ETIMEDOUT);
-	CHECK_EQ(pending(0, 2 * count), 2 * count);
+	CHECK_OK(open_cq(kind, 128));
+	CHECK_OK(open_qp(0, rig.reliable_qp_type, 16));
+	CHECK_OK(open_qp(1, rig.reliable_qp_type, 16));
+	CHECK_OK(connect_qps());
+
+	/* The second QP neither receives nor sends, so none of these WRs can complete. */
+	for (int i = 0; i < wrs_per_queue; i++)
+		CHECK_OK(post_send(rig.qp[0], prepare_send(i, rig.qp[1], i), &bad_wr));
+	CHECK_OK(post_recvs(rig.qp[0], wrs_per_queue, wrs_per_queue));
+	CHECK_EQ(wait_for_slots(0, wrs_per_queue, HZ / 20), -ETIMEDOUT);
+	CHECK_EQ(count_outstanding(0, num_wrs), num_wrs);
 
 	ib_drain_qp(rig.qp[0]);
-	CHECK_EQ(pending(0, 2 * count), 0);
-	for (int i = 0; i < 2 * count; i++) {
-		CHECK_EQ(rig.requests[i].wc.status, IB_WC_WR_FLUSH_ERR);
-		CHECK(!on_efa() || rig.requests[i].wc.vendor_err == VENDOR_FLUSHED);
+	CHECK_EQ(count_outstanding(0, num_wrs), 0);
+	for (int i = 0; i < num_wrs; i++) {
+		CHECK_EQ(rig.slots[i].wc.status, IB_WC_WR_FLUSH_ERR);
+		if (on_efa())
+			CHECK_EQ(rig.slots[i].wc.vendor_err, EFA_ERR_FLUSHED);
 	}
-	/* A second drain brings out whatever would complete twice. */
+
+	/*
+	 * A second drain would deliver any second completion of a WR, which counts as unexpected.
+	 */
 	ib_drain_qp(rig.qp[0]);
 	close_qp(0);
 	close_qp(1);
@@ -274,83 +341,123 @@ static int drain_once(enum cq_kind kind)
 	return 0;
 }
 
+/* When ib_drain_qp() returns, every WR has been flushed exactly once, whoever polls the CQ. */
 int case_drain(void)
 {
-	for (unsigned int i = 0; i < (rounds ?: 1); i++)
-		for (enum cq_kind kind = CQ_SOFTIRQ; kind <= CQ_DIRECT; kind++)
-			TRY(drain_once(kind));
+	unsigned int num_rounds = rounds ?: 1;
+
+	for (unsigned int i = 0; i < num_rounds; i++) {
+		CHECK_OK(check_drain(CQ_SOFTIRQ));
+		CHECK_OK(check_drain(CQ_WORKQUEUE));
+		CHECK_OK(check_drain(CQ_DIRECT));
+	}
 	return 0;
 }
 
-/* Leaves completions in the CQ that must never come out. */
-static int litter(struct ib_qp *qp)
+/* Runs a send and its receive, and leaves their CQEs in the CQ. They must never be delivered. */
+static int leave_stale_cqes(struct ib_qp *qp)
 {
-	u32 seed = rig.sequence++;
+	const int recv_slot = FIRST_SPARE_SLOT;
+	const int send_slot = FIRST_SPARE_SLOT + 1;
+	u32 seed = rig.next_seed;
 
-	TRY(post_recvs(qp, FIRST_SPARE, 1));
-	TRY(post_sends(qp, FIRST_SPARE + 1, 1, seed));
-	TRY(wait_for_data(FIRST_SPARE, seed));
-	forget(FIRST_SPARE, 2);
+	rig.next_seed++;
+	CHECK_OK(post_recvs(qp, recv_slot, 1));
+	CHECK_OK(post_sends(qp, send_slot, 1, seed));
+	CHECK_OK(wait_for_data(recv_slot, seed));
+	abandon_slots(recv_slot, 2);
 	return 0;
 }
 
+/* Polls past the stale CQEs of earlier QPs, and past those of this QP from before a reset. */
+static int poll_past_stale_cqes(struct ib_qp *qp)
+{
+	CHECK_OK(send_and_verify(qp, 4));
+	CHECK_OK(leave_stale_cqes(qp));
+	CHECK_OK(move_qp(qp, IB_QPS_RESET));
+	CHECK_OK(move_to_rts(qp));
+	return send_and_verify(qp, 4);
+}
+
+/*
+ * The CQEs of a QP that was destroyed or reset are dropped, even if a new QP has the same number.
+ */
 int case_stale(void)
 {
-	/* More than the device has QPs, so that old entries bear the numbers of new QPs. */
-	const unsigned int unpolled = 300;
-	static DECLARE_BITMAP(numbers, U16_MAX + 1);
-	unsigned int reused = 0;
+	/* This is more than the device has QP numbers, so old CQEs bear the numbers of new QPs. */
+	const unsigned int rounds_without_polling = 300;
+	unsigned int num_rounds = max(rounds, rounds_without_polling + 20);
+	static DECLARE_BITMAP(used_qp_nums, U16_MAX + 1);
+	bool qp_num_was_reused = false;
 
-	TRY(open_cq(CQ_MANUAL, 4096));
-	for (unsigned int i = 0; i < max(rounds, unpolled + 20); i++) {
-		TRY(open_qp(0, rig.reliable, 4, 4));
-		reused += __test_and_set_bit((u16)rig.qp[0]->qp_num, numbers);
-		if (i >= unpolled) {
-			TRY(exchange(rig.qp[0], 4));
-			TRY(litter(rig.qp[0]));
-			TRY(move_qp(rig.qp[0], IB_QPS_RESET));
-			TRY(start_qp(rig.qp[0]));
-			TRY(exchange(rig.qp[0], 4));
-		}
-		TRY(litter(rig.qp[0]));
+	CHECK_OK(open_cq(CQ_MANUAL, 4096));
+	for (unsigned int i = 0; i < num_rounds; i++) {
+		u16 qp_num;
+
+		CHECK_OK(open_qp(0, rig.reliable_qp_type, 4));
+		qp_num = rig.qp[0]->qp_num;
+		if (test_bit(qp_num, used_qp_nums))
+			qp_num_was_reused = true;
+		__set_bit(qp_num, used_qp_nums);
+
+		if (i >= rounds_without_polling)
+			CHECK_OK(poll_past_stale_cqes(rig.qp[0]));
+		CHECK_OK(leave_stale_cqes(rig.qp[0]));
 		close_qp(0);
 	}
-	CHECK(reused > 0);
+	CHECK(qp_num_was_reused);
 	return 0;
 }
 
+/* The queues go on working when their 16-bit counts wrap. */
 int case_wrap(void)
 {
-	TRY(open_cq(CQ_SOFTIRQ, 123));
-	TRY(open_qp(0, rig.reliable, 61, 61));
-	while (rig.sequence <= max(rounds, 70000U))
-		TRY(exchange(rig.qp[0], 61));
+	/* This is no power of two, so that lists of WRs straddle the ends of the queues. */
+	const int depth = 61;
+	unsigned int num_messages = max(rounds, 70000U);
+
+	CHECK_OK(open_cq(CQ_SOFTIRQ, 2 * depth + 1));
+	CHECK_OK(open_qp(0, rig.reliable_qp_type, depth));
+	while (rig.next_seed <= num_messages)
+		CHECK_OK(send_and_verify(rig.qp[0], depth));
 	return 0;
 }
 
+/* Starts traffic on two QPs, and destroys them and their CQ while completions are arriving. */
+static int destroy_busy_queues(enum cq_kind kind, u32 seed)
+{
+	const int half_chain = MAX_CHAIN / 2;
+	long completions_before = atomic_long_read(&rig.num_completions);
+
+	CHECK_OK(open_cq(kind, NUM_SLOTS));
+	for (int i = 0; i < ARRAY_SIZE(rig.qp); i++) {
+		CHECK_OK(open_qp(i, rig.reliable_qp_type, MAX_CHAIN));
+		CHECK_OK(post_recvs(rig.qp[i], FIRST_SPARE_SLOT + i * MAX_CHAIN, MAX_CHAIN));
+	}
+
+	CHECK_OK(post_sends(rig.qp[0], 0, half_chain, seed));
+	CHECK(wait_event_timeout(rig.wait_queue,
+				 atomic_long_read(&rig.num_completions) > completions_before,
+				 TIMEOUT));
+	CHECK_OK(post_sends(rig.qp[0], half_chain, half_chain, seed));
+	CHECK_OK(post_sends(rig.qp[1], MAX_CHAIN, MAX_CHAIN, seed));
+	close_qp(1);
+	close_qp(0);
+	close_cq();
+
+	/* A completion or an event that comes during this pause counts as unexpected. */
+	abandon_slots(0, NUM_SLOTS);
+	usleep_range(200, 400);
+	return 0;
+}
+
+/* No callback runs after its CQ has been destroyed, even amid a storm of interrupts. */
 int case_storm(void)
 {
 	static const enum cq_kind kinds[] = { CQ_HANDLER, CQ_SOFTIRQ, CQ_WORKQUEUE };
+	unsigned int num_rounds = rounds ?: 60;
 
-	for (unsigned int i = 0; i < (rounds ?: 60); i++) {
-		long before = atomic_long_read(&rig.completed);
-
-		TRY(open_cq(kinds[i % ARRAY_SIZE(kinds)], REQUESTS));
-		for (int qp = 0; qp < 2; qp++) {
-			TRY(open_qp(qp, rig.reliable, MAX_CHAIN, MAX_CHAIN));
-			TRY(post_recvs(rig.qp[qp], FIRST_SPARE + qp * MAX_CHAIN, MAX_CHAIN));
-		}
-		TRY(post_sends(rig.qp[0], 0, MAX_CHAIN / 2, i));
-		CHECK(wait_event_timeout(rig.wait, atomic_long_read(&rig.completed) > before,
-					 TIMEOUT));
-		TRY(post_sends(rig.qp[0], MAX_CHAIN / 2, MAX_CHAIN / 2, i));
-		TRY(post_sends(rig.qp[1], MAX_CHAIN, MAX_CHAIN, i));
-		close_qp(1);
-		close_qp(0);
-		close_cq();
-		forget(0, REQUESTS);
-		/* Time for a late event to show. */
-		usleep_range(200, 400);
-	}
+	for (unsigned int i = 0; i < num_rounds; i++)
+		CHECK_OK(destroy_busy_queues(kinds[i % ARRAY_SIZE(kinds)], i));
 	return 0;
 }

@@ -1,38 +1,56 @@
 // SPDX-License-Identifier: GPL-2.0
-/* Commits a bug on request, to show that the debug kernel sees it and that the run then fails. */
+/*
+ * A module that has a deliberate bug when it is loaded: modprobe ferry_misbehave how=BUG
+ *
+ * Tests use it to show that the debug kernel's checkers report such bugs, and that a report makes
+ * `ferry run` fail.
+ */
 
-#include <linux/delay.h>
 #include <linux/module.h>
 #include <linux/slab.h>
 #include <linux/spinlock.h>
 
 static char *how = "";
 module_param(how, charp, 0);
-MODULE_PARM_DESC(how, "warn, use-after-free or sleep");
+MODULE_PARM_DESC(how, "The bug: warn, use-after-free or sleep");
 
-static DEFINE_SPINLOCK(lock);
+static int __init read_after_free(void)
+{
+	char *block = kzalloc(32, GFP_KERNEL);
+	char *stale_pointer = block;
 
-static int __init misbehave(void)
+	if (!block)
+		return -ENOMEM;
+	/* The compiler must not see the bug, or it would warn of it or remove it. */
+	OPTIMIZER_HIDE_VAR(stale_pointer);
+	kfree(block);
+	pr_info("read %d\n", *stale_pointer);
+	return 0;
+}
+
+static void __init sleep_under_spinlock(void)
+{
+	static DEFINE_SPINLOCK(lock);
+
+	guard(spinlock)(&lock);
+	might_sleep();
+}
+
+static int __init misbehave_init(void)
 {
 	if (!strcmp(how, "warn")) {
 		WARN(true, "as asked");
-	} else if (!strcmp(how, "use-after-free")) {
-		char *block = kzalloc(32, GFP_KERNEL), *stale = block;
-
-		if (!block)
-			return -ENOMEM;
-		OPTIMIZER_HIDE_VAR(stale);
-		kfree(block);
-		pr_info("read %d\n", *stale);
-	} else if (!strcmp(how, "sleep")) {
-		guard(spinlock)(&lock);
-		might_sleep();
-	} else {
-		return -EINVAL;
+		return 0;
 	}
-	return 0;
+	if (!strcmp(how, "use-after-free"))
+		return read_after_free();
+	if (!strcmp(how, "sleep")) {
+		sleep_under_spinlock();
+		return 0;
+	}
+	return -EINVAL;
 }
-module_init(misbehave);
+module_init(misbehave_init);
 
-MODULE_DESCRIPTION("Commits bugs for Ferry's tests");
+MODULE_DESCRIPTION("Has deliberate bugs, for Ferry's tests");
 MODULE_LICENSE("GPL");

@@ -1,5 +1,12 @@
 /* SPDX-License-Identifier: GPL-2.0 */
-/* What the cases of ferry_kverbs_test share. One case runs for each load of the module. */
+/*
+ * The checks and helpers of ferry_kverbs_test, a module that tests the verbs of kernel clients.
+ *
+ * main.c runs one case each time the module is loaded. The cases are in cases.c and roce.c. They
+ * work on the test rig of rig.c: one set of verbs objects on one device, whose QPs send to each
+ * other or to themselves, and an array of slots, each of which has the memory for one WR and
+ * records its completion.
+ */
 
 #ifndef FERRY_KVERBS_H
 #define FERRY_KVERBS_H
@@ -13,19 +20,33 @@
 #include <rdma/efa_verbs.h>
 #include <rdma/ib_verbs.h>
 
+#define PORT_NUM 1
 #define REMOTE_ACCESS (IB_ACCESS_REMOTE_READ | IB_ACCESS_REMOTE_WRITE | IB_ACCESS_REMOTE_ATOMIC)
 #define QKEY 0x4b564552
+/* How long a case waits for something that must happen. */
 #define TIMEOUT (30 * HZ)
 
-#define REQUESTS 256
+#define NUM_SLOTS 256
+/* The bytes of DMA memory that each slot has, and that all have together. */
 #define SLOT_SIZE 256
-#define MEMORY_SIZE (REQUESTS * SLOT_SIZE)
+#define MEMORY_SIZE (NUM_SLOTS * SLOT_SIZE)
+/* The length of every send that prepare_send() makes. */
 #define MESSAGE_SIZE 96
-/* exchange() uses the requests below FIRST_SPARE. */
+/* The most WRs that a case posts in one list. */
 #define MAX_CHAIN 64
-#define FIRST_SPARE (2 * MAX_CHAIN)
+/* send_and_verify() uses only the slots below this one. */
+#define FIRST_SPARE_SLOT (2 * MAX_CHAIN)
 
-/* A failed check ends the case. Whatever the rig holds by then is freed with the rig. */
+/* The QPs' max_send_sge and max_recv_sge. Each is also EFA's limit. */
+#define SEND_SGES 2
+#define RECV_SGES 3
+/* A slot has room for more SGEs than any QP takes. */
+#define SLOT_SGES 8
+
+/*
+ * If one of these checks fails, it logs the place and returns -EINVAL from the calling function. A
+ * case need not clean up, since rig_close() frees whatever the rig holds.
+ */
 #define CHECK(condition)                                                               \
 	do {                                                                           \
 		if (!(condition)) {                                                    \
@@ -36,17 +57,19 @@
 
 #define CHECK_EQ(actual, expected)                                                          \
 	do {                                                                                \
-		long long is = (actual), wanted = (expected);                               \
-		if (is != wanted) {                                                         \
+		long long actual_value = (actual);                                          \
+		long long expected_value = (expected);                                      \
+		if (actual_value != expected_value) {                                       \
 			pr_err("%s:%d: failed: %s is %lld, not %lld\n", __func__, __LINE__, \
-			       #actual, is, wanted);                                        \
+			       #actual, actual_value, expected_value);                      \
 			return -EINVAL;                                                     \
 		}                                                                           \
 	} while (0)
 
-#define TRY(call) CHECK_EQ(call, 0)
+/* Checks that a call returns 0. */
+#define CHECK_OK(call) CHECK_EQ(call, 0)
 
-/* A send WR, in the layout of its QP's type. */
+/* A send WR, in the layout that its QP's type needs. */
 union any_send_wr {
 	struct ib_send_wr wr;
 	struct ib_ud_wr ud;
@@ -54,100 +77,143 @@ union any_send_wr {
 	struct ib_srd_rdma_wr srd_rdma;
 };
 
-/* A work request, with a slot of the rig's memory to itself. */
-struct request {
+/* All that one outstanding WR needs, whether it is a send or a receive. */
+struct wr_slot {
 	struct ib_cqe cqe;
 	union any_send_wr send;
 	struct ib_recv_wr recv;
-	struct ib_sge sge[8];
-	/* The same at odd addresses. */
+	struct ib_sge sge[SLOT_SGES];
+	/* Copies of the WRs and the SGEs at odd addresses, for rig.post_unaligned. */
 	struct {
-		u8 offset;
+		u8 padding;
 		union any_send_wr send;
 		struct ib_recv_wr recv;
-		struct ib_sge sge[8];
-	} __packed packed;
-	u8 *bytes;
-	dma_addr_t dma;
-	bool pending;
+		struct ib_sge sge[SLOT_SGES];
+	} __packed unaligned;
+	/* The slot's part of the rig's DMA memory. */
+	u8 *data;
+	dma_addr_t dma_addr;
+	/*
+	 * The WR has been posted and has not completed. Once this is false, `wc` is its completion.
+	 */
+	bool outstanding;
 	struct ib_wc wc;
 };
 
+/* How the rig's CQ is created and polled. */
 enum cq_kind {
-	/* From ib_alloc_cq(). */
+	/* These come from ib_alloc_cq(), with the poll context of the same name. */
 	CQ_SOFTIRQ,
 	CQ_WORKQUEUE,
 	CQ_DIRECT,
-	/* From ib_create_cq(): polled only by a wait, or else in its handler. */
+	/* This comes from ib_create_cq(), is never armed, and is polled by wait_for_slots(). */
 	CQ_MANUAL,
+	/* This comes from ib_create_cq(), and is polled by its own completion handler. */
 	CQ_HANDLER,
 };
 
+/* The objects that the cases work on. Any pointer may be NULL, or the error of a failed verb. */
 struct rig {
 	struct ib_device *device;
-	/* SRD on EFA, and else RC. */
-	enum ib_qp_type reliable;
+	/* SRD on EFA, and otherwise RC. */
+	enum ib_qp_type reliable_qp_type;
 	struct ib_pd *pd;
-	/* Points at the device's own port. */
+	/* The AH's destination is the device's own port. */
 	struct rdma_ah_attr ah_attr;
 	struct ib_ah *ah;
+	/* An MR for fast registration, which has room for all of `memory`. */
 	struct ib_mr *mr;
 	struct ib_cq *cq;
 	enum cq_kind cq_kind;
-	/* If there is one, QPs are made with it and receives go to it. */
+	/* If a case sets this, QPs are created with the SRQ, and receives are posted to it. */
 	struct ib_srq *srq;
 	struct ib_qp *qp[2];
+	/* The coherent DMA memory that the slots divide among them. */
 	u8 *memory;
-	dma_addr_t dma;
-	struct request *requests;
-	u32 sequence;
-	/* Lists of requests are posted from packed structures, as iSER's are. */
-	bool packs;
-	wait_queue_head_t wait;
-	/* Ends all waits. */
+	dma_addr_t dma_addr;
+	struct wr_slot *slots;
+	/* The next seed that no message has had. */
+	u32 next_seed;
+	/* Lists of WRs are posted from packed structures, as iSER's are. */
+	bool post_unaligned;
+	/* Each completion wakes this queue. */
+	wait_queue_head_t wait_queue;
+	/* The device has failed or is being removed, so every wait ends with -ECANCELED. */
 	bool stopping;
-	atomic_long_t completed;
-	/* Completions of requests that were not pending, and events of a destroyed CQ. */
-	atomic_t surplus;
+	atomic_long_t num_completions;
+	/*
+	 * This counts completions of WRs that were not outstanding, and events of a destroyed CQ.
+	 */
+	atomic_t num_unexpected;
 };
 
 extern struct rig rig;
+/* The module parameter. If it is 0, each case uses its own default. */
 extern unsigned int rounds;
 
 static inline bool on_efa(void)
 {
-	return rig.reliable == EFA_QPT_SRD;
+	return rig.reliable_qp_type == EFA_QPT_SRD;
 }
 
+/* rig.c. Unless a comment has another meaning, an int result is 0 or a negative errno. */
+
+/* Allocates the slots, the PD, the MR and the AH. The cases create the CQ and the QPs. */
 int rig_open(struct ib_device *device);
+/* Frees whatever the rig holds. It may be called again, and after a rig_open() that failed. */
 void rig_close(void);
 
-int open_cq(enum cq_kind kind, int depth);
+int open_cq(enum cq_kind kind, int cqe);
 void close_cq(void);
-struct ib_qp *create_qp(enum ib_qp_type type, u32 sends, u32 receives);
+/* Creates a QP on the rig's CQ, and leaves it in RESET. */
+struct ib_qp *create_qp(enum ib_qp_type type, u32 depth);
+/* Moves a QP to a state, with the attributes that it needs there. An RC QP is its own peer. */
 int move_qp(struct ib_qp *qp, enum ib_qp_state state);
-int start_qp(struct ib_qp *qp);
-int open_qp(int index, enum ib_qp_type type, u32 sends, u32 receives);
-int join_qps(void);
+int move_to_rts(struct ib_qp *qp);
+/* Creates rig.qp[index], and takes it to RTS. */
+int open_qp(int index, enum ib_qp_type type, u32 depth);
+/* Takes the rig's two RC QPs through RESET, and connects them to each other. SRD needs nothing. */
+int connect_qps(void);
 void close_qp(int index);
 
-void fill(u8 *bytes, size_t length, u32 seed);
-bool matches(const u8 *bytes, size_t length, u32 seed);
+/* Each seed gives a different pseudo-random pattern. */
+void fill_pattern(u8 *data, size_t length, u32 seed);
+bool has_pattern(const u8 *data, size_t length, u32 seed);
 
-struct request *prepare_send(int index, struct ib_qp *to, u32 seed);
-struct request *prepare_recv(int index);
-int post_send(struct ib_qp *qp, struct ib_send_wr *wr, const struct ib_send_wr **bad);
-int post_recv(struct ib_qp *qp, struct ib_recv_wr *wr, const struct ib_recv_wr **bad);
-int post_sends(struct ib_qp *qp, int first, int count, u32 seed);
-int post_recvs(struct ib_qp *qp, int first, int count);
+/* Makes a slot's WR a signaled send of a pattern, whose seed is also the immediate data. */
+struct ib_send_wr *prepare_send(int slot_index, struct ib_qp *dest_qp, u32 seed);
+/* Clears a slot's data, and makes its WR a receive. */
+struct ib_recv_wr *prepare_recv(int slot_index);
+/*
+ * These work like ib_post_send() and ib_post_recv(), and mark the posted WRs' slots as outstanding.
+ */
+int post_send(struct ib_qp *qp, struct ib_send_wr *wr, const struct ib_send_wr **bad_wr);
+int post_recv(struct ib_qp *qp, struct ib_recv_wr *wr, const struct ib_recv_wr **bad_wr);
+/*
+ * Posts consecutive slots as one list of sends, with consecutive seeds. On SRD they go to `qp`
+ * itself.
+ */
+int post_sends(struct ib_qp *qp, int first_slot, int count, u32 first_seed);
+/* Posts consecutive slots as one list of receives. */
+int post_recvs(struct ib_qp *qp, int first_slot, int count);
 
-int pending(int first, int count);
-void forget(int first, int count);
-int wait_for(int first, int count, long timeout);
-int wait_for_data(int index, u32 seed);
-int run_request(struct ib_qp *qp, struct ib_send_wr *wr, enum ib_wc_status status);
-int exchange(struct ib_qp *qp, int count);
+/* Returns how many of the slots have a WR outstanding. */
+int count_outstanding(int first_slot, int count);
+/* Marks slots as not outstanding, so that a completion for one of them counts as unexpected. */
+void abandon_slots(int first_slot, int count);
+/* Waits until none of the slots is outstanding. The timeout is in jiffies. */
+int wait_for_slots(int first_slot, int count, long timeout);
+/* Waits until a slot holds the message with this seed, without polling the CQ. */
+int wait_for_data(int slot_index, u32 seed);
+/* Posts one slot's send WR, which must complete with the given status. */
+int run_wr(struct ib_qp *qp, struct ib_send_wr *wr, enum ib_wc_status status);
+/*
+ * Sends a list of messages from a reliable QP to itself, and checks that each arrives once. Returns
+ * -EIO for a completion with an error, and -EINVAL for wrong data.
+ */
+int send_and_verify(struct ib_qp *qp, int count);
 
+/* cases.c */
 int case_ud(void);
 int case_errors(void);
 int case_chain(void);
@@ -156,6 +222,8 @@ int case_drain(void);
 int case_stale(void);
 int case_wrap(void);
 int case_storm(void);
+
+/* roce.c */
 int case_registration(void);
 int case_atomics(void);
 int case_masked_atomics(void);

@@ -1,96 +1,116 @@
 // SPDX-License-Identifier: GPL-2.0
-/* Objects on one device, and requests whose every completion is accounted for. */
+/*
+ * The test rig: verbs objects on one device, and slots for WRs whose every completion is accounted
+ * for. kverbs.h documents the public functions.
+ */
 
 #include "kverbs.h"
 
 #include <rdma/ib_cache.h>
 
+/* Three SGEs of this length have room for a message and a GRH. */
+#define RECV_SGE_LENGTH 50
+
 struct rig rig;
 
-static bool cq_destroyed;
+/* The last CQ has been destroyed, so its completion handler must not be called again. */
+static bool cq_is_destroyed;
 
-static u8 pattern(u32 seed, u32 offset)
+static u8 pattern_byte(u32 seed, u32 offset)
 {
-	return ((seed * SLOT_SIZE + offset + 1) * 2654435761U) >> 24;
+	const u32 hash_multiplier = 2654435761U;
+
+	return ((seed * SLOT_SIZE + offset + 1) * hash_multiplier) >> 24;
 }
 
-void fill(u8 *bytes, size_t length, u32 seed)
+void fill_pattern(u8 *data, size_t length, u32 seed)
 {
 	for (size_t i = 0; i < length; i++)
-		bytes[i] = pattern(seed, i);
+		data[i] = pattern_byte(seed, i);
 }
 
-bool matches(const u8 *bytes, size_t length, u32 seed)
+bool has_pattern(const u8 *data, size_t length, u32 seed)
 {
 	for (size_t i = 0; i < length; i++)
-		if (READ_ONCE(bytes[i]) != pattern(seed, i))
+		if (READ_ONCE(data[i]) != pattern_byte(seed, i))
 			return false;
 	return true;
 }
 
-static struct request *request_of(struct ib_cqe *cqe)
+static struct wr_slot *slot_of_cqe(struct ib_cqe *cqe)
 {
-	return container_of(cqe, struct request, cqe);
+	return container_of(cqe, struct wr_slot, cqe);
 }
 
-static void request_done(struct ib_cq *cq, struct ib_wc *wc)
+/* The completion callback of every WR. */
+static void slot_done(struct ib_cq *cq, struct ib_wc *wc)
 {
-	struct request *request = request_of(wc->wr_cqe);
+	struct wr_slot *slot = slot_of_cqe(wc->wr_cqe);
 
-	if (!READ_ONCE(request->pending)) {
-		atomic_inc(&rig.surplus);
+	if (!READ_ONCE(slot->outstanding)) {
+		atomic_inc(&rig.num_unexpected);
 		return;
 	}
-	request->wc = *wc;
-	atomic_long_inc(&rig.completed);
-	/* Pairs with pending(), whose caller goes on to read the completion. */
-	smp_store_release(&request->pending, false);
-	wake_up(&rig.wait);
+	slot->wc = *wc;
+	atomic_long_inc(&rig.num_completions);
+	/* Pairs with count_outstanding(), whose caller goes on to read slot->wc. */
+	smp_store_release(&slot->outstanding, false);
+	wake_up(&rig.wait_queue);
 }
 
-static int address_own_port(void)
+/* Makes rig.ah_attr the path from the port's first GID to itself. */
+static int init_loopback_ah_attr(void)
 {
-	const struct ib_gid_attr *own = rdma_get_gid_attr(rig.device, 1, 0);
-	union ib_gid gid;
+	const struct ib_gid_attr *gid_attr = rdma_get_gid_attr(rig.device, PORT_NUM, 0);
+	u8 hop_limit = on_efa() ? 0 : 1;
+	union ib_gid dgid;
 	int err = 0;
 
-	TRY(PTR_ERR_OR_ZERO(own));
-	gid = own->gid;
-	rig.ah_attr.type = rdma_ah_find_type(rig.device, 1);
-	rdma_ah_set_port_num(&rig.ah_attr, 1);
-	rdma_ah_set_grh(&rig.ah_attr, &gid, 0, 0, !on_efa(), 0);
-	/* The core looks the next hop up only for processes. */
+	CHECK_OK(PTR_ERR_OR_ZERO(gid_attr));
+	dgid = gid_attr->gid;
+	rig.ah_attr.type = rdma_ah_find_type(rig.device, PORT_NUM);
+	rdma_ah_set_port_num(&rig.ah_attr, PORT_NUM);
+	rdma_ah_set_grh(&rig.ah_attr, &dgid, 0, 0, hop_limit, 0);
+	/* ib_core resolves the destination's Ethernet address only for processes. */
 	if (!on_efa())
-		err = rdma_read_gid_l2_fields(own, NULL, rig.ah_attr.roce.dmac);
-	rdma_put_gid_attr(own);
+		err = rdma_read_gid_l2_fields(gid_attr, NULL, rig.ah_attr.roce.dmac);
+	rdma_put_gid_attr(gid_attr);
 	return err;
+}
+
+static int alloc_slots(void)
+{
+	rig.slots = kvcalloc(NUM_SLOTS, sizeof(*rig.slots), GFP_KERNEL);
+	CHECK(rig.slots);
+	rig.memory =
+		dma_alloc_coherent(rig.device->dma_device, MEMORY_SIZE, &rig.dma_addr, GFP_KERNEL);
+	CHECK(rig.memory);
+
+	for (int i = 0; i < NUM_SLOTS; i++) {
+		rig.slots[i].cqe.done = slot_done;
+		rig.slots[i].data = rig.memory + i * SLOT_SIZE;
+		rig.slots[i].dma_addr = rig.dma_addr + i * SLOT_SIZE;
+	}
+	return 0;
 }
 
 int rig_open(struct ib_device *device)
 {
 	rig.device = device;
-	rig.reliable = device->ops.driver_id == RDMA_DRIVER_EFA ? EFA_QPT_SRD : IB_QPT_RC;
-	init_waitqueue_head(&rig.wait);
-	rig.requests = kvcalloc(REQUESTS, sizeof(*rig.requests), GFP_KERNEL);
-	rig.memory = dma_alloc_coherent(device->dma_device, MEMORY_SIZE, &rig.dma, GFP_KERNEL);
-	CHECK(rig.requests && rig.memory);
-	for (int i = 0; i < REQUESTS; i++) {
-		rig.requests[i].cqe.done = request_done;
-		rig.requests[i].bytes = rig.memory + i * SLOT_SIZE;
-		rig.requests[i].dma = rig.dma + i * SLOT_SIZE;
-	}
+	rig.reliable_qp_type = device->ops.driver_id == RDMA_DRIVER_EFA ? EFA_QPT_SRD : IB_QPT_RC;
+	init_waitqueue_head(&rig.wait_queue);
+	CHECK_OK(alloc_slots());
 
 	rig.pd = ib_alloc_pd(device, 0);
-	TRY(PTR_ERR_OR_ZERO(rig.pd));
+	CHECK_OK(PTR_ERR_OR_ZERO(rig.pd));
 	rig.mr = ib_alloc_mr(rig.pd, IB_MR_TYPE_MEM_REG, MEMORY_SIZE / PAGE_SIZE + 1);
-	TRY(PTR_ERR_OR_ZERO(rig.mr));
-	TRY(address_own_port());
+	CHECK_OK(PTR_ERR_OR_ZERO(rig.mr));
+	CHECK_OK(init_loopback_ah_attr());
 	rig.ah = rdma_create_ah(rig.pd, &rig.ah_attr, RDMA_CREATE_AH_SLEEPABLE);
-	TRY(PTR_ERR_OR_ZERO(rig.ah));
+	CHECK_OK(PTR_ERR_OR_ZERO(rig.ah));
 	return 0;
 }
 
-/* It may be called again, and after a rig_open() that failed. */
 void rig_close(void)
 {
 	close_qp(0);
@@ -105,17 +125,21 @@ void rig_close(void)
 	if (!IS_ERR_OR_NULL(rig.pd))
 		ib_dealloc_pd(rig.pd);
 	if (rig.memory)
-		dma_free_coherent(rig.device->dma_device, MEMORY_SIZE, rig.memory, rig.dma);
-	kvfree(rig.requests);
+		dma_free_coherent(rig.device->dma_device, MEMORY_SIZE, rig.memory, rig.dma_addr);
+	kvfree(rig.slots);
+
 	rig.srq = NULL;
 	rig.ah = NULL;
 	rig.mr = NULL;
 	rig.pd = NULL;
 	rig.memory = NULL;
-	rig.requests = NULL;
+	rig.slots = NULL;
 }
 
-static void poll_by_hand(struct ib_cq *cq)
+/*
+ * Empties a CQ from ib_create_cq(), and calls each WR's callback as ib_core does for its own CQs.
+ */
+static void poll_and_dispatch(struct ib_cq *cq)
 {
 	struct ib_wc wc;
 
@@ -123,37 +147,47 @@ static void poll_by_hand(struct ib_cq *cq)
 		wc.wr_cqe->done(cq, &wc);
 }
 
-static void cq_handler(struct ib_cq *cq, void *context)
+static void cq_comp_handler(struct ib_cq *cq, void *cq_context)
 {
-	if (READ_ONCE(cq_destroyed)) {
-		atomic_inc(&rig.surplus);
+	int has_missed_events;
+
+	if (READ_ONCE(cq_is_destroyed)) {
+		atomic_inc(&rig.num_unexpected);
 		return;
 	}
 	do {
-		poll_by_hand(cq);
-	} while (ib_req_notify_cq(cq, IB_CQ_NEXT_COMP | IB_CQ_REPORT_MISSED_EVENTS) > 0);
+		poll_and_dispatch(cq);
+		has_missed_events =
+			ib_req_notify_cq(cq, IB_CQ_NEXT_COMP | IB_CQ_REPORT_MISSED_EVENTS);
+	} while (has_missed_events > 0);
 }
 
-int open_cq(enum cq_kind kind, int depth)
+static bool is_from_ib_create_cq(enum cq_kind kind)
 {
-	static const enum ib_poll_context contexts[] = {
+	return kind == CQ_MANUAL || kind == CQ_HANDLER;
+}
+
+int open_cq(enum cq_kind kind, int cqe)
+{
+	static const enum ib_poll_context poll_contexts[] = {
 		[CQ_SOFTIRQ] = IB_POLL_SOFTIRQ,
 		[CQ_WORKQUEUE] = IB_POLL_WORKQUEUE,
 		[CQ_DIRECT] = IB_POLL_DIRECT,
 	};
-	struct ib_cq_init_attr attr = { .cqe = depth };
+	struct ib_cq_init_attr init_attr = { .cqe = cqe };
 	struct ib_cq *cq;
 
-	if (kind < CQ_MANUAL)
-		cq = ib_alloc_cq(rig.device, NULL, depth, 0, contexts[kind]);
+	if (is_from_ib_create_cq(kind))
+		cq = ib_create_cq(rig.device, cq_comp_handler, NULL, NULL, &init_attr);
 	else
-		cq = ib_create_cq(rig.device, cq_handler, NULL, NULL, &attr);
-	TRY(PTR_ERR_OR_ZERO(cq));
+		cq = ib_alloc_cq(rig.device, NULL, cqe, 0, poll_contexts[kind]);
+	CHECK_OK(PTR_ERR_OR_ZERO(cq));
+
 	rig.cq = cq;
 	rig.cq_kind = kind;
 	if (kind == CQ_HANDLER) {
-		WRITE_ONCE(cq_destroyed, false);
-		TRY(ib_req_notify_cq(cq, IB_CQ_NEXT_COMP));
+		WRITE_ONCE(cq_is_destroyed, false);
+		CHECK_OK(ib_req_notify_cq(cq, IB_CQ_NEXT_COMP));
 	}
 	return 0;
 }
@@ -162,33 +196,33 @@ void close_cq(void)
 {
 	if (!rig.cq)
 		return;
-	if (rig.cq_kind < CQ_MANUAL)
-		ib_free_cq(rig.cq);
-	else
+	if (is_from_ib_create_cq(rig.cq_kind))
 		ib_destroy_cq(rig.cq);
-	WRITE_ONCE(cq_destroyed, true);
+	else
+		ib_free_cq(rig.cq);
+	WRITE_ONCE(cq_is_destroyed, true);
 	rig.cq = NULL;
 }
 
-struct ib_qp *create_qp(enum ib_qp_type type, u32 sends, u32 receives)
+struct ib_qp *create_qp(enum ib_qp_type type, u32 depth)
 {
-	struct ib_qp_init_attr init = {
+	struct ib_qp_init_attr init_attr = {
 		.qp_type = type,
 		.sq_sig_type = IB_SIGNAL_REQ_WR,
 		.send_cq = rig.cq,
 		.recv_cq = rig.cq,
 		.srq = rig.srq,
-		.cap.max_send_wr = sends,
-		.cap.max_recv_wr = receives,
-		.cap.max_send_sge = 2,
-		.cap.max_recv_sge = 3,
+		.cap.max_send_wr = depth,
+		.cap.max_recv_wr = depth,
+		.cap.max_send_sge = SEND_SGES,
+		.cap.max_recv_sge = RECV_SGES,
 		.cap.max_inline_data = 32,
 	};
 
-	return ib_create_qp(rig.pd, &init);
+	return ib_create_qp(rig.pd, &init_attr);
 }
 
-static int move_connected(struct ib_qp *qp, enum ib_qp_state state, const struct ib_qp *peer)
+static int move_rc_qp(struct ib_qp *qp, enum ib_qp_state state, const struct ib_qp *peer)
 {
 	static const int masks[IB_QPS_ERR + 1] = {
 		[IB_QPS_INIT] = IB_QP_PKEY_INDEX | IB_QP_PORT | IB_QP_ACCESS_FLAGS,
@@ -199,7 +233,7 @@ static int move_connected(struct ib_qp *qp, enum ib_qp_state state, const struct
 	};
 	struct ib_qp_attr attr = {
 		.qp_state = state,
-		.port_num = 1,
+		.port_num = PORT_NUM,
 		.qp_access_flags = REMOTE_ACCESS,
 		.ah_attr = rig.ah_attr,
 		.path_mtu = IB_MTU_1024,
@@ -207,22 +241,19 @@ static int move_connected(struct ib_qp *qp, enum ib_qp_state state, const struct
 		.max_rd_atomic = 1,
 		.max_dest_rd_atomic = 1,
 		.min_rnr_timer = IB_RNR_TIMER_000_64,
-		.timeout = 14,
+		.timeout = 14, /* 67 ms */
 		.retry_cnt = 7,
-		.rnr_retry = 7,
+		.rnr_retry = 7, /* A send waits for its receive for ever. */
 	};
 
 	return ib_modify_qp(qp, &attr, IB_QP_STATE | masks[state]);
 }
 
-/* A connected QP gets itself as its peer. */
-int move_qp(struct ib_qp *qp, enum ib_qp_state state)
+static int move_datagram_qp(struct ib_qp *qp, enum ib_qp_state state)
 {
-	struct ib_qp_attr attr = { .qp_state = state, .port_num = 1, .qkey = QKEY };
+	struct ib_qp_attr attr = { .qp_state = state, .port_num = PORT_NUM, .qkey = QKEY };
 	int mask = IB_QP_STATE;
 
-	if (qp->qp_type == IB_QPT_RC)
-		return move_connected(qp, state, qp);
 	if (state == IB_QPS_INIT)
 		mask |= IB_QP_PKEY_INDEX | IB_QP_PORT | IB_QP_QKEY;
 	if (state == IB_QPS_RTS)
@@ -230,24 +261,41 @@ int move_qp(struct ib_qp *qp, enum ib_qp_state state)
 	return ib_modify_qp(qp, &attr, mask);
 }
 
-int start_qp(struct ib_qp *qp)
+int move_qp(struct ib_qp *qp, enum ib_qp_state state)
 {
-	return move_qp(qp, IB_QPS_INIT) ?: move_qp(qp, IB_QPS_RTR) ?: move_qp(qp, IB_QPS_RTS);
+	if (qp->qp_type == IB_QPT_RC)
+		return move_rc_qp(qp, state, qp);
+	return move_datagram_qp(qp, state);
 }
 
-/* Resets the rig's two QPs and connects them to each other. SRD needs no such thing. */
-int join_qps(void)
+int move_to_rts(struct ib_qp *qp)
 {
-	for (int i = 0; i < 2 && !on_efa(); i++)
-		for (enum ib_qp_state state = IB_QPS_RESET; state <= IB_QPS_RTS; state++)
-			TRY(move_connected(rig.qp[i], state, rig.qp[!i]));
+	for (enum ib_qp_state state = IB_QPS_INIT; state <= IB_QPS_RTS; state++)
+		CHECK_OK(move_qp(qp, state));
 	return 0;
 }
 
-int open_qp(int index, enum ib_qp_type type, u32 sends, u32 receives)
+static int reconnect_rc_qp(struct ib_qp *qp, const struct ib_qp *peer)
 {
-	rig.qp[index] = create_qp(type, sends, receives);
-	return PTR_ERR_OR_ZERO(rig.qp[index]) ?: start_qp(rig.qp[index]);
+	for (enum ib_qp_state state = IB_QPS_RESET; state <= IB_QPS_RTS; state++)
+		CHECK_OK(move_rc_qp(qp, state, peer));
+	return 0;
+}
+
+int connect_qps(void)
+{
+	if (on_efa())
+		return 0;
+	CHECK_OK(reconnect_rc_qp(rig.qp[0], rig.qp[1]));
+	return reconnect_rc_qp(rig.qp[1], rig.qp[0]);
+}
+
+int open_qp(int index, enum ib_qp_type type, u32 depth)
+{
+	rig.qp[index] = create_qp(type, depth);
+	if (IS_ERR(rig.qp[index]))
+		return PTR_ERR(rig.qp[index]);
+	return move_to_rts(rig.qp[index]);
 }
 
 void close_qp(int index)
@@ -257,156 +305,173 @@ void close_qp(int index)
 	rig.qp[index] = NULL;
 }
 
-/* Cuts the start of a request's slot into equal buffers. */
-static void split(struct request *request, int count, u32 length)
+/* Covers the start of a slot's data with consecutive SGEs of equal length. */
+static void init_sges(struct wr_slot *slot, int num_sge, u32 length)
 {
-	for (int i = 0; i < count; i++) {
-		request->sge[i].addr = request->dma + i * length;
-		request->sge[i].length = length;
-		request->sge[i].lkey = rig.pd->local_dma_lkey;
+	for (int i = 0; i < num_sge; i++) {
+		slot->sge[i].addr = slot->dma_addr + i * length;
+		slot->sge[i].length = length;
+		slot->sge[i].lkey = rig.pd->local_dma_lkey;
 	}
 }
 
-/* A message in two buffers, whose immediate data is the seed of its pattern. */
-struct request *prepare_send(int index, struct ib_qp *to, u32 seed)
+struct ib_send_wr *prepare_send(int slot_index, struct ib_qp *dest_qp, u32 seed)
 {
-	struct request *request = &rig.requests[index];
+	struct wr_slot *slot = &rig.slots[slot_index];
 
-	fill(request->bytes, MESSAGE_SIZE, seed);
-	split(request, 2, MESSAGE_SIZE / 2);
-	memset(&request->send, 0, sizeof(request->send));
-	request->send.wr = (struct ib_send_wr){
-		.wr_cqe = &request->cqe,
+	fill_pattern(slot->data, MESSAGE_SIZE, seed);
+	init_sges(slot, SEND_SGES, MESSAGE_SIZE / SEND_SGES);
+	memset(&slot->send, 0, sizeof(slot->send));
+	slot->send.wr = (struct ib_send_wr){
+		.wr_cqe = &slot->cqe,
 		.opcode = IB_WR_SEND_WITH_IMM,
 		.send_flags = IB_SEND_SIGNALED,
 		.ex.imm_data = cpu_to_be32(seed),
-		.sg_list = request->sge,
-		.num_sge = 2,
+		.sg_list = slot->sge,
+		.num_sge = SEND_SGES,
 	};
-	if (to->qp_type == EFA_QPT_SRD) {
-		request->send.srd.ah = rig.ah;
-		request->send.srd.remote_qpn = to->qp_num;
-		request->send.srd.remote_qkey = QKEY;
+
+	/* An RC QP ignores the destination. */
+	if (dest_qp->qp_type == EFA_QPT_SRD) {
+		slot->send.srd.ah = rig.ah;
+		slot->send.srd.remote_qpn = dest_qp->qp_num;
+		slot->send.srd.remote_qkey = QKEY;
 	} else {
-		request->send.ud.ah = rig.ah;
-		request->send.ud.remote_qpn = to->qp_num;
-		request->send.ud.remote_qkey = QKEY;
+		slot->send.ud.ah = rig.ah;
+		slot->send.ud.remote_qpn = dest_qp->qp_num;
+		slot->send.ud.remote_qkey = QKEY;
 	}
-	return request;
+	return &slot->send.wr;
 }
 
-/* Three buffers, so that receives straddle the end of the ring. */
-struct request *prepare_recv(int index)
+struct ib_recv_wr *prepare_recv(int slot_index)
 {
-	struct request *request = &rig.requests[index];
+	struct wr_slot *slot = &rig.slots[slot_index];
 
-	memset(request->bytes, 0, SLOT_SIZE);
-	split(request, 3, 50);
-	request->recv = (struct ib_recv_wr){
-		.wr_cqe = &request->cqe,
-		.sg_list = request->sge,
-		.num_sge = 3,
+	memset(slot->data, 0, SLOT_SIZE);
+	/* On EFA each SGE takes an entry of the ring, so with three, receives straddle its end. */
+	init_sges(slot, RECV_SGES, RECV_SGE_LENGTH);
+	slot->recv = (struct ib_recv_wr){
+		.wr_cqe = &slot->cqe,
+		.sg_list = slot->sge,
+		.num_sge = RECV_SGES,
 	};
-	return request;
+	return &slot->recv;
 }
 
-int post_send(struct ib_qp *qp, struct ib_send_wr *wr, const struct ib_send_wr **bad)
+static void set_outstanding(struct ib_cqe *cqe, bool outstanding)
 {
-	const struct ib_send_wr *each;
+	WRITE_ONCE(slot_of_cqe(cqe)->outstanding, outstanding);
+}
+
+/*
+ * A WR may complete before its post returns, so it is marked first, and unmarked if it is refused.
+ */
+int post_send(struct ib_qp *qp, struct ib_send_wr *wr, const struct ib_send_wr **bad_wr)
+{
 	int err;
 
-	for (each = wr; each; each = each->next)
-		WRITE_ONCE(request_of(each->wr_cqe)->pending, true);
-	*bad = NULL;
-	err = ib_post_send(qp, wr, bad);
-	for (each = *bad; each; each = each->next)
-		WRITE_ONCE(request_of(each->wr_cqe)->pending, false);
+	for (const struct ib_send_wr *listed = wr; listed; listed = listed->next)
+		set_outstanding(listed->wr_cqe, true);
+	*bad_wr = NULL;
+	err = ib_post_send(qp, wr, bad_wr);
+	for (const struct ib_send_wr *refused = *bad_wr; refused; refused = refused->next)
+		set_outstanding(refused->wr_cqe, false);
 	return err;
 }
 
-int post_recv(struct ib_qp *qp, struct ib_recv_wr *wr, const struct ib_recv_wr **bad)
+int post_recv(struct ib_qp *qp, struct ib_recv_wr *wr, const struct ib_recv_wr **bad_wr)
 {
-	const struct ib_recv_wr *each;
 	int err;
 
-	for (each = wr; each; each = each->next)
-		WRITE_ONCE(request_of(each->wr_cqe)->pending, true);
-	*bad = NULL;
-	err = qp->srq ? ib_post_srq_recv(qp->srq, wr, bad) : ib_post_recv(qp, wr, bad);
-	for (each = *bad; each; each = each->next)
-		WRITE_ONCE(request_of(each->wr_cqe)->pending, false);
+	for (const struct ib_recv_wr *listed = wr; listed; listed = listed->next)
+		set_outstanding(listed->wr_cqe, true);
+	*bad_wr = NULL;
+	if (qp->srq)
+		err = ib_post_srq_recv(qp->srq, wr, bad_wr);
+	else
+		err = ib_post_recv(qp, wr, bad_wr);
+	for (const struct ib_recv_wr *refused = *bad_wr; refused; refused = refused->next)
+		set_outstanding(refused->wr_cqe, false);
 	return err;
 }
 
-static struct ib_send_wr *packed_send(struct request *request)
+/* Copies a slot's SGEs to an odd address, and returns the copy. */
+static void *unaligned_sges(struct wr_slot *slot)
 {
-	request->packed.send = request->send;
-	request->packed.send.wr.sg_list =
-		memcpy(request->packed.sge, request->sge, sizeof(request->sge));
-	return &request->packed.send.wr;
+	return memcpy(slot->unaligned.sge, slot->sge, sizeof(slot->sge));
 }
 
-static struct ib_recv_wr *packed_recv(struct request *request)
+static struct ib_send_wr *unaligned_send_wr(struct wr_slot *slot)
 {
-	request->packed.recv = request->recv;
-	request->packed.recv.sg_list =
-		memcpy(request->packed.sge, request->sge, sizeof(request->sge));
-	return &request->packed.recv;
+	slot->unaligned.send = slot->send;
+	slot->unaligned.send.wr.sg_list = unaligned_sges(slot);
+	return &slot->unaligned.send.wr;
 }
 
-/* Posts one chain of messages from a QP to itself, with seeds from @seed on. */
-int post_sends(struct ib_qp *qp, int first, int count, u32 seed)
+static struct ib_recv_wr *unaligned_recv_wr(struct wr_slot *slot)
 {
-	struct ib_send_wr *head = NULL;
-	const struct ib_send_wr *bad;
+	slot->unaligned.recv = slot->recv;
+	slot->unaligned.recv.sg_list = unaligned_sges(slot);
+	return &slot->unaligned.recv;
+}
 
-	while (count--) {
-		struct request *request = prepare_send(first + count, qp, seed + count);
-		struct ib_send_wr *wr = rig.packs ? packed_send(request) : &request->send.wr;
+int post_sends(struct ib_qp *qp, int first_slot, int count, u32 first_seed)
+{
+	struct ib_send_wr *list = NULL;
+	const struct ib_send_wr *bad_wr;
 
-		wr->next = head;
-		head = wr;
+	/* The list is built from its end. */
+	for (int i = count - 1; i >= 0; i--) {
+		struct ib_send_wr *wr = prepare_send(first_slot + i, qp, first_seed + i);
+
+		if (rig.post_unaligned)
+			wr = unaligned_send_wr(&rig.slots[first_slot + i]);
+		wr->next = list;
+		list = wr;
 	}
-	return post_send(qp, head, &bad);
+	return post_send(qp, list, &bad_wr);
 }
 
-int post_recvs(struct ib_qp *qp, int first, int count)
+int post_recvs(struct ib_qp *qp, int first_slot, int count)
 {
-	struct ib_recv_wr *head = NULL;
-	const struct ib_recv_wr *bad;
+	struct ib_recv_wr *list = NULL;
+	const struct ib_recv_wr *bad_wr;
 
-	while (count--) {
-		struct request *request = prepare_recv(first + count);
-		struct ib_recv_wr *wr = rig.packs ? packed_recv(request) : &request->recv;
+	for (int i = count - 1; i >= 0; i--) {
+		struct ib_recv_wr *wr = prepare_recv(first_slot + i);
 
-		wr->next = head;
-		head = wr;
+		if (rig.post_unaligned)
+			wr = unaligned_recv_wr(&rig.slots[first_slot + i]);
+		wr->next = list;
+		list = wr;
 	}
-	return post_recv(qp, head, &bad);
+	return post_recv(qp, list, &bad_wr);
 }
 
-int pending(int first, int count)
+int count_outstanding(int first_slot, int count)
 {
-	int sum = 0;
+	int num_outstanding = 0;
 
-	for (int i = first; i < first + count; i++)
-		/* Pairs with request_done(). */
-		sum += smp_load_acquire(&rig.requests[i].pending);
-	return sum;
+	for (int i = first_slot; i < first_slot + count; i++) {
+		/* Pairs with slot_done(). */
+		if (smp_load_acquire(&rig.slots[i].outstanding))
+			num_outstanding++;
+	}
+	return num_outstanding;
 }
 
-/* From now on, a completion of one of these requests is one too many. */
-void forget(int first, int count)
+void abandon_slots(int first_slot, int count)
 {
-	for (int i = first; i < first + count; i++)
-		WRITE_ONCE(rig.requests[i].pending, false);
+	for (int i = first_slot; i < first_slot + count; i++)
+		WRITE_ONCE(rig.slots[i].outstanding, false);
 }
 
-int wait_for(int first, int count, long timeout)
+int wait_for_slots(int first_slot, int count, long timeout)
 {
 	unsigned long deadline = jiffies + timeout;
 
-	while (pending(first, count)) {
+	while (count_outstanding(first_slot, count)) {
 		if (READ_ONCE(rig.stopping))
 			return -ECANCELED;
 		if (time_after(jiffies, deadline))
@@ -414,68 +479,86 @@ int wait_for(int first, int count, long timeout)
 		if (rig.cq_kind == CQ_DIRECT)
 			ib_process_cq_direct(rig.cq, -1);
 		else if (rig.cq_kind == CQ_MANUAL)
-			poll_by_hand(rig.cq);
-		wait_event_timeout(rig.wait, !pending(first, count), 1);
+			poll_and_dispatch(rig.cq);
+		/*
+		 * Nothing wakes this thread for those two kinds, so it sleeps for only one jiffy.
+		 */
+		wait_event_timeout(rig.wait_queue, !count_outstanding(first_slot, count), 1);
 	}
 	return 0;
 }
 
-/* Waits for a message to reach a request's slot, whether or not anything completes. */
-int wait_for_data(int index, u32 seed)
+int wait_for_data(int slot_index, u32 seed)
 {
 	unsigned long deadline = jiffies + TIMEOUT;
 
-	while (!matches(rig.requests[index].bytes, MESSAGE_SIZE, seed)) {
+	while (!has_pattern(rig.slots[slot_index].data, MESSAGE_SIZE, seed)) {
 		CHECK(time_before(jiffies, deadline));
 		usleep_range(50, 100);
 	}
 	return 0;
 }
 
-/* Posts one request, which must end with this status. */
-int run_request(struct ib_qp *qp, struct ib_send_wr *wr, enum ib_wc_status status)
+int run_wr(struct ib_qp *qp, struct ib_send_wr *wr, enum ib_wc_status status)
 {
-	struct request *request = request_of(wr->wr_cqe);
-	const struct ib_send_wr *bad;
+	struct wr_slot *slot = slot_of_cqe(wr->wr_cqe);
+	const struct ib_send_wr *bad_wr;
 
-	TRY(post_send(qp, wr, &bad));
-	TRY(wait_for(request - rig.requests, 1, TIMEOUT));
-	CHECK_EQ(request->wc.status, status);
+	CHECK_OK(post_send(qp, wr, &bad_wr));
+	CHECK_OK(wait_for_slots(slot - rig.slots, 1, TIMEOUT));
+	CHECK_EQ(slot->wc.status, status);
 	return 0;
 }
 
-/*
- * Sends a chain of messages from a reliable QP to itself, and checks that each arrives once.
- * -EIO stands for an error completion, and -EINVAL for wrong data.
- */
-int exchange(struct ib_qp *qp, int count)
+/* Waits for the slots' WRs, and returns -EIO unless all of them have succeeded. */
+static int wait_for_success(int first_slot, int count)
 {
-	DECLARE_BITMAP(seen, MAX_CHAIN) = {};
-	u32 base = rig.sequence;
+	int err = wait_for_slots(first_slot, count, TIMEOUT);
+
+	if (err)
+		return err;
+	for (int i = first_slot; i < first_slot + count; i++)
+		if (rig.slots[i].wc.status != IB_WC_SUCCESS)
+			return -EIO;
+	return 0;
+}
+
+int send_and_verify(struct ib_qp *qp, int count)
+{
+	/* The sends have the slots from 0, and the receives those that follow. */
+	const int first_recv_slot = count;
+	DECLARE_BITMAP(has_arrived, MAX_CHAIN) = {};
+	u32 first_seed = rig.next_seed;
 	int err;
 
-	rig.sequence += count;
-	TRY(post_recvs(qp, count, count));
-	TRY(post_sends(qp, 0, count, base));
-	/* The sends first: one that fails leaves a receive waiting. */
-	for (int first = 0; first <= count; first += count) {
-		err = wait_for(first, count, TIMEOUT);
-		if (err)
-			return err;
-		for (int i = first; i < first + count; i++)
-			if (rig.requests[i].wc.status != IB_WC_SUCCESS)
-				return -EIO;
-	}
+	rig.next_seed += count;
+	CHECK_OK(post_recvs(qp, first_recv_slot, count));
+	CHECK_OK(post_sends(qp, 0, count, first_seed));
+
+	/* The sends come first, because one that fails leaves a receive that never completes. */
+	err = wait_for_success(0, count);
+	if (err)
+		return err;
+	err = wait_for_success(first_recv_slot, count);
+	if (err)
+		return err;
 
 	for (int i = 0; i < count; i++) {
-		const struct request *recv = &rig.requests[count + i];
+		const struct wr_slot *send = &rig.slots[i];
+		const struct wr_slot *recv = &rig.slots[first_recv_slot + i];
+		/* SRD keeps no order, so only the immediate data tells which message this is. */
 		u32 seed = be32_to_cpu(recv->wc.ex.imm_data);
+		u32 message_index = seed - first_seed;
 
-		CHECK(rig.requests[i].wc.opcode == IB_WC_SEND && rig.requests[i].wc.qp == qp);
-		CHECK(recv->wc.opcode == IB_WC_RECV && recv->wc.qp == qp);
+		CHECK_EQ(send->wc.opcode, IB_WC_SEND);
+		CHECK(send->wc.qp == qp);
+		CHECK_EQ(recv->wc.opcode, IB_WC_RECV);
+		CHECK(recv->wc.qp == qp);
 		CHECK_EQ(recv->wc.byte_len, MESSAGE_SIZE);
-		CHECK(seed - base < count && !__test_and_set_bit(seed - base, seen));
-		CHECK(matches(recv->bytes, MESSAGE_SIZE, seed));
+		CHECK(message_index < count);
+		CHECK(!test_bit(message_index, has_arrived));
+		__set_bit(message_index, has_arrived);
+		CHECK(has_pattern(recv->data, MESSAGE_SIZE, seed));
 	}
 	return 0;
 }

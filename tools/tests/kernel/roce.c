@@ -1,24 +1,32 @@
 // SPDX-License-Identifier: GPL-2.0
-/* The cases for what only the RoCE device has. */
+/*
+ * The cases of ferry_kverbs_test for what only the RoCE device has. In most of them rig.qp[0] is
+ * the requester and rig.qp[1] the responder.
+ */
 
 #include "kverbs.h"
 
 #include <linux/scatterlist.h>
 #include <rdma/ib_mad.h>
 
-static int open_pair(void)
+/* RDMA reads and writes go to this slot's data. */
+#define REMOTE_SLOT (NUM_SLOTS - 1)
+/* Atomic operations work on the first word of this slot, and fetch its old value into slot 0. */
+#define ATOMIC_SLOT 1
+
+static int open_connected_qps(void)
 {
-	TRY(open_cq(CQ_SOFTIRQ, REQUESTS));
-	TRY(open_qp(0, IB_QPT_RC, 4, 4));
-	TRY(open_qp(1, IB_QPT_RC, 4, 4));
-	return join_qps();
+	CHECK_OK(open_cq(CQ_SOFTIRQ, NUM_SLOTS));
+	CHECK_OK(open_qp(0, IB_QPT_RC, 4));
+	CHECK_OK(open_qp(1, IB_QPT_RC, 4));
+	return connect_qps();
 }
 
-/* Lets the second QP's peer at the whole of the rig's memory, under a new key. */
+/* Has the responder fast-register all the rig's memory for remote access, under a new rkey. */
 static int register_memory(void)
 {
-	struct ib_reg_wr reg = {
-		.wr.wr_cqe = &rig.requests[0].cqe,
+	struct ib_reg_wr reg_wr = {
+		.wr.wr_cqe = &rig.slots[0].cqe,
 		.wr.opcode = IB_WR_REG_MR,
 		.wr.send_flags = IB_SEND_SIGNALED,
 		.mr = rig.mr,
@@ -27,248 +35,346 @@ static int register_memory(void)
 	struct scatterlist sg;
 
 	sg_init_table(&sg, 1);
-	sg_dma_address(&sg) = rig.dma;
+	sg_dma_address(&sg) = rig.dma_addr;
 	sg_dma_len(&sg) = MEMORY_SIZE;
 	CHECK_EQ(ib_map_mr_sg(rig.mr, &sg, 1, NULL, PAGE_SIZE), 1);
+
 	ib_update_fast_reg_key(rig.mr, ib_inc_rkey(rig.mr->rkey));
-	reg.key = rig.mr->rkey;
-	TRY(run_request(rig.qp[1], &reg.wr, IB_WC_SUCCESS));
-	CHECK_EQ(rig.requests[0].wc.opcode, IB_WC_REG_MR);
+	reg_wr.key = rig.mr->rkey;
+	CHECK_OK(run_wr(rig.qp[1], &reg_wr.wr, IB_WC_SUCCESS));
+	CHECK_EQ(rig.slots[0].wc.opcode, IB_WC_REG_MR);
 	return 0;
 }
 
-/* The request of `index`, as a read or a write of the last slot. */
-static struct ib_rdma_wr transfer(int index, enum ib_wr_opcode opcode, u32 rkey, u32 seed)
+/*
+ * Fills a slot with a pattern, and returns an RDMA read or write between that slot and REMOTE_SLOT.
+ */
+static struct ib_rdma_wr prepare_rdma(int slot_index, enum ib_wr_opcode opcode, u32 rkey, u32 seed)
 {
-	struct ib_rdma_wr wr = {
-		.wr = prepare_send(index, rig.qp[1], seed)->send.wr,
-		.remote_addr = rig.requests[REQUESTS - 1].dma,
+	struct ib_rdma_wr rdma_wr = {
+		.wr = *prepare_send(slot_index, rig.qp[1], seed),
+		.remote_addr = rig.slots[REMOTE_SLOT].dma_addr,
 		.rkey = rkey,
 	};
 
-	wr.wr.opcode = opcode;
-	return wr;
+	rdma_wr.wr.opcode = opcode;
+	return rdma_wr;
 }
 
-static int key_works(u32 rkey)
+/* Reads REMOTE_SLOT into slot 0, and checks that it holds the pattern of `seed`. */
+static int read_and_verify(u32 rkey, u32 seed)
 {
-	struct ib_rdma_wr wr = transfer(0, IB_WR_RDMA_WRITE, rkey, rkey);
+	struct ib_rdma_wr read_wr = prepare_rdma(0, IB_WR_RDMA_READ, rkey, 0);
 
-	TRY(run_request(rig.qp[0], &wr.wr, IB_WC_SUCCESS));
-	CHECK(matches(rig.requests[REQUESTS - 1].bytes, MESSAGE_SIZE, rkey));
-	wr = transfer(0, IB_WR_RDMA_READ, rkey, 0);
-	TRY(run_request(rig.qp[0], &wr.wr, IB_WC_SUCCESS));
-	CHECK(matches(rig.requests[0].bytes, MESSAGE_SIZE, rkey));
+	CHECK_OK(run_wr(rig.qp[0], &read_wr.wr, IB_WC_SUCCESS));
+	CHECK(has_pattern(rig.slots[0].data, MESSAGE_SIZE, seed));
 	return 0;
 }
 
-static int key_is_refused(u32 rkey)
+static int expect_rkey_works(u32 rkey)
 {
-	struct ib_rdma_wr wr = transfer(0, IB_WR_RDMA_READ, rkey, 0);
+	u32 seed = rkey;
+	struct ib_rdma_wr write_wr = prepare_rdma(0, IB_WR_RDMA_WRITE, rkey, seed);
 
-	TRY(run_request(rig.qp[0], &wr.wr, IB_WC_REM_ACCESS_ERR));
-	return join_qps();
+	CHECK_OK(run_wr(rig.qp[0], &write_wr.wr, IB_WC_SUCCESS));
+	CHECK(has_pattern(rig.slots[REMOTE_SLOT].data, MESSAGE_SIZE, seed));
+	return read_and_verify(rkey, seed);
 }
 
+/* The error stops both QPs, so they are then connected again. */
+static int expect_rkey_refused(u32 rkey)
+{
+	struct ib_rdma_wr read_wr = prepare_rdma(0, IB_WR_RDMA_READ, rkey, 0);
+
+	CHECK_OK(run_wr(rig.qp[0], &read_wr.wr, IB_WC_REM_ACCESS_ERR));
+	return connect_qps();
+}
+
+static int invalidate_by_send(u32 rkey)
+{
+	const int recv_slot = 1;
+	const struct ib_wc *recv_wc = &rig.slots[recv_slot].wc;
+	struct ib_send_wr *wr = prepare_send(0, rig.qp[1], 0);
+
+	wr->opcode = IB_WR_SEND_WITH_INV;
+	wr->ex.invalidate_rkey = rkey;
+	CHECK_OK(post_recvs(rig.qp[1], recv_slot, 1));
+	CHECK_OK(run_wr(rig.qp[0], wr, IB_WC_SUCCESS));
+	CHECK_OK(wait_for_slots(recv_slot, 1, TIMEOUT));
+	CHECK(recv_wc->wc_flags & IB_WC_WITH_INVALIDATE);
+	CHECK_EQ(recv_wc->ex.invalidate_rkey, rkey);
+	return 0;
+}
+
+static int invalidate_locally(u32 rkey)
+{
+	struct ib_send_wr wr = {
+		.wr_cqe = &rig.slots[0].cqe,
+		.opcode = IB_WR_LOCAL_INV,
+		.send_flags = IB_SEND_SIGNALED,
+		.ex.invalidate_rkey = rkey,
+	};
+
+	CHECK_OK(run_wr(rig.qp[1], &wr, IB_WC_SUCCESS));
+	CHECK_EQ(rig.slots[0].wc.opcode, IB_WC_LOCAL_INV);
+	return 0;
+}
+
+/* An rkey works from its fast registration until a peer's send or a local WR invalidates it. */
 int case_registration(void)
 {
-	const struct ib_wc *received = &rig.requests[1].wc;
-	struct ib_send_wr *wr;
-	u32 first;
+	u32 first_rkey;
+	u32 second_rkey;
 
-	TRY(open_pair());
-	TRY(key_is_refused(rig.mr->rkey));
-	TRY(register_memory());
-	first = rig.mr->rkey;
-	TRY(key_works(first));
+	CHECK_OK(open_connected_qps());
+	CHECK_OK(expect_rkey_refused(rig.mr->rkey));
 
-	wr = &prepare_send(0, rig.qp[1], 0)->send.wr;
-	wr->opcode = IB_WR_SEND_WITH_INV;
-	wr->ex.invalidate_rkey = first;
-	TRY(post_recvs(rig.qp[1], 1, 1));
-	TRY(run_request(rig.qp[0], wr, IB_WC_SUCCESS));
-	TRY(wait_for(1, 1, TIMEOUT));
-	CHECK(received->wc_flags & IB_WC_WITH_INVALIDATE && received->ex.invalidate_rkey == first);
-	TRY(key_is_refused(first));
+	CHECK_OK(register_memory());
+	first_rkey = rig.mr->rkey;
+	CHECK_OK(expect_rkey_works(first_rkey));
+	CHECK_OK(invalidate_by_send(first_rkey));
+	CHECK_OK(expect_rkey_refused(first_rkey));
 
-	TRY(register_memory());
-	TRY(key_is_refused(first));
-	TRY(key_works(rig.mr->rkey));
-	wr->opcode = IB_WR_LOCAL_INV;
-	wr->num_sge = 0;
-	wr->ex.invalidate_rkey = rig.mr->rkey;
-	TRY(run_request(rig.qp[1], wr, IB_WC_SUCCESS));
-	CHECK_EQ(rig.requests[0].wc.opcode, IB_WC_LOCAL_INV);
-	return key_is_refused(rig.mr->rkey);
+	CHECK_OK(register_memory());
+	second_rkey = rig.mr->rkey;
+	CHECK_OK(expect_rkey_refused(first_rkey));
+	CHECK_OK(expect_rkey_works(second_rkey));
+	CHECK_OK(invalidate_locally(second_rkey));
+	return expect_rkey_refused(second_rkey);
 }
 
+/* One atomic operation, with the remote word's value before and after it. */
+struct atomic_test {
+	enum ib_wr_opcode opcode;
+	enum ib_wc_opcode wc_opcode;
+	u64 old_value;
+	u64 compare_add;
+	u64 compare_add_mask;
+	u64 swap;
+	u64 swap_mask;
+	u64 new_value;
+};
+
+static int check_atomic(const struct atomic_test *test)
+{
+	u64 *remote_word = (u64 *)rig.slots[ATOMIC_SLOT].data;
+	u64 *fetched = (u64 *)rig.slots[0].data;
+	struct ib_atomic_wr atomic_wr = {
+		.wr = *prepare_send(0, rig.qp[1], 0),
+		.remote_addr = rig.slots[ATOMIC_SLOT].dma_addr,
+		.rkey = rig.mr->rkey,
+		.compare_add = test->compare_add,
+		.compare_add_mask = test->compare_add_mask,
+		.swap = test->swap,
+		.swap_mask = test->swap_mask,
+	};
+
+	*remote_word = test->old_value;
+	atomic_wr.wr.opcode = test->opcode;
+	atomic_wr.wr.num_sge = 1;
+	atomic_wr.wr.sg_list->length = sizeof(*fetched);
+	CHECK_OK(run_wr(rig.qp[0], &atomic_wr.wr, IB_WC_SUCCESS));
+
+	CHECK_EQ(rig.slots[0].wc.opcode, test->wc_opcode);
+	CHECK_EQ(*fetched, test->old_value);
+	CHECK_EQ(*remote_word, test->new_value);
+	return 0;
+}
+
+static int check_atomics(const struct atomic_test *tests, int count)
+{
+	CHECK_OK(open_connected_qps());
+	CHECK_OK(register_memory());
+	for (int i = 0; i < count; i++)
+		CHECK_OK(check_atomic(&tests[i]));
+	return 0;
+}
+
+/* Fetch-and-add and compare-and-swap work on all 64 bits. */
 int case_atomics(void)
 {
-	u64 *word = (u64 *)rig.requests[1].bytes, *found = (u64 *)rig.requests[0].bytes;
-	struct ib_atomic_wr wr = { .remote_addr = rig.requests[1].dma, .compare_add = 2 };
+	static const struct atomic_test tests[] = {
+		{ IB_WR_ATOMIC_FETCH_AND_ADD, IB_WC_FETCH_ADD, .old_value = U32_MAX,
+		  .compare_add = 2, .new_value = 0x100000001 },
+		{ IB_WR_ATOMIC_CMP_AND_SWP, IB_WC_COMP_SWAP, .old_value = 0x100000001,
+		  .compare_add = 0x100000001, .swap = 5, .new_value = 5 },
+	};
 
-	TRY(open_pair());
-	TRY(register_memory());
-	*word = U32_MAX;
-	wr.wr = prepare_send(0, rig.qp[1], 0)->send.wr;
-	wr.wr.opcode = IB_WR_ATOMIC_FETCH_AND_ADD;
-	wr.wr.num_sge = 1;
-	wr.wr.sg_list->length = sizeof(*found);
-	wr.rkey = rig.mr->rkey;
-	TRY(run_request(rig.qp[0], &wr.wr, IB_WC_SUCCESS));
-	CHECK_EQ(rig.requests[0].wc.opcode, IB_WC_FETCH_ADD);
-	CHECK(*found == U32_MAX && *word == 0x100000001);
-
-	wr.wr.opcode = IB_WR_ATOMIC_CMP_AND_SWP;
-	wr.compare_add = *word;
-	wr.swap = 5;
-	TRY(run_request(rig.qp[0], &wr.wr, IB_WC_SUCCESS));
-	CHECK_EQ(rig.requests[0].wc.opcode, IB_WC_COMP_SWAP);
-	CHECK(*found == 0x100000001 && *word == 5);
-	return 0;
+	return check_atomics(tests, ARRAY_SIZE(tests));
 }
 
+#define MASKED_ADD .opcode = IB_WR_MASKED_ATOMIC_FETCH_AND_ADD, .wc_opcode = IB_WC_MASKED_FETCH_ADD
+#define MASKED_SWAP .opcode = IB_WR_MASKED_ATOMIC_CMP_AND_SWP, .wc_opcode = IB_WC_MASKED_COMP_SWAP
+
+/*
+ * In a masked addition, nothing carries out of a bit that is set in compare_add_mask. A masked swap
+ * compares only the bits of compare_add_mask, and replaces only those of swap_mask.
+ */
 int case_masked_atomics(void)
 {
-	static const struct {
-		bool adds;
-		u64 old, first, first_mask, swap, swap_mask, new;
-	} rows[] = {
-		{ true, 0xffff00ff, 0x00010001, 0, 0, 0, 0x100000100 },
-		{ true, 0xffff00ff, 0x00010001, 0x80000080, 0, 0, 0 },
-		{ true, U64_MAX, 0x0101, 0x8080, 0, 0, U64_MAX << 16 },
-		{ false, 0x1234, 0x1234, U64_MAX, 7, U64_MAX, 7 },
-		{ false, 0x1234, 0xff34, 0x00ff, 0xabcd, 0xf00f, 0xa23d },
-		{ false, 0x1234, 0x1235, 0x00ff, 0xabcd, 0xf00f, 0x1234 },
+	static const struct atomic_test tests[] = {
+		{ MASKED_ADD, .old_value = 0xffff00ff, .compare_add = 0x00010001,
+		  .compare_add_mask = 0, .new_value = 0x100000100 },
+		{ MASKED_ADD, .old_value = 0xffff00ff, .compare_add = 0x00010001,
+		  .compare_add_mask = 0x80000080, .new_value = 0 },
+		{ MASKED_ADD, .old_value = U64_MAX, .compare_add = 0x0101,
+		  .compare_add_mask = 0x8080, .new_value = U64_MAX << 16 },
+		{ MASKED_SWAP, .old_value = 0x1234, .compare_add = 0x1234,
+		  .compare_add_mask = U64_MAX, .swap = 7, .swap_mask = U64_MAX, .new_value = 7 },
+		{ MASKED_SWAP, .old_value = 0x1234, .compare_add = 0xff34,
+		  .compare_add_mask = 0x00ff, .swap = 0xabcd, .swap_mask = 0xf00f,
+		  .new_value = 0xa23d },
+		{ MASKED_SWAP, .old_value = 0x1234, .compare_add = 0x1235,
+		  .compare_add_mask = 0x00ff, .swap = 0xabcd, .swap_mask = 0xf00f,
+		  .new_value = 0x1234 },
 	};
-	u64 *word = (u64 *)rig.requests[1].bytes, *found = (u64 *)rig.requests[0].bytes;
 
 	CHECK_EQ(rig.device->attrs.masked_atomic_cap, IB_ATOMIC_HCA);
-	TRY(open_pair());
-	TRY(register_memory());
-	for (typeof(*rows) *row = rows; row < rows + ARRAY_SIZE(rows); row++) {
-		struct ib_atomic_wr wr = {
-			.wr = prepare_send(0, rig.qp[1], 0)->send.wr,
-			.remote_addr = rig.requests[1].dma,
-			.compare_add = row->first,
-			.compare_add_mask = row->first_mask,
-			.swap = row->swap,
-			.swap_mask = row->swap_mask,
-			.rkey = rig.mr->rkey,
-		};
-
-		*word = row->old;
-		wr.wr.opcode = row->adds ? IB_WR_MASKED_ATOMIC_FETCH_AND_ADD :
-					   IB_WR_MASKED_ATOMIC_CMP_AND_SWP;
-		wr.wr.num_sge = 1;
-		wr.wr.sg_list->length = sizeof(*found);
-		TRY(run_request(rig.qp[0], &wr.wr, IB_WC_SUCCESS));
-		CHECK_EQ(rig.requests[0].wc.opcode,
-			 row->adds ? IB_WC_MASKED_FETCH_ADD : IB_WC_MASKED_COMP_SWAP);
-		CHECK_EQ(*found, row->old);
-		CHECK_EQ(*word, row->new);
-	}
-	return 0;
+	return check_atomics(tests, ARRAY_SIZE(tests));
 }
 
+/* rdma_query_ah() returns the attributes with which the AH was created. */
 int case_query_ah(void)
 {
-	const struct ib_global_route *made = rdma_ah_read_grh(&rig.ah_attr);
+	const struct ib_global_route *original = rdma_ah_read_grh(&rig.ah_attr);
 	struct rdma_ah_attr attr;
 
 	memset(&attr, 0xff, sizeof(attr));
-	TRY(rdma_query_ah(rig.ah, &attr));
-	CHECK(attr.type == RDMA_AH_ATTR_TYPE_ROCE && attr.port_num == 1 &&
-	      attr.ah_flags == IB_AH_GRH);
-	CHECK(!memcmp(&attr.grh.dgid, &made->dgid, sizeof(made->dgid)));
-	CHECK(attr.grh.sgid_index == made->sgid_index && attr.grh.hop_limit == made->hop_limit);
+	CHECK_OK(rdma_query_ah(rig.ah, &attr));
+	CHECK_EQ(attr.type, RDMA_AH_ATTR_TYPE_ROCE);
+	CHECK_EQ(attr.port_num, PORT_NUM);
+	CHECK_EQ(attr.ah_flags, IB_AH_GRH);
+	CHECK_EQ(memcmp(&attr.grh.dgid, &original->dgid, sizeof(original->dgid)), 0);
+	CHECK_EQ(attr.grh.sgid_index, original->sgid_index);
+	CHECK_EQ(attr.grh.hop_limit, original->hop_limit);
 	return 0;
 }
 
+static struct ib_rdma_wr prepare_unsignaled_write(u32 rkey, u32 seed)
+{
+	struct ib_rdma_wr write_wr = prepare_rdma(1, IB_WR_RDMA_WRITE, rkey, seed);
+
+	write_wr.wr.send_flags = 0;
+	return write_wr;
+}
+
+/*
+ * An unsignaled WR completes only if it fails. The writes that must not complete are posted by
+ * ib_post_send() itself, so their slot is not outstanding and a completion would count as
+ * unexpected.
+ */
 int case_unsignalled(void)
 {
-	struct ib_rdma_wr write, read;
+	struct ib_rdma_wr write_wr;
 
-	TRY(open_pair());
-	TRY(register_memory());
-	/* Several times the queue's depth. A completion of a write would count as one too many. */
+	CHECK_OK(open_connected_qps());
+	CHECK_OK(register_memory());
+
+	/* This is several times the queue's depth, so each read must free its write's place. */
 	for (u32 seed = 1; seed <= 20; seed++) {
-		write = transfer(1, IB_WR_RDMA_WRITE, rig.mr->rkey, seed);
-		write.wr.send_flags = 0;
-		TRY(ib_post_send(rig.qp[0], &write.wr, NULL));
-		read = transfer(0, IB_WR_RDMA_READ, rig.mr->rkey, 0);
-		TRY(run_request(rig.qp[0], &read.wr, IB_WC_SUCCESS));
-		CHECK(matches(rig.requests[0].bytes, MESSAGE_SIZE, seed));
+		write_wr = prepare_unsignaled_write(rig.mr->rkey, seed);
+		CHECK_OK(ib_post_send(rig.qp[0], &write_wr.wr, NULL));
+		CHECK_OK(read_and_verify(rig.mr->rkey, seed));
 	}
-	/* One that has succeeded is not flushed either. */
-	write = transfer(1, IB_WR_RDMA_WRITE, rig.mr->rkey, 0);
-	write.wr.send_flags = 0;
-	TRY(ib_post_send(rig.qp[0], &write.wr, NULL));
-	TRY(wait_for_data(REQUESTS - 1, 0));
+
+	/*
+	 * A write that has succeeded is not flushed later, although no completion has followed it.
+	 */
+	write_wr = prepare_unsignaled_write(rig.mr->rkey, 0);
+	CHECK_OK(ib_post_send(rig.qp[0], &write_wr.wr, NULL));
+	CHECK_OK(wait_for_data(REMOTE_SLOT, 0));
 	ib_drain_qp(rig.qp[0]);
 
-	TRY(join_qps());
-	write.rkey ^= 1;
-	return run_request(rig.qp[0], &write.wr, IB_WC_REM_ACCESS_ERR);
+	CHECK_OK(connect_qps());
+	write_wr.rkey ^= 1;
+	return run_wr(rig.qp[0], &write_wr.wr, IB_WC_REM_ACCESS_ERR);
 }
 
-static atomic_t limit_events;
+static atomic_t num_limit_events;
 
-static void count_limit_event(struct ib_event *event, void *context)
+static void handle_srq_event(struct ib_event *event, void *srq_context)
 {
 	if (event->event == IB_EVENT_SRQ_LIMIT_REACHED)
-		atomic_inc(&limit_events);
-	wake_up(&rig.wait);
+		atomic_inc(&num_limit_events);
+	wake_up(&rig.wait_queue);
 }
 
+/* Sends message number `index`, which must take the SRQ's next receive. The two QPs take turns. */
+static int send_to_srq(int index)
+{
+	struct ib_qp *sender = rig.qp[index % 2];
+	struct ib_qp *receiver = rig.qp[(index + 1) % 2];
+	int recv_slot = FIRST_SPARE_SLOT + index;
+
+	CHECK_OK(post_sends(sender, 0, 1, index));
+	CHECK_OK(wait_for_slots(0, 1, TIMEOUT));
+	CHECK_OK(wait_for_slots(recv_slot, 1, TIMEOUT));
+	CHECK(rig.slots[recv_slot].wc.qp == receiver);
+	CHECK(has_pattern(rig.slots[recv_slot].data, MESSAGE_SIZE, index));
+	return 0;
+}
+
+/*
+ * An SRQ serves two QPs, can grow, reports its limit, and keeps its receives when a QP is drained.
+ */
 int case_srq(void)
 {
-	struct ib_srq_init_attr init = { .event_handler = count_limit_event, .attr = { 8, 3 } };
-	struct ib_srq_attr attr = { .max_wr = 32, .srq_limit = 2 };
-	struct ib_srq *srq = ib_create_srq(rig.pd, &init);
+	const u32 first_size = 8;
+	const u32 second_size = 32;
+	const u32 srq_limit = 2;
+	const int num_recvs = 20;
+	struct ib_srq_init_attr init_attr = {
+		.event_handler = handle_srq_event,
+		.attr = { .max_wr = first_size, .max_sge = RECV_SGES },
+	};
+	struct ib_srq_attr attr = { .max_wr = second_size, .srq_limit = srq_limit };
+	struct ib_srq *srq = ib_create_srq(rig.pd, &init_attr);
+	unsigned long deadline;
 
-	TRY(PTR_ERR_OR_ZERO(srq));
+	CHECK_OK(PTR_ERR_OR_ZERO(srq));
 	rig.srq = srq;
-	TRY(open_pair());
-	TRY(post_recvs(rig.qp[1], FIRST_SPARE, 8));
-	CHECK_EQ(post_recvs(rig.qp[1], FIRST_SPARE + 8, 1), -ENOMEM);
-	TRY(ib_modify_srq(srq, &attr, IB_SRQ_MAX_WR | IB_SRQ_LIMIT));
-	TRY(ib_query_srq(srq, &attr));
-	CHECK(attr.max_wr == 32 && attr.srq_limit == 2);
-	TRY(post_recvs(rig.qp[1], FIRST_SPARE + 8, 12));
+	CHECK_OK(open_connected_qps());
+	CHECK_OK(post_recvs(rig.qp[1], FIRST_SPARE_SLOT, first_size));
+	CHECK_EQ(post_recvs(rig.qp[1], FIRST_SPARE_SLOT + first_size, 1), -ENOMEM);
 
-	/* Each QP sends to the other in turn. */
-	for (int i = 0; i < 19; i++) {
-		const struct request *recv = &rig.requests[FIRST_SPARE + i];
+	CHECK_OK(ib_modify_srq(srq, &attr, IB_SRQ_MAX_WR | IB_SRQ_LIMIT));
+	CHECK_OK(ib_query_srq(srq, &attr));
+	CHECK_EQ(attr.max_wr, second_size);
+	CHECK_EQ(attr.srq_limit, srq_limit);
+	CHECK_OK(post_recvs(rig.qp[1], FIRST_SPARE_SLOT + first_size, num_recvs - first_size));
 
-		CHECK_EQ(atomic_read(&limit_events), 0);
-		TRY(post_sends(rig.qp[i % 2], 0, 1, i));
-		TRY(wait_for(0, 1, TIMEOUT) ?: wait_for(FIRST_SPARE + i, 1, TIMEOUT));
-		CHECK(recv->wc.qp == rig.qp[!(i % 2)] && matches(recv->bytes, MESSAGE_SIZE, i));
+	/* Only the last message leaves fewer receives than the limit. */
+	for (int i = 0; i < num_recvs - 1; i++) {
+		CHECK_EQ(atomic_read(&num_limit_events), 0);
+		CHECK_OK(send_to_srq(i));
 	}
-	CHECK(wait_event_timeout(rig.wait, atomic_read(&limit_events) == 1, TIMEOUT));
+	CHECK(wait_event_timeout(rig.wait_queue, atomic_read(&num_limit_events) == 1, TIMEOUT));
 
-	/* The core would wait a minute for an event that says the QP takes no more receives. */
-	unsigned long deadline = jiffies + TIMEOUT;
-
+	/* Without IB_EVENT_QP_LAST_WQE_REACHED from the driver, the drain would take a minute. */
+	deadline = jiffies + TIMEOUT;
 	ib_drain_qp(rig.qp[1]);
 	CHECK(time_before(jiffies, deadline));
-	CHECK_EQ(pending(FIRST_SPARE, 20), 1);
+	CHECK_EQ(count_outstanding(FIRST_SPARE_SLOT, num_recvs), 1);
 	return 0;
 }
 
-static int change_port(u32 set, u32 clear)
+static int change_port_caps(u32 caps_to_set, u32 caps_to_clear)
 {
-	struct ib_port_modify change = { .set_port_cap_mask = set, .clr_port_cap_mask = clear };
-	struct ib_port_attr port;
+	struct ib_port_modify port_modify = {
+		.set_port_cap_mask = caps_to_set,
+		.clr_port_cap_mask = caps_to_clear,
+	};
+	struct ib_port_attr port_attr;
 
-	TRY(ib_modify_port(rig.device, 1, 0, &change));
-	TRY(ib_query_port(rig.device, 1, &port));
-	CHECK_EQ(port.port_cap_flags & (set | clear), set);
+	CHECK_OK(ib_modify_port(rig.device, PORT_NUM, 0, &port_modify));
+	CHECK_OK(ib_query_port(rig.device, PORT_NUM, &port_attr));
+	CHECK_EQ(port_attr.port_cap_flags & (caps_to_set | caps_to_clear), caps_to_set);
 	return 0;
 }
 
+/* ib_modify_port() sets and clears a capability flag of the port. */
 int case_port(void)
 {
-	return change_port(IB_PORT_VENDOR_CLASS_SUP, 0) ?: change_port(0, IB_PORT_VENDOR_CLASS_SUP);
+	CHECK_OK(change_port_caps(IB_PORT_VENDOR_CLASS_SUP, 0));
+	return change_port_caps(0, IB_PORT_VENDOR_CLASS_SUP);
 }
