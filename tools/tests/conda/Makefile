@@ -1,9 +1,14 @@
 # SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
-# The test programs that need conda-forge's headers or libraries. It runs in the guests' root.
+# Builds test programs against conda-forge's rdma-core, libfabric, Open MPI and MPICH, which are newer
+# than Debian's. The runner calls it in the guests' root, from the top of the checkout.
 
+# These are two conda environments. Each program goes into the one whose libraries it uses.
 OPENMPI := build/conda/openmpi
 MPICH := build/conda/mpich
-HARNESS := $(addprefix tools/tests/verbs/,harness.c endpoint.c connection.c requests.c events.c)
+
+HARNESS := $(addprefix tools/tests/verbs/,harness.c endpoint.c connection.c post_poll.c events.c)
+
+# The target's environment provides the headers, and the libraries both at link time and at run time.
 COMPILE = gcc -O1 -fno-strict-aliasing -D_GNU_SOURCE -Wall -Wextra -Wshadow -Wformat=2 -Werror \
 	-isystem $(@D)/../include -L$(@D)/../lib '-Wl,-rpath,$$ORIGIN/../lib' -o $@ $(filter %.c,$^)
 
@@ -14,7 +19,7 @@ $(OPENMPI)/bin/verbs: tools/tests/conda/efa.c $(HARNESS) $(wildcard tools/tests/
 		tools/tests/verbs/features.c tools/tests/verbs/efa_features.c
 	$(COMPILE) -lefa -libverbs -lpthread
 
-# That package has no headers, and Debian's will do.
+# conda-forge's libfabric package has no headers, so Debian's are used.
 $(OPENMPI)/bin/libfabric: tools/tests/conda/libfabric.c
 	$(COMPILE) -l:libfabric.so.1
 

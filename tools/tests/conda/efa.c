@@ -1,269 +1,402 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
-/* What libefa has gained up to rdma-core 65. */
+/*
+ * Tests of what libefa has gained since Debian's rdma-core, up to release 65: completion counters,
+ * CQs in a dma-buf, wide WQEs, 64-bit wr_ids, and in-order delivery of 128-byte blocks. They are
+ * built with conda-forge's rdma-core, and use the harness of tools/tests/verbs.
+ */
 
 #include "../verbs/endpoint.h"
 
 #include <sys/mman.h>
 
 enum {
-	WIDE_INLINE = 80,
-	LOCAL = IBV_QP_ATTACH_COMP_CNTR_OP_SEND | IBV_QP_ATTACH_COMP_CNTR_OP_RDMA_READ |
-		IBV_QP_ATTACH_COMP_CNTR_OP_RDMA_WRITE,
-	REMOTE_OPERATIONS = IBV_QP_ATTACH_COMP_CNTR_OP_REMOTE_RDMA_READ |
-			    IBV_QP_ATTACH_COMP_CNTR_OP_REMOTE_RDMA_WRITE
+	/* The inline data that a wide WQE, of 128 bytes, has room for. */
+	WIDE_INLINE_SIZE = 80,
+	/* The operations that a QP posts to its send queue, and those that it serves for a peer. */
+	SEND_QUEUE_OPS = IBV_QP_ATTACH_COMP_CNTR_OP_SEND | IBV_QP_ATTACH_COMP_CNTR_OP_RDMA_READ |
+			 IBV_QP_ATTACH_COMP_CNTR_OP_RDMA_WRITE,
+	REMOTE_OPS = IBV_QP_ATTACH_COMP_CNTR_OP_REMOTE_RDMA_READ |
+		     IBV_QP_ATTACH_COMP_CNTR_OP_REMOTE_RDMA_WRITE,
+	/* A verbs counter is two of the device's: one for successes, and one for errors. */
+	DEVICE_COUNTERS_PER_CNTR = 2,
+	/* No MR has this rkey. */
+	BAD_RKEY = 1,
 };
 
-static struct efadv_device_attr limits_of(struct ibv_context *context)
+static struct efadv_device_attr query_efa_attr(struct ibv_context *context)
 {
-	struct efadv_device_attr efa;
+	struct efadv_device_attr efa_attr;
 
-	EQUAL(efadv_query_device(context, &efa, sizeof(efa)), 0);
-	return efa;
+	EQUAL(efadv_query_device(context, &efa_attr, sizeof(efa_attr)), 0);
+	return efa_attr;
 }
 
-static struct ibv_comp_cntr *create_counter(struct endpoint *ep)
+static struct ibv_comp_cntr *create_cntr(struct endpoint *ep)
 {
-	return ibv_create_comp_cntr(ep->context, &(struct ibv_comp_cntr_init_attr){});
+	struct ibv_comp_cntr_init_attr init_attr = {};
+
+	return ibv_create_comp_cntr(ep->context, &init_attr);
 }
 
-static int attach(struct endpoint *ep, struct ibv_comp_cntr *cntr, uint32_t operations)
+static int attach_cntr(struct endpoint *ep, struct ibv_comp_cntr *cntr, uint32_t op_mask)
 {
-	return ibv_qp_attach_comp_cntr(
-		ep->qp, cntr, &(struct ibv_qp_attach_comp_cntr_attr){ .op_mask = operations });
+	struct ibv_qp_attach_comp_cntr_attr attr = { .op_mask = op_mask };
+
+	return ibv_qp_attach_comp_cntr(ep->qp, cntr, &attr);
 }
 
-/* Attaches a new counter to a QP that has been started. */
-static struct ibv_comp_cntr *count(struct endpoint *ep, struct ibv_comp_cntr *cntr,
-				   uint32_t operations)
+/* Attaches a counter to a QP that is in RTS, by taking the QP through RESET. */
+static void attach_cntr_through_reset(struct endpoint *ep, struct ibv_comp_cntr *cntr,
+				      uint32_t op_mask)
 {
-	EQUAL(set_state(ep->qp, IBV_QPS_RESET), 0);
-	EQUAL(attach(ep, MADE(cntr), operations) ?: start_qp(ep), 0);
+	EQUAL(set_qp_state(ep->qp, IBV_QPS_RESET), 0);
+	EQUAL(attach_cntr(ep, cntr, op_mask), 0);
+	EQUAL(move_to_rts(ep), 0);
+}
+
+static struct ibv_comp_cntr *create_attached_cntr(struct endpoint *ep, uint32_t op_mask)
+{
+	struct ibv_comp_cntr *cntr = MADE(create_cntr(ep));
+
+	attach_cntr_through_reset(ep, cntr, op_mask);
 	return cntr;
 }
 
-static bool reads(struct ibv_comp_cntr *cntr, uint64_t completions, uint64_t errors)
+static bool cntr_has_values(struct ibv_comp_cntr *cntr, uint64_t expected_successes,
+			    uint64_t expected_errors)
 {
-	uint64_t good, bad;
+	uint64_t successes;
+	uint64_t errors;
 
-	EQUAL(ibv_read_comp_cntr(cntr, &good) ?: ibv_read_err_comp_cntr(cntr, &bad), 0);
-	return good == completions && bad == errors;
+	EQUAL(ibv_read_comp_cntr(cntr, &successes), 0);
+	EQUAL(ibv_read_err_comp_cntr(cntr, &errors), 0);
+	return successes == expected_successes && errors == expected_errors;
 }
 
+/* A counter counts the successes and the errors of the operations that it is attached for. */
 TEST(counters_count_each_operation)
 {
-	struct ibv_comp_cntr *local, *received, *served;
+	struct ibv_comp_cntr *send_cntr;
+	struct ibv_comp_cntr *recv_cntr;
+	struct ibv_comp_cntr *remote_cntr;
 
 	OPEN_PAIR();
-	local = count(near, create_counter(near), LOCAL);
-	received = count(far, create_counter(far), IBV_QP_ATTACH_COMP_CNTR_OP_RECV);
-	served = count(far, create_counter(far), REMOTE_OPERATIONS);
-	post_receive(far, 0, 8);
-	post_receive(far, 8, 8);
-	SUCCEEDS(near, IBV_WR_SEND, .length = 8);
-	SUCCEEDS(near, IBV_WR_RDMA_READ, .length = 9000, REMOTE(far));
-	SUCCEEDS(near, IBV_WR_RDMA_WRITE, .length = 9000, REMOTE(far));
-	EQUAL(STATUS(near, IBV_WR_RDMA_WRITE, .length = 8, .rkey = 1), IBV_WC_REM_ACCESS_ERR);
-	EQUAL(set_state(far->qp, IBV_QPS_ERR), 0);
-	EVENTUALLY(reads(local, 3, 1) && reads(received, 1, 1) && reads(served, 2, 0));
+	send_cntr = create_attached_cntr(requester, SEND_QUEUE_OPS);
+	recv_cntr = create_attached_cntr(responder, IBV_QP_ATTACH_COMP_CNTR_OP_RECV);
+	remote_cntr = create_attached_cntr(responder, REMOTE_OPS);
 
-	EQUAL(ibv_destroy_comp_cntr(local), EBUSY);
-	EQUAL(ibv_destroy_qp(near->qp) ?: ibv_destroy_comp_cntr(local), 0);
-	EQUAL(live("counter"), 4);
+	/*
+	 * The send takes one receive, and the other is flushed. The read and the write are two
+	 * packets.
+	 */
+	post_recv(responder, 0, 8);
+	post_recv(responder, 8, 8);
+	EXPECT_WR_SUCCESS(requester, IBV_WR_SEND, .length = 8);
+	EXPECT_WR_SUCCESS(requester, IBV_WR_RDMA_READ, .length = 9000, REMOTE_BUFFER(responder));
+	EXPECT_WR_SUCCESS(requester, IBV_WR_RDMA_WRITE, .length = 9000, REMOTE_BUFFER(responder));
+	EXPECT_WR_STATUS(requester, IBV_WC_REM_ACCESS_ERR, IBV_WR_RDMA_WRITE, .length = 8,
+			 .rkey = BAD_RKEY);
+	EQUAL(set_qp_state(responder->qp, IBV_QPS_ERR), 0);
+	EVENTUALLY(cntr_has_values(send_cntr, 3, 1) && cntr_has_values(recv_cntr, 1, 1) &&
+		   cntr_has_values(remote_cntr, 2, 0));
+
+	/* A counter can be destroyed only after its QP. */
+	EQUAL(ibv_destroy_comp_cntr(send_cntr), EBUSY);
+	EQUAL(ibv_destroy_qp(requester->qp), 0);
+	EQUAL(ibv_destroy_comp_cntr(send_cntr), 0);
+	EQUAL(live("counter"), 2 * DEVICE_COUNTERS_PER_CNTR);
 }
 
+/* A program can set and add to a counter, which wraps after max_value. There are max_counters. */
 TEST(counters_are_changed_and_wrap)
 {
-	struct endpoint *ep = OPEN();
-	struct ibv_comp_cntr *cntr = count(ep, create_counter(ep), LOCAL);
+	struct endpoint *ep = OPEN_ENDPOINT();
+	struct ibv_comp_cntr *cntr = create_attached_cntr(ep, SEND_QUEUE_OPS);
 	struct ibv_comp_cntr_caps caps;
 
 	EQUAL(ibv_query_comp_cntr_caps(ep->context, &caps), 0);
-	EQUAL(caps.supported_qp_attach_ops, 0x3f);
-	EQUAL(ibv_set_comp_cntr(cntr, caps.max_value - 3) ?: ibv_inc_comp_cntr(cntr, 3), 0);
-	EQUAL(ibv_set_err_comp_cntr(cntr, 5) ?: ibv_inc_err_comp_cntr(cntr, 2), 0);
-	EVENTUALLY(reads(cntr, caps.max_value, 7));
-	SUCCEEDS(ep, IBV_WR_RDMA_WRITE, .length = 8, REMOTE(ep));
-	EVENTUALLY(reads(cntr, 0, 7));
+	EQUAL(caps.supported_qp_attach_ops,
+	      SEND_QUEUE_OPS | IBV_QP_ATTACH_COMP_CNTR_OP_RECV | REMOTE_OPS);
 
-	for (uint32_t made = 1; made < caps.max_counters; made++)
-		MADE(create_counter(ep));
-	EQUAL(ERRNO(create_counter(ep)), ENOMEM);
+	EQUAL(ibv_set_comp_cntr(cntr, caps.max_value - 3), 0);
+	EQUAL(ibv_inc_comp_cntr(cntr, 3), 0);
+	EQUAL(ibv_set_err_comp_cntr(cntr, 5), 0);
+	EQUAL(ibv_inc_err_comp_cntr(cntr, 2), 0);
+	EVENTUALLY(cntr_has_values(cntr, caps.max_value, 7));
+	EXPECT_WR_SUCCESS(ep, IBV_WR_RDMA_WRITE, .length = 8, REMOTE_BUFFER(ep));
+	EVENTUALLY(cntr_has_values(cntr, 0, 7));
+
+	for (uint32_t count = 1; count < caps.max_counters; count++)
+		MADE(create_cntr(ep));
+	EQUAL(ERRNO(create_cntr(ep)), ENOMEM);
 }
 
 TEST(counters_refuse_bad_attachments)
 {
-	struct endpoint *ep = OPEN();
-	struct ibv_comp_cntr *cntr = MADE(create_counter(ep));
+	struct endpoint *ep = OPEN_ENDPOINT();
+	struct ibv_comp_cntr *cntr = MADE(create_cntr(ep));
+	struct ibv_comp_cntr *second_cntr;
 
-	EQUAL(attach(ep, cntr, LOCAL), EINVAL);
-	EQUAL(set_state(ep->qp, IBV_QPS_RESET), 0);
-	EQUAL(attach(ep, cntr, 0), EINVAL);
-	/* The first half is undone if the second fails. */
+	/* The QP must not be in RTS, and the counter must count something. */
+	EQUAL(attach_cntr(ep, cntr, SEND_QUEUE_OPS), EINVAL);
+	EQUAL(set_qp_state(ep->qp, IBV_QPS_RESET), 0);
+	EQUAL(attach_cntr(ep, cntr, 0), EINVAL);
+
+	/* An attachment takes two admin commands. If the second fails, the first is undone. */
 	inject("admin-fail,op=attach-counter,nth=2");
-	CHECK(attach(ep, cntr, LOCAL) != 0);
-	EQUAL(attach(ep, cntr, LOCAL), 0);
-	EQUAL(attach(ep, MADE(create_counter(ep)), IBV_QP_ATTACH_COMP_CNTR_OP_SEND), EBUSY);
+	CHECK(attach_cntr(ep, cntr, SEND_QUEUE_OPS) != 0);
+	EQUAL(attach_cntr(ep, cntr, SEND_QUEUE_OPS), 0);
+
+	/* An operation can have only one counter. */
+	second_cntr = MADE(create_cntr(ep));
+	EQUAL(attach_cntr(ep, second_cntr, IBV_QP_ATTACH_COMP_CNTR_OP_SEND), EBUSY);
+
+	/*
+	 * Creating a counter also takes two admin commands, and leaks nothing if the second fails.
+	 */
 	inject("admin-fail,op=create-counter,nth=2");
-	CHECK(!create_counter(ep));
-	EQUAL(live("counter"), 4);
+	CHECK(create_cntr(ep) == NULL);
+	EQUAL(live("counter"), 2 * DEVICE_COUNTERS_PER_CNTR);
 }
 
+static struct ibv_comp_cntr *create_efa_cntr(struct endpoint *ep,
+					     struct efadv_comp_cntr_init_attr *efa_attr)
+{
+	struct ibv_comp_cntr_init_attr init_attr = {};
+
+	return efadv_create_comp_cntr(ep->context, &init_attr, efa_attr, sizeof(*efa_attr));
+}
+
+/* A counter's values can lie in a dma-buf or in the program's memory, if aligned and writable. */
 TEST(counters_in_own_memory)
 {
-	struct endpoint *ep = OPEN();
-	uint8_t *view, *page = fresh_memory(PAGE);
-	struct efadv_comp_cntr_init_attr efa = {
+	const size_t successes_offset = PAGE + 24;
+	const size_t errors_offset = PAGE - 8;
+	struct endpoint *ep = OPEN_ENDPOINT();
+	uint8_t *page = fresh_memory(PAGE);
+	uint8_t *dma_buf_view;
+	int dma_buf_fd = make_dma_buf(2 * PAGE, /* huge */ false, &dma_buf_view);
+	struct efadv_comp_cntr_init_attr efa_attr = {
 		.flags = EFADV_COMP_CNTR_INIT_WITH_COMP_EXTERNAL_MEM |
 			 EFADV_COMP_CNTR_INIT_WITH_ERR_EXTERNAL_MEM,
-		.comp_cntr_ext_mem = { .type = EFADV_MEMORY_LOCATION_DMABUF,
-				       .dmabuf = { PAGE + 24,
-						   make_dma_buf(2 * PAGE, false, &view) } },
-		.err_cntr_ext_mem = { .type = EFADV_MEMORY_LOCATION_VA, .ptr = page + PAGE - 8 },
+		.comp_cntr_ext_mem.type = EFADV_MEMORY_LOCATION_DMABUF,
+		.comp_cntr_ext_mem.dmabuf = { .offset = successes_offset, .fd = dma_buf_fd },
+		.err_cntr_ext_mem.type = EFADV_MEMORY_LOCATION_VA,
+		.err_cntr_ext_mem.ptr = page + errors_offset,
 	};
-	struct ibv_comp_cntr_init_attr init = {};
+	struct ibv_comp_cntr *cntr = MADE(create_efa_cntr(ep, &efa_attr));
 
-	count(ep, efadv_create_comp_cntr(ep->context, &init, &efa, sizeof(efa)), LOCAL);
-	SUCCEEDS(ep, IBV_WR_RDMA_WRITE, .length = 8, REMOTE(ep));
-	EQUAL(STATUS(ep, IBV_WR_RDMA_WRITE, .length = 8, .rkey = 1), IBV_WC_REM_ACCESS_ERR);
-	EVENTUALLY(view[PAGE + 24] == 1 && page[PAGE - 8] == 1);
+	attach_cntr_through_reset(ep, cntr, SEND_QUEUE_OPS);
+	EXPECT_WR_SUCCESS(ep, IBV_WR_RDMA_WRITE, .length = 8, REMOTE_BUFFER(ep));
+	EXPECT_WR_STATUS(ep, IBV_WC_REM_ACCESS_ERR, IBV_WR_RDMA_WRITE, .length = 8,
+			 .rkey = BAD_RKEY);
+	EVENTUALLY(dma_buf_view[successes_offset] == 1 && page[errors_offset] == 1);
 
-	efa.err_cntr_ext_mem.ptr = page + 4;
-	EQUAL(ERRNO(efadv_create_comp_cntr(ep->context, &init, &efa, sizeof(efa))), EINVAL);
-	efa.err_cntr_ext_mem.ptr = page;
-	CHECK(!mprotect(page, PAGE, PROT_READ));
-	EQUAL(ERRNO(efadv_create_comp_cntr(ep->context, &init, &efa, sizeof(efa))), EFAULT);
-	EQUAL(live("counter"), 2);
+	efa_attr.err_cntr_ext_mem.ptr = page + 4;
+	EQUAL(ERRNO(create_efa_cntr(ep, &efa_attr)), EINVAL);
+	efa_attr.err_cntr_ext_mem.ptr = page;
+	EQUAL(mprotect(page, PAGE, PROT_READ), 0);
+	EQUAL(ERRNO(create_efa_cntr(ep, &efa_attr)), EFAULT);
+	EQUAL(live("counter"), DEVICE_COUNTERS_PER_CNTR);
 }
 
-/* Replaces the endpoint's CQ by one in a dma-buf. Returns the errno. */
-static int move_cq(struct endpoint *ep, int entries, int fd, uint8_t *view, size_t offset,
-		   size_t length)
+enum {
+	/* A CQ of this size needs more than one page, and fits in four. */
+	DMA_BUF_CQ_SIZE = 256
+};
+
+/*
+ * Replaces the endpoint's CQ by one in a part of a dma-buf, and its QP too. Returns 0 or an errno.
+ */
+static int use_cq_in_dma_buf(struct endpoint *ep, int fd, uint8_t *view, size_t offset,
+			     size_t length)
 {
-	struct ibv_cq_init_attr_ex init = { .cqe = entries, .wc_flags = IBV_WC_STANDARD_FLAGS };
-	struct efadv_cq_init_attr efa = { .flags = EFADV_CQ_INIT_FLAGS_EXT_MEM_DMABUF,
-					  .ext_mem_dmabuf = { view + offset, length, offset, fd } };
-	struct ibv_cq_ex *cq = efadv_create_cq(ep->context, &init, &efa, sizeof(efa));
+	struct ibv_cq_init_attr_ex init_attr = {
+		.cqe = DMA_BUF_CQ_SIZE,
+		.wc_flags = IBV_WC_STANDARD_FLAGS,
+	};
+	struct efadv_cq_init_attr efa_attr = {
+		.flags = EFADV_CQ_INIT_FLAGS_EXT_MEM_DMABUF,
+		.ext_mem_dmabuf.buffer = view + offset,
+		.ext_mem_dmabuf.length = length,
+		.ext_mem_dmabuf.offset = offset,
+		.ext_mem_dmabuf.fd = fd,
+	};
+	struct ibv_cq_ex *cq =
+		efadv_create_cq(ep->context, &init_attr, &efa_attr, sizeof(efa_attr));
 
 	if (!cq)
 		return errno;
-	EQUAL(ibv_destroy_qp(ep->qp) ?: ibv_destroy_cq(ep->cq), 0);
-	ep->cq = ibv_cq_ex_to_cq(ep->cq_ex = cq);
+	EQUAL(ibv_destroy_qp(ep->qp), 0);
+	EQUAL(ibv_destroy_cq(ep->cq), 0);
+	ep->cq_ex = cq;
+	ep->cq = ibv_cq_ex_to_cq(cq);
 	ep->qp = MADE(create_qp(ep));
-	aim(ep, ep);
-	return start_qp(ep);
+	set_destination(ep, ep);
+	return move_to_rts(ep);
 }
 
+/* A CQ can lie in a contiguous part of a dma-buf, and the device writes to no other part. */
 TEST(cq_in_a_dma_buf)
 {
-	struct endpoint *ep = OPEN(.no_rdma = true);
+	const size_t cq_offset = 4 * PAGE;
+	const size_t cq_length = 4 * PAGE;
+	const size_t cq_end = cq_offset + cq_length;
+	/* The kernel has no contiguous block of ordinary pages that is this large. */
+	const size_t scattered_length = 32 << 20;
+	struct endpoint *ep = OPEN_ENDPOINT(.no_rdma = true);
 	uint8_t *view;
 	int fd;
 
 	write_file("/proc/sys/vm/nr_hugepages", "2");
-	fd = make_dma_buf(HUGE_PAGE, true, &view);
-	EQUAL(move_cq(ep, 256, fd, view, 0, PAGE), EINVAL);
-	EQUAL(move_cq(ep, 256, fd, view, HUGE_PAGE, 4 * PAGE), EINVAL);
-	EQUAL(move_cq(ep, 256, 999, view, 0, 4 * PAGE), EBADF);
-	EQUAL(move_cq(ep, 256, fd, view, 4 * PAGE, 4 * PAGE), 0);
+	fd = make_dma_buf(HUGE_PAGE, /* huge */ true, &view);
+	/*
+	 * The part must be long enough, lie inside the dma-buf, and have a valid file descriptor.
+	 */
+	EQUAL(use_cq_in_dma_buf(ep, fd, view, 0, PAGE), EINVAL);
+	EQUAL(use_cq_in_dma_buf(ep, fd, view, HUGE_PAGE, cq_length), EINVAL);
+	EQUAL(use_cq_in_dma_buf(ep, UNUSED_FD, view, 0, cq_length), EBADF);
+	EQUAL(use_cq_in_dma_buf(ep, fd, view, cq_offset, cq_length), 0);
 	close(fd);
+
+	/* These are enough completions for the CQ to wrap. */
 	for (int i = 0; i < 300; i++) {
-		post_receive(ep, 0, 8);
-		POST(ep, IBV_WR_SEND, .length = 8);
-		EQUAL(next_completion(ep).status | next_completion(ep).status, IBV_WC_SUCCESS);
+		post_recv(ep, 0, 8);
+		POST_WR(ep, IBV_WR_SEND, .length = 8);
+		EXPECT_WC(ep, IBV_WC_SUCCESS);
+		EXPECT_WC(ep, IBV_WC_SUCCESS);
 	}
-	CHECK(all_are(view, 4 * PAGE, 0) && !all_are(view + 4 * PAGE, 4 * PAGE, 0));
-	CHECK(all_are(view + 8 * PAGE, HUGE_PAGE - 8 * PAGE, 0));
-	/* More than the largest block of ordinary pages cannot be in one piece. */
-	fd = make_dma_buf(32 << 20, false, &view);
-	EQUAL(move_cq(ep, 256, fd, view, 0, 32 << 20), EINVAL);
+	CHECK(all_are(view, cq_offset, 0));
+	CHECK(!all_are(view + cq_offset, cq_length, 0));
+	CHECK(all_are(view + cq_end, HUGE_PAGE - cq_end, 0));
+
+	fd = make_dma_buf(scattered_length, /* huge */ false, &view);
+	EQUAL(use_cq_in_dma_buf(ep, fd, view, 0, scattered_length), EINVAL);
 }
 
+/* With wide WQEs, sends and RDMA writes carry inline data of every length up to the limit. */
 TEST(wide_descriptors)
 {
-	OPEN_PAIR(.inline_bytes = WIDE_INLINE, .efa_flags = EFADV_QP_FLAGS_INLINE_WRITE,
+	OPEN_PAIR(.max_inline_data = WIDE_INLINE_SIZE, .efa_qp_flags = EFADV_QP_FLAGS_INLINE_WRITE,
 		  .depth = 16);
-	EQUAL(limits_of(near->context).inline_buf_size_ex, WIDE_INLINE);
-	for (uint32_t length = 0; length <= WIDE_INLINE; length++) {
+	EQUAL(query_efa_attr(requester->context).inline_buf_size_ex, WIDE_INLINE_SIZE);
+	for (uint32_t length = 0; length <= WIDE_INLINE_SIZE; length++) {
+		uint32_t seed = length;
+
 		trying("%u bytes", length);
-		fill(near->buffer, length, length);
-		post_receive(far, PAGE, WIDE_INLINE);
-		SUCCEEDS(near, IBV_WR_SEND, .length = length, .flags = IBV_SEND_INLINE);
-		EQUAL(next_completion(far).byte_len, length);
-		SUCCEEDS(near, IBV_WR_RDMA_WRITE, .length = length, .flags = IBV_SEND_INLINE,
-			 REMOTE(far));
-		CHECK(filled(far->buffer + PAGE, length, length) &&
-		      filled(far->buffer, length, length) && !far->buffer[length]);
+		fill(requester->buffer, length, seed);
+		post_recv(responder, PAGE, WIDE_INLINE_SIZE);
+		EXPECT_WR_SUCCESS(requester, IBV_WR_SEND, .length = length,
+				  .send_flags = IBV_SEND_INLINE);
+		EQUAL(wait_for_wc(responder).byte_len, length);
+		EXPECT_WR_SUCCESS(requester, IBV_WR_RDMA_WRITE, .length = length,
+				  .send_flags = IBV_SEND_INLINE, REMOTE_BUFFER(responder));
+
+		CHECK(filled(responder->buffer + PAGE, length, seed));
+		CHECK(filled(responder->buffer, length, seed));
+		EQUAL(responder->buffer[length], 0);
 	}
-	CHECK(exchange(near, far, 1));
-	EQUAL(ERRNO(try_endpoint((struct wishes){ .inline_bytes = WIDE_INLINE + 1 })), EINVAL);
+	CHECK(transfer_and_verify(requester, responder, 1));
+	EQUAL(ERRNO(TRY_OPEN_ENDPOINT(.max_inline_data = WIDE_INLINE_SIZE + 1)), EINVAL);
 }
 
-static bool has_wide_ids(struct endpoint *ep)
+static bool has_64_bit_req_ids(struct endpoint *ep)
 {
-	struct efadv_wq_attr send, recv;
+	struct efadv_wq_attr sq_attr;
+	struct efadv_wq_attr rq_attr;
 
-	EQUAL(efadv_query_qp_wqs(ep->qp, &send, &recv, sizeof(send)), 0);
-	return send.caps & EFADV_WQ_CAPS_64_BIT_REQ_ID;
+	EQUAL(efadv_query_qp_wqs(ep->qp, &sq_attr, &rq_attr, sizeof(sq_attr)), 0);
+	return sq_attr.caps & EFADV_WQ_CAPS_64_BIT_REQ_ID;
 }
 
+/* The device carries all 64 bits of a wr_id from the WQE to the CQE, also for a WR that fails. */
 TEST(wide_ids)
 {
-	const uint64_t id = 0xfedcba9876543210;
-	struct endpoint *ep = OPEN();
+	const uint64_t wr_id = 0xfedcba9876543210;
+	struct endpoint *ep = OPEN_ENDPOINT();
+	struct ibv_wc wc;
 
-	CHECK(has_wide_ids(ep));
-	EQUAL(SUCCEEDS(ep, IBV_WR_RDMA_WRITE, .id = id, .length = 8, REMOTE(ep)).wr_id, id);
-	POST(ep, IBV_WR_RDMA_READ, .id = ~id, .length = 8, .rkey = 1);
-	EQUAL(COMPLETES(ep, IBV_WC_REM_ACCESS_ERR).wr_id, ~id);
+	CHECK(has_64_bit_req_ids(ep));
+	wc = EXPECT_WR_SUCCESS(ep, IBV_WR_RDMA_WRITE, .wr_id = wr_id, .length = 8,
+			       REMOTE_BUFFER(ep));
+	EQUAL(wc.wr_id, wr_id);
+	wc = EXPECT_WR_STATUS(ep, IBV_WC_REM_ACCESS_ERR, IBV_WR_RDMA_READ, .wr_id = ~wr_id,
+			      .length = 8, .rkey = BAD_RKEY);
+	EQUAL(wc.wr_id, ~wr_id);
 }
 
-static bool is_in_order(struct endpoint *ep)
+static bool writes_128_bytes_in_order(struct endpoint *ep)
 {
-	return ibv_query_qp_data_in_order(ep->qp, IBV_WR_RDMA_WRITE,
-					  IBV_QUERY_QP_DATA_IN_ORDER_RETURN_CAPS) &
-	       IBV_QUERY_QP_DATA_IN_ORDER_ALIGNED_128_BYTES;
+	int caps = ibv_query_qp_data_in_order(ep->qp, IBV_WR_RDMA_WRITE,
+					      IBV_QUERY_QP_DATA_IN_ORDER_RETURN_CAPS);
+
+	return caps & IBV_QUERY_QP_DATA_IN_ORDER_ALIGNED_128_BYTES;
 }
 
-/* As NCCL's LL128 does: a block's last word says that it has come, and is cleared at once. */
-TEST(blocks_of_128_bytes_in_order)
+enum {
+	WORDS_PER_BLOCK = 128 / sizeof(uint64_t),
+	NUM_BLOCKS = 256,
+	NUM_WORDS = NUM_BLOCKS * WORDS_PER_BLOCK,
+};
+
+/*
+ * Waits until a block's last word has the value, checks that all its words have, and clears them.
+ */
+static void consume_block(volatile uint64_t *block, uint64_t value)
 {
-	enum {
-		WORDS = 16,
-		BLOCKS = 256
-	};
+	double deadline = seconds() + TIMEOUT_SECONDS;
 
-	OPEN_PAIR();
-	CHECK(is_in_order(near));
-	for (uint64_t round = 1; round <= 600; round++) {
-		volatile uint64_t *block = (uint64_t *)far->buffer;
-
-		for (int i = 0; i < WORDS * BLOCKS; i++)
-			((uint64_t *)near->buffer)[i] = round;
-		POST(near, IBV_WR_RDMA_WRITE, .length = 8 * WORDS * BLOCKS, REMOTE(far));
-		for (int i = 0; i < BLOCKS; i++, block += WORDS) {
-			for (double end = seconds() + 30; block[WORDS - 1] != round;)
-				CHECK(seconds() < end);
-			for (int word = 0; word < WORDS; word++) {
-				EQUAL(block[word], round);
-				block[word] = 0;
-			}
-		}
-		COMPLETES(near, IBV_WC_SUCCESS);
-		CHECK(all_are(far->buffer, 8 * WORDS * BLOCKS, 0));
+	while (block[WORDS_PER_BLOCK - 1] != value)
+		CHECK(seconds() < deadline);
+	for (int i = 0; i < WORDS_PER_BLOCK; i++) {
+		EQUAL(block[i], value);
+		block[i] = 0;
 	}
 }
 
-/* Prints which of these the device offers, and how it answers a program that asks regardless. */
+/*
+ * NCCL's LL128 protocol takes the last word of a 128-byte block to mean that the block has arrived,
+ * and then reuses the block at once. So the device must place that word last, and no block twice.
+ */
+TEST(blocks_of_128_bytes_in_order)
+{
+	const uint32_t length = NUM_WORDS * sizeof(uint64_t);
+
+	OPEN_PAIR();
+	CHECK(writes_128_bytes_in_order(requester));
+	for (uint64_t round = 1; round <= 600; round++) {
+		uint64_t *source = (uint64_t *)requester->buffer;
+		volatile uint64_t *destination = (uint64_t *)responder->buffer;
+
+		for (int i = 0; i < NUM_WORDS; i++)
+			source[i] = round;
+		POST_WR(requester, IBV_WR_RDMA_WRITE, .length = length, REMOTE_BUFFER(responder));
+		for (int i = 0; i < NUM_BLOCKS; i++)
+			consume_block(destination + i * WORDS_PER_BLOCK, round);
+		EXPECT_WC(requester, IBV_WC_SUCCESS);
+		CHECK(all_are(responder->buffer, length, 0));
+	}
+}
+
+/*
+ * Prints which of the features above the device offers, and how it answers a program that uses two.
+ */
 TOOL(offers)
 {
-	struct endpoint *ep = OPEN(.no_rdma = true);
-	struct efadv_device_attr efa = limits_of(ep->context);
-	struct wishes wide = { .no_rdma = true, .efa_flags = EFADV_QP_FLAGS_INLINE_WRITE };
+	struct endpoint *ep = OPEN_ENDPOINT(.no_rdma = true);
+	struct efadv_device_attr efa_attr = query_efa_attr(ep->context);
 	struct ibv_comp_cntr_caps caps;
+	int error;
 
 	EQUAL(ibv_query_comp_cntr_caps(ep->context, &caps), 0);
-	printf("caps=%#x inline=%u in_order=%d wide_ids=%d counters=%u", efa.device_caps,
-	       efa.inline_buf_size_ex, is_in_order(ep), has_wide_ids(ep), caps.max_counters);
-	printf(" create_counter=%s", strerrorname_np(ERRNO(create_counter(ep))));
-	printf(" inline_write=%s\n", strerrorname_np(ERRNO(try_endpoint(wide))));
+	printf("caps=%#x inline=%u in_order=%d wide_ids=%d counters=%u", efa_attr.device_caps,
+	       efa_attr.inline_buf_size_ex, writes_128_bytes_in_order(ep), has_64_bit_req_ids(ep),
+	       caps.max_counters);
+
+	error = ERRNO(create_cntr(ep));
+	printf(" create_counter=%s", strerrorname_np(error));
+
+	error = ERRNO(
+		TRY_OPEN_ENDPOINT(.no_rdma = true, .efa_qp_flags = EFADV_QP_FLAGS_INLINE_WRITE));
+	printf(" inline_write=%s\n", strerrorname_np(error));
 }

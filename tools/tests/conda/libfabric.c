@@ -1,7 +1,12 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 /*
- * libfabric FABRIC [SERVER]: verified messages, writes and reads between two guests, at sizes on both
- * sides of each change of the EFA provider's protocol. Without SERVER, it is the server.
+ * libfabric FABRIC [SERVER]
+ *
+ * Runs messages, writes and reads between two guests through libfabric's EFA provider, and checks
+ * every byte. The sizes lie on both sides of each point at which the provider changes its protocol.
+ *
+ * FABRIC is "efa" or "efa-direct". Without SERVER, the program is the server. The two sides
+ * exchange their addresses, and keep in step, over TCP.
  */
 
 #include <netdb.h>
@@ -11,130 +16,212 @@
 #include <rdma/fi_errno.h>
 #include <rdma/fi_rma.h>
 #include <stdbool.h>
+#include <stddef.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
 
-#define PORT "47600"
-#define MUST(call) must(__LINE__, (call))
-/* The provider asks for progress while it has no room. */
-#define POST(call)                                       \
-	do {                                             \
-		ssize_t status_;                         \
-		while ((status_ = (call)) == -FI_EAGAIN) \
-			progress();                      \
-		MUST(status_);                           \
-		pending++;                               \
+#define TCP_PORT "47600"
+
+/* Exits if a call returns a negative number, which libfabric's calls do with an error code. */
+#define CHECK_CALL(call) exit_if_negative(__LINE__, (call))
+
+/* Exits with one of libfabric's error codes unless the condition holds. */
+#define CHECK(condition, error) exit_if_negative(__LINE__, (condition) ? 0 : -(error))
+
+/*
+ * Starts an operation. While the provider has no room for it, the program must poll and try again.
+ */
+#define POST(call)                              \
+	do {                                    \
+		ssize_t result_ = (call);       \
+		while (result_ == -FI_EAGAIN) { \
+			poll_cq();              \
+			result_ = (call);       \
+		}                               \
+		CHECK_CALL(result_);            \
+		num_outstanding++;              \
 	} while (0)
 
 enum {
-	LARGEST = 3 << 20,
-	/* A packet, less headers that differ from protocol to protocol. */
-	PACKET = 8928,
-	MOST_HEADERS = 128
+	MAX_SIZE = 3 << 20,
+	/*
+	 * An EFA packet has this size, of which the provider's headers take up to MAX_HEADER_SIZE.
+	 */
+	PACKET_SIZE = 8928,
+	MAX_HEADER_SIZE = 128,
 };
 
-/* Inline, bounced, medium, emulated writes by read, and messages by read. */
-static const size_t edges[] = { 1, 32, 4096, 2 * PACKET, 64 << 10, 1 << 20, LARGEST - 1 };
+/*
+ * The provider changes its protocol around these sizes: between inline data, a bounce buffer,
+ * several packets, writes that it emulates by reads, and messages that it fetches by reads.
+ */
+static const size_t protocol_limits[] = {
+	1, 32, 4096, 2 * PACKET_SIZE, 64 << 10, 1 << 20, MAX_SIZE - 1,
+};
 
-static struct {
+/* All the memory that one side registers. */
+struct buffers {
+	/* This side sends and writes this data, and the peer reads it. */
+	uint8_t source[MAX_SIZE];
+	/* The peer's messages, and the data of this side's reads, arrive here. */
+	uint8_t local_destination[MAX_SIZE];
+	/* The peer's writes arrive here. */
+	uint8_t write_destination[MAX_SIZE];
+};
+
+/* What one side must know of the other. */
+struct endpoint_info {
 	char name[64];
-	uint64_t address, key;
-} own, peer;
+	uint64_t buffers_address;
+	uint64_t mr_key;
+};
+
+static bool is_client;
+static int tcp_socket;
+static struct endpoint_info peer;
+static fi_addr_t peer_fi_addr;
 
 static struct fi_info *info;
-static struct fid_ep *ep;
+static struct fid_domain *domain;
+static struct fid_av *av;
 static struct fid_cq *cq;
-static fi_addr_t peer_address;
+static struct fid_ep *ep;
+static struct fid_mr *mr;
+static struct buffers *buffers;
+
+/* At most two operations are outstanding at once, and each needs a context. */
 static struct fi_context2 contexts[2];
-/* What is sent, where messages and reads arrive, and what the peer writes to. */
-static uint8_t *out, *in, *target;
-static void *descriptor;
-static int pending, side, connection;
+static int num_outstanding;
+/* The size of the transfers that are being checked. */
 static size_t size;
 
-static void must(int line, ssize_t status)
+static void exit_if_negative(int line, ssize_t result)
 {
-	if (status >= 0)
+	if (result >= 0)
 		return;
-	fprintf(stderr, "line %d, size %zu: %s\n", line, size, fi_strerror(-status));
+	fprintf(stderr, "line %d, size %zu: %s\n", line, size, fi_strerror(-result));
 	exit(1);
 }
 
-static void progress(void)
+/* Lets the provider make progress, and takes one completion if there is any. */
+static void poll_cq(void)
 {
 	struct fi_cq_msg_entry entry;
-	struct fi_cq_err_entry error = {};
-	ssize_t count = fi_cq_read(cq, &entry, 1);
+	ssize_t result = fi_cq_read(cq, &entry, 1);
 
-	if (count == -FI_EAGAIN)
+	if (result == -FI_EAGAIN)
 		return;
-	if (count == -FI_EAVAIL && fi_cq_readerr(cq, &error, 0) == 1)
-		MUST(-error.err);
-	MUST(count);
-	MUST(entry.flags & FI_RECV && entry.len != size ? -FI_EMSGSIZE : 0);
-	pending--;
+	if (result == -FI_EAVAIL) {
+		struct fi_cq_err_entry error_entry = {};
+
+		if (fi_cq_readerr(cq, &error_entry, 0) == 1)
+			CHECK_CALL(-error_entry.err);
+	}
+	CHECK_CALL(result);
+	if (entry.flags & FI_RECV)
+		CHECK(entry.len == size, FI_EMSGSIZE);
+	num_outstanding--;
 }
 
-/* Waits for its own requests, and then for the peer to get as far. */
-static void meet(void)
+/* Waits for this side's operations, and then until the peer has done the same. */
+static void complete_and_synchronise(void)
 {
 	char byte;
 
-	while (pending)
-		progress();
-	MUST(write(connection, "", 1));
-	for (ssize_t got; (got = recv(connection, &byte, 1, MSG_DONTWAIT)) != 1; progress())
-		MUST(got ? 0 : -FI_ECONNRESET);
+	while (num_outstanding > 0)
+		poll_cq();
+	CHECK_CALL(write(tcp_socket, "", 1));
+
+	/* The peer's operations may still need this side's provider to make progress. */
+	for (;;) {
+		ssize_t num_received = recv(tcp_socket, &byte, 1, MSG_DONTWAIT);
+
+		if (num_received == 1)
+			return;
+		CHECK(num_received != 0, FI_ECONNRESET);
+		poll_cq();
+	}
 }
 
-static uint8_t byte_of(int from, size_t offset)
+/* The test pattern. It differs between the two sides, between sizes, and between offsets. */
+static uint8_t pattern_byte(bool of_client, size_t offset)
 {
-	return from * 101 + size + offset + (offset >> 8) + (offset >> 16);
+	return (of_client ? 101 : 0) + size + offset + (offset >> 8) + (offset >> 16);
 }
 
-/* Checks that the peer's bytes have come and no more, and clears them. */
-static void verify(uint8_t *bytes)
+/* Checks that a buffer has `size` bytes of the peer's pattern and no more, and clears it. */
+static void verify_and_clear(uint8_t *buffer)
 {
 	for (size_t i = 0; i < size; i++)
-		MUST(bytes[i] == byte_of(!side, i) ? 0 : -FI_ECRC);
-	MUST(size < LARGEST && bytes[size] ? -FI_EOVERRUN : 0);
-	memset(bytes, 0, size);
+		CHECK(buffer[i] == pattern_byte(!is_client, i), FI_ECRC);
+	if (size < MAX_SIZE)
+		CHECK(buffer[size] == 0, FI_EOVERRUN);
+	memset(buffer, 0, size);
 }
 
-static void transfer(size_t length)
+/* Only the fabric "efa" has protocols for messages beyond one packet. It alone also has tags. */
+static bool fabric_can_send(size_t length)
 {
+	if (length > info->ep_attr->max_msg_size)
+		return false;
+	return length <= PACKET_SIZE || (info->caps & FI_TAGGED);
+}
+
+/* Both sides at once send a message, and then both read and write, with the given size. */
+static void check_size(size_t length)
+{
+	uint64_t peer_source = peer.buffers_address + offsetof(struct buffers, source);
+	uint64_t peer_destination =
+		peer.buffers_address + offsetof(struct buffers, write_destination);
+	void *desc = fi_mr_desc(mr);
+
 	size = length;
 	for (size_t i = 0; i < size; i++)
-		out[i] = byte_of(side, i);
-	if (size <= info->ep_attr->max_msg_size && (size <= PACKET || info->caps & FI_TAGGED)) {
-		POST(fi_recv(ep, in, size, descriptor, FI_ADDR_UNSPEC, &contexts[0]));
-		POST(fi_send(ep, out, size, descriptor, peer_address, &contexts[1]));
-		meet();
-		verify(in);
+		buffers->source[i] = pattern_byte(is_client, i);
+
+	if (fabric_can_send(size)) {
+		POST(fi_recv(ep, buffers->local_destination, size, desc, FI_ADDR_UNSPEC,
+			     &contexts[0]));
+		POST(fi_send(ep, buffers->source, size, desc, peer_fi_addr, &contexts[1]));
+		complete_and_synchronise();
+		verify_and_clear(buffers->local_destination);
 	}
-	meet();
-	POST(fi_read(ep, in, size, descriptor, peer_address, peer.address, peer.key, &contexts[0]));
-	POST(fi_write(ep, out, size, descriptor, peer_address, peer.address + 2 * LARGEST, peer.key,
+
+	/* The peer's source must be filled before it is read. */
+	complete_and_synchronise();
+	POST(fi_read(ep, buffers->local_destination, size, desc, peer_fi_addr, peer_source,
+		     peer.mr_key, &contexts[0]));
+	POST(fi_write(ep, buffers->source, size, desc, peer_fi_addr, peer_destination, peer.mr_key,
 		      &contexts[1]));
-	meet();
-	verify(in);
-	verify(target);
+	complete_and_synchronise();
+	verify_and_clear(buffers->local_destination);
+	verify_and_clear(buffers->write_destination);
 }
 
-static void connect_to(const char *server)
+/* Connects to the server, or waits for the client if `server` is NULL. */
+static void open_tcp_connection(const char *server)
 {
-	struct addrinfo hints = { AI_PASSIVE, AF_INET, SOCK_STREAM, .ai_next = NULL }, *found;
+	const struct addrinfo hints = {
+		.ai_flags = AI_PASSIVE,
+		.ai_family = AF_INET,
+		.ai_socktype = SOCK_STREAM,
+	};
+	const int reuse = 1;
 	int fd = socket(AF_INET, SOCK_STREAM, 0);
+	struct addrinfo *address;
 
-	MUST(getaddrinfo(server, PORT, &hints, &found));
+	CHECK_CALL(getaddrinfo(server, TCP_PORT, &hints, &address));
 	if (server) {
-		MUST(connect(connection = fd, found->ai_addr, found->ai_addrlen));
+		CHECK_CALL(connect(fd, address->ai_addr, address->ai_addrlen));
+		tcp_socket = fd;
 	} else {
-		MUST(setsockopt(fd, SOL_SOCKET, SO_REUSEADDR, &(int){ 1 }, sizeof(int)));
-		MUST(bind(fd, found->ai_addr, found->ai_addrlen) ?: listen(fd, 1));
-		MUST(connection = accept(fd, NULL, NULL));
+		CHECK_CALL(setsockopt(fd, SOL_SOCKET, SO_REUSEADDR, &reuse, sizeof(reuse)));
+		CHECK_CALL(bind(fd, address->ai_addr, address->ai_addrlen));
+		CHECK_CALL(listen(fd, 1));
+		tcp_socket = accept(fd, NULL, NULL);
+		CHECK_CALL(tcp_socket);
 	}
 }
 
@@ -144,58 +231,80 @@ static void open_endpoint(char *fabric_name)
 	struct fi_cq_attr cq_attr = { .format = FI_CQ_FORMAT_MSG };
 	struct fi_av_attr av_attr = { .type = FI_AV_TABLE };
 	struct fid_fabric *fabric;
-	struct fid_domain *domain;
-	struct fid_av *av;
-	struct fid_mr *mr;
 
 	hints->fabric_attr->prov_name = "efa";
 	hints->fabric_attr->name = fabric_name;
 	hints->ep_attr->type = FI_EP_RDM;
-	/* Only the fabric with protocols has tags, and messages beyond a packet. */
-	hints->caps = FI_MSG | FI_RMA | (strcmp(fabric_name, "efa") ? 0 : FI_TAGGED);
+	hints->caps = FI_MSG | FI_RMA;
+	if (strcmp(fabric_name, "efa") == 0)
+		hints->caps |= FI_TAGGED;
 	hints->mode = FI_CONTEXT2 | FI_RX_CQ_DATA;
 	hints->domain_attr->mr_mode =
 		FI_MR_LOCAL | FI_MR_VIRT_ADDR | FI_MR_ALLOCATED | FI_MR_PROV_KEY;
 	hints->tx_attr->op_flags = FI_DELIVERY_COMPLETE;
-	MUST(fi_getinfo(FI_VERSION(2, 1), NULL, NULL, 0, hints, &info));
-	MUST(fi_fabric(info->fabric_attr, &fabric, NULL));
-	MUST(fi_domain(fabric, info, &domain, NULL));
-	MUST(fi_cq_open(domain, &cq_attr, &cq, NULL));
-	MUST(fi_av_open(domain, &av_attr, &av, NULL));
-	MUST(fi_endpoint(domain, info, &ep, NULL));
-	MUST(fi_ep_bind(ep, &cq->fid, FI_TRANSMIT | FI_RECV));
-	MUST(fi_ep_bind(ep, &av->fid, 0));
-	MUST(fi_enable(ep));
 
-	out = calloc(3, LARGEST);
-	in = out + LARGEST;
-	target = in + LARGEST;
-	MUST(fi_mr_reg(domain, out, 3 * LARGEST,
-		       FI_SEND | FI_RECV | FI_READ | FI_WRITE | FI_REMOTE_READ | FI_REMOTE_WRITE, 0,
-		       0, 0, &mr, NULL));
-	descriptor = fi_mr_desc(mr);
-	own.address = (uintptr_t)out;
-	own.key = fi_mr_key(mr);
-	MUST(fi_getname(&ep->fid, own.name, &(size_t){ sizeof(own.name) }));
-	MUST(write(connection, &own, sizeof(own)));
-	MUST(recv(connection, &peer, sizeof(peer), MSG_WAITALL) == sizeof(peer) ? 0 : -FI_EIO);
-	MUST(fi_av_insert(av, peer.name, 1, &peer_address, 0, NULL) == 1 ? 0 : -FI_EINVAL);
-	meet();
+	CHECK_CALL(fi_getinfo(FI_VERSION(2, 1), NULL, NULL, 0, hints, &info));
+	CHECK_CALL(fi_fabric(info->fabric_attr, &fabric, NULL));
+	CHECK_CALL(fi_domain(fabric, info, &domain, NULL));
+	CHECK_CALL(fi_cq_open(domain, &cq_attr, &cq, NULL));
+	CHECK_CALL(fi_av_open(domain, &av_attr, &av, NULL));
+	CHECK_CALL(fi_endpoint(domain, info, &ep, NULL));
+	CHECK_CALL(fi_ep_bind(ep, &cq->fid, FI_TRANSMIT | FI_RECV));
+	CHECK_CALL(fi_ep_bind(ep, &av->fid, 0));
+	CHECK_CALL(fi_enable(ep));
+}
+
+static void register_buffers(void)
+{
+	const uint64_t access =
+		FI_SEND | FI_RECV | FI_READ | FI_WRITE | FI_REMOTE_READ | FI_REMOTE_WRITE;
+
+	buffers = calloc(1, sizeof(*buffers));
+	CHECK_CALL(fi_mr_reg(domain, buffers, sizeof(*buffers), access, 0, 0, 0, &mr, NULL));
+}
+
+static void exchange_endpoint_info(void)
+{
+	struct endpoint_info local = {
+		.buffers_address = (uintptr_t)buffers,
+		.mr_key = fi_mr_key(mr),
+	};
+	size_t name_size = sizeof(local.name);
+
+	CHECK_CALL(fi_getname(&ep->fid, local.name, &name_size));
+	CHECK_CALL(write(tcp_socket, &local, sizeof(local)));
+	CHECK(recv(tcp_socket, &peer, sizeof(peer), MSG_WAITALL) == sizeof(peer), FI_EIO);
+	CHECK(fi_av_insert(av, peer.name, 1, &peer_fi_addr, 0, NULL) == 1, FI_EINVAL);
+	complete_and_synchronise();
 }
 
 int main(int argc, char **argv)
 {
-	MUST(argc < 2 ? -FI_EINVAL : 0);
-	side = argc > 2;
-	connect_to(argv[2]);
+	const char *server = argc > 2 ? argv[2] : NULL;
+
+	CHECK(argc >= 2, FI_EINVAL);
+	is_client = server != NULL;
+	open_tcp_connection(server);
 	open_endpoint(argv[1]);
-	for (size_t i = 0; i < sizeof(edges) / sizeof(*edges); i++)
-		for (size_t length = edges[i] - (edges[i] > 1); length <= edges[i] + 1; length++)
-			transfer(length);
-	for (size_t length = PACKET - MOST_HEADERS; length <= PACKET + 1; length++)
-		transfer(length);
-	meet();
+	register_buffers();
+	exchange_endpoint_info();
+
+	for (size_t i = 0; i < sizeof(protocol_limits) / sizeof(*protocol_limits); i++) {
+		size_t limit = protocol_limits[i];
+
+		if (limit > 1)
+			check_size(limit - 1);
+		check_size(limit);
+		check_size(limit + 1);
+	}
+	/*
+	 * Each protocol has headers of another size, so every length near a full packet is tried.
+	 */
+	for (size_t length = PACKET_SIZE - MAX_HEADER_SIZE; length <= PACKET_SIZE + 1; length++)
+		check_size(length);
+
+	complete_and_synchronise();
 	printf("libfabric %d.%d verified on %s\n", FI_MAJOR(fi_version()), FI_MINOR(fi_version()),
 	       info->fabric_attr->name);
-	return fi_close(&ep->fid) != 0;
+	return fi_close(&ep->fid) == 0 ? EXIT_SUCCESS : EXIT_FAILURE;
 }

@@ -1,5 +1,8 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
-/* What a program sees of the troubles of others, and of the device's process. */
+/*
+ * Tools that measure how a program is affected by trouble that it has not caused: a failed admin
+ * command of another process, or a stall of the host process that emulates the device.
+ */
 
 #include "endpoint.h"
 
@@ -8,77 +11,137 @@
 #include <signal.h>
 #include <sys/wait.h>
 
-static int done[2];
+enum {
+	/* Under the C driver, an admin command that gets no answer can take this long. */
+	SLOW_COMMAND_SECONDS = 60,
+	/* This leaves time for a late answer, and for any recovery that the driver starts. */
+	SETTLE_US = 1500000,
+	ROUND_PAUSE_MS = 10,
+};
 
-/* Sends each command that a program can cause, and heeds no error. */
-static void use_each_command(void)
+/* The child closes its end of this pipe when it has run all its verbs. */
+static int done_pipe[2];
+
+static void read_hw_counter(void)
 {
-	struct endpoint *ep = try_endpoint((struct wishes){ .channel = true });
+	int fd = open("/sys/class/infiniband/efa_0/ports/1/hw_counters/tx_bytes", O_RDONLY);
 	char text[32];
 
-	if (ep) {
-		int counters = open("/sys/class/infiniband/efa_0/ports/1/hw_counters/tx_bytes", 0);
+	if (read(fd, text, sizeof(text)) < 0)
+		perror("reading a counter");
+}
 
-		if (read(counters, text, sizeof(text)) < 0)
-			perror("reading a counter");
-		ibv_query_qp(ep->qp, &(struct ibv_qp_attr){}, IBV_QP_STATE,
-			     &(struct ibv_qp_init_attr){});
-		if (!ibv_destroy_qp(ep->qp) && !ibv_destroy_cq(ep->cq) && !ibv_destroy_ah(ep->ah) &&
-		    !ibv_dereg_mr(ep->mr) && !ibv_dealloc_pd(ep->pd)) {
-			ibv_destroy_comp_channel(ep->channel);
-			ibv_close_device(ep->context);
-		}
+/* Unlike close_endpoint(), this stops at the first verb that fails, and does not fail the test. */
+static void try_close_endpoint(struct endpoint *ep)
+{
+	if (ibv_destroy_qp(ep->qp))
+		return;
+	if (ibv_destroy_cq(ep->cq))
+		return;
+	if (ibv_destroy_ah(ep->ah))
+		return;
+	if (ibv_dereg_mr(ep->mr))
+		return;
+	if (ibv_dealloc_pd(ep->pd))
+		return;
+	ibv_destroy_comp_channel(ep->channel);
+	ibv_close_device(ep->context);
+}
+
+/* Causes each admin command that a program can cause, so that one of them meets the fault. */
+static void cause_each_admin_command(void)
+{
+	struct endpoint *ep = TRY_OPEN_ENDPOINT(.comp_channel = true);
+	struct ibv_qp_init_attr init_attr = {};
+	struct ibv_qp_attr attr = {};
+
+	if (ep) {
+		read_hw_counter();
+		ibv_query_qp(ep->qp, &attr, IBV_QP_STATE, &init_attr);
+		try_close_endpoint(ep);
 	}
-	close(done[1]);
-	/* Under the C driver its exit may make the core warn, which ends the run. */
+	close(done_pipe[1]);
+	/*
+	 * Under the C driver, this process's exit may make ib_core warn, which would end the run.
+	 */
 	pause();
 }
 
-/* Takes a fault, which another process meets. Prints whether this one's traffic and verbs work. */
-TOOL(bystander)
+static bool can_alloc_and_dealloc_pd(struct ibv_context *context)
 {
-	long long struck = counter("injected_faults");
-	bool traffic, verbs;
-	struct ibv_pd *pd;
-	pid_t victim;
+	struct ibv_pd *pd = ibv_alloc_pd(context);
 
-	OPEN_PAIR();
-	inject(argument(0));
-	EQUAL(pipe(done), 0);
-	victim = spawn(use_each_command);
-	close(done[1]);
-	EQUAL(poll(&(struct pollfd){ done[0], POLLIN, 0 }, 1, 60000), 1);
-	EQUAL(counter("injected_faults"), struck + 1);
-	/* Time for a late answer, and for whatever the driver does of its own accord. */
-	usleep(1500000);
-	traffic = exchange(near, far, 1);
-	verbs = (pd = ibv_alloc_pd(near->context)) && !ibv_dealloc_pd(pd);
-	printf("%s traffic=%d verbs=%d\n", argument(0), traffic, verbs);
-	fflush(stdout);
-	kill(victim, SIGKILL);
-	waitpid(victim, NULL, 0);
+	if (!pd)
+		return false;
+	return ibv_dealloc_pd(pd) == 0;
 }
 
 /*
- * Runs commands and traffic until there is input. Prints the longest that a round took, with the
- * pause before it: an access of the kernel's to a stalled device can stop the whole guest then.
+ * bystander FAULT
+ *
+ * Injects a fault that a child process then meets, and prints whether the parent's traffic and
+ * verbs still work.
+ */
+TOOL(bystander)
+{
+	const char *fault = argument(0);
+	long long faults_before = counter("injected_faults");
+	struct pollfd child_done = { .events = POLLIN };
+	bool traffic_works;
+	bool verbs_work;
+	pid_t child;
+
+	OPEN_PAIR();
+	inject(fault);
+	EQUAL(pipe(done_pipe), 0);
+	child = spawn(cause_each_admin_command);
+	close(done_pipe[1]);
+	child_done.fd = done_pipe[0];
+	EQUAL(poll(&child_done, 1, SLOW_COMMAND_SECONDS * 1000), 1);
+	EQUAL(counter("injected_faults"), faults_before + 1);
+	usleep(SETTLE_US);
+
+	traffic_works = transfer_and_verify(requester, responder, 1);
+	verbs_work = can_alloc_and_dealloc_pd(requester->context);
+	printf("%s traffic=%d verbs=%d\n", fault, traffic_works, verbs_work);
+	fflush(stdout);
+
+	kill(child, SIGKILL);
+	waitpid(child, NULL, 0);
+}
+
+/*
+ * Runs rounds of traffic and admin commands, none of which may fail, until standard input becomes
+ * readable. Meanwhile the runner stalls the device. Prints how many seconds the longest round took.
+ *
+ * A round's time includes the pause before it, because the whole guest can stop during that pause
+ * if its kernel accesses the stalled device.
  */
 TOOL(outlast_stall)
 {
-	struct endpoint *ep = OPEN();
-	double longest = 0, start = seconds();
+	struct pollfd input = { .fd = STDIN_FILENO, .events = POLLIN };
+	struct endpoint *ep = OPEN_ENDPOINT();
+	double round_start = seconds();
+	double longest_round = 0;
 
 	announce();
-	while (!poll(&(struct pollfd){ STDIN_FILENO, POLLIN, 0 }, 1, 10)) {
+	while (poll(&input, 1, ROUND_PAUSE_MS) == 0) {
+		struct ibv_pd *pd;
 		struct ibv_wc wc;
+		double round_end;
 
-		POST(ep, IBV_WR_RDMA_WRITE, .length = 8, REMOTE(ep));
-		EQUAL(ibv_dealloc_pd(MADE(ibv_alloc_pd(ep->context))), 0);
-		CHECK(poll_for(ep, &wc, 60) && wc.status == IBV_WC_SUCCESS);
-		longest = seconds() - start > longest ? seconds() - start : longest;
-		start = seconds();
+		POST_WR(ep, IBV_WR_RDMA_WRITE, .length = 8, REMOTE_BUFFER(ep));
+		pd = MADE(ibv_alloc_pd(ep->context));
+		EQUAL(ibv_dealloc_pd(pd), 0);
+		CHECK(poll_cq_within(ep, &wc, SLOW_COMMAND_SECONDS));
+		EQUAL(wc.status, IBV_WC_SUCCESS);
+
+		round_end = seconds();
+		if (round_end - round_start > longest_round)
+			longest_round = round_end - round_start;
+		round_start = round_end;
 	}
-	EXPECT_EVENT(ep, NULL, NO_EVENT);
+	EXPECT_NO_EVENT(ep);
 	expect_working_device();
-	printf("%.0f\n", longest);
+	printf("%.0f\n", longest_round);
 }

@@ -1,181 +1,327 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
-/* Traffic with every opcode, and what Wireshark should then see of it. */
+/*
+ * A tool that sends RoCE packets with every opcode, and prints the packets that it expects to have
+ * caused. The runner compares that list with what Wireshark decodes from `ferry run --pcap`.
+ *
+ * Each line of the output describes one packet, as FIELD=VALUE pairs with Wireshark's field names.
+ */
 
 #include "endpoint.h"
 
 #include <inttypes.h>
+#include <stdarg.h>
 
-enum {
-	MTU = 1024,
-	LONG = 2 * MTU + 8,
-	IMMEDIATE = 0x11223344,
-	XRC = 0xa0
+/* The top three bits of the opcode in the base transport header (BTH). */
+enum transport {
+	TRANSPORT_RC = 0x00,
+	TRANSPORT_UC = 0x20,
+	TRANSPORT_UD = 0x60,
+	TRANSPORT_XRC = 0xa0,
 };
 
-static int service;
-static uint32_t psn;
+/* The low five bits of the BTH's opcode. */
+enum operation {
+	SEND_FIRST = 0x00,
+	SEND_MIDDLE = 0x01,
+	SEND_LAST = 0x02,
+	SEND_LAST_WITH_IMMEDIATE = 0x03,
+	SEND_ONLY = 0x04,
+	SEND_ONLY_WITH_IMMEDIATE = 0x05,
+	WRITE_FIRST = 0x06,
+	WRITE_MIDDLE = 0x07,
+	WRITE_LAST = 0x08,
+	WRITE_LAST_WITH_IMMEDIATE = 0x09,
+	WRITE_ONLY = 0x0a,
+	WRITE_ONLY_WITH_IMMEDIATE = 0x0b,
+	READ_REQUEST = 0x0c,
+	READ_RESPONSE_FIRST = 0x0d,
+	READ_RESPONSE_MIDDLE = 0x0e,
+	READ_RESPONSE_LAST = 0x0f,
+	READ_RESPONSE_ONLY = 0x10,
+	ACKNOWLEDGE = 0x11,
+	ATOMIC_ACKNOWLEDGE = 0x12,
+	COMPARE_SWAP = 0x13,
+	FETCH_ADD = 0x14,
+	SEND_LAST_WITH_INVALIDATE = 0x16,
+	SEND_ONLY_WITH_INVALIDATE = 0x17,
+	FLUSH = 0x1c,
+	ATOMIC_WRITE = 0x1d,
+};
 
-/* Of XRC's packets, Wireshark reads only the base transport header. */
-#define FIELDS(...) (service == XRC ? 0 : printf(__VA_ARGS__))
+enum {
+	PATH_MTU = 1024,
+	/* These are the lengths of a message of one packet, and of three. */
+	ONE_PACKET = 64,
+	THREE_PACKETS = 2 * PATH_MTU + 8,
+	IMM_DATA = 0x11223344,
+	/* The AETH syndrome of an ACK that carries no credit count. */
+	SYNDROME_ACK = 31,
+	/* The port's first GID is an IPv6 address, and its second an IPv4 address. */
+	NUM_GIDS = 2,
+};
 
-/* Starts the line of a packet. Its fields follow, by Wireshark's names. */
-static void packet(int opcode, uint32_t to, uint32_t number)
+/*
+ * The operations of a message's packets: first, middle and last if there are three, or else only.
+ */
+struct message_operations {
+	enum operation first;
+	enum operation middle;
+	enum operation last;
+	enum operation only;
+};
+
+static const struct message_operations operations_by_wr_opcode[] = {
+	[IBV_WR_SEND] = { SEND_FIRST, SEND_MIDDLE, SEND_LAST, SEND_ONLY },
+	[IBV_WR_SEND_WITH_IMM] = { SEND_FIRST, SEND_MIDDLE, SEND_LAST_WITH_IMMEDIATE,
+				   SEND_ONLY_WITH_IMMEDIATE },
+	[IBV_WR_SEND_WITH_INV] = { SEND_FIRST, SEND_MIDDLE, SEND_LAST_WITH_INVALIDATE,
+				   SEND_ONLY_WITH_INVALIDATE },
+	[IBV_WR_RDMA_WRITE] = { WRITE_FIRST, WRITE_MIDDLE, WRITE_LAST, WRITE_ONLY },
+	[IBV_WR_RDMA_WRITE_WITH_IMM] = { WRITE_FIRST, WRITE_MIDDLE, WRITE_LAST_WITH_IMMEDIATE,
+					 WRITE_ONLY_WITH_IMMEDIATE },
+};
+
+static enum transport transport;
+/* The PSN of the requester's next packet. */
+static uint32_t next_psn;
+
+static bool transport_is_reliable(void)
 {
-	printf("\nbth.opcode=%d bth.destqp=%u bth.psn=%u", service | opcode, to, number & 0xffffff);
+	return transport == TRANSPORT_RC || transport == TRANSPORT_XRC;
 }
 
-static void print_target(const struct request *request)
+static uint32_t take_psn(void)
 {
-	FIELDS(" reth.va=%" PRIu64 " reth.r_key=%u", request->remote, request->rkey);
+	return next_psn++;
 }
 
-/* Sends or writes one packet or three. The opcodes are of the first, the last and the only one. */
-static void transfer(struct request request, int first, int last, int only)
+/* Starts the line of a packet, with the fields of its BTH. */
+static void print_bth(enum operation operation, uint32_t dest_qp_num, uint32_t psn)
 {
-	bool writes = first == 0x06;
-	/* A process has no key that an XRC target could invalidate. */
-	bool is_refused = service == XRC && request.opcode == IBV_WR_SEND_WITH_INV;
-	int count = request.length == LONG ? 3 : 1;
+	printf("\nbth.opcode=%d bth.destqp=%u bth.psn=%u", (int)transport | (int)operation,
+	       dest_qp_num, psn & PSN_MASK);
+}
 
-	post_receive(far, PAGE, PAGE);
-	EQUAL(post(near, request), 0);
-	COMPLETES(near, is_refused ? IBV_WC_REM_ACCESS_ERR : IBV_WC_SUCCESS);
-	if (request.opcode != IBV_WR_RDMA_WRITE)
-		COMPLETES(far, is_refused ? IBV_WC_MW_BIND_ERR : IBV_WC_SUCCESS);
-	for (int i = 0; i < count; i++) {
-		packet(count == 1 ? only : (int[]){ first, first + 1, last }[i], near->peer_qpn,
-		       psn++);
-		if (near->wishes.ud)
-			FIELDS(" deth.q_key=%u deth.srcqp=%u", QKEY, near->qp->qp_num);
-		if (writes && i == 0) {
-			print_target(&request);
-			FIELDS(" reth.dmalen=%u", request.length);
-		}
+/* Adds fields of further headers to the packet's line. Of XRC, Wireshark decodes only the BTH. */
+__attribute__((format(printf, 1, 2))) static void print_fields(const char *format, ...)
+{
+	va_list arguments;
+
+	if (transport == TRANSPORT_XRC)
+		return;
+	va_start(arguments, format);
+	vprintf(format, arguments);
+	va_end(arguments);
+}
+
+static void print_remote_address(const struct wr_params *wr)
+{
+	print_fields(" reth.va=%" PRIu64 " reth.r_key=%u", wr->remote_addr, wr->rkey);
+}
+
+static void print_reth(const struct wr_params *wr, uint32_t dma_length)
+{
+	print_remote_address(wr);
+	print_fields(" reth.dmalen=%u", dma_length);
+}
+
+/* Prints the request packets of a send or an RDMA write. */
+static void print_message(const struct wr_params *wr)
+{
+	const struct message_operations *operations = &operations_by_wr_opcode[wr->opcode];
+	bool has_three_packets = wr->length == THREE_PACKETS;
+
+	print_bth(has_three_packets ? operations->first : operations->only, requester->dest_qp_num,
+		  take_psn());
+	if (transport == TRANSPORT_UD)
+		print_fields(" deth.q_key=%u deth.srcqp=%u", QKEY, requester->qp->qp_num);
+	if (operations->first == WRITE_FIRST)
+		print_reth(wr, wr->length);
+	if (has_three_packets) {
+		print_bth(operations->middle, requester->dest_qp_num, take_psn());
+		print_bth(operations->last, requester->dest_qp_num, take_psn());
 	}
-	if (request.immediate)
-		FIELDS(" %s=%u", request.opcode == IBV_WR_SEND_WITH_INV ? "ieth" : "immdt",
-		       request.immediate);
-	if (!near->wishes.ud && !near->wishes.uc) {
-		packet(0x11, near->qp->qp_num, psn - 1);
-		FIELDS(" aeth.syndrome=31");
+
+	/* These headers are in a message's last packet. */
+	if (wr->imm_data)
+		print_fields(" immdt=%u", wr->imm_data);
+	if (wr->invalidate_rkey)
+		print_fields(" ieth=%u", wr->invalidate_rkey);
+}
+
+/* Runs a send or an RDMA write, and prints its packets. */
+static void run_message(struct wr_params wr)
+{
+	/* A process cannot create an rkey that an XRC receive QP could invalidate. */
+	bool is_refused = transport == TRANSPORT_XRC && wr.opcode == IBV_WR_SEND_WITH_INV;
+
+	post_recv(responder, PAGE, PAGE);
+	EQUAL(post_wr(requester, wr), 0);
+	EXPECT_WC(requester, is_refused ? IBV_WC_REM_ACCESS_ERR : IBV_WC_SUCCESS);
+	if (wr.opcode != IBV_WR_RDMA_WRITE)
+		EXPECT_WC(responder, is_refused ? IBV_WC_MW_BIND_ERR : IBV_WC_SUCCESS);
+
+	print_message(&wr);
+	if (transport_is_reliable()) {
+		print_bth(ACKNOWLEDGE, requester->qp->qp_num, next_psn - 1);
+		print_fields(" aeth.syndrome=%d", SYNDROME_ACK);
 	}
+
 	if (is_refused) {
-		near->attr.sq_psn = far->attr.rq_psn = psn & 0xffffff;
-		join(near, far);
+		requester->attr.sq_psn = next_psn & PSN_MASK;
+		responder->attr.rq_psn = next_psn & PSN_MASK;
+		connect_endpoints(requester, responder);
 	}
 }
 
-static void send_and_write(uint32_t length)
+static void run_sends_and_writes(uint32_t length)
 {
-	struct request request = { IBV_WR_SEND, .length = length, REMOTE(far) };
+	run_message(WR(IBV_WR_SEND, .length = length));
+	if (transport != TRANSPORT_UD)
+		run_message(WR(IBV_WR_RDMA_WRITE, .length = length, REMOTE_BUFFER(responder)));
 
-	transfer(request, 0x00, 0x02, 0x04);
-	request.opcode = IBV_WR_RDMA_WRITE;
-	if (!near->wishes.ud)
-		transfer(request, 0x06, 0x08, 0x0a);
-	request.immediate = IMMEDIATE;
-	request.opcode = IBV_WR_SEND_WITH_IMM;
-	transfer(request, 0x00, 0x03, 0x05);
-	request.opcode = IBV_WR_RDMA_WRITE_WITH_IMM;
-	if (!near->wishes.ud)
-		transfer(request, 0x06, 0x09, 0x0b);
+	run_message(WR(IBV_WR_SEND_WITH_IMM, .length = length, .imm_data = IMM_DATA));
+	if (transport != TRANSPORT_UD)
+		run_message(WR(IBV_WR_RDMA_WRITE_WITH_IMM, .length = length, .imm_data = IMM_DATA,
+			       REMOTE_BUFFER(responder)));
 }
 
-static void invalidate(uint32_t length)
+/* Binds an MW at the responder, so that a send has an rkey to invalidate. */
+static void run_send_with_invalidate(uint32_t length)
 {
-	struct ibv_mr *mr = MADE(ibv_reg_mr(far->pd, far->buffer, PAGE, IBV_ACCESS_MW_BIND));
-	struct ibv_mw *mw = MADE(ibv_alloc_mw(far->pd, IBV_MW_TYPE_2));
-	uint32_t key = ibv_inc_rkey(mw->rkey);
+	struct ibv_mr *mr =
+		MADE(ibv_reg_mr(responder->pd, responder->buffer, PAGE, IBV_ACCESS_MW_BIND));
+	struct ibv_mw *mw = MADE(ibv_alloc_mw(responder->pd, IBV_MW_TYPE_2));
+	uint32_t rkey = ibv_inc_rkey(mw->rkey);
+	struct ibv_mw_bind_info bind_info = {
+		.mr = mr,
+		.addr = (uintptr_t)responder->buffer,
+		.length = PAGE,
+		.mw_access_flags = IBV_ACCESS_REMOTE_READ,
+	};
 
-	SUCCEEDS(far, IBV_WR_BIND_MW, .window = mw, .rkey = key,
-		 .binding = { mr, (uintptr_t)far->buffer, PAGE, IBV_ACCESS_REMOTE_READ });
-	transfer((struct request){ IBV_WR_SEND_WITH_INV, .length = length, .immediate = key }, 0x00,
-		 0x16, 0x17);
-	EQUAL(ibv_dealloc_mw(mw) ?: ibv_dereg_mr(mr), 0);
+	EXPECT_WR_SUCCESS(responder, IBV_WR_BIND_MW, .mw = mw, .rkey = rkey,
+			  .bind_info = bind_info);
+	run_message(WR(IBV_WR_SEND_WITH_INV, .length = length, .invalidate_rkey = rkey));
+	EQUAL(ibv_dealloc_mw(mw), 0);
+	EQUAL(ibv_dereg_mr(mr), 0);
 }
 
-static void read_back(uint32_t length)
+static void run_wr_to_success(struct wr_params wr)
 {
-	struct request request = { IBV_WR_RDMA_READ, .length = length, REMOTE(far) };
-
-	EQUAL(post(near, request), 0);
-	COMPLETES(near, IBV_WC_SUCCESS);
-	packet(0x0c, near->peer_qpn, psn);
-	print_target(&request);
-	FIELDS(" reth.dmalen=%u", length);
-	for (int opcode = length == LONG ? 0x0d : 0x10; opcode <= (length == LONG ? 0x0f : 0x10);
-	     opcode++)
-		packet(opcode, near->qp->qp_num, psn++);
+	EQUAL(post_wr(requester, wr), 0);
+	EXPECT_WC(requester, IBV_WC_SUCCESS);
 }
 
-static void atomic(enum ibv_wr_opcode operation, int opcode)
+static void run_read(uint32_t length)
 {
-	struct request request = { operation, .length = 8, .operand = 0x0102030405060708,
-				   .compare = 77, REMOTE(far) };
+	struct wr_params wr = WR(IBV_WR_RDMA_READ, .length = length, REMOTE_BUFFER(responder));
 
-	*(uint64_t *)far->buffer = 0x1112131415161718;
-	EQUAL(post(near, request), 0);
-	COMPLETES(near, IBV_WC_SUCCESS);
-	packet(opcode, near->peer_qpn, psn);
-	print_target(&request);
-	FIELDS(" atomiceth.swapdt=%" PRIu64, request.operand);
-	if (operation == IBV_WR_ATOMIC_CMP_AND_SWP)
-		FIELDS(" atomiceth.cmpdt=77");
-	packet(0x12, near->qp->qp_num, psn++);
-	FIELDS(" atomicacketh.origremdt=%" PRIu64, UINT64_C(0x1112131415161718));
+	run_wr_to_success(wr);
+	/* The request has the PSN of its first response, and each response uses up one PSN. */
+	print_bth(READ_REQUEST, requester->dest_qp_num, next_psn);
+	print_reth(&wr, length);
+	if (length == THREE_PACKETS) {
+		print_bth(READ_RESPONSE_FIRST, requester->qp->qp_num, take_psn());
+		print_bth(READ_RESPONSE_MIDDLE, requester->qp->qp_num, take_psn());
+		print_bth(READ_RESPONSE_LAST, requester->qp->qp_num, take_psn());
+	} else {
+		print_bth(READ_RESPONSE_ONLY, requester->qp->qp_num, take_psn());
+	}
 }
 
-static void flush_and_write_atomically(void)
+static void run_atomic(enum ibv_wr_opcode opcode, enum operation operation)
 {
-	struct request request = { IBV_WR_FLUSH, .length = 24, REMOTE(far) };
+	const uint64_t original_value = 0x1112131415161718;
+	struct wr_params wr = WR(opcode, .length = 8, .operand = 0x0102030405060708, .compare = 77,
+				 REMOTE_BUFFER(responder));
 
-	SUCCEEDS(near, IBV_WR_FLUSH, .length = 24, REMOTE(far));
-	packet(0x1c, near->peer_qpn, psn++);
-	print_target(&request);
-	FIELDS(" reth.dmalen=24 feth.sel=0 feth.plt=1");
-	SUCCEEDS(near, IBV_WR_ATOMIC_WRITE, .operand = 1, REMOTE(far));
-	packet(0x1d, near->peer_qpn, psn++);
-	print_target(&request);
-	FIELDS(" reth.dmalen=8");
+	*(uint64_t *)responder->buffer = original_value;
+	run_wr_to_success(wr);
+
+	print_bth(operation, requester->dest_qp_num, next_psn);
+	print_remote_address(&wr);
+	print_fields(" atomiceth.swapdt=%" PRIu64, wr.operand);
+	if (operation == COMPARE_SWAP)
+		print_fields(" atomiceth.cmpdt=%" PRIu64, wr.compare);
+
+	print_bth(ATOMIC_ACKNOWLEDGE, requester->qp->qp_num, take_psn());
+	print_fields(" atomicacketh.origremdt=%" PRIu64, original_value);
 }
 
-static void use_address(struct endpoint *ep, int index)
+static void run_flush(void)
 {
-	struct ibv_ah_attr *path = &ep->attr.ah_attr;
+	struct wr_params wr = WR(IBV_WR_FLUSH, .length = 24, REMOTE_BUFFER(responder));
 
-	path->grh.sgid_index = index;
-	EQUAL(ibv_query_gid(ep->context, 1, index, &path->grh.dgid), 0);
+	run_wr_to_success(wr);
+	print_bth(FLUSH, requester->dest_qp_num, take_psn());
+	print_reth(&wr, wr.length);
+	/* These are the selectivity level and the placement type. */
+	print_fields(" feth.sel=%d feth.plt=%d", IBV_FLUSH_RANGE, IBV_FLUSH_GLOBAL);
+}
+
+static void run_atomic_write(void)
+{
+	struct wr_params wr = WR(IBV_WR_ATOMIC_WRITE, .operand = 1, REMOTE_BUFFER(responder));
+
+	run_wr_to_success(wr);
+	print_bth(ATOMIC_WRITE, requester->dest_qp_num, take_psn());
+	print_reth(&wr, sizeof(wr.operand));
+}
+
+static void run_each_operation(void)
+{
+	run_sends_and_writes(ONE_PACKET);
+	if (transport != TRANSPORT_UD)
+		run_sends_and_writes(THREE_PACKETS);
+	if (!transport_is_reliable())
+		return;
+	run_read(ONE_PACKET);
+	run_read(THREE_PACKETS);
+	run_atomic(IBV_WR_ATOMIC_CMP_AND_SWP, COMPARE_SWAP);
+	run_atomic(IBV_WR_ATOMIC_FETCH_AND_ADD, FETCH_ADD);
+	run_flush();
+	run_atomic_write();
+	run_send_with_invalidate(ONE_PACKET);
+	run_send_with_invalidate(THREE_PACKETS);
+}
+
+/* Connects the endpoint again, with one of the port's GIDs as both source and destination. */
+static void use_gid(struct endpoint *ep, int gid_index, uint32_t first_psn)
+{
+	struct ibv_ah_attr *ah_attr = &ep->attr.ah_attr;
+
+	ah_attr->grh.sgid_index = gid_index;
+	EQUAL(ibv_query_gid(ep->context, PORT_NUM, gid_index, &ah_attr->grh.dgid), 0);
 	EQUAL(ibv_destroy_ah(ep->ah), 0);
-	ep->ah = MADE(ibv_create_ah(ep->pd, path));
-	/* The packets of the other address have other numbers. */
-	psn = ep->attr.sq_psn = ep->attr.rq_psn = 0xfffffe - 1000 * index;
-	EQUAL(restart_qp(ep), 0);
+	ep->ah = MADE(ibv_create_ah(ep->pd, ah_attr));
+	ep->attr.sq_psn = first_psn;
+	ep->attr.rq_psn = first_psn;
+	EQUAL(reset_and_move_to_rts(ep), 0);
 }
 
 TOOL(every_opcode)
 {
-	static const struct wishes transports[] = {
-		{}, { .uc = true }, { .ud = true }, { .xrc = true }
+	static const struct {
+		enum transport transport;
+		struct endpoint_options options;
+	} transports[] = {
+		{ TRANSPORT_RC, {} },
+		{ TRANSPORT_UC, { .uc = true } },
+		{ TRANSPORT_UD, { .ud = true } },
+		{ TRANSPORT_XRC, { .xrc = true } },
 	};
 
-	/* The first GID is an IPv6 address, and the second an IPv4 one. */
-	for (size_t i = 0; i < 2 * COUNT(transports); i++) {
-		service = (int[]){ 0x00, 0x20, 0x60, XRC }[i / 2];
-		open_pair(transports[i / 2]);
-		use_address(near, i % 2);
-		use_address(far, i % 2);
-		send_and_write(64);
-		if (!near->wishes.ud)
-			send_and_write(LONG);
-		if (service == 0x00 || service == XRC) {
-			read_back(64);
-			read_back(LONG);
-			atomic(IBV_WR_ATOMIC_CMP_AND_SWP, 0x13);
-			atomic(IBV_WR_ATOMIC_FETCH_AND_ADD, 0x14);
-			flush_and_write_atomically();
-			invalidate(64);
-			invalidate(LONG);
+	for (size_t i = 0; i < COUNT(transports); i++) {
+		transport = transports[i].transport;
+		for (int gid_index = 0; gid_index < NUM_GIDS; gid_index++) {
+			/* Each GID gets a range of PSNs, so that no two packets look alike. */
+			next_psn = PSN_MASK - 1 - 1000 * gid_index;
+			open_pair(transports[i].options);
+			use_gid(requester, gid_index, next_psn);
+			use_gid(responder, gid_index, next_psn);
+			run_each_operation();
+			close_pair();
 		}
-		close_pair();
 	}
 }

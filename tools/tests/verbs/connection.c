@@ -1,117 +1,152 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
-/* Takes QPs through their states. */
+/* Takes an endpoint's QPs through their states. endpoint.h documents the public functions. */
 
 #include "endpoint.h"
 
-struct ibv_qp_attr usual_attributes(const struct endpoint *ep)
+struct ibv_qp_attr default_qp_attr(const struct endpoint *ep)
 {
 	struct ibv_qp_attr attr = {
-		.port_num = 1,
+		.port_num = PORT_NUM,
 		.qkey = QKEY,
-		.rnr_retry = ep->wishes.limit_rnr ? ep->wishes.rnr_retry : RNR_FOREVER,
+		.rnr_retry = ep->options.set_rnr_retry ? ep->options.rnr_retry : RNR_RETRY_FOREVER,
 	};
 
 	if (device_kind == EFA)
 		return attr;
+
 	attr.qp_access_flags = ROCE_ACCESS & ~IBV_ACCESS_LOCAL_WRITE;
-	attr.ah_attr = (struct ibv_ah_attr){ .is_global = 1,
-					     .port_num = 1,
-					     .grh = { .dgid = ep->gid, .hop_limit = 1 } };
+	attr.ah_attr.port_num = PORT_NUM;
+	attr.ah_attr.is_global = 1;
+	attr.ah_attr.grh.dgid = ep->gid;
+	attr.ah_attr.grh.hop_limit = 1;
 	attr.path_mtu = IBV_MTU_1024;
-	/* So that every connection's numbers wrap. */
-	attr.sq_psn = attr.rq_psn = 0xfffffe;
-	attr.max_rd_atomic = attr.max_dest_rd_atomic = 4;
-	/* 0.64 ms, and 0.5 s. */
-	attr.min_rnr_timer = 12;
-	attr.timeout = 17;
+	/* The PSNs start just below their maximum, so that they wrap on every connection. */
+	attr.sq_psn = PSN_MASK - 1;
+	attr.rq_psn = PSN_MASK - 1;
+	attr.max_rd_atomic = 4;
+	attr.max_dest_rd_atomic = 4;
+	attr.min_rnr_timer = 12; /* 0.64 ms */
+	attr.timeout = 17; /* 0.5 s */
 	attr.retry_cnt = 7;
 	return attr;
 }
 
-int set_state(struct ibv_qp *qp, enum ibv_qp_state state)
+int set_qp_state(struct ibv_qp *qp, enum ibv_qp_state state)
 {
-	return ibv_modify_qp(qp, &(struct ibv_qp_attr){ .qp_state = state }, IBV_QP_STATE);
+	struct ibv_qp_attr attr = { .qp_state = state };
+
+	return ibv_modify_qp(qp, &attr, IBV_QP_STATE);
 }
 
-enum ibv_qp_state state_of(struct ibv_qp *qp)
+enum ibv_qp_state query_qp_state(struct ibv_qp *qp)
 {
+	struct ibv_qp_init_attr init_attr = {};
 	struct ibv_qp_attr attr;
 
-	EQUAL(ibv_query_qp(qp, &attr, IBV_QP_STATE, &(struct ibv_qp_init_attr){}), 0);
+	EQUAL(ibv_query_qp(qp, &attr, IBV_QP_STATE, &init_attr), 0);
 	return attr.qp_state;
 }
 
+/* UD and SRD, which is IBV_QPT_DRIVER, are the datagram transports. */
 static bool is_connected(enum ibv_qp_type type)
 {
 	return type != IBV_QPT_UD && type != IBV_QPT_DRIVER;
 }
 
-int mask_for(enum ibv_qp_type type, enum ibv_qp_state state)
+int required_attr_mask(enum ibv_qp_type type, enum ibv_qp_state state)
 {
-	const int path =
-		IBV_QP_STATE | IBV_QP_AV | IBV_QP_PATH_MTU | IBV_QP_DEST_QPN | IBV_QP_RQ_PSN;
-	bool asks = type == IBV_QPT_RC || type == IBV_QPT_XRC_SEND;
-	bool answers = type == IBV_QPT_RC || type == IBV_QPT_XRC_RECV;
+	bool is_reliable_requester = type == IBV_QPT_RC || type == IBV_QPT_XRC_SEND;
+	bool is_reliable_responder = type == IBV_QPT_RC || type == IBV_QPT_XRC_RECV;
+	int mask = IBV_QP_STATE;
 
-	if (state == IBV_QPS_INIT)
-		return is_connected(type) ? (TO_INIT & ~IBV_QP_QKEY) | IBV_QP_ACCESS_FLAGS :
-					    TO_INIT;
-	if (state == IBV_QPS_RTR && answers)
-		return path | IBV_QP_MAX_DEST_RD_ATOMIC | IBV_QP_MIN_RNR_TIMER;
-	if (state == IBV_QPS_RTR)
-		return is_connected(type) ? path : IBV_QP_STATE;
-	if (asks)
-		return TO_RTS | IBV_QP_TIMEOUT | IBV_QP_RETRY_CNT | IBV_QP_RNR_RETRY |
-		       IBV_QP_MAX_QP_RD_ATOMIC;
-	return TO_RTS | (answers ? IBV_QP_TIMEOUT : 0);
+	if (state == IBV_QPS_INIT) {
+		mask |= IBV_QP_PKEY_INDEX | IBV_QP_PORT;
+		mask |= is_connected(type) ? IBV_QP_ACCESS_FLAGS : IBV_QP_QKEY;
+	} else if (state == IBV_QPS_RTR) {
+		if (is_connected(type))
+			mask |= IBV_QP_AV | IBV_QP_PATH_MTU | IBV_QP_DEST_QPN | IBV_QP_RQ_PSN;
+		if (is_reliable_responder)
+			mask |= IBV_QP_MAX_DEST_RD_ATOMIC | IBV_QP_MIN_RNR_TIMER;
+	} else {
+		mask |= IBV_QP_SQ_PSN;
+		if (is_reliable_requester || is_reliable_responder)
+			mask |= IBV_QP_TIMEOUT;
+		if (is_reliable_requester)
+			mask |= IBV_QP_RETRY_CNT | IBV_QP_RNR_RETRY | IBV_QP_MAX_QP_RD_ATOMIC;
+	}
+	return mask;
 }
 
-int step_qp(struct endpoint *ep, struct ibv_qp *qp, enum ibv_qp_state state)
+int move_qp(struct endpoint *ep, struct ibv_qp *qp, enum ibv_qp_state state)
 {
 	struct ibv_qp_attr attr = ep->attr;
-	int mask = mask_for(qp->qp_type, state);
+	int mask = required_attr_mask(qp->qp_type, state);
 
 	attr.qp_state = state;
-	attr.dest_qp_num = qp->qp_type == IBV_QPT_XRC_RECV ? ep->peer_initiator : ep->peer_qpn;
-	if (state == IBV_QPS_RTS && ep->wishes.limit_rnr)
+	if (qp->qp_type == IBV_QPT_XRC_RECV)
+		attr.dest_qp_num = ep->peer_xrc_send_qp_num;
+	else
+		attr.dest_qp_num = ep->dest_qp_num;
+	/* For SRD, rnr_retry is optional. */
+	if (state == IBV_QPS_RTS && ep->options.set_rnr_retry)
 		mask |= IBV_QP_RNR_RETRY;
 	return ibv_modify_qp(qp, &attr, mask);
 }
 
-int start_qp(struct endpoint *ep)
+int move_to_rts(struct endpoint *ep)
 {
-	int error = 0;
+	for (enum ibv_qp_state state = IBV_QPS_INIT; state <= IBV_QPS_RTS; state++) {
+		int error = move_qp(ep, ep->qp, state);
 
-	for (enum ibv_qp_state state = IBV_QPS_INIT; !error && state <= IBV_QPS_RTS; state++)
-		error = step_qp(ep, ep->qp, state) ?:
-				ep->target	   ? step_qp(ep, ep->target, state) :
-						     0;
-	return error;
+		if (!error && ep->xrc_recv_qp)
+			error = move_qp(ep, ep->xrc_recv_qp, state);
+		if (error)
+			return error;
+	}
+	return 0;
 }
 
-int restart_qp(struct endpoint *ep)
+int reset_and_move_to_rts(struct endpoint *ep)
 {
-	int error = ep->target ? set_state(ep->target, IBV_QPS_RESET) : 0;
+	int error;
 
-	return error ?: set_state(ep->qp, IBV_QPS_RESET) ?: start_qp(ep);
+	if (ep->xrc_recv_qp) {
+		error = set_qp_state(ep->xrc_recv_qp, IBV_QPS_RESET);
+		if (error)
+			return error;
+	}
+	error = set_qp_state(ep->qp, IBV_QPS_RESET);
+	if (error)
+		return error;
+	return move_to_rts(ep);
 }
 
-void aim(struct endpoint *ep, struct endpoint *at)
+void set_destination(struct endpoint *ep, struct endpoint *peer)
 {
-	ep->peer_qpn = (at->target ?: at->qp)->qp_num;
-	ep->peer_initiator = at->qp->qp_num;
-	if (at->xrcd)
-		EQUAL(ibv_get_srq_num(at->srq, &ep->peer_srq), 0);
+	struct ibv_qp *receiving_qp = peer->xrc_recv_qp ?: peer->qp;
+
+	ep->dest_qp_num = receiving_qp->qp_num;
+	ep->peer_xrc_send_qp_num = peer->qp->qp_num;
+	if (peer->xrcd)
+		EQUAL(ibv_get_srq_num(peer->srq, &ep->remote_srqn), 0);
 }
 
-int try_join(struct endpoint *one, struct endpoint *other)
+int try_connect_endpoints(struct endpoint *first, struct endpoint *second)
 {
-	aim(one, other);
-	aim(other, one);
-	return is_connected(one->qp->qp_type) ? restart_qp(one) ?: restart_qp(other) : 0;
+	int error;
+
+	set_destination(first, second);
+	set_destination(second, first);
+	if (!is_connected(first->qp->qp_type))
+		return 0;
+
+	error = reset_and_move_to_rts(first);
+	if (error)
+		return error;
+	return reset_and_move_to_rts(second);
 }
 
-void join(struct endpoint *one, struct endpoint *other)
+void connect_endpoints(struct endpoint *first, struct endpoint *second)
 {
-	EQUAL(try_join(one, other), 0);
+	EQUAL(try_connect_endpoints(first, second), 0);
 }

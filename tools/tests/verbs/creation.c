@@ -1,10 +1,14 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
-/* Making objects while commands and allocations fail, and up to each limit. */
+/*
+ * Tests of creating objects while the kernel's allocations or the device's admin commands fail, and
+ * up to each of the device's limits. A verb that fails must leave nothing behind in the device.
+ */
 
 #include "endpoint.h"
 
 #include <fcntl.h>
 
+/* The endpoint in whose context and PD the objects are created. */
 static struct endpoint *ep;
 
 static void *make_context(void)
@@ -19,20 +23,30 @@ static void *make_pd(void)
 
 static void *make_ah(void)
 {
-	static int next = 100;
+	static int guest = 100;
+	union ibv_gid dgid = ep->gid;
 
-	/* On EFA, AHs to one address share an object. On RoCE, the address must answer. */
-	return create_ah(ep->pd, device_kind == EFA ? gid_of(ep, next++) : ep->gid);
+	/*
+	 * On EFA, AHs with one destination share an object in the device, so each gets a new one.
+	 * On RoCE the destination must exist, since the kernel resolves its Ethernet address.
+	 */
+	if (device_kind == EFA) {
+		dgid = efa_gid_of_guest(ep, guest);
+		guest++;
+	}
+	return create_ah(ep->pd, dgid);
 }
 
 static void *make_mr(void)
 {
-	return ibv_reg_mr_iova(ep->pd, ep->buffer, ep->wishes.size, 0, ALL_ACCESS);
+	return ibv_reg_mr_iova(ep->pd, ep->buffer, ep->options.buffer_size, 0, READ_WRITE_ACCESS);
 }
 
 static void *make_cq(void)
 {
-	return ibv_create_cq(ep->context, 64, NULL, ep->channel, 1);
+	const int comp_vector = 1;
+
+	return ibv_create_cq(ep->context, DEFAULT_DEPTH, NULL, ep->channel, comp_vector);
 }
 
 static void *make_qp(void)
@@ -52,277 +66,394 @@ static void *make_mw(void)
 
 static void *make_xrcd(void)
 {
-	return open_xrcd(ep->context, -1, O_CREAT);
+	return create_private_xrcd(ep->context);
 }
 
-static void *make_paged_mr(void)
+static void *make_odp_mr(void)
 {
-	return ibv_reg_mr(ep->pd, ep->buffer, PAGE, ALL_ACCESS | IBV_ACCESS_ON_DEMAND);
+	return ibv_reg_mr(ep->pd, ep->buffer, PAGE, READ_WRITE_ACCESS | IBV_ACCESS_ON_DEMAND);
 }
 
-static void *make_implicit_mr(void)
+static void *make_implicit_odp_mr(void)
 {
-	return ibv_reg_mr(ep->pd, NULL, SIZE_MAX, ALL_ACCESS | IBV_ACCESS_ON_DEMAND);
+	return ibv_reg_mr(ep->pd, NULL, SIZE_MAX, READ_WRITE_ACCESS | IBV_ACCESS_ON_DEMAND);
 }
 
-/* What follows changes an object. A failure must leave it working. */
+/*
+ * The next verbs change an object and do not create one, but they also allocate. They are wrapped
+ * to look like the others. After a failure the object must still work.
+ */
 
-static const union ibv_gid group = { .raw = { 0xff, 0x0e } };
-static struct endpoint *member;
-static int resizes;
+static struct endpoint *multicast_endpoint;
+static int num_cq_resizes;
 
-static void *attach(void)
+static void *attach_mcast(void)
 {
-	return (errno = ibv_attach_mcast(member->qp, &group, 0)) ? NULL : member->qp;
+	errno = ibv_attach_mcast(multicast_endpoint->qp, &ANY_MULTICAST_GID, 0);
+	return errno ? NULL : multicast_endpoint->qp;
 }
 
-static int detach(void *qp)
+static int detach_mcast(void *qp)
 {
-	return ibv_detach_mcast(qp, &group, 0);
+	return ibv_detach_mcast(qp, &ANY_MULTICAST_GID, 0);
 }
 
+/* Alternates between two sizes, so that each call changes the CQ. */
 static void *resize_cq(void)
 {
-	return (errno = ibv_resize_cq(far->cq, 256 << ++resizes % 2)) ? NULL : far;
+	num_cq_resizes++;
+	errno = ibv_resize_cq(responder->cq, num_cq_resizes % 2 ? 512 : 256);
+	return errno ? NULL : responder;
 }
 
 static void *resize_srq(void)
 {
-	struct ibv_srq_attr attr = { .max_wr = 128 };
+	struct ibv_srq_attr attr = { .max_wr = 2 * DEFAULT_DEPTH };
 
-	return (errno = ibv_modify_srq(far->srq, &attr, IBV_SRQ_MAX_WR)) ? NULL : far;
+	errno = ibv_modify_srq(responder->srq, &attr, IBV_SRQ_MAX_WR);
+	return errno ? NULL : responder;
 }
 
-static int use(void *resized)
+static int verify_resized(void *resized_endpoint)
 {
-	return !exchange(near, resized, resizes);
+	bool works = transfer_and_verify(requester, resized_endpoint, num_cq_resizes);
+
+	return works ? 0 : EIO;
 }
 
-/* An SRQ cannot shrink, so the next try needs a new one. */
-static int use_and_replace(void *resized)
+/* An SRQ cannot shrink, so the next resize needs a new one. */
+static int verify_resized_and_reopen(void *resized_endpoint)
 {
-	int error = use(resized);
+	int error = verify_resized(resized_endpoint);
 
 	close_pair();
 	OPEN_PAIR(.srq = true);
 	return error;
 }
 
-#define DESTROY(verb) ((int (*)(void *))verb)
-
-static const struct kind {
-	/* The device's object, and its command. */
-	const char *name, *command;
+/* A verb that may fail for lack of resources, and how to undo it. */
+struct verb {
+	/* The kind of the device's object, as live() takes it. */
+	const char *object;
+	/* The admin command that the verb causes, or NULL if it needs none. */
+	const char *admin_command;
+	/* Returns the object, or NULL with errno set. */
 	void *(*make)(void);
-	int (*destroy)(void *);
-	bool on_efa, on_roce, unlimited;
-} kinds[] = {
-	{ "uar", "alloc-uar", make_context, DESTROY(ibv_close_device), true, true, false },
-	{ "pd", "alloc-pd", make_pd, DESTROY(ibv_dealloc_pd), true, true, false },
-	{ "mr", "reg-mr", make_mr, DESTROY(ibv_dereg_mr), true, true, false },
-	{ "cq", "create-cq", make_cq, DESTROY(ibv_destroy_cq), true, true, false },
-	{ "qp", "create-qp", make_qp, DESTROY(ibv_destroy_qp), true, true, false },
-	{ "ah", "create-ah", make_ah, DESTROY(ibv_destroy_ah), .on_efa = true },
-	{ "srq", "create-srq", make_srq, DESTROY(ibv_destroy_srq), .on_roce = true },
-	{ "mw", "alloc-mw", make_mw, DESTROY(ibv_dealloc_mw), .on_roce = true },
-	{ "xrcd", "alloc-xrcd", make_xrcd, DESTROY(ibv_close_xrcd), .on_roce = true },
-	{ "pd", NULL, make_ah, DESTROY(ibv_destroy_ah), false, true, true },
-	{ "mr", "reg-mr", make_paged_mr, DESTROY(ibv_dereg_mr), false, true, true },
-	{ "mr", "reg-mr", make_implicit_mr, DESTROY(ibv_dereg_mr), false, true, true },
-	{ "qp", "attach-group", attach, detach, false, true, true },
-	{ "cq", "resize-cq", resize_cq, use, false, true, true },
-	{ "srq", "modify-srq", resize_srq, use_and_replace, false, true, true },
+	/* Takes what `make` has returned, and returns 0 or an errno. */
+	int (*undo)(void *object);
+	int flags;
 };
 
-/* The first, or the next after `kind`, that this device has. */
-static const struct kind *next_kind(const struct kind *kind)
+/* The flags of a struct verb. */
+enum {
+	ON_EFA = 1 << 0,
+	ON_ROCE = 1 << 1,
+	/* limits_are_reached_twice leaves the verb out. */
+	NO_LIMIT_TEST = 1 << 2,
+};
+
+/* Lets a verb that destroys one type of object serve as `undo`. */
+#define UNDO(destroy_verb) ((int (*)(void *))destroy_verb)
+
+static const struct verb verbs[] = {
+	/* A context's object in the device is its user access region (UAR), a page of doorbells. */
+	{ "uar", "alloc-uar", make_context, UNDO(ibv_close_device), ON_EFA | ON_ROCE },
+	{ "pd", "alloc-pd", make_pd, UNDO(ibv_dealloc_pd), ON_EFA | ON_ROCE },
+	{ "mr", "reg-mr", make_mr, UNDO(ibv_dereg_mr), ON_EFA | ON_ROCE },
+	{ "cq", "create-cq", make_cq, UNDO(ibv_destroy_cq), ON_EFA | ON_ROCE },
+	{ "qp", "create-qp", make_qp, UNDO(ibv_destroy_qp), ON_EFA | ON_ROCE },
+	{ "ah", "create-ah", make_ah, UNDO(ibv_destroy_ah), ON_EFA },
+	{ "srq", "create-srq", make_srq, UNDO(ibv_destroy_srq), ON_ROCE },
+	{ "mw", "alloc-mw", make_mw, UNDO(ibv_dealloc_mw), ON_ROCE },
+	{ "xrcd", "alloc-xrcd", make_xrcd, UNDO(ibv_close_xrcd), ON_ROCE },
+	/* The RoCE device has no object for an AH, so its PDs are counted instead. */
+	{ "pd", NULL, make_ah, UNDO(ibv_destroy_ah), ON_ROCE | NO_LIMIT_TEST },
+	{ "mr", "reg-mr", make_odp_mr, UNDO(ibv_dereg_mr), ON_ROCE | NO_LIMIT_TEST },
+	{ "mr", "reg-mr", make_implicit_odp_mr, UNDO(ibv_dereg_mr), ON_ROCE | NO_LIMIT_TEST },
+	{ "qp", "attach-group", attach_mcast, detach_mcast, ON_ROCE | NO_LIMIT_TEST },
+	{ "cq", "resize-cq", resize_cq, verify_resized, ON_ROCE | NO_LIMIT_TEST },
+	{ "srq", "modify-srq", resize_srq, verify_resized_and_reopen, ON_ROCE | NO_LIMIT_TEST },
+};
+
+/* Runs `check` on each verb that the device has. */
+static void check_each_verb(void (*check)(const struct verb *verb))
 {
-	for (kind = kind ? kind + 1 : kinds; kind < kinds + COUNT(kinds); kind++) {
-		trying("kind %td, %s", kind - kinds, kind->name);
-		if (device_kind == EFA ? kind->on_efa : kind->on_roce)
-			return kind;
+	int device_flag = device_kind == EFA ? ON_EFA : ON_ROCE;
+
+	for (size_t i = 0; i < COUNT(verbs); i++) {
+		trying("verb %zu, %s", i, verbs[i].object);
+		if (verbs[i].flags & device_flag)
+			check(&verbs[i]);
 	}
-	return NULL;
 }
 
-static void open_maker(void)
+/* Opens the endpoints that the verbs above work on. */
+static void open_endpoints(void)
 {
-	ep = OPEN(.channel = true);
+	ep = OPEN_ENDPOINT(.comp_channel = true);
 	if (device_kind == ROCE) {
-		member = OPEN(.ud = true);
+		multicast_endpoint = OPEN_ENDPOINT(.ud = true);
 		OPEN_PAIR(.srq = true);
 	}
 }
 
-/* Has this thread's `nth` allocation from now on fail; 0 turns that off. Says if one had failed. */
-static bool fail_allocation(int nth)
+/*
+ * Writes `nth` to the kernel's countdown of this thread's allocations, and returns whether the
+ * previous countdown had reached 0. The allocation at which the countdown reaches 0 fails.
+ */
+static bool swap_fail_nth(int nth)
 {
 	static int fd;
 	char text[16] = "";
 
-	fd = fd ?: open("/proc/thread-self/fail-nth", O_RDWR);
-	/* With a count running, one of these two calls may itself be the one to fail. */
+	if (!fd)
+		fd = open("/proc/thread-self/fail-nth", O_RDWR);
+	/* While a countdown runs, the read's own allocation or copy may be the one that fails. */
 	while (pread(fd, text, sizeof(text) - 1, 0) < 0)
 		CHECK(errno == EFAULT || errno == ENOMEM);
 	CHECK(dprintf(fd, "%d", nth) > 0);
 	return text[0] == '0';
 }
 
+/* Makes the kernel fail the `nth` allocation that this thread causes from here on. */
+static void fail_nth_allocation(int nth)
+{
+	swap_fail_nth(nth);
+}
+
+/* Cancels fail_nth_allocation(), and returns whether an allocation has been failed. */
+static bool stop_failing_allocations(void)
+{
+	return swap_fail_nth(0);
+}
+
+/* Fails the verb's first allocation, then its second, and so on until it has no more. */
+static void fail_each_allocation(const struct verb *verb)
+{
+	long long objects_before = live(verb->object);
+	bool fault_was_injected = true;
+	int num_failures = 0;
+
+	for (int nth = 1; fault_was_injected; nth++) {
+		void *object;
+
+		fail_nth_allocation(nth);
+		object = verb->make();
+		fault_was_injected = stop_failing_allocations();
+		if (object) {
+			EQUAL(verb->undo(object), 0);
+		} else {
+			CHECK(fault_was_injected);
+			num_failures++;
+		}
+	}
+	printf("%s: %d failures\n", verb->object, num_failures);
+	CHECK(num_failures > 0);
+	EQUAL(live(verb->object), objects_before);
+}
+
+/* Whichever of a verb's allocations fails, no object is left in the device. */
 TEST(failed_allocations_in_verbs)
 {
-	open_maker();
-	for (const struct kind *kind = NULL; (kind = next_kind(kind));) {
-		long long before = live(kind->name);
-		int failures = 0;
-
-		for (int nth = 1, struck = true; struck; nth++) {
-			void *object;
-
-			fail_allocation(nth);
-			object = kind->make();
-			struck = fail_allocation(0);
-			CHECK(object || struck);
-			failures += !object;
-			EQUAL(object ? kind->destroy(object) : 0, 0);
-		}
-		printf("%s: %d failures\n", kind->name, failures);
-		CHECK(failures > 0);
-		EQUAL(live(kind->name), before);
-	}
+	open_endpoints();
+	check_each_verb(fail_each_allocation);
 }
 
-/* Takes the driver's directory in sysfs and the device's address. The device must be unbound. */
+/*
+ * failed_allocations_in_probe DRIVER_DIRECTORY PCI_ADDRESS
+ *
+ * Binds the driver, whose directory in sysfs is given, to an unbound device again and again. Each
+ * time another allocation fails.
+ */
 TOOL(failed_allocations_in_probe)
 {
-	/* The driver's own allocations come first. The hundreds after them are the core's. */
-	enum {
-		OWN = 70
-	};
-	const char *address = argument(1);
-	int directory = open(argument(0), O_DIRECTORY), failures = 0;
-	int bind = openat(directory, "bind", O_WRONLY),
-	    unbind = openat(directory, "unbind", O_WRONLY);
+	/*
+	 * The driver's own allocations come first, and each is tried. The hundreds after them are
+	 * ib_core's, of which only `make stress` tries every one.
+	 */
+	const int driver_allocations = 70;
+	const int core_stride = rounds(61, 1);
+	const char *pci_address = argument(1);
+	int driver_directory = open(argument(0), O_DIRECTORY);
+	int bind_fd = openat(driver_directory, "bind", O_WRONLY);
+	int unbind_fd = openat(driver_directory, "unbind", O_WRONLY);
+	bool fault_was_injected = true;
+	int num_failures = 0;
+	int nth = 1;
 
-	for (int nth = 1, struck = true; struck; nth += nth < OWN ? 1 : rounds(61, 1)) {
-		bool bound;
+	while (fault_was_injected) {
+		bool is_bound;
 
-		fail_allocation(nth);
-		bound = write(bind, address, strlen(address)) > 0;
-		struck = fail_allocation(0);
-		CHECK(bound || struck);
-		CHECK(!bound || write(unbind, address, strlen(address)) > 0);
-		failures += !bound;
+		fail_nth_allocation(nth);
+		is_bound = write(bind_fd, pci_address, strlen(pci_address)) > 0;
+		fault_was_injected = stop_failing_allocations();
+		if (is_bound) {
+			CHECK(write(unbind_fd, pci_address, strlen(pci_address)) > 0);
+		} else {
+			CHECK(fault_was_injected);
+			num_failures++;
+		}
+		nth += nth < driver_allocations ? 1 : core_stride;
 	}
-	printf("%d failures\n", failures);
-	CHECK(failures > 20);
+	printf("%d failures\n", num_failures);
+	CHECK(num_failures > 20);
 }
 
+static void fail_admin_command_once(const struct verb *verb)
+{
+	long long objects_before = live(verb->object);
+	void *object;
+
+	if (!verb->admin_command)
+		return;
+	shell("ferry ctl fault admin-fail,op=%s", verb->admin_command);
+	EQUAL(ERRNO(verb->make()), EINVAL);
+
+	object = MADE(verb->make());
+	EQUAL(verb->undo(object), 0);
+	EQUAL(live(verb->object), objects_before);
+}
+
+/*
+ * A verb whose admin command the device refuses fails with EINVAL, and works when it is repeated.
+ */
 TEST(failed_commands_in_verbs)
 {
-	open_maker();
-	for (const struct kind *kind = NULL; (kind = next_kind(kind));) {
-		long long before = live(kind->name);
-
-		if (!kind->command)
-			continue;
-		shell("ferry ctl fault admin-fail,op=%s", kind->command);
-		EQUAL(ERRNO(kind->make()), EINVAL);
-		EQUAL(kind->destroy(MADE(kind->make())), 0);
-		EQUAL(live(kind->name), before);
-	}
+	open_endpoints();
+	check_each_verb(fail_admin_command_once);
 }
 
-TEST(limits_are_reached_twice)
+/* Creates objects until the device has no more, destroys them, and returns how many there were. */
+static size_t exhaust_and_destroy(const struct verb *verb, long long objects_before)
 {
 	static void *objects[4096];
+	size_t count = 0;
 
-	open_maker();
-	ep->wishes.size = PAGE;
-	for (const struct kind *kind = NULL; (kind = next_kind(kind));) {
-		long long before = live(kind->name);
-		size_t counts[2] = {};
-
-		if (kind->unlimited)
-			continue;
-		for (int pass = 0; pass < 2; pass++) {
-			size_t *count = &counts[pass];
-
-			while ((objects[*count] = kind->make()))
-				CHECK(++*count < COUNT(objects));
-			/* libibverbs does not pass on why a context was refused. */
-			CHECK(errno == ENOMEM || kind->make == make_context);
-			EQUAL(live(kind->name), before + *count);
-			for (size_t i = 0; i < *count; i++)
-				EQUAL(kind->destroy(objects[i]), 0);
-		}
-		CHECK(counts[0] > 0 && counts[0] == counts[1]);
+	for (;;) {
+		objects[count] = verb->make();
+		if (!objects[count])
+			break;
+		count++;
+		CHECK(count < COUNT(objects));
 	}
+	/* libibverbs does not pass on why a context was refused. */
+	if (verb->make != make_context)
+		EQUAL(errno, ENOMEM);
+	EQUAL(live(verb->object), objects_before + count);
+
+	for (size_t i = 0; i < count; i++)
+		EQUAL(verb->undo(objects[i]), 0);
+	return count;
+}
+
+static void reach_limit_twice(const struct verb *verb)
+{
+	long long objects_before = live(verb->object);
+	size_t first_count;
+	size_t second_count;
+
+	if (verb->flags & NO_LIMIT_TEST)
+		return;
+	first_count = exhaust_and_destroy(verb, objects_before);
+	second_count = exhaust_and_destroy(verb, objects_before);
+	CHECK(first_count > 0);
+	EQUAL(second_count, first_count);
+}
+
+/* At a limit a verb fails with ENOMEM. Nothing leaks, so the same number can be created again. */
+TEST(limits_are_reached_twice)
+{
+	open_endpoints();
+	/* Small MRs reach the limit on MRs before any limit on pages. */
+	ep->options.buffer_size = PAGE;
+	check_each_verb(reach_limit_twice);
 }
 
 enum {
-	THREADS = 64
+	/* This is twice the number of admin commands that the driver has in flight at once. */
+	NUM_THREADS = 64
 };
-static int calls_per_thread;
-static _Atomic int failed_calls;
 
-static void make_pds(__attribute__((unused)) int thread)
+static int pds_per_thread;
+static _Atomic int failed_pd_allocs;
+
+static void alloc_and_dealloc_pds(__attribute__((unused)) int thread)
 {
-	for (int i = 0; i < calls_per_thread; i++) {
+	for (int i = 0; i < pds_per_thread; i++) {
 		struct ibv_pd *pd = make_pd();
 
-		failed_calls += !pd;
-		EQUAL(pd ? ibv_dealloc_pd(pd) : errno - EINVAL, 0);
+		if (pd) {
+			EQUAL(ibv_dealloc_pd(pd), 0);
+		} else {
+			EQUAL(errno, EINVAL);
+			failed_pd_allocs++;
+		}
 	}
 }
 
-static int failures_from_threads(int calls)
+/* Has each of NUM_THREADS threads allocate `count` PDs, and returns how many allocations failed. */
+static int alloc_pds_in_threads(int count)
 {
-	calls_per_thread = calls;
-	failed_calls = 0;
-	in_threads(THREADS, make_pds);
-	return failed_calls;
+	pds_per_thread = count;
+	failed_pd_allocs = 0;
+	in_threads(NUM_THREADS, alloc_and_dealloc_pds);
+	return failed_pd_allocs;
 }
 
+/* A command that fails gives its slot in the admin queue back, so later commands still run. */
 TEST(failed_commands_leak_no_slot)
 {
-	int calls = rounds(4, 100);
+	int count = rounds(4, 100);
 
-	ep = OPEN();
-	shell("ferry ctl fault admin-fail,op=alloc-pd,count=%d", THREADS * calls);
-	EQUAL(failures_from_threads(calls), THREADS * calls);
-	EQUAL(failures_from_threads(calls), 0);
+	ep = OPEN_ENDPOINT();
+	shell("ferry ctl fault admin-fail,op=alloc-pd,count=%d", NUM_THREADS * count);
+	EQUAL(alloc_pds_in_threads(count), NUM_THREADS * count);
+	EQUAL(alloc_pds_in_threads(count), 0);
 	expect_working_device();
 }
 
+/* The driver does not wait for one admin command to end before it submits the next. */
 TEST(commands_are_in_flight_together)
 {
 	double start;
+	double elapsed;
 
-	ep = OPEN();
-	shell("ferry ctl fault admin-delay,op=alloc-pd,ms=500,count=%d", THREADS);
+	ep = OPEN_ENDPOINT();
+	shell("ferry ctl fault admin-delay,op=alloc-pd,ms=500,count=%d", NUM_THREADS);
 	start = seconds();
-	EQUAL(failures_from_threads(1), 0);
-	/* One after the other they would take 32 s. */
-	CHECK(seconds() - start > 0.9 && seconds() - start < 12);
+	EQUAL(alloc_pds_in_threads(1), 0);
+	elapsed = seconds() - start;
+
+	/* The commands need two batches of 0.5 s. One after the other, they would take 32 s. */
+	CHECK(elapsed > 0.9);
+	CHECK(elapsed < 12);
 }
 
-/* Takes a fault for an admin command, and "late" or "harmless". */
+/*
+ * faulty_completion FAULT late|harmless
+ *
+ * Injects a fault into the completion of one admin command. With "late" the verb must time out, and
+ * with "harmless" it must succeed. Either way the device must go on working, without a reset.
+ */
 TOOL(faulty_completion)
 {
-	long long struck = counter("injected_faults");
+	const char *fault = argument(0);
+	bool is_harmless = strcmp(argument(1), "harmless") == 0;
+	long long faults_before = counter("injected_faults");
 	struct ibv_pd *pd;
 	int error;
 
-	ep = OPEN();
-	shell("ferry ctl fault %s,op=alloc-pd", argument(0));
+	ep = OPEN_ENDPOINT();
+	shell("ferry ctl fault %s,op=alloc-pd", fault);
 	pd = make_pd();
 	error = ERRNO(pd);
-	EQUAL(counter("injected_faults"), struck + 1);
-	if (!strcmp(argument(1), "harmless")) {
-		EQUAL(error ?: ibv_dealloc_pd(pd), 0);
+	EQUAL(counter("injected_faults"), faults_before + 1);
+	if (is_harmless) {
+		EQUAL(error, 0);
+		EQUAL(ibv_dealloc_pd(pd), 0);
 	} else {
 		EQUAL(error, ETIME);
 	}
 	expect_working_device();
-	EXPECT_EVENT(ep, NULL, NO_EVENT);
+	EXPECT_NO_EVENT(ep);
 }

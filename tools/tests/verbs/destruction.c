@@ -1,5 +1,10 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
-/* Refused and late commands under our driver. The device's admin timeout must be 1.5 s. */
+/*
+ * Tools that check how Ferry's driver treats objects when the device refuses an admin command,
+ * answers it late, or stops answering. tools/tests/guest/faults.sh and its siblings run them.
+ *
+ * The device's admin timeout must be set to 1.5 s.
+ */
 
 #include "endpoint.h"
 
@@ -10,11 +15,28 @@
 #include <sys/mman.h>
 #include <sys/syscall.h>
 
-#define LATE "admin-delay,ms=2500,op="
+/* The fault that has the device execute an admin command only after the driver's timeout. */
+#define LATE_COMMAND(command) "admin-delay,ms=2500,op=" command
 
+/* Has the device refuse to destroy an SRQ, an MW and an XRCD, which EFA does not have. */
+static void refuse_destroys_on_roce(struct endpoint *ep)
+{
+	struct ibv_mw *mw = MADE(ibv_alloc_mw(ep->pd, IBV_MW_TYPE_1));
+	struct ibv_xrcd *xrcd = MADE(create_private_xrcd(ep->context));
+
+	shell("ferry ctl fault admin-fail,op=destroy-srq admin-fail,op=dealloc-mw "
+	      "admin-fail,op=dealloc-xrcd");
+	EQUAL(ibv_destroy_srq(ep->srq), EINVAL);
+	EQUAL(ibv_dealloc_mw(mw), EINVAL);
+	/* ib_core cannot handle a failure here, so the driver reports success all the same. */
+	EQUAL(ibv_close_xrcd(xrcd), 0);
+	EQUAL(ibv_dealloc_mw(mw), 0);
+}
+
+/* An object that the device has refused to destroy still works, and can be destroyed later. */
 TOOL(refused_destroys_leave_objects_whole)
 {
-	struct endpoint *ep = OPEN(.channel = true, .srq = device_kind == ROCE);
+	struct endpoint *ep = OPEN_ENDPOINT(.comp_channel = true, .srq = device_kind == ROCE);
 
 	inject("admin-fail,op=destroy-qp");
 	EQUAL(ibv_destroy_qp(ep->qp), EINVAL);
@@ -25,56 +47,58 @@ TOOL(refused_destroys_leave_objects_whole)
 		inject("admin-fail,op=destroy-ah");
 		EQUAL(ibv_destroy_ah(ep->ah), EINVAL);
 	} else {
-		struct ibv_mw *window = MADE(ibv_alloc_mw(ep->pd, IBV_MW_TYPE_1));
-		struct ibv_xrcd *domain = MADE(open_xrcd(ep->context, -1, O_CREAT));
-
-		shell("ferry ctl fault admin-fail,op=destroy-srq admin-fail,op=dealloc-mw "
-		      "admin-fail,op=dealloc-xrcd");
-		EQUAL(ibv_destroy_srq(ep->srq), EINVAL);
-		EQUAL(ibv_dealloc_mw(window), EINVAL);
-		/* The core cannot take a refusal of this one, so it is parked. */
-		EQUAL(ibv_close_xrcd(domain), 0);
-		EQUAL(ibv_dealloc_mw(window), 0);
+		refuse_destroys_on_roce(ep);
 	}
+
+	/* A new QP uses the CQ, and the AH or SRQ, that were not destroyed. */
 	ep->qp = MADE(create_qp(ep));
-	aim(ep, ep);
-	EQUAL(start_qp(ep) ?: ibv_req_notify_cq(ep->cq, 0), 0);
-	post_receive(ep, PAGE, 8);
-	SUCCEEDS(ep, IBV_WR_SEND, .length = 8);
-	CHECK(is_notified(ep, 30));
+	set_destination(ep, ep);
+	EQUAL(move_to_rts(ep), 0);
+	EQUAL(ibv_req_notify_cq(ep->cq, ANY_COMPLETION), 0);
+	post_recv(ep, PAGE, 8);
+	EXPECT_WR_SUCCESS(ep, IBV_WR_SEND, .length = 8);
+	CHECK(get_cq_event(ep, TIMEOUT_SECONDS));
 	close_endpoint(ep);
 }
 
+/* If the device creates an object after the verb has timed out, the driver destroys the object. */
 TOOL(late_create_is_undone)
 {
-	struct endpoint *ep = OPEN();
-	long long regions = live("mr");
+	struct endpoint *ep = OPEN_ENDPOINT();
+	long long mrs_before = live("mr");
 
-	inject(LATE "reg-mr");
-	EQUAL(ERRNO(ibv_reg_mr(ep->pd, ep->buffer, ep->wishes.size, ALL_ACCESS)), ETIME);
-	EVENTUALLY(live("mr") == regions);
-	EXPECT_EVENT(ep, NULL, NO_EVENT);
+	inject(LATE_COMMAND("reg-mr"));
+	EQUAL(ERRNO(ibv_reg_mr(ep->pd, ep->buffer, ep->options.buffer_size, READ_WRITE_ACCESS)),
+	      ETIME);
+	EVENTUALLY(live("mr") == mrs_before);
+	EXPECT_NO_EVENT(ep);
 	close_endpoint(ep);
 }
 
-/* The device hands the CQ's number out again, while the process still has the old CQ. */
+/*
+ * After a destroy has timed out, the device may give the CQ's number to a new CQ while the process
+ * still holds the old one. Nothing that is done with the old CQ may then affect the new one.
+ */
 TOOL(late_destroy_spares_the_next_owner)
 {
-	struct endpoint *first = OPEN(.channel = true), *next;
+	struct endpoint *old_ep = OPEN_ENDPOINT(.comp_channel = true);
+	struct endpoint *new_ep;
 
-	EQUAL(ibv_destroy_qp(first->qp), 0);
-	inject(LATE "destroy-cq");
-	EQUAL(ibv_destroy_cq(first->cq), ETIME);
-	next = OPEN(.channel = true);
-	EQUAL(ERRNO(create_qp(first)), ENOENT);
-	EVENTUALLY(!ibv_destroy_cq(first->cq));
-	EQUAL(ibv_req_notify_cq(next->cq, 0), 0);
-	SUCCEEDS(next, IBV_WR_RDMA_WRITE, .length = 8, REMOTE(next));
-	CHECK(is_notified(next, 30));
-	close_endpoint(next);
+	EQUAL(ibv_destroy_qp(old_ep->qp), 0);
+	inject(LATE_COMMAND("destroy-cq"));
+	EQUAL(ibv_destroy_cq(old_ep->cq), ETIME);
+
+	new_ep = OPEN_ENDPOINT(.comp_channel = true);
+	EQUAL(ERRNO(create_qp(old_ep)), ENOENT);
+	EVENTUALLY(ibv_destroy_cq(old_ep->cq) == 0);
+
+	EQUAL(ibv_req_notify_cq(new_ep->cq, ANY_COMPLETION), 0);
+	EXPECT_WR_SUCCESS(new_ep, IBV_WR_RDMA_WRITE, .length = 8, REMOTE_BUFFER(new_ep));
+	CHECK(get_cq_event(new_ep, TIMEOUT_SECONDS));
+	close_endpoint(new_ep);
 }
 
-static int depth_of(struct ibv_srq *srq)
+static uint32_t query_srq_max_wr(struct ibv_srq *srq)
 {
 	struct ibv_srq_attr attr;
 
@@ -82,128 +106,166 @@ static int depth_of(struct ibv_srq *srq)
 	return attr.max_wr;
 }
 
+/* If the device resizes an SRQ after the verb has timed out, the driver adopts the new size. */
 TOOL(late_resize_is_applied)
 {
-	struct endpoint *ep = OPEN(.srq = true);
+	struct endpoint *ep = OPEN_ENDPOINT(.srq = true);
+	struct ibv_srq_attr attr = { .max_wr = 256 };
 
-	inject(LATE "modify-srq");
-	EQUAL(ibv_modify_srq(ep->srq, &(struct ibv_srq_attr){ .max_wr = 256 }, IBV_SRQ_MAX_WR),
-	      ETIME);
-	EVENTUALLY(depth_of(ep->srq) == 256);
+	inject(LATE_COMMAND("modify-srq"));
+	EQUAL(ibv_modify_srq(ep->srq, &attr, IBV_SRQ_MAX_WR), ETIME);
+	EVENTUALLY(query_srq_max_wr(ep->srq) == 256);
 	close_endpoint(ep);
 }
 
-/* Takes faults that lose the admin queue. Traffic goes on for as long as a QP is active. */
+/*
+ * admin_queue_is_lost FAULT
+ *
+ * The fault must make the admin queue unusable. Verbs then fail, but the driver puts off the reset
+ * of the device, so traffic goes on until the last active QP is destroyed.
+ */
 TOOL(admin_queue_is_lost)
 {
 	int error;
 
 	OPEN_PAIR();
 	inject(argument(0));
-	while ((error = ERRNO(ibv_alloc_pd(near->context))) == ETIME)
-		;
+	do {
+		error = ERRNO(ibv_alloc_pd(requester->context));
+	} while (error == ETIME);
 	EQUAL(error, ENODEV);
-	EXPECT_EVENT(near, NULL, IBV_EVENT_DEVICE_FATAL);
+	EXPECT_EVENT(requester, NULL, IBV_EVENT_DEVICE_FATAL);
+
 	inject("clear");
 	sleep(1);
-	EQUAL(ibv_dereg_mr(far->mr), ENODEV);
-	CHECK(exchange(near, far, 1));
-	EQUAL(ibv_destroy_qp(near->qp), ENODEV);
-	/* That leaves one QP active. The device is reset for its destroy, which so succeeds. */
-	EQUAL(ibv_destroy_qp(far->qp), 0);
-	EQUAL(ibv_dereg_mr(far->mr), 0);
+	EQUAL(ibv_dereg_mr(responder->mr), ENODEV);
+	CHECK(transfer_and_verify(requester, responder, 1));
+	EQUAL(ibv_destroy_qp(requester->qp), ENODEV);
+
+	/*
+	 * This is the last active QP, so the driver resets the device, and destroys then succeed.
+	 */
+	EQUAL(ibv_destroy_qp(responder->qp), 0);
+	EQUAL(ibv_dereg_mr(responder->mr), 0);
 }
 
-/* Keeps the device open, with QPs in each state that moves no data, until it is killed. */
+/* Keeps the device open until it is killed, with QPs that move no data: in ERR, RESET and INIT. */
 TOOL(stay_idle)
 {
-	struct endpoint *ep = OPEN();
+	struct endpoint *ep = OPEN_ENDPOINT();
+	struct ibv_qp *qp_in_init;
 
-	EQUAL(set_state(ep->qp, IBV_QPS_ERR), 0);
+	EQUAL(set_qp_state(ep->qp, IBV_QPS_ERR), 0);
 	MADE(create_qp(ep));
-	EQUAL(step_qp(ep, MADE(create_qp(ep)), IBV_QPS_INIT), 0);
+	qp_in_init = MADE(create_qp(ep));
+	EQUAL(move_qp(ep, qp_in_init, IBV_QPS_INIT), 0);
 	announce();
 	pause();
 }
 
-/* Loses the admin queue, and ends with an active QP and pinned pages. */
+/* Makes the admin queue unusable, and then exits with an active QP and pinned pages. */
 TOOL(end_without_admin_queue)
 {
-	struct endpoint *ep = OPEN();
+	struct endpoint *ep = OPEN_ENDPOINT();
 
 	inject("admin-corrupt,op=alloc-pd");
 	EQUAL(ERRNO(ibv_alloc_pd(ep->context)), ETIME);
 }
 
+/* A page whose faults go to `userfault_fd`, where they are never resolved. */
 static uint8_t *missing_page;
-static int page_faults;
+static int userfault_fd;
 
-static void register_or_announce(int thread)
+/* Thread 0 blocks in ibv_reg_mr(). Thread 1 waits until that has happened, and tells the script. */
+static void block_in_reg_mr_or_watch(int thread)
 {
-	struct uffd_msg fault;
+	struct uffd_msg page_fault;
 
 	if (thread == 0) {
-		ibv_reg_mr(near->pd, missing_page, PAGE, ALL_ACCESS);
+		ibv_reg_mr(requester->pd, missing_page, PAGE, READ_WRITE_ACCESS);
 		fail(__FILE__, __LINE__, "the registration has returned");
 	}
-	EQUAL(read(page_faults, &fault, sizeof(fault)), sizeof(fault));
+	EQUAL(read(userfault_fd, &page_fault, sizeof(page_fault)), sizeof(page_fault));
 	announce();
 }
 
-/* Stays in a verb, waiting for a page that never comes. The core cannot remove the device then. */
+/* Blocks inside a verb until it is killed. Meanwhile ib_core cannot finish removing the device. */
 TOOL(stay_in_a_verb)
 {
-	struct uffdio_register missing = { .mode = UFFDIO_REGISTER_MODE_MISSING };
+	struct uffdio_register registration = { .mode = UFFDIO_REGISTER_MODE_MISSING };
+	struct uffdio_api api = { .api = UFFD_API };
 
-	near = OPEN();
+	requester = OPEN_ENDPOINT();
 	missing_page = fresh_memory(PAGE);
-	missing.range = (struct uffdio_range){ (uintptr_t)missing_page, PAGE };
-	page_faults = syscall(SYS_userfaultfd, 0);
-	EQUAL(ioctl(page_faults, UFFDIO_API, &(struct uffdio_api){ .api = UFFD_API }), 0);
-	EQUAL(ioctl(page_faults, UFFDIO_REGISTER, &missing), 0);
-	in_threads(2, register_or_announce);
+	registration.range.start = (uintptr_t)missing_page;
+	registration.range.len = PAGE;
+	userfault_fd = syscall(SYS_userfaultfd, 0);
+	EQUAL(ioctl(userfault_fd, UFFDIO_API, &api), 0);
+	EQUAL(ioctl(userfault_fd, UFFDIO_REGISTER, &registration), 0);
+	in_threads(2, block_in_reg_mr_or_watch);
 }
 
-/* Takes a process that holds up the device's removal, and ends that process when it is done. */
+/*
+ * deregister_during_removal PID
+ *
+ * While the device's removal is held up, the device still moves data, so an ibv_dereg_mr() that
+ * succeeds must really revoke the rkey. PID is the stay_in_a_verb process that holds the removal
+ * up, which this tool kills at its end.
+ */
 TOOL(deregister_during_removal)
 {
-	struct endpoint *ep = OPEN();
-	struct ibv_mr *mr = MADE(ibv_reg_mr(ep->pd, ep->buffer, PAGE, ALL_ACCESS));
+	pid_t blocking_process = atoi(argument(0));
+	struct endpoint *ep = OPEN_ENDPOINT();
+	struct ibv_mr *mr = MADE(ibv_reg_mr(ep->pd, ep->buffer, PAGE, READ_WRITE_ACCESS));
+	uint64_t remote_addr = (uintptr_t)ep->buffer;
 	uint32_t rkey = mr->rkey;
+	struct ibv_port_attr port_attr;
+	struct ibv_wc wc;
 
 	announce();
-	EVENTUALLY(ibv_query_port(ep->context, 1, &(struct ibv_port_attr){}) == EIO);
-	SUCCEEDS(ep, IBV_WR_RDMA_WRITE, .length = 8, .remote = (uintptr_t)ep->buffer, .rkey = rkey);
+	/* ib_core fails verbs with EIO once the removal has begun. */
+	EVENTUALLY(ibv_query_port(ep->context, PORT_NUM, &port_attr) == EIO);
+	EXPECT_WR_SUCCESS(ep, IBV_WR_RDMA_WRITE, .length = 8, .remote_addr = remote_addr,
+			  .rkey = rkey);
+
 	EQUAL(ibv_dereg_mr(mr), 0);
-	POST(ep, IBV_WR_RDMA_WRITE, .length = 8, .remote = (uintptr_t)ep->buffer, .rkey = rkey);
-	CHECK(next_completion(ep).status != IBV_WC_SUCCESS);
-	EQUAL(kill(atoi(argument(0)), SIGKILL), 0);
+	wc = RUN_WR(ep, IBV_WR_RDMA_WRITE, .length = 8, .remote_addr = remote_addr, .rkey = rkey);
+	CHECK(wc.status != IBV_WC_SUCCESS);
+	EQUAL(kill(blocking_process, SIGKILL), 0);
 }
 
-/* The doorbell of the asynchronous event queue has a count of 32 bits. */
+/* The asynchronous event queue's doorbell takes a 32-bit count, so events must go on past 2^16. */
 TOOL(more_events_than_16_bits_count)
 {
-	struct ibv_qp_attr drain = { .qp_state = IBV_QPS_SQD, .en_sqd_async_notify = 1 };
-	struct endpoint *ep = OPEN();
+	struct ibv_qp_attr attr = { .qp_state = IBV_QPS_SQD, .en_sqd_async_notify = 1 };
+	struct endpoint *ep = OPEN_ENDPOINT();
 
 	for (int i = 0; i < (1 << 16) + 100; i++) {
 		trying("event %d", i);
-		EQUAL(ibv_modify_qp(ep->qp, &drain, IBV_QP_STATE | IBV_QP_EN_SQD_ASYNC_NOTIFY), 0);
+		EQUAL(ibv_modify_qp(ep->qp, &attr, IBV_QP_STATE | IBV_QP_EN_SQD_ASYNC_NOTIFY), 0);
 		EXPECT_EVENT(ep, ep->qp, IBV_EVENT_SQ_DRAINED);
-		EQUAL(set_state(ep->qp, IBV_QPS_RTS), 0);
+		EQUAL(set_qp_state(ep->qp, IBV_QPS_RTS), 0);
 	}
 }
 
-/* An unmap that the device refuses is a reason to fence it at once. */
-TOOL(fence_takes_the_port_down)
+/*
+ * If the device refuses to unmap the pages of an on-demand MR, the driver must reset it at once.
+ * The program then gets two events, in either order.
+ */
+TOOL(reset_takes_the_port_down)
 {
-	struct endpoint *ep = OPEN(.implicit = true);
-	int events = 0;
+	struct endpoint *ep = OPEN_ENDPOINT(.implicit_odp = true);
+	int event_bits = 0;
 
-	SUCCEEDS(ep, IBV_WR_RDMA_WRITE, .length = 8, REMOTE(ep));
+	EXPECT_WR_SUCCESS(ep, IBV_WR_RDMA_WRITE, .length = 8, REMOTE_BUFFER(ep));
 	inject("admin-fail,op=unmap-pages");
 	EQUAL(madvise(ep->buffer, PAGE, MADV_DONTNEED), 0);
-	for (int i = 0; i < 2; i++)
-		events |= 1 << event_within(ep->context, NULL, 30);
-	EQUAL(events, 1 << IBV_EVENT_PORT_ERR | 1 << IBV_EVENT_DEVICE_FATAL);
+
+	for (int i = 0; i < 2; i++) {
+		int event = get_async_event(ep->context, NULL, TIMEOUT_SECONDS);
+
+		CHECK(event != NO_EVENT);
+		event_bits |= 1 << event;
+	}
+	EQUAL(event_bits, (1 << IBV_EVENT_PORT_ERR) | (1 << IBV_EVENT_DEVICE_FATAL));
 }

@@ -1,113 +1,143 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
-/* What real EFA refuses, and load that it takes. Neither may harm a program, under either driver. */
+/*
+ * Tests that the emulated EFA refuses what real EFA refuses, and takes the load that real EFA
+ * takes. Neither may harm a program, under Ferry's driver or the kernel's C driver.
+ */
 
-#include "endpoint.h"
+#include "efa.h"
 
 #include <signal.h>
 #include <sys/wait.h>
 
-/* Fills the send queues of so many QPs, and then has a command wait behind all their doorbells. */
-static void command_behind(int count, enum ibv_wr_opcode opcode)
+#define PCI_DEVICE_DIR "/sys/class/infiniband/efa_0/device"
+
+/* Fills the send queues of many QPs, and checks that an admin command is still answered in time. */
+static void check_admin_command_under_load(int num_qps, enum ibv_wr_opcode opcode)
 {
-	enum {
-		DEPTH = 4096
-	};
-	struct endpoint *target = OPEN(), *senders[count];
+	const int depth = 4096;
+	/* This is the shortest admin timeout that a run has, unless the run sets its own. */
+	const double admin_timeout_seconds = 1.5;
+	struct endpoint *target = OPEN_ENDPOINT();
+	struct endpoint *senders[num_qps];
 	double start;
 
-	for (int i = 0; i < count; i++) {
-		senders[i] = OPEN(.depth = DEPTH, .cqe = DEPTH);
-		aim(senders[i], target);
+	for (int i = 0; i < num_qps; i++) {
+		senders[i] = OPEN_ENDPOINT(.depth = depth, .cqe = depth);
+		set_destination(senders[i], target);
 	}
-	for (int i = 0; i < count * DEPTH; i++)
-		POST(senders[i / DEPTH], opcode, .length = 8, REMOTE(target));
+	for (int i = 0; i < num_qps; i++)
+		for (int posted = 0; posted < depth; posted++)
+			POST_WR(senders[i], opcode, .length = 8, REMOTE_BUFFER(target));
+
 	start = seconds();
-	MADE(ibv_reg_mr(target->pd, target->buffer, PAGE, ALL_ACCESS));
-	/* The shortest timeout that a run has unless it sets one. */
-	CHECK(seconds() - start < 1.5);
+	MADE(ibv_reg_mr(target->pd, target->buffer, PAGE, READ_WRITE_ACCESS));
+	CHECK(seconds() - start < admin_timeout_seconds);
 	expect_working_device();
 }
 
+/* A backlog of RDMA writes does not starve the admin queue. */
 TEST(backlog)
 {
-	command_behind(32, IBV_WR_RDMA_WRITE);
+	check_admin_command_under_load(32, IBV_WR_RDMA_WRITE);
 }
 
+/* Sends that find no receive, and so are retried for ever, do not starve the admin queue. */
 TEST(rnr_storm)
 {
-	command_behind(8, IBV_WR_SEND);
+	check_admin_command_under_load(8, IBV_WR_SEND);
 }
 
+/* EFA refuses to deregister an MR that a posted receive uses, and the MR goes on working. */
 TEST(busy_region)
 {
 	OPEN_PAIR();
-	post_receive(far, 0, 64);
-	EQUAL(ibv_dereg_mr(far->mr), EINVAL);
-	fill(near->buffer, 8, 1);
-	SUCCEEDS(near, IBV_WR_SEND, .length = 8);
-	COMPLETES(far, IBV_WC_SUCCESS);
-	CHECK(filled(far->buffer, 8, 1));
-	post_receive(far, 0, 64);
+	post_recv(responder, 0, 64);
+	EQUAL(ibv_dereg_mr(responder->mr), EINVAL);
+
+	fill(requester->buffer, 8, 1);
+	EXPECT_WR_SUCCESS(requester, IBV_WR_SEND, .length = 8);
+	EXPECT_WC(responder, IBV_WC_SUCCESS);
+	CHECK(filled(responder->buffer, 8, 1));
+
+	/* Destroying the QP removes the receive, and then the MR can be deregistered. */
+	post_recv(responder, 0, 64);
 	close_pair();
 }
 
-/* The core destroys what a process leaves in the reverse order, so this region before its QP. */
-static void die_with_a_busy_region(void)
+/*
+ * ib_core destroys a dead process's objects from the newest to the oldest. So it first tries to
+ * deregister this MR while the QP still has a receive that uses it.
+ */
+static void die_with_mr_in_use(void)
 {
-	struct endpoint *ep = OPEN();
+	struct endpoint *ep = OPEN_ENDPOINT();
 
-	ep->mr = MADE(ibv_reg_mr(ep->pd, ep->buffer, PAGE, ALL_ACCESS));
-	post_receive(ep, 0, 64);
+	ep->mr = MADE(ibv_reg_mr(ep->pd, ep->buffer, PAGE, READ_WRITE_ACCESS));
+	post_recv(ep, 0, 64);
 	raise(SIGKILL);
 }
 
+/* An MR that the device first refuses to deregister at a process's exit is freed all the same. */
 TEST(exit_with_a_busy_region)
 {
-	long long refused = counter("admin_failures"), regions;
+	long long failures_before = counter("admin_failures");
+	long long mrs_before;
+	pid_t child;
 
 	OPEN_PAIR();
-	regions = live("mr");
-	CHECK(waitpid(spawn(die_with_a_busy_region), NULL, 0) > 0);
-	EQUAL(live("mr"), regions);
-	CHECK(counter("admin_failures") > refused && exchange(near, far, 1));
-	EXPECT_EVENT(near, NULL, NO_EVENT);
+	mrs_before = live("mr");
+	child = spawn(die_with_mr_in_use);
+	EQUAL(waitpid(child, NULL, 0), child);
+
+	EQUAL(live("mr"), mrs_before);
+	CHECK(counter("admin_failures") > failures_before);
+	CHECK(transfer_and_verify(requester, responder, 1));
+	EXPECT_NO_EVENT(requester);
 }
 
+/* An MR and a QP that the device has refused to destroy still work, and can be destroyed later. */
 TEST(refused_destroy)
 {
 	OPEN_PAIR();
 	inject("admin-fail,op=dereg-mr");
-	EQUAL(ibv_dereg_mr(far->mr), EINVAL);
+	EQUAL(ibv_dereg_mr(responder->mr), EINVAL);
 	inject("admin-fail,op=destroy-qp");
-	EQUAL(ibv_destroy_qp(far->qp), EINVAL);
-	CHECK(exchange(near, far, 1));
+	EQUAL(ibv_destroy_qp(responder->qp), EINVAL);
+	CHECK(transfer_and_verify(requester, responder, 1));
 	close_pair();
 }
 
+/* EFA refuses an AH for a GID that no device has. */
 TEST(address_of_no_device)
 {
-	struct endpoint *ep = OPEN();
+	const int missing_guest = 999;
+	struct endpoint *ep = OPEN_ENDPOINT();
 
-	EQUAL(ERRNO(create_ah(ep->pd, gid_of(ep, 999))), EINVAL);
+	EQUAL(ERRNO(create_ah(ep->pd, efa_gid_of_guest(ep, missing_guest))), EINVAL);
 }
 
+/* EFA checks the lkey of an RDMA write even if the SGE has no bytes. This lkey is another PD's. */
 TEST(empty_write_needs_its_lkey)
 {
 	OPEN_PAIR();
-	EQUAL(OUTCOME(near, IBV_WR_RDMA_WRITE, .lkey = far->mr->lkey, REMOTE(far)), 5);
+	EXPECT_VENDOR_ERR(requester, EFA_ERR_BAD_LKEY, IBV_WR_RDMA_WRITE,
+			  .lkey = responder->mr->lkey, REMOTE_BUFFER(responder));
 }
 
+/* A write with immediate data fails if only one of the two QPs allows unsolicited writes. */
 TEST(err_18_unsolicited_at_one_end)
 {
-	struct endpoint *from = OPEN(), *to = OPEN(.unsolicited = true);
-
-	join(from, to);
-	EQUAL(OUTCOME(from, IBV_WR_RDMA_WRITE_WITH_IMM, .length = 8, REMOTE(to)), 18);
+	requester = OPEN_ENDPOINT();
+	responder = OPEN_ENDPOINT(.unsolicited_write_recv = true);
+	connect_endpoints(requester, responder);
+	EXPECT_VENDOR_ERR(requester, EFA_ERR_FEATURE_MISMATCH, IBV_WR_RDMA_WRITE_WITH_IMM,
+			  .length = 8, REMOTE_BUFFER(responder));
 }
 
+/* The device is a PCI Express function with function-level reset, at 16 GT/s on 16 lanes. */
 TEST(pci_express)
 {
-	shell("cd /sys/class/infiniband/efa_0/device && grep -q flr reset_method");
-	EQUAL(shell("cut -d. -f1 /sys/class/infiniband/efa_0/device/current_link_speed"), 16);
-	EQUAL(shell("cat /sys/class/infiniband/efa_0/device/max_link_width"), 16);
+	shell("grep -q flr " PCI_DEVICE_DIR "/reset_method");
+	EQUAL(shell("cut -d. -f1 " PCI_DEVICE_DIR "/current_link_speed"), 16);
+	EQUAL(shell("cat " PCI_DEVICE_DIR "/max_link_width"), 16);
 }

@@ -1,97 +1,138 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
-/* Misuse of the rings and doorbells that a process maps on EFA. */
+/*
+ * Tools that misuse the queues and doorbells that a process maps on EFA. Whatever a process writes
+ * there, it must harm neither the device nor other processes' queues.
+ */
 
+#include "efa.h"
 #include "mappings.h"
 
 #include <pthread.h>
 #include <sys/mman.h>
 
-static _Atomic bool stopping;
+enum {
+	/* Only the first 32-bit words of a doorbell's page are written. */
+	DOORBELL_WORDS = 16,
+	/*
+	 * A doorbell value below this could be a true count of WQEs, so the device reads the queue.
+	 */
+	PLAUSIBLE_COUNT = 300,
+	/* A doorbell is read back after at most this many writes. */
+	WRITES_PER_READ = 16,
+};
 
-static void *scribble(void *list)
+static _Atomic bool stop_writing;
+
+/* Writes random values to random words of the endpoint's mappings, until `stop_writing` is set. */
+static void *write_random_words(void *endpoint_mappings)
 {
-	struct mapping *maps = list;
+	struct mapping *mappings = endpoint_mappings;
 	unsigned int seed = 1;
 
-	for (unsigned int count = 1; !stopping; count++) {
-		struct mapping *map = &maps[rand_r(&seed) % ENDPOINT_MAPPINGS];
-		bool doorbell = map->length == PAGE;
-		size_t word = rand_r(&seed) % (doorbell ? 16 : map->length / 4);
+	for (unsigned int count = 1; !stop_writing; count++) {
+		struct mapping *mapping = &mappings[rand_r(&seed) % NUM_EFA_MAPPINGS];
+		volatile uint32_t *words = (volatile uint32_t *)mapping->start;
+		bool is_doorbell = mapping->length == PAGE;
+		size_t num_words = is_doorbell ? DOORBELL_WORDS : mapping->length / sizeof(*words);
+		size_t index = rand_r(&seed) % num_words;
+		bool is_plausible = is_doorbell && index % 3 != 0;
 
-		/* A doorbell mostly gets counts that could be true, so that the rings are read. */
-		if (map->writable)
-			((volatile uint32_t *)map->start)[word] =
-				rand_r(&seed) % (doorbell && word % 3 ? 300 : RAND_MAX);
+		if (!mapping->writable)
+			continue;
+		words[index] = rand_r(&seed) % (is_plausible ? PLAUSIBLE_COUNT : RAND_MAX);
 		/* QEMU queues posted writes without bound. A read waits for them, as on PCIe. */
-		if (doorbell && map->writable && count % 16 == 0)
-			(void)*(volatile uint32_t *)map->start;
+		if (is_doorbell && count % WRITES_PER_READ == 0)
+			(void)words[0];
 	}
 	return NULL;
 }
 
+/* One thread posts WRs while another overwrites the queues and doorbells with random values. */
 TOOL(scribble_on_efa)
 {
-	struct endpoint *ep = OPEN(.depth = 256);
-	struct mapping maps[ENDPOINT_MAPPINGS];
-	long long failed = counter("failed_wrs");
-	double end = seconds() + rounds(2, 40);
-	pthread_t thread;
+	struct endpoint *ep = OPEN_ENDPOINT(.depth = 256);
+	struct mapping mappings[NUM_EFA_MAPPINGS];
+	long long failed_wrs_before = counter("failed_wrs");
+	double deadline = seconds() + rounds(2, 40);
+	pthread_t writer;
 
-	EQUAL(list_mappings(maps, COUNT(maps)), ENDPOINT_MAPPINGS);
-	EQUAL(pthread_create(&thread, NULL, scribble, maps), 0);
-	/* It does not poll: libefa trusts the ids that come back. */
-	while (seconds() < end) {
-		EQUAL(set_state(ep->qp, IBV_QPS_RESET), 0);
-		if (start_qp(ep))
+	EQUAL(list_mappings(mappings, COUNT(mappings)), NUM_EFA_MAPPINGS);
+	EQUAL(pthread_create(&writer, NULL, write_random_words, mappings), 0);
+	/* The CQ is never polled, because libefa would trust the corrupt IDs in its entries. */
+	while (seconds() < deadline) {
+		EQUAL(set_qp_state(ep->qp, IBV_QPS_RESET), 0);
+		/* A bad doorbell may already have moved the QP to ERR. */
+		if (move_to_rts(ep) != 0)
 			continue;
 		for (int i = 0; i < 100; i++) {
-			post_receive(ep, 0, PAGE);
-			POST(ep, IBV_WR_SEND, .length = 64);
+			post_recv(ep, 0, PAGE);
+			POST_WR(ep, IBV_WR_SEND, .length = 64);
 		}
 	}
-	stopping = true;
-	pthread_join(thread, NULL);
-	CHECK(counter("failed_wrs") > failed);
+	stop_writing = true;
+	pthread_join(writer, NULL);
+	CHECK(counter("failed_wrs") > failed_wrs_before);
 	close_endpoint(ep);
 }
 
+/*
+ * Maps one of the provider's mappings a second time, and returns the new mapping. On the way,
+ * checks that only the owner can map it, and only as a whole. Of a queue, only the first half stays
+ * mapped.
+ */
+static struct mapping map_again(const struct mapping *original, struct ibv_context *owner,
+				struct ibv_context *other_context)
+{
+	size_t offset = original->offset;
+	size_t length = original->length;
+	struct mapping copy = *original;
+
+	EQUAL(ERRNO(map_device(other_context, offset, length)), EINVAL);
+	EQUAL(ERRNO(map_device(owner, offset, length + PAGE)), EINVAL);
+	copy.start = MADE(map_device(owner, offset, length));
+	if (length > PAGE) {
+		EQUAL(ERRNO(map_device(owner, offset, PAGE)), EINVAL);
+		EQUAL(ERRNO(map_device(owner, offset + PAGE, length - PAGE)), EINVAL);
+		copy.length = length / 2;
+		EQUAL(munmap(copy.start + copy.length, copy.length), 0);
+	}
+	return copy;
+}
+
+static void overwrite_mapping(const struct mapping *mapping, uint32_t value)
+{
+	volatile uint32_t *words = (volatile uint32_t *)mapping->start;
+
+	for (size_t i = 0; i < mapping->length / sizeof(*words); i++)
+		words[i] = value;
+}
+
+/* A mapping that outlives its QP or CQ must not reach the queues that are created afterwards. */
 TOOL(mapping_lifetime_on_efa)
 {
-	struct endpoint *ep = OPEN(.depth = 512), *one, *other;
-	struct ibv_context *stranger = MADE(open_device());
-	struct mapping maps[ENDPOINT_MAPPINGS];
-	volatile uint32_t *kept[ENDPOINT_MAPPINGS];
+	const int depth = 512;
+	struct endpoint *ep = OPEN_ENDPOINT(.depth = depth);
+	struct ibv_context *other_context = MADE(open_device());
+	struct mapping mappings[NUM_EFA_MAPPINGS];
+	struct mapping stale_mappings[NUM_EFA_MAPPINGS];
 
-	EQUAL(list_mappings(maps, COUNT(maps)), ENDPOINT_MAPPINGS);
-	for (size_t i = 0; i < COUNT(maps); i++) {
-		EQUAL(ERRNO(map_device(stranger, maps[i].offset, maps[i].length)), EINVAL);
-		EQUAL(ERRNO(map_device(ep->context, maps[i].offset, maps[i].length + PAGE)),
-		      EINVAL);
-		kept[i] = MADE(map_device(ep->context, maps[i].offset, maps[i].length));
-		if (maps[i].length > PAGE) {
-			EQUAL(ERRNO(map_device(ep->context, maps[i].offset, PAGE)), EINVAL);
-			EQUAL(ERRNO(map_device(ep->context, maps[i].offset + PAGE,
-					       maps[i].length - PAGE)),
-			      EINVAL);
-			maps[i].length /= 2;
-			EQUAL(munmap((uint8_t *)kept[i] + maps[i].length, maps[i].length), 0);
-		}
-	}
-	EQUAL(ibv_destroy_qp(ep->qp) ?: ibv_destroy_cq(ep->cq), 0);
-	EQUAL(ERRNO(map_device(ep->context, maps[SQ_DOORBELL].offset, PAGE)), EINVAL);
+	EQUAL(list_mappings(mappings, COUNT(mappings)), NUM_EFA_MAPPINGS);
+	for (size_t i = 0; i < COUNT(mappings); i++)
+		stale_mappings[i] = map_again(&mappings[i], ep->context, other_context);
+	EQUAL(ibv_destroy_qp(ep->qp), 0);
+	EQUAL(ibv_destroy_cq(ep->cq), 0);
+	EQUAL(ERRNO(map_device(ep->context, mappings[EFA_SQ_DOORBELL].offset, PAGE)), EINVAL);
 
-	/* These get the numbers of the destroyed queues, and would get their memory if it were free. */
-	one = OPEN(.depth = 512);
-	other = OPEN(.depth = 512);
-	join(one, other);
+	/* The new queues get the old ones' numbers, and would get their memory if it were free. */
+	OPEN_PAIR(.depth = depth);
 	for (int round = 0; round < 3; round++) {
-		CHECK(exchange(one, other, round));
-		EQUAL(set_state(one->qp, IBV_QPS_SQD), 0);
-		POST(one, IBV_WR_RDMA_WRITE, .length = 8, REMOTE(other));
-		for (size_t i = 0; i < COUNT(maps); i++)
-			for (size_t word = 0; word < maps[i].length / 4; word++)
-				kept[i][word] = 0x01010101 * (round + 1);
-		EQUAL(set_state(one->qp, IBV_QPS_RTS), 0);
-		EQUAL(next_completion(one).vendor_err, 0);
+		CHECK(transfer_and_verify(requester, responder, round));
+		/* In SQD, the WQE waits in its queue while the stale mappings are overwritten. */
+		EQUAL(set_qp_state(requester->qp, IBV_QPS_SQD), 0);
+		POST_WR(requester, IBV_WR_RDMA_WRITE, .length = 8, REMOTE_BUFFER(responder));
+		for (size_t i = 0; i < COUNT(stale_mappings); i++)
+			overwrite_mapping(&stale_mappings[i], 0x01010101 * (round + 1));
+		EQUAL(set_qp_state(requester->qp, IBV_QPS_RTS), 0);
+		EQUAL(wait_for_wc(requester).vendor_err, EFA_OK);
 	}
 }

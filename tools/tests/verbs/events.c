@@ -1,38 +1,42 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
-/* Waits for events. */
+/*
+ * Waits for asynchronous events and completion events. endpoint.h documents the public functions.
+ */
 
 #include "endpoint.h"
 
 #include <poll.h>
 
-static bool becomes_readable(int fd, double limit)
+static bool becomes_readable(int fd, double timeout_seconds)
 {
-	return poll(&(struct pollfd){ fd, POLLIN, 0 }, 1, limit * 1000) == 1;
+	struct pollfd pollfd = { .fd = fd, .events = POLLIN };
+
+	return poll(&pollfd, 1, timeout_seconds * 1000) == 1;
 }
 
-int event_within(struct ibv_context *context, const void *object, double limit)
+int get_async_event(struct ibv_context *context, const void *object, double timeout_seconds)
 {
 	struct ibv_async_event event;
 
-	if (!becomes_readable(context->async_fd, limit))
+	if (!becomes_readable(context->async_fd, timeout_seconds))
 		return NO_EVENT;
 	EQUAL(ibv_get_async_event(context, &event), 0);
 	ibv_ack_async_event(&event);
-	/* A CQ or an SRQ is in the same place. */
+	/* `element` is a union, so its member `qp` also holds the pointer to a CQ or an SRQ. */
 	if (object && (void *)event.element.qp != object)
 		fail(__FILE__, __LINE__, "'%s' is about another object",
 		     ibv_event_type_str(event.event_type));
 	return event.event_type;
 }
 
-bool is_notified(struct endpoint *ep, double limit)
+bool get_cq_event(struct endpoint *ep, double timeout_seconds)
 {
 	struct ibv_cq *cq;
-	void *unused;
+	void *cq_context;
 
-	if (!becomes_readable(ep->channel->fd, limit))
+	if (!becomes_readable(ep->channel->fd, timeout_seconds))
 		return false;
-	EQUAL(ibv_get_cq_event(ep->channel, &cq, &unused), 0);
+	EQUAL(ibv_get_cq_event(ep->channel, &cq, &cq_context), 0);
 	CHECK(cq == ep->cq);
 	ibv_ack_cq_events(cq, 1);
 	return true;

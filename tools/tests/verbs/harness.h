@@ -7,8 +7,8 @@
  * calls that inject faults into the emulated device and read its state. endpoint.h adds the helpers
  * for verbs.
  *
- * Each test runs in a process of its own, and the first check that fails ends that process. So a test
- * need not destroy what it has created.
+ * Each test runs in a process of its own, and the first check that fails ends that process. So a
+ * test need not destroy what it has created.
  */
 #ifndef HARNESS_H
 #define HARNESS_H
@@ -66,7 +66,9 @@
 /* How long a test waits for something that must happen. Emulated guests can be very slow. */
 #define TIMEOUT_SECONDS 30
 
-/* Evaluates the condition every millisecond until it holds, and fails the test after the timeout. */
+/*
+ * Evaluates the condition every millisecond until it holds, and fails the test after the timeout.
+ */
 #define EVENTUALLY(condition)                                                       \
 	for (double end_ = seconds() + TIMEOUT_SECONDS; !(condition); usleep(1000)) \
 		if (seconds() > end_)                                               \

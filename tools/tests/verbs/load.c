@@ -1,213 +1,306 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
-/* Traffic and churn, for faults to strike. */
+/*
+ * Programs that keep the device busy with traffic, or with creating and destroying objects. Most
+ * are tools that run while a script injects faults, kills processes or unbinds the driver.
+ */
 
 #include "endpoint.h"
 
-#include <fcntl.h>
 #include <signal.h>
 #include <sys/wait.h>
 
-static volatile sig_atomic_t stopping;
+static volatile sig_atomic_t got_sigterm;
 
-static void stop(int signal)
+static void handle_sigterm(__attribute__((unused)) int signal_number)
 {
-	stopping = signal;
+	got_sigterm = true;
 }
 
-/* Verified traffic that must not fail, until SIGTERM. */
+/* Runs verified traffic until SIGTERM. No WR may fail. */
 TOOL(steady_traffic)
 {
 	uint32_t round = 0;
 
-	signal(SIGTERM, stop);
-	OPEN_PAIR(.channel = true);
+	signal(SIGTERM, handle_sigterm);
+	OPEN_PAIR(.comp_channel = true);
 	announce();
-	while (!stopping)
-		CHECK(exchange(near, far, round++));
+	while (!got_sigterm) {
+		CHECK(transfer_and_verify(requester, responder, round));
+		round++;
+	}
 	CHECK(round > 0);
 }
 
-static void hold_what_only_roce_has(void)
+/* Leaves behind an SRQ, an on-demand MR with pages, an XRCD, an MW and a multicast attachment. */
+static void create_roce_only_objects(void)
 {
-	struct endpoint *ep = OPEN(.ud = true, .srq = true, .on_demand = true);
+	struct endpoint *ep = OPEN_ENDPOINT(.ud = true, .srq = true, .on_demand = true);
 
-	MADE(open_xrcd(ep->context, -1, O_CREAT));
+	MADE(create_private_xrcd(ep->context));
 	MADE(ibv_alloc_mw(ep->pd, IBV_MW_TYPE_1));
-	EQUAL(ibv_attach_mcast(ep->qp, &(union ibv_gid){ .raw = { 0xff, 0x0e } }, 0), 0);
-	post_receive(ep, PAGE, PAGE);
-	SUCCEEDS(ep, IBV_WR_SEND, .length = 8);
+	EQUAL(ibv_attach_mcast(ep->qp, &ANY_MULTICAST_GID, 0), 0);
+	post_recv(ep, PAGE, PAGE);
+	EXPECT_WR_SUCCESS(ep, IBV_WR_SEND, .length = 8);
 }
 
-/* Keeps the device busy with its memory even while it is stopped, until it is killed. */
+/*
+ * Has the device write to this process's memory, with no further help, until the process is killed.
+ */
 TOOL(leave_work_behind)
 {
-	struct endpoint *ep = OPEN(.channel = true, .size = 1 << 20);
+	const uint32_t length = 1 << 20;
+	struct endpoint *ep = OPEN_ENDPOINT(.comp_channel = true, .buffer_size = length);
 
-	/* Each retry writes again, since there is never a receive for the immediate data. */
+	/*
+	 * There is never a receive for the immediate data, so each RNR retry writes the data again.
+	 */
 	for (int i = 0; i < 8; i++)
-		POST(ep, IBV_WR_RDMA_WRITE_WITH_IMM, .length = 1 << 20, REMOTE(ep));
-	EQUAL(ibv_req_notify_cq(ep->cq, 0), 0);
+		POST_WR(ep, IBV_WR_RDMA_WRITE_WITH_IMM, .length = length, REMOTE_BUFFER(ep));
+	EQUAL(ibv_req_notify_cq(ep->cq, ANY_COMPLETION), 0);
 	if (device_kind == ROCE)
-		hold_what_only_roce_has();
+		create_roce_only_objects();
 	announce();
 	pause();
 }
 
-/* Traffic until the device goes. Then there must be an event, and errors. */
+/*
+ * Runs traffic until the script removes the device. The program must then get a fatal event, and
+ * its verbs must fail. Prints "ready" once before the removal and once after it, and exits at
+ * SIGTERM.
+ */
 TOOL(traffic_until_fatal)
 {
-	OPEN_PAIR(.channel = true);
-	CHECK(exchange(near, far, 0));
+	uint32_t round = 1;
+	int error;
+
+	OPEN_PAIR(.comp_channel = true);
+	CHECK(transfer_and_verify(requester, responder, 0));
 	announce();
-	for (uint32_t round = 1; exchange(near, far, round); round++)
-		;
-	EXPECT_EVENT(near, NULL, IBV_EVENT_DEVICE_FATAL);
-	CHECK(!ibv_alloc_pd(near->context) && (errno == EIO || errno == ENODEV));
-	/* The file stays open until the script has seen that the unbind did not wait for it. */
-	signal(SIGTERM, stop);
+	while (transfer_and_verify(requester, responder, round))
+		round++;
+
+	EXPECT_EVENT(requester, NULL, IBV_EVENT_DEVICE_FATAL);
+	error = ERRNO(ibv_alloc_pd(requester->context));
+	CHECK(error == EIO || error == ENODEV);
+
+	/*
+	 * The device file stays open, so the script can see that the removal did not wait for it.
+	 */
+	signal(SIGTERM, handle_sigterm);
 	announce();
-	while (!stopping)
+	while (!got_sigterm)
 		usleep(10000);
 }
 
-/* Forks with mappings in place, and kills children that are making and using objects. */
+/* Opens an endpoint and posts RDMA writes for as long as that works. */
+static void write_until_error(bool on_demand)
+{
+	struct endpoint *ep = TRY_OPEN_ENDPOINT(.comp_channel = true, .on_demand = on_demand);
+	struct ibv_wc wc;
+
+	if (!ep)
+		return;
+	while (post_wr(ep, WR(IBV_WR_RDMA_WRITE, .length = PAGE, REMOTE_BUFFER(ep))) == 0)
+		poll_cq_within(ep, &wc, 0.01);
+}
+
+/*
+ * Forks children for ever, and kills each at some point while it creates or uses objects. The
+ * parent has an endpoint too, so that each fork copies mappings of the device.
+ */
 TOOL(fork_and_kill)
 {
-	OPEN();
+	const unsigned int max_lifetime_us = 200000;
+	/* A prime step spreads the children's lifetimes over the whole range. */
+	const unsigned int lifetime_step_us = 7919;
+
+	OPEN_ENDPOINT();
 	announce();
-	for (unsigned int seed = 1;; seed++) {
+	for (unsigned int round = 1;; round++) {
+		bool on_demand = device_kind == ROCE && round % 2 == 1;
 		pid_t child = fork();
 
-		if (!child) {
-			struct endpoint *ep = try_endpoint((struct wishes){
-				.channel = true, .on_demand = device_kind == ROCE && seed % 2 });
-
-			while (ep && !post(ep, (struct request){ IBV_WR_RDMA_WRITE, .length = PAGE,
-								 REMOTE(ep) }))
-				poll_for(ep, &(struct ibv_wc){}, 0.01);
+		CHECK(child >= 0);
+		if (child == 0) {
+			write_until_error(on_demand);
 			_exit(0);
 		}
-		usleep(seed * 7919 % 200000);
+		usleep(round * lifetime_step_us % max_lifetime_us);
 		kill(child, SIGKILL);
 		waitpid(child, NULL, 0);
 	}
 }
 
+/* Again and again creates a QP and a CQ, and destroys them while their WRs still raise events. */
 static void destroy_busy_queues(int thread)
 {
-	int vector = thread % 2;
-	struct endpoint *ep = OPEN(.channel = true, .vector = vector);
+	const int num_writes = 32;
+	const int num_awaited_on_rc = 8;
+	int comp_vector = thread % 2;
+	struct endpoint *ep = OPEN_ENDPOINT(.comp_channel = true, .comp_vector = comp_vector);
 
 	for (int round = 0; round < rounds(25, 250); round++) {
-		ep->cq = MADE(ibv_create_cq(ep->context, 128, NULL, ep->channel, vector));
+		ep->cq = MADE(ibv_create_cq(ep->context, 128, NULL, ep->channel, comp_vector));
 		ep->qp = MADE(create_qp(ep));
-		aim(ep, ep);
-		EQUAL(start_qp(ep), 0);
-		for (int i = 0; i < 32; i++) {
-			EQUAL(ibv_req_notify_cq(ep->cq, 0), 0);
-			POST(ep, IBV_WR_RDMA_WRITE, .length = PAGE, REMOTE(ep));
-			/* On RC, one late request would hold back the others and their events. */
-			if (device_kind == ROCE && i < 8)
-				COMPLETES(ep, IBV_WC_SUCCESS);
+		set_destination(ep, ep);
+		EQUAL(move_to_rts(ep), 0);
+		for (int i = 0; i < num_writes; i++) {
+			EQUAL(ibv_req_notify_cq(ep->cq, ANY_COMPLETION), 0);
+			POST_WR(ep, IBV_WR_RDMA_WRITE, .length = PAGE, REMOTE_BUFFER(ep));
+			/*
+			 * On RC, one delayed WR would hold back all later ones, and their events.
+			 */
+			if (device_kind == ROCE && i < num_awaited_on_rc)
+				EXPECT_WC(ep, IBV_WC_SUCCESS);
 		}
-		EQUAL(ibv_req_notify_cq(ep->cq, 0), 0);
-		EQUAL(ibv_destroy_qp(ep->qp) ?: ibv_destroy_cq(ep->cq), 0);
+		EQUAL(ibv_req_notify_cq(ep->cq, ANY_COMPLETION), 0);
+		EQUAL(ibv_destroy_qp(ep->qp), 0);
+		EQUAL(ibv_destroy_cq(ep->cq), 0);
 	}
 }
 
+/* Destroying a CQ is safe while interrupts for it are arriving. */
 TEST(destroy_during_interrupt_storm)
 {
-	long long events = counter("cq_events"), struck = counter("injected_faults");
+	long long events_before = counter("cq_events");
+	long long faults_before = counter("injected_faults");
 
-	/* Some completions then come as the queues are being destroyed. */
+	/* With this delay, some completions come just as their queues are being destroyed. */
 	inject("delay,ms=3,percent=30");
 	in_threads(4, destroy_busy_queues);
 	inject("clear");
-	CHECK(counter("cq_events") > events + 500 && counter("injected_faults") > struck);
+	CHECK(counter("cq_events") > events_before + 500);
+	CHECK(counter("injected_faults") > faults_before);
 }
 
+enum {
+	/* This is no power of two, so that batches straddle the ends of the queues. */
+	BATCH_SIZE = 7
+};
+
+/* Sends BATCH_SIZE consecutive numbers, and checks that each arrives once, in whatever order. */
+static void send_batch_of_numbers(uint32_t first_number)
+{
+	uint32_t *numbers = (uint32_t *)requester->buffer;
+	bool has_arrived[BATCH_SIZE] = {};
+
+	ibv_wr_start(ibv_qp_to_qp_ex(requester->qp));
+	for (int i = 0; i < BATCH_SIZE; i++) {
+		numbers[i] = first_number + i;
+		post_recv(responder, i * sizeof(uint32_t), sizeof(uint32_t));
+		add_wr(requester,
+		       WR(IBV_WR_SEND, .addr = (uintptr_t)&numbers[i], .length = sizeof(uint32_t)));
+	}
+	EQUAL(ibv_wr_complete(ibv_qp_to_qp_ex(requester->qp)), 0);
+
+	for (int i = 0; i < BATCH_SIZE; i++) {
+		struct ibv_wc recv_wc;
+		uint32_t index;
+
+		EXPECT_WC(requester, IBV_WC_SUCCESS);
+		recv_wc = wait_for_wc(responder);
+		index = *(uint32_t *)(responder->buffer + recv_wc.wr_id) - first_number;
+		CHECK(index < BATCH_SIZE);
+		CHECK(!has_arrived[index]);
+		has_arrived[index] = true;
+	}
+}
+
+/* The queues go on working when their counts wrap. EFA's doorbells have counts of only 16 bits. */
 TEST(counters_wrap)
 {
-	enum {
-		BATCH = 7
-	};
+	const int more_than_16_bits = 66000;
 
-	/* EFA's doorbells have counts of 16 bits. */
-	OPEN_PAIR(.depth = BATCH, .channel = true);
-	for (int done = 0; done < rounds(1, 3) * 66000; done += BATCH) {
-		uint32_t seen = 0;
+	OPEN_PAIR(.depth = BATCH_SIZE, .comp_channel = true);
+	for (int sent = 0; sent < rounds(1, 3) * more_than_16_bits; sent += BATCH_SIZE)
+		send_batch_of_numbers(sent);
+	CHECK(transfer_and_verify(requester, responder, 1));
+}
 
-		ibv_wr_start(ibv_qp_to_qp_ex(near->qp));
-		for (int i = 0; i < BATCH; i++) {
-			uint32_t *number = (uint32_t *)near->buffer + i;
+static bool can_create_and_use_objects(void)
+{
+	struct endpoint *ep = TRY_OPEN_ENDPOINT(.comp_channel = true, .xrc = device_kind == ROCE);
+	struct ibv_qp_init_attr init_attr = {};
+	struct ibv_qp_attr attr = {};
+	struct ibv_wc wc;
 
-			*number = done + i;
-			post_receive(far, 4 * i, 4);
-			add_request(near,
-				    (struct request){ IBV_WR_SEND, .address = (uintptr_t)number,
-						      .length = 4 });
-		}
-		EQUAL(ibv_wr_complete(ibv_qp_to_qp_ex(near->qp)), 0);
-		for (int i = 0; i < BATCH; i++) {
-			COMPLETES(near, IBV_WC_SUCCESS);
-			seen |= 1u << (*(uint32_t *)(far->buffer + next_completion(far).wr_id) -
-				       done) % 32;
-		}
-		EQUAL(seen, (1 << BATCH) - 1);
-	}
-	CHECK(exchange(near, far, 1));
+	if (!ep)
+		return false;
+	if (ibv_query_qp(ep->qp, &attr, IBV_QP_STATE, &init_attr) != 0)
+		return false;
+	if (post_wr(ep, WR(IBV_WR_RDMA_WRITE, .length = 8, REMOTE_BUFFER(ep))) != 0)
+		return false;
+	if (!poll_cq_within(ep, &wc, 0.3))
+		return false;
+	return wc.status == IBV_WC_SUCCESS;
 }
 
 /*
- * Makes objects and uses them once, on a device that may be lying or dead. Exits with 0 if all
- * worked and with 3 if something was refused.
+ * Creates objects and uses them once, on a device that may be dead or give corrupt answers. Exits
+ * with 0 if everything worked, and with 3 if something was refused.
  */
 TOOL(try_once)
 {
-	struct endpoint *ep =
-		try_endpoint((struct wishes){ .channel = true, .xrc = device_kind == ROCE });
-	struct ibv_wc wc;
-
-	if (!ep ||
-	    ibv_query_qp(ep->qp, &(struct ibv_qp_attr){}, IBV_QP_STATE,
-			 &(struct ibv_qp_init_attr){}) ||
-	    post(ep, (struct request){ IBV_WR_RDMA_WRITE, .length = 8, REMOTE(ep) }) ||
-	    !poll_for(ep, &wc, 0.3) || wc.status)
+	if (!can_create_and_use_objects())
 		exit(3);
 }
 
+/* Opens a pair and runs up to `count` transfers. Any verb may fail. Returns how many worked. */
+static int try_transfers(int count, unsigned int seed)
+{
+	/* The objects' sizes vary with the count too. */
+	struct endpoint_options options = {
+		.comp_channel = count % 2 == 1,
+		.depth = 1 + count,
+		.buffer_size = (1 + count) * PAGE,
+	};
+	struct endpoint *sender = try_open_endpoint(options);
+	struct endpoint *peer = try_open_endpoint(options);
+
+	if (!sender || !peer)
+		return 0;
+	if (try_connect_endpoints(sender, peer) != 0)
+		return 0;
+	for (int done = 0; done < count; done++)
+		if (!transfer_and_verify(sender, peer, seed + done))
+			return done;
+	return count;
+}
+
+/* Runs try_transfers() in a child, whose exit releases whatever a failed verb leaves behind. */
+static int try_transfers_in_child(int count, unsigned int seed)
+{
+	/* The child adds this to its result, since the exit status 1 stands for a failed check. */
+	const int status_offset = 2;
+	pid_t child = fork();
+	int status;
+
+	if (child == 0)
+		_exit(status_offset + try_transfers(count, seed));
+	EQUAL(TEMP_FAILURE_RETRY(waitpid(child, &status, 0)), child);
+	CHECK(WIFEXITED(status));
+	CHECK(WEXITSTATUS(status) >= status_offset);
+	return WEXITSTATUS(status) - status_offset;
+}
+
 /*
- * Makes endpoints, moves verified data and starts over, until SIGTERM. Any verb may fail. Prints
- * how many exchanges worked.
+ * churn SEED
+ *
+ * Opens endpoints, moves verified data and starts over, until SIGTERM. Verbs may fail, but no data
+ * may be wrong, and some transfers must work. Prints how many did.
  */
 TOOL(churn)
 {
 	unsigned int seed = atoi(argument(0));
-	long exchanges = 0;
+	long num_verified = 0;
 
-	signal(SIGTERM, stop);
+	signal(SIGTERM, handle_sigterm);
 	announce();
-	while (!stopping) {
-		/* In a child, whose end releases whatever a failure leaves behind. */
-		int status, count = 1 + rand_r(&seed) % 100;
-		pid_t child = fork();
+	while (!got_sigterm) {
+		int count = 1 + rand_r(&seed) % 100;
 
-		if (!child) {
-			struct wishes wishes = { .channel = count % 2,
-						 .depth = 1 + count,
-						 .size = (1 + count) * PAGE };
-			struct endpoint *one = try_endpoint(wishes), *other = try_endpoint(wishes);
-			int done = 0;
-
-			if (one && other && !try_join(one, other))
-				while (done < count && exchange(one, other, seed + done))
-					done++;
-			_exit(2 + done);
-		}
-		CHECK(TEMP_FAILURE_RETRY(waitpid(child, &status, 0)) == child);
-		CHECK(WIFEXITED(status) && WEXITSTATUS(status) >= 2);
-		exchanges += WEXITSTATUS(status) - 2;
+		num_verified += try_transfers_in_child(count, seed);
 	}
-	printf("%ld exchanges verified\n", exchanges);
-	CHECK(exchanges > 0);
+	printf("%ld exchanges verified\n", num_verified);
+	CHECK(num_verified > 0);
 }

@@ -1,53 +1,83 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
-/* Regions at their edges. */
+/* Tests of MRs on both devices: every form of page list, extreme ranges, and all access checks. */
 
 #include "mappings.h"
 
-/* Checks both ends of a region, the bytes beyond them, and places all over it. */
-static void check_region(uint8_t *start, size_t length, uint64_t iova)
+/* Registers an MR, and checks by RDMA reads that it covers the right memory and not a byte more. */
+static void check_mr_bounds(uint8_t *start, size_t length, uint64_t iova)
 {
-	struct ibv_mr *mr = MADE(ibv_reg_mr_iova(far->pd, start, length, iova, ALL_ACCESS));
-	size_t piece = length < 3 * PAGE ? length : 3 * PAGE;
+	const int num_steps = 64;
+	struct ibv_mr *mr =
+		MADE(ibv_reg_mr_iova(responder->pd, start, length, iova, READ_WRITE_ACCESS));
+	size_t read_length = length < 3 * PAGE ? length : 3 * PAGE;
+	double step = (double)(length - read_length) / num_steps;
 
-	for (int i = 0; i <= 64; i++) {
-		size_t offset = (length - piece) / 64.0 * i;
+	/* The first read starts at the MR's first byte, and the last ends at its last. */
+	for (int i = 0; i <= num_steps; i++) {
+		size_t offset = step * i;
 
-		SUCCEEDS(near, IBV_WR_RDMA_READ, .length = piece, .remote = iova + offset,
-			 .rkey = mr->rkey);
-		CHECK(!memcmp(near->buffer, start + offset, piece));
+		EXPECT_WR_SUCCESS(requester, IBV_WR_RDMA_READ, .length = read_length,
+				  .remote_addr = iova + offset, .rkey = mr->rkey);
+		EQUAL(memcmp(requester->buffer, start + offset, read_length), 0);
 	}
-	FAILS(REM_ACCESS_ERR, IBV_WR_RDMA_READ, .length = 1, .remote = iova - 1, .rkey = mr->rkey);
-	FAILS(REM_ACCESS_ERR, IBV_WR_RDMA_READ, .length = 2, .remote = iova + length - 1,
-	      .rkey = mr->rkey);
+	EXPECT_ERROR_AND_RECONNECT(IBV_WC_REM_ACCESS_ERR, IBV_WR_RDMA_READ, .length = 1,
+				   .remote_addr = iova - 1, .rkey = mr->rkey);
+	EXPECT_ERROR_AND_RECONNECT(IBV_WC_REM_ACCESS_ERR, IBV_WR_RDMA_READ, .length = 2,
+				   .remote_addr = iova + length - 1, .rkey = mr->rkey);
 	EQUAL(ibv_dereg_mr(mr), 0);
 }
 
-static void check_page_lists(size_t most)
+/* Returns the logarithm of the page size with which the device knows an MR. */
+static int device_page_shift(const struct ibv_mr *mr)
 {
-	/* Each side of each change of form. The C driver goes indirect only at the last. */
-	static const size_t counts[] = {
-		1, 2, 4, 5, 512, 513, 1025, 510 * 512, 510 * 512 + 1, (1 << 19) + 1
+	return shell("ferry ctl objects --guest 0 | "
+		     "sed -n 's/.* mr %#x .*page_shift=\\([0-9]*\\).*/\\1/p'",
+		     mr->lkey);
+}
+
+/* Checks MRs of up to `max_length` bytes, with each form in which the driver lists their pages. */
+static void check_page_lists(size_t max_length)
+{
+	/*
+	 * A few pages are listed in the admin command itself, more in one direct list, and yet more
+	 * in an indirect chain of lists. These counts lie on both sides of each change of form. The
+	 * C driver uses an indirect list only for the last.
+	 */
+	static const size_t page_counts[] = {
+		1, 2, 4, 5, 512, 513, 1025, 510 * 512, 510 * 512 + 1, (1 << 19) + 1,
 	};
-	size_t page = getpagesize();
-	uint8_t *memory = patterned(most), *scattered = MADE(aligned_alloc(page, 600 * page));
-	struct ibv_mr *huge;
+	/* MRs with fewer pages than this are also tried on ordinary pages, which are scattered. */
+	const size_t max_scattered_pages = 600;
+	const int huge_page_shift = 21;
+	size_t page_size = getpagesize();
+	uint8_t *huge = map_aliased_pattern(max_length);
+	uint8_t *scattered = MADE(aligned_alloc(page_size, max_scattered_pages * page_size));
+	size_t whole_huge_pages = max_length / 5 * 2 / HUGE_PAGE;
+	struct ibv_mr *huge_mr;
 
 	OPEN_PAIR();
-	for (size_t i = 0; i < COUNT(counts) && counts[i] * page <= most; i++) {
-		uint8_t *start = memory + 5 * page + 123;
+	/* Every MR starts and ends inside a page. */
+	for (size_t i = 0; i < COUNT(page_counts); i++) {
+		size_t size = page_counts[i] * page_size;
+		uint8_t *start = huge + 5 * page_size + 123;
 
-		/* An iova that is a page off keeps the driver from using larger pages. */
-		check_region(start, counts[i] * page - 200, (uintptr_t)start + page);
-		if (counts[i] < 600) {
-			fill(scattered, counts[i] * page, i);
-			check_region(scattered + 1, counts[i] * page - 2, page + 1);
+		if (size > max_length)
+			break;
+		/*
+		 * An iova that is one page off the address keeps the driver from using huge pages.
+		 */
+		check_mr_bounds(start, size - 200, (uintptr_t)start + page_size);
+		if (page_counts[i] < max_scattered_pages) {
+			fill(scattered, size, i);
+			check_mr_bounds(scattered + 1, size - 2, page_size + 1);
 		}
 	}
-	for (size_t pages = 1; pages <= 6; pages++)
-		check_region(memory + 777, pages * HUGE_PAGE - 1000, (uintptr_t)memory + 777);
-	huge = MADE(ibv_reg_mr(far->pd, memory, most / 5 * 2 & -HUGE_PAGE, 0));
-	CHECK(shell("ferry ctl objects --guest 0 | sed -n 's/.* mr %#x .*page_shift=\\([0-9]*\\).*/\\1/p'",
-		    huge->lkey) >= 21);
+
+	/* Where the iova is the address, the driver must use huge pages. */
+	for (size_t count = 1; count <= 6; count++)
+		check_mr_bounds(huge + 777, count * HUGE_PAGE - 1000, (uintptr_t)huge + 777);
+	huge_mr = MADE(ibv_reg_mr(responder->pd, huge, whole_huge_pages * HUGE_PAGE, 0));
+	CHECK(device_page_shift(huge_mr) >= huge_page_shift);
 }
 
 TEST(page_lists)
@@ -55,116 +85,159 @@ TEST(page_lists)
 	check_page_lists(3ull << 30);
 }
 
-/* Pinning gigabytes takes the debug kernel minutes. */
+/* This is page_lists for the debug kernel, which would take minutes to pin gigabytes. */
 TOOL(short_page_lists)
 {
 	check_page_lists(32 << 20);
 }
 
+/*
+ * No length or address overflows: not at 0, around 2^31 and 2^32, or at the top of the iova space.
+ */
 TEST(range_overflow)
 {
-	static const size_t lengths[] = { 1ull << 31, (1ull << 32) - 1, 1ull << 32,
-					  (1ull << 32) + 1 };
-	uint8_t *memory = patterned(5ull << 30);
-	struct ibv_mr *whole, *top;
+	static const size_t mr_lengths[] = { 1ull << 31, (1ull << 32) - 1, 1ull << 32,
+					     (1ull << 32) + 1 };
+	static const uint32_t excessive_wr_lengths[] = { 1u << 31, UINT32_MAX };
+	const uint64_t last_page_iova = UINT64_MAX - PAGE + 1;
+	const uint64_t high_iova = last_page_iova - PAGE;
+	uint8_t *memory = map_aliased_pattern(5ull << 30);
+	struct ibv_mr *mr;
 
 	OPEN_PAIR();
-	/* EFA has no regions of no bytes, and these are the C driver's errors. */
-	EQUAL(ERRNO(ibv_reg_mr(far->pd, memory, 0, 0)), device_kind == EFA ? EINVAL : 0);
-	EQUAL(ERRNO(ibv_reg_mr(far->pd, memory + 1, 0, 0)), device_kind == EFA ? EOPNOTSUPP : 0);
-	for (size_t i = 0; i < COUNT(lengths); i++)
-		check_region(memory, lengths[i], (uintptr_t)memory);
+	/* EFA has no MRs of length 0. Ferry's driver gives the same errors as the C driver. */
+	EQUAL(ERRNO(ibv_reg_mr(responder->pd, memory, 0, 0)), device_kind == EFA ? EINVAL : 0);
+	EQUAL(ERRNO(ibv_reg_mr(responder->pd, memory + 1, 0, 0)),
+	      device_kind == EFA ? EOPNOTSUPP : 0);
+	for (size_t i = 0; i < COUNT(mr_lengths); i++)
+		check_mr_bounds(memory, mr_lengths[i], (uintptr_t)memory);
 
-	CHECK(!ibv_reg_mr_iova(far->pd, far->buffer, 2 * PAGE, -1ull * PAGE, ALL_ACCESS));
-	check_region(memory, PAGE, -2ull * PAGE);
-	top = MADE(ibv_reg_mr_iova(far->pd, memory, PAGE, -2ull * PAGE, ALL_ACCESS));
-	FAILS(REM_ACCESS_ERR, IBV_WR_RDMA_READ, .length = 3 * PAGE, .remote = -2ull * PAGE,
-	      .rkey = top->rkey);
+	/* Neither an MR nor a read may wrap around the end of the iova space. */
+	mr = ibv_reg_mr_iova(responder->pd, responder->buffer, 2 * PAGE, last_page_iova,
+			     READ_WRITE_ACCESS);
+	CHECK(mr == NULL);
+	check_mr_bounds(memory, PAGE, high_iova);
+	mr = MADE(ibv_reg_mr_iova(responder->pd, memory, PAGE, high_iova, READ_WRITE_ACCESS));
+	EXPECT_ERROR_AND_RECONNECT(IBV_WC_REM_ACCESS_ERR, IBV_WR_RDMA_READ, .length = 3 * PAGE,
+				   .remote_addr = high_iova, .rkey = mr->rkey);
 
-	/* It talks to itself from here on, so that one region serves both ends. */
-	far = near;
-	join(near, near);
-	whole = MADE(ibv_reg_mr(near->pd, memory, 1ull << 32, ALL_ACCESS));
-	for (size_t i = 0; i < 2; i++)
-		FAILS(LOC_LEN_ERR, IBV_WR_RDMA_WRITE, .length = lengths[i],
-		      .address = (uintptr_t)memory, .lkey = whole->lkey,
-		      .remote = (uintptr_t)memory, .rkey = whole->rkey);
-	SUCCEEDS(near, IBV_WR_RDMA_WRITE, .length = 0, REMOTE(near));
+	/* From here on the requester is its own responder, so that one MR serves both ends. */
+	responder = requester;
+	connect_endpoints(requester, requester);
+	mr = MADE(ibv_reg_mr(requester->pd, memory, 1ull << 32, READ_WRITE_ACCESS));
+	for (size_t i = 0; i < COUNT(excessive_wr_lengths); i++)
+		EXPECT_ERROR_AND_RECONNECT(IBV_WC_LOC_LEN_ERR, IBV_WR_RDMA_WRITE,
+					   .length = excessive_wr_lengths[i],
+					   .addr = (uintptr_t)memory, .lkey = mr->lkey,
+					   .remote_addr = (uintptr_t)memory, .rkey = mr->rkey);
+	EXPECT_WR_SUCCESS(requester, IBV_WR_RDMA_WRITE, .length = 0, REMOTE_BUFFER(requester));
 }
 
-enum key {
-	OWN,
-	OTHER_PD,
-	STALE,
-	KEYS
+enum key_kind {
+	VALID_KEY,
+	KEY_OF_OTHER_PD,
+	DEREGISTERED_KEY,
+	NUM_KEY_KINDS
 };
 
-/* A key to the first page of the endpoint's buffer. */
-static uint32_t make_key(struct endpoint *ep, enum key kind, int access)
+/* Returns a key for the first page of the endpoint's buffer. An MR's lkey and rkey are equal. */
+static uint32_t make_key(struct endpoint *ep, enum key_kind kind, int access)
 {
-	struct ibv_pd *pd = kind == OTHER_PD ? MADE(ibv_alloc_pd(ep->context)) : ep->pd;
+	struct ibv_pd *pd = kind == KEY_OF_OTHER_PD ? MADE(ibv_alloc_pd(ep->context)) : ep->pd;
 	struct ibv_mr *mr = MADE(ibv_reg_mr(pd, ep->buffer, PAGE, access));
 	uint32_t key = mr->lkey;
 
-	if (kind == STALE) {
-		/* Another region, with all rights to the same memory, takes its number. */
+	if (kind == DEREGISTERED_KEY) {
 		EQUAL(ibv_dereg_mr(mr), 0);
-		MADE(ibv_reg_mr(pd, ep->buffer, PAGE, ALL_ACCESS));
+		/*
+		 * The next MR takes the old one's number, and allows all access to the same page.
+		 */
+		MADE(ibv_reg_mr(pd, ep->buffer, PAGE, READ_WRITE_ACCESS));
 	}
 	return key;
 }
 
+/* A place in which an operation uses a key. */
+struct key_use {
+	enum ibv_wr_opcode opcode;
+	/* The responder's key is the rkey, or the lkey of a send's receive. */
+	enum {
+		AT_REQUESTER,
+		AT_RESPONDER
+	} side;
+	int required_access;
+	/* The requester's status if the key does not allow the use. */
+	enum ibv_wc_status error_status;
+};
+
+/* Uses a key once. The operation must move exactly its data if that is allowed, and else none. */
+static void check_key_use(const struct key_use *use, enum key_kind kind, int access, uint32_t seed)
+{
+	const uint32_t length = 100;
+	const uint8_t untouched = 0xca;
+	bool has_access = (access & use->required_access) == use->required_access;
+	bool is_allowed = kind == VALID_KEY && has_access;
+	bool is_read = use->opcode == IBV_WR_RDMA_READ;
+	bool consumes_recv =
+		use->opcode == IBV_WR_SEND && (is_allowed || use->side == AT_RESPONDER);
+	uint8_t *source = is_read ? responder->buffer : requester->buffer;
+	uint8_t *destination = is_read ? requester->buffer : responder->buffer;
+	uint32_t moved_length = is_allowed ? length : 0;
+	struct ibv_sge remote_sge = buffer_sge(responder, 0, length);
+	uint32_t lkey = requester->mr->lkey;
+
+	if (use->side == AT_RESPONDER)
+		remote_sge.lkey = make_key(responder, kind, access);
+	else
+		lkey = make_key(requester, kind, access);
+
+	fill(source, PAGE, seed);
+	memset(destination, untouched, PAGE);
+	if (consumes_recv)
+		EQUAL(try_post_recv(responder, 0, remote_sge), 0);
+	EXPECT_WR_STATUS(requester, is_allowed ? IBV_WC_SUCCESS : use->error_status, use->opcode,
+			 .length = length, .lkey = lkey, .remote_addr = remote_sge.addr,
+			 .rkey = remote_sge.lkey);
+	if (consumes_recv)
+		EXPECT_WC(responder, is_allowed ? IBV_WC_SUCCESS : IBV_WC_LOC_PROT_ERR);
+
+	CHECK(filled(destination, moved_length, seed));
+	CHECK(all_are(destination + moved_length, PAGE - moved_length, untouched));
+	if (!is_allowed)
+		connect_endpoints(requester, responder);
+}
+
+/* Tries every use of a key with every set of access flags and every kind of key. */
 TEST(access_matrix)
 {
-	enum {
-		LW = IBV_ACCESS_LOCAL_WRITE,
-		RR = IBV_ACCESS_REMOTE_READ,
-		RW = IBV_ACCESS_REMOTE_WRITE,
-		LENGTH = 100
+	static const int access_flags[] = {
+		0,
+		IBV_ACCESS_LOCAL_WRITE,
+		IBV_ACCESS_REMOTE_READ,
+		IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_WRITE,
+		READ_WRITE_ACCESS,
 	};
-	static const int accesses[] = { 0, LW, RR, LW | RW, ALL_ACCESS };
-	const struct {
-		enum ibv_wr_opcode opcode;
-		bool remote;
-		int needs;
-		enum ibv_wc_status refusal;
-	} uses[] = {
-		{ IBV_WR_RDMA_WRITE, false, 0, IBV_WC_LOC_PROT_ERR },
-		{ IBV_WR_RDMA_WRITE, true, RW, IBV_WC_REM_ACCESS_ERR },
-		{ IBV_WR_RDMA_READ, false, LW, IBV_WC_LOC_PROT_ERR },
-		{ IBV_WR_RDMA_READ, true, RR, IBV_WC_REM_ACCESS_ERR },
-		{ IBV_WR_SEND, false, 0, IBV_WC_LOC_PROT_ERR },
-		{ IBV_WR_SEND, true, LW,
-		  device_kind == EFA ? IBV_WC_BAD_RESP_ERR : IBV_WC_REM_OP_ERR },
+	const enum ibv_wc_status bad_recv_status =
+		device_kind == EFA ? IBV_WC_BAD_RESP_ERR : IBV_WC_REM_OP_ERR;
+	const struct key_use uses[] = {
+		{ IBV_WR_RDMA_WRITE, AT_REQUESTER, 0, IBV_WC_LOC_PROT_ERR },
+		{ IBV_WR_RDMA_WRITE, AT_RESPONDER, IBV_ACCESS_REMOTE_WRITE, IBV_WC_REM_ACCESS_ERR },
+		{ IBV_WR_RDMA_READ, AT_REQUESTER, IBV_ACCESS_LOCAL_WRITE, IBV_WC_LOC_PROT_ERR },
+		{ IBV_WR_RDMA_READ, AT_RESPONDER, IBV_ACCESS_REMOTE_READ, IBV_WC_REM_ACCESS_ERR },
+		{ IBV_WR_SEND, AT_REQUESTER, 0, IBV_WC_LOC_PROT_ERR },
+		{ IBV_WR_SEND, AT_RESPONDER, IBV_ACCESS_LOCAL_WRITE, bad_recv_status },
 	};
+	uint32_t seed = 0;
 
 	OPEN_PAIR();
-	for (size_t n = 0; n < COUNT(uses) * COUNT(accesses) * KEYS; n++) {
-		__auto_type use = uses[n % COUNT(uses)];
-		int access = accesses[n / COUNT(uses) % COUNT(accesses)];
-		enum key kind = n / COUNT(uses) / COUNT(accesses);
-		bool allowed = kind == OWN && (access & use.needs) == use.needs,
-		     reading = use.opcode == IBV_WR_RDMA_READ;
-		uint8_t *source = (reading ? far : near)->buffer,
-			*target = (reading ? near : far)->buffer;
-		uint32_t key = make_key(use.remote ? far : near, kind, access),
-			 far_key = use.remote ? key : far->mr->lkey;
-		struct ibv_sge sge = { (uintptr_t)far->buffer, LENGTH, far_key };
-		bool arrives = use.opcode == IBV_WR_SEND && (allowed || use.remote);
-
-		fill(source, PAGE, n);
-		memset(target, 0xca, PAGE);
-		if (arrives)
-			EQUAL(try_receive(far, 0, sge), 0);
-		EQUAL(STATUS(near, use.opcode, .length = LENGTH, .lkey = use.remote ? 0 : key,
-			     .remote = sge.addr, .rkey = far_key),
-		      allowed ? IBV_WC_SUCCESS : use.refusal);
-		if (arrives)
-			COMPLETES(far, allowed ? IBV_WC_SUCCESS : IBV_WC_LOC_PROT_ERR);
-		CHECK(!allowed || filled(target, LENGTH, n));
-		for (size_t i = allowed ? LENGTH : 0; i < PAGE; i++)
-			EQUAL(target[i], 0xca);
-		if (!allowed)
-			join(near, far);
+	for (enum key_kind kind = VALID_KEY; kind < NUM_KEY_KINDS; kind++) {
+		for (size_t i = 0; i < COUNT(access_flags); i++) {
+			for (size_t use = 0; use < COUNT(uses); use++) {
+				trying("key kind %d, access %#x, use %zu", kind, access_flags[i],
+				       use);
+				check_key_use(&uses[use], kind, access_flags[i], seed);
+				seed++;
+			}
+		}
 	}
 }

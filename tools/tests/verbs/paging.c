@@ -1,16 +1,19 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
-/* On-demand paging, with explicit regions and implicit ones. */
+/*
+ * Tests of on-demand paging (ODP) on the RoCE device. An explicit ODP MR covers a given range, and
+ * an implicit one the whole address space. paging_races.c takes pages away while they are in use.
+ */
 
 #include "mappings.h"
 
 #include <sys/mman.h>
 
-/* The sum over all regions. */
-static long long statistic(const char *name)
+/* Returns the sum over all MRs of one of the counters that `rdma statistic show mr` prints. */
+static long long odp_statistic(const char *name)
 {
-	return shell(
-		"rdma statistic show mr | grep -o '%s [0-9]*' | awk '{ n += $2 } END { print n }'",
-		name);
+	return shell("rdma statistic show mr | grep -o '%s [0-9]*' | "
+		     "awk '{ sum += $2 } END { print sum }'",
+		     name);
 }
 
 static long long pinned_kib(void)
@@ -18,160 +21,217 @@ static long long pinned_kib(void)
 	return shell("awk '/VmPin/ { print $2 }' /proc/%d/status", getpid());
 }
 
-static void discard_buffers(void)
+static void discard_buffer_pages(struct endpoint *ep)
 {
-	EQUAL(madvise(near->buffer, near->wishes.size, MADV_DONTNEED), 0);
-	EQUAL(madvise(far->buffer, far->wishes.size, MADV_DONTNEED), 0);
+	EQUAL(madvise(ep->buffer, ep->options.buffer_size, MADV_DONTNEED), 0);
 }
 
+static void expect_fetch_and_add(uint64_t old_value, uint64_t addend)
+{
+	EXPECT_WR_SUCCESS(requester, IBV_WR_ATOMIC_FETCH_AND_ADD, .length = 8, .operand = addend,
+			  REMOTE_BUFFER(responder));
+	EQUAL(*(uint64_t *)requester->buffer, old_value);
+	EQUAL(*(uint64_t *)responder->buffer, old_value + addend);
+}
+
+static void check_paging(struct endpoint_options options)
+{
+	open_pair(options);
+	/* A device that kept the discarded pages would miss the data of the later rounds. */
+	for (int round = 0; round < 3; round++) {
+		CHECK(transfer_and_verify(requester, responder, round));
+		discard_buffer_pages(requester);
+		discard_buffer_pages(responder);
+	}
+	if (!options.ud) {
+		/* The first addition faults its pages in, and the second finds them there. */
+		expect_fetch_and_add(0, 3);
+		expect_fetch_and_add(3, 3);
+	}
+	close_pair();
+}
+
+/* Every operation faults its pages in, and does so again after the process has discarded them. */
 TEST(paging_on_each_transport)
 {
-	static const struct wishes transports[] = {
+	static const struct endpoint_options transports[] = {
 		{}, { .srq = true }, { .xrc = true }, { .ud = true }, { .ud = true, .srq = true },
 	};
 
-	for (size_t i = 0; i < 2 * COUNT(transports); i++) {
-		struct wishes wishes = transports[i / 2];
+	for (size_t i = 0; i < COUNT(transports); i++) {
+		struct endpoint_options options = transports[i];
 
-		wishes.implicit = i % 2;
-		wishes.on_demand = true;
-		trying("transport %zu, implicit %d", i / 2, wishes.implicit);
-		open_pair(wishes);
-		/* A device that kept its old pages would miss the later rounds' data. */
-		for (int round = 0; round < 3; round++) {
-			CHECK(exchange(near, far, round));
-			discard_buffers();
-		}
-		for (uint64_t sum = 0; !wishes.ud && sum < 6; sum += 3) {
-			SUCCEEDS(near, IBV_WR_ATOMIC_FETCH_AND_ADD, .length = 8, .operand = 3,
-				 REMOTE(far));
-			CHECK(*(uint64_t *)near->buffer == sum &&
-			      *(uint64_t *)far->buffer == sum + 3);
-		}
-		close_pair();
+		trying("transport %zu, explicit", i);
+		options.on_demand = true;
+		check_paging(options);
+
+		trying("transport %zu, implicit", i);
+		options.implicit_odp = true;
+		check_paging(options);
 	}
 }
 
-/* Writes `near`'s pattern to memory that an on-demand region of `far` covers. */
-static void write_to(uint8_t *start, size_t length, uint32_t rkey)
+/*
+ * Writes a pattern by RDMA to memory of the responder, and checks it. The length is also the seed.
+ */
+static void write_and_verify(uint8_t *destination, size_t length, uint32_t rkey)
 {
-	fill(near->buffer, length, length);
-	SUCCEEDS(near, IBV_WR_RDMA_WRITE, .length = length, .remote = (uintptr_t)start,
-		 .rkey = rkey);
-	CHECK(filled(start, length, length));
+	fill(requester->buffer, length, length);
+	EXPECT_WR_SUCCESS(requester, IBV_WR_RDMA_WRITE, .length = length,
+			  .remote_addr = (uintptr_t)destination, .rkey = rkey);
+	CHECK(filled(destination, length, length));
 }
 
-static void open_with_implicit_far(void)
+/* Opens a requester with a pinned MR, and a responder with an implicit ODP MR. */
+static void open_pair_with_implicit_responder(void)
 {
-	near = OPEN(.size = 1 << 20);
-	far = OPEN(.implicit = true);
-	join(near, far);
+	requester = OPEN_ENDPOINT(.buffer_size = 1 << 20);
+	responder = OPEN_ENDPOINT(.implicit_odp = true);
+	connect_endpoints(requester, responder);
 }
 
+/*
+ * Of a 64 GiB mapping, the device gets only pages near those that are used, and pins none of them.
+ */
 TEST(paging_pins_nothing_and_follows_use)
 {
-	const size_t size = 1ull << 36, piece = 64 * PAGE;
-	uint8_t *memory = fresh_memory(size);
-	long long pinned, pages;
+	const size_t mapping_size = 1ull << 36;
+	const int num_writes = 4;
+	const int pages_per_write = 64;
+	/* The driver may map further pages around a fault, but not this many. */
+	const int max_pages_per_write = 1024;
+	uint8_t *memory = fresh_memory(mapping_size);
+	long long pinned_before;
+	long long pages_before;
+	long long new_pages;
 
-	open_with_implicit_far();
-	pinned = pinned_kib();
-	pages = live("mr_pages");
-	for (size_t i = 0; i < 4; i++)
-		write_to(memory + i * (size / 4) + 123, piece, far->mr->rkey);
-	CHECK(live("mr_pages") - pages >= 4 * 65 && live("mr_pages") - pages <= 4 * 1024);
-	CHECK(statistic("page_faults") >= 4);
-	EQUAL(pinned_kib(), pinned);
+	open_pair_with_implicit_responder();
+	pinned_before = pinned_kib();
+	pages_before = live("mr_pages");
+	for (int i = 0; i < num_writes; i++)
+		write_and_verify(memory + i * (mapping_size / num_writes) + 123,
+				 pages_per_write * PAGE, responder->mr->rkey);
 
-	EQUAL(munmap(memory, size), 0);
-	EQUAL(live("mr_pages"), pages);
-	CHECK(statistic("page_invalidations") >= 4);
+	/* The writes are not aligned, so each touches one more page. */
+	new_pages = live("mr_pages") - pages_before;
+	CHECK(new_pages >= num_writes * (pages_per_write + 1));
+	CHECK(new_pages <= num_writes * max_pages_per_write);
+	CHECK(odp_statistic("page_faults") >= num_writes);
+	EQUAL(pinned_kib(), pinned_before);
+
+	EQUAL(munmap(memory, mapping_size), 0);
+	EQUAL(live("mr_pages"), pages_before);
+	CHECK(odp_statistic("page_invalidations") >= num_writes);
 }
 
+static void check_page_protection(void)
+{
+	CHECK(transfer_and_verify(requester, responder, 1));
+	EQUAL(mprotect(responder->buffer, PAGE, PROT_READ), 0);
+	EXPECT_WR_SUCCESS(requester, IBV_WR_RDMA_READ, .length = 8, REMOTE_BUFFER(responder));
+	EXPECT_ERROR_AND_RECONNECT(IBV_WC_REM_ACCESS_ERR, IBV_WR_RDMA_WRITE, .length = 8,
+				   REMOTE_BUFFER(responder));
+
+	/* An unmapped page can be used neither by a peer nor by its own process's WRs. */
+	EQUAL(munmap(responder->buffer, PAGE), 0);
+	EXPECT_ERROR_AND_RECONNECT(IBV_WC_REM_ACCESS_ERR, IBV_WR_RDMA_READ, .length = 8,
+				   REMOTE_BUFFER(responder));
+	EXPECT_WR_STATUS(responder, IBV_WC_LOC_PROT_ERR, IBV_WR_RDMA_WRITE, .length = 8,
+			 REMOTE_BUFFER(requester));
+	connect_endpoints(requester, responder);
+
+	map_at_free_address(responder->buffer, PAGE);
+	CHECK(transfer_and_verify(requester, responder, 2));
+}
+
+/* An ODP MR allows only what the process's own mapping allows at that moment. */
 TEST(paging_refuses_what_the_process_cannot_touch)
 {
-	for (int implicit = 0; implicit < 2; implicit++) {
-		OPEN_PAIR(.on_demand = true, .implicit = implicit);
-		CHECK(exchange(near, far, 1));
-		EQUAL(mprotect(far->buffer, PAGE, PROT_READ), 0);
-		SUCCEEDS(near, IBV_WR_RDMA_READ, .length = 8, REMOTE(far));
-		EQUAL(STATUS(near, IBV_WR_RDMA_WRITE, .length = 8, REMOTE(far)),
-		      IBV_WC_REM_ACCESS_ERR);
-
-		join(near, far);
-		EQUAL(munmap(far->buffer, PAGE), 0);
-		EQUAL(STATUS(near, IBV_WR_RDMA_READ, .length = 8, REMOTE(far)),
-		      IBV_WC_REM_ACCESS_ERR);
-		join(near, far);
-		EQUAL(STATUS(far, IBV_WR_RDMA_WRITE, .length = 8, REMOTE(near)),
-		      IBV_WC_LOC_PROT_ERR);
-
-		join(near, far);
-		CHECK(mmap(far->buffer, PAGE, PROT_READ | PROT_WRITE,
-			   MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED_NOREPLACE, -1,
-			   0) == far->buffer);
-		CHECK(exchange(near, far, 2));
-	}
+	OPEN_PAIR(.on_demand = true);
+	check_page_protection();
+	OPEN_PAIR(.implicit_odp = true);
+	check_page_protection();
 }
 
+/* ODP works on hugetlb pages and on transparent huge pages, also when they are removed or split. */
 TEST(paging_over_huge_pages)
 {
-	uint8_t *huge = alias_huge_pages(ALIASED), *transparent = fresh_memory(3 * HUGE_PAGE);
+	const int access = READ_WRITE_ACCESS | IBV_ACCESS_ON_DEMAND | IBV_ACCESS_HUGETLB;
+	/* Each write is a little longer than the last, and so has another pattern. */
+	const size_t length = 10000;
+	uint8_t *hugetlb = map_aliased_huge_pages(ALIAS_PERIOD);
+	uint8_t *transparent = fresh_memory(3 * HUGE_PAGE);
+	uint32_t implicit_rkey;
 	struct ibv_mr *mr;
 
-	open_with_implicit_far();
-	mr = MADE(ibv_reg_mr(far->pd, huge, ALIASED,
-			     ALL_ACCESS | IBV_ACCESS_ON_DEMAND | IBV_ACCESS_HUGETLB));
-	write_to(huge + HUGE_PAGE - 5000, 10000, mr->rkey);
-	write_to(huge + 3 * HUGE_PAGE - 5000, 10001, far->mr->rkey);
-	EQUAL(madvise(huge, ALIASED, MADV_REMOVE), 0);
-	write_to(huge + HUGE_PAGE - 5000, 10002, mr->rkey);
+	open_pair_with_implicit_responder();
+	implicit_rkey = responder->mr->rkey;
+	mr = MADE(ibv_reg_mr(responder->pd, hugetlb, ALIAS_PERIOD, access));
+
+	/* These writes cross from one huge page to the next. */
+	write_and_verify(hugetlb + HUGE_PAGE - length / 2, length, mr->rkey);
+	write_and_verify(hugetlb + 3 * HUGE_PAGE - length / 2, length + 1, implicit_rkey);
+	EQUAL(madvise(hugetlb, ALIAS_PERIOD, MADV_REMOVE), 0);
+	write_and_verify(hugetlb + HUGE_PAGE - length / 2, length + 2, mr->rkey);
 
 	EQUAL(madvise(transparent, 3 * HUGE_PAGE, MADV_HUGEPAGE), 0);
-	transparent += -(uintptr_t)transparent % HUGE_PAGE;
-	write_to(transparent + 5, 10000, far->mr->rkey);
-	/* This splits the huge page. */
+	transparent = align_to_huge_page(transparent);
+	write_and_verify(transparent + 5, length, implicit_rkey);
+	/* Discarding one small page splits the huge page. */
 	EQUAL(madvise(transparent + PAGE, PAGE, MADV_DONTNEED), 0);
-	write_to(transparent + 5, 10001, far->mr->rkey);
+	write_and_verify(transparent + 5, length + 1, implicit_rkey);
 }
 
+/*
+ * Prefetches a part of the endpoint's buffer. With IBV_ADVISE_MR_FLAG_FLUSH, waits for the pages.
+ */
 static int prefetch(struct endpoint *ep, size_t offset, size_t length, uint32_t flags)
 {
-	struct ibv_sge sge = { (uintptr_t)ep->buffer + offset, length, ep->mr->lkey };
+	struct ibv_sge sge = buffer_sge(ep, offset, length);
 
 	return ibv_advise_mr(ep->pd, IBV_ADVISE_MR_ADVICE_PREFETCH_WRITE, flags, &sge, 1);
 }
 
-TEST(prefetch_saves_faults)
+static void check_prefetch(struct endpoint_options responder_options)
 {
-	const size_t half = 8 * PAGE;
+	const int num_pages = 8;
+	const size_t length = num_pages * PAGE;
 
-	for (int implicit = 0; implicit < 2; implicit++) {
-		near = OPEN();
-		far = OPEN(.on_demand = true, .implicit = implicit);
-		join(near, far);
-		EQUAL(prefetch(far, 0, half, IBV_ADVISE_MR_FLAG_FLUSH), 0);
-		EQUAL(statistic("page_prefetch"), 8);
-		EQUAL(prefetch(far, half, half, 0), 0);
-		EVENTUALLY(statistic("page_prefetch") == 16);
-		write_to(far->buffer, 2 * half, far->mr->rkey);
-		EQUAL(statistic("page_faults"), 0);
+	requester = OPEN_ENDPOINT();
+	responder = open_endpoint(responder_options);
+	connect_endpoints(requester, responder);
 
-		CHECK(prefetch(near, 0, PAGE, IBV_ADVISE_MR_FLAG_FLUSH));
-		EQUAL(mprotect(far->buffer, PAGE, PROT_NONE), 0);
-		EQUAL(prefetch(far, 0, PAGE, IBV_ADVISE_MR_FLAG_FLUSH), EFAULT);
-		close_pair();
-	}
+	EQUAL(prefetch(responder, 0, length, IBV_ADVISE_MR_FLAG_FLUSH), 0);
+	EQUAL(odp_statistic("page_prefetch"), num_pages);
+	EQUAL(prefetch(responder, length, length, 0), 0);
+	EVENTUALLY(odp_statistic("page_prefetch") == 2 * num_pages);
+	write_and_verify(responder->buffer, 2 * length, responder->mr->rkey);
+	EQUAL(odp_statistic("page_faults"), 0);
+
+	/* Neither a pinned MR nor an inaccessible page can be prefetched. */
+	CHECK(prefetch(requester, 0, PAGE, IBV_ADVISE_MR_FLAG_FLUSH) != 0);
+	EQUAL(mprotect(responder->buffer, PAGE, PROT_NONE), 0);
+	EQUAL(prefetch(responder, 0, PAGE, IBV_ADVISE_MR_FLAG_FLUSH), EFAULT);
+	close_pair();
 }
 
+/* Pages that ibv_advise_mr() has prefetched, with or without waiting, cause no page fault. */
+TEST(prefetch_saves_faults)
+{
+	check_prefetch((struct endpoint_options){ .on_demand = true });
+	check_prefetch((struct endpoint_options){ .implicit_odp = true });
+}
+
+/* While one QP waits a second for its page, other QPs go on. */
 TEST(page_fault_stalls_only_its_qp)
 {
-	struct endpoint *faulting = OPEN(.on_demand = true);
+	struct endpoint *faulting = OPEN_ENDPOINT(.on_demand = true);
+	struct ibv_wc wc;
 
 	OPEN_PAIR();
 	inject("admin-delay,op=map-pages,ms=1000");
-	POST(faulting, IBV_WR_RDMA_WRITE, .length = 8, REMOTE(faulting));
-	CHECK(exchange(near, far, 1));
-	EQUAL(ibv_poll_cq(faulting->cq, 1, &(struct ibv_wc){}), 0);
-	COMPLETES(faulting, IBV_WC_SUCCESS);
+	POST_WR(faulting, IBV_WR_RDMA_WRITE, .length = 8, REMOTE_BUFFER(faulting));
+	CHECK(transfer_and_verify(requester, responder, 1));
+	EQUAL(ibv_poll_cq(faulting->cq, 1, &wc), 0);
+	EXPECT_WC(faulting, IBV_WC_SUCCESS);
 }

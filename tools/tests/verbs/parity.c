@@ -1,242 +1,341 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
-/* Prints the errno of bad and borderline calls, for comparing the two drivers. */
+/*
+ * Tools that print how EFA's driver answers bad and borderline calls. They check almost nothing
+ * themselves: the runner runs them under Ferry's driver and under the kernel's C driver, and
+ * compares the two outputs.
+ */
 
 #include "raw.h"
 
-#include <fcntl.h>
+#include <stdarg.h>
 #include <sys/mman.h>
 
-/* In the driver's request for a QP. Debian's header is older than these fields. */
 enum {
-	QP_SERVICE_LEVEL = 18,
-	QP_RESERVED = 19
+	/* The offsets of two fields of struct efa_ibv_create_qp that Debian's header lacks. */
+	CREATE_QP_SERVICE_LEVEL = 18,
+	CREATE_QP_RESERVED = 19,
+	/* No object of this process has this uverbs handle. */
+	UNUSED_HANDLE = 999,
+	/*
+	 * The numbers of bits that are defined in enum ibv_access_flags and enum ibv_qp_attr_mask.
+	 */
+	NUM_ACCESS_BITS = 11,
+	NUM_QP_ATTR_BITS = 21,
 };
 
 static struct endpoint *ep;
 
-static const char *name_of(int error)
+/* Returns "0" or a name such as "EINVAL". Some verbs return their errno negated. */
+static const char *errno_name(int error)
 {
-	return error ? strerrorname_np(abs(error)) ?: "?" : "0";
+	if (error == 0)
+		return "0";
+	return strerrorname_np(abs(error)) ?: "?";
 }
 
-#define SHOW(error, ...) (printf("call " __VA_ARGS__), printf(": %s\n", name_of(error)))
+/* Prints a line "call DESCRIPTION: ERRNO". */
+__attribute__((format(printf, 2, 3))) static void report(int error, const char *format, ...)
+{
+	va_list arguments;
 
-/* Runs the valid raw command `verb` after the statements that follow have changed `raw`. */
-#define TRY(verb, ...)                                            \
-	do {                                                      \
-		struct raw raw = raw_##verb;                      \
-		__VA_ARGS__;                                      \
-		SHOW(raw_run(raw, NULL), #verb " " #__VA_ARGS__); \
+	printf("call ");
+	va_start(arguments, format);
+	vprintf(format, arguments);
+	va_end(arguments);
+	printf(": %s\n", errno_name(error));
+}
+
+/*
+ * Takes the valid command that raw_<builder> returns, changes it by the assignments that follow,
+ * runs it, and reports the result. The assignments know the command as `raw`.
+ */
+#define TRY_RAW(builder, ...)                                                \
+	do {                                                                 \
+		struct raw_command raw = raw_##builder;                      \
+		__VA_ARGS__;                                                 \
+		report(raw_run(raw, NULL), "%s %s", #builder, #__VA_ARGS__); \
 	} while (0)
 
-static void raw_requests(void)
+/*
+ * In the next three functions, the driver's part of a request is variously missing, too short, or
+ * longer than the driver knows with a byte set in the excess. Then single fields get values that
+ * are reserved, or at or just beyond the device's limits.
+ */
+
+static void try_raw_contexts_pds_ahs_and_mrs(void)
 {
-	TRY(alloc_context(), raw.driver_in = 0);
-	TRY(alloc_context(), raw.driver_in += 8, raw.request[raw.core_in + 9] = 1);
-	TRY(alloc_context(), raw.request[raw.core_in] = 0xff);
-	TRY(alloc_context(), raw.driver_out = 0);
-	TRY(alloc_pd(ep), raw.driver_in = 8);
-	TRY(alloc_pd(ep), raw.driver_in = 8, raw.request[raw.core_in] = 1);
-	TRY(alloc_pd(ep), raw.driver_out = 0);
-	TRY(create_ah(ep), raw.driver_in = 8, raw.request[raw.core_in] = 1);
-	TRY(create_ah(ep), CORE(raw, create_ah)->attr.port_num = 2);
-	TRY(create_ah(ep), CORE(raw, create_ah)->attr.is_global = 0);
-	TRY(create_ah(ep), CORE(raw, create_ah)->attr.grh.sgid_index = 1);
-	TRY(create_ah(ep), CORE(raw, create_ah)->pd_handle = 999);
-	TRY(reg_mr(ep), raw.driver_in = 8, raw.request[raw.core_in] = 1);
-	TRY(reg_mr(ep), CORE(raw, reg_mr)->hca_va += 1);
-	TRY(reg_mr(ep), CORE(raw, reg_mr)->access_flags = 1u << 31);
-
-	TRY(create_cq(ep), raw.by_write = true, CORE(raw, create_cq)->cqe = 0);
-	TRY(create_cq(ep), raw.driver_out = 0);
-	TRY(create_cq(ep), raw.driver_in = 8);
-	TRY(create_cq(ep), raw.driver_in = 12);
-	TRY(create_cq(ep), raw.driver_in += 8, raw.request[raw.core_in + 17] = 1);
-	TRY(create_cq(ep), CORE(raw, create_cq)->cqe = 3);
-	TRY(create_cq(ep), CORE(raw, create_cq)->cqe = 1u << 31);
-	TRY(create_cq(ep), DRIVER(raw, create_cq)->comp_mask = 1);
-	TRY(create_cq(ep), DRIVER(raw, create_cq)->reserved_58[4] = 1);
-	TRY(create_cq(ep), DRIVER(raw, create_cq)->num_sub_cqs = 0);
-	TRY(create_cq(ep), DRIVER(raw, create_cq)->num_sub_cqs = 3);
-	TRY(create_cq(ep), DRIVER(raw, create_cq)->cq_entry_size = 0);
-	TRY(create_cq(ep), DRIVER(raw, create_cq)->cq_entry_size = 16);
-	TRY(create_cq(ep), DRIVER(raw, create_cq)->cq_entry_size = 64);
-	TRY(create_cq(ep), DRIVER(raw, create_cq)->cq_entry_size = 16,
-	    DRIVER(raw, create_cq)->flags = 2);
-	TRY(create_cq(ep), DRIVER(raw, create_cq)->flags = 4);
-	TRY(create_cq(ep), DRIVER(raw, create_cq)->flags = 0x80);
-
-	TRY(create_qp(ep), raw.driver_out = 0);
-	TRY(create_qp(ep), raw.driver_in = 12);
-	TRY(create_qp(ep), raw.driver_in = 16);
-	TRY(create_qp(ep), raw.driver_in += 8, raw.request[raw.core_in + 25] = 1);
-	TRY(create_qp(ep), CORE(raw, create_qp)->qp_type = IBV_QPT_RC);
-	TRY(create_qp(ep), CORE(raw, create_qp)->qp_type = IBV_QPT_UC);
-	TRY(create_qp(ep), CORE(raw, create_qp)->qp_type = IBV_QPT_RAW_PACKET);
-	TRY(create_qp(ep), CORE(raw, create_qp)->qp_type = 0);
-	TRY(create_qp(ep), CORE(raw, create_qp)->max_send_wr = 17);
-	TRY(create_qp(ep), CORE(raw, create_qp)->max_send_wr = 4097);
-	TRY(create_qp(ep), CORE(raw, create_qp)->max_recv_wr = 32769);
-	TRY(create_qp(ep), CORE(raw, create_qp)->max_send_sge = 3);
-	TRY(create_qp(ep), CORE(raw, create_qp)->max_recv_sge = 4);
-	TRY(create_qp(ep), CORE(raw, create_qp)->max_inline_data = 33);
-	TRY(create_qp(ep), CORE(raw, create_qp)->send_cq_handle = 999);
-	TRY(create_qp(ep), CORE(raw, create_qp)->max_recv_wr = 0,
-	    DRIVER(raw, create_qp)->rq_ring_size = 0);
-	TRY(create_qp(ep), DRIVER(raw, create_qp)->comp_mask = 1);
-	TRY(create_qp(ep), raw.request[raw.core_in + QP_RESERVED] = 1);
-	TRY(create_qp(ep), DRIVER(raw, create_qp)->driver_qp_type = 1);
-	TRY(create_qp(ep), DRIVER(raw, create_qp)->flags = 2);
-	TRY(create_qp(ep), raw.request[raw.core_in + QP_SERVICE_LEVEL] = 8);
-	TRY(create_qp(ep), raw.request[raw.core_in + QP_SERVICE_LEVEL] = 3);
-	TRY(create_qp(ep), DRIVER(raw, create_qp)->sq_ring_size = 0);
-	TRY(create_qp(ep), DRIVER(raw, create_qp)->sq_ring_size = 1100);
-	TRY(create_qp(ep), DRIVER(raw, create_qp)->sq_ring_size = 1 << 19);
-	TRY(create_qp(ep), DRIVER(raw, create_qp)->rq_ring_size = 0);
-	TRY(create_qp(ep), DRIVER(raw, create_qp)->rq_ring_size = 300);
-	TRY(create_qp(ep), DRIVER(raw, create_qp)->rq_ring_size = 1 << 20);
+	TRY_RAW(alloc_context(), raw.driver_request_size = 0);
+	TRY_RAW(alloc_context(), raw.driver_request_size += 8, DRIVER_BYTES(raw)[9] = 1);
+	TRY_RAW(alloc_context(), DRIVER_BYTES(raw)[0] = 0xff);
+	TRY_RAW(alloc_context(), raw.driver_response_size = 0);
+	TRY_RAW(alloc_pd(ep), raw.driver_request_size = 8);
+	TRY_RAW(alloc_pd(ep), raw.driver_request_size = 8, DRIVER_BYTES(raw)[0] = 1);
+	TRY_RAW(alloc_pd(ep), raw.driver_response_size = 0);
+	TRY_RAW(create_ah(ep), raw.driver_request_size = 8, DRIVER_BYTES(raw)[0] = 1);
+	TRY_RAW(create_ah(ep), CORE_REQUEST(raw, create_ah)->attr.port_num = 2);
+	TRY_RAW(create_ah(ep), CORE_REQUEST(raw, create_ah)->attr.is_global = 0);
+	TRY_RAW(create_ah(ep), CORE_REQUEST(raw, create_ah)->attr.grh.sgid_index = 1);
+	TRY_RAW(create_ah(ep), CORE_REQUEST(raw, create_ah)->pd_handle = UNUSED_HANDLE);
+	TRY_RAW(reg_mr(ep), raw.driver_request_size = 8, DRIVER_BYTES(raw)[0] = 1);
+	TRY_RAW(reg_mr(ep), CORE_REQUEST(raw, reg_mr)->hca_va += 1);
+	TRY_RAW(reg_mr(ep), CORE_REQUEST(raw, reg_mr)->access_flags = 1u << 31);
 }
 
-static void registrations(void)
+static void try_raw_cqs(void)
 {
-	uint8_t *read_only = mmap(NULL, PAGE, PROT_READ, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+	TRY_RAW(create_cq(ep), raw.by_write = true, CORE_REQUEST(raw, create_cq)->cqe = 0);
+	TRY_RAW(create_cq(ep), raw.driver_response_size = 0);
+	TRY_RAW(create_cq(ep), raw.driver_request_size = 8);
+	TRY_RAW(create_cq(ep), raw.driver_request_size = 12);
+	TRY_RAW(create_cq(ep), raw.driver_request_size += 8, DRIVER_BYTES(raw)[17] = 1);
+	TRY_RAW(create_cq(ep), CORE_REQUEST(raw, create_cq)->cqe = 3);
+	TRY_RAW(create_cq(ep), CORE_REQUEST(raw, create_cq)->cqe = 1u << 31);
+	TRY_RAW(create_cq(ep), EFA_REQUEST(raw, create_cq)->comp_mask = 1);
+	TRY_RAW(create_cq(ep), EFA_REQUEST(raw, create_cq)->reserved_58[4] = 1);
+	TRY_RAW(create_cq(ep), EFA_REQUEST(raw, create_cq)->num_sub_cqs = 0);
+	TRY_RAW(create_cq(ep), EFA_REQUEST(raw, create_cq)->num_sub_cqs = 3);
+	TRY_RAW(create_cq(ep), EFA_REQUEST(raw, create_cq)->cq_entry_size = 0);
+	TRY_RAW(create_cq(ep), EFA_REQUEST(raw, create_cq)->cq_entry_size = 16);
+	TRY_RAW(create_cq(ep), EFA_REQUEST(raw, create_cq)->cq_entry_size = 64);
+	TRY_RAW(create_cq(ep), EFA_REQUEST(raw, create_cq)->cq_entry_size = 16,
+		EFA_REQUEST(raw, create_cq)->flags = 2);
+	TRY_RAW(create_cq(ep), EFA_REQUEST(raw, create_cq)->flags = 4);
+	TRY_RAW(create_cq(ep), EFA_REQUEST(raw, create_cq)->flags = 0x80);
+}
+
+static void try_raw_qps(void)
+{
+	TRY_RAW(create_qp(ep), raw.driver_response_size = 0);
+	TRY_RAW(create_qp(ep), raw.driver_request_size = 12);
+	TRY_RAW(create_qp(ep), raw.driver_request_size = 16);
+	TRY_RAW(create_qp(ep), raw.driver_request_size += 8, DRIVER_BYTES(raw)[25] = 1);
+	TRY_RAW(create_qp(ep), CORE_REQUEST(raw, create_qp)->qp_type = IBV_QPT_RC);
+	TRY_RAW(create_qp(ep), CORE_REQUEST(raw, create_qp)->qp_type = IBV_QPT_UC);
+	TRY_RAW(create_qp(ep), CORE_REQUEST(raw, create_qp)->qp_type = IBV_QPT_RAW_PACKET);
+	TRY_RAW(create_qp(ep), CORE_REQUEST(raw, create_qp)->qp_type = 0);
+	TRY_RAW(create_qp(ep), CORE_REQUEST(raw, create_qp)->max_send_wr = 17);
+	TRY_RAW(create_qp(ep), CORE_REQUEST(raw, create_qp)->max_send_wr = 4097);
+	TRY_RAW(create_qp(ep), CORE_REQUEST(raw, create_qp)->max_recv_wr = 32769);
+	TRY_RAW(create_qp(ep), CORE_REQUEST(raw, create_qp)->max_send_sge = 3);
+	TRY_RAW(create_qp(ep), CORE_REQUEST(raw, create_qp)->max_recv_sge = 4);
+	TRY_RAW(create_qp(ep), CORE_REQUEST(raw, create_qp)->max_inline_data = 33);
+	TRY_RAW(create_qp(ep), CORE_REQUEST(raw, create_qp)->send_cq_handle = UNUSED_HANDLE);
+	TRY_RAW(create_qp(ep), CORE_REQUEST(raw, create_qp)->max_recv_wr = 0,
+		EFA_REQUEST(raw, create_qp)->rq_ring_size = 0);
+	TRY_RAW(create_qp(ep), EFA_REQUEST(raw, create_qp)->comp_mask = 1);
+	TRY_RAW(create_qp(ep), DRIVER_BYTES(raw)[CREATE_QP_RESERVED] = 1);
+	TRY_RAW(create_qp(ep), EFA_REQUEST(raw, create_qp)->driver_qp_type = 1);
+	TRY_RAW(create_qp(ep), EFA_REQUEST(raw, create_qp)->flags = 2);
+	TRY_RAW(create_qp(ep), DRIVER_BYTES(raw)[CREATE_QP_SERVICE_LEVEL] = 8);
+	TRY_RAW(create_qp(ep), DRIVER_BYTES(raw)[CREATE_QP_SERVICE_LEVEL] = 3);
+	TRY_RAW(create_qp(ep), EFA_REQUEST(raw, create_qp)->sq_ring_size = 0);
+	TRY_RAW(create_qp(ep), EFA_REQUEST(raw, create_qp)->sq_ring_size = 1100);
+	TRY_RAW(create_qp(ep), EFA_REQUEST(raw, create_qp)->sq_ring_size = 1 << 19);
+	TRY_RAW(create_qp(ep), EFA_REQUEST(raw, create_qp)->rq_ring_size = 0);
+	TRY_RAW(create_qp(ep), EFA_REQUEST(raw, create_qp)->rq_ring_size = 300);
+	TRY_RAW(create_qp(ep), EFA_REQUEST(raw, create_qp)->rq_ring_size = 1 << 20);
+}
+
+static void try_registrations(void)
+{
 	static const uint64_t lengths[] = { 0, 1, 1ull << 31, 1ull << 40, SIZE_MAX };
+	/*
+	 * With the last of these, an MR of more than a page wraps around the end of the iova space.
+	 */
 	static const uint64_t iovas[] = { 0, 1ull << 63, -2ull * PAGE, -1ull * PAGE };
+	const int writable = IBV_ACCESS_LOCAL_WRITE;
+	uint8_t *read_only = mmap(NULL, PAGE, PROT_READ, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
 
-	for (unsigned int bit = 0; bit < 11; bit++) {
-		SHOW(ERRNO(ibv_reg_mr(ep->pd, ep->buffer, PAGE, 1 << bit)), "reg_mr access bit %u",
-		     bit);
-		SHOW(ERRNO(ibv_reg_mr(ep->pd, ep->buffer, PAGE, 1 | 1 << bit)),
-		     "reg_mr writable, bit %u", bit);
+	for (unsigned int bit = 0; bit < NUM_ACCESS_BITS; bit++) {
+		report(ERRNO(ibv_reg_mr(ep->pd, ep->buffer, PAGE, 1 << bit)),
+		       "reg_mr access bit %u", bit);
+		report(ERRNO(ibv_reg_mr(ep->pd, ep->buffer, PAGE, writable | 1 << bit)),
+		       "reg_mr writable, bit %u", bit);
 	}
-	SHOW(ERRNO(ibv_reg_mr(ep->pd, ep->buffer, PAGE, IBV_ACCESS_RELAXED_ORDERING)),
-	     "reg_mr relaxed");
+	report(ERRNO(ibv_reg_mr(ep->pd, ep->buffer, PAGE, IBV_ACCESS_RELAXED_ORDERING)),
+	       "reg_mr relaxed");
 	for (size_t i = 0; i < COUNT(lengths); i++)
-		SHOW(ERRNO(ibv_reg_mr(ep->pd, ep->buffer, lengths[i], 1)), "reg_mr length %#lx",
-		     lengths[i]);
+		report(ERRNO(ibv_reg_mr(ep->pd, ep->buffer, lengths[i], writable)),
+		       "reg_mr length %#lx", lengths[i]);
 	for (size_t i = 0; i < COUNT(iovas); i++)
-		SHOW(ERRNO(ibv_reg_mr_iova(ep->pd, ep->buffer, PAGE + 1, iovas[i], 1)),
-		     "reg_mr iova %#lx", iovas[i]);
-	SHOW(ERRNO(ibv_reg_mr(ep->pd, NULL, PAGE, 0)), "reg_mr NULL");
-	SHOW(ERRNO(ibv_reg_mr(ep->pd, read_only, PAGE, 0)), "reg_mr read-only");
-	SHOW(ERRNO(ibv_reg_mr(ep->pd, read_only, PAGE, 1)), "reg_mr read-only for writing");
-	SHOW(ERRNO(ibv_reg_dmabuf_mr(ep->pd, 0, PAGE, 0, 999, 0)), "reg_dmabuf_mr no file");
-	SHOW(ERRNO(ibv_reg_dmabuf_mr(ep->pd, 0, PAGE, 0, 0, 0)), "reg_dmabuf_mr no dma-buf");
+		report(ERRNO(ibv_reg_mr_iova(ep->pd, ep->buffer, PAGE + 1, iovas[i], writable)),
+		       "reg_mr iova %#lx", iovas[i]);
+	report(ERRNO(ibv_reg_mr(ep->pd, NULL, PAGE, 0)), "reg_mr NULL");
+	report(ERRNO(ibv_reg_mr(ep->pd, read_only, PAGE, 0)), "reg_mr read-only");
+	report(ERRNO(ibv_reg_mr(ep->pd, read_only, PAGE, writable)),
+	       "reg_mr read-only for writing");
+	report(ERRNO(ibv_reg_dmabuf_mr(ep->pd, 0, PAGE, 0, UNUSED_FD, 0)), "reg_dmabuf_mr no file");
+	report(ERRNO(ibv_reg_dmabuf_mr(ep->pd, 0, PAGE, 0, STDIN_FILENO, 0)),
+	       "reg_dmabuf_mr no dma-buf");
 }
 
-static void transitions(bool ud)
+/* The states of a datagram QP in their usual order, each with the mask that takes the QP there. */
+static const struct step {
+	enum ibv_qp_state state;
+	int mask;
+} usual_steps[] = {
+	{ IBV_QPS_RESET, IBV_QP_STATE }, { IBV_QPS_INIT, DATAGRAM_INIT_MASK },
+	{ IBV_QPS_RTR, IBV_QP_STATE },	 { IBV_QPS_RTS, DATAGRAM_RTS_MASK },
+	{ IBV_QPS_SQD, IBV_QP_STATE },	 { IBV_QPS_ERR, IBV_QP_STATE },
+};
+
+static const char *transport_name(const struct ibv_qp *qp)
 {
-	static const int masks[] = { IBV_QP_STATE, TO_INIT, TO_RTS };
-	static const enum ibv_qp_state path[] = { IBV_QPS_RESET, IBV_QPS_INIT, IBV_QPS_RTR,
-						  IBV_QPS_RTS,	 IBV_QPS_SQD,  IBV_QPS_ERR };
-	struct endpoint *own = OPEN(.ud = ud);
-	const char *kind = ud ? "ud" : "srd";
+	return qp->qp_type == IBV_QPT_UD ? "ud" : "srd";
+}
 
-	/* To each state with each usual mask, and along the usual path with each further bit. */
-	for (size_t from = 0; from < COUNT(path); from++) {
-		for (int change = 0; change < 7 * 3 + 21; change++) {
-			struct ibv_qp_attr attr = { .port_num = 1, .ah_attr.port_num = 1 };
-			int mask;
+/*
+ * Takes a QP along usual_steps as far as `last_step`, and reports one more transition from there.
+ */
+static void try_transition(struct ibv_qp *qp, size_t last_step, enum ibv_qp_state new_state,
+			   int mask)
+{
+	struct ibv_qp_attr attr = { .port_num = PORT_NUM, .ah_attr.port_num = PORT_NUM };
 
-			for (size_t step = 0; step <= from; step++) {
-				attr.qp_state = path[step];
-				EQUAL(ibv_modify_qp(own->qp, &attr,
-						    masks[step == 1 ? 1 :
-							  step == 3 ? 2 :
-								      0]),
-				      0);
-			}
-			attr.cur_qp_state = path[from];
-			attr.qp_state = change < 21 ? (enum ibv_qp_state)(change / 3) :
-						      path[(from + 1) % COUNT(path)];
-			mask = change < 21 ? masks[change % 3] :
-					     masks[from == 0 ? 1 :
-						   from == 2 ? 2 :
-							       0] |
-						     1 << (change - 21);
-			SHOW(ibv_modify_qp(own->qp, &attr, mask), "modify_qp %s %d to %d mask %#x",
-			     kind, path[from], attr.qp_state, mask);
-		}
+	for (size_t i = 0; i <= last_step; i++) {
+		attr.qp_state = usual_steps[i].state;
+		EQUAL(ibv_modify_qp(qp, &attr, usual_steps[i].mask), 0);
 	}
-	for (int bit = 0; bit < 21; bit++)
-		SHOW(ibv_query_qp(own->qp, &(struct ibv_qp_attr){}, 1 << bit,
-				  &(struct ibv_qp_init_attr){}),
-		     "query_qp %s bit %d", kind, bit);
-	EQUAL(set_state(own->qp, IBV_QPS_RESET), 0);
-	SHOW(ibv_modify_qp(own->qp, &(struct ibv_qp_attr){ IBV_QPS_INIT, .port_num = 2 }, TO_INIT),
-	     "modify_qp %s port 2", kind);
-	SHOW(ibv_modify_qp(own->qp,
-			   &(struct ibv_qp_attr){ IBV_QPS_INIT, .port_num = 1, .pkey_index = 1 },
-			   TO_INIT),
-	     "modify_qp %s pkey 1", kind);
-	own->wishes.limit_rnr = true;
-	own->attr.rnr_retry = 8;
-	SHOW(start_qp(own), "modify_qp %s 8 retries", kind);
+	attr.cur_qp_state = usual_steps[last_step].state;
+	attr.qp_state = new_state;
+	report(ibv_modify_qp(qp, &attr, mask), "modify_qp %s %d to %d mask %#x", transport_name(qp),
+	       usual_steps[last_step].state, new_state, mask);
 }
 
-static void others(void)
+static void try_transitions_after(struct ibv_qp *qp, size_t last_step)
 {
-	static const int sizes[] = { 0, 1, 32768, 32769, -1 };
-	struct ibv_port_attr port;
+	static const int masks[] = { IBV_QP_STATE, DATAGRAM_INIT_MASK, DATAGRAM_RTS_MASK };
+	const struct step *next_step = &usual_steps[(last_step + 1) % COUNT(usual_steps)];
+
+	/* Try every state, with each of the usual masks. */
+	for (enum ibv_qp_state state = IBV_QPS_RESET; state <= IBV_QPS_ERR; state++)
+		for (size_t i = 0; i < COUNT(masks); i++)
+			try_transition(qp, last_step, state, masks[i]);
+
+	/* Try the usual next state, with each further attribute. */
+	for (int bit = 0; bit < NUM_QP_ATTR_BITS; bit++)
+		try_transition(qp, last_step, next_step->state, next_step->mask | 1 << bit);
+}
+
+static void try_modify_and_query_qp(struct endpoint *qp_owner)
+{
+	struct ibv_qp *qp = qp_owner->qp;
+	const char *transport = transport_name(qp);
+	struct ibv_qp_attr attr;
+
+	for (size_t step = 0; step < COUNT(usual_steps); step++)
+		try_transitions_after(qp, step);
+
+	for (int bit = 0; bit < NUM_QP_ATTR_BITS; bit++) {
+		struct ibv_qp_init_attr init_attr;
+
+		report(ibv_query_qp(qp, &attr, 1 << bit, &init_attr), "query_qp %s bit %d",
+		       transport, bit);
+	}
+
+	/* The device has one port and one P_Key, and rnr_retry goes up to 7. */
+	EQUAL(set_qp_state(qp, IBV_QPS_RESET), 0);
+	attr = (struct ibv_qp_attr){ .qp_state = IBV_QPS_INIT, .port_num = 2 };
+	report(ibv_modify_qp(qp, &attr, DATAGRAM_INIT_MASK), "modify_qp %s port 2", transport);
+	attr.port_num = PORT_NUM;
+	attr.pkey_index = 1;
+	report(ibv_modify_qp(qp, &attr, DATAGRAM_INIT_MASK), "modify_qp %s pkey 1", transport);
+	qp_owner->options.set_rnr_retry = true;
+	qp_owner->attr.rnr_retry = 8;
+	report(move_to_rts(qp_owner), "modify_qp %s 8 retries", transport);
+}
+
+/* Returns the errno of a call that returns 0 on success and sets errno on failure. */
+static int errno_if_failed(int result)
+{
+	return result == 0 ? 0 : errno;
+}
+
+/* Maps a part of the device file for reading, and returns 0 or an errno. */
+static int try_mmap(size_t offset, size_t length)
+{
+	void *start = mmap(NULL, length, PROT_READ, MAP_SHARED, ep->context->cmd_fd, offset);
+
+	return start == MAP_FAILED ? errno : 0;
+}
+
+static void try_other_verbs(void)
+{
+	/* The device's max_cqe is 32768. */
+	static const int cq_sizes[] = { 0, 1, 32768, 32769, -1 };
+	struct ibv_port_attr port_attr;
 	union ibv_gid gid;
 	__be16 pkey;
 
-	for (size_t i = 0; i < COUNT(sizes); i++)
-		SHOW(ERRNO(ibv_create_cq(ep->context, sizes[i], NULL, NULL, 0)), "create_cq %d",
-		     sizes[i]);
-	SHOW(ERRNO(ibv_create_cq(ep->context, 1, NULL, NULL, 2)), "create_cq vector 2");
-	SHOW(ibv_query_port(ep->context, 0, &port), "query_port 0");
-	SHOW(ibv_query_port(ep->context, 2, &port), "query_port 2");
-	SHOW(ERRNO(!ibv_query_gid(ep->context, 1, 1, &gid)), "query_gid 1");
-	SHOW(ERRNO(!ibv_query_pkey(ep->context, 1, 1, &pkey)), "query_pkey 1");
-	SHOW(ibv_dealloc_pd(ep->pd), "dealloc_pd in use");
-	SHOW(ibv_destroy_cq(ep->cq), "destroy_cq in use");
-	SHOW(ibv_resize_cq(ep->cq, 512), "resize_cq");
-	SHOW(ibv_attach_mcast(ep->qp, &ep->gid, 0), "attach_mcast");
-	SHOW(ERRNO(ibv_alloc_mw(ep->pd, IBV_MW_TYPE_1)), "alloc_mw");
-	SHOW(ERRNO(mmap(NULL, PAGE, PROT_READ, MAP_SHARED, ep->context->cmd_fd, 1 << 30) !=
-		   MAP_FAILED),
-	     "mmap no offset");
-	SHOW(ERRNO(mmap(NULL, 64 * PAGE, PROT_READ, MAP_SHARED, ep->context->cmd_fd, 0) !=
-		   MAP_FAILED),
-	     "mmap too long");
-	/* These would reach the kernel's own data path. */
-	TRY(alloc_pd(ep), raw.command = IB_USER_VERBS_CMD_POST_SEND, raw.driver_in = 64);
-	TRY(alloc_pd(ep), raw.command = IB_USER_VERBS_CMD_POST_RECV, raw.driver_in = 64);
-	TRY(alloc_pd(ep), raw.command = IB_USER_VERBS_CMD_POLL_CQ, raw.driver_in = 64);
-	TRY(alloc_pd(ep), raw.command = IB_USER_VERBS_CMD_REQ_NOTIFY_CQ, raw.driver_in = 64);
+	for (size_t i = 0; i < COUNT(cq_sizes); i++)
+		report(ERRNO(ibv_create_cq(ep->context, cq_sizes[i], NULL, NULL, 0)),
+		       "create_cq %d", cq_sizes[i]);
+	report(ERRNO(ibv_create_cq(ep->context, 1, NULL, NULL, 2)), "create_cq vector 2");
+	report(ibv_query_port(ep->context, 0, &port_attr), "query_port 0");
+	report(ibv_query_port(ep->context, 2, &port_attr), "query_port 2");
+	report(errno_if_failed(ibv_query_gid(ep->context, PORT_NUM, 1, &gid)), "query_gid 1");
+	report(errno_if_failed(ibv_query_pkey(ep->context, PORT_NUM, 1, &pkey)), "query_pkey 1");
+	report(ibv_dealloc_pd(ep->pd), "dealloc_pd in use");
+	report(ibv_destroy_cq(ep->cq), "destroy_cq in use");
+	report(ibv_resize_cq(ep->cq, 512), "resize_cq");
+	report(ibv_attach_mcast(ep->qp, &ep->gid, 0), "attach_mcast");
+	report(ERRNO(ibv_alloc_mw(ep->pd, IBV_MW_TYPE_1)), "alloc_mw");
+	report(try_mmap(1 << 30, PAGE), "mmap no offset");
+	report(try_mmap(0, 64 * PAGE), "mmap too long");
+}
+
+/* A process must not reach the data path of kernel clients. alloc_pd only provides the buffers. */
+static void try_raw_data_path_commands(void)
+{
+	TRY_RAW(alloc_pd(ep), raw.command = IB_USER_VERBS_CMD_POST_SEND,
+		raw.driver_request_size = 64);
+	TRY_RAW(alloc_pd(ep), raw.command = IB_USER_VERBS_CMD_POST_RECV,
+		raw.driver_request_size = 64);
+	TRY_RAW(alloc_pd(ep), raw.command = IB_USER_VERBS_CMD_POLL_CQ,
+		raw.driver_request_size = 64);
+	TRY_RAW(alloc_pd(ep), raw.command = IB_USER_VERBS_CMD_REQ_NOTIFY_CQ,
+		raw.driver_request_size = 64);
 }
 
 TOOL(parity)
 {
-	ep = OPEN();
-	raw_requests();
-	registrations();
-	transitions(false);
-	transitions(true);
-	others();
+	ep = OPEN_ENDPOINT();
+	try_raw_contexts_pds_ahs_and_mrs();
+	try_raw_cqs();
+	try_raw_qps();
+	try_registrations();
+	try_modify_and_query_qp(OPEN_ENDPOINT());
+	try_modify_and_query_qp(OPEN_ENDPOINT(.ud = true));
+	try_other_verbs();
+	try_raw_data_path_commands();
 }
 
-/* Prints what a program can learn of the device, and moves data in whatever way that allows. */
+/*
+ * Works with any generation of EFA: moves data by the operations that the device advertises, and
+ * prints one line on what the device has. The runner compares that line with what it has
+ * configured.
+ */
 TOOL(adapt)
 {
 	struct ibv_context *context = MADE(open_device());
-	struct ibv_device_attr device;
-	struct efadv_device_attr efa;
-	struct endpoint *one, *other;
-	struct wishes wishes = { .depth = 16 };
+	struct endpoint_options options = { .depth = 16 };
+	struct ibv_device_attr device_attr;
+	struct efadv_device_attr efa_attr;
+	int error;
 
-	EQUAL(ibv_query_device(context, &device) ?: efadv_query_device(context, &efa, sizeof(efa)),
-	      0);
-	wishes.no_rdma = !(efa.device_caps & EFADV_DEVICE_ATTR_CAPS_RDMA_WRITE);
-	one = open_endpoint(wishes);
-	other = open_endpoint(wishes);
-	join(one, other);
+	EQUAL(ibv_query_device(context, &device_attr), 0);
+	EQUAL(efadv_query_device(context, &efa_attr, sizeof(efa_attr)), 0);
+	options.no_rdma = !(efa_attr.device_caps & EFADV_DEVICE_ATTR_CAPS_RDMA_WRITE);
+	open_pair(options);
 	for (int i = 0; i < 100; i++)
-		CHECK(exchange(one, other, i));
-	printf("id=%x max_qp=%d caps=%#x", device.vendor_part_id, device.max_qp, efa.device_caps);
-	printf(" remote_write=%s",
-	       name_of(ERRNO(ibv_reg_mr(one->pd, one->buffer, PAGE, ALL_ACCESS))));
-	wishes.channel = true;
-	printf(" events=%s\n", name_of(ERRNO(try_endpoint(wishes))));
+		CHECK(transfer_and_verify(requester, responder, i));
+	printf("id=%x max_qp=%d caps=%#x", device_attr.vendor_part_id, device_attr.max_qp,
+	       efa_attr.device_caps);
+
+	error = ERRNO(ibv_reg_mr(requester->pd, requester->buffer, PAGE, READ_WRITE_ACCESS));
+	printf(" remote_write=%s", errno_name(error));
+
+	options.comp_channel = true;
+	error = ERRNO(try_open_endpoint(options));
+	printf(" events=%s\n", errno_name(error));
 }

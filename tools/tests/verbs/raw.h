@@ -1,5 +1,8 @@
 /* SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause */
-/* Verbs straight on the device file, with requests that a provider would never make. */
+/*
+ * Builds uverbs commands and sends them straight to the device file. A test can so send the driver
+ * commands that no provider would, and read the driver's responses byte by byte.
+ */
 #ifndef RAW_H
 #define RAW_H
 
@@ -9,35 +12,48 @@
 #include <rdma/ferry-abi.h>
 #include <rdma/ib_user_verbs.h>
 
-/* A command. The driver's request follows the core's, and its response likewise. */
-struct raw {
+/*
+ * A uverbs command. Its request and its response each have ib_core's part, and then the driver's.
+ */
+struct raw_command {
 	int fd;
+	/* One of IB_USER_VERBS_CMD_*. */
 	uint32_t command;
-	/* For a CQ, which otherwise is made through ioctl(). */
+	/* A CQ is created by write(), as other objects are, and not by ioctl(). */
 	bool by_write;
 	uint8_t request[256];
-	size_t core_in, driver_in, core_out, driver_out;
+	size_t core_request_size;
+	size_t driver_request_size;
+	size_t core_response_size;
+	size_t driver_response_size;
 };
 
 enum {
+	/* The depth of the queues that the commands below create. */
 	RAW_DEPTH = 16
 };
 
-/* These are valid until their callers change them. */
-struct raw raw_alloc_context(void);
-struct raw raw_alloc_pd(struct endpoint *ep);
-struct raw raw_create_ah(struct endpoint *ep);
-struct raw raw_create_cq(struct endpoint *ep);
-struct raw raw_create_qp(struct endpoint *ep);
-struct raw raw_create_srq(struct endpoint *ep);
-struct raw raw_reg_mr(struct endpoint *ep);
+/* Each of these returns a command that is valid for the guest's device, without running it. */
+struct raw_command raw_alloc_context(void);
+struct raw_command raw_alloc_pd(struct endpoint *ep);
+struct raw_command raw_create_ah(struct endpoint *ep);
+struct raw_command raw_create_cq(struct endpoint *ep);
+struct raw_command raw_create_qp(struct endpoint *ep);
+struct raw_command raw_create_srq(struct endpoint *ep);
+struct raw_command raw_reg_mr(struct endpoint *ep);
 
-#define CORE(raw, name) ((struct ib_uverbs_##name *)(raw).request)
-#define DRIVER(raw, name) ((struct efa_ibv_##name *)((raw).request + (raw).core_in))
-/* Each of the RoCE driver's requests starts with the address of its queues. */
-#define RINGS(raw) (((struct ferry_ring_cmd *)((raw).request + (raw).core_in))->memory)
+/*
+ * These point to a part of a command's request: ib_core's, or the driver's in one of three types.
+ */
+#define CORE_REQUEST(raw, name) ((struct ib_uverbs_##name *)(raw).request)
+#define DRIVER_BYTES(raw) ((raw).request + (raw).core_request_size)
+#define EFA_REQUEST(raw, name) ((struct efa_ibv_##name *)DRIVER_BYTES(raw))
+#define ROCE_REQUEST(raw, name) ((struct ferry_##name *)DRIVER_BYTES(raw))
 
-/* Returns the errno. `response` may be NULL if it is of no interest. */
-int raw_run(struct raw raw, void *response);
+/* On the RoCE device, each request that creates a queue starts with the address of its memory. */
+#define ROCE_QUEUE_ADDRESS(raw) (ROCE_REQUEST(raw, ring_cmd)->memory)
+
+/* Runs a command, and returns 0 or an errno. `response` may be NULL. */
+int raw_run(struct raw_command raw, void *response);
 
 #endif

@@ -1,126 +1,204 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
-/* Shared receive queues, and queues that change their size while they are in use. */
+/* Tests of the RoCE device's SRQs, and of resizing SRQs and CQs that have entries. */
 
 #include "endpoint.h"
 
+/* Two QPs take one SRQ's receives in order. A QP with an SRQ has no receive queue of its own. */
 TEST(srq_serves_several_qps)
 {
-	struct endpoint *second = OPEN(), sibling;
+	const int num_messages = 4;
+	const uint32_t length = 8;
+	struct endpoint *second_requester = OPEN_ENDPOINT();
+	struct endpoint second_responder;
 
 	OPEN_PAIR(.srq = true);
-	sibling = *far;
-	sibling.qp = MADE(create_qp(far));
-	join(second, &sibling);
-	for (int i = 0; i < 4; i++)
-		post_receive(far, 8 * i, 8);
-	for (int i = 0; i < 4; i++) {
-		struct endpoint *sender = i % 2 ? second : near;
+	second_responder = *responder;
+	second_responder.qp = MADE(create_qp(responder));
+	connect_endpoints(second_requester, &second_responder);
+
+	for (int i = 0; i < num_messages; i++)
+		post_recv(responder, i * length, length);
+	for (int i = 0; i < num_messages; i++) {
+		struct endpoint *sender = i % 2 == 0 ? requester : second_requester;
 		struct ibv_wc wc;
 
-		fill(sender->buffer, 8, i);
-		SUCCEEDS(sender, IBV_WR_SEND, .length = 8);
-		wc = COMPLETES(far, IBV_WC_SUCCESS);
-		CHECK(wc.qp_num == sender->peer_qpn && filled(far->buffer + 8 * i, 8, i));
+		fill(sender->buffer, length, i);
+		EXPECT_WR_SUCCESS(sender, IBV_WR_SEND, .length = length);
+		wc = EXPECT_WC(responder, IBV_WC_SUCCESS);
+		EQUAL(wc.qp_num, sender->dest_qp_num);
+		CHECK(filled(responder->buffer + i * length, length, i));
 	}
-	sibling.srq = NULL;
-	EQUAL(try_receive(&sibling, 0, (struct ibv_sge){}), EINVAL);
+
+	/* Without its pointer to the SRQ, the endpoint posts to its QP. */
+	second_responder.srq = NULL;
+	EQUAL(try_post_recv(&second_responder, 0, (struct ibv_sge){}), EINVAL);
 }
 
-static int resize_srq(struct ibv_srq *srq, uint32_t depth)
+static int resize_srq(struct ibv_srq *srq, uint32_t max_wr)
 {
-	return ibv_modify_srq(srq, &(struct ibv_srq_attr){ .max_wr = depth }, IBV_SRQ_MAX_WR);
+	struct ibv_srq_attr attr = { .max_wr = max_wr };
+
+	return ibv_modify_srq(srq, &attr, IBV_SRQ_MAX_WR);
 }
 
+/*
+ * Receive number n has the wr_id n, and takes one byte at the offset n of the responder's buffer.
+ */
+static uint32_t recvs_posted;
+static uint32_t recvs_completed;
+
+static void post_recvs_until_waiting(uint32_t count)
+{
+	while (recvs_posted - recvs_completed < count) {
+		post_recv(responder, recvs_posted, 1);
+		recvs_posted++;
+	}
+}
+
+static void consume_recvs_until_waiting(uint32_t count)
+{
+	while (recvs_posted - recvs_completed > count) {
+		struct ibv_wc wc;
+
+		requester->buffer[0] = recvs_completed;
+		EXPECT_WR_SUCCESS(requester, IBV_WR_SEND, .length = 1);
+		wc = EXPECT_WC(responder, IBV_WC_SUCCESS);
+		EQUAL(wc.wr_id, recvs_completed);
+		EQUAL(responder->buffer[recvs_completed], requester->buffer[0]);
+		recvs_completed++;
+	}
+}
+
+/* An SRQ that grows keeps its receives in order, and then holds exactly its new max_wr. */
 TEST(srq_resize_keeps_receives)
 {
-	static const uint32_t depths[] = { 16, 32, 256 };
-	uint32_t posted = 0, received = 0;
+	static const uint32_t new_sizes[] = { 16, 32, 256 };
 
 	OPEN_PAIR(.srq = true, .depth = 8);
-	for (size_t i = 0; i < COUNT(depths); i++) {
+	for (size_t i = 0; i < COUNT(new_sizes); i++) {
 		struct ibv_srq_attr attr;
 
-		/* Seven are waiting each time, at another place in the ring. */
-		while (posted < received + 7)
-			post_receive(far, posted++, 1);
-		EQUAL(resize_srq(far->srq, UINT32_MAX), EINVAL);
-		EQUAL(resize_srq(far->srq, depths[i]) ?: ibv_query_srq(far->srq, &attr), 0);
-		CHECK(attr.max_wr == depths[i] && attr.max_sge >= 3);
-		while (posted < received + depths[i])
-			post_receive(far, posted++, 1);
-		EQUAL(try_receive(far, 0, (struct ibv_sge){}), ENOMEM);
-		while (received < posted - 3) {
-			near->buffer[0] = received;
-			SUCCEEDS(near, IBV_WR_SEND, .length = 1);
-			EQUAL(COMPLETES(far, IBV_WC_SUCCESS).wr_id, received);
-			EQUAL(far->buffer[received++], near->buffer[0]);
-		}
+		post_recvs_until_waiting(7);
+		EQUAL(resize_srq(responder->srq, UINT32_MAX), EINVAL);
+		EQUAL(resize_srq(responder->srq, new_sizes[i]), 0);
+		EQUAL(ibv_query_srq(responder->srq, &attr), 0);
+		EQUAL(attr.max_wr, new_sizes[i]);
+		CHECK(attr.max_sge >= DEFAULT_MAX_RECV_SGE);
+
+		post_recvs_until_waiting(new_sizes[i]);
+		EQUAL(try_post_recv(responder, 0, (struct ibv_sge){}), ENOMEM);
+		/*
+		 * Three stay, so that each resize finds the receives at another place in the ring.
+		 */
+		consume_recvs_until_waiting(3);
 	}
 }
 
-/* Leaves completions unread. The last write is not signalled, and shows that they are there. */
-static void complete(uint64_t *id, int count)
+/* The requester's signaled WRs have consecutive wr_ids. These count them. */
+static uint64_t wrs_posted;
+static uint64_t wcs_polled;
+
+static void post_numbered_write(uint32_t length, unsigned int send_flags)
 {
-	far->buffer[0] = 0;
-	near->buffer[0] = 1;
-	while (count--)
-		POST(near, IBV_WR_RDMA_WRITE, (*id)++, .flags = IBV_SEND_SIGNALED, REMOTE(far));
-	POST(near, IBV_WR_RDMA_WRITE, .length = 1, REMOTE(far));
-	EVENTUALLY(*(volatile uint8_t *)far->buffer);
+	POST_WR(requester, IBV_WR_RDMA_WRITE, .wr_id = wrs_posted, .length = length,
+		.send_flags = send_flags, REMOTE_BUFFER(responder));
+	wrs_posted++;
 }
 
-static void consume(uint64_t *id, int count)
+/* Has the device put `count` completions into the requester's CQ, and does not poll for them. */
+static void add_completions(int count)
 {
-	while (count--)
-		EQUAL(COMPLETES(near, IBV_WC_SUCCESS).wr_id, (*id)++);
+	volatile uint8_t *flag = responder->buffer;
+
+	*flag = 0;
+	requester->buffer[0] = 1;
+	for (int i = 0; i < count; i++)
+		post_numbered_write(0, IBV_SEND_SIGNALED);
+	/* When this unsignaled write has set the flag, the writes before it have completed. */
+	POST_WR(requester, IBV_WR_RDMA_WRITE, .length = 1, REMOTE_BUFFER(responder));
+	EVENTUALLY(*flag != 0);
 }
 
+static void poll_completions_in_order(int count)
+{
+	for (int i = 0; i < count; i++) {
+		struct ibv_wc wc = EXPECT_WC(requester, IBV_WC_SUCCESS);
+
+		EQUAL(wc.wr_id, wcs_polled);
+		wcs_polled++;
+	}
+}
+
+/* A CQ that grows or shrinks keeps its completions in order, and stays armed. */
 TEST(cq_resize_keeps_completions)
 {
-	uint64_t made = 0, seen = 0;
+	OPEN_PAIR(.cqe = 16, .selective_signaling = true, .comp_channel = true);
+	/*
+	 * This leaves 12 completions, which wrap around the end of the ring. They do not fit in 8.
+	 */
+	add_completions(10);
+	poll_completions_in_order(10);
+	add_completions(12);
+	EQUAL(ibv_resize_cq(requester->cq, 8), EINVAL);
+	EQUAL(requester->cq->cqe, 16);
 
-	OPEN_PAIR(.cqe = 16, .selective = true, .channel = true);
-	/* Twelve entries, around the ring's end. */
-	complete(&made, 10);
-	consume(&seen, 10);
-	complete(&made, 12);
-	EQUAL(ibv_resize_cq(near->cq, 8), EINVAL);
-	EQUAL(near->cq->cqe, 16);
+	/* The CQ grows to 40, without an event, and is filled. */
+	EQUAL(ibv_req_notify_cq(requester->cq, ANY_COMPLETION), 0);
+	EQUAL(ibv_resize_cq(requester->cq, 40), 0);
+	CHECK(requester->cq->cqe >= 40);
+	CHECK(!get_cq_event(requester, QUIET_SECONDS));
+	add_completions(40 - 12);
+	CHECK(get_cq_event(requester, TIMEOUT_SECONDS));
 
-	EQUAL(ibv_req_notify_cq(near->cq, 0), 0);
-	EQUAL(ibv_resize_cq(near->cq, 40), 0);
-	CHECK(near->cq->cqe >= 40 && !is_notified(near, 0.1));
-	complete(&made, 28);
-	CHECK(is_notified(near, 30));
-	consume(&seen, 36);
+	/* The CQ shrinks to exactly the 4 completions that remain. */
+	poll_completions_in_order(40 - 4);
+	EQUAL(ibv_resize_cq(requester->cq, 4), 0);
+	EQUAL(requester->cq->cqe, 4);
+	poll_completions_in_order(4);
 
-	EQUAL(ibv_resize_cq(near->cq, 4), 0);
-	EQUAL(near->cq->cqe, 4);
-	consume(&seen, 4);
-	CHECK(stays_quiet(near) && exchange(near, far, 1));
-	EXPECT_EVENT(near, NULL, NO_EVENT);
+	CHECK(cq_stays_empty(requester));
+	CHECK(transfer_and_verify(requester, responder, 1));
+	EXPECT_NO_EVENT(requester);
 }
 
-static _Atomic int resizes;
+enum {
+	MIN_CQ_SIZE = 16,
+	/* This many completions fit in the CQ at every size. */
+	MAX_OUTSTANDING = 13,
+};
 
-static void resize_or_use(int thread)
+static _Atomic bool resizing_is_over;
+
+static void resize_repeatedly(void)
 {
-	const int enough = rounds(30, 300);
-	uint64_t made = 0, seen = 0;
-
-	for (; thread && resizes < enough; resizes++)
-		EQUAL(ibv_resize_cq(near->cq, 16 << resizes % 5), 0);
-	while (!thread && resizes < enough) {
-		while (made < seen + 13)
-			POST(near, IBV_WR_RDMA_WRITE, made++, .length = PAGE, REMOTE(far));
-		consume(&seen, 5);
-	}
-	consume(&seen, made - seen);
+	for (int i = 0; i < rounds(30, 300); i++)
+		EQUAL(ibv_resize_cq(requester->cq, MIN_CQ_SIZE << (i % 5)), 0);
+	resizing_is_over = true;
 }
 
+static void write_until_resizing_is_over(void)
+{
+	while (!resizing_is_over) {
+		while (wrs_posted - wcs_polled < MAX_OUTSTANDING)
+			post_numbered_write(PAGE, 0);
+		poll_completions_in_order(5);
+	}
+	poll_completions_in_order(wrs_posted - wcs_polled);
+}
+
+static void write_or_resize(int thread)
+{
+	if (thread == 0)
+		write_until_resizing_is_over();
+	else
+		resize_repeatedly();
+}
+
+/* No completion is lost, repeated or reordered while another thread resizes the CQ. */
 TEST(cq_resize_under_traffic)
 {
-	OPEN_PAIR(.cqe = 16);
-	in_threads(2, resize_or_use);
-	CHECK(stays_quiet(near) && exchange(near, far, 1));
+	OPEN_PAIR(.cqe = MIN_CQ_SIZE);
+	in_threads(2, write_or_resize);
+	CHECK(cq_stays_empty(requester));
+	CHECK(transfer_and_verify(requester, responder, 1));
 }

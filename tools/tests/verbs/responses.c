@@ -1,71 +1,87 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
-/* What the driver writes back to a process. */
+/* Tests of the driver's own part of uverbs commands, above all of the responses that it writes. */
 
 #include "raw.h"
 
 #include <sys/mman.h>
 
-/* Those whose response has a part of the driver's. */
-static void for_each_create(void (*act)(struct raw, struct endpoint *))
+/* Calls `check` with each command in whose response the driver has a part. */
+static void check_each_response(void (*check)(struct raw_command raw, struct endpoint *ep))
 {
-	struct endpoint *ep = OPEN();
+	struct endpoint *ep = OPEN_ENDPOINT();
 
-	act(raw_alloc_context(), ep);
-	act(raw_create_ah(ep), ep);
+	check(raw_alloc_context(), ep);
+	check(raw_create_ah(ep), ep);
 	if (device_kind == ROCE) {
-		act(raw_create_srq(ep), ep);
-		return;
+		check(raw_create_srq(ep), ep);
+	} else {
+		check(raw_alloc_pd(ep), ep);
+		check(raw_create_cq(ep), ep);
+		check(raw_create_qp(ep), ep);
 	}
-	act(raw_alloc_pd(ep), ep);
-	act(raw_create_cq(ep), ep);
-	act(raw_create_qp(ep), ep);
 }
 
-static void respond_into_poison(struct raw raw, struct endpoint *ep)
+static void check_every_byte_is_written(struct raw_command raw, struct endpoint *ep)
 {
-	uint8_t *response = ep->buffer + raw.core_out;
-	size_t size = raw.driver_out;
+	/* On a device with so few objects, no field of a response has a byte with this value. */
+	const uint8_t poison = 0xa5;
+	const size_t excess = 64;
+	uint8_t *driver_response = ep->buffer + raw.core_response_size;
+	size_t size = raw.driver_response_size;
 
-	/* No field of a fresh device holds 0xa5, and what follows the response must be zeroed. */
-	memset(ep->buffer, 0xa5, PAGE);
-	raw.driver_out += 64;
+	memset(ep->buffer, poison, PAGE);
+	raw.driver_response_size += excess;
 	EQUAL(raw_run(raw, ep->buffer), 0);
-	CHECK(!memchr(response, 0xa5, size));
-	for (size_t i = size; i < raw.driver_out; i++)
-		EQUAL(response[i], 0);
-	EQUAL(response[raw.driver_out], 0xa5);
-	/* All end with a reserved field, or with a doorbell's key that these CQs lack. */
-	EQUAL(response[size - 1] | response[size - 2], 0);
+
+	CHECK(memchr(driver_response, poison, size) == NULL);
+	CHECK(all_are(driver_response + size, excess, 0));
+	EQUAL(driver_response[size + excess], poison);
+	/* Each response ends with a reserved field, or with the doorbell key that this CQ lacks. */
+	EQUAL(driver_response[size - 2], 0);
+	EQUAL(driver_response[size - 1], 0);
 }
 
+/* The driver writes all of its response, zeroes any excess room, and writes nothing beyond that. */
 TEST(responses_are_initialised)
 {
-	for_each_create(respond_into_poison);
+	check_each_response(check_every_byte_is_written);
 }
 
-static void respond_into_nothing(struct raw raw, struct endpoint *ep)
+static long long count_device_objects(void)
 {
-	static const char census[] = "ferry ctl objects --guest 0 | wc -l";
-	long long objects = shell(census);
-
-	/* The core's part of the response can be written, and the driver's cannot. */
-	EQUAL(mprotect(ep->buffer + PAGE, PAGE, PROT_READ), 0);
-	EQUAL(raw_run(raw, ep->buffer + PAGE - raw.core_out), EFAULT);
-	EQUAL(shell(census), objects);
+	return shell("ferry ctl objects --guest 0 | wc -l");
 }
 
+static void check_unwritable_response(struct raw_command raw, struct endpoint *ep)
+{
+	long long objects_before = count_device_objects();
+	uint8_t *read_only_page = ep->buffer + PAGE;
+
+	/* ib_core's part of the response ends just before the page, and the driver's lies in it. */
+	EQUAL(mprotect(read_only_page, PAGE, PROT_READ), 0);
+	EQUAL(raw_run(raw, read_only_page - raw.core_response_size), EFAULT);
+	EQUAL(count_device_objects(), objects_before);
+}
+
+/* If the driver cannot write its response, it destroys the object that it has just created. */
 TEST(unwritable_responses)
 {
-	for_each_create(respond_into_nothing);
+	check_each_response(check_unwritable_response);
 }
 
+/*
+ * A receive queue of the largest size that a request can express is refused, and overflows nothing.
+ */
 TEST(oversized_receive_ring)
 {
-	struct raw raw = raw_create_qp(OPEN());
+	struct endpoint *ep = OPEN_ENDPOINT();
+	struct raw_command raw = raw_create_qp(ep);
 
-	if (device_kind == EFA)
-		DRIVER(raw, create_qp)->rq_ring_size = UINT32_MAX;
-	else
-		CORE(raw, create_qp)->max_recv_wr = UINT32_MAX;
-	EQUAL(raw_run(raw, NULL), device_kind == EFA ? ENOMEM : EINVAL);
+	if (device_kind == EFA) {
+		EFA_REQUEST(raw, create_qp)->rq_ring_size = UINT32_MAX;
+		EQUAL(raw_run(raw, NULL), ENOMEM);
+	} else {
+		CORE_REQUEST(raw, create_qp)->max_recv_wr = UINT32_MAX;
+		EQUAL(raw_run(raw, NULL), EINVAL);
+	}
 }

@@ -1,272 +1,347 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 /*
- * Once a verb that takes access away has returned 0, the device cannot reach that memory, whatever
- * has become of its admin command. The device's admin timeout must be 1.5 s.
+ * Tools that check one rule: once a verb that revokes the device's access to some memory has
+ * returned 0, the device cannot reach that memory, whatever has become of the verb's admin command.
+ *
+ * The device's admin timeout must be set to 1.5 s.
  */
 
 #include "endpoint.h"
 
 #include <sys/mman.h>
 
-/* A page that `peer` can write to, and the objects of its `owner` that a verb may take away. */
-struct victim {
-	struct endpoint *owner, *peer;
-	/* The page where it is registered, and a second mapping of it that stays. */
-	uint8_t *page, *view;
+/* A page of `owner` that `writer` can write to by RDMA, and the objects that a verb may revoke. */
+struct fixture {
+	struct endpoint *owner;
+	struct endpoint *writer;
+	/*
+	 * The page's registered address, and a second mapping that stays if the first is unmapped.
+	 */
+	uint8_t *page;
+	uint8_t *page_alias;
 	struct ibv_mr *mr;
+	/* The MR's rkey, or the MW's if there is one. */
 	uint32_t rkey;
-	struct ibv_mw *window;
+	/* A revocation's `prepare` creates one of these if it needs one. */
+	struct ibv_mw *mw;
 	struct ibv_pd *other_pd;
 	struct ibv_cq *cq;
 	struct ibv_srq *srq;
 };
 
-struct path {
+/* One way to revoke the device's access to memory. */
+struct revocation {
+	/* The name by which scripts choose it. */
 	const char *name;
-	/* The admin command that takes the access away. */
-	const char *command;
-	/* Returns the verb's result. */
-	int (*revoke)(struct victim *victim);
-	void (*prepare)(struct victim *victim);
-	/* For a queue, which no peer can write to: the device's count that must change. */
-	const char *census;
-	/* The owner cannot be its own peer, since the verb takes what it sends with. */
-	bool needs_peer;
-	bool on_demand, xrc;
+	/* The admin command that does the work. */
+	const char *admin_command;
+	/* Calls the verb, and returns its result. */
+	int (*revoke)(struct fixture *fixture);
+	/* Creates a further object that `revoke` needs. It may be NULL. */
+	void (*prepare)(struct fixture *fixture);
+	/* No peer can write to a queue, so for one the device's count of this kind must change. */
+	const char *counted_kind;
+	/* The verb takes away what the owner sends with, so another endpoint must be the writer. */
+	bool needs_separate_writer;
+	bool on_demand;
+	bool xrc;
 };
 
-static int deregister(struct victim *victim)
+static int dereg_mr(struct fixture *fixture)
 {
-	return ibv_dereg_mr(victim->mr);
+	return ibv_dereg_mr(fixture->mr);
 }
 
-static int move_region(struct victim *victim)
+static int rereg_to_other_range(struct fixture *fixture)
 {
-	return ibv_rereg_mr(victim->mr, IBV_REREG_MR_CHANGE_TRANSLATION, NULL,
-			    victim->owner->buffer, PAGE, 0);
+	return ibv_rereg_mr(fixture->mr, IBV_REREG_MR_CHANGE_TRANSLATION, NULL,
+			    fixture->owner->buffer, PAGE, 0);
 }
 
-static int forbid_writes(struct victim *victim)
+static int rereg_without_remote_access(struct fixture *fixture)
 {
-	return ibv_rereg_mr(victim->mr, IBV_REREG_MR_CHANGE_ACCESS, NULL, NULL, 0,
+	return ibv_rereg_mr(fixture->mr, IBV_REREG_MR_CHANGE_ACCESS, NULL, NULL, 0,
 			    IBV_ACCESS_LOCAL_WRITE);
 }
 
-static void make_other_pd(struct victim *victim)
+static void prepare_other_pd(struct fixture *fixture)
 {
-	victim->other_pd = MADE(ibv_alloc_pd(victim->owner->context));
+	fixture->other_pd = MADE(ibv_alloc_pd(fixture->owner->context));
 }
 
-static int change_pd(struct victim *victim)
+static int rereg_to_other_pd(struct fixture *fixture)
 {
-	return ibv_rereg_mr(victim->mr, IBV_REREG_MR_CHANGE_PD, victim->other_pd, NULL, 0, 0);
+	return ibv_rereg_mr(fixture->mr, IBV_REREG_MR_CHANGE_PD, fixture->other_pd, NULL, 0, 0);
 }
 
-static int unmap(struct victim *victim)
+static int unmap_page(struct fixture *fixture)
 {
-	return munmap(victim->page, PAGE);
+	return munmap(fixture->page, PAGE);
 }
 
-static void bind_window(struct victim *victim)
+static void prepare_mw(struct fixture *fixture)
 {
-	struct ibv_mw_bind_info binding = { victim->mr, (uintptr_t)victim->page, PAGE,
-					    IBV_ACCESS_REMOTE_WRITE };
+	struct ibv_mw_bind_info bind_info = {
+		.mr = fixture->mr,
+		.addr = (uintptr_t)fixture->page,
+		.length = PAGE,
+		.mw_access_flags = IBV_ACCESS_REMOTE_WRITE,
+	};
 
-	victim->window = MADE(ibv_alloc_mw(victim->owner->pd, IBV_MW_TYPE_2));
-	victim->rkey = ibv_inc_rkey(victim->window->rkey);
-	SUCCEEDS(victim->owner, IBV_WR_BIND_MW, .window = victim->window, .rkey = victim->rkey,
-		 .binding = binding);
+	fixture->mw = MADE(ibv_alloc_mw(fixture->owner->pd, IBV_MW_TYPE_2));
+	fixture->rkey = ibv_inc_rkey(fixture->mw->rkey);
+	EXPECT_WR_SUCCESS(fixture->owner, IBV_WR_BIND_MW, .mw = fixture->mw, .rkey = fixture->rkey,
+			  .bind_info = bind_info);
 }
 
-static int free_window(struct victim *victim)
+static int dealloc_mw(struct fixture *fixture)
 {
-	return ibv_dealloc_mw(victim->window);
+	return ibv_dealloc_mw(fixture->mw);
 }
 
-static int destroy_qp(struct victim *victim)
+static int destroy_qp(struct fixture *fixture)
 {
-	return ibv_destroy_qp(victim->owner->target ?: victim->owner->qp);
+	return ibv_destroy_qp(fixture->owner->qp);
 }
 
-static int reset_qp(struct victim *victim)
+static int destroy_xrc_recv_qp(struct fixture *fixture)
 {
-	return set_state(victim->owner->qp, IBV_QPS_RESET);
+	return ibv_destroy_qp(fixture->owner->xrc_recv_qp);
 }
 
-static int fail_qp(struct victim *victim)
+static int move_qp_to_reset(struct fixture *fixture)
 {
-	return set_state(victim->owner->qp, IBV_QPS_ERR);
+	return set_qp_state(fixture->owner->qp, IBV_QPS_RESET);
 }
 
-/* EFA serves a write only if the target has an AH that points back. */
-static int destroy_ah(struct victim *victim)
+static int move_qp_to_error(struct fixture *fixture)
 {
-	return ibv_destroy_ah(victim->owner->ah);
+	return set_qp_state(fixture->owner->qp, IBV_QPS_ERR);
 }
 
-static void make_cq(struct victim *victim)
+/* EFA serves an RDMA write only if the responder has an AH for the requester. */
+static int destroy_ah(struct fixture *fixture)
 {
-	victim->cq = MADE(ibv_create_cq(victim->owner->context, 16, NULL, NULL, 0));
+	return ibv_destroy_ah(fixture->owner->ah);
 }
 
-static int destroy_cq(struct victim *victim)
+static void prepare_cq(struct fixture *fixture)
 {
-	return ibv_destroy_cq(victim->cq);
+	fixture->cq = MADE(ibv_create_cq(fixture->owner->context, 16, NULL, NULL, 0));
 }
 
-static int resize_cq(struct victim *victim)
+static int destroy_cq(struct fixture *fixture)
 {
-	return ibv_resize_cq(victim->cq, 1024);
+	return ibv_destroy_cq(fixture->cq);
 }
 
-static void make_srq(struct victim *victim)
+static int resize_cq(struct fixture *fixture)
 {
-	victim->srq = MADE(create_srq(victim->owner));
+	return ibv_resize_cq(fixture->cq, 1024);
 }
 
-static int destroy_srq(struct victim *victim)
+static void prepare_srq(struct fixture *fixture)
 {
-	return ibv_destroy_srq(victim->srq);
+	fixture->srq = MADE(create_srq(fixture->owner));
 }
 
-static int resize_srq(struct victim *victim)
+static int destroy_srq(struct fixture *fixture)
 {
-	return ibv_modify_srq(victim->srq, &(struct ibv_srq_attr){ .max_wr = 1024 },
-			      IBV_SRQ_MAX_WR);
+	return ibv_destroy_srq(fixture->srq);
 }
 
-static int close_device(struct victim *victim)
+static int resize_srq(struct fixture *fixture)
 {
-	return ibv_close_device(victim->owner->context);
+	struct ibv_srq_attr attr = { .max_wr = 1024 };
+
+	return ibv_modify_srq(fixture->srq, &attr, IBV_SRQ_MAX_WR);
 }
 
-static const struct path paths[] = {
-	{ "dereg", "dereg-mr", .revoke = deregister },
-	{ "dereg-on-demand", "dereg-mr", deregister, .on_demand = true },
-	{ "rereg-range", "dereg-mr", .revoke = move_region },
-	{ "rereg-on-demand", "dereg-mr", move_region, .on_demand = true },
-	{ "rereg-access", "modify-mr", .revoke = forbid_writes },
-	{ "rereg-pd", "modify-mr", change_pd, .prepare = make_other_pd },
-	{ "unmap", "unmap-pages", unmap, .on_demand = true },
-	{ "dealloc-mw", "dealloc-mw", free_window, .prepare = bind_window },
-	{ "destroy-qp", "destroy-qp", destroy_qp, .needs_peer = true },
-	{ "destroy-target", "destroy-qp", destroy_qp, .needs_peer = true, .xrc = true },
-	{ "reset-qp", "modify-qp", reset_qp, .needs_peer = true },
-	{ "fail-qp", "modify-qp", fail_qp, .needs_peer = true },
-	{ "destroy-ah", "destroy-ah", destroy_ah, .needs_peer = true },
-	{ "destroy-cq", "destroy-cq", destroy_cq, make_cq, .census = "cq" },
-	{ "resize-cq", "resize-cq", resize_cq, make_cq, .census = "queue_pages" },
-	{ "destroy-srq", "destroy-srq", destroy_srq, make_srq, .census = "srq" },
-	{ "resize-srq", "modify-srq", resize_srq, make_srq, .census = "queue_pages" },
-	{ "close", "destroy-qp", close_device, .needs_peer = true },
+static int close_device(struct fixture *fixture)
+{
+	return ibv_close_device(fixture->owner->context);
+}
+
+static const struct revocation revocations[] = {
+	{ "dereg", "dereg-mr", .revoke = dereg_mr },
+	{ "dereg-on-demand", "dereg-mr", .revoke = dereg_mr, .on_demand = true },
+	{ "rereg-range", "dereg-mr", .revoke = rereg_to_other_range },
+	{ "rereg-on-demand", "dereg-mr", .revoke = rereg_to_other_range, .on_demand = true },
+	{ "rereg-access", "modify-mr", .revoke = rereg_without_remote_access },
+	{ "rereg-pd", "modify-mr", .revoke = rereg_to_other_pd, .prepare = prepare_other_pd },
+	{ "unmap", "unmap-pages", .revoke = unmap_page, .on_demand = true },
+	{ "dealloc-mw", "dealloc-mw", .revoke = dealloc_mw, .prepare = prepare_mw },
+	{ "destroy-qp", "destroy-qp", .revoke = destroy_qp, .needs_separate_writer = true },
+	{ "destroy-target", "destroy-qp", .revoke = destroy_xrc_recv_qp,
+	  .needs_separate_writer = true, .xrc = true },
+	{ "reset-qp", "modify-qp", .revoke = move_qp_to_reset, .needs_separate_writer = true },
+	{ "fail-qp", "modify-qp", .revoke = move_qp_to_error, .needs_separate_writer = true },
+	{ "destroy-ah", "destroy-ah", .revoke = destroy_ah, .needs_separate_writer = true },
+	{ "destroy-cq", "destroy-cq", .revoke = destroy_cq, .prepare = prepare_cq,
+	  .counted_kind = "cq" },
+	{ "resize-cq", "resize-cq", .revoke = resize_cq, .prepare = prepare_cq,
+	  .counted_kind = "queue_pages" },
+	{ "destroy-srq", "destroy-srq", .revoke = destroy_srq, .prepare = prepare_srq,
+	  .counted_kind = "srq" },
+	{ "resize-srq", "modify-srq", .revoke = resize_srq, .prepare = prepare_srq,
+	  .counted_kind = "queue_pages" },
+	{ "close", "destroy-qp", .revoke = close_device, .needs_separate_writer = true },
 };
 
-static const struct path *find_path(const char *name)
+static const struct revocation *find_revocation(const char *name)
 {
-	for (size_t i = 0; i < COUNT(paths); i++)
-		if (!strcmp(paths[i].name, name))
-			return &paths[i];
-	fail(__FILE__, __LINE__, "there is no path %s", name);
+	for (size_t i = 0; i < COUNT(revocations); i++)
+		if (strcmp(revocations[i].name, name) == 0)
+			return &revocations[i];
+	fail(__FILE__, __LINE__, "there is no revocation %s", name);
 }
 
-/* A write to a QP that has been stopped may never complete, so this waits for `limit` seconds. */
-static bool write_lands(struct victim *victim, double limit)
+/* Looks up a list of names with commas between them, and returns how many there are. */
+static size_t parse_revocations(const char *list, const struct revocation **chosen)
 {
-	memset(victim->view, 0, 8);
-	memset(victim->peer->buffer, 7, 8);
-	POST(victim->peer, IBV_WR_RDMA_WRITE, .length = 8, .remote = (uintptr_t)victim->page,
-	     .rkey = victim->rkey);
-	poll_for(victim->peer, &(struct ibv_wc){}, limit);
-	return !all_are(victim->view, 8, 0);
+	char *names = MADE(strdup(list));
+	size_t count = 0;
+
+	while (names) {
+		const char *name = strsep(&names, ",");
+
+		CHECK(count < COUNT(revocations));
+		chosen[count] = find_revocation(name);
+		count++;
+	}
+	return count;
 }
 
-static void prepare(const struct path *path, struct victim *victim)
+/* Returns whether an RDMA write changes the page. A write to a stopped QP may never complete. */
+static bool write_reaches_page(struct fixture *fixture, double timeout_seconds)
 {
-	int file = memfd_create("victim", 0), access = ALL_ACCESS;
+	const uint32_t length = 8;
+	struct ibv_wc wc;
+
+	memset(fixture->page_alias, 0, length);
+	memset(fixture->writer->buffer, 7, length);
+	POST_WR(fixture->writer, IBV_WR_RDMA_WRITE, .length = length,
+		.remote_addr = (uintptr_t)fixture->page, .rkey = fixture->rkey);
+	poll_cq_within(fixture->writer, &wc, timeout_seconds);
+	return !all_are(fixture->page_alias, length, 0);
+}
+
+static void map_page_twice(struct fixture *fixture)
+{
+	int fd = memfd_create("page", 0);
+
+	EQUAL(ftruncate(fd, PAGE), 0);
+	fixture->page = mmap(NULL, PAGE, PROT_READ | PROT_WRITE, MAP_SHARED, fd, 0);
+	CHECK(fixture->page != MAP_FAILED);
+	fixture->page_alias = mmap(NULL, PAGE, PROT_READ | PROT_WRITE, MAP_SHARED, fd, 0);
+	CHECK(fixture->page_alias != MAP_FAILED);
+}
+
+/* Creates what a revocation needs, and checks that the page can be written so far. */
+static void set_up_fixture(const struct revocation *revocation, struct fixture *fixture)
+{
+	int access = READ_WRITE_ACCESS;
 
 	if (device_kind == ROCE)
 		access |= IBV_ACCESS_MW_BIND;
-	if (path->on_demand)
+	if (revocation->on_demand)
 		access |= IBV_ACCESS_ON_DEMAND;
-	EQUAL(ftruncate(file, PAGE), 0);
-	victim->page = mmap(NULL, PAGE, PROT_READ | PROT_WRITE, MAP_SHARED, file, 0);
-	victim->view = mmap(NULL, PAGE, PROT_READ | PROT_WRITE, MAP_SHARED, file, 0);
-	CHECK(victim->page != MAP_FAILED && victim->view != MAP_FAILED);
-	victim->owner = OPEN(.xrc = path->xrc);
-	victim->peer = victim->owner;
-	if (path->needs_peer) {
-		victim->peer = OPEN(.xrc = path->xrc);
-		join(victim->peer, victim->owner);
+
+	map_page_twice(fixture);
+	fixture->owner = OPEN_ENDPOINT(.xrc = revocation->xrc);
+	fixture->writer = fixture->owner;
+	if (revocation->needs_separate_writer) {
+		fixture->writer = OPEN_ENDPOINT(.xrc = revocation->xrc);
+		connect_endpoints(fixture->writer, fixture->owner);
 	}
-	victim->mr = MADE(ibv_reg_mr(victim->owner->pd, victim->page, PAGE, access));
-	victim->rkey = victim->mr->rkey;
-	if (path->prepare)
-		path->prepare(victim);
-	CHECK(write_lands(victim, 30));
+	fixture->mr = MADE(ibv_reg_mr(fixture->owner->pd, fixture->page, PAGE, access));
+	fixture->rkey = fixture->mr->rkey;
+	if (revocation->prepare)
+		revocation->prepare(fixture);
+	CHECK(write_reaches_page(fixture, TIMEOUT_SECONDS));
 }
 
-/* A program that gets an error tries again, and must not be misled then either. */
-static int revoke_and_check(const struct path *path, struct victim *victim)
+/*
+ * Calls the verb, and calls it again if it fails, as a program would. If either call succeeds,
+ * checks that the access is gone. Returns the last call's result.
+ */
+static int revoke_and_check(const struct revocation *revocation, struct fixture *fixture)
 {
-	long long before = path->census ? live(path->census) : 0;
-	int error = path->revoke(victim);
+	long long count_before = 0;
+	int error;
 
+	if (revocation->counted_kind)
+		count_before = live(revocation->counted_kind);
+	error = revocation->revoke(fixture);
 	if (error)
-		error = path->revoke(victim);
+		error = revocation->revoke(fixture);
 	if (error)
 		return error;
-	if (path->census)
-		CHECK(live(path->census) != before);
+
+	if (revocation->counted_kind)
+		CHECK(live(revocation->counted_kind) != count_before);
 	else
-		CHECK(!write_lands(victim, 0.5));
+		CHECK(!write_reaches_page(fixture, 0.5));
 	return 0;
 }
 
-/* Takes a fault, "works" if the second try must succeed or else "may-fail", and a list of paths. */
+/*
+ * revoke_under_fault FAULT works|may-fail NAME[,NAME...]
+ *
+ * Runs each named revocation with the fault injected into its admin command. With "works", the
+ * verb's first or second call must succeed.
+ */
 TOOL(revoke_under_fault)
 {
-	char *names = MADE(strdup(argument(2)));
-	bool must_work = !strcmp(argument(1), "works");
+	const char *fault = argument(0);
+	bool must_succeed = strcmp(argument(1), "works") == 0;
+	const struct revocation *chosen[COUNT(revocations)];
+	size_t count = parse_revocations(argument(2), chosen);
 
-	for (char *name; (name = strsep(&names, ","));) {
-		const struct path *path = find_path(name);
-		long long struck = counter("injected_faults");
-		struct victim victim = {};
+	for (size_t i = 0; i < count; i++) {
+		long long faults_before = counter("injected_faults");
+		struct fixture fixture = {};
 		int error;
 
-		trying("%s under %s", name, argument(0));
-		prepare(path, &victim);
-		shell("ferry ctl fault %s,op=%s", argument(0), path->command);
-		error = revoke_and_check(path, &victim);
-		if (must_work)
+		trying("%s under %s", chosen[i]->name, fault);
+		set_up_fixture(chosen[i], &fixture);
+		shell("ferry ctl fault %s,op=%s", fault, chosen[i]->admin_command);
+		error = revoke_and_check(chosen[i], &fixture);
+		if (must_succeed)
 			EQUAL(error, 0);
-		if (counter("injected_faults") == struck)
-			fail(__FILE__, __LINE__, "the fault did not strike");
+		if (counter("injected_faults") == faults_before)
+			fail(__FILE__, __LINE__, "the fault was not injected");
 	}
 }
 
-/* Takes a list of paths. Another QP stays active, so the driver has no cause to reset the device. */
+/*
+ * revoke_without_admin_queue NAME[,NAME...]
+ *
+ * Makes the admin queue unusable, and then runs each named revocation.
+ */
 TOOL(revoke_without_admin_queue)
 {
-	struct endpoint *bystander = OPEN();
-	char *names = MADE(strdup(argument(0)));
-	const struct path *chosen[COUNT(paths)];
-	struct victim victims[COUNT(paths)] = {};
-	size_t count = 0;
+	/* This endpoint's QP stays active, so that the driver puts off resetting the device. */
+	struct endpoint *bystander = OPEN_ENDPOINT();
+	const struct revocation *chosen[COUNT(revocations)];
+	size_t count = parse_revocations(argument(0), chosen);
+	struct fixture fixtures[COUNT(revocations)] = {};
 
-	for (char *name; (name = strsep(&names, ",")); count++) {
-		CHECK(count < COUNT(paths));
-		trying("%s", name);
-		chosen[count] = find_path(name);
-		prepare(chosen[count], &victims[count]);
+	for (size_t i = 0; i < count; i++) {
+		trying("%s", chosen[i]->name);
+		set_up_fixture(chosen[i], &fixtures[i]);
 	}
+
 	inject("admin-corrupt,op=alloc-pd");
 	EQUAL(ERRNO(ibv_alloc_pd(bystander->context)), ETIME);
 	EQUAL(ERRNO(ibv_alloc_pd(bystander->context)), ENODEV);
+
 	for (size_t i = 0; i < count; i++) {
 		trying("%s without the admin queue", chosen[i]->name);
-		/* After a reset by an earlier path, this one would pass whatever it did. */
-		CHECK(write_lands(&victims[i], 30));
-		revoke_and_check(chosen[i], &victims[i]);
+		/*
+		 * If an earlier revocation had reset the device, this one would pass in any case.
+		 */
+		CHECK(write_reaches_page(&fixtures[i], TIMEOUT_SECONDS));
+		revoke_and_check(chosen[i], &fixtures[i]);
 	}
 }

@@ -1,56 +1,66 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
-/* Objects that several processes use: those of XRC, and imported ones. */
+/*
+ * Tests of objects that are shared on the RoCE device: by XRC, by importing, or by a parent domain.
+ */
 
-#include "endpoint.h"
+#include "mappings.h"
 
 #include <fcntl.h>
-#include <sys/mman.h>
 
-#define DOMAIN_FILE "/tmp/xrc-domain"
+/* Processes that open an XRCD by the same file get the same XRCD. */
+#define XRCD_FILE "/tmp/xrc-domain"
 
-/* What a child tells its parent. */
-static volatile struct {
-	uint32_t number;
-	bool may_end;
-} *note;
+enum {
+	LENGTH = 100
+};
 
-static void share_note(void)
+/* Opens an RC endpoint, and adds the XRCD of XRCD_FILE and an SRQ in that XRCD. */
+static struct endpoint *open_endpoint_in_shared_xrcd(int oflags)
 {
-	note = mmap(NULL, PAGE, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
-}
+	struct endpoint *ep = OPEN_ENDPOINT();
+	int fd = open(XRCD_FILE, O_CREAT, 0600);
 
-/* An endpoint whose SRQ is in the file's domain. */
-static struct endpoint *open_in_domain(int flags)
-{
-	struct endpoint *ep = OPEN();
-
-	ep->xrcd = MADE(open_xrcd(ep->context, open(DOMAIN_FILE, O_CREAT, 0600), flags));
+	ep->xrcd = MADE(open_xrcd(ep->context, fd, oflags));
 	ep->srq = MADE(create_srq(ep));
 	return ep;
 }
 
-static void make_target_and_end(void)
-{
-	struct endpoint *ep = open_in_domain(0);
-	uint32_t srq;
+/* The memory that xrc_target_outlives_its_creator shares with the child that creates the QP. */
+static volatile struct {
+	uint32_t srq_num;
+	/* The child sets this last. */
+	uint32_t qp_num;
+	/* The parent sets this. */
+	bool may_exit;
+} *creator;
 
-	ep->target = MADE(create_target(ep));
-	aim(ep, near);
-	EQUAL(step_qp(ep, ep->target, IBV_QPS_INIT) ?: step_qp(ep, ep->target, IBV_QPS_RTR), 0);
-	post_receive(ep, 0, PAGE);
-	EQUAL(ibv_get_srq_num(ep->srq, &srq), 0);
-	note[1].number = srq;
-	note[0].number = ep->target->qp_num;
-	EQUAL(COMPLETES(ep, IBV_WC_SUCCESS).byte_len, 100);
-	CHECK(filled(ep->buffer, 100, 1));
-	EVENTUALLY(note->may_end);
+/* Creates an XRC receive QP for the parent's requester, and receives one message through it. */
+static void create_xrc_recv_qp_and_receive(void)
+{
+	struct endpoint *ep = open_endpoint_in_shared_xrcd(0);
+	uint32_t srq_num;
+	struct ibv_wc wc;
+
+	ep->xrc_recv_qp = MADE(create_xrc_recv_qp(ep));
+	set_destination(ep, requester);
+	EQUAL(move_qp(ep, ep->xrc_recv_qp, IBV_QPS_INIT), 0);
+	EQUAL(move_qp(ep, ep->xrc_recv_qp, IBV_QPS_RTR), 0);
+	post_recv(ep, 0, PAGE);
+	EQUAL(ibv_get_srq_num(ep->srq, &srq_num), 0);
+	creator->srq_num = srq_num;
+	creator->qp_num = ep->xrc_recv_qp->qp_num;
+
+	wc = EXPECT_WC(ep, IBV_WC_SUCCESS);
+	EQUAL(wc.byte_len, LENGTH);
+	CHECK(filled(ep->buffer, LENGTH, 1));
+	EVENTUALLY(creator->may_exit);
 }
 
-static struct ibv_qp *open_target(struct endpoint *ep, uint32_t number)
+static struct ibv_qp *open_xrc_recv_qp(struct endpoint *ep, uint32_t qp_num)
 {
 	struct ibv_qp_open_attr attr = {
 		.comp_mask = IBV_QP_OPEN_ATTR_NUM | IBV_QP_OPEN_ATTR_XRCD | IBV_QP_OPEN_ATTR_TYPE,
-		.qp_num = number,
+		.qp_num = qp_num,
 		.xrcd = ep->xrcd,
 		.qp_type = IBV_QPT_XRC_RECV,
 	};
@@ -58,105 +68,137 @@ static struct ibv_qp *open_target(struct endpoint *ep, uint32_t number)
 	return ibv_open_qp(ep->context, &attr);
 }
 
+/* An XRC receive QP belongs to its XRCD, and lives for as long as any process has it open. */
 TEST(xrc_target_outlives_its_creator)
 {
-	long long qps;
-	pid_t creator;
+	long long qps_before;
+	pid_t creator_pid;
 
-	share_note();
-	near = OPEN(.xrc = true);
-	far = open_in_domain(O_CREAT);
-	qps = live("qp");
-	creator = spawn(make_target_and_end);
-	EVENTUALLY(note->number);
-	CHECK(!open_target(near, note->number));
-	far->target = MADE(open_target(far, note->number));
+	creator = map_shared_page();
+	requester = OPEN_ENDPOINT(.xrc = true);
+	responder = open_endpoint_in_shared_xrcd(O_CREAT);
+	qps_before = live("qp");
+	creator_pid = spawn(create_xrc_recv_qp_and_receive);
+	EVENTUALLY(creator->qp_num != 0);
 
-	/* One connection reaches the SRQs of both processes. */
-	aim(near, far);
-	EQUAL(restart_qp(near), 0);
-	CHECK(exchange(near, far, 2));
-	near->peer_srq = note[1].number;
-	fill(near->buffer, 100, 1);
-	SUCCEEDS(near, IBV_WR_SEND, .length = 100);
+	/* The requester is in another XRCD, so only the responder can open the QP. */
+	CHECK(open_xrc_recv_qp(requester, creator->qp_num) == NULL);
+	responder->xrc_recv_qp = MADE(open_xrc_recv_qp(responder, creator->qp_num));
 
-	note->may_end = true;
-	await(creator);
-	aim(near, far);
-	CHECK(exchange(near, far, 3));
-	EQUAL(state_of(far->target), IBV_QPS_RTR);
-	EQUAL(live("qp"), qps + 1);
-	EQUAL(ibv_destroy_qp(far->target), 0);
-	EQUAL(live("qp"), qps);
+	/* The one connection reaches the SRQs of both processes. */
+	set_destination(requester, responder);
+	EQUAL(reset_and_move_to_rts(requester), 0);
+	CHECK(transfer_and_verify(requester, responder, 2));
+	requester->remote_srqn = creator->srq_num;
+	fill(requester->buffer, LENGTH, 1);
+	EXPECT_WR_SUCCESS(requester, IBV_WR_SEND, .length = LENGTH);
+
+	creator->may_exit = true;
+	await(creator_pid);
+	set_destination(requester, responder);
+	CHECK(transfer_and_verify(requester, responder, 3));
+	EQUAL(query_qp_state(responder->xrc_recv_qp), IBV_QPS_RTR);
+	EQUAL(live("qp"), qps_before + 1);
+	EQUAL(ibv_destroy_qp(responder->xrc_recv_qp), 0);
+	EQUAL(live("qp"), qps_before);
 }
 
+/*
+ * A send cannot reach an SRQ of another XRCD than its receive QP's. An XRCD ends with its last
+ * user.
+ */
 TEST(xrc_domains_keep_apart)
 {
-	struct endpoint *owner = open_in_domain(O_CREAT);
-	int file = open(DOMAIN_FILE, O_RDONLY);
+	struct endpoint *other = open_endpoint_in_shared_xrcd(O_CREAT);
+	int fd = open(XRCD_FILE, O_RDONLY);
 
 	OPEN_PAIR(.xrc = true);
-	EQUAL(ERRNO(open_xrcd(far->context, file, O_CREAT | O_EXCL)), EINVAL);
-	post_receive(owner, 0, 8);
-	EQUAL(ibv_get_srq_num(owner->srq, &near->peer_srq), 0);
-	EQUAL(STATUS(near, IBV_WR_SEND), IBV_WC_REM_INV_REQ_ERR);
-	CHECK(stays_quiet(owner));
+	EQUAL(ERRNO(open_xrcd(responder->context, fd, O_CREAT | O_EXCL)), EINVAL);
 
-	EQUAL(ibv_close_xrcd(owner->xrcd), EBUSY);
-	close_endpoint(owner);
-	EQUAL(ERRNO(open_xrcd(far->context, file, 0)), EAGAIN);
+	post_recv(other, 0, 8);
+	EQUAL(ibv_get_srq_num(other->srq, &requester->remote_srqn), 0);
+	EXPECT_WR_STATUS(requester, IBV_WC_REM_INV_REQ_ERR, IBV_WR_SEND);
+	CHECK(cq_stays_empty(other));
+
+	/*
+	 * The XRCD cannot be closed while it has an SRQ, nor opened without O_CREAT once it is
+	 * gone.
+	 */
+	EQUAL(ibv_close_xrcd(other->xrcd), EBUSY);
+	close_endpoint(other);
+	EQUAL(ERRNO(open_xrcd(responder->context, fd, 0)), EAGAIN);
 }
 
-/* Reads the parent's region with a QP in the parent's PD. */
+/* Runs in a child: imports the responder's PD and MR, and reads and writes the MR by a new QP. */
 static void use_imported_objects(void)
 {
-	struct endpoint own = { .wishes = far->wishes, .attr = far->attr };
-	struct ibv_mr *imported;
+	struct endpoint ep = { .options = responder->options, .attr = responder->attr };
+	int cmd_fd = dup(responder->context->cmd_fd);
+	struct ibv_mr *imported_mr;
 
-	own.context = MADE(ibv_import_device(dup(far->context->cmd_fd)));
-	own.pd = MADE(ibv_import_pd(own.context, far->pd->handle));
-	imported = MADE(ibv_import_mr(own.pd, far->mr->handle));
-	CHECK(imported->rkey == far->mr->rkey && imported->length == far->mr->length);
-	own.buffer = fresh_memory(PAGE);
-	own.mr = MADE(ibv_reg_mr(own.pd, own.buffer, PAGE, ALL_ACCESS));
-	own.cq = MADE(ibv_create_cq(own.context, 4, NULL, NULL, 0));
-	own.qp = MADE(create_qp(&own));
-	join(&own, &own);
+	ep.context = MADE(ibv_import_device(cmd_fd));
+	ep.pd = MADE(ibv_import_pd(ep.context, responder->pd->handle));
+	imported_mr = MADE(ibv_import_mr(ep.pd, responder->mr->handle));
+	EQUAL(imported_mr->rkey, responder->mr->rkey);
+	EQUAL(imported_mr->length, responder->mr->length);
 
-	SUCCEEDS(&own, IBV_WR_RDMA_READ, .length = 100, REMOTE(far));
-	CHECK(filled(own.buffer, 100, 1));
-	fill(own.buffer, 100, 2);
-	SUCCEEDS(&own, IBV_WR_RDMA_WRITE, .length = 100, REMOTE(far));
-	EQUAL(ibv_destroy_qp(own.qp) ?: ibv_destroy_cq(own.cq) ?: ibv_dereg_mr(own.mr), 0);
-	ibv_unimport_mr(imported);
-	ibv_unimport_pd(own.pd);
+	ep.buffer = fresh_memory(PAGE);
+	ep.mr = MADE(ibv_reg_mr(ep.pd, ep.buffer, PAGE, READ_WRITE_ACCESS));
+	ep.cq = MADE(ibv_create_cq(ep.context, 4, NULL, NULL, 0));
+	ep.qp = MADE(create_qp(&ep));
+	connect_endpoints(&ep, &ep);
+
+	EXPECT_WR_SUCCESS(&ep, IBV_WR_RDMA_READ, .length = LENGTH, REMOTE_BUFFER(responder));
+	CHECK(filled(ep.buffer, LENGTH, 1));
+	fill(ep.buffer, LENGTH, 2);
+	EXPECT_WR_SUCCESS(&ep, IBV_WR_RDMA_WRITE, .length = LENGTH, REMOTE_BUFFER(responder));
+
+	EQUAL(ibv_destroy_qp(ep.qp), 0);
+	EQUAL(ibv_destroy_cq(ep.cq), 0);
+	EQUAL(ibv_dereg_mr(ep.mr), 0);
+	ibv_unimport_mr(imported_mr);
+	ibv_unimport_pd(ep.pd);
 }
 
+/* Another process can use an imported PD and MR, which still work for their owner afterwards. */
 TEST(imported_pd_and_mr)
 {
 	OPEN_PAIR();
-	fill(far->buffer, 100, 1);
+	fill(responder->buffer, LENGTH, 1);
 	await(spawn(use_imported_objects));
-	CHECK(filled(far->buffer, 100, 2) && exchange(near, far, 3));
+	CHECK(filled(responder->buffer, LENGTH, 2));
+	CHECK(transfer_and_verify(requester, responder, 3));
 	close_pair();
 }
 
+/*
+ * A QP in a parent domain, with a thread domain, can use the MRs of the PD that the domain wraps.
+ */
 TEST(parent_domain)
 {
-	struct ibv_parent_domain_init_attr init = {};
+	const uint32_t unknown_comp_mask = 1 << 30;
+	struct ibv_parent_domain_init_attr init_attr = {};
+	struct ibv_td_init_attr td_init_attr = {};
 
 	OPEN_PAIR();
-	init.pd = far->pd;
-	/* What a later release asks for is unsupported, and not invalid. */
-	init.comp_mask = 1 << 30;
-	EQUAL(ERRNO(ibv_alloc_parent_domain(far->context, &init)), EOPNOTSUPP);
-	init.comp_mask = 0;
-	init.td = MADE(ibv_alloc_td(far->context, &(struct ibv_td_init_attr){}));
-	far->pd = MADE(ibv_alloc_parent_domain(far->context, &init));
-	EQUAL(ibv_destroy_qp(far->qp), 0);
-	far->qp = MADE(create_qp(far));
-	/* The region is still the inner PD's. */
-	join(near, far);
-	CHECK(exchange(near, far, 1) && exchange(far, near, 2));
-	EQUAL(ibv_destroy_qp(far->qp) ?: ibv_dealloc_pd(far->pd) ?: ibv_dealloc_td(init.td), 0);
+	init_attr.pd = responder->pd;
+	/*
+	 * A later libibverbs may define further attributes, so they are unsupported and not
+	 * invalid.
+	 */
+	init_attr.comp_mask = unknown_comp_mask;
+	EQUAL(ERRNO(ibv_alloc_parent_domain(responder->context, &init_attr)), EOPNOTSUPP);
+
+	init_attr.comp_mask = 0;
+	init_attr.td = MADE(ibv_alloc_td(responder->context, &td_init_attr));
+	responder->pd = MADE(ibv_alloc_parent_domain(responder->context, &init_attr));
+	EQUAL(ibv_destroy_qp(responder->qp), 0);
+	responder->qp = MADE(create_qp(responder));
+	connect_endpoints(requester, responder);
+	CHECK(transfer_and_verify(requester, responder, 1));
+	CHECK(transfer_and_verify(responder, requester, 2));
+
+	EQUAL(ibv_destroy_qp(responder->qp), 0);
+	EQUAL(ibv_dealloc_pd(responder->pd), 0);
+	EQUAL(ibv_dealloc_td(init_attr.td), 0);
 }

@@ -1,220 +1,317 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
-/* The states of QPs and the edges of their queues. These run on the RoCE device and on rxe. */
+/*
+ * Tests of QP states, and of the order and limits of work queues. They run on the RoCE device and
+ * also on rxe, which shows that they ask for InfiniBand's behaviour and not only for Ferry's.
+ */
 
 #include "endpoint.h"
 
+/*
+ * Checks that the QP cannot enter `state` from the state before if any required attribute is
+ * missing.
+ */
+static void check_each_attribute_is_required(struct endpoint *ep, enum ibv_qp_state state)
+{
+	int mask = required_attr_mask(ep->qp->qp_type, state);
+	struct ibv_qp_attr attr = ep->attr;
+
+	attr.qp_state = state;
+	for (int bit = IBV_QP_STATE << 1; bit <= mask; bit <<= 1)
+		if (mask & bit)
+			EQUAL(ibv_modify_qp(ep->qp, &attr, mask & ~bit), EINVAL);
+}
+
+static void check_transitions(struct endpoint *ep)
+{
+	EQUAL(set_qp_state(ep->qp, IBV_QPS_RESET), 0);
+	for (enum ibv_qp_state state = IBV_QPS_INIT; state <= IBV_QPS_RTS; state++) {
+		trying("QP type %d, state %d", ep->qp->qp_type, state);
+		check_each_attribute_is_required(ep, state);
+		/* A state cannot be skipped. */
+		if (state < IBV_QPS_RTS)
+			EQUAL(move_qp(ep, ep->qp, state + 1), EINVAL);
+		EQUAL(query_qp_state(ep->qp), state - 1);
+		EQUAL(move_qp(ep, ep->qp, state), 0);
+	}
+	/* Only an error takes a QP to SQE, and only RESET takes it out of ERR. */
+	EQUAL(set_qp_state(ep->qp, IBV_QPS_SQE), EINVAL);
+	EQUAL(set_qp_state(ep->qp, IBV_QPS_ERR), 0);
+	EQUAL(set_qp_state(ep->qp, IBV_QPS_RTS), EINVAL);
+}
+
+/* ibv_modify_qp() refuses an invalid transition, and then leaves the QP in its state. */
 TEST(each_step_needs_its_attributes)
 {
-	static const struct wishes transports[] = { {}, { .uc = true }, { .ud = true } };
-
-	for (size_t i = 0; i < COUNT(transports); i++) {
-		struct endpoint *ep = open_endpoint(transports[i]);
-		struct ibv_qp_attr attr = ep->attr;
-
-		EQUAL(set_state(ep->qp, IBV_QPS_RESET), 0);
-		for (attr.qp_state = IBV_QPS_INIT; attr.qp_state <= IBV_QPS_RTS; attr.qp_state++) {
-			int mask = mask_for(ep->qp->qp_type, attr.qp_state);
-
-			trying("transport %zu, state %d", i, attr.qp_state);
-			for (int bit = IBV_QP_STATE << 1; bit <= mask; bit <<= 1)
-				if (mask & bit)
-					EQUAL(ibv_modify_qp(ep->qp, &attr, mask & ~bit), EINVAL);
-			if (attr.qp_state < IBV_QPS_RTS)
-				EQUAL(step_qp(ep, ep->qp, attr.qp_state + 1), EINVAL);
-			EQUAL(state_of(ep->qp), attr.qp_state - 1);
-			EQUAL(step_qp(ep, ep->qp, attr.qp_state), 0);
-		}
-		EQUAL(set_state(ep->qp, IBV_QPS_SQE), EINVAL);
-		EQUAL(set_state(ep->qp, IBV_QPS_ERR), 0);
-		EQUAL(set_state(ep->qp, IBV_QPS_RTS), EINVAL);
-	}
+	check_transitions(OPEN_ENDPOINT());
+	check_transitions(OPEN_ENDPOINT(.uc = true));
+	check_transitions(OPEN_ENDPOINT(.ud = true));
 }
 
+/* ibv_query_qp() returns the attributes with which an RC QP was created and modified. */
 TEST(attributes_are_read_back)
 {
-	struct endpoint *ep = OPEN(.limit_rnr = true, .rnr_retry = 3);
-	struct ibv_qp_init_attr init;
+	/* This has IBV_QP_DEST_QPN and every bit below it. */
+	const int all_attributes = (IBV_QP_DEST_QPN << 1) - 1;
+	struct endpoint *ep = OPEN_ENDPOINT(.set_rnr_retry = true, .rnr_retry = 3);
+	struct ibv_qp_init_attr init_attr;
 	struct ibv_qp_attr attr;
 
-	EQUAL(ibv_query_qp(ep->qp, &attr, (IBV_QP_DEST_QPN << 1) - 1, &init), 0);
-#define SAME(field) EQUAL(attr.field, ep->attr.field)
-	SAME(path_mtu);
-	SAME(sq_psn);
-	SAME(rq_psn);
-	SAME(qp_access_flags);
-	SAME(max_rd_atomic);
-	SAME(max_dest_rd_atomic);
-	SAME(min_rnr_timer);
-	SAME(timeout);
-	SAME(retry_cnt);
-	SAME(rnr_retry);
-	SAME(port_num);
-	SAME(ah_attr.grh.dgid.global.interface_id);
+	EQUAL(ibv_query_qp(ep->qp, &attr, all_attributes, &init_attr), 0);
+	EQUAL(attr.path_mtu, ep->attr.path_mtu);
+	EQUAL(attr.sq_psn, ep->attr.sq_psn);
+	EQUAL(attr.rq_psn, ep->attr.rq_psn);
+	EQUAL(attr.qp_access_flags, ep->attr.qp_access_flags);
+	EQUAL(attr.max_rd_atomic, ep->attr.max_rd_atomic);
+	EQUAL(attr.max_dest_rd_atomic, ep->attr.max_dest_rd_atomic);
+	EQUAL(attr.min_rnr_timer, ep->attr.min_rnr_timer);
+	EQUAL(attr.timeout, ep->attr.timeout);
+	EQUAL(attr.retry_cnt, ep->attr.retry_cnt);
+	EQUAL(attr.rnr_retry, ep->attr.rnr_retry);
+	EQUAL(attr.port_num, ep->attr.port_num);
+	EQUAL(attr.ah_attr.grh.dgid.global.interface_id,
+	      ep->attr.ah_attr.grh.dgid.global.interface_id);
 	EQUAL(attr.dest_qp_num, ep->qp->qp_num);
-	CHECK(init.qp_type == IBV_QPT_RC && init.sq_sig_all && init.send_cq == ep->cq);
-	CHECK(init.cap.max_send_wr >= 64 && init.cap.max_recv_sge >= 3);
+
+	EQUAL(init_attr.qp_type, IBV_QPT_RC);
+	CHECK(init_attr.sq_sig_all);
+	CHECK(init_attr.send_cq == ep->cq);
+	CHECK(init_attr.cap.max_send_wr >= DEFAULT_DEPTH);
+	CHECK(init_attr.cap.max_recv_sge >= DEFAULT_MAX_RECV_SGE);
 }
 
+/* A receive is refused in RESET. One that is posted in INIT takes a message in RTR. */
 TEST(receives_wait_from_init_on)
 {
+	struct ibv_wc wc;
+
 	OPEN_PAIR();
-	EQUAL(set_state(far->qp, IBV_QPS_RESET), 0);
-	EQUAL(try_receive(far, 1, (struct ibv_sge){}), EINVAL);
-	EQUAL(step_qp(far, far->qp, IBV_QPS_INIT), 0);
-	post_receive(far, 2, 8);
-	EQUAL(step_qp(far, far->qp, IBV_QPS_RTR), 0);
-	SUCCEEDS(near, IBV_WR_SEND, .length = 8);
-	EQUAL(COMPLETES(far, IBV_WC_SUCCESS).wr_id, 2);
+	EQUAL(set_qp_state(responder->qp, IBV_QPS_RESET), 0);
+	EQUAL(try_post_recv(responder, 1, (struct ibv_sge){}), EINVAL);
+	EQUAL(move_qp(responder, responder->qp, IBV_QPS_INIT), 0);
+	post_recv(responder, 2, 8);
+	EQUAL(move_qp(responder, responder->qp, IBV_QPS_RTR), 0);
+
+	EXPECT_WR_SUCCESS(requester, IBV_WR_SEND, .length = 8);
+	wc = EXPECT_WC(responder, IBV_WC_SUCCESS);
+	EQUAL(wc.wr_id, 2);
 }
 
+/* ibv_post_send() is refused in RESET, INIT and RTR. */
 TEST(sends_need_rts)
 {
-	struct endpoint *ep = OPEN(.classic = true);
+	struct endpoint *ep = OPEN_ENDPOINT(.use_post_send = true);
 
-	EQUAL(set_state(ep->qp, IBV_QPS_RESET), 0);
-	for (enum ibv_qp_state next = IBV_QPS_INIT; next <= IBV_QPS_RTS; next++) {
-		trying("state %d", next - 1);
-		EQUAL(post(ep, (struct request){ .opcode = IBV_WR_SEND }), EINVAL);
-		EQUAL(step_qp(ep, ep->qp, next), 0);
+	EQUAL(set_qp_state(ep->qp, IBV_QPS_RESET), 0);
+	for (enum ibv_qp_state state = IBV_QPS_RESET; state < IBV_QPS_RTS; state++) {
+		trying("state %d", state);
+		EQUAL(post_wr(ep, WR(IBV_WR_SEND)), EINVAL);
+		EQUAL(move_qp(ep, ep->qp, state + 1), 0);
 	}
 }
 
+/*
+ * ERR flushes each queue's WRs in order, unsignaled ones too, and then each WR that is posted
+ * later.
+ */
 TEST(flushing_keeps_the_order)
 {
-	uint64_t sends = 100, receives = 0;
+	const int wrs_per_queue = 10;
+	/* The receives have the wr_ids from 0, and the sends those from here. */
+	const uint64_t first_send_id = 100;
+	uint64_t next_send_id = first_send_id;
+	uint64_t next_recv_id = 0;
+	struct ibv_wc wc;
 
-	OPEN_PAIR(.selective = true);
-	for (int i = 0; i < 10; i++) {
-		post_receive(near, i, 8);
-		POST(near, IBV_WR_SEND, .id = 100 + i);
+	OPEN_PAIR(.selective_signaling = true);
+	for (int i = 0; i < wrs_per_queue; i++) {
+		post_recv(requester, i, 8);
+		POST_WR(requester, IBV_WR_SEND, .wr_id = first_send_id + i);
 	}
-	EQUAL(set_state(near->qp, IBV_QPS_ERR), 0);
-	for (int i = 0; i < 20; i++) {
-		struct ibv_wc wc = COMPLETES(near, IBV_WC_WR_FLUSH_ERR);
+	EQUAL(set_qp_state(requester->qp, IBV_QPS_ERR), 0);
+	for (int i = 0; i < 2 * wrs_per_queue; i++) {
+		wc = EXPECT_WC(requester, IBV_WC_WR_FLUSH_ERR);
+		if (wc.wr_id < first_send_id) {
+			EQUAL(wc.wr_id, next_recv_id);
+			next_recv_id++;
+		} else {
+			EQUAL(wc.wr_id, next_send_id);
+			next_send_id++;
+		}
+		EQUAL(wc.qp_num, requester->qp->qp_num);
+	}
 
-		EQUAL(wc.wr_id, wc.wr_id < 100 ? receives++ : sends++);
-		EQUAL(wc.qp_num, near->qp->qp_num);
-	}
-	POST(near, IBV_WR_SEND, .id = 7);
-	EQUAL(COMPLETES(near, IBV_WC_WR_FLUSH_ERR).wr_id, 7);
-	post_receive(near, 8, 8);
-	/* rxe flushes it only when its responder next runs, which this step brings about. */
+	wc = EXPECT_WR_STATUS(requester, IBV_WC_WR_FLUSH_ERR, IBV_WR_SEND, .wr_id = 7);
+	EQUAL(wc.wr_id, 7);
+
+	post_recv(requester, 8, 8);
+	/* rxe flushes a new receive only when its responder next runs, which this call causes. */
 	if (device_kind == RXE)
-		EQUAL(set_state(near->qp, IBV_QPS_ERR), 0);
-	EQUAL(COMPLETES(near, IBV_WC_WR_FLUSH_ERR).wr_id, 8);
+		EQUAL(set_qp_state(requester->qp, IBV_QPS_ERR), 0);
+	wc = EXPECT_WC(requester, IBV_WC_WR_FLUSH_ERR);
+	EQUAL(wc.wr_id, 8);
 }
 
+/* RESET drops a QP's outstanding WRs without completing them. */
 TEST(reset_forgets_requests)
 {
 	OPEN_PAIR();
-	post_receive(near, 1000, 8);
-	POST(near, IBV_WR_SEND, .id = 1000);
-	CHECK(stays_quiet(near));
-	join(near, far);
-	CHECK(stays_quiet(near) && exchange(near, far, 1) && exchange(far, near, 2));
+	post_recv(requester, 1000, 8);
+	POST_WR(requester, IBV_WR_SEND, .wr_id = 1000);
+	CHECK(cq_stays_empty(requester));
+
+	/* Connecting again takes both QPs through RESET. */
+	connect_endpoints(requester, responder);
+	CHECK(cq_stays_empty(requester));
+	CHECK(transfer_and_verify(requester, responder, 1));
+	CHECK(transfer_and_verify(responder, requester, 2));
 }
 
+/*
+ * A signaled WR frees the send queue's slots of the unsignaled ones before it. Errors always
+ * complete.
+ */
 TEST(unsignalled_requests)
 {
-	OPEN_PAIR(.selective = true, .depth = 4);
-	/* A signalled request gives back the places of those before it. */
+	const int depth = 4;
+	const uint32_t length = 8;
+	struct ibv_wc wc;
+
+	OPEN_PAIR(.selective_signaling = true, .depth = depth);
 	for (int round = 0; round < 20; round++) {
-		fill(near->buffer, 32, round);
-		for (int i = 0; i < 4; i++)
-			POST(near, IBV_WR_RDMA_WRITE, i, (uintptr_t)near->buffer + 8 * i,
-			     (uintptr_t)far->buffer + 8 * i, 8, .rkey = far->mr->rkey,
-			     .flags = i == 3 ? IBV_SEND_SIGNALED : 0);
-		EQUAL(COMPLETES(near, IBV_WC_SUCCESS).wr_id, 3);
-		CHECK(filled(far->buffer, 32, round));
+		fill(requester->buffer, depth * length, round);
+		for (int i = 0; i < depth; i++)
+			POST_WR(requester, IBV_WR_RDMA_WRITE, .wr_id = i,
+				.addr = (uintptr_t)requester->buffer + i * length, .length = length,
+				.remote_addr = (uintptr_t)responder->buffer + i * length,
+				.rkey = responder->mr->rkey,
+				.send_flags = i == depth - 1 ? IBV_SEND_SIGNALED : 0);
+		wc = EXPECT_WC(requester, IBV_WC_SUCCESS);
+		EQUAL(wc.wr_id, depth - 1);
+		CHECK(filled(responder->buffer, depth * length, round));
 	}
-	POST(near, IBV_WR_RDMA_WRITE, 4, .length = 8, REMOTE(far));
-	POST(near, IBV_WR_RDMA_WRITE, 5, .length = 8, REMOTE(near));
-	EQUAL(COMPLETES(near, IBV_WC_REM_ACCESS_ERR).wr_id, 5);
+
+	/*
+	 * Neither write is signaled. The second has an rkey of the wrong PD, and only it completes.
+	 */
+	POST_WR(requester, IBV_WR_RDMA_WRITE, .wr_id = 4, .length = 8, REMOTE_BUFFER(responder));
+	POST_WR(requester, IBV_WR_RDMA_WRITE, .wr_id = 5, .length = 8, REMOTE_BUFFER(requester));
+	wc = EXPECT_WC(requester, IBV_WC_REM_ACCESS_ERR);
+	EQUAL(wc.wr_id, 5);
 }
 
+/*
+ * Each queue takes exactly as many WRs as ibv_query_qp() reports, and refuses the next with ENOMEM.
+ */
 TEST(full_queues_refuse)
 {
-	struct ibv_qp_init_attr init;
+	struct ibv_qp_init_attr init_attr;
 	struct ibv_qp_attr attr;
 
-	OPEN_PAIR(.depth = 5, .classic = true);
-	EQUAL(ibv_query_qp(near->qp, &attr, IBV_QP_CAP, &init), 0);
-	for (uint32_t i = 0; i < init.cap.max_send_wr; i++)
-		POST(near, IBV_WR_SEND);
-	EQUAL(post(near, (struct request){ .opcode = IBV_WR_SEND }), ENOMEM);
-	for (uint32_t i = 0; i < init.cap.max_recv_wr; i++)
-		post_receive(near, 0, 8);
-	EQUAL(try_receive(near, 0, (struct ibv_sge){}), ENOMEM);
+	OPEN_PAIR(.depth = 5, .use_post_send = true);
+	EQUAL(ibv_query_qp(requester->qp, &attr, IBV_QP_CAP, &init_attr), 0);
+
+	for (uint32_t i = 0; i < init_attr.cap.max_send_wr; i++)
+		POST_WR(requester, IBV_WR_SEND);
+	EQUAL(post_wr(requester, WR(IBV_WR_SEND)), ENOMEM);
+
+	for (uint32_t i = 0; i < init_attr.cap.max_recv_wr; i++)
+		post_recv(requester, 0, 8);
+	EQUAL(try_post_recv(requester, 0, (struct ibv_sge){}), ENOMEM);
 }
 
+/*
+ * Of a list of WRs, ibv_post_send() posts those before the first bad one, which it returns in
+ * bad_wr.
+ */
 TEST(chain_stops_at_a_bad_request)
 {
-	struct ibv_sge sges[64] = {};
-	struct ibv_send_wr chain[3], *bad;
+	struct ibv_sge too_many_sges[64] = {};
+	struct ibv_send_wr wrs[3];
+	struct ibv_send_wr *bad_wr;
+	struct ibv_wc wc;
 
 	OPEN_PAIR();
-	for (int i = 0; i < 3; i++) {
-		chain[i] = classic_request(
-			near, (struct request){ IBV_WR_RDMA_WRITE, i, .length = 8, REMOTE(far) },
-			sges);
-		chain[i].next = i < 2 ? &chain[i + 1] : NULL;
+	for (size_t i = 0; i < COUNT(wrs); i++) {
+		struct wr_params params =
+			WR(IBV_WR_RDMA_WRITE, .wr_id = i, .length = 8, REMOTE_BUFFER(responder));
+
+		wrs[i] = build_send_wr(requester, params, &too_many_sges[0]);
 	}
-	chain[1].num_sge = COUNT(sges);
-	EQUAL(ibv_post_send(near->qp, chain, &bad), EINVAL);
-	CHECK(bad == &chain[1]);
-	EQUAL(COMPLETES(near, IBV_WC_SUCCESS).wr_id, 0);
-	CHECK(stays_quiet(near));
+	wrs[0].next = &wrs[1];
+	wrs[1].next = &wrs[2];
+	wrs[1].num_sge = COUNT(too_many_sges);
+
+	EQUAL(ibv_post_send(requester->qp, wrs, &bad_wr), EINVAL);
+	CHECK(bad_wr == &wrs[1]);
+	wc = EXPECT_WC(requester, IBV_WC_SUCCESS);
+	EQUAL(wc.wr_id, 0);
+	CHECK(cq_stays_empty(requester));
 }
 
+/* A WR without an SGE works, and its rkey and remote address are not checked. */
 TEST(empty_requests_need_no_key)
 {
-	OPEN_PAIR(.classic = true);
-	SUCCEEDS(near, IBV_WR_RDMA_WRITE);
-	SUCCEEDS(near, IBV_WR_RDMA_READ);
-	post_receive(far, 0, 0);
-	SUCCEEDS(near, IBV_WR_SEND);
-	EQUAL(COMPLETES(far, IBV_WC_SUCCESS).byte_len, 0);
+	struct ibv_wc wc;
+
+	OPEN_PAIR(.use_post_send = true);
+	EXPECT_WR_SUCCESS(requester, IBV_WR_RDMA_WRITE);
+	EXPECT_WR_SUCCESS(requester, IBV_WR_RDMA_READ);
+	post_recv(responder, 0, 0);
+	EXPECT_WR_SUCCESS(requester, IBV_WR_SEND);
+	wc = EXPECT_WC(responder, IBV_WC_SUCCESS);
+	EQUAL(wc.byte_len, 0);
 }
 
+/* On RC, a write does not pass an earlier send that is waiting for a receive. */
 TEST(requests_wait_behind_a_stalled_send)
 {
+	struct ibv_wc wc;
+
 	OPEN_PAIR();
-	fill(near->buffer, 8, 1);
-	POST(near, IBV_WR_SEND, .id = 1);
-	POST(near, IBV_WR_RDMA_WRITE, .id = 2, .length = 8, REMOTE(far));
-	CHECK(stays_quiet(near) && all_are(far->buffer, 8, 0));
-	post_receive(far, PAGE, 8);
-	EQUAL(COMPLETES(near, IBV_WC_SUCCESS).wr_id, 1);
-	EQUAL(COMPLETES(near, IBV_WC_SUCCESS).wr_id, 2);
-	CHECK(filled(far->buffer, 8, 1));
+	fill(requester->buffer, 8, 1);
+	POST_WR(requester, IBV_WR_SEND, .wr_id = 1);
+	POST_WR(requester, IBV_WR_RDMA_WRITE, .wr_id = 2, .length = 8, REMOTE_BUFFER(responder));
+	CHECK(cq_stays_empty(requester));
+	CHECK(all_are(responder->buffer, 8, 0));
+
+	post_recv(responder, PAGE, 8);
+	wc = EXPECT_WC(requester, IBV_WC_SUCCESS);
+	EQUAL(wc.wr_id, 1);
+	wc = EXPECT_WC(requester, IBV_WC_SUCCESS);
+	EQUAL(wc.wr_id, 2);
+	CHECK(filled(responder->buffer, 8, 1));
 }
 
+/* A write with IBV_SEND_FENCE sends the data that the read before it has fetched. */
 TEST(fence_waits_for_a_read)
 {
-	enum {
-		LENGTH = 30000
-	};
+	const uint32_t length = 30000;
+	struct ibv_wc wc;
 
 	OPEN_PAIR();
-	fill(far->buffer, LENGTH, 1);
-	ibv_wr_start(ibv_qp_to_qp_ex(near->qp));
-	add_request(near, (struct request){ IBV_WR_RDMA_READ, .length = LENGTH, REMOTE(far) });
-	add_request(near, (struct request){ IBV_WR_RDMA_WRITE, .length = LENGTH,
-					    .remote = (uintptr_t)far->buffer + LENGTH,
-					    .rkey = far->mr->rkey, .flags = IBV_SEND_FENCE });
-	EQUAL(ibv_wr_complete(ibv_qp_to_qp_ex(near->qp)), 0);
-	EQUAL(COMPLETES(near, IBV_WC_SUCCESS).opcode, IBV_WC_RDMA_READ);
-	EQUAL(COMPLETES(near, IBV_WC_SUCCESS).opcode, IBV_WC_RDMA_WRITE);
-	CHECK(filled(far->buffer + LENGTH, LENGTH, 1));
+	fill(responder->buffer, length, 1);
+	ibv_wr_start(ibv_qp_to_qp_ex(requester->qp));
+	add_wr(requester, WR(IBV_WR_RDMA_READ, .length = length, REMOTE_BUFFER(responder)));
+	add_wr(requester, WR(IBV_WR_RDMA_WRITE, .length = length, .send_flags = IBV_SEND_FENCE,
+			     .remote_addr = (uintptr_t)responder->buffer + length,
+			     .rkey = responder->mr->rkey));
+	EQUAL(ibv_wr_complete(ibv_qp_to_qp_ex(requester->qp)), 0);
+
+	wc = EXPECT_WC(requester, IBV_WC_SUCCESS);
+	EQUAL(wc.opcode, IBV_WC_RDMA_READ);
+	wc = EXPECT_WC(requester, IBV_WC_SUCCESS);
+	EQUAL(wc.opcode, IBV_WC_RDMA_WRITE);
+	CHECK(filled(responder->buffer + length, length, 1));
 }
 
+/* An object that another object uses cannot be destroyed, and still works after the attempt. */
 TEST(objects_in_use_stay)
 {
-	OPEN_PAIR(.srq = true, .channel = true);
-	EQUAL(ibv_dealloc_pd(far->pd), EBUSY);
-	EQUAL(ibv_destroy_cq(far->cq), EBUSY);
-	EQUAL(ibv_destroy_srq(far->srq), EBUSY);
-	EQUAL(ibv_destroy_comp_channel(far->channel), EBUSY);
-	CHECK(exchange(near, far, 1));
+	OPEN_PAIR(.srq = true, .comp_channel = true);
+	EQUAL(ibv_dealloc_pd(responder->pd), EBUSY);
+	EQUAL(ibv_destroy_cq(responder->cq), EBUSY);
+	EQUAL(ibv_destroy_srq(responder->srq), EBUSY);
+	EQUAL(ibv_destroy_comp_channel(responder->channel), EBUSY);
+	CHECK(transfer_and_verify(requester, responder, 1));
 	close_pair();
 }
