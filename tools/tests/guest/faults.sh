@@ -127,7 +127,7 @@ case_restarts_are_bounded() {
 	if [ "$DEVICE" = efa ]; then
 		under_fault read-drop expect_restart_after ferry ctl fault fatal
 	else
-		expect_restart_after verbs fence_takes_the_port_down
+		expect_restart_after verbs reset_takes_the_port_down
 	fi
 	expect_device_works
 

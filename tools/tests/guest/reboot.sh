@@ -25,7 +25,7 @@ during_blocked_removal() {
 
 	# This time the removal is that of the driver's own restart, and it never ends.
 	start_tool stay_in_a_verb
-	verbs fence_takes_the_port_down
+	verbs reset_takes_the_port_down
 	eventually test ! -e /sys/class/infiniband_verbs/uverbs0
 }
 

@@ -56,7 +56,7 @@ pub(crate) fn cfi(plan: &mut Plan) {
             "verbs/operations.c",
             "verbs/resizing.c",
             "verbs/paging.c",
-            "verbs/details.c",
+            "verbs/roce_queries.c",
             "verbs/windows.c",
             "verbs/sharing.c",
             "guest/roce_kernel_verbs.sh",

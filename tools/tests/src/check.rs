@@ -165,7 +165,7 @@ pub(crate) fn plan(plan: &mut Plan) {
     );
     efa_suite("check", "ferry")
         .cases(
-            "verbs/unkindness.c",
+            "verbs/check_ordering.c",
             &["flag_after_data", "last_byte", "receive_is_left_alone"],
         )
         .cases(
@@ -175,7 +175,7 @@ pub(crate) fn plan(plan: &mut Plan) {
         .add_to(plan);
     roce_suite("check")
         .cases(
-            "verbs/unkindness.c",
+            "verbs/check_ordering.c",
             &["flag_after_data", "receive_is_left_alone"],
         )
         .cases(
@@ -202,7 +202,7 @@ pub(crate) fn stress(plan: &mut Plan) {
         .files(&["guest/roce_programs.sh"])
         .add_to(plan);
     Suite::new("stress/check/in_order", "--check --profile efa1")
-        .cases("verbs/unkindness.c", &["last_byte_in_order"])
+        .cases("verbs/check_ordering.c", &["last_byte_in_order"])
         .add_to(plan);
 }
 

@@ -12,7 +12,7 @@ const TWO_GUESTS: &str = "--device roce --guests 2";
 const SEMANTICS_FILES: &[&str] = &[
     "verbs/failures.c",
     "verbs/states.c",
-    "verbs/notices.c",
+    "verbs/qp_events.c",
     "guest/ports.sh",
 ];
 
@@ -76,13 +76,13 @@ fn plan_link(plan: &mut Plan, group: &str, link: &str, programs_left_out: &[&str
             "verbs/direct.c",
             "verbs/scale.c",
             "verbs/timestamps.c",
-            "verbs/details.c",
+            "verbs/roce_queries.c",
         ])
         .cases("guest/behaviour.sh", &["posting_makes_no_system_call"])
         .add_to(plan);
     suite("semantics", ONE_GUEST)
         .files(SEMANTICS_FILES)
-        .files(&["verbs/agreement.c"])
+        .files(&["verbs/mismatches.c"])
         .group(&format!("{group}/kernel_verbs"))
         .cases("guest/kernel_verbs.sh", efa::LOOPBACK_KERNEL_VERBS)
         .files(&["guest/roce_kernel_verbs.sh"])

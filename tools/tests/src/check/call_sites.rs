@@ -7,7 +7,7 @@ use super::report::{FINDING_PREFIX, Finding, STATUS_FINDINGS, run_checked};
 use crate::support::{scratch, source_of};
 use std::fs;
 
-/// A round: a tool of `verbs/places.c`, and the findings that it causes and that are not suppressed.
+/// A round: a tool of `verbs/check_findings.c`, and the findings that it causes and that are not suppressed.
 struct Round {
     tool: &'static str,
     kind: &'static str,

@@ -8,7 +8,7 @@ use crate::support::source_of;
 use std::collections::BTreeMap;
 
 /// The functions of the test program that post WRs.
-const POSTING_FUNCTIONS: [&str; 4] = ["post", "add_request", "add_operation", "try_receive"];
+const POSTING_FUNCTIONS: [&str; 4] = ["post_wr", "add_wr", "start_wr", "try_post_recv"];
 /// The `wr_id` that a variant gives to its wrong WR.
 const WRONG_WR_ID: u64 = 0xbad;
 /// Of so many runs of a mistake, or fewer, one may go unnoticed.
