@@ -25,7 +25,7 @@ mod use_counts;
 mod wait;
 
 pub(crate) use command::AdminCommand;
-pub(crate) use counters::{Counter, FrameCounters};
+pub(crate) use counters::{Counter, FrameCounters, NakCounters};
 pub(crate) use device::{Device, LinkState, PollScope};
 pub(crate) use features::reply_with_feature;
 pub(crate) use host::Host;

@@ -1,27 +1,49 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 
-//! Ferry's RoCE device.
+//! Ferry's RoCE device. `Documentation/reference/roce-device.rst` specifies its interface.
+//!
+//! The modules form layers, and none uses a module from a later row of this table:
+//!
+//! | Layer | Modules |
+//! |---|---|
+//! | The protocol, which knows nothing of the device | [`transport`], [`packet`] |
+//! | Values that the other modules share | [`wr_error`], [`events`], [`queue`], [`sg_list`] |
+//! | The objects that QPs use | [`port`], [`cq`], [`mw`], [`paging`], [`srq`], all held by [`adapter`] |
+//! | QPs | [`batch`], [`send_wr`], [`recv_queue`], [`qp`], [`qp_table`] |
+//! | The NIC as its guest sees it | [`admin`], [`device`] |
+//! | Traffic between NICs | [`wire`], [`direct`], [`turn`] |
+//!
+//! Three terms recur:
+//!
+//! - A *burst* is a run of consecutive packets of one message, or one acknowledgement.
+//! - A *turn* is one QP's share of its NIC's time, in which it sends a limited number of bytes.
+//! - The network has one of two *links*. The *packet link* carries real RoCE v2 frames through an
+//!   Ethernet switch. The *direct link* hands whole bursts from one NIC to another.
+//!
+//! "IBA" in a comment refers to volume 1 of the InfiniBand Architecture Specification.
 
 mod adapter;
+mod admin;
+mod batch;
 mod cq;
 mod device;
 mod direct;
-mod envelope;
-mod failure;
+mod events;
 mod mw;
-mod notices;
 mod packet;
 mod paging;
 mod port;
 mod qp;
-mod qps;
+mod qp_table;
 mod queue;
-mod receives;
+mod recv_queue;
+mod send_wr;
+mod sg_list;
 mod srq;
 mod transport;
 mod turn;
 mod wire;
-mod work;
+mod wr_error;
 
 pub(crate) use device::Roce;
 pub use port::{mac_address, mac_address_of};

@@ -1,53 +1,72 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 
-//! All of a RoCE NIC that its QPs work with.
+//! All of a RoCE NIC but its QPs.
+//!
+//! The QPs are kept apart, so that the method of a QP can borrow all the rest as one argument.
 
 use super::{
-    cq::Cqs, mw::Mws, notices::Notices, paging::PageFaults, port::Port, queue::QueuePages,
-    srq::Srqs,
+    cq::CqTable,
+    events::PendingEvents,
+    mw::MwTable,
+    paging::{FaultSource, PageFaults},
+    port::Port,
+    queue::QueuePages,
+    srq::SrqTable,
 };
-use crate::nic::Nic;
+use crate::{error::KeyError, memory::WriteOrder, nic::Nic};
 use ferry_abi::roce::io::Sge;
 use std::sync::Arc;
 
-pub(super) struct Adapter {
-    pub(super) nic: Nic,
-    pub(super) port: Port,
-    pub(super) cqs: Cqs,
-    pub(super) srqs: Srqs,
-    pub(super) mws: Mws,
-    pub(super) queue_pages: QueuePages,
-    pub(super) page_faults: PageFaults,
-    pub(super) notices: Notices,
-    /// The lists of requests that have ended, so that the next need not allocate.
-    pub(super) spare_lists: Vec<Vec<Sge>>,
-    /// Each frame that a QP holds has a reference, so that they can be counted.
-    pub(super) held_frames: Arc<()>,
+pub(crate) struct Adapter {
+    /// What the RoCE device has in common with EFA, such as the admin queue, PDs and MRs.
+    pub(crate) nic: Nic,
+    pub(crate) port: Port,
+    pub(crate) cqs: CqTable,
+    pub(crate) srqs: SrqTable,
+    pub(crate) mws: MwTable,
+    pub(crate) queue_pages: QueuePages,
+    pub(crate) page_faults: PageFaults,
+    pub(crate) events: PendingEvents,
+    /// The SGE lists of completed send WRs, which new WRs reuse to save an allocation.
+    pub(crate) spare_sg_lists: Vec<Vec<Sge>>,
+    /// Each frame that a QP holds back for a page fault has a clone of this, so the reference count
+    /// is the number of such frames.
+    pub(crate) held_frame_counter: Arc<()>,
 }
 
 impl Adapter {
-    pub(super) fn new(mut nic: Nic) -> Self {
-        nic.host
-            .memory
-            .set_write_order(crate::memory::WriteOrder::LastByteLast);
+    pub(crate) fn new(mut nic: Nic) -> Self {
+        nic.host.memory.set_write_order(WriteOrder::LastByteLast);
         Self {
             port: Port::new(&nic.config),
-            cqs: Cqs::new(&nic.config),
-            srqs: Srqs::new(&nic.config),
-            mws: Mws::new(&nic.config),
+            cqs: CqTable::new(&nic.config),
+            srqs: SrqTable::new(&nic.config),
+            mws: MwTable::new(&nic.config),
             queue_pages: QueuePages::default(),
             page_faults: PageFaults::default(),
-            notices: Notices::default(),
-            spare_lists: Vec::new(),
-            held_frames: Arc::default(),
+            events: PendingEvents::default(),
+            spare_sg_lists: Vec::new(),
+            held_frame_counter: Arc::default(),
             nic,
         }
     }
 
-    pub(super) fn reset(&mut self) {
+    /// Destroys all objects but those of the [`Nic`], which resets itself.
+    pub(crate) fn reset(&mut self) {
         let config = &self.nic.config;
         self.port.reset(config);
-        (self.cqs, self.srqs, self.mws) = (Cqs::new(config), Srqs::new(config), Mws::new(config));
-        (self.queue_pages, self.page_faults, self.notices) = Default::default();
+        self.cqs = CqTable::new(config);
+        self.srqs = SrqTable::new(config);
+        self.mws = MwTable::new(config);
+        self.queue_pages = QueuePages::default();
+        self.page_faults = PageFaults::default();
+        self.events = PendingEvents::default();
+    }
+
+    /// Raises a page fault if `error` is a missing page, and returns whether the access should be
+    /// tried again later.
+    pub(crate) fn raise_page_fault(&mut self, error: KeyError, source: FaultSource) -> bool {
+        self.page_faults
+            .raise(error, source, &mut self.nic, &mut self.events)
     }
 }

@@ -1,184 +1,88 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 
-//! Completion queues.
+//! Completion queues (CQs): their admin commands, the writing of CQEs, and completion events.
+
+mod arming;
+mod moderation;
+mod ring;
 
 use super::{
-    notices::Notices,
-    queue::{Queue, QueuePages, check_shape},
+    events::PendingEvents,
+    queue::{Queue, QueuePages},
 };
 use crate::{
     config::Config,
     error::{AdminError, check_reserved},
     fault::InjectionPoint,
-    memory::{DmaFault, GuestMemory},
     nic::{Counter, Nic},
     table::Table,
 };
+use arming::Arming;
 use ferry_abi::{
-    admin::{CqId, CtrlBuffInfo, DestroyCq, EqId},
+    admin::{CqId, DestroyCq, EqId},
     roce::{
         admin::{CreateCq, ModerateCq, ResizeCq},
         event::ObjectEvent,
-        io::Cqe,
-        queue::{CqeFormat, RingLayout, header},
+        io::{Cqe, WcStatus},
+        queue::CqeFormat,
     },
 };
+use moderation::Moderation;
 use std::{
+    mem::offset_of,
     sync::atomic::{Ordering, fence},
     time::Duration,
 };
 use zerocopy::IntoBytes;
 
-/// Where an entry's timestamp is, from its start.
-const TIMESTAMP: u64 = size_of::<Cqe>() as u64;
-/// The two ways to be armed, which index what is kept for each.
-const ARMS: [usize; 2] = [header::ARM_NEXT_COMP, header::ARM_SOLICITED];
+/// The CQ on which a work queue completes, and the cookie that identifies the work queue there.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct CqBinding {
+    cqn: CqId,
+    cookie: u32,
+}
+
+/// The kind of WR that a CQE is for.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum CqeKind {
+    Send,
+    Receive,
+    /// A receive whose message has asked for a solicited event.
+    SolicitedReceive,
+}
+
+/// A CQ cannot take a CQE, because it has overrun or its memory is gone.
+pub(crate) struct BrokenCq;
 
 struct Cq {
     queue: Queue,
-    eq: EqId,
-    /// The number of queues that complete here.
+    eqn: EqId,
+    /// The number of work queues that complete on this CQ.
     users: u32,
-    broken: bool,
-    /// The arming words as they were at the last event.
-    served: [u32; 2],
-    /// For each way to be armed: the count after the last fresh entry that it covers.
-    fresh: [Option<u32>; 2],
-    /// An entry was written while the queue was armed for it.
-    owes_event: bool,
+    is_broken: bool,
+    arming: Arming,
     moderation: Moderation,
 }
 
-/// Holds an event back until there have been `count` completions, or for `period`.
-#[derive(Default)]
-struct Moderation {
-    count: u16,
-    period: Duration,
-    /// The completions since the last event.
-    since: u32,
-    /// That of the event which is being held.
-    deadline: Option<Duration>,
-}
-
-impl Moderation {
-    /// Whether the event that it holds is to be raised now.
-    fn release(&mut self, now: Duration) -> bool {
-        let is_full = self.since >= self.count.into();
-        let is_due = self
-            .deadline
-            .take_if(|deadline| is_full || *deadline <= now)
-            .is_some();
-        self.since = if is_due { 0 } else { self.since };
-        is_due
-    }
-}
-
-/// Where a queue's completions go.
-#[derive(Clone, Copy, Default)]
-pub(super) struct Sink {
-    pub(super) cq: CqId,
-    pub(super) cookie: u32,
-}
-
-/// What a completion is for.
-#[derive(Clone, Copy, PartialEq)]
-pub(super) enum Origin {
-    Request,
-    Receive { solicited: bool },
-}
-
-impl Queue {
-    fn has_timestamps(&self) -> bool {
-        self.shape.stride as usize > size_of::<Cqe>()
-    }
-
-    /// `timestamp` gives the bytes that follow the entry, if the ring has room for them.
-    fn push(
-        &mut self,
-        memory: &GuestMemory,
-        mut entry: Cqe,
-        timestamp: impl FnOnce() -> Result<u64, DmaFault>,
-    ) -> Result<(), DmaFault> {
-        if self.has_timestamps() {
-            memory.write(self.entry(self.count) + TIMESTAMP, timestamp()?.as_bytes())?;
-        }
-        entry.flags = entry.flags & !1 | u8::from(self.count & self.shape.depth == 0);
-        memory.publish_entry(self.entry(self.count), &entry, size_of::<Cqe>())?;
-        self.advance();
-        Ok(())
-    }
-
-    fn unread(&self, memory: &GuestMemory) -> Result<u32, DmaFault> {
-        Ok(self.count.wrapping_sub(self.get(memory, header::COUNT)?))
-    }
-}
-
-impl Cq {
-    fn is_armed(&self, memory: &GuestMemory, way: usize) -> bool {
-        self.queue
-            .get(memory, ARMS[way])
-            .is_ok_and(|word| word != self.served[way])
-    }
-
-    /// Whether fresh entries call for an event. If so, the queue is no longer armed.
-    fn take_event(&mut self, memory: &GuestMemory) -> bool {
-        // Arming may have crossed an entry. One that has been read since needs no event.
-        let unread = self.queue.unread(memory).unwrap_or(0);
-        let fresh = std::mem::take(&mut self.fresh);
-        let crossed = |way: usize| {
-            fresh[way].is_some_and(|end| self.queue.count.wrapping_sub(end) < unread)
-                && self.is_armed(memory, way)
-        };
-        if crossed(0) || crossed(1) {
-            self.disarm(memory);
-        }
-        std::mem::take(&mut self.owes_event)
-    }
-
-    fn disarm(&mut self, memory: &GuestMemory) {
-        if !std::mem::replace(&mut self.owes_event, true) {
-            self.served = ARMS.map(|word| self.queue.get(memory, word).unwrap_or(0));
-        }
-    }
-}
-
-fn read_ring(
-    memory: CtrlBuffInfo,
-    flags: u8,
-    (depth, timestamps): (u32, bool),
-    nic: &Nic,
-    pages: &QueuePages,
-) -> Result<Queue, AdminError> {
-    let shape = RingLayout {
-        depth,
-        stride: CqeFormat::new(timestamps).stride(),
-    };
-    check_shape::<Cqe>(shape, nic.config.max_cq_depth)?;
-    Ok(Queue::new(
-        pages.read(memory, flags, shape.queue_size(), nic)?,
-        0,
-        shape,
-    ))
-}
-
-pub(super) struct Cqs {
+/// The CQs of a NIC.
+pub(crate) struct CqTable {
     table: Table<Cq>,
-    /// Those with entries that have not been checked against their arming.
-    fresh: Vec<CqId>,
-    /// Those whose events are being held.
-    held: Vec<CqId>,
+    /// The CQs that have had CQEs since the last [`Self::raise_events`].
+    with_new_cqes: Vec<CqId>,
+    /// The CQs that have an event which their moderation delays.
+    with_delayed_event: Vec<CqId>,
 }
 
-impl Cqs {
-    pub(super) fn new(config: &Config) -> Self {
+impl CqTable {
+    pub(crate) fn new(config: &Config) -> Self {
         Self {
             table: Table::new("CQ", config.max_cq),
-            fresh: Vec::new(),
-            held: Vec::new(),
+            with_new_cqes: Vec::new(),
+            with_delayed_event: Vec::new(),
         }
     }
 
-    pub(super) fn create(
+    pub(crate) fn create(
         &mut self,
         command: &CreateCq,
         flags: u8,
@@ -186,34 +90,25 @@ impl Cqs {
         pages: &mut QueuePages,
     ) -> Result<CqId, AdminError> {
         check_reserved(command.flags & !CreateCq::TIMESTAMPS == 0)?;
-        let (queue, eq) = (
-            read_ring(
-                command.memory,
-                flags,
-                (command.depth, command.flags != 0),
-                nic,
-                pages,
-            )?,
-            command.eqn,
-        );
-        nic.eqs.check_exists(eq).and(self.table.next_slot())?;
-        nic.eqs.attach_cq(eq)?;
-        pages.count(&queue, 1);
-        let (served, fresh, moderation) = Default::default();
-        let cq = Cq {
+        let format = CqeFormat::new(command.flags & CreateCq::TIMESTAMPS != 0);
+        let queue = ring::open(command.memory, flags, command.depth, format, nic, pages)?;
+        nic.eqs.check_exists(command.eqn)?;
+        // Nothing may fail once the CQ has been attached to its EQ.
+        self.table.next_slot()?;
+        nic.eqs.attach_cq(command.eqn)?;
+        pages.charge(&queue, 1);
+        let index = self.table.insert(Cq {
             queue,
-            eq,
+            eqn: command.eqn,
             users: 0,
-            broken: false,
-            served,
-            fresh,
-            owes_event: false,
-            moderation,
-        };
-        self.table.insert(cq).map(|id| CqId(id as u16))
+            is_broken: false,
+            arming: Arming::new(),
+            moderation: Moderation::default(),
+        })?;
+        Ok(CqId(index as u16))
     }
 
-    pub(super) fn resize(
+    pub(crate) fn resize(
         &mut self,
         command: &ResizeCq,
         flags: u8,
@@ -221,180 +116,172 @@ impl Cqs {
         pages: &mut QueuePages,
     ) -> Result<(), AdminError> {
         check_reserved(command.reserved == 0)?;
-        let (cq, memory) = (self.table.get_mut(command.cqn.0)?, &nic.host.memory);
-        let mut new = read_ring(
-            command.memory,
-            flags,
-            (command.depth, cq.queue.has_timestamps()),
-            nic,
-            pages,
-        )?;
-        let unread = cq.queue.unread(memory)?;
-        if cq.broken || unread > new.shape.depth.min(cq.queue.shape.depth) {
+        let cq = self.table.get_mut(command.cqn.0)?;
+        let memory = &nic.host.memory;
+        let format = ring::format(&cq.queue);
+        let mut new_queue = ring::open(command.memory, flags, command.depth, format, nic, pages)?;
+        let unpolled = ring::unpolled_cqes(&cq.queue, memory)?;
+        if cq.is_broken || unpolled > cq.queue.layout.depth || unpolled > new_queue.layout.depth {
             return Err(AdminError::Illegal("the CQ's entries do not fit"));
         }
-        for back in (1..=unread).rev() {
-            let old = cq.queue.entry(cq.queue.count.wrapping_sub(back));
-            new.push(memory, memory.read_value(old)?, || {
-                memory.read_value(old + TIMESTAMP)
-            })?;
-        }
-        let moved = new.count.wrapping_sub(cq.queue.count);
-        cq.fresh = cq.fresh.map(|end| end.map(|end| end.wrapping_add(moved)));
-        pages.count(&new, 1);
-        pages.count(&std::mem::replace(&mut cq.queue, new), -1);
+        ring::copy_newest(&cq.queue, &mut new_queue, unpolled, memory)?;
+        cq.arming
+            .shift_counts(new_queue.count.wrapping_sub(cq.queue.count));
+        pages.replace(&mut cq.queue, new_queue);
         Ok(())
     }
 
-    pub(super) fn moderate(
+    pub(crate) fn moderate(&mut self, command: &ModerateCq) -> Result<(), AdminError> {
+        check_reserved(command.reserved == 0)?;
+        let cq = self.table.get_mut(command.cqn.0)?;
+        cq.moderation.configure(
+            command.cq_count,
+            Duration::from_micros(command.cq_period.into()),
+        );
+        Ok(())
+    }
+
+    pub(crate) fn destroy(
         &mut self,
-        &ModerateCq {
-            cqn: cq,
-            cq_count: count,
-            cq_period: period,
-            reserved,
-        }: &ModerateCq,
+        command: &DestroyCq,
+        nic: &mut Nic,
+        pages: &mut QueuePages,
+        events: &mut PendingEvents,
     ) -> Result<(), AdminError> {
-        check_reserved(reserved == 0)?;
-        let moderation = &mut self.table.get_mut(cq.0)?.moderation;
-        (moderation.count, moderation.period, moderation.since) =
-            (count, Duration::from_micros(period.into()), 0);
+        let cqn = command.cq_idx;
+        if self.table.get(cqn.0)?.users > 0 {
+            return Err(AdminError::Busy("CQ"));
+        }
+        let cq = self.table.remove(cqn.0)?;
+        pages.charge(&cq.queue, -1);
+        events.discard_for_object(cqn.0.into(), &[ObjectEvent::CqErr]);
+        nic.eqs.detach_cq(cq.eqn, cqn)
+    }
+
+    /// Returns the binding for a new work queue, if the CQ exists.
+    pub(crate) fn binding(&self, cqn: CqId, cookie: u32) -> Result<CqBinding, AdminError> {
+        self.table.get(cqn.0)?;
+        Ok(CqBinding { cqn, cookie })
+    }
+
+    /// Adds `change`, which is 1 or -1, to the number of work queues that complete on a CQ.
+    pub(crate) fn add_users(&mut self, binding: CqBinding, change: i32) -> Result<(), AdminError> {
+        let cq = self.table.get_mut(binding.cqn.0)?;
+        cq.users = cq.users.wrapping_add_signed(change);
         Ok(())
     }
 
-    /// When the next event that is being held is due.
-    pub(super) fn deadline(&self) -> Option<Duration> {
-        self.held
+    /// Writes `cqe`, with the cookie of `binding`. A CQ that cannot take it is broken from then on.
+    pub(crate) fn write_cqe(
+        &mut self,
+        binding: CqBinding,
+        cqe: Cqe,
+        kind: CqeKind,
+        nic: &mut Nic,
+        events: &mut PendingEvents,
+    ) -> Result<(), BrokenCq> {
+        let cqn = binding.cqn;
+        let cq = self.table.get_mut(cqn.0).map_err(|_| BrokenCq)?;
+        if cq.is_broken {
+            return Err(BrokenCq);
+        }
+        let mut entry = Cqe {
+            cookie: binding.cookie,
+            ..cqe
+        };
+        if let Some(mut injection) = nic.faults.inject_at(InjectionPoint::Cqe) {
+            // The fields up to `byte_len` are those by which software finds the WR.
+            injection.corrupt_field(&mut entry.as_mut_bytes()[..offset_of!(Cqe, imm_data)]);
+        }
+
+        let memory = &nic.host.memory;
+        let is_solicited =
+            kind == CqeKind::SolicitedReceive || cqe.status != WcStatus::Success as u8;
+        cq.arming.before_cqe(is_solicited, &cq.queue, memory);
+        let depth = cq.queue.layout.depth;
+        let has_room = ring::unpolled_cqes(&cq.queue, memory).is_ok_and(|cqes| cqes < depth);
+        if has_room {
+            let written = ring::push(&mut cq.queue, memory, entry, || Ok(nic.host.timestamp()));
+            if written.is_ok() {
+                cq.moderation.count_cqe();
+                if !cq.arming.has_new_cqes() {
+                    self.with_new_cqes.push(cqn);
+                }
+                cq.arming.after_cqe(is_solicited, &cq.queue);
+                return Ok(());
+            }
+        }
+
+        cq.is_broken = true;
+        failure!(nic.host, "cq {cqn:?} has overrun");
+        if let (Some(checker), false) = (&nic.checker, has_room) {
+            let send_serial = (kind == CqeKind::Send).then_some(cqe.tag.into());
+            checker.report_cq_overrun(cqn.0, depth, cqe.qp_num.0, send_serial);
+        }
+        events.add_for_object(ObjectEvent::CqErr, cqn.0.into());
+        Err(BrokenCq)
+    }
+
+    /// Raises the completion events that are due, with at most one interrupt for each EQ.
+    pub(crate) fn raise_events(&mut self, nic: &mut Nic) {
+        if self.with_new_cqes.is_empty() && self.with_delayed_event.is_empty() {
+            return;
+        }
+        // Software arms a CQ and then polls it. The device writes a CQE and then reads the arming.
+        // With a barrier on each side, at least one of the two sees the other's store.
+        fence(Ordering::SeqCst);
+        let now = nic.host.now;
+        while let Some(cqn) = self.with_new_cqes.pop() {
+            let Ok(cq) = self.table.get_mut(cqn.0) else {
+                continue;
+            };
+            let has_event = cq.arming.take_event(&cq.queue, &nic.host.memory);
+            if has_event && cq.moderation.deadline().is_none() {
+                cq.moderation.delay_event(now);
+                self.with_delayed_event.push(cqn);
+            }
+        }
+
+        // A bit for each armed EQ that has new events. Arming it again delivers them.
+        let mut eq_mask = 0u64;
+        self.with_delayed_event.retain(|&cqn| {
+            let Ok(cq) = self.table.get_mut(cqn.0) else {
+                return false;
+            };
+            if cq.moderation.is_event_due(now) {
+                cq.moderation.end_delay();
+                nic.counters.add(Counter::CQ_EVENTS, 1);
+                let is_eq_armed = nic.eqs.defer(cq.eqn, cqn);
+                eq_mask |= u64::from(is_eq_armed) << cq.eqn.0;
+            }
+            cq.moderation.deadline().is_some()
+        });
+        while eq_mask != 0 {
+            let eqn = eq_mask.trailing_zeros();
+            nic.eqs.arm(eqn, &nic.host);
+            eq_mask &= !(1 << eqn);
+        }
+    }
+
+    /// Returns when the next delayed event is due.
+    pub(crate) fn deadline(&self) -> Option<Duration> {
+        self.with_delayed_event
             .iter()
-            .filter_map(|id| self.table.get(id.0).ok()?.moderation.deadline)
+            .filter_map(|cqn| self.table.get(cqn.0).ok())
+            .filter_map(|cq| cq.moderation.deadline())
             .min()
     }
 
-    pub(super) fn destroy(
-        &mut self,
-        &DestroyCq { cq_idx: id }: &DestroyCq,
-        nic: &mut Nic,
-        pages: &mut QueuePages,
-        notices: &mut Notices,
-    ) -> Result<(), AdminError> {
-        if self.table.get(id.0)?.users > 0 {
-            return Err(AdminError::Busy("CQ"));
-        }
-        let cq = self.table.remove(id.0)?;
-        pages.count(&cq.queue, -1);
-        notices.forget(id.0.into(), &[ObjectEvent::CqErr]);
-        nic.eqs.detach_cq(cq.eq, id)
-    }
-
-    pub(super) fn sink(&self, cq: CqId, cookie: u32) -> Result<Sink, AdminError> {
-        self.table.get(cq.0).map(|_| Sink { cq, cookie })
-    }
-
-    pub(super) fn count(&mut self, sink: Sink, change: i32) -> Result<(), AdminError> {
-        self.table
-            .get_mut(sink.cq.0)
-            .map(|cq| cq.users = cq.users.wrapping_add_signed(change))
-    }
-
-    /// Writes a completion, and says whether the queue took it.
-    pub(super) fn complete(
-        &mut self,
-        sink: Sink,
-        entry: Cqe,
-        origin: Origin,
-        nic: &mut Nic,
-        notices: &mut Notices,
-    ) -> bool {
-        let Some(cq) = self.table.get_mut(sink.cq.0).ok().filter(|cq| !cq.broken) else {
-            return false;
-        };
-        let solicited = origin == Origin::Receive { solicited: true };
-        let (request, qp) = (
-            (origin == Origin::Request).then_some(entry.tag.into()),
-            entry.qp_num.0,
-        );
-        let (memory, ways) = (
-            &nic.host.memory,
-            0..=usize::from(solicited || entry.status != 0),
-        );
-        let mut entry = Cqe {
-            cookie: sink.cookie,
-            ..entry
-        };
-        if let Some(mut injection) = nic.faults.inject_at(InjectionPoint::Cqe) {
-            injection.corrupt_field(&mut entry.as_mut_bytes()[..16]);
-        }
-        if !cq.owes_event && ways.clone().any(|way| cq.is_armed(memory, way)) {
-            cq.disarm(memory);
-        }
-        let has_room = cq
-            .queue
-            .unread(memory)
-            .is_ok_and(|unread| unread < cq.queue.shape.depth);
-        if !has_room
-            || cq
-                .queue
-                .push(memory, entry, || Ok(nic.host.timestamp()))
-                .is_err()
-        {
-            cq.broken = true;
-            failure!(nic.host, "cq {:?} has overrun", sink.cq);
-            if let Some(checker) = nic.checker.as_ref().filter(|_| !has_room) {
-                checker.report_cq_overrun(sink.cq.0, cq.queue.shape.depth, qp, request);
-            }
-            notices.notify(ObjectEvent::CqErr, sink.cq.0.into());
-            return false;
-        }
-        cq.moderation.since = cq.moderation.since.saturating_add(1);
-        if cq.fresh[0].is_none() {
-            self.fresh.push(sink.cq);
-        }
-        ways.for_each(|way| cq.fresh[way] = Some(cq.queue.count));
-        true
-    }
-
-    /// Raises the events that new entries call for.
-    pub(super) fn announce(&mut self, nic: &mut Nic) {
-        if self.fresh.is_empty() && self.held.is_empty() {
-            return;
-        }
-        // Software arms and then polls, so one of us sees the other's store.
-        fence(Ordering::SeqCst);
-        let (mut eqs, now) = (0u64, nic.host.now);
-        while let Some(id) = self.fresh.pop() {
-            let Ok(cq) = self.table.get_mut(id.0) else {
-                continue;
-            };
-            if cq.take_event(&nic.host.memory) && cq.moderation.deadline.is_none() {
-                cq.moderation.deadline = Some(now + cq.moderation.period);
-                self.held.push(id);
-            }
-        }
-        self.held.retain(|&id| {
-            let Ok(cq) = self.table.get_mut(id.0) else {
-                return false;
-            };
-            if cq.moderation.release(now) {
-                nic.counters.add(Counter::CQ_EVENTS, 1);
-                eqs |= u64::from(nic.eqs.defer(cq.eq, id)) << cq.eq.0;
-            }
-            cq.moderation.deadline.is_some()
-        });
-        while eqs != 0 {
-            nic.eqs.arm(eqs.trailing_zeros(), &nic.host);
-            eqs &= eqs - 1;
-        }
-    }
-
-    pub(super) fn len(&self) -> usize {
+    pub(crate) fn len(&self) -> usize {
         self.table.len()
     }
 
-    pub(super) fn describe(&self) -> impl Iterator<Item = String> {
-        self.table.iter().map(|(id, Cq { queue, eq, .. })| {
+    /// Returns a line about each CQ, for `ferry ctl objects`.
+    pub(crate) fn describe(&self) -> impl Iterator<Item = String> {
+        self.table.iter().map(|(cqn, cq)| {
             format!(
-                "cq {id:#x} depth={} entries={} eq={eq:?}",
-                queue.shape.depth, queue.count
+                "cq {cqn:#x} depth={} entries={} eq={:?}",
+                cq.queue.layout.depth, cq.queue.count, cq.eqn
             )
         })
     }

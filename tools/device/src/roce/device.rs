@@ -1,42 +1,64 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 
-//! A RoCE NIC as its guest sees it.
+//! A RoCE NIC as a [`Device`]: its doorbells, its events, and what it shows of its objects.
 
-use super::{
-    adapter::Adapter,
-    notices::Notice,
-    port::{self, ip},
-    qps::Qps,
-};
+use super::{adapter::Adapter, admin, events::PendingEvent, qp::Qp, qp_table::QpTable};
 use crate::{
-    check::{ConnectionAttr, QpAddress},
+    check::{ConnectionAttr, QpAddress, RemoteBuffer},
     error::AdminError,
-    nic::{AdminCommand, Counter, Device, Nic, QpWait, reply_with_feature},
+    nic::{AdminCommand, Counter, Device, LinkState, Nic, QpWait},
 };
 use ferry_abi::{
-    admin::{FeatureId, Opcode, UarId},
+    admin::Opcode,
     event::{AenqEntry, AenqGroup},
     io::Sge,
-    roce::{CLOCK_OFFSET, UAR_SIZE, admin::*},
+    roce::{CLOCK_OFFSET, UAR_SIZE, admin::QpNumber},
 };
 use std::time::Duration;
 
+/// One RoCE NIC.
 pub(crate) struct Roce {
     pub(super) adapter: Adapter,
-    pub(super) qps: Qps,
+    pub(super) qps: QpTable,
 }
 
 impl Roce {
     pub(crate) fn new(nic: Nic) -> Self {
         Self {
-            qps: Qps::new(&nic.config),
+            qps: QpTable::new(&nic.config),
             adapter: Adapter::new(nic),
         }
     }
 
-    /// From now on it is on the packet link.
+    /// Puts the NIC on the packet link, instead of the direct link.
     pub(crate) fn use_wire(&mut self) {
-        self.adapter.port.has_wire = true;
+        self.adapter.port.is_on_packet_link = true;
+    }
+
+    /// Writes an asynchronous event to the guest's event queue, which must have room.
+    fn report_event(&mut self, event: PendingEvent) {
+        let adapter = &mut self.adapter;
+        let mut entry = AenqEntry::default();
+        let group = match event {
+            PendingEvent::Port => {
+                entry.syndrome = adapter.port.is_up.into();
+                AenqGroup::Port
+            }
+            PendingEvent::Object(event, number) => {
+                trace!(adapter.nic.host, "event {event:?} of {number:#x}");
+                entry.syndrome = event as u16;
+                entry.data[0] = number;
+                AenqGroup::Object
+            }
+            PendingEvent::PageFault(slot) => {
+                let Some(fault) = adapter.page_faults.unanswered_event(slot) else {
+                    return;
+                };
+                entry.data = zerocopy::transmute!(fault);
+                AenqGroup::PageFault
+            }
+        };
+        adapter.nic.report_async_event(group, entry);
     }
 }
 
@@ -51,79 +73,22 @@ impl Device for Roce {
 
     fn reset(&mut self) {
         self.adapter.reset();
-        self.qps = Qps::new(&self.adapter.nic.config);
+        self.qps = QpTable::new(&self.adapter.nic.config);
     }
 
-    fn execute(&mut self, opcode: Opcode, admin: &mut AdminCommand<'_>) -> Result<(), AdminError> {
-        let Self { adapter, qps } = self;
-        let flags = admin.flags();
-        let Adapter {
-            nic,
-            port,
-            cqs,
-            srqs,
-            mws,
-            queue_pages: pages,
-            page_faults,
-            notices,
-            ..
-        } = adapter;
-        match opcode {
-            Opcode::GetFeature if admin.feature() == Some(FeatureId::RoceAttr) => {
-                reply_with_feature(admin, port::feature(&nic.config, nic.host.name))
-            }
-            Opcode::SetFeature if admin.feature() == Some(FeatureId::AenqConfig) => nic
-                .execute(opcode, admin)
-                .map(|()| notices.add(Notice::Port)),
-            Opcode::SetMtu => admin.handle(|c| port.set_mtu(c, &nic.config)),
-            Opcode::SetGid => admin.handle(|c| port.set_gid(c)),
-            Opcode::GetPortStats => admin.handle(|c| nic.counters.get_port_stats(c)),
-            Opcode::AttachMcast => admin.handle(|&AttachMcast { gid, qp_num: qp }| {
-                match qps.find(qp)?.transport == QpType::Ud && ip(gid).is_multicast() {
-                    true => port.join(gid, qp),
-                    false => Err(AdminError::Illegal(
-                        "only a UD QP can join, and only a multicast address",
-                    )),
-                }
-            }),
-            Opcode::DetachMcast => admin.handle(|&DetachMcast { gid, qp_num: qp }| {
-                qps.find(qp).map(|_| port.leave(Some(gid), qp))
-            }),
-            Opcode::CreateCq => admin.handle(|c| cqs.create(c, flags, nic, pages)),
-            Opcode::ResizeCq => admin.handle(|c| cqs.resize(c, flags, nic, pages)),
-            Opcode::ModerateCq => admin.handle(|c| cqs.moderate(c)),
-            Opcode::DestroyCq => admin.handle(|c| cqs.destroy(c, nic, pages, notices)),
-            Opcode::CreateQp => admin.handle(|c| qps.create(c, flags, adapter)),
-            Opcode::ModifyQp => {
-                admin.handle(|c: &ModifyQp| qps.find(c.qp_num)?.modify(&c.attr, adapter))
-            }
-            Opcode::QueryQp => admin.handle(|c: &QueryQp| Ok(qps.find(c.qp_num)?.query())),
-            Opcode::DestroyQp => admin.handle(|c| qps.destroy(c, adapter)),
-            Opcode::CreateSrq => admin.handle(|c| srqs.create(c, flags, (nic, cqs, pages))),
-            Opcode::ModifySrq => admin.handle(|c| srqs.modify(c, flags, nic, pages)),
-            Opcode::QuerySrq => admin.handle(|c: &QuerySrq| Ok(srqs.find(c.srqn)?.limit)),
-            Opcode::DestroySrq => admin.handle(|c| srqs.destroy(c, (nic, cqs, pages), notices)),
-            Opcode::AllocXrcd => admin.handle(|_: &AllocXrcd| srqs.xrcds.alloc().map(XrcdId)),
-            Opcode::DeallocXrcd => admin.handle(|c: &DeallocXrcd| srqs.xrcds.dealloc(c.xrcd.0)),
-            Opcode::AllocMw => admin.handle(|c| mws.alloc(c, nic)),
-            Opcode::DeallocMw => admin.handle(|c| mws.dealloc(c, nic)),
-            Opcode::DeregMr => admin.handle(|c| nic.dereg_mr(c, |mr, _| mr.bound_mws > 0)),
-            Opcode::ModifyMr => {
-                admin.handle(|c| nic.mrs.modify(c, &mut nic.pds, |mr| mr.bound_mws > 0))
-            }
-            Opcode::MapPages => admin.handle(|c| nic.mrs.map_pages(c, &nic.host.memory)),
-            Opcode::UnmapPages => admin.handle(|c| nic.mrs.unmap_pages(c)),
-            Opcode::ResolveFault => admin.handle(|c| page_faults.resolve(c)),
-            _ => nic.execute(opcode, admin),
-        }
+    fn execute(
+        &mut self,
+        opcode: Opcode,
+        command: &mut AdminCommand<'_>,
+    ) -> Result<(), AdminError> {
+        admin::execute(opcode, command, &mut self.adapter, &mut self.qps)
     }
 
+    /// A doorbell's value is the number of a QP. It counts only at the start of that QP's own user
+    /// access region (UAR), so that no process can ring another's QPs.
     fn write_doorbell(&mut self, offset: usize, value: u32) {
-        let is_its = |uar: UarId| usize::from(uar.0) * UAR_SIZE as usize == offset;
         match self.qps.find(QpNumber(value)) {
-            Ok(qp) if qp.send.as_ref().is_some_and(|send| is_its(send.uar)) => {
-                qp.ring(&mut self.adapter)
-            }
+            Ok(qp) if qp.doorbell_offset() == Some(offset) => qp.ring_doorbell(&mut self.adapter),
             _ => trace!(
                 self.adapter.nic.host,
                 "ignored doorbell {offset:#x}: its UAR has no QP {value:#x}"
@@ -138,63 +103,33 @@ impl Device for Roce {
     }
 
     fn next_poll(&self) -> Option<Duration> {
-        let Adapter {
-            nic,
-            cqs,
-            page_faults,
-            ..
-        } = &self.adapter;
-        let held = || {
-            cqs.deadline()
-                .map(|deadline| deadline.saturating_sub(nic.host.now))
-        };
-        (!page_faults.wakeups.is_empty())
-            .then_some(Duration::ZERO)
-            .or_else(held)
+        if !self.adapter.page_faults.to_wake.is_empty() {
+            return Some(Duration::ZERO);
+        }
+        let deadline = self.adapter.cqs.deadline()?;
+        Some(deadline.saturating_sub(self.adapter.nic.host.now))
     }
 
     fn raise_events(&mut self) {
-        let Adapter {
-            nic,
-            port,
-            cqs,
-            page_faults,
-            notices,
-            ..
-        } = &mut self.adapter;
-        cqs.announce(nic);
-        while let Some(notice) = nic.has_room_for_event().then(|| notices.take()).flatten() {
-            let (group, syndrome, data) = match notice {
-                Notice::Port => (AenqGroup::Port, port.is_up.into(), [0; 12]),
-                Notice::Object(event, number) => {
-                    trace!(nic.host, "event {event:?} of {number:#x}");
-                    let data = std::array::from_fn(|word| if word == 0 { number } else { 0 });
-                    (AenqGroup::Object, event as u16, data)
-                }
-                Notice::PageFault(slot) => match page_faults.unanswered(slot) {
-                    Some(fault) => (AenqGroup::PageFault, 0, zerocopy::transmute!(fault)),
-                    None => continue,
-                },
+        self.adapter.cqs.raise_events(&mut self.adapter.nic);
+        while self.adapter.nic.has_room_for_event() {
+            let Some(event) = self.adapter.events.pop() else {
+                break;
             };
-            nic.report_async_event(
-                group,
-                AenqEntry {
-                    syndrome,
-                    data,
-                    ..Default::default()
-                },
-            );
+            self.report_event(event);
         }
     }
 
-    fn set_link(&mut self, state: crate::nic::LinkState) {
-        let up = state == crate::nic::LinkState::Up;
-        if std::mem::replace(&mut self.adapter.port.is_up, up) != up {
-            self.adapter.notices.add(Notice::Port);
-            self.adapter
-                .nic
-                .counters
-                .add(Counter::LINK_DOWNED, (!up).into());
+    fn set_link(&mut self, state: LinkState) {
+        let adapter = &mut self.adapter;
+        let is_up = state == LinkState::Up;
+        if adapter.port.is_up == is_up {
+            return;
+        }
+        adapter.port.is_up = is_up;
+        adapter.events.add(PendingEvent::Port);
+        if !is_up {
+            adapter.nic.counters.add(Counter::LINK_DOWNED, 1);
         }
     }
 
@@ -203,77 +138,61 @@ impl Device for Roce {
     }
 
     fn waits(&self) -> Vec<QpWait> {
+        let memory = &self.adapter.nic.host.memory;
         self.qps
             .iter()
-            .filter_map(|qp| qp.wait(&self.adapter.nic.host.memory))
+            .filter_map(|qp| qp.waiting_for(memory))
             .collect()
     }
 
-    fn resolve_remote_buffer(&mut self, qp: u32, range: Sge) -> Option<crate::check::RemoteBuffer> {
-        self.qps
-            .find(QpNumber(qp))
-            .ok()?
-            .locate_range(range, &self.adapter)
+    fn resolve_remote_buffer(&mut self, qp_num: u32, remote: Sge) -> Option<RemoteBuffer> {
+        let qp = self.qps.find(QpNumber(qp_num)).ok()?;
+        qp.resolve_remote_buffer(remote, &self.adapter)
     }
 
-    fn connection_attr(&mut self, to: QpAddress, from: QpAddress) -> Option<ConnectionAttr> {
-        let named = self
-            .qps
-            .find(QpNumber(to.qp_num))
-            .ok()
-            .and_then(|qp| qp.path(&self.adapter));
-        let mut others = self.qps.iter().filter_map(|qp| qp.path(&self.adapter));
-        named.or_else(|| others.find(|path| path.remote == from))
+    fn connection_attr(
+        &mut self,
+        destination: QpAddress,
+        sender: QpAddress,
+    ) -> Option<ConnectionAttr> {
+        let addressed_qp = self.qps.find(QpNumber(destination.qp_num)).ok();
+        if let Some(attr) = addressed_qp.and_then(|qp| qp.connection_attr(&self.adapter)) {
+            return Some(attr);
+        }
+        self.qps
+            .iter()
+            .filter_map(|qp| qp.connection_attr(&self.adapter))
+            .find(|attr| attr.remote == sender)
     }
 
     fn object_counts(&self) -> Vec<(&'static str, usize)> {
-        let Adapter {
-            nic,
-            port,
-            cqs,
-            srqs,
-            mws,
-            queue_pages,
-            ..
-        } = &self.adapter;
-        let own = [
-            ("cq", cqs.len()),
+        let adapter = &self.adapter;
+        let mut counts = adapter.nic.object_counts().to_vec();
+        counts.extend([
+            ("cq", adapter.cqs.len()),
             ("qp", self.qps.len()),
-            ("srq", srqs.len()),
-            ("xrcd", srqs.xrcds.len()),
-            ("mw", mws.len()),
-            ("group", port.group_count()),
-            ("queue_pages", queue_pages.total()),
-        ];
-        nic.object_counts().into_iter().chain(own).collect()
+            ("srq", adapter.srqs.len()),
+            ("xrcd", adapter.srqs.xrcds.len()),
+            ("mw", adapter.mws.len()),
+            ("group", adapter.port.mcast_group_count()),
+            ("queue_pages", adapter.queue_pages.total()),
+        ]);
+        counts
     }
 
     fn describe_objects(&self) -> Vec<String> {
-        let Adapter {
-            nic,
-            port,
-            cqs,
-            srqs,
-            mws,
-            ..
-        } = &self.adapter;
-        (nic.uars
-            .describe()
-            .chain(nic.pds.describe())
-            .chain(nic.mrs.describe()))
-        .chain(
-            nic.eqs
-                .describe()
-                .chain(port.describe_gids())
-                .chain(cqs.describe()),
-        )
-        .chain(
-            self.qps
-                .describe()
-                .chain(srqs.describe())
-                .chain(mws.describe()),
-        )
-        .chain(port.describe_groups())
-        .collect()
+        let adapter = &self.adapter;
+        let mut lines = Vec::new();
+        lines.extend(adapter.nic.uars.describe());
+        lines.extend(adapter.nic.pds.describe());
+        lines.extend(adapter.nic.mrs.describe());
+        lines.extend(adapter.nic.eqs.describe());
+        lines.extend(adapter.port.describe_gids());
+        lines.extend(adapter.cqs.describe());
+        lines.extend(self.qps.iter().map(Qp::describe));
+        lines.extend(adapter.srqs.describe());
+        lines.extend(adapter.mws.describe());
+        lines.extend(adapter.port.describe_mcast_groups());
+        lines
     }
 }

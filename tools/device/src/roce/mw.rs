@@ -1,11 +1,11 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 
-//! Memory windows, and the checks of keys that may be a window's.
+//! Memory windows (MWs), and the checks of an rkey, which can belong to an MW or to an MR.
 
 use crate::{
     config::Config,
     error::{AdminError, KeyError, check_value},
-    nic::{MrId, MrTable, Nic},
+    nic::{LOCAL_READ, MrId, MrTable, Nic},
     table::Table,
 };
 use ferry_abi::{
@@ -19,255 +19,323 @@ use ferry_abi::{
     },
 };
 
-struct Window {
+/// The type of an MW, numbered as in `enum ib_mw_type`.
+#[derive(Clone, Copy, PartialEq)]
+enum MwType {
+    /// Serves every QP of its PD. A new bind replaces the previous one.
+    Type1 = 1,
+    /// Serves only the QP that has bound it, and must be invalidated before the next bind.
+    Type2 = 2,
+}
+
+struct Mw {
     pd: PdId,
-    key: Key,
-    kind: u8,
-    bound: Option<Bound>,
+    /// The present rkey. Each bind can change its variant bits.
+    rkey: Key,
+    mw_type: MwType,
+    binding: Option<Binding>,
 }
 
-struct Bound {
-    binding: BindMwSegment,
-    region: MrId,
-    /// A window of type 2 serves only the QP that bound it.
-    qp: QpNumber,
+/// The range of an MR that an MW is bound to.
+struct Binding {
+    wqe: BindMwSegment,
+    mr: MrId,
+    /// The QP on which the bind was posted.
+    qp_num: QpNumber,
 }
 
-/// The QP that a key is used through, and the domain in which it is checked.
+/// The QP through which a key is used, and the PD that the key must be in.
 #[derive(Clone, Copy)]
-pub(super) struct User {
-    pub(super) pd: PdId,
-    pub(super) qp: QpNumber,
+pub(crate) struct KeyScope {
+    pub(crate) pd: PdId,
+    pub(crate) qp_num: QpNumber,
 }
 
-pub(super) struct Mws(Table<Window>);
-
-/// What the region must allow for a window to allow `remote`.
-fn beneath(remote: u8) -> u8 {
-    let writes = remote & (access::REMOTE_WRITE | access::REMOTE_ATOMIC) != 0;
-    access::MW_BIND | if writes { access::LOCAL_WRITE } else { 0 }
+/// A range of an MR, with the access flags that the MR must have for a remote access to it.
+pub(crate) struct MrRange {
+    pub(crate) sge: Sge,
+    pub(crate) required_access: u8,
 }
 
-fn is_window(key: Key) -> bool {
+fn is_mw(key: Key) -> bool {
     key.0 & key::IS_MW != 0
 }
 
-impl Mws {
-    pub(super) fn new(config: &Config) -> Self {
+/// Returns the access flags that an MR needs if an MW in it is to allow `remote_access`
+/// (IBA C10-73 and C10-74).
+fn mr_access_for_mw(remote_access: u8) -> u8 {
+    if remote_access & (access::REMOTE_WRITE | access::REMOTE_ATOMIC) != 0 {
+        access::MW_BIND | access::LOCAL_WRITE
+    } else {
+        access::MW_BIND
+    }
+}
+
+impl Mw {
+    /// Checks all of a bind that does not depend on the MR. The error is the reason for the trace.
+    fn check_bind(&self, wqe: &BindMwSegment) -> Result<(), &'static str> {
+        if wqe.reserved != [0; 13] || wqe.access & !access::REMOTE != 0 {
+            return Err("a reserved bit is set");
+        }
+        if wqe.mw_type != self.mw_type as u8 {
+            return Err("it is of the other type");
+        }
+        // Only an MW of type 2 can be zero-based (IBA o10-36.2.2).
+        if wqe.zero_based > 1 || (wqe.is_zero_based() && self.mw_type == MwType::Type1) {
+            return Err("it cannot be zero-based");
+        }
+        if self.mw_type == MwType::Type2 {
+            // IBA o10-37.2.30.
+            if self.binding.is_some() {
+                return Err("it has not been invalidated");
+            }
+            // IBA o10-37.2.40.
+            if wqe.length.get() == 0 {
+                return Err("the range is empty");
+            }
+        }
+        Ok(())
+    }
+
+    /// Checks that `rkey` is the MW's present key, and that the QP `qp_num` may use it.
+    fn check_rkey(&self, rkey: Key, qp_num: QpNumber) -> Result<(), KeyError> {
+        if self.rkey != rkey {
+            return Err(KeyError::Stale(self.rkey));
+        }
+        let is_for_other_qp = self
+            .binding
+            .as_ref()
+            .is_some_and(|binding| binding.qp_num != qp_num);
+        if self.mw_type == MwType::Type2 && is_for_other_qp {
+            return Err(KeyError::WrongQp);
+        }
+        Ok(())
+    }
+
+    fn describe(&self) -> String {
+        let mut line = format!(
+            "mw {:?} pd={:?} type={}",
+            self.rkey, self.pd, self.mw_type as u8
+        );
+        if let Some(binding) = &self.binding {
+            line += &format!(" mr={:?}", binding.wqe.mr_lkey);
+        }
+        line
+    }
+}
+
+/// The MWs of a NIC.
+pub(crate) struct MwTable(Table<Mw>);
+
+impl MwTable {
+    pub(crate) fn new(config: &Config) -> Self {
         Self(Table::new("MW", config.max_mw))
     }
 
-    pub(super) fn alloc(
-        &mut self,
-        &AllocMw { pd, mw_type: kind }: &AllocMw,
-        nic: &mut Nic,
-    ) -> Result<Key, AdminError> {
-        check_value("the window's type", kind, kind == 1 || kind == 2)?;
+    pub(crate) fn alloc(&mut self, command: &AllocMw, nic: &mut Nic) -> Result<Key, AdminError> {
+        let mw_type = match command.mw_type {
+            1 => MwType::Type1,
+            2 => MwType::Type2,
+            other => return Err(AdminError::BadValue("the MW's type", other.into())),
+        };
+        let pd = command.pd;
         nic.pds.check_exists(pd.0)?;
-        let crate::table::SlotId { index, generation } = self.0.next_slot()?;
-        let key = Key(key::IS_MW | key::INDEX.put(index) | key::VARIANT.put(generation));
-        self.0.insert(Window {
+        let slot = self.0.next_slot()?;
+        let rkey = Key(key::IS_MW | key::INDEX.put(slot.index) | key::VARIANT.put(slot.generation));
+        self.0.insert(Mw {
             pd,
-            key,
-            kind: kind as u8,
-            bound: None,
+            rkey,
+            mw_type,
+            binding: None,
         })?;
-        nic.pds.add_users(pd.0, 1).map(|()| key)
+        nic.pds.add_users(pd.0, 1)?;
+        Ok(rkey)
     }
 
-    pub(super) fn dealloc(
-        &mut self,
-        &DeallocMw { rkey: key }: &DeallocMw,
-        nic: &mut Nic,
-    ) -> Result<(), AdminError> {
-        check_value("a window's key", key.0, is_window(key))?;
-        self.set(key, None, nic);
-        let window = self.0.remove(key::INDEX.get(key.0))?;
-        nic.pds.add_users(window.pd.0, -1)
+    pub(crate) fn dealloc(&mut self, command: &DeallocMw, nic: &mut Nic) -> Result<(), AdminError> {
+        let rkey = command.rkey;
+        check_value("an MW's rkey", rkey.0, is_mw(rkey))?;
+        self.set_binding(rkey, None, nic);
+        let mw = self.0.remove(key::INDEX.get(rkey.0))?;
+        nic.pds.add_users(mw.pd.0, -1)
     }
 
-    /// The window that `key` names, whatever its variant.
-    fn find(&self, pd: PdId, key: Key) -> Result<&Window, KeyError> {
-        let found = self.0.get(key::INDEX.get(key.0)).ok();
-        let window = found.filter(|_| is_window(key)).ok_or(KeyError::Unknown)?;
-        if window.pd == pd {
-            Ok(window)
-        } else {
-            Err(KeyError::WrongPd)
+    /// Returns the MW of `rkey`, whatever the key's variant bits are, if that MW is in `pd`.
+    fn find(&self, pd: PdId, rkey: Key) -> Result<&Mw, KeyError> {
+        if !is_mw(rkey) {
+            return Err(KeyError::Unknown);
         }
+        let mw = self
+            .0
+            .get(key::INDEX.get(rkey.0))
+            .map_err(|_| KeyError::Unknown)?;
+        if mw.pd != pd {
+            return Err(KeyError::WrongPd);
+        }
+        Ok(mw)
     }
 
-    fn set(&mut self, key: Key, bound: Option<Bound>, nic: &mut Nic) {
-        let Ok(window) = self.0.get_mut(key::INDEX.get(key.0)) else {
+    /// Gives an MW the key `rkey` and a new binding, and ends all access through its old binding.
+    fn set_binding(&mut self, rkey: Key, binding: Option<Binding>, nic: &mut Nic) {
+        let Ok(mw) = self.0.get_mut(key::INDEX.get(rkey.0)) else {
             return;
         };
-        bound
-            .iter()
-            .for_each(|bound| nic.mrs.add_bound_mws(bound.region, 1));
-        window.key = key;
-        if let Some(before) = std::mem::replace(&mut window.bound, bound) {
-            nic.mrs.add_bound_mws(before.region, -1);
+        if let Some(new) = &binding {
+            nic.mrs.add_bound_mws(new.mr, 1);
+        }
+        if let Some(old) = &mw.binding {
+            nic.mrs.add_bound_mws(old.mr, -1);
             nic.host.memory.revoke_grants();
         }
+        mw.rkey = rkey;
+        mw.binding = binding;
     }
 
-    pub(super) fn bind(
+    /// Executes a WR that binds an MW. A length of 0 unbinds an MW of type 1.
+    pub(crate) fn bind(
         &mut self,
-        User { pd, qp }: User,
-        binding: &BindMwSegment,
+        scope: KeyScope,
+        wqe: &BindMwSegment,
         nic: &mut Nic,
     ) -> Result<(), KeyError> {
-        let (window, length) = (self.find(pd, binding.mw_rkey)?, binding.length.get());
-        let faults = [
-            (
-                binding.reserved != [0; 13] || binding.access & !access::REMOTE != 0,
-                "a reserved bit is set",
-            ),
-            (binding.mw_type != window.kind, "it is of the other type"),
-            (binding.zero_based >= window.kind, "it cannot be zero-based"),
-            (
-                window.kind == 2 && window.bound.is_some(),
-                "it has not been invalidated",
-            ),
-            (window.kind == 2 && length == 0, "the range is empty"),
-        ];
-        if let Some((_, why)) = faults.into_iter().find(|fault| fault.0) {
-            return Err(KeyError::BadRegistration(AdminError::Illegal(why)));
+        let mw = self.find(scope.pd, wqe.mw_rkey)?;
+        mw.check_bind(wqe)
+            .map_err(|reason| KeyError::BadRegistration(AdminError::Illegal(reason)))?;
+        let length = wqe.length.get();
+        let mut binding = None;
+        if length > 0 {
+            let mr_access = mr_access_for_mw(wqe.access);
+            let mr =
+                nic.mrs
+                    .check_range(scope.pd, wqe.mr_lkey, mr_access, wqe.addr.get(), length)?;
+            binding = Some(Binding {
+                wqe: *wqe,
+                mr,
+                qp_num: scope.qp_num,
+            });
         }
-        let (needed, range) = (beneath(binding.access), (binding.addr.get(), length));
-        let region = (length > 0).then(|| {
-            nic.mrs
-                .check_range(pd, binding.mr_lkey, needed, range.0, range.1)
-        });
-        let bound = region.transpose()?.map(|region| Bound {
-            binding: *binding,
-            region,
-            qp,
-        });
-        self.set(binding.mw_rkey, bound, nic);
+        self.set_binding(wqe.mw_rkey, binding, nic);
         Ok(())
     }
 
-    /// What the window `key` is bound to, if a peer may use it as `needed`.
-    fn open(
+    /// Returns the range that the MW of `rkey` is bound to, if a peer has `required_access` to it.
+    fn bound_range(
         &self,
-        user: User,
-        key: Key,
-        needed: u8,
+        scope: KeyScope,
+        rkey: Key,
+        required_access: u8,
         mrs: &MrTable,
     ) -> Result<&BindMwSegment, KeyError> {
-        let window = self.find(user.pd, key)?;
-        match &window.bound {
-            _ if window.key != key => Err(KeyError::Stale(window.key)),
-            Some(bound) if window.kind == 2 && bound.qp != user.qp => Err(KeyError::WrongQp),
-            Some(bound) if bound.binding.access & needed != needed => {
-                Err(KeyError::missing_access(needed))
-            }
-            Some(bound) if mrs.check_key(user.pd, bound.binding.mr_lkey, 0)?.id == bound.region => {
-                Ok(&bound.binding)
-            }
-            _ => Err(KeyError::NotRegistered),
+        let mw = self.find(scope.pd, rkey)?;
+        mw.check_rkey(rkey, scope.qp_num)?;
+        let binding = mw.binding.as_ref().ok_or(KeyError::NotRegistered)?;
+        if binding.wqe.access & required_access != required_access {
+            return Err(KeyError::missing_access(required_access));
         }
+        let mr = mrs.check_key(scope.pd, binding.wqe.mr_lkey, LOCAL_READ)?;
+        if mr.id != binding.mr {
+            return Err(KeyError::NotRegistered);
+        }
+        Ok(&binding.wqe)
     }
 
-    /// Checks a remote key, without a range.
-    pub(super) fn allows(
+    /// Checks that the rkey of an MW or an MR allows `required_access`, without regard to a range.
+    pub(crate) fn check_rkey(
         &self,
-        user: User,
-        key: Key,
-        needed: u8,
+        scope: KeyScope,
+        rkey: Key,
+        required_access: u8,
         mrs: &MrTable,
     ) -> Result<(), KeyError> {
-        match is_window(key) {
-            true => self.open(user, key, needed, mrs).map(drop),
-            false => mrs.check_key(user.pd, key, needed).map(drop),
-        }
-    }
-
-    /// A peer's range as one of a region, with what that region must allow.
-    pub(super) fn resolve(
-        &self,
-        user: User,
-        range: Sge,
-        needed: u8,
-        mrs: &MrTable,
-    ) -> Result<(Sge, u8), KeyError> {
-        if !is_window(range.key) || range.length == 0 {
-            return Ok((range, needed));
-        }
-        let binding = self.open(user, range.key, needed, mrs)?;
-        let start = if binding.zero_based == 0 {
-            binding.addr.get()
+        if is_mw(rkey) {
+            self.bound_range(scope, rkey, required_access, mrs)?;
         } else {
-            0
-        };
-        let skip = KeyError::check_range(
-            start,
-            binding.length.get(),
-            range.addr.get(),
-            range.length.into(),
-        )?;
-        let address = Split64::new(binding.addr.get() + skip);
-        Ok((
-            Sge {
-                addr: address,
-                key: binding.mr_lkey,
-                ..range
-            },
-            beneath(needed),
-        ))
-    }
-
-    /// Empties a fast-registration region or a window of type 2, perhaps `for_peer`.
-    pub(super) fn invalidate(
-        &mut self,
-        User { pd, qp }: User,
-        key: Key,
-        for_peer: bool,
-        nic: &mut Nic,
-    ) -> Result<(), KeyError> {
-        if !is_window(key) {
-            // A peer may take away only what it was given.
-            if for_peer
-                && nic
-                    .mrs
-                    .check_key(pd, key, 0)
-                    .is_ok_and(|mr| mr.access & access::REMOTE == 0)
-            {
-                return Err(KeyError::Access("remote access"));
-            }
-            return nic.mrs.invalidate(pd, key, &nic.host.memory);
-        }
-        let window = self.find(pd, key)?;
-        match &window.bound {
-            _ if window.kind != 2 => return Err(KeyError::NotFastReg),
-            _ if window.key != key => return Err(KeyError::Stale(window.key)),
-            Some(bound) if bound.qp != qp => return Err(KeyError::WrongQp),
-            _ => self.set(key, None, nic),
+            mrs.check_key(scope.pd, rkey, required_access)?;
         }
         Ok(())
     }
 
-    pub(super) fn len(&self) -> usize {
+    /// Turns the range that a peer accesses into a range of an MR, which the caller has yet to
+    /// check. If `remote` has the rkey of an MW, this checks the access against that MW.
+    pub(crate) fn resolve(
+        &self,
+        scope: KeyScope,
+        remote: Sge,
+        required_access: u8,
+        mrs: &MrTable,
+    ) -> Result<MrRange, KeyError> {
+        // The rkey of an empty range is not checked (IBA C9-88).
+        if !is_mw(remote.key) || remote.length == 0 {
+            return Ok(MrRange {
+                sge: remote,
+                required_access,
+            });
+        }
+        let bound = self.bound_range(scope, remote.key, required_access, mrs)?;
+        let mw_start = if bound.is_zero_based() {
+            0
+        } else {
+            bound.addr.get()
+        };
+        let offset = KeyError::check_range(
+            mw_start,
+            bound.length.get(),
+            remote.addr.get(),
+            remote.length.into(),
+        )?;
+        Ok(MrRange {
+            sge: Sge {
+                addr: Split64::new(bound.addr.get() + offset),
+                key: bound.mr_lkey,
+                length: remote.length,
+            },
+            required_access: mr_access_for_mw(required_access),
+        })
+    }
+
+    /// Invalidates a fast-registration MR or an MW of type 2.
+    pub(crate) fn invalidate(
+        &mut self,
+        scope: KeyScope,
+        key: Key,
+        nic: &mut Nic,
+    ) -> Result<(), KeyError> {
+        if !is_mw(key) {
+            return nic.mrs.invalidate(scope.pd, key, &nic.host.memory);
+        }
+        let mw = self.find(scope.pd, key)?;
+        // IBA o10-37.2.26.
+        if mw.mw_type == MwType::Type1 {
+            return Err(KeyError::NotFastReg);
+        }
+        mw.check_rkey(key, scope.qp_num)?;
+        self.set_binding(key, None, nic);
+        Ok(())
+    }
+
+    /// Invalidates `rkey` for a peer's send with invalidate. A peer cannot invalidate an MR that
+    /// allows no remote access.
+    pub(crate) fn invalidate_for_peer(
+        &mut self,
+        scope: KeyScope,
+        rkey: Key,
+        nic: &mut Nic,
+    ) -> Result<(), KeyError> {
+        if !is_mw(rkey) {
+            let mr = nic.mrs.check_key(scope.pd, rkey, LOCAL_READ);
+            if mr.is_ok_and(|mr| mr.access & access::REMOTE == 0) {
+                return Err(KeyError::Access("remote access"));
+            }
+        }
+        self.invalidate(scope, rkey, nic)
+    }
+
+    pub(crate) fn len(&self) -> usize {
         self.0.len()
     }
 
-    pub(super) fn describe(&self) -> impl Iterator<Item = String> {
-        self.0.iter().map(
-            |(
-                _,
-                Window {
-                    pd,
-                    key,
-                    kind,
-                    bound,
-                },
-            )| {
-                let region = bound
-                    .as_ref()
-                    .map_or(String::new(), |it| format!(" mr={:?}", it.binding.mr_lkey));
-                format!("mw {key:?} pd={pd:?} type={kind}{region}")
-            },
-        )
+    /// Returns a line about each MW, for `ferry ctl objects`.
+    pub(crate) fn describe(&self) -> impl Iterator<Item = String> {
+        self.0.iter().map(|(_, mw)| mw.describe())
     }
 }

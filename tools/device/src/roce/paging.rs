@@ -1,10 +1,14 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 
-//! On-demand paging: the faults that the driver has been told of, and who waits for each.
+//! Page faults of on-demand paging MRs: those that the driver has been told of, and who waits.
+//!
+//! Each QP has two *slots*, one for its requester and one for its responder. A slot holds only its
+//! latest fault. The driver answers a fault with its *token*, which names the slot and the fault.
 
-use super::notices::{Notice, Notices};
+use super::events::{PendingEvent, PendingEvents};
 use crate::{
     error::{AdminError, KeyError, check_value},
+    memory::DmaDirection,
     nic::{Counter, Nic},
 };
 use ferry_abi::{
@@ -13,151 +17,160 @@ use ferry_abi::{
 };
 use std::{collections::BTreeMap, time::Duration};
 
-/// A token names the half of one of this NIC's QPs that needs the page, and tells its faults apart.
 const TOKEN_SLOT: Field = Field::new(16, 0);
 const TOKEN_SEQUENCE: Field = Field::new(31, 17);
 
-/// A fault that has had no answer for so long is reported again, so a driver may drop one.
-const REMINDER: Duration = Duration::from_millis(200);
+/// A fault that has had no answer for this long is reported again, so a driver may drop one.
+const REPORT_AGAIN_AFTER: Duration = Duration::from_millis(200);
 
-/// A half of a QP.
-#[derive(Clone, Copy)]
-pub(super) enum Role {
+/// One of the two halves of a QP.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Role {
     Requester,
     Responder,
 }
 
-/// The send queue that has to try again, on this NIC or another.
+/// The QP whose requester is woken when a fault has been resolved. On the direct link that can be
+/// the peer of the QP that has faulted.
 #[derive(Clone, Copy)]
-pub(super) struct Waiter {
-    pub(super) nic: usize,
-    /// Its place in its table.
-    pub(super) qp: u32,
+pub(crate) struct Waiter {
+    pub(crate) nic: usize,
+    pub(crate) qp_index: u32,
 }
 
-struct Wait {
-    fault: PageFault,
+/// The half of a QP that needs a page, and the QP to wake when the page has come.
+pub(crate) struct FaultSource {
+    pub(crate) qp_index: u32,
+    pub(crate) role: Role,
+    pub(crate) waiter: Waiter,
+}
+
+struct OutstandingFault {
+    event: PageFault,
     waiter: Waiter,
+    reported_at: Duration,
+    /// The driver could not get the pages. The next access that needs them fails.
     has_failed: bool,
-    reported: Duration,
 }
 
+impl OutstandingFault {
+    /// Returns whether resolving this fault would also resolve `other`'s first missing byte.
+    fn covers(&self, other: &PageFault) -> bool {
+        let offset = other.iova.get().wrapping_sub(self.event.iova.get());
+        other.lkey == self.event.lkey
+            && other.is_write() == self.event.is_write()
+            && offset < self.event.length.into()
+    }
+}
+
+fn slot_of(qp_index: u32, role: Role) -> u32 {
+    2 * qp_index + role as u32
+}
+
+/// The outstanding page faults of a NIC.
 #[derive(Default)]
-pub(super) struct PageFaults {
-    /// The latest of each slot, unless its pages have come.
-    waits: BTreeMap<u32, Wait>,
+pub(crate) struct PageFaults {
+    by_slot: BTreeMap<u32, OutstandingFault>,
+    /// The sequence number in the newest token.
     sequence: u32,
-    /// Those whose faults have been answered.
-    pub(super) wakeups: Vec<Waiter>,
-}
-
-fn slot(qp: u32, role: Role) -> u32 {
-    2 * qp + role as u32
+    /// The QPs whose faults have been answered, and that have not been woken yet.
+    pub(crate) to_wake: Vec<Waiter>,
 }
 
 impl PageFaults {
-    /// Whether `why` is a missing page that may yet come. If it is news, the driver is told.
-    pub(super) fn awaits(
+    /// Raises a page fault if `error` is a missing page, unless that fault is outstanding already.
+    ///
+    /// Returns whether the access should be tried again later. Otherwise it fails with `error`.
+    pub(crate) fn raise(
         &mut self,
-        why: KeyError,
-        (qp, role): (u32, Role),
-        waiter: Waiter,
+        error: KeyError,
+        source: FaultSource,
         nic: &mut Nic,
-        notices: &mut Notices,
+        events: &mut PendingEvents,
     ) -> bool {
         let KeyError::PageNotPresent {
             key,
             address,
             length,
             direction,
-        } = why
+        } = error
         else {
             return false;
         };
-        let write = direction == crate::memory::DmaDirection::Write;
-        let (slot, now) = (slot(qp, role), nic.host.now);
-        let covers = |PageFault {
-                          lkey: its_key,
-                          iova: start,
-                          length,
-                          write: writes,
-                          ..
-                      }| {
-            (its_key, writes) == (key, write.into())
-                && address.wrapping_sub(start.get()) < length.into()
+        let mut event = PageFault {
+            lkey: key,
+            iova: Split64::new(address),
+            length,
+            write: (direction == DmaDirection::Write).into(),
+            ..Default::default()
         };
-        match self.waits.get_mut(&slot).filter(|wait| covers(wait.fault)) {
-            Some(wait) if wait.has_failed => return self.waits.remove(&slot).is_none(),
-            Some(wait) => {
-                wait.waiter = waiter;
-                if now - wait.reported <= REMINDER {
-                    return true;
-                }
-                wait.reported = now;
+        let slot = slot_of(source.qp_index, source.role);
+        let now = nic.host.now;
+
+        if let Some(outstanding) = self
+            .by_slot
+            .get_mut(&slot)
+            .filter(|fault| fault.covers(&event))
+        {
+            if outstanding.has_failed {
+                self.by_slot.remove(&slot);
+                return false;
             }
-            None => {
-                self.sequence = self.sequence.wrapping_add(1);
-                let token = slot | TOKEN_SEQUENCE.put(self.sequence);
-                trace!(
-                    nic.host,
-                    "page fault {token:#x}: key {key:?} at {address:#x}+{length:#x}"
-                );
-                let (address, write) = (Split64::new(address), write.into());
-                let fault = PageFault {
-                    token,
-                    lkey: key,
-                    iova: address,
-                    length,
-                    write,
-                    ..Default::default()
-                };
-                self.waits.insert(
-                    slot,
-                    Wait {
-                        fault,
-                        waiter,
-                        has_failed: false,
-                        reported: now,
-                    },
-                );
-                nic.counters.add(Counter::PAGE_FAULTS, 1);
+            outstanding.waiter = source.waiter;
+            if now - outstanding.reported_at > REPORT_AGAIN_AFTER {
+                outstanding.reported_at = now;
+                events.add(PendingEvent::PageFault(slot));
             }
+            return true;
         }
-        notices.add(Notice::PageFault(slot));
+
+        self.sequence = self.sequence.wrapping_add(1);
+        event.token = slot | TOKEN_SEQUENCE.put(self.sequence);
+        trace!(
+            nic.host,
+            "page fault {:#x}: key {key:?} at {address:#x}+{length:#x}", event.token
+        );
+        let fault = OutstandingFault {
+            event,
+            waiter: source.waiter,
+            reported_at: now,
+            has_failed: false,
+        };
+        self.by_slot.insert(slot, fault);
+        nic.counters.add(Counter::PAGE_FAULTS, 1);
+        events.add(PendingEvent::PageFault(slot));
         true
     }
 
-    pub(super) fn unanswered(&self, slot: u32) -> Option<PageFault> {
-        self.waits
-            .get(&slot)
-            .filter(|wait| !wait.has_failed)
-            .map(|wait| wait.fault)
+    /// Returns the event for the fault in `slot`, unless the driver has answered that fault.
+    pub(crate) fn unanswered_event(&self, slot: u32) -> Option<PageFault> {
+        let fault = self.by_slot.get(&slot)?;
+        (!fault.has_failed).then_some(fault.event)
     }
 
-    /// An answer to a fault that is no longer the latest is ignored.
-    pub(super) fn resolve(
-        &mut self,
-        &ResolveFault { token, failed }: &ResolveFault,
-    ) -> Result<(), AdminError> {
-        check_value("failed", failed, failed <= 1)?;
-        let slot = TOKEN_SLOT.get(token);
-        if let Some(wait) = self
-            .waits
-            .get_mut(&slot)
-            .filter(|it| it.fault.token == token && !it.has_failed)
-        {
-            self.wakeups.push(wait.waiter);
-            wait.has_failed = failed == 1;
-            if failed == 0 {
-                self.waits.remove(&slot);
-            }
+    /// Takes the driver's answer to a fault. It is ignored unless the fault is its slot's latest.
+    pub(crate) fn resolve(&mut self, command: &ResolveFault) -> Result<(), AdminError> {
+        check_value("failed", command.failed, command.failed <= 1)?;
+        let slot = TOKEN_SLOT.get(command.token);
+        let Some(fault) = self.by_slot.get_mut(&slot) else {
+            return Ok(());
+        };
+        if fault.event.token != command.token || fault.has_failed {
+            return Ok(());
+        }
+        self.to_wake.push(fault.waiter);
+        if command.has_failed() {
+            fault.has_failed = true;
+        } else {
+            self.by_slot.remove(&slot);
         }
         Ok(())
     }
 
-    pub(super) fn forget(&mut self, qp: u32) {
+    /// Forgets the faults of a QP that is reset or destroyed.
+    pub(crate) fn forget_qp(&mut self, qp_index: u32) {
         for role in [Role::Requester, Role::Responder] {
-            self.waits.remove(&slot(qp, role));
+            self.by_slot.remove(&slot_of(qp_index, role));
         }
     }
 }

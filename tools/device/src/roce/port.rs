@@ -1,218 +1,199 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 
-//! The port: its addresses, its link and its multicast groups.
+//! A NIC's only port: the state of its link, its GID table and its multicast groups.
 
-use super::envelope::Route;
+use super::packet::{Gid, GidEntry, MacAddress, NULL_GID, Route, Vlan, gid_to_ip};
 use crate::{
     config::Config,
     error::{AdminError, check_value},
     trace::NicName,
 };
 use ferry_abi::roce::{
-    VERSION,
-    admin::{QpNumber, RoceAttrDesc, SetGid, SetMtu},
+    admin::{QpNumber, SetGid, SetMtu},
     io::AddressVector,
 };
-use std::{
-    collections::BTreeMap,
-    net::{IpAddr, Ipv6Addr},
-    num::NonZeroU16,
-};
+use std::{collections::BTreeMap, num::NonZeroU16};
 
-pub(super) const GIDS: u16 = 64;
-pub(super) const MAX_RD_ATOMIC: u8 = 128;
-const MAX_GROUPS: u32 = 1024;
-const MAX_GROUP_QPS: u32 = 64;
-const MAX_VLAN: u16 = 4094;
+pub(crate) const GID_TABLE_LEN: u16 = 64;
+pub(crate) const MAX_MCAST_GROUPS: u32 = 1024;
+/// The most QPs that can be attached to one multicast group.
+pub(crate) const MAX_MCAST_QP_ATTACH: u32 = 64;
+const MAX_VLAN_ID: u16 = 4094;
 
-/// `None` is untagged.
-pub(super) type Vlan = Option<NonZeroU16>;
-
-/// An entry of the GID table. An empty one is all zeros.
-#[derive(Clone, Copy, Default)]
-pub(super) struct Source {
-    pub(super) gid: [u8; 16],
-    pub(super) mac: [u8; 6],
-    pub(super) vlan: Vlan,
-}
-
-/// The Ethernet address of the network interface that a guest's first RoCE NIC is paired with.
+/// Returns the MAC address of the network interface that a guest's first RoCE NIC is paired with.
 pub fn mac_address(guest: usize) -> [u8; 6] {
     mac_address_of(NicName { guest, unit: None })
 }
 
-/// The same for any NIC.
-pub fn mac_address_of(NicName { guest, unit }: NicName) -> [u8; 6] {
-    let [high, low] = (guest as u16 + 1).to_be_bytes();
-    [0x02, 0xfe, 0x44, unit.unwrap_or(0) as u8, high, low]
+/// Returns the MAC address of the network interface that a RoCE NIC is paired with.
+pub fn mac_address_of(name: NicName) -> [u8; 6] {
+    let [guest_high, guest_low] = (name.guest as u16 + 1).to_be_bytes();
+    let unit = name.unit.unwrap_or(0) as u8;
+    [0x02, 0xfe, 0x44, unit, guest_high, guest_low]
 }
 
-pub(super) fn ip(gid: [u8; 16]) -> IpAddr {
-    Ipv6Addr::from(gid).to_canonical()
-}
-
-pub(super) fn feature(config: &Config, name: NicName) -> RoceAttrDesc {
-    RoceAttrDesc {
-        version: VERSION,
-        reserved: 0,
-        mac: mac_address_of(name),
-        max_srq: config.max_srq,
-        max_xrcd: config.max_xrcd,
-        max_mw: config.max_mw,
-        max_mcast_grp: MAX_GROUPS,
-        max_mcast_qp_attach: MAX_GROUP_QPS,
-        gid_tbl_len: GIDS,
-        max_qp_rd_atom: MAX_RD_ATOMIC,
-        reserved2: [0; 9],
-    }
-}
-
-pub(super) struct Port {
-    pub(super) is_up: bool,
-    /// The most bytes of payload in a packet that the link carries.
-    pub(super) mtu: u32,
-    /// The link is a packet link.
-    pub(super) has_wire: bool,
-    gids: Vec<Source>,
-    groups: BTreeMap<[u8; 16], Vec<QpNumber>>,
+pub(crate) struct Port {
+    pub(crate) is_up: bool,
+    /// The active MTU: the most bytes of payload in a packet.
+    pub(crate) mtu: u32,
+    /// The network has the packet link, and not the direct link.
+    pub(crate) is_on_packet_link: bool,
+    /// The GID table, up to the highest entry that has been set.
+    gids: Vec<GidEntry>,
+    /// The QPs that are attached to each multicast group.
+    mcast_groups: BTreeMap<Gid, Vec<QpNumber>>,
 }
 
 impl Port {
-    pub(super) fn new(config: &Config) -> Self {
+    pub(crate) fn new(config: &Config) -> Self {
         Self {
             is_up: true,
             mtu: config.mtu,
-            has_wire: false,
+            is_on_packet_link: false,
             gids: Vec::new(),
-            groups: BTreeMap::new(),
+            mcast_groups: BTreeMap::new(),
         }
     }
 
-    pub(super) fn reset(&mut self, config: &Config) {
+    /// Forgets all that the driver has set. The link stays as it is.
+    pub(crate) fn reset(&mut self, config: &Config) {
         *self = Self {
             is_up: self.is_up,
-            has_wire: self.has_wire,
+            is_on_packet_link: self.is_on_packet_link,
             ..Self::new(config)
         };
     }
 
-    pub(super) fn set_mtu(
-        &mut self,
-        &SetMtu { mtu }: &SetMtu,
-        config: &Config,
-    ) -> Result<(), AdminError> {
-        check_value("the MTU", mtu, mtu <= config.mtu).map(|()| self.mtu = mtu)
+    pub(crate) fn set_mtu(&mut self, command: &SetMtu, config: &Config) -> Result<(), AdminError> {
+        check_value("the MTU", command.mtu, command.mtu <= config.mtu)?;
+        self.mtu = command.mtu;
+        Ok(())
     }
 
-    pub(super) fn set_gid(
-        &mut self,
-        &SetGid {
-            gid,
-            index,
-            mac,
-            vlan_id: vlan,
-        }: &SetGid,
-    ) -> Result<(), AdminError> {
-        check_value("the VLAN", vlan, vlan <= MAX_VLAN)?;
-        check_value("the GID's index", index, index < GIDS.into())?;
-        self.gids
-            .resize(self.gids.len().max(index as usize + 1), Source::default());
-        self.gids[index as usize] = Source {
-            gid,
-            mac,
-            vlan: NonZeroU16::new(vlan),
+    pub(crate) fn set_gid(&mut self, command: &SetGid) -> Result<(), AdminError> {
+        check_value("the VLAN", command.vlan_id, command.vlan_id <= MAX_VLAN_ID)?;
+        check_value(
+            "the GID's index",
+            command.index,
+            command.index < GID_TABLE_LEN.into(),
+        )?;
+        let index = command.index as usize;
+        if index >= self.gids.len() {
+            self.gids.resize(index + 1, GidEntry::default());
+        }
+        self.gids[index] = GidEntry {
+            gid: command.gid,
+            mac: command.mac,
+            vlan: NonZeroU16::new(command.vlan_id),
         };
         Ok(())
     }
 
-    pub(super) fn source(&self, index: u8) -> Source {
+    /// Returns an entry of the GID table, which may be empty.
+    pub(crate) fn gid_entry(&self, sgid_index: u8) -> GidEntry {
         self.gids
-            .get(usize::from(index))
+            .get(usize::from(sgid_index))
             .copied()
             .unwrap_or_default()
     }
 
-    pub(super) fn has_gid(&self, gid: [u8; 16], vlan: Vlan) -> bool {
-        gid != [0; 16]
+    pub(crate) fn has_gid(&self, gid: Gid, vlan: Vlan) -> bool {
+        gid != NULL_GID
             && self
                 .gids
                 .iter()
-                .any(|own| (own.gid, own.vlan) == (gid, vlan))
+                .any(|entry| entry.gid == gid && entry.vlan == vlan)
     }
 
-    pub(super) fn has_gid_on_any_vlan(&self, gid: [u8; 16]) -> bool {
-        gid != [0; 16] && self.gids.iter().any(|own| own.gid == gid)
+    pub(crate) fn has_gid_on_any_vlan(&self, gid: Gid) -> bool {
+        gid != NULL_GID && self.gids.iter().any(|entry| entry.gid == gid)
     }
 
-    /// Whether a frame to `destination` is for the NIC, and not for the interface that shares its
-    /// port. Both links decide by this.
-    pub(super) fn takes(&self, destination: &AddressVector, vlan: Vlan) -> bool {
-        let AddressVector {
-            dgid: gid,
-            dmac: mac,
-            ..
-        } = *destination;
-        match ip(gid).is_multicast() {
-            true => self.groups.contains_key(&gid),
-            // A guest may answer ARP for one interface's address with another's Ethernet address.
-            false => self.has_gid(gid, vlan) && self.gids.iter().any(|own| own.mac == mac),
+    fn has_mac(&self, mac: MacAddress) -> bool {
+        self.gids.iter().any(|entry| entry.mac == mac)
+    }
+
+    /// Returns whether a RoCE frame to `destination` is for the NIC, and not for the network
+    /// interface that shares its port. Both links decide by this.
+    pub(crate) fn accepts(&self, destination: &AddressVector, vlan: Vlan) -> bool {
+        if gid_to_ip(destination.dgid).is_multicast() {
+            return self.mcast_groups.contains_key(&destination.dgid);
         }
+        // The MAC address may be that of another entry than the GID's, because Linux answers ARP
+        // for any of its addresses on any of its interfaces.
+        self.has_gid(destination.dgid, vlan) && self.has_mac(destination.dmac)
     }
 
-    pub(super) fn join(&mut self, gid: [u8; 16], qp: QpNumber) -> Result<(), AdminError> {
-        if self.groups.len() == MAX_GROUPS as usize && !self.groups.contains_key(&gid) {
+    pub(crate) fn attach_mcast(&mut self, gid: Gid, qp_num: QpNumber) -> Result<(), AdminError> {
+        let is_new_group = !self.mcast_groups.contains_key(&gid);
+        if is_new_group && self.mcast_groups.len() == MAX_MCAST_GROUPS as usize {
             return Err(AdminError::Exhausted("multicast group"));
         }
-        match self.groups.entry(gid).or_default() {
-            members if members.contains(&qp) => {}
-            members if members.len() < MAX_GROUP_QPS as usize => members.push(qp),
-            _ => return Err(AdminError::Exhausted("place in the group")),
+        let members = self.mcast_groups.entry(gid).or_default();
+        if members.contains(&qp_num) {
+            return Ok(());
         }
+        if members.len() >= MAX_MCAST_QP_ATTACH as usize {
+            return Err(AdminError::Exhausted("place in the group"));
+        }
+        members.push(qp_num);
         Ok(())
     }
 
-    /// Takes a QP out of one group, or out of all.
-    pub(super) fn leave(&mut self, only: Option<[u8; 16]>, qp: QpNumber) {
-        self.groups.retain(|&gid, members| {
-            members.retain(|&member| member != qp || only.is_some_and(|only| only != gid));
-            !members.is_empty()
-        });
+    pub(crate) fn detach_mcast(&mut self, gid: Gid, qp_num: QpNumber) {
+        let Some(members) = self.mcast_groups.get_mut(&gid) else {
+            return;
+        };
+        members.retain(|&member| member != qp_num);
+        if members.is_empty() {
+            self.mcast_groups.remove(&gid);
+        }
     }
 
-    /// The QPs that get a multicast. A VLAN on which the port has no address is not heard.
-    pub(super) fn members(&self, route: &Route) -> Vec<QpNumber> {
-        let is_heard = self
+    pub(crate) fn detach_from_all_groups(&mut self, qp_num: QpNumber) {
+        for members in self.mcast_groups.values_mut() {
+            members.retain(|&member| member != qp_num);
+        }
+        self.mcast_groups.retain(|_, members| !members.is_empty());
+    }
+
+    /// Returns the QPs that receive a multicast on `route`. The port receives none from a VLAN on
+    /// which it has no GID.
+    pub(crate) fn mcast_members(&self, route: &Route) -> Vec<QpNumber> {
+        let is_on_vlan = self
             .gids
             .iter()
-            .any(|own| own.gid != [0; 16] && own.vlan == route.origin.vlan);
-        self.groups
-            .get(&route.address.dgid)
-            .filter(|_| is_heard)
-            .cloned()
-            .unwrap_or_default()
+            .any(|entry| entry.gid != NULL_GID && entry.vlan == route.source.vlan);
+        match self.mcast_groups.get(&route.av.dgid) {
+            Some(members) if is_on_vlan => members.clone(),
+            _ => Vec::new(),
+        }
     }
 
-    pub(super) fn group_count(&self) -> usize {
-        self.groups.len()
+    pub(crate) fn mcast_group_count(&self) -> usize {
+        self.mcast_groups.len()
     }
 
-    pub(super) fn describe_gids(&self) -> impl Iterator<Item = String> {
-        let gids = self
-            .gids
+    /// Returns a line about each GID, for `ferry ctl objects`.
+    pub(crate) fn describe_gids(&self) -> Vec<String> {
+        let mut lines = Vec::new();
+        for (index, entry) in self.gids.iter().enumerate() {
+            if entry.gid == NULL_GID {
+                continue;
+            }
+            let mut line = format!("gid {index:#x} address={}", gid_to_ip(entry.gid));
+            if let Some(vlan) = entry.vlan {
+                line += &format!(" vlan={vlan}");
+            }
+            lines.push(line);
+        }
+        lines
+    }
+
+    /// Returns a line about each multicast group, for `ferry ctl objects`.
+    pub(crate) fn describe_mcast_groups(&self) -> impl Iterator<Item = String> {
+        self.mcast_groups
             .iter()
-            .enumerate()
-            .filter(|(_, own)| own.gid != [0; 16]);
-        gids.map(|(index, own)| {
-            let vlan = own
-                .vlan
-                .map_or(String::new(), |vlan| format!(" vlan={vlan}"));
-            format!("gid {index:#x} address={}{vlan}", ip(own.gid))
-        })
-    }
-
-    pub(super) fn describe_groups(&self) -> impl Iterator<Item = String> {
-        self.groups
-            .iter()
-            .map(|(&gid, members)| format!("group {} qps={}", ip(gid), members.len()))
+            .map(|(&gid, members)| format!("group {} qps={}", gid_to_ip(gid), members.len()))
     }
 }

@@ -1,12 +1,16 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 
-//! A queue in guest memory, from the device's side.
+//! The device's side of a send queue, a receive queue, an SRQ or a CQ in guest memory.
+//!
+//! A queue is a [`header`] followed by a ring. An entry's *count* is the number of entries that
+//! were written to the ring before it. [`ferry_abi::roce::queue`] is software's side.
 
-use super::failure::Failure;
+use super::wr_error::WrError;
 use crate::{
     error::{AdminError, check_value},
     memory::{DmaFault, GuestMemory},
     nic::{Nic, pages},
+    table::SlotId,
 };
 use ferry_abi::{
     Field,
@@ -15,153 +19,181 @@ use ferry_abi::{
 };
 use std::sync::Arc;
 
-/// In the number of a QP or an SRQ: its place in its table.
-pub(super) const INDEX: Field = Field::new(15, 0);
+/// The part of a QP's or an SRQ's number that is its index in its table.
+pub(crate) const NUMBER_INDEX: Field = Field::new(15, 0);
+/// The part that tells a QP or an SRQ from earlier ones with the same index.
+const NUMBER_GENERATION: Field = Field::new(23, 16);
 
-/// The number of a QP or an SRQ. Its top byte tells it from earlier ones in the same place, and is
-/// neither 0 nor 0xff, so that it is none of the numbers that have a meaning.
-pub(super) fn number_of(crate::table::SlotId { index, generation }: crate::table::SlotId) -> u32 {
-    ((generation % 254 + 1) << 16) | index
+/// Returns the number for the QP or the SRQ in `slot` of its table.
+pub(crate) fn object_number(slot: SlotId) -> u32 {
+    // From 1 to 254, so that the result is none of the special numbers 0, 1 and 0xffffff.
+    let generation = slot.generation % 254 + 1;
+    NUMBER_GENERATION.put(generation) | slot.index
 }
 
-pub(super) struct Queue {
+/// A queue's memory, and the device's position in its ring.
+pub(crate) struct Queue {
+    /// The DMA addresses of the pages. A QP's send queue and receive queue share one list.
     pages: Arc<[u64]>,
-    /// Where in them the header is.
-    base: usize,
-    pub(super) shape: RingLayout,
-    /// The descriptors that have been taken, or the completions that have been written.
-    pub(super) count: u32,
-    /// The descriptors that the checker has been shown.
-    pub(super) seen: u32,
+    /// The offset in those pages of the queue's header.
+    header_offset: usize,
+    pub(crate) layout: RingLayout,
+    /// The count of the next WQE to fetch, or of the next CQE to write.
+    pub(crate) count: u32,
+    /// The count of the next WQE to show to the checker.
+    unchecked_count: u32,
 }
 
 impl Queue {
-    /// `pages` must hold all of `shape` from `base` on.
-    pub(super) fn new(pages: Arc<[u64]>, base: usize, shape: RingLayout) -> Self {
+    /// Creates a queue in `pages`, which must hold all of `layout` from `header_offset` on.
+    pub(crate) fn new(pages: Arc<[u64]>, header_offset: usize, layout: RingLayout) -> Self {
         Self {
             pages,
-            base,
-            shape,
+            header_offset,
+            layout,
             count: 0,
-            seen: 0,
+            unchecked_count: 0,
         }
     }
 
+    /// Returns the DMA address of the byte at `offset` in the queue.
     fn address(&self, offset: usize) -> u64 {
-        let offset = self.base + offset;
+        let offset = self.header_offset + offset;
         self.pages[offset / PAGE_SIZE] + (offset % PAGE_SIZE) as u64
     }
 
-    /// Where the entry with this count starts. A completion lies in one page.
-    pub(super) fn entry(&self, count: u32) -> u64 {
-        self.address(self.shape.offset(count))
+    /// Returns the DMA address of the CQE with this `count`. No CQE crosses a page boundary.
+    pub(crate) fn cqe_address(&self, count: u32) -> u64 {
+        self.address(self.layout.offset(count))
     }
 
-    /// Reads a word of the [`header`].
-    pub(super) fn get(&self, memory: &GuestMemory, word: usize) -> Result<u32, DmaFault> {
+    /// Reads a `word` of the [`header`].
+    pub(crate) fn read_header(&self, memory: &GuestMemory, word: usize) -> Result<u32, DmaFault> {
         memory.load(self.address(word * size_of::<u64>()))
     }
 
-    /// Writes a word of the header. A failure is counted, and the next read reports it.
-    pub(super) fn set(&self, memory: &GuestMemory, word: usize, value: u32) {
+    /// Writes a `word` of the [`header`].
+    pub(crate) fn write_header(&self, memory: &GuestMemory, word: usize, value: u32) {
+        // `memory` counts a DMA fault, and the next read of the header reports one.
         let _ = memory.store(self.address(word * size_of::<u64>()), value);
     }
 
-    /// The descriptors that are posted and have not been taken.
-    pub(super) fn posted(&self, memory: &GuestMemory) -> Result<u32, Failure> {
-        Some(self.get(memory, header::COUNT)?.wrapping_sub(self.count))
-            .filter(|&posted| posted <= self.shape.depth)
-            .ok_or(Failure::Malformed("its queue's count overruns the ring"))
+    /// Returns the number of WQEs that software has posted and the device has not fetched.
+    pub(crate) fn posted_wqes(&self, memory: &GuestMemory) -> Result<u32, WrError> {
+        let posted = self
+            .read_header(memory, header::COUNT)?
+            .wrapping_sub(self.count);
+        if posted > self.layout.depth {
+            return Err(WrError::Malformed("its queue's count overruns the ring"));
+        }
+        Ok(posted)
     }
 
-    /// Goes on from `count`, as a new queue would.
-    pub(super) fn restart(&mut self, count: u32) {
-        (self.count, self.seen) = (count, count);
+    /// Makes `count` the next entry.
+    pub(crate) fn restart_at(&mut self, count: u32) {
+        self.count = count;
+        self.unchecked_count = count;
     }
 
-    /// The count of a posted descriptor that this has not given yet.
-    pub(super) fn next_unseen(&mut self, memory: &GuestMemory) -> Option<u32> {
-        let (posted, ahead) = (
-            self.posted(memory).ok()?,
-            self.seen.wrapping_sub(self.count),
-        );
-        let ahead =
-            Some(if ahead <= self.shape.depth { ahead } else { 0 }).filter(|&it| it < posted)?;
-        self.seen = self.count.wrapping_add(ahead + 1);
-        Some(self.count.wrapping_add(ahead))
+    /// Moves on to the next entry.
+    pub(crate) fn advance(&mut self) {
+        self.count = self.count.wrapping_add(1);
     }
 
-    /// Reads from `skip` bytes into the descriptor with this count. The range must lie within the stride.
-    pub(super) fn read(
+    /// Returns the count of the oldest posted WQE that this function has not returned before. The
+    /// checker uses this to see WQEs before the device fetches them.
+    pub(crate) fn next_unchecked_wqe(&mut self, memory: &GuestMemory) -> Option<u32> {
+        let posted = self.posted_wqes(memory).ok()?;
+        let mut checked = self.unchecked_count.wrapping_sub(self.count);
+        if checked > self.layout.depth {
+            // The device has fetched WQEs that the checker has not seen.
+            checked = 0;
+        }
+        if checked >= posted {
+            return None;
+        }
+        let count = self.count.wrapping_add(checked);
+        self.unchecked_count = count.wrapping_add(1);
+        Some(count)
+    }
+
+    /// Fills `bytes` from `offset` in the WQE with this `count`. The range must lie within the WQE.
+    pub(crate) fn read_wqe(
         &self,
         memory: &GuestMemory,
-        (count, skip): (u32, usize),
+        count: u32,
+        offset: usize,
         mut bytes: &mut [u8],
     ) -> Result<(), DmaFault> {
-        let mut offset = self.shape.offset(count) + skip;
+        let mut offset = self.layout.offset(count) + offset;
         while !bytes.is_empty() {
-            let room = PAGE_SIZE - (self.base + offset) % PAGE_SIZE;
-            let (now, later) = bytes.split_at_mut(room.min(bytes.len()));
-            memory.read(self.address(offset), now)?;
-            (offset, bytes) = (offset + now.len(), later);
+            let left_in_page = PAGE_SIZE - (self.header_offset + offset) % PAGE_SIZE;
+            let (chunk, remaining) = bytes.split_at_mut(left_in_page.min(bytes.len()));
+            memory.read(self.address(offset), chunk)?;
+            offset += chunk.len();
+            bytes = remaining;
         }
         Ok(())
     }
-
-    pub(super) fn advance(&mut self) {
-        self.count = self.count.wrapping_add(1);
-    }
 }
 
-/// Checks a shape whose entries start with a `T`, and of which there may be `most`.
-pub(super) fn check_shape<T>(shape: RingLayout, most: u32) -> Result<(), AdminError> {
-    check_value(
-        "a ring's depth",
-        shape.depth,
-        shape.depth.is_power_of_two() && shape.depth <= most,
-    )?;
-    let valid = shape.is_valid() && shape.stride as usize >= size_of::<T>();
-    check_value("a ring's stride", shape.stride, valid)
+/// Checks the layout of a ring that may have up to `max_depth` entries, each starting with an `E`.
+pub(crate) fn check_layout<E>(layout: RingLayout, max_depth: u32) -> Result<(), AdminError> {
+    let is_valid_depth = layout.depth.is_power_of_two() && layout.depth <= max_depth;
+    check_value("a ring's depth", layout.depth, is_valid_depth)?;
+    let is_valid_stride = layout.is_valid() && layout.stride as usize >= size_of::<E>();
+    check_value("a ring's stride", layout.stride, is_valid_stride)
 }
 
-/// The pages of all queues, which have a budget of their own.
+/// The number of pages in all of a NIC's queues. The setting `page-budget` limits it, apart from
+/// the pages of MRs.
 #[derive(Default)]
-pub(super) struct QueuePages(usize);
+pub(crate) struct QueuePages(usize);
 
 impl QueuePages {
-    /// Reads the pages that hold `bytes` of queues. The caller counts them once it keeps them.
-    pub(super) fn read(
+    /// Reads the addresses of the pages for `size` bytes of queues, if the budget has room for
+    /// them. The caller [charges](Self::charge) for the pages once its command cannot fail.
+    ///
+    /// The `flags` of the admin command tell whether `memory` is the only page or a page list.
+    pub(crate) fn read_page_list(
         &self,
         memory: CtrlBuffInfo,
         flags: u8,
-        bytes: usize,
+        size: usize,
         nic: &Nic,
     ) -> Result<Arc<[u64]>, AdminError> {
-        let count = bytes.div_ceil(PAGE_SIZE);
-        if self.0 + count > nic.config.page_budget as usize {
+        let page_count = size.div_ceil(PAGE_SIZE);
+        if self.0 + page_count > nic.config.page_budget as usize {
             return Err(AdminError::Exhausted("room in the page budget of queues"));
         }
-        let only = [memory.address.get()];
-        let inline = (flags & AqEntry::CTRL_DATA == 0).then_some(&only[..]);
-        Ok(pages::read(
+        let only_page = [memory.address.get()];
+        let inline_pages = (flags & AqEntry::CTRL_DATA == 0).then_some(&only_page[..]);
+        let page_shift = PAGE_SIZE.ilog2();
+        let pages = pages::read(
             &nic.host.memory,
-            inline,
+            inline_pages,
             memory,
             flags,
-            count,
-            PAGE_SIZE.ilog2(),
-        )?
-        .into())
+            page_count,
+            page_shift,
+        )?;
+        Ok(pages.into())
     }
 
-    /// Adds a queue's pages, or takes them away.
-    pub(super) fn count(&mut self, queue: &Queue, change: i32) {
-        self.0 = self
-            .0
-            .wrapping_add_signed(queue.pages.len() as isize * change as isize);
+    /// Adds the pages of `queue` to the total if `change` is 1, and subtracts them if it is -1.
+    pub(crate) fn charge(&mut self, queue: &Queue, change: i32) {
+        let pages = queue.pages.len() as isize * change as isize;
+        self.0 = self.0.wrapping_add_signed(pages);
     }
 
-    pub(super) fn total(&self) -> usize {
+    /// Replaces `queue` with `new_queue`, and charges for the new pages instead of the old.
+    pub(crate) fn replace(&mut self, queue: &mut Queue, new_queue: Queue) {
+        self.charge(&new_queue, 1);
+        self.charge(queue, -1);
+        *queue = new_queue;
+    }
+
+    pub(crate) fn total(&self) -> usize {
         self.0
     }
 }

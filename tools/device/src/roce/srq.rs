@@ -1,11 +1,13 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 
-//! Shared receive queues, and the XRC domains that some belong to.
+//! Shared receive queues (SRQs) and XRC domains (XRCDs): their tables and their admin commands.
+//!
+//! A QP takes WQEs from an SRQ in [`recv_queue`](super::recv_queue).
 
 use super::{
-    cq::{Cqs, Sink},
-    notices::Notices,
-    queue::{INDEX, Queue, QueuePages, check_shape, number_of},
+    cq::{CqBinding, CqTable},
+    events::PendingEvents,
+    queue::{NUMBER_INDEX, Queue, QueuePages, check_layout, object_number},
 };
 use crate::{
     config::Config,
@@ -23,176 +25,185 @@ use ferry_abi::{
     },
 };
 
-pub(super) struct Srq {
-    pub(super) number: SrqNumber,
-    pub(super) pd: PdId,
-    pub(super) queue: Queue,
-    pub(super) xrc: Option<(XrcdId, Sink)>,
-    pub(super) limit: u32,
-    /// The number of its QPs.
-    pub(super) users: u32,
-    pub(super) broken: bool,
+/// What an XRC SRQ has in addition to a plain one.
+#[derive(Clone, Copy)]
+pub(crate) struct XrcAttr {
+    /// The XRCD whose target QPs may use the SRQ.
+    pub(crate) xrcd: XrcdId,
+    /// Where the SRQ's WQEs complete. Those of a plain SRQ complete on the CQ of their QP.
+    pub(crate) cq: CqBinding,
 }
 
-pub(super) struct Srqs {
-    table: Table<Srq>,
-    pub(super) xrcds: UseCounts,
+pub(crate) struct Srq {
+    srqn: SrqNumber,
+    pub(crate) pd: PdId,
+    pub(crate) queue: Queue,
+    pub(crate) xrc: Option<XrcAttr>,
+    /// An event is raised when fewer WQEs than this are left. 0 means that none is asked for.
+    pub(crate) srq_limit: u32,
+    /// The number of QPs that were created with the SRQ.
+    pub(crate) users: u32,
+    /// The SRQ's header was corrupt or unreadable, and no more WQEs are taken from it.
+    pub(crate) is_broken: bool,
 }
 
-fn read_ring(
+impl Srq {
+    fn describe(&self) -> String {
+        let mut line = format!(
+            "srq {:?} pd={:?} depth={} limit={}",
+            self.srqn, self.pd, self.queue.layout.depth, self.srq_limit
+        );
+        if let Some(xrc) = self.xrc {
+            line += &format!(" xrcd={:?}", xrc.xrcd);
+        }
+        line
+    }
+}
+
+/// Checks the ring that an admin command with `flags` describes, and reads its page list.
+fn open_ring(
     memory: CtrlBuffInfo,
     flags: u8,
-    shape: RingLayout,
+    layout: RingLayout,
     nic: &Nic,
     pages: &QueuePages,
 ) -> Result<Queue, AdminError> {
-    check_shape::<RecvWqe>(shape, nic.config.max_rq_depth)?;
-    let queue = Queue::new(
-        pages.read(memory, flags, shape.queue_size(), nic)?,
-        0,
-        shape,
-    );
-    queue.set(&nic.host.memory, header::DEVICE_POLLING, 1);
+    check_layout::<RecvWqe>(layout, nic.config.max_rq_depth)?;
+    let page_list = pages.read_page_list(memory, flags, layout.queue_size(), nic)?;
+    let queue = Queue::new(page_list, 0, layout);
+    // The device reads the SRQ's count whenever it needs a WQE, so a post never needs a doorbell.
+    queue.write_header(&nic.host.memory, header::DEVICE_POLLING, 1);
     Ok(queue)
 }
 
-/// What a shared queue uses.
-type Used<'a> = (&'a mut Nic, &'a mut Cqs, &'a mut QueuePages);
+/// The SRQs and the XRCDs of a NIC.
+pub(crate) struct SrqTable {
+    table: Table<Srq>,
+    pub(crate) xrcds: UseCounts,
+}
 
-impl Srqs {
-    pub(super) fn new(config: &Config) -> Self {
+impl SrqTable {
+    pub(crate) fn new(config: &Config) -> Self {
         Self {
             table: Table::new("SRQ", config.max_srq),
             xrcds: UseCounts::new("XRCD", config.max_xrcd),
         }
     }
 
-    pub(super) fn find(&mut self, number: SrqNumber) -> Result<&mut Srq, AdminError> {
-        let srq = self.table.get_mut(INDEX.get(number.0)).ok();
-        srq.filter(|srq| srq.number == number)
-            .ok_or(AdminError::NotFound("SRQ", number.0))
+    pub(crate) fn find(&mut self, srqn: SrqNumber) -> Result<&mut Srq, AdminError> {
+        match self.table.get_mut(NUMBER_INDEX.get(srqn.0)) {
+            Ok(srq) if srq.srqn == srqn => Ok(srq),
+            _ => Err(AdminError::NotFound("SRQ", srqn.0)),
+        }
     }
 
-    pub(super) fn create(
+    pub(crate) fn create(
         &mut self,
         command: &CreateSrq,
         flags: u8,
-        (nic, cqs, pages): Used<'_>,
+        nic: &mut Nic,
+        cqs: &mut CqTable,
+        pages: &mut QueuePages,
     ) -> Result<SrqNumber, AdminError> {
-        let CreateSrq {
-            pd,
-            cqn: cq,
-            cookie,
-            xrcd,
-            ..
-        } = *command;
         check_reserved(command.reserved == 0 && command.xrc <= 1)?;
-        nic.pds.check_exists(pd.0)?;
-        let xrc =
-            (command.xrc == 1).then(|| self.xrcds.check_exists(xrcd.0).and(cqs.sink(cq, cookie)));
-        let xrc = xrc.transpose()?.map(|sink| (xrcd, sink));
-        let number = SrqNumber(number_of(self.table.next_slot()?));
-        let queue = read_ring(command.memory, flags, command.layout, nic, pages)?;
+        nic.pds.check_exists(command.pd.0)?;
+        let mut xrc = None;
+        if command.is_xrc() {
+            self.xrcds.check_exists(command.xrcd.0)?;
+            xrc = Some(XrcAttr {
+                xrcd: command.xrcd,
+                cq: cqs.binding(command.cqn, command.cookie)?,
+            });
+        }
+        let srqn = SrqNumber(object_number(self.table.next_slot()?));
         let srq = Srq {
-            number,
-            pd,
-            queue,
+            srqn,
+            pd: command.pd,
+            queue: open_ring(command.memory, flags, command.layout, nic, pages)?,
             xrc,
-            limit: 0,
+            srq_limit: 0,
             users: 0,
-            broken: false,
+            is_broken: false,
         };
-        self.count(&srq, 1, (nic, cqs, pages))?;
-        self.table.insert(srq).map(|_| number)
+        self.update_use_counts(&srq, 1, nic, cqs, pages)?;
+        self.table.insert(srq)?;
+        Ok(srqn)
     }
 
-    fn count(
+    /// Adds `change`, which is 1 or -1, to the use counts of everything that `srq` refers to.
+    fn update_use_counts(
         &mut self,
         srq: &Srq,
         change: i32,
-        (nic, cqs, pages): Used<'_>,
+        nic: &mut Nic,
+        cqs: &mut CqTable,
+        pages: &mut QueuePages,
     ) -> Result<(), AdminError> {
-        pages.count(&srq.queue, change);
-        if let Some((xrcd, sink)) = srq.xrc {
-            self.xrcds
-                .add_users(xrcd.0, change)
-                .and(cqs.count(sink, change))?;
+        pages.charge(&srq.queue, change);
+        if let Some(xrc) = srq.xrc {
+            self.xrcds.add_users(xrc.xrcd.0, change)?;
+            cqs.add_users(xrc.cq, change)?;
         }
         nic.pds.add_users(srq.pd.0, change)
     }
 
-    pub(super) fn modify(
+    pub(crate) fn modify(
         &mut self,
         command: &ModifySrq,
         flags: u8,
         nic: &Nic,
         pages: &mut QueuePages,
     ) -> Result<(), AdminError> {
-        let ModifySrq {
-            depth,
-            srq_limit: limit,
-            set_limit,
-            ..
-        } = *command;
         let srq = self.find(command.srqn)?;
-        let shape = srq.queue.shape;
-        check_reserved(set_limit <= 1)?;
-        check_value("the new depth", depth, depth == 0 || depth >= shape.depth)?;
-        check_value("the limit", limit, limit <= depth.max(shape.depth))?;
-        if depth != 0 {
-            let mut ring = read_ring(
-                command.memory,
-                flags,
-                RingLayout { depth, ..shape },
-                nic,
-                pages,
-            )?;
-            ring.restart(srq.queue.count);
-            pages.count(&ring, 1);
-            pages.count(&std::mem::replace(&mut srq.queue, ring), -1);
+        let old_layout = srq.queue.layout;
+        let is_resize = command.depth != 0;
+        let depth = if is_resize {
+            command.depth
+        } else {
+            old_layout.depth
+        };
+        check_reserved(command.set_limit <= 1)?;
+        check_value("the new depth", depth, depth >= old_layout.depth)?;
+        check_value("the limit", command.srq_limit, command.srq_limit <= depth)?;
+        if is_resize {
+            let layout = RingLayout {
+                depth,
+                ..old_layout
+            };
+            let mut new_queue = open_ring(command.memory, flags, layout, nic, pages)?;
+            new_queue.restart_at(srq.queue.count);
+            pages.replace(&mut srq.queue, new_queue);
         }
-        srq.limit = if set_limit == 1 { limit } else { srq.limit };
+        if command.sets_limit() {
+            srq.srq_limit = command.srq_limit;
+        }
         Ok(())
     }
 
-    pub(super) fn destroy(
+    pub(crate) fn destroy(
         &mut self,
-        &DestroySrq { srqn: srq }: &DestroySrq,
-        used: Used<'_>,
-        notices: &mut Notices,
+        command: &DestroySrq,
+        nic: &mut Nic,
+        cqs: &mut CqTable,
+        pages: &mut QueuePages,
+        events: &mut PendingEvents,
     ) -> Result<(), AdminError> {
-        if self.find(srq)?.users > 0 {
+        let srqn = command.srqn;
+        if self.find(srqn)?.users > 0 {
             return Err(AdminError::Busy("SRQ"));
         }
-        notices.forget(srq.0, &[ObjectEvent::SrqLimitReached, ObjectEvent::SrqErr]);
-        let srq = self.table.remove(INDEX.get(srq.0))?;
-        self.count(&srq, -1, used)
+        events.discard_for_object(srqn.0, &[ObjectEvent::SrqLimitReached, ObjectEvent::SrqErr]);
+        let srq = self.table.remove(NUMBER_INDEX.get(srqn.0))?;
+        self.update_use_counts(&srq, -1, nic, cqs, pages)
     }
 
-    pub(super) fn len(&self) -> usize {
+    pub(crate) fn len(&self) -> usize {
         self.table.len()
     }
 
-    pub(super) fn describe(&self) -> impl Iterator<Item = String> {
-        let srqs = self.table.iter().map(
-            |(
-                _,
-                Srq {
-                    number,
-                    pd,
-                    queue,
-                    xrc,
-                    limit,
-                    ..
-                },
-            )| {
-                let xrcd = xrc.map_or(String::new(), |(xrcd, _)| format!(" xrcd={xrcd:?}"));
-                format!(
-                    "srq {number:?} pd={pd:?} depth={} limit={limit}{xrcd}",
-                    queue.shape.depth
-                )
-            },
-        );
+    /// Returns a line about each SRQ and each XRCD, for `ferry ctl objects`.
+    pub(crate) fn describe(&self) -> impl Iterator<Item = String> {
+        let srqs = self.table.iter().map(|(_, srq)| srq.describe());
         srqs.chain(self.xrcds.describe())
     }
 }

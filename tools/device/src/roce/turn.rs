@@ -1,39 +1,43 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 
-//! Gives a QP's turn to the link that the network has.
+//! Gives a QP's turn to the link that the network has, and wakes QPs between turns.
 
-use super::{device::Roce, direct, envelope::Buffers, qp::RESPONDER, wire::Wire};
+use super::{batch::TurnBuffers, device::Roce, direct, qp::RESPONDER_TURN, wire::Wire};
 use crate::{
     link::{Runner, Transmit},
     nic::WorkItem,
 };
 
 impl Transmit for Roce {
-    type Buffers = Buffers;
+    type Buffers = TurnBuffers;
 
+    /// Wakes the QPs that wait for a page fault of `nic`, and sends a frame whose delay is over.
     fn wake_peers(runner: &mut Runner<'_, Self>, nic: usize) {
-        for waiter in std::mem::take(&mut runner.lock(nic).adapter.page_faults.wakeups) {
-            let Self { adapter, qps, .. } = runner.visit(waiter.nic);
-            qps.at(waiter.qp)
-                .into_iter()
-                .for_each(|qp| qp.resume(adapter));
+        let waiters = std::mem::take(&mut runner.lock(nic).adapter.page_faults.to_wake);
+        for waiter in waiters {
+            let Self { adapter, qps } = runner.visit(waiter.nic);
+            if let Some(qp) = qps.by_index(waiter.qp_index) {
+                qp.resume_after_page_fault(&mut adapter.nic);
+            }
         }
         if runner.ethernet.has_faults(nic) {
-            Wire::new(runner).release(nic);
+            Wire::new(runner).send_delayed_frame(nic);
         }
     }
 
     fn take_turn(
         runner: &mut Runner<'_, Self>,
-        buffers: &mut Buffers,
+        buffers: &mut TurnBuffers,
         nic: usize,
         item: WorkItem,
     ) -> u32 {
-        // On the direct link a responder has turns only for what it sends or receives as frames.
-        if item.serial == RESPONDER || runner.lock(nic).adapter.port.has_wire {
-            Wire::new(runner).take_turn(buffers, nic, item)
+        // Even on the direct link, a responder has turns of its own only for traffic in frames.
+        if item.serial == RESPONDER_TURN {
+            Wire::new(runner).take_responder_turn(buffers, nic, item.qp_index)
+        } else if runner.lock(nic).adapter.port.is_on_packet_link {
+            Wire::new(runner).take_requester_turn(buffers, nic, item.qp_index)
         } else {
-            direct::take_turn(runner, buffers, nic, item)
+            direct::take_turn(runner, buffers, nic, item.qp_index)
         }
     }
 }

@@ -1,20 +1,21 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 
-//! What a QP shows the checker.
+//! What a QP tells the checker, which looks for a program's mistakes under `ferry run --check`.
 
 use super::Qp;
 use crate::{
     check::{
-        ConnectionAttr, MAX_CHECKED_BYTES, Mistake, PostedWr, QpAddress, WrHandle, WrKind,
-        WrOrdering,
+        ConnectionAttr, MAX_CHECKED_BYTES, Mistake, PostedWr, QpAddress, RemoteBuffer, WrHandle,
+        WrKind, WrOrdering,
     },
-    nic::Nic,
+    nic::{LOCAL_READ, Nic},
     roce::{
         adapter::Adapter,
-        envelope::Route,
-        mw::User,
-        transport::Psn,
-        work::{Task, Work, list_buffers},
+        mw::KeyScope,
+        packet::Route,
+        send_wr::{SendWr, WrAction},
+        sg_list::{MessageRange, translate_sg_list},
+        transport::{Message, Psn},
     },
 };
 use ferry_abi::{
@@ -26,184 +27,218 @@ use ferry_abi::{
     },
 };
 
+/// Returns the kind of a WR, if it is one that the checker follows.
+fn checked_kind(wr: &SendWr) -> Option<WrKind> {
+    match wr.opcode()? {
+        WqeOpcode::Send => Some(WrKind::Send),
+        WqeOpcode::RdmaWrite => Some(WrKind::Write),
+        WqeOpcode::RdmaRead => Some(WrKind::Read),
+        opcode if opcode.is_atomic() => Some(WrKind::Atomic),
+        _ => None,
+    }
+}
+
 impl Qp {
-    pub(super) fn request_id(&self, tag: u32) -> WrHandle {
+    /// Returns the checker's name for the send WR with `tag`.
+    pub(super) fn wr_handle(&self, tag: u32) -> WrHandle {
         WrHandle {
-            qp_num: self.number.0,
+            qp_num: self.qp_num.0,
             serial: tag.into(),
         }
     }
 
-    /// The kernel's management traffic is left alone.
+    /// Returns whether the checker is on for this QP. It leaves the kernel's GSI QP alone.
     fn is_checked(&self, nic: &Nic) -> bool {
-        nic.checker.is_some() && self.transport != QpType::Gsi
+        nic.checker.is_some() && self.qp_type != QpType::Gsi
     }
 
-    /// Shows the requests that have been posted since the last call, without taking them.
-    pub(super) fn check_posts(&mut self, adapter: &mut Adapter) {
-        while self.is_checked(&adapter.nic) && self.state >= QpState::Rts {
-            let (Some(send), memory) = (&mut self.send, &adapter.nic.host.memory) else {
+    /// Shows the checker the send WQEs that have been posted since the last call. They stay posted.
+    pub(super) fn check_new_wqes(&mut self, adapter: &mut Adapter) {
+        if !self.is_checked(&adapter.nic) || self.state < QpState::Rts {
+            return;
+        }
+        while let Some(sq) = &mut self.sq {
+            let Some(tag) = sq.queue.next_unchecked_wqe(&adapter.nic.host.memory) else {
                 return;
             };
-            let Some(tag) = send.queue.next_unseen(memory) else {
-                return;
-            };
-            let (mut work, depth) = (Work::new(tag, Vec::new()), send.queue.shape.depth);
-            let operation = work.read(&send.queue, memory);
-            let verb = match WqeOpcode::from_raw(work.descriptor.opcode) {
-                Some(WqeOpcode::Send) => Some(WrKind::Send),
-                Some(WqeOpcode::RdmaWrite) => Some(WrKind::Write),
-                Some(WqeOpcode::RdmaRead) => Some(WrKind::Read),
-                Some(operation) if operation.is_atomic() => Some(WrKind::Atomic),
-                _ => None,
-            };
-            let ordinal = send.checked;
-            send.checked += u64::from(verb.is_some());
-            // What is flushed needs neither its buffers nor a signal.
-            if self.is_flushing() {
-                continue;
-            }
-            let task = operation.and_then(|it| work.decode(it, self.transport, adapter.port.mtu));
-            if let (Some(verb), Ok(Task::Transmit(message))) = (verb, task) {
-                let (key, address) = (
-                    message.remote.rkey,
-                    Split64::new(message.remote.remote_addr),
-                );
-                let remote = (verb != WrKind::Send).then_some(Sge {
-                    length: work.length,
-                    key,
-                    addr: address,
-                });
-                self.check_post(&work, (verb, ordinal), remote, adapter);
-            }
-            if let Some(checker) = &mut adapter.nic.checker {
-                // One that changes a key waits for all before it, as if it had a fence.
-                let is_fence = work.has(SendWqe::FENCE) || matches!(task, Ok(Task::Local(_)));
-                if verb.is_none() && is_fence {
-                    checker.on_fence(self.number.0);
-                }
-                checker.check_signaling(self.request_id(tag), work.has(SendWqe::SIGNALED), depth);
-            }
+            self.check_wqe(tag, adapter);
         }
     }
 
-    fn check_post(
-        &self,
-        work: &Work,
-        (verb, ordinal): (WrKind, u64),
-        remote: Option<Sge>,
-        adapter: &mut Adapter,
-    ) {
-        let (to, path) = (
-            work.destination(self.transport, &self.attributes),
-            self.path(adapter),
-        );
-        let (Some(send), nic) = (&self.send, &mut adapter.nic) else {
+    /// Shows the checker the posted send WQE whose count is `tag`.
+    fn check_wqe(&mut self, tag: u32, adapter: &mut Adapter) {
+        let Some(sq) = &mut self.sq else { return };
+        let depth = sq.queue.layout.depth;
+        let mut wr = SendWr::new(tag, Vec::new());
+        let opcode = wr.read(&sq.queue, &adapter.nic.host.memory);
+        let kind = checked_kind(&wr);
+        let ordinal = sq.checked_wrs;
+        if kind.is_some() {
+            sq.checked_wrs += 1;
+        }
+        // A WR that will be flushed uses no buffers, and gets a CQE even if it is unsignaled.
+        if self.is_flushing_sends() {
+            return;
+        }
+        let action = opcode.and_then(|opcode| wr.decode(opcode, self.qp_type, adapter.port.mtu));
+        if let (Some(kind), Ok(WrAction::Transmit(message))) = (kind, &action) {
+            self.report_posted_wr(&wr, message, kind, ordinal, adapter);
+        }
+        let Some(checker) = &mut adapter.nic.checker else {
             return;
         };
-        let buffers = if work.inline().is_some() {
+        // A WR that the checker does not follow can still order those that it does. A local WR
+        // waits for all earlier WRs, as if it had the fence flag.
+        let is_fence = wr.has_flag(SendWqe::FENCE) || matches!(action, Ok(WrAction::Local(_)));
+        if kind.is_none() && is_fence {
+            checker.on_fence(self.qp_num.0);
+        }
+        checker.check_signaling(self.wr_handle(tag), wr.has_flag(SendWqe::SIGNALED), depth);
+    }
+
+    /// Has the checker follow `wr`. `ordinal` is the number of such WRs on this QP before it.
+    fn report_posted_wr(
+        &self,
+        wr: &SendWr,
+        message: &Message,
+        kind: WrKind,
+        ordinal: u64,
+        adapter: &mut Adapter,
+    ) {
+        let Some(sq) = &self.sq else { return };
+        let sg_list = if wr.has_flag(SendWqe::INLINE) {
             Vec::new()
         } else {
-            work.body.clone()
+            wr.sg_list.clone()
         };
-        let (whole, mut spans) = (
-            (0, work.length.min(MAX_CHECKED_BYTES), work.length),
-            Vec::new(),
+        let range = MessageRange {
+            offset: 0,
+            length: wr.length.min(MAX_CHECKED_BYTES),
+            message_length: wr.length,
+        };
+        let mut dma_ranges = Vec::new();
+        let translated = translate_sg_list(
+            &adapter.nic.mrs,
+            sq.pd,
+            &sg_list,
+            LOCAL_READ,
+            range,
+            &mut dma_ranges,
         );
-        if list_buffers((send.pd, &nic.mrs), &buffers, 0, whole, &mut spans).is_err() {
-            spans.clear();
+        if translated.is_err() {
+            dma_ranges.clear();
         }
-        let post = PostedWr {
-            handle: self.request_id(work.tag),
+        let remote = Sge {
+            length: wr.length,
+            key: message.remote.rkey,
+            addr: Split64::new(message.remote.remote_addr),
+        };
+        let destination = wr.destination(self.qp_type, &self.attr);
+        let posted = PostedWr {
+            handle: self.wr_handle(wr.tag),
             ordinal,
-            kind: verb,
-            length: work.length,
+            kind,
+            length: wr.length,
             ordering: WrOrdering::InOrder {
-                is_fenced: work.has(SendWqe::FENCE),
+                is_fenced: wr.has_flag(SendWqe::FENCE),
             },
-            sg_list: buffers,
-            remote,
+            sg_list,
+            remote: (kind != WrKind::Send).then_some(remote),
             peer: QpAddress {
-                gid: to.av.dgid,
-                qp_num: to.remote_qpn.0,
+                gid: destination.av.dgid,
+                qp_num: destination.remote_qpn.0,
             },
-            connection: path,
+            connection: self.connection_attr(adapter),
             ah: None,
         };
+        let nic = &mut adapter.nic;
         if let Some(checker) = &mut nic.checker {
-            checker.on_post_send(post, work.inline(), &spans, &nic.host.memory, nic.host.now);
+            checker.on_post_send(
+                posted,
+                wr.inline_data(),
+                &dma_ranges,
+                &nic.host.memory,
+                nic.host.now,
+            );
         }
     }
 
-    /// What it has been told, if it is connected.
-    pub(in crate::roce) fn path(&self, adapter: &Adapter) -> Option<ConnectionAttr> {
-        let own = &self.attributes;
-        let is_connected =
-            !self.transport.is_datagram() && (QpState::Rtr..QpState::Error).contains(&self.state);
-        is_connected.then(|| ConnectionAttr {
+    /// Returns the attributes that must agree with the peer's, if the QP is connected.
+    pub(crate) fn connection_attr(&self, adapter: &Adapter) -> Option<ConnectionAttr> {
+        if self.qp_type.is_datagram() || !(QpState::Rtr..QpState::Error).contains(&self.state) {
+            return None;
+        }
+        let attr = &self.attr;
+        Some(ConnectionAttr {
             local: QpAddress {
-                gid: adapter.port.source(own.av.sgid_index).gid,
-                qp_num: self.number.0,
+                gid: adapter.port.gid_entry(attr.av.sgid_index).gid,
+                qp_num: self.qp_num.0,
             },
             remote: QpAddress {
-                gid: own.av.dgid,
-                qp_num: own.dest_qp_num.0,
+                gid: attr.av.dgid,
+                qp_num: attr.dest_qp_num.0,
             },
-            is_reliable: self.limits.reliable,
-            path_mtu: self.limits.mtu,
-            sq_psn: own.sq_psn,
-            rq_psn: own.rq_psn,
-            max_rd_atomic: own.max_rd_atomic,
-            max_dest_rd_atomic: own.max_dest_rd_atomic,
+            is_reliable: self.transport_attr.is_reliable,
+            path_mtu: self.transport_attr.path_mtu,
+            sq_psn: attr.sq_psn,
+            rq_psn: attr.rq_psn,
+            max_rd_atomic: attr.max_rd_atomic,
+            max_dest_rd_atomic: attr.max_dest_rd_atomic,
         })
     }
 
-    /// What a peer's request names. The target of XRC has no PD of its own, and is left out.
-    pub(in crate::roce) fn locate_range(
+    /// Returns the memory that a peer's WR would access through this QP, whatever the access flags
+    /// are. An XRC target has no PD of its own, and returns `None`.
+    pub(crate) fn resolve_remote_buffer(
         &self,
-        range: Sge,
+        remote: Sge,
         adapter: &Adapter,
-    ) -> Option<crate::check::RemoteBuffer> {
-        let (user, mrs) = (
-            User {
-                pd: self.send.as_ref()?.pd,
-                qp: self.number,
-            },
-            &adapter.nic.mrs,
-        );
-        let ((range, _), mut spans) = (adapter.mws.resolve(user, range, 0, mrs).ok()?, Vec::new());
-        mrs.translate(
-            user.pd,
-            &range,
-            0,
-            0,
-            range.length.min(MAX_CHECKED_BYTES),
-            &mut spans,
-        )
-        .ok()?;
-        Some(crate::check::RemoteBuffer {
-            sge: range,
-            dma_ranges: spans,
-        })
+    ) -> Option<RemoteBuffer> {
+        let scope = KeyScope {
+            pd: self.sq.as_ref()?.pd,
+            qp_num: self.qp_num,
+        };
+        let mrs = &adapter.nic.mrs;
+        let sge = adapter
+            .mws
+            .resolve(scope, remote, LOCAL_READ, mrs)
+            .ok()?
+            .sge;
+        let length = sge.length.min(MAX_CHECKED_BYTES);
+        let mut dma_ranges = Vec::new();
+        mrs.translate(scope.pd, &sge, LOCAL_READ, 0, length, &mut dma_ranges)
+            .ok()?;
+        Some(RemoteBuffer { sge, dma_ranges })
     }
 
-    /// It has dropped an unreliable message. Members of a group are free to.
-    pub(super) fn check_drop(
+    /// Reports that the QP has dropped the message with `psn`, if the QP is unreliable. A multicast
+    /// is not reported, since a member of a group need not receive every datagram.
+    pub(super) fn report_lost_message(
         &self,
         mistake: &'static Mistake,
-        (route, psn): (&Route, Psn),
+        route: &Route,
+        psn: Psn,
         detail: String,
         nic: &Nic,
     ) {
-        let is_own =
-            !self.limits.reliable && self.is_checked(nic) && route.destination == self.number;
-        if let Some(checker) = nic.checker.as_ref().filter(|_| is_own) {
-            let from = if self.transport.is_datagram() {
-                route.source
-            } else {
-                self.attributes.dest_qp_num
-            };
-            checker.report_lost_message(mistake, self.number.0, from.0, Some(psn.get()), detail);
+        let Some(checker) = &nic.checker else { return };
+        if self.transport_attr.is_reliable
+            || !self.is_checked(nic)
+            || route.dest_qp_num != self.qp_num
+        {
+            return;
         }
+        let src_qp_num = if self.qp_type.is_datagram() {
+            route.src_qp_num
+        } else {
+            self.attr.dest_qp_num
+        };
+        checker.report_lost_message(
+            mistake,
+            self.qp_num.0,
+            src_qp_num.0,
+            Some(psn.get()),
+            detail,
+        );
     }
 }

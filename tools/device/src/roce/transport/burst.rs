@@ -1,200 +1,144 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 
-//! What requesters and responders say to each other.
+//! What a requester and a responder send to each other.
+//!
+//! The unit is a *burst*: consecutive packets of one message, or one acknowledgement. A link that
+//! carries real packets cuts a burst into them, and delivers each as a burst of one packet.
 
-use crate::roce::failure::Failure;
-use ferry_abi::roce::io::{RdmaSegment, WqeOpcode};
+use super::{error::FatalNak, message::Message, psn::Psn};
 
-/// The bytes that an atomic operation works on.
-pub(crate) const ATOMIC_SIZE: u32 = 8;
-
-/// A packet sequence number. It has 24 bits, and wraps.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub(crate) struct Psn(u32);
-
-impl Psn {
-    pub(crate) const MAX: u32 = (1 << 24) - 1;
-    /// From this distance on, a number counts as one of the past.
-    pub(super) const HALF: u32 = 1 << 23;
-
-    pub(crate) fn new(count: u64) -> Self {
-        Self(count as u32 & Self::MAX)
-    }
-
-    pub(crate) fn get(self) -> u32 {
-        self.0
-    }
-
-    pub(crate) fn plus(self, packets: u32) -> Self {
-        Self(self.0.wrapping_add(packets) & Self::MAX)
-    }
-
-    pub(crate) fn previous(self) -> Self {
-        self.plus(Self::MAX)
-    }
-
-    /// How many packets it comes after `earlier`.
-    pub(super) fn since(self, earlier: Self) -> u32 {
-        self.0.wrapping_sub(earlier.0) & Self::MAX
-    }
-}
-
-/// The number of packets that carry `length` bytes.
-pub(super) fn packets(length: u32, mtu: u32) -> u32 {
+/// Returns the number of packets that carry `length` bytes. An empty message has one packet.
+pub(super) fn packet_count(length: u32, mtu: u32) -> u32 {
     length.div_ceil(mtu).max(1)
 }
 
-/// The headers of a request.
+/// Consecutive packets of one request or of one RDMA read response.
 #[derive(Clone, Copy, Debug)]
-pub(crate) struct Message {
-    pub(crate) operation: WqeOpcode,
-    /// A responder may not rely on that of a send, which packets do not carry.
-    pub(crate) length: u32,
-    /// As in a send descriptor.
-    pub(crate) flags: u8,
-    pub(crate) immediate: u32,
-    pub(crate) remote: RdmaSegment,
-    pub(crate) masks: Masks,
-}
-
-/// Those of a masked atomic operation.
-#[derive(Clone, Copy, Debug, Default)]
-pub(crate) struct Masks {
-    pub(crate) compare: u64,
-    pub(crate) operand: u64,
-}
-
-impl Message {
-    pub(crate) fn has(&self, flag: u8) -> bool {
-        self.flags & flag != 0
-    }
-
-    /// Whether an acknowledgement does not do for an answer, so that `max_rd_atomic` counts it.
-    pub(super) fn awaits_response(&self) -> bool {
-        !self.operation.sends_data()
-    }
-
-    pub(super) fn is_atomic(&self) -> bool {
-        self.operation.is_atomic()
-    }
-
-    /// What an atomic operation or an atomic write makes of a word.
-    pub(crate) fn apply(&self, old: u64) -> u64 {
-        let (
-            RdmaSegment {
-                compare, operand, ..
-            },
-            mask,
-        ) = (self.remote, self.masks.operand);
-        match self.operation {
-            WqeOpcode::FetchAdd => old.wrapping_add(operand),
-            WqeOpcode::CompareSwap if old != compare => old,
-            // Nothing carries out of a bit that is clear in both, and then its sum is put in.
-            WqeOpcode::MaskedFetchAdd => {
-                (old & !mask).wrapping_add(operand & !mask) ^ ((old ^ operand) & mask)
-            }
-            WqeOpcode::MaskedCompareSwap if (old ^ compare) & self.masks.compare != 0 => old,
-            WqeOpcode::MaskedCompareSwap => (old & !mask) | (operand & mask),
-            _ => operand,
-        }
-    }
-}
-
-/// A run of consecutive packets of one message.
-#[derive(Clone, Copy, Debug)]
-pub(crate) struct Extent {
+pub(crate) struct PacketRange {
+    /// The PSN of the range's first packet.
     pub(crate) psn: Psn,
-    /// The bytes of payload in all of them.
+    /// The bytes of payload in all of the packets together.
     pub(crate) length: u32,
-    /// The bytes in each but the message's last. It is not 0.
+    /// The bytes of payload in each packet but the message's last. It is never 0.
     pub(crate) mtu: u32,
-    pub(crate) first: bool,
-    pub(crate) last: bool,
+    /// The range includes the message's first packet.
+    pub(crate) starts_message: bool,
+    /// The range includes the message's last packet.
+    pub(crate) ends_message: bool,
 }
 
-impl Extent {
-    /// One packet with no payload.
+impl PacketRange {
+    /// Returns a message's only packet, without a payload.
     pub(crate) fn empty(psn: Psn, mtu: u32) -> Self {
         Self {
             psn,
             length: 0,
             mtu,
-            first: true,
-            last: true,
+            starts_message: true,
+            ends_message: true,
         }
     }
 
-    /// As many packets of a payload of `total` bytes, from `offset`, as `room` allows, but at least one.
-    pub(super) fn cut(psn: Psn, (offset, total): (u32, u32), mtu: u32, room: u32) -> Self {
-        let length = (total - offset).min((room - room % mtu).max(mtu));
+    /// Returns the next packets of a message of `message_length` bytes, from `offset` on: as many
+    /// whole packets as fit in `max_bytes`, but at least one.
+    pub(super) fn next_of_message(
+        psn: Psn,
+        offset: u32,
+        message_length: u32,
+        mtu: u32,
+        max_bytes: u32,
+    ) -> Self {
+        let whole_packet_bytes = (max_bytes - max_bytes % mtu).max(mtu);
+        let length = (message_length - offset).min(whole_packet_bytes);
         Self {
             psn,
             length,
             mtu,
-            first: offset == 0,
-            last: offset + length == total,
+            starts_message: offset == 0,
+            ends_message: offset + length == message_length,
         }
     }
 
-    pub(crate) fn packets(&self) -> u32 {
-        packets(self.length, self.mtu)
+    pub(crate) fn packet_count(&self) -> u32 {
+        packet_count(self.length, self.mtu)
     }
 
     pub(crate) fn last_psn(&self) -> Psn {
-        self.psn.plus(self.packets() - 1)
+        self.psn.plus(self.packet_count() - 1)
     }
 
-    /// The payload of its longest packet.
-    pub(crate) fn longest(&self) -> u32 {
+    /// Returns the bytes of payload in the range's longest packet.
+    pub(crate) fn longest_payload(&self) -> u32 {
         self.length.min(self.mtu)
     }
 
-    /// Whether its packets have the sizes that a path with this `mtu` allows.
-    pub(super) fn fits(&self, mtu: u32) -> bool {
-        match (self.last, self.packets()) {
-            (true, 1) => self.length <= mtu && (self.first || self.length > 0),
-            (true, _) => self.mtu == mtu,
-            (false, packets) => self.mtu == mtu && packets.checked_mul(mtu) == Some(self.length),
+    /// Returns whether the packets have sizes that `path_mtu` allows.
+    ///
+    /// A first or middle packet has exactly the path MTU, an only packet has at most that, and a
+    /// last packet has at most that and is not empty (IBA C9-69, C9-70 and C9-71).
+    pub(super) fn suits_path_mtu(&self, path_mtu: u32) -> bool {
+        let packets = self.packet_count();
+        if !self.ends_message {
+            self.mtu == path_mtu && packets.checked_mul(path_mtu) == Some(self.length)
+        } else if packets == 1 {
+            self.length <= path_mtu && (self.starts_message || self.length > 0)
+        } else {
+            self.mtu == path_mtu
         }
     }
 }
 
-/// Why a responder has not carried out a request.
+/// A negative acknowledgement: the reason why a responder has not executed a request
+/// (IBA 9.7.5.2).
 #[derive(Clone, Copy, Debug)]
 pub(crate) enum Nak {
-    /// Packets are missing, from this one on.
-    Sequence,
-    /// It has no receive. With InfiniBand's code for how long to wait.
-    NotReady(u8),
-    /// It waits for a page. Between Ferry's NICs this is an RNR NAK that spends no retry.
+    /// Packets are missing, from the NAK's PSN on.
+    PsnSequence,
+    /// Receiver not ready: no receive WQE is posted. `timer` encodes how long the requester must
+    /// wait, as `min_rnr_timer` does.
+    Rnr { timer: u8 },
+    /// The responder waits for a page of an on-demand paging MR. On the wire this is an RNR NAK,
+    /// with a mark that tells Ferry's requester not to count it against `rnr_retry`.
     PageFault,
-    /// It has entered the error state.
-    Error(Failure),
+    /// The responder's QP has entered the error state.
+    Fatal(FatalNak),
 }
 
+/// What a responder sends.
 #[derive(Clone, Copy, Debug)]
 pub(crate) enum Response {
-    /// Acknowledges this packet and all before it.
+    /// Acknowledges the packet with this PSN, and all before it.
     Ack(Psn),
-    /// Acknowledges those before this one.
+    /// Refuses the packet with this PSN, and acknowledges all before it.
     Nak(Psn, Nak),
-    /// For a read. A flush and an atomic write get an empty one.
-    Data(Extent),
-    /// With the old value.
-    Atomic(Psn, u64),
+    /// Packets of an RDMA read response. A flush and an atomic write get an empty one.
+    Read(PacketRange),
+    /// Acknowledges an atomic operation, with the value that the remote word had before.
+    AtomicAck(Psn, u64),
 }
 
+impl Response {
+    /// Returns the PSN of the response's first packet.
+    pub(crate) fn psn(&self) -> Psn {
+        match *self {
+            Self::Ack(psn) | Self::Nak(psn, _) | Self::AtomicAck(psn, _) => psn,
+            Self::Read(packets) => packets.psn,
+        }
+    }
+}
+
+/// Consecutive packets of one request, or of one response.
 #[derive(Clone, Copy, Debug)]
 pub(crate) enum Burst {
-    Request(Extent, Message),
+    Request(PacketRange, Message),
     Response(Response),
 }
 
 impl Burst {
-    /// Its packets, if they are a request or can have a payload.
-    pub(crate) fn extent(&self) -> Option<&Extent> {
+    /// Returns the packets of a request or of an RDMA read response. Other responses have `None`.
+    pub(crate) fn packets(&self) -> Option<&PacketRange> {
         match self {
-            Self::Request(extent, _) | Self::Response(Response::Data(extent)) => Some(extent),
+            Self::Request(packets, _) | Self::Response(Response::Read(packets)) => Some(packets),
             Self::Response(_) => None,
         }
     }

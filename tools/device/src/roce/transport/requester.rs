@@ -1,423 +1,341 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 
-//! The requester: sends messages in order, and goes back to the oldest packet that is unanswered.
+//! The requester: the half of a QP that sends its own requests (IBA 9.7.3).
 //!
-//! On an unreliable transport the link answers in place of the peer, once it has taken a burst.
+//! The requester sends messages in order. After a loss it retransmits everything from the oldest
+//! unacknowledged packet on (go-back-N). This file has its state and its sending side, and
+//! [`responses`] has what it does when a response arrives or fails to.
+//!
+//! An unreliable QP gets no responses. There the owner acknowledges each burst in the peer's place,
+//! once the link has taken it.
+
+mod responses;
+
+pub(crate) use responses::Placement;
 
 use super::{
-    Extent, Limits, Message, Nak, Psn, Response,
-    burst::{ATOMIC_SIZE, packets},
-    limits::{PAGE_WAIT, rnr_delay},
+    attr::{PAGE_WAIT, TransportAttr},
+    burst::{PacketRange, packet_count},
+    error::RequestError,
+    message::Message,
+    psn::Psn,
 };
-use crate::roce::failure::Failure;
 use ferry_abi::roce::io::{SendWqe, WqeOpcode};
 use std::{collections::VecDeque, time::Duration};
 
-/// The most messages that are under way.
+/// The most messages that a requester holds.
 const MAX_MESSAGES: usize = 128;
-/// How long an unreliable message waits for its receiver's pages before it is lost.
-pub(crate) const UNRELIABLE_PAGE_WAIT: Duration = Duration::from_secs(10);
 
-struct Entry {
+/// A PSN that is counted in 64 bits, so that it never wraps and can be compared directly.
+type WidePsn = u64;
+
+/// A message that has been given its PSNs and has not completed.
+struct QueuedMessage {
     message: Message,
-    /// Its packets. These are PSNs that never wrap.
-    start: u64,
-    end: u64,
+    first_psn: WidePsn,
+    /// The PSN after the message's last. An RDMA read has a PSN for each packet of its response
+    /// (IBA C9-66).
+    end_psn: WidePsn,
+    /// The path MTU at the time when the PSNs were assigned.
     mtu: u32,
 }
 
-impl Entry {
-    /// How far into the message the packet `at` is.
-    fn offset(&self, at: u64) -> u32 {
-        (at - self.start) as u32 * self.mtu
+impl QueuedMessage {
+    /// Returns the offset in the message's payload of the packet with `psn`.
+    fn offset_of(&self, psn: WidePsn) -> u32 {
+        (psn - self.first_psn) as u32 * self.mtu
     }
 }
 
-/// A burst to send. Its payload starts `offset` bytes into the message at `index`, where the
-/// oldest is at 0.
+/// A burst that the owner is to send.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Transmission {
+    /// The position of the burst's message among those that have not completed. The oldest is 0.
     pub(crate) index: usize,
+    /// The offset in the message at which the burst's payload starts.
     pub(crate) offset: u32,
-    pub(crate) extent: Extent,
+    pub(crate) packets: PacketRange,
     pub(crate) message: Message,
-    pub(crate) is_repeat: bool,
+    pub(crate) is_retransmission: bool,
 }
 
-/// Where a response's payload belongs.
-#[derive(Clone, Copy, Debug)]
-pub(crate) struct Placement {
-    pub(crate) index: usize,
-    pub(crate) offset: u32,
-    pub(crate) length: u32,
-    start: u64,
-    packets: u32,
-}
-
+/// A time during which the requester sends nothing.
 #[derive(Clone, Copy)]
 struct Pause {
     until: Duration,
-    for_page: bool,
+    /// The pause is for a page fault and not for an RNR NAK, so it may end early.
+    is_for_page: bool,
 }
 
-/// What has gone wrong since the last progress.
+/// What has happened since a packet was last acknowledged. Each acknowledgement resets it.
 #[derive(Default)]
-struct Setbacks {
+struct RetryState {
+    /// The retries that count against `retry_cnt`.
     retries: u8,
+    /// The retries that count against `rnr_retry`.
     rnr_retries: u8,
-    /// It has gone back, so news of missing packets is old.
-    went_back: bool,
-    paging_since: Option<Duration>,
-    /// Retries of every kind, without a limit, and the cause of the last.
-    count: u64,
-    cause: Option<Failure>,
+    /// The requester has rewound already, so further signs of a gap are about the same loss.
+    has_rewound: bool,
+    /// When the responder first reported a page fault.
+    page_fault_since: Option<Duration>,
+    /// For diagnostics: the retries of both kinds, and the reason for the latest.
+    total: u64,
+    last_reason: Option<&'static str>,
 }
 
-impl Setbacks {
-    fn note(&mut self, cause: Failure) {
-        (self.count, self.cause) = (self.count + 1, Some(cause));
-    }
+/// An error with which a message will complete, once those before it have completed.
+#[derive(Clone, Copy)]
+struct PendingError<E> {
+    /// The first PSN of the message. Nothing is sent from there on.
+    psn: WidePsn,
+    error: E,
 }
 
-#[derive(Default)]
-pub(crate) struct Requester {
-    entries: VecDeque<Entry>,
-    /// The oldest unanswered packet, and the entry that has it.
-    unacked: u64,
-    acked_entries: usize,
-    /// The next packet to send, and the entry that has it.
-    next: u64,
-    sent_entries: usize,
-    /// After the newest packet that was ever sent.
-    sent: u64,
-    /// The requests between `unacked` and `next` that count against `max_rd_atomic`.
-    responses_due: u8,
+/// The requester of one QP. `E` is the owner's type for the errors with which messages complete.
+///
+/// The owner [pushes](Self::push) messages, [polls](Self::poll) for bursts to send, passes on the
+/// responses that it [receives](Self::receive), and [pops](Self::pop_completed) the results.
+///
+/// The requester's progress is three PSNs (IBA 9.7.6.1.1), for which
+/// `oldest_unacked <= next_psn <= sent_end`.
+pub(crate) struct Requester<E> {
+    messages: VecDeque<QueuedMessage>,
+    /// The oldest packet that has not been acknowledged.
+    oldest_unacked: WidePsn,
+    /// The next packet to send. A retransmission moves it back.
+    next_psn: WidePsn,
+    /// The PSN after the newest packet that has ever been sent.
+    sent_end: WidePsn,
+    /// The number of `messages` that lie wholly before `oldest_unacked`.
+    acked_messages: usize,
+    /// The number of `messages` that lie wholly before `next_psn`.
+    sent_messages: usize,
+    /// The messages between `oldest_unacked` and `next_psn` that count against `max_rd_atomic`.
+    outstanding_rd_atomic: u8,
+    /// When the retransmission timer expires, if it is running (IBA C9-139).
     timeout_at: Option<Duration>,
     pause: Option<Pause>,
-    setbacks: Setbacks,
-    /// With the start of the entry that ends in it. Nothing from there on is sent.
-    failure: Option<(u64, Failure)>,
+    retry_state: RetryState,
+    pending_error: Option<PendingError<E>>,
 }
 
-impl Requester {
-    pub(crate) fn new(psn: Psn) -> Self {
-        let start = psn.get().into();
+impl<E: Copy + From<RequestError>> Requester<E> {
+    /// Creates a requester whose first packet will have `sq_psn`.
+    pub(crate) fn new(sq_psn: Psn) -> Self {
+        let start = WidePsn::from(sq_psn.get());
         Self {
-            unacked: start,
-            next: start,
-            sent: start,
-            ..Self::default()
+            messages: VecDeque::new(),
+            oldest_unacked: start,
+            next_psn: start,
+            sent_end: start,
+            acked_messages: 0,
+            sent_messages: 0,
+            outstanding_rd_atomic: 0,
+            timeout_at: None,
+            pause: None,
+            retry_state: RetryState::default(),
+            pending_error: None,
         }
     }
 
-    /// That of the next message.
-    pub(crate) fn psn(&self) -> Psn {
-        Psn::new(self.end())
+    /// Returns the PSN that the next message to be pushed will start with.
+    pub(crate) fn sq_psn(&self) -> Psn {
+        Psn::new(self.first_unassigned_psn())
     }
 
-    fn end(&self) -> u64 {
-        self.entries.back().map_or(self.next, |entry| entry.end)
+    fn first_unassigned_psn(&self) -> WidePsn {
+        match self.messages.back() {
+            Some(newest) => newest.end_psn,
+            None => self.next_psn,
+        }
     }
 
+    /// Returns whether every message has completed.
     pub(crate) fn is_idle(&self) -> bool {
-        self.entries.is_empty()
+        self.messages.is_empty()
     }
 
-    /// How often the oldest message has been retried, and why it does not go on.
-    pub(crate) fn setback(&self) -> (u64, Option<String>) {
-        let cause = match self.setbacks.cause {
-            _ if self.pause.is_some_and(|pause| pause.for_page) => Some("a page is missing".into()),
-            Some(Failure::Unanswered(why)) => Some(why.into()),
-            cause => cause.map(|cause| cause.to_string()),
-        };
-        (self.setbacks.count, cause)
+    /// Returns whether a packet has been sent whose response has not arrived.
+    pub(crate) fn awaits_response(&self) -> bool {
+        self.oldest_unacked < self.next_psn
     }
 
-    /// Whether something has been sent that is not answered.
-    pub(crate) fn is_waiting(&self) -> bool {
-        self.unacked < self.next
+    /// Returns how often the oldest unacknowledged packet has been retried.
+    pub(crate) fn retry_total(&self) -> u64 {
+        self.retry_state.total
     }
 
-    /// The packets that may yet be sent before an answer comes.
-    fn credit(&self, limits: &Limits) -> u32 {
-        u64::from(limits.window).saturating_sub(self.next - self.unacked) as u32
+    /// Returns why the oldest message makes no progress, if that is known.
+    pub(crate) fn stall_reason(&self) -> Option<&'static str> {
+        if self.pause.is_some_and(|pause| pause.is_for_page) {
+            return Some("a page is missing");
+        }
+        self.retry_state.last_reason
     }
 
-    /// Whether it has sent all that it has, and has room for another message.
-    pub(crate) fn wants_more(&self, limits: &Limits) -> bool {
-        self.sent_entries == self.entries.len()
-            && self.entries.len() < MAX_MESSAGES
-            && self.credit(limits) > 0
-            && self.failure.is_none()
+    /// Returns how many more packets may be sent before an acknowledgement has to arrive.
+    fn packets_allowed(&self, attr: &TransportAttr) -> u32 {
+        let unacked_packets = self.next_psn - self.oldest_unacked;
+        u64::from(attr.max_unacked_packets).saturating_sub(unacked_packets) as u32
     }
 
-    pub(crate) fn push(&mut self, message: Message, limits: &Limits) {
-        let (start, mtu) = (self.end(), limits.mtu);
-        let end = start + u64::from(packets(message.length, mtu));
-        self.entries.push_back(Entry {
+    /// Returns whether the requester has sent all of its messages, and has room for another.
+    pub(crate) fn wants_message(&self, attr: &TransportAttr) -> bool {
+        self.sent_messages == self.messages.len()
+            && self.messages.len() < MAX_MESSAGES
+            && self.packets_allowed(attr) > 0
+            && self.pending_error.is_none()
+    }
+
+    /// Appends a message, and assigns it the next PSNs (IBA 9.7.3.1).
+    pub(crate) fn push(&mut self, message: Message, attr: &TransportAttr) {
+        let first_psn = self.first_unassigned_psn();
+        let packets = packet_count(message.length, attr.path_mtu);
+        self.messages.push_back(QueuedMessage {
             message,
-            start,
-            end,
-            mtu,
+            first_psn,
+            end_psn: first_psn + u64::from(packets),
+            mtu: attr.path_mtu,
         });
     }
 
-    /// The next burst, with about `room` bytes at most, if one may go now.
-    pub(crate) fn poll(&self, limits: &Limits, room: u32) -> Option<Transmission> {
-        let entry = self.entries.get(self.sent_entries)?;
-        let (mut message, offset, psn) =
-            (entry.message, entry.offset(self.next), Psn::new(self.next));
-        let has_fence = message.has(SendWqe::FENCE)
-            || (limits.always_fence && message.operation != WqeOpcode::RdmaRead);
-        if self.pause.is_some()
-            || self.failure.is_some_and(|(start, _)| start <= entry.start)
-            || self.credit(limits) == 0
-            || (has_fence && self.responses_due > 0)
-            || (message.awaits_response() && self.responses_due >= limits.max_rd_atomic)
+    /// Returns whether the next packet of `queued` may be sent now.
+    fn may_send(&self, queued: &QueuedMessage, attr: &TransportAttr) -> bool {
+        if self.pause.is_some() || self.packets_allowed(attr) == 0 {
+            return false;
+        }
+        if self
+            .pending_error
+            .is_some_and(|failed| failed.psn <= queued.first_psn)
         {
+            return false;
+        }
+        // A fenced request waits for all earlier RDMA reads and atomic operations (IBA C9-31).
+        let message = &queued.message;
+        let is_fenced = message.has_flag(SendWqe::FENCE)
+            || (attr.always_fence && message.opcode != WqeOpcode::RdmaRead);
+        if is_fenced && self.outstanding_rd_atomic > 0 {
+            return false;
+        }
+        !message.is_rd_atomic() || self.outstanding_rd_atomic < attr.max_rd_atomic
+    }
+
+    /// Returns the next burst, if one may be sent now. Its payload is at most `max_bytes` or one
+    /// packet, whichever is more. The owner calls [`Self::transmitted`] once it has sent the burst.
+    pub(crate) fn poll(&self, attr: &TransportAttr, max_bytes: u32) -> Option<Transmission> {
+        let queued = self.messages.get(self.sent_messages)?;
+        if !self.may_send(queued, attr) {
             return None;
         }
-        let extent = if message.awaits_response() {
-            // A read asks again only for what is missing.
+        let mut message = queued.message;
+        let offset = queued.offset_of(self.next_psn);
+        let psn = Psn::new(self.next_psn);
+        let packets = if message.is_rd_atomic() {
+            // A retried RDMA read asks only for the bytes that are still missing (IBA 9.4.4).
             message.remote.remote_addr = message.remote.remote_addr.wrapping_add(offset.into());
             message.length -= offset;
-            Extent::empty(psn, entry.mtu)
+            PacketRange::empty(psn, queued.mtu)
         } else {
-            Extent::cut(
-                psn,
-                (offset, message.length),
-                entry.mtu,
-                room.min(self.credit(limits) * entry.mtu),
-            )
+            let max_bytes = max_bytes.min(self.packets_allowed(attr) * queued.mtu);
+            PacketRange::next_of_message(psn, offset, message.length, queued.mtu, max_bytes)
         };
-        let (index, is_repeat) = (self.sent_entries, self.next < self.sent);
         Some(Transmission {
-            index,
+            index: self.sent_messages,
             offset,
-            extent,
+            packets,
             message,
-            is_repeat,
+            is_retransmission: self.next_psn < self.sent_end,
         })
     }
 
-    /// What [`Self::poll`] has just returned has been sent.
-    pub(crate) fn transmitted(&mut self, burst: &Transmission, limits: &Limits, now: Duration) {
-        let end = self.entries[burst.index].end;
-        if burst.message.awaits_response() {
-            (self.next, self.responses_due) = (end, self.responses_due + 1);
+    /// Records that the burst which [`Self::poll`] has just returned has been sent, and starts the
+    /// retransmission timer unless that is running.
+    pub(crate) fn transmitted(
+        &mut self,
+        burst: &Transmission,
+        attr: &TransportAttr,
+        now: Duration,
+    ) {
+        let end_psn = self.messages[burst.index].end_psn;
+        if burst.message.is_rd_atomic() {
+            self.next_psn = end_psn;
+            self.outstanding_rd_atomic += 1;
         } else {
-            self.next += u64::from(burst.extent.packets());
+            self.next_psn += u64::from(burst.packets.packet_count());
         }
-        self.sent_entries += usize::from(self.next == end);
-        self.sent = self.sent.max(self.next);
-        if let Some(timeout) = limits.timeout {
-            let factor = 1 << self.setbacks.retries.min(limits.backoff);
-            self.timeout_at.get_or_insert(now + timeout * factor);
+        if self.next_psn == end_psn {
+            self.sent_messages += 1;
+        }
+        self.sent_end = self.sent_end.max(self.next_psn);
+        if let (None, Some(timeout)) = (self.timeout_at, attr.ack_timeout) {
+            let doublings = self.retry_state.retries.min(attr.max_timeout_doublings);
+            self.timeout_at = Some(now + timeout * (1 << doublings));
         }
     }
 
-    /// Ends the message at `index` with `why`, once those before it have ended.
-    pub(crate) fn fail(&mut self, index: usize, why: Failure) {
-        let Some(&Entry { start, .. }) = self.entries.get(index) else {
+    /// Makes the message at `index` complete with `error`, once those before it have completed. Of
+    /// several errors, the first for the oldest message counts.
+    pub(crate) fn fail(&mut self, index: usize, error: E) {
+        let Some(queued) = self.messages.get(index) else {
             return;
         };
-        if self.failure.is_none_or(|(earliest, _)| start < earliest) {
-            self.failure = Some((start, why));
+        let psn = queued.first_psn;
+        if self.pending_error.is_none_or(|earlier| psn < earlier.psn) {
+            self.pending_error = Some(PendingError { psn, error });
         }
     }
 
-    /// The result of the oldest message, if it has ended. After a failure there are no more.
-    pub(crate) fn complete(&mut self) -> Option<Result<(), Failure>> {
-        let oldest = self.entries.front()?.start;
-        if let Some((_, why)) = self.failure.filter(|&(start, _)| start == oldest) {
-            *self = Self::new(self.psn());
-            return Some(Err(why));
+    /// Removes the oldest message if it has completed, and returns its result. An error also
+    /// discards all later messages, which the owner flushes.
+    pub(crate) fn pop_completed(&mut self) -> Option<Result<(), E>> {
+        let oldest_psn = self.messages.front()?.first_psn;
+        if let Some(failed) = self.pending_error.filter(|failed| failed.psn == oldest_psn) {
+            *self = Self::new(self.sq_psn());
+            return Some(Err(failed.error));
         }
-        self.acked_entries = self.acked_entries.checked_sub(1)?;
-        self.sent_entries -= 1;
-        self.entries.pop_front().map(|_| Ok(()))
+        if self.acked_messages == 0 {
+            return None;
+        }
+        self.acked_messages -= 1;
+        self.sent_messages -= 1;
+        self.messages.pop_front();
+        Some(Ok(()))
     }
 
-    /// Goes back to the oldest unanswered packet, and spends no retry.
+    /// Goes back to the oldest unacknowledged packet. This alone does not count as a retry.
     pub(crate) fn rewind(&mut self) {
-        (self.next, self.sent_entries) = (self.unacked, self.acked_entries);
-        (self.responses_due, self.timeout_at, self.setbacks.went_back) = (0, None, true);
+        self.next_psn = self.oldest_unacked;
+        self.sent_messages = self.acked_messages;
+        self.outstanding_rd_atomic = 0;
+        self.timeout_at = None;
+        self.retry_state.has_rewound = true;
     }
 
-    /// Sends nothing until a page has come.
-    pub(crate) fn await_page(&mut self, now: Duration) {
+    /// Stops sending, because a page of one of the requester's own buffers is missing.
+    pub(crate) fn pause_for_page(&mut self, now: Duration) {
         self.pause = Some(Pause {
             until: now + PAGE_WAIT,
-            for_page: true,
+            is_for_page: true,
         });
     }
 
-    /// A page fault has been answered.
-    pub(crate) fn resume(&mut self) {
-        self.pause.take_if(|pause| pause.for_page);
-    }
-
-    fn retry(&mut self, limits: &Limits, why: &'static str) {
-        if self.setbacks.retries >= limits.retries {
-            self.fail(self.acked_entries, Failure::Unanswered(why));
-        }
-        self.setbacks.retries = self.setbacks.retries.saturating_add(1);
-        self.setbacks.note(Failure::Unanswered(why));
-        self.rewind();
-    }
-
-    fn note_gap(&mut self, limits: &Limits) {
-        if !self.setbacks.went_back {
-            self.retry(limits, "packets are missing");
+    /// Ends a pause for a local or a remote page fault, because that fault has been resolved.
+    pub(crate) fn resume_after_page_fault(&mut self) {
+        if self.pause.is_some_and(|pause| pause.is_for_page) {
+            self.pause = None;
         }
     }
 
-    /// When [`Self::resume_if_due`] or [`Self::time_out`] next has something to do.
-    pub(crate) fn deadline(&self) -> Option<Duration> {
-        self.timeout_at
-            .into_iter()
-            .chain(self.pause.map(|pause| pause.until))
-            .min()
-    }
-
+    /// Ends a pause whose time is over.
     pub(crate) fn resume_if_due(&mut self, now: Duration) {
-        self.pause.take_if(|pause| pause.until <= now);
-    }
-
-    /// Tries again if an answer is overdue, and says whether one was. `why` is for the trace.
-    pub(crate) fn time_out(&mut self, limits: &Limits, now: Duration, why: &'static str) -> bool {
-        let is_overdue = self.timeout_at.is_some_and(|due| due <= now);
-        if is_overdue {
-            self.retry(limits, why);
-        }
-        is_overdue
-    }
-
-    /// Counts the packets of the oldest unanswered entry as answered, up to `until`.
-    fn advance(&mut self, until: u64, limits: &Limits, now: Duration) {
-        let entry = &self.entries[self.acked_entries];
-        if until == entry.end {
-            let was_counted =
-                entry.message.awaits_response() && self.acked_entries < self.sent_entries;
-            self.responses_due -= u8::from(was_counted);
-            self.acked_entries += 1;
-        }
-        self.unacked = until;
-        if self.next < until {
-            // It had gone back, and the first answer came after all.
-            (self.next, self.sent_entries) = (until, self.acked_entries);
-        }
-        self.setbacks = Setbacks::default();
-        self.timeout_at = limits
-            .timeout
-            .filter(|_| self.is_waiting())
-            .map(|timeout| now + timeout);
-    }
-
-    /// Takes the packets before `until` as acknowledged. That stops short at a missing response.
-    fn acknowledge(&mut self, until: u64, limits: &Limits, now: Duration) -> bool {
-        while self.unacked < until {
-            let entry = &self.entries[self.acked_entries];
-            if entry.message.awaits_response() {
-                self.note_gap(limits);
-                return false;
-            }
-            self.advance(until.min(entry.end), limits, now);
-        }
-        true
-    }
-
-    /// Acts on a response. If its payload is wanted, the owner stores that and calls [`Self::placed`].
-    pub(crate) fn receive(
-        &mut self,
-        response: &Response,
-        limits: &Limits,
-        now: Duration,
-    ) -> Option<Placement> {
-        let psn = match *response {
-            Response::Ack(psn) | Response::Nak(psn, _) | Response::Atomic(psn, _) => psn,
-            Response::Data(extent) => extent.psn,
-        };
-        let at = self.unacked + u64::from(psn.since(Psn::new(self.unacked)));
-        let until = at + u64::from(matches!(response, Response::Ack(_)));
-        if at >= self.sent || !self.acknowledge(until, limits, now) {
-            return None;
-        }
-        let (length, packets) = match *response {
-            Response::Ack(_) => return None,
-            Response::Nak(_, nak) => {
-                self.receive_nak(nak, limits, now);
-                return None;
-            }
-            Response::Atomic(..) => (ATOMIC_SIZE, 1),
-            Response::Data(extent) => (extent.length, extent.packets()),
-        };
-        let (index, entry) = (self.acked_entries, &self.entries[self.acked_entries]);
-        let (message, offset) = (&entry.message, entry.offset(at));
-        let left = if message.operation == WqeOpcode::RdmaRead {
-            message.length - offset
-        } else {
-            0
-        };
-        let is_valid = match response {
-            Response::Data(_) if message.is_atomic() || !message.awaits_response() => false,
-            Response::Data(it) => {
-                it.fits(entry.mtu) && length <= left && it.last == (length == left)
-            }
-            _ => message.is_atomic(),
-        };
-        if !is_valid {
-            self.fail(index, Failure::BadResponse);
-        }
-        is_valid.then_some(Placement {
-            index,
-            offset,
-            length,
-            start: at,
-            packets,
-        })
-    }
-
-    pub(crate) fn placed(&mut self, placement: &Placement, limits: &Limits, now: Duration) {
-        if self.unacked == placement.start && self.acked_entries < self.entries.len() {
-            self.advance(placement.start + u64::from(placement.packets), limits, now);
+        if self.pause.is_some_and(|pause| pause.until <= now) {
+            self.pause = None;
         }
     }
 
-    fn receive_nak(&mut self, nak: Nak, limits: &Limits, now: Duration) {
-        match nak {
-            Nak::Error(why) => self.fail(self.acked_entries, why),
-            Nak::Sequence => self.note_gap(limits),
-            // It has not tried again yet, so this repeats what it knows.
-            _ if !self.is_waiting() => {}
-            Nak::NotReady(timer) => {
-                let spent = self.setbacks.rnr_retries;
-                if limits.rnr_retries.is_some_and(|most| spent >= most) {
-                    self.fail(self.acked_entries, Failure::NotReady);
-                }
-                (self.setbacks.rnr_retries, self.setbacks.retries) = (spent.saturating_add(1), 0);
-                self.setbacks.note(Failure::NotReady);
-                self.rewind();
-                self.pause = Some(Pause {
-                    until: now + rnr_delay(timer),
-                    for_page: false,
-                });
-            }
-            Nak::PageFault => {
-                let waited = now - *self.setbacks.paging_since.get_or_insert(now);
-                if !limits.reliable && waited >= UNRELIABLE_PAGE_WAIT {
-                    let end = self.entries[self.acked_entries].end;
-                    self.sent = self.sent.max(end);
-                    self.advance(end, limits, now);
-                } else {
-                    self.setbacks.retries = 0;
-                    self.pause = Some(Pause {
-                        until: now + limits.page_wait,
-                        for_page: true,
-                    });
-                }
-                self.rewind();
-            }
-        }
+    /// Returns when [`Self::resume_if_due`] or [`Self::retry_if_timed_out`] next has work to do.
+    pub(crate) fn deadline(&self) -> Option<Duration> {
+        let pause_end = self.pause.map(|pause| pause.until);
+        [self.timeout_at, pause_end].into_iter().flatten().min()
     }
 }

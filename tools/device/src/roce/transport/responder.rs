@@ -1,347 +1,485 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 
-//! The responder: carries out each request once and in order, and answers it.
+//! The responder: the half of a QP that executes its peer's requests, once each and in order, and
+//! answers them (IBA 9.7.4 and 9.7.5).
+//!
+//! The responder checks PSNs, the sequence of opcodes and lengths. Its owner checks rkeys and
+//! receive WQEs, and moves the bytes.
 
-use super::{Extent, Limits, Message, Nak, Psn, Response, burst::packets};
-use crate::roce::failure::Failure;
+use super::{
+    attr::TransportAttr,
+    burst::{Nak, PacketRange, Response, packet_count},
+    error::FatalNak,
+    message::Message,
+    psn::{Psn, PsnOrder},
+};
 use ferry_abi::roce::{MAX_MSG_SIZE, io::WqeOpcode};
-use std::{cmp::Ordering, collections::VecDeque};
+use std::collections::VecDeque;
 
-/// A part of a message for the owner to carry out. It starts `offset` bytes into the message.
+/// The part of a request that the owner is to execute: a burst of a send or an RDMA write, a burst
+/// of an RDMA read's response, or all of any other request.
 #[derive(Clone, Copy, Debug)]
-pub(crate) struct Step {
+pub(crate) struct RequestPart {
     pub(crate) message: Message,
+    /// The offset in the message at which the part starts.
     pub(crate) offset: u32,
-    pub(crate) extent: Extent,
+    pub(crate) packets: PacketRange,
 }
 
-enum Answer {
-    /// With the bytes that have been sent.
-    Read(Message, u32),
-    /// The old value of an atomic operation, or nothing for a flush or an atomic write.
-    Result(Option<u64>),
+/// A send or an RDMA write whose first packet has arrived, and whose last has not.
+#[derive(Clone, Copy)]
+struct PartialMessage {
+    message: Message,
+    received_bytes: u32,
 }
 
-/// A request that holds one of the `max_dest_rd_atomic` resources until its response is out.
-struct Pending {
+/// The result of an executed atomic operation, atomic write or flush, kept to answer a duplicate.
+struct SavedResult {
+    psn: Psn,
+    /// The value that an atomic operation has found in memory.
+    original: Option<u64>,
+}
+
+/// What a [`PendingResponse`] has to send.
+enum ResponseData {
+    /// The data of an RDMA read, which is fetched as it is sent.
+    Read { request: Message, sent_bytes: u32 },
+    /// The value that an atomic operation has found in memory.
+    Atomic(u64),
+    /// Nothing, for a flush or an atomic write.
+    Empty,
+}
+
+impl ResponseData {
+    fn for_read(request: &Message) -> Self {
+        Self::Read {
+            request: *request,
+            sent_bytes: 0,
+        }
+    }
+
+    fn for_result(original: Option<u64>) -> Self {
+        original.map_or(Self::Empty, Self::Atomic)
+    }
+}
+
+/// A response that holds one of the `max_dest_rd_atomic` resources until it has been sent.
+struct PendingResponse {
     psn: Psn,
     mtu: u32,
-    answer: Answer,
-    /// The requester may have had the first response after all, and then counts this one as ended.
-    is_repeat: bool,
+    /// The MSN that the response carries.
     msn: u32,
+    data: ResponseData,
+    /// The response is for a duplicate request. The requester may have had the first response after
+    /// all, and then no longer counts the request against its `max_rd_atomic`.
+    is_duplicate: bool,
 }
 
-impl Pending {
+impl PendingResponse {
     fn last_psn(&self) -> Psn {
-        match self.answer {
-            Answer::Read(message, _) => self.psn.plus(packets(message.length, self.mtu) - 1),
-            Answer::Result(_) => self.psn,
+        match self.data {
+            ResponseData::Read { request, .. } => {
+                self.psn.plus(packet_count(request.length, self.mtu) - 1)
+            }
+            ResponseData::Atomic(_) | ResponseData::Empty => self.psn,
         }
     }
 }
 
+/// The responder of one QP.
+///
+/// The owner has each request burst [validated](Self::validate), executes it, and then
+/// [accepts](Self::accept) or [rejects](Self::reject) it. It sends what [`Self::next_response`]
+/// returns.
 #[derive(Default)]
 pub(crate) struct Responder {
-    expected: Psn,
-    /// The message sequence number: how many it has taken in full.
+    /// The PSN of the next new request, which the specification calls the ePSN.
+    expected_psn: Psn,
+    /// The message sequence number (MSN): the count of requests taken in full (IBA C9-148).
     msn: u32,
-    /// The send or write that has begun, and how many of its bytes have come.
-    arriving: Option<(Message, u32)>,
-    pending: VecDeque<Pending>,
-    /// The newest results, since what changes memory must not be done twice.
-    saved: VecDeque<(Psn, Option<u64>)>,
-    /// The reads that may yet be refused, each as one step for all of its bytes.
-    unchecked_reads: VecDeque<Step>,
-    /// It goes out after the pending responses.
+    partial_message: Option<PartialMessage>,
+    pending_responses: VecDeque<PendingResponse>,
+    /// The newest `max_dest_rd_atomic` results.
+    saved_results: VecDeque<SavedResult>,
+    /// The RDMA reads whose memory the owner has not checked yet, each as one part for all bytes.
+    unchecked_reads: VecDeque<RequestPart>,
+    /// The ACK or NAK to send. It goes out after the pending responses, since no request may be
+    /// acknowledged before the response to an earlier RDMA read (IBA C9-101).
     acknowledgement: Option<Response>,
-    /// The requester has been told that the expected packet is due.
+    /// The expected PSN has had a NAK. Later PSNs get no further one (IBA C9-114).
     has_sent_nak: bool,
 }
 
 impl Responder {
-    pub(crate) fn new(expected: Psn) -> Self {
+    /// Creates a responder whose first request must have `rq_psn`.
+    pub(crate) fn new(rq_psn: Psn) -> Self {
         Self {
-            expected,
+            expected_psn: rq_psn,
             ..Self::default()
         }
     }
 
-    pub(crate) fn psn(&self) -> Psn {
-        self.expected
+    pub(crate) fn expected_psn(&self) -> Psn {
+        self.expected_psn
     }
 
-    /// That of the next response.
+    /// Returns the MSN for the AETH of the next response.
     pub(crate) fn msn(&self) -> u32 {
-        self.pending.front().map_or(self.msn, |pending| pending.msn)
-    }
-
-    /// Whether a packet is one of the past, the one that is due, or a later one.
-    pub(crate) fn place_of(&self, psn: Psn) -> Ordering {
-        match psn.since(self.expected) {
-            0 => Ordering::Equal,
-            Psn::HALF.. => Ordering::Less,
-            _ => Ordering::Greater,
+        match self.pending_responses.front() {
+            Some(pending) => pending.msn,
+            None => self.msn,
         }
     }
 
-    /// Decides on a burst. The owner carries out the step, if there is one, and then calls
-    /// [`Self::accept`] or [`Self::reject`]; with neither, the burst counts as lost.
+    /// Compares the PSN of a request with the expected one (IBA C9-74).
+    pub(crate) fn order_of(&self, psn: Psn) -> PsnOrder {
+        psn.compare_with(self.expected_psn)
+    }
+
+    /// Validates a request burst (IBA 9.7.4.1). The error is the reason why the burst is dropped.
     ///
-    /// The error says why the burst is dropped.
-    pub(crate) fn admit(
+    /// If this returns a part, the owner executes it and calls [`Self::accept`] or
+    /// [`Self::reject`]. With neither call, the burst counts as lost. A valid RDMA read gives
+    /// `None`, because it is executed as its response goes out.
+    pub(crate) fn validate(
         &mut self,
-        extent: &Extent,
+        packets: &PacketRange,
         message: &Message,
-        limits: &Limits,
-    ) -> Result<Option<Step>, &'static str> {
-        if self.has_failed() {
+        attr: &TransportAttr,
+    ) -> Result<Option<RequestPart>, &'static str> {
+        if self.has_fatal_nak() {
             return Err("the peer's QP is in the error state");
         }
-        if !limits.reliable && extent.first {
-            (self.expected, self.arriving) = (extent.psn, None);
-        }
-        match self.place_of(extent.psn) {
-            Ordering::Equal => {}
-            _ if !limits.reliable => {
-                self.arriving = None;
-                return Err("the peer missed a part of it");
+        self.check_psn(packets, message, attr)?;
+        let part = match self.check_new_request(packets, message, attr) {
+            Ok(part) => part,
+            Err(reason) => {
+                self.reject(Nak::Fatal(FatalNak::InvalidRequest(reason)), attr);
+                return Err(reason);
             }
-            Ordering::Less => {
-                self.repeat(extent.psn, message, limits);
-                return Err("the peer's QP has had that PSN already");
-            }
-            Ordering::Greater => {
-                if !self.has_sent_nak {
-                    self.reject(Nak::Sequence, limits);
-                }
-                return Err("the peer's QP expects another PSN");
-            }
-        }
-        let step = self.check(extent, message, limits).inspect_err(|why| {
-            self.reject(Nak::Error(Failure::Invalid(why)), limits);
-        })?;
-        if message.operation != WqeOpcode::RdmaRead {
-            return Ok(Some(step));
-        }
-        // Its memory is checked as the response goes out, or when another request would pass it.
-        self.note_unchecked_read(extent.psn, message, limits);
-        self.msn = self.msn.wrapping_add(1);
-        self.queue(extent.psn, Answer::Read(*message, 0), limits, false);
-        self.expected = extent.psn.plus(packets(message.length, limits.mtu));
-        (self.acknowledgement, self.has_sent_nak) = (None, false);
-        Ok(None)
-    }
-
-    fn note_unchecked_read(&mut self, psn: Psn, message: &Message, limits: &Limits) {
-        // A requester sends one more than this only after it has had the response to the oldest.
-        if self.unchecked_reads.len() >= limits.max_dest_rd_atomic.into() {
-            self.unchecked_reads.pop_front();
-        }
-        let extent = Extent {
-            length: message.length,
-            ..Extent::empty(psn, limits.mtu)
         };
-        self.unchecked_reads.push_back(Step {
-            message: *message,
-            offset: 0,
-            extent,
-        });
+        if message.opcode == WqeOpcode::RdmaRead {
+            self.accept_read(packets.psn, message, attr);
+            return Ok(None);
+        }
+        Ok(Some(part))
     }
 
-    /// The oldest read that has been admitted, but may yet be refused.
-    ///
-    /// Nothing may be carried out behind a refused request. So before the owner carries out a step,
-    /// it checks each of these and calls [`Self::note_readable`], or else rejects the step.
-    pub(crate) fn unchecked_read(&self) -> Option<Step> {
-        self.unchecked_reads.front().copied()
-    }
-
-    /// The bytes of a step of a read have been checked or fetched.
-    pub(crate) fn note_readable(&mut self, step: &Step) {
-        let last_psn = step.extent.last_psn();
-        self.unchecked_reads
-            .retain(|read| read.extent.last_psn() != last_psn);
-    }
-
-    /// The step for a burst that is next in sequence, if it is a valid one.
-    fn check(
+    /// Succeeds if a burst is the next in sequence. Otherwise prepares the response that is due.
+    fn check_psn(
         &mut self,
-        extent: &Extent,
-        given: &Message,
-        limits: &Limits,
-    ) -> Result<Step, &'static str> {
-        let (message, offset) = match self.arriving {
-            None if extent.first => (*given, 0),
-            // Only a write's first packet says where it goes, and only the last has immediate data.
-            Some((first, offset)) if !extent.first && first.operation == given.operation => (
-                Message {
-                    length: first.length,
-                    remote: first.remote,
-                    ..*given
-                },
-                offset,
-            ),
-            _ => return Err("its packets do not make one message"),
-        };
-        let (end, stated) = (
-            u64::from(offset) + u64::from(extent.length),
-            message.length.into(),
-        );
-        let has_its_length = match message.operation {
-            WqeOpcode::Send => true,
-            WqeOpcode::RdmaWrite => end <= stated && extent.last == (end == stated),
-            _ => extent.last && extent.length == 0,
-        };
-        if !extent.fits(limits.mtu) {
-            return Err("its packets do not have the size of the path's MTU");
-        } else if !has_its_length {
-            return Err("it does not have the length that it states");
-        } else if end.max(stated) > MAX_MSG_SIZE.into() {
-            return Err("it is longer than any message may be");
-        } else if message.awaits_response() && !self.has_resources(limits) {
-            self.pending.retain(|pending| !pending.is_repeat);
-            if !self.has_resources(limits) {
+        packets: &PacketRange,
+        message: &Message,
+        attr: &TransportAttr,
+    ) -> Result<(), &'static str> {
+        // Nothing is retransmitted to an unreliable QP, so each new message sets its expected PSN.
+        if !attr.is_reliable && packets.starts_message {
+            self.expected_psn = packets.psn;
+            self.partial_message = None;
+        }
+        match self.order_of(packets.psn) {
+            PsnOrder::Expected => Ok(()),
+            _ if !attr.is_reliable => {
+                self.partial_message = None;
+                Err("the peer missed a part of it")
+            }
+            PsnOrder::Duplicate => {
+                self.answer_duplicate(packets.psn, message, attr);
+                Err("the peer's QP has had that PSN already")
+            }
+            PsnOrder::OutOfSequence => {
+                // The NAK has the expected PSN, for the requester to go back to (IBA C9-121).
+                if !self.has_sent_nak {
+                    self.reject(Nak::PsnSequence, attr);
+                }
+                Err("the peer's QP expects another PSN")
+            }
+        }
+    }
+
+    /// Checks a burst that has the expected PSN. The error is the reason why it is invalid.
+    fn check_new_request(
+        &mut self,
+        packets: &PacketRange,
+        headers: &Message,
+        attr: &TransportAttr,
+    ) -> Result<RequestPart, &'static str> {
+        let part = self.place_in_message(packets, headers)?;
+        check_length(&part, attr.path_mtu)?;
+        // The requester must keep within the responder's resources (IBA C9-86).
+        if part.message.is_rd_atomic() && !self.has_free_resource(attr) {
+            self.pending_responses
+                .retain(|pending| !pending.is_duplicate);
+            if !self.has_free_resource(attr) {
                 return Err("its QP has no room for more reads and atomics");
             }
         }
-        Ok(Step {
-            message,
-            offset,
-            extent: *extent,
-        })
+        Ok(part)
     }
 
-    fn has_resources(&self, limits: &Limits) -> bool {
-        limits.reliable && self.pending.len() < limits.max_dest_rd_atomic.into()
+    /// Checks that a burst starts a message or continues the one that is arriving (IBA C9-81).
+    fn place_in_message(
+        &self,
+        packets: &PacketRange,
+        headers: &Message,
+    ) -> Result<RequestPart, &'static str> {
+        match self.partial_message {
+            None if packets.starts_message => Ok(RequestPart {
+                message: *headers,
+                offset: 0,
+                packets: *packets,
+            }),
+            Some(partial)
+                if !packets.starts_message && partial.message.opcode == headers.opcode =>
+            {
+                // Only the first packet has the RETH, and only the last has the immediate data.
+                let message = Message {
+                    length: partial.message.length,
+                    remote: partial.message.remote,
+                    ..*headers
+                };
+                Ok(RequestPart {
+                    message,
+                    offset: partial.received_bytes,
+                    packets: *packets,
+                })
+            }
+            _ => Err("its packets do not make one message"),
+        }
     }
 
-    fn queue(&mut self, psn: Psn, answer: Answer, limits: &Limits, is_repeat: bool) {
-        self.pending.push_back(Pending {
+    fn has_free_resource(&self, attr: &TransportAttr) -> bool {
+        attr.is_reliable && self.pending_responses.len() < attr.max_dest_rd_atomic.into()
+    }
+
+    /// Returns the response to a new request.
+    fn new_response(&self, psn: Psn, data: ResponseData, attr: &TransportAttr) -> PendingResponse {
+        PendingResponse {
             psn,
-            mtu: limits.mtu,
-            answer,
-            is_repeat,
+            mtu: attr.path_mtu,
             msn: self.msn,
-        });
+            data,
+            is_duplicate: false,
+        }
     }
 
-    /// Answers a request from the past, which changes nothing.
-    fn repeat(&mut self, psn: Psn, message: &Message, limits: &Limits) {
-        let age = self.expected.since(psn);
-        let answer = match message.operation {
+    /// Moves on to the request with `psn`. Any ACK or NAK that has not gone out is obsolete.
+    fn advance_to(&mut self, psn: Psn) {
+        self.expected_psn = psn;
+        self.acknowledgement = None;
+        self.has_sent_nak = false;
+    }
+
+    /// Queues the response to a new RDMA read. The owner checks the read's memory as the response
+    /// goes out, or before a later request is executed.
+    fn accept_read(&mut self, psn: Psn, request: &Message, attr: &TransportAttr) {
+        // A requester sends one more read than the limit only after it has had the oldest response.
+        if self.unchecked_reads.len() >= attr.max_dest_rd_atomic.into() {
+            self.unchecked_reads.pop_front();
+        }
+        let packets = PacketRange {
+            length: request.length,
+            ..PacketRange::empty(psn, attr.path_mtu)
+        };
+        self.unchecked_reads.push_back(RequestPart {
+            message: *request,
+            offset: 0,
+            packets,
+        });
+        self.msn = self.msn.wrapping_add(1);
+        let response = self.new_response(psn, ResponseData::for_read(request), attr);
+        self.pending_responses.push_back(response);
+        self.advance_to(psn.plus(packets.packet_count()));
+    }
+
+    /// Returns the oldest RDMA read that has been accepted, but whose memory has not been checked.
+    ///
+    /// No request may be executed behind one that is refused. So before the owner executes a part,
+    /// it checks each such read and calls [`Self::mark_read_checked`], or else rejects the part.
+    pub(crate) fn unchecked_read(&self) -> Option<RequestPart> {
+        self.unchecked_reads.front().copied()
+    }
+
+    /// Records that the owner has checked or fetched the memory of `part`. An RDMA read counts as
+    /// checked once that has happened for its last packet.
+    pub(crate) fn mark_read_checked(&mut self, part: &RequestPart) {
+        let last_psn = part.packets.last_psn();
+        self.unchecked_reads
+            .retain(|read| read.packets.last_psn() != last_psn);
+    }
+
+    /// Answers a duplicate request, and leaves the expected PSN as it is (IBA 9.7.5.1.4).
+    fn answer_duplicate(&mut self, psn: Psn, request: &Message, attr: &TransportAttr) {
+        let expected_psn = self.expected_psn;
+        let packets_behind = expected_psn.since(psn);
+        let data = match request.opcode {
+            // A send or an RDMA write is acknowledged, and not executed again (IBA C9-105).
             WqeOpcode::Send | WqeOpcode::RdmaWrite => {
-                self.acknowledgement
-                    .get_or_insert(Response::Ack(self.expected.previous()));
+                if self.acknowledgement.is_none() {
+                    self.acknowledgement = Some(Response::Ack(expected_psn.previous()));
+                }
                 return;
             }
-            WqeOpcode::RdmaRead if packets(message.length, limits.mtu) > age => return,
-            WqeOpcode::RdmaRead => Answer::Read(*message, 0),
-            _ => match self.saved.iter().rfind(|saved| saved.0 == psn) {
-                Some(&(_, result)) => Answer::Result(result),
+            // An RDMA read is executed again (IBA C9-107), unless its response would take PSNs
+            // that no request has had yet.
+            WqeOpcode::RdmaRead => {
+                if packet_count(request.length, attr.path_mtu) > packets_behind {
+                    return;
+                }
+                ResponseData::for_read(request)
+            }
+            // An atomic operation gets its saved result (IBA o9-66), or else no answer (o9-67).
+            _ => match self.saved_results.iter().rfind(|saved| saved.psn == psn) {
+                Some(saved) => ResponseData::for_result(saved.original),
                 None => return,
             },
         };
-        // The requester has gone back, and will ask again for all that follows.
-        let expected = self.expected;
-        self.pending
-            .retain(|pending| expected.since(pending.last_psn()) > age);
-        self.acknowledgement
-            .take_if(|it| matches!(it, Response::Ack(_)));
-        if self.has_resources(limits) {
-            self.queue(psn, answer, limits, true);
+        // The requester has gone back, and will ask again for everything from `psn` on. So the
+        // responses that reach so far need not be sent (IBA C9-110).
+        self.pending_responses
+            .retain(|pending| expected_psn.since(pending.last_psn()) > packets_behind);
+        if matches!(self.acknowledgement, Some(Response::Ack(_))) {
+            self.acknowledgement = None;
+        }
+        if self.has_free_resource(attr) {
+            let mut response = self.new_response(psn, data, attr);
+            response.is_duplicate = true;
+            self.pending_responses.push_back(response);
         }
     }
 
-    /// The step has been carried out. An atomic operation has found `old`.
-    pub(crate) fn accept(&mut self, step: &Step, old: Option<u64>, limits: &Limits) {
-        let Step {
-            message,
-            offset,
-            extent,
-        } = *step;
-        self.expected = extent.psn.plus(extent.packets());
-        self.msn = self.msn.wrapping_add(extent.last.into());
-        self.arriving = (!extent.last).then_some((message, offset + extent.length));
-        (self.acknowledgement, self.has_sent_nak) = (None, false);
-        if message.awaits_response() {
-            self.saved.push_back((extent.psn, old));
-            self.saved.drain(
-                ..self
-                    .saved
-                    .len()
-                    .saturating_sub(limits.max_dest_rd_atomic.into()),
-            );
-            self.queue(extent.psn, Answer::Result(old), limits, false);
-        } else if limits.reliable {
-            self.acknowledgement = Some(Response::Ack(extent.last_psn()));
+    /// Records that the owner has executed `part`. `original` is the value that an atomic operation
+    /// has found in memory.
+    pub(crate) fn accept(
+        &mut self,
+        part: &RequestPart,
+        original: Option<u64>,
+        attr: &TransportAttr,
+    ) {
+        let packets = part.packets;
+        self.advance_to(packets.psn.plus(packets.packet_count()));
+        if packets.ends_message {
+            self.msn = self.msn.wrapping_add(1);
+            self.partial_message = None;
+        } else {
+            self.partial_message = Some(PartialMessage {
+                message: part.message,
+                received_bytes: part.offset + packets.length,
+            });
+        }
+        if part.message.is_rd_atomic() {
+            let psn = packets.psn;
+            self.saved_results.push_back(SavedResult { psn, original });
+            while self.saved_results.len() > attr.max_dest_rd_atomic.into() {
+                self.saved_results.pop_front();
+            }
+            let response = self.new_response(psn, ResponseData::for_result(original), attr);
+            self.pending_responses.push_back(response);
+        } else if attr.is_reliable {
+            self.acknowledgement = Some(Response::Ack(packets.last_psn()));
         }
     }
 
-    /// The expected burst cannot be carried out.
-    pub(crate) fn reject(&mut self, nak: Nak, limits: &Limits) {
-        if limits.reliable {
-            self.acknowledgement = Some(Response::Nak(self.expected, nak));
+    /// Records that the burst with the expected PSN cannot be executed.
+    ///
+    /// A reliable responder answers with `nak` at that PSN (IBA C9-111). An unreliable one drops
+    /// the message, unless the owner is going to offer the burst again after a page fault.
+    pub(crate) fn reject(&mut self, nak: Nak, attr: &TransportAttr) {
+        if attr.is_reliable {
+            self.acknowledgement = Some(Response::Nak(self.expected_psn, nak));
             self.has_sent_nak = true;
         } else if !matches!(nak, Nak::PageFault) {
-            self.arriving = None;
+            self.partial_message = None;
         }
     }
 
-    /// The next response, with about `room` bytes at most. For a read it comes with the step that
-    /// says which bytes those are; the owner then calls [`Self::note_readable`], or
-    /// [`Self::abort_read`] if they cannot be had.
-    pub(crate) fn respond(&mut self, room: u32) -> Option<(Response, Option<Step>)> {
-        let Some(Pending {
-            psn, mtu, answer, ..
-        }) = self.pending.front_mut()
-        else {
-            return self.acknowledgement.take().map(|response| (response, None));
+    /// Takes the next response. Its payload is at most `max_bytes` or one packet, whichever is more.
+    ///
+    /// The response to an RDMA read comes with the part that names its bytes. The owner fetches
+    /// those and calls [`Self::mark_read_checked`], or calls [`Self::abort_read`] if it cannot.
+    pub(crate) fn next_response(
+        &mut self,
+        max_bytes: u32,
+    ) -> Option<(Response, Option<RequestPart>)> {
+        let Some(pending) = self.pending_responses.front_mut() else {
+            let acknowledgement = self.acknowledgement.take()?;
+            return Some((acknowledgement, None));
         };
-        let (response, step) = match answer {
-            Answer::Result(Some(old)) => (Response::Atomic(*psn, *old), None),
-            Answer::Result(None) => (Response::Data(Extent::empty(*psn, *mtu)), None),
-            Answer::Read(message, sent) => {
-                let (message, offset) = (*message, *sent);
-                let extent = Extent::cut(
-                    psn.plus(offset / *mtu),
-                    (offset, message.length),
-                    *mtu,
-                    room,
+        let mut read_part = None;
+        let response = match &mut pending.data {
+            ResponseData::Atomic(original) => Response::AtomicAck(pending.psn, *original),
+            ResponseData::Empty => Response::Read(PacketRange::empty(pending.psn, pending.mtu)),
+            ResponseData::Read {
+                request,
+                sent_bytes,
+            } => {
+                let offset = *sent_bytes;
+                let psn = pending.psn.plus(offset / pending.mtu);
+                let packets = PacketRange::next_of_message(
+                    psn,
+                    offset,
+                    request.length,
+                    pending.mtu,
+                    max_bytes,
                 );
-                *sent += extent.length;
-                (
-                    Response::Data(extent),
-                    Some(Step {
-                        message,
-                        offset,
-                        extent,
-                    }),
-                )
+                *sent_bytes += packets.length;
+                read_part = Some(RequestPart {
+                    message: *request,
+                    offset,
+                    packets,
+                });
+                Response::Read(packets)
             }
         };
-        if step.is_none_or(|step| step.extent.last) {
-            self.pending.pop_front();
+        if read_part.is_none_or(|part| part.packets.ends_message) {
+            self.pending_responses.pop_front();
         }
-        Some((response, step))
+        Some((response, read_part))
     }
 
-    /// Sends a NAK in place of the response that [`Self::respond`] has just given, and of all after it.
-    pub(crate) fn abort_read(&mut self, step: &Step, nak: Nak) {
-        self.pending.clear();
-        self.acknowledgement = Some(Response::Nak(step.extent.psn, nak));
-    }
-
-    /// Whether the next response is a NAK that ends the connection.
-    pub(crate) fn is_about_to_fail(&self) -> bool {
-        self.pending.is_empty() && self.has_failed()
-    }
-
-    fn has_failed(&self) -> bool {
-        matches!(self.acknowledgement, Some(Response::Nak(_, Nak::Error(_))))
+    /// Sends `nak` in place of the RDMA read response that [`Self::next_response`] has just
+    /// returned, and of all later responses. The NAK has that response's PSN (IBA C9-112).
+    pub(crate) fn abort_read(&mut self, part: &RequestPart, nak: Nak) {
+        self.pending_responses.clear();
+        self.acknowledgement = Some(Response::Nak(part.packets.psn, nak));
     }
 
     pub(crate) fn has_response(&self) -> bool {
-        !self.pending.is_empty() || self.acknowledgement.is_some()
+        !self.pending_responses.is_empty() || self.acknowledgement.is_some()
     }
+
+    /// Returns whether the next response is a NAK that ends the connection.
+    pub(crate) fn is_fatal_nak_next(&self) -> bool {
+        self.pending_responses.is_empty() && self.has_fatal_nak()
+    }
+
+    fn has_fatal_nak(&self) -> bool {
+        matches!(self.acknowledgement, Some(Response::Nak(_, Nak::Fatal(_))))
+    }
+}
+
+/// Checks the sizes of a part's packets, and the length of its message (IBA 9.7.4.1.6).
+fn check_length(part: &RequestPart, path_mtu: u32) -> Result<(), &'static str> {
+    let packets = &part.packets;
+    if !packets.suits_path_mtu(path_mtu) {
+        return Err("its packets do not have the size of the path's MTU");
+    }
+    let received_bytes = u64::from(part.offset) + u64::from(packets.length);
+    let stated_length = u64::from(part.message.length);
+    let has_stated_length = match part.message.opcode {
+        WqeOpcode::Send => true,
+        WqeOpcode::RdmaWrite => {
+            received_bytes <= stated_length
+                && packets.ends_message == (received_bytes == stated_length)
+        }
+        // All other requests are one packet without a payload.
+        _ => packets.ends_message && packets.length == 0,
+    };
+    if !has_stated_length {
+        return Err("it does not have the length that it states");
+    }
+    if received_bytes.max(stated_length) > MAX_MSG_SIZE.into() {
+        return Err("it is longer than any message may be");
+    }
+    Ok(())
 }
