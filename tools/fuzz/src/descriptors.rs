@@ -1,7 +1,9 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 
+//! libFuzzer's entry point to `ferry_rig::fuzz::descriptors`, which describes what it does.
+
 #![no_main]
 
-libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
-    ferry_rig::fuzz::descriptors(bytes);
+libfuzzer_sys::fuzz_target!(|input: &[u8]| {
+    ferry_rig::fuzz::descriptors(input);
 });

@@ -1,172 +1,214 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 
-//! Brings a NIC up, and talks to its admin queue.
+//! What both devices' drivers do: bring a NIC up, run admin commands, and read events.
 
-use crate::{PAGE, Ram, Rig};
+use crate::{
+    Rig,
+    ram::{PAGE_SIZE, Ram},
+    ring::RingReader,
+};
 use ferry_abi::{
-    admin::*,
+    Split64,
+    admin::{
+        AcqEntry, AenqDesc, AllocMr, AqEntry, COMMAND_ID_MASK, Command, CreateEq, EqId,
+        FeatureHeader, FeatureId, Key, PdId, SetFeature, Status,
+    },
     event::AenqEntry,
     regs,
-    ring::{Cursor, Phased},
+    ring::Cursor,
 };
 
+/// The depth of each of the three rings.
 const DEPTH: u32 = 32;
 
-/// A ring that the NIC fills.
-pub(crate) struct Reader {
-    base: u64,
-    cursor: Cursor,
+/// Returns the admin queue's entry for a command that has no control buffer.
+pub fn entry_of<C: Command>(command: C) -> AqEntry {
+    AqEntry::new(&command, 0)
 }
 
-impl Reader {
-    pub(crate) fn new(base: u64, depth: u32) -> Self {
+/// The driver's side of a NIC's admin queue (AQ), admin completion queue (ACQ) and asynchronous
+/// event queue (AENQ). Their rings are three consecutive pages.
+pub(crate) struct AdminQueues {
+    address: u64,
+    aq: Cursor,
+    acq: RingReader,
+    aenq: RingReader,
+}
+
+impl AdminQueues {
+    pub(crate) fn allocate(ram: &mut Ram) -> Self {
+        Self::empty_at(ram.alloc(3 * PAGE_SIZE))
+    }
+
+    fn empty_at(address: u64) -> Self {
         Self {
-            base,
-            cursor: Cursor::new(depth).unwrap(),
+            address,
+            aq: Cursor::new(DEPTH).unwrap(),
+            acq: RingReader::new(address + PAGE_SIZE, DEPTH),
+            aenq: RingReader::new(address + 2 * PAGE_SIZE, DEPTH),
         }
     }
 
-    pub(crate) fn drain<T: Phased>(&mut self, ram: &Ram) -> Vec<T> {
-        let next = || {
-            let entry: T = ram.get(self.base + (self.cursor.index() * size_of::<T>()) as u64);
-            let new = (entry.as_bytes()[T::PHASE_BYTE] & 1 == 1) == self.cursor.phase();
-            new.then(|| self.cursor.advance()).map(|()| entry)
-        };
-        std::iter::from_fn(next).collect()
-    }
-}
-
-pub(crate) struct Queues {
-    base: u64,
-    submitted: Cursor,
-    completions: Reader,
-    events: Reader,
-}
-
-impl Queues {
-    pub(crate) fn new(ram: &mut Ram) -> Self {
-        Self::at(ram.alloc(3 * PAGE))
-    }
-
-    fn at(base: u64) -> Self {
-        let [completions, events] = [1, 2].map(|page| Reader::new(base + page * PAGE, DEPTH));
-        Self {
-            base,
-            submitted: Cursor::new(DEPTH).unwrap(),
-            completions,
-            events,
-        }
+    fn next_command_id(&self) -> u16 {
+        self.aq.doorbell() & COMMAND_ID_MASK
     }
 }
 
 impl Rig {
-    /// Resets a NIC, and sets up its admin and asynchronous event queues.
+    /// Resets a NIC, and sets up its admin queues.
     pub fn boot(&mut self, nic: usize) {
-        let base = self.admin[nic].base;
-        self.admin[nic] = Queues::at(base);
-        self.set_bus_master(nic, true);
-        self.set_register(nic, regs::DEV_CTL, regs::DEV_CTL_DEV_RESET);
-        self.set_register(nic, regs::DEV_CTL, 0);
-        let rings = [
-            (regs::AQ_BASE, regs::AQ_CAPS, self.format.aq_entry_size()),
+        let mut address = self.admin_queues[nic].address;
+        self.admin_queues[nic] = AdminQueues::empty_at(address);
+        self.enable_bus_master(nic);
+        self.write_register(nic, regs::DEV_CTL, regs::DEV_CTL_DEV_RESET);
+        self.write_register(nic, regs::DEV_CTL, 0);
+        for (base_register, caps_register, entry_size) in [
+            (
+                regs::AQ_BASE,
+                regs::AQ_CAPS,
+                self.admin_format.aq_entry_size(),
+            ),
             (regs::ACQ_BASE, regs::ACQ_CAPS, size_of::<AcqEntry>()),
             (regs::AENQ_BASE, regs::AENQ_CAPS, size_of::<AenqEntry>()),
-        ];
-        for (page, (address, caps, size)) in (0..).zip(rings) {
-            self.ram[nic].write(base + page * PAGE, &[0; PAGE as usize]);
-            self.set_address(nic, address, base + page * PAGE);
-            self.set_register(nic, caps, regs::AQ_ENTRY_SIZE.put(size as u32) | DEPTH);
+        ] {
+            self.ram[nic].write(address, &[0; PAGE_SIZE as usize]);
+            self.write_address_register(nic, base_register, address);
+            self.write_register(
+                nic,
+                caps_register,
+                regs::AQ_ENTRY_SIZE.put(entry_size as u32) | DEPTH,
+            );
+            address += PAGE_SIZE;
         }
-        self.set_register(nic, regs::AENQ_CONS_DB, 0);
+        self.write_register(nic, regs::AENQ_CONS_DB, 0);
     }
 
-    /// Submits an entry that `tamper` has had its way with, and returns all new completions.
-    pub fn submit(
+    /// Submits an entry, and returns all new admin completions.
+    pub fn submit(&mut self, nic: usize, entry: AqEntry) -> Vec<AcqEntry> {
+        self.submit_tampered(nic, entry, |_| {})
+    }
+
+    /// Like [`Self::submit`], but `tamper` can change the entry's bytes, checksum included.
+    pub fn submit_tampered(
         &mut self,
         nic: usize,
-        mut submission: AqEntry,
+        mut entry: AqEntry,
         tamper: impl FnOnce(&mut [u8]),
     ) -> Vec<AcqEntry> {
-        let (queues, size) = (&mut self.admin[nic], self.format.aq_entry_size());
-        submission.command_id = queues.submitted.doorbell() & COMMAND_ID_MASK;
-        submission.flags ^= u8::from(queues.submitted.phase());
-        let entry = &mut submission.encode(self.format)[..size];
-        tamper(entry);
-        self.ram[nic].write(
-            queues.base + (queues.submitted.index() * size) as u64,
-            entry,
-        );
-        queues.submitted.advance();
-        let doorbell = queues.submitted.doorbell();
-        self.set_register(nic, regs::AQ_PROD_DB, doorbell.into());
-        self.admin_completions(nic)
+        let queues = &mut self.admin_queues[nic];
+        entry.command_id = queues.next_command_id();
+        entry.flags ^= u8::from(queues.aq.phase());
+        let size = self.admin_format.aq_entry_size();
+        let bytes = &mut entry.encode(self.admin_format)[..size];
+        tamper(bytes);
+        self.ram[nic].write(queues.address + (queues.aq.index() * size) as u64, bytes);
+        queues.aq.advance();
+        let doorbell = queues.aq.doorbell();
+        self.write_register(nic, regs::AQ_PROD_DB, doorbell.into());
+        self.take_admin_completions(nic)
     }
 
-    pub fn admin_completions(&mut self, nic: usize) -> Vec<AcqEntry> {
-        self.admin[nic].completions.drain(&self.ram[nic])
+    pub fn take_admin_completions(&mut self, nic: usize) -> Vec<AcqEntry> {
+        self.admin_queues[nic].acq.drain(&self.ram[nic])
     }
 
-    /// Runs a command with the submission's `flags`, and checks its completion's framing.
+    /// Runs a command whose entry has `flags`. Asserts that it gets exactly one completion, with
+    /// the right ID and checksum.
     #[track_caller]
-    pub fn command<C: Command>(
+    pub fn try_admin_with_flags<C: Command>(
         &mut self,
         nic: usize,
         command: C,
         flags: u8,
     ) -> Result<C::Reply, Status> {
-        let id = self.admin[nic].submitted.doorbell() & COMMAND_ID_MASK;
-        let completions = self.submit(nic, AqEntry::new(&command, flags), |_| {});
-        let [done] = completions[..] else {
+        let command_id = self.admin_queues[nic].next_command_id();
+        let completions = self.submit(nic, AqEntry::new(&command, flags));
+        let [completion] = completions[..] else {
             panic!("{command:?} gave {completions:?}")
         };
+        assert_eq!(completion.command_id, command_id);
         assert_eq!(
-            (done.command_id, done.checksum),
-            (id, done.expected_checksum(self.format))
+            completion.checksum,
+            completion.expected_checksum(self.admin_format)
         );
-        match Status::from_raw(done.status).unwrap() {
-            Status::Success => Ok(done.reply::<C>()),
+        match Status::from_raw(completion.status).unwrap() {
+            Status::Success => Ok(completion.reply::<C>()),
             status => Err(status),
         }
     }
 
-    /// Runs a command that must succeed.
+    /// Runs a command that has no control buffer.
+    #[track_caller]
+    pub fn try_admin<C: Command>(&mut self, nic: usize, command: C) -> Result<C::Reply, Status> {
+        self.try_admin_with_flags(nic, command, 0)
+    }
+
+    /// Runs a command that must succeed, and returns its reply.
     #[track_caller]
     pub fn admin<C: Command>(&mut self, nic: usize, command: C) -> C::Reply {
-        self.command(nic, command, 0).unwrap()
+        self.try_admin(nic, command).unwrap()
     }
 
-    /// Runs a command that must fail.
+    /// Runs a command that must fail, and returns its status.
     #[track_caller]
-    pub fn refusal<C: Command>(&mut self, nic: usize, command: C) -> Status {
-        self.command(nic, command, 0).unwrap_err()
+    pub fn admin_error<C: Command>(&mut self, nic: usize, command: C) -> Status {
+        self.try_admin(nic, command).unwrap_err()
     }
 
-    pub fn enable_events(&mut self, nic: usize, enabled: u32) {
-        let events = AenqDesc {
-            supported_groups: 0,
-            enabled_groups: enabled,
+    /// Allocates an MR for fast registration, and returns its key.
+    pub fn alloc_mr(&mut self, nic: usize, pd: PdId, max_pages: u32) -> Key {
+        let command = AllocMr {
+            pd,
+            reserved: 0,
+            max_pages,
         };
-        self.admin(
-            nic,
-            SetFeature {
-                header: FeatureHeader::new(FeatureId::AenqConfig),
-                aenq: events,
-            },
-        );
+        self.admin(nic, command).lkey
     }
 
-    /// Consumes the new asynchronous events, and returns their groups.
-    pub fn async_events(&mut self, nic: usize) -> Vec<u16> {
+    /// Enables the asynchronous events of `groups`, and disables all others.
+    pub fn enable_events(&mut self, nic: usize, groups: u32) {
+        let command = SetFeature {
+            header: FeatureHeader::new(FeatureId::AenqConfig),
+            aenq: AenqDesc {
+                supported_groups: 0,
+                enabled_groups: groups,
+            },
+        };
+        self.admin(nic, command);
+    }
+
+    /// Consumes the new asynchronous events.
+    pub fn take_events(&mut self, nic: usize) -> Vec<AenqEntry> {
+        let aenq = &mut self.admin_queues[nic].aenq;
+        let events = aenq.drain(&self.ram[nic]);
+        let consumed = aenq.consumed();
+        self.write_register(nic, regs::AENQ_CONS_DB, consumed);
+        events
+    }
+
+    /// Consumes the new asynchronous events, and returns only their groups.
+    pub fn take_event_groups(&mut self, nic: usize) -> Vec<u16> {
         self.take_events(nic)
             .iter()
             .map(|event| event.group)
             .collect()
     }
 
-    pub fn take_events(&mut self, nic: usize) -> Vec<AenqEntry> {
-        let events: Vec<AenqEntry> = self.admin[nic].events.drain(&self.ram[nic]);
-        let consumed = self.admin[nic].events.cursor.count() as u32;
-        self.set_register(nic, regs::AENQ_CONS_DB, consumed);
-        events
+    /// Creates and arms an EQ for completion events. Returns it with the command that created it.
+    pub fn create_eq(&mut self, nic: usize, vector: u8, depth: u32) -> (EqId, CreateEq) {
+        let command = CreateEq {
+            depth: depth as u16,
+            msix_vec: vector,
+            entry_size_words: 4,
+            base_addr: Split64::new(self.ram[nic].alloc(PAGE_SIZE)),
+            event_bitmask: CreateEq::COMPLETION_EVENTS,
+        };
+        let eqn = self.admin(nic, command);
+        self.arm_eq(nic, eqn);
+        (eqn, command)
+    }
+
+    pub fn arm_eq(&mut self, nic: usize, eqn: EqId) {
+        self.write_register(nic, regs::EQ_DB, regs::EQ_DB_ARM | u32::from(eqn.0));
     }
 }

@@ -1,156 +1,175 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 
-//! Two NICs, a clock that moves only when told to, and just enough of a driver to use them.
+//! A test rig for the device model: two NICs, a clock that moves only when told to, and just enough
+//! of a driver to use them.
 //!
-//! The model's tests and fuzzers share it. It uses nothing but the model's public interface.
+//! The model's tests and its fuzzers share the rig. It uses only the model's public interface. A
+//! `nic` argument is 0 or 1, and each of the two NICs has a guest with its own [`Ram`].
+//!
+//! This file has the NICs, the clock and the registers. [`efa`] and [`roce`] add each device's QPs,
+//! and [`wire`] adds access to the Ethernet.
 
 mod admin;
+pub mod efa;
 pub mod fuzz;
-mod queues;
 mod ram;
+mod ring;
 pub mod roce;
+mod shared;
 pub mod wire;
 
-pub use queues::{DEPTH, End, QKEY, part, widen};
-pub use ram::{PAGE, RAM_BASE, Ram};
+pub use admin::entry_of;
+pub use ram::{PAGE_SHIFT, PAGE_SIZE, PageAccess, RAM_BASE, Ram};
 
-use ferry_abi::{admin::AdminApiVersion, regs};
+use ferry_abi::{Split64, admin::AdminApiVersion, io::Sge, regs};
 use ferry_device::{
     Check, Condition, Config, Fault, Finding, InterruptLine, Model, Network, Region,
 };
-use std::{
-    io::{self, Write},
-    mem::take,
-    sync::{Arc, Mutex},
-    time::Duration,
-};
+use shared::Shared;
+use std::{net::Ipv6Addr, sync::Arc, time::Duration};
 
+/// The indices of the rig's NICs.
+pub const NICS: [usize; 2] = [0, 1];
+
+const DEFAULT_RAM_SIZE: usize = 64 << 20;
 /// The most bytes that one call of `Network::run` may deliver: each NIC's budget, and one more turn.
-const RUN_LIMIT: u64 = 2 * ((1 << 20) + (520 << 10));
+const MAX_BYTES_PER_RUN: u64 = 2 * ((1 << 20) + (520 << 10));
+/// The offset of the command register in PCI configuration space, and its bit for bus mastering.
+const PCI_COMMAND: u64 = 4;
+const PCI_COMMAND_MASTER: u8 = 1 << 2;
 
-/// A value that the rig shares with the model's callbacks.
-#[derive(Clone, Default)]
-struct Shared<T>(Arc<Mutex<T>>);
+/// Returns the GID that the NIC with the index `nic` has, or would have if it existed.
+pub fn gid(nic: usize) -> [u8; 16] {
+    Ipv6Addr::new(0xfe80, 0, 0, 0, 0x00fe, 0x44ff, 0xfe00, nic as u16 + 1).octets()
+}
 
-impl<T> Shared<T> {
-    fn with<R>(&self, act: impl FnOnce(&mut T) -> R) -> R {
-        act(&mut self.0.lock().unwrap())
+/// Returns `length` bytes of `sge`, from `offset` on. The result may reach beyond `sge`.
+pub fn sub_sge(sge: Sge, offset: u64, length: u32) -> Sge {
+    Sge {
+        length,
+        addr: Split64::new(sge.addr.get() + offset),
+        ..sge
     }
 }
 
-impl Write for Shared<Vec<u8>> {
-    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        self.with(|text| text.write(bytes))
-    }
+/// The settings of a rig, parsed from the words that [`Rig::new`] describes.
+struct Settings {
+    config: Config,
+    has_packet_link: bool,
+    has_checker: bool,
+}
 
-    fn flush(&mut self) -> io::Result<()> {
-        Ok(())
+impl Settings {
+    fn parse(text: &str) -> Self {
+        let mut model = Model::Efa;
+        let mut has_packet_link = false;
+        let mut has_checker = false;
+        let mut device_settings = Vec::new();
+        for word in text.split_whitespace() {
+            match word {
+                "roce" => model = Model::Roce,
+                "packets" => has_packet_link = true,
+                "check" => has_checker = true,
+                setting => device_settings.push(setting),
+            }
+        }
+        Self {
+            config: Config::new(model, &device_settings).unwrap(),
+            has_packet_link,
+            has_checker,
+        }
     }
+}
+
+/// Returns an interrupt line that appends each vector to `raised`.
+fn recording_interrupt_line(raised: Shared<Vec<u32>>, vector_count: u32) -> InterruptLine {
+    Box::new(move |vector| {
+        assert!(vector < vector_count, "there is no vector {vector}");
+        raised.lock().push(vector);
+    })
 }
 
 pub struct Rig {
     pub network: Arc<Network>,
     pub config: Config,
     pub ram: [Ram; 2],
-    pub format: AdminApiVersion,
+    /// The format of the admin queue's entries, as the NICs report it.
+    pub admin_format: AdminApiVersion,
     now: Shared<Duration>,
     trace: Shared<Vec<u8>>,
-    frames: wire::Frames,
+    captured_frames: Shared<Vec<Vec<u8>>>,
     findings: Shared<Vec<Finding>>,
     interrupts: [Shared<Vec<u32>>; 2],
-    admin: [admin::Queues; 2],
-    progress: Vec<queues::Progress>,
-}
-
-/// The address of NIC `nic`, whether or not there is one.
-pub fn gid(nic: usize) -> [u8; 16] {
-    [
-        0xfe,
-        0x80,
-        0,
-        0,
-        0,
-        0,
-        0,
-        0,
-        0,
-        0xfe,
-        0x44,
-        0xff,
-        0xfe,
-        0,
-        0,
-        nic as u8 + 1,
-    ]
+    admin_queues: [admin::AdminQueues; 2],
+    /// The driver's state for each [`efa::Endpoint`].
+    efa_queues: Vec<efa::QueueState>,
 }
 
 impl Rig {
-    /// NICs with their admin queues up, and a trace. `settings` are apart by spaces, and
-    /// a first word `roce` picks that device. The word `packets` picks its packet link, and `check`
-    /// the checker.
+    /// Returns a rig whose NICs have their admin queues up and their trace on.
+    ///
+    /// `settings` are words, separated by spaces. `roce` selects the RoCE device instead of EFA,
+    /// `packets` its packet link, and `check` the checker. All others are as for `ferry run --set`.
     pub fn new(settings: &str) -> Self {
-        Self::seeded(settings, 1)
+        Self::with_seed(settings, 1)
     }
 
-    pub fn seeded(settings: &str, seed: u64) -> Self {
-        let mut rig = Self::cold(settings, seed, 64 << 20);
+    /// Like [`Self::new`], with a `seed` for the model's random choices.
+    pub fn with_seed(settings: &str, seed: u64) -> Self {
+        let mut rig = Self::powered_on(settings, seed, DEFAULT_RAM_SIZE);
         rig.start_trace();
-        (0..2).for_each(|nic| rig.boot(nic));
+        for nic in NICS {
+            rig.boot(nic);
+        }
         rig
     }
 
-    /// NICs that no driver has touched, each with `ram` bytes of memory.
-    pub fn cold(settings: &str, seed: u64, ram: usize) -> Self {
-        let (modes, words): (Vec<_>, Vec<_>) = settings
-            .split_whitespace()
-            .partition(|word| ["packets", "check"].contains(word));
-        let config = match words.split_first() {
-            Some((&"roce", rest)) => Config::new(Model::Roce, rest),
-            _ => Config::new(Model::Efa, &words),
-        };
-        let config = config.unwrap();
-        let now = Shared::<Duration>::default();
-        let interrupts = <[Shared<Vec<u32>>; 2]>::default();
-        let vectors = config.vectors();
-        let lines = interrupts.clone().map(|raised| -> InterruptLine {
-            Box::new(move |vector| {
-                assert!(vector < vectors, "there is no vector {vector}");
-                raised.with(|raised| raised.push(vector));
-            })
-        });
-        let clock = now.clone();
-        let clock = Arc::new(move || clock.with(|now| *now));
-        let (mut network, frames) = (
-            Network::new(&config, seed, clock, lines.into()),
-            wire::Frames::default(),
-        );
-        network = network.with_ethernet(wire::switch(frames.clone()));
-        if modes.contains(&"packets") {
+    /// Returns a rig whose NICs no driver has touched. Each guest has `ram_size` bytes of memory.
+    pub fn powered_on(settings: &str, seed: u64, ram_size: usize) -> Self {
+        let Settings {
+            config,
+            has_packet_link,
+            has_checker,
+        } = Settings::parse(settings);
+        let now: Shared<Duration> = Shared::default();
+        let interrupts: [Shared<Vec<u32>>; 2] = Default::default();
+        let captured_frames: Shared<Vec<Vec<u8>>> = Shared::default();
+        let findings: Shared<Vec<Finding>> = Shared::default();
+
+        let clock_time = now.clone();
+        let clock = Arc::new(move || *clock_time.lock());
+        let lines = interrupts
+            .clone()
+            .map(|raised| recording_interrupt_line(raised, config.vectors()));
+        let mut network = Network::new(&config, seed, clock, lines.into());
+        network = network.with_ethernet(wire::capturing_switch(captured_frames.clone()));
+        if has_packet_link {
             network = network.with_packets();
         }
-        let findings = Shared::<Vec<Finding>>::default();
-        if modes.contains(&"check") {
-            let (checks, found) = (Check::ALL.map(|(check, ..)| check), findings.clone());
-            let reporter = Box::new(move |finding| found.with(|found| found.push(finding)));
-            network = network.with_checks(&checks, seed, reporter);
+        if has_checker {
+            let all_checks = Check::ALL.map(|(check, ..)| check);
+            let reported = findings.clone();
+            let reporter = Box::new(move |finding| reported.lock().push(finding));
+            network = network.with_checks(&all_checks, seed, reporter);
         }
-        let mut ram = [0, 1].map(|nic| Ram::new(ram, &mut network.memory(nic)));
-        let admin = ram.each_mut().map(admin::Queues::new);
-        let (trace, progress) = Default::default();
+
+        let mut ram = NICS.map(|nic| Ram::new(ram_size, &mut network.memory(nic)));
+        let admin_queues = ram.each_mut().map(admin::AdminQueues::allocate);
         let mut rig = Self {
             network: Arc::new(network),
             config,
             ram,
-            format: AdminApiVersion::V1,
+            admin_format: AdminApiVersion::V1,
             now,
-            trace,
-            frames,
+            trace: Shared::default(),
+            captured_frames,
             findings,
             interrupts,
-            admin,
-            progress,
+            admin_queues,
+            efa_queues: Vec::new(),
         };
-        rig.format = AdminApiVersion::from_register(rig.register(0, regs::VERSION)).unwrap();
+        let version = rig.read_register(0, regs::VERSION);
+        rig.admin_format = AdminApiVersion::from_register(version).unwrap();
         rig
     }
 
@@ -158,125 +177,161 @@ impl Rig {
         self.network.set_trace(Box::new(self.trace.clone()));
     }
 
-    /// Checks that the trace has had `words` since the last such check.
+    /// Asserts that the trace has had `expected` since the last call.
     #[track_caller]
-    pub fn expect_trace(&self, words: &str) {
-        let text = String::from_utf8(self.trace.with(take)).unwrap();
+    pub fn expect_trace(&self, expected: &str) {
+        let trace = String::from_utf8(self.trace.take()).unwrap();
         assert!(
-            text.contains(words),
-            "'{words}' is not in the trace:\n{text}"
+            trace.contains(expected),
+            "'{expected}' is not in the trace:\n{trace}"
         );
     }
 
-    /// What the checker has found since the last call.
-    pub fn findings(&self) -> Vec<Finding> {
-        self.findings.with(take)
+    /// Returns what the checker has found since the last call.
+    pub fn take_findings(&self) -> Vec<Finding> {
+        self.findings.take()
     }
 
-    /// The vectors raised since the last call.
-    pub fn interrupts(&self, nic: usize) -> Vec<u32> {
-        self.interrupts[nic].with(take)
+    /// Returns the interrupt vectors that a NIC has raised since the last call.
+    pub fn take_interrupts(&self, nic: usize) -> Vec<u32> {
+        self.interrupts[nic].take()
     }
 
-    pub fn register(&self, nic: usize, offset: usize) -> u32 {
+    pub fn read_register(&self, nic: usize, offset: usize) -> u32 {
         let mut bytes = [0; 4];
         self.network
             .read(nic, Region::Registers, offset as u64, &mut bytes);
         u32::from_le_bytes(bytes)
     }
 
-    pub fn set_register(&mut self, nic: usize, offset: usize, value: u32) {
+    pub fn write_register(&mut self, nic: usize, offset: usize, value: u32) {
         self.network
             .write(nic, Region::Registers, offset as u64, &value.to_le_bytes());
     }
 
-    pub fn set_address(&mut self, nic: usize, offset: usize, address: u64) {
-        self.set_register(nic, offset, address as u32);
-        self.set_register(nic, offset + 4, (address >> 32) as u32);
+    /// Writes a 64-bit address to the pair of registers at `offset`, low half first.
+    pub fn write_address_register(&mut self, nic: usize, offset: usize, address: u64) {
+        self.write_register(nic, offset, address as u32);
+        self.write_register(nic, offset + size_of::<u32>(), (address >> 32) as u32);
     }
 
-    pub fn set_bus_master(&mut self, nic: usize, on: bool) {
+    /// Returns whether a NIC's status register reports a fatal error.
+    pub fn has_fatal_error(&self, nic: usize) -> bool {
+        self.read_register(nic, regs::DEV_STS) & regs::DEV_STS_FATAL_ERROR != 0
+    }
+
+    pub fn enable_bus_master(&mut self, nic: usize) {
         self.network
-            .write(nic, Region::Config, 4, &[u8::from(on) << 2]);
+            .write(nic, Region::Config, PCI_COMMAND, &[PCI_COMMAND_MASTER]);
     }
 
-    pub fn ring(&mut self, nic: usize, doorbell: u32, value: u32) {
-        self.network.write(
-            nic,
-            Region::Doorbells,
-            doorbell.into(),
-            &value.to_le_bytes(),
-        );
+    pub fn disable_bus_master(&mut self, nic: usize) {
+        self.network.write(nic, Region::Config, PCI_COMMAND, &[0]);
     }
 
-    /// Has an EFA's send and receive doorbells polled. Ringing one then only stores to it.
+    /// Writes `value` at `offset` in the doorbell BAR.
+    pub fn ring_doorbell(&mut self, nic: usize, offset: u32, value: u32) {
+        self.network
+            .write(nic, Region::Doorbells, offset.into(), &value.to_le_bytes());
+    }
+
+    /// Makes EFA's send and receive doorbells shared memory. Ringing one then only stores a value,
+    /// which the NIC finds when it polls.
     pub fn share_doorbells(&mut self) {
-        for nic in 0..2 {
-            let memory =
-                vm_memory::MmapRegion::new(Region::Doorbells.shareable_size(&self.config) as usize);
+        let size = Region::Doorbells.shareable_size(&self.config) as usize;
+        for nic in NICS {
+            let memory = vm_memory::MmapRegion::new(size).unwrap();
             self.network
-                .share_bar(nic, Region::Doorbells, Arc::new(memory.unwrap()));
+                .share_bar(nic, Region::Doorbells, Arc::new(memory));
         }
     }
 
+    /// Injects a fault, which is written as for `ferry run --fault`.
     pub fn inject(&mut self, fault: &str) {
-        self.network.inject(&Fault::parse(fault, 0..2).unwrap());
+        self.network
+            .inject(&Fault::parse(fault, 0..NICS.len()).unwrap());
     }
 
-    /// Takes a page away from a NIC, or only the right to write to it.
-    pub fn withhold(&mut self, nic: usize, address: u64, readable: bool) {
-        self.ram[nic].withhold(address, readable, &mut self.network.memory(nic));
+    /// Limits a NIC's access to the page with `address`, and fills that page with a canary.
+    pub fn restrict_page(&mut self, nic: usize, address: u64, access: PageAccess) {
+        self.ram[nic].restrict_page(address, access, &mut self.network.memory(nic));
     }
 
-    /// A counter, or a line of the census.
-    pub fn count(&self, nic: usize, name: &str) -> u64 {
-        let mut all = self
-            .network
-            .counters(nic)
-            .into_iter()
-            .chain(self.network.object_counts(nic));
-        all.find(|entry| entry.0 == name)
-            .expect("no such counter")
-            .1
+    /// Returns the contents of `sge`, whose address must be a DMA address.
+    pub fn read(&self, nic: usize, sge: Sge) -> Vec<u8> {
+        self.ram[nic].read(sge.addr.get(), sge.length as usize)
+    }
+
+    /// Writes `bytes` to the start of `sge`, whose address must be a DMA address.
+    pub fn write(&self, nic: usize, sge: Sge, bytes: &[u8]) {
+        self.ram[nic].write(sge.addr.get(), bytes);
+    }
+
+    /// Fills `sge` with a pattern and returns that. It has no zeros, and differs from page to page.
+    pub fn fill(&self, nic: usize, sge: Sge) -> Vec<u8> {
+        let bytes: Vec<u8> = (1..=251).cycle().take(sge.length as usize).collect();
+        self.write(nic, sge, &bytes);
+        bytes
+    }
+
+    /// Returns one of a NIC's counters, or its number of objects of one kind, such as `qp`.
+    pub fn counter(&self, nic: usize, name: &str) -> u64 {
+        let counters = self.network.counters(nic);
+        let object_counts = self.network.object_counts(nic);
+        for (counter_name, value) in counters.into_iter().chain(object_counts) {
+            if counter_name == name {
+                return value;
+            }
+        }
+        panic!("there is no counter {name}");
     }
 
     pub fn now(&self) -> Duration {
-        self.now.with(|now| *now)
+        *self.now.lock()
     }
 
-    /// Moves the clock, and does not run the model.
-    pub fn skip(&mut self, time: Duration) {
-        self.now.with(|now| *now += time);
+    /// Moves the clock on, without running the model.
+    pub fn advance_clock(&mut self, time: Duration) {
+        *self.now.lock() += time;
     }
 
-    /// Runs the model once, and checks that it did a bounded amount of work.
-    pub fn step(&mut self) -> Option<Duration> {
-        let delivered = |rig: &Self| rig.count(0, "rx_bytes") + rig.count(1, "rx_bytes");
-        let before = delivered(self);
-        let next = self.network.run();
+    /// Runs the model once, and asserts that it has done a bounded amount of work. Returns how long
+    /// it is until the model needs its next run, or `None` if it is idle.
+    pub fn run_once(&mut self) -> Option<Duration> {
+        let bytes_before = self.delivered_bytes();
+        let next_run = self.network.run();
         self.network.acknowledge_findings(usize::MAX);
-        // There is no process to ask about its memory.
-        for finding in self.findings.with(take) {
+        // Some findings hold only if a process has unmapped its memory. The rig has no process, so
+        // it dismisses them.
+        for finding in self.findings.take() {
             match finding.condition {
                 Some(Condition::Unmapped { wr_number, .. }) => {
                     self.network.release_wr(wr_number);
                 }
-                _ => self.findings.with(|found| found.push(finding)),
+                _ => self.findings.lock().push(finding),
             }
         }
+        let delivered = self.delivered_bytes() - bytes_before;
         assert!(
-            delivered(self) - before <= RUN_LIMIT,
-            "one run did too much"
+            delivered <= MAX_BYTES_PER_RUN,
+            "one run has delivered {delivered} bytes"
         );
-        next
+        next_run
     }
 
-    /// Lets `micros` pass, and runs the model whenever it asks.
-    pub fn pass(&mut self, micros: u64) {
+    fn delivered_bytes(&self) -> u64 {
+        NICS.iter().map(|&nic| self.counter(nic, "rx_bytes")).sum()
+    }
+
+    /// Lets `micros` microseconds pass, and runs the model whenever it asks for that.
+    pub fn run_for_us(&mut self, micros: u64) {
         let end = self.now() + Duration::from_micros(micros);
-        while let Some(wait) = self.step().filter(|&wait| self.now() + wait <= end) {
-            self.skip(wait);
+        while let Some(wait) = self.run_once() {
+            if self.now() + wait > end {
+                break;
+            }
+            self.advance_clock(wait);
         }
-        self.skip(end - self.now());
+        self.advance_clock(end - self.now());
     }
 }

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 
-//! A guest's memory, with canaries wherever the NIC must not write.
+//! A guest's memory. The pages that its NIC must not write to hold a *canary*, a known pattern.
 
 use ferry_device::{GuestMemory, Protection};
 use std::{
@@ -10,120 +10,141 @@ use std::{
 use vm_memory::{Bytes, MmapRegion, VolatileMemory};
 use zerocopy::{FromBytes, IntoBytes};
 
-pub const PAGE: u64 = 4096;
-/// Above 4 GiB, so that both halves of an address matter.
+pub const PAGE_SHIFT: u8 = 12;
+pub const PAGE_SIZE: u64 = 1 << PAGE_SHIFT;
+/// The DMA address of the memory. It is above 4 GiB, so that both halves of an address matter.
 pub const RAM_BASE: u64 = 1 << 32;
-const CANARY: [u8; PAGE as usize] = [0xca; PAGE as usize];
+const CANARY: [u8; PAGE_SIZE as usize] = [0xca; PAGE_SIZE as usize];
 
-/// A clone is a view of the same memory, for another thread.
-#[derive(Clone)]
-pub struct Ram {
-    /// The memory, between two pages that are never mapped.
-    region: Arc<MmapRegion>,
-    free: u64,
-    canaries: BTreeSet<u64>,
+/// What is left of a NIC's access to a restricted page.
+#[derive(Clone, Copy, PartialEq)]
+pub enum PageAccess {
+    Unmapped,
+    ReadOnly,
 }
 
-fn offset(address: u64) -> usize {
-    (address + PAGE - RAM_BASE) as usize
+/// A guest's memory, by DMA addresses. A clone is a view of the same memory, for another thread.
+#[derive(Clone)]
+pub struct Ram {
+    /// The memory, between two guard pages that the NIC cannot access.
+    backing: Arc<MmapRegion>,
+    /// The address behind the last allocation.
+    allocated_end: u64,
+    canary_pages: BTreeSet<u64>,
+}
+
+/// Returns the offset of a DMA address in [`Ram::backing`].
+fn backing_offset(address: u64) -> usize {
+    (address + PAGE_SIZE - RAM_BASE) as usize
+}
+
+fn page_of(address: u64) -> u64 {
+    address & !(PAGE_SIZE - 1)
 }
 
 impl Ram {
+    /// Creates `size` bytes of memory, and maps them for the NIC that has `memory`.
     pub(crate) fn new(size: usize, memory: &mut GuestMemory) -> Self {
-        let region = Arc::new(MmapRegion::new(size + 2 * PAGE as usize).unwrap());
+        let backing = Arc::new(MmapRegion::new(size + 2 * PAGE_SIZE as usize).unwrap());
         memory.map(
             RAM_BASE,
-            region.clone(),
-            offset(RAM_BASE),
+            backing.clone(),
+            backing_offset(RAM_BASE),
             size,
             Protection::ReadWrite,
         );
         let mut ram = Self {
-            region,
-            free: RAM_BASE,
-            canaries: BTreeSet::new(),
+            backing,
+            allocated_end: RAM_BASE,
+            canary_pages: BTreeSet::new(),
         };
-        for guard in [RAM_BASE - PAGE, RAM_BASE + size as u64] {
-            ram.withhold(guard, false, memory);
+        for guard_page in [RAM_BASE - PAGE_SIZE, RAM_BASE + size as u64] {
+            ram.restrict_page(guard_page, PageAccess::Unmapped, memory);
         }
         ram
     }
 
-    /// Zeroed memory, aligned to its size rounded up to a power of two.
+    /// Allocates zeroed memory. It is aligned to its size rounded up to a power of two, and at
+    /// least to a page.
     pub fn alloc(&mut self, size: u64) -> u64 {
-        let address = self
-            .free
-            .next_multiple_of(size.next_power_of_two().max(PAGE));
-        self.free = address + size;
+        let alignment = size.next_power_of_two().max(PAGE_SIZE);
+        let address = self.allocated_end.next_multiple_of(alignment);
+        self.allocated_end = address + size;
+        let end_with_guard_page = backing_offset(self.allocated_end + PAGE_SIZE);
         assert!(
-            offset(self.free + PAGE) <= self.region.size(),
+            end_with_guard_page <= self.backing.size(),
             "the guest is out of memory"
         );
         address
     }
 
-    /// Copies `bytes` to new memory.
-    pub fn place(&mut self, bytes: &[u8]) -> u64 {
+    /// Allocates memory that holds `bytes`, and returns its address.
+    pub fn alloc_with(&mut self, bytes: &[u8]) -> u64 {
         let address = self.alloc(bytes.len() as u64);
         self.write(address, bytes);
         address
     }
 
-    /// Writes, unless that would harm a canary.
+    /// Writes `bytes`. If that would touch a canary, nothing is written.
     pub fn write(&self, address: u64, bytes: &[u8]) {
-        if self
-            .canaries
-            .range(address & !(PAGE - 1)..address + bytes.len() as u64)
-            .count()
-            == 0
-        {
-            self.region
-                .as_volatile_slice()
-                .write_slice(bytes, offset(address))
-                .unwrap();
+        let touched = page_of(address)..address + bytes.len() as u64;
+        if self.canary_pages.range(touched).next().is_some() {
+            return;
         }
+        self.backing
+            .as_volatile_slice()
+            .write_slice(bytes, backing_offset(address))
+            .unwrap();
     }
 
     pub fn read(&self, address: u64, length: usize) -> Vec<u8> {
         let mut bytes = vec![0; length];
-        self.region
+        self.backing
             .as_volatile_slice()
-            .read_slice(&mut bytes, offset(address))
+            .read_slice(&mut bytes, backing_offset(address))
             .unwrap();
         bytes
     }
 
-    /// Reads one byte, before all later reads.
-    pub fn byte(&self, address: u64) -> u8 {
-        self.region
-            .as_volatile_slice()
-            .load(offset(address), Ordering::Acquire)
-            .unwrap()
-    }
-
-    pub fn get<T: FromBytes + IntoBytes>(&self, address: u64) -> T {
+    pub fn read_value<T: FromBytes + IntoBytes>(&self, address: u64) -> T {
         T::read_from_bytes(&self.read(address, size_of::<T>())).unwrap()
     }
 
-    pub(crate) fn withhold(&mut self, address: u64, readable: bool, memory: &mut GuestMemory) {
-        let page = address & !(PAGE - 1);
+    /// Reads one byte, ordered before all later reads.
+    pub fn load_acquire(&self, address: u64) -> u8 {
+        self.backing
+            .as_volatile_slice()
+            .load(backing_offset(address), Ordering::Acquire)
+            .unwrap()
+    }
+
+    pub(crate) fn restrict_page(
+        &mut self,
+        address: u64,
+        access: PageAccess,
+        memory: &mut GuestMemory,
+    ) {
+        let page = page_of(address);
         self.write(page, &CANARY);
-        self.canaries.insert(page);
-        match readable {
-            true => memory.map(
-                page,
-                self.region.clone(),
-                offset(page),
-                PAGE as usize,
-                Protection::ReadOnly,
-            ),
-            false => memory.unmap(page, PAGE),
+        self.canary_pages.insert(page);
+        match access {
+            PageAccess::Unmapped => memory.unmap(page, PAGE_SIZE),
+            PageAccess::ReadOnly => {
+                let backing = self.backing.clone();
+                memory.map(
+                    page,
+                    backing,
+                    backing_offset(page),
+                    PAGE_SIZE as usize,
+                    Protection::ReadOnly,
+                );
+            }
         }
     }
 
-    /// Checks that the NIC wrote to no page that it may not write to.
+    /// Asserts that the NIC has not written to a guard page or to a restricted page.
     pub fn check_canaries(&self) {
-        for &page in &self.canaries {
+        for &page in &self.canary_pages {
             assert!(
                 self.read(page, CANARY.len()) == CANARY,
                 "the NIC wrote to page {page:#x}"

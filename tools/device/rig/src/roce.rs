@@ -1,138 +1,189 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 
-//! Just enough of a driver for the RoCE device. Its rings are worked by the `abi` crate's own code.
+//! Just enough of a driver for the RoCE device. It works its rings with the same code as the real
+//! driver and the provider do, which is in `ferry_abi`.
 
-use crate::{PAGE, Ram, Rig, gid};
+use crate::{
+    NICS, Rig, gid,
+    ram::{PAGE_SHIFT, PAGE_SIZE, Ram},
+};
 use ferry_abi::{
     Split64,
     admin::{
-        AllocPd, AllocUar, AqEntry, CqId, CreateEq, CtrlBuffInfo, EqId, Key, PdId, QpState, RegMr,
-        UarId,
+        AllocPd, AllocUar, AqEntry, CqId, CtrlBuffInfo, EqId, Key, PdId, QpState, RegMr, UarId,
     },
     event::AenqGroup,
     roce::{
-        self, access,
-        admin::*,
-        event::ObjectEvent,
-        io::{AddressVector, Cqe, RdmaSegment, SendWqe, Sge, WqeOpcode},
+        UAR_SIZE, access,
+        admin::{CreateCq, CreateQp, ModifyQp, QpAttr, QpNumber, QpType, SetGid},
+        event::{self, ObjectEvent, PageFault},
+        io::{AddressVector, Cqe, DatagramSegment, RdmaSegment, SendWqe, Sge, WcStatus, WqeOpcode},
         queue::{Barrier, CompletionRing, CqeFormat, QueueMemory, RingLayout, WorkRing},
     },
 };
+use ferry_device::mac_address;
 use zerocopy::IntoBytes;
 
+/// The depth of a send queue and of a receive queue.
 pub const DEPTH: u32 = 8;
+pub const CQ_DEPTH: u32 = 2 * DEPTH;
 pub const QKEY: u32 = 0x1234;
-/// What an end's region allows.
+/// The access flags of an endpoint's MR.
 pub const ALL_ACCESS: u8 = !(access::FLUSH_PERSISTENT | access::ON_DEMAND);
+/// Each NIC's only EQ, and its interrupt vector.
+pub const EQ: EqId = EqId(0);
+pub const EQ_VECTOR: u8 = 1;
 
-/// A queue's pages, which are contiguous.
-pub struct Words<'a>(pub &'a Ram, pub u64);
+const EQ_DEPTH: u32 = 4;
+const MAX_SGE: u32 = 3;
+const MAX_INLINE_DATA: u32 = 64;
 
-impl QueueMemory for Words<'_> {
+/// The memory of a queue, which is contiguous from `address` on.
+pub struct QueueRam<'a> {
+    ram: &'a Ram,
+    address: u64,
+}
+
+impl QueueRam<'_> {
+    fn word_address(&self, word: usize) -> u64 {
+        self.address + (word * size_of::<u64>()) as u64
+    }
+}
+
+impl QueueMemory for QueueRam<'_> {
     fn get(&self, word: usize) -> u64 {
-        self.0.get(self.1 + 8 * word as u64)
+        self.ram.read_value(self.word_address(word))
     }
 
     fn set(&self, word: usize, value: u64) {
-        self.0.write(self.1 + 8 * word as u64, value.as_bytes());
+        self.ram.write(self.word_address(word), value.as_bytes());
     }
 
     fn barrier(&self, _: Barrier) {}
 }
 
-/// A QP with all that it needs. Its sends have cookie 1, and its receives 2.
+/// A RoCE QP with a UAR, a PD, a CQ and a buffer of its own.
 #[derive(Clone, Copy)]
-pub struct End {
+pub struct Endpoint {
     pub nic: usize,
     pub pd: PdId,
     pub uar: UarId,
-    pub cq: CqId,
-    pub qp: QpNumber,
-    pub transport: QpType,
-    /// All of its region.
+    pub cqn: CqId,
+    pub qp_num: QpNumber,
+    pub qp_type: QpType,
+    /// All of an MR with [`ALL_ACCESS`].
     pub buffer: Sge,
+    /// The address of the page with the CQ, and of the page with both work queues.
     pub cq_page: u64,
     pub qp_page: u64,
-    pub completions: CompletionRing,
-    pub sends: WorkRing,
-    pub receives: WorkRing,
+    pub cq: CompletionRing,
+    pub sq: WorkRing,
+    pub rq: WorkRing,
 }
 
-/// A queue of one page.
-pub fn page(address: u64) -> CtrlBuffInfo {
+/// Describes the memory of a queue that fits in the page at `address`, for an admin command.
+pub fn single_page(address: u64) -> CtrlBuffInfo {
     CtrlBuffInfo {
         length: 0,
         address: Split64::new(address),
     }
 }
 
-pub fn address_of(nic: usize) -> AddressVector {
+/// Returns the address vector that leads straight to `nic`.
+pub fn av_of(nic: usize) -> AddressVector {
     AddressVector {
         dgid: gid(nic),
-        dmac: ferry_device::mac_address(nic),
+        dmac: mac_address(nic),
         hop_limit: 64,
         ..Default::default()
     }
 }
 
-/// A signaled request at `range`, which is the peer's.
-pub fn request(operation: WqeOpcode, range: Sge) -> SendWqe {
-    let mut descriptor = SendWqe {
-        opcode: operation as u8,
+/// Returns the segment of a WQE that accesses the start of the peer's `remote`.
+pub fn rdma_segment(remote: Sge) -> RdmaSegment {
+    RdmaSegment {
+        remote_addr: remote.addr.get(),
+        rkey: remote.key,
+        ..Default::default()
+    }
+}
+
+/// Returns a signaled WQE with `segment`.
+pub fn wqe_with<S: IntoBytes + zerocopy::Immutable>(opcode: WqeOpcode, segment: &S) -> SendWqe {
+    let mut wqe = SendWqe {
+        opcode: opcode as u8,
         flags: SendWqe::SIGNALED,
         ..Default::default()
     };
-    descriptor.set_segment(&RdmaSegment {
-        remote_addr: range.addr.get(),
-        rkey: range.key,
-        ..Default::default()
-    });
-    descriptor
+    wqe.set_segment(segment);
+    wqe
+}
+
+/// Returns a signaled WQE for a connected QP that accesses `remote`. A send ignores `remote`.
+pub fn wqe(opcode: WqeOpcode, remote: Sge) -> SendWqe {
+    wqe_with(opcode, &rdma_segment(remote))
+}
+
+/// Returns the segment of a datagram with [`QKEY`].
+pub fn datagram_segment(av: AddressVector, remote_qpn: QpNumber) -> DatagramSegment {
+    DatagramSegment {
+        av,
+        remote_qpn,
+        remote_qkey: QKEY,
+        reserved: 0,
+    }
+}
+
+/// Returns the signaled WQE of a datagram with [`QKEY`].
+pub fn datagram_wqe(av: AddressVector, remote_qpn: QpNumber) -> SendWqe {
+    wqe_with(WqeOpcode::Send, &datagram_segment(av, remote_qpn))
+}
+
+/// Returns the command that makes `gid(nic)` the first entry of a NIC's GID table, without a VLAN.
+pub fn default_gid_entry(nic: usize) -> SetGid {
+    SetGid {
+        gid: gid(nic),
+        index: 0,
+        mac: mac_address(nic),
+        vlan_id: 0,
+    }
 }
 
 impl Rig {
-    /// RoCE NICs with an address, all events, and an armed event queue on vector 1.
+    /// Like [`Self::new`], for RoCE NICs on which [`Self::start_port`] has been called.
     pub fn roce(settings: &str) -> Self {
         let mut rig = Self::new(&format!("roce {settings}"));
-        (0..2).for_each(|nic| rig.start_port(nic));
+        for nic in NICS {
+            rig.start_port(nic);
+        }
         rig
     }
 
+    /// Gives a RoCE NIC its GID and its armed [`EQ`], and enables all events but keep-alives.
     pub fn start_port(&mut self, nic: usize) {
-        self.enable_events(nic, roce::event::GROUPS & !AenqGroup::KeepAlive.bit());
-        self.admin(
-            nic,
-            SetGid {
-                gid: gid(nic),
-                index: 0,
-                mac: ferry_device::mac_address(nic),
-                vlan_id: 0,
-            },
-        );
-        let base = Split64::new(self.ram[nic].alloc(PAGE));
-        self.admin(
-            nic,
-            CreateEq {
-                depth: 4,
-                msix_vec: 1,
-                entry_size_words: 4,
-                base_addr: base,
-                event_bitmask: CreateEq::COMPLETION_EVENTS,
-            },
-        );
-        self.arm_eq(nic, EqId(0));
-        self.step();
+        self.enable_events(nic, event::GROUPS & !AenqGroup::KeepAlive.bit());
+        self.admin(nic, default_gid_entry(nic));
+        self.create_eq(nic, EQ_VECTOR, EQ_DEPTH);
+        // Consume the event with the port's first state.
+        self.run_once();
         self.take_events(nic);
     }
 
-    /// The new events of objects, each with its object's number.
-    pub fn object_events(&mut self, nic: usize) -> Vec<(ObjectEvent, u32)> {
-        self.step();
-        let events = self
-            .take_events(nic)
-            .into_iter()
-            .filter(|event| event.group == AenqGroup::Object as u16);
-        events
+    /// Returns the memory of the queue at `address`.
+    pub fn queue_ram(&self, nic: usize, address: u64) -> QueueRam<'_> {
+        QueueRam {
+            ram: &self.ram[nic],
+            address,
+        }
+    }
+
+    /// Runs the model once, and consumes the new events. Returns those of CQs, QPs and SRQs, each
+    /// with its object's number.
+    pub fn take_object_events(&mut self, nic: usize) -> Vec<(ObjectEvent, u32)> {
+        self.run_once();
+        self.take_events(nic)
+            .iter()
+            .filter(|event| event.group == AenqGroup::Object as u16)
             .map(|event| {
                 (
                     ObjectEvent::from_raw(event.syndrome).unwrap(),
@@ -142,183 +193,223 @@ impl Rig {
             .collect()
     }
 
-    /// Registers `size` new bytes, whose addresses are their DMA addresses.
-    pub fn roce_region(&mut self, nic: usize, pd: PdId, size: u32, access: u8) -> Sge {
-        let address = self.ram[nic].alloc(size.into());
-        let pages: Vec<u64> = (0..u64::from(size).div_ceil(PAGE))
-            .map(|n| address + n * PAGE)
+    /// Consumes the new events, and returns the page faults among them.
+    pub fn take_page_faults(&mut self, nic: usize) -> Vec<PageFault> {
+        self.take_events(nic)
+            .iter()
+            .filter(|event| event.group == AenqGroup::PageFault as u16)
+            .map(|event| zerocopy::transmute!(event.data))
+            .collect()
+    }
+
+    /// Registers `length` new bytes. The MR's addresses are equal to its DMA addresses.
+    pub fn roce_reg_mr(&mut self, nic: usize, pd: PdId, length: u32, permissions: u8) -> Sge {
+        let address = self.ram[nic].alloc(length.into());
+        let pages: Vec<u64> = (address..address + u64::from(length))
+            .step_by(PAGE_SIZE as usize)
             .collect();
+        let addr = Split64::new(address);
         let mut command = RegMr {
             pd,
-            permissions: access,
-            phys_page_size_shift: 12,
-            iova: Split64::new(address),
-            mr_length: Split64::new(size.into()),
+            permissions,
+            phys_page_size_shift: PAGE_SHIFT,
+            iova: addr,
+            mr_length: Split64::new(length.into()),
             ..Default::default()
         };
-        let list = Split64::new(self.ram[nic].place(pages.as_bytes()));
         command.set_control_buffer(CtrlBuffInfo {
             length: pages.as_bytes().len() as u32,
-            address: list,
+            address: Split64::new(self.ram[nic].alloc_with(pages.as_bytes())),
         });
-        let key: Key = self.command(nic, command, AqEntry::CTRL_DATA).unwrap().lkey;
+        let reply = self
+            .try_admin_with_flags(nic, command, AqEntry::CTRL_DATA)
+            .unwrap();
         Sge {
-            length: size,
-            key,
-            addr: Split64::new(address),
+            length,
+            key: reply.lkey,
+            addr,
         }
     }
 
-    /// An end in the reset state, with a region of `size` bytes. `change` may alter its QP.
-    pub fn roce_end(
-        &mut self,
-        nic: usize,
-        transport: QpType,
-        size: u32,
-        change: impl FnOnce(&mut Self, &mut CreateQp),
-    ) -> End {
-        let (pd, uar) = (self.admin(nic, AllocPd {}), self.admin(nic, AllocUar {}));
-        let [cq_page, qp_page] = [(); 2].map(|()| self.ram[nic].alloc(PAGE));
-        let cq = self.admin(
-            nic,
-            CreateCq {
-                memory: page(cq_page),
-                depth: 2 * DEPTH,
-                eqn: EqId(0),
-                flags: 0,
-            },
-        );
-        let (send, recv) = (
-            RingLayout::for_send_queue(DEPTH, 3, 64).unwrap(),
-            RingLayout::for_recv_queue(DEPTH, 3).unwrap(),
-        );
-        let mut command = CreateQp {
-            memory: page(qp_page),
-            sq: send,
-            rq: recv,
-            send_cookie: 1,
-            recv_cookie: 2,
-            send_cq: cq,
-            recv_cq: cq,
-            pd,
-            uar,
-            qp_type: transport as u8,
+    /// Registers an on-demand paging MR for all addresses, with no page yet, and returns its key.
+    pub fn reg_implicit_odp_mr(&mut self, endpoint: &Endpoint) -> Key {
+        let command = RegMr {
+            pd: endpoint.pd,
+            permissions: ALL_ACCESS | access::ON_DEMAND,
+            phys_page_size_shift: PAGE_SHIFT,
+            mr_length: Split64::new(u64::MAX),
             ..Default::default()
         };
-        change(self, &mut command);
-        End {
+        self.admin(endpoint.nic, command).lkey
+    }
+
+    /// Creates an endpoint whose QP is in the reset state.
+    pub fn roce_endpoint(&mut self, nic: usize, qp_type: QpType, buffer_size: u32) -> Endpoint {
+        self.roce_endpoint_with(nic, qp_type, buffer_size, |_, _| {})
+    }
+
+    /// Like [`Self::roce_endpoint`], but `adjust` can change the QP's command first.
+    pub fn roce_endpoint_with(
+        &mut self,
+        nic: usize,
+        qp_type: QpType,
+        buffer_size: u32,
+        adjust: impl FnOnce(&mut Self, &mut CreateQp),
+    ) -> Endpoint {
+        let pd = self.admin(nic, AllocPd {});
+        let uar = self.admin(nic, AllocUar {});
+        let cq_page = self.ram[nic].alloc(PAGE_SIZE);
+        let qp_page = self.ram[nic].alloc(PAGE_SIZE);
+        let create_cq = CreateCq {
+            memory: single_page(cq_page),
+            depth: CQ_DEPTH,
+            eqn: EQ,
+            flags: 0,
+        };
+        let cqn = self.admin(nic, create_cq);
+        let sq = RingLayout::for_send_queue(DEPTH, MAX_SGE, MAX_INLINE_DATA).unwrap();
+        let rq = RingLayout::for_recv_queue(DEPTH, MAX_SGE).unwrap();
+        let mut create_qp = CreateQp {
+            memory: single_page(qp_page),
+            sq,
+            rq,
+            send_cookie: 1,
+            recv_cookie: 2,
+            send_cq: cqn,
+            recv_cq: cqn,
+            pd,
+            uar,
+            qp_type: qp_type as u8,
+            ..Default::default()
+        };
+        adjust(self, &mut create_qp);
+        let qp_num = self.admin(nic, create_qp);
+        Endpoint {
             nic,
             pd,
             uar,
-            cq,
-            transport,
+            cqn,
+            qp_num,
+            qp_type,
+            buffer: self.roce_reg_mr(nic, pd, buffer_size, ALL_ACCESS),
             cq_page,
             qp_page,
-            qp: self.admin(nic, command),
-            buffer: self.roce_region(nic, pd, size, ALL_ACCESS),
-            completions: CompletionRing::new(
-                RingLayout::for_cq(2 * DEPTH, CqeFormat::Plain).unwrap(),
-            ),
-            sends: WorkRing::new(0, send),
-            receives: WorkRing::new(send.queue_size(), recv),
+            cq: CompletionRing::new(RingLayout::for_cq(CQ_DEPTH, CqeFormat::Plain).unwrap()),
+            sq: WorkRing::new(0, sq),
+            rq: WorkRing::new(sq.queue_size(), rq),
         }
     }
 
-    /// Takes a QP from the reset state to RTS, towards `peer` on NIC `to`.
-    pub fn start_qp(&mut self, nic: usize, qp: QpNumber, to: usize, peer: QpNumber) {
-        let attributes = QpAttr {
+    /// Takes a QP from the reset state to RTS, with the QP `dest_qp_num` on `peer_nic` as its peer.
+    pub fn connect_qp(
+        &mut self,
+        nic: usize,
+        qp_num: QpNumber,
+        peer_nic: usize,
+        dest_qp_num: QpNumber,
+    ) {
+        let mut attr = QpAttr {
+            // All the attributes that have lower bits.
             attr_mask: QpAttr::EN_SQD_ASYNC_NOTIFY - 1,
-            av: address_of(to),
+            av: av_of(peer_nic),
             qkey: QKEY,
-            dest_qp_num: peer,
+            dest_qp_num,
             qp_access_flags: access::REMOTE,
+            // 1024 bytes.
             path_mtu: 3,
+            // About 4.2 ms.
             timeout: 10,
             retry_cnt: 2,
             rnr_retry: 2,
+            // 1.28 ms.
             min_rnr_timer: 14,
             max_rd_atomic: 1,
             max_dest_rd_atomic: 1,
             ..Default::default()
         };
         for state in [QpState::Init, QpState::Rtr, QpState::Rts] {
-            self.admin(
-                nic,
-                ModifyQp {
-                    qp_num: qp,
-                    attr: QpAttr {
-                        qp_state: state as u8,
-                        ..attributes
-                    },
-                },
+            attr.qp_state = state as u8;
+            self.admin(nic, ModifyQp { qp_num, attr });
+        }
+    }
+
+    /// Takes the QPs of two endpoints to RTS, each with the other as its peer.
+    pub fn connect_endpoints(&mut self, local: &Endpoint, peer: &Endpoint) {
+        self.connect_qp(local.nic, local.qp_num, peer.nic, peer.qp_num);
+        self.connect_qp(peer.nic, peer.qp_num, local.nic, local.qp_num);
+    }
+
+    /// Sets the attributes that `attr.attr_mask` selects.
+    pub fn roce_modify_qp(&mut self, endpoint: &Endpoint, attr: QpAttr) {
+        let qp_num = endpoint.qp_num;
+        self.admin(endpoint.nic, ModifyQp { qp_num, attr });
+    }
+
+    /// Creates two endpoints, on NICs 0 and 1, that are ready to send to each other.
+    pub fn roce_pair(&mut self, qp_type: QpType, buffer_size: u32) -> [Endpoint; 2] {
+        let [local, peer] = NICS.map(|nic| self.roce_endpoint(nic, qp_type, buffer_size));
+        self.connect_endpoints(&local, &peer);
+        [local, peer]
+    }
+
+    /// Hands the new WQEs of `ring` to the device. Returns whether that has needed a doorbell.
+    fn publish(&mut self, endpoint: &Endpoint, ring: &WorkRing) -> bool {
+        let needs_doorbell = ring.publish(&self.queue_ram(endpoint.nic, endpoint.qp_page));
+        if needs_doorbell {
+            self.ring_doorbell(
+                endpoint.nic,
+                u32::from(endpoint.uar.0) * UAR_SIZE,
+                endpoint.qp_num.0,
             );
         }
+        needs_doorbell
     }
 
-    /// Changes the attributes that `attributes.mask` names.
-    pub fn modify_qp(&mut self, end: &End, attributes: QpAttr) {
-        self.admin(
-            end.nic,
-            ModifyQp {
-                qp_num: end.qp,
-                attr: attributes,
-            },
-        );
-    }
-
-    /// Two ends, on NICs 0 and 1, that are ready to send to each other.
-    pub fn roce_pair(&mut self, transport: QpType, size: u32) -> [End; 2] {
-        let ends = [0, 1].map(|nic| self.roce_end(nic, transport, size, |_, _| {}));
-        (0..2).for_each(|nic| self.start_qp(nic, ends[nic].qp, 1 - nic, ends[1 - nic].qp));
-        ends
-    }
-
-    /// Rings the doorbell if the device wants that, and says whether it did.
-    fn announce(&mut self, end: &End, ring: &WorkRing) -> bool {
-        let wanted = ring.publish(&Words(&self.ram[end.nic], end.qp_page));
-        if wanted {
-            self.ring(end.nic, u32::from(end.uar.0) * roce::UAR_SIZE, end.qp.0);
-        }
-        wanted
-    }
-
-    /// Posts a request, and says whether that took a doorbell.
-    pub fn roce_send(&mut self, end: &mut End, mut descriptor: SendWqe, buffers: &[Sge]) -> bool {
-        let memory = Words(&self.ram[end.nic], end.qp_page);
-        descriptor.count |= end
-            .sends
-            .write_sg_list(&memory, buffers.iter().copied())
+    /// Posts a send WQE, and returns whether that has needed a doorbell.
+    pub fn roce_post_send(
+        &mut self,
+        endpoint: &mut Endpoint,
+        mut wqe: SendWqe,
+        sg_list: &[Sge],
+    ) -> bool {
+        let memory = self.queue_ram(endpoint.nic, endpoint.qp_page);
+        // This keeps the bits of a wrong count that a fuzzer has put in the WQE.
+        wqe.count |= endpoint
+            .sq
+            .write_sg_list(&memory, sg_list.iter().copied())
             .unwrap();
-        end.sends.write_send_wqe(&memory, descriptor);
-        end.sends.advance();
-        self.announce(end, &end.sends)
+        endpoint.sq.write_send_wqe(&memory, wqe);
+        endpoint.sq.advance();
+        self.publish(endpoint, &endpoint.sq)
     }
 
-    pub fn roce_receive(&mut self, end: &mut End, buffers: &[Sge]) {
-        let memory = Words(&self.ram[end.nic], end.qp_page);
-        end.receives
-            .write_recv_wqe(&memory, end.receives.head(), buffers.iter().copied())
+    pub fn roce_post_recv(&mut self, endpoint: &mut Endpoint, sg_list: &[Sge]) {
+        let memory = self.queue_ram(endpoint.nic, endpoint.qp_page);
+        let tag = endpoint.rq.head();
+        endpoint
+            .rq
+            .write_recv_wqe(&memory, tag, sg_list.iter().copied())
             .unwrap();
-        end.receives.advance();
-        self.announce(end, &end.receives);
+        endpoint.rq.advance();
+        self.publish(endpoint, &endpoint.rq);
     }
 
-    /// Reads the new completions, without running the model.
-    pub fn roce_poll(&self, end: &mut End) -> Vec<Cqe> {
-        let memory = Words(&self.ram[end.nic], end.cq_page);
-        let entries = std::iter::from_fn(|| end.completions.next_cqe(&memory))
-            .take(2 * DEPTH as usize)
+    /// Returns the new CQEs of an endpoint, without running the model.
+    pub fn roce_poll_cq(&self, endpoint: &mut Endpoint) -> Vec<Cqe> {
+        let memory = self.queue_ram(endpoint.nic, endpoint.cq_page);
+        let cqes = std::iter::from_fn(|| endpoint.cq.next_cqe(&memory))
+            .take(CQ_DEPTH as usize)
             .collect();
-        end.completions.release(&memory);
-        entries
+        endpoint.cq.release(&memory);
+        cqes
     }
 
-    /// Lets `micros` pass, and returns the statuses of the new completions.
-    pub fn statuses(&mut self, end: &mut End, micros: u64) -> Vec<u8> {
-        self.pass(micros);
-        self.roce_poll(end)
+    /// Runs the model for `micros` microseconds, and returns the statuses of an endpoint's new CQEs.
+    pub fn statuses_after_us(&mut self, endpoint: &mut Endpoint, micros: u64) -> Vec<WcStatus> {
+        self.run_for_us(micros);
+        self.roce_poll_cq(endpoint)
             .iter()
-            .map(|entry| entry.status)
+            .map(|cqe| WcStatus::from_raw(cqe.status).unwrap())
             .collect()
     }
 }

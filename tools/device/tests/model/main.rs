@@ -1,0 +1,14 @@
+// SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
+
+//! Tests of the device model through its public interface, with the driver of `ferry_rig`.
+//!
+//! They cover what no program in a guest can see or cause: exact times, malformed commands and
+//! WQEs, and the bytes on the wire. The guests' own test suites cover the verbs.
+//!
+//! In a test, `local` is an endpoint on NIC 0, and `peer` is the endpoint that it sends to.
+
+mod efa;
+mod fuzzers;
+mod roce;
+mod settings;
+mod threads;

@@ -1,0 +1,64 @@
+// SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
+
+//! The exact times of retransmissions. The rig's QPs have a `retry_cnt` and an `rnr_retry` of 2.
+
+use super::{LINKS, connected, post_small_write};
+use ferry_abi::roce::{
+    admin::{QpAttr, QpType},
+    io::{WcStatus, WqeOpcode},
+};
+use ferry_rig::roce::wqe;
+
+#[test]
+fn rnr_retries_take_as_long_as_min_rnr_timer_says() {
+    let (mut rig, mut local, peer) = connected("", QpType::Rc);
+    rig.roce_post_send(&mut local, wqe(WqeOpcode::Send, peer.buffer), &[]);
+    // Two waits of 1280 µs.
+    assert_eq!(rig.statuses_after_us(&mut local, 2559), []);
+    assert_eq!(
+        rig.statuses_after_us(&mut local, 1),
+        [WcStatus::RnrRetryExcErr]
+    );
+}
+
+#[test]
+fn retries_take_as_long_as_timeout_says() {
+    let (mut rig, mut local, peer) = connected("", QpType::Rc);
+    rig.inject("link-down,guest=1");
+    post_small_write(&mut rig, &mut local, peer.buffer);
+    post_small_write(&mut rig, &mut local, peer.buffer);
+    // Three tries, each with a timeout of 4.096 µs × 2¹⁰.
+    assert_eq!(rig.statuses_after_us(&mut local, 12_582), []);
+    assert_eq!(
+        rig.statuses_after_us(&mut local, 1),
+        [WcStatus::RetryExcErr, WcStatus::WrFlushErr]
+    );
+    rig.expect_trace("no answer came: its destination cannot be reached");
+}
+
+#[test]
+fn a_timeout_of_zero_turns_the_timer_off() {
+    for link in LINKS {
+        let (mut rig, mut local, peer) = connected(link, QpType::Rc);
+        let no_timeout = QpAttr {
+            attr_mask: QpAttr::TIMEOUT,
+            timeout: 0,
+            ..Default::default()
+        };
+        rig.roce_modify_qp(&local, no_timeout);
+        rig.inject("link-down,guest=1");
+        post_small_write(&mut rig, &mut local, peer.buffer);
+        rig.run_for_us(1);
+        rig.inject("link-up,guest=1");
+        assert_eq!(rig.statuses_after_us(&mut local, 10_000_000), [], "{link}");
+        assert_eq!(rig.counter(0, "retrans_pkts"), 0);
+
+        // The next request shows the responder the gap, and a NAK needs no timer.
+        post_small_write(&mut rig, &mut local, peer.buffer);
+        assert_eq!(
+            rig.statuses_after_us(&mut local, 1),
+            [WcStatus::Success; 2],
+            "{link}"
+        );
+    }
+}
