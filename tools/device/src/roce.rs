@@ -8,7 +8,7 @@
 //! |---|---|
 //! | The protocol, which knows nothing of the device | [`transport`], [`packet`] |
 //! | Values that the other modules share | [`wr_error`], [`events`], [`queue`], [`sg_list`] |
-//! | The objects that QPs use | [`port`], [`cq`], [`mw`], [`paging`], [`srq`], all held by [`adapter`] |
+//! | The objects that QPs use | [`port`], [`cq`], [`mw`], [`paging`], [`srq`], [`adapter`] |
 //! | QPs | [`batch`], [`send_wr`], [`recv_queue`], [`qp`], [`qp_table`] |
 //! | The NIC as its guest sees it | [`admin`], [`device`] |
 //! | Traffic between NICs | [`wire`], [`direct`], [`turn`] |

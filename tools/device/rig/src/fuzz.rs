@@ -3,7 +3,7 @@
 //! The fuzzers. Each reads its input as the steps of a hostile guest or peer, and returns the rig.
 //!
 //! Whatever the steps are, the model must not panic, write where it may not, hold more objects than
-//! its limits allow, do unbounded work in one run, or be left in a state that a reset does not cure.
+//! its limits allow, do unbounded work in one run, or reach a state that a reset does not cure.
 //!
 //! Most steps build something valid and then [mutate](input::Input::mutate) it now and then, since
 //! random bytes would rarely get past the first check. A choice that is listed several times, or

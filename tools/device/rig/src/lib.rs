@@ -32,7 +32,7 @@ use std::{net::Ipv6Addr, sync::Arc, time::Duration};
 pub const NICS: [usize; 2] = [0, 1];
 
 const DEFAULT_RAM_SIZE: usize = 64 << 20;
-/// The most bytes that one call of `Network::run` may deliver: each NIC's budget, and one more turn.
+/// The most bytes that one call of `Network::run` may deliver: each NIC's budget and one turn.
 const MAX_BYTES_PER_RUN: u64 = 2 * ((1 << 20) + (520 << 10));
 /// The offset of the command register in PCI configuration space, and its bit for bus mastering.
 const PCI_COMMAND: u64 = 4;

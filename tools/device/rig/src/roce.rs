@@ -404,7 +404,7 @@ impl Rig {
         cqes
     }
 
-    /// Runs the model for `micros` microseconds, and returns the statuses of an endpoint's new CQEs.
+    /// Runs the model for `micros` microseconds, and returns the statuses of the new CQEs.
     pub fn statuses_after_us(&mut self, endpoint: &mut Endpoint, micros: u64) -> Vec<WcStatus> {
         self.run_for_us(micros);
         self.roce_poll_cq(endpoint)

@@ -4,12 +4,11 @@
 //!
 //! A frame consists of these parts, in this order:
 //!
-//! | Part | Module |
-//! |---|---|
-//! | Ethernet header, optional VLAN tag, IPv4 or IPv6 header, UDP header | [`encapsulation`], [`frame`] |
-//! | Base transport header (BTH), and the extended headers of its opcode | [`headers`], [`opcode`] |
-//! | Payload, padded to a multiple of 4 bytes | |
-//! | Invariant CRC (ICRC) | [`icrc`] |
+//! 1. An Ethernet header, an optional VLAN tag, an IPv4 or IPv6 header and a UDP header, which
+//!    [`encapsulation`] writes and [`frame`] reads.
+//! 2. The base transport header (BTH) and the extended [`headers`] that its [`opcode`] calls for.
+//! 3. The payload, padded to a multiple of 4 bytes.
+//! 4. The invariant CRC, or [`icrc`].
 //!
 //! This module keeps no state, and uses nothing of the device model but the transport. "IBA" refers
 //! to volume 1 of the InfiniBand Architecture Specification, whose annex A17 defines RoCE v2.

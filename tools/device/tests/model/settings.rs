@@ -30,7 +30,7 @@ fn the_error_for_a_bad_setting_names_it() {
 #[test]
 fn each_line_of_the_help_starts_with_a_default_setting() {
     let defaults = Config::new::<&str>(Model::Efa, &[]).unwrap();
-    let help = defaults.help();
+    let help = defaults.clone().help();
     let settings: Vec<&str> = help
         .lines()
         .filter_map(|line| line.split(' ').next())

@@ -138,7 +138,7 @@ fn command(input: &mut Input<'_>, user: &User, page_list: u64) -> AqEntry {
             failed: 1,
         }),
 
-        // The RoCE device has no `CreateAh`, so that choice makes attaching likelier than detaching.
+        // The RoCE device has no `CreateAh`, so that choice is a second way to attach.
         Opcode::AttachMcast | Opcode::CreateAh => entry_of(AttachMcast {
             gid: MCAST_GID,
             qp_num,

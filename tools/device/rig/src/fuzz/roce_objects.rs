@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 
-//! The objects that the RoCE fuzzers start from: two connected pairs of QPs, with all kinds of keys.
+//! The objects that the RoCE fuzzers start from: two pairs of QPs, with each kind of key.
 
 use super::guest::Guest;
 use crate::{

@@ -156,7 +156,7 @@ impl<'a, 'network> Sender<'a, 'network> {
         outcome
     }
 
-    /// Carries back the responses that the QP at the end of `route` owes, if its NIC is a neighbour.
+    /// Carries back the responses that the QP at the end of `route` owes, if it is on a neighbour.
     pub(super) fn fetch_responses(
         &mut self,
         route: &Route,

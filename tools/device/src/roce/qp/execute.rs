@@ -235,7 +235,7 @@ impl Qp {
         Err(Rejection::ReceiveFails(error))
     }
 
-    /// Holds a receive WR for `part`. Returns `false` if there is none, or if the fault `rnr` hides it.
+    /// Holds a receive WR for `part`. Returns `false` if there is none, or under the fault `rnr`.
     fn hold_receive(
         &mut self,
         part: &RequestPart,

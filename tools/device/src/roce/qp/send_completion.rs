@@ -178,7 +178,7 @@ impl Qp {
                     .write_header(&nic.host.memory, header::SUCCEEDED, tag.wrapping_add(1));
                 trace!(nic.host, "qp {qp_num:?} request {tag} completed");
             }
-            // A flush only follows from another failure, so it does not help to explain a failed run.
+            // A flush only follows from another failure, so it does not explain a failed run.
             Err(error @ WrError::Flushed) => {
                 trace!(nic.host, "qp {qp_num:?} request {tag} failed: {error}")
             }

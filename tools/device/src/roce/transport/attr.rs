@@ -107,7 +107,7 @@ impl TransportAttr {
     pub(crate) fn for_lossy_link(self) -> Self {
         Self {
             max_unacked_packets: 128,
-            // A timeout may take up to four times as long as the attribute says (IBA C9-141).
+            // A timeout may take up to four times as long as its nominal value (IBA C9-141).
             max_timeout_doublings: 2,
             remote_page_wait: Duration::from_millis(2),
             ..self

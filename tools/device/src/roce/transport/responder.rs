@@ -393,7 +393,7 @@ impl Responder {
         }
     }
 
-    /// Takes the next response. Its payload is at most `max_bytes` or one packet, whichever is more.
+    /// Takes the next response. Its payload is at most `max_bytes`, or else one packet.
     ///
     /// The response to an RDMA read comes with the part that names its bytes. The owner fetches
     /// those and calls [`Self::mark_read_checked`], or calls [`Self::abort_read`] if it cannot.

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 
-//! Makes frames of bursts, applies the faults that are injected at packets, and switches the frames.
+//! Makes frames of bursts, applies the injected packet faults, and switches the frames.
 
 use super::Wire;
 use crate::{

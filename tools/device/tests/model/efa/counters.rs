@@ -67,7 +67,7 @@ fn each_event_is_counted_once() {
     let local_counters = Counters::attach_to(&mut rig, &local);
     let peer_counters = Counters::attach_to(&mut rig, &peer);
 
-    // Two RDMA reads and three RDMA writes succeed, and one of each fails. Each takes several turns.
+    // Two RDMA reads and three RDMA writes succeed, and one of each fails. All take many turns.
     let remote_mr = rig.reg_mr(&peer, 600_000, access::ALL);
     let local_mr = rig.reg_mr(&local, 600_000, access::ALL);
     let with_wrong_rkey = Sge {

@@ -45,7 +45,7 @@ fn indirect_list(ram: &mut Ram, pages: &[u64]) -> CtrlBuffInfo {
     next_chunk
 }
 
-/// Registers `pages` on NIC 1, from `start_offset` in the first to before the last byte of the last.
+/// Registers `pages` on NIC 1, without their first `start_offset` bytes and their last byte.
 fn register(
     rig: &mut Rig,
     pd: PdId,

@@ -111,7 +111,7 @@ fn unfenced_connection(link: &str) -> (Rig, Endpoint, Endpoint) {
     (rig, local, peer)
 }
 
-/// Posts an RDMA read of `remote` into the second page of `local`'s buffer, and returns that target.
+/// Posts an RDMA read of `remote` into the second page of `local`'s buffer, and returns the SGE.
 fn post_read(rig: &mut Rig, local: &mut Endpoint, remote: Sge) -> Sge {
     let target = sub_sge(local.buffer, PAGE_SIZE, remote.length);
     rig.roce_post_send(local, wqe(WqeOpcode::RdmaRead, remote), &[target]);

@@ -10,7 +10,7 @@ use ferry_abi::roce::{
 use ferry_rig::roce::wqe;
 
 #[test]
-fn rnr_retries_take_as_long_as_min_rnr_timer_says() {
+fn rnr_retries_wait_exactly_for_min_rnr_timer() {
     let (mut rig, mut local, peer) = connected("", QpType::Rc);
     rig.roce_post_send(&mut local, wqe(WqeOpcode::Send, peer.buffer), &[]);
     // Two waits of 1280 µs.
@@ -22,7 +22,7 @@ fn rnr_retries_take_as_long_as_min_rnr_timer_says() {
 }
 
 #[test]
-fn retries_take_as_long_as_timeout_says() {
+fn retries_wait_exactly_for_the_ack_timeout() {
     let (mut rig, mut local, peer) = connected("", QpType::Rc);
     rig.inject("link-down,guest=1");
     post_small_write(&mut rig, &mut local, peer.buffer);
