@@ -136,7 +136,7 @@ impl Table<'_> {
     /// Adds the bandwidth of RDMA writes and reads, with buffers that fit the CPU's cache and with
     /// buffers that do not.
     fn bandwidth(&mut self, device: &Device) {
-        for (suffix, placement) in [("", "in cache"), ("/far", "beyond it")] {
+        for (suffix, placement) in [("", "in cache"), ("/far", "uncached")] {
             for operation in ["write", "read"] {
                 let work = format!("{} 1 MiB {operation}, {placement}", device.transport);
                 let ours = format!("transfer/{}/auto/{operation}{suffix}", device.name);

@@ -63,10 +63,7 @@ pub struct Config {
     // Behaviour.
     pub(crate) admin_timeout_ms: u32,
     pub(crate) peer_timeout_ms: u32,
-    pub(crate) busy_mr: bool,
     pub(crate) check_ah_gid: bool,
-    pub(crate) check_empty_write: bool,
-    pub(crate) check_unsolicited: bool,
     pub(crate) write_twice_one_in: u32,
     pub(crate) reorder: bool,
     pub(crate) always_fence: bool,
@@ -105,7 +102,6 @@ pub struct Config {
     pub(crate) max_rdma_size: u32,
     pub(crate) max_mr_pages: u32,
     pub(crate) page_budget: u32,
-    pub(crate) max_page_size: u32,
 }
 
 impl Config {
@@ -195,7 +191,11 @@ impl Config {
 
     /// Returns a mask in which bit N is set if an MR can have pages of 2^N bytes.
     pub(crate) fn page_size_cap(&self) -> u64 {
-        2 * u64::from(self.max_page_size) - u64::from(PAGE_SIZE)
+        let max_page_size: u64 = match self.model {
+            Model::Efa => 2 << 30,
+            Model::Roce => 1 << 30,
+        };
+        2 * max_page_size - u64::from(PAGE_SIZE)
     }
 
     pub(crate) fn pci_vendor_id(&self) -> u16 {

@@ -60,13 +60,13 @@ mod suite {
     }
 
     #[test]
-    fn path_mtu_is_checked_only_if_the_mask_selects_it() {
+    fn path_mtu_is_none_unless_it_is_valid_and_selected() {
         let selected = Mask::from(Field::PathMtu);
         let mtu_1024 = bindings::ib_mtu_IB_MTU_1024;
         let too_large = bindings::ib_mtu_IB_MTU_4096 + 1;
         assert_eq!(read_path_mtu(mtu_1024, selected), Ok(Some(Mtu::Mtu1024)));
-        assert_eq!(read_path_mtu(0, selected), Err(EINVAL));
-        assert_eq!(read_path_mtu(too_large, selected), Err(EINVAL));
+        assert_eq!(read_path_mtu(0, selected), Ok(None));
+        assert_eq!(read_path_mtu(too_large, selected), Ok(None));
         assert_eq!(read_path_mtu(too_large, Mask::empty()), Ok(None));
     }
 }

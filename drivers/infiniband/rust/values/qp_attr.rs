@@ -91,12 +91,15 @@ pub struct Attr {
     /// The path to a connected QP's peer.
     pub ah_attr: AhAttr,
     /// The MTU of that path, or `None` if none has been set.
+    ///
+    /// In `modify_qp`, `None` with [`Field::PathMtu`] in the mask means that the caller's value is
+    /// not an MTU. The driver chooses the error, because it may not support that field at all.
     pub path_mtu: Option<Mtu>,
     /// The number of a connected QP's peer.
     pub dest_qp_num: u32,
     /// The PSN of the next packet that the QP expects.
     pub rq_psn: u32,
-    /// The QP waits 4.096 µs times 2 to this power for an acknowledgement. With 0 it waits for
+    /// The QP waits 4.096 µs times 2 to this power for an acknowledgment. With 0 it waits for
     /// ever.
     pub timeout: u8,
     /// How many times a request is retransmitted after a timeout.
@@ -169,7 +172,7 @@ impl Attr {
         if mask.contains(Field::PathMtu) {
             // SAFETY: `raw` is valid, and the field is initialised since `mask` selects it.
             let path_mtu = unsafe { (*raw).path_mtu };
-            attr.path_mtu = Some(path_mtu.try_into()?);
+            attr.path_mtu = path_mtu.try_into().ok();
         }
         if mask.contains(Field::Av) {
             // SAFETY: `raw` is valid, so its field is in bounds.

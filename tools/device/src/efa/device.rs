@@ -177,9 +177,7 @@ impl Device for Efa {
                 admin.handle(|command| self.detach_counter(command))
             }
             Opcode::DeallocUar => admin.handle(|command| self.dealloc_uar(command)),
-            Opcode::DeregMr if nic.config.busy_mr => {
-                admin.handle(|command| self.dereg_mr_unless_busy(command))
-            }
+            Opcode::DeregMr => admin.handle(|command| self.dereg_mr_unless_busy(command)),
             _ => nic.execute(opcode, admin),
         }
     }

@@ -144,9 +144,7 @@ impl SendWr {
                     dma_ranges,
                 ),
                 // An empty SGE needs no valid lkey, except in a write.
-                _ if sge.length == 0 && nic.config.check_empty_write => {
-                    mrs.check_key(self.pd, sge.key, LOCAL_READ).map(drop)
-                }
+                _ if sge.length == 0 => mrs.check_key(self.pd, sge.key, LOCAL_READ).map(drop),
                 _ => mrs.translate(self.pd, &sge, LOCAL_READ, offset, length, dma_ranges),
             };
             result.map_err(|error| Failure::BadLkey(sge.key, error))?;

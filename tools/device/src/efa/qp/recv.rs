@@ -112,7 +112,7 @@ impl Qp {
         if adapter.ahs.find(self.pd, header.src_gid).is_none() {
             return Err(Failure::UnknownPeer);
         }
-        let must_agree = header.imm_data.is_some() && nic.config.check_unsolicited;
+        let must_agree = header.imm_data.is_some();
         if must_agree && self.has_unsolicited_writes != header.has_unsolicited_writes {
             return Err(Failure::FeatureMismatch);
         }

@@ -47,15 +47,6 @@ fn an_mr_is_busy_while_a_posted_receive_uses_it() {
             lkey: peer.buffer.key,
         },
     );
-
-    let (mut rig, local, _) = srd_rig("busy-mr=off");
-    rig.post_recv(&local, 0);
-    rig.admin(
-        0,
-        DeregMr {
-            lkey: local.buffer.key,
-        },
-    );
 }
 
 #[test]
@@ -84,44 +75,37 @@ fn an_ah_for_a_gid_that_no_device_has_is_refused() {
 
 #[test]
 fn an_empty_rdma_write_needs_its_lkey() {
-    for (settings, expected) in [
-        ("", CompStatus::LocalErrorInvalidLkey),
-        ("check-empty-write=off", CompStatus::Ok),
-    ] {
-        let (mut rig, local, peer) = srd_rig(settings);
-        assert_eq!(
-            rig.execute(&local, write_of(&local, &peer, 0)),
-            CompStatus::Ok
-        );
-        let without_lkey = local.rdma_write(sub_sge(peer.buffer, 0, 0), Sge::default());
-        assert_eq!(rig.execute(&local, without_lkey), expected);
-    }
+    let (mut rig, local, peer) = srd_rig("");
+    let with_lkey = write_of(&local, &peer, 0);
+    assert_eq!(rig.execute(&local, with_lkey), CompStatus::Ok);
+    let without_lkey = local.rdma_write(sub_sge(peer.buffer, 0, 0), Sge::default());
+    assert_eq!(
+        rig.execute(&local, without_lkey),
+        CompStatus::LocalErrorInvalidLkey
+    );
 }
 
 #[test]
 fn both_qps_must_agree_on_unsolicited_writes() {
     const FLAG: u8 = CreateQp::UNSOLICITED_WRITE_RECV;
-    for (settings, expected) in [
-        ("write-twice=1", CompStatus::RemoteErrorFeatureMismatch),
-        ("check-unsolicited=off", CompStatus::Ok),
-    ] {
-        for (local_flags, peer_flags) in [(0, FLAG), (FLAG, 0)] {
-            let mut rig = Rig::new(settings);
-            let mut local = rig.create_endpoint_with(0, |_, qp| qp.flags = local_flags);
-            let mut peer = rig.create_endpoint_with(1, |_, qp| qp.flags = peer_flags);
-            rig.set_destination(&mut local, &peer);
-            rig.set_destination(&mut peer, &local);
-            rig.post_recv(&peer, 0);
-            let data = rig.fill(0, sub_sge(local.buffer, 0, 8));
-            let plain_write = write_of(&local, &peer, 8);
-            let mut write_with_imm = plain_write;
-            write_with_imm.ctrl |= TxWqe::HAS_IMM;
+    for (local_flags, peer_flags) in [(0, FLAG), (FLAG, 0)] {
+        let mut rig = Rig::new("write-twice=1");
+        let mut local = rig.create_endpoint_with(0, |_, qp| qp.flags = local_flags);
+        let mut peer = rig.create_endpoint_with(1, |_, qp| qp.flags = peer_flags);
+        rig.set_destination(&mut local, &peer);
+        rig.set_destination(&mut peer, &local);
+        rig.post_recv(&peer, 0);
+        let data = rig.fill(0, sub_sge(local.buffer, 0, 8));
+        let plain_write = write_of(&local, &peer, 8);
+        let mut write_with_imm = plain_write;
+        write_with_imm.ctrl |= TxWqe::HAS_IMM;
 
-            assert_eq!(rig.execute(&local, write_with_imm), expected);
-            let has_arrived = rig.read(1, sub_sge(peer.buffer, 0, 8)) == data;
-            assert_eq!(has_arrived, expected == CompStatus::Ok);
-            assert_eq!(rig.execute(&local, plain_write), CompStatus::Ok);
-        }
+        assert_eq!(
+            rig.execute(&local, write_with_imm),
+            CompStatus::RemoteErrorFeatureMismatch
+        );
+        assert_ne!(rig.read(1, sub_sge(peer.buffer, 0, 8)), data);
+        assert_eq!(rig.execute(&local, plain_write), CompStatus::Ok);
     }
 }
 
