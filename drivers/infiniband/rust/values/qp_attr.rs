@@ -132,7 +132,7 @@ impl Attr {
 
     /// Copies the fields that `mask` selects. A kernel client need not have initialised the others.
     ///
-    /// Fails with `EINVAL` if a state or the path MTU is not a value of its enum.
+    /// Fails with `EINVAL` if a state is not a value of `enum ib_qp_state`.
     ///
     /// # Safety
     ///
