@@ -1,7 +1,12 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! What both devices share of the data path of kernel clients. Processes post and poll without the
-//! kernel.
+//! The part of posting and polling for kernel clients that is the same for both devices.
+//!
+//! Processes post and poll through their provider library, and do not come here.
+//!
+//! The driver does not rely on the device for what a client's safety depends on. It records each
+//! work request (WR) itself, and flushes WRs in software, so a QP can be drained even after the
+//! device has failed.
 
 pub(crate) mod cq;
 pub(crate) mod work;

@@ -1,9 +1,9 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! KUnit suites, and what stands in for the device in them. They run when the module is loaded.
+//! The driver's KUnit suites, and the stand-ins for the device that they share.
 //!
-//! Expected values are written as numbers where the interface fixes them, so that a wrong constant
-//! in `ferry_abi` does not agree with itself.
+//! The suites run when the module is loaded, and need no device. Where the device's interface fixes
+//! a value, the tests expect it as a number, so that they catch a wrong constant in `ferry_abi`.
 
 mod admin;
 mod page_list;
@@ -14,55 +14,70 @@ mod roce;
 mod verbs;
 
 use crate::{
-    efa::data::DescriptorRing,
+    efa::data::SendRing,
     hw::ring::Memory,
     kverbs::work::Doorbell,
-    verbs::mr::FastRegion, //
+    verbs::mr::FastRegMr, //
 };
 use core::cell::Cell;
-use ferry_abi::{admin::Key, io::TxWqe, ring::Phased};
+use ferry_abi::{
+    admin::Key,
+    io::TxWqe,
+    ring::Phased, //
+};
 use kernel::prelude::*;
 
-type Plain<'a> = &'a [Cell<u64>];
+const WORD_SIZE: usize = size_of::<u64>();
 
-fn zeroed(bytes: usize) -> Result<KVVec<Cell<u64>>> {
-    Ok(KVVec::from_elem(Cell::new(0), bytes / 8, GFP_KERNEL)?)
+/// Ordinary memory that stands in for DMA memory, or for a BAR.
+type TestMemory<'a> = &'a [Cell<u64>];
+
+/// Allocates `size` bytes for a [`TestMemory`].
+fn zeroed(size: usize) -> Result<KVVec<Cell<u64>>> {
+    Ok(KVVec::from_elem(
+        Cell::new(0),
+        size / WORD_SIZE,
+        GFP_KERNEL,
+    )?)
 }
 
-impl Memory for Plain<'_> {
+impl Memory for TestMemory<'_> {
     fn word(&self, index: usize) -> Result<u64> {
-        self.get(index).map(Cell::get).ok_or(EINVAL)
+        Ok(self.get(index).ok_or(EINVAL)?.get())
     }
 
     fn set_word(&self, index: usize, value: u64) -> Result {
-        self.get(index).map(|word| word.set(value)).ok_or(EINVAL)
+        self.get(index).ok_or(EINVAL)?.set(value);
+        Ok(())
     }
 }
 
-impl DescriptorRing for Plain<'_> {
-    fn put(&self, index: usize, descriptor: &TxWqe) -> Result {
-        self.store(index * 8, descriptor)
+impl SendRing for TestMemory<'_> {
+    fn write_wqe(&self, index: usize, wqe: &TxWqe) -> Result {
+        self.store(index * size_of::<TxWqe>() / WORD_SIZE, wqe)
     }
 }
 
-/// Whether `memory` holds `words` from the word `first` on.
-fn holds(memory: Plain<'_>, first: usize, words: &[u64]) -> bool {
-    (first..)
-        .zip(words)
-        .all(|(index, &word)| memory.word(index) == Ok(word))
+/// Returns whether `memory` has the `expected` words, from the index `first_word` on.
+fn has_words(memory: TestMemory<'_>, first_word: usize, expected: &[u64]) -> bool {
+    let mut words = (first_word..).zip(expected);
+    words.all(|(index, &word)| memory.word(index) == Ok(word))
 }
 
-/// Writes the `count`th entry of a ring of `1 << order` entries, as a device does.
-fn produce<T: Phased>(ring: Plain<'_>, order: u32, count: usize, mut entry: T) -> Result {
-    let phase = &mut entry.as_mut_bytes()[T::PHASE_BYTE];
-    *phase = *phase & !1 | u8::from((count >> order) & 1 == 0);
-    ring.store((count & ((1 << order) - 1)) * size_of::<T>() / 8, &entry)
+/// Writes `entry` with its phase bit, as a device would after `count` earlier entries.
+fn produce<T: Phased>(ring: TestMemory<'_>, depth: usize, count: usize, mut entry: T) -> Result {
+    // The phase is 1 in the first pass through the ring, and flips with each pass.
+    let phase = (count / depth) % 2 == 0;
+    let phase_byte = &mut entry.as_mut_bytes()[T::PHASE_BYTE];
+    *phase_byte = (*phase_byte & !1) | u8::from(phase);
+    ring.store(count % depth * size_of::<T>() / WORD_SIZE, &entry)
 }
 
-struct Region;
+/// A fast-registration MR with a fixed key and fixed addresses.
+struct TestMr;
 
-impl FastRegion for Region {
-    fn key(&self) -> Key {
+impl FastRegMr for TestMr {
+    fn lkey(&self) -> Key {
         Key(0x10_0042)
     }
 
@@ -70,43 +85,47 @@ impl FastRegion for Region {
         Ok(0xf000)
     }
 
-    fn list_address(&self) -> Result<u64> {
+    fn page_list_address(&self) -> Result<u64> {
         Ok(0xe000)
     }
 }
 
+/// A doorbell that records how often it has been written, and the last value.
 #[derive(Default)]
-struct Bell {
-    rings: Cell<u32>,
-    last: Cell<u32>,
+struct TestDoorbell {
+    writes: Cell<u32>,
+    value: Cell<u32>,
 }
 
-impl Bell {
-    /// How often it has rung, and with what value last.
-    fn heard(&self) -> (u32, u32) {
-        (self.rings.get(), self.last.get())
-    }
-}
-
-impl Doorbell for &Bell {
+impl Doorbell for &TestDoorbell {
     fn ring(&self, value: u32) {
-        self.rings.set(self.rings.get() + 1);
-        self.last.set(value);
+        self.writes.set(self.writes.get() + 1);
+        self.value.set(value);
     }
 }
 
-/// A linear congruential generator, so that a seed repeats a failure.
+/// A linear congruential generator. Its fixed seeds make every failure repeatable.
 struct Random(u64);
 
 impl Random {
+    const MULTIPLIER: u64 = 6364136223846793005;
+
+    /// Returns a random number of `count` bits.
     fn bits(&mut self, count: u32) -> usize {
-        self.0 = self.0.wrapping_mul(6364136223846793005).wrapping_add(1);
-        (self.0 >> (64 - count)) as usize
+        self.0 = self.0.wrapping_mul(Self::MULTIPLIER).wrapping_add(1);
+        (self.0 >> (u64::BITS - count)) as usize
     }
 
-    fn bytes<T: FromBytes + IntoBytes>(&mut self) -> T {
+    /// Returns a `T` that consists of random bytes.
+    fn value<T: FromBytes + IntoBytes>(&mut self) -> T {
         let mut value = T::new_zeroed();
         value.as_mut_bytes().fill_with(|| self.bits(8) as u8);
         value
+    }
+
+    fn fill(&mut self, memory: TestMemory<'_>) {
+        for word in memory {
+            word.set(self.value());
+        }
     }
 }

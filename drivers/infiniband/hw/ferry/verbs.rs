@@ -1,9 +1,12 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! The objects and queries that both devices have. [`device`] holds what all verbs need.
+//! The verbs objects and queries that EFA and the RoCE device have in common.
+//!
+//! [`device::Ferry`] is the device on which every verb is called. The `efa` and `roce` modules add
+//! the objects that differ between the two, such as CQs and QPs.
 
+pub(crate) mod access;
 pub(crate) mod counters;
-mod cq;
 pub(crate) mod device;
 pub(crate) mod mr;
 pub(crate) mod pd;
@@ -11,3 +14,31 @@ pub(crate) mod qp_handle;
 pub(crate) mod query;
 pub(crate) mod shared;
 pub(crate) mod uar;
+
+use crate::hw::eq::CqListener;
+use kernel::prelude::*;
+use rdma::{
+    Notifier,
+    Udata, //
+};
+
+/// The number of the port. Both devices have only one.
+pub(crate) const PORT_NUM: u32 = 1;
+
+/// Fails with `EOPNOTSUPP` if a provider has sent driver-specific data to a verb that takes none.
+///
+/// `udata` is `None` if the caller is a kernel client.
+pub(crate) fn check_no_request(udata: Option<&Udata>) -> Result {
+    match udata {
+        Some(udata) => udata.no_request(),
+        None => Ok(()),
+    }
+}
+
+/// The listener of a process's CQ only passes completion events on. It need not handle a reset,
+/// because the RDMA core tells processes when a device has failed.
+impl CqListener for Notifier {
+    fn handle_event(&self) {
+        self.notify();
+    }
+}

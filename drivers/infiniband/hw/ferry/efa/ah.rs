@@ -1,28 +1,56 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Address handles.
+//! EFA's address handles (AHs).
+//!
+//! The device allows only one AH for each PD and destination GID, but verbs allow any number. So
+//! the verbs' AHs with the same PD and GID share one AH in the device.
 
+use super::{
+    Efa,
+    Pd, //
+};
 use crate::{
-    efa::{Efa, Pd},
     hw::{
-        handle::{Create, Handle},
-        hardware::{ObjectId, ParentIds},
+        handle::{
+            Create,
+            Handle, //
+        },
+        hardware::{
+            ObjectId,
+            ParentIds, //
+        }, //
     },
-    verbs::shared::{Lease, Shared}, //
+    verbs::{
+        check_no_request,
+        shared::{
+            SharedObjects,
+            SharedRef, //
+        }, //
+    }, //
 };
 use ferry_abi::{
-    admin::{AhId, CreateAh, DeallocPd, DestroyAh},
+    admin::{
+        AhId,
+        CreateAh,
+        DeallocPd,
+        DestroyAh, //
+    },
     user::CreateAhResp, //
 };
 use kernel::prelude::*;
-use rdma::{Gid, Udata};
+use rdma::{
+    Gid,
+    Udata, //
+};
 
-/// The device allows a domain one handle for each address, and verbs allow any number.
-pub(crate) type AhCache<'a> = Shared<Gid, Handle<'a, DestroyAh>>;
+/// The AHs that one PD has in the device, by their destination GIDs.
+pub(crate) type AhCache<'a> = SharedObjects<Gid, Handle<'a, DestroyAh>>;
 
+/// An AH as verbs see it.
 pub(crate) struct Ah<'a> {
+    /// The number of the device's AH, which send WQEs hold.
     id: AhId,
-    lease: Lease<Gid, Handle<'a, DestroyAh>>,
+    device_ah: SharedRef<Gid, Handle<'a, DestroyAh>>,
 }
 
 impl Create for CreateAh {
@@ -38,31 +66,38 @@ impl Create for CreateAh {
 }
 
 impl<'a> Ah<'a> {
-    pub(crate) fn try_destroy(&self) -> Result {
-        self.lease.try_release(Handle::try_destroy)
-    }
-
-    pub(crate) fn new(efa: &Efa<'a>, pd: &Pd<'a>, gid: Gid, udata: Option<&Udata>) -> Result<Self> {
-        udata.map_or(Ok(()), Udata::no_request)?;
+    /// Creates an AH for `dgid`. The device is asked only if `pd` has no AH for that GID yet.
+    pub(crate) fn new(
+        efa: &Efa<'a>,
+        pd: &Pd<'a>,
+        dgid: Gid,
+        udata: Option<&Udata>,
+    ) -> Result<Self> {
+        check_no_request(udata)?;
         let command = CreateAh {
-            dest_addr: gid.0,
+            dest_addr: dgid.0,
             pd: pd.id()?,
         };
         let create = || {
-            // One that is parked for this address would be in the way.
+            // The device would refuse the new AH if the destroy of one for this GID is deferred.
             efa.hardware.retry_deferred();
-            Ok(Handle::create(&efa.hardware, &command, ())?.0)
+            let (handle, _) = Handle::create(&efa.hardware, &command, ())?;
+            Ok(handle)
         };
-        let (lease, ah) = pd
-            .specific
-            .lease(gid, create, |handle| Ok(handle.live()?.ah))?;
-        udata.map_or(Ok(()), |udata| {
+        let cache = &pd.specific;
+        let (device_ah, id) = cache.get_or_create(dgid, create, |handle| Ok(handle.live()?.ah))?;
+        if let Some(udata) = udata {
             udata.respond(&CreateAhResp {
-                efa_address_handle: ah,
+                efa_address_handle: id,
                 ..Default::default()
-            })
-        })?;
-        Ok(Self { id: ah, lease })
+            })?;
+        }
+        Ok(Self { id, device_ah })
+    }
+
+    /// Destroys the device's AH, unless another AH shares it.
+    pub(crate) fn try_destroy(&self) -> Result {
+        self.device_ah.try_release(Handle::try_destroy)
     }
 }
 

@@ -1,46 +1,104 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Completion counters. Each is two of the device's event counters.
+//! Completion counters, which let a process count its completions without polling a CQ.
+//!
+//! A completion counter has two entries, one for successes and one for errors. Each entry is one of
+//! the device's *event counters*, whose value the device writes to the process's memory.
 
-use super::{qp::Qp, Efa};
-use crate::hw::{
-    handle::{Create, Handle},
-    hardware::{ObjectId, ParentIds}, //
+use super::{
+    qp::Qp,
+    Efa, //
 };
-use ferry_abi::{admin::*, user, Split64};
+use crate::hw::{
+    handle::{
+        Create,
+        Handle, //
+    },
+    hardware::{
+        ObjectId,
+        ParentIds, //
+    }, //
+};
+use ferry_abi::{
+    admin::{
+        AttachEventCounter,
+        CounterAttachment,
+        CounterEvent,
+        CounterId,
+        CounterModifyOp,
+        CreateEventCounter,
+        DeallocUar,
+        DestroyEventCounter,
+        DetachEventCounter,
+        ModifyEventCounter,
+        UarId, //
+    },
+    user,
+    Split64, //
+};
 use kernel::prelude::*;
 use rdma::{
-    comp_cntr::{AttachOp, AttachOps, Caps, Entry, ModifyOp, PerEntry},
+    comp_cntr::{
+        AttachOp,
+        AttachOps,
+        Caps,
+        Entry,
+        ModifyOp,
+        PerEntry, //
+    },
     Umem,
     User,
     UserBuffer, //
 };
 
-/// For each operation, the events of each [`Entry`]. A peer's failures are not counted.
-const EVENTS: [(AttachOp, [u32; 2]); 6] = {
+/// The size and the alignment of an event counter's value in memory.
+const VALUE_SIZE: usize = size_of::<u64>();
+const EVENT_COUNTERS_PER_COMP_CNTR: u32 = 2;
+
+/// Each operation that can be counted, with the device's events for its successes and its errors.
+///
+/// The device has no events for the errors of a peer's operations.
+const EVENTS: [(AttachOp, CounterEvent, Option<CounterEvent>); 6] = {
     use CounterEvent::*;
     [
-        (AttachOp::Send, [SendComp.bit(), SendCompErr.bit()]),
-        (AttachOp::Recv, [RecvComp.bit(), RecvCompErr.bit()]),
-        (AttachOp::RdmaRead, [ReadComp.bit(), ReadCompErr.bit()]),
-        (AttachOp::RdmaWrite, [WriteComp.bit(), WriteCompErr.bit()]),
-        (AttachOp::RemoteRdmaRead, [RemoteReadComp.bit(), 0]),
-        (AttachOp::RemoteRdmaWrite, [RemoteWriteComp.bit(), 0]),
+        (AttachOp::Send, SendComp, Some(SendCompErr)),
+        (AttachOp::Recv, RecvComp, Some(RecvCompErr)),
+        (AttachOp::RdmaRead, ReadComp, Some(ReadCompErr)),
+        (AttachOp::RdmaWrite, WriteComp, Some(WriteCompErr)),
+        (AttachOp::RemoteRdmaRead, RemoteReadComp, None),
+        (AttachOp::RemoteRdmaWrite, RemoteWriteComp, None),
     ]
 };
 
+/// Returns the set of the device's events that `entry` has to count for `ops`.
+fn event_mask(ops: AttachOps, entry: Entry) -> u32 {
+    let mut mask = 0;
+    for (op, success_event, error_event) in EVENTS {
+        if !ops.contains(op) {
+            continue;
+        }
+        mask |= match entry {
+            Entry::Comp => success_event.bit(),
+            Entry::Err => error_event.map_or(0, CounterEvent::bit),
+        };
+    }
+    mask
+}
+
+/// An event counter, with the pinned memory that holds its value.
 type EventCounter<'a> = Handle<'a, DestroyEventCounter, Umem>;
 
-/// An event counter for each [`Entry`].
-pub(crate) struct CompletionCounter<'a>([EventCounter<'a>; 2]);
+/// A completion counter.
+pub(crate) struct CompCntr<'a> {
+    comp: EventCounter<'a>,
+    err: EventCounter<'a>,
+}
 
 impl Create for CreateEventCounter {
     type Destroy = DestroyEventCounter;
 
-    fn destroy_command(&self, &counter: &CounterId) -> DestroyEventCounter {
-        DestroyEventCounter {
-            cntr_handle: counter,
-        }
+    fn destroy_command(&self, &cntr_handle: &CounterId) -> DestroyEventCounter {
+        DestroyEventCounter { cntr_handle }
     }
 
     fn parents(&self) -> ParentIds {
@@ -48,43 +106,70 @@ impl Create for CreateEventCounter {
     }
 }
 
-impl<'a> CompletionCounter<'a> {
+/// Creates an event counter whose value is kept in `buffer`.
+fn create_event_counter<'a>(
+    efa: &Efa<'a>,
+    buffer: UserBuffer<'_>,
+    uar: UarId,
+) -> Result<EventCounter<'a>> {
+    let umem = buffer.pin(VALUE_SIZE)?;
+    let address = umem.start_dma_addr();
+    // An aligned value lies within one page, so one DMA address is enough.
+    if address % VALUE_SIZE as u64 != 0 {
+        return Err(EINVAL);
+    }
+    let command = CreateEventCounter {
+        uar,
+        reserved: 0,
+        paddr: Split64::new(address),
+    };
+    let (handle, _) = Handle::create(&efa.hardware, &command, umem)?;
+    Ok(handle)
+}
+
+impl<'a> CompCntr<'a> {
     fn new(efa: &Efa<'a>, buffers: PerEntry<UserBuffer<'_>>, uar: UarId) -> Result<Self> {
-        let create = |buffer: UserBuffer<'_>| {
-            let memory = buffer.pin(size_of::<u64>())?;
-            // An aligned word lies within one page.
-            if memory.start_dma_addr() % size_of::<u64>() as u64 != 0 {
-                return Err(EINVAL);
-            }
-            let command = CreateEventCounter {
-                uar,
-                reserved: 0,
-                paddr: Split64::new(memory.start_dma_addr()),
-            };
-            Ok(Handle::create(&efa.hardware, &command, memory)?.0)
-        };
-        Ok(Self([create(buffers.comp)?, create(buffers.err)?]))
+        Ok(Self {
+            comp: create_event_counter(efa, buffers.comp, uar)?,
+            err: create_event_counter(efa, buffers.err, uar)?,
+        })
     }
 
+    /// Returns the number of the event counter for `entry`.
     fn id(&self, entry: Entry) -> Result<CounterId> {
-        Ok(self.0[entry as usize].live()?.cntr_handle)
+        let event_counter = match entry {
+            Entry::Comp => &self.comp,
+            Entry::Err => &self.err,
+        };
+        Ok(event_counter.live()?.cntr_handle)
+    }
+
+    /// Returns the arguments of the commands that attach `entry` to `qp` and detach it.
+    fn attachment(&self, entry: Entry, qp: &Qp<'a>, ops: AttachOps) -> Result<CounterAttachment> {
+        Ok(CounterAttachment {
+            cntr_handle: self.id(entry)?,
+            qp_handle: qp.id()?,
+            events: event_mask(ops, entry),
+            ..Default::default()
+        })
     }
 }
 
 /// Returns the limits of the device's completion counters.
 pub(super) fn caps(efa: &Efa<'_>) -> Caps {
-    let device = &efa.features.more_queues;
-    let mut limits = Caps {
-        max_counters: device.max_event_counters / 2,
-        max_value: device.event_counter_max_val,
+    let limits = &efa.features.more_queues;
+    let mut caps = Caps {
+        max_counters: limits.max_event_counters / EVENT_COUNTERS_PER_COMP_CNTR,
+        max_value: limits.event_counter_max_val,
         ..Default::default()
     };
-    for (operation, [done, failed]) in EVENTS {
-        if (done | failed) & !device.supported_event_counter_qp_events == 0 {
-            limits.supported_qp_attach_ops |= operation;
+    for (op, ..) in EVENTS {
+        let needed_events = event_mask(op.into(), Entry::Comp) | event_mask(op.into(), Entry::Err);
+        if needed_events & !limits.supported_event_counter_qp_events == 0 {
+            caps.supported_qp_attach_ops |= op;
         }
     }
-    limits
+    caps
 }
 
 impl<'a> rdma::CompCntrOperations for Efa<'a> {
@@ -92,61 +177,53 @@ impl<'a> rdma::CompCntrOperations for Efa<'a> {
         comp: user::COMP_CNTR_BUFFER_ATTRS[0],
         err: user::COMP_CNTR_BUFFER_ATTRS[1],
     };
-    type CompCntr = CompletionCounter<'a>;
+
+    type CompCntr = CompCntr<'a>;
 
     fn create_comp_cntr(
         &self,
         buffers: PerEntry<UserBuffer<'_>>,
         user: &mut User<'_, Self>,
-    ) -> impl PinInit<CompletionCounter<'a>, Error> {
-        CompletionCounter::new(self, buffers, user.context().uar())
+    ) -> impl PinInit<CompCntr<'a>, Error> {
+        CompCntr::new(self, buffers, user.context().uar())
     }
 
-    fn qp_attach_comp_cntr(
-        &self,
-        qp: &Qp<'a>,
-        counter: &CompletionCounter<'a>,
-        operations: AttachOps,
-    ) -> Result {
-        let of = |entry| {
-            let wanted = EVENTS.iter().filter(|row| operations.contains(row.0));
-            Ok::<_, Error>(CounterAttachment {
-                cntr_handle: counter.id(entry)?,
-                qp_handle: qp.id()?,
-                events: wanted.map(|row| row.1[entry as usize]).sum(),
-                ..Default::default()
-            })
-        };
-        let (attachment, errors) = (of(Entry::Comp)?, of(Entry::Err)?);
-        self.hardware.run(&AttachEventCounter { attachment })?;
-        let second = self
-            .hardware
-            .run(&AttachEventCounter { attachment: errors });
-        // If this fails too, the device keeps the counter in use, and so it is parked at its end.
-        second.inspect_err(|_| _ = self.hardware.run(&DetachEventCounter { attachment }))
+    fn qp_attach_comp_cntr(&self, qp: &Qp<'a>, counter: &CompCntr<'a>, ops: AttachOps) -> Result {
+        let comp = counter.attachment(Entry::Comp, qp, ops)?;
+        let err = counter.attachment(Entry::Err, qp, ops)?;
+        self.hardware
+            .run(&AttachEventCounter { attachment: comp })?;
+        let result = self.hardware.run(&AttachEventCounter { attachment: err });
+        if result.is_err() {
+            // If this fails too, the event counter stays in use, and its destroy is deferred.
+            let _ = self.hardware.run(&DetachEventCounter { attachment: comp });
+        }
+        result
     }
 
     fn modify_comp_cntr(
         &self,
-        counter: &CompletionCounter<'a>,
+        counter: &CompCntr<'a>,
         entry: Entry,
-        change: ModifyOp,
+        op: ModifyOp,
         value: u64,
     ) -> Result {
+        let operation = match op {
+            ModifyOp::Set => CounterModifyOp::Set,
+            ModifyOp::Inc => CounterModifyOp::Add,
+        };
         self.hardware.run(&ModifyEventCounter {
             cntr_handle: counter.id(entry)?,
-            operation: match change {
-                ModifyOp::Set => CounterModifyOp::Set,
-                ModifyOp::Inc => CounterModifyOp::Add,
-            } as u8,
+            operation: operation as u8,
             reserved: [0; 7],
             value: Split64::new(value),
         })
     }
 
-    /// Each half has a word of the process's memory, so both must be gone before this succeeds. If
-    /// only the second is refused, the counter is of no more use, but can be destroyed again.
-    fn try_destroy_comp_cntr(&self, counter: &CompletionCounter<'a>) -> Result {
-        counter.0.iter().try_for_each(Handle::try_destroy)
+    fn try_destroy_comp_cntr(&self, counter: &CompCntr<'a>) -> Result {
+        // Both event counters write to the process's memory, so both must be gone for a success. If
+        // only the second destroy fails, the counter is useless, but the process can try again.
+        counter.comp.try_destroy()?;
+        counter.err.try_destroy()
     }
 }

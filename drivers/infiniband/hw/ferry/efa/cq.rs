@@ -1,57 +1,119 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Completion queues.
+//! EFA's completion queues (CQs).
+//!
+//! A CQ consists of several rings of the same depth, the *sub-CQs*, which lie one after another in
+//! memory. The device assigns each send queue and each receive queue to one of them.
 
+use super::{
+    data::{
+        poll::Poller,
+        KernelCq, //
+    },
+    Efa, //
+};
 use crate::{
-    efa::data::{poll::Poller, KernelCq},
-    efa::Efa,
     hw::{
         bars::DOORBELL_SIZE,
-        eq::{EventQueue, Subscription},
+        eq::{
+            EventQueue,
+            Subscription, //
+        },
         features::MAX_DEPTH,
-        handle::{Create, Handle},
-        hardware::{ObjectId, ParentIds},
-        ring::{self, Dma},
+        handle::{
+            Create,
+            Created,
+            Handle, //
+        },
+        hardware::{
+            ObjectId,
+            ParentIds, //
+        },
+        ring::{
+            self,
+            Dma, //
+        }, //
     },
-    verbs::uar::KernelUarLease, //
+    verbs::uar::KernelUarRef, //
 };
 use ferry_abi::{
-    admin::{CqId, CreateCq, CreateCqResp, DeallocUar, DestroyCq, DestroyEq, UarId},
+    admin::{
+        CqId,
+        CreateCq,
+        CreateCqResp,
+        DeallocUar,
+        DestroyCq,
+        DestroyEq,
+        UarId, //
+    },
     io::Cqe,
-    user::{self, CreateCqCmd},
+    user::{
+        self,
+        CreateCqCmd, //
+    },
     Split64, //
 };
-use kernel::{page::PAGE_SIZE, prelude::*, sync::Arc};
-use rdma::{support::SharedPages, CqInit, Umem, User, UserBuffer};
+use kernel::{
+    page::PAGE_SIZE,
+    prelude::*,
+    sync::Arc, //
+};
+use rdma::{
+    support::SharedPages,
+    CqInit,
+    Umem,
+    User,
+    UserBuffer, //
+};
 
-enum Ring {
-    User(Arc<SharedPages>),
-    /// In memory that the process has brought.
+/// The memory that holds a CQ's sub-CQs.
+enum Backing {
+    /// The driver has allocated the memory, and a process maps it.
+    Mapped(Arc<SharedPages>),
+    /// A process has provided the memory.
     Pinned(Umem),
     Kernel(Arc<Dma>),
 }
 
-impl Ring {
-    fn for_user(efa: &Efa<'_>, bytes: usize, buffer: Option<UserBuffer<'_>>) -> Result<Self> {
+impl Backing {
+    /// Pins `size` bytes of the process's `buffer`. Without a buffer, this allocates the memory.
+    fn for_user(efa: &Efa<'_>, size: usize, buffer: Option<UserBuffer<'_>>) -> Result<Self> {
         let Some(buffer) = buffer else {
-            let pages = SharedPages::new(efa.hardware.pci.as_ref(), bytes)?;
-            return Ok(Self::User(Arc::new(pages, GFP_KERNEL)?));
+            let pages = SharedPages::new(efa.hardware.pci.as_ref(), size)?;
+            return Ok(Self::Mapped(Arc::new(pages, GFP_KERNEL)?));
         };
-        let mut memory = buffer.pin(bytes.next_multiple_of(PAGE_SIZE))?;
-        // The command has room for one address.
-        if !memory.is_contiguous() {
+        let mut umem = buffer.pin(size.next_multiple_of(PAGE_SIZE))?;
+        // The admin command has room for only one address.
+        if !umem.is_contiguous() {
             return Err(EINVAL);
         }
-        Ok(Self::Pinned(memory))
+        Ok(Self::Pinned(umem))
+    }
+
+    fn dma_address(&self) -> u64 {
+        match self {
+            Self::Mapped(pages) => pages.dma_address(),
+            Self::Pinned(umem) => umem.start_dma_addr(),
+            Self::Kernel(memory) => memory.dma_address(),
+        }
     }
 }
 
-/// The fields are dropped in this order. So the queue's number is given up as a listener before
-/// the device can hand it out again, and the kernel's UAR outlasts the queue.
+/// What only a kernel client's CQ has.
+struct KernelPart<'a> {
+    cq: Arc<KernelCq<'a>>,
+    _uar: KernelUarRef<'a>,
+}
+
+/// A CQ of a process or of a kernel client.
+///
+/// The order of the fields matters, because they are dropped in that order. The CQ stops listening
+/// for events before the device can reuse its number, and is destroyed before its UAR.
 pub(crate) struct Cq<'a> {
+    /// This is `None` for a process's CQ without a completion channel.
     subscription: Option<Subscription<'a>>,
-    handle: Handle<'a, DestroyCq, Ring>,
-    kernel: Option<(Arc<KernelCq<'a>>, KernelUarLease<'a>)>,
+    handle: Handle<'a, DestroyCq, Backing>,
+    kernel: Option<KernelPart<'a>>,
 }
 
 impl Create for CreateCq {
@@ -64,55 +126,96 @@ impl Create for CreateCq {
     }
 
     fn parents(&self) -> ParentIds {
-        let eq = (self.cq_caps_1 & Self::INTERRUPT_MODE_ENABLED != 0)
-            .then(|| ObjectId::of(&DestroyEq { eqn: self.eqn }));
-        ObjectId::list([
-            ObjectId::of(&DeallocUar { uar: self.uar }),
-            eq.unwrap_or_default(),
-        ])
+        let uar = ObjectId::of(&DeallocUar { uar: self.uar });
+        if self.cq_caps_1 & Self::INTERRUPT_MODE_ENABLED == 0 {
+            return ObjectId::list([uar]);
+        }
+        ObjectId::list([uar, ObjectId::of(&DestroyEq { eqn: self.eqn })])
     }
 }
 
-/// What differs between a process's queue and the kernel's.
-struct Shape<'s, 'a> {
-    depth: u16,
-    entry_size: usize,
-    /// Those of [`CreateCq::entry`].
+/// The parameters of a new CQ.
+struct CqParams<'e, 'a> {
+    sub_cq_depth: u16,
+    cqe_size: usize,
+    /// The flags of [`CreateCq::cq_caps_2`].
     flags: u8,
-    eq: Option<&'s Arc<EventQueue<'a>>>,
+    /// The event queue that gets the CQ's completion events, if it has any.
+    eq: Option<&'e Arc<EventQueue<'a>>>,
     uar: UarId,
 }
 
-impl<'a> Shape<'_, 'a> {
-    fn bytes(&self, efa: &Efa<'a>) -> usize {
-        usize::from(self.depth) * self.entry_size * usize::from(efa.features.queues.sub_cqs_per_cq)
+impl<'a> CqParams<'_, 'a> {
+    /// Returns the size in bytes of all sub-CQs together.
+    fn memory_size(&self, efa: &Efa<'a>) -> usize {
+        let sub_cq_size = usize::from(self.sub_cq_depth) * self.cqe_size;
+        sub_cq_size * usize::from(efa.features.queues.sub_cqs_per_cq)
     }
 
-    fn create(
-        &self,
-        efa: &Efa<'a>,
-        ring: Ring,
-    ) -> Result<(Handle<'a, DestroyCq, Ring>, CreateCqResp)> {
-        let command = CreateCq {
-            cq_caps_1: self.eq.map_or(0, |_| CreateCq::INTERRUPT_MODE_ENABLED),
-            cq_caps_2: (self.entry_size / size_of::<u32>()) as u8 | self.flags,
-            sub_cq_depth: self.depth,
-            eqn: self.eq.map(|eq| eq.id()).unwrap_or_default(),
-            base_addr: Split64::new(match &ring {
-                Ring::User(pages) => pages.dma_address(),
-                Ring::Pinned(memory) => memory.start_dma_addr(),
-                Ring::Kernel(memory) => memory.dma_address(),
-            }),
+    /// Creates the CQ in the device.
+    fn create(&self, efa: &Efa<'a>, backing: Backing) -> Result<Created<'a, CreateCq, Backing>> {
+        let cqe_words = (self.cqe_size / size_of::<u32>()) as u8;
+        let mut command = CreateCq {
+            cq_caps_2: cqe_words | self.flags,
+            sub_cq_depth: self.sub_cq_depth,
+            base_addr: Split64::new(backing.dma_address()),
             num_sub_cqs: efa.features.queues.sub_cqs_per_cq,
             uar: self.uar,
             ..Default::default()
         };
-        // The depth in the reply is ignored, as the C driver ignores it.
-        Handle::create(&efa.hardware, &command, ring)
+        if let Some(eq) = self.eq {
+            command.cq_caps_1 = CreateCq::INTERRUPT_MODE_ENABLED;
+            command.eqn = eq.id();
+        }
+        // The depth in the reply is ignored, as it is by the C driver.
+        Handle::create(&efa.hardware, &command, backing)
     }
 }
 
+/// Checks a provider's `request` for a CQ, and returns the CQ's parameters.
+fn user_params<'e, 'a>(
+    efa: &'e Efa<'a>,
+    init: &CqInit,
+    request: &CreateCqCmd,
+    uar: UarId,
+) -> Result<CqParams<'e, 'a>> {
+    if request.comp_mask != 0 {
+        return Err(EOPNOTSUPP);
+    }
+    if request.reserved != [0; 5] || request.num_sub_cqs != efa.features.queues.sub_cqs_per_cq {
+        return Err(EINVAL);
+    }
+    let cqe_size = request.cq_entry_size as usize;
+    let wants_sgid = request.flags & CreateCqCmd::WITH_SGID != 0;
+    // A short CQE has no room for the sender's GID.
+    let is_valid_size = cqe_size == size_of::<Cqe>() || (cqe_size == Cqe::BASE_SIZE && !wants_sgid);
+    if !is_valid_size {
+        return Err(EINVAL);
+    }
+
+    let mut params = CqParams {
+        sub_cq_depth: init.cqe as u16,
+        cqe_size,
+        flags: 0,
+        eq: None,
+        uar,
+    };
+    if request.flags & CreateCqCmd::WITH_COMPLETION_CHANNEL != 0 {
+        params.eq = Some(efa.event_queue(init)?);
+    }
+    if wants_sgid {
+        params.flags |= CreateCq::SET_SRC_ADDR;
+    }
+    if request.flags & CreateCqCmd::WITH_SQ_COMP_64_BIT_REQ_ID != 0 {
+        params.flags |= CreateCq::SQ_COMP_64_BIT_REQ_ID;
+    }
+    Ok(params)
+}
+
 impl<'a> Cq<'a> {
+    /// Creates a CQ for `user` or, if that is `None`, for a kernel client.
+    ///
+    /// `buffer` is memory that the process has provided for the CQEs.
     pub(crate) fn new(
         efa: &Efa<'a>,
         init: &mut CqInit,
@@ -135,52 +238,30 @@ impl<'a> Cq<'a> {
         buffer: Option<UserBuffer<'_>>,
     ) -> Result<Self> {
         let request: CreateCqCmd = user.udata().request(CreateCqCmd::MIN_SIZE)?;
-        if request.comp_mask != 0 {
-            return Err(EOPNOTSUPP);
-        }
-        let (entry_size, source_gid) = (
-            request.cq_entry_size as usize,
-            request.flags & CreateCqCmd::WITH_SGID != 0,
-        );
-        if request.reserved != [0; 5]
-            || request.num_sub_cqs != efa.features.queues.sub_cqs_per_cq
-            || !(entry_size == size_of::<Cqe>() || (entry_size == Cqe::BASE_SIZE && !source_gid))
-        {
-            return Err(EINVAL);
-        }
-        let eq = (request.flags & CreateCqCmd::WITH_COMPLETION_CHANNEL != 0)
-            .then(|| efa.event_queue(init))
-            .transpose()?;
-        let with = |flag, bit| if request.flags & flag != 0 { bit } else { 0 };
-        let shape = Shape {
-            depth: init.cqe as u16,
-            entry_size,
-            flags: with(CreateCqCmd::WITH_SGID, CreateCq::SET_SRC_ADDR)
-                | with(
-                    CreateCqCmd::WITH_SQ_COMP_64_BIT_REQ_ID,
-                    CreateCq::SQ_COMP_64_BIT_REQ_ID,
-                ),
-            eq,
-            uar: user.context().uar(),
-        };
+        let params = user_params(efa, init, &request, user.context().uar())?;
+        let backing = Backing::for_user(efa, params.memory_size(efa), buffer)?;
+        let (handle, reply) = params.create(efa, backing)?;
 
-        let (handle, reply) = shape.create(efa, Ring::for_user(efa, shape.bytes(efa), buffer)?)?;
         let mut response = user::CreateCqResp {
             cq_idx: reply.cq_idx,
             ..Default::default()
         };
-        if let Ring::User(pages) = handle.memory()? {
+        if let Backing::Mapped(pages) = handle.memory()? {
             response.q_mmap_size = pages.size() as u64;
             response.q_mmap_key = user.mmap_entry_insert(pages.clone())?;
         }
         if reply.flags & CreateCqResp::DB_VALID != 0 {
             let doorbell = efa.doorbells.share(user, reply.db_offset, DOORBELL_SIZE)?;
             response.comp_mask = user::CreateCqResp::DB_OFF;
-            (response.db_mmap_key, response.db_off) = (doorbell.key, doorbell.offset);
+            response.db_mmap_key = doorbell.key;
+            response.db_off = doorbell.offset;
         }
-        let subscribe = |eq: &Arc<EventQueue<'a>>| eq.subscribe(&handle, init.notifier.clone());
+        let subscription = match params.eq {
+            Some(eq) => Some(eq.subscribe(&handle, init.notifier.clone())?),
+            None => None,
+        };
         let cq = Self {
-            subscription: eq.map(subscribe).transpose()?,
+            subscription,
             handle,
             kernel: None,
         };
@@ -191,37 +272,41 @@ impl<'a> Cq<'a> {
     fn for_kernel(efa: &Efa<'a>, init: &mut CqInit) -> Result<Self> {
         init.cqe = init.cqe.next_power_of_two();
         let eq = efa.event_queue(init)?;
-        let (lease, uar) = efa.kernel_uar()?;
-        let shape = Shape {
-            depth: init.cqe as u16,
-            entry_size: size_of::<Cqe>(),
+        let (uar_ref, uar) = efa.kernel_uar()?;
+        let params = CqParams {
+            sub_cq_depth: init.cqe as u16,
+            cqe_size: size_of::<Cqe>(),
             flags: 0,
             eq: Some(eq),
             uar,
         };
 
-        let memory = Arc::new(
-            ring::allocate(efa.hardware.pci.as_ref(), shape.bytes(efa))?,
-            GFP_KERNEL,
-        )?;
-        let (handle, reply) = shape.create(efa, Ring::Kernel(memory.clone()))?;
+        let memory = ring::allocate(efa.hardware.pci.as_ref(), params.memory_size(efa))?;
+        let memory = Arc::new(memory, GFP_KERNEL)?;
+        let (handle, reply) = params.create(efa, Backing::Kernel(memory.clone()))?;
         if reply.flags & CreateCqResp::DB_VALID == 0 {
             return Err(efa.hardware.reject_reply("CQ without a doorbell"));
         }
         let doorbell = efa.doorbells.map(reply.db_offset, DOORBELL_SIZE)?;
-        let rings = efa.features.queues.sub_cqs_per_cq.into();
-        let poller = Poller::new(memory, init.cqe, rings, doorbell)?;
+        let num_sub_cqs = efa.features.queues.sub_cqs_per_cq.into();
+        let poller = Poller::new(memory, init.cqe, num_sub_cqs, doorbell)?;
         let cq = KernelCq::new(poller, init.notifier.clone())?;
         let subscription = eq.subscribe(&handle, cq.clone())?;
         Ok(Self {
             subscription: Some(subscription),
             handle,
-            kernel: Some((cq, lease)),
+            kernel: Some(KernelPart { cq, _uar: uar_ref }),
         })
     }
 
+    /// Returns the CQ's number in the device. This fails if the CQ may have been destroyed.
     pub(crate) fn id(&self) -> Result<CqId> {
         Ok(self.handle.live()?.cq_idx)
+    }
+
+    /// Returns what a kernel client polls, and `None` for a process's CQ.
+    pub(crate) fn kernel(&self) -> Option<&Arc<KernelCq<'a>>> {
+        self.kernel.as_ref().map(|kernel| &kernel.cq)
     }
 
     pub(crate) fn try_destroy(&self) -> Result {
@@ -229,10 +314,5 @@ impl<'a> Cq<'a> {
             Some(subscription) => self.handle.try_destroy_routed(&[subscription]),
             None => self.handle.try_destroy(),
         }
-    }
-
-    /// `None` for a process's queue.
-    pub(crate) fn kernel(&self) -> Option<&Arc<KernelCq<'a>>> {
-        self.kernel.as_ref().map(|(cq, _)| cq)
     }
 }

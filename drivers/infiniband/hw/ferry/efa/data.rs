@@ -1,108 +1,123 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Posting and polling for kernel clients. Nothing on these paths allocates or sleeps.
+//! Posting and polling on an EFA, for kernel clients. Nothing on these paths allocates or sleeps.
 //!
-//! The modules below hold the logic, and work on any memory and doorbell so that tests can drive
-//! them. This one ties them to the device and to the core.
+//! The submodules are generic over the memory and the doorbells, so that KUnit tests can run them
+//! without a device. This file ties them to the real device.
 //!
-//! Locks nest in this order: event queue, notifier, completion queue, work queue.
+//! Locks nest in this order: event queue, notifier, CQ, send or receive queue.
 
-pub(crate) mod encode;
+mod encode;
 pub(crate) mod poll;
 mod recv;
 mod send;
 pub(crate) mod work;
 
-pub(crate) use encode::SendRules;
+pub(crate) use encode::SendConfig;
 pub(crate) use recv::RecvQueue;
 pub(crate) use send::SendQueue;
 
+use super::ah::Ah;
 use crate::{
-    efa::ah::Ah,
     hw::ring::Dma,
-    kverbs::{cq, work::Mode},
+    kverbs::{
+        cq,
+        work::QueueMode, //
+    },
     verbs::mr::Mr, //
 };
 use ferry_abi::io::TxWqe;
-use kernel::{prelude::*, sync::Arc};
-use poll::{Member, MemberKey, Poller};
+use kernel::{
+    prelude::*,
+    sync::Arc, //
+};
+use poll::{
+    AttachedQueue,
+    Poller,
+    QueueKey, //
+};
 use rdma::{
-    qp::{self, State},
+    qp::{
+        self,
+        State, //
+    },
     support::IoMapping,
     wr, //
 };
-use work::WorkQueue;
+use work::{
+    PostOutcome,
+    SharedWorkQueue, //
+};
 
-/// A send queue's ring in the device.
-pub(crate) trait DescriptorRing {
-    /// Writes a descriptor. Only a write barrier makes sure that it arrives.
-    fn put(&self, index: usize, descriptor: &TxWqe) -> Result;
+/// A send queue's ring, which is in the device's own memory.
+pub(crate) trait SendRing {
+    /// Writes the WQE at `index`. The write may be held back until the next write barrier.
+    fn write_wqe(&self, index: usize, wqe: &TxWqe) -> Result;
 }
 
-impl DescriptorRing for IoMapping<'_> {
-    fn put(&self, index: usize, descriptor: &TxWqe) -> Result {
-        let words: [u64; 8] = zerocopy::transmute!(*descriptor);
+impl SendRing for IoMapping<'_> {
+    fn write_wqe(&self, index: usize, wqe: &TxWqe) -> Result {
+        let words: [u64; 8] = zerocopy::transmute!(*wqe);
         self.write_burst(index * size_of::<TxWqe>(), &words)
     }
 }
 
 type DevicePoller<'a> = Poller<Dma, IoMapping<'a>, qp::Ref>;
 pub(crate) type KernelCq<'a> = cq::KernelCq<DevicePoller<'a>>;
-type Membership<'a> = cq::Membership<DevicePoller<'a>>;
+pub(super) type Attachment<'a> = cq::Attachment<DevicePoller<'a>>;
 
-/// `EEXIST` if the CQ already has a member with that key.
-pub(crate) fn join<'a>(
+/// Attaches `queue`, which belongs to `qp` and completes on the sub-CQ `sub_cq`, to `cq`.
+///
+/// This fails with `EEXIST` if the CQ already has a queue with that `key`.
+pub(super) fn attach<'a>(
     cq: &Arc<KernelCq<'a>>,
-    key: MemberKey,
-    ring: usize,
-    work: Arc<WorkQueue>,
+    key: QueueKey,
+    sub_cq: usize,
+    queue: SharedWorkQueue,
     qp: qp::Ref,
-) -> Result<Membership<'a>> {
-    let member = Member::new(key, ring, work, qp)?;
-    Membership::new(cq, |poller| poller.add(key, member).map_or(Ok(key), Err))
+) -> Result<Attachment<'a>> {
+    let node = AttachedQueue::new_node(key, sub_cq, queue, qp)?;
+    Attachment::new(cq, |poller| poller.attach(key, node))
 }
 
-/// Passes on the result of a post, which says whether it left requests to be flushed.
-fn after_post(membership: &Membership<'_>, (result, to_flush): (Result, bool)) -> Result {
-    if to_flush {
-        membership.expect_flushes();
+/// Tells the queue's CQ if a post has left WRs to flush, and returns the post's result.
+fn finish_post(attachment: &Attachment<'_>, outcome: PostOutcome) -> Result {
+    if outcome.needs_flush {
+        attachment.request_flush();
     }
-    result
+    outcome.result
 }
 
-type Sender<'a> = (SendQueue<IoMapping<'a>, IoMapping<'a>>, Membership<'a>);
-type Receiver<'a> = (RecvQueue<Dma, IoMapping<'a>>, Membership<'a>);
-
+/// The send queue and the receive queue of a kernel client's QP.
 pub(crate) struct KernelQp<'a> {
-    send: Sender<'a>,
-    recv: Receiver<'a>,
+    pub(super) sq: SendQueue<IoMapping<'a>, IoMapping<'a>>,
+    pub(super) sq_attachment: Attachment<'a>,
+    pub(super) rq: RecvQueue<Dma, IoMapping<'a>>,
+    pub(super) rq_attachment: Attachment<'a>,
 }
 
 impl<'a> KernelQp<'a> {
-    pub(crate) fn new(send: Sender<'a>, recv: Receiver<'a>) -> Self {
-        Self { send, recv }
-    }
-
-    /// The device has confirmed that the QP is in `state`, or has been stopped.
-    pub(crate) fn enter(&self, state: State) {
-        let (send, recv) = Mode::pair_for(state);
-        self.send.1.set_mode(send);
-        self.recv.1.set_mode(recv);
+    /// Adapts the queues to the QP's new `state`.
+    ///
+    /// The device must have confirmed that state, or have been reset.
+    pub(crate) fn set_state(&self, state: State) {
+        self.sq_attachment.set_mode(QueueMode::of_send_queue(state));
+        self.rq_attachment.set_mode(QueueMode::of_recv_queue(state));
     }
 
     pub(crate) fn post_send<'r>(
         &self,
-        requests: impl Iterator<Item = wr::SendWr<'r, Ah<'a>, Mr<'a>>>,
+        wrs: impl Iterator<Item = wr::SendWr<'r, Ah<'a>, Mr<'a>>>,
     ) -> Result
     where
         'a: 'r,
     {
-        let (queue, membership) = &self.send;
-        after_post(membership, queue.post(requests))
+        let outcome = self.sq.post(wrs);
+        finish_post(&self.sq_attachment, outcome)
     }
 
-    pub(crate) fn post_recv<'r>(&self, requests: impl Iterator<Item = wr::RecvWr<'r>>) -> Result {
-        let (queue, membership) = &self.recv;
-        after_post(membership, queue.post(requests))
+    pub(crate) fn post_recv<'r>(&self, wrs: impl Iterator<Item = wr::RecvWr<'r>>) -> Result {
+        let outcome = self.rq.post(wrs);
+        finish_post(&self.rq_attachment, outcome)
     }
 }

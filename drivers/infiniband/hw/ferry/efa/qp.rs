@@ -1,109 +1,143 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Queue pairs.
+//! EFA's queue pairs (QPs), whose transport is UD or SRD (scalable reliable datagram).
 
 mod create;
 pub(crate) mod state;
 
-use crate::{
-    efa::data::KernelQp,
-    efa::Efa,
-    verbs::{qp_handle::QpHandle, uar::KernelUarLease}, //
+use super::{
+    data::KernelQp,
+    Efa, //
+};
+use crate::verbs::{
+    qp_handle::QpHandle,
+    uar::KernelUarRef,
+    PORT_NUM, //
 };
 use create::RecvRing;
-use ferry_abi::admin::{self, QpType, QueryQp};
+use ferry_abi::admin::{
+    self,
+    QpType,
+    QueryQp, //
+};
 use kernel::{
     prelude::*,
-    sync::{new_mutex, Mutex}, //
+    sync::{
+        new_mutex,
+        Mutex, //
+    }, //
 };
 use rdma::{
-    qp::{Attr, Cap, Field, Init, Mask, State},
+    qp::{
+        Attr,
+        Cap,
+        Field,
+        Init,
+        Mask,
+        State, //
+    },
     User, //
 };
 
-/// The fields are dropped in this order. So the QP leaves its CQs before the device can hand its
-/// number out again, and the kernel's UAR outlasts it.
+/// A QP of a process or of a kernel client.
+///
+/// The order of the fields matters, because they are dropped in that order. The QP is detached from
+/// its CQs before the device can reuse its number, and is destroyed before its UAR.
 #[pin_data]
 pub(crate) struct Qp<'a> {
     kernel: Option<KBox<KernelQp<'a>>>,
     handle: QpHandle<'a, RecvRing>,
-    _client: Option<KBox<KernelUarLease<'a>>>,
-    transport: QpType,
-    capacity: Cap,
-    /// Held through a whole change: the core lets several run at once.
+    _kernel_uar: Option<KBox<KernelUarRef<'a>>>,
+    qp_type: QpType,
+    cap: Cap,
+    /// The lock is held throughout `modify_qp`, which the RDMA core does not serialize.
     #[pin]
     state: Mutex<State>,
 }
 
 impl<'a> Qp<'a> {
+    /// Creates a QP for `user` or, if that is `None`, for a kernel client.
     pub(crate) fn new(
         efa: &Efa<'a>,
         init: &mut Init<'_, Efa<'a>>,
         user: Option<&mut User<'_, Efa<'a>>>,
     ) -> Result<impl PinInit<Self, Error> + use<'a>> {
-        let made = match user {
-            Some(user) => create::for_user(efa, init, user),
-            None => create::for_kernel(efa, init),
-        }?;
-        let capacity = init.cap;
+        let parts = match user {
+            Some(user) => create::for_user(efa, init, user)?,
+            None => create::for_kernel(efa, init)?,
+        };
+        let cap = init.cap;
         Ok(try_pin_init!(Self {
-            kernel: made.kernel,
-            handle: made.handle,
-            _client: made.client,
-            transport: made.transport,
-            capacity,
+            kernel: parts.kernel,
+            handle: parts.handle,
+            _kernel_uar: parts.kernel_uar,
+            qp_type: parts.qp_type,
+            cap,
             state <- new_mutex!(State::Reset),
         }))
     }
 
-    /// `None` for a process's QP.
+    /// Returns the queues of a kernel client's QP, and `None` for a process's QP.
     pub(crate) fn kernel(&self) -> Option<&KernelQp<'a>> {
         self.kernel.as_deref()
     }
 
-    pub(crate) fn modify(&self, attr: &Attr, mask: Mask) -> Result {
-        let mut current = self.state.lock();
-        let (mut command, next) = state::plan(self.transport, *current, attr, mask)?;
-        command.qp_handle = self.handle.destroy.qp_handle;
-        self.handle
-            .modify(&command, mask.contains(Field::State).then_some(next))?;
-        *current = next;
-        if let Some(kernel) = self.kernel().filter(|_| mask.contains(Field::State)) {
-            kernel.enter(next);
-        }
-        Ok(())
-    }
-
+    /// Returns the number by which admin commands name the QP, which need not be its QPN.
+    ///
+    /// This fails if the QP may have been destroyed.
     pub(crate) fn id(&self) -> Result<admin::QpHandle> {
         Ok(self.handle.live()?.qp_handle)
     }
 
-    pub(crate) fn try_destroy(&self) -> Result {
-        self.handle.try_destroy(&[])
+    pub(crate) fn modify(&self, attr: &Attr, mask: Mask) -> Result {
+        let mut state = self.state.lock();
+        let (mut command, next_state) = state::modify_command(self.qp_type, *state, attr, mask)?;
+        command.qp_handle = self.handle.destroy.qp_handle;
+        let sets_state = mask.contains(Field::State);
+        self.handle
+            .modify(&command, sets_state.then_some(next_state))?;
+        *state = next_state;
+        if !sets_state {
+            return Ok(());
+        }
+        if let Some(kernel) = self.kernel() {
+            kernel.set_state(next_state);
+        }
+        Ok(())
     }
 
     pub(crate) fn query(&self, mask: Mask) -> Result<Attr> {
-        use Field::*;
-        if !mask.is_within(State | PkeyIndex | Port | Qkey | SqPsn | Cap | RnrRetry) {
+        let supported = Field::State
+            | Field::PkeyIndex
+            | Field::Port
+            | Field::Qkey
+            | Field::SqPsn
+            | Field::Cap
+            | Field::RnrRetry;
+        if !mask.is_within(supported) {
             return Err(EOPNOTSUPP);
         }
         let hardware = &self.handle.hardware;
         let reply = hardware.run(&QueryQp {
             qp_handle: self.id()?,
         })?;
-        let qp_state = reply
-            .qp_state
-            .try_into()
-            .map_err(|_| hardware.reject_reply("QP state"))?;
+        let Ok(qp_state) = State::try_from(reply.qp_state) else {
+            return Err(hardware.reject_reply("QP state"));
+        };
         Ok(Attr {
             qp_state,
             qkey: reply.qkey,
             sq_psn: reply.sq_psn,
             sq_draining: reply.sq_draining != 0,
             rnr_retry: reply.rnr_retry,
-            port_num: 1,
-            cap: self.capacity,
+            port_num: PORT_NUM,
+            cap: self.cap,
             ..Default::default()
         })
+    }
+
+    pub(crate) fn try_destroy(&self) -> Result {
+        // An EFA raises no events for QPs, so there are no routes.
+        self.handle.try_destroy(&[])
     }
 }

@@ -1,14 +1,24 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! What an EFA and its port look like to verbs.
+//! `query_device` and `query_port` for an EFA, with the extra data that `efadv_query_device` shows.
 
 use super::Efa;
-use crate::hw::features::Features;
-use ferry_abi::{admin::caps, user};
+use crate::{
+    hw::features::Features,
+    verbs, //
+};
+use ferry_abi::{
+    admin::caps,
+    user, //
+};
 use kernel::prelude::*;
-use rdma::{DeviceAttr, PortAttr, Udata};
+use rdma::{
+    DeviceAttr,
+    PortAttr,
+    Udata, //
+};
 
-/// The device's capabilities that the driver knows, and their bits for `libefa`. Others are hidden.
+/// Each capability that the driver knows, as the device's bit and as `libefa`'s bit.
 const CAPS: [(u32, u32); 7] = [
     (caps::RDMA_READ, user::caps::RDMA_READ),
     (caps::RDMA_WRITE, user::caps::RDMA_WRITE),
@@ -22,20 +32,23 @@ const CAPS: [(u32, u32); 7] = [
     (caps::SQ_64_BIT_REQ_ID, user::caps::SQ_64_BIT_REQ_ID),
 ];
 
-/// The capabilities to show to a process, of a device that has `device_caps`.
-pub(crate) fn user_caps(device_caps: u32, has_events: bool) -> u32 {
-    let known = CAPS.iter().filter(|(device, _)| device_caps & device != 0);
-    let always = user::caps::CQ_WITH_SGID
-        | user::caps::CQ_WITH_EXT_MEM
-        | if has_events {
-            user::caps::CQ_NOTIFICATIONS
-        } else {
-            0
-        };
-    known.fold(always, |all, (_, bit)| all | bit)
+/// Returns the capabilities for `libefa` of a device with `device_caps` and `num_eqs` event queues.
+///
+/// A capability that the driver does not know is hidden, since it may need the driver's support.
+pub(crate) fn user_caps(device_caps: u32, num_eqs: usize) -> u32 {
+    let mut user_caps = user::caps::CQ_WITH_SGID | user::caps::CQ_WITH_EXT_MEM;
+    if num_eqs > 0 {
+        user_caps |= user::caps::CQ_NOTIFICATIONS;
+    }
+    for (device_bit, user_bit) in CAPS {
+        if device_caps & device_bit != 0 {
+            user_caps |= user_bit;
+        }
+    }
+    user_caps
 }
 
-pub(super) fn device(efa: &Efa<'_>, udata: Option<&Udata>) -> Result<DeviceAttr> {
+pub(super) fn device_attr(efa: &Efa<'_>, udata: Option<&Udata>) -> Result<DeviceAttr> {
     let Features { device, queues, .. } = &efa.features;
     if let Some(udata) = udata {
         udata.no_request()?;
@@ -46,16 +59,15 @@ pub(super) fn device(efa: &Efa<'_>, udata: Option<&Udata>) -> Result<DeviceAttr>
             max_sq_sge: queues.max_wr_send_sges,
             max_rq_sge: queues.max_wr_recv_sges,
             max_rdma_size: device.max_rdma_size,
-            device_caps: user_caps(device.device_caps, !efa.eqs.is_empty()),
+            device_caps: user_caps(device.device_caps, efa.eqs.len()),
         })?;
     }
-
-    Ok(crate::verbs::query::device(efa))
+    Ok(verbs::query::device_attr(efa))
 }
 
-pub(super) fn port(efa: &Efa<'_>) -> PortAttr {
-    let mut attr = crate::verbs::query::port(&efa.features);
-    // There are no LIDs, but this is what programs have always seen.
+pub(super) fn port_attr(efa: &Efa<'_>) -> PortAttr {
+    let mut attr = verbs::query::port_attr(&efa.features);
+    // An EFA has no LIDs, but the C driver reports this LID mask control.
     attr.lmc = 1;
     attr
 }

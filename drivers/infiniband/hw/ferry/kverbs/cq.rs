@@ -1,171 +1,218 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! A kernel client's completion queue: its lock, its members, and when the client is notified.
+//! A kernel client's CQ: its lock, the queues that are attached to it, and its notifications.
+//!
+//! A send or receive queue is *attached* to the CQ on which its WRs complete. Each device has its
+//! own [`CqPoller`], which reads that device's CQEs and matches them to the attached queues' WRs.
 
-use super::work::Mode;
+use super::work::QueueMode;
 use crate::hw::eq::CqListener;
+use core::ops::ControlFlow;
 use kernel::{
     prelude::*,
-    sync::{new_spinlock_irq, Arc, SpinLockIrq}, //
+    sync::{
+        new_spinlock_irq,
+        Arc,
+        SpinLockIrq, //
+    }, //
 };
 use rdma::{
     qp,
-    wc::{Completions, Wc},
+    wc::{
+        Completions,
+        CqNotify,
+        Wc, //
+    },
     Notifier, //
 };
 
-/// What a poller knows of its client and of the device's fate.
+/// The state of a CQ that does not depend on the kind of device.
 #[derive(Default)]
-pub(crate) struct Watch {
-    pub(crate) armed: bool,
-    /// Until a queue has joined, an event must be false, and the client may not be ready for one.
-    pub(crate) used: bool,
-    /// A member may have requests to flush.
-    pub(crate) to_flush: bool,
-    orphaned: bool,
+pub(crate) struct CqState {
+    /// The client has asked for a notification, and has not had it yet.
+    pub(crate) is_armed: bool,
+    /// A queue has been attached at some time. Until then any event is spurious, and the client may
+    /// not be ready to handle one.
+    pub(crate) has_had_queue: bool,
+    /// An attached queue may have WRs to flush in software.
+    pub(crate) needs_flush: bool,
+    /// The device has been reset, and will write no more CQEs.
+    device_was_reset: bool,
 }
 
-/// Reads one device's form of completions. Its members are the work queues that complete there.
-pub(crate) trait Poll: Unpin {
-    /// Names a member.
+impl CqState {
+    /// Disarms the CQ, and returns whether it was armed, so that the client must be notified.
+    fn disarm(&mut self) -> bool {
+        core::mem::take(&mut self.is_armed)
+    }
+}
+
+/// Turns one kind of device's CQEs into work completions.
+pub(crate) trait CqPoller: Unpin {
+    /// Identifies an attached queue.
     type Key: Copy;
-    /// Names a member's QP to the client.
+    /// Identifies a QP to the client. This is [`qp::Ref`], except in KUnit tests.
     type Qp;
-    /// A member that has been taken out.
-    type Removed;
+    /// The poller's data for a queue that is not attached. Dropping it may sleep.
+    type Detached;
 
-    fn watch(&mut self) -> &mut Watch;
+    fn state(&mut self) -> &mut CqState;
 
-    /// Removes a member that the device is done with.
-    fn remove(&mut self, key: Self::Key) -> Option<Self::Removed>;
+    /// Detaches a queue. CQEs that the device has written for that queue yield no completions.
+    fn detach(&mut self, key: Self::Key) -> Option<Self::Detached>;
 
-    /// Only for [`Self::set_mode`] to call.
-    fn apply_mode(&mut self, key: Self::Key, mode: Mode);
+    /// Stores the mode of a queue. Other code calls [`Self::set_mode`] instead.
+    fn apply_mode(&mut self, key: Self::Key, mode: QueueMode);
 
-    /// Has every member flush, unless it is in reset.
+    /// Puts every attached queue in [`QueueMode::Flushing`], unless its QP is in the reset state.
     fn start_flushing(&mut self);
 
-    /// Asks for an event, and says whether there may be something to poll already.
-    fn arm(&mut self, solicited_only: bool) -> Result<bool>;
+    /// Asks the device for a completion event, and returns whether there may already be completions
+    /// to poll.
+    fn arm(&mut self, notify: CqNotify) -> Result<bool>;
 
-    /// The device has raised an event.
+    /// Is called for each completion event that the device raises.
     fn count_event(&mut self) {}
 
-    /// Gives completions to `deliver` until there are none, or it says that it has no more room.
-    fn poll(&mut self, deliver: impl FnMut(&Self::Qp, &Wc) -> bool);
+    /// Passes completions to `deliver`, until there are no more or `deliver` breaks off.
+    fn poll(&mut self, deliver: impl FnMut(&Self::Qp, &Wc) -> ControlFlow<()>);
 
-    /// Sets a member's mode, and says whether the client must be notified.
-    fn set_mode(&mut self, key: Self::Key, mode: Mode) -> bool {
-        let mode = if self.watch().orphaned && mode != Mode::Reset {
-            Mode::Flushing
-        } else {
-            mode
-        };
+    /// Sets the mode of a queue, and returns whether the client must be notified.
+    fn set_mode(&mut self, key: Self::Key, mut mode: QueueMode) -> bool {
+        if self.state().device_was_reset && mode != QueueMode::Reset {
+            mode = QueueMode::Flushing;
+        }
         self.apply_mode(key, mode);
-        mode == Mode::Flushing && self.expect_flushes()
+        if mode != QueueMode::Flushing {
+            return false;
+        }
+        self.request_flush()
     }
 
-    /// The device will complete nothing more. Says whether the client must be notified.
+    /// Starts to flush all WRs after a device reset. Returns whether the client must be notified.
     fn handle_reset(&mut self) -> bool {
-        self.watch().orphaned = true;
+        self.state().device_was_reset = true;
         self.start_flushing();
-        self.watch().used && self.expect_flushes()
+        if !self.state().has_had_queue {
+            return false;
+        }
+        self.request_flush()
     }
 
-    /// Notes that there may be requests to flush, and says whether the client must be notified.
-    fn expect_flushes(&mut self) -> bool {
-        self.watch().to_flush = true;
-        core::mem::take(&mut self.watch().armed)
+    /// Has the next poll look for WRs to flush. Returns whether the client must be notified.
+    fn request_flush(&mut self) -> bool {
+        self.state().needs_flush = true;
+        self.state().disarm()
     }
 
-    /// Says whether the client has asked for the event that the device has raised.
-    fn take_event(&mut self) -> bool {
+    /// Handles a completion event, and returns whether the client must be notified.
+    fn handle_event(&mut self) -> bool {
         self.count_event();
-        self.watch().used && core::mem::take(&mut self.watch().armed)
+        if !self.state().has_had_queue {
+            return false;
+        }
+        self.state().disarm()
     }
 }
 
+/// A kernel client's CQ, whose CQEs are read by the poller `P`.
 #[pin_data]
 pub(crate) struct KernelCq<P> {
     #[pin]
     poller: SpinLockIrq<P>,
+    /// Calls the client's completion handler.
     notifier: Arc<Notifier>,
 }
 
-impl<P: Poll<Qp = qp::Ref>> KernelCq<P> {
+impl<P: CqPoller<Qp = qp::Ref>> KernelCq<P> {
     pub(crate) fn new(poller: P, notifier: Arc<Notifier>) -> Result<Arc<Self>> {
-        Arc::pin_init(
-            pin_init!(Self { poller <- new_spinlock_irq!(poller), notifier }),
-            GFP_KERNEL,
-        )
+        let cq = pin_init!(Self {
+            poller <- new_spinlock_irq!(poller),
+            notifier,
+        });
+        Arc::pin_init(cq, GFP_KERNEL)
     }
 
+    /// Fills `completions` as far as possible, for `ib_poll_cq`.
     pub(crate) fn poll(&self, completions: &mut Completions<'_>) {
-        self.poller.lock().poll(|qp, completion| {
-            completions.push(qp, completion);
-            !completions.is_full()
+        self.poller.lock().poll(|qp, wc| {
+            completions.push(qp, wc);
+            if completions.is_full() {
+                ControlFlow::Break(())
+            } else {
+                ControlFlow::Continue(())
+            }
         });
     }
 
-    /// Says whether there is something to poll already.
-    pub(crate) fn arm(&self, solicited_only: bool) -> Result<bool> {
-        self.poller.lock().arm(solicited_only)
+    /// Arms the CQ, for `ib_req_notify_cq`. Returns whether there may already be completions.
+    pub(crate) fn arm(&self, notify: CqNotify) -> Result<bool> {
+        self.poller.lock().arm(notify)
     }
 
-    /// Makes a change, which says whether the client must be told of completions in software.
-    fn change(&self, change: impl FnOnce(&mut P) -> bool) {
-        if change(&mut self.poller.lock()) {
+    /// Calls `update` under the CQ's lock, and notifies the client if `update` returns `true`.
+    ///
+    /// The notification is put off, because the caller may be the client, holding its own locks.
+    fn update_and_notify(&self, update: impl FnOnce(&mut P) -> bool) {
+        let must_notify = update(&mut self.poller.lock());
+        if must_notify {
             self.notifier.notify_later();
         }
     }
 }
 
-impl<P: Poll<Qp = qp::Ref> + Send> CqListener for KernelCq<P> {
+impl<P: CqPoller<Qp = qp::Ref> + Send> CqListener for KernelCq<P> {
     fn handle_event(&self) {
-        if self.poller.lock().take_event() {
+        let must_notify = self.poller.lock().handle_event();
+        if must_notify {
             self.notifier.notify();
         }
     }
 
     fn handle_reset(&self) {
-        self.change(P::handle_reset);
+        self.update_and_notify(P::handle_reset);
     }
 }
 
-/// A work queue's place in its CQ. Once this is dropped, none of its completions come out.
-pub(crate) struct Membership<P: Poll> {
+/// Keeps a queue attached to its CQ. After the drop, the CQ yields no completion for that queue.
+pub(crate) struct Attachment<P: CqPoller> {
     cq: Arc<KernelCq<P>>,
     pub(crate) key: P::Key,
 }
 
-impl<P: Poll<Qp = qp::Ref>> Membership<P> {
-    /// `add` gives the new member's key, or hands the member back if it has no place: `EEXIST`.
+impl<P: CqPoller<Qp = qp::Ref>> Attachment<P> {
+    /// Calls `attach` under the CQ's lock, to add a queue to the poller and return the queue's key.
+    ///
+    /// If the key is taken, `attach` hands the queue back, and this fails with `EEXIST`.
     pub(crate) fn new(
         cq: &Arc<KernelCq<P>>,
-        add: impl FnOnce(&mut P) -> Result<P::Key, P::Removed>,
+        attach: impl FnOnce(&mut P) -> Result<P::Key, P::Detached>,
     ) -> Result<Self> {
-        // A refused member is dropped after the lock is released.
-        let added = add(&mut cq.poller.lock());
+        // Dropping a refused queue may sleep, so the lock is released first.
+        let result = attach(&mut cq.poller.lock());
+        let key = result.map_err(|_| EEXIST)?;
         Ok(Self {
-            key: added.map_err(|_| EEXIST)?,
             cq: cq.clone(),
+            key,
         })
     }
 
-    pub(crate) fn set_mode(&self, mode: Mode) {
-        self.cq.change(|poller| poller.set_mode(self.key, mode));
+    /// Sets the queue's mode. If that starts a flush, an armed CQ notifies its client.
+    pub(crate) fn set_mode(&self, mode: QueueMode) {
+        self.cq
+            .update_and_notify(|poller| poller.set_mode(self.key, mode));
     }
 
-    /// A post has left requests to be flushed.
-    pub(crate) fn expect_flushes(&self) {
-        self.cq.change(P::expect_flushes);
+    /// Tells the CQ that WRs have been posted to the queue in [`QueueMode::Flushing`].
+    pub(crate) fn request_flush(&self) {
+        self.cq.update_and_notify(P::request_flush);
     }
 }
 
-impl<P: Poll> Drop for Membership<P> {
+impl<P: CqPoller> Drop for Attachment<P> {
     fn drop(&mut self) {
-        // Freeing the member may sleep, so that happens after the lock is released.
-        let member = self.cq.poller.lock().remove(self.key);
-        drop(member);
+        // Dropping the queue may sleep, so the lock is released first.
+        let queue = self.cq.poller.lock().detach(self.key);
+        drop(queue);
     }
 }

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Open device files.
+//! User contexts on the RoCE device. A process gets one when it calls `ibv_open_device`.
 
 use super::Roce;
 use crate::{
@@ -10,33 +10,38 @@ use crate::{
 use ferry_abi::{
     admin::UarId,
     roce::{
-        user::{AllocUcontextCmd, AllocUcontextResp},
-        UAR_SIZE, VERSION,
+        user::{
+            AllocUcontextCmd,
+            AllocUcontextResp, //
+        },
+        UAR_SIZE,
+        VERSION, //
     }, //
 };
 use kernel::prelude::*;
 use rdma::Caller;
 
-/// The core drops it only once the process's mappings are gone.
+/// A user context. The RDMA core drops it only after the process's mappings of its UAR are gone.
 pub(crate) struct Context<'a> {
     pub(super) uar: Uar<'a>,
+    /// What the provider was told. `ibv_import_device` asks for it again, through `query_ucontext`.
     pub(super) response: AllocUcontextResp,
 }
 
-/// Where a UAR's doorbell is in the BAR.
-pub(super) fn doorbell_of(uar: UarId) -> u32 {
+/// Returns the offset of a UAR's doorbell in the BAR of doorbells.
+pub(super) fn doorbell_offset(uar: UarId) -> u32 {
     u32::from(uar.0) * UAR_SIZE
 }
 
 /// Refuses a provider that is built for another version of the device's interface, since the
 /// provider writes WQEs and reads CQEs without the driver.
 fn check_provider_version(roce: &Roce<'_>, caller: &mut Caller<'_>) -> Result {
-    // A provider that sends no command is read as having version 0.
-    let command: AllocUcontextCmd = caller.udata().request(0)?;
-    if command.reserved != 0 {
+    // A provider that sends no request is read as having version 0.
+    let request: AllocUcontextCmd = caller.udata().request(0)?;
+    if request.reserved != 0 {
         return Err(EOPNOTSUPP);
     }
-    if command.interface_version != u32::from(VERSION) {
+    if request.interface_version != u32::from(VERSION) {
         warn_ratelimited!(
             roce.hardware,
             "refused a libferry that is not built for version {} of the RoCE interface: \
@@ -49,14 +54,14 @@ fn check_provider_version(roce: &Roce<'_>, caller: &mut Caller<'_>) -> Result {
 }
 
 impl<'a> Context<'a> {
+    /// Allocates a UAR, and tells the provider where to map its doorbell.
     pub(super) fn new(roce: &Roce<'a>, caller: &mut Caller<'_>) -> Result<Self> {
         check_provider_version(roce, caller)?;
         let uar = Uar::new(&roce.hardware)?;
+        let offset = doorbell_offset(uar.id());
+        let doorbell = roce.doorbells.share(caller, offset, DOORBELL_SIZE)?;
         let response = AllocUcontextResp {
-            db_mmap_key: roce
-                .doorbells
-                .share(caller, doorbell_of(uar.id()), DOORBELL_SIZE)?
-                .key,
+            db_mmap_key: doorbell.key,
             max_inline_data: roce.features.queues.inline_buf_size,
             reserved: 0,
         };

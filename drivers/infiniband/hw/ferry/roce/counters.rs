@@ -1,47 +1,65 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! The counters of the port's packets.
+//! The RoCE port's counts of packets and errors.
+//!
+//! They are shown in two places: all of them in sysfs's `hw_counters`, and those that InfiniBand
+//! defines in its `counters`.
 
 use super::Specific;
-use crate::{hw::hardware::Hardware, verbs::counters::OwnCounters};
-use ferry_abi::roce::stats::{GetPortStats, PortStatsType};
+use crate::{
+    hw::hardware::Hardware,
+    verbs::counters::SpecificCounters, //
+};
+use ferry_abi::roce::stats::{
+    GetPortStats,
+    PortStatsType, //
+};
 use kernel::prelude::*;
-use rdma::pma::{PortCounters, Traffic};
+use rdma::pma::{
+    PortCounters,
+    Traffic, //
+};
 
-fn read(hardware: &Hardware<'_>, set: PortStatsType) -> Result<[u64; 6]> {
+/// The number of counters that one admin command reads.
+const COUNTERS_PER_SET: usize = 6;
+
+/// Reads a `set` of counters, in the order of [`PortStatsType::names`].
+fn read_set(hardware: &Hardware<'_>, set: PortStatsType) -> Result<[u64; COUNTERS_PER_SET]> {
     hardware.run(&GetPortStats {
         stats_type: set as u32,
     })
 }
 
-impl OwnCounters for Specific {
+impl SpecificCounters for Specific {
     fn names(&self) -> impl Iterator<Item = &'static CStr> {
         let sets = PortStatsType::ALL.iter();
         sets.flat_map(|set| set.names()).copied()
     }
 
     fn read(&self, hardware: &Hardware<'_>, values: &mut [u64]) -> Result {
-        for (values, &set) in values.chunks_exact_mut(6).zip(PortStatsType::ALL) {
-            values.copy_from_slice(&read(hardware, set)?);
+        let values_by_set = values.chunks_exact_mut(COUNTERS_PER_SET);
+        for (values_of_set, &set) in values_by_set.zip(PortStatsType::ALL) {
+            values_of_set.copy_from_slice(&read_set(hardware, set)?);
         }
         Ok(())
     }
 }
 
-fn traffic(bytes: u64, frames: u64, multicast: u64) -> Traffic {
+/// Returns the traffic in one direction. `packets` includes the `multicast_packets`.
+fn traffic(bytes: u64, packets: u64, multicast_packets: u64) -> Traffic {
     Traffic {
         bytes,
-        unicast_packets: frames.wrapping_sub(multicast),
-        multicast_packets: multicast,
+        unicast_packets: packets.wrapping_sub(multicast_packets),
+        multicast_packets,
     }
 }
 
-/// Reads InfiniBand's standard counters of the port.
+/// Reads the counters that InfiniBand's performance management defines for a port.
 pub(super) fn port_counters(hardware: &Hardware<'_>) -> Result<PortCounters> {
     let [tx_bytes, tx_frames, tx_multicast, rx_bytes, rx_frames, rx_multicast] =
-        read(hardware, PortStatsType::Traffic)?;
+        read_set(hardware, PortStatsType::Traffic)?;
     let [_, _, icrc_errors, malformed, pkey_violations, link_downed] =
-        read(hardware, PortStatsType::Errors)?;
+        read_set(hardware, PortStatsType::Errors)?;
     Ok(PortCounters {
         xmit: traffic(tx_bytes, tx_frames, tx_multicast),
         rcv: traffic(rx_bytes, rx_frames, rx_multicast),

@@ -1,48 +1,90 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Completion queues.
+//! The RoCE device's completion queues (CQs).
+//!
+//! A process allocates its CQ's ring itself, and the driver pins it. For a kernel client the driver
+//! allocates the ring. Only a process's CQ can be resized.
 
 use super::{
-    data::{poll::Poller, KernelCq},
-    events::{Owner, Watch},
-    queue::{Backing, Ring},
+    data::{
+        poll::Poller,
+        KernelCq, //
+    },
+    events::{
+        EventRoute,
+        Listener, //
+    },
+    queue::{
+        Backing,
+        KernelPages,
+        ResizableRing, //
+    },
     Roce, //
 };
 use crate::hw::{
-    eq::{CqListener, Subscription},
-    handle::{Create, Handle},
-    hardware::{ObjectId, ParentIds},
+    eq::{
+        CqListener,
+        Subscription, //
+    },
+    handle::{
+        Create,
+        Handle, //
+    },
+    hardware::{
+        ObjectId,
+        ParentIds, //
+    }, //
 };
 use ferry_abi::{
-    admin::{CqId, DestroyCq, DestroyEq},
-    roce::{
-        admin::{CreateCq, ResizeCq},
-        queue::{CqeFormat, RingLayout},
-        user::RingCmd, //
+    admin::{
+        CqId,
+        DestroyCq,
+        DestroyEq, //
     },
+    roce::{
+        admin::{
+            CreateCq,
+            ResizeCq, //
+        },
+        queue::{
+            CqeFormat,
+            RingLayout, //
+        }, //
+    }, //
 };
 use kernel::{
     prelude::*,
-    sync::{new_mutex, Arc, Mutex}, //
+    sync::{
+        new_mutex,
+        Arc,
+        Mutex, //
+    }, //
 };
-use rdma::{CqInit, Udata};
+use rdma::{
+    CqInit,
+    Udata, //
+};
 
-/// The fields are dropped in this order. So the queue's number is given up before the device can
-/// hand it out again.
+/// A CQ of a process or of a kernel client.
+///
+/// The order of the fields matters, because they are dropped in that order. The CQ stops listening
+/// for events before the device can reuse its number.
 pub(crate) struct Cq<'a> {
+    /// Delivers completion events.
     subscription: Subscription<'a>,
-    watch: Watch,
-    /// The lock is held through a resize: the core lets several run at once.
-    handle: Handle<'a, DestroyCq, Pin<KBox<Mutex<Ring>>>>,
+    /// Delivers the asynchronous event of an overrun.
+    event_route: EventRoute,
+    /// The ring's lock is held throughout a resize, which the RDMA core does not serialize.
+    handle: Handle<'a, DestroyCq, Pin<KBox<Mutex<ResizableRing>>>>,
     kernel: Option<Arc<KernelCq>>,
-    timestamps: bool,
+    cqe_format: CqeFormat,
 }
 
 impl Create for CreateCq {
     type Destroy = DestroyCq;
 
-    fn destroy_command(&self, &cq: &CqId) -> DestroyCq {
-        DestroyCq { cq_idx: cq }
+    fn destroy_command(&self, &cq_idx: &CqId) -> DestroyCq {
+        DestroyCq { cq_idx }
     }
 
     fn parents(&self) -> ParentIds {
@@ -50,91 +92,98 @@ impl Create for CreateCq {
     }
 }
 
-fn shape_for(roce: &Roce<'_>, entries: u32, timestamps: bool) -> Result<RingLayout> {
-    RingLayout::for_cq(entries, CqeFormat::new(timestamps))
-        .filter(|shape| shape.depth <= roce.features.queues.max_cq_depth)
-        .ok_or(EINVAL)
-}
-
-fn pin_ring(udata: &Udata, shape: RingLayout) -> Result<Backing> {
-    let request: RingCmd = udata.request(size_of::<RingCmd>())?;
-    Backing::of_user(udata, request.memory, shape.queue_size())
+/// Returns the layout of a ring for at least `cqe` entries, if the device's limits allow it.
+fn cq_layout(roce: &Roce<'_>, cqe: u32, format: CqeFormat) -> Result<RingLayout> {
+    let layout = RingLayout::for_cq(cqe, format).ok_or(EINVAL)?;
+    if layout.depth > roce.features.queues.max_cq_depth {
+        return Err(EINVAL);
+    }
+    Ok(layout)
 }
 
 impl<'a> Cq<'a> {
+    /// Creates a CQ for a process or, without `udata`, for a kernel client.
     pub(super) fn new(roce: &Roce<'a>, init: &mut CqInit, udata: Option<&Udata>) -> Result<Self> {
-        let (hardware, shape, eq) = (
-            &roce.hardware,
-            shape_for(roce, init.cqe, init.timestamp_completion)?,
-            roce.event_queue(init)?,
-        );
-        let (backing, kernel) = match udata {
-            Some(udata) => (pin_ring(udata, shape)?, None),
+        let hardware = &roce.hardware;
+        let cqe_format = CqeFormat::new(init.timestamp_completion);
+        let layout = cq_layout(roce, init.cqe, cqe_format)?;
+        let eq = roce.event_queue(init)?;
+
+        let mut kernel = None;
+        let backing = match udata {
+            Some(udata) => Backing::pin_requested_ring(udata, layout)?,
             None => {
-                let pages = Backing::allocate(hardware, shape.queue_size())?;
-                (
-                    Backing::Kernel(pages.clone()),
-                    Some(KernelCq::new(
-                        Poller::new(pages, shape),
-                        init.notifier.clone(),
-                    )?),
-                )
+                let pages = KernelPages::new(hardware, layout.queue_size())?;
+                let poller = Poller::new(pages.clone(), layout);
+                kernel = Some(KernelCq::new(poller, init.notifier.clone())?);
+                Backing::Kernel(pages)
             }
         };
-        let command = |memory| CreateCq {
-            memory,
-            depth: shape.depth,
-            eqn: eq.id(),
-            flags: if init.timestamp_completion {
-                CreateCq::TIMESTAMPS
-            } else {
-                0
-            },
+        let flags = if init.timestamp_completion {
+            CreateCq::TIMESTAMPS
+        } else {
+            0
         };
-        let hold = |backing| KBox::pin_init(new_mutex!(Ring::new(backing, shape)), GFP_KERNEL);
-        let (handle, cq) = backing.lend(hardware, shape.queue_size(), command, hold)?;
-        let listener: Arc<dyn CqListener> = match &kernel {
+        let (handle, cqn) = backing.create_object(
+            hardware,
+            layout.queue_size(),
+            |memory| CreateCq {
+                memory,
+                depth: layout.depth,
+                eqn: eq.id(),
+                flags,
+            },
+            |backing| KBox::pin_init(new_mutex!(ResizableRing::new(backing, layout)), GFP_KERNEL),
+        )?;
+        init.cqe = layout.depth;
+
+        let completion_listener: Arc<dyn CqListener> = match &kernel {
             Some(kernel) => kernel.clone(),
             None => init.notifier.clone(),
         };
-        init.cqe = shape.depth;
+        let subscription = eq.subscribe(&handle, completion_listener)?;
+        let listener = Listener::Cq(init.notifier.clone());
+        let event_route = roce
+            .specific
+            .events
+            .route(&handle, cqn.0.into(), listener)?;
         Ok(Self {
-            subscription: eq.subscribe(&handle, listener)?,
-            watch: roce.specific.events.watch(
-                &handle,
-                cq.0.into(),
-                Owner::Cq(init.notifier.clone()),
-            )?,
+            subscription,
+            event_route,
             handle,
             kernel,
-            timestamps: init.timestamp_completion,
+            cqe_format,
         })
     }
 
-    pub(super) fn resize(&self, roce: &Roce<'a>, entries: u32, udata: &Udata) -> Result<u32> {
-        let (cq, shape) = (self.id()?, shape_for(roce, entries, self.timestamps)?);
-        let (backing, mut ring) = (pin_ring(udata, shape)?, self.handle.memory()?.lock());
-        ring.settle()?;
-        ring.move_to(&roce.hardware, backing, shape, |memory| ResizeCq {
+    /// Moves a process's CQ to a new ring of at least `cqe` entries, and returns the new depth.
+    pub(super) fn resize(&self, roce: &Roce<'a>, cqe: u32, udata: &Udata) -> Result<u32> {
+        let cqn = self.id()?;
+        let layout = cq_layout(roce, cqe, self.cqe_format)?;
+        let backing = Backing::pin_requested_ring(udata, layout)?;
+        let mut ring = self.handle.memory()?.lock();
+        ring.finish_late_resize()?;
+        ring.resize(&roce.hardware, backing, layout, |memory| ResizeCq {
             memory,
-            depth: shape.depth,
-            cqn: cq,
+            depth: layout.depth,
+            cqn,
             reserved: 0,
         })?;
-        Ok(shape.depth)
+        Ok(layout.depth)
     }
 
+    /// Returns the CQ's number in the device. This fails if the CQ may have been destroyed.
     pub(super) fn id(&self) -> Result<CqId> {
         Ok(self.handle.live()?.cq_idx)
     }
 
-    pub(super) fn try_destroy(&self) -> Result {
-        self.handle
-            .try_destroy_routed(&[&self.subscription, &self.watch])
-    }
-
-    /// `None` for a process's queue.
+    /// Returns what a kernel client polls, and `None` for a process's CQ.
     pub(super) fn kernel(&self) -> Option<&Arc<KernelCq>> {
         self.kernel.as_ref()
+    }
+
+    pub(super) fn try_destroy(&self) -> Result {
+        self.handle
+            .try_destroy_routed(&[&self.subscription, &self.event_route])
     }
 }

@@ -1,28 +1,39 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Posting and polling for kernel clients. Nothing on these paths allocates or sleeps.
+//! Posting and polling on the RoCE device, for kernel clients. Nothing on these paths allocates or
+//! sleeps.
 //!
-//! The modules below hold the logic, and work on any memory so that tests can drive them. This one
-//! ties them to the device and to the core.
+//! The submodules are generic over the memory, so that KUnit tests can run them without a device.
+//! This file ties them to the real device. The rings themselves are in [`ferry_abi::roce::queue`],
+//! which `libferry` also uses.
 //!
-//! Locks nest in this order: event queue, notifier, completion queue, work queue.
+//! Locks nest in this order: event queue, notifier, CQ, send or receive queue.
 
 pub(crate) mod encode;
 pub(crate) mod poll;
-pub(crate) mod shared;
+pub(crate) mod srq;
 pub(crate) mod work;
 
-use super::{queue::Pages, Roce};
+use super::{
+    queue::KernelPages,
+    Roce, //
+};
 use crate::{
     kverbs::{
         cq,
-        work::{Doorbell, Mode},
+        work::{
+            Doorbell,
+            QueueMode, //
+        }, //
     },
     verbs::mr::Mr, //
 };
-use encode::SendRules;
+use encode::SendConfig;
 use ferry_abi::roce::{
-    admin::{CreateQp, QpType},
+    admin::{
+        CreateQp,
+        QpType, //
+    },
     io::AddressVector, //
 };
 use kernel::{
@@ -30,114 +41,137 @@ use kernel::{
     rbtree::RBTreeNodeReservation,
     sync::Arc, //
 };
-use poll::{Poller, Source};
+use poll::{
+    Poller,
+    Queue, //
+};
 use rdma::{
-    qp::{self, Init, State},
+    qp::{
+        self,
+        Init,
+        State, //
+    },
     support::IoMapping,
     wr, //
 };
-use shared::SharedQueue;
-use work::{Posted, Work, WorkQueue};
+use srq::SharedSrq;
+use work::{
+    AfterPost,
+    SharedWorkQueue,
+    WorkQueue, //
+};
 
-pub(crate) type KernelCq = cq::KernelCq<Poller<Pages, qp::Ref>>;
-type Membership = cq::Membership<Poller<Pages, qp::Ref>>;
+type DevicePoller = Poller<KernelPages, qp::Ref>;
+pub(crate) type KernelCq = cq::KernelCq<DevicePoller>;
+type Attachment = cq::Attachment<DevicePoller>;
 
-fn join(cq: &Arc<KernelCq>, source: Source<Pages>, qp: &qp::Ref) -> Result<Membership> {
+/// Attaches `queue`, which `qp` uses, to `cq`. The attachment's key is the queue's cookie.
+fn attach(cq: &Arc<KernelCq>, queue: Queue<KernelPages>, qp: &qp::Ref) -> Result<Attachment> {
     let node = RBTreeNodeReservation::new(GFP_KERNEL)?;
-    Membership::new(cq, |poller| Ok(poller.add(node, source, qp.clone())))
+    Attachment::new(cq, |poller| Ok(poller.attach(node, queue, qp.clone())))
 }
 
+/// The send queue and the receive queue of a kernel client's QP.
 pub(crate) struct KernelQp<'a> {
-    rules: SendRules,
-    send: (Arc<WorkQueue<Pages>>, Membership),
-    /// No queue of its own if it has a shared one.
-    recv: (Option<Arc<WorkQueue<Pages>>>, Membership),
+    config: SendConfig,
+    sq: SharedWorkQueue<KernelPages>,
+    sq_attachment: Attachment,
+    /// This is `None` if the QP receives from an SRQ.
+    rq: Option<SharedWorkQueue<KernelPages>>,
+    /// Attaches the QP's receive queue or, in its place, the SRQ.
+    rq_attachment: Attachment,
+    /// All QPs of a UAR share this doorbell, so the value that is written is the QP's number.
     doorbell: IoMapping<'a>,
-    number: u32,
-    reference: qp::Ref,
+    /// This is 0 until the device has created the QP.
+    pub(super) qp_num: u32,
+    qp_ref: qp::Ref,
 }
 
 impl<'a> KernelQp<'a> {
-    /// The queues of the QP that `command` will make. This sets the command's cookies.
+    /// Sets up the queues, in `pages`, of the QP that `command` is about to create.
+    ///
+    /// This attaches the queues to their CQs, and stores their cookies in `command`.
     pub(super) fn new(
         command: &mut CreateQp,
-        pages: &Arc<Pages>,
-        (send_cq, recv_cq): (&Arc<KernelCq>, &Arc<KernelCq>),
-        shared: Option<&Arc<SharedQueue<Pages>>>,
+        pages: &Arc<KernelPages>,
+        send_cq: &Arc<KernelCq>,
+        recv_cq: &Arc<KernelCq>,
+        srq: Option<&SharedSrq<KernelPages>>,
         doorbell: IoMapping<'a>,
         init: &Init<'_, Roce<'a>>,
     ) -> Result<Self> {
-        let send = Work::queue(pages.clone(), 0, command.sq)?;
-        let (recv, source) = match shared {
-            Some(shared) => (None, Source::Shared(shared.clone())),
+        let sq = WorkQueue::new_shared(pages.clone(), 0, command.sq)?;
+        let (rq, recv_queue) = match srq {
+            Some(srq) => (None, Queue::Srq(srq.clone())),
             None => {
-                let recv = Work::queue(pages.clone(), command.sq.queue_size(), command.rq)?;
-                (Some(recv.clone()), Source::Own(recv))
+                // The receive queue follows the send queue in memory.
+                let offset = command.sq.queue_size();
+                let rq = WorkQueue::new_shared(pages.clone(), offset, command.rq)?;
+                (Some(rq.clone()), Queue::Qp(rq))
             }
         };
-        let sender = join(send_cq, Source::Own(send.clone()), &init.qp_ref)?;
-        let receiver = join(recv_cq, source, &init.qp_ref)?;
-        (command.send_cookie, command.recv_cookie) = (sender.key, receiver.key);
-        let transport = QpType::from_raw(command.qp_type).ok_or(EINVAL)?;
+        let sq_attachment = attach(send_cq, Queue::Qp(sq.clone()), &init.qp_ref)?;
+        let rq_attachment = attach(recv_cq, recv_queue, &init.qp_ref)?;
+        command.send_cookie = sq_attachment.key;
+        command.recv_cookie = rq_attachment.key;
+        let config = SendConfig {
+            qp_type: QpType::from_raw(command.qp_type).ok_or(EINVAL)?,
+            sq_sig_type: init.sq_sig_type,
+        };
         Ok(Self {
-            rules: SendRules {
-                transport,
-                signal_all: init.sq_sig_type == rdma::qp::SigType::AllWr,
-            },
-            send: (send, sender),
-            recv: (recv, receiver),
+            config,
+            sq,
+            sq_attachment,
+            rq,
+            rq_attachment,
             doorbell,
-            number: 0,
-            reference: init.qp_ref.clone(),
+            qp_num: 0,
+            qp_ref: init.qp_ref.clone(),
         })
     }
 
-    pub(super) fn set_number(&mut self, number: u32) {
-        self.number = number;
+    /// Adapts the queues to the QP's new `state`.
+    ///
+    /// The device must have confirmed that state, or have been reset.
+    pub(super) fn set_state(&self, state: State) {
+        self.sq_attachment.set_mode(QueueMode::of_send_queue(state));
+        self.rq_attachment.set_mode(QueueMode::of_recv_queue(state));
     }
 
-    /// The device has confirmed that the QP is in `state`, or has been stopped.
-    pub(super) fn enter(&self, state: State) {
-        let (send, recv) = Mode::pair_for(state);
-        self.send.1.set_mode(send);
-        self.recv.1.set_mode(recv);
-    }
-
-    /// Stands in for a stopped device: a client that drains a shared queue waits for this event.
-    pub(super) fn report_last_receive(&self) {
-        if self.recv.0.is_none() {
-            self.reference.report(qp::Event::LastWqeReached);
+    /// Raises `IB_EVENT_QP_LAST_WQE_REACHED` in place of a device that has been reset.
+    ///
+    /// A client that drains a QP with an SRQ waits for this event. Other QPs do not get it.
+    pub(super) fn report_last_wqe_reached(&self) {
+        if self.rq.is_none() {
+            self.qp_ref.report(qp::Event::LastWqeReached);
         }
     }
 
-    fn after_post(&self, membership: &Membership, (result, posted): (Result, Posted)) -> Result {
-        match posted {
-            Posted::Seen => {}
-            Posted::Unseen => self.doorbell.ring(self.number),
-            Posted::ToFlush => membership.expect_flushes(),
+    /// Does what remains to be done after a post, once the queue's lock has been released.
+    fn finish_post(&self, attachment: &Attachment, after_post: AfterPost) {
+        match after_post {
+            AfterPost::Nothing => {}
+            AfterPost::RingDoorbell => self.doorbell.ring(self.qp_num),
+            AfterPost::RequestFlush => attachment.request_flush(),
         }
-        result
     }
 
     pub(super) fn post_send<'r>(
         &self,
-        requests: impl Iterator<Item = wr::SendWr<'r, AddressVector, Mr<'a>>>,
+        wrs: impl Iterator<Item = wr::SendWr<'r, AddressVector, Mr<'a>>>,
     ) -> Result
     where
         'a: 'r,
     {
-        let outcome = self.send.0.lock().post_sends(&self.rules, requests);
-        self.after_post(&self.send.1, outcome)
+        let (result, after_post) = self.sq.lock().post_send(&self.config, wrs);
+        self.finish_post(&self.sq_attachment, after_post);
+        result
     }
 
-    pub(super) fn post_recv<'r>(&self, requests: impl Iterator<Item = wr::RecvWr<'r>>) -> Result {
-        let outcome = self
-            .recv
-            .0
-            .as_ref()
-            .ok_or(EINVAL)?
-            .lock()
-            .post_receives(requests);
-        self.after_post(&self.recv.1, outcome)
+    pub(super) fn post_recv<'r>(&self, wrs: impl Iterator<Item = wr::RecvWr<'r>>) -> Result {
+        let rq = self.rq.as_ref().ok_or(EINVAL)?;
+        let (result, after_post) = rq.lock().post_recv(wrs);
+        self.finish_post(&self.rq_attachment, after_post);
+        result
     }
 }

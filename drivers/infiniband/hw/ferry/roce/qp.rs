@@ -1,96 +1,147 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Queue pairs.
+//! The RoCE device's queue pairs (QPs): RC, UC, UD, XRC, and the GSI QP of the RDMA core.
 
 mod create;
 pub(crate) mod state;
 
-pub(super) use create::{create, create_target};
+pub(super) use create::{
+    create,
+    create_xrc_target, //
+};
 
-use super::{data::KernelQp, events::Watch, queue::Backing};
-use crate::verbs::{qp_handle::QpHandle, uar::KernelUarLease};
-use ferry_abi::roce::admin::{ModifyQp, QpNumber, QueryQp};
+use super::{
+    data::KernelQp,
+    events::EventRoute,
+    queue::Backing,
+    Roce, //
+};
+use crate::{
+    hw::counters::Counter,
+    verbs::{
+        qp_handle::{
+            Modified,
+            QpHandle, //
+        },
+        uar::KernelUarRef, //
+    }, //
+};
+use ferry_abi::roce::admin::{
+    ModifyQp,
+    QpNumber,
+    QueryQp, //
+};
 use kernel::{
     prelude::*,
-    sync::{new_mutex, Mutex}, //
+    sync::{
+        new_mutex,
+        Mutex, //
+    }, //
 };
 use rdma::{
-    qp::{Attr, Cap, Field, Mask, State, Type},
+    qp::{
+        Attr,
+        Cap,
+        Field,
+        Mask,
+        SigType,
+        State,
+        Type, //
+    },
     AccessFlags, //
 };
 
-/// The fields are dropped in this order. So the QP's number is given up before the device can hand
-/// it out again, and its last completions are written before it leaves its CQs.
-pub(super) struct Parts<'a> {
-    watch: Watch,
+/// What only a kernel client's QP has.
+struct KernelPart<'a> {
+    qp: KernelQp<'a>,
+    _uar: KernelUarRef<'a>,
+}
+
+/// The part of a [`Qp`] that is fixed when the QP is created.
+///
+/// The order of the fields matters, because they are dropped in that order. The QP stops listening
+/// for events before the device can reuse its number. It is detached from its CQs only after the
+/// device has written its last CQEs.
+pub(super) struct QpParts<'a> {
+    event_route: EventRoute,
     handle: QpHandle<'a, Backing>,
-    kernel: Option<KBox<(KernelQp<'a>, KernelUarLease<'a>)>>,
-    kind: Type,
-    capacity: Cap,
-    signal_all: bool,
+    kernel: Option<KBox<KernelPart<'a>>>,
+    qp_type: Type,
+    cap: Cap,
+    sq_sig_type: SigType,
 }
 
-/// What the driver remembers of the changes.
+/// The attributes that the driver keeps from `modify_qp`.
 #[derive(Default)]
-struct Settings {
-    /// The device may have gone on to an error state since.
-    state: State,
-    /// With the flags that mean nothing to the device.
-    access: AccessFlags,
+struct SavedAttr {
+    /// The state that was last set. The device may have moved the QP to an error state since.
+    qp_state: State,
+    /// This includes the flags that the device is not told of, so that `query_qp` can return them.
+    qp_access_flags: AccessFlags,
 }
 
+/// A QP of a process or of a kernel client.
 #[pin_data]
 pub(crate) struct Qp<'a> {
-    parts: Parts<'a>,
-    /// Held through a whole change: the core lets several run at once.
+    parts: QpParts<'a>,
+    /// The lock is held throughout `modify_qp`, which the RDMA core does not serialize.
     #[pin]
-    settings: Mutex<Settings>,
+    saved_attr: Mutex<SavedAttr>,
 }
 
 impl<'a> Qp<'a> {
-    pub(super) fn pin(parts: Result<Parts<'a>>) -> impl PinInit<Self, Error> {
-        try_pin_init!(Self { parts: parts?, settings <- new_mutex!(Settings::default()) })
+    /// Makes a QP from the result of [`create()`] or [`create_xrc_target`], or counts the failure.
+    pub(super) fn new(
+        roce: &Roce<'a>,
+        parts: Result<QpParts<'a>>,
+    ) -> impl PinInit<Self, Error> + use<'a> {
+        let parts = roce.count_failure(Counter::CreateQpErr, parts);
+        try_pin_init!(Self {
+            parts: parts?,
+            saved_attr <- new_mutex!(SavedAttr::default()),
+        })
     }
 
-    pub(super) fn number(&self) -> Result<QpNumber> {
+    /// Returns the QP's number. This fails if the QP may have been destroyed.
+    pub(super) fn qp_num(&self) -> Result<QpNumber> {
         Ok(QpNumber(self.parts.handle.live()?.qp_handle.0))
     }
 
-    pub(super) fn try_destroy(&self) -> Result {
-        self.parts.handle.try_destroy(&[&self.parts.watch])
+    pub(super) fn cap(&self) -> &Cap {
+        &self.parts.cap
     }
 
-    pub(super) fn capacity(&self) -> &Cap {
-        &self.parts.capacity
-    }
-
-    /// `None` for a process's QP.
+    /// Returns the queues of a kernel client's QP, and `None` for a process's QP.
     pub(super) fn kernel(&self) -> Option<&KernelQp<'a>> {
-        self.parts.kernel.as_deref().map(|(qp, ..)| qp)
+        self.parts.kernel.as_deref().map(|kernel| &kernel.qp)
     }
 
     pub(super) fn modify(&self, attr: &Attr, mask: Mask) -> Result {
-        let mut settings = self.settings.lock();
-        let attributes = state::plan(self.parts.kind, settings.state, attr, mask)?;
+        let mut saved = self.saved_attr.lock();
+        let device_attr = state::encode_attr(self.parts.qp_type, saved.qp_state, attr, mask)?;
         let command = ModifyQp {
-            qp_num: self.number()?,
-            attr: attributes,
+            qp_num: self.qp_num()?,
+            attr: device_attr,
         };
-        let next = mask.contains(Field::State).then_some(attr.qp_state);
-        let confirmed = self.parts.handle.modify(&command, next)?;
-        if self.parts.kind == Type::Gsi {
-            // The core's own QP is always there, and is no reason to keep a device from its reset.
+        let next_state = mask.contains(Field::State).then_some(attr.qp_state);
+        let modified = self.parts.handle.modify(&command, next_state)?;
+        if self.parts.qp_type == Type::Gsi {
+            // The RDMA core keeps its GSI QP running all the time, so that must not delay a reset.
             self.parts.handle.set_active(false);
         }
-        if let (Some(kernel), Some(State::Err), false) = (self.kernel(), next, confirmed) {
-            kernel.report_last_receive();
-        }
         if mask.contains(Field::AccessFlags) {
-            settings.access = attr.qp_access_flags;
+            saved.qp_access_flags = attr.qp_access_flags;
         }
-        if let Some(next) = next {
-            settings.state = next;
-            self.kernel().inspect(|kernel| kernel.enter(next));
+
+        let Some(next_state) = next_state else {
+            return Ok(());
+        };
+        saved.qp_state = next_state;
+        if let Some(kernel) = self.kernel() {
+            if next_state == State::Err && modified == Modified::ByDeviceReset {
+                kernel.report_last_wqe_reached();
+            }
+            kernel.set_state(next_state);
         }
         Ok(())
     }
@@ -98,14 +149,18 @@ impl<'a> Qp<'a> {
     pub(super) fn query(&self) -> Result<Attr> {
         let hardware = &self.parts.handle.hardware;
         let reply = hardware.run(&QueryQp {
-            qp_num: self.number()?,
+            qp_num: self.qp_num()?,
         })?;
-        let mut attr = state::describe(&reply).map_err(|_| hardware.reject_reply("QP state"))?;
-        attr.qp_access_flags = self.settings.lock().access;
-        attr.cap = self.parts.capacity;
-        if !self.parts.signal_all {
-            attr.sq_sig_type = rdma::qp::SigType::ReqWr;
-        }
+        let Ok(mut attr) = state::decode_attr(&reply) else {
+            return Err(hardware.reject_reply("QP state"));
+        };
+        attr.qp_access_flags = self.saved_attr.lock().qp_access_flags;
+        attr.cap = self.parts.cap;
+        attr.sq_sig_type = self.parts.sq_sig_type;
         Ok(attr)
+    }
+
+    pub(super) fn try_destroy(&self) -> Result {
+        self.parts.handle.try_destroy(&[&self.parts.event_route])
     }
 }

@@ -1,43 +1,106 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! The pages that hold a queue, and how commands name them.
+//! The memory of the RoCE device's CQs, QPs and SRQs, and the resizing of their rings.
+//!
+//! All of these queues are in host memory, which need not be contiguous. An admin command gives the
+//! device either the address of a queue's only page, or that of a list of its pages.
 
 use crate::hw::{
     admin::Slot,
-    handle::{Create, Created, Handle},
-    hardware::{succeeded, CommandError, Hardware},
+    handle::{
+        Create,
+        Created,
+        Handle, //
+    },
+    hardware::{
+        succeeded,
+        CommandError,
+        Hardware, //
+    },
     page_list::PageList,
-    ring::{self, Dma, Memory as _},
+    ring::{
+        self,
+        Dma,
+        Memory as _, //
+    }, //
 };
 use ferry_abi::{
-    admin::{AqEntry, Command, CtrlBuffInfo},
-    roce::queue::{self, Barrier, RingLayout},
+    admin::{
+        AqEntry,
+        Command,
+        CtrlBuffInfo, //
+    },
+    roce::{
+        queue::{
+            self,
+            Barrier,
+            QueueMemory,
+            RingLayout, //
+        },
+        user::RingCmd, //
+    },
     Split64, //
 };
 use kernel::{
     page::PAGE_SIZE,
     prelude::*,
     sync::{
-        barrier::{dma_mb, mb, Full, Read, Write},
+        barrier::{
+            dma_mb,
+            mb,
+            Full,
+            Read,
+            Write, //
+        },
         Arc, //
-    },
+    }, //
 };
-use rdma::{Udata, Umem};
+use rdma::{
+    Udata,
+    Umem, //
+};
 
 const WORDS_PER_PAGE: usize = PAGE_SIZE / size_of::<u64>();
 
-/// A kernel client's queue. It is made of single pages, so no size can make it hard to allocate.
-pub(crate) struct Pages(KVVec<Dma>);
+/// The size of the pages in the device's page lists. The kernel's pages may be larger.
+const DEVICE_PAGE_SIZE: usize = queue::PAGE_SIZE;
 
-impl queue::QueueMemory for Pages {
+/// The memory of a kernel client's queue.
+///
+/// It consists of single pages, so that no size of queue is hard to allocate.
+pub(crate) struct KernelPages(KVVec<Dma>);
+
+impl KernelPages {
+    /// Allocates at least `size` bytes of zeroed memory.
+    pub(super) fn new(hardware: &Hardware<'_>, size: usize) -> Result<Arc<Self>> {
+        let page_count = size.div_ceil(PAGE_SIZE);
+        let mut pages = KVVec::with_capacity(page_count, GFP_KERNEL)?;
+        for _ in 0..page_count {
+            let page = ring::allocate(hardware.pci.as_ref(), PAGE_SIZE)?;
+            pages.push(page, GFP_KERNEL)?;
+        }
+        Ok(Arc::new(Self(pages), GFP_KERNEL)?)
+    }
+
+    /// Returns the DMA address of the byte at `offset`, or 0 beyond the end.
+    fn dma_address(&self, offset: usize) -> u64 {
+        match self.0.get(offset / PAGE_SIZE) {
+            Some(page) => page.dma_address() + (offset % PAGE_SIZE) as u64,
+            None => 0,
+        }
+    }
+}
+
+/// A ring stays within the size that its pages were allocated for, so no access here fails.
+impl QueueMemory for KernelPages {
     fn get(&self, word: usize) -> u64 {
-        let page = self.0.get(word / WORDS_PER_PAGE);
-        page.and_then(|page| page.word(word % WORDS_PER_PAGE).ok())
-            .unwrap_or(0)
+        match self.0.get(word / WORDS_PER_PAGE) {
+            Some(page) => page.word(word % WORDS_PER_PAGE).unwrap_or(0),
+            None => 0,
+        }
     }
 
     fn set(&self, word: usize, value: u64) {
-        // The rings stay within the size that the pages were allocated for.
         if let Some(page) = self.0.get(word / WORDS_PER_PAGE) {
             let _ = page.set_word(word % WORDS_PER_PAGE, value);
         }
@@ -52,158 +115,194 @@ impl queue::QueueMemory for Pages {
     }
 }
 
-/// What the device reaches through a queue.
-pub(super) enum Backing {
-    /// An XRC target has no queues.
-    None,
-    User(Umem),
-    Kernel(Arc<Pages>),
+/// A queue's pages, in the form in which an admin command gives them to the device.
+#[derive(Default)]
+struct PagesForCommand {
+    /// The value for the command's `memory` field.
+    memory: CtrlBuffInfo,
+    /// The list that `memory` points to. It must be kept until the command has completed.
+    page_list: Option<PageList<Dma>>,
+    /// The command's flags, which give the form of the list.
+    command_flags: u8,
 }
 
-/// The list of a [`Backing`]'s pages, if it needs one, and the flags for a command with that.
-type List = (Option<PageList<Dma>>, u8);
-
-fn name(
-    hardware: &Hardware<'_>,
-    mut pages: impl ExactSizeIterator<Item = u64>,
-) -> Result<(CtrlBuffInfo, List)> {
-    if pages.len() == 1 {
-        let memory = CtrlBuffInfo {
-            length: 0,
-            address: Split64::new(pages.next().ok_or(EINVAL)?),
-        };
-        return Ok((memory, (None, 0)));
+impl PagesForCommand {
+    fn new(
+        hardware: &Hardware<'_>,
+        mut addresses: impl ExactSizeIterator<Item = u64>,
+    ) -> Result<Self> {
+        if addresses.len() == 1 {
+            let only_page = addresses.next().ok_or(EINVAL)?;
+            let memory = CtrlBuffInfo {
+                length: 0,
+                address: Split64::new(only_page),
+            };
+            return Ok(Self {
+                memory,
+                page_list: None,
+                command_flags: 0,
+            });
+        }
+        let (page_list, memory, command_flags) =
+            PageList::new(addresses, || hardware.allocate_page())?;
+        Ok(Self {
+            memory,
+            page_list: Some(page_list),
+            command_flags,
+        })
     }
-    let (list, memory, flags) = PageList::new(pages, || hardware.allocate_page())?;
-    Ok((memory, (Some(list), flags)))
+}
+
+/// The memory that holds a queue.
+pub(super) enum Backing {
+    /// An XRC target QP has no queues.
+    None,
+    User(Umem),
+    Kernel(Arc<KernelPages>),
 }
 
 impl Backing {
-    /// Pins `bytes` that a process has set aside at `address`.
-    pub(super) fn of_user(udata: &Udata, address: u64, bytes: usize) -> Result<Self> {
-        if address % queue::PAGE_SIZE as u64 != 0 {
+    /// Pins `size` bytes of a process's memory at `address`, which must be aligned to a page.
+    pub(super) fn pin_user(udata: &Udata, address: u64, size: usize) -> Result<Self> {
+        if address % DEVICE_PAGE_SIZE as u64 != 0 {
             return Err(EINVAL);
         }
-        udata.pin(address, bytes).map(Self::User)
+        udata.pin(address, size).map(Self::User)
     }
 
-    pub(super) fn allocate(hardware: &Hardware<'_>, bytes: usize) -> Result<Arc<Pages>> {
-        let mut pages = KVVec::with_capacity(bytes.div_ceil(PAGE_SIZE), GFP_KERNEL)?;
-        for _ in 0..bytes.div_ceil(PAGE_SIZE) {
-            pages.push(
-                ring::allocate(hardware.pci.as_ref(), PAGE_SIZE)?,
-                GFP_KERNEL,
-            )?;
-        }
-        Ok(Arc::new(Pages(pages), GFP_KERNEL)?)
+    /// Pins the ring of a verb whose request is a [`RingCmd`], which holds only the ring's address.
+    pub(super) fn pin_requested_ring(udata: &Udata, layout: RingLayout) -> Result<Self> {
+        let request: RingCmd = udata.request(size_of::<RingCmd>())?;
+        Self::pin_user(udata, request.memory, layout.queue_size())
     }
 
-    /// The first `bytes` of this, as a command names them.
-    fn name(&mut self, hardware: &Hardware<'_>, bytes: usize) -> Result<(CtrlBuffInfo, List)> {
+    /// Lists the pages of the first `size` bytes for an admin command.
+    fn list_pages(&mut self, hardware: &Hardware<'_>, size: usize) -> Result<PagesForCommand> {
         match self {
-            Self::None => Ok(Default::default()),
-            Self::User(umem) => name(
-                hardware,
-                umem.dma_blocks(queue::PAGE_SIZE as u64, 0).ok_or(EINVAL)?,
-            ),
+            Self::None => Ok(PagesForCommand::default()),
+            Self::User(umem) => {
+                let addresses = umem.dma_blocks(DEVICE_PAGE_SIZE as u64, 0).ok_or(EINVAL)?;
+                PagesForCommand::new(hardware, addresses)
+            }
             Self::Kernel(pages) => {
-                let address = |at: usize| {
-                    pages
-                        .0
-                        .get(at / PAGE_SIZE)
-                        .map_or(0, |page| page.dma_address() + (at % PAGE_SIZE) as u64)
-                };
-                name(hardware, (0..bytes).step_by(queue::PAGE_SIZE).map(address))
+                let offsets = (0..size).step_by(DEVICE_PAGE_SIZE);
+                PagesForCommand::new(hardware, offsets.map(|offset| pages.dma_address(offset)))
             }
         }
     }
 
-    /// Makes an object on the first `bytes` of this. `hold` makes what its handle keeps.
-    pub(super) fn lend<'a, C: Create, M: Send + 'static>(
+    /// Creates a CQ, a QP or an SRQ in the first `size` bytes of this memory.
+    ///
+    /// `make_command` gets the value for the command's `memory` field. `wrap` turns the backing
+    /// into what the object's handle will own.
+    pub(super) fn create_object<'a, C: Create, M: Send + 'static>(
         mut self,
         hardware: &Arc<Hardware<'a>>,
-        bytes: usize,
-        command: impl FnOnce(CtrlBuffInfo) -> C,
-        hold: impl FnOnce(Self) -> Result<M>,
+        size: usize,
+        make_command: impl FnOnce(CtrlBuffInfo) -> C,
+        wrap: impl FnOnce(Self) -> Result<M>,
     ) -> Result<Created<'a, C, M>> {
-        let (memory, list) = self.name(hardware, bytes)?;
-        let command = command(memory);
+        let pages = self.list_pages(hardware, size)?;
+        let command = make_command(pages.memory);
+        let memory = wrap(self)?;
         Handle::create_with_page_list(
             hardware,
             &command,
-            list.0,
-            list.1,
-            hold(self)?,
+            pages.page_list,
+            pages.command_flags,
+            memory,
             command.parents(),
         )
     }
 }
 
-/// A move whose answer is late. The device may be using either ring.
-struct Move {
+/// A resize whose command has timed out. Until it completes, the device may be using either ring.
+struct LateResize {
+    /// The admin slot in which the completion will arrive.
     slot: Slot,
     backing: Backing,
-    shape: RingLayout,
-    _list: List,
+    layout: RingLayout,
+    _page_list: Option<PageList<Dma>>,
 }
 
-/// A queue that can be moved to other pages.
-pub(super) struct Ring {
+/// Which ring the device uses after a resize has ended.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum RingInUse {
+    Old,
+    New,
+}
+
+/// The ring of a CQ or an SRQ. A resize moves the ring to other memory.
+pub(super) struct ResizableRing {
     backing: Backing,
-    pub(super) shape: RingLayout,
-    late: Option<KBox<Move>>,
+    pub(super) layout: RingLayout,
+    late_resize: Option<KBox<LateResize>>,
 }
 
-impl Ring {
-    pub(super) fn new(backing: Backing, shape: RingLayout) -> Self {
+impl ResizableRing {
+    pub(super) fn new(backing: Backing, layout: RingLayout) -> Self {
         Self {
             backing,
-            shape,
-            late: None,
+            layout,
+            late_resize: None,
         }
     }
 
-    pub(super) fn is_moving(&self) -> bool {
-        self.late.is_some()
+    /// Returns whether a resize has timed out, and has not been finished yet.
+    pub(super) fn has_late_resize(&self) -> bool {
+        self.late_resize.is_some()
     }
 
-    /// Applies a late move, if there is one, and says whether the queue has moved by that.
-    pub(super) fn settle(&mut self) -> Result<bool> {
-        let Some(late) = &mut self.late else {
-            return Ok(false);
+    /// Finishes a resize that had timed out, if any, and frees the ring that is not in use.
+    ///
+    /// This fails with `ETIME` if that resize's completion has still not arrived.
+    pub(super) fn finish_late_resize(&mut self) -> Result<RingInUse> {
+        let Some(late) = &mut self.late_resize else {
+            return Ok(RingInUse::Old);
         };
-        let moved = succeeded(&late.slot.completion().ok_or(ETIME)?);
-        if moved {
+        let completion = late.slot.completion().ok_or(ETIME)?;
+        let mut in_use = RingInUse::Old;
+        if succeeded(&completion) {
             core::mem::swap(&mut self.backing, &mut late.backing);
-            self.shape = late.shape;
+            self.layout = late.layout;
+            in_use = RingInUse::New;
         }
-        self.late = None;
-        Ok(moved)
+        self.late_resize = None;
+        Ok(in_use)
     }
 
-    /// Runs the command that moves the queue to `backing`. No move may be late.
-    pub(super) fn move_to<C: Command>(
+    /// Has the device move the ring to `backing`. An earlier late resize must have been finished.
+    ///
+    /// `make_command` gets the value for the command's `memory` field. If the command times out,
+    /// both rings are kept until [`Self::finish_late_resize`].
+    pub(super) fn resize<C: Command>(
         &mut self,
         hardware: &Hardware<'_>,
         mut backing: Backing,
-        shape: RingLayout,
-        command: impl FnOnce(CtrlBuffInfo) -> C,
+        layout: RingLayout,
+        make_command: impl FnOnce(CtrlBuffInfo) -> C,
     ) -> Result {
-        let (memory, list) = backing.name(hardware, shape.queue_size())?;
-        let room = KBox::<Move>::new_uninit(GFP_KERNEL)?;
-        match hardware.execute(AqEntry::new(&command(memory), list.1)) {
-            Ok(_) => (self.backing, self.shape) = (backing, shape),
-            Err(CommandError::Unanswered(slot, why)) => {
-                self.late = Some(room.write(Move {
+        let pages = backing.list_pages(hardware, layout.queue_size())?;
+        // This is allocated first, because after a timeout nothing may fail and free the new ring.
+        let late_resize = KBox::<LateResize>::new_uninit(GFP_KERNEL)?;
+        let command = make_command(pages.memory);
+        match hardware.execute(AqEntry::new(&command, pages.command_flags)) {
+            Ok(_) => {
+                self.backing = backing;
+                self.layout = layout;
+                Ok(())
+            }
+            Err(CommandError::Unanswered(slot, error)) => {
+                let late = LateResize {
                     slot,
                     backing,
-                    shape,
-                    _list: list,
-                }));
-                return Err(why);
+                    layout,
+                    _page_list: pages.page_list,
+                };
+                self.late_resize = Some(late_resize.write(late));
+                Err(error)
             }
-            Err(failure) => return Err(failure.into()),
+            Err(error) => Err(error.into()),
         }
-        Ok(())
     }
 }

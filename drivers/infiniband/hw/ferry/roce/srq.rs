@@ -1,247 +1,316 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Shared receive queues.
+//! The RoCE device's shared receive queues (SRQs), with and without XRC.
+//!
+//! An SRQ can grow while it is in use. Its owner copies the WQEs to a larger ring, and posts to
+//! both rings until the device has moved to the new one. For a kernel client the driver does that,
+//! and for a process the provider.
 
 use super::{
-    data::shared::{Shared, SharedQueue, Slots},
-    events::{Owner, Watch},
-    queue::{Backing, Pages, Ring},
+    data::srq::{
+        new_tag_slots,
+        KernelSrq,
+        SharedSrq,
+        TagSlots, //
+    },
+    events::{
+        EventRoute,
+        Listener, //
+    },
+    queue::{
+        Backing,
+        KernelPages,
+        ResizableRing,
+        RingInUse, //
+    },
     Roce, //
 };
 use crate::hw::{
-    handle::{Create, Handle},
-    hardware::{ObjectId, ParentIds},
+    handle::{
+        Create,
+        Handle, //
+    },
+    hardware::{
+        ObjectId,
+        ParentIds, //
+    }, //
 };
 use ferry_abi::{
-    admin::{CqId, DeallocPd, DestroyCq},
-    roce::{
-        admin::{CreateSrq, DeallocXrcd, DestroySrq, ModifySrq, QuerySrq, SrqNumber, XrcdId},
-        queue::RingLayout,
-        user::{CreateSrqCmd, CreateSrqResp, RingCmd}, //
+    admin::{
+        CqId,
+        DeallocPd,
+        DestroyCq, //
     },
+    roce::{
+        admin::{
+            CreateSrq,
+            DeallocXrcd,
+            DestroySrq,
+            ModifySrq,
+            QuerySrq,
+            SrqNumber,
+            XrcdId, //
+        },
+        queue::RingLayout,
+        user::{
+            CreateSrqCmd,
+            CreateSrqResp, //
+        }, //
+    }, //
 };
 use kernel::{
     prelude::*,
-    sync::{new_mutex, Arc, Mutex}, //
+    sync::{
+        new_mutex,
+        Mutex, //
+    }, //
 };
 use rdma::{
-    srq::{Attr, Init},
+    srq::{
+        Attr,
+        Init, //
+    },
     Udata, //
 };
 
-struct Queue {
-    ring: Ring,
-    /// While a kernel client's queue is moving: its slots for the new ring.
-    next_slots: Option<Slots>,
+/// The objects that only an XRC SRQ has.
+#[derive(Clone, Copy, Default)]
+pub(super) struct XrcParams {
+    pub(super) xrcd: XrcdId,
+    /// The CQ on which the SRQ's WRs complete.
+    pub(super) cqn: CqId,
 }
 
-/// The fields are dropped in this order. So the queue's number is given up before the device can
-/// hand it out again.
+/// The memory of an SRQ.
+struct SrqMemory {
+    ring: ResizableRing,
+    /// During the resize of a kernel client's SRQ, the storage for its larger table of WRs.
+    next_tag_slots: Option<TagSlots>,
+}
+
+/// An SRQ of a process or of a kernel client.
+///
+/// The order of the fields matters, because they are dropped in that order. The SRQ stops listening
+/// for events before the device can reuse its number.
 pub(crate) struct Srq<'a> {
-    watch: Watch,
-    /// The lock is held through a change: the core lets several run at once.
-    handle: Handle<'a, DestroySrq, Pin<KBox<Mutex<Queue>>>>,
-    kernel: Option<Arc<SharedQueue<Pages>>>,
+    event_route: EventRoute,
+    /// The memory's lock is held throughout `modify_srq`, which the RDMA core does not serialize.
+    handle: Handle<'a, DestroySrq, Pin<KBox<Mutex<SrqMemory>>>>,
+    kernel: Option<SharedSrq<KernelPages>>,
 }
 
 impl Create for CreateSrq {
     type Destroy = DestroySrq;
 
-    fn destroy_command(&self, &srq: &SrqNumber) -> DestroySrq {
-        DestroySrq { srqn: srq }
+    fn destroy_command(&self, &srqn: &SrqNumber) -> DestroySrq {
+        DestroySrq { srqn }
     }
 
     fn parents(&self) -> ParentIds {
         let pd = ObjectId::of(&DeallocPd { pd: self.pd });
-        match self.xrc {
-            0 => ObjectId::list([pd]),
-            _ => ObjectId::list([
-                pd,
-                ObjectId::of(&DestroyCq { cq_idx: self.cqn }),
-                ObjectId::of(&DeallocXrcd { xrcd: self.xrcd }),
-            ]),
+        if !self.is_xrc() {
+            return ObjectId::list([pd]);
         }
+        let cq = ObjectId::of(&DestroyCq { cq_idx: self.cqn });
+        let xrcd = ObjectId::of(&DeallocXrcd { xrcd: self.xrcd });
+        ObjectId::list([pd, cq, xrcd])
     }
 }
 
-/// The shape of a receive queue, shared or not, if the device's limits allow it.
-pub(super) fn shape_for(roce: &Roce<'_>, requests: u32, buffers: u32) -> Result<RingLayout> {
+/// Returns the layout of an SRQ or of a QP's own receive queue, if the device's limits allow it.
+pub(super) fn recv_queue_layout(roce: &Roce<'_>, max_wr: u32, max_sge: u32) -> Result<RingLayout> {
     let limits = &roce.features.queues;
-    let allowed = |shape: &RingLayout| {
-        shape.depth <= limits.max_rq_depth
-            && (0..=shape.max_recv_sge().min(limits.max_wr_recv_sges.into())).contains(&buffers)
-    };
-    RingLayout::for_recv_queue(requests, buffers)
-        .filter(allowed)
-        .ok_or(EINVAL)
+    let layout = RingLayout::for_recv_queue(max_wr, max_sge).ok_or(EINVAL)?;
+    let sge_limit = layout.max_recv_sge().min(limits.max_wr_recv_sges.into());
+    if layout.depth > limits.max_rq_depth || max_sge > sge_limit {
+        return Err(EINVAL);
+    }
+    Ok(layout)
 }
 
 impl<'a> Srq<'a> {
+    /// Creates an SRQ for a process or, without `udata`, for a kernel client.
+    ///
+    /// This stores the SRQ's number and its actual sizes in `init`.
     pub(super) fn new(
         roce: &Roce<'a>,
-        xrc: Option<(XrcdId, CqId)>,
+        xrc: Option<XrcParams>,
         init: &mut Init<'_, Roce<'a>>,
         udata: Option<&Udata>,
     ) -> Result<Self> {
-        let (hardware, shape) = (
-            &roce.hardware,
-            shape_for(roce, init.attr.max_wr, init.attr.max_sge)?,
-        );
-        let (backing, cookie, kernel) = match udata {
-            _ if init.attr.max_wr == 0 => return Err(EINVAL),
-            Some(udata) => match udata.request(size_of::<CreateSrqCmd>())? {
-                CreateSrqCmd {
-                    memory,
-                    cookie,
-                    reserved: 0,
-                } => (
-                    Backing::of_user(udata, memory, shape.queue_size())?,
-                    cookie,
-                    None,
-                ),
-                _ => return Err(EOPNOTSUPP),
-            },
-            // The kernel's requests have no place for an SRQ's number, so nothing there uses XRC.
-            None if xrc.is_some() => return Err(EOPNOTSUPP),
-            None => {
-                let pages = Backing::allocate(hardware, shape.queue_size())?;
-                (
-                    Backing::Kernel(pages.clone()),
-                    0,
-                    Some(Shared::queue(pages, shape)?),
-                )
+        let hardware = &roce.hardware;
+        let layout = recv_queue_layout(roce, init.attr.max_wr, init.attr.max_sge)?;
+        if init.attr.max_wr == 0 {
+            return Err(EINVAL);
+        }
+
+        let mut cookie = 0;
+        let mut kernel = None;
+        let backing = if let Some(udata) = udata {
+            let request: CreateSrqCmd = udata.request(size_of::<CreateSrqCmd>())?;
+            if request.reserved != 0 {
+                return Err(EOPNOTSUPP);
             }
+            cookie = request.cookie;
+            Backing::pin_user(udata, request.memory, layout.queue_size())?
+        } else {
+            // The kernel's send WRs have no field for an SRQ's number, so no client can use XRC.
+            if xrc.is_some() {
+                return Err(EOPNOTSUPP);
+            }
+            let pages = KernelPages::new(hardware, layout.queue_size())?;
+            kernel = Some(KernelSrq::new_shared(pages.clone(), layout)?);
+            Backing::Kernel(pages)
         };
-        let (pd, (xrcd, cq)) = (init.pd.id()?, xrc.unwrap_or_default());
-        let command = |memory| CreateSrq {
+
+        let pd = init.pd.id()?;
+        let XrcParams { xrcd, cqn } = xrc.unwrap_or_default();
+        let make_command = |memory| CreateSrq {
             memory,
-            layout: shape,
+            layout,
             cookie,
             pd,
-            cqn: cq,
+            cqn,
             xrcd,
             xrc: xrc.is_some().into(),
             reserved: 0,
         };
-        let hold = |backing| {
-            let queue = Queue {
-                ring: Ring::new(backing, shape),
-                next_slots: None,
+        let wrap = |backing| {
+            let memory = SrqMemory {
+                ring: ResizableRing::new(backing, layout),
+                next_tag_slots: None,
             };
-            KBox::pin_init(new_mutex!(queue), GFP_KERNEL)
+            KBox::pin_init(new_mutex!(memory), GFP_KERNEL)
         };
-        let (handle, number) = backing.lend(hardware, shape.queue_size(), command, hold)?;
-        let watch =
-            roce.specific
-                .events
-                .watch(&handle, number.0, Owner::Srq(init.srq_ref.clone()))?;
+        let (handle, SrqNumber(srqn)) =
+            backing.create_object(hardware, layout.queue_size(), make_command, wrap)?;
+        let listener = Listener::Srq(init.srq_ref.clone());
+        let event_route = roce.specific.events.route(&handle, srqn, listener)?;
         let srq = Self {
-            watch,
+            event_route,
             handle,
             kernel,
         };
-        (init.attr.max_wr, init.attr.max_sge, init.srq_num) =
-            (shape.depth, shape.max_recv_sge(), number.0);
-        udata.map_or(Ok(()), |udata| {
-            udata.respond(&CreateSrqResp {
-                srqn: number.0,
-                reserved: 0,
-            })
-        })?;
+
+        init.attr.max_wr = layout.depth;
+        init.attr.max_sge = layout.max_recv_sge();
+        init.srq_num = srqn;
+        if let Some(udata) = udata {
+            udata.respond(&CreateSrqResp { srqn, reserved: 0 })?;
+        }
         Ok(srq)
     }
 
-    /// Has a kernel client's queue go on with one ring, the new one if the device has `moved`.
-    fn end_move(&self, queue: &mut Queue, moved: bool) {
-        if let (Some(kernel), Some(slots)) = (&self.kernel, queue.next_slots.take()) {
-            // What is left over is dropped after the lock is released.
-            let left_over = kernel.lock().end_move(moved, slots);
-            drop(left_over);
-        }
+    /// Returns the SRQ's number in the device. This fails if the SRQ may have been destroyed.
+    pub(super) fn srqn(&self) -> Result<SrqNumber> {
+        Ok(self.handle.live()?.srqn)
     }
 
-    fn settle(&self, queue: &mut Queue) -> Result {
-        queue.ring.settle().map(|moved| self.end_move(queue, moved))
+    /// Returns what a kernel client posts to, and `None` for a process's SRQ.
+    pub(super) fn kernel(&self) -> Option<&SharedSrq<KernelPages>> {
+        self.kernel.as_ref()
     }
 
-    /// A queue never shrinks: it is asked for at least so many receives.
+    /// Provides the memory for a larger ring. A kernel client's WRs go to both rings from here on.
+    fn begin_resize(
+        &self,
+        memory: &mut SrqMemory,
+        layout: RingLayout,
+        udata: Option<&Udata>,
+    ) -> Result<Backing> {
+        let Some(kernel) = &self.kernel else {
+            return Backing::pin_requested_ring(udata.ok_or(EINVAL)?, layout);
+        };
+        let pages = KernelPages::new(&self.handle.hardware, layout.queue_size())?;
+        memory.next_tag_slots = Some(new_tag_slots(layout.depth)?);
+        kernel.lock().begin_resize(pages.clone(), layout.depth);
+        Ok(Backing::Kernel(pages))
+    }
+
+    /// Has a kernel client's SRQ that is being resized go on with only the ring that is `in_use`.
+    fn end_resize(&self, memory: &mut SrqMemory, in_use: RingInUse) {
+        let Some(kernel) = &self.kernel else {
+            return;
+        };
+        let Some(tag_slots) = memory.next_tag_slots.take() else {
+            return;
+        };
+        // Freeing may sleep, so the spinlock is released first.
+        let unused = kernel.lock().end_resize(in_use, tag_slots);
+        drop(unused);
+    }
+
+    /// Finishes a resize that had timed out, if any. This fails if it has still not completed.
+    fn finish_late_resize(&self, memory: &mut SrqMemory) -> Result {
+        let in_use = memory.ring.finish_late_resize()?;
+        self.end_resize(memory, in_use);
+        Ok(())
+    }
+
+    /// Grows the SRQ to at least `max_wr` WRs, and sets its `srq_limit`. An SRQ never shrinks.
     pub(super) fn modify(
         &self,
         roce: &Roce<'a>,
-        requests: Option<u32>,
-        limit: Option<u32>,
+        max_wr: Option<u32>,
+        srq_limit: Option<u32>,
         udata: Option<&Udata>,
     ) -> Result {
-        let (hardware, queue) = (&roce.hardware, &mut *self.handle.memory()?.lock());
+        let hardware = &roce.hardware;
+        let mut memory = self.handle.memory()?.lock();
         let command = ModifySrq {
-            srqn: self.number()?,
-            srq_limit: limit.unwrap_or(0),
-            set_limit: limit.is_some().into(),
+            srqn: self.srqn()?,
+            srq_limit: srq_limit.unwrap_or(0),
+            set_limit: srq_limit.is_some().into(),
             ..Default::default()
         };
-        let settled = self.settle(queue);
-        let Some(requests) = requests.filter(|&requests| requests > queue.ring.shape.depth) else {
+        // An unfinished resize stands in the way of another, but not of setting the limit.
+        let late_resize = self.finish_late_resize(&mut memory);
+        let max_wr = max_wr.unwrap_or(0);
+        if max_wr <= memory.ring.layout.depth {
             return hardware.run(&command);
+        }
+        late_resize?;
+
+        // Only the depth changes. The WQEs keep their size.
+        let depth = recv_queue_layout(roce, max_wr, 0)?.depth;
+        let layout = RingLayout {
+            depth,
+            ..memory.ring.layout
         };
-        settled?;
-        let shape = RingLayout {
-            depth: shape_for(roce, requests, 0)?.depth,
-            ..queue.ring.shape
+        let backing = self.begin_resize(&mut memory, layout, udata)?;
+        let make_command = |pages| ModifySrq {
+            memory: pages,
+            depth,
+            ..command
         };
-        let backing = match (&self.kernel, udata) {
-            (Some(kernel), _) => {
-                let pages = Backing::allocate(hardware, shape.queue_size())?;
-                queue.next_slots = Some(Slots::new(shape.depth)?);
-                kernel.lock().begin_move(pages.clone(), shape.depth);
-                Backing::Kernel(pages)
-            }
-            (None, Some(udata)) => {
-                let request: RingCmd = udata.request(size_of::<RingCmd>())?;
-                Backing::of_user(udata, request.memory, shape.queue_size())?
-            }
-            (None, None) => return Err(EINVAL),
-        };
-        let result = queue
-            .ring
-            .move_to(hardware, backing, shape, |memory| ModifySrq {
-                memory,
-                depth: shape.depth,
-                ..command
-            });
-        // After a late answer, receives go on to both rings.
-        if !queue.ring.is_moving() {
-            self.end_move(queue, result.is_ok());
+        let result = memory.ring.resize(hardware, backing, layout, make_command);
+        // After a timeout, WRs go on being posted to both rings.
+        if !memory.ring.has_late_resize() {
+            let in_use = match result {
+                Ok(()) => RingInUse::New,
+                Err(_) => RingInUse::Old,
+            };
+            self.end_resize(&mut memory, in_use);
         }
         result
     }
 
     pub(super) fn query(&self) -> Result<Attr> {
-        let shape = {
-            let queue = &mut *self.handle.memory()?.lock();
-            // Until its answer has come, the old size holds.
-            let _ = self.settle(queue);
-            queue.ring.shape
-        };
-        let limit = self.handle.hardware.run(&QuerySrq {
-            srqn: self.number()?,
-        })?;
+        let mut memory = self.handle.memory()?.lock();
+        // Until a resize has completed, the old size is reported.
+        let _ = self.finish_late_resize(&mut memory);
+        let layout = memory.ring.layout;
+        drop(memory);
+
+        let srq_limit = self.handle.hardware.run(&QuerySrq { srqn: self.srqn()? })?;
         Ok(Attr {
-            max_wr: shape.depth,
-            max_sge: shape.max_recv_sge(),
-            srq_limit: limit,
+            max_wr: layout.depth,
+            max_sge: layout.max_recv_sge(),
+            srq_limit,
         })
     }
 
-    pub(super) fn number(&self) -> Result<SrqNumber> {
-        Ok(self.handle.live()?.srqn)
-    }
-
     pub(super) fn try_destroy(&self) -> Result {
-        self.handle.try_destroy_routed(&[&self.watch])
-    }
-
-    /// `None` for a process's queue.
-    pub(super) fn kernel(&self) -> Option<&Arc<SharedQueue<Pages>>> {
-        self.kernel.as_ref()
+        self.handle.try_destroy_routed(&[&self.event_route])
     }
 }

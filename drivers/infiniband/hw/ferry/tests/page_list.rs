@@ -1,77 +1,131 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Page lists, read back as a device would read them.
+//! Tests page lists of every form, by reading them back as a device would.
 
 use super::*;
 use crate::hw::page_list::PageList;
 use ferry_abi::admin::RegMr;
 use kernel::page::PAGE_SIZE;
 
+/// The DMA address of the first page of a list's own memory.
 const BASE: usize = 0x7_0000_0000;
+/// The distance between the DMA addresses of a list's pages. The gaps make an overrun fail.
+const PAGE_STRIDE: usize = 2 * PAGE_SIZE;
+
+// The flags of an admin command for each form of list.
 const INLINE: u8 = 0;
 const DIRECT: u8 = 2;
 const INDIRECT: u8 = 6;
-/// The pages that one chunk reaches.
-const CHUNK: usize = 510 * 512;
 
+const INLINE_PAGES: usize = 4;
+const PAGES_PER_BLOCK: usize = 512;
+const PAGES_PER_CHUNK: usize = 510 * PAGES_PER_BLOCK;
+const MAX_CHUNK_SIZE: usize = 4096;
+/// A chunk ends with the 32-bit length and the 64-bit address of the next chunk.
+const LINK_SIZE: usize = 12;
+
+/// Returns the address of the page at `index` in every list here.
 fn page(index: usize) -> u64 {
     0x1234_0000_0000 + index as u64 * 0x3000
 }
 
-/// Reads a word by DMA address. Pages have gaps between them, so an overrun fails.
-fn read(memory: Plain<'_>, address: usize) -> Result<usize> {
-    let offset = address.checked_sub(BASE).ok_or(EFAULT)?;
-    let (page, within) = (offset / (2 * PAGE_SIZE), offset % (2 * PAGE_SIZE));
-    if within >= PAGE_SIZE {
-        return Err(EFAULT);
-    }
-    Ok(memory.word((page * PAGE_SIZE + within) / 8)? as usize)
+/// Reads a list as the device does, and counts the entries that are right.
+struct Reader<'a> {
+    memory: TestMemory<'a>,
+    correct_pages: usize,
 }
 
-/// Lists `count` pages. Returns the form and the number of chunks, if the list reads back right.
+impl Reader<'_> {
+    /// Reads the word at the DMA address `address`.
+    fn read(&self, address: usize) -> Result<usize> {
+        let offset = address.checked_sub(BASE).ok_or(EFAULT)?;
+        let offset_in_page = offset % PAGE_STRIDE;
+        if offset_in_page >= PAGE_SIZE {
+            return Err(EFAULT);
+        }
+        let byte = offset / PAGE_STRIDE * PAGE_SIZE + offset_in_page;
+        Ok(self.memory.word(byte / WORD_SIZE)? as usize)
+    }
+
+    fn check_page(&mut self, address: usize) {
+        if address as u64 == page(self.correct_pages) {
+            self.correct_pages += 1;
+        }
+    }
+
+    fn check_block(&mut self, address: usize, page_count: usize) -> Result {
+        for index in 0..page_count {
+            self.check_page(self.read(address + index * WORD_SIZE)?);
+        }
+        Ok(())
+    }
+
+    /// Follows the chain from the chunk of `length` bytes at `address`, and counts its chunks.
+    fn check_chunks(
+        &mut self,
+        mut address: usize,
+        mut length: usize,
+        page_count: usize,
+    ) -> Result<usize> {
+        let mut pages_left = page_count;
+        let mut chunks = 0;
+        while length != 0 {
+            let link = address + length - LINK_SIZE;
+            for entry in (address..link).step_by(WORD_SIZE) {
+                let block = self.read(entry)?;
+                if pages_left == 0 || length > MAX_CHUNK_SIZE {
+                    return Err(E2BIG);
+                }
+                self.check_block(block, pages_left.min(PAGES_PER_BLOCK))?;
+                pages_left = pages_left.saturating_sub(PAGES_PER_BLOCK);
+            }
+            let low = self.read(link)?;
+            let high = self.read(link + WORD_SIZE)?;
+            length = low & 0xffff_ffff;
+            address = (high << 32) | (low >> 32);
+            chunks += 1;
+        }
+        Ok(chunks)
+    }
+}
+
+/// Writes a list of `count` pages, and fails unless it reads back right.
+///
+/// Returns the list's form, and its number of chunks.
 fn round_trip(count: usize) -> Result<(u8, usize)> {
-    let memory = zeroed(count * 8 + 8 * PAGE_SIZE)?;
-    let mut free = memory.chunks_exact(PAGE_SIZE / 8).enumerate();
+    let memory = zeroed(count * WORD_SIZE + 8 * PAGE_SIZE)?;
+    let mut free_pages = memory.chunks_exact(PAGE_SIZE / WORD_SIZE).enumerate();
     let mut command = RegMr::default();
     let (_list, form) = PageList::write(&mut command, (0..count).map(page), || {
-        let (index, words) = free.next().ok_or(ENOMEM)?;
-        Ok((words, (BASE + index * 2 * PAGE_SIZE) as u64))
+        let (index, words) = free_pages.next().ok_or(ENOMEM)?;
+        Ok((words, (BASE + index * PAGE_STRIDE) as u64))
     })?;
 
+    // From its second field on, the command has the inline addresses, or a length and an address.
     let fields: [u32; 15] = zerocopy::transmute!(command);
-    let pair = |at: usize| (fields[at + 1] as usize) << 32 | fields[at] as usize;
-    let (mut length, mut address) = (fields[1] as usize, pair(2));
-    let (mut right, mut chunks) = (0, 0);
-    let mut check = |found: usize| right += usize::from(found as u64 == page(right));
+    let address_at = |index: usize| ((fields[index + 1] as usize) << 32) | fields[index] as usize;
+    let length = fields[1] as usize;
+    let address = address_at(2);
+
+    let mut reader = Reader {
+        memory: &memory,
+        correct_pages: 0,
+    };
+    let mut chunks = 0;
     match form {
-        INLINE => (0..4).for_each(|index| check(pair(1 + 2 * index))),
-        DIRECT if length == count * 8 => {
-            for index in 0..count {
-                check(read(&memory, address + index * 8)?);
+        INLINE => {
+            for index in 0..INLINE_PAGES {
+                reader.check_page(address_at(1 + 2 * index));
             }
         }
-        INDIRECT => {
-            let mut left = count;
-            while length != 0 {
-                let link = address + length - 12;
-                for entry in 0..(length - 12) / 8 {
-                    let block = read(&memory, address + entry * 8)?;
-                    if left == 0 || length > 4096 {
-                        return Err(E2BIG);
-                    }
-                    for index in 0..left.min(512) {
-                        check(read(&memory, block + index * 8)?);
-                    }
-                    left = left.saturating_sub(512);
-                }
-                let (low, high) = (read(&memory, link)?, read(&memory, link + 8)?);
-                (length, address) = (low & 0xffff_ffff, high << 32 | low >> 32);
-                chunks += 1;
-            }
-        }
+        DIRECT if length == count * WORD_SIZE => reader.check_block(address, count)?,
+        INDIRECT => chunks = reader.check_chunks(address, length, count)?,
         _ => return Err(EINVAL),
     }
-    (right == count).then_some((form, chunks)).ok_or(EIO)
+    if reader.correct_pages != count {
+        return Err(EIO);
+    }
+    Ok((form, chunks))
 }
 
 #[kunit_tests(ferry_page_list)]
@@ -79,37 +133,42 @@ mod suite {
     use super::*;
 
     #[test]
-    fn inline() {
+    fn up_to_four_pages_are_inline() {
         for count in 1..=4 {
             assert_eq!(round_trip(count), Ok((INLINE, 0)));
         }
     }
 
     #[test]
-    fn direct() {
+    fn up_to_one_block_is_direct() {
         for count in [5, 511, 512] {
             assert_eq!(round_trip(count), Ok((DIRECT, 0)));
         }
     }
 
     #[test]
-    fn one_chunk() {
-        for count in [513, 1024, 1025, CHUNK - 1, CHUNK] {
+    fn up_to_510_blocks_take_one_chunk() {
+        for count in [513, 1024, 1025, PAGES_PER_CHUNK - 1, PAGES_PER_CHUNK] {
             assert_eq!(round_trip(count), Ok((INDIRECT, 1)));
         }
     }
 
     #[test]
-    fn several_chunks() {
-        for (count, chunks) in [(CHUNK + 1, 2), (2 * CHUNK, 2), (2 * CHUNK + 1, 3)] {
+    fn longer_lists_chain_their_chunks() {
+        for (count, chunks) in [
+            (PAGES_PER_CHUNK + 1, 2),
+            (2 * PAGES_PER_CHUNK, 2),
+            (2 * PAGES_PER_CHUNK + 1, 3),
+        ] {
             assert_eq!(round_trip(count), Ok((INDIRECT, chunks)));
         }
     }
 
     #[test]
     fn a_failed_allocation_is_passed_on() {
-        let (mut command, pages) = (RegMr::default(), (0..5).map(page));
-        let list = PageList::<Plain<'_>>::write(&mut command, pages, || Err(ENOMEM));
+        let mut command = RegMr::default();
+        let pages = (0..5).map(page);
+        let list = PageList::<TestMemory<'_>>::write(&mut command, pages, || Err(ENOMEM));
         assert_eq!(list.err(), Some(ENOMEM));
     }
 }

@@ -1,106 +1,140 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Polling, and flushing in software.
+//! Tests polling a kernel client's CQ on an EFA, and flushing its WRs in software.
 
 use super::*;
 use crate::{
     efa::data::{
-        poll::{Member, MemberKey, Poller},
-        work::{Work, WorkQueue},
+        poll::{
+            AttachedQueue,
+            Poller,
+            QueueKey, //
+        },
+        work::{
+            SharedWorkQueue,
+            WorkQueue, //
+        }, //
     },
     kverbs::{
-        cq::Poll,
-        work::{Mode, Request},
+        cq::CqPoller,
+        work::{
+            QueueMode,
+            WrRecord, //
+        }, //
     }, //
 };
+use core::ops::ControlFlow;
 use ferry_abi::{
     admin::Qpn,
-    io::{CompStatus, Cqe, QueueType}, //
+    io::{
+        CompStatus,
+        Cqe,
+        QueueType, //
+    }, //
 };
 use kernel::sync::Arc;
-use rdma::wc::{Opcode, Status, Wc};
+use rdma::wc::{
+    CqNotify,
+    Opcode,
+    Status,
+    Wc, //
+};
 
-const KEY: MemberKey = (Qpn(9), QueueType::Recv);
-const ORDER: u32 = 4;
-const DEPTH: usize = 1 << ORDER;
-const BYTES: usize = 2 * DEPTH * size_of::<Cqe>();
+const QP_NUM: Qpn = Qpn(9);
+const KEY: QueueKey = (QP_NUM, QueueType::Recv);
+const DEPTH: usize = 16;
+const SUB_CQ_SIZE: usize = DEPTH * size_of::<Cqe>();
+const CQ_SIZE: usize = 2 * SUB_CQ_SIZE;
+const MAX_WR: u32 = 8;
+/// The size of each receive's buffers.
 const LENGTH: u32 = 100;
 
-/// A CQ of two rings, with a receive queue on the first.
-struct Rig<'a> {
-    memory: Plain<'a>,
-    poller: Poller<Plain<'a>, &'a Bell, ()>,
-    work: Arc<WorkQueue>,
+/// A CQ of two sub-CQs, with a receive queue on the first. The test plays the device.
+///
+/// A new queue gives its WRs the `req_id`s from 0 on, and reuses the one that was freed last.
+struct Fixture<'a> {
+    memory: TestMemory<'a>,
+    poller: Poller<TestMemory<'a>, &'a TestDoorbell, ()>,
+    queue: SharedWorkQueue,
+    /// For each sub-CQ, the number of CQEs that have been written.
     produced: [usize; 2],
 }
 
-impl<'a> Rig<'a> {
-    fn new(memory: Plain<'a>, bell: &'a Bell) -> Result<Self> {
-        let mut rig = Self {
+impl<'a> Fixture<'a> {
+    fn new(memory: TestMemory<'a>, doorbell: &'a TestDoorbell) -> Result<Self> {
+        let mut fixture = Self {
             memory,
-            poller: Poller::new(Arc::new(memory, GFP_KERNEL)?, DEPTH as u32, 2, bell)?,
-            work: Work::queue(8, 8)?,
+            poller: Poller::new(Arc::new(memory, GFP_KERNEL)?, DEPTH as u32, 2, doorbell)?,
+            queue: WorkQueue::new_shared(MAX_WR, MAX_WR)?,
             produced: [0; 2],
         };
-        rig.join()?;
-        Ok(rig)
+        fixture.attach()?;
+        Ok(fixture)
     }
 
-    fn join(&mut self) -> Result {
-        let member = Member::new(KEY, 0, self.work.clone(), ())?;
-        self.poller
-            .add(KEY, member)
-            .map_or(Ok(()), |_| Err(EEXIST))?;
-        self.poller.set_mode(KEY, Mode::Open);
+    /// Attaches the receive queue to the CQ, and makes it ready for WRs.
+    fn attach(&mut self) -> Result {
+        let node = AttachedQueue::new_node(KEY, 0, self.queue.clone(), ())?;
+        self.poller.attach(KEY, node).map_err(|_| EEXIST)?;
+        self.poller.set_mode(KEY, QueueMode::Ready);
         Ok(())
     }
 
-    fn post(&self, ids: impl IntoIterator<Item = u64>) -> Result {
-        ids.into_iter().try_for_each(|id| {
-            let request = Request {
-                id,
+    /// Posts a receive for each of `tokens`.
+    fn post(&self, tokens: impl IntoIterator<Item = u64>) -> Result {
+        for token in tokens {
+            let record = WrRecord {
+                token,
                 opcode: Opcode::Recv,
                 length: LENGTH,
             };
-            self.work.lock().take(request, |_, _| Ok(()))
-        })
+            self.queue.lock().post(record, |_, _| Ok(()))?;
+        }
+        Ok(())
     }
 
-    fn write(&mut self, ring: usize, entry: Cqe) -> Result {
-        self.produced[ring] += 1;
-        let memory = &self.memory[ring * DEPTH * 4..];
-        produce(memory, ORDER, self.produced[ring] - 1, entry)
+    fn write(&mut self, sub_cq: usize, cqe: Cqe) -> Result {
+        let count = self.produced[sub_cq];
+        self.produced[sub_cq] += 1;
+        let memory = &self.memory[sub_cq * SUB_CQ_SIZE / WORD_SIZE..];
+        produce(memory, DEPTH, count, cqe)
     }
 
-    fn complete(&mut self, numbers: &[u16]) -> Result {
-        numbers
-            .iter()
-            .try_for_each(|&number| self.write(0, entry(number)))
+    /// Writes a successful CQE for each of `req_ids`.
+    fn complete(&mut self, req_ids: &[u16]) -> Result {
+        for &req_id in req_ids {
+            self.write(0, success_cqe(req_id))?;
+        }
+        Ok(())
     }
 
-    fn poll(&mut self, room: usize) -> Result<KVec<Wc>> {
-        let (mut all, mut result) = (KVec::new(), Ok(()));
-        self.poller.poll(|(), completion| {
-            // The queue's spinlock is held.
-            result = result.and(all.push(*completion, GFP_ATOMIC));
-            all.len() < room
+    /// Polls for up to `num_entries` work completions.
+    fn poll(&mut self, num_entries: usize) -> Result<KVec<Wc>> {
+        let mut wcs = KVec::new();
+        let mut result = Ok(());
+        self.poller.poll(|(), wc| {
+            // The queue's spinlock may be held.
+            let pushed = wcs.push(*wc, GFP_ATOMIC);
+            result = result.and(pushed);
+            if wcs.len() < num_entries {
+                ControlFlow::Continue(())
+            } else {
+                ControlFlow::Break(())
+            }
         });
         result?;
-        Ok(all)
+        Ok(wcs)
     }
 
-    /// Whether a poll with `room` gives just these requests.
-    fn gives(&mut self, room: usize, ids: &[u64]) -> Result<bool> {
-        Ok(self
-            .poll(room)?
-            .iter()
-            .map(|completion| &completion.token)
-            .eq(ids))
+    /// Polls for up to `num_entries` completions, and returns whether they have just these tokens.
+    fn polls_exactly(&mut self, num_entries: usize, tokens: &[u64]) -> Result<bool> {
+        let wcs = self.poll(num_entries)?;
+        Ok(wcs.iter().map(|wc| &wc.token).eq(tokens))
     }
 }
 
-fn entry(number: u16) -> Cqe {
-    Cqe::new(KEY.0, KEY.1, number, 0, CompStatus::Ok)
+fn success_cqe(req_id: u16) -> Cqe {
+    Cqe::new(QP_NUM, QueueType::Recv, req_id, 0, CompStatus::Ok)
 }
 
 #[kunit_tests(ferry_poll)]
@@ -108,34 +142,48 @@ mod suite {
     use super::*;
 
     #[test]
-    fn requests_end_in_the_devices_order() -> Result {
-        let (memory, bell) = (zeroed(BYTES)?, Bell::default());
-        let mut rig = Rig::new(&memory, &bell)?;
-        rig.post(10..14)?;
-        rig.complete(&[2, 0, 3, 1])?;
-        assert!(rig.gives(3, &[12, 10, 13])? && rig.gives(3, &[11])? && rig.gives(3, &[])?);
-        assert_eq!(bell.heard(), (2, 4));
+    fn wrs_complete_in_the_order_of_their_cqes() -> Result {
+        let memory = zeroed(CQ_SIZE)?;
+        let doorbell = TestDoorbell::default();
+        let mut fixture = Fixture::new(&memory, &doorbell)?;
+        fixture.post(10..14)?;
+        fixture.complete(&[2, 0, 3, 1])?;
+        assert!(fixture.polls_exactly(3, &[12, 10, 13])?);
+        assert!(fixture.polls_exactly(3, &[11])?);
+        assert!(fixture.polls_exactly(3, &[])?);
+        assert_eq!(doorbell.writes.get(), 2);
+        assert_eq!(doorbell.value.get(), 4);
         Ok(())
     }
 
     #[test]
-    fn what_a_completion_says() -> Result {
-        let (memory, bell) = (zeroed(BYTES)?, Bell::default());
-        let mut rig = Rig::new(&memory, &bell)?;
-        rig.post(0..4)?;
-        let mut entries = [0, 1, 2, 3].map(entry);
-        (entries[0].length, entries[0].imm) = (100, 0xabcd);
-        (entries[0].flags, entries[0].src_qp_num) = (0b1100, Qpn(3));
-        (entries[1].length, entries[2].status, entries[3].status) = (101, 5, 200);
-        entries
-            .into_iter()
-            .try_for_each(|entry| rig.write(0, entry))?;
+    fn cqes_are_checked_and_translated() -> Result {
+        let memory = zeroed(CQ_SIZE)?;
+        let doorbell = TestDoorbell::default();
+        let mut fixture = Fixture::new(&memory, &doorbell)?;
+        fixture.post(0..4)?;
+        let mut cqes = [0, 1, 2, 3].map(success_cqe);
+        // A receive with immediate data, which fills its buffers.
+        cqes[0].length = 100;
+        cqes[0].imm = 0xabcd;
+        cqes[0].flags = 0b1100;
+        cqes[0].src_qp_num = Qpn(3);
+        // A length beyond the buffers, a bad `lkey`, and a status that does not exist.
+        cqes[1].length = 101;
+        cqes[2].status = 5;
+        cqes[3].status = 200;
+        for cqe in cqes {
+            fixture.write(0, cqe)?;
+        }
 
-        let all = rig.poll(8)?;
-        let mut good = Wc::new(0, Opcode::Recv, Status::Success);
-        (good.byte_len, good.imm_data, good.src_qp) = (100, Some(0xabcd), 3);
-        assert!(all.len() == 4 && all[0] == good);
-        let error = |index: usize| (all[index].status, all[index].vendor_err);
+        let wcs = fixture.poll(8)?;
+        let mut expected = Wc::new(0, Opcode::Recv, Status::Success);
+        expected.byte_len = 100;
+        expected.imm_data = Some(0xabcd);
+        expected.src_qp = 3;
+        assert!(wcs.len() == 4);
+        assert!(wcs[0] == expected);
+        let error = |index: usize| (wcs[index].status, wcs[index].vendor_err);
         assert_eq!(error(1), (Status::GeneralErr, 0));
         assert_eq!(error(2), (Status::LocProtErr, 5));
         assert_eq!(error(3), (Status::GeneralErr, 200));
@@ -143,132 +191,165 @@ mod suite {
     }
 
     #[test]
-    fn entries_that_end_nothing_are_skipped() -> Result {
-        let (memory, bell) = (zeroed(BYTES)?, Bell::default());
-        let mut rig = Rig::new(&memory, &bell)?;
-        rig.post(10..12)?;
-        let mut strays = [entry(0); 3];
-        (strays[0].qp_num, strays[1].flags, strays[2].flags) = (Qpn(8), 0b010, 0x84);
-        strays
-            .into_iter()
-            .try_for_each(|entry| rig.write(0, entry))?;
-        rig.write(1, entry(0))?;
-        rig.complete(&[2, 8, 9, u16::MAX, 1, 1])?;
-        assert!(rig.gives(8, &[11])?);
+    fn cqes_that_name_no_wr_are_skipped() -> Result {
+        let memory = zeroed(CQ_SIZE)?;
+        let doorbell = TestDoorbell::default();
+        let mut fixture = Fixture::new(&memory, &doorbell)?;
+        fixture.post(10..12)?;
+        // These are for another QP, for the send queue, and for no WR (unsolicited).
+        let mut bad_cqes = [success_cqe(0); 3];
+        bad_cqes[0].qp_num = Qpn(8);
+        bad_cqes[1].flags = 0b010;
+        bad_cqes[2].flags = 0x84;
+        for cqe in bad_cqes {
+            fixture.write(0, cqe)?;
+        }
+        // This one is on the wrong sub-CQ.
+        fixture.write(1, success_cqe(0))?;
+        // Of these, only the first CQE for `req_id` 1 names an outstanding WR.
+        fixture.complete(&[2, 8, 9, u16::MAX, 1, 1])?;
+        assert!(fixture.polls_exactly(8, &[11])?);
         Ok(())
     }
 
     #[test]
-    fn entries_from_before_a_reset_or_of_an_earlier_qp_are_stale() -> Result {
-        for destroy in [false, true] {
-            let (memory, bell) = (zeroed(BYTES)?, Bell::default());
-            let mut rig = Rig::new(&memory, &bell)?;
-            rig.post(10..12)?;
-            rig.complete(&[0, 1])?;
-            if destroy {
-                assert_eq!(rig.join(), Err(EEXIST));
-                drop(rig.poller.remove(KEY));
-                rig.work = Work::queue(8, 8)?;
-                rig.join()?;
+    fn cqes_from_before_a_qp_reset_or_of_an_earlier_qp_are_skipped() -> Result {
+        for recreate_qp in [false, true] {
+            let memory = zeroed(CQ_SIZE)?;
+            let doorbell = TestDoorbell::default();
+            let mut fixture = Fixture::new(&memory, &doorbell)?;
+            fixture.post(10..12)?;
+            fixture.complete(&[0, 1])?;
+            if recreate_qp {
+                assert_eq!(fixture.attach(), Err(EEXIST));
+                drop(fixture.poller.detach(KEY));
+                fixture.queue = WorkQueue::new_shared(MAX_WR, MAX_WR)?;
+                fixture.attach()?;
             } else {
-                rig.poller.set_mode(KEY, Mode::Reset);
-                rig.poller.set_mode(KEY, Mode::Open);
+                fixture.poller.set_mode(KEY, QueueMode::Reset);
+                fixture.poller.set_mode(KEY, QueueMode::Ready);
             }
-            rig.post(20..22)?;
-            rig.complete(&[1])?;
-            assert!(rig.gives(8, &[21])?);
+            fixture.post(20..22)?;
+            fixture.complete(&[1])?;
+            assert!(fixture.polls_exactly(8, &[21])?);
         }
         Ok(())
     }
 
     #[test]
     fn flushes_follow_real_completions_in_the_order_of_posting() -> Result {
-        let (memory, bell) = (zeroed(BYTES)?, Bell::default());
-        let mut rig = Rig::new(&memory, &bell)?;
-        rig.post(10..14)?;
-        rig.complete(&[0])?;
-        assert!(rig.gives(8, &[10])?);
-        // This one has the lowest number, but is not the oldest.
-        rig.post([14])?;
-        rig.complete(&[2])?;
-        rig.poller.set_mode(KEY, Mode::Flushing);
-        // The device never had this one, so it cannot end it.
-        rig.post([15])?;
-        rig.complete(&[4])?;
-        assert!(rig.gives(2, &[12, 11])? && rig.gives(2, &[13, 14])?);
-        let last = rig.poll(8)?;
-        assert!(last.len() == 1 && (last[0].token, last[0].status) == (15, Status::WrFlushErr));
+        let memory = zeroed(CQ_SIZE)?;
+        let doorbell = TestDoorbell::default();
+        let mut fixture = Fixture::new(&memory, &doorbell)?;
+        fixture.post(10..14)?;
+        fixture.complete(&[0])?;
+        assert!(fixture.polls_exactly(8, &[10])?);
+        // This WR gets the lowest `req_id`, but is not the oldest.
+        fixture.post([14])?;
+        fixture.complete(&[2])?;
+        fixture.poller.set_mode(KEY, QueueMode::Flushing);
+        // The device never gets this WR, so no CQE may complete it.
+        fixture.post([15])?;
+        fixture.complete(&[4])?;
+        assert!(fixture.polls_exactly(2, &[12, 11])?);
+        assert!(fixture.polls_exactly(2, &[13, 14])?);
+        let last = fixture.poll(8)?;
+        assert!(last.len() == 1);
+        assert!((last[0].token, last[0].status) == (15, Status::WrFlushErr));
         Ok(())
     }
 
     #[test]
-    fn a_dead_devices_queues_flush_for_good() -> Result {
-        let (memory, bell) = (zeroed(BYTES)?, Bell::default());
-        let mut rig = Rig::new(&memory, &bell)?;
-        rig.post(10..12)?;
-        assert!(!rig.poller.arm(false)? && rig.poller.handle_reset() && rig.poller.arm(false)?);
-        assert!(rig.gives(8, &[10, 11])?);
-        rig.poller.set_mode(KEY, Mode::Open);
-        assert_eq!(rig.work.lock().mode(), Mode::Flushing);
+    fn queues_keep_flushing_after_a_device_reset() -> Result {
+        let memory = zeroed(CQ_SIZE)?;
+        let doorbell = TestDoorbell::default();
+        let mut fixture = Fixture::new(&memory, &doorbell)?;
+        fixture.post(10..12)?;
+        assert!(!fixture.poller.arm(CqNotify::NextComp)?);
+        assert!(fixture.poller.handle_reset());
+        assert!(fixture.poller.arm(CqNotify::NextComp)?);
+        assert!(fixture.polls_exactly(8, &[10, 11])?);
+        fixture.poller.set_mode(KEY, QueueMode::Ready);
+        assert_eq!(fixture.queue.lock().mode(), QueueMode::Flushing);
         Ok(())
     }
 
     #[test]
     fn arming_gives_one_event_and_reports_what_was_missed() -> Result {
-        let (memory, bell) = (zeroed(BYTES)?, Bell::default());
-        let mut rig = Rig::new(&memory, &bell)?;
-        assert!(!rig.poller.arm(false)?);
-        assert_eq!(bell.heard(), (1, 0x8000_0000));
-        assert!(rig.poller.take_event() && !rig.poller.take_event());
-        rig.write(1, entry(0))?;
-        assert!(rig.poller.arm(false)? && rig.gives(8, &[])? && !rig.poller.arm(false)?);
-        assert_eq!(bell.heard(), (4, 0xc000_0001));
+        let memory = zeroed(CQ_SIZE)?;
+        let doorbell = TestDoorbell::default();
+        let mut fixture = Fixture::new(&memory, &doorbell)?;
+        assert!(!fixture.poller.arm(CqNotify::NextComp)?);
+        assert_eq!(doorbell.writes.get(), 1);
+        assert_eq!(doorbell.value.get(), 0x8000_0000);
+        assert!(fixture.poller.handle_event());
+        assert!(!fixture.poller.handle_event());
+        fixture.write(1, success_cqe(0))?;
+        assert!(fixture.poller.arm(CqNotify::NextComp)?);
+        assert!(fixture.polls_exactly(8, &[])?);
+        assert!(!fixture.poller.arm(CqNotify::NextComp)?);
+        // The doorbell has the arm bit, two events in `cmd_sn`, and one consumed CQE.
+        assert_eq!(doorbell.writes.get(), 4);
+        assert_eq!(doorbell.value.get(), 0xc000_0001);
         Ok(())
     }
 
     #[test]
-    fn random_entries_end_each_request_once() -> Result {
+    fn random_cqes_complete_each_wr_once() -> Result {
         for seed in 0..8 {
-            let (memory, bell) = (zeroed(BYTES)?, Bell::default());
-            let (mut rig, mut random) = (Rig::new(&memory, &bell)?, Random(seed));
-            let (mut ended, mut posted) = (KVec::from_elem(0u8, 4096, GFP_KERNEL)?, 0);
+            let memory = zeroed(CQ_SIZE)?;
+            let doorbell = TestDoorbell::default();
+            let mut fixture = Fixture::new(&memory, &doorbell)?;
+            let mut random = Random(seed);
+            let mut times_completed = KVec::from_elem(0u8, 4096, GFP_KERNEL)?;
+            let mut posted = 0;
             for round in 0..=400 {
-                while rig.post([posted]).is_ok() {
+                while fixture.post([posted]).is_ok() {
                     posted += 1;
                 }
                 for _ in 0..random.bits(3) {
-                    let mut entry: Cqe = random.bytes();
-                    // Pure noise would hardly ever get past the first check.
+                    let mut cqe: Cqe = random.value();
+                    // Wholly random CQEs would hardly ever name the receive queue.
                     if random.bits(2) != 0 {
-                        (entry.qp_num, entry.req_id) = (KEY.0, entry.req_id & 15);
-                        (entry.flags, entry.status) = (entry.flags & 0x78 | 4, entry.status & 1);
+                        cqe.qp_num = QP_NUM;
+                        cqe.req_id &= 15;
+                        cqe.flags = (cqe.flags & 0x78) | 4;
+                        cqe.status &= 1;
                     }
-                    rig.write(usize::from(random.bits(2) == 0), entry)?;
+                    fixture.write(usize::from(random.bits(2) == 0), cqe)?;
                 }
                 if round == 400 {
-                    rig.poller.handle_reset();
+                    fixture.poller.handle_reset();
                 }
-                for completion in rig.poll(usize::MAX)? {
-                    assert!(completion.opcode != Opcode::Recv || completion.byte_len <= LENGTH);
-                    ended[completion.token as usize] += 1;
+                for wc in fixture.poll(usize::MAX)? {
+                    assert!(wc.opcode != Opcode::Recv || wc.byte_len <= LENGTH);
+                    times_completed[wc.token as usize] += 1;
                 }
             }
-            assert!(posted > 100 && ended[..posted as usize].iter().all(|&count| count == 1));
+            assert!(posted > 100);
+            assert!(times_completed[..posted as usize]
+                .iter()
+                .all(|&count| count == 1));
         }
         Ok(())
     }
 
     #[test]
-    fn rings_of_noise_take_bounded_work() -> Result {
-        let (memory, bell) = (zeroed(BYTES)?, Bell::default());
-        let (mut rig, mut random) = (Rig::new(&memory, &bell)?, Random(9));
+    fn a_cq_of_random_bytes_takes_bounded_work() -> Result {
+        let memory = zeroed(CQ_SIZE)?;
+        let doorbell = TestDoorbell::default();
+        let mut fixture = Fixture::new(&memory, &doorbell)?;
+        let mut random = Random(9);
         for _ in 0..1000 {
-            memory.iter().for_each(|word| word.set(random.bytes()));
-            let before = bell.last.get() as u16;
-            assert!(rig.gives(8, &[])?);
-            assert!(usize::from((bell.last.get() as u16).wrapping_sub(before)) <= 2 * DEPTH + 1);
+            random.fill(&memory);
+            // The low 16 bits of the doorbell count the consumed CQEs.
+            let before = doorbell.value.get() as u16;
+            assert!(fixture.polls_exactly(8, &[])?);
+            assert!(
+                usize::from((doorbell.value.get() as u16).wrapping_sub(before)) <= 2 * DEPTH + 1
+            );
         }
-        assert!(bell.rings.get() > 0);
+        assert!(doorbell.writes.get() > 0);
         Ok(())
     }
 }

@@ -1,28 +1,49 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Posting to send and receive queues.
+//! Tests posting a kernel client's WRs to an EFA: the WQEs' layout, and the doorbells.
 
 use super::*;
 use crate::{
-    efa::data::{RecvQueue, SendQueue, SendRules},
-    kverbs::work::Mode, //
+    efa::data::{
+        work::PostOutcome,
+        RecvQueue,
+        SendConfig,
+        SendQueue, //
+    },
+    kverbs::work::QueueMode, //
 };
-use ferry_abi::admin::{caps, AhId, QpType, QueueAttrDesc1};
+use ferry_abi::admin::{
+    caps,
+    AhId,
+    QpType,
+    QueueAttrDesc1, //
+};
 use kernel::sync::Arc;
 use rdma::{
-    qp::Cap,
-    wr::{self, Data, Op, RegWr, Remote, Sge},
+    qp::{
+        Cap,
+        SigType, //
+    },
+    wr::{
+        self,
+        Data,
+        Op,
+        RegWr,
+        Remote,
+        Sge, //
+    },
     Access, //
 };
 
-const CAPACITY: Cap = Cap {
+const CAP: Cap = Cap {
     max_send_wr: 8,
     max_recv_wr: 2,
     max_send_sge: 2,
     max_recv_sge: 2,
     max_inline_data: 32,
 };
-const BUFFER: Sge = Sge {
+const SQ_SIZE: usize = CAP.max_send_wr as usize * 64;
+const SGE: Sge = Sge {
     addr: 0xa_0000_1000,
     length: 0x30,
     lkey: 0x77,
@@ -40,79 +61,93 @@ impl AsRef<AhId> for Ah {
     }
 }
 
-type Request = wr::SendWr<'static, Ah, Region>;
-type Sender<'a> = SendQueue<Plain<'a>, &'a Bell>;
+type TestWr = wr::SendWr<'static, Ah, TestMr>;
+type TestSendQueue<'a> = SendQueue<TestMemory<'a>, &'a TestDoorbell>;
 
-fn request(op: Op<'static, Region>, buffers: &'static [Sge]) -> Request {
-    let mut request = Request::new(1, op, Data::SgList(buffers));
-    request.destination = Some(wr::Destination {
+/// Returns a signaled WR with a destination.
+fn send_wr(op: Op<'static, TestMr>, sg_list: &'static [Sge]) -> TestWr {
+    let mut wr = TestWr::new(1, op, Data::SgList(sg_list));
+    wr.destination = Some(wr::Destination {
         ah: &Ah(AhId(0x55)),
         remote_qpn: 0x66,
         remote_qkey: 0x99,
     });
-    request
+    wr
 }
 
-fn message() -> Request {
-    request(Op::Send { imm_data: None }, &[BUFFER])
+fn plain_send() -> TestWr {
+    send_wr(Op::Send { imm_data: None }, &[SGE])
 }
 
-fn registration(key: u32, pages: usize) -> Request {
-    let registration = RegWr {
-        mr: &Region,
+/// Returns an `IB_WR_REG_MR` for [`TestMr`].
+fn reg_mr_wr(key: u32, npages: usize) -> TestWr {
+    let reg_mr_wr = RegWr {
+        mr: &TestMr,
         key,
         access: Access::LocalWrite | Access::RemoteRead,
         iova: 0x5000,
         length: 0x800,
         page_size: 4096,
-        npages: pages,
+        npages,
     };
-    request(Op::RegMr(registration), &[])
+    send_wr(Op::RegMr(reg_mr_wr), &[])
 }
 
-fn sender<'a>(ring: Plain<'a>, bell: &'a Bell, kind: QpType, batch: u16) -> Result<Sender<'a>> {
+/// Returns a send queue that is ready for WRs. A `max_tx_batch` of 0 means no limit.
+fn send_queue<'a>(
+    ring: TestMemory<'a>,
+    doorbell: &'a TestDoorbell,
+    qp_type: QpType,
+    max_tx_batch: u16,
+) -> Result<TestSendQueue<'a>> {
     let limits = QueueAttrDesc1 {
-        max_tx_batch: batch,
+        max_tx_batch,
         ..Default::default()
     };
     let caps = caps::RDMA_READ | caps::RDMA_WRITE;
-    let queue = SendQueue::new(
-        SendRules::new(kind, &CAPACITY, false, &limits, caps),
+    let sq = SendQueue::new(
+        SendConfig::new(qp_type, &CAP, SigType::ReqWr, &limits, caps),
         ring,
-        bell,
+        doorbell,
     )?;
-    queue.work.lock().set_mode(Mode::Open);
-    Ok(queue)
+    sq.queue.lock().set_mode(QueueMode::Ready);
+    Ok(sq)
 }
 
-fn post(queue: &Sender<'_>, count: usize) -> (Result, bool) {
-    queue.post((0..count).map(|_| message()))
+/// Posts a list of `count` sends.
+fn post(sq: &TestSendQueue<'_>, count: usize) -> PostOutcome {
+    sq.post((0..count).map(|_| plain_send()))
 }
 
-/// The descriptor that `request` becomes in a new queue.
-fn descriptor(kind: QpType, request: Request) -> Result<[u64; 8]> {
-    let (ring, bell) = (zeroed(8 * 64)?, Bell::default());
-    let queue = sender(&ring, &bell, kind, 0)?;
-    queue.post(core::iter::once(request)).0?;
+/// Returns the words of the WQE that `wr` becomes in a new send queue.
+fn wqe_for(qp_type: QpType, wr: TestWr) -> Result<[u64; 8]> {
+    let ring = zeroed(SQ_SIZE)?;
+    let doorbell = TestDoorbell::default();
+    let sq = send_queue(&ring, &doorbell, qp_type, 0)?;
+    sq.post(core::iter::once(wr)).result?;
     Ok(core::array::from_fn(|index| ring[index].get()))
 }
 
 #[kunit_tests(ferry_post)]
 mod suite {
     use super::*;
-    use QpType::{Srd, Ud};
+    use QpType::{
+        Srd,
+        Ud, //
+    };
 
     #[test]
-    fn send_descriptor() -> Result {
-        let words = descriptor(
+    fn a_send_wqe_has_the_specified_layout() -> Result {
+        let words = wqe_for(
             Ud,
-            request(
+            send_wr(
                 Op::Send {
                     imm_data: Some(0xabcd),
                 },
-                &[BUFFER; 2],
+                &[SGE; 2],
             ),
         )?;
+        // The header has two SGEs, the destination, the immediate data and the Q_Key.
         assert_eq!(words[..4], [0x0002_0066_1c90_0000, 0x55_0000_abcd, 0x99, 0]);
         assert_eq!(words[4..6], [0x77_0000_0030, 0xa_0000_1000]);
         assert_eq!(words[6..], words[4..6]);
@@ -120,7 +155,7 @@ mod suite {
     }
 
     #[test]
-    fn rdma_descriptors() -> Result {
+    fn rdma_wqes_have_the_specified_layout() -> Result {
         for (op, control) in [
             (Op::RdmaRead { remote: REMOTE }, 0x1c81),
             (
@@ -131,8 +166,9 @@ mod suite {
                 0x1c82,
             ),
         ] {
-            let words = descriptor(Srd, request(op, &[BUFFER]))?;
-            assert_eq!(words[0], 0x0001_0066 << 32 | control << 16);
+            let words = wqe_for(Srd, send_wr(op, &[SGE]))?;
+            assert_eq!(words[0], (0x0001_0066 << 32) | (control << 16));
+            // The remote buffer comes before the local one.
             assert_eq!(words[4..6], [0x88_0000_0030, 0xb_0000_2000]);
             assert_eq!(words[6..], [0x77_0000_0030, 0xa_0000_1000]);
         }
@@ -140,15 +176,16 @@ mod suite {
     }
 
     #[test]
-    fn memory_descriptors() -> Result {
-        let single = descriptor(Srd, registration(0x20_0042, 1))?;
+    fn reg_mr_and_local_inv_wqes_have_the_specified_layout() -> Result {
+        let single = wqe_for(Srd, reg_mr_wr(0x20_0042, 1))?;
         assert_eq!(single[..4], [0x1c83_0000, 0, 0, 0]);
         assert_eq!(single[4..], [0x0c05_0020_0042, 0x5000, 0x800, 0xf000]);
-        let listed = descriptor(Srd, registration(0x20_0042, 2))?;
+        // With more than one page, the WQE has a flag and the address of the page list.
+        let listed = wqe_for(Srd, reg_mr_wr(0x20_0042, 2))?;
         assert_eq!(listed[4..], [0x2c05_0020_0042, 0x5000, 0x800, 0xe000]);
-        let invalidate = descriptor(
+        let invalidate = wqe_for(
             Srd,
-            request(
+            send_wr(
                 Op::LocalInv {
                     invalidate_rkey: 0x42,
                 },
@@ -160,85 +197,106 @@ mod suite {
     }
 
     #[test]
-    fn refusals() {
-        let changes: [fn(&mut Request); 8] = [
-            |request| request.signaled = false,
-            |request| request.fence = true,
-            |request| request.destination = None,
-            |request| request.op = Op::Other,
-            |request| request.data = Data::SgList(&[BUFFER; 3]),
-            |changed| *changed = request(Op::RdmaRead { remote: REMOTE }, &[BUFFER; 2]),
-            |request| *request = registration(0x10_0043, 1),
-            |request| *request = registration(0x10_0042, 0),
+    fn invalid_send_wrs_are_refused() {
+        let changes: [fn(&mut TestWr); 8] = [
+            |wr| wr.signaled = false,
+            |wr| wr.fence = true,
+            |wr| wr.destination = None,
+            |wr| wr.op = Op::Other,
+            |wr| wr.data = Data::SgList(&[SGE; 3]),
+            |wr| *wr = send_wr(Op::RdmaRead { remote: REMOTE }, &[SGE; 2]),
+            // The key is not that of the MR.
+            |wr| *wr = reg_mr_wr(0x10_0043, 1),
+            |wr| *wr = reg_mr_wr(0x10_0042, 0),
         ];
         for change in changes {
-            let mut request = message();
-            change(&mut request);
-            assert_eq!(descriptor(Srd, request), Err(EINVAL));
+            let mut wr = plain_send();
+            change(&mut wr);
+            assert_eq!(wqe_for(Srd, wr), Err(EINVAL));
         }
-        let read = request(Op::RdmaRead { remote: REMOTE }, &[BUFFER]);
-        assert_eq!(descriptor(Ud, read), Err(EINVAL));
+        let read = send_wr(Op::RdmaRead { remote: REMOTE }, &[SGE]);
+        assert_eq!(wqe_for(Ud, read), Err(EINVAL));
     }
 
     #[test]
     fn one_doorbell_for_each_chain_or_batch() -> Result {
-        for (batch, rings) in [(0, 1), (7, 1), (3, 3), (1, 7)] {
-            let (ring, bell) = (zeroed(8 * 64)?, Bell::default());
-            post(&sender(&ring, &bell, Srd, batch)?, 7).0?;
-            assert_eq!(bell.heard(), (rings, 7));
+        for (max_tx_batch, doorbell_writes) in [(0, 1), (7, 1), (3, 3), (1, 7)] {
+            let ring = zeroed(SQ_SIZE)?;
+            let doorbell = TestDoorbell::default();
+            post(&send_queue(&ring, &doorbell, Srd, max_tx_batch)?, 7).result?;
+            assert_eq!(doorbell.writes.get(), doorbell_writes);
+            assert_eq!(doorbell.value.get(), 7);
         }
         Ok(())
     }
 
     #[test]
-    fn a_full_queue_announces_what_fitted() -> Result {
-        let (ring, bell) = (zeroed(8 * 64)?, Bell::default());
-        let queue = sender(&ring, &bell, Srd, 0)?;
-        post(&queue, 5).0?;
-        assert_eq!(post(&queue, 5).0, Err(ENOMEM));
-        assert_eq!(post(&queue, 1).0, Err(ENOMEM));
-        assert_eq!(bell.heard(), (2, 8));
+    fn a_full_queue_rings_for_the_wrs_that_fitted() -> Result {
+        let ring = zeroed(SQ_SIZE)?;
+        let doorbell = TestDoorbell::default();
+        let sq = send_queue(&ring, &doorbell, Srd, 0)?;
+        post(&sq, 5).result?;
+        assert_eq!(post(&sq, 5).result, Err(ENOMEM));
+        assert_eq!(post(&sq, 1).result, Err(ENOMEM));
+        assert_eq!(doorbell.writes.get(), 2);
+        assert_eq!(doorbell.value.get(), 8);
 
-        // The second lap has the other phase, and the id that came free.
-        assert!(queue.work.lock().slots.complete(6).is_some());
-        post(&queue, 1).0?;
+        // The second pass through the ring has the other phase, and reuses the freed `req_id`.
+        assert!(sq.queue.lock().complete(6).is_some());
+        post(&sq, 1).result?;
         assert_eq!(ring[0].get() as u32, 0x1d80_0006);
         Ok(())
     }
 
     #[test]
-    fn only_an_open_queue_reaches_the_device() -> Result {
-        let (ring, bell) = (zeroed(8 * 64)?, Bell::default());
-        let queue = sender(&ring, &bell, Srd, 0)?;
-        for mode in [Mode::Reset, Mode::Closed] {
-            queue.work.lock().set_mode(mode);
-            assert_eq!(post(&queue, 1), (Err(EINVAL), false));
+    fn only_a_ready_queue_reaches_the_device() -> Result {
+        let ring = zeroed(SQ_SIZE)?;
+        let doorbell = TestDoorbell::default();
+        let sq = send_queue(&ring, &doorbell, Srd, 0)?;
+        for mode in [QueueMode::Reset, QueueMode::NotReady] {
+            sq.queue.lock().set_mode(mode);
+            assert_eq!(
+                post(&sq, 1),
+                PostOutcome {
+                    result: Err(EINVAL),
+                    needs_flush: false
+                }
+            );
         }
-        queue.work.lock().set_mode(Mode::Flushing);
-        let marker = core::iter::once(request(Op::Other, &[]));
-        assert_eq!(queue.post(marker), (Ok(()), true));
-        assert!(bell.heard() == (0, 0) && holds(&ring, 0, &[0; 8]));
+        sq.queue.lock().set_mode(QueueMode::Flushing);
+        // `ib_drain_sq` posts a WR that the device could not carry out.
+        let drain_wr = core::iter::once(send_wr(Op::Other, &[]));
+        assert_eq!(
+            sq.post(drain_wr),
+            PostOutcome {
+                result: Ok(()),
+                needs_flush: true
+            }
+        );
+        assert!(doorbell.writes.get() == 0);
+        assert!(doorbell.value.get() == 0);
+        assert!(has_words(&ring, 0, &[0; 8]));
         Ok(())
     }
 
     #[test]
-    fn receives() -> Result {
-        let (ring, bell) = (zeroed(4 * 16)?, Bell::default());
-        let queue = RecvQueue::new(&CAPACITY, 4, Arc::new(&ring[..], GFP_KERNEL)?, &bell)?;
-        queue.work.lock().set_mode(Mode::Open);
+    fn a_receive_takes_one_entry_for_each_sge() -> Result {
+        let ring = zeroed(4 * 16)?;
+        let doorbell = TestDoorbell::default();
+        let rq = RecvQueue::new(&CAP, 4, Arc::new(&ring[..], GFP_KERNEL)?, &doorbell)?;
+        rq.queue.lock().set_mode(QueueMode::Ready);
         let post = |lists: &[&[Sge]]| {
-            let requests = lists.iter().map(|buffers| wr::RecvWr {
-                token: 1,
-                sg_list: buffers,
-            });
-            queue.post(requests).0
+            let wrs = lists.iter().map(|sg_list| wr::RecvWr { token: 1, sg_list });
+            rq.post(wrs).result
         };
-        assert_eq!(post(&[&[BUFFER; 3]]), Err(EINVAL));
-        assert_eq!(post(&[&[BUFFER; 2], &[], &[]]), Err(ENOMEM));
-        assert!(holds(&ring, 0, &[0xa_0000_1000, 0x4000_0077_0030_0000]));
-        assert!(holds(&ring, 2, &[0xa_0000_1000, 0x8000_0077_0030_0000]));
-        assert!(holds(&ring, 4, &[0, 0xc000_0000_0000_0001]));
-        assert_eq!(bell.heard(), (1, 3));
+        assert_eq!(post(&[&[SGE; 3]]), Err(EINVAL));
+        assert_eq!(post(&[&[SGE; 2], &[], &[]]), Err(ENOMEM));
+        // The two top bits mark a WR's last and first entries. The WR without SGEs has `req_id` 1.
+        assert!(has_words(&ring, 0, &[0xa_0000_1000, 0x4000_0077_0030_0000]));
+        assert!(has_words(&ring, 2, &[0xa_0000_1000, 0x8000_0077_0030_0000]));
+        assert!(has_words(&ring, 4, &[0, 0xc000_0000_0000_0001]));
+        assert_eq!(doorbell.writes.get(), 1);
+        assert_eq!(doorbell.value.get(), 3);
         Ok(())
     }
 }

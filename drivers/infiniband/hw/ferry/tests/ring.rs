@@ -1,23 +1,32 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Rings with a phase bit.
+//! Tests the reading of rings whose entries have a phase bit, such as EFA's CQs.
 
 use super::*;
-use ferry_abi::{io::Cqe, ring::Cursor};
+use ferry_abi::{
+    io::Cqe,
+    ring::Cursor, //
+};
 
-fn entry(number: usize) -> Cqe {
+const DEPTH: usize = 4;
+const RING_SIZE: usize = DEPTH * size_of::<Cqe>();
+
+/// Returns a CQE that can be recognised by `number`.
+fn cqe(number: usize) -> Cqe {
     Cqe {
         imm: number as u32,
         ..Default::default()
     }
 }
 
-/// A device that has always written the next entry already.
-struct Endless(Cell<usize>);
+/// The ring of a device that has always written the next entry. It holds the count of those read.
+struct EndlessRing(Cell<usize>);
 
-impl Memory for Endless {
+impl Memory for EndlessRing {
     fn word(&self, _: usize) -> Result<u64> {
-        Ok(u64::from(self.0.get() & 4 == 0) << 24)
+        let phase = (self.0.get() / DEPTH) % 2 == 0;
+        // A CQE's phase bit is in its fourth byte.
+        Ok(u64::from(phase) << 24)
     }
 
     fn set_word(&self, _: usize, _: u64) -> Result {
@@ -36,47 +45,54 @@ mod suite {
     }
 
     #[test]
-    fn phase_tells_laps_apart_past_16_bits() -> Result {
-        let memory = zeroed(4 * 32)?;
-        let (ring, mut cursor) = (&memory[..], Cursor::new(4).ok_or(EINVAL)?);
+    fn the_phase_bit_works_beyond_16_bit_counts() -> Result {
+        let memory = zeroed(RING_SIZE)?;
+        let ring = &memory[..];
+        let mut cursor = Cursor::new(DEPTH as u32).ok_or(EINVAL)?;
         for count in 0..70_000 {
             assert!(ring.peek::<Cqe>(0, cursor).is_none());
-            produce(ring, 2, count, entry(count))?;
+            produce(ring, DEPTH, count, cqe(count))?;
             let found = ring.peek::<Cqe>(0, cursor).ok_or(ENOENT)?;
             assert_eq!(found.imm as usize, count);
             cursor.advance();
         }
+        // This is 70,000 modulo 2^16.
         assert_eq!(cursor.doorbell(), 4464);
         Ok(())
     }
 
     #[test]
     fn rings_lie_one_after_another() -> Result {
-        let memory = zeroed(2 * 4 * 32)?;
-        let (rings, cursor) = (&memory[..], Cursor::new(4).ok_or(EINVAL)?);
-        produce(&rings[16..], 2, 0, entry(7))?;
-        let at = |ring| rings.peek::<Cqe>(ring, cursor).map(|found| found.imm);
-        assert_eq!([at(0), at(1), at(2)], [None, Some(7), None]);
+        let memory = zeroed(2 * RING_SIZE)?;
+        let rings = &memory[..];
+        let cursor = Cursor::new(DEPTH as u32).ok_or(EINVAL)?;
+        produce(&rings[RING_SIZE / WORD_SIZE..], DEPTH, 0, cqe(7))?;
+        let peek_ring = |ring| rings.peek::<Cqe>(ring, cursor).map(|found| found.imm);
+        assert_eq!(
+            [peek_ring(0), peek_ring(1), peek_ring(2)],
+            [None, Some(7), None]
+        );
         Ok(())
     }
 
     #[test]
-    fn store_pads_and_stays_inside() -> Result {
+    fn store_pads_with_zeros_and_checks_bounds() -> Result {
         let memory = zeroed(16)?;
         let words = &memory[..];
         words.set_word(1, u64::MAX)?;
         words.store(0, &[1u32, 2, 3])?;
-        assert!(holds(words, 0, &[2 << 32 | 1, 3]));
+        assert!(has_words(words, 0, &[(2 << 32) | 1, 3]));
         assert_eq!(words.store(1, &[1u32, 2, 3]), Err(EINVAL));
         Ok(())
     }
 
     #[test]
-    fn drain_stops_after_one_lap() -> Result {
-        let (ring, mut cursor) = (Endless(Cell::new(0)), Cursor::new(4).ok_or(EINVAL)?);
-        for lap in 1..=3 {
+    fn drain_stops_after_one_pass() -> Result {
+        let ring = EndlessRing(Cell::new(0));
+        let mut cursor = Cursor::new(DEPTH as u32).ok_or(EINVAL)?;
+        for pass in 1..=3 {
             ring.drain(&mut cursor, |_: Cqe| ring.0.set(ring.0.get() + 1));
-            assert_eq!(ring.0.get(), 4 * lap);
+            assert_eq!(ring.0.get(), DEPTH * pass);
         }
         Ok(())
     }

@@ -1,34 +1,77 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! The RoCE device's descriptors, completions and attributes.
+//! Tests the RoCE device's data path for kernel clients, and the encoding of its attributes.
 
 use super::*;
 use crate::{
-    kverbs::{cq::Poll, work::Mode},
+    kverbs::{
+        cq::CqPoller,
+        work::QueueMode, //
+    },
     roce::{
         address,
         data::{
-            encode::SendRules,
-            poll::{Poller, Source},
-            shared::{Shared, SharedQueue, Slots},
-            work::{Posted, Work, WorkQueue},
+            encode::SendConfig,
+            poll::{
+                Poller,
+                Queue, //
+            },
+            srq::{
+                new_tag_slots,
+                KernelSrq,
+                SharedSrq, //
+            },
+            work::{
+                AfterPost,
+                SharedWorkQueue,
+                WorkQueue, //
+            }, //
         },
-        qp::state::plan,
+        qp::state::encode_attr,
+        queue::RingInUse, //
     }, //
 };
+use core::ops::ControlFlow;
 use ferry_abi::roce::{
     admin::QpType,
-    io::{AddressVector, Cqe},
-    queue::{self, Barrier, CqeFormat, RingLayout, WorkRing}, //
+    io::{
+        AddressVector,
+        Cqe, //
+    },
+    queue::{
+        self,
+        Barrier,
+        CqeFormat,
+        RingLayout,
+        WorkRing, //
+    }, //
 };
-use kernel::{rbtree::RBTreeNodeReservation, sync::Arc};
+use kernel::{
+    rbtree::RBTreeNodeReservation,
+    sync::Arc, //
+};
 use rdma::{
-    qp::{Attr, Field, State, Type},
-    wc::Status,
-    wr::{self, Data, Op, Remote, Sge}, //
+    qp::{
+        Attr,
+        Field,
+        SigType,
+        State,
+        Type, //
+    },
+    wc::{
+        CqNotify,
+        Status, //
+    },
+    wr::{
+        self,
+        Data,
+        Op,
+        Remote,
+        Sge, //
+    }, //
 };
 
-const BUFFER: Sge = Sge {
+const SGE: Sge = Sge {
     addr: 0xa_0000_1000,
     length: 0x30,
     lkey: 0x77,
@@ -37,18 +80,32 @@ const REMOTE: Remote = Remote {
     remote_addr: 0xb_0000_2000,
     rkey: 0x88,
 };
-const RC: SendRules = SendRules {
-    transport: QpType::Rc,
-    signal_all: false,
+const RC: SendConfig = SendConfig {
+    qp_type: QpType::Rc,
+    sq_sig_type: SigType::ReqWr,
 };
-/// The first word of a ring, and the words of the header that the device writes.
+
+// Indices of words in a queue's memory.
+/// The first word of the ring, after the header. Word 0 counts the posted WQEs or the polled CQEs.
 const RING: usize = 16;
-const WATCHED: usize = 8;
+/// The device sets this word while it polls the queue, and so needs no doorbell.
+const DEVICE_IS_POLLING: usize = 8;
+/// The device stores here the count of the first send WQE that has not succeeded.
 const SUCCEEDED: usize = 10;
 
-struct Words(KVVec<Cell<u64>>);
+const CQ_DEPTH: usize = 8;
+const QP_COOKIE: u32 = 1;
+const SRQ_COOKIE: u32 = 2;
+const UNKNOWN_COOKIE: u32 = 9;
 
-impl queue::QueueMemory for Words {
+// The values of a WR's `signaled`.
+const SIGNALED: bool = true;
+const UNSIGNALED: bool = false;
+
+/// Ordinary memory that stands in for a queue's pages.
+struct TestPages(KVVec<Cell<u64>>);
+
+impl queue::QueueMemory for TestPages {
     fn get(&self, word: usize) -> u64 {
         self.0[word].get()
     }
@@ -60,76 +117,80 @@ impl queue::QueueMemory for Words {
     fn barrier(&self, _: Barrier) {}
 }
 
-fn words(shape: RingLayout) -> Result<Arc<Words>> {
-    Ok(Arc::new(Words(zeroed(shape.queue_size())?), GFP_KERNEL)?)
+fn allocate_queue(layout: RingLayout) -> Result<Arc<TestPages>> {
+    Ok(Arc::new(
+        TestPages(zeroed(layout.queue_size())?),
+        GFP_KERNEL,
+    )?)
 }
 
-type Request = wr::SendWr<'static, AddressVector, Region>;
+type TestWr = wr::SendWr<'static, AddressVector, TestMr>;
 
-fn request(id: u64, op: Op<'static, Region>, signaled: bool) -> Request {
-    let mut request = Request::new(id, op, Data::SgList(&[BUFFER]));
-    request.signaled = signaled;
-    request
+/// Returns a send WR with one SGE.
+fn send_wr(token: u64, op: Op<'static, TestMr>, signaled: bool) -> TestWr {
+    let mut wr = TestWr::new(token, op, Data::SgList(&[SGE]));
+    wr.signaled = signaled;
+    wr
 }
 
-fn receives(ids: core::ops::Range<u64>) -> impl Iterator<Item = wr::RecvWr<'static>> {
-    ids.map(|id| wr::RecvWr {
-        token: id,
-        sg_list: &[BUFFER],
+/// Returns a receive WR for each of `tokens`.
+fn receives(tokens: core::ops::Range<u64>) -> impl Iterator<Item = wr::RecvWr<'static>> {
+    tokens.map(|token| wr::RecvWr {
+        token,
+        sg_list: &[SGE],
     })
 }
 
-/// A CQ of 8 entries, on which a queue of 4 requests has cookie 1 and a shared one cookie 2.
-struct Bench {
-    poller: Poller<Words, ()>,
-    cq: Arc<Words>,
-    ring: Arc<Words>,
-    work: Arc<WorkQueue<Words>>,
-    shared: Arc<SharedQueue<Words>>,
-    written: usize,
+/// A CQ with a QP's queue of 4 WRs and an SRQ of 2 WRs attached. The test plays the device.
+struct Fixture {
+    poller: Poller<TestPages, ()>,
+    cq: Arc<TestPages>,
+    work_queue_memory: Arc<TestPages>,
+    work_queue: SharedWorkQueue<TestPages>,
+    srq: SharedSrq<TestPages>,
+    cqes_written: usize,
 }
 
-impl Bench {
+impl Fixture {
     fn new() -> Result<Self> {
-        let shapes = [
-            RingLayout::for_cq(8, CqeFormat::Plain),
-            RingLayout::for_send_queue(4, 1, 0),
-            RingLayout::for_recv_queue(2, 1),
-        ];
-        let [cq_shape, shape, shared_shape] = shapes.map(Option::unwrap_or_default);
-        let (cq, ring) = (words(cq_shape)?, words(shape)?);
-        let (work, shared) = (
-            Work::queue(ring.clone(), 0, shape)?,
-            Shared::queue(words(shared_shape)?, shared_shape)?,
-        );
-        let mut poller = Poller::new(cq.clone(), cq_shape);
-        for source in [Source::Own(work.clone()), Source::Shared(shared.clone())] {
-            poller.add(RBTreeNodeReservation::new(GFP_KERNEL)?, source, ());
+        let cq_layout = RingLayout::for_cq(CQ_DEPTH as u32, CqeFormat::Plain).ok_or(EINVAL)?;
+        let sq_layout = RingLayout::for_send_queue(4, 1, 0).ok_or(EINVAL)?;
+        let srq_layout = RingLayout::for_recv_queue(2, 1).ok_or(EINVAL)?;
+        let cq = allocate_queue(cq_layout)?;
+        let work_queue_memory = allocate_queue(sq_layout)?;
+        let work_queue = WorkQueue::new_shared(work_queue_memory.clone(), 0, sq_layout)?;
+        let srq = KernelSrq::new_shared(allocate_queue(srq_layout)?, srq_layout)?;
+        let mut poller = Poller::new(cq.clone(), cq_layout);
+        // These get `QP_COOKIE` and `SRQ_COOKIE`.
+        for attached in [Queue::Qp(work_queue.clone()), Queue::Srq(srq.clone())] {
+            poller.attach(RBTreeNodeReservation::new(GFP_KERNEL)?, attached, ());
         }
-        poller.set_mode(1, Mode::Open);
+        poller.set_mode(QP_COOKIE, QueueMode::Ready);
         Ok(Self {
             poller,
             cq,
-            ring,
-            work,
-            shared,
-            written: 0,
+            work_queue_memory,
+            work_queue,
+            srq,
+            cqes_written: 0,
         })
     }
 
-    /// Posts sends whose ids count from 0.
-    fn send(&self, signaled: &[bool]) -> (Result, Posted) {
-        let requests = (0..)
+    /// Posts a send for each entry of `signaled`. Their tokens count from 0.
+    fn send(&self, signaled: &[bool]) -> (Result, AfterPost) {
+        let wrs = (0..)
             .zip(signaled)
-            .map(|(id, &signaled)| request(id, Op::Send { imm_data: None }, signaled));
-        self.work.lock().post_sends(&RC, requests)
+            .map(|(token, &signaled)| send_wr(token, Op::Send { imm_data: None }, signaled));
+        self.work_queue.lock().post_send(&RC, wrs)
     }
 
-    fn write(&mut self, entry: Cqe) -> Result {
-        self.written += 1;
-        produce(&self.cq.0[RING..], 3, self.written - 1, entry)
+    fn write(&mut self, cqe: Cqe) -> Result {
+        produce(&self.cq.0[RING..], CQ_DEPTH, self.cqes_written, cqe)?;
+        self.cqes_written += 1;
+        Ok(())
     }
 
+    /// Writes a successful CQE.
     fn complete(&mut self, cookie: u32, tag: u32) -> Result {
         self.write(Cqe {
             cookie,
@@ -138,82 +199,94 @@ impl Bench {
         })
     }
 
-    fn gives(&mut self, expected: &[(u64, Status)]) -> bool {
-        let (mut expected, mut same) = (expected.iter(), true);
-        self.poller.poll(|(), completion| {
-            same &= expected.next() == Some(&(completion.token, completion.status));
-            true
+    /// Polls the CQ, and returns whether its completions have just these tokens and statuses.
+    fn polls_exactly(&mut self, expected: &[(u64, Status)]) -> bool {
+        let mut expected = expected.iter();
+        let mut all_match = true;
+        self.poller.poll(|(), wc| {
+            let next = expected.next();
+            all_match &= next == Some(&(wc.token, wc.status));
+            ControlFlow::Continue(())
         });
-        same && expected.next().is_none()
+        all_match && expected.len() == 0
     }
 }
 
 #[kunit_tests(ferry_roce)]
 mod tests {
     use super::*;
-    use Status::{GeneralErr, Success, WrFlushErr};
+    use Status::{
+        GeneralErr,
+        Success,
+        WrFlushErr, //
+    };
 
     #[test]
-    fn descriptors_have_the_specified_layout() -> Result {
-        let bench = Bench::new()?;
-        let mut write = request(
+    fn send_wqes_have_the_specified_layout() -> Result {
+        let fixture = Fixture::new()?;
+        let mut write = send_wr(
             0,
             Op::RdmaWrite {
                 remote: REMOTE,
                 imm_data: Some(0x1234),
             },
-            true,
+            SIGNALED,
         );
         write.fence = true;
-        let requests = [
+        let wrs = [
             write,
-            request(
+            send_wr(
                 1,
                 Op::AtomicCmpAndSwp {
                     remote: REMOTE,
                     compare: 5,
                     swap: 6,
                 },
-                false,
+                UNSIGNALED,
             ),
-            request(2, Op::SendWithInv { invalidate_rkey: 9 }, true),
+            send_wr(2, Op::SendWithInv { invalidate_rkey: 9 }, SIGNALED),
         ];
         assert_eq!(
-            bench.work.lock().post_sends(&RC, requests.into_iter()),
-            (Ok(()), Posted::Unseen)
+            fixture.work_queue.lock().post_send(&RC, wrs.into_iter()),
+            (Ok(()), AfterPost::RingDoorbell)
         );
-        let (memory, buffer) = (&bench.ring.0[..], [0x77_0000_0030, 0xa_0000_1000]);
-        assert!(holds(
+        // Each WQE has 8 words: the opcode and flags, the remote address, the `rkey`, two operands,
+        // a word that is not used here, and the SGE.
+        let memory = &fixture.work_queue_memory.0[..];
+        let sge = [0x77_0000_0030, 0xa_0000_1000];
+        assert!(has_words(
             memory,
             RING,
             &[0x1234_0001_1301, 0xb_0000_2000, 0x88, 0, 0, 0]
         ));
-        assert!(holds(memory, RING + 6, &buffer));
-        assert!(holds(
+        assert!(has_words(memory, RING + 6, &sge));
+        assert!(has_words(
             memory,
             RING + 8,
             &[0x1_0003, 0xb_0000_2000, 0x88, 5, 6, 0]
         ));
-        assert!(holds(memory, RING + 16, &[0x9_0001_2100]) && holds(memory, 0, &[3]));
+        assert!(has_words(memory, RING + 16, &[0x9_0001_2100]));
+        assert!(has_words(memory, 0, &[3]));
         Ok(())
     }
 
     #[test]
-    fn inline_pieces_are_packed() -> Result {
-        let shape = RingLayout::for_send_queue(1, 0, 16).ok_or(EINVAL)?;
-        let (memory, ring) = (words(shape)?, WorkRing::new(0, shape));
-        let pieces: [&[u8]; 3] = [b"abc", b"defghijklm", b"no"];
+    fn inline_buffers_are_concatenated() -> Result {
+        let layout = RingLayout::for_send_queue(1, 0, 16).ok_or(EINVAL)?;
+        let memory = allocate_queue(layout)?;
+        let wqes = WorkRing::new(0, layout);
+        let buffers: [&[u8]; 3] = [b"abc", b"defghijklm", b"no"];
         assert_eq!(
-            ring.write_inline_data(&*memory, pieces.into_iter()),
+            wqes.write_inline_data(&*memory, buffers.into_iter()),
             Some(15)
         );
-        assert!(holds(
+        assert!(has_words(
             &memory.0,
             RING + 6,
             &[*b"abcdefgh", *b"ijklmno\0"].map(u64::from_le_bytes)
         ));
         assert_eq!(
-            ring.write_inline_data(&*memory, [&[0u8; 9][..]; 2].into_iter()),
+            wqes.write_inline_data(&*memory, [&[0u8; 9][..]; 2].into_iter()),
             None
         );
         Ok(())
@@ -221,164 +294,191 @@ mod tests {
 
     #[test]
     fn posts_that_do_not_fit_are_refused() -> Result {
-        let bench = Bench::new()?;
-        let uc = SendRules {
-            transport: QpType::Uc,
+        let fixture = Fixture::new()?;
+        let uc = SendConfig {
+            qp_type: QpType::Uc,
             ..RC
         };
-        let mut long = request(0, Op::Send { imm_data: None }, true);
-        long.data = Data::SgList(&[BUFFER; 2]);
-        for (rules, bad) in [
-            (uc, request(0, Op::RdmaRead { remote: REMOTE }, true)),
-            (RC, long),
-            (RC, request(0, Op::Other, true)),
+        let mut two_sges = send_wr(0, Op::Send { imm_data: None }, SIGNALED);
+        two_sges.data = Data::SgList(&[SGE; 2]);
+        for (config, bad_wr) in [
+            (uc, send_wr(0, Op::RdmaRead { remote: REMOTE }, SIGNALED)),
+            (RC, two_sges),
+            (RC, send_wr(0, Op::Other, SIGNALED)),
         ] {
             assert_eq!(
-                bench.work.lock().post_sends(&rules, [bad].into_iter()).0,
+                fixture
+                    .work_queue
+                    .lock()
+                    .post_send(&config, [bad_wr].into_iter())
+                    .0,
                 Err(EINVAL)
             );
         }
-        bench.ring.0[WATCHED].set(1);
-        assert_eq!(bench.send(&[true; 5]), (Err(ENOMEM), Posted::Seen));
-        assert!(holds(&bench.ring.0, 0, &[4]));
-        Ok(())
-    }
-
-    #[test]
-    fn a_completion_ends_the_unsignaled_requests_before_it() -> Result {
-        let mut bench = Bench::new()?;
-        bench.send(&[false, false, true, false]).0?;
-        bench.complete(1, 2)?;
-        bench.complete(1, 2)?;
-        assert!(bench.gives(&[(2, Success)]));
-        assert_eq!(bench.send(&[true; 3]).0, Ok(()));
-        Ok(())
-    }
-
-    #[test]
-    fn a_skipped_completion_comes_out_as_an_error() -> Result {
-        let mut bench = Bench::new()?;
-        bench.send(&[true, false, true]).0?;
-        bench.complete(1, 2)?;
-        assert!(bench.gives(&[(0, GeneralErr), (2, Success)]));
-        Ok(())
-    }
-
-    #[test]
-    fn a_dead_device_has_only_what_is_owed_flushed() -> Result {
-        let mut bench = Bench::new()?;
-        bench.send(&[false, true, false]).0?;
-        bench.ring.0[SUCCEEDED].set(2);
-        assert!(!bench.poller.arm(false)? && bench.poller.handle_reset());
-        let marker = [request(7, Op::Other, false)].into_iter();
+        fixture.work_queue_memory.0[DEVICE_IS_POLLING].set(1);
         assert_eq!(
-            bench.work.lock().post_sends(&RC, marker),
-            (Ok(()), Posted::ToFlush)
+            fixture.send(&[SIGNALED; 5]),
+            (Err(ENOMEM), AfterPost::Nothing)
         );
-        assert!(bench.gives(&[(1, WrFlushErr), (2, WrFlushErr), (7, WrFlushErr)]));
+        assert!(has_words(&fixture.work_queue_memory.0, 0, &[4]));
         Ok(())
     }
 
     #[test]
-    fn a_queue_that_leaves_takes_its_entries_along() -> Result {
-        let mut bench = Bench::new()?;
-        // So that the entries lie across the end of the ring.
-        (0..6).try_for_each(|_| bench.complete(9, 0))?;
-        assert!(bench.gives(&[]));
-        bench.send(&[true, true]).0?;
-        assert_eq!(bench.shared.lock().post(receives(10..13)), Err(ENOMEM));
-        [(1, 0), (2, 1), (1, 1), (2, 0)]
-            .into_iter()
-            .try_for_each(|(cookie, tag)| bench.complete(cookie, tag))?;
-        bench.poller.remove(2);
-        assert!(holds(&bench.cq.0, 0, &[8]) && bench.gives(&[(0, Success), (1, Success)]));
-        assert_eq!(bench.shared.lock().post(receives(0..2)), Ok(()));
+    fn a_cqe_frees_the_unsignaled_wrs_before_it() -> Result {
+        let mut fixture = Fixture::new()?;
+        fixture
+            .send(&[UNSIGNALED, UNSIGNALED, SIGNALED, UNSIGNALED])
+            .0?;
+        fixture.complete(QP_COOKIE, 2)?;
+        fixture.complete(QP_COOKIE, 2)?;
+        assert!(fixture.polls_exactly(&[(2, Success)]));
+        assert_eq!(fixture.send(&[SIGNALED; 3]).0, Ok(()));
         Ok(())
     }
 
     #[test]
-    fn a_shared_queue_grows_under_posts() -> Result {
-        let mut bench = Bench::new()?;
-        let (larger, slots) = (
-            words(RingLayout::for_recv_queue(4, 1).ok_or(EINVAL)?)?,
-            Slots::new(4)?,
+    fn a_signaled_wr_without_a_cqe_completes_with_an_error() -> Result {
+        let mut fixture = Fixture::new()?;
+        fixture.send(&[SIGNALED, UNSIGNALED, SIGNALED]).0?;
+        fixture.complete(QP_COOKIE, 2)?;
+        assert!(fixture.polls_exactly(&[(0, GeneralErr), (2, Success)]));
+        Ok(())
+    }
+
+    #[test]
+    fn a_flush_skips_unsignaled_wrs_that_succeeded() -> Result {
+        let mut fixture = Fixture::new()?;
+        fixture.send(&[UNSIGNALED, SIGNALED, UNSIGNALED]).0?;
+        fixture.work_queue_memory.0[SUCCEEDED].set(2);
+        assert!(!fixture.poller.arm(CqNotify::NextComp)?);
+        assert!(fixture.poller.handle_reset());
+        let drain_wr = [send_wr(7, Op::Other, UNSIGNALED)].into_iter();
+        assert_eq!(
+            fixture.work_queue.lock().post_send(&RC, drain_wr),
+            (Ok(()), AfterPost::RequestFlush)
         );
-        bench.shared.lock().post(receives(10..11))?;
-        bench.shared.lock().begin_move(larger.clone(), 4);
-        bench.shared.lock().post(receives(11..12))?;
-        let left_over = bench.shared.lock().end_move(true, slots);
-        drop(left_over);
-        assert_eq!(bench.shared.lock().post(receives(12..15)), Err(ENOMEM));
-        assert!((0..4).all(|tag| holds(
+        assert!(fixture.polls_exactly(&[(1, WrFlushErr), (2, WrFlushErr), (7, WrFlushErr)]));
+        Ok(())
+    }
+
+    #[test]
+    fn detaching_a_queue_removes_its_cqes() -> Result {
+        let mut fixture = Fixture::new()?;
+        // This makes the later CQEs wrap around the end of the ring.
+        for _ in 0..6 {
+            fixture.complete(UNKNOWN_COOKIE, 0)?;
+        }
+        assert!(fixture.polls_exactly(&[]));
+        fixture.send(&[SIGNALED, SIGNALED]).0?;
+        assert_eq!(fixture.srq.lock().post(receives(10..13)), Err(ENOMEM));
+        fixture.complete(QP_COOKIE, 0)?;
+        fixture.complete(SRQ_COOKIE, 1)?;
+        fixture.complete(QP_COOKIE, 1)?;
+        fixture.complete(SRQ_COOKIE, 0)?;
+        fixture.poller.detach(SRQ_COOKIE);
+        assert!(has_words(&fixture.cq.0, 0, &[8]));
+        assert!(fixture.polls_exactly(&[(0, Success), (1, Success)]));
+        assert_eq!(fixture.srq.lock().post(receives(0..2)), Ok(()));
+        Ok(())
+    }
+
+    #[test]
+    fn an_srq_grows_while_wrs_are_posted() -> Result {
+        let mut fixture = Fixture::new()?;
+        let larger = allocate_queue(RingLayout::for_recv_queue(4, 1).ok_or(EINVAL)?)?;
+        let slots = new_tag_slots(4)?;
+        fixture.srq.lock().post(receives(10..11))?;
+        fixture.srq.lock().begin_resize(larger.clone(), 4);
+        fixture.srq.lock().post(receives(11..12))?;
+        let unused = fixture.srq.lock().end_resize(RingInUse::New, slots);
+        drop(unused);
+        assert_eq!(fixture.srq.lock().post(receives(12..15)), Err(ENOMEM));
+        assert!((0..4).all(|tag| has_words(
             &larger.0,
             RING + 4 * tag,
             &[(1 << 32) | tag as u64, 0, 0x77_0000_0030]
         )));
-        [3, 0]
-            .into_iter()
-            .try_for_each(|tag| bench.complete(2, tag))?;
-        assert!(holds(&larger.0, 0, &[4]) && bench.gives(&[(13, Success), (10, Success)]));
+        fixture.complete(SRQ_COOKIE, 3)?;
+        fixture.complete(SRQ_COOKIE, 0)?;
+        assert!(has_words(&larger.0, 0, &[4]));
+        assert!(fixture.polls_exactly(&[(13, Success), (10, Success)]));
         Ok(())
     }
 
     #[test]
-    fn wild_completions_end_each_request_at_most_once() -> Result {
+    fn random_cqes_complete_each_wr_at_most_once() -> Result {
         let mut random = Random(5);
         for _ in 0..200 {
-            let (mut bench, mut ended) = (Bench::new()?, [0; 6]);
-            bench.work.lock().post_receives(receives(0..4)).0?;
-            bench.shared.lock().post(receives(4..6))?;
+            let mut fixture = Fixture::new()?;
+            let mut times_completed = [0; 6];
+            fixture.work_queue.lock().post_recv(receives(0..4)).0?;
+            fixture.srq.lock().post(receives(4..6))?;
             for _ in 0..8 {
-                let (cookie, tag, status) = (
-                    random.bits(2) as u32,
-                    random.bits(3) as u32,
-                    random.bits(1) as u8 * random.bytes::<u8>(),
-                );
-                bench.write(Cqe {
+                let cookie = random.bits(2) as u32;
+                let tag = random.bits(3) as u32;
+                // Half of the CQEs report a success.
+                let status = random.bits(1) as u8 * random.value::<u8>();
+                fixture.write(Cqe {
                     cookie,
                     tag,
                     status,
-                    ..random.bytes()
+                    ..random.value()
                 })?;
             }
-            bench.poller.set_mode(1, Mode::Flushing);
+            fixture.poller.set_mode(QP_COOKIE, QueueMode::Flushing);
             let mut too_long = false;
-            bench.poller.poll(|(), completion| {
-                ended[completion.token as usize] += 1;
-                too_long |= completion.opcode == rdma::wc::Opcode::Recv
-                    && completion.byte_len > BUFFER.length;
-                true
+            fixture.poller.poll(|(), wc| {
+                times_completed[wc.token as usize] += 1;
+                too_long |= wc.opcode == rdma::wc::Opcode::Recv && wc.byte_len > SGE.length;
+                ControlFlow::Continue(())
             });
-            assert!(!too_long && ended[..4] == [1; 4] && ended[4].max(ended[5]) <= 1);
+            assert!(!too_long);
+            assert!(times_completed[..4] == [1; 4]);
+            assert!(times_completed[4].max(times_completed[5]) <= 1);
         }
         Ok(())
     }
 
     #[test]
-    fn changes_follow_the_state_machine() -> Result {
-        let mut attr = Attr::default();
-        (attr.qp_state, attr.port_num, attr.qp_access_flags) = (
-            State::Init,
-            1,
-            rdma::Access::LocalWrite | rdma::Access::RemoteAtomic,
-        );
+    fn modify_qp_follows_the_state_machine() -> Result {
+        let mut attr = Attr {
+            qp_state: State::Init,
+            port_num: 1,
+            qp_access_flags: rdma::Access::LocalWrite | rdma::Access::RemoteAtomic,
+            ..Default::default()
+        };
         let to_init = Field::State | Field::PkeyIndex | Field::Port | Field::AccessFlags;
-        let planned = plan(Type::Rc, State::Reset, &attr, to_init)?;
+        let encoded = encode_attr(Type::Rc, State::Reset, &attr, to_init)?;
+        // The device is told only the state and the remote access.
+        assert_eq!(encoded.attr_mask, 0x41);
+        assert_eq!(encoded.qp_state, 1);
+        assert_eq!(encoded.qp_access_flags, 8);
         assert_eq!(
-            (planned.attr_mask, planned.qp_state, planned.qp_access_flags),
-            (0x41, 1, 8)
+            encode_attr(Type::Ud, State::Reset, &attr, to_init),
+            Err(EINVAL)
         );
-        assert_eq!(plan(Type::Ud, State::Reset, &attr, to_init), Err(EINVAL));
-        assert_eq!(plan(Type::Rc, State::Rts, &attr, to_init), Err(EINVAL));
+        assert_eq!(
+            encode_attr(Type::Rc, State::Rts, &attr, to_init),
+            Err(EINVAL)
+        );
         attr.port_num = 2;
-        assert_eq!(plan(Type::Rc, State::Reset, &attr, to_init), Err(EINVAL));
+        assert_eq!(
+            encode_attr(Type::Rc, State::Reset, &attr, to_init),
+            Err(EINVAL)
+        );
         Ok(())
     }
 
     #[test]
     fn an_address_keeps_its_fields_or_is_refused() -> Result {
-        let mut attr = rdma::AhAttr::default();
-        (attr.port_num, attr.flow_label, attr.traffic_class, attr.sl) = (1, 0xabcde, 0x12, 3);
+        let mut attr = rdma::AhAttr {
+            port_num: 1,
+            flow_label: 0xabcde,
+            traffic_class: 0x12,
+            sl: 3,
+            ..Default::default()
+        };
         assert_eq!(address::encode(&attr)?.sl_tclass_flowlabel, 0x312a_bcde);
         attr.sl = 16;
         assert_eq!(address::encode(&attr), Err(EINVAL));

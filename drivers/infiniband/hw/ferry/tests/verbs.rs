@@ -1,22 +1,39 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! QP states, capabilities and shared objects.
+//! Tests an EFA's `modify_qp` and its capability bits, and the objects that verbs share.
 
 use super::*;
 use crate::{
-    efa::{qp::state::plan, query::user_caps},
-    verbs::shared::Shared, //
+    efa::{
+        qp::state::modify_command,
+        query::user_caps, //
+    },
+    verbs::shared::SharedObjects, //
 };
-use ferry_abi::admin::{ModifyQp, QpType};
-use rdma::qp::{Attr, Field, Mask, State};
+use ferry_abi::admin::{
+    ModifyQp,
+    QpType, //
+};
+use rdma::qp::{
+    Attr,
+    Field,
+    Mask,
+    State, //
+};
 
-fn attr(state: State) -> Attr {
-    let mut attr = Attr::default();
-    (attr.qp_state, attr.port_num, attr.qkey, attr.sq_psn) = (state, 1, 0x11, 0x22);
-    attr.rnr_retry = 3;
-    attr
+/// Returns valid attributes for a change to `qp_state`.
+fn attr(qp_state: State) -> Attr {
+    Attr {
+        qp_state,
+        port_num: 1,
+        qkey: 0x11,
+        sq_psn: 0x22,
+        rnr_retry: 3,
+        ..Default::default()
+    }
 }
 
+/// Returns the attributes that a UD QP needs to go from reset to INIT.
 fn to_init() -> Mask {
     Field::State | Field::PkeyIndex | Field::Port | Field::Qkey
 }
@@ -24,17 +41,26 @@ fn to_init() -> Mask {
 #[kunit_tests(ferry_qp_state)]
 mod states {
     use super::*;
-    use State::{Init, Reset, Rtr, Rts, Sqd, Sqe};
+    use State::{
+        Init,
+        Reset,
+        Rtr,
+        Rts,
+        Sqd,
+        Sqe, //
+    };
 
     #[test]
-    fn transitions_that_need_no_attribute() {
+    fn transitions_without_attributes_follow_the_state_machine() {
         let states = [Reset, Init, Rtr, Rts, Sqd, Sqe, State::Err];
+        // A row is the current state and a column the next, both in the order of `states`. An `x`
+        // marks a transition that is allowed.
         let allowed = [
             b"x......", b"xxx...x", b"x.....x", b"x..xx.x", b"x..xx.x", b"x..x..x", b"x.....x",
         ];
         for (from, row) in states.into_iter().zip(allowed) {
             for (to, &mark) in states.into_iter().zip(row) {
-                let next = plan(QpType::Srd, from, &attr(to), Field::State.into());
+                let next = modify_command(QpType::Srd, from, &attr(to), Field::State.into());
                 let expected = if mark == b'x' { Ok(to) } else { Err(EINVAL) };
                 assert_eq!(next.map(|(_, state)| state), expected);
             }
@@ -49,13 +75,13 @@ mod states {
             qkey: 0x11,
             ..Default::default()
         };
-        let planned = plan(QpType::Ud, Reset, &attr(Init), to_init());
-        assert_eq!(planned, Ok((expected, Init)));
+        let result = modify_command(QpType::Ud, Reset, &attr(Init), to_init());
+        assert_eq!(result, Ok((expected, Init)));
     }
 
     #[test]
     fn the_state_stays_unless_it_is_named() -> Result {
-        let (command, next) = plan(QpType::Ud, Rts, &attr(Reset), Field::Qkey.into())?;
+        let (command, next) = modify_command(QpType::Ud, Rts, &attr(Reset), Field::Qkey.into())?;
         assert_eq!(
             (command.modify_mask, command.qp_state, next),
             (0b100, 0, Rts)
@@ -66,20 +92,32 @@ mod states {
     #[test]
     fn only_srd_takes_a_retry_count() -> Result {
         let mask = Field::State | Field::SqPsn | Field::RnrRetry;
-        let (command, _) = plan(QpType::Srd, Rtr, &attr(Rts), mask)?;
+        let (command, _) = modify_command(QpType::Srd, Rtr, &attr(Rts), mask)?;
         assert_eq!((command.modify_mask, command.cur_qp_state), (0b10_1011, 2));
         assert_eq!((command.sq_psn, command.rnr_retry), (0x22, 3));
-        assert_eq!(plan(QpType::Ud, Rtr, &attr(Rts), mask), Err(EINVAL));
+        assert_eq!(
+            modify_command(QpType::Ud, Rtr, &attr(Rts), mask),
+            Err(EINVAL)
+        );
         let later = Field::State | Field::RnrRetry;
-        assert_eq!(plan(QpType::Srd, Rts, &attr(Rts), later), Err(EINVAL));
+        assert_eq!(
+            modify_command(QpType::Srd, Rts, &attr(Rts), later),
+            Err(EINVAL)
+        );
         Ok(())
     }
 
     #[test]
-    fn what_the_device_lacks() {
-        let refusal = |attr: &Attr, mask| plan(QpType::Ud, Reset, attr, mask).err();
-        let (mut port, mut pkey) = (attr(Init), attr(Init));
-        (port.port_num, pkey.pkey_index) = (2, 1);
+    fn unsupported_attributes_are_refused() {
+        let refusal = |attr: &Attr, mask| modify_command(QpType::Ud, Reset, attr, mask).err();
+        let port = Attr {
+            port_num: 2,
+            ..attr(Init)
+        };
+        let pkey = Attr {
+            pkey_index: 1,
+            ..attr(Init)
+        };
         assert_eq!(refusal(&port, to_init()), Some(EOPNOTSUPP));
         assert_eq!(refusal(&pkey, to_init()), Some(EOPNOTSUPP));
         let resize = to_init() | Field::Cap;
@@ -93,26 +131,28 @@ mod caps {
 
     #[test]
     fn known_bits_are_translated() {
+        // Each pair is the number of the device's bit and of `libefa`'s. 0x88 is always set.
         for (device, user) in [(0, 0), (1, 1), (2, 4), (3, 5), (4, 6), (5, 8), (10, 9)] {
-            assert_eq!(user_caps(1 << device, false), 1 << user | 0x88);
+            assert_eq!(user_caps(1 << device, 0), (1 << user) | 0x88);
         }
-        assert_eq!(user_caps(0, true), 0x8c);
+        // An event queue adds CQ notifications.
+        assert_eq!(user_caps(0, 1), 0x8c);
     }
 
     #[test]
     fn unknown_bits_are_hidden() {
-        assert_eq!(user_caps(!0x43f, false), 0x88);
-        assert_eq!(user_caps(u32::MAX, true), 0x3ff);
+        assert_eq!(user_caps(!0x43f, 0), 0x88);
+        assert_eq!(user_caps(u32::MAX, 1), 0x3ff);
     }
 }
 
-/// Counts itself among the living.
+/// An object that keeps a count of how many like it exist.
 struct Counted<'a>(&'a Cell<u32>);
 
 impl<'a> Counted<'a> {
-    fn new(living: &'a Cell<u32>) -> Result<Self> {
-        living.set(living.get() + 1);
-        Ok(Self(living))
+    fn new(live_objects: &'a Cell<u32>) -> Result<Self> {
+        live_objects.set(live_objects.get() + 1);
+        Ok(Self(live_objects))
     }
 }
 
@@ -127,32 +167,36 @@ mod shared {
     use super::*;
 
     #[test]
-    fn a_value_lasts_as_long_as_its_leases() -> Result {
-        let living = Cell::new(0);
-        let shared = Shared::new()?;
-        let lease = |key: u8| shared.lease(key, || Counted::new(&living), |_| Ok(()));
-        let (first, second, other) = (lease(1)?, lease(1)?, lease(2)?);
-        assert_eq!(living.get(), 2);
+    fn an_object_lasts_as_long_as_its_references() -> Result {
+        let live_objects = Cell::new(0);
+        let shared = SharedObjects::new()?;
+        let get = |key: u8| shared.get_or_create(key, || Counted::new(&live_objects), |_| Ok(()));
+        let first = get(1)?;
+        let second = get(1)?;
+        let other = get(2)?;
+        assert_eq!(live_objects.get(), 2);
         drop(first);
-        assert_eq!(living.get(), 2);
+        assert_eq!(live_objects.get(), 2);
         drop(second);
-        assert_eq!(living.get(), 1);
+        assert_eq!(live_objects.get(), 1);
         drop(shared);
-        assert_eq!(living.get(), 1);
+        assert_eq!(live_objects.get(), 1);
         drop(other);
-        assert_eq!(living.get(), 0);
+        assert_eq!(live_objects.get(), 0);
         Ok(())
     }
 
     #[test]
     fn a_failure_leaves_nothing_behind() -> Result {
-        let shared = Shared::<u8, u32>::new()?;
-        let lease = |made| shared.lease(1, || made, |&value| Ok(value));
-        assert_eq!(lease(Err(EIO)).err(), Some(EIO));
-        let (held, value) = lease(Ok(5))?;
-        assert_eq!((value, lease(Err(EIO))?.1), (5, 5));
+        let shared = SharedObjects::<u8, u32>::new()?;
+        let get = |created| shared.get_or_create(1, || created, |&value| Ok(value));
+        assert_eq!(get(Err(EIO)).err(), Some(EIO));
+        let (held, value) = get(Ok(5))?;
+        assert_eq!(value, 5);
+        // The object exists, so nothing is created and nothing can fail.
+        assert_eq!(get(Err(EIO))?.1, 5);
         drop(held);
-        assert_eq!(lease(Ok(6))?.1, 6);
+        assert_eq!(get(Ok(6))?.1, 6);
         Ok(())
     }
 }

@@ -1,35 +1,46 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! What both devices have, as their verbs need it.
+//! [`Ferry`], the driver's data for a device that is registered with the RDMA core.
 
-use super::uar::{KernelUar, KernelUarLease, Uar};
+use super::uar::{
+    KernelUar,
+    KernelUarRef,
+    Uar, //
+};
 use crate::hw::{
-    bars::Bar, counters::Counter, eq::EventQueue, features::Features, hardware::Hardware,
+    bars::Bar,
+    counters::Counter,
+    eq::EventQueue,
+    features::Features,
+    hardware::Hardware, //
 };
 use ferry_abi::admin::UarId;
-use kernel::{prelude::*, sync::Arc};
+use kernel::{
+    prelude::*,
+    sync::Arc, //
+};
 use rdma::CqInit;
 
-/// The default partition, with full membership.
-const PKEY: u16 = 0xffff;
+/// The P_Key of the default partition, with full membership.
+const DEFAULT_PKEY: u16 = 0xffff;
 
-/// A device, whose `specific` part only its kind has.
-pub(crate) struct Ferry<'a, O> {
+/// A device as its verbs see it. `S` is the part that only EFA or only the RoCE device has.
+pub(crate) struct Ferry<'a, S> {
     pub(crate) hardware: Arc<Hardware<'a>>,
     pub(crate) features: Features,
-    pub(crate) specific: O,
+    pub(crate) specific: S,
     pub(crate) doorbells: Bar<'a>,
-    /// One for each completion vector.
+    /// The event queues, one for each completion vector.
     pub(crate) eqs: KVec<Arc<EventQueue<'a>>>,
     kernel_uar: KernelUar<'a>,
 }
 
-impl<'a, O> Ferry<'a, O> {
+impl<'a, S> Ferry<'a, S> {
     pub(crate) fn new(
         hardware: Arc<Hardware<'a>>,
         features: Features,
         eqs: KVec<Arc<EventQueue<'a>>>,
-        specific: O,
+        specific: S,
     ) -> Result<Self> {
         Ok(Self {
             doorbells: Bar::doorbells(&hardware, features.device.db_bar.into())?,
@@ -41,7 +52,7 @@ impl<'a, O> Ferry<'a, O> {
         })
     }
 
-    /// Starts the device's registration.
+    /// Starts to register the device with the RDMA core.
     pub(crate) fn builder(
         self,
         node_type: rdma::NodeType,
@@ -52,45 +63,53 @@ impl<'a, O> Ferry<'a, O> {
     {
         let mut identity = rdma::Identity::new(node_type, self.features.device.guid);
         identity.node_desc = node_desc;
+        // Programs create CQs on vector 0 even if the device has no event queue.
         identity.num_comp_vectors = self.eqs.len().max(1).try_into()?;
         rdma::Builder::new(self.hardware.pci.as_ref(), &identity, Ok(self))
     }
 
-    /// Looks for signs that the device has died, and returns whether it still works.
+    /// Looks for signs that the device has failed, and returns whether it still takes commands.
     pub(crate) fn check_health(&self) -> bool {
         self.hardware.check_health();
         !self.hardware.admin.is_closed()
     }
 
-    pub(crate) fn kernel_uar(&self) -> Result<(KernelUarLease<'a>, UarId)> {
+    /// Returns a reference that keeps the UAR of kernel clients allocated, and that UAR's number.
+    pub(crate) fn kernel_uar(&self) -> Result<(KernelUarRef<'a>, UarId)> {
         self.kernel_uar
-            .lease((), || Uar::new(&self.hardware), |uar| Ok(uar.id()))
+            .get_or_create((), || Uar::new(&self.hardware), |uar| Ok(uar.id()))
     }
 
-    /// Counts a verb that has failed.
-    pub(crate) fn tally<T>(&self, counter: Counter, result: Result<T>) -> Result<T> {
-        result.inspect_err(|_| self.hardware.counters.add(counter, 1))
+    /// Passes on the `result` of a verb, and increments `counter` if it is an error.
+    pub(crate) fn count_failure<T>(&self, counter: Counter, result: Result<T>) -> Result<T> {
+        if result.is_err() {
+            self.hardware.counters.add(counter, 1);
+        }
+        result
     }
 
+    /// Counts a call that the `rdma` crate has refused before it reached the driver.
     pub(crate) fn count_refusal(&self, call: rdma::Refused) {
-        match call {
-            rdma::Refused::Mmap => self.hardware.counters.add(Counter::MmapErr, 1),
-            rdma::Refused::CreateQp => self.hardware.counters.add(Counter::CreateQpErr, 1),
+        let counter = match call {
+            rdma::Refused::Mmap => Counter::MmapErr,
+            rdma::Refused::CreateQp => Counter::CreateQpErr,
+        };
+        self.hardware.counters.add(counter, 1);
+    }
+
+    /// Returns an entry of the P_Key table, which holds only the default partition.
+    pub(crate) fn pkey(index: u16) -> Result<u16> {
+        match index {
+            0 => Ok(DEFAULT_PKEY),
+            _ => Err(EINVAL),
         }
     }
 
-    pub(crate) fn pkey(index: u16) -> Result<u16> {
-        (index == 0).then_some(PKEY).ok_or(EINVAL)
-    }
-
-    /// The event queue that a new CQ asks for.
+    /// Returns the event queue of the completion vector that a new CQ asks for.
     pub(crate) fn event_queue(&self, init: &CqInit) -> Result<&Arc<EventQueue<'a>>> {
-        self.eqs
-            .get(init.comp_vector as usize)
-            .ok_or(if self.eqs.is_empty() {
-                EOPNOTSUPP
-            } else {
-                EINVAL
-            })
+        if self.eqs.is_empty() {
+            return Err(EOPNOTSUPP);
+        }
+        self.eqs.get(init.comp_vector as usize).ok_or(EINVAL)
     }
 }

@@ -1,58 +1,120 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Memory regions.
+//! Memory regions (MRs), for processes and for kernel clients.
+//!
+//! [`Backing`] lists the kinds of MR. Both devices register them with the same admin commands.
 
 #[cfg(CONFIG_INFINIBAND_ON_DEMAND_PAGING)]
-mod on_demand;
+mod odp;
 
 use super::{
+    access::access_bits,
     device::Ferry,
     pd::Pd, //
 };
 use crate::hw::{
     counters::Counter,
-    handle::{Create, Handle, Parents},
-    hardware::{ObjectId, ParentIds},
+    handle::{
+        Create,
+        Handle,
+        Parents, //
+    },
+    hardware::{
+        ObjectId,
+        ParentIds, //
+    },
     page_list::PageList,
-    ring::{self, Dma, Memory},
+    ring::{
+        self,
+        Dma,
+        Memory, //
+    }, //
 };
 use ferry_abi::{
-    admin::{AllocMr, Command, DeallocPd, DeregMr, Key, PdId, RegMr, RegMrResp},
+    admin::{
+        access,
+        AllocMr,
+        Command,
+        DeallocPd,
+        DeregMr,
+        Key,
+        PdId,
+        RegMr,
+        RegMrResp, //
+    },
     page_list::ADDRESS_SIZE,
-    roce::access,
     Split64, //
 };
 use kernel::{
     dma::DmaAddress,
+    page::PAGE_SHIFT,
     prelude::*,
-    sync::atomic::{Atomic, Relaxed}, //
+    sync::atomic::{
+        Atomic,
+        Relaxed, //
+    }, //
 };
-use rdma::{Access, AccessFlags, Keys, Umem};
+use rdma::{
+    AccessFlags,
+    Keys,
+    Umem, //
+};
 
-/// The most pages in a fast registration, whose list has to be contiguous.
-pub(crate) const MAX_FAST_PAGES: u32 = 1 << 14;
+/// The most pages in a fast registration. The limit keeps the page list, which has to be contiguous
+/// memory, easy to allocate.
+pub(crate) const MAX_FAST_REG_PAGES: u32 = 1 << 14;
 
-/// What the device reaches through a region.
-enum Backing {
-    User {
-        _pinned: Umem,
-        /// A bit for each valid interconnect, and the three.
-        interconnects: (u8, [u8; 3]),
-    },
-    /// A process's region of no bytes.
-    Empty,
-    /// Whatever the kernel has mapped for it.
-    Dma,
-    /// The list that the next fast registration reads, and whether it has ever been filled.
-    Fast(KBox<Dma>, Atomic<bool>),
-    #[cfg(CONFIG_INFINIBAND_ON_DEMAND_PAGING)]
-    Paged(Pin<KBox<on_demand::Paging>>),
+/// The interconnects by which an EFA reaches an MR's memory, as `efadv_query_mr` reports them.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Interconnects {
+    /// Bit `n` is set if `ic_ids[n]` is valid.
+    pub(crate) validity: u8,
+    /// C's `recv_ic_id`, `rdma_read_ic_id` and `rdma_recv_ic_id`.
+    pub(crate) ic_ids: [u8; 3],
 }
 
-/// A region's domain, which can change.
-struct Domain(Atomic<i16>);
+impl Interconnects {
+    /// The bits of `validity` that have a meaning.
+    const VALIDITY_MASK: u8 = 0b111;
+}
 
-impl Parents for Domain {
+/// The memory that the device reaches through an MR.
+enum Backing {
+    /// A process's pinned pages, or a dma-buf.
+    User {
+        _umem: Umem,
+        interconnects: Interconnects,
+    },
+    /// No memory, because a process has registered zero bytes.
+    Empty,
+    /// Everything that the kernel has mapped for the device, as for `get_dma_mr`.
+    Dma,
+    /// The pages that a kernel client registers with `IB_WR_REG_MR`.
+    FastReg {
+        /// The page list that the next such WR makes the device read.
+        page_list: KBox<Dma>,
+        /// The list has been written at least once, so the MR may be valid.
+        has_had_pages: Atomic<bool>,
+    },
+    /// A process's pages, which are mapped when the device faults on them.
+    #[cfg(CONFIG_INFINIBAND_ON_DEMAND_PAGING)]
+    Odp(Pin<KBox<odp::OdpBacking>>),
+}
+
+/// The number of an MR's PD, which a reregistration can change.
+struct ParentPd(Atomic<i16>);
+
+impl ParentPd {
+    fn new(pd: PdId) -> Self {
+        Self(Atomic::new(pd.0 as i16))
+    }
+
+    fn set(&self, pd: PdId) {
+        self.0.store(pd.0 as i16, Relaxed);
+    }
+}
+
+impl Parents for ParentPd {
     fn ids(&self) -> ParentIds {
         let pd = PdId(self.0.load(Relaxed) as u16);
         ObjectId::list([ObjectId::of(&DeallocPd { pd })])
@@ -75,164 +137,156 @@ impl Create for AllocMr {
     }
 }
 
+/// An MR of any kind.
 pub(crate) struct Mr<'a> {
-    handle: Handle<'a, DeregMr, Backing, Domain>,
+    handle: Handle<'a, DeregMr, Backing, ParentPd>,
 }
 
-// So much is left beside an `ib_mr` in a slab object of 256 bytes.
+// There can be very many MRs. At this size, one fits with its `ib_mr` in a 256-byte slab object.
 static_assert!(size_of::<Mr<'_>>() <= 32);
 
-/// A new region, and its keys.
-type Made<'a> = Result<(Mr<'a>, Keys)>;
+/// An MR that has just been created, with its `lkey` and `rkey`.
+pub(crate) type NewMr<'a> = (Mr<'a>, Keys);
 
-/// A region that descriptors can fill. The functions fail for any other.
-pub(crate) trait FastRegion {
-    fn key(&self) -> Key;
+/// What the WQE of an `IB_WR_REG_MR` needs to know of its MR.
+///
+/// This is a trait so that KUnit tests can encode such WQEs without a device.
+pub(crate) trait FastRegMr {
+    /// Returns the key that the device gave the MR when it was created.
+    fn lkey(&self) -> Key;
+
+    /// Returns the first entry of the MR's page list. This fails if the MR has no list.
     fn first_page(&self) -> Result<u64>;
-    fn list_address(&self) -> Result<u64>;
+
+    /// Returns the DMA address of the MR's page list. This fails if the MR has no list.
+    fn page_list_address(&self) -> Result<u64>;
 }
 
-/// Those of `flags` that a device can be told of, and their bits.
-pub(crate) fn known_access(flags: AccessFlags) -> (AccessFlags, u8) {
-    let table = [
-        (Access::LocalWrite, access::LOCAL_WRITE),
-        (Access::RemoteWrite, access::REMOTE_WRITE),
-        (Access::RemoteRead, access::REMOTE_READ),
-        (Access::RemoteAtomic, access::REMOTE_ATOMIC),
-        (Access::MwBind, access::MW_BIND),
-        (Access::FlushGlobal, access::FLUSH_GLOBAL),
-        (Access::FlushPersistent, access::FLUSH_PERSISTENT),
-    ];
-    let given = table.into_iter().filter(|&(flag, _)| flags.contains(flag));
-    given.fold((AccessFlags::empty(), 0), |(known, bits), (flag, bit)| {
-        (known | flag, bits | bit)
-    })
-}
-
-/// `flags` as the device's bits; `EOPNOTSUPP` unless all are among the `possible` ones.
-pub(crate) fn access_bits(flags: AccessFlags, possible: u8) -> Result<u8> {
-    match known_access(flags) {
-        (known, bits) if flags.is_within(known) && bits & !possible == 0 => Ok(bits),
-        _ => Err(EOPNOTSUPP),
-    }
-}
-
-impl<'a, O> Ferry<'a, O> {
-    /// Ends a verb that makes a region: gives its `keys`, or counts the failure.
-    pub(crate) fn keyed(&self, made: Made<'a>, keys: &mut Keys) -> Result<Mr<'a>> {
-        let mr;
-        (mr, *keys) = self.tally(Counter::RegMrErr, made)?;
+impl<'a, S> Ferry<'a, S> {
+    /// Ends a verb that creates an MR: stores the MR's keys in `keys`, or counts the failure.
+    pub(crate) fn finish_reg_mr(
+        &self,
+        result: Result<NewMr<'a>>,
+        keys: &mut Keys,
+    ) -> Result<Mr<'a>> {
+        let (mr, new_keys) = self.count_failure(Counter::RegMrErr, result)?;
+        *keys = new_keys;
         Ok(mr)
     }
 }
 
 impl<'a> Mr<'a> {
-    /// A word for the memory that it has.
-    pub(crate) fn kind(&self) -> Result<&'static CStr> {
-        Ok(match self.handle.memory()? {
-            Backing::User { .. } | Backing::Empty => c"pinned",
-            Backing::Dma => c"dma",
-            Backing::Fast(..) => c"fast",
-            #[cfg(CONFIG_INFINIBAND_ON_DEMAND_PAGING)]
-            Backing::Paged(_) => c"on-demand",
-        })
-    }
-
-    fn create<O>(
-        ferry: &Ferry<'a, O>,
+    /// Runs a `command` that creates an MR in `pd`, and that points to no page list.
+    fn create<S>(
+        ferry: &Ferry<'a, S>,
         pd: PdId,
         command: &impl Create<Reply = RegMrResp, Destroy = DeregMr>,
-        list: (impl Send + 'static, u8),
         backing: Backing,
-    ) -> Made<'a> {
-        let domain = Domain(Atomic::new(pd.0 as i16));
+    ) -> Result<NewMr<'a>> {
+        Self::create_with_page_list(ferry, pd, command, (), 0, backing)
+    }
+
+    /// Runs a `command` that creates an MR in `pd`. `command_flags` give the form of `page_list`.
+    fn create_with_page_list<S>(
+        ferry: &Ferry<'a, S>,
+        pd: PdId,
+        command: &impl Create<Reply = RegMrResp, Destroy = DeregMr>,
+        page_list: impl Send + 'static,
+        command_flags: u8,
+        backing: Backing,
+    ) -> Result<NewMr<'a>> {
         let (mut handle, reply) = Handle::create_with_page_list(
             &ferry.hardware,
             command,
-            list.0,
-            list.1,
+            page_list,
+            command_flags,
             backing,
-            domain,
+            ParentPd::new(pd),
         )?;
         if let Backing::User { interconnects, .. } = handle.memory_mut()? {
-            *interconnects = (reply.validity & 0b111, reply.ic_ids);
+            interconnects.validity = reply.validity & Interconnects::VALIDITY_MASK;
+            interconnects.ic_ids = reply.ic_ids;
         }
-        Ok((
-            Self { handle },
-            Keys {
-                lkey: reply.lkey.0,
-                rkey: reply.rkey.0,
-            },
-        ))
+        let keys = Keys {
+            lkey: reply.lkey.0,
+            rkey: reply.rkey.0,
+        };
+        Ok((Self { handle }, keys))
     }
 
-    pub(crate) fn for_user<O>(
-        ferry: &Ferry<'a, O>,
+    /// Registers a process's pinned memory at `iova`. `permissions` are the device's access bits.
+    pub(crate) fn new_user<S>(
+        ferry: &Ferry<'a, S>,
         pd: PdId,
         mut umem: Umem,
         iova: u64,
-        access: u8,
-    ) -> Made<'a> {
-        let (length, iova_field) = (Split64::new(umem.length()), Split64::new(iova));
-        // A page shift of 0 would ask for a region of DMA addresses.
-        let pages = umem
-            .dma_blocks(ferry.features.device.page_size_cap & !1, iova)
-            .ok_or(EOPNOTSUPP)?;
-        let page_shift = pages.page_shift() as u8;
+        permissions: u8,
+    ) -> Result<NewMr<'a>> {
+        let length = umem.length();
+        // Pages of one byte are ruled out, because a page shift of 0 asks for a DMA MR.
+        let page_sizes = ferry.features.device.page_size_cap & !1;
+        let pages = umem.dma_blocks(page_sizes, iova).ok_or(EOPNOTSUPP)?;
         let mut command = RegMr {
             pd,
-            mr_length: length,
-            phys_page_size_shift: page_shift,
-            permissions: access,
-            iova: iova_field,
-            ..Default::default()
-        };
-
-        let list = PageList::write(&mut command, pages, || ferry.hardware.allocate_page())?;
-        let backing = Backing::User {
-            _pinned: umem,
-            interconnects: Default::default(),
-        };
-        Self::create(ferry, pd, &command, list, backing)
-    }
-
-    /// A process's region of no bytes. It has keys, and no pages.
-    pub(crate) fn empty<O>(ferry: &Ferry<'a, O>, pd: PdId, iova: u64, access: u8) -> Made<'a> {
-        let command = RegMr {
-            pd,
-            phys_page_size_shift: kernel::page::PAGE_SHIFT as u8,
-            permissions: access,
+            mr_length: Split64::new(length),
+            phys_page_size_shift: pages.page_shift() as u8,
+            permissions,
             iova: Split64::new(iova),
             ..Default::default()
         };
-        Self::create(ferry, pd, &command, ((), 0), Backing::Empty)
+        let (page_list, command_flags) =
+            PageList::write(&mut command, pages, || ferry.hardware.allocate_page())?;
+        let backing = Backing::User {
+            _umem: umem,
+            interconnects: Interconnects::default(),
+        };
+        Self::create_with_page_list(ferry, pd, &command, page_list, command_flags, backing)
     }
 
-    /// Peers get no such key: it would open all that the device has mapped.
-    pub(crate) fn for_dma<O, P>(
-        ferry: &Ferry<'a, O>,
+    /// Registers zero bytes for a process. The MR has keys, but no pages.
+    pub(crate) fn new_empty<S>(
+        ferry: &Ferry<'a, S>,
+        pd: PdId,
+        iova: u64,
+        permissions: u8,
+    ) -> Result<NewMr<'a>> {
+        let command = RegMr {
+            pd,
+            phys_page_size_shift: PAGE_SHIFT as u8,
+            permissions,
+            iova: Split64::new(iova),
+            ..Default::default()
+        };
+        Self::create(ferry, pd, &command, Backing::Empty)
+    }
+
+    /// Creates an MR whose addresses are DMA addresses, for `get_dma_mr`.
+    ///
+    /// Remote access is refused, because it would expose everything that is mapped for the device.
+    pub(crate) fn new_dma<S, P>(
+        ferry: &Ferry<'a, S>,
         pd: &Pd<'a, P>,
         flags: AccessFlags,
-    ) -> Made<'a> {
-        let length = Split64::new(
-            1u64.checked_shl(ferry.features.dma_width)
-                .unwrap_or(u64::MAX),
-        );
+    ) -> Result<NewMr<'a>> {
+        let address_space_size = 1u64
+            .checked_shl(ferry.features.dma_width)
+            .unwrap_or(u64::MAX);
         let command = RegMr {
             pd: pd.kernel_id()?,
-            mr_length: length,
+            mr_length: Split64::new(address_space_size),
             permissions: access_bits(flags, access::LOCAL_WRITE)?,
             ..Default::default()
         };
-        Self::create(ferry, command.pd, &command, ((), 0), Backing::Dma)
+        Self::create(ferry, command.pd, &command, Backing::Dma)
     }
 
-    pub(crate) fn for_fast_registration<O, P>(
-        ferry: &Ferry<'a, O>,
+    /// Creates an MR for fast registrations of up to `max_pages` pages, for `alloc_mr`.
+    pub(crate) fn new_fast_reg<S, P>(
+        ferry: &Ferry<'a, S>,
         pd: &Pd<'a, P>,
         max_pages: u32,
-    ) -> Made<'a> {
-        if !(1..=MAX_FAST_PAGES).contains(&max_pages) {
+    ) -> Result<NewMr<'a>> {
+        if !(1..=MAX_FAST_REG_PAGES).contains(&max_pages) {
             return Err(EINVAL);
         }
         let command = AllocMr {
@@ -240,62 +294,85 @@ impl<'a> Mr<'a> {
             reserved: 0,
             max_pages,
         };
-        let list = ring::allocate(
-            ferry.hardware.pci.as_ref(),
-            max_pages as usize * ADDRESS_SIZE,
-        )?;
-        let backing = Backing::Fast(KBox::new(list, GFP_KERNEL)?, Atomic::new(false));
-        Self::create(ferry, command.pd, &command, ((), 0), backing)
+        let list_size = max_pages as usize * ADDRESS_SIZE;
+        let page_list = ring::allocate(ferry.hardware.pci.as_ref(), list_size)?;
+        let backing = Backing::FastReg {
+            page_list: KBox::new(page_list, GFP_KERNEL)?,
+            has_had_pages: Atomic::new(false),
+        };
+        Self::create(ferry, command.pd, &command, backing)
     }
 
-    /// A bit for each valid interconnect, and the three.
-    pub(crate) fn interconnects(&self) -> (u8, [u8; 3]) {
+    /// Returns the name that `rdma resource show mr` prints for this kind of MR.
+    pub(crate) fn kind_name(&self) -> Result<&'static CStr> {
+        Ok(match self.handle.memory()? {
+            Backing::User { .. } | Backing::Empty => c"pinned",
+            Backing::Dma => c"dma",
+            Backing::FastReg { .. } => c"fast",
+            #[cfg(CONFIG_INFINIBAND_ON_DEMAND_PAGING)]
+            Backing::Odp(_) => c"on-demand",
+        })
+    }
+
+    /// Returns the MR's interconnects. Only an MR of pinned memory has valid ones.
+    pub(crate) fn interconnects(&self) -> Interconnects {
         match self.handle.memory() {
             Ok(Backing::User { interconnects, .. }) => *interconnects,
-            _ => Default::default(),
+            _ => Interconnects::default(),
         }
     }
 
-    fn list(&self) -> Result<&Dma> {
+    /// Returns the page list of a fast-registration or on-demand MR, and `EINVAL` for any other.
+    fn page_list(&self) -> Result<&Dma> {
         match self.handle.memory()? {
-            Backing::Fast(list, _) => Ok(list),
+            Backing::FastReg { page_list, .. } => Ok(page_list),
             #[cfg(CONFIG_INFINIBAND_ON_DEMAND_PAGING)]
-            Backing::Paged(paging) => Ok(&paging.list),
+            Backing::Odp(odp) => Ok(&odp.page_list),
             _ => Err(EINVAL),
         }
     }
 
+    /// Writes an entry of the MR's page list. Beyond the list's end this fails with `ENOMEM`.
     pub(crate) fn set_page(&self, index: usize, address: DmaAddress) -> Result {
-        if let Backing::Fast(_, filled) = self.handle.memory()? {
-            filled.store(true, Relaxed);
+        if let Backing::FastReg { has_had_pages, .. } = self.handle.memory()? {
+            has_had_pages.store(true, Relaxed);
         }
-        self.list()?.set_word(index, address).map_err(|_| ENOMEM)
+        self.page_list()?
+            .set_word(index, address)
+            .map_err(|_| ENOMEM)
     }
 
-    /// Has `run` send the command that moves the region, whose key it gets, to `pd`.
-    pub(crate) fn change(&self, pd: PdId, run: impl FnOnce(Key) -> Result) -> Result {
-        let result = run(self.handle.live()?.lkey);
-        // A late change is most likely made. If not, the device refuses to destroy the old domain.
+    /// Moves the MR to `pd`. `run_command` gets the MR's `lkey`, and tells the device.
+    pub(crate) fn reregister(&self, pd: PdId, run_command: impl FnOnce(Key) -> Result) -> Result {
+        let result = run_command(self.handle.live()?.lkey);
+        // A command that has timed out will most likely be carried out. If it is not, the MR stays
+        // in its old PD, and the device refuses to deallocate that PD.
         if matches!(result, Ok(()) | Err(ETIME)) {
-            self.handle.parents.0.store(pd.0 as i16, Relaxed);
+            self.handle.parents.set(pd);
         }
         result
     }
 
-    /// The error is `busy` if the device says that the region is in use.
-    pub(crate) fn try_destroy(&self, busy: Error) -> Result {
+    /// Deregisters the MR for a process. This fails with `busy_error` if the MR is in use.
+    pub(crate) fn try_destroy(&self, busy_error: Error) -> Result {
         #[cfg(CONFIG_INFINIBAND_ON_DEMAND_PAGING)]
-        let _key = self.lock_key();
-        self.handle.try_destroy_or(busy)
+        let _lkey_guard = self.lock_lkey();
+        self.handle.try_destroy_or(busy_error)
     }
 }
 
-/// A key that may have been registered opens a kernel client's pages, which cannot be parked.
 impl Drop for Mr<'_> {
     fn drop(&mut self) {
-        let valid =
-            matches!(self.handle.memory(), Ok(Backing::Fast(_, filled)) if filled.load(Relaxed));
-        if valid && !self.handle.confirm_destroy() {
+        let Ok(Backing::FastReg { has_had_pages, .. }) = self.handle.memory() else {
+            return;
+        };
+        if !has_had_pages.load(Relaxed) {
+            return;
+        }
+        // The MR may give access to a kernel client's pages, which the client is about to free. So
+        // its destroy cannot be deferred.
+        let is_destroyed = self.handle.confirm_destroy();
+        if !is_destroyed {
             self.handle
                 .hardware
                 .reset_after_unconfirmed(DeregMr::OPCODE as u8);
@@ -303,16 +380,16 @@ impl Drop for Mr<'_> {
     }
 }
 
-impl FastRegion for Mr<'_> {
-    fn key(&self) -> Key {
+impl FastRegMr for Mr<'_> {
+    fn lkey(&self) -> Key {
         self.handle.destroy.lkey
     }
 
     fn first_page(&self) -> Result<u64> {
-        self.list()?.word(0)
+        self.page_list()?.word(0)
     }
 
-    fn list_address(&self) -> Result<u64> {
-        Ok(self.list()?.dma_address())
+    fn page_list_address(&self) -> Result<u64> {
+        Ok(self.page_list()?.dma_address())
     }
 }

@@ -1,18 +1,29 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Protection domains.
+//! Protection domains (PDs). Both devices allocate them with the same admin command.
 
-use super::device::Ferry;
-use crate::hw::handle::{Create, Handle};
-use ferry_abi::admin::{AllocPd, DeallocPd, PdId};
+use super::{
+    check_no_request,
+    device::Ferry, //
+};
+use crate::hw::handle::{
+    Create,
+    Handle, //
+};
+use ferry_abi::admin::{
+    AllocPd,
+    DeallocPd,
+    PdId, //
+};
 use kernel::prelude::*;
 use rdma::Udata;
 
-/// A domain, of which `O` is the part that only one kind of device has.
-pub(crate) struct Pd<'a, O = ()> {
+/// A PD. `P` is what only one kind of device keeps for each PD, such as EFA's cache of AHs.
+pub(crate) struct Pd<'a, P = ()> {
     handle: Handle<'a, DeallocPd>,
-    pub(crate) specific: O,
-    for_user: bool,
+    pub(crate) specific: P,
+    /// The PD belongs to a process, and not to a kernel client.
+    is_user: bool,
 }
 
 impl Create for AllocPd {
@@ -23,39 +34,42 @@ impl Create for AllocPd {
     }
 }
 
-impl<'a, O> Pd<'a, O> {
-    pub(crate) fn new<D>(ferry: &Ferry<'a, D>, udata: Option<&Udata>, specific: O) -> Result<Self> {
-        udata.map_or(Ok(()), Udata::no_request)?;
+impl<'a, P> Pd<'a, P> {
+    /// Allocates a PD for a process or, without `udata`, for a kernel client.
+    pub(crate) fn new<S>(ferry: &Ferry<'a, S>, udata: Option<&Udata>, specific: P) -> Result<Self> {
+        check_no_request(udata)?;
         let (handle, _) = Handle::create(&ferry.hardware, &AllocPd {}, ())?;
         Ok(Self {
             handle,
             specific,
-            for_user: udata.is_some(),
+            is_user: udata.is_some(),
         })
     }
 
+    /// Returns the PD's number in the device. This fails if the PD may have been deallocated.
     pub(crate) fn id(&self) -> Result<PdId> {
         Ok(self.handle.live()?.pd)
     }
 
-    /// An empty domain gives access to no memory. So one that the device cannot be asked about is
-    /// left to the drop, which parks it.
+    /// Returns the PD's number, for an MR that is given DMA addresses and so can reach any memory.
+    ///
+    /// This fails for a process's PD. The device cannot tell a process's QP from the kernel's, so
+    /// the process could use the key of such an MR.
+    pub(crate) fn kernel_id(&self) -> Result<PdId> {
+        if self.is_user {
+            return Err(EPERM);
+        }
+        self.id()
+    }
+
+    /// Deallocates the PD for a process.
+    ///
+    /// An empty PD gives access to no memory. So this also succeeds if the command cannot be sent
+    /// yet, and dropping the PD then defers the command.
     pub(crate) fn try_destroy(&self) -> Result {
         match self.handle.try_destroy() {
             Err(EBUSY | ENODEV) => Ok(()),
             result => result,
-        }
-    }
-
-    /// The domain's number, for a key that can reach any memory.
-    ///
-    /// The device cannot tell a process's QP from the kernel's, so a process's domain must never
-    /// hold such a key.
-    pub(crate) fn kernel_id(&self) -> Result<PdId> {
-        if self.for_user {
-            Err(EPERM)
-        } else {
-            self.id()
         }
     }
 }

@@ -1,106 +1,158 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! A queue pair in the device, and what it takes to be sure that the device has stopped it.
+//! [`QpHandle`], which makes sure that the device has stopped a QP when its owner believes so.
+//!
+//! The destroy of most objects can be deferred, because the driver keeps their memory. A running QP
+//! also writes to its owner's buffers, which the driver cannot keep:
+//!
+//! - A kernel client frees its buffers whatever a verb returns. So the destroy of its QP is
+//!   deferred only in the error or the reset state. If the device confirms neither such a state nor
+//!   the destroy, the device is reset.
+//! - A process is told when a destroy fails, and then knows that its QP still runs. But the RDMA
+//!   core cannot report a failure when a process closes the device or destroys an XRC target QP.
+//!   Such a failure resets the device too, unless the process is exiting.
 
-use crate::hw::{handle::Handle, routes::AnyRoute};
+use crate::hw::{
+    handle::Handle,
+    routes::AnyRoute, //
+};
 use core::ops::Deref;
-use ferry_abi::admin::{AqEntry, Command, DestroyQp};
+use ferry_abi::admin::{
+    AqEntry,
+    Command,
+    DestroyQp, //
+};
 use kernel::{
     prelude::*,
-    sync::atomic::{Atomic, Relaxed}, //
+    sync::atomic::{
+        Atomic,
+        Relaxed, //
+    }, //
 };
 use rdma::qp::State;
 
-/// Makes the command that moves a QP to the error state.
-pub(crate) type ToError = fn(&DestroyQp) -> AqEntry;
+/// Returns the command that moves a QP to the error state. The argument holds the QP's number.
+type ToErrorCommand = fn(&DestroyQp) -> AqEntry;
 
-/// A QP that the device may be working on is parked only if no one takes it for stopped.
-///
-/// A kernel client frees its buffers whatever a verb returns. So its QP is parked only in the error
-/// state or in reset, and the device is fenced if it confirms neither those nor the destroy.
-///
-/// A process is told when a destroy fails, except when it closes its file or destroys an XRC
-/// target, where the core takes no error. A failure there fences the device too, unless the process
-/// is ending.
-pub(crate) struct QpHandle<'a, M: Send + 'static> {
-    handle: Handle<'a, DestroyQp, M>,
-    /// `None` for a process's QP, whose memory is pinned.
-    to_error: Option<ToError>,
-    /// The device may be moving data for the QP, and its owner has not been refused a destroy.
-    must_stop: Atomic<bool>,
-    /// The QP keeps a device that has lost its admin queue from being fenced.
-    active: Atomic<bool>,
+/// How a change to a QP has taken effect.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Modified {
+    /// The device has confirmed the command.
+    Confirmed,
+    /// The device did not confirm that it had stopped the QP, and has been reset.
+    ByDeviceReset,
 }
 
-/// Whether a QP in `state` can send or receive.
+/// A QP in the device, with the memory `M` of its rings.
+pub(crate) struct QpHandle<'a, M: Send + 'static> {
+    handle: Handle<'a, DestroyQp, M>,
+    /// This is `None` for a process's QP.
+    to_error_command: Option<ToErrorCommand>,
+    /// The QP may be moving data, and its owner has not been told of a failed destroy.
+    must_stop: Atomic<bool>,
+    /// The QP is counted as active. A device whose admin queue is closed is not reset while it has
+    /// an active QP, so that running programs can finish.
+    is_active: Atomic<bool>,
+}
+
+/// Returns whether a QP in `state` can send or receive.
 fn moves_data(state: State) -> bool {
     !matches!(state, State::Reset | State::Init | State::Err)
 }
 
-/// Whether the calling thread belongs to a process that goes on using its memory. A process that is
-/// ending gives up its address space before its files.
-fn caller_lives_on() -> bool {
+/// Returns whether the calling thread belongs to a process that is not exiting.
+fn caller_is_live_process() -> bool {
+    // A process that is exiting gives up its address space before its files are closed.
     current!().mm().is_some()
 }
 
 impl<'a, M: Send + 'static> QpHandle<'a, M> {
-    pub(crate) fn new(handle: Handle<'a, DestroyQp, M>, to_error: Option<ToError>) -> Self {
+    /// Takes over a process's QP, which must be in the reset state.
+    pub(crate) fn for_user(handle: Handle<'a, DestroyQp, M>) -> Self {
         Self {
             handle,
-            to_error,
+            to_error_command: None,
             must_stop: Atomic::new(false),
-            active: Atomic::new(false),
+            is_active: Atomic::new(false),
         }
     }
 
-    /// Says whether the QP has traffic that is worth keeping the device from a fence for.
-    pub(crate) fn set_active(&self, active: bool) {
-        if self.active.xchg(active, Relaxed) != active {
-            self.hardware.count_active_qp(active);
+    /// Takes over a kernel client's QP, which must be in the reset state.
+    pub(crate) fn for_kernel(
+        handle: Handle<'a, DestroyQp, M>,
+        to_error_command: ToErrorCommand,
+    ) -> Self {
+        let mut qp = Self::for_user(handle);
+        qp.to_error_command = Some(to_error_command);
+        qp
+    }
+
+    fn is_kernel(&self) -> bool {
+        self.to_error_command.is_some()
+    }
+
+    /// Sets whether the QP has traffic for whose sake a reset of the device should wait.
+    pub(crate) fn set_active(&self, is_active: bool) {
+        let was_active = self.is_active.xchg(is_active, Relaxed);
+        if was_active != is_active {
+            self.hardware.count_active_qp(is_active);
         }
     }
 
-    /// Runs `command`, which moves the QP to `next` if that is given. Says whether the device has
-    /// done so, and not a fence. Calls must take turns.
-    pub(crate) fn modify(&self, command: &impl Command, next: Option<State>) -> Result<bool> {
+    /// Runs a `command` that modifies the QP. `next_state` is the state that it sets, if any.
+    ///
+    /// The caller must serialize the calls for one QP.
+    pub(crate) fn modify(
+        &self,
+        command: &impl Command,
+        next_state: Option<State>,
+    ) -> Result<Modified> {
         self.handle.live()?;
-        match next {
+        match next_state {
             Some(State::Err | State::Reset) => return self.stop(command),
             Some(state) if moves_data(state) => {
-                // A command that times out may be carried out all the same.
+                // This is set first, because a command that times out may still be carried out.
                 self.must_stop.store(true, Relaxed);
                 self.hardware.run(command)?;
                 self.set_active(true);
             }
-            _ => self.hardware.run(command).map(drop)?,
+            _ => {
+                self.hardware.run(command)?;
+            }
         }
-        Ok(true)
+        Ok(Modified::Confirmed)
     }
 
-    /// Runs a `command` that moves the QP to the error state or to reset.
-    fn stop(&self, command: &impl Command) -> Result<bool> {
-        let result = match self.to_error {
-            Some(_) => Ok(self.hardware.revoke(AqEntry::new(command, 0))),
-            None => self.hardware.run(command).map(|_| true),
+    /// Runs a `command` that moves the QP to the error or the reset state.
+    fn stop(&self, command: &impl Command) -> Result<Modified> {
+        let result = if self.is_kernel() {
+            let is_confirmed = self.hardware.revoke(AqEntry::new(command, 0));
+            if is_confirmed {
+                Ok(Modified::Confirmed)
+            } else {
+                Ok(Modified::ByDeviceReset)
+            }
+        } else {
+            self.hardware.run(command).map(|_| Modified::Confirmed)
         };
         if result.is_ok() {
             self.must_stop.store(false, Relaxed);
         }
-        // Without an admin queue only a fence can stop the QP, so the QP must not hold that off.
+        // With the admin queue closed, only a reset can stop the QP, so the QP must not delay one.
         if result.is_ok() || self.hardware.admin.is_closed() {
             self.set_active(false);
         }
         result
     }
 
-    /// Destroys the QP for a process. Its events go on along `routes` unless that succeeds.
+    /// Destroys the QP for a process. After a failure, `routes` go on delivering the QP's events.
     pub(crate) fn try_destroy(&self, routes: &[&dyn AnyRoute]) -> Result {
         self.must_stop.store(false, Relaxed);
         let result = self.handle.try_destroy_routed(routes);
         if result.is_ok() || !self.hardware.admin.is_closed() {
             return result;
         }
-        // If this was the last active QP, the second try fences the device and succeeds.
+        // If this was the last active QP, the second attempt resets the device and succeeds.
         self.set_active(false);
         self.handle.try_destroy_routed(routes)
     }
@@ -117,12 +169,18 @@ impl<'a, M: Send + 'static> Deref for QpHandle<'a, M> {
 impl<M: Send + 'static> Drop for QpHandle<'_, M> {
     fn drop(&mut self) {
         self.set_active(false);
-        let has_owner = self.to_error.is_some() || caller_lives_on();
-        if !has_owner || !self.must_stop.load(Relaxed) || self.confirm_destroy() {
+        let owner_reuses_buffers = self.is_kernel() || caller_is_live_process();
+        if !owner_reuses_buffers || !self.must_stop.load(Relaxed) {
             return;
         }
-        match (self.to_error, self.live()) {
-            (Some(to_error), Ok(name)) => _ = self.hardware.revoke(to_error(name)),
+        let is_destroyed = self.confirm_destroy();
+        if is_destroyed {
+            return;
+        }
+        match (self.to_error_command, self.live()) {
+            (Some(to_error_command), Ok(destroy)) => {
+                self.hardware.revoke(to_error_command(destroy));
+            }
             _ => self
                 .hardware
                 .reset_after_unconfirmed(DestroyQp::OPCODE as u8),

@@ -1,95 +1,137 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Device objects that several verbs objects share.
+//! Reference-counted device objects that several verbs objects share.
+//!
+//! An object is created for its first user and destroyed after its last. This serves EFA's AHs, of
+//! which the device allows only one for each PD and address, and the UAR of kernel clients.
 
 use kernel::{
     prelude::*,
     rbtree::RBTree,
-    sync::{new_mutex, Arc, Mutex}, //
+    sync::{
+        new_mutex,
+        Arc,
+        Mutex, //
+    }, //
 };
 
-/// A key's value, and how many leases have it. Values are made and dropped under this lock, so two
-/// for one key never exist at once, and other keys do not wait for the device meanwhile.
-type Slot<V> = Arc<Mutex<(Option<V>, usize)>>;
-
-/// The slots, each with the number of leases that know of it.
-type Slots<K, V> = Arc<Mutex<RBTree<K, (Slot<V>, usize)>>>;
-
-/// Holds at most one `V` for each key, for as long as the key has a [`Lease`].
-pub(crate) struct Shared<K, V>(Slots<K, V>);
-
-pub(crate) struct Lease<K: Ord + Unpin, V: Unpin> {
-    slots: Slots<K, V>,
-    key: K,
-    slot: Slot<V>,
+/// The object for one key.
+///
+/// Each slot has its own lock, under which the object is created and destroyed. So two objects for
+/// one key never exist at once, and other keys need not wait for those admin commands.
+struct Slot<V> {
+    object: Option<V>,
+    /// The number of [`SharedRef`]s that use the object.
+    users: usize,
 }
 
-impl<K: Ord + Copy + Unpin, V: Unpin> Shared<K, V> {
+/// A slot in the table. The entry has its own count, which the lock of the table protects.
+struct TableEntry<V> {
+    slot: Arc<Mutex<Slot<V>>>,
+    /// The number of [`SharedRef`]s that point to the slot.
+    references: usize,
+}
+
+type Table<K, V> = Arc<Mutex<RBTree<K, TableEntry<V>>>>;
+
+/// Holds at most one object `V` for each key `K`, for as long as the key has a [`SharedRef`].
+pub(crate) struct SharedObjects<K, V> {
+    table: Table<K, V>,
+}
+
+/// A counted reference to one of the [`SharedObjects`]. Dropping the last one drops the object.
+pub(crate) struct SharedRef<K: Ord + Unpin, V: Unpin> {
+    table: Table<K, V>,
+    key: K,
+    slot: Arc<Mutex<Slot<V>>>,
+}
+
+impl<K: Ord + Copy + Unpin, V: Unpin> SharedObjects<K, V> {
     pub(crate) fn new() -> Result<Self> {
-        Ok(Self(Arc::pin_init(new_mutex!(RBTree::new()), GFP_KERNEL)?))
+        let table = Arc::pin_init(new_mutex!(RBTree::new()), GFP_KERNEL)?;
+        Ok(Self { table })
     }
 
-    fn find(&self, key: K) -> Result<Slot<V>> {
-        let mut slots = self.0.lock();
-        if slots.get(&key).is_none() {
-            let slot = Arc::pin_init(new_mutex!((None, 0)), GFP_KERNEL)?;
-            slots.try_create_and_insert(key, (slot, 0), GFP_KERNEL)?;
+    /// Counts a reference to the slot for `key`, which is added if need be, and returns the slot.
+    fn reference_slot(&self, key: K) -> Result<Arc<Mutex<Slot<V>>>> {
+        let mut table = self.table.lock();
+        if table.get(&key).is_none() {
+            let empty = Slot {
+                object: None,
+                users: 0,
+            };
+            let entry = TableEntry {
+                slot: Arc::pin_init(new_mutex!(empty), GFP_KERNEL)?,
+                references: 0,
+            };
+            table.try_create_and_insert(key, entry, GFP_KERNEL)?;
         }
-        let (slot, finders) = slots.get_mut(&key).ok_or(ENOENT)?;
-        *finders += 1;
-        Ok(slot.clone())
+        let entry = table.get_mut(&key).ok_or(ENOENT)?;
+        entry.references += 1;
+        Ok(entry.slot.clone())
     }
 
-    /// Returns a lease on the value of `key`, which `make` makes if need be, and what `read` finds.
-    pub(crate) fn lease<R>(
+    /// Takes a reference to the object for `key`. If there is no such object, `create` makes it.
+    ///
+    /// A reference gives no access to the object. So this also returns what `read` copies out of
+    /// the object, such as its number.
+    pub(crate) fn get_or_create<R>(
         &self,
         key: K,
-        make: impl FnOnce() -> Result<V>,
+        create: impl FnOnce() -> Result<V>,
         read: impl FnOnce(&V) -> Result<R>,
-    ) -> Result<(Lease<K, V>, R)> {
-        let lease = Lease {
-            slots: self.0.clone(),
+    ) -> Result<(SharedRef<K, V>, R)> {
+        // After a failure, dropping the reference undoes both counts.
+        let reference = SharedRef {
+            table: self.table.clone(),
             key,
-            slot: self.find(key)?,
+            slot: self.reference_slot(key)?,
         };
-        let found = {
-            let (value, leases) = &mut *lease.slot.lock();
-            *leases += 1;
-            read(match value {
-                Some(value) => value,
-                None => value.insert(make()?),
-            })?
+        let mut slot = reference.slot.lock();
+        slot.users += 1;
+        let object = match &mut slot.object {
+            Some(object) => object,
+            vacant => vacant.insert(create()?),
         };
-        Ok((lease, found))
+        let value = read(object)?;
+        drop(slot);
+        Ok((reference, value))
     }
 }
 
-impl<K: Ord + Unpin, V: Unpin> Lease<K, V> {
-    /// Drops the value if this is its only lease and `destroy` succeeds. The lease must go next.
+impl<K: Ord + Unpin, V: Unpin> SharedRef<K, V> {
+    /// Calls `destroy` and drops the object, if this is the only reference to it.
+    ///
+    /// If `destroy` fails, the object stays. After a success, the caller must drop the reference.
     pub(crate) fn try_release(&self, destroy: impl FnOnce(&V) -> Result) -> Result {
-        if let (value @ Some(_), 1) = &mut *self.slot.lock() {
-            value.as_ref().map_or(Ok(()), destroy)?;
-            *value = None;
+        let mut slot = self.slot.lock();
+        if slot.users != 1 {
+            return Ok(());
         }
+        if let Some(object) = &slot.object {
+            destroy(object)?;
+        }
+        slot.object = None;
         Ok(())
     }
 }
 
-impl<K: Ord + Unpin, V: Unpin> Drop for Lease<K, V> {
+impl<K: Ord + Unpin, V: Unpin> Drop for SharedRef<K, V> {
     fn drop(&mut self) {
-        {
-            let (value, leases) = &mut *self.slot.lock();
-            *leases -= 1;
-            if *leases == 0 {
-                *value = None;
-            }
+        let mut slot = self.slot.lock();
+        slot.users -= 1;
+        if slot.users == 0 {
+            slot.object = None;
         }
-        let mut slots = self.slots.lock();
-        if let Some((_, finders)) = slots.get_mut(&self.key) {
-            *finders -= 1;
-            if *finders == 0 {
-                slots.remove(&self.key);
-            }
+        drop(slot);
+
+        let mut table = self.table.lock();
+        let Some(entry) = table.get_mut(&self.key) else {
+            return;
+        };
+        entry.references -= 1;
+        if entry.references == 0 {
+            table.remove(&self.key);
         }
     }
 }

@@ -1,20 +1,41 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! User access regions: each process's own pages of the BARs, and the kernel's.
+//! User access regions (UARs).
+//!
+//! A UAR is a set of pages in the device's BARs, with the doorbells of one owner's queues. Each
+//! open device file has its own, so that no process can ring another's doorbells.
 
-use super::shared::{Lease, Shared};
-use crate::hw::{
-    handle::{Create, Handle},
-    hardware::Hardware,
+use super::shared::{
+    SharedObjects,
+    SharedRef, //
 };
-use ferry_abi::admin::{AllocUar, DeallocUar, UarId};
-use kernel::{prelude::*, sync::Arc};
+use crate::hw::{
+    handle::{
+        Create,
+        Handle, //
+    },
+    hardware::Hardware, //
+};
+use ferry_abi::admin::{
+    AllocUar,
+    DeallocUar,
+    UarId, //
+};
+use kernel::{
+    prelude::*,
+    sync::Arc, //
+};
 
-pub(crate) struct Uar<'a>(Handle<'a, DeallocUar>);
+/// A UAR in the device.
+pub(crate) struct Uar<'a> {
+    handle: Handle<'a, DeallocUar>,
+}
 
-/// The one region of all kernel clients. It exists only while they have queues.
-pub(crate) type KernelUar<'a> = Shared<(), Uar<'a>>;
-pub(crate) type KernelUarLease<'a> = Lease<(), Uar<'a>>;
+/// The one UAR that all kernel clients share. It is allocated only while they have queues.
+pub(crate) type KernelUar<'a> = SharedObjects<(), Uar<'a>>;
+
+/// Keeps the [`KernelUar`] allocated. Each kernel queue that has a doorbell holds one.
+pub(crate) type KernelUarRef<'a> = SharedRef<(), Uar<'a>>;
 
 impl Create for AllocUar {
     type Destroy = DeallocUar;
@@ -26,18 +47,20 @@ impl Create for AllocUar {
 
 impl<'a> Uar<'a> {
     pub(crate) fn new(hardware: &Arc<Hardware<'a>>) -> Result<Self> {
-        Ok(Self(Handle::create(hardware, &AllocUar {}, ())?.0))
+        let (handle, _) = Handle::create(hardware, &AllocUar {}, ())?;
+        Ok(Self { handle })
     }
 
+    /// Returns the UAR's number in the device.
     pub(crate) fn id(&self) -> UarId {
-        self.0.destroy.uar
+        self.handle.destroy.uar
     }
 }
 
-/// The region is the last object of a process to go. Whatever the process has left parked is tried
-/// again, so that it has given back all that it had by the time that it has ended.
 impl Drop for Uar<'_> {
     fn drop(&mut self) {
-        self.0.hardware.retry_deferred();
+        // The UAR is the last of a process's objects to be destroyed. Retrying the deferred
+        // destroys here releases the process's pinned memory by the time that it has exited.
+        self.handle.hardware.retry_deferred();
     }
 }

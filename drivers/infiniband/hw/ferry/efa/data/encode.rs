@@ -1,167 +1,181 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Checks a send request and turns it into a descriptor.
+//! Checks a kernel client's send WR, and encodes it as an EFA WQE.
 
 use crate::{
-    efa::possible_access,
-    kverbs::work::{registration, sge},
-    verbs::mr::FastRegion, //
+    efa::supported_access,
+    kverbs::work::{
+        encode_reg_mr,
+        encode_sge, //
+    },
+    verbs::mr::FastRegMr, //
 };
 use ferry_abi::{
-    admin::{caps, AhId, Key, QpType, Qpn, QueueAttrDesc1},
-    io::{self, SendOpType, Sge, TxWqe},
+    admin::{
+        caps,
+        AhId,
+        Key,
+        QpType,
+        Qpn,
+        QueueAttrDesc1, //
+    },
+    io::{
+        self,
+        SendOpType,
+        Sge,
+        TxWqe, //
+    },
     Split64, //
 };
 use kernel::prelude::*;
 use rdma::{
-    qp::Cap,
-    wr::{self, Data, Op, Remote}, //
+    qp::{
+        Cap,
+        SigType, //
+    },
+    wr::{
+        self,
+        Data,
+        Op,
+        Remote, //
+    }, //
 };
+use zerocopy::Immutable;
 
-/// What a QP's send requests may be.
+/// The sizes of a send queue, and the WRs that it accepts.
 #[derive(Clone, Copy)]
-pub(crate) struct SendRules {
-    pub(crate) depth: u32,
-    /// The most descriptors for one doorbell.
-    pub(crate) batch: u32,
-    buffers: usize,
-    inline: usize,
-    signal_all: bool,
-    /// The device's, less those that the transport lacks.
+pub(crate) struct SendConfig {
+    pub(super) depth: u32,
+    /// The most WQEs that may be written between two rings of the doorbell.
+    pub(super) max_tx_batch: u32,
+    max_send_sge: usize,
+    max_inline_data: usize,
+    sq_sig_type: SigType,
+    /// The device's capabilities that the QP can use. Only SRD has RDMA read and write.
     caps: u32,
-    /// What a fast registration can allow.
-    access: u8,
+    /// The access bits that a fast registration can set.
+    supported_access: u8,
 }
 
-impl SendRules {
+impl SendConfig {
     pub(crate) fn new(
-        transport: QpType,
-        capacity: &Cap,
-        signal_all: bool,
+        qp_type: QpType,
+        cap: &Cap,
+        sq_sig_type: SigType,
         limits: &QueueAttrDesc1,
         device_caps: u32,
     ) -> Self {
-        let depth = capacity.max_send_wr;
-        // A device that has a smallest queue cannot take a whole ring at once.
-        let whole = if limits.min_sq_depth == 0 {
-            depth
-        } else {
-            (depth - 1).max(1)
-        };
+        let depth = cap.max_send_wr;
+        let mut max_tx_batch = depth;
+        if limits.min_sq_depth != 0 {
+            // A device that has a minimum depth cannot take a whole ring with one doorbell.
+            max_tx_batch = (depth - 1).max(1);
+        }
+        if limits.max_tx_batch != 0 {
+            max_tx_batch = max_tx_batch.min(limits.max_tx_batch.into());
+        }
         Self {
             depth,
-            batch: if limits.max_tx_batch == 0 {
-                whole
-            } else {
-                whole.min(limits.max_tx_batch.into())
-            },
-            buffers: (capacity.max_send_sge as usize).min(io::TX_DESC_NUM_BUFS),
-            inline: (capacity.max_inline_data as usize).min(io::TX_DESC_INLINE_MAX_SIZE),
-            signal_all,
-            caps: if transport == QpType::Srd {
+            max_tx_batch,
+            max_send_sge: (cap.max_send_sge as usize).min(io::TX_DESC_NUM_BUFS),
+            max_inline_data: (cap.max_inline_data as usize).min(io::TX_DESC_INLINE_MAX_SIZE),
+            sq_sig_type,
+            caps: if qp_type == QpType::Srd {
                 device_caps
             } else {
                 0
             },
-            access: possible_access(device_caps),
+            supported_access: supported_access(device_caps),
         }
     }
 
-    /// The descriptor for `request`, without its id and phase.
-    pub(crate) fn encode<A: AsRef<AhId>, M: FastRegion>(
+    /// Returns the WQE for `wr`, without its `req_id` and its phase bit.
+    pub(super) fn encode<A: AsRef<AhId>, M: FastRegMr>(
         &self,
-        request: &wr::SendWr<'_, A, M>,
+        wr: &wr::SendWr<'_, A, M>,
     ) -> Result<TxWqe> {
-        // Requests end in any order, so a later completion would say nothing of an unsignaled
-        // one, and no request can wait for another.
-        if !(request.signaled || self.signal_all) || request.fence {
+        // An EFA completes WRs in any order. So a later completion would not show that an
+        // unsignaled WR is done, and a WR cannot be fenced behind earlier ones.
+        let is_signaled = wr.signaled || self.sq_sig_type == SigType::AllWr;
+        if !is_signaled || wr.fence {
             return Err(EINVAL);
         }
-        let (mut descriptor, immediate) = match &request.op {
-            Op::RegMr(request) => {
-                // The low byte, which other devices let a client choose, is part of the region's
-                // number.
-                let body = registration(request, self.access, Key::GENERATION)?;
-                return Ok(with_body(SendOpType::FastReg, 0, &body));
+        let (mut wqe, imm_data) = match &wr.op {
+            Op::RegMr(reg_wr) => {
+                // Other devices let a client choose a key's low byte. On an EFA, that byte is part
+                // of the MR's number, and only the generation may change.
+                let request = encode_reg_mr(reg_wr, self.supported_access, Key::GENERATION)?;
+                return Ok(wqe_with_data(SendOpType::FastReg, 0, &request));
             }
-            Op::LocalInv {
-                invalidate_rkey: key,
-            } => return Ok(with_body(SendOpType::FastInv, 0, &Key(*key))),
-            Op::Send {
-                imm_data: immediate,
-            } => (self.send(request.data)?, *immediate),
+            Op::LocalInv { invalidate_rkey } => {
+                let key = Key(*invalidate_rkey);
+                return Ok(wqe_with_data(SendOpType::FastInv, 0, &key));
+            }
+            Op::Send { imm_data } => (self.send_wqe(wr.data)?, *imm_data),
             Op::RdmaRead { remote } if self.caps & caps::RDMA_READ != 0 => {
-                (rdma(SendOpType::RdmaRead, remote, request.data)?, None)
+                (rdma_wqe(SendOpType::RdmaRead, remote, wr.data)?, None)
             }
-            Op::RdmaWrite {
-                remote,
-                imm_data: immediate,
-            } if self.caps & caps::RDMA_WRITE != 0 => (
-                rdma(SendOpType::RdmaWrite, remote, request.data)?,
-                *immediate,
-            ),
+            Op::RdmaWrite { remote, imm_data } if self.caps & caps::RDMA_WRITE != 0 => {
+                (rdma_wqe(SendOpType::RdmaWrite, remote, wr.data)?, *imm_data)
+            }
             _ => return Err(EINVAL),
         };
-        let destination = request.destination.as_ref().ok_or(EINVAL)?;
-        descriptor.ah = *destination.ah.as_ref();
-        descriptor.dest_qp_num = Qpn(destination.remote_qpn.try_into()?);
-        descriptor.qkey = destination.remote_qkey;
-        if let Some(immediate) = immediate {
-            descriptor.ctrl |= TxWqe::HAS_IMM;
-            descriptor.immediate_data = immediate;
+        let destination = wr.destination.as_ref().ok_or(EINVAL)?;
+        wqe.ah = *destination.ah.as_ref();
+        wqe.dest_qp_num = Qpn(destination.remote_qpn.try_into()?);
+        wqe.qkey = destination.remote_qkey;
+        if let Some(imm_data) = imm_data {
+            wqe.ctrl |= TxWqe::HAS_IMM;
+            wqe.immediate_data = imm_data;
         }
-        Ok(descriptor)
+        Ok(wqe)
     }
 
-    fn send(&self, data: Data<'_>) -> Result<TxWqe> {
+    /// Returns the WQE for a send of `data`, without its destination.
+    fn send_wqe(&self, data: Data<'_>) -> Result<TxWqe> {
         match data {
             Data::Inline(inline) => {
-                let mut descriptor = TxWqe::new(SendOpType::Send);
-                descriptor.length = inline.copy_to(&mut descriptor.data[..self.inline])? as u16;
-                descriptor.ctrl |= TxWqe::INLINE_MSG;
-                Ok(descriptor)
+                let mut wqe = TxWqe::new(SendOpType::Send);
+                let length = inline.copy_to(&mut wqe.data[..self.max_inline_data])?;
+                wqe.length = length as u16;
+                wqe.ctrl |= TxWqe::INLINE_MSG;
+                Ok(wqe)
             }
-            Data::SgList(buffers) if buffers.len() <= self.buffers => {
-                let list: [Sge; io::TX_DESC_NUM_BUFS] =
-                    core::array::from_fn(|index| buffers.get(index).map(sge).unwrap_or_default());
-                Ok(with_body(SendOpType::Send, buffers.len() as u16, &list))
+            Data::SgList(sg_list) => {
+                if sg_list.len() > self.max_send_sge {
+                    return Err(EINVAL);
+                }
+                let mut sges = [Sge::default(); io::TX_DESC_NUM_BUFS];
+                for (encoded, sge) in sges.iter_mut().zip(sg_list) {
+                    *encoded = encode_sge(sge);
+                }
+                Ok(wqe_with_data(SendOpType::Send, sg_list.len() as u16, &sges))
             }
-            Data::SgList(_) => Err(EINVAL),
         }
     }
 }
 
-fn with_body<B: IntoBytes + zerocopy::Immutable>(
-    operation: SendOpType,
-    count: u16,
-    body: &B,
-) -> TxWqe {
-    const { assert!(size_of::<B>() <= io::TX_DESC_INLINE_MAX_SIZE) };
-    let mut descriptor = TxWqe {
-        length: count,
-        ..TxWqe::new(operation)
-    };
-    descriptor.data[..size_of::<B>()].copy_from_slice(body.as_bytes());
-    descriptor
+/// Returns a WQE that has `data` in the part whose layout depends on `op_type`.
+fn wqe_with_data<T: IntoBytes + Immutable>(op_type: SendOpType, num_sge: u16, data: &T) -> TxWqe {
+    const { assert!(size_of::<T>() <= io::TX_DESC_INLINE_MAX_SIZE) };
+    let mut wqe = TxWqe::new(op_type);
+    wqe.length = num_sge;
+    wqe.data[..size_of::<T>()].copy_from_slice(data.as_bytes());
+    wqe
 }
 
-fn rdma(operation: SendOpType, remote: &Remote, data: Data<'_>) -> Result<TxWqe> {
-    // The device checks the key even of an empty buffer.
-    let (count, buffer) = match data {
+/// Returns the WQE for an RDMA read or write, without its destination. It has at most one SGE.
+fn rdma_wqe(op_type: SendOpType, remote: &Remote, data: Data<'_>) -> Result<TxWqe> {
+    // The device checks the `lkey` even of an empty SGE, so an empty list is not padded to one.
+    let (num_sge, local_sge) = match data {
         Data::SgList([]) => (0, Sge::default()),
-        Data::SgList([buffer]) => (1, sge(buffer)),
+        Data::SgList([sge]) => (1, encode_sge(sge)),
         _ => return Err(EINVAL),
     };
-    Ok(with_body(
-        operation,
-        count,
-        &[
-            Sge {
-                key: Key(remote.rkey),
-                addr: Split64::new(remote.remote_addr),
-                ..buffer
-            },
-            buffer,
-        ],
-    ))
+    let remote_sge = Sge {
+        length: local_sge.length,
+        key: Key(remote.rkey),
+        addr: Split64::new(remote.remote_addr),
+    };
+    Ok(wqe_with_data(op_type, num_sge, &[remote_sge, local_sge]))
 }

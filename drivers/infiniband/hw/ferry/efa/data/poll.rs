@@ -1,69 +1,114 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Polling a completion queue, and flushing in software.
+//! Polls a kernel client's CQ on an EFA, and flushes WRs in software.
+//!
+//! A CQE names its WR by the QP's number, the type of queue and a `req_id`. A CQE that names no
+//! outstanding WR is skipped: it is left over from an earlier QP, or the device is faulty.
 
-use super::work::WorkQueue;
+use super::work::SharedWorkQueue;
 use crate::{
     hw::ring::Memory,
     kverbs::{
-        cq::{Poll, Watch},
-        work::{Doorbell, Mode, Request},
+        cq::{
+            CqPoller,
+            CqState, //
+        },
+        work::{
+            Doorbell,
+            QueueMode,
+            WrRecord, //
+        }, //
     }, //
 };
+use core::ops::ControlFlow;
 use ferry_abi::{
     admin::Qpn,
-    io::{self, CompStatus, Cqe, QueueType, SendOpType},
+    io::{
+        self,
+        CompStatus,
+        Cqe,
+        QueueType,
+        SendOpType, //
+    },
     ring::Cursor, //
 };
 use kernel::{
     prelude::*,
-    rbtree::{RBTree, RBTreeNode},
+    rbtree::{
+        RBTree,
+        RBTreeNode, //
+    },
     sync::Arc, //
 };
-use rdma::wc::{Opcode, Status, Wc};
+use rdma::wc::{
+    CqNotify,
+    Opcode,
+    Status,
+    Wc, //
+};
 
-pub(crate) type MemberKey = (Qpn, QueueType);
-type Node<Q> = RBTreeNode<MemberKey, Member<Q>>;
+/// Identifies a send or receive queue, as its CQEs do.
+pub(crate) type QueueKey = (Qpn, QueueType);
 
-/// A work queue that completes here. `Q` names its QP to the client.
-pub(crate) struct Member<Q> {
+type QueueNode<Q> = RBTreeNode<QueueKey, AttachedQueue<Q>>;
+
+/// A send or receive queue whose WRs complete on this CQ. `Q` identifies its QP to the client.
+pub(crate) struct AttachedQueue<Q> {
     qp: Q,
-    work: Arc<WorkQueue>,
-    ring: usize,
-    /// Entries before this position are from an earlier QP of this number, or from before a reset.
-    fresh_from: u64,
+    queue: SharedWorkQueue,
+    /// The index of the sub-CQ to which the device writes the queue's CQEs.
+    sub_cq: usize,
+    /// CQEs before this position in the sub-CQ are stale. They were written for an earlier QP with
+    /// the same number, or before this QP was last moved to the reset state.
+    first_valid_position: u64,
 }
 
-impl<Q> Member<Q> {
-    pub(crate) fn new(key: MemberKey, ring: usize, work: Arc<WorkQueue>, qp: Q) -> Result<Node<Q>> {
-        RBTreeNode::new(
-            key,
-            Self {
-                qp,
-                work,
-                ring,
-                fresh_from: 0,
-            },
-            GFP_KERNEL,
-        )
+impl<Q> AttachedQueue<Q> {
+    /// Allocates the node that [`Poller::attach`], which runs under a spinlock, needs for a queue.
+    pub(crate) fn new_node(
+        key: QueueKey,
+        sub_cq: usize,
+        queue: SharedWorkQueue,
+        qp: Q,
+    ) -> Result<QueueNode<Q>> {
+        let attached = Self {
+            qp,
+            queue,
+            sub_cq,
+            first_valid_position: 0,
+        };
+        RBTreeNode::new(key, attached, GFP_KERNEL)
     }
 }
 
+/// A CQE, with the place where it was found.
+struct PolledCqe {
+    cqe: Cqe,
+    sub_cq: usize,
+    /// The number of CQEs that the sub-CQ has had before this one.
+    position: u64,
+}
+
+/// The consumer of a CQ in the memory `M`, with the doorbell `D`. `Q` identifies a QP.
 pub(crate) struct Poller<M, D, Q> {
     memory: Arc<M>,
     doorbell: D,
-    rings: KVec<Cursor>,
-    /// Rings take turns, so that a busy one cannot hide another.
-    next_ring: usize,
-    members: RBTree<MemberKey, Member<Q>>,
-    consumed: u16,
-    events: u32,
-    watch: Watch,
+    /// For each sub-CQ, the place of the next CQE to read.
+    sub_cqs: KVec<Cursor>,
+    /// The sub-CQ to look at first. The sub-CQs take turns, so that a busy one starves no other.
+    next_sub_cq: usize,
+    queues: RBTree<QueueKey, AttachedQueue<Q>>,
+    /// The number of CQEs that have been read from all sub-CQs together.
+    consumer_index: u16,
+    /// The number of completion events so far, which the doorbell repeats as `cmd_sn`.
+    event_count: u32,
+    state: CqState,
 }
 
-fn status_of(outcome: u8) -> Status {
+/// Translates the status in a CQE into that of a work completion.
+fn wc_status(cqe_status: u8) -> Status {
     use CompStatus::*;
-    match CompStatus::from_raw(outcome) {
+    match CompStatus::from_raw(cqe_status) {
         Some(Ok) => Status::Success,
         Some(Flushed) => Status::WrFlushErr,
         Some(LocalErrorQpInternalError | LocalErrorUnsupportedOp | LocalErrorInvalidAh) => {
@@ -83,67 +128,74 @@ fn status_of(outcome: u8) -> Status {
     }
 }
 
-/// What the client learns of `request`. Only the outcome and the sender are the device's word.
-fn completion_of(request: Request, entry: &Cqe) -> Wc {
-    let mut completion = Wc::new(request.id, request.opcode, status_of(entry.status));
-    completion.vendor_err = entry.status.into();
-    match request.opcode {
-        _ if completion.status != Status::Success => {}
-        Opcode::Recv
-            if entry.op_type() != Some(SendOpType::RdmaWrite)
-                && entry.byte_len() > request.length =>
-        {
-            // The client would read beyond its buffers.
-            completion.status = Status::GeneralErr;
-        }
-        Opcode::Recv => {
-            if entry.op_type() == Some(SendOpType::RdmaWrite) {
-                completion.opcode = Opcode::RecvRdmaWithImm;
-            }
-            completion.byte_len = entry.byte_len();
-            completion.imm_data = (entry.flags & Cqe::HAS_IMM != 0).then_some(entry.imm);
-            completion.src_qp = entry.src_qp_num.0.into();
-            completion.slid = entry.ah.0.into();
-        }
-        _ => completion.byte_len = request.length,
+/// Builds the work completion of `wr`.
+///
+/// Only the status, and what a receive has received, are taken from the device's `cqe`.
+fn work_completion(wr: WrRecord, cqe: &Cqe) -> Wc {
+    let mut wc = Wc::new(wr.token, wr.opcode, wc_status(cqe.status));
+    wc.vendor_err = cqe.status.into();
+    if wc.status != Status::Success {
+        return wc;
     }
-    completion
+    if wr.opcode != Opcode::Recv {
+        wc.byte_len = wr.length;
+        return wc;
+    }
+
+    if cqe.op_type() == Some(SendOpType::RdmaWrite) {
+        wc.opcode = Opcode::RecvRdmaWithImm;
+    } else if cqe.byte_len() > wr.length {
+        // A client that believed this length would read beyond its buffers.
+        wc.status = Status::GeneralErr;
+        return wc;
+    }
+    wc.byte_len = cqe.byte_len();
+    if cqe.flags & Cqe::HAS_IMM != 0 {
+        wc.imm_data = Some(cqe.imm);
+    }
+    wc.src_qp = cqe.src_qp_num.0.into();
+    // EFA has no LIDs. As in `libefa`, the field holds the number of the AH for the sender.
+    wc.slid = cqe.ah.0.into();
+    wc
 }
 
 impl<M: Memory, D: Doorbell + Unpin, Q: Unpin> Poller<M, D, Q> {
-    pub(crate) fn new(memory: Arc<M>, depth: u32, rings: usize, doorbell: D) -> Result<Self> {
+    /// Creates the poller of a new CQ, whose `num_sub_cqs` sub-CQs each have `depth` entries.
+    pub(crate) fn new(memory: Arc<M>, depth: u32, num_sub_cqs: usize, doorbell: D) -> Result<Self> {
+        let start = Cursor::new(depth).ok_or(EINVAL)?;
         Ok(Self {
             memory,
             doorbell,
-            rings: KVec::from_elem(
-                Cursor::new(depth).ok_or(EINVAL)?,
-                rings,
-                GFP_KERNEL | __GFP_NOWARN,
-            )?,
-            next_ring: 0,
-            members: RBTree::new(),
-            consumed: 0,
-            events: 0,
-            watch: Watch::default(),
+            sub_cqs: KVec::from_elem(start, num_sub_cqs, GFP_KERNEL | __GFP_NOWARN)?,
+            next_sub_cq: 0,
+            queues: RBTree::new(),
+            consumer_index: 0,
+            event_count: 0,
+            state: CqState::default(),
         })
     }
 
-    /// Adds a member, which must be new. If its key is taken, it is handed back.
-    pub(crate) fn add(&mut self, key: MemberKey, member: Node<Q>) -> Option<Node<Q>> {
-        if self.members.get(&key).is_some() {
-            return Some(member);
+    /// Attaches a new queue and returns its `key`. If the key is taken, `node` is handed back.
+    pub(crate) fn attach(
+        &mut self,
+        key: QueueKey,
+        node: QueueNode<Q>,
+    ) -> Result<QueueKey, QueueNode<Q>> {
+        if self.queues.get(&key).is_some() {
+            return Err(node);
         }
-        self.members.insert(member);
-        self.watch.used = true;
-        self.set_mode(key, Mode::Reset);
-        None
+        self.queues.insert(node);
+        self.state.has_had_queue = true;
+        // This marks the CQEs of an earlier QP with the same number as stale.
+        self.set_mode(key, QueueMode::Reset);
+        Ok(key)
     }
 
-    /// The position after the last entry that the device has written to a ring.
-    fn end_of(&self, ring: usize) -> Option<u64> {
-        let mut cursor = *self.rings.get(ring)?;
+    /// Returns the position after the last CQE that the device has written to `sub_cq`.
+    fn producer_position(&self, sub_cq: usize) -> Option<u64> {
+        let mut cursor = *self.sub_cqs.get(sub_cq)?;
         for _ in 0..cursor.depth() {
-            if self.memory.peek::<Cqe>(ring, cursor).is_none() {
+            if self.memory.peek::<Cqe>(sub_cq, cursor).is_none() {
                 break;
             }
             cursor.advance();
@@ -151,124 +203,140 @@ impl<M: Memory, D: Doorbell + Unpin, Q: Unpin> Poller<M, D, Q> {
         Some(cursor.count())
     }
 
-    fn ring_doorbell(&self, arm: u32) {
-        self.doorbell.ring(
-            io::CQ_DB_CONSUMER_INDEX.put(self.consumed) | io::CQ_DB_CMD_SN.put(self.events) | arm,
-        );
+    /// Returns the value for the doorbell that tells the device how far the CQ has been read.
+    fn doorbell_value(&self) -> u32 {
+        io::CQ_DB_CONSUMER_INDEX.put(self.consumer_index) | io::CQ_DB_CMD_SN.put(self.event_count)
     }
 
-    /// The next entry, with its ring and its position there.
-    fn next_entry(&mut self) -> Option<(Cqe, usize, u64)> {
-        let count = self.rings.len();
-        for ring in Iterator::chain(self.next_ring..count, 0..self.next_ring) {
-            let cursor = &mut self.rings[ring];
-            if let Some(entry) = self.memory.peek(ring, *cursor) {
-                let position = cursor.count();
-                cursor.advance();
-                self.next_ring = ring + 1;
-                self.consumed = self.consumed.wrapping_add(1);
-                return Some((entry, ring, position));
-            }
+    /// Returns whether any sub-CQ has a CQE to read.
+    fn has_cqe(&self) -> bool {
+        let mut sub_cqs = self.sub_cqs.iter().enumerate();
+        sub_cqs.any(|(sub_cq, &cursor)| self.memory.peek::<Cqe>(sub_cq, cursor).is_some())
+    }
+
+    /// Consumes a CQE from the next sub-CQ that has one.
+    fn next_cqe(&mut self) -> Option<PolledCqe> {
+        let first = self.next_sub_cq;
+        for sub_cq in Iterator::chain(first..self.sub_cqs.len(), 0..first) {
+            let cursor = &mut self.sub_cqs[sub_cq];
+            let Some(cqe) = self.memory.peek(sub_cq, *cursor) else {
+                continue;
+            };
+            let position = cursor.count();
+            cursor.advance();
+            self.next_sub_cq = sub_cq + 1;
+            self.consumer_index = self.consumer_index.wrapping_add(1);
+            return Some(PolledCqe {
+                cqe,
+                sub_cq,
+                position,
+            });
         }
         None
     }
 
-    /// The request that an entry ends. An entry that ends none is stale, or made up.
-    fn claim(&self, entry: &Cqe, ring: usize, position: u64) -> Option<(&Q, Request)> {
-        let member = self.members.get(&(entry.qp_num, entry.queue_type()?))?;
-        if member.ring != ring
-            || position < member.fresh_from
-            || entry.flags & Cqe::UNSOLICITED != 0
-        {
+    /// Removes the WR that a CQE completes from its queue, and returns the WR with its QP.
+    fn complete_wr(&self, polled: &PolledCqe) -> Option<(&Q, WrRecord)> {
+        let cqe = &polled.cqe;
+        let attached = self.queues.get(&(cqe.qp_num, cqe.queue_type()?))?;
+        let is_stale = polled.position < attached.first_valid_position;
+        let has_no_wr = cqe.flags & Cqe::UNSOLICITED != 0;
+        if attached.sub_cq != polled.sub_cq || is_stale || has_no_wr {
             return None;
         }
-        let request = member.work.lock().slots.complete(entry.req_id)?;
-        Some((&member.qp, request))
+        let wr = attached.queue.lock().complete(cqe.req_id)?;
+        Some((&attached.qp, wr))
     }
 
-    /// Flushes in the order of posting, and says whether it got to the end.
-    fn flush(&self, deliver: &mut impl FnMut(&Q, &Wc) -> bool) -> bool {
-        let flushed = Cqe {
+    /// Completes the WRs of all flushing queues, oldest first, until `deliver` breaks off.
+    fn flush(&self, deliver: &mut impl FnMut(&Q, &Wc) -> ControlFlow<()>) -> ControlFlow<()> {
+        let flush_cqe = Cqe {
             status: CompStatus::Flushed as u8,
             ..Default::default()
         };
-        self.members.values().all(|member| {
-            let mut work = member.work.lock();
-            let flushing = work.mode() == Mode::Flushing;
-            let mut requests =
-                core::iter::from_fn(|| flushing.then(|| work.slots.take_oldest())?);
-            requests.all(|request| deliver(&member.qp, &completion_of(request, &flushed)))
-        })
+        for attached in self.queues.values() {
+            let mut queue = attached.queue.lock();
+            while let Some(wr) = queue.flush_oldest() {
+                deliver(&attached.qp, &work_completion(wr, &flush_cqe))?;
+            }
+        }
+        ControlFlow::Continue(())
     }
 }
 
-impl<M: Memory, D: Doorbell + Unpin, Q: Unpin> Poll for Poller<M, D, Q> {
-    type Key = MemberKey;
+impl<M: Memory, D: Doorbell + Unpin, Q: Unpin> CqPoller for Poller<M, D, Q> {
+    type Key = QueueKey;
     type Qp = Q;
-    type Removed = Node<Q>;
+    type Detached = QueueNode<Q>;
 
-    fn watch(&mut self) -> &mut Watch {
-        &mut self.watch
+    fn state(&mut self) -> &mut CqState {
+        &mut self.state
     }
 
-    fn remove(&mut self, key: MemberKey) -> Option<Self::Removed> {
-        self.members.remove_node(&key)
+    fn detach(&mut self, key: QueueKey) -> Option<Self::Detached> {
+        self.queues.remove_node(&key)
     }
 
-    fn apply_mode(&mut self, key: MemberKey, mode: Mode) {
-        let end = self
-            .members
-            .get(&key)
-            .filter(|_| mode == Mode::Reset)
-            .and_then(|member| self.end_of(member.ring));
-        if let Some(member) = self.members.get_mut(&key) {
-            member.work.lock().set_mode(mode);
-            member.fresh_from = end.unwrap_or(member.fresh_from);
+    fn apply_mode(&mut self, key: QueueKey, mode: QueueMode) {
+        // Entering the reset state makes all CQEs stale that have been written so far.
+        let end_of_stale_cqes = match self.queues.get(&key) {
+            Some(attached) if mode == QueueMode::Reset => self.producer_position(attached.sub_cq),
+            _ => None,
+        };
+        let Some(attached) = self.queues.get_mut(&key) else {
+            return;
+        };
+        attached.queue.lock().set_mode(mode);
+        if let Some(position) = end_of_stale_cqes {
+            attached.first_valid_position = position;
         }
     }
 
     fn start_flushing(&mut self) {
-        for member in self.members.values() {
-            let mut work = member.work.lock();
-            if work.mode() != Mode::Reset {
-                work.set_mode(Mode::Flushing);
+        for attached in self.queues.values() {
+            let mut queue = attached.queue.lock();
+            if queue.mode() != QueueMode::Reset {
+                queue.set_mode(QueueMode::Flushing);
             }
         }
     }
 
-    fn arm(&mut self, solicited_only: bool) -> Result<bool> {
-        if solicited_only {
+    fn arm(&mut self, notify: CqNotify) -> Result<bool> {
+        if notify == CqNotify::Solicited {
             return Err(EOPNOTSUPP);
         }
-        self.watch.armed = true;
-        self.ring_doorbell(io::CQ_DB_ARM);
-        let mut rings = self.rings.iter().enumerate();
-        Ok(self.watch.to_flush
-            || rings.any(|(ring, &cursor)| self.memory.peek::<Cqe>(ring, cursor).is_some()))
+        self.state.is_armed = true;
+        self.doorbell.ring(self.doorbell_value() | io::CQ_DB_ARM);
+        Ok(self.state.needs_flush || self.has_cqe())
     }
 
     fn count_event(&mut self) {
-        self.events = self.events.wrapping_add(1);
+        self.event_count = self.event_count.wrapping_add(1);
     }
 
-    fn poll(&mut self, mut deliver: impl FnMut(&Q, &Wc) -> bool) {
-        let before = self.consumed;
-        // One lap at most: a device could write entries that end nothing for ever.
-        for _ in 0..=self.rings.iter().map(|ring| ring.depth()).sum::<usize>() {
-            let Some((entry, ring, position)) = self.next_entry() else {
-                // Only now, so that what the device did complete comes out as it ended.
-                self.watch.to_flush = self.watch.to_flush && !self.flush(&mut deliver);
+    fn poll(&mut self, mut deliver: impl FnMut(&Q, &Wc) -> ControlFlow<()>) {
+        let index_at_start = self.consumer_index;
+        // The loop is bounded, because a faulty device could write useless CQEs for ever.
+        let total_depth: usize = self.sub_cqs.iter().map(|cursor| cursor.depth()).sum();
+        for _ in 0..=total_depth {
+            let Some(polled) = self.next_cqe() else {
+                // Flushing comes last, so that a WR that has a CQE gets its real status.
+                if self.state.needs_flush {
+                    let flow = self.flush(&mut deliver);
+                    self.state.needs_flush = flow.is_break();
+                }
                 break;
             };
-            if self
-                .claim(&entry, ring, position)
-                .is_some_and(|(qp, request)| !deliver(qp, &completion_of(request, &entry)))
-            {
+            let Some((qp, wr)) = self.complete_wr(&polled) else {
+                continue;
+            };
+            let flow = deliver(qp, &work_completion(wr, &polled.cqe));
+            if flow.is_break() {
                 break;
             }
         }
-        if self.consumed != before {
-            self.ring_doorbell(0);
+        if self.consumer_index != index_at_start {
+            self.doorbell.ring(self.doorbell_value());
         }
     }
 }

@@ -1,102 +1,116 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Posting to a receive queue.
+//! Posts a kernel client's receive WRs to an EFA.
+//!
+//! The ring is in host memory, and a WR takes one entry, an [`RxDesc`], for each of its SGEs.
 
-use super::work::{Work, WorkQueue};
+use super::work::{
+    PostOutcome,
+    SharedWorkQueue,
+    WorkQueue, //
+};
 use crate::{
     hw::ring::Memory,
-    kverbs::work::{Doorbell, Mode, Request}, //
+    kverbs::work::{
+        Doorbell,
+        WrRecord, //
+    }, //
 };
 use ferry_abi::{
-    io::{self, RxDesc},
+    io::{
+        self,
+        RxDesc, //
+    },
     Split64, //
 };
-use kernel::{prelude::*, sync::Arc};
-use rdma::{qp::Cap, wc::Opcode, wr};
+use kernel::{
+    prelude::*,
+    sync::Arc, //
+};
+use rdma::{
+    qp::Cap,
+    wc::Opcode,
+    wr, //
+};
 
+/// A receive queue whose ring is in the memory `M`, with the doorbell `D`.
 pub(crate) struct RecvQueue<M, D> {
-    pub(crate) work: Arc<WorkQueue>,
-    buffers: usize,
+    pub(crate) queue: SharedWorkQueue,
+    max_recv_sge: usize,
     ring: Arc<M>,
     doorbell: D,
 }
 
-/// What a descriptor can say of a buffer. No message is longer.
-fn usable(buffer: &wr::Sge) -> u16 {
-    buffer.length.try_into().unwrap_or(u16::MAX)
+/// Returns the length of `sge`, cut to the 16 bits that an [`RxDesc`] has. No message is longer.
+fn usable_length(sge: &wr::Sge) -> u16 {
+    sge.length.try_into().unwrap_or(u16::MAX)
 }
 
 impl<M: Memory, D: Doorbell> RecvQueue<M, D> {
-    /// The ring's `depth` must hold all that `capacity` allows.
-    pub(crate) fn new(capacity: &Cap, depth: u32, ring: Arc<M>, doorbell: D) -> Result<Self> {
+    /// Creates a queue. The `depth` of its `ring` must be at least `max_recv_wr * max_recv_sge`.
+    pub(crate) fn new(cap: &Cap, depth: u32, ring: Arc<M>, doorbell: D) -> Result<Self> {
         Ok(Self {
-            work: Work::queue(capacity.max_recv_wr, depth)?,
-            buffers: capacity.max_recv_sge as usize,
+            queue: WorkQueue::new_shared(cap.max_recv_wr, depth)?,
+            max_recv_sge: cap.max_recv_sge as usize,
             ring,
             doorbell,
         })
     }
 
-    fn write(&self, work: &mut Work, id: u16, buffers: &[wr::Sge]) -> Result {
-        if buffers.len() > self.buffers {
+    /// Writes the ring's entries for one WR.
+    fn write_wqe(&self, queue: &mut WorkQueue, req_id: u16, sg_list: &[wr::Sge]) -> Result {
+        if sg_list.len() > self.max_recv_sge {
             return Err(EINVAL);
         }
-        let empty = [wr::Sge::default()];
-        let buffers = if buffers.is_empty() { &empty } else { buffers };
-        for (index, buffer) in buffers.iter().enumerate() {
-            let (id, first) = if index == 0 {
-                (id, RxDesc::FIRST)
-            } else {
-                (0, 0)
+        // A WR without SGEs still needs an entry, to carry its `req_id`.
+        let empty_sge = [wr::Sge::default()];
+        let sg_list = if sg_list.is_empty() {
+            &empty_sge
+        } else {
+            sg_list
+        };
+        for (index, sge) in sg_list.iter().enumerate() {
+            let mut desc = RxDesc {
+                buf_addr: Split64::new(sge.addr),
+                req_id: 0,
+                length: usable_length(sge),
+                lkey_ctrl: io::LKEY.put(sge.lkey),
             };
-            let last = if index + 1 == buffers.len() {
-                RxDesc::LAST
-            } else {
-                0
-            };
-            let control = io::LKEY.put(buffer.lkey) | first | last;
-            let descriptor = RxDesc {
-                buf_addr: Split64::new(buffer.addr),
-                req_id: id,
-                length: usable(buffer),
-                lkey_ctrl: control,
-            };
-            self.ring.put(work.cursor, &descriptor)?;
-            work.cursor.advance();
+            if index == 0 {
+                desc.req_id = req_id;
+                desc.lkey_ctrl |= RxDesc::FIRST;
+            }
+            if index + 1 == sg_list.len() {
+                desc.lkey_ctrl |= RxDesc::LAST;
+            }
+            self.ring.put(queue.cursor, &desc)?;
+            queue.cursor.advance();
         }
         Ok(())
     }
 
-    /// Posts until a request is refused, with one doorbell. Also says whether the requests are
-    /// left to be flushed.
-    pub(crate) fn post<'r>(
-        &self,
-        mut requests: impl Iterator<Item = wr::RecvWr<'r>>,
-    ) -> (Result, bool) {
-        let mut work = self.work.lock();
-        let before = work.cursor;
-        let result = requests.try_for_each(
-            |wr::RecvWr {
-                 token: id,
-                 sg_list: buffers,
-             }| {
-                let length = buffers
-                    .iter()
-                    .map(usable)
-                    .fold(0, |sum: u32, length| sum.saturating_add(length.into()));
-                work.take(
-                    Request {
-                        id,
-                        opcode: Opcode::Recv,
-                        length,
-                    },
-                    |work, id| self.write(work, id, buffers),
-                )
-            },
-        );
-        if work.cursor != before {
-            self.doorbell.ring(work.cursor.doorbell().into());
+    /// Posts `wrs` up to the first that is refused, and rings the doorbell once.
+    pub(crate) fn post<'r>(&self, wrs: impl Iterator<Item = wr::RecvWr<'r>>) -> PostOutcome {
+        let mut queue = self.queue.lock();
+        let cursor_at_start = queue.cursor;
+        let mut result = Ok(());
+        for wr in wrs {
+            let lengths = wr.sg_list.iter().map(usable_length).map(u32::from);
+            let record = WrRecord {
+                token: wr.token,
+                opcode: Opcode::Recv,
+                length: lengths.fold(0, u32::saturating_add),
+            };
+            result = queue.post(record, |queue, req_id| {
+                self.write_wqe(queue, req_id, wr.sg_list)
+            });
+            if result.is_err() {
+                break;
+            }
         }
-        (result, work.mode() == Mode::Flushing)
+        if queue.cursor != cursor_at_start {
+            self.doorbell.ring(queue.cursor.doorbell().into());
+        }
+        queue.post_outcome(result)
     }
 }

@@ -1,83 +1,110 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Posting to a send queue.
+//! Posts a kernel client's send WRs to an EFA.
+//!
+//! The ring is in the device's own memory, which the CPU writes through a write-combining mapping.
 
 use super::{
-    work::{Work, WorkQueue},
-    DescriptorRing, SendRules,
+    encode::SendConfig,
+    work::{
+        PostOutcome,
+        SharedWorkQueue,
+        WorkQueue, //
+    },
+    SendRing, //
 };
 use crate::{
-    kverbs::work::{Doorbell, Mode, Request},
-    verbs::mr::FastRegion, //
+    kverbs::work::{
+        Doorbell,
+        WrRecord, //
+    },
+    verbs::mr::FastRegMr, //
 };
-use ferry_abi::{admin::AhId, io::TxWqe};
+use ferry_abi::{
+    admin::AhId,
+    io::TxWqe, //
+};
 use kernel::{
     prelude::*,
-    sync::{
-        barrier::{mb, Write},
-        Arc, //
-    },
+    sync::barrier::{
+        mb,
+        Write, //
+    }, //
 };
 use rdma::wr;
 
+/// A send queue with the ring `R` and the doorbell `D`.
 pub(crate) struct SendQueue<R, D> {
-    pub(crate) work: Arc<WorkQueue>,
-    rules: SendRules,
+    pub(crate) queue: SharedWorkQueue,
+    config: SendConfig,
     ring: R,
     doorbell: D,
 }
 
-impl<R: DescriptorRing, D: Doorbell> SendQueue<R, D> {
-    pub(crate) fn new(rules: SendRules, ring: R, doorbell: D) -> Result<Self> {
+impl<R: SendRing, D: Doorbell> SendQueue<R, D> {
+    pub(crate) fn new(config: SendConfig, ring: R, doorbell: D) -> Result<Self> {
         Ok(Self {
-            work: Work::queue(rules.depth, rules.depth)?,
-            rules,
+            queue: WorkQueue::new_shared(config.depth, config.depth)?,
+            config,
             ring,
             doorbell,
         })
     }
 
-    fn announce(&self, work: &Work) {
-        // Descriptors are write-combined: the first barrier gets them out before the doorbell, and
-        // the second keeps the next ones behind it.
+    fn ring_doorbell(&self, queue: &WorkQueue) {
+        // Write-combined writes can be reordered. The first barrier sends the WQEs ahead of the
+        // doorbell, and the second keeps later WQEs behind it.
         mb(Write);
-        self.doorbell.ring(work.cursor.doorbell().into());
+        self.doorbell.ring(queue.cursor.doorbell().into());
         mb(Write);
     }
 
-    /// Posts until a request is refused, with one doorbell if the device allows as many. Also says
-    /// whether the requests are left to be flushed.
+    /// Adds the `req_id` and the phase bit to `wqe`, and writes it to the ring.
+    #[inline]
+    fn write_wqe(&self, queue: &mut WorkQueue, req_id: u16, mut wqe: TxWqe) -> Result {
+        wqe.req_id = req_id;
+        if queue.phase {
+            wqe.ctrl |= TxWqe::PHASE;
+        }
+        self.ring.write_wqe(queue.cursor.index(), &wqe)?;
+        queue.cursor.advance();
+        if queue.cursor.index() == 0 {
+            queue.phase = !queue.phase;
+        }
+        Ok(())
+    }
+
+    /// Posts `wrs` up to the first that is refused.
+    ///
+    /// The doorbell is rung after every `max_tx_batch` WQEs, and after the last.
     pub(crate) fn post<'r, A, M>(
         &self,
-        mut requests: impl Iterator<Item = wr::SendWr<'r, A, M>>,
-    ) -> (Result, bool)
+        wrs: impl Iterator<Item = wr::SendWr<'r, A, M>>,
+    ) -> PostOutcome
     where
         A: AsRef<AhId> + 'r,
-        M: FastRegion + 'r,
+        M: FastRegMr + 'r,
     {
-        let mut work = self.work.lock();
-        let mut unannounced = 0;
-        let result = requests.try_for_each(|request| {
-            work.take(Request::of_send(&request), |work, id| {
-                let mut descriptor = TxWqe {
-                    req_id: id,
-                    ..self.rules.encode(&request)?
-                };
-                descriptor.ctrl |= if work.phase { TxWqe::PHASE } else { 0 };
-                self.ring.put(work.cursor.index(), &descriptor)?;
-                work.cursor.advance();
-                work.phase ^= work.cursor.index() == 0;
-                unannounced += 1;
-                if unannounced == self.rules.batch {
-                    unannounced = 0;
-                    self.announce(work);
+        let mut queue = self.queue.lock();
+        let mut wqes_since_doorbell = 0;
+        let mut result = Ok(());
+        for wr in wrs {
+            result = queue.post(WrRecord::of_send(&wr), |queue, req_id| {
+                self.write_wqe(queue, req_id, self.config.encode(&wr)?)?;
+                wqes_since_doorbell += 1;
+                if wqes_since_doorbell == self.config.max_tx_batch {
+                    wqes_since_doorbell = 0;
+                    self.ring_doorbell(queue);
                 }
                 Ok(())
-            })
-        });
-        if unannounced > 0 {
-            self.announce(&work);
+            });
+            if result.is_err() {
+                break;
+            }
         }
-        (result, work.mode() == Mode::Flushing)
+        if wqes_since_doorbell > 0 {
+            self.ring_doorbell(&queue);
+        }
+        queue.post_outcome(result)
     }
 }

@@ -1,115 +1,135 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! The requests that a send or receive queue has outstanding.
+//! The state of a send or receive queue that posting and polling share: its outstanding WRs.
+//!
+//! An EFA completes WRs in any order. So each WR gets a 16-bit `req_id`, which its CQE repeats.
 
-use crate::kverbs::work::{Mode, Request};
+use crate::kverbs::work::{
+    QueueMode,
+    WrRecord, //
+};
 use ferry_abi::{
     ring::Cursor,
-    tag_table::{OrderedSlot, OrderedTagTable}, //
+    tag_table::{
+        OrderedSlot,
+        OrderedTagTable, //
+    }, //
 };
 use kernel::{
     prelude::*,
-    sync::{new_spinlock_irq, Arc, SpinLockIrq}, //
+    sync::{
+        new_spinlock_irq,
+        Arc,
+        SpinLockIrq, //
+    }, //
 };
 
 #[derive(Clone, Copy)]
 struct OutstandingWr {
-    request: Request,
+    record: WrRecord,
     /// The WR was given to the device, and was not posted only to be flushed.
-    in_device: bool,
+    is_in_device: bool,
 }
 
-/// A queue's outstanding WRs by their 16-bit `req_id`s, which the device returns in any order.
-pub(crate) struct Slots(OrderedTagTable<KVVec<OrderedSlot<OutstandingWr>>>);
+/// How the posting of a list of WRs has ended.
+#[derive(Debug, PartialEq)]
+pub(crate) struct PostOutcome {
+    /// The error, if any, is that of the first WR that was refused.
+    pub(crate) result: Result,
+    /// The queue is flushing, so its CQ must be told of the new WRs.
+    pub(crate) needs_flush: bool,
+}
 
-impl Slots {
-    pub(crate) fn new(max_wr: u32) -> Result<Self> {
+/// A send or receive queue's outstanding WRs, and the producer's place in its ring.
+pub(crate) struct WorkQueue {
+    /// The tag of a WR in this table is its `req_id`.
+    outstanding: OrderedTagTable<KVVec<OrderedSlot<OutstandingWr>>>,
+    /// The place of the next WQE in the ring.
+    pub(super) cursor: Cursor,
+    /// The phase bit of the next send WQE. Unlike the cursor's phase, it starts at 0, and is kept
+    /// when the QP enters the reset state.
+    pub(super) phase: bool,
+    mode: QueueMode,
+}
+
+/// A [`WorkQueue`] as it is shared by the QP that posts to it and the CQ that completes its WRs.
+pub(crate) type SharedWorkQueue = Arc<SpinLockIrq<WorkQueue>>;
+
+impl WorkQueue {
+    /// Creates a queue for `max_wr` outstanding WRs, whose ring has `depth` entries.
+    pub(crate) fn new_shared(max_wr: u32, depth: u32) -> Result<SharedWorkQueue> {
+        let cursor = Cursor::new(depth).ok_or(EINVAL)?;
         let max_wr = u16::try_from(max_wr)?;
         let slots = KVVec::from_elem(OrderedSlot::default(), max_wr.into(), GFP_KERNEL)?;
-        Ok(Self(OrderedTagTable::new(slots)))
-    }
-
-    fn clear(&mut self) {
-        self.0.clear();
-    }
-
-    /// Returns the `req_id` that the next WR will get, or `ENOMEM` if the queue is full.
-    pub(crate) fn vacancy(&self) -> Result<u16> {
-        let tag = self.0.next_tag().ok_or(ENOMEM)?;
-        // `new` has checked that every tag fits.
-        Ok(tag as u16)
-    }
-
-    pub(crate) fn add(&mut self, request: Request, in_device: bool) -> Result {
-        let wr = OutstandingWr { request, in_device };
-        self.0.insert(wr).ok_or(ENOMEM)?;
-        Ok(())
-    }
-
-    /// Removes the WR that a CQE names, if the device has a WR with that `req_id`.
-    pub(crate) fn complete(&mut self, req_id: u16) -> Option<Request> {
-        let tag = u32::from(req_id);
-        if !self.0.get(tag)?.in_device {
-            return None;
-        }
-        Some(self.0.remove(tag)?.request)
-    }
-
-    pub(crate) fn take_oldest(&mut self) -> Option<Request> {
-        Some(self.0.remove_oldest()?.request)
-    }
-}
-
-pub(crate) struct Work {
-    pub(crate) slots: Slots,
-    /// The next descriptor.
-    pub(crate) cursor: Cursor,
-    /// Of send descriptors. Unlike the cursor's, it starts at 0 and is not reset.
-    pub(crate) phase: bool,
-    mode: Mode,
-}
-
-/// Shared by the QP that posts and the CQ that completes.
-pub(crate) type WorkQueue = SpinLockIrq<Work>;
-
-impl Work {
-    /// A queue for `requests` requests, with a ring of `depth` descriptors.
-    pub(crate) fn queue(requests: u32, depth: u32) -> Result<Arc<WorkQueue>> {
-        let cursor = Cursor::new(depth).ok_or(EINVAL)?;
-        let work = Self {
-            slots: Slots::new(requests)?,
+        let queue = Self {
+            outstanding: OrderedTagTable::new(slots),
             cursor,
             phase: false,
-            mode: Mode::Reset,
+            mode: QueueMode::Reset,
         };
-        Arc::pin_init(new_spinlock_irq!(work), GFP_KERNEL)
+        Arc::pin_init(new_spinlock_irq!(queue), GFP_KERNEL)
     }
 
-    pub(crate) fn mode(&self) -> Mode {
+    pub(crate) fn mode(&self) -> QueueMode {
         self.mode
     }
 
-    pub(crate) fn set_mode(&mut self, mode: Mode) {
+    pub(crate) fn set_mode(&mut self, mode: QueueMode) {
         self.mode = mode;
-        if mode == Mode::Reset {
-            self.slots.clear();
+        if mode == QueueMode::Reset {
+            self.outstanding.clear();
             self.cursor.rewind();
         }
     }
 
-    /// Takes a request, as the mode has it. If it is for the device, `write` gets its number.
-    pub(crate) fn take(
+    /// Posts one WR, in the way that the queue's mode calls for. A full queue gives `ENOMEM`.
+    ///
+    /// If the WR is to go to the device, `write_wqe` is called with the WR's `req_id`.
+    pub(crate) fn post(
         &mut self,
-        request: Request,
-        write: impl FnOnce(&mut Self, u16) -> Result,
+        record: WrRecord,
+        write_wqe: impl FnOnce(&mut Self, u16) -> Result,
     ) -> Result {
-        match self.mode {
-            Mode::Reset | Mode::Closed => Err(EINVAL),
-            Mode::Flushing => self.slots.add(request, false),
-            Mode::Open => {
-                write(self, self.slots.vacancy()?)?;
-                self.slots.add(request, true)
-            }
+        let is_in_device = match self.mode {
+            QueueMode::Reset | QueueMode::NotReady => return Err(EINVAL),
+            QueueMode::Ready => true,
+            QueueMode::Flushing => false,
+        };
+        if is_in_device {
+            let tag = self.outstanding.next_tag().ok_or(ENOMEM)?;
+            // `new_shared` has checked that every tag fits in 16 bits.
+            write_wqe(self, tag as u16)?;
         }
+        let wr = OutstandingWr {
+            record,
+            is_in_device,
+        };
+        self.outstanding.insert(wr).ok_or(ENOMEM)?;
+        Ok(())
+    }
+
+    /// Returns the outcome of a post to this queue that has ended with `result`.
+    pub(super) fn post_outcome(&self, result: Result) -> PostOutcome {
+        PostOutcome {
+            result,
+            needs_flush: self.mode == QueueMode::Flushing,
+        }
+    }
+
+    /// Removes the WR that a CQE names, if the device has a WR with that `req_id`.
+    pub(crate) fn complete(&mut self, req_id: u16) -> Option<WrRecord> {
+        let tag = u32::from(req_id);
+        if !self.outstanding.get(tag)?.is_in_device {
+            return None;
+        }
+        Some(self.outstanding.remove(tag)?.record)
+    }
+
+    /// Removes the oldest WR, if the queue is flushing.
+    pub(super) fn flush_oldest(&mut self) -> Option<WrRecord> {
+        if self.mode != QueueMode::Flushing {
+            return None;
+        }
+        Some(self.outstanding.remove_oldest()?.record)
     }
 }

@@ -1,20 +1,31 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Which changes a queue pair allows, and the command for each.
+//! Checks the arguments of `modify_qp` for an EFA, and turns them into an admin command.
 
-use ferry_abi::admin::{ModifyQp, QpType};
+use crate::verbs::PORT_NUM;
+use ferry_abi::admin::{
+    ModifyQp,
+    QpType, //
+};
 use kernel::prelude::*;
-use rdma::qp::{self, Attr, Field, Mask, State};
+use rdma::qp::{
+    self,
+    Attr,
+    Field,
+    Mask,
+    State, //
+};
 
-/// Checks a change to a QP in state `current`. Returns the command, without its handle, and the
-/// state after it.
-pub(crate) fn plan(
-    transport: QpType,
-    current: State,
+/// Checks a change to a QP that is in `state`.
+///
+/// Returns the command, in which `qp_handle` is still to be set, and the state after the change.
+pub(crate) fn modify_command(
+    qp_type: QpType,
+    state: State,
     attr: &Attr,
     mask: Mask,
 ) -> Result<(ModifyQp, State)> {
-    let settable = Field::State
+    let supported = Field::State
         | Field::CurState
         | Field::EnSqdAsyncNotify
         | Field::PkeyIndex
@@ -22,46 +33,47 @@ pub(crate) fn plan(
         | Field::Qkey
         | Field::SqPsn
         | Field::RnrRetry;
-    if !mask.is_within(settable) {
+    if !mask.is_within(supported) {
         return Err(EOPNOTSUPP);
     }
-    let (from, to) = attr.transition(current, mask);
+    let (cur_state, next_state) = attr.transition(state, mask);
 
-    // SRD has the states of UD, and a retry count that can be set as it becomes ready to send.
-    let takes_retry = transport == QpType::Srd && (from, to) == (State::Rtr, State::Rts);
-    let as_for_ud = if takes_retry {
-        mask & !Field::RnrRetry
-    } else {
-        mask
-    };
-    if !qp::modify_qp_is_ok(from, to, qp::Type::Ud, as_for_ud) {
+    // SRD has the state machine of UD, except that it takes `rnr_retry` from RTR to RTS.
+    let mut ud_mask = mask;
+    if qp_type == QpType::Srd && cur_state == State::Rtr && next_state == State::Rts {
+        ud_mask = mask & !Field::RnrRetry;
+    }
+    if !qp::modify_qp_is_ok(cur_state, next_state, qp::Type::Ud, ud_mask) {
         return Err(EINVAL);
     }
-    if (mask.contains(Field::Port) && attr.port_num != 1)
-        || (mask.contains(Field::PkeyIndex) && attr.pkey_index != 0)
-    {
+    if mask.contains(Field::Port) && attr.port_num != PORT_NUM {
+        return Err(EOPNOTSUPP);
+    }
+    if mask.contains(Field::PkeyIndex) && attr.pkey_index != 0 {
         return Err(EOPNOTSUPP);
     }
 
     let mut command = ModifyQp::default();
-    let mut sets = |field, bits| {
-        command.modify_mask |= if mask.contains(field) { bits } else { 0 };
-        mask.contains(field)
-    };
-    if sets(Field::State, ModifyQp::QP_STATE | ModifyQp::CUR_QP_STATE) {
-        (command.cur_qp_state, command.qp_state) = (from as u32, to as u32);
+    if mask.contains(Field::State) {
+        command.modify_mask |= ModifyQp::QP_STATE | ModifyQp::CUR_QP_STATE;
+        command.cur_qp_state = cur_state as u32;
+        command.qp_state = next_state as u32;
     }
-    if sets(Field::Qkey, ModifyQp::QKEY) {
+    if mask.contains(Field::Qkey) {
+        command.modify_mask |= ModifyQp::QKEY;
         command.qkey = attr.qkey;
     }
-    if sets(Field::SqPsn, ModifyQp::SQ_PSN) {
+    if mask.contains(Field::SqPsn) {
+        command.modify_mask |= ModifyQp::SQ_PSN;
         command.sq_psn = attr.sq_psn;
     }
-    if sets(Field::EnSqdAsyncNotify, ModifyQp::SQ_DRAINED_ASYNC_NOTIFY) {
+    if mask.contains(Field::EnSqdAsyncNotify) {
+        command.modify_mask |= ModifyQp::SQ_DRAINED_ASYNC_NOTIFY;
         command.sq_drained_async_notify = attr.en_sqd_async_notify.into();
     }
-    if sets(Field::RnrRetry, ModifyQp::RNR_RETRY) {
+    if mask.contains(Field::RnrRetry) {
+        command.modify_mask |= ModifyQp::RNR_RETRY;
         command.rnr_retry = attr.rnr_retry;
     }
-    Ok((command, to))
+    Ok((command, next_state))
 }

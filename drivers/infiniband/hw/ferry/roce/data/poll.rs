@@ -1,233 +1,329 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Polling a completion queue, and flushing in software.
+//! Polls a kernel client's CQ on the RoCE device, and flushes WRs in software.
+//!
+//! A CQE names its queue by a *cookie*, a number that the driver chooses when it creates the QP,
+//! and its WR by a *tag*. A CQE that names no outstanding WR is skipped.
 
-use super::{shared::SharedQueue, work::WorkQueue};
-use crate::kverbs::{
-    cq::{Poll, Watch},
-    work::{Mode, Request},
+use super::{
+    srq::SharedSrq,
+    work::{
+        Retired,
+        SharedWorkQueue, //
+    }, //
 };
+use crate::kverbs::{
+    cq::{
+        CqPoller,
+        CqState, //
+    },
+    work::{
+        QueueMode,
+        WrRecord, //
+    }, //
+};
+use core::ops::ControlFlow;
 use ferry_abi::roce::{
-    io::{self, Cqe, WqeOpcode},
-    queue::{CompletionRing, QueueMemory, RingLayout}, //
+    io::{
+        self,
+        Cqe,
+        WqeOpcode, //
+    },
+    queue::{
+        CompletionRing,
+        QueueMemory,
+        RingLayout, //
+    }, //
 };
 use kernel::{
     prelude::*,
-    rbtree::{RBTree, RBTreeNode, RBTreeNodeReservation},
+    rbtree::{
+        RBTree,
+        RBTreeNode,
+        RBTreeNodeReservation, //
+    },
     sync::Arc, //
 };
-use rdma::wc::{NetworkType, Opcode, Status, Wc};
+use rdma::wc::{
+    CqNotify,
+    NetworkType,
+    Opcode,
+    Status,
+    Wc, //
+};
 
-/// Where a member's requests are kept.
-pub(crate) enum Source<M> {
-    Own(Arc<WorkQueue<M>>),
-    Shared(Arc<SharedQueue<M>>),
+/// A service level has 4 bits.
+const SL_MASK: u8 = 0xf;
+/// A VLAN ID has 12 bits.
+const VLAN_ID_MASK: u16 = 0xfff;
+
+/// The queue that holds the WRs for a cookie.
+pub(crate) enum Queue<M> {
+    /// A QP's own send or receive queue.
+    Qp(SharedWorkQueue<M>),
+    /// The SRQ from which a QP receives.
+    Srq(SharedSrq<M>),
 }
 
-/// A queue that completes here. `Q` names its QP to the client.
-pub(crate) struct Member<M, Q> {
-    source: Source<M>,
+/// A queue whose WRs complete on this CQ. `Q` identifies its QP to the client.
+pub(crate) struct AttachedQueue<M, Q> {
+    queue: Queue<M>,
     qp: Q,
 }
 
+/// The consumer of a CQ in the memory `M`. `Q` identifies a QP to the client.
 pub(crate) struct Poller<M, Q> {
     ring: CompletionRing,
     memory: Arc<M>,
-    /// By their cookies.
-    members: RBTree<u32, Member<M, Q>>,
+    /// The attached queues, by their cookies.
+    queues: RBTree<u32, AttachedQueue<M, Q>>,
     last_cookie: u32,
-    watch: Watch,
+    state: CqState,
 }
 
-/// What the client learns of `request`. Only the outcome and the sender are the device's word.
-fn completion_of(request: Request, entry: &Cqe) -> Wc {
-    // The device numbers them as verbs do.
-    let status = u32::from(entry.status)
-        .try_into()
-        .unwrap_or(Status::GeneralErr);
-    let mut completion = Wc::new(request.id, request.opcode, status);
-    let (has, written) = (
-        |flag| entry.flags & flag != 0,
-        entry.opcode == WqeOpcode::RdmaWrite as u8,
-    );
-    match request.opcode {
-        _ if status != Status::Success => {}
-        // The client would read beyond its buffers, or take a header from where there is none.
-        Opcode::Recv
-            if (!written && entry.byte_len > request.length)
-                || (has(Cqe::GRH) && (written || entry.byte_len < io::GRH_SIZE as u32)) =>
-        {
-            completion.status = Status::GeneralErr;
-        }
-        Opcode::Recv => {
-            completion.opcode = if written {
-                Opcode::RecvRdmaWithImm
-            } else {
-                Opcode::Recv
-            };
-            (completion.byte_len, completion.src_qp) = (entry.byte_len, entry.src_qp.0);
-            completion.imm_data = has(Cqe::WITH_IMM).then_some(entry.imm_data);
-            completion.invalidate_rkey = has(Cqe::WITH_INV).then_some(entry.imm_data);
-            completion.network_hdr_type = has(Cqe::GRH).then_some(if has(Cqe::IPV4) {
-                NetworkType::Ipv4
-            } else {
-                NetworkType::Ipv6
-            });
-            completion.sl = entry.sl & 0xf;
-            completion.vlan_id = Some(entry.vlan_id & 0xfff).filter(|&vlan| vlan != 0);
-        }
-        _ => completion.byte_len = request.length,
+/// Returns whether a client could trust the length in the `cqe` of the receive `wr`.
+fn has_valid_length(wr: WrRecord, cqe: &Cqe) -> bool {
+    let has_grh = cqe.has_flag(Cqe::GRH);
+    if cqe.opcode == WqeOpcode::RdmaWrite as u8 {
+        // An RDMA write with immediate data puts nothing in the WR's buffers, not even a GRH.
+        return !has_grh;
     }
-    completion
+    let min_length = if has_grh { io::GRH_SIZE as u32 } else { 0 };
+    (min_length..=wr.length).contains(&cqe.byte_len)
 }
 
-impl<M: QueueMemory, Q> Member<M, Q> {
-    /// The next completion that `entry` calls for, and whether the entry is used up by that.
-    fn settle(&self, entry: &Cqe) -> (Option<Wc>, bool) {
-        let ended = match &self.source {
-            Source::Own(work) => work.lock().complete(entry.tag),
-            Source::Shared(shared) => shared
-                .lock()
-                .complete(entry.tag)
-                .map(|request| (request, true, true)),
+/// Builds the work completion of `wr`.
+///
+/// Only the status, and what a receive has received, are taken from the device's `cqe`.
+fn work_completion(wr: WrRecord, cqe: &Cqe) -> Wc {
+    // The device's statuses have the values of `enum ib_wc_status`.
+    let status = Status::try_from(u32::from(cqe.status)).unwrap_or(Status::GeneralErr);
+    let mut wc = Wc::new(wr.token, wr.opcode, status);
+    if status != Status::Success {
+        return wc;
+    }
+    if wr.opcode != Opcode::Recv {
+        wc.byte_len = wr.length;
+        return wc;
+    }
+    if !has_valid_length(wr, cqe) {
+        // The client would read beyond its buffers, or read a GRH where there is none.
+        wc.status = Status::GeneralErr;
+        return wc;
+    }
+
+    if cqe.opcode == WqeOpcode::RdmaWrite as u8 {
+        wc.opcode = Opcode::RecvRdmaWithImm;
+    }
+    wc.byte_len = cqe.byte_len;
+    wc.src_qp = cqe.src_qp.0;
+    wc.sl = cqe.sl & SL_MASK;
+    if cqe.has_flag(Cqe::WITH_IMM) {
+        wc.imm_data = Some(cqe.imm_data);
+    }
+    if cqe.has_flag(Cqe::WITH_INV) {
+        wc.invalidate_rkey = Some(cqe.imm_data);
+    }
+    if cqe.has_flag(Cqe::GRH) {
+        wc.network_hdr_type = if cqe.has_flag(Cqe::IPV4) {
+            Some(NetworkType::Ipv4)
+        } else {
+            Some(NetworkType::Ipv6)
         };
-        match ended {
-            // The device has skipped a completion that it owed.
-            Some((request, _, false)) => (
-                Some(Wc::new(request.id, request.opcode, Status::GeneralErr)),
-                false,
-            ),
-            Some((request, signaled, true)) if signaled || entry.status != 0 => {
-                (Some(completion_of(request, entry)), true)
+    }
+    let vlan_id = cqe.vlan_id & VLAN_ID_MASK;
+    if vlan_id != 0 {
+        wc.vlan_id = Some(vlan_id);
+    }
+    wc
+}
+
+/// What one look at a CQE has yielded.
+struct CqeOutcome {
+    wc: Option<Wc>,
+    /// This is `false` if `wc` is for an earlier WR, so that the CQE has to be read again.
+    is_consumed: bool,
+}
+
+impl CqeOutcome {
+    /// The CQE yields no work completion.
+    const SKIPPED: Self = Self {
+        wc: None,
+        is_consumed: true,
+    };
+
+    /// The CQE has completed `wr`.
+    fn completed(wr: WrRecord, cqe: &Cqe) -> Self {
+        Self {
+            wc: Some(work_completion(wr, cqe)),
+            is_consumed: true,
+        }
+    }
+}
+
+impl<M: QueueMemory> Queue<M> {
+    /// Removes the WRs that `cqe` completes, up to the first that needs a work completion.
+    fn handle_cqe(&self, cqe: &Cqe) -> CqeOutcome {
+        let retired = match self {
+            Self::Qp(queue) => queue.lock().retire_up_to(cqe.tag),
+            Self::Srq(srq) => {
+                let wr = srq.lock().complete(cqe.tag);
+                wr.map(Retired::Signaled)
             }
-            _ => (None, true),
+        };
+        let has_failed = cqe.status != Status::Success as u8;
+        match retired {
+            Some(Retired::Signaled(wr)) => CqeOutcome::completed(wr, cqe),
+            Some(Retired::Unsignaled(wr)) if has_failed => CqeOutcome::completed(wr, cqe),
+            Some(Retired::Unsignaled(_)) | None => CqeOutcome::SKIPPED,
+            // The device is faulty, but the client must not be left waiting for this WR.
+            Some(Retired::WithoutCqe(wr)) => CqeOutcome {
+                wc: Some(Wc::new(wr.token, wr.opcode, Status::GeneralErr)),
+                is_consumed: false,
+            },
         }
     }
 }
 
 impl<M: QueueMemory, Q> Poller<M, Q> {
-    pub(crate) fn new(memory: Arc<M>, shape: RingLayout) -> Self {
+    pub(crate) fn new(memory: Arc<M>, layout: RingLayout) -> Self {
         Self {
-            ring: CompletionRing::new(shape),
+            ring: CompletionRing::new(layout),
             memory,
-            members: RBTree::new(),
+            queues: RBTree::new(),
             last_cookie: 0,
-            watch: Watch::default(),
+            state: CqState::default(),
         }
     }
 
-    /// Adds a member, and returns its cookie.
-    pub(crate) fn add(
+    /// Attaches `queue`, which `qp` uses, and returns a new cookie for it.
+    ///
+    /// The caller allocates `node`, because this runs under a spinlock.
+    pub(crate) fn attach(
         &mut self,
-        node: RBTreeNodeReservation<u32, Member<M, Q>>,
-        source: Source<M>,
+        node: RBTreeNodeReservation<u32, AttachedQueue<M, Q>>,
+        queue: Queue<M>,
         qp: Q,
     ) -> u32 {
-        self.last_cookie = self.last_cookie.wrapping_add(1);
-        while self.members.get(&self.last_cookie).is_some() {
-            self.last_cookie = self.last_cookie.wrapping_add(1);
+        let mut cookie = self.last_cookie.wrapping_add(1);
+        while self.queues.get(&cookie).is_some() {
+            cookie = cookie.wrapping_add(1);
         }
-        self.members
-            .insert(node.into_node(self.last_cookie, Member { source, qp }));
-        self.watch.used = true;
-        self.last_cookie
+        self.last_cookie = cookie;
+        self.queues
+            .insert(node.into_node(cookie, AttachedQueue { queue, qp }));
+        self.state.has_had_queue = true;
+        cookie
     }
 
-    /// Takes a member's entries out of the ring. A shared queue gets its receives' places back.
+    /// Removes the unread CQEs with `cookie`. If they are for an SRQ's WRs, those WRs are freed.
     fn purge(&mut self, cookie: u32) {
-        let source = self.members.get(&cookie).map(|member| &member.source);
-        self.ring.purge(&*self.memory, |entry| {
-            if let (true, Some(Source::Shared(shared))) = (entry.cookie == cookie, source) {
-                shared.lock().complete(entry.tag);
+        let queue = self.queues.get(&cookie).map(|attached| &attached.queue);
+        self.ring.purge(&*self.memory, |cqe| {
+            if cqe.cookie != cookie {
+                return false;
             }
-            entry.cookie == cookie
+            if let Some(Queue::Srq(srq)) = queue {
+                srq.lock().complete(cqe.tag);
+            }
+            true
         });
     }
 
-    /// Flushes in the order of posting, and says whether it got to the end.
-    fn flush(&self, deliver: &mut impl FnMut(&Q, &Wc) -> bool) -> bool {
-        self.members.values().all(|member| {
-            let Source::Own(work) = &member.source else {
-                return true;
+    /// Completes the WRs of all flushing queues, oldest first, until `deliver` breaks off.
+    fn flush(&self, deliver: &mut impl FnMut(&Q, &Wc) -> ControlFlow<()>) -> ControlFlow<()> {
+        for attached in self.queues.values() {
+            // An SRQ's WRs stay posted, for its other QPs.
+            let Queue::Qp(queue) = &attached.queue else {
+                continue;
             };
-            let mut work = work.lock();
-            core::iter::from_fn(|| work.flush()).all(|request| {
-                deliver(
-                    &member.qp,
-                    &Wc::new(request.id, request.opcode, Status::WrFlushErr),
-                )
-            })
-        })
+            let mut queue = queue.lock();
+            while let Some(wr) = queue.flush_oldest() {
+                let wc = Wc::new(wr.token, wr.opcode, Status::WrFlushErr);
+                deliver(&attached.qp, &wc)?;
+            }
+        }
+        ControlFlow::Continue(())
     }
 }
 
-impl<M: QueueMemory, Q: Unpin> Poll for Poller<M, Q> {
+impl<M: QueueMemory, Q: Unpin> CqPoller for Poller<M, Q> {
     type Key = u32;
     type Qp = Q;
-    type Removed = RBTreeNode<u32, Member<M, Q>>;
+    type Detached = RBTreeNode<u32, AttachedQueue<M, Q>>;
 
-    fn watch(&mut self) -> &mut Watch {
-        &mut self.watch
+    fn state(&mut self) -> &mut CqState {
+        &mut self.state
     }
 
-    fn remove(&mut self, cookie: u32) -> Option<Self::Removed> {
+    fn detach(&mut self, cookie: u32) -> Option<Self::Detached> {
         self.purge(cookie);
-        self.members.remove_node(&cookie)
+        self.queues.remove_node(&cookie)
     }
 
-    fn apply_mode(&mut self, cookie: u32, mode: Mode) {
-        if mode == Mode::Reset {
+    fn apply_mode(&mut self, cookie: u32, mode: QueueMode) {
+        if mode == QueueMode::Reset {
             self.purge(cookie);
         }
-        if let Some(Member {
-            source: Source::Own(work),
-            ..
-        }) = self.members.get(&cookie)
-        {
-            work.lock().set_mode(mode);
+        let Some(attached) = self.queues.get(&cookie) else {
+            return;
+        };
+        if let Queue::Qp(queue) = &attached.queue {
+            queue.lock().set_mode(mode);
         }
     }
 
     fn start_flushing(&mut self) {
-        for member in self.members.values() {
-            if let Source::Own(work) = &member.source {
-                let mut work = work.lock();
-                if work.mode() != Mode::Reset {
-                    work.set_mode(Mode::Flushing);
-                }
+        for attached in self.queues.values() {
+            let Queue::Qp(queue) = &attached.queue else {
+                continue;
+            };
+            let mut queue = queue.lock();
+            if queue.mode() != QueueMode::Reset {
+                queue.set_mode(QueueMode::Flushing);
             }
         }
     }
 
-    fn arm(&mut self, solicited_only: bool) -> Result<bool> {
-        self.watch.armed = true;
+    fn arm(&mut self, notify: CqNotify) -> Result<bool> {
+        self.state.is_armed = true;
+        let solicited_only = notify == CqNotify::Solicited;
         self.ring.arm(&*self.memory, solicited_only);
-        Ok(self.watch.to_flush || self.ring.has_cqe(&*self.memory))
+        Ok(self.state.needs_flush || self.ring.has_cqe(&*self.memory))
     }
 
-    fn poll(&mut self, mut deliver: impl FnMut(&Q, &Wc) -> bool) {
-        let mut entries = 0;
-        // One lap at most: a device could write entries that end nothing for ever.
-        while entries <= self.ring.depth() {
-            let mut after = self.ring;
-            let Some(entry) = after.next_cqe(&*self.memory) else {
-                // Only now, so that what the device did complete comes out as it ended.
-                self.watch.to_flush = self.watch.to_flush && !self.flush(&mut deliver);
+    fn poll(&mut self, mut deliver: impl FnMut(&Q, &Wc) -> ControlFlow<()>) {
+        let mut consumed = 0;
+        // The loop is bounded, because a faulty device could write useless CQEs for ever.
+        while consumed <= self.ring.depth() {
+            // The CQE is read through a copy of the ring, because it may have to be read again.
+            let mut ring_after_cqe = self.ring;
+            let Some(cqe) = ring_after_cqe.next_cqe(&*self.memory) else {
+                // Flushing comes last, so that a WR that has a CQE gets its real status.
+                if self.state.needs_flush {
+                    let flow = self.flush(&mut deliver);
+                    self.state.needs_flush = flow.is_break();
+                }
                 break;
             };
-            let member = self.members.get(&entry.cookie);
-            let (completion, used_up) = member.map_or((None, true), |member| member.settle(&entry));
-            if used_up {
-                (self.ring, entries) = (after, entries + 1);
+            let attached = self.queues.get(&cqe.cookie);
+            let outcome = match attached {
+                Some(attached) => attached.queue.handle_cqe(&cqe),
+                None => CqeOutcome::SKIPPED,
+            };
+            if outcome.is_consumed {
+                self.ring = ring_after_cqe;
+                consumed += 1;
             }
-            if member
-                .zip(completion)
-                .is_some_and(|(member, completion)| !deliver(&member.qp, &completion))
-            {
+            let (Some(attached), Some(wc)) = (attached, outcome.wc) else {
+                continue;
+            };
+            let flow = deliver(&attached.qp, &wc);
+            if flow.is_break() {
                 break;
             }
         }
-        if entries > 0 {
+        if consumed > 0 {
             self.ring.release(&*self.memory);
         }
     }

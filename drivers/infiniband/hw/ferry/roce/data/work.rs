@@ -1,168 +1,237 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! A QP's send queue or receive queue, and the requests that it has outstanding.
+//! The send queue or the receive queue of a kernel client's QP on the RoCE device.
+//!
+//! Such a queue completes its WRs in order. The tag in a CQE is the *count* of its WQE: the number
+//! of WQEs that were posted to the queue before it. A CQE also completes all earlier WRs, which the
+//! device has carried out without a CQE because they were unsignaled.
 
-use super::encode::SendRules;
+use super::encode::SendConfig;
 use crate::{
-    kverbs::work::{sge, total_length, Mode, Request},
-    verbs::mr::FastRegion, //
+    kverbs::work::{
+        encode_sge,
+        QueueMode,
+        WrRecord, //
+    },
+    verbs::mr::FastRegMr, //
 };
 use ferry_abi::roce::{
     io::AddressVector,
-    queue::{QueueMemory, RetiredWqe, RingLayout, WorkRing}, //
+    queue::{
+        QueueMemory,
+        RetiredWqe,
+        RingLayout,
+        WorkRing, //
+    }, //
 };
 use kernel::{
     prelude::*,
-    sync::{new_spinlock_irq, Arc, SpinLockIrq}, //
+    sync::{
+        new_spinlock_irq,
+        Arc,
+        SpinLockIrq, //
+    }, //
 };
-use rdma::{wc::Opcode, wr};
+use rdma::{
+    wc::Opcode,
+    wr, //
+};
 
-/// What is left to do after a post.
+/// What the caller has to do after a post, once it has released the queue's lock.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub(crate) enum Posted {
-    /// Nothing: the device watches the queue.
-    Seen,
-    /// Ring the doorbell.
-    Unseen,
-    /// Have the CQ flush the requests.
-    ToFlush,
+pub(crate) enum AfterPost {
+    /// The device is polling the queue, or the queue has refused the WRs.
+    Nothing,
+    RingDoorbell,
+    /// The queue is flushing, so its CQ must be told of the new WRs.
+    RequestFlush,
 }
 
-pub(crate) struct Work<M> {
+#[derive(Clone, Copy)]
+struct OutstandingWr {
+    record: WrRecord,
+    /// The client expects a work completion even if the WR succeeds.
+    is_signaled: bool,
+}
+
+/// The last WR that a CQE has removed from its queue.
+pub(super) enum Retired {
+    /// The WR that the CQE names. It needs a work completion.
+    Signaled(WrRecord),
+    /// The WR that the CQE names. It needs a work completion only if it has failed.
+    Unsignaled(WrRecord),
+    /// An earlier WR that is signaled, but for which the device has written no CQE.
+    WithoutCqe(WrRecord),
+}
+
+/// A send or receive queue in the memory `M`, with its outstanding WRs.
+pub(crate) struct WorkQueue<M> {
     ring: WorkRing,
     memory: Arc<M>,
-    /// For each slot of the ring, with whether its client expects a completion on success.
-    requests: KVVec<(Request, bool)>,
-    mode: Mode,
+    /// For each slot of the ring, the WR whose WQE is there.
+    wrs: KVVec<OutstandingWr>,
+    mode: QueueMode,
 }
 
-/// Shared by the QP that posts and the CQ that completes.
-pub(crate) type WorkQueue<M> = SpinLockIrq<Work<M>>;
+/// A [`WorkQueue`] as it is shared by the QP that posts to it and the CQ that completes its WRs.
+pub(crate) type SharedWorkQueue<M> = Arc<SpinLockIrq<WorkQueue<M>>>;
 
-pub(super) fn receive(request: &wr::RecvWr<'_>) -> Request {
-    Request {
-        id: request.token,
-        opcode: Opcode::Recv,
-        length: total_length(request.sg_list),
-    }
-}
-
-impl<M: QueueMemory> Work<M> {
-    /// A queue that starts `offset` bytes into `memory`.
-    pub(crate) fn queue(
+impl<M: QueueMemory> WorkQueue<M> {
+    /// Creates a queue that starts `offset` bytes into `memory`.
+    pub(crate) fn new_shared(
         memory: Arc<M>,
         offset: usize,
-        shape: RingLayout,
-    ) -> Result<Arc<WorkQueue<M>>> {
-        let blank = (
-            Request {
-                id: 0,
+        layout: RingLayout,
+    ) -> Result<SharedWorkQueue<M>> {
+        let unused = OutstandingWr {
+            record: WrRecord {
+                token: 0,
                 opcode: Opcode::Send,
                 length: 0,
             },
-            false,
-        );
-        let requests = KVVec::from_elem(blank, shape.depth as usize, GFP_KERNEL)?;
-        let work = Self {
-            ring: WorkRing::new(offset, shape),
-            memory,
-            requests,
-            mode: Mode::Reset,
+            is_signaled: false,
         };
-        Arc::pin_init(new_spinlock_irq!(work), GFP_KERNEL)
+        let wrs = KVVec::from_elem(unused, layout.depth as usize, GFP_KERNEL)?;
+        let queue = Self {
+            ring: WorkRing::new(offset, layout),
+            memory,
+            wrs,
+            mode: QueueMode::Reset,
+        };
+        Arc::pin_init(new_spinlock_irq!(queue), GFP_KERNEL)
     }
 
-    pub(super) fn mode(&self) -> Mode {
+    pub(super) fn mode(&self) -> QueueMode {
         self.mode
     }
 
-    pub(crate) fn set_mode(&mut self, mode: Mode) {
+    pub(super) fn set_mode(&mut self, mode: QueueMode) {
         self.mode = mode;
-        if mode == Mode::Reset {
+        if mode == QueueMode::Reset {
             self.ring.reset(&*self.memory);
         }
     }
 
-    /// Takes a request, as the mode has it. If it is for the device, `write` describes it.
-    fn take(
+    /// Posts one WR, in the way that the queue's mode calls for. A full queue gives `ENOMEM`.
+    ///
+    /// If the WR is to go to the device, `write_wqe` is called to write it at the ring's head.
+    fn post(
         &mut self,
-        request: (Request, bool),
-        write: impl FnOnce(&WorkRing, &M) -> Result,
+        wr: OutstandingWr,
+        write_wqe: impl FnOnce(&WorkRing, &M) -> Result,
     ) -> Result {
-        match self.mode {
-            Mode::Reset | Mode::Closed => return Err(EINVAL),
-            _ if self.ring.is_full() => return Err(ENOMEM),
-            Mode::Open => write(&self.ring, &self.memory)?,
-            Mode::Flushing => {}
+        if matches!(self.mode, QueueMode::Reset | QueueMode::NotReady) {
+            return Err(EINVAL);
         }
-        self.requests[self.ring.layout().slot(self.ring.head())] = request;
+        if self.ring.is_full() {
+            return Err(ENOMEM);
+        }
+        if self.mode == QueueMode::Ready {
+            write_wqe(&self.ring, &self.memory)?;
+        }
+        let slot = self.ring.layout().slot(self.ring.head());
+        self.wrs[slot] = wr;
         self.ring.advance();
         Ok(())
     }
 
-    fn conclude(&self, result: Result) -> (Result, Posted) {
+    /// Hands the WQEs that have been written to the device.
+    fn publish(&self) -> AfterPost {
         match self.mode {
-            Mode::Flushing => (result, Posted::ToFlush),
-            Mode::Open if self.ring.publish(&*self.memory) => (result, Posted::Unseen),
-            _ => (result, Posted::Seen),
+            QueueMode::Reset | QueueMode::NotReady => AfterPost::Nothing,
+            QueueMode::Flushing => AfterPost::RequestFlush,
+            QueueMode::Ready => {
+                let needs_doorbell = self.ring.publish(&*self.memory);
+                if needs_doorbell {
+                    AfterPost::RingDoorbell
+                } else {
+                    AfterPost::Nothing
+                }
+            }
         }
     }
 
-    /// Posts until a request is refused.
-    pub(crate) fn post_sends<'r, R: FastRegion + 'r>(
+    /// Posts `wrs` to a send queue, up to the first that is refused.
+    pub(crate) fn post_send<'r, R: FastRegMr + 'r>(
         &mut self,
-        rules: &SendRules,
-        mut requests: impl Iterator<Item = wr::SendWr<'r, AddressVector, R>>,
-    ) -> (Result, Posted) {
-        let result = requests.try_for_each(|request| {
-            self.take(
-                (Request::of_send(&request), rules.is_signaled(&request)),
-                |ring, memory| rules.write(ring, memory, &request),
-            )
-        });
-        self.conclude(result)
+        config: &SendConfig,
+        wrs: impl Iterator<Item = wr::SendWr<'r, AddressVector, R>>,
+    ) -> (Result, AfterPost) {
+        let mut result = Ok(());
+        for wr in wrs {
+            let outstanding = OutstandingWr {
+                record: WrRecord::of_send(&wr),
+                is_signaled: config.is_signaled(&wr),
+            };
+            result = self.post(outstanding, |ring, memory| {
+                config.write_wqe(ring, memory, &wr)
+            });
+            if result.is_err() {
+                break;
+            }
+        }
+        (result, self.publish())
     }
 
-    /// Posts until a request is refused.
-    pub(crate) fn post_receives<'r>(
+    /// Posts `wrs` to a receive queue, up to the first that is refused.
+    pub(crate) fn post_recv<'r>(
         &mut self,
-        mut requests: impl Iterator<Item = wr::RecvWr<'r>>,
-    ) -> (Result, Posted) {
-        let result = requests.try_for_each(|request| {
-            self.take((receive(&request), true), |ring, memory| {
-                ring.write_recv_wqe(memory, ring.head(), request.sg_list.iter().map(sge))
-                    .ok_or(EINVAL)
-            })
-        });
-        self.conclude(result)
+        wrs: impl Iterator<Item = wr::RecvWr<'r>>,
+    ) -> (Result, AfterPost) {
+        let mut result = Ok(());
+        for wr in wrs {
+            let outstanding = OutstandingWr {
+                record: WrRecord::of_recv(&wr),
+                is_signaled: true,
+            };
+            result = self.post(outstanding, |ring, memory| {
+                let sg_list = wr.sg_list.iter().map(encode_sge);
+                let tag = ring.head();
+                ring.write_recv_wqe(memory, tag, sg_list).ok_or(EINVAL)
+            });
+            if result.is_err() {
+                break;
+            }
+        }
+        (result, self.publish())
     }
 
-    /// Ends requests up to the one with this count, but stops at one that wants a completion.
+    /// Removes the WRs up to the one with `count`, but stops early at one that is signaled.
     ///
-    /// Returns the last that it ended, whether that wants a completion, and whether it is the one
-    /// named. `None` if that is not outstanding.
-    pub(super) fn complete(&mut self, count: u32) -> Option<(Request, bool, bool)> {
+    /// Returns `None`, and removes nothing, if no outstanding WR has that count.
+    pub(super) fn retire_up_to(&mut self, count: u32) -> Option<Retired> {
         loop {
             let oldest = self.ring.head().wrapping_sub(self.ring.outstanding());
             if count.wrapping_sub(oldest) >= self.ring.outstanding() {
                 return None;
             }
-            let (request, signaled) = self.requests[self.ring.retire(oldest)?];
-            if signaled || oldest == count {
-                return Some((request, signaled, oldest == count));
+            let slot = self.ring.retire(oldest)?;
+            let wr = self.wrs[slot];
+            if oldest == count && wr.is_signaled {
+                return Some(Retired::Signaled(wr.record));
+            }
+            if oldest == count {
+                return Some(Retired::Unsignaled(wr.record));
+            }
+            if wr.is_signaled {
+                return Some(Retired::WithoutCqe(wr.record));
             }
         }
     }
 
-    /// Ends the oldest request that is still owed a completion, if the queue is being flushed.
-    pub(super) fn flush(&mut self) -> Option<Request> {
-        while self.mode == Mode::Flushing {
+    /// Removes and returns the oldest WR that needs a work completion, if the queue is flushing.
+    ///
+    /// An unsignaled WR that the device has carried out needs none, and is only removed.
+    pub(super) fn flush_oldest(&mut self) -> Option<WrRecord> {
+        if self.mode != QueueMode::Flushing {
+            return None;
+        }
+        loop {
             let RetiredWqe { slot, succeeded } = self.ring.retire_oldest(&*self.memory)?;
-            let (request, signaled) = self.requests[slot];
-            if signaled || !succeeded {
-                return Some(request);
+            let wr = self.wrs[slot];
+            if wr.is_signaled || !succeeded {
+                return Some(wr.record);
             }
         }
-        None
     }
 }

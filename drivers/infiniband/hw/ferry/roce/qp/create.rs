@@ -1,46 +1,89 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Makes a queue pair: for a process, for a kernel client, or as an XRC target.
+//! Creates a QP on the RoCE device: for a process, for a kernel client, or as an XRC target.
+//!
+//! A QP's send queue and receive queue lie one after the other in one piece of host memory. A
+//! process allocates that memory itself, and the driver pins it.
 
-use super::Parts;
+use super::{
+    KernelPart,
+    QpParts, //
+};
 use crate::{
     hw::{
         bars::DOORBELL_SIZE,
-        handle::{Create, Handle},
-        hardware::{ObjectId, ParentIds},
+        handle::{
+            Create,
+            Handle, //
+        },
+        hardware::{
+            ObjectId,
+            ParentIds, //
+        }, //
     },
     roce::{
-        context::doorbell_of,
+        context::doorbell_offset,
         data::KernelQp,
-        events::{Owner, Watch},
-        queue::Backing,
-        srq::{self, Srq},
-        Roce,
+        events::{
+            EventRoute,
+            Listener, //
+        },
+        queue::{
+            Backing,
+            KernelPages, //
+        },
+        srq::{
+            recv_queue_layout,
+            Srq, //
+        },
+        Roce, //
     },
-    verbs::qp_handle::{QpHandle, ToError}, //
+    verbs::qp_handle::QpHandle, //
 };
 use ferry_abi::{
-    admin::{self, AqEntry, DeallocPd, DeallocUar, DestroyCq, DestroyQp, QpState},
+    admin::{
+        self,
+        AqEntry,
+        DeallocPd,
+        DeallocUar,
+        DestroyCq,
+        DestroyQp,
+        QpState, //
+    },
     roce::{
-        admin::*,
+        admin::{
+            CreateQp,
+            DeallocXrcd,
+            DestroySrq,
+            ModifyQp,
+            QpAttr,
+            QpNumber,
+            QpType, //
+        },
         queue::RingLayout,
         user::CreateQpCmd,
         GSI_QPN,
         MULTICAST_QPN, //
-    },
+    }, //
 };
 use kernel::prelude::*;
 use rdma::{
-    qp::{Cap, Init, Ref, Type},
+    qp::{
+        Cap,
+        Init,
+        Ref,
+        SigType,
+        Type, //
+    },
     User, //
 };
 
 impl Create for CreateQp {
     type Destroy = DestroyQp;
 
-    fn destroy_command(&self, number: &QpNumber) -> DestroyQp {
+    fn destroy_command(&self, qp_num: &QpNumber) -> DestroyQp {
         DestroyQp {
-            qp_handle: admin::QpHandle(number.0),
+            qp_handle: admin::QpHandle(qp_num.0),
         }
     }
 
@@ -57,15 +100,16 @@ impl Create for CreateQp {
             ObjectId::of(&DestroyCq {
                 cq_idx: self.recv_cq,
             }),
-            // No SRQ has the number 0, which stands for none.
+            // Without an SRQ this names number 0, which no SRQ has.
             ObjectId::of(&DestroySrq { srqn: self.srqn }),
         ])
     }
 }
 
-fn to_error(qp: &DestroyQp) -> AqEntry {
+/// Returns the command that moves a QP to the error state.
+fn to_error_command(destroy: &DestroyQp) -> AqEntry {
     let command = ModifyQp {
-        qp_num: QpNumber(qp.qp_handle.0),
+        qp_num: QpNumber(destroy.qp_handle.0),
         attr: QpAttr {
             attr_mask: QpAttr::STATE,
             qp_state: QpState::Error as u8,
@@ -75,141 +119,175 @@ fn to_error(qp: &DestroyQp) -> AqEntry {
     AqEntry::new(&command, 0)
 }
 
-/// Runs `command`, and has the new QP's events go to `reference`.
-fn run<'a>(
+/// Returns the size in bytes of both queues of the QP that `command` creates.
+fn queues_size(command: &CreateQp) -> usize {
+    command.sq.queue_size() + command.rq.queue_size()
+}
+
+/// Runs `command` with the queues in `backing`, and routes the new QP's events to `qp_ref`.
+fn create_in_device<'a>(
     roce: &Roce<'a>,
     command: CreateQp,
     backing: Backing,
-    reference: Ref,
-) -> Result<(Watch, Handle<'a, DestroyQp, Backing>)> {
-    let hardware = &roce.hardware;
-    let bytes = command.sq.queue_size() + command.rq.queue_size();
-    let (handle, number) =
-        backing.lend(hardware, bytes, |memory| CreateQp { memory, ..command }, Ok)?;
-    let possible = match command.qp_type == QpType::Gsi as u8 {
-        true => number.0 == GSI_QPN,
-        false => (GSI_QPN + 1..MULTICAST_QPN).contains(&number.0),
+    qp_ref: Ref,
+) -> Result<(EventRoute, Handle<'a, DestroyQp, Backing>)> {
+    let (handle, QpNumber(qp_num)) = backing.create_object(
+        &roce.hardware,
+        queues_size(&command),
+        |memory| CreateQp { memory, ..command },
+        Ok,
+    )?;
+    let is_valid_number = if command.qp_type == QpType::Gsi as u8 {
+        qp_num == GSI_QPN
+    } else {
+        qp_num > GSI_QPN && qp_num < MULTICAST_QPN
     };
-    if !possible {
+    if !is_valid_number {
         return Err(handle.reject_number("QP number"));
     }
-    Ok((
-        roce.specific
-            .events
-            .watch(&handle, number.0, Owner::Qp(reference))?,
-        handle,
-    ))
+    let events = &roce.specific.events;
+    let event_route = events.route(&handle, qp_num, Listener::Qp(qp_ref))?;
+    Ok((event_route, handle))
 }
 
-fn send_shape(roce: &Roce<'_>, wanted: &Cap) -> Result<RingLayout> {
+/// Returns the layout of a send queue with at least the sizes in `cap`, if the device allows it.
+fn send_queue_layout(roce: &Roce<'_>, cap: &Cap) -> Result<RingLayout> {
     let limits = &roce.features.queues;
-    let allowed = |shape: &RingLayout| {
-        shape.depth <= limits.max_sq_depth
-            && wanted.max_send_sge <= shape.max_send_sge().min(limits.max_wr_send_sges.into())
-            && wanted.max_inline_data <= shape.max_inline_data().min(limits.inline_buf_size)
-    };
-    RingLayout::for_send_queue(
-        wanted.max_send_wr,
-        wanted.max_send_sge,
-        wanted.max_inline_data,
-    )
-    .filter(allowed)
-    .ok_or(EINVAL)
+    let layout = RingLayout::for_send_queue(cap.max_send_wr, cap.max_send_sge, cap.max_inline_data)
+        .ok_or(EINVAL)?;
+    let max_send_sge = layout.max_send_sge().min(limits.max_wr_send_sges.into());
+    let max_inline_data = layout.max_inline_data().min(limits.inline_buf_size);
+    if layout.depth > limits.max_sq_depth
+        || cap.max_send_sge > max_send_sge
+        || cap.max_inline_data > max_inline_data
+    {
+        return Err(EINVAL);
+    }
+    Ok(layout)
 }
 
+/// Pins the queues of a process's QP, and puts their cookies and the UAR in `command`.
+fn pin_user_queues(command: &mut CreateQp, user: &mut User<'_, Roce<'_>>) -> Result<Backing> {
+    let request: CreateQpCmd = user.udata().request(size_of::<CreateQpCmd>())?;
+    command.send_cookie = request.send_cookie;
+    command.recv_cookie = request.recv_cookie;
+    command.uar = user.context().uar.id();
+    Backing::pin_user(user.udata(), request.memory, queues_size(command))
+}
+
+/// Allocates the queues of a kernel client's QP, and puts their cookies and the UAR in `command`.
+fn allocate_kernel_queues<'a>(
+    roce: &Roce<'a>,
+    command: &mut CreateQp,
+    srq: Option<&Srq<'a>>,
+    init: &Init<'_, Roce<'a>>,
+) -> Result<(Backing, KBox<KernelPart<'a>>)> {
+    let send_cq = init.send_cq.kernel().ok_or(EINVAL)?;
+    let recv_cq = init.recv_cq.kernel().ok_or(EINVAL)?;
+    let srq = match srq {
+        Some(srq) => Some(srq.kernel().ok_or(EINVAL)?),
+        None => None,
+    };
+    let pages = KernelPages::new(&roce.hardware, queues_size(command))?;
+    let (uar_ref, uar) = roce.kernel_uar()?;
+    command.uar = uar;
+    let doorbell = roce.doorbells.map(doorbell_offset(uar), DOORBELL_SIZE)?;
+    let qp = KernelQp::new(command, &pages, send_cq, recv_cq, srq, doorbell, init)?;
+    let kernel = KBox::new(KernelPart { qp, _uar: uar_ref }, GFP_KERNEL)?;
+    Ok((Backing::Kernel(pages), kernel))
+}
+
+/// Creates a QP for `user` or, if that is `None`, for a kernel client.
+///
+/// This stores the QP's number and its actual sizes in `init`.
 pub(in crate::roce) fn create<'a>(
     roce: &Roce<'a>,
     srq: Option<&Srq<'a>>,
     init: &mut Init<'_, Roce<'a>>,
     user: Option<&mut User<'_, Roce<'a>>>,
-) -> Result<Parts<'a>> {
-    let transport = match (init.qp_type, &user) {
-        (Type::Rc, _) => QpType::Rc,
-        (Type::Uc, _) => QpType::Uc,
-        (Type::Ud, _) => QpType::Ud,
-        (Type::Gsi, None) => QpType::Gsi,
-        (Type::XrcIni, Some(_)) => QpType::XrcInitiator,
+) -> Result<QpParts<'a>> {
+    let qp_type = match init.qp_type {
+        Type::Rc => QpType::Rc,
+        Type::Uc => QpType::Uc,
+        Type::Ud => QpType::Ud,
+        Type::Gsi if user.is_none() => QpType::Gsi,
+        Type::XrcIni if user.is_some() => QpType::XrcInitiator,
         _ => return Err(EOPNOTSUPP),
     };
-    let send = send_shape(roce, &init.cap)?;
-    let recv = match srq.is_some() || transport == QpType::XrcInitiator {
-        true => RingLayout::default(),
-        false => srq::shape_for(roce, init.cap.max_recv_wr, init.cap.max_recv_sge)?,
+    let sq = send_queue_layout(roce, &init.cap)?;
+    let has_recv_queue = srq.is_none() && qp_type != QpType::XrcInitiator;
+    let rq = if has_recv_queue {
+        recv_queue_layout(roce, init.cap.max_recv_wr, init.cap.max_recv_sge)?
+    } else {
+        RingLayout::default()
     };
     let mut command = CreateQp {
-        sq: send,
-        rq: recv,
-        srqn: srq.map(Srq::number).transpose()?.unwrap_or_default(),
+        sq,
+        rq,
+        srqn: match srq {
+            Some(srq) => srq.srqn()?,
+            None => Default::default(),
+        },
         send_cq: init.send_cq.id()?,
         recv_cq: init.recv_cq.id()?,
         pd: init.pd.id()?,
-        qp_type: transport as u8,
+        qp_type: qp_type as u8,
         ..Default::default()
     };
-    let (bytes, mut kernel) = (send.queue_size() + recv.queue_size(), None);
-    let backing = if let Some(user) = user {
-        let request: CreateQpCmd = user.udata().request(size_of::<CreateQpCmd>())?;
-        (command.send_cookie, command.recv_cookie) = (request.send_cookie, request.recv_cookie);
-        command.uar = user.context().uar.id();
-        Backing::of_user(user.udata(), request.memory, bytes)?
-    } else {
-        let cqs = init
-            .send_cq
-            .kernel()
-            .zip(init.recv_cq.kernel())
-            .ok_or(EINVAL)?;
-        let shared = srq.map(|srq| srq.kernel().ok_or(EINVAL)).transpose()?;
-        let (pages, (lease, uar)) = (
-            Backing::allocate(&roce.hardware, bytes)?,
-            roce.kernel_uar()?,
-        );
-        command.uar = uar;
-        let doorbell = roce.doorbells.map(doorbell_of(uar), DOORBELL_SIZE)?;
-        let qp = KernelQp::new(&mut command, &pages, cqs, shared, doorbell, init)?;
-        kernel = Some(KBox::new((qp, lease), GFP_KERNEL)?);
-        Backing::Kernel(pages)
+    let (backing, mut kernel) = match user {
+        Some(user) => (pin_user_queues(&mut command, user)?, None),
+        None => {
+            let (backing, kernel) = allocate_kernel_queues(roce, &mut command, srq, init)?;
+            (backing, Some(kernel))
+        }
     };
-    let (watch, handle) = run(roce, command, backing, init.qp_ref.clone())?;
+    let (event_route, handle) = create_in_device(roce, command, backing, init.qp_ref.clone())?;
+
     init.qp_num = handle.destroy.qp_handle.0;
-    if let Some(kernel) = &mut kernel {
-        kernel.0.set_number(init.qp_num);
-    }
     init.cap = Cap {
-        max_send_wr: send.depth,
-        max_recv_wr: recv.depth,
-        max_send_sge: send.max_send_sge(),
-        max_recv_sge: recv.max_recv_sge(),
-        max_inline_data: send.max_inline_data(),
+        max_send_wr: sq.depth,
+        max_recv_wr: rq.depth,
+        max_send_sge: sq.max_send_sge(),
+        max_recv_sge: rq.max_recv_sge(),
+        max_inline_data: sq.max_inline_data(),
     };
-    Ok(Parts {
-        watch,
-        handle: QpHandle::new(handle, kernel.is_some().then_some(to_error as ToError)),
+    let handle = match &mut kernel {
+        Some(kernel) => {
+            kernel.qp.qp_num = init.qp_num;
+            QpHandle::for_kernel(handle, to_error_command)
+        }
+        None => QpHandle::for_user(handle),
+    };
+    Ok(QpParts {
+        event_route,
+        handle,
         kernel,
-        kind: init.qp_type,
-        capacity: init.cap,
-        signal_all: init.sq_sig_type == rdma::qp::SigType::AllWr,
+        qp_type: init.qp_type,
+        cap: init.cap,
+        sq_sig_type: init.sq_sig_type,
     })
 }
 
-pub(in crate::roce) fn create_target<'a>(
+/// Creates an XRC target QP in `xrcd`, and stores its number in `qp_num`. It has no queues.
+pub(in crate::roce) fn create_xrc_target<'a>(
     roce: &Roce<'a>,
-    xrcd: XrcdId,
-    reference: Ref,
-    number: &mut u32,
-) -> Result<Parts<'a>> {
+    xrcd: &Handle<'a, DeallocXrcd>,
+    qp_ref: Ref,
+    qp_num: &mut u32,
+) -> Result<QpParts<'a>> {
     let command = CreateQp {
-        xrcd,
+        xrcd: xrcd.live()?.xrcd,
         qp_type: QpType::XrcTarget as u8,
         ..Default::default()
     };
-    let (watch, handle) = run(roce, command, Backing::None, reference)?;
-    *number = handle.destroy.qp_handle.0;
-    Ok(Parts {
-        watch,
-        handle: QpHandle::new(handle, None),
+    let (event_route, handle) = create_in_device(roce, command, Backing::None, qp_ref)?;
+    *qp_num = handle.destroy.qp_handle.0;
+    Ok(QpParts {
+        event_route,
+        handle: QpHandle::for_user(handle),
         kernel: None,
-        kind: Type::XrcTgt,
-        capacity: Cap::default(),
-        signal_all: false,
+        qp_type: Type::XrcTgt,
+        cap: Cap::default(),
+        sq_sig_type: SigType::ReqWr,
     })
 }
