@@ -1,17 +1,20 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 
 //! A NIC's PCI regions, which are its configuration space and its BARs, and their sizes.
+//!
+//! An *EFA* is an emulated AWS Elastic Fabric Adapter, one of the two kinds of NIC. A *UAR* (user
+//! access region) is one process's part of the doorbell BAR.
 
 use crate::config::{Config, Model, PAGE_SIZE};
 use ferry_abi::{regs, roce};
 
-/// The number of the BAR with the doorbells. Drivers learn it from an admin command.
+/// The number of the BAR with the doorbells. Drivers learn the number from an admin command.
 pub(crate) const DOORBELL_BAR: u16 = 4;
 /// The size of one of an EFA's doorbells.
 pub(crate) const DOORBELL_SIZE: u32 = 4;
 pub(crate) const CONFIG_SPACE_SIZE: usize = 256;
-const REGISTER_BAR_SIZE: u32 = 16 << 10;
-const SEND_QUEUE_BAR_SIZE: u32 = 128 << 20;
+const REGISTER_BAR_SIZE: u32 = 16 << 10; // 16 KiB
+const SEND_QUEUE_BAR_SIZE: u32 = 128 << 20; // 128 MiB
 
 /// A part of a NIC that a guest can read and write. This is a region in VFIO's sense, not an MR.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -22,7 +25,7 @@ pub enum Region {
     Registers,
     /// The BAR with the rings of send WQEs. Only an EFA has it.
     SendQueues,
-    /// The BAR with the doorbells. Each process maps its own UAR (user access region) of it.
+    /// The BAR with the doorbells. Each process maps only its own UAR.
     Doorbells,
 }
 

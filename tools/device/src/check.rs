@@ -1,15 +1,15 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 
-//! The checker of `--check`, which finds mistakes in how programs use their NICs.
+//! The checker of `ferry run --check`, which finds mistakes in how programs use their NICs.
 //!
-//! With the checker on, a NIC *holds* each send WR for a while before it executes the WR. That
-//! gives a faulty program the time to make its mistake, such as reusing the buffer. It also proves
-//! that two WRs are unordered: while both are held, neither can have been posted in response to the
-//! other.
+//! With the checker on, a NIC *holds* each send WR for a while before it executes the WR. The hold
+//! gives a faulty program the time to make its mistake, such as reusing the buffer. The hold also
+//! proves that two WRs are unordered: while both are held, neither can have been posted in response
+//! to the other.
 //!
 //! One [`Checker`] tracks the outstanding WRs of the whole network. Each NIC reports to it through
-//! a [`NicChecker`]. A mistake becomes a [`Finding`] for the owner of the model, which asks the
-//! guests which call in which program has made the mistake.
+//! a [`NicChecker`]. A mistake becomes a [`Finding`] for the program that embeds this crate, which
+//! asks the guests which call in which program has made the mistake.
 
 mod access;
 mod backlog;
@@ -32,5 +32,5 @@ pub(crate) use nic_checker::{CqUsage, NicChecker};
 pub(crate) use wr::{PostedWr, WrHandle, WrOrdering};
 pub(crate) use wr_kind::WrKind;
 
-/// The checker looks at no more than the first so many bytes of a WR.
+/// The checker looks at no more than the first 64 MiB of a WR's message.
 pub(crate) const MAX_CHECKED_BYTES: u32 = 64 << 20;

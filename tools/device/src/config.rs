@@ -1,6 +1,9 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 
 //! A device's identity, limits and capabilities. `--set KEY=VALUE` and `--profile` change them.
+//!
+//! An *EFA* is an emulated AWS Elastic Fabric Adapter. A *network* is the set of NICs that can
+//! reach each other.
 
 mod keys;
 mod profile;
@@ -173,7 +176,8 @@ impl Config {
     }
 
     /// Returns whether the admin timeout is too long for the capabilities register, so that the
-    /// device has to report it among its hints. The C `efa` driver cannot be given such a timeout.
+    /// device has to report the timeout in the admin feature `HwHints`. The C `efa` driver cannot
+    /// be given such a timeout.
     pub fn hints_admin_timeout(&self) -> bool {
         self.admin_timeout_ms > MAX_REGISTER_TIMEOUT_MS
             && self.admin_timeout_ms != DRIVER_DEFAULT_TIMEOUT_MS
@@ -192,9 +196,10 @@ impl Config {
     /// Returns a mask in which bit N is set if an MR can have pages of 2^N bytes.
     pub(crate) fn page_size_cap(&self) -> u64 {
         let max_page_size: u64 = match self.model {
-            Model::Efa => 2 << 30,
-            Model::Roce => 1 << 30,
+            Model::Efa => 2 << 30,  // 2 GiB
+            Model::Roce => 1 << 30, // 1 GiB
         };
+        // The difference has every bit from that of `PAGE_SIZE` to that of `max_page_size`.
         2 * max_page_size - u64::from(PAGE_SIZE)
     }
 
@@ -239,8 +244,8 @@ impl Config {
         self.caps() & cap != 0
     }
 
-    /// Returns the number of event counters. A driver makes each completion counter of two: one for
-    /// successes and one for errors.
+    /// Returns the number of event counters. A driver builds each completion counter from two event
+    /// counters: one for successes and one for errors.
     pub(crate) fn max_event_counters(&self) -> u32 {
         2 * self.max_counter
     }

@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 
-//! The errors that a guest can cause on either device: in an admin command, or with a memory key.
-//! Each error's text is what the trace prints.
+//! The errors that a guest can cause on either emulated NIC, the EFA or the RoCE device: in an
+//! admin command, or with a memory key. Each error's text is what the log of `--trace` shows.
 
 use crate::memory::{DmaDirection, DmaFault};
 use ferry_abi::{

@@ -2,7 +2,7 @@
 
 //! Fault injection: the faults that `--fault` and `ferry ctl fault` can cause.
 //!
-//! Most faults are *armed* first. The model asks a NIC's [`FaultInjector`] at each
+//! Most faults are *armed* first. The emulated device asks a NIC's [`FaultInjector`] at each
 //! [`InjectionPoint`] that it passes, such as an admin command or a send WR, and an armed fault is
 //! then injected as its keys `nth`, `count` and `percent` decide. A *device-wide* fault, such as
 //! `link-down`, happens at once, unless `nth` ties it to a send WR.
@@ -18,7 +18,8 @@ use std::time::Duration;
 
 /// A kind of fault. `fault/spec.rs` has the name and the help text of each.
 ///
-/// A kind's position in this list selects its random stream, so new kinds go at the end.
+/// A kind's position in this list selects its stream of random numbers. New kinds go at the end, so
+/// that a seed keeps giving the same results.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum FaultKind {
     AdminFail,
@@ -129,7 +130,7 @@ impl Fault {
         self.kind.is_device_wide() && self.nth.is_none()
     }
 
-    /// Returns whether the fault applies to packets, which only the packet link has.
+    /// Returns whether the fault applies to packets, which exist only with `--link packets`.
     pub fn needs_packets(&self) -> bool {
         matches!(
             self.kind,

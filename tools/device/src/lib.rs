@@ -9,7 +9,7 @@
 //! 2. maps each guest's RAM into its NIC's [`GuestMemory`];
 //! 3. passes the guests' PCI accesses to [`Network::read`] and [`Network::write`];
 //! 4. calls [`Network::run_nic`] after each write, and [`Network::run`] whenever a wait that one of
-//!    these two has returned is over.
+//!    these two methods has returned is over.
 //!
 //! With one thread, the same seed, accesses and times always give the same results.
 //!

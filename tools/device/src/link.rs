@@ -2,10 +2,10 @@
 
 //! How the NICs of a network reach each other.
 //!
-//! On the *direct link*, the thread that runs a sender locks the receiver and hands the message
-//! over, with no packets. On the *packet link*, which only RoCE has, messages become Ethernet
-//! frames and pass through a [`Switch`]. This module has what both devices need for either link;
-//! each device implements [`Transmit`] with its own protocol.
+//! On the *direct link*, the thread that does a sending NIC's work locks the receiver and hands the
+//! message over, with no packets. On the *packet link*, which only RoCE has, messages become
+//! Ethernet frames and pass through a [`Switch`]. This module has what both the EFA and the RoCE
+//! device need for either link; each device implements [`Transmit`] with its own protocol.
 
 mod activity;
 mod ethernet;

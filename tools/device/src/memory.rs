@@ -3,8 +3,8 @@
 //! Guest memory as a NIC sees it: the ranges that are mapped for DMA, and the NIC's accesses to
 //! them.
 //!
-//! The model reaches guest memory only through [`GuestMemory`]. An access to an address that is not
-//! mapped touches nothing, and is recorded as a [`DmaFault`], as behind an IOMMU.
+//! An emulated NIC reaches guest memory only through [`GuestMemory`]. An access to an address that
+//! is not mapped touches nothing, and is recorded as a [`DmaFault`], as behind an IOMMU.
 
 mod grant;
 mod order;
@@ -125,7 +125,7 @@ pub struct GuestMemory {
     faults: Cell<DmaFaults>,
     grant_generation: grant::Generation,
     write_order: WriteOrder,
-    /// `None` unless the checker is on.
+    /// `None` without `ferry run --check`, which has to tell the NIC's writes from a program's.
     write_log: Option<Box<RefCell<WriteLog>>>,
 }
 

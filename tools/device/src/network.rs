@@ -1,6 +1,11 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 
-//! [`Network`], the interface between the model and its owner: NICs, and the link between them.
+//! [`Network`], the interface between this crate and its *owner*, the program that embeds it. A
+//! network is a set of emulated NICs, and the link between them.
+//!
+//! On the *direct link*, a sender hands each message to the receiving NIC, with no packets. On the
+//! *packet link*, RoCE NICs exchange Ethernet frames. A NIC does its work only in a *run*, which is
+//! a call of [`Network::run_nic`].
 
 mod checking;
 mod explanation;
@@ -50,8 +55,10 @@ pub struct Network {
     topology: Topology,
     ethernet: Ethernet,
     has_packets: bool,
-    /// Whether a device-wide fault has ever been armed, for a send WR to trigger.
+    /// Whether a fault of a whole device, such as `link-down`, has ever been set to wait for a send
+    /// WR to trigger it.
     has_deferred_faults: AtomicBool,
+    /// The state of `ferry run --check`, or `None` without that option.
     checker: Option<Arc<Mutex<Checker>>>,
 }
 
@@ -183,7 +190,7 @@ impl Network {
     }
 
     /// Returns whether the owner has to run all NICs each time, because a run of one NIC can give
-    /// another work that its [`Activity`] does not show.
+    /// another NIC work that its [`Activity`] does not show.
     pub fn must_run_all_nics(&self) -> bool {
         self.checker.is_some() || self.has_deferred_faults.load(Ordering::Relaxed)
     }
@@ -259,9 +266,11 @@ impl Network {
     /// Does a bounded amount of a NIC's work. Returns how long it is until that NIC, or a peer that
     /// it has sent to, needs [`Self::run`].
     ///
-    /// If another thread is running the NIC, this returns `None`, and that thread gets the time.
+    /// If another thread is running the NIC, this returns `None`, and the other thread's call
+    /// returns the wait.
     pub fn run_nic(&self, nic: usize) -> Option<Duration> {
         self.apply_deferred_faults(nic);
+        // Under `--check`, a new WR waits until the checker has looked at its peer.
         self.examine_posted_wrs();
         let now = self.now();
         let wait = match &self.nics {
@@ -272,6 +281,7 @@ impl Network {
                 Runner::new(endpoints, &self.topology, &self.ethernet, now).run(nic)
             }
         };
+        // The run may have fetched a WR that triggers a fault, whose effects need a further run.
         let applied_faults = self.apply_deferred_faults(nic);
         if applied_faults > 0 {
             Some(Duration::ZERO)

@@ -1,7 +1,8 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 
-//! What the EFA and the RoCE device have in common: the PCI function, its registers, the admin
-//! queue, events, PDs, UARs and MRs.
+//! What the two emulated NICs, the AWS Elastic Fabric Adapter (EFA) and Ferry's RoCE device, have
+//! in common: the PCI function, its registers, the admin queue, events, PDs, UARs (user access
+//! regions) and MRs.
 //!
 //! Each device holds a [`Nic`], adds its own QPs and CQs, and implements [`Device`] so that the
 //! shared code can call it.
@@ -49,8 +50,8 @@ use std::time::Duration;
 /// The start of every NIC's built-in GID, `fe80::fe:44ff:fe00:X`: a link-local address with a
 /// locally administered interface ID. X is the NIC's index plus 1.
 const GID_PREFIX: [u8; 14] = [0xfe, 0x80, 0, 0, 0, 0, 0, 0, 0, 0xfe, 0x44, 0xff, 0xfe, 0];
-/// The shortest wait, which lasts until the NIC's next run. A wait of zero would be served within
-/// the present run.
+/// The shortest wait, which lasts until the NIC's next run. A run is one call in which a thread
+/// does some of the NIC's work. A wait of zero would be served within the present run.
 pub(crate) const NEXT_RUN: Duration = Duration::from_nanos(1);
 
 /// The state that a NIC of either kind has.
@@ -59,7 +60,7 @@ pub(crate) struct Nic {
     pub(crate) config: Config,
     pub(crate) counters: counters::Counters,
     pub(crate) faults: FaultInjector,
-    /// `None` without `--check`.
+    /// Finds programs' mistakes for `ferry run --check`. `None` without that option.
     pub(crate) checker: Option<NicChecker>,
     /// How long after its last WR a send queue is polled without a pause.
     pub(crate) busy_poll_time: Duration,
@@ -133,6 +134,7 @@ impl Nic {
     }
 
     fn reset(&mut self) {
+        // No copy to or from the guest's memory may outlast the reset.
         self.host.memory.revoke_grants();
         if let Some(checker) = &mut self.checker {
             checker.forget_all();
@@ -148,8 +150,8 @@ impl Nic {
         self.pds.clear();
     }
 
-    /// Returns the NIC's built-in GID. It is an EFA's only address, and gives both devices their
-    /// node GUID.
+    /// Returns the NIC's built-in GID. This GID is an EFA's only address, and gives both devices
+    /// their node GUID.
     pub(crate) fn gid(&self) -> [u8; 16] {
         let mut gid = [0; 16];
         let (prefix, number) = gid.split_at_mut(GID_PREFIX.len());

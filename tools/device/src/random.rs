@@ -2,12 +2,12 @@
 
 //! Seeds for random streams that do not depend on each other.
 //!
-//! Each random decision of the model has a stream of its own. So an extra fault, or a feature that
-//! is turned off, does not change what a given seed decides elsewhere.
+//! Each kind of random decision that an emulated NIC makes has a stream of its own. So an extra
+//! fault, or a feature that is turned off, does not change what a given seed decides elsewhere.
 
 use fastrand::Rng;
 
-/// A node in a tree of seeds, whose root is the seed of the run.
+/// A node in a tree of seeds, whose root is the value of `--seed`.
 #[derive(Clone, Copy)]
 pub(crate) struct Seed(pub(crate) u64);
 

@@ -1,9 +1,9 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 
-//! The model's logging.
+//! The logging of the emulated NICs.
 //!
 //! The trace is the file of `--trace`, to which all NICs of a network write. Each NIC also keeps
-//! its last few failures, so that a run that has failed can be explained without a trace.
+//! its last few failures, so that `ferry run` can explain a failed command without a trace.
 
 use parking_lot::Mutex;
 use std::{cell::RefCell, collections::VecDeque, fmt, io::Write, sync::Arc, time::Duration};

@@ -11,7 +11,7 @@ use std::time::{Duration, Instant};
 const MAX_PAUSE: Duration = Duration::from_micros(20);
 /// A burst of up to this many queued writes is not yet a backlog.
 const MAX_BURST: u32 = 16;
-/// The limit of the score, so that a few pauses end even a long backlog.
+/// The limit of `WriteBacklog::score`, so that a few pauses end even a long backlog.
 const MAX_SCORE: u32 = 16 * MAX_BURST;
 
 /// The recent history of one NIC's MMIO writes.

@@ -1,10 +1,12 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 
-//! The server's part of `--check`.
+//! The device server's part of `ferry run --check`, which finds mistakes in how programs use RDMA.
 //!
-//! The model reports each mistake by QP numbers and keys. A thread, the [`Collector`], asks the
-//! guests' agents which process and function made the calls involved. It merges the occurrences
-//! that come from the same place in a program, and keeps the result until the run asks for it.
+//! The model, which is the emulated NICs, reports each mistake as a *finding*, by QP numbers and
+//! keys. A *suspicion* is a finding that a guest has yet to confirm. An *agent* is Ferry's process
+//! in a guest. A thread, the [`Collector`], asks the guests' agents which process and function made
+//! the calls involved. The collector merges the occurrences that come from the same place in a
+//! program, and keeps the result until `ferry run` asks for it.
 
 mod agents;
 mod report;
@@ -20,7 +22,8 @@ use std::{
     time::{Duration, Instant},
 };
 
-/// How often the agents are told that they may forget the calls of processes that have ended.
+/// How often the agents are told that they may forget the calls of processes that have ended. Such
+/// a message is a *sweep*.
 const SWEEP_INTERVAL: Duration = Duration::from_secs(2);
 /// Findings are gathered for this long, since each question takes a guest's CPU from its program.
 const GATHER_TIME: Duration = Duration::from_millis(50);
@@ -29,7 +32,7 @@ const GATHER_TIME: Duration = Duration::from_millis(50);
 enum Message {
     /// The model has a finding or a suspicion.
     Found(ferry_device::Finding),
-    /// The run wants all findings so far, on this channel.
+    /// `ferry run` wants all findings so far, on this channel.
     Take(mpsc::Sender<Vec<Finding>>),
 }
 
@@ -37,8 +40,8 @@ enum Message {
 #[derive(Default)]
 struct Batch {
     findings: Vec<ferry_device::Finding>,
-    /// How many findings to acknowledge to the model afterwards. That includes the suspicions that
-    /// have proved false, since the model takes acknowledgements only in order.
+    /// How many findings to acknowledge to the model afterwards. The number includes the suspicions
+    /// that have proved false, since the model takes acknowledgements only in order.
     unacknowledged: usize,
     reply: Option<mpsc::Sender<Vec<Finding>>>,
 }
@@ -51,7 +54,8 @@ pub(super) struct Collector {
     messages: mpsc::Receiver<Message>,
     agents: Agents,
     report: Report,
-    /// Whether the check `stale-region` is on. The guests look for that mistake even if it is not.
+    /// Whether the check `stale-region` is on. The guests look for that mistake even if the check
+    /// is off.
     reports_stale_mrs: bool,
 }
 
@@ -85,6 +89,7 @@ impl Findings {
 
     /// Returns the findings since the last call. This waits for the guests' answers.
     pub(super) fn take(&self, network: &Network) -> Vec<Finding> {
+        // An EFA cannot see a CQ overrun, so its CQs are reported now, for the guests to check.
         network.suspect_cq_overruns();
         let (reply, answer) = mpsc::channel();
         let _ = self.0.send(Message::Take(reply));
@@ -102,6 +107,7 @@ impl Collector {
         let mut last_sweep = Instant::now();
         while let Some(batch) = self.gather(network) {
             self.add_findings(batch.findings);
+            // The model delays new WRs while too many of its findings are unacknowledged.
             network.acknowledge_findings(batch.unacknowledged);
             if let Some(reply) = batch.reply {
                 let _ = reply.send(self.take_all(network));
@@ -112,8 +118,8 @@ impl Collector {
         }
     }
 
-    /// Waits until findings have been gathered, the run asks for them, or a sweep is due. Returns
-    /// `None` if all senders are gone.
+    /// Waits until findings have been gathered, `ferry run` asks for them, or a sweep is due.
+    /// Returns `None` if all senders are gone.
     fn gather(&self, network: &Network) -> Option<Batch> {
         let mut batch = Batch::default();
         let mut deadline = Instant::now() + SWEEP_INTERVAL;
@@ -167,7 +173,9 @@ impl Collector {
                     dma_ranges,
                 };
                 let unmapped_page: Option<u64> = self.agents.ask(guest, question).flatten();
-                // The WR has to be released whatever the answer is.
+                // The NIC delays the WR until this call, so the call is needed whatever the answer
+                // is. If the WR has gone ahead already, the memory may have been unmapped only
+                // after the WR, and the answer proves nothing.
                 let was_still_held = network.release_wr(wr_number);
                 if !was_still_held {
                     return None;
@@ -212,12 +220,14 @@ impl Collector {
     }
 
     /// Fetches the uses of stale MRs that a guest has found by itself, in its programs' own posts.
+    /// An MR is stale if its process has unmapped or replaced the registered pages.
     fn fetch_stale_uses(&mut self, guest: usize) {
         loop {
             let uses: Vec<StaleUse> = self
                 .agents
                 .ask(guest, Question::StaleUses)
                 .unwrap_or_default();
+            // An agent ends its answer once it has `BATCH` entries.
             let may_have_more = uses.len() >= BATCH;
             if self.reports_stale_mrs {
                 for stale_use in uses {

@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 
-//! The control socket, on which the server answers `ferry ctl` and the supervisor of a run.
+//! The control socket, on which the device server, the process with the emulated NICs, answers
+//! `ferry ctl` and `ferry run`.
 
 use super::{check::Findings, engine::Engine, recording, vfio};
 use anyhow::{Context, Result};
@@ -30,9 +31,10 @@ pub(super) struct Server {
     pub(super) nics_per_guest: usize,
     /// The indices of the NICs that a QEMU has.
     pub(super) served_nics: Vec<usize>,
-    /// `None` without `--check`.
+    /// The programs' mistakes that `--check` has found. `None` without that option.
     pub(super) findings: Option<Findings>,
-    /// Whether `kill` ends only the NICs, because the process is also the Ethernet switch of a run.
+    /// Whether `kill` ends only the NICs, because the process is also the Ethernet switch between
+    /// the guests of `ferry run`.
     pub(super) outlives_kill: bool,
     pub(super) is_killed: AtomicBool,
 }
@@ -64,7 +66,7 @@ impl Server {
         let mut reader = BufReader::new(stream);
         while let Some(Tagged { id, body: question }) = control::receive(&mut reader) {
             let answer = self.answer(&question);
-            // An injected fault may have given the model work.
+            // An injected fault may have given a NIC work.
             self.engine.wake();
             let sent = control::send(stream, &Tagged { id, body: answer });
             if matches!(question, Question::User(Action::Kill)) {
@@ -85,7 +87,8 @@ impl Server {
                 if let Some(seed) = *seed {
                     network.reseed(seed);
                 }
-                // Failures from before the command starts would not explain the command's own.
+                // The user's command is about to start. Earlier failures would not explain a
+                // failure of that command, so they are discarded.
                 network.take_failures();
                 self.inject(faults)
             }
@@ -172,7 +175,8 @@ impl Server {
         Ok(String::new())
     }
 
-    /// Returns all that the supervisor needs to judge and to explain a round of its command.
+    /// Returns all that `ferry run` needs to judge and to explain one execution of the user's
+    /// command.
     fn inspect(&self) -> Inspection {
         let mut inspection = Inspection::default();
         if !self.is_killed.load(Relaxed) {
@@ -202,7 +206,8 @@ impl Server {
         }
     }
 
-    /// Carries out `ferry ctl kill`: disconnects all NICs from their QEMUs, and exits if it may.
+    /// Carries out `ferry ctl kill`: disconnects all NICs from their QEMUs, and exits unless
+    /// `outlives_kill` is set.
     fn kill(&self) {
         self.is_killed.store(true, Relaxed);
         let _ = vfio::hang_up();
@@ -210,7 +215,8 @@ impl Server {
             return;
         }
         thread::sleep(EXIT_DELAY);
-        // No inspection can follow, so the exit status has to tell of an incomplete trace.
+        // No `Question::Inspect` can follow, so the exit status has to tell of an incomplete file
+        // of `--trace` or `--pcap`.
         if let Some(failure) = recording::failure() {
             print_notice!("{failure}");
             std::process::exit(ferry_protocol::FAILED.into());

@@ -1,10 +1,12 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 
-//! Decides which thread runs the model, and when.
+//! Decides which thread runs the model, and when. The *model* is the emulated NICs, which have no
+//! threads of their own. To *run* a NIC is to do a bounded amount of its work.
 //!
 //! The thread that receives a doorbell runs the NIC at once. Whatever that run leaves for later
 //! falls to the *timer thread*, which also polls the doorbells that do not trap. The timer thread
-//! hands a NIC with much work to a worker, if other NICs would otherwise wait behind its copies.
+//! hands a NIC with much work to a worker thread, if other NICs would otherwise wait behind its
+//! copies.
 
 use super::{
     load::{HostLoad, Load, cores},
@@ -20,8 +22,8 @@ use std::{
 
 /// How long a NIC busy-polls after its last work, while the host has a core to spare.
 const BUSY_POLL_TIME: Duration = Duration::from_millis(1);
-/// How long an EFA busy-polls while the host has none. A guest on another core can answer in this
-/// time.
+/// How long an EFA (AWS Elastic Fabric Adapter) busy-polls while the host has no core to spare. A
+/// guest on another core can answer in this time.
 const BRIEF_BUSY_POLL_TIME: Duration = Duration::from_micros(12);
 /// A wait shorter than this is not worth sleeping for.
 const MIN_SLEEP: Duration = Duration::from_micros(5);
@@ -30,7 +32,8 @@ const MIN_SLEEP: Duration = Duration::from_micros(5);
 const SHORT_WAIT: Duration = Duration::from_micros(200);
 /// A NIC counts as busy for this long after it has last sent data.
 const BUSY_TIME: Duration = Duration::from_millis(1);
-/// A backlog of MMIO writes counts as present for this long after its last write.
+/// A backlog of MMIO writes, which QEMU has queued in the socket, counts as present for this long
+/// after its last write.
 const BACKLOG_TIMEOUT: Duration = Duration::from_micros(200);
 /// How often the timer thread runs the model during such a backlog.
 const BACKLOG_RUN_INTERVAL: Duration = Duration::from_micros(500);
@@ -39,9 +42,10 @@ const TIMER_SLACK_NANOS: u64 = 1000;
 
 /// When the timer thread is to run.
 struct Timer {
-    /// The time of its next run. With `None` it sleeps until an alarm is set.
+    /// The time of the thread's next run. With `None` the thread sleeps until an alarm is set.
     alarm: Option<Instant>,
-    /// Until this time it runs only rarely, and leaves the NICs' locks to queued MMIO writes.
+    /// Until this time the thread runs only rarely, and leaves the NICs' locks to queued MMIO
+    /// writes.
     backlog_until: Instant,
 }
 
@@ -130,7 +134,7 @@ impl Engine {
         }
     }
 
-    /// Lets the NICs busy-poll for long only while the host has a core for that. On a guest's core,
+    /// Lets the NICs busy-poll for long only while the host has a core to spare. On a guest's core,
     /// polling would keep the guest from posting.
     fn adapt_to_host_load(&self, now: Instant) {
         let Some(mut host_load) = self.host_load.as_ref().and_then(Mutex::try_lock) else {
@@ -176,6 +180,7 @@ impl Engine {
         })
     }
 
+    /// Runs a NIC for as long as it has work that is due at once.
     fn run_until_idle(&self, nic: usize) {
         loop {
             let wait = self.network.run_nic(nic);

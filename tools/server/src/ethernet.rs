@@ -3,8 +3,8 @@
 //! The Ethernet between the guests. It leads nowhere else, except to a tap interface that the user
 //! names.
 //!
-//! The switch runs in the device's process if RoCE NICs are on it, and otherwise in the process of
-//! `ferry run`.
+//! The switch runs in the process of `ferry device`, which emulates the NICs, if RoCE NICs are on
+//! it, and otherwise in the process of `ferry run`.
 
 mod capture;
 mod socket;
@@ -23,8 +23,8 @@ use tap::Tap;
 
 /// The guests' MTU, unless a tap interface has a smaller one.
 const MTU: usize = 9000;
-/// The size of the buffers for one frame. No interface with a valid Ethernet MTU sends a longer
-/// one.
+/// The size of the buffers for one frame, 128 KiB. No interface with a valid Ethernet MTU sends a
+/// longer one.
 const MAX_FRAME_SIZE: usize = 1 << 17;
 
 /// What is connected to the switch.

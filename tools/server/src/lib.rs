@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 
-//! The process that holds the device model: `ferry device`.
+//! The device server, `ferry device`: the process that holds the *model*, which is the emulated
+//! NICs of the crate `ferry-device`.
 //!
 //! The server presents each NIC of the model to a QEMU over vfio-user (`vfio`), runs the model on
 //! its threads (`engine`), answers `ferry ctl` (`control`), completes the findings of `--check`
@@ -46,7 +47,7 @@ pub struct Settings {
     pub config: Config,
     /// The faults to inject before any guest starts.
     pub faults: Vec<Fault>,
-    /// The checker is off if there are none.
+    /// The kinds of mistake that `--check` looks for in programs. Empty without that option.
     pub checks: Vec<Check>,
     pub seed: u64,
     /// The number of the first guest. The others follow.
@@ -55,7 +56,8 @@ pub struct Settings {
     pub is_emulated: Vec<bool>,
     pub nics_per_guest: usize,
     pub ethernet: ethernet::Settings,
-    /// Whether the NICs are on the packet link, and not on the direct link.
+    /// Whether the NICs exchange Ethernet frames (`--link packets`). Otherwise a sender hands each
+    /// message directly to the receiving NIC.
     pub has_packets: bool,
     /// Whether the device polls the doorbells, instead of having QEMU trap each write.
     pub polls: bool,
@@ -104,7 +106,8 @@ fn build_network(
     network.on_driver_mismatch(Arc::new(|message| print_notice!("{message}")));
 
     let mut ports = None;
-    // On either link, a RoCE NIC shares its port of the switch with its guest's network interface.
+    // With or without `--link packets`, a RoCE NIC shares its port of the switch with its guest's
+    // network interface.
     if settings.config.model == Model::Roce {
         let (switch, switch_ports) = ethernet::open(&settings.ethernet, dir)?;
         network = network.with_ethernet(switch);

@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 
 //! Watches whether the host has a core for every runnable thread. The device busy-polls for long
-//! only while it has.
+//! only while the host has enough cores.
 
 use procfs::{FromRead, LoadAverage};
 use std::{
@@ -57,7 +57,7 @@ impl HostLoad {
         }
     }
 
-    /// Takes a sample if one is due, and returns the load if that has changed.
+    /// Takes a sample if one is due, and returns the load if the sample has changed it.
     pub(super) fn poll_change(&mut self, now: Instant) -> Option<Load> {
         if now.saturating_duration_since(self.last_sample) < SAMPLE_INTERVAL {
             return None;
@@ -109,7 +109,8 @@ mod tests {
             cores: 2,
             ..HostLoad::new()
         };
-        // The 3 restarts the count of good samples.
+        // Each sample is a number of runnable threads. The 3 exceeds the two cores, and so restarts
+        // the count of good samples.
         for threads in [2, 2, 3, 1, 2, 2] {
             assert_eq!(load.add_sample(threads), None);
         }

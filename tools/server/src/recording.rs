@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 
-//! The files of `--trace` and `--pcap`. If one cannot be written, the guests go on, but the run
+//! The files of `--trace` and `--pcap`. If one cannot be written, the guests go on, but `ferry run`
 //! must not end as a success.
 
 use anyhow::{Context, Result};
@@ -23,7 +23,7 @@ pub fn failure() -> Option<String> {
 }
 
 /// A file that ends at its first failed write, so that it has no gaps. Its writer gets no error:
-/// [`failure`] reports that instead.
+/// [`failure`] reports the error instead.
 pub(crate) struct Recording {
     /// `None` once a write has failed.
     file: Option<Blocking<File>>,
@@ -45,8 +45,8 @@ impl Recording {
     fn stop(&mut self, error: &io::Error) {
         self.file = None;
         let message = format!("{} is incomplete: {error}", self.name);
-        // The reader of a pipe, such as Wireshark or `head`, leaves once it has seen enough. That
-        // does not fail the run.
+        // The reader of a pipe, such as Wireshark or `head`, leaves once it has seen enough. A
+        // closed pipe does not make `ferry run` fail.
         if error.kind() == ErrorKind::BrokenPipe {
             print_notice!("{message}");
         } else {

@@ -9,8 +9,8 @@
 use ferry_device::NicName;
 use std::{fs::File, os::unix::fs::FileExt};
 
-/// By the time that a driver runs, the firmware and the kernel have written to this much low
-/// memory.
+/// By the time that a driver runs, the firmware and the kernel have written somewhere in the first
+/// 640 KiB of RAM.
 const LOW_MEMORY_SIZE: usize = 640 << 10;
 
 /// How far the check of one QEMU has got.
@@ -61,7 +61,7 @@ impl RamSharingCheck {
     }
 
     /// Handles a write to a register, which shows that a driver is running. If the RAM's file is
-    /// still all zeros, QEMU has mapped it privately.
+    /// still all zeros, QEMU has mapped the file privately.
     pub(super) fn on_register_write(&mut self) {
         let State::AwaitingDriver { file, offset } = &self.state else {
             return;

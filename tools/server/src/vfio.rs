@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 
-//! Presents one NIC of the model to QEMU as a PCI device, over the vfio-user protocol.
+//! Presents one emulated NIC to QEMU as a PCI device, over the vfio-user protocol.
 
 mod backend;
 mod hang_up;
@@ -19,7 +19,7 @@ use vfio_bindings::bindings::vfio::*;
 use vfio_user::{IrqInfo, Server, ServerRegion, SparseArea};
 use vm_memory::{FileOffset, MmapRegion};
 
-/// Returns the model's region for VFIO's region `index`. A BAR's index is its number.
+/// Returns the NIC's [`Region`] for VFIO's region `index`. A BAR's index is its number.
 fn region_of(index: u32) -> Option<Region> {
     if index == VFIO_PCI_CONFIG_REGION_INDEX {
         return Some(Region::Config);
@@ -28,7 +28,7 @@ fn region_of(index: u32) -> Option<Region> {
     Some(region)
 }
 
-/// Describes the NIC's interrupts to QEMU. It has only MSI-X.
+/// Describes the NIC's interrupts to QEMU. The NIC has only MSI-X.
 fn describe_irqs(config: &Config) -> Vec<IrqInfo> {
     let describe = |index| IrqInfo {
         index,

@@ -1,6 +1,9 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 
 //! A pool of threads, each of which takes over one busy NIC at a time from the timer thread.
+//!
+//! The device server's *timer thread* does the emulated NICs' work when it falls due. With a
+//! worker, one NIC's long copies do not delay the other NICs.
 
 use std::{
     sync::{
@@ -76,7 +79,9 @@ mod tests {
     fn only_an_idle_worker_takes_a_nic_and_has_it_until_it_gives_it_back() {
         let may_finish = Arc::new(Barrier::new(2));
         let (finished_sender, finished) = channel();
-        let workers = Workers::start(1, 3, {
+        let worker_count = 1;
+        let nic_count = 3;
+        let workers = Workers::start(worker_count, nic_count, {
             let may_finish = may_finish.clone();
             move |nic, give_back| {
                 may_finish.wait();
@@ -86,6 +91,7 @@ mod tests {
         });
         // The worker's thread may not be waiting yet.
         while !workers.try_hand_over(2) {}
+        // The only worker has NIC 2, and so cannot take NIC 0.
         assert!(!workers.try_hand_over(0));
         assert_eq!([0, 1, 2].map(|nic| workers.has(nic)), [false, false, true]);
         may_finish.wait();

@@ -1,6 +1,8 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 
 //! The memory that a WR reads or writes, and the bytes that two such accesses have in common.
+//!
+//! The checker (`ferry run --check`) uses this to find data races between WRs.
 
 use crate::memory::DmaRange;
 
@@ -110,11 +112,13 @@ impl Iterator for Overlaps<'_> {
 mod tests {
     use super::*;
 
-    /// Returns an access of disjoint ranges in random order, and the address of each of its bytes.
+    /// Returns an access on NIC 0, of disjoint ranges in random order, and the address of each of
+    /// its bytes.
     fn random_access(rng: &mut fastrand::Rng) -> (Access, Vec<u64>) {
         // Each range lies in a block of its own, so that no two overlap.
         const BLOCK_SIZE: usize = 8;
         let mut ranges = Vec::new();
+        // The number of blocks is arbitrary.
         for block in 0..8 {
             let skipped = rng.usize(..BLOCK_SIZE);
             ranges.push(DmaRange {
@@ -132,6 +136,7 @@ mod tests {
 
     #[test]
     fn overlaps_are_exactly_the_common_bytes_on_one_nic() {
+        // The seed and the number of rounds are arbitrary.
         let mut rng = fastrand::Rng::with_seed(1);
         for _ in 0..1000 {
             let (first, first_addresses) = random_access(&mut rng);

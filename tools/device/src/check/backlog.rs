@@ -1,9 +1,11 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 
-//! Counts the findings that the owner of the model has been given, but has not yet acknowledged.
+//! Counts the findings that have been reported, but not yet acknowledged. A *finding* is one
+//! occurrence of a program's mistake that the checker (`ferry run --check`) has seen.
 //!
-//! The owner asks the guests which calls have caused each finding, and a process remembers only its
-//! recent calls. So the checker holds new WRs while this backlog is long.
+//! The program that embeds this crate asks the guests which calls have caused each finding, and a
+//! process remembers only its recent calls. So the checker keeps new WRs from executing while this
+//! backlog is long.
 
 use super::finding::{Finding, Mistake};
 use std::collections::{BTreeMap, VecDeque};
@@ -11,7 +13,7 @@ use std::collections::{BTreeMap, VecDeque};
 /// The backlog is long if it has more findings than this.
 const MAX_FINDINGS: usize = 1024;
 /// The backlog is also long if more WRs than this have been posted since its oldest finding. A
-/// process remembers four times as many.
+/// guest's process remembers four times as many of its calls.
 const MAX_AGE_IN_WRS: u64 = 4096;
 /// Findings beyond this many are only counted. That bounds the memory that a guest can take up by
 /// answering no questions.
@@ -28,7 +30,8 @@ pub(crate) struct Backlog {
 
 impl Backlog {
     /// Adds a finding, and returns whether there was room. `posted_wrs` is the number of WRs so
-    /// far. A finding for which there is no room is counted, unless it is only a suspicion.
+    /// far. A finding for which there is no room is counted, unless it is only a suspicion, which a
+    /// guest would have to confirm.
     pub(super) fn try_add(&mut self, finding: &Finding, posted_wrs: u64) -> bool {
         let has_room = self.posted_wrs.len() < CAPACITY;
         if has_room {
@@ -74,16 +77,19 @@ mod tests {
     #[test]
     fn one_finding_makes_a_long_backlog_once_many_wrs_have_followed_it() {
         let mut backlog = Backlog::default();
-        backlog.try_add(&finding(), 7);
-        assert!(!backlog.is_long(7 + MAX_AGE_IN_WRS));
-        assert!(backlog.is_long(8 + MAX_AGE_IN_WRS));
+        // The number of WRs that were posted before the finding is arbitrary.
+        let earlier_wrs: u64 = 7;
+        backlog.try_add(&finding(), earlier_wrs);
+        assert!(!backlog.is_long(earlier_wrs + MAX_AGE_IN_WRS));
+        assert!(backlog.is_long(earlier_wrs + MAX_AGE_IN_WRS + 1));
         backlog.acknowledge(1);
-        assert!(!backlog.is_long(8 + MAX_AGE_IN_WRS));
+        assert!(!backlog.is_long(earlier_wrs + MAX_AGE_IN_WRS + 1));
     }
 
     #[test]
     fn findings_beyond_the_capacity_are_only_counted() {
         let mut backlog = Backlog::default();
+        // Five findings too many, all reported while no WR has been posted.
         for index in 0..CAPACITY + 5 {
             let was_added = backlog.try_add(&finding(), 0);
             assert_eq!(was_added, index < CAPACITY);

@@ -1,11 +1,12 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 
-//! A token bucket of time, which limits how much the checker slows programs down.
+//! A token bucket of time, which limits how much the checker (`ferry run --check`) slows programs
+//! down. The checker delays WRs, to give a faulty program the time to make its mistake.
 
 use std::time::Duration;
 
-/// The time for which the checker may still make WRs wait. It grows by a share of the time that
-/// passes, up to a limit.
+/// The time for which the checker may still make WRs wait. This credit grows by a percentage of the
+/// time that passes, up to a limit.
 pub(super) struct TimeBudget {
     percent: u32,
     max_credit: Duration,

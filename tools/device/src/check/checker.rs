@@ -1,9 +1,16 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 
-//! The checker's state for a whole network: the outstanding WRs of all NICs.
+//! The state of the checker (`ferry run --check`) for a whole network: the outstanding WRs of all
+//! NICs.
 //!
-//! A WR is added at its doorbell, when only its own NIC is locked. The next run of any NIC
-//! *examines* the WR: it looks the WR's peer up, and makes the checks that need both ends.
+//! A WR is added at its doorbell, when only its own NIC is locked. The next thread that does any
+//! NIC's work *examines* the WR: the thread looks the WR's peer up, and makes the checks that need
+//! both ends.
+//!
+//! The checker *holds* a WR, which means that the NIC does not execute the WR yet. A *snapshot* is
+//! a copy of the WR's data from the time of the post. A *question* asks the peer's guest whether
+//! the WR's remote memory is still mapped. Holds and questions draw on *budgets* of time, which
+//! limit the slowdown. A *finding* is the report of one mistake.
 
 use super::{
     access::Access,
@@ -30,11 +37,11 @@ const MAX_OPEN_QUESTIONS: usize = 4;
 const MAX_RANGES_PER_QUESTION: usize = 1024;
 /// A guest is asked only if the budget for questions has at least this much time.
 const MIN_QUESTION_CREDIT: Duration = Duration::from_millis(10);
-/// The most host memory that the tracked WRs take. Further WRs go unchecked.
+/// The most host memory that the tracked WRs take, 256 MiB. Further WRs go unchecked.
 const MAX_MEMORY: usize = 256 << 20;
 
-/// The shares of all time, in percent, for which WRs may wait. Unordered WRs get the most, since
-/// one can be overtaken only while it is held.
+/// The percentages of all time for which WRs may wait. Unordered WRs get the most, since one can be
+/// overtaken only while it is held.
 const ORDERED_HOLD_PERCENT: u32 = 10;
 const UNORDERED_HOLD_PERCENT: u32 = 32;
 const QUESTION_PERCENT: u32 = 3;
@@ -199,7 +206,7 @@ impl Checker {
         }
     }
 
-    /// Returns the next WR to examine, or `None` while the backlog of findings is long.
+    /// Returns the next WR to examine, or `None` while many findings are unacknowledged.
     ///
     /// A WR is held until it has been examined. So a long backlog stops the programs, before they
     /// overwrite the records of the calls that the findings refer to.
@@ -266,8 +273,9 @@ impl Checker {
         self.ask_whether_mapped(number, peer.nic_name, &buffer, now);
     }
 
-    /// Has the peer's guest asked whether its process still maps the remote memory of WR `number`,
-    /// and holds the WR meanwhile. The poster's own buffers are checked inside its guest.
+    /// Submits a question for the peer's guest: whether its process still maps the remote memory of
+    /// WR `number`. The WR is held until the answer. The WR's local buffers are not asked about,
+    /// since the guest that posts the WR checks them itself.
     fn ask_whether_mapped(
         &mut self,
         number: u64,

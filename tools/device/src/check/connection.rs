@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 
-//! The check `path-mismatch`: whether the attributes of two connected QPs agree.
+//! The check `path-mismatch` of `ferry run --check`: whether the attributes of two connected QPs
+//! agree.
 
 use super::{
     finding::Mistake,

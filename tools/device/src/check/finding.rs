@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 
-//! The types in which the checker reports a mistake to the owner of the model.
+//! The types in which the checker (`ferry run --check`) reports a program's mistake to the *owner*
+//! of the model, which is the program that embeds this crate.
 
 use crate::trace::NicName;
 
@@ -87,8 +88,9 @@ pub struct Mistake {
     pub fix: &'static str,
 }
 
-/// A program's call of a verb, as far as the device can identify it. The guest's agent looks the
-/// call up, and returns the process and the function that made it.
+/// A program's call of a verb, as far as the device can identify it. The guest's agent, which is
+/// Ferry's process in the guest, looks the call up, and returns the process and the function that
+/// made it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Call {
     /// The post of a send, an RDMA write, an RDMA read or an atomic operation.
@@ -132,8 +134,8 @@ pub struct Participant {
 pub enum Condition {
     /// The process has unmapped or replaced some of the pages that its MR pins.
     Unmapped {
-        /// The WR that is held until the guest has answered. The owner of the model passes this
-        /// number to [`Network::release_wr`](crate::Network::release_wr).
+        /// The WR whose execution is delayed until the guest has answered. The owner of the model
+        /// passes this number to [`Network::release_wr`](crate::Network::release_wr).
         wr_number: u64,
         /// The MR's key.
         key: u32,

@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 
-//! Every mistake that the checker finds, with the text of its report.
+//! Every mistake that the checker (`ferry run --check`) finds in programs, with the text of its
+//! report.
 
 use super::finding::{Check, Mistake};
 
@@ -29,7 +30,7 @@ pub(super) static AH_IN_USE: Mistake = Mistake {
 };
 
 /// A WR uses an MR whose pages the process no longer has. The guests find this mistake by
-/// themselves too, so the owner of the model needs its text.
+/// themselves too, so the text is public, for the device server that reports those cases.
 pub static STALE_MR: Mistake = Mistake {
     check: Check::StaleRegion,
     summary: "a WR uses an MR whose memory has been unmapped or replaced",

@@ -1,7 +1,13 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 
-//! One NIC's interface to the checker. A device calls it as a WR is posted, executed and completed,
-//! and when the device itself notices a mistake.
+//! One NIC's interface to the checker (`ferry run --check`), which finds mistakes in how programs
+//! use RDMA. A device calls this interface as a WR is posted, executed and completed, and when the
+//! device itself notices a mistake.
+//!
+//! The checker *holds* each send WR: the NIC does not execute the WR for a while, so that a faulty
+//! program has the time to make its mistake. Holds are paid for from a *budget* of time, which
+//! limits the slowdown. A *snapshot* is a copy of a WR's data from the time of the post. A WR has
+//! been *examined* once its peer has been looked up, and the WR compared with other WRs.
 
 use super::{
     MAX_CHECKED_BYTES,
@@ -29,9 +35,9 @@ use std::{
     time::Duration,
 };
 
-/// The branch of a NIC's seed that its checker draws from.
+/// Selects the checker's random stream among those of a NIC. Any unused number would do.
 const SEED_BRANCH: u64 = u64::MAX;
-/// A WR is held for the credit of its time budget, divided by this.
+/// A WR is held for the time that is left in the budget, divided by this number.
 const HOLD_DIVISOR: u32 = 5;
 /// A program does too little in a shorter hold, so the time is saved for a later WR instead.
 const MIN_HOLD: Duration = Duration::from_micros(200);
@@ -41,9 +47,10 @@ const LONG_HOLD: Duration = Duration::from_millis(2);
 const MIN_GAP: Duration = Duration::from_micros(100);
 /// Only one unordered WR in so many does not overtake the WR before it.
 const KEEP_ORDER_ONE_IN: u8 = 8;
-/// How many bytes of a WR are compared, unless its hold is long.
+/// The length of a WR's snapshot, 64 KiB, unless the WR's hold is long.
 const SHORT_SNAPSHOT_LENGTH: usize = 64 << 10;
-/// How often a held WR looks whether it has been examined, or whether a guest has answered.
+/// How often a held WR looks whether it has been examined, or whether the peer's guest has replied
+/// to the question whether the WR's remote memory is still mapped.
 const ANSWER_POLL_INTERVAL: Duration = Duration::from_micros(300);
 /// A WR waits no longer than this for a guest's answer.
 const ANSWER_TIMEOUT: Duration = Duration::from_secs(1);
@@ -156,6 +163,7 @@ impl NicChecker {
         } else {
             SHORT_SNAPSHOT_LENGTH
         };
+        // One snapshot takes at most half of the free memory, to leave room for later WRs.
         let snapshot_length = wanted_length.min(checker.free_memory() / 2);
         let snapshot = match inline_data {
             Some(bytes) => bytes.into(),
@@ -191,7 +199,7 @@ impl NicChecker {
         });
     }
 
-    /// Records the fence of a WR that is not tracked itself, such as a bind.
+    /// Records the fence of a WR that is not tracked itself, such as the bind of an MW.
     pub(crate) fn on_fence(&mut self, qp_num: u32) {
         let next_number = self.shared.lock().next_number();
         self.qps.entry(qp_num).or_default().last_fence = next_number;
@@ -322,6 +330,7 @@ impl NicChecker {
 
     /// Forgets all about a NIC that has been reset.
     pub(crate) fn forget_all(&mut self) {
+        // The range covers every QP number.
         self.shared.lock().remove_qps(self.nic, 0, u32::MAX);
         self.qps.clear();
         self.deregistered_keys.clear();
@@ -423,7 +432,7 @@ impl NicChecker {
     }
 
     /// Reports that the CQ `cqn`, of `depth` CQEs, has no room for a completion of the QP `qp_num`.
-    /// `serial` is that of the send WR's handle, or `None` for a receive.
+    /// `serial` is the field [`WrHandle::serial`] of the send WR, or `None` for a receive.
     pub(crate) fn report_cq_overrun(&self, cqn: u16, depth: u32, qp_num: u32, serial: Option<u64>) {
         let mut checker = self.shared.lock();
         let wr = serial.and_then(|serial| checker.find(self.nic, WrHandle { qp_num, serial }));

@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 
-//! The checks `data-race` and `missing-fence`: whether the result of two WRs that are both held
-//! depends on which one executes first.
+//! The checks `data-race` and `missing-fence` of `ferry run --check`: whether the result of two
+//! WRs, which have both been posted and have not begun, depends on which one executes first.
 
 use super::{
     finding::Mistake,
@@ -27,10 +27,12 @@ fn written_and_read(writer: &TrackedWr, reader: &TrackedWr) -> Option<u64> {
 fn written_differently(first: &TrackedWr, second: &TrackedWr) -> Option<u64> {
     let has_same_source = first.source().is_some() && first.source() == second.source();
     for overlap in first.target()?.overlaps(second.target()?) {
+        // Both WRs copy the same source bytes to these addresses, so the values are equal.
         if has_same_source && overlap.first_offset == overlap.second_offset {
             continue;
         }
-        // A snapshot may end before its message does.
+        // A snapshot, which is the copy of a WR's data from the time of its post, may be shorter
+        // than the message.
         let first_data = first
             .snapshot
             .get(overlap.first_offset..)
@@ -51,7 +53,7 @@ fn written_differently(first: &TrackedWr, second: &TrackedWr) -> Option<u64> {
 }
 
 /// Returns the race between two WRs, if there is one. `earlier` was posted first, and has the
-/// number `earlier_number`.
+/// number `earlier_number` in the sequence of all posted WRs.
 pub(super) fn between(earlier_number: u64, earlier: &TrackedWr, later: &TrackedWr) -> Option<Race> {
     let race = |mistake, address| Some(Race { mistake, address });
     let is_same_qp =

@@ -1,6 +1,10 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 
-//! The checker's record of a send WR, from its post to its completion.
+//! The record that the checker (`ferry run --check`) keeps of a send WR, from the WR's post to its
+//! completion.
+//!
+//! The checker *holds* each WR: the NIC does not execute the WR for a while, so that a faulty
+//! program has the time to make its mistake.
 
 use super::{
     access::Access,
@@ -34,7 +38,7 @@ pub(crate) enum WrOrdering {
 /// A send WR as a device has decoded it from its WQE.
 pub(crate) struct PostedWr {
     pub(crate) handle: WrHandle,
-    /// See [`Call::PostSend`].
+    /// How many sends, writes, reads and atomics had been posted to the QP before this WR.
     pub(crate) ordinal: u64,
     pub(crate) kind: WrKind,
     pub(crate) length: u32,
@@ -44,7 +48,7 @@ pub(crate) struct PostedWr {
     /// The remote address, rkey and length. `None` for a send.
     pub(crate) remote: Option<Sge>,
     pub(crate) peer: QpAddress,
-    /// The attributes of the WR's QP, if that is connected.
+    /// The attributes of the WR's QP, if the QP is connected.
     pub(crate) connection: Option<ConnectionAttr>,
     /// The number of the WR's AH, on a device that has AH objects.
     pub(crate) ah: Option<u16>,
@@ -99,7 +103,7 @@ impl PostedWr {
 /// The memory that a WR accesses at its peer.
 pub(super) struct RemoteAccess {
     pub(super) access: Access,
-    /// The key of the MR. It differs from the WR's rkey if that is an MW's.
+    /// The key of the MR. It differs from the WR's rkey if the rkey belongs to an MW.
     pub(super) mr_key: u32,
 }
 
@@ -118,6 +122,7 @@ pub(super) struct TrackedWr {
     pub(super) writes_before_snapshot: u64,
     /// The number of the latest fenced WR of the QP, up to and including this one.
     pub(super) last_fence: u64,
+    /// When the hold ends, on the network's clock.
     pub(super) held_until: Duration,
     /// When the peer's guest was asked whether the remote memory is still mapped, while the answer
     /// is awaited.
@@ -153,7 +158,8 @@ impl TrackedWr {
         size_of::<Self>() + self.snapshot.len() + local + remote
     }
 
-    /// Returns the remote memory, unless the WR is an atomic: programs contend for that on purpose.
+    /// Returns the remote memory, unless the WR is an atomic: programs contend for an atomic's
+    /// target on purpose.
     fn checked_remote(&self) -> Option<&Access> {
         if self.posted.kind == WrKind::Atomic {
             return None;

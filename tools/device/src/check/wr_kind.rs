@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 
-//! The kinds of send WR that the checker tracks. The two devices have different opcodes for them.
+//! The kinds of send WR that the checker (`ferry run --check`) tracks. The emulated EFA and the
+//! RoCE device have different opcodes for them.
 
 /// What a send WR does.
 #[derive(Clone, Copy, PartialEq)]

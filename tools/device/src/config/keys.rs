@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 
-//! The keys of `--set`, each with its default and its values on both models.
+//! The keys of `--set`, each with its default and its values on both models of NIC: the AWS Elastic
+//! Fabric Adapter (EFA), and Ferry's RoCE device.
 
 use super::{
     Model,
@@ -52,7 +53,9 @@ pub(super) fn of_model(model: Model) -> impl Iterator<Item = (&'static Setting, 
     })
 }
 
-/// In the order of `--set help`.
+/// Every key, in the order of `--set help`. The first argument of `number`, `power_of_two` and
+/// `names` is the default. The second is the range of values, or for `names` the number that the
+/// first name stands for. `None` means that the model does not have the key.
 const SETTINGS: &[Setting] = &[
     Setting {
         key: "pci-id",

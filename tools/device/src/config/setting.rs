@@ -1,6 +1,8 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 
 //! The types that describe a key of `--set`: its values, and the field of [`Config`] that it sets.
+//!
+//! A *model* is a kind of NIC: the AWS Elastic Fabric Adapter (EFA), or Ferry's RoCE device.
 
 use super::Config;
 use std::ops::RangeInclusive;
@@ -52,7 +54,7 @@ pub(super) enum Values {
 }
 
 impl Values {
-    /// Returns the number that `text` stands for, if that is one of the values.
+    /// Returns the number that `text` stands for, if the key takes that number.
     pub(super) fn parse(&self, text: &str) -> Option<u32> {
         match self {
             Self::Number(range) => text.parse().ok().filter(|value| range.contains(value)),

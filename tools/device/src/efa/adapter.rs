@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 
-//! All parts of an EFA other than its QPs. They are in one struct so that a QP's methods can borrow
-//! them while the QP itself is borrowed from its table.
+//! All parts of an emulated EFA (AWS Elastic Fabric Adapter) other than its QPs. They are in one
+//! struct so that a QP's methods can borrow them while the QP itself is borrowed from its table.
 
 use super::{
     ah::AhTable, counters::EventCounters, cq::CqTable, doorbell::SharedDoorbells,
@@ -11,10 +11,11 @@ use crate::{memory::WriteOrder, nic::Nic, random::Seed};
 use fastrand::Rng;
 use std::time::Duration;
 
-/// The longest that an SRD WR is delayed so that others can overtake it.
+/// The longest that a WR on SRD, the EFA's reliable but unordered transport, is delayed so that
+/// other WRs can overtake it.
 const MAX_REORDER_DELAY_MICROS: u64 = 200;
-// The branches of the NIC's seed. They differ, so that `write-twice=0` does not change the order
-// that a seed gives.
+// These numbers select two random streams of the NIC. The streams are separate, so that
+// `--set write-twice=0` does not change the order of WRs that a seed gives.
 const REORDER_BRANCH: u64 = 1;
 const WRITE_TWICE_BRANCH: u64 = 2;
 

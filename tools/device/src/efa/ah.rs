@@ -1,7 +1,8 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 
-//! Address handles (AHs). On an EFA an AH is an object of the device, and a PD has at most one for
-//! each GID. A receiver's CQE names the sender by the receiver's own AH for the sender's GID.
+//! Address handles (AHs). On an EFA (AWS Elastic Fabric Adapter) an AH is an object of the device,
+//! and a PD has at most one for each GID. A receiver's CQE names the sender by the receiver's own
+//! AH for the sender's GID.
 
 use crate::{
     config::Config,
@@ -15,8 +16,8 @@ use std::{collections::BTreeMap, net::Ipv6Addr};
 struct Ah {
     pd: PdId,
     gid: [u8; 16],
-    /// Whether the peer has ever answered a WR that used this AH. That decides the status of a WR
-    /// that times out: the peer is either unresponsive or unreachable.
+    /// Whether the peer has ever answered a WR that used this AH. The flag decides the status of a
+    /// WR that times out: the peer is either unresponsive or unreachable.
     has_answered: bool,
 }
 

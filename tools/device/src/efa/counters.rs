@@ -1,9 +1,13 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 
-//! Event counters, from which drivers make the completion counters of `ibv_create_comp_cntr()`.
+//! The event counters of an EFA (AWS Elastic Fabric Adapter), from which drivers make the
+//! completion counters of `ibv_create_comp_cntr()`.
 //!
 //! A counter is attached to some events of a QP, such as successful sends. For each such event the
 //! device increments the counter, and writes its value to a word in the program's memory.
+//!
+//! Each counter and each QP belongs to a *UAR* (user access region), which stands for one process's
+//! device context.
 
 use crate::{
     config::{Config, MAX_EVENT_COUNT},
@@ -132,6 +136,7 @@ impl EventCounters {
             attachment.reserved == [0; 3] && attachment.events & !CounterEvent::ALL_BITS == 0,
         )?;
         check_value(
+            // Type 0, for a QP's events, is the only type.
             "the type of attachment",
             attachment.attach_type,
             attachment.attach_type == 0,

@@ -2,9 +2,13 @@
 
 //! Completion queues (CQs).
 //!
-//! An EFA's CQ is one or more rings of the same depth, called sub-CQs. Each send or receive queue
-//! completes in one of them. The device is not told which CQEs have been polled, so a CQ that
-//! overruns is overwritten without an error.
+//! A CQ of an EFA (AWS Elastic Fabric Adapter) is one or more rings of the same depth, called
+//! sub-CQs. Each send or receive queue completes in one of them. The device is not told which CQEs
+//! have been polled, so a CQ that overruns is overwritten without an error.
+//!
+//! Each CQ belongs to a *UAR* (user access region), which is one process's part of the doorbell
+//! BAR. The *checker* is `ferry run --check`, which finds such overruns by asking the guest how
+//! many CQEs the program has polled.
 
 use super::doorbell::Doorbell;
 use crate::{
@@ -22,7 +26,8 @@ use ferry_abi::{
 use std::mem::offset_of;
 use zerocopy::IntoBytes;
 
-/// The start of a CQE that `completion-wild` corrupts: the fields that both sends and receives use.
+/// How many bytes at the start of a CQE the fault `completion-wild` can corrupt: the fields that
+/// both sends and receives use.
 const CORRUPTIBLE_BYTES: usize = offset_of!(Cqe, ah);
 
 struct Cq {
@@ -35,15 +40,16 @@ struct Cq {
     users: u32,
     /// Whether a receive's CQE has the sender's GID, when the receiver has no AH for the sender.
     has_src_addr: bool,
-    /// Whether a send's CQE has room for all 64 bits of the request ID.
+    /// Whether a send's CQE has room for all 64 bits of the request ID, by which software knows the
+    /// WR.
     has_64_bit_req_ids: bool,
     is_armed: bool,
     /// The number of CQEs that have been written to all sub-CQs.
     produced: u64,
     /// The value of `produced` at the last completion event.
     produced_at_event: u64,
-    /// The value of `produced` when the checker last looked for an overrun. `None` once the checker
-    /// can no longer tell.
+    /// The value of `produced` when the checker last looked for an overrun. `None` once a QP of the
+    /// CQ has been reset or destroyed, since a provider may skip that QP's CQEs.
     produced_at_check: Option<u64>,
 }
 

@@ -1,11 +1,17 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 
 //! Executes a send WR: moves its data between its own NIC and its peer's. This is the only place
-//! where two EFAs meet.
+//! where two EFAs (AWS Elastic Fabric Adapters) meet.
 //!
-//! Each *turn* that the scheduler gives a WR moves one chunk of at most [`MAX_TURN_BYTES`]. A
-//! thread locks only one NIC at a time, so the turn works on a copy of the WR. It stores the copy
-//! back at its end, unless the WR has been flushed in the meantime.
+//! A NIC serves its QPs round robin, and a *turn* is the work that one WR gets to do at a time.
+//! Each turn moves one chunk of at most [`MAX_TURN_BYTES`]. A thread locks only one NIC at a time,
+//! so the turn works on a copy of the WR. The turn stores the copy back at its end, unless the WR
+//! has been flushed in the meantime.
+//!
+//! SRD is the EFA's reliable transport, which keeps no order between WRs. Some RDMA writes are
+//! *placed twice*, as after a lost acknowledgement; `--set write-twice` tells how often. The
+//! *checker* (`ferry run --check`) may delay a WR, or split it and have the second part moved
+//! first.
 
 use super::{device::Efa, failure::Failure, wr::SendWr};
 use crate::{
@@ -37,7 +43,8 @@ enum Progress {
 /// What has become of a chunk, if the peer has not refused it.
 enum Delivery {
     Placed,
-    /// A NIC has revoked its grant before the copy, so the keys have to be checked again.
+    /// A NIC has withdrawn its permission for the copy, as any admin command makes it do, so the
+    /// keys have to be checked again.
     Revoked,
     /// The peer is down, or cannot be reached.
     Unanswered,
@@ -56,6 +63,7 @@ struct Turn<'a, 'r> {
     buffers: &'a mut Buffers,
     /// The index of the NIC that the WR was posted to.
     requester: usize,
+    /// The WR's key among the pending WRs of its QP.
     serial: u64,
     /// The turn's copy of the WR.
     wr: SendWr,
@@ -73,6 +81,7 @@ impl Transmit for Efa {
         item: WorkItem,
     ) -> u32 {
         let efa = runner.lock(requester);
+        // A NIC that has had work lately polls its doorbells more often.
         efa.poller.last_work = efa.adapter.nic.host.now;
         let Some(&mut wr) = pending_wr(efa, item) else {
             return 0;
@@ -183,7 +192,8 @@ impl Turn<'_, '_> {
                 Payload::Reference(memory.grant(dma_ranges, DmaDirection::Write)?)
             }
             // Any QP may send to the receiver, so a receive WR has to be taken, filled and
-            // completed under one hold of the receiver's lock. That needs the data by value.
+            // completed without a release of the receiver's lock. So the data is copied to a buffer
+            // first.
             SendOpType::Send => payloads.read(memory, dma_ranges)?,
             _ => payloads.gather(memory, dma_ranges)?,
         };
@@ -268,7 +278,8 @@ impl Turn<'_, '_> {
         Ok(Progress::Again(delay.max(nic.scheduler.min_retry_delay())))
     }
 
-    /// Plans a retransmit to a peer that does not answer, or fails the WR after `peer-timeout-ms`.
+    /// Plans a retransmit to a peer that does not answer, or fails the WR after the time of
+    /// `--set peer-timeout-ms`.
     fn retry_unanswered(&mut self) -> Result<Progress, Failure> {
         let adapter = &mut self.runner.lock(self.requester).adapter;
         let nic = &mut adapter.nic;
@@ -309,6 +320,7 @@ impl Turn<'_, '_> {
         if !nic.is_online() {
             return Ok(Delivery::Unanswered);
         }
+        // The peer's program may answer soon, so the peer is to poll its doorbells often.
         peer.poller.last_work = nic.host.now;
         let first_reset_count = *self.wr.peer_reset_count.get_or_insert(nic.reset_count);
         if first_reset_count != nic.reset_count {

@@ -1,7 +1,10 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 
-//! [`Efa`], and its side of the [`Device`] trait: admin commands and doorbells go from here to the
-//! objects that they are for.
+//! [`Efa`], the emulated AWS Elastic Fabric Adapter, and its side of the [`Device`] trait: admin
+//! commands and doorbells go from here to the objects that they are for.
+//!
+//! A *UAR* (user access region) is one process's part of the doorbell BAR. The *checker* is
+//! `ferry run --check`, which reports programs' mistakes.
 
 use super::{
     adapter::Adapter,
@@ -78,7 +81,8 @@ impl Efa {
         Ok(())
     }
 
-    /// Deregisters an MR, unless a posted receive WR uses it. Real EFAs refuse that too.
+    /// Deregisters an MR, unless a posted receive WR uses it. Real EFAs refuse to deregister such
+    /// an MR too.
     fn dereg_mr_unless_busy(&mut self, command: &DeregMr) -> Result<(), AdminError> {
         let nic = &mut self.adapter.nic;
         let mut user_qp_nums = Vec::new();
@@ -249,6 +253,7 @@ impl Device for Efa {
         let length = remote.length.min(MAX_CHECKED_BYTES);
         let mut dma_ranges = Vec::new();
         let mrs = &self.adapter.nic.mrs;
+        // The checker wants the memory from offset 0, whatever access the MR allows.
         mrs.translate(pd, &remote, LOCAL_READ, 0, length, &mut dma_ranges)
             .ok()?;
         Some(RemoteBuffer {

@@ -1,11 +1,13 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 
-//! The doorbell BAR: where each doorbell is, and the polling of those that are shared memory.
+//! The doorbell BAR of an EFA (AWS Elastic Fabric Adapter): where each doorbell is, and the polling
+//! of those that are shared memory.
 //!
-//! The BAR starts with each UAR's pages of QP doorbells, and ends with each UAR's pages of CQ
-//! doorbells. A QP's doorbell holds a count of posted WQEs, so only its latest value matters, and
-//! it can be plain memory that the device polls. A CQ's doorbell is a command that the next write
-//! would overwrite, so its writes always trap.
+//! A *UAR* (user access region) is the part of the BAR that one process maps. The BAR starts with
+//! each UAR's pages of QP doorbells, and ends with each UAR's pages of CQ doorbells. A QP's
+//! doorbell holds a *count*: the number of entries ever posted to the queue, modulo 2^16. So only
+//! its latest value matters, and the doorbell can be plain memory that the device polls. A CQ's
+//! doorbell is a command that the next write would overwrite, so its writes always trap.
 
 use crate::{
     bar::{DOORBELL_SIZE, cq_doorbell_stride, qp_doorbell_stride},
@@ -18,7 +20,7 @@ use std::{
 };
 use vm_memory::{Bytes, MmapRegion, VolatileMemory};
 
-/// The values of a QP's send doorbell, and of its receive doorbell right after that.
+/// The values of a QP's send doorbell, and of its receive doorbell, which is the next word.
 type DoorbellPair = [u32; 2];
 const PAIR_SIZE: u32 = 2 * DOORBELL_SIZE;
 
@@ -118,7 +120,7 @@ impl SharedDoorbells {
     }
 
     /// Zeroes the doorbells of a QP that is new or has been reset, and starts to poll them. Drivers
-    /// assume that both counts start at 0, and do not write that.
+    /// assume that both counts start at 0, and do not zero the doorbells themselves.
     pub(super) fn clear(&mut self, qp_index: u32, send_offset: u32) {
         self.store(send_offset, 0);
         self.store(send_offset + DOORBELL_SIZE, 0);

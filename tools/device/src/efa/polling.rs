@@ -2,8 +2,9 @@
 
 //! Decides when to poll which QP's doorbells, if the doorbells are shared memory.
 //!
-//! A program on an EFA cannot be asked to ring a doorbell that traps. So polling never stops while
-//! the NIC has QPs, and only slows down. A *hot* QP has rung lately, and is polled in every run of
+//! A program on an EFA (AWS Elastic Fabric Adapter) cannot be asked to ring a doorbell that traps.
+//! So polling never stops while the NIC has QPs, and only slows down. A *run* is one call in which
+//! a thread does some of the NIC's work. A *hot* QP has rung lately, and is polled in every run of
 //! the NIC. The *cold* ones are polled a few at a time while the NIC is busy, and all at once, in a
 //! *sweep*, while it is idle.
 
@@ -14,15 +15,15 @@ use std::{ops::Range, time::Duration};
 const HOT_TIME: Duration = Duration::from_millis(10);
 /// How many cold QPs are polled in a run that is no sweep.
 const COLD_QPS_PER_RUN: u32 = 4;
-/// The least time between two sweeps, for each QP. It keeps the sweeps to a small share of all
-/// time, however many QPs are idle.
+/// The least time between two sweeps, for each QP. This limit keeps the sweeps to a small fraction
+/// of all time, however many QPs are idle.
 const SWEEP_INTERVAL_PER_QP: Duration = Duration::from_nanos(500);
 /// An idle NIC sleeps between polls for the time that it has been idle, divided by this.
 const SLEEP_DIVISOR: u32 = 8;
 /// A shorter sleep would cost a guest on the same core more time than the sleep lasts.
 const MIN_SLEEP: Duration = Duration::from_micros(30);
-/// The longest sleep in a network of up to [`NICS_PER_MAX_SLEEP`] NICs. It grows in step with
-/// larger networks, so that their idle NICs cost no more in total.
+/// The longest sleep in a network of up to [`NICS_PER_MAX_SLEEP`] NICs. The limit grows in step
+/// with larger networks, so that their idle NICs cost no more in total.
 const MAX_SLEEP: Duration = Duration::from_millis(4);
 const NICS_PER_MAX_SLEEP: usize = 8;
 
@@ -112,6 +113,7 @@ impl Poller {
 mod tests {
     use super::*;
 
+    /// Returns the sleep of a NIC that has been idle for `idle_ms`, and does not busy-poll.
     fn sleep_after(idle_ms: u64, nic_count: usize) -> Duration {
         let now = Duration::from_millis(idle_ms);
         Poller::default().time_to_next_poll(now, Duration::ZERO, nic_count)
@@ -119,6 +121,7 @@ mod tests {
 
     #[test]
     fn idle_nics_sleep_longer_in_a_larger_network() {
+        // The limit is 4 ms for each 8 NICs, or part of 8.
         let after_a_second =
             [1, 8, 9, 20].map(|nic_count| sleep_after(1000, nic_count).as_millis());
         assert_eq!(after_a_second, [4, 4, 8, 12]);

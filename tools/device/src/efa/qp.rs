@@ -1,6 +1,9 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 
-//! A queue pair (QP): its attributes and its state machine. The child modules have its two queues.
+//! A queue pair (QP) of an EFA (AWS Elastic Fabric Adapter): its attributes and its state machine.
+//! The child modules have its two queues.
+//!
+//! A QP is of the type UD, or SRD, which is reliable but keeps no order between WRs.
 
 mod check;
 mod recv;
@@ -25,6 +28,7 @@ pub(super) struct Qp {
     pub(super) index: u32,
     pub(super) qp_num: Qpn,
     pub(super) pd: PdId,
+    /// The user access region, one process's part of the doorbell BAR, with the QP's doorbells.
     pub(super) uar: UarId,
     pub(super) qp_type: QpType,
     /// Whether an RDMA write with immediate data completes without consuming a receive WR.
@@ -33,7 +37,7 @@ pub(super) struct Qp {
     pub(super) state: QpState,
     pub(super) qkey: u32,
     pub(super) rnr_retry: u8,
-    /// The device has no packets, and keeps this only for queries.
+    /// The device has no packets, and keeps the PSN only for queries.
     pub(super) sq_psn: u32,
     /// The offset of the send doorbell in the doorbell BAR.
     pub(super) sq_db_offset: u32,
@@ -116,6 +120,7 @@ impl Qp {
         self.state = state;
         match state {
             QpState::Reset => {
+                // Under `ferry run --check`, the QP's WRs are no longer tracked.
                 self.leave_checker(adapter);
                 self.sq.reset();
                 self.rq.reset();
@@ -171,8 +176,8 @@ impl Qp {
             .increment(&self.counters, event, &adapter.nic);
     }
 
-    /// Logs how a WR has ended, and returns the status for its CQE. `kind` is what the trace calls
-    /// the WR, such as "receive".
+    /// Logs how a WR has ended, and returns the status for its CQE. `kind` is what the log of
+    /// `--trace` calls the WR, such as "receive".
     fn log_completion(
         &self,
         kind: &str,
@@ -191,7 +196,8 @@ impl Qp {
             status as u8
         );
         match failure {
-            // A flush is only a consequence, and would push its cause out of the recent failures.
+            // A flush is only a consequence, and would push its cause out of the few recent
+            // failures that a NIC keeps to show to the user.
             Failure::Flushed => trace!(host, "{line}"),
             _ => failure!(host, "{line}"),
         }

@@ -1,6 +1,10 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 
-//! An EFA's table of QPs: their creation, their destruction, and their lookup by number.
+//! The table of QPs of an EFA (AWS Elastic Fabric Adapter): their creation, their destruction, and
+//! their lookup by number.
+//!
+//! A *UAR* (user access region) is one process's part of the doorbell BAR. A CQ consists of one or
+//! more rings, called *sub-CQs*.
 
 use super::{
     adapter::Adapter,
@@ -55,8 +59,8 @@ fn check_attributes(command: &CreateQp, config: &Config) -> Result<QpType, Admin
     Ok(qp_type)
 }
 
-/// Returns the format of a new QP's WQEs. No flag asks for wide WQEs, so the device infers them
-/// from the size and the depth of the ring.
+/// Returns the format of a new QP's WQEs. No flag asks for wide WQEs, which have 128 bytes and not
+/// 64, so the device infers them from the size and the depth of the ring.
 fn wqe_format(command: &CreateQp, config: &Config) -> Result<WqeFormat, AdminError> {
     let depth = command.send_queue_depth;
     let wide_ring_size = depth.checked_mul(size_of::<TxWqe128>() as u32);
@@ -208,6 +212,7 @@ impl QpTable {
         adapter: &mut Adapter,
     ) -> Result<(), AdminError> {
         let qp = self.table.remove(command.qp_handle.0)?;
+        // Under `ferry run --check`, the QP's WRs are no longer tracked.
         qp.leave_checker(adapter);
         adapter.nic.scheduler.cancel(qp.index);
         adapter.sq_bar.free(qp.sq.bar_offset, qp.sq.ring_size());

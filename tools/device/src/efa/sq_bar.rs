@@ -2,8 +2,12 @@
 
 //! The BAR that holds the send queues.
 //!
-//! An EFA's send queue is not in host memory: a program writes its WQEs straight to the device. The
-//! C driver calls such a queue a low-latency queue (LLQ), and this BAR the memory BAR.
+//! A send queue of an EFA (AWS Elastic Fabric Adapter) is not in host memory: a program writes its
+//! WQEs straight to the device. The C driver calls such a queue a low-latency queue (LLQ), and this
+//! BAR the memory BAR.
+//!
+//! A *UAR* (user access region) is one process's part of the doorbell BAR, and stands for that
+//! process here.
 
 use crate::{
     bar::Region,
@@ -74,6 +78,7 @@ impl SendQueueBar {
             let mut pages = self.pages.iter().skip(first).take(count);
             pages.all(|page| page.is_available_to(uar))
         };
+        // The step aligns each ring to its own size.
         let Some(first) = (0..self.page_count).step_by(count).find(has_room_at) else {
             return Err(AdminError::Exhausted("memory for send queues"));
         };

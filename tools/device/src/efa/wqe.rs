@@ -1,11 +1,12 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 
-//! Checks a send WQE, and finds its SGEs and its inline data.
+//! Checks a send WQE of an EFA (AWS Elastic Fabric Adapter), and finds its SGEs and its inline
+//! data.
 //!
 //! The WQE's field `length` is the number of local SGEs, or of inline bytes. Its field `data` has
 //! room for two SGEs. A send uses both for local buffers. An RDMA read or write has the remote
 //! buffer in the first, and its local buffer in the second. Inline data takes the place of the
-//! local SGEs, and goes on into the second half of a wide WQE.
+//! local SGEs, and goes on into the second half of a wide WQE, which has 128 bytes and not 64.
 
 use super::failure::Failure;
 use crate::config::Config;
@@ -53,6 +54,7 @@ pub(super) fn remote_sge(wqe: &TxWqe) -> Sge {
 
 /// Returns the local SGEs of a WQE that has passed [`message_length`].
 pub(super) fn local_sges(wqe: &TxWqe, op_type: SendOpType) -> impl Iterator<Item = Sge> + use<> {
+    // In an RDMA read or write, SGE 0 is the remote buffer.
     let first = if op_type == SendOpType::Send { 0 } else { 1 };
     let count = if is_inline(wqe) { 0 } else { wqe.length.into() };
     sges(wqe).into_iter().skip(first).take(count)
@@ -163,6 +165,7 @@ fn check_rdma_support(
 /// Returns the length of an RDMA read or write, whose local and remote lengths have to agree.
 fn rdma_length(wqe: &TxWqe) -> Result<u32, Failure> {
     let [remote, local] = sges(wqe);
+    // Unless the data is inline, `length` counts the local SGEs, of which one at most is allowed.
     let local_length = match wqe.length {
         inline_length if is_inline(wqe) => Some(inline_length.into()),
         0 => Some(0),

@@ -1,6 +1,10 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 
-//! A send, an RDMA read or an RDMA write between the fetch of its WQE and its completion.
+//! A send, an RDMA read or an RDMA write on an EFA (AWS Elastic Fabric Adapter), between the fetch
+//! of its WQE and its completion.
+//!
+//! A WR is executed in *turns*, each of which moves one chunk of the message. The *checker* is
+//! `ferry run --check`, which delays and reorders WRs to expose programs' mistakes.
 
 use super::{failure::Failure, wqe};
 use crate::{
@@ -26,7 +30,8 @@ pub(super) struct Header {
     pub(super) dest_qp_num: Qpn,
     pub(super) qkey: u32,
     pub(super) imm_data: Option<u32>,
-    /// Whether the sender's QP was created with unsolicited writes.
+    /// Whether the sender's QP was created with unsolicited writes: RDMA writes with immediate data
+    /// that consume no receive WR.
     pub(super) has_unsolicited_writes: bool,
     /// The remote address, the rkey and the length. They have no meaning for a send.
     pub(super) remote: Sge,
@@ -62,9 +67,10 @@ pub(super) struct SendWr {
     /// The bytes from this offset on are moved first, and then those before it. It is 0 unless the
     /// checker has split the WR.
     pub(super) split_offset: u32,
-    /// Whether the next chunk of this write is placed twice, as `write-twice` asks.
+    /// Whether the next chunk of this write is placed twice, as after a lost acknowledgement.
+    /// `--set write-twice` tells how often that happens.
     pub(super) repeats_next_chunk: bool,
-    /// The end of the delay that the fault `delay` has injected.
+    /// The end of the delay that `--fault delay` has injected.
     pub(super) not_before: Duration,
     /// The QP's `rnr_retry` when the WR was fetched.
     pub(super) rnr_retry: u8,
@@ -153,7 +159,7 @@ impl SendWr {
     }
 }
 
-/// Describes the WR for the trace.
+/// Describes the WR for the log of `--trace`.
 impl fmt::Display for SendWr {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let Header {

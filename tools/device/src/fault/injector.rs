@@ -1,6 +1,9 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 
 //! One NIC's armed faults, and the decision when to inject each.
+//!
+//! A fault of `--fault` is *armed* while it waits for an operation, such as an admin command or a
+//! send WR, to be injected into.
 
 use super::{Fault, FaultKind, InjectionPoint};
 use crate::random::Seed;
@@ -8,7 +11,7 @@ use fastrand::Rng;
 use ferry_abi::io::CompStatus;
 use std::{collections::BTreeMap, time::Duration};
 
-/// The branch of a NIC's seed that its faults draw from.
+/// Selects the faults' random streams among those of a NIC. Any unused number would do.
 const SEED_BRANCH: u64 = 0;
 
 /// One occurrence of a fault, for the caller to carry out. The fields are those of the [`Fault`].
@@ -40,6 +43,7 @@ impl Injection {
         }
         let offset = self.rng.usize(0..bytes.len() / width) * width;
         let field = &mut bytes[offset..offset + width];
+        // All zeros and all ones each have a chance of one in four.
         match self.rng.u8(0..4) {
             0 => field.fill(0),
             1 => field.fill(0xff),
@@ -68,8 +72,8 @@ pub(crate) struct FaultInjector {
     /// Oldest first.
     armed: Vec<ArmedFault>,
     injection_count: u64,
-    /// Device-wide faults that a send WR has triggered. The network carries them out, since some
-    /// reach beyond this NIC.
+    /// Faults of the whole device, such as `link-down`, that a send WR has triggered. The network
+    /// carries them out, since some reach beyond this NIC.
     pub(crate) deferred: Vec<Injection>,
 }
 
@@ -85,7 +89,7 @@ impl FaultInjector {
     }
 
     /// Returns a random stream for a new fault. The stream does not depend on faults of other
-    /// kinds, so adding one to a run leaves the decisions for the others as they are.
+    /// kinds, so an extra fault leaves the decisions for the others as they are.
     fn stream_for(&mut self, fault: &Fault) -> Rng {
         let opcode = fault.opcode.map_or(0, |opcode| opcode as u8);
         let ordinal = self.given.entry((fault.kind, opcode)).or_default();

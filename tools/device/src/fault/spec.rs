@@ -360,6 +360,8 @@ impl Fault {
         let Some(spec) = KINDS.iter().find(|spec| spec.name == kind_name) else {
             return Err(FaultError::Kind(kind_name.into()));
         };
+        // These are the defaults. `peer`, `delay` and `status` matter only to the kinds of fault
+        // that require their keys.
         let mut fault = Self {
             kind: spec.kind,
             guest: None,

@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 
-//! The Ethernet that carries frames between RoCE NICs: a switch, and the frames that the fault
-//! `packet-reorder` holds back in front of the switch.
+//! The Ethernet that carries frames between RoCE NICs: a switch, and the frames that
+//! `--fault packet-reorder` holds back in front of the switch.
 
 use super::switch::Switch;
 use parking_lot::Mutex;
@@ -19,7 +19,8 @@ struct DelayedFrame {
     frame: Vec<u8>,
 }
 
-/// A switch whose port N belongs to NIC N. One further port may be an uplink.
+/// A switch whose port N belongs to NIC N. One further port may be an uplink, to a tap interface of
+/// the host.
 pub(crate) struct Ethernet {
     pub(crate) switch: Switch,
     /// The frame that is held back at each NIC's port.

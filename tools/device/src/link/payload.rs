@@ -8,7 +8,8 @@
 use crate::memory::{DmaDirection, DmaFault, DmaGrant, DmaRange, GuestMemory};
 use std::ops::Range;
 
-/// Up to this length, copying a payload twice costs less than making a [`DmaGrant`].
+/// Up to this length, copying a payload twice costs less than making a [`DmaGrant`], which permits
+/// a direct copy between guests.
 const MAX_BYTES_BY_VALUE: usize = 2048;
 
 /// Where the receiver finds the data of a message.
@@ -23,7 +24,8 @@ impl Payload {
     pub(crate) const EMPTY: Self = Self::Value(0..0);
 }
 
-/// Holds the payloads that go by value during one turn of a send queue.
+/// Holds the payloads that go by value during one turn of a send queue. A turn is the work that one
+/// queue gets to do before the NIC serves the next.
 #[derive(Default)]
 pub(crate) struct PayloadBuffer {
     /// The vector never shrinks, so that its bytes need not be zeroed again.

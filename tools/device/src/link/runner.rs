@@ -2,9 +2,9 @@
 
 //! Runs a NIC: does a bounded amount of the work that the NIC's scheduler holds.
 //!
-//! A NIC's send queues are served round robin. A *turn* is the share that one queue gets at a time.
-//! The thread that runs a NIC also delivers the NIC's messages to the peers, by locking each peer
-//! in place of the sender.
+//! A NIC's send queues are served round robin. A *turn* is the work that one queue gets to do at a
+//! time. The thread that runs a NIC also delivers the NIC's messages to the peers, by locking each
+//! peer in place of the sender.
 
 use super::{activity::Activity, ethernet::Ethernet, topology::Topology};
 use crate::{
@@ -14,12 +14,12 @@ use crate::{
 use parking_lot::{Mutex, MutexGuard};
 use std::time::Duration;
 
-/// The most bytes that a send queue moves in one turn.
+/// The most bytes that a send queue moves in one turn, 256 KiB.
 pub(crate) const MAX_TURN_BYTES: u32 = 256 << 10;
 /// How often a WR is retried while it waits for something that signals no change, such as a peer
 /// that is down.
 pub(crate) const RETRY_INTERVAL: Duration = Duration::from_millis(50);
-/// The most work that one run of a NIC does, in bytes moved.
+/// The most work that one run of a NIC does: 1 MiB of data moved.
 const RUN_BUDGET: u32 = 1 << 20;
 /// What each turn takes of [`RUN_BUDGET`], in addition to the bytes that it moves.
 const TURN_COST: u32 = 4096;
@@ -134,6 +134,7 @@ impl<'a, D: Transmit> Runner<'a, D> {
     ///
     /// Returns `None` at once if another thread is running the NIC.
     pub(crate) fn run(mut self, nic: usize) -> Option<Duration> {
+        // `buffers` may be tried only while the NIC is locked.
         self.lock(nic);
         // Giving up loses no work: the other thread looks at the NIC once more, under the NIC's
         // lock, before it stops.
@@ -162,7 +163,7 @@ impl<'a, D: Transmit> Runner<'a, D> {
         wait
     }
 
-    /// Gives turns to the queues of NIC `index`, until none is ready or the budget is spent.
+    /// Gives turns to the queues of NIC `index`, until none is ready or [`RUN_BUDGET`] is spent.
     fn take_turns(&mut self, index: usize, buffers: &mut D::Buffers) {
         let mut overhead = 0;
         let mut bytes_moved = 0;
@@ -173,6 +174,7 @@ impl<'a, D: Transmit> Runner<'a, D> {
                 break;
             };
             overhead += TURN_COST;
+            // A NIC is paused while its bus mastering is off, and keeps its work for later.
             if nic.is_paused() {
                 nic.scheduler.schedule(item, now, RETRY_INTERVAL);
             } else if nic.is_working() {

@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 
-//! Which NICs can reach each other. The faults `link-down`, `unreachable` and `link-up` change
-//! this.
+//! Which NICs can reach each other. `--fault` changes the topology, with `link-down`, `unreachable`
+//! and `link-up`.
 
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 

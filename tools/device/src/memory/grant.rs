@@ -27,10 +27,10 @@ impl Generation {
 #[derive(Debug)]
 pub(crate) struct Revoked;
 
-/// Host memory that a run of a grant's segments lies in.
+/// Host memory in which some consecutive segments of a grant lie.
 struct Backing {
     memory: Arc<MmapRegion>,
-    /// The index of the first segment of the run.
+    /// The index of the first of those segments.
     first_segment: usize,
 }
 
@@ -44,7 +44,8 @@ pub(crate) struct DmaGrant {
     backings: Vec<Backing>,
     /// Each segment is a range of offsets in its backing.
     segments: Vec<Range<usize>>,
-    /// While this reference lives, the checker's write log counts the copy as unfinished.
+    /// While this reference lives, the log of the NIC's writes that `ferry run --check` keeps
+    /// counts the copy as unfinished.
     pub(super) write_in_progress: Option<Arc<()>>,
 }
 
@@ -78,7 +79,8 @@ impl DmaGrant {
     }
 
     /// Copies this grant's memory to that of `target`, and stops where the shorter of the two ends.
-    /// The caller must hold no NIC's lock, since a revocation waits for the copy with one held.
+    /// The caller must hold no NIC's lock, since a revocation waits for the copy while it holds its
+    /// NIC's lock.
     pub(crate) fn copy_to(&self, target: &Self) -> Result<(), Revoked> {
         // A waiting revocation blocks new readers. So two copies in opposite directions could
         // deadlock, unless all copies take the two locks in the same order.

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 
-//! The checker's view of guest memory.
+//! Guest memory as the checker (`ferry run --check`) sees it.
 //!
 //! The checker reports a buffer that changes while its WR is outstanding. The NIC itself may change
 //! the buffer, as when an earlier RDMA read lands there, and that is no mistake of the program's.
@@ -14,9 +14,10 @@ use std::{
 
 const MAX_LOGGED_WRITES: usize = 1 << 16;
 
-/// A copy into guest memory that has been granted, and may still be running.
+/// A copy into guest memory that the NIC has permitted with a `DmaGrant`. The copy runs without the
+/// NIC's lock, and may not have finished.
 struct GrantedCopy {
-    /// The grant holds the strong reference.
+    /// The `DmaGrant` holds the strong reference, and is dropped after the copy.
     grant: Weak<()>,
     /// The number of writes that were logged before this copy's.
     earlier_writes: u64,

@@ -1,6 +1,10 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 
-//! The owner's interface to the checker of `--check`, and the lookup of each new WR's peer for it.
+//! The interface between the checker (`ferry run --check`) and the *owner*, which is the program
+//! that embeds this crate. This module also looks up each new WR's peer for the checker.
+//!
+//! A *finding* reports one mistake of a guest's program. A *suspicion* is a finding that a guest
+//! has yet to confirm. A WR is *held* while the checker keeps the NIC from executing it.
 
 use super::{Network, nic_seed};
 use crate::check::{Check, Checker, Mistake, NicChecker, PeerState, Reporter, UnexaminedWr};
@@ -13,7 +17,7 @@ impl Network {
     ///
     /// The owner has three duties:
     ///
-    /// - A guest's doorbell write must not return before [`Self::write`] has.
+    /// - A guest's doorbell write must not return before [`Self::write`] has returned.
     /// - Each [`Condition::Unmapped`](crate::Condition::Unmapped) needs a call of
     ///   [`Self::release_wr`].
     /// - Each finding has to be [acknowledged](Self::acknowledge_findings).
@@ -25,6 +29,7 @@ impl Network {
             let seed = nic_seed(seed, index);
             nic.checker = Some(NicChecker::new(checker.clone(), index, nic.host.name, seed));
             nic.host.memory.enable_write_log();
+            // Fencing every WR would hide a program's missing fence.
             nic.config.always_fence = false;
         }
         self.checker = Some(checker);
@@ -65,8 +70,8 @@ impl Network {
         }
     }
 
-    /// Shows the checker the peer of each newly posted WR. The doorbell could not, since a thread
-    /// holds only one NIC's lock at a time.
+    /// Shows the checker the peer of each newly posted WR. The handler of the doorbell could not do
+    /// so, since a thread holds only one NIC's lock at a time.
     pub(super) fn examine_posted_wrs(&self) {
         let Some(checker) = &self.checker else {
             return;

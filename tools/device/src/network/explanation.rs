@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 
-//! The lines that explain a run which has failed or timed out: the NICs' latest failures, and what
-//! their QPs are still waiting for.
+//! The lines that explain a `ferry run` which has failed or timed out: the NICs' latest failures,
+//! and what their QPs are still waiting for.
 
 use super::Network;
 use crate::{
@@ -50,7 +50,7 @@ impl Network {
             .collect()
     }
 
-    /// Names a QP by its NIC, or by its GID if no NIC has that.
+    /// Names a QP by its NIC, or by its GID if no NIC has the GID.
     fn name_qp(&self, QpAddress { gid, qp_num }: QpAddress) -> String {
         match (0..self.nic_count()).find(|&nic| self.lock(nic).has_gid(gid)) {
             Some(nic) => format!("{} qp {qp_num:#x}", self.name(nic)),

@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 
-//! Gives faults to a network's NICs, and carries out the device-wide ones, such as `link-down`.
+//! Gives the faults of `--fault` to a network's NICs, and carries out the device-wide ones, such as
+//! `link-down`.
 
 use super::{Network, nic_seed};
 use crate::{
@@ -10,7 +11,8 @@ use crate::{
 use std::sync::atomic::Ordering;
 
 impl Network {
-    /// Carries a fault out if it [is immediate](Fault::is_immediate), and otherwise arms it.
+    /// Carries a fault out if it [is immediate](Fault::is_immediate), and otherwise arms it: the
+    /// fault then waits for a matching operation, such as a send WR.
     pub fn inject(&self, fault: &Fault) {
         if self.has_packets && fault.needs_packets() {
             self.ethernet.enable_faults();

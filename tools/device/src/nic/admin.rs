@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 
 //! The admin queue: fetches commands, has the device execute them, and writes their completions.
-//! The `admin-*` faults are injected here.
+//! The `admin-*` faults of `--fault` are injected here.
 
 use super::{
     Nic,
@@ -65,7 +65,8 @@ enum Checksum {
     Wrong,
 }
 
-/// Executes the commands that the driver has submitted, up to the producer count `doorbell`.
+/// Executes the commands that the driver has submitted, up to `doorbell`, which is the number of
+/// commands ever submitted, modulo 2^16.
 pub(super) fn run_commands(device: &mut dyn Device, doorbell: u16) {
     // A command must take effect after every WR that was posted before it.
     device.poll_doorbells(PollScope::All);
@@ -174,7 +175,7 @@ impl Nic {
         })
     }
 
-    /// Executes a command that both devices have.
+    /// Executes a command that both the EFA and the RoCE device have.
     pub(crate) fn execute(
         &mut self,
         opcode: Opcode,
@@ -196,6 +197,7 @@ impl Nic {
                 admin.handle(|command| self.mrs.register(command, flags, &mut self.pds, memory))
             }
             Opcode::AllocMr => admin.handle(|command| self.mrs.alloc(command, &mut self.pds)),
+            // The closure tells whether the MR is busy, which the shared code never assumes.
             Opcode::DeregMr => admin.handle(|command| self.dereg_mr(command, |_, _| false)),
             Opcode::CreateEq => admin.handle(|command| self.eqs.create(command, &self.config)),
             Opcode::DestroyEq => admin.handle(|command| self.eqs.destroy(command)),

@@ -17,7 +17,8 @@ pub(crate) struct AdminCommand<'a> {
     pub(super) completion: AcqEntry,
     /// How many bytes of the completion's payload the reply fills.
     pub(super) reply_size: usize,
-    // Copies of the host's fields for `trace!`, since the handler of the command borrows the NIC.
+    // Copies of the fields of `Host` that `trace!` needs for the log of `--trace`, since the
+    // handler of the command borrows the NIC.
     trace: Option<Trace>,
     now: Duration,
     name: NicName,

@@ -59,6 +59,8 @@ pub(crate) struct NakCounters {
     pub(crate) received: Counter,
 }
 
+// Each number below is a counter's position in its set. For a group of counters, such as `TX`, the
+// number is the position of the group's first counter.
 impl Counter {
     pub(crate) const TX: TrafficCounters = Self::traffic(StatsType::Basic, 0);
     pub(crate) const RX: TrafficCounters = Self::traffic(StatsType::Basic, 2);
@@ -251,6 +253,7 @@ impl Counters {
     }
 
     pub(super) fn get_stats(&self, command: &GetStats) -> Result<CounterSet, AdminError> {
+        // Scope 0 is the whole device.
         if command.scope != 0 {
             return Err(AdminError::Unsupported("counters of one queue"));
         }

@@ -1,6 +1,10 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 
-//! The trait through which the shared code calls the EFA or the RoCE device.
+//! The trait through which the shared code calls either kind of emulated NIC: the AWS Elastic
+//! Fabric Adapter (EFA), or Ferry's RoCE device.
+//!
+//! A *run* is one call in which a thread does some of a NIC's work. The *checker* is
+//! `ferry run --check`, which finds mistakes in how programs use RDMA.
 
 use super::{Nic, command::AdminCommand, wait::QpWait};
 use crate::{
@@ -74,15 +78,15 @@ pub(crate) trait Device {
         self.nic().gid() == gid
     }
 
-    /// Returns what each QP is waiting for, to explain a run that hangs.
+    /// Returns what each QP is waiting for, so that `ferry run` can explain a command that hangs.
     fn waits(&self) -> Vec<QpWait>;
 
     /// For the checker: returns the memory that a peer's WR would access through the QP `qp_num`.
     /// `remote` has the WR's remote address, rkey and length.
     fn resolve_remote_buffer(&mut self, qp_num: u32, remote: Sge) -> Option<RemoteBuffer>;
 
-    /// For the checker: returns the attributes of the QP `destination` if that is connected, or
-    /// else those of a QP that is connected to `sender`.
+    /// For the checker: returns the attributes of the QP `destination` if that QP is connected, or
+    /// else the attributes of a QP that is connected to `sender`.
     fn connection_attr(
         &mut self,
         _destination: QpAddress,

@@ -15,7 +15,8 @@ use ferry_abi::{
 };
 use std::collections::BTreeSet;
 
-/// An EQ of this depth holds an event from each of the most CQs that an EFA can have.
+/// An EQ of this depth holds an event from every CQ, since an emulated EFA (AWS Elastic Fabric
+/// Adapter) has at most 4096 CQs.
 pub(super) const MAX_EQ_DEPTH: u32 = 4096;
 
 struct Eq {
@@ -33,7 +34,7 @@ struct Eq {
 }
 
 impl Eq {
-    /// Writes an event to the ring. `eqn` is the EQ's number, for the trace.
+    /// Writes an event to the ring. `eqn` is the EQ's number, for the log of `--trace`.
     fn push(&mut self, eqn: u32, eqe: Eqe, host: &Host) -> Result<(), ()> {
         if let Err(error) = self.ring.push(&host.memory, eqe) {
             trace!(host, "cannot write to EQ {eqn}: {error}");
@@ -133,7 +134,7 @@ impl EqTable {
     }
 
     /// Keeps a CQ's completion event until the next [`Self::arm`]. Returns whether the EQ is armed
-    /// already, in which case the caller has to make that call itself.
+    /// already, in which case the caller has to call [`Self::arm`] itself.
     pub(crate) fn defer(&mut self, eqn: EqId, cqn: CqId) -> bool {
         let Ok(eq) = self.0.get_mut(eqn.0) else {
             return false;
@@ -159,6 +160,7 @@ impl EqTable {
         let Ok(eq) = self.0.get_mut(eqn) else {
             return;
         };
+        // Events that do not fit in the ring stay deferred.
         for _ in 0..eq.ring.cursor.depth() {
             let Some(cqn) = eq.deferred.pop_first() else {
                 break;

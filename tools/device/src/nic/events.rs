@@ -97,8 +97,9 @@ impl Nic {
         ring.is_some_and(|ring| self.unconsumed_events(ring) < ring.cursor.depth())
     }
 
-    /// Enters the fatal state if the 32-bit count that the driver has written to the AENQ's
-    /// doorbell cannot be right, because it is ahead of the device or more than a ring behind.
+    /// Enters the fatal state if the 32-bit count of consumed events that the driver has written to
+    /// the AENQ's doorbell cannot be right, because it is ahead of the device or more than a ring
+    /// behind.
     pub(super) fn check_aenq_doorbell(&mut self, consumed: u32) {
         let Some(ring) = &self.events.ring else {
             return;
@@ -143,18 +144,19 @@ impl Nic {
 
     /// Reports a fatal error, and stops the device until it is reset.
     pub(crate) fn enter_fatal_state(&mut self) {
+        // A stopped device does no DMA, so no copy to or from the guest's memory may go on.
         self.host.memory.revoke_grants();
         self.report_async_event(AenqGroup::FatalError, AenqEntry::default());
         self.registers.has_fatal_error = true;
     }
 
-    /// Carries out the fault `warning`.
+    /// Carries out `--fault warning`.
     pub(crate) fn report_warning(&mut self) {
         self.report_async_event(AenqGroup::Warning, AenqEntry::default());
         self.report_async_event(AenqGroup::Notification, AenqEntry::default());
     }
 
-    /// Carries out the fault `event-wild`. The AENQ gets an event of an unknown group. Each EQ gets
+    /// Carries out `--fault event-wild`. The AENQ gets an event of an unknown group. Each EQ gets
     /// an event of a random type, and a completion event for a random CQ.
     pub(crate) fn report_garbage_events(&mut self, injection: &mut Injection) {
         let bytes: [u8; size_of::<AenqEntry>()] = injection.random_bytes();

@@ -43,7 +43,7 @@ fn is_supported(config: &Config, id: FeatureId) -> bool {
     }
 }
 
-/// Executes `GetFeature`, for the features that both devices have.
+/// Executes `GetFeature`, for the features that both the EFA and the RoCE device have.
 pub(super) fn get(nic: &Nic, admin: &mut AdminCommand<'_>) -> Result<(), AdminError> {
     let config = &nic.config;
     match admin.feature().filter(|&id| is_supported(config, id)) {
@@ -138,7 +138,8 @@ fn queue_attr_1(config: &Config) -> QueueAttrDesc1 {
     };
     match config.model {
         Model::Efa => efa,
-        // The RoCE device has no sub-CQs, no AH objects, and no send queues in a BAR.
+        // Unlike an EFA, the RoCE device has no CQs that consist of several rings, no AH objects,
+        // and no send queues in a BAR.
         Model::Roce => QueueAttrDesc1 {
             sub_cqs_per_cq: 0,
             max_ah: 0,
@@ -197,7 +198,7 @@ fn set_host_info(nic: &mut Nic, buffer: CtrlBuffInfo) -> Result<(), AdminError> 
 }
 
 /// Refuses a RoCE driver that is built for another version of the interface, and tells the user to
-/// rebuild it. The driver then gives up by itself, when it reads the device's version.
+/// rebuild the driver. The driver then gives up by itself, when it reads the device's version.
 fn check_driver_version(nic: &mut Nic, info: &HostInfo) -> Result<(), AdminError> {
     let version = HostInfo::DRIVER_MAJOR.get(info.driver_ver);
     if nic.config.model != Model::Roce || version == u32::from(ferry_abi::roce::VERSION) {

@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 
-//! What a NIC is plugged into: its guest's memory, an interrupt line, a clock and the trace.
+//! What a NIC is plugged into: its guest's memory, an interrupt line, a clock and the log of
+//! `--trace`.
 
 use crate::{
     memory::GuestMemory,
@@ -22,7 +23,8 @@ pub(crate) struct Host {
     /// The NIC's index in its network.
     pub(crate) index: usize,
     pub(crate) name: NicName,
-    /// When the present run or MMIO access began. It saves reading the clock for each WR.
+    /// When the present MMIO access, or call of `Network::run_nic`, began. The field saves reading
+    /// the clock for each WR.
     pub(crate) now: Duration,
     clock: Clock,
     pub(crate) memory: GuestMemory,

@@ -2,6 +2,9 @@
 
 //! Memory regions (MRs): a NIC's table of them, and the check of every access through an lkey or an
 //! rkey. An MR's lkey and rkey are the same number.
+//!
+//! An EFA (AWS Elastic Fabric Adapter) and the RoCE device divide a key into fields differently.
+//! The *page budget*, `--set page-budget`, limits the pages of all MRs together.
 
 mod on_demand;
 mod registration;
@@ -21,7 +24,7 @@ use ferry_abi::{
 };
 use translation::Translation;
 
-/// The access flags that a local read needs. Every MR allows it.
+/// The access flags that a local read needs. There are none, since every MR allows local reads.
 pub(crate) const LOCAL_READ: u8 = 0;
 /// The access flags under which the device writes to an MR.
 const WRITE_ACCESS: u8 = access::LOCAL_WRITE | access::REMOTE_WRITE | roce::access::REMOTE_ATOMIC;
@@ -78,7 +81,7 @@ impl MrTable {
         }
     }
 
-    /// Returns the key of a new MR. No key is 0, so that one that a program has not set is invalid.
+    /// Returns the key of a new MR. No key is 0, so a key that a program has left unset is invalid.
     fn key_of(&self, MrId { index, generation }: MrId) -> Key {
         Key(match self.config.model {
             Model::Efa => {

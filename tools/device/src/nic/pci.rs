@@ -130,6 +130,7 @@ impl ConfigSpace {
         } else {
             0
         };
+        // A capability's first byte is its ID, and its second the offset of the next one, or 0.
         let header = (next_capability << 8) | PCI_CAP_ID_MSIX;
         let last_vector = config.vectors() - 1;
         self.define(
@@ -184,7 +185,7 @@ impl ConfigSpace {
 
     /// Returns whether a write of `data` at `offset` starts a function-level reset.
     pub(super) fn is_function_level_reset(&self, offset: usize, data: &[u8]) -> bool {
-        // The bit is in the second byte of the device control register.
+        // The reset bit is in the second byte of the device control register.
         const BYTE: usize = EXPRESS_CAP + PCI_EXP_DEVCTL + 1;
         const BIT: u8 = PCI_EXP_DEVCTL_BCR_FLR.to_le_bytes()[1];
         let is_express = self.bytes[EXPRESS_CAP] != 0;

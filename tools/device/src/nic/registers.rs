@@ -7,7 +7,8 @@ use crate::{config::Config, error::check_value};
 use ferry_abi::{Split64, regs};
 
 const REGISTER_SIZE: usize = size_of::<u32>();
-/// How long a driver should wait for a reset, in the 100 ms units of the capabilities register.
+/// How long a driver should wait for a reset, 2 s, in the 100 ms units of the capabilities
+/// register.
 const RESET_TIMEOUT: u32 = 20;
 
 #[derive(Default)]
@@ -47,6 +48,7 @@ impl Registers {
     pub(super) fn read(&self, offset: usize, config: &Config) -> u32 {
         match offset {
             regs::VERSION => config.admin_version,
+            // The emulated controller has only one version.
             regs::CONTROLLER_VERSION => 1,
             regs::CAPS => {
                 regs::CAPS_RESET_TIMEOUT.put(RESET_TIMEOUT)

@@ -1,7 +1,8 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 
-//! Decides which of a NIC's QPs gets the next turn to send. QPs are served round robin, so that a
-//! busy one cannot starve another.
+//! Decides which of a NIC's QPs gets the next turn to send. A *turn* is the bounded amount of work
+//! that one QP gets to do at a time. QPs are served round robin, so that a busy one cannot starve
+//! another.
 
 use std::{
     collections::{BTreeMap, BTreeSet, VecDeque},
@@ -23,7 +24,7 @@ pub(crate) struct WorkItem {
 
 #[derive(Default)]
 pub(crate) struct Scheduler {
-    /// The items that are not due yet, each with the time at which it is.
+    /// The items that are not due yet, each with the time at which it falls due.
     delayed: BTreeSet<(Duration, WorkItem)>,
     /// The serials of the items that are due, by QP index.
     ready: BTreeMap<u32, VecDeque<u64>>,

@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 
-//! The table for objects that are only a number with a count of users: PDs, UARs and XRC domains.
+//! The table for objects that are only a number with a count of users: PDs, XRC domains and UARs. A
+//! UAR (user access region) is one process's part of the doorbell BAR.
 
 use crate::{error::AdminError, table::Table};
 
@@ -14,6 +15,7 @@ impl UseCounts {
     }
 
     pub(crate) fn alloc(&mut self) -> Result<u16, AdminError> {
+        // A new object has no users.
         let id = self.0.insert(0)?;
         Ok(id as u16)
     }

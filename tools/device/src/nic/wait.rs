@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 
-//! What a QP is waiting for, as a device reports it to explain a run that hangs.
+//! What a QP is waiting for, as a device reports it so that `ferry run` can explain a command that
+//! hangs.
 
 use crate::check::QpAddress;
 

@@ -1,6 +1,10 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 
 //! The connections to the guests' agents, which know the verbs calls that each program has made.
+//!
+//! An *agent* is Ferry's process in a guest. Under `ferry run --check`, each *finding* of a mistake
+//! has *participants*, the WRs and objects involved. The agents tell which process and function
+//! made the call behind each participant.
 
 use anyhow::Result;
 use ferry_device::{Call, Finding, Participant};
@@ -95,7 +99,7 @@ impl Agents {
     /// Asks a guest's agent, and returns the answer, or `None` if the guest is down.
     ///
     /// There is no timeout, since a question that is given up may be a mistake that goes
-    /// unreported. The run has its own limit on the wait.
+    /// unreported. `ferry run` has its own limit on the wait.
     pub(super) fn ask<T: DeserializeOwned>(&self, guest: usize, question: Question) -> Option<T> {
         let mut connection = self.0.get(&guest)?.lock();
         // The stream is put back only if it still works.
@@ -131,7 +135,8 @@ impl Agents {
         Sources(sources)
     }
 
-    /// Tells each agent that no more questions will come about the time before the previous sweep.
+    /// Tells each agent that no more questions will come about the time before the previous call of
+    /// this method. The agent may then delete its records of processes that had exited.
     pub(super) fn sweep(&self) {
         for connection in self.0.values() {
             if let Some(stream) = &*connection.lock() {

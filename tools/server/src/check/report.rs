@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 
-//! Writes the lines that a user reads about each mistake, and merges the occurrences of a mistake
-//! that come from the same place in a program.
+//! Writes the lines that a user reads about each mistake that `ferry run --check` finds, and merges
+//! the occurrences of a mistake that come from the same place in a program.
 
 use ferry_device::{Call, Mistake, NicName};
 use ferry_protocol::check::{Caller, Finding, Identity, Place, Source, StaleUse};
@@ -41,7 +41,8 @@ impl Participant {
         }
     }
 
-    /// Returns the WR and the MR of a use of a stale MR that `guest` has found.
+    /// Returns the WR and the MR of a use of a stale MR that `guest` has found. An MR is stale if
+    /// its process has unmapped or replaced the registered pages.
     pub(super) fn of_stale_use(guest: usize, stale_use: StaleUse) -> [Self; 2] {
         let nic = NicName { guest, unit: None };
         let queue = match stale_use.qp_num {
@@ -77,7 +78,8 @@ impl Participant {
         }
     }
 
-    /// Returns the place in a program that has made the call. It is empty if that is not known.
+    /// Returns the place in a program that has made the call. The result's fields are empty if the
+    /// caller is not known.
     fn place(&self) -> Place {
         let caller = self.caller().cloned().unwrap_or_default();
         Place {
@@ -88,7 +90,7 @@ impl Participant {
         }
     }
 
-    /// Returns a line about the WR or the object, and one about its caller if that is known.
+    /// Returns a line about the WR or the object, and one about the caller, if the caller is known.
     fn lines(&self) -> Vec<String> {
         let mut first_line = format!("{} {}", self.nic, self.text);
         let Some(caller) = self.caller() else {
@@ -167,7 +169,7 @@ fn new_finding(mistake: &Mistake, participants: &[Participant], detail: String) 
     }
 }
 
-/// The findings that the run has not yet taken, in the order of their first occurrences.
+/// The findings that `ferry run` has not yet fetched, in the order of their first occurrences.
 #[derive(Default)]
 pub(super) struct Report {
     findings: Vec<Finding>,

@@ -10,7 +10,7 @@ use parking_lot::Mutex;
 use pcap_file::pcap::{PcapHeader, PcapPacket, PcapWriter};
 use std::{io::BufWriter, path::Path, time::UNIX_EPOCH};
 
-/// The switch's monitor port.
+/// The switch's monitor port, which gets a copy of every frame.
 pub(super) struct Capture(Mutex<PcapWriter<BufWriter<Recording>>>);
 
 impl Capture {
@@ -44,8 +44,8 @@ impl Capture {
 
 impl Interface for Capture {
     fn deliver(&self, frame: &[u8]) {
-        // The `Recording` reports the file's errors. What remains is a time that pcap cannot
-        // express.
+        // The `Recording` reports the file's errors. The only error left here is a time that pcap
+        // cannot express.
         if let Err(error) = self.record(frame) {
             print_notice!("--pcap: a frame is left out: {error:#}");
         }

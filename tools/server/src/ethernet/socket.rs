@@ -58,7 +58,7 @@ impl Egress {
             drop(queue);
 
             if let Some(mut stream) = stream.as_deref() {
-                // If the guest is gone, the reader thread notices that too.
+                // If the guest is gone, the reader thread notices too, so the error is ignored.
                 let _ = stream.write_all(&bytes);
             }
             bytes.clear();

@@ -50,6 +50,7 @@ impl Tap {
         config.tun_name(name);
         config.layer(tun::Layer::L2);
         config.platform_config(|platform| {
+            // The crate is not to configure the interface, which would need root.
             platform.ensure_root_privileges(false);
         });
         let device = tun::create(&config).map_err(|error| explain_open_error(error.into()))?;
@@ -98,6 +99,7 @@ impl Interface for Tap {
         let Err(error) = self.device.send(frame) else {
             return;
         };
+        // A write to a tap interface that is down fails with `EIO`.
         if Errno::from_io_error(&error) == Some(Errno::IO) {
             WARNING.call_once(|| print_notice!("{} is down, so frames to it are lost", self.name));
         }

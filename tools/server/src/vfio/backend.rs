@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 
-//! Passes QEMU's vfio-user requests for one NIC to the model: MMIO, DMA mappings, resets and the
-//! setup of interrupts.
+//! Passes QEMU's vfio-user requests to one emulated NIC: MMIO, DMA mappings, resets and the setup
+//! of interrupts.
 
 use super::{region_of, vectors::Vectors};
 use crate::{backlog::WriteBacklog, engine::Engine, sharing::RamSharingCheck};
@@ -18,7 +18,9 @@ pub(super) struct Backend {
     /// The files with the guest's RAM, by device and inode number. Each is mapped whole and once,
     /// since behind an IOMMU QEMU passes the same file for every page.
     ram_files: HashMap<(u64, u64), Arc<MmapRegion>>,
+    /// Notices when MMIO writes queue up in the socket.
     backlog: WriteBacklog,
+    /// Warns if QEMU does not share the guest's RAM with this process.
     sharing_check: RamSharingCheck,
 }
 
@@ -62,7 +64,8 @@ impl Backend {
 
     /// Passes on a write that may give the NIC work, and has that work done.
     fn write_and_run(&mut self, region: Region, offset: u64, data: &[u8]) {
-        // Polled doorbells form no backlog, and their poller must not be slowed down for one.
+        // Polled doorbells do not pass through the socket, so they cannot queue up there. And
+        // `run_later` would slow down the thread that polls them.
         let has_backlog = if self.engine.polls_doorbells() {
             false
         } else {

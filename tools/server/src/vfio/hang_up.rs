@@ -22,8 +22,8 @@ use std::{
 /// `pidfd_getfd` would do this without `unsafe`, but containers forbid that system call.
 #[expect(unsafe_code)]
 fn duplicate(fd: RawFd) -> Option<OwnedFd> {
-    // SAFETY: `F_DUPFD_CLOEXEC` takes no pointer, and does not change or close `fd`. It fails with
-    // `EBADF` if `fd` is not open.
+    // SAFETY: `F_DUPFD_CLOEXEC` takes no pointer (0 is the lowest number for the duplicate), and
+    // does not change or close `fd`. It fails with `EBADF` if `fd` is not open.
     let duplicate = unsafe { libc::fcntl(fd, libc::F_DUPFD_CLOEXEC, 0) };
     if duplicate < 0 {
         return None;

@@ -21,6 +21,7 @@ impl Vector {
             self.is_pending = true;
             return;
         };
+        // Adding 1 to the eventfd's counter signals QEMU.
         let written = eventfd.write(&1u64.to_ne_bytes());
         self.is_pending = written.is_err();
     }

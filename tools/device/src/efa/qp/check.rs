@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 
-//! What an EFA's QP tells the checker of `--check`. Each method does nothing if the checker is off.
+//! What a QP of an EFA (AWS Elastic Fabric Adapter) tells the checker of `ferry run --check`, which
+//! finds mistakes in how programs use RDMA. Each method does nothing if the checker is off.
 
 use super::Qp;
 use crate::{
@@ -20,7 +21,9 @@ use ferry_abi::{
 };
 
 impl Qp {
-    /// Tells the checker of a WR that has just been fetched. The checker may split the WR.
+    /// Tells the checker of a WR that has just been fetched. `serial` is the WR's key among the
+    /// QP's pending WRs. The checker may split the message in two, and have the second part placed
+    /// first.
     pub(super) fn report_post(&self, serial: u64, wr: &mut SendWr, nic: &mut Nic) {
         if nic.checker.is_none() {
             return;
@@ -41,10 +44,12 @@ impl Qp {
         let is_unordered = self.is_unordered(&nic.config);
         let posted = PostedWr {
             handle: wr.handle(serial),
+            // The ordinal counts from 0, and `fetched_wqes` includes this WR.
             ordinal: self.sq.fetched_wqes - 1,
             kind,
             length: header.length,
-            // In order, an EFA finishes each WR before it starts the next, as if all had a fence.
+            // On an ordered QP, an EFA finishes each WR before it starts the next, as if all had a
+            // fence.
             ordering: if is_unordered {
                 WrOrdering::Unordered
             } else {
@@ -74,8 +79,8 @@ impl Qp {
         }
     }
 
-    /// Reports a UD message that this QP has dropped with `failure`, if that is a program's
-    /// mistake.
+    /// Reports a UD message that this QP has dropped with `failure`, if a program's mistake has
+    /// caused the drop.
     pub(in crate::efa) fn report_dropped_datagram(
         &self,
         header: &Header,
@@ -125,7 +130,7 @@ impl Qp {
     }
 
     /// Makes the last checks of a QP that is being reset or destroyed, and has the checker forget
-    /// it.
+    /// the QP.
     pub(in crate::efa) fn leave_checker(&self, adapter: &mut Adapter) {
         self.suspect_cq_overruns(adapter);
         let Some(checker) = &mut adapter.nic.checker else {

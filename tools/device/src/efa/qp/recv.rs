@@ -1,7 +1,12 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 
-//! A QP as a responder: checks what a peer's WR may do, places sends in receive WRs, and completes
-//! those. A [`Failure`] that is returned here is the one that the peer's WR gets.
+//! A QP of an EFA (AWS Elastic Fabric Adapter) as a responder: checks what a peer's WR may do,
+//! places sends in receive WRs, and completes the receive WRs. A [`Failure`] that is returned here
+//! is the one that the peer's WR gets.
+//!
+//! The receive ring has one *descriptor* for each SGE. An *unsolicited write* is an RDMA write with
+//! immediate data that consumes no receive WR. A `req_id` is software's number for a WR, which the
+//! CQE repeats.
 
 use super::Qp;
 use crate::{
@@ -16,7 +21,8 @@ use ferry_abi::{
 };
 
 impl Qp {
-    /// Handles the receive doorbell, whose value `count` is the number of descriptors ever posted.
+    /// Handles the receive doorbell, whose value `count` is the number of descriptors ever posted,
+    /// modulo 2^16.
     pub(in crate::efa) fn ring_recv_doorbell(&mut self, count: u16, adapter: &mut Adapter) {
         if self.state == QpState::Reset {
             trace!(
@@ -38,7 +44,7 @@ impl Qp {
     /// Reads the receive doorbell again, if it is polled and no receive seems to be posted.
     ///
     /// Polling loses the order between doorbells. A peer's send may be found before a receive that
-    /// was posted earlier, and must not get an RNR for that.
+    /// was posted earlier, and the send must not get an RNR because of this reversal.
     fn refresh_recv_doorbell(&mut self, adapter: &Adapter) {
         let Some(doorbells) = &adapter.doorbells else {
             return;
@@ -98,7 +104,7 @@ impl Qp {
     }
 
     /// Checks a peer's RDMA read or write. Then fills `dma_ranges` with the memory of `length`
-    /// bytes of it, from `offset`.
+    /// bytes of the remote buffer, from `offset`.
     pub(in crate::efa) fn translate_remote(
         &self,
         header: &Header,
@@ -139,7 +145,7 @@ impl Qp {
     }
 
     /// Checks that the QP has a receive WR for a send or a write with immediate data, if one is
-    /// needed. The fault `rnr` is injected here.
+    /// needed. `--fault rnr` is injected here.
     pub(in crate::efa) fn check_ready(
         &mut self,
         header: &Header,
@@ -162,7 +168,7 @@ impl Qp {
     }
 
     /// Places the data of a send, and completes its receive. For a write with immediate data, which
-    /// has been placed already, only completes. `dma_ranges` is scratch space.
+    /// has been placed already, only writes the CQE. `dma_ranges` is scratch space.
     pub(in crate::efa) fn receive(
         &mut self,
         header: &Header,
@@ -187,6 +193,7 @@ impl Qp {
             return Ok(());
         };
 
+        // `ferry run --check` reports an MR that was deregistered while this receive was posted.
         if let (Failure::BadLkey(lkey, error), Some(checker)) = (failure, &adapter.nic.checker) {
             checker.on_bad_receive_lkey(self.qp_num.0.into(), lkey.0, error);
         }
@@ -237,7 +244,7 @@ impl Qp {
         Ok(())
     }
 
-    /// Writes the CQE for a message that has arrived. `req_id` is that of the receive WR which the
+    /// Writes the CQE for a message that has arrived. `req_id` identifies the receive WR which the
     /// message has consumed, or `None` for an unsolicited write.
     fn complete_receive(&self, header: &Header, req_id: Option<u16>, adapter: &mut Adapter) {
         let Adapter { nic, ahs, cqs, .. } = adapter;

@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 
-//! A receive queue: a ring in guest memory with one descriptor for each SGE. Flags mark the first
-//! and the last descriptor of each receive WR.
+//! A receive queue of an EFA (AWS Elastic Fabric Adapter): a ring in guest memory with one
+//! descriptor for each SGE. Flags mark the first and the last descriptor of each receive WR.
 
 use crate::{
     efa::{cq::SubCq, failure::Failure},
@@ -15,10 +15,11 @@ use ferry_abi::{
 use zerocopy::IntoBytes;
 
 pub(in crate::efa) struct RecvQueue {
+    /// The ring, among those that make up a CQ, which gets this queue's CQEs.
     pub(in crate::efa) sub_cq: SubCq,
     /// `None` for a QP that cannot receive.
     ring: Option<Ring>,
-    /// The count of posted descriptors that the program has last written to the doorbell.
+    /// The doorbell's last value: the number of descriptors ever posted, modulo 2^16.
     pub(super) doorbell: u16,
     /// The SGEs of the WR that was fetched last.
     pub(super) sg_list: Vec<Sge>,
@@ -26,6 +27,7 @@ pub(in crate::efa) struct RecvQueue {
 
 /// A receive WR that has been taken off the ring. Its SGEs are in [`RecvQueue::sg_list`].
 pub(super) struct FetchedReceive {
+    /// Software's number for the WR, which the CQE repeats.
     pub(super) req_id: u16,
     /// What is wrong with the WR's descriptors, if anything.
     pub(super) validity: Result<(), Failure>,
@@ -48,7 +50,8 @@ impl RecvQueue {
         }
     }
 
-    /// Returns whether the ring can hold all descriptors up to the count `doorbell`.
+    /// Returns whether the ring can hold all descriptors that the doorbell value `doorbell`
+    /// announces.
     pub(super) fn is_valid_doorbell(&self, doorbell: u16) -> bool {
         let ring = self.ring.as_ref();
         ring.is_some_and(|ring| ring.cursor.distance_to(doorbell) <= ring.cursor.depth())
@@ -77,6 +80,7 @@ impl RecvQueue {
         let until_wrap = descriptors
             .len()
             .min(ring.cursor.depth() - ring.cursor.index());
+        // The argument of `Ring::address` counts entries from the cursor.
         let (before_wrap, after_wrap) = descriptors.split_at_mut(until_wrap);
         memory
             .read(ring.address(0), before_wrap.as_mut_bytes())

@@ -1,7 +1,11 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 
-//! A QP as a requester: fetches send WQEs at the doorbell, gives them to the scheduler, and
-//! completes them. In between, `delivery.rs` executes them.
+//! A QP of an EFA (AWS Elastic Fabric Adapter) as a requester: fetches send WQEs at the doorbell,
+//! gives them to the scheduler, and completes them. In between, `delivery.rs` executes them.
+//!
+//! The scheduler serves the QPs round robin, and a *turn* is the work that one WR gets to do at a
+//! time. A WR's *request ID* (`req_id`) is software's number for the WR, which the CQE repeats. SRD
+//! is the EFA's reliable transport, on which WRs may overtake each other.
 
 use super::Qp;
 use crate::{
@@ -34,6 +38,7 @@ struct LastWr {
 }
 
 pub(in crate::efa) struct SendQueue {
+    /// The ring, among those that make up a CQ, which gets this queue's CQEs.
     pub(in crate::efa) sub_cq: SubCq,
     /// The offset of the ring in the BAR with the send queues.
     pub(in crate::efa) bar_offset: u32,
@@ -45,7 +50,7 @@ pub(in crate::efa) struct SendQueue {
     format: WqeFormat,
     /// The next WQE to fetch.
     cursor: Cursor,
-    /// The count of posted WQEs that the program has last written to the doorbell.
+    /// The doorbell's last value: the number of WQEs ever posted, modulo 2^16.
     doorbell: u16,
     last_wr: Option<LastWr>,
 }
@@ -88,9 +93,9 @@ impl SendQueue {
     /// Guesses whether the program has other WRs outstanding beside the WR `req_id`. Only then is
     /// it worth delaying the WR for others to overtake it.
     ///
-    /// The device often completes a WR before the next is posted, so its own queue does not show
-    /// them all. But a program that has polled its last WR reuses that WR's request ID, and one
-    /// that posts a burst cannot.
+    /// The device often completes a WR before the next is posted, so `pending` does not show all
+    /// WRs that the program takes to be outstanding. But a program that has polled its last WR
+    /// reuses that WR's request ID, and one that posts a burst cannot.
     fn has_concurrent_wrs(&self, req_id: u64, now: Duration) -> bool {
         let is_in_burst = self
             .last_wr
@@ -108,7 +113,8 @@ enum Started {
 }
 
 impl Qp {
-    /// Handles the send doorbell, whose value `count` is the number of WQEs ever posted.
+    /// Handles the send doorbell, whose value `count` is the number of WQEs ever posted, modulo
+    /// 2^16.
     pub(in crate::efa) fn ring_send_doorbell(&mut self, count: u16, adapter: &mut Adapter) {
         let sq = &mut self.sq;
         if self.state == QpState::Reset {
@@ -122,8 +128,9 @@ impl Qp {
             self.reject_doorbell("its send doorbell overruns the ring", adapter);
             return;
         }
-        // A wide WQE counts twice towards the limit. The limit is not enforced on polled doorbells,
-        // since polling cannot tell one write from several.
+        // A WQE of 128 bytes counts twice towards `max_tx_batch`, the limit on WQEs per doorbell.
+        // The limit is not enforced on polled doorbells, since polling cannot tell one write from
+        // several.
         let slots_per_wqe = (sq.format.wqe_size() / size_of::<TxWqe>()) as u32;
         let batch = u32::from(count.wrapping_sub(sq.doorbell)) * slots_per_wqe;
         let config = &adapter.nic.config;
@@ -145,6 +152,7 @@ impl Qp {
             sq.cursor.advance();
             sq.fetched_wqes += 1;
             let wqe = adapter.sq_bar.read_wqe(offset, wqe_size);
+            // A WR that ends at once has moved 0 bytes.
             match self.start(&wqe, adapter) {
                 Ok(Started::Scheduled) => {}
                 Ok(Started::Finished) => self.complete_send(&wqe.head, 0, Ok(()), adapter),
@@ -273,6 +281,7 @@ impl Qp {
         let is_unordered = self.is_unordered(&adapter.nic.config);
         let now = adapter.nic.host.now;
         let serial = adapter.nic.next_serial();
+        // Under `ferry run --check`, the WR is tracked from here on.
         self.report_post(serial, &mut wr, &mut adapter.nic);
 
         let sq = &mut self.sq;

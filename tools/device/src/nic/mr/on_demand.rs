@@ -1,6 +1,8 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 
 //! The admin commands with which the RoCE driver adds pages to an on-demand MR, and removes them.
+//!
+//! The *page budget*, `--set page-budget`, limits the pages of all MRs together.
 
 use super::{
     MrTable,

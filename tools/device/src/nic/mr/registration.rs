@@ -2,6 +2,8 @@
 
 //! The admin commands that create and modify MRs, and the WRs that register and invalidate
 //! fast-registration MRs.
+//!
+//! The *page budget*, `--set page-budget`, limits the pages of all MRs together.
 
 use super::{
     Mr, MrTable,
@@ -22,7 +24,8 @@ use ferry_abi::{
     },
 };
 
-/// Marks the interconnect IDs for receives, RDMA reads and RDMA writes as valid.
+/// Marks all three interconnect IDs in a reply as valid. They name the interconnect by which the
+/// device reaches the MR for receives, for RDMA reads and for RDMA writes.
 const ALL_IC_IDS_VALID: u8 = 0b111;
 
 impl MrTable {
@@ -103,7 +106,8 @@ impl MrTable {
             pages: PageTable::Pinned(Vec::new()),
         };
 
-        // These three kinds of MR come without a page list.
+        // These three kinds of MR come without a page list. A page shift of 0 marks a DMA MR, whose
+        // addresses are DMA addresses.
         let is_dma_mr = page_shift == 0;
         let is_on_demand = command.permissions & ON_DEMAND != 0;
         let is_empty = length == 0 && self.config.model == Model::Roce;
@@ -114,6 +118,7 @@ impl MrTable {
                 pages::check_shift(&self.config, page_shift)?;
                 translation.pages = PageTable::OnDemand(OnDemandPages::new());
             }
+            // Such an MR starts with 0 pages of the page budget.
             return self.create(command.pd, pds, 0, || Ok(Some(translation)));
         }
 
@@ -124,6 +129,7 @@ impl MrTable {
             page_shift,
             self.config.max_mr_pages,
         )?;
+        // A driver may leave the number of pages at 0, for the device to work out.
         let page_num = command.page_num;
         check_value(
             "the page count",
@@ -231,7 +237,7 @@ impl MrTable {
         let iova = wr.iova.get();
         let length = wr.mr_length.get();
         let page_shift = FastMrRegReq::PHYS_PAGE_SIZE_SHIFT.get(wr.flags);
-        // The field `pbl` has the address of a page list, or else that of the only page.
+        // The field `pbl` has the address of a page list, or else the address of the only page.
         let has_list = wr.flags & FastMrRegReq::DIRECT_PBL != 0;
         let max_pages = if has_list { mr.charged_pages } else { 1 };
         let count = pages::count(&self.config, iova, length, page_shift, max_pages)?;
