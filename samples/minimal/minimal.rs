@@ -31,6 +31,7 @@ const GUID: [u8; 8] = [0x02, 0, 0, 0, 0, 0, 0, 1];
 /// The subnet prefix of a link-local GID, `fe80::/64`.
 const LINK_LOCAL_PREFIX: [u8; 8] = [0xfe, 0x80, 0, 0, 0, 0, 0, 0];
 const DEFAULT_PKEY: u16 = 0xffff;
+/// The speed of the one EDR lane that the port reports. Like the MTU, it is an arbitrary choice.
 const SPEED_MBPS: u64 = 25_000;
 const MTU: u32 = 4096;
 
@@ -76,6 +77,7 @@ impl rdma::Operations for Minimal {
     }
 
     fn query_gid(&self, _port_num: u32, _index: u32) -> Result<Gid> {
+        // The port's only GID is the link-local prefix, followed by the GUID.
         let mut gid = [0; 16];
         gid[..8].copy_from_slice(&LINK_LOCAL_PREFIX);
         gid[8..].copy_from_slice(&GUID);
@@ -101,6 +103,7 @@ impl rdma::Operations for Minimal {
 /// The PCI driver, which registers an RDMA device for each function that it is bound to.
 struct Driver;
 
+/// The PCI ID of the RoCE NIC that Ferry emulates for QEMU.
 const EMULATED_ROCE: pci::DeviceId = pci::DeviceId::from_id(pci::Vendor::REDHAT_QUMRANET, 0x10f0);
 
 kernel::pci_device_table!(PCI_TABLE, (), [(EMULATED_ROCE, ())]);

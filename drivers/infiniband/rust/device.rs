@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! The highest of the crate's three layers: the table of operations, and a device's registration.
+//! The highest of the crate's three layers, above `values` and `objects`: the table of operations,
+//! and a device's registration.
 //!
 //! [`operations`] has the traits that a driver implements. [`adapter`] has the C functions that
 //! call them, and [`registration`] hands those to the core.

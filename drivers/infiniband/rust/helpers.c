@@ -7,6 +7,7 @@
 
 #include "bindings.h"
 
+/* The kernel's own helpers carry this marker. It is empty here, so these are plain functions. */
 #define __rust_helper
 
 #include "helpers/bar_window.c"

@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! The middle of the crate's three layers: the core's objects, and what this crate keeps for them.
+//! The middle of the crate's three layers, between `values` and `device`: the core's objects, and
+//! what this crate keeps for them.
 //!
 //! An object knows only those that it is made from: a QP knows its CQs, but a CQ knows no QP other
 //! than by a [`qp_ref::Ref`]. Nothing here knows the [`Operations`](crate::Operations) trait. The

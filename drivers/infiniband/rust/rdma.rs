@@ -24,7 +24,7 @@
 //! it. Where verbs only work together, implementing some but not all of them fails to compile.
 //!
 //! A feature that needs a type or a value from the driver also takes a call on the [`Builder`].
-//! [`Builder::register`] fails, and logs the name of the call, if a driver has left it out:
+//! [`Builder::register`] fails, and logs the name of the call, if a driver has left the call out:
 //!
 //! | Feature | Implemented by | Enabled by |
 //! |---|---|---|
@@ -45,7 +45,7 @@
 //!
 //! An object is destroyed by dropping it, which may sleep and cannot fail. The core drops an object
 //! before the objects that it was made from, and all of them before the device's state. When a
-//! device is unregistered, that happens at once, even if processes have the device open.
+//! device is unregistered, its objects are dropped at once, even if processes have the device open.
 //!
 //! A process that destroys an object can be told of a failure. So in that case the driver is first
 //! asked, through a method such as [`Operations::try_dereg_mr`]. If the method fails, the object
@@ -61,8 +61,8 @@
 //!
 //! The source has three layers, each of which uses only those before it: `values` has attributes,
 //! work requests and completions; `objects` has what this crate keeps for CQs, QPs, MRs and the
-//! others; and `device` has the table of operations and the registration. [`support`] lies below
-//! them all.
+//! others; and `device` has the table of operations and the registration. [`support`], which fills
+//! gaps in the `kernel` crate, lies below them all.
 //!
 //! C header: [`include/rdma/ib_verbs.h`](srctree/include/rdma/ib_verbs.h)
 

@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! The lowest of the crate's three layers: attributes, work requests and work completions.
+//! The lowest of the crate's three layers, below `objects` and `device`: attributes, work requests
+//! and work completions.
 //!
 //! These are plain values, with their conversions from and to C. None of them owns a resource or
 //! knows a driver.

@@ -2,8 +2,13 @@
 
 //! A driver that tries to break the kernel from safe code, to test the guards of the `rdma` crate.
 //!
-//! The module parameter `hole` picks one way to misbehave. `hostile_client.c` then uses the device
-//! as an ordinary kernel client would, and checks that it sees nothing of the misbehaviour.
+//! The module parameter `hole` picks one way to misbehave, which would be a hole in the crate's
+//! safety if it worked. `hostile_client.c` then uses the device as an ordinary kernel client would,
+//! and checks that it sees nothing of the misbehaviour.
+//!
+//! There is no hardware behind the device: a work request (WR) completes when its CQ is polled. The
+//! crate gives the driver a *token* in place of each WR's `wr_id`, and checks the token of each
+//! completion.
 
 #![deny(unsafe_code)]
 
@@ -57,7 +62,7 @@ enum Hole {
     EarlyHandlers = 2,
     /// Reports longer GID and P_Key tables after the first query.
     GrowingTables = 3,
-    /// Forgets a builder that has a RoCE port, and forgets to give another builder its port.
+    /// Leaks a builder that has a RoCE port, and registers another RoCE builder without a port.
     ForgottenBuilder = 4,
     /// Reports events and completions of objects that their creator has not used yet.
     EarlyEvents = 5,
@@ -72,11 +77,12 @@ fn tries(hole: Hole) -> bool {
     module_parameters::hole.value() == hole as u32
 }
 
-/// The size of a CQ or of a send queue at which the client expects the creation to fail.
+/// The size of a CQ or of a send queue at which the client expects the creation to fail. The value
+/// is arbitrary, but `hostile_client.c` has the same.
 const FAILING_SIZE: u32 = 13;
 /// The first QP number after those of the management QPs.
 const FIRST_QP_NUM: u32 = 2;
-/// A bit that makes a QP number too large.
+/// A bit that makes a QP number too large for its 24 bits.
 const QP_NUM_OVERFLOW: u32 = 1 << 24;
 /// The length that [`Hole::GrowingTables`] reports. The core has allocated one entry.
 const GROWN_TABLE_LENGTH: u16 = 100;
@@ -122,6 +128,7 @@ fn keep_or_drop_memory(pci: &pci::Device<Core<'_>>) -> Result {
         return Ok(());
     }
     KEPT_MEMORY.populate(Arc::pin_init(new_mutex!(KVec::new()), GFP_KERNEL)?);
+    // A size of one byte is rounded up to a page.
     let page = SharedPages::new(pci.as_ref(), 1)?;
     keep_memory(DmaMemory::Shared(page))
 }
@@ -154,6 +161,7 @@ impl Qp {
     }
 
     /// Takes back the last completion that has been queued, as an honest driver would.
+    /// [`Hole::ForgedCompletions`] does not.
     fn forget_last_wr(&self) {
         if !tries(Hole::ForgedCompletions) {
             self.posted.lock().pop();
@@ -161,6 +169,7 @@ impl Qp {
     }
 
     /// Takes back all completions that have been queued, as an honest driver would.
+    /// [`Hole::ForgedCompletions`] does not.
     fn forget_all_wrs(&self) {
         if !tries(Hole::ForgedCompletions) {
             self.posted.lock().clear();
@@ -169,13 +178,15 @@ impl Qp {
 
     /// For [`Hole::BorrowedWrs`], has the client poll in the middle of a post.
     ///
-    /// Fails with `EIO` if that has changed `data`, which the client wipes when its WR completes.
+    /// Fails with `EIO` if the poll has changed `data`, which the client wipes when its WR
+    /// completes.
     fn complete_and_reread(&self, data: Data<'_>) -> Result {
         if !tries(Hole::BorrowedWrs) {
             return Ok(());
         }
         let before = checksum(data);
         self.cq_notifier.notify();
+        // `black_box` makes the compiler read the memory again, instead of reusing `before`.
         let after = checksum(core::hint::black_box(data));
         if after != before {
             return Err(EIO);
@@ -203,6 +214,7 @@ fn checksum(data: Data<'_>) -> u64 {
 /// Pushes completions for made-up tokens, and then the WR's own token twice, whatever its CQ is.
 fn push_forged_completions(wr: &PostedWr, completions: &mut Completions<'_>) {
     let token = wr.wc.token;
+    // Bits 25 to 62 of a token are a serial number. No real token is 0 or `0xdead_beef`.
     let wrong_serial = token ^ (1 << 40);
     for token in [0, 0xdead_beef, wrong_serial, token, token] {
         completions.push(&wr.qp, &Wc { token, ..wr.wc });
@@ -265,6 +277,7 @@ impl Hostile {
 
 #[vtable]
 impl rdma::Operations for Hostile {
+    /// `RDMA_DRIVER_UNKNOWN`.
     const DRIVER_ID: u32 = 0;
     const ABI_VERSION: u32 = 1;
 
@@ -281,7 +294,10 @@ impl rdma::Operations for Hostile {
 
     /// The client also calls this to make [`Hole::EarlyEvents`] report its events.
     fn query_port(&self, _port_num: u32) -> Result<PortAttr> {
-        let mut attr = PortAttr::new(PortWidth::X1, PortSpeed::Edr, 1, 4096);
+        // The link's attributes are arbitrary.
+        let speed_mbps = 1;
+        let mtu = 4096;
+        let mut attr = PortAttr::new(PortWidth::X1, PortSpeed::Edr, speed_mbps, mtu);
         if tries(Hole::GrowingTables) {
             let is_first_query = self.next_serial() == 0;
             if !is_first_query {
@@ -301,6 +317,7 @@ impl rdma::Operations for Hostile {
     }
 
     fn query_pkey(&self, _port_num: u32, _index: u16) -> Result<u16> {
+        // This is the default P_Key.
         Ok(u16::MAX)
     }
 
@@ -358,6 +375,7 @@ impl rdma::Operations for Hostile {
         Ok(qp::Attr::default())
     }
 
+    /// Pins a process's memory and keeps it beyond the MR's life, for [`Hole::LateMemory`].
     fn reg_user_mr(
         &self,
         _pd: &(),
@@ -376,6 +394,7 @@ impl rdma::Operations for Hostile {
         for wr in wrs {
             qp.record(wr.token, Opcode::Send)?;
             qp.complete_and_reread(wr.data)?;
+            // Neither a refused WR nor an unsignaled one is due a completion.
             if wr.fence || !wr.signaled {
                 qp.forget_last_wr();
             }
@@ -403,7 +422,8 @@ impl rdma::Operations for Hostile {
                 return true;
             }
             completions.push(&wr.qp, &wr.wc);
-            // The crate drops a completion that comes too early, so this hole offers it again.
+            // The crate drops a completion that comes too early, so `Hole::EarlyEvents` keeps the
+            // WR in the list, and offers its completion again at the next poll.
             tries(Hole::EarlyEvents)
         });
         Ok(())
@@ -477,6 +497,7 @@ struct BareRoce;
 
 #[vtable]
 impl rdma::Operations for BareRoce {
+    /// `RDMA_DRIVER_UNKNOWN`.
     const DRIVER_ID: u32 = 0;
     const ABI_VERSION: u32 = 1;
 
@@ -509,17 +530,19 @@ impl rdma::Operations for BareRoce {
 }
 
 fn identity() -> Identity {
-    Identity::new(NodeType::Unspecified, [2; 8])
+    let arbitrary_guid = [2; 8];
+    Identity::new(NodeType::Unspecified, arbitrary_guid)
 }
 
 /// Leaks a builder that has a RoCE port.
 ///
-/// If that left a netdev notifier registered, a change of a netdev would call into this module
-/// after it has been unloaded.
+/// If the builder had already registered a netdev notifier, a change of a netdev would call into
+/// this module after it has been unloaded.
 fn forget_roce_builder(pci: &pci::Device<Core<'_>>) -> Result {
     let builder = Builder::new(pci.as_ref(), &identity(), Ok(BareRoce))?;
     let port = roce::Port::new()?;
-    core::mem::forget(builder.roce(&port, [2; 6])?);
+    let arbitrary_mac = [2; 6];
+    core::mem::forget(builder.roce(&port, arbitrary_mac)?);
     Ok(())
 }
 
@@ -550,7 +573,8 @@ fn register_hostile<'a>(pci: &'a pci::Device<Core<'_>>) -> Result<Registration<'
     register(builder)
 }
 
-/// The PCI driver. It borrows the function of the emulated RoCE device, and never touches it.
+/// The PCI driver. An RDMA device needs a parent that can do DMA, so this driver binds to the RoCE
+/// NIC that Ferry emulates for QEMU, and never touches that NIC's registers.
 struct Driver;
 
 const EMULATED_ROCE: pci::DeviceId = pci::DeviceId::from_id(pci::Vendor::REDHAT_QUMRANET, 0x10f0);

@@ -9,15 +9,21 @@
 #include <linux/module.h>
 #include <rdma/ib_verbs.h>
 
-/* The driver fails to create a CQ or a send queue of this size. */
+/* The driver fails to create a CQ or a send queue of this size, which is otherwise arbitrary. */
 #define FAILING_SIZE 13
+/* These two sizes are arbitrary, but have room for all the WRs of a test. */
 #define CQ_SIZE 16
 #define QUEUE_DEPTH 4
 #define TIMEOUT (30 * HZ)
+/* The device has one port and one completion vector. */
+#define PORT_NUM 1
+#define COMP_VECTOR 0
 
 /* The values of "hole" that have tests of their own here. All others get test_completions(). */
 enum {
+	/* The driver reports events of objects that this client has not used yet. */
 	HOLE_EARLY_EVENTS = 5,
+	/* The driver completes a WR in the middle of its post, and then reads the WR again. */
 	HOLE_BORROWED_WRS = 6,
 };
 
@@ -26,6 +32,7 @@ module_param(hole, uint, 0444);
 MODULE_PARM_DESC(hole, "The way in which the driver misbehaves");
 
 static bool has_failed;
+/* Set when a test reaches its end, so that one that gives up early counts as failed. */
 static bool has_finished;
 static bool has_modified_qp;
 static int completed_wrs;
@@ -73,6 +80,7 @@ static void unexpected_completion_event(struct ib_cq *cq, void *context)
 	ib_poll_cq(cq, 1, &wc);
 }
 
+/* The rdma crate must hold every event back until the client has first modified the QP. */
 static void expect_event_after_modify(struct ib_event *event, void *context)
 {
 	EXPECT(has_modified_qp);
@@ -102,10 +110,12 @@ static void check_completions(struct ib_qp *qp, struct ib_cq *other_cq)
 	EXPECT(post_send(qp, new_cqe(), IB_SEND_SIGNALED) == 0);
 	EXPECT(ib_post_recv(qp, &recv_wr, NULL) == 0);
 	EXPECT(ib_process_cq_direct(other_cq, CQ_SIZE) == 0);
+	/* The two completions are those of the signaled send and of the receive. */
 	EXPECT(ib_process_cq_direct(qp->send_cq, CQ_SIZE) == 2);
 	EXPECT(completed_wrs == 2);
 	kfree(unsignaled);
 
+	/* A reset discards this WR, so the client frees it, and it must never complete. */
 	EXPECT(post_send(qp, lost_in_reset, IB_SEND_SIGNALED) == 0);
 	has_modified_qp = true;
 	EXPECT(ib_modify_qp(qp, &reset, IB_QP_STATE) == 0);
@@ -149,12 +159,12 @@ static void check_failing_cq(struct ib_device *device)
 	EXPECT(IS_ERR(cq));
 }
 
-/* The tables must keep the lengths that they had when the device was registered. */
+/* The GID and P_Key tables must keep the lengths that they had at the device's registration. */
 static void check_table_lengths(struct ib_device *device)
 {
 	struct ib_port_attr port_attr;
 
-	EXPECT(ib_query_port(device, 1, &port_attr) == 0);
+	EXPECT(ib_query_port(device, PORT_NUM, &port_attr) == 0);
 	EXPECT(port_attr.gid_tbl_len == 1);
 	EXPECT(port_attr.pkey_tbl_len == 1);
 }
@@ -168,10 +178,10 @@ static void free_cq_unless_error(struct ib_cq *cq)
 static void test_completions(struct ib_device *device)
 {
 	struct ib_pd *pd = ib_alloc_pd(device, 0);
-	struct ib_cq *qp_cq = ib_alloc_cq(device, NULL, CQ_SIZE, 0, IB_POLL_DIRECT);
-	struct ib_cq *other_cq = ib_alloc_cq(device, NULL, CQ_SIZE, 0, IB_POLL_DIRECT);
-	/* This CQ is not used. The core arms it before it has set up its completion handler. */
-	struct ib_cq *armed_cq = ib_alloc_cq(device, NULL, CQ_SIZE, 0, IB_POLL_WORKQUEUE);
+	struct ib_cq *qp_cq = ib_alloc_cq(device, NULL, CQ_SIZE, COMP_VECTOR, IB_POLL_DIRECT);
+	struct ib_cq *other_cq = ib_alloc_cq(device, NULL, CQ_SIZE, COMP_VECTOR, IB_POLL_DIRECT);
+	/* This CQ is only created: the core arms it before the CQ's handler is ready to run. */
+	struct ib_cq *armed_cq = ib_alloc_cq(device, NULL, CQ_SIZE, COMP_VECTOR, IB_POLL_WORKQUEUE);
 
 	check_failing_cq(device);
 	check_table_lengths(device);
@@ -249,7 +259,7 @@ static void provoke_events(struct queues *queues)
 {
 	struct ib_port_attr port_attr;
 
-	EXPECT(ib_query_port(queues->pd->device, 1, &port_attr) == 0);
+	EXPECT(ib_query_port(queues->pd->device, PORT_NUM, &port_attr) == 0);
 }
 
 /* Each event must be held back until its object has been used, and must not be lost. */
@@ -286,6 +296,10 @@ static void test_early_events(struct queues *queues)
 	provoke_events(queues);
 	EXPECT(event_counts[IB_EVENT_QP_FATAL] == 2);
 	EXPECT(event_counts[IB_EVENT_CQ_ERR] == 2);
+	/*
+	 * Each of the three calls of provoke_events() has given an SRQ event. The QP did not exist
+	 * at the first call, and the CQ's two held events were delivered as one.
+	 */
 	EXPECT(event_counts[IB_EVENT_SRQ_ERR] == 3);
 	has_finished = true;
 }
@@ -306,13 +320,14 @@ static void free_request(struct ib_cq *cq, struct ib_wc *wc)
 {
 	struct test_request *request = container_of(wc->wr_cqe, struct test_request, cqe);
 
-	/* The posting task could only get here from inside its post. */
+	/* The posting task could only get here from inside its post, which is too early. */
 	EXPECT(current != request->poster);
+	/* This wipes the request, so that the driver notices if it reads the WR afterwards. */
 	kfree_sensitive(request);
 	complete(&request_freed);
 }
 
-/* Allocates a request that can be posted either as a send or as a receive. */
+/* Allocates a request to post as a receive, or as a signaled send that also has @send_flags. */
 static struct test_request *new_request(int send_flags)
 {
 	struct test_request *request = kzalloc(sizeof(*request), GFP_KERNEL | __GFP_NOFAIL);

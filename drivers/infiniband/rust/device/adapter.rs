@@ -6,8 +6,9 @@
 //! for one kind of object.
 //!
 //! The safety comments use two terms. A *device of `T`* is a [`Device<T>`] that the core is
-//! registering, has registered or is unregistering. An object is *live* while its Rust part is
-//! initialised; see [`Object`].
+//! registering, has registered or is unregistering. An object is the core's C structure, followed
+//! by a *Rust part*: what this crate keeps (`extra`), and what the driver keeps (`data`). The
+//! object is *live* while that part is initialised; see [`Object`].
 //!
 //! C header: [`include/rdma/ib_verbs.h`](srctree/include/rdma/ib_verbs.h)
 
@@ -172,7 +173,8 @@ impl<T: Operations> Adapter<T> {
             fill_res_mr_entry: optional!(T::HAS_FILL_RES_MR_ENTRY, Self::fill_res_mr_entry),
             dereg_mr: Some(Self::dereg_mr),
 
-            // Only kernel clients use the rest. A driver that can post serves them.
+            // Only kernel clients use the operations below. A driver serves kernel clients if it
+            // implements `post_send`.
             create_ah: optional!(T::HAS_POST_SEND, Self::create_ah),
             create_cq: optional!(T::HAS_POST_SEND, Self::create_cq),
             post_send: optional!(T::HAS_POST_SEND, Self::post_send),
@@ -206,6 +208,7 @@ impl<T: Operations> Adapter<T> {
         }
     }
 
+    /// Returns the operations of a device that has a RoCE port.
     pub(super) fn roce_ops() -> &'static bindings::ib_device_ops {
         ops! {
             add_gid: Some(Self::add_gid),
@@ -321,7 +324,8 @@ impl<T: Operations> Adapter<T> {
         unsafe { Object::data(raw) }
     }
 
-    /// Makes an object live that the core has allocated. `init_data` makes the driver's part.
+    /// Makes an object live that the core has allocated. `extra` becomes this crate's part of the
+    /// object, and `init_data` makes the driver's part.
     ///
     /// # Safety
     ///

@@ -11,6 +11,9 @@ use kernel::{
     sync::{new_mutex, Mutex}, //
 };
 
+/// The port number of an event that concerns the whole device.
+const NO_PORT: u32 = 0;
+
 /// Calls [`is_alive`](crate::Operations::is_alive) of a device's driver, whose type it erases.
 pub(super) type IsAlive = unsafe fn(*mut bindings::ib_device) -> bool;
 
@@ -32,7 +35,7 @@ unsafe impl Send for MonitorInner {}
 /// The periodic job that asks a driver whether its device is alive.
 #[pin_data]
 pub(super) struct Monitor {
-    /// `None` if the driver does not implement the method.
+    /// `None` if the driver does not implement `Operations::is_alive`.
     is_alive: Option<IsAlive>,
     #[pin]
     inner: Mutex<MonitorInner>,
@@ -90,12 +93,14 @@ impl Job for Monitor {
             inner.is_dead = !unsafe { is_alive(inner.device) };
         }
         if !inner.is_dead || !inner.is_registered {
+            // Run again: the device is alive, or its death cannot be reported yet.
             return true;
         }
         let event_type = bindings::ib_event_type_IB_EVENT_DEVICE_FATAL;
         // SAFETY: By the invariant of `MonitorInner`, the device is registered while the lock is
         // held.
-        unsafe { event::dispatch(inner.device, 0, event_type) };
+        unsafe { event::dispatch(inner.device, NO_PORT, event_type) };
+        // A death is reported only once, so the job need not run again.
         false
     }
 }

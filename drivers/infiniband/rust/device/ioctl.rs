@@ -14,7 +14,7 @@ use kernel::prelude::*;
 /// The function that serves a method.
 pub(super) type Handler = unsafe extern "C" fn(*mut bindings::uverbs_attr_bundle) -> c_int;
 
-/// Returns whether `id` lies in the drivers' namespace.
+/// Returns whether `id` lies in the drivers' namespace, which is number 1. The core's is 0.
 fn is_driver_id(id: u16) -> bool {
     id >> bindings::UVERBS_ID_NS_SHIFT == 1
 }
@@ -70,7 +70,7 @@ impl Method {
     /// Describes a new method or, without a handler, adds attributes to one of the core's.
     ///
     /// Fails with `EINVAL` if a new method or an attribute has an ID outside the drivers'
-    /// namespace. It could take the place of one of the core's, which would make the core warn.
+    /// namespace. Such an ID could collide with one of the core's, which would make the core warn.
     pub(super) fn new(
         object_id: u32,
         method_id: u16,
@@ -137,7 +137,8 @@ unsafe impl Sync for DriverDef {}
 impl DriverDef {
     /// Adds a method. Fails with `EEXIST` if one has been added to the same object.
     ///
-    /// Each feature of this crate adds to another object, so that means a feature enabled twice.
+    /// No two features of this crate add to the same object, so `EEXIST` means that a driver has
+    /// enabled one feature twice.
     pub(super) fn add(&mut self, method: Method) -> Result {
         let object_id = method.object.id;
         if self

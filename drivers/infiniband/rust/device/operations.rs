@@ -70,10 +70,11 @@ pub(crate) type Invariant<T> = PhantomData<fn(T) -> T>;
 /// reach these, because the core leaves them out of `uverbs_cmd_mask`.
 ///
 /// The first four are the data path. They are called in any context, even with interrupts off, and
-/// must not sleep. A post returns an error at the first WR that it cannot take, and the client is
-/// told that the last WR which the iterator gave has failed. A long list of WRs may come in several
-/// calls. All that a WR refers to stays valid until the post returns, even if the driver has
-/// completed the WR by then: the client gets that completion only afterwards.
+/// must not sleep. Each WR comes with a *token*, which stands for the client's `wr_id`, and which
+/// the driver puts into the WR's completion. A post returns an error at the first WR that it cannot
+/// take, and the client is told that the last WR which the iterator gave has failed. A long list of
+/// WRs may come in several calls. All that a WR refers to stays valid until the post returns, even
+/// if the driver has completed the WR by then: the client gets that completion only afterwards.
 ///
 /// A client drains a QP by posting a WR in the error state. So in that state both posts must take
 /// any WR, and flush it after all earlier ones.
@@ -148,7 +149,8 @@ pub trait Operations: Send + Sync + Sized {
     /// Whether creating or dropping an AH may sleep.
     ///
     /// If so, a kernel client that cannot sleep gets `EOPNOTSUPP` for both. If not, both also
-    /// happen in atomic context. The connection manager needs that, and so a RoCE driver does.
+    /// happen in atomic context. The connection manager creates AHs in atomic context, so a RoCE
+    /// driver must set this to `false`.
     const AH_MAY_SLEEP: bool = true;
 
     /// Whether processes can register dma-bufs, which then reach [`Self::reg_user_mr`] too.
@@ -208,7 +210,8 @@ pub trait Operations: Send + Sync + Sized {
         true
     }
 
-    /// Tells the driver that this crate has refused a call for it, in case it counts errors.
+    /// Tells the driver that this crate has refused a call on the driver's behalf, so that the
+    /// driver can count the error.
     fn note_refusal(&self, _call: Refused) {}
 
     // A RoCE port. A driver that implements these calls `Builder::roce`.
@@ -448,8 +451,8 @@ pub trait Operations: Send + Sync + Sized {
     ///
     /// Memory reclaim waits for [`Self::unmap_pages`], which in turn waits for [`Self::map_pages`].
     /// Both may sleep, but neither may allocate with `GFP_KERNEL`, nor wait for a lock under which
-    /// anything does. Both can be called until the MR is dropped, even during and after a
-    /// successful [`Self::try_dereg_mr`].
+    /// anything allocates that way. Both can be called until the MR is dropped, even during and
+    /// after a successful [`Self::try_dereg_mr`].
     #[cfg(CONFIG_INFINIBAND_ON_DEMAND_PAGING)]
     fn reg_odp_mr(
         &self,
@@ -502,7 +505,8 @@ pub trait Operations: Send + Sync + Sized {
         Err(EOPNOTSUPP)
     }
 
-    /// Moves completions from a CQ to `completions`, until the one is empty or the other is full.
+    /// Moves completions from a CQ to `completions`, until the CQ is empty or `completions` is
+    /// full.
     fn poll_cq(_cq: &Self::Cq, _completions: &mut Completions<'_>) -> Result {
         Err(EOPNOTSUPP)
     }
@@ -555,8 +559,8 @@ pub trait Operations: Send + Sync + Sized {
 
 /// Fails the build if a driver implements only some of the methods that work together.
 ///
-/// The core would not complain. It would, for instance, silently keep kernel clients off a device
-/// that lacks one of their verbs.
+/// The core would not complain of a partial set. It would, for instance, silently keep kernel
+/// clients off a device that lacks one of their verbs.
 pub(super) const fn assert_consistent<T: Operations>() {
     /// Asserts that the conditions are all true or all false.
     macro_rules! all_or_none {

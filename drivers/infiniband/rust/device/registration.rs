@@ -76,7 +76,8 @@ fn is_valid_name(name: &CStr) -> bool {
 /// `allocation` is a `Device<T>` that nothing else refers to, and whose operations are those of
 /// `Adapter<T>`. `parent` is bound for `'a`, and can do DMA.
 pub struct Builder<'a, T: Operations> {
-    /// It is dropped before `allocation`.
+    /// The state can call into the `ib_device` until it is dropped, so it is declared, and dropped,
+    /// before `allocation`.
     state: Pin<KBox<State<T>>>,
     allocation: Allocation,
     parent: *mut bindings::device,
@@ -294,7 +295,9 @@ impl<'a, T: Operations> Builder<'a, T> {
             mac,
             set_mtu: Adapter::<T>::set_mtu,
         };
-        // Safe code can forget a builder, so the pairing starts only in `register`.
+        // Pairing the port with its netdev takes a netdev notifier. Safe code can `mem::forget` a
+        // builder, which would leave the notifier registered, so the pairing starts only in
+        // `register`.
         *self.state.as_mut().project().roce = Some(Pairing::new(port, owner)?);
         self.add_ops(Adapter::<T>::roce_ops());
         Ok(self)
@@ -331,8 +334,9 @@ impl<'a, T: Operations> Builder<'a, T> {
 
     /// Registers the device. The core replaces a `%d` in `name` with the first free number.
     ///
-    /// Fails with `EINVAL` if `name` has any other conversion. It also does, and logs why, if the
-    /// driver implements or advertises a feature that it has not [enabled](crate#optional-verbs).
+    /// Fails with `EINVAL` if `name` has any other conversion. It also fails with `EINVAL`, and
+    /// logs why, if the driver implements or advertises a feature that it has not
+    /// [enabled](crate#optional-verbs).
     ///
     /// # Safety
     ///
@@ -359,7 +363,8 @@ impl<'a, T: Operations> Builder<'a, T> {
             unsafe { pairing.start() }?;
         }
 
-        // The monitor starts first, since a client can wait for the device during the registration.
+        // The monitor is the periodic job that calls `Operations::is_alive`. It starts before the
+        // registration, during which a client can already be waiting for a device that has died.
         let monitor = &self.state.monitor;
         // SAFETY: `raw` points to its state, whose monitor is dropped before its driver.
         unsafe { monitor.job().set_device(raw) };
@@ -399,7 +404,8 @@ impl<'a, T: Operations> Builder<'a, T> {
 ///
 /// The device of `allocation` is registered, and points to `state`.
 pub struct Registration<'a, T: Operations> {
-    /// It is dropped before `allocation`.
+    /// The state can call into the `ib_device` until it is dropped, so it is declared, and dropped,
+    /// before `allocation`.
     state: Pin<KBox<State<T>>>,
     allocation: Allocation,
     _bound: PhantomData<&'a device::Device<Bound>>,

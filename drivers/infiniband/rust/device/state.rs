@@ -57,22 +57,28 @@ pub(super) struct Features {
 
 /// What this crate keeps for a device, and the state of its driver `T`.
 ///
-/// The fields are dropped in this order. `roce` and `monitor` call the driver until they are.
+/// The fields are dropped in this order. `roce` and `monitor` can call the driver until they are
+/// dropped, so they come before `driver`.
 #[pin_data]
 pub(super) struct State<T> {
-    /// The binding of the device's parent.
+    /// Tracks whether the device's parent is still bound to its driver.
     pub(super) binding: Arc<Binding>,
     pub(super) device_stats: StatDescs,
     pub(super) port_stats: StatDescs,
+    /// What the driver adds to the uverbs ioctl interface.
     pub(super) driver_def: DriverDef,
     pub(super) features: Features,
+    /// Keeps a RoCE port paired with its netdev. `None` for any other device.
     pub(super) roce: Option<Pairing>,
+    /// The workqueue on which deferred calls of CQs' completion handlers run.
     pub(super) notify_queue: NotifyQueue,
+    /// Asks the driver periodically whether the device is alive.
     #[pin]
     pub(super) monitor: Periodic<Monitor>,
     #[pin]
     pub(super) driver: T,
-    /// The device's table of operations is for this very type.
+    /// The device's table of operations is for exactly `T`, so the state must not be coerced to
+    /// that of a subtype or a supertype.
     _operations: Invariant<T>,
 }
 
@@ -107,8 +113,8 @@ impl<T> State<T> {
 
 /// The core's allocation for a device of the driver `T`.
 ///
-/// The core can keep it after the driver has gone, and calls no destructor for it. So the state is
-/// allocated apart, and belongs to the [`Builder`](crate::Builder), and then to the
+/// The core can keep the allocation after the driver has gone, and calls no destructor for it. So
+/// the state is allocated apart, and belongs to the [`Builder`](crate::Builder), and then to the
 /// [`Registration`](crate::Registration).
 ///
 /// # Invariants

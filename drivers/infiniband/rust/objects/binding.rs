@@ -1,10 +1,11 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Tracks whether a device's parent is still bound to its driver.
+//! Tracks whether an RDMA device's parent, such as a PCI function, is still bound to its driver.
 //!
 //! A safe driver can keep a [`Umem`](crate::Umem) for as long as it likes, but unmapping one is
 //! sound only while the parent is bound. Unmapping can sleep, so the guard of a `Devres`, which is
-//! an RCU read lock, cannot protect it. A [`Binding`] gives a guard under which one may sleep.
+//! an RCU read lock, cannot protect the unmapping. A [`Binding`] gives a guard under which one may
+//! sleep.
 
 use crate::bindings;
 use kernel::{
@@ -15,7 +16,7 @@ use kernel::{
     types::Opaque, //
 };
 
-/// Keeps the parent from finishing its unbind while there is a reference to it.
+/// Keeps the parent from finishing its unbind while there is a reference to this guard.
 pub(crate) struct BoundGuard {
     /// Completed when the last reference to the guard is dropped.
     released: Arc<Completion>,
@@ -27,7 +28,8 @@ impl Drop for BoundGuard {
     }
 }
 
-/// Holds the first reference to a [`BoundGuard`]. Dropping it waits for all the others.
+/// Holds the first reference to a [`BoundGuard`]. Devres drops the waiter at unbind, and the drop
+/// waits until all other references to the guard are gone.
 struct UnbindWaiter {
     guard: Option<Arc<BoundGuard>>,
     released: Arc<Completion>,
@@ -35,6 +37,7 @@ struct UnbindWaiter {
 
 impl Drop for UnbindWaiter {
     fn drop(&mut self) {
+        // Give up the first reference, or the wait would never end.
         self.guard = None;
         self.released.wait_for_completion();
     }
@@ -70,7 +73,8 @@ impl Binding {
 pub(crate) struct DeviceHeader {
     core: Opaque<bindings::ib_device>,
     /// The binding of the device's parent, as [`Arc::as_ptr`] gives it. It is set before the device
-    /// is registered. The pointer owns no reference, but a registered device's state does.
+    /// is registered. The pointer owns no reference. `State::binding`, in `device/state.rs`, holds
+    /// one for as long as the device is registered.
     pub(crate) binding: *const Binding,
 }
 

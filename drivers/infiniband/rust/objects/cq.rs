@@ -16,8 +16,10 @@ impl_core_object!(ib_cq, Extra = Extra);
 
 /// This crate's part of a CQ.
 pub(crate) struct Extra {
+    /// Connects the driver's [`Notifier`] to the CQ's handlers, until the CQ is destroyed.
     pub(crate) subscription: Subscription,
-    /// `None` for a process's CQ, which the kernel never polls.
+    /// Checks the completions that the driver gives to a kernel client. `None` for a process's CQ,
+    /// which the kernel never polls.
     pub(crate) poller: Option<Pin<KBox<Poller>>>,
 }
 
@@ -47,7 +49,7 @@ impl Extra {
 pub struct CqInit {
     /// The least number of CQEs, which is not 0. The driver sets it to the number that the CQ has.
     pub cqe: u32,
-    /// The completion vector. The core checks that of a process, but not that of a kernel client.
+    /// The completion vector. The core checks its range for a process, but not for a kernel client.
     pub comp_vector: u32,
     /// Whether completions must have timestamps. Only a process asks for them, and only if the
     /// device has a [`timestamp_mask`](crate::DeviceAttr::timestamp_mask).

@@ -28,7 +28,8 @@ use kernel::{error::to_result, prelude::*};
 /// ```
 pub struct DriverAttrs {
     message: *mut bindings::sk_buff,
-    /// It is opened for the first attribute, so that an object without any gets no empty table.
+    /// The table is opened only for the first attribute, so that an object without attributes gets
+    /// no empty table.
     table: Option<NonNull<bindings::nlattr>>,
 }
 

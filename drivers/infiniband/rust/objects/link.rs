@@ -19,7 +19,8 @@ use kernel::{
     },
 };
 
-/// A weak reference to a `C`, together with a `P` that lasts for as long as the reference does.
+/// A weak reference to the core's structure `C`, together with a payload `P` that lasts for as long
+/// as the reference does.
 ///
 /// # Invariants
 ///
@@ -27,10 +28,11 @@ use kernel::{
 #[pin_data]
 pub(crate) struct Link<C, P> {
     object: Atomic<*mut C>,
-    /// What this crate needs whenever the driver names the object, even a destroyed one.
+    /// What this crate needs whenever the driver names the object, even a destroyed one: the
+    /// outstanding WRs of a kernel client's QP or SRQ.
     pub(crate) payload: P,
     /// A bit for each type of event that waits for [`LinkOwner::release_events`], or `None` once
-    /// that has been called.
+    /// `release_events` has been called.
     #[pin]
     held_events: SpinLockIrq<Option<u32>>,
 }

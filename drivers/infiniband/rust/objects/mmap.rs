@@ -47,7 +47,8 @@ enum Backing {
     },
 }
 
-/// A `struct rdma_user_mmap_entry`. The core counts its references, and then calls [`mmap_free`].
+/// A `struct rdma_user_mmap_entry`. The core counts its references, and calls [`mmap_free`] when
+/// the last one is gone.
 #[repr(C)]
 struct Entry {
     core: Opaque<bindings::rdma_user_mmap_entry>,
@@ -60,7 +61,8 @@ struct Entry {
 ///
 /// # Invariants
 ///
-/// Each entry of the list is inserted in a live context, and the list holds a reference to it.
+/// Each entry of the list is inserted in a live context (one that has not been destroyed), and the
+/// list holds a reference to the entry.
 #[derive(Default)]
 pub(crate) struct Mappings {
     first: Option<NonNull<Entry>>,

@@ -21,7 +21,8 @@ pub(crate) struct Extra {
     pub(crate) npages: Atomic<usize>,
     /// The address of the memory in the process. `None` for a dma-buf and for a kernel client's MR.
     pub(crate) start: Option<u64>,
-    /// The access flags that the MR was registered with, and so that its pages were pinned for.
+    /// The access flags that the MR was registered with, which decided whether its pages were
+    /// pinned for writing.
     pub(crate) initial_access: c_int,
     /// The access flags after the last reregistration.
     pub(crate) access: Atomic<c_int>,
@@ -48,7 +49,8 @@ impl Extra {
 
 /// Allocates an MR, and has `init_data` set its keys and make the driver's part, which is an `M`.
 ///
-/// The result is live until it is given to [`destroy`]. Its C part is zeroed but for the keys.
+/// The result is *live*, which means that its Rust part is initialised, until it is given to
+/// [`destroy`]. Its C part is zeroed but for the keys.
 pub(crate) fn create<M>(
     extra: Option<Extra>,
     init_data: impl FnOnce(&mut Keys, Place<'_, M>) -> Result<Filled>,

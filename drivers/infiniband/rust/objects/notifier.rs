@@ -54,10 +54,11 @@ impl Drop for NotifyQueue {
 /// The pointer is null or valid.
 struct OpenPtr<T>(*mut T);
 
-// SAFETY: It points to a CQ or a workqueue. Any thread can call a CQ's handlers, and queue work.
+// SAFETY: The pointer is to a CQ or a workqueue. Any thread can call a CQ's handlers, and queue
+// work.
 unsafe impl<T> Send for OpenPtr<T> {}
 
-/// A CQ, and the events that its consumer is not ready for.
+/// A CQ, and the events that its consumer (the kernel client or the uverbs layer) is not ready for.
 struct Consumer {
     cq: OpenPtr<bindings::ib_cq>,
     /// `None` once the consumer is ready for events.
@@ -103,7 +104,8 @@ struct HeldEvents {
 #[pin_data]
 #[repr(C)]
 pub struct Notifier {
-    /// It comes first, so that its address is the notifier's.
+    /// The work of [`Self::notify_later`]. It is the first field, so that `run` can cast its
+    /// address to the notifier's.
     #[pin]
     work: Opaque<bindings::work_struct>,
     /// The lock is held while a handler runs.

@@ -89,13 +89,14 @@ impl MrTable {
         };
         let by_lkey = self.by_lkey.lock();
         if let Some(mr) = by_lkey.get(&fault.lkey) {
+            // If the job cannot be queued, the device will report the fault again.
             let _ = mr.submit(job);
         }
     }
 
     /// Gives the device the pages of `sge` before it asks for them.
     ///
-    /// Fails with `ENOENT` if `sge` names no ODP MR, and with `EPERM` if that is not in `pd`.
+    /// Fails with `ENOENT` if `sge` names no ODP MR, and with `EPERM` if the MR is not in `pd`.
     pub(crate) fn prefetch(
         &self,
         pd: *mut bindings::ib_pd,
@@ -124,8 +125,8 @@ impl MrTable {
 
 /// The paging state of one MR, as its entry in an [`MrTable`].
 ///
-/// Once this has been dropped, the device has none of the MR's pages, and the driver is not called
-/// for the MR again.
+/// Once the attachment has been dropped, the device has none of the MR's pages, and the driver is
+/// not called for the MR again.
 pub(crate) struct Attachment {
     mr: Arc<OdpMr>,
     table: Arc<MrTable>,

@@ -2,7 +2,7 @@
 
 //! The work requests (WRs) that are outstanding on a kernel client's queue.
 //!
-//! This table protects a kernel client from a faulty driver in two ways.
+//! Recording them protects a kernel client from a faulty driver in two ways.
 //!
 //! A client's `wr_id` is usually a pointer to a `struct ib_cqe`. The core calls through it, and it
 //! dangles once the WR has completed. So a driver never sees a `wr_id`. It gets a *token*, which is
@@ -106,7 +106,8 @@ impl Outstanding {
         }
     }
 
-    /// Completes a WR, and forgets the earlier WRs that the client takes to have completed with it.
+    /// Completes a WR, and forgets the earlier unsignaled WRs, which get no completion of their
+    /// own. If the WR drains the queue (see [`WrRecord::drains`]), all earlier WRs are forgotten.
     ///
     /// After [`Outcome::Borrowed`], `waiter` is notified when it is worth trying again.
     pub(crate) fn complete(&self, token: u64, waiter: &Arc<Notifier>) -> Outcome {
@@ -156,7 +157,8 @@ impl Post<'_> {
     /// Records a WR as outstanding, and returns its token.
     pub(crate) fn add(&self, mut record: WrRecord) -> Result<u64> {
         let mut table = self.outstanding.table.lock();
-        // A reset on another thread can have removed the first WR. This one then takes its place.
+        // A reset on another thread can have removed the post's first WR. The new WR then takes its
+        // place.
         let first_index = self.first_token.get().and_then(|token| table.find(token));
         record.starts_post = first_index.is_none();
         let token = table.add(record)?;

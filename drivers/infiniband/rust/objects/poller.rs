@@ -2,6 +2,11 @@
 
 //! Polls a kernel client's completion queue (CQ), and checks each completion that the driver gives.
 //!
+//! A completion names its work request (WR) by a *token*, which the driver got in place of the
+//! client's `wr_id`. A *running post* is a call of a post verb that has not returned. The driver
+//! still borrows that call's WRs, which the client may free once they complete, so their
+//! completions must wait.
+//!
 //! C header: [`include/rdma/ib_verbs.h`](srctree/include/rdma/ib_verbs.h)
 
 use super::{
@@ -32,7 +37,8 @@ struct HeldWc {
 /// meantime, so completions keep their order, and there is never a second one to hold.
 #[pin_data]
 pub(crate) struct Poller {
-    /// The address of the CQ. It is only compared.
+    /// The address of the CQ. It is never dereferenced, only compared with the CQs of a
+    /// completion's QP.
     cq: usize,
     notifier: Arc<Notifier>,
     /// The lock is held for the whole of a poll.
@@ -150,8 +156,9 @@ impl Completions<'_> {
     ///
     /// It is also dropped, with a warning, unless its token stands for an outstanding WR of `qp`
     /// that completes on this CQ. A WR stops being outstanding when it completes, when the driver
-    /// refuses it, and when its QP is reset. An unsignaled WR also does when a later one completes.
-    /// A QP cannot complete a WR of its SRQ before it has first been modified.
+    /// refuses it, and when its QP is reset. An unsignaled WR also stops being outstanding when a
+    /// later WR completes. A QP cannot complete a WR of its SRQ before the QP has first been
+    /// modified.
     ///
     /// If the post of this WR, or of an earlier WR of its queue, is still running, the client gets
     /// the completion only after that post has returned.
@@ -162,7 +169,7 @@ impl Completions<'_> {
         }
     }
 
-    /// Like [`Self::push`], but fails with `ENOENT` where that warns.
+    /// Like [`Self::push`], but fails with `ENOENT` instead of warning.
     fn try_push(&mut self, qp: &Ref, wc: &Wc) -> Result {
         let raw_qp = qp.0.as_raw();
         if self.is_full() || raw_qp.is_null() {
@@ -193,8 +200,9 @@ impl Completions<'_> {
             if !record.signaled {
                 return;
             }
-            // A client reads `byte_len` bytes from a receive's buffers. Those of an RDMA write
-            // with immediate data went elsewhere.
+            // A client reads `byte_len` bytes from a receive's buffers. So a length beyond the
+            // buffers becomes an error. The bytes of an RDMA write with immediate data do not go to
+            // those buffers.
             let filled_buffers = QueueKind::of_token(wc.token) == QueueKind::Recv
                 && wc.opcode != Opcode::RecvRdmaWithImm;
             if filled_buffers && wc.byte_len > record.recv_length {

@@ -2,6 +2,10 @@
 
 //! What this crate keeps for a queue pair (QP).
 //!
+//! A driver names a QP through a weak reference, the *link*, which holds the QP's events back until
+//! its creator is ready for them. A QP is *live* while the Rust part that follows its
+//! `struct ib_qp` is initialised.
+//!
 //! C header: [`include/rdma/ib_verbs.h`](srctree/include/rdma/ib_verbs.h)
 
 use super::{
@@ -42,7 +46,7 @@ pub(crate) unsafe fn publish<Q>(qp: *mut bindings::ib_qp, qp_num: u32) -> Result
     Ok(())
 }
 
-/// Lets events through to the handlers of a QP and of its CQs, unless that has been done.
+/// Lets events through to the handlers of a QP and of its CQs, unless an earlier call has.
 ///
 /// # Safety
 ///

@@ -42,7 +42,8 @@ pub(crate) struct PortOwner {
 struct PortInner {
     owner: Option<PortOwner>,
     is_registered: bool,
-    /// The paired netdev, or null. It is only compared.
+    /// The paired netdev, or null. It is never dereferenced, only compared with the netdev of a
+    /// notification.
     netdev: *mut bindings::net_device,
     /// Whether the device has reported its link as up.
     is_link_up: bool,
@@ -82,7 +83,7 @@ impl PortInner {
 #[pin_data]
 #[repr(C)]
 pub struct Port {
-    /// It comes first, so that its address is the port's.
+    /// This is the first field, so that `netdev_event` can cast its address to the port's.
     #[pin]
     netdev_notifier: Opaque<bindings::notifier_block>,
     #[pin]
@@ -148,7 +149,8 @@ impl Port {
         self.inner.lock().port_cap_flags
     }
 
-    /// Sets and clears capabilities. RoCE has no subnet manager, so they are only read back.
+    /// Sets and clears capabilities. RoCE has no subnet manager, so the flags have no effect but to
+    /// show in `query_port`.
     pub(crate) fn modify_port_cap_flags(&self, modify: &bindings::ib_port_modify) {
         let mut inner = self.inner.lock();
         inner.port_cap_flags |= modify.set_port_cap_mask;
@@ -205,7 +207,8 @@ impl Port {
         netdev: *mut bindings::net_device,
         event: bindings::netdev_cmd,
     ) {
-        // Only the notifier changes these, and the network stack does not run it twice at once.
+        // The copies taken here stay true without the lock: only the notifier changes `netdev` and
+        // `netdev_mtu`, and the network stack does not run the notifier twice at once.
         let inner = self.inner.lock();
         let Some(owner) = inner.owner else {
             return;
@@ -278,7 +281,7 @@ pub(crate) struct Pairing {
 impl Pairing {
     /// Gives `port` to `owner`. Fails with `EBUSY` if the port has ever had an owner.
     ///
-    /// Nothing is registered yet, so it does no harm if the result is forgotten.
+    /// Nothing is registered yet, so it does no harm if the result is leaked with `mem::forget`.
     pub(crate) fn new(port: &Arc<Port>, owner: PortOwner) -> Result<Self> {
         let mut inner = port.inner.lock();
         if inner.owner.is_some() {

@@ -57,7 +57,8 @@ impl Udata {
         unsafe { raw.cast::<Self>().as_ref() }
     }
 
-    /// Returns the user context of a verb's udata. It is null if the udata is, or has no context.
+    /// Returns the user context of a verb's udata. The result is null if the udata is null, or has
+    /// no context.
     ///
     /// # Safety
     ///
@@ -77,7 +78,8 @@ impl Udata {
     ///
     /// `raw` is null, or belongs to the running system call.
     pub(crate) unsafe fn refuse_request(raw: *mut bindings::ib_udata) -> Result {
-        // SAFETY: `raw` is null or belongs to the running system call, which outlasts this one.
+        // SAFETY: `raw` is null or belongs to the running system call, which outlasts this
+        // function.
         match unsafe { Self::from_raw(raw) } {
             Some(udata) => udata.no_request(),
             None => Ok(()),
@@ -142,6 +144,7 @@ impl Udata {
 
     /// Checks that there is no request. Fails with `EOPNOTSUPP` if there is more than zeros.
     pub fn no_request(&self) -> Result {
+        // The expected request is empty, so all that the process has sent counts as excess.
         self.request::<()>(0)
     }
 

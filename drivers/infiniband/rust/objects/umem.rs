@@ -178,14 +178,16 @@ impl UserBuffer<'_> {
 ///
 /// Dropping it unpins the memory at once, so the device must be done with the memory by then.
 ///
-/// If it is dropped after the device's parent has been unbound, the memory is leaked. The parent
-/// may be in another IOMMU domain by then, where the same addresses belong to another mapping.
+/// If it is dropped after the device's parent (its PCI function, say) has been unbound, the memory
+/// is leaked. The parent may be in another IOMMU domain by then, where the same addresses belong to
+/// another mapping.
 ///
 /// # Invariants
 ///
 /// This value owns the `ib_umem` at `raw`, which belongs to one of this crate's devices. It holds a
-/// reference to the `ib_device`, to its DMA device and to its parent's `Binding`. It reaches
-/// all three through `raw`, so that it takes no more room than a pointer.
+/// reference to the `ib_device`, to its DMA device and to the `Binding` that tracks whether the
+/// parent is bound. It reaches all three through `raw`, so that it takes no more room than a
+/// pointer.
 ///
 /// # Examples
 ///
@@ -226,6 +228,7 @@ impl Umem {
         // SAFETY: The pointer is from `Arc::as_ptr`, and the state of the registered device holds
         // a reference.
         let binding = unsafe { ArcBorrow::from_raw(umem.binding()) };
+        // Take a reference to the binding without storing it. `drop` gives it up.
         core::mem::forget(Arc::from(binding));
         for device in umem.devices() {
             // SAFETY: The `ib_device` is registered, so both it and its parent are alive.
@@ -262,7 +265,8 @@ impl Umem {
         length as u64
     }
 
-    /// Returns the DMA address of the first byte. Only the rest of that page is sure to follow it.
+    /// Returns the DMA address of the first byte. Only the rest of that byte's page is sure to be
+    /// contiguous with it.
     pub fn start_dma_addr(&self) -> DmaAddress {
         // SAFETY: By the type's invariant the umem is valid. A pinned umem has a mapped entry.
         unsafe { bindings::ib_umem_start_dma_addr(self.raw.as_ptr()) }
@@ -284,7 +288,8 @@ impl Umem {
         alias = "rdma_umem_for_each_dma_block"
     )]
     pub fn dma_blocks(&mut self, pgsz_bitmap: u64, iova: u64) -> Option<DmaBlocks<'_>> {
-        // The core warns if every size is larger than the CPU's pages, and lets the end overflow.
+        // `ib_umem_find_best_pgsz` warns if every size is larger than the CPU's pages, and does not
+        // check `iova + length` for overflow. So both cases are refused here.
         let smallest_shift = pgsz_bitmap.trailing_zeros();
         if smallest_shift > PAGE_SIZE.ilog2() || iova.checked_add(self.length()).is_none() {
             return None;

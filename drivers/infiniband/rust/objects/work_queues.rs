@@ -2,7 +2,8 @@
 
 //! This crate's view of the send queue and the receive queue of a kernel client's QP.
 //!
-//! Posts record their work requests (WRs) here, and completions are checked against them.
+//! Posts record their work requests (WRs) here, and completions are checked against them. A
+//! completion names its WR by a *token*, which the driver got in place of the client's `wr_id`.
 
 use super::outstanding::{Outstanding, QueueKind};
 use crate::{
@@ -21,7 +22,7 @@ use kernel::{
 #[derive(Clone, Copy)]
 pub(crate) struct PostTarget<'a> {
     pub(crate) outstanding: &'a Outstanding,
-    /// It decides which C structure each send WR is the start of.
+    /// The QP's type decides which C structure each send WR is the start of.
     pub(crate) qp_type: bindings::ib_qp_type,
     pub(crate) sq_sig_type: SigType,
     /// Whether the client has moved the QP to the error state.
@@ -33,7 +34,7 @@ impl<'a> PostTarget<'a> {
     pub(crate) fn srq(outstanding: &'a Outstanding) -> Self {
         Self {
             outstanding,
-            // These two concern only send WRs.
+            // `qp_type` and `sq_sig_type` concern only send WRs, so their values are arbitrary.
             qp_type: bindings::ib_qp_type_IB_QPT_RC,
             sq_sig_type: SigType::AllWr,
             in_error: false,
@@ -47,14 +48,15 @@ pub(crate) struct WorkQueues {
     recv: Arc<Outstanding>,
     /// Whether `recv` is an SRQ's. Its WRs then survive a reset of the QP.
     has_srq: bool,
-    /// The address of the send CQ. It is only compared.
+    /// The address of the send CQ, which is only compared with that of a CQ being polled.
     send_cq: usize,
-    /// The address of the receive CQ. It is only compared.
+    /// The address of the receive CQ, which is only compared with that of a CQ being polled.
     recv_cq: usize,
     sq_sig_type: SigType,
     /// Whether the client has moved the QP to the error state.
     in_error: Atomic<bool>,
-    /// Whether the client has modified the QP, which shows that it has finished setting it up.
+    /// Whether the client has modified the QP, which shows that the client has finished setting the
+    /// QP up.
     has_been_modified: Atomic<bool>,
 }
 
@@ -124,12 +126,14 @@ impl WorkQueues {
         })
     }
 
-    /// Returns the queue that `token` belongs to, if that may complete on the CQ at address `cq`.
+    /// Returns the queue that `token` belongs to, if the queue may complete on the CQ at address
+    /// `cq`.
     pub(crate) fn queue_of(&self, token: u64, cq: usize) -> Option<&Outstanding> {
         match QueueKind::of_token(token) {
             QueueKind::Send => (self.send_cq == cq).then_some(&*self.send),
             // An SRQ can hold WRs while a QP on it is still being set up, and their completions
-            // would point to that QP. A WR on the QP's own queues shows that it has been set up.
+            // would point to that QP. A WR on the QP's own queues shows that the QP has been set
+            // up.
             QueueKind::Recv if self.has_srq && !self.has_been_modified.load(Acquire) => None,
             QueueKind::Recv => (self.recv_cq == cq).then_some(&*self.recv),
         }

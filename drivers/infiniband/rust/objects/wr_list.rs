@@ -3,7 +3,8 @@
 //! Decodes the linked list of work requests (WRs) that a kernel client posts.
 //!
 //! A driver gets the list as an iterator. Each WR that it takes is recorded as outstanding, and
-//! gets its token. If the driver fails, the list knows which WR to report in `bad_wr`.
+//! gets a *token*, which stands for the client's `wr_id` until the WR completes. If the driver
+//! fails, the list knows which WR to report in `bad_wr`.
 //!
 //! C header: [`include/rdma/ib_verbs.h`](srctree/include/rdma/ib_verbs.h)
 
@@ -26,7 +27,7 @@ use kernel::{prelude::*, sync::atomic::Relaxed};
 /// The number of SGEs of unaligned lists that can be copied for one call of the driver.
 pub(crate) const MAX_COPIED_SGES: usize = 32;
 
-/// `struct ib_srd_wr`: a send on a [`Type::Srd`] QP.
+/// `struct ib_srd_wr`: a send on a [`Type::Srd`] (scalable reliable datagram) QP.
 ///
 /// It is declared here because this crate must also build without `include/rdma/efa_verbs.h`.
 #[repr(C)]
@@ -260,7 +261,8 @@ impl<'a, T: SendWrObjects> WrList<'a, T, bindings::ib_send_wr> {
                 })
             }
             Type::Srd => {
-                // The core drains a queue with such a WR, which is not an `ib_srd_rdma_wr`.
+                // The core drains a queue with an RDMA write that has no SGEs, and that WR is not
+                // an `ib_srd_rdma_wr`.
                 if wr.0.opcode == bindings::ib_wr_opcode_IB_WR_RDMA_WRITE && wr.0.num_sge <= 0 {
                     return None;
                 }
@@ -290,7 +292,7 @@ impl<'a, T: SendWrObjects> WrList<'a, T, bindings::ib_send_wr> {
             remote_addr: wr.0.remote_addr,
             rkey: wr.0.rkey,
         };
-        // A client initialises only the operands of its opcode, so no other one is read.
+        // A client initialises only the operands of its opcode, so no other operand is read.
         let masked_compare_add = || Masked {
             value: wr.0.compare_add,
             mask: wr.0.compare_add_mask,

@@ -92,7 +92,8 @@ impl<'a> BarWindow<'a> {
     pub fn pages(&self, offset: usize, length: usize, caching: Caching) -> Result<BarPages<'a>> {
         self.check_range(offset, length)?;
         let address = self.start + offset as u64;
-        // This is not `offset % PAGE_SIZE`: a BAR that is smaller than a page need not start one.
+        // This is not `offset % PAGE_SIZE`: a BAR that is smaller than a page need not start at a
+        // page boundary.
         let offset_in_page = address as usize % PAGE_SIZE;
         // INVARIANT: The range has been checked, and is rounded to pages.
         Ok(BarPages {
@@ -147,7 +148,8 @@ pub struct BarPages<'a> {
 }
 
 impl BarPages<'_> {
-    /// Returns where, in the first page, the bytes start that the pages were asked for.
+    /// Returns the offset, within the first page, of the range that was passed to
+    /// [`BarWindow::pages`].
     pub fn offset(&self) -> u32 {
         self.offset_in_page
     }

@@ -34,8 +34,9 @@ impl<'a, H: irq::Handler + 'a> MsixVectors<'a, H> {
     ///
     /// The result must be dropped, not forgotten, before `'a` ends.
     pub unsafe fn new(device: &'a pci::Device<Bound>, max_vectors: u32) -> Result<Self> {
+        let min_vectors = 1;
         let irq_types = IrqTypes::default().with(IrqType::MsiX);
-        let vectors = device.alloc_irq_vectors(1, max_vectors, irq_types)?;
+        let vectors = device.alloc_irq_vectors(min_vectors, max_vectors, irq_types)?;
         // INVARIANT: There is no handler yet.
         Ok(Self {
             handlers: KVec::with_capacity(vectors.len(), GFP_KERNEL)?,
@@ -70,7 +71,7 @@ impl<'a, H: irq::Handler + 'a> MsixVectors<'a, H> {
 
 impl<H: irq::Handler> Drop for MsixVectors<'_, H> {
     fn drop(&mut self) {
-        // The vector's own drop would free the first handler first.
+        // The drop of the `KVec` would free the first handler first.
         while let Some(handler) = self.handlers.pop() {
             drop(handler);
         }

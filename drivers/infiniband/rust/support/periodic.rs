@@ -28,7 +28,7 @@ pub trait Job: Sync {
 #[pin_data(PinnedDrop)]
 #[repr(C)]
 pub struct Periodic<J: Job> {
-    /// It comes first, so that its address is that of the whole.
+    /// This is the first field, so that `run` can cast its address to that of the `Periodic`.
     #[pin]
     work: Opaque<bindings::delayed_work>,
     #[pin]
@@ -88,7 +88,7 @@ impl<J: Job> Periodic<J> {
         let this = unsafe { &*work.cast::<Self>() };
         let run_again = this.job.run();
         if run_again {
-            // SAFETY: The work runs only after a call of `start`, whose caller must stop it.
+            // SAFETY: The work runs only after a call of `start`, whose caller must stop the work.
             unsafe { this.start() };
         }
     }

@@ -31,7 +31,8 @@ pub struct SharedPages {
     start: NonNull<c_void>,
     size: usize,
     dma_address: DmaAddress,
-    /// It is revoked when the device is unbound.
+    /// Tells whether the device is still bound: the `Devres` holds nothing, and is revoked at
+    /// unbind.
     binding: Devres<()>,
 }
 

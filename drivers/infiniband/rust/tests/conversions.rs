@@ -31,6 +31,7 @@ mod suite {
 
     #[test]
     fn an_unknown_flag_is_within_no_set() {
+        // No `Access` flag has this bit.
         const UNKNOWN_FLAG: u32 = 1 << 19;
 
         let flags = AccessFlags::from_raw(UNKNOWN_FLAG) | Access::LocalWrite;
@@ -41,6 +42,7 @@ mod suite {
 
     #[test]
     fn an_ah_attr_survives_a_round_trip_through_c() {
+        // The values are arbitrary, but all differ, so that a mix-up of two fields shows.
         let attr = AhAttr {
             dgid: Gid(*b"0123456789abcdef"),
             port_num: 1,
@@ -63,9 +65,11 @@ mod suite {
     fn path_mtu_is_none_unless_it_is_valid_and_selected() {
         let selected = Mask::from(Field::PathMtu);
         let mtu_1024 = bindings::ib_mtu_IB_MTU_1024;
+        // `enum ib_mtu` starts at 1.
+        let too_small = 0;
         let too_large = bindings::ib_mtu_IB_MTU_4096 + 1;
         assert_eq!(read_path_mtu(mtu_1024, selected), Ok(Some(Mtu::Mtu1024)));
-        assert_eq!(read_path_mtu(0, selected), Ok(None));
+        assert_eq!(read_path_mtu(too_small, selected), Ok(None));
         assert_eq!(read_path_mtu(too_large, selected), Ok(None));
         assert_eq!(read_path_mtu(too_large, Mask::empty()), Ok(None));
     }

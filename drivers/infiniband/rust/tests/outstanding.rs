@@ -1,6 +1,11 @@
 // SPDX-License-Identifier: GPL-2.0
 
 //! Tests of the tokens that stand for a kernel client's outstanding work requests (WRs).
+//!
+//! A driver gets a *token* in place of a WR's `wr_id`, and can complete the WR with it once. No WR
+//! completes while the post verb that added it, or an earlier WR, is still running.
+//!
+//! The numbers in `signaled(1)`, `unsignaled(2)` and `Some(1)` are arbitrary `wr_id`s.
 
 use crate::objects::{
     notifier::Subscription,
@@ -30,6 +35,7 @@ fn post(queue: &Outstanding, record: WrRecord) -> Result<u64> {
 
 /// Tries to complete `token`, and returns the `wr_id` of the WR that has completed, if one has.
 fn complete(queue: &Outstanding, token: u64) -> Option<u64> {
+    // A completion that must wait needs a notifier to wake. This one belongs to no CQ.
     let subscription = Subscription::new().ok()?;
     match queue.complete(token, subscription.notifier()) {
         Outcome::Completed(record) => Some(record.wr_id),
@@ -45,6 +51,7 @@ mod tokens {
     fn a_token_completes_only_its_own_wr_and_only_once() -> Result {
         let queue = Outstanding::new(QueueKind::Send)?;
         let first = post(&queue, signaled(1))?;
+        // Bits 0 to 23 of a token are an index into the table, and bits 25 to 62 a serial number.
         let wrong_index = first ^ 1;
         let wrong_serial = first ^ (1 << 30);
         for forged in [0, wrong_index, wrong_serial, u64::MAX] {
@@ -82,6 +89,7 @@ mod tokens {
         let queue = Outstanding::new(QueueKind::Send)?;
         let running_post = queue.begin_post();
         running_post.add(signaled(1))?;
+        // This is what a reset of the QP does.
         queue.clear();
         let token = running_post.add(signaled(2))?;
         assert_eq!(complete(&queue, token), None);
@@ -112,6 +120,7 @@ mod tokens {
     #[test]
     fn a_drain_and_a_reset_end_all_earlier_wrs() -> Result {
         let queue = Outstanding::new(QueueKind::Recv)?;
+        // A client drains a queue with a WR that it posts in the error state.
         let drain_record = WrRecord {
             drains: true,
             ..signaled(2)
@@ -131,11 +140,11 @@ mod tokens {
     #[test]
     fn a_queue_grows_and_completes_in_any_order() -> Result {
         const WR_COUNT: u64 = 1000;
-        // It shares no factor with `WR_COUNT`, so its multiples reach every WR once.
+        // The stride shares no factor with `WR_COUNT`, so its multiples reach every WR once.
         const STRIDE: u64 = 389;
 
         let queue = Outstanding::new(QueueKind::Send)?;
-        // Too few are reserved, so the later posts must allocate.
+        // Room is reserved for fewer than `WR_COUNT` WRs, so the later posts must allocate.
         queue.reserve(200);
         let mut tokens = KVec::new();
         for wr_id in 0..WR_COUNT {

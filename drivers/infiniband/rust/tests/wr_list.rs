@@ -1,6 +1,10 @@
 // SPDX-License-Identifier: GPL-2.0
 
 //! Tests of lists of work requests (WRs) that a kernel client keeps in packed structures.
+//!
+//! The crate copies unaligned SGEs before a driver sees them, and has room for `MAX_COPIED_SGES` in
+//! each call of the driver. A test lists the number of SGEs in each WR; the small numbers are
+//! arbitrary.
 
 use crate::{
     bindings,

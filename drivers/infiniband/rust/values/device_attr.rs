@@ -55,7 +55,7 @@ c_flags! {
         CurrQpStateMod = ib_device_cap_flags_IB_DEVICE_CURR_QP_STATE_MOD,
         /// A port raises an event when it becomes active.
         PortActiveEvent = ib_device_cap_flags_IB_DEVICE_PORT_ACTIVE_EVENT,
-        /// The device has a system image GUID. This crate reports the node's GUID as that.
+        /// The device has a system image GUID. This crate reports the node's GUID in that field.
         SysImageGuid = ib_device_cap_flags_IB_DEVICE_SYS_IMAGE_GUID,
         /// An RC responder sends an RNR NAK when no receive is posted.
         RcRnrNakGen = ib_device_cap_flags_IB_DEVICE_RC_RNR_NAK_GEN,
@@ -222,7 +222,8 @@ pub struct DeviceAttr {
     pub masked_atomic_cap: AtomicCap,
     /// The limits of CQ moderation.
     pub cq_caps: CqCaps,
-    /// What works with on-demand paging. It is reported only if the driver has enabled that.
+    /// What works with on-demand paging. It is reported only if the driver has called
+    /// `Builder::odp`.
     pub odp_caps: OdpCaps,
 }
 

@@ -136,6 +136,7 @@ impl PortAttr {
         out.active_speed = self.active_speed as u16;
         out.max_msg_sz = self.max_msg_sz;
         out.lmc = self.lmc;
+        // This is InfiniBand's code for a port that has only virtual lane 0.
         out.max_vl_num = 1;
     }
 }

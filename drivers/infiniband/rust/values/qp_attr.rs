@@ -115,7 +115,8 @@ pub struct Attr {
 impl Attr {
     /// Returns the states before and after a `modify_qp` with these attributes and `mask`.
     ///
-    /// `actual_state` is the state that the QP is in. It counts unless the caller has named one.
+    /// `actual_state` is the state that the QP is in. That is the state before the call, unless
+    /// `mask` selects `cur_qp_state`.
     pub fn transition(&self, actual_state: State, mask: Mask) -> (State, State) {
         let cur_state = if mask.contains(Field::CurState) {
             self.cur_qp_state

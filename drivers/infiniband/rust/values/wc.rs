@@ -97,7 +97,8 @@ pub enum CqNotify {
 /// A work completion: `struct ib_wc`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Wc {
-    /// The [token](crate::wr::SendWr::token) of the WR that has completed.
+    /// The [token](crate::wr::SendWr::token) of the WR that has completed, which the driver got in
+    /// place of the client's `wr_id`.
     pub token: u64,
     /// The operation of the WR.
     pub opcode: Opcode,

@@ -217,7 +217,8 @@ pub enum Op<'a, M> {
 /// A send WR: `struct ib_send_wr`. `A` and `M` are the driver's types of AH and MR.
 pub struct SendWr<'a, A, M> {
     /// Stands for the client's `wr_id`, which a driver never sees. The driver puts the token into
-    /// the WR's [completion](crate::wc::Wc::token), and it is valid for only that one.
+    /// the WR's [completion](crate::wc::Wc::token), and the token is valid for only that one
+    /// completion.
     pub token: u64,
     /// The operation.
     pub op: Op<'a, M>,

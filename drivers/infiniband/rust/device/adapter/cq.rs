@@ -2,6 +2,10 @@
 
 //! The operations that create, change and destroy completion queues (CQs).
 //!
+//! The RDMA core calls these functions, and they call the driver `T`. A *device of `T`* is one that
+//! this driver registers. An object is *live* while the Rust part that follows its C structure is
+//! initialised. `place.fill` builds the driver's data there.
+//!
 //! C header: [`include/rdma/ib_verbs.h`](srctree/include/rdma/ib_verbs.h)
 
 use super::{to_status, Adapter};
@@ -122,10 +126,12 @@ impl<T: Operations> Adapter<T> {
             let state = unsafe { Self::state(cq) };
             // SAFETY: The CQ has just become live.
             let subscription = &unsafe { Self::object(cq) }.extra.subscription;
+            // From here on, the driver's notifier reaches this CQ's handlers.
             // SAFETY: The subscription is dropped with the CQ's Rust part. That is before the CQ is
             // freed, and before the device's state is dropped.
             unsafe { subscription.open(cq, &state.notify_queue) };
-            // For a process's CQ, the core sets up all that its handlers use before this verb.
+            // A new CQ's events are held back until its handlers can safely run. For a process's
+            // CQ, the core sets up all that they use before this verb.
             if is_for_process {
                 subscription.release_events();
             }
@@ -215,7 +221,8 @@ impl<T: Operations> Adapter<T> {
             let context = unsafe { Udata::context_of(udata) };
             // SAFETY: The CQ is live. `context` is null or the CQ's own, which outlives it.
             unsafe { Self::ask_to_destroy(cq, context, T::try_destroy_cq) }?;
-            // The core calls this only from `ib_free_cq`, and a handler may still be polling.
+            // The core calls `pre_destroy_cq` only from `ib_free_cq`. On any other path to here, a
+            // handler may still be polling.
             // SAFETY: The CQ is live.
             unsafe { Self::pre_destroy_cq(cq) };
             // SAFETY: The CQ is live, its handlers have returned, and nothing else uses it.

@@ -2,6 +2,10 @@
 
 //! The operations by which kernel clients post to QPs, and poll and arm CQs. None may sleep.
 //!
+//! The RDMA core calls these functions, and they call the driver `T`. A *device of `T`* is one that
+//! this driver registers. An object is *live* while the Rust part that follows its C structure is
+//! initialised.
+//!
 //! C header: [`include/rdma/ib_verbs.h`](srctree/include/rdma/ib_verbs.h)
 
 use super::Adapter;
@@ -32,6 +36,7 @@ impl<T: Operations> Adapter<T> {
         let qp_type = unsafe { (*qp).qp_type };
         // SAFETY: The QP is live during the call.
         let qp = unsafe { Self::object(qp) };
+        // Only a kernel client's QP has these queues, which record its outstanding WRs.
         let queues = qp.extra.payload().as_deref();
         let Some(target) = queues.and_then(|queues| queues.post_target(kind, qp_type)) else {
             // SAFETY: `bad_wr` is valid for writes.
@@ -126,7 +131,9 @@ impl<T: Operations> Adapter<T> {
             cq.extra.subscription.set_armed();
             let driver_has_more = T::req_notify_cq(&cq.data, notify)?;
 
-            // The poller is asked in any case, so that a completion that it holds raises an event.
+            // The poller may be holding a completion back until a running post returns. Asking the
+            // poller also arranges an event for that completion, so it is asked even if the client
+            // wants no report.
             let has_missed_events = poller.has_missed_events(driver_has_more);
             let wants_report = flags.0 & ib_cq_notify_flags::IB_CQ_REPORT_MISSED_EVENTS.0 != 0;
             Ok(c_int::from(has_missed_events && wants_report))

@@ -2,6 +2,10 @@
 
 //! The operations on memory regions (MRs), both those of processes and those of kernel clients.
 //!
+//! The RDMA core calls these functions, and they call the driver `T`. A *device of `T`* is one that
+//! this driver registers. An object is *live* while the Rust part that follows its C structure is
+//! initialised. `place.fill` builds the driver's data there.
+//!
 //! C header: [`include/rdma/ib_verbs.h`](srctree/include/rdma/ib_verbs.h)
 
 use super::{copy_to_attr, to_err_ptr, to_status, Adapter};
@@ -117,6 +121,7 @@ impl<T: Operations> Adapter<T> {
             Source::Address(start) => Some(start),
             Source::DmaBuf { .. } => None,
         };
+        // Only a reregistration needs to know the address and the access flags later.
         let extra = T::HAS_REREG_USER_MR.then(|| Extra::new(start, request.access));
         let access = AccessFlags::from_c_int(request.access);
         mr::create::<T::Mr>(extra, |keys, place| {
@@ -231,6 +236,7 @@ impl<T: Operations> Adapter<T> {
             let new_mr = unsafe { Self::register(pd, request, udata) }?;
 
             // The core deregisters the old MR next, but would report success even if that failed.
+            // So the driver is asked here, while its refusal can still reach the process.
             if let Err(error) = driver.try_dereg_mr(&old_mr.data) {
                 // SAFETY: `register` has just made the MR, and the core has not been given it.
                 unsafe { mr::destroy::<T::Mr>(new_mr) };

@@ -2,6 +2,9 @@
 
 //! The operations on a device as a whole.
 //!
+//! The RDMA core calls these functions, and they call the driver `T`. A *device of `T`* is one that
+//! this driver registers.
+//!
 //! C header: [`include/rdma/ib_verbs.h`](srctree/include/rdma/ib_verbs.h)
 
 use super::Adapter;
@@ -88,7 +91,8 @@ impl<T: Operations> Adapter<T> {
         0
     }
 
-    /// Calls [`Operations::is_alive`] for the health monitor.
+    /// Calls [`Operations::is_alive`] for the health monitor, the periodic job that notices a dead
+    /// device.
     ///
     /// # Safety
     ///

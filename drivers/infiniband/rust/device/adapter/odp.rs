@@ -2,6 +2,10 @@
 
 //! The operations on on-demand paging (ODP) memory regions (MRs).
 //!
+//! The RDMA core calls these functions, and they call the driver `T`. A *device of `T`* is one that
+//! this driver registers. An object is *live* while the Rust part that follows its C structure is
+//! initialised. `place.fill` builds the driver's data there.
+//!
 //! C headers:
 //! - [`include/rdma/ib_verbs.h`](srctree/include/rdma/ib_verbs.h)
 //! - [`include/rdma/ib_umem_odp.h`](srctree/include/rdma/ib_umem_odp.h)
@@ -59,6 +63,7 @@ impl<T: Operations> Adapter<T> {
             unmap_pages: Self::unmap_pages,
             resolve_fault: Self::resolve_fault,
         };
+        // The attachment is the MR's paging state, and its entry in the device's table of ODP MRs.
         // SAFETY: The PD is valid, and this is the process's system call. The attachment goes into
         // the MR's `extra`, which is dropped before the driver's part and before the device.
         let attached = unsafe { Attachment::new(table, pd, page_table, lkey, range, umem_access) };

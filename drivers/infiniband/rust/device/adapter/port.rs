@@ -2,6 +2,9 @@
 
 //! The operations on a device's ports.
 //!
+//! The RDMA core calls these functions, and they call the driver `T`. A *device of `T`* is one that
+//! this driver registers.
+//!
 //! C header: [`include/rdma/ib_verbs.h`](srctree/include/rdma/ib_verbs.h)
 
 use super::{to_status, Adapter};
@@ -210,7 +213,8 @@ impl<T: Operations> Adapter<T> {
         0
     }
 
-    /// Does nothing. Without it, the core would report the netdev's state as the port's.
+    /// Does nothing. Without this operation, the core would report the netdev's state as the
+    /// port's.
     pub(super) extern "C" fn report_port_event(
         _device: *mut bindings::ib_device,
         _netdev: *mut bindings::net_device,

@@ -2,6 +2,10 @@
 
 //! The operations that create, change and destroy queue pairs (QPs).
 //!
+//! The RDMA core calls these functions, and they call the driver `T`. A *device of `T`* is one that
+//! this driver registers. An object is *live* while the Rust part that follows its C structure is
+//! initialised. `place.fill` builds the driver's data there.
+//!
 //! C header: [`include/rdma/ib_verbs.h`](srctree/include/rdma/ib_verbs.h)
 
 use super::{to_status, Adapter};
@@ -53,7 +57,8 @@ impl<T: Operations> Adapter<T> {
         // SAFETY: `udata` is null, or belongs to the running system call.
         let offers_buffers = unsafe { Udata::has_any_attr(udata, &BUFFER_ATTRS) };
 
-        // A driver is told of none of these, so it would ignore what the caller asks for.
+        // A driver is not told of offered buffers, creation flags or an indirection table, so it
+        // would ignore what the caller asks for.
         let create = if offers_buffers || attr.create_flags != 0 || !attr.rwq_ind_tbl.is_null() {
             None
         } else {
@@ -98,7 +103,8 @@ impl<T: Operations> Adapter<T> {
 
     /// Creates any QP but an XRC target, which has no PD. `init_data` makes the driver's part.
     ///
-    /// `srq_wrs` holds the outstanding WRs of the QP's SRQ, if it has one of a kernel client.
+    /// `srq_wrs` holds the outstanding WRs of the QP's SRQ, if the QP has an SRQ and that SRQ is a
+    /// kernel client's.
     ///
     /// # Safety
     ///
@@ -134,7 +140,8 @@ impl<T: Operations> Adapter<T> {
             None
         };
         let extra = Extra::new(kernel_queues)?;
-        // The driver could replace the reference in `init`, so this function keeps its own.
+        // The link is the weak reference by which the driver names the QP. The driver could replace
+        // `init.qp_ref`, so this function keeps a clone of its own.
         let link = extra.link();
         let mut init = Init::<T> {
             qp_type,
@@ -159,6 +166,7 @@ impl<T: Operations> Adapter<T> {
         // SAFETY: The QP has just become live, and the core learns that only from our result.
         unsafe { qp::publish::<T::Qp>(qp, init.qp_num) }?;
 
+        // A kernel client's QP gets room to record as many WRs as the driver has granted.
         if let Some(queues) = &link.payload {
             queues.reserve(&init.cap);
         }
@@ -177,6 +185,7 @@ impl<T: Operations> Adapter<T> {
         udata: *mut bindings::ib_udata,
     ) -> c_int {
         from_result(|| {
+            // The events of a new QP and of its CQs are held back until the QP is first modified.
             // SAFETY: The QP is live and of `T`, as are its CQs. Its creator is modifying it, and
             // so has finished setting it up.
             unsafe { qp::release_events::<T::Qp, T::Cq>(qp) };

@@ -2,6 +2,14 @@
 
 //! The operations on shared receive queues (SRQs).
 //!
+//! The RDMA core calls these functions, and they call the driver `T`. A *device of `T`* is one that
+//! this driver registers. An object is *live* while the Rust part that follows its C structure is
+//! initialised. `place.fill` builds the driver's data there.
+//!
+//! The `extra` of an SRQ owns a *link*: the weak reference through which the driver reports events.
+//! The link holds events back until `release_events`, and its `payload` records the outstanding WRs
+//! of a kernel client's SRQ.
+//!
 //! C header: [`include/rdma/ib_verbs.h`](srctree/include/rdma/ib_verbs.h)
 
 use super::{to_status, Adapter};

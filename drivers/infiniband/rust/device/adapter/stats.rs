@@ -5,6 +5,9 @@
 //! The core reads the standard counters by handing the driver a management datagram (MAD) for the
 //! port's performance management agent. This module is that agent.
 //!
+//! The RDMA core calls these functions, and they call the driver `T`. A *device of `T`* is one that
+//! this driver registers.
+//!
 //! C headers:
 //! - [`include/rdma/ib_verbs.h`](srctree/include/rdma/ib_verbs.h)
 //! - [`include/rdma/ib_mad.h`](srctree/include/rdma/ib_mad.h)

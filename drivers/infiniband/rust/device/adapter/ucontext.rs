@@ -2,6 +2,10 @@
 
 //! The operations on user contexts.
 //!
+//! The RDMA core calls these functions, and they call the driver `T`. A *device of `T`* is one that
+//! this driver registers. An object is *live* while the Rust part that follows its C structure is
+//! initialised. `place.fill` builds the driver's data there.
+//!
 //! C header: [`include/rdma/ib_verbs.h`](srctree/include/rdma/ib_verbs.h)
 
 use super::{copy_to_attr, to_status, Adapter};
@@ -24,8 +28,8 @@ impl<T: Operations> Adapter<T> {
         // SAFETY: The core has set the context's device, and this is one of its verbs.
         let driver = unsafe { Self::driver(context) };
         // `Self::create` would give the driver a `User`, but the context is not live yet.
-        // SAFETY: The allocation is new, and has the size that the table names. The context of
-        // `udata` is the object itself, whose C part outlives its Rust part.
+        // SAFETY: The allocation is new, and has the size that `size_ib_ucontext` names. The
+        // context of `udata` is the object itself, whose C part outlives its Rust part.
         to_status(unsafe {
             Object::<_, T::Context>::create(context, udata, Extra::new(), |caller, place| {
                 let mut caller = caller.ok_or(EINVAL)?;
@@ -68,7 +72,8 @@ impl<T: Operations> Adapter<T> {
         context.extra.set_closing();
     }
 
-    /// Does nothing. Without it, the core would not unregister a device whose files are open.
+    /// Does nothing. Without this operation, the core would not unregister a device whose files are
+    /// open.
     pub(super) extern "C" fn disassociate_ucontext(_context: *mut bindings::ib_ucontext) {}
 
     /// # Safety

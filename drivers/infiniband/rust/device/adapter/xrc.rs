@@ -2,8 +2,12 @@
 
 //! The operations of the XRC transport: on domains (XRCDs), their SRQs and their target QPs.
 //!
-//! An XRCD or a target QP can outlive the context that has created it. So both are created without
-//! the udata, and can own no mmap entry.
+//! An XRCD or a target QP can outlive the context that has created it. An mmap entry must not, so
+//! both are created without the udata, through which a driver would insert one.
+//!
+//! The RDMA core calls these functions, and they call the driver `T`. A *device of `T`* is one that
+//! this driver registers. An object is *live* while the Rust part that follows its C structure is
+//! initialised. `place.fill` builds the driver's data there.
 //!
 //! C header: [`include/rdma/ib_verbs.h`](srctree/include/rdma/ib_verbs.h)
 

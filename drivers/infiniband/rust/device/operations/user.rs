@@ -18,11 +18,12 @@ use core::{
 ///
 /// # Invariants
 ///
-/// `context` is the user context of the running system call. It is live for `'a`, and belongs to a
-/// device of `T`.
+/// `context` is the user context of the running system call. It is live (its Rust part is
+/// initialised) for `'a`, and belongs to a device of `T`.
 pub struct User<'a, T: Operations> {
     caller: Caller<'a>,
-    /// A copy of the caller's context. Safe code can swap `caller` with that of another driver.
+    /// A copy of the caller's context. `caller` cannot be relied on for it, because safe code can
+    /// swap `caller` with that of another driver through `DerefMut`.
     context: *mut bindings::ib_ucontext,
     _driver: Invariant<T>,
 }

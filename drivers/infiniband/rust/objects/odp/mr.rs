@@ -8,6 +8,9 @@
 //! Locks nest in this order: `chunks`, the process's address space, a chunk's mutex, `pending`.
 //! Memory reclaim enters at a chunk's mutex.
 //!
+//! A *job* is one fault or one prefetch. The device *has* a page while the page is in the device's
+//! page table.
+//!
 //! C header: [`include/rdma/ib_umem_odp.h`](srctree/include/rdma/ib_umem_odp.h)
 
 mod chunk;
@@ -45,7 +48,7 @@ pub(crate) enum PageAccess {
 /// A range of pages to give to the device, for a fault or a prefetch.
 #[derive(Clone, Copy, PartialEq)]
 pub(super) struct Job {
-    /// The token of a fault, or `None` for a prefetch.
+    /// The device's own name for a fault, or `None` for a prefetch.
     pub(super) fault_token: Option<u32>,
     pub(super) iova: u64,
     pub(super) length: u32,
@@ -123,7 +126,8 @@ struct Pending {
 #[pin_data]
 #[repr(C)]
 pub(super) struct OdpMr {
-    /// It comes first, so that its address is that of the whole.
+    /// The work that serves `pending`. It is the first field, so that `run` can cast its address to
+    /// that of the `OdpMr`.
     #[pin]
     work: Opaque<bindings::work_struct>,
     #[pin]
@@ -132,7 +136,8 @@ pub(super) struct OdpMr {
     #[pin]
     chunks: Mutex<Option<Chunks>>,
     page_table: PageTableOps,
-    /// The address of the MR's PD. It is only compared.
+    /// The address of the MR's PD. It is never dereferenced, only compared with the PD of a
+    /// prefetch.
     pub(super) pd: usize,
     range: MrRange,
     is_writable: bool,
@@ -336,7 +341,8 @@ impl OdpMr {
         while let Some(cursor) = next {
             let (_, chunk) = cursor.current();
             if chunk.is_empty() {
-                // After the last chunk the cursor steps back, and one is harmlessly tested again.
+                // After the last chunk the cursor steps back, and the chunk before is harmlessly
+                // tested again.
                 let (neighbour, _removed) = cursor.remove_current();
                 next = neighbour;
             } else {
@@ -362,7 +368,8 @@ impl OdpMr {
             if !this.pending.lock().is_open {
                 break;
             }
-            // The device is told how a fault has ended, and nobody waits for this prefetch.
+            // The result is not needed: `serve` tells the device how a fault has ended, and nobody
+            // waits for a queued prefetch.
             let _ = this.serve(job);
         }
         if has_empty_chunks {

@@ -2,8 +2,9 @@
 
 //! The storage of a queue's outstanding work requests (WRs), and the format of their tokens.
 //!
-//! A token finds its entry in constant time. The entries are also linked in the order of posting,
-//! because a completion can imply that earlier WRs have completed.
+//! A *token* is the number that a driver gets in place of a kernel client's `wr_id`, and hands back
+//! in the WR's completion. A token finds its entry in constant time. The entries are also linked in
+//! the order of posting, because a completion can imply that earlier WRs have completed.
 //!
 //! | Bits of a token | Content |
 //! |---|---|
@@ -11,6 +12,9 @@
 //! | 24 | Set for a receive |
 //! | 25 to 62 | A serial number, which tells the successive users of an entry apart |
 //! | 63 | Always set, so that no token is 0 |
+//!
+//! A *running post* is a call of a post verb that has not returned. The driver still borrows that
+//! call's WRs, so they cannot complete yet, and nor can any later WR.
 
 use super::{QueueKind, WrRecord};
 use crate::objects::notifier::Notifier;
@@ -34,7 +38,8 @@ pub(super) struct Entry {
     /// The WR's token, or 0 while the entry is free.
     token: u64,
     record: WrRecord,
-    /// The index of the WR that was posted before. In a free entry, that of the next free entry.
+    /// The index of the WR that was posted before. In a free entry, the index of the next free
+    /// entry.
     older: u32,
     /// The index of the WR that was posted next.
     newer: u32,
@@ -184,7 +189,8 @@ impl Table {
         Some(removed)
     }
 
-    /// Removes the WR at `index`, and the earlier WRs whose completion its own implies.
+    /// Removes the WR at `index`, and the earlier unsignaled WRs. If the WR was posted in the error
+    /// state, to drain the queue, all earlier WRs are removed.
     pub(super) fn complete(&mut self, index: u32) -> Option<WrRecord> {
         let completed = self.remove(index)?;
         if completed.record.drains {

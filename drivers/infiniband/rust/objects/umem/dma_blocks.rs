@@ -3,8 +3,8 @@
 //! Iterates over a umem in blocks of one size, as `rdma_umem_for_each_dma_block` does.
 //!
 //! The core's iterator costs a call into C for each block, and the `kernel` crate's costs three for
-//! each scatterlist entry. Either shows in the time that a large MR takes to register. This one
-//! reads the scatterlist in batches.
+//! each scatterlist entry. Either cost shows in the time that a large MR takes to register. The
+//! iterator here reads the scatterlist in batches.
 //!
 //! C header: [`include/rdma/ib_umem.h`](srctree/include/rdma/ib_umem.h)
 
@@ -45,6 +45,7 @@ impl Iterator for DmaRanges<'_> {
     fn next(&mut self) -> Option<DmaRange> {
         if self.batch_index == BATCH_SIZE {
             let count = self.unread_count.min(BATCH_SIZE);
+            // A short batch goes at the end of the array, so every batch ends at `BATCH_SIZE`.
             self.batch_index -= count;
             let out = self.batch[self.batch_index..].as_mut_ptr();
             // SAFETY: By the type's invariant there are `count` entries. `out` has room for `count`

@@ -5,6 +5,9 @@
 //! In the core's terms, an MR is an implicit ODP umem, the [`Root`], and each [`Chunk`] is a child
 //! of that umem.
 //!
+//! The device *has* a page while the page is in the device's page table. To *evict* a page is to
+//! remove it from that table, and to unmap it for DMA.
+//!
 //! C headers:
 //! - [`include/rdma/ib_umem_odp.h`](srctree/include/rdma/ib_umem_odp.h)
 //! - [`include/linux/hmm-dma.h`](srctree/include/linux/hmm-dma.h)
@@ -53,7 +56,7 @@ static NOTIFIER_OPS: bindings::mmu_interval_notifier_ops = bindings::mmu_interva
 /// device that outlives it.
 pub(super) struct Root {
     raw: NonNull<bindings::ib_umem_odp>,
-    /// An implicit umem holds no reference to its address space, so this value must.
+    /// An implicit umem holds no reference to its address space, so the root holds one.
     _mm: ARef<Mm>,
 }
 
@@ -75,8 +78,9 @@ impl Root {
             raw: NonNull::new(raw).ok_or(ENOMEM)?,
             _mm: mm,
         };
-        // No chunk can be made on a machine whose DMA needs pinned pages. Try one, so that the
-        // registration fails there, and not the first fault.
+        // No chunk can be made on a machine whose DMA needs pinned pages. Try to make one, at the
+        // arbitrary address 0, so that on such a machine the registration fails, and not the first
+        // fault.
         drop(root.new_unowned_chunk(0)?);
         Ok(root)
     }
@@ -182,7 +186,8 @@ impl Chunk {
     ///
     /// The core fills in the umem's PFN list without holding the mutex. That is safe only for pages
     /// that are not mapped, which the notifier leaves alone, and only for one caller at a time. So
-    /// this first evicts the whole range that it faults in, and the MR runs one job at a time.
+    /// this method first evicts the whole range that it faults in, and the MR runs one job at a
+    /// time.
     pub(super) fn fault_in(
         &self,
         mr: &OdpMr,
@@ -254,6 +259,8 @@ impl LockedChunk<'_> {
     fn pfn(&self, index: usize) -> c_ulong {
         // SAFETY: The umem is valid, and the address of its list does not change.
         let pfn_list = unsafe { (*self.as_raw()).map.pfn_list };
+        // Every caller's index is in range. The remainder makes the read safe without relying on
+        // that.
         let entry = pfn_list.wrapping_add(index % MAX_PAGES);
         // SAFETY: By the invariant of `Chunk`, the list has `MAX_PAGES` entries. The core may be
         // writing the entries of pages that are not mapped, so the read is volatile.
