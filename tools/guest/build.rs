@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 
-//! Compiles `preload/`, the library that `--check` loads into the guests' programs. `src/check.rs`
-//! embeds the result.
+//! Compiles `preload/`, the library that `ferry run --check` loads into the guests' programs to
+//! record their verbs calls. `src/check.rs` embeds the result.
 
 use std::{env, error::Error, fs, path::Path, process::Command};
 

@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 
-//! The names of the kinds of check, which `--check=KIND` and suppression files use.
+//! The names of the kinds of RDMA mistake that `ferry run --check` looks for. `--check=KIND` and
+//! the files of `--suppress` use these names.
 
 use ferry_device::Check;
 

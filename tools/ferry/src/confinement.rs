@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 
-//! Confines QEMU and virtiofsd to the files of their run, in case a guest takes one of them over.
+//! Confines QEMU and virtiofsd to the files that their guest needs, in case the guest takes one of
+//! the two programs over.
 //!
 //! Nothing here needs privileges or namespaces. Between fork and exec, the child drops its
 //! [`capabilities`], enforces a Landlock ruleset ([`paths`]), and loads a seccomp filter for what

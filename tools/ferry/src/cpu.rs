@@ -28,6 +28,7 @@ fn has_virtualization_flag() -> bool {
     let Ok(cpu_info) = CpuInfo::current() else {
         return false;
     };
+    // CPU 0 stands for all.
     let flags = cpu_info.flags(0).unwrap_or_default();
     flags.contains(&"vmx") || flags.contains(&"svm")
 }
@@ -46,7 +47,7 @@ pub(crate) fn has_kvm() -> bool {
 struct TscSample {
     time: Instant,
     ticks: u64,
-    /// How long the reading took. A long one was interrupted, and is inaccurate.
+    /// How long the reading took. A reading that took long was interrupted, and is inaccurate.
     latency: Duration,
 }
 

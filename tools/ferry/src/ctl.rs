@@ -2,6 +2,8 @@
 
 //! `ferry ctl`: shows a running device's counters and objects, and injects faults. It is a client
 //! of the device server's control socket, and works both on the host and in a guest.
+//!
+//! The *device server* is the host process that emulates the RDMA NICs of all guests.
 
 use crate::cli::{CtlAction, CtlOptions};
 use anyhow::{Context, Result, bail};

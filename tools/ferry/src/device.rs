@@ -24,7 +24,7 @@ use std::{
 };
 
 /// Starts the server's threads, with its sockets in `dir`. Returns the MTU of the guests' Ethernet
-/// if the server is also their switch, as it is for RoCE.
+/// if the server is also its switch, as it is for RoCE.
 fn start_server(options: &DeviceOptions, seed: u64, dir: &Path) -> Result<Option<usize>> {
     let DeviceOptions { cluster, model, .. } = options;
     let ModelSetup { config, faults } = model.resolve(cluster).map_err(anyhow::Error::msg)?;
@@ -104,7 +104,9 @@ fn serve_standalone(options: &DeviceOptions, seed: u64) -> Result<()> {
     }
     print_notice!("serving with --seed {seed}; each line above is for one QEMU, and Ctrl-C ends");
 
+    // This blocks until the first signal.
     signals.forever().next();
+    // A file of `--trace` or `--pcap` that could not be written in full is an error.
     if let Some(message) = recording::failure() {
         bail!(message);
     }

@@ -1,9 +1,12 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 
-//! `ferry doctor`: reports what the host lacks for a run, and what a run cannot confine on it.
+//! `ferry doctor`: reports what the host lacks for `ferry run`, and where the host cannot confine
+//! QEMU and virtiofsd fully.
 //!
 //! Each line begins with `ok`, `note` or `lacks`. Only `lacks` means that no run can work. The
 //! command changes nothing.
+//!
+//! A *share* is a directory of the host that `--share` mounts in the guests.
 
 use crate::{
     confinement::{self, Filter, RENAME_ABI, SOCKET_ABI},
@@ -61,6 +64,8 @@ fn check_landlock(abi: ABI) -> Finding {
     }
 }
 
+/// Reports whether Ferry can inspect the file names that a guest passes to virtiofsd, to refuse
+/// those that lead out of a share.
 fn check_share_names() -> Finding {
     const FEATURE: &str = "check of the names in a share";
     if share::can_check_names() {

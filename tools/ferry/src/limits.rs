@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 
-//! Raises the resource limits that a run with many guests, NICs or shares would exceed.
+//! Raises the resource limits that a run with many guests, NICs or shared directories would exceed.
 
 use rustix::process::{Resource, getrlimit, setrlimit};
 use std::io;

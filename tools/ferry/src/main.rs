@@ -2,9 +2,10 @@
 
 //! The `ferry` command, which runs RDMA programs in QEMU guests on an emulated RDMA device.
 //!
-//! One static binary is several programs: the launcher on the host, the server of the emulated
-//! devices, and the init, agent and helper commands of each guest. This crate parses the command
-//! line for all of them, and holds the launcher. To read the launcher, start at [`run`].
+//! One static binary is several programs: the *launcher*, which starts and supervises the guests
+//! from the host, the server of the emulated devices, and in each guest the init, the *agent* that
+//! runs commands for the launcher, and helper commands such as `ferry-rsh`. This crate parses the
+//! command line for all of them, and holds the launcher. To read the launcher, start at [`run`].
 
 #![warn(
     clippy::multiple_unsafe_ops_per_block,

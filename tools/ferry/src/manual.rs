@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 
-//! Generates the man pages and the shell completions of a bundle from the command line's
-//! definition.
+//! Generates the man pages and the shell completions of a *bundle*, a relocatable installation of
+//! Ferry, from the command line's definition.
 
 use crate::cli::Cli;
 use anyhow::{Context, Result};

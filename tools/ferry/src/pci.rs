@@ -3,7 +3,8 @@
 //! QEMU's options for a guest's RDMA NICs and Ethernet interfaces, and their places on the PCI bus.
 //!
 //! Both `ferry run` and `ferry device` need these options. A *unit* is the number of a NIC or an
-//! interface within its guest.
+//! interface within its guest. A guest's *index* counts the guests of this process from 0. The
+//! *device server* is the process that emulates the NICs.
 
 use crate::{cli::ClusterOptions, qemu_options::QemuOptions};
 use anyhow::Result;
@@ -30,7 +31,7 @@ pub(crate) struct NicWiring {
     /// Whether each NIC is behind a PCIe root port, rather than on the root bus.
     pub(crate) has_root_ports: bool,
     /// Whether a guest's CPU waits until the device has handled each MMIO write. `--check` needs
-    /// that, to see a buffer as it was when the doorbell was rung.
+    /// that wait, to see a buffer as it was when the doorbell was rung.
     pub(crate) waits_for_writes: bool,
 }
 
@@ -52,7 +53,7 @@ struct VfioUserDevice {
     socket: SocketAddress,
 }
 
-/// QEMU's type of the same name.
+/// QEMU's `SocketAddress`, as its JSON options spell it.
 #[derive(Serialize)]
 #[serde(tag = "type", rename_all = "lowercase")]
 enum SocketAddress {
@@ -69,8 +70,8 @@ fn pci_address(first_slot: usize, position: usize) -> String {
 
 /// Returns whether a guest with `nics` NICs should have them behind root ports.
 ///
-/// On the root bus, QEMU hides a PCIe endpoint's link. But only there can all of a NIC's BARs lie
-/// above 4 GiB, as they must if there are many NICs.
+/// On the root bus, QEMU hides a PCIe endpoint's link. But only on the root bus can all of a NIC's
+/// BARs lie above 4 GiB, as they must if there are many NICs.
 pub(crate) fn wants_root_ports(config: &Config, nics: usize) -> bool {
     // The register BAR rounds a port's window up to twice the size of the doorbell BAR.
     let window_bytes = 2 * u64::from(Region::Doorbells.size(config));
@@ -146,6 +147,7 @@ pub(crate) fn add_interfaces(
             unit: Some(unit),
         });
         let mac = mac.map(|byte| format!("{byte:02x}")).join(":");
+        // The empty `romfile` leaves out the option ROM for network boot.
         let mut device = format!("virtio-net-pci,netdev={id},mac={mac},host_mtu={mtu},romfile=");
         if unit > 0 {
             let address = pci_address(FIRST_INTERFACE_SLOT, unit - 1);

@@ -1,11 +1,12 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 
-//! `ferry run`, and the background process of `ferry up`: the launcher proper.
+//! `ferry run`, and the background process of `ferry up`: the *launcher*, which starts the guests
+//! and supervises them.
 //!
 //! A run goes through these steps:
 //!
 //! 1. It builds or finds the guests' kernel, modules and root file system.
-//! 2. It starts the device server, and then a QEMU for each guest.
+//! 2. It starts the *device server*, which emulates the NICs, and then a QEMU for each guest.
 //! 3. [`cluster`] runs the main loop. It passes each event to the [`supervisor`], a state machine
 //!    that decides what happens next, and carries out the supervisor's actions.
 //! 4. It writes the reports and prints a summary of what went wrong.
@@ -95,7 +96,8 @@ pub(crate) fn list_cpus() -> Result<()> {
     Ok(())
 }
 
-/// Returns the parts of the plan that `ferry run` and `ferry up` have in common.
+/// Returns the parts of the plan, the supervisor's settings, that `ferry run` and `ferry up` have
+/// in common.
 fn base_plan(options: &GuestOptions) -> Plan {
     let numbers = options.cluster.guest_numbers();
     Plan {
@@ -120,7 +122,7 @@ fn start_network(
 ) -> Result<usize, Abort> {
     let readiness = device.map(DeviceProcess::readiness).transpose()?;
     let dir = dir.to_owned();
-    // This can block: `--trace` or `--pcap` may name a FIFO that has no reader yet.
+    // The task can block: `--trace` or `--pcap` may name a FIFO that has no reader yet.
     let mtu = queue.run_interruptibly(timeout, move || {
         if let Some(readiness) = readiness {
             if let Some(mtu) = readiness.wait()? {
@@ -140,9 +142,10 @@ fn supervise(
     queue: &mut Queue,
     workload: &mut Workload,
 ) -> Result<Finished, Abort> {
-    // Each share of each guest takes three file descriptors.
+    // Each `--share` directory of each guest takes three file descriptors.
     limits::raise_open_file_limit().map_err(anyhow::Error::from)?;
     let dir = RunDir::new()?;
+    // This tells `ferry gdb`, through the run's directory, which kernel the guests have.
     gdb::offer(dir.path(), &artifacts.kernel)?;
     let device = if plan.has_emulated_device {
         Some(DeviceProcess::start(options, plan.seed, dir.path())?)

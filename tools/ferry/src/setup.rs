@@ -1,6 +1,8 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 
-//! The subcommands that build things or manage the cache. Each passes its options to `ferry-setup`.
+//! The subcommands that build things or manage the cache. Each passes its options to the crate
+//! `ferry-setup`. The cache holds the kernels, root file systems and tools that Ferry has built or
+//! downloaded.
 
 use crate::{
     cli::{
@@ -109,7 +111,7 @@ pub(crate) fn path(place: prepare::Place) -> Result<()> {
     print_path(&prepare::path(&setup, place)?)
 }
 
-/// Runs `ferry bundle`.
+/// Runs `ferry bundle`, which writes a relocatable installation of Ferry into `dir`.
 pub(crate) fn bundle(dir: &Path) -> Result<()> {
     ferry_setup::bundle::write(&Setup::locate()?, dir)?;
     manual::write(&dir.join("share"))

@@ -97,6 +97,7 @@ impl Export {
             virtiofsd.arg("--cache=always");
             // overlayfs refuses to enter a submount of its lower layer.
             virtiofsd.arg("--no-announce-submounts");
+            // The syntax is `host:HOST_ID:GUEST_ID:COUNT`.
             virtiofsd.arg(format!("--translate-uid=host:{uid}:0:1"));
             virtiofsd.arg(format!("--translate-gid=host:{gid}:0:1"));
             return;
@@ -105,6 +106,8 @@ impl Export {
         // leaves nothing to lose when a guest is killed.
         virtiofsd.args(["--cache=never", "--allow-mmap"]);
         // Every user of the guest acts as `identity`, and every file appears to belong to root.
+        // Each option has the form `squash-SIDE:FIRST:TARGET:COUNT`, and maps COUNT ids of that
+        // side, from FIRST on, to the one id TARGET of the other side.
         let all_ids = u32::MAX;
         virtiofsd.arg(format!("--translate-uid=squash-guest:0:{uid}:{all_ids}"));
         virtiofsd.arg(format!("--translate-gid=squash-guest:0:{gid}:{all_ids}"));
@@ -126,11 +129,12 @@ impl Export {
             .with_context(|| format!("cannot open {}", self.path.display()))?;
         let mut confinement = self.confinement(prefix);
         // virtiofsd accepts only a UTF-8 path, so it gets the directory as /proc/self/fd/N. The
-        // "/." is needed because it does not follow a link at the end of a path.
+        // "/." is needed because virtiofsd does not follow a link at the end of a path.
         let shared_dir = confinement.inherit(directory)? + "/.";
         if self.path.to_str().is_none() {
             virtiofsd.env("LD_PRELOAD", confinement.inherit(realpath_library()?)?);
         }
+        // Descriptor 0, standard input, is `listener`.
         virtiofsd.args(["--fd=0", "--log-level=error", "--sandbox=none"]);
         virtiofsd.args(["--shared-dir", &shared_dir]);
 

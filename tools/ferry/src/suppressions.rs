@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 
-//! The files of `--suppress`, which list known findings of `--check`.
+//! The files of `--suppress`, which list known *findings* to leave out: mistakes in a program's use
+//! of RDMA that `ferry run --check` has detected.
 //!
 //! The format is that of the compilers' sanitizers: one `KIND:PATTERN` on each line, and `#` begins
 //! a comment. A pattern matches a part of a function's, file's or process's name. `*` is a

@@ -5,6 +5,10 @@
 //! `ferry up` leaves a background process, `ferry up --serve`, which supervises the guests and
 //! listens on a Unix socket. `run/sessions.rs` is that process's side of the protocol. A client
 //! sends [`PROTOCOL_VERSION`] and a [`Request`], and then exchanges the messages of one job.
+//!
+//! A *cluster* is the set of guests that `ferry up` leaves running. A *job* is one command in a
+//! guest, with its input, output and exit status. The *device server* is the host process that
+//! emulates the RDMA NICs of all guests.
 
 use crate::cli::{self, NameOptions, OnOptions, UpOptions};
 use anyhow::{Context, Result, ensure};
@@ -61,6 +65,7 @@ fn send_request(socket: &Path, request: &Request, job: ToJob, stdin: Stdin) -> R
 
 /// Sends a request that runs no command, and returns the exit status.
 fn send_bare_request(socket: &Path, request: &Request) -> Result<u8> {
+    // `client::run` always sends a first message for the job. The cluster ignores this one.
     send_request(socket, request, ToJob::HangUp, Stdin::Empty)
 }
 
@@ -86,7 +91,8 @@ pub(crate) fn up(options: &UpOptions) -> Result<u8> {
         );
     }
 
-    // The process must not inherit this one's streams, or their readers would wait until it exits.
+    // The background process must not inherit this process's streams, or their readers would wait
+    // until the cluster ends.
     let (mut ready_socket, child_socket) = UnixStream::pair()?;
     let options_after_up = env::args_os().skip(2);
     let mut child = Command::new(env::current_exe()?)
@@ -133,8 +139,8 @@ pub(crate) fn on(options: OnOptions) -> Result<u8> {
     let request = Request::On(options.guest);
     let status = send_request(&socket, &request, ToJob::Start(start), stdin)?;
 
-    // An inspection clears the device's list of errors. It is needed after a success too, or this
-    // command's errors would be shown for the next one.
+    // An inspection fetches and clears the device's list of errors. The clearing is needed after a
+    // success too, or this command's errors would be shown for the next one.
     let inspection = control::inspect(&socket.with_file_name(DEVICE_LINK)).unwrap_or_default();
     if status != 0 {
         for line in &inspection.explanation {

@@ -2,8 +2,12 @@
 /*
  * Counts the CQEs that the program polls from each CQ of an EFA.
  *
- * An EFA has no consumer index, so the device cannot tell a CQ overrun by itself. When it suspects
- * one, it asks for this count.
+ * An EFA has no consumer index, so the device cannot tell a CQ overrun by itself. When the device
+ * suspects an overrun, it asks for this count.
+ *
+ * This file is part of the library that `ferry run --check` preloads into a guest's programs. The
+ * counts go to the process's journal, a file from which Ferry's agent in the guest answers the
+ * device. A slot is a place in that file for a record that must not be overwritten.
  */
 
 #include "preload.h"
@@ -51,6 +55,7 @@ static int poll_cq(struct ibv_cq *cq, int num_entries, struct ibv_wc *wc)
 	return result;
 }
 
+/* ENOENT means an empty CQ. Any other result, here and in next_poll(), has consumed a CQE. */
 static int start_poll(struct ibv_cq_ex *cq, struct ibv_poll_cq_attr *attr)
 {
 	struct tracked_cq *tracked = find_object(cq, BY_ADDRESS);
@@ -75,7 +80,7 @@ bool is_efa(struct ibv_context *context)
 {
 	Dl_info info;
 
-	/* Only an EFA's context gets the wrapper. */
+	/* track_cq() installs this file's poll_cq() only in an EFA's context. */
 	if (context->ops.poll_cq == poll_cq)
 		return true;
 	if (!dladdr(context->ops.poll_cq, &info))

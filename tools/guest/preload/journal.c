@@ -4,6 +4,12 @@
  * the layout. The journal is created at the first verbs call that is recorded.
  *
  * These functions run inside the program's verbs calls, so they preserve errno.
+ *
+ * This file is part of the library that `ferry run --check` preloads into a guest's programs. The
+ * journal records the process's verbs calls, so that the agent, Ferry's process in the guest, can
+ * tell who made one. Besides two rings of recent records it has slots, whose records are never
+ * overwritten. An MR is stale if the process has unmapped or replaced its pages since it registered
+ * them.
  */
 
 #include "preload.h"
@@ -29,12 +35,13 @@
 #define JOURNAL_FILE_SIZE (1ull << 34)
 
 #define INITIAL_SLOTS 256
+/* A prime, so that return addresses spread evenly over the cache. */
 #define SITE_CACHE_SIZE 1021
 #define NSEC_PER_SEC 1000000000ull
 
 /*
- * Slot 0 is never allocated, so its index stands for "no slot". The slot itself counts the uses of
- * stale MRs for which there was no memory to allocate one.
+ * Slot 0 is never allocated, so its index stands for "no slot". Slot 0 itself counts the uses of
+ * stale MRs that got no slot of their own because the journal could not grow.
  */
 #define NO_SLOT 0
 
@@ -70,7 +77,7 @@ static void *map_shared(int fd, size_t offset, size_t size)
 	return mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_SHARED, fd, offset);
 }
 
-/* Returns the size to give the file. One above RLIMIT_FSIZE would kill the program with SIGXFSZ. */
+/* Returns the size to give the file. Exceeding RLIMIT_FSIZE would kill the program with SIGXFSZ. */
 static uint64_t allowed_file_size(void)
 {
 	struct rlimit limit;
@@ -146,7 +153,10 @@ static void grow_slots(void)
 	if (2 * state.mapped_slots > state.max_slots)
 		return;
 
-	/* A registration cache hooks the C library's mremap(), and its hook may call verbs. */
+	/*
+	 * This bypasses the C library, because a registration cache, such as UCX's, hooks mremap()
+	 * there and may call verbs from its hook.
+	 */
 	slots = (void *)syscall(SYS_mremap, state.slots, size, 2 * size, MREMAP_MAYMOVE);
 	errno = saved_errno;
 	if (slots == MAP_FAILED)
@@ -190,6 +200,7 @@ static void append_site(uint64_t return_address, uint64_t load_base, const char 
 			return;
 	}
 
+	/* A path that is too long for one record continues in further records of the same site. */
 	for (size_t offset = 0; offset < length; offset += fragment_size) {
 		size_t remaining = length - offset;
 
@@ -318,7 +329,7 @@ void journal_count_stale(struct record record)
 	if (index == NO_SLOT)
 		index = append_slot(record);
 	if (index == NO_SLOT && state.slots[NO_SLOT].kind == RECORD_NONE) {
-		/* Many callers share this slot. Suppressing one must not hide the others. */
+		/* Many callers share slot 0, and --suppress for one must not hide the others. */
 		record.caller = (struct caller){};
 		record.stale.registrar = (struct caller){};
 		state.slots[NO_SLOT] = record;

@@ -5,6 +5,10 @@
  * Registration pins physical pages. If the process then unmaps the range and maps new memory there,
  * the device still uses the old pages: the MR is stale. To detect that, this file saves the MR's
  * entries of /proc/self/pagemap at registration, and compares them when a WR is posted.
+ *
+ * This file is part of the library that `ferry run --check` preloads into a guest's programs. Its
+ * records go to the process's journal, a file that Ferry's agent in the guest reads to report
+ * mistakes.
  */
 
 #include "preload.h"

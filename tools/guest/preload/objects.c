@@ -1,5 +1,10 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
-/* A hash table that maps each QP, CQ and MR of the program to the state that is kept for it. */
+/*
+ * A hash table that maps each QP, CQ and MR of the program to the state that is kept for it.
+ *
+ * This file is part of the library that `ferry run --check` preloads into a guest's programs.
+ * preload.h documents the functions.
+ */
 
 #include "preload.h"
 

@@ -5,7 +5,8 @@
  * The emulated device finds RDMA mistakes, but cannot tell which process or function made a verbs
  * call, nor whether a process still maps the pages of an MR. This library wraps the verbs, and
  * writes those facts to the process's journal: a file in the guest's memory that outlives the
- * process. The guest's agent reads the journals when the device asks about a call.
+ * process. The agent, Ferry's process in the guest, reads the journals when the device asks about a
+ * call.
  *
  * journal.c   writes the journal
  * objects.c   maps a QP, CQ or MR to the state that this library keeps for it
@@ -204,6 +205,7 @@ struct object {
 	struct slot slot;
 };
 
+/* The key of an object that its address alone identifies. No lkey has this value. */
 #define BY_ADDRESS UINT64_MAX
 
 /* Protects the table of objects and the journal's slots. */
@@ -229,7 +231,7 @@ void finish_destroy(struct object *object, int error);
 
 /* symbols.c */
 
-/* Returns the function `name` of `library` that this library hides from the program, or NULL. */
+/* Returns the function `name` of `library`, which the wrapper of that name hides, or NULL. */
 void *find_real_function(const char *library, const char *name);
 
 /* As find_real_function(), with the function's type. Each use looks the function up only once. */

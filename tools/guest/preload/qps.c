@@ -7,6 +7,11 @@
  *
  * Posting goes through function pointers in the ibv_context and the ibv_qp_ex, which cannot be
  * preloaded. So the first ibv_modify_qp() of a QP replaces those pointers with wrappers.
+ *
+ * This file is part of the library that `ferry run --check` preloads into a guest's programs. Its
+ * records go to the process's journal, a file that Ferry's agent in the guest reads when the
+ * emulated device has found a mistake. check_sg_list() looks for stale MRs: those whose pages the
+ * process has unmapped or replaced since it registered them.
  */
 
 #include "preload.h"
@@ -33,6 +38,7 @@ static struct ibv_context_ops real_ops;
 /* Sends, RDMA writes, RDMA reads and atomics have an ordinal. Local operations have none. */
 static bool is_counted(enum ibv_wr_opcode opcode)
 {
+	/* All opcodes up to IBV_WR_ATOMIC_FETCH_AND_ADD are of those four kinds. */
 	return opcode <= IBV_WR_ATOMIC_FETCH_AND_ADD || opcode == IBV_WR_SEND_WITH_INV;
 }
 
@@ -246,9 +252,7 @@ static void wr_start(struct ibv_qp_ex *qp)
 {
 	struct tracked_qp *tracked = find_object(qp, BY_ADDRESS);
 
-	/*
-	 * This takes the provider's lock on the send queue, which protects the batch's state too.
-	 */
+	/* The provider's wr_start() locks the send queue, which protects batch_start too. */
 	tracked->real.wr_start(qp);
 	tracked->batch_start = tracked->next_ordinal;
 }
@@ -260,6 +264,7 @@ static int wr_complete(struct ibv_qp_ex *qp)
 	int error;
 
 	flush_pending_wr(tracked);
+	/* If this call fails, no WR of the batch is posted, so all give their ordinals back. */
 	error = tracked->real.wr_complete(qp);
 	if (error)
 		__atomic_fetch_sub(&tracked->next_ordinal, batch_size, __ATOMIC_RELAXED);

@@ -1,5 +1,8 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
-/* Finds the functions of libibverbs and libefa that this library's wrappers call. */
+/*
+ * Finds the real functions of libibverbs and libefa. The library that `ferry run --check` preloads
+ * into a guest's programs hides them behind wrappers of the same names, which have to call them.
+ */
 
 #include "preload.h"
 

@@ -3,6 +3,10 @@
 //! The agent: init's child, which sets the guest up and then serves the launcher's requests.
 //!
 //! The requests come over a virtio port, and [`ferry_protocol::wire`] defines them.
+//!
+//! The *launcher* is the `ferry` process on the host that starts and supervises the guests. A *job*
+//! is one command in a guest, with its input, output and exit status. A *share* is a directory of
+//! the host that `--share` mounts in the guests.
 
 use crate::{
     barrier,
@@ -83,6 +87,7 @@ fn set_up_and_serve(boot: &Boot, mut requests: impl Read, reply: &Reply<FromGues
                 writeback::flush_with_timeout(&context.shares, TIMEOUT_FLUSH_LIMIT);
                 reply.send(FromGuest::Processes(processes::list()));
             }
+            // The guest has been set up already.
             ToGuest::Boot(_) => {}
         }
     }
@@ -95,6 +100,8 @@ fn new_job(id: u64, launcher: Reply<FromGuest>) -> Job {
     Job::new(reply, None)
 }
 
+/// Writes a known line to the kernel log. Once the launcher has read that line from the console, it
+/// has also read every earlier kernel message.
 fn write_log_marker() -> Result<()> {
     // Level 0 reaches the console whatever its log level. The file is opened for each marker,
     // because the kernel limits the rate of messages from each open file.

@@ -4,6 +4,9 @@
 //!
 //! The command connects to its guest's agent and waits there. The agent reports each waiter to the
 //! launcher, which counts the waiters of all guests and decides when to release them.
+//!
+//! The *launcher* is the `ferry` process on the host that supervises the guests, and the *agent* is
+//! the process that runs commands for it in each guest.
 
 use crate::{files, job::Reply, marker::is_guest};
 use anyhow::{Context, Result, ensure};

@@ -1,10 +1,14 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 
-//! The guest's side of `--check`.
+//! The guest's side of `ferry run --check`, which finds mistakes in a program's use of RDMA.
 //!
 //! The agent preloads a library, built from `preload/`, into every program. That library writes the
 //! program's verbs calls to a *journal*, one file for each process. A thread of the agent answers
 //! the device server's questions from those journals; [`ferry_protocol::check`] defines them.
+//!
+//! The *agent* is Ferry's process in each guest, which sets the guest up and runs commands in it.
+//! The *device server* is the host process that emulates the RDMA NICs of all guests. It detects
+//! the mistakes, but cannot tell which process made a call.
 
 mod answers;
 mod journal;
@@ -31,6 +35,7 @@ use symbols::Symbols;
 
 const LIBRARY_PATH: &str = "/run/ferry/check/libferry-check.so";
 const LIBRARY: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/preload.so"));
+/// A nice value.
 const HIGHEST_PRIORITY: i32 = -20;
 
 /// The environment variable that programs need under `--check`. Without it, AddressSanitizer
@@ -86,6 +91,7 @@ fn install_library() -> io::Result<()> {
         .create(true)
         .append(true)
         .open("/etc/ld.so.preload")?;
+    // The first newline ends the last line of an existing file.
     writeln!(preload_list, "\n{LIBRARY_PATH}")
 }
 

@@ -13,7 +13,8 @@ use std::{
 
 /// Where init mounts the `ferry` binary.
 pub(crate) const FERRY_BINARY: &str = "/usr/local/bin/ferry";
-/// A second directory with the commands, since a share may hide `/usr/local`.
+/// A second directory with the commands, since a host directory that `--share` mounts may hide
+/// `/usr/local`.
 pub(crate) const FALLBACK_DIR: &str = "/run/ferry/bin";
 
 /// A name under which the `ferry` binary runs one of its subcommands.

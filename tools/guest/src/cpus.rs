@@ -1,6 +1,9 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 
 //! Brings the guest's secondary CPUs online. Without KVM, the kernel boots with `maxcpus=1`.
+//!
+//! Several emulated CPUs are safe only once the module `ferry_retranslate` has been loaded;
+//! `tools/retranslate` explains why.
 
 use anyhow::{Context, Result};
 use std::{fs, path::PathBuf};

@@ -1,6 +1,9 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 
 //! A guest's process 1. The kernel starts it from the initramfs.
+//!
+//! It mounts the root file system and starts the *agent*, the process that sets the guest up and
+//! runs the user's commands.
 
 use crate::{files, marker, mounts};
 use anyhow::{Context, Result, bail, ensure};
@@ -37,9 +40,10 @@ pub fn init() -> Result<u8> {
     );
     load_initramfs_modules()?;
     mounts::switch_root()?;
+    // This creates the file by which later `ferry` processes know that they are in a guest.
     marker::set()?;
 
-    // This binary is in memory already, so it starts faster than any copy would.
+    // The running binary is in memory already, so it starts faster than any copy would.
     let agent = Command::new("/proc/self/exe")
         .arg0("ferry")
         .arg("agent")

@@ -4,6 +4,10 @@
 //!
 //! The client is the launcher, or `ferry-rsh` in some guest. A job is driven by the client's
 //! [`ToJob`] messages, and answers with [`FromJob`] messages from threads of its own.
+//!
+//! The *launcher* is the `ferry` process on the host that supervises the guests, and the *agent* is
+//! the process that runs commands for it in each guest. A *share* is a directory of the host that
+//! `--share` mounts in the guests.
 
 mod process;
 mod user;
@@ -107,6 +111,7 @@ pub(crate) struct Job {
     reply: Reply<FromJob>,
     /// The user to run as. `None` is root, as the agent is.
     user: Option<User>,
+    /// How many more messages of output may be sent before the client acknowledges some.
     output_credits: Arc<Credits>,
     /// The queue of the thread that writes to the command's standard input.
     input: Option<mpsc::Sender<Vec<u8>>>,
@@ -221,6 +226,8 @@ impl Job {
     }
 
     /// Starts a thread that ends the job once something listens on `port`, as `ferry-wait` needs.
+    /// The job fails instead if the command of `ferry run`, which was to open the port, has failed
+    /// in this guest.
     fn await_port(&self, port: u16, context: Arc<JobContext>) {
         let reply = self.reply.clone();
         let is_finished = self.is_finished.clone();

@@ -13,6 +13,8 @@
 //! The user can supply the root file system, so this crate relies on no program in it, such as
 //! `ip`, `rdma`, `modprobe` or udev. The CPU is often emulated, which makes all work at boot
 //! costly.
+//!
+//! The *launcher* is the `ferry` process on the host that starts and supervises the guests.
 
 #![warn(
     clippy::multiple_unsafe_ops_per_block,

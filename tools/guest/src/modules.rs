@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 
-//! Loads kernel modules with their dependencies, since the user's root may have no `modprobe`.
+//! Loads kernel modules with their dependencies, since a root file system from the user may have no
+//! `modprobe`.
 
 use anyhow::{Context, Result, anyhow, ensure};
 use ferry_protocol::module_files;

@@ -33,7 +33,7 @@ mtl = ^ofi
 btl = ^uct,openib,ofi
 ";
 
-/// Writes the lists of guests, with one slot for each CPU.
+/// Writes the lists of guests, which let `mpirun` start one rank for each CPU.
 fn write_host_files(total_guests: usize) -> io::Result<()> {
     let slots = thread::available_parallelism()?;
     let mut open_mpi_hosts = String::new();

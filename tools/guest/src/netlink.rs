@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 
-//! Sends netlink requests to the guest's kernel, since the user's root may have no `ip` or `rdma`.
+//! Sends netlink requests to the guest's kernel, since a root file system from the user may have no
+//! `ip` or `rdma`.
 //!
 //! This file has the exchange of a request for its replies. [`route`] and [`rdma`] have the
 //! requests.

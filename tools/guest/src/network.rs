@@ -9,7 +9,7 @@ use std::{fs, io, net::Ipv4Addr};
 
 const PREFIX_LEN: u8 = 24;
 
-/// Returns the address of `eth{unit}` in the guest with `rank`.
+/// Returns the address of `eth{unit}` in the guest called `guest{rank}`.
 ///
 /// Each unit has a subnet of its own. The subnets come from the ranges that are reserved for
 /// documentation and for benchmarks, so they collide with no real network.
@@ -36,7 +36,8 @@ fn hosts_file(boot: &Boot) -> String {
     text
 }
 
-/// Replaces a file in `/etc`. In the user's root, the old one may be a dangling symbolic link.
+/// Replaces a file in `/etc`. In a root file system from the user, the old file may be a dangling
+/// symbolic link.
 fn replace_etc_file(path: &str, text: &str) -> Result<()> {
     let _ = fs::create_dir_all("/etc");
     let _ = fs::remove_file(path);
@@ -48,8 +49,8 @@ fn replace_etc_file(path: &str, text: &str) -> Result<()> {
 fn check_ready(name: &str, interface: &Interface) -> io::Result<()> {
     let read = |attribute: &str| fs::read_to_string(format!("/sys/class/net/{name}/{attribute}"));
     let is_down = read("operstate")? == "down\n";
-    // The kernel handles a new carrier only once a second. Reading this attribute makes it do so at
-    // once, or waits for it to finish.
+    // The kernel handles a new carrier only once a second. Reading `carrier` makes the kernel
+    // handle a pending change at once, and waits until that is done.
     read("carrier")?;
     if is_down || interface.has_tentative_address()? {
         return Err(io::ErrorKind::NetworkDown.into());
@@ -75,6 +76,7 @@ fn set_up_loopback() -> io::Result<()> {
 pub(crate) fn set_up(boot: &Boot) -> Result<()> {
     rustix::system::sethostname(format!("guest{}", boot.rank).as_bytes())?;
     replace_etc_file("/etc/hosts", &hosts_file(boot))?;
+    // A guest has no name server, whatever its root file system may list.
     replace_etc_file("/etc/resolv.conf", "")?;
     if boot.interfaces > 1 {
         // The interfaces are on one switch, so each must answer ARP only for its own address.

@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 
 //! Makes sure that a guest which runs out of memory kills the user's program, rather than hang or
-//! lose its agent.
+//! lose its *agent*, the process through which Ferry controls the guest.
 
 use anyhow::Result;
 use rustix::fs::{FallocateFlags, MemfdFlags, fallocate, ftruncate, memfd_create};

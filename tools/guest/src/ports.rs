@@ -2,7 +2,8 @@
 
 //! Tells `ferry-wait` whether a server is listening on a port.
 //!
-//! It asks the kernel instead of connecting, because many RDMA test servers accept only one client.
+//! This module asks the kernel instead of connecting, because many RDMA test servers accept only
+//! one client.
 
 use crate::netlink;
 use procfs::net::{TcpState, tcp, tcp6};

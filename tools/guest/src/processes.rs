@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 
-//! Lists the user's processes to explain a timeout, and kills them between the rounds of
-//! `--repeat`.
+//! Lists the user's processes to explain a timeout, and kills them between the executions of the
+//! command that `--repeat` asks for.
 
 use anyhow::{Result, bail};
 use ferry_protocol::wire;
@@ -32,7 +32,8 @@ fn has_exited(stat: &Stat) -> bool {
     matches!(stat.state(), Ok(ProcState::Zombie)) && stat.num_threads <= 1
 }
 
-/// Returns the live processes, except for init, the agent and the kernel's threads.
+/// Returns the live processes, except for init, this process (Ferry's agent) and the kernel's
+/// threads.
 ///
 /// Only `/proc/PID/stat` is read. Reading `cmdline` would block on a process that is stuck while it
 /// holds its `mmap_lock`.

@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 
-//! Installs `libferry`, the libibverbs provider for the RoCE device, into the guest's root.
+//! Installs `libferry`, the libibverbs provider for Ferry's emulated RoCE device, into the guest's
+//! root file system.
 
 use crate::files::force_symlink;
 use anyhow::Result;
@@ -11,7 +12,8 @@ use walkdir::WalkDir;
 
 /// Where init mounts the provider's files. Below this directory, they have Debian's paths.
 pub(crate) const MOUNT_POINT: &str = "/opt/ferry";
-/// A second mount of the same files, to which the links point, since a share may hide `/opt`.
+/// A second mount of the same files, to which the links point, since a host directory that
+/// `--share` mounts may hide `/opt`.
 const LINK_TARGET_DIR: &str = "/run/ferry/provider";
 
 /// Links each of the provider's files to its path on Debian, and also into `dirs`, where the

@@ -9,6 +9,10 @@
 //! 1. The server sends a random challenge.
 //! 2. The client sends a [`Credential`] for the challenge and the request, then the request.
 //! 3. The server runs the job as the user that the credential names.
+//!
+//! The *agent* is Ferry's process in each guest, which sets the guest up and runs commands in it. A
+//! *job* is one command in a guest, with its input, output and exit status. The *join key* is the
+//! secret with which the agents sign credentials.
 
 mod credential;
 
@@ -73,7 +77,8 @@ fn serve(stream: TcpStream, context: &Arc<JobContext>, join_key: &str) -> Result
     };
     reader.get_ref().set_read_timeout(None)?;
     if let ToJob::Start(start) = &mut request {
-        // Only the launcher starts the run's main command.
+        // Only `ferry run` on the host may mark a command as the main one, whose failure makes
+        // `ferry-wait` give up.
         start.is_main = false;
     }
 

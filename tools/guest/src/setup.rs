@@ -2,6 +2,10 @@
 
 //! Makes a freshly booted guest ready for commands: its modules, network, RDMA devices, shares and
 //! environment. The agent does this once, when the launcher has sent it a [`Boot`].
+//!
+//! The *launcher* is the `ferry` process on the host that supervises the guests, and the *agent* is
+//! the process that runs commands for it in each guest. A *share* is a directory of the host that
+//! `--share` mounts in the guests.
 
 use crate::{
     check, commands, cpus, device_nodes, inode_cache, job::JobContext, modules, mounts, mpi,
@@ -38,6 +42,7 @@ fn check_port_active(device: &Path) -> io::Result<()> {
 /// Loads the RDMA driver, and waits until each of its devices has an active port.
 fn set_up_rdma_devices(boot: &Boot) -> Result<()> {
     modules::load(&boot.driver_module)?;
+    // An rxe or siw device has to be created on top of an Ethernet interface.
     if !boot.device.is_emulated() {
         let link_type = boot.device.name();
         for unit in 0..boot.nics {
@@ -94,9 +99,10 @@ fn environment(boot: &Boot, mpi_variables: &[(&str, &str)]) -> Vec<(OsString, Os
     defaults.chain(boot.environment.iter().cloned()).collect()
 }
 
-/// Sets the guest up, and returns what its jobs start with.
+/// Sets the guest up, and returns what every command in it starts with.
 pub(crate) fn set_up(boot: &Boot) -> Result<JobContext> {
-    // The kernel boots quietly, since the serial console is slow.
+    // The kernel has booted quietly, since the serial console is slow. From here on the console
+    // shows more, since the launcher prints its last lines if the guest fails.
     fs::write("/proc/sys/kernel/printk", CONSOLE_LOG_LEVEL)?;
     // Registered memory counts against this limit, which every command inherits.
     setrlimit(Resource::Memlock, UNLIMITED)?;

@@ -20,7 +20,8 @@ fn find_node(name: &str) -> io::Result<PathBuf> {
     Err(io::ErrorKind::NotFound.into())
 }
 
-/// Opens the port `name`. Only one process can have a port open, so this call waits for its turn.
+/// Opens the port `name`. Only one process can have a port open, so this call waits while another
+/// process has it.
 pub fn open_port(name: &str) -> io::Result<File> {
     let node = find_node(name)?;
     retry_on(io::ErrorKind::ResourceBusy, || {

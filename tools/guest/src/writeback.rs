@@ -4,6 +4,8 @@
 //!
 //! A `write()` to a share goes straight to the host. Two things stay in the guest's page cache:
 //! stores to a mapped file, and writes to a file system whose image lies in a share.
+//!
+//! A *share* is a directory of the host that `--share` mounts in the guests.
 
 use ferry_protocol::wire::Share;
 use procfs::process::all_processes;
@@ -55,7 +57,7 @@ pub(crate) fn flush(shares: &[Share]) {
         }
     }
     // virtiofsd handles `sync()` by flushing the host's whole file system, which can take many
-    // seconds. So that is the last resort.
+    // seconds. So `sync()` is the last resort.
     if has_dirty_pages() {
         rustix::fs::sync();
     }

@@ -5,6 +5,9 @@
 //! The emulated device detects a mistake, but knows only QP numbers, keys and addresses. So the
 //! device server sends a [`Question`] to the guest's agent, which can tell which process and which
 //! function made each verbs call. The server combines both into a [`Finding`] for the launcher.
+//!
+//! The *device server* is the host process that emulates the NICs, the *agent* is Ferry's process
+//! in each guest, and the *launcher* is the `ferry run` process, which prints the findings.
 
 use serde::{Deserialize, Serialize};
 
@@ -17,7 +20,7 @@ pub const BATCH: usize = 512;
 
 /// Identifies one verbs call of a guest's program by values that the device can see.
 ///
-/// `ferry-device` has a type of the same shape, since the model does not depend on this crate.
+/// `ferry-device` has a type of the same shape, since that crate does not depend on this one.
 #[derive(Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub enum Call {
     /// The posting of a send WR, by `ibv_post_send()` or the `ibv_wr_*()` functions.
@@ -67,7 +70,8 @@ pub enum Question {
     /// answer is an `Option<u64>`, which is `None` if the agent cannot tell.
     Polled { qp_num: u32, is_send_cq: bool },
     /// Which WRs have used stale MRs? The answer is a `Vec<StaleUse>`. If it has [`BATCH`] entries
-    /// or more, others may remain. The agent deletes the record of each process that it has read.
+    /// or more, others may remain. Once the agent has reported a process's uses, it deletes its
+    /// record of that process.
     StaleUses,
     /// Lets the agent delete its records of processes that had exited before the previous `Sweep`.
     /// There is no answer.
@@ -111,6 +115,7 @@ pub struct StaleUse {
     pub lkey: u32,
     /// The first virtual address whose page had changed.
     pub address: u64,
+    /// How many uses there were.
     pub count: u64,
     /// Who posted the WRs.
     pub poster: Caller,
@@ -119,7 +124,7 @@ pub struct StaleUse {
 }
 
 /// A call site: the fields of a [`Caller`] that stay the same from one execution to the next. They
-/// include everything that a suppression can match.
+/// include everything that a line of a `--suppress` file can match.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Place {
     pub process: String,
@@ -129,7 +134,7 @@ pub struct Place {
 }
 
 /// The key by which occurrences of a mistake are merged into one [`Finding`], across guests and
-/// across the rounds of `--repeat`.
+/// across the executions of the command that `--repeat` asks for.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Identity {
     pub summary: String,

@@ -3,7 +3,7 @@
 //! The user's end of a command that runs in a guest.
 //!
 //! `ferry on`, `ferry-rsh` and `ferry-wait` use this module to connect their own standard streams
-//! to the remote command, and to get its exit status.
+//! to the remote command, and to get its exit status. The protocol calls such a command a *job*.
 
 use crate::{
     channel,
@@ -35,7 +35,7 @@ impl Stdin {
     /// Chooses the input of a command that gets the pseudo-terminal `terminal`, or none.
     ///
     /// The user's terminal is read only for an interactive shell. Reading it for any other command
-    /// would stop a `ferry` that runs in the background.
+    /// would stop a `ferry` that runs in the background, with `SIGTTIN`.
     pub fn for_command(terminal: Option<&Terminal>) -> Self {
         if terminal.is_none() && io::stdin().is_terminal() {
             Self::Empty
@@ -47,7 +47,8 @@ impl Stdin {
 
 /// Starts a thread that reads standard input, and passes it to `send` as [`ToJob::Input`].
 ///
-/// The caller must grant the result one credit for each [`FromJob::InputAck`].
+/// The thread spends one of the returned credits on each message. The caller must grant one back
+/// for each [`FromJob::InputAck`].
 pub fn forward_stdin(send: impl Fn(ToJob) + Send + 'static) -> Arc<Credits> {
     let credits = Arc::new(Credits::new(INPUT_CREDITS));
     let thread_credits = credits.clone();

@@ -6,6 +6,9 @@
 //! programs reach the socket through one virtio port, where a program that was killed may have left
 //! half a message or an unread answer. So frames end with a zero byte (COBS), which lets a reader
 //! find the next frame, and each carries an id.
+//!
+//! The *device server* is the host process that emulates the RDMA NICs of all guests. The
+//! *launcher* is the `ferry` process on the host that starts and supervises the guests.
 
 use crate::check::Finding;
 use anyhow::{Context, Result, bail};
@@ -45,7 +48,7 @@ pub enum Question {
     User(Action),
     /// The launcher is about to start the user's command in the guests.
     Prepare {
-        /// The new random seed, for every round of `--repeat` but the first.
+        /// The new random seed, for every execution of the command but the first, under `--repeat`.
         seed: Option<u64>,
         /// The faults to inject, each written as for `--fault`.
         faults: Vec<String>,
@@ -60,10 +63,10 @@ pub struct Inspection {
     /// For each NIC that has tried DMA to unmapped memory: its name, and a description of the
     /// access.
     pub dma_faults: Vec<(String, String)>,
-    /// Lines that may explain a failure: the errors since the last inspection, and what each
+    /// Lines that may explain a failure: the NICs' errors since the last inspection, and what each
     /// stalled QP is waiting for.
     pub explanation: Vec<String>,
-    /// What `--check` has found since the last inspection.
+    /// The mistakes in the use of RDMA that `--check` has found since the last inspection.
     pub findings: Vec<Finding>,
     /// The error, if the file of `--trace` or `--pcap` could not be written in full.
     pub recording_failure: Option<String>,

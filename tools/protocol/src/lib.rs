@@ -2,7 +2,8 @@
 
 //! What the processes of a run share: their messages, and the streams and sockets that carry them.
 //!
-//! Three kinds of process take part in a run:
+//! A *run* is one `ferry run` or `ferry up`, with its QEMU guests. Three kinds of process take
+//! part:
 //!
 //! - the *launcher*, the `ferry` command on the host, which starts and supervises the others;
 //! - the *device server*, `ferry device`, which emulates the RDMA NICs of all guests;

@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 
-//! Looks a kernel module up in `modules.dep`. Both the host and the guests need to.
+//! Looks a kernel module up in `modules.dep`. The host does so to build the guests' initramfs, and
+//! a guest to load its other modules.
 
 /// Returns the files to load for the module `name`, dependencies first. The list is empty if the
 /// module is built in or does not exist.

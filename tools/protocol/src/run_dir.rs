@@ -4,6 +4,9 @@
 //!
 //! Each run has a directory `/tmp/ferry-UID/PID-RANDOM`, and holds a `flock` on it for as long as
 //! it lives. `ferry ctl`, `ferry gdb` and `ferry on` find a run by listing the locked directories.
+//!
+//! A *run* is one `ferry run` or `ferry up`, with its QEMU guests. The *device server* is the host
+//! process that emulates the RDMA NICs of all guests.
 
 use anyhow::{Context, Result, ensure};
 use rustix::fs::{FlockOperation, flock};
@@ -48,7 +51,8 @@ pub fn gdb_socket(rank: usize) -> String {
     format!("gdb{rank}")
 }
 
-/// Names the socket on which the cluster of `ferry up --name NAME` accepts clients.
+/// Names the socket on which the background process of `ferry up --name NAME` accepts clients, such
+/// as `ferry on`.
 pub fn cluster_socket(name: &str) -> String {
     format!("cluster-{name}")
 }
@@ -123,6 +127,7 @@ pub fn find_sockets(name: &str) -> Result<Vec<PathBuf>> {
 impl RunDir {
     /// Creates a directory for this process, after removing the directories of dead runs.
     pub fn new() -> Result<Self> {
+        // Listing the live runs removes the directories of the dead ones.
         live()?;
         let parent = parent_dir()?;
         // Until the new directory is locked, `live` in another process would take it for dead.

@@ -6,7 +6,8 @@ use crate::wire::Terminal;
 use rustix::termios::{OptionalActions, Termios, tcgetattr, tcgetwinsize, tcsetattr};
 use std::io::stdin;
 
-/// Returns the type and size of the terminal on standard input, or `None` if that is no terminal.
+/// Returns the type and size of the terminal on standard input, or `None` if standard input is not
+/// a terminal.
 pub fn current() -> Option<Terminal> {
     let size = tcgetwinsize(stdin()).ok()?;
     let name = std::env::var_os("TERM").unwrap_or("dumb".into());

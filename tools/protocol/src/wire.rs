@@ -6,6 +6,10 @@
 //! A boot goes [`FromGuest::Hello`], [`ToGuest::Boot`], [`FromGuest::Ready`]. After that the
 //! launcher starts *jobs*. A job is one command with its input, output and exit status. `ferry on`
 //! and `ferry-rsh` exchange the same [`ToJob`] and [`FromJob`] messages over their own connections.
+//!
+//! The *launcher* is the `ferry` process on the host that supervises the guests, and the *agent* is
+//! the process that runs commands for it in each guest. The *device server* is the host process
+//! that emulates the RDMA NICs of all guests.
 
 use crate::stdio::Stream;
 use serde::{Deserialize, Serialize};
@@ -141,7 +145,8 @@ pub struct Boot {
     pub nics: usize,
     /// The number of Ethernet interfaces in the guest.
     pub interfaces: usize,
-    /// The kernel modules to load first, such as `virtio_net`.
+    /// The kernel modules for the virtual machine's other devices, which load first, such as
+    /// `virtio_net`.
     pub machine_modules: Vec<String>,
     /// The kernel modules of the RDMA core, which load while the network comes up.
     pub rdma_modules: Vec<String>,
@@ -179,7 +184,7 @@ pub struct Start {
     pub terminal: Option<Terminal>,
     /// Variables that add to or override the guest's default environment.
     pub environment: Vec<(OsString, OsString)>,
-    /// The working directory. The agent ignores it unless it lies in a share.
+    /// The working directory. The agent ignores it unless it lies in a [`Share`].
     pub directory: Option<OsString>,
     /// Whether this is the command of `ferry run`. If that command fails, a `ferry-wait` for one of
     /// the guest's ports gives up.
@@ -209,8 +214,8 @@ impl ToJob {
 
 /// A message from one job.
 ///
-/// `Notice` and `Exit` must keep their positions, which are their encoding: with them a cluster
-/// refuses a client from any other version of Ferry.
+/// `Notice` and `Exit` must keep their positions, which are their encoding: with them the
+/// background process of `ferry up` refuses a client from any other version of Ferry.
 #[derive(Serialize, Deserialize)]
 pub enum FromJob {
     Output(Stream, #[serde(with = "serde_bytes")] Vec<u8>),
@@ -234,7 +239,8 @@ pub enum ToGuest {
         waiter: u64,
         result: Result<(), String>,
     },
-    /// Writes the shares' dirty pages back, and then writes [`LOG_MARKER`] to the kernel log.
+    /// Writes the dirty pages of each [`Share`] back to the host, and then writes [`LOG_MARKER`] to
+    /// the kernel log.
     Sync,
     /// Kills all of the user's processes. The agent answers with [`FromGuest::Ready`].
     KillProcesses,

@@ -104,6 +104,7 @@ impl ClusterOptions {
     /// every other RDMA device is paired with one.
     pub(crate) fn interfaces(&self) -> usize {
         match self.device(0) {
+            // That one interface carries the guests' TCP/IP traffic.
             Device::Efa => 1,
             _ => self.nics,
         }

@@ -103,6 +103,7 @@ impl ModelOptions {
             }
         }
         for setting in &self.set {
+            // `--set help` asks for the list of keys, and is no setting.
             if setting != "help" {
                 settings.push(setting);
             }

@@ -194,6 +194,7 @@ pub(super) fn share(text: OsString) -> Result<Share, String> {
     let mut dir = text.as_bytes();
     let mut read_only = false;
     if !Path::new(&text).exists() {
+        // Both `:ro` and `:rw` are 3 bytes long.
         if let Some((prefix, suffix)) = dir.split_last_chunk::<3>() {
             read_only = suffix.eq_ignore_ascii_case(b":ro");
             if read_only || suffix.eq_ignore_ascii_case(b":rw") {

@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 
-//! Drops the capabilities that a confined program would inherit when Ferry runs as root.
+//! Drops the capabilities that a confined program, QEMU or virtiofsd, would inherit when Ferry runs
+//! as root.
 
 use rustix::{
     fs::{Access, AtFlags, CWD, accessat},
@@ -46,6 +47,7 @@ pub(super) fn can_read_without_any(paths: &[PathBuf]) -> bool {
         }
         paths.iter().all(is_readable)
     };
-    // Capabilities belong to a thread, so a short-lived one can drop them and try.
+    // Capabilities belong to a thread, so a short-lived thread can drop them and try to read the
+    // paths.
     thread::scope(|scope| scope.spawn(probe).join().unwrap_or(false))
 }

@@ -27,6 +27,7 @@ fn to_errno(error: SeccompError) -> io::Error {
 impl Filter {
     pub(crate) fn new() -> io::Result<Self> {
         let mut context = ScmpFilterContext::new(ScmpAction::Allow).map_err(to_errno)?;
+        // This makes libseccomp pass the kernel's own errno on, for `to_errno`.
         context.set_api_sysrawrc(true).map_err(to_errno)?;
         Ok(Self(context))
     }

@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 
-//! The Landlock ruleset of a confined program: the files that it can open, and on a recent kernel
-//! the sockets that it can reach.
+//! The Landlock ruleset of a confined program, QEMU or virtiofsd: the files that it can open, and
+//! on a recent kernel the sockets that it can reach.
 //!
 //! Each version of Landlock's ABI restricts more. An older kernel confines less, but a run works.
 
@@ -35,7 +35,8 @@ pub(crate) fn landlock_abi() -> ABI {
 }
 
 /// Returns the ABI to use for a program with `role`, on a kernel that supports `abi`. The first ABI
-/// forbids every rename between directories, so a writable share must do without Landlock there.
+/// forbids every rename between directories, so the virtiofsd of a writable `--share` directory
+/// must do without Landlock there.
 pub(super) fn usable_abi(abi: ABI, role: Role) -> ABI {
     if role == Role::FileServer && abi < RENAME_ABI {
         ABI::Unsupported

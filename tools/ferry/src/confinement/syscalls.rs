@@ -1,7 +1,10 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 
-//! The seccomp rules of a confined program. They deny what Landlock does not restrict, or restricts
-//! only on a recent kernel.
+//! The seccomp rules of a confined program, QEMU or virtiofsd. They deny what Landlock does not
+//! restrict, or restricts only on a recent kernel.
+//!
+//! The first parameter of `argument_eq` and its siblings is the position of a system call's
+//! argument, counted from 0.
 
 use super::{
     Role,
@@ -150,7 +153,7 @@ fn deny_other_processes(filter: &mut Filter) -> io::Result<()> {
     filter.deny(SHARED_OBJECTS, &[])?;
     let own_pid = getpid().as_raw_nonzero().get();
     filter.deny(SIGNALS, &[argument_ne(0, own_pid)])?;
-    // To prlimit, pid 0 is the caller.
+    // Only the caller's own limits may be changed, which `prlimit` selects with pid 0.
     filter.deny(&[SYS_prlimit64], &[argument_ne(0, 0)])?;
     for command in [F_SETOWN, F_SETOWN_EX] {
         filter.deny(&[SYS_fcntl], &[argument_eq(1, command as u32)])?;
@@ -164,7 +167,7 @@ pub(super) fn enforce(role: Role, landlock_abi: ABI) -> io::Result<()> {
     let mut filter = Filter::new()?;
     deny_attribute_changes(&mut filter, role)?;
     if role != Role::ReadOnlyFileServer {
-        // Its flags and mode lie in memory, which a filter cannot read.
+        // The flags and the mode of `openat2` lie in memory, which a filter cannot read.
         filter.hide(SYS_openat2)?;
     }
     deny_privileged_files(&mut filter)?;

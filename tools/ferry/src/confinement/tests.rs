@@ -20,8 +20,8 @@ use std::{
 };
 use tempfile::TempDir;
 
-/// A child can report only an errno to its parent. This one, which no tested call returns, means
-/// success.
+/// A child can report only an errno to its parent. This errno, which no tested call returns, stands
+/// for success.
 const SUCCESS_ERRNO: Errno = Errno::HWPOISON;
 
 /// A temporary directory with the subdirectories `readable`, `writable` and `outside`. Each holds a
@@ -152,7 +152,7 @@ fn assert_attribute_changes_are_denied() {
     const DENIED: Result<(), Errno> = Err(Errno::PERM);
     let tree = Tree::new();
 
-    // The standard library and rustix use different system calls for this.
+    // The standard library and rustix use different system calls to change a mode.
     let chmod = || fs::set_permissions(FILE, fs::Permissions::from_mode(0o777));
     assert_eq!(tree.attempt(Role::Plain, chmod), DENIED);
     let fchmodat = || rustix::fs::chmod(FILE, Mode::RWXU);
@@ -267,6 +267,7 @@ fn a_confined_program_has_only_the_descriptors_that_it_is_given() {
     let expected = format!("{}\n", path.display());
     assert_eq!(readlink(&given, confinement), expected);
 
+    // `inherit` passes a copy on, so the original descriptor must still be closed at exec.
     let mut confinement = Confinement::default();
     confinement.inherit(&file).unwrap();
     let not_given = format!("/proc/self/fd/{}", file.as_raw_fd());
@@ -276,11 +277,14 @@ fn a_confined_program_has_only_the_descriptors_that_it_is_given() {
 #[test]
 fn a_confined_program_gets_its_niceness() {
     const MAX_NICE: i32 = 19;
+    // The value is arbitrary.
+    const NICENESS: i32 = 3;
     let confinement = Confinement {
-        niceness: 3,
+        niceness: NICENESS,
         ..Default::default()
     };
-    let expected = (rustix::process::nice(0).unwrap() + 3).min(MAX_NICE);
+    // Adding 0 returns the present nice value.
+    let expected = (rustix::process::nice(0).unwrap() + NICENESS).min(MAX_NICE);
     let nice = confined("nice", &[], confinement);
     assert_eq!(stdout_of(nice), format!("{expected}\n"));
 }

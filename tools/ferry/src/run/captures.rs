@@ -1,6 +1,8 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 
 //! Keeps the end of each command's output for `--report`, in bounded memory.
+//!
+//! A *round* is one execution of the user's command in all guests; `--repeat` asks for several.
 
 use ferry_protocol::stdio::Stream;
 use std::collections::BTreeMap;
@@ -105,6 +107,8 @@ mod tests {
     #[test]
     fn the_ends_of_the_first_failed_rounds_and_of_the_last_round_are_kept() {
         let mut captures = Captures::default();
+        // There is one guest, with index 0. Every odd round fails, which is more failures than are
+        // kept, and every round prints more than is kept.
         for round in 0..100 {
             captures.begin_round(round, 1);
             for _ in 0..3 {
@@ -120,7 +124,7 @@ mod tests {
         assert!(captures.rounds.keys().copied().eq(expected_rounds));
 
         let capture = captures.get(1, 0).expect("round 1 is lost");
-        // That is 2 * KEPT_BYTES + 4.
+        // Of the 3 * KEPT_BYTES + 4 bytes written, 2 * KEPT_BYTES + 4 = 131076 are left out.
         assert!(capture.stdout().starts_with("[131076 earlier bytes"));
         assert!(capture.stdout().ends_with("aend\u{fffd}"));
         assert_eq!(capture.stderr(), "");

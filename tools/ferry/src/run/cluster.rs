@@ -5,6 +5,11 @@
 //! The loop turns messages from the other threads into the supervisor's events, and carries out the
 //! supervisor's actions. It never waits for a guest, for the device server or for a reader of the
 //! output; it waits only for its queue.
+//!
+//! The *supervisor* is the state machine that decides what a run does next. The *device server* is
+//! the host process that emulates the RDMA NICs of all guests. A *job* is one command in a guest,
+//! with its input, output and exit status. To *sync*, a guest writes its shared directories back
+//! and flushes its kernel log.
 
 use super::{
     captures::Captures,
@@ -94,7 +99,7 @@ impl Cluster<'_> {
         for guest in &self.guests {
             guest.qemu.signal(Signal::KILL);
         }
-        // Without an emulated device, this process writes the capture.
+        // Without an emulated device, this process writes the file of `--pcap`.
         if self.recording_failure.is_none() {
             self.recording_failure = recording::failure();
         }
@@ -235,8 +240,8 @@ impl Cluster<'_> {
             match event {
                 GuestEvent::Synced => {
                     if let Some(exit) = sessions.take_pending_exit(guest) {
-                        // If the kernel has reported a fault, the client gets the cluster's summary
-                        // instead of its command's status.
+                        // The supervisor stops serving if the kernel has reported a fault. The
+                        // client then gets the cluster's summary instead of its command's status.
                         if supervisor.is_serving() {
                             sessions.report_exit(exit);
                         }
@@ -298,10 +303,11 @@ impl Cluster<'_> {
         }
     }
 
-    /// Handles Ctrl-Z: stops every process of the run, and returns once this one has been
+    /// Handles Ctrl-Z: stops every process of the run, and returns once this process has been
     /// continued.
     fn suspend(&mut self) {
-        // This stops the guests' clocks, so that no kernel mistakes the pause for a stall.
+        // QMP's `stop` halts the guests' clocks too, so that no kernel mistakes the pause for a
+        // stall.
         self.execute_in_all("stop");
         self.signal_all_processes(Signal::STOP);
         match self.workload {

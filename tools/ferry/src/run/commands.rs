@@ -3,6 +3,9 @@
 //! The workload of `ferry run`: starts the user's command in the guests, and relays its streams.
 //!
 //! With `--repeat`, the command runs several times. Each execution in all guests is one *round*.
+//!
+//! Each guest's *agent* runs the command as a *job*, and exchanges its streams and its exit status
+//! with this module. The *supervisor* is the state machine that decides what a run does next.
 
 use super::{
     captures::Captures,
@@ -88,7 +91,8 @@ impl Commands {
         }
     }
 
-    /// Restores the terminal, and ignores further output of what the commands have left running.
+    /// Restores the terminal, and ignores further output from any background processes that the
+    /// commands have left.
     pub(super) fn end_round(&mut self) {
         self.job_id = None;
         self.raw_mode = None;

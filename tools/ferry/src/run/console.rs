@@ -2,9 +2,9 @@
 
 //! Reads a guest's serial console, keeps its last lines, and picks out the kernel's *reports*.
 //!
-//! A report is a warning, an oops, a panic or a finding of one of the kernel's checkers, and it
-//! fails the run. A stack trace that comes from a lack of memory, or from a quirk of the host, does
-//! not.
+//! A report is a warning, an oops, a panic or a finding of one of the kernel's checkers, such as
+//! KASAN, and it fails the run. A stack trace that comes from a lack of memory, or from a quirk of
+//! the host, does not.
 
 use super::supervisor::GuestEvent;
 use ferry_protocol::wire::LOG_MARKER;
@@ -131,6 +131,7 @@ struct Classifier {
 impl Classifier {
     fn classify(&mut self, line: &str) -> Option<GuestEvent> {
         if line.ends_with(LOG_MARKER) {
+            // The guest logs this line on request, to show that all earlier lines have arrived.
             return Some(GuestEvent::Synced);
         }
         let text = strip_log_prefix(line);
@@ -277,7 +278,8 @@ mod tests {
                 assert_eq!(events(&format!("{console}{real}\n")), [report(real)]);
             }
         }
-        // A remark has no stack trace of its own, so the next one counts.
+        // A line of `HOST_REMARKS` has no stack trace of its own, so the next stack trace is a
+        // report.
         let console = "WARNING: BIOS bug: CPU MTRRs don't cover all of memory\nCall Trace:";
         assert_eq!(events(console), [report("Call Trace:")]);
     }

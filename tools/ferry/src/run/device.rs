@@ -2,6 +2,9 @@
 
 //! The launcher's handle on the device server: the `ferry device` child that emulates the run's
 //! NICs.
+//!
+//! The *launcher* is the `ferry` process on the host that starts and supervises the guests. A
+//! *round* is one execution of the user's command in all guests; `--repeat` asks for several.
 
 use super::{process_group::ProcessGroup, queue::QueueSender, supervisor::Event};
 use crate::cli::{GuestOptions, ModelSetup};
@@ -118,9 +121,9 @@ impl DeviceProcess {
         let socket = self.control_socket.clone();
         thread::spawn(move || {
             if new_seed.is_some() {
-                // This discards what `--check` has found since the last round ended, which comes
-                // from killing that round's leftover processes. If it fails, so does the next
-                // request.
+                // An inspection whose result is dropped discards what `--check` has found since the
+                // last round ended, which comes from killing that round's leftover processes. If
+                // the inspection fails, the request below fails too and is reported.
                 let _ = control::inspect(&socket);
             }
             let answer =
@@ -132,7 +135,8 @@ impl DeviceProcess {
         });
     }
 
-    /// Gets the device's counters and findings in the background, and then sends `Inspected`.
+    /// Gets the device's counters, and the mistakes that `--check` has found, in the background,
+    /// and then sends `Inspected`.
     pub(super) fn inspect(&self, sender: QueueSender) {
         let socket = self.control_socket.clone();
         let waiter = self.group.waiter();

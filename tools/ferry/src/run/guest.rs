@@ -2,6 +2,9 @@
 
 //! One running guest: its QEMU, its virtiofsd processes, and the threads that listen to its agent
 //! and its console.
+//!
+//! The *agent* is Ferry's process in each guest, which sets the guest up and runs commands in it.
+//! The *launcher* is the `ferry` process on the host that starts and supervises the guests.
 
 use super::{
     console::Log,
@@ -32,7 +35,7 @@ use std::{
 pub(super) struct Guest {
     pub(super) id: BootId,
     pub(super) qemu: ProcessGroup,
-    /// These are declared after QEMU, so that QEMU is killed first.
+    /// This field is declared after `qemu`, so that QEMU is killed first.
     pub(super) virtiofsds: Vec<ProcessGroup>,
     pub(super) log: Log,
     /// The queue of messages to the guest's agent.
@@ -140,8 +143,8 @@ impl Guest {
         })
     }
 
-    /// Queues a message for the agent. If the guest is down the message is lost, and the supervisor
-    /// gets a [`GuestEvent::Down`] instead of an answer.
+    /// Queues a message for the agent. If the guest is down the message is lost, and the run's
+    /// state machine gets a [`GuestEvent::Down`] instead of an answer.
     pub(super) fn send(&self, message: ToGuest) {
         let _ = self.agent.send(message);
     }

@@ -4,6 +4,9 @@
 //!
 //! With `--tap`, anything on the host's network can reach the guests. The key lets in only the
 //! guests of those runs that the user means to join.
+//!
+//! `ferry-rsh` runs a command in another guest, through the *agent*, Ferry's process there. Runs
+//! are *joined* when `--tap` puts their guests on one Ethernet.
 
 use crate::cli::ClusterOptions;
 use anyhow::{Context, Result, ensure};

@@ -6,6 +6,7 @@ use crate::cpu;
 use ferry_protocol::wire::INIT_VARIABLE;
 use ferry_setup::Config;
 
+/// The kernel's default `CONFIG_HZ`, for a configuration that does not give one.
 const DEFAULT_HZ: u64 = 250;
 
 const ALWAYS: &[&str] = &[
@@ -40,7 +41,8 @@ const FOR_TCG: &[&str] = &[
     // Details of tracing, one more self-test, and the keys for the signatures of modules.
     "initcall_blacklist=btf_module_init,trace_eval_init,ftrace_check_for_weak_functions,\
         crypto_kdf108_init,load_system_certificate_list",
-    // The agent starts the other CPUs, once the module `ferry_retranslate` has made that safe.
+    // Ferry's agent in the guest starts the other CPUs, once it has loaded the module
+    // `ferry_retranslate`. `tools/retranslate` explains why several emulated CPUs need it.
     "maxcpus=1",
 ];
 
@@ -57,18 +59,20 @@ pub(super) fn for_tcg(config: &Config, virtiofs_count: usize) -> Vec<String> {
     let mut arguments: Vec<String> = FOR_TCG.iter().map(|&text| text.into()).collect();
 
     // virtiofsd fills the guest's pages from outside QEMU. So QEMU would keep the code that it has
-    // translated from a page's earlier contents, and a program in a share would run that stale
-    // code. If the guest's own CPU clears each page that it allocates, QEMU drops the translations.
+    // translated from a page's earlier contents, and a program in a shared directory would run that
+    // stale code. If the guest's own CPU clears each page that it allocates, QEMU drops the
+    // translations.
     let init_on_alloc = if virtiofs_count > 0 { 1 } else { 0 };
     arguments.push(format!("init_on_alloc={init_on_alloc}"));
 
-    // This skips DEBUG_WX's walk of all page tables. A KASAN kernel is for finding bugs, and keeps
-    // its write protection.
+    // `rodata=off` skips DEBUG_WX's walk of all page tables. A KASAN kernel is for finding bugs,
+    // and keeps its write protection.
     if config.value("DEBUG_WX") == "y" && config.value("KASAN") != "y" {
         arguments.push("rodata=off".into());
     }
 
-    // These two replace the kernel's calibration of the TSC and of its delay loop.
+    // `tsc_early_khz` and `lpj` (loops per jiffy) replace the kernel's calibration of the TSC and
+    // of its delay loop.
     let tsc_khz = cpu::tsc_khz();
     let hz = config.value("HZ").parse().unwrap_or(DEFAULT_HZ);
     arguments.push(format!("tsc_early_khz={tsc_khz}"));

@@ -4,6 +4,9 @@
 //!
 //! [`qemu`](super::qemu) turns a [`Machine`] into a command line. The methods here name a guest by
 //! its index in the run.
+//!
+//! A *share* is a directory of the host that `--share` mounts in the guests. The *agent* is Ferry's
+//! process in each guest, which sets the guest up and runs commands in it.
 
 use super::{disks::Disks, initramfs, join_key, kernel_arguments};
 use crate::{
@@ -21,12 +24,13 @@ use std::{
     path::{Path, PathBuf},
 };
 
-/// What a run needs from the bundle or the cache, and its join key.
+/// The files that a run needs from Ferry's installation or its cache, and the run's secret.
 pub(super) struct Artifacts {
     /// QEMU and virtiofsd.
     pub(super) tools: HostTools,
     pub(super) kernel: BootKernel,
     files: GuestFiles,
+    /// The secret with which the guests sign `ferry-rsh` requests.
     join_key: String,
     /// Holds a lock that keeps `ferry cache clean` from deleting the files above.
     _setup: Setup,

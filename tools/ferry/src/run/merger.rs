@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 
-//! Merges the output of several guests into the launcher's two streams, without mixing their lines.
+//! Merges the output of several guests into the standard output and standard error of `ferry run`,
+//! without mixing their lines.
 
 use ferry_protocol::stdio::Stream;
 use std::{io, mem};
@@ -118,7 +119,7 @@ impl<W: FnMut(Stream, &[u8]) -> io::Result<()>> Merger<W> {
         self.emit(guest, stream, &lines)
     }
 
-    /// Writes a guest's incomplete lines. An error on one stream does not keep the other's back.
+    /// Writes a guest's incomplete lines. Both streams are written, even if the first write fails.
     pub(super) fn flush(&mut self, guest: usize) -> io::Result<()> {
         let pending = mem::take(&mut self.pending[guest]);
         let stdout_result = self.emit(guest, Stream::Out, &pending.stdout);

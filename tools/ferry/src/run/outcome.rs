@@ -1,6 +1,9 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 
 //! The result of a run, and the summary that Ferry prints at the end of one that has failed.
+//!
+//! A *finding* is a mistake in a program's use of RDMA that `ferry run --check` has detected. The
+//! *seed* is the random seed of the emulated device, with which `--seed` can repeat its choices.
 
 use ferry_protocol::{FAILED, check, signal_status};
 use serde::Serialize;

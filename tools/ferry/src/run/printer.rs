@@ -1,6 +1,10 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 
 //! The thread that writes a run's output. It is the only thread that a slow reader can block.
+//!
+//! A *round* is one execution of the user's command in all guests; `--repeat` asks for several. A
+//! guest may send only a few chunks of output ahead of the acknowledgements that this thread
+//! causes, so a slow reader slows the command down.
 
 use super::{
     merger::{Layout, Merger},
@@ -14,8 +18,8 @@ use ferry_protocol::{
 use signal_hook::consts::SIGPIPE;
 use std::{io, sync::mpsc, thread};
 
-/// The queue holds far more than Ferry's own lines and the output that flow control lets guests
-/// send.
+/// The queue has this many entries, and `CAPACITY_PER_GUEST` more for each guest. That is far more
+/// than Ferry's own lines and the guests' unacknowledged output can fill.
 const BASE_CAPACITY: usize = 1024;
 const CAPACITY_PER_GUEST: usize = 64;
 
@@ -102,7 +106,7 @@ impl Worker {
                     self.report_error(&error);
                 }
             }
-            // The supervisor waits for this event even if the write has failed.
+            // The run's state machine waits for `OutputDrained` even if the write has failed.
             if is_drain {
                 self.sender.send_event(Event::OutputDrained);
             }

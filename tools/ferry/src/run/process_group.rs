@@ -24,8 +24,8 @@ pub(super) struct ProcessGroup {
 }
 
 impl ProcessGroup {
-    /// Starts `command` in a new group. The `Child` is only for taking its streams, since the group
-    /// reaps it.
+    /// Starts `command` in a new group. The `Child` is only for taking its streams, since dropping
+    /// the `ProcessGroup` reaps the process.
     pub(super) fn spawn(command: &mut Command) -> io::Result<(Self, Child)> {
         // Orphaned members then become this process's children, so that it can wait for them.
         set_child_subreaper(Some(getpid()))?;

@@ -1,6 +1,9 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 
 //! Builds the command line of one guest's QEMU. `guest` is always the guest's index in the run.
+//!
+//! The *device server* is the host process that emulates the RDMA NICs of all guests. The
+//! *launcher* is the `ferry` process on the host that starts and supervises the guests.
 
 use super::{disks, machine::Machine};
 use crate::{
@@ -20,8 +23,9 @@ use std::{path::Path, process::Command};
 const MACHINE: &str = "q35,memory-backend=ram,sata=off,smbus=off,i8042=off,vmport=off,hpet=off";
 /// QEMU's own seccomp filter, which among other things keeps it from starting programs.
 const SANDBOX: &str = "on,obsolete=deny,elevateprivileges=deny,spawn=deny,resourcecontrol=deny";
-/// QEMU's nice value when the device polls. The device must be able to preempt a guest that is
-/// busy-polling a CQ, rather than wait for the end of the guest's time slice.
+/// QEMU's nice value when the device server polls the guests' queues. The server must be able to
+/// preempt a guest that is busy-polling a CQ, rather than wait for the end of the guest's time
+/// slice.
 const NICENESS_WITH_POLLING: i32 = 5;
 
 /// Returns the value of `-gdb` or `-qmp` that has QEMU listen on a Unix socket.
@@ -60,6 +64,7 @@ fn add_platform(options: &mut QemuOptions, machine: &Machine<'_>, guest: usize) 
     options.add("-gdb", listen_on(&machine.dir.join(gdb_socket)));
     options.add("-qmp", listen_on(&machine.qmp_socket(guest)));
 
+    // A kernel that turns the IOMMU on by default gets one, so that it catches stray DMA.
     let kernel_config = &machine.artifacts.kernel.config;
     if kernel_config.is_on("INTEL_IOMMU_DEFAULT_ON") {
         options.add("-device", "intel-iommu,caching-mode=on,intremap=off");
@@ -89,7 +94,8 @@ fn add_virtiofs_devices(options: &mut QemuOptions, machine: &Machine<'_>, guest:
         let tag = &export.tag;
         let socket = machine.virtiofs_socket(guest, index);
         options.add("-chardev", connect_to(tag, &socket));
-        // A FUSE request takes one virtqueue entry per page, so a longer queue allows larger ones.
+        // A FUSE request takes one virtqueue entry per page, so a longer queue allows larger
+        // requests.
         options.add(
             "-device",
             format!("vhost-user-fs-pci,chardev={tag},tag={tag},queue-size=1024"),
@@ -97,7 +103,8 @@ fn add_virtiofs_devices(options: &mut QemuOptions, machine: &Machine<'_>, guest:
     }
 }
 
-/// Adds a PCI device whose one page all guests share.
+/// Adds a PCI device whose one page all guests share, over which the benchmark measures its
+/// baseline latency.
 fn add_shared_page(options: &mut QemuOptions, machine: &Machine<'_>) {
     let dir = machine.dir.display();
     options.add(
@@ -154,7 +161,7 @@ fn confinement(machine: &Machine<'_>, device_config: Option<&Config>) -> Confine
 /// the thread that spawns it.
 pub(super) fn command(machine: &Machine<'_>, guest: usize) -> Result<Command> {
     let cluster = &machine.options.cluster;
-    // The options have been validated, so this fails only if no device is emulated.
+    // The options have been validated, so `resolve` fails only if no device is emulated.
     let model_setup = machine.options.model.resolve(cluster).ok();
     let device_config = model_setup.as_ref().map(|setup| &setup.config);
     let wiring = NicWiring {
@@ -166,7 +173,8 @@ pub(super) fn command(machine: &Machine<'_>, guest: usize) -> Result<Command> {
 
     let mut options = QemuOptions::default();
     options.add("-sandbox", SANDBOX);
-    // QEMU starts through the bundle's dynamic loader, whose name the process would otherwise have.
+    // QEMU starts through the dynamic loader that Ferry ships with it, whose name the process would
+    // otherwise have.
     options.add("-name", "ferry,process=qemu-system-x86");
     add_platform(&mut options, machine, guest);
     add_images(&mut options, machine, &mut confinement)?;

@@ -55,6 +55,7 @@ mod tests {
         let request = requests.next().unwrap().unwrap();
         assert_eq!(request["execute"], "stop");
 
+        // QEMU's greeting, its reply to the handshake, and an event: none may end the wait.
         for message in [
             json!({ "QMP": {} }),
             json!({ "return": {} }),

@@ -2,6 +2,10 @@
 
 //! The one queue through which all other threads of a run report to its main thread, and the run's
 //! clock.
+//!
+//! The *supervisor* is the state machine that decides what a run does next. A *job* is one command
+//! in a guest, with its input, output and exit status. The *printer* is the thread that writes the
+//! commands' output.
 
 use super::{
     outcome::Abort,
@@ -31,7 +35,7 @@ pub(super) struct BootId {
 
 /// Something that a client of `ferry up` has done.
 pub(super) enum ClientEvent {
-    /// The client has made a request. The sender reaches the client.
+    /// The client has made a request. The `Sender` carries the replies to the client.
     Connected(Request, Sender<FromJob>),
     /// The client has sent a message for its job.
     Job(ToJob),

@@ -1,6 +1,8 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 
 //! `--report`: writes a run's results to files, as JSON or as JUnit XML.
+//!
+//! A *round* is one execution of the user's command in all guests; `--repeat` asks for several.
 
 mod json;
 mod junit;

@@ -4,6 +4,10 @@
 //!
 //! Each client's command is one job in one guest, and the client's id is the job's. This module
 //! passes the job's messages both ways. [`crate::up`] is the clients' side.
+//!
+//! A *cluster* is the set of guests that `ferry up` leaves running. The *supervisor* is the state
+//! machine that decides what a run does next. To *sync*, a guest writes its shared directories back
+//! and flushes its kernel log.
 
 use super::{
     guest::Guest,
@@ -82,8 +86,8 @@ pub(super) struct PendingExit {
 
 /// The clients of a cluster.
 pub(super) struct Sessions {
-    /// Holds the cluster's socket. It is apart from the run's own directory, so that it can outlive
-    /// the guests and report their failure to the next client.
+    /// Holds the cluster's socket. This directory is not the one with the guests' sockets, so that
+    /// the cluster's socket can outlive the guests, and the next client can learn of their failure.
     dir: Option<RunDir>,
     guest_numbers: Range<usize>,
     seed: u64,
@@ -154,6 +158,7 @@ impl Sessions {
         let dir = RunDir::new()?;
         let listener = UnixListener::bind(dir.path().join(run_dir::cluster_socket(name)))?;
         ensure!(
+            // The one socket is this process's own.
             up::cluster_sockets(name)?.len() == 1,
             "another `ferry up` is making the cluster '{name}'"
         );
@@ -176,7 +181,7 @@ impl Sessions {
     }
 
     /// Links the control socket in `run_dir` next to the cluster's socket, so that a client can ask
-    /// the device server why its command has failed.
+    /// the device server, which emulates the NICs, why its command has failed.
     pub(super) fn link_device_socket(&self, run_dir: &Path) -> Result<()> {
         if let Some(dir) = &self.dir {
             let control_socket = run_dir.join(run_dir::CONTROL_SOCKET);
@@ -292,8 +297,8 @@ impl Sessions {
         let Some(client) = self.clients.get(&exit.client_id) else {
             return;
         };
-        // This process writes the capture only if no device is emulated. Otherwise the client asks
-        // the device server about a failed recording.
+        // This process writes the file of `--pcap` only if no device is emulated. Otherwise the
+        // client asks the device server whether that file was written in full.
         match recording::failure() {
             Some(message) if exit.status == 0 => client.fail(FAILED, &message),
             Some(message) => client.fail(exit.status, &message),

@@ -2,8 +2,9 @@
 
 //! How a run handles signals.
 //!
-//! While a run is still building, there is nothing to clean up, and a signal ends the process at
-//! once. After that each signal becomes a message to the main thread.
+//! While a run is still building its kernel or its root file system, there is nothing to clean up,
+//! and a signal ends the process at once. After that each signal becomes a message to the main
+//! thread.
 
 use super::{
     queue::{Message, Queue},
@@ -28,6 +29,7 @@ use std::{
 /// Returns whether the process was started with `signal` ignored, as `nohup` does with `SIGHUP`.
 fn is_ignored(signal: i32) -> bool {
     let status = Process::myself().and_then(|process| process.status());
+    // `sigign` is a mask in which bit 0 stands for signal 1.
     status.is_ok_and(|status| status.sigign & (1 << (signal - 1)) != 0)
 }
 

@@ -16,6 +16,12 @@
 //!
 //! This file has the state and the dispatch of events. [`boot`] has the first phase, [`round`] the
 //! rest of the upper path, and [`abort`] the lower path. A guest is named by its index in the run.
+//!
+//! A *round* is one execution of the user's command in all guests; `--repeat` asks for several. The
+//! *agent* is Ferry's process in each guest, which sets the guest up and runs commands in it. The
+//! *device server* is the host process that emulates the RDMA NICs of all guests. A *share* is a
+//! directory of the host that `--share` mounts in the guests. A *finding* is a mistake in a
+//! program's use of RDMA that `ferry run --check` has detected.
 
 mod abort;
 mod barrier;
@@ -34,7 +40,8 @@ use std::{collections::HashMap, mem, time::Duration};
 
 /// How long a guest or the device server may take to answer a request between commands.
 const ANSWER_TIMEOUT: Duration = Duration::from_secs(60);
-/// Further incidents are neither recorded nor printed, since a guest can cause any number of them.
+/// An *incident* is a problem that a guest's kernel or its device reports. Incidents beyond this
+/// number are neither recorded nor printed, since a guest can cause any number of them.
 const MAX_INCIDENTS: usize = 200;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -65,7 +72,8 @@ enum Phase {
 /// What the supervisor knows about one guest.
 #[derive(Clone, Default)]
 struct GuestState {
-    /// How many times the guest has been started. It is 0 while the guest waits for its turn.
+    /// How many times the guest has been started. It is 0 while the guest waits for others to
+    /// finish booting.
     boot_attempts: usize,
     has_agent_started: bool,
     is_down: bool,
@@ -167,6 +175,7 @@ impl Supervisor {
             (Event::OutputDrained, Phase::Flushing) => self.finish(),
             (Event::Failed(reason), _) => self.abort(Abort::new(FAILED, reason)),
             (Event::Signal(signal), _) => self.handle_signal(signal),
+            // The idle timeout runs only while there is no client.
             (Event::ClientCount(0), Phase::Serving) => {
                 self.enter(Phase::Serving, self.plan.idle_timeout);
             }
@@ -226,7 +235,8 @@ impl Supervisor {
             Phase::Booting | Phase::Cleaning => self.prepare_round(),
             Phase::Running => self.sync_guests(),
             Phase::Syncing => self.inspect_device(),
-            // A kernel's report has no marker at its end, so that case waits for the deadline.
+            // Nothing marks the end of a kernel's warning or oops, so after one the phase lasts
+            // until its deadline.
             Phase::Diagnosing if !self.awaits_inspection && !self.has_kernel_report() => {
                 self.flush();
             }
@@ -302,8 +312,8 @@ impl Supervisor {
 
     fn handle_kernel_report(&mut self, guest: usize, line: String) {
         self.guests[guest].kernel_report = Some(line);
-        // Early in a boot the verdict waits: a guest that dies is booted again, and one whose agent
-        // starts fails the run then.
+        // A report from before the agent's start does not fail the run yet. If the guest dies, it
+        // is booted again. If its agent starts, `configure` fails the run.
         if self.guests[guest].has_agent_started {
             self.fail_guest_kernel(guest);
         }

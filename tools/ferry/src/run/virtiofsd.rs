@@ -16,8 +16,8 @@ use std::{os::unix::net::UnixListener, thread};
 
 /// Starts a virtiofsd that serves `export` to the QEMU that connects to `listener`.
 ///
-/// What virtiofsd prints goes to the guest's `log`. If it fails, so does the guest `id`, which
-/// would otherwise wait forever for its replies.
+/// What virtiofsd prints goes to the guest's `log`. If virtiofsd fails, the guest `id` is reported
+/// as failed, since it would otherwise wait forever for replies.
 pub(super) fn start(
     tools: &HostTools,
     export: &Export,

@@ -2,6 +2,8 @@
 
 //! The user that a share's virtiofsd runs as, and who therefore owns the files that a guest
 //! creates.
+//!
+//! A *share* is a directory of the host that `--share` mounts in the guests.
 
 use crate::confinement::{Filter, capabilities};
 use rustix::{
@@ -56,8 +58,9 @@ impl Identity {
         }
     }
 
-    /// Switches the calling thread, and so the programs that it starts, to this user. They keep
-    /// [`FILE_CAPABILITIES`], which also prevents that user from tracing them.
+    /// Switches the calling thread, and so the programs that it starts, to this user. The thread
+    /// and the programs keep [`FILE_CAPABILITIES`], which also prevents the user's other processes
+    /// from tracing them.
     pub(super) fn assume(&self) -> io::Result<()> {
         if self.uid == geteuid() {
             return Ok(());

@@ -12,6 +12,8 @@
 //!
 //! A read-only virtiofsd changes nothing, and looks names up with `openat2`, which cannot leave the
 //! share. It needs the listener only on a host that refuses `openat2`.
+//!
+//! A *share* is a directory of the host that `--share` mounts in the guests.
 
 use super::{Access, identity::Identity};
 use crate::confinement::{Filter, argument_has_bits, argument_masked_eq};
@@ -71,6 +73,7 @@ fn name_indices(syscall: c_long) -> &'static [usize] {
 /// the guest. The dynamic loader passes `AT_FDCWD`, which is negative.
 fn has_directory_fd() -> ScmpArgCompare {
     const SIGN_BIT: u32 = 1 << 31;
+    // The sign bit of argument 0, the descriptor, is clear.
     argument_masked_eq(0, SIGN_BIT, 0)
 }
 
@@ -90,7 +93,7 @@ fn load_notifying_filter() -> io::Result<OwnedFd> {
     add_set_id_rules(&mut filter, ScmpAction::Notify)?;
     filter.add(ScmpAction::Notify, DIRECTORY_SYSCALLS, &[])?;
     // virtiofsd opens a guest's name with O_NOFOLLOW, and the links in its own /proc/self/fd
-    // without.
+    // without that flag.
     let has_nofollow = argument_has_bits(OPENAT_FLAGS_INDEX, O_NOFOLLOW as u32);
     let conditions = [has_directory_fd(), has_nofollow];
     filter.add(ScmpAction::Notify, &[SYS_openat], &conditions)?;
@@ -117,8 +120,8 @@ fn host_has_openat2() -> bool {
 fn load_filters(access: Access, identity: &Identity) -> io::Result<Option<OwnedFd>> {
     let is_writable = access == Access::Writable;
     let listener = if is_writable || !host_has_openat2() {
-        // This fails under a container runtime that has a listener, since a thread can have only
-        // one.
+        // Loading fails under a container runtime that has a seccomp listener of its own, since a
+        // thread can have only one listener.
         load_notifying_filter().ok()
     } else {
         None

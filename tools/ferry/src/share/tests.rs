@@ -1,6 +1,9 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 
 //! Sends a real virtiofsd the FUSE requests that only a modified guest kernel would send.
+//!
+//! A *share* is a directory of the host that `--share` mounts in the guests. A *node* is FUSE's id
+//! for a file or a directory.
 
 mod client;
 
@@ -105,21 +108,25 @@ impl Server {
     }
 
     fn open(&mut self, node: u64, flags: i32) -> Reply {
+        // struct fuse_open_in: flags, open_flags.
         let open_in = le_u32s(&[flags as u32, 0]);
         self.request(FUSE_OPEN, node, &open_in, &[])
     }
 
     fn create(&mut self, name: &str, mode: u32) -> Reply {
+        // struct fuse_create_in: flags, mode, umask, open_flags.
         let create_in = le_u32s(&[libc::O_WRONLY as u32, mode, 0, 0]);
         self.request(FUSE_CREATE, FUSE_ROOT_ID, &create_in, &[name])
     }
 
     fn mkdir(&mut self, name: &str) -> Reply {
+        // struct fuse_mkdir_in: mode, umask.
         let mkdir_in = le_u32s(&[0o755, 0]);
         self.request(FUSE_MKDIR, FUSE_ROOT_ID, &mkdir_in, &[name])
     }
 
     fn mknod(&mut self, name: &str, mode: u32) -> Reply {
+        // struct fuse_mknod_in: mode, rdev, umask, padding.
         let mknod_in = le_u32s(&[mode, 0, 0, 0]);
         self.request(FUSE_MKNOD, FUSE_ROOT_ID, &mknod_in, &[name])
     }
@@ -133,6 +140,7 @@ impl Server {
     }
 
     fn rename(&mut self, old_name: &str, new_name: &str) -> Reply {
+        // struct fuse_rename_in: the new name's directory.
         let rename_in = le_u64s(&[FUSE_ROOT_ID]);
         self.request(FUSE_RENAME, FUSE_ROOT_ID, &rename_in, &[old_name, new_name])
     }
@@ -205,7 +213,8 @@ fn assert_requests_stay_inside(access: Access) {
     let link = server.lookup("link").unwrap();
     assert!(server.open(link, libc::O_RDONLY).is_err());
     assert!(server.create("link", 0o644).is_err());
-    // This succeeds on an older kernel, which changes the mode of the link itself.
+    // The result is ignored: an older kernel changes the mode of the link itself. The last
+    // assertion shows that the link's target is unchanged.
     let _ = server.chmod(link, 0o777);
 
     assert_eq!(server.create_names("../"), 0);
@@ -224,6 +233,7 @@ fn no_request_leaves_a_share_with_or_without_landlock() {
 
 #[test]
 fn only_a_writable_share_can_be_changed() {
+    // All six ways to create a name work.
     assert_eq!(Server::start(Access::Writable).create_names(""), 6);
     for access in [Access::ReadOnly, Access::Root] {
         without_landlock(|| {
@@ -255,7 +265,8 @@ fn no_request_creates_a_privileged_file() {
         assert_eq!(server.mknod("new", mode), Err(Errno::PERM));
     }
 
-    // The attribute's value is one byte: the empty string's terminator.
+    // struct fuse_setxattr_in: size, flags. The attribute's value is one byte: the empty string's
+    // terminator.
     let setxattr_in = le_u32s(&[1, 0]);
     let name_and_value = ["security.capability", ""];
     let reply = server.request(FUSE_SETXATTR, file, &setxattr_in, &name_and_value);

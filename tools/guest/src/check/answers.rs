@@ -1,9 +1,14 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 
-//! Answers each of the device server's questions by searching the journals of all processes.
+//! Answers the questions that the emulated device asks about a guest's verbs calls, by searching
+//! the journals of all processes.
 //!
 //! [`ferry_protocol::check::Question`] says what each question means. QP numbers and keys are
 //! reused, so where several records match, the newest one counts.
+//!
+//! A *journal* is the file in which, under `ferry run --check`, a preloaded library records the
+//! verbs calls of one process. An MR is *stale* if its process has unmapped or replaced its pages
+//! since registering them.
 
 use super::{
     journal::{Journal, PostKey},
@@ -58,7 +63,7 @@ fn find_call(journals: &[Journal], call: Call) -> Option<Match<'_>> {
                 addr: address,
             };
             newest(journals, |journal| {
-                // This saves reading all the WRs of a process that never had the QP.
+                // A process that never modified the QP is skipped, which saves reading its WRs.
                 journal.latest_call(Kind::ModifyQp, qp_num.into())?;
                 journal.find_post(&key)
             })
@@ -70,7 +75,7 @@ fn find_call(journals: &[Journal], call: Call) -> Option<Match<'_>> {
     }
 }
 
-/// Works out what it can about a call that no journal records.
+/// Infers who made a call that no journal records, from the records of the same object.
 fn infer_source(journals: &[Journal], call: Call) -> Option<Source> {
     match call {
         // The WR's record has been overwritten, but the QP's owner is the process that posted it.
@@ -107,8 +112,8 @@ fn count_entries(dir: &str) -> usize {
 /// Returns, for `count` pages of a process, each page's frame number, or `None` if it is not
 /// present.
 fn read_page_frames(pid: u64, first_page: u64, count: usize) -> Option<Vec<Option<u64>>> {
-    // procfs's own reader fetches 1024 entries at a time. This one is on the path of a held WR,
-    // which usually needs one entry.
+    // procfs's own reader fetches 1024 entries at a time. This function reads only what it needs,
+    // usually one entry, since the device holds a WR back until it has the answer.
     let pagemap = File::open(format!("/proc/{pid}/pagemap")).ok()?;
     let mut entries = vec![0u64; count];
     let offset = first_page * size_of::<u64>() as u64;
@@ -173,8 +178,8 @@ pub(super) fn polled_cqes(journals: &[Journal], qp_num: u32, is_send_cq: bool) -
     journal.polled_cqes(cq_id)
 }
 
-/// Collects the uses of stale MRs, and deletes each journal that it has read. Stops once it has
-/// enough for one message.
+/// Collects the uses of stale MRs, and deletes each journal after reading it. Stops once there are
+/// enough uses for one message.
 pub(super) fn take_stale_uses(journals: &[Journal], symbols: &mut Symbols) -> Vec<StaleUse> {
     let mut uses = Vec::new();
     for journal in journals {

@@ -1,10 +1,13 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 
-//! Reads one journal: the file in which the preloaded library records a process's verbs calls.
+//! Reads one journal: the file in which the library that `ferry run --check` preloads records a
+//! process's verbs calls.
 //!
 //! A journal has a ring of the latest calls, a ring of the latest send WRs, and *slots* for records
 //! that are never overwritten. The process may still be writing to the file, and may have corrupted
 //! it, so no count in it is trusted.
+//!
+//! An MR is *stale* if its process has unmapped or replaced its pages since registering them.
 
 use super::{
     record::{
@@ -64,7 +67,7 @@ struct PostCache {
 }
 
 /// An open journal. It reads each part of the file at first use and then caches it, so a journal
-/// must be opened again for each question.
+/// must be opened again for each question from the emulated device.
 pub(super) struct Journal {
     path: PathBuf,
     file: File,
@@ -156,7 +159,8 @@ impl Journal {
     }
 
     fn read_latest_calls(&self) -> HashMap<CallKey, Record> {
-        // A record moves from its slot to the ring, so reading the slots first cannot miss one.
+        // When an object is destroyed, its record moves from its slot to the ring. So reading the
+        // slots first cannot miss a record.
         let slots = self.slots();
         let ring_count = self.current_header().call_count.min(CALL_RING_SIZE as u64);
         let ring = self.read_records(offset_of!(Layout, calls), 0, ring_count as usize);

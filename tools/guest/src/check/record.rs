@@ -1,6 +1,10 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 
 //! The binary layout of a journal. It must match `preload/preload.h`, which explains the fields.
+//!
+//! A *journal* is the file in which, under `ferry run --check`, a preloaded library records the
+//! verbs calls of one process. An MR is *stale* if its process has unmapped or replaced its pages
+//! since registering them.
 
 use zerocopy::FromBytes;
 use zerocopy_derive::{FromBytes, IntoBytes};
@@ -10,11 +14,13 @@ pub(super) const POST_RING_SIZE: usize = 16384;
 /// The value of [`Cq::polled`] if the program reads the CQ's ring directly.
 pub(super) const POLLED_UNKNOWN: u64 = u64::MAX;
 
+/// The size of the last union in `struct record`.
 const PAYLOAD_SIZE: usize = 48;
 
 /// `enum record_kind`.
 #[derive(Clone, Copy)]
 pub(super) enum Kind {
+    // 0 is `RECORD_NONE`, which marks an unused record.
     PostSend = 1,
     ModifyQp,
     RegMr,
@@ -157,7 +163,7 @@ impl Record {
         if self.is(Kind::ModifyQp) {
             self.qp_num.into()
         } else {
-            // The other three are each the first field of their payload.
+            // An lkey, an AH's number and a CQ's id are each the first `u64` of their payload.
             self.payload()
         }
     }
@@ -185,7 +191,8 @@ pub(super) struct Header {
     pub(super) slot_count: u64,
 }
 
-/// `struct journal`, which serves only to compute offsets. The slots follow it in the file.
+/// `struct journal`, which serves only to compute offsets. In the file it is followed by the
+/// *slots*, an array of the records that are never overwritten.
 #[repr(C, align(4096))]
 pub(super) struct Layout {
     header: Header,

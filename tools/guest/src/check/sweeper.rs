@@ -1,6 +1,10 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 
 //! Deletes the journals of processes that have exited, since journals take up the guest's memory.
+//!
+//! A *journal* is the file in which, under `ferry run --check`, a preloaded library records the
+//! verbs calls of one process. The emulated device asks about those calls when it has found a
+//! mistake, and now and then requests a *sweep*.
 
 use super::journal::{self, Journal};
 use std::{
@@ -11,8 +15,8 @@ use std::{
 
 /// The newest journals are always kept, since an RDMA object can outlive the process that made it.
 const KEPT_JOURNALS: usize = 32;
-/// How long a journal stays after its process has exited. The exit itself can cause findings, about
-/// which the device server has yet to ask.
+/// How long a journal stays after its process has exited. The exit itself can cause mistakes, such
+/// as destroying an MR that is in use, about which the device has yet to ask.
 const GRACE_PERIOD: Duration = Duration::from_secs(1);
 
 /// Remembers, from one sweep to the next, which processes have exited.
@@ -36,7 +40,8 @@ impl Sweeper {
                 Some(&time) => time,
                 None => Instant::now(),
             };
-            // The uses of stale MRs are collected only when the command has ended.
+            // A journal that records the use of a stale MR, one whose pages were unmapped, must
+            // stay: those records are collected only when the user's command has ended.
             if exit_time.elapsed() >= GRACE_PERIOD && journal.stale_uses().next().is_none() {
                 journal.delete();
             } else {

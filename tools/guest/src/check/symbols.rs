@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 
-//! Finds the function around an address in an ELF file, so that a finding can name its call site.
+//! Finds the function around an address in an ELF file, so that `ferry run --check` can name the
+//! function that has misused a verb.
 
 use object::{Object, ObjectSymbol, ReadCache, SymbolKind};
 use std::{collections::HashMap, fs::File};

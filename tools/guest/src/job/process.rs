@@ -1,6 +1,10 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 
 //! Starts a job's process, and relays its output and its exit status to the client.
+//!
+//! A *job* is one command that the *agent*, Ferry's process in the guest, runs for a client on the
+//! host or in another guest. Each message of output costs one *credit*, which the client's
+//! acknowledgement returns.
 
 use super::{JobContext, Reply, user::User};
 use ferry_protocol::{
@@ -69,7 +73,7 @@ fn detach_from_agent(command: &mut Command, start: &Start, user: Option<&User>) 
         // The child must not inherit the agent's protection from the OOM killer.
         let score = rustix::fs::open(c"/proc/self/oom_score_adj", OFlags::WRONLY, Mode::empty())?;
         rustix::io::write(score, b"0")?;
-        // In a session of its own, a script's `kill 0` does not reach the agent.
+        // With the child in a session of its own, a script's `kill 0` does not reach the agent.
         setsid()?;
         if has_terminal {
             ioctl_tiocsctty(rustix::stdio::stdin())?;
@@ -242,6 +246,7 @@ impl Process {
                 if is_readable {
                     let length = relay.send_chunk(&output);
                     if length == 0 {
+                        // The stream has ended, so it is not put back.
                         continue;
                     }
                 }

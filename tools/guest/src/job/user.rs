@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 
-//! The user that a job runs as. `ferry-rsh` runs its command as the user who called it.
+//! The user that a job, one command in a guest, runs as. `ferry-rsh` runs its command as the user
+//! who called it.
 
 use rustix::{
     fs::fchown,

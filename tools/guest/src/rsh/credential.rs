@@ -2,9 +2,10 @@
 
 //! Proves to another guest which user has made a `ferry-rsh` request.
 //!
-//! Only the agents know the run's join key. A client passes its request and the server's challenge
-//! to its own guest's agent. That agent asks the kernel who the client is, and signs the challenge,
-//! the request and the user with HMAC-SHA256.
+//! Each guest has an *agent*, Ferry's process that runs commands in it. Only the agents know the
+//! run's secret, the *join key*. A client passes its request and the server's challenge to its own
+//! guest's agent. That agent asks the kernel who the client is, and signs the challenge, the
+//! request and the user with HMAC-SHA256.
 
 use crate::{files, job::User};
 use anyhow::{Context, Result};
@@ -81,6 +82,7 @@ mod tests {
 
     #[test]
     fn a_signature_covers_the_key_the_challenge_the_request_and_the_user() -> Result<()> {
+        // The ids, the challenges and the ports are arbitrary.
         let user = User {
             uid: 7,
             gid: 8,

@@ -1,6 +1,10 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 
 //! Formats a run's results as JSON. Users' scripts depend on the keys, which the manual lists.
+//!
+//! A *round* is one execution of the user's command in all guests; `--repeat` asks for several. A
+//! *finding* is a mistake in a program's use of RDMA that `ferry run --check` has detected. An
+//! *incident* is a problem that a guest's kernel or its device has reported.
 
 use super::Results;
 use crate::run::{captures::Capture, outcome::SeededFinding};

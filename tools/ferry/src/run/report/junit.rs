@@ -4,6 +4,10 @@
 //!
 //! The suite `ferry` has one test case for the run itself and one for each finding of `--check`.
 //! Each round is a further suite, with one test case for each guest.
+//!
+//! A *round* is one execution of the user's command in all guests; `--repeat` asks for several. A
+//! *finding* is a mistake in a program's use of RDMA that `ferry run --check` has detected. An
+//! *incident* is a problem that a guest's kernel or its device has reported.
 
 use super::{CommandResult, Results};
 use crate::run::outcome::{Outcome, Round, SeededFinding};

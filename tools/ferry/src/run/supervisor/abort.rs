@@ -4,7 +4,11 @@
 //!
 //! In `Diagnosing` it collects what may explain the failure, and in `Flushing` it waits for the
 //! output to be written. After a signal or the timeout both phases have short deadlines, so the run
-//! ends whoever has stopped answering.
+//! ends even if a guest, the device or the output's reader has stopped answering.
+//!
+//! The *supervisor* is the state machine that decides what a run does next. A *round* is one
+//! execution of the user's command in all guests; `--repeat` asks for several. A kernel's *report*
+//! is a warning or an oops.
 
 use super::{Phase, Supervisor, event::Action};
 use crate::run::outcome::{Abort, TIMED_OUT};
@@ -15,7 +19,7 @@ use std::time::Duration;
 const DIAGNOSIS_TIMEOUT: Duration = Duration::from_secs(2);
 /// How long the output's reader gets after the run's timeout.
 const FLUSH_TIMEOUT: Duration = Duration::from_secs(1);
-/// Replaces each of those two after a signal.
+/// Replaces both `DIAGNOSIS_TIMEOUT` and `FLUSH_TIMEOUT` after a signal.
 const SIGNAL_TIMEOUT: Duration = Duration::from_millis(250);
 /// The running processes are listed for this many guests, and for any guest with a blocked process.
 const MAX_LISTED_GUESTS: usize = 8;
@@ -173,7 +177,7 @@ impl Supervisor {
             Phase::Preparing | Phase::Inspecting => {
                 self.abort(Abort::new(FAILED, "the emulated device stopped answering"));
             }
-            // The cluster has been idle, and shuts down normally.
+            // `ferry up` has had no client for its idle timeout, and shuts down normally.
             Phase::Serving => self.sync_guests(),
         }
     }

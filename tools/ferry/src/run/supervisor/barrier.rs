@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 
-//! The launcher's side of `ferry-barrier`: releases one waiter in every guest once each guest has
-//! one.
+//! The host's side of `ferry-barrier`, a guest command that returns once every guest has called it.
+//! Each call is a *waiter*. Once every guest has a waiter, the oldest in each guest is released.
 
 use super::event::Action;
 use std::collections::VecDeque;
@@ -18,7 +18,8 @@ struct Participant {
     excluded_because: Option<String>,
 }
 
-/// The barrier of one round. The methods add the releases that they cause to `actions`.
+/// The barrier for one execution of the user's command. The methods add the releases that they
+/// cause to `actions`.
 pub(super) struct Barrier {
     guests: Vec<Participant>,
 }

@@ -2,6 +2,9 @@
 
 //! The supervisor's `Booting` phase, with its two ways to recover: it boots a guest again that dies
 //! early, and it falls back to emulation if no guest starts under KVM.
+//!
+//! The *supervisor* is the state machine that decides what a run does next. The *agent* is Ferry's
+//! process in each guest; its first message shows that the kernel has booted.
 
 use super::{
     GuestState, Phase, Supervisor,
@@ -32,7 +35,7 @@ impl Supervisor {
         }
     }
 
-    /// Starts the first guest that is still waiting for its turn, if there is one.
+    /// Starts the first guest that has not been started yet, if there is one.
     pub(super) fn boot_next(&mut self) {
         let is_queued = |guest: &GuestState| guest.boot_attempts == 0 && !guest.has_agent_started;
         if let Some(guest) = self.guests.iter().position(is_queued) {

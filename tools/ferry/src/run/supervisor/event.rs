@@ -1,6 +1,11 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 
 //! The supervisor's inputs and outputs. Each `usize` that names a guest is its index in the run.
+//!
+//! The *supervisor* is the state machine that decides what a run does next. The *agent* is Ferry's
+//! process in each guest, which sets the guest up and runs commands in it. A *round* is one
+//! execution of the user's command in all guests; `--repeat` asks for several. A *share* is a
+//! directory of the host that `--share` mounts in the guests.
 
 use crate::suppressions::Suppressions;
 use ferry_protocol::{control::Inspection, wire::Process};
@@ -68,6 +73,7 @@ pub(crate) enum GuestEvent {
     BarrierEnter(u64),
     /// The `ferry-barrier` process with this id has exited before its release.
     BarrierLeave(u64),
+    /// These processes were still running when the run timed out.
     Processes(Vec<Process>),
     /// The kernel has begun a warning, an oops or a sanitizer's report with this line.
     KernelReport(String),
@@ -125,13 +131,15 @@ pub(crate) enum Action {
         waiter: u64,
         result: Result<(), String>,
     },
-    /// The answer is [`GuestEvent::Synced`].
+    /// Have a guest write its shares back and flush its kernel log. The answer is
+    /// [`GuestEvent::Synced`].
     Sync(usize),
-    /// The answer is [`GuestEvent::Ready`].
+    /// Kill the user's processes in a guest. The answer is [`GuestEvent::Ready`].
     KillProcesses(usize),
-    /// The answer is [`GuestEvent::Processes`].
+    /// Ask a guest what it is still running. The answer is [`GuestEvent::Processes`].
     ListProcesses(usize),
-    /// The answer is [`Event::Inspected`].
+    /// Ask the emulated device for its counters, its errors and what `--check` has found. The
+    /// answer is [`Event::Inspected`].
     InspectDevice,
     /// Write all output that has arrived. The answer is [`Event::OutputDrained`].
     DrainOutput,

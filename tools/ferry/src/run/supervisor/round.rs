@@ -2,6 +2,10 @@
 
 //! The supervisor's phases of one *round*: one execution of the command in all guests, from
 //! preparing the device to judging the result.
+//!
+//! The *supervisor* is the state machine that decides what a run does next. The *device server* is
+//! the host process that emulates the RDMA NICs of all guests. A *finding* is a mistake in a
+//! program's use of RDMA that `ferry run --check` has detected.
 
 use super::{ANSWER_TIMEOUT, Phase, Supervisor, barrier::Barrier, event::Action};
 use crate::run::outcome::{Abort, Round, SeededFinding, command_failure};
@@ -12,6 +16,7 @@ use ferry_protocol::{
 };
 
 impl Supervisor {
+    /// Returns the device's random seed for the next round. Each round adds 1 to the run's seed.
     fn next_seed(&self) -> u64 {
         let rounds_so_far = self.outcome.rounds.len() as u64;
         self.plan.seed.wrapping_add(rounds_so_far)
@@ -30,6 +35,7 @@ impl Supervisor {
 
     /// Enters `Running`, or for `ferry up` enters `Serving`.
     pub(super) fn start_round(&mut self) {
+        // Only `ferry up` has an idle timeout.
         if self.plan.idle_timeout.is_some() {
             self.enter(Phase::Serving, self.plan.idle_timeout);
             self.actions.push(Action::AcceptClients);

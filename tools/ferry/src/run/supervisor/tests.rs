@@ -1,6 +1,12 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 
 //! Drives the supervisor through scripted histories, with no guest and no real clock.
+//!
+//! The *supervisor* is the state machine that decides what a run does next. A *round* is one
+//! execution of the user's command in all guests; `--repeat` asks for several. The argument of
+//! `plan` is the number of guests. The first argument of `send_from`, and the number in an action
+//! such as `Boot(0)`, is a guest's index. The commands' exit statuses are arbitrary unless a
+//! comment says otherwise.
 
 mod random;
 
@@ -9,7 +15,8 @@ use ferry_protocol::{control::Inspection, wire::Process};
 
 const SECOND: Duration = Duration::from_secs(1);
 
-/// Returns the plan of a run with one round and the seed 40, in which every guest has a command.
+/// Returns the plan of a run with one round and the arbitrary seed 40, in which every guest has a
+/// command.
 fn plan(guest_count: usize) -> Plan {
     Plan {
         names: (0..guest_count)
@@ -196,6 +203,7 @@ fn each_round_has_the_next_seed_and_the_failed_seeds_are_listed() {
 fn running_out_of_memory_keeps_the_commands_status() {
     let mut run = Simulation::running(plan(1));
     run.send_from(0, OutOfMemory("killed process 9 (tail)".into()));
+    // 137 is the status of a command that SIGKILL has ended.
     run.send_from(0, CommandExited(137));
     run.end_round();
     assert!(run.has_printed("--memory"));
@@ -211,7 +219,8 @@ fn a_kernel_report_after_the_command_fails_the_run_and_gets_time_to_finish() {
     run.send_from(0, CommandExited(0));
     run.send_from(0, KernelReport("WARNING: here".into()));
     run.send_from(0, Synced);
-    // Everyone has answered, but the run still waits for the rest of the report.
+    // The guest and the device have answered, but the run still waits for the rest of the kernel's
+    // warning.
     assert_eq!(run.send(Event::Inspected(Inspection::default())), []);
     assert_eq!(run.reach_deadline(), [DrainOutput]);
     run.send(Event::OutputDrained);
@@ -255,6 +264,7 @@ fn assert_falls_back(actions: &[Action]) {
 fn a_qemu_that_fails_under_kvm_causes_one_fall_back() {
     let mut run = booting_under_kvm();
     assert_falls_back(&run.send_from(1, Down(ProcessEnd::Status(1))));
+    // The same failure without KVM ends the run.
     run.send_from(1, Down(ProcessEnd::Status(1)));
     assert_eq!(run.supervisor.outcome.status(), FAILED);
 }
@@ -270,6 +280,7 @@ fn kvm_is_kept_once_any_agent_has_started() {
     run.send_from(0, AgentStarted);
     run.reach_deadline();
     assert!(!run.actions.contains(&FallBackToTcg));
+    // The deadline was `BOOT_TIMEOUT`, rather than the short one for KVM.
     assert!(run.now >= 600 * SECOND);
 }
 
@@ -301,7 +312,7 @@ fn a_boot_that_times_out_shows_only_the_logs_of_the_guests_that_were_booting() {
     let mut run = booting_two_at_a_time();
     run.send_from(0, AgentStarted);
     run.send_from(0, Ready);
-    // Guest 0 is ready, and guest 3 has not had its turn.
+    // Guest 0 is ready, and guest 3 has not been started.
     assert_eq!(run.finish().guests_to_log(), [1, 2]);
 }
 
@@ -320,6 +331,8 @@ fn a_guest_that_dies_early_is_booted_three_times() {
 
 #[test]
 fn the_barrier_waits_for_all_guests_and_fails_once_one_cannot_come() {
+    // The number in `BarrierEnter` and `BarrierLeave` is the id of a waiter, one `ferry-barrier`
+    // process, within its guest.
     let release = |guest, waiter, result| ReleaseWaiter {
         guest,
         waiter,
@@ -356,6 +369,7 @@ fn a_cluster_shuts_down_when_it_has_been_idle() {
     run.now = 100 * SECOND;
     run.send(Event::ClientCount(0));
     assert_eq!(run.reach_deadline(), [Sync(0)]);
+    // The idle timeout counts from the moment when the last client left.
     assert_eq!(run.now, 160 * SECOND);
     run.end_round();
     assert_eq!(run.finish().status(), 0);

@@ -103,6 +103,8 @@ impl Client {
             requests_sent: 0,
         };
         client.set_up_queue();
+        // struct fuse_init_in: major, minor, max_readahead, flags. FUSE_INIT is about no node, so
+        // its node id is 0.
         let init_in = le_u32s(&[FUSE_MAJOR, FUSE_MINOR, 0, 0]);
         client.request(FUSE_INIT, 0, &init_in).unwrap();
         client
@@ -120,12 +122,15 @@ impl Client {
         let size = le_u32s(&[REQUEST_QUEUE, QUEUE_SIZE]);
         self.send_vhost(VHOST_USER_SET_VRING_NUM, &size, &[]);
         let queue = u64::from(REQUEST_QUEUE);
+        // struct vhost_vring_addr: the index with no flags, the descriptor table, the two rings,
+        // and no log.
         let addresses = le_u64s(&[queue, DESCRIPTOR_TABLE, USED_RING, AVAILABLE_RING, 0]);
         self.send_vhost(VHOST_USER_SET_VRING_ADDR, &addresses, &[]);
         let kick = self.kick.as_fd();
         self.send_vhost(VHOST_USER_SET_VRING_KICK, &le_u64s(&[queue]), &[kick]);
 
-        // The messages above have no replies. This one's shows that virtiofsd has handled them.
+        // The messages above have no replies. The reply to GET_FEATURES shows that virtiofsd has
+        // handled them.
         self.send_vhost(VHOST_USER_GET_FEATURES, &[], &[]);
         let mut reply = [0; FEATURES_REPLY_LEN];
         self.socket.read_exact(&mut reply).unwrap();
@@ -171,6 +176,7 @@ impl Client {
         request.extend(body);
         self.write_memory(REQUEST_BUFFER, &request);
 
+        // Descriptor 0 has the request, and links to descriptor 1, which takes the reply.
         let chain = [
             vring_desc(REQUEST_BUFFER, length, VRING_DESC_F_NEXT, 1),
             vring_desc(REPLY_BUFFER, PAGE_SIZE as u32, VRING_DESC_F_WRITE, 0),

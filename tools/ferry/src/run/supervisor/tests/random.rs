@@ -2,6 +2,8 @@
 
 //! Drives the supervisor through random histories. Whatever has happened, and whoever then stops
 //! answering, a signal or the timeout must end the run promptly.
+//!
+//! The *supervisor* is the state machine that decides what a run does next.
 
 use super::*;
 use crate::run::outcome::TIMED_OUT;
@@ -17,6 +19,7 @@ fn random_progress(rng: &mut Rng) -> GuestEvent {
         Ready,
         Synced,
         CommandExited(rng.u8(0..=1)),
+        // 0 is the id of the waiting process.
         BarrierEnter(0),
         BarrierLeave(0),
         Processes(Vec::new()),
@@ -50,7 +53,8 @@ fn random_event(rng: &mut Rng, guest_count: usize) -> Event {
     }
 }
 
-/// Returns a run after a random history that has lasted less than 15 seconds.
+/// Returns a run after a random history that has lasted less than 15 seconds: fewer than
+/// `MAX_EVENTS` events, less than 100 ms apart.
 fn random_run(seed: u64, timeout: Option<Duration>) -> Simulation {
     let mut rng = Rng::with_seed(seed);
     let guest_count = rng.usize(1..4);
@@ -91,8 +95,8 @@ fn unfinished_runs(timeout: Option<Duration>) -> Vec<Simulation> {
     runs
 }
 
-/// Returns the status of a run that has been aborted already. A later signal or timeout must keep
-/// it.
+/// Returns the status of a run that has been aborted already. A later signal or timeout must not
+/// change that status.
 fn abort_status(run: &Simulation) -> Option<u8> {
     let abort = run.supervisor.outcome.abort.as_ref()?;
     Some(abort.status)
@@ -102,6 +106,7 @@ fn abort_status(run: &Simulation) -> Option<u8> {
 fn a_signal_ends_any_run_within_half_a_second() {
     for mut run in unfinished_runs(None) {
         let signal_time = run.now;
+        // 130 is 128 + SIGINT, as a shell reports that signal.
         let expected_status = abort_status(&run).unwrap_or(130);
         run.send(Event::Signal(SIGINT));
         let outcome = run.finish();
@@ -112,6 +117,7 @@ fn a_signal_ends_any_run_within_half_a_second() {
 
 #[test]
 fn the_timeout_ends_any_run_within_three_seconds() {
+    // The timeout is longer than any random history, so it has not expired yet.
     for run in unfinished_runs(Some(20 * SECOND)) {
         let expected_status = abort_status(&run).unwrap_or(TIMED_OUT);
         let outcome = run.finish();
