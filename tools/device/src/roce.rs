@@ -16,7 +16,7 @@
 //! Three terms recur:
 //!
 //! - A *burst* is a run of consecutive packets of one message, or one acknowledgement.
-//! - A *turn* is one QP's share of its NIC's time, in which it sends a limited number of bytes.
+//! - A NIC serves its QPs round robin. A *turn* is one QP's go, in which it sends up to 256 KiB.
 //! - The network has one of two *links*. The *packet link* carries real RoCE v2 frames through an
 //!   Ethernet switch. The *direct link* hands whole bursts from one NIC to another.
 //!

@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 
-//! libFuzzer's entry point to `ferry_rig::fuzz::admin`, which describes what it does.
+//! libFuzzer's entry point for fuzzing EFA's admin commands. The fuzzer itself is
+//! `ferry_rig::fuzz::admin`.
 
 #![no_main]
 

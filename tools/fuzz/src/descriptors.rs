@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 
-//! libFuzzer's entry point to `ferry_rig::fuzz::descriptors`, which describes what it does.
+//! libFuzzer's entry point for fuzzing EFA's WQEs and doorbells. The fuzzer itself is
+//! `ferry_rig::fuzz::descriptors`.
 
 #![no_main]
 

@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 
-//! libFuzzer's entry point to `ferry_rig::fuzz::roce`, which describes what it does.
+//! libFuzzer's entry point for fuzzing the RoCE device's admin commands and WQEs. The fuzzer itself
+//! is `ferry_rig::fuzz::roce`.
 
 #![no_main]
 

@@ -1,6 +1,10 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 
-//! What both devices' drivers do: bring a NIC up, run admin commands, and read events.
+//! The part of the rig's driver that is the same for EFA and for the RoCE device: it brings a NIC
+//! up, runs admin commands, and reads events.
+//!
+//! The *rig* is the test bench of the device model: two emulated NICs, 0 and 1, each with a guest's
+//! memory, and a simulated clock.
 
 use crate::{
     Rig,
@@ -18,12 +22,14 @@ use ferry_abi::{
     ring::Cursor,
 };
 
-/// The depth of each of the three rings.
+/// The depth of each of the three rings of [`AdminQueues`].
 const DEPTH: u32 = 32;
 
-/// Returns the admin queue's entry for a command that has no control buffer.
+/// Returns the admin queue's entry for a command that has no *control buffer*, which is further
+/// data in guest memory, such as a page list.
 pub fn entry_of<C: Command>(command: C) -> AqEntry {
-    AqEntry::new(&command, 0)
+    let flags = 0;
+    AqEntry::new(&command, flags)
 }
 
 /// The driver's side of a NIC's admin queue (AQ), admin completion queue (ACQ) and asynchronous
@@ -61,6 +67,7 @@ impl Rig {
         self.admin_queues[nic] = AdminQueues::empty_at(address);
         self.enable_bus_master(nic);
         self.write_register(nic, regs::DEV_CTL, regs::DEV_CTL_DEV_RESET);
+        // Clearing the bit ends the reset.
         self.write_register(nic, regs::DEV_CTL, 0);
         for (base_register, caps_register, entry_size) in [
             (
@@ -80,6 +87,7 @@ impl Rig {
             );
             address += PAGE_SIZE;
         }
+        // Tell the NIC that no event has been consumed yet.
         self.write_register(nic, regs::AENQ_CONS_DB, 0);
     }
 
@@ -97,6 +105,7 @@ impl Rig {
     ) -> Vec<AcqEntry> {
         let queues = &mut self.admin_queues[nic];
         entry.command_id = queues.next_command_id();
+        // The lowest bit of the flags is the ring's phase bit.
         entry.flags ^= u8::from(queues.aq.phase());
         let size = self.admin_format.aq_entry_size();
         let bytes = &mut entry.encode(self.admin_format)[..size];
@@ -140,7 +149,8 @@ impl Rig {
     /// Runs a command that has no control buffer.
     #[track_caller]
     pub fn try_admin<C: Command>(&mut self, nic: usize, command: C) -> Result<C::Reply, Status> {
-        self.try_admin_with_flags(nic, command, 0)
+        let flags = 0;
+        self.try_admin_with_flags(nic, command, flags)
     }
 
     /// Runs a command that must succeed, and returns its reply.
@@ -194,7 +204,8 @@ impl Rig {
             .collect()
     }
 
-    /// Creates and arms an EQ for completion events. Returns it with the command that created it.
+    /// Creates and arms an event queue (EQ) for completion events, which raises the MSI-X `vector`.
+    /// Returns the EQ's number, and the command that has created the EQ.
     pub fn create_eq(&mut self, nic: usize, vector: u8, depth: u32) -> (EqId, CreateEq) {
         let command = CreateEq {
             depth: depth as u16,

@@ -1,6 +1,9 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 
 //! Just enough of a driver for EFA's QPs: creating them, posting WQEs and polling CQEs.
+//!
+//! The *rig* is the test bench of the device model: two emulated NICs, 0 and 1, each with a guest's
+//! memory, and a simulated clock. To *run the model* is to let the NICs do the work that is due.
 
 use crate::{Rig, gid, ring::RingReader, sub_sge};
 use ferry_abi::{
@@ -18,13 +21,15 @@ use zerocopy::{Immutable, IntoBytes, transmute};
 
 /// The depth of a send queue and of a receive queue.
 pub const DEPTH: u32 = 64;
+/// The Q_Key of every QP. The value is arbitrary.
 pub const QKEY: u32 = 0x1122_3344;
+/// An EFA CQ consists of one or more rings, its *sub-CQs*. This is the depth of each.
 const SUB_CQ_DEPTH: u32 = 2 * DEPTH;
 const BUFFER_SIZE: u32 = 16 << 10;
 /// How often [`Rig::wait_for_cqe`] runs the model before it gives up.
 const MAX_RUNS_PER_WAIT: usize = 10_000;
 
-/// An EFA QP in RTS, with a UAR, a PD, a CQ and a buffer of its own.
+/// An EFA QP in RTS, with a UAR (a doorbell page), a PD, a CQ and a buffer of its own.
 #[derive(Clone, Copy)]
 pub struct Endpoint {
     pub nic: usize,
@@ -34,7 +39,7 @@ pub struct Endpoint {
     pub create_qp: CreateQp,
     pub cq: CreateCqResp,
     pub qp: CreateQpResp,
-    /// All of an MR that allows every access.
+    /// An SGE that covers a whole MR, which allows every access.
     pub buffer: Sge,
     /// The destination of the endpoint's WQEs.
     pub ah: AhId,
@@ -53,7 +58,7 @@ pub(crate) struct QueueState {
 
 impl Endpoint {
     /// Returns a signaled WQE for the peer, whose data area starts with `sges`. `length` is the
-    /// number of local SGEs among them.
+    /// number of local SGEs among them, or the number of bytes if the data is inline.
     fn wqe(&self, op_type: SendOpType, sges: &[Sge], length: u16) -> TxWqe {
         let mut wqe = TxWqe {
             dest_qp_num: self.dest_qp_num,
@@ -78,7 +83,8 @@ impl Endpoint {
 
     /// Returns the WQE of an RDMA read or an RDMA write.
     pub fn rdma(&self, op_type: SendOpType, remote: Sge, local: Sge) -> TxWqe {
-        self.wqe(op_type, &[remote, local], 1)
+        let local_sge_count = 1;
+        self.wqe(op_type, &[remote, local], local_sge_count)
     }
 
     pub fn rdma_write(&self, remote: Sge, local: Sge) -> TxWqe {
@@ -122,6 +128,7 @@ pub fn fast_mr_wqe(op_type: SendOpType, registration: FastMrRegReq) -> TxWqe {
 
 /// Makes `command` create a QP whose send WQEs have 128 bytes instead of 64.
 pub fn use_wide_wqes(command: &mut CreateQp) {
+    // The NIC takes the size of a WQE from the ring's size and its depth.
     command.send_queue_depth = DEPTH;
     command.send_queue_ring_size *= 2;
 }
@@ -132,7 +139,8 @@ impl Rig {
         self.create_endpoint_with(nic, |_, _| {})
     }
 
-    /// Like [`Self::create_endpoint`], but `adjust` can change the commands first.
+    /// Like [`Self::create_endpoint`], but `adjust` can change the commands for the CQ and the QP
+    /// before they are run.
     pub fn create_endpoint_with(
         &mut self,
         nic: usize,
@@ -265,7 +273,8 @@ impl Rig {
         self.create_pair_with(0, |_, _| {})
     }
 
-    /// Registers new memory in an endpoint's PD. The MR's addresses are DMA addresses.
+    /// Registers `length` new bytes in an endpoint's PD, and returns an SGE for all of them. The
+    /// MR's addresses are DMA addresses.
     pub fn reg_mr(&mut self, endpoint: &Endpoint, length: u32, permissions: u8) -> Sge {
         let addr = Split64::new(self.ram[endpoint.nic].alloc(length.into()));
         let command = RegMr {
@@ -280,6 +289,7 @@ impl Rig {
     }
 
     /// Writes a send WQE without ringing the doorbell, and returns the value for the doorbell.
+    /// EFA's send queues are in a BAR of the NIC, and not in guest memory.
     pub fn write_send_wqe(&mut self, endpoint: &Endpoint, wqe: impl IntoBytes + Immutable) -> u32 {
         let state = &mut self.efa_queues[endpoint.state_index];
         let wqe_size = endpoint.create_qp.send_queue_ring_size / DEPTH;
@@ -299,7 +309,7 @@ impl Rig {
         self.ring_doorbell(endpoint.nic, endpoint.qp.sq_db_offset, doorbell);
     }
 
-    /// Posts a receive of the endpoint's whole buffer.
+    /// Posts a receive of the endpoint's whole buffer. Its CQE will carry `req_id`.
     pub fn post_recv(&mut self, endpoint: &Endpoint, req_id: u16) {
         self.post_recv_sges(endpoint, req_id, &[endpoint.buffer]);
     }
@@ -308,7 +318,7 @@ impl Rig {
         self.post_recv_tampered(endpoint, req_id, sg_list, |_| {});
     }
 
-    /// Posts a receive, which has one descriptor for each SGE. `tamper` can change each of them.
+    /// Posts a receive, which has one descriptor for each SGE. `tamper` can change each descriptor.
     pub fn post_recv_tampered(
         &mut self,
         endpoint: &Endpoint,

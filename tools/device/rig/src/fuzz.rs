@@ -1,13 +1,19 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 
-//! The fuzzers. Each reads its input as the steps of a hostile guest or peer, and returns the rig.
+//! The fuzzers of the device model. Each reads its input as the steps of a hostile guest or peer,
+//! and takes those steps on a *rig*, a test bench with two emulated NICs. It returns the rig, so
+//! that a test can read the NICs' counters.
 //!
 //! Whatever the steps are, the model must not panic, write where it may not, hold more objects than
-//! its limits allow, do unbounded work in one run, or reach a state that a reset does not cure.
+//! its limits allow, do unbounded work in one call, or reach a state that a reset does not cure.
 //!
 //! Most steps build something valid and then [mutate](input::Input::mutate) it now and then, since
-//! random bytes would rarely get past the first check. A choice that is listed several times, or
-//! that has several numbers in a `match`, is that much more likely.
+//! random bytes would rarely get past the first check. `input.below(n)` gives a number below `n`. A
+//! choice that is listed several times, or that has several numbers in a `match`, is that much more
+//! likely. The weights are arbitrary.
+//!
+//! A *user* is the set of objects that one program would have: a QP with its PD, CQ and MRs.
+//! `disturb` resets a NIC, damages its memory or injects a fault.
 
 mod efa_commands;
 mod efa_work;
@@ -22,6 +28,11 @@ mod roce_work;
 use crate::Rig;
 use guest::Guest;
 use std::time::Duration;
+
+/// The rig's setting with which RoCE NICs hand data straight to each other.
+const DIRECT_LINK: &str = "";
+/// The rig's setting with which RoCE NICs exchange real RoCE v2 frames.
+const PACKET_LINK: &str = "packets";
 
 /// Accesses EFA's BARs and configuration space, mostly its registers, from power-on or with a
 /// running admin queue.
@@ -68,7 +79,7 @@ pub fn descriptors(input: &[u8]) -> Rig {
 
 /// Submits the RoCE device's own commands, and posts WQEs to its connected QPs.
 pub fn roce(input: &[u8]) -> Rig {
-    let mut guest = Guest::with_roce(input, "");
+    let mut guest = Guest::with_roce(input, DIRECT_LINK);
     guest.boot();
     let busy_poll_time = Duration::from_micros(guest.input.pick(&[0, 200]));
     guest.rig.network.set_busy_poll_time(busy_poll_time);
@@ -83,7 +94,7 @@ pub fn roce(input: &[u8]) -> Rig {
 
 /// Sends forged frames from another machine, amid the traffic of connected RoCE QPs.
 pub fn packets(input: &[u8]) -> Rig {
-    let mut guest = Guest::with_roce(input, "packets");
+    let mut guest = Guest::with_roce(input, PACKET_LINK);
     guest.boot();
     let mut users = roce_objects::create_users(&mut guest);
     let mut forger = frames::Forger::default();

@@ -8,6 +8,16 @@
 //!
 //! This file has the NICs, the clock and the registers. [`efa`] and [`roce`] add each device's QPs,
 //! and [`wire`] adds access to the Ethernet.
+//!
+//! Terms of the model that this file uses:
+//!
+//! - A *run* is one call of `Network::run`, in which each NIC does a bounded amount of work. The
+//!   model does nothing between runs but answer the guests' register accesses and arriving frames.
+//! - The *trace* is the model's log, with a line of text for each thing that a NIC does.
+//! - The *checker* is the part of the model that looks for a program's mistakes under
+//!   `ferry run --check`, and a *finding* is its report of one.
+//! - The *packet link* makes RoCE NICs exchange real RoCE v2 frames. Without it, they hand data
+//!   straight to each other.
 
 mod admin;
 pub mod efa;
@@ -32,13 +42,19 @@ use std::{net::Ipv6Addr, sync::Arc, time::Duration};
 pub const NICS: [usize; 2] = [0, 1];
 
 const DEFAULT_RAM_SIZE: usize = 64 << 20;
-/// The most bytes that one call of `Network::run` may deliver: each NIC's budget and one turn.
-const MAX_BYTES_PER_RUN: u64 = 2 * ((1 << 20) + (520 << 10));
+/// The bytes after which a NIC starts no more work in the present run.
+const RUN_BUDGET: u64 = 1 << 20;
+/// A NIC serves its QPs round robin, and a *turn* is one QP's go. A turn moves up to 256 KiB of
+/// requests and 256 KiB of responses, and each may run over by one packet of 4 KiB.
+const MAX_DELIVERED_PER_TURN: u64 = 2 * ((256 + 4) << 10);
+/// The most bytes that one run may deliver. Each NIC can start a last turn just within its budget.
+const MAX_BYTES_PER_RUN: u64 = NICS.len() as u64 * (RUN_BUDGET + MAX_DELIVERED_PER_TURN);
 /// The offset of the command register in PCI configuration space, and its bit for bus mastering.
 const PCI_COMMAND: u64 = 4;
 const PCI_COMMAND_MASTER: u8 = 1 << 2;
 
-/// Returns the GID that the NIC with the index `nic` has, or would have if it existed.
+/// Returns the GID that the NIC with the index `nic` has, or would have if it existed. The GID is
+/// the link-local IPv6 address for the NIC's MAC address.
 pub fn gid(nic: usize) -> [u8; 16] {
     Ipv6Addr::new(0xfe80, 0, 0, 0, 0x00fe, 0x44ff, 0xfe00, nic as u16 + 1).octets()
 }
@@ -89,16 +105,19 @@ fn recording_interrupt_line(raised: Shared<Vec<u32>>, vector_count: u32) -> Inte
     })
 }
 
+/// Two emulated NICs with their guests' memory, and a record of all that the NICs report.
 pub struct Rig {
     pub network: Arc<Network>,
     pub config: Config,
     pub ram: [Ram; 2],
     /// The format of the admin queue's entries, as the NICs report it.
     pub admin_format: AdminApiVersion,
+    /// The simulated time.
     now: Shared<Duration>,
     trace: Shared<Vec<u8>>,
     captured_frames: Shared<Vec<Vec<u8>>>,
     findings: Shared<Vec<Finding>>,
+    /// For each NIC, the MSI-X vectors that it has raised.
     interrupts: [Shared<Vec<u32>>; 2],
     admin_queues: [admin::AdminQueues; 2],
     /// The driver's state for each [`efa::Endpoint`].
@@ -111,7 +130,8 @@ impl Rig {
     /// `settings` are words, separated by spaces. `roce` selects the RoCE device instead of EFA,
     /// `packets` its packet link, and `check` the checker. All others are as for `ferry run --set`.
     pub fn new(settings: &str) -> Self {
-        Self::with_seed(settings, 1)
+        const ARBITRARY_SEED: u64 = 1;
+        Self::with_seed(settings, ARBITRARY_SEED)
     }
 
     /// Like [`Self::new`], with a `seed` for the model's random choices.
@@ -168,16 +188,18 @@ impl Rig {
             admin_queues,
             efa_queues: Vec::new(),
         };
+        // Both NICs have the same settings, so NIC 0 answers for both.
         let version = rig.read_register(0, regs::VERSION);
         rig.admin_format = AdminApiVersion::from_register(version).unwrap();
         rig
     }
 
+    /// Starts to record the trace, for [`Self::expect_trace`].
     pub fn start_trace(&mut self) {
         self.network.set_trace(Box::new(self.trace.clone()));
     }
 
-    /// Asserts that the trace has had `expected` since the last call.
+    /// Asserts that the text `expected` has appeared in the trace since the last call.
     #[track_caller]
     pub fn expect_trace(&self, expected: &str) {
         let trace = String::from_utf8(self.trace.take()).unwrap();
@@ -235,8 +257,8 @@ impl Rig {
             .write(nic, Region::Doorbells, offset.into(), &value.to_le_bytes());
     }
 
-    /// Makes EFA's send and receive doorbells shared memory. Ringing one then only stores a value,
-    /// which the NIC finds when it polls.
+    /// Makes EFA's send and receive doorbells shared memory. Ringing a doorbell then only stores a
+    /// value, which the NIC finds when it polls.
     pub fn share_doorbells(&mut self) {
         let size = Region::Doorbells.shareable_size(&self.config) as usize;
         for nic in NICS {
@@ -252,7 +274,8 @@ impl Rig {
             .inject(&Fault::parse(fault, 0..NICS.len()).unwrap());
     }
 
-    /// Limits a NIC's access to the page with `address`, and fills that page with a canary.
+    /// Limits a NIC's access to the page with `address`. The page is filled with a known pattern,
+    /// so that [`Ram::check_canaries`] can tell whether the NIC has written to it.
     pub fn restrict_page(&mut self, nic: usize, address: u64, access: PageAccess) {
         self.ram[nic].restrict_page(address, access, &mut self.network.memory(nic));
     }
@@ -267,14 +290,16 @@ impl Rig {
         self.ram[nic].write(sge.addr.get(), bytes);
     }
 
-    /// Fills `sge` with a pattern and returns that. It has no zeros, and differs from page to page.
+    /// Fills `sge` with a test pattern, and returns the bytes written. No byte of the pattern is 0,
+    /// so it differs from fresh memory. Its period of 251 is prime, so neighbouring pages differ.
     pub fn fill(&self, nic: usize, sge: Sge) -> Vec<u8> {
         let bytes: Vec<u8> = (1..=251).cycle().take(sge.length as usize).collect();
         self.write(nic, sge, &bytes);
         bytes
     }
 
-    /// Returns one of a NIC's counters, or its number of objects of one kind, such as `qp`.
+    /// Returns a NIC's statistics counter with `name`. If `name` is a kind of object, such as `qp`,
+    /// returns how many such objects the NIC has.
     pub fn counter(&self, nic: usize, name: &str) -> u64 {
         let counters = self.network.counters(nic);
         let object_counts = self.network.object_counts(nic);
@@ -295,14 +320,17 @@ impl Rig {
         *self.now.lock() += time;
     }
 
-    /// Runs the model once, and asserts that it has done a bounded amount of work. Returns how long
-    /// it is until the model needs its next run, or `None` if it is idle.
+    /// Runs the model once, and asserts that the run has done a bounded amount of work. Returns the
+    /// time until the model needs its next run, or `None` if the model is idle.
     pub fn run_once(&mut self) -> Option<Duration> {
         let bytes_before = self.delivered_bytes();
         let next_run = self.network.run();
+        // The checker holds new WRs back while many findings are unacknowledged, so acknowledge all
+        // of them, however many there are.
         self.network.acknowledge_findings(usize::MAX);
-        // Some findings hold only if a process has unmapped its memory. The rig has no process, so
-        // it dismisses them.
+        // Some findings are mistakes only if the process has unmapped its memory, and the checker
+        // holds their WR until it has an answer. The rig has no process, so such a finding is
+        // dropped and its WR released. All other findings are put back for `take_findings`.
         for finding in self.findings.take() {
             match finding.condition {
                 Some(Condition::Unmapped { wr_number, .. }) => {
@@ -323,7 +351,7 @@ impl Rig {
         NICS.iter().map(|&nic| self.counter(nic, "rx_bytes")).sum()
     }
 
-    /// Lets `micros` microseconds pass, and runs the model whenever it asks for that.
+    /// Lets `micros` microseconds pass, and runs the model each time that it has work due.
     pub fn run_for_us(&mut self, micros: u64) {
         let end = self.now() + Duration::from_micros(micros);
         while let Some(wait) = self.run_once() {

@@ -43,7 +43,8 @@ fn page_of(address: u64) -> u64 {
 }
 
 impl Ram {
-    /// Creates `size` bytes of memory, and maps them for the NIC that has `memory`.
+    /// Creates `size` bytes of memory, and maps them into `memory`, which is a NIC's DMA address
+    /// space.
     pub(crate) fn new(size: usize, memory: &mut GuestMemory) -> Self {
         let backing = Arc::new(MmapRegion::new(size + 2 * PAGE_SIZE as usize).unwrap());
         memory.map(
@@ -85,7 +86,8 @@ impl Ram {
         address
     }
 
-    /// Writes `bytes`. If that would touch a canary, nothing is written.
+    /// Writes `bytes`. A write that would touch a canary page is skipped, so that only the NIC can
+    /// be to blame for a changed canary.
     pub fn write(&self, address: u64, bytes: &[u8]) {
         let touched = page_of(address)..address + bytes.len() as u64;
         if self.canary_pages.range(touched).next().is_some() {
@@ -118,6 +120,7 @@ impl Ram {
             .unwrap()
     }
 
+    /// Fills the page of `address` with the canary, and limits the NIC's access to that page.
     pub(crate) fn restrict_page(
         &mut self,
         address: u64,

@@ -1,6 +1,9 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 
 //! Reads a ring that a NIC fills, and whose entries have a phase bit.
+//!
+//! The NIC inverts the phase bit on each pass through the ring, so the bit tells a new entry from
+//! an old one.
 
 use crate::ram::Ram;
 use ferry_abi::ring::{Cursor, Phased};

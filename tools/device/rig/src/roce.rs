@@ -1,7 +1,10 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 
-//! Just enough of a driver for the RoCE device. It works its rings with the same code as the real
-//! driver and the provider do, which is in `ferry_abi`.
+//! Just enough of a driver for the RoCE device. The code for the rings is in `ferry_abi`, and is
+//! the same that the kernel driver and the libibverbs provider use.
+//!
+//! The *rig* is the test bench of the device model: two emulated NICs, 0 and 1, each with a guest's
+//! memory, and a simulated clock. To *run the model* is to let the NICs do the work that is due.
 
 use crate::{
     NICS, Rig, gid,
@@ -27,10 +30,11 @@ use zerocopy::IntoBytes;
 /// The depth of a send queue and of a receive queue.
 pub const DEPTH: u32 = 8;
 pub const CQ_DEPTH: u32 = 2 * DEPTH;
+/// The Q_Key of every QP. The value is arbitrary.
 pub const QKEY: u32 = 0x1234;
 /// The access flags of an endpoint's MR.
 pub const ALL_ACCESS: u8 = !(access::FLUSH_PERSISTENT | access::ON_DEMAND);
-/// Each NIC's only EQ, and its interrupt vector.
+/// Each NIC's only event queue (EQ) for completion events, and its interrupt vector.
 pub const EQ: EqId = EqId(0);
 pub const EQ_VECTOR: u8 = 1;
 
@@ -62,7 +66,7 @@ impl QueueMemory for QueueRam<'_> {
     fn barrier(&self, _: Barrier) {}
 }
 
-/// A RoCE QP with a UAR, a PD, a CQ and a buffer of its own.
+/// A RoCE QP with a UAR (a doorbell page), a PD, a CQ and a buffer of its own.
 #[derive(Clone, Copy)]
 pub struct Endpoint {
     pub nic: usize,
@@ -71,7 +75,7 @@ pub struct Endpoint {
     pub cqn: CqId,
     pub qp_num: QpNumber,
     pub qp_type: QpType,
-    /// All of an MR with [`ALL_ACCESS`].
+    /// An SGE that covers a whole MR, which has [`ALL_ACCESS`].
     pub buffer: Sge,
     /// The address of the page with the CQ, and of the page with both work queues.
     pub cq_page: u64,
@@ -99,7 +103,8 @@ pub fn av_of(nic: usize) -> AddressVector {
     }
 }
 
-/// Returns the segment of a WQE that accesses the start of the peer's `remote`.
+/// Returns the *segment* of a WQE, the part that depends on its opcode, for an access to the start
+/// of the peer's buffer `remote`.
 pub fn rdma_segment(remote: Sge) -> RdmaSegment {
     RdmaSegment {
         remote_addr: remote.addr.get(),
@@ -273,6 +278,7 @@ impl Rig {
             memory: single_page(qp_page),
             sq,
             rq,
+            // The NIC copies a work queue's cookie to its CQEs. The values are arbitrary.
             send_cookie: 1,
             recv_cookie: 2,
             send_cq: cqn,
@@ -295,6 +301,7 @@ impl Rig {
             cq_page,
             qp_page,
             cq: CompletionRing::new(RingLayout::for_cq(CQ_DEPTH, CqeFormat::Plain).unwrap()),
+            // The send queue is at offset 0 of the page, and the receive queue follows it.
             sq: WorkRing::new(0, sq),
             rq: WorkRing::new(sq.queue_size(), rq),
         }
@@ -309,7 +316,7 @@ impl Rig {
         dest_qp_num: QpNumber,
     ) {
         let mut attr = QpAttr {
-            // All the attributes that have lower bits.
+            // Every attribute but `EN_SQD_ASYNC_NOTIFY`, which is the mask's highest bit.
             attr_mask: QpAttr::EN_SQD_ASYNC_NOTIFY - 1,
             av: av_of(peer_nic),
             qkey: QKEY,
@@ -352,7 +359,8 @@ impl Rig {
         [local, peer]
     }
 
-    /// Hands the new WQEs of `ring` to the device. Returns whether that has needed a doorbell.
+    /// Hands the new WQEs of `ring` to the device. Returns whether a doorbell was needed, which it
+    /// is unless the device is polling the ring.
     fn publish(&mut self, endpoint: &Endpoint, ring: &WorkRing) -> bool {
         let needs_doorbell = ring.publish(&self.queue_ram(endpoint.nic, endpoint.qp_page));
         if needs_doorbell {
@@ -365,7 +373,7 @@ impl Rig {
         needs_doorbell
     }
 
-    /// Posts a send WQE, and returns whether that has needed a doorbell.
+    /// Posts a send WQE, and returns whether a doorbell was needed.
     pub fn roce_post_send(
         &mut self,
         endpoint: &mut Endpoint,
@@ -373,7 +381,8 @@ impl Rig {
         sg_list: &[Sge],
     ) -> bool {
         let memory = self.queue_ram(endpoint.nic, endpoint.qp_page);
-        // This keeps the bits of a wrong count that a fuzzer has put in the WQE.
+        // `count` is the WQE's number of SGEs. It is 0 here unless a fuzzer has corrupted it, and
+        // `|=` preserves that corruption.
         wqe.count |= endpoint
             .sq
             .write_sg_list(&memory, sg_list.iter().copied())
@@ -385,6 +394,7 @@ impl Rig {
 
     pub fn roce_post_recv(&mut self, endpoint: &mut Endpoint, sg_list: &[Sge]) {
         let memory = self.queue_ram(endpoint.nic, endpoint.qp_page);
+        // The CQE repeats the tag, which is the WQE's sequence number in its ring.
         let tag = endpoint.rq.head();
         endpoint
             .rq

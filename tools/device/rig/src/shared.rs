@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 
-//! Values that the rig shares with the model's callbacks, such as the clock and the trace.
+//! Values that the test rig shares with the device model's callbacks, such as the simulated clock
+//! and the model's log.
 
 use std::{
     io::{self, Write},

@@ -1,9 +1,10 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 
-//! The rig's view of the Ethernet: a capture of all frames, a router, and frames from elsewhere.
+//! The test rig's view of the emulated Ethernet between its two NICs: a capture of all frames, a
+//! router, and frames from other machines.
 //!
-//! Frames are built here without the model's codec, so that the two check each other. All are
-//! untagged, and have the IPv6 addresses of [`gid`].
+//! Frames are built here without the device model's own encoder, so that the two check each other.
+//! No frame has a VLAN tag, and all have the IPv6 addresses of [`gid`].
 
 use crate::{Rig, gid, shared::Shared};
 use ferry_device::{Interface, Switch, mac_address};
@@ -28,9 +29,9 @@ pub const ICRC_SIZE: usize = 4;
 /// The invariant CRC starts with this many bytes of ones, in place of a local route header.
 const LRH_SIZE: usize = 8;
 
-/// The port of the switch that has no NIC.
+/// The third port of the switch. It has no NIC, and stands for the rest of the network.
 const UPLINK: usize = 2;
-/// The MAC address of a router behind that port.
+/// The MAC address of a router behind the uplink port. The value is arbitrary.
 pub const ROUTER_MAC: [u8; 6] = [2, 0, 0, 0, 0, 0x99];
 
 impl Interface for Shared<Vec<Vec<u8>>> {
@@ -90,6 +91,7 @@ pub fn build_frame(source_nic: usize, destination_nic: usize, transport_part: &[
     frame.extend(mac_address(source_nic));
     frame.extend(ETHER_TYPE_IPV6.to_be_bytes());
     frame.extend(IP_VERSION_6.to_be_bytes());
+    // The first two bytes are the payload length.
     frame.extend([0, 0, NEXT_HEADER_UDP, HOP_LIMIT]);
     frame.extend(gid(source_nic));
     frame.extend(gid(destination_nic));
@@ -117,6 +119,7 @@ impl Rig {
                 if frame[DESTINATION_MAC] != ROUTER_MAC || frame[IP_HOP_LIMIT] <= 1 {
                     continue;
                 }
+                // A NIC's address ends in its index plus 1.
                 let nic = usize::from(frame[IP_DESTINATION_HOST]) - 1;
                 frame[DESTINATION_MAC].copy_from_slice(&mac_address(nic));
                 frame[SOURCE_MAC].copy_from_slice(&ROUTER_MAC);
@@ -126,8 +129,10 @@ impl Rig {
         }
     }
 
-    /// Has `frame` arrive from another machine. Returns the frames that answer it at once.
+    /// Delivers `frame` as if it came from another machine. Returns the frames that the NICs send
+    /// at once in answer.
     pub fn receive_from_uplink(&self, frame: &[u8]) -> Vec<Vec<u8>> {
+        // Discard the frames that were captured earlier.
         self.take_frames();
         self.network.forward(UPLINK, std::iter::once(frame));
         // The capture starts with `frame` itself.

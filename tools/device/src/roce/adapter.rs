@@ -29,13 +29,14 @@ pub(crate) struct Adapter {
     pub(crate) events: PendingEvents,
     /// The SGE lists of completed send WRs, which new WRs reuse to save an allocation.
     pub(crate) spare_sg_lists: Vec<Vec<Sge>>,
-    /// Each frame that a QP holds back for a page fault has a clone of this, so the reference count
-    /// is the number of such frames.
+    /// Counts the frames that QPs hold back for page faults. Each such frame has a clone of this
+    /// `Arc`, so the reference count is one more than the number of frames.
     pub(crate) held_frame_counter: Arc<()>,
 }
 
 impl Adapter {
     pub(crate) fn new(mut nic: Nic) -> Self {
+        // Many programs poll a message's last byte to learn that the whole message has arrived.
         nic.host.memory.set_write_order(WriteOrder::LastByteLast);
         Self {
             port: Port::new(&nic.config),

@@ -45,7 +45,8 @@ fn has_bound_mws(mr: &Mr) -> bool {
     mr.bound_mws > 0
 }
 
-/// Executes an admin command. Those that the RoCE device shares with EFA go on to the [`Nic`].
+/// Executes an admin command. The commands that the RoCE device shares with EFA are passed on to
+/// the [`Nic`].
 pub(crate) fn execute(
     opcode: Opcode,
     admin: &mut AdminCommand<'_>,
@@ -70,7 +71,8 @@ pub(crate) fn execute(
         }
         Opcode::SetFeature if admin.feature() == Some(FeatureId::AenqConfig) => {
             nic.execute(opcode, admin)?;
-            // A driver that has just enabled events learns the state of the port from the first.
+            // Queue a port event, so that a driver which has just enabled events learns the state
+            // of the port.
             events.add(PendingEvent::Port);
             Ok(())
         }

@@ -4,6 +4,17 @@
 //!
 //! In its turn a QP fills a [`Batch`] with bursts, while its NIC is locked. A link then carries
 //! them to their receivers, which see each as an [`IncomingBurst`].
+//!
+//! Terms:
+//!
+//! - A *burst* is a run of consecutive packets of one message, or one acknowledgement.
+//! - A NIC serves its QPs round robin. A *turn* is one QP's go, in which it sends up to 256 KiB.
+//! - A *link* carries traffic between NICs. The *packet link* sends real RoCE v2 frames through an
+//!   emulated switch. The *direct link* hands data straight from one NIC to another.
+//! - A payload goes *by value* if it is first copied to a buffer. It goes *by reference* if it
+//!   stays in the sender's memory, to be copied once to the receiver's.
+//! - A *DMA grant* lets a long payload be copied from guest to guest while no NIC is locked.
+//!   Whatever can take access away, such as an admin command, *revokes* the NIC's grants.
 
 use super::{
     packet::{self, NULL_GID, Route},
@@ -37,8 +48,8 @@ pub(crate) struct RoutedBurst {
     pub(crate) route: Route,
     pub(crate) burst: Burst,
     pub(crate) payload: Payload,
-    /// For the requester's trace: the reason behind a remote access NAK. Only the direct link
-    /// carries it.
+    /// For the requester's log: the reason behind a remote access NAK. Only the direct link carries
+    /// the reason, since a real NAK has no room for it.
     pub(crate) rkey_violation: Option<Box<RkeyViolation>>,
 }
 
@@ -128,7 +139,8 @@ impl Batch {
         self.cost += MIN_COST;
     }
 
-    /// Returns the ACK that the link gives to an unreliable QP once it has taken the whole batch.
+    /// Returns the ACK that the link makes up for an unreliable QP once it has taken the whole
+    /// batch. No peer acknowledges such a QP's packets, but its WRs complete only on an ACK.
     pub(crate) fn link_ack(&self) -> Option<Response> {
         self.last_unreliable_psn.map(Response::Ack)
     }

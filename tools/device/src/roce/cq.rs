@@ -1,6 +1,13 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 
 //! Completion queues (CQs): their admin commands, the writing of CQEs, and completion events.
+//!
+//! Terms:
+//!
+//! - An EQ is an event queue, which tells the driver which CQs have completion events.
+//! - An entry's *count* is its sequence number in its queue: the number of entries before it.
+//! - The *page budget* limits the pages in all of a NIC's queues, and `QueuePages` counts them.
+//! - The *checker* looks for a program's mistakes under `ferry run --check`.
 
 mod arming;
 mod moderation;
@@ -35,7 +42,8 @@ use std::{
 };
 use zerocopy::IntoBytes;
 
-/// The CQ on which a work queue completes, and the cookie that identifies the work queue there.
+/// The CQ on which a work queue completes, and the work queue's *cookie*: a number that software
+/// has chosen, and that each CQE repeats so that software can find the queue.
 #[derive(Clone, Copy, Default)]
 pub(crate) struct CqBinding {
     cqn: CqId,
@@ -190,7 +198,8 @@ impl CqTable {
             ..cqe
         };
         if let Some(mut injection) = nic.faults.inject_at(InjectionPoint::Cqe) {
-            // The fields up to `byte_len` are those by which software finds the WR.
+            // The injected fault corrupts one of the fields before `imm_data`, since software finds
+            // the WR by those.
             injection.corrupt_field(&mut entry.as_mut_bytes()[..offset_of!(Cqe, imm_data)]);
         }
 
@@ -242,7 +251,8 @@ impl CqTable {
             }
         }
 
-        // A bit for each armed EQ that has new events. Arming it again delivers them.
+        // A bit for each armed EQ that has new events. The loop at the end arms each such EQ again,
+        // which delivers all of its events with one interrupt.
         let mut eq_mask = 0u64;
         self.with_delayed_event.retain(|&cqn| {
             let Ok(cq) = self.table.get_mut(cqn.0) else {

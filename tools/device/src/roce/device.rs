@@ -30,7 +30,8 @@ impl Roce {
         }
     }
 
-    /// Puts the NIC on the packet link, instead of the direct link.
+    /// Puts the NIC on the *packet link*, which sends real RoCE v2 frames through an emulated
+    /// switch. By default it is on the *direct link*, which hands data straight to other NICs.
     pub(crate) fn use_wire(&mut self) {
         self.adapter.port.is_on_packet_link = true;
     }
@@ -84,8 +85,8 @@ impl Device for Roce {
         admin::execute(opcode, command, &mut self.adapter, &mut self.qps)
     }
 
-    /// A doorbell's value is the number of a QP. It counts only at the start of that QP's own user
-    /// access region (UAR), so that no process can ring another's QPs.
+    /// A doorbell's value is the number of a QP. The write has an effect only at the start of that
+    /// QP's own user access region (UAR), so that no process can ring another's QPs.
     fn write_doorbell(&mut self, offset: usize, value: u32) {
         match self.qps.find(QpNumber(value)) {
             Ok(qp) if qp.doorbell_offset() == Some(offset) => qp.ring_doorbell(&mut self.adapter),
@@ -96,6 +97,7 @@ impl Device for Roce {
         }
     }
 
+    /// Each UAR has the NIC's clock at `CLOCK_OFFSET`. Nothing else in the BAR can be read.
     fn read_doorbell_bar(&self, offset: usize, data: &mut [u8]) {
         if offset % UAR_SIZE as usize == CLOCK_OFFSET && data.len() == size_of::<u64>() {
             data.copy_from_slice(&self.adapter.nic.host.timestamp().to_le_bytes());
@@ -155,6 +157,8 @@ impl Device for Roce {
         destination: QpAddress,
         sender: QpAddress,
     ) -> Option<ConnectionAttr> {
+        // Prefer the QP that the sender addresses. If that QP is missing or not connected, look for
+        // one that names the sender as its peer.
         let addressed_qp = self.qps.find(QpNumber(destination.qp_num)).ok();
         if let Some(attr) = addressed_qp.and_then(|qp| qp.connection_attr(&self.adapter)) {
             return Some(attr);

@@ -5,9 +5,18 @@
 //! The turn carries the requester's bursts to the peer, and then carries the peer's responses back.
 //! So a responder needs no turns of its own, and the bursts of a connection keep their order.
 //!
-//! This is only a shortcut for frames that the receiving NIC, a *neighbour*, would take straight
-//! from the switch. All other bursts become frames and go to the Ethernet, as on the packet link.
-//! So routers, bridges and firewalls in the guests have the same effect on both links.
+//! The direct link is only a shortcut for frames that the receiving NIC, a *neighbour*, would take
+//! straight from the switch. All other bursts become frames and go to the Ethernet, as on the
+//! packet link. So routers, bridges and firewalls in the guests have the same effect on both links.
+//!
+//! Terms:
+//!
+//! - A *burst* is a run of consecutive packets of one message, or one acknowledgement.
+//! - A NIC serves its QPs round robin. A *turn* is one QP's go, in which it sends up to 256 KiB. A
+//!   turn's *cost* is the bytes that it counts against the NIC's limit of work at a time.
+//! - The *packet link* sends real RoCE v2 frames through an emulated Ethernet switch.
+//! - A payload goes *by value* if it is first copied to a buffer. It goes *by reference* if it
+//!   stays in the sender's memory, to be copied once to the receiver's.
 
 mod sender;
 
@@ -22,7 +31,8 @@ use sender::Sender;
 
 /// Runs a turn of the send queue of the QP with `qp_index` on `nic`, and returns its cost in bytes.
 ///
-/// The thread locks one NIC at a time, so the QP is looked up anew after each visit to another.
+/// The thread locks one NIC at a time, so the QP is looked up anew each time that another NIC has
+/// been locked in between.
 pub(crate) fn take_turn(
     runner: &mut Runner<'_, Roce>,
     buffers: &mut TurnBuffers,

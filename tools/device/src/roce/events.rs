@@ -14,7 +14,8 @@ pub(crate) enum PendingEvent {
     Port,
     /// An event of the CQ, the QP or the SRQ with this number.
     Object(ObjectEvent, u32),
-    /// The page fault in this slot of the [`PageFaults`](super::paging::PageFaults).
+    /// The page fault with this index in the [`PageFaults`](super::paging::PageFaults), which have
+    /// one slot for each QP's requester and one for its responder.
     PageFault(u32),
 }
 

@@ -1,6 +1,8 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 
 //! Memory windows (MWs), and the checks of an rkey, which can belong to an MW or to an MR.
+//!
+//! "IBA" is volume 1 of the InfiniBand Architecture Specification.
 
 use crate::{
     config::Config,
@@ -30,7 +32,8 @@ enum MwType {
 
 struct Mw {
     pd: PdId,
-    /// The present rkey. Each bind can change its variant bits.
+    /// The present rkey. Each bind can change its *variant bits*, the part of a key that does not
+    /// select the MW.
     rkey: Key,
     mw_type: MwType,
     binding: Option<Binding>,
@@ -72,7 +75,8 @@ fn mr_access_for_mw(remote_access: u8) -> u8 {
 }
 
 impl Mw {
-    /// Checks all of a bind that does not depend on the MR. The error is the reason for the trace.
+    /// Makes those checks of a bind that do not depend on the MR. The error is the reason for the
+    /// NIC's log, and "it" there is the MW.
     fn check_bind(&self, wqe: &BindMwSegment) -> Result<(), &'static str> {
         if wqe.reserved != [0; 13] || wqe.access & !access::REMOTE != 0 {
             return Err("a reserved bit is set");
@@ -185,6 +189,7 @@ impl MwTable {
         }
         if let Some(old) = &mw.binding {
             nic.mrs.add_bound_mws(old.mr, -1);
+            // Cancel the copies that were allowed through the old binding and have not run yet.
             nic.host.memory.revoke_grants();
         }
         mw.rkey = rkey;

@@ -12,6 +12,8 @@
 //!
 //! This module keeps no state, and uses nothing of the device model but the transport. "IBA" refers
 //! to volume 1 of the InfiniBand Architecture Specification, whose annex A17 defines RoCE v2.
+//!
+//! A *burst* is a run of consecutive packets of one message, or one acknowledgement.
 
 mod decode;
 mod encapsulation;

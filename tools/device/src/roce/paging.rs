@@ -4,6 +4,8 @@
 //!
 //! Each QP has two *slots*, one for its requester and one for its responder. A slot holds only its
 //! latest fault. The driver answers a fault with its *token*, which names the slot and the fault.
+//!
+//! The *direct link* hands data straight from one NIC to another, without making frames of it.
 
 use super::events::{PendingEvent, PendingEvents};
 use crate::{
@@ -30,8 +32,8 @@ pub(crate) enum Role {
     Responder,
 }
 
-/// The QP whose requester is woken when a fault has been resolved. On the direct link that can be
-/// the peer of the QP that has faulted.
+/// The QP whose requester is woken when a fault has been resolved. On the direct link, the waiter
+/// can be the peer of the QP that has faulted.
 #[derive(Clone, Copy)]
 pub(crate) struct Waiter {
     pub(crate) nic: usize,

@@ -1,6 +1,9 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 
 //! A NIC's only port: the state of its link, its GID table and its multicast groups.
+//!
+//! A *link* carries traffic between NICs. The *packet link* sends real RoCE v2 frames through an
+//! emulated switch. The *direct link* hands data straight from one NIC to another.
 
 use super::packet::{Gid, GidEntry, MacAddress, NULL_GID, Route, Vlan, gid_to_ip};
 use crate::{
@@ -29,6 +32,7 @@ pub fn mac_address(guest: usize) -> [u8; 6] {
 pub fn mac_address_of(name: NicName) -> [u8; 6] {
     let [guest_high, guest_low] = (name.guest as u16 + 1).to_be_bytes();
     let unit = name.unit.unwrap_or(0) as u8;
+    // A locally administered prefix, the NIC's number in its guest, and the guest's number plus 1.
     [0x02, 0xfe, 0x44, unit, guest_high, guest_low]
 }
 
@@ -114,7 +118,7 @@ impl Port {
     }
 
     /// Returns whether a RoCE frame to `destination` is for the NIC, and not for the network
-    /// interface that shares its port. Both links decide by this.
+    /// interface that shares its port. Both links use this function, so that they agree.
     pub(crate) fn accepts(&self, destination: &AddressVector, vlan: Vlan) -> bool {
         if gid_to_ip(destination.dgid).is_multicast() {
             return self.mcast_groups.contains_key(&destination.dgid);

@@ -11,6 +11,15 @@
 //! - [`execute`], [`remote_access`] and [`rejection`]: the responder's execution of requests.
 //! - [`respond`] and [`responder_turn`]: the sending of responses.
 //! - [`check`] and [`describe`]: what the checker and `ferry ctl` are shown.
+//!
+//! Terms:
+//!
+//! - A *burst* is a run of consecutive packets of one message, or one acknowledgement.
+//! - A NIC serves its QPs round robin. A *turn* is one QP's go, in which it sends up to 256 KiB.
+//! - A *link* carries traffic between NICs. The *packet link* sends real RoCE v2 frames through an
+//!   emulated switch. The *direct link* hands data straight from one NIC to another.
+//! - The *checker* looks for a program's mistakes under `ferry run --check`.
+//! - The `Adapter` is all of the NIC but its QPs.
 
 mod attr;
 mod check;
@@ -65,8 +74,8 @@ pub(crate) struct Qp {
     pub(crate) rq: RecvQueue,
     responder: Responder,
     pub(crate) responder_turn: ResponderTurn,
-    /// The reason for the responder's latest NAK. If that NAK is fatal, the QP's own software
-    /// learns of the error once the NAK has gone out.
+    /// The reason for the responder's latest NAK. If the NAK is fatal, the QP's own software learns
+    /// of the error once the NAK has gone out.
     rejection: Option<Rejection>,
     /// A request has arrived since the QP left the reset state.
     is_established: bool,
@@ -117,7 +126,7 @@ impl Qp {
     }
 
     /// Acts on a doorbell, which software rings after a post to a queue that the device does not
-    /// poll. For a receive queue that happens only in the error state.
+    /// poll. A receive queue needs a doorbell only in the error state.
     pub(crate) fn ring_doorbell(&mut self, adapter: &mut Adapter) {
         if self.state == QpState::Error {
             self.rq.flush(adapter);

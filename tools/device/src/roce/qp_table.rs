@@ -1,6 +1,8 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 
 //! The QPs of a NIC: their creation, lookup and destruction.
+//!
+//! The `Adapter` is all of the NIC but its QPs.
 
 use super::{
     adapter::Adapter,
@@ -45,7 +47,9 @@ fn check_xrc_target(command: &CreateQp, adapter: &Adapter) -> Result<(), AdminEr
     adapter.srqs.xrcds.check_exists(command.xrcd.0)
 }
 
-/// Checks the command for any QP but an XRC target, and sets up the QP's queues.
+/// Checks the command for any QP but an XRC target, and sets up the QP's queues. Both are in one
+/// list of pages: the send queue at offset 0, and the receive queue behind it. `flags` are those of
+/// the admin queue's entry, and tell the form of that list.
 fn open_queues(
     command: &CreateQp,
     qp_type: QpType,
@@ -198,7 +202,7 @@ impl QpTable {
     }
 
     /// Returns the QP that has `index` now. If the NIC has been unlocked since the caller got the
-    /// index, that can be another QP than before.
+    /// index, a new QP may have taken the old one's place.
     pub(crate) fn by_index(&mut self, index: u32) -> Option<&mut Qp> {
         self.table.get_mut(index).ok()
     }

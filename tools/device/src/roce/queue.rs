@@ -4,6 +4,8 @@
 //!
 //! A queue is a [`header`] followed by a ring. An entry's *count* is the number of entries that
 //! were written to the ring before it. [`ferry_abi::roce::queue`] is software's side.
+//!
+//! The *checker* looks for a program's mistakes under `ferry run --check`.
 
 use super::wr_error::WrError;
 use crate::{
@@ -74,7 +76,8 @@ impl Queue {
 
     /// Writes a `word` of the [`header`].
     pub(crate) fn write_header(&self, memory: &GuestMemory, word: usize, value: u32) {
-        // `memory` counts a DMA fault, and the next read of the header reports one.
+        // The error is not needed here: `memory` counts the DMA fault, and a header that is
+        // unmapped also fails its next read.
         let _ = memory.store(self.address(word * size_of::<u64>()), value);
     }
 
@@ -89,7 +92,7 @@ impl Queue {
         Ok(posted)
     }
 
-    /// Makes `count` the next entry.
+    /// Moves the device's position to the entry with this `count`.
     pub(crate) fn restart_at(&mut self, count: u32) {
         self.count = count;
         self.unchecked_count = count;
@@ -145,8 +148,8 @@ pub(crate) fn check_layout<E>(layout: RingLayout, max_depth: u32) -> Result<(), 
     check_value("a ring's stride", layout.stride, is_valid_stride)
 }
 
-/// The number of pages in all of a NIC's queues. The setting `page-budget` limits it, apart from
-/// the pages of MRs.
+/// The number of pages in all of a NIC's queues. The setting `page-budget` limits this number. The
+/// pages of MRs are counted separately, against the same limit.
 #[derive(Default)]
 pub(crate) struct QueuePages(usize);
 

@@ -4,6 +4,8 @@
 //! completes them.
 //!
 //! A QP *holds* one receive WR at a time, from a message's first packet until its last.
+//!
+//! `trace!` writes to the NIC's log. `failure!` also keeps the line, to explain a failed run.
 
 use super::{
     adapter::Adapter,
@@ -53,7 +55,7 @@ pub(crate) struct RecvWr {
     pub(crate) sg_list: Vec<Sge>,
     /// The reason why the WQE cannot be used, if it is malformed or unreadable.
     pub(crate) wqe_error: Option<WrError>,
-    /// Software's number for the WR.
+    /// Software's number for the WR, which its CQE repeats.
     tag: u32,
     cq: CqBinding,
     /// The SRQ that the WQE is from, or [`NO_SRQ`].
@@ -64,6 +66,7 @@ impl RecvWr {
     /// Copies the next WQE of `queue`.
     fn read(&mut self, queue: &Queue, memory: &GuestMemory) -> Result<(), WrError> {
         let mut wqe = RecvWqe::default();
+        // `queue.count` is the sequence number of the next WQE, and 0 the offset in that WQE.
         queue.read_wqe(memory, queue.count, 0, wqe.as_mut_bytes())?;
         self.tag = wqe.tag;
         if wqe.reserved != 0 || wqe.num_sge > queue.layout.max_recv_sge() {
@@ -81,7 +84,8 @@ impl RecvWr {
         Ok(())
     }
 
-    /// Takes the next WQE of `queue`, if there is one. Returns how many WQEs were posted before.
+    /// Takes the next WQE of `queue`, if there is one. Returns how many WQEs were waiting in the
+    /// queue, including the one taken.
     fn take_from(&mut self, queue: &mut Queue, memory: &GuestMemory) -> Result<u32, WrError> {
         let posted = queue.posted_wqes(memory)?;
         if posted > 0 {
@@ -92,8 +96,8 @@ impl RecvWr {
         Ok(posted)
     }
 
-    /// Takes the next WQE of an SRQ, and returns whether there was one. It will complete on
-    /// `qp_cq`, or else on the CQ of the XRC SRQ.
+    /// Takes the next WQE of an SRQ, and returns whether there was one. The WR will complete on
+    /// `qp_cq` if that is given, and otherwise on the CQ of the XRC SRQ.
     fn take_from_srq(
         &mut self,
         srqn: SrqNumber,
@@ -119,6 +123,7 @@ impl RecvWr {
         };
         let wqes_left = posted - 1;
         if wqes_left < srq.srq_limit {
+            // The limit event comes once, until software sets a limit again.
             srq.srq_limit = 0;
             adapter
                 .events

@@ -3,6 +3,11 @@
 //! A send WR: the device's own copy of a send WQE, checked and decoded.
 //!
 //! The guest can change its ring at any time, so a WQE is copied once and only the copy is used.
+//!
+//! "IBA" is volume 1 of the InfiniBand Architecture Specification.
+//!
+//! "Count" has two meanings here. A WQE's *count in its ring* is its sequence number in the send
+//! queue, and is the WR's `tag`. The field `wqe.count` is the number of SGEs, or of inline bytes.
 
 use super::{
     mw::{KeyScope, MwTable},
@@ -63,8 +68,8 @@ fn allowed_flags(wqe: &SendWqe, opcode: WqeOpcode) -> u8 {
 }
 
 impl SendWr {
-    /// Creates the WR for the WQE whose count is `tag`, for [`Self::read`] to fill in. Only the
-    /// capacity of `sg_list` matters.
+    /// Creates an empty WR for the WQE whose sequence number is `tag`, for [`Self::read`] to fill
+    /// in. `sg_list` is a vector to reuse, whose contents do not matter.
     pub(crate) fn new(tag: u32, sg_list: Vec<Sge>) -> Self {
         Self {
             wqe: SendWqe::default(),
@@ -90,7 +95,8 @@ impl SendWr {
         Some(&self.sg_list.as_bytes()[..self.wqe.count.into()])
     }
 
-    /// Returns the WQE's segment, whose type `S` depends on the opcode and on the type of the QP.
+    /// Returns the WQE's *segment*, the part whose type `S` depends on the opcode and on the type
+    /// of the QP.
     fn segment<S: FromBytes + Default>(&self) -> S {
         match S::read_from_prefix(self.wqe.segment.as_bytes()) {
             Ok((segment, _padding)) => segment,
@@ -235,6 +241,7 @@ impl SendWr {
             imm_data: 0,
             remote: RdmaSegment {
                 remote_addr: segment.remote_addr,
+                // The masks leave no room for the rkey in the segment, so it is in `imm_data`.
                 rkey: Key(self.wqe.imm_data),
                 compare: segment.compare,
                 operand: segment.operand,
@@ -276,7 +283,7 @@ impl SendWr {
         }
     }
 
-    /// Describes the WR for the trace.
+    /// Describes the WR for the NIC's log.
     pub(crate) fn describe(&self, action: &WrAction, qp_type: QpType, qp_attr: &QpAttr) -> String {
         let message = match action {
             WrAction::Transmit(message) => message,

@@ -3,6 +3,10 @@
 //! Shared receive queues (SRQs) and XRC domains (XRCDs): their tables and their admin commands.
 //!
 //! A QP takes WQEs from an SRQ in [`recv_queue`](super::recv_queue).
+//!
+//! A queue's *header* precedes its ring in guest memory. Software and the device exchange their
+//! positions and flags there. The *page budget* limits the pages in all of a NIC's queues, and
+//! `QueuePages` counts them.
 
 use super::{
     cq::{CqBinding, CqTable},
@@ -70,8 +74,10 @@ fn open_ring(
 ) -> Result<Queue, AdminError> {
     check_layout::<RecvWqe>(layout, nic.config.max_rq_depth)?;
     let page_list = pages.read_page_list(memory, flags, layout.queue_size(), nic)?;
+    // The SRQ starts at offset 0 of its pages.
     let queue = Queue::new(page_list, 0, layout);
-    // The device reads the SRQ's count whenever it needs a WQE, so a post never needs a doorbell.
+    // The device reads the number of posted WQEs from the header whenever it needs a WQE. So it
+    // tells software, with the value 1, that a post never needs a doorbell.
     queue.write_header(&nic.host.memory, header::DEVICE_POLLING, 1);
     Ok(queue)
 }
@@ -171,6 +177,7 @@ impl SrqTable {
                 ..old_layout
             };
             let mut new_queue = open_ring(command.memory, flags, layout, nic, pages)?;
+            // WQEs keep their sequence numbers in the new ring.
             new_queue.restart_at(srq.queue.count);
             pages.replace(&mut srq.queue, new_queue);
         }

@@ -1,6 +1,10 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 
 //! Gives a QP's turn to the link that the network has, and wakes QPs between turns.
+//!
+//! A NIC serves its QPs round robin. A *turn* is one QP's go, in which it sends up to 256 KiB. A
+//! *link* carries traffic between NICs. The *packet link* sends real RoCE v2 frames through an
+//! emulated switch. The *direct link* hands data straight from one NIC to another.
 
 use super::{batch::TurnBuffers, device::Roce, direct, qp::RESPONDER_TURN, wire::Wire};
 use crate::{
@@ -11,7 +15,8 @@ use crate::{
 impl Transmit for Roce {
     type Buffers = TurnBuffers;
 
-    /// Wakes the QPs that wait for a page fault of `nic`, and sends a frame whose delay is over.
+    /// Wakes the QPs whose page faults on `nic` have been answered. Also sends the frame that the
+    /// injected fault `packet-reorder` has delayed, if its delay is over.
     fn wake_peers(runner: &mut Runner<'_, Self>, nic: usize) {
         let waiters = std::mem::take(&mut runner.lock(nic).adapter.page_faults.to_wake);
         for waiter in waiters {

@@ -1,11 +1,22 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 
-//! The packet link: bursts leave a NIC as frames, and frames from anywhere come to its QPs.
+//! The *packet link*, on which NICs exchange real RoCE v2 frames through an emulated Ethernet
+//! switch. Bursts leave a NIC as frames, and frames from anywhere come to its QPs.
 //!
-//! The thread that delivers a request also sends the first responses to it. Any more are left to
-//! the responder's own turns. The direct link also sends here what is not for a neighbouring NIC.
+//! The thread that delivers a request also sends the first responses to it. Any further responses
+//! are left to the responder's own turns. The direct link uses this module too, for the bursts that
+//! it cannot hand straight to a NIC.
 //!
 //! This file has the turns. [`transmit`] takes frames to the switch, and [`receive`] to the QPs.
+//!
+//! Terms:
+//!
+//! - A *burst* is a run of consecutive packets of one message, or one acknowledgement.
+//! - A NIC serves its QPs round robin. A *turn* is one QP's go, in which it sends up to 256 KiB. A
+//!   turn's *cost* is the bytes that it counts against the NIC's limit of work at a time.
+//! - The *direct link* hands data straight from one NIC to another, without making frames of it.
+//! - A payload goes *by value* if it is first copied to a buffer. It goes *by reference* if it
+//!   stays in the sender's memory, to be copied once to the receiver's.
 
 mod receive;
 mod transmit;
@@ -148,8 +159,9 @@ impl<'a, 'network> Wire<'a, 'network> {
             let response_cost = self.send_responses(buffers, location);
             cost = cost.saturating_add(response_cost);
         }
-        // Those responses can have released a delayed frame that was a request. Its responder gets
-        // a turn, so that this function does a bounded amount of work.
+        // Sending the responses above can have released a request that the fault `packet-reorder`
+        // had delayed. The responder of that request is given a turn instead of answering now, so
+        // that this function does a bounded amount of work.
         for location in std::mem::take(&mut self.responders) {
             let Roce { adapter, qps } = self.runner.lock(location.nic);
             if let Some(qp) = qps.by_index(location.qp_index) {

@@ -3,7 +3,14 @@
 //! The ways in which a WR can fail or a burst can be dropped, with their texts for the trace.
 //!
 //! The texts are written from the sender's side: "it" is the WR or the burst, and "the peer" is its
-//! receiver. The explanation of a failed run replaces "the peer" with a NIC's name.
+//! receiver. When `ferry run` explains why a run has failed, it replaces "the peer" with a NIC's
+//! name.
+//!
+//! Terms:
+//!
+//! - A *burst* is a run of consecutive packets of one message, or one acknowledgement.
+//! - The *trace* is the NIC's log.
+//! - The *direct link* hands data straight from one NIC to another, without making frames of it.
 
 use super::transport::{FatalNak, RNR_REASON, RequestError};
 use crate::{error::KeyError, memory::DmaFault};

@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 
-//! Tests of EFA, and of the parts that both devices share, such as the admin queue and MRs.
+//! Tests of the emulated EFA, and of the parts that it shares with the RoCE device, such as the
+//! admin queue and MRs.
 
 mod admin_queue;
 mod checker;
@@ -20,7 +21,8 @@ mod wide_wqes;
 use ferry_abi::io::TxWqe;
 use ferry_rig::{Rig, efa::Endpoint};
 
-/// Returns a rig with `settings`, and two SRD endpoints that send to each other.
+/// Returns a rig (two emulated NICs and a simulated clock) with `settings` as for
+/// `ferry run --set`, and an SRD QP on each NIC. The two QPs send to each other.
 fn srd_rig(settings: &str) -> (Rig, Endpoint, Endpoint) {
     let mut rig = Rig::new(settings);
     let (local, peer) = rig.srd_pair();

@@ -1,11 +1,13 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 
-//! Runs the fuzzers on seeded random input. Their invariants must hold, and they must still reach
-//! deep code, which the NIC's counters show.
+//! Runs the device model's fuzzers on seeded random input. Each fuzzer asserts its own invariants,
+//! and returns its *rig*, the test bench with two emulated NICs. The statistics counters of NIC 0
+//! then show whether the fuzzer still reaches deep code.
 
 use ferry_rig::{Rig, fuzz};
 
-/// Runs `fuzzer` on 500 inputs, and asserts that each of `counters` moves with at least one.
+/// Runs `fuzzer` on 500 inputs, and asserts that each of `counters` is above 0 after at least one
+/// of them. The number and the size of the inputs are arbitrary.
 fn assert_reaches(fuzzer: fn(&[u8]) -> Rig, counters: &[&str]) {
     let mut unmoved = counters.to_vec();
     for seed in 0..500 {

@@ -1,6 +1,9 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 
-//! Tests of the RoCE device.
+//! Tests of the emulated RoCE device, and the helpers that they share.
+//!
+//! `rig` is the test bench: two emulated NICs and a simulated clock. An `Endpoint` is a QP with its
+//! PD, CQ and buffer. `local` is on NIC 0, and its peer is on NIC 1.
 
 mod bad_frames;
 mod events;
@@ -30,7 +33,8 @@ use ferry_rig::{
 };
 use zerocopy::IntoBytes;
 
-/// The settings for the direct link and for the packet link.
+/// The settings for the two *links*. The *direct link* hands data straight from one NIC to the
+/// other. The *packet link* carries real RoCE v2 frames through an emulated Ethernet switch.
 const LINKS: [&str; 2] = ["", "packets"];
 /// The size of the buffers of [`connected`].
 const BUFFER_SIZE: u32 = 1 << 20;
@@ -43,7 +47,7 @@ fn connected(settings: &str, qp_type: QpType) -> (Rig, Endpoint, Endpoint) {
 }
 
 /// Posts an RDMA write of the first 8 bytes of `local`'s buffer to the start of `remote`. Returns
-/// whether that has needed a doorbell.
+/// whether the post needed a doorbell.
 fn post_small_write(rig: &mut Rig, local: &mut Endpoint, remote: Sge) -> bool {
     let source = sub_sge(local.buffer, 0, 8);
     rig.roce_post_send(local, wqe(WqeOpcode::RdmaWrite, remote), &[source])
@@ -104,6 +108,7 @@ fn from_hex(hex: &str) -> Vec<u8> {
 
 /// Returns, in hexadecimal, the BTH of a packet that has no padding and does not ask for an ACK.
 fn bth(opcode: u8, dest_qp_num: QpNumber, psn: u32) -> String {
+    // 0x40 is the MigReq bit, and 0xffff is the default P_Key.
     format!("{opcode:02x} 40 ffff {:08x} {psn:08x}", dest_qp_num.0)
 }
 
@@ -117,7 +122,8 @@ fn address_and_rkey(remote: Sge) -> String {
     format!("{:016x} {:08x}", remote.addr.get(), remote.key.0)
 }
 
-/// The opcodes of the BTH. A service's opcode is its own bits plus those of RC.
+/// The opcodes of the BTH. A packet's opcode is the bits of its service (`RC`, `UC` or `XRC`), ORed
+/// with those of its operation.
 mod opcode {
     pub(super) const RC: u8 = 0x00;
     pub(super) const UC: u8 = 0x20;

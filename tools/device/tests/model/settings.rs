@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 
-//! Settings and faults as users write them.
+//! The parsing of device settings and of faults, as users write them for `ferry run --set` and
+//! `ferry run --fault`.
 
 use ferry_abi::admin::*;
 use ferry_device::{Config, Fault, Model};
@@ -41,6 +42,8 @@ fn each_line_of_the_help_starts_with_a_default_setting() {
 
 #[test]
 fn settings_reach_the_driver_and_the_last_one_wins() {
+    // The rig has two emulated NICs with these settings. `admin(0, ..)` runs a command on the
+    // first.
     let mut rig = Rig::new("max-qp=3 max-qp=5 mtu=1024 rdma-write=off max-eq=0");
     let queues = rig.admin(0, GetFeature::<QueueAttrDesc1>::default());
     assert_eq!(queues.max_qp, 5);
@@ -80,7 +83,8 @@ fn the_error_for_a_bad_fault_names_it() {
         ("rnr,guest=2", "there is no guest 2"),
         ("unreachable,peer=5", "there is no guest 5"),
     ] {
-        let error = Fault::parse(fault, 0..2).unwrap_err();
+        let existing_guests = 0..2;
+        let error = Fault::parse(fault, existing_guests).unwrap_err();
         assert!(error.to_string().starts_with(expected), "{error}");
     }
 }

@@ -1,8 +1,21 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 
-//! Traffic with a thread for each NIC, as the device's process has, and commands from a third.
+//! Traffic while each NIC runs on a thread of its own, as under `ferry run`, and a third thread
+//! submits admin commands.
 //!
-//! Large payloads are copied while no NIC is locked, and every admin command revokes those copies.
+//! Large payloads are copied while no NIC is locked. An admin command can take access to memory
+//! away, so each one cancels its NIC's pending copies, and the sender has to try again.
+//!
+//! `rig` is the test bench: two emulated NICs and a simulated clock. A method that acts on one NIC
+//! takes its index, 0 or 1, first, as in `rig.admin(0, command)`. `local` is a QP on NIC 0 with its
+//! CQ and buffer, and `peer` is the QP that it sends to. Lengths, IDs and waiting times are
+//! arbitrary unless a name or a comment explains them.
+//!
+//! - The string that a rig is made with has settings as for `ferry run --set`.
+//! - `sub_sge(sge, offset, length)` is a part of `sge`.
+//! - `reg_mr(qp, length, access)` registers new memory.
+//! - `roce_pair(qp_type, buffer_size)` creates two connected QPs.
+//! - `roce_endpoint(nic, qp_type, buffer_size)` creates one QP.
 
 use ferry_abi::{
     admin::{AllocPd, DeallocPd, DeregMr, access},
@@ -137,8 +150,9 @@ fn efa_rdma_writes_survive_commands() {
     });
 }
 
-/// Returns how many pages at the end of `target` on NIC 1 have not had their last byte set to 1, or
-/// `None` if no page has. It looks from the end, where a copy that is still running would be seen.
+/// `target` is on NIC 1, and is being filled with ones. Returns how many pages at its end have not
+/// had their last byte written, or `None` if that is true of all pages. The search starts at the
+/// end, where a copy that is still running would be seen.
 fn unwritten_pages(rig: &Rig, target: Sge) -> Option<usize> {
     let mut last_bytes = (0..u64::from(target.length))
         .rev()
@@ -154,6 +168,8 @@ fn no_copy_outlasts_the_deregistration_of_its_mr() {
         let source = source_owner.buffer;
         rig.write(0, source, &vec![1; MR_SIZE as usize]);
         for _ in 0..12 {
+            // A failed WR breaks the connection, so each round has new QPs. The sender shares the
+            // PD of `source`.
             let mut local =
                 rig.roce_endpoint_with(0, QpType::Rc, 4096, |_, qp| qp.pd = source_owner.pd);
             let peer = rig.roce_endpoint(1, QpType::Rc, 4096);
@@ -167,6 +183,7 @@ fn no_copy_outlasts_the_deregistration_of_its_mr() {
             rig.admin(1, DeregMr { lkey: target.key });
 
             let unwritten = unwritten_pages(rig, target);
+            // The write succeeds only if it was complete before the deregistration.
             let expected = if unwritten == Some(0) {
                 WcStatus::Success
             } else {

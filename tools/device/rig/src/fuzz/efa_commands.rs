@@ -1,7 +1,11 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 
-//! Fuzzes EFA's admin commands. Before its mutation, a command is mostly valid if the objects that
-//! it names exist.
+//! Fuzzes EFA's admin commands. Each command is first built so that it is mostly valid if the
+//! objects that it names exist, and then `mutate` may overwrite some of its fields.
+//!
+//! `input` is the fuzzer's input, read as a series of choices: `below(n)` gives a number below `n`,
+//! `one_in(n)` is true once in `n` times, and `pick` takes one of a list, in which a repeated entry
+//! is more likely. Numbers that have no comment are arbitrary.
 
 use super::{guest::Guest, input::Input};
 use crate::{admin::entry_of, efa::QKEY, gid, ram::PAGE_SIZE};
@@ -13,7 +17,8 @@ pub(super) fn submit(guest: &mut Guest<'_>) {
     let input = &mut guest.input;
     let mut entry = command(input, guest.page_list);
     input.mutate(&mut entry.payload);
-    // The NIC does not look at the payload of an entry with a wrong checksum, so that is rare.
+    // Corruption after the checksum has been computed is kept rare, because the NIC does not look
+    // at the payload of an entry with a wrong checksum.
     let is_corrupted = input.one_in(16);
     guest.rig.submit_tampered(nic, entry, |bytes| {
         if is_corrupted {
@@ -24,6 +29,7 @@ pub(super) fn submit(guest: &mut Guest<'_>) {
     });
 }
 
+/// Returns a random command. `page_list` is the address of a valid page list, for `RegMr`.
 fn command(input: &mut Input<'_>, page_list: u64) -> AqEntry {
     // All of EFA's opcodes, and the first that only the RoCE device has.
     let efa_opcodes = Opcode::ALL.partition_point(|&opcode| opcode < Opcode::SetGid);
@@ -171,7 +177,8 @@ fn feature_command(input: &mut Input<'_>, opcode: Opcode) -> AqEntry {
     }
 }
 
-/// Returns a `RegMr` whose page list is inline, direct or indirect.
+/// Returns a `RegMr` whose page list is inline (in the command), direct (an array at
+/// `list_address`) or indirect (a chain of arrays that point to blocks of page addresses).
 fn reg_mr(input: &mut Input<'_>, pd: PdId, list_address: u64) -> AqEntry {
     // Around the limits of an inline list, and of one block of an indirect list.
     let page_count: usize = input.pick(&[1, 4, 5, 512, 513, 2048]);

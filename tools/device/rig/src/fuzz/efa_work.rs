@@ -1,6 +1,12 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 
 //! Fuzzes EFA's data path: WQEs, doorbells and changes of state, on QPs that have peers.
+//!
+//! A `Guest` is the fuzzer's hostile guest. It holds the input and the *rig*, a test bench with two
+//! emulated NICs. `input` is the fuzzer's input, read as a series of choices: `below(n)` gives a
+//! number below `n`, `one_in(n)` is true once in `n` times, and `pick` takes one of a list, in
+//! which a repeated entry is more likely. `mutate` sometimes overwrites random fields. Numbers that
+//! have no comment are arbitrary.
 
 use super::{guest::Guest, input::Input};
 use crate::{
@@ -21,25 +27,29 @@ use ferry_abi::{
 };
 use zerocopy::IntoBytes;
 
-/// The first EQ that is created on each NIC.
+/// The first event queue (EQ) that is created on each NIC.
 const EQ: EqId = EqId(0);
+/// The MSI-X vector of that EQ.
+const EQ_VECTOR: u8 = 1;
 const LARGE_MR_PAGES: u64 = 80;
 const FAST_MR_PAGES: u32 = 8;
 
-/// The objects of one program: an endpoint, and two more MRs in its PD.
+/// The objects of one program: an endpoint (a QP with its PD, CQ and buffer), and two more MRs.
 pub(super) struct User {
     endpoint: Endpoint,
-    /// All of an MR of scattered pages, which is longer than what one turn of a QP moves.
+    /// An SGE that covers a whole MR of scattered pages. The MR is longer than the 256 KiB that a
+    /// QP may send before the NIC serves its next QP.
     large_mr: Sge,
     /// The key of an MR for fast registration.
     fast_mr: Key,
 }
 
-/// Creates two pairs of users. The indices of a user and of its peer differ in the lowest bit.
+/// Creates two pairs of users. The peer of the user at index `i` is at index `i ^ 1`.
 pub(super) fn create_users(guest: &mut Guest<'_>) -> Vec<User> {
     for nic in NICS {
-        guest.rig.create_eq(nic, 1, DEPTH);
+        guest.rig.create_eq(nic, EQ_VECTOR, DEPTH);
     }
+    // Both NICs have the same capabilities, so NIC 0 answers for both.
     let device_caps = guest
         .rig
         .admin(0, GetFeature::<DeviceAttrDesc>::default())
@@ -49,6 +59,7 @@ pub(super) fn create_users(guest: &mut Guest<'_>) -> Vec<User> {
     let second_qp_type = guest.input.pick(QpType::ALL);
 
     let mut users = Vec::new();
+    // The first user of each pair is on NIC 0. The first pair is always SRD, to NIC 1.
     for (peer_nic, qp_type) in [(1, QpType::Srd), (second_peer_nic, second_qp_type)] {
         let mut qp_flags = 0;
         if has_unsolicited_writes {
@@ -85,7 +96,8 @@ fn create_user(guest: &mut Guest<'_>, endpoint: Endpoint) -> User {
         permissions: access::ALL,
         ..Default::default()
     };
-    // This skips the list's first entry, so that writes to the MR do not destroy the list.
+    // The MR's pages start at the list's second entry. The first entry is the page of the list
+    // itself, which writes to the MR would otherwise destroy.
     command.set_control_buffer(CtrlBuffInfo {
         length: LARGE_MR_PAGES as u32 * ADDRESS_SIZE as u32,
         address: Split64::new(guest.page_list + ADDRESS_SIZE as u64),
@@ -157,9 +169,10 @@ fn post_recv(guest: &mut Guest<'_>, user: &User) {
     let length = input.pick(&[9000, 300, 40, 0]);
     let sges: [Sge; 4] = std::array::from_fn(|_| pick_sge(input, user, length));
     let num_sge = input.pick(&[1, 1, 2, 3, 4]);
+    let req_id = 0;
     guest
         .rig
-        .post_recv_tampered(&user.endpoint, 0, &sges[..num_sge], |desc| {
+        .post_recv_tampered(&user.endpoint, req_id, &sges[..num_sge], |desc| {
             input.mutate(desc.as_mut_bytes())
         });
 }

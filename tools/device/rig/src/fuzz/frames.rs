@@ -1,6 +1,12 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 
-//! Forges RoCE frames, by changing those that have recently been on the Ethernet.
+//! Forges RoCE frames for the fuzzer, by changing frames that have recently been on the emulated
+//! Ethernet.
+//!
+//! A `Guest` is the fuzzer's hostile guest. It holds the input and the *rig*, a test bench with two
+//! emulated NICs. `input` is the fuzzer's input, read as a series of choices: `below(n)` gives a
+//! number below `n`, `one_in(n)` is true once in `n` times, and `pick` takes one of a list, in
+//! which a repeated entry is more likely.
 
 use super::{
     guest::Guest,
@@ -34,10 +40,12 @@ impl Forger {
         self.recent_frames.drain(..excess);
     }
 
-    /// Has a forged frame arrive. It mostly has valid lengths and a valid CRC.
+    /// Delivers a forged frame as if from another machine. Most forged frames have valid lengths
+    /// and a valid CRC.
     pub(super) fn send_forged_frame(&mut self, guest: &mut Guest<'_>) {
         let input = &mut guest.input;
         let mut frame = match self.recent_frames.len() {
+            // With no frame to start from, send random headers from NIC 0's address to NIC 1.
             0 => wire::build_frame(0, 1, &input.bytes::<MAX_HEADERS_SIZE>()),
             count => self.recent_frames[input.below(count)].clone(),
         };
@@ -73,7 +81,8 @@ fn change_frame(input: &mut Input<'_>, frame: &mut Vec<u8>) {
             let byte = input.byte();
             frame[BTH + input.below(BTH_SIZE)] = byte;
         }
-        // The length, in words: those of extended headers, of payloads of one MTU, and more.
+        // The number of 32-bit words behind the BTH: the sizes of extended headers, of payloads of
+        // one MTU, and more.
         2 => {
             let words = input.pick(&[0, 1, 2, 4, 5, 7, 256, 260, 1024, 2300]);
             frame.resize(MIN_FRAME_SIZE + 4 * words, 0);

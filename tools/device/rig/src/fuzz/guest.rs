@@ -1,6 +1,11 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 
 //! The hostile guest that all fuzzers play, and the steps that do not depend on its objects.
+//!
+//! The *rig* is the test bench of the device model: two emulated NICs, 0 and 1, each with a guest's
+//! memory, and a simulated clock. `input` is the fuzzer's input, read as a series of choices:
+//! `below(n)` gives a number below `n`, `one_in(n)` is true once in `n` times, and `pick` takes one
+//! of a list, in which a repeated entry is more likely. Numbers that have no comment are arbitrary.
 
 use super::{
     input::{Input, RAM_SIZE},
@@ -17,7 +22,7 @@ use zerocopy::IntoBytes;
 
 const MAX_STEPS: usize = 400;
 
-/// The variants of EFA. Each input picks two.
+/// The variants of EFA, written as for `ferry run --set`. Each input picks two.
 const EFA_SETTINGS: &[&str] = &[
     "admin-format=0.1",
     "admin-format=0.2",
@@ -33,6 +38,8 @@ const EFA_SETTINGS: &[&str] = &[
     "",
 ];
 
+/// The faults that can be injected, written as for `ferry run --fault`. The `wild` ones make the
+/// NIC report garbage.
 const FAULTS: &[&str] = &[
     "admin-fail",
     "admin-delay,ms=5",
@@ -63,8 +70,9 @@ const FAULTS: &[&str] = &[
 pub(super) struct Guest<'a> {
     pub(super) rig: Rig,
     pub(super) input: Input<'a>,
-    /// On both NICs, the address of a page that lists scattered pages. Its first entry is its own
-    /// address, so it also serves as a chunk of an indirect page list.
+    /// On both NICs, the address of a page that lists scattered pages. The list's first entry is
+    /// the list's own address, so the page also serves as an indirect page list, whose entries
+    /// point to further lists.
     pub(super) page_list: u64,
 }
 
@@ -84,7 +92,8 @@ impl<'a> Guest<'a> {
         guest
     }
 
-    /// `link` is `packets` for the packet link, or empty for the direct link.
+    /// `link` is `packets` if the NICs are to exchange real RoCE v2 frames, or empty if they are to
+    /// hand data straight to each other.
     pub(super) fn with_roce(input: &'a [u8], link: &str) -> Self {
         Self::new(
             Input(input),
@@ -94,6 +103,8 @@ impl<'a> Guest<'a> {
 
     fn new(mut input: Input<'a>, mut settings: String) -> Self {
         let seed = input.byte();
+        // One input in four turns on the checker, which looks for a program's mistakes under
+        // `ferry run --check`.
         if seed % 4 == 3 {
             settings += " check";
         }
@@ -144,7 +155,8 @@ impl<'a> Guest<'a> {
         self.input.pick(&NICS)
     }
 
-    /// Lets a time pass that is on either side of one of the model's timers, and runs the model.
+    /// Advances the clock, and lets the NICs do the work that is due. The times to choose from lie
+    /// on both sides of the NICs' various timeouts.
     pub(super) fn wait(&mut self) {
         let micros = self
             .input
@@ -200,7 +212,7 @@ impl<'a> Guest<'a> {
                 self.rig.write_address_register(nic, offset, address);
                 return;
             }
-            // What the capability register of an admin ring holds.
+            // A value for the capability register of an admin ring: an entry size and a depth.
             1 => {
                 let entry_size: u32 = self.input.pick(&[64, 128]);
                 let depth = 1 << self.input.below(16);

@@ -39,7 +39,8 @@ impl Input<'_> {
         choices[self.below(choices.len())]
     }
 
-    /// Returns a number, most often one at which arithmetic goes wrong.
+    /// Returns a number, most often an edge case: a small one, one near `u64::MAX` or near a power
+    /// of two, or a mask of high bits.
     pub(super) fn number(&mut self) -> u64 {
         match self.below(5) {
             0 => self.byte().into(),

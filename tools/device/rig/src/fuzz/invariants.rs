@@ -1,21 +1,24 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 
-//! What must hold after any input: the NICs have kept to their limits, and a reset cures them.
+//! What must hold after any input of a fuzzer: the two emulated NICs of the test rig have kept to
+//! their limits, and a reset makes them work again.
 
 use crate::{NICS, Rig};
 use ferry_abi::regs;
 use std::time::Duration;
 
-/// The settings that limit the numbers of objects. They are low, so that a few steps reach them.
+/// The settings, as for `ferry run --set`, that limit the numbers of objects. They are low, so that
+/// a few steps reach them. `page-budget` is the most pages in all MRs, and also in all queues.
 pub(super) const COMMON_LIMITS: &str =
     "max-qp=6 max-cq=6 max-pd=6 max-mr=12 max-uar=6 max-eq=2 page-budget=2048";
 pub(super) const EFA_LIMITS: &str = "max-ah=6 max-counter=3 peer-timeout-ms=100";
 pub(super) const ROCE_LIMITS: &str = "max-srq=6 max-mw=6 max-xrcd=6 max-qp=8";
 
-/// Returns the most objects of a `kind` that those settings allow.
+/// Returns the most objects of a `kind` that the three sets of limits above allow.
 fn max_count(kind: &str) -> u64 {
     match kind {
         "mr_pages" | "queue_pages" => 2048,
+        // Multicast groups have a fixed limit.
         "group" => 1024,
         "mr" => 12,
         "qp" => 8,
@@ -34,13 +37,15 @@ fn check_objects(rig: &Rig, nic: usize) {
         }
     }
     let lines = rig.network.describe_objects(nic);
+    // GIDs are listed, but are not counted as objects.
     let listed_objects = lines.iter().filter(|line| !line.starts_with("gid")).count();
     assert_eq!(listed_objects as u64, counted_objects);
 }
 
 /// Asserts that a reset leaves both NICs ready, with no objects and no work.
 fn check_reset(rig: &mut Rig) {
-    // A fault that a WR has triggered takes effect in the next run, which must precede the reset.
+    // An injected fault that a WR has triggered takes effect only when the model next runs. Let
+    // that happen now, and not after the reset.
     rig.run_once();
     for nic in NICS {
         rig.boot(nic);
@@ -58,6 +63,7 @@ fn check_reset(rig: &mut Rig) {
 
 pub(super) fn check(rig: &mut Rig) {
     for nic in NICS {
+        // The NIC must not have written to a page that it has no write access to.
         rig.ram[nic].check_canaries();
         check_objects(rig, nic);
     }

@@ -1,6 +1,11 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 
 //! Fuzzes the RoCE device's own admin commands, on objects that are in use.
+//!
+//! A `User` is the set of objects that one program would have. `input` is the fuzzer's input, read
+//! as a series of choices: `below(n)` gives a number below `n`, `one_in(n)` is true once in `n`
+//! times, and `pick` takes one of a list, in which a repeated entry is more likely. `mutate`
+//! sometimes overwrites random fields. Numbers that have no comment are arbitrary.
 
 use super::{
     guest::Guest,
@@ -28,6 +33,7 @@ pub(super) fn submit(guest: &mut Guest<'_>, users: &[User]) {
     guest.rig.submit(user.endpoint.nic, entry);
 }
 
+/// Returns a random command. `page_list` is the address of a valid page list, for `MapPages`.
 fn command(input: &mut Input<'_>, user: &User, page_list: u64) -> AqEntry {
     let Endpoint {
         nic,
@@ -45,6 +51,7 @@ fn command(input: &mut Input<'_>, user: &User, page_list: u64) -> AqEntry {
     let xrcd = XrcdId(input.below(2) as u16);
     let layout = RingLayout {
         depth,
+        // The bytes from one WQE to the next.
         stride: input.pick(&[64, 16, 48, 576]),
     };
     match input.pick(Opcode::ALL) {
@@ -138,7 +145,8 @@ fn command(input: &mut Input<'_>, user: &User, page_list: u64) -> AqEntry {
             failed: 1,
         }),
 
-        // The RoCE device has no `CreateAh`, so that choice is a second way to attach.
+        // The RoCE device has no `CreateAh`, so that opcode is used to make `AttachMcast` twice as
+        // likely.
         Opcode::AttachMcast | Opcode::CreateAh => entry_of(AttachMcast {
             gid: MCAST_GID,
             qp_num,

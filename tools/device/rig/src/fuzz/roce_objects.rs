@@ -1,6 +1,10 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 
-//! The objects that the RoCE fuzzers start from: two pairs of QPs, with each kind of key.
+//! The objects that the RoCE fuzzers start from: two pairs of connected QPs. Each QP comes with an
+//! SRQ, an ordinary MR, an on-demand paging MR, an MR for fast registration and an MW.
+//!
+//! A `Guest` is the fuzzer's hostile guest. It holds the input and the *rig*, a test bench with two
+//! emulated NICs. `input.pick` and `input.below` let that input make a choice.
 
 use super::guest::Guest;
 use crate::{
@@ -20,7 +24,20 @@ use ferry_abi::{
 /// The multicast group that the fuzzers use.
 pub(super) const MCAST_GID: [u8; 16] = [0xff; 16];
 
-/// The objects of one program: an endpoint, and more objects in its PD.
+// These sizes are arbitrary.
+const SRQ_MAX_WR: u32 = 8;
+const SRQ_MAX_SGE: u32 = 3;
+const FAST_MR_PAGES: u32 = 4;
+const SMALL_BUFFER_SIZE: u32 = 8 << 10;
+
+/// More than the 256 KiB that a QP may send before the NIC serves its next QP, so that the NIC has
+/// to interrupt and resume an RC message.
+const RC_BUFFER_SIZE: u32 = 300 << 10;
+/// The NIC copies this to the CQEs of an XRC SRQ. An endpoint's own work queues have 1 and 2.
+const SRQ_COOKIE: u32 = 3;
+
+/// The objects of one program: an endpoint (a QP with its PD, CQ and buffer), and more objects in
+/// the same PD.
 #[derive(Clone, Copy)]
 pub(super) struct User {
     pub(super) endpoint: Endpoint,
@@ -31,14 +48,17 @@ pub(super) struct User {
     /// The key of an MR for fast registration.
     pub(super) fast_mr: Key,
     pub(super) mw: Key,
-    /// An XRC SRQ, or else a plain one that the endpoint's QP may use.
+    /// The user's SRQ. It is an XRC SRQ if the endpoint's QP is an XRC initiator. Otherwise it is a
+    /// plain SRQ, which the endpoint's QP may or may not receive from.
     pub(super) srqn: SrqNumber,
+    /// The DMA address of the page that holds the SRQ.
     pub(super) srq_page: u64,
+    /// The driver's position in the SRQ's ring.
     pub(super) srq: WorkRing,
 }
 
-/// Creates an RC pair and a pair of another type. The indices of a user and of its peer differ in
-/// the lowest bit.
+/// Creates an RC pair and a pair of another type. The first user of each pair is on NIC 0. The peer
+/// of the user at index `i` is at index `i ^ 1`.
 pub(super) fn create_users(guest: &mut Guest<'_>) -> Vec<User> {
     for nic in NICS {
         guest.rig.start_port(nic);
@@ -64,6 +84,7 @@ fn connect(guest: &mut Guest<'_>, user: &User, peer: &User) {
     guest
         .rig
         .connect_qp(local.nic, local.qp_num, peer.endpoint.nic, peer.responder);
+    // With XRC, a user also has a target QP, whose peer is the other user's initiator QP.
     if user.responder != local.qp_num {
         guest.rig.connect_qp(
             local.nic,
@@ -75,29 +96,31 @@ fn connect(guest: &mut Guest<'_>, user: &User, peer: &User) {
 }
 
 fn create_user(guest: &mut Guest<'_>, nic: usize, qp_type: QpType) -> User {
-    // One choice decides both whether the QP uses the SRQ and which type the MW has.
+    // One byte of input decides both whether the QP uses the SRQ and whether the MW is of type 1 or
+    // of type 2. The two have nothing else to do with each other.
     let uses_srq = guest.input.below(2) == 0;
     let mw_type = if uses_srq { 2 } else { 1 };
     let rig = &mut guest.rig;
     let srq_page = rig.ram[nic].alloc(PAGE_SIZE);
-    let srq_layout = RingLayout::for_recv_queue(8, 3).unwrap();
+    let srq_layout = RingLayout::for_recv_queue(SRQ_MAX_WR, SRQ_MAX_SGE).unwrap();
     let mut xrcd = None;
     if qp_type == QpType::XrcInitiator {
         xrcd = Some(rig.admin(nic, AllocXrcd {}));
     }
-    // An RC message can be longer than what one turn of a QP moves.
     let buffer_size = if qp_type == QpType::Rc {
-        300 << 10
+        RC_BUFFER_SIZE
     } else {
-        8 << 10
+        SMALL_BUFFER_SIZE
     };
 
+    // The SRQ needs the endpoint's PD and CQ, and the QP needs the SRQ. So the SRQ is created in
+    // the callback, which runs just before the QP is created, and which sets `srqn`.
     let mut srqn = SrqNumber(0);
     let endpoint = rig.roce_endpoint_with(nic, qp_type, buffer_size, |rig, create_qp| {
         let create_srq = CreateSrq {
             memory: single_page(srq_page),
             layout: srq_layout,
-            cookie: 3,
+            cookie: SRQ_COOKIE,
             pd: create_qp.pd,
             cqn: create_qp.recv_cq,
             xrcd: xrcd.unwrap_or_default(),
@@ -105,6 +128,8 @@ fn create_user(guest: &mut Guest<'_>, nic: usize, qp_type: QpType) -> User {
             reserved: 0,
         };
         srqn = rig.admin(nic, create_srq);
+        // An empty layout means no receive queue. An XRC initiator has none, and nor does a QP that
+        // uses an SRQ.
         if xrcd.is_some() {
             create_qp.rq = RingLayout::default();
         } else if uses_srq {
@@ -129,10 +154,11 @@ fn create_user(guest: &mut Guest<'_>, nic: usize, qp_type: QpType) -> User {
             key: rig.reg_implicit_odp_mr(&endpoint),
             ..endpoint.buffer
         },
-        fast_mr: rig.alloc_mr(nic, pd, 4),
+        fast_mr: rig.alloc_mr(nic, pd, FAST_MR_PAGES),
         mw: rig.admin(nic, AllocMw { pd, mw_type }),
         srqn,
         srq_page,
+        // The SRQ starts at offset 0 of its page.
         srq: WorkRing::new(0, srq_layout),
     }
 }

@@ -1,6 +1,14 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 
 //! Fuzzes the RoCE device's data path: WQEs, the memory of queues, CQs and page faults.
+//!
+//! A `Guest` is the fuzzer's hostile guest. It holds the input and the *rig*, a test bench with two
+//! emulated NICs. A `User` is the set of objects that one program would have.
+//!
+//! `input` is the fuzzer's input, read as a series of choices: `below(n)` gives a number below `n`,
+//! `one_in(n)` is true once in `n` times, and `pick` takes one of a list, in which a repeated entry
+//! is more likely. `mutate` sometimes overwrites random fields. Numbers that have no comment are
+//! arbitrary.
 
 use super::{
     guest::Guest,
@@ -25,12 +33,14 @@ use ferry_abi::{
 };
 use zerocopy::IntoBytes;
 
-/// The index of the first 64-bit word behind a queue's header.
+/// A queue in guest memory is a header followed by a ring. This is the index of the ring's first
+/// 64-bit word.
 const FIRST_RING_WORD: usize = header::SIZE / size_of::<u64>();
 
 /// Has one of `users` post, poll, answer page faults or corrupt a queue. Then runs the model once.
 pub(super) fn step(guest: &mut Guest<'_>, users: &mut [User]) {
     let index = guest.input.below(users.len());
+    // Users come in pairs, at adjacent indices.
     let peer = users[index ^ 1];
     let user = &mut users[index];
     let num_sge = guest.input.pick(&[1, 1, 0, 3]);
@@ -44,6 +54,7 @@ pub(super) fn step(guest: &mut Guest<'_>, users: &mut [User]) {
         5..=8 => post_recvs(guest, user, &sg_list),
         _ => {
             let wqe = send_wqe(&mut guest.input, user, &peer);
+            // A WQE with one of these opcodes is valid only without SGEs.
             if matches!(
                 WqeOpcode::from_raw(wqe.opcode),
                 Some(WqeOpcode::AtomicWrite | WqeOpcode::Flush)
@@ -105,6 +116,7 @@ fn answer_page_faults(guest: &mut Guest<'_>, nic: usize) {
                 .pick(&[READ_WRITE, READ_WRITE, MapPages::PRESENT, 0]);
             first_page.wrapping_add(index * PAGE_SIZE) | flags
         });
+        // The second half of the guest's page list serves as scratch memory.
         let list_address = guest.page_list + PAGE_SIZE / 2;
         guest.rig.ram[nic].write(list_address, entries.as_bytes());
         let list = CtrlBuffInfo {

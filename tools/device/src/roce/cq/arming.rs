@@ -4,6 +4,10 @@
 //!
 //! Software arms a CQ without a doorbell, by changing one of two words in the CQ's header. The CQ
 //! is armed while such a word differs from the value that it had at the last event.
+//!
+//! A queue's *header* precedes its ring in guest memory. Software and the device exchange their
+//! positions and flags there. An entry's *count* is its sequence number in its queue: the number of
+//! entries before it.
 
 use super::ring;
 use crate::{memory::GuestMemory, roce::queue::Queue};
@@ -93,7 +97,7 @@ impl Arming {
     /// Returns whether the CQEs since the last call need an event. If so, the CQ is disarmed.
     pub(super) fn take_event(&mut self, queue: &Queue, memory: &GuestMemory) -> bool {
         // Software may have armed the CQ just after `before_cqe` looked, and then polled too early
-        // to see the CQE. That needs an event too, unless software has polled the CQE since.
+        // to see the CQE. Such a CQE needs an event too, unless software has polled it since.
         let unpolled = ring::unpolled_cqes(queue, memory).unwrap_or(0);
         let has_missed_cqe = self.next_comp.has_missed_cqe(unpolled, queue, memory)
             || self.solicited.has_missed_cqe(unpolled, queue, memory);
@@ -112,7 +116,8 @@ impl Arming {
         self.solicited.disarm(queue, memory);
     }
 
-    /// Follows a resize, which has added `shift` to the count of each unpolled CQE.
+    /// Adjusts the stored counts after a resize of the CQ, which has added `shift` to the count of
+    /// each unpolled CQE.
     pub(super) fn shift_counts(&mut self, shift: u32) {
         for word in [&mut self.next_comp, &mut self.solicited] {
             word.new_cqes_end = word.new_cqes_end.map(|end| end.wrapping_add(shift));

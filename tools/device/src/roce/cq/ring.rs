@@ -1,6 +1,10 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 
 //! The ring of a CQ in guest memory.
+//!
+//! A queue's *header* precedes its ring in guest memory. Software and the device exchange their
+//! positions and flags there. An entry's *count* is its sequence number in its queue: the number of
+//! entries before it.
 
 use crate::{
     error::AdminError,
@@ -37,6 +41,7 @@ pub(super) fn open(
     };
     check_layout::<Cqe>(layout, nic.config.max_cq_depth)?;
     let page_list = pages.read_page_list(memory, flags, layout.queue_size(), nic)?;
+    // The CQ starts at offset 0 of its pages.
     Ok(Queue::new(page_list, 0, layout))
 }
 

@@ -1,6 +1,19 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 
-//! Finds the NIC that each burst of a turn is for, and delivers the burst there.
+//! Finds the NIC that each burst of a turn is for, and delivers the burst there if that NIC is a
+//! *neighbour*: one that would take the burst's frames straight from the switch. Any other burst is
+//! *framed*, which means that it has to go to the Ethernet as real frames.
+//!
+//! Terms:
+//!
+//! - The *direct link* hands data straight from one NIC to another, without making frames of it.
+//! - A *burst* is a run of consecutive packets of one message, or one acknowledgement.
+//! - A NIC serves its QPs round robin. A *turn* is one QP's go, in which it sends up to 256 KiB.
+//! - A *batch* is the bursts that a QP sends in one turn.
+//! - A payload goes *by value* if it is first copied to a buffer. It goes *by reference* if it
+//!   stays in the sender's memory, to be copied once to the receiver's.
+//! - A *DMA grant* lets a long payload be copied from guest to guest while no NIC is locked.
+//!   Whatever can take access away, such as an admin command, *revokes* the NIC's grants.
 
 use crate::{
     link::{Payload, Runner},
@@ -127,7 +140,8 @@ impl<'a, 'network> Sender<'a, 'network> {
             let Err(error) = self.send_burst(index, batch) else {
                 continue;
             };
-            // An unreliable QP learns only from the link how far it has come.
+            // No peer acknowledges an unreliable QP's packets, so the link makes up a response that
+            // tells the QP how much has been sent.
             let unreliable_psn = match routed.burst.packets() {
                 Some(packets) if !routed.route.qp_type.is_reliable() => Some(packets.psn),
                 _ => None,
@@ -262,7 +276,8 @@ impl<'a, 'network> Sender<'a, 'network> {
             return Err(SendError::Revoked);
         }
         self.framed.push(index);
-        // The frames may yet arrive. These reasons only explain a timeout, if one follows.
+        // The frames may yet arrive. The errors below are only kept to explain a timeout, if one
+        // follows.
         match hop {
             NextHop::Unknown => Err(UNREACHABLE.into()),
             NextHop::Indirect if routed.route.qp_type.is_reliable() => Err(INDIRECT.into()),
@@ -270,7 +285,7 @@ impl<'a, 'network> Sender<'a, 'network> {
         }
     }
 
-    /// Gives a burst to its QP on `nic`, and counts it there if it is dropped.
+    /// Gives a burst to its QP on `nic`. If the burst is dropped, that NIC's `RX_DROPS` counts it.
     fn deliver(
         &mut self,
         routed: &RoutedBurst,

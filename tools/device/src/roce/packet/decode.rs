@@ -4,6 +4,9 @@
 //!
 //! A frame can come from any machine, so nothing in it is trusted. One that fails a check here is
 //! dropped without a response (IBA 9.6 and CA17-24).
+//!
+//! A *burst* is a run of consecutive packets of one message, or one acknowledgement. "IBA" is
+//! volume 1 of the InfiniBand Architecture Specification.
 
 use super::{
     frame::Frame,
@@ -80,6 +83,7 @@ struct Bth {
     version: u32,
     is_default_partition: bool,
     dest_qp_num: QpNumber,
+    /// A reserved bit is set, with which Ferry marks an RNR NAK that is for a page fault.
     has_page_fault_mark: bool,
     psn: Psn,
 }
@@ -155,7 +159,8 @@ pub(crate) fn decode(frame: &Frame<'_>) -> Result<Packet, PacketError> {
     let packets = PacketRange {
         psn: bth.psn,
         length,
-        // The packet does not state its sender's MTU. This makes the range one packet.
+        // The packet does not state its sender's MTU. With its own length as the MTU, the range is
+        // exactly one packet.
         mtu: length.max(1),
         starts_message: opcode.position.starts_message(),
         ends_message: opcode.position.ends_message(),
@@ -267,7 +272,7 @@ fn read_response(
     opcode: Opcode,
     packets: PacketRange,
 ) -> Result<Response, PacketError> {
-    // The middle packets of an RDMA read response.
+    // Only the middle packets of an RDMA read response have no AETH.
     if !opcode.has_aeth() {
         return Ok(Response::Read(packets));
     }

@@ -3,6 +3,8 @@
 //! Writes what surrounds a packet: the Ethernet, IP and UDP headers in front, and the ICRC behind.
 //!
 //! A packet's *transport part* is what lies between: the transport headers and the padded payload.
+//!
+//! "IBA" is volume 1 of the InfiniBand Architecture Specification.
 
 use super::{
     headers::ROCE_UDP_PORT,
@@ -91,6 +93,7 @@ pub(super) fn grh(route: &Route, transport_size: u32) -> [u8; GRH_SIZE] {
 /// the same one (IBA A17.3.2.1). It is a hash of the flow label, or else of the QP numbers.
 fn source_port(route: &Route) -> u16 {
     let flow = match AddressVector::FLOW_LABEL.get(route.av.sl_tclass_flowlabel) {
+        // The rotation keeps two equal QP numbers from cancelling out. Its amount is arbitrary.
         0 => route.src_qp_num.0 ^ route.dest_qp_num.0.rotate_left(7),
         flow_label => flow_label,
     };

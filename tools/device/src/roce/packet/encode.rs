@@ -1,6 +1,9 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 
 //! Cuts a burst into packets, and writes their transport headers.
+//!
+//! A *burst* is a run of consecutive packets of one message, or one acknowledgement. "IBA" is
+//! volume 1 of the InfiniBand Architecture Specification.
 
 use super::{
     encapsulation,
@@ -14,8 +17,8 @@ use ferry_abi::roce::io::{GRH_SIZE, SendWqe, WqeOpcode};
 /// Within a burst, every packet whose PSN is a multiple of this asks for an ACK. That is often
 /// enough to keep the requester from reaching its limit of unacknowledged packets.
 const ACK_REQ_INTERVAL: u32 = 32;
-/// The timer of an RNR NAK for a page fault. It stands for 10.24 ms, which is how long a NIC that
-/// does not know Ferry's mark waits.
+/// The timer of an RNR NAK for a page fault, which stands for 10.24 ms. Ferry marks such a NAK with
+/// a reserved bit of the BTH. Only a NIC that does not know that bit waits for this timer.
 const PAGE_FAULT_RNR_TIMER: u32 = 20;
 
 /// The size of a burst on the wire.
@@ -28,6 +31,7 @@ pub(crate) struct WireSize {
 fn packets_of(burst: &Burst) -> PacketRange {
     match *burst {
         Burst::Request(packets, _) | Burst::Response(Response::Read(packets)) => packets,
+        // The MTU of 1 is arbitrary, since the packet is empty.
         Burst::Response(response) => PacketRange::empty(response.psn(), 1),
     }
 }

@@ -145,7 +145,8 @@ impl<'a> Frame<'a> {
             return bytes;
         }
         let mut offset = random / 8 % self.udp_payload.len();
-        // The ICRC does not cover this byte.
+        // The ICRC does not cover the BTH's congestion byte, so flip a bit of the first byte
+        // instead.
         if offset == bth::CONGESTION_BYTE {
             offset = 0;
         }

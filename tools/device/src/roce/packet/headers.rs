@@ -4,6 +4,8 @@
 //!
 //! All headers consist of big-endian 32-bit words. `drivers/infiniband/sw/rxe/rxe_hdr.h` has the
 //! same layouts.
+//!
+//! "IBA" is volume 1 of the InfiniBand Architecture Specification.
 
 /// The UDP destination port of RoCE v2.
 pub(super) const ROCE_UDP_PORT: u16 = 4791;

@@ -4,6 +4,8 @@
 //!
 //! The ICRC is Ethernet's CRC-32 of the packet from its IP header on. The fields that routers and
 //! switches may change count as all ones (IBA CA17-22).
+//!
+//! "IBA" is volume 1 of the InfiniBand Architecture Specification.
 
 use super::headers::bth;
 use etherparse::{Ipv6Header, UdpHeader};

@@ -35,8 +35,8 @@ pub(crate) struct GidEntry {
     pub(crate) vlan: Vlan,
 }
 
-/// Where a burst comes from and where it goes: the header fields that the transport leaves to its
-/// owner.
+/// Where a run of packets comes from and where it goes: the header fields that the transport's
+/// requester and responder leave to the QP.
 #[derive(Clone, Copy)]
 pub(crate) struct Route {
     /// The type of the sending QP.

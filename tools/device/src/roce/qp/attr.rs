@@ -1,6 +1,9 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 
 //! The admin commands that modify and query a QP's attributes.
+//!
+//! A *link* carries traffic between NICs. The *packet link* sends real RoCE v2 frames through an
+//! emulated switch. The *direct link* hands data straight from one NIC to another.
 
 use super::Qp;
 use crate::{
@@ -99,6 +102,7 @@ impl Qp {
             self.restart_responder(Psn::new(merged.rq_psn.into()));
         }
         if new.attr_mask & QpAttr::AV != 0 {
+            // The direct link has to find out anew whether the path leads straight to a NIC.
             self.has_neighbour = false;
         }
         self.attr = merged;

@@ -1,6 +1,8 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 
 //! What a QP tells the checker, which looks for a program's mistakes under `ferry run --check`.
+//!
+//! A send WR's *tag* is its sequence number in the send queue, also called its *count*.
 
 use super::Qp;
 use crate::{
@@ -27,7 +29,7 @@ use ferry_abi::{
     },
 };
 
-/// Returns the kind of a WR, if it is one that the checker follows.
+/// Returns the kind of a WR, if the checker tracks WRs of that kind until they complete.
 fn checked_kind(wr: &SendWr) -> Option<WrKind> {
     match wr.opcode()? {
         WqeOpcode::Send => Some(WrKind::Send),
@@ -47,12 +49,13 @@ impl Qp {
         }
     }
 
-    /// Returns whether the checker is on for this QP. It leaves the kernel's GSI QP alone.
+    /// Returns whether the checker is on for this QP. The kernel's GSI QP is never checked.
     fn is_checked(&self, nic: &Nic) -> bool {
         nic.checker.is_some() && self.qp_type != QpType::Gsi
     }
 
-    /// Shows the checker the send WQEs that have been posted since the last call. They stay posted.
+    /// Shows the checker the send WQEs that have been posted since the last call. The WQEs stay in
+    /// the ring, for the device to fetch later.
     pub(super) fn check_new_wqes(&mut self, adapter: &mut Adapter) {
         if !self.is_checked(&adapter.nic) || self.state < QpState::Rts {
             return;
@@ -87,8 +90,9 @@ impl Qp {
         let Some(checker) = &mut adapter.nic.checker else {
             return;
         };
-        // A WR that the checker does not follow can still order those that it does. A local WR
-        // waits for all earlier WRs, as if it had the fence flag.
+        // A WR of a kind that the checker does not track can still order the WRs that it does
+        // track. A local WR (a registration, a bind or an invalidation) waits for all earlier WRs,
+        // as if it had the fence flag.
         let is_fence = wr.has_flag(SendWqe::FENCE) || matches!(action, Ok(WrAction::Local(_)));
         if kind.is_none() && is_fence {
             checker.on_fence(self.qp_num.0);
@@ -96,7 +100,7 @@ impl Qp {
         checker.check_signaling(self.wr_handle(tag), wr.has_flag(SendWqe::SIGNALED), depth);
     }
 
-    /// Has the checker follow `wr`. `ordinal` is the number of such WRs on this QP before it.
+    /// Has the checker track `wr`. `ordinal` is the number of tracked WRs on this QP before it.
     fn report_posted_wr(
         &self,
         wr: &SendWr,

@@ -4,6 +4,13 @@
 //!
 //! On the direct link, a large payload stays in the sender's memory. The receiving QP checks the
 //! burst and returns a [`PendingCopy`]. The link copies the bytes, and then has the QP finish.
+//!
+//! Terms:
+//!
+//! - The *direct link* hands data straight from one NIC to another, without making frames of it.
+//! - A *burst* is a run of consecutive packets of one message, or one acknowledgement.
+//! - A *DMA grant* lets a long payload be copied from guest to guest while no NIC is locked.
+//!   Whatever can take access away, such as an admin command, *revokes* the NIC's grants.
 
 use crate::{
     memory::DmaGrant,
@@ -27,8 +34,8 @@ pub(super) enum CopyPurpose {
     Response(Placement),
 }
 
-/// The serial number of the copy that each half of a QP waits for. A QP gives up a copy by
-/// forgetting its number.
+/// The serial number of the copy that the QP's requester waits for, and of the one that its
+/// responder waits for. A QP gives up a copy by forgetting its number.
 #[derive(Default)]
 pub(super) struct RunningCopies {
     pub(super) requester: Option<u64>,

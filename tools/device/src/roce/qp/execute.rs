@@ -3,6 +3,16 @@
 //! Executes a peer's requests: takes receive WRs, writes guest memory and completes receives.
 //!
 //! An RDMA read is executed later, as its response goes out.
+//!
+//! Terms:
+//!
+//! - A *burst* is a run of consecutive packets of one message, or one acknowledgement.
+//! - A *part* of a request is as much of it as one burst carries.
+//! - A QP *holds* a receive WR from a message's first packet until its last.
+//! - A payload goes *by value* if it is first copied to a buffer. It goes *by reference* if it
+//!   stays in the sender's memory, to be copied once to the receiver's.
+//! - The *direct link* hands data straight from one NIC to another, without making frames of it.
+//! - "IBA" is volume 1 of the InfiniBand Architecture Specification.
 
 use super::{Qp, copy::CopyPurpose, rejection::Rejection};
 use crate::{
@@ -171,7 +181,7 @@ impl Qp {
     }
 
     /// Checks that the RDMA reads which have not been answered yet will succeed, since no request
-    /// may be executed behind one that is refused.
+    /// may be executed behind a read that is refused.
     fn check_earlier_reads(
         &mut self,
         dma_ranges: &mut Vec<DmaRange>,
@@ -235,7 +245,8 @@ impl Qp {
         Err(Rejection::ReceiveFails(error))
     }
 
-    /// Holds a receive WR for `part`. Returns `false` if there is none, or under the fault `rnr`.
+    /// Holds a receive WR for `part`. Returns `false` if none is posted, or if the injected fault
+    /// `rnr` pretends so.
     fn hold_receive(
         &mut self,
         part: &RequestPart,
@@ -372,7 +383,8 @@ impl Qp {
                 Err(BrokenCq) => {
                     self.fail_with_event(ObjectEvent::QpFatal, &WrError::BrokenCq, adapter)
                 }
-                // Anyone can send a datagram that is too long, so that must not end the QP.
+                // Anyone can send a datagram that is too long, so such a datagram must not put the
+                // QP in the error state.
                 Ok(())
                     if self.qp_type.is_datagram() && matches!(error, WrError::TooLong { .. }) => {}
                 Ok(()) => self.enter_state(QpState::Error, adapter),

@@ -2,8 +2,16 @@
 
 //! The entry point for every burst that arrives at a QP.
 //!
-//! This checks that the burst is for the QP, and passes it to the responder or to the requester. A
-//! burst that fails these checks is dropped without a response (IBA 9.6).
+//! A QP checks that the burst is meant for it, and passes the burst to its responder or to its
+//! requester. A burst that fails these checks is dropped without a response (IBA 9.6).
+//!
+//! Terms:
+//!
+//! - A *burst* is a run of consecutive packets of one message, or one acknowledgement.
+//! - A *DMA grant* lets a long payload be copied from guest to guest while no NIC is locked.
+//!   Whatever can take access away, such as an admin command, *revokes* the NIC's grants.
+//! - The *checker* looks for a program's mistakes under `ferry run --check`.
+//! - "IBA" is volume 1 of the InfiniBand Architecture Specification.
 
 use super::{
     Qp,
@@ -67,8 +75,8 @@ impl Qp {
         }))
     }
 
-    /// Goes on with the burst of `copy`, unless the QP has given it up meanwhile. If the copy was
-    /// revoked, the burst counts as lost.
+    /// Finishes the burst whose payload `copy` was for, unless the QP has given that copy up
+    /// meanwhile. If the copy was revoked, the burst counts as lost.
     pub(crate) fn finish_copy(
         &mut self,
         copy: PendingCopy,
@@ -105,7 +113,8 @@ impl Qp {
         }
     }
 
-    /// Checks a burst's addresses against the QP. The error is the reason for the sender's trace.
+    /// Checks a burst's addresses against the QP. The error is the reason for the sender's log, so
+    /// "the peer" in it is this QP's side.
     fn check_headers(
         &self,
         route: &Route,

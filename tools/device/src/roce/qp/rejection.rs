@@ -1,6 +1,8 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 
 //! The reasons why a responder does not execute a valid request, and what each side is told.
+//!
+//! "IBA" is volume 1 of the InfiniBand Architecture Specification.
 
 use crate::{
     memory::DmaFault,

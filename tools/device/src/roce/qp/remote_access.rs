@@ -2,7 +2,13 @@
 
 //! Checks a peer's access to memory by an rkey, and translates it to DMA addresses.
 //!
-//! This applies to every request but a send.
+//! Every request but a send makes such an access.
+//!
+//! Terms:
+//!
+//! - A *burst* is a run of consecutive packets of one message, or one acknowledgement.
+//! - A *part* of a request is as much of it as one burst carries.
+//! - "IBA" is volume 1 of the InfiniBand Architecture Specification.
 
 use super::{Qp, rejection::Rejection};
 use crate::{

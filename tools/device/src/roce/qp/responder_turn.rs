@@ -1,9 +1,12 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 
-//! The turns of a QP's responder, which it needs when its traffic goes as frames.
+//! The turns of a QP's responder. A responder needs turns of its own only if its traffic goes as
+//! Ethernet frames. Otherwise the requester's turn collects the responses.
 //!
 //! In such a turn the responder sends the responses that are left over, or retries the unreliable
 //! packets that it has held back for a page fault.
+//!
+//! A NIC serves its QPs round robin. A *turn* is one QP's go, in which it sends up to 256 KiB.
 
 use super::Qp;
 use crate::{
@@ -12,7 +15,8 @@ use crate::{
 };
 use std::{collections::VecDeque, sync::Arc, time::Duration};
 
-/// The `serial` of the [`WorkItem`] for a responder's turn.
+/// The `serial` that marks a scheduler's [`WorkItem`] as a responder's turn, and not a send
+/// queue's.
 pub(crate) const RESPONDER_TURN: u64 = 1;
 /// The most frames that all the QPs of a NIC hold back.
 const MAX_HELD_FRAMES: usize = 4096;

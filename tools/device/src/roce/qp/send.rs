@@ -1,6 +1,18 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 
 //! The first half of a send queue's turn: fetches WQEs, and turns them into bursts.
+//!
+//! Terms:
+//!
+//! - A *burst* is a run of consecutive packets of one message, or one acknowledgement.
+//! - A NIC serves its QPs round robin. A *turn* is one QP's go, in which it sends up to 256 KiB.
+//! - A *batch* is the bursts that a QP sends in one turn.
+//! - A *link* carries traffic between NICs. The *packet link* sends real RoCE v2 frames through an
+//!   emulated switch. The *direct link* hands data straight from one NIC to another.
+//! - A payload goes *by value* if it is first copied to a buffer. It goes *by reference* if it
+//!   stays in the sender's memory, to be copied once to the receiver's.
+//! - The *checker* looks for a program's mistakes under `ferry run --check`.
+//! - A send WR's *tag* is its sequence number in the send queue, also called its *count*.
 
 use super::{
     Qp,
@@ -61,8 +73,8 @@ fn fetch_payload(
     if let Some(checker) = &nic.checker {
         checker.check_buffer_unchanged(handle, range.offset, dma_ranges, memory);
     }
-    // A datagram always goes by value. Its receiver serves many senders, and so cannot wait for a
-    // copy between taking a receive WR and completing it.
+    // A datagram always goes by value. The receiving QP serves many senders, and so cannot wait for
+    // a copy between taking a receive WR and completing it.
     if qp_type.is_datagram() {
         Ok(batch.payloads.read(memory, dma_ranges)?)
     } else {
@@ -157,7 +169,8 @@ impl Qp {
             );
         }
         let mut not_before = Duration::ZERO;
-        // The kernel's management datagrams are left out, so that `nth=` counts a program's WRs.
+        // The kernel's management datagrams are left out, so that the `nth=` of `ferry run --fault`
+        // counts only a program's WRs.
         if self.qp_type != QpType::Gsi {
             match nic.faults.inject_at(InjectionPoint::SendWr) {
                 Some(injection) if injection.kind == FaultKind::RequestFail => {
@@ -199,7 +212,8 @@ impl Qp {
         sq.next_wr.take()
     }
 
-    /// Hands a WR to the requester. A local or malformed WR completes at once instead.
+    /// Hands a WR to the requester. A malformed WR, or a local one (a registration, a bind or an
+    /// invalidation), completes at once instead.
     fn start_wr(&mut self, next: NextWr, batch: &mut Batch, adapter: &mut Adapter) {
         let Some(sq) = &mut self.sq else { return };
         let result = match next.action {

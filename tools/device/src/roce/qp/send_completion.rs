@@ -1,6 +1,16 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 
 //! Takes the peer's responses to a QP's requests, and completes or flushes its send WRs.
+//!
+//! Terms:
+//!
+//! - A send WR's *tag* is its sequence number in the send queue, also called its *count*.
+//! - A queue's *header* precedes its ring in guest memory. Software and the device exchange their
+//!   positions and flags there.
+//! - A *DMA grant* lets a long payload be copied from guest to guest while no NIC is locked.
+//!   Whatever can take access away, such as an admin command, *revokes* the NIC's grants.
+//! - `trace!` writes to the NIC's log. `failure!` also keeps the line, to explain a failed run.
+//! - "IBA" is volume 1 of the InfiniBand Architecture Specification.
 
 use super::{Qp, copy::CopyPurpose, send_queue::SendQueue};
 use crate::{
@@ -173,12 +183,14 @@ impl Qp {
         let tag = wr.tag;
         sq.last_completion = nic.host.now;
         match result {
+            // Tell software how far the WRs have succeeded, since an unsignaled WR gets no CQE.
             Ok(()) => {
                 sq.queue
                     .write_header(&nic.host.memory, header::SUCCEEDED, tag.wrapping_add(1));
                 trace!(nic.host, "qp {qp_num:?} request {tag} completed");
             }
-            // A flush only follows from another failure, so it does not explain a failed run.
+            // A flush only follows from another failure, so it is logged but not kept as the
+            // explanation of a failed run.
             Err(error @ WrError::Flushed) => {
                 trace!(nic.host, "qp {qp_num:?} request {tag} failed: {error}")
             }

@@ -1,6 +1,16 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 
 //! The state of a QP's send queue: its ring, its requester, its outstanding WRs and its next turn.
+//!
+//! Terms:
+//!
+//! - A NIC serves its QPs round robin. A *turn* is one QP's go, in which it sends up to 256 KiB.
+//! - A send WR's *tag* is its sequence number in the send queue, also called its *count*.
+//! - A queue's *header* precedes its ring in guest memory. Software and the device exchange their
+//!   positions and flags there.
+//! - The *direct link* hands data straight from one NIC to another, without making frames of it.
+//! - The *checker* looks for a program's mistakes under `ferry run --check`.
+//! - The *trace* is the NIC's log.
 
 use crate::{
     memory::GuestMemory,
@@ -19,14 +29,15 @@ use ferry_abi::{
 };
 use std::{collections::VecDeque, time::Duration};
 
-/// The `serial` of the [`WorkItem`] for a send queue's turn.
+/// The `serial` that marks a scheduler's [`WorkItem`] as a send queue's turn, and not a
+/// responder's.
 const SEND_QUEUE_TURN: u64 = 0;
 
 /// A WR that has been fetched and decoded, and has not been started.
 pub(super) struct NextWr {
     pub(super) wr: SendWr,
     pub(super) action: Result<WrAction, WrError>,
-    /// The end of a delay that a fault or the checker has imposed.
+    /// The end of a delay that an injected fault or the checker has imposed.
     pub(super) not_before: Duration,
 }
 

@@ -4,6 +4,15 @@
 //!
 //! While a send queue has a turn coming soon, the device *polls* it: software can post without a
 //! doorbell. An idle queue is polled for the NIC's `busy_poll_time`, and then asks for doorbells.
+//!
+//! Terms:
+//!
+//! - A NIC serves its QPs round robin. A *turn* is one QP's go, in which it sends up to 256 KiB.
+//! - A *burst* is a run of consecutive packets of one message, or one acknowledgement.
+//! - A *link* carries traffic between NICs. The *packet link* sends real RoCE v2 frames through an
+//!   emulated switch. The *direct link* hands data straight from one NIC to another.
+//! - A *DMA grant* lets a long payload be copied from guest to guest while no NIC is locked.
+//!   Whatever can take access away, such as an admin command, *revokes* the NIC's grants.
 
 use super::Qp;
 use crate::{
@@ -74,6 +83,7 @@ impl Qp {
         if sq.is_page_fault_resolved {
             sq.requester.resume_after_page_fault();
         }
+        // The NIC may not do DMA now, so complete nothing, and leave the turn pending.
         if !nic.is_working() {
             sq.schedule_turn(self.index, now, nic);
             return;
@@ -131,6 +141,7 @@ impl Qp {
         let sq = self.sq.as_mut()?;
         let now = nic.host.now;
         let memory = &nic.host.memory;
+        // This only asks whether there is a burst, so the limit of 0 bytes does not matter.
         let has_burst = sq.requester.poll(&self.transport_attr, 0).is_some();
         if has_burst || (can_fetch && sq.has_posted_wqes(memory)) {
             return Some(now);
@@ -149,8 +160,9 @@ impl Qp {
             return next_timer;
         }
         sq.stop_polling(nic);
-        // Software stores its count and then reads `DEVICE_POLLING`. After this barrier, a WQE is
-        // either seen here or followed by a doorbell.
+        // Software stores its number of posted WQEs in the queue's header, and then reads
+        // `DEVICE_POLLING` there. After this barrier, a WQE is either seen here or followed by a
+        // doorbell.
         fence(Ordering::SeqCst);
         if can_fetch && sq.has_posted_wqes(memory) {
             return Some(now);

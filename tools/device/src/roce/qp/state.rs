@@ -1,6 +1,13 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 
 //! What happens when a QP changes its state (IBA 10.3.1).
+//!
+//! Terms:
+//!
+//! - A queue's *header* precedes its ring in guest memory. Software and the device exchange their
+//!   positions and flags there.
+//! - An entry's *count* is its sequence number in its queue: the number of entries before it.
+//! - "IBA" is volume 1 of the InfiniBand Architecture Specification.
 
 use super::{Qp, copy::RunningCopies};
 use crate::{
@@ -24,7 +31,8 @@ use std::{
 /// Writes a QP's new state to the header of one of its queues.
 fn publish_state(queue: &mut Queue, old_state: QpState, state: QpState, memory: &GuestMemory) {
     if old_state == QpState::Reset {
-        // Counts continue across a reset, which discards all WQEs up to software's count.
+        // Counts do not restart at 0 after a reset. The device discards the old WQEs by moving on
+        // to the count that software has posted up to.
         let count = queue
             .read_header(memory, header::COUNT)
             .unwrap_or(queue.count);
@@ -79,6 +87,7 @@ impl Qp {
     /// Ends all access to guest memory through a QP that has just entered the error state, and
     /// flushes its WRs.
     fn stop_and_flush(&mut self, adapter: &mut Adapter) {
+        // Cancel the copies to and from guest memory that have been allowed and have not run yet.
         adapter.nic.host.memory.revoke_grants();
         self.restart_responder(self.responder.expected_psn());
         self.running_copies = RunningCopies::default();

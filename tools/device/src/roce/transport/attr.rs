@@ -1,6 +1,8 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 
 //! A QP's attributes, decoded for the transport, and the transport's fixed times.
+//!
+//! "IBA" is volume 1 of the InfiniBand Architecture Specification.
 
 use ferry_abi::roce::admin::{QpAttr, QpType};
 use std::time::Duration;

@@ -4,6 +4,8 @@
 //!
 //! The unit is a *burst*: consecutive packets of one message, or one acknowledgement. A link that
 //! carries real packets cuts a burst into them, and delivers each as a burst of one packet.
+//!
+//! "IBA" is volume 1 of the InfiniBand Architecture Specification.
 
 use super::{error::FatalNak, message::Message, psn::Psn};
 

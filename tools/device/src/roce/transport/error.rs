@@ -2,7 +2,10 @@
 
 //! The errors with which the transport ends a request.
 //!
-//! Their texts go to the requester's trace, so "the peer" is the responder.
+//! The errors' texts go to the requester's log, so "the peer" is the responder, and "it" is the
+//! request.
+//!
+//! "IBA" is volume 1 of the InfiniBand Architecture Specification.
 
 use ferry_abi::roce::io::WcStatus;
 
@@ -13,7 +16,7 @@ pub(crate) const RNR_REASON: &str = "the peer has no receive posted";
 #[derive(Clone, Copy, Debug, thiserror::Error)]
 pub(crate) enum FatalNak {
     /// The request is malformed, or the responder's QP cannot take it. The text is only for the
-    /// trace, and no packet carries it.
+    /// log, and no packet carries it.
     #[error("the peer finds it invalid: {0}")]
     InvalidRequest(&'static str),
     /// The rkey does not allow the access.

@@ -11,8 +11,8 @@ pub(crate) const ATOMIC_SIZE: u32 = 8;
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Message {
     pub(crate) opcode: WqeOpcode,
-    /// The number of bytes that the message moves. No packet carries the length of a send, so a
-    /// responder must not rely on that.
+    /// The number of bytes that the message moves. No packet carries the length of a send, so for a
+    /// send a responder must not rely on this field.
     pub(crate) length: u32,
     /// The flags of a [`SendWqe`](ferry_abi::roce::io::SendWqe).
     pub(crate) flags: u8,

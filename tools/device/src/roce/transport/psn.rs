@@ -1,6 +1,8 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 
 //! Packet sequence numbers (PSNs), and arithmetic on them.
+//!
+//! "IBA" is volume 1 of the InfiniBand Architecture Specification.
 
 /// A packet sequence number. It has 24 bits, and wraps.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]

@@ -6,8 +6,14 @@
 //! unacknowledged packet on (go-back-N). This file has its state and its sending side, and
 //! [`responses`] has what it does when a response arrives or fails to.
 //!
-//! An unreliable QP gets no responses. There the owner acknowledges each burst in the peer's place,
-//! once the link has taken it.
+//! An unreliable QP gets no responses. For such a QP, the owner acknowledges each burst in the
+//! peer's place, once the burst has left.
+//!
+//! Terms:
+//!
+//! - A *burst* is a run of consecutive packets of one message, or one acknowledgement.
+//! - The *owner* is the code that drives this state machine and does its I/O: a QP, or a test.
+//! - "IBA" is volume 1 of the InfiniBand Architecture Specification.
 
 mod responses;
 
@@ -273,8 +279,8 @@ impl<E: Copy + From<RequestError>> Requester<E> {
         }
     }
 
-    /// Makes the message at `index` complete with `error`, once those before it have completed. Of
-    /// several errors, the first for the oldest message counts.
+    /// Makes the message at `index` complete with `error`, once the messages before it have
+    /// completed. If several messages fail, only the oldest one's first error is kept.
     pub(crate) fn fail(&mut self, index: usize, error: E) {
         let Some(queued) = self.messages.get(index) else {
             return;

@@ -5,6 +5,12 @@
 //!
 //! The responder checks PSNs, the sequence of opcodes and lengths. Its owner checks rkeys and
 //! receive WQEs, and moves the bytes.
+//!
+//! Terms:
+//!
+//! - A *burst* is a run of consecutive packets of one message, or one acknowledgement.
+//! - The *owner* is the code that drives this state machine and does its I/O: a QP, or a test.
+//! - "IBA" is volume 1 of the InfiniBand Architecture Specification.
 
 use super::{
     attr::TransportAttr,
@@ -273,7 +279,8 @@ impl Responder {
     /// Queues the response to a new RDMA read. The owner checks the read's memory as the response
     /// goes out, or before a later request is executed.
     fn accept_read(&mut self, psn: Psn, request: &Message, attr: &TransportAttr) {
-        // A requester sends one more read than the limit only after it has had the oldest response.
+        // If the list is full, its oldest read needs no check any more: a requester exceeds
+        // `max_dest_rd_atomic` reads only after it has had the oldest one's response.
         if self.unchecked_reads.len() >= attr.max_dest_rd_atomic.into() {
             self.unchecked_reads.pop_front();
         }

@@ -2,6 +2,12 @@
 
 //! Tests of a requester against a responder, with no NIC, over a link that loses, duplicates and
 //! reorders bursts.
+//!
+//! A *burst* is a run of consecutive packets of one message, or one acknowledgement.
+//!
+//! `Connection::new(seed, requester_attr, responder_attr, faults)` simulates a connection, and its
+//! `run` returns the statuses of the WRs. `identical_wrs(opcode, length, count)` and
+//! `Wr::new(id, opcode, length, rng)` make WRs. Seeds, and numbers of seeds, are arbitrary.
 
 mod connection;
 mod workload;
@@ -41,6 +47,7 @@ const ALL_OPCODES: &[WqeOpcode] = &[
     WqeOpcode::Flush,
 ];
 
+/// The rates in these two constants are percentages.
 const NO_FAULTS: FaultRates = FaultRates {
     loss: 0,
     duplicate: 0,
@@ -82,6 +89,7 @@ fn every_message_arrives_once_in_order_and_intact() {
             "seed {seed}"
         );
         connection.check_successful_wrs(seed);
+        // The PSNs start just below 2²⁴, so a small final PSN shows that they have wrapped.
         let final_psn = connection.responder.expected_psn();
         assert!(
             final_psn.get() < 1000,
@@ -127,7 +135,7 @@ fn a_write_overtakes_a_read_only_without_a_fence() {
     for seed in 0..200 {
         let is_fenced = seed % 2 == 0;
         let mut connection = Connection::new(seed, attr, attr, ALL_FAULTS);
-        // Both cover all of the responder's memory, which starts as zeros.
+        // The read and the write both cover all of the responder's memory, which starts as zeros.
         let read = Wr::new(
             0,
             WqeOpcode::RdmaRead,

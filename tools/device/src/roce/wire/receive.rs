@@ -1,6 +1,8 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 
 //! Decodes the frames that arrive at a NIC, and gives each to its QP or to a multicast group's QPs.
+//!
+//! Each frame becomes a *burst*, the transport's unit of consecutive packets, of just one packet.
 
 use super::{QpLocation, Wire};
 use crate::{
@@ -35,12 +37,13 @@ impl Wire<'_, '_> {
                     adapter.nic.host,
                     "qp {qp_num:?} ignores a congestion notification"
                 );
+                let frames = 1;
                 let bytes = frame.bytes.len() as u32;
                 let is_multicast = false;
                 adapter
                     .nic
                     .counters
-                    .count_frames(Counter::FRAMES_IN, 1, bytes, is_multicast);
+                    .count_frames(Counter::FRAMES_IN, frames, bytes, is_multicast);
                 return;
             }
             Err(error) => {
@@ -113,6 +116,7 @@ impl Wire<'_, '_> {
         };
 
         let is_reliable = routed.route.qp_type.is_reliable();
+        // Note the QP, so that it gets to send its responses or its next requests afterwards.
         if is_reliable {
             let location = QpLocation { nic, qp_index };
             let receivers = match routed.burst {
@@ -124,7 +128,7 @@ impl Wire<'_, '_> {
             }
         }
         match result {
-            // A frame's payload is by value, so there is no copy left to make.
+            // The QP has copied the payload out of the frame, so there is no copy left to make.
             Ok(_) => Ok(()),
             // A reliable requester retransmits the packet.
             Err(DropReason::PageFault) if is_reliable => Ok(()),

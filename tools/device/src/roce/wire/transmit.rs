@@ -1,6 +1,8 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 
 //! Makes frames of bursts, applies the injected packet faults, and switches the frames.
+//!
+//! A *burst* is a run of consecutive packets of one message, or one acknowledgement.
 
 use super::Wire;
 use crate::{
@@ -27,7 +29,8 @@ impl Wire<'_, '_> {
     ) -> Option<DropReason> {
         let mut first_drop = None;
         for routed in bursts {
-            // The batches that come here have all of their payloads by value.
+            // The payloads of bursts that go as frames have all been copied to the batch's buffer.
+            // None is a reference to guest memory.
             let Payload::Value(range) = &routed.payload else {
                 continue;
             };
@@ -62,7 +65,7 @@ impl Wire<'_, '_> {
         let is_for_self = !is_multicast && port.has_gid(route.av.dgid, route.source.vlan);
         packet::encode(route, &routed.burst, payload, frame, |bytes| {
             if is_for_self {
-                // The frame never reaches the Ethernet, but a capture shows it.
+                // The frame never reaches the Ethernet, but a packet capture should still show it.
                 self.ethernet.switch.mirror(bytes);
             } else {
                 self.send_frame(nic, bytes);
@@ -76,6 +79,7 @@ impl Wire<'_, '_> {
     }
 
     fn is_link_up(&self, port: usize) -> bool {
+        // A port reaches itself exactly when its own link is up.
         self.runner.topology.connects(port, port)
     }
 
@@ -117,7 +121,8 @@ impl Wire<'_, '_> {
         } else {
             self.switch_frame(port, frame.bytes);
         }
-        // This frame has overtaken any that was delayed, so that one follows now.
+        // This frame has overtaken any that was delayed, so the delayed frame follows now.
+        // `Duration::MAX` releases it however much of its delay is left.
         if let Some(delayed) = self.ethernet.release(port, Duration::MAX) {
             self.switch_frame(port, &delayed);
         }

@@ -1,6 +1,16 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 
 //! Registers, resets and the framing of admin commands.
+//!
+//! `rig` is the test bench: two emulated NICs and a simulated clock. A method that acts on one NIC
+//! takes its index, 0 or 1, first, as in `rig.admin(0, command)`. `local` is a QP on NIC 0 with its
+//! CQ and buffer, and `peer` is the QP that it sends to. Lengths, IDs and waiting times are
+//! arbitrary unless a name or a comment explains them.
+//!
+//! - The string that a rig is made with has settings as for `ferry run --set`.
+//! - `expect_trace(text)` asserts that the NICs have logged `text`.
+//! - `send(length)` builds a send WQE.
+//! - `post_recv(qp, req_id)` posts a receive, whose CQE will carry `req_id`.
 
 use super::srd_rig;
 use ferry_abi::{admin::*, io::CompStatus, regs};
@@ -21,7 +31,10 @@ fn submit_corrupted(rig: &mut Rig, offset: usize, bits: u8) -> Status {
 #[test]
 fn a_register_is_read_by_dma_only_with_bus_mastering() {
     const REQ_ID: u16 = 77;
-    let mut rig = Rig::powered_on("dma-width=40", 0, 1 << 20);
+    const SEED: u64 = 0;
+    const RAM_SIZE: usize = 1 << 20;
+    let mut rig = Rig::powered_on("dma-width=40", SEED, RAM_SIZE);
+    // The NIC answers a request in `MMIO_REG_READ` by writing 8 bytes to this address.
     let response_address = rig.ram[0].alloc(8);
     rig.write_address_register(0, regs::MMIO_RESP, response_address);
     let request = regs::MMIO_REG_READ_REG_OFF.put(regs::CAPS as u32) | u32::from(REQ_ID);
@@ -70,6 +83,7 @@ fn wrs_wait_while_bus_mastering_is_off() {
 
 #[test]
 fn the_checksum_has_its_published_check_value() {
+    // Catalogues of CRCs list each one's value for this string.
     assert_eq!(checksum(b"123456789"), 0xb4c8);
 }
 
@@ -78,9 +92,11 @@ fn each_format_carries_commands_while_the_ring_wraps() {
     for (setting, format) in FORMATS {
         let mut rig = Rig::new(setting);
         assert_eq!(rig.admin_format, format);
+        // The admin queue has 32 entries, so 100 commands wrap it three times.
         for pd in 0..100 {
             assert_eq!(rig.admin(0, AllocPd {}), PdId(pd));
         }
+        // Each completion has raised vector 0, which is the admin queue's.
         assert_eq!(rig.take_interrupts(0), [0; 100]);
         // Only the first format has no checksum.
         let completions = rig.submit(0, entry_of(AllocPd {}));
@@ -137,6 +153,7 @@ fn a_command_with_a_reserved_bit_is_refused() {
         let local = rig.create_endpoint(0);
         let cq = local.create_cq;
         let qp = local.create_qp;
+        // Each command below sets a reserved field, or a bit that its field does not define.
         let modify_qp = ModifyQp {
             modify_mask: 1 << 6,
             ..local.modify_to(QpState::Rts)
@@ -169,6 +186,7 @@ fn a_command_with_a_reserved_bit_is_refused() {
         assert_malformed(&mut rig, alloc_mr);
 
         let mut with_trailing_byte = entry_of(AllocPd {});
+        // The payload must be zero beyond the command's own fields.
         with_trailing_byte.payload[59] = 1;
         let completions = rig.submit(0, with_trailing_byte);
         assert_eq!(completions[0].status, Status::MalformedRequest as u8);
@@ -178,7 +196,8 @@ fn a_command_with_a_reserved_bit_is_refused() {
 #[test]
 fn a_broken_admin_queue_is_fatal_until_a_reset() {
     let mut rig = Rig::new("");
-    // On NIC 0 the doorbell overruns the ring. On NIC 1 the ring, the first page, is unmapped.
+    // On NIC 0 the doorbell overruns the ring of 32 entries. On NIC 1 the ring is unmapped: it is
+    // in the first page of the guest's memory.
     rig.write_register(0, regs::AQ_PROD_DB, 1000);
     rig.restrict_page(1, RAM_BASE, PageAccess::Unmapped);
     rig.write_register(1, regs::AQ_PROD_DB, 1);
@@ -192,6 +211,7 @@ fn a_broken_admin_queue_is_fatal_until_a_reset() {
 #[test]
 fn a_masked_interrupt_comes_when_it_is_unmasked() {
     let mut rig = Rig::new("");
+    // Bit 0 masks vector 0, which is the admin queue's.
     rig.write_register(0, regs::INTR_MASK, 1);
     rig.admin(0, AllocPd {});
     assert!(rig.take_interrupts(0).is_empty());

@@ -1,8 +1,22 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 
-//! The checker's timing and counting. Programs in guests test which mistakes it finds.
+//! The timing and the counting of the *checker*, which looks for a program's mistakes under
+//! `ferry run --check`, and reports each as a *finding*. Which mistakes it finds is tested
+//! elsewhere, by programs in guests.
 //!
 //! The checker *holds* a WR back for a while, to give a program the time to make a mistake with it.
+//!
+//! `rig` is the test bench: two emulated NICs and a simulated clock. A method that acts on one NIC
+//! takes its index, 0 or 1, first, as in `rig.admin(0, command)`. `local` is a QP on NIC 0 with its
+//! CQ and buffer, and `peer` is the QP that it sends to. Lengths, IDs and waiting times are
+//! arbitrary unless a name or a comment explains them.
+//!
+//! - The string that a rig is made with has settings as for `ferry run --set`.
+//! - `send(length)` builds a send WQE.
+//! - `execute` posts a WQE, and returns the status of its CQE.
+//! - `post_recv(qp, req_id)` posts a receive, whose CQE will carry `req_id`.
+//! - `sub_sge(sge, offset, length)` is a part of `sge`.
+//! - `reg_mr(qp, length, access)` registers new memory.
 
 use super::srd_rig;
 use ferry_abi::{
@@ -31,7 +45,8 @@ fn complete_message(rig: &mut Rig, local: &Endpoint, peer: &Endpoint) {
 
 #[test]
 fn holds_take_their_share_of_steady_traffic_and_are_long_after_a_pause() {
-    // Holds take 32 % of all time where WRs can overtake each other, and otherwise 10 %.
+    // Holds take 32 % of all time where WRs can overtake each other, and otherwise 10 %. With
+    // 300 µs between messages, that makes a hold about 141 µs or 33 µs long.
     for (settings, expected_micros) in [("check", 135..=147), ("check reorder=off", 30..=37)] {
         let (mut rig, local, peer) = srd_rig(settings);
         let mut mean_hold = |messages: u32, gap: Duration| {
@@ -44,7 +59,7 @@ fn holds_take_their_share_of_steady_traffic_and_are_long_after_a_pause() {
             (rig.now() - start) / messages - gap
         };
         let steady_gap = Duration::from_micros(300);
-        // These messages use up the time that the checker starts with.
+        // The checker starts with a credit of time for holds. These 200 messages use it up.
         mean_hold(200, steady_gap);
         let steady_hold = mean_hold(100, steady_gap);
         assert!(
@@ -52,13 +67,15 @@ fn holds_take_their_share_of_steady_traffic_and_are_long_after_a_pause() {
             "{settings}"
         );
         assert_eq!(
+            // A pause of a second earns enough credit for the longest hold.
             mean_hold(1, Duration::from_secs(1)),
             Duration::from_millis(20)
         );
     }
 }
 
-/// The model cannot tell which occurrences come from the same place in a program.
+/// The device model cannot tell which occurrences come from the same place in a program, so it must
+/// not merge any.
 #[test]
 fn every_occurrence_of_a_mistake_is_reported() {
     let (mut rig, local, peer) = srd_rig("check");
@@ -78,7 +95,7 @@ fn every_occurrence_of_a_mistake_is_reported() {
     assert_eq!(findings.len(), 50);
 }
 
-/// Returns the positions in their QP of the WRs that a finding names.
+/// Returns the ordinal of each WR that a finding names. A QP's first send WR has the ordinal 0.
 fn ordinals(finding: &Finding) -> Vec<u64> {
     let calls = finding
         .participants
@@ -103,6 +120,7 @@ fn a_wr_is_reported_with_each_wr_that_it_races_with() {
     }
     rig.run_for_us(1_000_000);
     let races: Vec<Vec<u64>> = rig.take_findings().iter().map(ordinals).collect();
+    // Each finding names the later WR, and then the earlier one that it races with.
     assert_eq!(races, [[1, 0], [2, 1], [2, 0]]);
 }
 
@@ -128,7 +146,9 @@ fn wrs_are_held_while_many_findings_are_unacknowledged() {
         }
         completed += 1;
     }
+    // Each message makes one finding, and WRs are held once more than 1024 are unacknowledged.
     assert_eq!(completed, 1025);
+    // Acknowledging one finding gets back within that limit.
     rig.network.acknowledge_findings(1);
     assert!(!run_and_poll(&mut rig).is_empty());
 }

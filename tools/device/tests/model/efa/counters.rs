@@ -1,6 +1,17 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 
 //! EFA's event counters, which count a QP's completions in guest memory.
+//!
+//! `rig` is the test bench: two emulated NICs and a simulated clock. A method that acts on one NIC
+//! takes its index, 0 or 1, first, as in `rig.admin(0, command)`. `local` is a QP on NIC 0 with its
+//! CQ and buffer, and `peer` is the QP that it sends to. Lengths, IDs and waiting times are
+//! arbitrary unless a name or a comment explains them.
+//!
+//! - The string that a rig is made with has settings as for `ferry run --set`.
+//! - `send(length)` builds a send WQE.
+//! - `execute` posts a WQE, and returns the status of its CQE.
+//! - `post_recv(qp, req_id)` posts a receive, whose CQE will carry `req_id`.
+//! - `reg_mr(qp, length, access)` registers new memory.
 
 use super::srd_rig;
 use ferry_abi::{Split64, admin::*, io::*};
@@ -9,13 +20,14 @@ use ferry_rig::{Rig, efa::Endpoint};
 /// One counter for each [`CounterEvent`] of a QP.
 struct Counters {
     nic: usize,
-    /// The counters' values, in the order of the events.
+    /// The counters' values, 8 bytes each, in the order of the events.
     memory: Sge,
     attachments: Vec<CounterAttachment>,
 }
 
 impl Counters {
-    /// Creates the counters, and attaches them to the QP while that is in the reset state.
+    /// Creates the counters, and attaches them to the QP. The QP is taken through the reset state
+    /// for this, because a QP in RTS takes no new counters.
     fn attach_to(rig: &mut Rig, endpoint: &Endpoint) -> Self {
         let nic = endpoint.nic;
         let memory = rig.reg_mr(endpoint, 8 * CounterEvent::ALL.len() as u32, 0);
@@ -63,11 +75,13 @@ impl Counters {
 #[test]
 fn each_event_is_counted_once() {
     use CounterEvent::*;
+    // The NIC places every RDMA write twice, and must still count it once.
     let (mut rig, local, peer) = srd_rig("write-twice=1");
     let local_counters = Counters::attach_to(&mut rig, &local);
     let peer_counters = Counters::attach_to(&mut rig, &peer);
 
-    // Two RDMA reads and three RDMA writes succeed, and one of each fails. All take many turns.
+    // Two RDMA reads and three RDMA writes succeed, and one of each fails. Each is long enough for
+    // the NIC to move it in several steps of 256 KiB.
     let remote_mr = rig.reg_mr(&peer, 600_000, access::ALL);
     let local_mr = rig.reg_mr(&local, 600_000, access::ALL);
     let with_wrong_rkey = Sge {
@@ -166,7 +180,7 @@ fn attaching_and_detaching_are_checked_and_an_attached_counter_is_busy() {
         rig.admin_error(0, DetachEventCounter { attachment }),
         Status::IllegalParameter
     );
-    // The QP is past the init state.
+    // Attaching fails, because the QP is past the init state.
     assert_eq!(
         rig.admin_error(0, AttachEventCounter { attachment }),
         Status::IllegalParameter
@@ -175,6 +189,7 @@ fn attaching_and_detaching_are_checked_and_an_attached_counter_is_busy() {
     rig.set_qp_state(&local, QpState::Reset);
     let other = rig.create_endpoint(0);
     rig.set_qp_state(&other, QpState::Reset);
+    // Neither can a counter be attached twice, nor to a QP of another UAR (doorbell page).
     let still_attached = attachments[1];
     let for_other_uar = CounterAttachment {
         qp_handle: other.qp.qp_handle,

@@ -2,6 +2,22 @@
 
 //! Each status of an EFA completion, from its natural cause. Programs see it as `vendor_err`, and a
 //! test's name starts with that number.
+//!
+//! `assert_fails(rig, qp, wqe, vendor_err, reason)` posts `wqe`, and expects that status, with
+//! `reason` in the NICs' log, the *trace*.
+//!
+//! `rig` is the test bench: two emulated NICs and a simulated clock. A method that acts on one NIC
+//! takes its index, 0 or 1, first, as in `rig.admin(0, command)`. `local` is a QP on NIC 0 with its
+//! CQ and buffer, and `peer` is the QP that it sends to. Lengths, IDs and waiting times are
+//! arbitrary unless a name or a comment explains them.
+//!
+//! - The string that a rig is made with has settings as for `ferry run --set`.
+//! - `expect_trace(text)` asserts that the NICs have logged `text`.
+//! - `send(length)` builds a send WQE.
+//! - `execute` posts a WQE, and returns the status of its CQE.
+//! - `post_recv(qp, req_id)` posts a receive, whose CQE will carry `req_id`.
+//! - `sub_sge(sge, offset, length)` is a part of `sge`.
+//! - `reg_mr(qp, length, access)` registers new memory.
 
 use super::{srd_rig, with_req_id};
 use ferry_abi::{Split64, admin::*, io::*};
@@ -15,11 +31,13 @@ fn expect_error(rig: &mut Rig, local: &Endpoint, vendor_err: u8, reason: &str) {
     assert_eq!(rig.wait_for_cqe(local).status, vendor_err);
     rig.expect_trace(&format!("vendor_err {vendor_err}: {reason}"));
 
+    // The test may have broken the old peer, so send to a new one.
     let new_peer = rig.create_endpoint(0);
     let mut local = *local;
     rig.set_destination(&mut local, &new_peer);
     rig.post_recv(&new_peer, 0);
     assert_eq!(rig.execute(&local, local.send(8)), CompStatus::Ok);
+    // A PD can have only one AH for each address, and the next call creates this one again.
     rig.admin(
         0,
         DestroyAh {
@@ -132,6 +150,7 @@ fn err_3_the_operation_is_unsupported() {
 fn err_4_the_ah_is_missing_or_in_another_pd() {
     let (mut rig, local, _) = srd_rig("");
     let (other, _) = rig.srd_pair();
+    // No AH has the number 99.
     for ah in [AhId(99), other.ah] {
         let reason = format!("AH {ah:?} does not exist in the QP's PD");
         assert_fails(
@@ -199,6 +218,7 @@ fn err_6_the_message_is_too_long() {
     let (mut rig, local, _) = srd_rig("");
     let mut too_much_inline_data = local.send(0);
     too_much_inline_data.ctrl = TxWqe::REQUIRED | TxWqe::INLINE_MSG;
+    // The limits are 32 bytes of inline data, and an MTU of 8928 bytes.
     too_much_inline_data.length = 33;
     let huge = sub_sge(local.buffer, 0, 1 << 31);
     for (wqe, reason) in [
@@ -285,6 +305,7 @@ fn err_9_no_qp_takes_the_message() {
 
 #[test]
 fn err_10_comes_after_rnr_retry_retries() {
+    // 7 is left out, because it means no limit.
     for rnr_retry in 0..7 {
         let (mut rig, local, _) = srd_rig("");
         let modify = ModifyQp {
@@ -364,6 +385,7 @@ fn err_13_a_peer_that_has_answered_falls_silent() {
         13,
         "the peer stopped answering",
     );
+    // A WR waits one second for a peer that does not answer.
     assert_eq!(rig.now(), Duration::from_secs(1));
     assert_eq!(rig.counter(0, "unresponsive_remote_events"), 1);
 }
@@ -400,6 +422,7 @@ fn err_14_lasts_until_the_peer_has_an_ah_that_points_back() {
 #[test]
 fn err_15_no_one_ever_answers() {
     let (mut rig, local, _) = srd_rig("check-ah-gid=off");
+    // The rig has no NIC 7.
     let ah_of_no_nic = rig.admin(
         0,
         CreateAh {
@@ -420,5 +443,6 @@ fn err_15_no_one_ever_answers() {
             "the peer never answered",
         );
     }
+    // Each of the two WRs has waited one second for an answer.
     assert_eq!(rig.now(), Duration::from_secs(2));
 }

@@ -1,6 +1,17 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 
 //! Completion events and asynchronous events.
+//!
+//! An event queue (EQ) carries completion events. The asynchronous events have a queue of their
+//! own, with 32 entries, which raises vector 0.
+//!
+//! `rig` is the test bench: two emulated NICs and a simulated clock. A method that acts on one NIC
+//! takes its index, 0 or 1, first, as in `rig.admin(0, command)`.
+//!
+//! - `expect_trace(text)` asserts that the NICs have logged `text`.
+//! - `send(length)` builds a send WQE.
+//! - `execute` posts a WQE, and returns the status of its CQE.
+//! - `create_eq(nic, vector, depth)` creates an event queue (EQ) for completion events.
 
 use ferry_abi::{admin::*, event::*, io::CQ_DB_ARM, regs};
 use ferry_rig::{
@@ -8,18 +19,21 @@ use ferry_rig::{
     efa::{DEPTH, Endpoint},
 };
 
+/// The MSI-X vector of the EQ. Any but 0 would do.
 const VECTOR: u32 = 3;
 
 /// Returns an endpoint whose CQ reports to an armed EQ, and the address of that EQ's ring.
 fn endpoint_with_eq() -> (Rig, Endpoint, u64) {
     let mut rig = Rig::new("");
     let (eqn, create_eq) = rig.create_eq(0, VECTOR as u8, DEPTH);
-    // This takes CQ number 0, which could not be told from an empty field.
+    // A first, unused endpoint takes CQ number 0, which in an event could not be told from an empty
+    // field.
     rig.create_endpoint(0);
     let endpoint = rig.create_endpoint_with(0, |cq, _| {
         cq.cq_caps_1 = CreateCq::INTERRUPT_MODE_ENABLED;
         cq.eqn = eqn;
     });
+    // Discard the interrupts of the admin commands so far.
     rig.take_interrupts(0);
     (rig, endpoint, create_eq.base_addr.get())
 }
@@ -92,6 +106,7 @@ fn keep_alives_come_each_second_while_they_are_enabled() {
     rig.run_for_us(3_500_000);
     assert_eq!(rig.take_event_groups(0), [AenqGroup::KeepAlive as u16; 3]);
     assert_eq!(rig.take_interrupts(0), [0; 3]);
+    // An empty mask of groups disables all events.
     rig.enable_events(0, 0);
     assert_eq!(rig.run_once(), None);
 }
@@ -114,6 +129,7 @@ fn the_event_doorbell_counts_in_32_bits() {
     rig.enable_events(0, AenqGroup::KeepAlive.bit());
     let mut consumed = 0;
     while consumed <= u32::from(u16::MAX) {
+        // 16 keep-alives at a time, which fit in the queue.
         rig.run_for_us(16_000_000);
         let new_events = rig.take_events(0).len();
         assert!(new_events > 0, "the events have stopped after {consumed}");

@@ -1,6 +1,15 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 
 //! MRs whose pages are set and invalidated by WRs.
+//!
+//! `rig` is the test bench: two emulated NICs and a simulated clock. A method that acts on one NIC
+//! takes its index, 0 or 1, first, as in `rig.admin(0, command)`. `local` is a QP on NIC 0 with its
+//! CQ and buffer, and `peer` is the QP that it sends to. Lengths, IDs and waiting times are
+//! arbitrary unless a name or a comment explains them.
+//!
+//! - `expect_trace(text)` asserts that the NICs have logged `text`.
+//! - `execute` posts a WQE, and returns the status of its CQE.
+//! - `sub_sge(sge, offset, length)` is a part of `sge`.
 
 use super::srd_rig;
 use ferry_abi::{Split64, admin::*, io::*};
@@ -11,6 +20,7 @@ use ferry_rig::{
 };
 use zerocopy::IntoBytes;
 
+/// The MRs' start address. The value is arbitrary.
 const IOVA: u64 = 0x7f00_0000_0000;
 
 /// Allocates an MR for two pages. Returns a registration for it, and the addresses of its pages,
@@ -70,7 +80,8 @@ fn a_key_works_from_its_registration_to_its_invalidation() {
     );
     rig.expect_trace("holds no registration");
 
-    // A registration with the next key does not revive the old key.
+    // A key has a generation field, which software advances for each registration. A registration
+    // with the next key does not revive the old key.
     let next_key = Key(registration.lkey.0 + Key::GENERATION.put(1u8));
     let next_registration = FastMrRegReq {
         lkey: next_key,

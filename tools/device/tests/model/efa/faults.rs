@@ -1,6 +1,20 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 
 //! Each kind of injected fault has its effect, and no other.
+//!
+//! A fault is written as for `ferry run --fault`. By default it happens once. The `wild` faults
+//! make the NIC report garbage.
+//!
+//! `rig` is the test bench: two emulated NICs and a simulated clock. A method that acts on one NIC
+//! takes its index, 0 or 1, first, as in `rig.admin(0, command)`. `local` is a QP on NIC 0 with its
+//! CQ and buffer, and `peer` is the QP that it sends to. Lengths, IDs and waiting times are
+//! arbitrary unless a name or a comment explains them.
+//!
+//! - The string that a rig is made with has settings as for `ferry run --set`.
+//! - `send(length)` builds a send WQE.
+//! - `execute` posts a WQE, and returns the status of its CQE.
+//! - `create_eq(nic, vector, depth)` creates an event queue (EQ) for completion events.
+//! - `inject(fault)` takes a fault as for `ferry run --fault`.
 
 use ferry_abi::{admin::*, event::AenqGroup, io::*};
 use ferry_rig::{
@@ -26,6 +40,7 @@ fn first_command_under(fault: &str) -> FirstCommand {
     let mut rig = Rig::new("");
     rig.inject(fault);
     let completions = submit_alloc_pd(&mut rig);
+    // PDs are numbered from 0, so the next PD's number is the count of those that exist.
     let pd_count = rig.counter(0, "pd");
     assert_eq!(
         rig.admin(0, AllocPd {}),
@@ -39,7 +54,8 @@ fn first_command_under(fault: &str) -> FirstCommand {
     }
 }
 
-/// Returns two endpoints under `fault`. The second has receives posted.
+/// Returns a rig with `fault` injected, and two endpoints. The second endpoint has 32 receives
+/// posted, with the IDs 0 to 31.
 fn pair_under(settings: &str, qp_type: QpType, fault: &str) -> (Rig, Endpoint, Endpoint) {
     let mut rig = Rig::new(settings);
     let (local, peer) = rig.create_pair(qp_type);
@@ -148,6 +164,7 @@ fn a_fault_with_a_percentage_lasts_until_it_is_cleared() {
     };
     let mut rig = Rig::new("");
     rig.inject("admin-fail,percent=25");
+    // About 25 of the 100 should fail.
     assert!((10..45).contains(&failures_in_100(&mut rig)));
     rig.inject("clear");
     assert_eq!(failures_in_100(&mut rig), 0);
@@ -155,7 +172,8 @@ fn a_fault_with_a_percentage_lasts_until_it_is_cleared() {
 
 #[test]
 fn a_seed_repeats_a_faults_choices_whatever_other_faults_do() {
-    // Returns which of 64 commands fail. Each of `other_faults` adds commands in between.
+    // Returns which of 64 `AllocPd` commands on NIC 0 fail. For each of `other_faults`, other
+    // commands are run in between, and must not change the result.
     let failures = |seed, other_faults: &[&str]| {
         let mut rig = Rig::with_seed("", seed);
         for fault in other_faults {
@@ -196,6 +214,7 @@ fn the_fault_for_garbage_cqes_changes_some_cqe() {
 
 #[test]
 fn request_fail_fails_one_wr_with_the_given_status() {
+    // These are EFA's error statuses from `Flushed` to `LocalErrorUnreachRemote`.
     for vendor_err in 1..=15 {
         let (mut rig, local, peer) = srd_pair_under(&format!("request-fail,err={vendor_err}"));
         assert_eq!(send(&mut rig, &local) as u8, vendor_err);
@@ -262,6 +281,7 @@ fn a_send_times_out_on_a_lost_link_and_is_delivered_if_the_link_returns_in_time(
         let (mut rig, local, peer) = srd_pair_under(fault);
         assert_eq!(send(&mut rig, &local), CompStatus::LocalErrorUnreachRemote);
         rig.post_send(&local, local.send(8));
+        // Half of the second for which a WR waits for its peer.
         rig.run_for_us(500_000);
         rig.inject("link-up,guest=1");
         assert_eq!(rig.wait_for_status(&local), CompStatus::Ok);

@@ -1,6 +1,19 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 
 //! What real EFA refuses or may do, and the settings that turn each such behaviour off.
+//!
+//! `rig` is the test bench: two emulated NICs and a simulated clock. A method that acts on one NIC
+//! takes its index, 0 or 1, first, as in `rig.admin(0, command)`. `local` is a QP on NIC 0 with its
+//! CQ and buffer, and `peer` is the QP that it sends to. Lengths, IDs and waiting times are
+//! arbitrary unless a name or a comment explains them.
+//!
+//! - The string that a rig is made with has settings as for `ferry run --set`.
+//! - `send(length)` builds a send WQE.
+//! - `execute` posts a WQE, and returns the status of its CQE.
+//! - `post_recv(qp, req_id)` posts a receive, whose CQE will carry `req_id`.
+//! - `sub_sge(sge, offset, length)` is a part of `sge`.
+//! - `reg_mr(qp, length, access)` registers new memory.
+//! - `inject(fault)` takes a fault as for `ferry run --fault`.
 
 use super::srd_rig;
 use ferry_abi::{admin::*, io::*, regs};
@@ -88,6 +101,7 @@ fn an_empty_rdma_write_needs_its_lkey() {
 #[test]
 fn both_qps_must_agree_on_unsolicited_writes() {
     const FLAG: u8 = CreateQp::UNSOLICITED_WRITE_RECV;
+    // The flag lets an RDMA write with immediate data complete at the peer without a receive.
     for (local_flags, peer_flags) in [(0, FLAG), (FLAG, 0)] {
         let mut rig = Rig::new("write-twice=1");
         let mut local = rig.create_endpoint_with(0, |_, qp| qp.flags = local_flags);
@@ -112,6 +126,7 @@ fn both_qps_must_agree_on_unsolicited_writes() {
 #[test]
 fn an_rdma_write_may_be_placed_twice_and_completes_once() {
     const WRITES: u32 = 2000;
+    // `write-twice=N` places one RDMA write in N twice. The default is 256, which makes about 8.
     for (settings, expected_repeats) in [
         ("write-twice=1", WRITES..=WRITES),
         ("", 2..=19),
@@ -125,7 +140,7 @@ fn an_rdma_write_may_be_placed_twice_and_completes_once() {
             rig.post_send(&local, write_of(&local, &peer, 8));
             rig.run_once();
             assert_eq!(rig.read(1, target), data);
-            // If the data comes back after this, it has been placed again.
+            // Clear the target. If the data is there again afterwards, the NIC has placed it twice.
             rig.write(1, target, &[0; 8]);
             assert_eq!(rig.wait_for_status(&local), CompStatus::Ok);
             if rig.read(1, target) == data {
@@ -183,7 +198,9 @@ fn a_function_level_reset_destroys_all_objects_of_a_pci_express_device() {
 fn each_profile_has_its_identity_and_limits() {
     const PCI_DEVICE_ID: u64 = 2;
     const PAGES_PER_GIB: u32 = 1 << 18;
-    // The PCI ID, whether there is a GUID, Gb/s, sub-CQs, MRs, GiB in an MR, and RDMA write.
+    // A *profile* is a set of settings that imitates one generation of real EFA. The columns are
+    // the PCI device ID, whether there is a GUID, the link's Gb/s, the rings in a CQ, the most MRs,
+    // the most GiB in an MR, and whether there is RDMA write.
     let table = [
         (0xefa0, false, 100, 2, 262_144, 96, false),
         (0xefa1, false, 100, 1, 262_144, 96, true),

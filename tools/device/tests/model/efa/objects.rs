@@ -1,6 +1,21 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 
 //! The limits, the lifetimes and the owners of objects.
+//!
+//! A UAR is a page of doorbells. Each open device context has its own, so a UAR stands for an
+//! owner.
+//!
+//! `rig` is the test bench: two emulated NICs and a simulated clock. A method that acts on one NIC
+//! takes its index, 0 or 1, first, as in `rig.admin(0, command)`. `local` is a QP on NIC 0 with its
+//! CQ and buffer, and `peer` is the QP that it sends to. Lengths, IDs and waiting times are
+//! arbitrary unless a name or a comment explains them.
+//!
+//! - The string that a rig is made with has settings as for `ferry run --set`.
+//! - `expect_trace(text)` asserts that the NICs have logged `text`.
+//! - `send(length)` builds a send WQE.
+//! - `execute` posts a WQE, and returns the status of its CQE.
+//! - `post_recv(qp, req_id)` posts a receive, whose CQE will carry `req_id`.
+//! - `create_eq(nic, vector, depth)` creates an event queue (EQ) for completion events.
 
 use super::srd_rig;
 use ferry_abi::{admin::*, io::CompStatus};
@@ -32,7 +47,7 @@ fn assert_room<C: Command, D: Command>(
 #[test]
 fn each_limit_is_reached_twice_at_the_same_count() {
     let rig = &mut Rig::new("max-mr=300 check-ah-gid=off");
-    // These take one object of each kind but AHs.
+    // The endpoint and the EQ take one object of each kind but AHs.
     let local = rig.create_endpoint(0);
     let (_, create_eq) = rig.create_eq(0, 1, DEPTH);
     let pd = local.pd;
@@ -49,6 +64,7 @@ fn each_limit_is_reached_twice_at_the_same_count() {
     let destroy_qp = |qp: CreateQpResp| DestroyQp {
         qp_handle: qp.qp_handle,
     };
+    // The limits are 256 PDs, 256 UARs, 1024 AHs, 300 MRs, 8 EQs, 512 CQs and 256 QPs.
     assert_room(rig, 255, |_| AllocPd {}, |pd| DeallocPd { pd });
     assert_room(rig, 255, |_| AllocUar {}, |uar| DeallocUar { uar });
     assert_room(rig, 1024, create_ah, |ah| DestroyAh { ah, pd });
@@ -141,6 +157,7 @@ fn objects_of_another_owner_are_refused() {
 fn a_qp_leaves_the_error_state_only_through_reset() {
     let (mut rig, local, peer) = srd_rig("");
     rig.set_qp_state(&local, QpState::Error);
+    // The command claims that the QP is in RTR, from where RTS would be allowed.
     let with_false_state = ModifyQp {
         modify_mask: ModifyQp::QP_STATE | ModifyQp::CUR_QP_STATE,
         cur_qp_state: QpState::Rtr as u32,

@@ -1,6 +1,21 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 
 //! The order in which messages arrive, and fairness between queues.
+//!
+//! SRD may deliver messages out of order. The emulated NIC does so at random, from a seed, unless
+//! it has the setting `reorder=off`.
+//!
+//! `rig` is the test bench: two emulated NICs and a simulated clock. A method that acts on one NIC
+//! takes its index, 0 or 1, first, as in `rig.admin(0, command)`. `local` is a QP on NIC 0 with its
+//! CQ and buffer, and `peer` is the QP that it sends to. Lengths, IDs and waiting times are
+//! arbitrary unless a name or a comment explains them.
+//!
+//! - The string that a rig is made with has settings as for `ferry run --set`.
+//! - `expect_trace(text)` asserts that the NICs have logged `text`.
+//! - `send(length)` builds a send WQE.
+//! - `execute` posts a WQE, and returns the status of its CQE.
+//! - `post_recv(qp, req_id)` posts a receive, whose CQE will carry `req_id`.
+//! - `reg_mr(qp, length, access)` registers new memory.
 
 use super::{srd_rig, with_req_id};
 use ferry_abi::{admin::*, io::*};
@@ -9,7 +24,8 @@ use ferry_rig::{
     efa::{DEPTH, Endpoint},
 };
 
-/// The number of sends in a series. Each has its position in the series as its length.
+/// The number of sends in a *series*, which the tests post all at once. Each send has its position
+/// in the series as its length, by which the receiver can tell the order.
 const SERIES: u16 = 32;
 
 fn in_order() -> Vec<u16> {
@@ -66,6 +82,7 @@ fn reordering_is_bounded_and_loses_nothing() {
 fn ud_keeps_its_order_and_so_does_srd_without_reordering() {
     const GRH_SIZE: u16 = 40;
     let with_grh: Vec<u16> = (GRH_SIZE..GRH_SIZE + SERIES).collect();
+    // 1 is the seed, and is arbitrary.
     assert_eq!(arrival_order("", 1, QpType::Ud), with_grh);
     assert_eq!(arrival_order("reorder=off", 1, QpType::Srd), in_order());
 }
@@ -75,6 +92,7 @@ fn without_reordering_the_order_survives_rnr_retries() {
     let (mut rig, local, peer) = srd_rig("reorder=off");
     post_series(&mut rig, &local);
     for req_id in 0..SERIES {
+        // The receives come late and at uneven intervals, so that the sends have to retry.
         rig.run_for_us(150 * u64::from(req_id));
         rig.post_recv(&peer, req_id);
     }
@@ -145,6 +163,7 @@ fn a_peer_without_receives_does_not_hold_up_sends_to_another() {
 
 #[test]
 fn an_invalid_doorbell_breaks_only_its_own_qp() {
+    // One doorbell may announce at most 4 send WQEs. A doorbell's value is the number posted.
     let (mut rig, local, peer) = srd_rig("max-tx-batch=4");
     for (queue, value, reason) in [
         (
@@ -181,6 +200,7 @@ fn reseeding_gives_the_order_of_a_new_network_with_that_seed() {
         post_recvs_for_series(&mut rig, &peer);
         post_series(&mut rig, &local);
         rig.run_for_us(1000);
+        // Empty the sender's CQ for the next round.
         rig.poll_cq(&local);
         assert_eq!(
             received_lengths(&mut rig, &peer),

@@ -1,6 +1,19 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 
 //! The page lists of MRs, the page budget, and memory that the NIC cannot access.
+//!
+//! The *page budget* is the most pages that all MRs of a NIC may have together.
+//!
+//! `rig` is the test bench: two emulated NICs and a simulated clock. A method that acts on one NIC
+//! takes its index, 0 or 1, first, as in `rig.admin(0, command)`. `local` is a QP on NIC 0 with its
+//! CQ and buffer, and `peer` is the QP that it sends to. Lengths, IDs and waiting times are
+//! arbitrary unless a name or a comment explains them.
+//!
+//! - The string that a rig is made with has settings as for `ferry run --set`.
+//! - `expect_trace(text)` asserts that the NICs have logged `text`.
+//! - `execute` posts a WQE, and returns the status of its CQE.
+//! - `sub_sge(sge, offset, length)` is a part of `sge`.
+//! - `reg_mr(qp, length, access)` registers new memory.
 
 use super::srd_rig;
 use ferry_abi::{
@@ -12,14 +25,18 @@ use ferry_abi::{
 use ferry_rig::{PAGE_SHIFT, PAGE_SIZE, PageAccess, Ram, Rig, sub_sge};
 use zerocopy::IntoBytes;
 
+/// The MRs' start address. The value is arbitrary, but aligned to every page size here.
 const IOVA: u64 = 0x7f00_0000_0000;
 const HUGE_PAGE_SHIFT: u8 = 21;
 
 /// How a `RegMr` command gives its pages.
 #[derive(Clone, Copy)]
 enum ListForm {
+    /// In the command itself.
     Inline,
+    /// In one array in guest memory.
     Direct,
+    /// In blocks in guest memory, to which a chain of chunks points.
     Indirect,
 }
 
@@ -31,8 +48,8 @@ fn control_buffer(ram: &mut Ram, bytes: &[u8]) -> CtrlBuffInfo {
     }
 }
 
-/// Builds an indirect list, and returns its first chunk. A chunk has the addresses of blocks of
-/// pages, followed by a reference to the next chunk.
+/// Builds an indirect list, and returns its first chunk. A *block* is an array of page addresses. A
+/// *chunk* has the addresses of blocks, followed by a reference to the next chunk.
 fn indirect_list(ram: &mut Ram, pages: &[u64]) -> CtrlBuffInfo {
     let blocks: Vec<u64> = pages
         .chunks(PAGES_PER_BLOCK)
@@ -102,6 +119,7 @@ fn check_mr(form: ListForm, page_count: usize, page_shift: u8, start_offset: u64
         key: rkey,
         addr: Split64::new(IOVA + first_used as u64 * page_size + start_offset),
     };
+    // The source is only read locally, which needs no access flag.
     let source = rig.reg_mr(&local, length, 0);
     let read_target = rig.reg_mr(&local, length, access::LOCAL_WRITE);
     let data = rig.fill(0, source);
@@ -166,6 +184,7 @@ fn indirect_lists_map_the_right_bytes_across_blocks_and_chunks() {
 
 #[test]
 fn lists_of_large_pages_map_the_right_bytes() {
+    // Two pages of 2 MiB and nine of 64 KiB, each with an arbitrary unaligned start.
     check_mr(ListForm::Inline, 2, HUGE_PAGE_SHIFT, 0x1_2345);
     check_mr(ListForm::Direct, 9, 16, 4097);
 }
@@ -174,6 +193,7 @@ fn lists_of_large_pages_map_the_right_bytes() {
 fn a_bad_list_is_refused_and_costs_nothing() {
     let mut rig = Rig::new("max-mr-pages=8");
     let pd = rig.admin(1, AllocPd {});
+    // A misaligned page, a page size that is too small, and one page more than the limit.
     let cases: [(&[u64], u8, &str); 3] = [
         (&[PAGE_SIZE], HUGE_PAGE_SHIFT, "a page's address"),
         (&[0], PAGE_SHIFT - 1, "the page shift"),
@@ -230,6 +250,7 @@ fn memory_that_is_unmapped_or_read_only_is_not_written() {
             CompStatus::LocalErrorQpInternalError
         );
         rig.expect_trace(&format!("DMA write to unmapped address {page:#x}"));
+        // The restricted page must still hold the pattern that the rig has filled it with.
         rig.ram[1].check_canaries();
         let read_status = rig.execute(&local, local.rdma_read(peer.buffer, local.buffer));
         assert_eq!(

@@ -1,6 +1,20 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 
 //! An EFA whose send and receive doorbells are shared memory, which the NIC polls.
+//!
+//! A *run* is one step of the model, in which a NIC polls and does the work that is due. `run_once`
+//! returns the time until the next run is needed. In each run a NIC polls its recently used QPs and
+//! four of its idle ones, and at intervals it polls them all.
+//!
+//! `rig` is the test bench: two emulated NICs and a simulated clock. A method that acts on one NIC
+//! takes its index, 0 or 1, first, as in `rig.admin(0, command)`. `local` is a QP on NIC 0 with its
+//! CQ and buffer, and `peer` is the QP that it sends to. Lengths, IDs and waiting times are
+//! arbitrary unless a name or a comment explains them.
+//!
+//! - The string that a rig is made with has settings as for `ferry run --set`.
+//! - `send(length)` builds a send WQE.
+//! - `execute` posts a WQE, and returns the status of its CQE.
+//! - `post_recv(qp, req_id)` posts a receive, whose CQE will carry `req_id`.
 
 use ferry_abi::{
     admin::{QpState, QpType},
@@ -19,7 +33,8 @@ fn create_endpoints(rig: &mut Rig, nic: usize, count: usize) -> Vec<Endpoint> {
     (0..count).map(|_| rig.create_endpoint(nic)).collect()
 }
 
-/// Posts a malformed WQE to each endpoint. It completes as soon as the NIC sees its doorbell.
+/// Posts a malformed WQE to each endpoint. Such a WQE completes as soon as the NIC sees its
+/// doorbell.
 fn post_to_all(rig: &mut Rig, endpoints: &[Endpoint]) {
     for endpoint in endpoints {
         rig.post_send(endpoint, TxWqe::default());
@@ -42,6 +57,7 @@ fn polling_is_constant_after_work_then_becomes_rare_and_ends_with_the_last_qp() 
     rig.post_send(&local, local.send(8));
     assert!(rig.run_once().unwrap() < Duration::from_micros(1));
     assert_eq!(rig.poll_cq(&peer).len(), 1);
+    // An idle NIC sleeps for an eighth of the time that it has been idle, but at most 4 ms.
     for (idle_micros, interval_micros) in [(1000, 125), (100_000, 4000)] {
         rig.advance_clock(Duration::from_micros(idle_micros));
         assert_eq!(rig.run_once(), Some(Duration::from_micros(interval_micros)));
@@ -55,7 +71,8 @@ fn polling_is_constant_after_work_then_becomes_rare_and_ends_with_the_last_qp() 
 fn a_datagram_finds_a_receive_whose_doorbell_has_not_been_polled() {
     let mut rig = polled_rig("");
     let (local, peer) = rig.create_pair(QpType::Ud);
-    // While a NIC is busy, each run polls only a few of its QPs.
+    // While a NIC is busy, each run polls only a few of its QPs. These 20 further QPs keep NIC 1
+    // from getting to the doorbell of `peer` in time.
     create_endpoints(&mut rig, 1, 20);
     rig.network.set_busy_poll_time(Duration::from_secs(1));
     rig.run_once();
@@ -73,6 +90,7 @@ fn many_idle_qps_are_polled_a_few_at_a_time_and_all_at_intervals() {
     rig.run_once();
     let in_first_run = count_cqes(&mut rig, &endpoints);
     assert!(in_first_run <= 4, "{in_first_run}");
+    // The interval for polling all QPs is 500 ns for each QP.
     rig.advance_clock(Duration::from_micros(50));
     rig.run_once();
     assert_eq!(in_first_run + count_cqes(&mut rig, &endpoints), 100);
@@ -91,6 +109,7 @@ fn a_command_takes_effect_after_what_was_posted_before_it() {
 fn a_command_takes_effect_after_the_posts_to_every_qp_wherever_polling_has_got_to() {
     for earlier_runs in 0..4 {
         let mut rig = polled_rig("");
+        // 11 QPs, so that each earlier run leaves the polling at another QP.
         let endpoints = create_endpoints(&mut rig, 0, 11);
         for _ in 0..earlier_runs {
             rig.run_once();
@@ -127,10 +146,12 @@ fn a_nic_publishes_when_its_next_run_is_due() {
     };
     rig.advance_clock(Duration::from_secs(1));
     // `run_once` would read counters, and any access from outside a run makes a NIC due at once.
+    // After a second of idleness, the NIC sleeps for its longest time, 4 ms.
     rig.network.run();
     assert_eq!(time_until_peer_runs(&rig), Some(Duration::from_millis(4)));
 
-    // Only the sender is run. The message makes its receiver poll often.
+    // Only the sender is run. The message makes the receiving NIC poll at its shortest interval,
+    // 30 µs.
     rig.post_recv(&peer, 1);
     rig.post_send(&local, local.send(8));
     rig.network.run_nic(local.nic);

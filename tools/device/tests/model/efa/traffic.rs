@@ -1,11 +1,24 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 
 //! Sends, RDMA reads and RDMA writes that succeed.
+//!
+//! `rig` is the test bench: two emulated NICs and a simulated clock. A method that acts on one NIC
+//! takes its index, 0 or 1, first, as in `rig.admin(0, command)`. `local` is a QP on NIC 0 with its
+//! CQ and buffer, and `peer` is the QP that it sends to. Lengths, IDs and waiting times are
+//! arbitrary unless a name or a comment explains them.
+//!
+//! - `send(length)` builds a send WQE.
+//! - `execute` posts a WQE, and returns the status of its CQE.
+//! - `post_recv(qp, req_id)` posts a receive, whose CQE will carry `req_id`.
+//! - `sub_sge(sge, offset, length)` is a part of `sge`.
+//! - `reg_mr(qp, length, access)` registers new memory.
+//! - `create_pair_with(peer_nic, adjust)` creates `local` and `peer`.
 
 use super::{srd_rig, with_req_id};
 use ferry_abi::{admin::*, io::*};
 use ferry_rig::{NICS, Rig, gid, sub_sge};
 
+/// An arbitrary value.
 const IMM_DATA: u32 = 0xfeed_f00d;
 
 fn with_imm_data(mut wqe: TxWqe) -> TxWqe {
@@ -64,6 +77,7 @@ fn an_inline_send_carries_its_bytes_and_its_immediate_data() {
         0,
         &[sub_sge(peer.buffer, 0, 2), sub_sge(peer.buffer, 3, 40)],
     );
+    // A send of 5 inline bytes, which the receive splits into 2 and 3 around a gap of one byte.
     let mut send = with_imm_data(local.inline_wqe(None, 5));
     send.data = [7; 32];
     assert_eq!(rig.execute(&local, send), CompStatus::Ok);
@@ -96,7 +110,7 @@ fn a_cqe_has_the_gid_of_an_unknown_sender_if_the_cq_asks_for_that() {
 fn a_datagram_that_is_dropped_still_succeeds() {
     let mut rig = Rig::new("");
     let (local, peer) = rig.create_pair(QpType::Ud);
-    // The first finds no receive, and the second has the wrong Q_Key.
+    // The first datagram finds no receive, and the second has the wrong Q_Key.
     assert_eq!(rig.execute(&local, local.send(8)), CompStatus::Ok);
     rig.post_recv(&peer, 0);
     assert_eq!(
@@ -114,7 +128,7 @@ fn a_datagram_that_is_dropped_still_succeeds() {
     assert_eq!(rig.counter(1, "qkey_violations"), 1);
 }
 
-/// The rig itself asserts that each run is bounded.
+/// The rig itself asserts that no single step of the model, a *run*, moves more than a few MiB.
 #[test]
 fn large_rdma_reads_and_writes_move_every_byte_in_bounded_runs() {
     const LENGTH: u32 = (3 << 20) + 5;
@@ -147,6 +161,7 @@ fn large_rdma_reads_and_writes_move_every_byte_in_bounded_runs() {
 #[test]
 fn an_rdma_write_with_immediate_data_takes_a_receive_unless_it_is_unsolicited() {
     const LENGTH: u32 = 300_000;
+    // Receives 1 and 2 are posted. The send at the end shows which of them is next in line.
     for (qp_flags, next_recv_id) in [(0, 2), (CreateQp::UNSOLICITED_WRITE_RECV, 1)] {
         let mut rig = Rig::new("");
         let (local, peer) = rig.create_pair_with(1, |_, qp| qp.flags = qp_flags);
@@ -173,7 +188,7 @@ fn an_rdma_write_with_immediate_data_takes_a_receive_unless_it_is_unsolicited() 
 fn an_unsignaled_wr_gets_a_cqe_only_if_it_fails() {
     let (mut rig, local, peer) = srd_rig("");
     rig.post_recv(&peer, 0);
-    // The second is longer than the MTU.
+    // The second send fails, because it is longer than the MTU of 8928 bytes.
     for length in [8, 9000] {
         rig.post_send(
             &local,
@@ -189,8 +204,10 @@ fn an_unsignaled_wr_gets_a_cqe_only_if_it_fails() {
 
 #[test]
 fn doorbells_work_beyond_65536_wrs() {
-    // This rig has no trace, which would grow large.
-    let mut rig = Rig::powered_on("", 0, 1 << 20);
+    const SEED: u64 = 0;
+    const RAM_SIZE: usize = 1 << 20;
+    // Unlike `Rig::new`, this does not record the NICs' log, which would grow large.
+    let mut rig = Rig::powered_on("", SEED, RAM_SIZE);
     for nic in NICS {
         rig.boot(nic);
     }

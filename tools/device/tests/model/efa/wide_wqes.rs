@@ -1,6 +1,20 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 
 //! What later generations of EFA have added to WQEs: a size of 128 bytes, and IDs of 64 bits.
+//!
+//! A *wide* WQE has 128 bytes instead of 64, and a *wide* ID has 64 bits instead of 16.
+//!
+//! `rig` is the test bench: two emulated NICs and a simulated clock. A method that acts on one NIC
+//! takes its index, 0 or 1, first, as in `rig.admin(0, command)`. `local` is a QP on NIC 0 with its
+//! CQ and buffer, and `peer` is the QP that it sends to. Lengths, IDs and waiting times are
+//! arbitrary unless a name or a comment explains them.
+//!
+//! - The string that a rig is made with has settings as for `ferry run --set`.
+//! - `send(length)` builds a send WQE.
+//! - `execute` posts a WQE, and returns the status of its CQE.
+//! - `post_recv(qp, req_id)` posts a receive, whose CQE will carry `req_id`.
+//! - `sub_sge(sge, offset, length)` is a part of `sge`.
+//! - `create_pair_with(peer_nic, adjust)` creates `local` and `peer`.
 
 use ferry_abi::{admin::*, io::*};
 use ferry_rig::{
@@ -29,6 +43,7 @@ fn wide_inline_wqe(local: &Endpoint, remote: Option<Sge>, data: &[u8]) -> TxWqe1
 
 #[test]
 fn wide_wqes_carry_80_inline_bytes_while_the_ring_wraps() {
+    // Around the limits of inline data: 32 bytes in a narrow WQE, and 80 in a wide one.
     const LENGTHS: [u32; 7] = [0, 1, 32, 33, 79, 80, 81];
     let mut rig = Rig::new("");
     let (local, peer) = rig.create_pair_with(1, |_, qp| use_wide_wqes(qp));
@@ -54,6 +69,7 @@ fn wide_wqes_carry_80_inline_bytes_while_the_ring_wraps() {
         assert_eq!(rig.read(1, target) == data, fits, "round {round}");
     }
 
+    // 8 bytes of data for a remote buffer of 9.
     let unequal_lengths = wide_inline_wqe(&local, Some(sub_sge(peer.buffer, 0, 9)), &[1; 8]);
     rig.post_send(&local, unequal_lengths);
     assert_eq!(
@@ -77,12 +93,14 @@ fn wide_wqes_need_the_feature_and_halve_the_largest_send_queue() {
         create_error("wide-descriptors=off", 16),
         Some(Status::UnsupportedOpcode)
     );
+    // A send queue can have 4096 narrow WQEs.
     assert_eq!(create_error("", 2048), None);
     assert_eq!(create_error("", 4096), Some(Status::IllegalParameter));
 }
 
 #[test]
 fn a_wide_wqe_counts_twice_against_the_limit_of_a_doorbell() {
+    // `max-tx-batch=4` lets one doorbell announce 4 narrow WQEs, and so 2 wide ones.
     for (wqe_count, expected_state) in [(2, QpState::Rts), (3, QpState::Error)] {
         let mut rig = Rig::new("max-tx-batch=4");
         let (local, _) = rig.create_pair_with(1, |_, qp| use_wide_wqes(qp));

@@ -1,6 +1,19 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 
 //! What a NIC does with frames from another machine that it cannot execute.
+//!
+//! The setting `packets` makes the NICs exchange real RoCE v2 frames. `receive_from_uplink(frame)`
+//! delivers a frame, and returns the frames that answer it.
+//!
+//! `rig` is the test bench: two emulated NICs and a simulated clock. A method that acts on one NIC
+//! takes its index, 0 or 1, first, as in `rig.admin(0, command)`. `local` is a QP on NIC 0 with its
+//! CQ and buffer, and `peer` is the QP that it sends to. Lengths, IDs and waiting times are
+//! arbitrary unless a name or a comment explains them.
+//!
+//! - `sub_sge(sge, offset, length)` is a part of `sge`.
+//! - `statuses_after_us(qp, micros)` lets `micros` microseconds pass, and polls the QP's CQ.
+//! - `build_frame(source_nic, destination_nic, bytes)` wraps a packet in a frame.
+//! - `bth(opcode, dest_qp_num, psn)` and `bth_with_ack_req` give a BTH in hexadecimal.
 
 use super::{BUFFER_SIZE, address_and_rkey, bth, bth_with_ack_req, connected, from_hex, opcode};
 use ferry_abi::roce::{
@@ -23,6 +36,7 @@ fn a_bad_frame_is_counted_and_changes_nothing() {
     let (rig, _, peer) = connected("packets", QpType::Rc);
     let target = sub_sge(peer.buffer, 0, 4);
     let bth = bth_with_ack_req(opcode::WRITE_ONLY, peer.qp_num, 0);
+    // An RDMA write: the BTH, a RETH that ends with the length 4, and four bytes of payload.
     let write = from_hex(&format!(
         "{bth} {} 00000004 01020304",
         address_and_rkey(target)
@@ -37,6 +51,8 @@ fn a_bad_frame_is_counted_and_changes_nothing() {
     let mut corrupted = valid_frame.clone();
     corrupted[BTH + HEADERS_SIZE] ^= 1;
 
+    // In the BTH, byte 0 is the opcode, byte 1 ends with the version, bytes 2 and 3 are the P_Key,
+    // and bytes 5 to 7 are the destination QP.
     for (case, frame, counter) in [
         ("a flipped bit", corrupted, "icrc_errors"),
         ("a short BTH", truncated(BTH_SIZE - 4), "malformed_packets"),
@@ -90,7 +106,8 @@ fn a_bad_frame_is_counted_and_changes_nothing() {
 #[test]
 fn a_congestion_notification_is_a_valid_packet_that_changes_nothing() {
     let (mut rig, mut local, peer) = connected("packets", QpType::Rc);
-    // It has the BECN bit, a PSN of 0 and 16 reserved bytes.
+    // A congestion notification has the opcode 0x81, the BECN bit (0x40), a PSN of 0, and 16
+    // reserved bytes.
     let packet = from_hex(&format!(
         "81 00 ffff 40{:06x} 00000000 {}",
         local.qp_num.0,
@@ -116,6 +133,7 @@ fn a_request_that_cannot_be_executed_gets_its_nak() {
     const INVALID_REQUEST: u8 = 0x61;
     const REMOTE_ACCESS_ERROR: u8 = 0x62;
     let near_the_end = u64::from(BUFFER_SIZE) - 2;
+    // `offset` is the target's in the MR. `behind_rkey` is the RETH's length and the payload.
     for (request_opcode, psn, offset, behind_rkey, syndrome) in [
         // The write ends beyond the MR.
         (

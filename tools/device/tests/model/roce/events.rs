@@ -1,6 +1,15 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 
 //! Completion events, and asynchronous events that have to wait for room in their queue.
+//!
+//! Completion events go to an event queue (EQ), which has to be armed again after each interrupt.
+//!
+//! `rig` is the test bench: two emulated NICs and a simulated clock. A method that acts on one NIC
+//! takes its index, 0 or 1, first, as in `rig.admin(0, command)`. `local` is a QP on NIC 0 with its
+//! CQ and buffer, and `peer` is the QP that it sends to. Lengths, IDs and waiting times are
+//! arbitrary unless a name or a comment explains them.
+//!
+//! - `roce_pair(qp_type, buffer_size)` creates two connected QPs.
 
 use super::{connected, post_small_write};
 use ferry_abi::{
@@ -65,6 +74,7 @@ fn no_event_is_lost_while_its_queue_is_full_and_none_follows_a_destroy() {
         rig.roce_modify_qp(endpoint, drain_with_event);
         rig.run_once();
     }
+    // The last QP's event is still waiting for room when that QP is destroyed.
     let last = endpoints.pop().unwrap();
     rig.admin(
         0,
@@ -73,6 +83,7 @@ fn no_event_is_lost_while_its_queue_is_full_and_none_follows_a_destroy() {
         },
     );
 
+    // The first call empties the queue, and the second gets the events that were waiting.
     let mut events = rig.take_object_events(0);
     events.extend(rig.take_object_events(0));
     let expected: Vec<_> = endpoints

@@ -1,7 +1,15 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 
 //! What a guest's CPU sees while the device is placing a message. Many programs poll a message's
-//! last byte, and take the rest to be there once that is.
+//! last byte, and assume that the whole message has arrived once that byte has.
+//!
+//! `rig` is the test bench: two emulated NICs and a simulated clock. A method that acts on one NIC
+//! takes its index, 0 or 1, first, as in `rig.admin(0, command)`. `local` is a QP on NIC 0 with its
+//! CQ and buffer, and `peer` is the QP that it sends to. Lengths, IDs and waiting times are
+//! arbitrary unless a name or a comment explains them.
+//!
+//! - `sub_sge(sge, offset, length)` is a part of `sge`.
+//! - `statuses_after_us(qp, micros)` lets `micros` microseconds pass, and polls the QP's CQ.
 
 use ferry_abi::roce::{
     admin::QpType,
@@ -18,7 +26,8 @@ use std::{
 };
 
 const ROUNDS: u32 = 6000;
-/// Lengths that go by value and by reference, and in one packet and in several.
+/// Lengths on both sides of the path MTU of 1024 bytes, and of the 2048 bytes above which the model
+/// copies straight from guest to guest instead of through a buffer.
 const LENGTHS: [u32; 6] = [200, 600, 1000, 1500, 3000, 9000];
 const BUFFER_SIZE: u32 = 16 << 10;
 
@@ -32,6 +41,7 @@ struct Message {
 impl Message {
     fn of_round(round: u32) -> Self {
         Self {
+            // A prime, so that each length meets many alignments.
             offset: (round % 61).into(),
             length: LENGTHS[round as usize % LENGTHS.len()],
             byte: (round % 255 + 1) as u8,
@@ -93,14 +103,17 @@ fn transfer_all(
             rig.statuses_after_us(&mut local, 100_000),
             [WcStatus::Success]
         );
+        // Keep the receiver's CQ from overrunning.
         rig.roce_poll_cq(&mut peer);
     }
 }
 
 /// Returns how often the last byte of a message with `opcode` has arrived before an earlier one.
 fn early_last_bytes(settings: &str, opcode: WqeOpcode) -> u32 {
-    // This rig has no trace, which would grow large.
-    let mut rig = Rig::powered_on(&format!("roce {settings}"), 1, 1 << 20);
+    const SEED: u64 = 1;
+    const RAM_SIZE: usize = 1 << 20;
+    // Unlike `Rig::roce`, this does not record the NICs' log, which would grow large.
+    let mut rig = Rig::powered_on(&format!("roce {settings}"), SEED, RAM_SIZE);
     for nic in NICS {
         rig.boot(nic);
         rig.start_port(nic);
@@ -125,6 +138,7 @@ fn early_last_bytes(settings: &str, opcode: WqeOpcode) -> u32 {
 #[test]
 fn the_last_byte_of_a_message_is_written_last() {
     let mut failures = Vec::new();
+    // `packets` makes the NICs exchange real frames, and `check` is `ferry run --check`.
     for settings in ["", "packets", "check", "packets check"] {
         for opcode in [WqeOpcode::RdmaWrite, WqeOpcode::RdmaRead, WqeOpcode::Send] {
             let early_count = early_last_bytes(settings, opcode);

@@ -1,6 +1,19 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 
 //! The direct link and the packet link give the same results, also when packets suffer faults.
+//!
+//! The RoCE device has two *links*. The *packet link* (the setting `packets`) carries real RoCE v2
+//! frames through an emulated Ethernet switch. The *direct link* (the default) hands data straight
+//! from one NIC to the other.
+//!
+//! `rig` is the test bench: two emulated NICs and a simulated clock. A method that acts on one NIC
+//! takes its index, 0 or 1, first, as in `rig.admin(0, command)`. `local` is a QP on NIC 0 with its
+//! CQ and buffer, and `peer` is the QP that it sends to. Lengths, IDs and waiting times are
+//! arbitrary unless a name or a comment explains them.
+//!
+//! - `sub_sge(sge, offset, length)` is a part of `sge`.
+//! - `statuses_after_us(qp, micros)` lets `micros` microseconds pass, and polls the QP's CQ.
+//! - `inject(fault)` takes a fault as for `ferry run --fault`.
 
 use ferry_abi::{
     admin::QpState,
@@ -41,6 +54,7 @@ fn run_workload(rig: &mut Rig) -> [Vec<u8>; 2] {
         } else {
             rng.u32(..20_000)
         };
+        // The offsets are multiples of 8, as an atomic operation needs.
         let local_sge = sub_sge(local.buffer, 8 * rng.u64(..4096), length);
         let remote = sub_sge(peer.buffer, 8 * rng.u64(..4096), length);
         if opcode == Send {

@@ -1,6 +1,20 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 
 //! Page faults of on-demand paging MRs, DMA faults, and an MR with a bound MW.
+//!
+//! The RoCE device has two *links*. The *packet link* (the setting `packets`) carries real RoCE v2
+//! frames through an emulated Ethernet switch. The *direct link* (the default) hands data straight
+//! from one NIC to the other.
+//!
+//! `rig` is the test bench: two emulated NICs and a simulated clock. A method that acts on one NIC
+//! takes its index, 0 or 1, first, as in `rig.admin(0, command)`. `local` is a QP on NIC 0 with its
+//! CQ and buffer, and `peer` is the QP that it sends to. Lengths, IDs and waiting times are
+//! arbitrary unless a name or a comment explains them.
+//!
+//! - `expect_trace(text)` asserts that the NICs have logged `text`.
+//! - `sub_sge(sge, offset, length)` is a part of `sge`.
+//! - `statuses_after_us(qp, micros)` lets `micros` microseconds pass, and polls the QP's CQ.
+//! - `roce_pair(qp_type, buffer_size)` creates two connected QPs.
 
 use super::{
     connected, expect_page_fault, fail_page_fault, map_pages, post_small_write, resolve_page_fault,
@@ -21,6 +35,7 @@ use ferry_rig::{
 
 #[test]
 fn a_page_fault_stalls_only_its_own_qp_until_it_is_answered() {
+    // An arbitrary page. The MR covers all addresses, and starts with no page mapped.
     const SECOND_PAGE: u64 = 0x7000_1000;
     let (mut rig, mut local, peer) = connected("", QpType::Rc);
     let [mut bystander, bystander_peer] = rig.roce_pair(QpType::Rc, 4096);
@@ -44,6 +59,7 @@ fn a_page_fault_stalls_only_its_own_qp_until_it_is_answered() {
         rig.statuses_after_us(&mut bystander, 0),
         [WcStatus::Success]
     );
+    // The NIC reports a fault again if it has had no answer for 200 ms.
     assert_eq!(
         expect_page_fault(&mut rig, 300_000),
         fault,
@@ -86,7 +102,8 @@ fn a_dma_fault_ends_the_responder_only_if_it_is_in_the_responders_memory() {
         (1, WcStatus::RemOpErr, QpState::Error, 1),
     ] {
         for opcode in [WqeOpcode::Send, WqeOpcode::RdmaWrite, WqeOpcode::RdmaRead] {
-            // The direct link takes the first by value, and the second by reference.
+            // The direct link copies a short payload through a buffer, and a long one straight from
+            // guest to guest.
             for length in [8, 1 << 16] {
                 let (mut rig, mut local, mut peer) = connected("", QpType::Rc);
                 let buffers = [local.buffer, peer.buffer].map(|buffer| sub_sge(buffer, 0, length));
@@ -116,6 +133,7 @@ fn a_dma_fault_ends_the_responder_only_if_it_is_in_the_responders_memory() {
 
 #[test]
 fn the_requesters_trace_has_the_reason_for_a_refused_rkey_only_on_the_direct_link() {
+    // No MR has the key 0x7ff00. The *trace* is the NICs' log.
     for (link, reason) in [
         ("", "failed: rkey 0x7ff00 "),
         ("packets", "failed: the peer denies access"),

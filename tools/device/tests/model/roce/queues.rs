@@ -1,6 +1,22 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 
 //! Send queues and CQs: doorbells, counts, turns and resizing.
+//!
+//! - A WQE's *count* is its sequence number in its queue, which its CQE repeats as `tag`. A queue's
+//!   header has the count of the next WQE that software will post.
+//! - A NIC serves its QPs round robin. A *turn* is one QP's go, in which it sends up to 256 KiB.
+//! - A UAR is a page of doorbells, and each endpoint has its own.
+//!
+//! `rig` is the test bench: two emulated NICs and a simulated clock. A method that acts on one NIC
+//! takes its index, 0 or 1, first, as in `rig.admin(0, command)`. `local` is a QP on NIC 0 with its
+//! CQ and buffer, and `peer` is the QP that it sends to. Lengths, IDs and waiting times are
+//! arbitrary unless a name or a comment explains them.
+//!
+//! - `expect_trace(text)` asserts that the NICs have logged `text`.
+//! - `sub_sge(sge, offset, length)` is a part of `sge`.
+//! - `statuses_after_us(qp, micros)` lets `micros` microseconds pass, and polls the QP's CQ.
+//! - `roce_pair(qp_type, buffer_size)` creates two connected QPs.
+//! - `roce_endpoint(nic, qp_type, buffer_size)` creates one QP.
 
 use super::{connected, post_small_write};
 use ferry_abi::{
@@ -41,13 +57,14 @@ fn a_post_needs_a_doorbell_only_if_the_device_does_not_poll_the_queue() {
     assert!(!post_needs_doorbell(&mut rig, &mut local, peer.buffer));
     assert_eq!(rig.statuses_after_us(&mut local, 1), [Success; 2]);
 
-    // With busy polling, it goes on for that long after the last completion.
+    // With busy polling, the device goes on polling for the given time after the last completion.
     rig.network.set_busy_poll_time(Duration::from_micros(100));
     assert!(post_needs_doorbell(&mut rig, &mut local, peer.buffer));
     rig.run_once();
     rig.advance_clock(Duration::from_micros(99));
     assert!(rig.run_once().unwrap() < Duration::from_micros(1));
     assert!(!post_needs_doorbell(&mut rig, &mut local, peer.buffer));
+    // The first run completes the WR, and by the second the 100 µs of polling are over.
     for micros in [1, 101] {
         rig.advance_clock(Duration::from_micros(micros));
         rig.run_once();
@@ -61,6 +78,7 @@ fn a_post_needs_a_doorbell_only_if_the_device_does_not_poll_the_queue() {
 fn a_doorbell_reaches_only_the_qps_of_its_own_uar() {
     let (mut rig, mut local, peer) = connected("", QpType::Rc);
     rig.run_for_us(1);
+    // Make the post ring its doorbell in another UAR's page.
     local.uar.0 += 1;
     post_small_write(&mut rig, &mut local, peer.buffer);
     assert_eq!(rig.statuses_after_us(&mut local, 1000), []);
@@ -102,6 +120,7 @@ fn counts_continue_from_before_the_reset_state_and_wrap() {
     const FIRST_COUNT: u32 = u32::MAX - 2;
     let mut rig = Rig::roce("");
     let [mut local, peer] = NICS.map(|nic| rig.roce_endpoint(nic, QpType::Rc, 4096));
+    // While the QP is in the reset state, make its empty send queue start just before the wrap.
     local.sq.rewind_to(FIRST_COUNT);
     local.sq.reset(&rig.queue_ram(0, local.qp_page));
     rig.connect_endpoints(&local, &peer);
@@ -125,7 +144,9 @@ fn a_count_beyond_the_ring_puts_its_qp_in_the_error_state() {
     rig.run_for_us(1);
     rig.queue_ram(0, local.qp_page)
         .set(header::COUNT, (DEPTH + 1).into());
-    rig.ring_doorbell(0, 0, local.qp_num.0);
+    // `local` has the NIC's first UAR.
+    let doorbell_offset = 0;
+    rig.ring_doorbell(0, doorbell_offset, local.qp_num.0);
     rig.run_once();
     assert_eq!(
         rig.take_object_events(0),
@@ -152,6 +173,7 @@ fn a_resize_moves_the_unpolled_cqes_of_a_wrapped_ring() {
         cqn: local.cqn,
         reserved: 0,
     };
+    // A depth of 4 is too small for the five CQEs, and 8 is enough.
     assert_eq!(rig.admin_error(0, resize_to(4)), Status::IllegalParameter);
     let new_layout = RingLayout::for_cq(8, CqeFormat::Plain).unwrap();
     let new_cq = local
@@ -168,5 +190,6 @@ fn a_resize_moves_the_unpolled_cqes_of_a_wrapped_ring() {
         .iter()
         .map(|cqe| cqe.tag)
         .collect();
+    // The five CQEs that were moved, and the new one.
     assert_eq!(tags, [14, 15, 16, 17, 18, 19]);
 }

@@ -1,6 +1,21 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 
 //! Requests that follow an RDMA read: when they may overtake it, and when they must not execute.
+//!
+//! The RoCE device has two *links*. The *packet link* (the setting `packets`) carries real RoCE v2
+//! frames through an emulated Ethernet switch. The *direct link* (the default) hands data straight
+//! from one NIC to the other.
+//!
+//! By default the device treats WRs as if they had the fence flag. The setting `always-fence=off`
+//! ends that.
+//!
+//! `rig` is the test bench: two emulated NICs and a simulated clock. A method that acts on one NIC
+//! takes its index, 0 or 1, first, as in `rig.admin(0, command)`. `local` is a QP on NIC 0 with its
+//! CQ and buffer, and `peer` is the QP that it sends to. Lengths, IDs and waiting times are
+//! arbitrary unless a name or a comment explains them.
+//!
+//! - `sub_sge(sge, offset, length)` is a part of `sge`.
+//! - `statuses_after_us(qp, micros)` lets `micros` microseconds pass, and polls the QP's CQ.
 
 use super::{
     LINKS, connected, expect_page_fault, fail_page_fault, map_pages, post_small_write,

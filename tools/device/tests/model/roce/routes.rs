@@ -1,6 +1,22 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 
 //! Addresses, routers, VLANs and multicast. The direct link must decide as the packet link does.
+//!
+//! The RoCE device has two *links*. The *packet link* (the setting `packets`) carries real RoCE v2
+//! frames through an emulated Ethernet switch. The *direct link* (the default) hands data straight
+//! from one NIC to the other.
+//!
+//! `av_of(nic)` is the address vector that leads straight to a NIC, with a hop limit of 64.
+//! `av_through_router(nic, hop_limit)` leads there through the rig's router.
+//!
+//! `rig` is the test bench: two emulated NICs and a simulated clock. A method that acts on one NIC
+//! takes its index, 0 or 1, first, as in `rig.admin(0, command)`. `local` is a QP on NIC 0 with its
+//! CQ and buffer, and `peer` is the QP that it sends to. Lengths, IDs and waiting times are
+//! arbitrary unless a name or a comment explains them.
+//!
+//! - `sub_sge(sge, offset, length)` is a part of `sge`.
+//! - `statuses_after_us(qp, micros)` lets `micros` microseconds pass, and polls the QP's CQ.
+//! - `roce_pair(qp_type, buffer_size)` creates two connected QPs.
 
 use super::{LINKS, connected, from_hex};
 use ferry_abi::roce::{
@@ -16,7 +32,7 @@ use ferry_rig::{
     wire::{ROUTER_MAC, SOURCE_MAC},
 };
 
-/// A length that the direct link takes by reference.
+/// A length that the direct link copies straight from guest to guest, and not through a buffer.
 const LENGTH: u32 = 300_000;
 /// A time in which a QP uses up all of its retries.
 const ALL_RETRIES_US: u64 = 50_000;
@@ -148,6 +164,7 @@ fn a_connection_breaks_when_its_peer_changes_its_mac_address() {
 
 #[test]
 fn each_datagram_takes_its_own_route() {
+    // The offset of the hop limit in a GRH.
     const GRH_HOP_LIMIT: u64 = 7;
     for link in LINKS {
         let (mut rig, mut local, mut peer) = connected(link, QpType::Ud);
@@ -164,7 +181,8 @@ fn each_datagram_takes_its_own_route() {
             [WcStatus::Success; 3],
             "{link}"
         );
-        // The third arrives first. The first has passed the router, and the second is lost there.
+        // The third datagram needs no router, and arrives first. The first has lost one hop at the
+        // router. The second is dropped there, so the last receive buffer still has zeros.
         let hop_limits: [u8; 3] =
             grhs.map(|grh| rig.ram[1].read_value(grh.addr.get() + GRH_HOP_LIMIT));
         assert_eq!(hop_limits, [64, 8, 0], "{link}");
@@ -192,6 +210,7 @@ fn a_vlans_frames_are_tagged_and_reach_only_that_vlan() {
             if link == "packets" {
                 assert!(!frames.is_empty());
             }
+            // An 802.1Q tag for VLAN 5, and the EtherType of IPv6.
             let tag_and_ether_type = from_hex("8100 0005 86dd");
             for frame in frames {
                 assert!(frame[SOURCE_MAC.end..].starts_with(&tag_and_ether_type));
@@ -246,6 +265,7 @@ fn a_multicast_leaves_even_if_its_group_is_among_the_senders_gids() {
     rig.roce_post_recv(&mut peer, &[target]);
     let av = AddressVector {
         dgid: GROUP,
+        // IPv6 multicast MAC addresses start with 33:33.
         dmac: [0x33; 6],
         ..av_of(1)
     };

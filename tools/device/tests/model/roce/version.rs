@@ -1,6 +1,11 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 
 //! What a device does with a driver that is built for another version of the RoCE interface.
+//!
+//! `rig` is the test bench: two emulated NICs and a simulated clock. A method that acts on one NIC
+//! takes its index, 0 or 1, first, as in `rig.admin(0, command)`.
+//!
+//! - `send(length)` builds a send WQE.
 
 use ferry_abi::{
     Split64,
@@ -13,7 +18,8 @@ use ferry_rig::Rig;
 use std::sync::{Arc, mpsc};
 use zerocopy::IntoBytes;
 
-/// Returns a channel on which the messages for the user arrive.
+/// Returns a channel that gets each message which the device has for the user about a driver of the
+/// wrong version.
 fn watch_messages(rig: &Rig) -> mpsc::Receiver<String> {
     let (sender, messages) = mpsc::channel();
     let report = move |message: &str| sender.send(message.to_owned()).unwrap();
@@ -43,10 +49,11 @@ fn set_host_info(rig: &mut Rig, version: u8) -> Result<(), Status> {
 
 #[test]
 fn a_driver_of_another_version_is_refused_with_one_message_to_rebuild_it() {
-    // Drivers for version 1 leave the field at 0.
+    // Drivers for version 1 leave `driver_ver` at 0.
     for version in [0, VERSION + 1] {
         let mut rig = Rig::roce("");
         let messages = watch_messages(&rig);
+        // The second refusal must not repeat the message.
         for _ in 0..2 {
             let result = set_host_info(&mut rig, version);
             assert_eq!(result, Err(Status::UnsupportedOpcode));
@@ -56,7 +63,8 @@ fn a_driver_of_another_version_is_refused_with_one_message_to_rebuild_it() {
         assert!(messages[0].starts_with("guest0: "), "{messages:?}");
         assert!(messages[0].contains("rebuild ferry.ko"), "{messages:?}");
 
-        // The driver gives up when it reads this.
+        // The device still reports its own version, from which the driver learns that it must give
+        // up.
         let attr: RoceAttrDesc = rig.admin(0, GetFeature::default());
         assert_eq!(attr.version, VERSION);
     }

@@ -1,6 +1,21 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 
-//! The bytes of the packets that no other implementation checks, and of a datagram's GRH.
+//! The exact bytes of the kinds of packet that no test against another RoCE implementation covers,
+//! and of a datagram's GRH.
+//!
+//! The RoCE device has two *links*. The *packet link* (the setting `packets`) carries real RoCE v2
+//! frames through an emulated Ethernet switch. The *direct link* (the default) hands data straight
+//! from one NIC to the other.
+//!
+//! `rig` is the test bench: two emulated NICs and a simulated clock. A method that acts on one NIC
+//! takes its index, 0 or 1, first, as in `rig.admin(0, command)`. `local` is a QP on NIC 0 with its
+//! CQ and buffer, and `peer` is the QP that it sends to. Lengths, IDs and waiting times are
+//! arbitrary unless a name or a comment explains them.
+//!
+//! - `sub_sge(sge, offset, length)` is a part of `sge`.
+//! - `statuses_after_us(qp, micros)` lets `micros` microseconds pass, and polls the QP's CQ.
+//! - `roce_endpoint(nic, qp_type, buffer_size)` creates one QP.
+//! - `bth(opcode, dest_qp_num, psn)` and `bth_with_ack_req` give a BTH in hexadecimal.
 
 use super::{address_and_rkey, bth, bth_with_ack_req, connected, from_hex, opcode};
 use ferry_abi::roce::{
@@ -92,6 +107,8 @@ impl Connection {
     fn check_flushes_and_atomic_write(&mut self, rig: &mut Rig) {
         let remote = address_and_rkey(self.remote);
         let empty_response = (opcode::READ_RESPONSE_ONLY, "");
+        // The FETH has the placement type 1 (global visibility), and 0x10 for a whole MR. A flush's
+        // operand is the length of its range.
         for (whole_mr, feth) in [(0, "00000001"), (1, "00000011")] {
             let flush = RdmaSegment {
                 operand: 0x123,
@@ -151,9 +168,11 @@ fn xrc_connection(rig: &mut Rig) -> Connection {
     // This endpoint only lends its PD, its CQ and its buffer to the SRQ.
     let peer = rig.roce_endpoint(1, QpType::Rc, 4096);
     let xrcd = rig.admin(1, AllocXrcd {});
+    let max_wr = 8;
+    let max_sge = 1;
     let create_srq = CreateSrq {
         memory: single_page(rig.ram[1].alloc(PAGE_SIZE)),
-        layout: RingLayout::for_recv_queue(8, 1).unwrap(),
+        layout: RingLayout::for_recv_queue(max_wr, max_sge).unwrap(),
         pd: peer.pd,
         cqn: peer.cqn,
         xrcd,
@@ -232,7 +251,9 @@ fn every_xrc_request_packet_names_its_srq() {
         );
     }
 
-    // A send of two MTUs and 4 bytes. The SRQ is empty, so it gets an RNR NAK with the timer 14.
+    // A send of two MTUs of 1024 bytes, and 4 bytes more. The seven requests so far have used the
+    // PSNs 0 to 6. The SRQ is empty, so the send gets an RNR NAK with the timer 14, which is the
+    // syndrome 0x2e, and with the MSN 7.
     let zeros = sub_sge(connection.local.buffer, 1024, 2052);
     let send = wqe_with(WqeOpcode::Send, &connection.segment());
     rig.roce_post_send(&mut connection.local, send, &[zeros]);
@@ -260,7 +281,8 @@ fn a_datagram_has_its_qkey_its_source_qp_and_padding() {
     let payload = sub_sge(local.buffer, 0, 1);
     rig.write(0, payload, b"x");
     rig.roce_post_send(&mut local, send, &[payload]);
-    // UD's send with immediate data, with the solicited bit and a pad count of 3.
+    // 0x65 is UD's send with immediate data. 0xf0 is the solicited bit, the MigReq bit and a pad
+    // count of 3.
     let bth = format!("65 f0 ffff {:08x} 00000000", peer.qp_num.0);
     let deth = format!("{QKEY:08x} {:08x}", local.qp_num.0);
     expect_packets(&mut rig, &[format!("{bth} {deth} 11223344 78000000")]);
@@ -299,6 +321,7 @@ fn on_the_direct_link_a_datagram_has_the_ip_header_that_it_would_have_on_a_wire(
 
     // A length of 60, "don't fragment", a TTL of 64, UDP, the checksum and the two addresses.
     let ip_header = from_hex("45 28 003c 0000 4000 40 11 b685 c0000201 c0000202");
+    // An IPv4 header is the second half of the GRH's 40 bytes.
     assert_eq!(rig.read(1, sub_sge(target, 20, 20)), ip_header);
     let [cqe] = rig.roce_poll_cq(&mut peer)[..] else {
         panic!("the receive has not had one CQE")

@@ -1,6 +1,11 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 
 //! What the requester does when a response arrives, or when none does (IBA 9.7.6).
+//!
+//! The *owner* is the code that drives this state machine and does its I/O: a QP, or a test. "IBA"
+//! is volume 1 of the InfiniBand Architecture Specification.
+//!
+//! To *rewind* is to go back to the oldest unacknowledged packet, and to send again from there.
 
 use super::{Pause, QueuedMessage, Requester, RetryState, WidePsn};
 use crate::roce::transport::{

@@ -1,6 +1,9 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 
-//! A simulated connection: a requester, a responder, their owners, a faulty link and a clock.
+//! A simulated connection for the transport's tests: a requester, a responder, a faulty link and a
+//! clock. It does for the two state machines what a QP does in the device: it moves the bytes.
+//!
+//! A *burst* is a run of consecutive packets of one message, or one acknowledgement.
 
 use super::{
     status_of,
@@ -229,6 +232,7 @@ impl Connection {
     fn run_requester(&mut self) {
         let attr = self.requester_attr;
         self.requester.resume_if_due(self.now);
+        // The empty string is the timeout's reason, which only a log would show.
         self.requester.retry_if_timed_out(&attr, self.now, "");
         loop {
             let max_bytes = self.draw_max_bytes();
@@ -266,6 +270,7 @@ impl Connection {
         self.requester.transmitted(transmission, &attr, self.now);
         self.send(Burst::Request(packets, transmission.message), &payload);
         if !attr.is_reliable {
+            // No peer acknowledges an unreliable packet, so the requester is given an ACK here.
             let link_ack = Response::Ack(packets.last_psn());
             self.requester.receive(&link_ack, &attr, self.now);
         }
