@@ -1,7 +1,8 @@
 /* SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause */
 /*
- * Direct verbs for Ferry's RoCE device: functions that a program calls in libferry itself, and not
- * through libibverbs' table of operations. They take ordinary verbs objects. See ferrydv(7).
+ * Direct verbs for Ferry's RoCE device: functions that a program calls in the device's provider,
+ * libferry, and not through libibverbs' table of operations. They take ordinary verbs objects. See
+ * ferrydv(7).
  */
 #ifndef INFINIBAND_FERRYDV_H
 #define INFINIBAND_FERRYDV_H
@@ -17,7 +18,7 @@ extern "C" {
 #define FERRYDV_RES_TYPE_QP 0x465200000002ULL
 #define FERRYDV_RES_TYPE_SRQ 0x465200000003ULL
 
-/* Calls skip the PLT where the compiler can, since its jump costs what a direct call saves. */
+/* Calls skip the PLT where the compiler can, since the PLT's jump would undo the saving. */
 #ifdef __has_attribute
 #if __has_attribute(__noplt__)
 #define FERRYDV_CALL __attribute__((__noplt__))

@@ -4,9 +4,10 @@
  * driver exchanges with a provider such as libferry.
  *
  * A process allocates its own queues, zeroed and page-aligned, and the driver
- * pins them. Both work out the depth and the stride of a queue from the sizes
- * in the verb's attributes. A cookie is a number that the provider gives to a
- * work queue, and that the device repeats in each CQE of that queue.
+ * pins them. The provider and the driver each work out the depth and the stride
+ * (the entry size) of a queue from the sizes in the verb's attributes. A cookie
+ * is a number that the provider gives to a work queue, and that the device
+ * repeats in each CQE of that queue.
  *
  * Fields named reserved must be zero.
  */

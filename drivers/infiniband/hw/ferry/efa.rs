@@ -4,7 +4,7 @@
 //!
 //! This file implements [`rdma::Operations`], mostly by calling the module of each kind of object.
 //! Processes use the device through rdma-core's unchanged `libefa`, so the data that is exchanged
-//! with them, and the errors, are those of the C driver.
+//! with them, and the errors, are those of the kernel's `efa` driver, called *the C driver* here.
 
 mod ah;
 mod comp_cntr;
@@ -268,6 +268,7 @@ impl<'a> rdma::Operations for Efa<'a> {
         user: Option<&mut User<'_, Self>>,
     ) -> impl PinInit<Qp<'a>, Error> {
         let result = self.count_failure(Counter::CreateQpErr, Qp::new(self, init, user));
+        // This turns a `Result` of an initializer into an initializer that can fail.
         pin_init::pin_init_scope(|| result)
     }
 
@@ -327,6 +328,8 @@ impl<'a> rdma::Operations for Efa<'a> {
     }
 
     fn query_mr(&self, mr: &Mr<'a>, attr_id: u16) -> Result<u16> {
+        // `attr_id` is one of `QUERY_MR_RESPONSE_ATTRS`: an interconnect's ID, or the validity
+        // bits.
         let interconnects = mr.interconnects();
         let value = match query_mr::IC_IDS.iter().position(|&id| id == attr_id) {
             Some(index) => interconnects.ic_ids[index],

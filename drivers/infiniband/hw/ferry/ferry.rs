@@ -56,7 +56,7 @@ struct Driver;
 /// The driver's data for a bound device. The periodic [`Recovery`] owns everything else.
 type DriverData<'a> = Pin<KBox<Periodic<Recovery<'a>>>>;
 
-/// Returns the PCI ID of a generation of EFA.
+/// Returns the PCI ID of a generation of EFA, counted from 0 for the device ID 0xefa0.
 const fn efa_id(generation: usize) -> pci::DeviceId {
     pci::DeviceId::from_id(pci::Vendor::AMAZON, regs::DEVICE_IDS[generation] as u32)
 }
@@ -69,8 +69,8 @@ const ROCE_ID: pci::DeviceId = pci::DeviceId::from_id(
 /// The devices that the driver binds.
 ///
 /// This is not a `pci_device_table!`, because that would give the module aliases. Merely installing
-/// the module would then have udev load it beside `efa`, and chance would decide which of the two
-/// gets the device.
+/// the module would then have udev load it beside the kernel's `efa`, and chance would decide which
+/// of the two gets the device.
 static PCI_TABLE: IdArray<pci::DeviceId, DeviceType, 6> = IdArray::new([
     (efa_id(0), &DeviceType::Efa),
     (efa_id(1), &DeviceType::Efa),
@@ -92,7 +92,8 @@ fn set_dma_limits(pci: &pci::Device<Core<'_>>, dma_width: u32) -> Result {
     Ok(())
 }
 
-/// Resets the device, registers it with the RDMA core, and starts to watch over it.
+/// Resets the device, registers it with the RDMA core, and starts the periodic work that restarts
+/// the device after a reset.
 fn bind<'a>(pci: &'a pci::Device<Core<'_>>, device_type: DeviceType) -> Result<DriverData<'a>> {
     let function = PciFunction::enable(pci)?;
     let registers = Registers::new(&function)?;

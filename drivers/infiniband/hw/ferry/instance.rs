@@ -24,7 +24,7 @@ use kernel::{
 };
 use rdma::support::{self, MsixVectors};
 
-/// Which of the two devices a PCI function is.
+/// Whether a PCI function is an AWS Elastic Fabric Adapter (EFA) or Ferry's emulated RoCE device.
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum DeviceType {
     Efa,
@@ -62,7 +62,8 @@ pub(crate) struct Instance<'a> {
     _registration: Registration<'a>,
     _reset_on_shutdown: ResetOnShutdown<'a>,
     pub(crate) hardware: Arc<Hardware<'a>>,
-    /// Each handler holds a reference to the hardware. Dropping the last one resets the device.
+    /// Each handler holds a reference to the hardware. Dropping the last such reference resets the
+    /// device.
     _interrupts: MsixVectors<'a, Interrupt<'a>>,
 }
 
@@ -135,6 +136,7 @@ impl<'a> Instance<'a> {
         )?;
         let eqs = create_event_queues(&hardware, &features, &mut interrupts)?;
 
+        // After a device reset, the CQs have to flush their WRs and the RoCE port has to go down.
         let mut reset_listeners = ResetListeners::new();
         for eq in &eqs {
             reset_listeners.push(eq.listeners.clone(), GFP_KERNEL)?;

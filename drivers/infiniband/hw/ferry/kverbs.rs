@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! The part of posting and polling for kernel clients that is the same for both devices.
+//! The part of posting and polling for kernel clients that is the same for EFA and the RoCE device.
 //!
 //! Processes post and poll through their provider library, and do not come here.
 //!

@@ -2,8 +2,11 @@
 
 //! The periodic work that looks after a bound device.
 //!
-//! It finishes the destroys that had to be deferred. And when the device has had to be reset, it
-//! unregisters the device, sets it up anew, and registers it again. That is called a *restart*.
+//! The work finishes the destroy commands that the device has refused or left unanswered. And when
+//! the device has had to be reset, the work unregisters the device, sets it up anew, and registers
+//! it again. That is called a *restart*.
+//!
+//! An *instance* is the registered device from one reset to the next.
 
 use crate::{
     hw::{
@@ -20,8 +23,8 @@ use rdma::support::Job;
 
 /// How many restarts are tried between one bind and the next.
 const MAX_RESTARTS: u32 = 5;
-/// How many periods pass between a reset and the restart, so that clients can first get
-/// `IB_EVENT_DEVICE_FATAL`.
+/// How many periods of this work pass between a reset and the restart, so that clients can first
+/// get `IB_EVENT_DEVICE_FATAL`.
 const RESTART_DELAY_PERIODS: u32 = 2;
 
 struct State<'a> {

@@ -211,6 +211,7 @@ impl<'a> rdma::Operations for Roce<'a> {
     }
 
     fn get_dev_fw_str(&self, out: &mut dyn fmt::Write) -> fmt::Result {
+        // The device has no firmware, so the version of its interface is shown instead.
         write!(out, "{}.0.0", self.specific.attr.version)
     }
 
@@ -349,6 +350,7 @@ impl<'a> rdma::Operations for Roce<'a> {
         init: &mut rdma::qp::Init<'_, Self>,
         user: Option<&mut User<'_, Self>>,
     ) -> impl PinInit<Qp<'a>, Error> {
+        // `None` is the SRQ. A QP that has one is created by `create_qp_with_srq`.
         Qp::new(self, qp::create(self, None, init, user))
     }
 
@@ -410,7 +412,7 @@ impl<'a> rdma::Operations for Roce<'a> {
                 access,
                 reserved: 0,
             };
-            match self.hardware.execute(AqEntry::new(&command, 0)) {
+            match self.hardware.execute(AqEntry::new(&command, AqEntry::NO_FLAGS)) {
                 Ok(_) => Ok(()),
                 Err(error) => Err(error.into_errno(EBUSY)),
             }
@@ -440,6 +442,7 @@ impl<'a> rdma::Operations for Roce<'a> {
     }
 
     fn try_dereg_mr(&self, mr: &Mr<'a>) -> Result {
+        // `EBUSY` is the error for an MR that is in use, as when an MW is bound to it.
         mr.try_destroy(EBUSY)
     }
 

@@ -73,7 +73,7 @@ fn produce<T: Phased>(ring: TestMemory<'_>, depth: usize, count: usize, mut entr
     ring.store(count % depth * size_of::<T>() / WORD_SIZE, &entry)
 }
 
-/// A fast-registration MR with a fixed key and fixed addresses.
+/// A fast-registration MR with a fixed key and fixed addresses, all of them arbitrary.
 struct TestMr;
 
 impl FastRegMr for TestMr {

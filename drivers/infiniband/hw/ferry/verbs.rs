@@ -35,8 +35,9 @@ pub(crate) fn check_no_request(udata: Option<&Udata>) -> Result {
     }
 }
 
-/// The listener of a process's CQ only passes completion events on. It need not handle a reset,
-/// because the RDMA core tells processes when a device has failed.
+/// A process's CQ receives its completion events through a [`Notifier`], which only passes them on
+/// to the RDMA core. The notifier need not handle a device reset, because the RDMA core tells
+/// processes when a device has failed.
 impl CqListener for Notifier {
     fn handle_event(&self) {
         self.notify();

@@ -110,7 +110,7 @@ ids! {
     QpHandle(u32);
     /// The number by which peers and CQEs refer to an EFA QP.
     Qpn(u16);
-    /// The handle of an event counter.
+    /// The handle of an event counter, in which the device counts completions of QPs.
     CounterId(u32);
     /// An lkey or an rkey.
     Key(u32);

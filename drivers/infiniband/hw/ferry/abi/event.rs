@@ -19,7 +19,7 @@ codes! {
         KeepAlive = 4,
         /// An event of a CQ, a QP or an SRQ.
         Object = 5,
-        /// A request needs a page of an on-demand paging MR.
+        /// A WR or a peer's request needs a page of an on-demand paging MR.
         PageFault = 6,
         /// The syndrome is 1 if the link is up, and 0 if it is down. Enabling this group raises an
         /// event with the present state.

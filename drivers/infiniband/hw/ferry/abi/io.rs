@@ -23,7 +23,7 @@ pub const GRH_SIZE: u32 = 40;
 /// The bits of an lkey that a WQE carries.
 pub const LKEY: Field = Field::new(23, 0);
 
-/// In a CQ's doorbell: the number of CQEs consumed, summed over the sub-CQs.
+/// In a CQ's doorbell: the number of CQEs consumed, summed over the CQ's rings (sub-CQs).
 pub const CQ_DB_CONSUMER_INDEX: Field = Field::new(15, 0);
 /// In a CQ's doorbell: the number of completion events seen.
 pub const CQ_DB_CMD_SN: Field = Field::new(30, 29);

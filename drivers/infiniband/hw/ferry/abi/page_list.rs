@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 
-//! Page lists, which tell the device the pages of an MR. The C driver calls them physical buffer
-//! lists (PBLs).
+//! Page lists, which tell the device the pages of an MR. The kernel's `efa` driver calls them
+//! physical buffer lists (PBLs).
 //!
 //! A page list is an array of 64-bit DMA addresses, in one of three forms:
 //!

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 
-//! EFA's PCI ids, and the 32-bit registers that both devices have in BAR 0.
+//! EFA's PCI ids, and the 32-bit registers that both EFA and Ferry's RoCE device have in BAR 0.
 //!
 //! A constant of type `usize` is the byte offset of a register, and the constants after it are that
 //! register's fields. A DMA address takes two registers, with the low half first. AQ is the admin
@@ -90,7 +90,7 @@ pub const MMIO_REG_READ_REG_OFF: Field = Field::new(31, 16);
 /// The DMA address of the [`MmioReadResp`].
 pub const MMIO_RESP: usize = 0x60;
 
-/// The doorbell of all EQs.
+/// The doorbell of all event queues (EQs), on which armed CQs report new completions.
 pub const EQ_DB: usize = 0x68;
 /// The number of the EQ.
 pub const EQ_DB_EQN: Field = Field::new(15, 0);

@@ -10,6 +10,7 @@
 /// its phase bit being equal to [`Cursor::phase`], and needs no producer index.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Cursor {
+    /// The number of entries passed since the start. It does not wrap at the end of the ring.
     count: u64,
     depth: u64,
 }

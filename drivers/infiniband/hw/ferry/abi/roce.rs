@@ -20,9 +20,9 @@ pub const DEVICE_ID: u16 = 0x10f0;
 
 /// The version of the interface that this module describes.
 ///
-/// The device, the driver and `libferry` must all be built for the same version. The device reports
-/// its version in [`admin::RoceAttrDesc`], the driver in [`HostInfo`](crate::admin::HostInfo), and
-/// `libferry` in [`user::AllocUcontextCmd`].
+/// The device, the driver and the libibverbs provider `libferry` must all be built for the same
+/// version. The device reports its version in [`admin::RoceAttrDesc`], the driver in
+/// [`HostInfo`](crate::admin::HostInfo), and `libferry` in [`user::AllocUcontextCmd`].
 pub const VERSION: u8 = 2;
 
 /// The number of bytes that each user access region (UAR) has in the doorbell BAR. The doorbell is

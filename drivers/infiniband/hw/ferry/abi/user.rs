@@ -4,7 +4,7 @@
 //!
 //! `CreateQpCmd` stands for `struct efa_ibv_create_qp`, `CreateQpResp` for
 //! `struct efa_ibv_create_qp_resp`, and so on. An `mmap_key` is the offset to pass to `mmap()`, and
-//! the offset that goes with it is relative to that mapping.
+//! the matching `_off` or `_offset` field is relative to that mapping.
 //!
 //! C header: [`include/uapi/rdma/efa-abi.h`](srctree/include/uapi/rdma/efa-abi.h)
 
@@ -70,6 +70,7 @@ layout! {
         comp_mask: u32,
         /// [`AllocUcontextResp::SUPP_UDATA_ALL`].
         cmds_supp_udata_mask: u32,
+        /// The number of rings (sub-CQs) that each CQ consists of.
         sub_cqs_per_cq: u16,
         /// The most bytes of inline data in a WQE of 64 bytes.
         inline_buf_size: u16,

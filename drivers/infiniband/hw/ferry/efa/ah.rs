@@ -60,6 +60,7 @@ impl Create for CreateAh {
         DestroyAh { ah, pd: self.pd }
     }
 
+    /// Lists the objects that must outlive this one, each named by the command that destroys it.
     fn parents(&self) -> ParentIds {
         ObjectId::list([ObjectId::of(&DeallocPd { pd: self.pd })])
     }
@@ -79,7 +80,8 @@ impl<'a> Ah<'a> {
             pd: pd.id()?,
         };
         let create = || {
-            // The device would refuse the new AH if the destroy of one for this GID is deferred.
+            // An earlier AH for this GID may still be in the device because its destroy has failed.
+            // The device would then refuse the new AH, so retry such destroys first.
             efa.hardware.retry_deferred();
             let (handle, _) = Handle::create(&efa.hardware, &command, ())?;
             Ok(handle)

@@ -101,12 +101,14 @@ impl Create for CreateEventCounter {
         DestroyEventCounter { cntr_handle }
     }
 
+    /// Lists the objects that must outlive this one, each named by the command that destroys it.
     fn parents(&self) -> ParentIds {
         ObjectId::list([ObjectId::of(&DeallocUar { uar: self.uar })])
     }
 }
 
-/// Creates an event counter whose value is kept in `buffer`.
+/// Creates an event counter whose value is kept in `buffer`, for the process that has the user
+/// access region `uar`.
 fn create_event_counter<'a>(
     efa: &Efa<'a>,
     buffer: UserBuffer<'_>,
@@ -195,7 +197,8 @@ impl<'a> rdma::CompCntrOperations for Efa<'a> {
             .run(&AttachEventCounter { attachment: comp })?;
         let result = self.hardware.run(&AttachEventCounter { attachment: err });
         if result.is_err() {
-            // If this fails too, the event counter stays in use, and its destroy is deferred.
+            // If this fails too, the event counter stays in use. The driver then keeps its memory
+            // pinned until a later destroy succeeds, or the device is reset.
             let _ = self.hardware.run(&DetachEventCounter { attachment: comp });
         }
         result

@@ -1,6 +1,9 @@
 // SPDX-License-Identifier: GPL-2.0
 
 //! User contexts on an EFA. A process gets one when it opens the device with `ibv_open_device`.
+//!
+//! Each context has a user access region (UAR): the pages of the device's BARs that only this
+//! process may map.
 
 use super::Efa;
 use crate::verbs::uar::Uar;

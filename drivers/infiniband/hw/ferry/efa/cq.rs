@@ -4,6 +4,9 @@
 //!
 //! A CQ consists of several rings of the same depth, the *sub-CQs*, which lie one after another in
 //! memory. The device assigns each send queue and each receive queue to one of them.
+//!
+//! A user access region (UAR) is the pages of doorbells that belong to one process, or to all
+//! kernel clients.
 
 use super::{
     data::{
@@ -102,6 +105,7 @@ impl Backing {
 /// What only a kernel client's CQ has.
 struct KernelPart<'a> {
     cq: Arc<KernelCq<'a>>,
+    /// Keeps the UAR with the CQ's doorbell allocated.
     _uar: KernelUarRef<'a>,
 }
 
@@ -110,7 +114,8 @@ struct KernelPart<'a> {
 /// The order of the fields matters, because they are dropped in that order. The CQ stops listening
 /// for events before the device can reuse its number, and is destroyed before its UAR.
 pub(crate) struct Cq<'a> {
-    /// This is `None` for a process's CQ without a completion channel.
+    /// Delivers the CQ's completion events. This is `None` for a process's CQ without a completion
+    /// channel.
     subscription: Option<Subscription<'a>>,
     handle: Handle<'a, DestroyCq, Backing>,
     kernel: Option<KernelPart<'a>>,
@@ -125,6 +130,7 @@ impl Create for CreateCq {
         }
     }
 
+    /// Lists the objects that must outlive this one, each named by the command that destroys it.
     fn parents(&self) -> ParentIds {
         let uar = ObjectId::of(&DeallocUar { uar: self.uar });
         if self.cq_caps_1 & Self::INTERRUPT_MODE_ENABLED == 0 {
@@ -167,7 +173,7 @@ impl<'a> CqParams<'_, 'a> {
             command.cq_caps_1 = CreateCq::INTERRUPT_MODE_ENABLED;
             command.eqn = eq.id();
         }
-        // The depth in the reply is ignored, as it is by the C driver.
+        // The depth in the reply is ignored, as it is by the kernel's `efa` driver.
         Handle::create(&efa.hardware, &command, backing)
     }
 }
@@ -299,7 +305,8 @@ impl<'a> Cq<'a> {
         })
     }
 
-    /// Returns the CQ's number in the device. This fails if the CQ may have been destroyed.
+    /// Returns the CQ's number in the device. This fails if the CQ may have been destroyed, as
+    /// after a destroy command that has timed out.
     pub(crate) fn id(&self) -> Result<CqId> {
         Ok(self.handle.live()?.cq_idx)
     }

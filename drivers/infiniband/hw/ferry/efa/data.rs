@@ -5,7 +5,8 @@
 //! The submodules are generic over the memory and the doorbells, so that KUnit tests can run them
 //! without a device. This file ties them to the real device.
 //!
-//! Locks nest in this order: event queue, notifier, CQ, send or receive queue.
+//! Locks nest in this order: event queue, notifier (which calls the client's completion handler),
+//! CQ, send or receive queue.
 
 mod encode;
 pub(crate) mod poll;
@@ -66,7 +67,8 @@ type DevicePoller<'a> = Poller<Dma, IoMapping<'a>, qp::Ref>;
 pub(crate) type KernelCq<'a> = cq::KernelCq<DevicePoller<'a>>;
 pub(super) type Attachment<'a> = cq::Attachment<DevicePoller<'a>>;
 
-/// Attaches `queue`, which belongs to `qp` and completes on the sub-CQ `sub_cq`, to `cq`.
+/// Attaches `queue`, which belongs to `qp` and completes on the ring (sub-CQ) with the index
+/// `sub_cq`, to `cq`. Polling `cq` then yields the queue's completions.
 ///
 /// This fails with `EEXIST` if the CQ already has a queue with that `key`.
 pub(super) fn attach<'a>(

@@ -1,6 +1,9 @@
 // SPDX-License-Identifier: GPL-2.0
 
 //! EFA's queue pairs (QPs), whose transport is UD or SRD (scalable reliable datagram).
+//!
+//! A user access region (UAR) is the pages of doorbells that belong to one process, or to all
+//! kernel clients.
 
 mod create;
 pub(crate) mod state;
@@ -47,6 +50,7 @@ use rdma::{
 pub(crate) struct Qp<'a> {
     kernel: Option<KBox<KernelQp<'a>>>,
     handle: QpHandle<'a, RecvRing>,
+    /// Keeps the UAR with the doorbells of a kernel client's QP allocated.
     _kernel_uar: Option<KBox<KernelUarRef<'a>>>,
     qp_type: QpType,
     cap: Cap,
@@ -84,7 +88,7 @@ impl<'a> Qp<'a> {
 
     /// Returns the number by which admin commands name the QP, which need not be its QPN.
     ///
-    /// This fails if the QP may have been destroyed.
+    /// This fails if the QP may have been destroyed, as after a destroy command that has timed out.
     pub(crate) fn id(&self) -> Result<admin::QpHandle> {
         Ok(self.handle.live()?.qp_handle)
     }
@@ -92,6 +96,7 @@ impl<'a> Qp<'a> {
     pub(crate) fn modify(&self, attr: &Attr, mask: Mask) -> Result {
         let mut state = self.state.lock();
         let (mut command, next_state) = state::modify_command(self.qp_type, *state, attr, mask)?;
+        // The handle keeps the QP's number inside the command that will destroy the QP.
         command.qp_handle = self.handle.destroy.qp_handle;
         let sets_state = mask.contains(Field::State);
         self.handle
@@ -137,7 +142,7 @@ impl<'a> Qp<'a> {
     }
 
     pub(crate) fn try_destroy(&self) -> Result {
-        // An EFA raises no events for QPs, so there are no routes.
+        // An EFA raises no events for QPs, so the list of event routes to update is empty.
         self.handle.try_destroy(&[])
     }
 }

@@ -27,7 +27,8 @@ use kernel::{
 };
 use rdma::support::TimedCompletion;
 
-/// The number of entries in each ring. It is also the number of slots, so neither can overflow.
+/// The number of entries in each ring. It is also the number of slots, so neither ring can
+/// overflow.
 pub(crate) const DEPTH: usize = 32;
 
 /// The state of a slot's most recent command.
@@ -161,8 +162,8 @@ pub(crate) struct Processed {
 pub(crate) struct AdminQueue {
     #[pin]
     rings: SpinLockIrq<AdminRings>,
-    /// The thread that writes the doorbell holds this. It is a spinlock, because other threads rely
-    /// on that thread to announce their commands too, so it must not be preempted.
+    /// The thread that writes the doorbell holds this. Other threads rely on the holder to announce
+    /// their commands too. So this is a spinlock, which keeps the holder from being preempted.
     #[pin]
     doorbell_lock: SpinLock<()>,
     /// For each slot, what the sender of its command sleeps on.
@@ -269,7 +270,8 @@ impl AdminQueue {
         self.rings.lock().closed
     }
 
-    /// Does what [`Slot::completion`] does, for an index from [`Slot::into_raw`].
+    /// Returns the completion of a slot's command, if it has arrived. `index` comes from
+    /// [`Slot::into_raw`].
     pub(crate) fn completion(&self, index: u8) -> Option<AcqEntry> {
         self.rings.lock().completion(index.into())
     }
@@ -315,8 +317,9 @@ impl Slot {
             rings = self.queue.rings.lock();
             let newest_value = rings.aq_cursor.doorbell();
             if newest_value == doorbell_value {
-                // This lock must be released before `rings`. Otherwise another thread could write a
-                // command, find the lock taken, and leave its doorbell to this thread, too late.
+                // `doorbell_lock` must be released before `rings`. Otherwise another thread could
+                // write a command, find `doorbell_lock` taken, and leave its doorbell to this
+                // thread, too late.
                 drop(doorbell_guard);
                 return Ok(());
             }

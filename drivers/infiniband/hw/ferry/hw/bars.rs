@@ -45,6 +45,7 @@ pub(crate) struct MmapLocation {
 impl<'a> Bar<'a> {
     /// Opens the BAR into which software writes EFA's send WQEs.
     pub(crate) fn send_queues(hardware: &Arc<Hardware<'a>>) -> Result<Self> {
+        // The device's offsets must be aligned to the 64-bit words in which WQEs are written.
         Self::open(
             hardware,
             regs::MEM_BAR,
@@ -57,7 +58,7 @@ impl<'a> Bar<'a> {
     /// Opens the BAR `number`, in which the device has its doorbells.
     pub(crate) fn doorbells(hardware: &Arc<Hardware<'a>>, number: u32) -> Result<Self> {
         // The doorbells can share the BAR of the registers or that of the send queues. Those two
-        // are reserved already.
+        // BARs are reserved already.
         let is_shared = number == regs::REG_BAR || number == regs::MEM_BAR;
         let reserve_as = if is_shared { None } else { Some(REGION_NAME) };
         Self::open(

@@ -2,7 +2,7 @@
 
 //! The counters that the driver itself keeps, for `hw_counters` in sysfs.
 //!
-//! They have the same names as in the C driver of EFA, because monitoring tools expect those.
+//! They have the same names as in the kernel's `efa` driver, because monitoring tools expect those.
 
 use kernel::{
     prelude::*,

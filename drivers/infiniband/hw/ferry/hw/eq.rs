@@ -89,6 +89,7 @@ impl<'a> EventQueue<'a> {
 
     /// Returns the EQ's number in the device.
     pub(crate) fn id(&self) -> EqId {
+        // The handle keeps the number inside the command that will destroy the EQ.
         self.handle.destroy.eqn
     }
 

@@ -172,7 +172,8 @@ fn describe_host(hardware: &Hardware<'_>, driver_major: u8) -> Result {
     match hardware.execute(AqEntry::new(&command, AqEntry::CTRL_DATA)) {
         Ok(_) => Ok(()),
         Err(CommandError::Unanswered(slot, error)) => {
-            // The device may yet read the memory.
+            // The device may yet read the memory, so keep it until the command completes or the
+            // device is reset.
             hardware.defer_release(Awaiting::Completion(slot), ParentIds::default(), memory);
             Err(error)
         }

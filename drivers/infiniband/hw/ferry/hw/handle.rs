@@ -4,6 +4,10 @@
 //!
 //! Memory must not be freed while the device can still write to it. Keeping both in one value makes
 //! that hold on every path: the memory is released only after the object's destruction is certain.
+//!
+//! An admin command in flight occupies a *slot* of the admin queue, in which its completion arrives
+//! even after a timeout. A destroy command that the device refuses or does not answer is
+//! *deferred*: the driver keeps the object's memory, and finishes the destroy later.
 
 use super::{
     admin::Slot,
@@ -33,11 +37,12 @@ pub(crate) trait Create: Command {
     }
 }
 
-/// Does what [`Create::destroy_command`] does, for a `C` and its completion in their raw form.
+/// Returns the command that destroys the object which `create`, a `C` in its raw form, has created
+/// with this `completion`.
 fn raw_destroy_command<C: Create>(create: &AqEntry, completion: &AcqEntry) -> Option<AqEntry> {
     let create = create.command::<C>().ok()?;
     let destroy = create.destroy_command(&completion.reply::<C>());
-    Some(AqEntry::new(&destroy, 0))
+    Some(AqEntry::new(&destroy, AqEntry::NO_FLAGS))
 }
 
 /// The form in which a [`Handle`] stores [`Create::parents`].
@@ -128,15 +133,17 @@ impl<'a, D: Command, M: Send + 'static> Handle<'a, D, M> {
         command: &C,
         memory: M,
     ) -> Result<(Self, C::Reply)> {
+        // There is no page list, and so the command has no flags.
         Self::create_with_page_list(hardware, command, (), 0, memory, command.parents())
     }
 }
 
 impl<'a, D: Command, M: Send + 'static, P: Parents> Handle<'a, D, M, P> {
-    /// Does what [`Handle::create`] does, for a command that points to a `page_list`.
+    /// Runs `command`, which points to a `page_list`, and creates an object that gives the device
+    /// access to `memory`.
     ///
     /// The device reads the list only while it carries out the command, so the handle does not keep
-    /// it. `command_flags` tell the device which form the list has.
+    /// the list. `command_flags` tell the device which form the list has.
     pub(crate) fn create_with_page_list<C: Create<Destroy = D>>(
         hardware: &Arc<Hardware<'a>>,
         command: &C,
@@ -222,7 +229,8 @@ impl<'a, D: Command, M: Send + 'static, P: Parents> Handle<'a, D, M, P> {
 
     /// Sends the destroy command, unless an earlier one has succeeded or is still unanswered.
     ///
-    /// Returns `None` if the command cannot be sent yet; see [`Hardware::destroy`].
+    /// Returns `None` if the command cannot be sent yet, because an object whose destroy was
+    /// deferred still uses this one.
     fn send_destroy(&self) -> Option<Result<(), CommandError>> {
         match self.state.get() {
             State::Live => {}
@@ -239,7 +247,7 @@ impl<'a, D: Command, M: Send + 'static, P: Parents> Handle<'a, D, M, P> {
                 }
             }
         }
-        self.hardware.destroy(AqEntry::new(&self.destroy, 0))
+        self.hardware.destroy(AqEntry::new(&self.destroy, AqEntry::NO_FLAGS))
     }
 
     /// Destroys the object for a caller that can be told of a failure.
@@ -279,10 +287,11 @@ impl<'a, D: Command, M: Send + 'static, P: Parents> Handle<'a, D, M, P> {
         }
     }
 
-    /// Does what [`Self::try_destroy`] does, for an object whose events are delivered by `routes`.
+    /// Does what [`Self::try_destroy`] does, for an object that has events. `routes` are its
+    /// entries in the tables by which interrupt handlers find an object from its number.
     ///
     /// The device may reuse the object's number before this returns, so the routes must let a new
-    /// object take their place. If the destroy is refused, they go on as before.
+    /// object take their place. If the destroy is refused, the routes go on delivering events.
     pub(crate) fn try_destroy_routed(&self, routes: &[&dyn AnyRoute]) -> Result {
         for route in routes {
             route.set_replaceable(true);
@@ -306,7 +315,7 @@ impl<'a, D: Command, M: Send + 'static, P: Parents> Handle<'a, D, M, P> {
         if let State::DestroyUnanswered { slot } = self.state.get() {
             let slot = Slot::from_raw(&self.hardware.admin, slot);
             self.hardware.wait_for_late_completion(&slot);
-            // The state still has the slot's index, so the slot must stay in use.
+            // `self.state` still has the slot's index, so the slot must stay in use.
             slot.into_raw();
         }
         self.try_destroy().is_ok()
@@ -315,7 +324,7 @@ impl<'a, D: Command, M: Send + 'static, P: Parents> Handle<'a, D, M, P> {
 
 impl<D: Command, M: Send + 'static, P: Parents> Drop for Handle<'_, D, M, P> {
     fn drop(&mut self) {
-        let destroy = AqEntry::new(&self.destroy, 0);
+        let destroy = AqEntry::new(&self.destroy, AqEntry::NO_FLAGS);
         let awaiting = match self.send_destroy() {
             Some(Ok(())) => return,
             Some(Err(error)) => Awaiting::after_failed_destroy(destroy, error),

@@ -61,7 +61,8 @@ enum State {
     AdminQueueClosed(ResetReason),
     /// The device has been reset or has lost bus mastering, so it can reach no memory any more.
     Reset,
-    /// Neither of those has worked. All memory that the device was given has to be leaked.
+    /// Neither the reset nor turning off bus mastering has worked. All memory that the device was
+    /// given has to be leaked.
     ResetFailed,
 }
 
@@ -152,8 +153,10 @@ impl<'a> Hardware<'a> {
         let aenq_caps = queue_caps(AsyncEvents::DEPTH, size_of::<AenqEntry>());
         registers.write_address(regs::AENQ_BASE, self.rings.aenq.dma_address());
         registers.write(regs::AENQ_CAPS, aenq_caps);
+        // No event has been consumed yet.
         registers.write(regs::AENQ_CONS_DB, 0);
 
+        // This unmasks the interrupt.
         registers.write(regs::INTR_MASK, 0);
     }
 
@@ -247,7 +250,7 @@ impl<'a> Hardware<'a> {
         self.reset_locked(&mut state, ResetReason::DriverInvalidState, Some(cause));
     }
 
-    /// Resets a device that has done nothing wrong, and so logs nothing.
+    /// Resets a device that has done nothing wrong, and logs nothing.
     pub(crate) fn reset(&self, reason: ResetReason) {
         let mut state = self.state.lock();
         self.reset_locked(&mut state, reason, None);
@@ -263,7 +266,8 @@ impl<'a> Hardware<'a> {
         }
     }
 
-    /// Counts a QP that has become active if `is_active`, or else one that has stopped being so.
+    /// Adds one to the number of active QPs if `is_active`, and otherwise subtracts one. An active
+    /// QP is one whose traffic a reset would interrupt.
     pub(crate) fn count_active_qp(&self, is_active: bool) {
         let change = if is_active { 1 } else { -1 };
         self.active_qps.add(change, Relaxed);

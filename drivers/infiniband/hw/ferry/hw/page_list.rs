@@ -48,6 +48,7 @@ impl<M: Memory> PageList<M> {
             for (entry, page) in command.pbl.iter_mut().zip(pages) {
                 *entry = Split64::new(page);
             }
+            // An inline list needs no memory of its own, and no flags.
             return Ok((Self(KVVec::new()), 0));
         }
         let (list, control_buffer, flags) = Self::new(pages, allocate)?;
@@ -83,6 +84,7 @@ impl<M: Memory> PageList<M> {
         list.write_blocks(block_count, pages)?;
 
         if chunk_count == 0 {
+            // A direct list is just block 0.
             let only_block = list.control_buffer(0, page_count * ADDRESS_SIZE)?;
             return Ok((list, only_block, AqEntry::CTRL_DATA));
         }

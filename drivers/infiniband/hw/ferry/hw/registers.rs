@@ -31,7 +31,8 @@ use rdma::support::{BusMaster, Leakable};
 const MIN_READ_TIMEOUT_MS: u32 = 500;
 /// How often the driver looks for the answer to a register read.
 const READ_POLL_INTERVAL: Delta = Delta::from_micros(50);
-/// The timeout of admin commands, if the device names none. It outlasts a stall of 30 s.
+/// The timeout of admin commands, if the device names none. It lets the driver outlast a device
+/// that stalls for 30 s, as an emulated one can on a busy host.
 const DEFAULT_ADMIN_TIMEOUT_MS: u32 = 35_000;
 /// The bits of the register `CONTROLLER_VERSION` that hold the version.
 const CONTROLLER_VERSION_MASK: u32 = 0xff_ffff;
@@ -55,7 +56,7 @@ impl<'a> PciFunction<'a> {
         Ok(Arc::new(function, GFP_KERNEL)?)
     }
 
-    /// Turns bus mastering on again, for a restart.
+    /// Turns bus mastering on again, so that the device can be set up anew after a reset.
     pub(crate) fn resume_dma(&self) -> Result {
         // A device that has not confirmed its reset would go on using memory that has been freed.
         // So such a device first gets a PCI function-level reset.
@@ -129,7 +130,8 @@ impl<'a> Registers<'a> {
 
     /// Tells the device where to write the answers to register reads.
     fn write_response_address(&self) {
-        // For this address alone, the C driver writes the high half first. So this does too.
+        // For this address alone, the kernel's `efa` driver writes the high half first. This driver
+        // keeps that order.
         let [low, high] = Split64::new(self.response.dma_address()).halves();
         self.write(regs::MMIO_RESP + size_of::<u32>(), high);
         self.write(regs::MMIO_RESP, low);
@@ -189,7 +191,8 @@ impl<'a> Registers<'a> {
 
     /// Waits for `phase`, for up to `timeout_units` times [`regs::CAPS_TIME_UNIT_MS`].
     ///
-    /// As in the C driver, the time that unanswered reads take is not part of the timeout.
+    /// As in the kernel's `efa` driver, the time that unanswered reads take is not part of the
+    /// timeout.
     fn wait_for_reset_phase(&self, phase: ResetPhase, timeout_units: u32) -> Result {
         for _ in 0..=timeout_units {
             if self.reset_phase() == phase {
@@ -207,10 +210,11 @@ impl<'a> Registers<'a> {
 
         let request = regs::DEV_CTL_DEV_RESET | regs::DEV_CTL_RESET_REASON.put(reason as u8);
         self.write(regs::DEV_CTL, request);
-        // The reset has made the device forget this address too.
+        // The reset has also made the device forget where to write the answers to register reads.
         self.write_response_address();
         self.wait_for_reset_phase(ResetPhase::InProgress, timeout_units)?;
 
+        // Clearing the reset bit lets the device leave the reset.
         self.write(regs::DEV_CTL, 0);
         self.wait_for_reset_phase(ResetPhase::NotInProgress, timeout_units)?;
         self.function.has_dma_addresses.store(false, Relaxed);
@@ -264,6 +268,7 @@ impl<'a> Registers<'a> {
             0 => DEFAULT_ADMIN_TIMEOUT_MS,
             units => units * regs::CAPS_TIME_UNIT_MS,
         };
+        // The caller goes on to give the device its rings.
         self.function.has_dma_addresses.store(true, Relaxed);
         Ok(RegisterCaps {
             admin_api_version,

@@ -82,6 +82,7 @@ pub(crate) trait Memory {
     /// This stops after one pass through the ring, so that a device cannot keep it going for ever.
     fn drain<T: Phased>(&self, cursor: &mut Cursor, mut handle: impl FnMut(T)) {
         for _ in 0..cursor.depth() {
+            // The memory holds only one ring, so its index is 0.
             let Some(entry) = self.peek(0, *cursor) else {
                 return;
             };

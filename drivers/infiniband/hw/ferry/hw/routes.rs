@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Routes the device's events, which name an object by its number, to that object's listener.
+//! Routes the device's events, which name an object by its number, to that object's listener. A
+//! *route* is one object's entry in the table.
 //!
 //! The device can reuse a number as soon as it has destroyed the object. So a new object may be
 //! added here before the thread that destroyed the old one has removed the old route. To allow

@@ -2,9 +2,9 @@
 
 //! Stops the device's DMA for a reboot or a kexec, even in the middle of a restart.
 //!
-//! A restart unregisters and registers the device, and so waits for kernel clients, possibly for
-//! ever. Therefore a shutdown does not wait for a restart. It only keeps the restart from turning
-//! bus mastering on again.
+//! A *restart* is the driver's recovery after a device reset. It unregisters and registers the
+//! device, and so waits for kernel clients, possibly for ever. Therefore a shutdown does not wait
+//! for a restart. The shutdown only keeps the restart from turning bus mastering on again.
 
 use super::{hardware::Hardware, registers::PciFunction};
 use ferry_abi::regs::ResetReason;

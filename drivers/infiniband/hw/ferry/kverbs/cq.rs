@@ -2,8 +2,12 @@
 
 //! A kernel client's CQ: its lock, the queues that are attached to it, and its notifications.
 //!
-//! A send or receive queue is *attached* to the CQ on which its WRs complete. Each device has its
-//! own [`CqPoller`], which reads that device's CQEs and matches them to the attached queues' WRs.
+//! A send or receive queue is *attached* to the CQ on which its WRs complete. EFA and the RoCE
+//! device each have their own [`CqPoller`], which reads that device's CQEs and matches them to the
+//! attached queues' WRs.
+//!
+//! A queue's *mode* follows from its QP's state, and decides whether a posted WR is refused, given
+//! to the device, or flushed in software.
 
 use super::work::QueueMode;
 use crate::hw::eq::CqListener;
@@ -41,7 +45,7 @@ pub(crate) struct CqState {
 }
 
 impl CqState {
-    /// Disarms the CQ, and returns whether it was armed, so that the client must be notified.
+    /// Disarms the CQ, and returns whether it was armed. If it was, the client must be notified.
     fn disarm(&mut self) -> bool {
         core::mem::take(&mut self.is_armed)
     }

@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! What both devices' send and receive queues share: their modes, the driver's record of a work
-//! request (WR), and the parts of a WQE that have the same layout.
+//! What the send and receive queues of EFA and of the RoCE device share: their modes, the driver's
+//! record of a work request (WR), and the parts of a WQE that have the same layout.
 
 use crate::verbs::{
     access::access_bits,
@@ -140,7 +140,8 @@ pub(crate) fn encode_sge(sge: &wr::Sge) -> Sge {
 /// Checks an `IB_WR_REG_MR`, and converts it to the form that it has in a WQE.
 ///
 /// `supported_access` has the device's access bits. `variable_key_bits` is the part of a key that
-/// the client may change with each registration; the rest must be that of the WR's MR.
+/// the client may change with each registration; the other bits must equal those of the MR's own
+/// key.
 pub(crate) fn encode_reg_mr<M: FastRegMr>(
     wr: &wr::RegWr<'_, M>,
     supported_access: u8,

@@ -1,6 +1,9 @@
 // SPDX-License-Identifier: GPL-2.0
 
 //! User contexts on the RoCE device. A process gets one when it calls `ibv_open_device`.
+//!
+//! Each context has a user access region (UAR): the page of the doorbell BAR that only this process
+//! may map. `libferry` is the device's libibverbs provider.
 
 use super::Roce;
 use crate::{
@@ -24,7 +27,8 @@ use rdma::Caller;
 /// A user context. The RDMA core drops it only after the process's mappings of its UAR are gone.
 pub(crate) struct Context<'a> {
     pub(super) uar: Uar<'a>,
-    /// What the provider was told. `ibv_import_device` asks for it again, through `query_ucontext`.
+    /// What the provider was told. `ibv_import_device` asks for this response again, through
+    /// `query_ucontext`.
     pub(super) response: AllocUcontextResp,
 }
 
@@ -36,7 +40,7 @@ pub(super) fn doorbell_offset(uar: UarId) -> u32 {
 /// Refuses a provider that is built for another version of the device's interface, since the
 /// provider writes WQEs and reads CQEs without the driver.
 fn check_provider_version(roce: &Roce<'_>, caller: &mut Caller<'_>) -> Result {
-    // A provider that sends no request is read as having version 0.
+    // The request's minimum size is 0, so a provider that sends none is read as having version 0.
     let request: AllocUcontextCmd = caller.udata().request(0)?;
     if request.reserved != 0 {
         return Err(EOPNOTSUPP);

@@ -3,7 +3,7 @@
 //! The RoCE port's counts of packets and errors.
 //!
 //! They are shown in two places: all of them in sysfs's `hw_counters`, and those that InfiniBand
-//! defines in its `counters`.
+//! defines in sysfs's `counters`.
 
 use super::Specific;
 use crate::{

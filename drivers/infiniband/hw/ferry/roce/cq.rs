@@ -2,8 +2,8 @@
 
 //! The RoCE device's completion queues (CQs).
 //!
-//! A process allocates its CQ's ring itself, and the driver pins it. For a kernel client the driver
-//! allocates the ring. Only a process's CQ can be resized.
+//! A process allocates its CQ's ring itself, and the driver pins that ring. For a kernel client the
+//! driver allocates the ring. Only a process's CQ can be resized.
 
 use super::{
     data::{
@@ -87,6 +87,7 @@ impl Create for CreateCq {
         DestroyCq { cq_idx }
     }
 
+    /// Lists the objects that must outlive this one, each named by the command that destroys it.
     fn parents(&self) -> ParentIds {
         ObjectId::list([ObjectId::of(&DestroyEq { eqn: self.eqn })])
     }
@@ -172,7 +173,8 @@ impl<'a> Cq<'a> {
         Ok(layout.depth)
     }
 
-    /// Returns the CQ's number in the device. This fails if the CQ may have been destroyed.
+    /// Returns the CQ's number in the device. This fails if the CQ may have been destroyed, as
+    /// after a destroy command that has timed out.
     pub(super) fn id(&self) -> Result<CqId> {
         Ok(self.handle.live()?.cq_idx)
     }

@@ -5,9 +5,13 @@
 //!
 //! The submodules are generic over the memory, so that KUnit tests can run them without a device.
 //! This file ties them to the real device. The rings themselves are in [`ferry_abi::roce::queue`],
-//! which `libferry` also uses.
+//! which the libibverbs provider `libferry` also uses.
 //!
-//! Locks nest in this order: event queue, notifier, CQ, send or receive queue.
+//! Locks nest in this order: event queue, notifier (which calls the client's completion handler),
+//! CQ, send or receive queue.
+//!
+//! A queue is *attached* to the CQ on which its WRs complete, and gets a *cookie* from that CQ: a
+//! number that the device repeats in each of the queue's CQEs.
 
 pub(crate) mod encode;
 pub(crate) mod poll;
@@ -80,7 +84,8 @@ pub(crate) struct KernelQp<'a> {
     rq: Option<SharedWorkQueue<KernelPages>>,
     /// Attaches the QP's receive queue or, in its place, the SRQ.
     rq_attachment: Attachment,
-    /// All QPs of a UAR share this doorbell, so the value that is written is the QP's number.
+    /// All kernel clients' QPs share this doorbell, so the value that is written is the QP's
+    /// number.
     doorbell: IoMapping<'a>,
     /// This is 0 until the device has created the QP.
     pub(super) qp_num: u32,
@@ -100,6 +105,7 @@ impl<'a> KernelQp<'a> {
         doorbell: IoMapping<'a>,
         init: &Init<'_, Roce<'a>>,
     ) -> Result<Self> {
+        // The send queue starts at offset 0.
         let sq = WorkQueue::new_shared(pages.clone(), 0, command.sq)?;
         let (rq, recv_queue) = match srq {
             Some(srq) => (None, Queue::Srq(srq.clone())),

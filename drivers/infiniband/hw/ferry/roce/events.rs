@@ -33,7 +33,7 @@ use rdma::{
     Notifier, //
 };
 
-/// The syndrome of a port event when the link is up.
+/// The syndrome (the code within its group) of a port event when the link is up.
 const LINK_UP: u16 = 1;
 
 /// An object that can have events, by its number in the device.
@@ -51,7 +51,8 @@ pub(super) enum Listener {
     Srq(srq::Ref),
 }
 
-/// Keeps an object's events coming. It must be dropped before the device can reuse the number.
+/// An object's entry in the table of listeners. The entry must be dropped before the device can
+/// reuse the object's number.
 pub(super) type EventRoute = Route<ObjectKey, Listener>;
 
 /// Everything that the events of one device are delivered to.
@@ -117,7 +118,8 @@ impl Events {
         });
     }
 
-    /// Reports `event` for the object with `number`, unless that has been destroyed meanwhile.
+    /// Reports `event` for the object with `number`, unless the object has been destroyed
+    /// meanwhile.
     fn report_object_event(&self, event: ObjectEvent, number: u32) {
         use ObjectEvent::*;
         match event {

@@ -38,6 +38,7 @@ impl Create for AllocMw {
         DeallocMw { rkey }
     }
 
+    /// Lists the objects that must outlive this one, each named by the command that destroys it.
     fn parents(&self) -> ParentIds {
         ObjectId::list([ObjectId::of(&DeallocPd { pd: self.pd })])
     }

@@ -91,7 +91,8 @@ pub(super) fn map_pages(
     mr.map_pages(iova, page_count)
 }
 
-/// Tells the device whether the fault with `token` has been handled, or its access has to fail.
+/// Tells the device whether a fault has been handled, or its access has to fail. `token` is the
+/// number by which the device's event has identified the fault.
 pub(super) fn resolve_fault(mr: &Mr<'_>, token: u32, result: Result) {
     let command = ResolveFault {
         token,

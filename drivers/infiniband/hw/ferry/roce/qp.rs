@@ -54,6 +54,7 @@ use rdma::{
 /// What only a kernel client's QP has.
 struct KernelPart<'a> {
     qp: KernelQp<'a>,
+    /// Keeps the user access region (UAR), the page with the QP's doorbell, allocated.
     _uar: KernelUarRef<'a>,
 }
 
@@ -63,6 +64,7 @@ struct KernelPart<'a> {
 /// for events before the device can reuse its number. It is detached from its CQs only after the
 /// device has written its last CQEs.
 pub(super) struct QpParts<'a> {
+    /// Delivers the QP's asynchronous events.
     event_route: EventRoute,
     handle: QpHandle<'a, Backing>,
     kernel: Option<KBox<KernelPart<'a>>>,
@@ -102,7 +104,8 @@ impl<'a> Qp<'a> {
         })
     }
 
-    /// Returns the QP's number. This fails if the QP may have been destroyed.
+    /// Returns the QP's number. This fails if the QP may have been destroyed, as after a destroy
+    /// command that has timed out.
     pub(super) fn qp_num(&self) -> Result<QpNumber> {
         Ok(QpNumber(self.parts.handle.live()?.qp_handle.0))
     }
@@ -126,7 +129,8 @@ impl<'a> Qp<'a> {
         let next_state = mask.contains(Field::State).then_some(attr.qp_state);
         let modified = self.parts.handle.modify(&command, next_state)?;
         if self.parts.qp_type == Type::Gsi {
-            // The RDMA core keeps its GSI QP running all the time, so that must not delay a reset.
+            // The RDMA core keeps its GSI QP running all the time, so that QP is not counted as
+            // active. A failed device is reset only once it has no active QP.
             self.parts.handle.set_active(false);
         }
         if mask.contains(Field::AccessFlags) {
@@ -138,6 +142,7 @@ impl<'a> Qp<'a> {
         };
         saved.qp_state = next_state;
         if let Some(kernel) = self.kernel() {
+            // A device that has been reset cannot raise the event itself.
             if next_state == State::Err && modified == Modified::ByDeviceReset {
                 kernel.report_last_wqe_reached();
             }

@@ -4,6 +4,9 @@
 //!
 //! All of these queues are in host memory, which need not be contiguous. An admin command gives the
 //! device either the address of a queue's only page, or that of a list of its pages.
+//!
+//! The memory that holds a queue is its *backing*. A *late resize* is one whose admin command has
+//! timed out, and may yet be carried out.
 
 use crate::hw::{
     admin::Slot,
@@ -120,7 +123,7 @@ impl QueueMemory for KernelPages {
 struct PagesForCommand {
     /// The value for the command's `memory` field.
     memory: CtrlBuffInfo,
-    /// The list that `memory` points to. It must be kept until the command has completed.
+    /// The list that `memory` points to. The list must be kept until the command has completed.
     page_list: Option<PageList<Dma>>,
     /// The command's flags, which give the form of the list.
     command_flags: u8,
@@ -181,6 +184,7 @@ impl Backing {
         match self {
             Self::None => Ok(PagesForCommand::default()),
             Self::User(umem) => {
+                // The IOVA is 0, because the device addresses a queue from the queue's start.
                 let addresses = umem.dma_blocks(DEVICE_PAGE_SIZE as u64, 0).ok_or(EINVAL)?;
                 PagesForCommand::new(hardware, addresses)
             }
@@ -218,7 +222,7 @@ impl Backing {
 
 /// A resize whose command has timed out. Until it completes, the device may be using either ring.
 struct LateResize {
-    /// The admin slot in which the completion will arrive.
+    /// The place in the admin queue in which the completion will arrive.
     slot: Slot,
     backing: Backing,
     layout: RingLayout,

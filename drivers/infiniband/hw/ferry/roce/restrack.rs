@@ -2,8 +2,9 @@
 
 //! The driver's own attributes of objects, which `rdma -dd resource show` prints.
 //!
-//! The objects' numbers are those in the emulated device's trace and in its list of objects. An
-//! object whose destroy has timed out may have lost its number, which is then left out.
+//! The objects' numbers are those that `ferry run --trace` and `ferry ctl objects` show for the
+//! emulated device. An object whose destroy has timed out may have lost its number, which is then
+//! left out.
 
 use super::{
     cq::Cq,

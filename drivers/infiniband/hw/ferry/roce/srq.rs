@@ -3,8 +3,9 @@
 //! The RoCE device's shared receive queues (SRQs), with and without XRC.
 //!
 //! An SRQ can grow while it is in use. Its owner copies the WQEs to a larger ring, and posts to
-//! both rings until the device has moved to the new one. For a kernel client the driver does that,
-//! and for a process the provider.
+//! both rings until the device has moved to the new one. The driver does the copying and posting
+//! for a kernel client, and the provider for a process. A *late resize* is one whose admin command
+//! has timed out, and may yet be carried out.
 
 use super::{
     data::srq::{
@@ -93,6 +94,7 @@ struct SrqMemory {
 /// The order of the fields matters, because they are dropped in that order. The SRQ stops listening
 /// for events before the device can reuse its number.
 pub(crate) struct Srq<'a> {
+    /// Delivers the SRQ's asynchronous events.
     event_route: EventRoute,
     /// The memory's lock is held throughout `modify_srq`, which the RDMA core does not serialize.
     handle: Handle<'a, DestroySrq, Pin<KBox<Mutex<SrqMemory>>>>,
@@ -106,6 +108,7 @@ impl Create for CreateSrq {
         DestroySrq { srqn }
     }
 
+    /// Lists the objects that must outlive this one, each named by the command that destroys it.
     fn parents(&self) -> ParentIds {
         let pd = ObjectId::of(&DeallocPd { pd: self.pd });
         if !self.is_xrc() {
@@ -144,6 +147,8 @@ impl<'a> Srq<'a> {
             return Err(EINVAL);
         }
 
+        // The device repeats the cookie in the CQEs of an XRC SRQ, so that the provider finds the
+        // SRQ. Other SRQs do not use it.
         let mut cookie = 0;
         let mut kernel = None;
         let backing = if let Some(udata) = udata {
@@ -201,7 +206,8 @@ impl<'a> Srq<'a> {
         Ok(srq)
     }
 
-    /// Returns the SRQ's number in the device. This fails if the SRQ may have been destroyed.
+    /// Returns the SRQ's number in the device. This fails if the SRQ may have been destroyed, as
+    /// after a destroy command that has timed out.
     pub(super) fn srqn(&self) -> Result<SrqNumber> {
         Ok(self.handle.live()?.srqn)
     }
@@ -271,7 +277,7 @@ impl<'a> Srq<'a> {
         }
         late_resize?;
 
-        // Only the depth changes. The WQEs keep their size.
+        // Only the depth changes. The WQEs keep their size, so a `max_sge` of 0 will do here.
         let depth = recv_queue_layout(roce, max_wr, 0)?.depth;
         let layout = RingLayout {
             depth,

@@ -33,6 +33,7 @@ impl<'a> rdma::SrqOperations for Roce<'a> {
         user: Option<&mut User<'_, Self>>,
     ) -> impl PinInit<Srq<'a>, Error> {
         let udata = user.map(|user| user.udata());
+        // `None` makes this a basic SRQ, and not one for XRC.
         Srq::new(self, None, init, udata)
     }
 

@@ -1,6 +1,14 @@
 // SPDX-License-Identifier: GPL-2.0
 
 //! Tests the layout of admin commands, and how completions are matched to their commands.
+//!
+//! The driver writes commands to one ring (`aq`), and the device writes completions to another
+//! (`acq`). A command in flight occupies one of 32 *slots*, whose index is in the low 5 bits of the
+//! command's ID.
+//!
+//! The tests call `submit(slot)`, `complete(id, status)` and `status(slot)`. The slots, statuses
+//! and random seeds are arbitrary. `has_words(memory, index, words)` compares the 64-bit words from
+//! `index` on.
 
 use super::*;
 use crate::hw::admin::{
@@ -18,6 +26,7 @@ use ferry_abi::admin::{
     PdId, //
 };
 
+/// An arbitrary command, whose fields are easy to recognize in the ring.
 const COMMAND: DestroyAh = DestroyAh {
     ah: AhId(0x1122),
     pd: PdId(0x3344),
@@ -38,6 +47,7 @@ impl Fixture {
         Ok(Self {
             version,
             rings: AdminRings::new(version)?,
+            // A command has at most 128 bytes, and a completion has 64.
             aq: zeroed(DEPTH * 128)?,
             acq: zeroed(DEPTH * 64)?,
             produced: 0,
@@ -47,7 +57,7 @@ impl Fixture {
     /// Submits [`COMMAND`] in `slot`, and returns the `command_id` that the device would read.
     fn submit(&mut self, slot: usize) -> Result<u16> {
         let ring = &self.aq[..];
-        let command = AqEntry::new(&COMMAND, 0);
+        let command = AqEntry::new(&COMMAND, AqEntry::NO_FLAGS);
         let count = self.rings.submit(&ring, slot, command)?;
         let index = usize::from(count.wrapping_sub(1)) % DEPTH;
         Ok(ring.word(index * self.version.aq_entry_size() / WORD_SIZE)? as u16)
@@ -73,7 +83,8 @@ impl Fixture {
         last.ok_or(ENOENT)
     }
 
-    /// Writes a completion with a correct checksum, and returns what [`Self::deliver`] does.
+    /// Writes a completion with a correct checksum, and returns the slot that the driver has
+    /// matched it to, or why the driver has ignored it.
     fn complete(&mut self, id: u16, status: u8) -> Result<Result<usize, BadCompletion>> {
         self.deliver(completion(id, status), 0)
     }
@@ -98,6 +109,7 @@ mod suite {
 
     #[test]
     fn checksum_has_the_standard_check_value() {
+        // A CRC's *check value* is its result for these nine digits.
         assert_eq!(checksum(b"123456789"), 0xb4c8);
     }
 
@@ -124,6 +136,7 @@ mod suite {
         let start = [0x0000_3ab3_0106_0003, 0x3344_1122_0000_0000];
         assert!(has_words(&fixture.aq, 0, &start));
         assert!(has_words(&fixture.aq, 2, &[0; 14]));
+        // The ID is that of the second command (1 << 5), in slot 4.
         assert_eq!(fixture.submit(4)?, 0x24);
         Ok(())
     }
@@ -185,6 +198,7 @@ mod suite {
         ] {
             let mut fixture = Fixture::new(version)?;
             let id = fixture.submit(0)?;
+            // The completion reports a success, with one bit of its checksum flipped.
             assert_eq!(fixture.deliver(completion(id, 0), 0x100)?, outcome);
             assert_eq!(fixture.status(0).is_some(), outcome.is_ok());
         }
@@ -196,6 +210,7 @@ mod suite {
         let mut fixture = Fixture::new(AdminApiVersion::V1)?;
         for count in 0..66_000 {
             let id = fixture.submit(count % 3)?;
+            // A command has 8 words here, and its phase bit is bit 24 of the first.
             let phase = fixture.aq[count % DEPTH * 8].get() >> 24 & 1;
             assert_eq!(phase, u64::from(count & DEPTH == 0));
             assert_eq!(fixture.complete(id, 0)?, Ok(count % 3));
@@ -216,13 +231,16 @@ mod suite {
             let mut in_flight = [None; DEPTH];
             let mut completed = 0;
             for _ in 0..5000 {
+                // Five bits choose one of the 32 slots.
                 let slot = random.bits(5);
                 let id = fixture.submit(slot)?;
                 in_flight[slot] = Some(id);
                 let mut entry: AcqEntry = random.value();
+                // Half of the completions get the ID of a command that is in flight.
                 if random.bits(1) == 0 {
                     entry.command_id = in_flight[random.bits(5)].unwrap_or(id);
                 }
+                // An ID has 12 bits.
                 let id = entry.command_id & 0xfff;
                 let checksum_error = random.bits(1) as u16;
                 let slot = usize::from(id) % DEPTH;
@@ -238,6 +256,7 @@ mod suite {
                     completed += 1;
                 }
             }
+            // This shows that the test has not only delivered completions that are ignored.
             assert!(completed > 500);
         }
         Ok(())

@@ -1,13 +1,17 @@
 // SPDX-License-Identifier: GPL-2.0
 
 //! Tests page lists of every form, by reading them back as a device would.
+//!
+//! A page list gives the device the addresses of an MR's pages. An *inline* list is in the admin
+//! command itself, and a *direct* list is one *block* of up to 512 addresses. An *indirect* list is
+//! a chain of *chunks*, each with the addresses of up to 510 blocks.
 
 use super::*;
 use crate::hw::page_list::PageList;
 use ferry_abi::admin::RegMr;
 use kernel::page::PAGE_SIZE;
 
-/// The DMA address of the first page of a list's own memory.
+/// The arbitrary DMA address of the first page of a list's own memory.
 const BASE: usize = 0x7_0000_0000;
 /// The distance between the DMA addresses of a list's pages. The gaps make an overrun fail.
 const PAGE_STRIDE: usize = 2 * PAGE_SIZE;
@@ -24,7 +28,7 @@ const MAX_CHUNK_SIZE: usize = 4096;
 /// A chunk ends with the 32-bit length and the 64-bit address of the next chunk.
 const LINK_SIZE: usize = 12;
 
-/// Returns the address of the page at `index` in every list here.
+/// Returns the address of the page at `index` in every list here. The values are arbitrary.
 fn page(index: usize) -> u64 {
     0x1234_0000_0000 + index as u64 * 0x3000
 }
@@ -93,6 +97,7 @@ impl Reader<'_> {
 ///
 /// Returns the list's form, and its number of chunks.
 fn round_trip(count: usize) -> Result<(u8, usize)> {
+    // The 8 spare pages are for the chunks, and for rounding up.
     let memory = zeroed(count * WORD_SIZE + 8 * PAGE_SIZE)?;
     let mut free_pages = memory.chunks_exact(PAGE_SIZE / WORD_SIZE).enumerate();
     let mut command = RegMr::default();

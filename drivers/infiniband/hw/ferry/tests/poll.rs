@@ -1,6 +1,13 @@
 // SPDX-License-Identifier: GPL-2.0
 
 //! Tests polling a kernel client's CQ on an EFA, and flushing its WRs in software.
+//!
+//! A CQ consists of rings called *sub-CQs*. A WR has a *token*, which stands for its `wr_id` and
+//! comes back in its work completion, and a `req_id`, by which the device's CQE names it.
+//!
+//! The tests call `post(tokens)`, `complete(req_ids)`, `write(sub_cq, cqe)` and
+//! `polls_exactly(num_entries, tokens)`. The tokens and the random seeds are arbitrary. A
+//! `num_entries` of 8 is enough for all outstanding WRs.
 
 use super::*;
 use crate::{
@@ -44,7 +51,8 @@ const QP_NUM: Qpn = Qpn(9);
 const KEY: QueueKey = (QP_NUM, QueueType::Recv);
 const DEPTH: usize = 16;
 const SUB_CQ_SIZE: usize = DEPTH * size_of::<Cqe>();
-const CQ_SIZE: usize = 2 * SUB_CQ_SIZE;
+const NUM_SUB_CQS: usize = 2;
+const CQ_SIZE: usize = NUM_SUB_CQS * SUB_CQ_SIZE;
 const MAX_WR: u32 = 8;
 /// The size of each receive's buffers.
 const LENGTH: u32 = 100;
@@ -57,16 +65,21 @@ struct Fixture<'a> {
     poller: Poller<TestMemory<'a>, &'a TestDoorbell, ()>,
     queue: SharedWorkQueue,
     /// For each sub-CQ, the number of CQEs that have been written.
-    produced: [usize; 2],
+    produced: [usize; NUM_SUB_CQS],
 }
 
 impl<'a> Fixture<'a> {
     fn new(memory: TestMemory<'a>, doorbell: &'a TestDoorbell) -> Result<Self> {
         let mut fixture = Self {
             memory,
-            poller: Poller::new(Arc::new(memory, GFP_KERNEL)?, DEPTH as u32, 2, doorbell)?,
+            poller: Poller::new(
+                Arc::new(memory, GFP_KERNEL)?,
+                DEPTH as u32,
+                NUM_SUB_CQS,
+                doorbell,
+            )?,
             queue: WorkQueue::new_shared(MAX_WR, MAX_WR)?,
-            produced: [0; 2],
+            produced: [0; NUM_SUB_CQS],
         };
         fixture.attach()?;
         Ok(fixture)
@@ -74,7 +87,8 @@ impl<'a> Fixture<'a> {
 
     /// Attaches the receive queue to the CQ, and makes it ready for WRs.
     fn attach(&mut self) -> Result {
-        let node = AttachedQueue::new_node(KEY, 0, self.queue.clone(), ())?;
+        let sub_cq = 0;
+        let node = AttachedQueue::new_node(KEY, sub_cq, self.queue.clone(), ())?;
         self.poller.attach(KEY, node).map_err(|_| EEXIST)?;
         self.poller.set_mode(KEY, QueueMode::Ready);
         Ok(())
@@ -88,11 +102,13 @@ impl<'a> Fixture<'a> {
                 opcode: Opcode::Recv,
                 length: LENGTH,
             };
+            // The closure would write the WQE, which these tests do not need.
             self.queue.lock().post(record, |_, _| Ok(()))?;
         }
         Ok(())
     }
 
+    /// Appends `cqe` to the sub-CQ with the index `sub_cq`, as the device would.
     fn write(&mut self, sub_cq: usize, cqe: Cqe) -> Result {
         let count = self.produced[sub_cq];
         self.produced[sub_cq] += 1;
@@ -133,6 +149,7 @@ impl<'a> Fixture<'a> {
     }
 }
 
+/// Returns the CQE of a receive that has succeeded. Its operation type, 0, is that of a send.
 fn success_cqe(req_id: u16) -> Cqe {
     Cqe::new(QP_NUM, QueueType::Recv, req_id, 0, CompStatus::Ok)
 }
@@ -151,6 +168,7 @@ mod suite {
         assert!(fixture.polls_exactly(3, &[12, 10, 13])?);
         assert!(fixture.polls_exactly(3, &[11])?);
         assert!(fixture.polls_exactly(3, &[])?);
+        // Each poll that has consumed CQEs has rung the doorbell, with the total consumed so far.
         assert_eq!(doorbell.writes.get(), 2);
         assert_eq!(doorbell.value.get(), 4);
         Ok(())
@@ -163,7 +181,8 @@ mod suite {
         let mut fixture = Fixture::new(&memory, &doorbell)?;
         fixture.post(0..4)?;
         let mut cqes = [0, 1, 2, 3].map(success_cqe);
-        // A receive with immediate data, which fills its buffers.
+        // A receive with immediate data, which fills its buffers. The flags are `HAS_IMM` and the
+        // queue type of a receive queue.
         cqes[0].length = 100;
         cqes[0].imm = 0xabcd;
         cqes[0].flags = 0b1100;
@@ -265,6 +284,8 @@ mod suite {
         let doorbell = TestDoorbell::default();
         let mut fixture = Fixture::new(&memory, &doorbell)?;
         fixture.post(10..12)?;
+        // `arm` returns whether there may be completions to poll, and `handle_reset` whether the
+        // client must be notified.
         assert!(!fixture.poller.arm(CqNotify::NextComp)?);
         assert!(fixture.poller.handle_reset());
         assert!(fixture.poller.arm(CqNotify::NextComp)?);
@@ -281,9 +302,12 @@ mod suite {
         let mut fixture = Fixture::new(&memory, &doorbell)?;
         assert!(!fixture.poller.arm(CqNotify::NextComp)?);
         assert_eq!(doorbell.writes.get(), 1);
+        // The doorbell has only the arm bit.
         assert_eq!(doorbell.value.get(), 0x8000_0000);
+        // Only the first event after arming notifies the client.
         assert!(fixture.poller.handle_event());
         assert!(!fixture.poller.handle_event());
+        // This CQE names no WR. Arming reports it all the same, and polling consumes it.
         fixture.write(1, success_cqe(0))?;
         assert!(fixture.poller.arm(CqNotify::NextComp)?);
         assert!(fixture.polls_exactly(8, &[])?);
@@ -301,6 +325,7 @@ mod suite {
             let doorbell = TestDoorbell::default();
             let mut fixture = Fixture::new(&memory, &doorbell)?;
             let mut random = Random(seed);
+            // This is indexed by token, and has more entries than the test can post WRs.
             let mut times_completed = KVec::from_elem(0u8, 4096, GFP_KERNEL)?;
             let mut posted = 0;
             for round in 0..=400 {
@@ -309,15 +334,20 @@ mod suite {
                 }
                 for _ in 0..random.bits(3) {
                     let mut cqe: Cqe = random.value();
-                    // Wholly random CQEs would hardly ever name the receive queue.
+                    // Wholly random CQEs would hardly ever name the receive queue. So three in four
+                    // get its QP number, a small `req_id`, its queue type (4) with only the flags
+                    // for immediate data and the operation (0x78), and a status of success or
+                    // flushed.
                     if random.bits(2) != 0 {
                         cqe.qp_num = QP_NUM;
                         cqe.req_id &= 15;
                         cqe.flags = (cqe.flags & 0x78) | 4;
                         cqe.status &= 1;
                     }
+                    // One CQE in four goes to the wrong sub-CQ.
                     fixture.write(usize::from(random.bits(2) == 0), cqe)?;
                 }
+                // In the last round, a device reset flushes the WRs that are left.
                 if round == 400 {
                     fixture.poller.handle_reset();
                 }
@@ -326,6 +356,7 @@ mod suite {
                     times_completed[wc.token as usize] += 1;
                 }
             }
+            // This shows that the random CQEs have completed WRs, and so made room for more.
             assert!(posted > 100);
             assert!(times_completed[..posted as usize]
                 .iter()

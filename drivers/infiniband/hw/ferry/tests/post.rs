@@ -1,6 +1,16 @@
 // SPDX-License-Identifier: GPL-2.0
 
 //! Tests posting a kernel client's WRs to an EFA: the WQEs' layout, and the doorbells.
+//!
+//! The tests compare 64-bit words. From its low end, a send WQE's first word has four 16-bit
+//! fields: the `req_id` that the CQE repeats, the control bits, the destination QP and the number
+//! of SGEs. The control bits of a signaled WQE are 0x1c80 plus the operation: 0 for a send, 1 for a
+//! read, 2 for a write, 3 for a fast registration and 4 for an invalidation. An SGE is two words:
+//! the key above the length, and then the address.
+//!
+//! All addresses, keys and other values in the WRs are arbitrary. `post(sq, count)` posts `count`
+//! sends, and the last argument of `send_queue` is the most WQEs for one doorbell, or 0 for no
+//! limit. `has_words(memory, index, words)` compares the words from `index` on.
 
 use super::*;
 use crate::{
@@ -42,6 +52,7 @@ const CAP: Cap = Cap {
     max_recv_sge: 2,
     max_inline_data: 32,
 };
+/// The size in bytes of the send queue's ring, whose WQEs have 64 bytes each.
 const SQ_SIZE: usize = CAP.max_send_wr as usize * 64;
 const SGE: Sge = Sge {
     addr: 0xa_0000_1000,
@@ -66,7 +77,9 @@ type TestSendQueue<'a> = SendQueue<TestMemory<'a>, &'a TestDoorbell>;
 
 /// Returns a signaled WR with a destination.
 fn send_wr(op: Op<'static, TestMr>, sg_list: &'static [Sge]) -> TestWr {
-    let mut wr = TestWr::new(1, op, Data::SgList(sg_list));
+    // The token stands for the `wr_id`, which no test here looks at.
+    let token = 1;
+    let mut wr = TestWr::new(token, op, Data::SgList(sg_list));
     wr.destination = Some(wr::Destination {
         ah: &Ah(AhId(0x55)),
         remote_qpn: 0x66,
@@ -79,7 +92,8 @@ fn plain_send() -> TestWr {
     send_wr(Op::Send { imm_data: None }, &[SGE])
 }
 
-/// Returns an `IB_WR_REG_MR` for [`TestMr`].
+/// Returns an `IB_WR_REG_MR` that gives `npages` pages and `key` to [`TestMr`]. That MR's own key
+/// is 0x10_0042, its first page is at 0xf000, and its page list is at 0xe000.
 fn reg_mr_wr(key: u32, npages: usize) -> TestWr {
     let reg_mr_wr = RegWr {
         mr: &TestMr,
@@ -147,7 +161,8 @@ mod suite {
                 &[SGE; 2],
             ),
         )?;
-        // The header has two SGEs, the destination, the immediate data and the Q_Key.
+        // The header has two SGEs, the destination, the immediate data (with the control bit 0x10)
+        // and the Q_Key.
         assert_eq!(words[..4], [0x0002_0066_1c90_0000, 0x55_0000_abcd, 0x99, 0]);
         assert_eq!(words[4..6], [0x77_0000_0030, 0xa_0000_1000]);
         assert_eq!(words[6..], words[4..6]);
@@ -177,6 +192,8 @@ mod suite {
 
     #[test]
     fn reg_mr_and_local_inv_wqes_have_the_specified_layout() -> Result {
+        // The key differs from the MR's only in its generation, bits 23:20. Above the key, word 4
+        // has the access bits (0x05) and the page shift (0x0c).
         let single = wqe_for(Srd, reg_mr_wr(0x20_0042, 1))?;
         assert_eq!(single[..4], [0x1c83_0000, 0, 0, 0]);
         assert_eq!(single[4..], [0x0c05_0020_0042, 0x5000, 0x800, 0xf000]);
@@ -207,6 +224,7 @@ mod suite {
             |wr| *wr = send_wr(Op::RdmaRead { remote: REMOTE }, &[SGE; 2]),
             // The key is not that of the MR.
             |wr| *wr = reg_mr_wr(0x10_0043, 1),
+            // There are no pages to register.
             |wr| *wr = reg_mr_wr(0x10_0042, 0),
         ];
         for change in changes {
@@ -214,12 +232,14 @@ mod suite {
             change(&mut wr);
             assert_eq!(wqe_for(Srd, wr), Err(EINVAL));
         }
+        // Only SRD has RDMA reads.
         let read = send_wr(Op::RdmaRead { remote: REMOTE }, &[SGE]);
         assert_eq!(wqe_for(Ud, read), Err(EINVAL));
     }
 
     #[test]
     fn one_doorbell_for_each_chain_or_batch() -> Result {
+        // Each case posts one list of 7 sends. The doorbell's value is the number of WQEs so far.
         for (max_tx_batch, doorbell_writes) in [(0, 1), (7, 1), (3, 3), (1, 7)] {
             let ring = zeroed(SQ_SIZE)?;
             let doorbell = TestDoorbell::default();
@@ -235,13 +255,15 @@ mod suite {
         let ring = zeroed(SQ_SIZE)?;
         let doorbell = TestDoorbell::default();
         let sq = send_queue(&ring, &doorbell, Srd, 0)?;
+        // The queue holds 8 WRs, so only 3 of the second list fit.
         post(&sq, 5).result?;
         assert_eq!(post(&sq, 5).result, Err(ENOMEM));
         assert_eq!(post(&sq, 1).result, Err(ENOMEM));
         assert_eq!(doorbell.writes.get(), 2);
         assert_eq!(doorbell.value.get(), 8);
 
-        // The second pass through the ring has the other phase, and reuses the freed `req_id`.
+        // The second pass through the ring has the other phase (the control bit 0x100), and reuses
+        // the freed `req_id`.
         assert!(sq.queue.lock().complete(6).is_some());
         post(&sq, 1).result?;
         assert_eq!(ring[0].get() as u32, 0x1d80_0006);
@@ -281,17 +303,22 @@ mod suite {
 
     #[test]
     fn a_receive_takes_one_entry_for_each_sge() -> Result {
-        let ring = zeroed(4 * 16)?;
+        // Each entry of the ring has 16 bytes.
+        let depth: u32 = 4;
+        let ring = zeroed(depth as usize * 16)?;
         let doorbell = TestDoorbell::default();
-        let rq = RecvQueue::new(&CAP, 4, Arc::new(&ring[..], GFP_KERNEL)?, &doorbell)?;
+        let rq = RecvQueue::new(&CAP, depth, Arc::new(&ring[..], GFP_KERNEL)?, &doorbell)?;
         rq.queue.lock().set_mode(QueueMode::Ready);
         let post = |lists: &[&[Sge]]| {
             let wrs = lists.iter().map(|sg_list| wr::RecvWr { token: 1, sg_list });
             rq.post(wrs).result
         };
+        // The queue takes 2 WRs of up to 2 SGEs each.
         assert_eq!(post(&[&[SGE; 3]]), Err(EINVAL));
         assert_eq!(post(&[&[SGE; 2], &[], &[]]), Err(ENOMEM));
-        // The two top bits mark a WR's last and first entries. The WR without SGEs has `req_id` 1.
+        // An entry is the address, and then a word with the `req_id`, the length and the `lkey`.
+        // That word's two top bits mark a WR's last and first entries. The WR without SGEs has
+        // `req_id` 1.
         assert!(has_words(&ring, 0, &[0xa_0000_1000, 0x4000_0077_0030_0000]));
         assert!(has_words(&ring, 2, &[0xa_0000_1000, 0x8000_0077_0030_0000]));
         assert!(has_words(&ring, 4, &[0, 0xc000_0000_0000_0001]));

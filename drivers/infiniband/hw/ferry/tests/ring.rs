@@ -1,6 +1,10 @@
 // SPDX-License-Identifier: GPL-2.0
 
 //! Tests the reading of rings whose entries have a phase bit, such as EFA's CQs.
+//!
+//! `produce(ring, depth, count, entry)` writes an entry as a device would after `count` earlier
+//! ones. `peek(ring_index, cursor)` reads from one of several rings that share a memory, and
+//! `has_words(memory, index, words)` compares the 64-bit words from `index` on.
 
 use super::*;
 use ferry_abi::{
@@ -19,7 +23,8 @@ fn cqe(number: usize) -> Cqe {
     }
 }
 
-/// The ring of a device that has always written the next entry. It holds the count of those read.
+/// The ring of a device that has always written the next entry. The field is the number of entries
+/// that have been read.
 struct EndlessRing(Cell<usize>);
 
 impl Memory for EndlessRing {
@@ -66,6 +71,7 @@ mod suite {
         let memory = zeroed(2 * RING_SIZE)?;
         let rings = &memory[..];
         let cursor = Cursor::new(DEPTH as u32).ok_or(EINVAL)?;
+        // This writes the first entry of the second ring. There is no third ring.
         produce(&rings[RING_SIZE / WORD_SIZE..], DEPTH, 0, cqe(7))?;
         let peek_ring = |ring| rings.peek::<Cqe>(ring, cursor).map(|found| found.imm);
         assert_eq!(
@@ -77,6 +83,7 @@ mod suite {
 
     #[test]
     fn store_pads_with_zeros_and_checks_bounds() -> Result {
+        // There are two words. The second starts as all ones, so that the padding shows.
         let memory = zeroed(16)?;
         let words = &memory[..];
         words.set_word(1, u64::MAX)?;

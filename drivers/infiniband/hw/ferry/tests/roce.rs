@@ -1,6 +1,15 @@
 // SPDX-License-Identifier: GPL-2.0
 
 //! Tests the RoCE device's data path for kernel clients, and the encoding of its attributes.
+//!
+//! A WR has a *token*, which stands for its `wr_id` and comes back in its work completion. A CQE
+//! names its queue by a *cookie*, and its WR by a *tag*. On a QP's queue the tag is the WQE's
+//! *count*, its sequence number from 0 on. On an SRQ it is the WR's index in a table, which a new
+//! SRQ gives out from 0 on.
+//!
+//! The tests call `send_wr(token, op, signaled)`, `receives(tokens)`, `complete(cookie, tag)` and
+//! `polls_exactly(&[(token, status)])`. `has_words(memory, index, words)` compares the 64-bit words
+//! from `index` on. Tokens, addresses, keys, operands and random seeds are arbitrary.
 
 use super::*;
 use crate::{
@@ -94,6 +103,10 @@ const DEVICE_IS_POLLING: usize = 8;
 const SUCCEEDED: usize = 10;
 
 const CQ_DEPTH: usize = 8;
+const QP_DEPTH: u32 = 4;
+const SRQ_DEPTH: u32 = 2;
+/// The most SGEs in a WR of the QP's queue or of the SRQ.
+const MAX_SGE: u32 = 1;
 const QP_COOKIE: u32 = 1;
 const SRQ_COOKIE: u32 = 2;
 const UNKNOWN_COOKIE: u32 = 9;
@@ -154,10 +167,13 @@ struct Fixture {
 impl Fixture {
     fn new() -> Result<Self> {
         let cq_layout = RingLayout::for_cq(CQ_DEPTH as u32, CqeFormat::Plain).ok_or(EINVAL)?;
-        let sq_layout = RingLayout::for_send_queue(4, 1, 0).ok_or(EINVAL)?;
-        let srq_layout = RingLayout::for_recv_queue(2, 1).ok_or(EINVAL)?;
+        let max_inline_data = 0;
+        let sq_layout =
+            RingLayout::for_send_queue(QP_DEPTH, MAX_SGE, max_inline_data).ok_or(EINVAL)?;
+        let srq_layout = RingLayout::for_recv_queue(SRQ_DEPTH, MAX_SGE).ok_or(EINVAL)?;
         let cq = allocate_queue(cq_layout)?;
         let work_queue_memory = allocate_queue(sq_layout)?;
+        // The queue starts at offset 0 of its memory.
         let work_queue = WorkQueue::new_shared(work_queue_memory.clone(), 0, sq_layout)?;
         let srq = KernelSrq::new_shared(allocate_queue(srq_layout)?, srq_layout)?;
         let mut poller = Poller::new(cq.clone(), cq_layout);
@@ -184,6 +200,7 @@ impl Fixture {
         self.work_queue.lock().post_send(&RC, wrs)
     }
 
+    /// Appends `cqe` to the CQ, as the device would.
     fn write(&mut self, cqe: Cqe) -> Result {
         produce(&self.cq.0[RING..], CQ_DEPTH, self.cqes_written, cqe)?;
         self.cqes_written += 1;
@@ -251,7 +268,10 @@ mod tests {
             (Ok(()), AfterPost::RingDoorbell)
         );
         // Each WQE has 8 words: the opcode and flags, the remote address, the `rkey`, two operands,
-        // a word that is not used here, and the SGE.
+        // a word that is not used here, and the SGE. From its low end, the first word has a byte
+        // for the opcode, a byte of flags, 16 bits for the number of SGEs, and the immediate data
+        // or the key to invalidate. The flags 0x13 are signaled, fence and immediate data, and 0x21
+        // are signaled and invalidate.
         let memory = &fixture.work_queue_memory.0[..];
         let sge = [0x77_0000_0030, 0xa_0000_1000];
         assert!(has_words(
@@ -266,13 +286,17 @@ mod tests {
             &[0x1_0003, 0xb_0000_2000, 0x88, 5, 6, 0]
         ));
         assert!(has_words(memory, RING + 16, &[0x9_0001_2100]));
+        // The header shows the device three WQEs.
         assert!(has_words(memory, 0, &[3]));
         Ok(())
     }
 
     #[test]
     fn inline_buffers_are_concatenated() -> Result {
-        let layout = RingLayout::for_send_queue(1, 0, 16).ok_or(EINVAL)?;
+        let max_wr = 1;
+        let max_sge = 0;
+        let max_inline_data = 16;
+        let layout = RingLayout::for_send_queue(max_wr, max_sge, max_inline_data).ok_or(EINVAL)?;
         let memory = allocate_queue(layout)?;
         let wqes = WorkRing::new(0, layout);
         let buffers: [&[u8]; 3] = [b"abc", b"defghijklm", b"no"];
@@ -280,11 +304,13 @@ mod tests {
             wqes.write_inline_data(&*memory, buffers.into_iter()),
             Some(15)
         );
+        // The data follows the WQE's fixed part of 6 words.
         assert!(has_words(
             &memory.0,
             RING + 6,
             &[*b"abcdefgh", *b"ijklmno\0"].map(u64::from_le_bytes)
         ));
+        // Two buffers of 9 bytes do not fit.
         assert_eq!(
             wqes.write_inline_data(&*memory, [&[0u8; 9][..]; 2].into_iter()),
             None
@@ -315,6 +341,7 @@ mod tests {
                 Err(EINVAL)
             );
         }
+        // Four of the five sends fit and are published, with no doorbell for a device that polls.
         fixture.work_queue_memory.0[DEVICE_IS_POLLING].set(1);
         assert_eq!(
             fixture.send(&[SIGNALED; 5]),
@@ -330,9 +357,11 @@ mod tests {
         fixture
             .send(&[UNSIGNALED, UNSIGNALED, SIGNALED, UNSIGNALED])
             .0?;
+        // The second of these CQEs repeats the first, and must be ignored.
         fixture.complete(QP_COOKIE, 2)?;
         fixture.complete(QP_COOKIE, 2)?;
         assert!(fixture.polls_exactly(&[(2, Success)]));
+        // Only the last WR is still outstanding, so three more fit.
         assert_eq!(fixture.send(&[SIGNALED; 3]).0, Ok(()));
         Ok(())
     }
@@ -350,9 +379,12 @@ mod tests {
     fn a_flush_skips_unsignaled_wrs_that_succeeded() -> Result {
         let mut fixture = Fixture::new()?;
         fixture.send(&[UNSIGNALED, SIGNALED, UNSIGNALED]).0?;
+        // The device has carried out the first two WRs, but has written no CQE.
         fixture.work_queue_memory.0[SUCCEEDED].set(2);
+        // There is nothing to poll yet, and the device reset must notify the armed CQ's client.
         assert!(!fixture.poller.arm(CqNotify::NextComp)?);
         assert!(fixture.poller.handle_reset());
+        // `ib_drain_sq` posts such a WR, which the device could not carry out.
         let drain_wr = [send_wr(7, Op::Other, UNSIGNALED)].into_iter();
         assert_eq!(
             fixture.work_queue.lock().post_send(&RC, drain_wr),
@@ -371,14 +403,17 @@ mod tests {
         }
         assert!(fixture.polls_exactly(&[]));
         fixture.send(&[SIGNALED, SIGNALED]).0?;
+        // Two receives fill the SRQ, and the third is refused.
         assert_eq!(fixture.srq.lock().post(receives(10..13)), Err(ENOMEM));
         fixture.complete(QP_COOKIE, 0)?;
         fixture.complete(SRQ_COOKIE, 1)?;
         fixture.complete(QP_COOKIE, 1)?;
         fixture.complete(SRQ_COOKIE, 0)?;
         fixture.poller.detach(SRQ_COOKIE);
+        // The CQ counts 8 CQEs as polled: the first 6, and the SRQ's 2 that have been removed.
         assert!(has_words(&fixture.cq.0, 0, &[8]));
         assert!(fixture.polls_exactly(&[(0, Success), (1, Success)]));
+        // Removing the SRQ's CQEs has freed their WRs.
         assert_eq!(fixture.srq.lock().post(receives(0..2)), Ok(()));
         Ok(())
     }
@@ -386,14 +421,18 @@ mod tests {
     #[test]
     fn an_srq_grows_while_wrs_are_posted() -> Result {
         let mut fixture = Fixture::new()?;
-        let larger = allocate_queue(RingLayout::for_recv_queue(4, 1).ok_or(EINVAL)?)?;
-        let slots = new_tag_slots(4)?;
+        let new_depth: u32 = 4;
+        let larger = allocate_queue(RingLayout::for_recv_queue(new_depth, MAX_SGE).ok_or(EINVAL)?)?;
+        // This is the storage for the larger table of outstanding WRs.
+        let slots = new_tag_slots(new_depth)?;
         fixture.srq.lock().post(receives(10..11))?;
-        fixture.srq.lock().begin_resize(larger.clone(), 4);
+        fixture.srq.lock().begin_resize(larger.clone(), new_depth);
         fixture.srq.lock().post(receives(11..12))?;
         let unused = fixture.srq.lock().end_resize(RingInUse::New, slots);
         drop(unused);
         assert_eq!(fixture.srq.lock().post(receives(12..15)), Err(ENOMEM));
+        // The new ring has all four WQEs, of 4 words each: the number of SGEs above the tag, a
+        // reserved word, and the SGE.
         assert!((0..4).all(|tag| has_words(
             &larger.0,
             RING + 4 * tag,
@@ -411,10 +450,12 @@ mod tests {
         let mut random = Random(5);
         for _ in 0..200 {
             let mut fixture = Fixture::new()?;
+            // The tokens 0 to 3 are the QP's WRs, and 4 and 5 are the SRQ's.
             let mut times_completed = [0; 6];
             fixture.work_queue.lock().post_recv(receives(0..4)).0?;
             fixture.srq.lock().post(receives(4..6))?;
             for _ in 0..8 {
+                // The cookies and the tags are small, so that many of them name a WR.
                 let cookie = random.bits(2) as u32;
                 let tag = random.bits(3) as u32;
                 // Half of the CQEs report a success.
@@ -434,6 +475,7 @@ mod tests {
                 ControlFlow::Continue(())
             });
             assert!(!too_long);
+            // The flush completes the QP's remaining WRs, but not the SRQ's.
             assert!(times_completed[..4] == [1; 4]);
             assert!(times_completed[4].max(times_completed[5]) <= 1);
         }
@@ -450,7 +492,8 @@ mod tests {
         };
         let to_init = Field::State | Field::PkeyIndex | Field::Port | Field::AccessFlags;
         let encoded = encode_attr(Type::Rc, State::Reset, &attr, to_init)?;
-        // The device is told only the state and the remote access.
+        // The device is told only the state (mask bit 0x1, and 1 for INIT) and the remote access
+        // (mask bit 0x40, and 8 for atomic operations).
         assert_eq!(encoded.attr_mask, 0x41);
         assert_eq!(encoded.qp_state, 1);
         assert_eq!(encoded.qp_access_flags, 8);
@@ -462,6 +505,7 @@ mod tests {
             encode_attr(Type::Rc, State::Rts, &attr, to_init),
             Err(EINVAL)
         );
+        // The device has only port 1.
         attr.port_num = 2;
         assert_eq!(
             encode_attr(Type::Rc, State::Reset, &attr, to_init),
@@ -480,6 +524,7 @@ mod tests {
             ..Default::default()
         };
         assert_eq!(address::encode(&attr)?.sl_tclass_flowlabel, 0x312a_bcde);
+        // A service level has only 4 bits.
         attr.sl = 16;
         assert_eq!(address::encode(&attr), Err(EINVAL));
         Ok(())

@@ -1,6 +1,10 @@
 // SPDX-License-Identifier: GPL-2.0
 
 //! Tests an EFA's `modify_qp` and its capability bits, and the objects that verbs share.
+//!
+//! In the device's `modify_mask`, bits 0 to 5 select the state, the current state, the Q_Key, the
+//! send PSN, the event for a drained send queue, and `rnr_retry`. States are numbered as in
+//! `enum ib_qp_state`.
 
 use super::*;
 use crate::{
@@ -21,7 +25,8 @@ use rdma::qp::{
     State, //
 };
 
-/// Returns valid attributes for a change to `qp_state`.
+/// Returns valid attributes for a change to `qp_state`. The Q_Key, the PSN and `rnr_retry` are
+/// arbitrary.
 fn attr(qp_state: State) -> Attr {
     Attr {
         qp_state,
@@ -131,7 +136,9 @@ mod caps {
 
     #[test]
     fn known_bits_are_translated() {
-        // Each pair is the number of the device's bit and of `libefa`'s. 0x88 is always set.
+        // Each pair is the number of the device's bit and of `libefa`'s. 0x88 is always set:
+        // `CQ_WITH_SGID` and `CQ_WITH_EXT_MEM`. The second argument of `user_caps` is the number of
+        // event queues.
         for (device, user) in [(0, 0), (1, 1), (2, 4), (3, 5), (4, 6), (5, 8), (10, 9)] {
             assert_eq!(user_caps(1 << device, 0), (1 << user) | 0x88);
         }
@@ -141,6 +148,7 @@ mod caps {
 
     #[test]
     fn unknown_bits_are_hidden() {
+        // 0x43f is all the device's bits that the driver knows, and 0x3ff is all of `libefa`'s.
         assert_eq!(user_caps(!0x43f, 0), 0x88);
         assert_eq!(user_caps(u32::MAX, 1), 0x3ff);
     }
@@ -171,6 +179,7 @@ mod shared {
         let live_objects = Cell::new(0);
         let shared = SharedObjects::new()?;
         let get = |key: u8| shared.get_or_create(key, || Counted::new(&live_objects), |_| Ok(()));
+        // The keys are arbitrary. The first two references share one object.
         let first = get(1)?;
         let second = get(1)?;
         let other = get(2)?;
@@ -189,6 +198,8 @@ mod shared {
     #[test]
     fn a_failure_leaves_nothing_behind() -> Result {
         let shared = SharedObjects::<u8, u32>::new()?;
+        // `get` asks for the object of one fixed key. `created` is what creating that object would
+        // yield, and the result has a reference and the object's value.
         let get = |created| shared.get_or_create(1, || created, |&value| Ok(value));
         assert_eq!(get(Err(EIO)).err(), Some(EIO));
         let (held, value) = get(Ok(5))?;

@@ -2,7 +2,8 @@
 
 //! Translates the access flags of MRs and QPs into the bits that admin commands and WQEs use.
 //!
-//! EFA has only the first three bits, and numbers them as the RoCE device does.
+//! EFA has only the bits for local write, remote write and remote read, and numbers them as the
+//! RoCE device does.
 
 use ferry_abi::roce::access;
 use kernel::prelude::*;

@@ -74,7 +74,8 @@ impl<'a, S> Ferry<'a, S> {
         !self.hardware.admin.is_closed()
     }
 
-    /// Returns a reference that keeps the UAR of kernel clients allocated, and that UAR's number.
+    /// Returns a reference that keeps the user access region (UAR) with the kernel clients'
+    /// doorbells allocated, and that UAR's number.
     pub(crate) fn kernel_uar(&self) -> Result<(KernelUarRef<'a>, UarId)> {
         self.kernel_uar
             .get_or_create((), || Uar::new(&self.hardware), |uar| Ok(uar.id()))

@@ -2,7 +2,8 @@
 
 //! Memory regions (MRs), for processes and for kernel clients.
 //!
-//! [`Backing`] lists the kinds of MR. Both devices register them with the same admin commands.
+//! [`Backing`] lists the kinds of MR. EFA and the RoCE device register them with the same admin
+//! commands.
 
 #[cfg(CONFIG_INFINIBAND_ON_DEMAND_PAGING)]
 mod odp;
@@ -183,6 +184,7 @@ impl<'a> Mr<'a> {
         command: &impl Create<Reply = RegMrResp, Destroy = DeregMr>,
         backing: Backing,
     ) -> Result<NewMr<'a>> {
+        // There is no page list, and so the command has no flags.
         Self::create_with_page_list(ferry, pd, command, (), 0, backing)
     }
 
@@ -271,6 +273,7 @@ impl<'a> Mr<'a> {
         let address_space_size = 1u64
             .checked_shl(ferry.features.dma_width)
             .unwrap_or(u64::MAX);
+        // The page shift is left at 0, which asks for a DMA MR.
         let command = RegMr {
             pd: pd.kernel_id()?,
             mr_length: Split64::new(address_space_size),
@@ -370,7 +373,8 @@ impl Drop for Mr<'_> {
             return;
         }
         // The MR may give access to a kernel client's pages, which the client is about to free. So
-        // its destroy cannot be deferred.
+        // a destroy that fails cannot be retried later, as those of other objects are. Only a
+        // device reset then ends the access.
         let is_destroyed = self.handle.confirm_destroy();
         if !is_destroyed {
             self.handle

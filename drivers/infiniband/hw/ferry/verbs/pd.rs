@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Protection domains (PDs). Both devices allocate them with the same admin command.
+//! Protection domains (PDs). EFA and the RoCE device allocate them with the same admin command.
 
 use super::{
     check_no_request,
@@ -46,7 +46,8 @@ impl<'a, P> Pd<'a, P> {
         })
     }
 
-    /// Returns the PD's number in the device. This fails if the PD may have been deallocated.
+    /// Returns the PD's number in the device. This fails if the PD may have been deallocated, as
+    /// after a deallocation that has timed out.
     pub(crate) fn id(&self) -> Result<PdId> {
         Ok(self.handle.live()?.pd)
     }
@@ -64,8 +65,9 @@ impl<'a, P> Pd<'a, P> {
 
     /// Deallocates the PD for a process.
     ///
-    /// An empty PD gives access to no memory. So this also succeeds if the command cannot be sent
-    /// yet, and dropping the PD then defers the command.
+    /// An empty PD gives access to no memory. So this also succeeds if the command cannot be sent,
+    /// because an object whose destroy has failed still uses the PD or the admin queue is closed.
+    /// Dropping the PD then leaves the command to a later retry, or to the device's reset.
     pub(crate) fn try_destroy(&self) -> Result {
         match self.handle.try_destroy() {
             Err(EBUSY | ENODEV) => Ok(()),

@@ -2,7 +2,8 @@
 
 //! [`QpHandle`], which makes sure that the device has stopped a QP when its owner believes so.
 //!
-//! The destroy of most objects can be deferred, because the driver keeps their memory. A running QP
+//! When the device refuses or does not answer the destroy of an object, the destroy can usually be
+//! *deferred*: the driver keeps the object's memory, and finishes the destroy later. A running QP
 //! also writes to its owner's buffers, which the driver cannot keep:
 //!
 //! - A kernel client frees its buffers whatever a verb returns. So the destroy of its QP is
@@ -107,6 +108,7 @@ impl<'a, M: Send + 'static> QpHandle<'a, M> {
         command: &impl Command,
         next_state: Option<State>,
     ) -> Result<Modified> {
+        // This fails if an earlier destroy may have freed the QP's number for another QP.
         self.handle.live()?;
         match next_state {
             Some(State::Err | State::Reset) => return self.stop(command),
@@ -126,7 +128,7 @@ impl<'a, M: Send + 'static> QpHandle<'a, M> {
     /// Runs a `command` that moves the QP to the error or the reset state.
     fn stop(&self, command: &impl Command) -> Result<Modified> {
         let result = if self.is_kernel() {
-            let is_confirmed = self.hardware.revoke(AqEntry::new(command, 0));
+            let is_confirmed = self.hardware.revoke(AqEntry::new(command, AqEntry::NO_FLAGS));
             if is_confirmed {
                 Ok(Modified::Confirmed)
             } else {
@@ -145,8 +147,11 @@ impl<'a, M: Send + 'static> QpHandle<'a, M> {
         result
     }
 
-    /// Destroys the QP for a process. After a failure, `routes` go on delivering the QP's events.
+    /// Destroys the QP for a process. `routes` are the QP's entries in the tables that deliver its
+    /// events, which go on working after a failure.
     pub(crate) fn try_destroy(&self, routes: &[&dyn AnyRoute]) -> Result {
+        // The process is told if this destroy fails, so dropping the QP later need not reset the
+        // device.
         self.must_stop.store(false, Relaxed);
         let result = self.handle.try_destroy_routed(routes);
         if result.is_ok() || !self.hardware.admin.is_closed() {
@@ -179,6 +184,7 @@ impl<M: Send + 'static> Drop for QpHandle<'_, M> {
         }
         match (self.to_error_command, self.live()) {
             (Some(to_error_command), Ok(destroy)) => {
+                // This resets the device unless it confirms the error state.
                 self.hardware.revoke(to_error_command(destroy));
             }
             _ => self

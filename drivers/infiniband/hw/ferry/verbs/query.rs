@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! The part of `query_device` and `query_port` that is the same for both devices.
+//! The part of `query_device` and `query_port` that is the same for EFA and the RoCE device.
 
 use super::{
     device::Ferry,
@@ -19,7 +19,7 @@ use rdma::{
 const DEFAULT_GBPS: u16 = 100;
 const MBPS_PER_GBPS: u64 = 1000;
 
-/// Returns the InfiniBand link that stands for a speed in Gb/s, as in the C driver of EFA.
+/// Returns the InfiniBand link that stands for a speed in Gb/s, as in the kernel's `efa` driver.
 fn width_and_speed(gbps: u16) -> (PortWidth, PortSpeed) {
     match gbps {
         1600.. => (PortWidth::X8, PortSpeed::Xdr),

@@ -3,7 +3,8 @@
 //! Reference-counted device objects that several verbs objects share.
 //!
 //! An object is created for its first user and destroyed after its last. This serves EFA's AHs, of
-//! which the device allows only one for each PD and address, and the UAR of kernel clients.
+//! which the device allows only one for each PD and address, and the user access region (UAR) that
+//! has all kernel clients' doorbells.
 
 use kernel::{
     prelude::*,
@@ -15,7 +16,7 @@ use kernel::{
     }, //
 };
 
-/// The object for one key.
+/// A *slot*, which holds the object for one key while that object exists.
 ///
 /// Each slot has its own lock, under which the object is created and destroyed. So two objects for
 /// one key never exist at once, and other keys need not wait for those admin commands.
@@ -81,7 +82,8 @@ impl<K: Ord + Copy + Unpin, V: Unpin> SharedObjects<K, V> {
         create: impl FnOnce() -> Result<V>,
         read: impl FnOnce(&V) -> Result<R>,
     ) -> Result<(SharedRef<K, V>, R)> {
-        // After a failure, dropping the reference undoes both counts.
+        // After a failure, dropping the reference undoes both `TableEntry::references` and
+        // `Slot::users`.
         let reference = SharedRef {
             table: self.table.clone(),
             key,

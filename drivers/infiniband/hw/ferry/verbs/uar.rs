@@ -53,14 +53,16 @@ impl<'a> Uar<'a> {
 
     /// Returns the UAR's number in the device.
     pub(crate) fn id(&self) -> UarId {
+        // The handle keeps the number inside the command that will deallocate the UAR.
         self.handle.destroy.uar
     }
 }
 
 impl Drop for Uar<'_> {
     fn drop(&mut self) {
-        // The UAR is the last of a process's objects to be destroyed. Retrying the deferred
-        // destroys here releases the process's pinned memory by the time that it has exited.
+        // The UAR is the last of a process's objects to be destroyed. Retrying the destroys that
+        // have failed earlier releases the process's pinned memory by the time that the process has
+        // exited.
         self.handle.hardware.retry_deferred();
     }
 }

@@ -6,6 +6,10 @@
 //! `struct efa_admin_create_qp_resp`, and so on. A reply that holds only the new object's number
 //! has no structure here.
 //!
+//! A user access region (UAR) is the pages of the device's BARs that one process may map. An event
+//! queue (EQ) is the ring on which armed CQs report new completions. In `Name[24]`, the number is
+//! the structure's size in bytes.
+//!
 //! C header: [`efa_admin_cmds_defs.h`](srctree/drivers/infiniband/hw/efa/efa_admin_cmds_defs.h)
 
 use super::{AhId, Command, CqId, CtrlBuffInfo, EqId, Key, Opcode, PdId, QpHandle, Qpn, UarId};
@@ -112,7 +116,8 @@ layout! {
         /// Bits of [`access`].
         permissions: u8,
         reserved2: u16,
-        /// The number of pages. The device can work that out, so it may be 0.
+        /// The number of pages. This may be 0, because the device can work the number out from
+        /// `iova`, `mr_length` and the page size.
         page_num: u32,
         iova: Split64,
     }
@@ -157,7 +162,8 @@ layout! {
         eqn: EqId,
     }
 
-    /// Creates a CQ, which consists of `num_sub_cqs` rings that follow each other in memory.
+    /// Creates a CQ, which consists of `num_sub_cqs` rings (*sub-CQs*) that follow each other in
+    /// memory.
     CreateCq[24] {
         /// [`CreateCq::INTERRUPT_MODE_ENABLED`], or 0.
         cq_caps_1: u8,
@@ -204,7 +210,8 @@ layout! {
         recv_cq_idx: u32,
         /// C's `sq_l_key` and `rq_l_key`, only used for rings that are given by virtual address.
         ring_lkeys: [Key; 2],
-        /// In bytes. If it is 128 times the depth, the WQEs are [`TxWqe128`](crate::io::TxWqe128).
+        /// In bytes. If this size is 128 times `send_queue_depth`, the WQEs are
+        /// [`TxWqe128`](crate::io::TxWqe128).
         send_queue_ring_size: u32,
         send_queue_depth: u32,
         /// In bytes.

@@ -56,6 +56,7 @@ impl CounterEvent {
 layout! {
     /// Creates an event counter.
     CreateEventCounter[12] {
+        /// The user access region (UAR) of the process that owns the counter.
         uar: UarId,
         reserved: u16,
         /// The DMA address of the aligned 64-bit word to which the device writes the count.

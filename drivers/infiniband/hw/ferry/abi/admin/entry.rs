@@ -10,7 +10,7 @@ use crate::ring::Phased;
 use core::{mem::size_of, ops::Range};
 use zerocopy::{FromZeros, IntoBytes};
 
-/// The bits of `command_id` that hold the id.
+/// The bits of [`AqEntry::command_id`] and [`AcqEntry::command_id`] that hold the id.
 pub const COMMAND_ID_MASK: u16 = 0xfff;
 /// The size of an AQ entry in the version that has the largest ones.
 pub const MAX_AQ_ENTRY_SIZE: usize = 128;
@@ -131,6 +131,9 @@ impl AqEntry {
     pub const CTRL_DATA: u8 = 1 << 1;
     /// The control buffer is the first chunk of an indirect [page list](crate::page_list).
     pub const CTRL_DATA_INDIRECT: u8 = 1 << 2;
+
+    /// The `flags` of a command that has no control buffer.
+    pub const NO_FLAGS: u8 = 0;
 
     /// Creates the entry for `command`. The admin queue sets the id and the phase when it submits
     /// the entry.

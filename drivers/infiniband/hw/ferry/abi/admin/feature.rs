@@ -123,6 +123,7 @@ layout! {
         max_rq_depth: u32,
         max_cq: u32,
         max_cq_depth: u32,
+        /// The number of rings (sub-CQs) that an EFA CQ consists of.
         sub_cqs_per_cq: u16,
         min_sq_depth: u16,
         max_wr_send_sges: u16,
@@ -159,7 +160,7 @@ layout! {
         poll_interval: u16,
     }
 
-    /// The limits of EQs: `struct efa_admin_event_queue_attr_desc`.
+    /// The limits of event queues (EQs): `struct efa_admin_event_queue_attr_desc`.
     EventQueueAttrDesc[12] {
         max_eq: u32,
         max_eq_depth: u32,

@@ -8,6 +8,10 @@
 //!
 //! A *cookie* is a number that software gives to a work queue, and that the device repeats in each
 //! of that queue's CQEs.
+//!
+//! The device's port is *paired* with an ordinary Ethernet interface, from which it takes its IP
+//! addresses and its MTU. A user access region (UAR) is the page with one process's doorbell, and
+//! an event queue (EQ) is the ring on which armed CQs report new completions.
 
 use super::{io::AddressVector, queue::RingLayout};
 use crate::{
@@ -196,7 +200,8 @@ layout! {
     /// Moves an SRQ to a larger ring, sets its limit, or both.
     ModifySrq[28] {
         /// The pages of the new ring. It has the old ring's stride, and software has already copied
-        /// the posted WQEs to the same counts in it.
+        /// the posted WQEs there. Each WQE keeps its sequence number, which modulo the new depth is
+        /// its index.
         memory: CtrlBuffInfo,
         /// The depth of the new ring, or 0 to keep the present ring.
         depth: u32,
@@ -276,8 +281,10 @@ layout! {
         length: Split64,
     }
 
-    /// Answers a [page fault](super::event::PageFault), so that the request behind it continues.
+    /// Answers a [page fault](super::event::PageFault), so that the WR or the peer's request that
+    /// has faulted continues.
     ResolveFault[8] {
+        /// The number by which the page fault event has identified the fault.
         token: u32,
         /// 1 if the driver could not get the pages; see [`ResolveFault::has_failed`].
         failed: u32,

@@ -2,8 +2,8 @@
 
 //! The layouts of the RoCE device's WQEs and CQEs.
 //!
-//! [`wqe`](super::wqe) builds send WQEs, and [`queue`](super::queue) works the rings that WQEs and
-//! CQEs are in.
+//! [`wqe`](super::wqe) builds send WQEs, and [`queue`](super::queue) posts to and polls the rings
+//! that hold WQEs and CQEs.
 
 use crate::{admin::Key, ring::Phased, Field, Split64};
 use core::mem::size_of;
@@ -220,7 +220,8 @@ layout! {
         sl: u8,
         /// Identifies the work queue, by the number that software gave it at its creation.
         cookie: u32,
-        /// Identifies the WR: the [count](super::queue) of a send WQE, or [`RecvWqe::tag`].
+        /// Identifies the WR: the sequence number of a send WQE in its queue (its
+        /// [count](super::queue)), or [`RecvWqe::tag`].
         tag: u32,
         byte_len: u32,
         /// The immediate data in host order, or the rkey that was invalidated.

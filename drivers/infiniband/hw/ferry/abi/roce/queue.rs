@@ -1,14 +1,15 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 
 //! Software's side of the RoCE device's queues. The driver uses this module for kernel clients, and
-//! `libferry` for processes.
+//! the libibverbs provider `libferry` for processes.
 //!
 //! A queue lies in host memory, and consists of a [`header`] followed by a ring of WQEs or CQEs. An
 //! admin command refers to that memory by a [`CtrlBuffInfo`](crate::admin::CtrlBuffInfo), which is
 //! either the queue's only page or a [page list](crate::page_list).
 //!
-//! An entry's *count* is the number of entries that were written to the ring before it. Counts wrap
-//! at 32 bits, and continue across a reset of the QP. An entry's *slot* is its index in the ring.
+//! An entry's *count* is its sequence number: the number of entries that were written to the ring
+//! before it. Counts wrap at 32 bits, and continue across a reset of the QP. An entry's *slot* is
+//! its index in the ring.
 
 mod completion;
 mod layout;

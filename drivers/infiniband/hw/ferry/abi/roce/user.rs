@@ -1,11 +1,15 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 
 //! The driver-specific data of uverbs commands on the RoCE device: what the driver exchanges with
-//! `libferry`.
+//! its libibverbs provider, `libferry`.
 //!
 //! A process allocates its own [queues](super::queue), zeroed and page-aligned, and the driver pins
-//! them. Both work out a queue's [`RingLayout`](super::queue::RingLayout) from the sizes in the
-//! verb's attributes, so no command carries one.
+//! them. The provider and the driver each work out a queue's
+//! [`RingLayout`](super::queue::RingLayout) from the sizes in the verb's attributes, so no command
+//! carries a layout.
+//!
+//! A *cookie* is a number that software gives to a work queue, and that the device repeats in each
+//! of that queue's CQEs.
 //!
 //! C header: [`include/uapi/rdma/ferry-abi.h`](srctree/include/uapi/rdma/ferry-abi.h)
 
@@ -33,7 +37,7 @@ layout! {
 
     /// The response to [`AllocUcontextCmd`], and to the query of an imported context.
     AllocUcontextResp[16] {
-        /// The offset to pass to `mmap()` for the context's page of its UAR.
+        /// The offset to pass to `mmap()` for the page with the context's doorbell.
         db_mmap_key: u64,
         max_inline_data: u32,
         reserved: u32,

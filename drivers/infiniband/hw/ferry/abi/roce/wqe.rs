@@ -3,8 +3,8 @@
 //! Encodes a send work request (WR) as a WQE of the RoCE device.
 //!
 //! The driver translates a kernel client's `struct ib_send_wr` into calls of [`SendWqeBuilder`],
-//! and `libferry` does the same for `ibv_post_send()` and `ibv_wr_*()`. Everything here is inlined,
-//! so that the WQE is put together in registers.
+//! and the libibverbs provider `libferry` does the same for `ibv_post_send()` and `ibv_wr_*()`.
+//! Everything here is inlined, so that the WQE is put together in registers.
 
 use super::{
     io::{
@@ -61,8 +61,8 @@ pub enum FlushSelectivity {
 /// A send WQE that is being built.
 ///
 /// Start with the constructor for the operation, add flags, a destination and data as needed, and
-/// end with [`finish`](Self::finish). The data goes straight to the slot at the head of the ring,
-/// so that slot must be free, and the head must not move in between. The caller checks
+/// end with [`finish`](Self::finish). The data goes straight to the ring's next entry, its *head*,
+/// so that entry must be free, and the head must not move in between. The caller checks
 /// [`WqeOpcode::is_supported_on`].
 #[derive(Clone, Copy, Debug)]
 pub struct SendWqeBuilder {
@@ -295,6 +295,7 @@ impl SendWqeBuilder {
         memory: &impl QueueMemory,
         sg_list: impl ExactSizeIterator<Item = Sge>,
     ) -> Result<(), InvalidWr> {
+        // `count` holds the number of SGEs or, with `INLINE`, the number of inline bytes.
         self.wqe.count = ring.write_sg_list(memory, sg_list).ok_or(InvalidWr)?;
         self.wqe.flags &= !SendWqe::INLINE;
         Ok(())

@@ -1,10 +1,14 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 
 //! Tests of the tables of outstanding WRs. Like the other files here, only cargo builds this one.
+//!
+//! A table gives each WR a *tag*, the number that its WQE and its CQE carry. The tag is the index
+//! of the WR's *slot* in the table's storage. Here a letter stands for a WR.
 
 use ferry_abi::tag_table::{OrderedSlot, OrderedTagTable, Slot, TagTable};
 use std::iter;
 
+/// Returns the storage for a table of `capacity` WRs.
 fn slots(capacity: usize) -> Vec<Slot<char>> {
     vec![Slot::default(); capacity]
 }
@@ -18,6 +22,7 @@ fn ordered_table(wrs: &str) -> OrderedTagTable<Vec<OrderedSlot<char>>> {
     table
 }
 
+/// Empties `table`, and returns its WRs' letters from the oldest to the newest.
 fn drain_in_order(table: &mut OrderedTagTable<Vec<OrderedSlot<char>>>) -> String {
     iter::from_fn(|| table.remove_oldest()).collect()
 }
@@ -49,6 +54,7 @@ fn a_tag_that_names_no_outstanding_wr_changes_nothing() {
         assert_eq!(table.get(tag), None);
         assert_eq!(table.remove(tag), None);
     }
+    // The table still has room for exactly two WRs.
     assert_eq!(iter::from_fn(|| table.insert('b')).count(), 2);
 }
 
@@ -74,6 +80,7 @@ fn a_grown_tag_table_keeps_its_tags_and_uses_every_slot() {
 #[test]
 fn a_tag_table_does_not_shrink() {
     let mut table = TagTable::new(slots(2));
+    // The storage that is too small is handed back unused.
     assert_eq!(table.grow_into(slots(1)).len(), 1);
     assert_eq!(table.capacity(), 2);
 }

@@ -2,6 +2,9 @@
 
 //! Tests of the encoding of the RoCE device's send WQEs. They compare bytes with the offsets in the
 //! device's specification, so that a change of a layout fails them.
+//!
+//! An expectation is a list of pairs of a byte offset and the byte there. Opcodes are written as
+//! the specification's numbers. Addresses, keys and operands are arbitrary values of one byte.
 
 use ferry_abi::{
     admin::Key,
@@ -25,16 +28,20 @@ const SGE: Sge = Sge {
     key: Key(0x22),
     addr: Split64::new(0x33),
 };
-/// What fits in a WQE of 128 bytes.
+/// The most SGEs that fit in a WQE of 128 bytes.
 const MAX_SGE: usize = 5;
+/// The most bytes of inline data that fit in such a WQE.
 const MAX_INLINE: usize = 80;
 
 // Byte offsets in a send WQE.
 const OPCODE: usize = 0;
 const FLAGS: usize = 1;
+/// The number of SGEs, or of inline bytes.
 const COUNT: usize = 2;
 const IMM_DATA: usize = 4;
+/// The part whose layout depends on the operation, such as the remote address and the rkey.
 const SEGMENT: usize = 8;
+/// The SGEs or the inline data.
 const DATA: usize = 48;
 
 /// A send queue of one WQE. An access beyond that WQE panics.
@@ -57,7 +64,10 @@ impl QueueMemory for SendQueue {
 
 impl SendQueue {
     fn new() -> Self {
-        let layout = RingLayout::for_send_queue(1, MAX_SGE as u32, 0).unwrap();
+        let max_wr = 1;
+        // The room for the SGEs also holds the inline data.
+        let max_inline_data = 0;
+        let layout = RingLayout::for_send_queue(max_wr, MAX_SGE as u32, max_inline_data).unwrap();
         Self {
             ring: WorkRing::new(0, layout),
             words: RefCell::new(vec![0; layout.queue_size() / size_of::<u64>()]),
@@ -128,6 +138,8 @@ fn rdma_and_atomic_operations_are_encoded() {
 fn a_masked_atomic_operation_has_its_rkey_in_imm_data() {
     let compare = MaskedOperand { value: 1, mask: 2 };
     let operand = MaskedOperand { value: 3, mask: 4 };
+    // The segment has five words: the remote address, the value to compare, the operand, and the
+    // masks of those two.
     let common = [
         (IMM_DATA, 0xb2),
         (SEGMENT, 0xa1),
@@ -148,6 +160,7 @@ fn a_masked_atomic_operation_has_its_rkey_in_imm_data() {
 #[test]
 fn the_remote_srqn_joins_the_target_but_not_a_local_operation() {
     let mut write = SendWqeBuilder::rdma_write(REMOTE);
+    // The SRQ's number, here an arbitrary 9, follows the 4-byte rkey.
     write.set_remote_srqn(9);
     assert_encodes_remote(write, &[(OPCODE, 1), (SEGMENT + 12, 9)]);
 
@@ -166,6 +179,8 @@ fn a_datagram_has_its_destination_and_cannot_invalidate() {
         ..Default::default()
     };
     let mut send = SendWqeBuilder::send();
+    // The remote QP number is 5 and the Q_Key is 6. They follow the 28-byte address vector, whose
+    // last byte is the hop limit.
     assert_eq!(send.set_ud_addr(av, 5, 6), Ok(()));
     let expected = [(SEGMENT + 27, 64), (SEGMENT + 28, 5), (SEGMENT + 32, 6)];
     assert_encodes(send, &expected);
@@ -193,6 +208,7 @@ fn sges_replace_inline_data_and_are_limited_by_the_stride() {
 fn inline_data_is_the_same_however_it_is_split() {
     let data: Vec<u8> = (1..=MAX_INLINE as u8).collect();
     for length in 0..=MAX_INLINE {
+        // Inline data is written in 8-byte words, so try sizes up to just over two words.
         for buffer_size in 1..=17 {
             let sq = SendQueue::new();
             let mut wqe = SendWqeBuilder::send();

@@ -42,6 +42,9 @@ use rdma::{
 };
 use zerocopy::Immutable;
 
+/// The number of SGEs in a WQE that moves no data.
+const NO_SGES: u16 = 0;
+
 /// The sizes of a send queue, and the WRs that it accepts.
 #[derive(Clone, Copy)]
 pub(crate) struct SendConfig {
@@ -89,7 +92,8 @@ impl SendConfig {
         }
     }
 
-    /// Returns the WQE for `wr`, without its `req_id` and its phase bit.
+    /// Returns the WQE for `wr`, without its `req_id` (the number that the CQE repeats) and its
+    /// phase bit. The send queue adds those.
     pub(super) fn encode<A: AsRef<AhId>, M: FastRegMr>(
         &self,
         wr: &wr::SendWr<'_, A, M>,
@@ -103,13 +107,13 @@ impl SendConfig {
         let (mut wqe, imm_data) = match &wr.op {
             Op::RegMr(reg_wr) => {
                 // Other devices let a client choose a key's low byte. On an EFA, that byte is part
-                // of the MR's number, and only the generation may change.
+                // of the MR's number, and only the key's generation bits may change.
                 let request = encode_reg_mr(reg_wr, self.supported_access, Key::GENERATION)?;
-                return Ok(wqe_with_data(SendOpType::FastReg, 0, &request));
+                return Ok(wqe_with_data(SendOpType::FastReg, NO_SGES, &request));
             }
             Op::LocalInv { invalidate_rkey } => {
                 let key = Key(*invalidate_rkey);
-                return Ok(wqe_with_data(SendOpType::FastInv, 0, &key));
+                return Ok(wqe_with_data(SendOpType::FastInv, NO_SGES, &key));
             }
             Op::Send { imm_data } => (self.send_wqe(wr.data)?, *imm_data),
             Op::RdmaRead { remote } if self.caps & caps::RDMA_READ != 0 => {

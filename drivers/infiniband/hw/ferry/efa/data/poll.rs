@@ -4,6 +4,10 @@
 //!
 //! A CQE names its WR by the QP's number, the type of queue and a `req_id`. A CQE that names no
 //! outstanding WR is skipped: it is left over from an earlier QP, or the device is faulty.
+//!
+//! A CQ consists of one or more rings, the *sub-CQs*. A send or receive queue is *attached* to the
+//! CQ on which its WRs complete. A queue is *flushing* once its QP is in the error state or the
+//! device has been reset, and the driver then completes its WRs with a flush error.
 
 use super::work::SharedWorkQueue;
 use crate::{

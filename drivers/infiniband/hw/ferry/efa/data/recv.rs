@@ -57,7 +57,7 @@ impl<M: Memory, D: Doorbell> RecvQueue<M, D> {
         })
     }
 
-    /// Writes the ring's entries for one WR.
+    /// Writes the ring's entries for one WR. `req_id` is the number that the WR's CQE repeats.
     fn write_wqe(&self, queue: &mut WorkQueue, req_id: u16, sg_list: &[wr::Sge]) -> Result {
         if sg_list.len() > self.max_recv_sge {
             return Err(EINVAL);

@@ -44,6 +44,7 @@ pub(crate) struct SendQueue<R, D> {
 impl<R: SendRing, D: Doorbell> SendQueue<R, D> {
     pub(crate) fn new(config: SendConfig, ring: R, doorbell: D) -> Result<Self> {
         Ok(Self {
+            // A send WR takes one entry, so the most outstanding WRs equal the ring's depth.
             queue: WorkQueue::new_shared(config.depth, config.depth)?,
             config,
             ring,
@@ -59,7 +60,8 @@ impl<R: SendRing, D: Doorbell> SendQueue<R, D> {
         mb(Write);
     }
 
-    /// Adds the `req_id` and the phase bit to `wqe`, and writes it to the ring.
+    /// Adds the phase bit and `req_id`, the number that the CQE repeats, to `wqe`. Then writes the
+    /// WQE to the ring.
     #[inline]
     fn write_wqe(&self, queue: &mut WorkQueue, req_id: u16, mut wqe: TxWqe) -> Result {
         wqe.req_id = req_id;

@@ -3,6 +3,9 @@
 //! The state of a send or receive queue that posting and polling share: its outstanding WRs.
 //!
 //! An EFA completes WRs in any order. So each WR gets a 16-bit `req_id`, which its CQE repeats.
+//!
+//! A queue is *flushing* once its QP is in the error state or the device has been reset. New WRs
+//! are then only recorded here, and polling the CQ completes them with a flush error.
 
 use crate::kverbs::work::{
     QueueMode,
@@ -42,7 +45,7 @@ pub(crate) struct PostOutcome {
 
 /// A send or receive queue's outstanding WRs, and the producer's place in its ring.
 pub(crate) struct WorkQueue {
-    /// The tag of a WR in this table is its `req_id`.
+    /// A WR's index in this table, which the table calls its tag, is its `req_id`.
     outstanding: OrderedTagTable<KVVec<OrderedSlot<OutstandingWr>>>,
     /// The place of the next WQE in the ring.
     pub(super) cursor: Cursor,

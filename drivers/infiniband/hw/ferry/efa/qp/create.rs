@@ -5,6 +5,10 @@
 //! The receive queue's ring is in host memory, which the driver allocates. The send queue's ring
 //! and both doorbells are in the device's BARs, at offsets that the device chooses. A process maps
 //! all four, and the driver maps them for a kernel client.
+//!
+//! EFA calls the send queue's ring a low-latency queue (LLQ), and each ring of a CQ a *sub-CQ*. A
+//! user access region (UAR) is the pages of doorbells that belong to one process, or to all kernel
+//! clients.
 
 use crate::{
     efa::{
@@ -115,6 +119,7 @@ impl Create for CreateQp {
         }
     }
 
+    /// Lists the objects that must outlive this one, each named by the command that destroys it.
     fn parents(&self) -> ParentIds {
         let send_cq = CqId(self.send_cq_idx as u16);
         let recv_cq = CqId(self.recv_cq_idx as u16);
@@ -127,7 +132,8 @@ impl Create for CreateQp {
     }
 }
 
-/// Returns the command that moves a running QP to the error state.
+/// Returns the command that moves a running QP to the error state. `destroy` only supplies the QP's
+/// number.
 fn to_error_command(destroy: &DestroyQp) -> AqEntry {
     let command = ModifyQp {
         modify_mask: ModifyQp::QP_STATE | ModifyQp::CUR_QP_STATE,
@@ -136,7 +142,7 @@ fn to_error_command(destroy: &DestroyQp) -> AqEntry {
         cur_qp_state: QpState::Rts as u32,
         ..Default::default()
     };
-    AqEntry::new(&command, 0)
+    AqEntry::new(&command, AqEntry::NO_FLAGS)
 }
 
 /// An option that a process can ask for when it creates a QP.

@@ -4,6 +4,9 @@
 //!
 //! One timeout fails only its own verb, because the device may merely be slow. The admin queue is
 //! closed when several commands in a row time out, or when the device sends a corrupt completion.
+//!
+//! A command in flight occupies a *slot* of the admin queue, in which its completion arrives even
+//! after a timeout.
 
 use super::Hardware;
 use crate::hw::{
@@ -47,7 +50,7 @@ impl CommandError {
         matches!(*self, Self::Refused(actual) if actual == status as u8)
     }
 
-    /// Returns the error for the verb. That is `busy_error` if the object is in use.
+    /// Returns the error for the verb. The error is `busy_error` if the object is in use.
     pub(crate) fn into_errno(self, busy_error: Error) -> Error {
         match self {
             Self::NotSent => ENODEV,
@@ -62,7 +65,7 @@ impl CommandError {
     }
 }
 
-/// Gives the same errors as the C driver of EFA.
+/// Gives the same errors as the kernel's `efa` driver.
 impl From<CommandError> for Error {
     fn from(error: CommandError) -> Self {
         error.into_errno(EINVAL)
@@ -155,13 +158,14 @@ impl Hardware<'_> {
     /// If the command times out, nothing acts on a late completion. So this is not for commands
     /// that create an object or give the device memory.
     pub(crate) fn run<C: Command>(&self, command: &C) -> Result<C::Reply> {
-        let completion = self.execute(AqEntry::new(command, 0))?;
+        let completion = self.execute(AqEntry::new(command, AqEntry::NO_FLAGS))?;
         Ok(completion.reply::<C>())
     }
 
     /// Runs a command that ends the device's access to memory which the driver cannot keep.
     ///
-    /// Returns whether the device has confirmed the command. If it has not, it is reset.
+    /// Returns whether the device has confirmed the command. Without a confirmation, the device is
+    /// reset.
     pub(crate) fn revoke(&self, command: AqEntry) -> bool {
         let is_confirmed = self.execute_with_second_timeout(command).is_ok();
         if !is_confirmed {

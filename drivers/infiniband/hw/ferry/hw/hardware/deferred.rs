@@ -2,11 +2,15 @@
 
 //! Keeps memory that its owner has given up, but that the device may still use.
 //!
-//! That happens when the device refuses a destroy, or does not answer a command. A [`Record`] then
-//! holds the memory until the device has confirmed the object's destruction, or has been reset.
+//! Memory is left in that state when the device refuses a destroy, or does not answer a command. A
+//! [`Record`] then holds the memory until the device has confirmed the object's destruction, or has
+//! been reset.
 //!
 //! A record also keeps the object's parents, such as its PD, from being destroyed. Otherwise the
 //! device could give a parent's number to another process, while the object still refers to it.
+//!
+//! A `Slot` is the place in the admin queue where a command's completion arrives, even after the
+//! command has timed out.
 
 use super::{succeeded, CommandError, Hardware};
 use crate::hw::admin::Slot;
@@ -35,7 +39,7 @@ pub(crate) type ParentIds = [ObjectId; MAX_PARENTS];
 impl ObjectId {
     /// Returns the ID of the object that `destroy` destroys.
     pub(crate) fn of(destroy: &impl Command) -> Self {
-        Self::destroyed_by(&AqEntry::new(destroy, 0)).unwrap_or_default()
+        Self::destroyed_by(&AqEntry::new(destroy, AqEntry::NO_FLAGS)).unwrap_or_default()
     }
 
     /// Returns the ID of the object that `command` destroys, if such an object can be a parent.
@@ -77,8 +81,8 @@ pub(crate) enum Awaiting {
     },
     /// The completion of a command that has timed out, and that only reads the memory.
     Completion(Slot),
-    /// A chance to send this destroy. That comes when another object has been destroyed, and no
-    /// record has this object as a parent.
+    /// A chance to send this destroy. The chance comes when another object has been destroyed, and
+    /// no record has this object as a parent.
     Retry(AqEntry),
     /// The completion of a destroy that has timed out. The destroy is not repeated meanwhile,
     /// because the device may already have given the object's number to another object.
@@ -181,7 +185,8 @@ impl DeferredReleases {
 }
 
 impl Hardware<'_> {
-    /// Keeps `memory` until the device can no longer reach it. `awaiting` is the first step there.
+    /// Keeps `memory` until the device can no longer reach it. `awaiting` is the first thing that
+    /// has to happen before then.
     pub(crate) fn defer_release<M: Send + 'static>(
         &self,
         awaiting: Awaiting,
@@ -249,7 +254,8 @@ impl Hardware<'_> {
                 create,
                 destroy_command,
             } if succeeded(&completion) => {
-                // The destroy needs a slot, and this one may be the only one that can be had.
+                // The destroy needs a slot of the admin queue, and all but the create's may be in
+                // use.
                 drop(slot);
                 self.send_deferred_destroy(destroy_command(&create, &completion)?)
             }

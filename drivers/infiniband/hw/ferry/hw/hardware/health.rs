@@ -30,7 +30,7 @@ struct Health {
     has_reported_fatal_error: bool,
     /// When the device last sent a keep-alive, or answered a register read.
     last_seen: Instant<Monotonic>,
-    /// When the first of the register reads began that have gone unanswered since then.
+    /// When the first of the register reads began that have gone unanswered since `last_seen`.
     unresponsive_since: Option<Instant<Monotonic>>,
     keep_alive_timeout: Delta,
 }
@@ -101,7 +101,8 @@ impl AsyncEvents {
 }
 
 impl Hardware<'_> {
-    /// Takes the new events from the AENQ. See [`Hardware::handle_interrupt`] for the argument.
+    /// Takes the new events from the AENQ. `handle_device_event` gets all but the keep-alives and
+    /// fatal errors, and returns whether it has recognized the event.
     pub(super) fn process_async_events(&self, handle_device_event: impl Fn(&AenqEntry) -> bool) {
         let mut state = self.async_events.state.lock();
         let State { cursor, health } = &mut *state;

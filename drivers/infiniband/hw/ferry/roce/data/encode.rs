@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Translates a kernel client's send WR into calls of the WQE builder that `libferry` also uses.
+//! Translates a kernel client's send WR into calls of the WQE builder that the libibverbs provider
+//! `libferry` also uses.
 
 use crate::{
     kverbs::work::{

@@ -3,7 +3,11 @@
 //! Polls a kernel client's CQ on the RoCE device, and flushes WRs in software.
 //!
 //! A CQE names its queue by a *cookie*, a number that the driver chooses when it creates the QP,
-//! and its WR by a *tag*. A CQE that names no outstanding WR is skipped.
+//! and its WR by a *tag*: the WQE's sequence number in a QP's queue, or the WR's index in an SRQ's
+//! table. A CQE that names no outstanding WR is skipped.
+//!
+//! A queue is *flushing* once its QP is in the error state or the device has been reset. The driver
+//! then completes its WRs with a flush error.
 
 use super::{
     srq::SharedSrq,
@@ -176,7 +180,8 @@ impl<M: QueueMemory> Queue<M> {
             Some(Retired::Signaled(wr)) => CqeOutcome::completed(wr, cqe),
             Some(Retired::Unsignaled(wr)) if has_failed => CqeOutcome::completed(wr, cqe),
             Some(Retired::Unsignaled(_)) | None => CqeOutcome::SKIPPED,
-            // The device is faulty, but the client must not be left waiting for this WR.
+            // The device has written no CQE for this earlier, signaled WR. That is a fault of the
+            // device, but the client must not be left waiting.
             Some(Retired::WithoutCqe(wr)) => CqeOutcome {
                 wc: Some(Wc::new(wr.token, wr.opcode, Status::GeneralErr)),
                 is_consumed: false,

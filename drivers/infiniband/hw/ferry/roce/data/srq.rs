@@ -36,7 +36,7 @@ use rdma::wr;
 /// The storage for an SRQ's table of outstanding WRs.
 pub(crate) type TagSlots = KVVec<Slot<WrRecord>>;
 
-/// Allocates the storage for `depth` WRs. A resize does this before it takes the SRQ's spinlock.
+/// Allocates the storage for `depth` WRs. A resize allocates before it takes the SRQ's spinlock.
 pub(crate) fn new_tag_slots(depth: u32) -> Result<TagSlots> {
     Ok(KVVec::from_elem(
         Slot::default(),
@@ -51,7 +51,8 @@ struct Ring<M> {
     memory: Arc<M>,
 }
 
-/// What an SRQ does not need after a resize. Freeing it may sleep, so it must outlive the lock.
+/// What an SRQ does not need after a resize. Freeing this memory may sleep, so the caller drops it
+/// after releasing the SRQ's spinlock.
 pub(crate) struct Unused<M> {
     _ring: Option<Ring<M>>,
     _tag_slots: TagSlots,

@@ -2,9 +2,12 @@
 
 //! The send queue or the receive queue of a kernel client's QP on the RoCE device.
 //!
-//! Such a queue completes its WRs in order. The tag in a CQE is the *count* of its WQE: the number
-//! of WQEs that were posted to the queue before it. A CQE also completes all earlier WRs, which the
-//! device has carried out without a CQE because they were unsignaled.
+//! Such a queue completes its WRs in order. A CQE names its WQE by the WQE's *count*, or sequence
+//! number: the number of WQEs that were posted to the queue before it. A CQE also completes all
+//! earlier WRs, which the device has carried out without a CQE because they were unsignaled.
+//!
+//! A queue is *flushing* once its QP is in the error state or the device has been reset. New WRs
+//! are then only recorded here, and polling the CQ completes them with a flush error.
 
 use super::encode::SendConfig;
 use crate::{
@@ -68,7 +71,7 @@ pub(super) enum Retired {
 pub(crate) struct WorkQueue<M> {
     ring: WorkRing,
     memory: Arc<M>,
-    /// For each slot of the ring, the WR whose WQE is there.
+    /// For each entry of the ring, the WR whose WQE is there.
     wrs: KVVec<OutstandingWr>,
     mode: QueueMode,
 }
@@ -83,6 +86,7 @@ impl<M: QueueMemory> WorkQueue<M> {
         offset: usize,
         layout: RingLayout,
     ) -> Result<SharedWorkQueue<M>> {
+        // This only fills the table. A post overwrites an entry before anything reads it.
         let unused = OutstandingWr {
             record: WrRecord {
                 token: 0,

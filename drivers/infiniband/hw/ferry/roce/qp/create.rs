@@ -4,6 +4,10 @@
 //!
 //! A QP's send queue and receive queue lie one after the other in one piece of host memory. A
 //! process allocates that memory itself, and the driver pins it.
+//!
+//! A *cookie* is a number that software gives to a work queue, and that the device repeats in each
+//! of that queue's CQEs. A user access region (UAR) is the pages of doorbells that belong to one
+//! process, or to all kernel clients.
 
 use super::{
     KernelPart,
@@ -87,6 +91,7 @@ impl Create for CreateQp {
         }
     }
 
+    /// Lists the objects that must outlive this one, each named by the command that destroys it.
     fn parents(&self) -> ParentIds {
         if self.qp_type == QpType::XrcTarget as u8 {
             return ObjectId::list([ObjectId::of(&DeallocXrcd { xrcd: self.xrcd })]);
@@ -106,7 +111,7 @@ impl Create for CreateQp {
     }
 }
 
-/// Returns the command that moves a QP to the error state.
+/// Returns the command that moves a QP to the error state. `destroy` only supplies the QP's number.
 fn to_error_command(destroy: &DestroyQp) -> AqEntry {
     let command = ModifyQp {
         qp_num: QpNumber(destroy.qp_handle.0),
@@ -116,7 +121,7 @@ fn to_error_command(destroy: &DestroyQp) -> AqEntry {
             ..Default::default()
         },
     };
-    AqEntry::new(&command, 0)
+    AqEntry::new(&command, AqEntry::NO_FLAGS)
 }
 
 /// Returns the size in bytes of both queues of the QP that `command` creates.
@@ -131,6 +136,7 @@ fn create_in_device<'a>(
     backing: Backing,
     qp_ref: Ref,
 ) -> Result<(EventRoute, Handle<'a, DestroyQp, Backing>)> {
+    // `Ok` as the last argument makes the handle own the backing as it is, with no wrapper.
     let (handle, QpNumber(qp_num)) = backing.create_object(
         &roce.hardware,
         queues_size(&command),
@@ -243,6 +249,7 @@ pub(in crate::roce) fn create<'a>(
     };
     let (event_route, handle) = create_in_device(roce, command, backing, init.qp_ref.clone())?;
 
+    // The handle keeps the QP's number inside the command that will destroy the QP.
     init.qp_num = handle.destroy.qp_handle.0;
     init.cap = Cap {
         max_send_wr: sq.depth,

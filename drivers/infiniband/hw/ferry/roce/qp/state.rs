@@ -46,7 +46,8 @@ const DEVICE_FIELDS: [(Field, u16); 15] = [
     (Field::EnSqdAsyncNotify, QpAttr::EN_SQD_ASYNC_NOTIFY),
 ];
 
-/// Converts `mask` for the device. This fails with `EOPNOTSUPP` for an attribute that it lacks.
+/// Converts `mask` for the device. This fails with `EOPNOTSUPP` for an attribute that the device
+/// lacks.
 fn encode_mask(mask: Mask) -> Result<u16> {
     // The driver checks these three itself, and does not pass them on.
     let mut supported = Field::CurState | Field::Port | Field::PkeyIndex;

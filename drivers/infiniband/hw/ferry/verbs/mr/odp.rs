@@ -3,7 +3,8 @@
 //! MRs with on-demand paging (ODP), which only the RoCE device has.
 //!
 //! Such an MR pins nothing. The driver maps pages when the device faults on them, and unmaps them
-//! when the kernel takes them away. Memory reclaim waits for both, so neither may allocate.
+//! when the kernel takes them away. Memory reclaim waits for both mapping and unmapping, so neither
+//! may allocate.
 
 use super::{
     Backing,
@@ -113,19 +114,22 @@ impl<'a> Mr<'a> {
         })
     }
 
-    /// Unmaps `length` bytes from `iova` on. If the device does not confirm that, it is reset.
+    /// Unmaps `length` bytes from `iova` on. The device is reset if it does not confirm the
+    /// command.
     pub(crate) fn unmap_pages(&self, iova: u64, length: u64) {
         let _lkey_guard = self.lock_lkey();
         if self.handle.is_destroyed() {
             return;
         }
+        // The handle is neither live nor destroyed while a deregistration that has timed out awaits
+        // its completion.
         let dereg_is_unanswered = self.handle.live().is_err();
         let unmap = UnmapPages {
             lkey: self.lkey(),
             iova: Split64::new(iova),
             length: Split64::new(length),
         };
-        let command = AqEntry::new(&unmap, 0);
+        let command = AqEntry::new(&unmap, AqEntry::NO_FLAGS);
         let Err(error) = self.hardware().execute_with_second_timeout(command) else {
             return;
         };

@@ -1,6 +1,9 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 
 //! Polling and arming the ring of a CQ.
+//!
+//! A CQE's *count* is its sequence number: the number of CQEs that were written to the ring before
+//! it, wrapping at 32 bits. Its *slot* is its index in the ring.
 
 use super::{
     header,
@@ -125,7 +128,7 @@ impl CompletionRing {
             memory.set(header::ARM_NEXT_COMP, self.arm_next_comp);
         }
         // The device writes a CQE and then reads the arming words. With a full barrier on both
-        // sides, either it raises the event or the caller's next poll finds the CQE.
+        // sides, either the device raises the event or the caller's next poll finds the CQE.
         memory.barrier(Barrier::Full);
     }
 

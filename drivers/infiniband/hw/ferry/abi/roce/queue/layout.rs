@@ -1,6 +1,9 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 
 //! The depth and the stride of a ring, and how they follow from the sizes that a verb asks for.
+//!
+//! An entry's *count* is its sequence number: the number of entries that were written to the ring
+//! before it, wrapping at 32 bits. Its *slot* is its index in the ring.
 
 use super::header;
 use crate::roce::io::{Cqe, RecvWqe, SendWqe, Sge, MAX_INLINE_DATA};

@@ -1,6 +1,10 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 
 //! Posting to the ring of a send queue, a receive queue or an SRQ.
+//!
+//! A WQE's *count* is its sequence number: the number of WQEs that were written to the ring before
+//! it, wrapping at 32 bits. Its *slot* is its index in the ring. To *retire* a WQE is to free its
+//! slot, once its WR has completed.
 
 use super::{header, layout::RingLayout, write_words, Barrier, QueueMemory, WORD_SIZE};
 use crate::{
@@ -32,6 +36,7 @@ pub struct WorkRing {
     /// The index of the first word of the queue's header.
     base: usize,
     layout: RingLayout,
+    /// The count that the next WQE will have.
     head: u32,
     /// The count of the oldest WQE that has not been retired.
     tail: u32,
@@ -161,7 +166,7 @@ impl WorkRing {
 
     /// Writes a whole receive WQE at the head, or returns `None` if its SGEs do not fit.
     ///
-    /// The CQE repeats `tag`. On a QP's own receive queue, that is to be the WQE's count.
+    /// The CQE repeats `tag`. On a QP's own receive queue, `tag` must be the WQE's count.
     #[inline]
     pub fn write_recv_wqe(
         &self,
