@@ -1,10 +1,13 @@
 # SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 # shellcheck shell=sh disable=SC2016,SC2154 # ./make defines the functions and the author.
 #
-# The patches of the series, and their messages.
+# The patches that add Ferry to the kernel's source, and their messages. ./make sources this file.
+# `add PATH...` copies files from the checkout, `insert FILE PATTERN TEXT` puts TEXT before a line
+# of a kernel's file, and `commit SUBJECT` ends a patch.
 #
-# A crate's root names all of its modules, so a crate cannot be compiled until it is whole. Each of
-# the two therefore comes layer by layer, from the lowest, and its last patch adds it to the build.
+# A crate's root names all of its modules, so a crate cannot be compiled until it is whole. The rdma
+# crate and the driver therefore each come layer by layer, from the lowest, and the last patch of
+# each adds it to the build.
 
 infiniband=drivers/infiniband
 rdma=$infiniband/rust

@@ -132,6 +132,8 @@ fn stage_headers(rdma_core: &Path, release: Release, dir: &Path) -> Result {
         symlink(rdma_core.join(target), dir.join(link))?;
     }
 
+    // rdma-core's headers include the `config.h` that its CMake would generate. These are the
+    // settings that they and `helpers.c` need.
     let config = format!(
         "#define IBVERBS_PABI_VERSION {}\n\
          #define RDMA_CORE_RELEASE {}\n\

@@ -1,8 +1,9 @@
 /* SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause */
 
 /*
- * What the files of build/bench/verbs share. That program takes the measurements for which Debian has
- * no tool, and prints each sample as a line "FIGURE VALUE". bench.sh runs it in a guest.
+ * What the files of build/bench/verbs share. That program takes the measurements for which Debian
+ * has no tool, and prints each sample as a line "FIGURE VALUE". FIGURE names the quantity that is
+ * measured, such as "latency". bench.sh runs the program in a guest.
  */
 #ifndef FERRY_BENCH_H
 #define FERRY_BENCH_H
@@ -61,7 +62,8 @@ void datagram_qp_to_rts(struct ibv_qp *qp, uint32_t qkey);
 
 /*
  * Returns the bytes of kernel memory that each object takes, measured over @count calls of
- * @create_object. It makes half as many calls again beforehand, and destroys none of the objects.
+ * @create_object. It makes @count / 2 more calls beforehand, to fill partly used slabs, and
+ * destroys none of the objects.
  */
 double kernel_bytes_per_object(void (*create_object)(void), int count);
 

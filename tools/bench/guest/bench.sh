@@ -3,9 +3,10 @@
 #
 # Usage: bench.sh PART RUNS
 #
-# The guests' side of `make bench`. It calls the function part_PART, which takes RUNS samples of each
-# of its figures and prints each as a line "FIGURE VALUE". Only guest0 runs the part, and starts what
-# it needs on the other guests through ferry-rsh.
+# The guests' side of `make bench`. It calls the function part_PART, which takes RUNS samples of
+# each of its figures and prints each as a line "FIGURE VALUE". A "figure" is a quantity that is
+# measured, such as a latency. Only guest0, whose FERRY_RANK is 0, runs the part. It starts what it
+# needs on the other guests through ferry-rsh, a remote shell.
 set -eu -o pipefail
 part=$1
 run_count=$2
@@ -15,7 +16,10 @@ if [ "$FERRY_RANK" != 0 ] || [ "$part" = nothing ]; then
 	exit 0
 fi
 
-# The program of tools/bench/guest/*.c. guest0 runs a copy, to keep the share out of the figures.
+# The program of tools/bench/guest/*.c. The current directory is the host's checkout, which the
+# guests mount. guest0 runs a local copy, so that the speed of that mount does not affect the
+# figures. `verbs hold COUNT` creates COUNT idle QPs, prints "ready", and keeps them until its input
+# ends.
 shared_verbs=$PWD/build/bench/verbs
 verbs=/tmp/verbs
 cp "$shared_verbs" $verbs
@@ -59,6 +63,7 @@ perftest() {
 # Prints the median and the 99th percentile of the latency of 64-byte sends, in microseconds.
 send_latency() {
 	perftest ib_send_lat --size 64 --iters 1000
+	# These are perftest's columns t_typical and 99% percentile.
 	echo "latency ${results[4]}"
 	echo "p99 ${results[7]}"
 }
@@ -68,7 +73,7 @@ write_rate() {
 	local figure=$1
 	local count=$2
 	perftest ib_write_bw --size 64 --noPeak --iters "$count"
-	# perftest's unit is a million messages per second.
+	# This is perftest's column MsgRate, whose unit is a million messages per second.
 	echo "$figure ${results[4]}e6"
 }
 
@@ -87,6 +92,7 @@ bandwidth() {
 	shift
 	for operation in write read; do
 		perftest "ib_${operation}_bw" --noPeak --size $((1 << 20)) "$@"
+		# This is perftest's column BW average.
 		echo "$operation$suffix ${results[3]}"
 	done
 }
@@ -114,6 +120,8 @@ part_transfers() {
 	done
 }
 
+# For `ferry run --doorbell trap`, with which QEMU traps each doorbell write and forwards it to the
+# emulated device. By default the device polls the queues instead.
 part_trapped_doorbells() {
 	for _ in $(seq "$run_count"); do
 		# On EFA every post traps. On RoCE only a post to an empty queue does.
@@ -125,6 +133,8 @@ part_trapped_doorbells() {
 	done
 }
 
+# Measures the lowest possible latency between two guests, through shared memory. The argument of
+# `verbs floor` is the guest's rank.
 part_floor() {
 	ferry-rsh guest1 "$shared_verbs floor 1" </dev/null &
 	local peer=$!
@@ -140,8 +150,8 @@ rebind() {
 	echo "$nic" >"/sys/bus/pci/drivers/$driver/bind"
 }
 
-# Compares ferry.ko with the C driver. Each has one of the guest's two NICs, and they take short
-# turns, so that any load on the host slows both alike. Between runs they swap NICs.
+# Compares ferry.ko with the C driver. Each has one of the guest's two NICs, and they are measured
+# alternately, so that any load on the host slows both alike. Between runs they swap NICs.
 part_control() {
 	local nic_paths=(/sys/bus/pci/drivers/efa/0*)
 	local nics=("${nic_paths[@]##*/}")
@@ -182,7 +192,8 @@ part_many_guests() {
 		read -r < <(ferry-rsh "guest$rank" "sleep inf | $shared_verbs hold 10" </dev/null)
 	done
 	repeat small_messages 500000
-	# Once this has printed "ready", the host measures the idle run.
+	# Once `verbs hold` has printed "ready", the host measures the CPU time and memory of the
+	# idle run.
 	$verbs hold 10
 }
 
@@ -215,6 +226,7 @@ nvme_read_rate() {
 
 part_nvme() {
 	local guest1_address=192.0.2.2
+	# guest1 becomes the NVMe-oF target. The 0 tells it to use no SRQ.
 	ferry-rsh guest1 ". tools/tests/guest/nvme.sh; export_disk 0" </dev/null >&2
 	modprobe nvme_rdma
 	nvme connect --transport rdma --traddr $guest1_address --trsvcid 4420 --nqn ferry \

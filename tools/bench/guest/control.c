@@ -11,6 +11,8 @@
 #include <string.h>
 
 #define MANY_THREADS 8
+/* The depth of the CQ in a cycle. The value is arbitrary. */
+#define CYCLE_CQ_DEPTH 64
 
 struct worker;
 
@@ -45,7 +47,7 @@ static void cycle_pd(const struct worker *)
 
 static void cycle_cq(const struct worker *)
 {
-	struct ibv_cq *new_cq = CHECK_PTR(ibv_create_cq(context, 64, NULL, NULL, 0));
+	struct ibv_cq *new_cq = CHECK_PTR(ibv_create_cq(context, CYCLE_CQ_DEPTH, NULL, NULL, 0));
 
 	CHECK_ZERO(ibv_destroy_cq(new_cq));
 }
@@ -163,6 +165,7 @@ void measure_control_path(const char *workload_name)
 
 	if (strcmp(workload_name, "bytes") == 0) {
 		mr_memory = alloc_populated(GUEST_PAGE_SIZE);
+		/* The numbers of objects are arbitrary, but large enough to fill many pages. */
 		printf("mr_bytes %f\n", kernel_bytes_per_object(add_mr, 3000));
 		printf("qp_bytes %f\n", kernel_bytes_per_object(add_qp, 1000));
 		return;
@@ -189,11 +192,11 @@ static double time_per_mib(size_t mib)
 /* Creates @count more objects, and returns the kernel's bytes for each. */
 static double add_objects(void (*add_object)(void), int count)
 {
-	/* The measurement itself creates half as many again as it is asked for. */
+	/* kernel_bytes_per_object() creates 3/2 times as many objects as it is asked for. */
 	return kernel_bytes_per_object(add_object, count * 2 / 3);
 }
 
-/* Prints each cost twice: as FIGURE/few, and as FIGURE/many with ten times the size or number. */
+/* Prints each cost twice: as NAME/few, and as NAME/many with ten times the size or number. */
 void measure_scaling(void)
 {
 	const size_t large_mr_mib = 250;
@@ -206,6 +209,7 @@ void measure_scaling(void)
 
 	printf("mr_bytes/few %f\n", add_objects(add_mr, few_mrs));
 	printf("mr/few %f\n", time_cycles(find_workload("mr4k"), 1));
+	/* The first objects still exist, so nine times as many more make ten times as many. */
 	printf("mr_bytes/many %f\n", add_objects(add_mr, 9 * few_mrs));
 	printf("mr/many %f\n", time_cycles(find_workload("mr4k"), 1));
 

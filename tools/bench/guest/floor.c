@@ -2,7 +2,7 @@
 
 /*
  * Measures the lowest latency that two guests can have, with no RDMA device between them. They pass a
- * counter back and forth in the page of `ferry run --shared-page`.
+ * counter back and forth in a page of memory that `ferry run --shared-page` maps into both.
  */
 #include "bench.h"
 
@@ -78,7 +78,10 @@ void measure_latency_floor(int rank)
 			double start = now_us();
 
 			for (int i = 0; i < ROUND_TRIPS_PER_BATCH; i++) {
-				/* Rank 0 waits until its peer has caught up, and rank 1 until it is ahead. */
+				/*
+				 * Rank 0 waits until the peer's counter equals its own, and rank 1
+				 * until the peer's is one ahead.
+				 */
 				while (*peer_counter != round_trips + rank)
 					continue;
 				round_trips++;

@@ -8,8 +8,11 @@
 /* Creates @count QPs in RTS, prints "ready", and keeps the QPs until standard input ends. */
 static void hold_qps(int count)
 {
+	/* The QPs never send or receive, so any Q_Key will do. */
+	const uint32_t qkey = 0;
+
 	for (int i = 0; i < count; i++)
-		datagram_qp_to_rts(create_qp(IBV_QPT_UD), 0);
+		datagram_qp_to_rts(create_qp(IBV_QPT_UD), qkey);
 	puts("ready");
 	fflush(stdout);
 	while (getchar() != EOF)

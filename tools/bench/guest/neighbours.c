@@ -9,6 +9,8 @@
 
 #include <infiniband/efadv.h>
 
+/* An EFA has only one GID. */
+#define GID_INDEX 0
 #define QKEY 1
 #define QP_DEPTH 16
 #define SEND_LENGTH 64
@@ -55,7 +57,7 @@ static void set_peer(struct endpoint *endpoint, struct endpoint *peer)
 {
 	struct ibv_ah_attr attr = { .is_global = 1, .port_num = PORT_NUM };
 
-	CHECK_ZERO(ibv_query_gid(peer->qp->context, PORT_NUM, 0, &attr.grh.dgid));
+	CHECK_ZERO(ibv_query_gid(peer->qp->context, PORT_NUM, GID_INDEX, &attr.grh.dgid));
 	endpoint->peer_ah = CHECK_PTR(ibv_create_ah(endpoint->qp->pd, &attr));
 	endpoint->peer = peer;
 }
@@ -150,6 +152,7 @@ void measure_busy_neighbours(void)
 	open_pair(writers, &nics[2], WRITE_LENGTH);
 	printf("alone %f\n", time_sends(&senders[0], NULL));
 
+	/* Fills the writer's send queue, which time_sends() then keeps full. */
 	for (int i = 0; i < QP_DEPTH; i++)
 		post_to_peer(&writers[0], IBV_WR_RDMA_WRITE);
 	printf("beside %f\n", time_sends(&senders[0], &writers[0]));

@@ -97,6 +97,7 @@ void measure_odp(void)
 	time_write(qp, source, PINNED, target_mr);
 	printf("pinned %f\n", time_write(qp, source, PINNED, target_mr));
 
+	/* Both buffers are all zeros so far. This byte shows whether the next write arrives. */
 	source[BUFFER_LENGTH - 1] = 1;
 	printf("odp %f\n", time_write(qp, source, IMPLICIT_ODP, target_mr));
 	if (target[BUFFER_LENGTH - 1] != 1)

@@ -3,8 +3,9 @@
 #
 # Usage: time-command.sh COMMAND... <SAMPLE.c
 #
-# Runs COMMAND in /tmp, and prints the seconds that it took. The program to compile comes by standard
-# input and not from a share, so that the speed of shares plays no part in the result.
+# Runs COMMAND in /tmp, and prints the seconds that it took. Standard input is first saved as
+# sample.c, for a COMMAND that compiles it. The file does not come from a directory that the host
+# shares with the guest, so that the speed of such a mount plays no part in the result.
 set -e
 cd /tmp
 cat >sample.c

@@ -2,8 +2,10 @@
 
 //! The rows of the results: which figures are compared, and the target for each ratio.
 //!
-//! Figures are named `MEASUREMENT/FIGURE`, as `samples` explains. A row is left out if one of its
-//! figures has not been measured.
+//! A *figure* is a quantity that is measured, such as a latency. Its full name is
+//! `MEASUREMENT/FIGURE`, such as `transfer/efa/auto/latency`, and `measurements.rs` lists the
+//! measurements. A target is for the ratio of Ferry's figure to a reference, so `AtMost(0.1)` means
+//! at most a tenth of the reference. A row is left out if one of its figures has not been measured.
 
 use crate::{
     figure::{
@@ -22,7 +24,8 @@ const RATE_AT_SCALE: Target = AtLeast(0.77);
 /// The limits for the process of an idle device.
 const IDLE_CPU_PERCENT: f64 = 2.0;
 const IDLE_MEMORY_MIB: f64 = 50.0;
-/// The limit for the time from the bundle's archive to the end of the demo.
+/// The limit for the time from unpacking the archive of a ready-built Ferry to the end of
+/// `samples/demo.sh`.
 const FIRST_USE_SECONDS: f64 = 60.0;
 /// Sends beside a busy NIC have a target only on a host that has a core for each of the guest's CPU,
 /// the device's polling and the device's copying.
@@ -113,12 +116,14 @@ impl Table<'_> {
     /// Adds the latency and the rate of 64-byte messages.
     fn small_messages(&mut self, device: &Device) {
         let transport = device.transport;
+        // `auto` is the default of `ferry run --doorbell`, with which the device polls its queues.
         let measurement = format!("transfer/{}/auto", device.name);
 
         let work = format!("{transport} 64 B send latency");
         let latency = format!("{measurement}/latency");
         let software = self.best_software_device("latency", Better::Lower);
         self.add(&work, "µs", &latency, software, device.latency_target);
+        // The floor is the latency between two guests through shared memory, with no device.
         let floor = self.reference("floor", "transfer/floor/latency");
         self.add(&work, "µs", &latency, floor, Target::None);
 
@@ -147,7 +152,8 @@ impl Table<'_> {
         }
     }
 
-    /// Adds rows which check that the default, polled doorbells are not much slower than trapped ones.
+    /// Adds rows which check that the default mode, in which the device polls its queues, is not
+    /// much slower than `--doorbell trap`, in which QEMU traps each doorbell write.
     fn doorbell_modes(&mut self, device: &Device) {
         let mut compare = |work: &str, unit, figure: &str, target| {
             let work = format!("{} {work}", device.transport);
@@ -174,7 +180,8 @@ impl Table<'_> {
         self.add(work, "µs", "neighbours/beside", alone, target);
     }
 
-    /// Adds what only the RoCE device has: packets, the kernel's clients and on-demand paging.
+    /// Adds what only the RoCE device has: RoCE v2 packets over the guests' Ethernet, the kernel's
+    /// clients and on-demand paging.
     fn roce(&mut self) {
         for operation in ["write", "read"] {
             let work = format!("RC 1 MiB {operation} over packets");
@@ -285,11 +292,13 @@ impl Table<'_> {
         self.add(work, "%", "guests/20/cpu", cpu_limit, Below(1.0));
 
         let work = format!("Starting {MANY_GUESTS} guests");
+        // The reference is the time for each core to boot its part of the guests one by one.
         let in_turn = self.reference("in turn", "start/fair");
         self.add(&work, "s", "start/many", in_turn, AtMost(1.0));
     }
 
-    /// Adds the time to a first result, and that of a fresh guest against the build in `BASELINE`.
+    /// Adds the time to a first result, and that of a fresh guest against another build of `ferry`,
+    /// which the environment variable `BASELINE` names.
     fn first_use(&mut self) {
         let work = "From the archive to the demo's end";
         let time_limit = limit(FIRST_USE_SECONDS);

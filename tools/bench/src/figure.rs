@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 
-//! A measured figure with its spread, and the verdict on a ratio of two figures.
+//! A *figure*, which is a measured quantity such as a latency, with the spread of its samples. Also
+//! the verdict on a ratio of two figures.
 
 use serde::Serialize;
 
@@ -102,6 +103,7 @@ pub(crate) fn rounded(value: f64) -> String {
 mod tests {
     use super::*;
 
+    /// Returns the figure with this lower quartile, median and upper quartile.
     fn figure(low: f64, median: f64, high: f64) -> Figure {
         Figure { low, median, high }
     }

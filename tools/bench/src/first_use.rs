@@ -1,6 +1,9 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 
 //! Measures how soon a user has a first result: from the bundle's archive, and in a fresh guest.
+//!
+//! The *bundle* is the ready-built copy of Ferry that `make bundle` packs, and the *demo* is
+//! `samples/demo.sh`.
 
 use crate::samples::{RUNS, Recorder};
 use anyhow::{Context, Result, ensure};
@@ -12,12 +15,15 @@ use std::{
 };
 
 const ARCHIVE: &str = concat!("build/ferry-", env!("CARGO_PKG_VERSION"), "-x86_64.tar.zst");
+/// The source that the command `cc` compiles.
 const SAMPLE_PROGRAM: &str = "samples/srd_transfer.c";
-/// The script that times a guest's first command. It is passed as text, since the guest has no share.
+/// The script that times a guest's first command. It is passed as text, since the guest mounts no
+/// directory of the host's.
 const TIME_COMMAND: &str = include_str!("../guest/time-command.sh");
 
 /// A command that is timed as the first in a fresh guest.
 struct FirstCommand {
+    /// The name under which the command's times are recorded.
     figure: &'static str,
     argv: &'static [&'static str],
 }
@@ -69,6 +75,8 @@ impl Build<'_> {
     /// Returns the seconds that `argv` takes as the first command of a fresh guest.
     fn time_first_command(&self, argv: &[&str]) -> Result<f64> {
         let mut run = self.one_guest();
+        // "time-command" is the script's `$0`. The script saves its standard input as `sample.c`
+        // before it starts the clock. Only `cc` reads that file, but every command gets it.
         run.args(["bash", "-c", TIME_COMMAND, "time-command"]);
         run.args(argv).stdin(File::open(SAMPLE_PROGRAM)?);
         let printed = stdout_of(&mut run)?;
@@ -116,7 +124,7 @@ pub(crate) fn archive_to_demo(recorder: &mut Recorder<'_>) -> Result<()> {
 }
 
 /// Measures a guest's boot and its first commands, with this build of `ferry` and with `baseline`.
-/// The two take turns, sample by sample.
+/// The two builds alternate, sample by sample.
 pub(crate) fn fresh_guest(baseline: &Path, recorder: &mut Recorder<'_>) -> Result<()> {
     let mut builds = [
         Build {
@@ -128,8 +136,8 @@ pub(crate) fn fresh_guest(baseline: &Path, recorder: &mut Recorder<'_>) -> Resul
             program: baseline,
         },
     ];
-    // A build's first run is not counted. It may have to set up, and its files are not yet in the
-    // page cache.
+    // A build's first run is not counted. The build may have to fetch or compile the guests' files,
+    // and its files are not yet in the page cache.
     for build in &builds {
         build.time_boot()?;
     }

@@ -1,6 +1,9 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 
 //! Runs a part of `tools/bench/guest/bench.sh` in guests, and reads the samples that it prints.
+//!
+//! A *part* is one function of that script. Each sample belongs to a *figure*, a measured quantity
+//! such as a latency.
 
 use crate::samples::{RUNS, Recorder};
 use anyhow::{Context, Result, ensure};
@@ -11,6 +14,7 @@ const SCRIPT: &str = "tools/bench/guest/bench.sh";
 /// Returns a `ferry run` with `options`, whose guests run the script's function `part_PART`.
 pub(crate) fn command(options: &str, part: &str) -> Command {
     let mut command = Command::new("build/ferry");
+    // `--share .` mounts the checkout in the guests. The timeout is in seconds.
     command.args(["run", "--timeout", "900", "--share", "."]);
     command.args(options.split_whitespace());
     command.args(["--", "bash", SCRIPT, part, &RUNS.to_string()]);

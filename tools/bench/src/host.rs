@@ -1,6 +1,8 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 
 //! The measurements that are timed on the host: `memcpy`, and starting guests.
+//!
+//! A *figure* is a quantity that is measured, such as a latency.
 
 use crate::{
     guests,
@@ -11,7 +13,7 @@ use std::{hint::black_box, thread, time::Instant};
 
 /// How many guests [`start_many_guests`] starts at once.
 pub(crate) const MANY_GUESTS: usize = 16;
-/// Starting that many guests takes long, so it has fewer samples than other figures.
+/// Starting `MANY_GUESTS` takes long, so that measurement takes fewer samples than the others.
 const START_RUNS: usize = 3;
 
 const MIB: usize = 1 << 20;
@@ -26,6 +28,7 @@ pub(crate) fn cores() -> usize {
 
 /// Records as `figure` the MiB/s at which one thread copies `buffers` buffers of 1 MiB in turn.
 fn copy_buffers(figure: &str, buffers: usize, recorder: &mut Recorder<'_>) {
+    // The bytes are not zero, so that the pages are really allocated before the clock starts.
     let source = vec![1u8; buffers * MIB];
     let mut destination = vec![2u8; buffers * MIB];
     for _ in 0..RUNS {

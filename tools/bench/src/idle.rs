@@ -1,6 +1,9 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 
 //! Measures the CPU time and the memory that a run takes on the host while its guests are idle.
+//!
+//! A *run* is one `ferry run`: a QEMU for each guest, and one process that emulates the RDMA
+//! devices. A *figure* is a quantity that is measured, such as a latency.
 
 use crate::{
     guests,
@@ -83,8 +86,8 @@ fn record_until_ready(
     bail!("the guests ended early")
 }
 
-/// Runs `part` of the guests' script, which prints `ready` and then keeps QPs in RTS until its input
-/// ends. Meanwhile these figures are recorded:
+/// Runs the function `part_PART` of `tools/bench/guest/bench.sh`, which prints `ready` and then
+/// keeps QPs in RTS until its input ends. Meanwhile these figures are recorded:
 ///
 /// - `cpu`: the device process's share of one core, in percent.
 /// - `memory`: the device process's own memory, in MiB.

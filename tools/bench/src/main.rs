@@ -3,8 +3,8 @@
 //! `ferry-bench [WORD...]`, which `make bench` runs from the top of the checkout.
 //!
 //! It takes the measurements whose names contain one of the words, or all of them (`measurements`).
-//! It then compares each of Ferry's figures with a reference and a target (`comparisons`), and
-//! writes a table, JSON and a plot to `build/bench`.
+//! It then compares each of Ferry's figures, such as a latency or a rate, with a reference and a
+//! target (`comparisons`), and writes a table, JSON and a plot to `build/bench`.
 
 mod comparisons;
 mod figure;

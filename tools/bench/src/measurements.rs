@@ -3,6 +3,9 @@
 //! The list of measurements, in the order in which they are taken.
 //!
 //! A host's speed drifts, so measurements that are compared with each other come close together.
+//!
+//! A measurement is one experiment, usually a `ferry run` whose guests call a function, or *part*,
+//! of `tools/bench/guest/bench.sh`.
 
 use crate::{first_use, guests, host, idle, samples::Samples};
 use std::{env, path::Path};
@@ -14,7 +17,8 @@ const MANY_QPS: &str = "--set max-qp=4096";
 /// Lets the measurement of AHs give each thread a GID of its own, which belongs to no guest.
 const ANY_GID: &str = "--set check-ah-gid=off";
 
-/// Takes the measurement `name`, in which guests with `options` run `part` of the guests' script.
+/// Takes the measurement `name`: a `ferry run` with `options`, whose guests run `part` of
+/// `bench.sh`.
 fn in_guests(samples: &mut Samples, name: &str, options: &str, part: &str) {
     samples.measure(name, |recorder| guests::run(options, part, recorder));
 }
@@ -26,12 +30,15 @@ fn transfers(samples: &mut Samples) {
         let options = format!("--guests 2 --device {device}");
         in_guests(samples, &name, &options, "small_messages");
     }
+    // The floor is the latency between two guests through a shared page, with no device.
     let options = "--guests 2 --shared-page";
     in_guests(samples, "transfer/floor", options, "floor");
 
     // memcpy is measured before, between and after the devices.
     for device in DEVICES {
         samples.measure("transfer/memcpy", host::memcpy);
+        // With the default `--doorbell auto`, the device polls its queues. With `trap`, QEMU traps
+        // each doorbell write.
         let name = format!("transfer/{device}/auto");
         let options = format!("--guests 2 --device {device}");
         in_guests(samples, &name, &options, "transfers");
@@ -48,6 +55,8 @@ fn roce(samples: &mut Samples) {
     let on_rxe = "--guests 2 --device rxe";
     let on_roce = "--guests 2 --device roce";
     in_guests(samples, "packets/rxe", on_rxe, "bandwidth");
+    // By default the device copies between the guests' memory. With `--link packets` it sends RoCE
+    // v2 packets over their Ethernet, as rxe does.
     let over_packets = format!("{on_roce} --link packets");
     in_guests(samples, "packets/roce", &over_packets, "bandwidth");
     in_guests(samples, "nvme/rxe", on_rxe, "nvme");
@@ -82,8 +91,8 @@ fn scaling(samples: &mut Samples) {
     }
 }
 
-/// Measures how soon a user has a first result. `BASELINE` names another build of `ferry` to compare
-/// a fresh guest with.
+/// Measures how soon a user has a first result. The environment variable `BASELINE` names another
+/// build of `ferry` to compare a fresh guest with.
 fn first_results(samples: &mut Samples) {
     samples.measure("first_use/bundle", first_use::archive_to_demo);
     match env::var_os("BASELINE") {
@@ -100,6 +109,7 @@ pub(crate) fn take_all(samples: &mut Samples) {
     roce(samples);
     control_path(samples);
     scaling(samples);
+    // Measures the speed of a host directory that is mounted in a guest by `--share`.
     in_guests(samples, "share", "", "share");
     samples.measure("start", host::start_many_guests);
     first_results(samples);

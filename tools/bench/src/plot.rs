@@ -2,6 +2,8 @@
 
 //! Draws the results as SVG, on a logarithmic scale. Each ratio is a bar, with a line for its range
 //! and a triangle at its target.
+//!
+//! A ratio is one of Ferry's figures, such as a latency, divided by the same figure of a reference.
 
 use crate::{
     figure::{Target, Verdict, rounded},
@@ -36,6 +38,7 @@ fn x_of(ratio: f64) -> f64 {
 /// Returns the elements of a labelled vertical line at `ratio`, which reaches down to `bottom`.
 fn grid_line(ratio: f64, bottom: usize) -> [String; 2] {
     let x = x_of(ratio);
+    // The label stands 6 pixels above the first row.
     let baseline = ROWS_TOP - 6;
     [
         format!("<path d='M{x} {ROWS_TOP}V{bottom}' stroke='#ccc'/>"),
@@ -45,6 +48,7 @@ fn grid_line(ratio: f64, bottom: usize) -> [String; 2] {
 
 /// Returns a triangle at `target` that points to its good side, centred on the height `middle`.
 fn target_marker(target: Target, middle: usize) -> Option<String> {
+    // The triangle is 10 pixels high, and its tip is 6 pixels to the left or the right.
     let (limit, tip_offset) = match target {
         Target::AtMost(limit) | Target::Below(limit) => (limit, -6),
         Target::AtLeast(limit) => (limit, 6),
@@ -58,6 +62,7 @@ fn target_marker(target: Target, middle: usize) -> Option<String> {
 /// Returns the elements of `row`, whose upper edge is at `top`.
 fn row_elements(row: &Row, top: usize) -> Vec<String> {
     let middle = top + ROW_HEIGHT / 2;
+    // This centres the 12-pixel text on the row.
     let baseline = middle + 4;
     let label = format!("{}; {}", row.work, row.against);
     let ratio = rounded(row.ratio.median);

@@ -2,6 +2,9 @@
 
 //! One row of the results: a figure of Ferry's, the reference that it is compared with, and the
 //! verdict.
+//!
+//! A *figure* is a quantity that is measured, such as a latency. The verdict tells whether the
+//! ratio of the two figures meets its target.
 
 use crate::figure::{Figure, Target, Verdict};
 use serde::{Serialize, Serializer};

@@ -2,8 +2,8 @@
 
 //! Collects the samples of all measurements.
 //!
-//! A *measurement*, such as `transfer/efa/auto`, is one experiment. It yields several *figures*, such
-//! as `latency`, and takes several *samples* of each.
+//! A *measurement*, such as `transfer/efa/auto`, is one experiment. It yields several *figures*, or
+//! measured quantities, such as `latency`, and takes several *samples* of each.
 
 use crate::figure::Figure;
 use anyhow::Result;

@@ -1,6 +1,10 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 
 //! Formats the results as a simple table of reStructuredText, as the manual shows them.
+//!
+//! Each row compares a *figure* of Ferry's, a measured quantity such as a latency, with a
+//! reference. The verdict "level" means that the samples vary too much to tell whether the target
+//! is met.
 
 use crate::{
     figure::{Figure, Target, Verdict, rounded},

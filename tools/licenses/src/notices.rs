@@ -4,6 +4,8 @@
 //! gives the source of each crate.
 //!
 //! `tools/setup/src/bundle/notices.rs` does the same for the bundle's Debian packages.
+//!
+//! A *bundle* is a ready-built copy of Ferry, for distribution.
 
 use crate::policy;
 use anyhow::{Context, Result};

@@ -19,8 +19,9 @@ fn write_crate(dir: &Path, name: &str, license: &str, more: &str) {
     fs::write(dir.join("Cargo.toml"), manifest).unwrap();
 }
 
-/// Returns a directory with the workspace `ferry`. That links the crate `direct`, which links
-/// `indirect` under `indirect_license`. Only its tests use the crate `for-tests`.
+/// Returns a directory with the workspace `ferry`. Its package `ferry` links the crate `direct`,
+/// which links `indirect` under `indirect_license`. Only the tests of `ferry` use the crate
+/// `for-tests`.
 fn workspace(indirect_license: &str) -> TempDir {
     let top = tempfile::tempdir().unwrap();
     let dir = |name: &str| top.path().join(name);
@@ -28,6 +29,7 @@ fn workspace(indirect_license: &str) -> TempDir {
         [dev-dependencies]\nfor-tests.path = '../for-tests'\n\
         [workspace]\nmembers = ['provider']";
     write_crate(&dir("ferry"), "ferry", "BSD-2-Clause", ferry_tables);
+    // `ferry-licenses notices` fails unless the workspace has this package too.
     write_crate(&dir("ferry/provider"), "ferry-provider", "BSD-2-Clause", "");
     let direct_tables = "[dependencies]\nindirect.path = '../indirect'";
     write_crate(&dir("direct"), "direct", "MIT", direct_tables);
@@ -35,6 +37,7 @@ fn workspace(indirect_license: &str) -> TempDir {
     write_crate(&dir("indirect"), "indirect", indirect_license, "");
     write_crate(&dir("for-tests"), "for-tests", "MIT", "");
 
+    // `ferry-licenses` runs cargo with `--locked`, which needs a lock file.
     let status = Command::new(env!("CARGO"))
         .args(["generate-lockfile", "--offline", "--quiet"])
         .current_dir(dir("ferry"))

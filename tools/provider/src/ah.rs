@@ -22,7 +22,7 @@ use std::{
 #[derive(Default)]
 pub(crate) struct Ah {
     verbs: UnsafeCell<c::ibv_ah>,
-    /// Set once, before the program gets the AH.
+    /// The address vector. `create_ah` sets it once, before the program gets the AH.
     av: Cell<AddressVector>,
 }
 

@@ -14,7 +14,7 @@ use ferry_abi::roce::CLOCK_OFFSET;
 use std::{cell::UnsafeCell, ffi::c_int, io::Write, mem::offset_of};
 use zerocopy::IntoBytes;
 
-/// An open device. libibverbs allocates it with `calloc()`, and initialises `verbs`.
+/// An open device. libibverbs allocates this structure with `calloc()`, and initialises `verbs`.
 #[repr(C)]
 pub(crate) struct Context {
     verbs: UnsafeCell<c::verbs_context>,
@@ -35,6 +35,7 @@ pub(crate) struct DeviceInfo {
 pub(crate) struct Doorbell(*mut u32);
 
 impl Doorbell {
+    /// Tells the device that the QP `qp_num` has new WQEs.
     #[inline]
     pub(crate) fn ring(self, qp_num: u32) {
         // SAFETY: `Context::doorbell` requires the context to be open, so its UAR is mapped.
@@ -123,6 +124,7 @@ pub(crate) unsafe extern "C" fn query_device_ex(
             c::ibv_cmd_query_device_any(context, input, attr, attr_size, &mut resp, &mut resp_size)
         })?;
 
+        // The kernel packs three numbers into the firmware version, and programs expect text.
         let fw_ver = resp.base.fw_ver;
         let major = fw_ver >> 32;
         let minor = (fw_ver >> 16) as u16;

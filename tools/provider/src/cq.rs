@@ -2,7 +2,7 @@
 
 //! Completion queues (CQs): their creation, resizing, polling and arming.
 //!
-//! A CQE names its work queue by a *cookie*, which the CQ gives to each work queue that is
+//! A CQE names its work queue by a *cookie*: a number that the CQ gives to each work queue that is
 //! [attached](CqAttachment) to it.
 
 mod extended;
@@ -46,8 +46,8 @@ pub(crate) struct Cq {
     parent_domain: Option<UseRef<Pd>>,
 }
 
-/// A second handle on the poller's ring, which is used only to arm the CQ. It has a lock of its own
-/// so that arming does not wait for a poll.
+/// A second handle on the CQ's ring of CQEs, which is used only to arm the CQ. The handle has a
+/// lock of its own so that arming does not wait for a poll.
 struct Arming {
     ring: CompletionRing,
     memory: RingMemory,
@@ -59,7 +59,8 @@ unsafe impl VerbsObject for Cq {
     type Verbs = c::ibv_cq;
 }
 
-// SAFETY: A `Cq` exists only in a `HeapBox`, and `destroy_cq` checks the count before it frees it.
+// SAFETY: A `Cq` exists only in a `HeapBox`, and `destroy_cq` checks the use count before it frees
+// the CQ.
 unsafe impl UseCounted for Cq {
     fn use_count(&self) -> &UseCount {
         &self.use_count
@@ -152,7 +153,8 @@ unsafe fn new_cq(
     }
     // SAFETY: `ibv_context` is an open context of this provider.
     let context = unsafe { Context::from_verbs(ibv_context) };
-    // libibverbs passes this flag on to the kernel, which then chooses the same format.
+    // libibverbs passes the timestamp flag on to the kernel, which then chooses the same CQE
+    // format.
     let has_timestamps = attr.wc_flags & u64::from(c::IBV_WC_EX_WITH_COMPLETION_TIMESTAMP) != 0;
     let layout = ring_layout(context, attr.cqe, CqeFormat::new(has_timestamps))?;
     let pages = QueuePages::new(layout.queue_size(), parent_domain, ResourceType::Cq)?;
@@ -199,7 +201,7 @@ pub(crate) unsafe extern "C" fn create_cq(
     channel: *mut c::ibv_comp_channel,
     comp_vector: c_int,
 ) -> *mut c::ibv_cq {
-    // Negative numbers become too large to be accepted.
+    // The casts make a negative `cqe` or `comp_vector` too large to be accepted.
     let attr = c::ibv_cq_init_attr_ex {
         cqe: cqe as u32,
         channel,

@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 
-//! The provider's entry point: it registers with libibverbs, which matches it with the driver's
-//! devices and has it open and close them.
+//! The provider's entry point: the provider registers with libibverbs, which matches it with the
+//! devices of `ferry.ko`, and calls this module to open and close them.
 
 use crate::{
     bindings as c,
@@ -152,7 +152,8 @@ unsafe fn open_context(
     connect: impl FnOnce(*mut c::verbs_context) -> Result<AllocUcontextResp>,
 ) -> Result<*mut c::verbs_context> {
     let size = size_of::<Context>();
-    // libibverbs takes the offset of the `verbs_context` in the allocation as a pointer.
+    // libibverbs takes the offset of the `verbs_context` in the allocation as a pointer. The offset
+    // is 0.
     let offset = ptr::null_mut();
     // SAFETY: `cmd_fd` is a file of `device`, and a `Context` starts with its `verbs_context`.
     let allocation =

@@ -1,7 +1,8 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 
-//! The direct verbs of `ferrydv.h` that are not also ordinary verbs. These three accept objects of
-//! any provider, and refuse those of others with `EOPNOTSUPP`.
+//! The *direct verbs* of `ferrydv.h` are functions that a program calls in this library itself,
+//! bypassing libibverbs. This file has the three that are not also ordinary verbs. They accept
+//! objects of any provider, and refuse those of others with `EOPNOTSUPP`.
 //!
 //! The direct verbs that post, poll and arm are the very functions that libibverbs calls, and are
 //! exported where they are defined.
@@ -71,7 +72,8 @@ unsafe fn query_qp_state(qp: *mut c::ibv_qp) -> Result<c::ibv_qp_state> {
     Ok(attr.qp_state)
 }
 
-/// Stores the state of `qp` in `state`. Only an XRC target QP needs a system call for that.
+/// Stores the state of `qp` in `state`. The device writes the state to the send queue's memory, so
+/// only an XRC target QP, which has no queues, needs a system call.
 ///
 /// # Safety
 ///

@@ -58,8 +58,8 @@ pub(crate) fn to_result(status: c_int) -> Result {
     ensure(status == 0, Errno(status))
 }
 
-/// Converts the status of a destroy command. `EIO` counts as success: it means that the device has
-/// been removed, and that the kernel has destroyed the object already.
+/// Converts the status of a destroy command. `EIO` counts as success: that error means that the
+/// device has been removed, and that the kernel has destroyed the object already.
 pub(crate) fn destroy_result(status: c_int) -> Result {
     ensure(status == 0 || status == libc::EIO, Errno(status))
 }

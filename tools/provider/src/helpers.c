@@ -45,6 +45,7 @@ int ferry_create_cq(struct ibv_context *context, const struct ibv_cq_init_attr_e
 /* Reads the struct ferry_context_resp of an imported context into resp. */
 int ferry_query_context(struct ibv_context *context, void *resp, size_t resp_size)
 {
+	/* The 1 is the number of attributes that the command has room for. */
 	DECLARE_COMMAND_BUFFER(cmd, UVERBS_OBJECT_DEVICE, UVERBS_METHOD_QUERY_CONTEXT, 1);
 
 	fill_attr_out(cmd, FERRY_ATTR_QUERY_CONTEXT_RESP, resp, resp_size);

@@ -2,8 +2,9 @@
 
 //! The spinlock that protects each queue while it is posted to or polled.
 //!
-//! Unlike `std::sync::Mutex`, it can stay locked from one verb to the next, which `ibv_wr_start()`
-//! and `ibv_start_poll()` need, and it can be turned off for a thread domain.
+//! Unlike `std::sync::Mutex`, this lock can stay locked from one verb to the next, which
+//! `ibv_wr_start()` and `ibv_start_poll()` need, and it can be turned off for a thread domain,
+//! whose objects the program uses from one thread at a time.
 
 use std::{
     cell::UnsafeCell,
@@ -14,8 +15,8 @@ use std::{
     thread,
 };
 
-/// How often a waiter spins before it yields the CPU. This takes far longer than a running thread
-/// holds the lock, so the holder has probably been preempted.
+/// How often a waiter spins before it yields the CPU. So many spins take far longer than a running
+/// thread holds the lock, so the holder has probably been preempted.
 const SPINS_BEFORE_YIELD: u32 = 2000;
 
 /// A spinlock around a `T`.

@@ -9,7 +9,8 @@ use std::{
     ptr,
 };
 
-/// Returns the system's page size, which is at least that of a queue's pages.
+/// Returns the system's page size, but no less than the 4 KiB pages in which the device addresses a
+/// queue.
 pub(crate) fn page_size() -> usize {
     // SAFETY: `sysconf` has no preconditions.
     let size = unsafe { libc::sysconf(libc::_SC_PAGESIZE) };

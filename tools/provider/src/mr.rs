@@ -25,7 +25,8 @@ unsafe impl VerbsObject for Mr {
     type Verbs = c::verbs_mr;
 }
 
-/// Allocates an MR, and has the uverbs `command` fill it in. Returns it as a verb does.
+/// Allocates an MR, and has the uverbs `command` fill it in. Returns the MR, or null with the error
+/// in `errno`.
 fn new_mr(command: impl FnOnce(*mut c::verbs_mr) -> c_int) -> *mut c::ibv_mr {
     return_pointer(|| {
         let mr = HeapBox::new(Mr::default())?;

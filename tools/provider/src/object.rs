@@ -115,8 +115,8 @@ impl<T: VerbsObject> HeapBox<T> {
 
 /// The number of [`UseRef`]s that point to an object: the counterpart of the kernel's `usecnt`.
 ///
-/// The kernel's own count is not enough. It is gone once the device has been removed, and it does
-/// not know parent domains and thread domains.
+/// The kernel's own count is not enough: it is gone once the device has been removed, and the
+/// kernel does not know parent domains and thread domains.
 #[derive(Default)]
 pub(crate) struct UseCount(AtomicUsize);
 

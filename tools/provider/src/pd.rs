@@ -34,7 +34,8 @@ pub(crate) enum ResourceType {
     Srq = c::FERRYDV_RES_TYPE_SRQ,
 }
 
-/// A PD, or a parent domain, which has the kernel's handle of its PD.
+/// A PD or a parent domain. A parent domain's `ibv_pd` has the kernel's handle of the underlying
+/// PD.
 #[repr(C)]
 pub(crate) struct Pd {
     verbs: UnsafeCell<c::ibv_pd>,
@@ -210,7 +211,7 @@ impl Allocator {
 /// `context` must be an open context of this provider.
 pub(crate) unsafe extern "C" fn alloc_pd(context: *mut c::ibv_context) -> *mut c::ibv_pd {
     return_pointer(|| {
-        // The command fills in the handle.
+        // The handle is 0 until `ibv_cmd_alloc_pd()` fills it in.
         let pd = Pd::new(context, 0, None)?;
         let mut cmd = UverbsBuffer::core_only();
         let mut resp = UverbsBuffer::core_only();
@@ -277,6 +278,7 @@ pub(crate) unsafe extern "C" fn dealloc_pd(ibv_pd: *mut c::ibv_pd) -> c_int {
         // SAFETY: `ibv_pd` is a live PD of this provider.
         let pd = unsafe { Pd::from_verbs(ibv_pd) };
         pd.use_count.ensure_unused()?;
+        // A parent domain has no object of its own in the kernel.
         if pd.parent_domain.is_none() {
             // SAFETY: `ibv_pd` is live.
             destroy_result(unsafe { c::ibv_cmd_dealloc_pd(ibv_pd) })?;

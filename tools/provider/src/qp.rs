@@ -54,9 +54,10 @@ struct SendQueue {
 
 /// The SRQ from which a QP takes its receive WRs.
 struct AttachedSrq {
-    /// Completes the SRQ's WRs on the QP's receive CQ. It points into the SRQ, so it must be
-    /// dropped first.
+    /// Completes the SRQ's WRs on the QP's receive CQ. The attachment points into the SRQ, so it
+    /// must be dropped before `_srq`.
     recv_cq: CqAttachment,
+    /// Keeps the SRQ from being destroyed.
     _srq: UseRef<Srq>,
 }
 
@@ -73,8 +74,8 @@ impl Qp {
         unsafe { (*self.as_verbs()).qp_num }
     }
 
-    /// Returns the state that the device has last written to the send queue's header, or `None` for
-    /// a QP without a send queue.
+    /// Returns the state that the device has last written to the start of the send queue's memory,
+    /// or `None` for a QP without a send queue.
     #[inline]
     pub(crate) fn state(&self) -> Option<QpState> {
         self.sq.as_ref()?.queue.qp_state()

@@ -53,7 +53,8 @@ impl QueuePages {
         let Some(start) = pd.allocate(size, page_size(), resource_type)? else {
             return Ok(None);
         };
-        // This comes before the check, so that misaligned memory is given back.
+        // `pages` is built before the alignment is checked, so that dropping it gives misaligned
+        // memory back to the allocator.
         let pages = Self {
             start,
             backing: Backing::ParentDomain {
@@ -67,6 +68,8 @@ impl QueuePages {
         Ok(Some(pages))
     }
 
+    /// Maps the pages, and keeps `fork()` from making them copy-on-write while the kernel pins
+    /// them.
     fn anonymous(size: usize) -> Result<Self> {
         let mapping = Mapping::anonymous(size)?;
         // SAFETY: The range is that of a mapping which nothing else uses.
@@ -113,8 +116,8 @@ impl Drop for QueuePages {
 
 /// A ring's view of its [`QueuePages`].
 ///
-/// It checks no bounds. The caller of [`QueuePages::ring_memory`] guarantees that the pages exist
-/// and hold the whole ring, and a ring accesses no word outside its layout.
+/// The view checks no bounds. The caller of [`QueuePages::ring_memory`] guarantees that the pages
+/// exist and hold the whole ring, and a ring accesses no word outside its layout.
 #[derive(Clone, Copy)]
 pub(crate) struct RingMemory(*mut u64);
 

@@ -36,7 +36,8 @@ const SUPPORTED_COMP_MASK: u32 =
 #[repr(C)]
 pub(crate) struct Srq {
     verbs: UnsafeCell<c::verbs_srq>,
-    /// Only an XRC SRQ has this. It points to `ring`, so it must be dropped first.
+    /// The CQ of an XRC SRQ, or `None` for a basic SRQ. The attachment points to `ring`, so it must
+    /// be dropped before that field.
     xrc_cq: Option<CqAttachment>,
     ring: HeapBox<SrqRing>,
     use_count: UseCount,
@@ -143,6 +144,7 @@ unsafe fn new_srq(
 
     let mut cmd = UverbsBuffer::new(CreateSrqCmd {
         memory: ring.address(),
+        // The number by which the CQEs of an XRC SRQ name it. A basic SRQ needs none.
         cookie: xrc_cq.as_ref().map_or(0, CqAttachment::cookie),
         reserved: 0,
     });
@@ -256,7 +258,7 @@ pub(crate) unsafe extern "C" fn modify_srq(
         })
     };
     if attr_mask as u32 & c::IBV_SRQ_MAX_WR == 0 {
-        // The driver reads the ring's address only for a resize.
+        // The driver reads the ring's address only for a resize, so 0 will do.
         return return_status(|| send_command(0));
     }
 

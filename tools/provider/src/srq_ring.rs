@@ -2,8 +2,9 @@
 
 //! The ring of a shared receive queue (SRQ), and the `wr_id`s of its outstanding WRs.
 //!
-//! This is the part of an SRQ that CQs also use. Its WRs complete in any order, so each WQE carries
-//! a *tag* from a [`TagTable`], which the CQE repeats.
+//! This is the part of an SRQ that CQs also use. An SRQ's WRs complete in any order, so each WQE
+//! carries a *tag*, which the CQE repeats. The tag is the index of the WR's `wr_id` in a
+//! [`TagTable`].
 
 use crate::{
     bindings as c,
@@ -39,6 +40,7 @@ impl SrqRing {
         // SAFETY: The pages have the ring's size, and `State` keeps them as long as the ring.
         let memory = unsafe { pages.ring_memory() };
         let wr_ids = TagTable::new(try_default_vec(layout.depth as usize)?);
+        // The ring is at offset 0 of its pages.
         Ok(Self(SpinLock::new(State {
             ring: WorkRing::new(0, layout),
             memory,
@@ -90,7 +92,7 @@ impl SrqRing {
     /// Makes room for `max_wr` WRs, and returns the resulting depth. The ring never shrinks.
     ///
     /// `modify_srq` sends the command to the kernel, given the address of the ring to use from then
-    /// on. If it fails, nothing has changed.
+    /// on. If the command fails, the SRQ is unchanged.
     pub(crate) fn resize(
         &self,
         max_wr: u32,
@@ -105,6 +107,7 @@ impl SrqRing {
             return Ok(old_layout.depth);
         }
 
+        // Only the rounded depth is wanted, so `max_sge` is given as 0. The WQEs keep their size.
         let depth = RingLayout::for_recv_queue(max_wr, 0).ok_or(EINVAL)?.depth;
         let layout = RingLayout {
             depth,

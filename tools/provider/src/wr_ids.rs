@@ -2,9 +2,9 @@
 
 //! The `wr_id`s of the outstanding WRs of a QP's send queue or receive queue.
 //!
-//! A CQE does not carry the `wr_id`. It names its WQE by *count*: the number of WQEs that were
-//! posted to the queue before that one. The queue completes in order, so a CQE also ends the
-//! unsignaled WRs before its own.
+//! A CQE does not carry the `wr_id`. The CQE names its WQE by *count*, a sequence number: the
+//! number of WQEs that were posted to the queue before that one. The queue completes in order, so a
+//! CQE also ends the unsignaled WRs before its own.
 
 use crate::{
     error::{ENOMEM, Result},
@@ -15,7 +15,7 @@ use std::sync::atomic::{AtomicU32, AtomicU64, Ordering};
 
 /// The `wr_id` of each slot of a work queue, and the range of counts that are outstanding.
 ///
-/// This is all that the posting thread and the polling thread share, and it needs no lock. So
+/// This table is all that the posting thread and the polling thread share, and it needs no lock. So
 /// polling never waits for a post, and a program may post during an extended poll, and poll between
 /// `ibv_wr_start()` and `ibv_wr_complete()`.
 pub(crate) struct WrIds {

@@ -71,7 +71,8 @@ pub(crate) fn sge(lkey: u32, addr: u64, length: u32) -> Sge {
 }
 
 /// Iterates over a C array without making a slice of it, because `length` may be anything and
-/// `array` may be null. A WQE's writer refuses an excessive length before it reads any element.
+/// `array` may be null. The code that writes a WQE refuses an excessive length before it reads any
+/// element.
 ///
 /// # Safety
 ///

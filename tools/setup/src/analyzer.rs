@@ -5,6 +5,9 @@
 //!
 //! The kernel's generator describes the kernel's own crates. It cannot know how Ferry's crates
 //! depend on each other, so those are added here.
+//!
+//! The *toolchain* is the Debian root file system that has Ferry's compilers, and a *sandbox* runs
+//! a command on the host with such a directory as its `/`.
 
 use crate::{
     kernel::{
@@ -68,6 +71,7 @@ fn add_ferry_crates(crates: &mut Vec<Value>) -> Result<()> {
         json!("CONFIG_RUST_RDMA_KUNIT_TEST"),
     ]);
 
+    // The `rdma` crate includes bindgen's output by the variable `RDMA_BINDINGS`.
     let bindings = format!("{MODULE_OUTPUT_MOUNT}/drivers/infiniband/rust/bindings_generated.rs");
     let include_dirs =
         [MODULE_SOURCE_MOUNT, MODULE_OUTPUT_MOUNT].map(|top| format!("{top}/drivers"));

@@ -2,9 +2,12 @@
 
 //! Fetches packages from Debian's archive: those of the guests' kernel, and rdma-core's source.
 //!
-//! The kernel comes from backports, which keep only their newest series of Linux. So it is looked
-//! for in the user's mirror or folder first, and then in Debian's snapshot archive at a date when
-//! backports had it.
+//! The kernel comes from backports, which keep only their newest series of Linux. So the kernel is
+//! looked for in the user's mirror or folder first, and then in Debian's snapshot archive at a date
+//! when backports had it.
+//!
+//! A cache *entry* is a directory in Ferry's cache, which is `~/.cache/ferry` by default. A
+//! *bundle* is a ready-built copy of Ferry, as opposed to a checkout of its source.
 
 mod apt;
 mod origin;
@@ -49,7 +52,8 @@ pub(crate) struct KernelPackages {
 }
 
 /// Returns the version that the kernel's packages must have. A bundle needs the version that it
-/// boots, and a checkout takes any of the series.
+/// boots. A checkout gets `None`, and takes any release of the series of Linux, such as 7.3, that
+/// Ferry is written for.
 fn required_version(setup: &Setup) -> Option<&str> {
     let bundle = setup.bundle.as_ref()?;
     Some(&bundle.manifest.linux)
@@ -106,6 +110,7 @@ fn snapshot_date_now() -> String {
 fn fetch_into(setup: &Setup, dir: &Path) -> Result<()> {
     let series = setup.kernel_series()?;
     let lock_file = LockFile::read(&setup.sources)?;
+    // A date at which Debian's archive is known to have had a suitable kernel.
     let known_date = match &setup.bundle {
         Some(bundle) => bundle.manifest.date.as_str(),
         None => lock_file.get("date")?,
@@ -117,6 +122,8 @@ fn fetch_into(setup: &Setup, dir: &Path) -> Result<()> {
     let description = format!("Debian's Linux {}", release.version);
     origin.fetch(setup, dir, &packages, &description)?;
 
+    // The kernel's symbols may be fetched much later, from the snapshot of the recorded date. So
+    // that must be a date at which Debian had this very release.
     let is_release_of_known_date =
         version.is_some() || release.version == lock_file.get("linux")?;
     let date = if is_release_of_known_date {

@@ -4,6 +4,8 @@
 //!
 //! The directory has the same layout in a checkout and in a bundle, so there is one way to start a
 //! guest.
+//!
+//! A *bundle* is a ready-built copy of Ferry, as opposed to a checkout of its source.
 
 use crate::{
     cache_entry::{key, rebuild_if_changed},
@@ -49,7 +51,7 @@ fn copy_initramfs_modules(
     let installed = lib_modules.join(&kernel.release);
     let modules_dep = fs::read_to_string(installed.join("modules.dep"))?;
     let mut names = BOOT_MODULES.map(|module| module.name).to_vec();
-    // Only a root that is a directory needs virtiofs, so a kernel may lack it.
+    // Only a root that is a directory needs virtiofs, so a kernel may lack that module.
     names.push("virtiofs");
 
     let mut load_order = Vec::new();
@@ -110,7 +112,8 @@ impl BootKernel {
         let modules = kernel.build_modules(drivers)?;
         // Running guests may be reading one set of modules, so each set has its own directory.
         let dir = kernel.output_dir(&modules.name)?;
-        // The directory has links into the cache, so it is stale once the cache is elsewhere.
+        // `dir` is rebuilt when this key, a hash of its inputs, changes. `dir` has links into
+        // Ferry's cache, so the image's path is an input too.
         let image_path = kernel.image.to_string_lossy();
         let key = key(modules.keys().chain([&*image_path]));
         rebuild_if_changed(&dir, &key, || fill(kernel, &modules, &dir))?;

@@ -5,6 +5,9 @@
 //!
 //! `make bundle` then adds the manual as HTML and the licences of the Rust crates, which take tools
 //! that are not part of `ferry`.
+//!
+//! A *run* is one `ferry run`, which boots guests in QEMU. The *toolchain* is the Debian root file
+//! system that has Ferry's compilers. `libferry` is the libibverbs provider of Ferry's RoCE device.
 
 mod copy;
 mod host_programs;
@@ -89,7 +92,7 @@ pub fn write(setup: &Setup, dir: &Path) -> Result<()> {
     let toolchain_dir = toolchain::prepare(setup)?;
     let guest_root_dir = root.unpacked(setup)?;
 
-    // Whoever unpacks or installs the bundle, all users must be able to enter its directories.
+    // Whatever the caller's umask is, all users must be able to enter the bundle's directories.
     umask(Mode::WGRP | Mode::WOTH);
     let lib = dir.join(manifest::BUNDLE_DIR);
     copy_file(&env::current_exe()?, &dir.join("bin/ferry"))?;

@@ -3,8 +3,9 @@
 //! Directories that are built once and then reused, safely among several `ferry` processes.
 //!
 //! Each such directory has a *key*: a short hash of every input that its contents depend on. In the
-//! cache the key is part of the directory's name, so changed inputs give a new *entry*. In a
-//! checkout's `build` the name is fixed, and the directory is rebuilt when its key changes.
+//! cache, `~/.cache/ferry` by default, the key is part of the directory's name, so changed inputs
+//! give a new *entry*. In a checkout's `build` the name is fixed, and the directory is rebuilt when
+//! its key changes.
 
 use anyhow::{Context, Result, ensure};
 use rustix::fs::{FlockOperation, flock, statvfs};

@@ -1,6 +1,9 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 
 //! `ferry cache` and `ferry cache clean`: list the cache's entries, and remove the unused ones.
+//!
+//! A cache *entry* is a directory in Ferry's cache, named by a *key*: a hash of the inputs that it
+//! is built from.
 
 use crate::{
     cache_entry::{KEY_LENGTH, name_of},
@@ -21,8 +24,8 @@ use std::{
 };
 use walkdir::WalkDir;
 
-/// An entry's name is one of these prefixes, followed by one or more keys. A prefix comes before any
-/// shorter one that it begins with.
+/// An entry's name is one of these prefixes, followed by one or more keys. The first match counts,
+/// so `root-sid-` must come before `root-`.
 const ENTRY_PREFIXES: &[&str] = &[
     "root-forky-",
     "root-sid-",
@@ -185,7 +188,8 @@ pub fn clean(setup: Setup, all: bool) -> Result<()> {
             continue;
         }
         match remove_entry(&entry.path) {
-            // A `.part` directory goes together with its entry.
+            // `remove_entry` may have removed this `.part` directory already, together with its
+            // entry.
             Err(error) if error.kind() == ErrorKind::NotFound => {}
             result => result.with_context(|| format!("cannot remove {}", entry.path.display()))?,
         }

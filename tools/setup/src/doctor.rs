@@ -1,7 +1,11 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 
-//! The checks of `ferry doctor` that concern setup: which parts of a run exist, and whether the host
-//! can build the others. Nothing is changed.
+//! The checks of `ferry doctor` that concern setup: which of the guests' files and the host's tools
+//! exist, and whether the host can build the others. Nothing is changed.
+//!
+//! A *run* is one `ferry run`, which boots guests in QEMU. A *bundle* is a ready-built copy of
+//! Ferry, as opposed to a checkout of its source. The *toolchain* is the Debian root file system
+//! that has Ferry's compilers.
 
 use crate::{
     kernel,

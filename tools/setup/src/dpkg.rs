@@ -1,6 +1,8 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 
 //! Reads Debian's control files, and dpkg's database of the packages that are installed in a root.
+//!
+//! A *root* is a root file system.
 
 pub(crate) use deb822_fast::Paragraph;
 

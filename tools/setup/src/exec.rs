@@ -4,6 +4,10 @@
 //!
 //! `ferry exec` runs a user's command among the guests' files, to build a program for the guests.
 //! `ferry toolchain` runs a command of the Makefile in the toolchain.
+//!
+//! The *toolchain* is the Debian root file system that has Ferry's compilers, and a *sandbox* runs
+//! a command on the host with such a directory as its `/`. `libferry` is the libibverbs provider of
+//! Ferry's RoCE device.
 
 use crate::{
     guest_files::{GuestFiles, RootChoice},
@@ -58,6 +62,7 @@ fn command_through_shell(sandbox: &Sandbox, argv: &[OsString]) -> Result<Command
         r#"exec "$@""#
     };
     let mut command = sandbox.command("/bin/sh")?;
+    // "ferry" becomes the shell's `$0`, with which its error messages begin.
     command.args(["-c", script, "ferry"]).args(argv);
     Ok(command)
 }
@@ -85,8 +90,8 @@ pub fn on_host(
     if !has_namespaces(&setup.host_tools()?) {
         return Ok(None);
     }
-    // The directory keeps its path, as with `--share`, because build systems write that path into
-    // their output.
+    // The directory keeps its path, as it does in a guest with `ferry run --share`, because build
+    // systems write that path into their output.
     let sandbox = guest_root_sandbox(setup, choice)?
         .writable(&dir, &dir)
         .current_dir(&dir)

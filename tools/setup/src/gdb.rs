@@ -2,8 +2,11 @@
 
 //! `ferry gdb`: attaches gdb to the kernel of a running guest.
 //!
-//! The gdb is that of the guests' root. It runs in a sandbox on the host, and connects to the gdb
-//! stub of the guest's QEMU.
+//! The gdb program comes from the guests' root file system. It runs in a sandbox on the host, and
+//! connects to the gdb stub of the guest's QEMU.
+//!
+//! A *run* is one `ferry run`, which boots guests in QEMU. A *sandbox* runs a command on the host
+//! with another directory as its `/`.
 
 use crate::{
     boot::BootKernel,
@@ -84,8 +87,9 @@ pub fn attach(setup: &Setup, pid: Option<u32>, guest: usize, arguments: &[OsStri
         .sandbox(&root)?
         .read_only(socket, SOCKET_MOUNT)
         .read_only(vmlinux, VMLINUX_MOUNT);
-    // The upper layer is all of /lib/modules/RELEASE. Debian's kernel has a lower layer too, which
-    // fills the subdirectory `kernel`.
+    // gdb gets the guest's modules, so that it can load their symbols. A guest stacks them in
+    // layers. The upper layer is all of /lib/modules/RELEASE. Debian's kernel has a lower layer
+    // too, which fills the subdirectory `kernel`.
     let layer_dirs = [PathBuf::from(&release), Path::new(&release).join("kernel")];
     for (image, dir) in kernel.module_images().iter().zip(layer_dirs) {
         let layer = unpack_modules(setup, image)?;

@@ -2,6 +2,9 @@
 
 //! The guests' userspace, as `--suite`, `--package` and `--root` choose it: a root file system, and a
 //! `libferry` that the root's libibverbs can load.
+//!
+//! `libferry` is the libibverbs provider of Ferry's RoCE device. A cache *entry* is a directory in
+//! Ferry's cache, which is `~/.cache/ferry` by default.
 
 use crate::{
     libibverbs::Libibverbs,

@@ -4,6 +4,9 @@
 //!
 //! They are Debian's builds, and start through Debian's dynamic loader with Debian's libraries. So
 //! they work whatever distribution the host has.
+//!
+//! The *toolchain* is the Debian root file system that has Ferry's compilers. A *bundle* is a
+//! ready-built copy of Ferry, as opposed to a checkout of its source.
 
 use crate::subprocess::capture;
 use anyhow::{Context, Result};
@@ -69,7 +72,8 @@ impl HostTools {
     /// Returns a command that runs the prefix's dynamic loader, for the caller to add arguments to.
     pub(crate) fn loader(&self) -> Command {
         let mut command = Command::new(self.prefix().join(LOADER));
-        // The library path is relative, because the loader would split the prefix at any colon in it.
+        // The library path is relative, because the loader would split an absolute one at any colon
+        // in the prefix.
         command.current_dir(self.prefix());
         command.args(["--inhibit-cache", "--library-path", LIBRARY_DIR]);
         command.env_remove("LD_PRELOAD").env_remove("LD_AUDIT");
@@ -79,7 +83,8 @@ impl HostTools {
     /// Writes an erofs image of `dir`. It is not compressed, since an emulated CPU would have to
     /// decompress it.
     pub(crate) fn make_image(&self, dir: &Path, image: &Path, owners: Owners) -> Result<()> {
-        // A guest may be reading an earlier image of the same name, so that is replaced by a rename.
+        // A guest may be reading an earlier image of the same name, so the new image is written
+        // beside it and then renamed.
         let partial = image.with_extension("part");
         let mut mkfs = self.command(MKFS_EROFS);
         mkfs.arg("--quiet");

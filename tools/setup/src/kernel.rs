@@ -4,6 +4,10 @@
 //!
 //! It is Debian's binary kernel (`debian`), one that Ferry builds from source and keeps in the cache
 //! (`cached`), or one that the user has built (`user`). Each of them becomes a [`KernelTree`].
+//!
+//! The *toolchain* is the Debian root file system that has Ferry's compilers, and a *sandbox* runs
+//! a command on the host with such a directory as its `/`. A cache *entry* is a directory in
+//! Ferry's cache, named by a *key*: a hash of the inputs that it is built from.
 
 mod build;
 mod build_dir;
@@ -147,6 +151,8 @@ impl<'a> KernelTree<'a> {
         // BTF for modules needs pahole, which the toolchain lacks, and a guest would spend time on
         // verifying it.
         make.arg("CONFIG_DEBUG_INFO_BTF_MODULES=");
+        // Kbuild is told the version of pahole that the kernel was configured with, since it cannot
+        // ask pahole itself.
         let pahole_version = self.config.value("PAHOLE_VERSION");
         make.arg(format!("PAHOLE_VERSION={pahole_version}"));
         Ok(make)

@@ -4,6 +4,8 @@
 //! providers.
 //!
 //! A provider uses a private ABI of libibverbs, so `libferry` is built for each release.
+//!
+//! A *root* is a root file system. `libferry` is the libibverbs provider of Ferry's RoCE device.
 
 use crate::{cache_entry::name_of, root_file::RootFile};
 use anyhow::{Context, Result};
@@ -82,7 +84,7 @@ impl Libibverbs {
         if !library.is_x86_64_elf() {
             return None;
         }
-        // The directory is compiled into the library.
+        // The path of the directory of `.driver` files is compiled into the library.
         let config_dirs = embedded_paths(&library.contents, "libibverbs.d");
         let config_dir = config_dirs.into_iter().next();
         Some(Self {

@@ -2,6 +2,10 @@
 
 //! The layout of a bundle's `lib/ferry`, and the `manifest` there, a JSON file that records what the
 //! bundle was made from.
+//!
+//! A *bundle* is a ready-built copy of Ferry, as opposed to a checkout of its source. The
+//! *toolchain* is the Debian root file system that has Ferry's compilers. A cache *entry* is a
+//! directory in Ferry's cache, named by a *key*: a hash of the inputs that it is built from.
 
 use crate::dpkg::Versions;
 use anyhow::{Context, Result, ensure};

@@ -3,6 +3,8 @@
 //! Builds the out-of-tree modules that the guests load, and lays them out as `/lib/modules`.
 //!
 //! A module is built again whenever its source or the kernel changes.
+//!
+//! A build's *key* is a hash of its inputs.
 
 use crate::{
     cache_entry::{key, key_of_files, rebuild_if_changed},
@@ -169,7 +171,7 @@ impl KernelTree<'_> {
 
     /// Whether guests that load one of `drivers` get a `ferry.ko` that is built out of tree.
     fn needs_ferry_module(&self, drivers: &[&str]) -> bool {
-        // A kernel with Ferry's series of patches has the driver already.
+        // A kernel that is built with the patches of `scripts/patches` has the driver already.
         if self.config.is_on("INFINIBAND_FERRY") {
             return false;
         }

@@ -2,6 +2,9 @@
 
 //! `ferry prepare` and `ferry path`: the hidden subcommands with which the Makefile and the tests
 //! build the parts of a run, and find them in the cache.
+//!
+//! A *run* is one `ferry run`, which boots guests in QEMU. The *toolchain* is the Debian root file
+//! system that has Ferry's compilers.
 
 use crate::{
     boot::BootKernel,

@@ -1,6 +1,10 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 
 //! Builds `libferry`, the RoCE device's libibverbs provider, for the guests' release of rdma-core.
+//!
+//! A *root* is a root file system. A *bundle* is a ready-built copy of Ferry, as opposed to a
+//! checkout of its source. A cache *entry* is a directory in Ferry's cache, which is
+//! `~/.cache/ferry` by default.
 
 use crate::{
     archive,
@@ -48,6 +52,7 @@ fn build(
     dir: &Path,
 ) -> Result<()> {
     let mut sandbox = toolchain::sandbox_for_cargo(setup)?;
+    // The whole cargo workspace is mounted, which covers those of `SOURCES` that lie in it.
     let outside_workspace = SOURCES.iter().filter(|name| !name.starts_with(WORKSPACE));
     for name in outside_workspace.chain([&WORKSPACE]) {
         let mount_point = Path::new(SOURCES_MOUNT).join(name);

@@ -11,7 +11,7 @@ use std::{
     path::{Path, PathBuf},
 };
 
-/// No more than this many bytes of a file are read.
+/// No more than this many bytes of a file are read: 64 MiB.
 const MAX_LENGTH: u64 = 64 << 20;
 
 /// A regular file of a root.

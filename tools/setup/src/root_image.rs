@@ -4,6 +4,9 @@
 //!
 //! Roots are kept as images because an image records the owners and modes of its files, even though
 //! an unprivileged user owns the image itself.
+//!
+//! A cache *entry* is a directory in Ferry's cache, which is `~/.cache/ferry` by default. A
+//! *bundle* is a ready-built copy of Ferry, as opposed to a checkout of its source.
 
 use crate::{
     cache_entry::{create_once, ensure_free_space},
@@ -121,7 +124,8 @@ impl RootImage {
             sandbox = sandbox.env(MIRROR_VARIABLE, url);
         }
 
-        // The script is passed as text, since this kind of sandbox has no mounts.
+        // The script is passed as text, since a sandbox that edits an image has no mounts. The
+        // argument after the text is the shell's `$0`.
         let script = fs::read_to_string(setup.sources.join("scripts/add-packages"))?;
         let mut shell = sandbox.command("sh")?;
         shell.args(["-c", &script, "add-packages"]).args(packages);

@@ -1,6 +1,10 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 
 //! The guests' Debian roots: one for each suite, and one for each set of packages added to a suite.
+//!
+//! A *root* is a root file system. A cache *entry* is a directory in Ferry's cache, which is
+//! `~/.cache/ferry` by default. A *bundle* is a ready-built copy of Ferry, as opposed to a checkout
+//! of its source.
 
 use crate::{
     cache_entry::{ensure_free_space, key, key_of_files},
@@ -60,7 +64,7 @@ pub(crate) fn entry_name(setup: &Setup, suite: Suite) -> Result<String> {
 /// Installs Debian's `suite` from nothing, and writes it to `image`, whose name is [`ROOT_IMAGE`].
 fn bootstrap(setup: &Setup, suite: Suite, image: &Path) -> Result<()> {
     let dir = image.parent().unwrap_or(image);
-    // The scripts look for the lock file beside their directory, as in a checkout.
+    // The scripts look for `debian.lock` beside their directory, as in a checkout.
     let lock_file_mount = Path::new(SCRIPTS_MOUNT).with_file_name(lock_file::NAME);
     let mut sandbox = toolchain::sandbox(setup)?
         .with_many_users()

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 
-//! Runs a command of a build with another directory as its root. Running guests needs none of this.
+//! Runs a command of a build with another directory as its root. Running guests needs no sandbox.
 //!
 //! A [`Sandbox`] describes the root, the mounts and the environment. [`Sandbox::command`] writes that
 //! description to a file, and starts this program again as `ferry sandbox FILE`, with the privilege
@@ -95,7 +95,7 @@ pub(crate) enum Users {
 #[derive(Clone, Serialize, Deserialize)]
 pub(crate) struct Sandbox {
     tools: HostTools,
-    /// The cache, in which a chroot's directory is put together.
+    /// Ferry's cache directory, in which a chroot's directory is put together.
     cache: OsString,
     /// The host's directory that becomes `/`.
     root: OsString,

@@ -1,6 +1,10 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 
 //! Finds the checkout or bundle that this `ferry` belongs to, and its cache.
+//!
+//! A *bundle* is a ready-built copy of Ferry, as opposed to a checkout of its source. A cache
+//! *entry* is a directory in Ferry's cache, which is `~/.cache/ferry` by default. The *toolchain*
+//! is the Debian root file system that has Ferry's compilers.
 
 use crate::{
     cache_entry::short_digest,
@@ -158,7 +162,8 @@ impl Setup {
 
     /// Returns the path of a checkout's toolchain, and makes the toolchain if it is missing.
     ///
-    /// A toolchain built this program, but the cache may have been cleaned or changed since.
+    /// This program was itself built in a toolchain, but the cache may have been cleaned or changed
+    /// since.
     pub(crate) fn checkout_toolchain(&self) -> Result<PathBuf> {
         let path = self.checkout_toolchain_path()?;
         if !path.is_dir() {

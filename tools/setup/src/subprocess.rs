@@ -22,7 +22,7 @@ const REPORT_INTERVAL_IN_LOG: Duration = Duration::from_secs(20);
 const ERASE_LINE: &str = "\x1b[K";
 const MB: u64 = 1_000_000;
 
-/// Runs a short command, and returns its standard output.
+/// Runs a command that ends quickly, and returns its standard output.
 ///
 /// If the command fails, the error is the first line of its standard error that is not a warning.
 pub(crate) fn capture(command: &mut Command) -> Result<String> {

@@ -4,6 +4,9 @@
 //!
 //! They live in the checkout's `build/kernels` and not in the cache, and make runs on them at every
 //! call. The tests give such a directory to `--kernel`, like a kernel that a user has built.
+//!
+//! The *fast* kernel is a small one that boots quickly, and the *debug* kernel adds KASAN, lockdep
+//! and the like.
 
 use crate::{
     cache_entry::lock,
@@ -20,7 +23,7 @@ use std::{
 
 /// The directory of the checkout that has a build directory for each kernel.
 const KERNELS_DIR: &str = "build/kernels";
-/// Where `scripts/patches/check` applies the series of patches to a copy of the kernel's source.
+/// Where `scripts/patches/check` applies Ferry's kernel patches to a copy of the kernel's source.
 const PATCHED_SOURCE: &str = "build/kernels/patched.source";
 const ARM64_FRAGMENT: &str = "scripts/configs/arm64.config";
 

@@ -4,6 +4,10 @@
 //!
 //! A checkout's toolchain is the one that built `ferry`. A bundle comes without one, and makes it
 //! when it is first needed, by adding the compilers to a copy of the guests' root.
+//!
+//! A *bundle* is a ready-built copy of Ferry, as opposed to a checkout of its source. A *sandbox*
+//! runs a command on the host with another directory as its `/`. A cache *entry* is a directory in
+//! Ferry's cache, which is `~/.cache/ferry` by default.
 
 use crate::{
     cache_entry::{create_once, ensure_free_space},

@@ -11,15 +11,15 @@ use anyhow::{Context, Result, ensure};
 use ferry_protocol::{FAILED, Stream};
 use std::{ffi::OsString, fs, io, path::Path};
 
-/// The directory of the `rdma` crate in Ferry's sources.
+/// The directory in Ferry's sources of the `rdma` crate, the Rust abstractions for RDMA drivers.
 const RDMA_CRATE_SOURCE: &str = "drivers/infiniband/rust";
 /// The subdirectory in which a module's Kbuild finds the `rdma` crate.
 const RDMA_CRATE_DIR: &str = "rdma";
 
 /// Returns the files in the directory `source`, plus the `rdma` crate unless `source` has its own.
 ///
-/// Each file is mounted by itself. That follows links, and lets the crate appear among the files
-/// without a change to the user's directory.
+/// Each file is mounted by itself in the build's sandbox. Such a mount follows links, and lets the
+/// crate appear among the files without a change to the user's directory.
 fn source_files(setup: &Setup, source: &Path) -> Result<Vec<ModuleFile>> {
     let mut files = Vec::new();
     for entry in fs::read_dir(source)? {

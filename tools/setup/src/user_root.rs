@@ -37,14 +37,15 @@ fn extract(tools: &HostTools, archive: &Path, destination: &Path) -> Result<()> 
     }
     tar.arg("--file").arg(archive).arg("-C").arg(destination);
     let result = capture(&mut tar);
-    // After a failure too, since the files that were extracted must be removable.
+    // This clears set-user-id bits, and makes all files removable. The files that a failed
+    // extraction leaves need that too.
     sanitize(destination)?;
     result.context("cannot unpack it")?;
     Ok(())
 }
 
-/// Returns the root in the tar `archive` as an image. The image is made once, and kept in the cache
-/// under the key of the archive's contents.
+/// Returns the root in the tar `archive` as an image. The image is made once, and kept in Ferry's
+/// cache under a hash of the archive's contents.
 pub(crate) fn unpack_archive(setup: &Setup, archive: &Path) -> Result<RootImage> {
     let mut hash = Sha256::new();
     io::copy(&mut File::open(archive)?, &mut hash)?;

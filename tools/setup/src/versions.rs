@@ -1,6 +1,9 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 
 //! The versions of Debian's packages that `ferry --version` prints.
+//!
+//! A *bundle* is a ready-built copy of Ferry, as opposed to a checkout of its source. The
+//! *toolchain* is the Debian root file system that has Ferry's compilers.
 
 use crate::{
     dpkg::{self, Versions},

@@ -1,6 +1,9 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 
 //! Takes CQEs from a CQ's ring, and matches them with the WRs that they complete.
+//!
+//! A CQE has two numbers for that: the *cookie* names a work queue, and the *tag* names a WR in
+//! that queue.
 
 use super::{work_completion, work_queues::WorkQueues};
 use crate::{
@@ -81,7 +84,8 @@ impl Poller {
             if cqe.cookie != cookie {
                 return false;
             }
-            // An SRQ outlives the QP, and needs the WR's tag back.
+            // The WR may be an SRQ's. The SRQ outlives the QP, and can reuse the WR's tag and slot
+            // only once the WR is completed.
             self.work_queues.complete(cookie, cqe.tag);
             true
         });

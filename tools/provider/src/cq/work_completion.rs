@@ -37,9 +37,9 @@ fn recv_opcode(cqe: &Cqe) -> c::ibv_wc_opcode {
 
 /// Returns the work completion's `sl`.
 ///
-/// For a datagram that is not the service level but the type of its network header, as mlx5 and hns
-/// report it on RoCE. UCX finds the destination address in the GRH by it, and otherwise drops the
-/// message.
+/// For a datagram, `sl` is not the service level but the type of the network header, as mlx5 and
+/// hns report it on RoCE. UCX needs that type to find the destination address in the GRH, and drops
+/// the message without it.
 #[inline(always)]
 fn sl(cqe: &Cqe) -> u8 {
     if !cqe.has_flag(Cqe::GRH) {

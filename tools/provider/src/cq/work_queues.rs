@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 
-//! A CQ's table of the work queues that complete on it. A CQE's cookie is an index into this table.
+//! A CQ's table of the work queues that complete on it. A CQE names its work queue by a *cookie*,
+//! which is an index into this table, and its WR within that queue by a *tag*.
 
 use crate::{
     error::{ENOMEM, Result},
@@ -39,6 +40,7 @@ impl WorkQueues {
     ///
     /// What `work_queue` points to must not be freed before the cookie has been removed.
     pub(super) unsafe fn insert(&mut self, work_queue: WorkQueueRef) -> Result<u32> {
+        // A `TagTable` calls its indexes tags, so here they are cookies. A full table is doubled.
         if self.0.next_tag().is_none() {
             let capacity = (2 * self.0.capacity()).max(1);
             self.0.grow_into(try_default_vec(capacity)?);

@@ -31,11 +31,12 @@ use std::{ffi::c_int, mem::ManuallyDrop};
 /// The progress of the batch that a send queue is in.
 #[derive(Default)]
 pub(super) struct BatchState {
-    /// The ring's head at `ibv_wr_start()`.
+    /// The ring's head, which is the sequence number of its next WQE, at `ibv_wr_start()`. A failed
+    /// or aborted batch rewinds the ring to here.
     start: u32,
     /// The unfinished WQE, whose slot at the head of the ring has been reserved.
     wqe: Option<SendWqeBuilder>,
-    /// That WQE is a datagram, and `ibv_wr_set_ud_addr()` has not been called for it.
+    /// Whether `wqe` is a datagram, and `ibv_wr_set_ud_addr()` has not been called for it.
     needs_ud_addr: bool,
     /// The first error, which fails the whole batch.
     error: Option<Errno>,
@@ -114,7 +115,8 @@ impl<'a> Batch<'a> {
         }
     }
 
-    /// Finishes the previous WR and begins the next with `wqe`, or fails the batch with its error.
+    /// Finishes the previous WR and begins the next with `wqe`, or fails the batch if `wqe` is an
+    /// error.
     #[inline(always)]
     fn try_begin_wr(self, wqe: Result<SendWqeBuilder>) {
         let qp_ex = self.qp_ex;

@@ -132,6 +132,7 @@ unsafe fn allocate_queues(
         RingLayout::default()
     };
 
+    // The send queue is at offset 0 of the pages, and the receive queue follows it.
     let rq_offset = sq_layout.queue_size();
     let size = rq_offset + rq_layout.queue_size();
     let pages = QueuePages::new(size, Some(pd), ResourceType::Qp)?;
@@ -148,6 +149,8 @@ unsafe fn allocate_queues(
         queue: WorkQueue::new(&resources, sq_ring, send_cq, WorkQueueRef::Send)?,
         rules: SendRules::new(qp_type, attr.sq_sig_all != 0),
     };
+    // A cookie is the number that the device puts in a work queue's CQEs, by which the CQ finds
+    // that queue. The receive side's is filled in below, if the QP receives.
     let mut cmd = CreateQpCmd {
         memory: pages.address(),
         send_cookie: sq.queue.cq.cookie(),

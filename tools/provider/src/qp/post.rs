@@ -36,8 +36,8 @@ fn refuse<W: LinkedWr>(wrs: WrList<W>) -> c_int {
 
 /// Posts `wrs` to `queue`, a work queue of `qp`, and returns the verb's status.
 ///
-/// `accepts_wrs` tells whether the QP's state allows that. `write_wqe` writes one WR at the head of
-/// the ring, and advances the head.
+/// `accepts_wrs` tells whether the QP's state allows posting. `write_wqe` writes one WR at the head
+/// of the ring, and advances the head.
 #[inline(always)]
 fn post_list<W: LinkedWr, B>(
     qp: &Qp,
@@ -52,8 +52,8 @@ fn post_list<W: LinkedWr, B>(
     if !accepts_wrs(queue.qp_state()) {
         return refuse(wrs);
     }
-    // The compiler can keep a copy in registers. It could not tell that writing a WQE leaves the
-    // original alone.
+    // The compiler can keep this copy of the ring's state in registers. It would reload
+    // `producer.ring` after each store to a WQE, since it cannot tell that the two do not overlap.
     let mut ring = producer.ring;
     let status = wrs.post_each(|wr| write_wqe(&mut ring, wr));
     let has_posted = ring.head() != producer.ring.head();
@@ -276,7 +276,8 @@ pub(crate) unsafe extern "C" fn post_recv(
         let memory = rq.memory;
         // SAFETY: Each WR of the list has `num_sge` readable SGEs.
         let sg_list = unsafe { sges(wr.sg_list, wr.num_sge as usize) };
-        // The CQE repeats the tag, and `WrIds` finds a WR by its count.
+        // The device copies a receive WQE's tag to its CQE. `wr_ids` finds a WR by its sequence
+        // number in the ring, so that number is the tag.
         let tag = ring.head();
         ring.write_recv_wqe(&memory, tag, sg_list).ok_or(EINVAL)?;
         ring.advance();

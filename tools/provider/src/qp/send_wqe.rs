@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 
 //! Translates the flags and the objects in a send WR for [`SendWqeBuilder`], which encodes the WQE.
-//! `ibv_post_send()` and `ibv_wr_*()` both use this.
+//! `ibv_post_send()` and `ibv_wr_*()` both use this module.
 
 use crate::{
     ah::Ah,
@@ -181,8 +181,8 @@ pub(super) unsafe fn set_ud_addr(
 
 /// Returns a buffer of inline data as a slice.
 ///
-/// An excessive `length` is cut to one byte more than any WQE takes. The WQE's writer then refuses
-/// the slice without reading it.
+/// An excessive `length` is cut to one byte more than any WQE takes.
+/// `SendWqeBuilder::set_inline_data` then refuses the slice without reading it.
 ///
 /// # Safety
 ///

@@ -27,10 +27,11 @@ pub(super) struct Producer<B> {
 pub(super) struct WorkQueue<B> {
     pub(super) producer: SpinLock<Producer<B>>,
     pub(super) memory: RingMemory,
-    /// A copy of the ring that never advances. It locates the queue's header without the lock.
+    /// A copy of the ring that never advances. It locates the queue's header, the words before the
+    /// WQEs in which the device reports the QP's state, without the lock.
     initial_ring: WorkRing,
     doorbell: Doorbell,
-    /// This points to `wr_ids`, so it must be dropped first.
+    /// The attachment points to `wr_ids`, so it must be dropped before that field.
     pub(super) cq: CqAttachment,
     pub(super) wr_ids: HeapBox<WrIds>,
 }
@@ -84,6 +85,7 @@ impl<B> WorkQueue<B> {
     #[inline(always)]
     pub(super) fn publish(&self, ring: &WorkRing, qp_num: u32) {
         self.wr_ids.publish(ring.head());
+        // No doorbell is needed while the device is polling the queue.
         let needs_doorbell = ring.publish(&self.memory);
         if needs_doorbell {
             self.doorbell.ring(qp_num);

@@ -1,6 +1,14 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 
 //! `ibv_wr_*()`: a batch of WRs is posted as a whole, or not at all.
+//!
+//! The test plays the device. `device.complete(cookie, count)` writes a successful CQE: the
+//! *cookie* names a work queue, and the *count* names a WQE by its sequence number in that queue,
+//! from 0.
+//!
+//! A queue's `count()` is the number of WQEs that the provider has given to the device, and
+//! `send_wqe(n)` reads WQE number `n`. A send WQE's own field `count` is its number of SGEs or of
+//! inline bytes. The argument of `send` and `post_empty_send` is an arbitrary `wr_id`.
 
 use super::fixture::{DEPTH, Device, TestQp};
 use crate::{
@@ -15,6 +23,15 @@ use ferry_abi::{
     },
 };
 use zerocopy::transmute;
+
+// These values are arbitrary, since no device executes the WQEs.
+const LKEY: u32 = 7;
+const LOCAL_ADDR: u64 = 0x1000;
+const SGE_LENGTH: u32 = 32;
+const RKEY: u32 = 7;
+const REMOTE_ADDR: u64 = 0x1000;
+const REMOTE_QPN: u32 = 9;
+const REMOTE_QKEY: u32 = 0x1111;
 
 /// A batch that this thread has started on a live QP.
 struct Batch(*mut c::ibv_qp_ex);
@@ -57,7 +74,7 @@ fn a_batch_is_published_when_it_is_completed() {
     let qp = device.qp(c::IBV_QPT_RC);
     let batch = Batch::start(&qp);
     batch.send(10);
-    call!(batch, wr_set_sge(7, 0x1000, 32));
+    call!(batch, wr_set_sge(LKEY, LOCAL_ADDR, SGE_LENGTH));
     batch.send(11);
     let mut data = *b"inline";
     let addr = data.as_mut_ptr().cast();
@@ -68,7 +85,10 @@ fn a_batch_is_published_when_it_is_completed() {
 
     let (wqe, sge) = qp.sq.send_wqe::<Sge>(0);
     assert_eq!((wqe.flags, wqe.count), (0, 1));
-    assert_eq!((sge.key.0, sge.addr.get(), sge.length), (7, 0x1000, 32));
+    assert_eq!(
+        (sge.key.0, sge.addr.get(), sge.length),
+        (LKEY, LOCAL_ADDR, SGE_LENGTH)
+    );
     let (wqe, inline_data) = qp.sq.send_wqe::<[u8; 6]>(1);
     assert_eq!((wqe.flags, wqe.count), (SendWqe::INLINE, 6));
     assert_eq!(inline_data, data);
@@ -108,7 +128,7 @@ fn an_aborted_batch_posts_nothing_and_unlocks_the_queue() {
 fn a_batch_fails_before_rts_or_with_a_setter_before_its_first_wr() {
     let qp = Device::open().qp(c::IBV_QPT_RC);
     let batch = Batch::start(&qp);
-    call!(batch, wr_set_sge(7, 0x1000, 32));
+    call!(batch, wr_set_sge(LKEY, LOCAL_ADDR, SGE_LENGTH));
     batch.send(1);
     assert_eq!(batch.complete(), Err(EINVAL));
 
@@ -125,13 +145,13 @@ fn each_datagram_of_a_batch_needs_its_own_destination() {
     let ah = device.ah();
     let batch = Batch::start(&qp);
     batch.send(1);
-    call!(batch, wr_set_ud_addr(ah, 9, 0x1111));
+    call!(batch, wr_set_ud_addr(ah, REMOTE_QPN, REMOTE_QKEY));
     batch.send(2);
     assert_eq!(batch.complete(), Err(EINVAL));
 
     let batch = Batch::start(&qp);
     batch.send(1);
-    call!(batch, wr_set_ud_addr(ah, 9, 0x1111));
+    call!(batch, wr_set_ud_addr(ah, REMOTE_QPN, REMOTE_QKEY));
     assert_eq!(batch.complete(), Ok(()));
 }
 
@@ -139,18 +159,21 @@ fn each_datagram_of_a_batch_needs_its_own_destination() {
 fn a_flush_needs_a_placement_type_and_ignores_sges() {
     let qp = Device::open().qp(c::IBV_QPT_RC);
     let whole_mr = c::IBV_FLUSH_MR as u8;
+    let length = 64;
+    let no_type = 0;
     let batch = Batch::start(&qp);
-    call!(batch, wr_flush(7, 0x1000, 64, 0, whole_mr));
+    call!(batch, wr_flush(RKEY, REMOTE_ADDR, length, no_type, whole_mr));
     assert_eq!(batch.complete(), Err(EINVAL));
 
     let batch = Batch::start(&qp);
     let global = c::IBV_FLUSH_GLOBAL as u8;
-    call!(batch, wr_flush(7, 0x1000, 64, global, whole_mr));
-    call!(batch, wr_set_sge(7, 0x1000, 32));
+    call!(batch, wr_flush(RKEY, REMOTE_ADDR, length, global, whole_mr));
+    call!(batch, wr_set_sge(LKEY, LOCAL_ADDR, SGE_LENGTH));
     batch.complete().unwrap();
     let (wqe, ()) = qp.sq.send_wqe(0);
     assert_eq!((wqe.opcode, wqe.count), (WqeOpcode::Flush as u8, 0));
     let segment: RdmaSegment = transmute!(wqe.segment);
+    // A flush has its length in `operand`.
     assert_eq!(segment.operand, 64);
     assert_eq!(segment.placement_type, access::FLUSH_GLOBAL.into());
     assert!(segment.flushes_whole_mr());

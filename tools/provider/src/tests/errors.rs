@@ -1,6 +1,10 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 
 //! How control verbs fail, and that a failure leaves the objects as they were.
+//!
+//! The test plays the device. `device.complete(cookie, count)` writes a successful CQE: the
+//! *cookie* names a work queue, and the *count* names a WQE by its sequence number in that queue,
+//! from 0. The argument of `post_empty_send` is an arbitrary `wr_id`.
 
 use super::{
     fake_kernel::fail_next_command,
@@ -77,6 +81,7 @@ fn a_qp_that_the_kernel_refuses_leaves_its_cq_and_pd_unused() {
 #[test]
 fn the_cq_and_the_pd_of_a_qp_are_busy() {
     let device = Device::open();
+    // The QP is never destroyed, so it goes on using the CQ and the PD.
     device.qp(c::IBV_QPT_RC);
     // SAFETY: The CQ is live, and stays so because this fails.
     assert_eq!(unsafe { cq::destroy_cq(device.cq) }, EBUSY.0);
@@ -94,6 +99,7 @@ fn a_refused_destroy_keeps_the_qp_but_a_removed_device_does_not() {
     assert_eq!(unsafe { qp::destroy_qp(qp.verbs) }, EBUSY.0);
     assert_eq!(qp.post_empty_send(1), Ok(()));
 
+    // The kernel answers `EIO` once the device has been removed.
     fail_next_command(Errno(libc::EIO));
     // SAFETY: The QP is live, and is not used again.
     assert_eq!(unsafe { qp::destroy_qp(qp.verbs) }, 0);

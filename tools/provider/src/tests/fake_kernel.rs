@@ -15,10 +15,10 @@ use std::{
 };
 use zerocopy::FromBytes;
 
-/// The number of every QP.
+/// The number of every QP. The value is arbitrary.
 pub(super) const QP_NUM: u32 = 0x42;
 
-/// The address vector of every AH.
+/// The address vector of every AH. The values are arbitrary.
 pub(super) const AV: AddressVector = AddressVector {
     dgid: [0xfe; 16],
     sl_tclass_flowlabel: 0x1234,
@@ -93,7 +93,7 @@ replace! {
     }
 
     // These replace the functions of `helpers.c` that the provider refers to. If one were missing,
-    // the linker would take that whole file.
+    // the linker would take that whole file, which needs the real libibverbs.
     fn ferry_get_context(
         _context: *mut c::verbs_context,
         _cmd: *mut c::ibv_get_context,

@@ -5,6 +5,10 @@
 //!
 //! The objects are never destroyed, unless a test calls a destroy verb itself. So every pointer in
 //! this module is live.
+//!
+//! An entry's *count* is its sequence number in its ring, from 0. A CQE names its work queue by a
+//! *cookie*, which the provider chooses, and its WR by a *tag*. In a QP's own queues the tag is the
+//! WQE's count.
 
 use super::fake_kernel::last_driver_cmd;
 use crate::{
@@ -129,9 +133,11 @@ impl Device {
         // SAFETY: The context is never freed, and `cq_attr` names no objects.
         let cq = unsafe { cq::create_cq_ex(context.as_verbs(), &mut cq_attr) };
         let cq_layout = RingLayout::for_cq(Self::CQ_DEPTH, CqeFormat::Timestamped).unwrap();
+        // Importing a PD needs no command to the kernel. The handle is arbitrary.
+        let pd_handle = 1;
         Self {
             context,
-            pd: pd::import_pd(context.as_verbs(), 1),
+            pd: pd::import_pd(context.as_verbs(), pd_handle),
             cq: created(cq).unwrap().cast(),
             cq_queue: DeviceQueue::new(last_driver_cmd::<RingCmd>().memory, cq_layout),
             cqes_written: Cell::new(0),
@@ -164,11 +170,13 @@ impl Device {
         }
     }
 
-    /// Creates a QP in RTS. `attr` must have the capacities of [`Self::qp_attr`] if that succeeds.
+    /// Creates a QP in RTS. Unless the creation is meant to fail, `attr` must have the capacities
+    /// of [`Self::qp_attr`].
     pub(super) fn create_qp(&self, mut attr: c::ibv_qp_init_attr_ex) -> Result<TestQp> {
         // SAFETY: The context and the objects in `attr` are never freed.
         let verbs = created(unsafe { qp::create_qp_ex(self.context.as_verbs(), &mut attr) })?;
         let cmd: CreateQpCmd = last_driver_cmd();
+        // `max_inline_data` can be 0 here, because `MAX_INLINE` bytes fit in the room of the SGEs.
         let sq_layout = RingLayout::for_send_queue(DEPTH, MAX_SGE as u32, 0).unwrap();
         let rq_address = cmd.memory + sq_layout.queue_size() as u64;
         let has_rq = attr.cap.max_recv_wr > 0;
@@ -210,6 +218,8 @@ impl Device {
     /// Appends `cqe` to the CQ, with its phase bit and a `timestamp`.
     pub(super) fn write_cqe_at_time(&self, mut cqe: Cqe, timestamp: u64) {
         let count = self.cqes_written.get();
+        // The phase bit, bit 0 of `flags`, marks a CQE as new. It is 1 on the first pass over the
+        // ring, and flips on each further pass.
         let is_even_pass = (count / Self::CQ_DEPTH) % 2 == 0;
         cqe.flags |= u8::from(is_even_pass);
         let offset = self.cq_queue.layout.offset(count);
@@ -218,7 +228,7 @@ impl Device {
         self.cqes_written.set(count + 1);
     }
 
-    /// Appends `cqe` to the CQ.
+    /// Appends `cqe` to the CQ, with a timestamp of 0.
     pub(super) fn write_cqe(&self, cqe: Cqe) {
         self.write_cqe_at_time(cqe, 0);
     }
@@ -253,7 +263,7 @@ pub(super) fn recv_layout(depth: u32) -> RingLayout {
     RingLayout::for_recv_queue(depth, MAX_SGE as u32).unwrap()
 }
 
-/// Returns an SGE whose fields are all derived from `number`.
+/// Returns an SGE whose fields are arbitrary, but differ from each other and for each `number`.
 pub(super) fn test_sge(number: u32) -> c::ibv_sge {
     c::ibv_sge {
         addr: 0x1_0000_0000 + u64::from(number),

@@ -36,6 +36,7 @@ fn a_spinlock_that_is_kept_locked_excludes_others_until_its_resumed_guard_is_dro
     let (sender, receiver) = mpsc::channel();
     thread::scope(|scope| {
         scope.spawn(|| sender.send(*lock.lock()));
+        // The other thread must not get the lock while this one waits. The time is arbitrary.
         let too_early = receiver.recv_timeout(Duration::from_millis(20));
 
         // SAFETY: This thread has kept the lock, and has no guard of it.

@@ -1,6 +1,14 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 
 //! Polling a CQ: how CQEs are matched with WRs, and translated to work completions.
+//!
+//! The test plays the device. `device.complete(cookie, count)` writes a successful CQE: the
+//! *cookie* names a work queue, and the *count* names a WQE by its sequence number in that queue,
+//! from 0. A CQE holds that number in its field `tag`.
+//!
+//! The first argument of `post_empty_send` and `post_recv` is an arbitrary `wr_id`.
+//! `device.poll(n)` polls for at most `n` completions. Lengths, QP numbers and timestamps are
+//! arbitrary too.
 
 use super::fixture::{DEPTH, Device};
 use crate::{
@@ -10,7 +18,7 @@ use crate::{
 };
 use ferry_abi::roce::io::{Cqe, QpNumber, WcStatus, WqeOpcode};
 
-/// Posts a receive, completes it with `cqe`, and returns the work completion.
+/// Posts a receive with the `wr_id` 5, completes it with `cqe`, and returns the work completion.
 fn receive(cqe: Cqe) -> c::ibv_wc {
     let device = Device::open();
     let qp = device.qp(c::IBV_QPT_RC);
@@ -58,6 +66,7 @@ fn a_cqe_that_names_no_outstanding_wr_is_skipped() {
     device.complete(cookie, 0);
     device.complete(cookie, 1);
     assert_eq!(device.poll_wr_ids(), [10, 11]);
+    // The provider has consumed all five CQEs.
     assert_eq!(device.cq_queue.count(), 5);
 }
 
@@ -107,6 +116,7 @@ fn a_send_completion_has_the_opcode_and_the_status_of_its_cqe() {
 #[test]
 fn an_unknown_status_is_a_general_error() {
     let wc = receive(Cqe {
+        // No `WcStatus` has this value.
         status: 200,
         ..Default::default()
     });
@@ -140,6 +150,7 @@ fn immediate_data_is_in_network_order_and_an_invalidated_rkey_is_not() {
 
 #[test]
 fn the_sl_of_a_datagram_is_the_type_of_its_network_header() {
+    // Without a GRH, `sl` is the CQE's own, here 5. With a GRH it is 1 for IPv6, and 2 for IPv4.
     for (flags, expected_sl) in [(0, 5), (Cqe::GRH, 1), (Cqe::GRH | Cqe::IPV4, 2)] {
         let wc = receive(Cqe {
             flags,
@@ -165,6 +176,7 @@ fn resetting_a_qp_removes_only_its_own_cqes_and_empties_its_queues() {
     }
     reset_qp.reset().unwrap();
     assert_eq!(device.poll_wr_ids(), [100, 101, 102, 103]);
+    // The whole send queue is free again.
     for _ in 0..DEPTH {
         reset_qp.post_empty_send(1).unwrap();
     }
@@ -173,6 +185,7 @@ fn resetting_a_qp_removes_only_its_own_cqes_and_empties_its_queues() {
 #[test]
 fn a_new_qp_does_not_get_the_cqes_of_a_destroyed_one_with_the_same_cookie() {
     let device = Device::open();
+    // An XRC initiator has only a send queue, and so only one cookie for the next QP to reuse.
     let old_qp = device.qp(c::IBV_QPT_XRC_SEND);
     old_qp.post_empty_send(1).unwrap();
     device.complete(old_qp.cmd.send_cookie, 0);

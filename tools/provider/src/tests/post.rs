@@ -1,6 +1,17 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 
 //! `ibv_post_send()` and `ibv_post_recv()`: the WQEs that they write, and the WRs that they refuse.
+//!
+//! The test plays the device. `device.complete(cookie, count)` writes a successful CQE: the
+//! *cookie* names a work queue, and the *count* names a WQE by its sequence number in that queue,
+//! from 0.
+//!
+//! A queue's `count()` is the number of WQEs that the provider has given to the device, and
+//! `send_wqe(n)` reads WQE number `n`. A send WQE's own field `count` is its number of SGEs or of
+//! inline bytes.
+//!
+//! The first argument of `send_wr`, `post_empty_send` and `post_recv` is a `wr_id`. Those, and all
+//! addresses, keys and operands, are arbitrary. `test_sge(n)` is an SGE that differs for each `n`.
 
 use super::{
     fake_kernel::{AV, QP_NUM},
@@ -143,6 +154,7 @@ fn a_bind_changes_only_the_lowest_byte_of_the_rkey_and_needs_an_mr() {
     qp.post_send(wr, &[]).unwrap();
     let (wqe, ()) = qp.sq.send_wqe(0);
     let segment: BindMwSegment = transmute!(wqe.segment);
+    // The upper three bytes are those of the MW's old rkey, and the lowest is from the WR's.
     assert_eq!(segment.mw_rkey, Key(0x8000_0578));
     assert_eq!(segment.mr_lkey, Key(0x300));
     assert_eq!(segment.access, access::REMOTE_READ);
@@ -216,6 +228,7 @@ fn a_list_is_posted_up_to_its_bad_wr() {
     let qp = Device::open().qp(c::IBV_QPT_RC);
     let mut third = send_wr(3, c::IBV_WR_SEND);
     let mut second = send_wr(2, c::IBV_WR_SEND);
+    // This makes the second WR the bad one.
     second.num_sge = -1;
     second.next = &mut third;
     let mut first = send_wr(1, c::IBV_WR_SEND);
@@ -252,8 +265,10 @@ fn the_doorbell_rings_only_while_the_device_does_not_poll() {
     qp.post_empty_send(1).unwrap();
     assert_eq!(device.take_doorbell(), QP_NUM);
 
+    // The device sets this word of the queue's memory while it polls for new WQEs.
     qp.sq.set_header(header::DEVICE_POLLING, 1);
     qp.post_empty_send(2).unwrap();
+    // 0 means that the doorbell has not been written.
     assert_eq!(device.take_doorbell(), 0);
     assert_eq!(qp.sq.count(), 2);
 }

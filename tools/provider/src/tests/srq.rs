@@ -1,6 +1,10 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 
 //! Shared receive queues, whose WRs complete in any order and which can grow.
+//!
+//! The tests play the device. A WQE's *count* is its sequence number in its ring, from 0. A queue's
+//! `count()` is the number of WQEs that the provider has given to the device. The first argument of
+//! `post` and `post_recv` is an arbitrary `wr_id`.
 
 use super::{
     fake_kernel::{fail_next_command, last_driver_cmd},
@@ -62,6 +66,7 @@ fn a_refused_srq_wr_takes_no_room() {
     let srq = Device::open().srq();
     assert_eq!(srq.post(1, &[test_sge(1); MAX_SGE + 1]), Err(EINVAL));
     assert_eq!(srq.queue.count(), 0);
+    // `fill` fails unless the SRQ has room for exactly `DEPTH` WRs.
     fill(&srq);
 }
 
@@ -78,6 +83,7 @@ fn an_srq_cannot_be_destroyed_before_its_qp_and_gets_that_qps_unpolled_wrs_back(
     // SAFETY: The QP is live, and is not used again.
     assert_eq!(unsafe { qp::destroy_qp(qp.verbs) }, 0);
     assert_eq!(device.poll_wr_ids(), []);
+    // The SRQ was full, so this WR takes the place of the one whose CQE was never polled.
     assert_eq!(srq.post(20, &[]), Ok(()));
     // SAFETY: The SRQ is live, and is not used again.
     assert_eq!(unsafe { srq::destroy_srq(srq.verbs) }, 0);
@@ -89,6 +95,7 @@ fn a_grown_srq_keeps_its_wrs_at_their_counts() {
     let srq = device.srq();
     let qp = qp_on(&device, &srq);
     fill(&srq);
+    // The depth is rounded up to a power of two.
     assert_eq!(srq.resize(DEPTH + 1), Ok(2 * DEPTH));
     let address = last_driver_cmd::<RingCmd>().memory;
     let new_queue = DeviceQueue::new(address, recv_layout(2 * DEPTH));

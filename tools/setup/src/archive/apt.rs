@@ -3,6 +3,9 @@
 //! Runs the toolchain's apt on sources of Ferry's choice, with its state in a working directory.
 //!
 //! Nothing is installed, and the toolchain's own lists of packages are not touched.
+//!
+//! The *toolchain* is the Debian root file system that has Ferry's compilers, and a *sandbox* runs
+//! a command on the host with such a directory as its `/`.
 
 use crate::{mirror, setup::Setup, subprocess::capture, toolchain};
 use anyhow::{Context, Result};
@@ -20,6 +23,7 @@ pub(super) fn mirror_url(setup: &Setup) -> Result<String> {
     if let Some(url) = mirror::chosen()? {
         return Ok(url);
     }
+    // `scripts/choose-archive` wrote this file when the toolchain was made.
     let sources_file = toolchain::prepare(setup)?.join("etc/apt/sources.list.d/backports.list");
     let sources = fs::read_to_string(sources_file)?;
     let url = sources.split_whitespace().find(|word| word.contains("://"));

@@ -1,6 +1,9 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 
 //! A place that has the packages of Debian's kernel: an apt archive, or a folder of `.deb` files.
+//!
+//! The *toolchain* is the Debian root file system that has Ferry's compilers. A cache *entry* is a
+//! directory in Ferry's cache, named by a *key*: a hash of the inputs that it is built from.
 
 use super::{
     apt::{Apt, file_names_in, mirror_url},

@@ -192,6 +192,7 @@ mod tests {
             for part in REQUIRED_PARTS {
                 for name in release.package_names(part) {
                     text += &format!("Package: {name}\nVersion: {}\n", release.version);
+                    // The file's name and size are arbitrary.
                     text += "Filename: a.deb\nSize: 5\n\n";
                 }
             }
@@ -208,6 +209,7 @@ mod tests {
     }
 
     /// Returns the name of the release of Linux 7.3 that is picked, or else of what is missing.
+    /// `version` is the exact version that a bundle, a ready-built copy of Ferry, would demand.
     fn pick(index: &Index, version: Option<&str>) -> Result<String, String> {
         match index.newest_release("7.3", version) {
             Ok((release, _)) => Ok(release.name()),

@@ -1,6 +1,8 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 
 //! Copies files into a bundle, so that they suit any user and depend on nothing outside the bundle.
+//!
+//! A *bundle* is a ready-built copy of Ferry, as opposed to a checkout of its source.
 
 use anyhow::{Context, Result};
 use std::{
@@ -29,7 +31,7 @@ fn is_generated(entry: &DirEntry) -> bool {
 }
 
 /// Copies a file or a whole directory. A relative link stays a link. An absolute link, which leads
-/// into the cache, is replaced by its file.
+/// into Ferry's cache, is replaced by its file.
 pub(super) fn copy_tree(original: &Path, copy: &Path) -> Result<()> {
     let entries = WalkDir::new(original).into_iter();
     for entry in entries.filter_entry(|entry| !is_generated(entry)) {

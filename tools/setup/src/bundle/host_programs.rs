@@ -2,6 +2,9 @@
 
 //! Finds the files of the toolchain that a bundle needs to run QEMU and its other programs on any
 //! host.
+//!
+//! The *toolchain* is the Debian root file system that has Ferry's compilers. A *bundle* is a
+//! ready-built copy of Ferry, as opposed to a checkout of its source.
 
 use crate::{
     host_tools::{self, HostTools, LIBRARY_DIR, LOADER},

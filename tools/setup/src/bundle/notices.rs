@@ -5,6 +5,9 @@
 //!
 //! `tools/licenses` does the same for the Rust crates. `notices.txt`, which the bundle carries as a
 //! `README`, explains the layout to its user.
+//!
+//! A *bundle* is a ready-built copy of Ferry, as opposed to a checkout of its source. The
+//! *toolchain* is the Debian root file system that has Ferry's compilers.
 
 use super::copy::{copy_file, copy_tree};
 use crate::{
@@ -58,7 +61,8 @@ struct Notices<'a> {
 }
 
 impl Notices<'_> {
-    /// Lists `package` as being in the bundle's `part`, and copies its `copyright` file.
+    /// Lists `package` as being in the bundle's `part`, such as `host` or `guests`, and copies its
+    /// `copyright` file.
     fn add(&mut self, part: &str, package: &InstalledPackage, copyright: &Path) -> Result<()> {
         let built_using = package.built_using.join(", ");
         let columns = [

@@ -2,8 +2,11 @@
 
 //! Configures and builds a kernel from source, in the toolchain.
 //!
-//! Every kernel that Ferry builds is `tinyconfig` plus a list of settings. The kernels in the cache
-//! and those of the slow tests both come from here.
+//! Every kernel that Ferry builds is `tinyconfig` plus a list of settings. The kernels of
+//! `--kernel fast` and `--kernel debug` and those of `ferry test-kernel` both come from here.
+//!
+//! The *toolchain* is the Debian root file system that has Ferry's compilers, and a *sandbox* runs
+//! a command on the host with such a directory as its `/`.
 
 use super::{LINUX_MOUNT, build_dir, jobs_option};
 use crate::{
@@ -61,7 +64,8 @@ pub(crate) fn read_fragments(setup: &Setup, fragments: &[&str]) -> Result<Vec<St
     Ok(settings)
 }
 
-/// One kernel to be built. The caller holds the lock of `objtree` while it uses this.
+/// One kernel to be built. The caller must hold `cache_entry::lock` on `objtree` for the whole
+/// build.
 pub(crate) struct KernelBuild<'a> {
     /// The kernel's name in messages.
     pub(crate) name: &'a str,

@@ -1,6 +1,9 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 
 //! Reads and checks a kernel's build directory (Kbuild's `objtree`), whoever has built the kernel.
+//!
+//! The *toolchain* is the Debian root file system that has Ferry's compilers, and a *sandbox* runs
+//! a command on the host with such a directory as its `/`.
 
 use crate::{sandbox::Sandbox, toolchain};
 use anyhow::{Result, bail};

@@ -3,6 +3,10 @@
 //! `--kernel fast` and `--kernel debug`, which Ferry builds once and keeps in the cache.
 //!
 //! A kernel's key covers its settings, its source and the version of rustc.
+//!
+//! The *fast* kernel is a small one that boots quickly, and the *debug* kernel adds KASAN, lockdep
+//! and the like. A cache *entry* is a directory in Ferry's cache, named by a *key*: a hash of the
+//! inputs that it is built from.
 
 use super::{
     Builder, KernelTree, LINUX_MOUNT,

@@ -145,7 +145,8 @@ impl Config {
 mod tests {
     use super::*;
 
-    /// Returns the settings that `driver` misses in the fast kernel after `changes`.
+    /// Returns the settings that `driver` misses in the kernel of `--kernel fast`, once the lines
+    /// `changes` are appended to its configuration.
     fn missing_in_fast_kernel(changes: &str, driver: &str) -> Vec<String> {
         let fragment = include_str!("../../../../.config.fragment");
         // Kconfig derives X86_64, and leaves the options that are off out of auto.conf.

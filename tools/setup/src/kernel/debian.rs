@@ -8,6 +8,10 @@
 //! - `modules` and `modules.erofs`: Debian's modules, as a directory and as an image for the guests.
 //! - `source`: the few parts of the kernel's source that are needed.
 //! - `tree`: Debian's headers, plus the metadata of the kernel's Rust crates, which Debian omits.
+//!
+//! A cache *entry* is a directory in Ferry's cache, named by a *key*: a hash of the inputs that it
+//! is built from. The *toolchain* is the Debian root file system that has Ferry's compilers, and a
+//! *sandbox* runs a command on the host with such a directory as its `/`.
 
 mod speed_up;
 
@@ -144,7 +148,8 @@ fn unpack(setup: &Setup, packages: &KernelPackages, dir: &Path, entry: &Path) ->
 
     decompress_kernel(&sandbox, dir)?;
     make_objtree(&sandbox, release, &log)?;
-    // This makes `make KDIR=... modules` use the toolchain, whose rustc wrote the metadata.
+    // With this marker, `scripts/build-module` runs `make KDIR=... modules` in the toolchain, whose
+    // rustc wrote the metadata.
     build_dir::mark_complete(&dir.join(OBJTREE_DIR), entry)?;
     // All that is needed of the unpacked packages has been moved or copied out of `usr`.
     Ok(fs::remove_dir_all(dir.join("usr"))?)

@@ -1,6 +1,9 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 
 //! The source tree from which Ferry builds kernels: Debian's, or one that the user names.
+//!
+//! A cache *entry* is a directory in Ferry's cache, named by a *key*: a hash of the inputs that it
+//! is built from.
 
 use super::LINUX_MOUNT;
 use crate::{
@@ -36,7 +39,7 @@ impl Source {
             .ok()
             .filter(|path| path.join("Kconfig").is_file())
             .with_context(|| format!("{SOURCE_VARIABLE} does not name a kernel's source tree"))?;
-        // The top Makefile begins with the kernel's version.
+        // The top Makefile begins with the kernel's version, so its text changes with each release.
         let makefile = fs::read_to_string(path.join("Makefile"))?;
         let version = format!("{} {makefile}", path.display());
         Ok(Some(Self { path, version }))

@@ -1,6 +1,9 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 
 //! `--kernel DIR`: a kernel that the user has built. Ferry never writes to its directory.
+//!
+//! The *toolchain* is the Debian root file system that has Ferry's compilers, and a *sandbox* runs
+//! a command on the host with such a directory as its `/`.
 
 use super::{Builder, FERRY_DRIVER, KernelTree, LINUX_MOUNT, build_dir, config::Config};
 use crate::{
@@ -43,7 +46,8 @@ fn was_built_by_toolchain(setup: &Setup, config: &Config) -> Result<bool> {
 }
 
 /// Returns a sandbox with the compilers that built the kernel with `config`, since its modules need
-/// the same ones. That is the toolchain if it has them, and otherwise the host's own files.
+/// the same ones. The sandbox's root is the toolchain if that has those compilers, and otherwise
+/// the host's own `/`.
 fn sandbox_with_compilers(setup: &Setup, config: &Config) -> Result<Sandbox> {
     if was_built_by_toolchain(setup, config)? {
         return toolchain::sandbox(setup);
@@ -52,6 +56,7 @@ fn sandbox_with_compilers(setup: &Setup, config: &Config) -> Result<Sandbox> {
         .sandbox(Path::new("/"))?
         .read_only(setup.sources.join("scripts"), SCRIPTS_MOUNT)
         .writable("/tmp", "/tmp");
+    // The user's compilers may be found only through `PATH` and other variables.
     for (name, value) in env::vars_os() {
         sandbox = sandbox.env(name, value);
     }
@@ -84,7 +89,8 @@ fn find_srctree(objtree: &Path) -> Srctree {
             mount_point: LINUX_MOUNT.into(),
         };
     }
-    // After a build with `O=` there is a link to the source. Otherwise this is the source.
+    // After a build with `O=` there is a link to the source. Otherwise `objtree` itself is the
+    // source.
     let link = objtree.join("source");
     let host_path = link.canonicalize().unwrap_or(objtree.into());
     Srctree {
@@ -93,7 +99,7 @@ fn find_srctree(objtree: &Path) -> Srctree {
     }
 }
 
-/// Returns a key that changes whenever the kernel or one of its modules is built again.
+/// Returns a hash that changes whenever the kernel or one of its modules is built again.
 fn identity(objtree: &Path, image: &Path) -> Result<String> {
     let modules_order = fs::read_to_string(objtree.join("modules.order"))?;
     let mut files: Vec<PathBuf> = modules_order

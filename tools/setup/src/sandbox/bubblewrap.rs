@@ -1,6 +1,8 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 
 //! Enters a sandbox with bubblewrap, which uses mount, PID, network and user namespaces.
+//!
+//! A *sandbox* runs a command on the host with another directory as its `/`.
 
 use super::{InjectedFile, Mount, PRIVATE_DIRS, Sandbox, Users, path_on_host};
 use crate::{
@@ -21,8 +23,9 @@ use std::{
     sync::OnceLock,
 };
 
-/// The capabilities that root keeps in a sandbox with one user. With these it can work in another
-/// user's directory and switch to that user, but cannot change a mount.
+/// The capabilities that root keeps in a sandbox whose command gives no files to other users. With
+/// these it can work in another user's directory and switch to that user, but cannot change a
+/// mount.
 const ROOT_CAPABILITIES: [&str; 5] = [
     "CAP_DAC_OVERRIDE",
     "CAP_FOWNER",
@@ -31,7 +34,8 @@ const ROOT_CAPABILITIES: [&str; 5] = [
     "CAP_SETGID",
 ];
 
-/// Whether the host lets bubblewrap make all the namespaces of a sandbox. It is tried only once.
+/// Whether the host lets bubblewrap make all the namespaces of a sandbox. The answer is found by a
+/// trial, and then remembered.
 pub(crate) fn has_namespaces(tools: &HostTools) -> bool {
     static HAS_NAMESPACES: OnceLock<bool> = OnceLock::new();
     *HAS_NAMESPACES.get_or_init(|| {
@@ -85,7 +89,8 @@ fn mount_contents(
 
 /// Whether the directory `root` lacks a file or directory at `mount_point` to mount something over.
 fn needs_new_mount_point(root: &Path, mount_point: &Path) -> bool {
-    // The private directories are writable, so bubblewrap can create anything in them.
+    // `/dev`, `/proc`, `/run` and `/tmp` are made anew in each sandbox and are writable, so
+    // bubblewrap can create anything in them.
     if PRIVATE_DIRS.iter().any(|dir| mount_point.starts_with(dir)) {
         return false;
     }
@@ -95,6 +100,8 @@ fn needs_new_mount_point(root: &Path, mount_point: &Path) -> bool {
     }
 }
 
+/// Mounts the sandbox's `/`. It is read-only, unless the command is to change the root for a new
+/// image.
 fn mount_root(bwrap: &mut Command, sandbox: &Sandbox) -> io::Result<()> {
     let root = sandbox.root();
     if sandbox.image_edit.is_some() {
@@ -120,7 +127,8 @@ fn mount_private_dirs(bwrap: &mut Command) {
     bwrap.args(["--tmpfs", "/run"]);
 }
 
-/// Passes `file` to bubblewrap in memory, so that a password in it is never on a command line.
+/// Puts `file`, one of the host's network settings, into the sandbox. bubblewrap gets it in memory,
+/// so that a password in it is never on a command line.
 fn inject_file(bwrap: &mut Command, file: &InjectedFile) -> io::Result<()> {
     let memfd = File::from(memfd_create("settings", MemfdFlags::empty())?);
     memfd.write_all_at(&file.contents, 0)?;

@@ -4,6 +4,8 @@
 //!
 //! The chroot shows a command the right files, but does not confine it, and always has the host's
 //! network. Its directory is called the *jail*.
+//!
+//! A *sandbox* runs a command on the host with another directory as its `/`.
 
 use super::{PRIVATE_DIRS, Sandbox, linked_tree::LinkedTree, path_on_host};
 use crate::host_tools::CHROOT;

@@ -75,7 +75,7 @@ fn link_or_copy(source: &Path, metadata: &Metadata, destination: &Path) -> io::R
             return Ok(());
         }
         fs::copy(source, destination)?;
-        // make and cargo decide by this time what to build again.
+        // make and cargo decide by the modification time what to build again.
         File::open(destination)?.set_modified(metadata.modified()?)?;
     }
     lchown(destination, Some(metadata.uid()), Some(metadata.gid()))
@@ -141,7 +141,7 @@ impl LinkedTree {
     fn is_left_out(&self, entry: &DirEntry, hidden: &[PathBuf]) -> bool {
         let destination = join(&self.copy, self.relative_path(entry));
         let is_hidden = entry.depth() > 0 && hidden.contains(&destination);
-        // The cache, and so the copy itself, may lie inside a checkout that is being copied.
+        // The copy is made in Ferry's cache, which may lie inside a checkout that is being copied.
         let contains_copy = self.copy.starts_with(entry.path());
         is_hidden || contains_copy
     }
@@ -205,8 +205,8 @@ mod tests {
 
     #[test]
     fn only_what_the_command_changed_is_carried_back() {
-        // The original is in the temporary directory. So the first jail gets hard links, and the
-        // second, on another file system, gets copies.
+        // The original is in the temporary directory. So the first jail, or chroot directory, gets
+        // hard links, and the second, on another file system, gets copies.
         for jail_parent in [std::env::temp_dir(), "/dev/shm".into()] {
             let original_dir = tempfile::tempdir().unwrap();
             let original = original_dir.path();
@@ -221,6 +221,7 @@ mod tests {
             let tree = LinkedTree::create(original, &copy, &hidden).unwrap();
             assert!(!copy.join("hidden").exists());
 
+            // The user changes the original while the command changes the copy.
             fs::write(original.join("edited"), "by the user").unwrap();
             fs::write(original.join("added"), "by the user").unwrap();
             fs::write(copy.join("written"), "by the command").unwrap();

@@ -1,6 +1,8 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 
 //! Decides how `ferry sandbox` gets the privilege to enter a sandbox. sudo is the last resort.
+//!
+//! A *sandbox* runs a command on the host with another directory as its `/`.
 
 use super::{Users, bubblewrap::has_namespaces};
 use crate::{
@@ -28,8 +30,8 @@ pub(crate) enum Privilege {
 }
 
 impl Privilege {
-    /// Returns a way into a sandbox with `users` that needs no sudo. The error tells the user why
-    /// there is none.
+    /// Returns a way into a sandbox that needs no sudo. `users` tells whether one user or many own
+    /// files there. The error tells the user why there is none.
     pub(crate) fn without_sudo(tools: &HostTools, users: Users) -> Result<Self, &'static str> {
         if geteuid().is_root() {
             return Ok(Self::Direct);
@@ -69,6 +71,7 @@ impl Privilege {
             print_notice!("using sudo for setup, because {reason}; a run needs none");
         });
         if !works_without_password {
+            // sudo asks for the password here, and remembers it for the real command.
             let status = Command::new("sudo").arg("true").status()?;
             ensure!(status.success(), refusal);
         }

@@ -2,6 +2,8 @@
 
 //! `ferry sandbox`: the process that has the privilege to enter a sandbox. It runs the command there,
 //! and cleans up what the unprivileged `ferry` could not.
+//!
+//! A *sandbox* runs a command on the host with another directory as its `/`.
 
 use super::{
     ImageEdit, Sandbox, Users,
@@ -72,7 +74,8 @@ impl<'a> Job<'a> {
     }
 }
 
-/// A file of a root that an injected file has replaced.
+/// A file of the sandbox's root that an *injected file* has replaced. Those are the host's network
+/// settings, such as `/etc/resolv.conf`.
 struct ReplacedFile {
     host_path: PathBuf,
     /// `None` if the root had no such file.
@@ -111,6 +114,7 @@ fn write_injected_files(sandbox: &Sandbox, root: &Path) -> Result<Vec<ReplacedFi
 fn run_in_chroot(sandbox: &Sandbox, job: &Job<'_>) -> Result<u8> {
     // The directory is named like a cache entry, so that `ferry cache clean` removes a leftover one.
     let name = format!("chroot-{}", key([fastrand::u64(..).to_ne_bytes()]));
+    // The name is random already, so `tempfile` must append nothing to it.
     let private_dir = tempfile::Builder::new()
         .prefix(&name)
         .rand_bytes(0)
@@ -157,7 +161,7 @@ fn edit_image(mut sandbox: Sandbox, edit: &ImageEdit, job: &Job<'_>) -> Result<u
 
 /// Gives the files that the command has written as root to the user who called sudo.
 fn chown_output_to_caller(sandbox: &Sandbox) -> Result<()> {
-    // With one user, the command has run as the caller.
+    // With `Users::One` the command has run as the caller, who therefore owns the files already.
     let (Some(caller), Users::Many) = (sandbox.sudo_caller, sandbox.users) else {
         return Ok(());
     };

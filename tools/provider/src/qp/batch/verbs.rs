@@ -40,6 +40,7 @@ pub(in crate::qp) fn supported_send_ops(qp_type: QpType) -> u64 {
             send_ops_flags |= flag;
         }
     }
+    // A send with invalidate has the opcode of a plain send, so the loop has allowed it on UD too.
     if qp_type.is_datagram() {
         send_ops_flags &= !c::IBV_QP_EX_WITH_SEND_WITH_INV;
     }
