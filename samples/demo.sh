@@ -1,7 +1,8 @@
 #!/bin/sh
 # SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
-# `make demo` runs this in two guests. It measures the latency of sends over SRD with perftest:
-# guest0 is the server, and guest1 is the client and prints the results.
+# Measures the latency of sends over SRD with perftest. `make demo` runs this script in two guests
+# (QEMU machines), each with its number in FERRY_RANK: guest0 is the server, and guest1 is the
+# client and prints the results.
 set -eu
 
 # SRD is EFA's reliable transport. -x picks the GID index, and -F allows a CPU whose frequency varies.
@@ -15,7 +16,7 @@ else
 	driver=$(readlink /sys/class/infiniband/efa_0/device/driver)
 	echo "driver: $(basename "$driver")"
 	ibv_devinfo
-	# Wait until the server listens on perftest's TCP port.
+	# Wait until the server listens on perftest's TCP port. ferry-rsh is a remote shell.
 	ferry-rsh guest0 'until ss -Hltn sport 18515 | grep -q .; do sleep 0.1; done'
 	send_latency guest0
 fi

@@ -5,12 +5,16 @@
  *
  *   ferry run --device roce --guests 2 --share build/samples -- ./direct_transfer
  *
- * The direct verbs, ferrydv_*(), call the provider without going through libibverbs; see
- * ferrydv(7). They work on objects that ordinary verbs have created.
+ * libferry is the provider for Ferry's emulated RoCE device. Its direct verbs, ferrydv_*(), call it
+ * without going through libibverbs; see ferrydv(7). They work on objects that ordinary verbs have
+ * created.
  *
  * Ferry runs the program once in each guest, with the guest's number in FERRY_RANK. Rank 0
  * receives, and sleeps on a completion channel while it has nothing to do. Rank 1 sends, and
  * busy-polls. The two first exchange their GIDs and QP numbers over TCP.
+ *
+ * `ferry run` starts QEMU machines with emulated NICs, called guests. --share shows them the host
+ * directory that has the program.
  */
 
 #include <arpa/inet.h>
@@ -74,7 +78,10 @@ static uint32_t message_length(uint32_t message_num)
 	return message_num * hash_multiplier % (BUFFER_SIZE + 1);
 }
 
-/* The test pattern. It differs between messages, and between offsets within one. */
+/*
+ * The test pattern. It differs between messages, and between offsets within one. The factor is
+ * arbitrary.
+ */
 static uint8_t message_byte(uint32_t message_num, uint32_t offset)
 {
 	return message_num * 31 + offset + (offset >> 8);

@@ -7,6 +7,9 @@
  * The MR uses implicit on-demand paging (ODP): it covers the whole address space, including what is
  * mapped later, and pins nothing. The device faults pages in as it needs them. One RC QP is
  * connected to itself, so it is both requester and responder.
+ *
+ * `ferry run` starts QEMU machines with emulated NICs, called guests. --share shows them the host
+ * directory that has the program.
  */
 
 #include <err.h>
@@ -45,7 +48,10 @@ static void exit_on_error(int error, const char *action)
 	}
 }
 
-/* The test pattern. It differs between transfers, and between offsets within one. */
+/*
+ * The test pattern. It differs between transfers, and between offsets within one. The factor is
+ * arbitrary.
+ */
 static uint8_t pattern_byte(uint32_t transfer_num, uint32_t offset)
 {
 	return transfer_num * 31 + offset + (offset >> 8);

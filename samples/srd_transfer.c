@@ -9,6 +9,9 @@
  *
  * Ferry runs the program once in each guest, with the guest's number in FERRY_RANK. Rank 0 receives
  * and rank 1 sends. The two first exchange their GIDs and QP numbers over TCP.
+ *
+ * `ferry run` starts QEMU machines with emulated NICs, called guests. --share shows them the host
+ * directory that has the program.
  */
 
 #include <arpa/inet.h>
@@ -30,6 +33,7 @@ enum {
 	BUFFER_SIZE = 8192,
 	PORT_NUM = 1,
 	GID_INDEX = 0,
+	/* Any qkey will do, if both ranks use the same. */
 	QKEY = 0x5eed,
 	/* The sender tries for 30 seconds to reach the receiver's TCP port. */
 	CONNECT_RETRIES = 300,
@@ -73,7 +77,10 @@ static uint32_t message_length(uint32_t message_num)
 	return message_num * hash_multiplier % (BUFFER_SIZE + 1);
 }
 
-/* The test pattern. It differs between messages, and between offsets within one. */
+/*
+ * The test pattern. It differs between messages, and between offsets within one. The factor is
+ * arbitrary.
+ */
 static uint8_t message_byte(uint32_t message_num, uint32_t offset)
 {
 	return message_num * 31 + offset + (offset >> 8);

@@ -1,6 +1,7 @@
 # SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 # shellcheck shell=sh
-# The steps of run.sh for iSER, which is iSCSI over RDMA. They need --package open-iscsi.
+# The steps of run.sh for iSER, which is iSCSI over RDMA. They need
+# `ferry run --package open-iscsi`. run.sh sets $SERVER, and storage.sh has the helpers for disks.
 
 TARGET_IQN=iqn.2003-01.org.example:disk
 ISCSI_PORT=3260

@@ -1,6 +1,7 @@
 # SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 # shellcheck shell=sh
-# The steps of run.sh for NFS over RDMA. They need --package nfs-kernel-server.
+# The steps of run.sh for NFS over RDMA. They need `ferry run --package nfs-kernel-server`.
+# run.sh sets $CLIENT and $SERVER, and storage.sh has write_and_verify.
 # The NFS version is 4.2, unless --env VERSION=3 or the like picks another.
 
 NFS_RDMA_PORT=20049

@@ -154,6 +154,7 @@ static bool run_rdma(const struct received_message *request, uint64_t mr_offset,
 
 static void serve_request(const struct received_message *request)
 {
+	/* Write to the MR's first block, and then read its second. */
 	bool succeeded = run_rdma(request, 0, RDS_RDMA_READWRITE);
 	size_t reply_size;
 
@@ -180,8 +181,9 @@ static void run_server(const char *local_address)
 }
 
 /*
- * Frees the client's MR, if it has one. This must also run at an early exit: closing the socket
- * would leave the MR valid, and a connection that is going down would then wait for it for ever.
+ * Frees the client's MR, if it has one. The function must also run at an early exit: closing the
+ * socket would leave the MR valid, and a connection that is going down would then wait for the MR
+ * for ever.
  */
 static void free_mr(void)
 {

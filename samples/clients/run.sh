@@ -6,6 +6,9 @@
 #
 #	ferry run --device roce --guests 2 --share samples/clients -- ./run.sh srp
 #
+# guest0 and guest1 are the two QEMU machines that `ferry run` starts. Both run this script, each
+# with its number in FERRY_RANK. --share shows them the host's directory.
+#
 # With --device roce,rxe or rxe,roce, one of the two guests uses Soft-RoCE.
 #
 # PROTOCOL is nfs, iser, srp or rds. PROTOCOL.sh names the packages that it needs, and defines four

@@ -1,10 +1,11 @@
 # SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 # shellcheck shell=sh
 # The steps of run.sh for SRP (the SCSI RDMA Protocol), connected through the RDMA CM.
+# run.sh sets $SERVER, and storage.sh has the helpers for disks.
 
 RDMA_CM_PORT=5555
-# The initiator names the target by this GUID. By default it would be that of the server's first
-# device, which the client does not know.
+# The initiator names the target by this arbitrary GUID. By default the target would have the GUID
+# of the server's first device, which the client does not know.
 SERVICE_GUID=0200000000000001
 
 serve() {
@@ -29,6 +30,7 @@ serve() {
 attach() {
 	target="id_ext=$SERVICE_GUID,ioc_guid=$SERVICE_GUID,dest=$SERVER:$RDMA_CM_PORT"
 
+	# After a lost connection, the initiator tries again every 2 seconds.
 	modprobe ib_srp reconnect_delay=2
 	modprobe sd_mod
 	echo "$target" | tee /sys/class/infiniband_srp/*/add_target >/dev/null

@@ -9,7 +9,7 @@
  *
  *  1. Fast-register an MR of scattered pages, and send the peer its address and rkey.
  *  2. Read the peer's MR by RDMA and check the data, then overwrite it by RDMA.
- *  3. Tell the peer of that write with an inline send, and wait for the peer's like message.
+ *  3. Tell the peer of that write with an inline send, and wait for the same from the peer.
  *  4. Invalidate the MR, and check what the peer has written to it.
  *
  * SRD keeps no order, so each WR is posted only after the one before has completed.
@@ -24,11 +24,12 @@
 #include <rdma/ib_verbs.h>
 
 #define PORT_NUM 1
+/* Any qkey will do, if both sides use the same. */
 #define QKEY 0x46455259
 #define QUEUE_DEPTH 8
 #define MR_PAGES 5
 #define MR_SIZE (MR_PAGES * PAGE_SIZE)
-/* The immediate data of the MSG_WRITE_DONE message. */
+/* The immediate data of the MSG_WRITE_DONE message. Its value is arbitrary. */
 #define WRITE_DONE_IMM 0x600dda7a
 #define WR_TIMEOUT (30 * HZ)
 
@@ -237,8 +238,9 @@ static int register_mr(struct client *client, u32 seed)
 		return -EINVAL;
 
 	/*
-	 * Other devices take ib_update_fast_reg_key() here, which changes the key's low byte. On
-	 * EFA that byte is part of the MR's number, so the key's generation is changed instead.
+	 * On other devices a client calls ib_update_fast_reg_key() here, which changes the key's
+	 * low byte. On EFA that byte is part of the MR's number, so another field of the key, its
+	 * generation, is changed instead.
 	 */
 	efa_inc_fast_reg_key_gen(client->mr);
 	reg_wr.key = client->mr->rkey;
@@ -480,6 +482,7 @@ static int client_init(struct client *client)
 	if (IS_ERR(client->mr))
 		return PTR_ERR(client->mr);
 
+	/* The CQ has room for both queues' completions, and uses completion vector 0. */
 	client->cq = ib_alloc_cq(client->device, client, 2 * QUEUE_DEPTH, 0, IB_POLL_SOFTIRQ);
 	if (IS_ERR(client->cq))
 		return PTR_ERR(client->cq);

@@ -4,15 +4,16 @@
 #
 #	build/ferry run --guests 2 --share samples/kernel -- sh run.sh
 #
-# Both guests run this script. Each loads the module, tells it the other's GID and QP number, and
-# starts the exchange.
+# Both guests (QEMU machines) run this script, each with its number, 0 or 1, in FERRY_RANK. Each
+# loads the module, tells the module the other guest's GID and QP number, and starts the exchange.
+# ferry-rsh runs a command on the other guest.
 set -eu
 
 parameters=/sys/module/ferry_client/parameters
 qpn_file=/tmp/ferry_client.qpn
 peer=guest$((1 - FERRY_RANK))
 
-# Waits until the other guest has loaded the module and written its QP number.
+# Waits until the other guest has loaded the module and written its QP number, for about 20 s.
 wait_for_peer() {
 	tries=0
 	until ferry-rsh "$peer" test -s $qpn_file; do

@@ -3,6 +3,13 @@
  * Tests of what libefa has gained since Debian's rdma-core, up to release 65: completion counters,
  * CQs in a dma-buf, wide WQEs, 64-bit wr_ids, and in-order delivery of 128-byte blocks. They are
  * built with conda-forge's rdma-core, and use the harness of tools/tests/verbs.
+ *
+ * An endpoint (endpoint.h) is an open device with a QP, a CQ and a registered buffer. A pair is two
+ * connected endpoints, `requester` and `responder`. A TOOL() is a part of a test, which a script or
+ * the test runner (tools/tests/src) starts in a guest. post_recv() takes an offset in the buffer,
+ * which is also the wr_id, and a length. The last argument of fill(), filled() and
+ * transfer_and_verify() is an arbitrary seed for the data. live() counts the emulated device's
+ * objects of one kind. inject() makes the device misbehave.
  */
 
 #include "../verbs/endpoint.h"
@@ -62,6 +69,7 @@ static struct ibv_comp_cntr *create_attached_cntr(struct endpoint *ep, uint32_t 
 	return cntr;
 }
 
+/* Returns whether a counter has the given numbers of successes and of errors. */
 static bool cntr_has_values(struct ibv_comp_cntr *cntr, uint64_t expected_successes,
 			    uint64_t expected_errors)
 {
@@ -86,8 +94,8 @@ TEST(counters_count_each_operation)
 	remote_cntr = create_attached_cntr(responder, REMOTE_OPS);
 
 	/*
-	 * The send takes one receive, and the other is flushed. The read and the write are two
-	 * packets.
+	 * The send takes one receive, and the other is flushed. At 9000 bytes, the read and the
+	 * write are two packets each, but must count once.
 	 */
 	post_recv(responder, 0, 8);
 	post_recv(responder, 8, 8);
@@ -118,6 +126,7 @@ TEST(counters_are_changed_and_wrap)
 	EQUAL(caps.supported_qp_attach_ops,
 	      SEND_QUEUE_OPS | IBV_QP_ATTACH_COMP_CNTR_OP_RECV | REMOTE_OPS);
 
+	/* Bring the successes to their maximum, and the errors to an arbitrary 7. */
 	EQUAL(ibv_set_comp_cntr(cntr, caps.max_value - 3), 0);
 	EQUAL(ibv_inc_comp_cntr(cntr, 3), 0);
 	EQUAL(ibv_set_err_comp_cntr(cntr, 5), 0);
@@ -192,6 +201,7 @@ TEST(counters_in_own_memory)
 			 .rkey = BAD_RKEY);
 	EVENTUALLY(dma_buf_view[successes_offset] == 1 && page[errors_offset] == 1);
 
+	/* A value must be aligned to 8 bytes, and writable. */
 	efa_attr.err_cntr_ext_mem.ptr = page + 4;
 	EQUAL(ERRNO(create_efa_cntr(ep, &efa_attr)), EINVAL);
 	efa_attr.err_cntr_ext_mem.ptr = page;
@@ -206,7 +216,8 @@ enum {
 };
 
 /*
- * Replaces the endpoint's CQ by one in a part of a dma-buf, and its QP too. Returns 0 or an errno.
+ * Replaces the endpoint's CQ by one that takes `length` bytes at `offset` in a dma-buf, and
+ * replaces the QP by one that uses the new CQ. Returns 0 or an errno.
  */
 static int use_cq_in_dma_buf(struct endpoint *ep, int fd, uint8_t *view, size_t offset,
 			     size_t length)
@@ -248,6 +259,7 @@ TEST(cq_in_a_dma_buf)
 	uint8_t *view;
 	int fd;
 
+	/* Reserve huge pages, which make the first dma-buf contiguous. */
 	write_file("/proc/sys/vm/nr_hugepages", "2");
 	fd = make_dma_buf(HUGE_PAGE, /* huge */ true, &view);
 	/*
@@ -379,7 +391,8 @@ TEST(blocks_of_128_bytes_in_order)
 }
 
 /*
- * Prints which of the features above the device offers, and how it answers a program that uses two.
+ * Prints which of the features above the device offers, and the errno that a program gets when it
+ * creates a counter, or a QP with inline writes.
  */
 TOOL(offers)
 {

@@ -46,9 +46,7 @@
 
 enum {
 	MAX_SIZE = 3 << 20,
-	/*
-	 * An EFA packet has this size, of which the provider's headers take up to MAX_HEADER_SIZE.
-	 */
+	/* The payload of one EFA packet, and the most of it that the provider's headers take. */
 	PACKET_SIZE = 8928,
 	MAX_HEADER_SIZE = 128,
 };
@@ -145,7 +143,10 @@ static void complete_and_synchronise(void)
 	}
 }
 
-/* The test pattern. It differs between the two sides, between sizes, and between offsets. */
+/*
+ * The test pattern. It differs between the two sides, between sizes, and between offsets. The
+ * constant is arbitrary.
+ */
 static uint8_t pattern_byte(bool of_client, size_t offset)
 {
 	return (of_client ? 101 : 0) + size + offset + (offset >> 8) + (offset >> 16);
@@ -161,7 +162,10 @@ static void verify_and_clear(uint8_t *buffer)
 	memset(buffer, 0, size);
 }
 
-/* Only the fabric "efa" has protocols for messages beyond one packet. It alone also has tags. */
+/*
+ * Only the fabric "efa" has protocols for messages beyond one packet. It is also the only one with
+ * tags, so FI_TAGGED identifies it.
+ */
 static bool fabric_can_send(size_t length)
 {
 	if (length > info->ep_attr->max_msg_size)
@@ -241,6 +245,7 @@ static void open_endpoint(char *fabric_name)
 	hints->mode = FI_CONTEXT2 | FI_RX_CQ_DATA;
 	hints->domain_attr->mr_mode =
 		FI_MR_LOCAL | FI_MR_VIRT_ADDR | FI_MR_ALLOCATED | FI_MR_PROV_KEY;
+	/* A completed write must have reached the peer, which then checks the data. */
 	hints->tx_attr->op_flags = FI_DELIVERY_COMPLETE;
 
 	CHECK_CALL(fi_getinfo(FI_VERSION(2, 1), NULL, NULL, 0, hints, &info));
@@ -260,6 +265,7 @@ static void register_buffers(void)
 		FI_SEND | FI_RECV | FI_READ | FI_WRITE | FI_REMOTE_READ | FI_REMOTE_WRITE;
 
 	buffers = calloc(1, sizeof(*buffers));
+	/* The offset, the requested key and the flags are all 0. */
 	CHECK_CALL(fi_mr_reg(domain, buffers, sizeof(*buffers), access, 0, 0, 0, &mr, NULL));
 }
 

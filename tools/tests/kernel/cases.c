@@ -1,5 +1,18 @@
 // SPDX-License-Identifier: GPL-2.0
-/* The cases of ferry_kverbs_test that run on both EFA and the RoCE device. */
+/*
+ * The test cases of the module ferry_kverbs_test that run on both EFA and Ferry's RoCE device.
+ * `rounds` is the module parameter that sets how often a case repeats itself, or 0 for the default.
+ *
+ * `rig` (kverbs.h) is the one set of verbs objects that the cases share: a PD, an MR, an AH, a CQ
+ * and two QPs. It also has an array of slots, each of which holds one WR, that WR's data buffer,
+ * and its completion.
+ *
+ * open_cq() takes the CQ's kind and size. open_qp() takes an index into rig.qp, the QP's type, and
+ * the depth of its queues. Unless a comment says otherwise, those sizes only need to be large
+ * enough. prepare_send() and prepare_recv() take a slot's index. post_sends(), post_recvs() and
+ * wait_for_slots() take the first of a range of slots, and their number. send_and_verify() takes a
+ * number of messages. A seed picks a message's data, and its value is arbitrary.
+ */
 
 #include "kverbs.h"
 
@@ -7,7 +20,10 @@
 
 /* Every UD receive buffer starts with room for a global routing header. */
 #define GRH_SIZE 40
-/* The lowest bit of the generation in one of EFA's keys. */
+/*
+ * The lowest bit of the generation, the field of an EFA key that changes when an MR is registered
+ * again.
+ */
 #define KEY_GENERATION_BIT BIT(EFA_MR_GEN_SHIFT)
 
 /* Clients that were built against Amazon's efa_verbs.h rely on these offsets and values. */
@@ -140,7 +156,7 @@ static int check_too_many_sges(void)
 	return expect_recv_refused(recv_wr, -EINVAL);
 }
 
-/* Of a list with a bad WR, the WR before that one is posted, and the WR after it is not. */
+/* In a list with a bad WR, the WR before the bad one is posted, and the WR after it is not. */
 static int check_list_with_bad_wr(void)
 {
 	const struct ib_send_wr *bad_wr;
@@ -160,6 +176,7 @@ static int check_list_with_bad_wr(void)
 
 	CHECK_EQ(post_send(rig.qp[0], first_wr, &bad_wr), -EINVAL);
 	CHECK(bad_wr == invalid_wr);
+	/* The receive in slot 0 gets the message of slot 1, whose seed is 1. */
 	CHECK_OK(wait_for_slots(0, 2, TIMEOUT));
 	CHECK(has_pattern(rig.slots[0].data, MESSAGE_SIZE, 1));
 	return 0;
@@ -320,6 +337,7 @@ static int check_drain(enum cq_kind kind)
 	for (int i = 0; i < wrs_per_queue; i++)
 		CHECK_OK(post_send(rig.qp[0], prepare_send(i, rig.qp[1], i), &bad_wr));
 	CHECK_OK(post_recvs(rig.qp[0], wrs_per_queue, wrs_per_queue));
+	/* Wait 50 ms to see that none does. */
 	CHECK_EQ(wait_for_slots(0, wrs_per_queue, HZ / 20), -ETIMEDOUT);
 	CHECK_EQ(count_outstanding(0, num_wrs), num_wrs);
 
@@ -332,7 +350,8 @@ static int check_drain(enum cq_kind kind)
 	}
 
 	/*
-	 * A second drain would deliver any second completion of a WR, which counts as unexpected.
+	 * A second drain would deliver any second completion of a WR. The rig counts such a
+	 * completion in rig.num_unexpected, which fails the case.
 	 */
 	ib_drain_qp(rig.qp[0]);
 	close_qp(0);
@@ -354,7 +373,10 @@ int case_drain(void)
 	return 0;
 }
 
-/* Runs a send and its receive, and leaves their CQEs in the CQ. They must never be delivered. */
+/*
+ * Runs a send and its receive, and leaves their CQEs unpolled in the CQ. The caller then destroys
+ * or resets the QP, which makes the CQEs stale: they must never be delivered.
+ */
 static int leave_stale_cqes(struct ib_qp *qp)
 {
 	const int recv_slot = FIRST_SPARE_SLOT;
@@ -384,12 +406,16 @@ static int poll_past_stale_cqes(struct ib_qp *qp)
  */
 int case_stale(void)
 {
-	/* This is more than the device has QP numbers, so old CQEs bear the numbers of new QPs. */
+	/*
+	 * There are more such rounds than the device has QP numbers, so that old CQEs bear the
+	 * numbers of new QPs.
+	 */
 	const unsigned int rounds_without_polling = 300;
 	unsigned int num_rounds = max(rounds, rounds_without_polling + 20);
 	static DECLARE_BITMAP(used_qp_nums, U16_MAX + 1);
 	bool qp_num_was_reused = false;
 
+	/* The CQ must hold the two stale CQEs of every round that does not poll. */
 	CHECK_OK(open_cq(CQ_MANUAL, 4096));
 	for (unsigned int i = 0; i < num_rounds; i++) {
 		u16 qp_num;
@@ -409,15 +435,17 @@ int case_stale(void)
 	return 0;
 }
 
-/* The queues go on working when their 16-bit counts wrap. */
+/* The queues go on working when their 16-bit running counts of posted WQEs wrap. */
 int case_wrap(void)
 {
-	/* This is no power of two, so that lists of WRs straddle the ends of the queues. */
+	/* The depth is no power of two, so that lists of WRs straddle the ends of the queues. */
 	const int depth = 61;
+	/* The minimum is a little more than 2^16. */
 	unsigned int num_messages = max(rounds, 70000U);
 
 	CHECK_OK(open_cq(CQ_SOFTIRQ, 2 * depth + 1));
 	CHECK_OK(open_qp(0, rig.reliable_qp_type, depth));
+	/* Each message takes one seed, so next_seed counts the messages. */
 	while (rig.next_seed <= num_messages)
 		CHECK_OK(send_and_verify(rig.qp[0], depth));
 	return 0;
@@ -445,7 +473,10 @@ static int destroy_busy_queues(enum cq_kind kind, u32 seed)
 	close_qp(0);
 	close_cq();
 
-	/* A completion or an event that comes during this pause counts as unexpected. */
+	/*
+	 * A completion or an event that comes during this pause is counted in rig.num_unexpected,
+	 * which fails the case.
+	 */
 	abandon_slots(0, NUM_SLOTS);
 	usleep_range(200, 400);
 	return 0;

@@ -2,8 +2,8 @@
 /*
  * A module that has a deliberate bug when it is loaded: modprobe ferry_misbehave how=BUG
  *
- * Tests use it to show that the debug kernel's checkers report such bugs, and that a report makes
- * `ferry run` fail.
+ * Tests use the module to show that a guest kernel with debugging options (such as KASAN) reports
+ * such bugs, and that a report makes `ferry run` fail.
  */
 
 #include <linux/module.h>

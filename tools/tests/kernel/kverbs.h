@@ -22,6 +22,7 @@
 
 #define PORT_NUM 1
 #define REMOTE_ACCESS (IB_ACCESS_REMOTE_READ | IB_ACCESS_REMOTE_WRITE | IB_ACCESS_REMOTE_ATOMIC)
+/* The qkey of every UD and SRD QP. Its value is arbitrary. */
 #define QKEY 0x4b564552
 /* How long a case waits for something that must happen. */
 #define TIMEOUT (30 * HZ)
@@ -142,13 +143,14 @@ struct rig {
 	bool stopping;
 	atomic_long_t num_completions;
 	/*
-	 * This counts completions of WRs that were not outstanding, and events of a destroyed CQ.
+	 * The number of completions of WRs that were not outstanding, and of events of a destroyed
+	 * CQ. A case fails unless it is 0.
 	 */
 	atomic_t num_unexpected;
 };
 
 extern struct rig rig;
-/* The module parameter. If it is 0, each case uses its own default. */
+/* The module parameter that sets how often a case repeats itself. 0 selects the case's default. */
 extern unsigned int rounds;
 
 static inline bool on_efa(void)
@@ -156,16 +158,19 @@ static inline bool on_efa(void)
 	return rig.reliable_qp_type == EFA_QPT_SRD;
 }
 
-/* rig.c. Unless a comment has another meaning, an int result is 0 or a negative errno. */
+/*
+ * The functions of rig.c. Unless a comment says otherwise, an int result is 0 or a negative errno.
+ */
 
 /* Allocates the slots, the PD, the MR and the AH. The cases create the CQ and the QPs. */
 int rig_open(struct ib_device *device);
 /* Frees whatever the rig holds. It may be called again, and after a rig_open() that failed. */
 void rig_close(void);
 
+/* Creates rig.cq, with room for `cqe` completions. */
 int open_cq(enum cq_kind kind, int cqe);
 void close_cq(void);
-/* Creates a QP on the rig's CQ, and leaves it in RESET. */
+/* Creates a QP on the rig's CQ, with room for `depth` WRs in each queue, and leaves it in RESET. */
 struct ib_qp *create_qp(enum ib_qp_type type, u32 depth);
 /* Moves a QP to a state, with the attributes that it needs there. An RC QP is its own peer. */
 int move_qp(struct ib_qp *qp, enum ib_qp_state state);

@@ -7,15 +7,19 @@
  * Loading the module fails unless the case passes. The two cases in this file, "key" and "load",
  * are different: they go on until the module or the device is removed, while a script acts on the
  * device. They report through the module's read-only parameters.
+ *
+ * `rig` (kverbs.h) is the one set of verbs objects that the cases share: a PD, an MR, an AH, a CQ
+ * and two QPs. It also has an array of slots, each of which holds one WR, that WR's data buffer,
+ * and its completion.
  */
 
 #include "kverbs.h"
 
 #include <linux/kthread.h>
 
-/* The case "key" fills its memory with this byte. */
+/* The case "key" fills its canary, the memory that nothing may change, with this byte. */
 #define CANARY_BYTE 0xc5
-/* The sends of the case "load" that never get a receive. */
+/* The number of sends in the case "load" that never get a receive. */
 #define NUM_STALLED_SENDS 4
 /* The value of the parameter "result" while the case "load" runs. */
 #define RESULT_RUNNING 1
@@ -45,7 +49,8 @@ module_param(fatal_events, uint, 0444);
 MODULE_PARM_DESC(fatal_events, "load: IB_EVENT_DEVICE_FATAL events so far (output)");
 
 /*
- * The memory that the case "key" watches, or NULL. The lock keeps it from being freed while read.
+ * The memory that the case "key" watches, or NULL. The lock keeps the memory from being freed while
+ * it is read.
  */
 static const u8 *canary;
 static DEFINE_MUTEX(canary_lock);
@@ -119,11 +124,13 @@ static bool dead_device_holds_wrs(void)
 /* Sends until the device fails or is removed. Every WR must then complete, and exactly once. */
 static int run_load(void)
 {
+	/* The size of a batch is arbitrary, but must fit in the queues of case_load(). */
+	const int messages_per_batch = 16;
 	bool wrs_were_left;
 	int err;
 
 	do {
-		err = send_and_verify(rig.qp[0], 16);
+		err = send_and_verify(rig.qp[0], messages_per_batch);
 	} while (!err && !READ_ONCE(rig.stopping));
 
 	/*
@@ -161,13 +168,15 @@ static int load_thread(void *unused)
 /* Keeps a kernel client busy in a thread, while a script injects faults or removes the device. */
 static int case_load(void)
 {
+	const u32 queue_depth = 32;
+	const u32 any_seed = 0;
 	struct task_struct *task;
 
 	CHECK_OK(open_cq(CQ_SOFTIRQ, NUM_SLOTS));
-	CHECK_OK(open_qp(0, rig.reliable_qp_type, 32));
+	CHECK_OK(open_qp(0, rig.reliable_qp_type, queue_depth));
 	/* The second QP never gets a receive, so only a flush can end its sends to itself. */
-	CHECK_OK(open_qp(1, rig.reliable_qp_type, 32));
-	CHECK_OK(post_sends(rig.qp[1], FIRST_SPARE_SLOT, NUM_STALLED_SENDS, 0));
+	CHECK_OK(open_qp(1, rig.reliable_qp_type, queue_depth));
+	CHECK_OK(post_sends(rig.qp[1], FIRST_SPARE_SLOT, NUM_STALLED_SENDS, any_seed));
 
 	background_result = RESULT_RUNNING;
 	task = kthread_run(load_thread, NULL, "kverbs_load");

@@ -1,7 +1,8 @@
 // SPDX-License-Identifier: GPL-2.0
 /*
- * The test rig: verbs objects on one device, and slots for WRs whose every completion is accounted
- * for. kverbs.h documents the public functions.
+ * The test rig of the module ferry_kverbs_test: the one set of verbs objects that all test cases
+ * work on, and an array of slots. A slot holds one WR, that WR's data buffer, and its completion,
+ * so the rig can tell if a WR completes twice or never. kverbs.h documents the public functions.
  */
 
 #include "kverbs.h"
@@ -16,6 +17,7 @@ struct rig rig;
 /* The last CQ has been destroyed, so its completion handler must not be called again. */
 static bool cq_is_destroyed;
 
+/* The top byte of a multiplicative hash, so that shifted data or another seed does not match. */
 static u8 pattern_byte(u32 seed, u32 offset)
 {
 	const u32 hash_multiplier = 2654435761U;
@@ -70,6 +72,7 @@ static int init_loopback_ah_attr(void)
 	dgid = gid_attr->gid;
 	rig.ah_attr.type = rdma_ah_find_type(rig.device, PORT_NUM);
 	rdma_ah_set_port_num(&rig.ah_attr, PORT_NUM);
+	/* The flow label, the SGID index and the traffic class are 0. */
 	rdma_ah_set_grh(&rig.ah_attr, &dgid, 0, 0, hop_limit, 0);
 	/* ib_core resolves the destination's Ethernet address only for processes. */
 	if (!on_efa())
@@ -349,7 +352,10 @@ struct ib_recv_wr *prepare_recv(int slot_index)
 	struct wr_slot *slot = &rig.slots[slot_index];
 
 	memset(slot->data, 0, SLOT_SIZE);
-	/* On EFA each SGE takes an entry of the ring, so with three, receives straddle its end. */
+	/*
+	 * On EFA each SGE takes one entry of the receive ring, so receives of three SGEs sometimes
+	 * straddle the end of the ring.
+	 */
 	init_sges(slot, RECV_SGES, RECV_SGE_LENGTH);
 	slot->recv = (struct ib_recv_wr){
 		.wr_cqe = &slot->cqe,
@@ -365,7 +371,8 @@ static void set_outstanding(struct ib_cqe *cqe, bool outstanding)
 }
 
 /*
- * A WR may complete before its post returns, so it is marked first, and unmarked if it is refused.
+ * A WR may complete before ib_post_send() returns, so its slot is marked as outstanding first, and
+ * unmarked if the WR is refused.
  */
 int post_send(struct ib_qp *qp, struct ib_send_wr *wr, const struct ib_send_wr **bad_wr)
 {
@@ -481,7 +488,8 @@ int wait_for_slots(int first_slot, int count, long timeout)
 		else if (rig.cq_kind == CQ_MANUAL)
 			poll_and_dispatch(rig.cq);
 		/*
-		 * Nothing wakes this thread for those two kinds, so it sleeps for only one jiffy.
+		 * Nothing wakes this thread if the CQ is CQ_DIRECT or CQ_MANUAL, so the thread
+		 * sleeps for only one jiffy.
 		 */
 		wait_event_timeout(rig.wait_queue, !count_outstanding(first_slot, count), 1);
 	}
@@ -535,7 +543,9 @@ int send_and_verify(struct ib_qp *qp, int count)
 	CHECK_OK(post_recvs(qp, first_recv_slot, count));
 	CHECK_OK(post_sends(qp, 0, count, first_seed));
 
-	/* The sends come first, because one that fails leaves a receive that never completes. */
+	/*
+	 * The sends are awaited first, because a failed send leaves a receive that never completes.
+	 */
 	err = wait_for_success(0, count);
 	if (err)
 		return err;

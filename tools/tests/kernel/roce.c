@@ -1,7 +1,15 @@
 // SPDX-License-Identifier: GPL-2.0
 /*
- * The cases of ferry_kverbs_test for what only the RoCE device has. In most of them rig.qp[0] is
- * the requester and rig.qp[1] the responder.
+ * The test cases of the module ferry_kverbs_test for what only Ferry's RoCE device has. In most of
+ * them rig.qp[0] is the requester and rig.qp[1] the responder.
+ *
+ * `rig` (kverbs.h) is the one set of verbs objects that the cases share: a PD, an MR, an AH, a CQ
+ * and two QPs. It also has an array of slots, each of which holds one WR, that WR's data buffer,
+ * and its completion.
+ *
+ * prepare_send() and prepare_rdma() take a slot's index first, and last a seed, which picks the
+ * data and is 0 where the data does not matter. post_sends(), post_recvs() and wait_for_slots()
+ * take the first of a range of slots, and their number.
  */
 
 #include "kverbs.h"
@@ -9,16 +17,19 @@
 #include <linux/scatterlist.h>
 #include <rdma/ib_mad.h>
 
-/* RDMA reads and writes go to this slot's data. */
+/* RDMA reads and writes go to the data of the last slot. */
 #define REMOTE_SLOT (NUM_SLOTS - 1)
 /* Atomic operations work on the first word of this slot, and fetch its old value into slot 0. */
 #define ATOMIC_SLOT 1
+/* The max_send_wr and max_recv_wr of both QPs. */
+#define QUEUE_DEPTH 4
 
+/* Creates the CQ, rig.qp[0] and rig.qp[1], and connects the two QPs to each other. */
 static int open_connected_qps(void)
 {
 	CHECK_OK(open_cq(CQ_SOFTIRQ, NUM_SLOTS));
-	CHECK_OK(open_qp(0, IB_QPT_RC, 4));
-	CHECK_OK(open_qp(1, IB_QPT_RC, 4));
+	CHECK_OK(open_qp(0, IB_QPT_RC, QUEUE_DEPTH));
+	CHECK_OK(open_qp(1, IB_QPT_RC, QUEUE_DEPTH));
 	return connect_qps();
 }
 
@@ -81,7 +92,7 @@ static int expect_rkey_works(u32 rkey)
 	return read_and_verify(rkey, seed);
 }
 
-/* The error stops both QPs, so they are then connected again. */
+/* Checks that a read with the rkey fails. The error stops both QPs, so they are connected again. */
 static int expect_rkey_refused(u32 rkey)
 {
 	struct ib_rdma_wr read_wr = prepare_rdma(0, IB_WR_RDMA_READ, rkey, 0);
@@ -239,6 +250,7 @@ int case_query_ah(void)
 	const struct ib_global_route *original = rdma_ah_read_grh(&rig.ah_attr);
 	struct rdma_ah_attr attr;
 
+	/* A field that the query does not write must not pass for 0. */
 	memset(&attr, 0xff, sizeof(attr));
 	CHECK_OK(rdma_query_ah(rig.ah, &attr));
 	CHECK_EQ(attr.type, RDMA_AH_ATTR_TYPE_ROCE);
@@ -260,8 +272,8 @@ static struct ib_rdma_wr prepare_unsignaled_write(u32 rkey, u32 seed)
 
 /*
  * An unsignaled WR completes only if it fails. The writes that must not complete are posted by
- * ib_post_send() itself, so their slot is not outstanding and a completion would count as
- * unexpected.
+ * ib_post_send() and not by the rig's post_send(), so their slot is not marked as outstanding. The
+ * rig would count a completion for that slot as unexpected, which fails the case.
  */
 int case_unsignalled(void)
 {
@@ -270,21 +282,27 @@ int case_unsignalled(void)
 	CHECK_OK(open_connected_qps());
 	CHECK_OK(register_memory());
 
-	/* This is several times the queue's depth, so each read must free its write's place. */
-	for (u32 seed = 1; seed <= 20; seed++) {
+	/*
+	 * The loop posts several times as many WRs as the send queue holds. That works only if the
+	 * completion of each read also frees the queue entry of the unsignaled write before the
+	 * read.
+	 */
+	for (u32 seed = 1; seed <= 5 * QUEUE_DEPTH; seed++) {
 		write_wr = prepare_unsignaled_write(rig.mr->rkey, seed);
 		CHECK_OK(ib_post_send(rig.qp[0], &write_wr.wr, NULL));
 		CHECK_OK(read_and_verify(rig.mr->rkey, seed));
 	}
 
 	/*
-	 * A write that has succeeded is not flushed later, although no completion has followed it.
+	 * An unsignaled write that has succeeded must not be flushed by a later drain, although no
+	 * signaled WR has completed after the write.
 	 */
 	write_wr = prepare_unsignaled_write(rig.mr->rkey, 0);
 	CHECK_OK(ib_post_send(rig.qp[0], &write_wr.wr, NULL));
 	CHECK_OK(wait_for_data(REMOTE_SLOT, 0));
 	ib_drain_qp(rig.qp[0]);
 
+	/* With a wrong rkey the unsignaled write fails, and so must complete. */
 	CHECK_OK(connect_qps());
 	write_wr.rkey ^= 1;
 	return run_wr(rig.qp[0], &write_wr.wr, IB_WC_REM_ACCESS_ERR);
@@ -354,6 +372,7 @@ int case_srq(void)
 	deadline = jiffies + TIMEOUT;
 	ib_drain_qp(rig.qp[1]);
 	CHECK(time_before(jiffies, deadline));
+	/* The one unused receive belongs to the SRQ, so the drain has not flushed it. */
 	CHECK_EQ(count_outstanding(FIRST_SPARE_SLOT, num_recvs), 1);
 	return 0;
 }

@@ -32,7 +32,10 @@ static void expect(bool condition, const char *subject, int size)
 	MPI_Abort(MPI_COMM_WORLD, 1);
 }
 
-/* The test pattern. It differs between ranks, between seeds, and between offsets. */
+/*
+ * The test pattern. It differs between ranks, between seeds, and between offsets. The factors are
+ * arbitrary.
+ */
 static uint8_t pattern_byte(int source_rank, int seed, int offset)
 {
 	return source_rank * 67 + seed * 13 + offset + (offset >> 8) + (offset >> 16);

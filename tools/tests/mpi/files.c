@@ -5,6 +5,9 @@
  * An MPI program that checks that a directory which several guests share loses no writes. Every
  * rank writes its own records to one file, by each of MPI-IO's methods. The records of all ranks
  * alternate, so that each page of the file has bytes from every guest.
+ *
+ * The guests are the QEMU machines of `ferry run`, and PATH lies in a host directory that `--share`
+ * shows to all of them.
  */
 
 #include <mpi.h>
@@ -54,7 +57,10 @@ static void set_strided_view(MPI_File file)
 	MPI_Barrier(MPI_COMM_WORLD);
 }
 
-/* An MPI library may do this by reading and rewriting the gaps too, under a lock on the file. */
+/*
+ * An MPI library may do a strided write by reading and rewriting the gaps too, under a lock on the
+ * file.
+ */
 static void write_strided(MPI_File file, const int *records)
 {
 	set_strided_view(file);
@@ -138,6 +144,7 @@ int main(int argc, char **argv)
 	MPI_Init(&argc, &argv);
 	MPI_Comm_rank(MPI_COMM_WORLD, &rank);
 	MPI_Comm_size(MPI_COMM_WORLD, &num_ranks);
+	/* By default, errors in MPI-IO are only returned. This makes them end the job. */
 	MPI_File_set_errhandler(MPI_FILE_NULL, MPI_ERRORS_ARE_FATAL);
 	for (int i = 0; i < RECORDS_PER_RANK; i++)
 		records[i] = record_at(record_position(i));

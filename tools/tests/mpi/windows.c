@@ -106,7 +106,7 @@ static void end_epoch(void)
 	MPI_Barrier(MPI_COMM_WORLD);
 }
 
-/* The test pattern. Each of the things that it depends on has bits of its own. */
+/* The test pattern. The count, the method, the rank and the index each have bits of their own. */
 static long pattern_word(int source_rank, int count, int index)
 {
 	return ((long)count << 40) + (sync_method << 28) + (source_rank << 20) + index;
@@ -144,7 +144,10 @@ static long sum_over_ranks(long value)
 	return value;
 }
 
-/* Adds 1 to a word of rank 0 by each of three calls, and returns the sum of the values fetched. */
+/*
+ * Adds 1 to a word of rank 0 by each of three calls, and returns the sum of the values fetched. In
+ * each call, the bare 0 is the target rank and a bare 1 a count of elements.
+ */
 static long increment_three_times(MPI_Aint word)
 {
 	const long one = 1;
@@ -174,6 +177,7 @@ static void check_atomics(void)
 {
 	const MPI_Aint word = displacement(0, ATOMIC_WORD);
 	const long num_increments = 3L * num_ranks;
+	/* Each rank has its own value, which is negative and so never equals the final count. */
 	const long swap_value = -1 - rank;
 	long fetched_sum;
 	long fetched;

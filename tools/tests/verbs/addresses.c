@@ -1,5 +1,14 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
-/* Tests of how the RoCE device addresses datagrams: its GID table, AHs, and multicast groups. */
+/*
+ * Tests of how the RoCE device addresses datagrams: its GID table, AHs, and multicast groups.
+ *
+ * An endpoint (endpoint.h) is an open device with a QP, a CQ and a registered buffer. A pair is two
+ * connected endpoints, `requester` and `responder`. A TOOL() is a part of a test, which a script or
+ * the test runner (tools/tests/src) starts in a guest. announce() tells its starter that the tool
+ * is ready. post_recv() takes an offset in the buffer, which is also the wr_id, and a length. The
+ * last argument of fill(), filled() and transfer_and_verify() is an arbitrary seed for the data.
+ * rounds(N, M) is N, or M under `make stress`.
+ */
 
 #include "endpoint.h"
 
@@ -40,6 +49,7 @@ static void send_and_reply(union ibv_gid gid)
 {
 	int gid_index = find_gid_index(requester->context, gid);
 	struct ibv_ah_attr request_attr = {
+		/* The hop limit is arbitrary. */
 		.grh = { .dgid = gid, .sgid_index = gid_index, .hop_limit = 5 },
 		.is_global = 1,
 		.port_num = PORT_NUM,
@@ -86,6 +96,7 @@ TEST(gids_follow_the_addresses)
 	EVENTUALLY(find_gid_index(requester->context, gid) < 0);
 }
 
+/* Returns the GID of a multicast group. The tests number their groups arbitrarily. */
 static union ibv_gid multicast_gid(int group)
 {
 	union ibv_gid gid = parse_gid("ff0e::1:0");
@@ -105,6 +116,7 @@ static struct endpoint *open_group_member(union ibv_gid gid)
 	return ep;
 }
 
+/* Sends one message to a group. The seed picks its data, and so identifies the message. */
 static void send_to_group(struct endpoint *ep, union ibv_gid gid, uint32_t seed)
 {
 	EQUAL(ibv_destroy_ah(ep->ah), 0);
@@ -132,13 +144,19 @@ TOOL(be_a_member)
 	expect_group_message(ep, 2);
 }
 
-/* Starts be_a_member on guest1. pclose() gives its exit status. */
+/*
+ * Starts be_a_member on guest1, the second guest, by Ferry's remote shell. pclose() gives its exit
+ * status.
+ */
 static FILE *start_member_on_guest1(void)
 {
 	return MADE(popen("ferry-rsh guest1 exec build/tests/verbs be_a_member", "r"));
 }
 
-/* Waits for the first letter of the "ready" that be_a_member prints once it has attached. */
+/*
+ * Waits for the first letter of the "ready" that be_a_member prints once it has attached to its
+ * group.
+ */
 static void wait_until_attached(FILE *remote_member)
 {
 	EQUAL(fgetc(remote_member), 'r');

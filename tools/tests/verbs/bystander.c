@@ -2,6 +2,15 @@
 /*
  * Tools that measure how a program is affected by trouble that it has not caused: a failed admin
  * command of another process, or a stall of the host process that emulates the device.
+ *
+ * Admin commands are the driver's requests to the device, such as to create or destroy an object.
+ * The C driver is the kernel's own efa driver, which Ferry's driver can replace.
+ *
+ * An endpoint (endpoint.h) is an open device with a QP, a CQ and a registered buffer. A pair is two
+ * connected endpoints, `requester` and `responder`. A TOOL() is a part of a test, which a script or
+ * the test runner (tools/tests/src) starts in a guest. announce() tells its starter that the tool
+ * is ready. The last argument of transfer_and_verify() is an arbitrary seed for the data. counter()
+ * reads a statistic of the emulated device. inject() makes the device misbehave.
  */
 
 #include "endpoint.h"
@@ -14,7 +23,10 @@
 enum {
 	/* Under the C driver, an admin command that gets no answer can take this long. */
 	SLOW_COMMAND_SECONDS = 60,
-	/* This leaves time for a late answer, and for any recovery that the driver starts. */
+	/*
+	 * The pause after the fault, which leaves time for a late answer from the device, and for
+	 * any recovery that the driver starts.
+	 */
 	SETTLE_US = 1500000,
 	ROUND_PAUSE_MS = 10,
 };
@@ -22,6 +34,7 @@ enum {
 /* The child closes its end of this pipe when it has run all its verbs. */
 static int done_pipe[2];
 
+/* Reading a hardware counter in sysfs makes the driver issue an admin command. */
 static void read_hw_counter(void)
 {
 	int fd = open("/sys/class/infiniband/efa_0/ports/1/hw_counters/tx_bytes", O_RDONLY);
@@ -62,7 +75,9 @@ static void cause_each_admin_command(void)
 	}
 	close(done_pipe[1]);
 	/*
-	 * Under the C driver, this process's exit may make ib_core warn, which would end the run.
+	 * Wait for the parent's SIGKILL, which comes after the parent has printed its result. Under
+	 * the C driver, this process's exit may make ib_core warn, and a kernel warning ends `ferry
+	 * run`.
 	 */
 	pause();
 }

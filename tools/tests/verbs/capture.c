@@ -4,6 +4,11 @@
  * caused. The runner compares that list with what Wireshark decodes from `ferry run --pcap`.
  *
  * Each line of the output describes one packet, as FIELD=VALUE pairs with Wireshark's field names.
+ *
+ * An endpoint (endpoint.h) is an open device with a QP, a CQ and a registered buffer. A pair is two
+ * connected endpoints, `requester` and `responder`. A TOOL() is a part of a test, which a script or
+ * the test runner (tools/tests/src) starts in a guest. post_recv() takes an offset in the buffer,
+ * which is also the wr_id, and a length.
  */
 
 #include "endpoint.h"
@@ -81,6 +86,7 @@ static const struct message_operations operations_by_wr_opcode[] = {
 					 WRITE_ONLY_WITH_IMMEDIATE },
 };
 
+/* The transport that is being tested. */
 static enum transport transport;
 /* The PSN of the requester's next packet. */
 static uint32_t next_psn;
@@ -152,7 +158,10 @@ static void print_message(const struct wr_params *wr)
 /* Runs a send or an RDMA write, and prints its packets. */
 static void run_message(struct wr_params wr)
 {
-	/* A process cannot create an rkey that an XRC receive QP could invalidate. */
+	/*
+	 * The responder must refuse a send with invalidate on XRC, because a process cannot create
+	 * an rkey that an XRC receive QP could invalidate.
+	 */
 	bool is_refused = transport == TRANSPORT_XRC && wr.opcode == IBV_WR_SEND_WITH_INV;
 
 	post_recv(responder, PAGE, PAGE);
@@ -167,6 +176,7 @@ static void run_message(struct wr_params wr)
 		print_fields(" aeth.syndrome=%d", SYNDROME_ACK);
 	}
 
+	/* The refusal has stopped the QPs. They are connected again, and continue their PSNs. */
 	if (is_refused) {
 		requester->attr.sq_psn = next_psn & PSN_MASK;
 		responder->attr.rq_psn = next_psn & PSN_MASK;
@@ -232,6 +242,7 @@ static void run_read(uint32_t length)
 
 static void run_atomic(enum ibv_wr_opcode opcode, enum operation operation)
 {
+	/* The three values are arbitrary, but differ so that swapped fields would show. */
 	const uint64_t original_value = 0x1112131415161718;
 	struct wr_params wr = WR(opcode, .length = 8, .operand = 0x0102030405060708, .compare = 77,
 				 REMOTE_BUFFER(responder));
@@ -251,6 +262,7 @@ static void run_atomic(enum ibv_wr_opcode opcode, enum operation operation)
 
 static void run_flush(void)
 {
+	/* The length is arbitrary. */
 	struct wr_params wr = WR(IBV_WR_FLUSH, .length = 24, REMOTE_BUFFER(responder));
 
 	run_wr_to_success(wr);
@@ -315,7 +327,10 @@ TOOL(every_opcode)
 	for (size_t i = 0; i < COUNT(transports); i++) {
 		transport = transports[i].transport;
 		for (int gid_index = 0; gid_index < NUM_GIDS; gid_index++) {
-			/* Each GID gets a range of PSNs, so that no two packets look alike. */
+			/*
+			 * Each GID gets its own range of 1000 PSNs, so that no two packets look
+			 * alike. The first range starts just below the maximum, and so wraps.
+			 */
 			next_psn = PSN_MASK - 1 - 1000 * gid_index;
 			open_pair(transports[i].options);
 			use_gid(requester, gid_index, next_psn);

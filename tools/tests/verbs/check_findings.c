@@ -1,14 +1,25 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 /*
- * Programs for `ferry run --check` in which one mistake could hide another: because findings are
- * suppressed, merged or limited, or because the journal has overflowed. The journal is the ring in
- * which the checker's library records a process's recent verbs and their call sites.
+ * Programs for the checker (`ferry run --check`), which reports a program's RDMA mistakes as
+ * findings. In each program one mistake could hide another: because findings are suppressed, merged
+ * or limited, or because the journal has overflowed. The journal is a file in which the checker's
+ * preloaded library records a process's last 16384 posts and last 4096 other verbs, with their call
+ * sites. An MR is stale if the process has unmapped or replaced its pages.
  *
- * The runner suppresses all functions and processes whose names start with "known", and counts the
- * findings that remain.
+ * tools/tests/src/check/call_sites.rs runs each program as one round of `ferry run --repeat`. It
+ * suppresses the findings of all functions and processes whose names start with "known", and counts
+ * the findings that remain.
+ *
+ * An endpoint (endpoint.h) is an open device with a QP, a CQ and a registered buffer. A pair is two
+ * connected endpoints, `requester` and `responder`. A TOOL() is a part of a test, which a script or
+ * the test runner (tools/tests/src) starts in a guest. post_recv() takes an offset in the buffer,
+ * which is also the wr_id, and a length.
  */
 
-/* As in a debug build, all posts go through one copy of each inline function of verbs.h. */
+/*
+ * Without optimization, all posts go through one copy of each inline function of verbs.h, as in a
+ * debug build. The checker must still tell their callers apart.
+ */
 #pragma GCC optimize("O0", "no-omit-frame-pointer")
 
 #include "mappings.h"
@@ -24,7 +35,8 @@ static struct ibv_recv_wr recv_wr = { .sg_list = &sge, .num_sge = 1 };
 static struct ibv_recv_wr *bad_recv_wr;
 
 /*
- * The checker tells mistakes apart by their call sites. These are macros so that each use is one.
+ * The checker tells mistakes apart by their call sites. These are macros so that each use of one is
+ * a separate call site.
  */
 #define POST_SEND() EQUAL(ibv_post_send(requester->qp, &send_wr, &bad_send_wr), 0)
 #define POST_RECV() EQUAL(ibv_post_recv(requester->qp, &recv_wr, &bad_recv_wr), 0)
@@ -34,8 +46,8 @@ static struct ibv_recv_wr *bad_recv_wr;
 #define HUNDRED_TIMES(call) TEN_TIMES((TEN_TIMES(call)))
 
 /*
- * Opens a pair and prepares `send_wr`. The responder has no receive, so on UD that send is lost,
- * which is a mistake. On a reliable transport it stays outstanding.
+ * Opens a pair and prepares `send_wr`. The responder has no receive, so on UD the message is lost,
+ * which is a mistake. On a reliable transport the WR stays outstanding.
  */
 static void prepare_send(struct endpoint_options options)
 {
@@ -64,6 +76,7 @@ static void known_losses(int count)
 TOOL(amid_known)
 {
 	prepare_send((struct endpoint_options){ .ud = true });
+	/* The first count is arbitrary. The second exceeds the journal's 16384 posts. */
 	known_losses(20);
 	LOSE_MESSAGE();
 	known_losses(17000);
@@ -105,6 +118,7 @@ TOOL(many_places)
 /* Each of 100 call sites that use the same stale MR gets a finding of its own. */
 TOOL(many_stale_places)
 {
+	/* The receive queue must have room for all 100 receives. */
 	requester = OPEN_ENDPOINT(.depth = 128);
 	sge = buffer_sge(requester, 0, 8);
 	replace_page(requester->buffer);
@@ -116,7 +130,10 @@ static struct ibv_mr *known_registration(void)
 	return MADE(ibv_reg_mr(requester->pd, requester->buffer, PAGE, READ_WRITE_ACCESS));
 }
 
-/* One call site uses two stale MRs. The one that a suppressed function registered hides nothing. */
+/*
+ * One call site uses two stale MRs. The suppressed finding for the MR from known_registration()
+ * must not hide the finding for the other MR.
+ */
 TOOL(two_stale_regions)
 {
 	struct ibv_mr *mrs[2];
@@ -137,7 +154,7 @@ static void known_send(void)
 	POST_SEND();
 }
 
-/* An MR is deregistered under two sends. The suppressed one does not hide the other. */
+/* An MR is deregistered while two sends use it. The suppressed send does not hide the other. */
 TOOL(two_users)
 {
 	prepare_send((struct endpoint_options){});
@@ -150,6 +167,7 @@ TOOL(two_users)
 TOOL(old_region)
 {
 	OPEN_PAIR();
+	/* These are 4200 verbs, and the journal holds 4096. */
 	register_and_deregister(2100);
 	replace_page(responder->buffer);
 	EXPECT_WR_SUCCESS(requester, IBV_WR_RDMA_WRITE, .length = 8, REMOTE_BUFFER(responder));
@@ -160,6 +178,7 @@ TOOL(old_receive)
 {
 	OPEN_PAIR();
 	post_recv(responder, 0, PAGE);
+	/* The result is ignored: EFA refuses the call and the RoCE device does not. */
 	ibv_dereg_mr(responder->mr);
 	register_and_deregister(100);
 	RUN_WR(requester, IBV_WR_SEND, .length = 8);

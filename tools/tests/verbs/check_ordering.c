@@ -1,8 +1,13 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 /*
- * Tests of how the devices behave under `ferry run --check`. They then place data in the least
- * helpful order that their hardware allows, so that a program which assumes more sees wrong data. A
- * program that assumes only what is guaranteed must still work.
+ * Tests of how the emulated devices behave under the checker (`ferry run --check`), which looks for
+ * a program's RDMA mistakes. The devices then place data in the least helpful order that real
+ * hardware may use, so that a program which assumes a stricter order sees wrong data. A program
+ * that assumes only what is guaranteed must still work.
+ *
+ * An endpoint (endpoint.h) is an open device with a QP, a CQ and a registered buffer. A pair is two
+ * connected endpoints, `requester` and `responder`. post_recv() takes an offset in the buffer,
+ * which is also the wr_id, and a length.
  */
 
 #include "endpoint.h"
@@ -81,7 +86,7 @@ TEST(last_byte)
 	CHECK(count_wrong_rounds(LAST_BYTE) >= MIN_WRONG_ROUNDS);
 }
 
-/* On a device that does promise that order, the last byte always arrives last. */
+/* On a device that promises in-order placement within a write, the last byte arrives last. */
 TEST(last_byte_in_order)
 {
 	EQUAL(count_wrong_rounds(LAST_BYTE), 0);
@@ -89,8 +94,8 @@ TEST(last_byte_in_order)
 
 /*
  * A posted receive may cover memory that is in use: a write with immediate data consumes the
- * receive without touching its buffer, and a peer may read that buffer. So the checker's poisoning
- * of receive buffers must not show in those bytes, whatever their values are.
+ * receive without touching its buffer, and a peer may read that buffer. So if the checker poisons
+ * (overwrites) receive buffers, the poison must not show in those bytes, whatever their values are.
  */
 TEST(receive_is_left_alone)
 {

@@ -1,5 +1,9 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
-/* Takes an endpoint's QPs through their states. endpoint.h documents the public functions. */
+/*
+ * Takes an endpoint's QPs through their states. endpoint.h documents the public functions.
+ *
+ * An endpoint is what a test works with: an open device with a QP, a CQ and a registered buffer.
+ */
 
 #include "endpoint.h"
 
@@ -11,6 +15,7 @@ struct ibv_qp_attr default_qp_attr(const struct endpoint *ep)
 		.rnr_retry = ep->options.set_rnr_retry ? ep->options.rnr_retry : RNR_RETRY_FOREVER,
 	};
 
+	/* EFA has only datagram QPs, which need no path. */
 	if (device_kind == EFA)
 		return attr;
 
@@ -47,7 +52,7 @@ enum ibv_qp_state query_qp_state(struct ibv_qp *qp)
 	return attr.qp_state;
 }
 
-/* UD and SRD, which is IBV_QPT_DRIVER, are the datagram transports. */
+/* The datagram transports are UD and EFA's SRD, whose QP type is IBV_QPT_DRIVER. */
 static bool is_connected(enum ibv_qp_type type)
 {
 	return type != IBV_QPT_UD && type != IBV_QPT_DRIVER;
@@ -87,7 +92,7 @@ int move_qp(struct endpoint *ep, struct ibv_qp *qp, enum ibv_qp_state state)
 		attr.dest_qp_num = ep->peer_xrc_send_qp_num;
 	else
 		attr.dest_qp_num = ep->dest_qp_num;
-	/* For SRD, rnr_retry is optional. */
+	/* For SRD, rnr_retry is optional, and so is not in the required mask. */
 	if (state == IBV_QPS_RTS && ep->options.set_rnr_retry)
 		mask |= IBV_QP_RNR_RETRY;
 	return ibv_modify_qp(qp, &attr, mask);

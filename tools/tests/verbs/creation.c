@@ -2,6 +2,15 @@
 /*
  * Tests of creating objects while the kernel's allocations or the device's admin commands fail, and
  * up to each of the device's limits. A verb that fails must leave nothing behind in the device.
+ *
+ * Admin commands are the driver's requests to the device, such as to create or destroy an object.
+ *
+ * An endpoint (endpoint.h) is an open device with a QP, a CQ and a registered buffer. A pair is two
+ * connected endpoints, `requester` and `responder`. A TOOL() is a part of a test, which a script or
+ * the test runner (tools/tests/src) starts in a guest. The last argument of transfer_and_verify()
+ * is an arbitrary seed for the data. live() counts the emulated device's objects of one kind.
+ * counter() reads a statistic of the emulated device. `ferry ctl fault` makes the device misbehave.
+ * rounds(N, M) is N, or M under `make stress`.
  */
 
 #include "endpoint.h"
@@ -23,12 +32,14 @@ static void *make_pd(void)
 
 static void *make_ah(void)
 {
+	/* The number of the guest that the next AH on EFA points to. The start is arbitrary. */
 	static int guest = 100;
 	union ibv_gid dgid = ep->gid;
 
 	/*
-	 * On EFA, AHs with one destination share an object in the device, so each gets a new one.
-	 * On RoCE the destination must exist, since the kernel resolves its Ethernet address.
+	 * On EFA, AHs with one destination share an object in the device, so each AH gets a new
+	 * destination. On RoCE the destination must exist, since the kernel resolves its Ethernet
+	 * address.
 	 */
 	if (device_kind == EFA) {
 		dgid = efa_gid_of_guest(ep, guest);
@@ -114,6 +125,7 @@ static void *resize_srq(void)
 	return errno ? NULL : responder;
 }
 
+/* Serves as `undo` after a resize: checks that the endpoint still moves data. */
 static int verify_resized(void *resized_endpoint)
 {
 	bool works = transfer_and_verify(requester, resized_endpoint, num_cq_resizes);
@@ -121,7 +133,10 @@ static int verify_resized(void *resized_endpoint)
 	return works ? 0 : EIO;
 }
 
-/* An SRQ cannot shrink, so the next resize needs a new one. */
+/*
+ * Like verify_resized(), and then opens a new pair: an SRQ cannot shrink, so the next resize needs
+ * a new SRQ.
+ */
 static int verify_resized_and_reopen(void *resized_endpoint)
 {
 	int error = verify_resized(resized_endpoint);
@@ -198,8 +213,9 @@ static void open_endpoints(void)
 }
 
 /*
- * Writes `nth` to the kernel's countdown of this thread's allocations, and returns whether the
- * previous countdown had reached 0. The allocation at which the countdown reaches 0 fails.
+ * Sets the kernel's fault-injection countdown of this thread's allocations to `nth`, and returns
+ * whether the previous countdown had reached 0. The allocation at which a countdown reaches 0
+ * fails. An `nth` of 0 turns the countdown off.
  */
 static bool swap_fail_nth(int nth)
 {
@@ -268,8 +284,8 @@ TEST(failed_allocations_in_verbs)
 TOOL(failed_allocations_in_probe)
 {
 	/*
-	 * The driver's own allocations come first, and each is tried. The hundreds after them are
-	 * ib_core's, of which only `make stress` tries every one.
+	 * The driver's own allocations come first, and each of those is made to fail. The hundreds
+	 * after them are ib_core's: an ordinary run fails every 61st, and `make stress` every one.
 	 */
 	const int driver_allocations = 70;
 	const int core_stride = rounds(61, 1);
@@ -296,6 +312,7 @@ TOOL(failed_allocations_in_probe)
 		nth += nth < driver_allocations ? 1 : core_stride;
 	}
 	printf("%d failures\n", num_failures);
+	/* A loose lower bound, which shows that the injected failures did reach the probe. */
 	CHECK(num_failures > 20);
 }
 
@@ -326,6 +343,7 @@ TEST(failed_commands_in_verbs)
 /* Creates objects until the device has no more, destroys them, and returns how many there were. */
 static size_t exhaust_and_destroy(const struct verb *verb, long long objects_before)
 {
+	/* The run must limit each kind of object to fewer than this. */
 	static void *objects[4096];
 	size_t count = 0;
 
@@ -370,7 +388,7 @@ TEST(limits_are_reached_twice)
 }
 
 enum {
-	/* This is twice the number of admin commands that the driver has in flight at once. */
+	/* There are twice as many threads as the driver can have admin commands in flight. */
 	NUM_THREADS = 64
 };
 

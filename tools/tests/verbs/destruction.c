@@ -4,6 +4,17 @@
  * answers it late, or stops answering. tools/tests/guest/faults.sh and its siblings run them.
  *
  * The device's admin timeout must be set to 1.5 s.
+ *
+ * Admin commands are the driver's requests to the device, such as to create or destroy an object.
+ * They go through the admin queue, and the admin timeout is how long the driver waits for an
+ * answer.
+ *
+ * An endpoint (endpoint.h) is an open device with a QP, a CQ and a registered buffer. A pair is two
+ * connected endpoints, `requester` and `responder`. A TOOL() is a part of a test, which a script or
+ * the test runner (tools/tests/src) starts in a guest. announce() tells its starter that the tool
+ * is ready. post_recv() takes an offset in the buffer, which is also the wr_id, and a length. The
+ * last argument of transfer_and_verify() is an arbitrary seed for the data. live() counts the
+ * emulated device's objects of one kind. inject() and `ferry ctl fault` make the device misbehave.
  */
 
 #include "endpoint.h"
@@ -28,7 +39,7 @@ static void refuse_destroys_on_roce(struct endpoint *ep)
 	      "admin-fail,op=dealloc-xrcd");
 	EQUAL(ibv_destroy_srq(ep->srq), EINVAL);
 	EQUAL(ibv_dealloc_mw(mw), EINVAL);
-	/* ib_core cannot handle a failure here, so the driver reports success all the same. */
+	/* ib_core cannot handle an XRCD that fails to be freed, so the driver reports success. */
 	EQUAL(ibv_close_xrcd(xrcd), 0);
 	EQUAL(ibv_dealloc_mw(mw), 0);
 }
@@ -136,6 +147,7 @@ TOOL(admin_queue_is_lost)
 	EQUAL(error, ENODEV);
 	EXPECT_EVENT(requester, NULL, IBV_EVENT_DEVICE_FATAL);
 
+	/* Remove any fault that is still armed, and give a premature reset time to happen. */
 	inject("clear");
 	sleep(1);
 	EQUAL(ibv_dereg_mr(responder->mr), ENODEV);
@@ -143,19 +155,21 @@ TOOL(admin_queue_is_lost)
 	EQUAL(ibv_destroy_qp(requester->qp), ENODEV);
 
 	/*
-	 * This is the last active QP, so the driver resets the device, and destroys then succeed.
+	 * The responder's QP is the last active one, so destroying it makes the driver reset the
+	 * device. After the reset, destroying an object succeeds.
 	 */
 	EQUAL(ibv_destroy_qp(responder->qp), 0);
 	EQUAL(ibv_dereg_mr(responder->mr), 0);
 }
 
-/* Keeps the device open until it is killed, with QPs that move no data: in ERR, RESET and INIT. */
+/* Keeps the device open until killed, with QPs that move no data: in ERR, RESET and INIT. */
 TOOL(stay_idle)
 {
 	struct endpoint *ep = OPEN_ENDPOINT();
 	struct ibv_qp *qp_in_init;
 
 	EQUAL(set_qp_state(ep->qp, IBV_QPS_ERR), 0);
+	/* This QP stays in RESET. */
 	MADE(create_qp(ep));
 	qp_in_init = MADE(create_qp(ep));
 	EQUAL(move_qp(ep, qp_in_init, IBV_QPS_INIT), 0);
@@ -168,6 +182,7 @@ TOOL(end_without_admin_queue)
 {
 	struct endpoint *ep = OPEN_ENDPOINT();
 
+	/* The next command's completion gets a bad checksum. */
 	inject("admin-corrupt,op=alloc-pd");
 	EQUAL(ERRNO(ibv_alloc_pd(ep->context)), ETIME);
 }
@@ -176,7 +191,10 @@ TOOL(end_without_admin_queue)
 static uint8_t *missing_page;
 static int userfault_fd;
 
-/* Thread 0 blocks in ibv_reg_mr(). Thread 1 waits until that has happened, and tells the script. */
+/*
+ * Thread 0 blocks in ibv_reg_mr() on the missing page. Thread 1 waits for that page fault, and then
+ * tells the script.
+ */
 static void block_in_reg_mr_or_watch(int thread)
 {
 	struct uffd_msg page_fault;
@@ -189,7 +207,10 @@ static void block_in_reg_mr_or_watch(int thread)
 	announce();
 }
 
-/* Blocks inside a verb until it is killed. Meanwhile ib_core cannot finish removing the device. */
+/*
+ * Blocks inside a verb until the process is killed. Meanwhile ib_core cannot finish removing the
+ * device.
+ */
 TOOL(stay_in_a_verb)
 {
 	struct uffdio_register registration = { .mode = UFFDIO_REGISTER_MODE_MISSING };
@@ -249,8 +270,8 @@ TOOL(more_events_than_16_bits_count)
 }
 
 /*
- * If the device refuses to unmap the pages of an on-demand MR, the driver must reset it at once.
- * The program then gets two events, in either order.
+ * If the device refuses to unmap the pages of an on-demand MR, the driver must reset the device at
+ * once. The program then gets two events, in either order.
  */
 TOOL(reset_takes_the_port_down)
 {

@@ -1,5 +1,13 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
-/* Tests of libferry's direct verbs, ferrydv_*(), on objects that ordinary verbs have created. */
+/*
+ * Tests of the direct verbs, ferrydv_*(), on objects that ordinary verbs have created. libferry is
+ * the provider for Ferry's RoCE device, and its direct verbs call it without going through
+ * libibverbs.
+ *
+ * An endpoint (endpoint.h) is an open device with a QP, a CQ and a registered buffer. A pair is two
+ * connected endpoints, `requester` and `responder`. The last argument of fill(), filled() and
+ * transfer_and_verify() is an arbitrary seed for the data.
+ */
 
 #include "endpoint.h"
 
@@ -45,6 +53,10 @@ static void check_direct_data_path(void)
 {
 	struct ibv_wc wcs[4];
 
+	/*
+	 * The three sends below go to consecutive offsets, with the seeds 1 to 3. None is
+	 * solicited.
+	 */
 	EQUAL(ferrydv_arm_cq(responder->cq, SOLICITED_ONLY), 0);
 	send_by_direct_verbs(0, 1);
 	CHECK(!get_cq_event(responder, QUIET_SECONDS));
@@ -92,6 +104,7 @@ TEST(direct_states)
 	EQUAL(direct_qp_state(responder->qp), IBV_QPS_RESET);
 	EQUAL(query_qp_state(responder->qp), IBV_QPS_RESET);
 
+	/* A QP cannot go straight from RESET to RTS. */
 	attr.qp_state = IBV_QPS_RTS;
 	EQUAL(ferrydv_modify_qp(responder->qp, &attr, IBV_QP_STATE), EINVAL);
 }

@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause */
 /*
- * Constants and checks that the tests of EFA share. Documentation/reference/efa-device.rst has
- * more.
+ * Constants and checks that the tests of the emulated AWS EFA share.
+ * Documentation/reference/efa-device.rst describes that device, and the cause of each vendor_err.
  */
 #ifndef EFA_H
 #define EFA_H

@@ -1,7 +1,14 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 /*
  * Tests of each way in which a WR fails on EFA's SRD transport, and of the verbs that EFA refuses.
- * They run under both drivers. A test named err_N_* causes the vendor_err N, which efa.h names.
+ * They run under Ferry's driver and under the kernel's own efa driver. A test named err_N_* causes
+ * the vendor_err N, which efa.h names.
+ *
+ * An endpoint (endpoint.h) is an open device with a QP, a CQ and a registered buffer. A pair is two
+ * connected endpoints, `requester` and `responder`. A TOOL() is a part of a test, which a script or
+ * the test runner (tools/tests/src) starts in a guest. post_recv() takes an offset in the buffer,
+ * which is also the wr_id, and a length. The last argument of transfer_and_verify() is an arbitrary
+ * seed for the data. inject() and `ferry ctl fault` make the device misbehave.
  */
 
 #include "efa.h"
@@ -37,7 +44,7 @@ TEST(err_1_ah_destroyed)
 	EXPECT_EFA_WC(requester, IBV_WC_WR_FLUSH_ERR, EFA_ERR_FLUSHED);
 }
 
-/* An RDMA write cannot have inline data, unless its QP was created for that. */
+/* An RDMA write cannot have inline data, unless its QP has EFADV_QP_FLAGS_INLINE_WRITE. */
 TEST(err_2_inline_write)
 {
 	struct ibv_qp_ex *qp;
@@ -82,7 +89,9 @@ union efa_send_wqe {
 
 /*
  * Runs a WQE that libefa cannot make, by writing it into the send queue, and returns its
- * vendor_err. The endpoint must be the only one of the process, and must have run no other WR.
+ * vendor_err. `control` has the opcode and any further bits. `key` is the key to register or
+ * invalidate, or 0 if the opcode needs none. The endpoint must be the only one of the process, and
+ * must have run no other WR.
  */
 static uint32_t run_raw_wqe(struct endpoint *ep, uint16_t control, uint32_t key)
 {
@@ -100,7 +109,10 @@ static uint32_t run_raw_wqe(struct endpoint *ep, uint16_t control, uint32_t key)
 	EQUAL(list_mappings(mappings, COUNT(mappings)), NUM_EFA_MAPPINGS);
 	send_queue = (volatile union efa_send_wqe *)mappings[EFA_SQ_RING].start;
 
-	/* libefa needs a WR to complete, so a real one is posted. In SQD it can be overwritten. */
+	/*
+	 * libefa accepts a CQE only for a WR that it has posted, so a real WR is posted. While the
+	 * QP is in SQD, the device leaves that WR's WQE alone, and the WQE can be overwritten.
+	 */
 	EQUAL(set_qp_state(ep->qp, IBV_QPS_SQD), 0);
 	POST_WR(ep, IBV_WR_SEND);
 	for (size_t i = 0; i < COUNT(wqe.words); i++)
@@ -121,7 +133,8 @@ TEST(err_3_unknown_operation)
  * misuse_kernel_keys_on_efa DMA_LKEY FAST_REG_KEY CANARY_ADDRESS
  *
  * A process must not be able to use a kernel client's keys, nor to register physical memory. The
- * arguments come from the case "key" of tools/tests/kernel, which then checks its canary memory.
+ * arguments come from the case "key" of tools/tests/kernel/main.c: two keys of that module, and the
+ * DMA address of its canary, a buffer that the module afterwards checks to be unchanged.
  */
 TOOL(misuse_kernel_keys_on_efa)
 {
@@ -249,7 +262,10 @@ TEST(err_15_never_answered)
 	CHECK(seconds() - start < 10);
 }
 
-/* Runs on guest1 until it is killed. Prints its PID and QP number, and receives one message. */
+/*
+ * Runs on guest1, the second guest, until killed. Prints its PID and QP number, and receives one
+ * message.
+ */
 TOOL(be_a_peer)
 {
 	responder = OPEN_ENDPOINT();
@@ -278,13 +294,14 @@ static int stall_send_at_guest1(void)
 }
 
 /*
- * A waiting send is aborted if the peer's device is reset. The run's peer-timeout-ms must be longer
- * than that device needs to come back.
+ * A waiting send is aborted if the peer's device is reset. `ferry run --set peer-timeout-ms`, the
+ * time after which a silent peer is given up, must be longer than that device needs to come back.
  */
 TOOL(peer_is_reset)
 {
 	int peer_pid = stall_send_at_guest1();
 
+	/* Stop guest1's device. Binding its driver again then resets the device. */
 	shell("ferry ctl fault fatal,guest=1");
 	shell("ferry-rsh guest1 'kill %d; . tools/tests/guest/lib.sh; rebind'", peer_pid);
 	EXPECT_EFA_WC(requester, IBV_WC_REM_ABORT_ERR, EFA_ERR_PEER_WAS_RESET);
@@ -293,7 +310,7 @@ TOOL(peer_is_reset)
 /* A waiting send fails in one way if the peer's process dies, and in another if its guest does. */
 TOOL(peer_dies_then_its_machine)
 {
-	/* This is just below the default of peer-timeout-ms. */
+	/* Just below the time after which the device by default gives up on a silent peer. */
 	const double peer_timeout_seconds = 0.9;
 	int peer_pid = stall_send_at_guest1();
 	double start;
@@ -302,6 +319,7 @@ TOOL(peer_dies_then_its_machine)
 	EXPECT_EFA_WC(requester, IBV_WC_REM_INV_RD_REQ_ERR, EFA_ERR_BAD_DEST_QP);
 
 	stall_send_at_guest1();
+	/* Reboot guest1 abruptly. The delay lets the remote shell return first. */
 	shell("ferry-rsh guest1 '(sleep 0.5; echo b >/proc/sysrq-trigger) >/dev/null 2>&1 &'");
 	EXPECT_EFA_WC(requester, IBV_WC_RESP_TIMEOUT_ERR, EFA_ERR_PEER_STOPPED_ANSWERING);
 
@@ -322,7 +340,9 @@ TOOL(peer_is_unreachable)
 	EXPECT_EFA_WC(requester, IBV_WC_RESP_TIMEOUT_ERR, EFA_ERR_PEER_STOPPED_ANSWERING);
 	expect_working_device();
 
-	/* With the path restored, guest1's device answers again: that the QP is gone. */
+	/*
+	 * With the path restored, guest1's device answers again, and reports that the QP is gone.
+	 */
 	inject("link-up");
 	shell("ferry-rsh guest1 kill %d", peer_pid);
 	POST_WR(requester, IBV_WR_SEND);
@@ -360,8 +380,8 @@ TOOL(count_overtaking)
 }
 
 /*
- * The device limits the pages of all MRs together, and a huge page counts as one. The run must have
- * --set page-budget=1024.
+ * The device limits the pages of all MRs together to its page budget, and a huge page counts as
+ * one. The test needs `ferry run --set page-budget=1024`.
  */
 TOOL(reach_page_budget)
 {
@@ -408,20 +428,24 @@ TEST(injected_request_faults)
 
 	open_pair_with_requester(
 		(struct endpoint_options){ .set_rnr_retry = true, .rnr_retry = 0 });
+	/* The second send WR from now fails with the vendor_err 8. */
 	inject("request-fail,err=8,nth=2");
 	EXPECT_VENDOR_ERR(requester, EFA_OK, IBV_WR_RDMA_WRITE);
 	POST_WR(requester, IBV_WR_RDMA_WRITE);
 	EXPECT_EFA_WC(requester, IBV_WC_REM_ABORT_ERR, EFA_ERR_PEER_WAS_RESET);
 
+	/* The next message gets an RNR NAK although a receive is posted, and rnr_retry is 0. */
 	inject("rnr");
 	post_recv(responder, 0, 8);
 	EXPECT_VENDOR_ERR(requester, EFA_ERR_RNR, IBV_WR_SEND);
 
+	/* The next send WR is delayed. */
 	inject("delay,ms=300");
 	start = seconds();
 	EXPECT_VENDOR_ERR(requester, EFA_OK, IBV_WR_SEND);
 	CHECK(seconds() - start > 0.25);
 
+	/* The next UD message is lost. */
 	inject("ud-loss");
 	post_recv(ud_endpoint, 0, 100);
 	EXPECT_VENDOR_ERR(ud_endpoint, EFA_OK, IBV_WR_SEND);
@@ -462,11 +486,15 @@ TEST(no_verbs_of_roce)
 	CHECK(ibv_rereg_mr(ep->mr, IBV_REREG_MR_CHANGE_ACCESS, NULL, NULL, 0, 0) != 0);
 	EQUAL(errno, EOPNOTSUPP);
 
+	/* create_qp() takes the QP's type from the options, so it then asks for an XRC QP. */
 	ep->options = (struct endpoint_options){ .xrc = true, .no_rdma = true, .depth = 1 };
 	EQUAL(ERRNO(create_qp(ep)), EOPNOTSUPP);
 }
 
-/* Those of libferry's direct verbs that check their objects refuse libefa's. */
+/*
+ * libferry is the RoCE device's provider. Those of its direct verbs, ferrydv_*(), that check their
+ * arguments must refuse objects of EFA's provider, libefa.
+ */
 TEST(no_direct_verbs_of_roce)
 {
 	struct endpoint *ep = OPEN_ENDPOINT(.ud = true);

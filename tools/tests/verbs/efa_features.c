@@ -1,5 +1,15 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
-/* Tests of EFA's own attributes and of libefa's efadv_*() calls. They run under both drivers. */
+/*
+ * Tests of EFA's own attributes and of libefa's efadv_*() calls. They run under Ferry's driver and
+ * under the kernel's own efa driver. The limits that they expect are the emulated device's
+ * defaults.
+ *
+ * An endpoint (endpoint.h) is an open device with a QP, a CQ and a registered buffer. A pair is two
+ * connected endpoints, `requester` and `responder`. post_recv() takes an offset in the buffer,
+ * which is also the wr_id, and a length. The last argument of fill(), filled() and
+ * transfer_and_verify() is an arbitrary seed for the data. live() counts the emulated device's
+ * objects of one kind. counter() reads a statistic of the emulated device.
+ */
 
 #include "efa.h"
 
@@ -89,6 +99,7 @@ TEST(query_mr)
 	struct endpoint *ep = OPEN_ENDPOINT();
 	struct efadv_mr_attr attr;
 
+	/* A field that the query does not write must not pass for 0. */
 	memset(&attr, 0xff, sizeof(attr));
 	EQUAL(efadv_query_mr(ep->mr, &attr, sizeof(attr)), 0);
 	EQUAL(attr.ic_id_validity, EFADV_MR_ATTR_VALIDITY_RECV_IC_ID |
@@ -224,6 +235,7 @@ TEST(ud_leaves_headroom_and_drops)
 
 	OPEN_PAIR(.ud = true);
 	drops_before = counter("rx_drops");
+	/* The two messages have different lengths, which shows that only the second arrives. */
 	fill(requester->buffer, 100, 4);
 	EXPECT_VENDOR_ERR(requester, EFA_OK, IBV_WR_SEND, .length = 50);
 	EQUAL(counter("rx_drops"), drops_before + 1);

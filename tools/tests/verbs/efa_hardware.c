@@ -2,6 +2,16 @@
 /*
  * Tests that the emulated EFA refuses what real EFA refuses, and takes the load that real EFA
  * takes. Neither may harm a program, under Ferry's driver or the kernel's C driver.
+ *
+ * Admin commands are the driver's requests to the device, such as to create or destroy an object.
+ * They go through the admin queue.
+ *
+ * An endpoint (endpoint.h) is an open device with a QP, a CQ and a registered buffer. A pair is two
+ * connected endpoints, `requester` and `responder`. post_recv() takes an offset in the buffer,
+ * which is also the wr_id, and a length. The last argument of fill(), filled() and
+ * transfer_and_verify() is an arbitrary seed for the data. live() counts the emulated device's
+ * objects of one kind. counter() reads a statistic of the emulated device. inject() makes the
+ * device misbehave.
  */
 
 #include "efa.h"
@@ -11,11 +21,15 @@
 
 #define PCI_DEVICE_DIR "/sys/class/infiniband/efa_0/device"
 
-/* Fills the send queues of many QPs, and checks that an admin command is still answered in time. */
+/*
+ * Fills the send queues of `num_qps` QPs with WRs of one opcode, and checks that an admin command
+ * is still answered in time. The callers' numbers of QPs are arbitrary.
+ */
 static void check_admin_command_under_load(int num_qps, enum ibv_wr_opcode opcode)
 {
+	/* The deepest send queue that the device has. */
 	const int depth = 4096;
-	/* This is the shortest admin timeout that a run has, unless the run sets its own. */
+	/* The shortest time for which the driver waits for an admin command by default. */
 	const double admin_timeout_seconds = 1.5;
 	struct endpoint *target = OPEN_ENDPOINT();
 	struct endpoint *senders[num_qps];
@@ -65,8 +79,8 @@ TEST(busy_region)
 }
 
 /*
- * ib_core destroys a dead process's objects from the newest to the oldest. So it first tries to
- * deregister this MR while the QP still has a receive that uses it.
+ * ib_core destroys a dead process's objects from the newest to the oldest. This function's MR is
+ * newer than its QP, so ib_core first tries to deregister the MR while a receive still uses it.
  */
 static void die_with_mr_in_use(void)
 {
@@ -90,6 +104,7 @@ TEST(exit_with_a_busy_region)
 	EQUAL(waitpid(child, NULL, 0), child);
 
 	EQUAL(live("mr"), mrs_before);
+	/* This shows that the device did refuse the first attempt. */
 	CHECK(counter("admin_failures") > failures_before);
 	CHECK(transfer_and_verify(requester, responder, 1));
 	EXPECT_NO_EVENT(requester);

@@ -2,6 +2,12 @@
 /*
  * Tools that misuse the queues and doorbells that a process maps on EFA. Whatever a process writes
  * there, it must harm neither the device nor other processes' queues.
+ *
+ * An endpoint (endpoint.h) is an open device with a QP, a CQ and a registered buffer. A pair is two
+ * connected endpoints, `requester` and `responder`. A TOOL() is a part of a test, which a script or
+ * the test runner (tools/tests/src) starts in a guest. post_recv() takes an offset in the buffer,
+ * which is also the wr_id, and a length. The last argument of transfer_and_verify() is an arbitrary
+ * seed for the data. counter() reads a statistic of the emulated device.
  */
 
 #include "efa.h"
@@ -14,7 +20,8 @@ enum {
 	/* Only the first 32-bit words of a doorbell's page are written. */
 	DOORBELL_WORDS = 16,
 	/*
-	 * A doorbell value below this could be a true count of WQEs, so the device reads the queue.
+	 * A doorbell takes the number of WQEs posted so far. A value below this limit could be a
+	 * true one, and so makes the device read the queue.
 	 */
 	PLAUSIBLE_COUNT = 300,
 	/* A doorbell is read back after at most this many writes. */
@@ -35,6 +42,10 @@ static void *write_random_words(void *endpoint_mappings)
 		bool is_doorbell = mapping->length == PAGE;
 		size_t num_words = is_doorbell ? DOORBELL_WORDS : mapping->length / sizeof(*words);
 		size_t index = rand_r(&seed) % num_words;
+		/*
+		 * Two in three of a doorbell's words get plausible values, and the others any
+		 * value.
+		 */
 		bool is_plausible = is_doorbell && index % 3 != 0;
 
 		if (!mapping->writable)
@@ -53,6 +64,7 @@ TOOL(scribble_on_efa)
 	struct endpoint *ep = OPEN_ENDPOINT(.depth = 256);
 	struct mapping mappings[NUM_EFA_MAPPINGS];
 	long long failed_wrs_before = counter("failed_wrs");
+	/* The tool runs for 2 seconds, or for 40 under `make stress`. */
 	double deadline = seconds() + rounds(2, 40);
 	pthread_t writer;
 
@@ -71,6 +83,7 @@ TOOL(scribble_on_efa)
 	}
 	stop_writing = true;
 	pthread_join(writer, NULL);
+	/* Some of the random values must have reached the device. */
 	CHECK(counter("failed_wrs") > failed_wrs_before);
 	close_endpoint(ep);
 }
@@ -110,6 +123,7 @@ static void overwrite_mapping(const struct mapping *mapping, uint32_t value)
 /* A mapping that outlives its QP or CQ must not reach the queues that are created afterwards. */
 TOOL(mapping_lifetime_on_efa)
 {
+	/* At this depth each queue is longer than a page, so that a part of it can be unmapped. */
 	const int depth = 512;
 	struct endpoint *ep = OPEN_ENDPOINT(.depth = depth);
 	struct ibv_context *other_context = MADE(open_device());

@@ -1,5 +1,10 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
-/* Creates and destroys an endpoint's objects. endpoint.h documents the public functions. */
+/*
+ * Creates and destroys an endpoint's objects. endpoint.h documents the public functions.
+ *
+ * An endpoint is what a test works with: an open device with one of each verbs object, and a
+ * registered buffer.
+ */
 
 #include "endpoint.h"
 
@@ -187,6 +192,7 @@ static bool set_up_cq(struct endpoint *ep)
 {
 	struct efadv_cq_init_attr efa_attr = { .wc_flags = EFADV_WC_EX_WITH_SGID };
 	struct ibv_cq_init_attr_ex init_attr = {
+		/* The default leaves ample room for the completions of both work queues. */
 		.cqe = ep->options.cqe ?: 4 * ep->options.depth,
 		.comp_vector = ep->options.comp_vector,
 		.wc_flags = IBV_WC_STANDARD_FLAGS,

@@ -10,6 +10,10 @@
  *	post_recv(responder, 0, PAGE);
  *	EXPECT_WR_SUCCESS(requester, IBV_WR_SEND, .length = 8);
  *	EXPECT_WC(responder, IBV_WC_SUCCESS);
+ *
+ * A test runs in a QEMU guest, on one of three devices: the emulated AWS EFA, Ferry's own emulated
+ * RoCE device, or rxe (the kernel's Soft-RoCE). harness.h has the macros that define and check
+ * tests.
  */
 #ifndef ENDPOINT_H
 #define ENDPOINT_H
@@ -19,7 +23,7 @@
 #include <infiniband/efadv.h>
 #include <infiniband/verbs.h>
 
-/* The access flags that every device has, and all that the RoCE device and rxe have. */
+/* READ_WRITE_ACCESS works on every device. ROCE_ACCESS adds the flags that EFA lacks. */
 #define READ_WRITE_ACCESS \
 	(IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_READ | IBV_ACCESS_REMOTE_WRITE)
 #define ROCE_ACCESS (READ_WRITE_ACCESS | IBV_ACCESS_REMOTE_ATOMIC | IBV_ACCESS_FLUSH_GLOBAL)
@@ -48,6 +52,7 @@
 
 enum {
 	PORT_NUM = 1,
+	/* The qkey of every UD and SRD QP. Its value is arbitrary. */
 	QKEY = 0x1234,
 	PAGE_SHIFT = 12,
 	PAGE = 1 << PAGE_SHIFT,
@@ -94,7 +99,7 @@ struct endpoint_options {
 	/* The QP's max_send_sge and max_recv_sge. */
 	int max_sge;
 	int max_inline_data;
-	/* Only WRs with IBV_SEND_SIGNALED complete. EFA does not allow this. */
+	/* Only WRs with IBV_SEND_SIGNALED complete. EFA requires every WR to be signaled. */
 	bool selective_signaling;
 	/* The QP gets `rnr_retry` in place of RNR_RETRY_FOREVER. */
 	bool set_rnr_retry;
@@ -273,10 +278,13 @@ int move_qp(struct endpoint *ep, struct ibv_qp *qp, enum ibv_qp_state state);
 int move_to_rts(struct endpoint *ep);
 /* Takes the endpoint's QPs from any state to RESET, and then to RTS. */
 int reset_and_move_to_rts(struct endpoint *ep);
-/* Makes `peer` the destination of `ep`. A connected QP learns of that when it next enters RTR. */
+/*
+ * Makes `peer` the destination of `ep`. For a connected QP, the change takes effect when the QP
+ * next enters RTR.
+ */
 void set_destination(struct endpoint *ep, struct endpoint *peer);
 /*
- * Makes each endpoint the other's destination. Connected QPs go through RESET for that, so this
+ * Makes each endpoint the other's destination. Connected QPs are taken through RESET to RTS, which
  * also brings them out of the error state, and applies changes to `attr`.
  */
 int try_connect_endpoints(struct endpoint *first, struct endpoint *second);
@@ -286,7 +294,7 @@ void connect_endpoints(struct endpoint *first, struct endpoint *second);
 
 /* Adds a send WR to the batch between ibv_wr_start() and ibv_wr_complete(). */
 void add_wr(struct endpoint *ep, struct wr_params params);
-/* Returns a WR for ibv_post_send(). Its sg_list is `sge`, which this function fills in. */
+/* Returns a WR for ibv_post_send(). The WR's sg_list is `sge`, which this function fills in. */
 struct ibv_send_wr build_send_wr(struct endpoint *ep, struct wr_params params, struct ibv_sge *sge);
 /* Posts one send WR, and returns 0 or an errno. */
 int post_wr(struct endpoint *ep, struct wr_params params);

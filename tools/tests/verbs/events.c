@@ -1,6 +1,8 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 /*
  * Waits for asynchronous events and completion events. endpoint.h documents the public functions.
+ *
+ * An endpoint is what a test works with: an open device with a QP, a CQ and a registered buffer.
  */
 
 #include "endpoint.h"

@@ -2,6 +2,12 @@
 /*
  * Tests of how WRs fail on RC, UC and UD. They run on the RoCE device and also on rxe, which shows
  * that they ask for InfiniBand's behaviour and not only for Ferry's.
+ *
+ * An endpoint (endpoint.h) is an open device with a QP, a CQ and a registered buffer. A pair is two
+ * connected endpoints, `requester` and `responder`. FERRY_OR_RXE(A, B) is A on Ferry's RoCE device,
+ * and B on rxe (Soft-RoCE). post_recv() takes an offset in the buffer, which is also the wr_id, and
+ * a length. The last argument of fill() and transfer_and_verify() is an arbitrary seed for the
+ * data.
  */
 
 #include "endpoint.h"
@@ -45,7 +51,9 @@ static void expect_both_qps_in_error(void)
 
 /*
  * Connects the pair anew and posts a WR of 8 bytes, which the responder must refuse. The requester
- * must get `status` and the responder `event`, and the memory of both must stay as it was.
+ * must get `status` and the responder `event`, and the memory of both must stay as it was. The
+ * requester's buffer is filled with ones and the responder's has zeros, so that data which moves in
+ * either direction shows.
  */
 static void expect_responder_to_refuse(struct wr_params wr, enum ibv_wc_status status, int event)
 {
@@ -190,7 +198,7 @@ TEST(local_error_flushes_the_rest)
 		GOOD_WRITE_ID = 2,
 		RECV_ID = 3,
 	};
-	/* This collects the wr_ids in their order, as the digits of a decimal number. */
+	/* The wr_ids in the order of their completions, as the digits of a decimal number. */
 	int order = 0;
 
 	OPEN_PAIR();
@@ -210,8 +218,8 @@ TEST(local_error_flushes_the_rest)
 		order = 10 * order + wc.wr_id;
 	}
 	/*
-	 * The queues are flushed in either order. rxe flushes the bad write too, so it may be
-	 * second.
+	 * The send queue and the receive queue are flushed in either order. rxe completes the bad
+	 * write by a flush too, so there the receive may come before it.
 	 */
 	CHECK(order == 123 || order == 132 || (device_kind == RXE && order == 312));
 	expect_qp_state(requester, IBV_QPS_ERR);
@@ -233,6 +241,7 @@ TEST(rnr_retries_run_out)
 	start = seconds();
 	EXPECT_WR_STATUS(requester, IBV_WC_RNR_RETRY_EXC_ERR, IBV_WR_SEND);
 	elapsed = seconds() - start;
+	/* Each retry has waited for at least min_rnr_timer. */
 	CHECK(elapsed > rnr_retry * 0.08);
 	CHECK(elapsed < MAX_RETRY_SECONDS);
 	expect_qp_state(requester, IBV_QPS_ERR);
@@ -266,6 +275,7 @@ TEST(retries_run_out)
 	EQUAL(set_qp_state(responder->qp, IBV_QPS_ERR), 0);
 	start = seconds();
 	expect_write_to_run_out_of_retries();
+	/* The first transmission and each retry have waited for at least the timeout. */
 	CHECK(seconds() - start > (1 + retry_cnt) * 0.06);
 
 	trying("a PSN ahead of the one that the responder expects");
@@ -291,6 +301,7 @@ TEST(timeout_of_zero_retransmits_nothing)
 	EQUAL(set_qp_state(responder->qp, IBV_QPS_RESET), 0);
 	fill(requester->buffer, 8, 1);
 	POST_WR(requester, IBV_WR_RDMA_WRITE, .length = 8, REMOTE_BUFFER(responder));
+	/* The responder in RESET drops the packet. The requester is watched for 1 second. */
 	CHECK(!poll_cq_within(requester, &wc, 1));
 
 	/* From here on, the responder would execute a retransmission. */

@@ -1,5 +1,14 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
-/* Tests of the verbs that EFA and the RoCE device both have. */
+/*
+ * Tests of the verbs that EFA and the RoCE device both have.
+ *
+ * An endpoint (endpoint.h) is an open device with a QP, a CQ and a registered buffer. A pair is two
+ * connected endpoints, `requester` and `responder`. A TOOL() is a part of a test, which a script or
+ * the test runner (tools/tests/src) starts in a guest. post_recv() takes an offset in the buffer,
+ * which is also the wr_id, and a length. The last argument of fill(), filled() and
+ * transfer_and_verify() is an arbitrary seed for the data. counter() reads a statistic of the
+ * emulated device.
+ */
 
 #include "endpoint.h"
 
@@ -33,7 +42,9 @@ TEST(immediate_data)
 		EQUAL(wc.src_qp, requester->qp->qp_num);
 	EQUAL(ntohl(wc.imm_data), 0x01020304);
 
-	/* The write's data does not go to the receive, so that needs no bytes. */
+	/*
+	 * The write's data does not go to the receive's buffer, so the receive has a length of 0.
+	 */
 	post_recv(responder, recv_wr_id, 0);
 	fill(requester->buffer, write_length, 2);
 	EXPECT_WR_SUCCESS(requester, IBV_WR_RDMA_WRITE_WITH_IMM, .length = write_length,
@@ -53,6 +64,7 @@ TEST(rnr_retries_for_ever)
 
 	OPEN_PAIR();
 	POST_WR(requester, IBV_WR_SEND, .length = 8);
+	/* These 1.5 seconds are more than EFA's timeout for a peer, and than RC's ACK timeout. */
 	CHECK(!poll_cq_within(requester, &wc, 1.5));
 	post_recv(responder, 0, 8);
 	EXPECT_WC(requester, IBV_WC_SUCCESS);
@@ -61,7 +73,7 @@ TEST(rnr_retries_for_ever)
 /* Returns how many interrupts a completion vector has raised on the guest's two CPUs. */
 static long long count_interrupts(int comp_vector)
 {
-	/* MSI-X vector 0 is the admin queue's. */
+	/* MSI-X vector 0 is for the driver's admin commands, and the completion vectors follow. */
 	int msix_vector = 1 + comp_vector;
 
 	return shell("pci_address=$(basename $(readlink /sys/class/infiniband/%s/device)); "
@@ -107,7 +119,9 @@ TEST(dma_buf)
 		DMA_BUF_SIZE = 64 * PAGE,
 		MR_OFFSET = 3 * PAGE + 5,
 		MR_LENGTH = 40000,
-		/* The iova must have the same offset within its page as the memory has. */
+		/*
+		 * The base is arbitrary, but the iova must have the memory's offset within a page.
+		 */
 		IOVA = 0x700000 + MR_OFFSET,
 	};
 	struct endpoint *ep = OPEN_ENDPOINT();
@@ -206,6 +220,7 @@ TOOL(post_and_poll)
 	for (int i = 0; i < 200; i++) {
 		post_recv(ep, 0, 64);
 		POST_WR(ep, IBV_WR_SEND, .length = 64);
+		/* The QP is connected to itself, so both the send and the receive complete. */
 		spin_for_successful_wc(ep);
 		spin_for_successful_wc(ep);
 	}

@@ -4,6 +4,9 @@
  *
  * Each TEST() and TOOL() of the other files registers itself here before main() runs.
  * `verbs NAME ARGUMENT...` runs one of them, and `verbs --list` prints the tests for the runner.
+ *
+ * The program runs in a QEMU guest. The runner is the host program in tools/tests/src, which starts
+ * the guests and the tests. `ferry ctl` queries and controls the guests' emulated devices.
  */
 #include "harness.h"
 
@@ -229,8 +232,8 @@ void write_file(const char *path, const char *text)
  * Runs `argv`, a `ferry ctl` command, which must succeed. Unless `key` is NULL, a line of the
  * output must have `key` as a word, and the result is the number at the end of that line.
  *
- * This uses neither a shell nor grep, since starting a program is the largest cost of the tests on
- * the debug kernel.
+ * The function uses neither a shell nor grep, since starting a program is the largest cost of the
+ * tests on a kernel with debugging options.
  */
 static long long ferry_ctl(const char *key, const char *const *argv)
 {
@@ -291,7 +294,10 @@ bool all_are(const void *buffer, size_t length, uint8_t byte)
 
 	if (length == 0)
 		return true;
-	/* Comparing each byte with the next lets memcmp() do the work, which is quick when emulated. */
+	/*
+	 * Comparing each byte with the next lets memcmp() do the work, which is faster than a loop
+	 * on an emulated CPU.
+	 */
 	return bytes[0] == byte && memcmp(bytes, bytes + 1, length - 1) == 0;
 }
 
@@ -326,7 +332,10 @@ bool filled(const void *buffer, size_t length, uint32_t seed)
 	return true;
 }
 
-/* Sets device_kind and device_name. EFA is the default, since a test may start with it unbound. */
+/*
+ * Sets device_kind and device_name. EFA is the default, since a test may start while no driver is
+ * bound to the EFA, which then has no name in sysfs.
+ */
 static void identify_device(void)
 {
 	static const char *const names[] = { [EFA] = "efa_0", [ROCE] = "ferry_0", [RXE] = "rxe0" };

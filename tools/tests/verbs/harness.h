@@ -9,6 +9,9 @@
  *
  * Each test runs in a process of its own, and the first check that fails ends that process. So a
  * test need not destroy what it has created.
+ *
+ * A guest is one of the QEMU machines that `ferry run` starts, named guest0, guest1 and so on. The
+ * runner is the host program in tools/tests/src, which starts the guests and the tests in them.
  */
 #ifndef HARNESS_H
 #define HARNESS_H
@@ -125,9 +128,12 @@ __attribute__((format(printf, 1, 2))) long long shell(const char *format, ...);
 /* Writes to an existing file, such as one in /proc or /sys. */
 void write_file(const char *path, const char *text);
 
-/* The emulated device of guest0, reached through `ferry ctl`. */
+/* The emulated device of guest0. The command `ferry ctl` queries and controls it from a guest. */
 
-/* Injects a fault, written as for `ferry ctl fault`: for example "admin-fail,op=destroy-qp". */
+/*
+ * Makes the device misbehave. The fault is written as for `ferry ctl fault`. For example,
+ * "admin-fail,op=destroy-qp" has the device refuse the driver's next command to destroy a QP.
+ */
 void inject(const char *fault);
 /* Returns the value of one of the counters that `ferry ctl counters` lists. */
 long long counter(const char *name);
@@ -140,7 +146,7 @@ long long live(const char *kind);
 uint8_t *fresh_memory(size_t length);
 /*
  * Creates a dma-buf of zeros, stores a mapping of it in `view`, and returns its file descriptor.
- * With `huge`, it is made of huge pages, and so physically contiguous.
+ * With `huge`, the dma-buf is made of huge pages, and so is physically contiguous.
  */
 int make_dma_buf(size_t length, bool huge, uint8_t **view);
 /* Returns whether every byte of the buffer equals `byte`. */

@@ -2,6 +2,14 @@
 /*
  * Programs that keep the device busy with traffic, or with creating and destroying objects. Most
  * are tools that run while a script injects faults, kills processes or unbinds the driver.
+ *
+ * An endpoint (endpoint.h) is an open device with a QP, a CQ and a registered buffer. A pair is two
+ * connected endpoints, `requester` and `responder`. A TOOL() is a part of a test, which a script or
+ * the test runner (tools/tests/src) starts in a guest. announce() tells its starter that the tool
+ * is ready. post_recv() takes an offset in the buffer, which is also the wr_id, and a length. The
+ * last argument of transfer_and_verify() is an arbitrary seed for the data. counter() reads a
+ * statistic of the emulated device. inject() makes the device misbehave. rounds(N, M) is N, or M
+ * under `make stress`.
  */
 
 #include "endpoint.h"
@@ -44,7 +52,8 @@ static void create_roce_only_objects(void)
 }
 
 /*
- * Has the device write to this process's memory, with no further help, until the process is killed.
+ * Has the device write to this process's memory again and again, without further verbs, until the
+ * process is killed.
  */
 TOOL(leave_work_behind)
 {
@@ -84,7 +93,8 @@ TOOL(traffic_until_fatal)
 	CHECK(error == EIO || error == ENODEV);
 
 	/*
-	 * The device file stays open, so the script can see that the removal did not wait for it.
+	 * The device file stays open, so the script can see that the removal did not wait for the
+	 * file to be closed.
 	 */
 	signal(SIGTERM, handle_sigterm);
 	announce();
@@ -101,6 +111,7 @@ static void write_until_error(bool on_demand)
 	if (!ep)
 		return;
 	while (post_wr(ep, WR(IBV_WR_RDMA_WRITE, .length = PAGE, REMOTE_BUFFER(ep))) == 0)
+		/* Polling only makes room in the send queue. The result does not matter. */
 		poll_cq_within(ep, &wc, 0.01);
 }
 
@@ -148,7 +159,8 @@ static void destroy_busy_queues(int thread)
 			EQUAL(ibv_req_notify_cq(ep->cq, ANY_COMPLETION), 0);
 			POST_WR(ep, IBV_WR_RDMA_WRITE, .length = PAGE, REMOTE_BUFFER(ep));
 			/*
-			 * On RC, one delayed WR would hold back all later ones, and their events.
+			 * On RC, one delayed WR would hold back all later ones and their events, so
+			 * the first few WRs are awaited.
 			 */
 			if (device_kind == ROCE && i < num_awaited_on_rc)
 				EXPECT_WC(ep, IBV_WC_SUCCESS);
@@ -169,12 +181,13 @@ TEST(destroy_during_interrupt_storm)
 	inject("delay,ms=3,percent=30");
 	in_threads(4, destroy_busy_queues);
 	inject("clear");
+	/* A loose lower bound, which shows that there was a storm of interrupts. */
 	CHECK(counter("cq_events") > events_before + 500);
 	CHECK(counter("injected_faults") > faults_before);
 }
 
 enum {
-	/* This is no power of two, so that batches straddle the ends of the queues. */
+	/* The batch size is no power of two, so that batches straddle the ends of the queues. */
 	BATCH_SIZE = 7
 };
 
@@ -206,7 +219,10 @@ static void send_batch_of_numbers(uint32_t first_number)
 	}
 }
 
-/* The queues go on working when their counts wrap. EFA's doorbells have counts of only 16 bits. */
+/*
+ * The queues go on working when their running counts of posted WQEs wrap. EFA's doorbells have
+ * counts of only 16 bits.
+ */
 TEST(counters_wrap)
 {
 	const int more_than_16_bits = 66000;
@@ -270,7 +286,7 @@ static int try_transfers(int count, unsigned int seed)
 /* Runs try_transfers() in a child, whose exit releases whatever a failed verb leaves behind. */
 static int try_transfers_in_child(int count, unsigned int seed)
 {
-	/* The child adds this to its result, since the exit status 1 stands for a failed check. */
+	/* The child's exit status is its result plus this offset, since 1 means a failed check. */
 	const int status_offset = 2;
 	pid_t child = fork();
 	int status;
@@ -297,6 +313,7 @@ TOOL(churn)
 	signal(SIGTERM, handle_sigterm);
 	announce();
 	while (!got_sigterm) {
+		/* The limit keeps the number of transfers within what an exit status can carry. */
 		int count = 1 + rand_r(&seed) % 100;
 
 		num_verified += try_transfers_in_child(count, seed);

@@ -8,11 +8,12 @@
 uint8_t *map_aliased_huge_pages(size_t length)
 {
 	size_t num_aliases = length / ALIAS_PERIOD + 1;
-	/* This only reserves addresses, with one huge page to spare for the alignment. */
+	/* This mapping only reserves addresses, with one huge page to spare for the alignment. */
 	uint8_t *start = mmap(NULL, num_aliases * ALIAS_PERIOD + HUGE_PAGE, PROT_NONE,
 			      MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
 	int fd = memfd_create("aliased", MFD_HUGETLB);
 
+	/* Each call needs 7 huge pages, so a pool of 32 is enough for a few calls. */
 	write_file("/proc/sys/vm/nr_hugepages", "32");
 	CHECK(start != MAP_FAILED);
 	EQUAL(ftruncate(fd, ALIAS_PERIOD), 0);

@@ -7,7 +7,8 @@
 
 enum {
 	/*
-	 * The size of the memory behind an aliased mapping. Its contents repeat at this distance.
+	 * The size of the memory that map_aliased_huge_pages() maps over and over. The contents of
+	 * such a mapping repeat at this distance.
 	 */
 	ALIAS_PERIOD = 7 * HUGE_PAGE
 };
@@ -44,7 +45,7 @@ struct mapping {
  */
 size_t list_mappings(struct mapping *mappings, size_t capacity);
 
-/* The indices in the result of list_mappings(), for a process with one endpoint on EFA. */
+/* The indices in the result of list_mappings(), for a process that has one CQ and one QP on EFA. */
 enum {
 	EFA_CQ_RING,
 	EFA_SQ_DOORBELL,

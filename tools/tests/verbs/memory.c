@@ -1,5 +1,16 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
-/* Tests of MRs on both devices: every form of page list, extreme ranges, and all access checks. */
+/*
+ * Tests of MRs on both devices: every form of page list, extreme ranges, and all access checks.
+ *
+ * A page list is how the driver tells the device where an MR's pages are. It is a part of the admin
+ * command that registers the MR. The C driver is the kernel's own efa driver, which Ferry's driver
+ * can replace.
+ *
+ * An endpoint (endpoint.h) is an open device with a QP, a CQ and a registered buffer. A pair is two
+ * connected endpoints, `requester` and `responder`. A TOOL() is a part of a test, which a script or
+ * the test runner (tools/tests/src) starts in a guest. The last argument of fill() and filled() is
+ * an arbitrary seed for the data.
+ */
 
 #include "mappings.h"
 
@@ -39,9 +50,10 @@ static int device_page_shift(const struct ibv_mr *mr)
 static void check_page_lists(size_t max_length)
 {
 	/*
-	 * A few pages are listed in the admin command itself, more in one direct list, and yet more
-	 * in an indirect chain of lists. These counts lie on both sides of each change of form. The
-	 * C driver uses an indirect list only for the last.
+	 * Up to 4 pages are listed in the admin command itself, and up to 512 in one direct list.
+	 * More need an indirect chain of lists, each link of which covers 510 * 512 pages. These
+	 * counts lie on both sides of each change of form. The C driver uses an indirect list only
+	 * for the last count.
 	 */
 	static const size_t page_counts[] = {
 		1, 2, 4, 5, 512, 513, 1025, 510 * 512, 510 * 512 + 1, (1 << 19) + 1,
@@ -52,11 +64,15 @@ static void check_page_lists(size_t max_length)
 	size_t page_size = getpagesize();
 	uint8_t *huge = map_aliased_pattern(max_length);
 	uint8_t *scattered = MADE(aligned_alloc(page_size, max_scattered_pages * page_size));
+	/* The last MR covers an arbitrary two fifths of the mapping. */
 	size_t whole_huge_pages = max_length / 5 * 2 / HUGE_PAGE;
 	struct ibv_mr *huge_mr;
 
 	OPEN_PAIR();
-	/* Every MR starts and ends inside a page. */
+	/*
+	 * The odd offsets and lengths here and below are arbitrary. They make every MR start and
+	 * end inside a page.
+	 */
 	for (size_t i = 0; i < COUNT(page_counts); i++) {
 		size_t size = page_counts[i] * page_size;
 		uint8_t *start = huge + 5 * page_size + 123;
@@ -82,10 +98,14 @@ static void check_page_lists(size_t max_length)
 
 TEST(page_lists)
 {
+	/* 3 GiB is enough for the longest of the page lists. */
 	check_page_lists(3ull << 30);
 }
 
-/* This is page_lists for the debug kernel, which would take minutes to pin gigabytes. */
+/*
+ * Like page_lists, but only up to 32 MiB. A kernel with debugging options would take minutes to pin
+ * gigabytes.
+ */
 TOOL(short_page_lists)
 {
 	check_page_lists(32 << 20);
@@ -101,6 +121,7 @@ TEST(range_overflow)
 	static const uint32_t excessive_wr_lengths[] = { 1u << 31, UINT32_MAX };
 	const uint64_t last_page_iova = UINT64_MAX - PAGE + 1;
 	const uint64_t high_iova = last_page_iova - PAGE;
+	/* 5 GiB of addresses, behind which the same few huge pages repeat. */
 	uint8_t *memory = map_aliased_pattern(5ull << 30);
 	struct ibv_mr *mr;
 
@@ -170,7 +191,10 @@ struct key_use {
 	enum ibv_wc_status error_status;
 };
 
-/* Uses a key once. The operation must move exactly its data if that is allowed, and else none. */
+/*
+ * Uses a key once. If the key allows the operation, exactly the operation's data must move.
+ * Otherwise no data may move.
+ */
 static void check_key_use(const struct key_use *use, enum key_kind kind, int access, uint32_t seed)
 {
 	const uint32_t length = 100;

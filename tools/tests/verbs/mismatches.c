@@ -2,8 +2,14 @@
 /*
  * Tests of connections whose two QPs, or whose QP and link, have attributes that do not match.
  *
- * On its direct link, the emulated RoCE device copies data between QPs without making packets. The
- * results must still be those that packets would give, so these tests run on both kinds of link.
+ * The emulated RoCE device has two ways to carry traffic. With `ferry run --link packets` it makes
+ * real RoCE packets, and with `--link direct` it copies data between QPs without making any. The
+ * results must be the same, so these tests run both ways.
+ *
+ * An endpoint (endpoint.h) is an open device with a QP, a CQ and a registered buffer. A pair is two
+ * connected endpoints, `requester` and `responder`. post_recv() takes an offset in the buffer,
+ * which is also the wr_id, and a length. The last argument of fill() and filled() is an arbitrary
+ * seed for the data.
  */
 
 #include "endpoint.h"
@@ -27,6 +33,7 @@ TEST(mtu_mismatch)
 		requester->attr.path_mtu = requester_mtus[i];
 		connect_endpoints(requester, responder);
 
+		/* 512 bytes are one packet at either MTU. */
 		EXPECT_WR_SUCCESS(requester, IBV_WR_RDMA_WRITE, .length = 512,
 				  REMOTE_BUFFER(responder));
 		EXPECT_ERROR_AND_RECONNECT(IBV_WC_REM_INV_REQ_ERR, IBV_WR_RDMA_WRITE,
@@ -51,6 +58,7 @@ TEST(mtu_mismatch_on_uc)
 
 	post_recv(responder, 0, MULTI_PACKET);
 	EXPECT_WR_SUCCESS(requester, IBV_WR_SEND, .length = MULTI_PACKET);
+	/* The second message fits in one packet, and its length identifies it. */
 	EXPECT_WR_SUCCESS(requester, IBV_WR_SEND, .length = 9);
 	wc = EXPECT_WC(responder, IBV_WC_SUCCESS);
 	EQUAL(wc.byte_len, 9);

@@ -1,9 +1,16 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 /*
- * Small programs with one mistake each, which `ferry run --check` must find.
+ * Small programs with one mistake each, which the checker (`ferry run --check`) must report as a
+ * finding. tools/tests/src/check/mistakes.rs runs them.
  *
  * Each function in the table at the end has two forms. With `make_mistake` set it makes its
  * mistake. Without, it does the same work correctly, and the checker must find nothing.
+ *
+ * An endpoint (endpoint.h) is an open device with a QP, a CQ and a registered buffer. A pair is two
+ * connected endpoints, `requester` and `responder`. A TOOL() is a part of a test, which a script or
+ * the test runner (tools/tests/src) starts in a guest. post_recv() takes an offset in the buffer,
+ * which is also the wr_id, and a length. The last argument of fill() and filled() is an arbitrary
+ * seed for the data.
  */
 
 #include "mappings.h"
@@ -99,7 +106,7 @@ static void deregister_receive(void)
 {
 	OPEN_TEST_PAIR();
 	post_recv(responder, 0, PAGE);
-	/* EFA refuses this, and the RoCE device does not. It is a mistake on both. */
+	/* EFA refuses the deregistration and the RoCE device does not. It is a mistake on both. */
 	if (make_mistake)
 		ibv_dereg_mr(responder->mr);
 	RUN_WR(requester, IBV_WR_SEND, .length = 64);
@@ -176,6 +183,7 @@ static void send_without_polling(int count)
 
 static void overrun_cq(void)
 {
+	/* The responder's queues are large, so that only the requester's small CQ can overrun. */
 	responder = OPEN_ENDPOINT(.depth = 256);
 	requester = OPEN_ENDPOINT(.use_post_send = use_post_send, .cqe = 8);
 	connect_endpoints(requester, responder);
@@ -187,7 +195,7 @@ static void overrun_cq(void)
 			wait_for_wcs(requester, requester->cq->cqe);
 		}
 	}
-	/* This only gives the last send the time to complete. */
+	/* The result does not matter. The wait gives the last send the time to complete. */
 	cq_stays_empty(responder);
 }
 
@@ -225,6 +233,7 @@ static void send_what_is_read(void)
 static void send_what_is_fetched(void)
 {
 	OPEN_TEST_PAIR();
+	/* The send must carry this arbitrary value, which the atomic operation fetches. */
 	responder->buffer[0] = 7;
 	post_recv(responder, SECOND_OFFSET, PAGE);
 	POST_WR(requester, IBV_WR_ATOMIC_FETCH_AND_ADD, .length = 8, .operand = 1,
@@ -283,7 +292,10 @@ static void write_twice(void)
 	wait_for_wcs(requester, 2);
 }
 
-/* RC executes one QP's writes in order, and SRD does not. So this is a mistake only on EFA. */
+/*
+ * One QP writes twice to the same memory. RC executes the writes in order and SRD does not, so
+ * posting both at once is a mistake only on EFA.
+ */
 static void write_twice_on_one_qp(void)
 {
 	int num_outstanding = 2;
@@ -341,6 +353,7 @@ static void other_mtu(void)
 static void other_psn(void)
 {
 	OPEN_TEST_PAIR();
+	/* Any PSN will do that differs from the responder's rq_psn. */
 	if (make_mistake)
 		requester->attr.sq_psn = 5;
 	reconnect_requester_and_read();
@@ -533,6 +546,9 @@ static void run_variant(const struct program *program, const struct variant *var
  * modulo NUM_VARIANTS. First prints what the runner should expect, as "PROGRAM/INTERFACE KIND
  * WR_ID". The kind of a correct form is "none". If no variant has that number, the tool prints
  * nothing.
+ *
+ * `ferry run --repeat N` runs its command N times, each with the next number in FERRY_SEED. So one
+ * boot of the guest runs all the variants.
  */
 TOOL(mistake)
 {

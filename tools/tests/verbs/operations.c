@@ -1,6 +1,11 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 /*
  * Tests of the RoCE device's operations, on each transport and through each interface for posting.
+ *
+ * An endpoint (endpoint.h) is an open device with a QP, a CQ and a registered buffer. A pair is two
+ * connected endpoints, `requester` and `responder`. post_recv() takes an offset in the buffer,
+ * which is also the wr_id, and a length. The last argument of fill(), filled() and
+ * transfer_and_verify() is an arbitrary seed for the data.
  */
 
 #include "endpoint.h"
@@ -95,6 +100,9 @@ static void check_write_with_immediate(void)
 	struct ibv_wc wc;
 
 	fill(requester->buffer, length, 1);
+	/*
+	 * The write's data does not go to the receive's buffer, so the receive has a length of 0.
+	 */
 	post_recv(responder, recv_wr_id, 0);
 	wc = EXPECT_WR_SUCCESS(requester, IBV_WR_RDMA_WRITE_WITH_IMM, .length = length,
 			       .imm_data = imm_data, REMOTE_BUFFER(responder));
@@ -106,6 +114,7 @@ static void check_write_with_immediate(void)
 	EQUAL(ntohl(wc.imm_data), imm_data);
 	EQUAL(wc.byte_len, length);
 	CHECK(filled(responder->buffer, length, 1));
+	/* The byte after the data is untouched. */
 	EQUAL(responder->buffer[length], 0);
 }
 
@@ -230,6 +239,7 @@ TEST(most_buffers)
 		memcpy(message + i * RECV_SGE_LENGTH, responder->buffer + i * SGE_SPACING,
 		       RECV_SGE_LENGTH);
 	CHECK(filled(message, LENGTH, 1));
+	/* The receive's spare bytes are untouched. */
 	EQUAL(message[LENGTH], 0);
 }
 

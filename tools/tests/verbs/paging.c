@@ -2,6 +2,11 @@
 /*
  * Tests of on-demand paging (ODP) on the RoCE device. An explicit ODP MR covers a given range, and
  * an implicit one the whole address space. paging_races.c takes pages away while they are in use.
+ *
+ * An endpoint (endpoint.h) is an open device with a QP, a CQ and a registered buffer. A pair is two
+ * connected endpoints, `requester` and `responder`. The last argument of fill(), filled() and
+ * transfer_and_verify() is an arbitrary seed for the data. live() counts the emulated device's
+ * objects of one kind. inject() makes the device misbehave.
  */
 
 #include "mappings.h"
@@ -98,7 +103,7 @@ TEST(paging_pins_nothing_and_follows_use)
 	const size_t mapping_size = 1ull << 36;
 	const int num_writes = 4;
 	const int pages_per_write = 64;
-	/* The driver may map further pages around a fault, but not this many. */
+	/* The driver may map further pages around a fault, but no more than this in all. */
 	const int max_pages_per_write = 1024;
 	uint8_t *memory = fresh_memory(mapping_size);
 	long long pinned_before;
@@ -107,12 +112,13 @@ TEST(paging_pins_nothing_and_follows_use)
 
 	open_pair_with_implicit_responder();
 	pinned_before = pinned_kib();
+	/* "mr_pages" is the number of pages that the device holds for all MRs. */
 	pages_before = live("mr_pages");
 	for (int i = 0; i < num_writes; i++)
 		write_and_verify(memory + i * (mapping_size / num_writes) + 123,
 				 pages_per_write * PAGE, responder->mr->rkey);
 
-	/* The writes are not aligned, so each touches one more page. */
+	/* The arbitrary offset of 123 misaligns the writes, so each touches one more page. */
 	new_pages = live("mr_pages") - pages_before;
 	CHECK(new_pages >= num_writes * (pages_per_write + 1));
 	CHECK(new_pages <= num_writes * max_pages_per_write);
@@ -183,7 +189,8 @@ TEST(paging_over_huge_pages)
 }
 
 /*
- * Prefetches a part of the endpoint's buffer. With IBV_ADVISE_MR_FLAG_FLUSH, waits for the pages.
+ * Prefetches `length` bytes at `offset` in the endpoint's buffer. With IBV_ADVISE_MR_FLAG_FLUSH,
+ * waits for the pages.
  */
 static int prefetch(struct endpoint *ep, size_t offset, size_t length, uint32_t flags)
 {
@@ -229,6 +236,7 @@ TEST(page_fault_stalls_only_its_qp)
 	struct ibv_wc wc;
 
 	OPEN_PAIR();
+	/* Delay the command by which the driver resolves the next page fault. */
 	inject("admin-delay,op=map-pages,ms=1000");
 	POST_WR(faulting, IBV_WR_RDMA_WRITE, .length = 8, REMOTE_BUFFER(faulting));
 	CHECK(transfer_and_verify(requester, responder, 1));

@@ -2,6 +2,11 @@
 /*
  * Tools that take pages away from on-demand MRs while the RoCE device is using them. The device
  * must never touch a page that the process no longer owns.
+ *
+ * An endpoint (endpoint.h) is an open device with a QP, a CQ and a registered buffer. A TOOL() is a
+ * part of a test, which a script or the test runner (tools/tests/src) starts in a guest. The last
+ * argument of transfer_and_verify() is an arbitrary seed for the data. counter() reads a statistic
+ * of the emulated device. rounds(N, M) is N, or M under `make stress`.
  */
 
 #include "mappings.h"
@@ -74,8 +79,8 @@ static const struct race races[] = {
 static const struct race *current_race;
 
 /*
- * Runs an RDMA read or write. If it fails as the race allows, reconnects the pair and returns
- * false.
+ * Runs an RDMA read or write. If the WR fails in a way that current_race allows, reconnects the
+ * pair and returns false.
  */
 static bool try_rdma(enum ibv_wr_opcode opcode)
 {
@@ -91,7 +96,8 @@ static bool try_rdma(enum ibv_wr_opcode opcode)
 }
 
 /*
- * Each page must read back as it was written, or as a new page. Other data would be someone else's.
+ * Each page must read back as it was written, or as a new page of zeros. Any other data would come
+ * from a page that the process no longer owns.
  */
 static void write_and_read_back(void)
 {
@@ -152,6 +158,7 @@ static void run_race(const struct race *race, struct endpoint_options responder_
 	num_invalidations = 0;
 	in_threads(2, race_thread);
 
+	/* The pair must still work after the race. */
 	CHECK(transfer_and_verify(requester, responder, race - races));
 	close_pair();
 }
@@ -189,6 +196,7 @@ TOOL(read_reclaimed_file)
 		EXPECT_WC(requester, IBV_WC_SUCCESS);
 		EQUAL(memcmp(requester->buffer, expected, LENGTH), 0);
 	}
+	/* The kernel must really have taken pages from the device. */
 	CHECK(shell("rdma statistic show mr | grep -c 'page_invalidations [1-9]'") > 0);
 }
 
@@ -197,7 +205,9 @@ static volatile struct {
 	uint64_t remote_addr;
 	uint32_t rkey;
 	uint32_t qp_num;
-	/* The owner's own child, which keeps the device file open. It is set last. */
+	/*
+	 * The owner's own child, which keeps the device file open. The owner sets this field last.
+	 */
 	pid_t file_holder;
 	/* The parent sets this. */
 	bool may_exit;

@@ -3,6 +3,15 @@
  * Tools that print how EFA's driver answers bad and borderline calls. They check almost nothing
  * themselves: the runner runs them under Ferry's driver and under the kernel's C driver, and
  * compares the two outputs.
+ *
+ * The C driver is the kernel's own efa driver. A raw command (raw.h) is a uverbs command that is
+ * sent straight to the device file. Its request and its response each have ib_core's part, and then
+ * the driver's.
+ *
+ * An endpoint (endpoint.h) is an open device with a QP, a CQ and a registered buffer. A pair is two
+ * connected endpoints, `requester` and `responder`. A TOOL() is a part of a test, which a script or
+ * the test runner (tools/tests/src) starts in a guest. The last argument of transfer_and_verify()
+ * is an arbitrary seed for the data.
  */
 
 #include "raw.h"
@@ -58,8 +67,13 @@ __attribute__((format(printf, 2, 3))) static void report(int error, const char *
 
 /*
  * In the next three functions, the driver's part of a request is variously missing, too short, or
- * longer than the driver knows with a byte set in the excess. Then single fields get values that
- * are reserved, or at or just beyond the device's limits.
+ * longer than the driver knows with a byte set in the excess. Its full size is 8 bytes for a
+ * context, 16 for a CQ and 24 for a QP, and 0 for the other objects.
+ *
+ * Then single fields get values that are reserved, or at or just beyond the device's limits. The
+ * device has one port and one GID. Its QPs have at most 4096 send WRs of 2 SGEs or 32 inline bytes,
+ * and 32768 receive WRs of 3 SGEs. A send WQE has 64 bytes and a receive WQE 16, and the ring sizes
+ * below are 0, no whole number of WQEs, or too large.
  */
 
 static void try_raw_contexts_pds_ahs_and_mrs(void)
@@ -270,6 +284,7 @@ static void try_other_verbs(void)
 	for (size_t i = 0; i < COUNT(cq_sizes); i++)
 		report(ERRNO(ibv_create_cq(ep->context, cq_sizes[i], NULL, NULL, 0)),
 		       "create_cq %d", cq_sizes[i]);
+	/* The device has two completion vectors, and one port with one GID and one P_Key. */
 	report(ERRNO(ibv_create_cq(ep->context, 1, NULL, NULL, 2)), "create_cq vector 2");
 	report(ibv_query_port(ep->context, 0, &port_attr), "query_port 0");
 	report(ibv_query_port(ep->context, 2, &port_attr), "query_port 2");
@@ -284,7 +299,10 @@ static void try_other_verbs(void)
 	report(try_mmap(0, 64 * PAGE), "mmap too long");
 }
 
-/* A process must not reach the data path of kernel clients. alloc_pd only provides the buffers. */
+/*
+ * A process must not reach the data path of kernel clients. Each command starts as alloc_pd only to
+ * get its buffers, and is padded so that it is long enough for its new command number.
+ */
 static void try_raw_data_path_commands(void)
 {
 	TRY_RAW(alloc_pd(ep), raw.command = IB_USER_VERBS_CMD_POST_SEND,

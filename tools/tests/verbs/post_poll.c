@@ -2,8 +2,11 @@
 /*
  * Posts WRs and polls for their completions. endpoint.h documents the public functions.
  *
- * The runner expects the findings of `ferry run --check` to name the function that called into the
- * provider: post_wr(), add_wr(), start_wr() or try_post_recv().
+ * `ferry run --check` reports a program's RDMA mistakes, and names the function that called into
+ * the provider. Tests in tools/tests/src/check expect the names post_wr(), add_wr(), start_wr() and
+ * try_post_recv().
+ *
+ * An endpoint is what a test works with: an open device with a QP, a CQ and a registered buffer.
  */
 
 #include "endpoint.h"
@@ -256,6 +259,7 @@ static bool transfer_once(struct endpoint *sender, struct endpoint *peer, enum i
 
 	if (sender->options.selective_signaling)
 		params.send_flags = IBV_SEND_SIGNALED;
+	/* A UD message is placed after the room for its GRH. */
 	if (sender->options.ud)
 		destination += GRH_SIZE;
 

@@ -2,6 +2,13 @@
 /*
  * Tests of when a program gets asynchronous events and completion events, and when it does not.
  * They run on the RoCE device and also on rxe.
+ *
+ * An endpoint (endpoint.h) is an open device with a QP, a CQ and a registered buffer. A pair is two
+ * connected endpoints, `requester` and `responder`. A TOOL() is a part of a test, which a script or
+ * the test runner (tools/tests/src) starts in a guest. FERRY_OR_RXE(A, B) is A on Ferry's RoCE
+ * device, and B on rxe (Soft-RoCE). post_recv() takes an offset in the buffer, which is also the
+ * wr_id, and a length. The last argument of transfer_and_verify() is an arbitrary seed for the
+ * data.
  */
 
 #include "endpoint.h"
@@ -80,6 +87,7 @@ TEST(drained_queue_holds_requests_back)
 TEST(draining_waits_for_a_begun_send)
 {
 	OPEN_PAIR();
+	/* The responder has no receive yet, so the send is retried. */
 	POST_WR(requester, IBV_WR_SEND);
 	CHECK(cq_stays_empty(requester));
 	move_to_sqd_with_event(requester->qp);
@@ -158,6 +166,7 @@ static bool send_raises_cq_event(unsigned int send_flags)
 	post_recv(responder, 0, 8);
 	EXPECT_WR_SUCCESS(requester, IBV_WR_SEND, .send_flags = send_flags);
 	EXPECT_WC(responder, IBV_WC_SUCCESS);
+	/* An event that may come is awaited for 1 second. */
 	return get_cq_event(responder, is_solicited ? 1 : QUIET_SECONDS);
 }
 

@@ -15,7 +15,10 @@ enum {
 	EFA_RECV_WQE_SIZE = 16,
 };
 
-/* A command with a request of zeros and no part of the driver's. `name` names ib_core's structs. */
+/*
+ * Makes a command whose request is all zeros, and which has only ib_core's part so far. `name`
+ * selects ib_core's structs for the request and the response.
+ */
 #define NEW_COMMAND(file, number, name)                                              \
 	((struct raw_command){ .fd = file,                                           \
 			       .command = number,                                    \
@@ -44,6 +47,7 @@ struct raw_command raw_alloc_pd(struct endpoint *ep)
 	struct raw_command raw =
 		NEW_COMMAND(ep->context->cmd_fd, IB_USER_VERBS_CMD_ALLOC_PD, alloc_pd);
 
+	/* This is the size of EFA's response, whichever device the guest has. */
 	raw.driver_response_size = sizeof(struct efa_ibv_alloc_pd_resp);
 	return raw;
 }
@@ -71,6 +75,7 @@ struct raw_command raw_create_cq(struct endpoint *ep)
 		NEW_COMMAND(ep->context->cmd_fd, IB_USER_VERBS_CMD_CREATE_CQ, create_cq);
 
 	CORE_REQUEST(raw, create_cq)->cqe = RAW_DEPTH;
+	/* The CQ has no completion channel. */
 	CORE_REQUEST(raw, create_cq)->comp_channel = -1;
 	if (device_kind == EFA) {
 		raw.driver_request_size = sizeof(struct efa_ibv_create_cq);
@@ -161,7 +166,10 @@ static struct ib_uverbs_attr output_attr(uint16_t attr_id, void *data, uint16_t 
 					.data = (uintptr_t)data };
 }
 
-/* Runs a command that creates a CQ on EFA. For the C driver, ib_core takes that only by ioctl(). */
+/*
+ * Runs a command that creates a CQ on EFA. With the kernel's own efa driver, ib_core accepts this
+ * command only by ioctl(), and not by write().
+ */
 static int create_cq_by_ioctl(struct raw_command raw, uint8_t *response)
 {
 	struct ib_uverbs_create_cq *core = CORE_REQUEST(raw, create_cq);
@@ -219,6 +227,7 @@ static int run_by_write(struct raw_command raw, void *response)
 
 int raw_run(struct raw_command raw, void *response)
 {
+	/* This has room for the response of any command. */
 	uint64_t ignored_response[64];
 
 	if (!response)

@@ -2,6 +2,9 @@
 /*
  * Builds uverbs commands and sends them straight to the device file. A test can so send the driver
  * commands that no provider would, and read the driver's responses byte by byte.
+ *
+ * An endpoint (endpoint.h) is an open device with a PD, a CQ, a QP and a registered buffer. A
+ * command that takes one uses its objects.
  */
 #ifndef RAW_H
 #define RAW_H
@@ -19,7 +22,7 @@ struct raw_command {
 	int fd;
 	/* One of IB_USER_VERBS_CMD_*. */
 	uint32_t command;
-	/* A CQ is created by write(), as other objects are, and not by ioctl(). */
+	/* Send a CREATE_CQ command by write(), like all other commands, and not by ioctl(). */
 	bool by_write;
 	uint8_t request[256];
 	size_t core_request_size;
@@ -43,7 +46,8 @@ struct raw_command raw_create_srq(struct endpoint *ep);
 struct raw_command raw_reg_mr(struct endpoint *ep);
 
 /*
- * These point to a part of a command's request: ib_core's, or the driver's in one of three types.
+ * These point to a part of a command's request: ib_core's part, or the driver's part as bytes, as a
+ * struct of EFA, or as a struct of the RoCE device. `name` is the end of the struct's name.
  */
 #define CORE_REQUEST(raw, name) ((struct ib_uverbs_##name *)(raw).request)
 #define DRIVER_BYTES(raw) ((raw).request + (raw).core_request_size)

@@ -1,5 +1,13 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
-/* Tests of the RoCE device's SRQs, and of resizing SRQs and CQs that have entries. */
+/*
+ * Tests of the RoCE device's SRQs, and of resizing SRQs and CQs that have entries.
+ *
+ * An endpoint (endpoint.h) is an open device with a QP, a CQ and a registered buffer. A pair is two
+ * connected endpoints, `requester` and `responder`. post_recv() takes an offset in the buffer,
+ * which is also the wr_id, and a length. The last argument of fill(), filled() and
+ * transfer_and_verify() is an arbitrary seed for the data. rounds(N, M) is N, or M under `make
+ * stress`.
+ */
 
 #include "endpoint.h"
 
@@ -47,6 +55,7 @@ static int resize_srq(struct ibv_srq *srq, uint32_t max_wr)
 static uint32_t recvs_posted;
 static uint32_t recvs_completed;
 
+/* Posts receives until `count` are waiting in the SRQ. */
 static void post_recvs_until_waiting(uint32_t count)
 {
 	while (recvs_posted - recvs_completed < count) {
@@ -55,6 +64,7 @@ static void post_recvs_until_waiting(uint32_t count)
 	}
 }
 
+/* Sends messages until only `count` receives are waiting in the SRQ. */
 static void consume_recvs_until_waiting(uint32_t count)
 {
 	while (recvs_posted - recvs_completed > count) {
@@ -78,6 +88,7 @@ TEST(srq_resize_keeps_receives)
 	for (size_t i = 0; i < COUNT(new_sizes); i++) {
 		struct ibv_srq_attr attr;
 
+		/* Seven receives fit in the SRQ even at its first size. */
 		post_recvs_until_waiting(7);
 		EQUAL(resize_srq(responder->srq, UINT32_MAX), EINVAL);
 		EQUAL(resize_srq(responder->srq, new_sizes[i]), 0);
@@ -88,13 +99,13 @@ TEST(srq_resize_keeps_receives)
 		post_recvs_until_waiting(new_sizes[i]);
 		EQUAL(try_post_recv(responder, 0, (struct ibv_sge){}), ENOMEM);
 		/*
-		 * Three stay, so that each resize finds the receives at another place in the ring.
+		 * Three receives stay, so that each resize finds them at another place in the ring.
 		 */
 		consume_recvs_until_waiting(3);
 	}
 }
 
-/* The requester's signaled WRs have consecutive wr_ids. These count them. */
+/* The requester's signaled WRs have consecutive wr_ids, which these two counters provide. */
 static uint64_t wrs_posted;
 static uint64_t wcs_polled;
 
@@ -134,7 +145,8 @@ TEST(cq_resize_keeps_completions)
 {
 	OPEN_PAIR(.cqe = 16, .selective_signaling = true, .comp_channel = true);
 	/*
-	 * This leaves 12 completions, which wrap around the end of the ring. They do not fit in 8.
+	 * The next three calls leave 12 completions, which wrap around the end of the ring. The CQ
+	 * then cannot shrink to 8 entries.
 	 */
 	add_completions(10);
 	poll_completions_in_order(10);
@@ -169,6 +181,7 @@ enum {
 
 static _Atomic bool resizing_is_over;
 
+/* Cycles the CQ through the sizes from 16 to 256. */
 static void resize_repeatedly(void)
 {
 	for (int i = 0; i < rounds(30, 300); i++)
@@ -181,6 +194,7 @@ static void write_until_resizing_is_over(void)
 	while (!resizing_is_over) {
 		while (wrs_posted - wcs_polled < MAX_OUTSTANDING)
 			post_numbered_write(PAGE, 0);
+		/* Only some are polled, so that a resize finds completions in the CQ. */
 		poll_completions_in_order(5);
 	}
 	poll_completions_in_order(wrs_posted - wcs_polled);

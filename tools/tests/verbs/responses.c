@@ -1,5 +1,12 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
-/* Tests of the driver's own part of uverbs commands, above all of the responses that it writes. */
+/*
+ * Tests of the driver's own part of uverbs commands, above all of the responses that it writes.
+ *
+ * A raw command (raw.h) is sent straight to the device file. Its response has ib_core's part, and
+ * then the driver's.
+ *
+ * An endpoint (endpoint.h) is an open device with a QP, a CQ and a registered buffer.
+ */
 
 #include "raw.h"
 
@@ -36,7 +43,10 @@ static void check_every_byte_is_written(struct raw_command raw, struct endpoint 
 	CHECK(memchr(driver_response, poison, size) == NULL);
 	CHECK(all_are(driver_response + size, excess, 0));
 	EQUAL(driver_response[size + excess], poison);
-	/* Each response ends with a reserved field, or with the doorbell key that this CQ lacks. */
+	/*
+	 * The last two bytes must be 0. They belong to a reserved field, or in the case of a CQ to
+	 * the mmap key of its doorbell, which only a CQ with a completion channel has.
+	 */
 	EQUAL(driver_response[size - 2], 0);
 	EQUAL(driver_response[size - 1], 0);
 }

@@ -4,6 +4,15 @@
  * returned 0, the device cannot reach that memory, whatever has become of the verb's admin command.
  *
  * The device's admin timeout must be set to 1.5 s.
+ *
+ * Admin commands are the driver's requests to the device, such as to create or destroy an object.
+ * They go through the admin queue, and the admin timeout is how long the driver waits for an
+ * answer.
+ *
+ * An endpoint (endpoint.h) is an open device with a QP, a CQ and a registered buffer. A TOOL() is a
+ * part of a test, which a script or the test runner (tools/tests/src) starts in a guest. live()
+ * counts the emulated device's objects of one kind. counter() reads a statistic of the emulated
+ * device. inject() and `ferry ctl fault` make the device misbehave.
  */
 
 #include "endpoint.h"
@@ -31,7 +40,7 @@ struct fixture {
 
 /* One way to revoke the device's access to memory. */
 struct revocation {
-	/* The name by which scripts choose it. */
+	/* The name by which scripts choose the revocation. */
 	const char *name;
 	/* The admin command that does the work. */
 	const char *admin_command;
@@ -39,9 +48,14 @@ struct revocation {
 	int (*revoke)(struct fixture *fixture);
 	/* Creates a further object that `revoke` needs. It may be NULL. */
 	void (*prepare)(struct fixture *fixture);
-	/* No peer can write to a queue, so for one the device's count of this kind must change. */
+	/*
+	 * Set if the memory is a queue's, which no peer can probe by an RDMA write. The verb must
+	 * then change the device's count of this kind of object, as live() returns it.
+	 */
 	const char *counted_kind;
-	/* The verb takes away what the owner sends with, so another endpoint must be the writer. */
+	/*
+	 * The verb stops the owner's QP or destroys its AH, so another endpoint must be the writer.
+	 */
 	bool needs_separate_writer;
 	bool on_demand;
 	bool xrc;
@@ -125,6 +139,7 @@ static int destroy_ah(struct fixture *fixture)
 	return ibv_destroy_ah(fixture->owner->ah);
 }
 
+/* The queues' sizes here and below are arbitrary, but a resize must need more pages. */
 static void prepare_cq(struct fixture *fixture)
 {
 	fixture->cq = MADE(ibv_create_cq(fixture->owner->context, 16, NULL, NULL, 0));
@@ -219,6 +234,7 @@ static bool write_reaches_page(struct fixture *fixture, double timeout_seconds)
 	struct ibv_wc wc;
 
 	memset(fixture->page_alias, 0, length);
+	/* Any byte but 0 will do. */
 	memset(fixture->writer->buffer, 7, length);
 	POST_WR(fixture->writer, IBV_WR_RDMA_WRITE, .length = length,
 		.remote_addr = (uintptr_t)fixture->page, .rkey = fixture->rkey);
@@ -332,6 +348,10 @@ TOOL(revoke_without_admin_queue)
 		set_up_fixture(chosen[i], &fixtures[i]);
 	}
 
+	/*
+	 * A completion with a bad checksum makes its verb time out, and the driver give up on the
+	 * queue.
+	 */
 	inject("admin-corrupt,op=alloc-pd");
 	EQUAL(ERRNO(ibv_alloc_pd(bystander->context)), ETIME);
 	EQUAL(ERRNO(ibv_alloc_pd(bystander->context)), ENODEV);
@@ -339,7 +359,8 @@ TOOL(revoke_without_admin_queue)
 	for (size_t i = 0; i < count; i++) {
 		trying("%s without the admin queue", chosen[i]->name);
 		/*
-		 * If an earlier revocation had reset the device, this one would pass in any case.
+		 * The page must still be writable. If an earlier revocation had reset the device,
+		 * this revocation would pass without proving anything.
 		 */
 		CHECK(write_reaches_page(&fixtures[i], TIMEOUT_SECONDS));
 		revoke_and_check(chosen[i], &fixtures[i]);

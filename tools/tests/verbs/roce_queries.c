@@ -2,6 +2,9 @@
 /*
  * Tests of what the RoCE device reports through verbs, sysfs and the `rdma` tool, and of the CQ
  * moderation that it advertises.
+ *
+ * An endpoint (endpoint.h) is an open device with a QP, a CQ and a registered buffer. A pair is two
+ * connected endpoints, `requester` and `responder`.
  */
 
 #include "raw.h"
@@ -10,6 +13,7 @@
 
 #define CHECK_HAS_BITS(value, bits) EQUAL((value) & (bits), bits)
 
+/* Checks the emulated device's PCI IDs, default limits and capabilities. */
 static void check_device_attr(const struct ibv_device_attr *attr)
 {
 	EQUAL(attr->vendor_id, 0x1af4);
@@ -141,8 +145,8 @@ TEST(details_of_resources)
 	check_device_has_shown_number("srq");
 
 	/*
-	 * So many MRs overflow a netlink message, and ib_core asks again for the one that is cut
-	 * off.
+	 * The details of this many MRs overflow a netlink message, so ib_core asks the driver again
+	 * for the MR that was cut off. Each MR must still be shown once.
 	 */
 	for (int i = 0; i < extra_mrs; i++)
 		MADE(ibv_reg_mr(pinned->pd, pinned->buffer, 1, 0));
@@ -197,6 +201,7 @@ TEST(cq_moderation)
 	/* A busy host can delay any event, so it is enough that one try is prompt. */
 	EVENTUALLY(seconds_until_cq_event(CQ_COUNT) < prompt);
 
+	/* A period of 0 turns moderation off. */
 	attr.moderate.cq_period = 0;
 	EQUAL(ibv_modify_cq(requester->cq, &attr), 0);
 	EVENTUALLY(seconds_until_cq_event(1) < prompt);

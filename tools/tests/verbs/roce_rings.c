@@ -4,6 +4,15 @@
  * process writes there, it must harm neither the device nor anyone else's memory.
  *
  * Documentation/reference/roce-device.rst has the layouts that this file writes.
+ *
+ * The tools create their queues by raw commands (raw.h), which are uverbs commands that bypass the
+ * provider.
+ *
+ * An endpoint (endpoint.h) is an open device with a QP, a CQ and a registered buffer. A pair is two
+ * connected endpoints, `requester` and `responder`. A TOOL() is a part of a test, which a script or
+ * the test runner (tools/tests/src) starts in a guest. The last argument of fill(), filled() and
+ * transfer_and_verify() is an arbitrary seed for the data. counter() reads a statistic of the
+ * emulated device. rounds(N, M) is N, or M under `make stress`.
  */
 
 #include "mappings.h"
@@ -23,7 +32,10 @@ enum {
 };
 
 enum {
-	/* This word of a header counts the WQEs that were posted, or the CQEs that were read. */
+	/*
+	 * The index of the word in a header that holds the running total of WQEs that the process
+	 * has posted, or of CQEs that it has read.
+	 */
 	HEADER_COUNT = 0,
 	WQE_OPCODE_RDMA_WRITE = 1,
 	WQE_OPCODE_FAST_REG = 7,
@@ -70,7 +82,7 @@ _Static_assert(sizeof(union send_wqe) == SEND_WQE_WORDS * sizeof(uint64_t), "a W
 
 /* An RC QP that is connected to itself, and its send CQ. The provider knows of neither. */
 struct raw_qp {
-	/* This provides the context, the PD, and an MR. */
+	/* The endpoint provides the context, the PD, and an MR. */
 	struct endpoint *ep;
 	volatile uint64_t *qp_memory;
 	volatile uint64_t *cq_memory;
@@ -192,10 +204,14 @@ static void corrupt_queues(struct raw_qp *qp, uint64_t value, int wqe_word, unsi
 {
 	volatile uint64_t *last_wqe = send_queue_slot(qp, qp->num_posted - 1);
 	int qp_word = rand_r(seed) % QP_WORDS;
+	/* The value goes to one of the four 16-bit positions in its word. */
 	int shift = 16 * (rand_r(seed) % 4);
 	int cq_word = HEADER_COUNT;
 
-	/* The CQ's count is what the device reads, so that is hit three times in four. */
+	/*
+	 * Of a CQ, the device reads the count in the header, so that word is hit three times in
+	 * four.
+	 */
 	if (rand_r(seed) % 4 == 0)
 		cq_word = rand_r(seed) % CQ_WORDS;
 
@@ -208,7 +224,7 @@ static void corrupt_queues(struct raw_qp *qp, uint64_t value, int wqe_word, unsi
 /* Posts RDMA writes, and overwrites the queues and the doorbell with random values as they run. */
 TOOL(scribble_on_roce)
 {
-	/* A value below this could be a true count, opcode or QP number. */
+	/* A value below this limit could be a true number of WQEs, opcode or QP number. */
 	const int plausible_limit = 40;
 	long long failed_wrs_before = counter("failed_wrs");
 	unsigned int seed = 1;
@@ -227,6 +243,7 @@ TOOL(scribble_on_roce)
 		}
 		close_raw_qp(&qp);
 	}
+	/* Some of the random values must have reached the device. */
 	CHECK(counter("failed_wrs") > failed_wrs_before);
 }
 
@@ -303,7 +320,8 @@ static enum ibv_wc_status run_key_wqe(uint8_t opcode, uint32_t key)
  * misuse_kernel_keys_on_roce DMA_LKEY FAST_REG_KEY CANARY_ADDRESS
  *
  * A process must not be able to use a kernel client's keys, nor to register physical memory. The
- * arguments come from the case "key" of tools/tests/kernel, which then checks its canary memory.
+ * arguments come from the case "key" of tools/tests/kernel/main.c: two keys of that module, and the
+ * DMA address of its canary, a buffer that the module afterwards checks to be unchanged.
  */
 TOOL(misuse_kernel_keys_on_roce)
 {

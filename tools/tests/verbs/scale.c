@@ -1,5 +1,12 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
-/* Tests of the RoCE device with many threads, with many objects, and with the longest message. */
+/*
+ * Tests of the RoCE device with many threads, with many objects, and with the longest message.
+ *
+ * An endpoint (endpoint.h) is an open device with a QP, a CQ and a registered buffer. A pair is two
+ * connected endpoints, `requester` and `responder`. The last argument of fill() and
+ * transfer_and_verify() is an arbitrary seed for the data. live() counts the emulated device's
+ * objects of one kind. rounds(N, M) is N, or M under `make stress`.
+ */
 
 #include "mappings.h"
 
@@ -9,7 +16,7 @@ enum {
 	NUM_WRS = NUM_THREADS * WRS_PER_THREAD,
 };
 
-/* These count the completions of each wr_id, and of all. */
+/* The number of completions for each wr_id, and in total. */
 static _Atomic int completions_by_wr_id[NUM_WRS];
 static _Atomic int num_completions;
 
@@ -81,6 +88,7 @@ TEST(many_qps)
 	const int num_samples = 16;
 	struct ibv_qp **qps = MADE(calloc(num_qps, sizeof(*qps)));
 
+	/* The smallest queues keep the memory of so many QPs small. */
 	OPEN_PAIR(.depth = 1, .cqe = 4);
 	for (int i = 0; i < num_qps; i++)
 		qps[i] = MADE(create_qp(responder));
@@ -141,6 +149,7 @@ TEST(longest_message)
 			  .lkey = source_mr->lkey);
 	wc = EXPECT_WC(responder, IBV_WC_SUCCESS);
 	EQUAL(wc.byte_len, max_msg_sz);
+	/* Each buffer is the same ALIAS_PERIOD bytes mapped over and over, so this compares all. */
 	EQUAL(memcmp(source, destination, ALIAS_PERIOD), 0);
 
 	EXPECT_WR_STATUS(requester, IBV_WC_LOC_LEN_ERR, IBV_WR_SEND, .addr = (uintptr_t)source,

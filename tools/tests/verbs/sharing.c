@@ -1,6 +1,12 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 /*
  * Tests of objects that are shared on the RoCE device: by XRC, by importing, or by a parent domain.
+ *
+ * An endpoint (endpoint.h) is an open device with a QP, a CQ and a registered buffer. A pair is two
+ * connected endpoints, `requester` and `responder`. post_recv() takes an offset in the buffer,
+ * which is also the wr_id, and a length. The last argument of fill(), filled() and
+ * transfer_and_verify() is an arbitrary seed for the data. live() counts the emulated device's
+ * objects of one kind.
  */
 
 #include "mappings.h"
@@ -14,7 +20,10 @@ enum {
 	LENGTH = 100
 };
 
-/* Opens an RC endpoint, and adds the XRCD of XRCD_FILE and an SRQ in that XRCD. */
+/*
+ * Opens an RC endpoint, and adds the XRCD of XRCD_FILE and an SRQ in that XRCD. `oflags` is
+ * O_CREAT, or 0 if the XRCD must exist already.
+ */
 static struct endpoint *open_endpoint_in_shared_xrcd(int oflags)
 {
 	struct endpoint *ep = OPEN_ENDPOINT();
@@ -28,9 +37,9 @@ static struct endpoint *open_endpoint_in_shared_xrcd(int oflags)
 /* The memory that xrc_target_outlives_its_creator shares with the child that creates the QP. */
 static volatile struct {
 	uint32_t srq_num;
-	/* The child sets this last. */
+	/* The child sets qp_num last, when it is ready to receive. */
 	uint32_t qp_num;
-	/* The parent sets this. */
+	/* The parent sets may_exit when it has sent its message. */
 	bool may_exit;
 } *creator;
 
@@ -93,6 +102,7 @@ TEST(xrc_target_outlives_its_creator)
 	fill(requester->buffer, LENGTH, 1);
 	EXPECT_WR_SUCCESS(requester, IBV_WR_SEND, .length = LENGTH);
 
+	/* The QP must still work after its creator has exited. */
 	creator->may_exit = true;
 	await(creator_pid);
 	set_destination(requester, responder);
@@ -183,8 +193,8 @@ TEST(parent_domain)
 	OPEN_PAIR();
 	init_attr.pd = responder->pd;
 	/*
-	 * A later libibverbs may define further attributes, so they are unsupported and not
-	 * invalid.
+	 * A later libibverbs may define further bits of comp_mask, so an unknown bit gives
+	 * EOPNOTSUPP and not EINVAL.
 	 */
 	init_attr.comp_mask = unknown_comp_mask;
 	EQUAL(ERRNO(ibv_alloc_parent_domain(responder->context, &init_attr)), EOPNOTSUPP);

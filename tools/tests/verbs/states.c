@@ -2,6 +2,11 @@
 /*
  * Tests of QP states, and of the order and limits of work queues. They run on the RoCE device and
  * also on rxe, which shows that they ask for InfiniBand's behaviour and not only for Ferry's.
+ *
+ * An endpoint (endpoint.h) is an open device with a QP, a CQ and a registered buffer. A pair is two
+ * connected endpoints, `requester` and `responder`. post_recv() takes an offset in the buffer,
+ * which is also the wr_id, and a length. The last argument of fill(), filled() and
+ * transfer_and_verify() is an arbitrary seed for the data.
  */
 
 #include "endpoint.h"
@@ -50,7 +55,7 @@ TEST(each_step_needs_its_attributes)
 /* ibv_query_qp() returns the attributes with which an RC QP was created and modified. */
 TEST(attributes_are_read_back)
 {
-	/* This has IBV_QP_DEST_QPN and every bit below it. */
+	/* The mask has IBV_QP_DEST_QPN and every bit below it. */
 	const int all_attributes = (IBV_QP_DEST_QPN << 1) - 1;
 	struct endpoint *ep = OPEN_ENDPOINT(.set_rnr_retry = true, .rnr_retry = 3);
 	struct ibv_qp_init_attr init_attr;
@@ -140,6 +145,9 @@ TEST(flushing_keeps_the_order)
 		EQUAL(wc.qp_num, requester->qp->qp_num);
 	}
 
+	/*
+	 * A send and a receive that are posted in ERR are flushed too. Their wr_ids are arbitrary.
+	 */
 	wc = EXPECT_WR_STATUS(requester, IBV_WC_WR_FLUSH_ERR, IBV_WR_SEND, .wr_id = 7);
 	EQUAL(wc.wr_id, 7);
 
@@ -155,6 +163,7 @@ TEST(flushing_keeps_the_order)
 TEST(reset_forgets_requests)
 {
 	OPEN_PAIR();
+	/* Both WRs stay outstanding. Their wr_id is arbitrary. */
 	post_recv(requester, 1000, 8);
 	POST_WR(requester, IBV_WR_SEND, .wr_id = 1000);
 	CHECK(cq_stays_empty(requester));
@@ -207,6 +216,9 @@ TEST(full_queues_refuse)
 	struct ibv_qp_init_attr init_attr;
 	struct ibv_qp_attr attr;
 
+	/*
+	 * The device may round this depth up. The responder has no receives, so no send completes.
+	 */
 	OPEN_PAIR(.depth = 5, .use_post_send = true);
 	EQUAL(ibv_query_qp(requester->qp, &attr, IBV_QP_CAP, &init_attr), 0);
 

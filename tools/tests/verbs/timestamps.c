@@ -1,5 +1,9 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
-/* Tests of the RoCE device's clock, and of the timestamps that completions take from it. */
+/*
+ * Tests of the RoCE device's clock, and of the timestamps that completions take from it.
+ *
+ * An endpoint (endpoint.h) is an open device with a QP, a CQ and a registered buffer.
+ */
 
 #include "endpoint.h"
 
@@ -19,7 +23,8 @@ TEST(clock_has_its_stated_rate)
 	struct ibv_context *context = MADE(open_device());
 	struct ibv_device_attr_ex attr;
 	/*
-	 * The two readings of the device's clock lie inside the outer interval, around the inner.
+	 * The system's clock is read just before and just after each of the two readings of the
+	 * device's clock. So the device's interval lies between an inner and an outer one.
 	 */
 	double outer_start;
 	double inner_start;
@@ -110,6 +115,7 @@ TEST(completions_have_timestamps)
 			ticks[i] = read_device_clock(ep->context);
 		}
 		if (round == NUM_ROUNDS - 1)
+			/* Any larger size will do. The CQ still holds this round's completions. */
 			EQUAL(ibv_resize_cq(ep->cq, 100), 0);
 		check_timestamps(ep, ticks);
 	}

@@ -1,6 +1,14 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 /*
  * Tests of rkeys whose reach changes on the RoCE device: memory windows (MWs), and ibv_rereg_mr().
+ *
+ * can_read() and can_write() take an rkey and an offset in the responder's buffer, and return
+ * whether the requester has that access there.
+ *
+ * An endpoint (endpoint.h) is an open device with a QP, a CQ and a registered buffer. A pair is two
+ * connected endpoints, `requester` and `responder`. post_recv() takes an offset in the buffer,
+ * which is also the wr_id, and a length. The last argument of fill() is an arbitrary seed for the
+ * data.
  */
 
 #include "endpoint.h"
@@ -32,6 +40,7 @@ static bool probe(struct endpoint *sender, struct endpoint *peer, enum ibv_wr_op
 	bool data_has_moved;
 	struct ibv_wc wc;
 
+	/* The seed varies, so that the data of an earlier probe does not pass for this one's. */
 	fill(sender->buffer, PROBE_LENGTH, rkey + offset);
 	wc = RUN_WR(sender, opcode, .length = PROBE_LENGTH, .remote_addr = (uintptr_t)remote,
 		    .rkey = rkey);
@@ -169,6 +178,7 @@ static void check_mw_of_type_2(struct endpoint_options options)
 	bind_info = register_for_mw(BINDABLE);
 	mw = MADE(ibv_alloc_mw(responder->pd, IBV_MW_TYPE_2));
 
+	/* The MW does not work through another QP, and a local invalidation ends it. */
 	rkey = bind_type_2(mw, bind_info);
 	second_responder = connect_second_responder(second_requester);
 	CHECK(!probe(second_requester, &second_responder, IBV_WR_RDMA_WRITE, rkey, IN_MW));
@@ -176,6 +186,7 @@ static void check_mw_of_type_2(struct endpoint_options options)
 	EQUAL(wc.opcode, IBV_WC_LOCAL_INV);
 	CHECK(!can_write(rkey, IN_MW));
 
+	/* A send with invalidate ends the MW. */
 	rkey = bind_type_2(mw, bind_info);
 	post_recv(responder, PAGE, 8);
 	EXPECT_WR_SUCCESS(requester, IBV_WR_SEND_WITH_INV, .invalidate_rkey = rkey);
@@ -350,6 +361,7 @@ TEST(region_of_no_bytes)
 	EQUAL(ibv_dereg_mr(mr), 0);
 
 	dma_buf_fd = make_dma_buf(PAGE, /* huge */ false, &view);
+	/* The offset, the length and the iova are all 0. */
 	mr = MADE(ibv_reg_dmabuf_mr(responder->pd, 0, 0, 0, dma_buf_fd, READ_WRITE_ACCESS));
 	check_empty_mr(mr);
 	EQUAL(ibv_dereg_mr(mr), 0);
