@@ -46,7 +46,7 @@ fn complete_message(rig: &mut Rig, local: &Endpoint, peer: &Endpoint) {
 #[test]
 fn holds_take_their_share_of_steady_traffic_and_are_long_after_a_pause() {
     // Holds take 32 % of all time where WRs can overtake each other, and otherwise 10 %. With
-    // 300 µs between messages, that makes a hold about 141 µs or 33 µs long.
+    // 300 µs between messages, the mean hold is about 141 µs or 33 µs.
     for (settings, expected_micros) in [("check", 135..=147), ("check reorder=off", 30..=37)] {
         let (mut rig, local, peer) = srd_rig(settings);
         let mut mean_hold = |messages: u32, gap: Duration| {
