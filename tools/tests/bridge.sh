@@ -10,6 +10,9 @@
 #     tap - inner bridge - veth pair - middle bridge - veth pair - inner bridge - tap
 #
 # The script calls itself in each namespace, with --middle or --machine.
+#
+# A run is one `ferry run`, and its join key is the secret by which it authenticates other runs. The
+# toolchain is the Debian root directory in which Ferry keeps its compilers and QEMU.
 set -eu
 
 # The host need not have iproute2, so this is the toolchain's.

@@ -7,6 +7,8 @@
 #
 # The sandbox is built in stages, each a function that executes the next. All restrictions are made
 # inside a user namespace, so none of them touches the host.
+#
+# The bundle is the self-contained build of Ferry that `make bundle` makes.
 set -eu
 host_bundle=$1
 shift
@@ -26,6 +28,7 @@ check_restrictions() {
 	[ "$(id -u)" = 65534 ]
 	grep -q '^CapEff:.0*$' /proc/self/status
 	[ "$(cat /proc/sys/user/max_user_namespaces)" = 0 ]
+	# This is the error once max_user_namespaces is reached.
 	unshare --user true 2>&1 | grep -q 'No space left on device'
 	# The loopback interface is the only one.
 	[ "$(grep -c : /proc/net/dev)" = 1 ]

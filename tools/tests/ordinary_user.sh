@@ -3,11 +3,15 @@
 #
 # The test shares/ordinary_user: uses a share as a user who is not root, in a directory whose name is
 # not UTF-8. The functions whose names start with guest_ run in the guest.
+#
+# A share is a host directory that the guests mount (`--share`). `ferry up` boots the guest,
+# `ferry on` runs a command in it, and `ferry down` ends it.
 set -eu
 trap 'echo "line $LINENO failed: $BASH_COMMAND" >&2' ERR
 exec </dev/null
 
-# In a user namespace with this id, ferry has no capabilities and still owns the cache.
+# In a user namespace with this id, ferry has no capabilities and still owns the files
+# that it has downloaded and built.
 USER_ID=54321
 checkout=$PWD
 ferry=$checkout/build/ferry

@@ -2,6 +2,10 @@
 # shellcheck shell=bash
 #
 # Cases for what both of EFA's drivers must do, beyond the tests of the verbs program. Two guests.
+#
+# Each function case_NAME is a test, which run.sh runs on guest0 with the functions of lib.sh. The
+# drivers are ferry.ko and the kernel's C driver. `verbs NAME` runs a test or a helper program (a
+# tool) of tools/tests/verbs. `ferry ctl` inspects the emulated device, or injects a fault into it.
 
 # The tool marks its posts and polls by a system call on "/start" before, and one on "/end" after.
 case_posting_makes_no_system_call() {
@@ -19,6 +23,7 @@ reported_send_wrs() { rdma statistic show link efa_0/1 | grep -o ' send_wrs [0-9
 case_rdma_resource_and_statistic() {
 	local qps before
 	start_tool steady_traffic
+	# The tool has two endpoints, each with one object of each kind.
 	rdma -dd resource | grep 'pd 2 cq 2 qp 2 cm_id 0 mr 2 ctx 2'
 	qps=$(rdma -dd resource show qp | grep -c "type DRIVER.* state RTS .*pid $TOOL_PID comm verbs")
 	expect_equal "the number of the tool's QPs" "$qps" 2
@@ -31,6 +36,7 @@ case_rdma_resource_and_statistic() {
 
 case_ctl_shows_live_objects() {
 	start_tool leave_work_behind
+	# The tool has one QP with eight WRs that never complete, and one MR.
 	ferry ctl objects --guest 0 | grep -E '^guest0 qp 0x.* transport=srd state=rts qkey=0x1234 sends=8 '
 	ferry ctl objects --guest 0 --count | grep -x 'guest0 mr 1'
 }
@@ -45,7 +51,8 @@ has_keep_alive_since() {
 
 wait_for_keep_alive() { eventually has_keep_alive_since "$(keep_alive_count)"; }
 
-# The fault sends two events that the driver only logs. A later keep-alive shows that it has had them.
+# The fault sends two events that the driver only logs. A later keep-alive shows that the
+# driver has handled them.
 case_keep_alive_and_notifications() {
 	local log_lines
 	wait_for_keep_alive

@@ -6,6 +6,9 @@
 #
 # guest0 is the client, and guest1 its server. $NIC_GUEST is a guest that has Ferry's device, and
 # $SIZE is the amount of data in a transfer.
+#
+# `counter N NAME` reads a counter of guest N's emulated device. `ferry ctl` inspects the emulated
+# device, or injects a fault into it. ferry-rsh runs a command in another guest.
 set -eu -o pipefail
 if [ "$FERRY_RANK" != 0 ]; then
 	exit 0
@@ -47,6 +50,7 @@ transfer_with_fault() {
 	local fault=$1 injected_before transfer status=0
 	shift
 	injected_before=$(counter "$NIC_GUEST" injected_faults)
+	# The fault takes effect at the 20th send WR.
 	ferry ctl fault "$fault,guest=$NIC_GUEST,nth=20"
 	sample transfer 2>/tmp/errors &
 	transfer=$!
@@ -101,7 +105,8 @@ scenario_reset() {
 	fi
 }
 
-# disable_checker FILE GUEST...: writes 0 to a file that only the debug kernel has.
+# disable_checker FILE GUEST...: turns off one of the kernel's own debugging checks, by writing 0 to
+# a file that only Ferry's debug kernel has.
 disable_checker() {
 	local file=$1 guest
 	shift

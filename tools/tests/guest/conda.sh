@@ -2,6 +2,10 @@
 # shellcheck shell=bash
 #
 # Cases for conda-forge's libraries on EFA, between two guests. src/conda.rs builds the programs.
+#
+# Each function case_NAME is a test, which run.sh runs on guest0 with the functions of lib.sh.
+# expect_bytes_both_ways runs a command, and checks that each guest's device has received at least
+# that many bytes.
 
 # shellcheck source=peers.sh
 . tools/tests/guest/peers.sh

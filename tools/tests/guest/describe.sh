@@ -3,6 +3,8 @@
 #
 # Prints all by which a program or a monitoring tool could tell EFA's two drivers apart.
 # src/comparison.rs compares the two outputs line by line.
+#
+# The drivers are ferry.ko and the kernel's C driver.
 set -eu -o pipefail
 
 # describe_file PATH TYPE MODE: prints these, and the contents of a regular file, on one line.
@@ -16,6 +18,7 @@ describe_file() {
 }
 
 ibv_devinfo -v
+# This prints the errnos of many calls, most of them invalid.
 build/tests/verbs parity
 rdma -d dev
 rdma -d link

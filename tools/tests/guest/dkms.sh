@@ -2,10 +2,13 @@
 # shellcheck shell=bash
 #
 # The case for the package ferry-dkms, on a stock system: Debian's kernel and Debian's packages.
+#
+# Each function case_NAME is a test, which run.sh runs on guest0 with the functions of lib.sh.
+# `counter N NAME` reads a counter of guest N's emulated device.
 
 case_dkms_installs_a_driver_that_works() {
 	local perftest=(ib_send_lat -c SRD -x 0 -F -n 200) server
-	# This removes the ferry.ko that every guest is given.
+	# These two commands remove the ferry.ko that every guest is given.
 	rmmod ferry
 	rm -r "/lib/modules/$(uname -r)/updates"
 
@@ -20,6 +23,7 @@ case_dkms_installs_a_driver_that_works() {
 	server=$!
 	eventually "${perftest[@]}" localhost
 	wait $server
+	# The client and the server have each received 200 messages.
 	(($(counter 0 recv_wrs) >= 400))
 
 	dpkg --purge ferry-dkms

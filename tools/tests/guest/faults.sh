@@ -6,6 +6,13 @@
 #
 # src/faults.rs sets the admin timeout to 1.5 seconds. So a delay of 300 ms is in time, and one of
 # 2500 ms is late, but within a second timeout.
+#
+# Each function case_NAME is a test, which run.sh runs on guest0 with the functions of lib.sh.
+# `verbs NAME` runs a test or a helper program (a tool) of tools/tests/verbs. start_tool runs a tool
+# in the background. kernel_client runs a case of the test module in tools/tests/kernel.
+# `counter N NAME` reads a counter of guest N's emulated device. `quick_or_stress A B` gives B under
+# `make stress`, and else A. An admin command is a request on the device's control queue, and a
+# restart is the driver's own reset and re-registration of a failed device.
 
 expect_device_works() { verbs send_write_and_read; }
 
@@ -18,7 +25,7 @@ case_late_or_wrong_admin_completions() {
 	for fault in admin-corrupt $(quick_or_stress "" admin-wrong-id) admin-drop,count=all; do
 		expect_restart_after verbs admin_queue_is_lost "$fault"
 	done
-	# A new binding has all of its restarts again.
+	# The driver restarts a device only five times, and a rebind starts that count again.
 	rebind
 	expect_device_works
 }
@@ -50,7 +57,7 @@ run_tool_and_rebind() {
 # whatever fault the verb's command has met. The tools take a list of such verbs, called paths.
 case_revoked_access_is_gone() {
 	local fault path paths=dereg,destroy-qp,reset-qp,fail-qp,destroy-cq
-	# These may reset the device, so each gets a process of its own.
+	# These paths may reset the device, so each gets a process of its own.
 	local resetting_paths=()
 	if [ "$DEVICE" = efa ]; then
 		paths+=,destroy-ah
@@ -118,6 +125,7 @@ case_restarts_are_bounded() {
 	# Probe's third register read is the first that waits for the reset. Six lost reads outlast its timeout.
 	unbind
 	under_fault read-drop,nth=3,count=6 bind
+	# These are the first four restarts.
 	for _ in 1 2 3 4; do
 		expect_restart_after ferry ctl fault fatal
 	done
@@ -138,6 +146,7 @@ case_restarts_are_bounded() {
 	expect_device_works
 }
 
+# A slot is the place of one outstanding command in the admin queue.
 case_failed_commands_leak_no_slot() {
 	verbs failed_commands_leak_no_slot
 	verbs commands_are_in_flight_together
@@ -159,7 +168,7 @@ destroy_everything_under() {
 
 case_failed_destroys_free_nothing_in_use() {
 	local common="destroy-qp destroy-cq dereg-mr dealloc-pd dealloc-uar destroy-eq" commands command
-	# The quick form has only the objects that own memory, each on one of the two devices.
+	# Outside `make stress`, only the objects that own memory are tried, each on one device.
 	case $DEVICE in
 	efa) commands=$(quick_or_stress "destroy-qp dereg-mr destroy-eq" "$common destroy-ah") ;;
 	roce) commands=$(quick_or_stress "destroy-cq destroy-srq" "$common destroy-srq dealloc-mw dealloc-xrcd detach-group") ;;
@@ -208,10 +217,13 @@ case_error_paths_of_probe() {
 			break
 		fi
 	done
+	# Probe sends more than ten commands, so an earlier end means that the faults were not
+	# injected.
 	((nth > 10))
 
-	# Then each of its allocations, but only from the caches that a driver uses. If the IRQ core cannot
-	# make an entry in /proc, it goes on without, and warns when it comes to remove that entry.
+	# This fails each of probe's allocations in turn, but only those from the caches that a
+	# driver uses. If the IRQ core cannot make an entry in /proc, it goes on without, and warns
+	# when it comes to remove that entry.
 	allow_allocation_faults
 	echo 1 | tee /sys/kernel/slab/{kmalloc-*,vmap_area}/failslab /sys/kernel/debug/failslab/cache-filter
 	verbs failed_allocations_in_probe "$DRIVER_DIR" "$PCI_ADDRESS"

@@ -3,6 +3,10 @@
 #
 # Cases for Ferry's RoCE device against Soft-RoCE, over the IP version in $IP_VERSION. guest0 is the
 # client, and $NIC_GUEST is the guest that has Ferry's device.
+#
+# Each function case_NAME is a test, which run.sh runs on guest0 with the functions of lib.sh. The
+# expect_ functions of peers.sh run a command, and check that the devices have moved at least the
+# given number of messages or bytes. `counter N NAME` reads a counter of guest N's emulated device.
 
 # shellcheck source=roce_peers.sh
 . tools/tests/guest/roce_peers.sh
@@ -38,6 +42,7 @@ case_perftest_latency() { perftest_each_operation lat -x "$GID"; }
 case_rping() { rping_to "$SERVER"; }
 
 case_ucmatose() {
+	# There are four connections with ten messages each.
 	expect_sends 40 cm_server_and_client -s "$SERVER" -b "$CLIENT" -- ucmatose -c 4 -C 10 -b "$SERVER"
 }
 
@@ -54,6 +59,7 @@ case_multicast() {
 	expect_sends 2 verbs reach_a_member
 }
 
+# The 0 makes the target use no SRQ.
 case_nvme() { nvme_between_guests 0 "$SERVER"; }
 
 # RC delivers all data although packets are lost, duplicated and reordered.
@@ -71,6 +77,7 @@ case_rc_on_a_bad_network() {
 	kill_endless_server || true
 	wait "$SERVER_PID" || true
 
+	# -u 16 sets the QPs' ACK timeout to about a quarter of a second.
 	for operation in send write read; do
 		server_and_client "$PERFTEST_PORT" "ib_${operation}_bw" -F -x "$GID" -s 16384 -n "$ITERATIONS" -t 8 -u 16
 	done

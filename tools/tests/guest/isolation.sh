@@ -3,6 +3,9 @@
 #
 # isolation.sh FAULT...: injects each admin fault, and prints what still works for another program,
 # the bystander, as "FAULT traffic=0|1 verbs=0|1". See src/isolation.rs.
+#
+# An admin fault makes the emulated device mishandle one command of its control queue. traffic=1
+# means that the bystander's QPs still move data, and verbs=1 that its other verbs still work.
 set -eu
 # shellcheck source=lib.sh
 . tools/tests/guest/lib.sh

@@ -3,8 +3,12 @@
 #
 # The command of two runs of one guest each, which bridge.sh joins. guest0 runs programs between
 # them, and guest1 prints one of its counters at the end.
+#
+# A run is one `ferry run`. $FERRY_RANK is the guest's number. ferry-rsh runs a command in another
+# guest. `counter N NAME` reads a counter of guest N's emulated device.
 set -eu -o pipefail
 if [ "$FERRY_RANK" = 1 ]; then
+	# guest0 makes this file when it ends.
 	until [ -e /tmp/done ]; do
 		sleep 0.5
 	done

@@ -3,6 +3,9 @@
 #
 # Cases for the verbs of kernel clients, on both devices. Most are cases of the module in
 # tools/tests/kernel.
+#
+# Each function case_NAME is a test, which run.sh runs on guest0 with the functions of lib.sh.
+# `counter N NAME` reads a counter of guest N's emulated device.
 
 # samples/kernel writes from guest0 to guest1.
 case_sample_between_guests() {

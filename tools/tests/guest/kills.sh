@@ -3,6 +3,10 @@
 #
 # The case in which libfabric and MPI jobs are killed while they have receives posted. The driver must
 # clean up after each without a reset, and a verified transfer beside them must not notice.
+#
+# Each function case_NAME is a test, which run.sh runs on guest0 with the functions of lib.sh. The
+# transfer is `verbs steady_traffic`, which start_tool runs in the background. `counter N NAME`
+# reads a counter of guest N's emulated device.
 
 export FI_PROVIDER=efa FI_EFA_ENABLE_SHM_TRANSFER=0
 # The usual 8192 receives take the debug kernel minutes to set up.
@@ -11,6 +15,7 @@ export FI_EFA_RX_SIZE=64 FI_EFA_TX_SIZE=64
 pingpong_job() {
 	local pingpong=(fi_pingpong -p efa -f efa -e rdm -I 100000000 -S 64)
 	"${pingpong[@]}" &
+	# This is fi_pingpong's default port.
 	until ss -Hltn sport 47592 | grep -q .; do
 		sleep 0.1
 	done
@@ -23,7 +28,7 @@ mpi_job() {
 	done
 }
 
-# Whether two QPs have ten receives or more, which those of the transfer never have.
+# Whether two QPs have ten or more receives posted. The QPs of the transfer never have so many.
 job_has_receives() { (($(ferry ctl objects | grep -cE 'receives=[0-9]{2,}' || true) >= 2)); }
 
 # session_has_ended SESSION

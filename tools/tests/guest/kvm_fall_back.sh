@@ -5,6 +5,8 @@
 # machine and then runs nothing.
 #
 # An emulator within an emulator takes many minutes to boot, so this ends once the kernel runs.
+#
+# A run is one `ferry run`, and FERRY is the path of that program.
 set -eu
 ferry=$1
 here=$(dirname "$0")

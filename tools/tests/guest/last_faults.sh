@@ -2,6 +2,10 @@
 # shellcheck shell=bash
 #
 # The fault cases that end a boot: they judge all cases before them, and the last kills the device.
+#
+# Each function case_NAME is a test, which run.sh runs on guest0 with the functions of lib.sh.
+# `counter N NAME` reads a counter of guest N's emulated device. `ferry ctl kill` kills the host
+# process that emulates the device.
 
 # shellcheck source=nvme.sh
 . tools/tests/guest/nvme.sh
@@ -23,6 +27,7 @@ has_written_a_megabyte_since() {
 # On the RoCE device, NVMe is among the users that lose their device.
 kill_device_under_nvme() {
 	local fio
+	# The 1 makes the target use an SRQ. 192.0.2.1 is this guest's own address.
 	export_disk 1
 	connect_disk 192.0.2.1
 	verify_disk 2M --loops 100000 &
@@ -35,13 +40,15 @@ kill_device_under_nvme() {
 		die "fio saw no error"
 	fi
 	rmmod "$DRIVER"
-	# The target goes only after the device, for the reason given in case_link_is_cut_under_nvme.
+	# The target goes only after the device, for the reason given in roce_faults.sh, in
+	# case_link_is_cut_under_nvme.
 	withdraw_disk
 }
 
 # The device's process is killed under load. Its users get errors, and the driver can be unloaded.
 case_dead_device() {
 	expect_equal "the number of DMA faults in all cases so far" "$(counter 0 dma_faults)" 0
+	# This tells run.sh not to ask the device for its objects afterwards.
 	touch "$DEVICE_GONE"
 	if [ "$DEVICE" = roce ]; then
 		kill_device_under_nvme

@@ -2,6 +2,9 @@
 # shellcheck shell=bash
 #
 # Cases with which src/leak_check.rs tests the leak check of run.sh.
+#
+# Each function case_NAME is a test, which run.sh runs on guest0 with the functions of lib.sh. The
+# leak check fails a case that leaves RDMA objects or pinned pages behind.
 
 case_leaves_nothing() { ibv_devinfo; }
 

@@ -5,17 +5,22 @@
 #
 # The verbs program also has sh source this file, to call rebind in another guest. So it must have no
 # syntax that only bash can parse, such as arrays.
+#
+# `verbs` is the test program in tools/tests/verbs. `ferry ctl` inspects the emulated device, or
+# injects a fault into it. A case is a test that run.sh runs.
 
-# A share has no cache, so running the program from there would read it anew each time.
+# The checkout is mounted from the host without a cache, so running the verbs program from there
+# would read it anew each time.
 if [ ! -e /usr/local/bin/verbs ]; then
 	cp build/tests/verbs /usr/local/bin
 fi
-# $VERBS names another build of it, which finds its libraries from its own directory.
+# $VERBS names another build of that program, which finds its libraries from its own directory.
 if [ -n "${VERBS-}" ]; then
 	ln -sf "$PWD/$VERBS" /usr/local/bin/verbs
 fi
 
-# A case makes this file if it ends the device's process, so that run.sh does not ask the device.
+# A case makes this file if it kills the host process that emulates the device, so that run.sh
+# does not ask the device for its objects.
 # shellcheck disable=SC2034
 DEVICE_GONE=/tmp/device-gone
 
@@ -198,6 +203,7 @@ kernel_client() {
 	rmmod ferry_kverbs_test
 }
 
+# The number of completions is arbitrary.
 kernel_load_has_begun() { [ "$(client_parameter completed)" -gt 50 ]; }
 # The result is 1 while the load runs.
 kernel_load_has_stopped() { [ "$(client_parameter result)" != 1 ]; }

@@ -2,6 +2,10 @@
 # shellcheck shell=bash
 #
 # Cases for two guests whose EFA has --set page-budget=1024, reorder=off and a long peer-timeout-ms.
+#
+# Each function case_NAME is a test, which run.sh runs on guest0 with the functions of lib.sh.
+# `verbs NAME` runs a test or a helper program (a tool) of tools/tests/verbs. page-budget limits the
+# pages of all MRs together.
 
 # shellcheck source=peers.sh
 . tools/tests/guest/peers.sh

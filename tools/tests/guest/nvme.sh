@@ -1,8 +1,8 @@
 # SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 # shellcheck shell=sh
 #
-# Functions for the kernel's NVMe over Fabrics. The target's are for sh, so that ferry-rsh can call
-# them in another guest. The host's need lib.sh.
+# Functions for the kernel's NVMe over Fabrics. The target's functions are for sh, so that ferry-rsh
+# can call them in another guest. The NVMe host's functions need lib.sh.
 
 NVMET=/sys/kernel/config/nvmet
 DISK=/dev/nvme0n1
@@ -12,6 +12,7 @@ DISK=/dev/nvme0n1
 export_disk() (
 	set -e
 	use_srq=$1
+	# Guest N has the address 192.0.2.(N + 1), and $FERRY_RANK is N.
 	address=${2:-192.0.2.$((FERRY_RANK + 1))}
 	case $address in
 	*:*) family=ipv6 ;;

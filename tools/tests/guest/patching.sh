@@ -3,6 +3,9 @@
 #
 # The case for a kernel that patches its code while another CPU runs it. QEMU can then go on running
 # its old translation of that code, which the module ferry_retranslate repairs.
+#
+# Each function case_NAME is a test, which run.sh runs on guest0 with the functions of lib.sh.
+# `quick_or_stress A B` gives B under `make stress`, and else A.
 
 REPAIR_COUNT=/sys/module/ferry_retranslate/parameters/repairs
 
@@ -12,6 +15,7 @@ case_code_is_patched_under_a_running_cpu() {
 	# CPU 1 keeps the scheduler busy, while CPU 0 flips a static key in the scheduler's code.
 	taskset -c 1 sh -c 'while :; do echo; done | cat >/dev/null' &
 	taskset -cp 0 $BASHPID
+	# Three repairs are enough. Without them, the loop ends after 2 or 1200 seconds.
 	while ((SECONDS < deadline && $(<$REPAIR_COUNT) < 3)); do
 		for _ in {1..10}; do
 			echo 1 >/proc/sys/kernel/sched_schedstats

@@ -2,6 +2,9 @@
 # shellcheck shell=bash
 #
 # Functions that run a program between two guests. guest1 has the server, and guest0 the client.
+#
+# ferry-rsh runs a command in another guest. Its input is /dev/null, so that it does not consume the
+# caller's. `counter N NAME`, of lib.sh, reads a counter of guest N's emulated device.
 
 # The TCP ports on which the programs exchange their QPs' addresses. libibverbs' examples use
 # perftest's.

@@ -2,6 +2,10 @@
 # shellcheck shell=bash
 #
 # Cases for Debian's own RDMA programs on EFA, between two guests.
+#
+# Each function case_NAME is a test, which run.sh runs on guest0 with the functions of lib.sh. The
+# expect_ functions of peers.sh run a command, and check that the devices have moved at least the
+# given number of messages or bytes. `counter N NAME` reads a counter of guest N's emulated device.
 
 # shellcheck source=peers.sh
 . tools/tests/guest/peers.sh
@@ -45,10 +49,11 @@ case_fi_pingpong_dgram() { expect_sends 20 fi_pingpong_on_efa -e dgram -c; }
 
 # In the sample, guest0 is the receiver.
 case_srd_transfer_sample() {
+	# The sample sends 2000 messages.
 	expect_counters_grow 2000 recv_wrs send_wrs run_sample 'verified 2000 messages' build/samples/srd_transfer
 }
 
-# The program checks the order of its messages. That shows something only if the device has reordered.
+# The program checks the order of its messages, which is a test only if the device has reordered.
 case_open_mpi() {
 	local reordered_before
 	reordered_before=$(counter 0 reordered_wrs)

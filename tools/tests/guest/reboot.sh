@@ -2,6 +2,9 @@
 # SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 #
 # reboot.sh under_load|during_blocked_removal: reboots the guest at a bad moment for the driver.
+#
+# start_tool, of lib.sh, runs a helper program of tools/tests/verbs in the background, and sets
+# $TOOL_PID.
 set -eu
 # shellcheck source=lib.sh
 . tools/tests/guest/lib.sh
@@ -23,7 +26,8 @@ during_blocked_removal() {
 	wait "$unbinder"
 	bind
 
-	# This time the removal is that of the driver's own restart, and it never ends.
+	# This time the driver itself unregisters the device, to restart it after a reset. The stuck
+	# process keeps that from ever ending.
 	start_tool stay_in_a_verb
 	verbs reset_takes_the_port_down
 	eventually test ! -e /sys/class/infiniband_verbs/uverbs0

@@ -2,6 +2,11 @@
 # shellcheck shell=bash
 #
 # The fault cases that only the RoCE device has. See faults.sh for those of both devices.
+#
+# Each function case_NAME is a test, which run.sh runs on guest0 with the functions of lib.sh.
+# `verbs NAME` runs a test or a helper program (a tool) of tools/tests/verbs. `ferry ctl` inspects
+# the emulated device, or injects a fault into it. `quick_or_stress A B` gives B under
+# `make stress`, and else A. 192.0.2.1 is this guest's own address.
 
 # shellcheck source=nvme.sh
 . tools/tests/guest/nvme.sh
@@ -72,10 +77,12 @@ nvme_is_reconnecting() { [ "$(cat /sys/class/nvme/nvme0/state)" = connecting ]; 
 # the host can disconnect while it is down.
 case_link_is_cut_under_nvme() {
 	local fio disconnect
+	# The 0 makes the target use no SRQ.
 	export_disk 0
 	connect_disk 192.0.2.1
 	for _ in $(seq "$(quick_or_stress 1 10)"); do
-		# NVMe's keep-alives are too few to reach this count, so the link goes down during fio's work.
+		# The link goes down at the 40th send WR. NVMe's keep-alives are too few to reach
+		# that count, so this happens during fio's work.
 		ferry ctl fault link-down,nth=40
 		verify_disk 2M &
 		fio=$!

@@ -3,6 +3,8 @@
 #
 # Cases for the kernel verbs that only the RoCE device has. Each is a case of the module in
 # tools/tests/kernel.
+#
+# Each function case_NAME is a test, which run.sh runs on guest0 with the functions of lib.sh.
 
 case_fast_registration() { kernel_client registration; }
 case_atomics() { kernel_client atomics; }

@@ -2,6 +2,10 @@
 # shellcheck shell=bash
 #
 # Functions that run a program between two guests with RoCE devices, in addition to those of peers.sh.
+#
+# guest0, 192.0.2.1, is the client, and guest1, 192.0.2.2, the server. The expect_ functions of
+# peers.sh run a command, and check that the devices have moved at least the given number of
+# messages or bytes.
 # shellcheck disable=SC2034 # the scripts that source this one read the variables
 
 # shellcheck source=peers.sh
@@ -44,6 +48,7 @@ rping_to() {
 
 # Sends ten messages to a multicast group that guest1 has joined.
 run_mckey() {
+	# strace's unit is the microsecond, so this is next to no delay.
 	local delay=1
 	ferry-rsh guest1 rm -f /tmp/mckey </dev/null
 	start_server "grep -s joined /tmp/mckey" \

@@ -2,6 +2,12 @@
 # shellcheck shell=bash
 #
 # Cases for Debian's own RDMA programs and the kernel's NVMe on the RoCE device, between two guests.
+#
+# Each function case_NAME is a test, which run.sh runs on guest0 with the functions of lib.sh.
+# guest0 is 192.0.2.1, and guest1 192.0.2.2. The expect_ functions of peers.sh run a command, and
+# check that the devices have moved at least the given number of messages or bytes. `counter N NAME`
+# reads a counter of guest N's emulated device. `quick_or_stress A B` gives B under `make stress`,
+# and else A.
 
 # shellcheck source=roce_peers.sh
 . tools/tests/guest/roce_peers.sh
@@ -124,6 +130,7 @@ case_implicit_odp_sample() {
 	(($(counter 0 rx_bytes) > received_before))
 }
 
+# The first argument says whether the target uses an SRQ.
 case_nvme() { nvme_between_guests 0 192.0.2.2; }
 case_nvme_with_srq() { nvme_between_guests 1 192.0.2.2; }
 
@@ -142,6 +149,7 @@ case_port_counters() {
 	local downed_before
 	rping_to 192.0.2.2
 	eventually port_counters_are_current
+	# rping has moved 10000 bytes.
 	(($(<$PORT_COUNTERS/port_xmit_data) > 10000 / 4))
 	expect_port_counter port_rcv_data $(($(counter 0 rx_frame_bytes) / 4))
 	expect_port_counter port_xmit_packets "$(counter 0 tx_frames)"

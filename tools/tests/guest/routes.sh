@@ -1,10 +1,14 @@
 # SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 # shellcheck shell=bash
 #
-# Cases for RoCE through an IP router, and between a guest's own NICs. Each of two guests has two.
+# Cases for RoCE through an IP router, and between a guest's own NICs. There are two guests,
+# with two NICs each.
 #
 # The first three cases give each guest's eth0 an address in a subnet of its own. The router between
 # those subnets is a network namespace behind guest1's eth1.
+#
+# Each function case_NAME is a test, which run.sh runs on guest0 with the functions of lib.sh. In a
+# script for on_both_guests, $HOST is 1 in guest0 and 2 in guest1.
 # shellcheck disable=SC2016 # each guest expands $HOST
 
 # shellcheck source=roce_peers.sh

@@ -2,6 +2,9 @@
 # shellcheck shell=bash
 #
 # Cases for ferry-rsh between two guests: a command runs with its caller's ids, and no more privilege.
+#
+# Each function case_NAME is a test, which run.sh runs on guest0 with the functions of lib.sh.
+# ferry-rsh runs a command in another guest. The users' and groups' ids are arbitrary.
 
 as_user() { setpriv --reuid 1234 --regid 5678 --groups 7,8 "$@"; }
 

@@ -12,6 +12,9 @@
 # as diagnostic lines, and ends the run.
 #
 # Starting a program takes an emulated CPU longer than most cases do, so this script starts few.
+#
+# The verbs program is that of tools/tests/verbs, ferry-rsh is a remote shell between guests, and
+# $FERRY_RANK is the guest's number.
 set -u
 if [ "$FERRY_RANK" != 0 ]; then
 	exit 0
@@ -37,7 +40,8 @@ run_case() {
 	"case_$case_name"
 }
 
-# Reads each case's process group as it starts, and kills that group unless a line follows in time.
+# Reads each case's process group as the case starts. Kills that group unless a second line, which
+# marks the case's end, follows within the timeout.
 watchdog() {
 	local group seconds=${CASE_TIMEOUT:-$(quick_or_stress 900 3000)}
 	while read -r group; do

@@ -2,6 +2,9 @@
 # shellcheck shell=bash
 #
 # Cases for servers from --package. Each has a user of its own, whose files must keep their owner.
+#
+# Each function case_NAME is a test, which run.sh runs on guest0 with the functions of lib.sh.
+# `ferry run --package` adds a Debian package to the guests' root file system.
 
 case_valkey() {
 	expect_equal "the owner" "$(stat -c %U:%G /var/lib/valkey)" valkey:valkey

@@ -2,6 +2,10 @@
 # shellcheck shell=bash
 #
 # Cases for what programs expect of a shared directory, between two guests.
+#
+# Each function case_NAME is a test, which run.sh runs on guest0 with the functions of lib.sh. The
+# directory, or share, is the host's checkout, which both guests mount. $FERRY_RANK is the guest's
+# number. ferry-rsh runs a command in another guest.
 
 # Makes $SCRATCH, a directory in the share, and goes there. It is removed when the case ends.
 set_up_case() {

@@ -2,6 +2,11 @@
 # shellcheck shell=bash
 #
 # The case with at least ten minutes of verified traffic and object churn, under random faults.
+#
+# Each function case_NAME is a test, which run.sh runs on guest0 with the functions of lib.sh.
+# `verbs NAME` runs a test or a helper program (a tool) of tools/tests/verbs. ferry_kverbs_test is a
+# test module that makes traffic from the kernel. `counter N NAME` reads a counter of guest N's
+# emulated device. `ferry run --fault help` describes the faults.
 
 SOAK_FAULTS=(
 	"admin-fail,op=create-qp" "admin-fail,op=reg-mr" "admin-fail,op=create-cq" "admin-fail"
@@ -29,6 +34,7 @@ soak_round() {
 case_soak() {
 	local deadline=$((SECONDS + 600)) rounds=0 workers=() worker
 	for worker in 1 2 3; do
+		# The argument is the worker's random seed.
 		start_tool churn "$worker"
 		workers+=("$TOOL_PID")
 	done
@@ -45,6 +51,7 @@ case_soak() {
 
 	rebind
 	verbs send_write_and_read
+	# These lower bounds are loose. They show that the case has had both faults and traffic.
 	(($(counter 0 injected_faults) > 20)) || die "only $(counter 0 injected_faults) faults were injected"
 	(($(counter 0 recv_wrs) > 10000)) || die "only $(counter 0 recv_wrs) messages were received"
 }

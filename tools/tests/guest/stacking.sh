@@ -3,6 +3,10 @@
 #
 # Cases for RoCE on an interface that is stacked on a guest's eth0, such as a VLAN, and in a network
 # namespace. Two guests.
+#
+# Each function case_NAME is a test, which run.sh runs on guest0 with the functions of lib.sh. In a
+# script for on_both_guests, $HOST is 1 in guest0 and 2 in guest1. `counter N NAME` reads a counter
+# of guest N's emulated device.
 # shellcheck disable=SC2016 # each guest expands $HOST
 
 # shellcheck source=roce_peers.sh
@@ -11,7 +15,7 @@
 # The stacked interface is named "upper". It gets no link-local address, and so only one GID.
 CONFIGURE_UPPER='ip link set upper addrgenmode none up; ip address add 198.51.100.$HOST/24 dev upper'
 
-# Prints the index of that interface's GID, or fails if it has none yet.
+# Prints the index of the GID of "upper", or fails if it has none yet.
 upper_gid() {
 	local file
 	file=$(grep -slx upper /sys/class/infiniband/*/ports/1/gid_attrs/ndevs/* || true)

@@ -2,6 +2,8 @@
 # shellcheck shell=bash
 #
 # Cases for what ordinary programs, which use no RDMA, expect of a guest on the default kernel.
+#
+# Each function case_NAME is a test, which run.sh runs on guest0 with the functions of lib.sh.
 
 case_kernel_is_debians() { grep -E '^Linux version .*-amd64 \(debian-kernel@' /proc/version; }
 
@@ -17,6 +19,7 @@ case_cgroups() {
 }
 
 case_packet_sockets_and_io_uring() {
+	# The ring has 4 entries, and struct io_uring_params has 120 bytes.
 	python3 -S - <<-'END'
 		import _socket, ctypes
 		_socket.socket(_socket.AF_PACKET, _socket.SOCK_RAW).bind(("eth0", 0))
@@ -36,6 +39,7 @@ case_vlans_and_ext4() {
 case_cpus() {
 	expect_equal "the CPUs" "$(nproc)" 2
 	/lib64/ld-linux-x86-64.so.2 --help | grep 'x86-64-v3 (supported'
+	# The clock rate must be plausible.
 	awk '/^cpu MHz/ && ($4 < 500 || $4 > 10000) { exit 1 }' /proc/cpuinfo
 	# libfabric loads libpsm2, whose constructor depends on the instruction set and on the clock rate.
 	fi_info -l | grep efa
@@ -47,5 +51,6 @@ case_loop_and_tun_need_no_modprobe() {
 	losetup --detach "$(losetup --find --show /tmp/image)"
 	ip tuntap add tap0 mode tap
 	ip link delete tap0
+	# Any user may open this node.
 	setpriv --reuid 1234 sh -c ': <>/dev/net/tun'
 }

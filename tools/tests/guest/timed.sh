@@ -3,6 +3,9 @@
 #
 # Prints "NAME MILLISECONDS" for programs between two guests, each with its usual number of
 # iterations. Only the client's time is taken. src/check.rs compares the times with and without --check.
+#
+# That option of `ferry run` looks for mistakes in the use of verbs, which costs time. guest0 is the
+# client, and guest1, 192.0.2.2, the server.
 set -eu
 if [ "$FERRY_RANK" != 0 ]; then
 	exit 0

@@ -2,6 +2,10 @@
 
 //! The tests on kernels that take too long to build for `make test-debug`: for arm64, with
 //! control-flow integrity (CFI), and with the series of patches.
+//!
+//! The patches add Ferry to the kernel's own tree. The *debug kernel* is Ferry's build of Linux
+//! with KASAN, lockdep and the like. A *suite* is a list of test cases, from scripts and C files in
+//! `tools/tests`, that share one boot.
 
 use crate::{
     efa,
@@ -20,7 +24,7 @@ const PATCHED_KERNEL: &str = "--kernel build/kernels/patched";
 /// The kernels for arm64, named by their page size.
 const ARM64_KERNELS: [&str; 2] = ["arm64-4k", "arm64-64k"];
 
-/// Builds in the tree `build/kernels/NAME`. The first of `arguments` is that name.
+/// Builds a kernel in `build/kernels/NAME`. NAME is the first word of `arguments`.
 #[track_caller]
 fn build_kernel(arguments: &str) {
     ferry(&format!("test-kernel {arguments}")).succeed();
@@ -162,7 +166,7 @@ fn test_patched_kernel(results: &mut Results, group: &str, linkage: Linkage) {
     }
 }
 
-/// Adds the tests of `make test-patches`. They are one job, since they build in one tree.
+/// Adds the tests of `make test-patches`. They run one after another, since they build in one tree.
 pub(crate) fn patches(plan: &mut Plan) {
     let filter = plan.filter().clone();
     plan.discovering_job("patches/", move |results| {

@@ -2,10 +2,12 @@
 
 //! The bundle: the archive of `make bundle`, with which Ferry runs on any x86-64 Linux. Most of these
 //! tests run it as the user `nobody`, with no user namespaces, no network and no checkout.
+//!
+//! *Setup* is Ferry's download and build, on first use, of all that its guests need.
 
 use crate::{
     runner::{Plan, add_tests},
-    support::{Outcome, Run, Steps, ferry, on_host, read, scratch},
+    support::{Outcome, Run, Steps, exit, ferry, on_host, read, scratch},
 };
 use std::{
     env, fs,
@@ -16,6 +18,7 @@ use std::{
 };
 use walkdir::WalkDir;
 
+/// The file in `tools/tests/steps` with the shell functions (*steps*) that these tests call.
 const STEPS: Steps = Steps("bundle.sh");
 
 const NAME: &str = concat!("ferry-", env!("CARGO_PKG_VERSION"), "-x86_64");
@@ -53,12 +56,13 @@ fn unpacked() -> &'static Path {
 /// A command that calls a step in the sandbox of `nobody.sh`, which has `bundle` on its `PATH`.
 fn sandboxed(bundle: &Path, function: &str) -> Command {
     let mut command = Command::new("timeout");
+    // The limit, in seconds, is one that only a hang reaches.
     command.args(["900", "tools/tests/nobody.sh"]).arg(bundle);
     command.args(STEPS.argv(function));
     command
 }
 
-/// Calls a step as `nobody`, with the unpacked archive. It must succeed.
+/// Calls a step as `nobody`, with the unpacked archive. The step must succeed.
 #[track_caller]
 fn as_nobody(function: &str) -> Outcome {
     sandboxed(unpacked(), function).succeed()
@@ -114,6 +118,7 @@ fn files_suit_any_place_and_user() {
             "{path:?} has the mode {mode:o}"
         );
     }
+    // The number is arbitrary. It shows that the loop has seen a real bundle.
     assert!(count > 100, "the bundle has only {count} files");
 
     let manifest = read(top.join("lib/ferry/manifest"));
@@ -195,6 +200,7 @@ fn rc_transfer() {
     as_nobody("rc_transfer").expect_stdout("verified ");
 }
 
+/// `--check` finds that the sample `reused_buffer.c` changes a buffer that is still in use.
 fn check_finds_the_mistake() {
     as_nobody("check_reused_buffer")
         .expect_stdout("status 123")
@@ -220,6 +226,7 @@ fn cluster_compiles_cxx() {
 /// `ferry --version` agrees with what the kernel, QEMU and the compiler themselves report.
 fn versions() {
     let reported = STEPS.run("print_versions_of_the_parts");
+    // The step prints one line for each of the three.
     assert_eq!(reported.stdout_lines().len(), 3, "{reported}");
     let mut printed =
         as_nobody("print_version").expect_stdout(concat!("ferry ", env!("CARGO_PKG_VERSION")));
@@ -234,7 +241,7 @@ fn setup_names_what_the_host_lacks() {
         sandboxed(unpacked(), "run_and_count_packets")
             .args(option)
             .outcome()
-            .expect_status(125)
+            .expect_status(exit::FAILED)
             .expect_refusal(&["user namespaces", "sudo"])
             .expect_exact_stdout("packets: 0\nthe count works\n");
     }
@@ -249,7 +256,7 @@ fn later_format() {
         .succeed();
     sandboxed(dir.path(), "run_true")
         .outcome()
-        .expect_status(125)
+        .expect_status(exit::FAILED)
         .expect_refusal(&["format", "999"]);
 }
 
@@ -267,6 +274,7 @@ fn root_with_no_other_file() {
         .arg(unpacked())
         .arg(destination)
         .succeed()
+        // This is a column of perftest's results, with which the demo ends.
         .expect_stdout("t_typical");
 }
 

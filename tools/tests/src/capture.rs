@@ -2,6 +2,9 @@
 
 //! `--pcap`: Wireshark and Scapy, which share no code with Ferry, must read the RoCE device's packets
 //! as they were meant.
+//!
+//! `--pcap` records the packets between the guests in a file. `verbs` is the test program in
+//! `tools/tests/verbs`.
 
 use crate::{
     runner::Plan,
@@ -28,7 +31,8 @@ const RESERVED_OPCODE: u64 = 0x15;
 /// A packet's header fields, by Wireshark's names without `infiniband.`.
 type Packet<'a> = BTreeMap<&'a str, u64>;
 
-/// Runs a command in `dir`, in a root that has tshark and Scapy. Returns its output.
+/// Runs a command in `dir`, in the guests' root file system with tshark and Scapy added. Returns
+/// the command's output.
 fn run_tool(dir: &Path, argv: &[&str]) -> String {
     let program = fs::canonicalize("build/ferry").expect("ferry is not built");
     Command::new(program)

@@ -2,6 +2,9 @@
 
 //! `ferry run --check` finds each mistake in a program's use of verbs, and nothing in programs that
 //! have none. What it reports of a mistake is a *finding*.
+//!
+//! A *round* is one execution of the guests' command under `--repeat`, and has its own seed. A
+//! *suite* is a list of test cases, from scripts and C files in `tools/tests`, that share one boot.
 
 mod call_sites;
 mod mistakes;
@@ -9,16 +12,21 @@ mod report;
 
 use crate::{
     runner::{Plan, add_tests},
-    support::{Run, Steps, Suite, ferry, ferry_run, in_guests, read, scratch},
+    support::{Run, Steps, Suite, exit, ferry, ferry_run, in_guests, read, scratch},
 };
 use report::{FINDING_PREFIX, STATUS_FINDINGS, run_checked};
 use std::{collections::BTreeMap, fs};
 
+/// The file in `tools/tests/steps` with the shell functions (*steps*) that these tests call.
 const STEPS: Steps = Steps("check.sh");
+/// The values of `--device` that select Ferry's emulated NICs.
 const DEVICES: [&str; 2] = ["efa", "roce"];
+/// How often each program of `verbs/mistakes.c` runs, ordinarily and in the long stress test.
+const FEW_RUNS: usize = 2;
+const MANY_RUNS: usize = 20;
 
 /// The mistake of `samples/reused_buffer.c` is traced to `main`, with and without optimisation,
-/// which changes the depth of the stack. Over two rounds, each build's is reported once.
+/// which changes the depth of the stack. Over two rounds, each build's mistake is reported once.
 fn sample() {
     let (outcome, report) = run_checked(
         &["--repeat", "2"],
@@ -56,6 +64,7 @@ fn kinds_and_suppressions() {
         .arg("--")
         .args(STEPS.argv("guest_makes_a_mistake_by_seed"))
         .outcome()
+        // The guest's command exits with 3 in round 2.
         .expect_status(3)
         .expect_stderr("their seeds: 1 2\n")
         .expect_stderr_count(FINDING_PREFIX, 1)
@@ -70,6 +79,7 @@ fn kinds_and_suppressions() {
 
 fn wrong_options() {
     let help = ferry("run --check=help").succeed();
+    // The help has a line for each kind of finding.
     assert_eq!(help.stdout_lines().len(), 9, "{help}");
     assert!(help.stdout.starts_with("buffer-changed "), "{help}");
     for (options, complaint) in [
@@ -83,7 +93,7 @@ fn wrong_options() {
     ] {
         ferry(&format!("run {options} -- true"))
             .outcome()
-            .expect_status(2)
+            .expect_status(exit::USAGE)
             .expect_stderr(complaint);
     }
 }
@@ -94,7 +104,7 @@ fn finding_at_the_timeout() {
         "--check --share . --timeout 1m",
         "build/samples/reused_buffer; sleep 900",
     )
-    .expect_status(124)
+    .expect_status(exit::TIMED_OUT)
     .expect_stderr("ferry: check: buffer-changed: ");
 }
 
@@ -123,6 +133,7 @@ fn program_times(device: &str, options: &str) -> BTreeMap<String, f64> {
 fn slowdown(device: &str) {
     let plain = program_times(device, "");
     let checked = program_times(device, "--check");
+    // `timed.sh` times nine programs on EFA, and more on RoCE.
     assert!(plain.len() > 8, "too few programs were timed: {plain:?}");
     let mut too_slow = Vec::new();
     for (program, time) in &plain {
@@ -152,7 +163,7 @@ fn roce_suite(group: &str) -> Suite {
 pub(crate) fn plan(plan: &mut Plan) {
     for device in DEVICES {
         plan.test(&format!("check/mistakes/{device}"), move || {
-            mistakes::are_found(device, &[], 2)
+            mistakes::are_found(device, &[], FEW_RUNS)
         });
         plan.test(&format!("check/call_sites/{device}"), move || {
             call_sites::are_kept_apart(device)
@@ -188,11 +199,11 @@ pub(crate) fn plan(plan: &mut Plan) {
 pub(crate) fn stress(plan: &mut Plan) {
     for device in DEVICES {
         plan.test(&format!("stress/check/mistakes/{device}"), move || {
-            mistakes::are_found(device, &[], 20)
+            mistakes::are_found(device, &[], MANY_RUNS)
         });
     }
     plan.test("stress/check/packets", || {
-        mistakes::are_found("roce", &["--link", "packets"], 2)
+        mistakes::are_found("roce", &["--link", "packets"], FEW_RUNS)
     });
     plan.test("stress/check/timeout", finding_at_the_timeout);
     efa_suite("stress/check/programs", "efa")

@@ -2,6 +2,9 @@
 
 //! The kernel's own RDMA clients on the RoCE device: NFS, iSER, SRP and RDS. `samples/clients` has the
 //! scripts that set them up, and `guest/clients.sh` has the scenarios.
+//!
+//! The *debug kernel* is Ferry's build of Linux with KASAN, lockdep and the like. CFI is the
+//! kernel's control-flow integrity.
 
 use crate::{
     builds,
@@ -9,9 +12,11 @@ use crate::{
     support::{Run, ferry_run, in_guests},
 };
 
-/// The servers and tools that NFS and iSER need. They share one root, which is so built only once.
+/// The servers and tools that NFS and iSER need. With one list for both, the guests' root file
+/// system is built only once.
 const PACKAGES: &str = "--package nfs-kernel-server --package open-iscsi";
 
+/// Lists of the scenarios of `guest/clients.sh`.
 const TRANSFER_ONLY: &[&str] = &["transfer"];
 const WITH_FAULTS: &[&str] = &["transfer", "link_down", "reset"];
 
@@ -93,6 +98,7 @@ pub(crate) fn stress(plan: &mut Plan) {
             client.run("--device roce,rxe", TRANSFER_ONLY)
         });
         plan.test(&format!("{group}/rxe_is_the_client"), || {
+            // The list has a device for each guest, and `NIC_GUEST` names the one with Ferry's.
             client.run("--device rxe,roce --env NIC_GUEST=1", TRANSFER_ONLY);
         });
     }

@@ -1,6 +1,8 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 
 //! `ferry up`, `ferry on` and `ferry down`: guests that stay up between commands.
+//!
+//! Such guests are a *cluster*.
 
 use crate::{
     runner::{Plan, add_tests},
@@ -8,9 +10,11 @@ use crate::{
 };
 use std::process::Command;
 
+/// The file in `tools/tests/steps` with the shell functions (*steps*) that these tests call.
 const STEPS: Steps = Steps("cluster.sh");
 
-/// A developer's session, which ends with each way in which a cluster can go down.
+/// A developer's session, which ends with each way in which a cluster can go down. The expected
+/// messages are those of the commands that the step makes fail.
 fn edit_and_run() {
     STEPS
         .run("edit_and_run")
@@ -40,12 +44,12 @@ fn record_on_a_full_disk(options: &[&str]) {
         .succeed();
 }
 
-/// The device's process writes this file.
+/// The file of `--trace` is written by the host process that emulates the NICs.
 fn trace_on_a_full_disk() {
     record_on_a_full_disk(&["--trace"]);
 }
 
-/// With Soft-RoCE, the launcher writes this file.
+/// With Soft-RoCE, the file of `--pcap` is written by the process that has started the guests.
 fn pcap_on_a_full_disk() {
     record_on_a_full_disk(&["--device", "rxe", "--pcap"]);
 }

@@ -1,6 +1,9 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 
 //! The `ferry` command as its users meet it: arguments, streams, exit statuses and messages.
+//!
+//! A *run* is one `ferry run`, which boots QEMU guests and runs a command in each. The *launcher*
+//! is that `ferry` process. A *share* is a host directory that the guests mount (`--share`).
 
 mod options;
 
@@ -9,7 +12,7 @@ pub(crate) use options::quick;
 use crate::{
     runner::{Plan, add_tests},
     support::{
-        Run, Steps, ferry, ferry_run, in_guests,
+        Run, Steps, exit, ferry, ferry_run, in_guests,
         process::{ProcessId, expect_success, finish_input, start_and_read_line, wait_until},
         read,
     },
@@ -22,6 +25,7 @@ use std::{
 };
 use tempfile::{NamedTempFile, TempDir};
 
+/// The file in `tools/tests/steps` with the shell functions (*steps*) that these tests call.
 const STEPS: Steps = Steps("command.sh");
 
 /// Awkward arguments, a long input and a share with an awkward name all reach the guest unchanged.
@@ -57,11 +61,13 @@ fn three_guests() {
             "guest_prints_lines_in_pieces",
         )
         .outcome()
+        // The step exits with 7 in guest1.
         .expect_status(7)
         .expect_stderr("--seed was 42");
     for rank in 0..3 {
         let expected = format!("{rank}/3 efa_0 guest{rank}");
         let whole_lines = outcome.stdout.lines().filter(|line| *line == expected);
+        // The step prints 200 lines in each guest.
         assert_eq!(whole_lines.count(), 200, "{outcome}");
     }
 }
@@ -71,11 +77,12 @@ fn shell_and_missing_program() {
     STEPS
         .command("pipe_a_script_into_a_run")
         .outcome()
+        // The script exits with 9 if it has worked.
         .expect_status(9);
     ferry_run("")
         .arg("no-such-program")
         .outcome()
-        .expect_status(127)
+        .expect_status(exit::NOT_FOUND)
         .expect_stderr("no-such-program");
 }
 
@@ -97,24 +104,26 @@ fn timeout() {
     ferry_run("--timeout 0.5s")
         .args(["sleep", "600"])
         .outcome()
-        .expect_status(124)
+        .expect_status(exit::TIMED_OUT)
         .expect_stderr("kernel log of guest0");
 }
 
+/// A kernel's warning fails the run. `ferry_misbehave` is a test module that warns on request.
 fn kernel_warning() {
     in_guests("", "modprobe ferry_misbehave how=warn")
-        .expect_status(125)
+        .expect_status(exit::FAILED)
         .expect_stderr("WARNING:")
         .expect_stderr("as asked");
 }
 
+/// The device refuses an admin command that the driver's probe needs.
 fn failed_probe() {
     in_guests("--fault admin-fail,op=create-eq", "true")
-        .expect_status(125)
+        .expect_status(exit::FAILED)
         .expect_stderr("made no RDMA device");
 }
 
-/// The launcher passes on what the driver logs as it stops a device and restarts it.
+/// The launcher passes on what the driver logs while stopping and restarting a device.
 fn stopped_device() {
     STEPS
         .in_guests("--fault fatal", "guest_waits_for_the_restart")
@@ -144,7 +153,7 @@ fn trace() {
 
 fn trace_on_a_full_disk() {
     in_guests("--trace /dev/full", "true")
-        .expect_status(125)
+        .expect_status(exit::FAILED)
         .expect_stderr("--trace: /dev/full is incomplete: No space left on device");
 }
 
@@ -167,6 +176,7 @@ fn mount_points() -> Vec<String> {
 /// A run that a signal ends, even SIGKILL, leaves no process and no mount behind.
 fn signals() {
     let mounts_before = mount_points();
+    // 130 is 128 plus SIGINT's number. A killed process has no exit status.
     for (signal, expected_status) in [(Signal::INT, Some(130)), (Signal::KILL, None)] {
         let mut run = start_waiting_run();
         let descendants = ProcessId::of(&run).descendants();
@@ -193,7 +203,7 @@ fn two_runs_and_ctl_from_the_host() {
     let runs = [start_waiting_run(), start_waiting_run()];
     let listing = ferry("ctl counters")
         .outcome()
-        .expect_status(125)
+        .expect_status(exit::FAILED)
         .expect_stderr("several");
     let ctl = |run: &Child, action: &str| {
         let run_dir = format!("/{}-", run.id());
@@ -207,11 +217,12 @@ fn two_runs_and_ctl_from_the_host() {
 
     let [first, second] = &runs;
     ctl(first, "fault warning").expect_status(0);
+    // The fault's name here, and the counter's name below, are misspelled on purpose.
     ctl(first, "fault warming")
-        .expect_status(125)
+        .expect_status(exit::FAILED)
         .expect_stderr("warming");
     ctl(first, "counters tx_bites")
-        .expect_status(125)
+        .expect_status(exit::FAILED)
         .expect_stderr("tx_bites");
     ctl(second, "counters tx_bytes")
         .expect_status(0)

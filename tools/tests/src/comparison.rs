@@ -1,12 +1,16 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 
 //! `ferry.ko` beside the kernel's C driver for EFA: programs must see the same under both.
+//!
+//! A *profile*, `efa0` to `efa3`, is the generation of EFA that the device emulates. `verbs` is the
+//! test program in `tools/tests/verbs`.
 
 use crate::{
     runner::{Plan, add_tests},
     support::{Run, Steps, ferry_run, under_both_drivers},
 };
 
+/// The file in `tools/tests/steps` with the shell functions (*steps*) that these tests call.
 const STEPS: Steps = Steps("comparison.sh");
 
 /// How the lines of `guest/describe.sh` start that differ between the drivers. The manual names each
@@ -88,6 +92,7 @@ fn devinfo_sysfs_and_errnos() {
 }
 
 fn compare_variant(variant: &Variant) {
+    // The result follows `--profile`, as in `efa0 --set KEY=VALUE --set KEY=VALUE`.
     let settings = variant.settings.replace(' ', " --set ");
     let description = under_both_drivers(|driver| {
         let options = format!("--driver {driver} --share . --profile {settings}");

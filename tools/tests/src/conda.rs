@@ -2,6 +2,11 @@
 
 //! Newer rdma-core, libfabric, UCX and MPIs than Debian's, on EFA. They are conda-forge's builds, and
 //! `steps/conda.sh` pins their versions. Without `micromamba` these tests are skipped.
+//!
+//! A *suite* is a list of test cases, from scripts and C files in `tools/tests`, that share one
+//! boot. `--driver ferry` selects Ferry's driver for the emulated EFA, and `--driver efa` the
+//! kernel's C driver. A *profile*, `efa0` to `efa3`, is the generation of EFA that the device
+//! emulates.
 
 use crate::{
     runner::Plan,
@@ -9,6 +14,7 @@ use crate::{
 };
 use std::{process::Command, sync::OnceLock};
 
+/// The file in `tools/tests/steps` with the shell functions (*steps*) that these tests call.
 const STEPS: Steps = Steps("conda.sh");
 
 /// The build of the `verbs` program that uses conda-forge's rdma-core.
@@ -18,9 +24,10 @@ const TWO_GUESTS: &str = "--guests 2 --memory 2G";
 /// With these settings the device has every feature of every generation.
 const ALL_FEATURES: &str = "--set in-order-128=on --set wide-ids=on";
 
+/// The tests of the verbs that Debian's rdma-core lacks.
 const NEW_VERBS_FILE: &str = "conda/efa.c";
-/// The cases of [`NEW_VERBS_FILE`]. Its program can be asked for them only after a long download, so
-/// they are listed here, and [`set_up`] checks the list.
+/// The cases of [`NEW_VERBS_FILE`]. [`VERBS_PROGRAM`] can list them only after a long download, so
+/// they are listed here too, and [`set_up`] checks this list.
 const NEW_VERBS_CASES: &[&str] = &[
     "counters_count_each_operation",
     "counters_are_changed_and_wrap",

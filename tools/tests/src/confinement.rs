@@ -2,6 +2,10 @@
 
 //! QEMU and virtiofsd are confined to the files of their run, and a run still works on a host where
 //! they cannot be. The launcher's unit tests try each rule of the confinement by itself.
+//!
+//! A *run* is one `ferry run`, which boots QEMU guests and runs a command in each. The *launcher*
+//! is that `ferry` process. A *share* is a host directory that the guests mount (`--share`).
+//! virtiofsd serves it. The *bundle* is the self-contained build of Ferry that `make bundle` makes.
 
 mod old_kernels;
 
@@ -27,6 +31,7 @@ use std::{
 };
 use tempfile::TempDir;
 
+/// The file in `tools/tests/steps` with the shell functions (*steps*) that these tests call.
 const STEPS: Steps = Steps("confinement.sh");
 
 /// An environment variable of the launcher's that its confined programs must not inherit.
@@ -34,6 +39,10 @@ const SECRET_VARIABLE: &str = "SECRET";
 const CAP_DAC_OVERRIDE: u64 = 1 << 1;
 const CAP_FOWNER: u64 = 1 << 3;
 const MAX_NICENESS: i64 = 19;
+/// What the launcher adds to QEMU's nice value under `--doorbell poll`.
+const QEMU_EXTRA_NICENESS: i64 = 5;
+/// The `allowed_capabilities` of a process that may have none.
+const NO_CAPABILITIES: u64 = 0;
 
 /// A run with a share, whose guest is up and sleeps. Dropping it kills the launcher.
 struct IdleRun {
@@ -101,6 +110,7 @@ impl IdleRun {
         panic!("QEMU does not answer")
     }
 
+    /// Has QEMU write an arbitrary 512 bytes of its guest's memory to `path`.
     fn qemu_writes(&self, path: &Path) -> Result<(), String> {
         self.qmp(
             "pmemsave",
@@ -108,6 +118,7 @@ impl IdleRun {
         )
     }
 
+    /// Has QEMU open `path` for reading.
     fn qemu_reads(&self, path: &Path) -> Result<(), String> {
         let node =
             json!({ "driver": "file", "node-name": "file", "filename": path, "read-only": true });
@@ -166,8 +177,8 @@ fn expect_error(result: Result<(), String>, text: &str) {
     );
 }
 
-/// QEMU reaches no file but its run's, and no network. Its monitor stands in for a guest that has
-/// taken it over.
+/// QEMU reaches no file but its run's, and no network. Commands to QEMU's monitor stand in for a
+/// guest that has taken QEMU over.
 fn expect_qemu_to_be_confined(run: &IdleRun) {
     let shared_file = run.share.path().join("file");
     fs::write(&shared_file, "text").expect("cannot write");
@@ -193,13 +204,14 @@ fn expect_qemu_to_be_confined(run: &IdleRun) {
 /// A run's QEMU and virtiofsd have no privilege, are confined, and end with the launcher.
 fn of_a_run() {
     let run = IdleRun::start();
-    expect_no_privilege(&run, run.qemu(), 0);
+    expect_no_privilege(&run, run.qemu(), NO_CAPABILITIES);
     expect_no_privilege(&run, run.virtiofsd(), CAP_DAC_OVERRIDE | CAP_FOWNER);
     assert_eq!(
         niceness(run.qemu()),
-        MAX_NICENESS.min(niceness(run.launcher()) + 5)
+        MAX_NICENESS.min(niceness(run.launcher()) + QEMU_EXTRA_NICENESS)
     );
     // The run's directory is for sockets. Nothing large, such as an initramfs, is written there.
+    // The limit of 64 KiB is arbitrary.
     for entry in fs::read_dir(run.directory())
         .expect("the run has no directory")
         .flatten()
@@ -226,6 +238,7 @@ fn of_a_run() {
 
 /// What must hold of shares on any kernel: no set-id file, and no change to a read-only share.
 fn expect_shares_to_be_guarded() {
+    // The guest tries five forbidden changes, and the host then prints three intact files.
     let expected = "refused\n".repeat(5) + &"text\n".repeat(3);
     STEPS.run("use_shares").expect_exact_stdout(&expected);
 }
@@ -254,13 +267,14 @@ fn first_abi_and_no_listener() {
 /// Root in a container runs a bundle and shares files that are private to another user. What the
 /// guest writes keeps that user as its owner.
 fn root_among_another_users_files() {
-    // The step links to the bundle's files, so this must be on the same file system.
+    // The step links to the bundle's files, so `dir` must be on the same file system.
     let dir = TempDir::with_prefix_in("confinement-", "build").expect("cannot make a directory");
     let mut command = Command::new("timeout");
     command.arg("900");
     if !geteuid().is_root() {
         command.args(["unshare", "--map-auto", "--map-root-user"]);
     }
+    // The step prints two files, and then the owners of four. 1234:5678 is the other user.
     let contents = "host\nhost\nhost\nguest\n";
     let owners = "file 1234:5678\nroots 0:0\nroots/new 1234:5678\ndirectory 1234:5678\n";
     command

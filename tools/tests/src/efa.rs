@@ -2,15 +2,23 @@
 
 //! The black-box tests of the emulated EFA, under `ferry.ko` and under the kernel's C driver. That
 //! the C driver passes them shows that the device is not made to suit Ferry's driver.
+//!
+//! A *suite* is a list of test cases, from scripts and C files in `tools/tests`, that share one
+//! boot. `--driver ferry` selects Ferry's driver for the emulated EFA, and `--driver efa` the
+//! kernel's C driver. A *profile*, `efa0` to `efa3`, is the generation of EFA that the device
+//! emulates. With `--doorbell trap`, each write to a doorbell traps to the device, which otherwise
+//! may poll for it.
 
 use crate::{
     runner::Plan,
     support::{Run, Steps, Suite, ferry_run},
 };
 
+/// The file in `tools/tests/steps` with the shell functions (*steps*) that these tests call.
 const STEPS: Steps = Steps("efa.sh");
 
-/// The guests and settings that `guest/limited.sh` expects.
+/// The guests and settings that `guest/limited.sh` expects: at most 1024 pages in all MRs, no
+/// reordering of messages, and a long wait for a peer.
 const LIMITED_DEVICE: &str =
     "--guests 2 --set page-budget=1024 --set reorder=off --set peer-timeout-ms=60000";
 
@@ -63,8 +71,8 @@ pub(crate) fn quick(plan: &mut Plan) {
         .add_to(plan);
 }
 
-/// With the manual's `softdep` line, a boot prefers `ferry.ko`, and takes the C driver if that is
-/// missing, as it is after a failed DKMS build.
+/// With the manual's `softdep` line, a boot prefers `ferry.ko`, and takes the C driver if
+/// `ferry.ko` is missing, as it is after a failed DKMS build.
 fn c_driver_is_the_fallback() {
     STEPS
         .in_guests("--driver efa --share .", "guest_loads_drivers_as_udev_does")

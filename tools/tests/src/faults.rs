@@ -4,19 +4,24 @@
 //! kernel, whose checkers (KASAN, lockdep, kmemleak and others) fail a run in which they report.
 //!
 //! The `checkers/` tests here show that those checkers do report.
+//!
+//! A *suite* is a list of test cases, from scripts and C files in `tools/tests`, that share one
+//! boot. A *fault* is a misbehavior that the emulated device is told to show, and an *admin
+//! command* is a request on the device's control queue.
 
 use crate::{
     runner::{Plan, add_tests},
-    support::{Run, Steps, Suite, ferry, ferry_run, in_guests, read, source_of},
+    support::{Run, Steps, Suite, exit, ferry, ferry_run, in_guests, read, source_of},
 };
 use std::fs;
 
+/// The file in `tools/tests/steps` with the shell functions (*steps*) that these tests call.
 const STEPS: Steps = Steps("faults.sh");
 
 /// Makes the driver give up on an admin command soon enough for a test to wait for that.
 pub(crate) const SHORT_ADMIN_TIMEOUT: &str = "--set admin-timeout-ms=1500";
-/// Limits that a test can reach. `max-qp` stays: with fewer QPs, their numbers would repeat too late
-/// for `stale_completions`.
+/// Limits that a test can reach. `max-qp` is not lowered: with fewer QPs, their numbers would
+/// repeat too late for the case `stale_completions`.
 const SMALL_LIMITS: &str = "--set max-mr=200 --set max-uar=24 --set max-cq=48 --set max-pd=100";
 const DEBUG_KERNEL: &str = "--kernel debug";
 /// The debug kernel boots sooner in a small guest.
@@ -39,7 +44,8 @@ struct Device {
     /// The options of `ferry run`.
     options: &'static str,
     files: &'static [&'static str],
-    /// Cases that get the debug kernel only in `make stress`, since it takes five times as long.
+    /// Cases that get the debug kernel only in `make stress`, since that kernel is five times as
+    /// slow.
     on_default_kernel: &'static [&'static str],
     /// Cases that only `make stress` runs on this device.
     only_in_stress: &'static [&'static str],
@@ -183,7 +189,7 @@ fn reboot_under_load(options: &str) {
     ))
     .args(["tools/tests/guest/reboot.sh", "under_load"])
     .outcome()
-    .expect_status(255)
+    .expect_status(exit::WENT_DOWN)
     .expect_stderr("guest0 went down");
 
     let trace = read(&trace_file);
@@ -206,11 +212,12 @@ fn blocked_removal() {
     ferry_run(&format!("--device roce --share . {SHORT_ADMIN_TIMEOUT}"))
         .args(["tools/tests/guest/reboot.sh", "during_blocked_removal"])
         .outcome()
-        .expect_status(255)
+        .expect_status(exit::WENT_DOWN)
         .expect_stderr("guest0 went down");
 }
 
 /// Each case, given as `FILE:NAME`, must notice that its fault was never injected, and fail.
+/// The step replaces the guest's `ferry` with one that ignores the request for a fault.
 fn fail_without_injection(cases: &[&str]) {
     let outcome = STEPS
         .in_guests(
@@ -227,7 +234,8 @@ fn dma_outside_the_iommu_mappings() {
     ferry_run(SMALL_DEBUG_GUEST)
         .args(["python3", "-c", &source_of("unmapped_dma.py")])
         .outcome()
-        .expect_status(125)
+        .expect_status(exit::FAILED)
+        // The script uses the address 0x1000.
         .expect_stderr("guest0 made its device try a DMA write to unmapped address 0x100");
 }
 
@@ -256,7 +264,7 @@ fn plan_checkers(plan: &mut Plan) {
                 SMALL_DEBUG_GUEST,
                 &format!("modprobe ferry_misbehave how={bug}"),
             )
-            .expect_status(125)
+            .expect_status(exit::FAILED)
             .expect_stderr(kernel_report);
         });
     }

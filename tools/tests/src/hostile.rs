@@ -2,6 +2,8 @@
 
 //! A driver in safe Rust must not be able to break the kernel through the `rdma` crate.
 //! `tools/tests/hostile` has a driver that tries, and code that must not compile.
+//!
+//! The *debug kernel* is Ferry's build of Linux with KASAN, lockdep and the like.
 
 use crate::{
     runner::{Plan, add_tests},
@@ -9,6 +11,7 @@ use crate::{
 };
 use parking_lot::Mutex;
 
+/// The file in `tools/tests/steps` with the shell functions (*steps*) that these tests call.
 const STEPS: Steps = Steps("hostile.sh");
 const SOURCE_DIR: &str = "tools/tests/hostile";
 
@@ -23,7 +26,7 @@ fn build(targets: &str) -> Outcome {
     .outcome()
 }
 
-/// The debug kernel's checkers report nothing under any of the driver's attempts.
+/// The debug kernel reports nothing under any of the driver's attempts.
 fn hostile_driver() {
     build("").expect_status(0);
     STEPS

@@ -2,6 +2,10 @@
 
 //! Setup on the hosts that users have. Each test imposes its host's restrictions, shows that they
 //! hold, and then sets Ferry up from a fresh checkout and an empty cache.
+//!
+//! *Setup* is Ferry's download and build, on first use, of all that its guests need. The tests run
+//! on a *private host*, a throwaway overlay of the real one, where the *tester* is an ordinary user
+//! who owns the checkout. The names that `Host::run` is given are functions of `steps/hosts.sh`.
 
 mod private;
 mod unsuitable;
@@ -11,6 +15,7 @@ pub(crate) use unsuitable::plan;
 use crate::{runner::Plan, support::Outcome};
 use private::{Host, User, on_a_private_host};
 
+/// Runs `make demo`, which sets Ferry up and runs perftest. `t_typical` is a column of its results.
 #[track_caller]
 fn make_demo(host: &Host, user: User) -> Outcome {
     host.run(user, "make_demo")
@@ -25,6 +30,7 @@ fn build_and_run_a_sample(host: &Host, user: User) {
         .expect_stdout("verified 2000 messages");
 }
 
+/// Uses `--package jq` in a guest and in `ferry exec`, where jq prints 6 * 7 and 6 * 8.
 #[track_caller]
 fn add_a_package(host: &Host, user: User) {
     host.run(user, "use_jq").expect_exact_stdout("42\n48\n");
@@ -58,7 +64,7 @@ fn user_with_namespaces(host: &Host) {
     expect_only_the_testers_files(host);
 }
 
-/// The user cannot make namespaces, so setup uses sudo and says why. Runs then work without it.
+/// The user cannot make namespaces, so setup uses sudo and says why. Guests then boot without sudo.
 fn user_with_sudo(host: &Host) {
     host.run(User::Root, "set_up_host_with_sudo");
     host.refuse_user_namespaces();
@@ -91,7 +97,8 @@ fn root_in_a_container(host: &Host) {
         add_a_package(container, User::ContainerRoot);
     });
 
-    // With namespaces, setup enters the toolchain in another way. A changed source makes it do so.
+    // With namespaces, setup has another way to enter the root directory that has its compilers. A
+    // changed source file makes setup compile again, and so use that way.
     host.run(User::Tester, "change_sources");
     make_demo(host, User::Root);
     build_and_run_a_sample(host, User::Root);

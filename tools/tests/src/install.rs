@@ -3,13 +3,17 @@
 //! Ferry as its users get it: installed, packaged, beside a QEMU of their own, or as the base of
 //! their own driver.
 //!
-//! These tests share one bundle with others, so their `make` is told not to write it again.
+//! Other tests read the bundle at the same time, so `make` is told here not to write it again.
+//!
+//! The *bundle* is the self-contained build of Ferry that `make bundle` makes. A *run* is one
+//! `ferry run`, which boots QEMU guests and runs a command in each. The *cache* is the directory in
+//! which Ferry keeps what it has downloaded and built.
 
 use crate::{
     bundle, no_kernel,
     runner::{Plan, add_tests},
     support::{
-        Outcome, Run, Steps, ferry, ferry_run, on_host,
+        Outcome, Run, Steps, exit, ferry, ferry_run, on_host,
         process::{ProcessId, expect_success, start_and_read_line},
         read, scratch,
     },
@@ -20,9 +24,10 @@ use std::{
     process::{Command, Stdio},
 };
 
+/// The file in `tools/tests/steps` with the shell functions (*steps*) that these tests call.
 const STEPS: Steps = Steps("install.sh");
 
-/// Calls a step with the bundle's directory as its argument. It must succeed.
+/// Calls a step with the bundle's directory as its argument. The step must succeed.
 #[track_caller]
 fn run_with_bundle(function: &str) -> Outcome {
     let dir = scratch();
@@ -76,6 +81,7 @@ fn sets_up_without_a_checkout() {
 /// holds the cache.
 fn cache() {
     let cache = scratch();
+    // The names have the form of the cache's entries, with an arbitrary hash.
     let unused_root = "root-0123456789ab";
     let kernel = "kernel-fast-0123456789ab";
     let foreign = "root-of-another-program";
@@ -83,7 +89,8 @@ fn cache() {
         fs::create_dir(cache.path().join(name)).expect("cannot make a directory");
     }
     let run = |arguments| {
-        // Which kernels count as used depends on the source, which `make test` has replaced.
+        // Which kernels count as used depends on the kernel's source, for which `make test` has set
+        // a path that does not exist.
         let mut command = ferry(arguments);
         command
             .env("FERRY_CACHE", cache.path())
@@ -111,10 +118,10 @@ fn bad_input() {
         .expect_status(1)
         .expect_stdout("lacks   cannot write /dev/null/cache");
     for (arguments, status, complaint) in [
-        ("run --package a/b", 2, "one Debian package"),
-        ("module Documentation", 125, "no Kbuild"),
-        ("exec -- no-such-program", 127, ""),
-        ("gdb --pid 1", 125, "is not a `ferry run`"),
+        ("run --package a/b", exit::USAGE, "one Debian package"),
+        ("module Documentation", exit::FAILED, "no Kbuild"),
+        ("exec -- no-such-program", exit::NOT_FOUND, ""),
+        ("gdb --pid 1", exit::FAILED, "is not a `ferry run`"),
     ] {
         ferry(arguments)
             .outcome()
@@ -135,6 +142,7 @@ pub(crate) fn gdb_reads_the_kernel(options: &str) {
     let gdb = ferry(&format!("gdb --pid {} -- -batch -ex", run.id()))
         .arg("print (char *) &linux_banner")
         .outcome();
+    // This closes the run's input, which ends the guest's `cat`.
     expect_success(&mut run);
     gdb.expect_stdout("Linux version");
 }
@@ -147,7 +155,7 @@ struct CustomQemu {
 }
 
 impl CustomQemu {
-    /// Gives QEMU the line that `ferry device --device DEVICE` prints, and waits for its end.
+    /// Gives QEMU the line that `ferry device --device DEVICE` prints, and waits for QEMU to end.
     fn run(device: &str) -> Self {
         let bundle = bundle::directory();
         let dir = scratch();
@@ -173,6 +181,7 @@ fn roce_port_comes_up() {
 /// The device works again after a hard reset of its machine, and after an orderly reboot.
 fn device_survives_reboots() {
     let qemu = CustomQemu::run("efa");
+    // The guest writes these two lines in each of its three boots.
     assert_eq!(qemu.log, "worked\nbooted\n".repeat(3), "{}", qemu.outcome);
 }
 

@@ -2,6 +2,10 @@
 
 //! One program's trouble with the device must not harm another, the *bystander*. These tests inject
 //! admin faults and compare the damage under both drivers, and they stall the device's process.
+//!
+//! An *admin fault* makes the emulated device mishandle one command of its control queue. The two
+//! drivers are `ferry.ko` and the kernel's C driver for EFA. The *device's process* is the host
+//! process that emulates the NIC.
 
 use crate::{
     faults::SHORT_ADMIN_TIMEOUT,
@@ -39,6 +43,7 @@ const PROBE_COMMANDS: &[&str] = &["get-feature", "set-feature", "create-eq", "de
 /// Makes the device reply with random values.
 const GARBAGE_FAULT: &str = "admin-wild";
 /// The faults after which `ferry.ko` goes on using its admin queue.
+/// With the timeout of 1500 ms, the first delay is in time and the second is late.
 const RECOVERABLE_FAULTS: &[&str] = &[
     "admin-fail",
     "admin-delay,ms=300",
@@ -46,7 +51,7 @@ const RECOVERABLE_FAULTS: &[&str] = &[
     "admin-delay,ms=2500",
     "admin-drop",
 ];
-/// The faults after which it may close that queue.
+/// The faults after which `ferry.ko` may close its admin queue.
 const FATAL_FAULTS: &[&str] = &["admin-corrupt", "admin-wrong-id", GARBAGE_FAULT];
 
 /// A fault on one admin command.
@@ -76,9 +81,9 @@ impl Injection {
 /// What works for the bystander after a fault.
 #[derive(Clone, Copy, Debug, Default)]
 struct Working {
-    /// Its QPs still move data.
+    /// The bystander's QPs still move data.
     traffic: bool,
-    /// Its verbs that need an admin command still succeed.
+    /// The bystander's verbs that need an admin command still succeed.
     verbs: bool,
 }
 
@@ -173,6 +178,7 @@ fn stall(options: &str, seconds: u64) {
         .trim()
         .parse()
         .expect("the program printed no number");
+    // The program's number may be short by a second, since it has no fraction.
     assert!(
         longest_wait + 1 >= seconds,
         "the stall has not reached the program: {outcome}"
@@ -191,6 +197,7 @@ pub(crate) fn plan(plan: &mut Plan) {
 }
 
 pub(crate) fn debug(plan: &mut Plan) {
+    // The device stalls for 7 seconds.
     plan.test("faults/stall", || stall("", 7));
 }
 
@@ -213,6 +220,7 @@ pub(crate) fn stress(plan: &mut Plan) {
             compare_on_each_command(fault)
         });
     }
+    // The numbers are the seconds for which the device stalls.
     plan.test("stress/stall/efa", || stall("", 30));
     plan.test("stress/stall/efa_trapped", || stall("--doorbell trap", 30));
     plan.test("stress/stall/roce", || stall("--device roce", 30));

@@ -1,12 +1,17 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 
 //! The guests' kernels: that they boot reliably and quickly, and `--kernel` with a user's own tree.
+//!
+//! Ferry's own choices are `debian`, the default, `fast`, which is built to boot quickly, and
+//! `debug`, which has KASAN and the like. A *run* is one `ferry run`, which boots QEMU guests and
+//! runs a command in each. A *suite* is a list of test cases, from scripts and C files in
+//! `tools/tests`, that share one boot.
 
 use crate::{
     install,
     runner::{Plan, add_tests, cores},
     support::{
-        Outcome, Run, Steps, Suite, ferry, ferry_run, in_guests, join,
+        Outcome, Run, Steps, Suite, exit, ferry, ferry_run, in_guests, join,
         process::{ProcessId, expect_success, start_and_read_line},
         read, scratch,
     },
@@ -21,6 +26,7 @@ use std::{
     time::{Duration, Instant},
 };
 
+/// The file in `tools/tests/steps` with the shell functions (*steps*) that these tests call.
 const STEPS: Steps = Steps("kernels.sh");
 
 /// The directory in which one of Ferry's kernels is built. It stands in for a user's tree.
@@ -53,6 +59,7 @@ fn custom_tree_lacks_settings() {
     };
     run().expect_one_error_line(&["is not built"]);
 
+    // This is Debian's configuration without three settings, of which the run needs two.
     let mut config = String::new();
     for line in read(Path::new(&tree_of("debian")).join("include/config/auto.conf")).lines() {
         if !["EROFS_FS", "SIW", "_RUST="]
@@ -106,7 +113,7 @@ fn guest_that_dies_is_booted_again() {
 
 fn refused_cpu_is_not_tried_again() {
     in_guests("--cpu Z80", "true")
-        .expect_status(125)
+        .expect_status(exit::FAILED)
         .expect_stderr("CPU model 'Z80'")
         .expect_no_stderr("again");
 }
@@ -144,6 +151,7 @@ fn idle_guest_lets_qemu_sleep() {
             break;
         }
     }
+    // This closes the run's input, which ends the guest's `cat`.
     expect_success(&mut run);
     assert!(is_quiet);
 }
@@ -151,6 +159,7 @@ fn idle_guest_lets_qemu_sleep() {
 /// Each interface is up and has its link-local route when the command starts. The kernel can take a
 /// second over a new link, which is longer than the rest of a quick boot.
 fn network_is_ready() {
+    // The step prints each interface's state, and then the number of link-local routes.
     for (options, expected) in [
         ("--driver efa", "up\n1\n"),
         ("--device siw --nics 2", "up\nup\n2\n"),
@@ -190,7 +199,7 @@ pub(crate) fn debug(plan: &mut Plan) {
     add_tests!(plan, "kernel", [custom_tree_under_gdb]);
 }
 
-/// With one run more at a time than there are cores, not one guest may need a second boot.
+/// No guest may need a second boot, even with one more run at a time than the host has cores.
 fn many_boots() {
     const BOOTS: usize = 300;
 
@@ -209,6 +218,7 @@ fn many_boots() {
             );
         }
     };
+    // This builds what the guests need first, so that no boot prints progress to standard error.
     ferry("prepare").succeed();
     thread::scope(|scope| {
         let threads: Vec<_> = (0..=cores())

@@ -2,14 +2,19 @@
 
 //! Runs under KVM, even on a host that has none. QEMU emulates AMD's virtualization for an *outer*
 //! guest, in which the bundle's `ferry` finds a real KVM for its *inner* guests.
+//!
+//! The *bundle* is the self-contained build of Ferry that `make bundle` makes. A *run* is one
+//! `ferry run`, which boots QEMU guests and runs a command in each. `--check` makes Ferry look for
+//! mistakes in a program's use of verbs.
 
 use crate::{
     bundle,
     runner::{Plan, add_tests},
-    support::{Outcome, Run, Steps},
+    support::{Outcome, Run, Steps, exit},
 };
 use std::{fs, process::Command};
 
+/// The file in `tools/tests/steps` with the shell functions (*steps*) that these tests call.
 const STEPS: Steps = Steps("kvm.sh");
 
 /// The outer guest needs some RDMA device, and Soft-iWARP takes no process on the host.
@@ -41,6 +46,7 @@ fn under_kvm(guests: usize, options: &str, inner_function: &str) -> Outcome {
         .expect_stdout_count("2 CPUs, Hypervisor detected: KVM\n", guests)
 }
 
+/// Here and below, the first argument of `under_kvm` is the number of inner guests.
 fn rc_within_one_guest() {
     under_kvm(1, "--device roce", "inner_pingpong")
         .expect_status(0)
@@ -62,7 +68,7 @@ fn rc_transfer() {
 /// With `--check` each doorbell traps, and so goes through KVM's emulation of instructions.
 fn check_finds_the_mistake() {
     under_kvm(1, "--device efa --check", "inner_reused_buffer")
-        .expect_status(123)
+        .expect_status(exit::FINDINGS)
         .expect_stderr("check: buffer-changed")
         .expect_stderr("in main");
 }
@@ -78,6 +84,7 @@ fn check_passes_a_right_program() {
 fn fall_back() {
     in_outer_guest("--share tools/tests/guest:ro", "guest_runs_on_a_stuck_kvm")
         .succeed()
+        // 143 is the status of a run that SIGTERM has ended.
         .expect_exact_stdout("stuck under KVM\nthe kernel runs without KVM\nstatus 143\n")
         .expect_stderr("no guest starts under KVM (no init has run in time)");
 }

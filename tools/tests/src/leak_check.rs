@@ -1,17 +1,18 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 
-//! After each case, `guest/run.sh` checks that no RDMA object or pinned page is left. This test shows
-//! that the check can fail.
+//! After each test case in a guest, `guest/run.sh` checks that no RDMA object or pinned page is
+//! left. This test shows that the check can fail.
 
 use crate::{
     runner::{Plan, add_tests},
     support::{Run, Steps},
 };
 
+/// The file in `tools/tests/steps` with the shell functions (*steps*) that these tests call.
 const STEPS: Steps = Steps("leak_check.sh");
 
-/// A clean case passes. It fails if one of the check's two sources fails or is silent, and so does a
-/// case that leaks.
+/// The step prints six exit statuses. A clean case passes (0). The same case fails (1) if `rdma` or
+/// `ferry ctl`, which count the objects, fails or prints nothing. Last, a case that leaks fails.
 fn leak_check() {
     STEPS
         .in_guests("--share .", "guest_tries_the_leak_check")

@@ -26,11 +26,13 @@ fn demo() {
         .expect_stdout("driver: ferry")
         .expect_stdout("PORT_ACTIVE")
         .expect_stdout("Connection type : SRD")
+        // This is a column of perftest's results, with which the demo ends.
         .expect_stdout("t_typical");
 }
 
 fn modules_for_a_given_kernel() {
     let kernel_tree = ferry("prepare --print").succeed().stdout;
+    // A module from an earlier build must not satisfy the check below.
     let _ = fs::remove_dir_all("build/module");
     make(&[&format!("KDIR={}", kernel_tree.trim_end()), "modules"]).expect_status(0);
     assert!(Path::new("build/module/ferry.ko").exists());

@@ -2,6 +2,9 @@
 
 //! Where setup takes Debian's packages from: a mirror, a folder, or the dated snapshot that
 //! `debian.lock` names.
+//!
+//! *Setup* is Ferry's download and build, on first use, of all that its guests need. A *root* is a
+//! Debian root directory that setup makes, and the kernel's *series* is its version, such as 7.3.
 
 mod http;
 
@@ -12,6 +15,7 @@ use crate::{
 use http::{LOGIN, Reply, serve};
 use std::{path::Path, process::Command};
 
+/// The file in `tools/tests/steps` with the shell functions (*steps*) that these tests call.
 const STEPS: Steps = Steps("mirrors.sh");
 
 /// What an error about the kernel's packages advises.
@@ -117,6 +121,8 @@ fn archive_of_a_root() {
             .outcome()
     };
 
+    // Of the mirrors, `current` has Linux 7.3, `later` has only 7.30, `closed` has no backports,
+    // and `absent` does not exist.
     choose("current").expect_exact_stdout(&format!("http://{address}/current/a.deb\n"));
     let snapshot = format!("http://{address}/snapshots/{}", locked_date());
     for mirror in ["later", "closed"] {
@@ -159,8 +165,8 @@ fn versions_are_printed() {
 
 /// A whole setup works with a mirror whose backports lack the kernel.
 ///
-/// The test's server redirects to the real mirror. It passes the snapshot's paths on as they are, and
-/// for the mirror `later` it has another suite stand in for the backports.
+/// The test's server redirects to the real mirror. It passes the snapshot's paths on as they are.
+/// For the mirror `later`, it serves Debian's `-updates` suite in place of `-backports`.
 fn whole_setup_from_the_snapshot() {
     let find_mirror =
         r#"grep -om 1 '[a-z]*://[^ ]*' "$(build/ferry path toolchain)/etc/apt/sources.list""#;

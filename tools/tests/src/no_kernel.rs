@@ -1,11 +1,11 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 
-//! No test of `make test` can build a kernel, or use one that was built earlier. That keeps the
-//! target quick on a host with an empty cache.
+//! Checks that no test of `make test` can build a kernel, or use one that was built earlier. That
+//! rule keeps `make test` quick on a host where Ferry has built nothing yet.
 
 use crate::{
     runner::{Plan, add_tests},
-    support::{Run, ferry},
+    support::{Run, exit, ferry},
 };
 use std::env;
 
@@ -24,7 +24,7 @@ fn no_kernel_is_built() {
     ] {
         ferry(arguments)
             .outcome()
-            .expect_status(125)
+            .expect_status(exit::FAILED)
             .expect_stderr(SOURCE_VARIABLE);
     }
 }

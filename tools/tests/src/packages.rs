@@ -1,6 +1,10 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 
 //! Other people's packages: servers from `--package`, package registries in `ferry exec`, and DKMS.
+//!
+//! `--package` adds a Debian package to the guests' root file system, and `ferry exec` runs a
+//! command in that file system without a guest. A *suite* is a list of test cases, from scripts and
+//! C files in `tools/tests`, that share one boot.
 
 use crate::{
     runner::{Plan, add_tests},
@@ -8,6 +12,7 @@ use crate::{
 };
 use std::process::Command;
 
+/// The file in `tools/tests/steps` with the shell functions (*steps*) that these tests call.
 const STEPS: Steps = Steps("packages.sh");
 
 const ALL_SERVERS: &str =
@@ -18,6 +23,7 @@ fn host_certificates() {
     let outcome = STEPS.run("fetch_without_and_with_trust");
     let mut events = outcome.stdout_lines();
     events.retain(|line| line.ends_with("trusted") || line.ends_with("works"));
+    // The step tries both tools after each of the first two words. Only the second try works.
     assert_eq!(
         events,
         ["untrusted", "trusted", "pip works", "cargo works"],

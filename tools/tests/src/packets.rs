@@ -2,12 +2,18 @@
 
 //! The RoCE device with real packets on an Ethernet: with itself, with Soft-RoCE, and between two
 //! runs that a bridge joins.
+//!
+//! A *run* is one `ferry run`, which boots QEMU guests and runs a command in each. Runs that are
+//! joined authenticate each other by a shared secret, the *join key*. `ferry-rsh` runs a command in
+//! another guest. A *suite* is a list of test cases, from scripts and C files in `tools/tests`,
+//! that share one boot.
 
 use crate::{
     runner::{Plan, add_tests},
-    support::{Run, Steps, Suite, ferry, on_host},
+    support::{Run, Steps, Suite, exit, ferry, on_host},
 };
 
+/// The file in `tools/tests/steps` with the shell functions (*steps*) that these tests call.
 const STEPS: Steps = Steps("packets.sh");
 
 /// Which end of a connection Ferry's device is. Soft-RoCE is the other, and guest0 is the client.
@@ -31,7 +37,7 @@ fn against_rxe(group: &str, role: Role, ip_version: u8) -> Suite {
     .files(&["guest/interop.sh"])
 }
 
-/// Two runs with `--tap` form one cluster, whose RoCE MTU follows the bridge's 1500 bytes.
+/// Two runs with `--tap` form one network, whose RoCE MTU follows the bridge's 1500 bytes.
 fn two_machines() {
     let outcome = on_host("tools/tests/bridge.sh tools/tests/guest/joined.sh");
     let lines = outcome.stdout_lines();
@@ -69,7 +75,7 @@ fn what_is_missing_is_named() {
             "run --device {device} --pcap /no/such/dir/file -- true"
         ))
         .outcome()
-        .expect_status(125)
+        .expect_status(exit::FAILED)
         .expect_stderr("/no/such/dir/file");
     }
     STEPS
@@ -96,6 +102,7 @@ pub(crate) fn plan(plan: &mut Plan) {
             &["ibv_xsrq_pingpong", "port_counters"],
         )
         .add_to(plan);
+    // The last argument is the IP version.
     against_rxe("packets/rxe", Role::Client, 4)
         .without("perftest_latency")
         .cases("guest/stacking.sh", &["vlan"])

@@ -2,6 +2,9 @@
 
 //! rdma-core's own tests, which use its Python binding, pyverbs. For each device a list names those
 //! that must pass, and any other may only skip.
+//!
+//! `--driver ferry` selects Ferry's driver for the emulated EFA, and `--driver efa` the kernel's C
+//! driver. A *profile*, `efa0` to `efa3`, is the generation of EFA that the device emulates.
 
 use crate::{
     runner::{Plan, Verdict},
@@ -13,6 +16,7 @@ use crate::{
 };
 use std::collections::BTreeMap;
 
+/// The file in `tools/tests/steps` with the shell functions (*steps*) that these tests call.
 const STEPS: Steps = Steps("pyverbs.sh");
 
 /// How many tests `guest/pyverbs.sh` runs of the guests' rdma-core.
@@ -28,7 +32,8 @@ fn names_in(list: &str) -> Vec<&str> {
 }
 
 /// Reads the KTAP of `guest/pyverbs.sh`, which has a result for each of its processes, with that
-/// process's tests nested in it. A failed process and a short plan appear as failed tests.
+/// process's tests nested in it. A failed process, and fewer results than KTAP's plan line
+/// announces, appear as failed tests.
 fn statuses_of(outcome: &Outcome) -> Statuses {
     let report = ktap::parse(&outcome.stdout).pop().unwrap_or_default();
     let mut statuses = Statuses::new();
@@ -67,7 +72,8 @@ fn unlisted_tests_skip(list: &str, outcome: &Outcome) -> Verdict {
     ))
 }
 
-/// Adds each test of `list` as `PREFIXNAME`, and the test of the unlisted ones, in one boot.
+/// Adds each test of `list`, with `prefix` before its name, and a test that the unlisted ones skip.
+/// All run in one boot, with the `options` of `ferry run`.
 fn add_list(plan: &mut Plan, prefix: &'static str, list: &'static str, options: &'static str) {
     let mut selected = names_in(list);
     selected.retain(|name| plan.filter().selects(&format!("{prefix}{name}")));
@@ -142,6 +148,7 @@ fn forky_on_efa(profile: &str) {
 
     let mut efa_tests = statuses.ferry;
     efa_tests.retain(|name, _| name.starts_with("test_efa"));
+    // The number is a loose lower bound, which shows that the prefix still matches.
     assert!(efa_tests.len() > 20, "{efa_tests:#?}");
     for (name, &status) in &efa_tests {
         // The oldest generation has no RDMA reads and writes.

@@ -1,6 +1,8 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 
 //! The recipes for using Ferry in CI: the GitHub action in `action.yml`, and the jobs in the manual.
+//!
+//! The *bundle* is the self-contained build of Ferry that `make bundle` makes.
 
 use crate::{
     bundle,
@@ -10,6 +12,7 @@ use crate::{
 use std::{env, fs, os::unix::fs::symlink, process::Command};
 use tempfile::TempDir;
 
+/// The file in `tools/tests/steps` with the shell functions (*steps*) that these tests call.
 const STEPS: Steps = Steps("recipes.sh");
 
 /// What one of GitHub's machines gives the action, and a small archive that is laid out as a bundle.
@@ -61,6 +64,7 @@ impl GithubRunner {
 fn action_puts_ferry_on_the_path() {
     let runner = GithubRunner::new();
     runner
+        // The action must accept a checksum in upper case too.
         .download(&runner.archive_url, &runner.archive_sha256.to_uppercase())
         .expect_status(0);
     STEPS
@@ -82,6 +86,7 @@ fn action_refuses_bad_input() {
     runner.expect_refusal("", sha256, &["URL is empty"]);
     runner.expect_refusal(&format!("{url}.missing"), sha256, &["cannot download"]);
 
+    // If the action let a shell expand an input, this would make the file `ran`.
     let substitution = "$(touch${IFS}ran)";
     runner.expect_refusal(
         &format!("{url}{substitution}"),
@@ -117,7 +122,7 @@ fn commands_of_job(heading: &str) -> Vec<String> {
     commands
 }
 
-/// GitLab's job works with the real archive. It ends with the same commands as GitHub's.
+/// GitLab's job works with the real archive, and ends with the same commands as GitHub's.
 fn jobs_of_the_manual() {
     let mut commands = commands_of_job("GitLab");
     assert!(
@@ -131,7 +136,7 @@ fn jobs_of_the_manual() {
     let job = format!("BUNDLE_URL=file:///archive\n{}\n", commands.join("\n"));
     fs::write(dir.path().join("job"), job).expect("cannot write the job");
     symlink(bundle::archive(), dir.path().join("archive")).expect("cannot make a link");
-    // The job has five rounds of two guests.
+    // The job runs its sample five times in two guests, so its report has ten test cases.
     let outcome = STEPS
         .run_with(&dir, "run_job_and_count_its_test_cases")
         .expect_stdout_count("verified 2000 messages", 5);

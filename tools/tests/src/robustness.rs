@@ -2,13 +2,16 @@
 
 //! A run must end cleanly, and explain itself, under signals, blocked streams, lack of memory and a
 //! host that lacks something.
+//!
+//! A *run* is one `ferry run`, which boots QEMU guests and runs a command in each. The *launcher*
+//! is that `ferry` process. `ferry device` serves an emulated NIC to a user's own QEMU.
 
 mod signals;
 
 use crate::{
     runner::{Plan, add_tests},
     support::{
-        Outcome, Run, Steps, ferry, in_guests,
+        Outcome, Run, Steps, exit, ferry, in_guests,
         process::{ProcessId, start_and_read_line},
     },
 };
@@ -21,13 +24,14 @@ use std::{
     time::{Duration, Instant},
 };
 
+/// The file in `tools/tests/steps` with the shell functions (*steps*) that these tests call.
 const STEPS: Steps = Steps("robustness.sh");
 
 /// The status of a command that SIGKILL has ended.
 const STATUS_KILLED: i32 = 137;
 
-/// The launcher names the program that the OOM killer has ended, and the option that helps. It ends
-/// although its input does not.
+/// The launcher names the program that the OOM killer has ended, and the option that helps. The run
+/// gets endless input, and must end all the same.
 fn out_of_memory() {
     let endless_input = File::open("/dev/zero").expect("cannot open /dev/zero");
     STEPS
@@ -64,6 +68,7 @@ fn kvm_that_does_not_work() {
         "{outcome}"
     );
     assert_eq!(lines[1], "ran", "{outcome}");
+    // These are the status with `--accel kvm`, and the number of mentions with `--accel tcg`.
     assert!(outcome.stdout.ends_with("status 125\n0\n"), "{outcome}");
 }
 
@@ -76,7 +81,7 @@ const QTEST_COMMANDS: [&str; 7] = [
     "outl 0xcfc 0xe0000000",
     "outl 0xcf8 0x80000804",
     "outw 0xcfc 2",
-    // A write to a register of the NIC, and a read that waits for it.
+    // A write to the NIC's control register, and a read that waits for that write.
     "writel 0xe0000054 0",
     "readl 0xe0000000",
 ];
@@ -122,15 +127,17 @@ fn ram_that_is_not_shared() {
 fn timeout_explains_itself() {
     let command_line = "if [ $FERRY_RANK = 1 ]; then exit 7; fi; ibv_rc_pingpong -g 1";
     in_guests("--device roce --guests 2 --timeout 1.5m", command_line)
-        .expect_status(124)
+        .expect_status(exit::TIMED_OUT)
         .expect_stderr_count("guest1's command failed with status 7", 2)
         .expect_no_stderr("kernel log")
         .expect_stderr("guest0 still runs: ibv_rc_pingpong")
+        // ibv_rc_pingpong posts 500 receives by default.
         .expect_stderr("500 receives are waiting");
 }
 
 pub(crate) fn plan(plan: &mut Plan) {
     plan.test("robustness/interrupts", || {
+        // The arguments are the number of runs, the latest signal, and the time allowed to end.
         signals::interrupt_runs(8, Duration::from_secs(1), Duration::from_secs(20));
     });
     add_tests!(
@@ -158,7 +165,7 @@ pub(crate) fn stress(plan: &mut Plan) {
     plan.test_alone("stress/robustness/interrupts", || {
         let start = Instant::now();
         in_guests("--guests 2", "true").expect_status(0);
-        // The signals so come at any time from the start to well into the command's rounds.
+        // The signals then come at any time from the start to well after the boot.
         let latest_signal = start.elapsed().mul_f64(1.2);
         signals::interrupt_runs(200, latest_signal, Duration::from_secs(5));
     });

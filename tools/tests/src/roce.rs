@@ -1,14 +1,19 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 
 //! The black-box tests of the RoCE device.
+//!
+//! A *suite* is a list of test cases, from scripts and C files in `tools/tests`, that share one
+//! boot. With `--link direct` the emulated NICs hand each other messages in memory, and with
+//! `--link packets` they exchange real RoCE packets. With `--doorbell trap`, each write to a
+//! doorbell traps to the device, which otherwise may poll for it.
 
 use crate::{efa, runner::Plan, support::Suite};
 
 const ONE_GUEST: &str = "--device roce";
 const TWO_GUESTS: &str = "--device roce --guests 2";
 
-/// These also run on Soft-RoCE, which shows that they ask for InfiniBand's semantics and not just
-/// for Ferry's.
+/// The cases of these files also run on Soft-RoCE, which shows that they ask for InfiniBand's
+/// semantics and not just for Ferry's.
 const SEMANTICS_FILES: &[&str] = &[
     "verbs/failures.c",
     "verbs/states.c",
@@ -16,7 +21,8 @@ const SEMANTICS_FILES: &[&str] = &[
     "guest/ports.sh",
 ];
 
-/// Other programs use the same verbs as these, so only `make stress` runs them.
+/// Cases of `guest/roce_programs.sh` that only `make stress` runs, since other cases use the same
+/// verbs.
 const REDUNDANT_PROGRAMS: &[&str] = &[
     "qperf",
     "perftest_through_rdma_cm",

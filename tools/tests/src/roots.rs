@@ -2,13 +2,16 @@
 
 //! The guests' root file system: `--suite` for other Debian suites, and `--root` for a user's own
 //! directory or archive.
+//!
+//! libferry is the rdma-core provider for Ferry's RoCE device.
 
 use crate::{
     runner::{Plan, add_tests},
-    support::{Run, Steps, ferry, scratch},
+    support::{Run, Steps, exit, ferry, scratch},
 };
 use std::path::Path;
 
+/// The file in `tools/tests/steps` with the shell functions (*steps*) that these tests call.
 const STEPS: Steps = Steps("roots.sh");
 
 /// Runs a sample between two guests that have `root`. The samples check every byte that they move.
@@ -40,7 +43,8 @@ fn archive_and_directory() {
     STEPS.run_with(&dir, "remove_archives_from_the_cache");
 }
 
-/// A root directory may have a mount in it, and more files than its virtiofsd can have open.
+/// A root directory may have a mount in it, and more files than the virtiofsd that serves it can
+/// have open. The step sets that limit to 3000.
 fn large_directory() {
     let outcome = STEPS.run("count_files_on_host_and_in_guest");
     let [count_on_host, mounted_file, count_in_guest] = outcome.stdout_lines()[..] else {
@@ -65,6 +69,7 @@ fn unsuitable() {
         ("docker_save", "docker export"),
         ("arm64_shell", "not for x86-64"),
         ("no_libibverbs", "no libibverbs.so.1"),
+        // 44 is the version of rdma-core that the copy claims to have.
         ("old_libibverbs", "the guests have 44"),
         ("text_file", "cannot unpack it"),
     ] {
@@ -75,7 +80,7 @@ fn unsuitable() {
         let outcome = ferry("run --timeout 60 --device roce --root")
             .arg(dir.path().join("copy"))
             .outcome()
-            .expect_status(125);
+            .expect_status(exit::FAILED);
         let complaints = outcome
             .stderr
             .lines()
@@ -90,7 +95,7 @@ fn unsuitable() {
     ] {
         ferry(arguments)
             .outcome()
-            .expect_status(2)
+            .expect_status(exit::USAGE)
             .expect_stderr(complaint);
     }
 }
@@ -144,7 +149,8 @@ fn archive_of_bookworm() {
     ferry("run --device roce --root")
         .arg(root)
         .outcome()
-        .expect_status(125)
+        .expect_status(exit::FAILED)
+        // 44 is the version of bookworm's rdma-core.
         .expect_stderr("the guests have 44");
     STEPS.run_with(&dir, "remove_archives_from_the_cache");
 }

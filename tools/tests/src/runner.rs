@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 
-//! Runs a [`Plan`] with `libtest-mimic`, which has the thread pool, catches panics and prints the
-//! results.
+//! Runs a [`Plan`], the list of selected tests, with `libtest-mimic`. That library has the thread
+//! pool, catches panics and prints the results.
 //!
 //! The library's unit is a `Trial`, and each test is one. But many tests share a boot, so the unit
 //! of work is a *job*, which yields the results of several tests. A job's first trial runs the whole
@@ -51,7 +51,7 @@ pub(crate) fn list(plan: Plan) {
 #[derive(Default)]
 struct Totals {
     passed: usize,
-    /// The tests that have started and not passed. A test that panics so stays in this list.
+    /// The tests that have started and not passed. A test that panics thus stays in this list.
     failed: Vec<String>,
 }
 
@@ -107,7 +107,8 @@ impl Runner {
         }
     }
 
-    /// The trials of `jobs`: one for each job that runs it, and then all that fetch a result.
+    /// The trials of `jobs`: first the one that runs each job, and then all that only fetch a
+    /// result.
     fn trials_of(&self, jobs: &[&Arc<Job>]) -> Vec<Trial> {
         let mut running = Vec::new();
         let mut fetching = Vec::new();
@@ -141,7 +142,8 @@ impl Runner {
         })
     }
 
-    /// A trial that runs a job whose tests are not known yet. It counts only if the job panics.
+    /// A trial that runs a job whose tests are not known yet. It is counted, as a failure, only
+    /// if the job panics.
     fn discovery_trial(&self, job: Arc<Job>) -> Trial {
         self.trial(format!("{}*", job.name), move || {
             job.run_once();

@@ -2,6 +2,10 @@
 
 //! The options of `ferry run` and the guests' commands that spare a CI job a wrapper script: `--env`,
 //! `--on`, `--fail-fast`, `--repeat`, `--report`, `--nics`, `ferry-barrier` and `ferry-wait`.
+//!
+//! A *run* is one `ferry run`, which boots QEMU guests and runs a command in each. The *launcher*
+//! is that `ferry` process. A *share* is a host directory that the guests mount (`--share`).
+//! `ferry-barrier` waits until all guests have called it, and `ferry-wait` until a server listens.
 
 use crate::{
     conda,
@@ -10,6 +14,7 @@ use crate::{
 };
 use std::{collections::BTreeSet, fs};
 
+/// The file in `tools/tests/steps` with the shell functions (*steps*) that these tests call.
 const STEPS: Steps = Steps("scripting.sh");
 
 /// Nested shares, variables and barriers work, and a barrier that a guest never reaches fails.
@@ -27,7 +32,7 @@ fn shares_variables_and_barrier() {
     for share in ["work", "other", "work/fixed:RO"] {
         command.arg("--share").arg(path(share));
     }
-    // These two cover the directories in which a guest has Ferry's own files.
+    // These two shares hide the directories in which a guest has Ferry's own files.
     command.args(["--share", "/opt:ro", "--share", "/usr/local:ro"]);
     command
         .arg("--")
@@ -62,6 +67,7 @@ fn client_and_server() {
         .args(["--on", "0", &call("guest_serves")])
         .args(["--on", "Guest1", &call("guest_is_the_client")])
         .outcome()
+        // The client's step exits with 3.
         .expect_status(3)
         .expect_stderr("status 3; --fail-fast ends the others")
         .expect_no_stderr("kernel log");
@@ -81,13 +87,15 @@ fn client_and_server() {
     STEPS.run_with(&dir, "check_reports");
 }
 
-/// Each round of `--repeat` has its own seed, and `--seed` alone reproduces a round.
+/// Each round (execution of the command) of `--repeat` has its own seed, and `--seed` alone
+/// reproduces a round.
 fn repeat() {
     let run = |options: &str| {
         let options = format!("--fault admin-fail,op=alloc-pd,percent=50 {options}");
         let mut command = STEPS.in_guests(&options, "guest_allocates_pds");
         command.arg(source_of("allocate_pds.c")).outcome()
     };
+    // The step fails for odd seeds, and the rounds have the seeds 10 to 13.
     let outcome = run("--seed 10 --repeat 4")
         .expect_status(1)
         .expect_stderr("2 of 4 rounds failed; their seeds: 11 13\n")
@@ -114,6 +122,7 @@ fn use_each_nic(options: &str, program: &[&str]) {
         )
         .args(program)
         .succeed()
+        // Each of the two guests prints this for each of the four NICs.
         .expect_stdout_count("moved data over NIC", 8);
 }
 

@@ -2,15 +2,19 @@
 
 //! The host's settings for the network reach apt and cargo in the toolchain. Their passwords reach
 //! nothing else.
+//!
+//! The *toolchain* is the Debian root directory in which Ferry keeps its compilers and QEMU.
 
 use crate::{
     runner::{Plan, add_tests},
     support::Steps,
 };
 
+/// The file in `tools/tests/steps` with the shell functions (*steps*) that these tests call.
 const STEPS: Steps = Steps("secrets.sh");
 
-/// A proxy's or a mirror's password is on no command line, in no root, and in no offline command.
+/// A proxy's or a mirror's password is on no command line and in none of Ferry's Debian root
+/// directories, and `ferry toolchain --offline` does not get it.
 fn passwords() {
     STEPS.run("look_for_the_password");
 }

@@ -1,11 +1,16 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 
 //! `--share`: what a guest writes is on the host, and what the host writes is in the guests.
+//!
+//! A *share* is a host directory that the guests mount (`--share`). A virtiofsd serves it. A *run*
+//! is one `ferry run`, which boots QEMU guests and runs a command in each. The *launcher* is that
+//! `ferry` process. A *suite* is a list of test cases, from scripts and C files in `tools/tests`,
+//! that share one boot.
 
 use crate::{
     runner::{Plan, add_tests},
     support::{
-        Outcome, Run, Steps, Suite, ferry, on_host,
+        Outcome, Run, Steps, Suite, exit, ferry, on_host,
         process::{ProcessId, start_and_read_line},
         read, scratch, source_of,
     },
@@ -14,6 +19,7 @@ use rustix::process::Signal;
 use std::process::{Command, Stdio};
 use tempfile::TempDir;
 
+/// The file in `tools/tests/steps` with the shell functions (*steps*) that these tests call.
 const STEPS: Steps = Steps("shares.sh");
 
 /// `ferry run --share DIR --`, to which the caller adds the guest's command.
@@ -55,10 +61,11 @@ fn full_disk() {
     STEPS
         .run("copy_to_a_small_disk")
         .expect_stderr("No space left on device")
+        // The step prints the run's status, which is that of `cp`.
         .expect_exact_stdout("1\n");
 }
 
-/// The run fails if a virtiofsd dies, since its guest would wait for it for ever.
+/// The run fails if a virtiofsd dies, since the guest would wait for that server for ever.
 fn lost_server() {
     let share = scratch();
     let mut command = run_in(&share);
@@ -71,7 +78,7 @@ fn lost_server() {
         .descendant_running("libexec/virtiofsd")
         .signal(Signal::KILL);
     Outcome::of_child(run)
-        .expect_status(125)
+        .expect_status(exit::FAILED)
         .expect_stderr("the virtiofsd of");
 }
 
@@ -91,7 +98,8 @@ pub(crate) fn plan(plan: &mut Plan) {
             ordinary_user
         ]
     );
-    // The cases of ferry-rsh need two such guests too, and so share the boot.
+    // The cases of `ferry-rsh`, the remote shell between guests, also need two guests, and so share
+    // the boot.
     Suite::new("shares/two_guests", "--guests 2 --cpus 1")
         .files(&["guest/share.sh"])
         .group("command/rsh")

@@ -2,6 +2,7 @@
 
 //! What the groups of tests share: ways to start `ferry` and shell code, and to check the outcome.
 
+pub(crate) mod exit;
 mod ferry;
 pub(crate) mod ktap;
 mod outcome;

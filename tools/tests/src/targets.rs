@@ -1,6 +1,9 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 
 //! The tests of each make target, and of each part of `make stress`.
+//!
+//! The *debug kernel* is Ferry's build of Linux with KASAN, lockdep and the like. A *plan* is the
+//! list of tests that the runner is to run.
 
 use crate::{
     builds, bundle, capture, check, clients, cluster, command, comparison, conda, confinement, efa,

@@ -1,6 +1,8 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 
 //! Runs the unit tests, cargo's on the host and KUnit's in a guest, and records each as a test.
+//!
+//! The *debug kernel* is Ferry's build of Linux with KASAN, lockdep and the like.
 
 use crate::{
     runner::{Filter, Plan, Results, Verdict},
@@ -11,6 +13,7 @@ use crate::{
 };
 use std::process::Command;
 
+/// The file in `tools/tests/steps` with the shell functions (*steps*) that these tests call.
 const STEPS: Steps = Steps("units.sh");
 
 const HOST_PREFIX: &str = "host/";
@@ -24,7 +27,8 @@ struct UnitTests {
 }
 
 impl UnitTests {
-    /// Records the selected tests. A run that has gone wrong in another way fails as `PREFIXrun`.
+    /// Records the selected tests. A run that has gone wrong in another way fails as the test
+    /// `run`. All names get `prefix` before them.
     fn record(self, results: &mut Results, filter: &Filter, prefix: &str, outcome: &Outcome) {
         let has_failure = self.verdicts.iter().any(|(_, verdict)| verdict.is_err());
         for (name, verdict) in self.verdicts {
@@ -136,7 +140,8 @@ pub(crate) fn kunit_command(module_dir: &str) -> Vec<String> {
     words
 }
 
-/// Adds the KUnit tests, as `PREFIXSUITE/CASE`. `boot` runs a [`kunit_command`] in a guest.
+/// Adds the KUnit tests, each named `prefix` and then `SUITE/CASE`. `boot` runs a [`kunit_command`]
+/// in a guest.
 pub(crate) fn add_kunit(
     plan: &mut Plan,
     prefix: &str,
@@ -150,7 +155,7 @@ pub(crate) fn add_kunit(
     });
 }
 
-/// Records Ferry's tests among all the KUnit results of a kernel that has the series of patches.
+/// Records Ferry's tests among all the KUnit results of a kernel that has Ferry in its tree.
 pub(crate) fn record_in_tree_kunit(results: &mut Results, prefix: &str, outcome: &Outcome) {
     let is_ours = |name: &str| name.starts_with("ferry_") || name.starts_with("rdma_");
     let all_tests = Filter::new(&[], &[]);

@@ -1,7 +1,11 @@
 # SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 # shellcheck shell=bash
 #
-# The steps of src/bundle.rs.
+# The shell functions (steps) for the tests in src/bundle.rs. prelude.sh runs before each step.
+# $SCRATCH is the test's temporary directory.
+#
+# The bundle is the self-contained build of Ferry that `make bundle` makes. The toolchain is the
+# Debian root directory in which Ferry keeps its compilers and QEMU.
 
 # unpack ARCHIVE: this uses the toolchain's tar, since the host may have no zstd.
 unpack() {
@@ -18,6 +22,7 @@ print_versions_of_the_parts() {
 }
 
 # copy_with_format_999 BUNDLE
+# Copies the program and its manifest, and gives the manifest a format that no Ferry knows.
 copy_with_format_999() {
 	local bundle=$1
 	mkdir -p "$SCRATCH/bin" "$SCRATCH/lib/ferry"

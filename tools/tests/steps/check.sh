@@ -1,7 +1,11 @@
 # SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 # shellcheck shell=bash
 #
-# The steps of src/check.rs.
+# The shell functions (steps) for the tests in src/check.rs. prelude.sh runs before each step. A
+# function named guest_... runs in each guest.
+#
+# The checker (`ferry run --check`) reports mistakes in the use of verbs as findings. Each round, or
+# execution of the command under --repeat, has the next $FERRY_SEED.
 
 guest_runs_both_builds_of_the_sample() {
 	build/samples/reused_buffer
@@ -23,6 +27,7 @@ guest_makes_a_mistake_by_seed() {
 	3)
 		# A mistake of a kind that the run does not check for.
 		cp build/tests/verbs /tmp
+		# This picks program 13 of the 100 in verbs/mistakes.c.
 		FERRY_SEED=13 /tmp/verbs mistake 100 | grep region-in-use
 		;;
 	esac

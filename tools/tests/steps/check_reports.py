@@ -12,6 +12,7 @@ SENT_BYTES = 10 * 4096
 
 def check_json(report):
     assert report["version"] == 1
+    # The client exits with 3, and the test has passed --seed 9.
     assert report["status"] == 3
     assert report["seed"] == 9
     assert report["findings"] == []

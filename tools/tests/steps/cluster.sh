@@ -1,7 +1,11 @@
 # SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 # shellcheck shell=bash
 #
-# The steps of src/cluster.rs.
+# The shell functions (steps) for the tests in src/cluster.rs. prelude.sh runs before each step.
+# $SCRATCH is the test's temporary directory.
+#
+# A cluster is the guests that `ferry up` leaves running, and `on N` runs a command in guest N.
+# Status 125 means that Ferry has refused or failed, and 255 that the guest went down.
 # shellcheck disable=SC2016 # the guests expand what is in single quotes
 
 # Each step has a cluster of its own.
@@ -32,6 +36,7 @@ best_command_time() {
 # expect_rebuilt_program NAME STATUS: the guests see a program as soon as the host has replaced it.
 expect_rebuilt_program() {
 	local name=$1 status=$2
+	# The program is a copy of the guests' /bin/true or /bin/false.
 	"$FERRY" exec -- sh -c "cat /bin/$name >program; chmod +x program"
 	expect_status "$status" on guest1 -- ./program
 }
@@ -40,6 +45,7 @@ expect_rebuilt_program() {
 expect_unread_output_to_block_nothing() {
 	local client
 	mkfifo unread
+	# This keeps the pipe open, and never reads it.
 	exec 5<>unread
 	"$FERRY" on --name $CLUSTER 0 -- yes >unread &
 	client=$!
@@ -54,11 +60,12 @@ edit_and_run() {
 	enter_scratch
 	mkdir below
 	start=$(nanoseconds)
-	# With cat, this shows that a reader of the output need not wait for the cluster's end.
+	# cat ends only once the pipe is closed, so the cluster must not keep its output open.
 	up --guests 2 --cpus 1 --share . --env A=up 2>&1 | cat
 	boot_time=$(($(nanoseconds) - start))
 	expect_status 125 up
 	best_command_time >best-time
+	# A command in a running cluster must take less than a tenth of a boot.
 	(($(<best-time) < boot_time / 10))
 
 	# A command starts in the caller's directory.

@@ -1,10 +1,10 @@
 # SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 # shellcheck shell=bash
 #
-# The steps of src/conda.rs.
+# The shell functions (steps) for the tests in src/conda.rs. prelude.sh runs before each step.
 
 LIBRARIES=(rdma-core=65.0 libfabric=2.6.0 ucx=1.22.0)
-# The two cannot share an environment, so each has one in build/conda.
+# The two MPIs cannot share an environment, so each has one in build/conda.
 MPIS=(openmpi=5.0.11 mpich=5.0.2)
 
 install_and_build() {

@@ -1,7 +1,11 @@
 # SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 # shellcheck shell=bash
 #
-# The steps of src/confinement.rs.
+# The shell functions (steps) for the tests in src/confinement.rs. prelude.sh runs before each step.
+# A function named guest_... runs in each guest. $SCRATCH is the test's temporary directory.
+#
+# A share is a host directory that the guests mount (`--share`). The bundle is the self-contained
+# build of Ferry that `make bundle` makes.
 
 # Starts in a writable share, beside the read-only ../fixed. Prints "refused" five times.
 guest_tests_the_guards_of_shares() {
@@ -47,6 +51,7 @@ run_as_root_in_another_users_home() {
 	mkdir -p "$home"/{share/roots,of-root,fixed}
 	cp -al "$bundle" "$home/bundle"
 	echo host | tee "$home"/{share,of-root,fixed}/file >/dev/null
+	# The other user's ids are arbitrary.
 	chown 1234:5678 "$home" "$home/share" "$home"/*/file
 	chmod go= "$home" "$home/share" "$home"/*/file
 
@@ -55,6 +60,7 @@ run_as_root_in_another_users_home() {
 	setpriv --bounding-set -all,+chown,+dac_override,+fowner,+kill,+setgid,+setuid \
 		../bundle/bin/ferry run --timeout 600 --cpus 1 --share . --share ../of-root --share ../fixed:ro -- \
 		bash -ec "$(as_script guest_changes_another_users_files)" </dev/null
+	# A directory, unlike a file, may get the set-group-id bit.
 	[ -g directory ]
 	cat ../of-root/file roots/new
 	stat -c '%n %u:%g' file roots roots/new directory

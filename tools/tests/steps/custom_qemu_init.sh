@@ -5,6 +5,8 @@
 #
 # /mnt/ferry is the bundle's lib/ferry, and the two disks have its modules. /mnt/test is the test's
 # directory on the host.
+#
+# The bundle is the self-contained build of Ferry that `make bundle` makes.
 LOG=/mnt/test/log
 
 mount_modules() {

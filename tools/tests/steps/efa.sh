@@ -1,7 +1,10 @@
 # SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 # shellcheck shell=bash
 #
-# The steps of src/efa.rs.
+# The shell functions (steps) for the tests in src/efa.rs. prelude.sh runs before each step. A
+# function named guest_... runs in each guest.
+#
+# $FERRY_RANK is the guest's number.
 
 # load_by_alias DEVICE: loads a PCI device's module as udev does at boot, and prints its driver.
 load_by_alias() {
@@ -14,6 +17,7 @@ load_by_alias() {
 guest_loads_drivers_as_udev_does() {
 	local device
 	mkdir -p /etc/modprobe.d
+	# The softdep line is taken from the manual, so that the manual's advice is what is tested.
 	sed -n 's/^ \+\(softdep .*\)/\1/p' Documentation/infiniband/ferry.rst >/etc/modprobe.d/ferry.conf
 	device=$(realpath /sys/class/infiniband/efa_0/device)
 	rmmod efa
@@ -29,6 +33,7 @@ guest_runs_32_ranks() {
 		return
 	fi
 	# A rank that waits has to sleep. By yielding it would give up its guest's CPU, but not the host's.
+	# The sleep is 20 ms, and 4096 is the program's maximum size.
 	mpirun -n 32 --mca mpi_yield_when_idle 1 \
 		--mca threads_pthreads_yield_strategy nanosleep \
 		--mca threads_pthreads_nanosleep_time 20000000 \

@@ -1,7 +1,10 @@
 # SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 # shellcheck shell=bash
 #
-# The steps of src/faults.rs.
+# The shell functions (steps) for the tests in src/faults.rs. prelude.sh runs before each step. A
+# function named guest_... runs in each guest.
+#
+# `ferry ctl fault` tells the emulated device to misbehave.
 
 # Stands in for the guest's `ferry`, and drops `ferry ctl fault` for admin and completion faults.
 ferry_without_injection() {

@@ -1,7 +1,9 @@
 # SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 # shellcheck shell=bash
 #
-# The steps of src/hostile.rs. The modules' parameter "hole" selects what the driver attempts.
+# The shell functions (steps) for the tests in src/hostile.rs. The modules' parameter "hole" selects
+# what the driver attempts. prelude.sh runs before each step. A function named guest_... runs in
+# each guest.
 
 # Attempts 1 to 6 are aimed at a kernel client.
 attempt_with_client() {
@@ -14,6 +16,7 @@ attempt_with_client() {
 	rmmod hostile_client
 	rmmod rdma_hostile
 	# This calls any netdev notifier that the driver has left registered, as with a forgotten builder.
+	# The MTU is arbitrary, but must differ from the last one.
 	ip link set eth0 mtu "150$hole"
 }
 
@@ -28,6 +31,7 @@ attempt_late_dma_unmap() {
 	echo none >/sys/kernel/debug/dma-api/driver_filter
 	basename "$device" >$driver/unbind
 	echo >/sys/kernel/debug/dma-api/driver_filter
+	# Changing the type and changing it back gives the device a new IOMMU domain.
 	echo identity >"$device"/iommu_group/type
 	echo DMA >"$device"/iommu_group/type
 	basename "$device" >$driver/bind
@@ -36,6 +40,7 @@ attempt_late_dma_unmap() {
 # guest_loads_hostile_driver CODE: the argument is the text of register_mr.pl.
 guest_loads_hostile_driver() {
 	local register_mr=$1 hole
+	# This frees the device for the hostile driver.
 	rmmod ferry
 	for hole in 1 2 3 4 5 6; do
 		attempt_with_client $hole

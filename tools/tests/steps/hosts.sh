@@ -1,8 +1,11 @@
 # SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 # shellcheck shell=bash
 #
-# The steps of src/hosts.rs. They change the host, and so run only on a private one, which
-# src/hosts/private.rs makes. They start in the checkout of the user "tester".
+# The shell functions (steps) for the tests in src/hosts.rs. They change the host, and so run only
+# on a private one, which src/hosts/private.rs makes. They start in the checkout of the user
+# "tester". prelude.sh runs before each step.
+#
+# Setup is Ferry's download and build, on first use, of all that its guests need.
 
 apt_install() {
 	local apt=(env DEBIAN_FRONTEND=noninteractive apt-get -qq -y --no-install-recommends)
@@ -24,6 +27,7 @@ set_up_host_with_namespaces() {
 	mount -t tmpfs -o size=16m,mode=1777 tmpfs /tmp
 }
 
+# Writes settings that would break any build of Ferry that read them.
 write_broken_cargo_configuration() {
 	printf '#!/bin/sh\nexit 1\n' >~/wrapper
 	chmod +x ~/wrapper
@@ -43,6 +47,7 @@ check_no_sudo() { [ "$(sudo -n id -u 2>/dev/null)" != 0 ]; }
 check_host_with_namespaces() {
 	unshare --map-auto --map-root-user true
 	check_no_sudo
+	# /tmp must have only the 16 MiB that it was mounted with.
 	{ head -c 17M /dev/zero >/tmp/large; } 2>&1 | grep -q 'No space left'
 	rm /tmp/large
 }
@@ -86,6 +91,7 @@ use_jq() {
 	build/ferry exec --package jq -- jq -n '6 * 8'
 }
 
+# Appends an empty line to the command's source and to the driver's, so that both are built again.
 change_sources() {
 	echo | tee -a tools/ferry/src/main.rs drivers/infiniband/hw/ferry/ferry.rs
 }

@@ -1,7 +1,12 @@
 # SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 # shellcheck shell=bash
 #
-# The steps of src/install.rs.
+# The shell functions (steps) for the tests in src/install.rs. prelude.sh runs before each step. A
+# function named guest_... runs in each guest. $SCRATCH is the test's temporary directory.
+#
+# The bundle is the self-contained build of Ferry that `make bundle` makes. The toolchain is the
+# Debian root directory in which Ferry keeps its compilers and QEMU. The cache is the directory in
+# which Ferry keeps what it has downloaded and built.
 
 PREFIX_DIR="${SCRATCH-}/a prefix"
 
@@ -18,9 +23,11 @@ install_run_and_uninstall() {
 
 	make_with_bundle install PREFIX="$PREFIX_DIR"
 	diff --recursive --no-dereference --exclude 'other*' "$bundle" "$PREFIX_DIR"
+	# This installs to the same place again, by way of DESTDIR.
 	make_with_bundle install DESTDIR="$SCRATCH" PREFIX="/a prefix"
 
 	FERRY_CACHE=$SCRATCH/cache "$PREFIX_DIR/bin/ferry" run --timeout 900 -- rdma link
+	# The run must have built nothing.
 	if [ -e "$SCRATCH/cache" ]; then
 		[ -z "$(ls -A "$SCRATCH/cache")" ]
 	fi
@@ -70,6 +77,7 @@ use_installed_ferry() {
 	export FERRY_CACHE=$SCRATCH/cache
 	mkdir -p "$SCRATCH/my work/hello"
 	cd "$SCRATCH/my work" || exit
+	# The last check compares the installed files' times with this file's.
 	touch started
 	cp -R "$PREFIX_DIR"/share/doc/ferry/examples/{direct_transfer.c,minimal} .
 
@@ -88,7 +96,7 @@ use_installed_ferry() {
 	[ -z "$(find "$PREFIX_DIR" -newer started)" ]
 }
 
-# A shared lock on the cache stands for a run.
+# A `ferry run` holds a shared lock on the cache, as flock does here.
 fail_to_clean_a_busy_cache() {
 	FERRY_CACHE=$SCRATCH expect_failure flock --shared "$SCRATCH" build/ferry cache clean
 }

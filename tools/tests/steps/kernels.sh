@@ -1,7 +1,10 @@
 # SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 # shellcheck shell=bash
 #
-# The steps of src/kernels.rs.
+# The shell functions (steps) for the tests in src/kernels.rs. prelude.sh runs before each step. A
+# function named guest_... runs in each guest.
+#
+# $FERRY_RANK is the guest's number. ferry-rsh runs a command in another guest.
 
 guest_uses_ferry_and_prints_its_release() {
 	build/tests/verbs immediate_data

@@ -1,12 +1,17 @@
 # SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 # shellcheck shell=bash
 #
-# The steps of src/kvm.rs. The inner_ functions run in the guests of the outer guest's own ferry.
+# The shell functions (steps) for the tests in src/kvm.rs. The inner_ functions run in the guests of
+# the outer guest's own ferry. prelude.sh runs before each step. A function named guest_... runs in
+# each guest.
+#
+# The outer guest has an emulated CPU that offers KVM, and runs a second Ferry.
 
 inner_pingpong() {
 	local pingpong=(ibv_rc_pingpong -g 0 -n 100 -c -e) server
 	"${pingpong[@]}" &
 	server=$!
+	# This starts the client once the server listens on its default port.
 	ferry-wait 18515 "${pingpong[@]}" localhost
 	wait $server
 }
@@ -14,8 +19,9 @@ inner_pingpong() {
 inner_srd_transfer() { ./srd_transfer; }
 inner_rc_transfer() { ./direct_transfer; }
 
-# The checker holds a WR back for some 20 ms, and a nested guest can take longer to reach its next
-# post. So the sample gets several tries.
+# The sample changes a buffer after posting it. `ferry run --check` holds the WR back for some 20 ms
+# to see that, and a nested guest can take longer to reach its next post. So the sample gets several
+# tries.
 inner_reused_buffer() {
 	for _ in $(seq 20); do
 		./reused_buffer

@@ -1,7 +1,10 @@
 # SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 # shellcheck shell=bash
 #
-# The steps of src/leak_check.rs.
+# The shell functions (steps) for the tests in src/leak_check.rs. prelude.sh runs before each step.
+# A function named guest_... runs in each guest.
+#
+# The leak check is that of guest/run.sh, which fails a test case that leaves RDMA objects behind.
 
 # print_status_of CASE SECONDS: runs a case of guest/leaks.sh, whose leak check waits for so long.
 print_status_of() {

@@ -1,7 +1,11 @@
 # SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 # shellcheck shell=bash
 #
-# The steps of src/mirrors.rs.
+# The shell functions (steps) for the tests in src/mirrors.rs. prelude.sh runs before each step.
+# $SCRATCH is the test's temporary directory.
+#
+# The toolchain is the Debian root directory in which Ferry keeps its compilers and QEMU. The cache
+# is the directory in which Ferry keeps its downloads.
 
 locked_date() { sed -n 's/^date=//p' debian.lock; }
 

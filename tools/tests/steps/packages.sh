@@ -1,7 +1,10 @@
 # SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 # shellcheck shell=bash
 #
-# The steps of src/packages.rs.
+# The shell functions (steps) for the tests in src/packages.rs. prelude.sh runs before each step.
+# $SCRATCH is the test's temporary directory.
+#
+# `ferry exec` runs a command in the guests' root file system, without a guest.
 
 # Makes a self-signed certificate, the wheel "a", a sparse registry with the crate "b", and a cargo
 # project, "user", that depends on that crate.

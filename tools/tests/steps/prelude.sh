@@ -11,7 +11,7 @@
 set -eu -o errtrace
 trap '((BASH_SUBSHELL > 0)) || echo "this failed: $BASH_COMMAND" >&2' ERR
 
-# For the steps on the host that leave the checkout.
+# The ferry command, for the steps on the host that change their directory.
 # shellcheck disable=SC2034
 FERRY=$PWD/build/ferry
 

@@ -1,7 +1,10 @@
 # SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 # shellcheck shell=bash
 #
-# The steps of src/hosts/private.rs, which make a copy of the host that a test may change.
+# The shell functions (steps) that src/hosts/private.rs calls. They make a copy of the host that a
+# test may change. prelude.sh runs before each step. $SCRATCH is the test's temporary directory.
+#
+# Setup is Ferry's download and build, on first use, of all that its guests need.
 
 # copy_checkout DIR: copies the checkout's files as they are, committed or not.
 copy_checkout() {
@@ -41,6 +44,7 @@ cover_the_host() {
 		mount --no-canonicalize --bind $top /$top
 	done
 
+	# The id is arbitrary.
 	useradd --uid 54321 --user-group --no-create-home --no-log-init tester
 	git init -q /home/tester/ferry
 	git -C /home/tester/ferry add .

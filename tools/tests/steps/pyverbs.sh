@@ -1,9 +1,11 @@
 # SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 # shellcheck shell=bash
 #
-# The steps of src/pyverbs.rs.
+# The shell functions (steps) for the tests in src/pyverbs.rs. prelude.sh runs before each step. A
+# function named guest_... runs in each guest.
 
 guest_runs_tests_of_new_rdma_core() {
+	# rdma-core must be version 65 or later.
 	dpkg --compare-versions "$(dpkg-query -W -f '${Version}' libibverbs1)" gt 65~
 	tools/tests/guest/pyverbs.sh
 }

@@ -1,7 +1,10 @@
 # SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 # shellcheck shell=bash
 #
-# The steps of src/recipes.rs.
+# The shell functions (steps) for the tests in src/recipes.rs. prelude.sh runs before each step.
+# $SCRATCH is the test's temporary directory.
+#
+# The action is the GitHub action in action.yml.
 
 # Writes the action's download step and a small archive, and prints that archive's SHA-256.
 prepare_github_runner() {

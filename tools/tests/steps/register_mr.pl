@@ -17,6 +17,7 @@ sub command {
     syswrite($uverbs, $header . $arguments) or die "command $opcode: $!";
 }
 
+# The second argument is the length of the response, in 32-bit words.
 command(GET_CONTEXT, 2, "");
 command(ALLOC_PD, 1, "");
 my $pd_handle = unpack("L", $response);

@@ -1,7 +1,10 @@
 # SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 # shellcheck shell=bash
 #
-# The steps of src/robustness.rs.
+# The shell functions (steps) for the tests in src/robustness.rs. prelude.sh runs before each step.
+# A function named guest_... runs in each guest. $SCRATCH is the test's temporary directory.
+#
+# The launcher is the `ferry run` process on the host.
 
 # Prints many lines, and then the word that it reads with its uptimes before and after the read.
 guest_times_its_wait_for_input() {
@@ -11,6 +14,7 @@ guest_times_its_wait_for_input() {
 	echo waiting
 	read -r word
 	read -r after _ </proc/uptime
+	# This shows that the device still works.
 	ibv_devinfo >/dev/null
 	echo "$word $before $after"
 }
@@ -19,8 +23,9 @@ guest_runs_out_of_memory() {
 	# A daemon holds the input open, and does not read it.
 	exec 3<&0
 	setsid sleep 900 <&3 &
-	# The launcher must not take this for a kernel's "BUG:".
+	# The launcher must not take the "DEBUG:" in this line for a kernel's "BUG:".
 	echo '<3>mine: DEBUG: all is well' >/dev/kmsg
+	# tail buffers this endless line until the memory runs out.
 	tail /dev/zero
 }
 
@@ -39,8 +44,10 @@ guest_raises_its_reserve_over_free_memory() {
 	dd if=/dev/zero of=/tmp/pipe bs="${kilobytes}K" count=1 &
 	memory_hog=$!
 	exec 3</tmp/pipe
+	# The first byte shows that the buffer is full.
 	head -c 1 <&3 >/dev/null
 
+	# This is 2 MB more than was left free.
 	echo 32000 >/proc/sys/vm/min_free_kbytes
 	wait $memory_hog
 }
@@ -63,6 +70,7 @@ fake_kvm_and_run() {
 	for accel in auto kvm; do
 		build/ferry run --timeout 600 --accel $accel -- echo ran 2>&1 || echo "status $?"
 	done
+	# This counts the lines that give a reason for not using KVM.
 	build/ferry run --timeout 2 --accel tcg -- sleep 9 2>&1 | grep -c 'KVM.(' || true
 }
 

@@ -1,7 +1,10 @@
 # SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 # shellcheck shell=bash
 #
-# The steps of src/roots.rs.
+# The shell functions (steps) for the tests in src/roots.rs. prelude.sh runs before each step. A
+# function named guest_... runs in each guest. $SCRATCH is the test's temporary directory.
+#
+# A root is the guests' root file system. `ferry exec` runs a command in one, without a guest.
 
 # Runs in the guests' root, and lays a few of its files out in ./root as another distribution has
 # them. There is no ip, modprobe, env or bash, and the links are of the kinds that images have.
@@ -31,6 +34,7 @@ make_small_root() {
 make_small_root_and_archive() {
 	make_small_root
 	tar -czf root.tar.gz -C root .
+	# list_programs_and_changed_files looks for files that are newer than this one.
 	touch made
 }
 
@@ -90,6 +94,7 @@ count_files_on_host_and_in_guest() {
 	local count='find /usr/include /usr/share/man -type f -size +0 | wc -l' root
 	root=$(build/ferry path root-files)
 	build/ferry exec -- sh -c "$count"
+	# The count is over 4000, so virtiofsd cannot keep each file open.
 	ulimit -n 3000
 	unshare --map-current-user --keep-caps --mount bash -ec "$(as_script mount_and_run)" bash "$root" "$count"
 }

@@ -3,6 +3,10 @@
 #
 # run_mistake.sh VARIANTS: runs in a guest the variant of verbs/mistakes.c that the round's seed
 # picks. There are hundreds of rounds, so this is for sh, which starts sooner than bash.
+#
+# A variant is a short program that makes one mistake in using verbs, or none. A round is one
+# execution of the command under `ferry run --check --repeat`, and a finding is a mistake that
+# --check reports. VARIANTS is the number of variants.
 set -e
 variants=$1
 

@@ -1,7 +1,11 @@
 # SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 # shellcheck shell=bash
 #
-# The steps of src/scripting.rs.
+# The shell functions (steps) for the tests in src/scripting.rs. prelude.sh runs before each step. A
+# function named guest_... runs in each guest. $SCRATCH is the test's temporary directory.
+#
+# $FERRY_RANK is the guest's number. ferry-barrier waits until all guests have called it, ferry-wait
+# starts a command once a server listens on a port, and ferry-rsh runs a command in another guest.
 # shellcheck disable=SC2016 # the other guest expands what is in single quotes
 
 guest_uses_shares_variables_and_barriers() {
@@ -22,6 +26,7 @@ guest_uses_shares_variables_and_barriers() {
 		ferry-barrier
 	done
 	[ "$(ferry-rsh "guest$((1 - FERRY_RANK))" 'echo $B $FERRY_SEED')" = "passed 5" ]
+	# This needs Ferry's provider, although the test's shares hide /opt and /usr/local.
 	ibv_devinfo >/dev/null
 	ferry-barrier
 
@@ -45,6 +50,8 @@ guest_serves() {
 injected_faults() { ferry ctl counters --guest 0 injected_faults | cut -d' ' -f3; }
 
 guest_is_the_client() {
+	# 18515 and 7174 are the programs' default ports. The last client never ends, since the
+	# fault rnr has guest0 answer each send with an RNR NAK.
 	ferry-wait guest0:18515 ibv_rc_pingpong -g 1 -n 10 -c guest0
 	ferry-wait 0:7174 rping -c -C 1 -a guest0
 	ferry-wait guest0:2000 ibv_rc_pingpong -g 1 -p 2000 guest0 &
@@ -88,6 +95,7 @@ serve_or_connect() {
 # fi_pingpong_on NIC
 fi_pingpong_on() {
 	local nic=$1
+	# The port is fi_pingpong's default, as 13337 below is ucx_perftest's.
 	serve_or_connect 47592 fi_pingpong -p efa -f efa -e rdm -d "efa_$nic-rdm" -S 65536 -I 20 -c
 }
 

@@ -1,7 +1,11 @@
 # SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 # shellcheck shell=bash
 #
-# The steps of src/secrets.rs. Nothing here connects to the proxy, the mirror or the registry.
+# The shell functions (steps) for the tests in src/secrets.rs. Nothing here connects to the proxy,
+# the mirror or the registry. prelude.sh runs before each step. $SCRATCH is the test's temporary
+# directory.
+#
+# The toolchain is the Debian root directory in which Ferry keeps its compilers and QEMU.
 
 # in_toolchain COMMAND-LINE [OPTION...]: there the password is in the file /mnt/password.
 in_toolchain() {
@@ -20,7 +24,8 @@ look_for_the_password() {
 	export APT_CONFIG=$SCRATCH/apt.conf
 	echo "Acquire::http::Proxy \"$http_proxy\";" >"$APT_CONFIG"
 
-	# It is not on the command line of the sandbox's first process, which any user can read.
+	# The password reaches apt and the environment, but is not on the command line of the
+	# sandbox's first process, which any user can read.
 	in_toolchain 'grep -q bwrap /proc/1/cmdline && ! grep -f /mnt/password /proc/1/cmdline'
 	in_toolchain 'printenv http_proxy | grep -qf /mnt/password'
 	in_toolchain 'apt-config dump | grep -qf /mnt/password'
@@ -29,7 +34,7 @@ look_for_the_password() {
 	# A command without a network gets none of these settings.
 	in_toolchain '! { env; apt-config dump; cat /etc/apt/auth.conf; } | grep -f /mnt/password' --offline
 
-	# Nor have the roots themselves.
+	# The toolchain's files and the guests' have none of these settings either.
 	unset FERRY_MIRROR
 	for name in toolchain root-files; do
 		root=$(build/ferry path $name)

@@ -1,5 +1,8 @@
 # SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
-"""Runs in a guest's share, which must refuse set-id files and device nodes."""
+"""Runs in a guest, in a directory that the host shares with it.
+
+The host must refuse to make set-id files and device nodes there.
+"""
 import os
 import stat
 

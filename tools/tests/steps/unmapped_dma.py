@@ -14,6 +14,7 @@ READ_RESPONSE_ADDRESS_LOW = 0x60 // 4
 with open(BAR, "r+b") as file:
     registers = memoryview(mmap.mmap(file.fileno(), 4096)).cast("I")
     drivers_address = registers[READ_RESPONSE_ADDRESS_LOW]
+    # The guest has RAM here, but has not mapped it for the device.
     registers[READ_RESPONSE_ADDRESS_LOW] = 0x1000
     registers[READ_REQUEST] = 1
     registers[READ_RESPONSE_ADDRESS_LOW] = drivers_address

@@ -1,7 +1,8 @@
 # SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 # shellcheck shell=bash
 #
-# The steps of src/hosts/unsuitable.rs. They run in a sandbox, beside a checkout named "ferry".
+# The shell functions (steps) for the tests in src/hosts/unsuitable.rs. They run in a sandbox,
+# beside a checkout named "ferry". prelude.sh runs before each step.
 
 # An x86-64 kernel cannot be made to report arm64, so this replaces uname.
 pretend_to_be_arm64() {
@@ -32,6 +33,7 @@ make_demo_and_list_new_files() {
 	local restriction=$1 files_before status=0
 	mkdir bin home
 	export HOME=$PWD/home
+	# Nothing listens on this port, so no download can succeed.
 	export FERRY_MIRROR=http://127.0.0.1:9/debian FERRY_SNAPSHOT=http://127.0.0.1:9/snapshot
 	"$restriction"
 

@@ -1,15 +1,20 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 
-//! The checker merges the occurrences of one mistake, drops suppressed findings, and has limits.
-//! None of that may hide a mistake at another call site, or move a finding to another round.
+//! The checker (`ferry run --check`) reports a program's mistakes in using verbs as *findings*. It
+//! merges the occurrences of one mistake, drops suppressed findings, and has limits. None of that
+//! may hide a mistake at another call site, or move a finding to another round.
+//!
+//! A *round* is one execution of the guests' command under `--repeat`, and has its own seed.
 
 use super::report::{FINDING_PREFIX, Finding, STATUS_FINDINGS, run_checked};
 use crate::support::{scratch, source_of};
 use std::fs;
 
-/// A round: a tool of `verbs/check_findings.c`, and the findings that it causes and that are not suppressed.
+/// What a round runs, and the findings that it must have after suppression.
 struct Round {
+    /// The name of a program in `verbs/check_findings.c`.
     tool: &'static str,
+    /// The kind of each finding, or empty if there is none.
     kind: &'static str,
     findings: usize,
 }
@@ -22,6 +27,7 @@ const fn round(tool: &'static str, kind: &'static str, findings: usize) -> Round
     }
 }
 
+/// The arguments are the program, the kind of its findings, and their number.
 const ROUNDS: &[Round] = &[
     round("amid_known", "lost-message", 1),
     round("two_processes", "lost-message", 1),
@@ -39,9 +45,11 @@ const ROUNDS: &[Round] = &[
     round("lingers", "", 0),
 ];
 
+/// Runs `ROUNDS` on `device`. Each round must have exactly its own findings.
 pub(super) fn are_kept_apart(device: &str) {
     let dir = scratch();
     let suppressions = dir.path().join("known");
+    // This suppresses every kind of finding in functions and processes named `known...`.
     fs::write(&suppressions, "*:^known\n").expect("cannot write");
     let suppressions = suppressions.to_str().expect("a path is not text");
     let repeat = ROUNDS.len().to_string();

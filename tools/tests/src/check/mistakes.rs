@@ -1,7 +1,10 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 
 //! Runs each *variant* of `verbs/mistakes.c` under `--check`. A variant is a short program that
-//! either makes one mistake, or is the corrected form of one that does. The round's seed picks it.
+//! either makes one mistake, or is the corrected form of one that does. A round's seed picks one.
+//!
+//! The *checker*, `ferry run --check`, reports a program's mistakes in using verbs as *findings*. A
+//! *round* is one execution of the guests' command under `--repeat`, and has its own seed.
 
 use super::report::{Caller, Finding, STATUS_FINDINGS, run_checked};
 use crate::support::source_of;
@@ -11,9 +14,10 @@ use std::collections::BTreeMap;
 const POSTING_FUNCTIONS: [&str; 4] = ["post_wr", "add_wr", "start_wr", "try_post_recv"];
 /// The `wr_id` that a variant gives to its wrong WR.
 const WRONG_WR_ID: u64 = 0xbad;
-/// Of so many runs of a mistake, or fewer, one may go unnoticed.
+/// A mistake may go unnoticed once in this many runs, rounded up.
 const RUNS_PER_ALLOWED_MISS: usize = 20;
 
+/// How many variants `verbs/mistakes.c` has for the device.
 fn variant_count(device: &str) -> usize {
     match device {
         "efa" => 66,
@@ -21,7 +25,8 @@ fn variant_count(device: &str) -> usize {
     }
 }
 
-/// What a variant expects of the checker. It prints this as `NAME KIND WR_ID`, with 0 for no `wr_id`.
+/// What a variant expects of the checker. The variant prints `NAME KIND WR_ID`, with 0 for no
+/// `wr_id`.
 struct Expectation<'a> {
     /// The kind of finding, or `none` for a correct program.
     kind: &'a str,
@@ -44,6 +49,7 @@ impl<'a> Expectation<'a> {
         })
     }
 
+    /// Whether `caller` is in the variant's process and, if a WR must be named, has posted that WR.
     fn is_the_culprit(&self, caller: &Caller) -> bool {
         if caller.process != self.process {
             return false;
@@ -98,6 +104,7 @@ pub(super) fn are_found(device: &str, extra_options: &[&str], runs: usize) {
         match round.status {
             Some(0) if expectation.kind == "none" => {}
             Some(0) => {
+                // The mistake went unnoticed. The entry makes sure that its count is checked below.
                 times_found.entry(line).or_insert(0);
             }
             Some(STATUS_FINDINGS) if expectation.is_met_by(&findings) => {

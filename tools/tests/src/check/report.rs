@@ -1,6 +1,9 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 
 //! Runs a command under `--check`, and reads the parts of its JSON report that the tests look at.
+//!
+//! `--check` makes Ferry look for mistakes in a program's use of verbs. What it reports of a
+//! mistake is a *finding*.
 
 use crate::support::{Outcome, Run, ferry, read, scratch};
 use serde::Deserialize;
@@ -27,7 +30,8 @@ pub(super) struct Finding {
     pub(super) kind: String,
     /// The seed of the round in which the mistake was first seen.
     pub(super) seed: usize,
-    /// How often it was seen. This and the callers are absent if the finding is a kernel's report.
+    /// How often the mistake was seen. `count` and `callers` are absent if the finding is a
+    /// kernel's report.
     #[serde(default)]
     pub(super) count: usize,
     #[serde(default)]

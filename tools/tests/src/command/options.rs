@@ -4,7 +4,7 @@
 
 use crate::{
     runner::{Plan, add_tests},
-    support::{Run, ferry},
+    support::{Run, exit, ferry},
 };
 
 /// Wrong command lines, each with a text that its error must contain.
@@ -80,14 +80,14 @@ const WRONG_COMMAND_LINES: &[(&str, &str)] = &[
     ("rum", "rum"),
 ];
 
-/// A wrong command line gets status 2 and a single line that names what is wrong. A file that cannot
-/// be written is a failure of the run instead.
+/// A wrong command line gets the usage status and a single line that names what is wrong. A file
+/// that cannot be written is a failure of Ferry's instead.
 fn wrong_options() {
     for (arguments, complaint) in WRONG_COMMAND_LINES {
         let outcome = ferry(arguments).outcome();
         let is_one_line = outcome.stdout.is_empty() && outcome.stderr.lines().count() == 1;
         assert!(is_one_line, "{arguments}: {outcome}");
-        outcome.expect_status(2).expect_stderr(complaint);
+        outcome.expect_status(exit::USAGE).expect_stderr(complaint);
     }
     for (option, file) in [
         ("--trace", "/no/such/dir/trace"),
@@ -95,7 +95,7 @@ fn wrong_options() {
     ] {
         ferry(&format!("run {option} {file} -- true"))
             .outcome()
-            .expect_status(125)
+            .expect_status(exit::FAILED)
             .expect_stderr(file);
     }
 }

@@ -56,6 +56,7 @@ pub(super) fn with_first_landlock_abi(test: impl FnOnce() + Send) {
     });
 }
 
+/// Makes each system call that `listener` is told of return 1, the ABI's version.
 fn answer_with_version_1(listener: RawFd) {
     loop {
         if let Ok(request) = ScmpNotifReq::receive(listener) {

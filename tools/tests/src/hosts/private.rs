@@ -4,6 +4,9 @@
 //!
 //! A mount namespace and a seccomp filter belong to a thread, and to the programs that it starts. So
 //! a test runs on a thread of its own, and the runner's other threads see none of its changes.
+//!
+//! A *step* is a shell function in `tools/tests/steps`. *Setup* is Ferry's download and build, on
+//! first use, of all that its guests need.
 
 use crate::support::{Outcome, Run, Steps, join};
 use libseccomp::{
@@ -24,7 +27,7 @@ use tempfile::TempDir;
 
 /// The steps that make a private host.
 pub(super) const PRIVATE_HOST_STEPS: Steps = Steps("private_host.sh");
-/// The steps that the tests run on one.
+/// The steps that the tests run on a private host.
 const TEST_STEPS: Steps = Steps("hosts.sh");
 
 /// The limit of one step, of which a whole setup is the longest.
@@ -73,8 +76,8 @@ pub(super) enum User {
     Tester,
 }
 
-/// Runs steps on a private host. It cannot leave that host's thread, so no step can run on the real
-/// host.
+/// Runs steps on a private host. A `Host` is not `Send`, so it stays on the thread that has the
+/// private mounts, and no step can run on the real host.
 pub(super) struct Host {
     not_send: PhantomData<*const ()>,
 }
@@ -118,6 +121,7 @@ fn refuse(calls: &[&str], namespaces: UnshareFlags) -> Result<(), SeccompError> 
     }
     for namespace in namespaces {
         let flag = u64::from(namespace.bits());
+        // The flags are argument 0 of both system calls.
         let has_flag = ScmpArgCompare::new(0, ScmpCompareOp::MaskedEqual(flag), flag);
         for call in ["clone", "unshare"] {
             filter.add_rule_conditional(
@@ -168,7 +172,7 @@ impl Host {
         command
     }
 
-    /// Calls a function of `steps/hosts.sh` in the tester's checkout. It must succeed.
+    /// Calls a function of `steps/hosts.sh` in the tester's checkout. The step must succeed.
     #[track_caller]
     pub(super) fn run(&self, user: User, function: &str) -> Outcome {
         self.command(user, &TEST_STEPS, function)

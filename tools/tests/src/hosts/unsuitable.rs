@@ -1,6 +1,8 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 
 //! On a host that it cannot use, setup must stop before its first download, and say what is wrong.
+//!
+//! *Setup* is Ferry's download and build, on first use, of all that its guests need.
 
 use super::private::PRIVATE_HOST_STEPS;
 use crate::{
@@ -9,10 +11,11 @@ use crate::{
 };
 use std::{path, process::Command};
 
+/// The file in `tools/tests/steps` with the shell functions (*steps*) that these tests call.
 const STEPS: Steps = Steps("unsuitable_hosts.sh");
 
 /// Runs `make demo` in a fresh checkout with an empty home, after the step `restriction` has changed
-/// the host. It must stop with a line that has all `texts`, and must have written no file.
+/// the host. Setup must stop with a line that has all `texts`, and must have written no file.
 #[track_caller]
 fn expect_setup_to_stop(restriction: &str, texts: &[&str]) {
     let dir = scratch();

@@ -41,6 +41,7 @@ impl Reply {
     fn into_response(self) -> ResponseBox {
         match self {
             Self::File(path) => match fs::read(path) {
+                // The threshold makes each reply have a `Content-Length`, and never come in chunks.
                 Ok(contents) => Response::from_data(contents)
                     .with_chunked_threshold(usize::MAX)
                     .boxed(),

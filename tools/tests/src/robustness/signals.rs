@@ -1,10 +1,13 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 
 //! `ferry run` takes signals as any command does, whatever it is doing and however its streams block.
+//!
+//! A *run* is one `ferry run`, which boots QEMU guests and runs a command in each. The *launcher*
+//! is that `ferry` process.
 
 use super::STEPS;
 use crate::support::{
-    Run, ferry_run,
+    Run, exit, ferry_run,
     process::{ProcessId, runs_dir, wait_until},
 };
 use rustix::{
@@ -102,6 +105,7 @@ pub(super) fn interrupt_runs(runs: u64, latest_signal: Duration, limit: Duration
             .stdin(Stdio::null())
             .stdout(Stdio::null())
             .start();
+        // The minimum gives `env` the time to reset the signals and to execute `ferry`.
         thread::sleep(delay.max(Duration::from_millis(20)));
         let launcher = ProcessId::of(&child);
         let descendants = launcher.descendants();
@@ -132,7 +136,8 @@ fn start_unread_run(options: &str) -> Child {
         .start()
 }
 
-/// Whichever stream fills first holds up the other, which may so never get a byte.
+/// Waits until either stream has output. The stream that fills first holds up the other, which may
+/// then never get a byte.
 fn wait_for_output_on_either_stream(child: &Child) {
     let stdout = child.stdout.as_ref().expect("standard output is piped");
     let stderr = child.stderr.as_ref().expect("standard error is piped");
@@ -150,6 +155,7 @@ pub(super) fn unread_output() {
     let mut timed_run = start_unread_run("--timeout 20");
     let mut signalled_run = start_unread_run("");
     wait_for_output_on_either_stream(&signalled_run);
+    // A launcher that buffered without a limit would grow in this time.
     thread::sleep(3 * SECOND);
     let launcher = ProcessId::of(&signalled_run);
     let peak_kib = launcher
@@ -160,9 +166,9 @@ pub(super) fn unread_output() {
 
     assert_eq!(
         status_within(&mut signalled_run, 20 * SECOND, "SIGTERM"),
-        143
+        SIGNAL_STATUS_BASE + Signal::TERM.as_raw()
     );
-    assert_eq!(status_within(&mut timed_run, 60 * SECOND, "--timeout"), 124);
+    assert_eq!(status_within(&mut timed_run, 60 * SECOND, "--timeout"), exit::TIMED_OUT);
     assert!(
         peak_kib < MAX_RESIDENT_KIB,
         "the launcher took {peak_kib} KiB"
@@ -187,8 +193,8 @@ fn suspend(launcher: ProcessId, pause: Duration) {
     launcher.signal(Signal::CONT);
 }
 
-/// A run under `nohup` ignores SIGHUP, and Ctrl-Z stops the guest's clock too. Its input and output
-/// are a non-blocking socket, which also gets the trace, and no line is lost there.
+/// A run under `nohup` ignores SIGHUP, and Ctrl-Z stops the guest's clock too. The run's input
+/// and output are a non-blocking socket, which also gets `--trace`, and no line is lost there.
 pub(super) fn nohup_and_job_control() {
     const PAUSE: Duration = Duration::from_secs(6);
 
@@ -237,6 +243,7 @@ pub(super) fn nohup_and_job_control() {
     let numbers = early_lines
         .iter()
         .filter_map(|line| line.parse::<u32>().ok());
+    // The guest has run `seq 200000`.
     assert!(numbers.eq(1..=200_000), "lines are lost or out of order");
     assert!(
         early_lines.iter().any(|line| line.contains("guest0 admin")),

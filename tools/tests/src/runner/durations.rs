@@ -3,6 +3,9 @@
 //! How long each job is expected to take, so that the runner can start the longest first.
 //!
 //! A file of durations has a line `SECONDS NAME` for each job.
+//!
+//! A *job* is work for one thread, such as a boot, that yields the results of one or more tests. A
+//! *set* is the tests of one make target, or of one part of `make stress`.
 
 use std::{
     collections::BTreeMap,
@@ -11,6 +14,7 @@ use std::{
     time::Duration,
 };
 
+/// The durations that are kept in the repository.
 const CHECKED_IN: &str = include_str!("../../durations.txt");
 /// Has a file for each set of tests, from its last whole run. These override [`CHECKED_IN`].
 const MEASURED_DIR: &str = "build/tests/durations";

@@ -1,6 +1,9 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 
 //! Selects tests by the words of `make test TEST="word..."`.
+//!
+//! A test's name has the form `GROUP/NAME`. A *job* is work for one thread, such as a boot, that
+//! yields the results of one or more tests.
 
 use libtest_mimic::{Arguments, Trial};
 
@@ -44,8 +47,8 @@ impl Filter {
     /// Whether to run a job whose tests' names start with `prefix` and are otherwise unknown.
     /// `known_names` are those of the other selected tests.
     ///
-    /// Such a job first has to build its tests. That is spared if each word plainly means another
-    /// group, as `roce/verbs/` does.
+    /// Such a job first has to build its tests. The build is spared if each word plainly means
+    /// another group, as `roce/verbs/` does.
     pub(super) fn may_select_under(&self, prefix: &str, known_names: &[String]) -> bool {
         if self.skip.iter().any(|word| prefix.contains(word)) {
             return false;
@@ -60,8 +63,9 @@ impl Filter {
         self.words.is_empty() || !self.words.iter().all(means_another_group)
     }
 
-    /// Substring filters for a program that knows its tests only by what follows `prefix`, which
-    /// has no slash. They pass at least the selected tests. An empty filter passes all.
+    /// Substring filters for a program, such as `cargo test`, that knows its tests by their names
+    /// without `prefix`. Those names have no slash. The filters pass at least the selected tests,
+    /// and an empty filter passes all.
     pub(crate) fn filters_after(&self, prefix: &str) -> Vec<String> {
         let mut filters = Vec::new();
         for word in &self.words {

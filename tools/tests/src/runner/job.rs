@@ -14,7 +14,7 @@ pub(crate) struct Results(Vec<(String, Verdict)>);
 
 impl Results {
     pub(crate) fn record(&mut self, name: &str, verdict: Verdict) {
-        // Most results are printed only when all jobs have run, which is too late to learn of this.
+        // Most results are printed only when all jobs have run, so a failure is also shown at once.
         if let Err(reason) = &verdict {
             eprintln!("ferry-tests: {name} has failed:\n{reason}");
         }

@@ -1,6 +1,10 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 
 //! The list of jobs to which each group adds its tests. It keeps only what the filter selects.
+//!
+//! A *job* is work for one thread, such as a boot, that yields the results of one or more tests. A
+//! *group* is a module of tests, and a *set* is the groups of one make target. The filter has the
+//! words of `make test TEST=...`.
 
 use super::{
     filter::Filter,

@@ -12,7 +12,8 @@ use std::{
     thread,
 };
 
-/// Far beyond what a test needs, so that only a hang reaches it.
+/// The `--timeout` of a `ferry run`. It is far beyond what a test needs, so that only a hang
+/// reaches it.
 const TIMEOUT_SECONDS: &str = "900";
 
 /// `ferry` with `arguments`, which are split at white space. Its standard input is empty.
@@ -32,6 +33,7 @@ pub(crate) fn ferry_run(options: &str) -> Command {
     if !options.contains("--timeout") {
         command.args(["--timeout", TIMEOUT_SECONDS]);
     }
+    // Soft-RoCE and Soft-iWARP have no doorbells.
     let is_software_device = options
         .split(' ')
         .any(|word| word == "rxe" || word == "siw");

@@ -2,6 +2,7 @@
 
 //! Runs a program to its end, and checks its exit status and output.
 
+use super::exit;
 use std::{
     fmt,
     process::{Child, Command, Output},
@@ -118,7 +119,7 @@ impl Outcome {
     /// `ferry` itself has failed, with status 125 and a single line that contains all `texts`.
     #[track_caller]
     pub(crate) fn expect_one_error_line(self, texts: &[&str]) -> Self {
-        let mut outcome = self.expect_status(125);
+        let mut outcome = self.expect_status(exit::FAILED);
         for text in texts {
             outcome = outcome.expect_stderr(text);
         }

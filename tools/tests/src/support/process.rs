@@ -50,7 +50,7 @@ pub(crate) fn start_and_read_line(command: &mut Command) -> (Child, String) {
     (child, String::from_utf8_lossy(&line).into_owned())
 }
 
-/// Writes `text` to a child's standard input, and closes that.
+/// Writes `text` to a child's standard input, and then closes that input.
 pub(crate) fn finish_input(child: &mut Child, text: &str) {
     let mut stdin = child.stdin.take().expect("standard input is piped");
     stdin
@@ -58,9 +58,10 @@ pub(crate) fn finish_input(child: &mut Child, text: &str) {
         .expect("cannot write to a child");
 }
 
-/// Closes a child's standard input, and waits for the child. It must exit with status 0.
+/// Closes a child's standard input, and waits for the child, which must exit with status 0.
 #[track_caller]
 pub(crate) fn expect_success(child: &mut Child) {
+    // `wait` closes the input first.
     let status = child.wait().expect("cannot wait for a child");
     assert!(status.success(), "the child has ended with {status}");
 }
@@ -105,7 +106,7 @@ impl ProcessId {
         words.unwrap_or_default()
     }
 
-    /// The children of the process, their children, and so on. A child comes after its own.
+    /// The children of the process, their children, and so on. Each comes after its descendants.
     pub(crate) fn descendants(self) -> Vec<Self> {
         let mut descendants = Vec::new();
         let Ok(threads) = Process::new(self.0).and_then(|process| process.tasks()) else {

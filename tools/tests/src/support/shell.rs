@@ -9,7 +9,8 @@ use super::{
 use std::{fs, path::Path, process::Command};
 use tempfile::TempDir;
 
-/// Far beyond what a step needs, so that only a hang reaches it.
+/// The limit for shell code on the host. It is far beyond what any needs, so that only a hang
+/// reaches it.
 const TIMEOUT_SECONDS: &str = "900";
 
 /// A temporary directory. Its name has spaces, to find the code that forgets to quote a path.
@@ -37,12 +38,12 @@ pub(crate) fn source_of(file: &str) -> String {
 fn with_timeout() -> Command {
     let mut command = Command::new("timeout");
     command.arg(TIMEOUT_SECONDS);
-    // Under sudo, `make install` builds nothing.
+    // With this variable set, `make install` would build nothing.
     command.env_remove("SUDO_USER");
     command
 }
 
-/// Has bash run a short command line in the checkout. It must succeed.
+/// Has bash run a short command line in the checkout. The command must succeed.
 #[track_caller]
 pub(crate) fn on_host(command_line: &str) -> Outcome {
     with_timeout()
@@ -52,7 +53,7 @@ pub(crate) fn on_host(command_line: &str) -> Outcome {
 
 /// A file of bash functions in `tools/tests/steps`. Each function is a *step* of a test.
 ///
-/// A step runs after `steps/prelude.sh`, so its first command that fails ends it.
+/// A step runs after `steps/prelude.sh`, which makes the first command that fails end the step.
 pub(crate) struct Steps(pub(crate) &'static str);
 
 impl Steps {
@@ -64,7 +65,7 @@ impl Steps {
     /// The words of a command that calls `function` with the words that follow them.
     ///
     /// The code is passed as text, so the command also works where the checkout is out of sight: in
-    /// a guest with no share, or in a sandbox.
+    /// a guest that does not mount it, or in a sandbox.
     pub(crate) fn argv(&self, function: &str) -> [String; 5] {
         ["bash", "-c", &self.code(), self.0, function].map(String::from)
     }
@@ -83,13 +84,13 @@ impl Steps {
         command
     }
 
-    /// Calls `function` on the host, with `$SCRATCH` naming `dir`. It must succeed.
+    /// Calls `function` on the host, with `$SCRATCH` naming `dir`. The step must succeed.
     #[track_caller]
     pub(crate) fn run_with(&self, dir: &impl AsRef<Path>, function: &str) -> Outcome {
         self.command_with(dir, function).succeed()
     }
 
-    /// Calls `function` on the host, with `$SCRATCH` naming a new directory. It must succeed.
+    /// Calls `function` on the host, with `$SCRATCH` naming a new directory. The step must succeed.
     #[track_caller]
     pub(crate) fn run(&self, function: &str) -> Outcome {
         self.run_with(&scratch(), function)

@@ -4,8 +4,10 @@
 //!
 //! A *case* is a function `case_NAME` of a script in `tools/tests/guest`, or a `TEST(NAME)` of the
 //! `verbs` program in `tools/tests/verbs`. In the guest, `guest/run.sh` runs the cases that it is
-//! given, and reports in KTAP. It stops at a failure, which may have left the guest in a bad state,
-//! and the cases that remain get a new boot.
+//! given, and reports in KTAP. `run.sh` stops at a failure, which may have left the guest in a
+//! bad state, and the cases that remain get a new boot.
+//!
+//! A *job* is work for one thread, such as a boot, that yields the results of one or more tests.
 
 use super::{
     ferry::{ferry, ferry_run},
@@ -26,7 +28,8 @@ pub(crate) struct CTest {
     pub(crate) name: String,
 }
 
-/// Asks a build of the `verbs` program for its tests. Each file's come in the order of its source.
+/// Asks a build of the `verbs` program for its tests. The tests of each file come in the order in
+/// which the file defines them.
 pub(crate) fn list_c_tests(program: &str) -> Vec<CTest> {
     // The program needs the guests' libraries.
     let listing = ferry(&format!(
