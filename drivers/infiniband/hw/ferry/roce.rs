@@ -412,7 +412,10 @@ impl<'a> rdma::Operations for Roce<'a> {
                 access,
                 reserved: 0,
             };
-            match self.hardware.execute(AqEntry::new(&command, AqEntry::NO_FLAGS)) {
+            match self
+                .hardware
+                .execute(AqEntry::new(&command, AqEntry::NO_FLAGS))
+            {
                 Ok(_) => Ok(()),
                 Err(error) => Err(error.into_errno(EBUSY)),
             }

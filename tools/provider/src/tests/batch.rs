@@ -162,7 +162,10 @@ fn a_flush_needs_a_placement_type_and_ignores_sges() {
     let length = 64;
     let no_type = 0;
     let batch = Batch::start(&qp);
-    call!(batch, wr_flush(RKEY, REMOTE_ADDR, length, no_type, whole_mr));
+    call!(
+        batch,
+        wr_flush(RKEY, REMOTE_ADDR, length, no_type, whole_mr)
+    );
     assert_eq!(batch.complete(), Err(EINVAL));
 
     let batch = Batch::start(&qp);

@@ -168,7 +168,10 @@ pub(super) fn unread_output() {
         status_within(&mut signalled_run, 20 * SECOND, "SIGTERM"),
         SIGNAL_STATUS_BASE + Signal::TERM.as_raw()
     );
-    assert_eq!(status_within(&mut timed_run, 60 * SECOND, "--timeout"), exit::TIMED_OUT);
+    assert_eq!(
+        status_within(&mut timed_run, 60 * SECOND, "--timeout"),
+        exit::TIMED_OUT
+    );
     assert!(
         peak_kib < MAX_RESIDENT_KIB,
         "the launcher took {peak_kib} KiB"

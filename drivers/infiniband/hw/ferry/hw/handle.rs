@@ -247,7 +247,8 @@ impl<'a, D: Command, M: Send + 'static, P: Parents> Handle<'a, D, M, P> {
                 }
             }
         }
-        self.hardware.destroy(AqEntry::new(&self.destroy, AqEntry::NO_FLAGS))
+        self.hardware
+            .destroy(AqEntry::new(&self.destroy, AqEntry::NO_FLAGS))
     }
 
     /// Destroys the object for a caller that can be told of a failure.

@@ -128,7 +128,9 @@ impl<'a, M: Send + 'static> QpHandle<'a, M> {
     /// Runs a `command` that moves the QP to the error or the reset state.
     fn stop(&self, command: &impl Command) -> Result<Modified> {
         let result = if self.is_kernel() {
-            let is_confirmed = self.hardware.revoke(AqEntry::new(command, AqEntry::NO_FLAGS));
+            let is_confirmed = self
+                .hardware
+                .revoke(AqEntry::new(command, AqEntry::NO_FLAGS));
             if is_confirmed {
                 Ok(Modified::Confirmed)
             } else {
