@@ -47,8 +47,8 @@ impl Model {
 /// The identity, limits and capabilities that all NICs of a network have. [`Config::new`] makes
 /// one.
 ///
-/// Each field but `model` has a key in `config/keys.rs`, whose help text explains the field. A
-/// field whose key the model does not have is 0 or false.
+/// Each field but `model` has a key of `--set` in `config/keys.rs`, whose help text explains the
+/// field. If a kind of NIC does not have a key, the key's field is 0 or false.
 #[derive(Clone, Debug, Default)]
 pub struct Config {
     /// The kind of NIC.
@@ -114,6 +114,7 @@ impl Config {
             model,
             ..Self::default()
         };
+        // A key's `domain` is its default and its valid values on this kind of NIC.
         for (setting, domain) in keys::of_model(model) {
             setting.field.set(&mut config, domain.default);
         }
@@ -170,7 +171,7 @@ impl Config {
     }
 
     /// Returns whether the device is a PCI Express endpoint. A guest sees the link of such a device
-    /// only if the device is behind a root port.
+    /// only if the device is behind a PCI Express root port.
     pub fn is_express(&self) -> bool {
         self.pci_express
     }

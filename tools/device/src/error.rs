@@ -66,7 +66,7 @@ impl AdminError {
     }
 }
 
-/// Fails with an error that names a command's `field` and its `value`, unless the value `is_valid`.
+/// Fails, if `is_valid` is false, with an error that names a command's `field` and its `value`.
 pub(crate) fn check_value(
     field: &'static str,
     value: impl Into<u64>,

@@ -81,7 +81,7 @@ impl FaultKind {
     }
 }
 
-/// A place in the model where an armed fault can be injected.
+/// A place in the emulated NIC where an armed fault can be injected.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum InjectionPoint {
     /// An admin command is fetched. The opcode is `None` if the device does not know it.
@@ -104,11 +104,12 @@ pub(crate) enum InjectionPoint {
 #[derive(Clone, Debug, PartialEq)]
 pub struct Fault {
     pub(crate) kind: FaultKind,
-    /// The affected guest, counted from the network's first. `None` means every guest.
+    /// The index of the affected guest, where the network's first guest is 0 whatever its number.
+    /// `None` means every guest.
     pub(crate) guest: Option<usize>,
     /// The affected NIC within each guest. `None` means every NIC.
     pub(crate) unit: Option<usize>,
-    /// The guest that `unreachable` cuts off, counted from the network's first.
+    /// The index, counted like `guest`, of the guest that `unreachable` cuts off.
     peer: usize,
     /// How long `delay` and `admin-delay` wait.
     delay: Duration,

@@ -123,9 +123,11 @@ pub struct GuestMemory {
     /// By first DMA address. No two mappings overlap.
     mappings: BTreeMap<u64, Mapping>,
     faults: Cell<DmaFaults>,
+    /// Counts the calls of `revoke_grants`, each of which invalidates all earlier `DmaGrant`s.
     grant_generation: grant::Generation,
     write_order: WriteOrder,
-    /// `None` without `ferry run --check`, which has to tell the NIC's writes from a program's.
+    /// The NIC's latest writes. `None` without `ferry run --check`, which has to tell the NIC's
+    /// writes from a program's.
     write_log: Option<Box<RefCell<WriteLog>>>,
 }
 
@@ -264,7 +266,8 @@ impl GuestMemory {
         Ok(value)
     }
 
-    /// Writes bytes that are not the end of a payload. [`Self::scatter`] writes whole payloads.
+    /// Writes bytes with no special care to make the last ones visible last, which the end of a
+    /// payload may need. [`Self::scatter`] writes whole payloads.
     pub(crate) fn write(&self, address: u64, bytes: &[u8]) -> Result<(), DmaFault> {
         self.write_in_order(self.write_order.before_last_chunk(), address, bytes)
     }

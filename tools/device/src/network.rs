@@ -41,7 +41,7 @@ enum Nics {
     Roce(Vec<Endpoint<Roce>>),
 }
 
-/// NICs, numbered from 0, and the link between them.
+/// NICs, numbered from 0 across all guests, and the link between them.
 ///
 /// Threads may share a network. Each NIC has its own lock, and long copies hold none.
 ///
@@ -90,7 +90,7 @@ impl Network {
             clock,
             nics,
             nics_per_guest: 1,
-            // The extra entry is for the switch's uplink.
+            // The extra entry is for the switch's uplink, the port to a tap interface of the host.
             topology: Topology::new(nic_count + 1),
             ethernet: Ethernet::new(Switch::unplugged(nic_count, None), nic_count),
             has_packets: false,
@@ -211,7 +211,7 @@ impl Network {
         }
     }
 
-    /// Has each NIC busy-poll for new WRs for `time` after its last one.
+    /// Has each NIC busy-poll for new WRs for `time` after its last WR.
     ///
     /// During that time [`Self::run`] asks to be called again within a microsecond, and a program
     /// on the RoCE device need not ring a doorbell.

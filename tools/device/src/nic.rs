@@ -56,6 +56,7 @@ pub(crate) const NEXT_RUN: Duration = Duration::from_nanos(1);
 
 /// The state that a NIC of either kind has.
 pub(crate) struct Nic {
+    /// What the NIC is plugged into: its guest's memory, an interrupt line, a clock and a log.
     pub(crate) host: Host,
     pub(crate) config: Config,
     pub(crate) counters: counters::Counters,
@@ -68,7 +69,7 @@ pub(crate) struct Nic {
     last_serial: u64,
     pci: pci::ConfigSpace,
 
-    // A reset clears the remaining fields.
+    // A reset clears the fields from `registers` to `scheduler`.
     registers: registers::Registers,
     admin: admin::AdminQueue,
     events: events::AsyncEvents,
@@ -177,7 +178,8 @@ impl Nic {
         !self.pci.is_bus_master() && self.registers.is_ready()
     }
 
-    /// Returns whether the NIC answers its peers, which it does once a driver has set it up.
+    /// Returns whether the NIC answers its peers: it is working, and a driver has set up its admin
+    /// queue.
     pub(crate) fn is_online(&self) -> bool {
         self.is_working() && self.admin.is_set_up()
     }

@@ -13,8 +13,9 @@ const MAX_RECENT_FAILURES: usize = 4;
 
 /// Writes a line to the trace.
 ///
-/// The first argument is a NIC's `Host`, or another value with the fields `trace`, `now` and
-/// `name`. The others are those of `format!`, and are evaluated only if tracing is on.
+/// In `trace!(host, format, ...)`, `host` is a NIC's `Host`, or another value with the fields
+/// `trace`, `now` and `name`. The remaining arguments are those of `format!`, and are evaluated
+/// only if tracing is on.
 macro_rules! trace {
     ($host:expr, $($format:tt)*) => {{
         let host = &$host;

@@ -7,7 +7,8 @@
 
 use std::time::{Duration, Instant};
 
-/// A write that arrives within this time after the last was handled has been waiting in the queue.
+/// A write that arrives within this time after the previous write was handled has been waiting in
+/// the queue. A longer gap is a *pause*.
 const MAX_PAUSE: Duration = Duration::from_micros(20);
 /// A burst of up to this many queued writes is not yet a backlog.
 const MAX_BURST: u32 = 16;
@@ -18,7 +19,8 @@ const MAX_SCORE: u32 = 16 * MAX_BURST;
 #[derive(Default)]
 pub(super) struct WriteBacklog {
     last_write_handled: Option<Instant>,
-    /// Each write that has been queued adds 1, and each that follows a pause halves the score.
+    /// Each write that has been queued adds 1, and each write that follows a pause halves the
+    /// score.
     score: u32,
 }
 

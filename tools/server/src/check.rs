@@ -59,8 +59,9 @@ pub(super) struct Collector {
     reports_stale_mrs: bool,
 }
 
-/// Listens in `dir` for the agent of each guest that `is_emulated`. Returns a collector, for the
-/// caller to run on a thread of its own, and a handle to it.
+/// Listens in `dir` for the agent of each guest that has emulated NICs. `is_emulated[i]` tells that
+/// for the guest with the number `first_guest + i`. Returns a collector, for the caller to run on a
+/// thread of its own, and a handle to it.
 pub(super) fn open(
     dir: &Path,
     first_guest: usize,
@@ -89,7 +90,8 @@ impl Findings {
 
     /// Returns the findings since the last call. This waits for the guests' answers.
     pub(super) fn take(&self, network: &Network) -> Vec<Finding> {
-        // An EFA cannot see a CQ overrun, so its CQs are reported now, for the guests to check.
+        // An EFA (AWS Elastic Fabric Adapter) cannot see a CQ overrun, so its CQs are reported now,
+        // for the guests to check.
         network.suspect_cq_overruns();
         let (reply, answer) = mpsc::channel();
         let _ = self.0.send(Message::Take(reply));
@@ -159,6 +161,7 @@ impl Collector {
         let Some(condition) = finding.condition.take() else {
             return Some(finding);
         };
+        // The guest to ask is that of the last of the WRs and objects involved.
         let guest = finding.participants.last()?.nic.guest;
         match condition {
             Condition::Unmapped {
@@ -212,6 +215,7 @@ impl Collector {
             let is_clean_up = participants
                 .iter()
                 .any(|participant| matches!(participant.source, Source::CleanUp));
+            // The 1 below is the number of occurrences.
             if !is_clean_up {
                 self.report
                     .add(finding.mistake, &participants, finding.detail, 1);
@@ -247,6 +251,8 @@ impl Collector {
     fn take_all(&mut self, network: &Network) -> Vec<Finding> {
         for (mistake, count) in network.take_unreported() {
             let detail = "these occurred faster than the guests could look up their callers";
+            // The model has only counted these occurrences, so no WRs or objects are known for
+            // them.
             self.report.add(mistake, &[], detail.into(), count);
         }
         for guest in self.agents.guests() {

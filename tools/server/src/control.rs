@@ -29,7 +29,8 @@ pub(super) struct Server {
     pub(super) engine: Arc<Engine>,
     pub(super) guest_numbers: Range<usize>,
     pub(super) nics_per_guest: usize,
-    /// The indices of the NICs that a QEMU has.
+    /// The indices of the NICs that are presented to a QEMU. Those of a guest with a software
+    /// driver, such as `rxe`, are not among them.
     pub(super) served_nics: Vec<usize>,
     /// The programs' mistakes that `--check` has found. `None` without that option.
     pub(super) findings: Option<Findings>,
@@ -109,8 +110,8 @@ impl Server {
         }
     }
 
-    /// Joins the lines that `describe` returns for each NIC of `guest`, or of all guests. Each line
-    /// gets its NIC's name in front.
+    /// Joins the lines that `describe` returns for each NIC of the guest with the number `guest`,
+    /// or of all guests. Each line gets its NIC's name in front.
     fn lines_for_nics(
         &self,
         guest: Option<usize>,
@@ -140,7 +141,7 @@ impl Server {
     /// Lists the counters `names`, or all counters if there are no names.
     fn counters(&self, guest: Option<usize>, names: &[String]) -> Answer {
         let network = &self.engine.network;
-        // All NICs have the same counters.
+        // All NICs have the same counters, so the names of NIC 0 stand for all.
         let known_counters = network.counters(0);
         for name in names {
             if !known_counters.iter().any(|(known, _)| known == name) {

@@ -27,8 +27,8 @@ const BUSY_POLL_TIME: Duration = Duration::from_millis(1);
 const BRIEF_BUSY_POLL_TIME: Duration = Duration::from_micros(12);
 /// A wait shorter than this is not worth sleeping for.
 const MIN_SLEEP: Duration = Duration::from_micros(5);
-/// After a wait shorter than this, only the NICs that are due are run. After a longer one all are,
-/// so that the idle ones share their wake-ups.
+/// After a wait shorter than this, only the NICs that are due are run. After a longer wait all NICs
+/// are run, so that the idle NICs need no separate wake-ups.
 const SHORT_WAIT: Duration = Duration::from_micros(200);
 /// A NIC counts as busy for this long after it has last sent data.
 const BUSY_TIME: Duration = Duration::from_millis(1);
@@ -37,7 +37,8 @@ const BUSY_TIME: Duration = Duration::from_millis(1);
 const BACKLOG_TIMEOUT: Duration = Duration::from_micros(200);
 /// How often the timer thread runs the model during such a backlog.
 const BACKLOG_RUN_INTERVAL: Duration = Duration::from_micros(500);
-/// The timer thread's slack. The kernel's default of 50 µs is as long as many of the model's waits.
+/// The timer thread's slack: how late the kernel may end its sleeps. The kernel's default of 50 µs
+/// is as long as many of the model's waits.
 const TIMER_SLACK_NANOS: u64 = 1000;
 
 /// When the timer thread is to run.

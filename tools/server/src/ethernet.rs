@@ -3,8 +3,8 @@
 //! The Ethernet between the guests. It leads nowhere else, except to a tap interface that the user
 //! names.
 //!
-//! The switch runs in the process of `ferry device`, which emulates the NICs, if RoCE NICs are on
-//! it, and otherwise in the process of `ferry run`.
+//! If emulated RoCE NICs are on the switch, the switch runs in the process that emulates them,
+//! `ferry device`. Otherwise it runs in the process of `ferry run`.
 
 mod capture;
 mod socket;
@@ -24,7 +24,7 @@ use tap::Tap;
 /// The guests' MTU, unless a tap interface has a smaller one.
 const MTU: usize = 9000;
 /// The size of the buffers for one frame, 128 KiB. No interface with a valid Ethernet MTU sends a
-/// longer one.
+/// longer frame.
 const MAX_FRAME_SIZE: usize = 1 << 17;
 
 /// What is connected to the switch.

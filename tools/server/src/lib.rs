@@ -50,9 +50,10 @@ pub struct Settings {
     /// The kinds of mistake that `--check` looks for in programs. Empty without that option.
     pub checks: Vec<Check>,
     pub seed: u64,
-    /// The number of the first guest. The others follow.
+    /// The number of the first guest, as in `guest0`. The other guests have the following numbers.
     pub first_guest: usize,
-    /// For each guest, whether it has emulated NICs, and not a software driver such as `rxe`.
+    /// For each guest, from the first on, whether it has emulated NICs, and not a software driver
+    /// such as `rxe`.
     pub is_emulated: Vec<bool>,
     pub nics_per_guest: usize,
     pub ethernet: ethernet::Settings,

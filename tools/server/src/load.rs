@@ -12,8 +12,8 @@ use std::{
 
 /// The least time between two samples, each of which takes a few microseconds.
 const SAMPLE_INTERVAL: Duration = Duration::from_micros(500);
-/// So many samples in a row must find a spare core before the host counts as having one. A guest
-/// that has halted only for a moment will want its core back.
+/// This many samples in a row must find a spare core before the host counts as having a core to
+/// spare. A guest that has halted only for a moment will want its core back.
 const REQUIRED_GOOD_SAMPLES: u32 = 4;
 /// The one line of `/proc/loadavg` is shorter than this.
 const LOADAVG_SIZE: usize = 128;
@@ -114,6 +114,7 @@ mod tests {
         for threads in [2, 2, 3, 1, 2, 2] {
             assert_eq!(load.add_sample(threads), None);
         }
+        // This is the fourth good sample in a row, as `REQUIRED_GOOD_SAMPLES` demands.
         assert_eq!(load.add_sample(2), Some(Load::CoreToSpare));
         assert_eq!(load.add_sample(2), None);
         assert_eq!(load.add_sample(3), Some(Load::Crowded));

@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 
-//! The files of `--trace` and `--pcap`. If one cannot be written, the guests go on, but `ferry run`
-//! must not end as a success.
+//! *Recordings*: the files of `--trace` and `--pcap`. If one cannot be written, the guests go on,
+//! but `ferry run` must not end as a success.
 
 use anyhow::{Context, Result};
 use ferry_protocol::stdio::{self, Blocking};

@@ -78,6 +78,7 @@ fn share_with_qemu(bar: &mut ServerRegion, size: u64) -> Result<Arc<MmapRegion>>
 }
 
 /// Listens at `socket`, and starts the thread that serves NIC `nic` to one QEMU after another.
+/// `engine` runs the emulated NICs, and `vectors` are this NIC's MSI-X vectors.
 pub(super) fn serve(
     socket: &Path,
     config: &Config,
@@ -105,7 +106,8 @@ pub(super) fn serve(
     let mut backend = Backend::new(engine, nic, vectors);
     thread::spawn(move || {
         loop {
-            // Any other error is a broken connection, which is normal for a QEMU that is killed.
+            // Any error other than a failed `accept` is a broken connection, which is normal for a
+            // QEMU that is killed.
             if let Err(error @ vfio_user::Error::SocketAccept(_)) = server.run(&mut backend) {
                 print_notice!("{name} has no device any more: {error}");
                 return;

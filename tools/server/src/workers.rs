@@ -77,6 +77,7 @@ mod tests {
 
     #[test]
     fn only_an_idle_worker_takes_a_nic_and_has_it_until_it_gives_it_back() {
+        // The barrier is for two threads: the worker, and the test.
         let may_finish = Arc::new(Barrier::new(2));
         let (finished_sender, finished) = channel();
         let worker_count = 1;

@@ -2,7 +2,7 @@
 
 //! The memory that a WR reads or writes, and the bytes that two such accesses have in common.
 //!
-//! The checker (`ferry run --check`) uses this to find data races between WRs.
+//! The checker (`ferry run --check`) uses these overlaps to find data races between WRs.
 
 use crate::memory::DmaRange;
 
@@ -36,7 +36,7 @@ pub(super) struct Overlap {
 /// between two MRs for the same memory.
 #[derive(PartialEq)]
 pub(super) struct Access {
-    /// The NIC whose DMA addresses these are.
+    /// The index of the NIC whose DMA addresses `segments` holds.
     pub(super) nic: usize,
     /// Sorted by address.
     segments: Vec<Segment>,

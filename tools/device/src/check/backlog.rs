@@ -42,6 +42,7 @@ impl Backlog {
         has_room
     }
 
+    /// Returns whether new WRs have to wait. `posted_wrs` is the number of WRs posted so far.
     pub(super) fn is_long(&self, posted_wrs: u64) -> bool {
         let Some(oldest) = self.posted_wrs.front() else {
             return false;
@@ -82,6 +83,7 @@ mod tests {
         backlog.try_add(&finding(), earlier_wrs);
         assert!(!backlog.is_long(earlier_wrs + MAX_AGE_IN_WRS));
         assert!(backlog.is_long(earlier_wrs + MAX_AGE_IN_WRS + 1));
+        // Acknowledging the only finding empties the backlog.
         backlog.acknowledge(1);
         assert!(!backlog.is_long(earlier_wrs + MAX_AGE_IN_WRS + 1));
     }

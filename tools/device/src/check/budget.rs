@@ -6,7 +6,7 @@
 use std::time::Duration;
 
 /// The time for which the checker may still make WRs wait. This credit grows by a percentage of the
-/// time that passes, up to a limit.
+/// time that passes, up to a limit. All points in time are readings of the network's clock.
 pub(super) struct TimeBudget {
     percent: u32,
     max_credit: Duration,

@@ -10,7 +10,8 @@
 //! The checker *holds* a WR, which means that the NIC does not execute the WR yet. A *snapshot* is
 //! a copy of the WR's data from the time of the post. A *question* asks the peer's guest whether
 //! the WR's remote memory is still mapped. Holds and questions draw on *budgets* of time, which
-//! limit the slowdown. A *finding* is the report of one mistake.
+//! limit the slowdown. A *finding* is the report of one mistake. The *backlog* is the findings that
+//! the device server has yet to acknowledge.
 
 use super::{
     access::Access,
@@ -29,7 +30,7 @@ use std::{
     time::Duration,
 };
 
-/// A WR is compared with this many of the newest outstanding WRs.
+/// In the search for data races, a WR is compared with this many of the newest outstanding WRs.
 const COMPARED_WRS: usize = 256;
 /// The most WRs that wait at the same time for a guest to tell whether their memory is mapped.
 const MAX_OPEN_QUESTIONS: usize = 4;
@@ -73,6 +74,7 @@ pub(crate) struct UnexaminedWr {
     pub(crate) number: u64,
     pub(crate) nic: usize,
     pub(crate) peer: QpAddress,
+    /// The remote address, rkey and length. `None` for a send.
     pub(crate) remote: Option<Sge>,
     /// How many bytes of the remote memory to copy.
     pub(crate) snapshot_length: usize,
@@ -324,8 +326,8 @@ impl Checker {
         }
     }
 
-    /// Ends the wait of WR `number` for a guest's answer. Returns whether the WR has been held
-    /// until now.
+    /// Ends the wait of WR `number` for a guest's answer. Returns `true` if the WR has not begun to
+    /// execute, so that the answer still applies to it.
     pub(crate) fn release_wr(&mut self, number: u64, now: Duration) -> bool {
         let Some(wr) = self.wrs.get_mut(&number) else {
             return false;

@@ -1,7 +1,8 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 
 //! The types in which the checker (`ferry run --check`) reports a program's mistake to the *owner*
-//! of the model, which is the program that embeds this crate.
+//! of the model. The *model* is this crate's emulated NICs, and its owner is the program that
+//! embeds the crate.
 
 use crate::trace::NicName;
 
@@ -161,7 +162,7 @@ pub enum Condition {
 pub struct Finding {
     /// The mistake.
     pub mistake: &'static Mistake,
-    /// The WRs and objects that are involved. The finding is attributed to the first.
+    /// The WRs and objects that are involved. The finding is attributed to the first participant.
     pub participants: Vec<Participant>,
     /// The addresses or values in question, for the report. It may be empty.
     pub detail: String,

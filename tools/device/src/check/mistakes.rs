@@ -30,7 +30,8 @@ pub(super) static AH_IN_USE: Mistake = Mistake {
 };
 
 /// A WR uses an MR whose pages the process no longer has. The guests find this mistake by
-/// themselves too, so the text is public, for the device server that reports those cases.
+/// themselves too, so this item is public: the device server (`ferry device`) reports the guests'
+/// cases with the same text.
 pub static STALE_MR: Mistake = Mistake {
     check: Check::StaleRegion,
     summary: "a WR uses an MR whose memory has been unmapped or replaced",

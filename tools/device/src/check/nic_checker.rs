@@ -7,7 +7,8 @@
 //! The checker *holds* each send WR: the NIC does not execute the WR for a while, so that a faulty
 //! program has the time to make its mistake. Holds are paid for from a *budget* of time, which
 //! limits the slowdown. A *snapshot* is a copy of a WR's data from the time of the post. A WR has
-//! been *examined* once its peer has been looked up, and the WR compared with other WRs.
+//! been *examined* once its peer has been looked up, and the WR compared with other WRs. A
+//! *participant* is a WR or an object that a report names.
 
 use super::{
     MAX_CHECKED_BYTES,
@@ -41,11 +42,12 @@ const SEED_BRANCH: u64 = u64::MAX;
 const HOLD_DIVISOR: u32 = 5;
 /// A program does too little in a shorter hold, so the time is saved for a later WR instead.
 const MIN_HOLD: Duration = Duration::from_micros(200);
-/// A hold from this length on counts as long.
+/// A WR whose hold is at least this long gets a snapshot of up to `MAX_CHECKED_BYTES`. The time by
+/// which a WR is overtaken, and the gap within a split WR, are at most this long.
 const LONG_HOLD: Duration = Duration::from_millis(2);
 /// The least time by which a WR is overtaken, and the least between the two parts of a split WR.
 const MIN_GAP: Duration = Duration::from_micros(100);
-/// Only one unordered WR in so many does not overtake the WR before it.
+/// One unordered WR in this many, chosen at random, is not made to overtake the WR before it.
 const KEEP_ORDER_ONE_IN: u8 = 8;
 /// The length of a WR's snapshot, 64 KiB, unless the WR's hold is long.
 const SHORT_SNAPSHOT_LENGTH: usize = 64 << 10;
@@ -59,6 +61,7 @@ const ANSWER_TIMEOUT: Duration = Duration::from_secs(1);
 #[derive(Default)]
 struct QpHistory {
     last_wr: u64,
+    /// The newest WR with a fence, or 0 if there has been none.
     last_fence: u64,
     /// How many WRs have been posted since the last signalled one.
     unsignaled: u32,
@@ -112,6 +115,7 @@ impl NicChecker {
         }
     }
 
+    /// Describes the receiving QP `qp_num` for a report.
     fn receiver(&self, qp_num: u32) -> Participant {
         self.participant(
             format!("qp {qp_num:#x}: the receiver"),

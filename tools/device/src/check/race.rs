@@ -1,7 +1,8 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 
 //! The checks `data-race` and `missing-fence` of `ferry run --check`: whether the result of two
-//! WRs, which have both been posted and have not begun, depends on which one executes first.
+//! WRs, which have both been posted and have not begun, depends on which one executes first. SRD is
+//! the reliable but unordered transport of the AWS Elastic Fabric Adapter.
 
 use super::{
     finding::Mistake,
@@ -19,6 +20,7 @@ pub(super) struct Race {
 
 /// Returns the address of the first byte that `writer` writes and `reader` reads.
 fn written_and_read(writer: &TrackedWr, reader: &TrackedWr) -> Option<u64> {
+    // A WR's `target` is the memory that it writes, and its `source` the memory that it reads.
     let overlap = writer.target()?.overlaps(reader.source()?).next()?;
     Some(writer.target_address(overlap.first_offset))
 }

@@ -28,7 +28,8 @@ pub(crate) struct WrHandle {
 /// How a WR is ordered after the earlier WRs of its QP.
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum WrOrdering {
-    /// The WR may overtake any earlier one, as on SRD.
+    /// The WR may overtake any earlier one, as on SRD, the unordered transport of the AWS Elastic
+    /// Fabric Adapter.
     Unordered,
     /// The WR starts after all earlier ones. It may still pass an earlier read or atomic, unless it
     /// is fenced or a WR between the two is.
@@ -114,13 +115,14 @@ pub(super) struct TrackedWr {
     pub(super) nic_name: NicName,
     pub(super) posted: PostedWr,
     pub(super) local: Option<Access>,
-    /// `None` until the WR has been examined.
+    /// `None` until the checker has looked up the WR's peer, and always for a send.
     pub(super) remote: Option<RemoteAccess>,
     /// A copy of the first bytes that the WR is to move, as they were when it was posted.
     pub(super) snapshot: Vec<u8>,
     /// How many of the NIC's own writes had reached memory before the snapshot.
     pub(super) writes_before_snapshot: u64,
-    /// The number of the latest fenced WR of the QP, up to and including this one.
+    /// The number of the latest fenced WR of the QP, up to and including this WR. The checker
+    /// numbers the WRs of all NICs from 1, as they are posted.
     pub(super) last_fence: u64,
     /// When the hold ends, on the network's clock.
     pub(super) held_until: Duration,
@@ -136,6 +138,7 @@ pub(super) struct TrackedWr {
 }
 
 impl TrackedWr {
+    /// Describes the WR for the report of a mistake.
     pub(super) fn participant(&self) -> Participant {
         Participant {
             nic: self.nic_name,

@@ -10,11 +10,12 @@ use super::{
 use ferry_abi::{io, roce};
 use std::ops::RangeInclusive;
 
+/// The PCI device IDs 0xefa0 to 0xefa4, one for each generation of EFA.
 const PCI_IDS: &[&str] = &["efa0", "efa1", "efa2", "efa3", "efa4"];
 const ADMIN_VERSIONS: &[&str] = &["0.1", "0.2", "0.3"];
-/// 192 GiB in pages of 4 KiB.
+/// The most pages in an EFA's MRs: 192 GiB in pages of 4 KiB.
 const EFA_PAGES: u32 = 48 << 20;
-/// 96 GiB in pages of 4 KiB.
+/// The most pages in the RoCE device's MRs: 96 GiB in pages of 4 KiB.
 const ROCE_PAGES: u32 = 24 << 20;
 const EFA_SEND_SGES: u32 = io::TX_DESC_NUM_BUFS as u32;
 const EFA_INLINE: u32 = io::TX_DESC_INLINE_MAX_SIZE as u32;
@@ -53,9 +54,10 @@ pub(super) fn of_model(model: Model) -> impl Iterator<Item = (&'static Setting, 
     })
 }
 
-/// Every key, in the order of `--set help`. The first argument of `number`, `power_of_two` and
-/// `names` is the default. The second is the range of values, or for `names` the number that the
-/// first name stands for. `None` means that the model does not have the key.
+/// Every key, in the order of `--set help`. The fields `efa` and `roce` are written as
+/// `number(default, range)`, `power_of_two(default, range)` or `names(default, first, names)`. So
+/// `names(2, 0, PCI_IDS)` numbers the names from 0, and makes `efa2` the default. `None` means that
+/// the model does not have the key.
 const SETTINGS: &[Setting] = &[
     Setting {
         key: "pci-id",
@@ -178,7 +180,7 @@ const SETTINGS: &[Setting] = &[
     },
     Setting {
         key: "always-fence",
-        help: "treat every WR as if it had IBV_SEND_FENCE",
+        help: "treat every WR but an RDMA read as if it had IBV_SEND_FENCE",
         field: Field::Flag(|config| &mut config.always_fence),
         efa: None,
         roce: ON,

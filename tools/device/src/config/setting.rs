@@ -42,7 +42,7 @@ pub(super) struct Domain {
     pub(super) values: Values,
 }
 
-/// The values that a key takes. Each is handled as a number.
+/// The values that a key takes. Each value, even a name, is stored as a number.
 pub(super) enum Values {
     Number(RangeInclusive<u32>),
     PowerOfTwo(RangeInclusive<u32>),

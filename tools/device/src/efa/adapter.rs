@@ -20,6 +20,7 @@ const REORDER_BRANCH: u64 = 1;
 const WRITE_TWICE_BRANCH: u64 = 2;
 
 pub(super) struct Adapter {
+    /// What an EFA has in common with the RoCE device, such as the admin queue, PDs and MRs.
     pub(super) nic: Nic,
     pub(super) ahs: AhTable,
     pub(super) cqs: CqTable,
@@ -33,6 +34,7 @@ pub(super) struct Adapter {
 
 impl Adapter {
     pub(super) fn new(mut nic: Nic, seed: Seed) -> Self {
+        // `--set in-order-128=on` promises that each aligned block of 128 bytes is placed in order.
         if nic.config.in_order_128 {
             nic.host.memory.set_write_order(WriteOrder::Ascending);
         }
@@ -60,7 +62,8 @@ impl Adapter {
         self.write_twice_rng = seed.branch(WRITE_TWICE_BRANCH).stream();
     }
 
-    /// Draws the delay of a WR that others could overtake. Half of all such WRs have none.
+    /// Chooses at random the delay of a WR that others could overtake. Half of all such WRs have
+    /// none.
     pub(super) fn draw_reorder_delay(&mut self) -> Duration {
         let is_delayed = self.reorder_rng.bool();
         if !is_delayed {
@@ -69,7 +72,8 @@ impl Adapter {
         Duration::from_micros(self.reorder_rng.u64(1..=MAX_REORDER_DELAY_MICROS))
     }
 
-    /// Draws whether an RDMA write is placed twice, as when its acknowledgement is lost.
+    /// Decides at random whether an RDMA write is placed twice, as when its acknowledgement is
+    /// lost.
     pub(super) fn draw_write_twice(&mut self) -> bool {
         let one_in = self.nic.config.write_twice_one_in;
         if one_in == 0 || self.nic.config.in_order_128 {

@@ -126,7 +126,8 @@ impl EventCounters {
         Ok(())
     }
 
-    /// Checks an attachment to a QP of `qp_uar`, and returns the attachment's counter.
+    /// Checks a command that attaches a counter to, or detaches one from, a QP of `qp_uar`, and
+    /// returns that counter.
     fn counter_of(
         &mut self,
         attachment: &CounterAttachment,
@@ -148,7 +149,7 @@ impl EventCounters {
         Ok(counter)
     }
 
-    /// Attaches a counter to events of the QP that has `qp_uar` and `attached`.
+    /// Attaches a counter to events of a QP. `qp_uar` is the QP's UAR, and `attached` its counters.
     pub(super) fn attach(
         &mut self,
         attachment: &CounterAttachment,
@@ -164,7 +165,8 @@ impl EventCounters {
         Ok(())
     }
 
-    /// Detaches a counter from events of the QP that has `qp_uar` and `attached`.
+    /// Detaches a counter from events of a QP. `qp_uar` is the QP's UAR, and `attached` its
+    /// counters.
     pub(super) fn detach(
         &mut self,
         attachment: &CounterAttachment,

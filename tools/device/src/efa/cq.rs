@@ -9,6 +9,8 @@
 //! Each CQ belongs to a *UAR* (user access region), which is one process's part of the doorbell
 //! BAR. The *checker* is `ferry run --check`, which finds such overruns by asking the guest how
 //! many CQEs the program has polled.
+//!
+//! `failure!` only logs a line, which `ferry run` shows if the user's command fails.
 
 use super::doorbell::Doorbell;
 use crate::{
@@ -81,6 +83,7 @@ pub(super) struct CqTable(Table<Cq>);
 /// Checks the parameters of a `CreateCq` command, and returns the sub-CQs that it describes. They
 /// lie one after the other in memory.
 fn sub_cqs_of(command: &CreateCq, config: &Config) -> Result<Vec<Ring>, AdminError> {
+    // `cq_caps_1` and `cq_caps_2` are the command's two bytes of flags.
     let mut known_caps_2 = CreateCq::CQ_ENTRY_SIZE_WORDS.mask() as u8 | CreateCq::SET_SRC_ADDR;
     if config.has_cap(caps::SQ_64_BIT_REQ_ID) {
         known_caps_2 |= CreateCq::SQ_COMP_64_BIT_REQ_ID;
@@ -196,7 +199,8 @@ impl CqTable {
             return;
         }
         cq.is_armed = true;
-        // CQEs may have been written between the program's last poll and this write.
+        // CQEs may have been written between the program's last poll and this write. Such CQEs need
+        // an event at once, unless they have had one.
         let has_unpolled_cqes = cq.produced as u16 != io::CQ_DB_CONSUMER_INDEX.get(value) as u16;
         if has_unpolled_cqes && cq.produced != cq.produced_at_event {
             cq.raise_event_if_armed(CqId(index as u16), nic);

@@ -12,6 +12,8 @@
 //! *placed twice*, as after a lost acknowledgement; `--set write-twice` tells how often. The
 //! *checker* (`ferry run --check`) may delay a WR, or split it and have the second part moved
 //! first.
+//!
+//! `failure!` only logs a line, which `ferry run` shows if the user's command fails.
 
 use super::{device::Efa, failure::Failure, wr::SendWr};
 use crate::{
@@ -40,10 +42,10 @@ enum Progress {
     Again(Duration),
 }
 
-/// What has become of a chunk, if the peer has not refused it.
+/// What has become of a chunk, if the peer has not refused the chunk.
 enum Delivery {
     Placed,
-    /// A NIC has withdrawn its permission for the copy, as any admin command makes it do, so the
+    /// A NIC has withdrawn its permission for the copy, which happens at every admin command. The
     /// keys have to be checked again.
     Revoked,
     /// The peer is down, or cannot be reached.
@@ -59,6 +61,7 @@ pub(crate) struct Buffers {
 
 /// One turn of one WR.
 struct Turn<'a, 'r> {
+    /// The thread's access to the NICs. Locking one NIC through it unlocks the previous one.
     runner: &'a mut Runner<'r, Efa>,
     buffers: &'a mut Buffers,
     /// The index of the NIC that the WR was posted to.
@@ -162,7 +165,9 @@ impl Turn<'_, '_> {
         }
     }
 
-    /// Returns the data that a send or a write carries, or the memory that a read fills.
+    /// Returns the data that a send or a write carries, or the memory that a read fills. A
+    /// `Payload::Value` is a copy in `Buffers::payloads`. A `Payload::Reference` is a permission to
+    /// access the guest's memory directly.
     fn local_payload(&mut self) -> Result<Payload, Failure> {
         let Buffers {
             dma_ranges,
@@ -192,8 +197,8 @@ impl Turn<'_, '_> {
                 Payload::Reference(memory.grant(dma_ranges, DmaDirection::Write)?)
             }
             // Any QP may send to the receiver, so a receive WR has to be taken, filled and
-            // completed without a release of the receiver's lock. So the data is copied to a buffer
-            // first.
+            // completed under one hold of the receiver's lock. A direct copy between guests would
+            // release that lock, so the data is copied to a buffer first.
             SendOpType::Send => payloads.read(memory, dma_ranges)?,
             _ => payloads.gather(memory, dma_ranges)?,
         };
@@ -322,6 +327,7 @@ impl Turn<'_, '_> {
         }
         // The peer's program may answer soon, so the peer is to poll its doorbells often.
         peer.poller.last_work = nic.host.now;
+        // The WR remembers how often the peer had been reset at their first contact.
         let first_reset_count = *self.wr.peer_reset_count.get_or_insert(nic.reset_count);
         if first_reset_count != nic.reset_count {
             return Err(Failure::PeerReset);

@@ -220,6 +220,8 @@ impl Device for Efa {
         }
         let now = adapter.nic.host.now;
         let busy_poll_time = adapter.nic.busy_poll_time;
+        // The closure serves the first QP among `qp_indices` whose doorbells have changed, and
+        // returns that QP's index.
         poller.poll(scope, qps.slot_count(), now, busy_poll_time, |qp_indices| {
             let change = adapter.doorbells.as_mut()?.next_change(qp_indices)?;
             if let Ok(qp) = qps.get_mut(change.qp_index) {

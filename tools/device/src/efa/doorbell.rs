@@ -20,7 +20,7 @@ use std::{
 };
 use vm_memory::{Bytes, MmapRegion, VolatileMemory};
 
-/// The values of a QP's send doorbell, and of its receive doorbell, which is the next word.
+/// The values of a QP's two doorbells, which are adjacent words: `[send, receive]`.
 type DoorbellPair = [u32; 2];
 const PAIR_SIZE: u32 = 2 * DOORBELL_SIZE;
 

@@ -49,6 +49,7 @@ pub(super) enum Failure {
     UnknownPeer,
     #[error("the peer never answered")]
     Unreachable,
+    /// An unsolicited write is an RDMA write with immediate data that consumes no receive WR.
     #[error("only one of the two QPs has unsolicited writes")]
     FeatureMismatch,
     #[error("a fault was injected")]

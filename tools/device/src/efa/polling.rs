@@ -46,8 +46,9 @@ pub(super) struct Poller {
 impl Poller {
     /// Polls the QPs that are due, among those with an index below `qp_count`.
     ///
-    /// `serve_first` is given a range of QP indices. It serves the first QP in the range whose
-    /// doorbells have changed, and returns that QP's index.
+    /// `busy_poll_time` is how long after its last work the NIC still counts as busy. `serve_first`
+    /// is given a range of QP indices. It serves the first QP in the range whose doorbells have
+    /// changed, and returns that QP's index.
     pub(super) fn poll(
         &mut self,
         scope: PollScope,
@@ -79,7 +80,7 @@ impl Poller {
         }
         self.hot_qps.retain(|qp| now - qp.last_doorbell < HOT_TIME);
 
-        // The second range is for the indices that wrap around.
+        // The range from 0 is for the cold QPs whose indices wrap around past `qp_count`.
         for mut indices in [start..end.min(qp_count), 0..end.saturating_sub(qp_count)] {
             while let Some(index) = serve_first(indices.clone()) {
                 indices.start = index + 1;
@@ -121,11 +122,13 @@ mod tests {
 
     #[test]
     fn idle_nics_sleep_longer_in_a_larger_network() {
-        // The limit is 4 ms for each 8 NICs, or part of 8.
+        // After 1000 ms of idleness the sleep is at its limit: `MAX_SLEEP` (4 ms) for each
+        // `NICS_PER_MAX_SLEEP` (8) NICs, rounded up.
         let after_a_second =
             [1, 8, 9, 20].map(|nic_count| sleep_after(1000, nic_count).as_millis());
         assert_eq!(after_a_second, [4, 4, 8, 12]);
-        // Below the limit, the sleep is an eighth of the idle time whatever the network's size.
+        // Below the limit, the sleep is an eighth of the idle time whatever the network's size:
+        // here 8 ms of idleness, and 20 NICs.
         assert_eq!(sleep_after(8, 20), Duration::from_millis(1));
     }
 }

@@ -4,6 +4,9 @@
 //! The child modules have its two queues.
 //!
 //! A QP is of the type UD, or SRD, which is reliable but keeps no order between WRs.
+//!
+//! The `Adapter` is all of the NIC but its QPs. `failure!` only logs a line, which `ferry run`
+//! shows if the user's command fails.
 
 mod check;
 mod recv;
@@ -159,7 +162,8 @@ impl Qp {
         }
     }
 
-    /// Acts on the doorbells that polling has found changed.
+    /// Acts on the doorbells that polling has found changed. A doorbell's `count` is the number of
+    /// entries ever posted to its queue, modulo 2^16.
     pub(super) fn ring_doorbells(&mut self, change: &DoorbellChange, adapter: &mut Adapter) {
         if let Some(count) = change.recv {
             self.ring_recv_doorbell(count, adapter);
@@ -177,7 +181,7 @@ impl Qp {
     }
 
     /// Logs how a WR has ended, and returns the status for its CQE. `kind` is what the log of
-    /// `--trace` calls the WR, such as "receive".
+    /// `--trace` calls the WR, such as "receive", and `req_id` is software's number for the WR.
     fn log_completion(
         &self,
         kind: &str,

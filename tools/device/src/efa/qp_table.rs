@@ -5,6 +5,8 @@
 //!
 //! A *UAR* (user access region) is one process's part of the doorbell BAR. A CQ consists of one or
 //! more rings, called *sub-CQs*.
+//!
+//! The `Adapter` is all of the NIC but its QPs.
 
 use super::{
     adapter::Adapter,
@@ -27,7 +29,7 @@ use ferry_abi::{
     ring::Cursor,
 };
 
-/// The default service level, and the one for low latency.
+/// The valid service levels: 0 is the default, and 8 asks for low latency.
 const SERVICE_LEVELS: [u8; 2] = [0, 8];
 
 pub(super) struct QpTable {
@@ -161,9 +163,11 @@ impl QpTable {
 
         let uar = command.uar;
         let SlotId { index, generation } = self.table.next_slot()?;
+        // `generation` counts the earlier QPs that have had this index.
         let qp_num = Qpn((generation.wrapping_mul(self.index_modulus) | index) as u16);
         let bar_offset = adapter.sq_bar.allocate(uar, command.send_queue_ring_size)?;
-        // The queues are spread over the sub-CQs, and the two of one QP get different ones.
+        // The queues are spread over the sub-CQs, and a QP's send queue and receive queue get
+        // different sub-CQs if there are several.
         let send_sub_cq = SubCq {
             cqn: CqId(command.send_cq_idx as u16),
             index: (index % config.sub_cqs) as u16,

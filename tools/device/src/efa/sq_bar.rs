@@ -3,8 +3,8 @@
 //! The BAR that holds the send queues.
 //!
 //! A send queue of an EFA (AWS Elastic Fabric Adapter) is not in host memory: a program writes its
-//! WQEs straight to the device. The C driver calls such a queue a low-latency queue (LLQ), and this
-//! BAR the memory BAR.
+//! WQEs straight to the device. The kernel's C driver `efa` calls such a queue a low-latency queue
+//! (LLQ), and this BAR the memory BAR.
 //!
 //! A *UAR* (user access region) is one process's part of the doorbell BAR, and stands for that
 //! process here.

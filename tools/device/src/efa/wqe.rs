@@ -4,9 +4,9 @@
 //! data.
 //!
 //! The WQE's field `length` is the number of local SGEs, or of inline bytes. Its field `data` has
-//! room for two SGEs. A send uses both for local buffers. An RDMA read or write has the remote
-//! buffer in the first, and its local buffer in the second. Inline data takes the place of the
-//! local SGEs, and goes on into the second half of a wide WQE, which has 128 bytes and not 64.
+//! room for two SGEs. A send uses both SGEs for local buffers. An RDMA read or write has the remote
+//! buffer in SGE 0, and its local buffer in SGE 1. Inline data takes the place of the local SGEs,
+//! and goes on into the second half of a wide WQE, which has 128 bytes and not 64.
 
 use super::failure::Failure;
 use crate::config::Config;

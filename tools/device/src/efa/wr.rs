@@ -18,7 +18,8 @@ use ferry_abi::{
 };
 use std::{fmt, net::Ipv6Addr, ops::Range, time::Duration};
 
-/// What the responder learns of a WR. On real hardware, the packets' headers would carry this.
+/// What the responder learns of a WR. On real hardware, the packets' headers would carry these
+/// fields.
 #[derive(Clone, Copy)]
 pub(super) struct Header {
     pub(super) qp_type: QpType,
@@ -57,7 +58,7 @@ impl Header {
 /// A send WR that has been fetched and checked, with the progress of its execution.
 #[derive(Clone, Copy)]
 pub(super) struct SendWr {
-    /// The device's copy of the WQE. One of 64 bytes is padded with zeros.
+    /// The device's copy of the WQE. A WQE of 64 bytes is padded with zeros.
     pub(super) wqe: TxWqe128,
     pub(super) header: Header,
     pub(super) pd: PdId,
@@ -149,7 +150,8 @@ impl SendWr {
                     length,
                     dma_ranges,
                 ),
-                // An empty SGE needs no valid lkey, except in a write.
+                // The remaining arms are for an RDMA write. `translate` accepts any lkey in an
+                // empty SGE, but a write needs a valid lkey even there.
                 _ if sge.length == 0 => mrs.check_key(self.pd, sge.key, LOCAL_READ).map(drop),
                 _ => mrs.translate(self.pd, &sge, LOCAL_READ, offset, length, dma_ranges),
             };

@@ -14,7 +14,8 @@ use std::{collections::BTreeMap, time::Duration};
 /// Selects the faults' random streams among those of a NIC. Any unused number would do.
 const SEED_BRANCH: u64 = 0;
 
-/// One occurrence of a fault, for the caller to carry out. The fields are those of the [`Fault`].
+/// One occurrence of a fault, for the caller to carry out. `kind`, `peer`, `delay` and `status` are
+/// copied from the [`Fault`].
 pub(crate) struct Injection {
     pub(crate) kind: FaultKind,
     pub(crate) peer: usize,
@@ -91,6 +92,7 @@ impl FaultInjector {
     /// Returns a random stream for a new fault. The stream does not depend on faults of other
     /// kinds, so an extra fault leaves the decisions for the others as they are.
     fn stream_for(&mut self, fault: &Fault) -> Rng {
+        // 0 stands for a fault that names no admin command.
         let opcode = fault.opcode.map_or(0, |opcode| opcode as u8);
         let ordinal = self.given.entry((fault.kind, opcode)).or_default();
         *ordinal += 1;

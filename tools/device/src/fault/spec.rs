@@ -10,7 +10,7 @@ use std::{
     time::Duration,
 };
 
-/// An hour.
+/// The highest value of the key `ms`: an hour.
 const MAX_DELAY_MS: u64 = 3_600_000;
 /// The highest value of the key `err`.
 const MAX_STATUS: u64 = 15;
@@ -302,7 +302,8 @@ fn parse_opcode(text: &str) -> Option<Opcode> {
     opcodes.find(|&opcode| opcode_name(opcode) == text)
 }
 
-/// Turns a guest's number into its position among the network's `guests`.
+/// Turns a guest's number, as users type it, into its index from 0. `guests` is the range of the
+/// network's guest numbers, which need not start at 0.
 fn guest_index(number: usize, guests: &Range<usize>) -> Result<usize, FaultError> {
     if !guests.contains(&number) {
         return Err(FaultError::Guest(number));

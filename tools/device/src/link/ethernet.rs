@@ -25,8 +25,8 @@ pub(crate) struct Ethernet {
     pub(crate) switch: Switch,
     /// The frame that is held back at each NIC's port.
     delayed: Vec<Mutex<Option<DelayedFrame>>>,
-    /// Whether a packet fault has ever been injected. Until then, forwarding a frame need not lock
-    /// the sending NIC to look for faults.
+    /// Whether a packet fault, such as `--fault packet-loss`, has ever been set up. Until then,
+    /// forwarding a frame need not lock the sending NIC to look for faults.
     has_faults: AtomicBool,
 }
 
@@ -39,7 +39,7 @@ impl Ethernet {
         }
     }
 
-    /// Records that a packet fault has been injected.
+    /// Records that a packet fault has been set up.
     pub(crate) fn enable_faults(&self) {
         self.has_faults.store(true, Relaxed);
     }

@@ -46,8 +46,8 @@ pub(crate) trait Transmit: Device + Sized {
 pub(crate) struct Endpoint<D: Transmit> {
     pub(crate) device: Mutex<D>,
     pub(crate) activity: Activity,
-    /// The thread that holds this lock is the one that runs the NIC. No thread ever waits for the
-    /// lock: it is taken with `try_lock`, while `device` is locked.
+    /// The scratch space for turns. The thread that holds this lock is the one that runs the NIC.
+    /// No thread ever waits for the lock: it is taken with `try_lock`, while `device` is locked.
     buffers: Mutex<D::Buffers>,
 }
 
@@ -134,7 +134,7 @@ impl<'a, D: Transmit> Runner<'a, D> {
     ///
     /// Returns `None` at once if another thread is running the NIC.
     pub(crate) fn run(mut self, nic: usize) -> Option<Duration> {
-        // `buffers` may be tried only while the NIC is locked.
+        // The `try_lock` of `buffers` below is allowed only while the NIC is locked.
         self.lock(nic);
         // Giving up loses no work: the other thread looks at the NIC once more, under the NIC's
         // lock, before it stops.

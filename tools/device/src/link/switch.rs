@@ -95,7 +95,7 @@ impl Switch {
         self.egress_ports(learnt.get(&destination).copied())
     }
 
-    /// Returns the port that has been learnt for an address, or else all ports.
+    /// Returns the range of just `learnt_port`, or of all ports if the address has not been learnt.
     fn egress_ports(&self, learnt_port: Option<usize>) -> Range<usize> {
         match learnt_port {
             Some(port) => port..port + 1,

@@ -27,7 +27,8 @@ impl Generation {
 #[derive(Debug)]
 pub(crate) struct Revoked;
 
-/// Host memory in which some consecutive segments of a grant lie.
+/// Host memory in which some consecutive segments of a grant lie. A *segment* is a contiguous run
+/// of bytes.
 struct Backing {
     memory: Arc<MmapRegion>,
     /// The index of the first of those segments.

@@ -75,7 +75,7 @@ impl WriteOrder {
     }
 }
 
-/// Returns the offset of the widest aligned word that ends `target`.
+/// Returns the offset of the widest aligned word, of 8, 4, 2 or 1 bytes, that ends `target`.
 ///
 /// The whole word is written last, and not only the last byte, so that a guest never sees half of
 /// a flag or a counter at the end of a message.

@@ -114,8 +114,8 @@ impl GuestMemory {
         }
     }
 
-    /// Returns whether the NIC may have written the byte at `offset` in `ranges`, since
-    /// [`Self::finished_writes`] returned `finished_writes`.
+    /// Returns whether the NIC may have written the byte at `offset` in `ranges`, after the moment
+    /// at which [`Self::finished_writes`] returned the value `finished_writes`.
     pub(crate) fn may_have_written(
         &self,
         finished_writes: u64,

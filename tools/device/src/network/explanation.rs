@@ -66,13 +66,15 @@ impl Network {
             retries => format!("has been retried {} times", with_commas(retries)),
         };
         let mut cause = String::new();
+        // A NIC does not know its peer's name, so its text says "the peer".
         if let Some(text) = &send.cause {
             let text = text
                 .replace("the peer's QP", &peer)
                 .replace("the peer", &peer);
             cause = format!(", because {text}");
         }
-        // The line names the peer once.
+        // The line is to name the peer only once, so the destination is left out if the cause has
+        // it.
         let destination = if cause.contains(&peer) {
             String::new()
         } else {

@@ -84,7 +84,7 @@ impl Network {
                 self.topology.bring_up(nic);
                 device.set_link(LinkState::Up);
             }
-            // A guest is never cut off from itself.
+            // `injection.peer` is the index of a guest. A guest is never cut off from itself.
             FaultKind::Unreachable if injection.peer != nic / self.nics_per_guest => {
                 let first_peer_nic = injection.peer * self.nics_per_guest;
                 for peer_nic in first_peer_nic..first_peer_nic + self.nics_per_guest {

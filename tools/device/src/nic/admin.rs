@@ -2,6 +2,8 @@
 
 //! The admin queue: fetches commands, has the device execute them, and writes their completions.
 //! The `admin-*` faults of `--fault` are injected here.
+//!
+//! `failure!` only logs a line, which `ferry run` shows if the user's command fails.
 
 use super::{
     Nic,
@@ -123,6 +125,7 @@ fn read_entry(
     let fits = ring.cursor.distance_to(doorbell) <= ring.cursor.depth();
     check_value("the admin doorbell", doorbell, fits)?;
     let mut entry = [0; MAX_AQ_ENTRY_SIZE];
+    // `address(0)` is that of the entry at the cursor.
     memory.read(ring.address(0), &mut entry[..format.aq_entry_size()])?;
     Ok(entry)
 }
@@ -197,7 +200,8 @@ impl Nic {
                 admin.handle(|command| self.mrs.register(command, flags, &mut self.pds, memory))
             }
             Opcode::AllocMr => admin.handle(|command| self.mrs.alloc(command, &mut self.pds)),
-            // The closure tells whether the MR is busy, which the shared code never assumes.
+            // The closure tells whether the MR is busy. A device that has busy MRs handles
+            // `DeregMr` itself.
             Opcode::DeregMr => admin.handle(|command| self.dereg_mr(command, |_, _| false)),
             Opcode::CreateEq => admin.handle(|command| self.eqs.create(command, &self.config)),
             Opcode::DestroyEq => admin.handle(|command| self.eqs.destroy(command)),
@@ -221,6 +225,7 @@ impl Nic {
             FaultKind::AdminCorrupt => checksum = Checksum::Wrong,
             FaultKind::AdminWrongId => {
                 let [random] = injection.random_bytes();
+                // Flipping any one bit makes the ID wrong.
                 completion.command_id ^= 1 << (random % COMMAND_ID_BITS);
             }
             FaultKind::GarbageReply => {

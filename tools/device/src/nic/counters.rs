@@ -218,6 +218,7 @@ impl Counters {
         let mut list = Vec::new();
         for &set in StatsType::ALL {
             let names = set.names().iter().filter_map(|name| name.to_str().ok());
+            // A set's names are in the order of its values.
             list.extend(names.zip(self.sets[set as usize]));
         }
         list.extend([
@@ -239,6 +240,7 @@ impl Counters {
         let names = PortStatsType::ALL.iter().flat_map(|set| set.names());
         let names = names.filter_map(|name| name.to_str().ok());
         let values = self.sets[FIRST_PORT_SET..].as_flattened();
+        // The pairing relies on every port set having a name for each of its six values.
         names.zip(values.iter().copied())
     }
 

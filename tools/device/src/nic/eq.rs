@@ -25,7 +25,7 @@ struct Eq {
     /// Whether the driver waits for an interrupt. Raising one disarms the EQ.
     is_armed: bool,
     /// The CQs whose events are written when the EQ is next armed. The driver has emptied the ring
-    /// by then, so these events cannot overflow it.
+    /// by then, so these events cannot overflow the ring.
     deferred: BTreeSet<CqId>,
     /// Whether events have been written since the last interrupt.
     needs_interrupt: bool,

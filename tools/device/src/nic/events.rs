@@ -2,6 +2,8 @@
 
 //! The asynchronous event notification queue (AENQ), and the interrupt that it shares with the
 //! admin completion queue.
+//!
+//! `failure!` only logs a line, which `ferry run` shows if the user's command fails.
 
 use super::{Nic, ring::Ring};
 use crate::fault::Injection;
@@ -14,7 +16,8 @@ use std::time::Duration;
 const KEEP_ALIVE_INTERVAL: Duration = Duration::from_secs(1);
 /// The bit of `INTR_MASK` that masks the admin interrupt.
 const ADMIN_INTERRUPT_MASKED: u32 = 1;
-/// No [`AenqGroup`] has this bit in its number.
+/// No [`AenqGroup`] has this bit in its number. Setting the bit turns any number into that of an
+/// unknown group.
 const UNKNOWN_GROUP_BIT: u16 = 8;
 
 /// The state of the AENQ.

@@ -102,6 +102,7 @@ fn device_attr(nic: &Nic) -> DeviceAttrDesc {
     DeviceAttrDesc {
         supported_features: features.map(|id| id.bit()).sum(),
         page_size_cap: config.page_size_cap(),
+        // The emulated firmware and device each have only one version.
         fw_version: 1,
         admin_api_version: config.admin_version,
         device_version: 1,
@@ -183,7 +184,8 @@ pub(super) fn set(nic: &mut Nic, command: &SetFeature) -> Result<(), AdminError>
     }
 }
 
-/// Reads the driver's description of itself and of its operating system.
+/// Reads the driver's description of itself and of its operating system. The "host" here is the
+/// machine that the NIC is plugged into, which is the guest.
 fn set_host_info(nic: &mut Nic, buffer: CtrlBuffInfo) -> Result<(), AdminError> {
     let is_complete = buffer.length as usize >= size_of::<HostInfo>();
     check_value("the length of the host info", buffer.length, is_complete)?;
@@ -204,7 +206,8 @@ fn check_driver_version(nic: &mut Nic, info: &HostInfo) -> Result<(), AdminError
     if nic.config.model != Model::Roce || version == u32::from(ferry_abi::roce::VERSION) {
         return Ok(());
     }
-    // Taking the callback limits each NIC to one message, however often its guest tries.
+    // Removing the callback from the NIC limits each NIC to one message, however often its guest
+    // tries.
     if let Some(report) = nic.host.report_driver_mismatch.take() {
         report(&format!("{}: {}", nic.host.name, AdminError::DriverVersion));
     }

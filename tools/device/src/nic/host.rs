@@ -18,7 +18,7 @@ pub type InterruptLine = Box<dyn Fn(u32) + Send>;
 /// A callback that shows a line of text to the user.
 pub type MessageSink = Arc<dyn Fn(&str) + Send + Sync>;
 
-/// A NIC's connections to the world outside the model.
+/// A NIC's connections to the world outside this crate.
 pub(crate) struct Host {
     /// The NIC's index in its network.
     pub(crate) index: usize,
@@ -40,6 +40,7 @@ impl Host {
         Self {
             index,
             name: NicName {
+                // `Network::with_guests` replaces this name.
                 guest: index,
                 unit: None,
             },

@@ -28,7 +28,8 @@ use translation::Translation;
 pub(crate) const LOCAL_READ: u8 = 0;
 /// The access flags under which the device writes to an MR.
 const WRITE_ACCESS: u8 = access::LOCAL_WRITE | access::REMOTE_WRITE | roce::access::REMOTE_ATOMIC;
-/// The highest value of the part of a key that changes when an index is reused.
+/// For each device, the highest value of the part of a key that changes when an index is reused.
+/// EFA calls that part the generation, and the RoCE device the variant.
 const MAX_EFA_KEY_GENERATION: u32 = 15;
 const MAX_ROCE_KEY_VARIANT: u32 = 255;
 
@@ -45,6 +46,7 @@ pub(crate) struct Mr {
     charged_pages: u32,
     /// Whether WRs register and invalidate the MR, as for one from `ib_alloc_mr()`.
     is_fast_reg: bool,
+    /// The number of MWs that are bound to the MR.
     pub(crate) bound_mws: u32,
 }
 

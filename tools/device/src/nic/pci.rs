@@ -16,7 +16,8 @@ const PCI_SUBSYSTEM_VENDOR_ID: usize = 0x2c;
 const PCI_CAPABILITY_LIST: usize = 0x34;
 
 const PCI_COMMAND_MASTER: u8 = 1 << 2;
-/// Memory space, bus master, parity error response, SERR and INTx disable.
+/// The writable bits of the command register: memory space, bus master, parity error response, SERR
+/// and INTx disable.
 const COMMAND_WRITABLE: u32 = 0x0546;
 const PCI_STATUS_CAP_LIST: u32 = 1 << 4;
 const PCI_CLASS_NETWORK_ETHERNET: u32 = 0x0200;
@@ -28,7 +29,7 @@ const MSIX_CAP: usize = 0x40;
 const PCI_CAP_ID_MSIX: u32 = 0x11;
 const PCI_MSIX_TABLE: usize = 4;
 const PCI_MSIX_PBA: usize = 8;
-/// The function mask and the enable bit.
+/// The writable bits of MSI-X's message control register: the function mask and the enable bit.
 const MSIX_FLAGS_WRITABLE: u32 = 0xc000;
 /// Where the table of vectors and the array of pending bits are in BAR 0. QEMU emulates both.
 const MSIX_TABLE_OFFSET: u32 = 0x2000;
@@ -47,13 +48,15 @@ const EXPRESS_FLAGS: u32 = 2;
 const PCI_EXP_DEVCAP_RBER: u32 = 1 << 15;
 const PCI_EXP_DEVCAP_FLR: u32 = 1 << 28;
 const PCI_EXP_DEVCTL_BCR_FLR: u16 = 1 << 15;
-/// Relaxed ordering, no snoop, and read requests of up to 512 bytes.
+/// The device control register after power-on: relaxed ordering, no snoop, and read requests of up
+/// to 512 bytes.
 const DEVCTL_DEFAULT: u32 = 0x2810;
-/// All but extended tags, phantom functions, auxiliary power and the reset bit.
+/// The writable bits of the device control register: all but extended tags, phantom functions,
+/// auxiliary power and the reset bit.
 const DEVCTL_WRITABLE: u32 = 0x78ff;
-/// ASPM control, common clock and extended synch.
+/// The writable bits of the link control register: ASPM control, common clock and extended synch.
 const LNKCTL_WRITABLE: u32 = 0x00c3;
-/// 16 lanes of 16 GT/s.
+/// 16 lanes, and speed code 4, which is 16 GT/s.
 const LINK_WIDTH_AND_SPEED: u32 = (16 << 4) | 4;
 /// 2.5, 5, 8 and 16 GT/s.
 const SUPPORTED_LINK_SPEEDS: u32 = 0x1e;
@@ -79,6 +82,7 @@ impl ConfigSpace {
             writable: [0; CONFIG_SPACE_SIZE],
         };
         let ids = halves(config.pci_vendor_id().into(), config.pci_device_id().into());
+        // The arguments of `define` are a word's offset, its initial value and its writable bits.
         space.define(PCI_VENDOR_ID, ids, READ_ONLY);
         space.define(
             PCI_COMMAND,

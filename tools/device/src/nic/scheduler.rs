@@ -18,7 +18,8 @@ const RETRY_DELAY_PER_ITEM: Duration = Duration::from_micros(10);
 pub(crate) struct WorkItem {
     /// The QP's index in its device's table.
     pub(crate) qp_index: u32,
-    /// Tells the work items of one QP apart. Its meaning is up to the device.
+    /// Tells the work items of one QP apart. On an EFA (AWS Elastic Fabric Adapter) it names a WR,
+    /// and on the RoCE device either the send queue or the responder.
     pub(crate) serial: u64,
 }
 

@@ -24,6 +24,7 @@ pub(crate) struct Adapter {
     pub(crate) cqs: CqTable,
     pub(crate) srqs: SrqTable,
     pub(crate) mws: MwTable,
+    /// The number of pages in all queues, which `--set page-budget` limits.
     pub(crate) queue_pages: QueuePages,
     pub(crate) page_faults: PageFaults,
     pub(crate) events: PendingEvents,

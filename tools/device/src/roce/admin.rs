@@ -1,6 +1,8 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 
 //! Dispatches the RoCE device's admin commands to the objects that they are for.
+//!
+//! The `Adapter` is all of the NIC but its QPs.
 
 use super::{
     adapter::Adapter,
@@ -53,6 +55,7 @@ pub(crate) fn execute(
     adapter: &mut Adapter,
     qps: &mut QpTable,
 ) -> Result<(), AdminError> {
+    // The flags in the command's header tell the form of its page list, if it has one.
     let flags = admin.flags();
     let Adapter {
         nic,

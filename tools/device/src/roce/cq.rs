@@ -8,6 +8,7 @@
 //! - An entry's *count* is its sequence number in its queue: the number of entries before it.
 //! - The *page budget* limits the pages in all of a NIC's queues, and `QueuePages` counts them.
 //! - The *checker* looks for a program's mistakes under `ferry run --check`.
+//! - `failure!` only logs a line, which `ferry run` shows if the user's command fails.
 
 mod arming;
 mod moderation;
@@ -101,9 +102,11 @@ impl CqTable {
         let format = CqeFormat::new(command.flags & CreateCq::TIMESTAMPS != 0);
         let queue = ring::open(command.memory, flags, command.depth, format, nic, pages)?;
         nic.eqs.check_exists(command.eqn)?;
-        // Nothing may fail once the CQ has been attached to its EQ.
+        // Nothing may fail once the CQ has been attached to its EQ. So check first that the table
+        // has room.
         self.table.next_slot()?;
         nic.eqs.attach_cq(command.eqn)?;
+        // 1 adds the queue's pages to the NIC's total, as -1 subtracts them in `destroy`.
         pages.charge(&queue, 1);
         let index = self.table.insert(Cq {
             queue,
@@ -224,6 +227,7 @@ impl CqTable {
         cq.is_broken = true;
         failure!(nic.host, "cq {cqn:?} has overrun");
         if let (Some(checker), false) = (&nic.checker, has_room) {
+            // A send CQE's `tag` is its WQE's count, by which the checker knows the WR.
             let send_serial = (kind == CqeKind::Send).then_some(cqe.tag.into());
             checker.report_cq_overrun(cqn.0, depth, cqe.qp_num.0, send_serial);
         }

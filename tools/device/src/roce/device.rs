@@ -39,6 +39,8 @@ impl Roce {
     /// Writes an asynchronous event to the guest's event queue, which must have room.
     fn report_event(&mut self, event: PendingEvent) {
         let adapter = &mut self.adapter;
+        // An `AenqEntry` is an entry of that queue. Its `syndrome` tells the event within its
+        // group.
         let mut entry = AenqEntry::default();
         let group = match event {
             PendingEvent::Port => {

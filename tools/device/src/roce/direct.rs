@@ -17,6 +17,7 @@
 //! - The *packet link* sends real RoCE v2 frames through an emulated Ethernet switch.
 //! - A payload goes *by value* if it is first copied to a buffer. It goes *by reference* if it
 //!   stays in the sender's memory, to be copied once to the receiver's.
+//! - A `Runner` is a thread's access to all NICs, of which it locks one at a time.
 
 mod sender;
 
@@ -57,6 +58,7 @@ pub(crate) fn take_turn(
     let last_peer = qp.sq.as_ref().map_or(0, |sq| sq.last_peer);
     let is_path_unknown = !qp.has_neighbour && !qp.qp_type.is_datagram();
     let unknown_path = is_path_unknown.then(|| qp.route(adapter));
+    // The `Waiter` names this QP as the one to wake if a burst has to wait for a page.
     let mut sender = Sender::new(runner, dma_ranges, nic, Waiter { nic, qp_index }, last_peer);
 
     // A frame needs its payload by value, so a connected QP must know its path before it fetches
@@ -80,9 +82,11 @@ pub(crate) fn take_turn(
     if let Some(route) = route_to_responder {
         sender.fetch_responses(&route, responses, &mut outcome);
     }
+    // Clearing a batch of bursts returns its cost.
     let mut cost = responses.clear();
 
     let report = sender.finish();
+    // `report.framed` has the indices of the bursts that are for no neighbour, and go as frames.
     let last_framed = report.framed.last();
     let next_hop = last_framed.map(|&index| requests.bursts[index].route.av.dmac);
     if last_framed.is_some() {

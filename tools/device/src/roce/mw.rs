@@ -2,7 +2,8 @@
 
 //! Memory windows (MWs), and the checks of an rkey, which can belong to an MW or to an MR.
 //!
-//! "IBA" is volume 1 of the InfiniBand Architecture Specification.
+//! "IBA" is volume 1 of the InfiniBand Architecture Specification. Numbers such as C10-73 and
+//! o10-37.2.30 are its compliance statements.
 
 use crate::{
     config::Config,
@@ -237,6 +238,8 @@ impl MwTable {
         if binding.wqe.access & required_access != required_access {
             return Err(KeyError::missing_access(required_access));
         }
+        // `LOCAL_READ` demands no access flag. The MR only has to be valid, and to be the same MR
+        // as at the bind.
         let mr = mrs.check_key(scope.pd, binding.wqe.mr_lkey, LOCAL_READ)?;
         if mr.id != binding.mr {
             return Err(KeyError::NotRegistered);

@@ -19,6 +19,7 @@ use ferry_abi::{
 };
 use std::{collections::BTreeMap, time::Duration};
 
+/// A token has the fault's slot in bits 16 to 0, and a sequence number in bits 31 to 17.
 const TOKEN_SLOT: Field = Field::new(16, 0);
 const TOKEN_SEQUENCE: Field = Field::new(31, 17);
 
@@ -152,6 +153,7 @@ impl PageFaults {
 
     /// Takes the driver's answer to a fault. It is ignored unless the fault is its slot's latest.
     pub(crate) fn resolve(&mut self, command: &ResolveFault) -> Result<(), AdminError> {
+        // `failed` is a boolean: whether the driver could not get the pages.
         check_value("failed", command.failed, command.failed <= 1)?;
         let slot = TOKEN_SLOT.get(command.token);
         let Some(fault) = self.by_slot.get_mut(&slot) else {

@@ -24,6 +24,7 @@ pub(crate) const MAX_MCAST_QP_ATTACH: u32 = 64;
 const MAX_VLAN_ID: u16 = 4094;
 
 /// Returns the MAC address of the network interface that a guest's first RoCE NIC is paired with.
+/// `guest` is the guest's number, as in `guest1`.
 pub fn mac_address(guest: usize) -> [u8; 6] {
     mac_address_of(NicName { guest, unit: None })
 }

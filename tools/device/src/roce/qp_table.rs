@@ -47,9 +47,9 @@ fn check_xrc_target(command: &CreateQp, adapter: &Adapter) -> Result<(), AdminEr
     adapter.srqs.xrcds.check_exists(command.xrcd.0)
 }
 
-/// Checks the command for any QP but an XRC target, and sets up the QP's queues. Both are in one
-/// list of pages: the send queue at offset 0, and the receive queue behind it. `flags` are those of
-/// the admin queue's entry, and tell the form of that list.
+/// Checks the command for any QP but an XRC target, and sets up the QP's queues. Both queues are in
+/// one list of pages: the send queue at offset 0, and the receive queue behind it. `flags` are
+/// those of the admin queue's entry, and tell the form of that list.
 fn open_queues(
     command: &CreateQp,
     qp_type: QpType,
@@ -162,6 +162,7 @@ impl QpTable {
             self.gsi_index = Some(slot.index);
             QpNumber(GSI_QPN)
         } else {
+            // The number combines the QP's index with a count of the earlier QPs at that index.
             QpNumber(object_number(slot))
         };
         let qp = Qp::new(slot.index, qp_num, qp_type, sq, recv_source);

@@ -69,12 +69,13 @@ impl Queue {
         self.address(self.layout.offset(count))
     }
 
-    /// Reads a `word` of the [`header`].
+    /// Reads the word of the [`header`] with the index `word`. The words are 8 bytes apart, and
+    /// their values have 32 bits.
     pub(crate) fn read_header(&self, memory: &GuestMemory, word: usize) -> Result<u32, DmaFault> {
         memory.load(self.address(word * size_of::<u64>()))
     }
 
-    /// Writes a `word` of the [`header`].
+    /// Writes the word of the [`header`] with the index `word`.
     pub(crate) fn write_header(&self, memory: &GuestMemory, word: usize, value: u32) {
         // The error is not needed here: `memory` counts the DMA fault, and a header that is
         // unmapped also fails its next read.

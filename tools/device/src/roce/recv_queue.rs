@@ -6,6 +6,8 @@
 //! A QP *holds* one receive WR at a time, from a message's first packet until its last.
 //!
 //! `trace!` writes to the NIC's log. `failure!` also keeps the line, to explain a failed run.
+//!
+//! The `Adapter` is all of the NIC but its QPs.
 
 use super::{
     adapter::Adapter,
@@ -48,7 +50,7 @@ pub(crate) enum RecvSource {
 /// The device's copy of the receive WQE that a QP has taken last.
 #[derive(Default)]
 pub(crate) struct RecvWr {
-    /// The WR has not completed yet.
+    /// Whether the WR has been taken and has not completed yet.
     is_held: bool,
     /// The PD that the SGEs' lkeys must be in.
     pub(crate) pd: PdId,

@@ -127,6 +127,7 @@ impl SendWr {
         queue: &Queue,
         memory: &GuestMemory,
     ) -> Result<WqeOpcode, WrError> {
+        // The fixed part is at offset 0 of the WQE, and the SGEs or the inline data follow it.
         queue.read_wqe(memory, self.tag, 0, self.wqe.as_mut_bytes())?;
         let opcode = self
             .opcode()
@@ -225,8 +226,8 @@ impl SendWr {
         }))
     }
 
-    /// Returns the message of a masked atomic operation. If the masks make no difference, it is a
-    /// plain atomic operation, which other makers' NICs understand too.
+    /// Returns the message of a masked atomic operation. If the masks make no difference, the
+    /// message is that of a plain atomic operation, which other makers' NICs understand too.
     fn masked_atomic_message(&self, opcode: WqeOpcode) -> Message {
         let segment: MaskedAtomicSegment = self.segment();
         let opcode = match (opcode, segment.compare_mask, segment.operand_mask) {

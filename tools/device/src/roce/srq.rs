@@ -64,7 +64,8 @@ impl Srq {
     }
 }
 
-/// Checks the ring that an admin command with `flags` describes, and reads its page list.
+/// Checks the ring that an admin command describes, and reads its page list from `memory`. The
+/// command's `flags` tell the form of that list.
 fn open_ring(
     memory: CtrlBuffInfo,
     flags: u8,
@@ -111,6 +112,7 @@ impl SrqTable {
         cqs: &mut CqTable,
         pages: &mut QueuePages,
     ) -> Result<SrqNumber, AdminError> {
+        // `xrc` is a boolean, so its values above 1 are reserved.
         check_reserved(command.reserved == 0 && command.xrc <= 1)?;
         nic.pds.check_exists(command.pd.0)?;
         let mut xrc = None;
@@ -162,6 +164,7 @@ impl SrqTable {
     ) -> Result<(), AdminError> {
         let srq = self.find(command.srqn)?;
         let old_layout = srq.queue.layout;
+        // A depth of 0 leaves the ring as it is.
         let is_resize = command.depth != 0;
         let depth = if is_resize {
             command.depth

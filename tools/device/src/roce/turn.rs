@@ -1,10 +1,12 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 
-//! Gives a QP's turn to the link that the network has, and wakes QPs between turns.
+//! Runs a QP's turn on the kind of link that the network has, and wakes QPs between turns.
 //!
 //! A NIC serves its QPs round robin. A *turn* is one QP's go, in which it sends up to 256 KiB. A
 //! *link* carries traffic between NICs. The *packet link* sends real RoCE v2 frames through an
 //! emulated switch. The *direct link* hands data straight from one NIC to another.
+//!
+//! A `Runner` is a thread's access to all NICs, of which it locks one at a time.
 
 use super::{batch::TurnBuffers, device::Roce, direct, qp::RESPONDER_TURN, wire::Wire};
 use crate::{

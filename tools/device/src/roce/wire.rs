@@ -7,7 +7,8 @@
 //! are left to the responder's own turns. The direct link uses this module too, for the bursts that
 //! it cannot hand straight to a NIC.
 //!
-//! This file has the turns. [`transmit`] takes frames to the switch, and [`receive`] to the QPs.
+//! This file has the turns of the requester and of the responder. [`transmit`] takes frames to the
+//! switch, and [`receive`] to the QPs.
 //!
 //! Terms:
 //!
@@ -17,6 +18,7 @@
 //! - The *direct link* hands data straight from one NIC to another, without making frames of it.
 //! - A payload goes *by value* if it is first copied to a buffer. It goes *by reference* if it
 //!   stays in the sender's memory, to be copied once to the receiver's.
+//! - A `Runner` is a thread's access to all NICs, of which it locks one at a time.
 
 mod receive;
 mod transmit;
@@ -112,6 +114,7 @@ impl<'a, 'network> Wire<'a, 'network> {
             first_drop,
             ..Default::default()
         };
+        // Clearing a batch of bursts returns its cost.
         let mut cost = requests.clear();
         cost += self.run_receivers(buffers);
         let Roce { adapter, qps } = self.runner.lock(nic);

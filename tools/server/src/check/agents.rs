@@ -40,7 +40,7 @@ impl Sources {
     }
 }
 
-/// Converts a call from the model's type to that of the agents' protocol.
+/// Converts a call from the type of the crate `ferry-device` to that of the agents' protocol.
 fn to_protocol(call: Call) -> protocol::Call {
     match call {
         Call::PostSend {
@@ -73,8 +73,9 @@ fn lookup_for(finding: &Finding, participant: &Participant) -> Lookup {
 }
 
 impl Agents {
-    /// Listens in `dir` for the agent of each guest that `is_emulated`. The guests are numbered
-    /// from `first_guest`.
+    /// Listens in `dir` for the agent of each guest that has emulated NICs. A guest's *index*
+    /// counts from 0, and selects its entry of `is_emulated` and its socket. Its *number* is
+    /// `first_guest` plus its index.
     pub(super) fn listen(dir: &Path, first_guest: usize, is_emulated: &[bool]) -> Result<Self> {
         let mut connections = BTreeMap::new();
         for index in (0..is_emulated.len()).filter(|&index| is_emulated[index]) {
@@ -123,10 +124,12 @@ impl Agents {
         let mut sources = HashMap::new();
         for (guest, lookups) in lookups_by_guest {
             let lookups: Vec<Lookup> = lookups.into_iter().collect();
+            // `BATCH` is the most entries that one message may have.
             for batch in lookups.chunks(BATCH) {
                 let answers: Vec<Source> = self
                     .ask(guest, Question::Sources(batch.into()))
                     .unwrap_or_default();
+                // An agent answers in the order of the lookups.
                 for (&lookup, source) in batch.iter().zip(answers) {
                     sources.insert((guest, lookup), source);
                 }

@@ -41,10 +41,12 @@ impl Participant {
         }
     }
 
-    /// Returns the WR and the MR of a use of a stale MR that `guest` has found. An MR is stale if
-    /// its process has unmapped or replaced the registered pages.
+    /// Returns the two participants, the WR and then the MR, of a use of a stale MR that the guest
+    /// with the number `guest` has found. An MR is stale if its process has unmapped or replaced
+    /// the registered pages.
     pub(super) fn of_stale_use(guest: usize, stale_use: StaleUse) -> [Self; 2] {
         let nic = NicName { guest, unit: None };
+        // QP number 0 stands for a WR that was posted to an SRQ.
         let queue = match stale_use.qp_num {
             0 => "srq".into(),
             qp_num => format!("qp {qp_num:#x}"),
@@ -103,8 +105,9 @@ impl Participant {
     }
 }
 
-/// Returns a line such as "  posted by ring (pid 7) in main (ring+0x1234)". The names come from a
-/// guest, so their control characters are escaped.
+/// Returns a line such as "  posted by ring (pid 7) in main (ring+0x1234)". The first "ring" is the
+/// process's name, and the second the executable or library that has the call. The names come from
+/// a guest, so their control characters are escaped.
 fn describe_caller(action: &str, caller: &Caller) -> String {
     let Caller {
         process,
@@ -129,7 +132,8 @@ fn describe_caller(action: &str, caller: &Caller) -> String {
 /// Returns what has to be equal for two occurrences of a mistake to be merged.
 fn identity_of(mistake: &Mistake, participants: &[Participant]) -> Identity {
     let places: Vec<Place> = participants.iter().map(Participant::place).collect();
-    // Without a place in the code, only the QP tells two mistakes apart.
+    // `file`, the executable or library with the call, is empty if the place in the code is not
+    // known. Only the QP then tells two mistakes apart.
     let qp = match participants.first() {
         Some(first) if places[0].file.is_empty() => {
             first.qp_num.map(|qp_num| (first.nic.to_string(), qp_num))

@@ -15,6 +15,8 @@ pub(super) struct Capture(Mutex<PcapWriter<BufWriter<Recording>>>);
 
 impl Capture {
     pub(super) fn create(path: &Path) -> Result<Self> {
+        // A `Recording` is a file that stops at its first failed write. "--pcap" names it in
+        // messages.
         let file = Recording::create("--pcap", path)?;
         // The buffer holds any frame together with its record's header.
         let buffered = BufWriter::with_capacity(2 * MAX_FRAME_SIZE, file);

@@ -39,8 +39,8 @@ fn explain_open_error(error: io::Error) -> anyhow::Error {
 
 impl Tap {
     pub(super) fn open(name: &str) -> Result<Self> {
-        // For root, opening an unknown name would create an interface that leads nowhere. The
-        // lookup works on any socket.
+        // For the superuser, opening an unknown name would create an interface that leads nowhere.
+        // The lookup of the name needs a socket, but any socket will do.
         if name_to_index(UnixDatagram::unbound()?, name).is_err() {
             bail!(
                 "there is no such interface; make it with: ip tuntap add {name} mode tap user $USER"
@@ -50,7 +50,7 @@ impl Tap {
         config.tun_name(name);
         config.layer(tun::Layer::L2);
         config.platform_config(|platform| {
-            // The crate is not to configure the interface, which would need root.
+            // The crate `tun` is not to configure the interface, which only the superuser may do.
             platform.ensure_root_privileges(false);
         });
         let device = tun::create(&config).map_err(|error| explain_open_error(error.into()))?;

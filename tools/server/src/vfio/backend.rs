@@ -12,6 +12,7 @@ use vfio_user::{DmaMapFlags, DmaUnmapFlags, ServerBackend};
 use vm_memory::{FileOffset, MmapRegion};
 
 pub(super) struct Backend {
+    /// Holds the emulated NICs, and decides which thread does their work.
     engine: Arc<Engine>,
     nic: usize,
     vectors: Vectors,
@@ -88,7 +89,7 @@ impl ServerBackend for Backend {
         Ok(())
     }
 
-    /// Never fails, since QEMU expects no answer to a posted write.
+    /// Handles a guest's write. This never fails, since QEMU expects no answer to a posted write.
     fn region_write(&mut self, index: u32, offset: u64, data: &[u8]) -> io::Result<()> {
         let Some(region) = region_of(index) else {
             return Ok(());
@@ -114,6 +115,7 @@ impl ServerBackend for Backend {
         size: u64,
         file: Option<File>,
     ) -> io::Result<()> {
+        // The mapping at address 0 is the start of the guest's RAM.
         if address == 0 {
             self.sharing_check.on_ram_mapped(file.as_ref(), offset);
         }

@@ -43,8 +43,8 @@ impl Vectors {
         }
     }
 
-    /// Gives `eventfds` to the `count` vectors from `start`, and raises those that are pending. A
-    /// vector for which no eventfd is left is turned off.
+    /// Gives `eventfds` to the `count` vectors from `start`, and raises those that are pending. If
+    /// `eventfds` has fewer than `count` entries, the remaining vectors are turned off.
     pub(super) fn set_eventfds(&self, start: usize, count: usize, eventfds: Vec<File>) {
         let mut eventfds = eventfds.into_iter();
         let mut vectors = self.0.lock();

@@ -1,7 +1,10 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 
 //! What a QP of an EFA (AWS Elastic Fabric Adapter) tells the checker of `ferry run --check`, which
-//! finds mistakes in how programs use RDMA. Each method does nothing if the checker is off.
+//! finds mistakes in how programs use RDMA. Each method in this file does nothing if the checker is
+//! off.
+//!
+//! The `Adapter` is all of the NIC but its QPs.
 
 use super::Qp;
 use crate::{
@@ -111,6 +114,7 @@ impl Qp {
             _ => return,
         };
         let src_qp_num = header.src_qp_num.0.into();
+        // `None` stands for the PSN, which an emulated EFA's messages do not have.
         checker.report_lost_message(mistake, self.qp_num.0.into(), src_qp_num, None, detail);
     }
 

@@ -7,6 +7,8 @@
 //! The receive ring has one *descriptor* for each SGE. An *unsolicited write* is an RDMA write with
 //! immediate data that consumes no receive WR. A `req_id` is software's number for a WR, which the
 //! CQE repeats.
+//!
+//! The `Adapter` is all of the NIC but its QPs.
 
 use super::Qp;
 use crate::{
@@ -219,6 +221,7 @@ impl Qp {
                 limit: capacity,
             });
         }
+        // On UD, the bytes that are set aside for a GRH are skipped, and may span several SGEs.
         let mut grh_remaining = header.grh_size();
         let mut data_remaining = header.length;
         dma_ranges.clear();
@@ -276,7 +279,8 @@ impl Qp {
             cqe.flags |= Cqe::UNSOLICITED;
         }
         if header.op_type == SendOpType::RdmaWrite {
-            // Only a write can be so long that its length has an upper half.
+            // `cqe.length` has 16 bits, and only a write can be longer. The upper 16 bits of its
+            // length go into `cqe.extension`.
             let length_hi = (header.byte_len() >> u16::BITS) as u16;
             cqe.extension[..size_of::<u16>()].copy_from_slice(&length_hi.to_le_bytes());
         } else if src_ah.is_none() && cqs.has_src_addr(self.rq.sub_cq.cqn) {

@@ -98,6 +98,7 @@ impl RecvQueue {
         }
         let max_sges = self.posted().min(nic.config.max_recv_sge as usize);
         let ring = self.ring.as_mut()?;
+        // `lkey_ctrl` holds the lkey, and the flags that mark a WR's first and last descriptor.
         let known_bits = io::LKEY.mask() | RxDesc::FIRST | RxDesc::LAST;
         let mut req_id = 0;
         self.sg_list.clear();
@@ -105,6 +106,7 @@ impl RecvQueue {
             if self.sg_list.len() == max_sges {
                 break Err(Failure::Malformed("its last SGE is missing"));
             }
+            // `address(0)` is that of the descriptor at the cursor.
             let read = nic.host.memory.read_value::<RxDesc>(ring.address(0));
             ring.cursor.advance();
             let descriptor = match read {

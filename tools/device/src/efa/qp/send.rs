@@ -6,6 +6,8 @@
 //! The scheduler serves the QPs round robin, and a *turn* is the work that one WR gets to do at a
 //! time. A WR's *request ID* (`req_id`) is software's number for the WR, which the CQE repeats. SRD
 //! is the EFA's reliable transport, on which WRs may overtake each other.
+//!
+//! The `Adapter` is all of the NIC but its QPs.
 
 use super::Qp;
 use crate::{
@@ -95,7 +97,8 @@ impl SendQueue {
     ///
     /// The device often completes a WR before the next is posted, so `pending` does not show all
     /// WRs that the program takes to be outstanding. But a program that has polled its last WR
-    /// reuses that WR's request ID, and one that posts a burst cannot.
+    /// reuses that WR's request ID, whereas a program that posts a burst needs a new ID for each
+    /// WR.
     fn has_concurrent_wrs(&self, req_id: u64, now: Duration) -> bool {
         let is_in_burst = self
             .last_wr
@@ -108,7 +111,8 @@ impl SendQueue {
 enum Started {
     /// The WR is pending, and completes later.
     Scheduled,
-    /// The WR was a local operation, and needs only its CQE.
+    /// The WR was a local operation (a fast registration or an invalidation), and needs only its
+    /// CQE.
     Finished,
 }
 
@@ -152,7 +156,8 @@ impl Qp {
             sq.cursor.advance();
             sq.fetched_wqes += 1;
             let wqe = adapter.sq_bar.read_wqe(offset, wqe_size);
-            // A WR that ends at once has moved 0 bytes.
+            // A WR that ends at once has moved 0 bytes. `wqe.head` is the WQE's first 64 bytes,
+            // which both sizes of WQE have.
             match self.start(&wqe, adapter) {
                 Ok(Started::Scheduled) => {}
                 Ok(Started::Finished) => self.complete_send(&wqe.head, 0, Ok(()), adapter),
@@ -191,7 +196,8 @@ impl Qp {
         Ok(Started::Scheduled)
     }
 
-    /// Executes a fast registration or an invalidation. Both have their lkey in the same place.
+    /// Executes a fast registration or an invalidation. The WQEs of both operations have the lkey
+    /// at the same offset.
     fn execute_local(
         &self,
         wqe: &TxWqe,
@@ -307,6 +313,7 @@ impl Qp {
             adapter.nic.scheduler.schedule(item, now, delay);
         }
         if wr.header.op_type == SendOpType::RdmaWrite {
+            // Some writes, chosen at random, are placed twice, as after a lost acknowledgement.
             wr.repeats_next_chunk = adapter.draw_write_twice();
         }
         wr.not_before = now + injected_delay.unwrap_or_default();
@@ -393,6 +400,7 @@ impl Qp {
         }
 
         let status = self.log_completion("request", wqe.req_id_64(), result, &nic.host);
+        // `COMP_REQ` is the WQE's flag for a signalled WR.
         if status != CompStatus::Ok || wqe.ctrl & TxWqe::COMP_REQ != 0 {
             let mut cqe = Cqe::new(
                 self.qp_num,

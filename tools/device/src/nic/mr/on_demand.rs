@@ -56,11 +56,13 @@ impl MrTable {
         let free_pages = u64::from(self.config.page_budget).saturating_sub(self.total_pages);
 
         self.change_pages(command.lkey, |pages, page_shift| {
+            // An entry is a page's DMA address, with flags in the bits below the page size.
             let reserved_bits = ((1 << page_shift) - 1) & !(MapPages::PRESENT | MapPages::WRITABLE);
             for &entry in &entries {
                 check_value("a page's entry", entry, entry & reserved_bits == 0)?;
             }
             let first_page = command.iova.get() >> page_shift;
+            // The list has one entry for each consecutive page from `iova` on.
             let present = (first_page..)
                 .zip(entries)
                 .filter(|(_, entry)| entry & MapPages::PRESENT != 0);

@@ -106,8 +106,8 @@ impl MrTable {
             pages: PageTable::Pinned(Vec::new()),
         };
 
-        // These three kinds of MR come without a page list. A page shift of 0 marks a DMA MR, whose
-        // addresses are DMA addresses.
+        // A DMA MR, an on-demand MR and an empty MR come without a page list. A page shift of 0
+        // marks a DMA MR, whose addresses are DMA addresses.
         let is_dma_mr = page_shift == 0;
         let is_on_demand = command.permissions & ON_DEMAND != 0;
         let is_empty = length == 0 && self.config.model == Model::Roce;
@@ -137,6 +137,8 @@ impl MrTable {
             page_num == 0 || page_num as usize == count,
         )?;
         self.create(command.pd, pds, count as u32, || {
+            // `pbl` is the page list, if the list is inline in the command. `CTRL_DATA` says that
+            // the list is in a separate buffer instead.
             let pbl = command.pbl.map(|page| page.get());
             let is_inline = flags & AqEntry::CTRL_DATA == 0;
             let inline = is_inline.then_some(pbl.as_slice());

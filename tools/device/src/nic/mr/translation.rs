@@ -20,8 +20,8 @@ pub(super) struct Translation {
     pub(super) pages: PageTable,
 }
 
-/// The pages of an on-demand MR that are present. A key is an address in the MR, divided by the
-/// page size. A value is a DMA address with the flags of [`MapPages`].
+/// The pages of an on-demand MR that are present. The map's key is an address in the MR, divided by
+/// the page size. Its value is a DMA address with the flags of [`MapPages`].
 pub(super) type OnDemandPages = BTreeMap<u64, u64>;
 
 pub(super) enum PageTable {
@@ -59,6 +59,8 @@ impl Translation {
                 append_pages(pages, page_size as usize, offset, length, dma_ranges)
             }
             PageTable::OnDemand(table) => {
+                // Pairing each entry with the page number that should come next shows the first
+                // gap.
                 let entries = table.range(first_page..).zip(first_page..);
                 let pages = entries.map_while(|((&page, &entry), wanted_page)| {
                     let is_allowed =

@@ -13,7 +13,7 @@ use super::ring;
 use crate::{memory::GuestMemory, roce::queue::Queue};
 use ferry_abi::roce::queue::header;
 
-/// One of the two ways to arm a CQ.
+/// One of the two ways to arm a CQ: for the next CQE of any kind, or for the next solicited one.
 struct ArmWord {
     /// The index of the word in the CQ's header.
     index: usize,

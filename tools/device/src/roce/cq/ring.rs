@@ -26,7 +26,8 @@ const TIMESTAMP_OFFSET: u64 = size_of::<Cqe>() as u64;
 /// The bit of a CQE's flags that changes with each pass through the ring.
 const PHASE_BIT: u8 = 1;
 
-/// Checks the ring that an admin command with `flags` describes, and reads its page list.
+/// Checks the ring that an admin command describes, and reads its page list from `memory`. The
+/// command's `flags` tell the form of that list.
 pub(super) fn open(
     memory: CtrlBuffInfo,
     flags: u8,

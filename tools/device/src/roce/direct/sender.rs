@@ -14,6 +14,8 @@
 //!   stays in the sender's memory, to be copied once to the receiver's.
 //! - A *DMA grant* lets a long payload be copied from guest to guest while no NIC is locked.
 //!   Whatever can take access away, such as an admin command, *revokes* the NIC's grants.
+//! - `failure!` only logs a line, which `ferry run` shows if the user's command fails.
+//! - A `Runner` is a thread's access to all NICs, of which it locks one at a time.
 
 use crate::{
     link::{Payload, Runner},
@@ -42,7 +44,7 @@ const OTHER_RETURN_PATH: DropReason =
 enum NextHop {
     /// The NIC that the frames are for.
     Neighbour(usize),
-    /// A network interface or no one, although some NIC has the destination GID.
+    /// A guest's ordinary network interface or no one, although some NIC has the destination GID.
     Indirect,
     /// A network interface or no one, and no NIC has the destination GID.
     Unknown,
@@ -90,7 +92,7 @@ pub(super) struct Sender<'a, 'network> {
     dma_ranges: &'a mut Vec<DmaRange>,
     /// The NIC that sends.
     from: usize,
-    /// The QP whose turn it is.
+    /// The QP whose turn it is. That QP is woken if one of the bursts has had to wait for a page.
     waiter: Waiter,
     /// The neighbour that was reached last, which a lookup tries first.
     last_peer: usize,
@@ -272,7 +274,8 @@ impl<'a, 'network> Sender<'a, 'network> {
             return self.deliver(routed, batch, nic);
         }
         if matches!(routed.payload, Payload::Reference(_)) {
-            // The neighbour has gone since the last turn. The next turn takes the payload by value.
+            // The neighbour has gone since the last turn. `Revoked` has the burst prepared again,
+            // and the next turn takes the payload by value.
             return Err(SendError::Revoked);
         }
         self.framed.push(index);

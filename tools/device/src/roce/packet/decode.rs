@@ -190,7 +190,7 @@ fn payload_length(size: usize, opcode: Opcode, pad_count: u32) -> Result<u32, Pa
     Ok(length)
 }
 
-/// Reads the extended headers of a request packet, from behind the DETH on.
+/// Reads the extended headers of a request packet, other than the DETH, which the caller has read.
 fn read_request(
     reader: &mut HeaderReader<'_>,
     bth: &Bth,

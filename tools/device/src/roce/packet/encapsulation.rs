@@ -71,6 +71,7 @@ pub(super) fn grh(route: &Route, transport_size: u32) -> [u8; GRH_SIZE] {
         };
         return header.to_bytes();
     }
+    // The traffic class has the DSCP in its upper 6 bits, and the ECN in its lower 2.
     let mut header = Ipv4Header {
         dscp: (traffic_class >> 2).try_into().unwrap_or_default(),
         ecn: (traffic_class & 0b11).try_into().unwrap_or_default(),
@@ -89,8 +90,9 @@ pub(super) fn grh(route: &Route, transport_size: u32) -> [u8; GRH_SIZE] {
     grh
 }
 
-/// Returns the UDP source port. Routers choose a path by it, so all packets of a connection have
-/// the same one (IBA A17.3.2.1). It is a hash of the flow label, or else of the QP numbers.
+/// Returns the UDP source port. Routers choose a path by that port, so all packets of a connection
+/// have the same one (IBA A17.3.2.1). The port is a hash of the flow label, or else of the QP
+/// numbers.
 fn source_port(route: &Route) -> u16 {
     let flow = match AddressVector::FLOW_LABEL.get(route.av.sl_tclass_flowlabel) {
         // The rotation keeps two equal QP numbers from cancelling out. Its amount is arbitrary.

@@ -142,7 +142,8 @@ fn is_solicited(burst: &Burst, opcode: Opcode) -> bool {
     opcode.position.ends_message() && takes_receive && message.has_flag(SendWqe::SOLICITED)
 }
 
-/// Returns the third word of a packet's BTH.
+/// Returns the word of a packet's BTH that has the PSN, the request for an ACK, and the mark of a
+/// page fault.
 fn psn_word(route: &Route, burst: &Burst, psn: Psn, ends_burst: bool) -> u32 {
     let psn = psn.get();
     match burst {

@@ -86,6 +86,7 @@ impl<'a> Frame<'a> {
         if udp.destination_port() != ROCE_UDP_PORT {
             return None;
         }
+        // An untagged frame gets VLAN ID 0, which becomes `None` below, and priority 0.
         let (vlan_id, priority) = match layers.link_exts.as_slice() {
             [] => (0, 0),
             [LinkExtSlice::Vlan(tag)] => (

@@ -27,7 +27,7 @@ pub(super) const IMMDT_OR_IETH_SIZE: u32 = 4;
 /// The size of the XRC extended header, with the number of an SRQ (IBA 9.3.8).
 pub(super) const XRCETH_SIZE: u32 = 4;
 
-/// The place in its word of a QP number, an SRQ number, a PSN or an MSN.
+/// The place in its word, bits 23 to 0, of a QP number, an SRQ number, a PSN or an MSN.
 pub(super) const NUMBER: ferry_abi::Field = ferry_abi::Field::new(23, 0);
 
 /// The base transport header. Its second word has the destination QP, and its third the PSN.

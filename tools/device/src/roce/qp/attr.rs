@@ -4,6 +4,8 @@
 //!
 //! A *link* carries traffic between NICs. The *packet link* sends real RoCE v2 frames through an
 //! emulated switch. The *direct link* hands data straight from one NIC to another.
+//!
+//! The `Adapter` is all of the NIC but its QPs.
 
 use super::Qp;
 use crate::{
@@ -22,7 +24,7 @@ use ferry_abi::{
 
 /// The largest value of `max_rd_atomic` and of `max_dest_rd_atomic`.
 pub(crate) const MAX_RD_ATOMIC: u8 = 128;
-/// All the bits that `attr_mask` can have.
+/// All the bits that `attr_mask` can have. `EN_SQD_ASYNC_NOTIFY` is the highest.
 const ALL_ATTRS: u16 = (QpAttr::EN_SQD_ASYNC_NOTIFY << 1) - 1;
 
 /// Returns `attr` with the attributes that `new.attr_mask` selects, if those are valid. The state
@@ -37,6 +39,9 @@ fn merge(mut attr: QpAttr, new: &QpAttr) -> Result<QpAttr, AdminError> {
             }
         };
     }
+    // The arguments are the bit in `attr_mask`, the field, and its valid range. The ranges are
+    // those of InfiniBand's encodings: `path_mtu` 1 to 5 stands for 256 to 4096 bytes, a timer has
+    // 5 bits, and a retry count 3.
     copy_if_selected!(QKEY, qkey, 0..=u32::MAX);
     copy_if_selected!(SQ_PSN, sq_psn, 0..=Psn::MAX);
     copy_if_selected!(RQ_PSN, rq_psn, 0..=Psn::MAX);

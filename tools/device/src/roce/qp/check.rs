@@ -3,6 +3,8 @@
 //! What a QP tells the checker, which looks for a program's mistakes under `ferry run --check`.
 //!
 //! A send WR's *tag* is its sequence number in the send queue, also called its *count*.
+//!
+//! The `Adapter` is all of the NIC but its QPs.
 
 use super::Qp;
 use crate::{
@@ -121,6 +123,8 @@ impl Qp {
             message_length: wr.length,
         };
         let mut dma_ranges = Vec::new();
+        // `LOCAL_READ` demands no access flag. A WR whose lkeys are bad fails later, and so is
+        // tracked with no memory.
         let translated = translate_sg_list(
             &adapter.nic.mrs,
             sq.pd,

@@ -13,6 +13,7 @@
 //!   stays in the sender's memory, to be copied once to the receiver's.
 //! - The *direct link* hands data straight from one NIC to another, without making frames of it.
 //! - "IBA" is volume 1 of the InfiniBand Architecture Specification.
+//! - The `Adapter` is all of the NIC but its QPs.
 
 use super::{Qp, copy::CopyPurpose, rejection::Rejection};
 use crate::{
@@ -151,6 +152,7 @@ impl Qp {
         self.check_earlier_reads(dma_ranges, adapter)?;
         let message = &part.message;
         if message.opcode == WqeOpcode::Send {
+            // The call is only a check: an XRC request must name an SRQ in the QP's XRC domain.
             self.key_scope(message, adapter)?;
             self.take_receive(part, incoming, dma_ranges, adapter)?;
         } else {
@@ -283,7 +285,8 @@ impl Qp {
                 limit: capacity,
             });
         }
-        // The direct link tells the length of a send, so that one page fault can cover all of it.
+        // The direct link tells the length of a send, so that one page fault can cover the whole
+        // message.
         let message_length = (offset + length).max(part.message.length);
         let translate = |offset, length, dma_ranges: &mut Vec<DmaRange>| {
             let range = MessageRange {

@@ -12,6 +12,7 @@
 //!   Whatever can take access away, such as an admin command, *revokes* the NIC's grants.
 //! - The *checker* looks for a program's mistakes under `ferry run --check`.
 //! - "IBA" is volume 1 of the InfiniBand Architecture Specification.
+//! - The `Adapter` is all of the NIC but its QPs.
 
 use super::{
     Qp,
@@ -103,7 +104,8 @@ impl Qp {
         Ok(())
     }
 
-    /// Returns whether a QP of type `sender` can talk to this QP's `role`.
+    /// Returns whether a QP of type `sender` can talk to the half of this QP that `role` names: its
+    /// requester or its responder.
     fn matches_service(&self, sender: QpType, role: Role) -> bool {
         match self.qp_type {
             QpType::Gsi | QpType::Ud => sender.is_datagram(),

@@ -9,6 +9,7 @@
 //! - A *burst* is a run of consecutive packets of one message, or one acknowledgement.
 //! - A *part* of a request is as much of it as one burst carries.
 //! - "IBA" is volume 1 of the InfiniBand Architecture Specification.
+//! - The `Adapter` is all of the NIC but its QPs.
 
 use super::{Qp, rejection::Rejection};
 use crate::{
@@ -69,7 +70,8 @@ fn translate_rkey(
                 .mws
                 .check_rkey(scope, remote.rkey, required_access, mrs);
         }
-        // A flush touches no memory, since every earlier write is there already.
+        // A flush's operand is the length of its range. A flush touches no memory, since every
+        // earlier write is there already.
         WqeOpcode::Flush => (remote.operand.try_into().unwrap_or(u32::MAX), 0),
         WqeOpcode::RdmaRead | WqeOpcode::RdmaWrite => (message.length, part.packets.length),
         _ => (ATOMIC_SIZE, ATOMIC_SIZE),
@@ -91,8 +93,9 @@ fn translate_rkey(
 }
 
 impl Qp {
-    /// Returns the scope of a request's keys. An XRC target has no PD, and uses that of the SRQ
-    /// which the request names. That SRQ must be in the QP's XRCD (IBA 9.6.1.3).
+    /// Returns the PD and the QP number against which a request's keys are checked. An XRC target
+    /// has no PD, and uses that of the SRQ which the request names. That SRQ must be in the QP's
+    /// XRCD (IBA 9.6.1.3).
     pub(super) fn key_scope(
         &self,
         message: &Message,
@@ -128,6 +131,7 @@ impl Qp {
     }
 
     /// Checks that the peer may make the access of `part`, and lists its memory in `dma_ranges`.
+    /// `waiter` is the QP to wake if the access has to wait for a page.
     pub(super) fn translate_remote_access(
         &mut self,
         part: &RequestPart,

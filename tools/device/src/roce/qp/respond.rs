@@ -9,6 +9,7 @@
 //! - A *batch* is the bursts that a QP sends in one turn.
 //! - A *DMA grant* lets a long payload be copied from guest to guest while no NIC is locked.
 //!   Whatever can take access away, such as an admin command, *revokes* the NIC's grants.
+//! - The `Adapter` is all of the NIC but its QPs.
 
 use super::{Qp, rejection::Rejection};
 use crate::{

@@ -7,6 +7,8 @@
 //! packets that it has held back for a page fault.
 //!
 //! A NIC serves its QPs round robin. A *turn* is one QP's go, in which it sends up to 256 KiB.
+//!
+//! The `Adapter` is all of the NIC but its QPs.
 
 use super::Qp;
 use crate::{
@@ -16,7 +18,7 @@ use crate::{
 use std::{collections::VecDeque, sync::Arc, time::Duration};
 
 /// The `serial` that marks a scheduler's [`WorkItem`] as a responder's turn, and not a send
-/// queue's.
+/// queue's. A send queue's turn has 0.
 pub(crate) const RESPONDER_TURN: u64 = 1;
 /// The most frames that all the QPs of a NIC hold back.
 const MAX_HELD_FRAMES: usize = 4096;

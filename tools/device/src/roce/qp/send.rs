@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 
-//! The first half of a send queue's turn: fetches WQEs, and turns them into bursts.
+//! The first half of a send queue's turn: fetches WQEs, and makes bursts of them. `send_turn.rs`
+//! has the second half.
 //!
 //! Terms:
 //!
@@ -13,6 +14,8 @@
 //!   stays in the sender's memory, to be copied once to the receiver's.
 //! - The *checker* looks for a program's mistakes under `ferry run --check`.
 //! - A send WR's *tag* is its sequence number in the send queue, also called its *count*.
+//! - The `Adapter` is all of the NIC but its QPs.
+//! - `failure!` only logs a line, which `ferry run` shows if the user's command fails.
 
 use super::{
     Qp,
@@ -135,7 +138,8 @@ impl Qp {
             .as_ref()?
             .queue
             .posted_wqes(&adapter.nic.host.memory);
-        // The checker sees a WQE at its doorbell, but that doorbell may be yet to come.
+        // The checker normally sees a WQE at its doorbell. The device can find a WQE before that
+        // doorbell, and so shows it to the checker here.
         self.check_new_wqes(adapter);
         match posted {
             Ok(0) => return None,

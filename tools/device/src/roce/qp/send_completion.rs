@@ -11,6 +11,7 @@
 //!   Whatever can take access away, such as an admin command, *revokes* the NIC's grants.
 //! - `trace!` writes to the NIC's log. `failure!` also keeps the line, to explain a failed run.
 //! - "IBA" is volume 1 of the InfiniBand Architecture Specification.
+//! - The `Adapter` is all of the NIC but its QPs.
 
 use super::{Qp, copy::CopyPurpose, send_queue::SendQueue};
 use crate::{
@@ -124,6 +125,7 @@ impl Qp {
                     return None;
                 }
                 Err(error) => {
+                    // The response could not be stored, so the request has to be sent again.
                     sq.requester.rewind();
                     self.handle_local_buffer_error(placement.index, error, adapter);
                 }

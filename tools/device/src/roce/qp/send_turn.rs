@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 
-//! The end of a send queue's turn, and the scheduling of its next.
+//! The end of a send queue's turn, and the scheduling of its next turn.
 //!
 //! While a send queue has a turn coming soon, the device *polls* it: software can post without a
 //! doorbell. An idle queue is polled for the NIC's `busy_poll_time`, and then asks for doorbells.
@@ -13,6 +13,7 @@
 //!   emulated switch. The *direct link* hands data straight from one NIC to another.
 //! - A *DMA grant* lets a long payload be copied from guest to guest while no NIC is locked.
 //!   Whatever can take access away, such as an admin command, *revokes* the NIC's grants.
+//! - The `Adapter` is all of the NIC but its QPs.
 
 use super::Qp;
 use crate::{
@@ -148,6 +149,7 @@ impl Qp {
         }
         if can_fetch && self.state == QpState::Rts && now - sq.last_completion < nic.busy_poll_time
         {
+            // `NEXT_RUN` is the shortest wait, until a thread next does this NIC's work.
             return Some(now + NEXT_RUN);
         }
         let timers = [

@@ -8,6 +8,8 @@
 //!   positions and flags there.
 //! - An entry's *count* is its sequence number in its queue: the number of entries before it.
 //! - "IBA" is volume 1 of the InfiniBand Architecture Specification.
+//! - The `Adapter` is all of the NIC but its QPs.
+//! - `failure!` only logs a line, which `ferry run` shows if the user's command fails.
 
 use super::{Qp, copy::RunningCopies};
 use crate::{
@@ -128,6 +130,7 @@ impl Qp {
 
     /// Raises the "SQ drained" event, if software has asked for it and the send queue has drained.
     pub(super) fn report_if_drained(&mut self, adapter: &mut Adapter) {
+        // In the stored attributes, `sq_draining` holds software's `en_sqd_async_notify`.
         let wants_event = self.attr.sq_draining != 0;
         if wants_event && self.state == QpState::Sqd && !self.has_outstanding_sends() {
             self.attr.sq_draining = 0;

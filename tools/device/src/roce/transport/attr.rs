@@ -64,8 +64,8 @@ pub(super) fn rnr_delay(timer: u8) -> Duration {
     Duration::from_micros(micros)
 }
 
-/// Decodes the attribute `timeout`. It stands for 4.096 µs times 2 to its power, and 0 turns the
-/// timer off (IBA C9-140).
+/// Decodes the attribute `timeout`. The attribute stands for 4.096 µs times 2^`timeout`, and 0
+/// turns the timer off (IBA C9-140).
 fn ack_timeout(timeout: u8) -> Option<Duration> {
     if timeout == 0 {
         return None;

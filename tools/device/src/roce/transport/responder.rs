@@ -105,7 +105,7 @@ pub(crate) struct Responder {
     msn: u32,
     partial_message: Option<PartialMessage>,
     pending_responses: VecDeque<PendingResponse>,
-    /// The newest `max_dest_rd_atomic` results.
+    /// The newest results, at most `max_dest_rd_atomic` of them.
     saved_results: VecDeque<SavedResult>,
     /// The RDMA reads whose memory the owner has not checked yet, each as one part for all bytes.
     unchecked_reads: VecDeque<RequestPart>,

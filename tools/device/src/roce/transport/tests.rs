@@ -47,7 +47,7 @@ const ALL_OPCODES: &[WqeOpcode] = &[
     WqeOpcode::Flush,
 ];
 
-/// The rates in these two constants are percentages.
+/// The rates in `NO_FAULTS` and `ALL_FAULTS` are percentages.
 const NO_FAULTS: FaultRates = FaultRates {
     loss: 0,
     duplicate: 0,
@@ -75,6 +75,7 @@ fn status_of(result: Result<(), RequestError>) -> WcStatus {
 #[test]
 fn every_message_arrives_once_in_order_and_intact() {
     for seed in 0..300 {
+        // The seeds take turns at limits of 1, 2, 4 and 8.
         let rd_atomic = 1 << (seed % 4);
         let attr = TransportAttr {
             max_rd_atomic: rd_atomic,
@@ -89,7 +90,8 @@ fn every_message_arrives_once_in_order_and_intact() {
             "seed {seed}"
         );
         connection.check_successful_wrs(seed);
-        // The PSNs start just below 2²⁴, so a small final PSN shows that they have wrapped.
+        // The PSNs start just below 2²⁴, so a small final PSN shows that they have wrapped. The
+        // bound of 1000 is above the number of packets that the WRs take.
         let final_psn = connection.responder.expected_psn();
         assert!(
             final_psn.get() < 1000,
@@ -113,6 +115,7 @@ fn with_few_retries_a_message_arrives_or_fails_with_a_retry_error() {
         final_statuses.extend(statuses.last().copied());
         connection.check_successful_wrs(seed);
     }
+    // Over all seeds, each of the three possible endings must occur, and no other.
     final_statuses.sort_by_key(|&status| status as u8);
     final_statuses.dedup();
     assert_eq!(
@@ -187,13 +190,15 @@ fn an_unreliable_message_arrives_whole_or_not_at_all() {
             }
         }
     }
-    // Of the 4000 messages, many must be lost and many must arrive, or the test shows nothing.
+    // Of the 4000 messages (100 seeds of `RANDOM_WRS`), many must be lost and many must arrive, or
+    // the test shows nothing. The exact bounds are arbitrary.
     assert!((400..3000).contains(&lost_messages), "{lost_messages}");
 }
 
 #[test]
 fn many_writes_are_in_flight_and_reads_keep_to_max_rd_atomic() {
-    // The requester holds one more read than it may send.
+    // Each case posts 100 WRs of 8 bytes, and gives the least number that must be in flight at
+    // once. All writes can be. Of the reads, the requester holds one more than it may send.
     let held_reads = usize::from(RC.max_rd_atomic) + 1;
     for (opcode, expected) in [
         (WqeOpcode::RdmaWrite, 100),
@@ -220,7 +225,8 @@ fn retries_are_counted_exactly() {
         ..RC
     };
 
-    // The first try and three retries each time out.
+    // The first try and three retries each time out. Only the first of the two WRs gets a status,
+    // since `run` stops at an error.
     let total_loss = FaultRates {
         loss: 100,
         ..NO_FAULTS
@@ -230,7 +236,8 @@ fn retries_are_counted_exactly() {
     assert_eq!(statuses, [WcStatus::RetryExcErr]);
     assert_eq!(connection.now, ACK_TIMEOUT * 4 + TICK);
 
-    // Two RNR NAKs each cost a round trip and the delay. The third ends the WR.
+    // Two RNR NAKs each cost a round trip and the delay. The third NAK ends the WR. A round trip is
+    // two `TICK`s.
     let never_ready = FaultRates {
         rnr: 100,
         ..NO_FAULTS
@@ -300,6 +307,7 @@ fn more_reads_than_max_dest_rd_atomic_are_an_invalid_request() {
                 ..RC
             };
             let mut connection = Connection::new(1, requester_attr, responder_attr, NO_FAULTS);
+            // The responder takes as many of the 8 WRs as it has room for, and refuses the next.
             let mut expected = vec![WcStatus::Success; max_dest_rd_atomic.into()];
             expected.push(WcStatus::RemInvReqErr);
             assert_eq!(connection.run(identical_wrs(opcode, 8, 8)), expected);

@@ -3,6 +3,8 @@
 //! Decodes the frames that arrive at a NIC, and gives each to its QP or to a multicast group's QPs.
 //!
 //! Each frame becomes a *burst*, the transport's unit of consecutive packets, of just one packet.
+//!
+//! `failure!` only logs a line, which `ferry run` shows if the user's command fails.
 
 use super::{QpLocation, Wire};
 use crate::{

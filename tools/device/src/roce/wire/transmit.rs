@@ -3,6 +3,8 @@
 //! Makes frames of bursts, applies the injected packet faults, and switches the frames.
 //!
 //! A *burst* is a run of consecutive packets of one message, or one acknowledgement.
+//!
+//! `failure!` only logs a line, which `ferry run` shows if the user's command fails.
 
 use super::Wire;
 use crate::{

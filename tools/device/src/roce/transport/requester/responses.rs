@@ -47,7 +47,7 @@ fn is_valid_response(response: &Response, queued: &QueuedMessage, offset: u32) -
 }
 
 impl<E: Copy + From<RequestError>> Requester<E> {
-    /// Acts on a response. If the response has data for a local buffer, this returns where it
+    /// Acts on a response. If the response has data for a local buffer, this returns where the data
     /// belongs. The owner then stores the data and calls [`Self::placed`].
     pub(crate) fn receive(
         &mut self,
@@ -171,8 +171,8 @@ impl<E: Copy + From<RequestError>> Requester<E> {
         self.rewind();
     }
 
-    /// Retransmits at the cost of one of `retry_cnt`, which timeouts and PSN sequence errors share
-    /// (IBA C9-212). If none is left, the message fails (IBA C9-143).
+    /// Retransmits at the cost of one of the `retry_cnt` retries, which timeouts and PSN sequence
+    /// errors share (IBA C9-212). If none is left, the message fails (IBA C9-143).
     fn retry(&mut self, attr: &TransportAttr, reason: &'static str) {
         if self.retry_state.retries >= attr.retry_cnt {
             self.fail_oldest_unacked(RequestError::RetryExceeded(reason));
@@ -200,7 +200,7 @@ impl<E: Copy + From<RequestError>> Requester<E> {
     }
 
     /// Retransmits after the delay that the responder asks for (IBA C9-130), at the cost of one of
-    /// `rnr_retry`. If none is left, the message fails (IBA C9-132).
+    /// the `rnr_retry` retries. If none is left, the message fails (IBA C9-132).
     fn receive_rnr_nak(&mut self, timer: u8, attr: &TransportAttr, now: Duration) {
         let rnr_retries = self.retry_state.rnr_retries;
         if attr.rnr_retry.is_some_and(|limit| rnr_retries >= limit) {

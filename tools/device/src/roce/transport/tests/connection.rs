@@ -111,6 +111,7 @@ impl Connection {
     pub(super) fn run(&mut self, wrs: Vec<Wr>) -> Vec<WcStatus> {
         self.posted = wrs.into();
         while !(self.posted.is_empty() && self.in_flight.is_empty() && self.link.is_empty()) {
+            // The limit is in simulated time, and is arbitrary.
             assert!(self.now < Duration::from_secs(100), "the connection hangs");
             self.run_requester();
             self.advance_clock();
@@ -124,7 +125,7 @@ impl Connection {
     }
 
     /// Checks that each successful WR was executed once, in order and intact, and has received the
-    /// right data.
+    /// right data. `seed` is only for the messages of failed assertions.
     pub(super) fn check_successful_wrs(&self, seed: u64) {
         let mut expected_memory = vec![0; MEMORY_SIZE];
         let mut executions = self.executed.iter();
@@ -169,7 +170,8 @@ impl Connection {
         self.rng.u32(..100) < percent
     }
 
-    /// Draws the limit for a burst's bytes: one packet, a few, or a whole message.
+    /// Chooses at random the limit for a burst's bytes. 0 allows one packet, 700 a few at the
+    /// tests' usual MTU of 256, and 1 MiB a whole message.
     fn draw_max_bytes(&mut self) -> u32 {
         self.rng.choice([0, 0, 700, 1 << 20]).unwrap()
     }
@@ -185,6 +187,8 @@ impl Connection {
         }
         for _ in 0..copies {
             let is_delayed = self.draw_chance(self.faults.reorder);
+            // A delayed burst takes up to 39 ticks, so that some arrive after the tests' ACK
+            // timeout of 20 ticks.
             let ticks = if is_delayed { self.rng.u32(2..40) } else { 1 };
             self.link.push(BurstInTransit {
                 arrival: self.now + TICK * ticks,

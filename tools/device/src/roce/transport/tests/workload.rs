@@ -27,9 +27,11 @@ impl Wr {
             WqeOpcode::Flush => 0,
             _ => length,
         };
+        // The address is a multiple of 8, as an atomic operation needs.
         let last_word = (MEMORY_SIZE as u64 - u64::from(length)) / 8;
         let remote = RdmaSegment {
             remote_addr: rng.u64(..=last_word) * 8,
+            // Each fetch-and-add adds a different amount, and none adds 0.
             operand: 1 + u64::from(id),
             ..Default::default()
         };
@@ -61,7 +63,8 @@ pub(super) fn random_wrs(rng: &mut Rng, opcodes: &[WqeOpcode]) -> Vec<Wr> {
     wrs
 }
 
-/// Returns `count` WRs with the same opcode, length, address and payload.
+/// Returns `count` WRs with the same opcode, length, address and payload. They are the same because
+/// each is made from the same, arbitrary, seed.
 pub(super) fn identical_wrs(opcode: WqeOpcode, length: u32, count: u32) -> Vec<Wr> {
     (0..count)
         .map(|id| Wr::new(id, opcode, length, &mut Rng::with_seed(1)))
