@@ -42,6 +42,7 @@ enum {
 
 /* Ferry names the guests guest0, guest1 and so on. */
 static const char receiver_host[] = "guest0";
+/* Any free port will do. */
 static const char receiver_tcp_port[] = "18600";
 
 /* What a rank must know of the other in order to send to it. */
@@ -72,6 +73,7 @@ static void exit_on_error(int error, const char *action)
 /* Both ranks compute a message's length, from 0 to BUFFER_SIZE, by hashing its number. */
 static uint32_t message_length(uint32_t message_num)
 {
+	/* About 2^32 divided by the golden ratio. */
 	const uint32_t hash_multiplier = 2654435761u;
 
 	return message_num * hash_multiplier % (BUFFER_SIZE + 1);

@@ -13,7 +13,8 @@ serve() {
 	mount -t nfsd nfsd /proc/fs/nfsd
 	rpcbind
 	exportfs -o rw,fsid=0,no_root_squash,insecure "$CLIENT:/srv/export"
-	# A new server refuses to open files during its grace time, so that is kept short.
+	# A new server refuses to open files during its grace time, so that time is cut to 10
+	# seconds.
 	rpc.nfsd --rdma=$NFS_RDMA_PORT --grace-time 10 --lease-time 10
 	rpc.mountd
 }
@@ -26,7 +27,8 @@ attach() {
 	if [ "$version" = 3 ]; then
 		mount -o "$options,nolock" "$SERVER:/srv/export" /mnt
 	else
-		# In version 4, the export with fsid=0 is the server's root.
+		# In version 4, the export with fsid=0 is the root directory of all that the server
+		# exports.
 		mount -o "$options" "$SERVER:/" /mnt
 	fi
 }

@@ -25,6 +25,7 @@ enum {
 	BYTES_PER_EXCHANGE = 4 * BLOCK_SIZE,
 	/* The server's reply has this length, and not BLOCK_SIZE, if an RDMA operation failed. */
 	FAILURE_REPLY_SIZE = 1,
+	/* Any port but 0 will do. */
 	SERVER_PORT = 4000,
 	/* The kernel itself answers a message to this port. */
 	PING_PORT = 0,
@@ -154,7 +155,9 @@ static bool run_rdma(const struct received_message *request, uint64_t mr_offset,
 
 static void serve_request(const struct received_message *request)
 {
-	/* Write to the MR's first block, and then read its second. */
+	/*
+	 * Write to the MR's first block, and then read its second block. Flags of 0 ask for a read.
+	 */
 	bool succeeded = run_rdma(request, 0, RDS_RDMA_READWRITE);
 	size_t reply_size;
 

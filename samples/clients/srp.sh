@@ -1,8 +1,8 @@
-# SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
-# shellcheck shell=sh
-# The steps of run.sh for SRP (the SCSI RDMA Protocol), connected through the RDMA CM.
-# run.sh sets $SERVER, and storage.sh has the helpers for disks.
+# SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause shellcheck shell=sh The steps of run.sh for SRP
+# (the SCSI RDMA Protocol), connected through the RDMA CM. run.sh sets $SERVER, and storage.sh has
+# $TARGET_CONFIGFS and the helpers for disks.
 
+# Any free port will do.
 RDMA_CM_PORT=5555
 # The initiator names the target by this arbitrary GUID. By default the target would have the GUID
 # of the server's first device, which the client does not know.
@@ -42,6 +42,6 @@ transfer() {
 
 detach() {
 	echo 1 | tee /sys/class/srp_remote_ports/*/delete >/dev/null
-	# The disk disappears a little later.
+	# Wait up to 60 seconds for the disk to disappear.
 	timeout 60 sh -c 'while ls /dev/sd? >/dev/null 2>&1; do sleep 0.2; done'
 }

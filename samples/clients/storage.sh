@@ -19,8 +19,8 @@ add_disk() {
 	ln -s $backstore "$lun/disk"
 }
 
-# Waits for a SCSI disk to appear, and prints its path. The guests have no disk of their own, so any
-# disk is the target's. They also have no udev to give it a stable name.
+# Waits up to 60 seconds for a SCSI disk to appear, and prints its path. The guests have no disk of
+# their own, so any disk is the target's. They also have no udev to give it a stable name.
 wait_for_disk() {
 	timeout 60 sh -c 'until ls /dev/sd? 2>/dev/null; do sleep 0.2; done'
 }

@@ -101,6 +101,7 @@ MODULE_PARM_DESC(peer_gid, "The peer's GID, written like an IPv6 address");
 /* The test pattern is a hash of seed + offset, so adding n to the seed skips n bytes. */
 static u8 pattern_byte(u32 seed, size_t offset)
 {
+	/* About 2^32 divided by the golden ratio. */
 	const u32 hash_multiplier = 2654435761U;
 
 	return ((seed + (u32)offset) * hash_multiplier) >> 24;
@@ -528,8 +529,8 @@ static void client_free(struct client *client)
 }
 
 /*
- * ib_core calls this for every RDMA device, and the first EFA is taken. ib_core later calls
- * client_remove() only for a device for which this has returned 0.
+ * ib_core calls this function for every RDMA device, and the first EFA is taken. ib_core later
+ * calls client_remove() only for a device for which this function has returned 0.
  */
 static int client_add(struct ib_device *device)
 {

@@ -105,6 +105,7 @@ TEST(counters_count_each_operation)
 	EXPECT_WR_STATUS(requester, IBV_WC_REM_ACCESS_ERR, IBV_WR_RDMA_WRITE, .length = 8,
 			 .rkey = BAD_RKEY);
 	EQUAL(set_qp_state(responder->qp, IBV_QPS_ERR), 0);
+	/* Each pair of numbers is a counter's successes, and then its errors. */
 	EVENTUALLY(cntr_has_values(send_cntr, 3, 1) && cntr_has_values(recv_cntr, 1, 1) &&
 		   cntr_has_values(remote_cntr, 2, 0));
 
@@ -112,10 +113,14 @@ TEST(counters_count_each_operation)
 	EQUAL(ibv_destroy_comp_cntr(send_cntr), EBUSY);
 	EQUAL(ibv_destroy_qp(requester->qp), 0);
 	EQUAL(ibv_destroy_comp_cntr(send_cntr), 0);
+	/* recv_cntr and remote_cntr are left. */
 	EQUAL(live("counter"), 2 * DEVICE_COUNTERS_PER_CNTR);
 }
 
-/* A program can set and add to a counter, which wraps after max_value. There are max_counters. */
+/*
+ * A program can set and add to a counter, which wraps after max_value. No more than max_counters
+ * can be created.
+ */
 TEST(counters_are_changed_and_wrap)
 {
 	struct endpoint *ep = OPEN_ENDPOINT();
@@ -151,7 +156,10 @@ TEST(counters_refuse_bad_attachments)
 	EQUAL(set_qp_state(ep->qp, IBV_QPS_RESET), 0);
 	EQUAL(attach_cntr(ep, cntr, 0), EINVAL);
 
-	/* An attachment takes two admin commands. If the second fails, the first is undone. */
+	/*
+	 * An attachment takes two admin commands. If the second command fails, the driver undoes
+	 * the first.
+	 */
 	inject("admin-fail,op=attach-counter,nth=2");
 	CHECK(attach_cntr(ep, cntr, SEND_QUEUE_OPS) != 0);
 	EQUAL(attach_cntr(ep, cntr, SEND_QUEUE_OPS), 0);
@@ -179,6 +187,7 @@ static struct ibv_comp_cntr *create_efa_cntr(struct endpoint *ep,
 /* A counter's values can lie in a dma-buf or in the program's memory, if aligned and writable. */
 TEST(counters_in_own_memory)
 {
+	/* The offsets are arbitrary multiples of 8. */
 	const size_t successes_offset = PAGE + 24;
 	const size_t errors_offset = PAGE - 8;
 	struct endpoint *ep = OPEN_ENDPOINT();
@@ -271,7 +280,7 @@ TEST(cq_in_a_dma_buf)
 	EQUAL(use_cq_in_dma_buf(ep, fd, view, cq_offset, cq_length), 0);
 	close(fd);
 
-	/* These are enough completions for the CQ to wrap. */
+	/* The 600 completions make the CQ, of DMA_BUF_CQ_SIZE entries, wrap. */
 	for (int i = 0; i < 300; i++) {
 		post_recv(ep, 0, 8);
 		POST_WR(ep, IBV_WR_SEND, .length = 8);
@@ -391,8 +400,9 @@ TEST(blocks_of_128_bytes_in_order)
 }
 
 /*
- * Prints which of the features above the device offers, and the errno that a program gets when it
- * creates a counter, or a QP with inline writes.
+ * Prints the device's capabilities, inline size, 128-byte ordering, 64-bit wr_ids and number of
+ * counters, and the errno that a program gets when it creates a counter, or a QP with inline
+ * writes.
  */
 TOOL(offers)
 {

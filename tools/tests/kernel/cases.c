@@ -11,7 +11,8 @@
  * the depth of its queues. Unless a comment says otherwise, those sizes only need to be large
  * enough. prepare_send() and prepare_recv() take a slot's index. post_sends(), post_recvs() and
  * wait_for_slots() take the first of a range of slots, and their number. send_and_verify() takes a
- * number of messages. A seed picks a message's data, and its value is arbitrary.
+ * number of messages. prepare_send() and post_sends() take a seed last. A seed picks a message's
+ * data, and its value is arbitrary.
  */
 
 #include "kverbs.h"
@@ -77,11 +78,12 @@ static int check_ud_message(enum cq_kind kind, u32 seed)
 /* A UD message arrives with the right data and work completion, whoever polls the CQ. */
 int case_ud(void)
 {
+	/* 7 and 9 are seeds. */
 	CHECK_OK(check_ud_message(CQ_SOFTIRQ, 7));
 	return check_ud_message(CQ_DIRECT, 9);
 }
 
-/* Checks that the first QP refuses a send WR with the given error, and names it in bad_wr. */
+/* Checks that rig.qp[0] refuses a send WR with the given error, and names it in bad_wr. */
 static int expect_send_refused(struct ib_send_wr *wr, int expected_err)
 {
 	const struct ib_send_wr *bad_wr;
@@ -100,7 +102,7 @@ static int expect_recv_refused(struct ib_recv_wr *wr, int expected_err)
 	return 0;
 }
 
-/* Runs a WR of slot 0 on the first QP. It must complete with the given status and vendor_err. */
+/* Runs a WR of slot 0 on rig.qp[0]. The WR must complete with the given status and vendor_err. */
 static int run_efa_wr(struct ib_send_wr *wr, enum ib_wc_status status, u32 vendor_err)
 {
 	CHECK_OK(run_wr(rig.qp[0], wr, status));
@@ -108,7 +110,7 @@ static int run_efa_wr(struct ib_send_wr *wr, enum ib_wc_status status, u32 vendo
 	return 0;
 }
 
-/* Prepares a send from the first QP to itself. The slot's index is also the seed. */
+/* Prepares a send from rig.qp[0] to itself. The slot's index is also the seed. */
 static struct ib_send_wr *prepare_loopback_send(int slot_index)
 {
 	return prepare_send(slot_index, rig.qp[0], slot_index);
@@ -128,7 +130,7 @@ static int check_objects_that_efa_lacks(void)
 	return 0;
 }
 
-/* Creates the first QP and takes it to RTS. On the way, checks what the earlier states refuse. */
+/* Creates rig.qp[0] and takes it to RTS. On the way, checks what the earlier states refuse. */
 static int check_posts_before_rts(void)
 {
 	rig.qp[0] = create_qp(rig.reliable_qp_type, 4);
@@ -250,6 +252,7 @@ static int check_keys_on_efa(void)
 /* The generation, in bits 23:20 of a key, wraps without a carry into the other bits. */
 static int check_key_generation_wraps(void)
 {
+	/* The generation is the hex digit that goes from e to f to 0. The others are arbitrary. */
 	struct ib_mr mr = { .lkey = 0x01e00042, .rkey = 0x02e00042 };
 
 	efa_inc_fast_reg_key_gen(&mr);
@@ -333,11 +336,11 @@ static int check_drain(enum cq_kind kind)
 	CHECK_OK(open_qp(1, rig.reliable_qp_type, 16));
 	CHECK_OK(connect_qps());
 
-	/* The second QP neither receives nor sends, so none of these WRs can complete. */
+	/* rig.qp[1] neither receives nor sends, so none of these WRs can complete. */
 	for (int i = 0; i < wrs_per_queue; i++)
 		CHECK_OK(post_send(rig.qp[0], prepare_send(i, rig.qp[1], i), &bad_wr));
 	CHECK_OK(post_recvs(rig.qp[0], wrs_per_queue, wrs_per_queue));
-	/* Wait 50 ms to see that none does. */
+	/* Wait 50 ms to see that no send completes. */
 	CHECK_EQ(wait_for_slots(0, wrs_per_queue, HZ / 20), -ETIMEDOUT);
 	CHECK_EQ(count_outstanding(0, num_wrs), num_wrs);
 
@@ -474,8 +477,8 @@ static int destroy_busy_queues(enum cq_kind kind, u32 seed)
 	close_cq();
 
 	/*
-	 * A completion or an event that comes during this pause is counted in rig.num_unexpected,
-	 * which fails the case.
+	 * A completion or an event that comes during this pause of 200 to 400 us is counted in
+	 * rig.num_unexpected, which fails the case.
 	 */
 	abandon_slots(0, NUM_SLOTS);
 	usleep_range(200, 400);

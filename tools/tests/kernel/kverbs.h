@@ -35,10 +35,10 @@
 #define MESSAGE_SIZE 96
 /* The most WRs that a case posts in one list. */
 #define MAX_CHAIN 64
-/* send_and_verify() uses only the slots below this one. */
+/* send_and_verify() uses only the slots below this index, so a case may use the others. */
 #define FIRST_SPARE_SLOT (2 * MAX_CHAIN)
 
-/* The QPs' max_send_sge and max_recv_sge. Each is also EFA's limit. */
+/* The QPs' max_send_sge and max_recv_sge. Both values are also EFA's limits. */
 #define SEND_SGES 2
 #define RECV_SGES 3
 /* A slot has room for more SGEs than any QP takes. */
@@ -103,13 +103,13 @@ struct wr_slot {
 
 /* How the rig's CQ is created and polled. */
 enum cq_kind {
-	/* These come from ib_alloc_cq(), with the poll context of the same name. */
+	/* CQs of these kinds come from ib_alloc_cq(), with the poll context of the same name. */
 	CQ_SOFTIRQ,
 	CQ_WORKQUEUE,
 	CQ_DIRECT,
-	/* This comes from ib_create_cq(), is never armed, and is polled by wait_for_slots(). */
+	/* The CQ comes from ib_create_cq(), is never armed, and is polled by wait_for_slots(). */
 	CQ_MANUAL,
-	/* This comes from ib_create_cq(), and is polled by its own completion handler. */
+	/* The CQ comes from ib_create_cq(), and is polled by its own completion handler. */
 	CQ_HANDLER,
 };
 
@@ -144,7 +144,7 @@ struct rig {
 	atomic_long_t num_completions;
 	/*
 	 * The number of completions of WRs that were not outstanding, and of events of a destroyed
-	 * CQ. A case fails unless it is 0.
+	 * CQ. A case fails unless this count is 0.
 	 */
 	atomic_t num_unexpected;
 };
@@ -190,7 +190,8 @@ struct ib_send_wr *prepare_send(int slot_index, struct ib_qp *dest_qp, u32 seed)
 /* Clears a slot's data, and makes its WR a receive. */
 struct ib_recv_wr *prepare_recv(int slot_index);
 /*
- * These work like ib_post_send() and ib_post_recv(), and mark the posted WRs' slots as outstanding.
+ * post_send() and post_recv() work like ib_post_send() and ib_post_recv(), and mark the posted WRs'
+ * slots as outstanding.
  */
 int post_send(struct ib_qp *qp, struct ib_send_wr *wr, const struct ib_send_wr **bad_wr);
 int post_recv(struct ib_qp *qp, struct ib_recv_wr *wr, const struct ib_recv_wr **bad_wr);

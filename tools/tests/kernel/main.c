@@ -116,6 +116,7 @@ static int case_key(void)
 	return 0;
 }
 
+/* Returns whether some WR is still outstanding although the device has reported a fatal error. */
 static bool dead_device_holds_wrs(void)
 {
 	return READ_ONCE(fatal_events) && count_outstanding(0, NUM_SLOTS);
@@ -134,8 +135,8 @@ static int run_load(void)
 	} while (!err && !READ_ONCE(rig.stopping));
 
 	/*
-	 * On a dead device, draining one QP makes the driver reset the device. The driver must then
-	 * flush the other QP's WRs too, within 3 s and without being asked.
+	 * On a dead device, draining rig.qp[0] makes the driver reset the device. The driver must
+	 * then flush rig.qp[1]'s WRs too, within 3 s (300 waits of 10 ms) and without being asked.
 	 */
 	ib_drain_qp(rig.qp[0]);
 	for (int i = 0; i < 300 && dead_device_holds_wrs(); i++)
@@ -146,7 +147,9 @@ static int run_load(void)
 	CHECK(!wrs_were_left);
 	CHECK_EQ(count_outstanding(0, NUM_SLOTS), 0);
 	CHECK_EQ(atomic_read(&rig.num_unexpected), 0);
-	/* The traffic may end with a flushed WR or a cancelled wait, but not with wrong data. */
+	/*
+	 * The traffic may end with a failed WR (-EIO) or a cancelled wait, but not with wrong data.
+	 */
 	if (err != -EIO && err != -ECANCELED)
 		CHECK_OK(err);
 	for (int i = 0; i < NUM_STALLED_SENDS; i++)
@@ -174,7 +177,7 @@ static int case_load(void)
 
 	CHECK_OK(open_cq(CQ_SOFTIRQ, NUM_SLOTS));
 	CHECK_OK(open_qp(0, rig.reliable_qp_type, queue_depth));
-	/* The second QP never gets a receive, so only a flush can end its sends to itself. */
+	/* rig.qp[1] never gets a receive, so only a flush can end its sends to itself. */
 	CHECK_OK(open_qp(1, rig.reliable_qp_type, queue_depth));
 	CHECK_OK(post_sends(rig.qp[1], FIRST_SPARE_SLOT, NUM_STALLED_SENDS, any_seed));
 

@@ -14,12 +14,13 @@
 
 struct rig rig;
 
-/* The last CQ has been destroyed, so its completion handler must not be called again. */
+/* The latest CQ has been destroyed, so its completion handler must not be called again. */
 static bool cq_is_destroyed;
 
 /* The top byte of a multiplicative hash, so that shifted data or another seed does not match. */
 static u8 pattern_byte(u32 seed, u32 offset)
 {
+	/* About 2^32 divided by the golden ratio. */
 	const u32 hash_multiplier = 2654435761U;
 
 	return ((seed * SLOT_SIZE + offset + 1) * hash_multiplier) >> 24;
@@ -106,6 +107,7 @@ int rig_open(struct ib_device *device)
 
 	rig.pd = ib_alloc_pd(device, 0);
 	CHECK_OK(PTR_ERR_OR_ZERO(rig.pd));
+	/* The MR has room for all of rig.memory, and a page to spare. */
 	rig.mr = ib_alloc_mr(rig.pd, IB_MR_TYPE_MEM_REG, MEMORY_SIZE / PAGE_SIZE + 1);
 	CHECK_OK(PTR_ERR_OR_ZERO(rig.mr));
 	CHECK_OK(init_loopback_ah_attr());

@@ -9,7 +9,7 @@
  *
  * prepare_send() and prepare_rdma() take a slot's index first, and last a seed, which picks the
  * data and is 0 where the data does not matter. post_sends(), post_recvs() and wait_for_slots()
- * take the first of a range of slots, and their number.
+ * take the first of a range of slots, and their number. post_sends() also takes a seed last.
  */
 
 #include "kverbs.h"
@@ -317,7 +317,10 @@ static void handle_srq_event(struct ib_event *event, void *srq_context)
 	wake_up(&rig.wait_queue);
 }
 
-/* Sends message number `index`, which must take the SRQ's next receive. The two QPs take turns. */
+/*
+ * Sends the message with this index, which is also its seed. The message must take the SRQ's next
+ * receive. The two QPs alternate as the sender.
+ */
 static int send_to_srq(int index)
 {
 	struct ib_qp *sender = rig.qp[index % 2];

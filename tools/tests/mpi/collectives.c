@@ -108,7 +108,10 @@ static void receive_numbers_in_order(int source_rank)
 	}
 }
 
-/* The first rank sends to the last, since those two are on different guests. */
+/*
+ * The first rank sends to the last, since the job's ranks are assumed to fill one guest (QEMU
+ * machine) after another, which puts those two on different guests.
+ */
 static void check_message_order(void)
 {
 	int last_rank = num_ranks - 1;

@@ -176,6 +176,7 @@ static long increment_three_times(MPI_Aint word)
 static void check_atomics(void)
 {
 	const MPI_Aint word = displacement(0, ATOMIC_WORD);
+	/* Each rank calls increment_three_times() once. */
 	const long num_increments = 3L * num_ranks;
 	/* Each rank has its own value, which is negative and so never equals the final count. */
 	const long swap_value = -1 - rank;
@@ -198,6 +199,7 @@ static void check_atomics(void)
 static void create_window(void)
 {
 	const MPI_Aint size = WINDOW_WORDS * sizeof(long);
+	/* Displacements are in bytes, as a dynamic window requires. */
 	const int displacement_unit = 1;
 	MPI_Aint base = 0;
 

@@ -42,8 +42,8 @@ static int find_gid_index(struct ibv_context *context, union ibv_gid wanted)
 }
 
 /*
- * Sends a datagram whose source and destination are both `gid`, one of the port's. The responder
- * then replies through an AH that it has made from the datagram's WC and GRH.
+ * Sends a datagram whose source and destination are both `gid`, one of the port's GIDs. The
+ * responder then replies through an AH that it has made from the datagram's WC and GRH.
  */
 static void send_and_reply(union ibv_gid gid)
 {

@@ -24,10 +24,11 @@ enum {
 	/* Under the C driver, an admin command that gets no answer can take this long. */
 	SLOW_COMMAND_SECONDS = 60,
 	/*
-	 * The pause after the fault, which leaves time for a late answer from the device, and for
-	 * any recovery that the driver starts.
+	 * The pause of 1.5 s after the fault, which leaves time for a late answer from the device,
+	 * and for any recovery that the driver starts.
 	 */
 	SETTLE_US = 1500000,
+	/* How long outlast_stall waits for input before each round. */
 	ROUND_PAUSE_MS = 10,
 };
 

@@ -55,13 +55,13 @@ enum operation {
 
 enum {
 	PATH_MTU = 1024,
-	/* These are the lengths of a message of one packet, and of three. */
+	/* The lengths of a message of one packet, and of a message of three packets. */
 	ONE_PACKET = 64,
 	THREE_PACKETS = 2 * PATH_MTU + 8,
 	IMM_DATA = 0x11223344,
 	/* The AETH syndrome of an ACK that carries no credit count. */
 	SYNDROME_ACK = 31,
-	/* The port's first GID is an IPv6 address, and its second an IPv4 address. */
+	/* The port's first GID is an IPv6 address, and its second GID an IPv4 address. */
 	NUM_GIDS = 2,
 };
 
@@ -148,7 +148,7 @@ static void print_message(const struct wr_params *wr)
 		print_bth(operations->last, requester->dest_qp_num, take_psn());
 	}
 
-	/* These headers are in a message's last packet. */
+	/* The immediate data and the IETH are in a message's last packet. */
 	if (wr->imm_data)
 		print_fields(" immdt=%u", wr->imm_data);
 	if (wr->invalidate_rkey)
@@ -217,6 +217,7 @@ static void run_send_with_invalidate(uint32_t length)
 	EQUAL(ibv_dereg_mr(mr), 0);
 }
 
+/* Posts a WR on the requester, and checks that it succeeds. */
 static void run_wr_to_success(struct wr_params wr)
 {
 	EQUAL(post_wr(requester, wr), 0);
@@ -268,7 +269,7 @@ static void run_flush(void)
 	run_wr_to_success(wr);
 	print_bth(FLUSH, requester->dest_qp_num, take_psn());
 	print_reth(&wr, wr.length);
-	/* These are the selectivity level and the placement type. */
+	/* "sel" is the selectivity level, and "plt" the placement type. */
 	print_fields(" feth.sel=%d feth.plt=%d", IBV_FLUSH_RANGE, IBV_FLUSH_GLOBAL);
 }
 

@@ -66,6 +66,7 @@ static void register_and_deregister(int count)
 	}
 }
 
+/* Loses `count` messages. This function's name makes the runner suppress the findings. */
 static void known_losses(int count)
 {
 	for (int i = 0; i < count; i++)
@@ -76,7 +77,7 @@ static void known_losses(int count)
 TOOL(amid_known)
 {
 	prepare_send((struct endpoint_options){ .ud = true });
-	/* The first count is arbitrary. The second exceeds the journal's 16384 posts. */
+	/* 20 is arbitrary. 17000 exceeds the journal's 16384 posts. */
 	known_losses(20);
 	LOSE_MESSAGE();
 	known_losses(17000);
@@ -167,7 +168,7 @@ TOOL(two_users)
 TOOL(old_region)
 {
 	OPEN_PAIR();
-	/* These are 4200 verbs, and the journal holds 4096. */
+	/* 2100 registrations and deregistrations are 4200 verbs, and the journal holds 4096. */
 	register_and_deregister(2100);
 	replace_page(responder->buffer);
 	EXPECT_WR_SUCCESS(requester, IBV_WR_RDMA_WRITE, .length = 8, REMOTE_BUFFER(responder));
@@ -221,6 +222,7 @@ TOOL(ends)
 /* The child writes a byte to this pipe when it has posted its send. */
 static int posted_pipe[2];
 
+/* Runs in the child of the tool "lingers". */
 static void post_and_wait_to_be_killed(void)
 {
 	prepare_send((struct endpoint_options){});

@@ -14,7 +14,7 @@
 
 enum {
 	NUM_ROUNDS = 1000,
-	/* A wrong assumption must fail at least this often. */
+	/* A wrong assumption must fail at least this often. The bound is arbitrary. */
 	MIN_WRONG_ROUNDS = NUM_ROUNDS / 4,
 	LENGTH = 1024,
 };
@@ -69,7 +69,7 @@ static int count_wrong_rounds(enum arrival_signal arrival_signal)
 	return num_wrong;
 }
 
-/* On SRD a later write often passes an earlier one. On RC it never does. */
+/* On SRD a later write often passes an earlier one. On RC no write passes another. */
 TEST(flag_after_data)
 {
 	int num_wrong = count_wrong_rounds(SEPARATE_FLAG);

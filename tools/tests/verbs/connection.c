@@ -28,6 +28,9 @@ struct ibv_qp_attr default_qp_attr(const struct endpoint *ep)
 	/* The PSNs start just below their maximum, so that they wrap on every connection. */
 	attr.sq_psn = PSN_MASK - 1;
 	attr.rq_psn = PSN_MASK - 1;
+	/*
+	 * The value is arbitrary, but mismatches.c relies on four reads being outstanding at once.
+	 */
 	attr.max_rd_atomic = 4;
 	attr.max_dest_rd_atomic = 4;
 	attr.min_rnr_timer = 12; /* 0.64 ms */

@@ -91,8 +91,9 @@ static void *make_implicit_odp_mr(void)
 }
 
 /*
- * The next verbs change an object and do not create one, but they also allocate. They are wrapped
- * to look like the others. After a failure the object must still work.
+ * ibv_attach_mcast(), ibv_resize_cq() and ibv_modify_srq() change an object and do not create one,
+ * but they also allocate. They are wrapped to look like the make_*() functions. After a failure the
+ * object must still work.
  */
 
 static struct endpoint *multicast_endpoint;
@@ -109,7 +110,7 @@ static int detach_mcast(void *qp)
 	return ibv_detach_mcast(qp, &ANY_MULTICAST_GID, 0);
 }
 
-/* Alternates between two sizes, so that each call changes the CQ. */
+/* Alternates between two arbitrary sizes, so that each call changes the CQ. */
 static void *resize_cq(void)
 {
 	num_cq_resizes++;
@@ -125,7 +126,7 @@ static void *resize_srq(void)
 	return errno ? NULL : responder;
 }
 
-/* Serves as `undo` after a resize: checks that the endpoint still moves data. */
+/* Serves as a struct verb's `undo` after a resize: checks that the endpoint still moves data. */
 static int verify_resized(void *resized_endpoint)
 {
 	bool works = transfer_and_verify(requester, resized_endpoint, num_cq_resizes);
@@ -163,7 +164,7 @@ struct verb {
 enum {
 	ON_EFA = 1 << 0,
 	ON_ROCE = 1 << 1,
-	/* limits_are_reached_twice leaves the verb out. */
+	/* The test limits_are_reached_twice leaves the verb out. */
 	NO_LIMIT_TEST = 1 << 2,
 };
 
@@ -202,7 +203,7 @@ static void check_each_verb(void (*check)(const struct verb *verb))
 	}
 }
 
-/* Opens the endpoints that the verbs above work on. */
+/* Opens the endpoints that the entries of verbs[] work on. */
 static void open_endpoints(void)
 {
 	ep = OPEN_ENDPOINT(.comp_channel = true);
@@ -284,8 +285,9 @@ TEST(failed_allocations_in_verbs)
 TOOL(failed_allocations_in_probe)
 {
 	/*
-	 * The driver's own allocations come first, and each of those is made to fail. The hundreds
-	 * after them are ib_core's: an ordinary run fails every 61st, and `make stress` every one.
+	 * The driver's own allocations come first, and each of the first 70 is made to fail. The
+	 * hundreds after them are ib_core's: an ordinary run fails every 61st, and `make stress`
+	 * every one.
 	 */
 	const int driver_allocations = 70;
 	const int core_stride = rounds(61, 1);
@@ -316,6 +318,7 @@ TOOL(failed_allocations_in_probe)
 	CHECK(num_failures > 20);
 }
 
+/* Has the device refuse the verb's admin command once, and checks that nothing leaks. */
 static void fail_admin_command_once(const struct verb *verb)
 {
 	long long objects_before = live(verb->object);
@@ -343,7 +346,7 @@ TEST(failed_commands_in_verbs)
 /* Creates objects until the device has no more, destroys them, and returns how many there were. */
 static size_t exhaust_and_destroy(const struct verb *verb, long long objects_before)
 {
-	/* The run must limit each kind of object to fewer than this. */
+	/* The settings of `ferry run` must limit each kind of object to fewer than this. */
 	static void *objects[4096];
 	size_t count = 0;
 
@@ -442,7 +445,11 @@ TEST(commands_are_in_flight_together)
 	EQUAL(alloc_pds_in_threads(1), 0);
 	elapsed = seconds() - start;
 
-	/* The commands need two batches of 0.5 s. One after the other, they would take 32 s. */
+	/*
+	 * Half of the 64 commands fit in the admin queue at once, so they need two batches of 0.5
+	 * s. One after the other, they would take 32 s. The bound of 12 s leaves room for a slow
+	 * host.
+	 */
 	CHECK(elapsed > 0.9);
 	CHECK(elapsed < 12);
 }

@@ -1,7 +1,8 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 /*
  * Tools that check how Ferry's driver treats objects when the device refuses an admin command,
- * answers it late, or stops answering. tools/tests/guest/faults.sh and its siblings run them.
+ * answers it late, or stops answering. faults.sh, roce_faults.sh and reboot.sh in tools/tests/guest
+ * run them.
  *
  * The device's admin timeout must be set to 1.5 s.
  *
@@ -26,7 +27,10 @@
 #include <sys/mman.h>
 #include <sys/syscall.h>
 
-/* The fault that has the device execute an admin command only after the driver's timeout. */
+/*
+ * The fault that has the device execute an admin command, but answer it only after 2.5 s, which is
+ * beyond the admin timeout.
+ */
 #define LATE_COMMAND(command) "admin-delay,ms=2500,op=" command
 
 /* Has the device refuse to destroy an SRQ, an MW and an XRCD, which EFA does not have. */
@@ -121,6 +125,7 @@ static uint32_t query_srq_max_wr(struct ibv_srq *srq)
 TOOL(late_resize_is_applied)
 {
 	struct endpoint *ep = OPEN_ENDPOINT(.srq = true);
+	/* Any size above the SRQ's present one will do. */
 	struct ibv_srq_attr attr = { .max_wr = 256 };
 
 	inject(LATE_COMMAND("modify-srq"));
@@ -141,13 +146,14 @@ TOOL(admin_queue_is_lost)
 
 	OPEN_PAIR();
 	inject(argument(0));
+	/* Verbs time out until the driver gives up on the admin queue. */
 	do {
 		error = ERRNO(ibv_alloc_pd(requester->context));
 	} while (error == ETIME);
 	EQUAL(error, ENODEV);
 	EXPECT_EVENT(requester, NULL, IBV_EVENT_DEVICE_FATAL);
 
-	/* Remove any fault that is still armed, and give a premature reset time to happen. */
+	/* Remove any fault that is still armed, and give a premature reset 1 s to happen. */
 	inject("clear");
 	sleep(1);
 	EQUAL(ibv_dereg_mr(responder->mr), ENODEV);

@@ -54,8 +54,8 @@ static void check_direct_data_path(void)
 	struct ibv_wc wcs[4];
 
 	/*
-	 * The three sends below go to consecutive offsets, with the seeds 1 to 3. None is
-	 * solicited.
+	 * send_by_direct_verbs() takes an offset and a seed. The three sends go to consecutive
+	 * offsets, and none of them is solicited.
 	 */
 	EQUAL(ferrydv_arm_cq(responder->cq, SOLICITED_ONLY), 0);
 	send_by_direct_verbs(0, 1);

@@ -42,7 +42,10 @@ enum efa_vendor_err {
 		EQUAL(wc_.status, expected_status);             \
 	} while (0)
 
-/* Posts a send WR, given as for POST_WR(), which must complete with the given vendor_err. */
+/*
+ * Posts a send WR, given by an opcode and other fields of struct wr_params (endpoint.h), which must
+ * complete with the given vendor_err.
+ */
 #define EXPECT_VENDOR_ERR(ep, expected_vendor_err, ...)      \
 	do {                                                 \
 		struct ibv_wc wc_ = RUN_WR(ep, __VA_ARGS__); \

@@ -95,6 +95,7 @@ union efa_send_wqe {
  */
 static uint32_t run_raw_wqe(struct endpoint *ep, uint16_t control, uint32_t key)
 {
+	/* The index of the next WQE in the send queue. No test runs enough WQEs to wrap it. */
 	static uint32_t wqe_index;
 	const union efa_send_wqe wqe = {
 		.control = WQE_REQUIRED_BITS | WQE_SIGNALED | control,
@@ -259,6 +260,7 @@ TEST(err_15_never_answered)
 	POST_WR(requester, IBV_WR_SEND);
 	EXPECT_EFA_WC(requester, IBV_WC_RESP_TIMEOUT_ERR, EFA_ERR_PEER_NEVER_ANSWERED);
 	inject("link-up");
+	/* The device gives up after 1 s by default. The bound leaves room for a slow host. */
 	CHECK(seconds() - start < 10);
 }
 
@@ -277,7 +279,7 @@ TOOL(be_a_peer)
 
 /*
  * Starts be_a_peer on guest1, and returns its PID there. Opens `requester`, and leaves it with one
- * send that the peer has answered, and a second that waits for a receive.
+ * send that the peer has answered, and a second send that waits for a receive.
  */
 static int stall_send_at_guest1(void)
 {
@@ -301,13 +303,19 @@ TOOL(peer_is_reset)
 {
 	int peer_pid = stall_send_at_guest1();
 
-	/* Stop guest1's device. Binding its driver again then resets the device. */
+	/*
+	 * Stop guest1's device. The shell function `rebind` then unbinds and binds its driver,
+	 * which resets the device.
+	 */
 	shell("ferry ctl fault fatal,guest=1");
 	shell("ferry-rsh guest1 'kill %d; . tools/tests/guest/lib.sh; rebind'", peer_pid);
 	EXPECT_EFA_WC(requester, IBV_WC_REM_ABORT_ERR, EFA_ERR_PEER_WAS_RESET);
 }
 
-/* A waiting send fails in one way if the peer's process dies, and in another if its guest does. */
+/*
+ * A waiting send fails in one way if the peer's process dies, and in another if the peer's guest
+ * dies.
+ */
 TOOL(peer_dies_then_its_machine)
 {
 	/* Just below the time after which the device by default gives up on a silent peer. */
@@ -428,7 +436,7 @@ TEST(injected_request_faults)
 
 	open_pair_with_requester(
 		(struct endpoint_options){ .set_rnr_retry = true, .rnr_retry = 0 });
-	/* The second send WR from now fails with the vendor_err 8. */
+	/* The second send WR from now fails with the vendor_err 8, EFA_ERR_PEER_WAS_RESET. */
 	inject("request-fail,err=8,nth=2");
 	EXPECT_VENDOR_ERR(requester, EFA_OK, IBV_WR_RDMA_WRITE);
 	POST_WR(requester, IBV_WR_RDMA_WRITE);
@@ -439,7 +447,7 @@ TEST(injected_request_faults)
 	post_recv(responder, 0, 8);
 	EXPECT_VENDOR_ERR(requester, EFA_ERR_RNR, IBV_WR_SEND);
 
-	/* The next send WR is delayed. */
+	/* The next send WR is delayed by 0.3 s. The check allows for some inaccuracy. */
 	inject("delay,ms=300");
 	start = seconds();
 	EXPECT_VENDOR_ERR(requester, EFA_OK, IBV_WR_SEND);

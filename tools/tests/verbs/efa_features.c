@@ -24,6 +24,7 @@ static void check_port(struct ibv_context *context)
 	EQUAL(strcmp(ibv_port_state_str(port_attr.state), "active"), 0);
 	EQUAL(port_attr.max_msg_sz, EFA_MAX_SEND_LENGTH);
 	EQUAL(ibv_query_pkey(context, PORT_NUM, 0, &pkey), 0);
+	/* This is the default P_Key, with full membership. */
 	EQUAL(pkey, 0xffff);
 }
 
@@ -168,6 +169,7 @@ TEST(inline_and_scattered)
 TEST(unsolicited_write)
 {
 	OPEN_PAIR(.unsolicited_write_recv = true);
+	/* The length of 100, the seed of 3 and the immediate data of 7 are arbitrary. */
 	fill(requester->buffer, 100, 3);
 	EXPECT_VENDOR_ERR(requester, EFA_OK, IBV_WR_RDMA_WRITE_WITH_IMM, .length = 100,
 			  .imm_data = 7, REMOTE_BUFFER(responder));
@@ -235,7 +237,10 @@ TEST(ud_leaves_headroom_and_drops)
 
 	OPEN_PAIR(.ud = true);
 	drops_before = counter("rx_drops");
-	/* The two messages have different lengths, which shows that only the second arrives. */
+	/*
+	 * The two messages have different lengths, which shows that only the one of 100 bytes
+	 * arrives.
+	 */
 	fill(requester->buffer, 100, 4);
 	EXPECT_VENDOR_ERR(requester, EFA_OK, IBV_WR_SEND, .length = 50);
 	EQUAL(counter("rx_drops"), drops_before + 1);

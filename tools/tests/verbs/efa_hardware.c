@@ -1,7 +1,8 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 /*
  * Tests that the emulated EFA refuses what real EFA refuses, and takes the load that real EFA
- * takes. Neither may harm a program, under Ferry's driver or the kernel's C driver.
+ * takes. Neither a refusal nor the load may harm a program, under Ferry's driver or the kernel's C
+ * driver.
  *
  * Admin commands are the driver's requests to the device, such as to create or destroy an object.
  * They go through the admin queue.
@@ -104,7 +105,7 @@ TEST(exit_with_a_busy_region)
 	EQUAL(waitpid(child, NULL, 0), child);
 
 	EQUAL(live("mr"), mrs_before);
-	/* This shows that the device did refuse the first attempt. */
+	/* A failed admin command shows that the device did refuse the first deregistration. */
 	CHECK(counter("admin_failures") > failures_before);
 	CHECK(transfer_and_verify(requester, responder, 1));
 	EXPECT_NO_EVENT(requester);

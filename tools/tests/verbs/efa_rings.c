@@ -20,8 +20,9 @@ enum {
 	/* Only the first 32-bit words of a doorbell's page are written. */
 	DOORBELL_WORDS = 16,
 	/*
-	 * A doorbell takes the number of WQEs posted so far. A value below this limit could be a
-	 * true one, and so makes the device read the queue.
+	 * A doorbell takes the number of WQEs posted so far. A value below this limit, which is a
+	 * little above the queues' depth, could be a true one, and so makes the device read the
+	 * queue.
 	 */
 	PLAUSIBLE_COUNT = 300,
 	/* A doorbell is read back after at most this many writes. */
@@ -39,6 +40,7 @@ static void *write_random_words(void *endpoint_mappings)
 	for (unsigned int count = 1; !stop_writing; count++) {
 		struct mapping *mapping = &mappings[rand_r(&seed) % NUM_EFA_MAPPINGS];
 		volatile uint32_t *words = (volatile uint32_t *)mapping->start;
+		/* At scribble_on_efa's depth, each queue is longer than a page. */
 		bool is_doorbell = mapping->length == PAGE;
 		size_t num_words = is_doorbell ? DOORBELL_WORDS : mapping->length / sizeof(*words);
 		size_t index = rand_r(&seed) % num_words;
@@ -144,6 +146,7 @@ TOOL(mapping_lifetime_on_efa)
 		/* In SQD, the WQE waits in its queue while the stale mappings are overwritten. */
 		EQUAL(set_qp_state(requester->qp, IBV_QPS_SQD), 0);
 		POST_WR(requester, IBV_WR_RDMA_WRITE, .length = 8, REMOTE_BUFFER(responder));
+		/* Every byte gets the round's number plus 1, an arbitrary value that is not 0. */
 		for (size_t i = 0; i < COUNT(stale_mappings); i++)
 			overwrite_mapping(&stale_mappings[i], 0x01010101 * (round + 1));
 		EQUAL(set_qp_state(requester->qp, IBV_QPS_RTS), 0);

@@ -148,7 +148,10 @@ struct ibv_ah *create_ah(struct ibv_pd *pd, union ibv_gid dgid)
 
 union ibv_gid efa_gid_of_guest(const struct endpoint *ep, int guest)
 {
-	/* The guests' GIDs differ only in their last two bytes, which count from 1. */
+	/*
+	 * The guests' GIDs differ only in their last two bytes, which hold the guest's number plus
+	 * 1.
+	 */
 	uint16_t suffix = guest + 1;
 	union ibv_gid gid = ep->gid;
 
@@ -158,7 +161,7 @@ union ibv_gid efa_gid_of_guest(const struct endpoint *ep, int guest)
 }
 
 /*
- * Each of the next four functions is a step of try_open_endpoint(), and returns false on failure.
+ * Each set_up_*() function is a step of try_open_endpoint(), and returns false on failure.
  */
 
 static bool set_up_pd(struct endpoint *ep)

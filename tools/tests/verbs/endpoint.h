@@ -41,7 +41,10 @@
 /* How long a test waits to see that something does not happen. */
 #define QUIET_SECONDS 0.1
 
-/* Multiplying by this odd constant scatters consecutive numbers over 32 bits. */
+/*
+ * Multiplying by this odd constant, about 2^32 divided by the golden ratio, scatters consecutive
+ * numbers over 32 bits.
+ */
 #define HASH_MULTIPLIER 2654435761u
 
 /* Turns a valid lkey or rkey into one that no MR has. */
@@ -183,7 +186,7 @@ struct wr_params {
 	struct ibv_mw_bind_info bind_info;
 };
 
-/* These take fields of struct endpoint_options. */
+/* The arguments of these macros are fields of struct endpoint_options. */
 #define OPEN_ENDPOINT(...) open_endpoint((struct endpoint_options){ __VA_ARGS__ })
 #define TRY_OPEN_ENDPOINT(...) try_open_endpoint((struct endpoint_options){ __VA_ARGS__ })
 #define OPEN_PAIR(...) open_pair((struct endpoint_options){ __VA_ARGS__ })
@@ -249,8 +252,9 @@ void open_pair(struct endpoint_options options);
 void close_pair(void);
 
 /*
- * These create a further object as the endpoint's options describe it, without storing it in the
- * endpoint. Like verbs, they return NULL on failure. The SRQ is of XRC if the endpoint has an XRCD.
+ * create_qp(), create_xrc_recv_qp() and create_srq() create a further object as the endpoint's
+ * options describe it, without storing it in the endpoint. Like verbs, they return NULL on failure.
+ * The SRQ is of XRC if the endpoint has an XRCD.
  */
 struct ibv_qp *create_qp(struct endpoint *ep);
 struct ibv_qp *create_xrc_recv_qp(struct endpoint *ep);
@@ -261,7 +265,10 @@ struct ibv_xrcd *open_xrcd(struct ibv_context *context, int fd, int oflags);
 /* Creates an XRCD that has no file, and so cannot be shared. */
 struct ibv_xrcd *create_private_xrcd(struct ibv_context *context);
 struct ibv_ah *create_ah(struct ibv_pd *pd, union ibv_gid dgid);
-/* Returns the GID that another guest has on EFA, whether or not that guest exists. */
+/*
+ * Returns the GID on EFA of the guest with the number `guest` (1 for guest1), whether or not that
+ * guest exists.
+ */
 union ibv_gid efa_gid_of_guest(const struct endpoint *ep, int guest);
 
 /* connection.c changes the states of QPs. Functions that return an int return 0 or an errno. */

@@ -198,7 +198,10 @@ TEST(local_error_flushes_the_rest)
 		GOOD_WRITE_ID = 2,
 		RECV_ID = 3,
 	};
-	/* The wr_ids in the order of their completions, as the digits of a decimal number. */
+	/*
+	 * The wr_ids in the order of their completions, as the digits of a decimal number: 132 is
+	 * BAD_WRITE_ID, RECV_ID, GOOD_WRITE_ID.
+	 */
 	int order = 0;
 
 	OPEN_PAIR();
@@ -219,7 +222,7 @@ TEST(local_error_flushes_the_rest)
 	}
 	/*
 	 * The send queue and the receive queue are flushed in either order. rxe completes the bad
-	 * write by a flush too, so there the receive may come before it.
+	 * write by a flush too, so on rxe the receive may complete before the bad write.
 	 */
 	CHECK(order == 123 || order == 132 || (device_kind == RXE && order == 312));
 	expect_qp_state(requester, IBV_QPS_ERR);
@@ -241,7 +244,7 @@ TEST(rnr_retries_run_out)
 	start = seconds();
 	EXPECT_WR_STATUS(requester, IBV_WC_RNR_RETRY_EXC_ERR, IBV_WR_SEND);
 	elapsed = seconds() - start;
-	/* Each retry has waited for at least min_rnr_timer. */
+	/* Each retry has waited for at least min_rnr_timer, here rounded down to 0.08 s. */
 	CHECK(elapsed > rnr_retry * 0.08);
 	CHECK(elapsed < MAX_RETRY_SECONDS);
 	expect_qp_state(requester, IBV_QPS_ERR);
@@ -275,7 +278,10 @@ TEST(retries_run_out)
 	EQUAL(set_qp_state(responder->qp, IBV_QPS_ERR), 0);
 	start = seconds();
 	expect_write_to_run_out_of_retries();
-	/* The first transmission and each retry have waited for at least the timeout. */
+	/*
+	 * The first transmission and each retry have waited for at least the timeout, here rounded
+	 * down to 0.06 s.
+	 */
 	CHECK(seconds() - start > (1 + retry_cnt) * 0.06);
 
 	trying("a PSN ahead of the one that the responder expects");
@@ -390,6 +396,7 @@ TEST(datagram_exceeds_its_receive)
 	CHECK(transfer_and_verify(requester, responder, 2));
 }
 
+/* Runs a send with a bad lkey on an unreliable pair, and checks what the QP can do afterwards. */
 static void check_send_queue_error(void)
 {
 	EXPECT_WR_STATUS(requester, BAD_LKEY_STATUS, IBV_WR_SEND, .length = 8,

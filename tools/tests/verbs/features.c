@@ -57,7 +57,10 @@ TEST(immediate_data)
 	CHECK(filled(responder->buffer, write_length, 2));
 }
 
-/* With an rnr_retry of 7, a send waits for its receive for longer than any other timeout. */
+/*
+ * With the default rnr_retry of 7, which means no limit, a send waits for its receive for longer
+ * than any other timeout.
+ */
 TEST(rnr_retries_for_ever)
 {
 	struct ibv_wc wc;
@@ -88,6 +91,7 @@ static void check_events_on_vector(int comp_vector, int other_vector)
 	long long interrupts_before = count_interrupts(comp_vector);
 	long long other_interrupts_before = count_interrupts(other_vector);
 
+	/* The guest has two CPUs, and one completion vector for each. */
 	EQUAL(ep->context->num_comp_vectors, 2);
 	for (int i = 0; i < num_events; i++) {
 		EQUAL(ibv_req_notify_cq(ep->cq, ANY_COMPLETION), 0);
@@ -195,7 +199,7 @@ TEST(qp_works_after_reset)
 	}
 }
 
-/* Unlike wait_for_wc(), this never sleeps, and so makes no system call. */
+/* Unlike wait_for_wc(), this function never sleeps, and so makes no system call. */
 static void spin_for_successful_wc(struct endpoint *ep)
 {
 	struct ibv_wc wc;

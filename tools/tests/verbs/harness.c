@@ -27,14 +27,14 @@
 struct program {
 	const char *name;
 	void (*run)(void);
-	/* Where a test is defined. A tool has no file. */
+	/* Where a test is defined. For a tool, `file` is NULL. */
 	const char *file;
 	int line;
 };
 
 static struct program programs[MAX_PROGRAMS];
 static size_t program_count;
-/* The words of the command line that follow the program's name. */
+/* The words of the command line that follow the name of the test or tool. */
 static char **arguments;
 /* The text of the last call of trying(), which a failure prints. */
 static char failure_context[128];

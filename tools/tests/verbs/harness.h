@@ -90,7 +90,7 @@ enum device {
 extern enum device device_kind;
 extern const char *device_name;
 
-/* The functions behind the macros above. */
+/* The functions behind TEST(), TOOL(), CHECK() and EQUAL(). */
 
 void add_test(const char *file, int line, const char *name, void (*run)(void));
 void add_program(const char *name, void (*run)(void));

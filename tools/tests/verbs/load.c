@@ -93,8 +93,8 @@ TOOL(traffic_until_fatal)
 	CHECK(error == EIO || error == ENODEV);
 
 	/*
-	 * The device file stays open, so the script can see that the removal did not wait for the
-	 * file to be closed.
+	 * The device file stays open until SIGTERM, so the script can see that the removal did not
+	 * wait for the file to be closed.
 	 */
 	signal(SIGTERM, handle_sigterm);
 	announce();
@@ -181,7 +181,10 @@ TEST(destroy_during_interrupt_storm)
 	inject("delay,ms=3,percent=30");
 	in_threads(4, destroy_busy_queues);
 	inject("clear");
-	/* A loose lower bound, which shows that there was a storm of interrupts. */
+	/*
+	 * 500 events are an arbitrary, loose lower bound, which shows that there was a storm of
+	 * interrupts.
+	 */
 	CHECK(counter("cq_events") > events_before + 500);
 	CHECK(counter("injected_faults") > faults_before);
 }
@@ -246,6 +249,7 @@ static bool can_create_and_use_objects(void)
 		return false;
 	if (post_wr(ep, WR(IBV_WR_RDMA_WRITE, .length = 8, REMOTE_BUFFER(ep))) != 0)
 		return false;
+	/* A dead device never completes the WR, so the wait is only 0.3 s. */
 	if (!poll_cq_within(ep, &wc, 0.3))
 		return false;
 	return wc.status == IBV_WC_SUCCESS;
@@ -264,7 +268,7 @@ TOOL(try_once)
 /* Opens a pair and runs up to `count` transfers. Any verb may fail. Returns how many worked. */
 static int try_transfers(int count, unsigned int seed)
 {
-	/* The objects' sizes vary with the count too. */
+	/* The queues' depth and the buffer's size also vary with `count`. */
 	struct endpoint_options options = {
 		.comp_channel = count % 2 == 1,
 		.depth = 1 + count,

@@ -13,7 +13,10 @@ uint8_t *map_aliased_huge_pages(size_t length)
 			      MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
 	int fd = memfd_create("aliased", MFD_HUGETLB);
 
-	/* Each call needs 7 huge pages, so a pool of 32 is enough for a few calls. */
+	/*
+	 * Each call needs ALIAS_PERIOD, which is 7 huge pages, so a pool of 32 is enough for a few
+	 * calls.
+	 */
 	write_file("/proc/sys/vm/nr_hugepages", "32");
 	CHECK(start != MAP_FAILED);
 	EQUAL(ftruncate(fd, ALIAS_PERIOD), 0);

@@ -8,7 +8,8 @@
 enum {
 	/*
 	 * The size of the memory that map_aliased_huge_pages() maps over and over. The contents of
-	 * such a mapping repeat at this distance.
+	 * such a mapping repeat at this distance, which is no power of two, so that an offset that
+	 * has lost a high bit gives other data.
 	 */
 	ALIAS_PERIOD = 7 * HUGE_PAGE
 };

@@ -53,7 +53,7 @@ static void check_page_lists(size_t max_length)
 	 * Up to 4 pages are listed in the admin command itself, and up to 512 in one direct list.
 	 * More need an indirect chain of lists, each link of which covers 510 * 512 pages. These
 	 * counts lie on both sides of each change of form. The C driver uses an indirect list only
-	 * for the last count.
+	 * for 2^19 + 1 pages.
 	 */
 	static const size_t page_counts[] = {
 		1, 2, 4, 5, 512, 513, 1025, 510 * 512, 510 * 512 + 1, (1 << 19) + 1,
@@ -64,7 +64,7 @@ static void check_page_lists(size_t max_length)
 	size_t page_size = getpagesize();
 	uint8_t *huge = map_aliased_pattern(max_length);
 	uint8_t *scattered = MADE(aligned_alloc(page_size, max_scattered_pages * page_size));
-	/* The last MR covers an arbitrary two fifths of the mapping. */
+	/* `huge_mr` covers an arbitrary two fifths of the mapping. */
 	size_t whole_huge_pages = max_length / 5 * 2 / HUGE_PAGE;
 	struct ibv_mr *huge_mr;
 
@@ -198,6 +198,7 @@ struct key_use {
 static void check_key_use(const struct key_use *use, enum key_kind kind, int access, uint32_t seed)
 {
 	const uint32_t length = 100;
+	/* An arbitrary byte, which fills the destination beforehand. */
 	const uint8_t untouched = 0xca;
 	bool has_access = (access & use->required_access) == use->required_access;
 	bool is_allowed = kind == VALID_KEY && has_access;
@@ -207,6 +208,7 @@ static void check_key_use(const struct key_use *use, enum key_kind kind, int acc
 	uint8_t *source = is_read ? responder->buffer : requester->buffer;
 	uint8_t *destination = is_read ? requester->buffer : responder->buffer;
 	uint32_t moved_length = is_allowed ? length : 0;
+	/* This SGE's lkey also serves as the rkey, since an MR's two keys are equal. */
 	struct ibv_sge remote_sge = buffer_sge(responder, 0, length);
 	uint32_t lkey = requester->mr->lkey;
 

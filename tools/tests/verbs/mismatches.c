@@ -58,7 +58,7 @@ TEST(mtu_mismatch_on_uc)
 
 	post_recv(responder, 0, MULTI_PACKET);
 	EXPECT_WR_SUCCESS(requester, IBV_WR_SEND, .length = MULTI_PACKET);
-	/* The second message fits in one packet, and its length identifies it. */
+	/* The message of 9 bytes fits in one packet, and its length identifies it. */
 	EXPECT_WR_SUCCESS(requester, IBV_WR_SEND, .length = 9);
 	wc = EXPECT_WC(responder, IBV_WC_SUCCESS);
 	EQUAL(wc.byte_len, 9);
@@ -104,7 +104,7 @@ TEST(more_reads_than_the_responder_takes)
 	responder->attr.max_dest_rd_atomic = 2;
 	connect_endpoints(requester, responder);
 
-	/* The requester's max_rd_atomic lets it issue all four at once. */
+	/* The requester's default max_rd_atomic of 4 lets it issue all four reads at once. */
 	ibv_wr_start(ibv_qp_to_qp_ex(requester->qp));
 	for (int i = 0; i < 4; i++)
 		add_wr(requester,
@@ -142,6 +142,7 @@ TEST(write_with_immediate_and_a_bad_rkey)
 	struct ibv_wc wc;
 
 	OPEN_PAIR();
+	/* The offsets 1 and 2 serve as the receives' wr_ids. */
 	post_recv(responder, 1, 8);
 	post_recv(responder, 2, 8);
 	EXPECT_WR_STATUS(requester, IBV_WC_REM_ACCESS_ERR, IBV_WR_RDMA_WRITE_WITH_IMM, .length = 8,

@@ -3,8 +3,9 @@
  * Small programs with one mistake each, which the checker (`ferry run --check`) must report as a
  * finding. tools/tests/src/check/mistakes.rs runs them.
  *
- * Each function in the table at the end has two forms. With `make_mistake` set it makes its
- * mistake. Without, it does the same work correctly, and the checker must find nothing.
+ * Each function in the table programs[] has two forms. With `make_mistake` set, the function makes
+ * its mistake. With `make_mistake` clear, it does the same work correctly, and the checker must
+ * find nothing.
  *
  * An endpoint (endpoint.h) is an open device with a QP, a CQ and a registered buffer. A pair is two
  * connected endpoints, `requester` and `responder`. A TOOL() is a part of a test, which a script or
@@ -25,6 +26,7 @@ enum {
 };
 
 static bool make_mistake;
+/* WRs are posted by ibv_post_send(), and not by ibv_wr_*(). */
 static bool use_post_send;
 
 /* Like OPEN_PAIR(), with the interface for posting that this run has chosen. */
@@ -195,7 +197,10 @@ static void overrun_cq(void)
 			wait_for_wcs(requester, requester->cq->cqe);
 		}
 	}
-	/* The result does not matter. The wait gives the last send the time to complete. */
+	/*
+	 * The result does not matter. The wait of QUIET_SECONDS gives the last send the time to
+	 * complete.
+	 */
 	cq_stays_empty(responder);
 }
 
@@ -450,7 +455,7 @@ static void exit_with_outstanding_wr(void)
 
 /* The flags of a struct program. */
 enum {
-	/* The devices on which the program's mistake is one. Both forms run there. */
+	/* The devices on which what the program does is a mistake. Both forms run there. */
 	ON_EFA = 1 << EFA,
 	ON_ROCE = 1 << ROCE,
 	ON_BOTH = ON_EFA | ON_ROCE,
@@ -501,7 +506,7 @@ static const struct program {
 	PROGRAM(exit_with_outstanding_wr, CORRECT_FORM_EVERYWHERE, ""),
 };
 
-/* Each program has up to four variants. */
+/* Each program has up to four variants: with or without its mistake, by either way of posting. */
 static const struct variant {
 	bool make_mistake;
 	bool use_post_send;

@@ -13,6 +13,9 @@
 #include <arpa/inet.h>
 
 enum {
+	/*
+	 * The inline data that each QP of run_on_transport() asks for, and that inline_sends sends.
+	 */
 	MAX_INLINE_DATA = 512
 };
 
@@ -138,7 +141,9 @@ static void check_atomics(void)
 	EQUAL(*fetched, UINT32_MAX);
 	EQUAL(*remote_word, sum);
 
-	/* Only the lower half of the word equals `compare`, so nothing is swapped. */
+	/*
+	 * The word is 0x100000001, so only its lower half equals `compare`, so nothing is swapped.
+	 */
 	EXPECT_WR_SUCCESS(requester, IBV_WR_ATOMIC_CMP_AND_SWP, .length = 8, .compare = 1,
 			  .operand = 5, REMOTE_BUFFER(responder));
 	EQUAL(*fetched, sum);

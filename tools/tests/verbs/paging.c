@@ -21,6 +21,7 @@ static long long odp_statistic(const char *name)
 		     name);
 }
 
+/* Returns how much memory this process has pinned, in KiB. */
 static long long pinned_kib(void)
 {
 	return shell("awk '/VmPin/ { print $2 }' /proc/%d/status", getpid());
@@ -49,7 +50,10 @@ static void check_paging(struct endpoint_options options)
 		discard_buffer_pages(responder);
 	}
 	if (!options.ud) {
-		/* The first addition faults its pages in, and the second finds them there. */
+		/*
+		 * The arguments are the word's old value and the addend. The first addition faults
+		 * its pages in, and the second addition finds them there.
+		 */
 		expect_fetch_and_add(0, 3);
 		expect_fetch_and_add(3, 3);
 	}

@@ -158,7 +158,7 @@ static void run_race(const struct race *race, struct endpoint_options responder_
 	num_invalidations = 0;
 	in_threads(2, race_thread);
 
-	/* The pair must still work after the race. */
+	/* The pair must still work after the race. The race's index serves as the seed. */
 	CHECK(transfer_and_verify(requester, responder, race - races));
 	close_pair();
 }
@@ -200,7 +200,10 @@ TOOL(read_reclaimed_file)
 	CHECK(shell("rdma statistic show mr | grep -c 'page_invalidations [1-9]'") > 0);
 }
 
-/* The memory that owner_ends_before_its_file shares with the child process that owns the MR. */
+/*
+ * The memory that the tool owner_ends_before_its_file shares with the child process that owns the
+ * MR.
+ */
 static volatile struct {
 	uint64_t remote_addr;
 	uint32_t rkey;
@@ -209,7 +212,7 @@ static volatile struct {
 	 * The owner's own child, which keeps the device file open. The owner sets this field last.
 	 */
 	pid_t file_holder;
-	/* The parent sets this. */
+	/* The parent sets this field when the owner is to exit. */
 	bool may_exit;
 } *owner;
 

@@ -66,9 +66,10 @@ __attribute__((format(printf, 2, 3))) static void report(int error, const char *
 	} while (0)
 
 /*
- * In the next three functions, the driver's part of a request is variously missing, too short, or
- * longer than the driver knows with a byte set in the excess. Its full size is 8 bytes for a
- * context, 16 for a CQ and 24 for a QP, and 0 for the other objects.
+ * In try_raw_contexts_pds_ahs_and_mrs(), try_raw_cqs() and try_raw_qps(), the driver's part of a
+ * request is variously missing, too short, or longer than the driver knows with a byte set in the
+ * excess. Its full size is 8 bytes for a context, 16 for a CQ and 24 for a QP, and 0 for the other
+ * objects.
  *
  * Then single fields get values that are reserved, or at or just beyond the device's limits. The
  * device has one port and one GID. Its QPs have at most 4096 send WRs of 2 SGEs or 32 inline bytes,
@@ -95,6 +96,10 @@ static void try_raw_contexts_pds_ahs_and_mrs(void)
 	TRY_RAW(reg_mr(ep), CORE_REQUEST(raw, reg_mr)->access_flags = 1u << 31);
 }
 
+/*
+ * A CQE has 32 bytes, or 16 without the sender's GID. The CQ flag 2 asks for that GID, 4 asks for
+ * 64-bit request IDs, and 0x80 is not defined.
+ */
 static void try_raw_cqs(void)
 {
 	TRY_RAW(create_cq(ep), raw.by_write = true, CORE_REQUEST(raw, create_cq)->cqe = 0);
@@ -117,6 +122,10 @@ static void try_raw_cqs(void)
 	TRY_RAW(create_cq(ep), EFA_REQUEST(raw, create_cq)->flags = 0x80);
 }
 
+/*
+ * A valid command has queues of RAW_DEPTH, 16, WRs. The only driver_qp_type is 0, for SRD. The
+ * device has the service levels 0 and 8.
+ */
 static void try_raw_qps(void)
 {
 	TRY_RAW(create_qp(ep), raw.driver_response_size = 0);
@@ -154,7 +163,8 @@ static void try_registrations(void)
 {
 	static const uint64_t lengths[] = { 0, 1, 1ull << 31, 1ull << 40, SIZE_MAX };
 	/*
-	 * With the last of these, an MR of more than a page wraps around the end of the iova space.
+	 * At the last of these iovas, an MR of more than a page wraps around the end of the iova
+	 * space.
 	 */
 	static const uint64_t iovas[] = { 0, 1ull << 63, -2ull * PAGE, -1ull * PAGE };
 	const int writable = IBV_ACCESS_LOCAL_WRITE;
@@ -295,6 +305,7 @@ static void try_other_verbs(void)
 	report(ibv_resize_cq(ep->cq, 512), "resize_cq");
 	report(ibv_attach_mcast(ep->qp, &ep->gid, 0), "attach_mcast");
 	report(ERRNO(ibv_alloc_mw(ep->pd, IBV_MW_TYPE_1)), "alloc_mw");
+	/* The driver has offered no mapping at 1 GiB, and the one at offset 0 is shorter. */
 	report(try_mmap(1 << 30, PAGE), "mmap no offset");
 	report(try_mmap(0, 64 * PAGE), "mmap too long");
 }

@@ -19,6 +19,7 @@ enum {
 	POLL_SLEEP_US = 200,
 	/* transfer_and_verify() stays below a page, even with a GRH in front. */
 	MAX_TRANSFER_LENGTH = 4000,
+	/* How long transfer_and_verify() waits for each completion. */
 	TRANSFER_TIMEOUT_SECONDS = 5,
 };
 

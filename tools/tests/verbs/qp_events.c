@@ -126,7 +126,7 @@ TEST(srq_limit_reached)
 	OPEN_PAIR(.srq = true);
 	for (int i = 0; i < num_recvs; i++)
 		post_recv(responder, i, 8);
-	/* A limit cannot exceed the SRQ's size. */
+	/* A limit cannot exceed the SRQ's size, which is DEFAULT_DEPTH (64). */
 	EQUAL(set_srq_limit(responder->srq, 1000), EINVAL);
 	EQUAL(set_srq_limit(responder->srq, limit), 0);
 
@@ -181,7 +181,7 @@ TEST(solicited_events)
 	CHECK(send_raises_cq_event(IBV_SEND_SOLICITED));
 	CHECK(!send_raises_cq_event(IBV_SEND_SOLICITED));
 
-	/* A flushed receive is an error. */
+	/* A flushed receive counts as an error. Its event is awaited for 1 second. */
 	EQUAL(ibv_req_notify_cq(responder->cq, SOLICITED_ONLY), 0);
 	post_recv(responder, 0, 8);
 	EQUAL(set_qp_state(responder->qp, IBV_QPS_ERR), 0);

@@ -227,7 +227,7 @@ static int run_by_write(struct raw_command raw, void *response)
 
 int raw_run(struct raw_command raw, void *response)
 {
-	/* This has room for the response of any command. */
+	/* These 512 bytes have room for the response of any command. */
 	uint64_t ignored_response[64];
 
 	if (!response)

@@ -32,7 +32,7 @@ struct raw_command {
 };
 
 enum {
-	/* The depth of the queues that the commands below create. */
+	/* The depth of the queues that raw_create_cq(), _qp() and _srq() ask for. */
 	RAW_DEPTH = 16
 };
 

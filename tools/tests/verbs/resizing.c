@@ -50,7 +50,8 @@ static int resize_srq(struct ibv_srq *srq, uint32_t max_wr)
 }
 
 /*
- * Receive number n has the wr_id n, and takes one byte at the offset n of the responder's buffer.
+ * The numbers of receives so far. Receive number n has the wr_id n, and takes one byte at the
+ * offset n of the responder's buffer.
  */
 static uint32_t recvs_posted;
 static uint32_t recvs_completed;
@@ -145,8 +146,8 @@ TEST(cq_resize_keeps_completions)
 {
 	OPEN_PAIR(.cqe = 16, .selective_signaling = true, .comp_channel = true);
 	/*
-	 * The next three calls leave 12 completions, which wrap around the end of the ring. The CQ
-	 * then cannot shrink to 8 entries.
+	 * After 10 completions have been added and polled, the next 12 wrap around the end of the
+	 * ring of 16. The CQ then cannot shrink to 8 entries.
 	 */
 	add_completions(10);
 	poll_completions_in_order(10);

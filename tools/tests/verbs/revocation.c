@@ -139,7 +139,7 @@ static int destroy_ah(struct fixture *fixture)
 	return ibv_destroy_ah(fixture->owner->ah);
 }
 
-/* The queues' sizes here and below are arbitrary, but a resize must need more pages. */
+/* The sizes of the CQ and of the SRQ are arbitrary, but a resize must need more pages. */
 static void prepare_cq(struct fixture *fixture)
 {
 	fixture->cq = MADE(ibv_create_cq(fixture->owner->context, 16, NULL, NULL, 0));
@@ -227,7 +227,10 @@ static size_t parse_revocations(const char *list, const struct revocation **chos
 	return count;
 }
 
-/* Returns whether an RDMA write changes the page. A write to a stopped QP may never complete. */
+/*
+ * Returns whether an RDMA write changes the page. A write to a stopped QP may never complete, so
+ * the wait ends after `timeout_seconds`.
+ */
 static bool write_reaches_page(struct fixture *fixture, double timeout_seconds)
 {
 	const uint32_t length = 8;

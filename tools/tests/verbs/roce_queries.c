@@ -13,7 +13,10 @@
 
 #define CHECK_HAS_BITS(value, bits) EQUAL((value) & (bits), bits)
 
-/* Checks the emulated device's PCI IDs, default limits and capabilities. */
+/*
+ * Checks the emulated device's PCI ID, default limits and capabilities.
+ * Documentation/reference/roce-device.rst describes the device, whose PCI ID is 1af4:10f0.
+ */
 static void check_device_attr(const struct ibv_device_attr *attr)
 {
 	EQUAL(attr->vendor_id, 0x1af4);
@@ -55,6 +58,7 @@ static void check_port(struct ibv_context *context)
 	EQUAL(port_attr.active_mtu, IBV_MTU_4096);
 	EQUAL(port_attr.max_msg_sz, 1 << 30);
 	EQUAL(ibv_query_pkey(context, PORT_NUM, 0, &pkey), 0);
+	/* This is the default P_Key, with full membership. */
 	EQUAL(pkey, 0xffff);
 }
 
@@ -151,6 +155,7 @@ TEST(details_of_resources)
 	for (int i = 0; i < extra_mrs; i++)
 		MADE(ibv_reg_mr(pinned->pd, pinned->buffer, 1, 0));
 	matches = shell("rdma -dd resource show mr pid %d | grep -c 'memory pinned'", getpid());
+	/* The 1 is the MR that the endpoint `pinned` has from the start. */
 	EQUAL(matches, 1 + extra_mrs);
 }
 

@@ -199,7 +199,10 @@ static enum ibv_wc_status wait_for_first_cqe(struct raw_qp *qp)
 	return (cqe[0] >> CQE_STATUS_SHIFT) & 0xff;
 }
 
-/* Writes `value` to a random word of the QP, into the last WQE, to the CQ, and to the doorbell. */
+/*
+ * Writes `value` to a random word of the QP, XORs it into the word `wqe_word` of the last WQE, and
+ * writes it to the CQ, and to the doorbell.
+ */
 static void corrupt_queues(struct raw_qp *qp, uint64_t value, int wqe_word, unsigned int *seed)
 {
 	volatile uint64_t *last_wqe = send_queue_slot(qp, qp->num_posted - 1);
@@ -209,8 +212,8 @@ static void corrupt_queues(struct raw_qp *qp, uint64_t value, int wqe_word, unsi
 	int cq_word = HEADER_COUNT;
 
 	/*
-	 * Of a CQ, the device reads the count in the header, so that word is hit three times in
-	 * four.
+	 * Of a CQ, the device reads the count in the header, so that word is overwritten three
+	 * times in four.
 	 */
 	if (rand_r(seed) % 4 == 0)
 		cq_word = rand_r(seed) % CQ_WORDS;

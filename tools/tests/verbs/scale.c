@@ -47,6 +47,7 @@ static bool try_poll_completion(void)
 
 static void post_and_poll_shared_queues(int thread)
 {
+	/* The limit is arbitrary, and only ends a test that hangs. */
 	double deadline = seconds() + 100;
 	/*
 	 * The copy has the same QP and CQ, but lets this thread choose its interface for posting.
@@ -149,7 +150,10 @@ TEST(longest_message)
 			  .lkey = source_mr->lkey);
 	wc = EXPECT_WC(responder, IBV_WC_SUCCESS);
 	EQUAL(wc.byte_len, max_msg_sz);
-	/* Each buffer is the same ALIAS_PERIOD bytes mapped over and over, so this compares all. */
+	/*
+	 * Each buffer is the same ALIAS_PERIOD bytes mapped over and over, so comparing that many
+	 * bytes compares the whole message.
+	 */
 	EQUAL(memcmp(source, destination, ALIAS_PERIOD), 0);
 
 	EXPECT_WR_STATUS(requester, IBV_WC_LOC_LEN_ERR, IBV_WR_SEND, .addr = (uintptr_t)source,

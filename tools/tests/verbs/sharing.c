@@ -34,7 +34,10 @@ static struct endpoint *open_endpoint_in_shared_xrcd(int oflags)
 	return ep;
 }
 
-/* The memory that xrc_target_outlives_its_creator shares with the child that creates the QP. */
+/*
+ * The memory that the test xrc_target_outlives_its_creator shares with the child that creates the
+ * QP.
+ */
 static volatile struct {
 	uint32_t srq_num;
 	/* The child sets qp_num last, when it is ready to receive. */

@@ -91,6 +91,7 @@ TEST(receives_wait_from_init_on)
 
 	OPEN_PAIR();
 	EQUAL(set_qp_state(responder->qp, IBV_QPS_RESET), 0);
+	/* The wr_id of the refused receive is 1, and that of the accepted one is 2. */
 	EQUAL(try_post_recv(responder, 1, (struct ibv_sge){}), EINVAL);
 	EQUAL(move_qp(responder, responder->qp, IBV_QPS_INIT), 0);
 	post_recv(responder, 2, 8);
@@ -200,7 +201,8 @@ TEST(unsignalled_requests)
 	}
 
 	/*
-	 * Neither write is signaled. The second has an rkey of the wrong PD, and only it completes.
+	 * Neither write is signaled. The write with the wr_id 5 has an rkey of the wrong PD, and
+	 * only that write completes.
 	 */
 	POST_WR(requester, IBV_WR_RDMA_WRITE, .wr_id = 4, .length = 8, REMOTE_BUFFER(responder));
 	POST_WR(requester, IBV_WR_RDMA_WRITE, .wr_id = 5, .length = 8, REMOTE_BUFFER(requester));

@@ -56,7 +56,10 @@ enum {
 	NUM_ROUNDS = 4,
 };
 
-/* Writes one byte by RDMA, and waits without polling until the write has probably completed. */
+/*
+ * Writes one byte by RDMA, and waits without polling until the byte has arrived, and then for 20 ms
+ * more, by when the write has probably completed.
+ */
 static void write_byte_and_wait(struct endpoint *ep, uint8_t value)
 {
 	volatile uint8_t *destination = ep->buffer + PAGE;

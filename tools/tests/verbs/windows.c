@@ -17,7 +17,8 @@ enum {
 	/* The length of the reads and writes that probe an rkey. */
 	PROBE_LENGTH = 8,
 	/*
-	 * These are offsets in the responder's buffer: an MW's first byte, its end, and one inside.
+	 * MW_START, MW_END and IN_MW are offsets in the responder's buffer: of an MW's first byte,
+	 * of the byte after the MW, and of a byte inside. The values are arbitrary.
 	 */
 	MW_START = 100,
 	MW_LENGTH = 100,
@@ -31,7 +32,7 @@ enum {
 
 /*
  * Returns whether `sender` can read or write at an offset of `peer`'s buffer with an rkey. Data
- * must move exactly if the WR succeeds. After a refusal, the two are connected again.
+ * must move exactly if the WR succeeds. After a refusal, the two endpoints are connected again.
  */
 static bool probe(struct endpoint *sender, struct endpoint *peer, enum ibv_wr_opcode opcode,
 		  uint32_t rkey, size_t offset)

@@ -205,11 +205,13 @@ impl Rig {
     }
 
     /// Creates and arms an event queue (EQ) for completion events, which raises the MSI-X `vector`.
-    /// Returns the EQ's number, and the command that has created the EQ.
+    /// Returns the EQ's number, and the command that has created the EQ. The ring's `depth` entries
+    /// must fit in one page.
     pub fn create_eq(&mut self, nic: usize, vector: u8, depth: u32) -> (EqId, CreateEq) {
         let command = CreateEq {
             depth: depth as u16,
             msix_vec: vector,
+            // An EQ's entry has 16 bytes.
             entry_size_words: 4,
             base_addr: Split64::new(self.ram[nic].alloc(PAGE_SIZE)),
             event_bitmask: CreateEq::COMPLETION_EVENTS,

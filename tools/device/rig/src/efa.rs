@@ -23,7 +23,7 @@ use zerocopy::{Immutable, IntoBytes, transmute};
 pub const DEPTH: u32 = 64;
 /// The Q_Key of every QP. The value is arbitrary.
 pub const QKEY: u32 = 0x1122_3344;
-/// An EFA CQ consists of one or more rings, its *sub-CQs*. This is the depth of each.
+/// An EFA CQ consists of one or more rings, its *sub-CQs*. This is the depth of each sub-CQ.
 const SUB_CQ_DEPTH: u32 = 2 * DEPTH;
 const BUFFER_SIZE: u32 = 16 << 10;
 /// How often [`Rig::wait_for_cqe`] runs the model before it gives up.
@@ -245,7 +245,7 @@ impl Rig {
     }
 
     /// Creates two endpoints that send to each other, on NIC 0 and on `peer_nic`. `adjust` can
-    /// change the commands of both.
+    /// change both endpoints' commands for the CQ and the QP.
     pub fn create_pair_with(
         &mut self,
         peer_nic: usize,

@@ -1,8 +1,8 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 
 //! The fuzzers of the device model. Each reads its input as the steps of a hostile guest or peer,
-//! and takes those steps on a *rig*, a test bench with two emulated NICs. It returns the rig, so
-//! that a test can read the NICs' counters.
+//! and takes those steps on a *rig*, a test bench with two emulated NICs. Each fuzzer returns the
+//! rig, so that a test can read the NICs' counters.
 //!
 //! Whatever the steps are, the model must not panic, write where it may not, hold more objects than
 //! its limits allow, do unbounded work in one call, or reach a state that a reset does not cure.
@@ -12,8 +12,9 @@
 //! choice that is listed several times, or that has several numbers in a `match`, is that much more
 //! likely. The weights are arbitrary.
 //!
-//! A *user* is the set of objects that one program would have: a QP with its PD, CQ and MRs.
-//! `disturb` resets a NIC, damages its memory or injects a fault.
+//! A *user* is the set of objects that one program would have: a QP with its PD, CQ and MRs. A
+//! `Guest` holds the rig and the input, and `Guest::run` takes steps until the input ends.
+//! `Guest::disturb` resets a NIC, damages its memory or injects a fault.
 
 mod efa_commands;
 mod efa_work;

@@ -47,14 +47,15 @@ const RUN_BUDGET: u64 = 1 << 20;
 /// A NIC serves its QPs round robin, and a *turn* is one QP's go. A turn moves up to 256 KiB of
 /// requests and 256 KiB of responses, and each may run over by one packet of 4 KiB.
 const MAX_DELIVERED_PER_TURN: u64 = 2 * ((256 + 4) << 10);
-/// The most bytes that one run may deliver. Each NIC can start a last turn just within its budget.
+/// The most bytes that one run may deliver. Each NIC can start a last turn just before it reaches
+/// [`RUN_BUDGET`].
 const MAX_BYTES_PER_RUN: u64 = NICS.len() as u64 * (RUN_BUDGET + MAX_DELIVERED_PER_TURN);
 /// The offset of the command register in PCI configuration space, and its bit for bus mastering.
 const PCI_COMMAND: u64 = 4;
 const PCI_COMMAND_MASTER: u8 = 1 << 2;
 
 /// Returns the GID that the NIC with the index `nic` has, or would have if it existed. The GID is
-/// the link-local IPv6 address for the NIC's MAC address.
+/// the link-local IPv6 address for the NIC's MAC address, and ends in the index plus 1.
 pub fn gid(nic: usize) -> [u8; 16] {
     Ipv6Addr::new(0xfe80, 0, 0, 0, 0x00fe, 0x44ff, 0xfe00, nic as u16 + 1).octets()
 }

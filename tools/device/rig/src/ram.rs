@@ -14,6 +14,7 @@ pub const PAGE_SHIFT: u8 = 12;
 pub const PAGE_SIZE: u64 = 1 << PAGE_SHIFT;
 /// The DMA address of the memory. It is above 4 GiB, so that both halves of an address matter.
 pub const RAM_BASE: u64 = 1 << 32;
+/// The contents of a page that the NIC must not write to. The byte is arbitrary.
 const CANARY: [u8; PAGE_SIZE as usize] = [0xca; PAGE_SIZE as usize];
 
 /// What is left of a NIC's access to a restricted page.

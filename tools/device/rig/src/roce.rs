@@ -381,8 +381,8 @@ impl Rig {
         sg_list: &[Sge],
     ) -> bool {
         let memory = self.queue_ram(endpoint.nic, endpoint.qp_page);
-        // `count` is the WQE's number of SGEs. It is 0 here unless a fuzzer has corrupted it, and
-        // `|=` preserves that corruption.
+        // `count` is the WQE's number of SGEs. That field is 0 here unless a fuzzer has corrupted
+        // it, and `|=` preserves that corruption.
         wqe.count |= endpoint
             .sq
             .write_sg_list(&memory, sg_list.iter().copied())

@@ -29,7 +29,8 @@ pub const ICRC_SIZE: usize = 4;
 /// The invariant CRC starts with this many bytes of ones, in place of a local route header.
 const LRH_SIZE: usize = 8;
 
-/// The third port of the switch. It has no NIC, and stands for the rest of the network.
+/// The index of the switch's port that follows those of the NICs 0 and 1. That port has no NIC, and
+/// stands for the rest of the network.
 const UPLINK: usize = 2;
 /// The MAC address of a router behind the uplink port. The value is arbitrary.
 pub const ROUTER_MAC: [u8; 6] = [2, 0, 0, 0, 0, 0x99];
@@ -91,7 +92,7 @@ pub fn build_frame(source_nic: usize, destination_nic: usize, transport_part: &[
     frame.extend(mac_address(source_nic));
     frame.extend(ETHER_TYPE_IPV6.to_be_bytes());
     frame.extend(IP_VERSION_6.to_be_bytes());
-    // The first two bytes are the payload length.
+    // The two zeros stand for the IPv6 payload length.
     frame.extend([0, 0, NEXT_HEADER_UDP, HOP_LIMIT]);
     frame.extend(gid(source_nic));
     frame.extend(gid(destination_nic));

@@ -39,7 +39,8 @@ const LINKS: [&str; 2] = ["", "packets"];
 /// The size of the buffers of [`connected`].
 const BUFFER_SIZE: u32 = 1 << 20;
 
-/// Returns a rig with `settings`, and two endpoints that are ready to send to each other.
+/// Returns a rig with `settings`, and the endpoints `local` and `peer`, which are ready to send to
+/// each other.
 fn connected(settings: &str, qp_type: QpType) -> (Rig, Endpoint, Endpoint) {
     let mut rig = Rig::roce(settings);
     let [local, peer] = rig.roce_pair(qp_type, BUFFER_SIZE);
@@ -114,6 +115,7 @@ fn bth(opcode: u8, dest_qp_num: QpNumber, psn: u32) -> String {
 
 /// Like [`bth`], for a packet that asks for an ACK.
 fn bth_with_ack_req(opcode: u8, dest_qp_num: QpNumber, psn: u32) -> String {
+    // The AckReq bit is the highest bit of the word that holds the PSN.
     bth(opcode, dest_qp_num, (1 << 31) | psn)
 }
 

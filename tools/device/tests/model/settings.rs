@@ -42,8 +42,7 @@ fn each_line_of_the_help_starts_with_a_default_setting() {
 
 #[test]
 fn settings_reach_the_driver_and_the_last_one_wins() {
-    // The rig has two emulated NICs with these settings. `admin(0, ..)` runs a command on the
-    // first.
+    // The rig has two emulated NICs with these settings. `admin(0, ..)` runs a command on NIC 0.
     let mut rig = Rig::new("max-qp=3 max-qp=5 mtu=1024 rdma-write=off max-eq=0");
     let queues = rig.admin(0, GetFeature::<QueueAttrDesc1>::default());
     assert_eq!(queues.max_qp, 5);

@@ -4,7 +4,7 @@
 //! submits admin commands.
 //!
 //! Large payloads are copied while no NIC is locked. An admin command can take access to memory
-//! away, so each one cancels its NIC's pending copies, and the sender has to try again.
+//! away, so each command cancels its NIC's pending copies, and the sender has to try again.
 //!
 //! `rig` is the test bench: two emulated NICs and a simulated clock. A method that acts on one NIC
 //! takes its index, 0 or 1, first, as in `rig.admin(0, command)`. `local` is a QP on NIC 0 with its
@@ -79,6 +79,7 @@ fn poll_amid_commands<T>(rig: &mut Rig, mut poll: impl FnMut(&mut Rig) -> Option
     }
 }
 
+/// Waits for an endpoint's next CQE while admin commands run, and returns its status.
 fn roce_status(rig: &mut Rig, endpoint: &mut Endpoint) -> WcStatus {
     let cqe = poll_amid_commands(rig, |rig| rig.roce_poll_cq(endpoint).pop());
     WcStatus::from_raw(cqe.status).unwrap()
@@ -150,8 +151,8 @@ fn efa_rdma_writes_survive_commands() {
     });
 }
 
-/// `target` is on NIC 1, and is being filled with ones. Returns how many pages at its end have not
-/// had their last byte written, or `None` if that is true of all pages. The search starts at the
+/// `target` is on NIC 1, and is being filled with bytes of the value 1. Returns how many pages at
+/// its end have not had their last byte written, or `None` if no page has. The search starts at the
 /// end, where a copy that is still running would be seen.
 fn unwritten_pages(rig: &Rig, target: Sge) -> Option<usize> {
     let mut last_bytes = (0..u64::from(target.length))

@@ -11,7 +11,7 @@ use super::{guest::Guest, input::Input};
 use crate::{admin::entry_of, efa::QKEY, gid, ram::PAGE_SIZE};
 use ferry_abi::{Split64, admin::*, page_list};
 
-/// Submits one command.
+/// Submits one random command to one of the two NICs.
 pub(super) fn submit(guest: &mut Guest<'_>) {
     let nic = guest.pick_nic();
     let input = &mut guest.input;
@@ -31,7 +31,8 @@ pub(super) fn submit(guest: &mut Guest<'_>) {
 
 /// Returns a random command. `page_list` is the address of a valid page list, for `RegMr`.
 fn command(input: &mut Input<'_>, page_list: u64) -> AqEntry {
-    // All of EFA's opcodes, and the first that only the RoCE device has.
+    // All of EFA's opcodes, and `SetGid`, the first that only the RoCE device has. `Opcode::ALL` is
+    // in ascending order.
     let efa_opcodes = Opcode::ALL.partition_point(|&opcode| opcode < Opcode::SetGid);
     let opcode = input.pick(&Opcode::ALL[..=efa_opcodes]);
     // A NIC hands out low numbers first, so these often name objects that exist.
@@ -77,6 +78,7 @@ fn command(input: &mut Input<'_>, page_list: u64) -> AqEntry {
         Opcode::CreateEq => entry_of(CreateEq {
             depth: 1 << input.below(13),
             msix_vec: second_id as u8,
+            // An EQ's entry has 16 bytes.
             entry_size_words: 4,
             base_addr: Split64::new(input.address()),
             event_bitmask: CreateEq::COMPLETION_EVENTS,

@@ -29,7 +29,7 @@ use zerocopy::IntoBytes;
 
 /// The first event queue (EQ) that is created on each NIC.
 const EQ: EqId = EqId(0);
-/// The MSI-X vector of that EQ.
+/// The MSI-X vector of [`EQ`].
 const EQ_VECTOR: u8 = 1;
 const LARGE_MR_PAGES: u64 = 80;
 const FAST_MR_PAGES: u32 = 8;
@@ -151,7 +151,7 @@ pub(super) fn step(guest: &mut Guest<'_>, users: &[User]) {
             }
         }
         4..=10 => post_recv(guest, user),
-        // These WQEs wait for a later doorbell.
+        // Write WQEs without ringing the doorbell, so that they wait for a later one.
         11 => {
             write_send_wqes(guest, user, peer);
         }

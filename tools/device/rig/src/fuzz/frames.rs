@@ -27,6 +27,7 @@ const PSN_LOW_BYTE: usize = BTH + BTH_SIZE - 1;
 /// The bits of the BTH's opcode that give the transport service.
 const OPCODE_SERVICE_BITS: u8 = 0xe0;
 
+/// Keeps copies of recent frames, from which it makes forged ones.
 #[derive(Default)]
 pub(super) struct Forger {
     recent_frames: Vec<Vec<u8>>,

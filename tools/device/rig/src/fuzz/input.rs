@@ -54,7 +54,8 @@ impl Input<'_> {
         }
     }
 
-    /// Returns the address of a page of guest memory, often one of the first, where the rings are.
+    /// Returns the address of a page of guest memory, often one of the first 32, where the rings
+    /// are.
     pub(super) fn page(&mut self) -> u64 {
         let page_count = self.pick(&[32, RAM_SIZE / PAGE_SIZE]);
         let index = u64::from(u16::from_le_bytes(self.bytes())) % page_count;

@@ -14,7 +14,8 @@ pub(super) const COMMON_LIMITS: &str =
 pub(super) const EFA_LIMITS: &str = "max-ah=6 max-counter=3 peer-timeout-ms=100";
 pub(super) const ROCE_LIMITS: &str = "max-srq=6 max-mw=6 max-xrcd=6 max-qp=8";
 
-/// Returns the most objects of a `kind` that the three sets of limits above allow.
+/// Returns the most objects of a `kind` that [`COMMON_LIMITS`], [`EFA_LIMITS`] and [`ROCE_LIMITS`]
+/// allow.
 fn max_count(kind: &str) -> u64 {
     match kind {
         "mr_pages" | "queue_pages" => 2048,
@@ -44,8 +45,8 @@ fn check_objects(rig: &Rig, nic: usize) {
 
 /// Asserts that a reset leaves both NICs ready, with no objects and no work.
 fn check_reset(rig: &mut Rig) {
-    // An injected fault that a WR has triggered takes effect only when the model next runs. Let
-    // that happen now, and not after the reset.
+    // An injected fault that a WR has triggered takes effect only when the model next runs. Let any
+    // such fault take effect now, and not after the reset.
     rig.run_once();
     for nic in NICS {
         rig.boot(nic);
@@ -61,6 +62,7 @@ fn check_reset(rig: &mut Rig) {
     assert_eq!(rig.run_once(), None, "work has outlived a reset");
 }
 
+/// Asserts all the invariants. Both NICs are reset on the way.
 pub(super) fn check(rig: &mut Rig) {
     for nic in NICS {
         // The NIC must not have written to a page that it has no write access to.

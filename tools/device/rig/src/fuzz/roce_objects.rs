@@ -33,7 +33,8 @@ const SMALL_BUFFER_SIZE: u32 = 8 << 10;
 /// More than the 256 KiB that a QP may send before the NIC serves its next QP, so that the NIC has
 /// to interrupt and resume an RC message.
 const RC_BUFFER_SIZE: u32 = 300 << 10;
-/// The NIC copies this to the CQEs of an XRC SRQ. An endpoint's own work queues have 1 and 2.
+/// The NIC copies this value to the CQEs of an XRC SRQ. An endpoint's own work queues have the
+/// cookies 1 and 2.
 const SRQ_COOKIE: u32 = 3;
 
 /// The objects of one program: an endpoint (a QP with its PD, CQ and buffer), and more objects in
@@ -97,7 +98,7 @@ fn connect(guest: &mut Guest<'_>, user: &User, peer: &User) {
 
 fn create_user(guest: &mut Guest<'_>, nic: usize, qp_type: QpType) -> User {
     // One byte of input decides both whether the QP uses the SRQ and whether the MW is of type 1 or
-    // of type 2. The two have nothing else to do with each other.
+    // of type 2. The two choices have nothing else to do with each other.
     let uses_srq = guest.input.below(2) == 0;
     let mw_type = if uses_srq { 2 } else { 1 };
     let rig = &mut guest.rig;

@@ -98,6 +98,7 @@ fn post_recvs(guest: &mut Guest<'_>, user: &mut User, sg_list: &[Sge]) {
     let buffer = user.endpoint.buffer;
     guest.rig.roce_post_recv(&mut user.endpoint, &[buffer]);
     let memory = guest.rig.queue_ram(user.endpoint.nic, user.srq_page);
+    // The NIC copies a receive's tag to its CQE.
     let tag = guest.input.byte().into();
     user.srq
         .write_recv_wqe(&memory, tag, sg_list.iter().copied());

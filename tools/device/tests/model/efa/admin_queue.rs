@@ -65,6 +65,7 @@ fn a_reset_forgets_every_object_and_wr_of_its_own_nic() {
     assert_eq!(rig.read_register(0, regs::DEV_STS), regs::DEV_STS_READY);
     assert!(rig.network.describe_objects(0).is_empty());
     assert_eq!(rig.run_once(), None);
+    // NIC 1 has not been reset, and keeps its QP.
     assert_eq!(rig.counter(1, "qp"), 1);
 }
 
@@ -98,7 +99,7 @@ fn each_format_carries_commands_while_the_ring_wraps() {
         }
         // Each completion has raised vector 0, which is the admin queue's.
         assert_eq!(rig.take_interrupts(0), [0; 100]);
-        // Only the first format has no checksum.
+        // Only the format 0.1 has no checksum.
         let completions = rig.submit(0, entry_of(AllocPd {}));
         assert_eq!(completions[0].checksum == 0, format == AdminApiVersion::V1);
     }
@@ -107,7 +108,8 @@ fn each_format_carries_commands_while_the_ring_wraps() {
 #[test]
 fn a_command_with_a_wrong_checksum_does_nothing() {
     let mut rig = Rig::new("admin-format=0.3");
-    // Bytes in the header, and early and last in the payload.
+    // Offsets of bytes in the entry's header, and early and last in its payload. Bit 0 of each is
+    // flipped.
     for offset in [4, 5, 12, 127] {
         assert_eq!(
             submit_corrupted(&mut rig, offset, 1),
@@ -124,6 +126,7 @@ fn a_command_with_a_bad_header_is_refused() {
     const OPCODE_BYTE: usize = 2;
     const FLAGS_BYTE: usize = 3;
     let mut rig = Rig::new("admin-format=0.1");
+    // 0x80 is a reserved bit in both bytes, and bit 0 of the flags is the ring's phase bit.
     for (offset, bits, reason) in [
         (COMMAND_ID_HIGH_BYTE, 0x80, "reserved"),
         (FLAGS_BYTE, 0x80, "reserved"),
@@ -186,7 +189,8 @@ fn a_command_with_a_reserved_bit_is_refused() {
         assert_malformed(&mut rig, alloc_mr);
 
         let mut with_trailing_byte = entry_of(AllocPd {});
-        // The payload must be zero beyond the command's own fields.
+        // The payload must be zero beyond the command's own fields. Byte 59 is in the payload of
+        // every format.
         with_trailing_byte.payload[59] = 1;
         let completions = rig.submit(0, with_trailing_byte);
         assert_eq!(completions[0].status, Status::MalformedRequest as u8);

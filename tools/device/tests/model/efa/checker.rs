@@ -49,6 +49,7 @@ fn holds_take_their_share_of_steady_traffic_and_are_long_after_a_pause() {
     // 300 µs between messages, the mean hold is about 141 µs or 33 µs.
     for (settings, expected_micros) in [("check", 135..=147), ("check reorder=off", 30..=37)] {
         let (mut rig, local, peer) = srd_rig(settings);
+        // Sends `messages` messages with `gap` before each, and returns their mean hold.
         let mut mean_hold = |messages: u32, gap: Duration| {
             let start = rig.now();
             for _ in 0..messages {
@@ -92,6 +93,7 @@ fn every_occurrence_of_a_mistake_is_reported() {
             .iter()
             .all(|finding| finding.mistake.check == Check::BufferChanged)
     );
+    // Every second one of the 100 messages had the mistake.
     assert_eq!(findings.len(), 50);
 }
 
@@ -148,7 +150,7 @@ fn wrs_are_held_while_many_findings_are_unacknowledged() {
     }
     // Each message makes one finding, and WRs are held once more than 1024 are unacknowledged.
     assert_eq!(completed, 1025);
-    // Acknowledging one finding gets back within that limit.
+    // Acknowledging one finding gets back within the limit of 1024.
     rig.network.acknowledge_findings(1);
     assert!(!run_and_poll(&mut rig).is_empty());
 }

@@ -30,6 +30,7 @@ impl Counters {
     /// for this, because a QP in RTS takes no new counters.
     fn attach_to(rig: &mut Rig, endpoint: &Endpoint) -> Self {
         let nic = endpoint.nic;
+        // The MR only provides memory, so it needs no access flags.
         let memory = rig.reg_mr(endpoint, 8 * CounterEvent::ALL.len() as u32, 0);
         let [to_reset, to_rts @ ..] = rig.prepare_restart(endpoint);
         rig.admin(nic, to_reset);
@@ -75,7 +76,7 @@ impl Counters {
 #[test]
 fn each_event_is_counted_once() {
     use CounterEvent::*;
-    // The NIC places every RDMA write twice, and must still count it once.
+    // With `write-twice=1` the NIC places every RDMA write twice, and must still count it once.
     let (mut rig, local, peer) = srd_rig("write-twice=1");
     let local_counters = Counters::attach_to(&mut rig, &local);
     let peer_counters = Counters::attach_to(&mut rig, &peer);
@@ -102,7 +103,8 @@ fn each_event_is_counted_once() {
         );
     }
 
-    // An unsignaled send takes one of three receives. The other two are flushed, and a send fails.
+    // An unsignaled send takes one of three receives. Moving `peer` to the error state flushes the
+    // other two, and makes the next send fail.
     for req_id in 0..3 {
         rig.post_recv(&peer, req_id);
     }

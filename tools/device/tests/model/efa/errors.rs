@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 
-//! Each status of an EFA completion, from its natural cause. Programs see it as `vendor_err`, and a
-//! test's name starts with that number.
+//! Each status of an EFA completion, from its natural cause. Programs see the status as
+//! `vendor_err`, and a test's name starts with that number.
 //!
 //! `assert_fails(rig, qp, wqe, vendor_err, reason)` posts `wqe`, and expects that status, with
 //! `reason` in the NICs' log, the *trace*.
@@ -37,7 +37,8 @@ fn expect_error(rig: &mut Rig, local: &Endpoint, vendor_err: u8, reason: &str) {
     rig.set_destination(&mut local, &new_peer);
     rig.post_recv(&new_peer, 0);
     assert_eq!(rig.execute(&local, local.send(8)), CompStatus::Ok);
-    // A PD can have only one AH for each address, and the next call creates this one again.
+    // A PD can have only one AH for each address, and the next call of `expect_error` creates this
+    // AH again.
     rig.admin(
         0,
         DestroyAh {
@@ -104,6 +105,7 @@ fn err_2_the_wqe_is_malformed() {
         ),
         (
             TxWqe {
+                // `length` is the number of SGEs, of which a send can have 2.
                 length: 3,
                 ..local.send(8)
             },
@@ -167,7 +169,7 @@ fn err_4_the_ah_is_missing_or_in_another_pd() {
 }
 
 /// Returns SGEs of 8 bytes that the NIC must not write to for `endpoint`, each with the reason that
-/// the trace gives. All but the last are in the guest's memory.
+/// the trace gives. All but the last, whose address wraps, are in the guest's memory.
 fn unwritable_sges(rig: &mut Rig, endpoint: &Endpoint) -> [(Sge, &'static str); 6] {
     let in_other_pd = sub_sge(rig.create_endpoint(endpoint.nic).buffer, 0, 8);
     let deregistered = rig.reg_mr(endpoint, 8, access::ALL);
@@ -178,10 +180,12 @@ fn unwritable_sges(rig: &mut Rig, endpoint: &Endpoint) -> [(Sge, &'static str); 
         },
     );
     let read_only = rig.reg_mr(endpoint, 8, access::REMOTE_READ);
+    // No MR has the key 999.
     let unknown_key = Sge {
         key: Key(999),
         ..deregistered
     };
+    // The last of these 8 bytes is beyond the MR.
     let past_the_end = sub_sge(endpoint.buffer, u64::from(endpoint.buffer.length) - 7, 8);
     let wrapping = Sge {
         length: 8,
@@ -321,6 +325,7 @@ fn err_10_comes_after_rnr_retry_retries() {
             10,
             "the peer has no receive posted",
         );
+        // The peer has dropped the first try and each retry.
         assert_eq!(rig.counter(1, "rx_drops"), u64::from(rnr_retry) + 1);
     }
 }

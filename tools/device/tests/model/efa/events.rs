@@ -22,7 +22,8 @@ use ferry_rig::{
 /// The MSI-X vector of the EQ. Any but 0 would do.
 const VECTOR: u32 = 3;
 
-/// Returns an endpoint whose CQ reports to an armed EQ, and the address of that EQ's ring.
+/// Returns a rig, an endpoint (a QP with its CQ) whose CQ reports to an armed EQ, and the address
+/// of that EQ's ring.
 fn endpoint_with_eq() -> (Rig, Endpoint, u64) {
     let mut rig = Rig::new("");
     let (eqn, create_eq) = rig.create_eq(0, VECTOR as u8, DEPTH);
@@ -105,6 +106,7 @@ fn keep_alives_come_each_second_while_they_are_enabled() {
     rig.take_interrupts(0);
     rig.run_for_us(3_500_000);
     assert_eq!(rig.take_event_groups(0), [AenqGroup::KeepAlive as u16; 3]);
+    // Each of the three keep-alives has raised vector 0.
     assert_eq!(rig.take_interrupts(0), [0; 3]);
     // An empty mask of groups disables all events.
     rig.enable_events(0, 0);

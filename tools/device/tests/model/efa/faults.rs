@@ -54,8 +54,8 @@ fn first_command_under(fault: &str) -> FirstCommand {
     }
 }
 
-/// Returns a rig with `fault` injected, and two endpoints. The second endpoint has 32 receives
-/// posted, with the IDs 0 to 31.
+/// Returns a rig with `fault` injected, and the endpoints `local` and `peer`. `peer` has 32
+/// receives posted, with the IDs 0 to 31.
 fn pair_under(settings: &str, qp_type: QpType, fault: &str) -> (Rig, Endpoint, Endpoint) {
     let mut rig = Rig::new(settings);
     let (local, peer) = rig.create_pair(qp_type);
@@ -96,6 +96,7 @@ fn admin_delay_executes_the_command_and_completes_it_late() {
     } = first_command_under("admin-delay,ms=5");
     assert!(was_executed);
     assert_eq!(completions, []);
+    // The completion comes after exactly 5 ms. The first command has the ID 0.
     rig.run_for_us(4999);
     assert_eq!(rig.take_admin_completions(0), []);
     rig.run_for_us(1);
@@ -164,7 +165,7 @@ fn a_fault_with_a_percentage_lasts_until_it_is_cleared() {
     };
     let mut rig = Rig::new("");
     rig.inject("admin-fail,percent=25");
-    // About 25 of the 100 should fail.
+    // About 25 of the 100 should fail. The range allows four standard deviations or so.
     assert!((10..45).contains(&failures_in_100(&mut rig)));
     rig.inject("clear");
     assert_eq!(failures_in_100(&mut rig), 0);
@@ -194,6 +195,7 @@ fn a_seed_repeats_a_faults_choices_whatever_other_faults_do() {
         "admin-fail,op=alloc-uar,percent=30",
         "admin-wild,op=alloc-uar,percent=70",
     ];
+    // The seeds 1 and 2 are arbitrary.
     assert_eq!(failures(1, &[]), failures(1, &other_faults));
     assert_ne!(failures(1, &[]), failures(2, &[]));
 }
@@ -206,6 +208,7 @@ fn the_fault_for_garbage_cqes_changes_some_cqe() {
     }
     let cqes = rig.poll_cq(&peer);
     assert_eq!(cqes.len(), 16);
+    // The receives were posted with the IDs 0, 1 and so on, and complete in that order.
     let is_right = |(req_id, cqe): (u16, &Cqe)| {
         cqe.req_id == req_id && cqe.qp_num == peer.qp.qp_num && cqe.length == 8
     };
@@ -238,6 +241,7 @@ fn delay_also_delays_a_wr_that_is_queued_behind_another() {
     for _ in 0..3 {
         rig.post_send(&local, local.send(8));
     }
+    // The second WR is delayed by 7 ms, and the third waits behind it.
     rig.run_for_us(6999);
     assert_eq!(rig.poll_cq(&peer).len(), 1);
     rig.run_for_us(1);

@@ -77,6 +77,7 @@ fn an_ah_for_a_gid_that_no_device_has_is_refused() {
                 pd,
             },
         );
+        // The rig has no NIC 2.
         for dest_addr in [gid(2), [0; 16]] {
             assert_eq!(
                 rig.try_admin(0, CreateAh { dest_addr, pd }).err(),
@@ -126,7 +127,8 @@ fn both_qps_must_agree_on_unsolicited_writes() {
 #[test]
 fn an_rdma_write_may_be_placed_twice_and_completes_once() {
     const WRITES: u32 = 2000;
-    // `write-twice=N` places one RDMA write in N twice. The default is 256, which makes about 8.
+    // `write-twice=N` places one RDMA write in N twice. The default is 256, which repeats about 8
+    // of the 2000 writes.
     for (settings, expected_repeats) in [
         ("write-twice=1", WRITES..=WRITES),
         ("", 2..=19),
@@ -196,11 +198,13 @@ fn a_function_level_reset_destroys_all_objects_of_a_pci_express_device() {
 
 #[test]
 fn each_profile_has_its_identity_and_limits() {
+    /// The offset of the device ID in PCI configuration space.
     const PCI_DEVICE_ID: u64 = 2;
     const PAGES_PER_GIB: u32 = 1 << 18;
-    // A *profile* is a set of settings that imitates one generation of real EFA. The columns are
-    // the PCI device ID, whether there is a GUID, the link's Gb/s, the rings in a CQ, the most MRs,
-    // the most GiB in an MR, and whether there is RDMA write.
+    // A *profile* is a set of settings that imitates one generation of real EFA. The rows are in
+    // the order of `Profile::ALL`. The columns are the PCI device ID, whether there is a GUID, the
+    // link's Gb/s, the rings in a CQ, the most MRs, the most GiB in an MR, and whether there is
+    // RDMA write.
     let table = [
         (0xefa0, false, 100, 2, 262_144, 96, false),
         (0xefa1, false, 100, 1, 262_144, 96, true),
@@ -224,6 +228,7 @@ fn each_profile_has_its_identity_and_limits() {
             has_rdma_write,
             "{name}"
         );
+        // Bit N stands for pages of 2^N bytes, so all sizes from 4 KiB to 2 GiB are allowed.
         assert_eq!(device.page_size_cap, 0xffff_f000, "{name}");
         assert_eq!(queues.sub_cqs_per_cq, sub_cqs, "{name}");
         assert_eq!(queues.max_mr, max_mr, "{name}");
@@ -233,7 +238,8 @@ fn each_profile_has_its_identity_and_limits() {
 
 #[test]
 fn the_admin_timeout_depends_on_its_setting_and_on_no_fault() {
-    // The register has four bits, in units of 100 ms. The hint is in milliseconds.
+    // The NIC reports its admin timeout in the `CAPS` register, in four bits and units of 100 ms,
+    // and in the feature `HwHints`, in milliseconds. 0 leaves the timeout to the driver.
     for (settings, fault, expected_register, expected_hint) in [
         ("", "rnr", 0, 0),
         ("", "admin-fail,op=reg-mr", 0, 0),

@@ -64,7 +64,8 @@ fn each_limit_is_reached_twice_at_the_same_count() {
     let destroy_qp = |qp: CreateQpResp| DestroyQp {
         qp_handle: qp.qp_handle,
     };
-    // The limits are 256 PDs, 256 UARs, 1024 AHs, 300 MRs, 8 EQs, 512 CQs and 256 QPs.
+    // The limits are 256 PDs, 256 UARs, 1024 AHs, 300 MRs, 8 EQs, 512 CQs and 256 QPs. Each number
+    // below is a limit less the object that exists already, if any.
     assert_room(rig, 255, |_| AllocPd {}, |pd| DeallocPd { pd });
     assert_room(rig, 255, |_| AllocUar {}, |uar| DeallocUar { uar });
     assert_room(rig, 1024, create_ah, |ah| DestroyAh { ah, pd });
@@ -211,6 +212,7 @@ fn a_doorbell_in_the_page_of_another_uar_is_ignored() {
 fn a_send_queues_page_stays_with_its_uar_until_that_is_deallocated() {
     let mut rig = Rig::new("");
     let (local, other) = rig.loopback_pair();
+    // `llq_descriptors_offset` is the place of a QP's send queue in the NIC's own memory.
     let page = local.qp.llq_descriptors_offset;
     rig.destroy_qp(&local);
     assert_ne!(rig.admin(0, other.create_qp).llq_descriptors_offset, page);

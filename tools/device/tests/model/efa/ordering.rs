@@ -63,6 +63,7 @@ fn arrival_order(settings: &str, seed: u64, qp_type: QpType) -> Vec<u16> {
 
 #[test]
 fn the_seed_decides_the_order() {
+    // The seeds 1 and 2 are arbitrary.
     let order = arrival_order("", 1, QpType::Srd);
     assert_eq!(arrival_order("", 1, QpType::Srd), order);
     assert_ne!(arrival_order("", 2, QpType::Srd), order);
@@ -163,7 +164,8 @@ fn a_peer_without_receives_does_not_hold_up_sends_to_another() {
 
 #[test]
 fn an_invalid_doorbell_breaks_only_its_own_qp() {
-    // One doorbell may announce at most 4 send WQEs. A doorbell's value is the number posted.
+    // With `max-tx-batch=4`, one doorbell may announce at most 4 send WQEs. A doorbell's value is
+    // the number posted.
     let (mut rig, local, peer) = srd_rig("max-tx-batch=4");
     for (queue, value, reason) in [
         (
@@ -227,6 +229,7 @@ fn failures_and_waits_are_explained() {
     rig.post_recv(&local, 0);
     rig.post_send(&local, local.send(8));
     rig.run_for_us(1000);
+    // The waits between retries double from 200 µs, so 1000 µs have room for three tries.
     let local_qp = local.qp.qp_num.0;
     let peer_qp = peer.qp.qp_num.0;
     let line = format!(

@@ -63,6 +63,7 @@ fn indirect_list(ram: &mut Ram, pages: &[u64]) -> CtrlBuffInfo {
 }
 
 /// Registers `pages` on NIC 1, without their first `start_offset` bytes and their last byte.
+/// Returns the MR's key.
 fn register(
     rig: &mut Rig,
     pd: PdId,
@@ -99,14 +100,16 @@ fn register(
     Ok(reply.rkey)
 }
 
-/// Registers an MR of `page_count` pages. Asserts that an RDMA write and an RDMA read reach exactly
-/// the right bytes of its last few pages, and that nothing beyond its end is accessible.
+/// Registers an MR of `page_count` pages of 2^`page_shift` bytes, which starts `start_offset` bytes
+/// into its first page. Asserts that an RDMA write and an RDMA read reach exactly the right bytes
+/// of its last few pages, and that nothing beyond its end is accessible.
 fn check_mr(form: ListForm, page_count: usize, page_shift: u8, start_offset: u64) {
     let (mut rig, local, peer) = srd_rig("");
     let page_size = 1 << page_shift;
     let used_count = page_count.min(4);
     let first_used = page_count - used_count;
-    // The unused pages are all the same one. The used ones lie in memory in descending order.
+    // The test accesses only the last `used_count` pages. The unused pages are all the same one.
+    // The used ones lie in memory in descending order.
     let mut pages = vec![rig.ram[1].alloc(page_size); page_count];
     for page in pages[first_used..].iter_mut().rev() {
         *page = rig.ram[1].alloc(page_size);
@@ -178,6 +181,7 @@ fn indirect_lists_map_the_right_bytes_across_blocks_and_chunks() {
         PAGES_PER_CHUNK + 2,
         2 * PAGES_PER_CHUNK + 1,
     ] {
+        // 123 is an arbitrary unaligned start.
         check_mr(ListForm::Indirect, page_count, PAGE_SHIFT, 123);
     }
 }

@@ -23,6 +23,7 @@ use ferry_abi::{
 use ferry_rig::{Rig, efa::Endpoint};
 use std::time::Duration;
 
+/// Returns a rig whose NICs poll their doorbells in shared memory.
 fn polled_rig(settings: &str) -> Rig {
     let mut rig = Rig::new(settings);
     rig.share_doorbells();
@@ -89,8 +90,9 @@ fn many_idle_qps_are_polled_a_few_at_a_time_and_all_at_intervals() {
     post_to_all(&mut rig, &endpoints);
     rig.run_once();
     let in_first_run = count_cqes(&mut rig, &endpoints);
+    // One run polls at most four idle QPs.
     assert!(in_first_run <= 4, "{in_first_run}");
-    // The interval for polling all QPs is 500 ns for each QP.
+    // The interval for polling all QPs is 500 ns for each QP, and so 50 µs for 100.
     rig.advance_clock(Duration::from_micros(50));
     rig.run_once();
     assert_eq!(in_first_run + count_cqes(&mut rig, &endpoints), 100);
@@ -140,6 +142,7 @@ fn doorbells_start_from_zero_after_a_qps_reset() {
 fn a_nic_publishes_when_its_next_run_is_due() {
     let mut rig = polled_rig("");
     let (local, peer) = rig.srd_pair();
+    // A NIC's `activity` tells other threads when its next run is due, or `None` if it is idle.
     let time_until_peer_runs = |rig: &Rig| {
         let due = rig.network.activity(peer.nic).due()?;
         Some(due.saturating_sub(rig.network.now()))

@@ -79,6 +79,7 @@ fn an_inline_send_carries_its_bytes_and_its_immediate_data() {
     );
     // A send of 5 inline bytes, which the receive splits into 2 and 3 around a gap of one byte.
     let mut send = with_imm_data(local.inline_wqe(None, 5));
+    // Every byte of the inline data is an arbitrary 7.
     send.data = [7; 32];
     assert_eq!(rig.execute(&local, send), CompStatus::Ok);
     let cqe = rig.wait_for_cqe(&peer);
@@ -110,7 +111,7 @@ fn a_cqe_has_the_gid_of_an_unknown_sender_if_the_cq_asks_for_that() {
 fn a_datagram_that_is_dropped_still_succeeds() {
     let mut rig = Rig::new("");
     let (local, peer) = rig.create_pair(QpType::Ud);
-    // The first datagram finds no receive, and the second has the wrong Q_Key.
+    // The first datagram finds no receive, and the second datagram has the wrong Q_Key.
     assert_eq!(rig.execute(&local, local.send(8)), CompStatus::Ok);
     rig.post_recv(&peer, 0);
     assert_eq!(
@@ -188,7 +189,7 @@ fn an_rdma_write_with_immediate_data_takes_a_receive_unless_it_is_unsolicited() 
 fn an_unsignaled_wr_gets_a_cqe_only_if_it_fails() {
     let (mut rig, local, peer) = srd_rig("");
     rig.post_recv(&peer, 0);
-    // The second send fails, because it is longer than the MTU of 8928 bytes.
+    // The send of 9000 bytes fails, because it is longer than the MTU of 8928 bytes.
     for length in [8, 9000] {
         rig.post_send(
             &local,
@@ -206,7 +207,7 @@ fn an_unsignaled_wr_gets_a_cqe_only_if_it_fails() {
 fn doorbells_work_beyond_65536_wrs() {
     const SEED: u64 = 0;
     const RAM_SIZE: usize = 1 << 20;
-    // Unlike `Rig::new`, this does not record the NICs' log, which would grow large.
+    // Unlike `Rig::new`, `Rig::powered_on` does not record the NICs' log, which would grow large.
     let mut rig = Rig::powered_on("", SEED, RAM_SIZE);
     for nic in NICS {
         rig.boot(nic);

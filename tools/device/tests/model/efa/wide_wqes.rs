@@ -93,7 +93,7 @@ fn wide_wqes_need_the_feature_and_halve_the_largest_send_queue() {
         create_error("wide-descriptors=off", 16),
         Some(Status::UnsupportedOpcode)
     );
-    // A send queue can have 4096 narrow WQEs.
+    // A send queue can have 4096 narrow WQEs, and so 2048 wide ones.
     assert_eq!(create_error("", 2048), None);
     assert_eq!(create_error("", 4096), Some(Status::IllegalParameter));
 }
@@ -131,7 +131,8 @@ fn wide_ids_work_only_if_the_device_the_cq_and_the_qp_have_them() {
     let cqe = rig.wait_for_cqe(&local);
     assert_eq!(cqe.req_id, 1);
     assert_eq!(cqe.status, CompStatus::Ok as u8);
-    // A send's CQE has the rest of the ID where a receive's has its length and its source.
+    // A send's CQE has the rest of the ID where a receive's has its length and its source:
+    // `req_id_ex` as three little-endian 16-bit words, and then zeros.
     assert_eq!(cqe.as_bytes()[6..16], [2, 0, 3, 0, 4, 0, 0, 0, 0, 0]);
 
     let (narrow, _) = rig.srd_pair();

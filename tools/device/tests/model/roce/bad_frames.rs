@@ -99,6 +99,7 @@ fn a_bad_frame_is_counted_and_changes_nothing() {
         assert_eq!(rig.counter(1, counter), count_before + 1, "{case}");
         assert_eq!(rig.read(1, target), [0; 4], "{case}");
     }
+    // The unchanged frame is executed, and gets an ACK.
     assert_eq!(rig.receive_from_uplink(&valid_frame).len(), 1);
     assert_eq!(rig.read(1, target), [1, 2, 3, 4]);
 }
@@ -133,7 +134,8 @@ fn a_request_that_cannot_be_executed_gets_its_nak() {
     const INVALID_REQUEST: u8 = 0x61;
     const REMOTE_ACCESS_ERROR: u8 = 0x62;
     let near_the_end = u64::from(BUFFER_SIZE) - 2;
-    // `offset` is the target's in the MR. `behind_rkey` is the RETH's length and the payload.
+    // `offset` is the target's offset in the MR. `behind_rkey` is the RETH's length and the
+    // payload. `syndrome` is that of the NAK's AETH. The responder expects the PSN 0.
     for (request_opcode, psn, offset, behind_rkey, syndrome) in [
         // The write ends beyond the MR.
         (

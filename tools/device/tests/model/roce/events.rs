@@ -24,6 +24,7 @@ use ferry_rig::{
     roce::{EQ, EQ_VECTOR, Endpoint},
 };
 
+/// For which completions a step of the test arms the CQ.
 #[derive(Clone, Copy, PartialEq)]
 enum Arm {
     Nothing,
@@ -83,7 +84,8 @@ fn no_event_is_lost_while_its_queue_is_full_and_none_follows_a_destroy() {
         },
     );
 
-    // The first call empties the queue, and the second gets the events that were waiting.
+    // The first `take_object_events` empties the queue, and the second call gets the events that
+    // were waiting.
     let mut events = rig.take_object_events(0);
     events.extend(rig.take_object_events(0));
     let expected: Vec<_> = endpoints

@@ -41,7 +41,7 @@ struct Message {
 impl Message {
     fn of_round(round: u32) -> Self {
         Self {
-            // A prime, so that each length meets many alignments.
+            // 61 is prime, so that each length meets many alignments.
             offset: (round % 61).into(),
             length: LENGTHS[round as usize % LENGTHS.len()],
             byte: (round % 255 + 1) as u8,
@@ -112,7 +112,7 @@ fn transfer_all(
 fn early_last_bytes(settings: &str, opcode: WqeOpcode) -> u32 {
     const SEED: u64 = 1;
     const RAM_SIZE: usize = 1 << 20;
-    // Unlike `Rig::roce`, this does not record the NICs' log, which would grow large.
+    // Unlike `Rig::roce`, `Rig::powered_on` does not record the NICs' log, which would grow large.
     let mut rig = Rig::powered_on(&format!("roce {settings}"), SEED, RAM_SIZE);
     for nic in NICS {
         rig.boot(nic);

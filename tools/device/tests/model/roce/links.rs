@@ -115,6 +115,7 @@ fn rc_survives_each_packet_fault_and_a_seed_repeats_its_frames() {
             let mut rig = Rig::roce("packets");
             rig.inject(&format!("{fault},percent=5"));
             assert!(run_workload(&mut rig) == expected_memory, "{fault}");
+            // An arbitrary lower bound, which shows that the fault was not a rare one.
             assert!(rig.counter(1, counter) > 10, "{fault}");
             rig.take_frames()
         };

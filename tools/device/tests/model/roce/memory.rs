@@ -54,6 +54,7 @@ fn a_page_fault_stalls_only_its_own_qp_until_it_is_answered() {
     assert_eq!(fault.lkey, lkey);
     assert_eq!(fault.iova, iova);
     assert_eq!(fault.length, 8);
+    // `write` is 1 if the access needs a writable page.
     assert_eq!(fault.write, 1);
     assert_eq!(
         rig.statuses_after_us(&mut bystander, 0),
@@ -66,6 +67,7 @@ fn a_page_fault_stalls_only_its_own_qp_until_it_is_answered() {
         "it is reported again"
     );
 
+    // Map the pages in descending order, so that the write must be split between them.
     let pages = [peer.buffer.addr.get() + PAGE_SIZE, peer.buffer.addr.get()];
     map_pages(&mut rig, lkey, iova, &pages);
     resolve_page_fault(&mut rig, fault);

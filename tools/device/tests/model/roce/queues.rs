@@ -64,7 +64,7 @@ fn a_post_needs_a_doorbell_only_if_the_device_does_not_poll_the_queue() {
     rig.advance_clock(Duration::from_micros(99));
     assert!(rig.run_once().unwrap() < Duration::from_micros(1));
     assert!(!post_needs_doorbell(&mut rig, &mut local, peer.buffer));
-    // The first run completes the WR, and by the second the 100 µs of polling are over.
+    // The first run completes the WR, and by the second run the 100 µs of polling are over.
     for micros in [1, 101] {
         rig.advance_clock(Duration::from_micros(micros));
         rig.run_once();
@@ -190,6 +190,6 @@ fn a_resize_moves_the_unpolled_cqes_of_a_wrapped_ring() {
         .iter()
         .map(|cqe| cqe.tag)
         .collect();
-    // The five CQEs that were moved, and the new one.
+    // The counts of the WQEs of the five CQEs that were moved, and of the new one.
     assert_eq!(tags, [14, 15, 16, 17, 18, 19]);
 }

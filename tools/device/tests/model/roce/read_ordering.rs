@@ -6,8 +6,8 @@
 //! frames through an emulated Ethernet switch. The *direct link* (the default) hands data straight
 //! from one NIC to the other.
 //!
-//! By default the device treats WRs as if they had the fence flag. The setting `always-fence=off`
-//! ends that.
+//! By default the device treats WRs as if they had the fence flag. With the setting
+//! `always-fence=off`, only WRs that have the flag wait for earlier reads.
 //!
 //! `rig` is the test bench: two emulated NICs and a simulated clock. A method that acts on one NIC
 //! takes its index, 0 or 1, first, as in `rig.admin(0, command)`. `local` is a QP on NIC 0 with its
@@ -111,7 +111,7 @@ impl BadRead {
 }
 
 /// Returns a connection on which any request can be sent while an RDMA read is outstanding. The
-/// first 8 bytes of the requester's buffer are ones.
+/// first 8 bytes of the requester's buffer have the value 1.
 fn unfenced_connection(link: &str) -> (Rig, Endpoint, Endpoint) {
     let (mut rig, local, peer) = connected(&format!("always-fence=off {link}"), QpType::Rc);
     let two_reads = QpAttr {

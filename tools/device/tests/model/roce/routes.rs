@@ -34,7 +34,7 @@ use ferry_rig::{
 
 /// A length that the direct link copies straight from guest to guest, and not through a buffer.
 const LENGTH: u32 = 300_000;
-/// A time in which a QP uses up all of its retries.
+/// A time in which a QP uses up all of its retries: three tries of about 4.2 ms each.
 const ALL_RETRIES_US: u64 = 50_000;
 
 fn av_through_router(nic: usize, hop_limit: u8) -> AddressVector {
@@ -60,6 +60,7 @@ fn rig_with_vlans(link: &str, vlan_ids: [u16; 2]) -> Rig {
     rig
 }
 
+/// What the rig's router does with the frames that are sent to it.
 #[derive(Clone, Copy, PartialEq)]
 enum Router {
     Forwards,
@@ -181,8 +182,9 @@ fn each_datagram_takes_its_own_route() {
             [WcStatus::Success; 3],
             "{link}"
         );
-        // The third datagram needs no router, and arrives first. The first has lost one hop at the
-        // router. The second is dropped there, so the last receive buffer still has zeros.
+        // The datagram with the hop limit 64 needs no router, and arrives first. The one with 9 has
+        // lost one hop at the router. The one with 1 is dropped there, so the last receive buffer
+        // still has zeros.
         let hop_limits: [u8; 3] =
             grhs.map(|grh| rig.ram[1].read_value(grh.addr.get() + GRH_HOP_LIMIT));
         assert_eq!(hop_limits, [64, 8, 0], "{link}");

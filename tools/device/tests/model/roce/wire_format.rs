@@ -84,8 +84,9 @@ impl Connection {
         }
     }
 
-    /// Asserts that the WR which has just been posted makes one request and gets one response.
-    /// Each is given as its opcode, and the bytes behind its BTH and any XRCETH or AETH.
+    /// Asserts that the WR which has just been posted makes one request and gets one response. Each
+    /// of the two packets is given as its opcode, and the bytes behind its BTH and any XRCETH or
+    /// AETH.
     #[track_caller]
     fn expect_exchange(&mut self, rig: &mut Rig, request: (u8, &str), response: (u8, &str)) {
         let psn = self.next_psn;
@@ -94,7 +95,8 @@ impl Connection {
         let (response_opcode, response_bytes) = response;
         let request_bth = bth_with_ack_req(self.service() | request_opcode, self.responder, psn);
         let response_bth = bth(self.service() | response_opcode, self.local.qp_num, psn);
-        // An ACK without credits. Every message so far was one packet, so the MSN follows the PSN.
+        // The syndrome 0x1f is an ACK without credits. Every message so far was one packet, so the
+        // MSN follows the PSN.
         let aeth = format!("1f{:06x}", psn + 1);
         let request = format!("{request_bth} {} {request_bytes}", self.xrceth());
         expect_packets(
@@ -285,6 +287,7 @@ fn a_datagram_has_its_qkey_its_source_qp_and_padding() {
     // count of 3.
     let bth = format!("65 f0 ffff {:08x} 00000000", peer.qp_num.0);
     let deth = format!("{QKEY:08x} {:08x}", local.qp_num.0);
+    // The DETH is followed by the immediate data, and by "x" (0x78) with its padding.
     expect_packets(&mut rig, &[format!("{bth} {deth} 11223344 78000000")]);
 }
 
@@ -319,7 +322,8 @@ fn on_the_direct_link_a_datagram_has_the_ip_header_that_it_would_have_on_a_wire(
     rig.roce_post_send(&mut local, datagram_wqe(av, peer.qp_num), &[payload]);
     rig.run_for_us(1);
 
-    // A length of 60, "don't fragment", a TTL of 64, UDP, the checksum and the two addresses.
+    // IPv4 (0x45), the traffic class 0x28, a length of 60, "don't fragment", a TTL of 64, UDP, the
+    // checksum and the two addresses.
     let ip_header = from_hex("45 28 003c 0000 4000 40 11 b685 c0000201 c0000202");
     // An IPv4 header is the second half of the GRH's 40 bytes.
     assert_eq!(rig.read(1, sub_sge(target, 20, 20)), ip_header);
